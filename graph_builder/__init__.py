@@ -1,0 +1,76 @@
+"""Build, edit, optimize and export ONNX models, with every shape known and every mistake raised on its line."""
+
+from typing import TYPE_CHECKING
+
+from graph_builder import ir
+from graph_builder.api import load, optimize, to_code, verify
+from graph_builder.builder.facade import GraphBuilder
+from graph_builder.builder.node_patterns import NodePattern
+from graph_builder.dims import Dim
+from graph_builder.dsl.control import cond, fori_loop, scan, while_loop
+from graph_builder.dsl.functions import function
+from graph_builder.dsl.var import Var
+from graph_builder.errors import (
+    DTypeError,
+    GraphBuilderError,
+    GraphError,
+    LimitError,
+    ModelFileError,
+    OpsetError,
+    OrderError,
+    OutOfRangeError,
+    RewriteError,
+    RunError,
+    ShapeError,
+    SignatureError,
+    UnknownOperatorError,
+    UnsupportedError,
+    VerificationError,
+)
+from graph_builder.passes.options import OptimizationOptions
+from graph_builder.rewrite.rule import Rule
+
+if TYPE_CHECKING:
+    from graph_builder.dsl.operators import MlVarOperators, StandardVarOperators
+
+    op: StandardVarOperators
+    ml: MlVarOperators
+else:
+    from graph_builder.dsl.namespaces import ml, op
+
+__version__ = "0.1.0"
+__all__ = [
+    "DTypeError",
+    "Dim",
+    "GraphBuilder",
+    "GraphBuilderError",
+    "GraphError",
+    "LimitError",
+    "ModelFileError",
+    "NodePattern",
+    "OpsetError",
+    "OptimizationOptions",
+    "OrderError",
+    "OutOfRangeError",
+    "RewriteError",
+    "Rule",
+    "RunError",
+    "ShapeError",
+    "SignatureError",
+    "UnknownOperatorError",
+    "UnsupportedError",
+    "Var",
+    "VerificationError",
+    "cond",
+    "fori_loop",
+    "function",
+    "ir",
+    "load",
+    "ml",
+    "op",
+    "optimize",
+    "scan",
+    "to_code",
+    "verify",
+    "while_loop",
+]

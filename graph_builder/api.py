@@ -1,0 +1,65 @@
+"""The functions that take a whole model: a proto, a path or a builder."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from onnx import FunctionProto, ModelProto
+
+from graph_builder.builder.facade import GraphBuilder, _around
+from graph_builder.builder.sources import own_model
+from graph_builder.passes.options import OptimizationOptions
+from graph_builder.rewrite.rule import Rule
+from graph_builder.serde.saving import to_proto
+
+Source = ModelProto | GraphBuilder | str | os.PathLike[str]
+Feeds = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+
+
+def load(source: Source | FunctionProto) -> GraphBuilder:
+    """A builder for a model file or a proto. External weights stay on the disk until something needs their values.
+
+    The extension, in any letter case, chooses the format: `.onnx`, `.onnxtxt`, `.json` or `.textproto`.
+    """
+    return _around(own_model(source))
+
+
+def optimize(
+    model: Source, *, opset: int | None = None, rules: Sequence[Rule] = (), verify: bool = False, feeds: Feeds = None
+) -> ModelProto:
+    """A new model with the same inputs, outputs and results, and fewer nodes.
+
+    `opset` converts the model first, so that fusions can use newer operators. `rules` run beside ours, and before them.
+    `verify` compares the result with the original, as `gb.verify` does, and names the pass or rule at fault.
+
+    >>> import onnx.parser
+    >>> text = '<ir_version: 8, opset_import: ["": 18]> g (float[N] x) => (float[N] y) { t = Neg(x)  u = Neg(t)  y = Exp(u) }'
+    >>> [node.op_type for node in optimize(onnx.parser.parse_model(text)).graph.node]
+    ['Exp']
+    """
+    from graph_builder.passes import pipeline
+
+    own = own_model(model)
+    pipeline.optimize(own, pipeline.Plan(OptimizationOptions.full(), opset, rules), verify, feeds)
+    return to_proto(own)
+
+
+def verify(a: Source, b: Source, feeds: Feeds = None) -> dict[str, float]:
+    """Runs two models, and returns the largest difference for each output. Raises `VerificationError` past rounding.
+
+    `feeds` is a dict of arrays, or a list of such dicts. Without it, inputs are made up at several sizes. If the first
+    model runs on none of them, that is an error too.
+    """
+    from graph_builder.run.comparing import Baseline
+
+    first, second = own_model(a), own_model(b)
+    return Baseline(first, feeds).compare(second)
+
+
+def to_code(model: Source) -> str:
+    """Python source that defines `build()`, which returns a builder for an equivalent model. All weights are inline."""
+    from graph_builder.show.code import to_code
+
+    return to_code(own_model(model))[0]

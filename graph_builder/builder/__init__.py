@@ -1,0 +1,1 @@
+"""`GraphBuilder`, a thin facade over the layers below it, and the views of its protos."""

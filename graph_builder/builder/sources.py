@@ -1,0 +1,53 @@
+"""Whatever users call a model, as a `Model` of the IR."""
+
+import os
+from typing import Any
+
+from onnx import FunctionProto, ModelProto
+
+from graph_builder.emit.conversion import check_opset
+from graph_builder.emit.lowering import DEFAULT_OPSET
+from graph_builder.errors import GraphBuilderError, OpsetError, UnsupportedError
+from graph_builder.ir.graph import Graph
+from graph_builder.ir.model import Model
+from graph_builder.serde.reader import Reader
+
+
+class NotAModelError(GraphBuilderError, NotImplementedError, TypeError):
+    """What `GraphBuilder(...)` raises for an argument of the wrong kind."""
+
+
+def starting_model(start: Any) -> Model:
+    """The model that `GraphBuilder(start)` begins with."""
+    if isinstance(start, Model):
+        return start
+    if isinstance(start, ModelProto):
+        return Reader().model(start)
+    if isinstance(start, FunctionProto):
+        function = Reader().function(start)
+        return Model(function, function.opsets)
+    opsets = {"": DEFAULT_OPSET if start is None else int(start)} if start is None or hasattr(start, "__index__") else start
+    if not isinstance(opsets, dict):
+        hint = " gb.load reads a file." if isinstance(start, (str, os.PathLike)) else ""
+        raise NotAModelError(f"a builder starts from an opset, a dict of opsets or a proto, not from a {type(start).__name__}.{hint}")
+    for domain, version in opsets.items():
+        if domain == "":
+            check_opset(version)
+        elif not isinstance(domain, str) or not isinstance(version, int) or version < 1:
+            raise OpsetError(f"opsets are positive versions by the name of their domain, not {domain!r}: {version!r}.")
+    return Model(Graph(name="graph"), dict(opsets))
+
+
+def own_model(source: Any) -> Model:
+    """A model that may be changed, from a path, a proto, or a builder, be it ours or onnx-array-api's."""
+    if isinstance(source, (str, os.PathLike)):
+        from graph_builder.serde.loading import load_model
+
+        return load_model(source)
+    if isinstance(source, (ModelProto, FunctionProto)):
+        return starting_model(source)
+    if hasattr(source, "_current"):
+        return source._current().clone()  # type: ignore[no-any-return]
+    if hasattr(source, "to_onnx"):
+        return starting_model(source.to_onnx(optimize=False))
+    raise UnsupportedError(f"a model is given as a path, a ModelProto or a builder, not as a {type(source).__name__}.")

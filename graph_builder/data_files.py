@@ -1,0 +1,63 @@
+"""The files that external weights are read from."""
+
+from __future__ import annotations
+
+import os
+import threading
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+from weakref import WeakSet, finalize
+
+from graph_builder.errors import ModelFileError
+
+_in_use: WeakSet[DataFile] = WeakSet()
+_lock = threading.Lock()
+
+
+class DataFile:
+    """A file as it was when a model was loaded. It is opened for each read, since a model may have thousands."""
+
+    def __init__(self, path: Path) -> None:
+        status = path.stat()
+        self.path, self.size, self._modified = path, status.st_size, status.st_mtime_ns
+        self._held: BinaryIO | None = None
+        with _lock:
+            _in_use.add(self)
+
+    def read(self, offset: int, length: int) -> bytes:
+        if self._held:
+            with _lock:
+                self._held.seek(offset)
+                return self._held.read(length)
+        with self._open() as file:
+            file.seek(offset)
+            return file.read(length)
+
+    def _open(self) -> BinaryIO:
+        try:
+            file = self.path.open("rb")
+        except OSError as error:
+            raise ModelFileError(f"the data file '{self.path}' cannot be read: {error.strerror}.") from None
+        status = os.fstat(file.fileno())
+        if (status.st_size, status.st_mtime_ns) != (self.size, self._modified):
+            file.close()
+            raise ModelFileError(f"the data file '{self.path}' has changed since the model was loaded. Load it again.")
+        return file
+
+    def __deepcopy__(self, memo: object) -> DataFile:
+        return self
+
+
+class FileRange(NamedTuple):
+    file: DataFile
+    offset: int
+
+
+def delete(path: Path) -> None:
+    """Deletes a data file. Models that were loaded from it keep it open, and so can still read it."""
+    with _lock:
+        readers = [file for file in _in_use if file.path == path.resolve() and not file._held]
+    for file in readers:
+        file._held = file._open()
+        finalize(file, file._held.close)
+    path.unlink()

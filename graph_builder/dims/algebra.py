@@ -1,0 +1,407 @@
+"""`Dim` and its arithmetic.
+
+A Dim is a sum of terms, each an integer times a product of atoms. An atom is a symbol, which stands for any integer
+from 0 up, or an operation that polynomials cannot express. Arithmetic returns a plain int once no atom is left.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from numbers import Integral, Real
+from typing import Any, NoReturn, TypeAlias
+
+from graph_builder.errors import ShapeError, UnsupportedError
+
+
+class Atom(str):
+    """A factor of a term. It is its own text, so atoms sort and hash as strings do."""
+
+    kind: str  # "symbol", "//", "%", "min", "max" or "broadcast"
+    args: tuple[Size, ...]
+    name: str  # a symbol's text as it was written
+    symbols: frozenset[str]
+    low: float
+    high: float
+
+
+def _atom(text: str, kind: str, args: tuple[Size, ...], low: float, high: float, name: str = "") -> Dim:
+    atom = Atom(text)
+    atom.kind, atom.args, atom.name, atom.low, atom.high = kind, args, name, low, high
+    atom.symbols = frozenset([name] if name else (s for a in args if isinstance(a, Dim) for s in a.symbols))
+    return _dim({(atom,): 1})
+
+
+def _binary(operation: Callable[[Size, Size], Size], reflected: bool = False) -> Callable[[Dim, Size], Size]:
+    def method(self: Dim, other: Any) -> Size:
+        if not isinstance(other, (int, Dim)):
+            if not isinstance(other, Integral):
+                return self._not_a_number() if isinstance(other, Real) else NotImplemented  # type: ignore[no-any-return]
+            other = int(other)
+        return operation(other, self) if reflected else operation(self, other)
+
+    return method
+
+
+def _add(a: Size, b: Size, sign: int = 1) -> Size:
+    terms = dict(terms_of(a))
+    for atoms, factor in terms_of(b).items():
+        terms[atoms] = terms.get(atoms, 0) + sign * factor
+    return from_terms(terms)
+
+
+def _multiply(a: Size, b: Size) -> Size:
+    terms: Terms = {}
+    for left, x in terms_of(a).items():
+        for right, y in terms_of(b).items():
+            atoms = tuple(sorted(left + right))
+            terms[atoms] = terms.get(atoms, 0) + x * y
+    return from_terms(terms)
+
+
+def _floor_divide(a: Size, b: Size) -> Size:
+    if isinstance(b, Dim):
+        exact = divide_exactly(a, b)
+        if exact is not None:
+            return exact
+        low = 0 if at_least(a, 0) and at_least(b, 0) else -math.inf
+        return _atom(f"({_operand(a)}//{_operand(b)})", "//", (a, b), low, math.inf)
+    if b < 0:
+        return -a // -b
+    whole = from_terms({atoms: factor // b for atoms, factor in terms_of(a).items() if not atoms or factor % b == 0})
+    rest = a - whole * b
+    if isinstance(rest, int):
+        return whole
+    constant = rest.terms.get((), 0)
+    inner = rest - constant
+    if isinstance(inner, Dim) and inner.atom and inner.atom.kind == "//":
+        numerator, divisor = inner.atom.args
+        if isinstance(divisor, int):
+            return whole + (numerator + constant * divisor) // (divisor * b)
+    common = math.gcd(b, *(factor for atoms, factor in rest.terms.items() if atoms))
+    rest, b = from_terms({atoms: factor // common for atoms, factor in rest.terms.items()}), b // common
+    low, high = (bound if math.isinf(bound) else bound // b for bound in _interval(rest))
+    return whole + (int(low) if low == high else _atom(f"({_operand(rest)}//{b})", "//", (rest, b), low, high))
+
+
+def _modulo(a: Size, b: Size) -> Size:
+    if isinstance(b, int) and b < 0:
+        return -(-a % -b)
+    if isinstance(b, int):
+        a = from_terms({atoms: factor % b for atoms, factor in terms_of(a).items()})
+        if at_least(a, 0) and at_least(b - 1, a):
+            return a
+    elif divide_exactly(a, b) is not None:
+        return 0
+    low, high = (0, _interval(b)[1] - 1) if at_least(b, 0) else (-math.inf, math.inf)
+    return _atom(f"({_operand(a)}%{_operand(b)})", "%", (a, b), low, high)
+
+
+class Dim:
+    """A size that depends on symbols. It does arithmetic with ints and other Dims, and prints as Python.
+
+    >>> past, seq = Dim("past"), Dim("seq")
+    >>> (seq + past) * 2 - past
+    past + 2*seq
+    >>> seq.min(512) == "min(seq, 512)"
+    True
+    """
+
+    __slots__ = ("_hash", "_text", "atom", "symbols", "terms")
+    terms: Terms
+    atom: Atom | None  # set if the Dim is one atom and nothing else
+    symbols: frozenset[str]
+    _text: str
+    _hash: int
+
+    def __new__(cls, name: str) -> Dim:
+        if not isinstance(name, str) or not name:
+            raise ShapeError(f"a symbol is named by a non-empty string, not by {name!r}.")
+        # Brackets keep the symbol 'a//b' apart from the quotient of a and b.
+        return _atom(name if name.isidentifier() else f"[{name}]", "symbol", (), 0, math.inf, name)
+
+    __add__ = __radd__ = _binary(_add)
+    __sub__ = _binary(lambda a, b: _add(a, b, -1))
+    __rsub__ = _binary(lambda a, b: _add(a, b, -1), reflected=True)
+    __mul__ = __rmul__ = _binary(_multiply)
+    __floordiv__ = _binary(_floor_divide)
+    __rfloordiv__ = _binary(_floor_divide, reflected=True)
+    __mod__ = _binary(_modulo)
+    __rmod__ = _binary(_modulo, reflected=True)
+
+    def __neg__(self) -> Size:
+        return _multiply(self, -1)
+
+    def __pos__(self) -> Size:
+        return self
+
+    def __pow__(self, exponent: int) -> Size:
+        if isinstance(exponent, Integral) and exponent >= 0:
+            return math.prod([self] * exponent)
+        return self.__truediv__(exponent)  # type: ignore[no-any-return]
+
+    def __truediv__(self, other: Any) -> Any:
+        return self._not_a_number() if isinstance(other, (Real, Dim)) else NotImplemented
+
+    __rtruediv__ = __truediv__
+
+    def _not_a_number(self) -> NoReturn:
+        raise UnsupportedError(
+            f"the size {self} is known only when the model runs. Combine it with a Var, "
+            "or make it one with g.constant(size)."
+        )
+
+    def __index__(self) -> int:
+        self._not_a_number()
+
+    def min(self, *others: Size) -> Size:
+        """The smallest of this size and the others. Python's `min` cannot build an expression."""
+        return minimum(self, *others)
+
+    def max(self, *others: Size) -> Size:
+        """The largest of this size and the others."""
+        return maximum(self, *others)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Dim):
+            return self.terms == other.terms
+        if isinstance(other, str):
+            return self._text == other
+        return NotImplemented
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def _compare(self, other: Any, sign: int, margin: int, symbol: str) -> bool:
+        if not isinstance(other, (Dim, Integral)):
+            return NotImplemented  # type: ignore[no-any-return]
+        gap = (self - (other if isinstance(other, Dim) else int(other))) * sign
+        if at_least(gap, margin):
+            return True
+        if at_least(margin - 1, gap):
+            return False
+        raise ShapeError(
+            f"whether {self} {symbol} {other} depends on the sizes that the model is run with. "
+            "Use Dim.min, Dim.max or gb.cond."
+        )
+
+    def __lt__(self, other: Size) -> bool:
+        return self._compare(other, -1, 1, "<")
+
+    def __le__(self, other: Size) -> bool:
+        return self._compare(other, -1, 0, "<=")
+
+    def __gt__(self, other: Size) -> bool:
+        return self._compare(other, 1, 1, ">")
+
+    def __ge__(self, other: Size) -> bool:
+        return self._compare(other, 1, 0, ">=")
+
+    def __bool__(self) -> bool:
+        if differ(self, 0):
+            return True
+        raise ShapeError(f"whether {self} is 0 depends on the sizes that the model is run with. Use gb.cond.")
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def __deepcopy__(self, memo: object) -> Dim:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _dim, (self.terms,)
+
+
+Size: TypeAlias = int | Dim
+Terms: TypeAlias = dict[tuple[Atom, ...], int]
+
+
+def terms_of(size: Size) -> Terms:
+    return size.terms if isinstance(size, Dim) else {(): size}
+
+
+def from_terms(terms: Terms) -> Size:
+    terms = {atoms: factor for atoms, factor in terms.items() if factor}
+    return _dim(terms) if any(terms) else terms.get((), 0)
+
+
+def _dim(terms: Terms) -> Dim:
+    dim = object.__new__(Dim)
+    ordered = sorted(terms.items(), key=lambda term: (term[1] < 0, -len(term[0]), term[0]))
+    atoms, factor = ordered[0]
+    dim.terms = dict(ordered)
+    dim.atom = atom = atoms[0] if len(ordered) == 1 and len(atoms) == 1 and factor == 1 else None
+    dim.symbols = frozenset(symbol for atoms in terms for each in atoms for symbol in each.symbols)
+    if atom:
+        dim._text = atom.name or (atom[1:-1] if atom.kind in ("//", "%") else str(atom))
+    else:
+        text = "".join(
+            (" - " if factor < 0 else " + ") + "*".join([str(abs(factor))] * (abs(factor) != 1 or not atoms) + [*atoms])
+            for atoms, factor in ordered
+        )
+        dim._text = ("-" if factor < 0 else "") + text[3:]
+    dim._hash = hash(dim._text)
+    return dim
+
+
+def _operand(size: Size) -> str:
+    """The text of a size, safe to put beside any operator."""
+    if isinstance(size, int):
+        return str(size) if size >= 0 else f"({size})"
+    return size.atom if size.atom and size.atom.kind != "broadcast" else f"({size})"
+
+
+def divide_exactly(a: Size, b: Size) -> Size | None:
+    """The polynomial q with q * b == a, if there is one."""
+    if b == 0:
+        return None
+
+    def leading(size: Size) -> tuple[tuple[Atom, ...], int]:
+        return min(terms_of(size).items(), key=lambda term: (-len(term[0]), term[0]))
+
+    divisor, scale = leading(b)
+    quotient: Size = 0
+    while a != 0:
+        atoms, factor = leading(a)
+        left = list(atoms)
+        for atom in divisor:
+            if atom not in left:
+                return None
+            left.remove(atom)
+        if factor % scale:
+            return None
+        term = from_terms({tuple(left): factor // scale})
+        quotient, a = quotient + term, a - term * b
+    return quotient
+
+
+def _interval(size: Size) -> tuple[float, float]:
+    total_low: float = 0
+    total_high: float = 0
+    for atoms, factor in terms_of(size).items():
+        low: float = factor
+        high: float = factor
+        for atom in atoms:
+            corners = [x * y if x and y else 0 for x in (low, high) for y in (atom.low, atom.high)]
+            low, high = min(corners), max(corners)
+        total_low, total_high = total_low + low, total_high + high
+    return total_low, total_high
+
+
+@lru_cache(maxsize=4096)
+def _is_nonnegative(size: Size, depth: int = 4) -> bool:
+    """Intervals decide most cases. Where they do not, one atom at a time gives way to what bounds it."""
+    if _interval(size)[0] >= 0:
+        return True
+    for atoms, factor in terms_of(size).items() if depth else ():
+        if len(atoms) != 1 or atoms[0].kind not in ("min", "max", "//"):
+            continue
+        kind, args = atoms[0].kind, atoms[0].args
+        rest = size - from_terms({atoms: factor})
+        if kind != "//":
+            cases = (_is_nonnegative(rest + factor * arg, depth - 1) for arg in args)
+            return all(cases) if (kind == "min") == (factor > 0) else any(cases)
+        numerator, divisor = args
+        if isinstance(divisor, int):
+            slack = divisor - 1
+            return _is_nonnegative(rest * divisor + factor * (numerator - slack * (factor > 0)) + slack, depth - 1)
+    return False
+
+
+def at_least(a: Size, b: Size) -> bool:
+    """Whether a >= b is provable."""
+    gap = a if b == 0 else a - b
+    return gap >= 0 if isinstance(gap, int) else _is_nonnegative(gap)
+
+
+def differ(a: Size, b: Size) -> bool:
+    """Whether a != b is provable. False means equal, or not known."""
+    if a == b:
+        return False
+    gap = a - b
+    if isinstance(gap, int):
+        return True
+    step = math.gcd(*(factor for atoms, factor in gap.terms.items() if atoms))
+    return gap.terms.get((), 0) % step != 0 or at_least(gap, 1) or at_least(-1, gap)
+
+
+def _flattened(kind: str, sizes: Iterable[Size]) -> list[Size]:
+    parts = {
+        part
+        for size in sizes
+        for part in (size.atom.args if isinstance(size, Dim) and size.atom and size.atom.kind == kind else [size])
+    }
+    return sorted(parts, key=lambda size: (isinstance(size, int), str(size)))
+
+
+def _extreme(kind: str, sizes: Iterable[Size], sign: int, pick: Callable[[Iterable[float]], float]) -> Size:
+    kept: list[Size] = []
+    for size in _flattened(kind, sizes):
+        if not any(at_least((other - size) * sign, 0) for other in kept):
+            kept = [other for other in kept if not at_least((size - other) * sign, 0)] + [size]
+    if len(kept) == 1:
+        return kept[0]
+    lows, highs = zip(*map(_interval, kept), strict=True)
+    return _atom(f"{kind}({_listed(kept)})", kind, tuple(kept), pick(lows), pick(highs))
+
+
+def _listed(sizes: Iterable[Size]) -> str:
+    return ", ".join(size.atom if isinstance(size, Dim) and size.atom and size.atom.name else str(size) for size in sizes)
+
+
+def minimum(*sizes: Size) -> Size:
+    return _extreme("min", sizes, -1, min)
+
+
+def maximum(*sizes: Size) -> Size:
+    return _extreme("max", sizes, 1, max)
+
+
+def broadcast(*sizes: Size) -> Size:
+    """The size that these broadcast to, given that they do. That is not their maximum: 0 with 1 gives 0."""
+    parts = [size for size in _flattened("broadcast", sizes) if size != 1]
+    for size in reversed(parts):
+        if differ(size, 1):
+            return size
+    for size in sorted(parts, key=lambda size: -len(str(size))):
+        if any(other != size and _one_implies_one(other, size) for other in parts):
+            parts.remove(size)
+    if len(parts) < 2:
+        return parts[0] if parts else 1
+    listed = _listed(parts)
+    return _atom(f"max({listed})*min({listed}, 1)", "broadcast", tuple(parts), 0, math.inf)
+
+
+def _one_implies_one(a: Size, b: Size) -> bool:
+    """Whether b is 1 whenever a is, so that b never stretches a."""
+    if not isinstance(a, Dim) or len(a.terms) != 1:
+        return False
+    ((atoms, factor),) = a.terms.items()
+    ones = {atom: 1 for atom in atoms if atom.low >= 0}
+    return factor == 1 and len(ones) == len(set(atoms)) and rebuild(b, ones.get) == 1
+
+
+def rebuild(size: Size, replace: Callable[[Atom], Size | None]) -> Size:
+    """The size with each atom replaced as `replace` says, at any depth. None keeps an atom."""
+    total: Size = 0
+    for atoms, factor in terms_of(size).items():
+        term: Size = factor
+        for atom in atoms:
+            new = replace(atom)
+            if new is None:
+                args = tuple(rebuild(arg, replace) for arg in atom.args)
+                keep = args == atom.args or (atom.kind in ("//", "%") and args[1] == 0)
+                new = _dim({(atom,): 1}) if keep else _OPERATIONS[atom.kind](*args)
+            term = term * new
+        total = total + term
+    return total
+
+
+_OPERATIONS: dict[str, Callable[..., Size]] = {
+    "//": lambda a, b: a // b,
+    "%": lambda a, b: a % b,
+    "min": minimum,
+    "max": maximum,
+    "broadcast": broadcast,
+}

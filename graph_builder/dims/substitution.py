@@ -1,0 +1,28 @@
+"""Putting values in for symbols."""
+
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+from graph_builder.dims.algebra import Dim, Size, rebuild
+
+
+def substitute(size: Size, values: Mapping[str, Size]) -> Size:
+    """The size with the given symbols replaced."""
+    if isinstance(size, int) or size.symbols.isdisjoint(values):
+        return size
+    return rebuild(size, lambda atom: values.get(atom.name))
+
+
+def when_nonempty(size: Size) -> Size:
+    """The size with each symbol one larger: what is provable of it holds for `size` as long as no symbol is 0."""
+    return substitute(size, {name: Dim(name) + 1 for name in symbols_of([size])})
+
+
+@lru_cache(maxsize=1024)
+def assuming_nonempty(size: Size) -> Size:
+    """The size, simplified for the case that no symbol is 0."""
+    return substitute(when_nonempty(size), {name: Dim(name) - 1 for name in symbols_of([size])})
+
+
+def symbols_of(sizes: Iterable[object]) -> set[str]:
+    return {symbol for size in sizes if isinstance(size, Dim) for symbol in size.symbols}

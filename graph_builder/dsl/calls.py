@@ -1,0 +1,135 @@
+"""One call of an operator, from names or Vars to names or Vars."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from graph_builder.dims import Dim
+from graph_builder.dsl.tracing import trace_attributes
+from graph_builder.dsl.var import Var, readable
+from graph_builder.emit.draft import BY_NAME_PREFIX
+from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.interface import named_value, parse_type
+from graph_builder.errors import GraphError, SignatureError
+from graph_builder.ir import naming
+from graph_builder.ir.value import GENERATED, Value
+from graph_builder.schemas import history
+
+
+def has_vars(args: Any) -> bool:
+    """Whether a Var or a Dim is among the arguments, or in a list among them."""
+    for arg in args:
+        kind = type(arg)
+        if kind is Var or kind is Dim or ((kind is list or kind is tuple) and not {Var, Dim}.isdisjoint(map(type, arg))):
+            return True
+    return False
+
+
+def call(emitter: Emitter, domain: str, op_type: str, args: Sequence[Any], keywords: dict[str, Any], by_var: bool) -> Any:
+    """Returns one name or Var, or several. `keywords` is used up."""
+    if emitter.needs_types:
+        emitter.refresh()
+    mark = emitter.mark()
+    emitter.stem = "" if by_var else BY_NAME_PREFIX
+    try:
+        graph = emitter.graph
+        operands = []
+        for arg in args:
+            if type(arg) is str:
+                arg = graph.names.get(arg) or _operand(emitter, arg, by_var)
+            elif type(arg) is Var:
+                arg = readable(emitter, arg)
+            else:
+                arg = _operand(emitter, arg, by_var)
+            operands.append(arg)
+        if keywords:
+            values = _call_with_keywords(emitter, domain, op_type, operands, keywords, by_var)
+        else:
+            values = emitter.call(domain, op_type, operands, keywords)
+    except BaseException:
+        emitter.rollback(mark)
+        raise
+    finally:
+        emitter.stem = ""
+    if len(values) == 1:
+        return Var(emitter, values[0]) if by_var else values[0]._name
+    return tuple(Var(emitter, value) for value in values) if by_var else [value.name for value in values]
+
+
+def _operand(emitter: Emitter, arg: Any, by_var: bool) -> Any:
+    if isinstance(arg, str):
+        if by_var and arg:
+            return named_value(emitter, arg)
+        return (emitter.lookup(arg) or naming.refer(emitter.graph, str(arg))) if arg else None
+    if isinstance(arg, Var):
+        return readable(emitter, arg)
+    if isinstance(arg, (list, tuple)) and Var in map(type, arg):
+        return [readable(emitter, item) if isinstance(item, Var) else item for item in arg]
+    if isinstance(arg, Value) and not emitter.can_read(arg):
+        raise GraphError(f"{arg.name!r} is not a value that this graph can read.")
+    return arg
+
+
+def _call_with_keywords(
+    emitter: Emitter, domain: str, op_type: str, operands: list[Any], keywords: dict[str, Any], by_var: bool
+) -> Sequence[Value]:
+    outputs, output_types = keywords.pop("outputs", None), keywords.pop("output_types", None)
+    name, doc_string = keywords.pop("name", None), keywords.pop("doc_string", None)
+    domain, overload = keywords.pop("domain", domain) or "", keywords.pop("overload", None)
+    if outputs is not None:
+        outputs = _output_names(emitter, outputs, by_var)
+    if not isinstance(name or "", str) or not isinstance(doc_string or "", str):
+        raise SignatureError(f"{op_type}: a node's name and doc string are strings.")
+    has_closures = False
+    for key, value in keywords.items():
+        if isinstance(value, str):
+            if any(key in version.positions for version in history(domain, op_type)):
+                keywords[key] = _operand(emitter, value, by_var)
+        elif isinstance(value, (Var, list, tuple)):
+            keywords[key] = _operand(emitter, value, by_var)
+        else:
+            has_closures = has_closures or (callable(value) and not isinstance(value, type))
+    if has_closures:
+        trace_attributes(emitter, op_type, operands, keywords)
+    types = [] if output_types is None else _parse_output_types(emitter, output_types)
+    outputs = outputs or len(types) or None
+    if overload:
+        values = emitter.checked_call(domain, op_type, operands, keywords, outputs, overload=overload)
+    else:
+        values = emitter.call(domain, op_type, operands, keywords, outputs)
+    for value, type_ in zip(values, types, strict=False):
+        emitter.with_type_stated(value, type_)
+    if node := values[0].producer:
+        node.name = (emitter.scope if by_var else "") + name if name else node.name
+        node.doc_string = doc_string or node.doc_string
+    return values
+
+
+def _output_names(emitter: Emitter, outputs: Any, by_var: bool) -> int | list[str]:
+    names = [outputs] if isinstance(outputs, str) else outputs
+    if isinstance(names, int) and names > 0:
+        return names
+    if isinstance(names, int) or not hasattr(names, "__len__") or not len(names) or not all(isinstance(n, str) for n in names):
+        raise SignatureError(f"outputs= is a positive number, a name, or a list of names, not {outputs!r}.")
+    if not by_var:
+        for name in names:
+            holder = emitter.graph.names.get(name)
+            if holder is not None and holder.flags & GENERATED:
+                emitter.claim(name)
+        return list(names)
+    names = [name and emitter.claim(emitter.scope + name) for name in names]
+    for name in filter(None, names):
+        if names.count(name) > 1:
+            raise GraphError(f"the name {name!r} is given twice.")
+    return names  # type: ignore[no-any-return]
+
+
+def _parse_output_types(emitter: Emitter, given: Any) -> list[Any]:
+    """Each type is a TypeProto, a dtype, a `(dtype, shape)` pair, or a Var to take it from. One may stand alone."""
+
+    def is_pair(item: Any) -> bool:
+        if not isinstance(item, (tuple, list)) or len(item) != 2 or isinstance(item[0], (tuple, list, Var)):
+            return False
+        return item[1] is None or (isinstance(item[1], (tuple, list)) and not any(isinstance(s, (tuple, list)) for s in item[1]))
+
+    items = given if isinstance(given, (list, tuple)) and not is_pair(given) else [given]
+    return [item.type if isinstance(item, Var) else parse_type(emitter, *(item if is_pair(item) else (item, None))) for item in items]

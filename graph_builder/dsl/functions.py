@@ -1,0 +1,98 @@
+"""`@gb.function`: calls of a Python function become calls of a local ONNX function."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial, wraps
+from itertools import count
+from typing import Any, TypeVar, overload
+
+from onnx import FunctionProto
+
+from graph_builder.dims import Dim, Size
+from graph_builder.dsl.namespaces import find_emitter
+from graph_builder.dsl.tracing import as_value, flatten, set_outputs, unflatten
+from graph_builder.dsl.var import Var
+from graph_builder.emit.emitter import Emitter
+from graph_builder.errors import GraphError, SignatureError
+from graph_builder.ir.graph import Function
+from graph_builder.ir.value import Value
+from graph_builder.serde.writer import Writer
+from graph_builder.types import Type, is_float
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+@overload
+def function(body: _F, /) -> _F: ...
+@overload
+def function(*, domain: str = "local", name: str | None = None) -> Callable[[_F], _F]: ...
+def function(body: Any = None, /, *, domain: str = "local", name: str | None = None) -> Any:
+    """Positional arguments are the function's inputs; keyword-only ones are Python values. Equal bodies are stored once.
+
+    >>> import numpy as np, graph_builder as gb
+    >>> @gb.function
+    ... def scaled(x, *, by):
+    ...     return x * by
+    >>> g = gb.GraphBuilder()
+    >>> y = g.output(scaled(scaled(g.input("x", np.float32, ("n",)), by=2), by=2), "y")
+    >>> [f.name for f in g.to_onnx().functions]
+    ['scaled']
+    """
+    if not domain:
+        raise GraphError("a local function needs a domain of its own, such as 'local'.")
+    if body is None:
+        return partial(function, domain=domain, name=name)
+    signature = inspect.signature(body)
+
+    @wraps(body)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        bound = signature.bind(*args, **kwargs)
+        emitter = find_emitter(bound.args, body.__name__)
+        emitter.ensure_types()
+        with emitter.atomic():
+            return _call(emitter, Function(name or body.__name__, domain, {"": emitter.opset}), body, bound)
+
+    return call
+
+
+def _call(emitter: Emitter, local: Function, body: Callable[..., Any], bound: inspect.BoundArguments) -> Any:
+    leaves = flatten(bound.args)
+    floats = next((leaf.elem_type for leaf in leaves if isinstance(leaf, Var) and is_float(leaf.elem_type)), 0)
+    actuals = [as_value(emitter, leaf, floats if type(leaf) is float else 0) for leaf in leaves]
+    names = [name for name in bound.arguments if bound.signature.parameters[name].kind <= inspect.Parameter.VAR_POSITIONAL]
+    local.doc_string = inspect.getdoc(body) or ""
+    with emitter.function_body(local):
+        labels = names if len(names) == len(leaves) else [f"input{index}" for index in range(len(leaves))]
+        formals = [Var(emitter, emitter.add_input(*pair)) for pair in zip(labels, _formal_types(emitter, actuals), strict=True)]
+        results = body(*unflatten(bound.args, formals), **bound.kwargs)
+        if not flatten(results):
+            raise SignatureError(f"the function {local.name!r} returns nothing.")
+        set_outputs(emitter, local, flatten(results))
+    stored = _stored(emitter, local)
+    values = emitter.call(stored.domain, stored.name, actuals, {})
+    return unflatten(results, [Var(emitter, value) for value in values])
+
+
+def _formal_types(emitter: Emitter, actuals: list[Value]) -> list[Type | None]:
+    """Inside, a size can be read only from the inputs' shapes. One whose symbols cannot becomes a symbol itself."""
+    sizes = [size for value in actuals if value.type for size in value.type.sizes() if isinstance(size, Dim)]
+    plain = {size.atom.name for size in sizes if size.atom}
+    emitter.inference.symbols.declared |= plain
+    aliases: dict[Size | None, Size | None] = {}
+    for size in sizes:
+        if not size.symbols <= plain:
+            aliases.setdefault(size, Dim(f"_size{len(aliases)}"))
+    return [value.type and value.type.map_sizes(lambda size: aliases.get(size, size)) for value in actuals]
+
+
+def _stored(emitter: Emitter, local: Function) -> Function:
+    """The model's function with this body, which is added under a free name if there is none."""
+    key = local.domain, Writer().function(FunctionProto(), local).SerializeToString()
+    known = emitter.function_bodies.get(key)
+    if known is not None and emitter.model.functions.get(known.key) is known:
+        return known
+    names = (local.name + (f"_{number}" if number > 1 else "") for number in count(1))
+    local.name = next(name for name in names if (local.domain, name, "") not in emitter.model.functions)
+    emitter.add_function(local)
+    emitter.function_bodies[key] = local
+    return local

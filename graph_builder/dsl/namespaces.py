@@ -1,0 +1,125 @@
+"""`g.op`, `g.ml`, `g.domain(...)`, `gb.op` and `gb.ml`: objects whose attributes are the operators of a domain."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Any
+
+from graph_builder.dsl.calls import call, has_vars
+from graph_builder.dsl.var import Var
+from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.interface import add_named_initializer
+from graph_builder.emit.lowering import check_operator
+from graph_builder.errors import GraphError
+from graph_builder.schemas import ML_DOMAIN, history, operator_names
+
+
+def find_emitter(args: Iterable[Any], what: str) -> Emitter:
+    """The emitter of the first Var among the arguments, at any depth."""
+    pending = list(args)
+    for arg in pending:
+        if isinstance(arg, Var):
+            return arg._emitter
+        if isinstance(arg, (list, tuple, dict)):
+            pending += arg.values() if isinstance(arg, dict) else arg
+    raise GraphError(f"{what} has no Var among its arguments, so it cannot tell which builder is meant.")
+
+
+@lru_cache(maxsize=512)
+def signature_of(domain: str, op_type: str) -> inspect.Signature:
+    """The newest version's inputs, then the attributes of all versions that can be lowered to."""
+    versions = history(domain, op_type)
+    newest, kind = versions[-1], inspect.Parameter
+    spellings = [old for old, new in zip(versions, versions[1:], strict=False) if domain or new.since > 13] + [newest]
+    parameters = []
+    optional = False
+    for formal in newest.inputs:
+        optional |= formal.optional or any(formal.name in version.attributes for version in versions)
+        default = None if optional and not formal.variadic else kind.empty
+        parameters.append(kind(formal.name, kind.VAR_POSITIONAL if formal.variadic else kind.POSITIONAL_OR_KEYWORD, default=default))
+    attributes = {name: spec for version in spellings for name, spec in version.attributes.items()}
+    for name, spec in sorted(attributes.items()):
+        if name not in newest.positions:
+            parameters.append(kind(name, kind.KEYWORD_ONLY, default=kind.empty if spec.required else spec.default))
+    parameters += [kind("outputs", kind.KEYWORD_ONLY, default=None), kind("name", kind.KEYWORD_ONLY, default="")]
+    return inspect.Signature(parameters)
+
+
+class Operators:
+    """The operators of one domain. Given a Var or a Dim, a call returns Vars; given names and literals, names."""
+
+    def __init__(self, emitter: Emitter | None, domain: str = "", by_var: bool = False, builder: Any = None) -> None:
+        self._emitter, self._domain, self._by_var = emitter, domain, by_var
+        self.builder = builder
+
+    @property
+    def opset(self) -> int | None:
+        return self._emitter and self._emitter.inference.opset(self._domain)
+
+    def __call__(self, builder: Any) -> Operators:
+        """These operators for one builder, for calls that have nothing but literals."""
+        return Operators(builder._emitter, self._domain, by_var=True)
+
+    def __getattr__(self, op_type: str) -> Callable[..., Any]:
+        if op_type.startswith("_"):
+            raise AttributeError(op_type)
+        if not (self._emitter and (self._domain, op_type, "") in self._emitter.model.functions):
+            check_operator(self._domain, op_type)
+        function = self._bound(op_type) if self._emitter else self._unbound(op_type)
+        function.__name__ = function.__qualname__ = op_type
+        if versions := history(self._domain, op_type):
+            function.__doc__ = inspect.cleandoc(versions[-1].source.doc or "")
+            function.__signature__ = signature_of(self._domain, op_type)  # type: ignore[attr-defined]
+        setattr(self, op_type, function)
+        return function
+
+    def _bound(self, op_type: str) -> Callable[..., Any]:
+        emitter, domain, always = self._emitter, self._domain, self._by_var
+        assert emitter is not None
+        gives_indices = op_type == "MaxPool"  # by name, as onnx-array-api does
+
+        def operator(*args: Any, **keywords: Any) -> Any:
+            by_var = always or has_vars(args) or (has_vars(keywords.values()) if keywords else False)
+            if gives_indices and not by_var and emitter.opset >= 8 and keywords.get("outputs") is None:
+                keywords["outputs"] = 2
+            return call(emitter, domain, op_type, args, keywords, by_var)
+
+        return operator
+
+    def _unbound(self, op_type: str) -> Callable[..., Any]:
+        domain = self._domain
+
+        def operator(*args: Any, **keywords: Any) -> Any:
+            if args and type(args[0]) is Var:
+                return call(args[0]._emitter, domain, op_type, args, keywords, True)
+            for arg in (*args, *keywords.values()):
+                if trace := getattr(type(arg), "_trace_call", None):  # a rule's pattern is being written
+                    return trace(domain, op_type, args, keywords)
+            try:
+                emitter = find_emitter([args, keywords], op_type)
+            except GraphError as error:
+                raise GraphError(f"{error} Call it as gb.op(g).{op_type}(...).") from None
+            return call(emitter, domain, op_type, args, keywords, True)
+
+        return operator
+
+    def make_node(self, op_type: str, *inputs: Any, **keywords: Any) -> Any:
+        """Calls the operator of this name."""
+        known = Operators(self._emitter, keywords.pop("domain", self._domain), self._by_var)
+        return (known._bound if self._emitter else known._unbound)(op_type)(*inputs, **keywords)
+
+    def Initializer(self, init: Any, name: str | None = None) -> Any:  # noqa: N802
+        """Stores an array or a `TensorProto`, and returns its name."""
+        if self._emitter is None:
+            raise GraphError("an initializer needs a builder. Use g.constant(...).")
+        value = add_named_initializer(self._emitter, init, name or getattr(init, "name", ""), exists=True)
+        return Var(self._emitter, value) if self._by_var else value.name
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *operator_names(self._domain)})
+
+
+op: Any = Operators(None, by_var=True)
+ml: Any = Operators(None, ML_DOMAIN, by_var=True)

@@ -1,0 +1,110 @@
+"""Python closures become subgraphs: each is called with Vars while nodes go to a new graph."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from graph_builder.dsl.var import Var, readable
+from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.interface import named_value
+from graph_builder.errors import SignatureError
+from graph_builder.infer.control import COUNTER, FLAG, Types, mapped_types, scan_slices, widened
+from graph_builder.ir.graph import Graph
+from graph_builder.ir.value import Value
+
+
+def flatten(tree: Any) -> list[Any]:
+    """The leaves of nested tuples, lists and dicts. None has none."""
+    if isinstance(tree, (tuple, list, dict)):
+        return [leaf for item in ([tree[key] for key in sorted(tree)] if isinstance(tree, dict) else tree) for leaf in flatten(item)]
+    return [] if tree is None else [tree]
+
+
+def unflatten(tree: Any, leaves: Sequence[Any]) -> Any:
+    """Something shaped like `tree`, with other leaves."""
+    remaining = iter(leaves)
+
+    def build(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {key: build(part[key]) for key in sorted(part)}
+        if isinstance(part, (tuple, list)):
+            items = [build(item) for item in part]
+            return part._make(items) if hasattr(part, "_make") else type(part)(items)
+        return None if part is None else next(remaining)
+
+    return build(tree)
+
+
+def as_value(emitter: Emitter, item: Any, elem_type: int = 0) -> Value:
+    """A Var's or a name's value, or a literal of the given type."""
+    if isinstance(item, Var):
+        return readable(emitter, item)
+    if isinstance(item, (str, Value)):
+        return named_value(emitter, item) if isinstance(item, str) else item
+    return emitter.literal(item, elem_type)
+
+
+def set_outputs(emitter: Emitter, graph: Graph, results: Sequence[Any], elem_types: Sequence[int] = ()) -> None:
+    """Ends a subgraph or a function. Runtimes want each output to be computed inside, and to be listed once."""
+    with emitter.inside(graph):
+        for index, result in enumerate(results):
+            value = as_value(emitter, result, elem_types[index] if index < len(elem_types) else 0)
+            if value.producer is None or value.graph is not graph or value.is_graph_output():
+                value = emitter.op("Identity", value)
+            graph.outputs.add(value)
+
+
+def trace(emitter: Emitter, name: str, input_types: Types, function: Callable[..., Any]) -> tuple[Graph, Any]:
+    """A subgraph that still lacks its outputs, and what the closure returned."""
+    graph = emitter.new_subgraph(name)
+    with emitter.inside(graph):
+        inputs = [Var(emitter, emitter.add_input(emitter.fresh_name("arg"), type_)) for type_ in input_types]
+        return graph, function(*inputs)
+
+
+def trace_branches(emitter: Emitter, then_fn: Callable[[], Any], else_fn: Callable[[], Any]) -> tuple[Graph, Graph, Any]:
+    """Both branches of an If, and what the first returned. A literal takes the type that the other branch has."""
+    (then, first), (otherwise, second) = trace(emitter, "then", (), then_fn), trace(emitter, "else", (), else_fn)
+    a, b = flatten(first), flatten(second)
+    if len(a) != len(b) or not a:
+        raise SignatureError(f"both branches must return the same number of values, at least one, not {len(a)} and {len(b)}.")
+    set_outputs(emitter, then, a, [getattr(item, "elem_type", 0) for item in b])
+    set_outputs(emitter, otherwise, b, [value.elem_type for value in then.outputs])
+    return then, otherwise, first
+
+
+def trace_body(emitter: Emitter, before: Types, carried: Types, after: Types, function: Callable[..., Any]) -> Graph:
+    """The body of a Loop or a Scan. If a carried value changes its shape, it is traced again with a wider type."""
+    first = 1 if before else 0  # a Loop's body returns its condition first
+    while True:
+        mark = emitter.mark()
+        graph, results = trace(emitter, "body", [*before, *carried, *after], function)
+        results = flatten(results)
+        if len(results) < first + len(carried):
+            raise SignatureError(f"the body must return {first + len(carried)} values or more, not {len(results)}.")
+        set_outputs(emitter, graph, results, [getattr(type_, "elem_type", 0) for type_ in (*before[1:], *carried)])
+        wider = widened(carried, [emitter.inference.symbols.outside(graph, value.type) for value in graph.outputs[first:]])
+        if wider == list(carried):
+            return graph
+        emitter.rollback(mark)
+        carried = wider
+
+
+def trace_attributes(emitter: Emitter, op_type: str, operands: list[Any], keywords: dict[str, Any]) -> None:
+    """Replaces the closures among a raw op's attributes with subgraphs."""
+    first = 2 if op_type == "Loop" else 1 if op_type == "If" else 0
+    operands[first:] = values = [operand if operand is None else as_value(emitter, operand) for operand in operands[first:]]
+    types = [value and value.type for value in values]
+    if callable(keywords.get("then_branch")) and callable(keywords.get("else_branch")):
+        keywords["then_branch"], keywords["else_branch"], _ = trace_branches(emitter, keywords["then_branch"], keywords["else_branch"])
+    for name, function in keywords.items():
+        if not callable(function) or isinstance(function, type):
+            continue
+        if op_type == "Loop":
+            keywords[name] = trace_body(emitter, (COUNTER, FLAG), types, (), function)
+        elif op_type == "Scan":
+            states = len(values) - keywords.get("num_scan_inputs", 0)
+            slices, _ = scan_slices(values[states:], keywords.get("scan_input_axes"))
+            keywords[name] = trace_body(emitter, (), types[:states], slices, function)
+        else:
+            keywords[name], results = trace(emitter, name, mapped_types(values) if op_type == "SequenceMap" else (), function)
+            set_outputs(emitter, keywords[name], flatten(results))

@@ -1,0 +1,264 @@
+"""`Var`: a value of the graph that behaves like a NumPy array. What it can do is registered by the modules beside it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from graph_builder.dims import Dim, Size
+from graph_builder.emit.draft import removed_error
+from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.interface import state_shape
+from graph_builder.errors import GraphError, ShapeError, UnsupportedError
+from graph_builder.ir.constants import constant_tensor
+from graph_builder.ir.graph import Function
+from graph_builder.ir.value import Value
+from graph_builder.types import DTYPES, Array, DType, Type, elem_type_of
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+FUNCTIONS: dict[str, Callable[..., Any]] = {}  # by NumPy's name; each takes the Var that was asked first
+_OPERANDS = (int, float, complex, str, list, tuple, Dim, np.ndarray, np.generic)
+
+
+def implements(*names: str) -> Callable[[_F], _F]:
+    def register(function: _F) -> _F:
+        FUNCTIONS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Var, Any], Var]:
+    def method(self: Var, other: Any) -> Var:
+        if not isinstance(other, (Var, *_OPERANDS)):
+            return NotImplemented  # type: ignore[no-any-return]
+        return self._apply(name, (other, self) if reflected else (self, other))  # type: ignore[no-any-return]
+
+    return method
+
+
+def _method(name: str) -> Callable[..., Var]:
+    def method(self: Var, *args: Any, **kwargs: Any) -> Var:
+        return self._apply(name, (self, *args), kwargs)  # type: ignore[no-any-return]
+
+    method.__name__, method.__doc__ = name, f"Like `numpy.{name}`."
+    return method
+
+
+class Var:
+    """A value in a model. It has NumPy's operators, indexing and methods, and NumPy's functions accept it.
+
+    >>> import graph_builder as gb
+    >>> x = gb.GraphBuilder().input("x", np.float32, ("batch", 6))
+    >>> np.tanh(x[:, ::2] * 0.5).shape
+    (batch, 3)
+    """
+
+    __slots__ = ("_emitter", "_value")
+
+    def __init__(self, emitter: Emitter, value: Value) -> None:
+        self._emitter, self._value = emitter, value
+
+    @property
+    def value(self) -> Value:
+        """The value in the IR."""
+        emitter, value = self._emitter, self._value
+        if not value.is_defined() and value in emitter.successors:
+            self._value = value = emitter.root.names.get(emitter.successors[value], value)
+        if emitter.is_stale:
+            emitter.refresh()
+        return value
+
+    @property
+    def name(self) -> str:
+        return self.value.name
+
+    @property
+    def type(self) -> Type | None:
+        return self.value.type
+
+    @property
+    def elem_type(self) -> int:
+        """ONNX's code for the element type, or 0 if it is not known."""
+        return self.value.elem_type
+
+    @property
+    def dtype(self) -> Any:
+        """NumPy's dtype, or None if this is not known to be a tensor."""
+        return DTYPES.get(self.value.elem_type)
+
+    @property
+    def shape(self) -> Any:
+        """A tuple of ints and `Dim`s, or None while the rank is unknown."""
+        return self.value.shape
+
+    @property
+    def ndim(self) -> Any:
+        """The number of axes, or None if it is not known."""
+        return None if (shape := self.shape) is None else len(shape)
+
+    @property
+    def size(self) -> Size:
+        return math.prod(sizes(self))
+
+    @property
+    def example(self) -> Array:
+        """The array that this Var has when the inputs are their examples. It is computed on demand, and cached."""
+        from graph_builder.run.examples import example_of
+
+        return example_of(self._emitter, readable(self._emitter, self))  # type: ignore[no-any-return]
+
+    @property
+    def constant(self) -> Array | None:
+        """The values, if this is a constant that no feed can override."""
+        tensor = constant_tensor(self._emitter.model, self.value)
+        return tensor.numpy() if tensor else None
+
+    @property
+    def T(self) -> Var:  # noqa: N802
+        return self.transpose()
+
+    @property
+    def mT(self) -> Var:  # noqa: N802
+        return self.swapaxes(-1, -2)
+
+    def with_shape(self, shape: Sequence[Size | str | None]) -> Var:
+        """States a shape that inference cannot know. Raises if inference knows that it is another."""
+        with self._emitter.atomic():
+            return Var(self._emitter, state_shape(self._emitter, readable(self._emitter, self), shape))
+
+    def astype(self, dtype: Any, copy: bool = True) -> Var:
+        return Var(self._emitter, self._emitter.cast(readable(self._emitter, self), elem_type_of(dtype)))
+
+    def reshape(self, *shape: Any) -> Var:
+        """Like `numpy.reshape`. The sizes may be ints, `Dim`s or scalar Vars."""
+        return self._apply("reshape", (self, shape[0] if len(shape) == 1 else shape))  # type: ignore[no-any-return]
+
+    def transpose(self, *axes: Any) -> Var:
+        return self._apply("transpose", (self, axes[0] if len(axes) == 1 else axes or None))  # type: ignore[no-any-return]
+
+    def _apply(self, name: str, args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:
+        """Runs one of NumPy's functions as a whole, or not at all."""
+        function, emitter = FUNCTIONS.get(name), self._emitter
+        if function is None:
+            raise UnsupportedError(f"numpy.{name} is not supported on a Var. gb.op has all of ONNX's operators.")
+        mark = emitter.mark()
+        try:
+            return function(self, *args, **{key: item for key, item in (kwargs or {}).items() if key != "out" or item is not None})
+        except BaseException as error:
+            emitter.rollback(mark)
+            below = error.__traceback__ and error.__traceback__.tb_next
+            if type(error) is TypeError and below is None:  # the call itself failed, on its arguments
+                raise UnsupportedError(f"numpy.{name} on a Var{str(error).partition('()')[2]}.") from None
+            raise
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return self._apply(ufunc.__name__ + ("" if method == "__call__" else f".{method}"), inputs, kwargs)
+
+    def __array_function__(self, function: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        module = (function.__module__ or "").removeprefix("numpy").removeprefix(".")
+        return self._apply(f"{module}.{function.__name__}".removeprefix("."), args, kwargs)
+
+    def __getitem__(self, key: Any) -> Var:
+        return self._apply("getitem", (key,))  # type: ignore[no-any-return]
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise UnsupportedError("a Var cannot be changed in place. Use np.where, or gb.op.ScatterND.")
+
+    def __len__(self) -> int:
+        shape = sizes(self)
+        if not shape or not isinstance(shape[0], int):
+            raise UnsupportedError(f"{self._label()} has no fixed length. Use .shape[0], or gb.scan to go over it.")
+        return shape[0]
+
+    def __iter__(self) -> Iterator[Var]:
+        return (self[index] for index in range(len(self)))
+
+    def __bool__(self) -> NoReturn:
+        raise UnsupportedError(f"whether {self.name!r} is true is known only when the model runs. Use gb.cond, or np.where.")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        raise UnsupportedError(f"{self.name!r} has no values until the model runs. See var.example, and g.run.")
+
+    def __index__(self) -> NoReturn:
+        self.__array__()
+
+    def _label(self) -> str:
+        return f"{self.name}: {self.type or '?'}"
+
+    def __repr__(self) -> str:
+        if not self._emitter.examples:
+            return self._label()
+        from graph_builder.run.examples import glimpse
+
+        return self._label() + glimpse(self._emitter, self.value)
+
+    __hash__ = object.__hash__
+    __eq__: Callable[[Var, Any], Var] = _operator("equal")  # type: ignore[assignment]
+    __ne__: Callable[[Var, Any], Var] = _operator("not_equal")  # type: ignore[assignment]
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
+    __divmod__, __rdivmod__ = _operator("divmod"), _operator("divmod", True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
+    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
+    __lshift__, __rlshift__ = _operator("left_shift"), _operator("left_shift", True)
+    __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", True)
+    __neg__, __pos__, __abs__, __invert__ = _method("negative"), _method("positive"), _method("absolute"), _method("invert")
+    __round__ = round = _method("round")
+    sum, prod, mean, var, std = _method("sum"), _method("prod"), _method("mean"), _method("var"), _method("std")
+    max, min, argmax, argmin = _method("max"), _method("min"), _method("argmax"), _method("argmin")
+    any, all, cumsum, argsort = _method("any"), _method("all"), _method("cumsum"), _method("argsort")
+    squeeze, swapaxes, ravel, flatten = _method("squeeze"), _method("swapaxes"), _method("ravel"), _method("ravel")
+    clip, repeat, take, dot, copy = _method("clip"), _method("repeat"), _method("take"), _method("dot"), _method("copy")
+    nonzero = _method("nonzero")
+
+
+def readable(emitter: Emitter, var: Var) -> Value:
+    """A Var's value, if the graph that is being written may read it."""
+    if var._emitter is not emitter:
+        raise GraphError(f"{var._value.name!r} is a Var from another builder. g.embed copies one model into another.")
+    value = var._value
+    if value.graph is emitter.graph:
+        return value
+    value = var.value
+    if emitter.can_read(value):
+        return value
+    graph = value.graph
+    if graph is None or not value.is_defined():
+        if value in emitter.successors:
+            raise removed_error(emitter.successors[value])
+        raise GraphError(f"{value.name!r} is in no graph: it was removed, or was made in a branch or loop body that failed.")
+    if isinstance(emitter.root, Function) and not graph.is_within(emitter.root):
+        if tensor := emitter.model.constant(value):
+            return emitter.literal(tensor)
+        raise GraphError(f"the function {emitter.root.name!r} uses {value.name!r} from outside. Pass it as an argument.")
+    raise GraphError(
+        f"{value.name!r} was made inside a branch, loop body or function that is finished. Return it from there to use it."
+    )
+
+
+def sizes(var: Var) -> tuple[Size, ...]:
+    """The shape of a Var, for work that needs to know its rank."""
+    shape = var.shape
+    if shape is None:
+        raise ShapeError(f"the rank of {var.name!r} is not known. State it with .with_shape(...).")
+    return shape  # type: ignore[no-any-return]
+
+
+def dtype_of(var: Var) -> DType:
+    dtype = var.dtype
+    if dtype is None:
+        raise UnsupportedError(f"{var._label()} is not known to be a tensor of some type. Use gb.op, or .astype(...).")
+    return dtype  # type: ignore[no-any-return]

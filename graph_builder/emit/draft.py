@@ -1,0 +1,309 @@
+"""`Draft`: a model that is being written, with the place where nodes go, and a journal to undo a failed call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from graph_builder.dims import Size
+from graph_builder.errors import GraphError
+from graph_builder.infer import Inference
+from graph_builder.infer.call import Fact, content_of
+from graph_builder.infer.declarations import contradicted, redeclare
+from graph_builder.ir import naming
+from graph_builder.ir.graph import Function, Graph
+from graph_builder.ir.model import Model, check_nesting
+from graph_builder.ir.node import SCOPE_KEY, Node, blank
+from graph_builder.ir.value import GENERATED, LOADED, Value
+from graph_builder.tensors import Tensor
+from graph_builder.types import Type
+
+Mark = tuple[int, int]
+Names = Sequence[str] | None  # of a call's outputs; None asks for made-up ones
+BY_NAME_PREFIX = "_onx_"  # a name that a user holds as a string cannot give way later, so it keeps out of theirs
+
+
+class Draft:
+    """A `cautious` draft is one that passes write to: it believes no declared size, and never infers by itself."""
+
+    def __init__(self, model: Model, root: Graph | None = None, cautious: bool = False) -> None:
+        self.model = model
+        self.root = self.graph = root or model.graph  # nodes go to `graph`, which is `root` or lies within it
+        self.anchor: Node | None = None  # nodes go before it, or else to the end
+        self.inference = Inference(model, self.root, cautious)
+        self.scope = ""  # the enclosing scopes, each followed by a slash
+        self.stem = ""  # starts each made-up name
+        self.cache: dict[Any, Value] = {}  # constants and sizes that need not be made twice
+        self.plans: dict[tuple[Any, ...], Any] = {}  # calls that were checked before
+        self.reserved: set[str] = set()
+        self.former: dict[str, Value] = {}  # by the names that they had before they were renamed or removed
+        self.successors: dict[Value, str] = {}  # for a removed value, the name of what may stand for it now
+        self.journal: list[Node | Value | Callable[[], object]] = []
+        self._serial = 0
+        self._depth = 0
+        self.needs_types = not cautious and bool(self.root.names)  # it was loaded, and nobody has asked yet
+        self.revision = 0  # counts the times that values may have changed their meaning
+        self.unchecked: dict[Node, None] = {}  # they read a name before it was defined
+        self.fixed_sizes: dict[str, Size] = {}  # by `specialize`
+        self._inferred_at = -1 if self.needs_types else self.root.edits
+
+    @property
+    def opset(self) -> int:
+        return self.inference.opset()
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the graph was edited since its types were inferred. Passes keep types true by themselves."""
+        return self._inferred_at != self.root.edits and self._depth == 0 and not self.inference.cautious
+
+    def ensure_types(self) -> None:
+        """Infers a loaded model's types, once."""
+        if self.needs_types:
+            self.refresh()
+
+    def refresh(self) -> None:
+        """Brings the types up to date. After edits, declarations that are provably wrong are corrected."""
+        if self.is_stale:
+            self.needs_types = False
+            self.revision += 1
+            self.inference.run()
+            for value, _ in list(contradicted(self.inference)) if self.root.edits else ():
+                if value.flags & LOADED:
+                    redeclare(value, value.type)
+            self._inferred_at = self.root.edits
+
+    def invalidate(self) -> None:
+        """After the opsets or the functions changed, nothing that was inferred or checked before holds."""
+        self.plans.clear()
+        self.inference.forget()
+        self._inferred_at = -1
+
+    @contextmanager
+    def keeping_types(self) -> Iterator[None]:
+        """For edits that leave every type true."""
+        fresh = self._inferred_at == self.root.edits
+        yield
+        if fresh:
+            self._inferred_at = self.root.edits
+
+    def mark(self) -> Mark:
+        return len(self.journal), self._serial
+
+    def rollback(self, mark: Mark) -> None:
+        """Undoes everything that was written since the mark."""
+        length, self._serial = mark
+        with self.keeping_types():
+            while len(self.journal) > length:
+                self._undo(self.journal.pop())
+        awaited = self.root.awaited
+        for name in [name for name, value in awaited.items() if not value.is_needed()]:
+            del awaited[name]
+
+    def _undo(self, entry: Node | Value | Callable[[], object]) -> None:
+        if isinstance(entry, Node):
+            graph = entry.graph
+            entry.discard()
+            for value in entry.outputs:
+                self.inference.symbols.forget(value)
+                if graph is not None and value.is_needed():
+                    naming.release(graph, value)
+        elif not isinstance(entry, Value):
+            entry()
+        elif entry.graph is not None and entry.is_initializer():
+            entry.graph.initializers.remove(entry)
+
+    @contextmanager
+    def atomic(self) -> Iterator[Mark]:
+        mark = self.mark()
+        try:
+            yield mark
+        except BaseException:
+            self.rollback(mark)
+            raise
+
+    def prune(self, mark: Mark, keep: Sequence[Value]) -> None:
+        """Removes what was written since the mark and is not needed for `keep`."""
+        kept = set(keep)
+        for entry in reversed(self.journal[mark[0] :]):
+            values = entry.outputs if isinstance(entry, Node) else [entry] if isinstance(entry, Value) else []
+            if values and not any(value.is_needed() or value in kept for value in values):
+                self._undo(entry)
+
+    def made_since(self, mark: Mark) -> list[Node]:
+        return [entry for entry in self.journal[mark[0] :] if isinstance(entry, Node) and entry.graph is not None]
+
+    def fresh_name(self, word: str) -> str:
+        root = self.root
+        while True:
+            self._serial += 1
+            name = f"{self.scope}{self.stem}{word}_{self._serial}"
+            if name not in root.names and name not in root.awaited and name not in self.reserved and name not in self.former:
+                return name
+
+    def claim(self, name: str) -> str:
+        """Makes sure that a user's name is free. A made-up name gives way."""
+        if not isinstance(name, str) or not name:
+            raise GraphError(f"a name is a non-empty string, not {name!r}.")
+        holder = naming.find(self.graph, name)
+        if holder is not None and holder.flags & GENERATED and not holder.is_public():
+            self.rename(holder, self.fresh_name("value"), GENERATED)
+        elif holder is not None:
+            raise GraphError(f"the name {name!r} is given twice: it already stands for a value of type {holder.type or '?'}.")
+        return name
+
+    def rename(self, value: Value, name: str, flags: int = 0) -> None:
+        """Renames a value, as a step that can be undone."""
+        old_name, old_flags = value.name, value.flags & GENERATED
+
+        def apply(name: str, flags: int) -> None:
+            with self.keeping_types():
+                value.name = name
+            value.flags |= flags
+
+        apply(name, flags)
+        self.journal.append(lambda: apply(old_name, old_flags))
+
+    def lookup(self, name: str) -> Value | None:
+        """The value that a name stands for, if it is defined. Raises for one that the optimizer removed."""
+        value = naming.find(self.graph, name)
+        if value is None and name in self.former and name not in self.root.awaited and self.root is self.model.graph:
+            value = self.former[name]
+            if not value.is_defined():
+                raise removed_error(name)
+        return value
+
+    def can_read(self, value: Value) -> bool:
+        return value.is_defined() and self.graph.is_within(value.graph)
+
+    def cached(self, key: Any) -> Value | None:
+        value = self.cache.get(key)
+        if value is None or not self.can_read(value):
+            return None
+        return value if self.anchor is None or value.producer is None or value.producer.is_before(self.anchor) else None
+
+    def add_initializer(self, value: Value, word: str = "cst") -> Value:
+        """Stores a value that has a tensor. Subgraphs read theirs from the root."""
+        if not value._name:
+            value._name = self.fresh_name(word)
+            value.flags |= 0 if self.stem else GENERATED
+        self.root.initializers.add(value)
+        self.journal.append(value)
+        return value
+
+    def constant(self, tensor: Tensor, name: str = "") -> Value:
+        value = Value(name, None, tensor)
+        if name and name in self.root.awaited:
+            value = self.root.awaited.pop(name)
+            value.tensor, value.type = tensor, tensor.type
+            self.note_readers(value)
+        value.content = content_of(tensor)
+        return self.add_initializer(value)
+
+    def add_node(
+        self, domain: str, op_type: str, inputs: tuple[Value | None, ...], attrs: dict[str, Any], facts: Sequence[Fact], names: Names
+    ) -> Node:
+        """Writes a node that was checked, with what is known of its outputs."""
+        graph = self.graph
+        outputs = []
+        for index, (type_, content) in enumerate(facts):
+            if names is None:
+                value = Value(self.fresh_name(op_type.lower()), type_)
+                value.flags = 0 if self.stem else GENERATED
+            else:
+                value = naming.define(graph, names[index])
+                self.note_readers(value)
+                value.type = type_
+            value.content = content
+            outputs.append(value)
+        node = blank().wire(op_type, domain, inputs, attrs, tuple(outputs))
+        if self.scope and outputs:
+            node.name = outputs[0]._name if names is None else self.fresh_name(op_type.lower())
+            node.metadata[SCOPE_KEY] = self.scope[:-1]
+        graph.attach_before(node, self.anchor)
+        self.journal.append(node)
+        for value in outputs:
+            if getattr(value.type, "has_gaps", False):
+                self.inference.assign(value, value.type)
+        return node
+
+    def note_readers(self, value: Value) -> None:
+        """Whatever read a name before it was defined was inferred without it."""
+        if value.is_needed():
+            self.unchecked.update((node, None) for node, _ in value.uses)
+            self.graph.touch()
+
+    def place(self, node: Node) -> None:
+        """Writes a node that was made elsewhere, without checking it."""
+        self.graph.attach_before(node, self.anchor)
+        self.journal.append(node)
+        self.inference.node(node)
+
+    def import_opset(self, domain: str, version: int) -> None:
+        for opsets in (self.inference.opsets, self.model.opsets):
+            old = opsets.get(domain)
+            if old != version and (old is None or opsets is self.inference.opsets):
+                opsets[domain] = version
+                self.journal.append(lambda o=opsets, old=old: self._restore_opset(o, domain, old))  # type: ignore[misc]
+                if old is not None:
+                    self.invalidate()
+
+    def _restore_opset(self, opsets: dict[str, int], domain: str, version: int | None) -> None:
+        opsets.pop(domain) if version is None else opsets.update({domain: version})
+        self.invalidate()
+
+    def add_function(self, function: Function) -> None:
+        self.model.functions[function.key] = function
+        self.journal.append(lambda: (self.model.functions.pop(function.key), self.inference.forget()))
+        for domain, version in {function.domain: 1, **function.opsets}.items():
+            if domain not in self.model.opsets:
+                self.model.opsets[domain] = version
+                self.journal.append(lambda d=domain: self._restore_opset(self.model.opsets, d, None))  # type: ignore[misc]
+
+    def add_input(self, name: str, type_: Type | None) -> Value:
+        """An input of the subgraph or function that is being written."""
+        value = Value(name)
+        self.graph.inputs.add(value)
+        self.inference.assign(value, type_, source=True)
+        return value
+
+    def new_subgraph(self, name: str) -> Graph:
+        check_nesting(self._depth + 1)
+        graph = Graph(name=name)
+        graph.around = self.graph
+        self.journal.append(graph.discard)
+        return graph
+
+    @contextmanager
+    def inside(self, graph: Graph) -> Iterator[None]:
+        """Sends nodes to the end of a subgraph."""
+        saved = self.graph, self.anchor, self.stem, self._depth
+        self.graph, self.anchor, self.stem, self._depth = graph, None, "", self._depth + 1
+        try:
+            yield
+        finally:
+            self.graph, self.anchor, self.stem, self._depth = saved
+            if graph is not self.graph:
+                naming.close(graph, self.graph)
+
+    @contextmanager
+    def function_body(self, function: Function) -> Iterator[None]:
+        """Sends nodes to a function. Its names start afresh, so that equal bodies come out equal."""
+        fields = ("root", "graph", "anchor", "inference", "scope", "cache", "plans", "journal", "_serial", "_depth", "_inferred_at")
+        saved = {name: getattr(self, name) for name in fields}
+        self.root = self.graph = function
+        self.anchor, self.scope, self.cache, self.plans, self.journal = None, "", {}, {}, []
+        self.inference = Inference(self.model, function)
+        self._serial, self._depth = 0, self._depth + 1
+        try:
+            yield
+        finally:
+            saved["journal"] += [entry for entry in self.journal if callable(entry)]
+            vars(self).update(saved)
+
+
+def removed_error(name: str) -> GraphError:
+    return GraphError(
+        f"{name!r} was removed from the graph, by optimize() or by an edit. "
+        "Make it an output before optimizing, or use to_onnx(), which leaves the builder as it is."
+    )

@@ -1,0 +1,230 @@
+"""`Emitter`: checks one op call and writes its nodes, or raises and leaves the draft as it was."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, GraphProto
+
+from graph_builder.emit import literals
+from graph_builder.emit.draft import Draft, Mark, Names
+from graph_builder.emit.lowering import FIRST_LOWERED, lower, schema_for
+from graph_builder.emit.signature import Arguments, check_complete, fit, output_count
+from graph_builder.errors import GraphBuilderError, SignatureError, suggestion
+from graph_builder.ir.attributes import as_attribute, kind_of
+from graph_builder.ir.graph import Function, Graph
+from graph_builder.ir.model import Model
+from graph_builder.ir.node import NO_ATTRS
+from graph_builder.ir.value import Value
+from graph_builder.schemas import Schema, history
+from graph_builder.serde.reader import Reader
+from graph_builder.tensors import Tensor
+from graph_builder.types import TensorType, Type
+
+Outputs = int | Sequence[str] | None
+_PLAIN = (int, str, float, bool)
+
+
+class Emitter(Draft):
+    def __init__(self, model: Model, root: Graph | None = None, cautious: bool = False) -> None:
+        super().__init__(model, root, cautious)
+        self.shared: dict[Value, Tensor] = {}  # the cached constants, with the data that they were made for
+        self.tensor_types: dict[tuple[int, tuple[int, ...]], TensorType] = {}
+        self.open_domains: set[str] = set()  # their version was not chosen by the user, and may go up
+        self.expansions = 0
+        self.lowest_lowered = FIRST_LOWERED
+        self.function_bodies: dict[tuple[str, bytes], Function] = {}
+        self.budget: Any = None  # while the optimizer runs, what it may still spend on new constants
+        self.examples: dict[Value, Any] = {}  # of the inputs
+        self.live_values: Any = None  # the `run` layer's cache of what follows from them
+
+    def op(self, op_type: str, *operands: Any, **keywords: Any) -> Value:
+        """A call of a standard op that has one output."""
+        return self.call("", op_type, operands, keywords)[0]
+
+    def literal(self, literal: Any, elem_type: int = 0) -> Value:
+        return literals.literal_value(self, literal, elem_type)
+
+    def cast(self, value: Value, elem_type: int) -> Value:
+        return value if value.elem_type == elem_type else self.op("Cast", value, to=elem_type)
+
+    def call(
+        self, domain: str, op_type: str, operands: Sequence[Any], keywords: dict[str, Any], outputs: Outputs = None
+    ) -> Sequence[Value]:
+        """Operands are values, literals, or None. `outputs` is their number or their names.
+
+        A call whose types and attributes were checked before skips straight to writing the node.
+        """
+        names = None if outputs is None or isinstance(outputs, int) else outputs
+        key: list[Any] = [op_type, domain, outputs if names is None else len(names)]
+        inputs: list[Any] = []
+        for operand in operands:
+            if type(operand) is not Value:
+                if type(operand) is not np.ndarray:
+                    return self.checked_call(domain, op_type, operands, keywords, outputs)
+                operand = literals.unattached(self, operand)
+            inputs.append(operand)
+            key.append(operand.type)
+            key.append(operand.content)
+        for name, value in keywords.items():
+            if type(value) is list or type(value) is tuple:
+                value = tuple(value)
+                if not all([type(item) is int for item in value]):
+                    return self.checked_call(domain, op_type, operands, keywords, outputs)
+            elif type(value) not in _PLAIN:
+                return self.checked_call(domain, op_type, operands, keywords, outputs)
+            key.append(name)
+            key.append(value.hex() if type(value) is float else value)
+        plan = self.plans.get(signature := tuple(key))
+        if plan is None:
+            return self.checked_call(domain, op_type, operands, keywords, outputs, signature)
+        for value in inputs:
+            if value.tensor and not value.flags:
+                self.add_initializer(value)
+        return self.add_node(domain, op_type, tuple(inputs), plan[0], plan[1], names).outputs
+
+    def checked_call(
+        self,
+        domain: str,
+        op_type: str,
+        operands: Sequence[Any],
+        keywords: dict[str, Any],
+        outputs: Outputs,
+        signature: tuple[Any, ...] | None = None,
+        overload: str = "",
+    ) -> Sequence[Value]:
+        """The plain way of `call`. It leaves a plan under `signature` if the call came out as it was given."""
+        mark = self.mark()
+        try:
+            return self._call(domain, op_type, operands, self._with_graphs(keywords), outputs, signature, overload)
+        except BaseException as error:
+            self.rollback(mark)
+            if not isinstance(error, GraphBuilderError):
+                raise
+            # An edit may have outdated the types that the call was refused for.
+            if self.is_stale and not any(isinstance(value, Graph) for value in keywords.values()):
+                self.refresh()
+                return self.checked_call(domain, op_type, operands, keywords, outputs, None, overload)
+            raise self._located(error, domain, op_type, operands) from None
+
+    def _with_graphs(self, keywords: dict[str, Any]) -> dict[str, Any]:
+        def read(value: Any) -> Any:
+            if isinstance(value, (list, tuple)) and value and isinstance(value[0], GraphProto):
+                return tuple(map(read, value))
+            if isinstance(value, GraphProto):
+                value = Reader().graph(value, self.graph)
+            if isinstance(value, Graph):
+                self.journal.append(value.discard)
+            return value
+
+        return {name: read(value) for name, value in keywords.items()}
+
+    def _call(
+        self,
+        domain: str,
+        op_type: str,
+        operands: Sequence[Any],
+        keywords: dict[str, Any],
+        outputs: Outputs,
+        signature: tuple[Any, ...] | None,
+        overload: str,
+    ) -> Sequence[Value]:
+        mark = self.mark()
+        names = None if outputs is None or isinstance(outputs, int) else outputs
+        asked = len(names) if names is not None else outputs
+        assert asked is None or isinstance(asked, int)
+        function = self.model.functions.get((domain, op_type, overload))
+        schema = None if function else schema_for(self, domain, op_type, keywords)
+        if schema is None:
+            if domain not in self.inference.opsets:
+                self.import_opset(domain, self.model.opsets.get(domain, 1))
+            call = Arguments(list(operands), {k: as_attribute(k, v) for k, v in keywords.items() if v is not None})
+            count = _function_count(function, call, asked) if function else asked or 1
+        else:
+            call = fit(schema, operands, keywords)
+            count = output_count(history(domain, op_type)[-1] if call.newer else schema, call, asked) if asked is None else asked
+            lowered = lower(self, schema, call, count)
+            if lowered is not None:
+                self.prune(mark, lowered)
+                return self._named(lowered, names, mark)
+            check_complete(schema, call)
+            output_count(schema, call, count)
+        inputs = literals.input_values(self, schema, call.operands)
+        facts = self.inference.facts(domain, op_type, inputs, call.attrs, count, overload)
+        if signature and schema and self.inference.memoized and _is_as_given(inputs, operands):
+            self.plans[signature] = call.attrs or NO_ATTRS, facts
+        node = self.add_node(domain, op_type, inputs, call.attrs or NO_ATTRS, facts, names)
+        node.overload = overload
+        if any(kind_of(value) in (AttributeProto.GRAPH, AttributeProto.GRAPHS) for value in call.attrs.values()):
+            with self.keeping_types():
+                node.set_attrs(call.attrs)
+        return node.outputs
+
+    def _named(self, values: Sequence[Value], names: Names, mark: Mark) -> Sequence[Value]:
+        """Gives the results of a lowering the names that were asked for."""
+        made = set(self.made_since(mark))
+        results = []
+        for index, value in enumerate(values):
+            name = None if names is None else names[index]
+            if value.producer not in made or value in results or name in self.graph.awaited:
+                value = self.call("", "Identity", [value], {}, name and [name] or None)[0]
+            elif name:
+                self.rename(value, name)
+            results.append(value)
+        return results
+
+    def _located(self, error: GraphBuilderError, domain: str, op_type: str, operands: Sequence[Any]) -> GraphBuilderError:
+        """The error, saying which call it is about, and what went in."""
+        versions = history(domain, op_type)
+        if not versions and not domain:
+            return error
+        schema: Schema | None = self.inference.schema(domain, op_type) or (versions[-1] if versions else None)
+        rows = [
+            (
+                schema.input(index).name if schema and schema.inputs else str(index),
+                operand.name if isinstance(operand, Value) else "(literal)",
+                str(operand.type or "?") if isinstance(operand, Value) else _describe(operand),
+            )
+            for index, operand in enumerate(operands[:8])
+            if operand is not None
+        ]
+        widths = [max((len(row[column]) for row in rows), default=0) for column in (0, 1)]
+        table = "".join(f"\n  {formal + ':':<{widths[0] + 1}} {name:<{widths[1]}}  {type_}" for formal, name, type_ in rows)
+        where = f" in scope {self.scope[:-1]!r}" if self.scope else ""
+        cause = getattr(error, "cause", str(error))  # a lowering's inner call has located it already
+        located = type(error)(f"{op_type}{where}: {cause}{table}")
+        located.cause = cause  # type: ignore[attr-defined]
+        return located
+
+    def with_type_stated(self, value: Value, type_: Type | None) -> None:
+        """Vouches for a value's type, where inference cannot know it."""
+        previous = value.type, value.stated
+        value.stated = type_
+        self.inference.assign(value, value.type, value.content)
+        self.journal.append(lambda: _restore(value, *previous))
+
+
+def _restore(value: Value, type_: Any, stated: Any) -> None:
+    value.type, value.stated = type_, stated
+
+
+def _describe(literal: Any) -> str:
+    return f"{literal.dtype}{list(literal.shape)}" if isinstance(literal, np.ndarray) else f"{literal!r:.60}"
+
+
+def _is_as_given(inputs: Sequence[Value | None], operands: Sequence[Any]) -> bool:
+    return len(inputs) == len(operands) and all(
+        value is operand or (value is not None and isinstance(operand, np.ndarray) and value.tensor and value.tensor.numpy().dtype == operand.dtype)
+        for value, operand in zip(inputs, operands, strict=True)
+    )
+
+
+def _function_count(function: Function, call: Arguments, asked: int | None) -> int:
+    for name in call.attrs:
+        if name not in function.parameters:
+            raise SignatureError(f"there is no attribute {name!r}.{suggestion(name, function.parameters)}")
+    if asked is not None and asked > len(function.outputs):
+        raise SignatureError(f"it has {len(function.outputs)} outputs, not {asked}.")
+    return asked or len(function.outputs)

@@ -1,0 +1,180 @@
+"""A model's inputs, outputs and named weights, and what users declare about values."""
+
+import operator
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from onnx import TypeProto, ValueInfoProto
+
+from graph_builder.dims import Dim, Size, parse_size
+from graph_builder.emit.draft import BY_NAME_PREFIX
+from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.literals import as_tensor
+from graph_builder.errors import DTypeError, GraphError, ShapeError
+from graph_builder.infer.declarations import redeclare
+from graph_builder.ir import naming
+from graph_builder.ir.value import GENERATED, LOADED, Value
+from graph_builder.types import ANONYMOUS, TensorType, Type, contradicts, elem_type_of, refined, type_from_proto, without_shape
+
+
+def named_value(emitter: Emitter, name: str) -> Value:
+    """The value of a name that must be defined already. A name in the current scope needs no prefix."""
+    scoped = emitter.lookup(emitter.scope + name) if emitter.scope and isinstance(name, str) else None
+    return scoped or emitter.lookup(name) or emitter.root.value(name)
+
+
+def _size(size: Any, symbols: set[str]) -> Size | None:
+    if size is None or isinstance(size, Dim):
+        return size
+    if isinstance(size, str):
+        return None if size in ANONYMOUS else parse_size(size, symbols)
+    if not hasattr(size, "__index__") or size < -1:
+        raise ShapeError(f"a size is a whole number from 0 up, a name, a Dim or None, not {size!r}.")
+    return None if size == -1 else operator.index(size)
+
+
+def parse_type(emitter: Emitter, dtype: Any, shape: Any) -> Type | None:
+    """A type from a dtype and a shape, or from a `TypeProto`."""
+    if isinstance(dtype, (TypeProto, Type)):
+        return dtype if isinstance(dtype, Type) else emitter.inference.read_type(dtype)
+    if isinstance(shape, str) or not (shape is None or hasattr(shape, "__iter__")):
+        raise ShapeError(f"a shape is a tuple of sizes, or None if the rank is unknown, not {shape!r}.")
+    symbols = emitter.inference.symbols.declared
+    return TensorType(elem_type_of(dtype), None if shape is None else [_size(size, symbols) for size in shape])
+
+
+def declaration(emitter: Emitter, name: str, dtype: Any, shape: Any) -> ValueInfoProto:
+    """What a user wrote, as a proto. Sizes keep their spelling."""
+    info = ValueInfoProto(name=name)
+    type_ = parse_type(emitter, dtype, shape)
+    if isinstance(dtype, TypeProto):
+        info.type.CopyFrom(dtype)
+    elif type_ is not None:
+        info.type.CopyFrom(type_.proto)
+        for dim, size in zip(info.type.tensor_type.shape.dim, () if shape is None else shape, strict=False):
+            if isinstance(size, str) and size not in ANONYMOUS:
+                dim.dim_param = size
+    return info
+
+
+def add_input(emitter: Emitter, info: ValueInfoProto, index: int | None = None) -> Value:
+    """Declares an input of the main graph. An initializer of the same name becomes its default."""
+    graph = emitter.model.graph
+    emitter.ensure_types()
+    value = graph.names.get(info.name)
+    if value is None or not value.is_initializer() or value.is_graph_input():
+        value = naming.define(graph, info.name)
+    value.declared = info
+    emitter.note_readers(value)
+    symbols = emitter.inference.symbols.declared
+    unparsed = [name for name in symbols if not name.isidentifier()]
+    graph.inputs.add(value) if index is None else graph.inputs.insert(index, value)
+    graph.loaded_length = -1
+    emitter.inference.declare_inputs([value])
+    if value.is_needed() or any(parse_size(text, symbols) != Dim(text) for text in unparsed):
+        graph.touch()  # what was inferred before may read differently now
+    return value
+
+
+def add_named_initializer(emitter: Emitter, data: Any, name: str, exists: bool) -> Value:
+    """With `exists`, the name may be one that was reserved, an initializer's, or that of an input that gets a default."""
+    tensor, graph = as_tensor(data), emitter.root
+    if not isinstance(name, str):
+        raise GraphError(f"a name is a string, not {name!r}.")
+    holder = graph.names.get(name)
+    if exists and holder is not None and holder.producer is None:
+        if holder.is_graph_input() and contradicts(holder.type, tensor.type):
+            raise ShapeError(f"the default of {name!r} is {tensor.type}, and the input is {holder.type}.")
+        holder.tensor = tensor
+        graph.initializers[name] = holder
+        return holder
+    emitter.stem = BY_NAME_PREFIX
+    try:
+        return emitter.constant(tensor, name and emitter.claim(name))
+    finally:
+        emitter.stem = ""
+
+
+def check_output(emitter: Emitter, info: ValueInfoProto) -> None:
+    value, declared = emitter.lookup(info.name), type_from_proto(info.type)
+    if value is not None and contradicts(without_shape(declared), without_shape(value.type)):
+        emitter.refresh()
+        if isinstance(value.type, TensorType) and contradicts(without_shape(declared), without_shape(value.type)):
+            raise DTypeError(f"the output {info.name!r} is declared as {declared}, but is {value.type}. Cast it.")
+
+
+def declare_output(emitter: Emitter, info: ValueInfoProto) -> Value:
+    """Makes a name an output of the main graph, whether it is defined yet or not."""
+    graph = emitter.model.graph
+    value = emitter.lookup(info.name) or naming.refer(graph, info.name)
+    if value.name != info.name:  # it was renamed since, and the output has the name that the user knows
+        value = emitter.call("", "Identity", [value], {}, [info.name])[0]
+    if not value.is_graph_input():
+        value.declared, value.flags = info, value.flags & ~(LOADED | GENERATED)
+        if not info.type.tensor_type.elem_type and not info.type.tensor_type.HasField("shape") and info.type.HasField("tensor_type"):
+            info.ClearField("type")  # nothing was declared, so it need not be a tensor
+        if contradicts(emitter.inference.read_type(info.type), value.type):
+            emitter.refresh()
+        emitter.inference.assign(value, value.type, value.content)
+        correct_output(emitter, value, stacklevel=5)
+    graph.outputs.add(value)
+    graph.loaded_length = -1
+    return value
+
+
+def correct_output(emitter: Emitter, value: Value, stacklevel: int) -> None:
+    """Warns of a declared output type that inference proves wrong, and puts the inferred one in its place."""
+    if value.declared is not None and not value.flags & LOADED and not value.is_graph_input():
+        declared = emitter.inference.read_type(value.declared.type)
+        if contradicts(declared, value.type):
+            message = f"the output {value.name!r} is declared as {declared}, but is {value.type}, which is what is exported."
+            warnings.warn(message, stacklevel=stacklevel)
+            redeclare(value, value.type)
+
+
+def add_output(emitter: Emitter, value: Value, name: str | None, replace: bool) -> Value:
+    """Makes a value an output of the main graph. It takes the name itself if its own was made up."""
+    graph = emitter.model.graph
+    if emitter.graph is not graph:
+        raise GraphError("an output cannot be declared inside a branch, loop body or function. Return the value from it.")
+    name = value.name if name is None else name
+    old = graph.names.get(name) if isinstance(name, str) else None
+    if old is value and value.is_graph_output():
+        return value
+    places = [index for index, output in enumerate(graph.outputs) if output is old] if old and old.is_graph_output() else []
+    if places and old is not None:
+        if not replace or old.is_graph_input():
+            raise GraphError(f"the name {name!r} is given twice: it is an output already. replace=True points it at the new value.")
+        emitter.rename(old, emitter.fresh_name("value"), GENERATED)
+    if old is not value:
+        emitter.claim(name)
+        if value.flags & GENERATED and value.producer and value.can_take_name_in(graph) and name not in graph.awaited:
+            emitter.former[value.name] = value
+            emitter.rename(value, name)
+        else:
+            value = emitter.call("", "Identity", [value], {}, [name])[0]
+    if value.flags & LOADED and not value.is_graph_input():  # its value_info may be stale, and now matters
+        redeclare(value, _exported(value))
+    value.flags &= ~GENERATED
+    graph.loaded_length = -1
+    with emitter.keeping_types():
+        for place in places:
+            graph.outputs[place] = value
+    if not places:
+        graph.outputs.add(value)
+    return value
+
+
+def _exported(value: Value) -> Type | None:
+    return refined(value.type, value.declared and type_from_proto(value.declared.type))
+
+
+def state_shape(emitter: Emitter, value: Value, shape: Sequence[Any]) -> Value:
+    stated = parse_type(emitter, value.elem_type, shape)
+    if contradicts(value.type, stated):
+        raise ShapeError(f"{value.name!r} is {value.type}, so it cannot have the shape {list(shape)}.")
+    if value.producer is None or value.graph is not emitter.graph:  # the statement may hold only in this branch
+        value = emitter.op("Identity", value)
+    emitter.with_type_stated(value, refined(stated, value.stated))
+    return value

@@ -1,0 +1,153 @@
+"""Fits a call's arguments to a schema, whichever opset's spelling they have."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, TensorProto
+
+from graph_builder.emit.literals import as_tensor, is_symbolic
+from graph_builder.errors import SignatureError, suggestion
+from graph_builder.ir.attributes import LIST_KINDS, AttributeRef, EmptyList, as_attribute, kind_of
+from graph_builder.ir.constants import constant_of
+from graph_builder.ir.graph import Graph
+from graph_builder.ir.value import INPUT, Value
+from graph_builder.schemas import Schema, history
+from graph_builder.tensors import Tensor
+from graph_builder.types import elem_type_of
+
+# Attributes that took another name when they became inputs.
+_RENAMED = {("TopK", "k"): "K", ("Pad", "value"): "constant_value"}
+_RENAMED |= {(op_type, new): old for (op_type, old), new in _RENAMED.items()}
+_ITEM_KINDS = {plural: single for single, plural in LIST_KINDS.items()}
+
+
+@dataclass
+class Arguments:
+    """A call in one schema's spelling. `newer` holds what only later versions of the op can take."""
+
+    operands: list[Any]
+    attrs: dict[str, Any]
+    newer: dict[str, Any] = field(default_factory=dict)
+
+    def put(self, schema: Schema, name: str, operand: Any) -> None:
+        position = schema.positions[name]
+        self.operands += [None] * (position + 1 - len(self.operands))
+        if self.operands[position] is not None:
+            raise SignatureError(f"the input {name!r} is given twice.")
+        self.operands[position] = operand
+
+
+def fit(schema: Schema, operands: Sequence[Any], keywords: dict[str, Any]) -> Arguments:
+    versions = history(schema.domain, schema.name)
+    later = [version for version in versions if version.since > schema.since]
+    call = Arguments(list(operands[: schema.max_inputs]), {})
+    named = [(name, value) for name, value in keywords.items() if value is not None]
+    for index, operand in enumerate(operands[schema.max_inputs :], schema.max_inputs):
+        taker = next((version for version in later if index < version.max_inputs), None)
+        if operand is not None and taker is None:
+            raise SignatureError(f"it takes at most {schema.max_inputs} inputs, not {len(operands)}: {schema}.")
+        if operand is not None and taker is not None:
+            named.append((taker.input(index).name, operand))
+    for name, value in named:
+        if name not in schema.attributes and name not in schema.positions:
+            name = _RENAMED.get((schema.name, name), name)
+        if name in call.attrs:
+            raise SignatureError(f"{name!r} is given twice.")
+        was_input = any(name in version.positions for version in later)
+        if name in schema.attributes and not (was_input and static_value(value) is None):
+            call.attrs[name] = attribute_value(name, schema.attributes[name].kind, static_value(value) if was_input else value)
+        elif name in schema.positions:
+            call.put(schema, name, value)
+        elif taker := next((version for version in later if name in version.attributes or name in version.positions), None):
+            spec = taker.attributes.get(name)
+            if spec is None or not _is_default(attribute_value(name, spec.kind, value), spec.default):
+                call.newer[name] = value
+        else:
+            older = any(name in version.attributes for version in versions)
+            hint = " Only older opsets have it." if older else suggestion(name, [*schema.attributes, *schema.positions])
+            raise SignatureError(f"there is no attribute {name!r}.{hint}\n  {schema}")
+    while len(call.operands) > schema.min_inputs and call.operands[-1] is None:
+        call.operands.pop()
+    return call
+
+
+def check_complete(schema: Schema, call: Arguments) -> None:
+    for index in range(max(schema.min_inputs, len(call.operands))):
+        formal = schema.input(index)
+        if not formal.optional and (index >= len(call.operands) or call.operands[index] is None):
+            raise SignatureError(f"the input {formal.name!r} is missing: {schema}.")
+    for name, spec in schema.attributes.items():
+        if spec.required and name not in call.attrs:
+            raise SignatureError(f"the attribute {name!r} is missing: {schema}.")
+
+
+def static_value(operand: Any) -> Any:
+    """An operand as something that an attribute could hold, or None if it is known only when the model runs."""
+    if isinstance(operand, Value):
+        if operand.content is not None and all(isinstance(item, (int, float)) for item in operand.content):
+            return np.reshape(operand.content, operand.shape or ())  # type: ignore[arg-type]
+        tensor = constant_of(operand.producer) if operand.producer else None if operand.flags & INPUT else operand.tensor
+        return tensor.numpy() if tensor else None
+    return None if is_symbolic(operand) else Tensor(operand).numpy() if isinstance(operand, TensorProto) else operand
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    return bool(np.float32(value) == np.float32(default) if isinstance(default, float) else value == default)
+
+
+def attribute_value(name: str, kind: int, value: Any) -> Any:
+    """A user's value as an attribute of the kind that the schema gives."""
+    if isinstance(value, AttributeRef):
+        return value
+    if isinstance(value, Value) or is_symbolic(value):
+        raise SignatureError(f"the attribute {name!r} must be known now, and cannot depend on the model's inputs.")
+    if kind in _ITEM_KINDS:
+        items = value.ravel().tolist() if isinstance(value, np.ndarray) else value
+        items = items if isinstance(items, (list, tuple, range)) else [items]
+        return tuple(attribute_value(name, _ITEM_KINDS[kind], item) for item in items) or EmptyList(kind)
+    if kind == AttributeProto.TENSOR and not isinstance(value, (str, Graph)):
+        return as_tensor(value)
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.item()
+    if kind == AttributeProto.INT and (isinstance(value, (type, np.dtype)) or (name == "to" and isinstance(value, str))):
+        return elem_type_of(value)
+    held = as_attribute(name, value)
+    if kind == AttributeProto.FLOAT and isinstance(held, int):
+        return float(held)
+    if kind == AttributeProto.INT and isinstance(held, float) and held.is_integer():
+        return int(held)
+    if kind_of(held) != kind or (isinstance(held, int) and not -(2**63) <= held < 2**63):
+        wanted = AttributeProto.AttributeType.Name(kind).lower()  # type: ignore[arg-type]
+        raise SignatureError(f"the attribute {name!r} must be {'an' if wanted == 'int' else 'a'} {wanted}, not {value!r:.60}.")
+    return held
+
+
+def output_count(schema: Schema, call: Arguments, asked: int | None) -> int:
+    """The number of outputs: what was asked for, else what follows from the call, else the required ones."""
+    count = _implied_count(schema, call) if asked is None else asked
+    if not max(schema.min_outputs, 1) <= count <= schema.max_outputs:
+        most = f" and at most {schema.max_outputs}" if schema.max_outputs < 1000 else ""
+        raise SignatureError(f"it has at least {max(schema.min_outputs, 1)}{most} outputs, not {count}.")
+    return count
+
+
+def _implied_count(schema: Schema, call: Arguments) -> int:
+    attrs = call.attrs | call.newer
+    graph = attrs.get("then_branch") or attrs.get("body")
+    if isinstance(graph, Graph):
+        return len(graph.outputs) - (schema.name == "Loop")
+    if schema.name == "Split":
+        parts = attrs.get("split", call.operands[1] if len(call.operands) > 1 else None)
+        if isinstance(parts, (Value, TensorProto)):
+            length = ((parts.shape if isinstance(parts, Value) else parts.dims) or (None,))[0]
+        else:
+            length = len(parts) if isinstance(parts, (list, tuple)) or np.ndim(parts) else None
+        count = attrs.get("num_outputs", length)
+        if not isinstance(count, (int, np.integer)):
+            raise SignatureError("the number of parts is not known. Give split=, num_outputs= or outputs=.")
+        return int(count)
+    return 3 if schema.name == "BatchNormalization" and attrs.get("training_mode") else max(schema.min_outputs, 1)

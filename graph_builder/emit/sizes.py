@@ -1,0 +1,111 @@
+"""Nodes that compute a symbolic size when the model runs. Each size is computed once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from onnx import TensorProto
+
+from graph_builder.dims import Atom, Dim, Size, at_least, substitute
+from graph_builder.dims.algebra import from_terms
+from graph_builder.errors import GraphError
+from graph_builder.ir.value import Value
+from graph_builder.types import Shape
+
+if TYPE_CHECKING:
+    from graph_builder.emit.emitter import Emitter
+
+
+def size_value(emitter: Emitter, size: Size, rank: int) -> Value:
+    """An int64 value that holds the size: a scalar, or a vector of one element."""
+    size = substitute(size, emitter.fixed_sizes)
+    if isinstance(size, int):
+        return emitter.literal(np.full((1,) * rank, size, np.int64))
+    value = emitter.cached((size, rank))
+    if value is None or value.content != (size,):
+        source = emitter.inference.symbols.source(size, emitter.graph)
+        value = axis_size(emitter, *source, rank) if source else _computed(emitter, size, rank)
+        value.content = (size,)
+        emitter.cache[size, rank] = value
+    return value
+
+
+def axis_size(emitter: Emitter, value: Value, axis: int, rank: int) -> Value:
+    if rank == 1 and emitter.opset >= 15:
+        return emitter.op("Shape", value, start=axis, end=axis + 1 or None)
+    shape = emitter.cached(("shape", value))
+    if shape is None or shape.producer is None or shape.producer.inputs != (value,):
+        shape = emitter.cache["shape", value] = emitter.op("Shape", value)
+    return emitter.op("Gather", shape, [axis] if rank else axis)
+
+
+def _computed(emitter: Emitter, size: Dim, rank: int) -> Value:
+    if size.atom:
+        return _atom_value(emitter, size.atom, rank)
+    *others, (atoms, factor) = size.terms.items()
+    if others:
+        rest, last = from_terms(dict(others)), from_terms({atoms: abs(factor)})
+        return emitter.op("Add" if factor > 0 else "Sub", size_value(emitter, rest, rank), size_value(emitter, last, rank))
+    parts = (from_terms({atoms: 1}), factor) if factor != 1 else (from_terms({atoms[:-1]: 1}), from_terms({atoms[-1:]: 1}))
+    return emitter.op("Mul", *(size_value(emitter, part, rank) for part in parts))
+
+
+def _atom_value(emitter: Emitter, atom: Atom, rank: int) -> Value:
+    if atom.name:
+        raise GraphError(
+            f"the size {atom.name!r} is not known here: no value that this graph can read has it as the size of an axis."
+        )
+    args = [size_value(emitter, arg, rank) for arg in atom.args]
+    if atom.kind == "broadcast":
+        return emitter.op("Mul", _extreme(emitter, "Max", args), _extreme(emitter, "Min", [*args, size_value(emitter, 1, rank)]))
+    if atom.kind in ("min", "max"):
+        return _extreme(emitter, atom.kind.title(), args)
+    if atom.kind == "%":
+        return emitter.op("Mod", *args)
+    if not all(at_least(arg, 0) for arg in atom.args):  # Div truncates, and // floors
+        args[0] = emitter.op("Sub", args[0], emitter.op("Mod", *args))
+    return emitter.op("Div", *args)
+
+
+def _extreme(emitter: Emitter, op_type: str, values: list[Value]) -> Value:
+    if emitter.opset >= 12:
+        return emitter.op(op_type, *values)
+    test = "Less" if op_type == "Min" else "Greater"
+    return reduce(lambda a, b: emitter.op("Where", emitter.op(test, a, b), a, b), values)
+
+
+def vector_value(emitter: Emitter, items: Sequence[Any], elem_type: int = TensorProto.INT64) -> Value:
+    """A vector of numbers, Dims and scalar values."""
+    key = (elem_type, *items) if all(isinstance(item, (int, Dim)) for item in items) else None
+    known = emitter.cached(key)
+    if known is not None and known.content == tuple(items):
+        return known
+    pieces = []
+    for plain, run in groupby(items, key=lambda item: not isinstance(item, (Dim, Value))):
+        if plain:
+            pieces.append(emitter.literal(list(run), elem_type))
+            continue
+        for item in run:
+            piece = size_value(emitter, item, 1) if isinstance(item, Dim) else item
+            pieces.append(emitter.cast(piece if piece.shape == (1,) else emitter.op("Reshape", piece, [1]), elem_type))
+    vector = emitter.op("Concat", *pieces, axis=0) if len(pieces) > 1 else pieces[0]
+    if key:
+        emitter.cache[key] = vector
+    return vector
+
+
+def shortest_target(old: Shape | None, new: Sequence[Size]) -> list[int] | None:
+    """A constant that makes Reshape give `new` for every size, if there is one: 0 copies an axis, and -1 is the rest."""
+    target = []
+    for axis, size in enumerate(new):
+        is_fixed = isinstance(size, int) and size > 0
+        target.append(size if isinstance(size, int) and is_fixed else 0 if (old or ())[axis : axis + 1] == (size,) else -1)
+    if -1 not in target:
+        return target
+    others = [size for size, entry in zip(new, target, strict=True) if entry != -1]
+    # Beside a size of 0, the rest could be anything.
+    return target if len(others) == len(new) - 1 and all(at_least(size, 1) for size in others) else None

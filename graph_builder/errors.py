@@ -1,0 +1,82 @@
+"""The exceptions. Each is a `GraphBuilderError`, and also the built-in that a Python user would catch."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class GraphBuilderError(Exception):
+    """The base of every error that this library raises on purpose."""
+
+
+class ShapeError(GraphBuilderError, ValueError):
+    """Sizes or ranks that cannot fit together."""
+
+
+class OutOfRangeError(ShapeError, IndexError):
+    """An axis or an index that the tensor does not have."""
+
+
+class DTypeError(GraphBuilderError, TypeError):
+    """Element types that are mixed, or that the operator does not take."""
+
+
+class SignatureError(GraphBuilderError, TypeError, ValueError):
+    """A call with the wrong inputs, attributes or outputs."""
+
+
+class UnsupportedError(GraphBuilderError, TypeError):
+    """Something that Python or NumPy can do, and a graph cannot."""
+
+
+class UnknownOperatorError(GraphBuilderError, AttributeError, ValueError):
+    """An operator that no opset has."""
+
+
+class OpsetError(GraphBuilderError, ValueError):
+    """Something that the target opset cannot express."""
+
+
+class GraphError(GraphBuilderError, ValueError):
+    """A name, value or edit that does not fit the graph."""
+
+
+class OrderError(GraphBuilderError, RuntimeError):
+    """A value that is defined later than its use, never, twice, or by a cycle."""
+
+
+class ModelFileError(GraphBuilderError, ValueError):
+    """A model or data file that cannot be read or written."""
+
+
+class LimitError(GraphBuilderError, ValueError):
+    """A model past one of the stated limits."""
+
+
+class RunError(GraphBuilderError, ValueError):
+    """A model that cannot be run on the given feeds."""
+
+
+class RewriteError(GraphBuilderError, ValueError):
+    """A rule that is malformed, or rules that undo each other."""
+
+
+class VerificationError(GraphBuilderError, ValueError):
+    """Two models that differ, or that could not be compared. `differences` has the largest one for each output."""
+
+    def __init__(self, message: str, differences: dict[str, float] | None = None) -> None:
+        super().__init__(message)
+        self.differences = differences or {}
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known word closest to `word`, or nothing if none is close."""
+    by_lower = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    return f" Did you mean {by_lower[close[0]]!r}?" if close else ""
+
+
+def some_of(names: Iterable[str], most: int = 6) -> str:
+    """A few of the names, quoted, for a message."""
+    listed = [repr(name) for name in names]
+    more = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + more

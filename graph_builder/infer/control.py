@@ -1,0 +1,133 @@
+"""Ops with subgraphs. What a body declares about its inputs is not believed: they get the types that flow in."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from onnx import TensorProto
+
+from graph_builder.dims import Size, at_least, differ
+from graph_builder.errors import DTypeError, ShapeError, SignatureError
+from graph_builder.infer.call import Call, Fact, infers, normalize_axis, same_size
+from graph_builder.ir.graph import Graph
+from graph_builder.ir.value import Value
+from graph_builder.types import OptionalType, SequenceType, TensorType, Type, contradicts, either, without_shape
+
+COUNTER, FLAG = TensorType(TensorProto.INT64, ()), TensorType(TensorProto.BOOL, ())
+Types = Sequence[Type | None]
+
+
+def _graph(call: Call, name: str, inputs: int, outputs: int) -> Graph:
+    graph = call.attrs.get(name)
+    if not isinstance(graph, Graph):
+        raise SignatureError(f"it needs the attribute {name!r}.")
+    if (len(graph.inputs), len(graph.outputs)) != (inputs, outputs):
+        raise SignatureError(
+            f"{name} must have {inputs} inputs and {outputs} outputs, not {len(graph.inputs)} and {len(graph.outputs)}."
+        )
+    return graph
+
+
+def _unwrapped(type_: Type | None) -> Type | None:
+    return type_.element if isinstance(type_, OptionalType) else type_
+
+
+def merged(a: Type | None, b: Type | None, what: str) -> Type | None:
+    """The type of a value that may come from two places. Their shapes may differ, and nothing else."""
+    if contradicts(without_shape(_unwrapped(a)), without_shape(_unwrapped(b))):
+        raise DTypeError(f"{what}: {a} and {b}.")
+    if isinstance(a, OptionalType) != isinstance(b, OptionalType):
+        return OptionalType(either(_unwrapped(a), _unwrapped(b)))
+    return either(a, b)
+
+
+@infers("If")
+def branch(call: Call) -> list[Fact]:
+    condition = call.operand(0)
+    if condition and any(size is not None and differ(size, 1) for size in condition.shape or ()):
+        raise ShapeError("the condition must have one element. Use Where to choose element by element.")
+    then, otherwise = (call.inference.subgraph(_graph(call, name, 0, call.count), ()) for name in ("then_branch", "else_branch"))
+    return [Fact(merged(a, b, "the branches give different types")) for a, b in zip(then, otherwise, strict=True)]
+
+
+def widened(carried: Types, returned: Types) -> list[Type | None]:
+    return [merged(a, b, "a carried value changes its type") for a, b in zip(carried, returned, strict=False)]
+
+
+def _settle(call: Call, body: Graph, before: Types, carried: Types, after: Types, first: int) -> tuple[Types, Types]:
+    """Widens the carried types until the body gives back what it gets. Returns them, and the body's other outputs."""
+    while True:
+        found = call.inference.subgraph(body, [*before, *carried, *after])[first:]
+        wider = widened(carried, found)
+        if wider == list(carried):
+            return carried, found[len(carried) :]
+        carried = wider
+
+
+def _stacked(type_: Type | None, length: Size | None, axis: int = 0) -> Fact:
+    if not isinstance(type_, TensorType) or type_.shape is None:
+        return Fact(type_)
+    shape = list(type_.shape)
+    shape.insert(normalize_axis(axis, len(shape) + 1), length)
+    return Fact(TensorType(type_.elem_type, shape))
+
+
+def _types(values: Sequence[Value | None]) -> list[Type | None]:
+    return [value and value.type for value in values]
+
+
+@infers("Loop")
+def loop(call: Call) -> list[Fact]:
+    body = _graph(call, "body", max(len(call.inputs), 2), call.count + 1)
+    # onnxruntime gives the counter and the flag the rank that the body declares.
+    before = [
+        TensorType(scalar.elem_type, [1]) if value.declared and value.declared.type.tensor_type.shape.dim else scalar
+        for value, scalar in zip(body.inputs, (COUNTER, FLAG), strict=False)
+    ]
+    carried, scanned = _settle(call, body, before, _types(call.inputs[2:]), (), first=1)
+    (trips,), keeps_going = call.content(0) or (None,), body.outputs[0]
+    while keeps_going.producer and keeps_going.producer.op_type == "Identity" and keeps_going.producer.inputs[0]:
+        keeps_going = keeps_going.producer.inputs[0]
+    never_stops = (call.operand(1) is None or call.content(1) == (True,)) and (
+        keeps_going is body.inputs[1] or keeps_going.content == (True,)
+    )
+    if never_stops and trips is not None and at_least(trips, 1):
+        return [*(Fact(_unwrapped(type_)) for type_ in carried), *(_stacked(type_, trips) for type_ in scanned)]
+    # After no trip at all, a runtime can only guess the symbolic sizes of what would have been stacked.
+    scanned = [type_ and type_.map_sizes(lambda size: size if isinstance(size, int) else None) for type_ in scanned]
+    length = trips if never_stops and trips is not None and at_least(trips, 0) else None
+    return [*(Fact(_unwrapped(type_)) for type_ in carried), *(_stacked(type_, length) for type_ in scanned)]
+
+
+def scan_slices(values: Sequence[Value | None], axes: Sequence[int] | None) -> tuple[list[Type | None], Size | None]:
+    """The types of one step of each scanned value, and the number of steps."""
+    slices: list[Type | None] = []
+    lengths: list[Any] = []
+    for value, axis in zip(values, axes or [0] * len(values), strict=False):
+        shape = None if value is None or value.shape is None else list(value.shape)
+        if shape is not None:
+            lengths.append(shape.pop(normalize_axis(axis, len(shape))))
+        slices.append(value and value.type and TensorType(value.elem_type, shape))
+    return slices, same_size(lengths, "the lengths of the scanned inputs") if lengths else None
+
+
+@infers("Scan")
+def scan(call: Call) -> list[Fact]:
+    if call.schema.since < 9:
+        call.inference.subgraph(_graph(call, "body", len(call.inputs) - 1, call.count), ())
+        return []
+    body = _graph(call, "body", len(call.inputs), call.count)
+    states = len(call.inputs) - call.attrs.get("num_scan_inputs", 0)
+    slices, length = scan_slices(call.inputs[states:], call.attr("scan_input_axes"))
+    carried, scanned = _settle(call, body, (), _types(call.inputs[:states]), slices, first=0)
+    axes = call.attr("scan_output_axes") or [0] * len(scanned)
+    return [*map(Fact, carried), *(_stacked(type_, length, axis) for type_, axis in zip(scanned, axes, strict=False))]
+
+
+def mapped_types(values: Sequence[Value | None]) -> list[Type | None]:
+    return [type_.element if isinstance(type_, SequenceType) else type_ for type_ in _types(values)]
+
+
+@infers("SequenceMap")
+def sequence_map(call: Call) -> list[Fact]:
+    body = _graph(call, "body", len(call.inputs), call.count)
+    return [Fact(SequenceType(type_)) for type_ in call.inference.subgraph(body, mapped_types(call.inputs))]

@@ -1,0 +1,143 @@
+"""Ops that work on each element: their result has the broadcast shape of their inputs."""
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from graph_builder import dims
+from graph_builder.dims import Dim, at_least
+from graph_builder.errors import DTypeError, ShapeError
+from graph_builder.infer.call import EXACT_TYPES, Call, Fact, UnknownError, broadcast_shapes, check_broadcasts_into, infers
+from graph_builder.types import DTYPES, Array, TensorType, elem_name
+
+_UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu HardSigmoid HardSwish
+    IsInf IsNaN LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign
+    Sqrt Swish Tan Tanh ThresholdedRelu"""
+UNARY = tuple(_UNARY.split())
+_BINARY = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod
+    Mul Or Pow Sub Sum Where Xor"""
+BROADCASTING = tuple(_BINARY.split())
+
+
+def _divide(a: Any, b: Any) -> Any:
+    """Integer Div truncates, which is Python's // only for numbers of one sign."""
+    if isinstance(a, int) and isinstance(b, int):
+        return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1) if b else None
+    if b == 0:
+        return None
+    return a // b if at_least(a, 0) and at_least(b, 0) else dims.divide_exactly(a, b)
+
+
+def _compare(a: Any, b: Any) -> bool | None:
+    return True if at_least(a, b) else False if at_least(b - 1, a) else None
+
+
+def _equal(a: Any, b: Any) -> bool | None:
+    return True if a == b else False if dims.differ(a, b) else None
+
+
+_ON_SIZES: dict[str, Callable[..., Any]] = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "Div": _divide,
+    "Mod": lambda a, b: None if b == 0 else a % b,
+    "Neg": operator.neg,
+    "Abs": lambda a: dims.maximum(a, -a),
+    "Relu": lambda a: dims.maximum(a, 0),
+    "Min": dims.minimum,
+    "Max": dims.maximum,
+    "Sum": lambda *items: reduce(operator.add, items),
+    "Equal": _equal,
+    "GreaterOrEqual": _compare,
+    "LessOrEqual": lambda a, b: _compare(b, a),
+    "Greater": lambda a, b: _compare(a, b + 1),
+    "Less": lambda a, b: _compare(b, a + 1),
+    "Not": operator.not_,
+    "And": operator.and_,
+    "Or": operator.or_,
+    "Xor": operator.xor,
+    "Where": lambda test, a, b: a if a == b else None if test is None else a if test else b,
+}
+
+
+def _fitted(item: Any, elem_type: int) -> Any:
+    """An element, unless it would overflow. Sizes are taken to fit in 32 bits."""
+    limit = 2**31 if elem_type == TensorProto.INT32 else 2**63
+    if isinstance(item, Dim):
+        return item if len(str(item)) < 200 and all(abs(factor) < 2**31 for factor in item.terms.values()) else None
+    return item if item is None or -limit <= item < limit else None
+
+
+def _content(call: Call) -> Array | None:
+    name = call.schema.name
+    if name not in _ON_SIZES or call.content() is None or call.attrs.get("fmod"):
+        return None
+    arrays = [array for index in range(len(call.inputs)) if (array := call.array(index)) is not None]
+    if len(arrays) < len(call.inputs):
+        return None
+    spread = np.broadcast_arrays(*arrays)
+    items = [
+        None if None in column and name != "Where" else _fitted(_ON_SIZES[name](*column), call.elem_types[0])
+        for column in zip(*(array.flat for array in spread), strict=True)
+    ]
+    return np.fromiter(items, object)
+
+
+@infers(*UNARY)
+def unary(call: Call) -> Fact:
+    return call.result(call.shape(), _content(call))
+
+
+@infers(*BROADCASTING, since=7)
+def broadcasting(call: Call) -> Fact:
+    if call.schema.name == "Mod" and call.schema.since < 28 and not call.attr("fmod") and "float" in elem_name(call.elem_types[0]):
+        raise DTypeError("floats need fmod=1 before opset 28.")
+    return call.result(broadcast_shapes(*call.shapes()), _content(call))
+
+
+@infers("Identity")
+def identity(call: Call) -> Fact:
+    value = call.operand(0)
+    return Fact(value and value.type, call.content())
+
+
+@infers("Clip", "Dropout")
+def with_scalars(call: Call) -> list[Fact]:
+    for index in range(1, len(call.inputs)):
+        value = call.operand(index)
+        if value and any(size is not None and dims.differ(size, 1) for size in value.shape or ()):
+            raise ShapeError(f"{call.schema.input(index).name} must be a scalar.")
+    return call.results(call.shape())
+
+
+@infers("PRelu", since=7)
+def prelu(call: Call) -> Fact:
+    check_broadcasts_into(call.shape(1), call.shape(), "slope")
+    return call.result(call.shape())
+
+
+def _cast_item(item: Any, to: int) -> Any:
+    if item is None or (isinstance(item, float) and not np.isfinite(item)):
+        return None
+    if to == TensorProto.BOOL:
+        equal = item == 0 if isinstance(item, float) else _equal(item, 0)
+        return None if equal is None else not equal
+    return _fitted(item if isinstance(item, Dim) else int(item), to)
+
+
+@infers("Cast", "CastLike", since=6)
+def cast(call: Call) -> Fact:
+    source, content = call.operand(0), call.content()
+    to = call.attr("to") if call.schema.name == "Cast" else call.elem_types[0]
+    if call.schema.name == "Cast" and to not in call.schema.output(0).elem_types:
+        raise DTypeError(f"it cannot cast to {elem_name(to) if to in DTYPES else to} at this opset.")
+    if source is None:
+        raise UnknownError
+    if content is not None and to in EXACT_TYPES:
+        return call.result(source.shape, tuple(_cast_item(item, to) for item in content), elem_type=to)
+    return Fact(TensorType(to, source.shape), content if to == source.elem_type else None)

@@ -1,0 +1,240 @@
+"""Runs the rules over nodes, subgraphs and function calls, and memoises what they find."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from onnx import TypeProto
+
+from graph_builder.dims import Dim, Size, parse_size, symbols_of
+from graph_builder.errors import GraphBuilderError, SignatureError
+from graph_builder.infer.call import MAX_CONTENT, RULES, Call, Fact, UnknownError, content_of
+from graph_builder.infer.constraints import output_elem_types
+from graph_builder.infer.fallback import infer_with_onnx
+from graph_builder.infer.symbols import Symbols
+from graph_builder.ir.attributes import AttributeRef, kind_of
+from graph_builder.ir.constants import constant_tensor
+from graph_builder.ir.copying import Copier
+from graph_builder.ir.graph import Function, Graph
+from graph_builder.ir.model import Model
+from graph_builder.ir.node import Node
+from graph_builder.ir.value import Value
+from graph_builder.schemas import Schema, canonical_domain, find_schema
+from graph_builder.tensors import Tensor
+from graph_builder.types import TensorType, Type, contradicts, refined, type_from_proto, without_shape
+
+_NOTHING = Fact(None)
+
+
+class Inference:
+    """Types the values of a model's main graph, or of one function.
+
+    Only the inputs' declarations are facts. Other declarations fill in where no shape can be inferred; while
+    `cautious`, as it is for the optimizer, their sizes are not believed even there.
+    """
+
+    def __init__(self, model: Model, root: Graph | None = None, cautious: bool = False) -> None:
+        self.model = model
+        self.root = root or model.graph
+        self.opsets = model.opsets_of(self.root)
+        self.cautious = cautious
+        self.symbols = Symbols()
+        self.problems: dict[Node, GraphBuilderError] = {}
+        self.memoized = False  # whether the last facts depend on nothing but the inputs' types and contents
+        self._memo: dict[tuple[Any, ...], Sequence[Fact]] = {}
+
+    def opset(self, domain: str = "") -> int:
+        return self.opsets.get(domain) or (0 if canonical_domain(domain) else self.opsets.get("") or self.opsets.get("ai.onnx", 0))
+
+    def schema(self, domain: str, op_type: str) -> Schema | None:
+        return find_schema(domain, op_type, self.opset(domain))
+
+    def run(self) -> None:
+        """Infers everything anew. A node that is provably wrong gets unknown types, and an entry in `problems`."""
+        self.problems = {}
+        self.declare_inputs(self.root.inputs)
+        self.graph(self.root)
+
+    def forget(self) -> None:
+        """Drops the memo, after the opsets or the functions changed."""
+        self._memo = {}
+
+    def declare_inputs(self, inputs: Sequence[Value]) -> None:
+        """Types graph inputs from their declarations, which may mention each other's symbols."""
+        declared = [
+            type_from_proto(value.declared.type) if value.declared else value.type or (value.tensor and value.tensor.type)
+            for value in inputs
+        ]
+        texts, symbols = symbols_of(size for type_ in declared if type_ for size in type_.sizes()), self.symbols.declared
+        symbols.update(filter(str.isidentifier, texts))
+        for text in texts:
+            symbols.add(text) if parse_size(text, symbols) == Dim(text) else symbols.discard(text)
+        for value, type_ in zip(inputs, declared, strict=True):
+            tensor = self.model.constant(value)
+            if tensor:
+                self.assign(value, tensor.type, content_of(tensor))
+            else:
+                self.assign(value, self.read_type(value.declared.type) if value.declared else type_, source=True)
+
+    def read_type(self, proto: TypeProto) -> Type | None:
+        return type_from_proto(proto, lambda text: parse_size(text, self.symbols.declared))
+
+    def graph(self, graph: Graph) -> None:
+        for value in graph.initializers.values():
+            if not value.is_graph_input():
+                self.initializer(value)
+        for node in graph:
+            self.node(node)
+
+    def initializer(self, value: Value) -> None:
+        if value.tensor:
+            value.type = value.tensor.type
+            value.content = content_of(value.tensor) if self.model.constant(value) else None
+
+    def subgraph(self, graph: Graph, input_types: Sequence[Type | None]) -> list[Type | None]:
+        """Infers a subgraph for these inputs, and returns its outputs' types as seen from outside."""
+        for index, value in enumerate(graph.inputs):
+            self.assign(value, input_types[index] if index < len(input_types) else None, source=True)
+        self.graph(graph)
+        return [self.symbols.outside(graph, value.type) for value in graph.outputs]
+
+    def node(self, node: Node) -> None:
+        try:
+            facts = self.facts(node.domain, node.op_type, node.inputs, node.attrs, len(node.outputs), node.overload)
+            if self.problems:
+                self.problems.pop(node, None)
+        except GraphBuilderError as error:
+            self.problems[node] = error
+            facts = [_NOTHING] * len(node.outputs)
+        for value, (type_, content) in zip(node.outputs, facts, strict=False):
+            self.assign(value, type_, content)
+
+    def assign(self, value: Value, type_: Type | None, content: tuple[Any, ...] | None = None, source: bool = False) -> None:
+        if value.stated is not None and not contradicts(type_, value.stated):
+            type_, source = _with_stated(type_, value.stated), True
+        if value.declared is not None and (type_ is None or (isinstance(type_, TensorType) and type_.shape is None)):
+            type_, source = refined(type_, self._hint(value, value.declared.type)), True
+        if isinstance(type_, TensorType) and (source or type_.has_gaps):
+            type_ = self.symbols.fill(value, type_)
+        value.type, value.content = type_, content
+
+    def _hint(self, value: Value, proto: TypeProto) -> Type | None:
+        hint, node = self.read_type(proto), value.producer
+        if hint is None or not self.cautious:
+            return hint
+        return hint.map_sizes(lambda _: None) if node and not self.schema(node.domain, node.op_type) else without_shape(hint)
+
+    def small_constant(self, value: Value | None) -> Tensor | None:
+        tensor = constant_tensor(self.model, value)
+        return tensor if tensor and tensor.size <= MAX_CONTENT else None
+
+    def facts(
+        self, domain: str, op_type: str, inputs: Sequence[Value | None], attrs: dict[str, Any], count: int, overload: str = ""
+    ) -> Sequence[Fact]:
+        """What a call gives. Raises if the call is provably wrong."""
+        key: tuple[Any, ...] | None = (
+            op_type,
+            domain,
+            overload,
+            count,
+            tuple(attrs.items()),
+            *[value and (value.type, value.content) for value in inputs],
+        )
+        try:
+            self.memoized = True
+            return self._memo[key]  # type: ignore[index]
+        except KeyError:
+            pass
+        except TypeError:  # a proto among the attributes
+            key = None
+        function = self.model.functions.get((domain, op_type, overload))
+        graphs = [item for value in attrs.values() for item in _items(value) if isinstance(item, Graph)]
+        schema = self.schema(domain, op_type)
+        memoizable = not graphs and schema is not None and op_type != "Constant"
+        facts: Sequence[Fact]
+        if function is not None and schema is None:
+            facts, memoizable = self._call_function(function, inputs, attrs), not graphs
+        elif schema is None or (graphs and op_type not in RULES):
+            facts = []
+            for graph in graphs:
+                self.subgraph(graph, ())
+        else:
+            call = Call(schema, inputs, attrs, count, output_elem_types(schema, inputs, count), self)
+            facts = _apply_rule(call)
+            memoizable &= call.memoizable
+        facts = (*facts[:count], *[_NOTHING] * (count - len(facts)))
+        self.memoized = bool(key and memoizable)
+        if key and memoizable:
+            self._memo[key] = facts
+        return facts
+
+    def rule_facts(self, schema: Schema, inputs: Sequence[Value | None], attrs: dict[str, Any], count: int) -> list[Fact]:
+        """What a call of a given version of an op gives, whichever opset the model has."""
+        return _apply_rule(Call(schema, inputs, attrs, count, output_elem_types(schema, inputs, count), self))
+
+    def _call_function(self, function: Function, inputs: Sequence[Value | None], attrs: dict[str, Any]) -> list[Fact]:
+        """Infers a copy of the body for these arguments, so that each call gets types of its own."""
+        if len(inputs) > len(function.inputs):
+            raise SignatureError(f"it takes {len(function.inputs)} inputs, not {len(inputs)}.")
+        copier = Copier(function.parameters | attrs)
+        body = copier.graph(function)
+        inner = Inference(self.model, body, cautious=True)
+        inner._memo = self._memo if function.opsets.items() <= self.opsets.items() else inner._memo
+        known = symbols_of(size for value in inputs if value and value.type for size in value.type.sizes())
+        known |= symbols_of(item for value in inputs if value for item in value.content or ())
+        inner.symbols.declared = known
+        for value in copier.values.values():
+            if value is not None:
+                value.declared = value.stated = None  # they spoke of another call
+        for index, formal in enumerate(body.inputs):
+            actual = inputs[index] if index < len(inputs) else None
+            if actual is not None:
+                formal.type, formal.content = actual.type, actual.content
+            else:
+                for node, _ in list(formal.uses):
+                    node.replace_input_with(formal, None)
+        inner.graph(body)
+        for node, error in inner.problems.items():
+            if node.graph is body:
+                raise type(error)(f"in its {node.label}, {error}")
+
+        def seen(size: Any) -> Any:
+            return None if isinstance(size, Dim) and not size.symbols <= known else size
+
+        return [
+            Fact(value.type and value.type.map_sizes(seen), value.content and tuple(map(seen, value.content)))
+            for value in body.outputs
+        ]
+
+
+def _items(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) and value and isinstance(value[0], Graph) else (value,)
+
+
+def _apply_rule(call: Call) -> list[Fact]:
+    schema = call.schema
+    if any(isinstance(value, AttributeRef) for value in call.attrs.values()):
+        return [Fact(TensorType(elem_type) if elem_type else None) for elem_type in call.elem_types]
+    for name, value in call.attrs.items():
+        if name in schema.attributes and kind_of(value) != schema.attributes[name].kind:
+            raise SignatureError(f"the attribute {name!r} has the wrong type.")
+    if not schema.min_inputs <= len(call.inputs) <= schema.max_inputs:
+        raise SignatureError(f"it cannot take {len(call.inputs)} inputs: {schema}.")
+    since, rule = RULES.get(schema.name, (0, None)) if not schema.domain else (0, None)
+    if rule is not None and schema.since >= since and call.count:
+        try:
+            found = rule(call)
+            return found if isinstance(found, list) else [found]
+        except UnknownError:
+            pass
+    return infer_with_onnx(call)
+
+
+def _with_stated(inferred: Type | None, stated: Type) -> Type | None:
+    """What the author states wins over everything but a known number."""
+
+    def numbers_only(size: Size | None) -> Size | None:
+        return size if isinstance(size, int) else None
+
+    return refined(refined(inferred and inferred.map_sizes(numbers_only), stated), inferred)

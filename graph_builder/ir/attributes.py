@@ -1,0 +1,116 @@
+"""Attribute values: int, float, str, `Tensor`, `Graph`, `TypeProto`, tuples of those, and references."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, MutableMapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from onnx import AttributeProto, SparseTensorProto, TensorProto, TypeProto
+
+from graph_builder.errors import SignatureError
+from graph_builder.tensors import SparseTensor, Tensor
+
+if TYPE_CHECKING:
+    from graph_builder.ir.node import Node
+
+LIST_KINDS: dict[int, int] = {
+    AttributeProto.INT: AttributeProto.INTS,
+    AttributeProto.FLOAT: AttributeProto.FLOATS,
+    AttributeProto.STRING: AttributeProto.STRINGS,
+    AttributeProto.TENSOR: AttributeProto.TENSORS,
+    AttributeProto.SPARSE_TENSOR: AttributeProto.SPARSE_TENSORS,
+    AttributeProto.GRAPH: AttributeProto.GRAPHS,
+    AttributeProto.TYPE_PROTO: AttributeProto.TYPE_PROTOS,
+}
+# `Graph` adds itself.
+KINDS: dict[type, int] = {
+    int: AttributeProto.INT,
+    float: AttributeProto.FLOAT,
+    str: AttributeProto.STRING,
+    bytes: AttributeProto.STRING,
+    Tensor: AttributeProto.TENSOR,
+    SparseTensor: AttributeProto.SPARSE_TENSOR,
+    TypeProto: AttributeProto.TYPE_PROTO,
+}
+
+
+@dataclass(frozen=True)
+class AttributeRef:
+    """Stands, in a function's body, for the function's attribute `name`. `kind` is an `AttributeProto` type."""
+
+    name: str
+    kind: int
+
+
+class EmptyList(tuple[Any, ...]):
+    """A list without items, which still has to say what it is a list of."""
+
+    kind: int
+
+    def __new__(cls, kind: int) -> EmptyList:
+        empty = super().__new__(cls)
+        empty.kind = kind
+        return empty
+
+
+def kind_of(value: Any) -> int:
+    """The `AttributeProto` type of an attribute's value."""
+    if isinstance(value, (AttributeRef, EmptyList)):
+        return value.kind
+    return LIST_KINDS[KINDS[type(value[0])]] if isinstance(value, tuple) else KINDS[type(value)]
+
+
+def as_attribute(name: str, value: Any) -> Any:
+    """A user's value in the form that nodes hold."""
+    if type(value) in KINDS or isinstance(value, (AttributeRef, EmptyList)):
+        return value
+    if isinstance(value, (Integral, np.bool_)):
+        return int(value)
+    if isinstance(value, Real):
+        return float(value)
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, (np.ndarray, TensorProto)):
+        return Tensor(value)
+    if isinstance(value, SparseTensorProto):
+        return SparseTensor.from_proto(value)
+    if isinstance(value, Iterable) and not isinstance(value, dict) and not hasattr(value, "__array_function__"):
+        items = tuple(as_attribute(name, item) for item in value)
+        kinds = {KINDS.get(type(item)) for item in items}
+        if kinds == {AttributeProto.INT, AttributeProto.FLOAT}:
+            return tuple(map(float, items))
+        if len(kinds) <= 1 and None not in kinds:
+            return items or EmptyList(AttributeProto.INTS)
+    raise SignatureError(f"the attribute {name!r} cannot hold {value!r:.80}.")
+
+
+class Attributes(MutableMapping[str, Any]):
+    """A node's attributes by name. Nodes may share one dict, so a change gives the node a new one."""
+
+    __slots__ = ("_node",)
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    def __getitem__(self, name: str) -> Any:
+        return self._node.attrs[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._node.set_attrs({**self._node.attrs, name: as_attribute(name, value)})
+
+    def __delitem__(self, name: str) -> None:
+        attrs = dict(self._node.attrs)
+        del attrs[name]
+        self._node.set_attrs(attrs)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._node.attrs)
+
+    def __len__(self) -> int:
+        return len(self._node.attrs)
+
+    def __repr__(self) -> str:
+        return repr(self._node.attrs)

@@ -1,0 +1,293 @@
+"""`Graph`, which owns nodes and values and finds them by name, and `Function`, a graph that can be called."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from onnx import AttributeProto
+
+from graph_builder.errors import GraphError, suggestion
+from graph_builder.ir.attributes import KINDS
+from graph_builder.ir.containers import Initializers, Inputs, Outputs
+from graph_builder.ir.links import Link, NodeList
+from graph_builder.ir.node import Node
+from graph_builder.ir.value import GENERATED, INITIALIZER, LOADED, OMITTED, PINNED, Value
+
+
+class Graph:
+    """Nodes in order, with inputs, outputs and initializers. It may be changed while it is being iterated over."""
+
+    __slots__ = (
+        "_counters",
+        "_initializers",
+        "_inputs",
+        "_nodes",
+        "_outputs",
+        "around",
+        "awaited",
+        "doc_string",
+        "edits",
+        "extra",
+        "loaded_length",
+        "metadata",
+        "name",
+        "names",
+        "parent",
+        "twins",
+    )
+
+    def __init__(
+        self,
+        inputs: Iterable[Value] = (),
+        outputs: Iterable[Value] = (),
+        nodes: Iterable[Node] = (),
+        initializers: Iterable[Value] = (),
+        name: str = "",
+    ) -> None:
+        self.name = name
+        self.doc_string = ""
+        self.metadata: dict[str, str] = {}
+        self.extra: dict[str, Any] = {}  # fields of the proto that the IR only carries along
+        self.parent: Node | None = None  # the node that holds this graph as an attribute
+        self.around: Graph | None = None  # the enclosing graph, while there is no such node yet
+        self.names: dict[str, Value] = {}  # every value that this graph defines
+        self.twins: dict[str, list[Value]] = {}  # further definitions of a name, which `check_order` refuses
+        self.awaited: dict[str, Value] = {}  # names that are read, and not defined yet
+        self.edits = 0  # counts the changes that may outdate inferred types
+        self.loaded_length = -1
+        self._counters: dict[str, int] = {}
+        self._nodes = NodeList()
+        self._inputs, self._outputs, self._initializers = Inputs(self), Outputs(self), Initializers(self)
+        for value in inputs:
+            self._inputs.add(value)
+        for value in initializers:
+            self._initializers[value.name] = value
+        for node in nodes:
+            self.append(node)
+        for value in outputs:
+            self._outputs.add(value)
+
+    @property
+    def inputs(self) -> Inputs:
+        return self._inputs
+
+    @inputs.setter
+    def inputs(self, values: Iterable[Value]) -> None:
+        self._inputs[:] = values
+
+    @property
+    def outputs(self) -> Outputs:
+        return self._outputs
+
+    @outputs.setter
+    def outputs(self, values: Iterable[Value]) -> None:
+        self._outputs[:] = values
+
+    @property
+    def initializers(self) -> Initializers:
+        return self._initializers
+
+    @initializers.setter
+    def initializers(self, values: Mapping[str, Value]) -> None:
+        kept = dict(values)
+        self._initializers.update(kept)
+        for name in self._initializers.keys() - kept.keys():
+            del self._initializers[name]
+
+    def __iter__(self) -> Iterator[Node]:
+        return self._nodes.forward(self._nodes.end)
+
+    def __reversed__(self) -> Iterator[Node]:
+        return self._nodes.backward()
+
+    def __len__(self) -> int:
+        return self._nodes.length
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __contains__(self, node: object) -> bool:
+        return isinstance(node, Node) and node.graph is self
+
+    def nodes_after(self, node: Node | None) -> Iterator[Node]:
+        """The nodes that follow one of this graph's, or all of them."""
+        return self._nodes.forward((node and node._link) or self._nodes.end)
+
+    def append(self, node: Node) -> None:
+        """Places a node, which is in no graph yet, at the end."""
+        self._check_can_take(node, move=False)
+        self.attach(node)
+        self.touch()
+
+    def value(self, name: str) -> Value:
+        """The input, initializer or node output of this graph that has this name."""
+        try:
+            return self.names[name]
+        except KeyError:
+            hint = suggestion(str(name), self.names) if len(self.names) < 20_000 else ""
+            raise GraphError(f"there is no value named {name!r}.{hint}") from None
+
+    def clone(self) -> Graph:
+        """An independent copy. Weights are shared, and a subgraph's copy reads the same outer values."""
+        from graph_builder.ir.copying import Copier
+
+        return Copier().graph(self)
+
+    def check_order(self) -> None:
+        """Raises `OrderError` unless each value is defined once, before it is read."""
+        from graph_builder.ir.order import check_order
+
+        check_order(self)
+
+    def sort(self) -> None:
+        """Puts each node after those that it reads from, at every depth. Nodes that are in order stay as they are."""
+        from graph_builder.ir.order import sort
+
+        sort(self)
+
+    @property
+    def outer(self) -> Graph | None:
+        """The graph around this one."""
+        return (self.parent and self.parent.graph) or self.around
+
+    def is_within(self, other: Graph | None) -> bool:
+        """Whether this graph is `other`, or is nested in it."""
+        graph: Graph | None = self
+        while graph is not None and graph is not other:
+            graph = graph.outer
+        return graph is not None
+
+    def touch(self) -> None:
+        graph: Graph | None = self
+        while graph is not None:
+            graph.edits += 1
+            graph = graph.outer
+
+    def is_as_loaded(self) -> bool:
+        return self.edits == 0 and self.loaded_length == len(self)
+
+    def fresh_name(self, prefix: str) -> str:
+        while True:
+            self._counters[prefix] = count = self._counters.get(prefix, 0) + 1
+            name = f"{prefix}_{count}"
+            if name not in self.names and name not in self.awaited:
+                return name
+
+    def attach(self, node: Node, previous: Link | None = None) -> None:
+        """Links a node in, at the end by default, without checks and without counting as an edit."""
+        nodes = self._nodes
+        node.graph = self
+        node._link = nodes.insert(node, previous or nodes.end.previous)
+        for value in node.outputs:
+            self._register(value)
+
+    def attach_before(self, node: Node, anchor: Node | None) -> None:
+        self.attach(node, anchor._link.previous if anchor and anchor._link else None)
+
+    def detach(self, node: Node) -> None:
+        """The opposite of `attach`. The node keeps its inputs."""
+        assert node._link is not None
+        self._nodes.remove(node._link)
+        node.graph = node._link = None
+        for value in node.outputs:
+            self._unregister(value)
+
+    def discard(self) -> None:
+        """Empties a subgraph that is no longer wanted, so that it no longer counts as reading outer values."""
+        self._outputs.clear()
+        for node in reversed(self):
+            node.discard()
+        self._inputs.clear()
+        self._initializers.clear()
+
+    def _check_can_take(self, node: Node, move: bool) -> None:
+        if not isinstance(node, Node):
+            raise GraphError(f"a graph holds Nodes, not {node!r:.80}.")
+        if node.graph is not None and not move:
+            raise GraphError(f"{node.label} is in a graph already. Use move_before or move_after.")
+        if any(value._owner not in (None, self) for value in node.outputs):
+            raise GraphError(f"{node.label} computes an output of another graph, and a value has one owner.")
+        if any(self.is_within(graph) for graph in node.subgraphs):
+            raise GraphError(f"{node.label} cannot be placed inside its own subgraph.")
+
+    def _register(self, value: Value) -> None:
+        if not value._name:
+            if value.flags & OMITTED:
+                return
+            value._name = self.fresh_name(value.producer.op_type.lower() if value.producer else "value")
+            value.flags |= GENERATED
+        if self.names.setdefault(value._name, value) is not value:
+            self.twins.setdefault(value._name, []).append(value)
+
+    def _unregister(self, value: Value) -> None:
+        name = value._name
+        twins = self.twins.get(name)
+        if twins is None:
+            if self.names.get(name) is value:
+                del self.names[name]
+            return
+        if self.names[name] is value:
+            self.names[name] = twins.pop(0)
+        elif value in twins:
+            twins.remove(value)
+        if not twins:
+            del self.twins[name]
+
+    def _rename(self, value: Value, name: str) -> None:
+        if value.flags & INITIALIZER:
+            if not name or name in self._initializers:
+                raise GraphError(f"the initializer {value.name!r} cannot be renamed to {name!r}: that name is not free.")
+            self._initializers.by_name.pop(value._name, None)
+            self._initializers.by_name[name] = value
+        if value.is_defined():
+            self._unregister(value)
+        value._name = name
+        if value.is_defined():
+            self._register(value)
+        self.touch()
+
+    def _hand_over(self, old: Value, new: Value) -> None:
+        """Makes `new` stand for the public value `old`, under the same name."""
+        if old.is_graph_input():  # an input keeps its name, so the output cannot
+            name = new.name if new.graph is self else ""
+        else:
+            name = old.name
+            old.name = self.fresh_name(name)
+        if not new.can_take_name_in(self) and name != new.name:
+            identity = Node("Identity", [new])
+            identity.outputs[0].type = new.type
+            self.append(identity)
+            new = identity.outputs[0]
+        new.name = name or new.name
+        new.declared = old.declared
+        new.flags |= old.flags & (PINNED | LOADED)
+        old.flags &= ~PINNED
+        for index, value in enumerate(self._outputs):
+            if value is old:
+                self._outputs[index] = new
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(value.name for value in side) for side in (self._inputs, self._outputs))
+        return f"<{type(self).__name__} {self.name}({inputs}) -> {outputs}: {len(self)} nodes>"
+
+
+class Function(Graph):
+    """A local function. `parameters` names its attributes, each with its default or None."""
+
+    __slots__ = ("domain", "opsets", "overload", "parameters")
+
+    def __init__(self, name: str = "", domain: str = "", opsets: Mapping[str, int] | None = None) -> None:
+        super().__init__(name=name)
+        self.domain = domain
+        self.overload = ""
+        self.opsets = dict(opsets or {})
+        self.parameters: dict[str, Any] = {}
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        """What a node must have as its domain, op type and overload to call this function."""
+        return self.domain, self.name, self.overload
+
+
+KINDS[Graph] = AttributeProto.GRAPH

@@ -1,0 +1,111 @@
+"""`Model`: a main graph with its opsets, local functions and descriptive fields."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from graph_builder.errors import LimitError, some_of
+from graph_builder.ir.graph import Function, Graph
+from graph_builder.ir.node import Node
+from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
+from graph_builder.ir.value import INITIALIZER, INPUT, PINNED, Value
+from graph_builder.tensors import SparseTensor, Tensor
+
+FunctionKey = tuple[str, str, str]
+MAX_NESTING = 30  # protobuf parses 100 levels of messages, and each subgraph takes three
+MAX_CALL_DEPTH = 64
+
+
+@dataclass(eq=False)
+class Model:
+    graph: Graph
+    opsets: dict[str, int]
+    functions: dict[FunctionKey, Function] = field(default_factory=dict)
+    ir_version: int | None = None  # None asks for the lowest that fits
+    metadata: dict[str, str] = field(default_factory=dict)
+    fields: dict[str, Any] = field(default_factory=dict)  # the other fields of the proto, by name
+    prefers_external: bool = False  # saving writes a data file, however small the weights are
+
+    @property
+    def roots(self) -> list[Graph]:
+        """The main graph and the functions."""
+        return [self.graph, *self.functions.values()]
+
+    def nodes(self) -> Iterator[Node]:
+        for root in self.roots:
+            yield from RecursiveGraphIterator(root)
+
+    def tensors(self) -> Iterator[Tensor]:
+        """Every initializer's and attribute's tensor, at any depth."""
+        for root in self.roots:
+            for graph in all_graphs(root):
+                yield from (value.tensor for value in graph.initializers.values() if value.tensor)
+                for node in graph:
+                    for value in node.attrs.values():
+                        if isinstance(value, Tensor):
+                            yield value
+                        elif type(value) is tuple and value and isinstance(value[0], Tensor):
+                            yield from value
+
+    def opsets_of(self, root: Graph) -> dict[str, int]:
+        return root.opsets if isinstance(root, Function) else self.opsets
+
+    def callee(self, node: Node) -> Function | None:
+        return self.functions.get((node.domain, node.op_type, node.overload)) if self.functions else None
+
+    def constant(self, value: Value | None) -> Tensor | None:
+        """The data of an initializer that nothing can override. From IR version 4 on, a feed can override an input."""
+        if value is None or not value.flags & INITIALIZER or value.flags & PINNED:
+            return None
+        if value.flags & INPUT and (self.ir_version or 4) >= 4:
+            return None
+        tensor = value.tensor
+        return tensor if tensor and tensor.is_readable and not isinstance(tensor, SparseTensor) else None
+
+    def clone(self) -> Model:
+        functions: dict[FunctionKey, Any] = {key: function.clone() for key, function in self.functions.items()}
+        return self.with_graph(self.graph.clone(), functions)
+
+    def with_graph(self, graph: Graph, functions: dict[FunctionKey, Function]) -> Model:
+        copies: dict[str, Any] = {name: dict(getattr(self, name)) for name in ("opsets", "metadata", "fields")}
+        return replace(self, graph=graph, functions=functions, **copies)
+
+    def check_order(self) -> None:
+        for root in self.roots:
+            root.check_order()
+
+    def calls(self, root: Graph) -> list[Function]:
+        """The function that each call in a graph refers to."""
+        return [callee for node in RecursiveGraphIterator(root) if (callee := self.callee(node))]
+
+    def functions_used_by(self, root: Graph) -> dict[FunctionKey, Function]:
+        used, pending = set(), self.calls(root) if self.functions else []
+        while pending:
+            function = pending.pop()
+            if function not in used:
+                used.add(function)
+                pending += self.calls(function)
+        return {key: function for key, function in self.functions.items() if function in used}
+
+    def functions_callees_first(self) -> list[Function]:
+        """Raises `LimitError` for functions that call themselves, or whose calls nest too deeply."""
+        callees = {function: dict.fromkeys(self.calls(function)) for function in self.functions.values()}
+        try:
+            ordered = list(TopologicalSorter(callees).static_order())
+        except CycleError as error:
+            names = some_of(function.name for function in error.args[1][1:])
+            raise LimitError(f"a function calls itself, through {names}, and ONNX has no recursion.") from None
+        depth: dict[Function, int] = {}
+        for function in ordered:
+            depth[function] = 1 + max((depth[callee] for callee in callees[function]), default=0)
+            if depth[function] > MAX_CALL_DEPTH:
+                raise LimitError(f"calls from the function {function.name!r} nest past the limit of {MAX_CALL_DEPTH}.")
+        return ordered
+
+
+def check_nesting(depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise LimitError(f"subgraphs nest deeper than the limit of {MAX_NESTING}, past which protobuf cannot read a model.")

@@ -1,0 +1,69 @@
+"""From names to edges, for graphs that are read from protos or built by name.
+
+A name may be read before it is defined. The reader gets a value that nothing defines yet, and the definition, when it
+comes, takes that very value over.
+"""
+
+from graph_builder.ir.graph import Graph
+from graph_builder.ir.node import Node
+from graph_builder.ir.value import OMITTED, Value
+
+
+def find(graph: Graph | None, name: str) -> Value | None:
+    """The value that a name means so far, in a graph or in those around it."""
+    while graph is not None:
+        value = graph.names.get(name)
+        if value is not None:
+            return value
+        graph = graph.outer
+    return None
+
+
+def refer(graph: Graph, name: str) -> Value:
+    """The value to read for a name."""
+    return find(graph, name) or graph.awaited.setdefault(name, Value(name))
+
+
+def define(graph: Graph, name: str) -> Value:
+    """The value to give a definition of a name. The empty name is an omitted output."""
+    value = graph.awaited.pop(name, None) or Value(name)
+    if not name:
+        value.flags = OMITTED
+    return value
+
+
+def close(subgraph: Graph, outer: Graph) -> None:
+    """Leaves the names that a finished subgraph still awaits to the graph around it."""
+    for name, value in subgraph.awaited.items():
+        awaited = outer.awaited.setdefault(name, value)
+        if awaited is not value:
+            redirect(value, awaited)
+    subgraph.awaited.clear()
+
+
+def release(graph: Graph, value: Value) -> None:
+    """After a value lost its definition: its readers get another definition of the name, or wait for one."""
+    value.producer = value.tensor = value.content = None
+    if not value.name:
+        return
+    heir = graph.names.get(value.name) or graph.awaited.setdefault(value.name, value)
+    if heir is not value:
+        redirect(value, heir)
+
+
+def remove_node(graph: Graph, node: Node) -> None:
+    """Removes a node as if it were a line of text: whatever read its outputs goes on reading those names."""
+    node.discard()
+    for value in node.outputs:
+        release(graph, value)
+    graph.touch()
+
+
+def redirect(old: Value, new: Value) -> None:
+    """Makes `new` take the place of `old`, which has the same name."""
+    for node, index in list(old.uses):
+        node.replace_input(index, new)
+    graph = old.graph
+    if graph is not None and old.is_graph_output():
+        new.declared = old.declared
+        graph.outputs[:] = [new if value is old else value for value in graph.outputs]

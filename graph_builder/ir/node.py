@@ -1,0 +1,276 @@
+"""`Node`: one call of an operator, with the mutators that keep uses and owners right."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from onnx import AttributeProto
+
+from graph_builder.errors import GraphError, OutOfRangeError
+from graph_builder.ir.attributes import KINDS, Attributes, as_attribute
+from graph_builder.ir.value import Value
+
+if TYPE_CHECKING:
+    from graph_builder.ir.graph import Graph
+    from graph_builder.ir.links import Link
+
+NO_ATTRS: dict[str, Any] = {}
+SCOPE_KEY = "namespace"  # the metadata that records `g.scope`; PyTorch's exporter uses the same key
+
+
+class Node:
+    """A call of an operator. `inputs` and `outputs` are tuples of values; None marks an omitted input.
+
+    `outputs=` is a number, or the outputs' names. A node is in no graph until it is appended or inserted.
+    """
+
+    __slots__ = (
+        "_link",
+        "_metadata",
+        "attrs",
+        "doc_string",
+        "domain",
+        "extra",
+        "graph",
+        "inputs",
+        "name",
+        "op_type",
+        "outputs",
+        "overload",
+        "subgraphs",
+    )
+    op_type: str
+    domain: str
+    overload: str
+    name: str
+    doc_string: str
+    inputs: tuple[Value | None, ...]
+    outputs: tuple[Value, ...]
+    attrs: dict[str, Any]  # `attributes`, for reading only: the dict may be shared
+    subgraphs: tuple[Graph, ...]
+    graph: Graph | None
+    extra: dict[str, Any] | None  # fields of the proto that the IR only carries along
+    _metadata: dict[str, str] | None
+    _link: Link | None
+
+    def __init__(
+        self,
+        op_type: str,
+        inputs: Iterable[Value | None],
+        attributes: Mapping[str, Any] | None = None,
+        *,
+        outputs: int | Sequence[str] = 1,
+        domain: str = "",
+        name: str = "",
+    ) -> None:
+        attrs = {key: as_attribute(key, value) for key, value in (attributes or {}).items()}
+        names = [""] * outputs if isinstance(outputs, int) else [outputs] if isinstance(outputs, str) else outputs
+        self.wire(op_type, domain, tuple(map(_checked, inputs)), NO_ATTRS, tuple(map(Value, names)))
+        self.name = name
+        self.set_attrs(attrs)
+
+    def wire(
+        self, op_type: str, domain: str, inputs: tuple[Value | None, ...], attrs: dict[str, Any], outputs: tuple[Value, ...]
+    ) -> Node:
+        """Sets up a `blank()` node from parts that are known to be sound, and that hold no subgraph."""
+        self.op_type = op_type
+        self.domain = domain
+        self.inputs = inputs
+        self.attrs = attrs
+        self.outputs = outputs
+        self.name = self.overload = self.doc_string = ""
+        self.subgraphs = ()
+        self.graph = self.extra = self._metadata = self._link = None
+        index = 0
+        for value in inputs:
+            if value is not None:
+                value.uses[self, index] = None
+            index += 1  # noqa: SIM113 (enumerate costs a tenth of this call)
+        for output in outputs:
+            output.producer = self
+        return self
+
+    @property
+    def attributes(self) -> Attributes:
+        return Attributes(self)
+
+    def set_attrs(self, attrs: dict[str, Any]) -> None:
+        """Replaces all attributes with values that are in the IR's form already."""
+        self.attrs = attrs
+        self.subgraphs = tuple(
+            graph
+            for value in attrs.values()
+            for graph in (value if isinstance(value, tuple) and value and _is_graph(value[0]) else [value])
+            if _is_graph(graph)
+        )
+        for graph in self.subgraphs:
+            graph.parent = self
+        self._touch()
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        if self._metadata is None:
+            self._metadata = {}
+        return self._metadata
+
+    @property
+    def label(self) -> str:
+        """What messages call the node."""
+        name = self.name or next((value.name for value in self.outputs if value.name), "")
+        return f"node {name!r} ({self.op_type})"
+
+    def annotate_like(self, other: Node) -> None:
+        """Takes over the doc string and metadata of `other`, where this node has none of its own."""
+        self.doc_string = self.doc_string or other.doc_string
+        if other._metadata:
+            self._metadata = other._metadata | (self._metadata or {})
+
+    def _touch(self) -> None:
+        if self.graph is not None:
+            self.graph.touch()
+
+    def insert_before(self, node: Node) -> None:
+        """Places this node, which is in no graph yet, just before `node`."""
+        self._place(node, after=False, move=False)
+
+    def insert_after(self, node: Node) -> None:
+        """Places this node, which is in no graph yet, just after `node`."""
+        self._place(node, after=True, move=False)
+
+    def move_before(self, node: Node) -> None:
+        """Takes this node from where it is, and places it just before `node`."""
+        self._place(node, after=False, move=True)
+
+    def move_after(self, node: Node) -> None:
+        """Takes this node from where it is, and places it just after `node`."""
+        self._place(node, after=True, move=True)
+
+    def _place(self, anchor: Node, after: bool, move: bool) -> None:
+        graph, link = anchor.graph, anchor._link
+        if graph is None or link is None:
+            raise GraphError(f"{anchor.label} is in no graph, so nothing can be placed beside it.")
+        if move and anchor is self:
+            return
+        graph._check_can_take(self, move)
+        if self.graph is not None:
+            self.graph.detach(self)
+        graph.attach(self, link if after else link.previous)
+        graph.touch()
+
+    def is_before(self, other: Node) -> bool:
+        """Whether this node comes first. A node in a subgraph stands where the node that holds the subgraph does."""
+        ours = {node.graph: node for node in self._enclosing()}
+        for theirs in other._enclosing():
+            if theirs.graph is not None and theirs.graph in ours:
+                first, second = ours[theirs.graph]._link, theirs._link
+                assert first and second
+                return theirs.graph._nodes.precedes(first, second)
+        raise GraphError(f"{self.label} and {other.label} are not in the same graph.")
+
+    def _enclosing(self) -> list[Node]:
+        chain = [self]
+        while (graph := chain[-1].graph) is not None and graph.parent is not None:
+            chain.append(graph.parent)
+        return chain
+
+    def add_input(self, value: Value | None) -> None:
+        self._set_inputs((*self.inputs, _checked(value)))
+
+    def replace_input(self, index: int, value: Value | None) -> None:
+        inputs = list(self.inputs)
+        index = self._index(index, len(inputs), "input")
+        old, inputs[index] = inputs[index], _checked(value)
+        if old is not None:
+            del old.uses[self, index]
+        if value is not None:
+            value.uses[self, index] = None
+        self.inputs = tuple(inputs)
+        self._touch()
+
+    def replace_input_with(self, old: Value, new: Value | None) -> None:
+        """Replaces each of this node's reads of `old`."""
+        self._set_inputs(tuple(_checked(new) if value is old else value for value in self.inputs))
+
+    def remove_input(self, index: int) -> None:
+        index = self._index(index, len(self.inputs), "input")
+        self._set_inputs(self.inputs[:index] + self.inputs[index + 1 :])
+
+    def _set_inputs(self, inputs: tuple[Value | None, ...]) -> None:
+        for index, value in enumerate(self.inputs):
+            if value is not None:
+                del value.uses[self, index]
+        self.inputs = inputs
+        for index, value in enumerate(inputs):
+            if value is not None:
+                value.uses[self, index] = None
+        self._touch()
+
+    def add_output(self) -> Value:
+        value = Value()
+        value.producer = self
+        self.outputs += (value,)
+        if self.graph is not None:
+            self.graph._register(value)
+        self._touch()
+        return value
+
+    def erase_output(self, index: int) -> None:
+        """Removes an output, which must have no uses."""
+        index = self._index(index, len(self.outputs), "output")
+        value = self.outputs[index]
+        _refuse_if_used(value)
+        if self.graph is not None:
+            self.graph._unregister(value)
+        self.outputs = self.outputs[:index] + self.outputs[index + 1 :]
+        value.producer = None
+        self._touch()
+
+    def destroy(self) -> None:
+        """Removes the node from its graph and from the uses of what it reads. Its outputs must have no uses."""
+        for value in self.outputs:
+            if value.uses or value._output_count:
+                _refuse_if_used(value)
+        self._touch()
+        self.discard()
+
+    def discard(self) -> None:
+        """`destroy`, without asking whether the outputs are used, and without counting as an edit."""
+        if self.graph is not None:
+            self.graph.detach(self)
+        for index, value in enumerate(self.inputs):
+            if value is not None:
+                del value.uses[self, index]
+        self.inputs = ()
+        for graph in self.subgraphs:
+            graph.discard()
+
+    def _index(self, index: int, count: int, what: str) -> int:
+        if not -count <= index < count:
+            raise OutOfRangeError(f"{self.label} has no {what} {index}: it has {count}.")
+        return index % count
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(value.name if value else "None" for value in self.inputs)
+        return f"<Node {', '.join(value.name for value in self.outputs)} = {self.op_type}({inputs})>"
+
+
+def blank() -> Node:
+    """A node that is yet to be wired. This skips the constructor's checks."""
+    return object.__new__(Node)
+
+
+def _is_graph(value: Any) -> bool:
+    return KINDS.get(type(value)) == AttributeProto.GRAPH
+
+
+def _checked(value: Value | None) -> Value | None:
+    if value is not None and not isinstance(value, Value):
+        raise GraphError(f"a node's input is a Value or None, not {value!r:.80}.")
+    return value
+
+
+def _refuse_if_used(value: Value) -> None:
+    if value.uses or value.is_graph_output():
+        how = f"read by {next(iter(value.uses))[0].label}" if value.uses else "a graph output"
+        raise GraphError(f"{value.name!r} still has uses: it is {how}. Call replace_all_uses_with first.")

@@ -1,0 +1,86 @@
+"""Copying a body's nodes into another graph, and taking out what is no longer needed."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from graph_builder.ir.copying import Copier
+from graph_builder.ir.graph import Graph
+from graph_builder.ir.node import Node
+from graph_builder.ir.traversal import reads
+from graph_builder.ir.value import INITIALIZER, INPUT, LOADED, Value
+
+
+class Spliced(NamedTuple):
+    nodes: list[Node]
+    initializers: list[Value]
+    outputs: list[Value]
+
+
+def copy_body(
+    body: Graph, actuals: Mapping[Value, Value | None], arguments: Mapping[str, Any] | None = None
+) -> Spliced:
+    """Copies of a body's nodes and initializers, in no graph yet, that read `actuals` in place of its inputs."""
+    copier = Copier(arguments)
+    copier.values.update(actuals)
+    initializers = [copier.define(value) for value in body.initializers.values() if value not in actuals]
+    nodes = [copier.node(node) for node in body]
+    return Spliced(nodes, initializers, [copier.defined(value) for value in body.outputs])
+
+
+def inline(node: Node, spliced: Spliced) -> None:
+    """Puts the copies in the place of a node."""
+    graph = node.graph
+    assert graph is not None
+    for value in spliced.initializers:
+        _make_room(graph, value)
+        graph.initializers.add(value)
+    for each in spliced.nodes:
+        each.annotate_like(node)
+        for value in each.outputs:
+            _make_room(graph, value)
+        graph.attach_before(each, node)
+    substitute(node.outputs, spliced.outputs, set(spliced.nodes))
+    node.destroy()
+
+
+def _make_room(graph: Graph, value: Value) -> None:
+    value.flags |= LOADED
+    if value.name in graph.names:
+        value._name = graph.fresh_name(value.name)
+
+
+def substitute(olds: Sequence[Value], news: Sequence[Value], made: set[Node]) -> None:
+    """Replaces values. One that a node in `made` computes takes over the name and the declaration of the old one."""
+    heirs: set[Value] = set()
+    for old, new in zip(olds, news, strict=False):
+        name, graph, was_public = old.name, old.graph, old.is_public()
+        for reader, index in list(old.uses):
+            if reader not in made:
+                reader.replace_input(index, new)
+        if graph is None or not name or new is old:
+            continue
+        if was_public:
+            graph._hand_over(old, new)
+        elif new.producer in made and not new.is_public() and new not in heirs:
+            old.name, new.name = graph.fresh_name(name), name
+            new.declared, new.stated = old.declared, old.stated or new.stated
+            new.flags = new.flags & ~LOADED | old.flags & LOADED
+        heirs.add(new)
+
+
+def remove_if_unused(values: Iterable[Value]) -> list[Node]:
+    """Removes each of the values that nothing needs, and then whatever was needed only for those."""
+    removed, pending = [], list(values)
+    while pending:
+        value = pending.pop()
+        node, graph = value.producer, value.graph
+        if graph is None or value.is_needed():
+            continue
+        if node is None:
+            if value.flags & (INITIALIZER | INPUT) == INITIALIZER:
+                graph.initializers.remove(value)
+        elif node.graph is not None and not any(output.is_needed() for output in node.outputs):
+            pending += reads(node)
+            node.destroy()
+            removed.append(node)
+    return removed

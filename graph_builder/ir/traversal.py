@@ -1,0 +1,100 @@
+"""Walking a graph with its subgraphs, and back from values to what they are computed from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterable, Iterator
+
+from graph_builder.ir.graph import Graph
+from graph_builder.ir.node import Node
+from graph_builder.ir.value import Value
+
+
+class RecursiveGraphIterator:
+    """Yields each node of a graph or function, then the nodes of its subgraphs.
+
+    The handlers are called with every graph, the root too. `recursive(node)` says whether to descend into a node.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        *,
+        enter_graph_handler: Callable[[Graph], object] | None = None,
+        exit_graph_handler: Callable[[Graph], object] | None = None,
+        recursive: Callable[[Node], bool] | None = None,
+        reverse: bool = False,
+    ) -> None:
+        self._graph, self._recursive, self._reverse = graph, recursive, reverse
+        self._enter, self._exit = enter_graph_handler, exit_graph_handler
+        self._nodes = self._walk(graph, reverse)
+
+    def __iter__(self) -> Iterator[Node]:
+        return self._walk(self._graph, self._reverse)
+
+    def __next__(self) -> Node:
+        return next(self._nodes)
+
+    def __reversed__(self) -> Iterator[Node]:
+        return self._walk(self._graph, not self._reverse)
+
+    def _walk(self, graph: Graph, reverse: bool) -> Iterator[Node]:
+        if self._enter:
+            self._enter(graph)
+        for node in reversed(graph) if reverse else graph:
+            yield node
+            if node.subgraphs and node.graph is not None and (self._recursive is None or self._recursive(node)):
+                for subgraph in reversed(node.subgraphs) if reverse else node.subgraphs:
+                    yield from self._walk(subgraph, reverse)
+        if self._exit:
+            self._exit(graph)
+
+
+def all_graphs(root: Graph) -> list[Graph]:
+    """A graph and those nested in it, outer ones first."""
+    graphs = [root]
+    for graph in graphs:
+        graphs += [subgraph for node in graph if node.subgraphs for subgraph in node.subgraphs]
+    return graphs
+
+
+def reads(node: Node) -> list[Value]:
+    """What a node reads: its inputs, and the values that its subgraphs take from outside."""
+    values = [value for value in node.inputs if value is not None]
+    for subgraph in node.subgraphs:
+        values += captures(subgraph)
+    return values
+
+
+def captures(graph: Graph) -> list[Value]:
+    return list({value: None for node in graph for value in reads(node) if value.graph is not graph})
+
+
+def ancestry(values: Iterable[Value], stop: Container[Value] = ()) -> tuple[dict[Node, None], dict[Value, None]]:
+    """The nodes that compute the values, and the values where the walk back ends: in `stop`, or without a producer."""
+    nodes: dict[Node, None] = {}
+    sources: dict[Value, None] = {}
+    pending = list(values)
+    while pending:
+        value = pending.pop()
+        if value.producer is None or value in stop:
+            sources[value] = None
+        elif value.producer not in nodes:
+            nodes[value.producer] = None
+            pending += reads(value.producer)
+    return nodes, sources
+
+
+def reaches(value: Value, goal: Callable[[Node, int], bool], through: Callable[[Node, int], bool], too_far: bool) -> bool:
+    """Whether a value flows to a use that is a `goal`, by way of uses that let it `through`.
+
+    The search is short, so that a pass may ask at every node. `too_far` is the answer if it does not come to an end.
+    """
+    values, steps = [value], 0
+    for each in values:
+        for node, index in each.uses:
+            steps += 1
+            if goal(node, index) or steps > 64:
+                return steps <= 64 or too_far
+            if through(node, index):
+                values += [output for output in node.outputs if output not in values]
+    return False

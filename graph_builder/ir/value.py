@@ -1,0 +1,126 @@
+"""`Value`: an edge of the graph."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from onnx import ValueInfoProto
+
+from graph_builder.errors import GraphError
+from graph_builder.tensors import Tensor
+from graph_builder.types import Shape, TensorType, Type
+
+if TYPE_CHECKING:
+    from graph_builder.ir.graph import Graph
+    from graph_builder.ir.node import Node
+
+INPUT = 1
+INITIALIZER = 2
+OMITTED = 4  # an optional output that nobody asked for
+PINNED = 8  # named by an annotation or by training info, so it keeps its name and is not a constant
+GENERATED = 16  # its name was made up, and gives way to a user's
+LOADED = 32  # came from a proto, so it is exported with the value_info that it had, or none
+
+
+class Value:
+    """A graph input, an initializer, or a node's output.
+
+    `producer` is the node that computes it, if any. `uses` holds a `(node, input index)` for each read, also those
+    in subgraphs. `tensor` is an initializer's data.
+    """
+
+    __slots__ = (
+        "_name",
+        "_output_count",
+        "_owner",
+        "content",
+        "declared",
+        "flags",
+        "producer",
+        "stated",
+        "tensor",
+        "type",
+        "uses",
+    )
+
+    def __init__(self, name: str = "", type: Type | None = None, tensor: Tensor | None = None) -> None:
+        self._name = name
+        self.type = type or (tensor.type if tensor else None)
+        self.tensor = tensor
+        self.producer: Node | None = None
+        self.uses: dict[tuple[Node, int], None] = {}
+        self.content: tuple[Any, ...] | None = None  # the elements of a small tensor, as far as inference knows them
+        self.declared: ValueInfoProto | None = None  # what a file or a user declared; never changed in place
+        self.stated: Type | None = None  # what the author vouches for, where inference cannot know
+        self.flags = 0
+        self._owner: Graph | None = None  # the graph whose inputs, outputs or initializers hold it
+        self._output_count = 0
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        graph = self.graph
+        if graph is None:
+            self._name = name
+        elif name != self._name:
+            graph._rename(self, name)
+        self.flags &= ~(OMITTED | GENERATED)
+
+    @property
+    def graph(self) -> Graph | None:
+        """The graph that owns the value, or None once it is removed."""
+        producer = self.producer
+        return self._owner if producer is None or producer.graph is None else producer.graph
+
+    @property
+    def elem_type(self) -> int:
+        """ONNX's code for a tensor's element type, or 0 if it is not known."""
+        return self.type.elem_type if isinstance(self.type, TensorType) else 0
+
+    @property
+    def shape(self) -> Shape | None:
+        return self.type.shape if isinstance(self.type, TensorType) else None
+
+    def is_graph_input(self) -> bool:
+        return bool(self.flags & INPUT)
+
+    def is_graph_output(self) -> bool:
+        return self._output_count > 0
+
+    def is_initializer(self) -> bool:
+        return bool(self.flags & INITIALIZER)
+
+    def is_defined(self) -> bool:
+        return bool(self.flags & (INPUT | INITIALIZER)) or (self.producer is not None and self.producer.graph is not None)
+
+    def is_public(self) -> bool:
+        """Whether something other than nodes refers to it by name."""
+        return self._output_count > 0 or bool(self.flags & PINNED)
+
+    def is_needed(self) -> bool:
+        return bool(self.uses) or self._output_count > 0 or bool(self.flags & PINNED)
+
+    def can_take_name_in(self, graph: Graph | None) -> bool:
+        """Whether this value could become an output of `graph` under another name."""
+        return self.graph is graph and not self.is_public() and not self.flags & INPUT
+
+    def replace_all_uses_with(self, other: Value) -> None:
+        """Makes every reader of this value read `other`, in subgraphs too. The node that computes `other` is spared.
+
+        If this value is a graph output, the output keeps its name: `other` takes it, or an `Identity` of `other` does.
+        """
+        if not isinstance(other, Value):
+            raise GraphError(f"{self.name!r} can be replaced by a Value, not by {other!r}.")
+        if other is self:
+            return
+        for node, index in list(self.uses):
+            if node is not other.producer:
+                node.replace_input(index, other)
+        if self.is_public() and self.graph is not None:
+            self.graph._hand_over(self, other)
+
+    def __repr__(self) -> str:
+        return f"Value({self._name!r}, {self.type or '?'})"

@@ -1,0 +1,1 @@
+"""The passes, the families of rules, and the pipeline that runs them."""

@@ -1,0 +1,33 @@
+"""How much one run of the optimizer may add to the file, and may read from external weights into memory."""
+
+from collections.abc import Iterable
+
+from graph_builder.ir.node import Node
+from graph_builder.ir.value import Value
+
+EXTERNAL_BYTES = 2**26
+_FREE_GROWTH = 2**19
+_NODE_BYTES = 40  # saved by removing the node
+
+
+class Budget:
+    def __init__(self, weight_bytes: int, step_bytes: int) -> None:
+        self._growth = _FREE_GROWTH + weight_bytes // 20
+        self._step = step_bytes
+        self._external = EXTERNAL_BYTES
+
+    def grant(self, sources: Iterable[Value], new_bytes: int, readers: Iterable[Node | None]) -> bool:
+        """Whether constants of `new_bytes` may be computed from `sources`, in place of the nodes `readers`."""
+        leaving, read, freed, external = set(readers), 0, 0, 0
+        for value in dict.fromkeys(sources):
+            size = value.tensor.nbytes if value.tensor else 0
+            read += size
+            external += size if value.tensor and value.tensor.file else 0
+            if len(value.uses) <= 4 and not value.is_graph_input() and not value.is_public():
+                freed += size if all(node in leaving for node, _ in value.uses) else 0
+        growth = new_bytes - freed - _NODE_BYTES
+        if external > self._external or (growth > 0 and (growth > self._growth or new_bytes > read + self._step)):
+            return False
+        self._growth -= max(growth, 0)
+        self._external -= external
+        return True

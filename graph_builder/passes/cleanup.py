@@ -1,0 +1,82 @@
+"""Removing identities and whatever nothing uses, at every depth."""
+
+from graph_builder.ir.graph import Graph
+from graph_builder.ir.model import Model
+from graph_builder.ir.node import Node
+from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
+from graph_builder.ir.value import Value
+from graph_builder.schemas import canonical_domain
+
+# Ops whose first output does not depend on whether the others are asked for.
+_OPTIONAL_TAILS = ("Dropout", "MaxPool", "LayerNormalization", "Unique")
+
+
+def _removable_identity(node: Node) -> Value | None:
+    """What an Identity reads, unless the node is all that gives a public name to it."""
+    if canonical_domain(node.domain) or len(node.inputs) != 1 or len(node.outputs) != 1:
+        return None
+    source, result = node.inputs[0], node.outputs[0]
+    if source is None or source is result or not source.is_defined():
+        return None
+    return source if not result.is_public() or source.can_take_name_in(node.graph) else None
+
+
+def remove_identities(root: Graph) -> None:
+    for node in RecursiveGraphIterator(root):
+        if node.op_type == "Identity" and (source := _removable_identity(node)):
+            result = node.outputs[0]
+            if source.producer is not None:
+                source.producer.annotate_like(node)
+                if source.graph is node.graph:
+                    source.stated = source.stated or result.stated
+            if result.is_public():
+                source.type = result.type or source.type
+            result.replace_all_uses_with(source)
+            node.destroy()
+
+
+def remove_unused(graph: Graph) -> None:
+    for node in reversed(graph):
+        for value in node.outputs:
+            if value.uses or value.is_public():
+                break
+        else:
+            node.destroy()
+            continue
+        for subgraph in node.subgraphs:
+            remove_unused(subgraph)
+    for name in [name for name, value in graph.initializers.by_name.items() if not value.uses and _is_spare(value)]:
+        del graph.initializers[name]
+
+
+def _is_spare(value: Value) -> bool:
+    return not value.is_public() and not value.is_graph_input()
+
+
+def has_leftovers(root: Graph) -> bool:
+    """Whether `remove_identities` or `remove_unused` might find anything."""
+    for node in root:
+        if node.op_type == "Identity" and _removable_identity(node):
+            return True
+        if not (node.outputs and node.outputs[0].uses) and not any(value.is_needed() for value in node.outputs):
+            return True
+        if node.subgraphs and any(map(has_leftovers, node.subgraphs)):
+            return True
+    return any(not value.uses and _is_spare(value) for value in root.initializers.by_name.values())
+
+
+def trim_outputs(root: Graph) -> None:
+    """Stops asking for optional outputs that nothing reads."""
+    for graph in all_graphs(root):
+        for node in graph:
+            while len(node.outputs) > 1 and node.op_type in _OPTIONAL_TAILS and not node.domain and not node.outputs[-1].is_needed():
+                node.erase_output(-1)
+
+
+def remove_unused_functions(model: Model) -> None:
+    domains = {function.domain for function in model.functions.values()}
+    used = model.functions_used_by(model.graph)
+    for key in model.functions.keys() - used.keys():
+        del model.functions[key]
+    for domain in domains - {"", *(node.domain for node in model.nodes())} if domains else ():
+        model.opsets.pop(domain, None)

@@ -1,0 +1,168 @@
+"""Constant folding. It goes through the graph once, in order, and infers each node from what was folded before it."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from graph_builder.infer import Inference
+from graph_builder.infer.call import EXACT_TYPES, content_of
+from graph_builder.ir.constants import constant_of
+from graph_builder.ir.graph import Graph
+from graph_builder.ir.node import Node
+from graph_builder.ir.splicing import copy_body, inline, remove_if_unused
+from graph_builder.ir.traversal import RecursiveGraphIterator, reaches
+from graph_builder.ir.value import Value
+from graph_builder.passes.budget import Budget
+from graph_builder.passes.kernels import KERNELS, MOVING, ROUNDED, Job
+from graph_builder.tensors import SparseTensor, Tensor
+from graph_builder.types import DTYPES, Array, is_float
+
+_NUMPY_TYPES = {code for code, dtype in DTYPES.items() if code < TensorProto.COMPLEX64 and dtype.kind != "O"}
+_QUANTIZED = (TensorProto.INT8, TensorProto.UINT8)
+_STEPS = ("Floor", "Ceil", "Round", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Sign", "Mod")
+_SMOOTH = ("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Min", "Max", "Cast", "Clip", *MOVING)
+
+
+def make_initializers(node: Node, tensors: Iterable[Tensor]) -> None:
+    """Turns a node's outputs into initializers. They stay the values that they were, with their names and readers."""
+    graph, sources = node.graph, node.inputs
+    assert graph is not None
+    node.discard()
+    for value, tensor in zip(node.outputs, tensors, strict=True):
+        value.producer, value.tensor = None, tensor
+        if value.name:
+            graph.initializers.add(value)
+    graph.touch()
+    remove_if_unused(value for value in sources if value is not None and not value.uses)
+
+
+def constants_to_initializers(root: Graph) -> None:
+    for node in RecursiveGraphIterator(root):
+        tensor = constant_of(node) if node.op_type == "Constant" and len(node.outputs) == 1 else None
+        if tensor and not isinstance(tensor, SparseTensor):
+            make_initializers(node, [tensor])
+
+
+def fold_constants(inference: Inference, budget: Budget, inline_branches: bool) -> None:
+    inference.declare_inputs(inference.root.inputs)
+    with np.errstate(all="ignore"):
+        _Folder(inference, budget, inline_branches).graph(inference.root)
+
+
+class _Folder:
+    def __init__(self, inference: Inference, budget: Budget, inline_branches: bool) -> None:
+        self._inference, self._budget, self._inline_branches = inference, budget, inline_branches
+
+    def graph(self, graph: Graph) -> None:
+        for value in graph.initializers.by_name.values():
+            if not value.is_graph_input():
+                self._inference.initializer(value)
+        for node in graph:
+            self._node(node)
+
+    def _node(self, node: Node) -> None:
+        if node.subgraphs and self._inline_branch(node):
+            return
+        self._inference.node(node)
+        if node.subgraphs:
+            for subgraph in node.subgraphs:
+                self.graph(subgraph)
+            return
+        if not node.outputs or node in self._inference.problems or node.op_type == "Constant":
+            return
+        arrays = _from_contents(node) or self._computed(node)
+        if arrays is not None:
+            make_initializers(node, map(Tensor, arrays))
+            for value in node.outputs:
+                if value.content is None and value.tensor:
+                    value.type, value.content = value.tensor.type, content_of(value.tensor)
+
+    def _inline_branch(self, node: Node) -> bool:
+        condition = node.inputs[0] if node.op_type == "If" and not node.domain and node.inputs else None
+        if not self._inline_branches or condition is None or condition.content not in ((True,), (False,)):
+            return False
+        branch = node.attrs.get("then_branch" if condition.content == (True,) else "else_branch")
+        if not isinstance(branch, Graph) or len(branch.outputs) != len(node.outputs):
+            return False
+        spliced = copy_body(branch, {})
+        inline(node, spliced)
+        for value in spliced.initializers:
+            self._inference.initializer(value)
+        for each in spliced.nodes:
+            if each.graph is not None:
+                self._node(each)
+        return True
+
+    def _computed(self, node: Node) -> list[Array] | None:
+        model = self._inference.model
+        sources = [value for value in node.inputs if value is not None]
+        if not sources or model.constant(sources[0]) is None or node.op_type not in KERNELS:
+            return None
+        sources = sources[:1] if node.op_type == "CastLike" else sources
+        if not all(model.constant(value) for value in sources) or not _is_foldable(self._inference, node, sources):
+            return None
+        shapes = [value.shape for value in node.outputs]
+        if node.op_type == "NonZero":
+            shapes = [(len(sources[0].shape or ()), math.prod(sources[0].shape or ()))]  # type: ignore[arg-type]
+        if not all(shape is not None and all(isinstance(size, int) for size in shape) for shape in shapes):
+            return None
+        dtype = DTYPES[node.outputs[0].elem_type]
+        size = sum(math.prod(shape) for shape in shapes) * dtype.itemsize  # type: ignore[arg-type]
+        if not self._budget.grant(sources, size, [node]):
+            return None
+        arrays = evaluate(self._inference, node, [value.tensor.numpy() if value in sources and value and value.tensor else None for value in node.inputs])
+        if arrays and node.op_type in ROUNDED and (arrays[0] % 1 != 0).any() and _meets_a_step(node.outputs[0]):
+            return None
+        return arrays
+
+
+def _from_contents(node: Node) -> list[Array] | None:
+    """The results of a node that inference knows in full, such as the `Shape` of a tensor of fixed size."""
+    arrays = []
+    for value in node.outputs:
+        content = value.content
+        if content is None or value.elem_type not in EXACT_TYPES or not all([isinstance(item, int) for item in content]):
+            return None
+        arrays.append(np.array(content, DTYPES[value.elem_type]).reshape(value.shape))  # type: ignore[arg-type]
+    return arrays
+
+
+def _is_foldable(inference: Inference, node: Node, sources: list[Value]) -> bool:
+    schema = inference.schema(node.domain, node.op_type)
+    elem_types = {value.elem_type for value in (*sources, *node.outputs)}
+    if schema is None or schema.domain or 0 in elem_types or "broadcast" in node.attrs or inference.model.callee(node):
+        return False
+    if node.op_type in MOVING:
+        return TensorProto.STRING not in elem_types
+    source = sources[0].tensor
+    dequantizes = source and source.elem_type in _QUANTIZED and source.size > 1 and is_float(node.outputs[0].elem_type)
+    return elem_types <= _NUMPY_TYPES and not dequantizes
+
+
+def evaluate(inference: Inference, node: Node, inputs: list[Any]) -> list[Array] | None:
+    """A typed node's results for these arrays, or None where no kernel vouches for them."""
+    schema = inference.schema(node.domain, node.op_type)
+    dtype, shapes = DTYPES.get(node.outputs[0].elem_type), [value.shape for value in node.outputs]
+    if schema is None or schema.domain or dtype is None or node.op_type not in KERNELS:
+        return None
+    try:
+        results = KERNELS[node.op_type](Job(schema, node.attrs, inputs, shapes, dtype))
+    except (ValueError, IndexError, TypeError):  # the node cannot run, perhaps in a branch that is never taken
+        return None
+    if results is None:
+        return None
+    arrays = [np.asarray(result).astype(dtype, copy=False) for result in (results if isinstance(results, list) else [results])]
+    return arrays if node.op_type == "NonZero" or [array.shape for array in arrays] == shapes else None
+
+
+def _meets_a_step(value: Value) -> bool:
+    """Whether a difference in the last digit could flip a result, as where T5 puts a logarithm into buckets."""
+    return reaches(
+        value,
+        lambda node, _: node.op_type in _STEPS or (node.op_type == "Cast" and not is_float(node.attrs.get("to", 0))),
+        lambda node, _: node.op_type in _SMOOTH,
+        too_far=False,
+    )

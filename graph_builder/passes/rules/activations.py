@@ -1,0 +1,73 @@
+"""Activations that exporters spell out, fused into the standard op."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dsl.namespaces import op
+from graph_builder.dsl.var import Var
+from graph_builder.passes.rules.facts import number
+from graph_builder.rewrite.rule import rule
+
+_CUBIC, _SLOPE = 0.044715, math.sqrt(2 / math.pi)
+Pattern = Callable[[Any], Any]
+
+
+def _runs_in(x: Var, *dtypes: Any) -> bool:
+    """Whether x has a type in which onnxruntime's CPU provider runs the fused op."""
+    return x.dtype is not None and x.dtype in dtypes
+
+
+def _half_of_x_times(*gates: Pattern) -> Iterator[Pattern]:
+    """`0.5 * x * (1 + gate(x))`, in each order of multiplying."""
+    products: tuple[Callable[[Any, Any], Any], ...] = (
+        lambda x, gate: x * gate * 0.5,
+        lambda x, gate: x * 0.5 * gate,
+        lambda x, gate: x * (gate * 0.5),
+        lambda x, gate: x * gate / 2,
+    )
+
+    def pattern(product: Callable[[Any, Any], Any], gate: Pattern) -> Pattern:
+        return lambda x: product(x, gate(x) + 1)
+
+    return (pattern(product, gate) for product in products for gate in gates)
+
+
+@rule(*_half_of_x_times(lambda x: op.Erf(x / math.sqrt(2)), lambda x: op.Erf(x * math.sqrt(0.5))), since=20)
+def gelu(x: Var) -> Any:
+    return op.Gelu(x) if _runs_in(x, np.float32, np.float16) else None
+
+
+@rule(
+    *_half_of_x_times(
+        lambda x: op.Tanh(_SLOPE * (x + _CUBIC * x**3)),
+        lambda x: op.Tanh(_SLOPE * (x + _CUBIC * (x * x * x))),
+        lambda x: op.Tanh(_SLOPE * (x + _CUBIC * x * x * x)),
+        lambda x: op.Tanh(_SLOPE * x * (1 + _CUBIC * x * x)),
+    ),
+    since=20,
+)
+def gelu_by_tanh(x: Var) -> Any:
+    return op.Gelu(x, approximate="tanh") if _runs_in(x, np.float32, np.float16) else None
+
+
+@rule(
+    lambda x: x * op.HardSigmoid(x, alpha=1 / 6, beta=0.5),
+    lambda x: x * op.Clip(x + 3, 0, 6) / 6,
+    lambda x: x * op.Clip(x + 3, 0, 6) * (1 / 6),
+    lambda x: x * (op.Clip(x + 3, 0, 6) / 6),
+    lambda x: x * (op.Clip(x + 3, 0, 6) * (1 / 6)),
+    since=14,
+)
+def hard_swish(x: Var) -> Any:
+    return op.HardSwish(x) if _runs_in(x, np.float32, np.float16) else None
+
+
+@rule(lambda x, alpha=None: x * op.Sigmoid(x), lambda x, alpha: x * op.Sigmoid(x * alpha), since=24)
+def swish(x: Var, alpha: Var | None) -> Any:
+    factor = 1.0 if alpha is None else number(alpha, x.ndim)
+    if factor is None or not _runs_in(x, np.float32, np.float16, np.float64) or np.float32(factor) != np.float64(factor):
+        return None
+    return op.Swish(x) if factor == 1 else op.Swish(x, alpha=factor)

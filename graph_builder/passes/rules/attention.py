@@ -1,0 +1,186 @@
+"""`softmax(q @ kᵀ * scale + mask) @ v` becomes `Attention`, with grouped heads and the splitting into heads inside.
+
+onnxruntime refuses empty tensors here, so this is the one family of rules that takes no size to be 0.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graph_builder.dims import Size, assuming_nonempty
+from graph_builder.dsl.namespaces import op
+from graph_builder.dsl.var import Var
+from graph_builder.passes.rules.facts import fits_into, inputs_of, is_exclusive, made_by, number, small_constant
+from graph_builder.rewrite.rule import rule
+from graph_builder.types import is_float
+
+_LOWEST = float(np.finfo(np.float32).min)
+_JUST_UNDER_ONE = np.float32(1 - 2**-24)
+_SPLIT_HEADS = (0, 2, 1, 3)
+
+
+def _sizes(x: Var) -> tuple[Size, ...]:
+    return tuple(map(assuming_nonempty, x.shape or ()))
+
+
+def _unscaled(x: Var) -> tuple[Var, float]:
+    """x as something times a positive number."""
+    if node := made_by(x, "Mul", "Div"):
+        a, b = inputs_of(x, node)
+        for rest, constant in ((a, b), (b, a))[: 2 if node.op_type == "Mul" else 1]:
+            factor = number(constant, rest.ndim)
+            if factor is not None and 1e-6 < factor < 1e6:
+                return rest, factor if node.op_type == "Mul" else 1 / factor
+    return x, 1.0
+
+
+class _Scores(NamedTuple):
+    q: Var
+    k_transposed: Var
+    scale: float
+    terms: list[Any]  # added to the product: Vars, or (condition, number if true, number if false)
+
+
+def _read_scores(scores: Var, depth: int = 3) -> _Scores | None:
+    if not is_exclusive(scores) or not depth:
+        return None
+    product, scale = _unscaled(scores)
+    if node := made_by(product, "MatMul"):
+        (q, for_q), (k, for_k) = map(_unscaled, inputs_of(scores, node))
+        return _Scores(q, k, scale * for_q * for_k, []) if is_exclusive(product) else None
+    if node := made_by(scores, "Add"):
+        a, b = inputs_of(scores, node)
+        choices = [(a, b), (b, a)]
+    elif (node := made_by(scores, "Where")) and _cannot_be_nan(scores):
+        # Putting the lowest float in a score's place is the same as adding it, as long as the score is finite.
+        test, a, b = inputs_of(scores, node)
+        choices = [(kept, term) for kept, fill, term in ((a, b, (test, 0.0, b)), (b, a, (test, a, 0.0))) if (number(fill) or 0) <= _LOWEST]
+    else:
+        return None
+    for rest, term in choices:
+        if found := _read_scores(rest, depth - 1):
+            return found._replace(terms=[*found.terms, term])
+    return None
+
+
+def _cannot_be_nan(x: Var) -> bool:
+    """A model that is fed nothing but integers computes from its weights alone."""
+    return x._emitter.root is x._emitter.model.graph and all(value.elem_type and not is_float(value.elem_type) for value in x._emitter.root.inputs)
+
+
+def _untransposed(k_transposed: Var) -> Any:
+    node = made_by(k_transposed, "Transpose")
+    source, perm = (inputs_of(k_transposed, node)[0], node.attrs.get("perm", (3, 2, 1, 0))) if node else (k_transposed, (0, 1, 2, 3))
+    perm = [perm[0], perm[1], perm[3], perm[2]]
+    return source if perm == sorted(perm) else op.Transpose(source, perm=perm)
+
+
+def _ungrouped(x: Var) -> Var:
+    """Keys or values as they were before each head was repeated for its group."""
+    merge = made_by(x, "Reshape")
+    spread = inputs_of(x, merge)[0] if merge else x
+    repeat = made_by(spread, "Expand", "Tile")
+    single = inputs_of(x, repeat)[0] if repeat else x
+    insert = made_by(single, "Unsqueeze", "Reshape")
+    source: Var = inputs_of(x, insert)[0] if insert else x
+    if not (merge and repeat and insert) or source.ndim != 4 or spread.ndim != 5:
+        return x
+    (batch, heads, *rest), times = _sizes(source), _sizes(spread)[2]
+    expected = (batch, heads, 1, *rest), (batch, heads, times, *rest), (batch, heads * times, *rest)
+    return source if (_sizes(single), _sizes(spread), _sizes(x)) == expected else x
+
+
+def _has_no_infinity(mask: Var, depth: int = 8) -> bool:
+    array = small_constant(mask)
+    if array is not None:
+        return bool(np.isfinite(array).all())
+    node = made_by(mask, "Where", "Expand", "Unsqueeze", "Reshape", "Slice", "Transpose")
+    sources = (inputs_of(mask, node)[1:] if node.op_type == "Where" else inputs_of(mask, node)[:1]) if node and depth else []
+    return bool(sources) and all(_has_no_infinity(each, depth - 1) for each in sources)
+
+
+def _mask(terms: list[Any], q: Var, k: Var, zeros_for_no_key: bool) -> Any:
+    """The sum of the terms, in a form for which onnxruntime gives what the separate ops did.
+
+    It gives zeros for a row that is the lowest float or -inf throughout, where Softmax gives a mean or NaN. A factor
+    just under 1 lifts the lowest float by one step, and a row's maximum times 0 is NaN if that maximum is -inf.
+    """
+    mask, *others = (term if isinstance(term, Var) else op.Where(term[0], *term[1:]) for term in terms)
+    for term in others:
+        mask = mask + term
+    rows, columns = _sizes(q)[2], _sizes(k)[2]
+    if mask.shape is None or mask.ndim > 4 or not all(size in (1, full) for size, full in zip(_sizes(mask)[-3::-1], _sizes(q)[1::-1], strict=False)):
+        return None
+    if (1, 1, *_sizes(mask))[-2] not in (1, rows) and rows == 1:
+        return None
+    guarded = mask * _JUST_UNDER_ONE
+    if not zeros_for_no_key and not _has_no_infinity(mask):
+        guarded = guarded + op.ReduceMax(mask, axes=[-1] if mask.ndim else None) * 0
+    # onnxruntime does not broadcast the last two axes.
+    return guarded if _sizes(mask)[-2:] == (rows, columns) else op.Expand(guarded, [_computable(q, 2), _computable(k, 2)])
+
+
+def _computable(x: Var, axis: int) -> Any:
+    size = _sizes(x)[axis]
+    return size if isinstance(size, int) or x._emitter.inference.symbols.source(size, x._emitter.graph) else op.Shape(x, start=axis, end=axis + 1)
+
+
+def _fused(scores: Var, v: Var, axis: int, zeros_for_no_key: bool) -> Any:
+    found = _read_scores(scores) if axis in (3, -1) and v.ndim == 4 and v.dtype == np.float32 else None
+    if found is None or found.q.ndim != 4 or found.k_transposed.ndim != 4:
+        return None
+    q, k = found.q, _untransposed(found.k_transposed)
+    # MatMul broadcasts the batch and the heads, and Attention does not. One head for all is a single group.
+    if not _sizes(q)[0] == _sizes(k)[0] == _sizes(v)[0] or not _sizes(k)[1] == _sizes(v)[1] in (1, _sizes(q)[1]):
+        return None
+    mask = _mask(found.terms, q, k, zeros_for_no_key) if found.terms else None
+    if found.terms and (mask is None or not fits_into(_sizes(scores)[2:3], _sizes(q)[2:3])):
+        return None
+    if _ungrouped(k).shape[1] == _ungrouped(v).shape[1]:
+        k, v = _ungrouped(k), _ungrouped(v)
+    return op.Attention(q, k, v, mask, scale=found.scale)
+
+
+@rule(lambda scores, v, axis: op.Softmax(scores, axis=axis) @ v, since=23)
+def attention(scores: Var, v: Var, axis: int) -> Any:
+    return _fused(scores, v, axis, zeros_for_no_key=False)
+
+
+def _with_nan_as_zero(scores: Any, v: Any, axis: Any) -> Any:
+    weights = op.Softmax(scores, axis=axis)
+    return op.Where(op.IsNaN(weights), 0, weights) @ v
+
+
+@rule(_with_nan_as_zero, since=23)
+def attention_with_safe_softmax(scores: Var, v: Var, axis: int) -> Any:
+    """How PyTorch exports its fused attention. It turns any NaN to 0, and Attention only those of masked rows."""
+    return _fused(scores, v, axis, zeros_for_no_key=True) if _cannot_be_nan(scores) else None
+
+
+def _before_splitting(x: Var) -> Any:
+    """The [batch, seq, hidden] tensor that was split into the heads x, with any rotation applied to that instead."""
+    (batch, heads, seq, size), rotation = _sizes(x), made_by(x, "RotaryEmbedding")
+    if rotation and is_exclusive(x):
+        source, *tables = inputs_of(x, rotation)
+        flat = _before_splitting(source)
+        return None if flat is None else op.RotaryEmbedding(flat, *tables, **{**rotation.attrs, "num_heads": heads})
+    turn = made_by(x, "Transpose")
+    split = made_by(inputs_of(x, turn)[0], "Reshape") if turn and turn.attrs.get("perm") == _SPLIT_HEADS else None
+    flat = inputs_of(x, split)[0] if split else None
+    return flat if flat is not None and _sizes(flat) == (batch, seq, heads * size) else None
+
+
+@rule(
+    lambda q, k, v, shape, scale=None, mask=None, allowzero=None: op.Reshape(
+        op.Transpose(op.Attention(q, k, v, mask, scale=scale), perm=_SPLIT_HEADS), shape, allowzero=allowzero
+    ),
+    since=23,
+)
+def attention_splits_heads(q: Var, k: Var, v: Var, shape: Var, scale: Any, mask: Any, allowzero: Any, *, matched: Var) -> Any:
+    if not q.ndim == k.ndim == v.ndim == 4 or not all(isinstance(x.shape[1], int) for x in (q, k)):
+        return None
+    batch, heads, seq, _ = _sizes(q)
+    flat = [_before_splitting(x) for x in (q, k, v)]
+    if any(x is None for x in flat) or _sizes(matched) != (batch, seq, heads * _sizes(v)[3]):
+        return None
+    return op.Attention(*flat, mask, scale=scale, q_num_heads=heads, kv_num_heads=k.shape[1])

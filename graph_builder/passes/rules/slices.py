@@ -1,0 +1,161 @@
+"""Slices, splits, concatenations and paddings that do nothing, or that follow one another."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graph_builder.dims import Size
+from graph_builder.dsl.namespaces import op
+from graph_builder.dsl.var import Var
+from graph_builder.passes.rules.facts import fill_of, inputs_of, ints_of, is_exclusive, made_by, small_constant
+from graph_builder.rewrite.rule import rule
+
+_END = np.iinfo(np.int64).max
+
+
+def bounds_of(var: Var) -> dict[int, tuple[int, int, int]] | None:
+    """For the result of a Slice by constants: its start, end and step by axis."""
+    node = made_by(var, "Slice")
+    if node is None or var.shape is None:
+        return None
+    starts, ends, axes, steps = (ints_of(var, node, name) for name in ("starts", "ends", "axes", "steps"))
+    starts, ends = starts or (), ends or ()
+    columns = axes or range(len(starts)), starts, ends, steps or (1,) * len(starts)
+    if not all(isinstance(item, int) for column in columns for item in column):
+        return None
+    return {axis % var.ndim: (start, end, step) for axis, start, end, step in zip(*columns, strict=True)}
+
+
+class Part(NamedTuple):
+    """A stretch of one axis of `whole`, whose size is fixed."""
+
+    whole: Var
+    axis: int
+    start: int
+    end: int
+
+
+def part_of(var: Var) -> Part | None:
+    node = made_by(var, "Slice", "Split")
+    whole = inputs_of(var, node)[0] if node else None
+    if node is None or whole is None or whole.shape is None or var.shape is None:
+        return None
+    if node.op_type == "Split":
+        axis = node.attrs.get("axis", 0) % var.ndim
+        sizes: list[Any] = [(value.shape or var.shape)[axis] for value in node.outputs[: node.outputs.index(var.value) + 1]]
+        return Part(whole, axis, sum(sizes[:-1]), sum(sizes)) if all(isinstance(size, int) for size in sizes) else None
+    bounds = bounds_of(var) or {}
+    for axis, (start, end, step) in bounds.items() if len(bounds) == 1 else ():
+        if step == 1 and isinstance(whole.shape[axis], int):
+            start, end, _ = slice(start, end).indices(whole.shape[axis])
+            return Part(whole, axis, start, max(start, end))
+    return None
+
+
+def _any_slice(*operands: Any, **attributes: Any) -> Any:
+    return op.Slice(*operands, **attributes)
+
+
+@rule(_any_slice)
+def drop_whole_slice(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
+    # A step of -1 keeps the shape too.
+    x, forward = operands[0], len(operands) < 5 or operands[4] is None or fill_of(operands[4]) == 1
+    return x if forward and x.shape is not None and x.shape == matched.shape else None
+
+
+@rule(_any_slice)
+def merge_slices(*operands: Var, matched: Var, **attributes: Any) -> Any:
+    x = operands[0]
+    inner, node = bounds_of(x), made_by(x, "Slice")
+    outer = bounds_of(matched) if inner else None
+    if node is None or not inner or not outer:
+        return None
+    for axis, (start, end, step) in outer.items():
+        if axis in inner:
+            first, last, stride = inner[axis]
+            if stride != 1 or step < 1 or min(first, start, end, last) < 0:
+                return None
+            start, end = min(first + start, _END), min(last, first + end)
+        inner[axis] = start, end, step
+    starts, ends, steps = map(list, zip(*inner.values(), strict=True))
+    return op.Slice(inputs_of(x, node)[0], starts, ends, list(inner), steps if set(steps) != {1} else None)
+
+
+def _two_slices(x: Any, a: Any, b: Any, c: Any, d: Any, e: Any = None, f: Any = None, g: Any = None, h: Any = None) -> Any:
+    return op.Slice(x, a, b, e, f), op.Slice(x, c, d, g, h)
+
+
+@rule(_two_slices, since=11)
+def split_instead(x: Var, *bounds: Var, matched: tuple[Var, Var]) -> Any:
+    """Two slices that share an axis between them are one Split."""
+    first, second = map(part_of, matched)
+    if not first or not second or first.axis != second.axis or min(first.start, second.start) != 0:
+        return None
+    low, high = sorted((first, second), key=lambda part: part.start)
+    if not 0 < low.end == high.start < high.end == x.shape[low.axis]:
+        return None
+    parts = op.Split(x, split=[low.end, high.end - low.end], axis=low.axis)
+    return parts if low is first else parts[::-1]
+
+
+@rule(lambda *operands, **attributes: op.Split(*operands, **attributes))
+def drop_single_split(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
+    node = matched.value.producer
+    return operands[0] if node and len(node.outputs) == 1 else None
+
+
+@rule(lambda *parts, axis: op.Concat(*parts, axis=axis))
+def simplify_concat(*parts: Var, axis: int, matched: Var) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    if matched.shape is None or any(part.shape is None for part in parts):
+        return None
+    axis %= matched.ndim
+    flat: list[Any] = []
+    for part in parts:
+        inner = made_by(part, "Concat") if is_exclusive(part) and part.value.content is None else None
+        if inner and inner.attrs["axis"] % matched.ndim == axis:
+            flat += inputs_of(part, inner)
+        elif part.shape[axis] != 0:
+            flat.append(part)
+    whole = _rejoined(flat, axis)
+    if whole is not None:
+        return whole
+    unchanged = len(flat) == len(parts) and all(a is b for a, b in zip(flat, parts, strict=True))
+    return None if unchanged or not flat else op.Concat(*flat, axis=axis)
+
+
+def _rejoined(parts: list[Var], axis: int) -> Var | None:
+    """The tensor that these parts were cut from, if they are all of it and in order."""
+    node = made_by(parts[0], "Split") if parts else None
+    if node and node.outputs == tuple(part.value for part in parts) and node.attrs.get("axis", 0) % parts[0].ndim == axis:
+        return inputs_of(parts[0], node)[0]  # type: ignore[no-any-return]
+    reached: Size = 0
+    first = part_of(parts[0]) if parts else None
+    for part in map(part_of, parts) if first else ():
+        if not part or not first or (part.whole.value, part.axis, part.start) != (first.whole.value, axis, reached):
+            return None
+        reached = part.end
+    return first.whole if first and reached == first.whole.shape[axis] else None
+
+
+@rule(lambda x, index, axis: op.Gather(x, index, axis=axis))
+def drop_whole_gather(x: Var, index: Var, axis: int) -> Var | None:
+    picked = index.value.content if index.ndim == 1 and x.shape is not None else None
+    return x if picked and len(picked) == x.shape[axis] and picked == tuple(range(len(picked))) else None
+
+
+@rule(lambda x, pads, fill=None, axes=None, *, mode: op.Pad(x, pads, fill, axes, mode=mode))
+def drop_empty_pad(x: Var, pads: Var, fill: Var | None, axes: Var | None, *, mode: str) -> Var | None:
+    return x if fill_of(pads) == 0 else None
+
+
+@rule(lambda *items, at: op.SequenceAt(op.SequenceConstruct(*items), at))
+def pick_from_list(*items: Var, at: Var) -> Var | None:
+    index = small_constant(at)
+    return items[index.item()] if index is not None and -len(items) <= index.item() < len(items) else None
+
+
+@rule(lambda *items, axis: op.ConcatFromSequence(op.SequenceConstruct(*items), axis=axis))
+def concat_list(*items: Var, axis: int) -> Any:
+    return op.Concat(*items, axis=axis)

@@ -1,0 +1,154 @@
+"""Folds what follows or precedes a convolution or a product into its weights.
+
+Only in single and double precision, where rounding the new weights costs no more than the ops themselves did.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dsl.namespaces import op
+from graph_builder.dsl.var import Var
+from graph_builder.passes.rules.facts import fill_of, fits_into, inputs_of, ints_of, is_exclusive, made_by, small_constant
+from graph_builder.rewrite.rule import rule
+from graph_builder.types import Array
+
+_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization")
+
+
+def _is_precise(x: Var) -> bool:
+    return x.dtype is not None and x.dtype.kind == "f" and x.dtype.itemsize >= 4
+
+
+def _channel_axis(y: Var) -> int:
+    return -1 if made_by(y, "MatMul") else 1
+
+
+def _per_channel(y: Var, operand: Var) -> Array | None:
+    """A constant as one number for each channel of `y`, if that is all that it varies by."""
+    array = small_constant(operand)
+    if array is None or y.ndim is None or y.ndim < max(array.ndim, 2):
+        return None
+    axis = _channel_axis(y)
+    channels, sizes = y.shape[axis], [1] * (y.ndim - array.ndim) + list(array.shape)
+    fits = isinstance(channels, int) and array.size == sizes[axis] and sizes[axis] in (1, channels)
+    return np.broadcast_to(array.ravel(), channels).astype(np.float64) if fits else None
+
+
+def _absorb(y: Var, scale: Array | None, shift: Array | None) -> Any:
+    """The layer that computes `y`, changed to give `y * scale + shift`."""
+    node = made_by(y, *_LAYERS)
+    if node is None or len(node.outputs) > 1 or not is_exclusive(y) or not _is_precise(y):
+        return None
+    # Infinite inputs tell a factor of 0 inside a sum from one outside it.
+    if (scale is not None and not (np.isfinite(scale).all() and scale.all())) or (shift is not None and not np.isfinite(shift).all()):
+        return None
+    x, weight, bias, *rest = [*inputs_of(y, node), None][: max(len(node.inputs), 3)]
+    attrs, model = dict(node.attrs), y._emitter.model
+    changed = [each for each in (weight if scale is not None else None, bias) if each is not None]
+    tensors = [model.constant(each.value) for each in changed]
+    if not all(tensors) or (node.op_type == "MatMul" and (shift is not None or weight.ndim != 2)) or not attrs.get("spatial", 1):
+        return None
+    if not y._emitter.budget.grant([each.value for each in changed], sum(tensor.nbytes for tensor in tensors if tensor), [node]):
+        return None
+    offset = None if bias is None else bias.constant.astype(np.float64) * attrs.pop("beta", 1.0)
+    if scale is not None:
+        weight = _cast(_scaled_weight(node.op_type, attrs, weight.constant, scale), weight.dtype)
+        offset = None if offset is None else offset * scale
+    if shift is not None:
+        offset = shift if offset is None else offset + shift
+        attrs.pop("beta", None)
+    bias = None if offset is None else _cast(offset, y.dtype if bias is None else bias.dtype)
+    if weight is None or (offset is not None and bias is None):
+        return None
+    return getattr(op, node.op_type)(x, weight, *([] if bias is None else [bias]), *rest, **attrs)
+
+
+def _cast(array: Array, dtype: Any) -> Array | None:
+    with np.errstate(over="ignore"):
+        result = array.astype(dtype)
+    return result if np.isfinite(result).all() else None
+
+
+def _scaled_weight(op_type: str, attrs: dict[str, Any], weight: Array, scale: Array) -> Array:
+    if op_type == "ConvTranspose":
+        groups = attrs.get("group", 1)
+        grouped = weight.reshape(groups, -1, *weight.shape[1:])
+        return (grouped * scale.reshape(groups, 1, -1, *[1] * (weight.ndim - 2))).reshape(weight.shape)
+    first = op_type == "Conv" or attrs.get("transB")
+    return weight * (scale.reshape(-1, *[1] * (weight.ndim - 1)) if first else scale)
+
+
+@rule(lambda y, scale, bias, mean, var, **attributes: op.BatchNormalization(y, scale, bias, mean, var, **attributes), since=7)
+def fold_batch_normalization(y: Var, scale: Var, bias: Var, mean: Var, var: Var, *, matched: Var, **attributes: Any) -> Any:
+    node, arrays = matched.value.producer, [small_constant(each) for each in (scale, bias, mean, var)]
+    if node is None or len(node.outputs) > 1 or attributes.get("training_mode") or not attributes.get("spatial", 1):
+        return None
+    if any(array is None for array in arrays) or (made_by(y, "MatMul") and y.ndim != 2):
+        return None
+    gain, offset, center, variance = (np.asarray(array, np.float64) for array in arrays)
+    with np.errstate(all="ignore"):
+        factor = gain / np.sqrt(variance + attributes.get("epsilon", 1e-5))
+        return _absorb(y, factor, offset - center * factor)
+
+
+@rule(lambda y, factor: y * factor, since=7)
+def fold_mul_into_weights(y: Var, factor: Var) -> Any:
+    scale = _per_channel(y, factor) if made_by(y, *_LAYERS) else None
+    return None if scale is None else _absorb(y, scale, None)
+
+
+@rule(lambda y, divisor: y / divisor, since=7)
+def fold_div_into_weights(y: Var, divisor: Var) -> Any:
+    scale = _per_channel(y, divisor) if made_by(y, *_LAYERS) else None
+    return None if scale is None or not scale.all() else _absorb(y, 1 / scale, None)
+
+
+@rule(lambda y, term: y + term, since=7)
+def fold_add_into_bias(y: Var, term: Var) -> Any:
+    shift = _per_channel(y, term) if made_by(y, *_LAYERS) else None
+    return None if shift is None else _absorb(y, None, shift)
+
+
+@rule(
+    lambda x, w, b, **attributes: op.Conv(x, w, b, **attributes),
+    lambda x, w, b, **attributes: op.ConvTranspose(x, w, b, **attributes),
+)
+def drop_zero_bias(x: Var, w: Var, b: Var, *, matched: Var, **attributes: Any) -> Any:
+    node = matched.value.producer
+    return getattr(op, node.op_type)(x, w, **attributes) if node and fill_of(b) == 0 else None
+
+
+@rule(lambda padded, w, b=None, **attributes: op.Conv(padded, w, b, **attributes))
+def fold_pad_into_conv(padded: Var, w: Var, b: Var | None, **attributes: Any) -> Any:
+    # A pool's own padding is not zeros, so this holds for Conv alone.
+    node = made_by(padded, "Pad")
+    if node is None or node.attrs.get("mode", "constant") != "constant" or attributes.pop("auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
+        return None
+    x, _, fill, axes = [*inputs_of(padded, node), None, None, None][:4]
+    pads, rank = ints_of(x, node, "pads") or (), w.ndim or 0
+    if axes is not None or node.attrs.get("value") or (fill is not None and fill_of(fill) != 0) or len(pads) != 2 * rank:
+        return None
+    if not pads or not all(isinstance(size, int) and size >= 0 for size in pads) or any((*pads[:2], *pads[rank : rank + 2])):
+        return None
+    spatial = (*pads[2:rank], *pads[rank + 2 :])
+    attributes["pads"] = [own + more for own, more in zip(attributes.get("pads") or [0] * len(spatial), spatial, strict=True)]
+    return op.Conv(x, w, b, **attributes)
+
+
+@rule(lambda a, b, c: a @ b + c, since=7)
+def gemm(a: Var, b: Var, c: Var) -> Any:
+    # Gemm cannot broadcast its result to the shape of c.
+    if a.ndim != 2 or b.ndim != 2 or not _is_precise(a) or c.shape is None or not fits_into(c.shape, (a.shape[0], b.shape[1])):
+        return None
+    return op.Gemm(a, b, c)
+
+
+@rule(lambda a, b, c=None, **attributes: op.Gemm(a, b, c, **attributes), since=7)
+def fold_transpose_into_gemm(a: Var, b: Var, c: Var | None, **attributes: Any) -> Any:
+    operands = [a, b]
+    for index, flag in enumerate(("transA", "transB")):
+        node = made_by(operands[index], "Transpose")
+        if node and node.attrs.get("perm", (1, 0)) == (1, 0):
+            operands[index], attributes[flag] = inputs_of(a, node)[0], int(not attributes.get(flag))
+    return None if operands[0] is a and operands[1] is b else op.Gemm(*operands, c, **attributes)

@@ -1,0 +1,101 @@
+"""Equal initializers and equal nodes are kept once."""
+
+import hashlib
+from collections import ChainMap
+from typing import Any
+
+from graph_builder.infer import Inference
+from graph_builder.ir.graph import Graph
+from graph_builder.ir.model import Model
+from graph_builder.ir.node import Node
+from graph_builder.ir.value import Value
+from graph_builder.schemas import COMMUTATIVE, is_random
+from graph_builder.tensors import SparseTensor, Tensor
+
+_SAMPLE = 256  # bytes; a larger tensor is read in full only if its samples equal another's
+
+
+def _fingerprint(tensor: Tensor) -> tuple[Any, ...]:
+    if tensor.file:
+        sample = b"".join(tensor.read(start, _SAMPLE) for start in (0, tensor.nbytes // 2))
+    elif tensor.size <= _SAMPLE or tensor.nbytes == 0:
+        sample = b"".join(tensor.chunks())
+    else:
+        sample = b""
+    return tensor.elem_type, tensor.shape, tensor.file is not None, sample
+
+
+def _digest(tensor: Tensor) -> bytes:
+    digest = hashlib.sha256()
+    for chunk in tensor.chunks():
+        digest.update(chunk)
+    return digest.digest()
+
+
+class Duplicates:
+    """Remembers what it has read, since the pipeline asks again after each round."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._fingerprints: dict[Tensor, tuple[Any, ...]] = {}
+        self._digests: dict[Tensor, bytes] = {}
+
+    def merge(self, graph: Graph, outer: ChainMap[Any, Value] | None = None) -> None:
+        seen: ChainMap[Any, Value] = ChainMap() if outer is None else outer.new_child()
+        own = seen.maps[0] if outer is None else seen
+        for value in list(graph.initializers.by_name.values()):
+            tensor = self._model.constant(value)
+            if tensor is None or value.is_graph_input():
+                continue
+            key = self._fingerprints.get(tensor) or self._fingerprints.setdefault(tensor, _fingerprint(tensor))
+            first = own.setdefault(key, value)
+            if first is not value and (tensor.size > _SAMPLE or tensor.file) and first.tensor:
+                own.setdefault((key, self._digest(first.tensor)), first)
+                first = own.setdefault((key, self._digest(tensor)), value)
+            if first is not value and not value.is_public():
+                value.replace_all_uses_with(first)
+                del graph.initializers[value.name]
+        for node in graph:
+            for subgraph in node.subgraphs:
+                self.merge(subgraph, seen)
+
+    def _digest(self, tensor: Tensor) -> bytes:
+        return self._digests.get(tensor) or self._digests.setdefault(tensor, _digest(tensor))
+
+
+def _attribute_key(value: Any) -> Any:
+    """Tells 0.0 from -0.0, and lets NaN equal itself."""
+    if isinstance(value, tuple):
+        return value if not value or type(value[0]) is int else tuple(map(_attribute_key, value))
+    if isinstance(value, Tensor) and value.is_readable and not isinstance(value, SparseTensor):
+        return value.elem_type, value.shape, _digest(value)
+    return value.hex() if isinstance(value, float) else value if value.__hash__ else id(value)
+
+
+def _node_key(inference: Inference, node: Node) -> Any:
+    """Equal for nodes that must give equal results. None for one that may be random: a custom op, or one with subgraphs."""
+    schema = inference.schema(node.domain, node.op_type)
+    if schema is None or node.subgraphs or is_random(node.op_type):
+        return None
+    inputs: Any = frozenset(node.inputs) if node.op_type in COMMUTATIVE and len(node.inputs) == 2 else node.inputs
+    attrs = [(name, _attribute_key(value)) for name, value in node.attrs.items() if isinstance(value, float) or value != schema.default(name)]
+    asked = len(node.outputs) == 1 or tuple(bool(value.name) for value in node.outputs)
+    return schema, inputs, frozenset(attrs), asked
+
+
+def merge_common_nodes(inference: Inference, graph: Graph, outer: list[dict[Any, Node]] | None = None) -> None:
+    seen: dict[Any, Node] = {}
+    for node in graph:
+        key = _node_key(inference, node)
+        for subgraph in node.subgraphs:
+            merge_common_nodes(inference, subgraph, [*(outer or ()), seen])
+        if key is None:
+            continue
+        first = next((table[key] for table in outer if key in table), None) if outer else None
+        first = first or seen.setdefault(key, node)
+        pairs = list(zip(node.outputs, first.outputs, strict=True)) if first is not node else []
+        # An output of the graph keeps a node of its own, unless the first node's result can take its name.
+        if pairs and all(not old.is_public() or new.can_take_name_in(graph) for old, new in pairs):
+            for old, new in pairs:
+                old.replace_all_uses_with(new)
+            node.destroy()

@@ -1,0 +1,1 @@
+"""Patterns, the matcher, and the worklist that applies rules."""

@@ -1,0 +1,204 @@
+"""Finds every way in which a pattern fits the graph at a node. It backtracks, so commutative ops match in either order."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator, Sequence
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+
+from graph_builder.infer import Inference
+from graph_builder.ir.attributes import AttributeRef
+from graph_builder.ir.constants import constant_tensor
+from graph_builder.ir.node import Node
+from graph_builder.ir.value import Value
+from graph_builder.rewrite.patterns import Call, Output, Pattern, Term, Variable
+from graph_builder.schemas import COMMUTATIVE, Schema, canonical_domain, history
+from graph_builder.tensors import Tensor
+from graph_builder.types import Array, elem_type_of
+
+Bindings = dict[Variable | Call, Any]  # a variable's value, and a call's node
+_CLOSE = 2e-6  # exporters write constants such as √2 with six digits or more
+
+
+class Matcher:
+    """If `reasons` is a list, it gets an entry for each dead end, with how much of the pattern had matched by then."""
+
+    def __init__(self, inference: Inference, reasons: list[tuple[int, str]] | None = None) -> None:
+        self._inference, self._reasons = inference, reasons
+        self._root: Node
+
+    def matches(self, pattern: Pattern, node: Node) -> Iterator[Bindings]:
+        self._root = node
+        for bindings in self._call(pattern.root, node, {}):
+            yield from self._other_outputs(pattern.outputs, bindings)
+
+    def _other_outputs(self, outputs: Sequence[Output], bindings: Bindings) -> Iterator[Bindings]:
+        call = next((output.call for output in outputs if output.call not in bindings), None)
+        if call is None:
+            if all(output.index < len(bindings[output.call].outputs) for output in outputs):
+                yield bindings
+            return
+        taken = [bindings.get(output.call) for output in outputs]
+        candidates = [node for node in self._candidates(call, bindings) if node not in taken]
+        if not candidates:
+            self._fail(bindings, "no {} beside {} reads the same values", call.op_type, self._root.label)
+        for node in candidates:
+            for more in self._call(call, node, bindings):
+                yield from self._other_outputs(outputs, more)
+
+    def _candidates(self, call: Call, bindings: Bindings) -> list[Node]:
+        """The nodes that could be `call`, found by going forward from what is bound."""
+        if call in bindings:
+            return [bindings[call]]
+        for arg in call.args:
+            values = [bindings.get(arg)] if isinstance(arg, Variable) else []
+            if isinstance(arg, Output):
+                values = [value for node in self._candidates(arg.call, bindings) for value in node.outputs]
+            found = {node: None for value in values if isinstance(value, Value) for node, _ in value.uses if node.op_type == call.op_type}
+            if found:
+                return list(found)
+        return []
+
+    def _fail(self, bindings: Bindings, reason: str, *parts: Any) -> None:
+        if self._reasons is not None:
+            self._reasons.append((len(bindings), reason.format(*(getattr(part, "label", part) for part in parts))))
+
+    def _call(self, call: Call, node: Node, bindings: Bindings) -> Iterator[Bindings]:
+        if node.op_type != call.op_type or canonical_domain(node.domain) != call.domain:
+            return self._fail(bindings, "{} is not a {}", node, call.op_type)
+        if node.graph is not self._root.graph:
+            return self._fail(bindings, "{} is in another graph", node)
+        if call in bindings:
+            if bindings[call] is node:
+                yield bindings
+                return None
+            # The pattern has one call where the graph has two equal ones, which CSE would have merged.
+            return self._fail(bindings, "{} is not the same node as {}", node, bindings[call])
+        bindings = {**bindings, call: node}
+        schema = self._inference.schema(node.domain, node.op_type)
+        paired = self._pair(call, node, schema, bindings)
+        if paired is None:
+            return None
+        terms, operands = paired
+        commutes = node.op_type in COMMUTATIVE and not call.domain and 1 < len(terms) <= 3 and len(terms) == len(node.inputs)
+        for ordered in dict.fromkeys(permutations(operands)) if commutes else (operands,):
+            yield from self._all(terms, ordered, 0, node, bindings)
+        return None
+
+    def _pair(self, call: Call, node: Node, schema: Schema | None, bindings: Bindings) -> tuple[list[Any], list[Any]] | None:
+        """The pattern's arguments, and beside each what the node has there, whether its opset made it an input or not."""
+        terms, operands, attrs = list(call.args), list[Any](node.inputs), node.attrs
+        if terms and isinstance(last := terms[-1], Variable) and last.kind == inspect.Parameter.VAR_POSITIONAL:
+            operands[len(terms) - 1 :] = [tuple(operands[len(terms) - 1 :])]
+        if not attrs and not call.keywords and not call.rest and len(terms) == len(operands):
+            return terms, operands
+        if any(isinstance(value, AttributeRef) for value in attrs.values()):
+            return self._fail(bindings, "{} has an attribute that depends on the function's caller", node)  # type: ignore[func-returns-value,no-any-return]
+        attrs, surplus = dict(attrs), dict(enumerate(operands[len(terms) :], len(terms)))
+        del operands[len(terms) :]
+        for index in range(len(operands), len(terms)):
+            name = history(call.domain, call.op_type)[-1].input(index).name if schema else ""
+            held = attrs.pop(name, None)
+            operands.append(None if held is None else np.array(held, np.float32 if isinstance(held, float) else None))
+        for name, term in call.keywords.items():
+            position = schema.positions.get(name) if schema else None
+            held = surplus.pop(position, None) if position is not None else attrs.pop(name, schema and schema.default(name))
+            if isinstance(held, Value) and not isinstance(term, Output):
+                tensor = constant_tensor(self._inference.model, held)
+                if tensor is None:
+                    return self._fail(bindings, "the input {} of {} is not a constant", name, node)  # type: ignore[func-returns-value,no-any-return]
+                held = tuple(tensor.numpy().tolist()) if len(tensor.shape) == 1 else tensor.numpy().tolist()
+            terms.append(term)
+            operands.append(_Attribute(held) if not isinstance(held, Value) else held)
+        if any(surplus.values()):
+            return self._fail(bindings, "{} has more inputs than the pattern", node)  # type: ignore[func-returns-value,no-any-return]
+        if call.rest:
+            return [*terms, call.rest], [*operands, _Attribute(attrs)]
+        for name, value in attrs.items():
+            if not schema or value != schema.default(name):
+                return self._fail(bindings, "{} has {}={}, which the pattern does not mention", node, name, value)  # type: ignore[func-returns-value,no-any-return]
+        return terms, operands
+
+    def _all(self, terms: Sequence[Any], operands: Sequence[Any], index: int, node: Node, bindings: Bindings) -> Iterator[Bindings]:
+        while index < len(terms):
+            term, operand = terms[index], operands[index]
+            index += 1
+            if type(term) is Output:
+                producer = operand.producer if type(operand) is Value else None
+                if producer is None or producer.outputs[term.index : term.index + 1] != (operand,):
+                    return self._fail(bindings, "input {} of {} is not the result of a {}", index - 1, node, term.call.op_type)
+                for more in self._call(term.call, producer, bindings):
+                    yield from self._all(terms, operands, index, node, more)
+                return None
+            if type(term) is not Variable:
+                if not self._fits(term, operand, node):
+                    return self._fail(bindings, "{} has {} where the pattern has {}", node, self._shown(operand), term)
+                continue
+            if operand is None and not term.optional:
+                return self._fail(bindings, "{} omits the input for {!r}", node, term.name)
+            held = operand.value if type(operand) is _Attribute else operand
+            if term not in bindings:
+                bindings = {**bindings, term: held}
+            elif bindings[term] is not held and not self._same(bindings[term], held):
+                return self._fail(bindings, "{!r} would be both {} and {}", term.name, self._shown(bindings[term]), self._shown(held))
+        yield bindings
+        return None
+
+    def _array(self, operand: Any, most: float = 1024) -> Array | None:
+        if isinstance(operand, Value):
+            operand = constant_tensor(self._inference.model, operand)
+        if isinstance(operand, Tensor):
+            return operand.numpy() if operand.size <= most else None
+        return operand if isinstance(operand, np.ndarray) else None
+
+    def _same(self, a: Any, b: Any) -> bool:
+        x, y = self._array(a), self._array(b)
+        if x is None or y is None:
+            return x is y and not isinstance(a, Value) and bool(a == b)
+        return (x.dtype, x.shape, x.tobytes()) == (y.dtype, y.shape, y.tobytes())
+
+    def _fits(self, literal: Any, operand: Any, node: Node) -> bool:
+        if type(operand) is _Attribute:
+            held = operand.value.numpy() if isinstance(operand.value, Tensor) else operand.value
+            if literal is None or held is None or isinstance(literal, str):
+                return bool(literal is held or (isinstance(held, str) and literal == held))
+            literal = elem_type_of(literal) if isinstance(literal, (type, np.dtype)) else literal
+            return _are_close(np.ravel(literal), np.ravel(held))
+        wanted, array = np.asarray(literal), self._array(operand, np.size(literal))
+        if literal is None or array is None:
+            return literal is operand
+        # One number matches a tensor of one element, unless that tensor would add axes to the result.
+        ranks = [len(value.shape or ()) for value in node.inputs if value is not None and value is not operand]
+        lone = wanted.ndim == 0 and array.size == 1 and array.ndim <= max(ranks, default=0)
+        return (lone or wanted.shape == array.shape) and _are_close(wanted.ravel(), array.ravel())
+
+    def _shown(self, operand: Any) -> Any:
+        if self._reasons is None:
+            return ""
+        array = self._array(operand, 8)
+        return array.tolist() if array is not None else repr(operand.name if isinstance(operand, Value) else getattr(operand, "value", operand))
+
+
+class _Attribute:
+    """What a node has for a keyword of the pattern."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _are_close(wanted: Array, found: Array) -> bool:
+    if wanted.shape != found.shape or any(isinstance(item, Term) for item in wanted.tolist()):
+        return False
+    if found.dtype.kind != "f" or wanted.dtype.kind not in "iuf":
+        return bool(wanted.tolist() == found.tolist())
+    with np.errstate(over="ignore"):
+        rounded = wanted.astype(found.dtype).tolist()
+    return all(
+        near == y or (x % 1 != 0 and abs(x - y) <= _CLOSE * abs(x))
+        for x, near, y in zip(wanted.tolist(), rounded, found.tolist(), strict=True)
+    )

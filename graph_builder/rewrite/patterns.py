@@ -1,0 +1,133 @@
+"""A pattern is a Python function that is called once with stand-ins, which record the operators applied to them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graph_builder.errors import RewriteError, suggestion
+from graph_builder.schemas import history
+
+_REST = "**"
+_UFUNCS = {
+    **{name: name.title() for name in ("add", "sqrt", "exp", "log", "tanh", "sin", "cos", "floor", "ceil", "sign", "erf")},
+    **{name: name.title() for name in ("reciprocal", "equal", "less", "greater")},
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "power": "Pow",
+    "matmul": "MatMul",
+    "negative": "Neg",
+    "absolute": "Abs",
+    "maximum": "Max",
+    "minimum": "Min",
+    "less_equal": "LessOrEqual",
+    "greater_equal": "GreaterOrEqual",
+    "logical_and": "And",
+    "logical_or": "Or",
+    "logical_not": "Not",
+}
+
+
+def _operator(op_type: str, reflected: bool = False) -> Callable[..., Any]:
+    return lambda *args: Term._trace_call("", op_type, args[::-1] if reflected else args, {})
+
+
+class Term:
+    """Stands for a value while a pattern is recorded."""
+
+    __add__, __radd__ = _operator("Add"), _operator("Add", True)
+    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", True)
+    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", True)
+    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", True)
+    __pow__, __rpow__ = _operator("Pow"), _operator("Pow", True)
+    __matmul__, __rmatmul__ = _operator("MatMul"), _operator("MatMul", True)
+    __and__, __or__, __xor__, __invert__ = _operator("And"), _operator("Or"), _operator("Xor"), _operator("Not")
+    __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
+    __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
+    __eq__ = _operator("Equal")
+    __hash__ = object.__hash__
+    __neg__, __abs__ = _operator("Neg"), _operator("Abs")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if ufunc.__name__ not in _UFUNCS or method != "__call__" or kwargs:
+            raise RewriteError(f"numpy.{ufunc.__name__} is not one operator. Write the pattern with gb.op.")
+        return self._trace_call("", _UFUNCS[ufunc.__name__], inputs, {})
+
+    def __array_function__(self, function: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: Any) -> Any:
+        if function is not np.where:
+            raise RewriteError(f"numpy.{function.__name__} is not one operator. Write the pattern with gb.op.")
+        return self._trace_call("", "Where", args, {})
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise RewriteError(f"a pattern cannot use .{name}. Write operators with gb.op, and conditions in when=.")
+
+    @staticmethod
+    def _trace_call(domain: str, op_type: str, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        keywords = dict(keywords)
+        domain, versions = keywords.pop("domain", domain), history(domain, op_type)
+        count = keywords.pop("outputs", None) or keywords.get("num_outputs")
+        count = count if isinstance(count, int) else max(versions[-1].min_outputs, 1) if versions else 1
+        known = {name for version in versions for name in (*version.attributes, *version.positions)}
+        for name in keywords.keys() - known - {_REST} if versions else ():
+            raise RewriteError(f"{op_type} has no attribute {name!r}.{suggestion(name, known)}")
+        call = Call(domain, op_type, tuple(args), keywords, keywords.pop(_REST, None))
+        return Output(call, 0) if count == 1 else tuple(Output(call, index) for index in range(count))
+
+
+@dataclass(eq=False)
+class Variable(Term):
+    name: str
+    kind: Any  # of the Python parameter
+    optional: bool  # it has a default, so it also matches an omitted input
+
+
+@dataclass(eq=False)
+class Call:
+    domain: str
+    op_type: str
+    args: tuple[Any, ...]
+    keywords: dict[str, Any]
+    rest: Variable | None  # takes the attributes that the pattern does not name
+
+    def calls(self) -> list[Call]:
+        return [arg.call for arg in (*self.args, *self.keywords.values()) if isinstance(arg, Output)]
+
+
+@dataclass(eq=False)
+class Output(Term):
+    call: Call
+    index: int
+
+
+class Pattern:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise RewriteError(f"a pattern is a function, such as `lambda x: -(-x)`, not {function!r:.60}.")
+        self.variables = [
+            Variable(parameter.name, parameter.kind, parameter.default is not parameter.empty)
+            for parameter in inspect.signature(function).parameters.values()
+        ]
+        kinds = inspect.Parameter
+        results = function(
+            *(each for each in self.variables if each.kind <= kinds.VAR_POSITIONAL),
+            **{_REST if each.kind == kinds.VAR_KEYWORD else each.name: each for each in self.variables if each.kind > kinds.VAR_POSITIONAL},
+        )
+        self.outputs: tuple[Output, ...] = tuple(results) if isinstance(results, (tuple, list)) else (results,)
+        if not self.outputs or not all(isinstance(output, Output) for output in self.outputs):
+            raise RewriteError("a pattern must return the result of an operator, or a tuple of such results.")
+        self.root = self.outputs[0].call
+        self.feeding = frozenset(call.op_type for call in self.root.calls())  # what must compute the root's inputs
+        calls = list(dict.fromkeys(output.call for output in self.outputs))
+        for call in calls:
+            calls += [inner for inner in call.calls() if inner not in calls]
+        used = {id(arg) for call in calls for arg in (*call.args, *call.keywords.values(), call.rest)}
+        for variable in self.variables:
+            if id(variable) not in used and not variable.optional:
+                raise RewriteError(f"the pattern does not use its parameter {variable.name!r}.")

@@ -1,0 +1,107 @@
+"""Made-up inputs that real models accept: token ids in range, masks with padding, and several sizes."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graph_builder import dims
+from graph_builder.errors import VerificationError
+from graph_builder.ir.model import Model
+from graph_builder.ir.value import Value
+from graph_builder.types import DTYPES, Array, ContainerType, OptionalType, TensorType, Type, is_float
+
+_PASSES_INDICES = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Slice", "Transpose")
+_MOST_ELEMENTS = 2**24
+
+
+class Trial(NamedTuple):
+    sizes: tuple[int, ...]  # the symbols take these in turn
+    numbers: str  # "signed", "positive", or "special" for NaN and infinities too
+
+
+# In each row the later trials stand in for the first, if the model will not run on it.
+TRIALS = (
+    (Trial((3, 5, 4, 2), "signed"), Trial((4,), "signed"), Trial((2, 32, 32, 32), "signed"), Trial((1, 224, 224), "signed")),
+    (Trial((1,), "signed"), Trial((1, 64, 64, 64), "signed")),
+    (Trial((2, 7, 6, 3), "positive"), Trial((8,), "positive"), Trial((1, 32, 32, 32), "positive"), Trial((1,), "positive")),
+    (Trial((6,), "signed"),),
+    (Trial((4,), "special"),),
+)
+
+
+def made_up_feeds(model: Model, trial: Trial, seed: int) -> dict[str, Any]:
+    """Feeds for a model whose inputs are typed. Inputs that have a default get one in every other trial."""
+    rng = np.random.default_rng(seed)
+    inputs = [
+        value
+        for value in model.graph.inputs
+        if not value.is_initializer() or (seed % 2 and model.constant(value) is None and is_float(value.elem_type))
+    ]
+    symbols = dict.fromkeys(name for value in inputs for name in _symbols(value.type))
+    sizes = {name: trial.sizes[index % len(trial.sizes)] for index, name in enumerate(symbols)}
+    return {value.name: _feed(value, value.type, sizes, trial, rng) for value in inputs}
+
+
+def _symbols(type_: Type | None) -> Iterator[str]:
+    for size in type_.sizes() if type_ else ():
+        yield from sorted(dims.symbols_of([size]))
+
+
+def _feed(value: Value, type_: Type | None, sizes: dict[str, int], trial: Trial, rng: np.random.Generator) -> Any:
+    if isinstance(type_, ContainerType):
+        items = [_feed(value, type_.element, sizes, trial, rng) for _ in range(2)]
+        return items[0] if isinstance(type_, OptionalType) else items
+    if not isinstance(type_, TensorType) or type_.dtype is None:
+        raise VerificationError(f"inputs of the type {type_ or '?'}, as {value.name!r} has, cannot be made up. Give feeds=.")
+    declared = [None, None] if type_.shape is None else type_.shape
+    shape = [trial.sizes[0] if size is None else max(int(dims.substitute(size, sizes)), 0) for size in declared]
+    dtype = DTYPES[type_.elem_type]
+    if value.tensor and value.tensor.is_readable:
+        return (value.tensor.numpy() * rng.uniform(0.5, 1.5, value.tensor.shape)).astype(dtype)
+    if sizes and np.prod(shape, dtype=float) > _MOST_ELEMENTS:
+        shape = [size if isinstance(named, int) else min(size, 4) for size, named in zip(shape, declared, strict=True)]
+    return np.asarray(_numbers(value, dtype, shape, sizes, trial, rng)).astype(dtype)
+
+
+def _numbers(value: Value, dtype: Any, shape: list[int], sizes: dict[str, int], trial: Trial, rng: np.random.Generator) -> Any:
+    name = value.name.lower()
+    if dtype.kind == "O":
+        return rng.choice(["a", "b", "the", "Zoë"], shape)
+    if "mask" in name and shape:
+        return _padding_mask(shape)
+    if dtype.kind == "b":
+        return rng.random(shape) < 0.5 if np.prod(shape) > 1 else np.full(shape, trial.sizes[0] % 2 == 1)
+    if dtype.kind not in "iu":
+        numbers = np.asarray(rng.uniform(0.1, 1, shape) if trial.numbers == "positive" else rng.normal(0, 1.5, shape))
+        if trial.numbers == "special":
+            numbers.flat[rng.permutation(numbers.size)[:3]] = [np.nan, np.inf, -np.inf]
+        return numbers
+    if "len" in name and sizes:
+        return np.full(shape, list(sizes.values())[-1])
+    if limit := _index_limit(value):
+        return rng.integers(0, min(limit, np.iinfo(dtype).max), shape)
+    return rng.integers(1, 3, shape) if trial.numbers == "positive" else rng.integers(-9 if dtype.kind == "i" else 0, 10, shape)
+
+
+def _padding_mask(shape: list[int]) -> Array:
+    """The first row is full, the second is padded on the left, and the third on the right."""
+    mask = np.ones(shape)
+    if len(shape) > 1 and shape[-1] > 1:
+        mask[1:2, ..., : shape[-1] // 2] = 0
+        mask[2:3, ..., -1:] = 0
+    return mask
+
+
+def _index_limit(value: Value) -> int | None:
+    """The size of the smallest table that an input's numbers are looked up in."""
+    limits, pending = [], [value]
+    for each in pending:
+        for node, index in each.uses:
+            table = node.inputs[0]
+            if node.op_type in ("Gather", "GatherElements") and index == 1 and table and table.shape:
+                size = table.shape[node.attrs.get("axis", 0)]
+                limits.append(size if isinstance(size, int) else 1)
+            elif node.op_type in _PASSES_INDICES and index == 0:
+                pending += node.outputs
+    return min(limits, default=None)

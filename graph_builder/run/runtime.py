@@ -1,0 +1,58 @@
+"""A model in a runtime: onnxruntime with its graph optimizations off, or else a reference evaluator."""
+
+import importlib
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from graph_builder.errors import RunError
+from graph_builder.ir.model import Model
+from graph_builder.serde import saving
+
+_IN_MEMORY = 2**29  # larger weights reach the runtime through a file
+
+
+def _onnxruntime() -> Any:
+    try:
+        return importlib.import_module("onnxruntime")
+    except ImportError:
+        return None
+
+
+class Runtime:
+    def __init__(self, model: Model) -> None:
+        onnxruntime = _onnxruntime()
+        self._name = "onnxruntime" if onnxruntime else "the reference evaluator"
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            source: Any = Path(folder, "model.onnx")
+            if onnxruntime and saving.weight_bytes(model) > _IN_MEMORY:
+                saving.save_model(model, source, external_data=True)
+            else:
+                source = saving.to_proto(model)
+            try:
+                self._evaluator = _load(onnxruntime, source)
+            except Exception as error:
+                raise RunError(f"{self._name} cannot load the model: {_first_lines(error)}") from None
+
+    def run(self, feeds: Mapping[str, Any]) -> list[Any]:
+        try:
+            return list(self._evaluator.run(None, dict(feeds)))
+        except Exception as error:
+            raise RunError(f"{self._name} cannot run the model: {_first_lines(error)}") from None
+
+
+def _load(onnxruntime: Any, source: Any) -> Any:
+    if onnxruntime is None:
+        from graph_builder.run.reference import reference_evaluator
+
+        return reference_evaluator(source)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    model = str(source) if isinstance(source, Path) else source.SerializeToString()
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def _first_lines(error: Exception) -> str:
+    return " ".join(str(error).split())[:500]

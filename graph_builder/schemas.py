@@ -1,0 +1,155 @@
+"""What `onnx.defs` says about operators, digested once per op and opset."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+from onnx import AttributeProto, TensorProto, defs, helper
+
+ML_DOMAIN = "ai.onnx.ml"
+_ELEM_TYPES = {f"tensor({name.lower()})": code for name, code in TensorProto.DataType.items()}
+_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+COMMUTATIVE = frozenset(
+    ("Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min", "Sum", "Mean", "BitwiseAnd", "BitwiseOr", "BitwiseXor")
+)
+
+
+class Formal(NamedTuple):
+    """An input or output of an operator. Those with one `variable` have one type."""
+
+    name: str
+    variable: str  # "" if each value may have its own type
+    allowed: frozenset[str]
+    elem_types: tuple[int, ...]  # of the tensors among `allowed`
+    optional: bool
+    variadic: bool
+
+
+class AttributeSpec(NamedTuple):
+    kind: int
+    required: bool
+    default: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """One version of one operator."""
+
+    name: str
+    domain: str
+    since: int
+    deprecated: bool
+    inputs: tuple[Formal, ...]
+    outputs: tuple[Formal, ...]
+    attributes: dict[str, AttributeSpec]
+    positions: dict[str, int]  # of the inputs, by name
+    min_inputs: int
+    max_inputs: int
+    min_outputs: int
+    max_outputs: int
+    source: defs.OpSchema
+
+    def input(self, index: int) -> Formal:
+        return self.inputs[min(index, len(self.inputs) - 1)]
+
+    def output(self, index: int) -> Formal:
+        return self.outputs[min(index, len(self.outputs) - 1)]
+
+    def default(self, attribute: str) -> Any:
+        spec = self.attributes.get(attribute)
+        return spec and spec.default
+
+    def __str__(self) -> str:
+        inputs = [f"*{f.name}" if f.variadic else f"{f.name}=None" if f.optional else f.name for f in self.inputs]
+        attributes = [name if a.required else f"{name}={a.default!r}" for name, a in sorted(self.attributes.items())]
+        star = ["*"] if attributes and not any(formal.variadic for formal in self.inputs) else []
+        return f"{self.name}({', '.join(inputs + star + attributes)})"
+
+
+def _formal(parameter: defs.OpSchema.FormalParameter) -> Formal:
+    options = defs.OpSchema.FormalParameterOption
+    variadic = parameter.option == options.Variadic
+    allowed = frozenset(parameter.types)
+    return Formal(
+        parameter.name,
+        "" if variadic and not parameter.is_homogeneous else parameter.type_str,
+        allowed,
+        tuple(sorted(_ELEM_TYPES[name] for name in allowed if name in _ELEM_TYPES)),
+        parameter.option == options.Optional,
+        variadic,
+    )
+
+
+def _default(proto: AttributeProto) -> Any:
+    def plain(item: Any) -> Any:
+        return item.decode() if isinstance(item, bytes) else item
+
+    value = helper.get_attribute_value(proto) if proto.type else None
+    return tuple(map(plain, value)) if isinstance(value, list) else plain(value)
+
+
+@cache
+def _digest(domain: str, name: str, since: int) -> Schema:
+    source = defs.get_schema(name, since, domain)
+    inputs = tuple(map(_formal, source.inputs))
+    return Schema(
+        name,
+        domain,
+        since,
+        source.deprecated,
+        inputs,
+        tuple(map(_formal, source.outputs)),
+        {key: AttributeSpec(a.type.value, a.required, _default(a.default_value)) for key, a in source.attributes.items()},
+        {formal.name: index for index, formal in enumerate(inputs)},
+        source.min_input,
+        source.max_input,
+        source.min_output,
+        source.max_output,
+        source,
+    )
+
+
+@lru_cache(maxsize=4096)
+def find_schema(domain: str, name: str, opset: int) -> Schema | None:
+    """The version of an operator that an opset has, if any."""
+    domain = canonical_domain(domain)
+    try:
+        return _digest(domain, name, defs.get_schema(name, opset, domain).since_version)
+    except defs.SchemaError:
+        return None
+
+
+@lru_cache(maxsize=1024)
+def history(domain: str, name: str) -> tuple[Schema, ...]:
+    """Every version of an operator, oldest first."""
+    versions = []
+    schema = find_schema(domain, name, 2**30)
+    while schema:
+        versions.append(schema)
+        schema = find_schema(domain, name, schema.since - 1)
+    return tuple(reversed(versions))
+
+
+@lru_cache(maxsize=16)
+def operator_names(domain: str) -> tuple[str, ...]:
+    return tuple(sorted({schema.name for schema in defs.get_all_schemas() if schema.domain == domain}))
+
+
+def canonical_domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def newest_opset() -> int:
+    return defs.onnx_opset_version()
+
+
+def ml_opset_for(opset: int) -> int:
+    """The newest `ai.onnx.ml` opset that was released with a standard opset, so that the same runtimes load both."""
+    return int(max((row[3] for row in helper.VERSION_TABLE if row[2] <= opset), default=1))
+
+
+def is_random(op_type: str) -> bool:
+    """Whether a standard op may give other results on each run. The schemas' own flag is set on `Gemm` and `If` too."""
+    return op_type.startswith(_RANDOM)

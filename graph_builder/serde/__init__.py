@@ -1,0 +1,1 @@
+"""Protos to and from the IR; files and external data."""

@@ -1,0 +1,67 @@
+"""Loading a model file. External data is located and checked, but not read."""
+
+import os
+from functools import cache
+from pathlib import Path, PurePosixPath, PureWindowsPath
+
+from onnx import TensorProto
+
+from graph_builder.data_files import DataFile, FileRange
+from graph_builder.errors import ModelFileError
+from graph_builder.ir.model import Model
+from graph_builder.serde.formats import read_proto, refuse_pointer
+from graph_builder.serde.reader import Reader
+from graph_builder.tensors import Tensor
+
+
+def load_model(path: str | os.PathLike[str]) -> Model:
+    path = Path(path)
+    return Reader(_Locator(path).locate).model(read_proto(path))
+
+
+def external_fields(proto: TensorProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in proto.external_data}
+
+
+class _Locator:
+    """Finds the data files of one model file."""
+
+    def __init__(self, path: Path) -> None:
+        self._folder = path.absolute().parent
+        # The Hugging Face cache links both the model and its data into one folder of blobs.
+        self._allowed = (self._folder.resolve(), path.resolve().parent)
+        self._find = cache(self._find_file)
+
+    def locate(self, proto: TensorProto) -> FileRange:
+        fields = external_fields(proto)
+        location = fields.get("location", "")
+        file = self._find(location)
+        needed = Tensor(proto).nbytes
+        offset, length = fields.get("offset") or "0", fields.get("length") or str(needed)
+        if not offset.isdecimal() or not length.isdecimal() or int(length) not in (0, needed):
+            raise ModelFileError(
+                f"the tensor {proto.name!r} takes {needed} bytes, but claims the offset {offset} and the length "
+                f"{length} in '{location}'."
+            )
+        if int(offset) + needed > file.size:
+            raise ModelFileError(
+                f"the data file '{location}' is too short: it has {file.size} bytes, and the tensor {proto.name!r} "
+                f"ends at {int(offset) + needed}."
+            )
+        return FileRange(file, int(offset))
+
+    def _find_file(self, location: str) -> DataFile:
+        if not location or "\0" in location:
+            raise ModelFileError("a tensor has external data, but no usable location.")
+        spelled = os.path.normpath(location.replace("\\", "/"))
+        if PureWindowsPath(location).anchor or PurePosixPath(spelled).parts[:1] == ("..",):
+            raise ModelFileError(f"the data file '{location}' is refused: it must be a relative path inside the model's folder.")
+        found = next((folder / spelled for folder in self._allowed if (folder / spelled).is_file()), None)
+        if found is None:
+            raise ModelFileError(f"the data file '{location}' is missing from '{self._folder}'.")
+        path = found.resolve()
+        if not any(path.is_relative_to(folder) for folder in self._allowed):
+            raise ModelFileError(f"the data file '{location}' is refused: it links to a place outside the model's folder.")
+        with path.open("rb") as file:
+            refuse_pointer(found, file.read(64))
+        return DataFile(path)

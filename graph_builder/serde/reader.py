@@ -1,0 +1,197 @@
+"""Protos to the IR. Nothing is checked or decoded here, and the protos are never changed."""
+
+from collections.abc import Callable, Container, Iterable
+from typing import Any
+
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+
+from graph_builder.data_files import FileRange
+from graph_builder.ir import naming
+from graph_builder.ir.attributes import LIST_KINDS, AttributeRef, EmptyList
+from graph_builder.ir.graph import Function, Graph
+from graph_builder.ir.model import Model, check_nesting
+from graph_builder.ir.node import NO_ATTRS, Node, blank
+from graph_builder.ir.value import LOADED, Value
+from graph_builder.serde.annotations import pin_annotated
+from graph_builder.tensors import SparseTensor, Tensor
+
+ATTRIBUTE_FIELDS: dict[int, str] = {
+    AttributeProto.INT: "i",
+    AttributeProto.FLOAT: "f",
+    AttributeProto.STRING: "s",
+    AttributeProto.TENSOR: "t",
+    AttributeProto.SPARSE_TENSOR: "sparse_tensor",
+    AttributeProto.GRAPH: "g",
+    AttributeProto.TYPE_PROTO: "tp",
+    AttributeProto.INTS: "ints",
+    AttributeProto.FLOATS: "floats",
+    AttributeProto.STRINGS: "strings",
+    AttributeProto.TENSORS: "tensors",
+    AttributeProto.SPARSE_TENSORS: "sparse_tensors",
+    AttributeProto.GRAPHS: "graphs",
+    AttributeProto.TYPE_PROTOS: "type_protos",
+}
+_ITEM_KINDS = {plural: single for single, plural in LIST_KINDS.items()}
+_GRAPH_FIELDS = {"node", "name", "doc_string", "metadata_props", "input", "initializer", "sparse_initializer"}
+_FUNCTION_FIELDS = _GRAPH_FIELDS | {"output", "attribute", "attribute_proto", "opset_import", "domain", "overload"}
+_MODEL_FIELDS = {"graph", "ir_version", "opset_import", "functions", "metadata_props"}
+
+
+def _other_fields(proto: Any, handled: Container[str]) -> dict[str, Any]:
+    """The fields that the IR has no place for, and those that are present though empty."""
+    return {field.name: value for field, value in proto.ListFields() if field.name not in handled or value == ""}
+
+
+def _pairs(entries: Iterable[Any]) -> dict[str, str]:
+    return {entry.key: entry.value for entry in entries}
+
+
+def read_opsets(proto: ModelProto | FunctionProto) -> dict[str, int]:
+    return {entry.domain: entry.version for entry in proto.opset_import}
+
+
+class Reader:
+    """`locate` finds the file of a tensor with external data. Without it, such a tensor stays a bare reference."""
+
+    def __init__(self, locate: Callable[[TensorProto], FileRange | None] | None = None) -> None:
+        self._locate = locate
+        self._depth = 0
+
+    def model(self, proto: ModelProto) -> Model:
+        functions = list(map(self.function, proto.functions))
+        model = Model(
+            self.graph(proto.graph),
+            read_opsets(proto),
+            {function.key: function for function in functions},
+            proto.ir_version or None,
+            _pairs(proto.metadata_props),
+            _other_fields(proto, _MODEL_FIELDS),
+        )
+        model.functions_callees_first()
+        pin_annotated(model)
+        return model
+
+    def function(self, proto: FunctionProto) -> Function:
+        function = Function(proto.name, proto.domain, read_opsets(proto))
+        function.overload, function.extra = proto.overload, _other_fields(proto, _FUNCTION_FIELDS)
+        function.parameters = dict.fromkeys(proto.attribute)
+        function.parameters.update((each.name, self.attribute(each, Graph())) for each in proto.attribute_proto)
+        for name in proto.input:
+            function.inputs.add(_loaded(function, name))
+        self._body(function, proto)
+        for name in proto.output:
+            function.outputs.add(naming.refer(function, name))
+        return function
+
+    def graph(self, proto: GraphProto, outer: Graph | None = None) -> Graph:
+        check_nesting(self._depth)
+        graph = Graph(name=proto.name)
+        graph.around, graph.extra = outer, _other_fields(proto, _GRAPH_FIELDS)
+        for info in proto.input:
+            value = _loaded(graph, info.name)
+            value.declared = info
+            graph.inputs.add(value)
+        for dense in proto.initializer:
+            _add_initializer(graph, dense.name, self.tensor(dense))
+        for sparse in proto.sparse_initializer:
+            _add_initializer(graph, sparse.values.name, self._item(AttributeProto.SPARSE_TENSOR, sparse, graph))
+        self._depth += 1
+        self._body(graph, proto)
+        self._depth -= 1
+        for info in proto.output:
+            _add_output(graph, info)
+        if outer is not None:
+            naming.close(graph, outer)
+        return graph
+
+    def _body(self, graph: Graph, proto: GraphProto | FunctionProto) -> None:
+        graph.doc_string, graph.metadata = proto.doc_string, _pairs(proto.metadata_props)
+        for node in proto.node:
+            graph.attach(self.node(node, graph))
+        for info in proto.value_info:
+            value = graph.names.get(info.name)
+            if value is not None and value.declared is None:
+                value.declared = info
+        graph.loaded_length = len(graph)
+
+    def node(self, proto: NodeProto, graph: Graph) -> Node:
+        """A node for `graph`, wired to the values that its names mean there, and not attached yet."""
+        fields: dict[str, Any] = {field.name: value for field, value in proto.ListFields()}
+        names = graph.names
+        inputs = [names.get(name) or (naming.refer(graph, name) if name else None) for name in fields.pop("input", ())[:]]
+        attrs, nested = NO_ATTRS, False
+        if attributes := fields.pop("attribute", None):
+            attrs = {}
+            for attribute in attributes[:]:
+                attrs[attribute.name] = value = self.attribute(attribute, graph)
+                nested = nested or type(value) is Graph or attribute.type == AttributeProto.GRAPHS
+                if attribute.doc_string:
+                    fields.setdefault("attribute_docs", {})[attribute.name] = attribute.doc_string
+        outputs = tuple([_loaded(graph, name) for name in fields.pop("output", ())[:]])
+        node = blank().wire(fields.pop("op_type", ""), "", tuple(inputs), attrs, outputs)
+        if nested:
+            node.set_attrs(attrs)
+        for text in ("name", "domain", "overload", "doc_string"):
+            if fields.get(text):
+                setattr(node, text, fields.pop(text))
+        if "metadata_props" in fields:
+            node.metadata.update(_pairs(fields.pop("metadata_props")))
+        node.extra = fields or None
+        return node
+
+    def attribute(self, proto: AttributeProto, graph: Graph) -> Any:
+        if proto.ref_attr_name:
+            return AttributeRef(proto.ref_attr_name, proto.type)
+        # The oldest models leave the type out.
+        kind = proto.type or next(
+            (kind for field, _ in proto.ListFields() for kind, name in ATTRIBUTE_FIELDS.items() if name == field.name),
+            AttributeProto.INTS,
+        )
+        held = getattr(proto, ATTRIBUTE_FIELDS[kind])
+        if kind not in _ITEM_KINDS:
+            return self._item(kind, held, graph)
+        if kind in (AttributeProto.INTS, AttributeProto.FLOATS):
+            return tuple(held[:]) or EmptyList(kind)
+        return tuple(self._item(_ITEM_KINDS[kind], item, graph) for item in held) or EmptyList(kind)
+
+    def _item(self, kind: int, item: Any, graph: Graph) -> Any:
+        if kind == AttributeProto.TENSOR:
+            return self.tensor(item)
+        if kind == AttributeProto.STRING:
+            return item.decode(errors="surrogateescape")
+        if kind == AttributeProto.GRAPH:
+            return self.graph(item, graph)
+        if kind == AttributeProto.SPARSE_TENSOR:
+            indices = self.tensor(item.indices) if item.HasField("indices") else None
+            return SparseTensor(self.tensor(item.values), indices, tuple(item.dims))
+        return item
+
+    def tensor(self, proto: TensorProto) -> Tensor:
+        return Tensor(proto, self._locate(proto) if self._locate and proto.data_location == TensorProto.EXTERNAL else None)
+
+
+def _loaded(graph: Graph, name: str) -> Value:
+    value = naming.define(graph, name)
+    value.flags |= LOADED
+    return value
+
+
+def _add_initializer(graph: Graph, name: str, tensor: Tensor) -> None:
+    value = graph.names.get(name)
+    if value is None or value.is_initializer():
+        value = _loaded(graph, name)
+    value.tensor = tensor
+    graph.initializers.add(value)
+
+
+def _add_output(graph: Graph, info: ValueInfoProto) -> None:
+    value = naming.refer(graph, info.name)
+    if value.graph not in (None, graph) or (graph.around and not value.is_defined()):
+        # A value has one owner, and runtimes want a subgraph to compute what it returns.
+        identity = Node("Identity", [value])
+        graph.append(identity)
+        value = identity.outputs[0]
+    if not value.is_graph_input():
+        value.declared = info
+    value.flags |= LOADED
+    graph.outputs.add(value)

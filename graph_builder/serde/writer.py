@@ -1,0 +1,266 @@
+"""The IR to protos."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+
+from graph_builder.errors import GraphError
+from graph_builder.ir.attributes import AttributeRef, kind_of
+from graph_builder.ir.graph import Function, Graph
+from graph_builder.ir.model import Model
+from graph_builder.ir.node import Node
+from graph_builder.ir.value import INPUT, LOADED, Value
+from graph_builder.serde import versions
+from graph_builder.serde.reader import ATTRIBUTE_FIELDS
+from graph_builder.serde.scopes import new_names
+from graph_builder.tensors import SparseTensor, Tensor
+from graph_builder.types import TensorType, Type, refined, type_from_proto, without_shape
+
+_SCALARS = (AttributeProto.INT, AttributeProto.FLOAT)
+_NUMBERS = (AttributeProto.INTS, AttributeProto.FLOATS)
+
+
+class Writer:
+    """`store` fills a tensor's proto. Saving passes one that sends the data to a file."""
+
+    def __init__(self, store: Callable[[Tensor, TensorProto], None] = Tensor.write) -> None:
+        self._store = store
+        self._renamed: dict[Value, str] = {}
+        self._verbatim = False  # the graph is as it was loaded, so its declarations are written as they came
+        self._in_function = False
+        self._free_initializers = True  # whether an initializer may be there without being an input
+        self._types: set[Type | None] = set()
+        self._needs = {3}  # the IR versions that the content asks for
+
+    def model(self, model: Model) -> ModelProto:
+        graph, own = model.graph, model.ir_version
+        proto = ModelProto(**model.fields)
+        _add_opsets(proto, model.opsets)
+        _add_pairs(proto, model.metadata)
+        # Before opset 9, a Constant node holds only floats, so it cannot always stand in for an initializer.
+        self._free_initializers = (own or 4) >= 4 or (
+            model.opsets.get("", 9) < 9
+            and any(
+                value.tensor and value.tensor.elem_type != TensorProto.FLOAT and not value.is_graph_input()
+                for value in graph.initializers.values()
+            )
+        )
+        self._start(graph)
+        self.graph(proto.graph, graph)
+        for function in model.functions.values():
+            self.function(proto.functions.add(), function)
+        if own is None:
+            self._needs.update(map(versions.for_type, self._types))
+            self._needs.update(versions.for_opsets(model.opsets_of(root)) for root in model.roots)
+        elif graph.is_as_loaded() and all(function.is_as_loaded() for function in model.functions.values()):
+            self._needs = {own}
+        else:
+            self._needs = {own} | (self._needs & {versions.FREE_INITIALIZERS, versions.FUNCTIONS})
+        proto.ir_version = max(self._needs)
+        return proto
+
+    def _start(self, root: Graph) -> None:
+        self._renamed, self._verbatim, self._in_function = new_names(root), root.is_as_loaded(), isinstance(root, Function)
+
+    def _name(self, value: Value | None) -> str:
+        return "" if value is None else self._renamed.get(value) or value.name
+
+    def function(self, proto: FunctionProto, function: Function) -> FunctionProto:
+        self._start(function)
+        self._needs.add(versions.FUNCTIONS)
+        proto.MergeFrom(FunctionProto(**self._extra(function)))
+        _set_texts(proto, function, "name", "domain", "overload", "doc_string")
+        _add_opsets(proto, function.opsets)
+        proto.input.extend(map(self._name, function.inputs))
+        proto.output.extend(map(self._name, function.outputs))
+        for name, default in function.parameters.items():
+            if default is None:
+                proto.attribute.append(name)
+            else:
+                self.attribute(proto.attribute_proto.add(), name, default)
+                self._needs.add(versions.ATTRIBUTE_DEFAULTS)
+        for value in function.initializers.values():
+            self._constant(proto, value)
+        self._body(proto, function)
+        if function.overload or proto.value_info:
+            self._needs.add(versions.OVERLOADS)
+        return proto
+
+    def graph(self, proto: GraphProto, graph: Graph) -> GraphProto:
+        proto.MergeFrom(GraphProto(**self._extra(graph)))
+        _set_texts(proto, graph, "name", "doc_string")
+        if not graph.name and not self._verbatim:
+            proto.name = "graph"
+        if proto.quantization_annotation:
+            self._needs.add(versions.ANNOTATIONS)
+        for value in graph.inputs:
+            self.value_info(proto.input.add(), value)
+        for value in graph.initializers.values():
+            self._initializer(proto, value)
+        self._body(proto, graph)
+        if not self._verbatim:
+            for value in graph.outputs:
+                self.value_info(proto.output.add(), value)
+        return proto
+
+    def _extra(self, graph: Graph) -> dict[str, Any]:
+        return {key: value for key, value in graph.extra.items() if self._verbatim or key not in ("output", "value_info")}
+
+    def _initializer(self, proto: GraphProto, value: Value) -> None:
+        tensor = value.tensor
+        if tensor is None:
+            raise GraphError(f"the initializer {value.name!r} has no data. Set its `tensor`.")
+        if isinstance(tensor, SparseTensor):
+            sparse = proto.sparse_initializer.add()
+            self._item(sparse, tensor)
+            sparse.values.name = self._name(value)
+        elif self._free_initializers or self._verbatim or value.flags & INPUT:
+            dense = proto.initializer.add()
+            self._store(tensor, dense)
+            dense.name = self._name(value)
+            if not value.flags & INPUT:
+                self._needs.add(versions.FREE_INITIALIZERS)
+            if tensor.elem_type > TensorProto.COMPLEX128:
+                self._needs.add(versions.for_elem_type(tensor.elem_type))
+        else:
+            self._constant(proto, value)
+
+    def _constant(self, proto: GraphProto | FunctionProto, value: Value) -> None:
+        node = proto.node.add(op_type="Constant", output=[self._name(value)])
+        self.attribute(node.attribute.add(), "sparse_value" if isinstance(value.tensor, SparseTensor) else "value", value.tensor)
+
+    def _body(self, proto: GraphProto | FunctionProto, graph: Graph) -> None:
+        if graph.metadata:
+            _add_pairs(proto, graph.metadata)
+            self._needs.add(versions.METADATA)
+        add_node = proto.node.add
+        uses: dict[str, int] = {}
+        for node in graph:
+            written = self.node(add_node(), node)
+            if node.name and not self._verbatim:  # onnxruntime refuses two nodes of one name
+                name = node.name
+                while name in uses:
+                    uses[node.name] += 1
+                    written.name = name = f"{node.name}_{uses[node.name]}"
+                uses[name] = 1
+        if self._verbatim:
+            return
+        add_info, types, renamed = proto.value_info.add, self._types, self._renamed
+        for name, value in graph.names.items():
+            if value.declared is not None:
+                if isinstance(graph, Function) or not (value.flags & INPUT or value.is_graph_output()):
+                    self.value_info(add_info(), value)
+            elif value.producer and value.type and not (value.flags & LOADED or value._output_count or self._in_function):
+                if value.type.signature or not isinstance(value.type, TensorType):
+                    types.add(value.type)
+                    info = add_info()
+                    info.name = renamed.get(value, name) if renamed else name
+                    info.type.CopyFrom(value.type.proto)
+
+    def value_info(self, proto: ValueInfoProto, value: Value) -> ValueInfoProto:
+        type_ = value.type
+        if value.declared is not None:
+            proto.CopyFrom(value.declared)
+            declared = None if value.flags & (LOADED | INPUT) else type_from_proto(proto.type)
+            if value.flags & INPUT or (value.flags & LOADED and proto.HasField("type")):
+                type_ = None
+            elif (type_ := refined(declared, type_)) is declared:
+                type_ = None
+        if self._in_function and value.declared is None:  # a function serves any shape
+            type_ = without_shape(type_)
+        if type_ is not None and (type_.signature or not isinstance(type_, TensorType)):
+            proto.type.CopyFrom(type_.proto)
+        proto.name = self._name(value)
+        self._types.add(value.type)
+        return proto
+
+    def node(self, proto: NodeProto, node: Node) -> NodeProto:
+        proto.op_type = node.op_type
+        if self._renamed:
+            proto.input.extend(map(self._name, node.inputs))
+            proto.output.extend(map(self._name, node.outputs))
+        else:
+            proto.input.extend([value._name if value else "" for value in node.inputs])
+            proto.output.extend([value._name for value in node.outputs])
+        if node.attrs:
+            for name, value in node.attrs.items():
+                self.attribute(proto.attribute.add(), name, value)
+        if node.extra:
+            self._node_extra(proto, node.extra)
+        if node.name:
+            proto.name = node.name
+        if node.domain or node.overload or node.doc_string:
+            _set_texts(proto, node, "domain", "overload", "doc_string")
+        if node._metadata:
+            _add_pairs(proto, node._metadata)
+            self._needs.add(versions.METADATA)
+        return proto
+
+    def _node_extra(self, proto: NodeProto, extra: dict[str, Any]) -> None:
+        for field, value in extra.items():
+            if field == "attribute_docs":
+                for attribute in proto.attribute:
+                    if attribute.name in value:
+                        attribute.doc_string = value[attribute.name]
+            elif field == "device_configurations":
+                proto.device_configurations.extend(value)
+                self._needs.add(versions.DEVICES)
+            else:
+                setattr(proto, field, value)
+
+    def attribute(self, proto: AttributeProto, name: str, value: Any) -> None:
+        kind: Any = kind_of(value)
+        proto.name, proto.type = name, kind
+        if isinstance(value, AttributeRef):
+            proto.ref_attr_name = value.name
+        elif kind in _SCALARS:
+            setattr(proto, ATTRIBUTE_FIELDS[kind], value)
+        elif kind in _NUMBERS:
+            getattr(proto, ATTRIBUTE_FIELDS[kind]).extend(value)
+        elif kind == AttributeProto.STRING:
+            proto.s = _encoded(value)
+        elif kind == AttributeProto.STRINGS:
+            proto.strings.extend(map(_encoded, value))
+        elif isinstance(value, tuple):
+            for item in value:
+                self._item(getattr(proto, ATTRIBUTE_FIELDS[kind]).add(), item)
+        else:
+            self._item(getattr(proto, ATTRIBUTE_FIELDS[kind]), value)
+
+    def _item(self, proto: Any, item: Any) -> None:
+        if isinstance(item, SparseTensor):
+            proto.dims.extend(item.shape)
+            self._item(proto.values, item.values)
+            if item.indices:
+                self._item(proto.indices, item.indices)
+            self._needs.add(versions.SPARSE_TENSORS)
+        elif isinstance(item, Tensor):
+            self._store(item, proto)
+            self._needs.add(versions.for_elem_type(item.elem_type))
+        elif isinstance(item, Graph):
+            self.graph(proto, item)
+        else:
+            proto.CopyFrom(item)
+
+
+def _encoded(text: str | bytes) -> bytes:
+    return text if isinstance(text, bytes) else text.encode(errors="surrogateescape")
+
+
+def _set_texts(proto: Any, source: Node | Graph, *fields: str) -> None:
+    for field in fields:
+        if text := getattr(source, field):
+            setattr(proto, field, text)
+
+
+def _add_pairs(proto: Any, metadata: Mapping[str, str]) -> None:
+    for key, value in metadata.items():
+        if not isinstance(key, str) or not isinstance(value, str):
+            raise GraphError(f"metadata holds strings only, not {key!r}: {value!r:.80}.")
+        proto.metadata_props.add(key=key, value=value)
+
+
+def _add_opsets(proto: ModelProto | FunctionProto, opsets: Mapping[str, int]) -> None:
+    for domain, version in opsets.items():
+        proto.opset_import.add(domain=domain, version=version)

@@ -1,0 +1,1 @@
+"""Models as text, as pictures, and as Python source."""

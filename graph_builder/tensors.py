@@ -1,0 +1,162 @@
+"""Weights, held by reference: an array, a proto, or a stretch of a file. Nothing is decoded until it is needed."""
+
+from __future__ import annotations
+
+import math
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, numpy_helper
+
+from graph_builder.data_files import FileRange
+from graph_builder.errors import DTypeError, ModelFileError
+from graph_builder.types import DTYPES, ELEM_TYPES, Array, TensorType, elem_type_of
+
+BORROWED_BYTES = 10**6  # arrays of this size or more are not copied
+_CHUNK_BYTES = 1 << 22
+_BITS = {
+    code: int(narrow[1]) if (narrow := re.search(r"(?:int|float)([246])(?!\d)", dtype.name)) else 8 * dtype.itemsize
+    for code, dtype in DTYPES.items()
+}
+# The element types whose bytes in memory are their bytes in a file.
+_PLAIN = {code for code, bits in _BITS.items() if bits >= 8 and code != TensorProto.STRING and sys.byteorder == "little"}
+
+
+class Tensor:
+    """A constant tensor. `Tensor(array)` copies a small array, and borrows one of 1 MB or more."""
+
+    __slots__ = ("array", "elem_type", "file", "proto", "shape")
+    elem_type: int
+    shape: tuple[int, ...]
+    array: Array | None
+    proto: TensorProto | None  # holds the data, unless `file` does
+    file: FileRange | None
+
+    def __init__(self, data: Any, file: FileRange | None = None) -> None:
+        self.file = file
+        if isinstance(data, TensorProto):
+            self.elem_type, self.shape, self.array, self.proto = data.data_type, tuple(data.dims), None, data
+            return
+        array = np.asarray(data)
+        elem_type = ELEM_TYPES.get(array.dtype)
+        if elem_type is None:
+            elem_type = elem_type_of(array.dtype)
+            array = array.astype(DTYPES[elem_type])
+        if elem_type == TensorProto.STRING and not all(isinstance(item, (str, bytes)) for item in array.flat):
+            raise DTypeError(f"a {type(data).__name__} of these items is not a tensor: give numbers, or strings.")
+        self.elem_type, self.shape, self.proto = elem_type, array.shape, None
+        self.array = array.copy() if array.nbytes < BORROWED_BYTES else array
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.elem_type, self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that the data takes in a file."""
+        if self.elem_type == TensorProto.STRING:
+            return sum(map(len, self.proto.string_data if self.proto else self.numpy().flat))
+        return (self.size * _BITS.get(self.elem_type, 8) + 7) // 8
+
+    @property
+    def is_readable(self) -> bool:
+        """False for a reference to external data that came without its folder."""
+        return self.proto is None or self.file is not None or self.proto.data_location != TensorProto.EXTERNAL
+
+    def numpy(self) -> Array:
+        """The values. The array may be the tensor's own storage, and must not be changed."""
+        if self.array is not None:
+            return self.array
+        assert self.proto is not None
+        if not self.is_readable:
+            raise ModelFileError(
+                f"the data of {self.proto.name!r} is in an external file. Give gb.load the model's path, not its proto."
+            )
+        proto = self.proto
+        if self.file:
+            data = self.read(0, self.nbytes)
+            if self.elem_type in _PLAIN:
+                return np.frombuffer(data, DTYPES[self.elem_type]).reshape(self.shape)
+            proto = TensorProto(data_type=self.elem_type, dims=self.shape, raw_data=data)
+        try:
+            return numpy_helper.to_array(proto)
+        except (ValueError, TypeError, KeyError) as error:
+            raise ModelFileError(f"the data of the tensor {self.proto.name!r} does not fit its type: {error}.") from None
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def read(self, start: int, length: int) -> bytes:
+        """Up to `length` bytes of an external tensor."""
+        assert self.file is not None
+        return self.file.file.read(self.file.offset + start, min(length, self.nbytes - start))
+
+    def chunks(self) -> Iterator[bytes]:
+        """The bytes of `raw_data`, a few MB at a time."""
+        if self.file:
+            for start in range(0, self.nbytes, _CHUNK_BYTES):
+                yield self.read(start, _CHUNK_BYTES)
+        elif self.proto is not None and self.proto.HasField("raw_data"):
+            yield self.proto.raw_data
+        elif self.elem_type in _PLAIN:
+            array = self.numpy()
+            flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
+            step = _CHUNK_BYTES // array.itemsize
+            for start in range(0, array.size, step):
+                yield flat[start : start + step].tobytes()
+        elif self.elem_type == TensorProto.STRING:
+            yield numpy_helper.from_array(self.numpy()).SerializeToString()
+        else:
+            yield numpy_helper.from_array(self.numpy()).raw_data
+
+    def write(self, proto: TensorProto) -> None:
+        """Fills an empty proto, with the data inside it."""
+        if self.proto is not None:
+            proto.CopyFrom(self.proto)
+            if self.file:
+                proto.ClearField("data_location")
+                proto.ClearField("external_data")
+                proto.raw_data = self.read(0, self.nbytes)
+        elif self.elem_type in _PLAIN:
+            proto.dims.extend(self.shape)
+            proto.data_type = self.elem_type
+            proto.raw_data = self.numpy().tobytes()
+        else:
+            proto.CopyFrom(numpy_helper.from_array(self.numpy()))
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.type})"
+
+
+class SparseTensor(Tensor):
+    """A tensor that stores only some of its elements. To the graph it is a dense one."""
+
+    __slots__ = ("indices", "values")
+
+    def __init__(self, values: Tensor, indices: Tensor | None, shape: tuple[int, ...]) -> None:
+        self.values, self.indices = values, indices
+        self.elem_type, self.shape = values.elem_type, shape
+        self.array = self.proto = self.file = None
+
+    @classmethod
+    def from_proto(cls, proto: SparseTensorProto) -> SparseTensor:
+        indices = Tensor(proto.indices) if proto.HasField("indices") else None
+        return cls(Tensor(proto.values), indices, tuple(proto.dims))
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + (self.indices.nbytes if self.indices else 0)
+
+    def numpy(self) -> Array:
+        dense = np.zeros(self.shape, DTYPES[self.elem_type])
+        if self.indices:
+            at = self.indices.numpy()
+            dense.flat[at if at.ndim == 1 else np.ravel_multi_index(tuple(at.T), self.shape)] = self.values.numpy()
+        return dense
