@@ -101,7 +101,10 @@ def _digest(domain: str, name: str, since: int) -> Schema:
         source.deprecated,
         inputs,
         tuple(map(_formal, source.outputs)),
-        {key: AttributeSpec(a.type.value, a.required, _default(a.default_value)) for key, a in source.attributes.items()},
+        {
+            key: AttributeSpec(a.type.value, a.required, _default(a.default_value))
+            for key, a in source.attributes.items()
+        },
         {formal.name: index for index, formal in enumerate(inputs)},
         source.min_input,
         source.max_input,

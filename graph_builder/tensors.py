@@ -22,7 +22,9 @@ _BITS = {
     for code, dtype in DTYPES.items()
 }
 # The element types whose bytes in memory are their bytes in a file.
-_PLAIN = {code for code, bits in _BITS.items() if bits >= 8 and code != TensorProto.STRING and sys.byteorder == "little"}
+_PLAIN = {
+    code for code, bits in _BITS.items() if bits >= 8 and code != TensorProto.STRING and sys.byteorder == "little"
+}
 
 
 class Tensor:
@@ -88,7 +90,9 @@ class Tensor:
         try:
             return numpy_helper.to_array(proto)
         except (ValueError, TypeError, KeyError) as error:
-            raise ModelFileError(f"the data of the tensor {self.proto.name!r} does not fit its type: {error}.") from None
+            raise ModelFileError(
+                f"the data of the tensor {self.proto.name!r} does not fit its type: {error}."
+            ) from None
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)

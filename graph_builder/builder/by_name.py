@@ -29,7 +29,11 @@ def make_node(
             keywords[attribute.name] = attribute.g if attribute.HasField("g") else list(attribute.graphs)
         else:
             keywords[attribute.name] = Reader().attribute(attribute, Graph())
-    operands = [inputs] if isinstance(inputs, (str, np.ndarray)) or not isinstance(inputs, Iterable) or hasattr(inputs, "_emitter") else list(inputs)
+    operands = (
+        [inputs]
+        if isinstance(inputs, (str, np.ndarray)) or not isinstance(inputs, Iterable) or hasattr(inputs, "_emitter")
+        else list(inputs)
+    )
     return call(emitter, "", op_type, operands, keywords, has_vars(operands))
 
 
@@ -55,7 +59,9 @@ class Knowledge:
         found = getattr(value, what)
         if found is None or found == 0:
             error, word = (ShapeError, "shape") if what == "shape" else (DTypeError, "element type")
-            raise error(f"the {word} of {name!r} is not known. g.set_shape and g.set_type state what inference cannot know.")
+            raise error(
+                f"the {word} of {name!r} is not known. g.set_shape and g.set_type state what inference cannot know."
+            )
         return found
 
     def state(self, name: str, dtype: Any, shape: Sequence[Any] | None) -> None:
@@ -64,14 +70,18 @@ class Knowledge:
         value = self.value(name) or emitter.root.awaited.setdefault(name, Value(name))
         if contradicts(value.type, stated):
             raise (DTypeError if shape is None else ShapeError)(f"{name!r} is {value.type}, so it cannot be {stated}.")
-        if refined(value.type, stated) is not value.type or (shape is not None and value.producer and value.shape != tuple(shape)):
+        if refined(value.type, stated) is not value.type or (
+            shape is not None and value.producer and value.shape != tuple(shape)
+        ):
             emitter.with_type_stated(value, refined(stated, value.stated))
             if value.uses:
                 emitter.root.touch()
 
     def unique_name(self, prefix: str) -> str:
         emitter, name = self._emitter, prefix
-        while not name or any(name in names for names in (emitter.root.names, emitter.root.awaited, emitter.reserved, emitter.former)):
+        while not name or any(
+            name in names for names in (emitter.root.names, emitter.root.awaited, emitter.reserved, emitter.former)
+        ):
             self._counters[prefix] = self._counters.get(prefix, 1) + 1
             name = f"{prefix}{self._counters[prefix]}"
         emitter.reserved.add(name)
@@ -84,8 +94,17 @@ class Knowledge:
         known, pending = self._constant, [value] if value else []
         while pending:
             node = pending[-1].producer
-            if node is None or node.subgraphs or is_random(node.op_type) or not self._emitter.inference.schema(node.domain, node.op_type):
-                known[pending[-1]] = node is None and pending[-1].is_initializer() and (not pending[-1].is_graph_input() or model.constant(pending[-1]) is not None)
+            if (
+                node is None
+                or node.subgraphs
+                or is_random(node.op_type)
+                or not self._emitter.inference.schema(node.domain, node.op_type)
+            ):
+                known[pending[-1]] = (
+                    node is None
+                    and pending[-1].is_initializer()
+                    and (not pending[-1].is_graph_input() or model.constant(pending[-1]) is not None)
+                )
             elif missing := [each for each in node.inputs if each is not None and each not in known]:
                 known[pending[-1]] = False  # until its inputs are known, which also ends a cycle
                 pending += missing
@@ -106,7 +125,11 @@ class Knowledge:
         for node in (node for node in emitter.root if node in nodes) if nodes else ():
             tensor = constant_tensor(emitter.model, node.outputs[0])
             with np.errstate(all="ignore"):
-                results = [tensor.numpy()] if tensor else evaluate(emitter.inference, node, [each and arrays[each] for each in node.inputs])
+                results = (
+                    [tensor.numpy()]
+                    if tensor
+                    else evaluate(emitter.inference, node, [each and arrays[each] for each in node.inputs])
+                )
             if results is None:
                 from graph_builder.run.fetching import compute
 

@@ -36,13 +36,18 @@ def extract(emitter: Emitter, inputs: Any, outputs: Any) -> Model:
     for value in (*cut.inputs, *cut.outputs):
         if value.name not in public or value.declared is None:
             if value.type is None or (isinstance(value.type, TensorType) and not value.elem_type):
-                raise DTypeError(f"the type of {value.name!r} is not known, so the cut cannot end there. State it with g.set_type.")
+                raise DTypeError(
+                    f"the type of {value.name!r} is not known, so the cut cannot end there. State it with g.set_type."
+                )
             redeclare(value, value.type)
             value.flags |= LOADED
     annotations = [
         each
         for each in model.graph.extra.get("quantization_annotation", ())
-        if all(name in cut.names for name in (each.tensor_name, *(entry.value for entry in each.quant_parameter_tensor_names)))
+        if all(
+            name in cut.names
+            for name in (each.tensor_name, *(entry.value for entry in each.quant_parameter_tensor_names))
+        )
     ]
     cut.extra = {"quantization_annotation": deepcopy(annotations)} if annotations else {}
     part = model.with_graph(cut, {})
@@ -54,8 +59,13 @@ def extract(emitter: Emitter, inputs: Any, outputs: Any) -> Model:
 @contextmanager
 def _following_types(emitter: Emitter) -> Iterator[None]:
     """For edits that change shapes on purpose: whatever was declared for a value whose type changed follows it."""
-    declared = [value for graph in all_graphs(emitter.root) for value in graph.names.values() if value.declared is not None]
-    before = {value.name if value.is_graph_output() and value.graph is emitter.root else value: value.type for value in declared}
+    declared = [
+        value for graph in all_graphs(emitter.root) for value in graph.names.values() if value.declared is not None
+    ]
+    before = {
+        value.name if value.is_graph_output() and value.graph is emitter.root else value: value.type
+        for value in declared
+    }
     yield
     emitter.root.touch()
     emitter.refresh()
@@ -70,9 +80,13 @@ def replace(emitter: Emitter, old: Any, new: Any) -> None:
     with emitter.atomic():
         target = as_value(emitter, new, source.elem_type)
         if contradicts(without_shape(source.type), without_shape(target.type)):
-            raise DTypeError(f"{source.name!r} is {source.type}, and cannot be replaced by {target.type}. Cast that first.")
+            raise DTypeError(
+                f"{source.name!r} is {source.type}, and cannot be replaced by {target.type}. Cast that first."
+            )
         if source.is_graph_input() and source.is_graph_output():
-            raise GraphError(f"{source.name!r} is both an input and an output, and one name cannot stand for two values.")
+            raise GraphError(
+                f"{source.name!r} is both an input and an output, and one name cannot stand for two values."
+            )
     if target is source:
         return
     upstream, _ = ancestry([target])
@@ -118,7 +132,11 @@ def specialize(emitter: Emitter, sizes: Mapping[str, Any]) -> None:
     with _following_types(emitter):
         _fix(emitter.model, fixed)
     emitter.fixed_sizes.update(fixed)
-    emitter.examples = {value: array for value, array in emitter.examples.items() if not contradicts(value.type, TensorType(0, getattr(array, "shape", None)))}
+    emitter.examples = {
+        value: array
+        for value, array in emitter.examples.items()
+        if not contradicts(value.type, TensorType(0, getattr(array, "shape", None)))
+    }
 
 
 def _fix(model: Model, fixed: Mapping[str, int]) -> None:

@@ -46,7 +46,9 @@ def embed(emitter: Emitter, guest: Model, inputs: Sequence[Any], prefix: str, st
                 node.metadata[SCOPE_KEY] = "/".join(filter(None, (emitter.scope[:-1], node.metadata.get(SCOPE_KEY))))
             for value in node.outputs:
                 _prepare(emitter, value, prefix)
-            for value in (v for subgraph in node.subgraphs for graph in all_graphs(subgraph) for v in graph.names.values()):
+            for value in (
+                v for subgraph in node.subgraphs for graph in all_graphs(subgraph) for v in graph.names.values()
+            ):
                 _forget_sizes(value)
             emitter.place(node)
         for key, text in guest.metadata.items():
@@ -58,7 +60,9 @@ def _actuals(emitter: Emitter, guest: Model, inputs: Sequence[Any], strict: bool
     formals = list(guest.graph.inputs)
     required = [value for value in formals if not value.is_initializer()]
     if len(inputs) not in (len(formals), len(required)):
-        raise SignatureError(f"the model takes {len(required)} inputs ({some_of(v.name for v in required)}), not {len(inputs)}.")
+        raise SignatureError(
+            f"the model takes {len(required)} inputs ({some_of(v.name for v in required)}), not {len(inputs)}."
+        )
     actuals: dict[Value, Value | None] = {}
     for formal, given in zip(formals if len(inputs) == len(formals) else required, inputs, strict=True):
         wanted = type_from_proto(formal.declared.type, lambda _: None) if formal.declared else None
@@ -77,7 +81,9 @@ def _prepare(emitter: Emitter, value: Value, prefix: str) -> None:
     """Gives a copied value a free name, which gives way to a user's."""
     if value.name:
         name = emitter.scope + prefix + value.name
-        taken = naming.find(emitter.graph, name) or any(name in each for each in (emitter.root.awaited, emitter.reserved, emitter.former))
+        taken = naming.find(emitter.graph, name) or any(
+            name in each for each in (emitter.root.awaited, emitter.reserved, emitter.former)
+        )
         value._name = emitter.fresh_name(prefix + value.name) if taken else name
         value.flags = GENERATED
     _forget_sizes(value)
@@ -126,7 +132,9 @@ def _check_still_valid(model: Model, domain: str, version: int, newer: int) -> N
     for node in model.nodes():
         schema = find_schema(domain, node.op_type, newer) if node.domain == domain else None
         if schema and (schema.deprecated or not node.attrs.keys() <= schema.attributes.keys()):
-            raise OpsetError(f"the models need the versions {version} and {newer} of {domain}, and {node.label} works in only one.")
+            raise OpsetError(
+                f"the models need the versions {version} and {newer} of {domain}, and {node.label} works in only one."
+            )
 
 
 def _store(emitter: Emitter, guest: Model, function: Function) -> None:
@@ -136,7 +144,9 @@ def _store(emitter: Emitter, guest: Model, function: Function) -> None:
         return Writer().function(FunctionProto(), each).SerializeToString()
 
     stem, taken = function.name, {key for key, each in guest.functions.items() if each is not function}
-    function.opsets.update({domain: version for domain, version in emitter.model.opsets.items() if domain in function.opsets})
+    function.opsets.update(
+        {domain: version for domain, version in emitter.model.opsets.items() if domain in function.opsets}
+    )
     for number in count(1):
         function.name = stem if number == 1 else f"{stem}_{number}"
         holder = emitter.model.functions.get(function.key)
@@ -152,7 +162,11 @@ def as_function(model: Model, domain: str, name: str) -> Function:
     function = Function(name, domain, model.opsets)
     function.doc_string, function.metadata = graph.doc_string, dict(graph.metadata)
     if isinstance(graph, Function):
-        function.overload, function.parameters, function.extra = graph.overload, dict(graph.parameters), dict(graph.extra)
+        function.overload, function.parameters, function.extra = (
+            graph.overload,
+            dict(graph.parameters),
+            dict(graph.extra),
+        )
     inputs = [value for value in graph.inputs if not value.is_initializer()]
     Copier().fill(function, inputs, graph.initializers.values(), list(graph), graph.outputs)
     if isinstance(graph, Function) and graph.is_as_loaded():
@@ -180,8 +194,12 @@ def add_function(emitter: Emitter, guest: Model, key: tuple[str, str, str], defa
         _adopt(emitter, guest)
         function = as_function(guest, key[0], key[1])
         function.overload = key[2] or function.overload
-        function.opsets.update({domain: version for domain, version in emitter.model.opsets.items() if domain in function.opsets})
-        function.parameters |= {name: None if value is None else as_attribute(name, value) for name, value in defaults.items()}
+        function.opsets.update(
+            {domain: version for domain, version in emitter.model.opsets.items() if domain in function.opsets}
+        )
+        function.parameters |= {
+            name: None if value is None else as_attribute(name, value) for name, value in defaults.items()
+        }
         emitter.add_function(function)
         emitter.model.functions_callees_first()
     emitter.invalidate()  # calls that came before it can be inferred now

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from graph_builder.rewrite.rule import Rule
 
 _T = TypeVar("_T")
+_MOST_TYPED_FOR_DISPLAY = 20_000  # nodes; a picture of more is not worth waiting for inference
 Name = str | Var
 
 
@@ -105,7 +106,9 @@ class GraphBuilder:
     def _current(self, typed: bool = True) -> Model:
         """The model, with the changes inside lent protos read back. Each call that goes over all of it starts here."""
         if self._emitter.graph is not self._emitter.model.graph:
-            raise GraphError("this call works on the whole model, and cannot be made inside a branch, loop body or function.")
+            raise GraphError(
+                "this call works on the whole model, and cannot be made inside a branch, loop body or function."
+            )
         self._views.read_back()
         if typed:
             self._emitter.refresh()
@@ -230,7 +233,9 @@ class GraphBuilder:
 
     # By Var
 
-    def input(self, name: str, dtype: Any, shape: Sequence[Any] | None = None, *, example: Any = None, default: Any = None) -> Var:
+    def input(
+        self, name: str, dtype: Any, shape: Sequence[Any] | None = None, *, example: Any = None, default: Any = None
+    ) -> Var:
         """Declares an input. A size is an int, a name, a `Dim`, or None. A `TypeProto` declares any other type.
 
         `example` feeds `Var.example`. With `default`, the input need not be fed. The same call again gives the same Var.
@@ -281,10 +286,31 @@ class GraphBuilder:
         return name
 
     @overload
-    def make_tensor_output(self, name: Name, elem_type: Any = None, shape: Sequence[Any] | None = None, is_dimension: bool = False, indexed: bool = False) -> str: ...
+    def make_tensor_output(
+        self,
+        name: Name,
+        elem_type: Any = None,
+        shape: Sequence[Any] | None = None,
+        is_dimension: bool = False,
+        indexed: bool = False,
+    ) -> str: ...
     @overload
-    def make_tensor_output(self, name: list[str], elem_type: Any = None, shape: Sequence[Any] | None = None, is_dimension: bool = False, indexed: bool = False) -> list[str]: ...
-    def make_tensor_output(self, name: Any, elem_type: Any = None, shape: Sequence[Any] | None = None, is_dimension: bool = False, indexed: bool = False) -> Any:
+    def make_tensor_output(
+        self,
+        name: list[str],
+        elem_type: Any = None,
+        shape: Sequence[Any] | None = None,
+        is_dimension: bool = False,
+        indexed: bool = False,
+    ) -> list[str]: ...
+    def make_tensor_output(
+        self,
+        name: Any,
+        elem_type: Any = None,
+        shape: Sequence[Any] | None = None,
+        is_dimension: bool = False,
+        indexed: bool = False,
+    ) -> Any:
         """Declares one output or several. Inference fills in what is left out. The last two arguments have no effect."""
         names = [getattr(each, "name", each) for each in (name if isinstance(name, (list, tuple)) else [name])]
         declaring.declare_named_outputs(self._emitter, names, elem_type, shape)
@@ -309,20 +335,32 @@ class GraphBuilder:
         **kwargs: Any,
     ) -> Any:
         """Adds a node, and returns the name of its output, or a list of names. Keywords are attributes."""
-        return by_name.make_node(self._emitter, op_type, inputs, attributes, {**kwargs, "outputs": outputs, "domain": domain})
+        return by_name.make_node(
+            self._emitter, op_type, inputs, attributes, {**kwargs, "outputs": outputs, "domain": domain}
+        )
 
-    def make_nodes(self, builder: Any, input_names: Sequence[str], output_names: Sequence[str], prefix: str = "") -> Any:
+    def make_nodes(
+        self, builder: Any, input_names: Sequence[str], output_names: Sequence[str], prefix: str = ""
+    ) -> Any:
         """Appends another builder's nodes and initializers, between the given names. The other builder is not changed."""
         guest, emitter = own_model(builder), self._emitter
         if len(output_names) != len(guest.graph.outputs):
             raise SignatureError(f"the other builder has {len(guest.graph.outputs)} outputs, not {len(output_names)}.")
         with emitter.atomic():
-            for name, value in zip(output_names, embedding.embed(emitter, guest, input_names, prefix, strict=False), strict=True):
+            for name, value in zip(
+                output_names, embedding.embed(emitter, guest, input_names, prefix, strict=False), strict=True
+            ):
                 self.make_node("Identity", [value], [name])
         return output_names[0] if len(output_names) == 1 else list(output_names)
 
     def add_local_function(
-        self, domain: str, name: str, gr: GraphBuilder | FunctionProto, *, attributes: Mapping[str, Any] | None = None, overload: str = ""
+        self,
+        domain: str,
+        name: str,
+        gr: GraphBuilder | FunctionProto,
+        *,
+        attributes: Mapping[str, Any] | None = None,
+        overload: str = "",
     ) -> None:
         """Adds a copy of a builder's graph as a local function. `attributes` names its attributes, with defaults or None."""
         embedding.add_function(self._emitter, own_model(gr), (domain, name, overload), attributes or {})
@@ -425,7 +463,13 @@ class GraphBuilder:
                 root.sort()
 
     def optimize(
-        self, check_order: bool = False, *, opset: int | None = None, rules: Sequence[Rule] = (), verify: bool = False, feeds: Any = None
+        self,
+        check_order: bool = False,
+        *,
+        opset: int | None = None,
+        rules: Sequence[Rule] = (),
+        verify: bool = False,
+        feeds: Any = None,
     ) -> Report:
         """Optimizes in place, as `optimization_options` says. If it fails, the builder is as it was.
 
@@ -434,7 +478,13 @@ class GraphBuilder:
         return self._optimize(self.optimization_options, check_order, opset, rules, verify, feeds)
 
     def _optimize(
-        self, options: OptimizationOptions, check: bool = False, opset: int | None = None, rules: Any = (), verify: bool = False, feeds: Any = None
+        self,
+        options: OptimizationOptions,
+        check: bool = False,
+        opset: int | None = None,
+        rules: Any = (),
+        verify: bool = False,
+        feeds: Any = None,
     ) -> Report:
         from graph_builder.passes.pipeline import Plan
 
@@ -494,9 +544,13 @@ class GraphBuilder:
     @overload
     def to_onnx(self, as_function: Literal[False] = False, optimize: bool = True) -> ModelProto: ...
     @overload
-    def to_onnx(self, as_function: Literal[True], optimize: bool = True, *, domain: str | None = None) -> FunctionProto: ...
+    def to_onnx(
+        self, as_function: Literal[True], optimize: bool = True, *, domain: str | None = None
+    ) -> FunctionProto: ...
     @overload
-    def to_onnx(self, as_function: bool, optimize: bool = True, *, domain: str | None = None) -> ModelProto | FunctionProto: ...
+    def to_onnx(
+        self, as_function: bool, optimize: bool = True, *, domain: str | None = None
+    ) -> ModelProto | FunctionProto: ...
     def to_onnx(self, as_function: bool = False, optimize: bool = True, *, domain: str | None = None) -> Any:
         """The model as a proto, optimized as `optimization_options` says. The builder stays as it is.
 
@@ -504,7 +558,9 @@ class GraphBuilder:
         """
         as_function = as_function or self.as_function
         self._current(typed=False)
-        model = exporting.exportable(self._emitter, self.optimization_options if optimize else None, typed=not as_function)
+        model = exporting.exportable(
+            self._emitter, self.optimization_options if optimize else None, typed=not as_function
+        )
         if not as_function:
             return saving.to_proto(model)
         domain = getattr(model.graph, "domain", "local") if domain is None else domain
@@ -516,7 +572,11 @@ class GraphBuilder:
         Near 2 GB the weights go to a data file beside it. `external_data` forces that, or forbids it.
         """
         self._current(typed=False)
-        saving.save_model(exporting.exportable(self._emitter, self.optimization_options if optimize else None, True), path, external_data)
+        saving.save_model(
+            exporting.exportable(self._emitter, self.optimization_options if optimize else None, True),
+            path,
+            external_data,
+        )
 
     # Looking
 
@@ -527,7 +587,9 @@ class GraphBuilder:
         model = self._current()
         wanted = list(model.graph.outputs) if fetch is None else editing.values_of(self._emitter, fetch)
         asked = wanted if fetch is None else fetch if isinstance(fetch, (list, tuple)) else [fetch]
-        return dict(zip([getattr(each, "name", each) for each in asked], fetch_values(model, feeds or {}, wanted), strict=True))
+        return dict(
+            zip([getattr(each, "name", each) for each in asked], fetch_values(model, feeds or {}, wanted), strict=True)
+        )
 
     def to_text(self) -> str:
         """The model as text, a node to a line, with each value's type."""
@@ -539,12 +601,12 @@ class GraphBuilder:
         """The model as a picture. It needs the `plot` extra. A large graph folds its scopes, or else is summarized."""
         from graph_builder.show.picture import to_svg
 
-        return to_svg(self._current())
+        return to_svg(self._current(typed=len(self.nodes) < _MOST_TYPED_FOR_DISPLAY))
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, str]:
         from graph_builder.show.picture import display
 
-        return display(self._current())
+        return display(self._current(typed=len(self.nodes) < _MOST_TYPED_FOR_DISPLAY))
 
     def __repr__(self) -> str:
         from graph_builder.show.text import headline

@@ -26,10 +26,14 @@ def starting_model(start: Any) -> Model:
     if isinstance(start, FunctionProto):
         function = Reader().function(start)
         return Model(function, function.opsets)
-    opsets = {"": DEFAULT_OPSET if start is None else int(start)} if start is None or hasattr(start, "__index__") else start
+    opsets = (
+        {"": DEFAULT_OPSET if start is None else int(start)} if start is None or hasattr(start, "__index__") else start
+    )
     if not isinstance(opsets, dict):
         hint = " gb.load reads a file." if isinstance(start, (str, os.PathLike)) else ""
-        raise NotAModelError(f"a builder starts from an opset, a dict of opsets or a proto, not from a {type(start).__name__}.{hint}")
+        raise NotAModelError(
+            f"a builder starts from an opset, a dict of opsets or a proto, not from a {type(start).__name__}.{hint}"
+        )
     for domain, version in opsets.items():
         if domain == "":
             check_opset(version)

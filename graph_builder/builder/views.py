@@ -187,7 +187,9 @@ class Nodes(_ProtoList[Node, NodeProto]):
 
     def _replace(self, start: int, stop: int, protos: list[NodeProto]) -> list[Node]:
         graph, emitter, listed = self._graph, self._emitter, self._items()
-        copies = [_copy(proto) for proto in protos]  # the graph holds weights by reference, and the user may go on editing
+        copies = [
+            _copy(proto) for proto in protos
+        ]  # the graph holds weights by reference, and the user may go on editing
         for copy in copies:
             if any(attribute.HasField("g") or attribute.graphs for attribute in copy.attribute):
                 Reader().node(copy, Graph())  # whatever is refused must be so before anything is removed
@@ -235,7 +237,10 @@ class Inputs(_Interface):
             if not value.is_defined():
                 naming.release(graph, value)
         at_end = start == len(graph.inputs)
-        return [interface.add_input(self._emitter, _copy(proto), None if at_end else start + i) for i, proto in enumerate(protos)]
+        return [
+            interface.add_input(self._emitter, _copy(proto), None if at_end else start + i)
+            for i, proto in enumerate(protos)
+        ]
 
 
 class Outputs(_Interface):
@@ -282,7 +287,11 @@ class Weights(MutableMapping[str, Any]):
             tensor.write(held := TensorProto())
             held.name = name
         else:
-            held = tensor.array if tensor.array.nbytes >= BORROWED_BYTES and tensor.array.flags.writeable else tensor.array.copy()
+            held = (
+                tensor.array
+                if tensor.array.nbytes >= BORROWED_BYTES and tensor.array.flags.writeable
+                else tensor.array.copy()
+            )
         self._hold(value, held)
         return held
 

@@ -347,7 +347,9 @@ def _extreme(kind: str, sizes: Iterable[Size], sign: int, pick: Callable[[Iterab
 
 
 def _listed(sizes: Iterable[Size]) -> str:
-    return ", ".join(size.atom if isinstance(size, Dim) and size.atom and size.atom.name else str(size) for size in sizes)
+    return ", ".join(
+        size.atom if isinstance(size, Dim) and size.atom and size.atom.name else str(size) for size in sizes
+    )
 
 
 def minimum(*sizes: Size) -> Size:

@@ -25,8 +25,12 @@ def size_list(shape: Any) -> list[Any]:
     """A `shape=` argument as a list of ints, Dims and scalar Vars."""
     if isinstance(shape, Var) and shape.ndim == 1:
         shape = shape.value.content if shape.value.content and None not in shape.value.content else list(shape)
-    items = shape if isinstance(shape, (list, tuple, range)) or (isinstance(shape, np.ndarray) and shape.ndim) else [shape]
-    items = [(item.value.content or (None,))[0] if isinstance(item, Var) and _is_known_size(item) else item for item in items]
+    items = (
+        shape if isinstance(shape, (list, tuple, range)) or (isinstance(shape, np.ndarray) and shape.ndim) else [shape]
+    )
+    items = [
+        (item.value.content or (None,))[0] if isinstance(item, Var) and _is_known_size(item) else item for item in items
+    ]
     try:
         return [item if isinstance(item, (Dim, Var)) else operator.index(item) for item in items]
     except TypeError:
@@ -38,7 +42,9 @@ def _is_known_size(var: Var) -> bool:
 
 
 @implements("reshape")
-def reshape(first: Var, a: Var, shape: Any = None, order: str = "C", *, newshape: Any = None, copy: Any = None) -> AnyVar:
+def reshape(
+    first: Var, a: Var, shape: Any = None, order: str = "C", *, newshape: Any = None, copy: Any = None
+) -> AnyVar:
     if order != "C":
         raise UnsupportedError(f"numpy.reshape with order={order!r} is not supported on a Var.")
     shape = newshape if shape is None else shape
@@ -59,7 +65,9 @@ def reshape(first: Var, a: Var, shape: Any = None, order: str = "C", *, newshape
     plain = shortest_target(a.shape, target)
     if plain is not None:
         return op.Reshape(a, np.array(plain, np.int64))
-    result = op.Reshape(a, target, allowzero=_allowzero(a) if 0 not in target and (-1 in target or a._emitter.opset < 13) else 1)
+    result = op.Reshape(
+        a, target, allowzero=_allowzero(a) if 0 not in target and (-1 in target or a._emitter.opset < 13) else 1
+    )
     return result.with_shape([None if size == -1 else size for size in target]) if a._emitter.opset < 13 else result
 
 

@@ -19,12 +19,18 @@ def has_vars(args: Any) -> bool:
     """Whether a Var or a Dim is among the arguments, or in a list among them."""
     for arg in args:
         kind = type(arg)
-        if kind is Var or kind is Dim or ((kind is list or kind is tuple) and not {Var, Dim}.isdisjoint(map(type, arg))):
+        if (
+            kind is Var
+            or kind is Dim
+            or ((kind is list or kind is tuple) and not {Var, Dim}.isdisjoint(map(type, arg)))
+        ):
             return True
     return False
 
 
-def call(emitter: Emitter, domain: str, op_type: str, args: Sequence[Any], keywords: dict[str, Any], by_var: bool) -> Any:
+def call(
+    emitter: Emitter, domain: str, op_type: str, args: Sequence[Any], keywords: dict[str, Any], by_var: bool
+) -> Any:
     """Returns one name or Var, or several. `keywords` is used up."""
     if emitter.needs_types:
         emitter.refresh()
@@ -108,7 +114,12 @@ def _output_names(emitter: Emitter, outputs: Any, by_var: bool) -> int | list[st
     names = [outputs] if isinstance(outputs, str) else outputs
     if isinstance(names, int) and names > 0:
         return names
-    if isinstance(names, int) or not hasattr(names, "__len__") or not len(names) or not all(isinstance(n, str) for n in names):
+    if (
+        isinstance(names, int)
+        or not hasattr(names, "__len__")
+        or not len(names)
+        or not all(isinstance(n, str) for n in names)
+    ):
         raise SignatureError(f"outputs= is a positive number, a name, or a list of names, not {outputs!r}.")
     if not by_var:
         for name in names:
@@ -129,7 +140,12 @@ def _parse_output_types(emitter: Emitter, given: Any) -> list[Any]:
     def is_pair(item: Any) -> bool:
         if not isinstance(item, (tuple, list)) or len(item) != 2 or isinstance(item[0], (tuple, list, Var)):
             return False
-        return item[1] is None or (isinstance(item[1], (tuple, list)) and not any(isinstance(s, (tuple, list)) for s in item[1]))
+        return item[1] is None or (
+            isinstance(item[1], (tuple, list)) and not any(isinstance(s, (tuple, list)) for s in item[1])
+        )
 
     items = given if isinstance(given, (list, tuple)) and not is_pair(given) else [given]
-    return [item.type if isinstance(item, Var) else parse_type(emitter, *(item if is_pair(item) else (item, None))) for item in items]
+    return [
+        item.type if isinstance(item, Var) else parse_type(emitter, *(item if is_pair(item) else (item, None)))
+        for item in items
+    ]

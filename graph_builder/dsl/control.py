@@ -31,7 +31,9 @@ def cond(pred: Any, then_fn: Callable[..., Any], else_fn: Callable[..., Any], *o
     with emitter.atomic():
         flag = emitter.cast(as_value(emitter, pred), TensorProto.BOOL)
         then, otherwise, results = trace_branches(emitter, lambda: then_fn(*operands), lambda: else_fn(*operands))
-        return _wrapped(emitter, results, emitter.call("", "If", [flag], {"then_branch": then, "else_branch": otherwise}))
+        return _wrapped(
+            emitter, results, emitter.call("", "If", [flag], {"then_branch": then, "else_branch": otherwise})
+        )
 
 
 def fori_loop(lower: Any, upper: Any, body: Callable[[Var, Any], Any], init: Any) -> Any:
@@ -65,7 +67,10 @@ def while_loop(cond_fn: Callable[[Any], Any], body: Callable[[Any], Any], init: 
     emitter = _emitter_of("gb.while_loop", init)
 
     def lifted(leaves: list[Any], like: list[Any]) -> list[Var]:
-        return [Var(emitter, as_value(emitter, leaf, getattr(peer, "elem_type", 0))) for leaf, peer in zip(leaves, like, strict=True)]
+        return [
+            Var(emitter, as_value(emitter, leaf, getattr(peer, "elem_type", 0)))
+            for leaf, peer in zip(leaves, like, strict=True)
+        ]
 
     def test(carry: list[Var]) -> Value:
         flag = emitter.cast(as_value(emitter, cond_fn(unflatten(init, carry))), TensorProto.BOOL)
@@ -138,7 +143,9 @@ def _loop(emitter: Emitter, trips: Value | None, going: Any, init: Any, step: Ca
 def _same_structure(init: Any, carry: Any) -> list[Any]:
     leaves = flatten(carry)
     if len(leaves) != len(flatten(init)):
-        raise SignatureError(f"the body must return a carry of {len(flatten(init))} values, as it got, not of {len(leaves)}.")
+        raise SignatureError(
+            f"the body must return a carry of {len(flatten(init))} values, as it got, not of {len(leaves)}."
+        )
     return leaves
 
 

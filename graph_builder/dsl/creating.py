@@ -31,7 +31,9 @@ def full_like(like: Var, a: Any, fill_value: Any, dtype: Any = None, *, shape: A
     if shape is not None:
         return full(like, shape, fill_value, dtype or dtype_of(x))
     fill = lift(like, fill_value, dtype or dtype_of(x))
-    return op.Expand(fill, x.shape if x.shape is not None and all(isinstance(size, int) for size in x.shape) else op.Shape(x))
+    return op.Expand(
+        fill, x.shape if x.shape is not None and all(isinstance(size, int) for size in x.shape) else op.Shape(x)
+    )
 
 
 def _filled(fill: int, like: Var, shape: Any, dtype: Any = None, order: str = "C", device: None = None) -> Any:

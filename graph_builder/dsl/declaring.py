@@ -29,13 +29,24 @@ def declare_input(emitter: Emitter, name: str, dtype: Any, shape: Any, example: 
         stand_in = Value(name, emitter.inference.read_type(info.type))
         if isinstance(stand_in.type, TensorType) and not stand_in.elem_type:
             raise DTypeError(f"the input {name!r} needs an element type, such as np.float32.")
-        if holder is not None and again and (holder.declared is None or type_from_proto(holder.declared.type) is not type_from_proto(info.type)):
-            raise GraphError(f"the name {name!r} is given twice: it is an input of type {holder.type}, not {stand_in.type}.")
+        if (
+            holder is not None
+            and again
+            and (holder.declared is None or type_from_proto(holder.declared.type) is not type_from_proto(info.type))
+        ):
+            raise GraphError(
+                f"the name {name!r} is given twice: it is an input of type {holder.type}, not {stand_in.type}."
+            )
         if example is not None:
             from graph_builder.run.fetching import check_symbols, checked_feed
 
             example = checked_feed(stand_in, example, "example")
-            check_symbols({**{value: array for value, array in emitter.examples.items() if value is not holder and not again}, stand_in: example})
+            check_symbols(
+                {
+                    **{value: array for value, array in emitter.examples.items() if value is not holder and not again},
+                    stand_in: example,
+                }
+            )
         tensor = None if default is None else as_tensor(default)
         if tensor and contradicts(stand_in.type, tensor.type):
             raise ShapeError(f"the default of {name!r} is {tensor.type}, and the input is {stand_in.type}.")
@@ -86,7 +97,11 @@ def declare_domain(emitter: Emitter, name: str, version: int | None) -> None:
     current = emitter.model.opsets.get(name)
     if not isinstance(name, str) or not (version is None or (isinstance(version, int) and version > 0)):
         raise OpsetError(f"a domain has a name and a positive version, not {name!r} and {version!r}.")
-    if current is not None and version not in (None, current) and (name not in emitter.open_domains or (version or 0) < current):
+    if (
+        current is not None
+        and version not in (None, current)
+        and (name not in emitter.open_domains or (version or 0) < current)
+    ):
         raise OpsetError(f"the domain {name!r} is imported at version {current}, and a model has one version of each.")
     emitter.import_opset(name, version or current or usual_version(emitter, name))
     if version is not None:

@@ -59,11 +59,15 @@ def _call(emitter: Emitter, local: Function, body: Callable[..., Any], bound: in
     leaves = flatten(bound.args)
     floats = next((leaf.elem_type for leaf in leaves if isinstance(leaf, Var) and is_float(leaf.elem_type)), 0)
     actuals = [as_value(emitter, leaf, floats if type(leaf) is float else 0) for leaf in leaves]
-    names = [name for name in bound.arguments if bound.signature.parameters[name].kind <= inspect.Parameter.VAR_POSITIONAL]
+    names = [
+        name for name in bound.arguments if bound.signature.parameters[name].kind <= inspect.Parameter.VAR_POSITIONAL
+    ]
     local.doc_string = inspect.getdoc(body) or ""
     with emitter.function_body(local):
         labels = names if len(names) == len(leaves) else [f"input{index}" for index in range(len(leaves))]
-        formals = [Var(emitter, emitter.add_input(*pair)) for pair in zip(labels, _formal_types(emitter, actuals), strict=True)]
+        formals = [
+            Var(emitter, emitter.add_input(*pair)) for pair in zip(labels, _formal_types(emitter, actuals), strict=True)
+        ]
         results = body(*unflatten(bound.args, formals), **bound.kwargs)
         if not flatten(results):
             raise SignatureError(f"the function {local.name!r} returns nothing.")

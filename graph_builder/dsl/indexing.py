@@ -23,7 +23,9 @@ def getitem(x: Var, key: Any) -> Any:
     picking = [position for position, item in enumerate(items) if _picks(item)]
     adjacent = not picking or picking[-1] - picking[0] + 1 == len(picking)
     items = _one_per_axis(x, items)
-    x = _slice(x, {axis: item for axis, item in enumerate(i for i in items if i is not None) if isinstance(item, slice)})
+    x = _slice(
+        x, {axis: item for axis, item in enumerate(i for i in items if i is not None) if isinstance(item, slice)}
+    )
     if new_axes := [axis for axis, item in enumerate(items) if item is None]:
         x = op.Unsqueeze(x, axes=new_axes)
     picks = {axis: item for axis, item in enumerate(items) if _picks(item)}
@@ -52,10 +54,16 @@ def _as_index(x: Var, item: Any) -> Any:
         return item
     if isinstance(item, (list, tuple)) and not {Var, Dim}.isdisjoint(map(type, item)):
         item = lift(x, item)
-    index = item if isinstance(item, Var) else np.asarray(item, None if np.size(item) or hasattr(item, "dtype") else np.int64)
+    index = (
+        item
+        if isinstance(item, Var)
+        else np.asarray(item, None if np.size(item) or hasattr(item, "dtype") else np.int64)
+    )
     kind = (dtype_of(index) if isinstance(index, Var) else index.dtype).kind
     if kind not in "biu":
-        raise DTypeError(f"an index is an integer, a slice, None, ..., or an array of integers or booleans, not {item!r:.60}.")
+        raise DTypeError(
+            f"an index is an integer, a slice, None, ..., or an array of integers or booleans, not {item!r:.60}."
+        )
     if kind == "b" and index.ndim == 0:
         raise UnsupportedError("a single boolean as an index is not supported on a Var. Use gb.cond.")
     return index if kind == "b" else index.astype(np.int64)
@@ -90,7 +98,9 @@ def _one_per_axis(x: Var, items: list[Any]) -> list[Any]:
 def _slice(x: Var, slices: dict[int, slice]) -> Any:
     rows = []
     for axis, item in slices.items():
-        start, stop, step = (None if bound is None else size_list([bound])[0] for bound in (item.start, item.stop, item.step))
+        start, stop, step = (
+            None if bound is None else size_list([bound])[0] for bound in (item.start, item.stop, item.step)
+        )
         step = 1 if step is None else step
         if isinstance(step, Var) or not (at_least(step, 0) or at_least(0, step)):
             if start is None or stop is None:
@@ -101,13 +111,23 @@ def _slice(x: Var, slices: dict[int, slice]) -> Any:
                 continue
             rows.append((0 if start is None else _clamped(start), _END if stop is None else _clamped(stop), axis, step))
         elif start is None or (not isinstance(start, Var) and at_least(start, -1)):
-            rows.append((-1 if start is None else _clamped(start), -_END if stop is None else _clamped(stop, FAR - 1), axis, step))
+            rows.append(
+                (
+                    -1 if start is None else _clamped(start),
+                    -_END if stop is None else _clamped(stop, FAR - 1),
+                    axis,
+                    step,
+                )
+            )
         else:  # from before the first element, ONNX would go back from that element, and NumPy finds nothing
             x = op.Slice(x, [-1], [-_END], [axis], [-1])
             rows.append((_clamped(-1 - start), _END if stop is None else _clamped(-1 - stop), axis, -step))
     if not rows:
         return x
-    starts, stops, axes, steps = ([item.astype(np.int64) if isinstance(item, Var) else item for item in column] for column in zip(*rows, strict=True))
+    starts, stops, axes, steps = (
+        [item.astype(np.int64) if isinstance(item, Var) else item for item in column]
+        for column in zip(*rows, strict=True)
+    )
     return op.Slice(x, starts, stops, axes, None if all(type(step) is int and step == 1 for step in steps) else steps)
 
 
@@ -117,7 +137,12 @@ def _clamped(bound: Any, highest: int = _END) -> Any:
 
 def _check_range(x: Var, index: Any, axis: int) -> None:
     size = None if x.shape is None else x.shape[axis]
-    if isinstance(index, np.ndarray) and index.size and isinstance(size, int) and not -size <= index.min() <= index.max() < size:
+    if (
+        isinstance(index, np.ndarray)
+        and index.size
+        and isinstance(size, int)
+        and not -size <= index.min() <= index.max() < size
+    ):
         worst = index.max() if index.max() >= size else index.min()
         raise OutOfRangeError(f"the index {worst} is out of range for axis {axis} of {x._label()}.")
 
@@ -142,7 +167,9 @@ def _gather_many(x: Var, axes: list[int], indices: list[Any]) -> Any:
             index = index + (index < 0).astype(np.int64) * size
         flat = lift(x, index) if flat is None else flat * size + index
     front = moveaxis(x, x, axes, list(range(len(axes))))
-    return op.Gather(front.reshape(np.prod(front.shape[: len(axes)], dtype=object), *front.shape[len(axes) :]), flat, axis=0)
+    return op.Gather(
+        front.reshape(np.prod(front.shape[: len(axes)], dtype=object), *front.shape[len(axes) :]), flat, axis=0
+    )
 
 
 @implements("nonzero")
@@ -171,7 +198,9 @@ def take_along_axis(first: Var, arr: Any, indices: Any, axis: int | None = -1) -
         raise ShapeError(f"the indices must have {x.ndim} axes, as {x._label()} has, not {index.ndim}.")
     others = broadcast_shapes(*([1 if i == axis else size for i, size in enumerate(each.shape)] for each in (x, index)))
     x, index = (
-        each if all(i == axis or a == b for i, (a, b) in enumerate(zip(each.shape, others, strict=True))) else op.Expand(each, others)
+        each
+        if all(i == axis or a == b for i, (a, b) in enumerate(zip(each.shape, others, strict=True)))
+        else op.Expand(each, others)
         for each in (x, index)
     )
     return op.GatherElements(x, index, axis=axis)

@@ -44,7 +44,9 @@ _arctan = _call("Atan", _arctan_in_double)
 
 def _arcsinh_in_double(x: Var) -> Any:
     size = abs(x)
-    return op.Sign(x) * select(size > 1e150, op.Log(size) + math.log(2), _log1p(size + x * x / (1 + op.Sqrt(1 + x * x))))
+    return op.Sign(x) * select(
+        size > 1e150, op.Log(size) + math.log(2), _log1p(size + x * x / (1 + op.Sqrt(1 + x * x)))
+    )
 
 
 def _signbit(x: Var) -> Var:

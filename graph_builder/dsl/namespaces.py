@@ -38,7 +38,9 @@ def signature_of(domain: str, op_type: str) -> inspect.Signature:
     for formal in newest.inputs:
         optional |= formal.optional or any(formal.name in version.attributes for version in versions)
         default = None if optional and not formal.variadic else kind.empty
-        parameters.append(kind(formal.name, kind.VAR_POSITIONAL if formal.variadic else kind.POSITIONAL_OR_KEYWORD, default=default))
+        parameters.append(
+            kind(formal.name, kind.VAR_POSITIONAL if formal.variadic else kind.POSITIONAL_OR_KEYWORD, default=default)
+        )
     attributes = {name: spec for version in spellings for name, spec in version.attributes.items()}
     for name, spec in sorted(attributes.items()):
         if name not in newest.positions:

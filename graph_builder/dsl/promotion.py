@@ -15,7 +15,9 @@ from graph_builder.types import DType, elem_type_of
 # The integer types that onnxruntime has kernels for, besides int32 and int64.
 _ALL_INTEGERS = "int8 uint8 int16 uint16 uint32 uint64"
 _NATIVE = {
-    **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"), "uint64"),
+    **dict.fromkeys(
+        ("Add", "Sub", "Mul", "Div", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"), "uint64"
+    ),
     **dict.fromkeys(("Abs", "Sign", "Mod"), _ALL_INTEGERS),
     **dict.fromkeys(("Max", "Min", "Clip"), "uint64"),
     "Where": "uint8",

@@ -67,7 +67,9 @@ def variance(first: Var, a: Var, axis: Any = None, dtype: Any = None, *, ddof: i
     if ddof == 0:
         return (centered * centered).mean(axis, keepdims=keepdims)
     count = _count(x, axis) - ddof
-    return (centered * centered).sum(axis, keepdims=keepdims) / (max(count, 0) if isinstance(count, int) else count.max(0))
+    return (centered * centered).sum(axis, keepdims=keepdims) / (
+        max(count, 0) if isinstance(count, int) else count.max(0)
+    )
 
 
 @implements("std")
@@ -105,7 +107,9 @@ def cumsum(first: Var, a: Var, axis: int | None = None, dtype: Any = None) -> Va
     return op.CumSum(wide, axes_of(x, axis or 0)[0]).astype(x.dtype)  # type: ignore[no-any-return]
 
 
-def _sorted(output: int, first: Var, a: Var, axis: int | None = -1, kind: Any = None, order: None = None, *, stable: Any = None) -> Var:
+def _sorted(
+    output: int, first: Var, a: Var, axis: int | None = -1, kind: Any = None, order: None = None, *, stable: Any = None
+) -> Var:
     x = a.ravel() if axis is None else a
     along = normalize_axis(axis or 0, len(sizes(x)))
     found: Var = op.TopK(widened("TopK", x), [x.shape[along]], axis=along, largest=0)[output]
@@ -134,7 +138,9 @@ def norm(first: Var, x: Var, ord: Any = None, axis: Any = None, keepdims: bool =
     if ord in (None, "fro"):
         return vector_norm(first, x, axis=axes, keepdims=keepdims)
     if ord not in (1, -1, math.inf, -math.inf):
-        raise UnsupportedError(f"numpy.linalg.norm with ord={ord!r} needs singular values, which ONNX has no operator for.")
+        raise UnsupportedError(
+            f"numpy.linalg.norm with ord={ord!r} needs singular values, which ONNX has no operator for."
+        )
     sums = abs(x).sum(axes[0] if abs(ord) == 1 else axes[1], keepdims=True)
     return _largest(sums, axes, keepdims) if ord > 0 else sums.min(axes, keepdims=keepdims)
 

@@ -15,7 +15,11 @@ from graph_builder.ir.value import Value
 def flatten(tree: Any) -> list[Any]:
     """The leaves of nested tuples, lists and dicts. None has none."""
     if isinstance(tree, (tuple, list, dict)):
-        return [leaf for item in ([tree[key] for key in sorted(tree)] if isinstance(tree, dict) else tree) for leaf in flatten(item)]
+        return [
+            leaf
+            for item in ([tree[key] for key in sorted(tree)] if isinstance(tree, dict) else tree)
+            for leaf in flatten(item)
+        ]
     return [] if tree is None else [tree]
 
 
@@ -61,12 +65,16 @@ def trace(emitter: Emitter, name: str, input_types: Types, function: Callable[..
         return graph, function(*inputs)
 
 
-def trace_branches(emitter: Emitter, then_fn: Callable[[], Any], else_fn: Callable[[], Any]) -> tuple[Graph, Graph, Any]:
+def trace_branches(
+    emitter: Emitter, then_fn: Callable[[], Any], else_fn: Callable[[], Any]
+) -> tuple[Graph, Graph, Any]:
     """Both branches of an If, and what the first returned. A literal takes the type that the other branch has."""
     (then, first), (otherwise, second) = trace(emitter, "then", (), then_fn), trace(emitter, "else", (), else_fn)
     a, b = flatten(first), flatten(second)
     if len(a) != len(b) or not a:
-        raise SignatureError(f"both branches must return the same number of values, at least one, not {len(a)} and {len(b)}.")
+        raise SignatureError(
+            f"both branches must return the same number of values, at least one, not {len(a)} and {len(b)}."
+        )
     set_outputs(emitter, then, a, [getattr(item, "elem_type", 0) for item in b])
     set_outputs(emitter, otherwise, b, [value.elem_type for value in then.outputs])
     return then, otherwise, first
@@ -82,7 +90,9 @@ def trace_body(emitter: Emitter, before: Types, carried: Types, after: Types, fu
         if len(results) < first + len(carried):
             raise SignatureError(f"the body must return {first + len(carried)} values or more, not {len(results)}.")
         set_outputs(emitter, graph, results, [getattr(type_, "elem_type", 0) for type_ in (*before[1:], *carried)])
-        wider = widened(carried, [emitter.inference.symbols.outside(graph, value.type) for value in graph.outputs[first:]])
+        wider = widened(
+            carried, [emitter.inference.symbols.outside(graph, value.type) for value in graph.outputs[first:]]
+        )
         if wider == list(carried):
             return graph
         emitter.rollback(mark)
@@ -92,10 +102,14 @@ def trace_body(emitter: Emitter, before: Types, carried: Types, after: Types, fu
 def trace_attributes(emitter: Emitter, op_type: str, operands: list[Any], keywords: dict[str, Any]) -> None:
     """Replaces the closures among a raw op's attributes with subgraphs."""
     first = 2 if op_type == "Loop" else 1 if op_type == "If" else 0
-    operands[first:] = values = [operand if operand is None else as_value(emitter, operand) for operand in operands[first:]]
+    operands[first:] = values = [
+        operand if operand is None else as_value(emitter, operand) for operand in operands[first:]
+    ]
     types = [value and value.type for value in values]
     if callable(keywords.get("then_branch")) and callable(keywords.get("else_branch")):
-        keywords["then_branch"], keywords["else_branch"], _ = trace_branches(emitter, keywords["then_branch"], keywords["else_branch"])
+        keywords["then_branch"], keywords["else_branch"], _ = trace_branches(
+            emitter, keywords["then_branch"], keywords["else_branch"]
+        )
     for name, function in keywords.items():
         if not callable(function) or isinstance(function, type):
             continue
@@ -106,5 +120,7 @@ def trace_attributes(emitter: Emitter, op_type: str, operands: list[Any], keywor
             slices, _ = scan_slices(values[states:], keywords.get("scan_input_axes"))
             keywords[name] = trace_body(emitter, (), types[:states], slices, function)
         else:
-            keywords[name], results = trace(emitter, name, mapped_types(values) if op_type == "SequenceMap" else (), function)
+            keywords[name], results = trace(
+                emitter, name, mapped_types(values) if op_type == "SequenceMap" else (), function
+            )
             set_outputs(emitter, keywords[name], flatten(results))

@@ -12,7 +12,13 @@ from graph_builder.dsl.promotion import compute, kind_of, lift, promoted, select
 from graph_builder.dsl.var import FUNCTIONS, Var, implements, readable
 from graph_builder.errors import DTypeError
 
-_COMPARISONS = {"equal": "Equal", "less": "Less", "greater": "Greater", "less_equal": "LessOrEqual", "greater_equal": "GreaterOrEqual"}
+_COMPARISONS = {
+    "equal": "Equal",
+    "less": "Less",
+    "greater": "Greater",
+    "less_equal": "LessOrEqual",
+    "greater_equal": "GreaterOrEqual",
+}
 _DIRECT = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "matmul": "MatMul"}
 
 
@@ -45,9 +51,17 @@ def _has_one_float_type(operands: tuple[Any, ...]) -> bool:
 def _comparable(operands: tuple[Any, ...], dtypes: tuple[Any, ...]) -> Any:
     """NumPy compares integers by value, even where one does not fit the type of the other."""
     dtype = np.result_type(*dtypes)
-    if dtype.kind in "iu" and any(type(each) is int and not np.iinfo(dtype).min <= each <= np.iinfo(dtype).max for each in operands):
+    if dtype.kind in "iu" and any(
+        type(each) is int and not np.iinfo(dtype).min <= each <= np.iinfo(dtype).max for each in operands
+    ):
         return np.float64
-    return np.int64 if dtype.kind in "iu" and dtype != np.uint64 and not all(hasattr(each, "dtype") or type(each) is int for each in operands) else dtype
+    return (
+        np.int64
+        if dtype.kind in "iu"
+        and dtype != np.uint64
+        and not all(hasattr(each, "dtype") or type(each) is int for each in operands)
+        else dtype
+    )
 
 
 def _outer(name: str, first: Var, a: Any, b: Any) -> Any:
@@ -82,7 +96,9 @@ def _float_test(op_type: str) -> Callable[[Var], Var]:
 def _divisor(b: Var) -> Var:
     """NumPy divides integers by zero to get zero, where runtimes stop."""
     content = b.value.content
-    return b if content is not None and all(isinstance(item, int) and item for item in content) else select(b == 0, 1, b)
+    return (
+        b if content is not None and all(isinstance(item, int) and item for item in content) else select(b == 0, 1, b)
+    )
 
 
 def _rounds_down(b: Var, rest: Var) -> Var:
@@ -163,7 +179,9 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     "fabs": partial(compute, "Abs"),
     "sign": partial(compute, "Sign"),
     "positive": lambda x: x,
-    "conjugate": lambda x: x if x.dtype.kind != "c" else op.Neg(x),  # no op computes with complex numbers, as Neg will say
+    "conjugate": lambda x: (
+        x if x.dtype.kind != "c" else op.Neg(x)
+    ),  # no op computes with complex numbers, as Neg will say
     "square": lambda x: x * x,
     "reciprocal": _reciprocal,
     "power": _power,
@@ -202,7 +220,12 @@ def clip(first: Var, a: Any, a_min: Any = None, a_max: Any = None, *, min: Any =
         low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
     x, *bounds = promoted(first, [x, *(bound for bound in (low, high) if bound is not None)])
-    if bounds and all(bound.shape == () and bound.value.tensor for bound in bounds) and x.dtype.kind == "f" and x._emitter.opset >= 11:
+    if (
+        bounds
+        and all(bound.shape == () and bound.value.tensor for bound in bounds)
+        and x.dtype.kind == "f"
+        and x._emitter.opset >= 11
+    ):
         numbers = [float(bound.value.tensor.numpy()) for bound in bounds if bound.value.tensor]
         if len(bounds) == 2 and numbers[0] <= numbers[1]:  # Clip's defaults are finite, so it needs both bounds
             return op.Clip(x, *bounds)  # type: ignore[no-any-return]
@@ -225,5 +248,9 @@ def nan_to_num(first: Var, x: Var, copy: bool = True, nan: float = 0.0, posinf: 
     if _is_integral(x):
         return x
     largest = float(np.finfo(x.dtype).max)
-    finite = select(x == np.inf, largest if posinf is None else posinf, select(x == -np.inf, -largest if neginf is None else neginf, x))
+    finite = select(
+        x == np.inf,
+        largest if posinf is None else posinf,
+        select(x == -np.inf, -largest if neginf is None else neginf, x),
+    )
     return select(x != x, nan, finite)

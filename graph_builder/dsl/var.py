@@ -147,7 +147,9 @@ class Var:
             raise UnsupportedError(f"numpy.{name} is not supported on a Var. gb.op has all of ONNX's operators.")
         mark = emitter.mark()
         try:
-            return function(self, *args, **{key: item for key, item in (kwargs or {}).items() if key != "out" or item is not None})
+            return function(
+                self, *args, **{key: item for key, item in (kwargs or {}).items() if key != "out" or item is not None}
+            )
         except BaseException as error:
             emitter.rollback(mark)
             below = error.__traceback__ and error.__traceback__.tb_next
@@ -158,7 +160,9 @@ class Var:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         return self._apply(ufunc.__name__ + ("" if method == "__call__" else f".{method}"), inputs, kwargs)
 
-    def __array_function__(self, function: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
         module = (function.__module__ or "").removeprefix("numpy").removeprefix(".")
         return self._apply(f"{module}.{function.__name__}".removeprefix("."), args, kwargs)
 
@@ -178,7 +182,9 @@ class Var:
         return (self[index] for index in range(len(self)))
 
     def __bool__(self) -> NoReturn:
-        raise UnsupportedError(f"whether {self.name!r} is true is known only when the model runs. Use gb.cond, or np.where.")
+        raise UnsupportedError(
+            f"whether {self.name!r} is true is known only when the model runs. Use gb.cond, or np.where."
+        )
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise UnsupportedError(f"{self.name!r} has no values until the model runs. See var.example, and g.run.")
@@ -215,7 +221,12 @@ class Var:
     __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
     __lshift__, __rlshift__ = _operator("left_shift"), _operator("left_shift", True)
     __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", True)
-    __neg__, __pos__, __abs__, __invert__ = _method("negative"), _method("positive"), _method("absolute"), _method("invert")
+    __neg__, __pos__, __abs__, __invert__ = (
+        _method("negative"),
+        _method("positive"),
+        _method("absolute"),
+        _method("invert"),
+    )
     __round__ = round = _method("round")
     sum, prod, mean, var, std = _method("sum"), _method("prod"), _method("mean"), _method("var"), _method("std")
     max, min, argmax, argmin = _method("max"), _method("min"), _method("argmax"), _method("argmin")
@@ -239,11 +250,15 @@ def readable(emitter: Emitter, var: Var) -> Value:
     if graph is None or not value.is_defined():
         if value in emitter.successors:
             raise removed_error(emitter.successors[value])
-        raise GraphError(f"{value.name!r} is in no graph: it was removed, or was made in a branch or loop body that failed.")
+        raise GraphError(
+            f"{value.name!r} is in no graph: it was removed, or was made in a branch or loop body that failed."
+        )
     if isinstance(emitter.root, Function) and not graph.is_within(emitter.root):
         if tensor := emitter.model.constant(value):
             return emitter.literal(tensor)
-        raise GraphError(f"the function {emitter.root.name!r} uses {value.name!r} from outside. Pass it as an argument.")
+        raise GraphError(
+            f"the function {emitter.root.name!r} uses {value.name!r} from outside. Pass it as an argument."
+        )
     raise GraphError(
         f"{value.name!r} was made inside a branch, loop body or function that is finished. Return it from there to use it."
     )

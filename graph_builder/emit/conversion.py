@@ -12,6 +12,7 @@ from onnx import AttributeProto, TensorProto
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.signature import static_value
 from graph_builder.errors import GraphBuilderError, OpsetError
+from graph_builder.infer.constraints import output_elem_types
 from graph_builder.ir.attributes import AttributeRef, kind_of
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
@@ -29,7 +30,9 @@ _ADAPTERS: dict[str, list[tuple[int, Adapter]]] = {}
 
 def check_opset(opset: object, least: int = 1) -> None:
     if not isinstance(opset, int) or isinstance(opset, bool) or not least <= opset <= newest_opset():
-        raise OpsetError(f"the opset must be from {least} to {newest_opset()}, the newest that this onnx knows, not {opset!r}.")
+        raise OpsetError(
+            f"the opset must be from {least} to {newest_opset()}, the newest that this onnx knows, not {opset!r}."
+        )
 
 
 def convert_opset(model: Model, opset: int) -> None:
@@ -70,14 +73,21 @@ def convert_root(model: Model, root: Graph, opset: int) -> None:
 def _convert_node(emitter: Emitter, node: Node, old: Schema) -> None:
     assert node.graph is not None
     new = find_schema("", node.op_type, emitter.opset)
-    crossed = [adapt for since, adapt in _ADAPTERS.get(node.op_type, ()) if (old.since < since) != (emitter.opset < since)]
+    crossed = [
+        adapt for since, adapt in _ADAPTERS.get(node.op_type, ()) if (old.since < since) != (emitter.opset < since)
+    ]
     if node.subgraphs and not crossed and new is not None:
+        output_elem_types(new, node.inputs, 0)
         return
     if new is not None and new.since > old.since and not crossed and not new.deprecated and _same_signature(old, new):
         return
     emitter.graph, emitter.anchor = node.graph, node
     mark = emitter.mark()
-    attrs = {name: value for name, value in node.attrs.items() if name not in ("consumed_inputs", "is_test", "output_sequence")}
+    attrs = {
+        name: value
+        for name, value in node.attrs.items()
+        if name not in ("consumed_inputs", "is_test", "output_sequence")
+    }
     results = next((found for adapt in crossed if (found := adapt(emitter, node, old, attrs))), None)
     if results is None:
         for name, value in attrs.items():
@@ -187,7 +197,9 @@ def _scatter_elements(emitter: Emitter, node: Node, old: Schema, attrs: dict[str
 
 
 @_adapts(13, "Softmax", "LogSoftmax", "Hardmax")
-def _one_axis_or_all_from_it(emitter: Emitter, node: Node, old: Schema, attrs: dict[str, Any]) -> Sequence[Value] | None:
+def _one_axis_or_all_from_it(
+    emitter: Emitter, node: Node, old: Schema, attrs: dict[str, Any]
+) -> Sequence[Value] | None:
     x, op = node.inputs[0], emitter.op
     attrs["axis"] = axis = attrs.get("axis", old.default("axis"))
     if isinstance(axis, AttributeRef):

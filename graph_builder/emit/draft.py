@@ -138,7 +138,12 @@ class Draft:
         while True:
             self._serial += 1
             name = f"{self.scope}{self.stem}{word}_{self._serial}"
-            if name not in root.names and name not in root.awaited and name not in self.reserved and name not in self.former:
+            if (
+                name not in root.names
+                and name not in root.awaited
+                and name not in self.reserved
+                and name not in self.former
+            ):
                 return name
 
     def claim(self, name: str) -> str:
@@ -149,7 +154,9 @@ class Draft:
         if holder is not None and holder.flags & GENERATED and not holder.is_public():
             self.rename(holder, self.fresh_name("value"), GENERATED)
         elif holder is not None:
-            raise GraphError(f"the name {name!r} is given twice: it already stands for a value of type {holder.type or '?'}.")
+            raise GraphError(
+                f"the name {name!r} is given twice: it already stands for a value of type {holder.type or '?'}."
+            )
         return name
 
     def rename(self, value: Value, name: str, flags: int = 0) -> None:
@@ -201,7 +208,13 @@ class Draft:
         return self.add_initializer(value)
 
     def add_node(
-        self, domain: str, op_type: str, inputs: tuple[Value | None, ...], attrs: dict[str, Any], facts: Sequence[Fact], names: Names
+        self,
+        domain: str,
+        op_type: str,
+        inputs: tuple[Value | None, ...],
+        attrs: dict[str, Any],
+        facts: Sequence[Fact],
+        names: Names,
     ) -> Node:
         """Writes a node that was checked, with what is known of its outputs."""
         graph = self.graph
@@ -289,7 +302,19 @@ class Draft:
     @contextmanager
     def function_body(self, function: Function) -> Iterator[None]:
         """Sends nodes to a function. Its names start afresh, so that equal bodies come out equal."""
-        fields = ("root", "graph", "anchor", "inference", "scope", "cache", "plans", "journal", "_serial", "_depth", "_inferred_at")
+        fields = (
+            "root",
+            "graph",
+            "anchor",
+            "inference",
+            "scope",
+            "cache",
+            "plans",
+            "journal",
+            "_serial",
+            "_depth",
+            "_inferred_at",
+        )
         saved = {name: getattr(self, name) for name in fields}
         self.root = self.graph = function
         self.anchor, self.scope, self.cache, self.plans, self.journal = None, "", {}, {}, []

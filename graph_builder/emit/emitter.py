@@ -10,13 +10,14 @@ from onnx import AttributeProto, GraphProto
 
 from graph_builder.emit import literals
 from graph_builder.emit.draft import Draft, Mark, Names
-from graph_builder.emit.lowering import FIRST_LOWERED, lower, schema_for
+from graph_builder.emit.lowering import FIRST_LOWERED, lower, require_operator, schema_for
 from graph_builder.emit.signature import Arguments, check_complete, fit, output_count
 from graph_builder.errors import GraphBuilderError, SignatureError, suggestion
 from graph_builder.ir.attributes import as_attribute, kind_of
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import NO_ATTRS
+from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import Value
 from graph_builder.schemas import Schema, history
 from graph_builder.serde.reader import Reader
@@ -115,7 +116,10 @@ class Emitter(Draft):
                 return tuple(map(read, value))
             if isinstance(value, GraphProto):
                 value = Reader().graph(value, self.graph)
-            if isinstance(value, Graph):
+                self.journal.append(value.discard)
+                for node in RecursiveGraphIterator(value):
+                    require_operator(self, node)
+            elif isinstance(value, Graph):
                 self.journal.append(value.discard)
             return value
 
@@ -144,7 +148,11 @@ class Emitter(Draft):
             count = _function_count(function, call, asked) if function else asked or 1
         else:
             call = fit(schema, operands, keywords)
-            count = output_count(history(domain, op_type)[-1] if call.newer else schema, call, asked) if asked is None else asked
+            count = (
+                output_count(history(domain, op_type)[-1] if call.newer else schema, call, asked)
+                if asked is None
+                else asked
+            )
             lowered = lower(self, schema, call, count)
             if lowered is not None:
                 self.prune(mark, lowered)
@@ -169,13 +177,15 @@ class Emitter(Draft):
         for index, value in enumerate(values):
             name = None if names is None else names[index]
             if value.producer not in made or value in results or name in self.graph.awaited:
-                value = self.call("", "Identity", [value], {}, name and [name] or None)[0]
+                value = self.call("", "Identity", [value], {}, (name and [name]) or None)[0]
             elif name:
                 self.rename(value, name)
             results.append(value)
         return results
 
-    def _located(self, error: GraphBuilderError, domain: str, op_type: str, operands: Sequence[Any]) -> GraphBuilderError:
+    def _located(
+        self, error: GraphBuilderError, domain: str, op_type: str, operands: Sequence[Any]
+    ) -> GraphBuilderError:
         """The error, saying which call it is about, and what went in."""
         versions = history(domain, op_type)
         if not versions and not domain:
@@ -191,7 +201,9 @@ class Emitter(Draft):
             if operand is not None
         ]
         widths = [max((len(row[column]) for row in rows), default=0) for column in (0, 1)]
-        table = "".join(f"\n  {formal + ':':<{widths[0] + 1}} {name:<{widths[1]}}  {type_}" for formal, name, type_ in rows)
+        table = "".join(
+            f"\n  {formal + ':':<{widths[0] + 1}} {name:<{widths[1]}}  {type_}" for formal, name, type_ in rows
+        )
         where = f" in scope {self.scope[:-1]!r}" if self.scope else ""
         cause = getattr(error, "cause", str(error))  # a lowering's inner call has located it already
         located = type(error)(f"{op_type}{where}: {cause}{table}")
@@ -216,7 +228,13 @@ def _describe(literal: Any) -> str:
 
 def _is_as_given(inputs: Sequence[Value | None], operands: Sequence[Any]) -> bool:
     return len(inputs) == len(operands) and all(
-        value is operand or (value is not None and isinstance(operand, np.ndarray) and value.tensor and value.tensor.numpy().dtype == operand.dtype)
+        value is operand
+        or (
+            value is not None
+            and isinstance(operand, np.ndarray)
+            and value.tensor
+            and value.tensor.numpy().dtype == operand.dtype
+        )
         for value, operand in zip(inputs, operands, strict=True)
     )
 

@@ -84,11 +84,17 @@ def _write(emitter: Emitter, node: Node, inputs: list[Any], attrs: dict[str, Any
         return [emitter.cast(inputs[0], to) if known is None else emitter.literal(converted(known, to), to)]
     if op_type == "Mul" and inputs[0].content == (1,) and inputs[0].shape == ():
         return inputs[1:]
+    if op_type == "Softmax":  # before opset 13, which converting can reach, it has another default
+        attrs = {"axis": -1} | attrs
     if op_type == "Reshape":
         inputs[1], attrs = _exact_target(inputs[0], inputs[1], attrs)
     mark = emitter.mark()
     results = emitter.call("", op_type, inputs, attrs, len(node.outputs))
-    if len(results) == 1 and results[0].elem_type in (TensorProto.INT64, TensorProto.BOOL) and results[0].content is not None:
+    if (
+        len(results) == 1
+        and results[0].elem_type in (TensorProto.INT64, TensorProto.BOOL)
+        and results[0].content is not None
+    ):
         content, shape, elem_type = results[0].content, results[0].shape, results[0].elem_type
         if all(isinstance(item, int) for item in content):
             emitter.rollback(mark)

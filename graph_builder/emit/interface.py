@@ -15,7 +15,16 @@ from graph_builder.errors import DTypeError, GraphError, ShapeError
 from graph_builder.infer.declarations import redeclare
 from graph_builder.ir import naming
 from graph_builder.ir.value import GENERATED, LOADED, Value
-from graph_builder.types import ANONYMOUS, TensorType, Type, contradicts, elem_type_of, refined, type_from_proto, without_shape
+from graph_builder.types import (
+    ANONYMOUS,
+    TensorType,
+    Type,
+    contradicts,
+    elem_type_of,
+    refined,
+    type_from_proto,
+    without_shape,
+)
 
 
 def named_value(emitter: Emitter, name: str) -> Value:
@@ -112,7 +121,11 @@ def declare_output(emitter: Emitter, info: ValueInfoProto) -> Value:
         value = emitter.call("", "Identity", [value], {}, [info.name])[0]
     if not value.is_graph_input():
         value.declared, value.flags = info, value.flags & ~(LOADED | GENERATED)
-        if not info.type.tensor_type.elem_type and not info.type.tensor_type.HasField("shape") and info.type.HasField("tensor_type"):
+        if (
+            not info.type.tensor_type.elem_type
+            and not info.type.tensor_type.HasField("shape")
+            and info.type.HasField("tensor_type")
+        ):
             info.ClearField("type")  # nothing was declared, so it need not be a tensor
         if contradicts(emitter.inference.read_type(info.type), value.type):
             emitter.refresh()
@@ -128,7 +141,9 @@ def correct_output(emitter: Emitter, value: Value, stacklevel: int) -> None:
     if value.declared is not None and not value.flags & LOADED and not value.is_graph_input():
         declared = emitter.inference.read_type(value.declared.type)
         if contradicts(declared, value.type):
-            message = f"the output {value.name!r} is declared as {declared}, but is {value.type}, which is what is exported."
+            message = (
+                f"the output {value.name!r} is declared as {declared}, but is {value.type}, which is what is exported."
+            )
             warnings.warn(message, stacklevel=stacklevel)
             redeclare(value, value.type)
 
@@ -137,15 +152,21 @@ def add_output(emitter: Emitter, value: Value, name: str | None, replace: bool) 
     """Makes a value an output of the main graph. It takes the name itself if its own was made up."""
     graph = emitter.model.graph
     if emitter.graph is not graph:
-        raise GraphError("an output cannot be declared inside a branch, loop body or function. Return the value from it.")
+        raise GraphError(
+            "an output cannot be declared inside a branch, loop body or function. Return the value from it."
+        )
     name = value.name if name is None else name
     old = graph.names.get(name) if isinstance(name, str) else None
     if old is value and value.is_graph_output():
         return value
-    places = [index for index, output in enumerate(graph.outputs) if output is old] if old and old.is_graph_output() else []
+    places = (
+        [index for index, output in enumerate(graph.outputs) if output is old] if old and old.is_graph_output() else []
+    )
     if places and old is not None:
         if not replace or old.is_graph_input():
-            raise GraphError(f"the name {name!r} is given twice: it is an output already. replace=True points it at the new value.")
+            raise GraphError(
+                f"the name {name!r} is given twice: it is an output already. replace=True points it at the new value."
+            )
         emitter.rename(old, emitter.fresh_name("value"), GENERATED)
     if old is not value:
         emitter.claim(name)

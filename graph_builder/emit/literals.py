@@ -50,7 +50,9 @@ def constant(emitter: Emitter, array: Array) -> Value:
 
 def is_symbolic(literal: Any) -> bool:
     """Whether a literal is a Dim, or a list with a Dim or a value in it."""
-    return isinstance(literal, Dim) or (isinstance(literal, (list, tuple)) and any(isinstance(i, (Dim, Value)) for i in literal))
+    return isinstance(literal, Dim) or (
+        isinstance(literal, (list, tuple)) and any(isinstance(i, (Dim, Value)) for i in literal)
+    )
 
 
 def as_array(literal: Any) -> Array:
@@ -80,12 +82,16 @@ def converted(array: Array, elem_type: int) -> Array:
     source = elem_type_of(array.dtype)
     if source == elem_type:
         return array
-    if array.size and (TensorProto.STRING in (source, elem_type) or (array.dtype.kind == "c" and DTYPES[elem_type].kind != "c")):
+    if array.size and (
+        TensorProto.STRING in (source, elem_type) or (array.dtype.kind == "c" and DTYPES[elem_type].kind != "c")
+    ):
         raise DTypeError(f"a literal of {elem_name(source)} cannot become {elem_name(elem_type)}.")
     with np.errstate(all="ignore"):
         result = array.astype(DTYPES[elem_type])
     if (is_integer(elem_type) or elem_type == TensorProto.BOOL) and (lost := result != array).any():
-        raise DTypeError(f"the literal {array[lost].flat[0]} does not fit {elem_name(elem_type)}. Cast the other input.")
+        raise DTypeError(
+            f"the literal {array[lost].flat[0]} does not fit {elem_name(elem_type)}. Cast the other input."
+        )
     return result
 
 
@@ -144,10 +150,16 @@ def _typed_literal(emitter: Emitter, schema: Schema, operands: Sequence[Any], in
     peers = [
         operand
         for position, operand in enumerate(operands)
-        if operand is not None and (position == index or (formal.variable and schema.input(position).variable == formal.variable))
+        if operand is not None
+        and (position == index or (formal.variable and schema.input(position).variable == formal.variable))
     ]
     values = [peer for peer in peers if isinstance(peer, Value)]
-    if schema.name == "Pow" and _is_weak(literal) and isinstance(operands[0], Value) and is_float(operands[0].elem_type):
+    if (
+        schema.name == "Pow"
+        and _is_weak(literal)
+        and isinstance(operands[0], Value)
+        and is_float(operands[0].elem_type)
+    ):
         values = [operands[0]]
     if formal.name in ("axes", "K") and isinstance(literal, (int, Dim)):
         literal = [literal]
@@ -155,4 +167,6 @@ def _typed_literal(emitter: Emitter, schema: Schema, operands: Sequence[Any], in
     if len(formal.elem_types) > 1 and values and not elem_type and _is_weak(literal) and emitter.opset >= 15:
         exact = TensorProto.DOUBLE if _own_type(literal) == TensorProto.FLOAT else 0
         return emitter.op("CastLike", literal_value(emitter, literal, exact), values[0])
-    return literal_value(emitter, literal, elem_type or _chosen_type(formal, [p for p in peers if not isinstance(p, Value)]))
+    return literal_value(
+        emitter, literal, elem_type or _chosen_type(formal, [p for p in peers if not isinstance(p, Value)])
+    )

@@ -16,6 +16,7 @@ from graph_builder.emit.sizes import axis_size
 from graph_builder.errors import OpsetError, UnknownOperatorError, suggestion
 from graph_builder.infer.call import normalize_axes, normalize_axis
 from graph_builder.infer.reductions import REDUCTIONS
+from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.schemas import ML_DOMAIN, Schema, canonical_domain, history, ml_opset_for, operator_names
 from graph_builder.types import TensorType
@@ -59,6 +60,15 @@ def schema_for(emitter: Emitter, domain: str, op_type: str, keywords: dict[str, 
     if later is None:
         raise OpsetError(f"it is deprecated since opset {versions[-1].since}, and the target is {opset}.")
     return later
+
+
+def require_operator(emitter: Emitter, node: Node) -> None:
+    """For a node that came as a proto, and so is not lowered: its op must be in the target, and its domain imported."""
+    schema = None if emitter.model.callee(node) else schema_for(emitter, node.domain, node.op_type, node.attrs)
+    if schema is not None and schema.since > emitter.inference.opset(node.domain):
+        raise OpsetError(f"{node.label} in its subgraph needs opset {schema.since}.")
+    if canonical_domain(node.domain) and node.domain not in emitter.inference.opsets:
+        emitter.import_opset(node.domain, emitter.model.opsets.get(node.domain, 1))
 
 
 def usual_version(emitter: Emitter, domain: str) -> int:
@@ -201,7 +211,11 @@ def _pad_all_axes(emitter: Emitter, schema: Schema, call: Arguments, count: int)
     shape, axes, pads = _data(emitter, schema, call).shape, static_value(call.newer["axes"]), call.operands[1]
     if shape is not None and axes is not None:
         listed = normalize_axes(np.ravel(axes).tolist(), len(shape))
-        picks = [listed.index(axis) + side if axis in listed else -1 for side in (0, len(listed)) for axis in range(len(shape))]
+        picks = [
+            listed.index(axis) + side if axis in listed else -1
+            for side in (0, len(listed))
+            for axis in range(len(shape))
+        ]
         known = pads if isinstance(pads, (list, tuple)) else static_value(pads)
         if known is None:
             call.operands[1] = emitter.op("Gather", emitter.op("Concat", pads, [0], axis=0), picks)
@@ -215,7 +229,13 @@ def _resize_all_axes(emitter: Emitter, schema: Schema, call: Arguments, count: i
     if "axes" not in call.newer or (call.operands[1:2] and call.operands[1] is not None):
         return
     shape, given = _data(emitter, schema, call).shape, call.operands[-1]
-    known = given if isinstance(given, (list, tuple)) else given.content if isinstance(given, Value) and given.content else static_value(given)
+    known = (
+        given
+        if isinstance(given, (list, tuple))
+        else given.content
+        if isinstance(given, Value) and given.content
+        else static_value(given)
+    )
     if shape is not None and known is not None and len(call.operands) > 2 and None not in list(known):
         full: list[Any] = list(shape) if len(call.operands) == 4 else [1.0] * len(shape)
         for axis, item in zip(normalize_axes(call.newer.pop("axes"), len(shape)), known, strict=False):

@@ -59,10 +59,14 @@ def fit(schema: Schema, operands: Sequence[Any], keywords: dict[str, Any]) -> Ar
             raise SignatureError(f"{name!r} is given twice.")
         was_input = any(name in version.positions for version in later)
         if name in schema.attributes and not (was_input and static_value(value) is None):
-            call.attrs[name] = attribute_value(name, schema.attributes[name].kind, static_value(value) if was_input else value)
+            call.attrs[name] = attribute_value(
+                name, schema.attributes[name].kind, static_value(value) if was_input else value
+            )
         elif name in schema.positions:
             call.put(schema, name, value)
-        elif taker := next((version for version in later if name in version.attributes or name in version.positions), None):
+        elif taker := next(
+            (version for version in later if name in version.attributes or name in version.positions), None
+        ):
             spec = taker.attributes.get(name)
             if spec is None or not _is_default(attribute_value(name, spec.kind, value), spec.default):
                 call.newer[name] = value
@@ -90,7 +94,9 @@ def static_value(operand: Any) -> Any:
     if isinstance(operand, Value):
         if operand.content is not None and all(isinstance(item, (int, float)) for item in operand.content):
             return np.reshape(operand.content, operand.shape or ())  # type: ignore[arg-type]
-        tensor = constant_of(operand.producer) if operand.producer else None if operand.flags & INPUT else operand.tensor
+        tensor = (
+            constant_of(operand.producer) if operand.producer else None if operand.flags & INPUT else operand.tensor
+        )
         return tensor.numpy() if tensor else None
     return None if is_symbolic(operand) else Tensor(operand).numpy() if isinstance(operand, TensorProto) else operand
 
@@ -113,7 +119,9 @@ def attribute_value(name: str, kind: int, value: Any) -> Any:
         return as_tensor(value)
     if isinstance(value, np.ndarray) and value.size == 1:
         value = value.item()
-    if kind == AttributeProto.INT and (isinstance(value, (type, np.dtype)) or (name == "to" and isinstance(value, str))):
+    if kind == AttributeProto.INT and (
+        isinstance(value, (type, np.dtype)) or (name == "to" and isinstance(value, str))
+    ):
         return elem_type_of(value)
     held = as_attribute(name, value)
     if kind == AttributeProto.FLOAT and isinstance(held, int):
@@ -122,7 +130,9 @@ def attribute_value(name: str, kind: int, value: Any) -> Any:
         return int(held)
     if kind_of(held) != kind or (isinstance(held, int) and not -(2**63) <= held < 2**63):
         wanted = AttributeProto.AttributeType.Name(kind).lower()  # type: ignore[arg-type]
-        raise SignatureError(f"the attribute {name!r} must be {'an' if wanted == 'int' else 'a'} {wanted}, not {value!r:.60}.")
+        raise SignatureError(
+            f"the attribute {name!r} must be {'an' if wanted == 'int' else 'a'} {wanted}, not {value!r:.60}."
+        )
     return held
 
 

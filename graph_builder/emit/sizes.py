@@ -49,8 +49,12 @@ def _computed(emitter: Emitter, size: Dim, rank: int) -> Value:
     *others, (atoms, factor) = size.terms.items()
     if others:
         rest, last = from_terms(dict(others)), from_terms({atoms: abs(factor)})
-        return emitter.op("Add" if factor > 0 else "Sub", size_value(emitter, rest, rank), size_value(emitter, last, rank))
-    parts = (from_terms({atoms: 1}), factor) if factor != 1 else (from_terms({atoms[:-1]: 1}), from_terms({atoms[-1:]: 1}))
+        return emitter.op(
+            "Add" if factor > 0 else "Sub", size_value(emitter, rest, rank), size_value(emitter, last, rank)
+        )
+    parts = (
+        (from_terms({atoms: 1}), factor) if factor != 1 else (from_terms({atoms[:-1]: 1}), from_terms({atoms[-1:]: 1}))
+    )
     return emitter.op("Mul", *(size_value(emitter, part, rank) for part in parts))
 
 
@@ -61,7 +65,9 @@ def _atom_value(emitter: Emitter, atom: Atom, rank: int) -> Value:
         )
     args = [size_value(emitter, arg, rank) for arg in atom.args]
     if atom.kind == "broadcast":
-        return emitter.op("Mul", _extreme(emitter, "Max", args), _extreme(emitter, "Min", [*args, size_value(emitter, 1, rank)]))
+        return emitter.op(
+            "Mul", _extreme(emitter, "Max", args), _extreme(emitter, "Min", [*args, size_value(emitter, 1, rank)])
+        )
     if atom.kind in ("min", "max"):
         return _extreme(emitter, atom.kind.title(), args)
     if atom.kind == "%":
@@ -103,7 +109,9 @@ def shortest_target(old: Shape | None, new: Sequence[Size]) -> list[int] | None:
     target = []
     for axis, size in enumerate(new):
         is_fixed = isinstance(size, int) and size > 0
-        target.append(size if isinstance(size, int) and is_fixed else 0 if (old or ())[axis : axis + 1] == (size,) else -1)
+        target.append(
+            size if isinstance(size, int) and is_fixed else 0 if (old or ())[axis : axis + 1] == (size,) else -1
+        )
     if -1 not in target:
         return target
     others = [size for size, entry in zip(new, target, strict=True) if entry != -1]

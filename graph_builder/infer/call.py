@@ -128,12 +128,16 @@ class Call:
     def axes(self, rank: int, axes: Iterable[int]) -> list[int]:
         return normalize_axes(axes, rank)
 
-    def result(self, shape: Iterable[Size | None] | None, content: Any = None, *, output: int = 0, elem_type: int = 0) -> Fact:
+    def result(
+        self, shape: Iterable[Size | None] | None, content: Any = None, *, output: int = 0, elem_type: int = 0
+    ) -> Fact:
         if shape is not None:
             shape = [None if isinstance(size, Dim) and len(str(size)) > _LONGEST_SIZE else size for size in shape]
         if isinstance(content, np.ndarray):
             content = tuple(content.ravel().tolist()) if content.size <= MAX_CONTENT else None
-        if content is not None and (shape is None or len(content) > MAX_CONTENT or not all(type(n) is int for n in shape)):
+        if content is not None and (
+            shape is None or len(content) > MAX_CONTENT or not all(type(n) is int for n in shape)
+        ):
             content = None
         return Fact(TensorType(elem_type or self.elem_types[output], shape), content)
 

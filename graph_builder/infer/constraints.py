@@ -19,7 +19,9 @@ def output_elem_types(schema: Schema, inputs: Sequence[Value | None], count: int
             raise DTypeError(_refusal(schema, index, value.type))
         first = bound.setdefault(formal.variable, value.type)
         if formal.variable and first.signature != value.type.signature:
-            raise DTypeError(f"the inputs must have one type, not {_spelled(first)} and {_spelled(value.type)}. Cast one.")
+            raise DTypeError(
+                f"the inputs must have one type, not {_spelled(first)} and {_spelled(value.type)}. Cast one."
+            )
     return [_elem_type(schema.output(index), bound) for index in range(count)]
 
 

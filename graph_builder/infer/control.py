@@ -10,7 +10,16 @@ from graph_builder.errors import DTypeError, ShapeError, SignatureError
 from graph_builder.infer.call import Call, Fact, infers, normalize_axis, same_size
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import Value
-from graph_builder.types import OptionalType, SequenceType, TensorType, Type, contradicts, either, without_shape
+from graph_builder.types import (
+    OptionalType,
+    SequenceType,
+    TensorType,
+    Type,
+    contradicts,
+    either,
+    refined,
+    without_shape,
+)
 
 COUNTER, FLAG = TensorType(TensorProto.INT64, ()), TensorType(TensorProto.BOOL, ())
 Types = Sequence[Type | None]
@@ -45,8 +54,15 @@ def branch(call: Call) -> list[Fact]:
     condition = call.operand(0)
     if condition and any(size is not None and differ(size, 1) for size in condition.shape or ()):
         raise ShapeError("the condition must have one element. Use Where to choose element by element.")
-    then, otherwise = (call.inference.subgraph(_graph(call, name, 0, call.count), ()) for name in ("then_branch", "else_branch"))
-    return [Fact(merged(a, b, "the branches give different types")) for a, b in zip(then, otherwise, strict=True)]
+    then, otherwise = (
+        call.inference.subgraph(_graph(call, name, 0, call.count), ()) for name in ("then_branch", "else_branch")
+    )
+    both = [merged(a, b, "the branches give different types") for a, b in zip(then, otherwise, strict=True)]
+    taken = {(True,): then, (False,): otherwise}.get(call.content(), both)  # type: ignore[arg-type]
+    return [
+        Fact(refined(one, any_of) if isinstance(any_of, TensorType) else any_of)
+        for one, any_of in zip(taken, both, strict=True)
+    ]
 
 
 def widened(carried: Types, returned: Types) -> list[Type | None]:
@@ -110,11 +126,8 @@ def scan_slices(values: Sequence[Value | None], axes: Sequence[int] | None) -> t
     return slices, same_size(lengths, "the lengths of the scanned inputs") if lengths else None
 
 
-@infers("Scan")
+@infers("Scan", since=9)
 def scan(call: Call) -> list[Fact]:
-    if call.schema.since < 9:
-        call.inference.subgraph(_graph(call, "body", len(call.inputs) - 1, call.count), ())
-        return []
     body = _graph(call, "body", len(call.inputs), call.count)
     states = len(call.inputs) - call.attrs.get("num_scan_inputs", 0)
     slices, length = scan_slices(call.inputs[states:], call.attr("scan_input_axes"))

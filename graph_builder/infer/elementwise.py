@@ -11,7 +11,15 @@ from onnx import TensorProto
 from graph_builder import dims
 from graph_builder.dims import Dim, at_least
 from graph_builder.errors import DTypeError, ShapeError
-from graph_builder.infer.call import EXACT_TYPES, Call, Fact, UnknownError, broadcast_shapes, check_broadcasts_into, infers
+from graph_builder.infer.call import (
+    EXACT_TYPES,
+    Call,
+    Fact,
+    UnknownError,
+    broadcast_shapes,
+    check_broadcasts_into,
+    infers,
+)
 from graph_builder.types import DTYPES, Array, TensorType, elem_name
 
 _UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu HardSigmoid HardSwish
@@ -95,7 +103,12 @@ def unary(call: Call) -> Fact:
 
 @infers(*BROADCASTING, since=7)
 def broadcasting(call: Call) -> Fact:
-    if call.schema.name == "Mod" and call.schema.since < 28 and not call.attr("fmod") and "float" in elem_name(call.elem_types[0]):
+    if (
+        call.schema.name == "Mod"
+        and call.schema.since < 28
+        and not call.attr("fmod")
+        and "float" in elem_name(call.elem_types[0])
+    ):
         raise DTypeError("floats need fmod=1 before opset 28.")
     return call.result(broadcast_shapes(*call.shapes()), _content(call))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from onnx import TypeProto
@@ -41,11 +42,14 @@ class Inference:
         self.cautious = cautious
         self.symbols = Symbols()
         self.problems: dict[Node, GraphBuilderError] = {}
+        self.has_problems_in_calls = False
         self.memoized = False  # whether the last facts depend on nothing but the inputs' types and contents
         self._memo: dict[tuple[Any, ...], Sequence[Fact]] = {}
 
     def opset(self, domain: str = "") -> int:
-        return self.opsets.get(domain) or (0 if canonical_domain(domain) else self.opsets.get("") or self.opsets.get("ai.onnx", 0))
+        return self.opsets.get(domain) or (
+            0 if canonical_domain(domain) else self.opsets.get("") or self.opsets.get("ai.onnx", 0)
+        )
 
     def schema(self, domain: str, op_type: str) -> Schema | None:
         return find_schema(domain, op_type, self.opset(domain))
@@ -63,10 +67,15 @@ class Inference:
     def declare_inputs(self, inputs: Sequence[Value]) -> None:
         """Types graph inputs from their declarations, which may mention each other's symbols."""
         declared = [
-            type_from_proto(value.declared.type) if value.declared else value.type or (value.tensor and value.tensor.type)
+            type_from_proto(value.declared.type)
+            if value.declared
+            else value.type or (value.tensor and value.tensor.type)
             for value in inputs
         ]
-        texts, symbols = symbols_of(size for type_ in declared if type_ for size in type_.sizes()), self.symbols.declared
+        texts, symbols = (
+            symbols_of(size for type_ in declared if type_ for size in type_.sizes()),
+            self.symbols.declared,
+        )
         symbols.update(filter(str.isidentifier, texts))
         for text in texts:
             symbols.add(text) if parse_size(text, symbols) == Dim(text) else symbols.discard(text)
@@ -110,7 +119,9 @@ class Inference:
         for value, (type_, content) in zip(node.outputs, facts, strict=False):
             self.assign(value, type_, content)
 
-    def assign(self, value: Value, type_: Type | None, content: tuple[Any, ...] | None = None, source: bool = False) -> None:
+    def assign(
+        self, value: Value, type_: Type | None, content: tuple[Any, ...] | None = None, source: bool = False
+    ) -> None:
         if value.stated is not None and not contradicts(type_, value.stated):
             type_, source = _with_stated(type_, value.stated), True
         if value.declared is not None and (type_ is None or (isinstance(type_, TensorType) and type_.shape is None)):
@@ -123,14 +134,24 @@ class Inference:
         hint, node = self.read_type(proto), value.producer
         if hint is None or not self.cautious:
             return hint
-        return hint.map_sizes(lambda _: None) if node and not self.schema(node.domain, node.op_type) else without_shape(hint)
+        return (
+            hint.map_sizes(lambda _: None)
+            if node and not self.schema(node.domain, node.op_type)
+            else without_shape(hint)
+        )
 
     def small_constant(self, value: Value | None) -> Tensor | None:
         tensor = constant_tensor(self.model, value)
         return tensor if tensor and tensor.size <= MAX_CONTENT else None
 
     def facts(
-        self, domain: str, op_type: str, inputs: Sequence[Value | None], attrs: dict[str, Any], count: int, overload: str = ""
+        self,
+        domain: str,
+        op_type: str,
+        inputs: Sequence[Value | None],
+        attrs: dict[str, Any],
+        count: int,
+        overload: str = "",
     ) -> Sequence[Fact]:
         """What a call gives. Raises if the call is provably wrong."""
         key: tuple[Any, ...] | None = (
@@ -155,10 +176,12 @@ class Inference:
         facts: Sequence[Fact]
         if function is not None and schema is None:
             facts, memoizable = self._call_function(function, inputs, attrs), not graphs
-        elif schema is None or (graphs and op_type not in RULES):
+        elif schema is None or (graphs and (op_type not in RULES or schema.since < RULES[op_type][0])):
             facts = []
             for graph in graphs:
                 self.subgraph(graph, ())
+            with suppress(GraphBuilderError):  # onnx is not told the types of what the subgraphs capture
+                facts = self.rule_facts(schema, inputs, attrs, count) if schema else []
         else:
             call = Call(schema, inputs, attrs, count, output_elem_types(schema, inputs, count), self)
             facts = _apply_rule(call)
@@ -169,7 +192,9 @@ class Inference:
             self._memo[key] = facts
         return facts
 
-    def rule_facts(self, schema: Schema, inputs: Sequence[Value | None], attrs: dict[str, Any], count: int) -> list[Fact]:
+    def rule_facts(
+        self, schema: Schema, inputs: Sequence[Value | None], attrs: dict[str, Any], count: int
+    ) -> list[Fact]:
         """What a call of a given version of an op gives, whichever opset the model has."""
         return _apply_rule(Call(schema, inputs, attrs, count, output_elem_types(schema, inputs, count), self))
 
@@ -195,6 +220,7 @@ class Inference:
                 for node, _ in list(formal.uses):
                     node.replace_input_with(formal, None)
         inner.graph(body)
+        self.has_problems_in_calls |= bool(inner.problems) or inner.has_problems_in_calls
         for node, error in inner.problems.items():
             if node.graph is body:
                 raise type(error)(f"in its {node.label}, {error}")

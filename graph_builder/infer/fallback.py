@@ -29,7 +29,9 @@ def infer_with_onnx(call: Call) -> list[Fact]:
         types[name] = value.type.map_sizes(alias).proto
         if value.content is not None and all(isinstance(item, (int, float)) for item in value.content):
             data[name] = helper.make_tensor(name, value.elem_type, value.shape, value.content)  # type: ignore[arg-type]
-        elif value.elem_type and all(isinstance(size, int) for size in value.shape or ()) and len(value.shape or ()) < 2:
+        elif (
+            value.elem_type and all(isinstance(size, int) for size in value.shape or ()) and len(value.shape or ()) < 2
+        ):
             call.memoizable = False  # the memo's key does not hold floats, such as the scales of a Resize
             if tensor := call.inference.small_constant(value):
                 tensor.write(data.setdefault(name, TensorProto()))

@@ -5,7 +5,16 @@ from collections import Counter
 
 from graph_builder.dims import Size
 from graph_builder.errors import ShapeError
-from graph_builder.infer.call import Call, Fact, Sizes, broadcast_shapes, check_broadcasts_into, infers, same_size
+from graph_builder.infer.call import (
+    Call,
+    Fact,
+    Sizes,
+    UnknownError,
+    broadcast_shapes,
+    check_broadcasts_into,
+    infers,
+    same_size,
+)
 
 
 @infers("MatMul")
@@ -17,6 +26,8 @@ def matmul(call: Call) -> Fact:
 
 @infers("Gemm", since=7)
 def gemm(call: Call) -> Fact:
+    if call.schema.since >= 29 and len(call.shape()) != 2:
+        raise UnknownError  # from then on it is a linear layer too, for inputs of any rank
     rows, inner_a = call.ranked(0, 2)[:: -1 if call.attr("transA") else 1]
     inner_b, columns = call.ranked(1, 2)[:: -1 if call.attr("transB") else 1]
     same_size([inner_a, inner_b], "the inner sizes")
@@ -43,7 +54,9 @@ def einsum(call: Call) -> Fact:
         for letter, size in zip(head + tail, shape[: len(head)] + shape[len(head) + spare :], strict=True):
             sizes.setdefault(letter, []).append(size)
     if not arrow:
-        right = "." + "".join(sorted(letter for letter, count in Counter(left).items() if count == 1 and letter.isalpha()))
+        right = "." + "".join(
+            sorted(letter for letter, count in Counter(left).items() if count == 1 and letter.isalpha())
+        )
     if not set(right) <= {".", *sizes} or len(set(right)) < len(right):
         raise ShapeError(f"the result {right!r} repeats a letter, or has one that no input has.")
     merged = {letter: broadcast_shapes(*[[size] for size in found]) for letter, found in sizes.items()}

@@ -26,7 +26,9 @@ def _windows(call: Call, sizes: Sizes, kernel: Sequence[Size]) -> Iterator[_Wind
     strides, dilations = call.attr("strides") or (1,) * rank, call.attr("dilations") or (1,) * rank
     pads = (call.attr("auto_pad") != "VALID" and call.attr("pads")) or (0,) * 2 * rank
     if not len(kernel) == len(strides) == len(dilations) == len(pads) / 2 == rank:
-        raise ShapeError(f"for {rank} spatial axes, the kernel, strides and dilations need {rank} entries, and pads {2 * rank}.")
+        raise ShapeError(
+            f"for {rank} spatial axes, the kernel, strides and dilations need {rank} entries, and pads {2 * rank}."
+        )
     if min(*strides, *dilations) < 1:
         raise ShapeError("strides and dilations must be positive.")
     for axis, size in enumerate(sizes):
@@ -37,7 +39,11 @@ def _positions(call: Call, window: _Window) -> Size | None:
     size, reach, stride, before, after = window
     if call.attr("auto_pad", "").startswith("SAME"):
         # onnxruntime's pools leave the dilation out when they work out the padding.
-        return None if call.schema.name != "Conv" and set(call.attr("dilations", ())) - {1} else (size + stride - 1) // stride
+        return (
+            None
+            if call.schema.name != "Conv" and set(call.attr("dilations", ())) - {1}
+            else (size + stride - 1) // stride
+        )
     room = size + before + after - reach
     if at_least(-1, room):
         if call.schema.name == "Conv":
@@ -193,7 +199,9 @@ def attention(call: Call) -> list[Fact]:
     heads = same_size([k[1], v[1]], "the numbers of heads of K and V")
     if heads != 0 and differ(q[1] % heads, 0):
         raise ShapeError(f"the {q[1]} heads of Q are no multiple of the {heads} of K.")
-    total = same_size([k[2], v[2]], "the lengths of K and V") + (call.ranked("past_key", 4)[2] if call.operand("past_key") else 0)
+    total = same_size([k[2], v[2]], "the lengths of K and V") + (
+        call.ranked("past_key", 4)[2] if call.operand("past_key") else 0
+    )
     if (mask := call.operand("attn_mask")) and mask.shape:
         # From opset 24 on, a mask that is too short is padded.
         check_broadcasts_into(call.shape("attn_mask")[:-1], (batch, q[1], q[2]), "attn_mask, but for its last axis,")

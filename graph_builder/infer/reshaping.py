@@ -88,7 +88,9 @@ def range_of(call: Call) -> Fact:
     if isinstance(delta, float):
         steps = (limit - start) / delta
         # Runtimes differ in the precision that they divide in, which matters next to a whole number.
-        clear = math.isfinite(steps) and (all(map(float.is_integer, (start, limit, delta))) or abs(steps - round(steps)) > 1e-3)
+        clear = math.isfinite(steps) and (
+            all(map(float.is_integer, (start, limit, delta))) or abs(steps - round(steps)) > 1e-3
+        )
         return call.result([max(math.ceil(steps), 0) if clear and abs(steps) < 2**14 else None])
     if at_least(delta, 0):
         length = dims.maximum((limit - start + delta - 1) // delta, 0)
@@ -171,7 +173,9 @@ def squeeze(call: Call) -> Fact:
     shape, given = call.shape(), call.ints("axes")
     if not given:
         # Runtimes take an empty list for no list, and onnx's inference does not.
-        unclear = any(not isinstance(size, int) and not differ(size, 1) for size in shape) or (given is not None and 1 in shape)
+        unclear = any(not isinstance(size, int) and not differ(size, 1) for size in shape) or (
+            given is not None and 1 in shape
+        )
         return call.result(None if unclear else [size for size in shape if size != 1], call.content())
     axes = {call.axis(len(shape), axis) for axis in given}
     for axis in axes:
@@ -239,16 +243,22 @@ def split(call: Call) -> list[Fact]:
     if parts and "num_outputs" in call.attrs:
         raise SignatureError("it takes split or num_outputs, not both.")
     if (len(parts) if parts else call.attr("num_outputs", call.count)) != call.count:
-        raise SignatureError(f"it splits into {len(parts) if parts else call.attr('num_outputs')} parts, but has {call.count} outputs.")
+        raise SignatureError(
+            f"it splits into {len(parts) if parts else call.attr('num_outputs')} parts, but has {call.count} outputs."
+        )
     if not parts:
         chunk = (total + call.count - 1) // call.count if "num_outputs" in call.attrs else total // call.count
-        parts = (chunk,) * (call.count - 1) + (total - chunk * (call.count - 1) if "num_outputs" in call.attrs else chunk,)
+        parts = (chunk,) * (call.count - 1) + (
+            total - chunk * (call.count - 1) if "num_outputs" in call.attrs else chunk,
+        )
     if None not in parts and (differ(sum(parts), total) or any(at_least(-1, part) for part in parts)):
         raise ShapeError(f"the size {total} at axis {axis} does not split into {list(parts)}.")
     pieces: list[Any] = [None] * call.count
     if array is not None and _is_small(parts):
         pieces = np.split(array, np.cumsum(parts[:-1], dtype=int), axis)
-    return [call.result((*shape[:axis], part, *shape[axis + 1 :]), piece) for part, piece in zip(parts, pieces, strict=True)]
+    return [
+        call.result((*shape[:axis], part, *shape[axis + 1 :]), piece) for part, piece in zip(parts, pieces, strict=True)
+    ]
 
 
 @infers("Pad", since=2)

@@ -30,7 +30,6 @@ KINDS: dict[type, int] = {
     int: AttributeProto.INT,
     float: AttributeProto.FLOAT,
     str: AttributeProto.STRING,
-    bytes: AttributeProto.STRING,
     Tensor: AttributeProto.TENSOR,
     SparseTensor: AttributeProto.SPARSE_TENSOR,
     TypeProto: AttributeProto.TYPE_PROTO,
@@ -71,8 +70,8 @@ def as_attribute(name: str, value: Any) -> Any:
         return int(value)
     if isinstance(value, Real):
         return float(value)
-    if isinstance(value, str):
-        return str(value)
+    if isinstance(value, (str, bytes)):
+        return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
     if isinstance(value, (np.ndarray, TensorProto)):
         return Tensor(value)
     if isinstance(value, SparseTensorProto):

@@ -237,7 +237,9 @@ class Graph:
     def _rename(self, value: Value, name: str) -> None:
         if value.flags & INITIALIZER:
             if not name or name in self._initializers:
-                raise GraphError(f"the initializer {value.name!r} cannot be renamed to {name!r}: that name is not free.")
+                raise GraphError(
+                    f"the initializer {value.name!r} cannot be renamed to {name!r}: that name is not free."
+                )
             self._initializers.by_name.pop(value._name, None)
             self._initializers.by_name[name] = value
         if value.is_defined():

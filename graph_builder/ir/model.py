@@ -108,4 +108,6 @@ class Model:
 
 def check_nesting(depth: int) -> None:
     if depth > MAX_NESTING:
-        raise LimitError(f"subgraphs nest deeper than the limit of {MAX_NESTING}, past which protobuf cannot read a model.")
+        raise LimitError(
+            f"subgraphs nest deeper than the limit of {MAX_NESTING}, past which protobuf cannot read a model."
+        )

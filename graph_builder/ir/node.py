@@ -71,7 +71,12 @@ class Node:
         self.set_attrs(attrs)
 
     def wire(
-        self, op_type: str, domain: str, inputs: tuple[Value | None, ...], attrs: dict[str, Any], outputs: tuple[Value, ...]
+        self,
+        op_type: str,
+        domain: str,
+        inputs: tuple[Value | None, ...],
+        attrs: dict[str, Any],
+        outputs: tuple[Value, ...],
     ) -> Node:
         """Sets up a `blank()` node from parts that are known to be sound, and that hold no subgraph."""
         self.op_type = op_type

@@ -24,31 +24,32 @@ def order_problems(root: Graph) -> Iterator[str]:
 def _problems(root: Graph, graph: Graph, defined: set[Value | None]) -> Iterator[str]:
     for name, twins in graph.twins.items():
         first, second = _definition(graph.names[name]), _definition(twins[0])
-        yield f"{name!r} is defined twice{_place(graph)}: by {first} and by {second}."
+        yield f"{name!r} is defined twice{place(graph)}: by {first} and by {second}."
     if len(set(graph.inputs)) < len(graph.inputs):
         twice = next(value for value in graph.inputs if graph.inputs.count(value) > 1)
-        yield f"{twice.name!r} is defined twice{_place(graph)}: it is listed twice among the inputs."
+        yield f"{twice.name!r} is defined twice{place(graph)}: it is listed twice among the inputs."
     defined.add(None)
     defined.update(graph.inputs, graph.initializers.by_name.values())
     for node in graph:
         if not defined.issuperset(node.inputs):
             for value in dict.fromkeys(node.inputs):
                 if value is not None and value not in defined:
-                    yield f"{node.label}{_place(graph)} reads {value.name!r}{_cause(root, node, value)}"
+                    yield f"{node.label}{place(graph)} reads {value.name!r}{_cause(root, node, value)}"
         for subgraph in node.subgraphs:
             yield from _problems(root, subgraph, defined)
             defined.difference_update(subgraph.names.values())
         defined.update(node.outputs)
     for value in graph.outputs:
         if value not in defined:
-            yield f"the outputs{_place(graph)} include {value.name!r}{_undefined(root, value)}"
+            yield f"the outputs{place(graph)} include {value.name!r}{_undefined(root, value)}"
 
 
 def _definition(value: Value) -> str:
     return value.producer.label if value.producer else "an input" if value.is_graph_input() else "an initializer"
 
 
-def _place(graph: Graph) -> str:
+def place(graph: Graph) -> str:
+    """Where a graph is, for a message: " in 'loop_1/body'", or nothing for the main graph."""
     path = []
     while graph.parent is not None and graph.parent.graph is not None:
         node = graph.parent
@@ -77,7 +78,7 @@ def _undefined(root: Graph, value: Value) -> str:
         return ", which is never defined here: it belongs to another graph."
     for graph in all_graphs(root)[1:]:
         if value.name in graph.names:
-            return f", which is never defined in its scope: it is local to the subgraph{_place(graph)}."
+            return f", which is never defined in its scope: it is local to the subgraph{place(graph)}."
     return ", which is never defined."
 
 
@@ -117,5 +118,5 @@ def _sorted(graph: Graph) -> list[Node]:
             steps[index] = len(steps)
             index = min(sources[index])
         names = [nodes[step].outputs[0].name for step in list(steps)[steps[index] :]]
-        raise OrderError(f"no order can mend the cycle{_place(graph)} through {some_of(names)}.")
+        raise OrderError(f"no order can mend the cycle{place(graph)} through {some_of(names)}.")
     return ordered

@@ -84,7 +84,9 @@ def ancestry(values: Iterable[Value], stop: Container[Value] = ()) -> tuple[dict
     return nodes, sources
 
 
-def reaches(value: Value, goal: Callable[[Node, int], bool], through: Callable[[Node, int], bool], too_far: bool) -> bool:
+def reaches(
+    value: Value, goal: Callable[[Node, int], bool], through: Callable[[Node, int], bool], too_far: bool
+) -> bool:
     """Whether a value flows to a use that is a `goal`, by way of uses that let it `through`.
 
     The search is short, so that a pass may ask at every node. `too_far` is the answer if it does not come to an end.

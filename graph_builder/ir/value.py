@@ -94,7 +94,9 @@ class Value:
         return bool(self.flags & INITIALIZER)
 
     def is_defined(self) -> bool:
-        return bool(self.flags & (INPUT | INITIALIZER)) or (self.producer is not None and self.producer.graph is not None)
+        return bool(self.flags & (INPUT | INITIALIZER)) or (
+            self.producer is not None and self.producer.graph is not None
+        )
 
     def is_public(self) -> bool:
         """Whether something other than nodes refers to it by name."""

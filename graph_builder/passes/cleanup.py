@@ -69,7 +69,12 @@ def trim_outputs(root: Graph) -> None:
     """Stops asking for optional outputs that nothing reads."""
     for graph in all_graphs(root):
         for node in graph:
-            while len(node.outputs) > 1 and node.op_type in _OPTIONAL_TAILS and not node.domain and not node.outputs[-1].is_needed():
+            while (
+                len(node.outputs) > 1
+                and node.op_type in _OPTIONAL_TAILS
+                and not node.domain
+                and not node.outputs[-1].is_needed()
+            ):
                 node.erase_output(-1)
 
 

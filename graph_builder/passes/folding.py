@@ -113,7 +113,11 @@ class _Folder:
         size = sum(math.prod(shape) for shape in shapes) * dtype.itemsize  # type: ignore[arg-type]
         if not self._budget.grant(sources, size, [node]):
             return None
-        arrays = evaluate(self._inference, node, [value.tensor.numpy() if value in sources and value and value.tensor else None for value in node.inputs])
+        arrays = evaluate(
+            self._inference,
+            node,
+            [value.tensor.numpy() if value in sources and value and value.tensor else None for value in node.inputs],
+        )
         if arrays and node.op_type in ROUNDED and (arrays[0] % 1 != 0).any() and _meets_a_step(node.outputs[0]):
             return None
         return arrays
@@ -124,7 +128,11 @@ def _from_contents(node: Node) -> list[Array] | None:
     arrays = []
     for value in node.outputs:
         content = value.content
-        if content is None or value.elem_type not in EXACT_TYPES or not all([isinstance(item, int) for item in content]):
+        if (
+            content is None
+            or value.elem_type not in EXACT_TYPES
+            or not all([isinstance(item, int) for item in content])
+        ):
             return None
         arrays.append(np.array(content, DTYPES[value.elem_type]).reshape(value.shape))  # type: ignore[arg-type]
     return arrays
@@ -154,7 +162,9 @@ def evaluate(inference: Inference, node: Node, inputs: list[Any]) -> list[Array]
         return None
     if results is None:
         return None
-    arrays = [np.asarray(result).astype(dtype, copy=False) for result in (results if isinstance(results, list) else [results])]
+    arrays = [
+        np.asarray(result).astype(dtype, copy=False) for result in (results if isinstance(results, list) else [results])
+    ]
     return arrays if node.op_type == "NonZero" or [array.shape for array in arrays] == shapes else None
 
 

@@ -28,7 +28,9 @@ def inline_functions(model: Model) -> None:
         sizes[function] = max(inlined_size(function), 1)
     before, after = sum(1 for _ in model.nodes()), inlined_size(model.graph)
     if after > max(MAX_INLINED_NODES, before):
-        raise LimitError(f"inlining the local functions would give {after:,} nodes, past the limit of {MAX_INLINED_NODES:,}.")
+        raise LimitError(
+            f"inlining the local functions would give {after:,} nodes, past the limit of {MAX_INLINED_NODES:,}."
+        )
     if (after - before) * _NODE_BYTES > _FREE_GROWTH + weight_bytes(model) / 20:
         return
     bodies = {function: _with_opsets_of(model, function) for function in model.functions_used_by(model.graph).values()}
@@ -66,7 +68,10 @@ def _inline_call(node: Node, body: Function) -> list[Node]:
     actuals = dict(zip(body.inputs, [*node.inputs, *[None] * len(body.inputs)], strict=False))
     spliced = copy_body(body, actuals, body.parameters | node.attrs)
     inner = [graph for each in spliced.nodes for subgraph in each.subgraphs for graph in all_graphs(subgraph)]
-    for value in [*(value for each in spliced.nodes for value in each.outputs), *(v for graph in inner for v in graph.names.values())]:
+    for value in [
+        *(value for each in spliced.nodes for value in each.outputs),
+        *(v for graph in inner for v in graph.names.values()),
+    ]:
         value.type = value.stated = value.content = None  # they spoke of another call
         if value.graph is None:
             value.declared = None

@@ -42,7 +42,9 @@ Kernel = Callable[[Job], Any]
 
 def _slice(job: Job) -> Array:
     key, starts = [slice(None)] * job.x.ndim, job.get("starts")
-    for axis, *bounds in zip(job.get("axes", range(len(starts))), starts, job.get("ends"), job.get("steps") or [1] * len(starts), strict=True):
+    for axis, *bounds in zip(
+        job.get("axes", range(len(starts))), starts, job.get("ends"), job.get("steps") or [1] * len(starts), strict=True
+    ):
         key[axis] = python_slice(job.x.shape[axis], *bounds)
     return job.x[tuple(key)]
 
@@ -74,11 +76,15 @@ def _pad(job: Job) -> Array | None:
 
 
 MOVING: dict[str, Kernel] = {
-    **dict.fromkeys(("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"), lambda job: job.x.reshape(job.shapes[0])),
+    **dict.fromkeys(
+        ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"), lambda job: job.x.reshape(job.shapes[0])
+    ),
     "Transpose": lambda job: job.x.transpose(job.get("perm")),
     "Expand": lambda job: np.broadcast_to(job.x, job.shapes[0]),
     "Concat": lambda job: np.concatenate(job.inputs, job.get("axis")),
-    "Split": lambda job: np.split(job.x, np.cumsum([shape[job.get("axis")] for shape in job.shapes[:-1]], dtype=int), job.get("axis")),
+    "Split": lambda job: np.split(
+        job.x, np.cumsum([shape[job.get("axis")] for shape in job.shapes[:-1]], dtype=int), job.get("axis")
+    ),
     "Slice": _slice,
     "Gather": lambda job: np.take(job.x, job.inputs[1], job.get("axis")),
     "GatherElements": _gather_elements,
@@ -86,7 +92,9 @@ MOVING: dict[str, Kernel] = {
     "ScatterND": _scatter_nd,
     "Tile": lambda job: np.tile(job.x, job.inputs[1]),
     "Where": lambda job: np.where(*job.inputs),
-    "ConstantOfShape": lambda job: np.broadcast_to(job.attrs["value"].numpy().reshape(()) if job.attrs else 0, job.shapes[0]),
+    "ConstantOfShape": lambda job: np.broadcast_to(
+        job.attrs["value"].numpy().reshape(()) if job.attrs else 0, job.shapes[0]
+    ),
 }
 
 
@@ -108,7 +116,11 @@ def _divide(job: Job) -> Array | None:
 
 def _modulo(job: Job) -> Array | None:
     a, b = job.inputs
-    if not b.all() or (a.dtype.kind == "f" and not job.get("fmod")) or (job.get("fmod") and np.any(abs(a.astype(float)) > 2**53)):
+    if (
+        not b.all()
+        or (a.dtype.kind == "f" and not job.get("fmod"))
+        or (job.get("fmod") and np.any(abs(a.astype(float)) > 2**53))
+    ):
         return None
     return np.fmod(a, b) if job.get("fmod") else np.mod(a, b)  # type: ignore[no-any-return]
 
@@ -122,7 +134,11 @@ def _power(job: Job) -> Array | None:
 def _range(job: Job) -> Array | None:
     start, _, delta = (array.item() for array in job.inputs)
     # With fractions, it matters whether a runtime multiplies or adds up.
-    return start + delta * np.arange(job.shapes[0][0]) if start * 8 % 1 == delta * 8 % 1 == 0 and abs(start) < 2**19 else None
+    return (
+        start + delta * np.arange(job.shapes[0][0])
+        if start * 8 % 1 == delta * 8 % 1 == 0 and abs(start) < 2**19
+        else None
+    )
 
 
 def _ordering(kernel: Kernel) -> Kernel:
@@ -162,7 +178,13 @@ def _softmax(job: Job) -> Array | None:
 def _gemm(job: Job) -> Array | None:
     a, b, c = (*job.inputs, None)[:3]
     product = job.get("alpha") * ((a.T if job.get("transA") else a) @ (b.T if job.get("transB") else b))
-    return None if job.dtype.kind != "f" else product if c is None or not job.get("beta") else product + job.get("beta") * c
+    return (
+        None
+        if job.dtype.kind != "f"
+        else product
+        if c is None or not job.get("beta")
+        else product + job.get("beta") * c
+    )
 
 
 def _each(function: Callable[..., Any]) -> Kernel:

@@ -62,7 +62,9 @@ def optimize(model: Model, plan: Plan, verify: bool = False, feeds: Feeds = None
     return report
 
 
-def _blame(original: Model, plan: Plan, baseline: Baseline, steps: list[str], error: VerificationError) -> VerificationError:
+def _blame(
+    original: Model, plan: Plan, baseline: Baseline, steps: list[str], error: VerificationError
+) -> VerificationError:
     """The optimizer is deterministic, so it can be stopped after any step. Bisection finds one that breaks the model."""
     good, bad = 0, len(steps)
     while bad - good > 1:

@@ -43,7 +43,11 @@ class Report:
 
     def _rows(self) -> list[list[str]]:
         rows = [[e.name, str(e.calls), str(e.removed), str(e.added), f"{e.seconds * 1e3:.1f}"] for e in self]
-        totals = [str(sum(e.removed for e in self)), str(sum(e.added for e in self)), f"{sum(e.seconds for e in self) * 1e3:.1f}"]
+        totals = [
+            str(sum(e.removed for e in self)),
+            str(sum(e.added for e in self)),
+            f"{sum(e.seconds for e in self) * 1e3:.1f}",
+        ]
         total = [f"{self.nodes_before} nodes became {self.nodes_after}", "", *totals]
         return [["pass or rule", "calls", "removed", "added", "time (ms)"], *rows, total]
 

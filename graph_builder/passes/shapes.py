@@ -80,7 +80,9 @@ class _Sharer:
 
     def _is_readable(self, value: Value) -> bool:
         anchor = self._emitter.anchor
-        return self._emitter.can_read(value) and (value.producer is None or anchor is None or value.producer.is_before(anchor))
+        return self._emitter.can_read(value) and (
+            value.producer is None or anchor is None or value.producer.is_before(anchor)
+        )
 
     def _kept(self, key: Any) -> Value | None:
         value = self._known.get(key)
@@ -135,8 +137,16 @@ class _Sharer:
         if piece is not None:
             return piece
         if source is None:
-            vector = self._kept((TensorType(TensorProto.INT64, (1,)), content)) if scalar and isinstance(content[0], Dim) else None
-            return emitter.op("Squeeze", vector, axes=[0]) if vector else emitter.literal(content[0] if scalar else list(content))
+            vector = (
+                self._kept((TensorType(TensorProto.INT64, (1,)), content))
+                if scalar and isinstance(content[0], Dim)
+                else None
+            )
+            return (
+                emitter.op("Squeeze", vector, axes=[0])
+                if vector
+                else emitter.literal(content[0] if scalar else list(content))
+            )
         if not axes and not scalar:
             piece = emitter.op("Shape", source)
         elif emitter.opset >= 15 and not scalar and axes == list(range(axes[0], axes[-1] + 1)):

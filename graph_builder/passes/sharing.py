@@ -78,7 +78,11 @@ def _node_key(inference: Inference, node: Node) -> Any:
     if schema is None or node.subgraphs or is_random(node.op_type):
         return None
     inputs: Any = frozenset(node.inputs) if node.op_type in COMMUTATIVE and len(node.inputs) == 2 else node.inputs
-    attrs = [(name, _attribute_key(value)) for name, value in node.attrs.items() if isinstance(value, float) or value != schema.default(name)]
+    attrs = [
+        (name, _attribute_key(value))
+        for name, value in node.attrs.items()
+        if isinstance(value, float) or value != schema.default(name)
+    ]
     asked = len(node.outputs) == 1 or tuple(bool(value.name) for value in node.outputs)
     return schema, inputs, frozenset(attrs), asked
 

@@ -47,7 +47,9 @@ class Rewriter:
     def run(self) -> int:
         """Applies the rules until none does, and returns how often one did."""
         index, count = self._index, 0
-        pending = dict.fromkeys(reversed([node for node in RecursiveGraphIterator(self._emitter.root) if node.op_type in index]))
+        pending = dict.fromkeys(
+            reversed([node for node in RecursiveGraphIterator(self._emitter.root) if node.op_type in index])
+        )
         while pending:
             node, _ = pending.popitem()
             changed = self._visit(node) if node.graph is not None else None
@@ -106,7 +108,11 @@ class Rewriter:
         if self._listener:
             self._listener(rule, len(removed), len(made), time.perf_counter() - started)
         lonely = [next(iter(value.uses))[0] for value in sources if len(value.uses) == 1]
-        return [*made, *(reader for value in news if value.producer in made or len(value.uses) < 32 for reader, _ in value.uses), *lonely]
+        return [
+            *made,
+            *(reader for value in news if value.producer in made or len(value.uses) < 32 for reader, _ in value.uses),
+            *lonely,
+        ]
 
     def _build(self, rule: Rule, pattern: Pattern, bindings: Bindings, olds: list[Value]) -> list[Value]:
         emitter = self._emitter
@@ -119,7 +125,11 @@ class Rewriter:
 
         def ask(function: Callable[..., Any]) -> Any:
             matched = Var(emitter, olds[0]) if len(olds) == 1 else tuple(Var(emitter, old) for old in olds)
-            return function(*args, **keywords, matched=matched) if rule._wants_match[function] else function(*args, **keywords)
+            return (
+                function(*args, **keywords, matched=matched)
+                if rule._wants_match[function]
+                else function(*args, **keywords)
+            )
 
         try:
             if rule._when and not ask(rule._when):
@@ -134,7 +144,9 @@ class Rewriter:
         except OpsetError as error:
             raise _DeclinedError(str(error).partition("\n")[0].rstrip(".")) from None
         except GraphBuilderError as error:
-            if last in emitter.inference.problems or (rule._declines_if_invalid and not isinstance(error, ModelFileError)):
+            if last in emitter.inference.problems or (
+                rule._declines_if_invalid and not isinstance(error, ModelFileError)
+            ):
                 raise _DeclinedError(f"its replacement is not valid here: {error}") from None
             raise RewriteError(f"the rule {rule.name!r} failed at {last.label}: {error}") from error
         if news == olds:
@@ -143,7 +155,9 @@ class Rewriter:
             if contradicts(old.type, new.type) and rule._declines_if_invalid:
                 raise _DeclinedError(f"its replacement is {new.type}, not {old.type}")
             if contradicts(old.type, new.type):
-                raise RewriteError(f"the rule {rule.name!r} would replace {old.name!r}, which is {old.type}, with {new.type}.")
+                raise RewriteError(
+                    f"the rule {rule.name!r} would replace {old.name!r}, which is {old.type}, with {new.type}."
+                )
         return news
 
     def _arguments(self, pattern: Pattern, bindings: Bindings) -> tuple[list[Any], dict[str, Any]]:
@@ -174,7 +188,11 @@ class Rewriter:
         lineage = (*min((self._lineage.pop(node, ()) for node in removed), key=len), rule.name)
         if len(lineage) > _MAX_GENERATIONS:
             names = list(dict.fromkeys(lineage[_MAX_GENERATIONS // 2 :]))
-            what = f"the rules {some_of(names)} undo each other" if len(names) > 1 else f"the rule {names[0]!r} matches its own result"
+            what = (
+                f"the rules {some_of(names)} undo each other"
+                if len(names) > 1
+                else f"the rule {names[0]!r} matches its own result"
+            )
             raise RewriteError(f"{what}, so rewriting would never end. Let a rule decline with when=, or drop one.")
         self._lineage.update(dict.fromkeys(made, lineage))
 
@@ -191,12 +209,19 @@ def _check_gain(rule: Rule, matched: list[Node], olds: list[Value], news: list[V
         ]
         if needed or not set(news).isdisjoint(node.outputs):
             doomed.discard(node)
-            kept = kept or next((v for v in needed if v.is_public() or any(r not in made and r not in doomed for r, _ in v.uses)), None)
+            kept = kept or next(
+                (v for v in needed if v.is_public() or any(r not in made and r not in doomed for r, _ in v.uses)), None
+            )
         else:
             doomed.add(node)
     if kept is not None and len(made) >= len(doomed) + rule._shared:
         raise _DeclinedError(f"{kept.name!r} is used elsewhere too, so nothing would be saved")
-    if not made and matched[0].op_type == "Identity" and olds[0].is_public() and not news[0].can_take_name_in(olds[0].graph):
+    if (
+        not made
+        and matched[0].op_type == "Identity"
+        and olds[0].is_public()
+        and not news[0].can_take_name_in(olds[0].graph)
+    ):
         raise _DeclinedError(f"the name {olds[0].name!r} has to stay")
 
 

@@ -57,7 +57,13 @@ class Matcher:
             values = [bindings.get(arg)] if isinstance(arg, Variable) else []
             if isinstance(arg, Output):
                 values = [value for node in self._candidates(arg.call, bindings) for value in node.outputs]
-            found = {node: None for value in values if isinstance(value, Value) for node, _ in value.uses if node.op_type == call.op_type}
+            found = {
+                node: None
+                for value in values
+                if isinstance(value, Value)
+                for node, _ in value.uses
+                if node.op_type == call.op_type
+            }
             if found:
                 return list(found)
         return []
@@ -83,12 +89,14 @@ class Matcher:
         if paired is None:
             return None
         terms, operands = paired
-        commutes = node.op_type in COMMUTATIVE and not call.domain and 1 < len(terms) <= 3 and len(terms) == len(node.inputs)
+        commutes = node.op_type in COMMUTATIVE and len(terms) <= 3 and tuple(operands) == node.inputs
         for ordered in dict.fromkeys(permutations(operands)) if commutes else (operands,):
             yield from self._all(terms, ordered, 0, node, bindings)
         return None
 
-    def _pair(self, call: Call, node: Node, schema: Schema | None, bindings: Bindings) -> tuple[list[Any], list[Any]] | None:
+    def _pair(
+        self, call: Call, node: Node, schema: Schema | None, bindings: Bindings
+    ) -> tuple[list[Any], list[Any]] | None:
         """The pattern's arguments, and beside each what the node has there, whether its opset made it an input or not."""
         terms, operands, attrs = list(call.args), list[Any](node.inputs), node.attrs
         if terms and isinstance(last := terms[-1], Variable) and last.kind == inspect.Parameter.VAR_POSITIONAL:
@@ -105,7 +113,11 @@ class Matcher:
             operands.append(None if held is None else np.array(held, np.float32 if isinstance(held, float) else None))
         for name, term in call.keywords.items():
             position = schema.positions.get(name) if schema else None
-            held = surplus.pop(position, None) if position is not None else attrs.pop(name, schema and schema.default(name))
+            held = (
+                surplus.pop(position, None)
+                if position is not None
+                else attrs.pop(name, schema and schema.default(name))
+            )
             if isinstance(held, Value) and not isinstance(term, Output):
                 tensor = constant_tensor(self._inference.model, held)
                 if tensor is None:
@@ -122,14 +134,18 @@ class Matcher:
                 return self._fail(bindings, "{} has {}={}, which the pattern does not mention", node, name, value)  # type: ignore[func-returns-value,no-any-return]
         return terms, operands
 
-    def _all(self, terms: Sequence[Any], operands: Sequence[Any], index: int, node: Node, bindings: Bindings) -> Iterator[Bindings]:
+    def _all(
+        self, terms: Sequence[Any], operands: Sequence[Any], index: int, node: Node, bindings: Bindings
+    ) -> Iterator[Bindings]:
         while index < len(terms):
             term, operand = terms[index], operands[index]
             index += 1
             if type(term) is Output:
                 producer = operand.producer if type(operand) is Value else None
                 if producer is None or producer.outputs[term.index : term.index + 1] != (operand,):
-                    return self._fail(bindings, "input {} of {} is not the result of a {}", index - 1, node, term.call.op_type)
+                    return self._fail(
+                        bindings, "input {} of {} is not the result of a {}", index - 1, node, term.call.op_type
+                    )
                 for more in self._call(term.call, producer, bindings):
                     yield from self._all(terms, operands, index, node, more)
                 return None
@@ -143,7 +159,9 @@ class Matcher:
             if term not in bindings:
                 bindings = {**bindings, term: held}
             elif bindings[term] is not held and not self._same(bindings[term], held):
-                return self._fail(bindings, "{!r} would be both {} and {}", term.name, self._shown(bindings[term]), self._shown(held))
+                return self._fail(
+                    bindings, "{!r} would be both {} and {}", term.name, self._shown(bindings[term]), self._shown(held)
+                )
         yield bindings
         return None
 
@@ -179,7 +197,11 @@ class Matcher:
         if self._reasons is None:
             return ""
         array = self._array(operand, 8)
-        return array.tolist() if array is not None else repr(operand.name if isinstance(operand, Value) else getattr(operand, "value", operand))
+        return (
+            array.tolist()
+            if array is not None
+            else repr(operand.name if isinstance(operand, Value) else getattr(operand, "value", operand))
+        )
 
 
 class _Attribute:

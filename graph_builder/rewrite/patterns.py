@@ -14,7 +14,10 @@ from graph_builder.schemas import history
 
 _REST = "**"
 _UFUNCS = {
-    **{name: name.title() for name in ("add", "sqrt", "exp", "log", "tanh", "sin", "cos", "floor", "ceil", "sign", "erf")},
+    **{
+        name: name.title()
+        for name in ("add", "sqrt", "exp", "log", "tanh", "sin", "cos", "floor", "ceil", "sign", "erf")
+    },
     **{name: name.title() for name in ("reciprocal", "equal", "less", "greater")},
     "subtract": "Sub",
     "multiply": "Mul",
@@ -117,7 +120,11 @@ class Pattern:
         kinds = inspect.Parameter
         results = function(
             *(each for each in self.variables if each.kind <= kinds.VAR_POSITIONAL),
-            **{_REST if each.kind == kinds.VAR_KEYWORD else each.name: each for each in self.variables if each.kind > kinds.VAR_POSITIONAL},
+            **{
+                _REST if each.kind == kinds.VAR_KEYWORD else each.name: each
+                for each in self.variables
+                if each.kind > kinds.VAR_POSITIONAL
+            },
         )
         self.outputs: tuple[Output, ...] = tuple(results) if isinstance(results, (tuple, list)) else (results,)
         if not self.outputs or not all(isinstance(output, Output) for output in self.outputs):

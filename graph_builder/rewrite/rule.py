@@ -47,7 +47,9 @@ class Rule:
         self.name = name or (f"rule for {self._patterns[0].root.op_type}" if own == "<lambda>" else own)
         self._replacement, self._when, self._since, self._shared = replacement, when, since, shared
         self._declines_if_invalid = False
-        self._wants_match = {each: "matched" in inspect.signature(each).parameters for each in (replacement, when) if each}
+        self._wants_match = {
+            each: "matched" in inspect.signature(each).parameters for each in (replacement, when) if each
+        }
 
     def explain(self, builder: Any, node: Any) -> str:
         """Says whether the rule applies at a node of a builder or a model, and if not, why not. Nothing is changed.
@@ -58,7 +60,11 @@ class Rule:
         from graph_builder.serde.reader import Reader
 
         model = builder._current().clone() if hasattr(builder, "_current") else Reader().model(builder)
-        name = node if isinstance(node, str) else node.name or (node.outputs[0].name if hasattr(node, "outputs") else node.output[0])
+        name = (
+            node
+            if isinstance(node, str)
+            else node.name or (node.outputs[0].name if hasattr(node, "outputs") else node.output[0])
+        )
         for each in model.nodes():
             if name == each.name or any(name == value.name for value in each.outputs):
                 return explain(model, self, each)

@@ -60,7 +60,9 @@ class Baseline:
                 yield feeds, expected
                 break
         if not informative:
-            raise VerificationError(f"the original cannot be compared on made-up inputs, so give feeds=. The cause: {failure}")
+            raise VerificationError(
+                f"the original cannot be compared on made-up inputs, so give feeds=. The cause: {failure}"
+            )
 
     def _expected(self, feeds: Mapping[str, Any]) -> list[Any]:
         expected = self._runtime.run(feeds)
@@ -105,8 +107,13 @@ def _says_something(result: Any) -> bool:
 def _fault(name: str, a: Any, b: Any, gap: float, feeds: Mapping[str, Any]) -> str:
     shapes = [list(getattr(each, "shape", ())) for each in (a, b)]
     how = f"has the shapes {shapes[0]} and {shapes[1]}" if shapes[0] != shapes[1] else f"differs by up to {gap:.3g}"
-    given = ", ".join(f"{key}{list(np.shape(feed))}" for key, feed in list(feeds.items())[:6] if isinstance(feed, np.ndarray))
-    special = any(isinstance(feed, np.ndarray) and feed.dtype.kind == "f" and not np.isfinite(feed).all() for feed in feeds.values())
+    given = ", ".join(
+        f"{key}{list(np.shape(feed))}" for key, feed in list(feeds.items())[:6] if isinstance(feed, np.ndarray)
+    )
+    special = any(
+        isinstance(feed, np.ndarray) and feed.dtype.kind == "f" and not np.isfinite(feed).all()
+        for feed in feeds.values()
+    )
     return f"the output {name!r} {how}, for the inputs {given or 'given'}{', with NaN and infinities' * special}."
 
 

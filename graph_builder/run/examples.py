@@ -21,7 +21,9 @@ def example_of(emitter: Emitter, value: Value) -> Any:
     if value not in known:
         nodes, sources = ancestry([value], known)
         if lacking := [source.name for source in sources if source not in known and not source.is_initializer()]:
-            raise RunError(f"{value.name!r} depends on {some_of(lacking)}, which has no example. Give g.input one with example=.")
+            raise RunError(
+                f"{value.name!r} depends on {some_of(lacking)}, which has no example. Give g.input one with example=."
+            )
         wanted = [value, *(output for node in nodes for output in node.outputs if output.name and output.elem_type)]
         for each, array in zip(wanted, compute(emitter.model, known, wanted), strict=True):
             if isinstance(array, np.ndarray):

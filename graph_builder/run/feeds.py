@@ -22,9 +22,19 @@ class Trial(NamedTuple):
 
 # In each row the later trials stand in for the first, if the model will not run on it.
 TRIALS = (
-    (Trial((3, 5, 4, 2), "signed"), Trial((4,), "signed"), Trial((2, 32, 32, 32), "signed"), Trial((1, 224, 224), "signed")),
+    (
+        Trial((3, 5, 4, 2), "signed"),
+        Trial((4,), "signed"),
+        Trial((2, 32, 32, 32), "signed"),
+        Trial((1, 224, 224), "signed"),
+    ),
     (Trial((1,), "signed"), Trial((1, 64, 64, 64), "signed")),
-    (Trial((2, 7, 6, 3), "positive"), Trial((8,), "positive"), Trial((1, 32, 32, 32), "positive"), Trial((1,), "positive")),
+    (
+        Trial((2, 7, 6, 3), "positive"),
+        Trial((8,), "positive"),
+        Trial((1, 32, 32, 32), "positive"),
+        Trial((1,), "positive"),
+    ),
     (Trial((6,), "signed"),),
     (Trial((4,), "special"),),
 )
@@ -53,7 +63,9 @@ def _feed(value: Value, type_: Type | None, sizes: dict[str, int], trial: Trial,
         items = [_feed(value, type_.element, sizes, trial, rng) for _ in range(2)]
         return items[0] if isinstance(type_, OptionalType) else items
     if not isinstance(type_, TensorType) or type_.dtype is None:
-        raise VerificationError(f"inputs of the type {type_ or '?'}, as {value.name!r} has, cannot be made up. Give feeds=.")
+        raise VerificationError(
+            f"inputs of the type {type_ or '?'}, as {value.name!r} has, cannot be made up. Give feeds=."
+        )
     declared = [None, None] if type_.shape is None else type_.shape
     shape = [trial.sizes[0] if size is None else max(int(dims.substitute(size, sizes)), 0) for size in declared]
     dtype = DTYPES[type_.elem_type]
@@ -64,7 +76,9 @@ def _feed(value: Value, type_: Type | None, sizes: dict[str, int], trial: Trial,
     return np.asarray(_numbers(value, dtype, shape, sizes, trial, rng)).astype(dtype)
 
 
-def _numbers(value: Value, dtype: Any, shape: list[int], sizes: dict[str, int], trial: Trial, rng: np.random.Generator) -> Any:
+def _numbers(
+    value: Value, dtype: Any, shape: list[int], sizes: dict[str, int], trial: Trial, rng: np.random.Generator
+) -> Any:
     name = value.name.lower()
     if dtype.kind == "O":
         return rng.choice(["a", "b", "the", "Zoë"], shape)
@@ -81,7 +95,11 @@ def _numbers(value: Value, dtype: Any, shape: list[int], sizes: dict[str, int], 
         return np.full(shape, list(sizes.values())[-1])
     if limit := _index_limit(value):
         return rng.integers(0, min(limit, np.iinfo(dtype).max), shape)
-    return rng.integers(1, 3, shape) if trial.numbers == "positive" else rng.integers(-9 if dtype.kind == "i" else 0, 10, shape)
+    return (
+        rng.integers(1, 3, shape)
+        if trial.numbers == "positive"
+        else rng.integers(-9 if dtype.kind == "i" else 0, 10, shape)
+    )
 
 
 def _padding_mask(shape: list[int]) -> Array:

@@ -27,7 +27,9 @@ def checked_feeds(model: Model, feeds: Mapping[str, Any]) -> dict[Value, Any]:
     for key, feed in feeds.items():
         name = getattr(key, "name", key)
         if name not in inputs:
-            raise RunError(f"the feed {name!r} is not an input.{suggestion(str(name), inputs) or f' They are {some_of(inputs)}.'}")
+            raise RunError(
+                f"the feed {name!r} is not an input.{suggestion(str(name), inputs) or f' They are {some_of(inputs)}.'}"
+            )
         checked[inputs[name]] = checked_feed(inputs[name], feed)
     check_symbols(checked)
     return checked
@@ -44,7 +46,9 @@ def checked_feed(value: Value, feed: Any, what: str = "feed") -> Any:
     except GraphBuilderError as error:
         raise RunError(f"the {what} for {value.name!r} is not {value.type}: {error}") from None
     shape = array.shape if value.shape is None else value.shape
-    fits = len(shape) == array.ndim and not any(a is not None and dims.differ(a, b) for a, b in zip(shape, array.shape, strict=True))
+    fits = len(shape) == array.ndim and not any(
+        a is not None and dims.differ(a, b) for a, b in zip(shape, array.shape, strict=True)
+    )
     if not fits or array.dtype != DTYPES[value.elem_type]:
         raise RunError(f"the {what} for {value.name!r} is {given}, and the input is {value.type}.")
     return array
@@ -98,7 +102,12 @@ def _prepare(part: Model, arrays: list[Any]) -> dict[str, Any]:
     """Leaves the runtime nothing but the inputs' element types to check, and returns the feeds by name."""
     graph, feeds = part.graph, {}
     for value in graph.names.values():
-        if value.producer is None or value.is_graph_output() or part.callee(value.producer) or not value.producer.domain:
+        if (
+            value.producer is None
+            or value.is_graph_output()
+            or part.callee(value.producer)
+            or not value.producer.domain
+        ):
             value.declared, value.flags = None, value.flags | LOADED
             value.type = without_shape(value.type)
     for index, (value, array) in enumerate(zip(list(graph.inputs), arrays, strict=True)):

@@ -43,7 +43,9 @@ def _trained(model: Model) -> set[str]:
     names: set[str] = set()
     for info in model.fields.get("training_info", ()):
         names |= names_read_by(info.algorithm) | names_read_by(info.initialization)
-        names.update(name for entry in (*info.initialization_binding, *info.update_binding) for name in (entry.key, entry.value))
+        names.update(
+            name for entry in (*info.initialization_binding, *info.update_binding) for name in (entry.key, entry.value)
+        )
     return names
 
 

@@ -12,7 +12,15 @@ from graph_builder.ir.model import MAX_NESTING
 from graph_builder.tensors import Tensor
 
 PROTO_LIMIT = 2**31 - 1
-_PARSE_ERRORS = (message.Error, json_format.Error, text_format.Error, parser.ParseError, ValueError, IndexError, RuntimeError)
+_PARSE_ERRORS = (
+    message.Error,
+    json_format.Error,
+    text_format.Error,
+    parser.ParseError,
+    ValueError,
+    IndexError,
+    RuntimeError,
+)
 
 
 def format_of(path: Path) -> str:
@@ -23,7 +31,9 @@ def read_proto(path: Path) -> ModelProto:
     if path.is_dir():
         raise ModelFileError(f"'{path}' is a folder, not a model.")
     if path.stat().st_size > PROTO_LIMIT:
-        raise LimitError(f"'{path}' is larger than the 2 GB that a model file can be. Larger weights go in external data.")
+        raise LimitError(
+            f"'{path}' is larger than the 2 GB that a model file can be. Larger weights go in external data."
+        )
     data = path.read_bytes()
     refuse_pointer(path, data)
     if not data or data.isspace():
@@ -58,7 +68,9 @@ def _unreadable(path: Path, fmt: str, error: Exception) -> Exception:
         return ModelFileError(f"'{path}' is not UTF-8 text, which a {path.suffix} file must be. Save it as UTF-8.")
     if fmt == "protobuf":
         return ModelFileError(f"'{path}' is truncated or is not an ONNX model.")
-    return ModelFileError(f"'{path}' is truncated or is not an ONNX model in the {fmt} format: {cause[:300].rstrip('.')}.")
+    return ModelFileError(
+        f"'{path}' is truncated or is not an ONNX model in the {fmt} format: {cause[:300].rstrip('.')}."
+    )
 
 
 def refuse_pointer(path: Path, head: bytes) -> None:
@@ -92,7 +104,9 @@ def _essence(proto: Any, ignored: tuple[str, ...]) -> Any:
         notes = [getattr(proto, name) for name in ("doc_string", "metadata_props") if name not in ignored]
         return proto.name, tensor.type, b"".join(tensor.chunks()), notes
     if isinstance(proto, message.Message):
-        fields = {field.name: _essence(value, ignored) for field, value in proto.ListFields() if field.name not in ignored}
+        fields = {
+            field.name: _essence(value, ignored) for field, value in proto.ListFields() if field.name not in ignored
+        }
         return {name: value for name, value in fields.items() if value != ""}
     if isinstance(proto, (str, bytes, int, float)):
         return repr(proto) if isinstance(proto, float) else proto

@@ -55,13 +55,17 @@ class _Locator:
             raise ModelFileError("a tensor has external data, but no usable location.")
         spelled = os.path.normpath(location.replace("\\", "/"))
         if PureWindowsPath(location).anchor or PurePosixPath(spelled).parts[:1] == ("..",):
-            raise ModelFileError(f"the data file '{location}' is refused: it must be a relative path inside the model's folder.")
+            raise ModelFileError(
+                f"the data file '{location}' is refused: it must be a relative path inside the model's folder."
+            )
         found = next((folder / spelled for folder in self._allowed if (folder / spelled).is_file()), None)
         if found is None:
             raise ModelFileError(f"the data file '{location}' is missing from '{self._folder}'.")
         path = found.resolve()
         if not any(path.is_relative_to(folder) for folder in self._allowed):
-            raise ModelFileError(f"the data file '{location}' is refused: it links to a place outside the model's folder.")
+            raise ModelFileError(
+                f"the data file '{location}' is refused: it links to a place outside the model's folder."
+            )
         with path.open("rb") as file:
             refuse_pointer(found, file.read(64))
         return DataFile(path)

@@ -118,7 +118,9 @@ class Reader:
         """A node for `graph`, wired to the values that its names mean there, and not attached yet."""
         fields: dict[str, Any] = {field.name: value for field, value in proto.ListFields()}
         names = graph.names
-        inputs = [names.get(name) or (naming.refer(graph, name) if name else None) for name in fields.pop("input", ())[:]]
+        inputs = [
+            names.get(name) or (naming.refer(graph, name) if name else None) for name in fields.pop("input", ())[:]
+        ]
         attrs, nested = NO_ATTRS, False
         if attributes := fields.pop("attribute", None):
             attrs = {}
@@ -167,7 +169,9 @@ class Reader:
         return item
 
     def tensor(self, proto: TensorProto) -> Tensor:
-        return Tensor(proto, self._locate(proto) if self._locate and proto.data_location == TensorProto.EXTERNAL else None)
+        return Tensor(
+            proto, self._locate(proto) if self._locate and proto.data_location == TensorProto.EXTERNAL else None
+        )
 
 
 def _loaded(graph: Graph, name: str) -> Value:

@@ -6,8 +6,6 @@ rename of the model file then switches from the old pair to the new.
 
 import os
 import re
-import secrets
-import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
@@ -19,7 +17,7 @@ from onnx import ModelProto, TensorProto
 from graph_builder import data_files
 from graph_builder.errors import GraphBuilderError, LimitError, ModelFileError
 from graph_builder.ir.model import Model
-from graph_builder.serde import formats, loading
+from graph_builder.serde import atomic, formats, loading
 from graph_builder.serde.reader import Reader
 from graph_builder.serde.writer import Writer
 from graph_builder.tensors import Tensor
@@ -57,46 +55,32 @@ def save_model(
     model: Model, path: str | os.PathLike[str], external_data: bool | None = None, progress: Progress | None = None
 ) -> None:
     path = Path(path)
-    if path.is_dir() or not path.parent.is_dir():
-        raise ModelFileError(f"cannot save to '{path}': {'it is a folder' if path.is_dir() else 'its folder does not exist'}.")
+    atomic.check_target(path)
     _check_bare_references(model, path)
     if external_data is None:
         external_data = model.prefers_external or weight_bytes(model) + 200 * len(model.graph) > EXTERNAL_THRESHOLD
     old_data = _own_data_files(path)
-    durable = path.exists()  # an old model may go only when the new one is on the disk
-    temporary = path.with_name(f".{secrets.token_hex(8)}.tmp")
-    made = [temporary]
+    data_path = None
     try:
         if external_data:
-            data_path = next(free for number in count() if not os.path.lexists(free := _data_path(path, number)))
-            with data_path.open("xb") as file:
-                made.append(data_path)
-                proto = Writer(_DataWriter(file, data_path.name, progress).store).model(model)
-                _flush(file, durable)
-            if not data_path.stat().st_size:
-                made.pop().unlink()
+            free = next(each for number in count() if not os.path.lexists(each := _data_path(path, number)))
+            with free.open("xb") as file:
+                data_path = free
+                proto = Writer(_DataWriter(file, free.name, progress).store).model(model)
+                atomic.flush(file, path)
+            if not free.stat().st_size:
+                free.unlink()
         else:
             proto = to_proto(model)
-        with temporary.open("xb") as file:
+        with atomic.replacing(path) as file:
             file.write(formats.serialize(proto, path))
-            _flush(file, durable)
-        if durable:
-            shutil.copymode(path, temporary)
-        os.replace(temporary, path)
     except BaseException:
-        if temporary.exists() or not durable or _own_data_files(path) == old_data:  # else the rename went through
-            for unfinished in made:
-                unfinished.unlink(missing_ok=True)
+        if data_path and data_path not in _own_data_files(path):  # an interrupt may come just after the rename
+            data_path.unlink(missing_ok=True)
         raise
     for stale in old_data if all(tensor.is_readable for tensor in model.tensors()) else ():
         with suppress(OSError, ModelFileError):
             data_files.delete(stale)
-
-
-def _flush(file: BinaryIO, durable: bool) -> None:
-    file.flush()
-    if durable:
-        os.fsync(file.fileno())
 
 
 def _data_path(path: Path, number: int) -> Path:
@@ -110,7 +94,9 @@ def _own_data_files(path: Path) -> set[Path]:
     referred: set[str | None] = set()
     if candidates and path.exists():
         with suppress(GraphBuilderError):
-            Reader(lambda proto: referred.add(loading.external_fields(proto).get("location"))).model(formats.read_proto(path))
+            Reader(lambda proto: referred.add(loading.external_fields(proto).get("location"))).model(
+                formats.read_proto(path)
+            )
     return {path.with_name(name) for name in candidates & referred}
 
 

@@ -61,7 +61,11 @@ class Writer:
         return proto
 
     def _start(self, root: Graph) -> None:
-        self._renamed, self._verbatim, self._in_function = new_names(root), root.is_as_loaded(), isinstance(root, Function)
+        self._renamed, self._verbatim, self._in_function = (
+            new_names(root),
+            root.is_as_loaded(),
+            isinstance(root, Function),
+        )
 
     def _name(self, value: Value | None) -> str:
         return "" if value is None else self._renamed.get(value) or value.name
@@ -105,7 +109,9 @@ class Writer:
         return proto
 
     def _extra(self, graph: Graph) -> dict[str, Any]:
-        return {key: value for key, value in graph.extra.items() if self._verbatim or key not in ("output", "value_info")}
+        return {
+            key: value for key, value in graph.extra.items() if self._verbatim or key not in ("output", "value_info")
+        }
 
     def _initializer(self, proto: GraphProto, value: Value) -> None:
         tensor = value.tensor
@@ -128,7 +134,9 @@ class Writer:
 
     def _constant(self, proto: GraphProto | FunctionProto, value: Value) -> None:
         node = proto.node.add(op_type="Constant", output=[self._name(value)])
-        self.attribute(node.attribute.add(), "sparse_value" if isinstance(value.tensor, SparseTensor) else "value", value.tensor)
+        self.attribute(
+            node.attribute.add(), "sparse_value" if isinstance(value.tensor, SparseTensor) else "value", value.tensor
+        )
 
     def _body(self, proto: GraphProto | FunctionProto, graph: Graph) -> None:
         if graph.metadata:
@@ -151,7 +159,9 @@ class Writer:
             if value.declared is not None:
                 if isinstance(graph, Function) or not (value.flags & INPUT or value.is_graph_output()):
                     self.value_info(add_info(), value)
-            elif value.producer and value.type and not (value.flags & LOADED or value._output_count or self._in_function):
+            elif (
+                value.producer and value.type and not (value.flags & LOADED or value._output_count or self._in_function)
+            ):
                 if value.type.signature or not isinstance(value.type, TensorType):
                     types.add(value.type)
                     info = add_info()
@@ -163,9 +173,7 @@ class Writer:
         if value.declared is not None:
             proto.CopyFrom(value.declared)
             declared = None if value.flags & (LOADED | INPUT) else type_from_proto(proto.type)
-            if value.flags & INPUT or (value.flags & LOADED and proto.HasField("type")):
-                type_ = None
-            elif (type_ := refined(declared, type_)) is declared:
+            if value.flags & INPUT or (value.flags & LOADED and proto.HasField("type")) or (type_ := refined(declared, type_)) is declared:
                 type_ = None
         if self._in_function and value.declared is None:  # a function serves any shape
             type_ = without_shape(type_)
@@ -244,8 +252,8 @@ class Writer:
             proto.CopyFrom(item)
 
 
-def _encoded(text: str | bytes) -> bytes:
-    return text if isinstance(text, bytes) else text.encode(errors="surrogateescape")
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
 
 
 def _set_texts(proto: Any, source: Node | Graph, *fields: str) -> None:

@@ -67,7 +67,13 @@ def hard_swish(x: Var) -> Any:
 
 @rule(lambda x, alpha=None: x * op.Sigmoid(x), lambda x, alpha: x * op.Sigmoid(x * alpha), since=24)
 def swish(x: Var, alpha: Var | None) -> Any:
+    if x._emitter.opset > 24:  # onnxruntime has no kernel, and finds the function body at opset 24 only
+        return None
     factor = 1.0 if alpha is None else number(alpha, x.ndim)
-    if factor is None or not _runs_in(x, np.float32, np.float16, np.float64) or np.float32(factor) != np.float64(factor):
+    if (
+        factor is None
+        or not _runs_in(x, np.float32, np.float16, np.float64)
+        or np.float32(factor) != np.float64(factor)
+    ):
         return None
     return op.Swish(x) if factor == 1 else op.Swish(x, alpha=factor)

@@ -54,7 +54,11 @@ def _read_scores(scores: Var, depth: int = 3) -> _Scores | None:
     elif (node := made_by(scores, "Where")) and _cannot_be_nan(scores):
         # Putting the lowest float in a score's place is the same as adding it, as long as the score is finite.
         test, a, b = inputs_of(scores, node)
-        choices = [(kept, term) for kept, fill, term in ((a, b, (test, 0.0, b)), (b, a, (test, a, 0.0))) if (number(fill) or 0) <= _LOWEST]
+        choices = [
+            (kept, term)
+            for kept, fill, term in ((a, b, (test, 0.0, b)), (b, a, (test, a, 0.0)))
+            if (number(fill) or 0) <= _LOWEST
+        ]
     else:
         return None
     for rest, term in choices:
@@ -65,12 +69,18 @@ def _read_scores(scores: Var, depth: int = 3) -> _Scores | None:
 
 def _cannot_be_nan(x: Var) -> bool:
     """A model that is fed nothing but integers computes from its weights alone."""
-    return x._emitter.root is x._emitter.model.graph and all(value.elem_type and not is_float(value.elem_type) for value in x._emitter.root.inputs)
+    return x._emitter.root is x._emitter.model.graph and all(
+        value.elem_type and not is_float(value.elem_type) for value in x._emitter.root.inputs
+    )
 
 
 def _untransposed(k_transposed: Var) -> Any:
     node = made_by(k_transposed, "Transpose")
-    source, perm = (inputs_of(k_transposed, node)[0], node.attrs.get("perm", (3, 2, 1, 0))) if node else (k_transposed, (0, 1, 2, 3))
+    source, perm = (
+        (inputs_of(k_transposed, node)[0], node.attrs.get("perm", (3, 2, 1, 0)))
+        if node
+        else (k_transposed, (0, 1, 2, 3))
+    )
     perm = [perm[0], perm[1], perm[3], perm[2]]
     return source if perm == sorted(perm) else op.Transpose(source, perm=perm)
 
@@ -95,7 +105,9 @@ def _has_no_infinity(mask: Var, depth: int = 8) -> bool:
     if array is not None:
         return bool(np.isfinite(array).all())
     node = made_by(mask, "Where", "Expand", "Unsqueeze", "Reshape", "Slice", "Transpose")
-    sources = (inputs_of(mask, node)[1:] if node.op_type == "Where" else inputs_of(mask, node)[:1]) if node and depth else []
+    sources = (
+        (inputs_of(mask, node)[1:] if node.op_type == "Where" else inputs_of(mask, node)[:1]) if node and depth else []
+    )
     return bool(sources) and all(_has_no_infinity(each, depth - 1) for each in sources)
 
 
@@ -109,7 +121,11 @@ def _mask(terms: list[Any], q: Var, k: Var, zeros_for_no_key: bool) -> Any:
     for term in others:
         mask = mask + term
     rows, columns = _sizes(q)[2], _sizes(k)[2]
-    if mask.shape is None or mask.ndim > 4 or not all(size in (1, full) for size, full in zip(_sizes(mask)[-3::-1], _sizes(q)[1::-1], strict=False)):
+    if (
+        mask.shape is None
+        or mask.ndim > 4
+        or not all(size in (1, full) for size, full in zip(_sizes(mask)[-3::-1], _sizes(q)[1::-1], strict=False))
+    ):
         return None
     if (1, 1, *_sizes(mask))[-2] not in (1, rows) and rows == 1:
         return None
@@ -117,12 +133,18 @@ def _mask(terms: list[Any], q: Var, k: Var, zeros_for_no_key: bool) -> Any:
     if not zeros_for_no_key and not _has_no_infinity(mask):
         guarded = guarded + op.ReduceMax(mask, axes=[-1] if mask.ndim else None) * 0
     # onnxruntime does not broadcast the last two axes.
-    return guarded if _sizes(mask)[-2:] == (rows, columns) else op.Expand(guarded, [_computable(q, 2), _computable(k, 2)])
+    return (
+        guarded if _sizes(mask)[-2:] == (rows, columns) else op.Expand(guarded, [_computable(q, 2), _computable(k, 2)])
+    )
 
 
 def _computable(x: Var, axis: int) -> Any:
     size = _sizes(x)[axis]
-    return size if isinstance(size, int) or x._emitter.inference.symbols.source(size, x._emitter.graph) else op.Shape(x, start=axis, end=axis + 1)
+    return (
+        size
+        if isinstance(size, int) or x._emitter.inference.symbols.source(size, x._emitter.graph)
+        else op.Shape(x, start=axis, end=axis + 1)
+    )
 
 
 def _fused(scores: Var, v: Var, axis: int, zeros_for_no_key: bool) -> Any:
@@ -176,7 +198,9 @@ def _before_splitting(x: Var) -> Any:
     ),
     since=23,
 )
-def attention_splits_heads(q: Var, k: Var, v: Var, shape: Var, scale: Any, mask: Any, allowzero: Any, *, matched: Var) -> Any:
+def attention_splits_heads(
+    q: Var, k: Var, v: Var, shape: Var, scale: Any, mask: Any, allowzero: Any, *, matched: Var
+) -> Any:
     if not q.ndim == k.ndim == v.ndim == 4 or not all(isinstance(x.shape[1], int) for x in (q, k)):
         return None
     batch, heads, seq, _ = _sizes(q)

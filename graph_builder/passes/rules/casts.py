@@ -24,7 +24,9 @@ def _is_lossless(source: Any, target: Any) -> bool:
     if source is None or target is None or not {source.kind, target.kind} <= set("biuf") or "float8" in target.name:
         return False
     # NumPy calls int64 to float64 safe, which it is not.
-    return bool(np.can_cast(source, target)) and not (source.kind in "iu" and target.kind == "f" and source.itemsize >= target.itemsize)
+    return bool(np.can_cast(source, target)) and not (
+        source.kind in "iu" and target.kind == "f" and source.itemsize >= target.itemsize
+    )
 
 
 @rule(lambda x, middle, to: op.Cast(op.Cast(x, to=middle), to=to), shared=True)

@@ -17,7 +17,15 @@ _LARGEST_SCAN = 2**16
 def made_by(var: Var | None, *op_types: str) -> Node | None:
     """The node that computes a Var, if it is one of these standard ops and is in the graph that is being rewritten."""
     node = var._value.producer if var is not None else None
-    return node if node and var is not None and node.op_type in op_types and not node.domain and node.graph is var._emitter.graph else None
+    return (
+        node
+        if node
+        and var is not None
+        and node.op_type in op_types
+        and not node.domain
+        and node.graph is var._emitter.graph
+        else None
+    )
 
 
 def inputs_of(like: Var, node: Node) -> list[Any]:
@@ -58,7 +66,9 @@ def fill_of(var: Var) -> Any:
         return None
     array = tensor.numpy()
     first = array.flat[0]
-    if array.size > 1 and (first != array.flat[-1] or array.tobytes() != np.full(array.shape, first, array.dtype).tobytes()):
+    if array.size > 1 and (
+        first != array.flat[-1] or array.tobytes() != np.full(array.shape, first, array.dtype).tobytes()
+    ):
         return None
     return first if array.dtype.kind in "biuf" else None
 
@@ -67,7 +77,9 @@ def fits_into(shape: Sequence[Size] | None, target: Sequence[Size] | None) -> bo
     """Whether broadcasting with `shape` provably leaves `target` as it is."""
     if shape is None or target is None:
         return shape == ()
-    return len(shape) <= len(target) and all(a in (1, b) for a, b in zip(reversed(shape), reversed(target), strict=False))
+    return len(shape) <= len(target) and all(
+        a in (1, b) for a, b in zip(reversed(shape), reversed(target), strict=False)
+    )
 
 
 def is_exclusive(var: Var) -> bool:

@@ -104,7 +104,11 @@ def swap_negated_where(test: Var, a: Var, b: Var) -> Any:
 def scale_both_choices(test: Var, a: Var, b: Var, c: Var) -> Any:
     x, y, factor = number(a), number(b), number(c)
     with np.errstate(all="ignore"):
-        return None if None in (x, y, factor) else op.Where(test, *(np.asarray(each, a.dtype) * np.asarray(factor, a.dtype) for each in (x, y)))
+        return (
+            None
+            if None in (x, y, factor)
+            else op.Where(test, *(np.asarray(each, a.dtype) * np.asarray(factor, a.dtype) for each in (x, y)))
+        )
 
 
 @rule(lambda x, y: x * op.Reciprocal(op.Sqrt(y)), lambda x, y: x * (1 / op.Sqrt(y)))

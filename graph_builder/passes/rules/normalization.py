@@ -32,7 +32,9 @@ def _normalized(op_type: str, x: Var, epsilon: Var, *all_axes: Any) -> Any:
     if not x.ndim or x.dtype not in (np.float32, np.float16) or not all(all_axes):
         return None
     count, small = len(all_axes[0]), number(epsilon, x.ndim)
-    if small is None or any(sorted(axis % x.ndim for axis in axes) != list(range(x.ndim - count, x.ndim)) for axes in all_axes):
+    if small is None or any(
+        sorted(axis % x.ndim for axis in axes) != list(range(x.ndim - count, x.ndim)) for axes in all_axes
+    ):
         return None
     shape = x.shape[-count:]
     if not all(isinstance(size, int) for size in shape) or not 0 < np.prod(shape) <= _LARGEST_SCALE:

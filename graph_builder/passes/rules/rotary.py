@@ -45,7 +45,9 @@ def _keeps_axis(table: Var, source: Var, others: list[Any], axis: int) -> bool:
         return bool(node.attrs.get("axis", 0) % source.ndim < source.ndim + axis)
     if node.op_type == "Slice":
         sliced = others[2].value.content if len(others) > 2 and others[2] is not None else bounds_of(table)
-        return sliced is not None and all(isinstance(each, int) and each % table.ndim < table.ndim + axis for each in sliced)
+        return sliced is not None and all(
+            isinstance(each, int) and each % table.ndim < table.ndim + axis for each in sliced
+        )
     return node.op_type in (*UNARY, "Cast", "Unsqueeze", "Squeeze", "Reshape", "Expand")
 
 
@@ -60,7 +62,12 @@ def _cache(table: Var, x: Var) -> Any:
 
 @rule(lambda x, cos, sin, low, high, axis: x * cos + op.Concat(-high, low, axis=axis) * sin, since=23)
 def rotary_embedding(x: Var, cos: Var, sin: Var, low: Var, high: Var, axis: int, *, matched: Var) -> Any:
-    if x.ndim != 4 or axis not in (3, -1) or x.dtype not in (np.float32, np.float16) or not isinstance(size := x.shape[3], int):
+    if (
+        x.ndim != 4
+        or axis not in (3, -1)
+        or x.dtype not in (np.float32, np.float16)
+        or not isinstance(size := x.shape[3], int)
+    ):
         return None
     halves = [part and (part.whole.value, *part[1:]) for part in map(part_of, (low, high))]
     if size % 2 or halves != [(x.value, 3, 0, size // 2), (x.value, 3, size // 2, size)] or matched.shape is None:
@@ -68,6 +75,11 @@ def rotary_embedding(x: Var, cos: Var, sin: Var, low: Var, high: Var, axis: int,
     if matched.shape != x.shape:  # the tables would broadcast it
         return None
     for table in (cos, sin):
-        if not table.ndim or table.shape[-1] != size or table.shape[-3:-2] not in ((), (1,)) or not _has_equal_halves(table):
+        if (
+            not table.ndim
+            or table.shape[-1] != size
+            or table.shape[-3:-2] not in ((), (1,))
+            or not _has_equal_halves(table)
+        ):
             return None
     return op.RotaryEmbedding(x, _cache(cos, x), _cache(sin, x))

@@ -42,7 +42,9 @@ def part_of(var: Var) -> Part | None:
         return None
     if node.op_type == "Split":
         axis = node.attrs.get("axis", 0) % var.ndim
-        sizes: list[Any] = [(value.shape or var.shape)[axis] for value in node.outputs[: node.outputs.index(var.value) + 1]]
+        sizes: list[Any] = [
+            (value.shape or var.shape)[axis] for value in node.outputs[: node.outputs.index(var.value) + 1]
+        ]
         return Part(whole, axis, sum(sizes[:-1]), sum(sizes)) if all(isinstance(size, int) for size in sizes) else None
     bounds = bounds_of(var) or {}
     for axis, (start, end, step) in bounds.items() if len(bounds) == 1 else ():
@@ -81,7 +83,9 @@ def merge_slices(*operands: Var, matched: Var, **attributes: Any) -> Any:
     return op.Slice(inputs_of(x, node)[0], starts, ends, list(inner), steps if set(steps) != {1} else None)
 
 
-def _two_slices(x: Any, a: Any, b: Any, c: Any, d: Any, e: Any = None, f: Any = None, g: Any = None, h: Any = None) -> Any:
+def _two_slices(
+    x: Any, a: Any, b: Any, c: Any, d: Any, e: Any = None, f: Any = None, g: Any = None, h: Any = None
+) -> Any:
     return op.Slice(x, a, b, e, f), op.Slice(x, c, d, g, h)
 
 
@@ -128,7 +132,11 @@ def simplify_concat(*parts: Var, axis: int, matched: Var) -> Any:
 def _rejoined(parts: list[Var], axis: int) -> Var | None:
     """The tensor that these parts were cut from, if they are all of it and in order."""
     node = made_by(parts[0], "Split") if parts else None
-    if node and node.outputs == tuple(part.value for part in parts) and node.attrs.get("axis", 0) % parts[0].ndim == axis:
+    if (
+        node
+        and node.outputs == tuple(part.value for part in parts)
+        and node.attrs.get("axis", 0) % parts[0].ndim == axis
+    ):
         return inputs_of(parts[0], node)[0]  # type: ignore[no-any-return]
     reached: Size = 0
     first = part_of(parts[0]) if parts else None

@@ -76,7 +76,9 @@ def merge_views(*operands: Var, matched: Var, **attributes: Any) -> Any:
 @rule(lambda x, shape, **attributes: op.Reshape(x, shape, **attributes))
 def reshape_the_source(x: Var, shape: Var, **attributes: Any) -> Any:
     # A 0 in the target copies a size from the shape in between, so there must be none.
-    copies = not attributes.get("allowzero") and not all(size is not None and (size == -1 or at_least(size, 1)) for size in shape.value.content or [None])
+    copies = not attributes.get("allowzero") and not all(
+        size is not None and (size == -1 or at_least(size, 1)) for size in shape.value.content or [None]
+    )
     source = None if copies or made_by(x, "Transpose", "Expand") else _viewed(x)
     return None if source is None else op.Reshape(source, shape, **attributes)
 
@@ -118,7 +120,13 @@ def _unexpanded(operand: Var) -> Any:
     node = made_by(operand, "Expand", "ConstantOfShape")
     if node is None:
         return None
-    return inputs_of(operand, node)[0] if node.op_type == "Expand" else None if (fill := fill_of(operand)) is None else np.asarray(fill)
+    return (
+        inputs_of(operand, node)[0]
+        if node.op_type == "Expand"
+        else None
+        if (fill := fill_of(operand)) is None
+        else np.asarray(fill)
+    )
 
 
 @rule(*map(_any_call, BROADCASTING), since=8)

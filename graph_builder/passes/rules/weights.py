@@ -9,7 +9,15 @@ import numpy as np
 
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
-from graph_builder.passes.rules.facts import fill_of, fits_into, inputs_of, ints_of, is_exclusive, made_by, small_constant
+from graph_builder.passes.rules.facts import (
+    fill_of,
+    fits_into,
+    inputs_of,
+    ints_of,
+    is_exclusive,
+    made_by,
+    small_constant,
+)
 from graph_builder.rewrite.rule import rule
 from graph_builder.types import Array
 
@@ -41,15 +49,23 @@ def _absorb(y: Var, scale: Array | None, shift: Array | None) -> Any:
     if node is None or len(node.outputs) > 1 or not is_exclusive(y) or not _is_precise(y):
         return None
     # Infinite inputs tell a factor of 0 inside a sum from one outside it.
-    if (scale is not None and not (np.isfinite(scale).all() and scale.all())) or (shift is not None and not np.isfinite(shift).all()):
+    if (scale is not None and not (np.isfinite(scale).all() and scale.all())) or (
+        shift is not None and not np.isfinite(shift).all()
+    ):
         return None
     x, weight, bias, *rest = [*inputs_of(y, node), None][: max(len(node.inputs), 3)]
     attrs, model = dict(node.attrs), y._emitter.model
     changed = [each for each in (weight if scale is not None else None, bias) if each is not None]
     tensors = [model.constant(each.value) for each in changed]
-    if not all(tensors) or (node.op_type == "MatMul" and (shift is not None or weight.ndim != 2)) or not attrs.get("spatial", 1):
+    if (
+        not all(tensors)
+        or (node.op_type == "MatMul" and (shift is not None or weight.ndim != 2))
+        or not attrs.get("spatial", 1)
+    ):
         return None
-    if not y._emitter.budget.grant([each.value for each in changed], sum(tensor.nbytes for tensor in tensors if tensor), [node]):
+    if not y._emitter.budget.grant(
+        [each.value for each in changed], sum(tensor.nbytes for tensor in tensors if tensor), [node]
+    ):
         return None
     offset = None if bias is None else bias.constant.astype(np.float64) * attrs.pop("beta", 1.0)
     if scale is not None:
@@ -79,8 +95,13 @@ def _scaled_weight(op_type: str, attrs: dict[str, Any], weight: Array, scale: Ar
     return weight * (scale.reshape(-1, *[1] * (weight.ndim - 1)) if first else scale)
 
 
-@rule(lambda y, scale, bias, mean, var, **attributes: op.BatchNormalization(y, scale, bias, mean, var, **attributes), since=7)
-def fold_batch_normalization(y: Var, scale: Var, bias: Var, mean: Var, var: Var, *, matched: Var, **attributes: Any) -> Any:
+@rule(
+    lambda y, scale, bias, mean, var, **attributes: op.BatchNormalization(y, scale, bias, mean, var, **attributes),
+    since=7,
+)
+def fold_batch_normalization(
+    y: Var, scale: Var, bias: Var, mean: Var, var: Var, *, matched: Var, **attributes: Any
+) -> Any:
     node, arrays = matched.value.producer, [small_constant(each) for each in (scale, bias, mean, var)]
     if node is None or len(node.outputs) > 1 or attributes.get("training_mode") or not attributes.get("spatial", 1):
         return None
@@ -123,23 +144,44 @@ def drop_zero_bias(x: Var, w: Var, b: Var, *, matched: Var, **attributes: Any) -
 def fold_pad_into_conv(padded: Var, w: Var, b: Var | None, **attributes: Any) -> Any:
     # A pool's own padding is not zeros, so this holds for Conv alone.
     node = made_by(padded, "Pad")
-    if node is None or node.attrs.get("mode", "constant") != "constant" or attributes.pop("auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
+    if (
+        node is None
+        or node.attrs.get("mode", "constant") != "constant"
+        or attributes.pop("auto_pad", "NOTSET") not in ("NOTSET", "VALID")
+    ):
         return None
     x, _, fill, axes = [*inputs_of(padded, node), None, None, None][:4]
     pads, rank = ints_of(x, node, "pads") or (), w.ndim or 0
-    if axes is not None or node.attrs.get("value") or (fill is not None and fill_of(fill) != 0) or len(pads) != 2 * rank:
+    if (
+        axes is not None
+        or node.attrs.get("value")
+        or (fill is not None and fill_of(fill) != 0)
+        or len(pads) != 2 * rank
+    ):
         return None
-    if not pads or not all(isinstance(size, int) and size >= 0 for size in pads) or any((*pads[:2], *pads[rank : rank + 2])):
+    if (
+        not pads
+        or not all(isinstance(size, int) and size >= 0 for size in pads)
+        or any((*pads[:2], *pads[rank : rank + 2]))
+    ):
         return None
     spatial = (*pads[2:rank], *pads[rank + 2 :])
-    attributes["pads"] = [own + more for own, more in zip(attributes.get("pads") or [0] * len(spatial), spatial, strict=True)]
+    attributes["pads"] = [
+        own + more for own, more in zip(attributes.get("pads") or [0] * len(spatial), spatial, strict=True)
+    ]
     return op.Conv(x, w, b, **attributes)
 
 
 @rule(lambda a, b, c: a @ b + c, since=7)
 def gemm(a: Var, b: Var, c: Var) -> Any:
     # Gemm cannot broadcast its result to the shape of c.
-    if a.ndim != 2 or b.ndim != 2 or not _is_precise(a) or c.shape is None or not fits_into(c.shape, (a.shape[0], b.shape[1])):
+    if (
+        a.ndim != 2
+        or b.ndim != 2
+        or not _is_precise(a)
+        or c.shape is None
+        or not fits_into(c.shape, (a.shape[0], b.shape[1]))
+    ):
         return None
     return op.Gemm(a, b, c)
 
