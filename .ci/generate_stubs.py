@@ -15,7 +15,8 @@ from typing import Any, Generic, TypeVar
 
 from numpy.typing import DTypeLike, NDArray
 from onnx import GraphProto
-from typing_extensions import TypedDict, Unpack
+from typing_extensions import TypedDict
+from typing_extensions import Unpack as _Unpack  # an operator has that name
 
 from graph_builder.dsl.var import Var
 
@@ -65,7 +66,7 @@ def method(versions: tuple[Schema, ...]) -> str:
     star = ["*"] if keywords and not any(formal.variadic for formal in newest.inputs) else []
     result = "_R" if newest.max_outputs == 1 else "Any"
     return (
-        f"    def {newest.name}({', '.join([*parameters, *star, *keywords])}, **node: Unpack[_Node]) -> {result}: ..."
+        f"    def {newest.name}({', '.join([*parameters, *star, *keywords])}, **node: _Unpack[_Node]) -> {result}: ..."
     )
 
 
