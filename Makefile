@@ -1,0 +1,40 @@
+# Each target installs what it needs into .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint docs bench stubs
+
+demo: .venv/run.stamp
+	$(BIN)/python _doc/examples/demo.py
+
+test: lint docs
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python .ci/generate_stubs.py --check
+
+docs: .venv/dev.stamp
+	PATH="$(abspath $(BIN)):$$PATH" sphinx-build -q -E -W --keep-going -d _doc/_build/doctrees _doc _doc/_build/html
+
+# For the options: make bench ARGS=--help
+bench: .venv/bench.stamp
+	$(BIN)/python _doc/benchmarks/run.py $(ARGS)
+
+stubs: .venv/dev.stamp
+	$(BIN)/python .ci/generate_stubs.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/%.stamp: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	touch $@
+
+.venv/bench.stamp: .venv/dev.stamp
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	$(BIN)/python -m pip install --quiet --group bench
+	touch $@
