@@ -8,37 +8,63 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import GraphBuilderError, RunError, some_of
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import Value
-from graph_builder.run.fetching import compute
+from graph_builder.run.fetching import check_symbols, compute, is_foreign, unfed
+
+_MOST_GLIMPSED = 6  # elements
+
+
+class _LiveValues:
+    """The examples of one revision of a model. A later run may start from any of the `starts`."""
+
+    def __init__(self, revision: int) -> None:
+        self.revision = revision
+        self.starts: dict[Value, Any] = {}
+        self.others: dict[Value, Any] = {}  # sequences, maps, and whatever else cannot be fed for certain
 
 
 def example_of(emitter: Emitter, value: Value) -> Any:
-    if value.graph is not emitter.model.graph:
+    model = emitter.model
+    if value.graph is not model.graph:
         raise RunError(f"{value.name!r} is inside a branch, loop body or function, where it has no one example.")
-    if emitter.live_values is None or emitter.live_values[0] != emitter.revision:
-        emitter.live_values = emitter.revision, {}
-    known = emitter.live_values[1]
-    known.update(emitter.examples)
-    if value not in known:
-        nodes, sources = ancestry([value], known)
-        if lacking := [source.name for source in sources if source not in known and not source.is_initializer()]:
-            raise RunError(
-                f"{value.name!r} depends on {some_of(lacking)}, which has no example. Give g.input one with example=."
-            )
-        wanted = [value, *(output for node in nodes for output in node.outputs if output.name and output.elem_type)]
-        for each, array in zip(wanted, compute(emitter.model, known, wanted), strict=True):
-            if isinstance(array, np.ndarray):
-                array.flags.writeable = False  # later values are computed from it
-            known[each] = array
-    return known[value]
+    emitter.refresh()  # an edit shows as a new revision
+    if emitter.live_values is None or emitter.live_values.revision != emitter.revision:
+        emitter.live_values = _LiveValues(emitter.revision)
+    live: _LiveValues = emitter.live_values
+    if value.producer is None and value not in emitter.examples and value.tensor:
+        return _read_only(value.tensor.numpy())
+    live.starts.update(
+        (each, _read_only(example)) for each, example in emitter.examples.items() if each not in live.starts
+    )
+    if value not in live.starts and value not in live.others:
+        nodes, sources = ancestry([value], live.starts)
+        if lacking := unfed(model, sources, live.starts):
+            raise RunError(f"{value.name!r} needs an example of {some_of(lacking)}. Give g.input one with example=.")
+        check_symbols({each: live.starts[each] for each in sources if each in emitter.examples})
+        # What is computed on the way is kept too, so that the examples of a random op's readers agree with its own.
+        passed = [each for node in nodes for each in node.outputs if each.name and each not in live.starts]
+        wanted = [value, *(each for each in passed if each.elem_type and not is_foreign(each))]
+        for each, result in zip(wanted, compute(model, live.starts, wanted), strict=True):
+            (live.starts if each.elem_type else live.others)[each] = _read_only(result)
+    return live.starts[value] if value in live.starts else live.others[value]
+
+
+def _read_only(example: Any) -> Any:
+    """Later values are computed from an example, so nobody may change it."""
+    if isinstance(example, np.ndarray):
+        example = example.view()
+        example.flags.writeable = False
+    return example
 
 
 def glimpse(emitter: Emitter, value: Value) -> str:
-    """A line that shows the first numbers of the example, or nothing if there is none."""
+    """A line that shows the first elements of the example, or nothing if there is none."""
     try:
         array = example_of(emitter, value)
     except GraphBuilderError:
         return ""
     if not isinstance(array, np.ndarray):
         return ""
-    first = ", ".join(f"{item:.4g}" if isinstance(item, float) else f"{item!r:.20}" for item in array.flat[:6].tolist())
-    return f"\n  example {list(array.shape)}: {first}{', ...' if array.size > 6 else ''}"
+    items = [
+        f"{item:.4g}" if isinstance(item, float) else f"{item!r:.24}" for item in array.flat[:_MOST_GLIMPSED].tolist()
+    ]
+    return f"\n  example {list(array.shape)}: {', '.join(items) or 'empty'}{', ...' * (array.size > _MOST_GLIMPSED)}"

@@ -1,6 +1,6 @@
 """Computes any values of a model from feeds, on a copy of the part that they need."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,51 +10,69 @@ from graph_builder import dims
 from graph_builder.emit.literals import as_array, converted
 from graph_builder.errors import GraphBuilderError, RunError, some_of, suggestion
 from graph_builder.ir.copying import extract
+from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import LOADED, Value
 from graph_builder.run.runtime import Runtime
-from graph_builder.types import DTYPES, TensorType, elem_type_of, without_shape
+from graph_builder.types import (
+    DTYPES,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    Type,
+    contradicts,
+    elem_name,
+    elem_type_of,
+    without_shape,
+)
 
 
 def checked_feeds(model: Model, feeds: Mapping[str, Any]) -> dict[Value, Any]:
     """The feeds by input, as arrays that fit the declared types and agree on each symbol."""
     if not isinstance(feeds, Mapping):
-        raise RunError(f"feeds are a dict of arrays by input name, not a {type(feeds).__name__}.")
+        raise RunError(f"feeds are a dict of arrays by input name, not of the type {type(feeds).__name__}.")
     inputs = {value.name: value for value in model.graph.inputs}
     checked = {}
     for key, feed in feeds.items():
         name = getattr(key, "name", key)
         if name not in inputs:
-            raise RunError(
-                f"the feed {name!r} is not an input.{suggestion(str(name), inputs) or f' They are {some_of(inputs)}.'}"
-            )
+            hint = suggestion(str(name), inputs) or f" The model has {some_of(inputs) or 'none'}."
+            raise RunError(f"the feed {name!r} is not an input.{hint}")
         checked[inputs[name]] = checked_feed(inputs[name], feed)
     check_symbols(checked)
     return checked
 
 
 def checked_feed(value: Value, feed: Any, what: str = "feed") -> Any:
-    if not value.elem_type:
+    """Numbers and lists take the input's element type. An array must have it."""
+    return _fitted(value.type, feed, f"the {what} for {value.name!r}")
+
+
+def _fitted(type_: Type | None, feed: Any, subject: str) -> Any:
+    if isinstance(type_, OptionalType):
+        return None if feed is None else _fitted(type_.element, feed, subject)
+    if isinstance(type_, SequenceType):
+        if not isinstance(feed, (list, tuple)):
+            raise RunError(f"{subject} must be a list, since the input is {type_}.")
+        return [_fitted(type_.element, item, f"item {index} of {subject}") for index, item in enumerate(feed)]
+    if not isinstance(type_, TensorType) or not type_.elem_type:
         return feed
     try:
         array = as_array(feed)
+        if not hasattr(feed, "dtype") and not isinstance(feed, TensorProto):
+            array = converted(array, type_.elem_type)
         given = TensorType(elem_type_of(array.dtype), array.shape)
-        if not hasattr(feed, "dtype") or given.elem_type == TensorProto.STRING:
-            array = converted(array, value.elem_type).astype(DTYPES[value.elem_type])
     except GraphBuilderError as error:
-        raise RunError(f"the {what} for {value.name!r} is not {value.type}: {error}") from None
-    shape = array.shape if value.shape is None else value.shape
-    fits = len(shape) == array.ndim and not any(
-        a is not None and dims.differ(a, b) for a, b in zip(shape, array.shape, strict=True)
-    )
-    if not fits or array.dtype != DTYPES[value.elem_type]:
-        raise RunError(f"the {what} for {value.name!r} is {given}, and the input is {value.type}.")
-    return array
+        raise RunError(f"{subject} is not {type_}: {str(error).removesuffix(' Cast the other input.')}") from None
+    if contradicts(given, type_):
+        raise RunError(f"{subject} is {given}, and must be {type_}.")
+    return array.astype(DTYPES[type_.elem_type], copy=False)
 
 
 def check_symbols(arrays: Mapping[Value, Any]) -> None:
+    """Raises unless each symbol has one size in all the arrays."""
     pairs = [
         (value, size, actual)
         for value, array in arrays.items()
@@ -70,56 +88,82 @@ def check_symbols(arrays: Mapping[Value, Any]) -> None:
 
 
 def fetch_values(model: Model, feeds: Mapping[str, Any], wanted: Sequence[Value]) -> list[Any]:
+    known = checked_feeds(model, feeds)
     if not wanted:
         raise RunError("there is nothing to compute. Declare an output, or name values with fetch=.")
-    return compute(model, checked_feeds(model, feeds), wanted)
+    return compute(model, known, wanted)
+
+
+def unfed(model: Model, sources: Mapping[Value, None], known: Container[Value]) -> list[str]:
+    """The inputs among `sources` that have neither a feed nor a default. Raises for a name that nothing defines."""
+    lacking = [value for value in sources if value not in known and not value.is_initializer()]
+    if not all(value.is_graph_input() for value in lacking):
+        model.check_order()
+    return sorted(value.name for value in lacking)
 
 
 def compute(model: Model, known: Mapping[Value, Any], wanted: Sequence[Value]) -> list[Any]:
     """The arrays of `wanted`, given those of inputs or of values further on."""
-    missing = [value for value in dict.fromkeys(wanted) if value not in known]
-    results = dict(known)
-    if missing:
+    found = {value: known[value] for value in wanted if value in known}
+    found |= {value: value.tensor.numpy().copy() for value in wanted if value.tensor and value not in found}
+    if missing := [value for value in dict.fromkeys(wanted) if value not in found]:
         _, sources = ancestry(missing, known)
-        if lacking := [value.name for value in sources if value not in known and not value.is_initializer()]:
-            raise RunError(f"there is no feed for the input {some_of(sorted(lacking))}.")
-        fed = [value for value in sources if value in known]
-        part = model.with_graph(extract(model.graph, fed, missing), model.functions)
+        if lacking := unfed(model, sources, known):
+            raise RunError(f"there is no feed for the input{'s' * (len(lacking) > 1)} {some_of(lacking)}.")
+        fed = {value: known[value] for value in sources if value in known}
+        graph = extract(model.graph, fed, missing)
+        graph.check_order()
+        part = model.with_graph(graph, model.functions_used_by(graph))
         part.fields, part.ir_version = {}, None
-        part.graph.check_order()
-        feeds = _prepare(part, [known[value] for value in fed])
-        for value, array in zip(missing, Runtime(part).run(feeds), strict=True):
-            results[value] = array.astype(DTYPES[value.elem_type]) if _is_foreign(value) else array
-    return [results[value] for value in wanted]
+        _leave_shapes_open(part)
+        for value, copy in zip(fed, graph.inputs, strict=True):
+            copy.type = _as_fed(value, fed[value])
+        feeds = _carry_as_floats(graph, list(fed.values()))
+        for value, result in zip(missing, Runtime(part).run(feeds), strict=True):
+            found[value] = np.asarray(result, DTYPES[value.elem_type]) if value.elem_type else result
+    return [found[value] for value in wanted]
 
 
-def _is_foreign(value: Value) -> bool:
-    """Whether NumPy lacks the type, so that onnxruntime cannot hand it over. float32 holds each such type exactly."""
+def is_foreign(value: Value) -> bool:
+    """Whether NumPy itself lacks the element type, so that onnxruntime cannot hand it over."""
     return value.elem_type >= TensorProto.BFLOAT16
 
 
-def _prepare(part: Model, arrays: list[Any]) -> dict[str, Any]:
-    """Leaves the runtime nothing but the inputs' element types to check, and returns the feeds by name."""
-    graph, feeds = part.graph, {}
-    for value in graph.names.values():
-        if (
-            value.producer is None
-            or value.is_graph_output()
-            or part.callee(value.producer)
-            or not value.producer.domain
-        ):
+def _as_fed(value: Value, feed: Any) -> Type | None:
+    """The rank, and the fixed sizes, which some ops need. A branch that is not taken might not load with the others."""
+    if not value.elem_type:
+        return without_shape(value.type)
+    known = value.shape or ()
+    return TensorType(
+        value.elem_type, [size if known[i : i + 1] == (size,) else None for i, size in enumerate(feed.shape)]
+    )
+
+
+def _leave_shapes_open(part: Model) -> None:
+    """No stale declaration reaches the runtime, and its errors get a name for each node."""
+    for value in part.graph.names.values():
+        node = value.producer
+        if node is None or value.is_graph_output() or part.callee(node) or not node.domain:
             value.declared, value.flags = None, value.flags | LOADED
             value.type = without_shape(value.type)
+        if node is not None:
+            node.name = node.name or value.name
+
+
+def _carry_as_floats(graph: Graph, arrays: list[Any]) -> dict[str, Any]:
+    """Foreign types go in and out as float32, which holds each exactly. Returns the feeds by name."""
+    feeds = {}
     for index, (value, array) in enumerate(zip(list(graph.inputs), arrays, strict=True)):
-        if _is_foreign(value):
+        if is_foreign(value):
             carrier = Value(graph.fresh_name(value.name), TensorType(TensorProto.FLOAT))
-            cast = Node("Cast", [carrier], {"to": value.elem_type})
+            keep_infinities = {"saturate": 0} if "float8" in elem_name(value.elem_type) else {}
+            cast = Node("Cast", [carrier], {"to": value.elem_type, **keep_infinities})
             graph.attach_before(cast, next(iter(graph), None))
             value.replace_all_uses_with(cast.outputs[0])
             graph.inputs[index], value, array = carrier, carrier, np.asarray(array, np.float32)
         feeds[value.name] = array
     for index, value in enumerate(graph.outputs):
-        if _is_foreign(value):
+        if is_foreign(value):
             graph.append(cast := Node("Cast", [value], {"to": TensorProto.FLOAT}))
             graph.outputs[index] = cast.outputs[0]
     return feeds

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from graph_builder.errors import RunError
 from graph_builder.ir.model import Model
 from graph_builder.serde import saving
@@ -21,7 +23,11 @@ def _onnxruntime() -> Any:
 
 
 class Runtime:
+    """Loads a model once, and runs it on any number of feeds. Whatever the runtime raises becomes a `RunError`."""
+
     def __init__(self, model: Model) -> None:
+        if not all(tensor.is_readable for tensor in model.tensors()):
+            raise RunError("the weights are in an external file. Give gb.load the model's path, not its proto.")
         onnxruntime = _onnxruntime()
         self._name = "onnxruntime" if onnxruntime else "the reference evaluator"
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
@@ -33,13 +39,14 @@ class Runtime:
             try:
                 self._evaluator = _load(onnxruntime, source)
             except Exception as error:
-                raise RunError(f"{self._name} cannot load the model: {_first_lines(error)}") from None
+                raise RunError(f"{self._name} cannot load the model: {_one_line(error)}") from None
 
     def run(self, feeds: Mapping[str, Any]) -> list[Any]:
         try:
-            return list(self._evaluator.run(None, dict(feeds)))
+            with np.errstate(all="ignore"):  # the reference evaluator would warn of each NaN
+                return list(self._evaluator.run(None, dict(feeds)))
         except Exception as error:
-            raise RunError(f"{self._name} cannot run the model: {_first_lines(error)}") from None
+            raise RunError(f"{self._name} cannot run the model: {_one_line(error)}") from None
 
 
 def _load(onnxruntime: Any, source: Any) -> Any:
@@ -54,5 +61,5 @@ def _load(onnxruntime: Any, source: Any) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def _first_lines(error: Exception) -> str:
+def _one_line(error: Exception) -> str:
     return " ".join(str(error).split())[:500]

@@ -1,7 +1,10 @@
 """Source that builds by name, for what Vars cannot say. Subgraphs are written with `onnx.helper`."""
 
+from collections.abc import Iterable
 from typing import Any
 
+from graph_builder.emit.signature import Arguments, check_complete
+from graph_builder.errors import SignatureError
 from graph_builder.infer import Inference
 from graph_builder.ir.attributes import AttributeRef, EmptyList
 from graph_builder.ir.graph import Function, Graph
@@ -10,175 +13,151 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.schemas import find_schema, history
 from graph_builder.serde.scopes import new_names
-from graph_builder.show.code.source import Source, call, kind_name, type_arguments, type_proto
+from graph_builder.show.code.literals import call, dictionary, kind_name, listed, literal, type_arguments, type_proto
+from graph_builder.show.code.source import Source
 from graph_builder.tensors import SparseTensor
-from graph_builder.types import Type, type_from_proto
+from graph_builder.types import Type, refined, type_from_proto
 
-_KEYWORDS = {
-    "op_type",
-    "inputs",
-    "outputs",
-    "domain",
-    "attributes",
-    "name",
-    "doc_string",
-    "overload",
-    "output_types",
-    "self",
-}
+# An attribute of such a name would be taken for an argument of the call.
+_ARGUMENTS = set("self op_type inputs outputs domain attributes name doc_string overload output_types".split())
 
 
 def declared_type(value: Value) -> Type | None:
-    return type_from_proto(value.declared.type) if value.declared and value.declared.HasField("type") else value.type
+    """What the model says of a value, or else what inference found."""
+    declared = value.declared and type_from_proto(value.declared.type)
+    return declared if declared and value.is_graph_input() else refined(declared, value.type)
 
 
 def is_callable(model: Model, opsets: dict[str, int], node: Node) -> bool:
     """Whether the node can be written as a call that the builder checks, and that gives this very node."""
     schema = find_schema(node.domain, node.op_type, opsets.get(node.domain, 0))
-    if not node.outputs or not _KEYWORDS.isdisjoint(node.attrs):
+    if not node.outputs or not _ARGUMENTS.isdisjoint(node.attrs):
         return False
     if schema is None:
-        is_standard = not model.callee(node) and (not node.domain or bool(history(node.domain, node.op_type)))
-        return not is_standard and not any(isinstance(value, EmptyList) for value in node.attrs.values())
+        callee = model.callee(node)
+        if callee and not (node.attrs.keys() <= callee.parameters.keys() and len(node.outputs) <= len(callee.outputs)):
+            return False
+        is_custom = bool(node.domain) and not history(node.domain, node.op_type)
+        return is_custom and not any(isinstance(value, EmptyList) for value in node.attrs.values())
+    try:
+        check_complete(schema, Arguments(list(node.inputs), node.attrs))
+    except SignatureError:
+        return False
     return (
         not schema.deprecated
         and node.attrs.keys() <= schema.attributes.keys()
-        and len(node.outputs) <= schema.max_outputs
+        and schema.min_outputs <= len(node.outputs) <= schema.max_outputs
     )
 
 
 def write(source: Source, inference: Inference) -> None:
-    write_functions(source, inference.model)
-    _Writer(source, inference.model, inference.root, "g", set(inference.problems)).root()
+    for function in inference.model.functions_callees_first():
+        write_function(source, inference.model, function)
+    _Writer(source, inference).root("g")
 
 
-def write_functions(source: Source, model: Model) -> None:
-    for function in model.functions_callees_first():
-        name = source.identifier(function.name)
-        with source.function(name, []):
-            source.line(f"f = gb.GraphBuilder({function.opsets!r}, as_function=True)")
-            inference = Inference(model, function)
-            inference.run()
-            _Writer(source, model, function, "f", set(inference.problems)).root()
-            source.line("return f")
-        keywords = {"overload": repr(function.overload)} if function.overload else {}
-        if function.parameters:
-            defaults = (f"{key!r}: {source.attribute(key, value)}" for key, value in function.parameters.items())
-            keywords["attributes"] = "{" + ", ".join(defaults) + "}"
-        source.line(call("g.add_local_function", [repr(function.domain), repr(function.name), f"{name}()"], keywords))
+def write_function(source: Source, model: Model, function: Function) -> None:
+    inference = Inference(model, function)
+    inference.run()
+    writer, name = _Writer(source, inference), source.identifier(function.name)
+    with source.function(name):
+        source.line(f"f = gb.GraphBuilder({literal(function.opsets)}, as_function=True)")
+        writer.root("f")
+        source.line("return f")
+    keywords = _texts(function, "overload")
+    if function.parameters:
+        keywords["attributes"] = dictionary({key: writer.value(key, v) for key, v in function.parameters.items()})
+    arguments = literal(function.domain), literal(function.name), f"{name}()"
+    source.line(call("g.add_local_function", *arguments, keywords=keywords))
+
+
+def _texts(holder: Node | Function, *fields: str) -> dict[str, str]:
+    return {field: literal(text) for field in fields if (text := getattr(holder, field))}
 
 
 class _Writer:
-    def __init__(self, source: Source, model: Model, root: Graph, builder: str, refused: set[Node]) -> None:
-        self._source, self._model, self._root, self._builder, self._refused = source, model, root, builder, refused
-        self._renamed = new_names(root)
+    def __init__(self, source: Source, inference: Inference) -> None:
+        self._source, self._inference = source, inference
+        self._renamed = new_names(inference.root)
 
-    def _names(self, values: Any) -> str:
-        return repr(["" if value is None else self._renamed.get(value, value.name) for value in values])
+    def _name(self, value: Value | None) -> str:
+        return "" if value is None else self._renamed.get(value, value.name)
 
-    def root(self) -> None:
-        source, graph, g = self._source, self._root, self._builder
-        is_function = isinstance(graph, Function)
+    def _names(self, values: Iterable[Value | None]) -> str:
+        return literal(list(map(self._name, values)))
+
+    def root(self, builder: str) -> None:
+        source, graph = self._source, self._inference.root
+        is_typed = not isinstance(graph, Function)
         for value in graph.inputs:
-            source.line(
-                call(
-                    f"{g}.make_tensor_input",
-                    [repr(value.name), *type_arguments(None if is_function else declared_type(value))],
-                )
-            )
-        for name, value in graph.initializers.items():
-            if value.tensor:
-                source.line(
-                    call(
-                        f"{g}.make_initializer",
-                        [source.array(value.tensor, name), repr(name)],
-                        {"exists": "True"} if value.is_graph_input() else {},
-                    )
-                )
+            types = type_arguments(declared_type(value) if is_typed else None)
+            source.line(call(f"{builder}.make_tensor_input", literal(value.name), *types))
+        for value in graph.initializers.values():
+            source.line(initializer(source, builder, value))
         for node in graph:
-            if (
-                node in self._refused
-                or node.subgraphs
-                or not is_callable(self._model, self._model.opsets_of(graph), node)
-            ):
-                source.line(f"{g}.nodes.append({self._proto(node)})")
-                continue
-            keywords = {key: repr(text) for key in ("domain", "overload") if (text := getattr(node, key))}
-            keywords |= {name: source.attribute(name, value) for name, value in node.attrs.items()}
-            source.line(
-                call(
-                    f"{g}.make_node",
-                    [repr(node.op_type), self._names(node.inputs), self._names(node.outputs)],
-                    keywords,
-                )
-            )
+            source.line(self._node(builder, node))
         for value in graph.outputs:
-            source.line(
-                call(
-                    f"{g}.make_tensor_output",
-                    [repr(value.name), *([] if is_function else type_arguments(declared_type(value)))],
-                )
-            )
+            types = type_arguments(declared_type(value)) if is_typed else []
+            source.line(call(f"{builder}.make_tensor_output", literal(value.name), *types))
+
+    def _node(self, builder: str, node: Node) -> str:
+        inference = self._inference
+        if node in inference.problems or node.subgraphs or not is_callable(inference.model, inference.opsets, node):
+            return call(f"{builder}.nodes.append", self._proto(node))
+        keywords = _texts(node, "domain", "overload")
+        keywords |= {name: self._source.attribute(name, value) for name, value in node.attrs.items()}
+        arguments = literal(node.op_type), self._names(node.inputs), self._names(node.outputs)
+        return call(f"{builder}.make_node", *arguments, keywords=keywords)
 
     def _proto(self, node: Node) -> str:
-        fields = {key: repr(text) for key in ("domain", "overload") if (text := getattr(node, key))}
-        op_type, inputs, outputs = repr(node.op_type), self._names(node.inputs), self._names(node.outputs)
-        if _KEYWORDS.isdisjoint(node.attrs) and not any(
-            isinstance(value, (AttributeRef, EmptyList)) for value in node.attrs.values()
-        ):
-            return call(
-                "helper.make_node",
-                [op_type, inputs, outputs],
-                fields | {name: self._value(name, v) for name, v in node.attrs.items()},
-            )
-        attributes = ", ".join(self._attribute(name, value) for name, value in node.attrs.items())
-        return call(
-            "onnx.NodeProto",
-            [],
-            {"op_type": op_type, "input": inputs, "output": outputs, "attribute": f"[{attributes}]", **fields},
-        )
+        fields = _texts(node, "domain", "overload")
+        op_type, inputs, outputs = literal(node.op_type), self._names(node.inputs), self._names(node.outputs)
+        needs_kinds = any(isinstance(value, (AttributeRef, EmptyList)) for value in node.attrs.values())
+        if _ARGUMENTS.isdisjoint(node.attrs) and not needs_kinds:
+            fields |= {name: self.value(name, value) for name, value in node.attrs.items()}
+            return call("helper.make_node", op_type, inputs, outputs, keywords=fields)
+        attributes = listed(self._attribute(name, value) for name, value in node.attrs.items())
+        fields = {"op_type": op_type, "input": inputs, "output": outputs, "attribute": attributes, **fields}
+        return call("onnx.NodeProto", keywords=fields)
 
     def _attribute(self, name: str, value: Any) -> str:
-        if isinstance(value, AttributeRef):
-            return f"onnx.AttributeProto(name={name!r}, ref_attr_name={value.name!r}, type={kind_name(value.kind)})"
-        if isinstance(value, EmptyList):
-            return f"onnx.AttributeProto(name={name!r}, type={kind_name(value.kind)})"
-        return f"helper.make_attribute({name!r}, {self._value(name, value)})"
+        if not isinstance(value, (AttributeRef, EmptyList)):
+            return call("helper.make_attribute", literal(name), self.value(name, value))
+        reference = {"ref_attr_name": literal(value.name)} if isinstance(value, AttributeRef) else {}
+        return call("onnx.AttributeProto", keywords={"name": literal(name), **reference, "type": kind_name(value.kind)})
 
-    def _value(self, name: str, value: Any) -> str:
+    def value(self, name: str, value: Any) -> str:
+        """An attribute's value, as `onnx.helper` takes it."""
         if isinstance(value, tuple) and value and isinstance(value[0], Graph):
-            return f"[{', '.join(self._subgraph(name, graph) for graph in value)}]"
-        return (
-            self._subgraph(name, value)
-            if isinstance(value, Graph)
-            else self._source.attribute(name, value, as_proto=True)
-        )
+            return listed(self._subgraph(name, graph) for graph in value)
+        if isinstance(value, Graph):
+            return self._subgraph(name, value)
+        return self._source.attribute(name, value, as_proto=True)
 
     def _subgraph(self, role: str, graph: Graph) -> str:
         """Assigns a subgraph to a variable, and returns that."""
-        source, nodes = self._source, [self._proto(node) for node in graph]
+        source, nodes = self._source, listed(map(self._proto, graph))
         weights: dict[str, list[str]] = {}
         for value in graph.initializers.values():
-            if value.tensor:
-                name = self._renamed.get(value, value.name)
-                array, is_sparse = source.array(value.tensor, name), isinstance(value.tensor, SparseTensor)
-                weights.setdefault("sparse_" * is_sparse + "initializer", []).append(
-                    array if is_sparse else f"numpy_helper.from_array({array}, {name!r})"
-                )
+            assert value.tensor is not None
+            field = "sparse_initializer" if isinstance(value.tensor, SparseTensor) else "initializer"
+            weights.setdefault(field, []).append(source.tensor_proto(value.tensor, self._name(value)))
+        sides = [listed(map(self._value_info, side)) for side in (graph.inputs, graph.outputs)]
+        keywords = {field: listed(protos) for field, protos in weights.items()}
         variable = source.identifier(role)
-        source.line(f"{variable} = helper.make_graph(")
-        source.line("    [")
-        for node in nodes:
-            source.line(f"        {node},")
-        source.line("    ],")
-        source.line(f"    {graph.name or role!r},")
-        for side in (graph.inputs, graph.outputs):
-            infos = (
-                f"helper.make_value_info({self._renamed.get(v, v.name)!r}, {type_proto(declared_type(v))})"
-                for v in side
-            )
-            source.line(f"    [{', '.join(infos)}],")
-        for field, arrays in weights.items():
-            source.line(f"    {field}=[{', '.join(arrays)}],")
-        source.line(")")
+        source.line(
+            f"{variable} = {call('helper.make_graph', nodes, literal(graph.name or role), *sides, keywords=keywords)}"
+        )
         return variable
+
+    def _value_info(self, value: Value) -> str:
+        name, type_ = literal(self._name(value)), declared_type(value)
+        return call("helper.make_value_info", name, type_proto(type_)) if type_ else f"onnx.ValueInfoProto(name={name})"
+
+
+def initializer(source: Source, builder: str, value: Value) -> str:
+    """The call that stores a weight, or an input's default."""
+    assert value.tensor is not None
+    exists = {"exists": "True"} if value.is_graph_input() else {}
+    array = source.array(value.tensor, value.name)
+    return call(f"{builder}.make_initializer", array, literal(value.name), keywords=exists)

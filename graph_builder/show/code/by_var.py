@@ -2,230 +2,250 @@
 
 from onnx import TensorProto
 
-from graph_builder.emit.lowering import FIRST_LOWERED
+from graph_builder.emit.signature import Arguments, output_count
+from graph_builder.errors import SignatureError
 from graph_builder.infer import Inference
 from graph_builder.ir.constants import constant_of, constant_tensor
 from graph_builder.ir.graph import Function, Graph
-from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
-from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
+from graph_builder.ir.traversal import all_graphs, reads
 from graph_builder.ir.value import Value
 from graph_builder.schemas import ML_DOMAIN
 from graph_builder.show.code import by_name
-from graph_builder.show.code.source import (
-    Source,
+from graph_builder.show.code.by_name import declared_type
+from graph_builder.show.code.literals import (
     call,
     dtype_name,
     is_plain,
-    number,
-    shape_of,
+    listed,
+    literal,
+    shape_literal,
     type_arguments,
-    type_proto,
 )
-from graph_builder.tensors import SparseTensor
-from graph_builder.types import DTYPES, TensorType
+from graph_builder.show.code.source import Source
+from graph_builder.show.code.suitability import functions_suiting_vars
+from graph_builder.tensors import SparseTensor, Tensor
+from graph_builder.types import DTYPES, TensorType, Type
 
-_SYMBOLS = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "MatMul": "@"}
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
-
-
-def can_write(inference: Inference) -> bool:
-    return (
-        inference.opset() >= FIRST_LOWERED and not inference.problems and _suits_vars(inference.model, inference.root)
-    )
-
-
-def _suits_vars(model: Model, root: Graph) -> bool:
-    for node in RecursiveGraphIterator(root):
-        if not by_name.is_callable(model, model.opsets, node) or (
-            node.subgraphs and (node.domain or model.callee(node))
-        ):
-            return False
-        # A closure gets plain tensors, and a Loop's gets a scalar counter and flag.
-        inputs = [value for graph in node.subgraphs for value in graph.inputs]
-        if not all(isinstance(value.type, TensorType) or value.type is None for value in inputs):
-            return False
-        if node.op_type == "Loop" and any(value.shape for value in inputs[:2]):
-            return False
-    return True
-
-
-def _functions_suit_vars(inference: Inference) -> bool:
-    model = inference.model
-    calls = [(node, callee) for node in model.nodes() if (callee := model.callee(node))]
-    return (
-        not inference.has_problems_in_calls
-        and len(model.functions_used_by(model.graph)) == len(model.functions)
-        and all(
-            len(node.inputs) == len(callee.inputs) > 0
-            and None not in node.inputs
-            and len(node.outputs) == len(callee.outputs)
-            for node, callee in calls
-        )
-        and all(
-            function.domain
-            and not function.parameters
-            and not function.overload
-            and function.opsets.items() <= model.opsets.items()
-            and _suits_vars(model, function)
-            for function in model.functions.values()
-        )
-    )
+_NUMBERS = (*_FLOATS, TensorProto.INT32, TensorProto.INT64)
+# Python's operators, with the types for which NumPy's meaning is the op's.
+_OPERATORS = {
+    "Add": ("{} + {}", _NUMBERS),
+    "Sub": ("{} - {}", _NUMBERS),
+    "Mul": ("{} * {}", _NUMBERS),
+    "Div": ("{} / {}", _FLOATS),
+    "MatMul": ("{} @ {}", _FLOATS),
+    "Neg": ("-{}", _NUMBERS),
+}
+_MOST_LISTED = 8  # elements of an input that is written as a list
+_NOT_OPERATORS = ("opset", "builder", "make_node", "Initializer")  # what else a domain's namespace has
 
 
 def write(source: Source, inference: Inference) -> None:
+    model, suiting = inference.model, functions_suiting_vars(inference)
+    output_types = [declared_type(value) for value in model.graph.outputs]
+    _forget_hints(inference)
     source.line("op = gb.op(g)")
     writer = _Writer(source, inference)
-    if _functions_suit_vars(inference):
-        for function in inference.model.functions_callees_first():
-            writer.function(function)
-    else:
-        by_name.write_functions(source, inference.model)
-    writer.main()
+    for function in model.functions_callees_first():
+        writer.function(function) if function in suiting else by_name.write_function(source, model, function)
+    writer.main(output_types)
 
 
-def _without_hints(model: Model) -> Graph:
-    """The main graph as inference finds it when only the inputs are declared, as they are in the source."""
-    bare = model.clone()
-    for graph in all_graphs(bare.graph):
+def _forget_hints(inference: Inference) -> None:
+    """Leaves the types that `build()` will know: those that follow from the inputs and from custom ops' outputs."""
+    for graph in all_graphs(inference.root):
         for value in graph.names.values():
-            if graph is not bare.graph or not value.is_graph_input():
+            is_custom = value.producer is not None and _is_custom(inference, value.producer)
+            if not is_custom and (graph is not inference.root or not value.is_graph_input()):
                 value.declared = value.stated = None
-    Inference(bare).run()
-    return bare.graph
+    inference.run()
+
+
+def _is_custom(inference: Inference, node: Node) -> bool:
+    return not inference.schema(node.domain, node.op_type) and not inference.model.callee(node)
+
+
+def _constant_behind(value: Value) -> Tensor | None:
+    """The tensor of an initializer or of a `Constant` node."""
+    if value.producer is None:
+        return None if value.is_graph_input() else value.tensor
+    tensor = constant_of(value.producer)
+    return None if isinstance(tensor, SparseTensor) else tensor
 
 
 class _Writer:
     def __init__(self, source: Source, inference: Inference) -> None:
         self._source, self._inference, self._model = source, inference, inference.model
         self._variables: dict[Value | Function, str] = {}
+        self._captured: set[Value] = set()
+        self._typed = True  # false in a function, which serves any types
 
     def _define(self, value: Value) -> str:
         self._variables[value] = self._source.identifier(value.name)
         return self._variables[value]
 
-    def main(self) -> None:
+    def main(self, output_types: list[Type | None]) -> None:
         source, graph = self._source, self._model.graph
+        source.paragraph()
         for value in graph.inputs:
-            default = {"default": source.array(value.tensor, value.name)} if value.tensor else {}
-            declaration = call("g.input", [repr(value.name), *type_arguments(by_name.declared_type(value))], default)
+            declaration = call("g.input", literal(value.name), *type_arguments(declared_type(value)))
             source.line(f"{self._define(value)} = {declaration}")
+            if value.tensor:
+                source.line(by_name.initializer(source, "g", value))
         self._body(graph)
-        bare, seen = _without_hints(self._model), set()
-        for value in graph.outputs:
-            variable, found = self._variables[value], bare.value(value.name)
-            if found.type is None or (isinstance(found.type, TensorType) and not found.elem_type):
-                source.line(
-                    f"g.set_type({variable}.name, {dtype_name(value.elem_type) if value.elem_type else type_proto(value.type)})"
-                )
-            declared = by_name.declared_type(value)
-            if found.shape is None and isinstance(declared, TensorType) and declared.shape is not None:
-                variable += f".with_shape({shape_of(declared)})"
-            source.line(
-                f"g.make_tensor_output({value.name!r})" if value in seen else f"g.output({variable}, {value.name!r})"
-            )
-            seen.add(value)
+        source.paragraph()
+        written = set()
+        for value, type_ in zip(graph.outputs, output_types, strict=True):
+            if value in written:
+                source.line(call("g.make_tensor_output", literal(value.name)))
+            else:
+                self._output(value, type_)
+            written.add(value)
+
+    def _output(self, value: Value, declared: Type | None) -> None:
+        variable = self._variables[value]
+        if declared and (value.type is None or (isinstance(value.type, TensorType) and not value.elem_type)):
+            self._source.line(call("g.set_type", f"{variable}.name", type_arguments(declared)[0]))
+        if value.shape is None and isinstance(declared, TensorType) and declared.shape is not None:
+            variable = variable if value.is_graph_input() else call(f"{variable}.with_shape", shape_literal(declared))
+        self._source.line(call("g.output", variable, literal(value.name)))
 
     def function(self, function: Function) -> None:
         self._variables[function] = name = self._source.identifier(function.name)
-        keywords = {"domain": repr(function.domain)} | ({} if name == function.name else {"name": repr(function.name)})
-        self._closure(name, function, "@" + call("gb.function", [], keywords))
+        keywords = {"domain": function.domain} if function.domain != "local" else {}
+        keywords |= {"name": function.name} if function.name != name else {}
+        decorator = call("@gb.function", keywords={key: literal(text) for key, text in keywords.items()})
+        self._typed = False
+        self._closure(name, function, decorator.removesuffix("()"))
+        self._typed = True
 
     def _closure(self, name: str, graph: Graph, decorator: str = "") -> str:
-        with self._source.function(name, [self._define(value) for value in graph.inputs], decorator):
-            self._body(graph)
-            self._source.line(f"return {', '.join(self._variables[value] for value in graph.outputs)}")
+        with self._source.function(name, [value.name for value in graph.inputs], decorator) as parameters:
+            self._variables.update(zip(graph.inputs, parameters, strict=True))
+            if graph.doc_string and decorator:
+                self._source.line(literal(graph.doc_string))
+            last = next(reversed(graph), None)
+            if last is not None and list(last.outputs) == list(graph.outputs) and not _constant_behind(last.outputs[0]):
+                self._body(graph, but=last)
+                self._source.line(f"return {self._expression(last)}")
+            else:
+                self._body(graph)
+                self._source.line(f"return {', '.join(self._variables[value] for value in graph.outputs)}")
         return name
 
-    def _body(self, graph: Graph) -> None:
+    def _body(self, graph: Graph, but: Node | None = None) -> None:
+        """Each constant comes just before the first node that needs it, and one that nothing reads comes first."""
         for value in graph.initializers.values():
-            if not value.is_graph_input():
-                self._constant(value, named=graph is self._model.graph)
+            if not value.uses:
+                self._constant(value)
         for node in graph:
-            if constant_of(node) and not isinstance(constant_of(node), SparseTensor):
-                self._constant(node.outputs[0], named=False)
-            else:
-                self._node(node)
+            if node is not but and not _constant_behind(node.outputs[0]):
+                expression = self._expression(node)
+                targets = [self._define(value) if value.name else "_" for value in node.outputs]
+                self._source.line(f"{', '.join(targets)} = {expression}")
+        for value in graph.outputs:
+            self._constant(value)
 
-    def _constant(self, value: Value, named: bool) -> None:
-        tensor = value.tensor or (value.producer and constant_of(value.producer))
-        if tensor and (
-            value.is_public() or not value.uses or not all(self._literal(node, index) for node, index in value.uses)
-        ):
-            variable = self._define(value)
-            arguments = [self._source.array(tensor, variable), *[repr(value.name)] * named]
-            self._source.line(f"{variable} = {call('g.constant', arguments)}")
+    def _constant(self, value: Value) -> None:
+        if value not in self._variables and (tensor := _constant_behind(value)):
+            is_weight = value.is_initializer() and value.graph is self._model.graph
+            constant = call("g.constant", self._source.array(tensor, value.name), *[literal(value.name)] * is_weight)
+            self._source.line(f"{self._define(value)} = {constant}")
+
+    def _operand(self, node: Node, index: int) -> str:
+        value = node.inputs[index]
+        if value is None:
+            return "None"
+        if spelled := self._literal(node, index):
+            return spelled
+        self._constant(value)
+        return self._variables[value]
 
     def _literal(self, node: Node, index: int) -> str | None:
         """An input as a Python number or list, if the call would give that the very type that it has."""
         tensor, first = constant_tensor(self._model, node.inputs[index]), node.inputs[0]
         schema = self._inference.schema(node.domain, node.op_type)
-        if (
-            not index
-            or not tensor
-            or not schema
-            or node.subgraphs
-            or not first
-            or not 0 < tensor.size <= 8
-            or len(tensor.shape) > 1
-        ):
+        if not (index and tensor and schema and first) or node.subgraphs:
             return None
-        if (
-            tensor.elem_type == TensorProto.INT64
-            and node.op_type != "Pow"
-            and (tensor.shape or schema.input(index).name not in ("axes", "K"))
-        ):
-            return repr(tensor.numpy().tolist())
-        follows_first = schema.input(index).variable == schema.input(0).variable or node.op_type == "Pow"
-        if tensor.shape or tensor.elem_type not in _FLOATS or first.elem_type != tensor.elem_type or not follows_first:
+        if not 0 < tensor.size <= _MOST_LISTED or len(tensor.shape) > 1:
             return None
-        item = tensor.numpy().item()
-        return number(item, DTYPES[tensor.elem_type]) if item == item else None
+        formal = schema.input(index)
+        follows_first = bool(formal.variable) and formal.variable == schema.input(0).variable
+        if tensor.elem_type == TensorProto.INT64 and not follows_first and node.op_type != "Pow":
+            # A lone axis would become a list of one.
+            return literal(tensor.numpy().tolist()) if tensor.shape or formal.name not in ("axes", "K") else None
+        is_alike = self._typed and first.elem_type == tensor.elem_type and tensor.elem_type in _NUMBERS
+        if not is_alike or not (follows_first or (node.op_type == "Pow" and tensor.elem_type in _FLOATS)):
+            return None
+        items = tensor.numpy().tolist()
+        is_spelled = (
+            items == items if not tensor.shape else node.op_type == "Concat" and tensor.elem_type not in _FLOATS
+        )
+        return literal(items, DTYPES[tensor.elem_type]) if is_spelled else None
 
-    def _node(self, node: Node) -> None:
-        source = self._source
-        operands = [
-            "None" if value is None else self._literal(node, index) or self._variables[value]
-            for index, value in enumerate(node.inputs)
-        ]
-        keywords = {}
-        for name, value in node.attrs.items():
-            if isinstance(value, Graph):
-                keywords[name] = self._closure(source.identifier(f"{node.outputs[0].name}_{name}"), value)
-            else:
-                keywords[name] = (
-                    dtype_name(value)
-                    if (node.op_type, name, node.domain) == ("Cast", "to", "")
-                    else source.attribute(name, value)
-                )
-        targets = [self._define(value) if value.name else "_" for value in node.outputs]
-        source.line(f"{', '.join(targets)} = {self._expression(node, operands, keywords, targets)}")
-
-    def _expression(self, node: Node, operands: list[str], keywords: dict[str, str], targets: list[str]) -> str:
+    def _expression(self, node: Node) -> str:
+        """Writes what the node needs first, and returns the call."""
+        operands = [self._operand(node, index) for index in range(len(node.inputs))]
+        for value in reads(node) if node.subgraphs else ():
+            # A constant that a closure reads is defined in the graph that owns it, where others can read it too.
+            if value.graph is node.graph and value not in self._captured:
+                self._captured.add(value)
+                if not all(self._literal(reader, index) for reader, index in value.uses):
+                    self._constant(value)
+        keywords = {name: self._attribute(node, name) for name in node.attrs}
         callee, schema = self._model.callee(node), self._inference.schema(node.domain, node.op_type)
-        if callee in self._variables:
-            return call(self._variables[callee], operands)
-        if schema and node.op_type in _SYMBOLS and node.outputs[0].elem_type in _FLOATS:
-            return f" {_SYMBOLS[node.op_type]} ".join(operands)
+        if callee is not None and callee in self._variables:
+            return call(self._variables[callee], *operands)
+        if schema and self._has_operator(node):
+            return _OPERATORS[node.op_type][0].format(*operands)
         if schema and node.op_type == "If":
-            return call("gb.cond", [operands[0], keywords["then_branch"], keywords["else_branch"]])
-        if "_" in targets:
-            names = ("''" if target == "_" else f"g.unique_name({target!r})" for target in targets)
-            keywords["outputs"] = f"[{', '.join(names)}]"
-        elif len(targets) != (max(schema.min_outputs, 1) if schema else 1) or node.op_type == "Split" or callee:
-            keywords["outputs"] = str(len(targets))
-        if not schema and not callee and all(type(value.type) is TensorType for value in node.outputs):
-            keywords["output_types"] = (
-                f"[{', '.join('(' + ', '.join(type_arguments(by_name.declared_type(v))) + ')' for v in node.outputs)}]"
-            )
+            return call("gb.cond", operands[0], keywords["then_branch"], keywords["else_branch"])
+        keywords |= self._outputs(node)
         if node.overload:
-            keywords["overload"] = repr(node.overload)
+            keywords["overload"] = literal(node.overload)
         if schema and node.domain in ("", ML_DOMAIN):
-            return call(f"{'g.ml' if node.domain else 'op'}.{node.op_type}", operands, keywords)
-        if (
-            is_plain(node.op_type)
-            and node.op_type not in ("opset", "builder", "make_node", "Initializer")
-            and any(node.inputs)
-        ):
-            return call(f"g.domain({node.domain!r}).{node.op_type}", operands, keywords)
-        return call("op.make_node", [repr(node.op_type), *operands], {"domain": repr(node.domain), **keywords})
+            return call(f"{'g.ml' if node.domain else 'op'}.{node.op_type}", *operands, keywords=keywords)
+        if is_plain(node.op_type) and node.op_type not in _NOT_OPERATORS and any(node.inputs):
+            return call(f"g.domain({literal(node.domain)}).{node.op_type}", *operands, keywords=keywords)
+        keywords = {"domain": literal(node.domain), **keywords}
+        return call("op.make_node", literal(node.op_type), *operands, keywords=keywords)
+
+    def _has_operator(self, node: Node) -> bool:
+        if node.op_type not in _OPERATORS or not self._typed:
+            return False
+        elem_types = _OPERATORS[node.op_type][1]
+        return all(
+            value and value.elem_type in elem_types and (value.shape or node.op_type != "MatMul")
+            for value in node.inputs
+        )
+
+    def _attribute(self, node: Node, name: str) -> str:
+        value = node.attrs[name]
+        if isinstance(value, Graph):
+            return self._closure(self._source.identifier(f"{node.outputs[0].name}_{name}"), value)
+        is_dtype = (node.op_type, name, node.domain) == ("Cast", "to", "") and value in DTYPES
+        return dtype_name(value) if is_dtype else self._source.attribute(name, value)
+
+    def _outputs(self, node: Node) -> dict[str, str]:
+        """The keywords that say what comes out, where the call would not know."""
+        types = [declared_type(value) for value in node.outputs]
+        keywords = {}
+        if not all(value.name for value in node.outputs):
+            keywords["outputs"] = literal([value.name for value in node.outputs])
+        elif len(node.outputs) != self._usual_count(node):
+            keywords["outputs"] = str(len(node.outputs))
+        if self._typed and _is_custom(self._inference, node) and all(types):
+            each = map(type_arguments, types)
+            keywords["output_types"] = listed(f"({', '.join(parts)})" if parts[1:] else parts[0] for parts in each)
+        return keywords
+
+    def _usual_count(self, node: Node) -> int:
+        callee, schema = self._model.callee(node), self._inference.schema(node.domain, node.op_type)
+        if schema is None:
+            return len(callee.outputs) if callee else 1
+        try:
+            return output_count(schema, Arguments(list(node.inputs), node.attrs), None)
+        except SignatureError:
+            return 0

@@ -1,240 +1,152 @@
-"""Lines of Python, safe identifiers, and exact literals. A model's text enters the source only through `repr`."""
+"""`Source`: the lines of `build()`, with the names and the weights that they use."""
 
-import base64
-import builtins
 import keyword
-import math
 import re
-import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, TensorProto, TypeProto
+from onnx import TensorProto, TypeProto
 
 from graph_builder.ir.attributes import AttributeRef
+from graph_builder.show.code import weights
+from graph_builder.show.code.layout import laid_out
+from graph_builder.show.code.literals import array_literal, call, kind_name, listed, literal, type_proto
+from graph_builder.show.code.weights import write_weights as write_weights
 from graph_builder.tensors import SparseTensor, Tensor
-from graph_builder.types import (
-    DTYPES,
-    Array,
-    ContainerType,
-    MapType,
-    SequenceType,
-    SparseTensorType,
-    TensorType,
-    Type,
-    type_from_proto,
-)
+from graph_builder.types import Array, type_from_proto
 
-_MOST_INLINE = 32  # elements
-_IMPORTS = {
-    "base64": "import base64",
-    "Path": "from pathlib import Path",
-    "ml_dtypes": "import ml_dtypes",
-    "np": "import numpy as np",
-    "onnx": "import onnx",
-    "helper": "from onnx import helper",
-    "numpy_helper": "from onnx import numpy_helper",
-}
-_RESERVED = {
-    *keyword.kwlist,
-    *keyword.softkwlist,
-    *dir(builtins),
-    *_IMPORTS,
-    "g",
-    "f",
-    "gb",
-    "op",
-    "build",
-    "weights",
-    "load_weights",
-}
+_MOST_INLINE = 64  # elements
+_LONGEST_NAME = 40
+_BUILT_INS = "abs all any bool bytes float id input int list map max min next pow range round slice str sum type zip"
+_RESERVED = {*keyword.kwlist, *_BUILT_INS.split(), "f", "g", "gb", "op", "build", "weights", "load_weights"}
+_RESERVED |= {"base64", "ml_dtypes", "np", "onnx", "helper", "numpy_helper"}
 
 
-def is_plain(name: str) -> bool:
-    """Whether a name can stand in source as it is."""
-    return name.isascii() and name.isidentifier() and not keyword.iskeyword(name) and not name.startswith("_")
+class _Names:
+    """Identifiers that resemble a model's names, and differ from each other."""
 
+    def __init__(self) -> None:
+        self._taken: dict[str, None] = {}
+        self._counts: dict[str, int] = {}
 
-def number(value: Any, dtype: Any = np.float32) -> str:
-    """The shortest spelling that gives the same number in that dtype."""
-    if not isinstance(value, float):
-        return repr(value)
-    if not math.isfinite(value):
-        return "np.nan" if math.isnan(value) else "np.inf" if value > 0 else "-np.inf"
-    with np.errstate(all="ignore"):
-        short = (float(f"{value:.{digits}g}") for digits in range(1, 10))
-        return repr(
-            next(
-                (
-                    each
-                    for each in short
-                    if np.asarray(each).astype(dtype) == np.asarray(value).astype(dtype) and dtype != np.float64
-                ),
-                value,
-            )
-        )
+    def new(self, wish: str) -> str:
+        words = re.findall(r"[a-z0-9]+", re.sub(r"(_output_0|:0)$", "", wish[-200:]).lower())
+        while len(words) > 1 and (len("_".join(words)) > _LONGEST_NAME or (words[0].isdigit() and words[1].isalpha())):
+            del words[0]
+        stem = "_".join(words)[:_LONGEST_NAME] or "value"
+        stem = stem if stem[0].isalpha() else f"v{stem}"
+        name = stem + "_" * (stem in _RESERVED)
+        while name in self._taken:
+            self._counts[stem] = self._counts.get(stem, 1) + 1
+            name = f"{stem}_{self._counts[stem]}"
+        self._taken[name] = None
+        return name
 
-
-def call(function: str, arguments: Iterable[str], keywords: Mapping[str, str] | None = None) -> str:
-    plain = [f"{name}={value}" for name, value in (keywords or {}).items() if is_plain(name)]
-    odd = [f"{name!r}: {value}" for name, value in (keywords or {}).items() if not is_plain(name)]
-    return f"{function}({', '.join([*arguments, *plain, *(['**{' + ', '.join(odd) + '}'] if odd else [])])})"
-
-
-def dtype_name(elem_type: int) -> str:
-    dtype = DTYPES.get(elem_type)
-    if dtype is None or elem_type == TensorProto.STRING:
-        return "None" if dtype is None else "np.object_"
-    return (
-        f"ml_dtypes.{dtype.name}"
-        if elem_type >= TensorProto.BFLOAT16
-        else f"np.{dtype.type.__name__ if dtype.kind == 'b' else dtype.name}"
-    )
-
-
-def shape_of(type_: TensorType) -> str:
-    return repr(
-        type_.shape and tuple(size if size is None or isinstance(size, int) else str(size) for size in type_.shape)
-    )
-
-
-def type_proto(type_: Type | None) -> str:
-    if isinstance(type_, TensorType):
-        return f"helper.make_{'sparse_' * isinstance(type_, SparseTensorType)}tensor_type_proto({type_.elem_type}, {shape_of(type_)})"
-    if isinstance(type_, ContainerType):
-        return f"helper.make_{'sequence' if isinstance(type_, SequenceType) else 'optional'}_type_proto({type_proto(type_.element)})"
-    return (
-        f"helper.make_map_type_proto({type_.key_type}, {type_proto(type_.element)})"
-        if isinstance(type_, MapType)
-        else "onnx.TypeProto()"
-    )
-
-
-def type_arguments(type_: Type | None) -> list[str]:
-    """A dtype and a shape, or a TypeProto, as `g.input` takes them."""
-    return (
-        [dtype_name(type_.elem_type), shape_of(type_)]
-        if type(type_) is TensorType
-        else [type_proto(type_) if type_ else "None"]
-    )
+    @contextmanager
+    def local(self) -> Iterator[None]:
+        """The names that are given out inside are free again afterwards."""
+        count = len(self._taken)
+        yield
+        while len(self._taken) > count:
+            self._taken.popitem()
 
 
 class Source:
-    """The body of `build()`."""
-
     def __init__(self) -> None:
         self.weights: dict[str, Tensor] = {}
         self._lines: list[str] = []
-        self._indent = 1
-        self._taken = dict.fromkeys(_RESERVED, 1)
+        self._indent = "    "
+        self._variables, self._keys = _Names(), _Names()
 
-    def line(self, text: str = "") -> None:
-        if text or (self._lines[-1] and not self._lines[-1].endswith(":")):
-            self._lines.append(text and "    " * self._indent + text)
+    def line(self, text: str) -> None:
+        self._lines += laid_out(text, self._indent)
 
-    @contextmanager
-    def function(self, name: str, parameters: Iterable[str], decorator: str = "") -> Iterator[None]:
-        self.line()
-        if decorator:
-            self.line(decorator)
-        self.line(f"def {name}({', '.join(parameters)}):")
-        self._indent += 1
-        yield
-        self._indent -= 1
-        self.line()
+    def paragraph(self) -> None:
+        if self._lines[-1] and not self._lines[-1].endswith(":"):
+            self._lines.append("")
 
     def identifier(self, wish: str) -> str:
-        """A name that nothing else in the source has."""
-        words = re.findall(r"[A-Za-z0-9]+", re.sub(r"_output_\d+$", "", wish))
-        name = stem = "_".join(words).lower()[-40:].lstrip("_") or "value"
-        name = stem = stem if stem[0].isalpha() else f"v{stem}"
-        while name in self._taken:
-            self._taken[stem] += 1
-            name = f"{stem}_{self._taken[stem]}"
-        self._taken[name] = 1
-        return name
+        """A name that nothing else in sight has."""
+        return self._variables.new(wish)
+
+    @contextmanager
+    def function(self, name: str, parameters: Iterable[str] = (), decorator: str = "") -> Iterator[list[str]]:
+        """Sends lines to a nested function, and yields the identifiers that its parameters got."""
+        self.paragraph()
+        if decorator:
+            self.line(decorator)
+        outer = self._indent
+        with self._variables.local():
+            identifiers = list(map(self.identifier, parameters))
+            self.line(f"def {call(name, *identifiers)}:")
+            self._indent += "    "
+            yield identifiers
+        self._indent = outer
+        self.paragraph()
 
     def array(self, tensor: Tensor, wish: str) -> str:
         """An expression for a tensor's exact values."""
         if isinstance(tensor, SparseTensor):
-            parts = [
-                f"numpy_helper.from_array({self.array(part, wish)}, {wish!r})"
-                for part in (tensor.values, tensor.indices)
-                if part
-            ]
-            return f"helper.make_sparse_tensor({', '.join(parts)}, {list(tensor.shape)})"
-        dtype = dtype_name(tensor.elem_type)
-        if tensor.size > _MOST_INLINE and tensor.elem_type != TensorProto.STRING:
-            key = wish if is_plain(wish) and wish not in self.weights else self.identifier(wish)
-            self.weights[key] = tensor
-            return f"weights[{key!r}]" + (f".view({dtype})" if tensor.elem_type >= TensorProto.BFLOAT16 else "")
-        array = tensor.numpy()
-        if not array.size:
-            return f"np.zeros({array.shape}, {dtype})"
-        if array.dtype.kind == "O" or (array.dtype.kind != "c" and _survives_spelling(array)):
-            return f"np.array({_nested(array.tolist(), array.dtype)}, {dtype})"
-        return f"np.frombuffer(bytes.fromhex({array.tobytes().hex()!r}), {dtype}).reshape({array.shape})"
+            indices = tensor.indices or Tensor(np.zeros(0, np.int64))
+            parts = [self.tensor_proto(part, wish) for part in (tensor.values, indices)]
+            return call("helper.make_sparse_tensor", *parts, literal(list(tensor.shape)))
+        if tensor.elem_type == TensorProto.STRING:
+            return array_literal(_strings(tensor), tensor.elem_type)
+        if tensor.size <= _MOST_INLINE:
+            return array_literal(tensor.numpy(), tensor.elem_type)
+        self.weights[key := self._keys.new(wish)] = tensor
+        return weights.lookup(key, tensor)
+
+    def tensor_proto(self, tensor: Tensor, name: str) -> str:
+        array = self.array(tensor, name)
+        return array if isinstance(tensor, SparseTensor) else call("numpy_helper.from_array", array, literal(name))
 
     def attribute(self, name: str, value: Any, as_proto: bool = False) -> str:
         """An expression for any attribute but a graph. `as_proto` is for `onnx.helper`, which takes no arrays."""
         if isinstance(value, tuple):
-            return f"[{', '.join(self.attribute(name, item, as_proto) for item in value)}]"
+            if len(value) > _MOST_INLINE and isinstance(value[0], (int, float)):  # a forest's weights, say
+                numbers = np.array(value, np.int64 if isinstance(value[0], int) else np.float32)
+                return f"{self.array(Tensor(numbers), name)}.tolist()"
+            return listed(self.attribute(name, item, as_proto) for item in value)
         if isinstance(value, Tensor):
-            array = self.array(value, name)
-            return f"numpy_helper.from_array({array})" if as_proto and not isinstance(value, SparseTensor) else array
+            return self.tensor_proto(value, name) if as_proto else self.array(value, name)
         if isinstance(value, AttributeRef):
-            return f"gb.ir.AttributeRef({value.name!r}, {kind_name(value.kind)})"
-        if isinstance(value, str) and as_proto and not value.isascii():
-            return repr(value.encode(errors="surrogateescape"))
-        return type_proto(type_from_proto(value)) if isinstance(value, TypeProto) else number(value)
+            return call("gb.ir.AttributeRef", literal(value.name), kind_name(value.kind))
+        if isinstance(value, str):
+            return literal(_text_or_bytes(value.encode(errors="surrogateescape")))
+        return type_proto(type_from_proto(value)) if isinstance(value, TypeProto) else literal(value)
 
     def module(self, weights_file: str | None) -> str:
-        body, tail = "\n".join(self._lines), ""
+        """The whole source. Large weights are inside it, unless it is to read them from `weights_file`."""
+        system, start, end = [], [], []
         if self.weights and weights_file:
-            body = f"    weights = np.load(Path(__file__).resolve().with_name({weights_file!r}))\n{body}"
+            system = ["from pathlib import Path", ""]
+            start = [f"    weights = np.load(Path(__file__).resolve().with_name({literal(weights_file)}))"]
         elif self.weights:
-            body = f"    weights = load_weights()\n{body}"
-        used = {name for name in _IMPORTS if re.search(rf"\b{name}[.(]", body)}
-        if self.weights and not weights_file:
-            used |= {"np", "base64"}
-            rows = [
-                f"        {key!r}: np.frombuffer(base64.b64decode({base64.b64encode(array.tobytes())!r}), {array.dtype.str!r}).reshape({array.shape}),\n"
-                for key, tensor in self.weights.items()
-                for array in [_storable(tensor)]
-            ]
-            tail = f"\n\ndef load_weights():\n    return {{\n{''.join(rows)}    }}\n"
-        groups = [
-            [_IMPORTS[name] for name in names if name in used] for names in (list(_IMPORTS)[:2], list(_IMPORTS)[2:])
+            system, start = ["import base64", ""], ["    weights = load_weights()"]
+            end = ["", "", *weights.loader(self.weights)]
+        used = {*re.findall(r"\b(ml_dtypes|np|onnx|helper|numpy_helper)\.", "\n".join(self._lines))}
+        used |= {"np"} if self.weights else set()
+        imports = [
+            f"import {name}".replace("np", "numpy as np") for name in ("ml_dtypes", "np", "onnx") if name in used
         ]
-        head = "\n\n".join("\n".join(group) for group in (*groups, ["import graph_builder as gb"]) if group)
-        return f"{head}\n\n\ndef build() -> gb.GraphBuilder:\n{body}\n{tail}"
+        if from_onnx := sorted(used & {"helper", "numpy_helper"}):
+            imports.append(f"from onnx import {', '.join(from_onnx)}")
+        head = [*system, *imports, *[""] * bool(imports), "import graph_builder as gb", "", ""]
+        return "\n".join([*head, "def build() -> gb.GraphBuilder:", *start, *self._lines, *end, ""])
 
 
-def kind_name(kind: int) -> str:
-    return f"onnx.AttributeProto.{AttributeProto.AttributeType.Name(kind)}"  # type: ignore[arg-type]
+def _strings(tensor: Tensor) -> Array:
+    """onnx cannot read a tensor whose strings are not UTF-8."""
+    if tensor.proto is None:
+        return tensor.numpy()
+    return np.array(list(map(_text_or_bytes, tensor.proto.string_data)), object).reshape(tensor.shape)
 
 
-def _survives_spelling(array: Array) -> bool:
-    """False for a NaN with a sign or a payload, which `np.nan` does not give back."""
-    items = [np.nan if item != item else item for item in array.ravel().tolist()]
-    return np.array(items, array.dtype).tobytes() == array.tobytes()
-
-
-def _nested(items: Any, dtype: Any) -> str:
-    return f"[{', '.join(_nested(item, dtype) for item in items)}]" if isinstance(items, list) else number(items, dtype)
-
-
-def _storable(tensor: Tensor) -> Array:
-    """NumPy's files do not know bfloat16 and the like, so those are stored as their bits."""
-    array = tensor.numpy()
-    return array.view(f"u{array.itemsize}") if tensor.elem_type >= TensorProto.BFLOAT16 else array
-
-
-def write_weights(file: BinaryIO, weights: Mapping[str, Tensor]) -> None:
-    """An .npz file. `np.savez` would need all the weights in memory at once."""
-    with zipfile.ZipFile(file, "w") as archive:
-        for key, tensor in weights.items():
-            with archive.open(f"{key}.npy", "w", force_zip64=True) as entry:
-                np.save(entry, _storable(tensor), allow_pickle=False)
+def _text_or_bytes(data: bytes) -> str | bytes:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data
