@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ from graph_builder.infer.declarations import contradicted, redeclare
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
-from graph_builder.passes import cleanup, folding, inlining, shapes, sharing
+from graph_builder.passes import cleanup, folding, inlining, shapes, sharing, splitting
 from graph_builder.passes.budget import Budget
 from graph_builder.passes.options import OptimizationOptions
 from graph_builder.passes.report import Report
@@ -39,7 +39,7 @@ class Plan:
     def __post_init__(self) -> None:
         if self.opset is not None:
             check_opset(self.opset)
-        if not all(isinstance(rule, Rule) for rule in self.rules):
+        if not isinstance(self.rules, Collection) or not all(isinstance(rule, Rule) for rule in self.rules):
             raise RewriteError("rules= takes a list of gb.Rule objects.")
 
     @property
@@ -65,7 +65,7 @@ def optimize(model: Model, plan: Plan, verify: bool = False, feeds: Feeds = None
 def _blame(
     original: Model, plan: Plan, baseline: Baseline, steps: list[str], error: VerificationError
 ) -> VerificationError:
-    """The optimizer is deterministic, so it can be stopped after any step. Bisection finds one that breaks the model."""
+    """The optimizer is deterministic, so it can be stopped after any step. Bisection finds the one at fault."""
     good, bad = 0, len(steps)
     while bad - good > 1:
         middle, model = (good + bad) // 2, original.clone()
@@ -149,14 +149,16 @@ class _Run:
     def _simplify(self, emitter: Emitter, budget: Budget) -> None:
         options, root, inference = self._plan.options, emitter.root, emitter.inference
         emitter.budget = budget
+        rewriter, duplicates = Rewriter(emitter, self._rewritten), sharing.Duplicates(self._model)
         rules = list(self._plan.rules)
+        if rules or not options.constant_folding:
+            inference.run()
+        if rules:  # they see the model as its author knows it, before anything of ours takes a pattern apart
+            self._rewrite(rewriter, rules)
         if options.simplify:
             from graph_builder.passes.rules import RULES
 
             rules += RULES
-        rewriter, duplicates = Rewriter(emitter, rules, self._rewritten), sharing.Duplicates(self._model)
-        if not options.constant_folding:
-            inference.run()
         for _ in range(_MOST_ROUNDS):
             if options.constant_folding:
                 self._pass("constants_to_initializers", folding.constants_to_initializers, root)
@@ -166,21 +168,23 @@ class _Run:
                 self._pass("common_subexpressions", sharing.merge_common_nodes, inference, root)
                 self._pass("trim_outputs", cleanup.trim_outputs, root)
             self._clean(root)
-            changed = bool(rules) and self._rewrite(rewriter)
+            changed = bool(rules) and self._rewrite(rewriter, rules)
             if options.simplify:
                 changed |= self._pass("shape_computations", shapes.share_shape_computations, emitter)
             if not changed:
                 break
         else:
             self._clean(root)
+        if options.simplify:
+            self._pass("slices_to_splits", splitting.slices_to_splits, emitter)
         for value, _ in list(contradicted(inference)):
             redeclare(value, value.type)
 
-    def _rewrite(self, rewriter: Rewriter) -> bool:
+    def _rewrite(self, rewriter: Rewriter, rules: list[Rule]) -> bool:
         if self._plan.progress:
             self._plan.progress(f"rules, {len(self._nodes):,} nodes")
         started, spent = time.perf_counter(), sum(entry.seconds for entry in self._report)
-        changed = rewriter.run() > 0
+        changed = rewriter.run(rules) > 0
         self._nodes = self._listed() if changed else self._nodes
         applying = sum(entry.seconds for entry in self._report) - spent
         self._report._add("matching", 0, 0, time.perf_counter() - started - applying)

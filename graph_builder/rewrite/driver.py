@@ -1,261 +1,112 @@
-"""One worklist for all rules. A node meets only the rules whose pattern ends in its op, and is met again only if
-something beside it changed."""
+"""One worklist for all rules.
+
+A node meets only the rules whose pattern ends in its op, and is met again only if something beside it changed.
+"""
 
 from __future__ import annotations
 
-import inspect
 import time
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable
 
-import numpy as np
-
-from graph_builder.dsl.tracing import as_value
-from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
-from graph_builder.errors import GraphBuilderError, ModelFileError, OpsetError, RewriteError, some_of
-from graph_builder.ir.model import Model
+from graph_builder.errors import RewriteError, some_of
 from graph_builder.ir.node import Node
-from graph_builder.ir.splicing import remove_if_unused, substitute
-from graph_builder.ir.traversal import RecursiveGraphIterator, reads
-from graph_builder.ir.value import Value
-from graph_builder.rewrite.matching import Bindings, Matcher
-from graph_builder.rewrite.patterns import Call, Pattern
+from graph_builder.ir.traversal import RecursiveGraphIterator
+from graph_builder.rewrite.matching import Bindings, Matcher, matched_nodes
+from graph_builder.rewrite.patterns import Pattern
+from graph_builder.rewrite.replacing import Change, replace
 from graph_builder.rewrite.rule import Rule
-from graph_builder.tensors import Tensor
-from graph_builder.types import contradicts
 
-_MAX_GENERATIONS = 60  # of rewrites that each work on nothing but what the one before made
+_MOST_GENERATIONS = 200  # of rewrites that each work on nothing but what the ones before made
+_MOST_READERS = 32  # a value that was there before, and has more, does not send them all back to the worklist
 Listener = Callable[[Rule, int, int, float], None]  # the rule, nodes removed, nodes added, seconds
 
 
-class _DeclinedError(Exception):
-    """The match stands, and the rule does not apply to it."""
+class _Index:
+    """The patterns that could end at a node, by its op and the ops that compute its inputs."""
+
+    def __init__(self, rules: Iterable[Rule], opset: int) -> None:
+        self.by_root: dict[str, list[tuple[Rule, Pattern]]] = {}
+        for rule in rules:
+            for pattern in rule._patterns if max(opset, 1) >= rule._since else ():
+                self.by_root.setdefault(pattern.root.op_type, []).append((rule, pattern))
+        self._found: dict[tuple[str, frozenset[str]], list[tuple[Rule, Pattern]]] = {}
+
+    def at(self, node: Node) -> list[tuple[Rule, Pattern]]:
+        feeding = frozenset(
+            value.producer.op_type if value.producer else "Constant"
+            for value in node.inputs
+            if value and (value.producer or value.tensor)
+        )
+        key = node.op_type, feeding
+        if key not in self._found:
+            self._found[key] = [
+                (rule, pattern)
+                for rule, pattern in self.by_root[node.op_type]
+                if pattern.feeding <= feeding and (not rule._after or not feeding.isdisjoint(rule._after))
+            ]
+        return self._found[key]
 
 
 class Rewriter:
-    def __init__(self, emitter: Emitter, rules: Iterable[Rule], listener: Listener | None = None) -> None:
+    def __init__(self, emitter: Emitter, listener: Listener) -> None:
         self._emitter, self._listener = emitter, listener
         self._matcher = Matcher(emitter.inference)
-        self._index: dict[str, list[tuple[Rule, Pattern]]] = {}
-        for rule in rules:
-            for pattern in rule._patterns if emitter.opset >= rule._since or rule._since == 1 else ():
-                self._index.setdefault(pattern.root.op_type, []).append((rule, pattern))
-        self._lineage: dict[Node, tuple[str, ...]] = {}  # the rules that led to a node
-        self._expanded: set[tuple[Rule, Node]] = set()  # the rule's replacement was expanded, perhaps to its pattern
+        self._lineage: dict[Node, tuple[Rule, ...]] = {}  # the rules that led to a node
+        self._spent: set[tuple[Rule, Node]] = set()  # the rule would match there for ever
+        self._users_rule_applied = False
 
-    def run(self) -> int:
+    def run(self, rules: Iterable[Rule]) -> int:
         """Applies the rules until none does, and returns how often one did."""
-        index, count = self._index, 0
-        pending = dict.fromkeys(
-            reversed([node for node in RecursiveGraphIterator(self._emitter.root) if node.op_type in index])
-        )
+        index, count = _Index(rules, self._emitter.opset), 0
+        nodes = [node for node in RecursiveGraphIterator(self._emitter.root) if node.op_type in index.by_root]
+        pending = dict.fromkeys(reversed(nodes))
         while pending:
             node, _ = pending.popitem()
-            changed = self._visit(node) if node.graph is not None else None
-            if changed is not None:
+            change = self._visit(node, index.at(node)) if node.graph is not None else None
+            if change is not None:
                 count += 1
-                pending.update((each, None) for each in reversed(changed) if each.op_type in index)
+                pending.update((each, None) for each in reversed(_affected(change)) if each.op_type in index.by_root)
         return count
 
-    def _visit(self, node: Node) -> list[Node] | None:
-        feeding = {value.producer.op_type for value in node.inputs if value is not None and value.producer is not None}
-        for rule, pattern in self._index[node.op_type]:
-            if not pattern.feeding <= feeding or (self._expanded and (rule, node) in self._expanded):
+    def _visit(self, node: Node, candidates: list[tuple[Rule, Pattern]]) -> Change | None:
+        emitter = self._emitter
+        for rule, pattern in candidates:
+            if self._spent and (rule, node) in self._spent:
                 continue
-            started = time.perf_counter()
             for bindings in self._matcher.matches(pattern, node):
-                try:
-                    return self._apply(rule, pattern, bindings, started)
-                except _DeclinedError:
+                if self._users_rule_applied and self._gives_way(rule, bindings):
                     continue
+                started, expansions = time.perf_counter(), emitter.expansions
+                change = replace(emitter, rule, pattern, bindings)
+                if isinstance(change, Change):
+                    # An op that the opset lacks is expanded, perhaps to the very pattern that it replaces.
+                    expanded = change.made if emitter.expansions != expansions else []
+                    self._spent.update((rule, each) for each in (node, *expanded) if each.graph is not None)
+                    self._record_lineage(rule, change.made, change.removed or [node])
+                    self._listener(rule, len(change.removed), len(change.made), time.perf_counter() - started)
+                    return change
         return None
 
-    def _apply(self, rule: Rule, pattern: Pattern, bindings: Bindings, started: float) -> list[Node]:
-        """Makes the replacement, and returns the nodes to look at again."""
-        emitter = self._emitter
-        olds = [bindings[output.call].outputs[output.index] for output in pattern.outputs]
-        mark, expansions = emitter.mark(), emitter.expansions
-        try:
-            news = self._build(rule, pattern, bindings, olds)
-            emitter.prune(mark, news)
-            made = emitter.made_since(mark)
-            matched = [node for key, node in bindings.items() if type(key) is Call]
-            _check_gain(rule, matched, olds, news, made)
-            if len(olds) > 1:
-                _settle(made, olds, news)
-        except BaseException:
-            emitter.rollback(mark)
-            raise
-        finally:
-            emitter.graph, emitter.anchor = emitter.root, None
-        emitter.journal.clear()
-        root = bindings[pattern.root]
-        for node in made:
-            for source in matched:
-                node.annotate_like(source)
-            if emitter.expansions != expansions:
-                self._expanded.add((rule, node))
-        if made and not made[-1].name:
-            made[-1].name = root.name
-        for old, new in zip(olds, news, strict=True):
-            if new.producer in made and old.shape is not None:
-                emitter.inference.assign(new, old.type, old.content, source=bool(new.type is not old.type))
-        sources = [value for node in matched for value in node.inputs if value is not None]
-        substitute(olds, news, set(made))
-        removed = remove_if_unused(olds)
-        self._record_lineage(rule, made, removed or [root])
-        if self._listener:
-            self._listener(rule, len(removed), len(made), time.perf_counter() - started)
-        lonely = [next(iter(value.uses))[0] for value in sources if len(value.uses) == 1]
-        return [
-            *made,
-            *(reader for value in news if value.producer in made or len(value.uses) < 32 for reader, _ in value.uses),
-            *lonely,
-        ]
-
-    def _build(self, rule: Rule, pattern: Pattern, bindings: Bindings, olds: list[Value]) -> list[Value]:
-        emitter = self._emitter
-        emitter.anchor = last = bindings[pattern.root]
-        for old in olds[1:]:
-            if old.producer and last.is_before(old.producer):
-                emitter.anchor = last = old.producer
-        emitter.graph = last.graph
-        args, keywords = self._arguments(pattern, bindings)
-
-        def ask(function: Callable[..., Any]) -> Any:
-            matched = Var(emitter, olds[0]) if len(olds) == 1 else tuple(Var(emitter, old) for old in olds)
-            return (
-                function(*args, **keywords, matched=matched)
-                if rule._wants_match[function]
-                else function(*args, **keywords)
-            )
-
-        try:
-            if rule._when and not ask(rule._when):
-                raise _DeclinedError("its when= is false")
-            result = ask(rule._replacement)
-            if result is None:
-                raise _DeclinedError("its replacement returned None")
-            results = result if isinstance(result, tuple) or (isinstance(result, list) and len(olds) > 1) else [result]
-            if len(results) != len(olds):
-                raise RewriteError(f"the pattern has {len(olds)} results, and the replacement {len(results)}.")
-            news = [as_value(emitter, new, old.elem_type) for new, old in zip(results, olds, strict=True)]
-        except OpsetError as error:
-            raise _DeclinedError(str(error).partition("\n")[0].rstrip(".")) from None
-        except GraphBuilderError as error:
-            if last in emitter.inference.problems or (
-                rule._declines_if_invalid and not isinstance(error, ModelFileError)
-            ):
-                raise _DeclinedError(f"its replacement is not valid here: {error}") from None
-            raise RewriteError(f"the rule {rule.name!r} failed at {last.label}: {error}") from error
-        if news == olds:
-            raise _DeclinedError("its replacement is what it matched")
-        for old, new in zip(olds, news, strict=True):
-            if contradicts(old.type, new.type) and rule._declines_if_invalid:
-                raise _DeclinedError(f"its replacement is {new.type}, not {old.type}")
-            if contradicts(old.type, new.type):
-                raise RewriteError(
-                    f"the rule {rule.name!r} would replace {old.name!r}, which is {old.type}, with {new.type}."
-                )
-        return news
-
-    def _arguments(self, pattern: Pattern, bindings: Bindings) -> tuple[list[Any], dict[str, Any]]:
-        emitter, kinds = self._emitter, inspect.Parameter
-
-        def given(held: Any) -> Any:
-            if type(held) is Value:
-                return Var(emitter, held)
-            if type(held) is np.ndarray:  # an input, at an opset where it is an attribute
-                return Var(emitter, emitter.literal(held))
-            return held.numpy() if isinstance(held, Tensor) else held
-
-        args, keywords = [], {}
-        for variable in pattern.variables:
-            held = bindings.get(variable)
-            if variable.kind == kinds.VAR_POSITIONAL:
-                args += map(given, held or ())
-            elif variable.kind == kinds.VAR_KEYWORD:
-                keywords.update(held or {})
-            elif variable.kind == kinds.KEYWORD_ONLY:
-                keywords[variable.name] = given(held)
-            else:
-                args.append(given(held))
-        return args, keywords
+    def _gives_way(self, rule: Rule, bindings: Bindings) -> bool:
+        """Whether this is a rule of ours that a user's rule has undone here before."""
+        lineages = [self._lineage.get(node, ()) for node in matched_nodes(bindings)] if rule._is_ours else []
+        return any(rule in each and not all(later._is_ours for later in each[each.index(rule) :]) for each in lineages)
 
     def _record_lineage(self, rule: Rule, made: list[Node], removed: list[Node]) -> None:
         """A rewrite that uses up a node of the original is progress. Any other adds to the lineage of what it makes."""
-        lineage = (*min((self._lineage.pop(node, ()) for node in removed), key=len), rule.name)
-        if len(lineage) > _MAX_GENERATIONS:
-            names = list(dict.fromkeys(lineage[_MAX_GENERATIONS // 2 :]))
-            what = (
-                f"the rules {some_of(names)} undo each other"
-                if len(names) > 1
-                else f"the rule {names[0]!r} matches its own result"
-            )
+        self._users_rule_applied |= not rule._is_ours
+        lineage = (*min((self._lineage.pop(node, ()) for node in removed), key=len), rule)
+        if len(lineage) > _MOST_GENERATIONS:
+            names = [each.name for each in dict.fromkeys(lineage[_MOST_GENERATIONS // 2 :])]
+            several = f"the rules {some_of(names)} undo each other"
+            what = several if len(names) > 1 else f"the rule {names[0]!r} matches its own result"
             raise RewriteError(f"{what}, so rewriting would never end. Let a rule decline with when=, or drop one.")
         self._lineage.update(dict.fromkeys(made, lineage))
 
 
-def _check_gain(rule: Rule, matched: list[Node], olds: list[Value], news: list[Value], made: list[Node]) -> None:
-    """Declines a rewrite that would compute twice what others still need, or that only trades one Identity for another."""
-    doomed = {old.producer for old in olds}
-    kept: Value | None = None
-    for node in sorted(set(matched), key=lambda node: node._link.rank if node._link else 0, reverse=True):
-        needed = [
-            value
-            for value in node.outputs
-            if value not in olds and (value.is_public() or any(reader not in doomed for reader, _ in value.uses))
-        ]
-        if needed or not set(news).isdisjoint(node.outputs):
-            doomed.discard(node)
-            kept = kept or next(
-                (v for v in needed if v.is_public() or any(r not in made and r not in doomed for r, _ in v.uses)), None
-            )
-        else:
-            doomed.add(node)
-    if kept is not None and len(made) >= len(doomed) + rule._shared:
-        raise _DeclinedError(f"{kept.name!r} is used elsewhere too, so nothing would be saved")
-    if (
-        not made
-        and matched[0].op_type == "Identity"
-        and olds[0].is_public()
-        and not news[0].can_take_name_in(olds[0].graph)
-    ):
-        raise _DeclinedError(f"the name {olds[0].name!r} has to stay")
-
-
-def _settle(made: list[Node], olds: list[Value], news: Sequence[Value]) -> None:
-    """A replacement for several nodes is written at the last of them. It moves up if a reader comes before that."""
-    readers = [reader for old in olds for reader, _ in old.uses if reader not in made]
-    late = [new.producer for new in news if new.producer is not None]
-    if not any(reader.is_before(node) for reader in readers for node in late):
-        return
-    first = olds[0].producer
-    assert first is not None
-    for old in olds:
-        first = old.producer if old.producer and old.producer.is_before(first) else first
-    needed = [*(value for node in made for value in reads(node)), *news]
-    if not all(value.producer is None or value.producer in made or value.producer.is_before(first) for value in needed):
-        raise _DeclinedError("one result is used before the inputs of another exist")
-    for node in made:
-        node.move_before(first)
-
-
-def explain(model: Model, rule: Rule, node: Node) -> str:
-    """Tries a rule at one node of a model that may be changed."""
-    root = next(root for root in model.roots if node.graph and node.graph.is_within(root))
-    emitter = Emitter(model, root, cautious=True)
-    emitter.inference.run()
-    reasons: list[tuple[int, str]] = []
-    if emitter.opset < rule._since:
-        reasons.append((0, f"it needs opset {rule._since}"))
-    for pattern in () if reasons else rule._patterns:
-        for bindings in Matcher(emitter.inference, reasons).matches(pattern, node):
-            label = node.label
-            try:
-                Rewriter(emitter, [rule])._apply(rule, pattern, bindings, 0)
-                return f"{rule.name!r} applies at {label}."
-            except _DeclinedError as declined:
-                reasons.append((len(bindings) + 1, f"the pattern matches, but {declined}"))
-    return f"{rule.name!r} does not apply at {node.label}: {max(reasons, key=lambda reason: reason[0], default=(0, 'no match'))[1]}."
+def _affected(change: Change) -> list[Node]:
+    """The nodes at which a rule may apply now, though none did before."""
+    results = [value for value in change.results if value.producer in change.made or len(value.uses) < _MOST_READERS]
+    lonely = [value for value in change.sources if len(value.uses) == 1]
+    return [*change.made, *(reader for value in (*results, *lonely) for reader, _ in value.uses)]

@@ -1,8 +1,7 @@
-"""Finds every way in which a pattern fits the graph at a node. It backtracks, so commutative ops match in either order."""
+"""Finds every way in which a pattern fits the graph at a node. It backtracks over the orders of commutative ops."""
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterator, Sequence
 from itertools import permutations
 from typing import Any
@@ -14,13 +13,18 @@ from graph_builder.ir.attributes import AttributeRef
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
-from graph_builder.rewrite.patterns import Call, Output, Pattern, Term, Variable
-from graph_builder.schemas import COMMUTATIVE, Schema, canonical_domain, history
+from graph_builder.rewrite.patterns import REVERSED, Call, Output, Pattern, Term, Variable
+from graph_builder.schemas import COMMUTATIVE, canonical_domain, history
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array, elem_type_of
 
 Bindings = dict[Variable | Call, Any]  # a variable's value, and a call's node
 _CLOSE = 2e-6  # exporters write constants such as √2 with six digits or more
+
+
+def matched_nodes(bindings: Bindings) -> list[Node]:
+    """The node where the pattern ends comes first."""
+    return [node for key, node in bindings.items() if type(key) is Call]
 
 
 class Matcher:
@@ -32,19 +36,23 @@ class Matcher:
 
     def matches(self, pattern: Pattern, node: Node) -> Iterator[Bindings]:
         self._root = node
-        for bindings in self._call(pattern.root, node, {}):
-            yield from self._other_outputs(pattern.outputs, bindings)
+        found = self._call(pattern.root, node, {})
+        if len(pattern.outputs) == 1 and pattern.outputs[0].index < len(node.outputs):
+            return found
+        return (more for bindings in found for more in self._other_outputs(pattern.outputs, bindings))
 
     def _other_outputs(self, outputs: Sequence[Output], bindings: Bindings) -> Iterator[Bindings]:
         call = next((output.call for output in outputs if output.call not in bindings), None)
         if call is None:
             if all(output.index < len(bindings[output.call].outputs) for output in outputs):
                 yield bindings
+            else:
+                self._fail(bindings, "the pattern returns an output that its node does not have")
             return
         taken = [bindings.get(output.call) for output in outputs]
         candidates = [node for node in self._candidates(call, bindings) if node not in taken]
         if not candidates:
-            self._fail(bindings, "no {} beside {} reads the same values", call.op_type, self._root.label)
+            self._fail(bindings, "no {} beside {} reads the same values", call.op_type, self._root)
         for node in candidates:
             for more in self._call(call, node, bindings):
                 yield from self._other_outputs(outputs, more)
@@ -53,7 +61,7 @@ class Matcher:
         """The nodes that could be `call`, found by going forward from what is bound."""
         if call in bindings:
             return [bindings[call]]
-        for arg in call.args:
+        for arg in (*call.args, *call.keywords.values()):
             values = [bindings.get(arg)] if isinstance(arg, Variable) else []
             if isinstance(arg, Output):
                 values = [value for node in self._candidates(arg.call, bindings) for value in node.outputs]
@@ -69,11 +77,12 @@ class Matcher:
         return []
 
     def _fail(self, bindings: Bindings, reason: str, *parts: Any) -> None:
+        """Notes a dead end."""
         if self._reasons is not None:
             self._reasons.append((len(bindings), reason.format(*(getattr(part, "label", part) for part in parts))))
 
     def _call(self, call: Call, node: Node, bindings: Bindings) -> Iterator[Bindings]:
-        if node.op_type != call.op_type or canonical_domain(node.domain) != call.domain:
+        if node.op_type != call.op_type or (node.domain and canonical_domain(node.domain)) != call.domain:
             return self._fail(bindings, "{} is not a {}", node, call.op_type)
         if node.graph is not self._root.graph:
             return self._fail(bindings, "{} is in another graph", node)
@@ -84,54 +93,50 @@ class Matcher:
             # The pattern has one call where the graph has two equal ones, which CSE would have merged.
             return self._fail(bindings, "{} is not the same node as {}", node, bindings[call])
         bindings = {**bindings, call: node}
-        schema = self._inference.schema(node.domain, node.op_type)
-        paired = self._pair(call, node, schema, bindings)
-        if paired is None:
-            return None
+        paired = self._pair(call, node)
+        if isinstance(paired, str):
+            return self._fail(bindings, "{} {}", node, paired)
         terms, operands = paired
-        commutes = node.op_type in COMMUTATIVE and len(terms) <= 3 and tuple(operands) == node.inputs
-        for ordered in dict.fromkeys(permutations(operands)) if commutes else (operands,):
-            yield from self._all(terms, ordered, 0, node, bindings)
+        yield from self._all(terms, operands, 0, node, bindings)
+        if node.op_type in COMMUTATIVE and not call.domain and len(terms) <= 3 and tuple(operands) == node.inputs:
+            for ordered in list(dict.fromkeys(permutations(operands)))[1:]:
+                yield from self._all(terms, ordered, 0, node, bindings)
         return None
 
-    def _pair(
-        self, call: Call, node: Node, schema: Schema | None, bindings: Bindings
-    ) -> tuple[list[Any], list[Any]] | None:
-        """The pattern's arguments, and beside each what the node has there, whether its opset made it an input or not."""
-        terms, operands, attrs = list(call.args), list[Any](node.inputs), node.attrs
-        if terms and isinstance(last := terms[-1], Variable) and last.kind == inspect.Parameter.VAR_POSITIONAL:
-            operands[len(terms) - 1 :] = [tuple(operands[len(terms) - 1 :])]
-        if not attrs and not call.keywords and not call.rest and len(terms) == len(operands):
-            return terms, operands
-        if any(isinstance(value, AttributeRef) for value in attrs.values()):
-            return self._fail(bindings, "{} has an attribute that depends on the function's caller", node)  # type: ignore[func-returns-value,no-any-return]
-        attrs, surplus = dict(attrs), dict(enumerate(operands[len(terms) :], len(terms)))
-        del operands[len(terms) :]
-        for index in range(len(operands), len(terms)):
-            name = history(call.domain, call.op_type)[-1].input(index).name if schema else ""
-            held = attrs.pop(name, None)
+    def _pair(self, call: Call, node: Node) -> tuple[Sequence[Any], Sequence[Any]] | str:
+        """The pattern's arguments and what the node has for each, be it an input or an attribute at its opset.
+
+        Where they cannot be paired, the reason.
+        """
+        terms, attrs, count = call.args, node.attrs, len(call.args)
+        inputs = (*node.inputs[: count - 1], node.inputs[count - 1 :]) if call.is_variadic else node.inputs
+        if attrs and any(type(value) is AttributeRef for value in attrs.values()):
+            return "has an attribute that depends on the function's caller"
+        if not call.keywords and len(inputs) == count and (call.rest is not None or not attrs):
+            return (terms, inputs) if call.rest is None else ((*terms, call.rest), (*inputs, _Attribute(attrs)))
+        schema = self._inference.schema(node.domain, node.op_type)
+        operands: list[Any] = list(inputs[:count])
+        attrs, surplus = dict(attrs), dict(enumerate(inputs[count:], count))
+        for index in range(len(operands), count):
+            held = attrs.pop(history(call.domain, call.op_type)[-1].input(index).name, None) if schema else None
             operands.append(None if held is None else np.array(held, np.float32 if isinstance(held, float) else None))
         for name, term in call.keywords.items():
             position = schema.positions.get(name) if schema else None
-            held = (
-                surplus.pop(position, None)
-                if position is not None
-                else attrs.pop(name, schema and schema.default(name))
-            )
+            held = attrs.pop(name, schema and schema.default(name)) if position is None else surplus.pop(position, None)
             if isinstance(held, Value) and not isinstance(term, Output):
                 tensor = constant_tensor(self._inference.model, held)
                 if tensor is None:
-                    return self._fail(bindings, "the input {} of {} is not a constant", name, node)  # type: ignore[func-returns-value,no-any-return]
+                    return f"has an input {name} that is not a constant"
                 held = tuple(tensor.numpy().tolist()) if len(tensor.shape) == 1 else tensor.numpy().tolist()
-            terms.append(term)
-            operands.append(_Attribute(held) if not isinstance(held, Value) else held)
+            operands.append(held if isinstance(held, Value) else _Attribute(held))
         if any(surplus.values()):
-            return self._fail(bindings, "{} has more inputs than the pattern", node)  # type: ignore[func-returns-value,no-any-return]
-        if call.rest:
-            return [*terms, call.rest], [*operands, _Attribute(attrs)]
+            return "has more inputs than the pattern"
+        terms = (*terms, *call.keywords.values())
+        if call.rest is not None:
+            return (*terms, call.rest), (*operands, _Attribute(attrs))
         for name, value in attrs.items():
             if not schema or value != schema.default(name):
-                return self._fail(bindings, "{} has {}={}, which the pattern does not mention", node, name, value)  # type: ignore[func-returns-value,no-any-return]
+                return f"has {name}={value}, which the pattern does not mention"
         return terms, operands
 
     def _all(
@@ -151,7 +156,8 @@ class Matcher:
                 return None
             if type(term) is not Variable:
                 if not self._fits(term, operand, node):
-                    return self._fail(bindings, "{} has {} where the pattern has {}", node, self._shown(operand), term)
+                    reason = "{} has {} where the pattern has {}"
+                    return self._fail(bindings, reason, node, self._shown(operand), term)
                 continue
             if operand is None and not term.optional:
                 return self._fail(bindings, "{} omits the input for {!r}", node, term.name)
@@ -181,6 +187,8 @@ class Matcher:
     def _fits(self, literal: Any, operand: Any, node: Node) -> bool:
         if type(operand) is _Attribute:
             held = operand.value.numpy() if isinstance(operand.value, Tensor) else operand.value
+            if literal is REVERSED:
+                return held is None or list(held) == sorted(held, reverse=True)
             if literal is None or held is None or isinstance(literal, str):
                 return bool(literal is held or (isinstance(held, str) and literal == held))
             literal = elem_type_of(literal) if isinstance(literal, (type, np.dtype)) else literal

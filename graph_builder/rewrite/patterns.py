@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from graph_builder.errors import RewriteError, suggestion
-from graph_builder.schemas import history
+from graph_builder.schemas import canonical_domain, history
+from graph_builder.types import elem_type_of
 
+REVERSED = "reversed axes"  # the `perm` of `x.T`, at any rank
 _REST = "**"
+_SAME_NAMES = "add sqrt exp log tanh sin cos tan floor ceil sign reciprocal equal less greater"
 _UFUNCS = {
-    **{
-        name: name.title()
-        for name in ("add", "sqrt", "exp", "log", "tanh", "sin", "cos", "floor", "ceil", "sign", "erf")
-    },
-    **{name: name.title() for name in ("reciprocal", "equal", "less", "greater")},
+    **{name: name.title() for name in _SAME_NAMES.split()},
+    "isnan": "IsNaN",
     "subtract": "Sub",
     "multiply": "Mul",
     "divide": "Div",
@@ -40,6 +40,13 @@ def _operator(op_type: str, reflected: bool = False) -> Callable[..., Any]:
     return lambda *args: Term._trace_call("", op_type, args[::-1] if reflected else args, {})
 
 
+def _reduction(op_type: str) -> Callable[..., Any]:
+    def method(x: Term, axis: Any = None, *, keepdims: Any = False) -> Any:
+        return Term._trace_call("", op_type, [x], {"axes": axis, "keepdims": keepdims})
+
+    return method
+
+
 class Term:
     """Stands for a value while a pattern is recorded."""
 
@@ -55,6 +62,25 @@ class Term:
     __eq__ = _operator("Equal")
     __hash__ = object.__hash__
     __neg__, __abs__ = _operator("Neg"), _operator("Abs")
+    sum, mean, max, min, prod = map(_reduction, ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd"))
+    clip = _operator("Clip")
+
+    def __ne__(self, other: object) -> Any:
+        return ~(self == other)
+
+    def __bool__(self) -> bool:
+        raise RewriteError("a pattern cannot branch on its parameters. Write conditions in when=.")
+
+    @property
+    def T(self) -> Any:  # noqa: N802
+        return self.transpose()
+
+    def transpose(self, *axes: Any) -> Any:
+        return self._trace_call("", "Transpose", [self], {"perm": axes[0] if len(axes) == 1 else axes or REVERSED})
+
+    def astype(self, dtype: Any) -> Any:
+        to = dtype if isinstance(dtype, Term) else elem_type_of(dtype)
+        return self._trace_call("", "Cast", [self], {"to": to})
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if ufunc.__name__ not in _UFUNCS or method != "__call__" or kwargs:
@@ -62,9 +88,14 @@ class Term:
         return self._trace_call("", _UFUNCS[ufunc.__name__], inputs, {})
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: Any) -> Any:
-        if function is not np.where:
-            raise RewriteError(f"numpy.{function.__name__} is not one operator. Write the pattern with gb.op.")
-        return self._trace_call("", "Where", args, {})
+        name = function.__name__
+        if name == "where":
+            return self._trace_call("", "Where", args, {})
+        if name == "concatenate":
+            return self._trace_call("", "Concat", args[0], {"axis": args[1] if args[1:] else kwargs.get("axis", 0)})
+        if name not in vars(Term):
+            raise RewriteError(f"numpy.{name} is not one operator. Write the pattern with gb.op.")
+        return getattr(Term, name)(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -74,13 +105,15 @@ class Term:
     @staticmethod
     def _trace_call(domain: str, op_type: str, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         keywords = dict(keywords)
-        domain, versions = keywords.pop("domain", domain), history(domain, op_type)
-        count = keywords.pop("outputs", None) or keywords.get("num_outputs")
+        domain = canonical_domain(keywords.pop("domain", domain))
+        versions = history(domain, op_type)
+        count = keywords.pop("outputs", keywords.get("num_outputs"))
         count = count if isinstance(count, int) else max(versions[-1].min_outputs, 1) if versions else 1
         known = {name for version in versions for name in (*version.attributes, *version.positions)}
         for name in keywords.keys() - known - {_REST} if versions else ():
             raise RewriteError(f"{op_type} has no attribute {name!r}.{suggestion(name, known)}")
-        call = Call(domain, op_type, tuple(args), keywords, keywords.pop(_REST, None))
+        is_variadic = bool(args) and type(args[-1]) is Variable and args[-1].kind == inspect.Parameter.VAR_POSITIONAL
+        call = Call(domain, op_type, tuple(args), keywords, keywords.pop(_REST, None), is_variadic)
         return Output(call, 0) if count == 1 else tuple(Output(call, index) for index in range(count))
 
 
@@ -98,6 +131,7 @@ class Call:
     args: tuple[Any, ...]
     keywords: dict[str, Any]
     rest: Variable | None  # takes the attributes that the pattern does not name
+    is_variadic: bool  # the last of `args` takes the remaining inputs
 
     def calls(self) -> list[Call]:
         return [arg.call for arg in (*self.args, *self.keywords.values()) if isinstance(arg, Output)]

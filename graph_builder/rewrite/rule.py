@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from graph_builder.errors import GraphError, RewriteError
+from onnx import ModelProto, NodeProto
+
+from graph_builder.dsl.var import Var
+from graph_builder.emit.emitter import Emitter
+from graph_builder.errors import GraphError, RewriteError, UnsupportedError
+from graph_builder.ir.model import Model
+from graph_builder.ir.node import Node
+from graph_builder.rewrite.matching import Matcher
 from graph_builder.rewrite.patterns import Pattern
+from graph_builder.rewrite.replacing import Change, replace
+from graph_builder.serde.reader import Reader
 
 Function = Callable[..., Any]
 
@@ -28,6 +37,11 @@ class Rule:
 
     >>> import graph_builder as gb
     >>> swish = gb.Rule(lambda x: x * gb.op.Sigmoid(x), lambda x: gb.op.Swish(x), name="swish")
+    >>> g = gb.GraphBuilder(24)
+    >>> x = g.input("x", "float32", ("N",))
+    >>> _ = g.output(gb.op.Sigmoid(x) * x, "y")
+    >>> g.optimize(rules=[swish])["swish"].removed
+    2
     """
 
     def __init__(
@@ -40,46 +54,97 @@ class Rule:
         since: int = 1,
         shared: bool = False,
     ) -> None:
-        if not callable(replacement) or not (when is None or callable(when)):
-            raise RewriteError("a rule's replacement and its when= are functions of the pattern's parameters.")
-        self._patterns = [Pattern(each) for each in (pattern if isinstance(pattern, (list, tuple)) else [pattern])]
+        alternatives: Sequence[Any] = pattern if isinstance(pattern, (list, tuple)) and pattern else [pattern]
+        self._patterns = list(map(Pattern, alternatives))
+        self._wants_match = {replacement: self._takes_match(replacement, "replacement")}
+        if when is not None:
+            self._wants_match[when] = self._takes_match(when, "when=")
         own = getattr(replacement, "__name__", "<lambda>")
         self.name = name or (f"rule for {self._patterns[0].root.op_type}" if own == "<lambda>" else own)
         self._replacement, self._when, self._since, self._shared = replacement, when, since, shared
-        self._declines_if_invalid = False
-        self._wants_match = {
-            each: "matched" in inspect.signature(each).parameters for each in (replacement, when) if each
-        }
+        self._is_ours = False
+        self._after: Collection[str] = ()
 
-    def explain(self, builder: Any, node: Any) -> str:
-        """Says whether the rule applies at a node of a builder or a model, and if not, why not. Nothing is changed.
+    def _takes_match(self, function: Function, role: str) -> bool:
+        """Whether the function asks for `matched`. Raises if it cannot take the patterns' parameters."""
+        if not callable(function):
+            raise RewriteError(f"a rule's {role} is a function of the pattern's parameters, not {function!r:.60}.")
+        signature = inspect.signature(function)
+        asked = signature.parameters.get("matched")
+        takes = asked is not None and asked.kind == asked.KEYWORD_ONLY
+        for pattern in self._patterns:
+            kinds = {each.name: each.kind for each in pattern.variables}
+            args = [name for name, kind in kinds.items() if kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD]
+            keywords = [name for name, kind in kinds.items() if kind == inspect.Parameter.KEYWORD_ONLY]
+            bind = signature.bind if len(args) + len(keywords) == len(kinds) else signature.bind_partial
+            try:
+                bind(*args, **dict.fromkeys(keywords + ["matched"] * takes))
+            except TypeError as error:
+                raise RewriteError(
+                    f"a rule's {role} must take the pattern's parameters ({', '.join(kinds)}): {error}."
+                ) from None
+        return takes
 
-        `node` is the node's name, or the name or Var of one of its outputs.
+    def explain(self, model: Any, node: str | Var | Node | NodeProto) -> str:
+        """Says whether the rule applies at a node of a builder or a `ModelProto`, and if not, why. Nothing is changed.
+
+        `node` is the one where the pattern would end. Its name will do, or the name or Var of one of its outputs.
+
+        >>> import graph_builder as gb
+        >>> g = gb.GraphBuilder()
+        >>> y = g.output(g.input("x", "float32", ("N",)) * 3, "y")
+        >>> print(gb.Rule(lambda x: x * 2, lambda x: x + x, name="double").explain(g, y))
+        'double' does not apply at node 'y' (Mul): node 'y' (Mul) has 3.0 where the pattern has 2.
         """
-        from graph_builder.rewrite.driver import explain
-        from graph_builder.serde.reader import Reader
+        if not isinstance(model, ModelProto) and not hasattr(model, "_current"):
+            raise UnsupportedError(f"explain takes a builder or a ModelProto, not a {type(model).__name__}.")
+        copy = Reader().model(model) if isinstance(model, ModelProto) else model._current().clone()
+        found = _find(copy, node)
+        label, reason = found.label, self._objection(copy, found)
+        return f"{self.name!r} does not apply at {label}: {reason}." if reason else f"{self.name!r} applies at {label}."
 
-        model = builder._current().clone() if hasattr(builder, "_current") else Reader().model(builder)
-        name = (
-            node
-            if isinstance(node, str)
-            else node.name or (node.outputs[0].name if hasattr(node, "outputs") else node.output[0])
-        )
-        for each in model.nodes():
-            if name == each.name or any(name == value.name for value in each.outputs):
-                return explain(model, self, each)
-        raise GraphError(f"there is no node, and no node's output, named {name!r}.")
+    def _objection(self, model: Model, node: Node) -> str | None:
+        """What stopped the attempt that got furthest."""
+        root = next(root for root in model.roots if node.graph and node.graph.is_within(root))
+        emitter = Emitter(model, root, cautious=True)
+        emitter.inference.run()
+        if max(emitter.opset, 1) < self._since:
+            return f"it needs opset {self._since}"
+        reasons: list[tuple[int, str]] = []
+        for pattern in self._patterns:
+            for bindings in Matcher(emitter.inference, reasons).matches(pattern, node):
+                outcome = replace(emitter, self, pattern, bindings)
+                if isinstance(outcome, Change):
+                    return None
+                reasons.append((len(bindings) + 1, f"the pattern matches, but {outcome}"))
+        return max(reasons, key=lambda reason: reason[0])[1]
 
     def __repr__(self) -> str:
         return f"<Rule {self.name}>"
 
 
-def rule(*patterns: Function, since: int = 1, shared: bool = False) -> Callable[[Function], Rule]:
-    """Makes one of our own rules from its replacement. It declines where that would not be valid for the types at hand."""
+def _find(model: Model, node: Any) -> Node:
+    if isinstance(node, NodeProto):
+        node = node.output[0]
+    name = node.outputs[0].name if isinstance(node, Node) else getattr(node, "name", node)
+    for each in model.nodes():
+        if name and (name == each.name or any(name == value.name for value in each.outputs)):
+            return each
+    raise GraphError(f"there is no node, and no node's output, named {name!r}.")
+
+
+def rule(
+    *patterns: Function, since: int = 1, shared: bool = False, after: Collection[str] = ()
+) -> Callable[[Function], Rule]:
+    """Makes one of our own rules from its replacement. It declines where that is not valid for the types at hand.
+
+    `after` saves time: the rule is tried only where one of these ops computes an input of the pattern's last node.
+    An initializer counts as a "Constant".
+    """
 
     def make(replacement: Function) -> Rule:
         made = Rule(patterns, replacement, since=since, shared=shared)
-        made._declines_if_invalid = True
+        made._is_ours, made._after = True, after
         return made
 
     return make

@@ -8,7 +8,7 @@ import numpy as np
 
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
-from graph_builder.passes.rules.facts import number
+from graph_builder.passes.facts import number
 from graph_builder.rewrite.rule import rule
 
 _CUBIC, _SLOPE = 0.044715, math.sqrt(2 / math.pi)

@@ -10,7 +10,7 @@ import numpy as np
 from graph_builder.dims import Size, assuming_nonempty
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
-from graph_builder.passes.rules.facts import fits_into, inputs_of, is_exclusive, made_by, number, small_constant
+from graph_builder.passes.facts import fits_into, inputs_of, is_exclusive, made_by, number, small_constant
 from graph_builder.rewrite.rule import rule
 from graph_builder.types import is_float
 

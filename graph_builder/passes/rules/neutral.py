@@ -8,7 +8,7 @@ from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import reaches
-from graph_builder.passes.rules.facts import fill_of, fits_into, number, small_constant
+from graph_builder.passes.facts import fill_of, fits_into, number, small_constant
 from graph_builder.rewrite.rule import rule
 from graph_builder.types import is_float
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
-from graph_builder.passes.rules.facts import fill_of, number
+from graph_builder.passes.facts import fill_of, number
 from graph_builder.rewrite.rule import rule
 
 _SQUARES: tuple[Callable[[Any], Any], ...] = (lambda x: x**2, lambda x: x * x)

@@ -7,8 +7,8 @@ import numpy as np
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.infer.elementwise import UNARY
-from graph_builder.passes.rules.facts import inputs_of, number
-from graph_builder.passes.rules.slices import bounds_of, part_of
+from graph_builder.passes.facts import inputs_of, number
+from graph_builder.passes.parts import bounds_of, part_of
 from graph_builder.rewrite.rule import rule
 
 

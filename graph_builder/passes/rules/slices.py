@@ -1,57 +1,17 @@
 """Slices, splits, concatenations and paddings that do nothing, or that follow one another."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from graph_builder.dims import Size
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
-from graph_builder.passes.rules.facts import fill_of, inputs_of, ints_of, is_exclusive, made_by, small_constant
+from graph_builder.passes.facts import fill_of, inputs_of, is_exclusive, made_by, small_constant
+from graph_builder.passes.parts import bounds_of, part_of
 from graph_builder.rewrite.rule import rule
 
 _END = np.iinfo(np.int64).max
-
-
-def bounds_of(var: Var) -> dict[int, tuple[int, int, int]] | None:
-    """For the result of a Slice by constants: its start, end and step by axis."""
-    node = made_by(var, "Slice")
-    if node is None or var.shape is None:
-        return None
-    starts, ends, axes, steps = (ints_of(var, node, name) for name in ("starts", "ends", "axes", "steps"))
-    starts, ends = starts or (), ends or ()
-    columns = axes or range(len(starts)), starts, ends, steps or (1,) * len(starts)
-    if not all(isinstance(item, int) for column in columns for item in column):
-        return None
-    return {axis % var.ndim: (start, end, step) for axis, start, end, step in zip(*columns, strict=True)}
-
-
-class Part(NamedTuple):
-    """A stretch of one axis of `whole`, whose size is fixed."""
-
-    whole: Var
-    axis: int
-    start: int
-    end: int
-
-
-def part_of(var: Var) -> Part | None:
-    node = made_by(var, "Slice", "Split")
-    whole = inputs_of(var, node)[0] if node else None
-    if node is None or whole is None or whole.shape is None or var.shape is None:
-        return None
-    if node.op_type == "Split":
-        axis = node.attrs.get("axis", 0) % var.ndim
-        sizes: list[Any] = [
-            (value.shape or var.shape)[axis] for value in node.outputs[: node.outputs.index(var.value) + 1]
-        ]
-        return Part(whole, axis, sum(sizes[:-1]), sum(sizes)) if all(isinstance(size, int) for size in sizes) else None
-    bounds = bounds_of(var) or {}
-    for axis, (start, end, step) in bounds.items() if len(bounds) == 1 else ():
-        if step == 1 and isinstance(whole.shape[axis], int):
-            start, end, _ = slice(start, end).indices(whole.shape[axis])
-            return Part(whole, axis, start, max(start, end))
-    return None
 
 
 def _any_slice(*operands: Any, **attributes: Any) -> Any:
@@ -81,25 +41,6 @@ def merge_slices(*operands: Var, matched: Var, **attributes: Any) -> Any:
         inner[axis] = start, end, step
     starts, ends, steps = map(list, zip(*inner.values(), strict=True))
     return op.Slice(inputs_of(x, node)[0], starts, ends, list(inner), steps if set(steps) != {1} else None)
-
-
-def _two_slices(
-    x: Any, a: Any, b: Any, c: Any, d: Any, e: Any = None, f: Any = None, g: Any = None, h: Any = None
-) -> Any:
-    return op.Slice(x, a, b, e, f), op.Slice(x, c, d, g, h)
-
-
-@rule(_two_slices, since=11)
-def split_instead(x: Var, *bounds: Var, matched: tuple[Var, Var]) -> Any:
-    """Two slices that share an axis between them are one Split."""
-    first, second = map(part_of, matched)
-    if not first or not second or first.axis != second.axis or min(first.start, second.start) != 0:
-        return None
-    low, high = sorted((first, second), key=lambda part: part.start)
-    if not 0 < low.end == high.start < high.end == x.shape[low.axis]:
-        return None
-    parts = op.Split(x, split=[low.end, high.end - low.end], axis=low.axis)
-    return parts if low is first else parts[::-1]
 
 
 @rule(lambda *operands, **attributes: op.Split(*operands, **attributes))

@@ -10,7 +10,7 @@ from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.emit.sizes import shortest_target
 from graph_builder.infer.elementwise import BROADCASTING
-from graph_builder.passes.rules.facts import fill_of, fits_into, inputs_of, made_by
+from graph_builder.passes.facts import fill_of, fits_into, inputs_of, made_by
 from graph_builder.rewrite.rule import rule
 
 _VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand")

@@ -9,7 +9,7 @@ import numpy as np
 
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
-from graph_builder.passes.rules.facts import (
+from graph_builder.passes.facts import (
     fill_of,
     fits_into,
     inputs_of,

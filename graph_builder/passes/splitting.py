@@ -1,0 +1,48 @@
+"""Slices that share an axis of one tensor between them become one `Split`."""
+
+from graph_builder.dsl.var import Var
+from graph_builder.emit.emitter import Emitter
+from graph_builder.ir.node import Node
+from graph_builder.ir.splicing import remove_if_unused, substitute
+from graph_builder.ir.traversal import all_graphs
+from graph_builder.ir.value import Value
+from graph_builder.passes.parts import part_of
+
+_FIRST_OPSET = 11
+Stretches = dict[int, tuple[int, Node]]  # by its start: the end of a slice, and its node
+
+
+def slices_to_splits(emitter: Emitter) -> None:
+    for graph in all_graphs(emitter.root) if emitter.opset >= _FIRST_OPSET else ():
+        emitter.graph = graph
+        groups: dict[tuple[Value, int], Stretches] = {}
+        for node in graph:
+            part = part_of(Var(emitter, node.outputs[0])) if node.op_type == "Slice" and node.outputs else None
+            if part and part.start < part.end:
+                groups.setdefault((part.whole.value, part.axis), {}).setdefault(part.start, (part.end, node))
+        for (_, axis), stretches in groups.items():
+            _split(emitter, axis, stretches)
+    emitter.graph, emitter.anchor = emitter.root, None
+    emitter.journal.clear()
+
+
+def _split(emitter: Emitter, axis: int, stretches: Stretches) -> None:
+    sizes: dict[Node, int] = {}
+    reached = 0
+    while reached in stretches:
+        end, node = stretches[reached]
+        sizes[node], reached = end - reached, end
+    if len(sizes) < 2:
+        return
+    emitter.anchor = first = next(node for _, node in stretches.values() if node in sizes)
+    whole, olds = first.inputs[0], [node.outputs[0] for node in sizes]
+    if whole is None or whole.shape is None or reached != whole.shape[axis]:
+        return
+    news = emitter.call("", "Split", [whole], {"split": list(sizes.values()), "axis": axis}, len(sizes))
+    split = news[0].producer
+    assert split is not None
+    split.name = first.name
+    for node in sizes:
+        split.annotate_like(node)
+    substitute(olds, news, {split})
+    remove_if_unused(olds)

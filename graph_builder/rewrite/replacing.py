@@ -1,0 +1,183 @@
+"""Puts a rule's replacement in the place of one match, or declines and leaves the graph as it was."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from inspect import Parameter
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from graph_builder.dsl.tracing import as_value
+from graph_builder.dsl.var import Var
+from graph_builder.emit.emitter import Emitter
+from graph_builder.errors import GraphBuilderError, ModelFileError, OpsetError, RewriteError
+from graph_builder.ir.node import Node
+from graph_builder.ir.splicing import remove_if_unused, substitute
+from graph_builder.ir.traversal import reads
+from graph_builder.ir.value import Value
+from graph_builder.rewrite.matching import Bindings, matched_nodes
+from graph_builder.rewrite.patterns import Pattern
+from graph_builder.tensors import Tensor
+from graph_builder.types import contradicts
+
+if TYPE_CHECKING:
+    from graph_builder.rewrite.rule import Rule
+
+
+class Change(NamedTuple):
+    made: list[Node]
+    removed: list[Node]
+    results: list[Value]  # they stand for what was matched
+    sources: list[Value]  # the matched nodes read them
+
+
+def replace(emitter: Emitter, rule: Rule, pattern: Pattern, bindings: Bindings) -> Change | str:
+    """What was changed, or else the reason why nothing was."""
+    olds = [bindings[output.call].outputs[output.index] for output in pattern.outputs]
+    emitter.anchor = last = bindings[pattern.root]
+    for old in olds[1:]:
+        if last.is_before(old.producer):
+            emitter.anchor = last = old.producer
+    emitter.graph, mark = last.graph, emitter.mark()
+    try:
+        news = _build(emitter, rule, _arguments(emitter, pattern, bindings), olds)
+        if isinstance(news, str):
+            if emitter.mark() != mark:
+                emitter.rollback(mark)
+            return news
+        emitter.prune(mark, news)
+        made, matched = emitter.made_since(mark), matched_nodes(bindings)
+        if reason := _mismatch(rule, olds, news) or _loss(rule, matched, olds, news, made) or _settle(made, olds, news):
+            emitter.rollback(mark)
+            return reason
+    except BaseException:
+        emitter.rollback(mark)
+        raise
+    finally:
+        emitter.graph, emitter.anchor = emitter.root, None
+    emitter.journal.clear()
+    return _commit(emitter, matched, made, olds, news)
+
+
+def _arguments(emitter: Emitter, pattern: Pattern, bindings: Bindings) -> tuple[list[Any], dict[str, Any]]:
+    args: list[Any] = []
+    keywords: dict[str, Any] = {}
+    for variable in pattern.variables:
+        held, kind = bindings.get(variable), variable.kind
+        if kind <= Parameter.POSITIONAL_OR_KEYWORD:
+            args.append(_argument(emitter, held))
+        elif kind == Parameter.VAR_POSITIONAL:
+            args += [value and Var(emitter, value) for value in held or ()]
+        elif kind == Parameter.KEYWORD_ONLY:
+            keywords[variable.name] = _argument(emitter, held)
+        elif held:
+            keywords.update(held)
+    return args, keywords
+
+
+def _argument(emitter: Emitter, held: Any) -> Any:
+    if type(held) is Value:
+        return Var(emitter, held)
+    if type(held) is np.ndarray:  # an input, at an opset where it is an attribute
+        return Var(emitter, emitter.literal(held))
+    return held.numpy() if isinstance(held, Tensor) else held
+
+
+def _build(
+    emitter: Emitter, rule: Rule, arguments: tuple[list[Any], dict[str, Any]], olds: list[Value]
+) -> list[Value] | str:
+    args, keywords = arguments
+    node = emitter.anchor
+    assert node is not None
+
+    def ask(function: Callable[..., Any]) -> Any:
+        if not rule._wants_match[function]:
+            return function(*args, **keywords)
+        matched = Var(emitter, olds[0]) if len(olds) == 1 else tuple(Var(emitter, old) for old in olds)
+        return function(*args, **keywords, matched=matched)
+
+    try:
+        if rule._when and not ask(rule._when):
+            return "its when= is false"
+        result = ask(rule._replacement)
+        if result is None:
+            return "its replacement returned None"
+        results = result if isinstance(result, tuple) or (isinstance(result, list) and len(olds) > 1) else [result]
+        if len(results) != len(olds):
+            raise RewriteError(f"the pattern has {len(olds)} results, and the replacement {len(results)}.")
+        return [as_value(emitter, new, old.elem_type) for new, old in zip(results, olds, strict=True)]
+    except OpsetError as error:
+        return str(error).partition("\n")[0].rstrip(".")
+    except GraphBuilderError as error:
+        if node in emitter.inference.problems or (rule._is_ours and not isinstance(error, ModelFileError)):
+            return f"its replacement is not valid here: {error}"
+        raise RewriteError(f"the rule {rule.name!r} failed at {node.label}: {error}") from error
+
+
+def _mismatch(rule: Rule, olds: list[Value], news: list[Value]) -> str | None:
+    if news == olds:
+        return "its replacement is what it matched"
+    for old, new in zip(olds, news, strict=True):
+        if contradicts(old.type, new.type):
+            if rule._is_ours:
+                return f"its replacement is {new.type}, not {old.type}"
+            raise RewriteError(f"the rule {rule.name!r} would replace {old.name!r}, a {old.type}, with a {new.type}.")
+    return None
+
+
+def _loss(rule: Rule, matched: list[Node], olds: list[Value], news: list[Value], made: list[Node]) -> str | None:
+    """Objects to computing twice what others still need, and to trading one Identity for another."""
+    doomed = {old.producer for old in olds}
+    kept: Value | None = None
+    for node in sorted(set(matched), key=lambda node: node._link.rank if node._link else 0, reverse=True):
+        needed = [
+            value
+            for value in node.outputs
+            if value not in olds and (value.is_public() or any(reader not in doomed for reader, _ in value.uses))
+        ]
+        if needed or not set(news).isdisjoint(node.outputs):
+            doomed.discard(node)
+        else:
+            doomed.add(node)
+        for value in needed:
+            if value.is_public() or any(reader not in made and reader not in doomed for reader, _ in value.uses):
+                kept = kept or value
+    if kept is not None and len(made) >= len(doomed) + rule._shared:
+        return f"{kept.name!r} is used elsewhere too, so nothing would be saved"
+    only_names = not made and matched[0].op_type == "Identity" and olds[0].is_public()
+    if only_names and not news[0].can_take_name_in(olds[0].graph):
+        return f"the name {olds[0].name!r} has to stay"
+    return None
+
+
+def _settle(made: list[Node], olds: list[Value], news: Sequence[Value]) -> str | None:
+    """A replacement for several nodes is written at the last of them. It moves up if a reader comes before that."""
+    readers = [reader for old in olds for reader, _ in old.uses if reader not in made] if len(olds) > 1 else []
+    late = [new.producer for new in news if new.producer is not None]
+    if all(node.is_before(reader) for reader in readers for node in late):
+        return None
+    first = olds[0].producer
+    assert first is not None
+    for old in olds:
+        first = old.producer if old.producer and old.producer.is_before(first) else first
+    needed = [*(value for node in made for value in reads(node)), *news]
+    if not all(value.producer is None or value.producer in made or value.producer.is_before(first) for value in needed):
+        return "one result is used before the inputs of another exist"
+    for node in made:
+        node.move_before(first)
+    return None
+
+
+def _commit(emitter: Emitter, matched: list[Node], made: list[Node], olds: list[Value], news: list[Value]) -> Change:
+    for node in made:
+        for source in matched:
+            node.annotate_like(source)
+    if made and not made[-1].name:
+        made[-1].name = matched[0].name
+    for old, new in zip(olds, news, strict=True):
+        if new.producer in made and old.shape is not None:
+            emitter.inference.assign(new, old.type, old.content, source=new.type is not old.type)
+    sources = [value for node in matched for value in node.inputs if value is not None]
+    substitute(olds, news, set(made))
+    return Change(made, remove_if_unused([*olds, *news]), news, sources)
