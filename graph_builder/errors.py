@@ -1,6 +1,8 @@
 """The exceptions. Each is a `GraphBuilderError`, and also the built-in that a Python user would catch."""
 
 import difflib
+import sys
+import warnings
 from collections.abc import Iterable
 
 
@@ -66,6 +68,14 @@ class VerificationError(GraphBuilderError, ValueError):
     def __init__(self, message: str, differences: dict[str, float] | None = None) -> None:
         super().__init__(message)
         self.differences = differences or {}
+
+
+def warn(message: str) -> None:
+    """A warning that points at the user's line, however deep in this package it arose."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

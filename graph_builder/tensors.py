@@ -158,8 +158,12 @@ class SparseTensor(Tensor):
     def nbytes(self) -> int:
         return self.values.nbytes + (self.indices.nbytes if self.indices else 0)
 
+    @property
+    def is_readable(self) -> bool:
+        return self.values.is_readable and (self.indices is None or self.indices.is_readable)
+
     def numpy(self) -> Array:
-        dense = np.zeros(self.shape, DTYPES[self.elem_type])
+        dense = np.full(self.shape, "" if self.elem_type == TensorProto.STRING else 0, DTYPES[self.elem_type])
         if self.indices:
             at = self.indices.numpy()
             dense.flat[at if at.ndim == 1 else np.ravel_multi_index(tuple(at.T), self.shape)] = self.values.numpy()

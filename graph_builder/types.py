@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, TypeAlias, TypeVar
@@ -101,9 +102,16 @@ class Type:
     def __deepcopy__(self, memo: object) -> Type:
         return self
 
+    def __copy__(self) -> Type:
+        return self
+
 
 class TensorType(Type):
-    """An element type and a shape. The shape is None while the rank is unknown; a str in it is a symbol."""
+    """An element type and a shape. The shape is None while the rank is unknown; a str in it is a symbol.
+
+    >>> TensorType(np.float32, ("batch", 4)) is TensorType(TensorProto.FLOAT, ["batch", 4])
+    True
+    """
 
     __slots__ = ("elem_type", "has_gaps", "shape")
     _field = "tensor"
@@ -111,12 +119,14 @@ class TensorType(Type):
     shape: Shape | None
     has_gaps: bool  # whether a size is None
 
-    def __new__(cls, elem_type: int, shape: Iterable[Size | None] | None = None) -> TensorType:
+    def __new__(cls, elem_type: Any, shape: Iterable[Size | None] | None = None) -> TensorType:
         sizes = None if shape is None else tuple([Dim(size) if isinstance(size, str) else size for size in shape])
-        return cls._intern(elem_type, sizes)
+        return cls._intern(elem_type if type(elem_type) is int else elem_type_of(elem_type), sizes)
 
     def _setup(self, *parts: Any) -> None:
-        self.elem_type, self.shape = parts
+        self.elem_type, shape = parts
+        # NumPy's integers equal Python's, so whichever came first would be shared with everyone.
+        self.shape = shape and tuple([s if s is None or isinstance(s, Dim) else operator.index(s) for s in shape])
         self.has_gaps = any(size is None for size in self.shape or ())
         known = self.elem_type in DTYPES
         self.signature = f"{self._field}({_ONNX_NAMES[self.elem_type]})" if known else ""

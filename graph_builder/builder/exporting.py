@@ -2,41 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from onnx import FunctionProto
+
+from graph_builder.builder.embedding import as_function
+from graph_builder.builder.views import Views
 from graph_builder.emit.emitter import Emitter
-from graph_builder.emit.interface import correct_output
+from graph_builder.emit.interface import correct_output, import_domains
 from graph_builder.errors import DTypeError
 from graph_builder.infer import Inference
+from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model
-from graph_builder.ir.value import LOADED
+from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
+from graph_builder.ir.value import LOADED, Value
 from graph_builder.passes.cleanup import has_leftovers
 from graph_builder.passes.options import OptimizationOptions
+from graph_builder.serde.writer import Writer
 from graph_builder.types import TensorType
 
 if TYPE_CHECKING:
     from graph_builder.passes.pipeline import Plan
     from graph_builder.passes.report import Report
+    from graph_builder.rewrite.rule import Rule
 
 
-def exportable(emitter: Emitter, options: OptimizationOptions | None, typed: bool) -> Model:
+def exportable(views: Views, options: OptimizationOptions | None, typed: bool = True) -> Model:
     """The builder's model, checked; or if the optimizer has anything to do, an optimized copy."""
-    model = emitter.model
+    emitter, model = views.emitter, views.current(typed=False)
     model.check_order()
+    if model.graph.edits:
+        import_domains(emitter, model.graph)
     if not model.graph.is_as_loaded():
         emitter.refresh()
-    for node in emitter.unchecked:
-        if error := emitter.inference.problems.get(node):
-            raise type(error)(f"{node.label}, which was written before its inputs: {error}")
+    _check_late_nodes(emitter)
     for value in model.graph.outputs:
-        correct_output(emitter, value, stacklevel=4)
+        correct_output(emitter, value)
     for value in (*model.graph.inputs, *model.graph.outputs) if typed else ():
-        is_untyped = value.type is None or (isinstance(value.type, TensorType) and not value.elem_type)
-        if is_untyped and not (value.flags & LOADED and value.declared):
-            raise DTypeError(
-                f"the type of {value.name!r} is not known, and a model's inputs and outputs need one. "
-                "State it with g.set_type, or with output_types= on the custom op."
-            )
+        _check_typed(emitter, value)
     if options and (options.constant_folding or options.simplify or any(map(has_leftovers, model.roots))):
         from graph_builder.passes.pipeline import Plan, optimize
 
@@ -45,7 +49,37 @@ def exportable(emitter: Emitter, options: OptimizationOptions | None, typed: boo
     return model
 
 
-def remember_names(emitter: Emitter) -> None:
+def _check_late_nodes(emitter: Emitter) -> None:
+    """A call that read a name before its definition could not be checked then, nor could those that follow it."""
+    if not emitter.unchecked or not emitter.inference.problems:
+        return
+    late: set[Value | None] = set()
+    for node in RecursiveGraphIterator(emitter.model.graph):
+        if node in emitter.unchecked or not late.isdisjoint(node.inputs):
+            if error := emitter.inference.problems.get(node):
+                raise type(error)(f"{node.label}, whose inputs were not known when it was written: {error}")
+            late.update(value for each in node._enclosing() for value in each.outputs)
+
+
+def _check_typed(emitter: Emitter, value: Value) -> None:
+    if value.flags & LOADED and value.declared is not None:
+        return
+    emitter.ensure_types()
+    if value.type is None or (isinstance(value.type, TensorType) and not value.elem_type):
+        raise DTypeError(
+            f"the type of {value.name!r} is not known, and a model's inputs and outputs need one. "
+            "State it with g.set_type, or with output_types= on the custom op."
+        )
+
+
+def function_proto(views: Views, options: OptimizationOptions | None, domain: str | None) -> FunctionProto:
+    model = exportable(views, options, typed=False)
+    if domain is None:
+        domain = model.graph.domain if isinstance(model.graph, Function) else "local"
+    return Writer().function(FunctionProto(), as_function(model, domain, model.graph.name))
+
+
+def _remember_names(emitter: Emitter) -> None:
     """Before values are removed: a name or Var that a user holds leads to what took its place, or to a clear error."""
     emitter.journal.clear()
     emitter.revision += 1
@@ -53,10 +87,41 @@ def remember_names(emitter: Emitter) -> None:
     emitter.successors.update((value, name) for name, value in emitter.root.names.items())
 
 
-def optimize_in_place(emitter: Emitter, plan: Plan, verify: bool, feeds: Any) -> Report:
+def clean(views: Views, remove: Callable[[Graph], None]) -> None:
+    """One cleaning pass. It takes a graph that is out of order, unless that leaves open which value a name means."""
+    with views.editing(typed=False) as model, views.emitter.keeping_types():
+        if any(graph.twins for root in model.roots for graph in all_graphs(root)):
+            model.check_order()
+        _remember_names(views.emitter)
+        for root in model.roots:
+            remove(root)
+
+
+def sort(views: Views) -> None:
+    with views.editing(typed=False) as model:
+        for root in model.roots:
+            root.sort()
+
+
+def optimize_in_place(
+    views: Views,
+    options: OptimizationOptions,
+    check_order: bool = False,
+    opset: int | None = None,
+    rules: Sequence[Rule] = (),
+    verify: bool = False,
+    feeds: Any = None,
+) -> Report:
+    from graph_builder.passes.pipeline import Plan
+
+    with views.editing(typed=False):
+        return _optimize(views.emitter, Plan(options, opset, rules, check_order), verify, feeds)
+
+
+def _optimize(emitter: Emitter, plan: Plan, verify: bool, feeds: Any) -> Report:
     from graph_builder.passes.pipeline import optimize
 
-    remember_names(emitter)
+    _remember_names(emitter)
     if plan.only_cleans and not verify:
         with emitter.keeping_types():
             return optimize(emitter.model, plan)

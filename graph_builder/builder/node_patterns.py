@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from onnx import AttributeProto, NodeProto
+from onnx import AttributeProto, GraphProto, NodeProto, helper
 
 from graph_builder.emit.signature import attribute_value
+from graph_builder.errors import GraphBuilderError
 from graph_builder.ir.attributes import as_attribute
+from graph_builder.schemas import history
 from graph_builder.serde.writer import Writer
 
 if TYPE_CHECKING:
@@ -18,7 +21,11 @@ DELETE: Any = object()
 
 
 class NodePattern:
-    """Matches the nodes that have each of the properties that are given."""
+    """Matches the nodes that have each of the properties that are given.
+
+    >>> NodePattern(op_type="Relu").match(3, NodeProto(op_type="Relu"))
+    True
+    """
 
     def __init__(self, index: int | None = None, op_type: str | None = None, name: str | None = None) -> None:
         self.index, self.op_type, self.name = index, op_type, name
@@ -34,40 +41,51 @@ class NodePattern:
         return self.index in (None, index) and self.op_type in (None, node.op_type) and self.name in (None, node.name)
 
 
-def find_nested(pattern: NodePattern, node: NodeProto) -> Iterator[NodeProto]:
+def _find_nested(pattern: NodePattern, node: NodeProto) -> Iterator[NodeProto]:
     """The nodes that match in a node's subgraphs, at any depth. An index counts within each graph."""
     for attribute in node.attribute:
         for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
             for index, inner in enumerate(graph.node):
                 if pattern.match(index, inner):
                     yield inner
-                yield from find_nested(pattern, inner)
+                yield from _find_nested(pattern, inner)
 
 
-def new_attributes(node: NodeProto, changes: Mapping[str, Any]) -> list[AttributeProto]:
-    """The attributes that a node would have after the changes. One that it has already keeps its kind."""
-    attributes = {attribute.name: attribute for attribute in node.attribute}
-    for name, value in changes.items():
-        old = attributes.get(name)
-        if value is DELETE:
-            attributes.pop(name, None)
-            continue
-        attributes[name] = new = AttributeProto(name=name)
-        if hasattr(value, "node"):
-            new.type = AttributeProto.GRAPH
-            new.g.CopyFrom(value)
-        else:
-            Writer().attribute(new, name, attribute_value(name, old.type, value) if old else as_attribute(name, value))
-    return list(attributes.values())
+def update_matches(builder: GraphBuilder, pattern: NodePattern, recursive: bool, changes: Mapping[str, Any]) -> int:
+    nodes = list(pattern.find(builder))
+    if recursive:
+        nodes += [inner for node in builder.nodes for inner in _find_nested(pattern, node)]
+    update(nodes, changes)
+    return len(nodes)
 
 
-def set_attributes(node: NodeProto, attributes: list[AttributeProto]) -> None:
-    """Changes only the attributes that differ, so that protos inside the others stay part of the node."""
-    wanted = {attribute.name: attribute for attribute in attributes}
-    for index in reversed(range(len(node.attribute))):
-        new = wanted.pop(node.attribute[index].name, None)
-        if new is None:
-            del node.attribute[index]
-        elif new is not node.attribute[index] and new != node.attribute[index]:
-            node.attribute[index].CopyFrom(new)
-    node.attribute.extend(wanted.values())
+def update(nodes: list[NodeProto], changes: Mapping[str, Any]) -> None:
+    """Sets attributes on all of the nodes or, if one refuses a value, on none."""
+    made = [
+        {name: _attribute(node, name, value) for name, value in changes.items() if value is not DELETE}
+        for node in nodes
+    ]
+    for node, new in zip(nodes, made, strict=True):
+        for index, old in reversed(list(enumerate(node.attribute))):
+            if old.name in new:
+                old.CopyFrom(new.pop(old.name))
+            elif old.name in changes:
+                del node.attribute[index]
+        node.attribute.extend(new.values())
+
+
+def _attribute(node: NodeProto, name: str, value: Any) -> AttributeProto:
+    if any(isinstance(item, GraphProto) for item in (value if isinstance(value, (list, tuple)) else [value])):
+        return helper.make_attribute(name, value)
+    Writer().attribute(proto := AttributeProto(), name, _fitted(node, name, value))
+    return proto
+
+
+def _fitted(node: NodeProto, name: str, value: Any) -> Any:
+    """The value, of the kind that the operator takes if it can be, else of the kind that the node has now."""
+    for schema in history(node.domain, node.op_type):
+        if name in schema.attributes:
+            with suppress(GraphBuilderError):
+                return attribute_value(name, schema.attributes[name].kind, value)
+    kind = next((old.type for old in node.attribute if old.name == name), None)
+    return attribute_value(name, kind, value) if kind else as_attribute(name, value)

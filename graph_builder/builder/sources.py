@@ -1,13 +1,15 @@
 """Whatever users call a model, as a `Model` of the IR."""
 
 import os
+from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 from onnx import FunctionProto, ModelProto
 
 from graph_builder.emit.conversion import check_opset
 from graph_builder.emit.lowering import DEFAULT_OPSET
-from graph_builder.errors import GraphBuilderError, OpsetError, UnsupportedError
+from graph_builder.errors import GraphBuilderError, OpsetError, SignatureError, UnsupportedError
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.serde.reader import Reader
@@ -17,8 +19,10 @@ class NotAModelError(GraphBuilderError, NotImplementedError, TypeError):
     """What `GraphBuilder(...)` raises for an argument of the wrong kind."""
 
 
-def starting_model(start: Any) -> Model:
-    """The model that `GraphBuilder(start)` begins with."""
+def starting_model(start: Any, input_names: Sequence[str] | None = None) -> Model:
+    """The model that `GraphBuilder(start, input_names)` begins with."""
+    if input_names and isinstance(start, (ModelProto, FunctionProto)):
+        raise SignatureError("input_names is for a new model. g.rename changes the name of an input that exists.")
     if isinstance(start, Model):
         return start
     if isinstance(start, ModelProto):
@@ -26,20 +30,23 @@ def starting_model(start: Any) -> Model:
     if isinstance(start, FunctionProto):
         function = Reader().function(start)
         return Model(function, function.opsets)
-    opsets = (
-        {"": DEFAULT_OPSET if start is None else int(start)} if start is None or hasattr(start, "__index__") else start
-    )
-    if not isinstance(opsets, dict):
+    opsets = {"": DEFAULT_OPSET} if start is None else {"": start} if isinstance(start, Integral) else start
+    if not isinstance(opsets, Mapping):
         hint = " gb.load reads a file." if isinstance(start, (str, os.PathLike)) else ""
         raise NotAModelError(
             f"a builder starts from an opset, a dict of opsets or a proto, not from a {type(start).__name__}.{hint}"
         )
+    return Model(Graph(name="graph"), checked_opsets(opsets))
+
+
+def checked_opsets(opsets: Mapping[str, Any]) -> dict[str, int]:
     for domain, version in opsets.items():
-        if domain == "":
-            check_opset(version)
-        elif not isinstance(domain, str) or not isinstance(version, int) or version < 1:
+        is_number = isinstance(version, Integral) and not isinstance(version, bool)
+        if domain in ("", "ai.onnx"):
+            check_opset(int(version) if is_number else version)
+        elif not isinstance(domain, str) or not is_number or version < 1:
             raise OpsetError(f"opsets are positive versions by the name of their domain, not {domain!r}: {version!r}.")
-    return Model(Graph(name="graph"), dict(opsets))
+    return {domain: int(version) for domain, version in opsets.items()}
 
 
 def own_model(source: Any) -> Model:

@@ -1,8 +1,8 @@
 """A model's inputs, outputs and named weights, and what users declare about values."""
 
 import operator
-import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import filterfalse
 from typing import Any
 
 from onnx import TypeProto, ValueInfoProto
@@ -11,10 +11,13 @@ from graph_builder.dims import Dim, Size, parse_size
 from graph_builder.emit.draft import BY_NAME_PREFIX
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.literals import as_tensor
-from graph_builder.errors import DTypeError, GraphError, ShapeError
+from graph_builder.emit.lowering import usual_version
+from graph_builder.errors import DTypeError, GraphError, ShapeError, warn
 from graph_builder.infer.declarations import redeclare
 from graph_builder.ir import naming
+from graph_builder.ir.node import Node
 from graph_builder.ir.value import GENERATED, LOADED, Value
+from graph_builder.tensors import Tensor
 from graph_builder.types import (
     ANONYMOUS,
     TensorType,
@@ -77,7 +80,7 @@ def add_input(emitter: Emitter, info: ValueInfoProto, index: int | None = None) 
     value.declared = info
     emitter.note_readers(value)
     symbols = emitter.inference.symbols.declared
-    unparsed = [name for name in symbols if not name.isidentifier()]
+    unparsed = list(filterfalse(str.isidentifier, symbols))
     graph.inputs.add(value) if index is None else graph.inputs.insert(index, value)
     graph.loaded_length = -1
     emitter.inference.declare_inputs([value])
@@ -87,22 +90,46 @@ def add_input(emitter: Emitter, info: ValueInfoProto, index: int | None = None) 
 
 
 def add_named_initializer(emitter: Emitter, data: Any, name: str, exists: bool) -> Value:
-    """With `exists`, the name may be one that was reserved, an initializer's, or that of an input that gets a default."""
+    """With `exists`, the name may be an initializer's, or that of an input, which then gets a default."""
+    emitter.ensure_types()
     tensor, graph = as_tensor(data), emitter.root
     if not isinstance(name, str):
         raise GraphError(f"a name is a string, not {name!r}.")
     holder = graph.names.get(name)
     if exists and holder is not None and holder.producer is None:
-        if holder.is_graph_input() and contradicts(holder.type, tensor.type):
-            raise ShapeError(f"the default of {name!r} is {tensor.type}, and the input is {holder.type}.")
-        holder.tensor = tensor
-        graph.initializers[name] = holder
-        return holder
+        return _replace_data(emitter, holder, tensor)
     emitter.stem = BY_NAME_PREFIX
     try:
-        return emitter.constant(tensor, name and emitter.claim(name))
+        is_computed = holder is not None and holder.producer is not None and not holder.flags & GENERATED
+        if name and (name in graph.initializers or not is_computed):  # a node's name waits for `check_order`
+            emitter.claim(name)
+        graph.loaded_length = -1
+        return emitter.constant(tensor, name)
     finally:
         emitter.stem = ""
+
+
+def _replace_data(emitter: Emitter, value: Value, tensor: Tensor) -> Value:
+    if value.is_graph_input() and contradicts(value.type, tensor.type):
+        raise ShapeError(f"the default of {value.name!r} is {tensor.type}, and the input is {value.type}.")
+    before = value.type, value.content
+    with emitter.keeping_types():
+        emitter.root.initializers[value.name] = tensor
+    if not value.is_graph_input():
+        emitter.inference.initializer(value)
+    emitter.revision += 1
+    if value.is_needed() and (value.type, value.content) != before:
+        emitter.root.touch()
+    return value
+
+
+def import_domains(emitter: Emitter, nodes: Iterable[Node]) -> None:
+    """Imports what is missing for nodes that were placed unchecked, and for those in their subgraphs."""
+    for node in nodes:
+        if node.domain not in emitter.inference.opsets and not emitter.inference.opset(node.domain):
+            emitter.import_opset(node.domain, usual_version(emitter, node.domain))
+        for subgraph in node.subgraphs:
+            import_domains(emitter, subgraph)
 
 
 def check_output(emitter: Emitter, info: ValueInfoProto) -> None:
@@ -121,30 +148,23 @@ def declare_output(emitter: Emitter, info: ValueInfoProto) -> Value:
         value = emitter.call("", "Identity", [value], {}, [info.name])[0]
     if not value.is_graph_input():
         value.declared, value.flags = info, value.flags & ~(LOADED | GENERATED)
-        if (
-            not info.type.tensor_type.elem_type
-            and not info.type.tensor_type.HasField("shape")
-            and info.type.HasField("tensor_type")
-        ):
+        if type_from_proto(info.type) is TensorType(0):
             info.ClearField("type")  # nothing was declared, so it need not be a tensor
         if contradicts(emitter.inference.read_type(info.type), value.type):
             emitter.refresh()
         emitter.inference.assign(value, value.type, value.content)
-        correct_output(emitter, value, stacklevel=5)
+        correct_output(emitter, value)
     graph.outputs.add(value)
     graph.loaded_length = -1
     return value
 
 
-def correct_output(emitter: Emitter, value: Value, stacklevel: int) -> None:
+def correct_output(emitter: Emitter, value: Value) -> None:
     """Warns of a declared output type that inference proves wrong, and puts the inferred one in its place."""
     if value.declared is not None and not value.flags & LOADED and not value.is_graph_input():
         declared = emitter.inference.read_type(value.declared.type)
         if contradicts(declared, value.type):
-            message = (
-                f"the output {value.name!r} is declared as {declared}, but is {value.type}, which is what is exported."
-            )
-            warnings.warn(message, stacklevel=stacklevel)
+            warn(f"the output {value.name!r} is declared as {declared}, but is {value.type}, which is exported.")
             redeclare(value, value.type)
 
 
@@ -188,7 +208,7 @@ def add_output(emitter: Emitter, value: Value, name: str | None, replace: bool) 
 
 
 def _exported(value: Value) -> Type | None:
-    return refined(value.type, value.declared and type_from_proto(value.declared.type))
+    return refined(value.type, type_from_proto(value.declared.type) if value.declared else None)
 
 
 def state_shape(emitter: Emitter, value: Value, shape: Sequence[Any]) -> Value:

@@ -54,6 +54,9 @@ class EmptyList(tuple[Any, ...]):
         empty.kind = kind
         return empty
 
+    def __getnewargs__(self) -> tuple[int]:
+        return (self.kind,)
+
 
 def kind_of(value: Any) -> int:
     """The `AttributeProto` type of an attribute's value."""
@@ -98,12 +101,12 @@ class Attributes(MutableMapping[str, Any]):
         return self._node.attrs[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
-        self._node.set_attrs({**self._node.attrs, name: as_attribute(name, value)})
+        self._node.adopt_attrs({**self._node.attrs, name: as_attribute(name, value)})
 
     def __delitem__(self, name: str) -> None:
         attrs = dict(self._node.attrs)
         del attrs[name]
-        self._node.set_attrs(attrs)
+        self._node.adopt_attrs(attrs)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._node.attrs)

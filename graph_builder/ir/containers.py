@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence, ValuesView
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from graph_builder.errors import GraphError
@@ -33,19 +33,9 @@ def _set_role(graph: Graph, value: Value, flag: int, on: bool) -> None:
     value._owner = graph if is_source or value._output_count else None
 
 
-def _through_a_copy(name: str) -> Callable[..., Any]:
-    """A list method that is tried on a copy first, so that a refused change leaves nothing half done."""
-
-    def method(self: _ValueList, *args: Any) -> Any:
-        values = list(self)
-        result = getattr(values, name)(*args)
-        self._assign(values)
-        return self if result is values else result
-
-    return method
-
-
 class _ValueList(list[Value]):
+    """Each change checks the values that come, before anything is changed."""
+
     __slots__ = ("_graph",)
 
     def __init__(self, graph: Graph) -> None:
@@ -57,14 +47,17 @@ class _ValueList(list[Value]):
     def _count(self, value: Value, change: int) -> None:
         raise NotImplementedError
 
-    def _assign(self, values: list[Value]) -> None:
-        for value in values:
+    def _checked(self, values: Iterable[Value]) -> list[Value]:
+        listed = list(values)
+        for value in listed:
             self._check(value)
-        for value in values:
+        return listed
+
+    def _changed(self, came: Sequence[Value] = (), went: Sequence[Value] = ()) -> None:
+        for value in came:
             self._count(value, 1)
-        for value in self:
+        for value in went:
             self._count(value, -1)
-        super().__setitem__(slice(None), values)
         self._graph.touch()
 
     def add(self, value: Value) -> None:
@@ -74,27 +67,52 @@ class _ValueList(list[Value]):
         super().append(value)
 
     def append(self, value: Value) -> None:
-        self.add(value)
-        self._graph.touch()
+        self.extend([value])
 
-    def __setitem__(self, index: SupportsIndex | slice, value: Any) -> None:
+    def extend(self, values: Iterable[Value]) -> None:
+        self[len(self) :] = values
+
+    def insert(self, index: SupportsIndex, value: Value) -> None:
+        self[index:index] = [value]
+
+    def __setitem__(self, index: SupportsIndex | slice, given: Any) -> None:
         if isinstance(index, slice):
-            return _through_a_copy("__setitem__")(self, index, value)  # type: ignore[no-any-return]
-        old = self[index]
-        self._check(value)
-        self._count(value, 1)
-        self._count(old, -1)
-        super().__setitem__(index, value)
-        return self._graph.touch()
+            came, went = self._checked(given), self[index]
+            super().__setitem__(index, came)
+        else:
+            came, went = self._checked([given]), [self[index]]
+            super().__setitem__(index, given)
+        self._changed(came, went)
 
-    extend = _through_a_copy("extend")
-    insert = _through_a_copy("insert")
-    remove = _through_a_copy("remove")
-    pop = _through_a_copy("pop")
-    clear = _through_a_copy("clear")
-    __delitem__ = _through_a_copy("__delitem__")
-    __iadd__ = _through_a_copy("__iadd__")
-    __imul__ = _through_a_copy("__imul__")
+    def __delitem__(self, index: SupportsIndex | slice) -> None:
+        went = self[index] if isinstance(index, slice) else [self[index]]
+        super().__delitem__(index)
+        self._changed(went=went)
+
+    def pop(self, index: SupportsIndex = -1) -> Value:
+        value = self[index]
+        del self[index]
+        return value
+
+    def remove(self, value: Value) -> None:
+        del self[self.index(value)]
+
+    def clear(self) -> None:
+        del self[:]
+
+    def reverse(self) -> None:
+        self[:] = self[::-1]
+
+    def sort(self, **how: Any) -> None:
+        self[:] = sorted(self, **how)
+
+    def __iadd__(self, values: Iterable[Value]) -> _ValueList:  # type: ignore[override, misc]
+        self.extend(values)
+        return self
+
+    def __imul__(self, times: SupportsIndex) -> _ValueList:
+        self[:] = list(self) * times
+        return self
 
     def __copy__(self) -> list[Value]:
         return list(self)
@@ -118,7 +136,21 @@ class Inputs(_ValueList):
 
 
 class Outputs(_ValueList):
-    __slots__ = ()
+    __slots__ = ("_places",)
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self._places: dict[Value, int] = {}  # where each value was when last looked for
+
+    def replace(self, old: Value, new: Value) -> None:
+        """Puts `new` wherever `old` is. Replacing each of many outputs takes linear time."""
+        while old._output_count and old is not new:
+            place = self._places.get(old, len(self))
+            if self[place : place + 1] != [old]:
+                self._places = {value: index for index, value in enumerate(self)}
+                place = self._places[old]
+            self[place] = new
+            self._places[new] = self._places.pop(old)
 
     def _check(self, value: Value) -> None:
         _check(self._graph, value, "output")
@@ -146,14 +178,18 @@ class Initializers(MutableMapping[str, Value]):
         old = self.by_name.get(name)
         if not isinstance(value, Value):
             tensor = value if isinstance(value, Tensor) else Tensor(value)
-            value = old or Value(name)
-            value.tensor, value.type, value.content = tensor, tensor.type, None
+            value = old or self._graph.names.get(name) or self._graph.awaited.pop(name, None) or Value(name)
+            _check(self._graph, value, "initializer")
+            value.tensor, value.content = tensor, None
+            if not value.is_graph_input():  # whose type says what may be fed in place of the default
+                value.type = tensor.type
         _check(self._graph, value, "initializer")
         if value.name and value.name != name:
             raise GraphError(f"the value {value.name!r} cannot be stored as the initializer {name!r}. Rename it first.")
-        if old is not None:
-            self.remove(old)
+        if old is not None and old is not value:
+            _set_role(self._graph, old, INITIALIZER, False)
         value.name = name
+        self.by_name[name] = value
         self.add(value)
         self._graph.touch()
 
@@ -171,6 +207,19 @@ class Initializers(MutableMapping[str, Value]):
     def __delitem__(self, name: str) -> None:
         self.remove(self.by_name[name])
         self._graph.touch()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.by_name
+
+    def values(self) -> ValuesView[Value]:
+        return self.by_name.values()
+
+    def clear(self) -> None:
+        for name in list(self.by_name):
+            del self[name]
+
+    def copy(self) -> dict[str, Value]:
+        return dict(self.by_name)
 
     def __ior__(self, other: Iterable[Any]) -> Initializers:
         self.update(other)

@@ -7,7 +7,7 @@ from graph_builder.errors import GraphError, some_of
 from graph_builder.ir.attributes import AttributeRef
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.node import Node, blank
-from graph_builder.ir.traversal import ancestry
+from graph_builder.ir.traversal import ancestry, captures
 from graph_builder.ir.value import INITIALIZER, INPUT, Value
 
 
@@ -105,7 +105,7 @@ def extract(graph: Graph, inputs: Iterable[Value | str], outputs: Iterable[Value
     ends = _own(graph, outputs)
     if not ends:
         raise GraphError("a cut needs at least one output.")
-    nodes, sources = ancestry(ends, starts)
+    nodes, sources = ancestry(ends, {*starts, *captures(graph)} if graph.outer else starts)
     unbounded = [value.name for value in sources if value not in starts and not value.is_initializer()]
     if unbounded:
         raise GraphError(f"the cut is unbounded: its outputs also depend on {some_of(unbounded)}. Add to its inputs.")

@@ -16,7 +16,14 @@ from graph_builder.ir.value import GENERATED, INITIALIZER, LOADED, OMITTED, PINN
 
 
 class Graph:
-    """Nodes in order, with inputs, outputs and initializers. It may be changed while it is being iterated over."""
+    """Nodes in order, with inputs, outputs and initializers. It may be changed while it is being iterated over.
+
+    >>> graph = Graph([x := Value("x")])
+    >>> graph.append(node := Node("Exp", [x], outputs=["y"]))
+    >>> graph.outputs.append(graph.value("y"))
+    >>> len(graph), node.outputs[0].is_graph_output()
+    (1, True)
+    """
 
     __slots__ = (
         "_counters",
@@ -133,6 +140,9 @@ class Graph:
         from graph_builder.ir.copying import Copier
 
         return Copier().graph(self)
+
+    def __deepcopy__(self, memo: object) -> Graph:
+        return self.clone()
 
     def check_order(self) -> None:
         """Raises `OrderError` unless each value is defined once, before it is read."""
@@ -263,11 +273,9 @@ class Graph:
             new = identity.outputs[0]
         new.name = name or new.name
         new.declared = old.declared
-        new.flags |= old.flags & (PINNED | LOADED)
+        new.flags = new.flags & ~LOADED | old.flags & (PINNED | LOADED)
         old.flags &= ~PINNED
-        for index, value in enumerate(self._outputs):
-            if value is old:
-                self._outputs[index] = new
+        self._outputs.replace(old, new)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(value.name for value in side) for side in (self._inputs, self._outputs))

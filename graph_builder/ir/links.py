@@ -11,24 +11,25 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from graph_builder.ir.node import Node
 
+_GAP = 2**32  # between the ranks of appended links
+
 
 class Link:
     __slots__ = ("next", "node", "previous", "rank")
     previous: Link
     next: Link
     node: Node | None  # None in the list's end, and once removed
-    rank: float  # grows along the list
+    rank: int  # grows along the list
 
 
 class NodeList:
-    __slots__ = ("_ranked", "end", "length", "removals")
+    __slots__ = ("end", "length", "removals")
 
     def __init__(self) -> None:
         self.end = end = Link()
         end.previous = end.next = end
-        end.node, end.rank = None, 0.0
+        end.node, end.rank = None, 0
         self.length = self.removals = 0
-        self._ranked = True
 
     def insert(self, node: Node, previous: Link) -> Link:
         link, following = Link(), previous.next
@@ -36,26 +37,26 @@ class NodeList:
         previous.next = following.previous = link
         self.length += 1
         if following is self.end:
-            link.rank = previous.rank + 1.0
+            link.rank = previous.rank + _GAP
         else:
-            link.rank = (previous.rank + following.rank) / 2
-            self._ranked &= previous.rank < link.rank < following.rank
+            self._spread(link)
         return link
+
+    def _spread(self, first: Link) -> None:
+        """Ranks a new link. Where ranks are crowded, as few links as possible move up, as Dietz and Sleator do it."""
+        base, crowd, link = first.previous.rank, [first], first.next
+        while link is not self.end and link.rank - base < (len(crowd) + 1) ** 2:
+            crowd.append(link)
+            link = link.next
+        step = _GAP if link is self.end else (link.rank - base) // (len(crowd) + 1)
+        for count, each in enumerate(crowd, 1):
+            each.rank = base + count * step
 
     def remove(self, link: Link) -> None:
         link.previous.next, link.next.previous = link.next, link.previous
         link.node = None
         self.length -= 1
         self.removals += 1
-
-    def precedes(self, first: Link, second: Link) -> bool:
-        if not self._ranked:
-            link = self.end.next
-            while link is not self.end:
-                link.rank = link.previous.rank + 1.0
-                link = link.next
-            self._ranked = True
-        return first.rank < second.rank
 
     def forward(self, after: Link) -> Iterator[Node]:
         end, link = self.end, after.next

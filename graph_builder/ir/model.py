@@ -41,14 +41,13 @@ class Model:
     def tensors(self) -> Iterator[Tensor]:
         """Every initializer's and attribute's tensor, at any depth."""
         for root in self.roots:
+            if isinstance(root, Function):
+                yield from _tensors_in(root.parameters)
             for graph in all_graphs(root):
                 yield from (value.tensor for value in graph.initializers.values() if value.tensor)
                 for node in graph:
-                    for value in node.attrs.values():
-                        if isinstance(value, Tensor):
-                            yield value
-                        elif type(value) is tuple and value and isinstance(value[0], Tensor):
-                            yield from value
+                    if node.attrs:
+                        yield from _tensors_in(node.attrs)
 
     def opsets_of(self, root: Graph) -> dict[str, int]:
         return root.opsets if isinstance(root, Function) else self.opsets
@@ -104,6 +103,14 @@ class Model:
             if depth[function] > MAX_CALL_DEPTH:
                 raise LimitError(f"calls from the function {function.name!r} nest past the limit of {MAX_CALL_DEPTH}.")
         return ordered
+
+
+def _tensors_in(attrs: dict[str, Any]) -> Iterator[Tensor]:
+    for value in attrs.values():
+        if isinstance(value, Tensor):
+            yield value
+        elif type(value) is tuple and value and isinstance(value[0], Tensor):
+            yield from value
 
 
 def check_nesting(depth: int) -> None:

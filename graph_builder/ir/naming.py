@@ -43,7 +43,7 @@ def close(subgraph: Graph, outer: Graph) -> None:
 
 def release(graph: Graph, value: Value) -> None:
     """After a value lost its definition: its readers get another definition of the name, or wait for one."""
-    value.producer = value.tensor = value.content = None
+    value.producer = value.tensor = value.type = value.content = None
     if not value.name:
         return
     heir = graph.names.get(value.name) or graph.awaited.setdefault(value.name, value)
@@ -66,4 +66,4 @@ def redirect(old: Value, new: Value) -> None:
     graph = old.graph
     if graph is not None and old.is_graph_output():
         new.declared = old.declared
-        graph.outputs[:] = [new if value is old else value for value in graph.outputs]
+        graph.outputs.replace(old, new)

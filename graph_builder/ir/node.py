@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from onnx import AttributeProto
 
-from graph_builder.errors import GraphError, OutOfRangeError
+from graph_builder.errors import GraphError, OutOfRangeError, SignatureError
 from graph_builder.ir.attributes import KINDS, Attributes, as_attribute
-from graph_builder.ir.value import Value
+from graph_builder.ir.value import GENERATED, Value
 
 if TYPE_CHECKING:
     from graph_builder.ir.graph import Graph
@@ -23,6 +23,10 @@ class Node:
     """A call of an operator. `inputs` and `outputs` are tuples of values; None marks an omitted input.
 
     `outputs=` is a number, or the outputs' names. A node is in no graph until it is appended or inserted.
+
+    >>> node = Node("Split", [Value("x")], {"axis": 1, "num_outputs": 2}, outputs=["left", "right"])
+    >>> node, node.attributes["axis"]
+    (<Node left, right = Split(x)>, 1)
     """
 
     __slots__ = (
@@ -64,11 +68,14 @@ class Node:
         domain: str = "",
         name: str = "",
     ) -> None:
+        if not all(isinstance(text, str) for text in (op_type, domain, name)):
+            raise SignatureError(f"an op type, domain and name are strings, not {(op_type, domain, name)!r:.80}.")
+        if isinstance(inputs, Value):
+            raise GraphError(f"a node's inputs are a list of Values, not {inputs!r} alone.")
         attrs = {key: as_attribute(key, value) for key, value in (attributes or {}).items()}
-        names = [""] * outputs if isinstance(outputs, int) else [outputs] if isinstance(outputs, str) else outputs
-        self.wire(op_type, domain, tuple(map(_checked, inputs)), NO_ATTRS, tuple(map(Value, names)))
+        self.wire(op_type, domain, tuple(map(_checked, inputs)), NO_ATTRS, _new_outputs(outputs))
         self.name = name
-        self.set_attrs(attrs)
+        self.adopt_attrs(attrs)
 
     def wire(
         self,
@@ -103,15 +110,35 @@ class Node:
     def set_attrs(self, attrs: dict[str, Any]) -> None:
         """Replaces all attributes with values that are in the IR's form already."""
         self.attrs = attrs
-        self.subgraphs = tuple(
-            graph
-            for value in attrs.values()
-            for graph in (value if isinstance(value, tuple) and value and _is_graph(value[0]) else [value])
-            if _is_graph(graph)
-        )
+        self.subgraphs = tuple(graph for value in attrs.values() for graph in graphs_in(value))
         for graph in self.subgraphs:
             graph.parent = self
         self._touch()
+
+    def adopt_attrs(self, attrs: dict[str, Any]) -> None:
+        """`set_attrs` for a user's values. A graph that another node holds is copied.
+
+        A subgraph's reads of outer values count as uses only while a node holds it.
+        """
+
+        def own(graph: Graph) -> Graph:
+            if self.graph is not None and self.graph.is_within(graph):
+                raise GraphError(f"{self.label} cannot hold a graph that it is inside of.")
+            return graph if graph.parent in (None, self) else graph.clone()
+
+        for name, value in attrs.items():
+            if graphs := tuple(map(own, graphs_in(value))):
+                attrs[name] = graphs if isinstance(value, tuple) else graphs[0]
+        before = self.subgraphs
+        self.set_attrs(attrs)
+        for graph in set(before).difference(self.subgraphs):
+            graph.parent = graph.around = None
+            for value, use in _reads_within(graph):
+                if value.graph is None or not value.graph.is_within(graph):
+                    value.uses.pop(use, None)
+        for graph in self.subgraphs:
+            for value, use in _reads_within(graph) if graph not in before else ():
+                value.uses[use] = None
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -152,6 +179,8 @@ class Node:
         self._place(node, after=True, move=True)
 
     def _place(self, anchor: Node, after: bool, move: bool) -> None:
+        if not isinstance(anchor, Node):
+            raise GraphError(f"a node is placed beside a Node, not beside {anchor!r:.80}.")
         graph, link = anchor.graph, anchor._link
         if graph is None or link is None:
             raise GraphError(f"{anchor.label} is in no graph, so nothing can be placed beside it.")
@@ -159,18 +188,24 @@ class Node:
             return
         graph._check_can_take(self, move)
         if self.graph is not None:
+            self._touch()
             self.graph.detach(self)
+        for value in self.outputs:
+            if value.flags & GENERATED and value.name in graph.names:
+                value._name = graph.fresh_name(self.op_type.lower())
         graph.attach(self, link if after else link.previous)
         graph.touch()
 
     def is_before(self, other: Node) -> bool:
         """Whether this node comes first. A node in a subgraph stands where the node that holds the subgraph does."""
+        if self.graph is other.graph and self._link and other._link:
+            return self._link.rank < other._link.rank
         ours = {node.graph: node for node in self._enclosing()}
         for theirs in other._enclosing():
             if theirs.graph is not None and theirs.graph in ours:
                 first, second = ours[theirs.graph]._link, theirs._link
                 assert first and second
-                return theirs.graph._nodes.precedes(first, second)
+                return first.rank < second.rank
         raise GraphError(f"{self.label} and {other.label} are not in the same graph.")
 
     def _enclosing(self) -> list[Node]:
@@ -187,7 +222,7 @@ class Node:
         index = self._index(index, len(inputs), "input")
         old, inputs[index] = inputs[index], _checked(value)
         if old is not None:
-            del old.uses[self, index]
+            old.uses.pop((self, index), None)
         if value is not None:
             value.uses[self, index] = None
         self.inputs = tuple(inputs)
@@ -204,7 +239,7 @@ class Node:
     def _set_inputs(self, inputs: tuple[Value | None, ...]) -> None:
         for index, value in enumerate(self.inputs):
             if value is not None:
-                del value.uses[self, index]
+                value.uses.pop((self, index), None)
         self.inputs = inputs
         for index, value in enumerate(inputs):
             if value is not None:
@@ -245,7 +280,7 @@ class Node:
             self.graph.detach(self)
         for index, value in enumerate(self.inputs):
             if value is not None:
-                del value.uses[self, index]
+                value.uses.pop((self, index), None)
         self.inputs = ()
         for graph in self.subgraphs:
             graph.discard()
@@ -265,8 +300,26 @@ def blank() -> Node:
     return object.__new__(Node)
 
 
-def _is_graph(value: Any) -> bool:
-    return KINDS.get(type(value)) == AttributeProto.GRAPH
+def graphs_in(attribute: Any) -> tuple[Graph, ...]:
+    """The subgraphs in an attribute's value."""
+    items = attribute if isinstance(attribute, tuple) else (attribute,)
+    return items if items and KINDS.get(type(items[0])) == AttributeProto.GRAPH else ()
+
+
+def _reads_within(graph: Graph) -> Iterator[tuple[Value, tuple[Node, int]]]:
+    for node in graph:
+        yield from ((value, (node, index)) for index, value in enumerate(node.inputs) if value is not None)
+        for subgraph in node.subgraphs:
+            yield from _reads_within(subgraph)
+
+
+def _new_outputs(outputs: Any) -> tuple[Value, ...]:
+    if isinstance(outputs, int) and outputs >= 0:
+        return tuple(Value() for _ in range(outputs))
+    names = [outputs] if isinstance(outputs, str) else outputs
+    if not isinstance(names, (list, tuple)) or not all(isinstance(name, str) for name in names):
+        raise SignatureError(f"outputs= is a number or a list of names, not {outputs!r:.80}.")
+    return tuple(map(Value, names))
 
 
 def _checked(value: Value | None) -> Value | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterable, Iterator
 
 from graph_builder.ir.graph import Graph
-from graph_builder.ir.node import Node
+from graph_builder.ir.node import Node, graphs_in
 from graph_builder.ir.value import Value
 
 
@@ -13,6 +13,12 @@ class RecursiveGraphIterator:
     """Yields each node of a graph or function, then the nodes of its subgraphs.
 
     The handlers are called with every graph, the root too. `recursive(node)` says whether to descend into a node.
+    In reverse, nodes and lists of graphs go backwards, and a node still comes before its attributes, in their order.
+
+    >>> branch = Graph(nodes=[Node("Exp", []), Node("Neg", [])])
+    >>> graph = Graph(nodes=[Node("If", [], {"then_branch": branch}), Node("Abs", [])])
+    >>> [node.op_type for node in RecursiveGraphIterator(graph)]
+    ['If', 'Exp', 'Neg', 'Abs']
     """
 
     def __init__(
@@ -43,8 +49,9 @@ class RecursiveGraphIterator:
         for node in reversed(graph) if reverse else graph:
             yield node
             if node.subgraphs and node.graph is not None and (self._recursive is None or self._recursive(node)):
-                for subgraph in reversed(node.subgraphs) if reverse else node.subgraphs:
-                    yield from self._walk(subgraph, reverse)
+                for graphs in map(graphs_in, node.attrs.values()):
+                    for subgraph in reversed(graphs) if reverse else graphs:
+                        yield from self._walk(subgraph, reverse)
         if self._exit:
             self._exit(graph)
 

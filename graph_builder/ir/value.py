@@ -27,6 +27,9 @@ class Value:
 
     `producer` is the node that computes it, if any. `uses` holds a `(node, input index)` for each read, also those
     in subgraphs. `tensor` is an initializer's data.
+
+    >>> Value("x", TensorType("float32", ("batch", 4)))
+    Value('x', float32[batch, 4])
     """
 
     __slots__ = (
@@ -62,6 +65,8 @@ class Value:
 
     @name.setter
     def name(self, name: str) -> None:
+        if not isinstance(name, str):
+            raise GraphError(f"a name is a string, not {name!r:.80}.")
         graph = self.graph
         if graph is None:
             self._name = name

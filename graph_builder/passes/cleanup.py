@@ -16,8 +16,8 @@ def _removable_identity(node: Node) -> Value | None:
     if canonical_domain(node.domain) or len(node.inputs) != 1 or len(node.outputs) != 1:
         return None
     source, result = node.inputs[0], node.outputs[0]
-    if source is None or source is result or not source.is_defined():
-        return None
+    if source is None or not source.is_defined() or (source.producer and result in source.producer.inputs):
+        return None  # the graph is out of order, which is for `check_order` to tell
     return source if not result.is_public() or source.can_take_name_in(node.graph) else None
 
 
@@ -79,6 +79,8 @@ def trim_outputs(root: Graph) -> None:
 
 
 def remove_unused_functions(model: Model) -> None:
+    if "training_info" in model.fields:  # its graphs may call any of them
+        return
     domains = {function.domain for function in model.functions.values()}
     used = model.functions_used_by(model.graph)
     for key in model.functions.keys() - used.keys():

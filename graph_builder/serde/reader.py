@@ -1,6 +1,6 @@
 """Protos to the IR. Nothing is checked or decoded here, and the protos are never changed."""
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, MutableSequence
 from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
@@ -33,13 +33,17 @@ ATTRIBUTE_FIELDS: dict[int, str] = {
 }
 _ITEM_KINDS = {plural: single for single, plural in LIST_KINDS.items()}
 _GRAPH_FIELDS = {"node", "name", "doc_string", "metadata_props", "input", "initializer", "sparse_initializer"}
-_FUNCTION_FIELDS = _GRAPH_FIELDS | {"output", "attribute", "attribute_proto", "opset_import", "domain", "overload"}
-_MODEL_FIELDS = {"graph", "ir_version", "opset_import", "functions", "metadata_props"}
+_FUNCTION_FIELDS = _GRAPH_FIELDS | {"output", "attribute", "attribute_proto", "domain", "overload"}
+_MODEL_FIELDS = {"graph", "ir_version", "functions", "metadata_props"}
 
 
 def _other_fields(proto: Any, handled: Container[str]) -> dict[str, Any]:
     """The fields that the IR has no place for, and those that are present though empty."""
-    return {field.name: value for field, value in proto.ListFields() if field.name not in handled or value == ""}
+    return {
+        field.name: value[:] if isinstance(value, MutableSequence) else value  # the proto's own list may change later
+        for field, value in proto.ListFields()
+        if field.name not in handled or value == ""
+    }
 
 
 def _pairs(entries: Iterable[Any]) -> dict[str, str]:
@@ -76,6 +80,8 @@ class Reader:
         function.overload, function.extra = proto.overload, _other_fields(proto, _FUNCTION_FIELDS)
         function.parameters = dict.fromkeys(proto.attribute)
         function.parameters.update((each.name, self.attribute(each, Graph())) for each in proto.attribute_proto)
+        if docs := {each.name: each.doc_string for each in proto.attribute_proto if each.doc_string}:
+            function.extra["attribute_docs"] = docs
         for name in proto.input:
             function.inputs.add(_loaded(function, name))
         self._body(function, proto)

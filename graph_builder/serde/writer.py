@@ -1,6 +1,6 @@
 """The IR to protos."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
@@ -12,7 +12,7 @@ from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import INPUT, LOADED, Value
 from graph_builder.serde import versions
-from graph_builder.serde.reader import ATTRIBUTE_FIELDS
+from graph_builder.serde.reader import ATTRIBUTE_FIELDS, read_opsets
 from graph_builder.serde.scopes import new_names
 from graph_builder.tensors import SparseTensor, Tensor
 from graph_builder.types import TensorType, Type, refined, type_from_proto, without_shape
@@ -36,7 +36,7 @@ class Writer:
     def model(self, model: Model) -> ModelProto:
         graph, own = model.graph, model.ir_version
         proto = ModelProto(**model.fields)
-        _add_opsets(proto, model.opsets)
+        _set_opsets(proto, model.opsets)
         _add_pairs(proto, model.metadata)
         # Before opset 9, a Constant node holds only floats, so it cannot always stand in for an initializer.
         self._free_initializers = (own or 4) >= 4 or (
@@ -61,11 +61,9 @@ class Writer:
         return proto
 
     def _start(self, root: Graph) -> None:
-        self._renamed, self._verbatim, self._in_function = (
-            new_names(root),
-            root.is_as_loaded(),
-            isinstance(root, Function),
-        )
+        self._renamed = new_names(root)
+        self._verbatim = root.is_as_loaded()
+        self._in_function = isinstance(root, Function)
 
     def _name(self, value: Value | None) -> str:
         return "" if value is None else self._renamed.get(value) or value.name
@@ -73,9 +71,11 @@ class Writer:
     def function(self, proto: FunctionProto, function: Function) -> FunctionProto:
         self._start(function)
         self._needs.add(versions.FUNCTIONS)
-        proto.MergeFrom(FunctionProto(**self._extra(function)))
+        extra = self._extra(function)
+        docs = extra.pop("attribute_docs", {})
+        proto.MergeFrom(FunctionProto(**extra))
         _set_texts(proto, function, "name", "domain", "overload", "doc_string")
-        _add_opsets(proto, function.opsets)
+        _set_opsets(proto, function.opsets)
         proto.input.extend(map(self._name, function.inputs))
         proto.output.extend(map(self._name, function.outputs))
         for name, default in function.parameters.items():
@@ -84,6 +84,7 @@ class Writer:
             else:
                 self.attribute(proto.attribute_proto.add(), name, default)
                 self._needs.add(versions.ATTRIBUTE_DEFAULTS)
+        _set_docs(proto.attribute_proto, docs)
         for value in function.initializers.values():
             self._constant(proto, value)
         self._body(proto, function)
@@ -92,7 +93,10 @@ class Writer:
         return proto
 
     def graph(self, proto: GraphProto, graph: Graph) -> GraphProto:
-        proto.MergeFrom(GraphProto(**self._extra(graph)))
+        if isinstance(graph, Function):  # a function's body, as a model of its own
+            self._verbatim = self._in_function = False
+        else:
+            proto.MergeFrom(GraphProto(**self._extra(graph)))
         _set_texts(proto, graph, "name", "doc_string")
         if not graph.name and not self._verbatim:
             proto.name = "graph"
@@ -152,31 +156,32 @@ class Writer:
                     uses[node.name] += 1
                     written.name = name = f"{node.name}_{uses[node.name]}"
                 uses[name] = 1
-        if self._verbatim:
-            return
+        if not self._verbatim:
+            self._value_infos(proto, graph)
+
+    def _value_infos(self, proto: GraphProto | FunctionProto, graph: Graph) -> None:
+        """What was declared, and what was inferred for the values that were built here."""
         add_info, types, renamed = proto.value_info.add, self._types, self._renamed
+        in_function, lists_interface = self._in_function, isinstance(proto, FunctionProto)
         for name, value in graph.names.items():
             if value.declared is not None:
-                if isinstance(graph, Function) or not (value.flags & INPUT or value.is_graph_output()):
+                if lists_interface or not (value.flags & INPUT or value._output_count):
                     self.value_info(add_info(), value)
-            elif (
-                value.producer and value.type and not (value.flags & LOADED or value._output_count or self._in_function)
-            ):
-                if value.type.signature or not isinstance(value.type, TensorType):
-                    types.add(value.type)
+            elif value.producer and not (value.flags & LOADED or value._output_count or in_function):
+                type_ = value.type
+                if type_ and (type_.signature or not isinstance(type_, TensorType)):
+                    types.add(type_)
                     info = add_info()
                     info.name = renamed.get(value, name) if renamed else name
-                    info.type.CopyFrom(value.type.proto)
+                    info.type.CopyFrom(type_.proto)
 
     def value_info(self, proto: ValueInfoProto, value: Value) -> ValueInfoProto:
         type_ = value.type
-        if value.declared is not None:
+        if value.declared is None:
+            type_ = without_shape(type_) if self._in_function else type_  # a function serves any shape
+        else:
             proto.CopyFrom(value.declared)
-            declared = None if value.flags & (LOADED | INPUT) else type_from_proto(proto.type)
-            if value.flags & INPUT or (value.flags & LOADED and proto.HasField("type")) or (type_ := refined(declared, type_)) is declared:
-                type_ = None
-        if self._in_function and value.declared is None:  # a function serves any shape
-            type_ = without_shape(type_)
+            type_ = _completed(value, value.declared)
         if type_ is not None and (type_.signature or not isinstance(type_, TensorType)):
             proto.type.CopyFrom(type_.proto)
         proto.name = self._name(value)
@@ -208,9 +213,7 @@ class Writer:
     def _node_extra(self, proto: NodeProto, extra: dict[str, Any]) -> None:
         for field, value in extra.items():
             if field == "attribute_docs":
-                for attribute in proto.attribute:
-                    if attribute.name in value:
-                        attribute.doc_string = value[attribute.name]
+                _set_docs(proto.attribute, value)
             elif field == "device_configurations":
                 proto.device_configurations.extend(value)
                 self._needs.add(versions.DEVICES)
@@ -252,6 +255,21 @@ class Writer:
             proto.CopyFrom(item)
 
 
+def _completed(value: Value, info: ValueInfoProto) -> Type | None:
+    """A declared type with its gaps filled in by inference, or None if the declaration stands as it is."""
+    if value.flags & INPUT or (value.flags & LOADED and info.HasField("type")):
+        return None
+    declared = type_from_proto(info.type)
+    type_ = refined(declared, value.type)
+    return None if type_ is declared else type_
+
+
+def _set_docs(attributes: Iterable[AttributeProto], docs: Mapping[str, str]) -> None:
+    for attribute in attributes:
+        if attribute.name in docs:
+            attribute.doc_string = docs[attribute.name]
+
+
 def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
@@ -269,6 +287,9 @@ def _add_pairs(proto: Any, metadata: Mapping[str, str]) -> None:
         proto.metadata_props.add(key=key, value=value)
 
 
-def _add_opsets(proto: ModelProto | FunctionProto, opsets: Mapping[str, int]) -> None:
-    for domain, version in opsets.items():
-        proto.opset_import.add(domain=domain, version=version)
+def _set_opsets(proto: ModelProto | FunctionProto, opsets: Mapping[str, int]) -> None:
+    """Imports that were loaded keep their spelling, as long as they hold."""
+    if read_opsets(proto) != opsets:
+        del proto.opset_import[:]
+        for domain, version in opsets.items():
+            proto.opset_import.add(domain=domain, version=version)

@@ -1,0 +1,38 @@
+"""Where Vars enter and leave a builder."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from graph_builder.builder.editing import values_of
+from graph_builder.dsl.declaring import declare_input
+from graph_builder.dsl.tracing import as_value
+from graph_builder.dsl.var import Var
+from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.interface import add_output
+from graph_builder.ir.value import Value
+
+
+class Vars:
+    def __init__(self, emitter: Emitter) -> None:
+        self._emitter = emitter
+        self._inputs: dict[Value, Var] = {}  # so that a notebook's cell gets the same Var when it is run again
+
+    def input(self, name: str, dtype: Any, shape: Any, example: Any, default: Any) -> Var:
+        value = declare_input(self._emitter, name, dtype, shape, example, default)
+        return self._inputs.setdefault(value, Var(self._emitter, value))
+
+    def named(self, name: str) -> Var:
+        self._emitter.ensure_types()
+        (value,) = values_of(self._emitter, [name])
+        return self._inputs.get(value, Var(self._emitter, value))
+
+    def output(self, var: Any, name: str | None, replace: bool) -> Var:
+        emitter = self._emitter
+        emitter.ensure_types()
+        with emitter.atomic():
+            return Var(emitter, add_output(emitter, as_value(emitter, var), name, replace))
+
+    def results(self, values: Sequence[Value]) -> Var | tuple[Var, ...]:
+        """One Var alone, or a tuple of several."""
+        results = tuple(Var(self._emitter, value) for value in values)
+        return results[0] if len(results) == 1 else results

@@ -1,0 +1,56 @@
+"""Reading and setting the model's own fields through the builder. What a proto cannot hold is refused at once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from onnx import ModelProto
+
+from graph_builder.builder.sources import checked_opsets
+from graph_builder.emit.emitter import Emitter
+from graph_builder.errors import DTypeError
+
+if TYPE_CHECKING:
+    from graph_builder.builder.facade import GraphBuilder
+
+_T = TypeVar("_T")
+
+
+class ProtoField(Generic[_T]):
+    """Reads and sets the field of the `ModelProto` that has this attribute's name."""
+
+    def __init__(self, default: _T) -> None:
+        self._default = default
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, builder: GraphBuilder | None, owner: type | None = None) -> _T:
+        return builder._emitter.model.fields.get(self._name, self._default) if builder else self._default
+
+    def __set__(self, builder: GraphBuilder, value: _T) -> None:
+        builder._emitter.model.fields[self._name] = checked(self._name, value, like=self._name)
+
+
+def checked(name: str, value: Any, like: str) -> Any:
+    """The value as the field `like` of a `ModelProto` holds it."""
+    try:
+        setattr(proto := ModelProto(), like, value)
+    except (TypeError, ValueError):
+        kind = "a string" if isinstance(getattr(proto, like), str) else "a 64-bit integer"
+        raise DTypeError(f"{name} is {kind}, not {value!r:.60}.") from None
+    return getattr(proto, like)
+
+
+def lend_opsets(emitter: Emitter) -> dict[str, int]:
+    """The model's own dict. The user may change it, so calls that were checked against it are checked anew."""
+    emitter.plans.clear()
+    return emitter.model.opsets
+
+
+def set_opsets(emitter: Emitter, opsets: Mapping[str, int]) -> None:
+    new = checked_opsets(opsets)
+    emitter.model.opsets.clear()
+    emitter.model.opsets.update(new)
+    emitter.invalidate()

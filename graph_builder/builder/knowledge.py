@@ -1,0 +1,172 @@
+"""What is known about a name: its type, its shape, and whether it is a constant."""
+
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from graphlib import TopologicalSorter
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto
+
+from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.interface import named_value, parse_type
+from graph_builder.errors import DTypeError, GraphError, ShapeError
+from graph_builder.infer.declarations import redeclare
+from graph_builder.ir.constants import constant_tensor
+from graph_builder.ir.node import Node
+from graph_builder.ir.traversal import ancestry
+from graph_builder.ir.value import LOADED, Value
+from graph_builder.schemas import is_random
+from graph_builder.types import Array, Shape, contradicts, refined, type_from_proto
+
+_HOW_TO_STATE = "g.set_shape and g.set_type state what inference cannot know."
+
+
+class Knowledge:
+    def __init__(self, emitter: Emitter) -> None:
+        self._emitter = emitter
+        self._constant: dict[Value, bool] = {}
+        self._constant_at: object = None
+
+    def value(self, name: Any) -> Value | None:
+        """The value of a name that is defined, or that is waiting to be."""
+        emitter = self._emitter
+        emitter.refresh()
+        name = name if isinstance(name, str) else getattr(name, "name", name)
+        value = emitter.root.names.get(name) or emitter.root.awaited.get(name) or emitter.former.get(name)
+        return value if value is None or value.is_defined() or name in emitter.root.awaited else None
+
+    def _existing(self, name: str) -> Value:
+        return self.value(name) or named_value(self._emitter, name)
+
+    def has_shape(self, name: str) -> bool:
+        return (value := self.value(name)) is not None and value.shape is not None
+
+    def has_type(self, name: str) -> bool:
+        return (value := self.value(name)) is not None and value.elem_type != 0
+
+    def shape(self, name: str) -> Shape:
+        value = self._existing(name)
+        if value.shape is None:
+            raise ShapeError(f"the shape of {name!r} is not known. {_HOW_TO_STATE}")
+        if value.is_graph_input() and value.declared is not None and not value.flags & LOADED:
+            dims = value.declared.type.tensor_type.shape.dim
+            if len(dims) == len(value.shape):  # a size that was given as None comes back as None
+                return tuple(
+                    size if dim.WhichOneof("value") else None for dim, size in zip(dims, value.shape, strict=True)
+                )
+        return value.shape
+
+    def elem_type(self, name: str) -> int:
+        if not (elem_type := self._existing(name).elem_type):
+            raise DTypeError(f"the element type of {name!r} is not known. {_HOW_TO_STATE}")
+        return elem_type
+
+    def state(self, name: str, dtype: Any, shape: Sequence[Any] | None) -> None:
+        """Takes the user's word for what inference cannot know. The name may be defined later."""
+        emitter = self._emitter
+        stated = parse_type(emitter, dtype, shape)
+        if not isinstance(name, str) or not name:
+            name = self._existing(name).name
+        value = self.value(name) or emitter.root.awaited.setdefault(name, Value(name))
+        if contradicts(value.type, stated):
+            raise (DTypeError if shape is None else ShapeError)(f"{name!r} is {value.type}, so it cannot be {stated}.")
+        before = value.type
+        if value.is_graph_input():
+            declared = type_from_proto(value.declared.type) if value.declared else value.type
+            if refined(declared, stated) is not declared:
+                redeclare(value, refined(declared, stated))
+                emitter.inference.declare_inputs([value])
+        elif not value.is_initializer() and refined(stated, before) is not before:
+            emitter.with_type_stated(value, refined(stated, value.stated))
+        if value.uses and value.type is not before:
+            emitter.root.touch()
+
+    def is_constant(self, name: str) -> bool:
+        value, graph = self.value(name), self._emitter.model.graph
+        if value is None or not value.is_defined():
+            return False
+        if self._constant_at != (graph, graph.edits):
+            self._constant, self._constant_at = {}, (graph, graph.edits)
+        known, pending = self._constant, [value]
+        while pending:
+            each = pending[-1]
+            node = each.producer
+            if node is None or not self._is_pure(node):
+                known[each] = node is None and self._is_fixed(each)
+            elif missing := [source for source in node.inputs if source is not None and source not in known]:
+                known[each] = False  # until its inputs are known, which also ends a cycle
+                pending += missing
+                continue
+            else:
+                known[each] = all(known[source] for source in node.inputs if source is not None)
+            pending.pop()
+        return known[value]
+
+    def _is_pure(self, node: Node) -> bool:
+        is_known = self._emitter.inference.schema(node.domain, node.op_type) is not None
+        return is_known and not node.subgraphs and not is_random(node.op_type)
+
+    def _is_fixed(self, value: Value) -> bool:
+        """Whether it is an initializer that no feed can override."""
+        return value.is_initializer() and not (value.is_graph_input() and self._emitter.model.constant(value) is None)
+
+    def constant(self, name: str) -> Array:
+        value = self._existing(name)
+        if not self.is_constant(name):
+            raise GraphError(f"{name!r} is not a constant: it is known only when the model runs.")
+        view = self._compute(value).view()
+        view.flags.writeable = False
+        return view
+
+    def _compute(self, value: Value) -> Array:
+        from graph_builder.passes.folding import evaluate
+
+        emitter = self._emitter
+        nodes, sources = ancestry([value])
+        arrays = {each: each.tensor.numpy() for each in sources if each.tensor}
+        producers = {node: [each.producer for each in node.inputs if each and each.producer] for node in nodes}
+        for node in TopologicalSorter(producers).static_order():
+            tensor = constant_tensor(emitter.model, node.outputs[0])
+            inputs = [arrays[each] if each else None for each in node.inputs]
+            with np.errstate(all="ignore"):
+                results = [tensor.numpy()] if tensor else evaluate(emitter.inference, node, inputs)
+            if results is None:  # no kernel of ours vouches for it
+                from graph_builder.run.fetching import compute
+
+                return np.asarray(compute(emitter.model, {}, [value])[0])
+            arrays.update(zip(node.outputs, results, strict=True))
+        return arrays[value]
+
+
+class Constants(MutableMapping[str, NodeProto | None]):
+    """`g.constants_`. It follows from the graph, so the writes with which converters keep it up to date do nothing."""
+
+    def __init__(self, emitter: Emitter, knowledge: Knowledge, lend: Callable[[Node], NodeProto]) -> None:
+        self._emitter, self._knowledge, self._lend = emitter, knowledge, lend
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self._knowledge.is_constant(name)
+
+    def __getitem__(self, name: str) -> NodeProto | None:
+        value = self._knowledge.value(name)
+        if value is None or name not in self:
+            raise KeyError(name)
+        return self._lend(value.producer) if value.producer else None
+
+    def __iter__(self) -> Iterator[str]:
+        return filter(self.__contains__, list(self._emitter.root.names))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __setitem__(self, name: str, node: NodeProto | None) -> None:
+        pass
+
+    def __delitem__(self, name: str) -> None:
+        pass
+
+    def clear(self) -> None:
+        pass
+
+    def __repr__(self) -> str:
+        return repr(dict(self))

@@ -1,0 +1,110 @@
+"""`g.initializers_dict`: the main graph's initializers as a dict that writes through."""
+
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from typing import Any
+
+from onnx import SparseTensorProto, TensorProto
+
+from graph_builder.emit import interface
+from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.literals import as_tensor
+from graph_builder.infer.call import content_of
+from graph_builder.ir import naming
+from graph_builder.ir.containers import Initializers
+from graph_builder.ir.value import Value
+from graph_builder.tensors import BORROWED_BYTES, SparseTensor, Tensor
+
+
+class Weights(MutableMapping[str, Any]):
+    """Each initializer as it was given: an array, or for a loaded one a proto. Either may be changed in place."""
+
+    def __init__(self, emitter: Emitter, before_edit: Callable[[], None]) -> None:
+        self._emitter, self._before_edit = emitter, before_edit
+        self._lent: dict[Value, tuple[Any, Tensor]] = {}
+
+    @property
+    def _initializers(self) -> Initializers:
+        return self._emitter.model.graph.initializers
+
+    def __getitem__(self, name: str) -> Any:
+        value = self._initializers[name]
+        if value.tensor is None:
+            return None
+        if value not in self._lent or self._lent[value][1] is not value.tensor:
+            self._hold(value, _changeable(value.tensor, name))
+        return self._lent[value][0]
+
+    def _hold(self, value: Value, held: Any) -> Tensor:
+        """Makes what the user holds the storage of the initializer."""
+        value.tensor = tensor = as_tensor(held)
+        if tensor.array is not None:
+            tensor.array = held
+        self._lent[value] = held, tensor
+        return tensor
+
+    def read_back(self) -> None:
+        """The data is shared already, and this notes what follows from it: types, and the elements of small tensors."""
+        for value, (held, old) in list(self._lent.items()):
+            if value.tensor is not old or value.graph is None:
+                del self._lent[value]
+                continue
+            new = self._hold(value, held)
+            self._emitter.revision += 1
+            if new.type is not old.type or (value.content is not None and value.content != content_of(new)):
+                self._before_edit()
+                value.graph.touch()
+
+    def __setitem__(self, name: str, data: Any) -> None:
+        self._before_edit()
+        holder = self._emitter.model.graph.names.get(name)
+        if name not in self and (not name or (holder is not None and holder.producer is not None)):
+            # A converter that folds a node stores the result, and then removes the node.
+            self._initializers[name] = Value(name, None, as_tensor(data))
+        else:
+            interface.add_named_initializer(self._emitter, data, name, exists=True)
+
+    def __delitem__(self, name: str) -> None:
+        self._before_edit()
+        value = self._initializers.pop(name)
+        value.tensor = None
+        if not value.is_defined():
+            naming.release(self._emitter.model.graph, value)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._initializers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._initializers)
+
+    def __len__(self) -> int:
+        return len(self._initializers)
+
+    def assign(self, weights: Mapping[str, Any]) -> None:
+        """Whatever is assigned back as it was lent stays live."""
+        lent = {value.name: held for value, (held, tensor) in self._lent.items() if value.tensor is tensor}
+        new = {name: as_tensor(data) for name, data in weights.items() if name not in lent or lent[name] is not data}
+        for name in [name for name in self if name not in weights]:
+            del self[name]
+        self.update(new)
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self)
+
+    def __repr__(self) -> str:
+        return repr({name: value.tensor for name, value in self._initializers.items()})
+
+
+def _changeable(tensor: Tensor, name: str) -> Any:
+    """The tensor in a form that the user may change without changing a loaded proto. A borrowed array is theirs."""
+    if isinstance(tensor, SparseTensor):
+        sparse = SparseTensorProto(dims=tensor.shape)
+        tensor.values.write(sparse.values)
+        if tensor.indices:
+            tensor.indices.write(sparse.indices)
+        return sparse
+    if tensor.array is None:
+        tensor.write(dense := TensorProto())
+        dense.name = name
+        return dense
+    is_borrowed = tensor.array.nbytes >= BORROWED_BYTES and tensor.array.flags.writeable
+    return tensor.array if is_borrowed else tensor.array.copy()
