@@ -2,8 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
+from onnx import TypeProto
+
+from graph_builder.errors import ModelFileError
 from graph_builder.ir.attributes import AttributeRef
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model
@@ -12,9 +16,10 @@ from graph_builder.ir.value import Value
 from graph_builder.serde.saving import weight_bytes
 from graph_builder.show.tables import byte_size, table
 from graph_builder.tensors import Tensor
+from graph_builder.types import elem_name, type_from_proto
 
 _MOST_ITEMS = 8
-_MOST_DISPLAYED = 200  # nodes; a larger model is displayed as a summary
+_MOST_DISPLAYED = 200  # lines
 
 
 def printable(text: str) -> str:
@@ -54,36 +59,66 @@ def summary(model: Model, most: int | None = 12) -> str:
         lines += [f"{word} {typed(value)}" for value in values[:most]]
         lines += [f"... and {counted(len(values) - most, 'more ' + word)}"] if most and len(values) > most else []
     rows = [[printable(name), f"{count:,}"] for name, count in counts.most_common(most)]
-    rows += [["others", f"{counts.total() - sum(count for _, count in counts.most_common(most)):,}"]] * (
-        len(rows) < len(counts)
-    )
+    if others := counts.total() - sum(count for _, count in counts.most_common(most)):
+        rows.append(["others", f"{others:,}"])
     return "\n".join([*lines, table(rows)]).rstrip()
 
 
 def displayed(model: Model) -> str:
-    return to_text(model) if sum(1 for _ in model.nodes()) <= _MOST_DISPLAYED else summary(model)
+    """All of a small model, and a summary of a large one."""
+    graph = model.graph
+    lines = len(graph.inputs) + len(graph.initializers) + len(list(islice(model.nodes(), _MOST_DISPLAYED + 1)))
+    return to_text(model) if lines <= _MOST_DISPLAYED else summary(model)
 
 
 def typed(value: Value) -> str:
     return printable(f"{value.name}: {value.type or '?'}")
 
 
+def is_short(tensor: Tensor) -> bool:
+    """Whether a tensor's elements are shown. One that is not all there, as in a broken model, has none to show."""
+    if max((tensor.size, *tensor.shape)) > _MOST_ITEMS:
+        return False
+    try:
+        tensor.numpy()
+    except ModelFileError:
+        return False
+    return True
+
+
 def shown(value: Any) -> str:
     """An attribute's value, or a tensor, in short."""
     if isinstance(value, Tensor):
-        is_short = value.size <= _MOST_ITEMS and value.is_readable
-        return shown(value.numpy().tolist()) if is_short else f"<{value.type}, {byte_size(value.nbytes)}>"
+        return shown(value.numpy().tolist()) if is_short(value) else f"<{value.type}, {byte_size(value.nbytes)}>"
     if isinstance(value, (tuple, list)):
         return f"[{', '.join(map(shown, value[:_MOST_ITEMS]))}{', ...' * (len(value) > _MOST_ITEMS)}]"
     if isinstance(value, AttributeRef):
         return f"@{value.name}"
     if isinstance(value, Graph):
         return f"<graph {value.name}>"
-    return f"{value:.6g}" if isinstance(value, float) else f"{' '.join(repr(value).split()):.60}"
+    if isinstance(value, TypeProto):
+        return str(type_from_proto(value))
+    return f"{value:.6g}" if isinstance(value, float) else f"{value!r:.60}"
 
 
 def attributes_of(node: Node) -> list[str]:
-    return [f"{name}={shown(value)}" for name, value in node.attrs.items() if not isinstance(value, Graph)]
+    """Each attribute but the subgraphs, as `name=value`."""
+    graphs = dict(subgraphs_of(node))
+    return [
+        f"{name}={elem_name(value) if (node.op_type, name, type(value)) == ('Cast', 'to', int) else shown(value)}"
+        for name, value in node.attrs.items()
+        if name not in graphs
+    ]
+
+
+def subgraphs_of(node: Node) -> list[tuple[str, Graph]]:
+    """A node's subgraphs, each with the name of its attribute."""
+    return [
+        (name, graph)
+        for name, value in (node.attrs.items() if node.subgraphs else ())
+        for graph in (value if isinstance(value, tuple) else [value])
+        if isinstance(graph, Graph)
+    ]
 
 
 def to_text(model: Model) -> str:
@@ -108,23 +143,14 @@ def _lines(graph: Graph, indent: str) -> Iterator[str]:
         yield f"{indent}input {spelled(value)}"
     for value in graph.initializers.values():
         tensor = value.tensor
-        data = (
-            ""
-            if tensor is None
-            else f" = {shown(tensor)}"
-            if tensor.size <= _MOST_ITEMS
-            else f", {byte_size(tensor.nbytes)}"
-        )
-        yield f"{indent}initializer {typed(value)}{printable(data)}"
+        data = tensor and (f" = {shown(tensor)}" if is_short(tensor) else f", {byte_size(tensor.nbytes)}")
+        yield f"{indent}initializer {typed(value)}{data or ''}"
     for node in graph:
         arguments = [*(value.name if value else "None" for value in node.inputs), *attributes_of(node)]
-        yield f"{indent}{', '.join(map(spelled, node.outputs))} = " + printable(
-            f"{op_name(node)}({', '.join(arguments)})"
-        )
-        for name, attribute in node.attrs.items() if node.subgraphs else ():
-            for subgraph in attribute if isinstance(attribute, tuple) else [attribute]:
-                if isinstance(subgraph, Graph):
-                    yield f"{indent}  {printable(name)}:"
-                    yield from _lines(subgraph, indent + "    ")
+        call = printable(f"{op_name(node)}({', '.join(arguments)})")
+        yield f"{indent}{', '.join(map(spelled, node.outputs))} = {call}"
+        for name, subgraph in subgraphs_of(node):
+            yield f"{indent}  {printable(name)}:"
+            yield from _lines(subgraph, indent + "    ")
     for value in graph.outputs:
         yield f"{indent}output {spelled(value)}"

@@ -3,6 +3,7 @@
 import re
 import textwrap
 from collections.abc import Iterator
+from itertools import pairwise
 
 WIDTH = 120
 _INDENT = "    "
@@ -24,7 +25,7 @@ def laid_out(line: str, indent: str) -> Iterator[str]:
         rows = textwrap.wrap(contents, max(WIDTH - len(inner), 40), break_long_words=False, break_on_hyphens=False)
         yield from (inner + row for row in rows)
     else:
-        items = [line[start + 1 : end].strip() for start, end in zip(marks, marks[1:], strict=False)]
+        items = [line[start + 1 : end].strip() for start, end in pairwise(marks)]
         for item in filter(None, items):
             yield from laid_out(item + "," * (len(items) > 1), inner)  # one more comma would make a lone key a tuple
     yield indent + line[marks[-1] :]
