@@ -1,0 +1,73 @@
+"""A block of ten ops with four weights is repeated, and exported as a `ModelProto`. With varied shapes, each block has
+one of 32 widths, so that caches help little. "Reading g.nodes" builds by name, and asks for `g.nodes[-1]` and
+`len(g.nodes)` after each call. onnx.helper and onnx-ir check and infer nothing. The figures are microseconds per node,
+and in brackets the ratio to onnx.helper with `infer_shapes`. A dash marks a tool that would take minutes.
+"""
+
+from pathlib import Path
+
+from builders import BASELINE, BUILDERS, by_var, make_blocks
+from measuring import cpu_seconds, in_new_process, peak_megabytes, table
+
+WORKLOADS = {
+    "1,000": (1_000, False),
+    "10,000": (10_000, False),
+    "100,000": (100_000, False),
+    "10,000, varied": (10_000, True),
+}
+_LONGEST_SECONDS = 25
+Costs = dict[str, dict[str, float | str]]  # by tool and workload: microseconds per node, or why there is no figure
+
+
+def microseconds_per_node(tool: str, nodes: int, varied: bool) -> float:
+    build, blocks = BUILDERS[tool], make_blocks(nodes, varied)
+    assert len(build(blocks[:2]).graph.node) >= 20  # which also keeps imports off the clock
+    return cpu_seconds(lambda: build(blocks)) / nodes * 1e6
+
+
+def measure() -> Costs:
+    costs: Costs = {tool: {} for tool in BUILDERS}
+    for label, (nodes, varied) in WORKLOADS.items():
+        for tool, row in costs.items():
+            known = [cost for cost in row.values() if isinstance(cost, float)]
+            is_slow = known and known[-1] * nodes > _LONGEST_SECONDS * 1e6
+            try:
+                row[label] = "–" if is_slow else in_new_process(microseconds_per_node, tool, nodes, varied)
+            except RecursionError:
+                row[label] = "RecursionError"
+    return costs
+
+
+def a_million_nodes() -> tuple[float, float]:
+    blocks = make_blocks(1_000_000)
+    return cpu_seconds(lambda: by_var(blocks), repeats=1), peak_megabytes()
+
+
+def plot(costs: Costs, path: Path) -> None:
+    import matplotlib.pyplot as plt
+
+    bars = {tool: cost for tool, row in costs.items() if isinstance(cost := row["10,000"], float)}
+    tools = sorted(bars, key=bars.__getitem__, reverse=True)
+    with plt.rc_context({"svg.fonttype": "none", "svg.hashsalt": "building"}):
+        figure, axes = plt.subplots(figsize=(7, 3.2), layout="constrained")
+        colours = ["#2563eb" if tool.startswith("graph_builder") else "#9ca3af" for tool in tools]
+        axes.bar_label(axes.barh(tools, [bars[tool] for tool in tools], color=colours), fmt="%.0f", padding=3)
+        axes.set_xlabel("microseconds per node, to build and export 10,000 nodes")
+        axes.spines[["top", "right"]].set_visible(False)
+        figure.savefig(path, metadata={"Date": None})
+
+
+def report(picture: Path | None) -> str:
+    costs = measure()
+
+    def cell(tool: str, label: str) -> str:
+        cost = costs[tool][label]
+        return cost if isinstance(cost, str) else f"{cost:,.1f} ({cost / float(costs[BASELINE][label]):.2f})"
+
+    parts = [table(["nodes", *WORKLOADS], [[tool, *(cell(tool, label) for label in WORKLOADS)] for tool in costs])]
+    if picture:
+        plot(costs, picture)
+        parts.append(f"![Time per node, for each tool]({picture.parent.name}/{picture.name})")
+    seconds, megabytes = in_new_process(a_million_nodes)
+    parts.append(f"A million nodes by `Var` take {seconds:.0f} s, and the process peaks at {megabytes:,.0f} MB.")
+    return "\n\n".join(parts)

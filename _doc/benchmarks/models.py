@@ -1,0 +1,45 @@
+"""The models that loading, inference and optimizing are measured on, each with inputs to run it on."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+import onnxruntime
+from huggingface_hub import hf_hub_download
+
+
+class Sample(NamedTuple):
+    path: Path
+    feeds: list[dict[str, Any]]
+
+
+def published() -> dict[str, Sample]:
+    ids = np.random.default_rng(0).integers(1, 100, (4, 64))
+    mask = (np.arange(64) < np.array([[64], [50], [9], [1]])).astype(np.int64)
+    voice = hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    without_noise = np.array([0, 1, 0], np.float32)
+    return {
+        "MiniLM": Sample(
+            Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")),
+            [{"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}],
+        ),
+        "piper": Sample(
+            Path(voice), [{"input": ids[:1, :12], "input_lengths": np.array([12]), "scales": without_noise}]
+        ),
+    }
+
+
+def in_folder(folder: Path) -> dict[str, Sample]:
+    """Each `name.onnx`, with the inputs in `name.*.npz`."""
+    return {
+        path.stem: Sample(path, [dict(np.load(file)) for file in sorted(folder.glob(f"{path.stem}.*.npz"))])
+        for path in sorted(folder.glob("*.onnx"))
+    }
+
+
+def session(model: onnx.ModelProto, optimized: bool = False) -> Any:
+    options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
+    options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimized else levels.ORT_DISABLE_ALL
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
