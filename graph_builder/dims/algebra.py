@@ -7,8 +7,10 @@ from 0 up, or an operation that polynomials cannot express. Arithmetic returns a
 from __future__ import annotations
 
 import math
+import operator
+from collections import Counter
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import lru_cache, reduce
 from numbers import Integral, Real
 from typing import Any, NoReturn, TypeAlias
 
@@ -20,15 +22,25 @@ class Atom(str):
 
     kind: str  # "symbol", "//", "%", "min", "max" or "broadcast"
     args: tuple[Size, ...]
+    operation: Callable[..., Size]  # makes the atom from its args
     name: str  # a symbol's text as it was written
     symbols: frozenset[str]
     low: float
     high: float
 
 
-def _atom(text: str, kind: str, args: tuple[Size, ...], low: float, high: float, name: str = "") -> Dim:
+def opaque(
+    text: str,
+    kind: str,
+    operation: Callable[..., Size],
+    args: tuple[Size, ...],
+    low: float,
+    high: float,
+    name: str = "",
+) -> Dim:
+    """A Dim of one new atom, which lies between `low` and `high`."""
     atom = Atom(text)
-    atom.kind, atom.args, atom.name, atom.low, atom.high = kind, args, name, low, high
+    atom.kind, atom.operation, atom.args, atom.name, atom.low, atom.high = kind, operation, args, name, low, high
     atom.symbols = frozenset([name] if name else (s for a in args if isinstance(a, Dim) for s in a.symbols))
     return _dim({(atom,): 1})
 
@@ -65,8 +77,11 @@ def _floor_divide(a: Size, b: Size) -> Size:
         exact = divide_exactly(a, b)
         if exact is not None:
             return exact
+        common = _common_factor(a, b)
+        if common != 1:
+            return operator.floordiv(divide_exactly(a, common), divide_exactly(b, common))  # type: ignore[no-any-return]
         low = 0 if at_least(a, 0) and at_least(b, 0) else -math.inf
-        return _atom(f"({_operand(a)}//{_operand(b)})", "//", (a, b), low, math.inf)
+        return _quotient(a, b, low, math.inf)
     if b < 0:
         return -a // -b
     whole = from_terms({atoms: factor // b for atoms, factor in terms_of(a).items() if not atoms or factor % b == 0})
@@ -82,7 +97,18 @@ def _floor_divide(a: Size, b: Size) -> Size:
     common = math.gcd(b, *(factor for atoms, factor in rest.terms.items() if atoms))
     rest, b = from_terms({atoms: factor // common for atoms, factor in rest.terms.items()}), b // common
     low, high = (bound if math.isinf(bound) else bound // b for bound in _interval(rest))
-    return whole + (int(low) if low == high else _atom(f"({_operand(rest)}//{b})", "//", (rest, b), low, high))
+    return whole + (int(low) if low == high else _quotient(rest, b, low, high))
+
+
+def _quotient(a: Size, b: Size, low: float, high: float) -> Dim:
+    return opaque(f"({_operand(a)}//{_operand(b)})", "//", operator.floordiv, (a, b), low, high)
+
+
+def _common_factor(a: Size, b: Size) -> Size:
+    """The largest term that divides every term of both."""
+    terms = [*terms_of(a).items(), *terms_of(b).items()]
+    shared = reduce(operator.and_, (Counter(atoms) for atoms, _ in terms))
+    return from_terms({tuple(sorted(shared.elements())): math.gcd(*(factor for _, factor in terms))})
 
 
 def _modulo(a: Size, b: Size) -> Size:
@@ -95,7 +121,7 @@ def _modulo(a: Size, b: Size) -> Size:
     elif divide_exactly(a, b) is not None:
         return 0
     low, high = (0, _interval(b)[1] - 1) if at_least(b, 0) else (-math.inf, math.inf)
-    return _atom(f"({_operand(a)}%{_operand(b)})", "%", (a, b), low, high)
+    return opaque(f"({_operand(a)}%{_operand(b)})", "%", operator.mod, (a, b), low, high)
 
 
 class Dim:
@@ -119,7 +145,7 @@ class Dim:
         if not isinstance(name, str) or not name:
             raise ShapeError(f"a symbol is named by a non-empty string, not by {name!r}.")
         # Brackets keep the symbol 'a//b' apart from the quotient of a and b.
-        return _atom(name if name.isidentifier() else f"[{name}]", "symbol", (), 0, math.inf, name)
+        return opaque(name if name.isidentifier() else f"[{name}]", "symbol", Dim, (), 0, math.inf, name)
 
     __add__ = __radd__ = _binary(_add)
     __sub__ = _binary(lambda a, b: _add(a, b, -1))
@@ -136,6 +162,12 @@ class Dim:
     def __pos__(self) -> Size:
         return self
 
+    def __abs__(self) -> Size:
+        return maximum(self, -self)
+
+    def __divmod__(self, other: Any) -> tuple[Size, Size]:
+        return self // other, self % other
+
     def __pow__(self, exponent: int) -> Size:
         if isinstance(exponent, Integral) and exponent >= 0:
             return math.prod([self] * exponent)
@@ -144,7 +176,7 @@ class Dim:
     def __truediv__(self, other: Any) -> Any:
         return self._not_a_number() if isinstance(other, (Real, Dim)) else NotImplemented
 
-    __rtruediv__ = __truediv__
+    __rtruediv__ = __rpow__ = __truediv__
 
     def _not_a_number(self) -> NoReturn:
         raise UnsupportedError(
@@ -153,7 +185,10 @@ class Dim:
         )
 
     def __index__(self) -> int:
-        self._not_a_number()
+        raise UnsupportedError(
+            f"the size {self} is known only when the model runs, so it is no Python number. "
+            "Use np.arange(size, like=x), np.full(shape, 0.0, like=x), g.constant(size) or gb.fori_loop."
+        )
 
     def min(self, *others: Size) -> Size:
         """The smallest of this size and the others. Python's `min` cannot build an expression."""
@@ -183,7 +218,7 @@ class Dim:
             return False
         raise ShapeError(
             f"whether {self} {symbol} {other} depends on the sizes that the model is run with. "
-            "Use Dim.min, Dim.max or gb.cond."
+            "Use Dim.min or Dim.max, or compare g.constant(size) and give that to gb.cond."
         )
 
     def __lt__(self, other: Size) -> bool:
@@ -326,7 +361,8 @@ def differ(a: Size, b: Size) -> bool:
     return gap.terms.get((), 0) % step != 0 or at_least(gap, 1) or at_least(-1, gap)
 
 
-def _flattened(kind: str, sizes: Iterable[Size]) -> list[Size]:
+def flattened(kind: str, sizes: Iterable[Size]) -> list[Size]:
+    """The arguments of an operation for which order, grouping and repeats make no difference."""
     parts = {
         part
         for size in sizes
@@ -337,16 +373,17 @@ def _flattened(kind: str, sizes: Iterable[Size]) -> list[Size]:
 
 def _extreme(kind: str, sizes: Iterable[Size], sign: int, pick: Callable[[Iterable[float]], float]) -> Size:
     kept: list[Size] = []
-    for size in _flattened(kind, sizes):
+    for size in flattened(kind, sizes):
         if not any(at_least((other - size) * sign, 0) for other in kept):
             kept = [other for other in kept if not at_least((size - other) * sign, 0)] + [size]
     if len(kept) == 1:
         return kept[0]
     lows, highs = zip(*map(_interval, kept), strict=True)
-    return _atom(f"{kind}({_listed(kept)})", kind, tuple(kept), pick(lows), pick(highs))
+    operation = maximum if sign > 0 else minimum
+    return opaque(f"{kind}({listed(kept)})", kind, operation, tuple(kept), pick(lows), pick(highs))
 
 
-def _listed(sizes: Iterable[Size]) -> str:
+def listed(sizes: Iterable[Size]) -> str:
     return ", ".join(
         size.atom if isinstance(size, Dim) and size.atom and size.atom.name else str(size) for size in sizes
     )
@@ -358,52 +395,3 @@ def minimum(*sizes: Size) -> Size:
 
 def maximum(*sizes: Size) -> Size:
     return _extreme("max", sizes, 1, max)
-
-
-def broadcast(*sizes: Size) -> Size:
-    """The size that these broadcast to, given that they do. That is not their maximum: 0 with 1 gives 0."""
-    parts = [size for size in _flattened("broadcast", sizes) if size != 1]
-    for size in reversed(parts):
-        if differ(size, 1):
-            return size
-    for size in sorted(parts, key=lambda size: -len(str(size))):
-        if any(other != size and _one_implies_one(other, size) for other in parts):
-            parts.remove(size)
-    if len(parts) < 2:
-        return parts[0] if parts else 1
-    listed = _listed(parts)
-    return _atom(f"max({listed})*min({listed}, 1)", "broadcast", tuple(parts), 0, math.inf)
-
-
-def _one_implies_one(a: Size, b: Size) -> bool:
-    """Whether b is 1 whenever a is, so that b never stretches a."""
-    if not isinstance(a, Dim) or len(a.terms) != 1:
-        return False
-    ((atoms, factor),) = a.terms.items()
-    ones = {atom: 1 for atom in atoms if atom.low >= 0}
-    return factor == 1 and len(ones) == len(set(atoms)) and rebuild(b, ones.get) == 1
-
-
-def rebuild(size: Size, replace: Callable[[Atom], Size | None]) -> Size:
-    """The size with each atom replaced as `replace` says, at any depth. None keeps an atom."""
-    total: Size = 0
-    for atoms, factor in terms_of(size).items():
-        term: Size = factor
-        for atom in atoms:
-            new = replace(atom)
-            if new is None:
-                args = tuple(rebuild(arg, replace) for arg in atom.args)
-                keep = args == atom.args or (atom.kind in ("//", "%") and args[1] == 0)
-                new = _dim({(atom,): 1}) if keep else _OPERATIONS[atom.kind](*args)
-            term = term * new
-        total = total + term
-    return total
-
-
-_OPERATIONS: dict[str, Callable[..., Size]] = {
-    "//": lambda a, b: a // b,
-    "%": lambda a, b: a % b,
-    "min": minimum,
-    "max": maximum,
-    "broadcast": broadcast,
-}

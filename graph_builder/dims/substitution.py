@@ -1,9 +1,25 @@
 """Putting values in for symbols."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 
-from graph_builder.dims.algebra import Dim, Size, rebuild
+from graph_builder.dims.algebra import Atom, Dim, Size, from_terms, terms_of
+
+
+def rebuild(size: Size, replace: Callable[[Atom], Size | None]) -> Size:
+    """The size with each atom replaced as `replace` says, at any depth. None keeps an atom."""
+    total: Size = 0
+    for atoms, factor in terms_of(size).items():
+        term: Size = factor
+        for atom in atoms:
+            new = replace(atom)
+            if new is None:
+                args = tuple(rebuild(arg, replace) for arg in atom.args)
+                keep = args == atom.args or (atom.kind in ("//", "%") and args[1] == 0)
+                new = from_terms({(atom,): 1}) if keep else atom.operation(*args)
+            term = term * new
+        total = total + term
+    return total
 
 
 def substitute(size: Size, values: Mapping[str, Size]) -> Size:

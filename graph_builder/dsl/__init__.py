@@ -1,3 +1,3 @@
 """Writing models with `Var`s: operators, NumPy's functions, indexing, control flow and local functions."""
 
-from graph_builder.dsl import arranging, creating, indexing, products, reducing, ufuncs  # noqa: F401
+from graph_builder.dsl import arranging, creating, indexing, joining, padding, products, reducing, ufuncs  # noqa: F401

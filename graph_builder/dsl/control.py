@@ -1,18 +1,20 @@
 """Control flow over closures, with JAX's signatures. A carry is a Var, or a tuple or dict of them."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import Dim
+from graph_builder.dims import differ
 from graph_builder.dsl.namespaces import find_emitter
-from graph_builder.dsl.tracing import as_value, flatten, trace_body, trace_branches, unflatten
+from graph_builder.dsl.tracing import as_value, check_alike, flatten, trace_body, trace_branches, unflatten
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
-from graph_builder.errors import DTypeError, GraphError, SignatureError
-from graph_builder.infer.control import COUNTER, FLAG, scan_slices
+from graph_builder.errors import DTypeError, GraphError, ShapeError, SignatureError
+from graph_builder.infer.control import COUNTER, FLAG, Types, scan_slices
+from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import Value
 from graph_builder.types import is_integer
 
@@ -25,9 +27,9 @@ def cond(pred: Any, then_fn: Callable[..., Any], else_fn: Callable[..., Any], *o
     >>> gb.cond(x.sum() > 0, lambda: x * 2, lambda: -x).shape
     (n,)
     """
-    if isinstance(pred, (bool, np.bool_)):
+    if isinstance(pred, (int, np.bool_, np.integer)):
         return (then_fn if pred else else_fn)(*operands)
-    emitter = _emitter_of("gb.cond", pred)
+    emitter = _emitter_of("gb.cond", [pred, operands], then_fn, else_fn)
     with emitter.atomic():
         flag = emitter.cast(as_value(emitter, pred), TensorProto.BOOL)
         then, otherwise, results = trace_branches(emitter, lambda: then_fn(*operands), lambda: else_fn(*operands))
@@ -44,16 +46,18 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Var, Any], Any], init: Any
     >>> gb.fori_loop(1, x.shape[0], lambda i, total: total + x[i], x[0]).shape
     (4,)
     """
-    emitter = _emitter_of("gb.fori_loop", lower, upper, init)
+    emitter = _emitter_of("gb.fori_loop", [lower, upper, init], body)
     with emitter.atomic():
         start, stop = _bound(emitter, lower), _bound(emitter, upper)
         from_zero = start.content == (0,)
 
         def step(count: Var, going: Var, *carry: Var) -> list[Any]:
             index = count if from_zero else count + Var(emitter, start)
-            return [going, *_same_structure(init, body(index, unflatten(init, carry)))]
+            return [going, *_next_carry(init, body(index, unflatten(init, carry)))]
 
-        return _loop(emitter, stop if from_zero else emitter.op("Sub", stop, start), True, init, step)
+        trips = stop if from_zero else emitter.op("Sub", stop, start)
+        graph, carried = _trace_loop(emitter, (COUNTER, FLAG), init, (), step)
+        return _wrapped(emitter, init, emitter.call("", "Loop", [trips, True, *carried], {"body": graph}))
 
 
 def while_loop(cond_fn: Callable[[Any], Any], body: Callable[[Any], Any], init: Any) -> Any:
@@ -64,29 +68,24 @@ def while_loop(cond_fn: Callable[[Any], Any], body: Callable[[Any], Any], init: 
     >>> gb.while_loop(lambda v: v > 1, lambda v: v / 2, x).shape
     ()
     """
-    emitter = _emitter_of("gb.while_loop", init)
+    emitter = _emitter_of("gb.while_loop", [init], cond_fn, body)
 
-    def lifted(leaves: list[Any], like: list[Any]) -> list[Var]:
-        return [
-            Var(emitter, as_value(emitter, leaf, getattr(peer, "elem_type", 0)))
-            for leaf, peer in zip(leaves, like, strict=True)
-        ]
-
-    def test(carry: list[Var]) -> Value:
-        flag = emitter.cast(as_value(emitter, cond_fn(unflatten(init, carry))), TensorProto.BOOL)
-        return flag if flag.shape == () else emitter.op("Reshape", flag, [])
+    def test(carry: Sequence[Value]) -> Value:
+        flag = as_value(emitter, cond_fn(_wrapped(emitter, init, carry)))
+        return _scalar(emitter, flag, TensorProto.BOOL, "the condition of gb.while_loop")
 
     def step(count: Var, going: Var, *carry: Var) -> list[Any]:
-        new = lifted(_same_structure(init, body(unflatten(init, carry))), list(carry))
-        return [test(new), *new]
+        new = zip(_next_carry(init, body(unflatten(init, carry))), carry, strict=True)
+        values = [as_value(emitter, leaf, old.elem_type) for leaf, old in new]
+        return [test(values), *values]
 
     with emitter.atomic():
-        first = lifted(flatten(init), flatten(init))
-        return _loop(emitter, None, test(first), unflatten(init, first), step)
+        graph, carried = _trace_loop(emitter, (COUNTER, FLAG), init, (), step)
+        return _wrapped(emitter, init, emitter.call("", "Loop", [None, test(carried), *carried], {"body": graph}))
 
 
 def scan(body: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any, *, reverse: bool = False) -> tuple[Any, Any]:
-    """`carry, y = body(carry, x)` for each `x` along the first axis of `xs`. Returns the last carry, and the stacked `y`.
+    """`carry, y = body(carry, x)` for each `x` along the first axis of `xs`. Returns the last carry, and all `y`.
 
     >>> import graph_builder as gb
     >>> xs = gb.GraphBuilder().input("xs", np.float32, ("n", 4))
@@ -94,22 +93,24 @@ def scan(body: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any, *, rev
     >>> total.shape, running.shape
     ((4,), (n, 4))
     """
-    emitter = _emitter_of("gb.scan", init, xs)
+    emitter = _emitter_of("gb.scan", [init, xs], body)
     with emitter.atomic():
-        states, scanned = ([as_value(emitter, leaf) for leaf in flatten(tree)] for tree in (init, xs))
+        scanned = [as_value(emitter, leaf) for leaf in flatten(xs)]
         if not scanned:
             raise SignatureError("gb.scan needs something to go over. gb.fori_loop repeats a body without.")
+        if any(value.shape == () for value in scanned):
+            raise ShapeError("gb.scan goes along the first axis, which a scalar does not have.")
         stacked = None
 
         def step(*inputs: Var) -> list[Any]:
             nonlocal stacked
-            result = body(unflatten(init, inputs), unflatten(xs, inputs[len(states) :]))
+            result = body(unflatten(init, inputs), unflatten(xs, inputs[-len(scanned) :]))
             if not isinstance(result, (tuple, list)) or len(result) != 2:
                 raise SignatureError("the body of gb.scan must return a pair: the carry, and what to stack, or None.")
             stacked = result[1]
-            return [*_same_structure(init, result[0]), *flatten(stacked)]
+            return [*_next_carry(init, result[0]), *flatten(stacked)]
 
-        graph = trace_body(emitter, (), [value.type for value in states], scan_slices(scanned, None)[0], step)
+        graph, states = _trace_loop(emitter, (), init, scan_slices(scanned, None)[0], step)
         attrs: dict[str, Any] = {"body": graph, "num_scan_inputs": len(scanned)}
         if reverse:
             attrs["scan_input_directions"] = [1] * len(scanned)
@@ -117,7 +118,14 @@ def scan(body: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any, *, rev
         return _wrapped(emitter, (init, stacked), emitter.call("", "Scan", [*states, *scanned], attrs))  # type: ignore[no-any-return]
 
 
-def _emitter_of(what: str, *args: Any) -> Emitter:
+def _emitter_of(what: str, args: list[Any], *functions: Any) -> Emitter:
+    """The builder of a Var among the arguments, or else of one that the functions close over."""
+    for function in functions:
+        if not callable(function):
+            raise SignatureError(f"{what} takes functions, not {function!r:.60}. Wrap it in a lambda.")
+    if not any(isinstance(leaf, Var) for leaf in flatten(args)):
+        closures = [inspect.getclosurevars(function) for function in functions if inspect.isfunction(function)]
+        args = [x for c in closures for x in (*c.nonlocals.values(), *c.globals.values()) if isinstance(x, Var)]
     try:
         emitter = find_emitter(args, what)
     except GraphError as error:
@@ -126,27 +134,38 @@ def _emitter_of(what: str, *args: Any) -> Emitter:
     return emitter
 
 
-def _bound(emitter: Emitter, bound: Any) -> Value:
-    value = as_value(emitter, bound)
-    if not isinstance(bound, (int, Dim)) and value.elem_type and not is_integer(value.elem_type):
-        raise DTypeError(f"the bounds of gb.fori_loop are integers, not {value.type}.")
-    value = emitter.cast(value, TensorProto.INT64)
+def _scalar(emitter: Emitter, value: Value, elem_type: int, what: str) -> Value:
+    if any(size is not None and differ(size, 1) for size in value.shape or ()):
+        raise ShapeError(f"{what} must have one element, and {value.name!r} is {value.type}.")
+    value = emitter.cast(value, elem_type)
     return value if value.shape == () else emitter.op("Reshape", value, [])
 
 
-def _loop(emitter: Emitter, trips: Value | None, going: Any, init: Any, step: Callable[..., Any]) -> Any:
-    carried = [as_value(emitter, leaf) for leaf in flatten(init)]
-    body = trace_body(emitter, (COUNTER, FLAG), [value.type for value in carried], (), step)
-    return _wrapped(emitter, init, emitter.call("", "Loop", [trips, going, *carried], {"body": body}))
+def _bound(emitter: Emitter, bound: Any) -> Value:
+    value = as_value(emitter, bound)
+    if value.elem_type and not is_integer(value.elem_type):
+        raise DTypeError(f"the bounds of gb.fori_loop are integers, not {value.type}.")
+    return _scalar(emitter, value, TensorProto.INT64, "a bound of gb.fori_loop")
 
 
-def _same_structure(init: Any, carry: Any) -> list[Any]:
-    leaves = flatten(carry)
-    if len(leaves) != len(flatten(init)):
-        raise SignatureError(
-            f"the body must return a carry of {len(flatten(init))} values, as it got, not of {len(leaves)}."
-        )
-    return leaves
+def _trace_loop(
+    emitter: Emitter, before: Types, init: Any, after: Types, step: Callable[..., Any]
+) -> tuple[Graph, list[Value]]:
+    """The body, and the values that the carry starts from."""
+    leaves = flatten(init)
+    if before and not leaves:
+        raise SignatureError("the loop carries nothing, so it has no result.")
+    carried = [as_value(emitter, leaf) for leaf in leaves]
+    weak = [index for index, leaf in enumerate(leaves) if type(leaf) in (int, float)]
+    graph = trace_body(emitter, before, [value.type for value in carried], after, step, weak)
+    for index in weak:
+        carried[index] = as_value(emitter, leaves[index], graph.inputs[len(before) + index].elem_type)
+    return graph, carried
+
+
+def _next_carry(init: Any, carry: Any) -> list[Any]:
+    check_alike(init, carry, "the carry that the body gets and the one that it returns")
+    return flatten(carry)
 
 
 def _wrapped(emitter: Emitter, tree: Any, values: Any) -> Any:

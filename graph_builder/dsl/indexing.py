@@ -1,48 +1,75 @@
 """NumPy's indexing. Slices become one Slice, new axes one Unsqueeze, and indices a Gather or a GatherND."""
 
-import operator
 from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Dim, at_least, differ
-from graph_builder.dsl.arranging import moveaxis, size_list
+from graph_builder.dims import Dim, at_least, differ, minimum
+from graph_builder.dsl.arguments import axis_of, size_list
+from graph_builder.dsl.arranging import END, broadcast_arrays, moveaxis
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.promotion import lift
 from graph_builder.dsl.var import Var, dtype_of, implements, sizes
-from graph_builder.errors import DTypeError, OutOfRangeError, ShapeError, UnsupportedError
-from graph_builder.infer.call import broadcast_shapes, normalize_axis
+from graph_builder.emit.literals import as_array
+from graph_builder.errors import DTypeError, OutOfRangeError, ShapeError, SignatureError, UnsupportedError
+from graph_builder.infer.call import broadcast_shapes
 from graph_builder.infer.indexing import FAR
-
-_END = np.iinfo(np.int64).max
 
 
 @implements("getitem")
-def getitem(x: Var, key: Any) -> Any:
+def getitem(first: Var, x: Var, key: Any) -> Any:
     items = [_as_index(x, item) for item in (key if isinstance(key, tuple) else (key,))]
+    dots = [position for position, item in enumerate(items) if item is ...]
+    if len(dots) > 1:
+        raise OutOfRangeError("an index can have only one ellipsis.")
+    if len(items) == 1 and _is_mask(items[0]) and len(sizes(items[0])) > 1:
+        _check_mask(x, items[0], 0)
+        return op.GatherND(x, op.NonZero(lift(x, items[0])).T)
+    if x.shape is None and dots and not any(map(_is_array, items)):
+        front, back = items[: dots[0]], items[dots[0] + 1 :]
+        return _basic(_basic(x, front), back, from_end=True)
     picking = [position for position, item in enumerate(items) if _picks(item)]
     adjacent = not picking or picking[-1] - picking[0] + 1 == len(picking)
     items = _one_per_axis(x, items)
-    x = _slice(
-        x, {axis: item for axis, item in enumerate(i for i in items if i is not None) if isinstance(item, slice)}
-    )
-    if new_axes := [axis for axis, item in enumerate(items) if item is None]:
-        x = op.Unsqueeze(x, axes=new_axes)
-    picks = {axis: item for axis, item in enumerate(items) if _picks(item)}
-    arrays = {axis: item for axis, item in picks.items() if getattr(item, "ndim", 0) != 0}
-    for axis in sorted(picks.keys() - arrays.keys(), reverse=True):
-        x = _gather(x, picks[axis], axis)
-    if not arrays:
-        return x
-    axes = [axis - sum(other < axis for other in picks.keys() - arrays.keys()) for axis in arrays]
-    rest = len(sizes(x)) - len(axes)
-    if len(axes) == 1:
-        x, place = _gather(x, *arrays.values(), axes[0]), axes[0]
-    else:
-        x, place = _gather_many(x, axes, list(arrays.values())), 0
-    # The picked axes stay where they were if the indices stand together, and else go to the front.
-    picked, target = range(len(sizes(x)) - rest), axes[0] if adjacent else 0
-    return moveaxis(x, x, [place + axis for axis in picked], [target + axis for axis in picked])
+    x = _basic(x, [slice(None) if _is_array(item) else item for item in items])
+    left = [item for item in items if _is_array(item) or not _picks(item)]
+    arrays = {axis: item for axis, item in enumerate(left) if _is_array(item)}
+    return _advanced(x, arrays, adjacent) if arrays else x
+
+
+def _basic(x: Var, items: list[Any], from_end: bool = False) -> Var:
+    """Slices, new axes and single indices, for the first axes or else for the last."""
+
+    def numbered(items: list[Any]) -> list[tuple[int, Any]]:
+        return list(enumerate(items, -len(items) if from_end else 0))
+
+    present = numbered([item for item in items if item is not None])
+    x = _slice(x, {axis: item for axis, item in present if isinstance(item, slice)})
+    for axis, item in present if from_end else reversed(present):
+        x = op.Gather(x, item, axis=axis) if _picks(item) else x
+    new_axes = [axis for axis, item in numbered([item for item in items if not _picks(item)]) if item is None]
+    return op.Unsqueeze(x, axes=new_axes) if new_axes else x
+
+
+def _advanced(x: Var, arrays: dict[int, Any], adjacent: bool) -> Any:
+    """The picked axes stay where they were if the indices stand together, and else go to the front."""
+    axes = list(arrays)
+    if len(axes) == 1 and adjacent:
+        return _gather(x, arrays[axes[0]], axes[0])
+    for axis, index in arrays.items():
+        _check_range(x, index, axis)
+    try:
+        picked = range(len(broadcast_shapes(*map(sizes, arrays.values()))))
+    except ShapeError as error:
+        raise OutOfRangeError(f"the index arrays do not fit together: {error}") from None
+    known = not any(isinstance(index, Var) for index in arrays.values())
+    indices = np.broadcast_arrays(*arrays.values()) if known else broadcast_arrays(x, *arrays.values())
+    x = op.GatherND(moveaxis(x, x, axes, range(len(axes))), np.stack(indices, -1))
+    return moveaxis(x, x, picked, [axes[0] + axis for axis in picked]) if adjacent else x
+
+
+def _is_array(item: Any) -> bool:
+    return isinstance(item, (Var, np.ndarray)) and item.ndim != 0
 
 
 def _picks(item: Any) -> bool:
@@ -54,11 +81,9 @@ def _as_index(x: Var, item: Any) -> Any:
         return item
     if isinstance(item, (list, tuple)) and not {Var, Dim}.isdisjoint(map(type, item)):
         item = lift(x, item)
-    index = (
-        item
-        if isinstance(item, Var)
-        else np.asarray(item, None if np.size(item) or hasattr(item, "dtype") else np.int64)
-    )
+    index: Any = lift(x, item) if isinstance(item, Var) else as_array(item)
+    if isinstance(item, (list, tuple)) and index.size == 0:
+        return index.astype(np.int64)
     kind = (dtype_of(index) if isinstance(index, Var) else index.dtype).kind
     if kind not in "biu":
         raise DTypeError(
@@ -73,22 +98,24 @@ def _is_mask(item: Any) -> bool:
     return isinstance(item, (Var, np.ndarray)) and item.dtype == bool
 
 
+def _check_mask(x: Var, mask: Any, axis: int) -> None:
+    covered = mask.shape if x.shape is None else x.shape[axis : axis + mask.ndim]
+    if len(covered) < mask.ndim or any(map(differ, mask.shape, covered)):
+        raise OutOfRangeError(f"a mask of shape {list(mask.shape)} does not fit from axis {axis} on.")
+
+
 def _one_per_axis(x: Var, items: list[Any]) -> list[Any]:
     """The items with the ellipsis spelled out, and each mask turned into the indices of what it selects."""
     dots = sum(item is ... for item in items)
     used = sum(len(sizes(item)) if _is_mask(item) else item is not None for item in items) - dots
-    if dots > 1:
-        raise OutOfRangeError("an index can have only one ellipsis.")
     if x.shape is not None and used > x.ndim:
-        raise OutOfRangeError(f"{x._label()} has {x.ndim} axes, and {used} are indexed.")
+        raise OutOfRangeError(f"too many indices: there are {x.ndim} axes, and {used} are indexed.")
     spelled: list[Any] = []
     for item in items:
         if item is ...:
             spelled += [slice(None)] * (len(sizes(x)) - used)
         elif _is_mask(item):
-            axis = sum(each is not None for each in spelled)
-            if any(differ(a, b) for a, b in zip(item.shape, sizes(x)[axis:], strict=False)):
-                raise OutOfRangeError(f"a mask of shape {list(item.shape)} does not fit {x._label()} at axis {axis}.")
+            _check_mask(x, item, sum(each is not None for each in spelled))
             spelled += item.nonzero()
         else:
             spelled.append(item)
@@ -98,41 +125,28 @@ def _one_per_axis(x: Var, items: list[Any]) -> list[Any]:
 def _slice(x: Var, slices: dict[int, slice]) -> Any:
     rows = []
     for axis, item in slices.items():
-        start, stop, step = (
-            None if bound is None else size_list([bound])[0] for bound in (item.start, item.stop, item.step)
-        )
+        start, stop, step = (None if b is None else size_list(x, [b])[0] for b in (item.start, item.stop, item.step))
         step = 1 if step is None else step
         if isinstance(step, Var) or not (at_least(step, 0) or at_least(0, step)):
             if start is None or stop is None:
                 raise UnsupportedError("a slice whose step has an unknown sign needs both its start and its stop.")
             rows.append((start, stop, axis, step))
         elif at_least(step, 0):
-            if (stop is None and not isinstance(start, Var) and start in (None, 0)) and step == 1:
-                continue
-            rows.append((0 if start is None else _clamped(start), _END if stop is None else _clamped(stop), axis, step))
+            if stop is not None or step != 1 or isinstance(start, Var) or start not in (None, 0):
+                rows.append((_bound(start, 0), _bound(stop, END), axis, _bound(step)))
         elif start is None or (not isinstance(start, Var) and at_least(start, -1)):
-            rows.append(
-                (
-                    -1 if start is None else _clamped(start),
-                    -_END if stop is None else _clamped(stop, FAR - 1),
-                    axis,
-                    step,
-                )
-            )
+            rows.append((_bound(start, -1), _bound(stop, -END, FAR - 1), axis, _bound(step)))
         else:  # from before the first element, ONNX would go back from that element, and NumPy finds nothing
-            x = op.Slice(x, [-1], [-_END], [axis], [-1])
-            rows.append((_clamped(-1 - start), _END if stop is None else _clamped(-1 - stop), axis, -step))
+            x = op.Slice(x, [-1], [-END], [axis], [-1])
+            rows.append((_bound(-1 - start), END if stop is None else _bound(-1 - stop), axis, _bound(-step)))
     if not rows:
         return x
-    starts, stops, axes, steps = (
-        [item.astype(np.int64) if isinstance(item, Var) else item for item in column]
-        for column in zip(*rows, strict=True)
-    )
+    starts, stops, axes, steps = map(list, zip(*rows, strict=True))
     return op.Slice(x, starts, stops, axes, None if all(type(step) is int and step == 1 for step in steps) else steps)
 
 
-def _clamped(bound: Any, highest: int = _END) -> Any:
-    return max(-_END, min(bound, highest)) if isinstance(bound, int) else bound
+def _bound(given: Any, default: int = 0, highest: int = END) -> Any:
+    return max(-END, min(given, highest)) if isinstance(given, int) else default if given is None else given
 
 
 def _check_range(x: Var, index: Any, axis: int) -> None:
@@ -144,7 +158,7 @@ def _check_range(x: Var, index: Any, axis: int) -> None:
         and not -size <= index.min() <= index.max() < size
     ):
         worst = index.max() if index.max() >= size else index.min()
-        raise OutOfRangeError(f"the index {worst} is out of range for axis {axis} of {x._label()}.")
+        raise OutOfRangeError(f"the index {worst} is out of range for axis {axis}, whose size is {size}.")
 
 
 def _gather(x: Var, index: Any, axis: int) -> Any:
@@ -152,28 +166,10 @@ def _gather(x: Var, index: Any, axis: int) -> Any:
     return op.Gather(x, index, axis=axis)
 
 
-def _gather_many(x: Var, axes: list[int], indices: list[Any]) -> Any:
-    """Picks along several axes at once, as one Gather on the flattened axes. The picked axes come first."""
-    try:
-        broadcast_shapes(*(sizes(index) for index in indices))
-    except ShapeError as error:
-        raise OutOfRangeError(f"the index arrays do not fit together: {error}") from None
-    flat: Any = None
-    for axis, index in zip(axes, indices, strict=True):
-        _check_range(x, index, axis)
-        size = x.shape[axis]
-        if isinstance(index, Var) or (index < 0).any():
-            index = lift(x, index)
-            index = index + (index < 0).astype(np.int64) * size
-        flat = lift(x, index) if flat is None else flat * size + index
-    front = moveaxis(x, x, axes, list(range(len(axes))))
-    return op.Gather(
-        front.reshape(np.prod(front.shape[: len(axes)], dtype=object), *front.shape[len(axes) :]), flat, axis=0
-    )
-
-
 @implements("nonzero")
 def nonzero(first: Var, a: Var) -> tuple[Var, ...]:
+    if a.shape == ():
+        raise ShapeError("a scalar has no axis to give indices for.")
     found = op.NonZero(a.astype(bool))
     return tuple(found[axis] for axis in range(len(sizes(a))))
 
@@ -181,21 +177,23 @@ def nonzero(first: Var, a: Var) -> tuple[Var, ...]:
 @implements("take")
 def take(first: Var, a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
     x = lift(first, a) if axis is not None else lift(first, a).ravel()
-    axis = normalize_axis(operator.index(axis or 0), len(sizes(x)))
+    axis = axis_of(x, axis or 0)
     index = _as_index(x, indices.astype(np.int64) if _is_mask(indices) else indices)
+    if mode not in ("raise", "wrap", "clip"):
+        raise SignatureError(f"the mode of numpy.take is 'raise', 'wrap' or 'clip', not {mode!r}.")
     if mode != "raise":
-        index = lift(x, index) % x.shape[axis] if mode == "wrap" else lift(x, index).clip(0, x.shape[axis] - 1)
+        index = lift(x, index) % sizes(x)[axis] if mode == "wrap" else lift(x, index).clip(0, sizes(x)[axis] - 1)
     return _gather(x, index, axis)
 
 
 @implements("take_along_axis")
 def take_along_axis(first: Var, arr: Any, indices: Any, axis: int | None = -1) -> Any:
     x = lift(first, arr) if axis is not None else lift(first, arr).ravel()
-    axis = normalize_axis(axis or 0, len(sizes(x)))
+    axis = axis_of(x, axis or 0)
     _check_range(x, indices, axis)
     index = lift(first, _as_index(x, indices))
-    if len(sizes(index)) != x.ndim:
-        raise ShapeError(f"the indices must have {x.ndim} axes, as {x._label()} has, not {index.ndim}.")
+    if len(sizes(index)) != len(sizes(x)):
+        raise ShapeError(f"the indices must have {x.ndim} axes, as the array has, not {index.ndim}.")
     others = broadcast_shapes(*([1 if i == axis else size for i, size in enumerate(each.shape)] for each in (x, index)))
     x, index = (
         each
@@ -204,3 +202,15 @@ def take_along_axis(first: Var, arr: Any, indices: Any, axis: int | None = -1) -
         for each in (x, index)
     )
     return op.GatherElements(x, index, axis=axis)
+
+
+@implements("diagonal")
+def diagonal(first: Var, a: Var, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    x = moveaxis(a, a, (axis1, axis2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
+    at = np.arange(minimum(*x.shape[-2:]), like=x)  # type: ignore[call-overload]
+    return x[..., at, at]
+
+
+@implements("trace")
+def trace(first: Var, a: Var, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
+    return diagonal(first, a, offset, axis1, axis2).sum(-1, dtype)

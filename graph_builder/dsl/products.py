@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from graph_builder.dsl.arguments import axes_of
+from graph_builder.dsl.arranging import moveaxis
 from graph_builder.dsl.promotion import compute, lift, promoted
-from graph_builder.dsl.reducing import axes_of
 from graph_builder.dsl.var import Var, implements, sizes
 from graph_builder.errors import ShapeError, UnsupportedError
 
@@ -43,3 +44,15 @@ def dot(first: Var, a: Any, b: Any) -> Var:
 @implements("outer")
 def outer(first: Var, a: Any, b: Any) -> Var:
     return lift(first, a).ravel()[:, None] * lift(first, b).ravel()
+
+
+@implements("inner")
+def inner(first: Var, a: Any, b: Any) -> Var:
+    x, y = lift(first, a), lift(first, b)
+    return tensordot(first, x, y, (-1, -1)) if sizes(x) and sizes(y) else x * y
+
+
+@implements("vecdot")
+def vecdot(first: Var, a: Any, b: Any, *, axis: int = -1) -> Var:
+    x, y = (moveaxis(first, lift(first, each), axis, -1) for each in (a, b))
+    return (x[..., None, :] @ y[..., None])[..., 0, 0]

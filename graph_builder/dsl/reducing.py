@@ -1,7 +1,6 @@
 """NumPy's functions that work along axes: reductions, norms, cumulative sums and sorting."""
 
 import math
-import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,18 +8,12 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dims import Size, at_least
+from graph_builder.dsl.arguments import axes_of, axis_of
 from graph_builder.dsl.namespaces import op
-from graph_builder.dsl.promotion import compute, widened
+from graph_builder.dsl.promotion import compute, lift, select, widened
 from graph_builder.dsl.var import FUNCTIONS, Var, dtype_of, implements, sizes
-from graph_builder.errors import ShapeError, UnsupportedError
-from graph_builder.infer.call import normalize_axes, normalize_axis
-
-
-def axes_of(x: Var, axis: Any) -> list[int]:
-    """An `axis=` argument as a list, counted from the front where the rank is known."""
-    listed = range(len(sizes(x))) if axis is None else axis if isinstance(axis, (tuple, list)) else [axis]
-    axes = list(map(operator.index, listed))
-    return axes if x.shape is None else normalize_axes(axes, x.ndim)
+from graph_builder.errors import ShapeError, SignatureError, UnsupportedError
+from graph_builder.infer.call import normalize_axis
 
 
 def _reduce(op_type: str, x: Var, axis: Any, keepdims: bool) -> Var:
@@ -41,23 +34,73 @@ def _inexact(x: Var, dtype: Any = None) -> Var:
     return x.astype(dtype or (np.float64 if dtype_of(x).kind in "biu" else x.dtype))
 
 
-def _total(op_type: str, first: Var, a: Var, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Var:
-    return _reduce(op_type, _accumulator(a, dtype), axis, keepdims)
+def _total(
+    op_type: str,
+    first: Var,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Var:
+    x, is_sum = _accumulator(lift(first, a), dtype), op_type == "ReduceSum"
+    total = _reduce(op_type, _masked(x, where, 0 if is_sum else 1), axis, keepdims)
+    if initial is None:
+        return total
+    return total + lift(x, initial, x.dtype) if is_sum else total * lift(x, initial, x.dtype)
 
 
-def _extreme(op_type: str, first: Var, a: Var, axis: Any = None, *, keepdims: bool = False) -> Var:
-    if a.shape is not None and _count(a, axis) == 0:
-        raise ShapeError(f"{a.name!r} has no elements along that axis, so it has no largest or smallest one.")
-    return _reduce(op_type, a, axis, keepdims)
+def _masked(x: Var, where: Any, neutral: Any) -> Var:
+    return x if where is True else select(lift(x, where, bool), x, lift(x, neutral, x.dtype))
+
+
+def _check_not_empty(x: Var, axis: Any) -> None:
+    if x.shape is not None and _count(x, axis) == 0:
+        raise ShapeError("there are no elements along that axis, so there is no largest or smallest one.")
+
+
+def _ordered(x: Var) -> Var:
+    """In a type that runtimes can order. uint64 is shifted into the range of int64, and `_restored` shifts it back."""
+    return (x + 2**63).astype(np.int64) if x.dtype == np.uint64 else widened("ReduceMax", x)
+
+
+def _restored(x: Var, dtype: Any) -> Var:
+    return x.astype(dtype) + 2**63 if dtype == np.uint64 else x.astype(dtype)
+
+
+def _extreme(
+    op_type: str,
+    first: Var,
+    a: Any,
+    axis: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    x = lift(first, a)
+    if initial is None and where is not True:
+        raise SignatureError("with where=, the largest or smallest element needs initial= too.")
+    if initial is None:
+        _check_not_empty(x, axis)
+    found = _reduce(op_type, _ordered(_masked(x, where, initial)), axis, keepdims)
+    if initial is not None:
+        found = (op.Max if op_type == "ReduceMax" else op.Min)(found, _ordered(lift(x, initial, x.dtype)))
+    return _restored(found, x.dtype)
 
 
 @implements("mean")
-def mean(first: Var, a: Var, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Var:
-    x = _inexact(a, dtype)
-    if x.shape is None or at_least(_count(x, axis), 1):
+def mean(first: Var, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Var:
+    x = _inexact(lift(first, a), dtype)
+    if where is True and (x.shape is None or at_least(_count(x, axis), 1)):
         return _reduce("ReduceMean", x, axis, keepdims)
     wide = x.astype(np.float32) if x.dtype == np.float16 else x  # the mean of nothing is NaN, and ReduceMean gives 0
-    return (_reduce("ReduceSum", wide, axis, keepdims) / _count(x, axis)).astype(x.dtype)
+    count: Any = _count(x, axis)
+    if where is not True:
+        count = _reduce("ReduceSum", op.Expand(lift(x, where, bool).astype(wide.dtype), x.shape), axis, keepdims)
+    return (_reduce("ReduceSum", _masked(wide, where, 0), axis, keepdims) / count).astype(x.dtype)
 
 
 @implements("var")
@@ -93,27 +136,29 @@ def all_(first: Var, a: Var, axis: Any = None, *, keepdims: bool = False) -> Var
 
 
 def _arg_extreme(op_type: str, first: Var, a: Var, axis: int | None = None, *, keepdims: bool = False) -> Var:
-    x, along = (a.ravel(), 0) if axis is None else (a, axes_of(a, axis)[0])
-    if x.shape is not None and x.shape[along] == 0:
-        raise ShapeError(f"{a.name!r} has no elements along that axis, so it has no largest or smallest one.")
-    index: Var = getattr(op, op_type)(widened(op_type, x), axis=along, keepdims=int(keepdims))
-    return index.reshape([1] * len(sizes(a))) if keepdims and axis is None else index
+    x, along = (a.ravel(), 0) if axis is None or a.ndim == 0 else (a, axis_of(a, axis))
+    _check_not_empty(x, along)
+    index: Var = getattr(op, op_type)(_ordered(x), axis=along, keepdims=int(keepdims))
+    return index.reshape([1] * len(sizes(a))) if keepdims and x is not a else index
 
 
 @implements("cumsum")
 def cumsum(first: Var, a: Var, axis: int | None = None, dtype: Any = None) -> Var:
-    x = _accumulator(a.ravel() if axis is None else a, dtype)
+    x = _accumulator(a.ravel() if axis is None or a.ndim == 0 else a, dtype)
     wide = x.astype(np.float32) if x.dtype == np.float16 else widened("CumSum", x)
-    return op.CumSum(wide, axes_of(x, axis or 0)[0]).astype(x.dtype)  # type: ignore[no-any-return]
+    return op.CumSum(wide, axis_of(x, axis or 0)).astype(x.dtype)  # type: ignore[no-any-return]
 
 
 def _sorted(
     output: int, first: Var, a: Var, axis: int | None = -1, kind: Any = None, order: None = None, *, stable: Any = None
 ) -> Var:
     x = a.ravel() if axis is None else a
-    along = normalize_axis(axis or 0, len(sizes(x)))
-    found: Var = op.TopK(widened("TopK", x), [x.shape[along]], axis=along, largest=0)[output]
-    return found if output else found.astype(x.dtype)
+    along = axis_of(x, axis or 0)
+    length = op.Shape(x)[along] if x.shape is None else x.shape[along]
+    if isinstance(length, int) and length == 0:  # onnx's checker wants k to be positive
+        return x.astype(np.int64) if output else x
+    found: Var = op.TopK(_ordered(x), [length], axis=along, largest=0)[output]
+    return found if output else _restored(found, x.dtype)
 
 
 @implements("diff")

@@ -1,15 +1,18 @@
 """Python closures become subgraphs: each is called with Vars while nodes go to a new graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
+
+from onnx import TensorProto
 
 from graph_builder.dsl.var import Var, readable
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import named_value
-from graph_builder.errors import SignatureError
+from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.infer.control import COUNTER, FLAG, Types, mapped_types, scan_slices, widened
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import Value
+from graph_builder.types import TensorType, contradicts, elem_type_of
 
 
 def flatten(tree: Any) -> list[Any]:
@@ -36,6 +39,21 @@ def unflatten(tree: Any, leaves: Sequence[Any]) -> Any:
         return None if part is None else next(remaining)
 
     return build(tree)
+
+
+def check_alike(a: Any, b: Any, what: str) -> None:
+    """Two trees must have as many leaves, and the same keys. Tuples and lists count as one kind."""
+
+    def outline(tree: Any) -> Any:
+        return unflatten(tree, ["value"] * len(flatten(tree)))
+
+    def keys(tree: Any) -> list[Any]:
+        if isinstance(tree, dict):
+            return [(key, keys(tree[key])) for key in sorted(tree)]
+        return [key for item in tree for key in keys(item)] if isinstance(tree, (tuple, list)) else []
+
+    if len(flatten(a)) != len(flatten(b)) or keys(a) != keys(b):
+        raise SignatureError(f"{what} must have one structure, not {outline(a)!r:.60} and {outline(b)!r:.60}.")
 
 
 def as_value(emitter: Emitter, item: Any, elem_type: int = 0) -> Value:
@@ -71,18 +89,38 @@ def trace_branches(
     """Both branches of an If, and what the first returned. A literal takes the type that the other branch has."""
     (then, first), (otherwise, second) = trace(emitter, "then", (), then_fn), trace(emitter, "else", (), else_fn)
     a, b = flatten(first), flatten(second)
-    if len(a) != len(b) or not a:
-        raise SignatureError(
-            f"both branches must return the same number of values, at least one, not {len(a)} and {len(b)}."
-        )
-    set_outputs(emitter, then, a, [getattr(item, "elem_type", 0) for item in b])
+    check_alike(first, second, "what the two branches return")
+    if not a:
+        raise SignatureError("the branches return nothing.")
+    types = [_type_beside(item, other) for item, other in zip(a, b, strict=True)]
+    set_outputs(emitter, then, a, types)
     set_outputs(emitter, otherwise, b, [value.elem_type for value in then.outputs])
     return then, otherwise, first
 
 
-def trace_body(emitter: Emitter, before: Types, carried: Types, after: Types, function: Callable[..., Any]) -> Graph:
-    """The body of a Loop or a Scan. If a carried value changes its shape, it is traced again with a wider type."""
+def _type_beside(item: Any, other: Any) -> int:
+    """The element type for a literal that must match `other`, or 0 for its own."""
+    if isinstance(other, Var):
+        return other.elem_type
+    if type(item) in (int, float) and hasattr(other, "dtype"):
+        return elem_type_of(other.dtype)
+    return TensorProto.FLOAT if type(item) is int and type(other) is float else 0
+
+
+def trace_body(
+    emitter: Emitter,
+    before: Types,
+    carried: Types,
+    after: Types,
+    function: Callable[..., Any],
+    weak: Iterable[int] = (),
+) -> Graph:
+    """The body of a Loop or a Scan. If a carried value changes its shape, it is traced again with a wider type.
+
+    The carried values at the positions in `weak` start as Python numbers, and take the type that the body gives them.
+    """
     first = 1 if before else 0  # a Loop's body returns its condition first
+    adapting = set(weak)
     while True:
         mark = emitter.mark()
         graph, results = trace(emitter, "body", [*before, *carried, *after], function)
@@ -90,9 +128,15 @@ def trace_body(emitter: Emitter, before: Types, carried: Types, after: Types, fu
         if len(results) < first + len(carried):
             raise SignatureError(f"the body must return {first + len(carried)} values or more, not {len(results)}.")
         set_outputs(emitter, graph, results, [getattr(type_, "elem_type", 0) for type_ in (*before[1:], *carried)])
-        wider = widened(
-            carried, [emitter.inference.symbols.outside(graph, value.type) for value in graph.outputs[first:]]
-        )
+        returned = graph.outputs[first : first + len(carried)]
+        retyped = {i for i in adapting if returned[i].elem_type not in (0, graph.inputs[len(before) + i].elem_type)}
+        adapting -= retyped
+        wider = [TensorType(returned[i].elem_type, ()) if i in retyped else type_ for i, type_ in enumerate(carried)]
+        if not retyped:
+            wider = widened(carried, [emitter.inference.symbols.outside(graph, value.type) for value in returned])
+            for type_, value in zip(carried, returned, strict=True) if not before else ():
+                if contradicts(type_, value.type):
+                    raise ShapeError(f"the carry of a scan must keep its shape, not go from {type_} to {value.type}.")
         if wider == list(carried):
             return graph
         emitter.rollback(mark)

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from graph_builder.dims import Dim
 from graph_builder.dsl import mathematics
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.promotion import compute, kind_of, lift, promoted, select, widened
 from graph_builder.dsl.var import FUNCTIONS, Var, implements, readable
-from graph_builder.errors import DTypeError
+from graph_builder.errors import DTypeError, SignatureError
 
 _COMPARISONS = {
     "equal": "Equal",
@@ -33,11 +34,13 @@ def _call(name: str, kernel: Callable[..., Any], first: Var, *operands: Any, dty
     kinds = [kind_of(each) for each in operands]
     if any(getattr(kind, "kind", "") in ("O", "U") for kind in kinds):
         return kernel(*(lift(first, each) for each in operands))
+    if any(np.dtype(kind).kind == "c" for kind in kinds):
+        raise DTypeError("ONNX has no operator that computes with complex numbers.")
     try:
         signature = (None,) * ufunc.nin + (dtype and np.dtype(dtype),) * ufunc.nout
         dtypes = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), signature=signature)
     except TypeError as error:
-        raise DTypeError(f"numpy.{name}: {error}") from None
+        raise DTypeError(f"{error}.".replace("..", ".")) from None
     if name in (*_COMPARISONS, "not_equal"):
         dtypes = (_comparable(operands, dtypes[:2]),) * 2
     return kernel(*(lift(first, each, wanted) for each, wanted in zip(operands, dtypes, strict=False)))
@@ -51,17 +54,11 @@ def _has_one_float_type(operands: tuple[Any, ...]) -> bool:
 def _comparable(operands: tuple[Any, ...], dtypes: tuple[Any, ...]) -> Any:
     """NumPy compares integers by value, even where one does not fit the type of the other."""
     dtype = np.result_type(*dtypes)
-    if dtype.kind in "iu" and any(
-        type(each) is int and not np.iinfo(dtype).min <= each <= np.iinfo(dtype).max for each in operands
-    ):
+    if dtype.kind not in "iu":
+        return dtype
+    if any(type(each) is int and not np.iinfo(dtype).min <= each <= np.iinfo(dtype).max for each in operands):
         return np.float64
-    return (
-        np.int64
-        if dtype.kind in "iu"
-        and dtype != np.uint64
-        and not all(hasattr(each, "dtype") or type(each) is int for each in operands)
-        else dtype
-    )
+    return np.int64 if dtype != np.uint64 and Dim in map(type, operands) else dtype
 
 
 def _outer(name: str, first: Var, a: Any, b: Any) -> Any:
@@ -133,6 +130,11 @@ def _floor_divide(a: Var, b: Var) -> Var:
 def _power(a: Var, b: Var) -> Var:
     if _is_integral(a) and any(isinstance(item, int) and item < 0 for item in b.value.content or ()):
         raise DTypeError("integers cannot be raised to negative powers. Cast the base to a float type.")
+    if _is_integral(a) and b.shape == () and (exponent := b.constant):  # a runtime's Pow rounds large integers
+        result = a
+        for bit in f"{int(exponent):b}"[1:]:
+            result = result * result * a if bit == "1" else result * result
+        return result
     if _is_integral(a) and a.dtype != np.int64:  # a runtime's Pow does not wrap around
         return op.Pow(a.astype(np.int64), b.astype(np.int64)).astype(a.dtype)  # type: ignore[no-any-return]
     return compute("Pow", a, b)
@@ -150,8 +152,25 @@ def _shift(a: Var, b: Var, left: bool) -> Var:
     return wide.astype(a.dtype)
 
 
+def _bitwise(op_type: str, for_bools: str, common_bits: Callable[[Var, Var, Var], Var]) -> Callable[[Var, Var], Var]:
+    """Before opset 18, `common_bits` gives the result from the operands and their `a & b`, which goes bit by bit."""
+
+    def kernel(a: Var, b: Var) -> Var:
+        if a.dtype == bool or a._emitter.opset >= 18:
+            return _by_kind(op_type, for_bools)(a, b)
+        weights = np.uint64(1) << np.arange(8 * a.dtype.itemsize, dtype=np.uint64)
+        left, right = (op.Mod(op.Div(each.astype(np.uint64)[..., None], weights), 2) for each in (a, b))
+        return common_bits(a, b, op.MatMul(left * right, weights).astype(a.dtype))
+
+    return kernel
+
+
 def _skipping_nan(kernel: Callable[[Var, Var], Any]) -> Callable[[Var, Var], Var]:
     return lambda a, b: kernel(a, b) if _is_integral(a) else select(a != a, b, select(b != b, a, kernel(a, b)))
+
+
+def _truncate(x: Var) -> Var:
+    return select(x < 0, op.Ceil(x), op.Floor(x))
 
 
 def _reciprocal(x: Var) -> Var:
@@ -166,9 +185,9 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     "fmax": _skipping_nan(_by_kind("Max", "Or")),
     "fmin": _skipping_nan(_by_kind("Min", "And")),
     "absolute": _by_kind("Abs", "Identity"),
-    "bitwise_and": _by_kind("BitwiseAnd", "And"),
-    "bitwise_or": _by_kind("BitwiseOr", "Or"),
-    "bitwise_xor": _by_kind("BitwiseXor", "Xor"),
+    "bitwise_and": _bitwise("BitwiseAnd", "And", lambda a, b, both: both),
+    "bitwise_or": _bitwise("BitwiseOr", "Or", lambda a, b, both: a + b - both),
+    "bitwise_xor": _bitwise("BitwiseXor", "Xor", lambda a, b, both: a + b - both - both),
     "invert": lambda x: op.Not(x) if x.dtype == bool else -x - 1,
     "left_shift": partial(_shift, left=True),
     "right_shift": partial(_shift, left=False),
@@ -179,9 +198,7 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     "fabs": partial(compute, "Abs"),
     "sign": partial(compute, "Sign"),
     "positive": lambda x: x,
-    "conjugate": lambda x: (
-        x if x.dtype.kind != "c" else op.Neg(x)
-    ),  # no op computes with complex numbers, as Neg will say
+    "conjugate": lambda x: x,
     "square": lambda x: x * x,
     "reciprocal": _reciprocal,
     "power": _power,
@@ -193,7 +210,8 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     "floor": _for_floats(partial(compute, "Floor")),
     "ceil": _for_floats(partial(compute, "Ceil")),
     "rint": partial(compute, "Round"),
-    "trunc": _for_floats(lambda x: select(x < 0, op.Ceil(x), op.Floor(x))),
+    "trunc": _for_floats(_truncate),
+    "modf": lambda x: (select(abs(x) == np.inf, 0, x - (whole := _truncate(x))), whole),
     "isnan": _float_test("IsNaN"),
     "isinf": _float_test("IsInf"),
     "isfinite": lambda x: ~(_float_test("IsNaN")(x) | _float_test("IsInf")(x)),
@@ -208,8 +226,10 @@ FUNCTIONS.update({f"{name}.outer": partial(_outer, name) for name in _KERNELS})
 
 @implements("where")
 def where(first: Var, condition: Any, x: Any = None, y: Any = None) -> Any:
+    if (x is None) != (y is None):
+        raise SignatureError("numpy.where takes both of x and y, or neither.")
     condition = lift(first, condition, bool)
-    return FUNCTIONS["nonzero"](first, condition) if x is None and y is None else select(condition, x, y)
+    return FUNCTIONS["nonzero"](first, condition) if x is None else select(condition, x, y)
 
 
 @implements("clip")
@@ -241,6 +261,13 @@ def round_(first: Var, a: Var, decimals: int = 0) -> Var:
         return compute("Round", a)
     scale = 10.0 ** abs(decimals)
     return (op.Round(a * scale) / scale if decimals > 0 else op.Round(a / scale) * scale).astype(a.dtype)  # type: ignore[no-any-return]
+
+
+@implements("isclose")
+def isclose(first: Var, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    a, b = promoted(first, [a, b, 1.0])[:2]
+    close = ((abs(a - b) <= atol + rtol * abs(b)) & (abs(b) != np.inf)) | (a == b)
+    return close | ((a != a) & (b != b)) if equal_nan else close
 
 
 @implements("nan_to_num")

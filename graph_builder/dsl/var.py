@@ -1,4 +1,4 @@
-"""`Var`: a value of the graph that behaves like a NumPy array. What it can do is registered by the modules beside it."""
+"""`Var`: a value of the graph that behaves like a NumPy array. The modules beside it register what it can do."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from graph_builder.dims import Dim, Size
 from graph_builder.emit.draft import removed_error
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import state_shape
-from graph_builder.errors import GraphError, ShapeError, UnsupportedError
+from graph_builder.emit.locating import is_located, located
+from graph_builder.errors import DTypeError, GraphError, ShapeError, UnsupportedError
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.graph import Function
 from graph_builder.ir.value import Value
@@ -126,11 +127,18 @@ class Var:
         return self.swapaxes(-1, -2)
 
     def with_shape(self, shape: Sequence[Size | str | None]) -> Var:
-        """States a shape that inference cannot know. Raises if inference knows that it is another."""
+        """States a shape that inference cannot know. Raises if inference knows that it is another.
+
+        >>> import graph_builder as gb
+        >>> x = gb.GraphBuilder().input("x", np.float32, ("n",))
+        >>> x[x > 0].with_shape(("positives",)).shape
+        (positives,)
+        """
         with self._emitter.atomic():
             return Var(self._emitter, state_shape(self._emitter, readable(self._emitter, self), shape))
 
     def astype(self, dtype: Any, copy: bool = True) -> Var:
+        """Like `numpy.astype`."""
         return Var(self._emitter, self._emitter.cast(readable(self._emitter, self), elem_type_of(dtype)))
 
     def reshape(self, *shape: Any) -> Var:
@@ -138,6 +146,7 @@ class Var:
         return self._apply("reshape", (self, shape[0] if len(shape) == 1 else shape))  # type: ignore[no-any-return]
 
     def transpose(self, *axes: Any) -> Var:
+        """Like `numpy.transpose`."""
         return self._apply("transpose", (self, axes[0] if len(axes) == 1 else axes or None))  # type: ignore[no-any-return]
 
     def _apply(self, name: str, args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:
@@ -147,14 +156,20 @@ class Var:
             raise UnsupportedError(f"numpy.{name} is not supported on a Var. gb.op has all of ONNX's operators.")
         mark = emitter.mark()
         try:
-            return function(
-                self, *args, **{key: item for key, item in (kwargs or {}).items() if key != "out" or item is not None}
-            )
+            if kwargs and kwargs.get("out") is None:
+                kwargs.pop("out", None)
+            return function(self, *args, **kwargs or {})
         except BaseException as error:
             emitter.rollback(mark)
             below = error.__traceback__ and error.__traceback__.tb_next
             if type(error) is TypeError and below is None:  # the call itself failed, on its arguments
-                raise UnsupportedError(f"numpy.{name} on a Var{str(error).partition('()')[2]}.") from None
+                keyword = str(error).partition("keyword argument ")[2]
+                what = f"the argument {keyword}" if keyword else "these arguments"
+                raise UnsupportedError(f"numpy.{name} is not supported on a Var with {what}.") from None
+            if isinstance(error, (ShapeError, DTypeError)) and not is_located(error):
+                operands = [(str(i), arg._value) for i, arg in enumerate(args) if isinstance(arg, Var)]
+                what = "indexing" if name == "getitem" else f"numpy.{name}"
+                raise located(error, what, emitter.scope, operands) from None
             raise
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -167,7 +182,7 @@ class Var:
         return self._apply(f"{module}.{function.__name__}".removeprefix("."), args, kwargs)
 
     def __getitem__(self, key: Any) -> Var:
-        return self._apply("getitem", (key,))  # type: ignore[no-any-return]
+        return self._apply("getitem", (self, key))  # type: ignore[no-any-return]
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise UnsupportedError("a Var cannot be changed in place. Use np.where, or gb.op.ScatterND.")
@@ -177,6 +192,9 @@ class Var:
         if not shape or not isinstance(shape[0], int):
             raise UnsupportedError(f"{self._label()} has no fixed length. Use .shape[0], or gb.scan to go over it.")
         return shape[0]
+
+    def __contains__(self, item: Any) -> NoReturn:
+        raise UnsupportedError(f"what {self.name!r} holds is known only when the model runs. Use (x == item).any().")
 
     def __iter__(self) -> Iterator[Var]:
         return (self[index] for index in range(len(self)))
@@ -188,6 +206,9 @@ class Var:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise UnsupportedError(f"{self.name!r} has no values until the model runs. See var.example, and g.run.")
+
+    def __deepcopy__(self, memo: object) -> Var:
+        return self
 
     def __index__(self) -> NoReturn:
         self.__array__()
@@ -233,7 +254,7 @@ class Var:
     any, all, cumsum, argsort = _method("any"), _method("all"), _method("cumsum"), _method("argsort")
     squeeze, swapaxes, ravel, flatten = _method("squeeze"), _method("swapaxes"), _method("ravel"), _method("ravel")
     clip, repeat, take, dot, copy = _method("clip"), _method("repeat"), _method("take"), _method("dot"), _method("copy")
-    nonzero = _method("nonzero")
+    nonzero, diagonal, trace = _method("nonzero"), _method("diagonal"), _method("trace")
 
 
 def readable(emitter: Emitter, var: Var) -> Value:
@@ -260,7 +281,7 @@ def readable(emitter: Emitter, var: Var) -> Value:
             f"the function {emitter.root.name!r} uses {value.name!r} from outside. Pass it as an argument."
         )
     raise GraphError(
-        f"{value.name!r} was made inside a branch, loop body or function that is finished. Return it from there to use it."
+        f"{value.name!r} was made inside a branch, loop body or function that is finished. Return it from there."
     )
 
 

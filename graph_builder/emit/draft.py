@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from graph_builder.dims import Size
-from graph_builder.errors import GraphError
+from graph_builder.errors import GraphError, LimitError
 from graph_builder.infer import Inference
 from graph_builder.infer.call import Fact, content_of
 from graph_builder.infer.declarations import contradicted, redeclare
 from graph_builder.ir import naming
 from graph_builder.ir.graph import Function, Graph
-from graph_builder.ir.model import Model, check_nesting
+from graph_builder.ir.model import MAX_CALL_DEPTH, Model, check_nesting
 from graph_builder.ir.node import SCOPE_KEY, Node, blank
 from graph_builder.ir.value import GENERATED, LOADED, Value
 from graph_builder.tensors import Tensor
@@ -302,22 +302,15 @@ class Draft:
     @contextmanager
     def function_body(self, function: Function) -> Iterator[None]:
         """Sends nodes to a function. Its names start afresh, so that equal bodies come out equal."""
-        fields = (
-            "root",
-            "graph",
-            "anchor",
-            "inference",
-            "scope",
-            "cache",
-            "plans",
-            "journal",
-            "_serial",
-            "_depth",
-            "_inferred_at",
-        )
+        if self._depth >= MAX_CALL_DEPTH:
+            raise LimitError(
+                f"calls of the function {function.name!r} nest past the limit of {MAX_CALL_DEPTH}. "
+                "ONNX has no recursion: use gb.while_loop."
+            )
+        fields = "root graph anchor inference scope stem cache plans journal _serial _depth _inferred_at".split()
         saved = {name: getattr(self, name) for name in fields}
         self.root = self.graph = function
-        self.anchor, self.scope, self.cache, self.plans, self.journal = None, "", {}, {}, []
+        self.anchor, self.scope, self.stem, self.cache, self.plans, self.journal = None, "", "", {}, {}, []
         self.inference = Inference(self.model, function)
         self._serial, self._depth = 0, self._depth + 1
         try:

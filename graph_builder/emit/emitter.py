@@ -10,6 +10,7 @@ from onnx import AttributeProto, GraphProto
 
 from graph_builder.emit import literals
 from graph_builder.emit.draft import Draft, Mark, Names
+from graph_builder.emit.locating import located
 from graph_builder.emit.lowering import FIRST_LOWERED, lower, require_operator, schema_for
 from graph_builder.emit.signature import Arguments, check_complete, fit, output_count
 from graph_builder.errors import GraphBuilderError, SignatureError, suggestion
@@ -26,6 +27,7 @@ from graph_builder.types import TensorType, Type
 
 Outputs = int | Sequence[str] | None
 _PLAIN = (int, str, float, bool)
+_INT = frozenset([int])
 
 
 class Emitter(Draft):
@@ -72,7 +74,7 @@ class Emitter(Draft):
         for name, value in keywords.items():
             if type(value) is list or type(value) is tuple:
                 value = tuple(value)
-                if not all([type(item) is int for item in value]):
+                if not _INT.issuperset(map(type, value)):
                     return self.checked_call(domain, op_type, operands, keywords, outputs)
             elif type(value) not in _PLAIN:
                 return self.checked_call(domain, op_type, operands, keywords, outputs)
@@ -186,29 +188,12 @@ class Emitter(Draft):
     def _located(
         self, error: GraphBuilderError, domain: str, op_type: str, operands: Sequence[Any]
     ) -> GraphBuilderError:
-        """The error, saying which call it is about, and what went in."""
         versions = history(domain, op_type)
         if not versions and not domain:
             return error
         schema: Schema | None = self.inference.schema(domain, op_type) or (versions[-1] if versions else None)
-        rows = [
-            (
-                schema.input(index).name if schema and schema.inputs else str(index),
-                operand.name if isinstance(operand, Value) else "(literal)",
-                str(operand.type or "?") if isinstance(operand, Value) else _describe(operand),
-            )
-            for index, operand in enumerate(operands[:8])
-            if operand is not None
-        ]
-        widths = [max((len(row[column]) for row in rows), default=0) for column in (0, 1)]
-        table = "".join(
-            f"\n  {formal + ':':<{widths[0] + 1}} {name:<{widths[1]}}  {type_}" for formal, name, type_ in rows
-        )
-        where = f" in scope {self.scope[:-1]!r}" if self.scope else ""
-        cause = getattr(error, "cause", str(error))  # a lowering's inner call has located it already
-        located = type(error)(f"{op_type}{where}: {cause}{table}")
-        located.cause = cause  # type: ignore[attr-defined]
-        return located
+        formals = [schema.input(i).name if schema and schema.inputs else str(i) for i in range(len(operands))]
+        return located(error, op_type, self.scope, list(zip(formals, operands, strict=True)))
 
     def with_type_stated(self, value: Value, type_: Type | None) -> None:
         """Vouches for a value's type, where inference cannot know it."""
@@ -220,10 +205,6 @@ class Emitter(Draft):
 
 def _restore(value: Value, type_: Any, stated: Any) -> None:
     value.type, value.stated = type_, stated
-
-
-def _describe(literal: Any) -> str:
-    return f"{literal.dtype}{list(literal.shape)}" if isinstance(literal, np.ndarray) else f"{literal!r:.60}"
 
 
 def _is_as_given(inputs: Sequence[Value | None], operands: Sequence[Any]) -> bool:

@@ -30,9 +30,13 @@ def unattached(emitter: Emitter, array: Array) -> Value:
     if array.size == 1 or (array.size <= _SHARED_SIZE and array.dtype.kind == "i"):
         key = None if array.dtype.kind == "O" else (array.dtype, array.shape, array.tobytes())
         value = emitter.cache.get(key)
-        if value is not None and value.tensor is emitter.shared.get(value) and value._owner is emitter.root:
-            if not value._output_count and not value.is_graph_input():
-                return value
+        if (
+            value is not None
+            and value.tensor is emitter.shared.get(value)
+            and value._owner is emitter.root
+            and not (value._output_count or value.is_graph_input())
+        ):
+            return value
     tensor = Tensor(array)
     form = tensor.elem_type, tensor.shape
     value = Value("", emitter.tensor_types.get(form) or emitter.tensor_types.setdefault(form, tensor.type), tensor)

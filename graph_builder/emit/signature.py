@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
 from onnx import AttributeProto, TensorProto
 
 from graph_builder.emit.literals import as_tensor, is_symbolic
-from graph_builder.errors import SignatureError, suggestion
+from graph_builder.errors import OpsetError, SignatureError, suggestion
 from graph_builder.ir.attributes import LIST_KINDS, AttributeRef, EmptyList, as_attribute, kind_of
 from graph_builder.ir.constants import constant_of
 from graph_builder.ir.graph import Graph
@@ -49,7 +51,7 @@ def fit(schema: Schema, operands: Sequence[Any], keywords: dict[str, Any]) -> Ar
     for index, operand in enumerate(operands[schema.max_inputs :], schema.max_inputs):
         taker = next((version for version in later if index < version.max_inputs), None)
         if operand is not None and taker is None:
-            raise SignatureError(f"it takes at most {schema.max_inputs} inputs, not {len(operands)}: {schema}.")
+            raise SignatureError(f"too many inputs, {len(operands)} for at most {schema.max_inputs}: {schema}.")
         if operand is not None and taker is not None:
             named.append((taker.input(index).name, operand))
     for name, value in named:
@@ -87,6 +89,29 @@ def check_complete(schema: Schema, call: Arguments) -> None:
     for name, spec in schema.attributes.items():
         if spec.required and name not in call.attrs:
             raise SignatureError(f"the attribute {name!r} is missing: {schema}.")
+
+
+def check_choices(schema: Schema, call: Arguments, opset: int) -> None:
+    """A string attribute with a default is a choice, whose values only the text of the schema lists."""
+    for name, value in call.attrs.items() if not schema.domain else ():
+        if value and isinstance(value, str) and schema.default(name):
+            choices = _described_words(schema.name, name)
+            since = choices.get(value.lower())
+            if since is None:
+                raise SignatureError(f"the attribute {name!r} cannot be {value!r}.{suggestion(value, choices)}")
+            if since > max(opset, schema.since):
+                raise OpsetError(f"{name}={value!r} needs opset {since}, and the target is {opset}.")
+
+
+@cache
+def _described_words(op_type: str, name: str) -> dict[str, int]:
+    """Each word that describes an attribute, with the first version that has it."""
+    return {
+        word: version.since
+        for version in reversed(history("", op_type))
+        if name in version.attributes
+        for word in re.findall(r"\w+", version.source.attributes[name].description.lower())
+    }
 
 
 def static_value(operand: Any) -> Any:
@@ -139,9 +164,10 @@ def attribute_value(name: str, kind: int, value: Any) -> Any:
 def output_count(schema: Schema, call: Arguments, asked: int | None) -> int:
     """The number of outputs: what was asked for, else what follows from the call, else the required ones."""
     count = _implied_count(schema, call) if asked is None else asked
-    if not max(schema.min_outputs, 1) <= count <= schema.max_outputs:
-        most = f" and at most {schema.max_outputs}" if schema.max_outputs < 1000 else ""
-        raise SignatureError(f"it has at least {max(schema.min_outputs, 1)}{most} outputs, not {count}.")
+    least, most = max(schema.min_outputs, 1), schema.max_outputs
+    if not least <= count <= most:
+        wanted = least if least == most else f"{least} to {most}" if most < 1000 else f"at least {least}"
+        raise SignatureError(f"the number of its outputs is {wanted}, not {count}.")
     return count
 
 

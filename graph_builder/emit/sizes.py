@@ -12,9 +12,9 @@ from onnx import TensorProto
 
 from graph_builder.dims import Atom, Dim, Size, at_least, substitute
 from graph_builder.dims.algebra import from_terms
-from graph_builder.errors import GraphError
+from graph_builder.errors import DTypeError, GraphError
 from graph_builder.ir.value import Value
-from graph_builder.types import Shape
+from graph_builder.types import Shape, is_float
 
 if TYPE_CHECKING:
     from graph_builder.emit.emitter import Emitter
@@ -61,7 +61,7 @@ def _computed(emitter: Emitter, size: Dim, rank: int) -> Value:
 def _atom_value(emitter: Emitter, atom: Atom, rank: int) -> Value:
     if atom.name:
         raise GraphError(
-            f"the size {atom.name!r} is not known here: no value that this graph can read has it as the size of an axis."
+            f"the size {atom.name!r} is not known here: no value that this graph can read has an axis of that size."
         )
     args = [size_value(emitter, arg, rank) for arg in atom.args]
     if atom.kind == "broadcast":
@@ -97,6 +97,8 @@ def vector_value(emitter: Emitter, items: Sequence[Any], elem_type: int = Tensor
             continue
         for item in run:
             piece = size_value(emitter, item, 1) if isinstance(item, Dim) else item
+            if is_float(piece.elem_type) and not is_float(elem_type):
+                raise DTypeError(f"{piece.name!r} is {piece.type}, in a list of integers. Cast it.")
             pieces.append(emitter.cast(piece if piece.shape == (1,) else emitter.op("Reshape", piece, [1]), elem_type))
     vector = emitter.op("Concat", *pieces, axis=0) if len(pieces) > 1 else pieces[0]
     if key:
@@ -105,7 +107,7 @@ def vector_value(emitter: Emitter, items: Sequence[Any], elem_type: int = Tensor
 
 
 def shortest_target(old: Shape | None, new: Sequence[Size]) -> list[int] | None:
-    """A constant that makes Reshape give `new` for every size, if there is one: 0 copies an axis, and -1 is the rest."""
+    """A constant that makes Reshape give `new` at every size, if there is one: 0 copies an axis, -1 is the rest."""
     target = []
     for axis, size in enumerate(new):
         is_fixed = isinstance(size, int) and size > 0

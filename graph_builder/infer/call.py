@@ -97,12 +97,16 @@ class Call:
             raise UnknownError
         return (None,) * length
 
-    def ints(self, name: str) -> tuple[int, ...] | None:
-        """Like `sizes`, for a list that must be known in full."""
-        items = self.sizes(name)
-        if items is not None and not all(isinstance(item, int) for item in items):
-            raise UnknownError
-        return items
+    def check_scalar(self, name: str) -> None:
+        value = self.operand(name)
+        if value and any(size is not None and dims.differ(size, 1) for size in value.shape or ()):
+            raise ShapeError(f"{name} must be a scalar.")
+
+    def scalar(self, name: str) -> Any:
+        """The one element of an input, or None if it is not known."""
+        self.check_scalar(name)
+        value = self.operand(name)
+        return value.content[0] if value and value.content else None
 
     def array(self, index: int) -> Array | None:
         """An input's content as an array of objects, if it is tracked."""
@@ -194,14 +198,19 @@ def check_broadcasts_into(shape: Sizes, target: Sequence[Size | None], name: str
 
 Rule: TypeAlias = Callable[[Call], Fact | list[Fact]]
 _R = TypeVar("_R", bound=Rule)
-RULES: dict[str, tuple[int, Rule]] = {}
+RULES: dict[tuple[str, str], tuple[int, Rule]] = {}
 
 
-def infers(*op_types: str, since: int = 1) -> Callable[[_R], _R]:
-    """Registers a rule for standard ops, from the version `since` on."""
+def infers(*op_types: str, since: int = 1, domain: str = "") -> Callable[[_R], _R]:
+    """Registers a rule for ops, from the version `since` on."""
 
     def register(rule: _R) -> _R:
-        RULES.update(dict.fromkeys(op_types, (since, rule)))
+        RULES.update({(domain, op_type): (since, rule) for op_type in op_types})
         return rule
 
     return register
+
+
+def rule_for(schema: Schema) -> Rule | None:
+    since, rule = RULES.get((schema.domain, schema.name), (0, None))
+    return rule if schema.since >= since else None

@@ -69,14 +69,33 @@ def widened(carried: Types, returned: Types) -> list[Type | None]:
     return [merged(a, b, "a carried value changes its type") for a, b in zip(carried, returned, strict=False)]
 
 
+def _as_wide(type_: Type | None, earlier: Type | None) -> Type | None:
+    """The type without the sizes that `earlier` left open."""
+    if isinstance(type_, TensorType) and isinstance(earlier, TensorType) and type_.shape and earlier.shape:
+        sizes = zip(type_.shape, earlier.shape, strict=False)
+        earlier = TensorType(type_.elem_type, [None if old is None else new for new, old in sizes])
+    return either(type_, earlier)
+
+
 def _settle(call: Call, body: Graph, before: Types, carried: Types, after: Types, first: int) -> tuple[Types, Types]:
-    """Widens the carried types until the body gives back what it gets. Returns them, and the body's other outputs."""
-    while True:
-        found = call.inference.subgraph(body, [*before, *carried, *after])[first:]
-        wider = widened(carried, found)
-        if wider == list(carried):
-            return carried, found[len(carried) :]
-        carried = wider
+    """Widens the carried types until the body gives back what it gets. Returns them, and the body's other outputs.
+
+    An inner loop is inferred again for each round of an outer one. It goes on from where it was, or else the rounds
+    would multiply with each level.
+    """
+    settled = call.inference.carried
+    is_outermost = not settled
+    settled[body] = carried = [_as_wide(*pair) for pair in zip(carried, settled.get(body, carried), strict=True)]
+    try:
+        while True:
+            found = call.inference.subgraph(body, [*before, *carried, *after])[first:]
+            wider = widened(carried, found)
+            if wider == carried:
+                return carried, found[len(carried) :]
+            settled[body] = carried = wider
+    finally:
+        if is_outermost:
+            settled.clear()
 
 
 def _stacked(type_: Type | None, length: Size | None, axis: int = 0) -> Fact:
@@ -99,6 +118,10 @@ def loop(call: Call) -> list[Fact]:
         TensorType(scalar.elem_type, [1]) if value.declared and value.declared.type.tensor_type.shape.dim else scalar
         for value, scalar in zip(body.inputs, (COUNTER, FLAG), strict=False)
     ]
+    if len(call.inputs) - 2 > call.count:
+        raise SignatureError(f"it carries {len(call.inputs) - 2} values, but has {call.count} outputs.")
+    call.check_scalar("M")
+    call.check_scalar("cond")
     carried, scanned = _settle(call, body, before, _types(call.inputs[2:]), (), first=1)
     (trips,), keeps_going = call.content(0) or (None,), body.outputs[0]
     while keeps_going.producer and keeps_going.producer.op_type == "Identity" and keeps_going.producer.inputs[0]:
@@ -130,6 +153,8 @@ def scan_slices(values: Sequence[Value | None], axes: Sequence[int] | None) -> t
 def scan(call: Call) -> list[Fact]:
     body = _graph(call, "body", len(call.inputs), call.count)
     states = len(call.inputs) - call.attrs.get("num_scan_inputs", 0)
+    if not 0 <= states <= min(call.count, len(call.inputs) - 1):
+        raise SignatureError(f"num_scan_inputs does not fit {len(call.inputs)} inputs and {call.count} outputs.")
     slices, length = scan_slices(call.inputs[states:], call.attr("scan_input_axes"))
     carried, scanned = _settle(call, body, (), _types(call.inputs[:states]), slices, first=0)
     axes = call.attr("scan_output_axes") or [0] * len(scanned)

@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from graph_builder import dims
 from graph_builder.dims import Dim, at_least
-from graph_builder.errors import DTypeError, ShapeError
+from graph_builder.errors import DTypeError
 from graph_builder.infer.call import (
     EXACT_TYPES,
     Call,
@@ -22,12 +22,12 @@ from graph_builder.infer.call import (
 )
 from graph_builder.types import DTYPES, Array, TensorType, elem_name
 
-_UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu HardSigmoid HardSwish
-    IsInf IsNaN LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign
-    Sqrt Swish Tan Tanh ThresholdedRelu"""
+_UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu HardSigmoid
+    HardSwish IsInf IsNaN LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh
+    Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu"""
 UNARY = tuple(_UNARY.split())
-_BINARY = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod
-    Mul Or Pow Sub Sum Where Xor"""
+_BINARY = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean
+    Min Mod Mul Or Pow Sub Sum Where Xor"""
 BROADCASTING = tuple(_BINARY.split())
 
 
@@ -55,7 +55,7 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
     "Div": _divide,
     "Mod": lambda a, b: None if b == 0 else a % b,
     "Neg": operator.neg,
-    "Abs": lambda a: dims.maximum(a, -a),
+    "Abs": abs,
     "Relu": lambda a: dims.maximum(a, 0),
     "Min": dims.minimum,
     "Max": dims.maximum,
@@ -121,10 +121,8 @@ def identity(call: Call) -> Fact:
 
 @infers("Clip", "Dropout")
 def with_scalars(call: Call) -> list[Fact]:
-    for index in range(1, len(call.inputs)):
-        value = call.operand(index)
-        if value and any(size is not None and dims.differ(size, 1) for size in value.shape or ()):
-            raise ShapeError(f"{call.schema.input(index).name} must be a scalar.")
+    for formal in call.schema.inputs[1:]:
+        call.check_scalar(formal.name)
     return call.results(call.shape())
 
 

@@ -10,7 +10,7 @@ from onnx import TypeProto
 
 from graph_builder.dims import Dim, Size, parse_size, symbols_of
 from graph_builder.errors import GraphBuilderError, SignatureError
-from graph_builder.infer.call import MAX_CONTENT, RULES, Call, Fact, UnknownError, content_of
+from graph_builder.infer.call import MAX_CONTENT, Call, Fact, UnknownError, content_of, rule_for
 from graph_builder.infer.constraints import output_elem_types
 from graph_builder.infer.fallback import infer_with_onnx
 from graph_builder.infer.symbols import Symbols
@@ -43,6 +43,7 @@ class Inference:
         self.symbols = Symbols()
         self.problems: dict[Node, GraphBuilderError] = {}
         self.has_problems_in_calls = False
+        self.carried: dict[Graph, Sequence[Type | None]] = {}  # for each loop body in the nest that is being inferred
         self.memoized = False  # whether the last facts depend on nothing but the inputs' types and contents
         self._memo: dict[tuple[Any, ...], Sequence[Fact]] = {}
 
@@ -176,7 +177,7 @@ class Inference:
         facts: Sequence[Fact]
         if function is not None and schema is None:
             facts, memoizable = self._call_function(function, inputs, attrs), not graphs
-        elif schema is None or (graphs and (op_type not in RULES or schema.since < RULES[op_type][0])):
+        elif schema is None or (graphs and rule_for(schema) is None):
             facts = []
             for graph in graphs:
                 self.subgraph(graph, ())
@@ -247,8 +248,8 @@ def _apply_rule(call: Call) -> list[Fact]:
             raise SignatureError(f"the attribute {name!r} has the wrong type.")
     if not schema.min_inputs <= len(call.inputs) <= schema.max_inputs:
         raise SignatureError(f"it cannot take {len(call.inputs)} inputs: {schema}.")
-    since, rule = RULES.get(schema.name, (0, None)) if not schema.domain else (0, None)
-    if rule is not None and schema.since >= since and call.count:
+    rule = rule_for(schema)
+    if rule is not None and call.count:
         try:
             found = rule(call)
             return found if isinstance(found, list) else [found]

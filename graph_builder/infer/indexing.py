@@ -8,22 +8,27 @@ import numpy as np
 from graph_builder import dims
 from graph_builder.dims import Size, at_least, maximum, minimum
 from graph_builder.errors import OutOfRangeError, ShapeError
-from graph_builder.infer.call import Call, Fact, infers, same_size
+from graph_builder.infer.call import Call, Content, Fact, Sizes, infers, same_size
 
 FAR = 2**31 - 1  # a bound from here on means "to the end", since no symbolic axis is taken to be longer
 
 
-def _check_indices(call: Call, size: Size, axis: int) -> None:
-    for index in call.content(1) or ():
+def _check_indices(indices: Content | None, size: Size, axis: int) -> None:
+    for index in indices or ():
         if index is not None and (at_least(index, size) or at_least(-size - 1, index)):
             raise OutOfRangeError(f"the index {index} is out of range for axis {axis}, whose size is {size}.")
+
+
+def _check_coordinates(call: Call, sizes: Sizes, first_axis: int) -> None:
+    for offset, size in enumerate(sizes):
+        _check_indices((call.content(1) or ())[offset :: len(sizes)], size, first_axis + offset)
 
 
 @infers("Gather")
 def gather(call: Call) -> Fact:
     shape = call.ranked(0, 1, math.inf)
     axis, data, indices = call.axis(len(shape)), call.array(0), call.array(1)
-    _check_indices(call, shape[axis], axis)
+    _check_indices(call.content(1), shape[axis], axis)
     picked = None
     if data is not None and indices is not None and all(isinstance(index, int) for index in indices.flat):
         picked = np.take(data, indices.astype(np.int64).ravel(), axis)
@@ -35,7 +40,7 @@ def by_elements(call: Call) -> Fact:
     shape, indices = call.shape(), call.shape(1)
     same_size([len(shape), len(indices)], "the ranks of data and indices")
     axis = call.axis(len(shape))
-    _check_indices(call, shape[axis], axis)
+    _check_indices(call.content(1), shape[axis], axis)
     if call.schema.name == "GatherElements":
         return call.result(indices)
     for pair in zip(indices, call.ranked(2, len(indices)), strict=True):
@@ -51,6 +56,7 @@ def gather_nd(call: Call) -> Fact:
         return call.result(None)
     if depth + batch > len(shape):
         raise OutOfRangeError(f"indices address {depth + batch} axes, and data has {len(shape)}.")
+    _check_coordinates(call, shape[batch : batch + depth], batch)
     return call.result((*indices[:-1], *shape[batch + depth :]))
 
 
@@ -58,6 +64,9 @@ def gather_nd(call: Call) -> Fact:
 def scatter_nd(call: Call) -> Fact:
     shape, indices = call.shape(), call.ranked(1, 1, math.inf)
     if isinstance(indices[-1], int):
+        if indices[-1] > len(shape):
+            raise OutOfRangeError(f"indices address {indices[-1]} axes, and data has {len(shape)}.")
+        _check_coordinates(call, shape[: indices[-1]], 0)
         expected = (*indices[:-1], *shape[indices[-1] :])
         for pair in zip(expected, call.ranked(2, len(expected)) if expected else (), strict=True):
             same_size(pair, "the sizes that indices address and that updates has")
@@ -66,6 +75,7 @@ def scatter_nd(call: Call) -> Fact:
 
 @infers("Trilu")
 def trilu(call: Call) -> Fact:
+    call.check_scalar("k")
     return call.result(call.ranked(0, 2, math.inf))
 
 

@@ -1,15 +1,15 @@
 """Products of matrices and tensors."""
 
 import math
+import re
 from collections import Counter
 
 from graph_builder.dims import Size
-from graph_builder.errors import ShapeError
+from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.infer.call import (
     Call,
     Fact,
     Sizes,
-    UnknownError,
     broadcast_shapes,
     check_broadcasts_into,
     infers,
@@ -26,20 +26,21 @@ def matmul(call: Call) -> Fact:
 
 @infers("Gemm", since=7)
 def gemm(call: Call) -> Fact:
-    if call.schema.since >= 29 and len(call.shape()) != 2:
-        raise UnknownError  # from then on it is a linear layer too, for inputs of any rank
-    rows, inner_a = call.ranked(0, 2)[:: -1 if call.attr("transA") else 1]
+    a = call.ranked(0, 2) if call.schema.since < 29 else call.ranked(0, 1, math.inf)
+    *rows, inner_a = (*a[:-2], *a[-2:][::-1]) if call.attr("transA") else a
     inner_b, columns = call.ranked(1, 2)[:: -1 if call.attr("transB") else 1]
     same_size([inner_a, inner_b], "the inner sizes")
     if call.operand(2):
-        check_broadcasts_into(call.shape(2), (rows, columns), "C")
-    return call.result([rows, columns])
+        check_broadcasts_into(call.shape(2), (*rows, columns), "C")
+    return call.result([*rows, columns])
 
 
 @infers("Einsum")
 def einsum(call: Call) -> Fact:
     equation = call.attr("equation").replace(" ", "").replace("...", ".")
     left, arrow, right = equation.partition("->")
+    if not re.fullmatch(r"[A-Za-z.,]*(->[A-Za-z.]*)?", equation):
+        raise SignatureError(f"the equation {call.attr('equation')!r} must be made of letters, commas, '...' and '->'.")
     terms, shapes = left.split(","), call.shapes()
     if len(terms) != len(shapes):
         raise ShapeError(f"the equation has {len(terms)} terms for {len(shapes)} inputs.")

@@ -29,8 +29,8 @@ def _windows(call: Call, sizes: Sizes, kernel: Sequence[Size]) -> Iterator[_Wind
         raise ShapeError(
             f"for {rank} spatial axes, the kernel, strides and dilations need {rank} entries, and pads {2 * rank}."
         )
-    if min(*strides, *dilations) < 1:
-        raise ShapeError("strides and dilations must be positive.")
+    if any(at_least(0, size) for size in (*kernel, *strides, *dilations)):
+        raise ShapeError("the kernel's sizes, strides and dilations must be positive.")
     for axis, size in enumerate(sizes):
         yield _Window(size, (kernel[axis] - 1) * dilations[axis] + 1, strides[axis], pads[axis], pads[axis + rank])
 
@@ -68,6 +68,8 @@ def conv(call: Call) -> Fact:
     x = call.ranked(0, 3, math.inf)
     w = call.ranked(1, len(x))
     same_size([x[1], w[1] * call.attr("group")], "the channels of X and those that W expects")
+    if call.attr("group") < 1 or differ(w[0] % call.attr("group"), 0):
+        raise ShapeError(f"the {w[0]} filters of W do not divide into {call.attr('group')} groups.")
     _check_per_channel(call, w[0], "B")
     kernel = call.attr("kernel_shape", w[2:])
     for pair in zip(kernel, w[2:], strict=False):
@@ -97,6 +99,13 @@ def pool(call: Call) -> list[Fact]:
     x = call.ranked(0, 3, math.inf)
     windows = _windows(call, x[2:], call.attr("kernel_shape", ()))
     return call.results([*x[:2], *(_positions(call, window) for window in windows)])
+
+
+@infers("MaxUnpool")
+def unpool(call: Call) -> Fact:
+    x, given = call.ranked(0, 3, math.inf), call.sizes("output_shape")
+    windows = _windows(call, x[2:], call.attr("kernel_shape", ()))
+    return call.result(given or [*x[:2], *((w.size - 1) * w.stride + w.reach - w.before - w.after for w in windows)])
 
 
 @infers("GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool")

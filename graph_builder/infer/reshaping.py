@@ -170,7 +170,10 @@ def flatten(call: Call) -> Fact:
 
 @infers("Squeeze")
 def squeeze(call: Call) -> Fact:
-    shape, given = call.shape(), call.ints("axes")
+    shape, given = call.shape(), call.sizes("axes")
+    if given and not all(isinstance(axis, int) for axis in given):
+        rank, kept = len(shape) - len(given), [size for size in shape if differ(size, 1)]
+        return call.result(kept if len(kept) == rank else [None] * rank)
     if not given:
         # Runtimes take an empty list for no list, and onnx's inference does not.
         unclear = any(not isinstance(size, int) and not differ(size, 1) for size in shape) or (
@@ -221,13 +224,15 @@ def tile(call: Call) -> Fact:
 
 @infers("Concat", since=4)
 def concat(call: Call) -> Fact:
-    shapes = call.shapes()
-    rank = same_size(map(len, shapes), "the ranks")
+    shapes = [call.shape(index) for index, value in enumerate(call.inputs) if value and value.shape is not None]
+    rank = same_size(map(len, shapes or call.shapes()), "the ranks")
     axis = call.axis(int(rank), call.attr("axis"))
     sizes = [
         sum(column) if i == axis else same_size(column, f"the sizes at axis {i}")
         for i, column in enumerate(zip(*shapes, strict=True))
     ]
+    if len(shapes) < len(call.inputs):
+        return call.result([*sizes[:axis], None, *sizes[axis + 1 :]])
     if not _is_small(sizes) or call.elem_types[0] not in EXACT_TYPES or not all(map(_is_small, shapes)):
         return call.result(sizes)
     arrays = [np.full(shape, None) if (array := call.array(i)) is None else array for i, shape in enumerate(shapes)]
@@ -264,7 +269,10 @@ def split(call: Call) -> list[Fact]:
 @infers("Pad", since=2)
 def pad(call: Call) -> Fact:
     shape: list[Any] = list(call.shape())
-    pads, given = call.sizes("pads") or (), call.ints("axes")
+    pads, given = call.sizes("pads") or (), call.sizes("axes")
+    call.check_scalar("constant_value")
+    if given and not all(isinstance(axis, int) for axis in given):
+        return call.result([None] * len(shape))
     axes = range(len(shape)) if given is None else call.axes(len(shape), given)
     if len(pads) != 2 * len(axes):
         raise ShapeError(f"pads has {len(pads)} entries, and {len(axes)} axes need {2 * len(axes)}.")
@@ -284,3 +292,13 @@ def move_blocks(call: Call) -> Fact:
     if call.schema.name == "DepthToSpace":
         return call.result([batch, channels // (block * block), height * block, width * block])
     return call.result([batch, channels * block * block, height // block, width // block])
+
+
+@infers("CenterCropPad")
+def center_crop_pad(call: Call) -> Fact:
+    shape, sizes = list(call.shape()), _target(call, "shape")
+    axes = call.axes(len(shape), call.attr("axes") or range(len(shape)))
+    same_size([len(axes), len(sizes)], "the number of axes and of sizes")
+    for axis, size in zip(axes, sizes, strict=True):
+        shape[axis] = size
+    return call.result(shape)

@@ -40,7 +40,10 @@ class Symbols:
     def source(self, size: Size, graph: Graph) -> tuple[Value, int] | None:
         """A value that `graph` can read, and the axis of it that has this size."""
         for value, axis in self.sources.get(size, ()):
-            if (value.shape or ())[axis : axis + 1] == (size,) and value.is_defined() and graph.is_within(value.graph):
+            found = (value.shape or ())[axis : axis + 1]
+            # `with_shape` may have given the axis another name since its symbol was handed out.
+            holds = found == (size,) or (found and self._fresh.get((value, axis)) == size)
+            if holds and value.is_defined() and graph.is_within(value.graph):
                 return value, axis
         return None
 

@@ -1,0 +1,70 @@
+"""NumPy as the oracle for Vars: one Python function is run on arrays, and is traced and run in onnxruntime."""
+
+import warnings
+
+import numpy as np
+from oracle import run
+
+import graph_builder as gb
+from graph_builder.dims import substitute
+
+OPSETS = (13, 18, 21, 23)
+INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
+FLOATS = ("float16", "float32", "float64")
+DTYPES = ("bool", *INTEGERS, *FLOATS)
+_TOLERANCES = {"float16": 4e-3, "float32": 1e-5, "float64": 1e-12}
+
+
+def sample(shape, dtype="float32", seed=0):
+    rng = np.random.default_rng(seed)
+    kind = np.dtype(dtype).kind
+    if kind == "f":
+        return np.asarray(rng.normal(0, 2, shape), dtype)
+    return np.asarray(rng.integers(-9 * (kind == "i"), 2 if kind == "b" else 10, shape), dtype)
+
+
+def in_numpy(function, *arrays):
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        return [np.asarray(result) for result in listed(function(*arrays))]
+
+
+def listed(results):
+    return list(results) if isinstance(results, (tuple, list)) else [results]
+
+
+def assert_same(actual, expected):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if tolerance := _TOLERANCES.get(expected.dtype.name):
+        np.testing.assert_allclose(actual, expected, tolerance, tolerance)
+    else:
+        np.testing.assert_array_equal(actual, expected)
+
+
+def assert_sizes_hold(inferred, actual, symbols):
+    """Each inferred size is the true one, given the sizes of the inputs' symbols."""
+    assert len(inferred) == len(actual)
+    for size, true in zip(inferred, actual, strict=True):
+        size = substitute(size, symbols)
+        assert size == true or isinstance(size, gb.Dim), (inferred, actual, symbols)
+
+
+def assert_like_numpy(function, *arrays, opset=18, shapes=None, reference=None):
+    """`shapes` declares the inputs; by default they are static. Returns the builder."""
+    shapes = shapes or [array.shape for array in arrays]
+    g = gb.GraphBuilder(opset)
+    feeds = {f"x{index}": array for index, array in enumerate(arrays)}
+    inputs = [g.input(name, feeds[name].dtype, shape) for name, shape in zip(feeds, shapes, strict=True)]
+    outputs = [g.output(var, f"y{index}") for index, var in enumerate(listed(function(*inputs)))]
+    symbols = {
+        size: true
+        for shape, array in zip(shapes, arrays, strict=True)
+        for size, true in zip(shape, array.shape, strict=True)
+        if isinstance(size, str)
+    }
+    expected = in_numpy(reference or function, *arrays)
+    for var, actual, wanted in zip(outputs, run(g, **feeds), expected, strict=True):
+        assert_same(actual, wanted)
+        assert var.dtype == wanted.dtype
+        assert_sizes_hold(var.shape, wanted.shape, symbols)
+    return g

@@ -1,0 +1,30 @@
+"""The size that sizes broadcast to. It is not their maximum: 0 with 1 gives 0."""
+
+import math
+
+from graph_builder.dims.algebra import Dim, Size, differ, flattened, listed, opaque
+from graph_builder.dims.substitution import rebuild
+
+
+def broadcast(*sizes: Size) -> Size:
+    """The size that these broadcast to, given that they do."""
+    parts = [size for size in flattened("broadcast", sizes) if size != 1]
+    for size in reversed(parts):
+        if differ(size, 1):
+            return size
+    for size in sorted(parts, key=lambda size: -len(str(size))):
+        if any(other != size and _one_implies_one(other, size) for other in parts):
+            parts.remove(size)
+    if len(parts) < 2:
+        return parts[0] if parts else 1
+    text = listed(parts)
+    return opaque(f"max({text})*min({text}, 1)", "broadcast", broadcast, tuple(parts), 0, math.inf)
+
+
+def _one_implies_one(a: Size, b: Size) -> bool:
+    """Whether b is 1 whenever a is, so that b never stretches a."""
+    if not isinstance(a, Dim) or len(a.terms) != 1:
+        return False
+    ((atoms, factor),) = a.terms.items()
+    ones = {atom: 1 for atom in atoms if atom.low >= 0}
+    return factor == 1 and len(ones) == len(set(atoms)) and rebuild(b, ones.get) == 1
