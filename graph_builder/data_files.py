@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 from weakref import WeakSet, finalize
@@ -55,9 +56,11 @@ class FileRange(NamedTuple):
 
 def delete(path: Path) -> None:
     """Deletes a data file. Models that were loaded from it keep it open, and so can still read it."""
+    resolved = path.resolve()
     with _lock:
-        readers = [file for file in _in_use if file.path == path.resolve() and not file._held]
+        readers = [file for file in _in_use if file.path == resolved and not file._held]
     for file in readers:
-        file._held = file._open()
-        finalize(file, file._held.close)
+        with suppress(ModelFileError):  # it was loaded from an earlier file of that name
+            file._held = file._open()
+            finalize(file, file._held.close)
     path.unlink()

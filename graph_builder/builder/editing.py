@@ -1,136 +1,175 @@
 """Cutting, redirecting, renaming, and fixing symbols."""
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
+from functools import cmp_to_key
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from graph_builder import dims
+from graph_builder.builder.retyping import following_types, redeclare_changes, try_on_copy
 from graph_builder.dsl.tracing import as_value
+from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import DTypeError, GraphError, ShapeError, some_of, suggestion
 from graph_builder.infer.declarations import redeclare
 from graph_builder.ir import copying
+from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
-from graph_builder.ir.traversal import all_graphs, ancestry
+from graph_builder.ir.traversal import all_graphs, reads
 from graph_builder.ir.value import LOADED, PINNED, Value
 from graph_builder.serde.annotations import rename_mentions
-from graph_builder.types import ContainerType, TensorType, contradicts, without_shape
+from graph_builder.types import TensorType, Type, contradicts, refined, type_from_proto, without_shape
+
+# The graph that `replace` last left in order, and its count of edits then. A series of calls sorts only once.
+_in_order: WeakKeyDictionary[Emitter, tuple[Graph, int]] = WeakKeyDictionary()
 
 
 def values_of(emitter: Emitter, given: Any) -> list[Value]:
-    """The values for one name or Var, or for a list of them."""
-    items = given if isinstance(given, (list, tuple)) else [given]
-    if not all(isinstance(item, (str, Value)) or hasattr(item, "_emitter") for item in items):
-        raise GraphError(f"values are given by name or as Vars, not as {given!r:.60}.")
-    return [as_value(emitter, item) for item in items]
+    """The values for one name or Var, or for several."""
+    is_one = isinstance(given, (str, Var)) or not isinstance(given, Iterable)
+    return [_value_of(emitter, item) for item in ([given] if is_one else given)]
+
+
+def _value_of(emitter: Emitter, given: Any) -> Value:
+    if not isinstance(given, (str, Var, Value)):
+        raise GraphError(f"a value is given by its name or as a Var, not as {given!r:.60}.")
+    return as_value(emitter, given)
 
 
 def extract(emitter: Emitter, inputs: Any, outputs: Any) -> Model:
-    model = emitter.model
-    cut = copying.extract(model.graph, values_of(emitter, inputs), values_of(emitter, outputs))
+    model, graph = emitter.model, emitter.root
+    cut = copying.extract(graph, values_of(emitter, inputs), values_of(emitter, outputs))
     cut.check_order()
-    public = {value.name for value in (*model.graph.inputs, *model.graph.outputs)}
     for value in (*cut.inputs, *cut.outputs):
-        if value.name not in public or value.declared is None:
-            if value.type is None or (isinstance(value.type, TensorType) and not value.elem_type):
-                raise DTypeError(
-                    f"the type of {value.name!r} is not known, so the cut cannot end there. State it with g.set_type."
-                )
-            redeclare(value, value.type)
-            value.flags |= LOADED
+        _declare_end(value, graph.value(value.name))
     annotations = [
-        each
-        for each in model.graph.extra.get("quantization_annotation", ())
-        if all(
-            name in cut.names
-            for name in (each.tensor_name, *(entry.value for entry in each.quant_parameter_tensor_names))
-        )
+        deepcopy(each)
+        for each in graph.extra.get("quantization_annotation", ())
+        if cut.names.keys() >= {each.tensor_name, *(entry.value for entry in each.quant_parameter_tensor_names)}
     ]
-    cut.extra = {"quantization_annotation": deepcopy(annotations)} if annotations else {}
-    part = model.with_graph(cut, {})
+    cut.extra = {"quantization_annotation": annotations} if annotations else {}
+    functions: dict[Any, Any] = {key: function.clone() for key, function in model.functions_used_by(cut).items()}
+    part = model.with_graph(cut, functions)
     part.fields.pop("training_info", None)
-    part.functions = {key: function.clone() for key, function in model.functions_used_by(cut).items()}  # type: ignore[misc]
     return part
 
 
-@contextmanager
-def _following_types(emitter: Emitter) -> Iterator[None]:
-    """For edits that change shapes on purpose: whatever was declared for a value whose type changed follows it."""
-    declared = [
-        value for graph in all_graphs(emitter.root) for value in graph.names.values() if value.declared is not None
-    ]
-    before = {
-        value.name if value.is_graph_output() and value.graph is emitter.root else value: value.type
-        for value in declared
-    }
-    yield
-    emitter.root.touch()
-    emitter.refresh()
-    for key, old in before.items():
-        value = emitter.root.names.get(key) if isinstance(key, str) else key
-        if value is not None and value.type is not old and not (value.is_graph_input() and value.graph is emitter.root):
-            redeclare(value, value.type or without_shape(old))
+def _declare_end(value: Value, original: Value) -> None:
+    """Types an input or output of a cut. One that has the same role in the whole model keeps its declaration."""
+    if original.is_graph_input() and value.declared is not None:
+        return
+    declared = value.declared and type_from_proto(value.declared.type)
+    was_output = original.is_graph_output() and not value.is_graph_input()
+    type_ = refined(declared, value.type) if was_output else value.type
+    if type_ is None or (isinstance(type_, TensorType) and not type_.elem_type):
+        raise DTypeError(
+            f"the type of {value.name!r} is not known, so the cut cannot end there. State it with g.set_type."
+        )
+    if type_ is not declared:
+        redeclare(value, type_)
+    value.flags |= LOADED
 
 
 def replace(emitter: Emitter, old: Any, new: Any) -> None:
-    (source,) = values_of(emitter, old)
+    root, source = emitter.root, _value_of(emitter, old)
     with emitter.atomic():
         target = as_value(emitter, new, source.elem_type)
-        if contradicts(without_shape(source.type), without_shape(target.type)):
-            raise DTypeError(
-                f"{source.name!r} is {source.type}, and cannot be replaced by {target.type}. Cast that first."
+        if target is source:
+            return
+        _check_replacement(source, target)
+        keeps_types = (
+            target.type is source.type
+            and target.content == source.content
+            and emitter.inference.small_constant(source) is None
+        )
+        if not keeps_types:
+            try_on_copy(
+                emitter,
+                lambda trial: _redirect_by_name(trial.graph, source.name, target.name),
+                f"with {target.type or target.name} in the place of {source.name!r}",
             )
-        if source.is_graph_input() and source.is_graph_output():
-            raise GraphError(
-                f"{source.name!r} is both an input and an output, and one name cannot stand for two values."
-            )
-    if target is source:
-        return
-    upstream, _ = ancestry([target])
-
-    def computes_target(node: Node) -> bool:
-        return node._enclosing()[-1] in upstream
-
-    with _following_types(emitter):
-        for node, index in list(source.uses):
-            if not computes_target(node):
-                node.replace_input(index, target)
+        if _in_order.get(emitter) != (root, root.edits):
+            with emitter.keeping_types():
+                root.sort()
+    with emitter.keeping_types() if keeps_types else following_types(emitter):
+        _redirect(source, target)
         if source.is_graph_output():
             emitter.former[target.name] = target
-            emitter.root._hand_over(source, target)
+            root._hand_over(source, target)
             source.declared = None
-        emitter.root.sort()
+    emitter.revision += 1
+    _in_order[emitter] = root, root.edits
+
+
+def _check_replacement(source: Value, target: Value) -> None:
+    if contradicts(without_shape(source.type), without_shape(target.type)):
+        raise DTypeError(f"{source.name!r} is {source.type}, and cannot be replaced by {target.type}. Cast that first.")
+    if source.is_graph_input() and source.is_graph_output():
+        raise GraphError(f"{source.name!r} is both an input and an output, and one name cannot stand for two values.")
+
+
+def _redirect_by_name(graph: Graph, source: str, target: str) -> None:
+    graph.sort()
+    _redirect(graph.value(source), graph.value(target))
+
+
+def _redirect(source: Value, target: Value) -> None:
+    """In a graph that is in order, moves the uses that do not compute `target` to it, and keeps the order."""
+    by_position = cmp_to_key(lambda a, b: -1 if a.is_before(b) else 1)  # type: ignore[attr-defined]
+    readers = {use: use[0]._enclosing()[-1] for use in source.uses}
+    if not readers:
+        return
+    upstream = _producers_from(min(readers.values(), key=by_position), target)
+    moved = {use: reader for use, reader in readers.items() if reader not in upstream}
+    for node, index in moved:
+        node.replace_input(index, target)
+    first = min(moved.values(), key=by_position, default=None)
+    for node in sorted(upstream, key=by_position):
+        if first is not None and first.is_before(node):
+            node.move_before(first)
+
+
+def _producers_from(start: Node, value: Value) -> set[Node]:
+    """The nodes that compute a value, but for those that stand before `start`."""
+    nodes, pending = set(), [value]
+    while pending:
+        node = pending.pop().producer
+        if node is not None and node not in nodes and not node.is_before(start):
+            nodes.add(node)
+            pending += reads(node)
+    return nodes
 
 
 def rename(emitter: Emitter, old: Any, new: str) -> None:
-    (value,) = values_of(emitter, old)
-    if value.name == new:
+    value = _value_of(emitter, old)
+    if isinstance(new, str) and value.name == new:
         return
-    if new in emitter.root.awaited and emitter.root.awaited[new].is_needed():
-        raise GraphError(f"the name {new!r} is not free: it is used, and waits for its definition.")
     with emitter.atomic():
         emitter.claim(new)
+        if new in emitter.root.awaited and emitter.root.awaited[new].is_needed():
+            raise GraphError(f"the name {new!r} is not free: it is used, and waits for its definition.")
         if value.flags & PINNED:
             rename_mentions(emitter.model, value.name, new)
         emitter.rename(value, new)
 
 
 def specialize(emitter: Emitter, sizes: Mapping[str, Any]) -> None:
-    graph = emitter.model.graph
-    symbols = dims.symbols_of(size for value in graph.inputs if value.type for size in value.type.sizes())
+    symbols = dims.symbols_of(size for value in emitter.root.inputs if value.type for size in value.type.sizes())
     for name, size in sizes.items():
         if name not in symbols:
             known = f" They have {some_of(sorted(symbols))}." if symbols else ""
             raise ShapeError(f"no input has the size {name!r}.{suggestion(name, symbols) or known}")
-        if not hasattr(size, "__index__") or isinstance(size, dims.Dim) or size < 0:
+        if not hasattr(size, "__index__") or isinstance(size, (bool, dims.Dim, Var)) or not 0 <= size < 2**63:
             raise ShapeError(f"{name} must be a whole number from 0 up, not {size!r}.")
     fixed = {name: operator.index(size) for name, size in sizes.items()}
-    _check_fits(emitter.model, fixed, emitter.inference.problems)
-    with _following_types(emitter):
-        _fix(emitter.model, fixed)
+    if not fixed:
+        return
+    try_on_copy(emitter, lambda trial: _fix(emitter, trial.graph, fixed), "with these sizes")
+    with following_types(emitter):
+        _fix(emitter, emitter.root, fixed)
     emitter.fixed_sizes.update(fixed)
     emitter.examples = {
         value: array
@@ -139,26 +178,23 @@ def specialize(emitter: Emitter, sizes: Mapping[str, Any]) -> None:
     }
 
 
-def _fix(model: Model, fixed: Mapping[str, int]) -> None:
-    def fix(size: Any) -> Any:
-        return size if size is None else dims.substitute(size, fixed)
+def _fix(emitter: Emitter, root: Graph, sizes: Mapping[str, int]) -> None:
+    """Puts the numbers into all that is declared or stated."""
 
-    for value in model.graph.inputs:
-        if isinstance(value.type, (TensorType, ContainerType)) and (new := value.type.map_sizes(fix)) is not value.type:
+    def fixed(type_: Type | None) -> Type | None:
+        return type_ and type_.map_sizes(lambda size: size if size is None else dims.substitute(size, sizes))
+
+    for value in root.inputs:
+        new = fixed(value.type)
+        if new is not None and new is not value.type:
             if any(size is not None and dims.at_least(-1, size) for size in new.sizes()):
                 raise ShapeError(f"the input {value.name!r} would be {new}.")
-            redeclare(value, new)
-    for graph in all_graphs(model.graph):
+            if value.tensor and contradicts(new, value.tensor.type):
+                raise ShapeError(f"the input {value.name!r} would be {new}, and its default is {value.tensor.type}.")
+            redeclare_changes(value, value.type, new) if value.declared else redeclare(value, new)
+    for graph in all_graphs(root):
         for value in graph.names.values():
-            value.stated = value.stated and value.stated.map_sizes(fix)
-
-
-def _check_fits(model: Model, fixed: Mapping[str, int], known: Iterable[Node]) -> None:
-    """Tries the sizes on a copy, and refuses those with which the model could never run."""
-    trial = Emitter(model.clone())
-    _fix(trial.model, fixed)
-    trial.inference.run()
-    old = {node.label for node in known}
-    for node, error in trial.inference.problems.items():
-        if node.graph is trial.root and node.label not in old:
-            raise ShapeError(f"with these sizes, {node.label} cannot run: {error}")
+            value.stated = fixed(value.stated)
+            if value.declared is not None:
+                declared = emitter.inference.read_type(value.declared.type)
+                redeclare_changes(value, declared, fixed(declared))

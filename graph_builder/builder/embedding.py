@@ -1,159 +1,141 @@
 """Copying one model into another: as nodes, or as a local function."""
 
 from collections.abc import Mapping, Sequence
-from itertools import count
+from functools import partial
 from typing import Any
 
-from onnx import FunctionProto
-
+from graph_builder.builder.adopting import adopt, use_host_versions
 from graph_builder.dims import Dim
 from graph_builder.dsl.tracing import as_value
-from graph_builder.emit.conversion import convert_opset
 from graph_builder.emit.emitter import Emitter
-from graph_builder.emit.lowering import usual_version
-from graph_builder.errors import DTypeError, GraphError, OpsetError, ShapeError, SignatureError, some_of
+from graph_builder.errors import DTypeError, GraphError, ShapeError, SignatureError, some_of
+from graph_builder.infer import Inference
 from graph_builder.infer.declarations import redeclare
 from graph_builder.ir import naming
 from graph_builder.ir.attributes import AttributeRef, as_attribute
 from graph_builder.ir.copying import Copier
 from graph_builder.ir.graph import Function, Graph
-from graph_builder.ir.model import Model
+from graph_builder.ir.model import Model, check_nesting
 from graph_builder.ir.node import SCOPE_KEY, Node
 from graph_builder.ir.splicing import copy_body
 from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
 from graph_builder.ir.value import GENERATED, LOADED, PINNED, Value
-from graph_builder.schemas import canonical_domain, find_schema, history
-from graph_builder.serde.writer import Writer
-from graph_builder.types import contradicts, type_from_proto, without_shape
+from graph_builder.types import TensorType, Type, contradicts, type_from_proto, without_shape
 
 
 def embed(emitter: Emitter, guest: Model, inputs: Sequence[Any], prefix: str, strict: bool = True) -> list[Value]:
     """Copies in a model that may be changed, and returns its outputs. Unless `strict`, inputs may be defined later."""
+    if not isinstance(prefix, str):
+        raise GraphError(f"a prefix is a string, not {prefix!r:.60}.")
+    if strict and not guest.graph.outputs:
+        raise GraphError("the model to embed has no outputs. Declare them first.")
     guest.check_order()
     emitter.ensure_types()
     with emitter.atomic():
         actuals = _actuals(emitter, guest, inputs, strict)
-        _adopt(emitter, guest)
+        adopt(emitter, guest)
         body = guest.graph
+        check_nesting(_depth(emitter.graph) + max(map(_depth, all_graphs(body))))
         spliced = copy_body(body, actuals, body.parameters if isinstance(body, Function) else None)
         for value in spliced.initializers:
-            _prepare(emitter, value, prefix)
+            _take_in(emitter, value, prefix)
             emitter.add_initializer(value)
             emitter.inference.initializer(value)
         for node in spliced.nodes:
-            node.name = node.name and emitter.scope + prefix + node.name
-            if emitter.scope:
-                node.metadata[SCOPE_KEY] = "/".join(filter(None, (emitter.scope[:-1], node.metadata.get(SCOPE_KEY))))
-            for value in node.outputs:
-                _prepare(emitter, value, prefix)
-            for value in (
-                v for subgraph in node.subgraphs for graph in all_graphs(subgraph) for v in graph.names.values()
-            ):
-                _forget_sizes(value)
-            emitter.place(node)
-        for key, text in guest.metadata.items():
-            emitter.model.metadata.setdefault(key, text)
+            _place(emitter, node, prefix)
+        _check_inputs_fit(emitter, guest, spliced.nodes)
+        for key in [key for key in guest.metadata if key not in emitter.model.metadata]:
+            emitter.model.metadata[key] = guest.metadata[key]
+            emitter.journal.append(partial(emitter.model.metadata.pop, key))
         return spliced.outputs
 
 
+def _depth(graph: Graph) -> int:
+    return 0 if graph.outer is None else 1 + _depth(graph.outer)
+
+
 def _actuals(emitter: Emitter, guest: Model, inputs: Sequence[Any], strict: bool) -> dict[Value, Value | None]:
+    """What each input of the guest reads. Those with defaults are either all given, or all left out."""
     formals = list(guest.graph.inputs)
     required = [value for value in formals if not value.is_initializer()]
     if len(inputs) not in (len(formals), len(required)):
+        names = f" ({some_of(value.name for value in required)})" if required else ""
         raise SignatureError(
-            f"the model takes {len(required)} inputs ({some_of(v.name for v in required)}), not {len(inputs)}."
+            f"the model takes {len(required)} input{'s' * (len(required) != 1)}{names}, not {len(inputs)}."
         )
     actuals: dict[Value, Value | None] = {}
     for formal, given in zip(formals if len(inputs) == len(formals) else required, inputs, strict=True):
-        wanted = type_from_proto(formal.declared.type, lambda _: None) if formal.declared else None
+        wanted = _declared(formal)
         if isinstance(given, str) and not strict:
             actual = emitter.lookup(given) or naming.refer(emitter.graph, given)
         else:
             actual = as_value(emitter, given, getattr(wanted, "elem_type", 0))
         if contradicts(wanted, actual.type):
+            emitter.refresh()  # an edit may have outdated the type
+        if contradicts(wanted, actual.type):
             error = DTypeError if contradicts(without_shape(wanted), without_shape(actual.type)) else ShapeError
-            raise error(f"the model's input {formal.name!r} is {wanted}, and {actual.name!r} is {actual.type}.")
+            declared = formal.declared and type_from_proto(formal.declared.type)
+            raise error(f"the model's input {formal.name!r} is {declared}, and {actual.name!r} is {actual.type}.")
         actuals[formal] = actual
     return actuals
 
 
-def _prepare(emitter: Emitter, value: Value, prefix: str) -> None:
-    """Gives a copied value a free name, which gives way to a user's."""
+def _declared(value: Value) -> Type | None:
+    """What the guest declared for a value, but for its symbols, which mean nothing here."""
+    return type_from_proto(value.declared.type, lambda _: None) if value.declared else None
+
+
+def _place(emitter: Emitter, node: Node, prefix: str) -> None:
+    node.name = node.name and emitter.scope + prefix + node.name
+    if emitter.scope:
+        node.metadata[SCOPE_KEY] = "/".join(filter(None, (emitter.scope[:-1], node.metadata.get(SCOPE_KEY))))
+    hints = [_declared(value) for value in node.outputs]
+    for value in node.outputs:
+        _take_in(emitter, value, prefix)
+    for graph in (graph for subgraph in node.subgraphs for graph in all_graphs(subgraph)):
+        for value in graph.names.values():
+            _forget_symbols(value)
+            if value.declared is not None:
+                redeclare(value, _declared(value) if value.producer else without_shape(_declared(value)))
+    emitter.place(node)
+    for value, hint in zip(node.outputs, hints, strict=True):
+        is_unknown = value.type is None or (isinstance(value.type, TensorType) and value.shape is None)
+        if hint is not None and is_unknown:
+            redeclare(value, hint)
+            emitter.inference.assign(value, value.type)
+
+
+def _take_in(emitter: Emitter, value: Value, prefix: str) -> None:
+    """Gives a copied value a free name, which gives way to a user's, and keeps only the words of its declaration."""
     if value.name:
         name = emitter.scope + prefix + value.name
-        taken = naming.find(emitter.graph, name) or any(
-            name in each for each in (emitter.root.awaited, emitter.reserved, emitter.former)
-        )
-        value._name = emitter.fresh_name(prefix + value.name) if taken else name
+        waiting = (emitter.root.awaited, emitter.reserved, emitter.former)
+        is_taken = naming.find(emitter.graph, name) or any(name in names for names in waiting)
+        value._name = emitter.fresh_name(prefix + value.name) if is_taken else name
         value.flags = GENERATED
-    _forget_sizes(value)
+    _forget_symbols(value)
+    if value.declared is not None and (value.declared.doc_string or value.declared.metadata_props):
+        redeclare(value, without_shape(_declared(value)))
+    else:
+        value.declared = None
 
 
-def _forget_sizes(value: Value) -> None:
-    """The guest's symbols mean nothing here. What it declared still helps where inference finds nothing."""
-
-    def numbers_only(size: Any) -> Any:
-        return None if isinstance(size, Dim) else size
-
-    value.stated = value.stated and value.stated.map_sizes(numbers_only)
-    if value.declared is not None:
-        hint = type_from_proto(value.declared.type, lambda _: None)
-        node = value.producer
-        is_custom = node is not None and not history(node.domain, node.op_type)
-        if is_custom or value.declared.doc_string or value.declared.metadata_props or value.graph is not None:
-            redeclare(value, hint if is_custom else without_shape(hint))
-        else:
-            value.declared = None
+def _forget_symbols(value: Value) -> None:
+    value.stated = value.stated and value.stated.map_sizes(lambda size: None if isinstance(size, Dim) else size)
     value.flags &= ~(LOADED | PINNED)
 
 
-def _adopt(emitter: Emitter, guest: Model) -> None:
-    """Brings the guest to the host's opsets, and gives the host the guest's functions."""
-    if not emitter.opset and guest.opsets.get(""):
-        emitter.import_opset("", guest.opsets[""])
-    if emitter.opset:
-        convert_opset(guest, emitter.opset)
-    local = {function.domain for function in guest.functions.values()}
-    for domain in dict.fromkeys(node.domain for node in guest.nodes() if canonical_domain(node.domain)):
-        ours, theirs = emitter.model.opsets.get(domain), guest.opsets.get(domain, usual_version(emitter, domain))
-        version = max(ours or theirs, theirs) if domain not in local else ours or theirs
-        for model, own in ((emitter.model, ours), (guest, theirs)):
-            if own and own != version and domain not in local:
-                _check_still_valid(model, domain, own, version)
-        emitter.import_opset(domain, version)
-    for function in guest.functions_callees_first():
-        calls = [node for node in guest.nodes() if (node.domain, node.op_type, node.overload) == function.key]
-        _store(emitter, guest, function)
-        for node in calls:
-            node.op_type = function.name
-
-
-def _check_still_valid(model: Model, domain: str, version: int, newer: int) -> None:
-    for node in model.nodes():
-        schema = find_schema(domain, node.op_type, newer) if node.domain == domain else None
-        if schema and (schema.deprecated or not node.attrs.keys() <= schema.attributes.keys()):
-            raise OpsetError(
-                f"the models need the versions {version} and {newer} of {domain}, and {node.label} works in only one."
-            )
-
-
-def _store(emitter: Emitter, guest: Model, function: Function) -> None:
-    """Adds a function under the first name that is free, or that an equal function has."""
-
-    def spelled(each: Function) -> bytes:
-        return Writer().function(FunctionProto(), each).SerializeToString()
-
-    stem, taken = function.name, {key for key, each in guest.functions.items() if each is not function}
-    function.opsets.update(
-        {domain: version for domain, version in emitter.model.opsets.items() if domain in function.opsets}
-    )
-    for number in count(1):
-        function.name = stem if number == 1 else f"{stem}_{number}"
-        holder = emitter.model.functions.get(function.key)
-        if function.key not in taken and (holder is None or spelled(holder) == spelled(function)):
-            break
-    if holder is None:
-        emitter.add_function(function)
+def _check_inputs_fit(emitter: Emitter, guest: Model, copies: Sequence[Node]) -> None:
+    """Raises for a node that cannot run on the given inputs, unless it could not in the guest either."""
+    problems = emitter.inference.problems
+    if problems.keys().isdisjoint(copies):
+        return
+    alone = Inference(guest)
+    alone.run()
+    for original, copy in zip(guest.graph, copies, strict=True):
+        if copy in problems and original not in alone.problems:
+            error = problems.pop(copy)
+            raise type(error)(f"with these inputs, the model's {original.label} cannot run: {error}")
 
 
 def as_function(model: Model, domain: str, name: str) -> Function:
@@ -191,12 +173,10 @@ def add_function(emitter: Emitter, guest: Model, key: tuple[str, str, str], defa
     guest.check_order()
     emitter.ensure_types()
     with emitter.atomic():
-        _adopt(emitter, guest)
+        adopt(emitter, guest)
         function = as_function(guest, key[0], key[1])
         function.overload = key[2] or function.overload
-        function.opsets.update(
-            {domain: version for domain, version in emitter.model.opsets.items() if domain in function.opsets}
-        )
+        use_host_versions(emitter, function)
         function.parameters |= {
             name: None if value is None else as_attribute(name, value) for name, value in defaults.items()
         }

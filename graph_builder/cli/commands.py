@@ -6,46 +6,52 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from graph_builder import api
 from graph_builder.builder.facade import GraphBuilder
-from graph_builder.cli.progress import Progress
+from graph_builder.cli.console import Console
 from graph_builder.errors import ModelFileError, VerificationError
 from graph_builder.infer.diagnosis import problems
+from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import Value
 from graph_builder.passes import pipeline
 from graph_builder.passes.options import OptimizationOptions
-from graph_builder.serde import saving
-from graph_builder.serde.atomic import replacing
+from graph_builder.serde import atomic, saving
 from graph_builder.serde.loading import load_model
 from graph_builder.show import text
 from graph_builder.show.code import to_code
-from graph_builder.show.code.source import write_weights
+from graph_builder.show.code.weights import write_weights
 from graph_builder.show.tables import table
 from graph_builder.types import elem_name, type_from_proto
 
 
-def _load(path: Path, progress: Progress) -> GraphBuilder:
-    progress(f"reading {path.name}")
-    return api.load(path)
+def info(arguments: Namespace, console: Console) -> int:
+    """Print the inputs, outputs, opsets, op counts and weight sizes."""
+    console.progress(f"reading {arguments.model.name}")
+    model = load_model(arguments.model)
+    for value in (*model.graph.inputs, *model.graph.outputs):
+        value.type = type_from_proto(value.declared.type) if value.declared else None
+    console.result(json.dumps(_facts(model), indent=2) if arguments.json else text.summary(model, most=None))
+    return 0
 
 
-def _print(progress: Progress, result: str) -> None:
-    progress("")
-    print(result)
-
-
-def _feeds(paths: list[Path] | None) -> list[dict[str, Any]] | None:
-    feeds = []
-    for path in paths or ():
-        try:
-            with np.load(path) as arrays:
-                feeds.append(dict(arrays))
-        except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
-            raise ModelFileError(f"'{path}' is not an .npz file of arrays, as np.savez writes.") from None
-    return feeds or None
+def _facts(model: Model) -> dict[str, Any]:
+    graph, counts = model.graph, text.op_counts(model)
+    return {
+        "name": graph.name,
+        "ir_version": model.ir_version,
+        "opsets": model.opsets,
+        "inputs": list(map(_described, graph.inputs)),
+        "outputs": list(map(_described, graph.outputs)),
+        "nodes": counts.total(),
+        "ops": dict(counts.most_common()),
+        "functions": [f"{function.domain}.{function.name}" for function in model.functions.values()],
+        "initializers": len(graph.initializers),
+        "weight_bytes": saving.weight_bytes(model),
+        "external_bytes": saving.external_bytes(model),
+    }
 
 
 def _described(value: Value) -> dict[str, Any]:
@@ -58,129 +64,120 @@ def _described(value: Value) -> dict[str, Any]:
     }
 
 
-def info(arguments: Namespace, progress: Progress) -> int:
-    """Print the inputs, outputs, opsets, op counts and weight sizes."""
-    progress(f"reading {arguments.model.name}")
-    model = load_model(arguments.model)
-    graph = model.graph
-    for value in (*graph.inputs, *graph.outputs):
-        value.type = value.declared and type_from_proto(value.declared.type)
-    counts = text.op_counts(model)
-    facts = {
-        "name": graph.name,
-        "ir_version": model.ir_version,
-        "opsets": model.opsets,
-        "inputs": list(map(_described, graph.inputs)),
-        "outputs": list(map(_described, graph.outputs)),
-        "nodes": counts.total(),
-        "ops": dict(counts.most_common()),
-        "functions": [f"{function.domain}.{function.name}" for function in model.functions.values()],
-        "initializers": len(graph.initializers),
-        "weight_bytes": saving.weight_bytes(model),
-        "external_bytes": sum(tensor.nbytes for tensor in model.tensors() if tensor.file),
-    }
-    _print(progress, json.dumps(facts, indent=2) if arguments.json else text.summary(model, most=None))
-    return 0
-
-
-def check(arguments: Namespace, progress: Progress) -> int:
+def check(arguments: Namespace, console: Console) -> int:
     """Check the order, the types and the shapes, and list every problem."""
-    progress(f"checking {arguments.model.name}")
+    console.progress(f"checking {arguments.model.name}")
     found = list(problems(load_model(arguments.model)))
-    _print(
-        progress,
-        "\n".join(
-            [
-                *map(text.printable, found),
-                f"{arguments.model}: {text.counted(len(found), 'problem') if found else 'ok'}",
-            ]
-        ),
-    )
-    return int(bool(found))
+    verdict = f"{arguments.model}: {text.counted(len(found), 'problem') if found else 'ok'}"
+    console.result("\n".join(map(text.printable, [*found, verdict])))
+    return 1 if found else 0
 
 
-def optimize(arguments: Namespace, progress: Progress) -> int:
+def optimize(arguments: Namespace, console: Console) -> int:
     """Optimize a model, and print its ops and bytes before and after."""
-    feeds, g = _feeds(arguments.feeds), _load(arguments.model, progress)
-    model = g._current(typed=False)
-    before, weights, size = text.op_counts(model), saving.weight_bytes(model), arguments.model.stat().st_size
-    was_external = any(tensor.file for tensor in model.tensors())
+    atomic.check_target(arguments.output)
+    feeds, g = _feeds(arguments.feeds), _load(arguments.model, console)
+    model, verifies = g._current(typed=False), arguments.verify or feeds is not None
+    before, sizes_before = text.op_counts(model), _sizes(model, arguments.model)
     if arguments.dim:
         g.specialize(**dict(arguments.dim))
-    plan = pipeline.Plan(OptimizationOptions.full(), arguments.opset, progress=progress)
-    pipeline.optimize(model, plan, arguments.verify or bool(feeds), feeds)
-    progress(f"writing {arguments.output.name}")
-    saving.save_model(model, arguments.output, was_external or None, progress)
-    after = text.op_counts(model)
+    was_external = saving.external_bytes(model) > 0
+    plan = pipeline.Plan(OptimizationOptions.full(), arguments.opset, progress=console.progress)
+    pipeline.optimize(model, plan, verifies, feeds)
+    _save(model, arguments.output, was_external, console)
+    after, sizes_after = text.op_counts(model), _sizes(model, arguments.output)
     rows = [(text.printable(name), before[name], after[name]) for name, _ in (before + after).most_common()]
-    rows += [("nodes", before.total(), after.total()), ("weight bytes", weights, saving.weight_bytes(model))]
-    rows += [("model file bytes", size, arguments.output.stat().st_size)]
-    _print(progress, table([["op", "before", "after"], *([name, f"{a:,}", f"{b:,}"] for name, a, b in rows)]))
-    if arguments.verify or feeds:
-        print("verified: the results are the same")
+    rows += [(name, sizes_before[name], sizes_after[name]) for name in sizes_before]
+    console.result(table([["op", "before", "after"], *([name, f"{a:,}", f"{b:,}"] for name, a, b in rows)]))
+    if verifies:
+        console.result("verified: the results are the same")
     return 0
 
 
-def extract(arguments: Namespace, progress: Progress) -> int:
+def _sizes(model: Model, path: Path) -> dict[str, int]:
+    return {
+        "nodes": sum(1 for _ in model.nodes()),
+        "weight bytes": saving.weight_bytes(model),
+        "model file bytes": path.stat().st_size,
+    }
+
+
+def extract(arguments: Namespace, console: Console) -> int:
     """Cut out the part between some values."""
-    g = _load(arguments.model, progress)
+    g = _load(arguments.model, console)
     outputs, inputs = arguments.outputs or [value.name for value in g.graph.outputs], arguments.inputs
     if inputs is None:
-        needed = ancestry(map(g.graph.value, outputs))[1]
+        _, needed = ancestry(map(g.graph.value, outputs))
         inputs = [value.name for value in g.graph.inputs if value in needed]
     part = g.extract(inputs, outputs)._current()
-    saving.save_model(part, arguments.output, any(tensor.file for tensor in part.tensors()) or None, progress)
-    _print(progress, text.headline(part))
+    _save(part, arguments.output, saving.external_bytes(part) > 0, console)
+    console.result(text.headline(part))
     return 0
 
 
-def verify(arguments: Namespace, progress: Progress) -> int:
+def verify(arguments: Namespace, console: Console) -> int:
     """Run two models, and print the largest difference for each output."""
 
     def report(differences: dict[str, float]) -> None:
-        _print(
-            progress,
-            table(
-                [
-                    ["output", "largest difference"],
-                    *([text.printable(name), f"{gap:.3g}"] for name, gap in differences.items()),
-                ]
-            ),
-        )
+        rows = [[text.printable(name), f"{gap:.3g}"] for name, gap in differences.items()]
+        console.result(table([["output", "largest difference"], *rows]))
 
-    progress("running both models")
+    console.progress("running both models")
     try:
         report(api.verify(arguments.a, arguments.b, _feeds(arguments.feeds)))
     except VerificationError as error:
         if error.differences:
             report(error.differences)
-        raise VerificationError(str(error).replace("feeds=", "--feeds")) from None
+        raise
     return 0
 
 
-def show(arguments: Namespace, progress: Progress) -> int:
+def show(arguments: Namespace, console: Console) -> int:
     """Print a model as text, or draw it."""
-    g, path = _load(arguments.model, progress), arguments.output
+    g, path = _load(arguments.model, console), arguments.output
+    console.progress(f"laying out {arguments.model.name}")
     if path is None:
-        _print(progress, g.to_text())
+        console.result(g.to_text())
     else:
-        with replacing(path) as file:
+        with atomic.replacing(path) as file:
             file.write((g.to_svg() if path.suffix.lower() == ".svg" else g.to_text() + "\n").encode())
     return 0
 
 
-def code(arguments: Namespace, progress: Progress) -> int:
+def code(arguments: Namespace, console: Console) -> int:
     """Write Python source that builds the model."""
-    progress(f"translating {arguments.model.name}")
-    path = arguments.output
-    beside = path and path.with_name(f"{path.stem}.weights.npz")
-    source, weights = to_code(load_model(arguments.model), beside and beside.name)
+    console.progress(f"translating {arguments.model.name}")
+    model, path = load_model(arguments.model), arguments.output
     if path is None:
-        _print(progress, source.rstrip("\n"))
+        console.result(to_code(model)[0].rstrip("\n"))
         return 0
-    with replacing(path) as script:
+    beside = path.with_name(f"{path.stem}.weights.npz")
+    with atomic.replacing(path) as script:
+        source, weights = to_code(model, beside.name)
         script.write(source.encode())
         if weights:
-            with replacing(beside) as file:
+            with atomic.replacing(beside) as file:
                 write_weights(file, weights)
     return 0
+
+
+def _load(path: Path, console: Console) -> GraphBuilder:
+    console.progress(f"reading {path.name}")
+    return api.load(path)
+
+
+def _save(model: Model, path: Path, was_external: bool, console: Console) -> None:
+    """A model that came with a data file leaves with one."""
+    console.progress(f"writing {path.name}")
+    saving.save_model(model, path, was_external or None, console.progress)
+
+
+def _feeds(paths: list[Path] | None) -> list[dict[str, Any]] | None:
+    feeds = []
+    for path in paths or ():
+        try:
+            with path.open("rb") as file, NpzFile(file) as arrays:
+                feeds.append(dict(arrays))
+        except (ValueError, EOFError, zipfile.BadZipFile):
+            raise ModelFileError(f"'{path}' is not an .npz file of arrays, as np.savez writes.") from None
+    return feeds or None

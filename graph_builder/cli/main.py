@@ -1,17 +1,94 @@
 """The arguments, and the exit status: 0 for success, 1 for a bad model or a difference, 2 for bad usage."""
 
 import argparse
-import os
-import sys
 import warnings
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
 from pathlib import Path
 
+from graph_builder import __version__
 from graph_builder.cli import commands
-from graph_builder.cli.progress import Progress
+from graph_builder.cli.console import Console
 from graph_builder.emit.conversion import check_opset
 from graph_builder.errors import GraphBuilderError
+
+_INTERRUPTED = 130  # what a shell reports for Ctrl-C
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments, console = _parser().parse_args(argv), Console()
+
+    def show_warning(message: object, *details: object, **more: object) -> None:
+        console.complain("warning", message)
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", UserWarning)
+            warnings.showwarning = show_warning  # type: ignore[assignment]
+            return int(arguments.run(arguments, console))
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except GraphBuilderError as error:
+        console.complain("error", str(error).replace("feeds=", "--feeds"))
+    except OSError as error:
+        place = f"'{error.filename}': " if error.filename else ""
+        console.complain("error", f"{place}{error.strerror or error}.")
+    except MemoryError:
+        console.complain("error", "there is not enough memory.")
+    finally:
+        console.progress("")
+    return 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="graph-builder",
+        description="Inspect, check, optimize, cut and compare ONNX models.",
+        epilog="The exit status is 0 for success, 1 for a bad model or a difference, and 2 for bad usage.",
+    )
+    parser.add_argument("--version", action="version", version=f"graph-builder {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(run: Callable[..., int], *models: str) -> argparse.ArgumentParser:
+        sub = subparsers.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
+        sub.set_defaults(run=run)
+        for name in models or ("model",):
+            sub.add_argument(name, type=Path, metavar=name.upper(), help="a .onnx, .onnxtxt, .json or .textproto file")
+        return sub
+
+    command(commands.info).add_argument("--json", action="store_true", help="print JSON")
+    command(commands.check)
+
+    sub = command(commands.optimize)
+    _add_output(sub)
+    sub.add_argument(
+        "--opset", type=_opset, metavar="N", help="convert to this opset first, so that fusions can use it"
+    )
+    sub.add_argument("--verify", action="store_true", help="compare the results with the original's before saving")
+    sub.add_argument("--dim", type=_dim, nargs="+", action="extend", metavar="NAME=SIZE", help="fix a symbolic size")
+    _add_feeds(sub)
+
+    sub = command(commands.extract)
+    _add_output(sub)
+    for option, nargs, default in (("--inputs", "*", "the needed inputs"), ("--outputs", "+", "the outputs")):
+        sub.add_argument(option, nargs=nargs, action="extend", metavar="NAME", help=f"values; by default, {default}")
+
+    _add_feeds(command(commands.verify, "a", "b"))
+    command(commands.show).add_argument(
+        "-o", "--output", type=_ending_in(".svg", ".txt"), metavar="FILE.svg", help="write a picture, or a .txt file"
+    )
+    command(commands.code).add_argument(
+        "-o", "--output", type=_ending_in(".py"), metavar="FILE.py", help="write a script, with large weights beside it"
+    )
+    return parser
+
+
+def _add_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help="the model to write")
+
+
+def _add_feeds(parser: argparse.ArgumentParser) -> None:
+    text = "files of arrays by input name, to compare on in place of made-up inputs"
+    parser.add_argument("--feeds", type=Path, nargs="+", action="extend", metavar="NPZ", help=text)
 
 
 def _dim(text: str) -> tuple[str, int]:
@@ -29,77 +106,10 @@ def _opset(text: str) -> int:
     return int(text)
 
 
-def _picture_or_text(text: str) -> Path:
-    if Path(text).suffix.lower() not in (".svg", ".txt"):
-        raise argparse.ArgumentTypeError(f"{text!r} must end in .svg, or in .txt")
-    return Path(text)
+def _ending_in(*suffixes: str) -> Callable[[str], Path]:
+    def path(text: str) -> Path:
+        if Path(text).suffix.lower() not in suffixes:
+            raise argparse.ArgumentTypeError(f"{text!r} must end in {' or '.join(suffixes)}")
+        return Path(text)
 
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="graph-builder", description="Inspect, check, optimize, cut and compare ONNX models."
-    )
-    parser.add_argument("--version", action="version", version=f"graph-builder {version('graph-builder')}")
-    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-
-    def command(run: Callable[..., int], *models: str) -> argparse.ArgumentParser:
-        sub = subparsers.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
-        sub.set_defaults(run=run)
-        for model in models or ("model",):
-            sub.add_argument(
-                model, type=Path, metavar=model.upper(), help="a .onnx, .onnxtxt, .json or .textproto file"
-            )
-        return sub
-
-    feeds = {
-        "type": Path,
-        "nargs": "+",
-        "metavar": "NPZ",
-        "help": "files of arrays by input name, in place of made-up inputs",
-    }
-    command(commands.info).add_argument("--json", action="store_true", help="print JSON")
-    command(commands.check)
-    sub = command(commands.optimize)
-    sub.add_argument("-o", "--output", type=Path, required=True, metavar="OUT")
-    sub.add_argument(
-        "--opset", type=_opset, metavar="N", help="convert to this opset first, so that fusions can use newer ops"
-    )
-    sub.add_argument("--verify", action="store_true", help="compare the results with the original's before saving")
-    sub.add_argument(
-        "--dim", type=_dim, nargs="+", action="extend", default=[], metavar="NAME=SIZE", help="fix a symbolic size"
-    )
-    sub.add_argument("--feeds", **feeds)  # type: ignore[arg-type]
-    sub = command(commands.extract)
-    sub.add_argument("-o", "--output", type=Path, required=True, metavar="OUT")
-    sub.add_argument("--inputs", nargs="*", metavar="NAME", help="by default, the model's inputs that the outputs need")
-    sub.add_argument("--outputs", nargs="+", metavar="NAME", help="by default, the model's outputs")
-    command(commands.verify, "a", "b").add_argument("--feeds", **feeds)  # type: ignore[arg-type]
-    command(commands.show).add_argument(
-        "-o", "--output", type=_picture_or_text, metavar="FILE.svg", help="write a picture"
-    )
-    command(commands.code).add_argument(
-        "-o", "--output", type=Path, metavar="FILE.py", help="large weights go to a file beside it"
-    )
-    return parser
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
-    try:
-        with Progress(sys.stderr) as progress, warnings.catch_warnings():
-            warnings.simplefilter("default", UserWarning)
-            warnings.showwarning = lambda message, *_: progress.say(f"warning: {message}")  # type: ignore[misc,assignment]
-            status: int = arguments.run(arguments, progress)
-        sys.stdout.flush()
-        return status
-    except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
-    except KeyboardInterrupt:
-        return 130
-    except GraphBuilderError as error:
-        message = str(error)
-    except OSError as error:
-        message = f"'{error.filename}': {error.strerror}." if error.filename else f"{error.strerror or error}."
-    print(f"graph-builder: error: {message}", file=sys.stderr)
-    return 1
+    return path

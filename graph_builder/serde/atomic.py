@@ -3,39 +3,68 @@
 import os
 import secrets
 import shutil
+import time
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from graph_builder.errors import ModelFileError
 
 
+class NoFolderError(ModelFileError, FileNotFoundError):
+    """A path to write to, in a folder that does not exist."""
+
+
+class WriteError(ModelFileError, OSError):
+    """The system refused to write a file, as it does when the disk is full."""
+
+
 def check_target(path: Path) -> None:
-    if path.is_dir() or not path.parent.is_dir():
-        raise ModelFileError(
-            f"cannot write '{path}': {'it is a folder' if path.is_dir() else 'its folder does not exist'}."
-        )
-
-
-def flush(file: BinaryIO, path: Path) -> None:
-    """What `path` holds now may go only once its successor is on the disk."""
-    file.flush()
-    if path.exists():
-        os.fsync(file.fileno())
+    if not path.parent.is_dir():
+        raise NoFolderError(f"cannot write '{path}': its folder does not exist.")
+    if path.exists() and not path.is_file():  # a device or a pipe would be replaced, not written to
+        raise WriteError(f"cannot write '{path}': it is {'a folder' if path.is_dir() else 'not a regular file'}.")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file under a temporary name, which becomes `path` if the block ends well."""
+    with draft_beside(path) as file:
+        yield file
+        flush(file, successor_of=path)
+        os.replace(file.name, path)
+
+
+@contextmanager
+def draft_beside(path: Path) -> Iterator[BinaryIO]:
+    """A hidden file in the folder of `path`. It is gone after the block, as are those that a killed writer left."""
     check_target(path)
-    temporary = path.with_name(f".{secrets.token_hex(8)}.tmp")
+    stem, started = f".{zlib.crc32(os.fsencode(path.name)):08x}", time.time()
+    draft = path.with_name(f"{stem}.{secrets.token_hex(4)}.tmp")
     try:
-        with temporary.open("xb") as file:
+        with draft.open("xb") as file:
             yield file
-            flush(file, path)
-        if path.exists():
-            shutil.copymode(path, temporary)
-        os.replace(temporary, path)
+    except OSError as error:
+        if isinstance(error, ModelFileError):
+            raise
+        failure = WriteError(f"cannot write '{path}': {error.strerror or error}.")
+        failure.errno = error.errno
+        raise failure from error
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
+    for leftover in path.parent.glob(f"{stem}.*.tmp"):
+        with suppress(OSError):
+            if leftover.stat().st_mtime < started:  # a writer that is at work keeps its draft newer than that
+                leftover.unlink()
+
+
+def flush(draft: BinaryIO, successor_of: Path) -> None:
+    """Closes a draft. What `successor_of` holds may go only once the draft is on the disk."""
+    draft.flush()
+    if successor_of.exists():
+        os.fsync(draft.fileno())
+        shutil.copymode(successor_of, draft.name)
+    draft.close()

@@ -1,6 +1,7 @@
 """Loading a model file. External data is located and checked, but not read."""
 
 import os
+import re
 from functools import cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
@@ -12,11 +13,19 @@ from graph_builder.ir.model import Model
 from graph_builder.serde.formats import read_proto, refuse_pointer
 from graph_builder.serde.reader import Reader
 from graph_builder.tensors import Tensor
+from graph_builder.types import DTYPES
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:
     path = Path(path)
     return Reader(_Locator(path).locate).model(read_proto(path))
+
+
+def locations_in(path: Path) -> set[str]:
+    """The data files that a model file refers to, whether they exist or not."""
+    locations: set[str] = set()
+    Reader(lambda proto: locations.add(external_fields(proto).get("location", ""))).model(read_proto(path))
+    return locations
 
 
 def external_fields(proto: TensorProto) -> dict[str, str]:
@@ -35,10 +44,17 @@ class _Locator:
     def locate(self, proto: TensorProto) -> FileRange:
         fields = external_fields(proto)
         location = fields.get("location", "")
-        file = self._find(location)
+        if not isinstance(location, str) or not location or "\0" in location:
+            raise ModelFileError(f"the tensor {proto.name!r} has external data, but no usable location.")
+        if proto.data_type not in DTYPES or proto.data_type == TensorProto.STRING or min(proto.dims, default=0) < 0:
+            raise ModelFileError(f"the tensor {proto.name!r} has a type or a shape that external data cannot have.")
+        try:
+            file = self._find(location)
+        except OSError as error:
+            raise ModelFileError(f"the data file '{location}' cannot be read: {error.strerror}.") from None
         needed = Tensor(proto).nbytes
         offset, length = fields.get("offset") or "0", fields.get("length") or str(needed)
-        if not offset.isdecimal() or not length.isdecimal() or int(length) not in (0, needed):
+        if not re.fullmatch(r"\d{1,19} \d{1,19}", f"{offset} {length}") or int(length) not in (0, needed):
             raise ModelFileError(
                 f"the tensor {proto.name!r} takes {needed} bytes, but claims the offset {offset} and the length "
                 f"{length} in '{location}'."
@@ -51,8 +67,6 @@ class _Locator:
         return FileRange(file, int(offset))
 
     def _find_file(self, location: str) -> DataFile:
-        if not location or "\0" in location:
-            raise ModelFileError("a tensor has external data, but no usable location.")
         spelled = os.path.normpath(location.replace("\\", "/"))
         if PureWindowsPath(location).anchor or PurePosixPath(spelled).parts[:1] == ("..",):
             raise ModelFileError(

@@ -4,6 +4,8 @@ Two files cannot be renamed at once. So new weights never overwrite old ones: th
 rename of the model file then switches from the old pair to the new.
 """
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Callable
@@ -12,17 +14,20 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
-from onnx import ModelProto, TensorProto
+from onnx import ModelProto, StringStringEntryProto, TensorProto
 
 from graph_builder import data_files
 from graph_builder.errors import GraphBuilderError, LimitError, ModelFileError
+from graph_builder.ir.constants import constant_of
 from graph_builder.ir.model import Model
+from graph_builder.ir.traversal import all_graphs
 from graph_builder.serde import atomic, formats, loading
-from graph_builder.serde.reader import Reader
 from graph_builder.serde.writer import Writer
 from graph_builder.tensors import Tensor
 
-EXTERNAL_THRESHOLD = formats.PROTO_LIMIT - 2**27  # leaves room for the graph itself
+EXTERNAL_THRESHOLD = formats.PROTO_LIMIT - 2**27  # leaves room for what the estimate of the size misses
+STAYS_EXTERNAL = 2**26  # more weights than this are not moved from a data file into the model, through memory
+_NODE_BYTES = 200
 _SMALLEST_EXTERNAL = 1024  # runtimes infer shapes from small tensors, and want them inside the model
 _PAGE, _GRANULE = 4096, 65536  # what mapping a file needs, on Unix and on Windows
 
@@ -31,6 +36,10 @@ Progress = Callable[[str], object]
 
 def weight_bytes(model: Model) -> int:
     return sum(tensor.nbytes for tensor in model.tensors() if tensor.is_readable)
+
+
+def external_bytes(model: Model) -> int:
+    return sum(tensor.nbytes for tensor in model.tensors() if tensor.file)
 
 
 def to_proto(model: Model) -> ModelProto:
@@ -44,7 +53,7 @@ def to_proto(model: Model) -> ModelProto:
             if unchecked < 0 and (total := weight_bytes(model)) > formats.PROTO_LIMIT:
                 raise LimitError(
                     f"the weights take {total / 1e9:.2f} GB, and a proto holds 2 GB at most. "
-                    "Use g.save(path), which writes them as external data."
+                    "Use g.save(path), and let it write them as external data."
                 )
         tensor.write(proto)
 
@@ -56,82 +65,132 @@ def save_model(
 ) -> None:
     path = Path(path)
     atomic.check_target(path)
-    _check_bare_references(model, path)
-    if external_data is None:
-        external_data = model.prefers_external or weight_bytes(model) + 200 * len(model.graph) > EXTERNAL_THRESHOLD
-    old_data = _own_data_files(path)
-    data_path = None
-    try:
-        if external_data:
-            free = next(each for number in count() if not os.path.lexists(each := _data_path(path, number)))
-            with free.open("xb") as file:
-                data_path = free
-                proto = Writer(_DataWriter(file, free.name, progress).store).model(model)
-                atomic.flush(file, path)
-            if not free.stat().st_size:
-                free.unlink()
-        else:
-            proto = to_proto(model)
-        with atomic.replacing(path) as file:
-            file.write(formats.serialize(proto, path))
-    except BaseException:
-        if data_path and data_path not in _own_data_files(path):  # an interrupt may come just after the rename
-            data_path.unlink(missing_ok=True)
-        raise
-    for stale in old_data if all(tensor.is_readable for tensor in model.tensors()) else ():
-        with suppress(OSError, ModelFileError):
+    kept = _bare_references(model, path)
+    if _needs_data_file(model) if external_data is None else external_data:
+        with atomic.draft_beside(path) as draft:
+            weights = _DataWriter(model, draft, progress)
+            proto = Writer(weights.store).model(model)
+            old = _publish_with_data(proto, weights, path) if weights.locations else _publish(proto, path)
+    else:
+        old = _publish(to_proto(model), path)
+    for stale in old - kept:
+        with suppress(OSError):
             data_files.delete(stale)
 
 
-def _data_path(path: Path, number: int) -> Path:
-    return path.with_name(f"{path.name}.{number}.data" if number else f"{path.name}.data")
+def _needs_data_file(model: Model) -> bool:
+    return (
+        model.prefers_external
+        or weight_bytes(model) + _NODE_BYTES * len(model.graph) > EXTERNAL_THRESHOLD
+        or external_bytes(model) > STAYS_EXTERNAL
+    )
+
+
+def _publish(proto: ModelProto, path: Path) -> set[Path]:
+    """Writes the model file, and returns the data files of the one that it replaced."""
+    data = formats.serialize(proto, path)
+    with atomic.replacing(path) as file:
+        file.write(data)
+        return _own_data_files(path)
+
+
+def _publish_with_data(proto: ModelProto, weights: _DataWriter, path: Path) -> set[Path]:
+    atomic.flush(weights.file, successor_of=path)
+    data_path = _claim_data_path(path)
+    try:
+        for entry in weights.locations:
+            entry.value = data_path.name
+        os.replace(weights.file.name, data_path)
+        return _publish(proto, path) - {data_path}
+    except BaseException:
+        if data_path not in _own_data_files(path):  # an interrupt may come just after the rename
+            data_path.unlink()
+        raise
+
+
+def _claim_data_path(path: Path) -> Path:
+    """Makes an empty file under the first name that is free, so that no other writer takes it."""
+    for number in count():
+        data_path = path.with_name(f"{path.name}.{number}.data" if number else f"{path.name}.data")
+        with suppress(FileExistsError):
+            data_path.touch(exist_ok=False)
+            break
+    return data_path
 
 
 def _own_data_files(path: Path) -> set[Path]:
-    """The data files that are named after the model at `path`, and that it refers to."""
+    """The data files that are named after the model at `path`, and that it refers to. Others may be shared."""
     pattern = re.compile(re.escape(path.name) + r"(\.\d+)?\.data")
     candidates = {name for name in os.listdir(path.parent) if pattern.fullmatch(name)}
-    referred: set[str | None] = set()
-    if candidates and path.exists():
-        with suppress(GraphBuilderError):
-            Reader(lambda proto: referred.add(loading.external_fields(proto).get("location"))).model(
-                formats.read_proto(path)
+    with suppress(GraphBuilderError, OSError):
+        if candidates:
+            return {path.with_name(name) for name in candidates & loading.locations_in(path)}
+    return set()
+
+
+def _bare_references(model: Model, path: Path) -> set[Path]:
+    """The data files of a proto that was loaded without them. The saved model can only go on referring to those."""
+    protos = (tensor.proto for tensor in model.tensors() if not tensor.is_readable)
+    locations = {loading.external_fields(proto).get("location", "") for proto in protos if proto}
+    for location in sorted(locations):
+        if not (path.parent / location).is_file():
+            raise ModelFileError(
+                f"the weights are in '{location}', which is not beside '{path}'. "
+                "Give gb.load the model's path, not its proto, so that they can be copied."
             )
-    return {path.with_name(name) for name in candidates & referred}
-
-
-def _check_bare_references(model: Model, path: Path) -> None:
-    for tensor in model.tensors():
-        if tensor.proto is not None and not tensor.is_readable:
-            location = loading.external_fields(tensor.proto).get("location", "")
-            if not (path.parent / location).is_file():
-                raise ModelFileError(
-                    f"the weights are in '{location}', which is not beside '{path}'. "
-                    "Give gb.load the model's path, not its proto, so that they can be copied."
-                )
+    return {path.parent / location for location in locations}
 
 
 class _DataWriter:
-    def __init__(self, file: BinaryIO, location: str, progress: Progress | None) -> None:
-        self._file, self._location, self._progress = file, location, progress
+    """Streams weights to a file that has no name yet. `locations` are the entries that wait for that name."""
+
+    def __init__(self, model: Model, file: BinaryIO, progress: Progress | None) -> None:
+        self.file, self._progress = file, progress
+        self.locations: list[StringStringEntryProto] = []
+        self._movable = _movable(model)
         self._offsets: dict[Tensor, int] = {}
 
     def store(self, tensor: Tensor, proto: TensorProto) -> None:
-        if not tensor.is_readable or tensor.elem_type == TensorProto.STRING or tensor.nbytes < _SMALLEST_EXTERNAL:
+        if tensor not in self._movable:
             tensor.write(proto)
             return
         if tensor not in self._offsets:
-            self._file.write(bytes(-self._file.tell() % (_GRANULE if tensor.nbytes >= 2**20 else _PAGE)))
-            self._offsets[tensor] = self._file.tell()
-            for chunk in tensor.chunks():
-                self._file.write(chunk)
-                if self._progress:
-                    self._progress(f"writing weights, {self._file.tell() / 1e6:,.0f} MB")
+            self._offsets[tensor] = self._append(tensor)
         if tensor.proto is not None:
             proto.metadata_props.extend(tensor.proto.metadata_props)
-            if tensor.proto.doc_string:
-                proto.doc_string = tensor.proto.doc_string
+            for field in ("name", "doc_string"):
+                if tensor.proto.HasField(field):
+                    setattr(proto, field, getattr(tensor.proto, field))
         proto.dims.extend(tensor.shape)
         proto.data_type, proto.data_location = tensor.elem_type, TensorProto.EXTERNAL
-        for key, value in (("location", self._location), ("offset", self._offsets[tensor]), ("length", tensor.nbytes)):
-            proto.external_data.add(key=key, value=str(value))
+        self.locations.append(proto.external_data.add(key="location"))
+        proto.external_data.add(key="offset", value=str(self._offsets[tensor]))
+        proto.external_data.add(key="length", value=str(tensor.nbytes))
+
+    def _append(self, tensor: Tensor) -> int:
+        file = self.file
+        file.write(bytes(-file.tell() % (_GRANULE if tensor.nbytes >= 2**20 else _PAGE)))
+        offset = file.tell()
+        for chunk in tensor.chunks():
+            file.write(chunk)
+            if self._progress:
+                self._progress(f"writing weights, {file.tell() / 1e6:,.0f} MB")
+        if file.tell() - offset != tensor.nbytes:
+            name = tensor.proto.name if tensor.proto else ""
+            raise ModelFileError(f"the data of the tensor {name!r} does not fit its type, {tensor.type}.")
+        return offset
+
+
+def _movable(model: Model) -> set[Tensor]:
+    """The tensors that may go to a data file. Other tools look there only for dense initializers and Constants."""
+    tensors = [constant_of(node) for node in model.nodes()]
+    for root in model.roots:
+        tensors += [value.tensor for graph in all_graphs(root) for value in graph.initializers.values()]
+    return {
+        tensor
+        for tensor in tensors
+        if tensor
+        and tensor.is_readable
+        and tensor.elem_type != TensorProto.STRING
+        and tensor.nbytes >= _SMALLEST_EXTERNAL
+    }

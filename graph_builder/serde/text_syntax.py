@@ -1,0 +1,71 @@
+"""ONNX's text syntax. onnx's printer drops in silence what it cannot say, so each text is read back before it is used."""
+
+import re
+import warnings
+from typing import Any
+
+from google.protobuf.message import Message
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, parser, printer
+
+from graph_builder.errors import ModelFileError
+from graph_builder.tensors import Tensor
+
+_DESCRIPTIONS = ("doc_string", "metadata_props", "denotation")
+_ADVICE = "The formats .onnx, .json and .textproto hold everything."
+
+
+def parse(text: str) -> ModelProto:
+    return parser.parse_model(re.sub("\r\n?", "\n", text))
+
+
+def cause_of(error: parser.ParseError) -> str:
+    """The parser's complaint and its place, without the text that it quotes."""
+    report = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+    place = re.match(r"\[ParseError at position \(line: (\d+) column: (\d+)", report)
+    complaint = report.strip().rpartition("\n")[2]
+    return f"at line {place[1]}, column {place[2]}: {complaint}" if place else complaint
+
+
+def write(proto: ModelProto) -> str:
+    """Raises unless the text says what the proto does. A loss of doc strings or metadata alone gives a warning."""
+    try:
+        text = _printed(proto)
+        read_back = parse(text)
+    except (parser.ParseError, ValueError, TypeError, RuntimeError):
+        text, read_back = "", ModelProto()
+    if _essence(read_back, ()) != _essence(proto, ()):
+        if _essence(read_back, _DESCRIPTIONS) != _essence(proto, _DESCRIPTIONS):
+            raise ModelFileError(f"ONNX's text syntax cannot hold this model exactly. {_ADVICE}")
+        warnings.warn(f"ONNX's text syntax has no place for some doc strings and metadata. {_ADVICE}", stacklevel=6)
+    return text
+
+
+def _printed(proto: ModelProto) -> str:
+    main = ModelProto()
+    main.CopyFrom(proto)
+    main.ClearField("functions")
+    return "\n".join([printer.to_text(main), *map(_printed_function, proto.functions)]) + "\n"
+
+
+def _printed_function(function: FunctionProto) -> str:
+    """The parser reads the defaults of attributes. The printer leaves them out, but spells a node's in the same way."""
+    if not function.attribute_proto:
+        return printer.to_text(function)
+    holder = printer.to_text(GraphProto(node=[NodeProto(attribute=function.attribute_proto)]))
+    marked = FunctionProto()
+    marked.CopyFrom(function)
+    marked.attribute.append("__defaults__")
+    return printer.to_text(marked).replace("__defaults__", holder[holder.index("<") + 1 : holder.rindex(">")], 1)
+
+
+def _essence(proto: Any, ignored: tuple[str, ...]) -> Any:
+    """What a message says, however it is encoded."""
+    if isinstance(proto, TensorProto) and (tensor := Tensor(proto)).is_readable:
+        notes = [getattr(proto, name) for name in ("doc_string", "metadata_props") if name not in ignored]
+        return proto.name, tensor.type, b"".join(tensor.chunks()), notes
+    if isinstance(proto, Message):
+        fields = [(field.name, value) for field, value in proto.ListFields() if field.name not in ignored]
+        return {name: _essence(value, ignored) for name, value in fields if not isinstance(value, str) or value}
+    if isinstance(proto, (str, bytes, int, float)):
+        return repr(proto) if isinstance(proto, float) else proto
+    return [_essence(item, ignored) for item in proto]
