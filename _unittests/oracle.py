@@ -160,3 +160,24 @@ def failures(items, check):
         except Exception as error:
             found[item.name] = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
     return found
+
+
+def assert_consistent(root):
+    """The IR's invariants: producers, uses, owners and flags agree with the nodes and the containers."""
+    graphs = []
+    nodes = list(gb.ir.RecursiveGraphIterator(root, enter_graph_handler=graphs.append))
+    uses = {}
+    for node in nodes:
+        for index, value in enumerate(node.inputs):
+            uses.setdefault(value, set()).add((node, index))
+    for graph in graphs:
+        assert len(graph) == len(list(graph)) and all(node.graph is graph for node in graph)
+        defined = {*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in node.outputs)}
+        assert set(graph.names.values()) == {value for value in defined if value.name}
+        for value in defined:
+            assert value.graph is graph and (not value.name or graph.value(value.name) is value)
+            assert value.producer is None or value in value.producer.outputs
+            assert set(value.uses) == uses.get(value, set())
+            assert value.is_graph_input() == (value in graph.inputs)
+            assert value.is_graph_output() == (value in graph.outputs)
+            assert value.is_initializer() == (graph.initializers.get(value.name) is value)

@@ -22,6 +22,10 @@ class DTypeError(GraphBuilderError, TypeError):
     """Element types that are mixed, or that the operator does not take."""
 
 
+class UnknownDTypeError(DTypeError, ValueError):
+    """Something that names no element type."""
+
+
 class SignatureError(GraphBuilderError, TypeError, ValueError):
     """A call with the wrong inputs, attributes or outputs."""
 

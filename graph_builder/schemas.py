@@ -102,7 +102,7 @@ def _digest(domain: str, name: str, since: int) -> Schema:
         inputs,
         tuple(map(_formal, source.outputs)),
         {
-            key: AttributeSpec(int(a.type), a.required, _default(a.default_value))
+            key: AttributeSpec(int(a.type), a.required, _default(a.default_value))  # type: ignore[call-overload]
             for key, a in source.attributes.items()
         },
         {formal.name: index for index, formal in enumerate(inputs)},

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, TypeProto, helper
 
 from graph_builder.dims import Dim, Size, differ
-from graph_builder.errors import DTypeError
+from graph_builder.errors import UnknownDTypeError
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -31,7 +31,7 @@ def elem_type_of(dtype: Any) -> int:
     if dtype is None:
         return TensorProto.UNDEFINED
     if isinstance(dtype, (int, np.integer)):
-        if dtype in _ONNX_NAMES:
+        if dtype in _ONNX_NAMES and not isinstance(dtype, bool):
             return int(dtype)
     elif not isinstance(dtype, (type, np.dtype)) and (name := str(dtype).rpartition(".")[2]) in _BY_NAME:
         return _BY_NAME[name]
@@ -39,9 +39,9 @@ def elem_type_of(dtype: Any) -> int:
         try:
             found = np.dtype(dtype)
             return TensorProto.STRING if found.kind in "UST" else ELEM_TYPES[found.newbyteorder("=")]
-        except (TypeError, KeyError):
+        except (TypeError, ValueError, KeyError):
             pass
-    raise DTypeError(f"{dtype!r} is not an element type that ONNX has. Give a NumPy dtype, such as np.float32.")
+    raise UnknownDTypeError(f"{dtype!r} is not an element type of ONNX. Give a NumPy dtype, such as np.float32.")
 
 
 def elem_name(elem_type: int) -> str:

@@ -17,8 +17,10 @@ from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
 from graph_builder.ir.value import LOADED, Value
+from graph_builder.passes.budget import Budget
 from graph_builder.passes.cleanup import has_leftovers
 from graph_builder.passes.options import OptimizationOptions
+from graph_builder.serde.saving import weight_bytes
 from graph_builder.serde.writer import Writer
 from graph_builder.types import TensorType
 
@@ -56,7 +58,8 @@ def _check_late_nodes(emitter: Emitter) -> None:
     late: set[Value | None] = set()
     for node in RecursiveGraphIterator(emitter.model.graph):
         if node in emitter.unchecked or not late.isdisjoint(node.inputs):
-            if error := emitter.inference.problems.get(node):
+            is_loaded = any(value.flags & LOADED for value in node._enclosing()[-1].outputs)
+            if not is_loaded and (error := emitter.inference.problems.get(node)):
                 raise type(error)(f"{node.label}, whose inputs were not known when it was written: {error}")
             late.update(value for each in node._enclosing() for value in each.outputs)
 
@@ -95,6 +98,27 @@ def clean(views: Views, remove: Callable[[Graph], None]) -> None:
         _remember_names(views.emitter)
         for root in model.roots:
             remove(root)
+
+
+def fold(views: Views, constant_size: int) -> None:
+    """Folding alone. It removes no name, since a converter may go on to use a weight that it has folded once."""
+    from graph_builder.passes import folding
+
+    with views.editing(typed=False) as model:
+        model.check_order()
+        _remember_names(views.emitter)
+        values = list(model.graph.names.values())
+        budget = Budget(weight_bytes(model), constant_size)
+        try:
+            for root in model.roots:
+                folding.constants_to_initializers(root)
+                folding.fold_constants(Inference(model, root, cautious=True), budget, inline_branches=False)
+        finally:
+            for value in values:
+                if value.tensor and not value.is_defined():
+                    model.graph.initializers.add(value)
+            views.emitter.invalidate()
+            views.emitter.needs_types = True
 
 
 def sort(views: Views) -> None:

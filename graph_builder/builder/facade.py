@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from graph_builder.passes.report import Report
     from graph_builder.rewrite.rule import Rule
 
-Name = str | Var
+Name = str | Var | Array  # to a type checker, NumPy's functions turn a Var into an array
 
 
 class GraphBuilder:
@@ -205,14 +205,12 @@ class GraphBuilder:
 
     # By Var
 
-    def input(
-        self, name: str, dtype: Any, shape: Sequence[Any] | None = None, *, example: Any = None, default: Any = None
-    ) -> Var:
+    def input(self, name: str, dtype: Any, shape: Sequence[Any] | None = None, *, example: Any = None) -> Var:
         """Declares an input. A size is an int, a name, a `Dim`, or None. A `TypeProto` declares any other type.
 
-        `example` feeds `Var.example`. With `default`, the input need not be fed. A repeated call gives the same Var.
+        `example` feeds `Var.example`. The same call again gives the same Var.
         """
-        return self._vars.input(name, dtype, shape, example, default)
+        return self._vars.input(name, dtype, shape, example)
 
     def constant(self, value: Any, name: str | None = None) -> Var:
         """A weight, a number or a `Dim` as a Var. Python floats become float32. From 1 MB up, an array is borrowed."""
@@ -400,8 +398,8 @@ class GraphBuilder:
         return report
 
     def constant_folding(self) -> None:
-        """Computes what depends on constants alone, whatever the options say."""
-        exporting.optimize_in_place(self._views, OptimizationOptions(False, True, self._options().constant_size))
+        """Computes what depends on constants alone, whatever the options say. The weights that it reads stay."""
+        exporting.fold(self._views, self._options().constant_size)
 
     def remove_identity_nodes(self) -> None:
         """Removes each `Identity` that no public name depends on."""

@@ -112,14 +112,15 @@ def add_named_initializer(emitter: Emitter, data: Any, name: str, exists: bool) 
 def _replace_data(emitter: Emitter, value: Value, tensor: Tensor) -> Value:
     if value.is_graph_input() and contradicts(value.type, tensor.type):
         raise ShapeError(f"the default of {value.name!r} is {tensor.type}, and the input is {value.type}.")
-    before = value.type, value.content
-    with emitter.keeping_types():
-        emitter.root.initializers[value.name] = tensor
+    graph, before = emitter.root, (value.type, value.content)
+    value.tensor = tensor
+    graph.initializers.add(value)
+    graph.loaded_length = -1
+    emitter.revision += 1
     if not value.is_graph_input():
         emitter.inference.initializer(value)
-    emitter.revision += 1
-    if value.is_needed() and (value.type, value.content) != before:
-        emitter.root.touch()
+    if value.is_graph_input() or (value.is_needed() and (value.type, value.content) != before):
+        graph.touch()
     return value
 
 
