@@ -61,7 +61,7 @@ def _declare_end(value: Value, original: Value) -> None:
     """Types an input or output of a cut. One that has the same role in the whole model keeps its declaration."""
     if original.is_graph_input() and value.declared is not None:
         return
-    declared = value.declared and type_from_proto(value.declared.type)
+    declared = type_from_proto(value.declared.type) if value.declared else None
     was_output = original.is_graph_output() and not value.is_graph_input()
     type_ = refined(declared, value.type) if was_output else value.type
     if type_ is None or (isinstance(type_, TensorType) and not type_.elem_type):

@@ -96,7 +96,7 @@ def _place(emitter: Emitter, node: Node, prefix: str) -> None:
         for value in graph.names.values():
             _forget_symbols(value)
             if value.declared is not None:
-                redeclare(value, _declared(value) if value.producer else without_shape(_declared(value)))
+                redeclare(value, _declared(value))
     emitter.place(node)
     for value, hint in zip(node.outputs, hints, strict=True):
         is_unknown = value.type is None or (isinstance(value.type, TensorType) and value.shape is None)

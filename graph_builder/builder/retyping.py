@@ -46,7 +46,7 @@ def following_types(emitter: Emitter) -> Iterator[None]:
 
 
 def redeclare_changes(value: Value, old: Type | None, new: Type | None) -> None:
-    """Declares the sizes in which `new` differs from `old`. The other axes keep their names, and all their denotations."""
+    """Declares the sizes in which `new` differs from `old`. The other axes keep their names."""
     declared = value.declared
     if new is old or declared is None:
         return

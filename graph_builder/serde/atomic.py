@@ -42,7 +42,7 @@ def draft_beside(path: Path) -> Iterator[BinaryIO]:
     """A hidden file in the folder of `path`. It is gone after the block, as are those that a killed writer left."""
     check_target(path)
     stem, started = f".{zlib.crc32(os.fsencode(path.name)):08x}", time.time()
-    draft = path.with_name(f"{stem}.{secrets.token_hex(4)}.tmp")
+    draft = path.with_name(f"{stem}.{os.getpid()}.{secrets.token_hex(4)}.tmp")
     try:
         with draft.open("xb") as file:
             yield file
@@ -55,10 +55,21 @@ def draft_beside(path: Path) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             draft.unlink()
-    for leftover in path.parent.glob(f"{stem}.*.tmp"):
-        with suppress(OSError):
-            if leftover.stat().st_mtime < started:  # a writer that is at work keeps its draft newer than that
+    for leftover in path.parent.glob(f"{stem}.*.*.tmp"):
+        with suppress(OSError, ValueError):
+            # The time stamp speaks for writers on other machines, whose processes cannot be seen.
+            if leftover.stat().st_mtime < started and not _is_running(int(leftover.name.split(".")[2])):
                 leftover.unlink()
+
+
+def _is_running(process: int) -> bool:
+    if os.name != "posix":  # Windows cannot be asked in this way, but refuses to delete a file that is open
+        return False
+    try:
+        os.kill(process, 0)  # sends nothing
+    except ProcessLookupError:
+        return False
+    return True
 
 
 def flush(draft: BinaryIO, successor_of: Path) -> None:

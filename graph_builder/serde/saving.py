@@ -32,6 +32,7 @@ _SMALLEST_EXTERNAL = 1024  # runtimes infer shapes from small tensors, and want 
 _PAGE, _GRANULE = 4096, 65536  # what mapping a file needs, on Unix and on Windows
 
 Progress = Callable[[str], object]
+Stamps = dict[Path, tuple[int, int]]  # tells each file from a later one of the same name
 
 
 def weight_bytes(model: Model) -> int:
@@ -73,9 +74,10 @@ def save_model(
             old = _publish_with_data(proto, weights, path) if weights.locations else _publish(proto, path)
     else:
         old = _publish(to_proto(model), path)
-    for stale in old - kept:
+    for stale in old.keys() - kept:
         with suppress(OSError):
-            data_files.delete(stale)
+            if _stamp(stale) == old[stale]:  # else another writer has taken the name since
+                data_files.delete(stale)
 
 
 def _needs_data_file(model: Model) -> bool:
@@ -86,7 +88,7 @@ def _needs_data_file(model: Model) -> bool:
     )
 
 
-def _publish(proto: ModelProto, path: Path) -> set[Path]:
+def _publish(proto: ModelProto, path: Path) -> Stamps:
     """Writes the model file, and returns the data files of the one that it replaced."""
     data = formats.serialize(proto, path)
     with atomic.replacing(path) as file:
@@ -94,14 +96,14 @@ def _publish(proto: ModelProto, path: Path) -> set[Path]:
         return _own_data_files(path)
 
 
-def _publish_with_data(proto: ModelProto, weights: _DataWriter, path: Path) -> set[Path]:
+def _publish_with_data(proto: ModelProto, weights: _DataWriter, path: Path) -> Stamps:
     atomic.flush(weights.file, successor_of=path)
     data_path = _claim_data_path(path)
     try:
         for entry in weights.locations:
             entry.value = data_path.name
         os.replace(weights.file.name, data_path)
-        return _publish(proto, path) - {data_path}
+        return {old: stamp for old, stamp in _publish(proto, path).items() if old != data_path}
     except BaseException:
         if data_path not in _own_data_files(path):  # an interrupt may come just after the rename
             data_path.unlink()
@@ -118,14 +120,19 @@ def _claim_data_path(path: Path) -> Path:
     return data_path
 
 
-def _own_data_files(path: Path) -> set[Path]:
+def _own_data_files(path: Path) -> Stamps:
     """The data files that are named after the model at `path`, and that it refers to. Others may be shared."""
     pattern = re.compile(re.escape(path.name) + r"(\.\d+)?\.data")
-    candidates = {name for name in os.listdir(path.parent) if pattern.fullmatch(name)}
     with suppress(GraphBuilderError, OSError):
-        if candidates:
-            return {path.with_name(name) for name in candidates & loading.locations_in(path)}
-    return set()
+        stamps = {name: _stamp(path.with_name(name)) for name in os.listdir(path.parent) if pattern.fullmatch(name)}
+        if stamps:
+            return {path.with_name(name): stamps[name] for name in stamps.keys() & loading.locations_in(path)}
+    return {}
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.lstat()
+    return status.st_ino, status.st_mtime_ns
 
 
 def _bare_references(model: Model, path: Path) -> set[Path]:

@@ -1,4 +1,4 @@
-"""ONNX's text syntax. onnx's printer drops in silence what it cannot say, so each text is read back before it is used."""
+"""ONNX's text syntax. onnx's printer drops in silence what it cannot say, so each text is read back first."""
 
 import re
 import warnings
