@@ -22,6 +22,11 @@ def load(source: Source | FunctionProto) -> GraphBuilder:
     """A builder for a model file or a proto. External weights stay on the disk until something needs their values.
 
     The extension, in any letter case, chooses the format: `.onnx`, `.onnxtxt`, `.json` or `.textproto`.
+
+    >>> g = GraphBuilder()
+    >>> _ = g.output(g.input("x", "float32", ("N", 3)).sum(axis=1), "y")
+    >>> load(g.to_onnx()).var("y").shape
+    (N,)
     """
     return _around(own_model(source))
 
@@ -31,11 +36,12 @@ def optimize(
 ) -> ModelProto:
     """A new model with the same inputs, outputs and results, and fewer nodes.
 
-    `opset` converts the model first, so that fusions can use newer operators. `rules` run beside ours, and before them.
+    `opset` converts the model first, so that fusions can use newer operators. `rules` run before ours.
     `verify` compares the result with the original, as `gb.verify` does, and names the pass or rule at fault.
 
     >>> import onnx.parser
-    >>> text = '<ir_version: 8, opset_import: ["": 18]> g (float[N] x) => (float[N] y) { t = Neg(x)  u = Neg(t)  y = Exp(u) }'
+    >>> text = '<ir_version: 8, opset_import: ["": 18]> g (float[N] x) => (float[N] y)'
+    >>> text += "{ t = Neg(x)  u = Neg(t)  y = Exp(u) }"
     >>> [node.op_type for node in optimize(onnx.parser.parse_model(text)).graph.node]
     ['Exp']
     """
@@ -51,6 +57,11 @@ def verify(a: Source, b: Source, feeds: Feeds = None) -> dict[str, float]:
 
     `feeds` is a dict of arrays, or a list of such dicts. Without it, inputs are made up at several sizes. If the first
     model runs on none of them, that is an error too.
+
+    >>> g = GraphBuilder()
+    >>> _ = g.output(g.input("x", "float32", ("N",)) * 1, "y")
+    >>> verify(g, optimize(g))
+    {'y': 0.0}
     """
     from graph_builder.run.comparing import Baseline
 
@@ -59,7 +70,13 @@ def verify(a: Source, b: Source, feeds: Feeds = None) -> dict[str, float]:
 
 
 def to_code(model: Source) -> str:
-    """Python source that defines `build()`, which returns a builder for an equivalent model. All weights are inline."""
+    """Python source that defines `build()`, which returns a builder for an equivalent model. All weights are inline.
+
+    >>> g = GraphBuilder()
+    >>> _ = g.output(-g.input("x", "float32", ("N",)), "y")
+    >>> "def build(" in to_code(g)
+    True
+    """
     from graph_builder.show.code import to_code
 
     return to_code(own_model(model))[0]

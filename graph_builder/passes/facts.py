@@ -1,4 +1,4 @@
-"""What rules ask about the Vars that they matched."""
+"""What passes and rules ask about a value, and about the node that computes it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,26 +6,28 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dims import Size
+from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
-from graph_builder.types import Array
+from graph_builder.ir.traversal import reaches
+from graph_builder.ir.value import Value
+from graph_builder.passes.kernels import MOVING
+from graph_builder.tensors import Tensor
+from graph_builder.types import Array, is_float
 
+CONSTANT = ("Constant",)
+FILLED = ("Constant", "ConstantOfShape", "Expand")  # what `fill_of` can see through
 _LARGEST_SCAN = 2**16
+_STEPS = ("Floor", "Ceil", "Round", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Sign", "Mod")
+_SMOOTH = ("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Min", "Max", "Cast", "Clip", *MOVING)
 
 
 def made_by(var: Var | None, *op_types: str) -> Node | None:
     """The node that computes a Var, if it is one of these standard ops and is in the graph that is being rewritten."""
-    node = var._value.producer if var is not None else None
-    return (
-        node
-        if node
-        and var is not None
-        and node.op_type in op_types
-        and not node.domain
-        and node.graph is var._emitter.graph
-        else None
-    )
+    if var is None or (node := var._value.producer) is None:
+        return None
+    return node if node.op_type in op_types and not node.domain and node.graph is var._emitter.graph else None
 
 
 def inputs_of(like: Var, node: Node) -> list[Any]:
@@ -57,12 +59,15 @@ def fill_of(var: Var) -> Any:
     value, node = var._value, var._value.producer
     if node is not None and not node.domain:
         if node.op_type == "ConstantOfShape":
-            fill = node.attrs.get("value", np.zeros(1, np.float32))
-            return np.ravel(fill)[0] if hasattr(fill, "shape") else None
+            fill = node.attrs.get("value")
+            return np.float32(0) if fill is None else _only_number(fill) if isinstance(fill, Tensor) else None
         if node.op_type == "Expand" and node.inputs[0] and node.inputs[0].producer is None:
             value = node.inputs[0]
-    tensor = constant_tensor(var._emitter.model, value)
-    if tensor is None or not 0 < tensor.size <= _LARGEST_SCAN:
+    return _only_number(constant_tensor(var._emitter.model, value))
+
+
+def _only_number(tensor: Tensor | None) -> Any:
+    if tensor is None or not tensor.is_readable or not 0 < tensor.size <= _LARGEST_SCAN:
         return None
     array = tensor.numpy()
     first = array.flat[0]
@@ -84,3 +89,25 @@ def fits_into(shape: Sequence[Size] | None, target: Sequence[Size] | None) -> bo
 
 def is_exclusive(var: Var) -> bool:
     return len(var._value.uses) == 1 and not var._value.is_public()
+
+
+def meets_a_step(value: Value) -> bool:
+    """Whether a difference in the last digit could flip a result, as where T5 puts a logarithm into buckets."""
+    return reaches(
+        value,
+        lambda node, _: node.op_type in _STEPS or (node.op_type == "Cast" and not is_float(node.attrs.get("to", 0))),
+        lambda node, _: node.op_type in _SMOOTH,
+        too_far=False,
+    )
+
+
+def any_call(op_type: str) -> Any:
+    """A pattern for an op with whatever inputs and attributes."""
+    return lambda *operands, **attributes: getattr(op, op_type)(*operands, **attributes)
+
+
+def same_op(matched: Var) -> Any:
+    """The operator that computes a matched Var, to be called with other operands."""
+    node = matched.value.producer
+    assert node is not None
+    return getattr(op(matched), node.op_type)

@@ -13,17 +13,16 @@ from graph_builder.ir.constants import constant_of
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.splicing import copy_body, inline, remove_if_unused
-from graph_builder.ir.traversal import RecursiveGraphIterator, reaches
+from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import Value
 from graph_builder.passes.budget import Budget
+from graph_builder.passes.facts import meets_a_step
 from graph_builder.passes.kernels import KERNELS, MOVING, ROUNDED, Job
 from graph_builder.tensors import SparseTensor, Tensor
-from graph_builder.types import DTYPES, Array, is_float
+from graph_builder.types import DTYPES, Array
 
 _NUMPY_TYPES = {code for code, dtype in DTYPES.items() if code < TensorProto.COMPLEX64 and dtype.kind != "O"}
 _QUANTIZED = (TensorProto.INT8, TensorProto.UINT8)
-_STEPS = ("Floor", "Ceil", "Round", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Sign", "Mod")
-_SMOOTH = ("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Min", "Max", "Cast", "Clip", *MOVING)
 
 
 def make_initializers(node: Node, tensors: Iterable[Tensor]) -> None:
@@ -104,13 +103,12 @@ class _Folder:
         sources = sources[:1] if node.op_type == "CastLike" else sources
         if not all(model.constant(value) for value in sources) or not _is_foldable(self._inference, node, sources):
             return None
-        shapes = [value.shape for value in node.outputs]
+        shapes: list[Any] = [value.shape for value in node.outputs]
         if node.op_type == "NonZero":
-            shapes = [(len(sources[0].shape or ()), math.prod(sources[0].shape or ()))]  # type: ignore[arg-type]
+            shapes = [(len(sources[0].shape or ()), *(sources[0].shape or ()))]  # at most
         if not all(shape is not None and all(isinstance(size, int) for size in shape) for shape in shapes):
             return None
-        dtype = DTYPES[node.outputs[0].elem_type]
-        size = sum(math.prod(shape) for shape in shapes) * dtype.itemsize  # type: ignore[arg-type]
+        size = sum(map(math.prod, shapes)) * DTYPES[node.outputs[0].elem_type].itemsize
         if not self._budget.grant(sources, size, [node]):
             return None
         arrays = evaluate(
@@ -118,7 +116,7 @@ class _Folder:
             node,
             [value.tensor.numpy() if value in sources and value and value.tensor else None for value in node.inputs],
         )
-        if arrays and node.op_type in ROUNDED and (arrays[0] % 1 != 0).any() and _meets_a_step(node.outputs[0]):
+        if arrays and node.op_type in ROUNDED and (arrays[0] % 1 != 0).any() and meets_a_step(node.outputs[0]):
             return None
         return arrays
 
@@ -128,11 +126,7 @@ def _from_contents(node: Node) -> list[Array] | None:
     arrays = []
     for value in node.outputs:
         content = value.content
-        if (
-            content is None
-            or value.elem_type not in EXACT_TYPES
-            or not all([isinstance(item, int) for item in content])
-        ):
+        if content is None or value.elem_type not in EXACT_TYPES or not all(isinstance(item, int) for item in content):
             return None
         arrays.append(np.array(content, DTYPES[value.elem_type]).reshape(value.shape))  # type: ignore[arg-type]
     return arrays
@@ -146,7 +140,8 @@ def _is_foldable(inference: Inference, node: Node, sources: list[Value]) -> bool
     if node.op_type in MOVING:
         return TensorProto.STRING not in elem_types
     source = sources[0].tensor
-    dequantizes = source and source.elem_type in _QUANTIZED and source.size > 1 and is_float(node.outputs[0].elem_type)
+    widens = elem_types <= _NUMPY_TYPES and DTYPES[node.outputs[0].elem_type].itemsize > 1
+    dequantizes = widens and source and source.elem_type in _QUANTIZED and source.size > 1
     return elem_types <= _NUMPY_TYPES and not dequantizes
 
 
@@ -166,13 +161,3 @@ def evaluate(inference: Inference, node: Node, inputs: list[Any]) -> list[Array]
         np.asarray(result).astype(dtype, copy=False) for result in (results if isinstance(results, list) else [results])
     ]
     return arrays if node.op_type == "NonZero" or [array.shape for array in arrays] == shapes else None
-
-
-def _meets_a_step(value: Value) -> bool:
-    """Whether a difference in the last digit could flip a result, as where T5 puts a logarithm into buckets."""
-    return reaches(
-        value,
-        lambda node, _: node.op_type in _STEPS or (node.op_type == "Cast" and not is_float(node.attrs.get("to", 0))),
-        lambda node, _: node.op_type in _SMOOTH,
-        too_far=False,
-    )

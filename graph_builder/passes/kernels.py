@@ -52,7 +52,8 @@ def _slice(job: Job) -> Array:
 def _gather_elements(job: Job) -> Array:
     key = list(np.indices(job.inputs[1].shape, sparse=True))
     key[job.get("axis")] = job.inputs[1]
-    return job.x[tuple(key)]
+    result: Array = job.x[tuple(key)]
+    return result
 
 
 def _scatter_nd(job: Job) -> Array | None:
@@ -176,15 +177,11 @@ def _softmax(job: Job) -> Array | None:
 
 
 def _gemm(job: Job) -> Array | None:
-    a, b, c = (*job.inputs, None)[:3]
-    product = job.get("alpha") * ((a.T if job.get("transA") else a) @ (b.T if job.get("transB") else b))
-    return (
-        None
-        if job.dtype.kind != "f"
-        else product
-        if c is None or not job.get("beta")
-        else product + job.get("beta") * c
-    )
+    a, b, *rest = job.inputs
+    result: Array = job.get("alpha") * ((a.T if job.get("transA") else a) @ (b.T if job.get("transB") else b))
+    if rest and rest[0] is not None and job.get("beta"):
+        result = result + job.get("beta") * rest[0]
+    return result if job.dtype.kind == "f" else None
 
 
 def _each(function: Callable[..., Any]) -> Kernel:
@@ -194,7 +191,8 @@ def _each(function: Callable[..., Any]) -> Kernel:
 _UFUNCS = {
     "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Neg": np.negative, "Abs": np.abs, "Sqrt": np.sqrt,
     "Floor": np.floor, "Ceil": np.ceil, "Round": np.rint, "Reciprocal": np.reciprocal, "IsNaN": np.isnan,
-    "Equal": np.equal, "Less": np.less, "Greater": np.greater, "LessOrEqual": np.less_equal, "GreaterOrEqual": np.greater_equal,
+    "Equal": np.equal, "Less": np.less, "Greater": np.greater,
+    "LessOrEqual": np.less_equal, "GreaterOrEqual": np.greater_equal,
     "And": np.logical_and, "Or": np.logical_or, "Xor": np.logical_xor, "Not": np.logical_not,
     "BitwiseAnd": np.bitwise_and, "BitwiseOr": np.bitwise_or, "BitwiseXor": np.bitwise_xor, "BitwiseNot": np.invert,
 }  # fmt: skip

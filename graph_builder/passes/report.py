@@ -11,7 +11,7 @@ from graph_builder.show.tables import table
 
 @dataclass
 class Entry:
-    """One pass or rule. A rule's `calls` are its rewrites; the time spent on matches that failed is under "matching"."""
+    """One pass or rule. A rule's `calls` are its rewrites; the time spent on failed matches is under "matching"."""
 
     name: str
     calls: int = 0

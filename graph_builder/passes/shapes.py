@@ -125,8 +125,8 @@ class _Sharer:
             if not best and self._kept((TensorType(TensorProto.INT64, (1,)), rest[:1])) is None:
                 return None
             best = best or rest[:1]
-            shape = source and source.shape
-            runs.append((best, source, [shape.index(size) for size in best] if shape and shape != best else []))
+            sizes = source.shape if source else None
+            runs.append((best, source, [sizes.index(size) for size in best] if sizes and sizes != best else []))
             rest = rest[len(best) :]
         return runs
 

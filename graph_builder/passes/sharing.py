@@ -73,7 +73,7 @@ def _attribute_key(value: Any) -> Any:
 
 
 def _node_key(inference: Inference, node: Node) -> Any:
-    """Equal for nodes that must give equal results. None for one that may be random: a custom op, or one with subgraphs."""
+    """Equal for nodes that must give equal results. None for what may be random, such as a custom op or a loop."""
     schema = inference.schema(node.domain, node.op_type)
     if schema is None or node.subgraphs or is_random(node.op_type):
         return None

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -67,6 +67,14 @@ class Term:
 
     def __ne__(self, other: object) -> Any:
         return ~(self == other)
+
+    def _refuse(self, *args: Any) -> NoReturn:
+        raise RewriteError("indexing, // and % are each not one operator. Write the pattern with gb.op.")
+
+    __getitem__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _refuse
+
+    def __iter__(self) -> Iterator[Term]:
+        raise RewriteError("this call of the pattern has one result. Ask for more with outputs=.")
 
     def __bool__(self) -> bool:
         raise RewriteError("a pattern cannot branch on its parameters. Write conditions in when=.")

@@ -48,7 +48,8 @@ def replace(emitter: Emitter, rule: Rule, pattern: Pattern, bindings: Bindings) 
             return news
         emitter.prune(mark, news)
         made, matched = emitter.made_since(mark), matched_nodes(bindings)
-        if reason := _mismatch(rule, olds, news) or _loss(rule, matched, olds, news, made) or _settle(made, olds, news):
+        reason = _mismatch(rule, olds, news) or _too_early(rule, last, made, news)
+        if reason := reason or _loss(rule, matched, olds, news, made) or _settle(made, olds, news):
             emitter.rollback(mark)
             return reason
     except BaseException:
@@ -120,10 +121,23 @@ def _mismatch(rule: Rule, olds: list[Value], news: list[Value]) -> str | None:
         return "its replacement is what it matched"
     for old, new in zip(olds, news, strict=True):
         if contradicts(old.type, new.type):
-            if rule._is_ours:
-                return f"its replacement is {new.type}, not {old.type}"
-            raise RewriteError(f"the rule {rule.name!r} would replace {old.name!r}, a {old.type}, with a {new.type}.")
+            return _fault(rule, f"it would replace {old.name!r}, which is {old.type}, with {new.type}")
     return None
+
+
+def _too_early(rule: Rule, anchor: Node, made: list[Node], news: list[Value]) -> str | None:
+    for value in (*(value for node in made for value in reads(node)), *news):
+        node = value.producer
+        if node and node not in made and not (node.is_before(anchor) or (node is anchor and value in news)):
+            return _fault(rule, f"its replacement reads {value.name!r}, which is not computed before {anchor.label}")
+    return None
+
+
+def _fault(rule: Rule, reason: str) -> str:
+    """One of our rules declines for this reason. A user's is told of it."""
+    if not rule._is_ours:
+        raise RewriteError(f"the rule {rule.name!r} is not valid: {reason}.")
+    return reason
 
 
 def _loss(rule: Rule, matched: list[Node], olds: list[Value], news: list[Value], made: list[Node]) -> str | None:

@@ -39,7 +39,10 @@ class Baseline:
             raise VerificationError("nothing was compared: the list of feeds is empty.")
 
     def _given(self, model: Model, feeds: Any) -> Iterator[tuple[dict[str, Any], list[Any]]]:
-        for each in [feeds] if isinstance(feeds, Mapping) else feeds:
+        listed = [feeds] if isinstance(feeds, Mapping) else feeds
+        if not isinstance(listed, Sequence) or not all(isinstance(each, Mapping) for each in listed):
+            raise VerificationError("feeds= takes a dict of arrays by the inputs' names, or a list of such dicts.")
+        for each in listed:
             try:
                 arrays = {value.name: array for value, array in checked_feeds(model, each).items()}
                 yield arrays, self._expected(arrays)
@@ -94,7 +97,7 @@ class Baseline:
 
 def _interface(model: Model) -> list[list[str]]:
     def described(value: Value) -> str:
-        type_ = refined(value.declared and type_from_proto(value.declared.type), value.type)
+        type_ = refined(type_from_proto(value.declared.type) if value.declared else None, value.type)
         return f"{value.name}: {without_shape(type_)}".replace("[...]", "")
 
     return [list(map(described, side)) for side in (model.graph.inputs, model.graph.outputs)]

@@ -9,7 +9,7 @@ from graph_builder import dims
 from graph_builder.errors import VerificationError
 from graph_builder.ir.model import Model
 from graph_builder.ir.value import Value
-from graph_builder.types import DTYPES, Array, ContainerType, OptionalType, TensorType, Type, is_float
+from graph_builder.types import DTYPES, Array, ContainerType, OptionalType, TensorType, Type
 
 _PASSES_INDICES = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Slice", "Transpose")
 _MOST_ELEMENTS = 2**24
@@ -18,6 +18,7 @@ _MOST_ELEMENTS = 2**24
 class Trial(NamedTuple):
     sizes: tuple[int, ...]  # the symbols take these in turn
     numbers: str  # "signed", "positive", or "special" for NaN and infinities too
+    overridden: str = ""  # the kinds of dtype for which an input that has a default is fed
 
 
 # In each row the later trials stand in for the first, if the model will not run on it.
@@ -35,18 +36,19 @@ TRIALS = (
         Trial((1, 32, 32, 32), "positive"),
         Trial((1,), "positive"),
     ),
-    (Trial((6,), "signed"),),
+    (Trial((6,), "signed", "fbiu"), Trial((6,), "signed", "f"), Trial((6,), "signed")),
     (Trial((4,), "special"),),
 )
 
 
 def made_up_feeds(model: Model, trial: Trial, seed: int) -> dict[str, Any]:
-    """Feeds for a model whose inputs are typed. Inputs that have a default get one in every other trial."""
+    """Feeds for a model whose inputs are typed."""
     rng = np.random.default_rng(seed)
     inputs = [
         value
         for value in model.graph.inputs
-        if not value.is_initializer() or (seed % 2 and model.constant(value) is None and is_float(value.elem_type))
+        if not value.is_initializer()
+        or (model.constant(value) is None and DTYPES[value.elem_type].kind in trial.overridden)
     ]
     symbols = dict.fromkeys(name for value in inputs for name in _symbols(value.type))
     sizes = {name: trial.sizes[index % len(trial.sizes)] for index, name in enumerate(symbols)}
@@ -70,7 +72,9 @@ def _feed(value: Value, type_: Type | None, sizes: dict[str, int], trial: Trial,
     shape = [trial.sizes[0] if size is None else max(int(dims.substitute(size, sizes)), 0) for size in declared]
     dtype = DTYPES[type_.elem_type]
     if value.tensor and value.tensor.is_readable:
-        return (value.tensor.numpy() * rng.uniform(0.5, 1.5, value.tensor.shape)).astype(dtype)
+        default = value.tensor.numpy()
+        other = default * rng.uniform(0.5, 1.5, default.shape) if dtype.kind == "f" else default ^ True
+        return np.asarray(other, dtype)
     if sizes and np.prod(shape, dtype=float) > _MOST_ELEMENTS:
         shape = [size if isinstance(named, int) else min(size, 4) for size, named in zip(shape, declared, strict=True)]
     return np.asarray(_numbers(value, dtype, shape, sizes, trial, rng)).astype(dtype)

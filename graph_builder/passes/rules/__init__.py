@@ -2,16 +2,34 @@
 
 from graph_builder.passes.rules import (
     activations,
+    arithmetic,
     attention,
     casts,
+    gathers,
     neutral,
     normalization,
+    products,
     rotary,
+    sequences,
     slices,
     views,
     weights,
 )
 from graph_builder.rewrite.rule import Rule
 
-_FAMILIES = (neutral, casts, views, slices, activations, normalization, rotary, attention, weights)
+_FAMILIES = (
+    neutral,
+    arithmetic,
+    casts,
+    views,
+    slices,
+    gathers,
+    sequences,
+    activations,
+    normalization,
+    rotary,
+    attention,
+    weights,
+    products,
+)
 RULES = [each for family in _FAMILIES for each in vars(family).values() if isinstance(each, Rule)]

@@ -57,12 +57,20 @@ def gelu_by_tanh(x: Var) -> Any:
     lambda x: x * op.HardSigmoid(x, alpha=1 / 6, beta=0.5),
     lambda x: x * op.Clip(x + 3, 0, 6) / 6,
     lambda x: x * op.Clip(x + 3, 0, 6) * (1 / 6),
-    lambda x: x * (op.Clip(x + 3, 0, 6) / 6),
-    lambda x: x * (op.Clip(x + 3, 0, 6) * (1 / 6)),
     since=14,
 )
 def hard_swish(x: Var) -> Any:
     return op.HardSwish(x) if _runs_in(x, np.float32, np.float16) else None
+
+
+@rule(lambda x: op.Clip(x + 3, 0, 6) / 6, lambda x: op.Clip(x + 3, 0, 6) * (1 / 6))
+def hard_sigmoid(x: Var) -> Any:
+    return op.HardSigmoid(x, alpha=1 / 6, beta=0.5) if _runs_in(x, np.float32, np.float16) else None
+
+
+@rule(lambda x: x * op.Tanh(op.Softplus(x)), since=18)
+def mish(x: Var) -> Any:
+    return op.Mish(x) if _runs_in(x, np.float32) else None
 
 
 @rule(lambda x, alpha=None: x * op.Sigmoid(x), lambda x, alpha: x * op.Sigmoid(x * alpha), since=24)

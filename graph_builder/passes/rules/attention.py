@@ -10,7 +10,10 @@ import numpy as np
 from graph_builder.dims import Size, assuming_nonempty
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
-from graph_builder.passes.facts import fits_into, inputs_of, is_exclusive, made_by, number, small_constant
+from graph_builder.ir.node import Node
+from graph_builder.passes.facts import fill_of, fits_into, inputs_of, is_exclusive, made_by, number, small_constant
+from graph_builder.passes.parts import part_of
+from graph_builder.passes.rules.gathers import repetition
 from graph_builder.rewrite.rule import rule
 from graph_builder.types import is_float
 
@@ -51,13 +54,13 @@ def _read_scores(scores: Var, depth: int = 3) -> _Scores | None:
     if node := made_by(scores, "Add"):
         a, b = inputs_of(scores, node)
         choices = [(a, b), (b, a)]
-    elif (node := made_by(scores, "Where")) and _cannot_be_nan(scores):
+    elif node := made_by(scores, "Where"):
         # Putting the lowest float in a score's place is the same as adding it, as long as the score is finite.
         test, a, b = inputs_of(scores, node)
         choices = [
             (kept, term)
             for kept, fill, term in ((a, b, (test, 0.0, b)), (b, a, (test, a, 0.0)))
-            if (number(fill) or 0) <= _LOWEST
+            if (number(fill, 4) or 0) <= _LOWEST
         ]
     else:
         return None
@@ -67,11 +70,34 @@ def _read_scores(scores: Var, depth: int = 3) -> _Scores | None:
     return None
 
 
-def _cannot_be_nan(x: Var) -> bool:
-    """A model that is fed nothing but integers computes from its weights alone."""
-    return x._emitter.root is x._emitter.model.graph and all(
-        value.elem_type and not is_float(value.elem_type) for value in x._emitter.root.inputs
-    )
+def _nan_cannot_hide(found: _Scores, v: Var) -> bool:
+    """Whether it makes no difference if a NaN among the scores is overwritten.
+
+    A model that is fed nothing but integers computes from its weights alone, and has none. And where queries, keys
+    and values are projections of one normalized tensor, a NaN in that is in the values too, and so in every result.
+    """
+    root = v._emitter.root
+    if root is v._emitter.model.graph and all(each.elem_type and not is_float(each.elem_type) for each in root.inputs):
+        return True
+    sources = {_projected(x) for x in (found.q, _untransposed(found.k_transposed), v)}
+    terms_are_numbers = all(_has_no_infinity(term) for term in found.terms if isinstance(term, Var))
+    return len(sources) == 1 and None not in sources and terms_are_numbers
+
+
+def _projected(x: Var) -> Node | None:
+    """The normalization whose result, times finite weights and plus a finite bias, was split into the heads x."""
+    flat = _flat(_ungrouped(x)) if x.ndim == 4 else None
+    if made_by(flat, "Slice", "Split"):
+        part = part_of(flat)
+        flat = part.whole if part and part.axis == 2 else None
+    while node := made_by(flat, "Add", "Mul", "MatMul"):
+        a, b = inputs_of(x, node)
+        flat, weights = (a, b.constant) if node.op_type == "MatMul" or a.constant is None else (b, a.constant)
+        if weights is None or weights.ndim > 2 or not np.isfinite(weights).all():
+            return None
+        if node.op_type == "MatMul":
+            return made_by(flat, "LayerNormalization", "RMSNormalization") if weights.ndim == 2 else None
+    return None
 
 
 def _untransposed(k_transposed: Var) -> Any:
@@ -87,17 +113,16 @@ def _untransposed(k_transposed: Var) -> Any:
 
 def _ungrouped(x: Var) -> Var:
     """Keys or values as they were before each head was repeated for its group."""
-    merge = made_by(x, "Reshape")
-    spread = inputs_of(x, merge)[0] if merge else x
-    repeat = made_by(spread, "Expand", "Tile")
-    single = inputs_of(x, repeat)[0] if repeat else x
-    insert = made_by(single, "Unsqueeze", "Reshape")
-    source: Var = inputs_of(x, insert)[0] if insert else x
-    if not (merge and repeat and insert) or source.ndim != 4 or spread.ndim != 5:
+    if (found := repetition(x, _sizes)) and found[1] == 1:
+        return found[0]
+    node = made_by(x, "Gather")
+    source, index = inputs_of(x, node) if node else (x, x)
+    array = small_constant(index)
+    if node is None or array is None or source.ndim != 4 or node.attrs.get("axis") not in (1, -3):
         return x
-    (batch, heads, *rest), times = _sizes(source), _sizes(spread)[2]
-    expected = (batch, heads, 1, *rest), (batch, heads, times, *rest), (batch, heads * times, *rest)
-    return source if (_sizes(single), _sizes(spread), _sizes(x)) == expected else x
+    heads = source.shape[1]
+    in_groups = isinstance(heads, int) and heads and np.array_equal(array, np.arange(heads).repeat(array.size // heads))
+    return source if in_groups else x
 
 
 def _has_no_infinity(mask: Var, depth: int = 8) -> bool:
@@ -147,9 +172,12 @@ def _computable(x: Var, axis: int) -> Any:
     )
 
 
-def _fused(scores: Var, v: Var, axis: int, zeros_for_no_key: bool) -> Any:
-    found = _read_scores(scores) if axis in (3, -1) and v.ndim == 4 and v.dtype == np.float32 else None
-    if found is None or found.q.ndim != 4 or found.k_transposed.ndim != 4:
+def _fused(found: _Scores | None, scores: Var, v: Var, axis: int, zeros_for_no_key: bool) -> Any:
+    if found is None or axis not in (3, -1) or v.dtype != np.float32:
+        return None
+    if not found.q.ndim == found.k_transposed.ndim == v.ndim == 4:
+        return None
+    if not all(isinstance(term, Var) for term in found.terms) and not _nan_cannot_hide(found, v):
         return None
     q, k = found.q, _untransposed(found.k_transposed)
     # MatMul broadcasts the batch and the heads, and Attention does not. One head for all is a single group.
@@ -165,7 +193,7 @@ def _fused(scores: Var, v: Var, axis: int, zeros_for_no_key: bool) -> Any:
 
 @rule(lambda scores, v, axis: op.Softmax(scores, axis=axis) @ v, since=23)
 def attention(scores: Var, v: Var, axis: int) -> Any:
-    return _fused(scores, v, axis, zeros_for_no_key=False)
+    return _fused(_read_scores(scores), scores, v, axis, zeros_for_no_key=False)
 
 
 def _with_nan_as_zero(scores: Any, v: Any, axis: Any) -> Any:
@@ -176,20 +204,41 @@ def _with_nan_as_zero(scores: Any, v: Any, axis: Any) -> Any:
 @rule(_with_nan_as_zero, since=23)
 def attention_with_safe_softmax(scores: Var, v: Var, axis: int) -> Any:
     """How PyTorch exports its fused attention. It turns any NaN to 0, and Attention only those of masked rows."""
-    return _fused(scores, v, axis, zeros_for_no_key=True) if _cannot_be_nan(scores) else None
+    found = _read_scores(scores)
+    if found is None or found.k_transposed.ndim != 4 or not _nan_cannot_hide(found, v):
+        return None
+    return _fused(found, scores, v, axis, zeros_for_no_key=True)
 
 
-def _before_splitting(x: Var) -> Any:
-    """The [batch, seq, hidden] tensor that was split into the heads x, with any rotation applied to that instead."""
-    (batch, heads, seq, size), rotation = _sizes(x), made_by(x, "RotaryEmbedding")
-    if rotation and is_exclusive(x):
-        source, *tables = inputs_of(x, rotation)
-        flat = _before_splitting(source)
-        return None if flat is None else op.RotaryEmbedding(flat, *tables, **{**rotation.attrs, "num_heads": heads})
-    turn = made_by(x, "Transpose")
+def _with_masked_rows_as_zero(scores: Any, v: Any, mask: Any, axis: Any) -> Any:
+    return op.Where(op.ReduceMax(mask, axes=[-1]) == -np.inf, 0, op.Softmax(scores, axis=axis)) @ v
+
+
+@rule(_with_masked_rows_as_zero, since=23)
+def attention_as_onnx_defines_it(scores: Var, v: Var, mask: Var, axis: int) -> Any:
+    found = _read_scores(scores)
+    added = [getattr(term, "value", None) for term in found.terms] if found else None
+    if added != [mask.value] and (added != [] or fill_of(mask) != 0):
+        return None
+    return _fused(found, scores, v, axis, zeros_for_no_key=True)
+
+
+def _flat(x: Var) -> Any:
+    """The [batch, seq, hidden] tensor that was split into the heads x."""
+    (batch, heads, seq, size), turn = _sizes(x), made_by(x, "Transpose")
     split = made_by(inputs_of(x, turn)[0], "Reshape") if turn and turn.attrs.get("perm") == _SPLIT_HEADS else None
     flat = inputs_of(x, split)[0] if split else None
     return flat if flat is not None and _sizes(flat) == (batch, seq, heads * size) else None
+
+
+def _before_splitting(x: Var) -> Any:
+    """As `_flat`, with any rotation of the heads applied to that instead."""
+    rotation = made_by(x, "RotaryEmbedding")
+    if rotation is None or not is_exclusive(x):
+        return _flat(x)
+    source, *tables = inputs_of(x, rotation)
+    flat = _flat(source)
+    return None if flat is None else op.RotaryEmbedding(flat, *tables, **rotation.attrs | {"num_heads": x.shape[1]})
 
 
 @rule(

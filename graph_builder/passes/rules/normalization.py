@@ -71,6 +71,13 @@ def scale_of_layer_normalization(x: Var, ones: Var, scale: Var, **attributes: An
     return None if weight is None else op.LayerNormalization(x, weight, **attributes)
 
 
+@rule(lambda x, ones, scale, bias, **attributes: op.LayerNormalization(x, ones, **attributes) * scale + bias, since=17)
+def scale_and_bias_of_layer_normalization(x: Var, ones: Var, scale: Var, bias: Var, **attributes: Any) -> Any:
+    """For a core that two normalizations of one tensor share, where taking in the scale alone would save nothing."""
+    weight, shift = (_like_scale(x, ones, each) if fill_of(ones) == 1 else None for each in (scale, bias))
+    return None if weight is None or shift is None else op.LayerNormalization(x, weight, shift, **attributes)
+
+
 @rule(lambda x, ones, scale, **attributes: op.RMSNormalization(x, ones, **attributes) * scale, since=23)
 def scale_of_rms_normalization(x: Var, ones: Var, scale: Var, **attributes: Any) -> Any:
     weight = _like_scale(x, ones, scale) if fill_of(ones) == 1 else None

@@ -1,5 +1,6 @@
 """Slices, splits, concatenations and paddings that do nothing, or that follow one another."""
 
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -7,30 +8,29 @@ import numpy as np
 from graph_builder.dims import Size
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
-from graph_builder.passes.facts import fill_of, inputs_of, is_exclusive, made_by, small_constant
+from graph_builder.passes.facts import any_call, fill_of, inputs_of, is_exclusive, made_by
 from graph_builder.passes.parts import bounds_of, part_of
 from graph_builder.rewrite.rule import rule
 
 _END = np.iinfo(np.int64).max
 
 
-def _any_slice(*operands: Any, **attributes: Any) -> Any:
-    return op.Slice(*operands, **attributes)
-
-
-@rule(_any_slice)
+@rule(any_call("Slice"))
 def drop_whole_slice(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
     # A step of -1 keeps the shape too.
     x, forward = operands[0], len(operands) < 5 or operands[4] is None or fill_of(operands[4]) == 1
     return x if forward and x.shape is not None and x.shape == matched.shape else None
 
 
-@rule(_any_slice)
+@rule(any_call("Slice"), after=("Slice",))
 def merge_slices(*operands: Var, matched: Var, **attributes: Any) -> Any:
     x = operands[0]
     inner, node = bounds_of(x), made_by(x, "Slice")
     outer = bounds_of(matched) if inner else None
     if node is None or not inner or not outer:
+        return None
+    # A slice that stays is cheaper to cut than its source, and patterns such as a rotation's look for its parts.
+    if x.value.is_public() or any(reader.op_type != "Slice" for reader, _ in islice(x.value.uses, 16)):
         return None
     for axis, (start, end, step) in outer.items():
         if axis in inner:
@@ -43,10 +43,10 @@ def merge_slices(*operands: Var, matched: Var, **attributes: Any) -> Any:
     return op.Slice(inputs_of(x, node)[0], starts, ends, list(inner), steps if set(steps) != {1} else None)
 
 
-@rule(lambda *operands, **attributes: op.Split(*operands, **attributes))
-def drop_single_split(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
-    node = matched.value.producer
-    return operands[0] if node and len(node.outputs) == 1 else None
+@rule(any_call("Split"))
+def drop_whole_split(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
+    node, x = matched.value.producer, operands[0]
+    return x if node and (len(node.outputs) == 1 or (x.shape is not None and x.shape == matched.shape)) else None
 
 
 @rule(lambda *parts, axis: op.Concat(*parts, axis=axis))
@@ -56,18 +56,34 @@ def simplify_concat(*parts: Var, axis: int, matched: Var) -> Any:
     if matched.shape is None or any(part.shape is None for part in parts):
         return None
     axis %= matched.ndim
+    if _is_nested(matched, axis):  # the outermost of a chain takes them all in at once
+        return _rejoined(list(parts), axis)
     flat: list[Any] = []
-    for part in parts:
-        inner = made_by(part, "Concat") if is_exclusive(part) and part.value.content is None else None
-        if inner and inner.attrs["axis"] % matched.ndim == axis:
-            flat += inputs_of(part, inner)
-        elif part.shape[axis] != 0:
+    pending = list(reversed(parts))
+    while pending:
+        part = pending.pop()
+        if (inner := made_by(part, "Concat")) and _is_nested(part, axis):
+            pending += reversed(inputs_of(part, inner))
+        elif part.shape is None or part.shape[axis] != 0:
             flat.append(part)
     whole = _rejoined(flat, axis)
     if whole is not None:
         return whole
     unchanged = len(flat) == len(parts) and all(a is b for a, b in zip(flat, parts, strict=True))
     return None if unchanged or not flat else op.Concat(*flat, axis=axis)
+
+
+def _is_nested(joined: Var, axis: int) -> bool:
+    """Whether the result of a Concat along an axis is there only for another along the same."""
+    if not is_exclusive(joined) or joined.value.content is not None or not joined.ndim:
+        return False
+    nodes = joined.value.producer, next(iter(joined.value.uses))[0]
+    return all(
+        node
+        and (node.op_type, node.domain, node.graph) == ("Concat", "", joined.value.graph)
+        and node.attrs.get("axis") in (axis, axis - joined.ndim)
+        for node in nodes
+    )
 
 
 def _rejoined(parts: list[Var], axis: int) -> Var | None:
@@ -88,23 +104,6 @@ def _rejoined(parts: list[Var], axis: int) -> Var | None:
     return first.whole if first and reached == first.whole.shape[axis] else None
 
 
-@rule(lambda x, index, axis: op.Gather(x, index, axis=axis))
-def drop_whole_gather(x: Var, index: Var, axis: int) -> Var | None:
-    picked = index.value.content if index.ndim == 1 and x.shape is not None else None
-    return x if picked and len(picked) == x.shape[axis] and picked == tuple(range(len(picked))) else None
-
-
 @rule(lambda x, pads, fill=None, axes=None, *, mode: op.Pad(x, pads, fill, axes, mode=mode))
 def drop_empty_pad(x: Var, pads: Var, fill: Var | None, axes: Var | None, *, mode: str) -> Var | None:
     return x if fill_of(pads) == 0 else None
-
-
-@rule(lambda *items, at: op.SequenceAt(op.SequenceConstruct(*items), at))
-def pick_from_list(*items: Var, at: Var) -> Var | None:
-    index = small_constant(at)
-    return items[index.item()] if index is not None and -len(items) <= index.item() < len(items) else None
-
-
-@rule(lambda *items, axis: op.ConcatFromSequence(op.SequenceConstruct(*items), axis=axis))
-def concat_list(*items: Var, axis: int) -> Any:
-    return op.Concat(*items, axis=axis)

@@ -9,18 +9,27 @@ from graph_builder.dims import Size, at_least
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.emit.sizes import shortest_target
-from graph_builder.infer.elementwise import BROADCASTING
-from graph_builder.passes.facts import fill_of, fits_into, inputs_of, made_by
+from graph_builder.infer.elementwise import BROADCASTING, UNARY
+from graph_builder.passes.facts import (
+    any_call,
+    fill_of,
+    fits_into,
+    inputs_of,
+    ints_of,
+    is_exclusive,
+    made_by,
+    same_op,
+    small_constant,
+)
+from graph_builder.passes.kernels import EXACT, MOVING
 from graph_builder.rewrite.rule import rule
 
 _VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand")
+_REDUCTIONS = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2")
+_SPREADING = ("Expand", "ConstantOfShape")
 
 
-def _any_call(op_type: str) -> Any:
-    return lambda *operands, **attributes: getattr(op, op_type)(*operands, **attributes)
-
-
-def _viewed(var: Var) -> Var | None:
+def viewed(var: Var) -> Var | None:
     """The Var of which this one is only another shape."""
     node = made_by(var, *_VIEWS)
     source = inputs_of(var, node)[0] if node else None
@@ -59,27 +68,30 @@ def view_as(x: Var, shape: Sequence[Size]) -> Any:
     return None if target is None else op.Reshape(x, np.array(target, np.int64))
 
 
-@rule(*map(_any_call, _VIEWS))
+@rule(*map(any_call, _VIEWS))
 def merge_views(*operands: Var, matched: Var, **attributes: Any) -> Any:
-    source = _viewed(matched)
+    source = viewed(matched)
     if source is None or matched.shape is None:
         return None
     if source.shape == matched.shape:
         return source
-    earlier = _viewed(source)
+    earlier = viewed(source)
     merged = None if earlier is None else view_as(earlier, matched.shape)
     if merged is None and made_by(matched, "Reshape", "Expand") and len(operands) > 1 and operands[1].value.producer:
         return view_as(source, matched.shape)  # its target was computed, and need not be
     return merged
 
 
-@rule(lambda x, shape, **attributes: op.Reshape(x, shape, **attributes))
+@rule(
+    lambda x, shape, **attributes: op.Reshape(x, shape, **attributes),
+    after=("Reshape", "Flatten", "Squeeze", "Unsqueeze"),
+)
 def reshape_the_source(x: Var, shape: Var, **attributes: Any) -> Any:
     # A 0 in the target copies a size from the shape in between, so there must be none.
     copies = not attributes.get("allowzero") and not all(
         size is not None and (size == -1 or at_least(size, 1)) for size in shape.value.content or [None]
     )
-    source = None if copies or made_by(x, "Transpose", "Expand") else _viewed(x)
+    source = None if copies or made_by(x, "Transpose", "Expand") else viewed(x)
     return None if source is None else op.Reshape(source, shape, **attributes)
 
 
@@ -88,6 +100,30 @@ def merge_transposes(x: Var, first: Any, second: Any) -> Any:
     rank = len(first or second or x.shape or ())
     perm = [(first or range(rank)[::-1])[axis] for axis in second or range(rank)[::-1]]
     return x if perm == sorted(perm) else op.Transpose(x, perm=perm)
+
+
+def _between_transposes(op_type: str) -> Any:
+    def pattern(x: Any, first: Any, second: Any, **attributes: Any) -> Any:
+        return op.Transpose(getattr(op, op_type)(op.Transpose(x, perm=first), **attributes), perm=second)
+
+    return pattern
+
+
+@rule(*map(_between_transposes, (*UNARY, "Cast")))
+def drop_transposes_around(x: Var, first: Any, second: Any, *, matched: Var, **attributes: Any) -> Any:
+    node = made_by(matched, "Transpose")
+    if node is None or not first or not second or [first[axis] for axis in second] != sorted(first):
+        return None
+    return same_op(inputs_of(x, node)[0])(x, **attributes)
+
+
+@rule(lambda x, fewer, back: op.Reshape(op.Transpose(op.Reshape(x, fewer), perm=(0, 2, 1)), back))
+def transpose_in_place(x: Var, fewer: Var, back: Var, *, matched: Var) -> Any:
+    """How PyTorch swaps the last two axes without knowing the rank. If a size is 0, only the final shape matters."""
+    if x.ndim is None or x.ndim < 2 or (fewer.value.content or ())[1:] != x.shape[-2:]:
+        return None
+    perm = [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]
+    return op.Transpose(x, perm=perm) if matched.shape == tuple(x.shape[axis] for axis in perm) else None
 
 
 @rule(lambda x, perm: op.Transpose(x, perm=perm))
@@ -117,29 +153,38 @@ def drop_single_tile(x: Var, repeats: Var) -> Var | None:
 
 
 def _unexpanded(operand: Var) -> Any:
-    node = made_by(operand, "Expand", "ConstantOfShape")
-    if node is None:
-        return None
-    return (
-        inputs_of(operand, node)[0]
-        if node.op_type == "Expand"
-        else None
-        if (fill := fill_of(operand)) is None
-        else np.asarray(fill)
-    )
+    node = made_by(operand, *_SPREADING)
+    if node is not None and node.op_type == "Expand":
+        return inputs_of(operand, node)[0]
+    fill = None if node is None else fill_of(operand)
+    return None if fill is None else np.asarray(fill)
 
 
-@rule(*map(_any_call, BROADCASTING), since=8)
+@rule(*map(any_call, BROADCASTING), since=8, after=_SPREADING)
 def leave_it_to_broadcasting(*operands: Var, matched: Var, **attributes: Any) -> Any:
     """An operand need not be expanded to sizes that the other operands have anyway."""
-    node = matched.value.producer
     for index, operand in enumerate(operands):
         small = _unexpanded(operand)
-        if node and small is not None and matched.shape is not None and small.shape is not None:
+        if small is not None and matched.shape is not None and small.shape is not None:
             new = [*operands[:index], small, *operands[index + 1 :]]
             if all(each.shape is not None for each in new) and _covers([each.shape for each in new], matched.shape):
-                return getattr(op(matched), node.op_type)(*new, **attributes)
+                return same_op(matched)(*new, **attributes)
     return None
+
+
+@rule(
+    *(any_call(name) for name in (*BROADCASTING, *UNARY, "Cast") if name in EXACT | MOVING), since=9, after=_SPREADING
+)
+def compute_before_expanding(*operands: Var, matched: Var, **attributes: Any) -> Any:
+    """What is done to a constant after it was expanded can be folded if it is done before."""
+    spread, *others = [each for each in operands if each.ndim != 0 or small_constant(each) is None] or operands
+    node, small = made_by(spread, *_SPREADING), _unexpanded(spread)
+    if node is None or small is None or others or not is_exclusive(spread):
+        return None
+    if isinstance(small, Var) and small_constant(small) is None:
+        return None
+    result = same_op(matched)(*(small if each is spread else each for each in operands), **attributes)
+    return op.Expand(result, inputs_of(spread, node)[-1])
 
 
 def _covers(shapes: list[Any], result: Sequence[Size]) -> bool:
@@ -150,3 +195,17 @@ def _covers(shapes: list[Any], result: Sequence[Size]) -> bool:
 @rule(lambda shape, **fill: op.Shape(op.ConstantOfShape(shape, **fill)))
 def shape_of_what_was_made(shape: Var, **fill: Any) -> Var:
     return shape
+
+
+@rule(any_call("Unsqueeze"), after=_REDUCTIONS)
+def keep_reduced_axes(*operands: Var, matched: Var, **attributes: Any) -> Any:
+    reduced = operands[0]
+    node, unsqueeze = made_by(reduced, *_REDUCTIONS), made_by(matched, "Unsqueeze")
+    if not node or not unsqueeze or node.attrs.get("keepdims", 1) or not is_exclusive(reduced) or not matched.ndim:
+        return None
+    x, *rest = inputs_of(reduced, node)
+    gone, added = ints_of(x, node, "axes"), ints_of(x, unsqueeze, "axes")
+    if not gone or not added or x.ndim != matched.ndim or not all(isinstance(axis, int) for axis in (*gone, *added)):
+        return None
+    same = {axis % x.ndim for axis in gone} == {axis % x.ndim for axis in added}
+    return same_op(reduced)(x, *rest, **node.attrs | {"keepdims": 1}) if same else None

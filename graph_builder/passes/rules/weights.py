@@ -3,6 +3,7 @@
 Only in single and double precision, where rounding the new weights costs no more than the ops themselves did.
 """
 
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,11 @@ from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.passes.facts import (
     fill_of,
-    fits_into,
     inputs_of,
     ints_of,
     is_exclusive,
     made_by,
+    same_op,
     small_constant,
 )
 from graph_builder.rewrite.rule import rule
@@ -53,7 +54,8 @@ def _absorb(y: Var, scale: Array | None, shift: Array | None) -> Any:
         shift is not None and not np.isfinite(shift).all()
     ):
         return None
-    x, weight, bias, *rest = [*inputs_of(y, node), None][: max(len(node.inputs), 3)]
+    operands: list[Any] = [*inputs_of(y, node), None]
+    x, weight, bias, *rest = operands[: max(len(node.inputs), 3)]
     attrs, model = dict(node.attrs), y._emitter.model
     changed = [each for each in (weight if scale is not None else None, bias) if each is not None]
     tensors = [model.constant(each.value) for each in changed]
@@ -81,9 +83,10 @@ def _absorb(y: Var, scale: Array | None, shift: Array | None) -> Any:
 
 
 def _cast(array: Array, dtype: Any) -> Array | None:
-    with np.errstate(over="ignore"):
+    """None if a number overflows or vanishes."""
+    with np.errstate(all="ignore"):
         result = array.astype(dtype)
-    return result if np.isfinite(result).all() else None
+    return result if np.isfinite(result).all() and np.count_nonzero(result) == np.count_nonzero(array) else None
 
 
 def _scaled_weight(op_type: str, attrs: dict[str, Any], weight: Array, scale: Array) -> Array:
@@ -98,6 +101,7 @@ def _scaled_weight(op_type: str, attrs: dict[str, Any], weight: Array, scale: Ar
 @rule(
     lambda y, scale, bias, mean, var, **attributes: op.BatchNormalization(y, scale, bias, mean, var, **attributes),
     since=7,
+    after=_LAYERS,
 )
 def fold_batch_normalization(
     y: Var, scale: Var, bias: Var, mean: Var, var: Var, *, matched: Var, **attributes: Any
@@ -113,19 +117,30 @@ def fold_batch_normalization(
         return _absorb(y, factor, offset - center * factor)
 
 
-@rule(lambda y, factor: y * factor, since=7)
+@rule(lambda y, factor: y * factor, since=7, after=_LAYERS)
 def fold_mul_into_weights(y: Var, factor: Var) -> Any:
     scale = _per_channel(y, factor) if made_by(y, *_LAYERS) else None
     return None if scale is None else _absorb(y, scale, None)
 
 
-@rule(lambda y, divisor: y / divisor, since=7)
+@rule(lambda y, divisor: y / divisor, since=7, after=_LAYERS)
 def fold_div_into_weights(y: Var, divisor: Var) -> Any:
     scale = _per_channel(y, divisor) if made_by(y, *_LAYERS) else None
     return None if scale is None or not scale.all() else _absorb(y, 1 / scale, None)
 
 
-@rule(lambda y, term: y + term, since=7)
+@rule(lambda biased, factor: biased * factor, since=7, after=("Add",))
+def fold_mul_into_biased_product(biased: Var, factor: Var) -> Any:
+    node = made_by(biased, "Add")
+    for y, term in permutations(inputs_of(biased, node)) if node and is_exclusive(biased) else ():
+        scale, shift = (_per_channel(y, each) if made_by(y, "MatMul") else None for each in (factor, term))
+        bias = None if scale is None or shift is None else _cast(shift * scale, y.dtype)
+        if bias is not None and (scaled := _absorb(y, scale, None)) is not None:
+            return op.Add(scaled, bias)
+    return None
+
+
+@rule(lambda y, term: y + term, since=7, after=_LAYERS)
 def fold_add_into_bias(y: Var, term: Var) -> Any:
     shift = _per_channel(y, term) if made_by(y, *_LAYERS) else None
     return None if shift is None else _absorb(y, None, shift)
@@ -136,11 +151,10 @@ def fold_add_into_bias(y: Var, term: Var) -> Any:
     lambda x, w, b, **attributes: op.ConvTranspose(x, w, b, **attributes),
 )
 def drop_zero_bias(x: Var, w: Var, b: Var, *, matched: Var, **attributes: Any) -> Any:
-    node = matched.value.producer
-    return getattr(op, node.op_type)(x, w, **attributes) if node and fill_of(b) == 0 else None
+    return same_op(matched)(x, w, **attributes) if fill_of(b) == 0 else None
 
 
-@rule(lambda padded, w, b=None, **attributes: op.Conv(padded, w, b, **attributes))
+@rule(lambda padded, w, b=None, **attributes: op.Conv(padded, w, b, **attributes), after=("Pad",))
 def fold_pad_into_conv(padded: Var, w: Var, b: Var | None, **attributes: Any) -> Any:
     # A pool's own padding is not zeros, so this holds for Conv alone.
     node = made_by(padded, "Pad")
@@ -150,7 +164,8 @@ def fold_pad_into_conv(padded: Var, w: Var, b: Var | None, **attributes: Any) ->
         or attributes.pop("auto_pad", "NOTSET") not in ("NOTSET", "VALID")
     ):
         return None
-    x, _, fill, axes = [*inputs_of(padded, node), None, None, None][:4]
+    operands: list[Any] = [*inputs_of(padded, node), None, None, None]
+    x, _, fill, axes = operands[:4]
     pads, rank = ints_of(x, node, "pads") or (), w.ndim or 0
     if (
         axes is not None
@@ -170,27 +185,3 @@ def fold_pad_into_conv(padded: Var, w: Var, b: Var | None, **attributes: Any) ->
         own + more for own, more in zip(attributes.get("pads") or [0] * len(spatial), spatial, strict=True)
     ]
     return op.Conv(x, w, b, **attributes)
-
-
-@rule(lambda a, b, c: a @ b + c, since=7)
-def gemm(a: Var, b: Var, c: Var) -> Any:
-    # Gemm cannot broadcast its result to the shape of c.
-    if (
-        a.ndim != 2
-        or b.ndim != 2
-        or not _is_precise(a)
-        or c.shape is None
-        or not fits_into(c.shape, (a.shape[0], b.shape[1]))
-    ):
-        return None
-    return op.Gemm(a, b, c)
-
-
-@rule(lambda a, b, c=None, **attributes: op.Gemm(a, b, c, **attributes), since=7)
-def fold_transpose_into_gemm(a: Var, b: Var, c: Var | None, **attributes: Any) -> Any:
-    operands = [a, b]
-    for index, flag in enumerate(("transA", "transB")):
-        node = made_by(operands[index], "Transpose")
-        if node and node.attrs.get("perm", (1, 0)) == (1, 0):
-            operands[index], attributes[flag] = inputs_of(a, node)[0], int(not attributes.get(flag))
-    return None if operands[0] is a and operands[1] is b else op.Gemm(*operands, c, **attributes)

@@ -1,0 +1,136 @@
+import numpy as np
+import pytest
+from oracle import op_types, trial_feeds
+from rewriting import assert_declines, assert_fires, model_of, optimized
+
+import graph_builder as gb
+from graph_builder.passes.rules import attention
+
+HEADS = "float[B, 2, S, 4] q, float[B, 2, T, 4] k, float[B, 2, T, 4] v"
+SCORES = "t = Transpose <perm = [0, 1, 3, 2]> (k)  p = MatMul(q, t)  s = Div(p, two) "
+MASKED = SCORES + "m = Add(s, mask)  a = Softmax(m)  y = MatMul(a, v)"
+SAFE = "a = Softmax(s)  bad = IsNaN(a)  b = Where(bad, zero, a)  y = MatMul(b, v)"
+PROJECTED = "".join(
+    f"{name}1 = MatMul(x, w8x8_{name})  {name}2 = Reshape({name}1, at_0_0_2_4) "
+    f"{name} = Transpose <perm = [0, 2, 1, 3]> ({name}2) "
+    for name in "qkv"
+)
+NORMALIZED = "x = LayerNormalization(u, w8) " + PROJECTED
+
+
+def with_one(model, name, number, where):
+    """Feeds of several sizes, in which a part of one input is set to a number."""
+    trials = trial_feeds(model)
+    for feeds in trials:
+        feeds[name][where] = number
+    return trials
+
+
+def test_plain_attention_is_fused():
+    model = model_of(HEADS, SCORES + "a = Softmax(s)  y = MatMul(a, v)", opset=23)
+    assert_fires(attention.attention, model, "Attention")
+
+
+@pytest.mark.parametrize("number", [np.finfo(np.float32).min, -np.inf, np.inf, np.nan, -1e9, -1e4])
+@pytest.mark.parametrize("where", [np.s_[0, :, 0], np.s_[0, :, 0, 0]], ids=["row", "element"])
+def test_a_mask_keeps_its_meaning_whatever_it_holds(number, where):
+    model = model_of(HEADS + ", float[B, 1, S, T] mask", MASKED, opset=23)
+    assert "Attention" in op_types(optimized(model, with_one(model, "mask", number, where))[0])
+
+
+@pytest.mark.parametrize("name", "qkv")
+@pytest.mark.parametrize("number", [np.nan, np.inf])
+def test_nan_and_infinity_spread_as_before(name, number):
+    model = model_of(HEADS, SCORES + "a = Softmax(s)  y = MatMul(a, v)", opset=23)
+    assert_fires(attention.attention, model, "Attention", with_one(model, name, number, np.s_[0, 0, 0, 0]))
+
+
+@pytest.mark.parametrize("shape", ["[T]", "[B, 1, 1, T]", "[S, 1]", "[2, S, T]", "[1]", ""])
+def test_masks_broadcast(shape):
+    model = model_of(f"{HEADS}, float{shape} mask", MASKED, opset=23)
+    assert "Attention" in op_types(optimized(model)[0])
+
+
+def test_a_mask_that_may_broadcast_the_scores_stays():
+    inputs = "float[1, 2, one_or_N, 4] q, float[1, 2, T, 4] k, float[1, 2, T, 4] v, float[S, T] mask"
+    assert_declines(attention.attention, model_of(inputs, MASKED, opset=23))
+
+
+def test_keys_that_the_batch_shares_stay():
+    inputs = "float[B, 2, S, 4] q, float[1, 2, T, 4] k, float[1, 2, T, 4] v, float[T] mask"
+    assert_declines(attention.attention, model_of(inputs, MASKED, opset=23))
+
+
+def test_a_softmax_over_the_queries_stays():
+    model = model_of(HEADS, SCORES + "a = Softmax <axis = 2> (s)  y = MatMul(a, v)", opset=23)
+    assert_declines(attention.attention, model)
+
+
+def test_weights_that_are_an_output_stay():
+    assert_declines(attention.attention, model_of(HEADS, SCORES + "z = Softmax(s)  y = MatMul(z, v)", opset=23))
+
+
+def test_scores_that_are_overwritten_stay_since_they_may_be_nan():
+    body = SCORES + "m = Where(keep, s, lowest)  a = Softmax(m)  y = MatMul(a, v)"
+    model = model_of(HEADS + ", bool[S, T] keep", body, opset=23)
+    assert_declines(attention.attention, model, with_one(model, "k", np.nan, np.s_[0, 0, 0, 0]))
+
+
+@pytest.mark.parametrize("fill", ["lowest", "minus_inf"])
+@pytest.mark.parametrize("number", [1, np.nan])
+def test_overwritten_scores_of_a_normalized_tensor_are_fused(fill, number):
+    body = NORMALIZED + SCORES + f"m = Where(keep, s, {fill})  a = Softmax(m)  y = MatMul(a, v)"
+    model = model_of("float[B, S, 8] u, bool[S, S] keep", body, opset=23)
+    assert "Attention" in op_types(optimized(model, with_one(model, "u", number, np.s_[0, 0, 0]))[0])
+
+
+@pytest.mark.parametrize(("axis", "leaving"), [(2, ["Attention"]), (1, ["Unsqueeze", "Expand", "Reshape"] * 2)])
+def test_heads_are_grouped_only_if_neighbours_share(axis, leaving):
+    target = "at_1_1_2_1_1" if axis == 2 else "at_1_2_1_1_1"
+    body = "".join(
+        f"{x}1 = Unsqueeze({x}0, at_{axis})  {x}2 = Expand({x}1, {target})  {x} = Reshape({x}2, at_0_4_3_4) "
+        for x in "kv"
+    )
+    inputs = "float[B, 4, S, 4] q, float[B, 2, 3, 4] k0, float[B, 2, 3, 4] v0"
+    model = model_of(inputs, body + SCORES + "a = Softmax(s)  y = MatMul(a, v)", opset=23)
+    assert op_types(optimized(model)[0])[: len(leaving)] == leaving
+
+
+@pytest.mark.parametrize("number", [1, np.nan, np.inf, 1e30])
+def test_a_safe_softmax_of_a_normalized_tensor_is_fused(number):
+    model = model_of("float[B, S, 8] u", NORMALIZED + SCORES + SAFE, opset=23)
+    _, fired = optimized(model, with_one(model, "u", number, np.s_[0, 0, 0]))
+    assert attention.attention_with_safe_softmax.name in fired
+
+
+def test_a_safe_softmax_of_inputs_stays():
+    model = model_of(HEADS, SCORES + SAFE, opset=23)
+    assert_declines(attention.attention_with_safe_softmax, model, with_one(model, "q", np.nan, np.s_[0, 0, 0, 0]))
+
+
+@pytest.mark.parametrize("number", [-np.inf, np.finfo(np.float32).min])
+def test_an_expanded_attention_is_fused_back(number):
+    g = gb.GraphBuilder(17)
+    q, k, v = (g.input(name, np.float32, ("B", 2, "S", 4)) for name in "qkv")
+    g.output(gb.op.Attention(q, k, v, g.input("mask", np.float32, ("S", "S"))), "y")
+    model = g.to_onnx()
+    result, _ = optimized(model, with_one(model, "mask", number, 0), opset=23)
+    assert op_types(result)[-1] == "Attention"
+
+
+def test_rows_that_another_tensor_blanks_stay():
+    body = "m = Add(s, mask)  a = Softmax(m)  top = ReduceMax(other, at_m1)  none = Equal(top, minus_inf) "
+    body += "b = Where(none, zero, a)  y = MatMul(b, v)"
+    model = model_of(HEADS + ", float[S, T] mask, float[S, T] other", SCORES + body, opset=23)
+    assert_declines(attention.attention_as_onnx_defines_it, model, with_one(model, "other", -np.inf, 0))
+
+
+def test_the_heads_are_split_inside():
+    body = PROJECTED + "a = Attention(q, k, v)  t = Transpose <perm = [0, 2, 1, 3]> (a)  y = Reshape(t, at_0_0_8)"
+    model = model_of("float[B, S, 8] x", body, opset=23)
+    assert_fires(attention.attention_splits_heads, model, "MatMul MatMul MatMul Attention")
+
+
+def test_heads_that_are_joined_otherwise_stay_outside():
+    body = PROJECTED + "a = Attention(q, k, v)  t = Transpose <perm = [0, 2, 1, 3]> (a)  y = Reshape(t, at_0_m1_4)"
+    assert_declines(attention.attention_splits_heads, model_of("float[B, S, 8] x", body, opset=23))

@@ -1,0 +1,40 @@
+from rewriting import assert_declines, assert_fires, model_of
+
+from graph_builder.passes.rules import casts
+
+
+def test_a_cast_to_the_same_type_goes():
+    model = model_of("float[N] x", "a = Cast <to = 1> (x)  y = Exp(a)")
+    assert_fires(casts.drop_cast_to_same_type, model, "Exp")
+
+
+def test_a_cast_to_another_type_stays():
+    model = model_of("float[N] x", "y = Cast <to = 11> (x)")
+    assert_declines(casts.drop_cast_to_same_type, model)
+
+
+def test_cast_like_becomes_cast():
+    model = model_of("float[N] x, double[N] u", "a = Exp(u)  y = CastLike(x, a)")
+    assert_fires(casts.cast_to_known_type, model, "Cast")
+
+
+def test_a_cast_to_a_wider_type_and_back_goes():
+    model = model_of("float[8] special", "a = Cast <to = 11> (special)  b = Cast <to = 1> (a)  y = Exp(b)")
+    assert_fires(casts.merge_casts, model, "Exp")
+
+
+def test_a_cast_through_an_integer_stays():
+    model = model_of("float[N] x", "a = Cast <to = 6> (x)  y = Cast <to = 1> (a)")
+    assert_declines(casts.merge_casts, model)
+
+
+def test_a_cast_of_large_integers_through_double_stays():
+    model = model_of(
+        "int64[N] x", "b = Add(x, big)  a = Cast <to = 11> (b)  y = Cast <to = 7> (a)", "int64 big = {9007199254740993}"
+    )
+    assert_declines(casts.merge_casts, model)
+
+
+def test_a_cast_through_unsigned_stays():
+    model = model_of("int32[N] signed", "a = Cast <to = 12> (signed)  y = Cast <to = 7> (a)")
+    assert_declines(casts.merge_casts, model)

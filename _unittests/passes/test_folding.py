@@ -1,0 +1,72 @@
+import numpy as np
+import onnx
+import pytest
+from oracle import op_types
+from rewriting import model_of, optimized
+
+X = "float[N] x"
+
+
+def left(*args, **keywords):
+    return op_types(optimized(model_of(*args, **keywords))[0])
+
+
+def test_a_chain_of_constants_becomes_one_initializer():
+    result, _ = optimized(
+        model_of(X, "k = Constant <value_float = 4.0> ()  r = Sqrt(k)  s = Add(r, one)  y = Mul(x, s)")
+    )
+    assert [onnx.numpy_helper.to_array(tensor).tolist() for tensor in result.graph.initializer] == [3]
+    assert op_types(result) == ["Mul"]
+
+
+@pytest.mark.parametrize("opset", [11, 13])
+def test_softmax_has_the_meaning_of_its_opset(opset):
+    assert left(X, "y = Softmax <axis = 1> (w2x3x4)", opset=opset) == []
+
+
+def test_a_default_is_not_folded():
+    assert left("float k", "y = Neg(k)", "float k = {2}") == ["Neg"]
+
+
+def test_a_result_that_would_grow_the_file_stays():
+    assert left(X, "y = Add(w300x1, w300)") == ["Add"]
+
+
+def test_many_small_folds_do_not_add_up_to_a_large_file():
+    body = " ".join(f"a{i} = Add(w60x1_{i}, w60)" for i in range(120))
+    names = ", ".join(f"a{i}" for i in range(120))
+    assert "Add" in left("float[1] x", f"{body}  y = Max(x, {names})")
+
+
+@pytest.mark.parametrize(
+    "body", ["y = DequantizeLinear(q, half)", "f = Cast <to = 1> (q)  y = Mul(f, half)", "y = Cast <to = 6> (q)"]
+)
+def test_quantized_weights_stay_quantized(body):
+    result, _ = optimized(model_of(X, body, "int8[4] q = {1, -2, 3, 4}"))
+    assert onnx.TensorProto.INT8 in [tensor.data_type for tensor in result.graph.initializer]
+
+
+def test_quantized_weights_are_still_transposed():
+    assert left(X, "t = Transpose(q)  y = DequantizeLinear(t, half)", "int8[1, 2] q = {1, 2}") == ["DequantizeLinear"]
+
+
+def test_a_cast_that_runtimes_differ_on_stays():
+    assert left(X, "y = Cast <to = 6> (nan)") == ["Cast"]
+
+
+def test_a_logarithm_stays_before_a_floor():
+    assert left(X, "l = Log(three)  y = Floor(l)") == ["Log", "Floor"]
+
+
+def test_a_branch_on_a_known_rank_is_inlined():
+    branches = "then_branch = t () => (float[N] a) { a = Exp(x) }, else_branch = e () => (float[N] b) { b = Neg(x) }"
+    assert left(X, f"s = Shape(x)  r = Size(s)  c = Equal(r, n1)  y = If(c) <{branches}>") == ["Exp"]
+
+
+def test_a_bad_index_in_a_branch_that_is_never_taken_stays():
+    branches = (
+        "then_branch = t () => (int64 a) { a = Gather(at_1_2, n5) }, else_branch = e () => (int64 b) { b = Neg(n1) }"
+    )
+    model = model_of(X, f"s = Size(x)  c = Equal(s, n99)  y = If(c) <{branches}>")
+    result, _ = optimized(model, [{"x": np.ones(2, np.float32)}])
+    assert [node.op_type for node in result.graph.node[-1].attribute[0].g.node] == ["Gather"]

@@ -1,0 +1,27 @@
+from oracle import op_types
+from rewriting import model_of, optimized
+
+
+def size(name, of, axis):
+    return f"{name}_s = Shape({of})  {name}_g = Gather({name}_s, n{axis})  {name} = Unsqueeze({name}_g, at_0) "
+
+
+def test_sizes_that_one_tensor_has_in_a_row_are_one_node():
+    body = size("b", "x", 0) + "e = Exp(x) " + size("m", "e", 1) + "t = Concat <axis = 0> (b, m)  y = Expand(two, t)"
+    assert op_types(optimized(model_of("float[N, maybe_zero, 4] x", body))[0]) == ["Shape", "Expand"]
+
+
+def test_a_size_is_read_once_from_whichever_tensor():
+    body = size("a", "x", 0) + size("b", "u", 1) + "y = Expand(two, a)  z = Expand(three, b)"
+    assert op_types(optimized(model_of("float[N, 4] x, float[2, N] u", body))[0]) == ["Shape", "Expand", "Expand"]
+
+
+def test_sizes_that_only_broadcast_together_are_not_shared():
+    body = "s = Add(x, u) " + size("a", "x", 0) + size("b", "s", 0) + "y = Expand(two, a)  z = Expand(three, b)"
+    assert op_types(optimized(model_of("float[one_or_N] x, float[M] u", body))[0]).count("Shape") == 2
+
+
+def test_the_test_for_minus_one_before_an_expand_goes():
+    body = size("a", "x", 0) + "t = Concat <axis = 0> (a, at_m1)  same = Equal(t, at_m1_m1) "
+    body += "k = Where(same, at_1_1, t)  y = Expand(w1x4, k)"
+    assert op_types(optimized(model_of("float[maybe_zero] x", body))[0]) == ["Shape", "Concat", "Expand"]

@@ -1,0 +1,153 @@
+import numpy as np
+import pytest
+from oracle import assert_equivalent, op_types
+from rewriting import model_of
+
+import graph_builder as gb
+from graph_builder import op
+
+X = "float[N, 3] x"
+
+
+def matches(pattern, model):
+    """The arguments of each match, with Vars by name."""
+    found = []
+
+    def note(*args, **keywords):
+        found.append(tuple(each.name if isinstance(each, gb.Var) else each for each in (*args, *keywords.values())))
+
+    gb.GraphBuilder(model).optimize(rules=[gb.Rule(pattern, note)])
+    return list(dict.fromkeys(found))
+
+
+def test_a_commutative_op_matches_in_either_order():
+    model = model_of(X, "e = Exp(x)  y = Mul(e, two)  z = Mul(three, e)")
+    assert matches(lambda a, b: op.Exp(a) * b, model) == [("x", "two"), ("x", "three")]
+
+
+def test_another_op_matches_in_its_own_order():
+    model = model_of(X, "e = Exp(x)  y = Sub(e, two)  z = Sub(three, e)")
+    assert matches(lambda a, b: np.exp(a) - b, model) == [("x", "two")]
+
+
+def test_the_matcher_backtracks_into_an_inner_op():
+    model = model_of(X + ", float[3] u", "a = Add(x, u)  y = Div(a, u)")
+    assert matches(lambda a, b: (a + b) / a, model) == [("u", "x")]
+
+
+def test_a_repeated_variable_is_one_value():
+    model = model_of(X + ", float[3] u", "y = Sub(x, x)  z = Sub(x, u)")
+    assert matches(lambda a: a - a, model) == [("x",)]
+
+
+def test_a_repeated_variable_matches_equal_constants():
+    model = model_of(X, "a = Add(x, two)  y = Div(a, same)  z = Div(a, three)", "float same = {2}")
+    assert len(matches(lambda a, k: (a + k) / k, model)) == 1
+
+
+def test_a_repeated_attribute_is_one_number():
+    model = model_of(X, "a = Softmax <axis = 0> (x)  y = Hardmax <axis = 0> (a)  z = Hardmax <axis = 1> (a)")
+    assert matches(lambda a, axis: op.Hardmax(op.Softmax(a, axis=axis), axis=axis), model) == [("x", 0)]
+
+
+def test_an_attribute_that_is_left_out_has_its_default():
+    model = model_of(X, "y = Softmax(x)  z = Softmax <axis = 0> (x)")
+    assert matches(lambda a, axis: op.Softmax(a, axis=axis), model) == [("x", -1), ("x", 0)]
+
+
+@pytest.mark.parametrize(("attribute", "count"), [("", 1), ("<alpha = 0.01>", 1), ("<alpha = 0.5>", 0)])
+def test_an_attribute_that_the_pattern_leaves_out_must_have_its_default(attribute, count):
+    assert len(matches(lambda a: op.LeakyRelu(a), model_of(X, f"y = LeakyRelu {attribute} (x)"))) == count
+
+
+@pytest.mark.parametrize(("opset", "call"), [(13, "<axes = [1]> (x)"), (18, "(x, at_1)")])
+def test_one_pattern_serves_attributes_and_inputs(opset, call):
+    model = model_of(X, f"y = ReduceMax {call}", opset=opset)
+    assert matches(lambda a, axes: op.ReduceMax(a, axes=axes), model) == [("x", (1,))]
+    assert matches(lambda a: op.ReduceMax(a, [1]), model) == [("x",)]
+    assert matches(lambda a: a.max(axis=1, keepdims=True), model) == [("x",)]
+    assert matches(lambda a: np.max(a, axis=1), model) == []
+
+
+@pytest.mark.parametrize(
+    ("constant", "count"),
+    [("float k = {2}", 1), ("float[1] k = {2}", 1), ("float k = {2.0001}", 0), ("float[1, 1, 1] k = {2}", 0)],
+)
+def test_a_number_matches_a_constant_that_adds_no_axes(constant, count):
+    assert len(matches(lambda a: a * 2, model_of(X, "y = Mul(x, k)", constant))) == count
+
+
+def test_a_number_matches_a_constant_node_but_not_a_default():
+    model = model_of(
+        X + ", float k",
+        "c = Constant <value_float = 2.0> ()  e = Exp(x)  y = Mul(e, c)  z = Mul(x, k)",
+        "float k = {2}",
+    )
+    assert matches(lambda a: a * 2, model) == [("e",)]
+
+
+def test_a_parameter_with_a_default_matches_an_omitted_input():
+    model = model_of(X, "y = Clip(x, zero)")
+    assert matches(lambda a, low, high=None: op.Clip(a, low, high), model) == [("x", "zero", None)]
+    assert matches(lambda a, low, high: op.Clip(a, low, high), model) == []
+    assert matches(lambda a: op.Clip(a), model) == []
+
+
+def test_stars_match_the_rest():
+    model = model_of(X, "e = Exp(x)  y = Concat <axis = 1> (x, e, x)")
+    assert matches(lambda a, *rest, **attributes: op.Concat(a, *rest, **attributes), model) == [("x", "e", "x", 1)]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "body"),
+    [
+        (lambda a: a.T, "y = Transpose(x)"),
+        (lambda a: a.T, "y = Transpose <perm = [1, 0]> (x)"),
+        (lambda a: a.transpose(1, 0), "y = Transpose <perm = [1, 0]> (x)"),
+        (lambda a: a.astype(np.int32), "y = Cast <to = 6> (x)"),
+        (lambda a: op.Cast(a, to=np.int32), "y = Cast <to = 6> (x)"),
+        (lambda a: a != 1, "e = Equal(one, x)  y = Not(e)"),
+        (lambda a: np.where(a > 0, a, 2), "t = Greater(x, zero)  y = Where(t, x, two)"),
+        (lambda a: np.clip(a, 0, 6), "y = Clip(x, zero, six)"),
+        (lambda a: np.concatenate([a, -a], axis=1), "n = Neg(x)  y = Concat <axis = 1> (x, n)"),
+        (lambda a: np.float32(2) ** a, "y = Pow(two, x)"),
+    ],
+)
+def test_patterns_are_spelled_like_models(pattern, body):
+    assert matches(pattern, model_of(X, body)) == [("x",)]
+
+
+def test_an_op_of_another_domain_is_another_op():
+    model = model_of(X, "y = com.microsoft.Gelu(x)  e = Exp(x)  z = Gelu(e)", opset=20)
+    assert matches(lambda a: op.Gelu(a), model) == [("e",)]
+    assert matches(lambda a: op.make_node("Gelu", a, domain="com.microsoft"), model) == [("x",)]
+
+
+def test_a_rule_brings_in_the_domain_of_its_replacement():
+    model = model_of(X, "y = Gelu(x)", opset=20)
+    rule = gb.Rule(lambda a: op.Gelu(a), lambda a: op.make_node("Gelu", a, domain="com.microsoft"))
+    result = gb.optimize(model, rules=[rule])
+    assert_equivalent(model, result)
+    assert (op_types(result), result.graph.node[0].domain) == (["Gelu"], "com.microsoft")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "message"),
+    [
+        (lambda a: a, lambda a: a, "result of an operator"),
+        (lambda a, b: -a, lambda a, b: a, "does not use its parameter 'b'"),
+        (lambda a: op.Softmax(a, axes=1), lambda a: a, "Did you mean 'axis'"),
+        (lambda a: -a if a > 0 else a, lambda a: a, "when="),
+        (lambda a: a.shape, lambda a: a, "when="),
+        (lambda a: np.var(a), lambda a: a, "not one operator"),
+        (lambda a: a // 2, lambda a: a, "not one operator"),
+        (lambda a: a[0], lambda a: a, "not one operator"),
+        (lambda a, b: a + b, lambda a: a, r"must take the pattern's parameters \(a, b\)"),
+        (lambda a: -a, "a", "is a function"),
+        ("Neg", lambda a: a, "is a function"),
+        ([], lambda a: a, "is a function"),
+    ],
+)
+def test_a_malformed_rule_is_refused_when_it_is_made(pattern, replacement, message):
+    with pytest.raises(gb.RewriteError, match=message):
+        gb.Rule(pattern, replacement)

@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+from oracle import EXPORT_NAMES, parse, read_export
+from rewriting import model_of
+
+import graph_builder as gb
+
+X = "float[N, 4] x"
+
+
+def test_equal_models_give_their_largest_differences():
+    differences = gb.verify(
+        model_of(X, "y = Div(x, three)  z = Neg(x)"), model_of(X, "t = Div(one, three)  y = Mul(x, t)  z = Neg(x)")
+    )
+    assert differences["z"] == 0 < differences["y"] < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("inputs", "first", "second", "message"),
+    [
+        (X, "y = Relu(x)", "y = Abs(x)", "'y' differs by up to"),
+        (X, "y = Identity(x)", "y = Mul(x, near)", "'y' differs"),
+        (X, "y = Mul(x, zero)", "s = Shape(x)  y = ConstantOfShape(s)", "with NaN and infinities"),
+        (X, "y = Identity(x)", "y = Slice(x, at_0, at_4)", "has the shapes"),
+        (X, "y = Flatten(x)", "s = Squeeze(x)  y = Flatten(s)", r"x\[1, 4\]"),
+        (X, "y = Identity(x)", "y = Reshape(x, at_5_4)", "the second model fails"),
+        (X, "y = Neg(x)", "z = Neg(x)", "the outputs differ"),
+        (X, "y = Neg(x)", "y = Cast <to = 11> (x)", "the outputs differ"),
+        ("int64[N] x", "y = Mod(x, n3)", "y = Mod <fmod = 1> (x, n3)", "'y' differs"),
+        ("float[N] x, bool c", "y = Where(c, x, one)", "y = Identity(x)", "'y' differs"),
+        (
+            "float[N] x, float near",
+            "y = Mul(x, near)",
+            "k = Constant <value_float = 1.01> ()  y = Mul(x, k)",
+            "differs",
+        ),
+        ("int64[N] x, int64 step", "y = Mul(x, step)", "y = Mul(x, n2)", "differs"),
+        ("float[N] x, int64 n", "k = Cast <to = 1> (n)  y = Add(x, k)", "y = Add(x, one)", "differs"),
+    ],
+)
+def test_a_difference_is_found(inputs, first, second, message):
+    constants = "int64 step = {2}" if "step" in inputs else "float near = {1.01}"
+    with pytest.raises(gb.VerificationError, match=message):
+        gb.verify(model_of(inputs, first, constants), model_of(inputs, second, constants))
+
+
+def test_given_feeds_are_the_only_ones():
+    first, second = model_of(X, "y = Relu(x)"), model_of(X, "y = Abs(x)")
+    ones = np.ones((2, 4), np.float32)
+    assert gb.verify(first, second, {"x": ones}) == {"y": 0}
+    with pytest.raises(gb.VerificationError) as raised:
+        gb.verify(first, second, [{"x": ones}, {"x": -ones}])
+    assert raised.value.differences == {"y": 1}
+
+
+@pytest.mark.parametrize("feeds", [[], {}, {"u": np.ones(1)}, {"x": np.ones(3, np.float32)}, [np.ones(3)], 3])
+def test_unusable_feeds_are_an_error(feeds):
+    model = model_of(X, "y = Neg(x)")
+    with pytest.raises(gb.VerificationError, match="feeds"):
+        gb.verify(model, model, feeds)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Reshape(x, k)",
+        "a = Abs(x)  n = Neg(a)  y = Sqrt(n)",
+        "y = RandomUniformLike(x)",
+    ],
+)
+def test_a_model_that_made_up_inputs_say_nothing_about_asks_for_feeds(body):
+    model = parse(f"(float[N] x) => (float[M] y) <int64[1] k = {{1009}}> {{ {body} }}")
+    with pytest.raises(gb.VerificationError, match="give feeds="):
+        gb.verify(model, model)
+
+
+def test_a_model_that_does_not_load_is_an_error():
+    model = parse("(float[N] x) => (float[N] y) { y = local.Unknown(x) }")
+    with pytest.raises(gb.VerificationError, match="does not load"):
+        gb.verify(model, model)
+
+
+def test_made_up_token_ids_cover_their_table():
+    body = "i = Cast <to = 6> (ids)  y = Gather(w50x2, i)"
+    assert gb.verify(model_of("int64[B, S] ids", body), model_of("int64[B, S] ids", body)) == {"y": 0}
+    with pytest.raises(gb.VerificationError):
+        gb.verify(
+            model_of("int64[B, S] ids", body), model_of("int64[B, S] ids", "i = Min(ids, n30)  y = Gather(w50x2, i)")
+        )
+
+
+def test_made_up_masks_have_padding():
+    inputs = "int64[B, S] attention_mask"
+    with pytest.raises(gb.VerificationError):
+        gb.verify(model_of(inputs, "y = Identity(attention_mask)"), model_of(inputs, "y = Max(attention_mask, n1)"))
+
+
+def test_made_up_sizes_follow_their_expressions():
+    model = parse(
+        '(float[past] a, float[seq] b, float["past + seq"] c) => (float[T] y) { t = Concat <axis = 0> (a, b)  y = Add(t, c) }'
+    )
+    assert gb.verify(model, model) == {"y": 0}
+
+
+def test_sequences_and_strings_are_made_up():
+    model = parse(
+        "(seq(float[N]) s, string[N] t) => (seq(float[N]) y, string[N] z) { y = Identity(s)  z = Identity(t) }"
+    )
+    assert gb.verify(model, model) == {"y": 0, "z": 0}
+
+
+@pytest.mark.parametrize("name", EXPORT_NAMES)
+def test_real_models_run_on_made_up_inputs(name):
+    model, _ = read_export(name)
+    assert max(gb.verify(model, gb.optimize(model, opset=23)).values()) < 1e-3

@@ -1,0 +1,36 @@
+"""Sequences that are made only to be taken apart again."""
+
+from typing import Any
+
+from graph_builder.dsl.namespaces import op
+from graph_builder.dsl.var import Var
+from graph_builder.passes.facts import number, small_constant
+from graph_builder.rewrite.rule import rule
+
+
+@rule(lambda *items, at: op.SequenceAt(op.SequenceConstruct(*items), at), shared=True)
+def pick_from_list(*items: Var, at: Var) -> Var | None:
+    index = number(at)
+    return items[index] if index is not None and -len(items) <= index < len(items) else None
+
+
+@rule(lambda *items, axis: op.ConcatFromSequence(op.SequenceConstruct(*items), axis=axis))
+def concat_list(*items: Var, axis: int) -> Any:
+    return op.Concat(*items, axis=axis)
+
+
+@rule(
+    lambda x, at, axis, keepdims, split=None: op.SequenceAt(
+        op.SplitToSequence(x, split, axis=axis, keepdims=keepdims), at
+    ),
+    shared=True,
+)
+def pick_from_split(x: Var, at: Var, axis: int, keepdims: int, split: Var | None) -> Any:
+    index, sizes = number(at), 1 if split is None else small_constant(split)
+    if index is None or index < 0 or sizes is None:
+        return None
+    if not keepdims:
+        return op.Gather(x, index, axis=axis) if split is None else None
+    if isinstance(sizes, int) or sizes.ndim == 0:
+        return op.Slice(x, [index * int(sizes)], [(index + 1) * int(sizes)], [axis])
+    return op.Slice(x, [int(sizes[:index].sum())], [int(sizes[: index + 1].sum())], [axis])
