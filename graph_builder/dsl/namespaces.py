@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterable
-from functools import lru_cache
 from typing import Any
 
 from graph_builder.dsl.calls import call, has_vars
+from graph_builder.dsl.operator_help import documentation, signature
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import add_named_initializer
 from graph_builder.emit.lowering import check_operator
-from graph_builder.errors import GraphError
+from graph_builder.errors import GraphError, SignatureError
 from graph_builder.schemas import ML_DOMAIN, history, operator_names
 
 
@@ -27,30 +26,19 @@ def find_emitter(args: Iterable[Any], what: str) -> Emitter:
     raise GraphError(f"{what} has no Var among its arguments, so it cannot tell which builder is meant.")
 
 
-@lru_cache(maxsize=512)
-def signature_of(domain: str, op_type: str) -> inspect.Signature:
-    """The newest version's inputs, then the attributes of all versions that can be lowered to."""
-    versions = history(domain, op_type)
-    newest, kind = versions[-1], inspect.Parameter
-    spellings = [old for old, new in zip(versions, versions[1:], strict=False) if domain or new.since > 13] + [newest]
-    parameters = []
-    optional = False
-    for formal in newest.inputs:
-        optional |= formal.optional or any(formal.name in version.attributes for version in versions)
-        default = None if optional and not formal.variadic else kind.empty
-        parameters.append(
-            kind(formal.name, kind.VAR_POSITIONAL if formal.variadic else kind.POSITIONAL_OR_KEYWORD, default=default)
-        )
-    attributes = {name: spec for version in spellings for name, spec in version.attributes.items()}
-    for name, spec in sorted(attributes.items()):
-        if name not in newest.positions:
-            parameters.append(kind(name, kind.KEYWORD_ONLY, default=kind.empty if spec.required else spec.default))
-    parameters += [kind("outputs", kind.KEYWORD_ONLY, default=None), kind("name", kind.KEYWORD_ONLY, default="")]
-    return inspect.Signature(parameters)
-
-
 class Operators:
-    """The operators of one domain. Given a Var or a Dim, a call returns Vars; given names and literals, names."""
+    """The operators of one domain. Given a Var or a Dim, a call returns Vars; given names and literals, names.
+
+    `gb.op` and `gb.ml` always return Vars. `dir()` lists the operators, and `help(g.op.Softmax)` describes one.
+
+    >>> import numpy as np, graph_builder as gb
+    >>> g = gb.GraphBuilder()
+    >>> x = g.input("x", np.float32, ("batch", 4))
+    >>> gb.op.ReduceMax(x, axes=[1]).shape
+    (batch, 1)
+    >>> g.op.Softmax("x", axis=1, outputs=["y"])
+    'y'
+    """
 
     def __init__(self, emitter: Emitter | None, domain: str = "", by_var: bool = False, builder: Any = None) -> None:
         self._emitter, self._domain, self._by_var = emitter, domain, by_var
@@ -58,10 +46,12 @@ class Operators:
 
     @property
     def opset(self) -> int | None:
-        return self._emitter and self._emitter.inference.opset(self._domain)
+        return self._emitter.inference.opset(self._domain) if self._emitter else None
 
     def __call__(self, builder: Any) -> Operators:
         """These operators for one builder, for calls that have nothing but literals."""
+        if not isinstance(getattr(builder, "_emitter", None), Emitter):
+            raise SignatureError(f"this takes a builder, as in gb.op(g).Range(0, 3, 1), not {builder!r:.60}.")
         return Operators(builder._emitter, self._domain, by_var=True)
 
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
@@ -71,9 +61,9 @@ class Operators:
             check_operator(self._domain, op_type)
         function = self._bound(op_type) if self._emitter else self._unbound(op_type)
         function.__name__ = function.__qualname__ = op_type
-        if versions := history(self._domain, op_type):
-            function.__doc__ = inspect.cleandoc(versions[-1].source.doc or "")
-            function.__signature__ = signature_of(self._domain, op_type)  # type: ignore[attr-defined]
+        if history(self._domain, op_type):
+            function.__doc__ = documentation(self._domain, op_type)
+            function.__signature__ = signature(self._domain, op_type)  # type: ignore[attr-defined]
         setattr(self, op_type, function)
         return function
 
@@ -120,7 +110,12 @@ class Operators:
         return Var(self._emitter, value) if self._by_var else value.name
 
     def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *operator_names(self._domain)})
+        functions = self._emitter.model.functions if self._emitter else {}
+        local = [name for domain, name, _ in functions if domain == self._domain]
+        return sorted({*super().__dir__(), *operator_names(self._domain), *local})
+
+    def __repr__(self) -> str:
+        return f"<the operators of {self._domain or 'ai.onnx'}>"
 
 
 op: Any = Operators(None, by_var=True)

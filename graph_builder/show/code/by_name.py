@@ -24,7 +24,7 @@ _ARGUMENTS = set("self op_type inputs outputs domain attributes name doc_string 
 
 def declared_type(value: Value) -> Type | None:
     """What the model says of a value, or else what inference found."""
-    declared = value.declared and type_from_proto(value.declared.type)
+    declared = type_from_proto(value.declared.type) if value.declared else None
     return declared if declared and value.is_graph_input() else refined(declared, value.type)
 
 

@@ -13,7 +13,6 @@ from graph_builder.ir.attributes import AttributeRef
 from graph_builder.show.code import weights
 from graph_builder.show.code.layout import laid_out
 from graph_builder.show.code.literals import array_literal, call, kind_name, listed, literal, type_proto
-from graph_builder.show.code.weights import write_weights as write_weights
 from graph_builder.tensors import SparseTensor, Tensor
 from graph_builder.types import Array, type_from_proto
 
@@ -99,9 +98,11 @@ class Source:
         self.weights[key := self._keys.new(wish)] = tensor
         return weights.lookup(key, tensor)
 
-    def tensor_proto(self, tensor: Tensor, name: str) -> str:
+    def tensor_proto(self, tensor: Tensor, name: str = "") -> str:
         array = self.array(tensor, name)
-        return array if isinstance(tensor, SparseTensor) else call("numpy_helper.from_array", array, literal(name))
+        if isinstance(tensor, SparseTensor):
+            return array
+        return call("numpy_helper.from_array", array, *[literal(name)] * bool(name))
 
     def attribute(self, name: str, value: Any, as_proto: bool = False) -> str:
         """An expression for any attribute but a graph. `as_proto` is for `onnx.helper`, which takes no arrays."""
@@ -111,7 +112,7 @@ class Source:
                 return f"{self.array(Tensor(numbers), name)}.tolist()"
             return listed(self.attribute(name, item, as_proto) for item in value)
         if isinstance(value, Tensor):
-            return self.tensor_proto(value, name) if as_proto else self.array(value, name)
+            return self.tensor_proto(value) if as_proto else self.array(value, name)
         if isinstance(value, AttributeRef):
             return call("gb.ir.AttributeRef", literal(value.name), kind_name(value.kind))
         if isinstance(value, str):

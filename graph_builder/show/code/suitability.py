@@ -10,7 +10,7 @@ from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.show.code.by_name import declared_type, is_callable
 from graph_builder.types import TensorType
 
-_MOST_TRACED = 100_000  # nodes; each call of a `@gb.function` runs its body, so nested calls multiply
+_MOST_CALLS = 200  # each call of a `@gb.function` runs its body, so nested calls multiply
 _TAKE_CLOSURES = ("If", "Loop", "Scan", "SequenceMap")
 
 
@@ -50,7 +50,7 @@ def functions_suiting_vars(inference: Inference) -> set[Function]:
 
 def _function_suits_vars(model: Model, function: Function, calls: int) -> bool:
     return (
-        0 < calls * len(function) <= _MOST_TRACED
+        0 < calls <= _MOST_CALLS
         and bool(function.domain and function.inputs and function.outputs)
         and not (function.parameters or function.overload)
         and function.opsets.items() <= model.opsets.items()

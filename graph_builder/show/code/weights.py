@@ -47,16 +47,15 @@ def loader(weights: Mapping[str, Tensor]) -> list[str]:
             f"the weights take {total / 1e9:.2f} GB, and source holds 1 GB at most. "
             "`graph-builder code MODEL -o build.py` puts them in a file beside it."
         )
-    arrays = ((key, _storable(tensor)) for key, tensor in weights.items())
-    return [
+    lines = [
         "def load_weights():",
         "    def decode(dtype, shape, text):",
         "        return np.frombuffer(base64.b64decode(text), dtype).reshape(shape)",
         "",
         "    return {",
-        *(
-            f'        "{key}": decode("{array.dtype.str}", {array.shape}, "{base64.b64encode(array.tobytes()).decode()}"),'
-            for key, array in arrays
-        ),
-        "    }",
     ]
+    for key, tensor in weights.items():
+        array = _storable(tensor)
+        encoded = base64.b64encode(array.tobytes()).decode()
+        lines.append(f'        "{key}": decode("{array.dtype.str}", {array.shape}, "{encoded}"),')
+    return [*lines, "    }"]
