@@ -1,5 +1,6 @@
 """NumPy as the oracle for Vars: one Python function is run on arrays, and is traced and run in onnxruntime."""
 
+import itertools
 import warnings
 
 import numpy as np
@@ -68,3 +69,22 @@ def assert_like_numpy(function, *arrays, opset=18, shapes=None, reference=None):
         assert var.dtype == wanted.dtype
         assert_sizes_hold(var.shape, wanted.shape, symbols)
     return g
+
+
+SIZES = ((2, 3), (0, 3), (2, 0), (1, 1))
+
+
+def assert_expression(source, dtypes=("float32",), opsets=(18,), sizes=SIZES):
+    """An expression in `x[a, b, 4]`, `y[b, 4]` and the integers `i[a, b]`, wherever NumPy can compute it."""
+    function, checked = eval(f"lambda x, y, i: ({source})", {"np": np, "gb": gb}), 0
+    symbolic = [("a", "b", 4), ("b", 4), ("a", "b")]
+    cases = [("float32", size, symbolic) for size in sizes] + [(dtype, (3, 2), None) for dtype in dtypes]
+    for (dtype, (a, b), shapes), opset in zip(cases, itertools.cycle(opsets)):
+        arrays = sample((a, b, 4), dtype, 1), sample((b, 4), dtype, 2), sample((a, b), "int64") % 8 - 4
+        try:
+            in_numpy(function, *arrays)
+        except (ValueError, IndexError, TypeError, OverflowError):
+            continue
+        assert_like_numpy(function, *arrays, opset=opset, shapes=shapes)
+        checked += 1
+    assert checked

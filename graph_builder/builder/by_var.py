@@ -18,7 +18,7 @@ class Vars:
         self._inputs: dict[Value, Var] = {}  # so that a notebook's cell gets the same Var when it is run again
 
     def input(self, name: str, dtype: Any, shape: Any, example: Any) -> Var:
-        value = declare_input(self._emitter, name, dtype, shape, example, None)
+        value = declare_input(self._emitter, name, dtype, shape, example)
         return self._inputs.setdefault(value, Var(self._emitter, value))
 
     def named(self, name: str) -> Var:

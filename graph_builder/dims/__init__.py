@@ -3,7 +3,7 @@
 from graph_builder.dims.algebra import Atom, Dim, Size, at_least, differ, divide_exactly, maximum, minimum
 from graph_builder.dims.broadcasting import broadcast
 from graph_builder.dims.parsing import parse_size
-from graph_builder.dims.substitution import assuming_nonempty, substitute, symbols_of, when_nonempty
+from graph_builder.dims.substitution import assuming_nonempty, plainest, substitute, symbols_of, when_nonempty
 
 __all__ = [
     "Atom",
@@ -17,6 +17,7 @@ __all__ = [
     "maximum",
     "minimum",
     "parse_size",
+    "plainest",
     "substitute",
     "symbols_of",
     "when_nonempty",

@@ -329,18 +329,16 @@ def _is_nonnegative(size: Size, depth: int = 4) -> bool:
     """Intervals decide most cases. Where they do not, one atom at a time gives way to what bounds it."""
     if _interval(size)[0] >= 0:
         return True
-    for atoms, factor in terms_of(size).items() if depth else ():
-        if len(atoms) != 1 or atoms[0].kind not in ("min", "max", "//"):
-            continue
-        kind, args = atoms[0].kind, atoms[0].args
-        rest = size - from_terms({atoms: factor})
-        if kind != "//":
-            cases = (_is_nonnegative(rest + factor * arg, depth - 1) for arg in args)
-            return all(cases) if (kind == "min") == (factor > 0) else any(cases)
-        numerator, divisor = args
-        if isinstance(divisor, int):
-            slack = divisor - 1
-            return _is_nonnegative(rest * divisor + factor * (numerator - slack * (factor > 0)) + slack, depth - 1)
+    terms = [(atoms[0], factor) for atoms, factor in terms_of(size).items() if len(atoms) == 1 and depth]
+    # A case for each argument loses nothing, so such atoms come before those that only have bounds.
+    for atom, factor in sorted(terms, key=lambda term: term[0].kind != ("min" if term[1] > 0 else "max")):
+        if atom.kind in ("min", "max"):
+            rest = size - from_terms({(atom,): factor})
+            cases = (_is_nonnegative(rest + factor * arg, depth - 1) for arg in atom.args)
+            return all(cases) if (atom.kind == "min") == (factor > 0) else any(cases)
+        if atom.kind == "//" and isinstance(divisor := atom.args[1], int):
+            rest, slack = size - from_terms({(atom,): factor}), divisor - 1
+            return _is_nonnegative(rest * divisor + factor * (atom.args[0] - slack * (factor > 0)) + slack, depth - 1)
     return False
 
 
@@ -361,13 +359,20 @@ def differ(a: Size, b: Size) -> bool:
     return gap.terms.get((), 0) % step != 0 or at_least(gap, 1) or at_least(-1, gap)
 
 
+def _arguments(kind: str, size: Size) -> Iterable[Size]:
+    """A number that is added to a min or a max is added to each of its arguments."""
+    if isinstance(size, int):
+        return [size]
+    offset = size.terms.get((), 0) if kind != "broadcast" else 0
+    inner = size - offset if offset else size
+    if isinstance(inner, Dim) and inner.atom and inner.atom.kind == kind:
+        return [arg + offset for arg in inner.atom.args]
+    return [size]
+
+
 def flattened(kind: str, sizes: Iterable[Size]) -> list[Size]:
     """The arguments of an operation for which order, grouping and repeats make no difference."""
-    parts = {
-        part
-        for size in sizes
-        for part in (size.atom.args if isinstance(size, Dim) and size.atom and size.atom.kind == kind else [size])
-    }
+    parts = {part for size in sizes for part in _arguments(kind, size)}
     return sorted(parts, key=lambda size: (isinstance(size, int), str(size)))
 
 

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 
-from graph_builder.dims.algebra import Atom, Dim, Size, from_terms, terms_of
+from graph_builder.dims.algebra import Atom, Dim, Size, at_least, from_terms, terms_of
+
+_LARGE = 2**20
 
 
 def rebuild(size: Size, replace: Callable[[Atom], Size | None]) -> Size:
@@ -38,6 +40,15 @@ def when_nonempty(size: Size) -> Size:
 def assuming_nonempty(size: Size) -> Size:
     """The size, simplified for the case that no symbol is 0."""
     return substitute(when_nonempty(size), {name: Dim(name) - 1 for name in symbols_of([size])})
+
+
+def plainest(size: Size) -> Size:
+    """The size without its mins and maxes if they cancel, as in `min(n, 1) + max(n - 1, 0)`."""
+    if isinstance(size, int) or not any(atom.kind in ("min", "max") for atoms in size.terms for atom in atoms):
+        return size
+    when_large = substitute(size, {name: Dim(name) + _LARGE for name in size.symbols})
+    guess = substitute(when_large, {name: Dim(name) - _LARGE for name in size.symbols})
+    return guess if at_least(guess, size) and at_least(size, guess) else size
 
 
 def symbols_of(sizes: Iterable[object]) -> set[str]:

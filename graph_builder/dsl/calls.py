@@ -131,7 +131,7 @@ def _output_names(emitter: Emitter, outputs: Any, by_var: bool) -> int | list[st
     for name in filter(None, names):
         if names.count(name) > 1:
             raise GraphError(f"the name {name!r} is given twice.")
-    return names  # type: ignore[no-any-return]
+    return names
 
 
 def _parse_output_types(emitter: Emitter, given: Any) -> list[Any]:

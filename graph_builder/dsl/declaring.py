@@ -9,9 +9,9 @@ from graph_builder.emit import interface
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.literals import as_tensor, is_symbolic
 from graph_builder.emit.lowering import usual_version
-from graph_builder.errors import DTypeError, GraphError, OpsetError, ShapeError
-from graph_builder.ir.value import Value
-from graph_builder.types import TensorType, contradicts, type_from_proto
+from graph_builder.errors import DTypeError, GraphError, OpsetError
+from graph_builder.ir.value import GENERATED, INPUT, Value
+from graph_builder.types import TensorType, type_from_proto
 
 
 def _check_at_top(emitter: Emitter) -> None:
@@ -20,39 +20,25 @@ def _check_at_top(emitter: Emitter) -> None:
     emitter.ensure_types()
 
 
-def declare_input(emitter: Emitter, name: str, dtype: Any, shape: Any, example: Any, default: Any) -> Value:
+def declare_input(emitter: Emitter, name: str, dtype: Any, shape: Any, example: Any) -> Value:
+    """A new input, or the one that was declared in the same way before."""
     _check_at_top(emitter)
-    holder = emitter.root.names.get(name) if isinstance(name, str) else None
-    again = holder is not None and holder.is_graph_input()
+    known = emitter.root.names.get(name) if isinstance(name, str) else None
+    known = known if known and known.is_graph_input() else None
     with emitter.atomic():
-        info = interface.declaration(emitter, name if again else emitter.claim(name), dtype, shape)
+        info = interface.declaration(emitter, name if known else emitter.claim(name), dtype, shape)
         stand_in = Value(name, emitter.inference.read_type(info.type))
         if isinstance(stand_in.type, TensorType) and not stand_in.elem_type:
             raise DTypeError(f"the input {name!r} needs an element type, such as np.float32.")
-        if (
-            holder is not None
-            and again
-            and (holder.declared is None or type_from_proto(holder.declared.type) is not type_from_proto(info.type))
-        ):
-            raise GraphError(
-                f"the name {name!r} is given twice: it is an input of type {holder.type}, not {stand_in.type}."
-            )
+        if known and (known.declared is None or type_from_proto(known.declared.type) is not type_from_proto(info.type)):
+            raise GraphError(f"the name {name!r} is given twice: it is an input of {known.type}, not {stand_in.type}.")
         if example is not None:
             from graph_builder.run.fetching import check_symbols, checked_feed
 
             example = checked_feed(stand_in, example, "example")
-            check_symbols(
-                {
-                    **{value: array for value, array in emitter.examples.items() if value is not holder and not again},
-                    stand_in: example,
-                }
-            )
-        tensor = None if default is None else as_tensor(default)
-        if tensor and contradicts(stand_in.type, tensor.type):
-            raise ShapeError(f"the default of {name!r} is {tensor.type}, and the input is {stand_in.type}.")
-    value = holder if holder is not None and again else interface.add_input(emitter, info)
-    if tensor:
-        interface.add_named_initializer(emitter, tensor, name, exists=True)
+            # When a cell is run again with other sizes, the examples of its later inputs are yet to follow.
+            check_symbols({**({} if known else emitter.examples), stand_in: example})
+    value = known or interface.add_input(emitter, info)
     if example is not None:
         emitter.revision += value in emitter.examples
         emitter.examples[value] = example.copy()
@@ -61,12 +47,12 @@ def declare_input(emitter: Emitter, name: str, dtype: Any, shape: Any, example: 
 
 def declare_named_input(emitter: Emitter, public: str, name: str, dtype: Any, shape: Any) -> None:
     _check_at_top(emitter)
-    holder = emitter.root.names.get(public)
     with emitter.atomic():
-        if holder is None or holder.is_graph_input() or not holder.is_initializer():
-            emitter.claim(public)
-        if name != public:
-            emitter.claim(name)
+        for each in dict.fromkeys((public, name)):
+            # An initializer becomes the input's default, and a name that a node has too waits for `check_order`.
+            holder = emitter.root.names.get(each) if isinstance(each, str) else None
+            if holder is None or holder.flags & (INPUT | GENERATED):
+                emitter.claim(each)
         value = interface.add_input(emitter, interface.declaration(emitter, public, dtype, shape))
     if name != public:
         emitter.call("", "Identity", [value], {}, [name])

@@ -37,7 +37,7 @@ def getitem(first: Var, x: Var, key: Any) -> Any:
     return _advanced(x, arrays, adjacent) if arrays else x
 
 
-def _basic(x: Var, items: list[Any], from_end: bool = False) -> Var:
+def _basic(x: Var, items: list[Any], from_end: bool = False) -> Any:
     """Slices, new axes and single indices, for the first axes or else for the last."""
 
     def numbered(items: list[Any]) -> list[tuple[int, Any]]:
@@ -207,7 +207,7 @@ def take_along_axis(first: Var, arr: Any, indices: Any, axis: int | None = -1) -
 @implements("diagonal")
 def diagonal(first: Var, a: Var, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     x = moveaxis(a, a, (axis1, axis2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
-    at = np.arange(minimum(*x.shape[-2:]), like=x)  # type: ignore[call-overload]
+    at = op(x).Range(0, minimum(*x.shape[-2:]), 1)
     return x[..., at, at]
 
 

@@ -80,7 +80,7 @@ def roll(first: Var, a: Var, shift: Any, axis: Any = None) -> Any:
     for steps, along in np.broadcast(np.array(size_list(first, shift), object), integers(axis)):
         before = [slice(None)] * normalize_axis(int(along), len(sizes(a)))
         cut = -steps % dims.maximum(a.shape[len(before)], 1)
-        a = op.Concat(a[(*before, slice(cut, None))], a[(*before, slice(cut))], axis=len(before))
+        a = op.Concat(a[(*before, slice(cut, None))], a[(*before, slice(cut))], axis=len(before)).with_shape(a.shape)
     return a
 
 

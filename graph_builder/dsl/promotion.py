@@ -57,7 +57,7 @@ def lift(like: Var, item: Any, dtype: Any = None) -> Var:
         return Var(emitter, value if dtype is None else emitter.cast(value, elem_type_of(dtype)))
     dtype = np.dtype(kind_of(item)) if dtype is None else np.dtype(dtype)
     if isinstance(item, (list, tuple)) and Var in map(type, item):
-        return np.stack([lift(like, each, dtype) for each in item])  # type: ignore[return-value,list-item,misc,no-any-return]
+        return np.stack([lift(like, each, dtype) for each in item])  # type: ignore[return-value]
     if not is_symbolic(item):
         try:
             with np.errstate(over="ignore"):

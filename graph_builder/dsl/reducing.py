@@ -100,7 +100,8 @@ def mean(first: Var, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: b
     count: Any = _count(x, axis)
     if where is not True:
         count = _reduce("ReduceSum", op.Expand(lift(x, where, bool).astype(wide.dtype), x.shape), axis, keepdims)
-    return (_reduce("ReduceSum", _masked(wide, where, 0), axis, keepdims) / count).astype(x.dtype)
+    quotient: Var = _reduce("ReduceSum", _masked(wide, where, 0), axis, keepdims) / count
+    return quotient.astype(x.dtype)
 
 
 @implements("var")

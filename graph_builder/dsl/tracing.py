@@ -9,7 +9,8 @@ from graph_builder.dsl.var import Var, readable
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import named_value
 from graph_builder.errors import ShapeError, SignatureError
-from graph_builder.infer.control import COUNTER, FLAG, Types, mapped_types, scan_slices, widened
+from graph_builder.infer.control import COUNTER, FLAG, Types, mapped_types, scan_slices, types_of, widened
+from graph_builder.infer.declarations import redeclare
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import Value
 from graph_builder.types import TensorType, contradicts, elem_type_of
@@ -138,6 +139,8 @@ def trace_body(
                 if contradicts(type_, value.type):
                     raise ShapeError(f"the carry of a scan must keep its shape, not go from {type_} to {value.type}.")
         if wider == list(carried):
+            for value in graph.inputs[: len(before)]:  # runtimes need these types even in a function, which has none
+                redeclare(value, value.type)
             return graph
         emitter.rollback(mark)
         carried = wider
@@ -149,7 +152,7 @@ def trace_attributes(emitter: Emitter, op_type: str, operands: list[Any], keywor
     operands[first:] = values = [
         operand if operand is None else as_value(emitter, operand) for operand in operands[first:]
     ]
-    types = [value and value.type for value in values]
+    types = types_of(values)
     if callable(keywords.get("then_branch")) and callable(keywords.get("else_branch")):
         keywords["then_branch"], keywords["else_branch"], _ = trace_branches(
             emitter, keywords["then_branch"], keywords["else_branch"]

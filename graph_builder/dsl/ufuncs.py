@@ -48,7 +48,7 @@ def _call(name: str, kernel: Callable[..., Any], first: Var, *operands: Any, dty
 
 def _has_one_float_type(operands: tuple[Any, ...]) -> bool:
     a, b = (getattr(each, "dtype", None) for each in operands)
-    return a is not None and a is b and a.kind == "f"
+    return a is b and getattr(a, "kind", "") == "f"
 
 
 def _comparable(operands: tuple[Any, ...], dtypes: tuple[Any, ...]) -> Any:
@@ -250,7 +250,7 @@ def clip(first: Var, a: Any, a_min: Any = None, a_max: Any = None, *, min: Any =
         if len(bounds) == 2 and numbers[0] <= numbers[1]:  # Clip's defaults are finite, so it needs both bounds
             return op.Clip(x, *bounds)  # type: ignore[no-any-return]
     x = x if low is None else _KERNELS["maximum"](x, bounds[0])
-    return x if high is None else _KERNELS["minimum"](x, bounds[-1])  # type: ignore[no-any-return]
+    return x if high is None else _KERNELS["minimum"](x, bounds[-1])
 
 
 @implements("round", "around")

@@ -204,14 +204,14 @@ class Var:
             f"whether {self.name!r} is true is known only when the model runs. Use gb.cond, or np.where."
         )
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         raise UnsupportedError(f"{self.name!r} has no values until the model runs. See var.example, and g.run.")
 
     def __deepcopy__(self, memo: object) -> Var:
         return self
 
-    def __index__(self) -> NoReturn:
-        self.__array__()
+    def __index__(self) -> int:
+        return int(self.__array__())
 
     def _label(self) -> str:
         return f"{self.name}: {self.type or '?'}"

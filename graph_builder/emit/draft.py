@@ -97,7 +97,7 @@ class Draft:
             while len(self.journal) > length:
                 self._undo(self.journal.pop())
         awaited = self.root.awaited
-        for name in [name for name, value in awaited.items() if not value.is_needed()]:
+        for name in [name for name, value in awaited.items() if not value.is_needed() and not value.stated]:
             del awaited[name]
 
     def _undo(self, entry: Node | Value | Callable[[], object]) -> None:
@@ -190,18 +190,19 @@ class Draft:
         return value if self.anchor is None or value.producer is None or value.producer.is_before(self.anchor) else None
 
     def add_initializer(self, value: Value, word: str = "cst") -> Value:
-        """Stores a value that has a tensor. Subgraphs read theirs from the root."""
+        """Stores a value that has a tensor. Subgraphs read theirs from the root, unless the user names them."""
+        graph = self.graph if value._name else self.root
         if not value._name:
             value._name = self.fresh_name(word)
             value.flags |= 0 if self.stem else GENERATED
-        self.root.initializers.add(value)
+        graph.initializers.add(value)
         self.journal.append(value)
         return value
 
     def constant(self, tensor: Tensor, name: str = "") -> Value:
         value = Value(name, None, tensor)
-        if name and name in self.root.awaited:
-            value = self.root.awaited.pop(name)
+        if name and name in self.graph.awaited:
+            value = self.graph.awaited.pop(name)
             value.tensor, value.type = tensor, tensor.type
             self.note_readers(value)
         value.content = content_of(tensor)
@@ -236,13 +237,13 @@ class Draft:
         graph.attach_before(node, self.anchor)
         self.journal.append(node)
         for value in outputs:
-            if getattr(value.type, "has_gaps", False):
-                self.inference.assign(value, value.type)
+            if getattr(value.type, "has_gaps", False) or (names and (value.stated or value.declared)):
+                self.inference.assign(value, value.type, value.content)
         return node
 
     def note_readers(self, value: Value) -> None:
         """Whatever read a name before it was defined was inferred without it."""
-        if value.is_needed():
+        if value.uses:
             self.unchecked.update((node, None) for node, _ in value.uses)
             self.graph.touch()
 
@@ -267,7 +268,7 @@ class Draft:
 
     def add_function(self, function: Function) -> None:
         self.model.functions[function.key] = function
-        self.journal.append(lambda: (self.model.functions.pop(function.key), self.inference.forget()))
+        self.journal += [lambda: self.inference.forget(), lambda: self.model.functions.pop(function.key)]
         for domain, version in {function.domain: 1, **function.opsets}.items():
             if domain not in self.model.opsets:
                 self.model.opsets[domain] = version

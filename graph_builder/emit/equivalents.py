@@ -158,9 +158,8 @@ def _pool_without_dilations(emitter: Emitter, schema: Schema, call: Arguments, c
 
 @_lowers("MeanVarianceNormalization")
 def _default_axes(emitter: Emitter, schema: Schema, call: Arguments, count: int) -> None:
-    """From opset 18 on, onnx's checker refuses the op unless its axes are spelled out."""
-    if emitter.opset >= 18:
-        call.attrs.setdefault("axes", schema.default("axes"))
+    """onnx's checker refuses the op unless its axes are spelled out."""
+    call.attrs.setdefault("axes", schema.default("axes"))
 
 
 @_lowers("GridSample")

@@ -98,7 +98,7 @@ def _write(emitter: Emitter, node: Node, inputs: list[Any], attrs: dict[str, Any
         content, shape, elem_type = results[0].content, results[0].shape, results[0].elem_type
         if all(isinstance(item, int) for item in content):
             emitter.rollback(mark)
-            return [emitter.literal(np.array(content, DTYPES[elem_type]).reshape(shape))]  # type: ignore[arg-type]
+            return [emitter.literal(np.array(content, DTYPES[elem_type]).reshape(shape))]
     return results
 
 

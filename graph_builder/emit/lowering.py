@@ -92,6 +92,7 @@ def lower(emitter: Emitter, schema: Schema, call: Arguments, count: int) -> Sequ
         if whole.newer:
             continue
         check_complete(version, whole)
+        check_choices(version, whole, opset)
         results = expand(emitter, version, whole, count) if may_lower else None
         if results is not None:
             return results

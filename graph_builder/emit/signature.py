@@ -118,7 +118,7 @@ def static_value(operand: Any) -> Any:
     """An operand as something that an attribute could hold, or None if it is known only when the model runs."""
     if isinstance(operand, Value):
         if operand.content is not None and all(isinstance(item, (int, float)) for item in operand.content):
-            return np.reshape(operand.content, operand.shape or ())  # type: ignore[arg-type]
+            return np.reshape(operand.content, operand.shape or ())
         tensor = (
             constant_of(operand.producer) if operand.producer else None if operand.flags & INPUT else operand.tensor
         )
@@ -154,7 +154,7 @@ def attribute_value(name: str, kind: int, value: Any) -> Any:
     if kind == AttributeProto.INT and isinstance(held, float) and held.is_integer():
         return int(held)
     if kind_of(held) != kind or (isinstance(held, int) and not -(2**63) <= held < 2**63):
-        wanted = AttributeProto.AttributeType.Name(kind).lower()  # type: ignore[arg-type]
+        wanted = AttributeProto.AttributeType.Name(kind).lower()
         raise SignatureError(
             f"the attribute {name!r} must be {'an' if wanted == 'int' else 'a'} {wanted}, not {value!r:.60}."
         )
@@ -177,7 +177,7 @@ def _implied_count(schema: Schema, call: Arguments) -> int:
     if isinstance(graph, Graph):
         return len(graph.outputs) - (schema.name == "Loop")
     if schema.name == "Split":
-        parts = attrs.get("split", call.operands[1] if len(call.operands) > 1 else None)
+        parts: Any = attrs.get("split", call.operands[1] if len(call.operands) > 1 else None)
         if isinstance(parts, (Value, TensorProto)):
             length = ((parts.shape if isinstance(parts, Value) else parts.dims) or (None,))[0]
         else:

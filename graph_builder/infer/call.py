@@ -84,15 +84,19 @@ class Call:
             raise UnknownError
         return default if value is None else value
 
-    def sizes(self, name: str) -> Content | None:
-        """The list that an attribute or an input of this name holds, or None if the call has neither."""
+    def sizes(self, name: str, expected: int | None = None) -> Content | None:
+        """The list that an attribute or an input of this name holds, or None if the call has neither.
+
+        An input whose length is not known is taken to have the `expected` one.
+        """
         if name in self.attrs:
             value = self.attrs[name]
             return value if isinstance(value, tuple) else (value,)
         value = self.operand(name)
         if value is None or value.content is not None:
-            return value and value.content
+            return value.content if value else None
         length = math.prod(self.shape(name))
+        length = expected if expected is not None and isinstance(length, Dim) else length
         if not isinstance(length, int) or length > MAX_CONTENT:
             raise UnknownError
         return (None,) * length
@@ -117,7 +121,7 @@ class Call:
 
     def content(self, index: int = 0) -> Content | None:
         value = self.operand(index)
-        return value and value.content
+        return value.content if value else None
 
     def constant(self, name: str) -> Array | None:
         """A constant input's values, whatever their type. The result of a rule that asks is not memoised."""

@@ -106,8 +106,8 @@ def _stacked(type_: Type | None, length: Size | None, axis: int = 0) -> Fact:
     return Fact(TensorType(type_.elem_type, shape))
 
 
-def _types(values: Sequence[Value | None]) -> list[Type | None]:
-    return [value and value.type for value in values]
+def types_of(values: Sequence[Value | None]) -> list[Type | None]:
+    return [value.type if value else None for value in values]
 
 
 @infers("Loop")
@@ -122,7 +122,7 @@ def loop(call: Call) -> list[Fact]:
         raise SignatureError(f"it carries {len(call.inputs) - 2} values, but has {call.count} outputs.")
     call.check_scalar("M")
     call.check_scalar("cond")
-    carried, scanned = _settle(call, body, before, _types(call.inputs[2:]), (), first=1)
+    carried, scanned = _settle(call, body, before, types_of(call.inputs[2:]), (), first=1)
     (trips,), keeps_going = call.content(0) or (None,), body.outputs[0]
     while keeps_going.producer and keeps_going.producer.op_type == "Identity" and keeps_going.producer.inputs[0]:
         keeps_going = keeps_going.producer.inputs[0]
@@ -145,7 +145,7 @@ def scan_slices(values: Sequence[Value | None], axes: Sequence[int] | None) -> t
         shape = None if value is None or value.shape is None else list(value.shape)
         if shape is not None:
             lengths.append(shape.pop(normalize_axis(axis, len(shape))))
-        slices.append(value and value.type and TensorType(value.elem_type, shape))
+        slices.append(TensorType(value.elem_type, shape) if value and value.type else None)
     return slices, same_size(lengths, "the lengths of the scanned inputs") if lengths else None
 
 
@@ -156,13 +156,13 @@ def scan(call: Call) -> list[Fact]:
     if not 0 <= states <= min(call.count, len(call.inputs) - 1):
         raise SignatureError(f"num_scan_inputs does not fit {len(call.inputs)} inputs and {call.count} outputs.")
     slices, length = scan_slices(call.inputs[states:], call.attr("scan_input_axes"))
-    carried, scanned = _settle(call, body, (), _types(call.inputs[:states]), slices, first=0)
+    carried, scanned = _settle(call, body, (), types_of(call.inputs[:states]), slices, first=0)
     axes = call.attr("scan_output_axes") or [0] * len(scanned)
     return [*map(Fact, carried), *(_stacked(type_, length, axis) for type_, axis in zip(scanned, axes, strict=False))]
 
 
 def mapped_types(values: Sequence[Value | None]) -> list[Type | None]:
-    return [type_.element if isinstance(type_, SequenceType) else type_ for type_ in _types(values)]
+    return [type_.element if isinstance(type_, SequenceType) else type_ for type_ in types_of(values)]
 
 
 @infers("SequenceMap")

@@ -116,7 +116,7 @@ def broadcasting(call: Call) -> Fact:
 @infers("Identity")
 def identity(call: Call) -> Fact:
     value = call.operand(0)
-    return Fact(value and value.type, call.content())
+    return Fact(value.type if value else None, call.content())
 
 
 @infers("Clip", "Dropout")

@@ -67,16 +67,9 @@ class Inference:
 
     def declare_inputs(self, inputs: Sequence[Value]) -> None:
         """Types graph inputs from their declarations, which may mention each other's symbols."""
-        declared = [
-            type_from_proto(value.declared.type)
-            if value.declared
-            else value.type or (value.tensor and value.tensor.type)
-            for value in inputs
-        ]
-        texts, symbols = (
-            symbols_of(size for type_ in declared if type_ for size in type_.sizes()),
-            self.symbols.declared,
-        )
+        declared = list(map(_declared_type, inputs))
+        texts = symbols_of(size for type_ in declared if type_ for size in type_.sizes())
+        symbols = self.symbols.declared
         symbols.update(filter(str.isidentifier, texts))
         for text in texts:
             symbols.add(text) if parse_size(text, symbols) == Dim(text) else symbols.discard(text)
@@ -233,6 +226,12 @@ class Inference:
             Fact(value.type and value.type.map_sizes(seen), value.content and tuple(map(seen, value.content)))
             for value in body.outputs
         ]
+
+
+def _declared_type(value: Value) -> Type | None:
+    if value.declared:
+        return type_from_proto(value.declared.type)
+    return value.type or (value.tensor.type if value.tensor else None)
 
 
 def _items(value: Any) -> tuple[Any, ...]:

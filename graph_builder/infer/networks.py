@@ -37,16 +37,13 @@ def _windows(call: Call, sizes: Sizes, kernel: Sequence[Size]) -> Iterator[_Wind
 
 def _positions(call: Call, window: _Window) -> Size | None:
     size, reach, stride, before, after = window
+    is_pool = call.schema.name.endswith("Pool")
     if call.attr("auto_pad", "").startswith("SAME"):
         # onnxruntime's pools leave the dilation out when they work out the padding.
-        return (
-            None
-            if call.schema.name != "Conv" and set(call.attr("dilations", ())) - {1}
-            else (size + stride - 1) // stride
-        )
+        return None if is_pool and set(call.attr("dilations", ())) - {1} else (size + stride - 1) // stride
     room = size + before + after - reach
     if at_least(-1, room):
-        if call.schema.name == "Conv":
+        if not is_pool:
             raise ShapeError(f"the kernel spans {reach}, and the padded input only {size + before + after}.")
         return None
     if not call.attr("ceil_mode"):
@@ -63,10 +60,10 @@ def _check_per_channel(call: Call, channels: Size, *names: str) -> None:
             same_size([channels, *call.ranked(name, 1)], f"the number of channels and the size of {name}")
 
 
-@infers("Conv")
+@infers("Conv", "ConvInteger", "QLinearConv")
 def conv(call: Call) -> Fact:
     x = call.ranked(0, 3, math.inf)
-    w = call.ranked(1, len(x))
+    w = call.ranked("W" if call.schema.name == "Conv" else "w", len(x))
     same_size([x[1], w[1] * call.attr("group")], "the channels of X and those that W expects")
     if call.attr("group") < 1 or differ(w[0] % call.attr("group"), 0):
         raise ShapeError(f"the {w[0]} filters of W do not divide into {call.attr('group')} groups.")
@@ -118,7 +115,7 @@ def global_pool(call: Call) -> Fact:
 def resize(call: Call) -> Fact:
     shape: list[Any] = list(call.shape())
     axes = call.axes(len(shape), call.attr("axes") or range(len(shape)))
-    sizes, scales = call.sizes("sizes"), call.constant("scales")
+    sizes, scales = call.sizes("sizes", len(axes)), call.constant("scales")
     if not sizes and not call.operand("scales"):
         raise SignatureError("it needs scales or sizes.")
     if sizes:
@@ -202,6 +199,8 @@ def rotary_embedding(call: Call) -> Fact:
 
 @infers("Attention")
 def attention(call: Call) -> list[Fact]:
+    if any(value and value.shape is None for value in map(call.operand, ("Q", "K", "V", "past_key"))):
+        return call.results(None)  # onnx's own inference gives wrong ranks then
     q, k, v = _heads(call, 0, "q_num_heads"), _heads(call, 1, "kv_num_heads"), _heads(call, 2, "kv_num_heads")
     batch = same_size([q[0], k[0], v[0]], "the batch sizes")
     same_size([q[3], k[3]], "the head sizes of Q and K")

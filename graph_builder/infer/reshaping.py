@@ -1,6 +1,7 @@
 """Ops that make, read or rearrange shapes."""
 
 import math
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -121,6 +122,8 @@ def reshape(call: Call) -> Fact:
         if isinstance(rest, int) and isinstance(total, int) and total % rest:
             raise ShapeError(f"{total} elements cannot take the shape {target}: they do not divide by {rest}.")
         sizes[unknown[0]] = total // rest
+    elif len(unknown) == 1 and (size := target[unknown[0]]) is not None and differ(size, 0) and size * rest == total:
+        sizes[unknown[0]] = size  # it looks as if it could be -1, but the input's sizes say what it is
     elif len(unknown) == 1 and at_least(rest, 1):
         sizes[unknown[0]] = dims.divide_exactly(total, rest)
     return call.result(sizes, call.content())
@@ -228,7 +231,7 @@ def concat(call: Call) -> Fact:
     rank = same_size(map(len, shapes or call.shapes()), "the ranks")
     axis = call.axis(int(rank), call.attr("axis"))
     sizes = [
-        sum(column) if i == axis else same_size(column, f"the sizes at axis {i}")
+        dims.plainest(sum(column)) if i == axis else same_size(column, f"the sizes at axis {i}")
         for i, column in enumerate(zip(*shapes, strict=True))
     ]
     if len(shapes) < len(call.inputs):
@@ -260,7 +263,7 @@ def split(call: Call) -> list[Fact]:
         raise ShapeError(f"the size {total} at axis {axis} does not split into {list(parts)}.")
     pieces: list[Any] = [None] * call.count
     if array is not None and _is_small(parts):
-        pieces = np.split(array, np.cumsum(parts[:-1], dtype=int), axis)
+        pieces = np.split(array, list(accumulate(map(int, parts[:-1]))), axis)
     return [
         call.result((*shape[:axis], part, *shape[axis + 1 :]), piece) for part, piece in zip(parts, pieces, strict=True)
     ]

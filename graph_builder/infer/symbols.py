@@ -51,7 +51,7 @@ class Symbols:
         """The type as seen from outside a subgraph, where the symbols that arose in it mean nothing."""
 
         def arose_inside(name: str) -> bool:
-            owners = [value.graph for value, _ in self.sources.get(Dim(name), ())]
+            owners = (value.graph for value, _ in self.sources.get(Dim(name), ()))
             return name not in self.declared and not any(graph and not graph.is_within(subgraph) for graph in owners)
 
         def seen(size: Size | None) -> Size | None:

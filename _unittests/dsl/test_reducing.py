@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+from like_numpy import DTYPES, OPSETS, assert_expression, assert_like_numpy, sample
+from oracle import op_types
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x.sum(), x.sum(1), x.sum((0, 2), keepdims=True), x.sum(()), x.prod(-2), np.add.reduce(x)",
+        "x.mean(1), x.mean(), x.mean(0, keepdims=True), x.var(1), x.std(-1, ddof=1)",
+        "x.max(-1), x.min(-1, keepdims=True), x.argmax(-1), x.argmin(-1, keepdims=True)",
+        "x.max(1), x.min(), x.argmax(), x.argmin(keepdims=True)",
+        "x.max(1, initial=1, where=x > 0), x.min(0, initial=1), x.sum(1, initial=2), x.mean(-1, where=y > 0)",
+        "x.any(1), x.all(1), x.any(), np.count_nonzero(x, axis=0), x.cumsum(1), x.cumsum(), np.diff(x, 2, 1)",
+        "np.sort(x), np.argsort(x, stable=True), np.sort(x, 0), np.sort(x, None)",
+        "np.linalg.norm(x), np.linalg.norm(x, axis=1), np.linalg.norm(x, 1, -1, True), np.linalg.norm(y, np.inf)",
+    ],
+)
+def test_equals_numpy(source):
+    assert_expression(source, DTYPES, OPSETS)
+
+
+def test_the_upper_half_of_uint64_is_in_order():
+    values = np.array([[2**63 + 1, 3, 2**64 - 1, 2**63 - 1]], np.uint64)
+    assert_like_numpy(lambda x: (x.max(1), x.min(), x.argmax(1), np.sort(x)), values)
+
+
+def test_an_axis_that_is_known_to_be_empty_can_be_sorted():
+    assert_like_numpy(lambda x: (np.sort(x), np.argsort(x)), sample((2, 0)))
+
+
+def test_a_mean_over_a_fixed_axis_is_one_node():
+    assert op_types(assert_like_numpy(lambda x: x.mean(-1), sample((2, 3)), shapes=[("n", 3)])) == ["ReduceMean"]
