@@ -7,7 +7,8 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx_array_api.graph_api import graph_builder as original
-from oracle import assert_close, op_types, parse, runtime
+from onnx_array_api.translate_api import translate
+from oracle import assert_close, assert_equivalent, op_types, parse, runtime
 
 import graph_builder as gb
 
@@ -173,6 +174,19 @@ def protos_are_appended_and_edited_in_place(api):
 
 
 @program
+def the_graph_is_emptied_and_written_again(api):
+    g = start(api)
+    g.op.Relu(g.op.MatMul("X", W), outputs=["Y"])
+    nodes, weights = g.nodes, g.initializers_dict
+    g.nodes, g.initializers_dict = [], {}
+    for name, array in weights.items():
+        g.make_initializer(-array, name, exists=True)
+    for node in nodes:
+        g.make_node(node.op_type.replace("Relu", "Exp"), node.input, node.output)
+    return finish(g)
+
+
+@program
 def weights_are_rewritten_while_iterating(api):
     g = start(api)
     g.op.Add(g.op.MatMul("X", W), W[1], outputs=["Y"])
@@ -263,6 +277,22 @@ def test_each_public_member_is_here_with_the_same_arguments(name):
 def test_a_mistake_raises_the_same_built_in(api, mistake, error):
     with pytest.raises(error):
         mistake(api, start(api))
+
+
+def test_a_custom_ops_attributes_may_be_named_like_a_calls_options():
+    attributes = [helper.make_attribute(name, 1) for name in ("axis", "domain", "name", "outputs")]
+    theirs, ours = start(original), start(gb)
+    for g in (theirs, ours):
+        g.make_node("Custom", ["X"], ["Y"], "my", attributes)
+    assert ours.nodes == theirs.nodes
+
+
+def test_the_code_that_its_translator_writes_builds_the_model_again():
+    model = parse("(float[N, 4] X) => (float[4, N] Y) <float[1] w = {2}> { t = Mul(X, w)  Y = Transpose(t) }")
+    model.graph.name = "body"
+    exec(translate(model, api="builder"), scope := {"np": np, "onnx": onnx, "GraphBuilder": gb.GraphBuilder})
+    assert op_types(scope["model"]) == op_types(model)
+    assert_equivalent(model, scope["model"])
 
 
 def test_patterns_and_options_look_the_same():

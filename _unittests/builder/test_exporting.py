@@ -1,4 +1,5 @@
 import copy
+import pickle
 
 import numpy as np
 import onnx
@@ -132,3 +133,11 @@ def test_a_deep_copy_is_built_on_apart():
     g.make_tensor_output(name)
     twin.make_tensor_output(twin.op.Neg(twin.op.Abs(name)))
     assert (op_types(g), op_types(twin), len(g.nodes)) == (["Abs"], ["Abs", "Abs", "Neg"], 1)
+
+
+def test_a_builder_can_be_pickled():
+    g = started()
+    name = g.op.Abs("x")
+    twin = pickle.loads(pickle.dumps(g))
+    twin.make_tensor_output(twin.op.Neg(name))
+    assert_close(run(twin, x=X), [-abs(X)])

@@ -197,3 +197,12 @@ def test_a_refused_change_leaves_the_builder_as_it_was(change, error):
     with pytest.raises(error):
         change(g)
     assert snapshot(g) == before
+
+
+def test_a_list_that_was_assigned_over_keeps_its_items():
+    g = load()
+    outputs, g.outputs = g.outputs, [helper.make_tensor_value_info("a", F, None)]
+    assert op_types(g) == ["Abs"]
+    g.outputs = outputs
+    outputs.clear()
+    assert op_types(g) == ["Abs", "Neg"]

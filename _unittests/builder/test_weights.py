@@ -81,3 +81,10 @@ def test_text_and_foreign_byte_orders_are_converted(given, expected):
     g = gb.GraphBuilder(18)
     g.make_tensor_output(g.op.Identity(g.make_initializer(given)))
     assert run(g)[0].tolist() == expected
+
+
+def test_a_small_proto_keeps_its_name_and_may_be_reused():
+    g, proto = gb.GraphBuilder(18), numpy_helper.from_array(X, "w")
+    assert g.make_tensor_output(g.make_initializer(proto)) == "w"
+    proto.raw_data = (-X).tobytes()
+    assert_close(run(g), [X])

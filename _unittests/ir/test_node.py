@@ -9,6 +9,7 @@ from oracle import assert_consistent, op_types, parse, run
 
 import graph_builder as gb
 from graph_builder.ir import AttributeRef, Graph, Node, Value
+from graph_builder.serde.writer import Writer
 
 CHAIN = "(float[2] x) => (float[2] y) { a = Abs(x)  b = Neg(a)  y = Exp(b) }"
 BRANCHES = """(float[2] x, bool c) => (float[2] y) {
@@ -40,6 +41,8 @@ def test_a_new_node_reads_its_inputs_and_is_in_no_graph():
         lambda x: Node(None, [x]),
         lambda x: Node("Abs", [x], outputs=-1),
         lambda x: Node("Abs", [x], outputs=[1]),
+        lambda x: Node("Abs", [x], ["alpha"]),
+        lambda x: Node("Abs", [x], {"alpha": 2**63}),
         lambda x: Node("Abs", [x], {"alpha": object()}),
         lambda x: Node("Abs", [x], {"alpha": [1, "a"]}),
     ],
@@ -224,3 +227,9 @@ def test_an_inserted_node_is_typed_and_exported_with_its_annotations():
     assert op_types(g) == ["Abs", "Sqrt", "Neg", "Exp"]
     proto = g.to_onnx().graph.node[1]
     assert (proto.name, proto.doc_string, proto.metadata_props[0].value) == ("root", "doc", "test")
+
+
+def test_numbers_take_the_kind_that_the_operator_asks_for():
+    node = Node("RNN", [], {"clip": 1, "activation_alpha": [1], "activations": [], "hidden_size": np.int32(2)})
+    kinds = [attribute.type for attribute in Writer().node(onnx.NodeProto(), node).attribute]
+    assert list(map(onnx.AttributeProto.AttributeType.Name, kinds)) == ["FLOAT", "FLOATS", "STRINGS", "INT"]

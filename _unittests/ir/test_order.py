@@ -87,3 +87,10 @@ def test_a_model_shuffled_at_every_depth_sorts_into_an_equivalent_one(case):
     g = gb.GraphBuilder(shuffled)
     g.sort()
     assert_equivalent(model, g.to_onnx())
+
+
+def test_a_value_is_not_replaced_by_another_that_takes_its_name():
+    g = gb.GraphBuilder(parse("(float x) => (float y) { y = Abs(x) }"))
+    g.graph.inputs[0] = gb.ir.Value("x")
+    with pytest.raises(gb.OrderError, match=r"'x'.*another value has its name"):
+        g.check_order()

@@ -157,8 +157,9 @@ def test_renaming_reaches_annotations_and_spares_the_loaded_model():
     assert model == everything()
 
 
-def test_later_changes_to_the_lists_of_the_loaded_model_do_not_reach_the_builder():
+def test_later_changes_to_the_loaded_models_structure_do_not_reach_the_builder():
     g = gb.GraphBuilder(model := everything())
+    model.graph.input[0].doc_string = model.graph.output[0].name = "other"
     for entries in (model.graph.node, model.graph.output, model.graph.value_info, model.opset_import):
         del entries[:]
     assert g.to_onnx(optimize=False) == everything()

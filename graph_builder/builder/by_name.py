@@ -20,6 +20,8 @@ from graph_builder.ir.value import Value
 from graph_builder.serde.reader import Reader
 from graph_builder.types import elem_type_of
 
+_OPTIONS = ("outputs", "output_types", "name", "doc_string", "domain", "overload")
+
 
 def make_node(
     emitter: Emitter,
@@ -32,20 +34,32 @@ def make_node(
 ) -> Any:
     if not isinstance(op_type, str) or not op_type:
         raise SignatureError(f"an op type is a non-empty string, not {op_type!r:.60}.")
+    if type(inputs) is not list:
+        is_one = isinstance(inputs, (str, np.ndarray, Var)) or not isinstance(inputs, Iterable)
+        inputs = [inputs] if is_one else list(inputs)
+    aside = _read_attributes(op_type, attributes, keywords) if attributes else None
     keywords["outputs"], keywords["domain"] = outputs, domain
-    for attribute in attributes or ():
+    names = call(emitter, "", op_type, inputs, keywords, has_vars(inputs))
+    if aside:
+        with emitter.keeping_types():
+            next(reversed(emitter.graph)).attributes.update(aside)
+    return names
+
+
+def _read_attributes(op_type: str, attributes: Iterable[AttributeProto], keywords: dict[str, Any]) -> dict[str, Any]:
+    """Adds the attributes to the keywords, and returns those of a custom op that are named like a call's options."""
+    aside: dict[str, Any] = {}
+    for attribute in attributes:
         if not isinstance(attribute, AttributeProto):
             raise SignatureError(f"{op_type}: attributes= takes AttributeProtos. Give other values as keywords.")
-        if attribute.name in keywords:
+        target = aside if attribute.name in _OPTIONS else keywords
+        if attribute.name in target:
             raise SignatureError(f"{op_type}: {attribute.name!r} is given twice.")
         if attribute.HasField("g") or attribute.graphs:
             keywords[attribute.name] = attribute.g if attribute.HasField("g") else list(attribute.graphs)
         else:
-            keywords[attribute.name] = Reader().attribute(attribute, Graph())
-    if type(inputs) is not list:
-        is_one = isinstance(inputs, (str, np.ndarray, Var)) or not isinstance(inputs, Iterable)
-        inputs = [inputs] if is_one else list(inputs)
-    return call(emitter, "", op_type, inputs, keywords, has_vars(inputs))
+            target[attribute.name] = Reader().attribute(attribute, Graph())
+    return aside
 
 
 def make_nodes(emitter: Emitter, guest: Model, inputs: Sequence[str], outputs: Sequence[str], prefix: str) -> Any:
@@ -67,6 +81,7 @@ def make_outputs(emitter: Emitter, given: Any, dtype: Any, shape: Any) -> Any:
 
 
 def make_initializer(emitter: Emitter, data: Any, name: str, external: bool, exists: bool) -> Value:
+    name = name or (data.name if isinstance(data, TensorProto) else "")
     value = interface.add_named_initializer(emitter, data, name, exists)
     emitter.model.prefers_external |= external
     return value

@@ -13,6 +13,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from graph_builder.builder import by_name, by_var, editing, exporting, fields, looking, node_patterns
 from graph_builder.builder.embedding import embed
 from graph_builder.builder.fields import ProtoField
+from graph_builder.builder.handles import DictHandle, ListHandle
 from graph_builder.builder.knowledge import Constants, Knowledge
 from graph_builder.builder.local_functions import LocalFunctions
 from graph_builder.builder.names import Names
@@ -80,6 +81,10 @@ class GraphBuilder:
             Names(emitter, input_names or ()),
         )
         self._vars, self._functions = by_var.Vars(emitter), LocalFunctions(emitter, GraphBuilder)
+        self._nodes: ListHandle[NodeProto] = ListHandle(self._views.nodes)
+        self._inputs: ListHandle[ValueInfoProto] = ListHandle(self._views.inputs)
+        self._outputs: ListHandle[ValueInfoProto] = ListHandle(self._views.outputs)
+        self._weights: DictHandle[Any] = DictHandle(self._views.weights)
         self.ir_version = ir_version or model.ir_version
         self.optimization_options = optimization_options or OptimizationOptions()
         self.as_function = as_function or isinstance(model.graph, Function)
@@ -91,6 +96,10 @@ class GraphBuilder:
         model: Any = own_model(self)
         options = copy(self.optimization_options)
         return GraphBuilder(model, self._names.for_inputs, self.as_function, options, self.input_args, self.verbose)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        arguments = None, self.as_function, self.optimization_options, self.input_args, self.verbose
+        return GraphBuilder, (self.to_onnx(optimize=False), *arguments)
 
     def _current(self, typed: bool = True) -> Model:
         """The model, with the changes inside lent protos read back."""
@@ -144,41 +153,41 @@ class GraphBuilder:
 
     @ir_version.setter
     def ir_version(self, version: int | None) -> None:
-        self._emitter.model.ir_version = fields.checked("ir_version", version or 0, like="ir_version") or None
+        self._emitter.model.ir_version = fields.checked_ir_version(version)
 
     @property
     def nodes(self) -> MutableSequence[NodeProto]:
         """The main graph's nodes, as a list of protos that may be changed, as may each proto."""
-        return self._views.nodes
+        return self._nodes
 
     @nodes.setter
     def nodes(self, nodes: Iterable[NodeProto]) -> None:
-        self._views.nodes.assign(nodes)
+        self._nodes = self._nodes._rebound(nodes)
 
     @property
     def inputs(self) -> MutableSequence[ValueInfoProto]:
-        return self._views.inputs
+        return self._inputs
 
     @inputs.setter
     def inputs(self, inputs: Iterable[ValueInfoProto]) -> None:
-        self._views.inputs.assign(inputs)
+        self._inputs = self._inputs._rebound(inputs)
 
     @property
     def outputs(self) -> MutableSequence[ValueInfoProto]:
-        return self._views.outputs
+        return self._outputs
 
     @outputs.setter
     def outputs(self, outputs: Iterable[ValueInfoProto]) -> None:
-        self._views.outputs.assign(outputs)
+        self._outputs = self._outputs._rebound(outputs)
 
     @property
     def initializers_dict(self) -> MutableMapping[str, Any]:
         """The initializers by name: arrays, or `TensorProto`s for loaded ones. It writes through."""
-        return self._views.weights
+        return self._weights
 
     @initializers_dict.setter
     def initializers_dict(self, weights: Mapping[str, Any]) -> None:
-        self._views.weights.assign(weights)
+        self._weights = self._weights._rebound(weights)
 
     @property
     def input_names(self) -> list[str]:

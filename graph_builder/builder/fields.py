@@ -9,7 +9,7 @@ from onnx import ModelProto
 
 from graph_builder.builder.sources import checked_opsets
 from graph_builder.emit.emitter import Emitter
-from graph_builder.errors import DTypeError
+from graph_builder.errors import DTypeError, OpsetError
 
 if TYPE_CHECKING:
     from graph_builder.builder.facade import GraphBuilder
@@ -41,6 +41,13 @@ def checked(name: str, value: Any, like: str) -> Any:
         kind = "a string" if isinstance(getattr(proto, like), str) else "a 64-bit integer"
         raise DTypeError(f"{name} is {kind}, not {value!r:.60}.") from None
     return getattr(proto, like)
+
+
+def checked_ir_version(version: Any) -> int | None:
+    number: int = checked("ir_version", version or 0, like="ir_version")
+    if number < 0:
+        raise OpsetError(f"an IR version is positive, or None for the lowest that fits, not {number}.")
+    return number or None
 
 
 def lend_opsets(emitter: Emitter) -> dict[str, int]:

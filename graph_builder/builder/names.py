@@ -23,6 +23,8 @@ class Names:
         return self.for_inputs[count] if count < len(self.for_inputs) else default
 
     def reserve(self, prefix: str) -> str:
+        if not isinstance(prefix, str):
+            raise GraphError(f"a name is a string, not {prefix!r:.60}.")
         emitter, name = self._emitter, prefix
         taken = emitter.root.names, emitter.root.awaited, emitter.reserved, emitter.former
         while not name or any(name in names for names in taken):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from onnx import AttributeProto, GraphProto, NodeProto, helper
 
 from graph_builder.emit.signature import attribute_value
-from graph_builder.errors import GraphBuilderError
+from graph_builder.errors import GraphBuilderError, SignatureError
 from graph_builder.ir.attributes import as_attribute
 from graph_builder.schemas import history
 from graph_builder.serde.writer import Writer
@@ -52,6 +52,8 @@ def _find_nested(pattern: NodePattern, node: NodeProto) -> Iterator[NodeProto]:
 
 
 def update_matches(builder: GraphBuilder, pattern: NodePattern, recursive: bool, changes: Mapping[str, Any]) -> int:
+    if not hasattr(pattern, "match"):
+        raise SignatureError(f"nodes are chosen by a pattern, such as g.np(op_type='Relu'), not by {pattern!r:.60}.")
     nodes = list(pattern.find(builder))
     if recursive:
         nodes += [inner for node in builder.nodes for inner in _find_nested(pattern, node)]
@@ -61,6 +63,8 @@ def update_matches(builder: GraphBuilder, pattern: NodePattern, recursive: bool,
 
 def update(nodes: list[NodeProto], changes: Mapping[str, Any]) -> None:
     """Sets attributes on all of the nodes or, if one refuses a value, on none."""
+    if not all(isinstance(node, NodeProto) for node in nodes):
+        raise SignatureError(f"a node to update is a NodeProto, such as one of g.nodes, not {nodes[0]!r:.60}.")
     made = [
         {name: _attribute(node, name, value) for name, value in changes.items() if value is not DELETE}
         for node in nodes

@@ -7,7 +7,7 @@ so that a change to either one can be told, and carried over to the other.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, MutableSequence
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from google.protobuf.message import Message
@@ -25,12 +25,15 @@ class _Loan(NamedTuple):
     ours: bool  # a proto that the user brought may be part of another model, so it is never written to
 
 
-class ProtoList(MutableSequence[_Proto], Generic[_Item, _Proto]):
+class ProtoList(Generic[_Item, _Proto]):
     _kind: type[_Proto]
 
     def __init__(self) -> None:
         self._loans: dict[_Item, _Loan] = {}
         self._lenders: dict[int, _Item] = {}  # by the id of the proto
+
+    def __len__(self) -> int:
+        raise NotImplementedError
 
     def _items(self, start: int, stop: int) -> list[_Item]:
         raise NotImplementedError
@@ -139,9 +142,9 @@ class ProtoList(MutableSequence[_Proto], Generic[_Item, _Proto]):
         else:
             self._as_a_list(operator.delitem, index)
 
-    def _as_a_list(self, change: Callable[..., object], *args: Any, **keywords: Any) -> None:
+    def _as_a_list(self, change: Callable[..., object], *args: Any) -> None:
         protos = self[:]
-        change(protos, *args, **keywords)
+        change(protos, *args)
         self[:] = protos
 
     def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
@@ -153,51 +156,6 @@ class ProtoList(MutableSequence[_Proto], Generic[_Item, _Proto]):
             if self[position] == value:
                 return position
         raise GraphError(f"this {type(value).__name__} is not in the list.")
-
-    def insert(self, index: int, value: _Proto) -> None:
-        self[index:index] = [value]
-
-    def extend(self, values: Iterable[_Proto]) -> None:
-        self[len(self) :] = values
-
-    def clear(self) -> None:
-        del self[:]
-
-    def reverse(self) -> None:
-        self._as_a_list(list.reverse)
-
-    def sort(self, **how: Any) -> None:
-        self._as_a_list(list.sort, **how)
-
-    def assign(self, protos: Iterable[_Proto]) -> None:
-        if protos is not self:  # as it is after `+=`
-            self[:] = protos
-
-    def copy(self) -> list[_Proto]:
-        return list(self)
-
-    __copy__ = copy
-
-    def __deepcopy__(self, memo: object) -> list[_Proto]:
-        return list(map(copied, self))
-
-    def __eq__(self, other: object) -> bool:
-        return list(self) == (list(other) if isinstance(other, ProtoList) else other)
-
-    def __add__(self, other: Iterable[_Proto]) -> list[_Proto]:
-        return list(self) + list(other)
-
-    def __radd__(self, other: Iterable[_Proto]) -> list[_Proto]:
-        return list(other) + list(self)
-
-    def __repr__(self) -> str:
-        return repr(list(self))
-
-
-def copied(proto: _Proto) -> _Proto:
-    copy = type(proto)()
-    copy.CopyFrom(proto)
-    return copy
 
 
 def _merged(base: _Proto, edited: _Proto, current: _Proto) -> _Proto:

@@ -21,6 +21,8 @@ class NotAModelError(GraphBuilderError, NotImplementedError, TypeError):
 
 def starting_model(start: Any, input_names: Sequence[str] | None = None) -> Model:
     """The model that `GraphBuilder(start, input_names)` begins with."""
+    if isinstance(input_names, str):
+        raise SignatureError(f"input_names is a list of names, not {input_names!r} alone.")
     if input_names and isinstance(start, (ModelProto, FunctionProto)):
         raise SignatureError("input_names is for a new model. g.rename changes the name of an input that exists.")
     if isinstance(start, Model):

@@ -9,11 +9,12 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from itertools import islice
 
 from onnx import NodeProto, ValueInfoProto
 
-from graph_builder.builder.proto_list import ProtoList, copied
+from graph_builder.builder.proto_list import ProtoList
 from graph_builder.builder.weights import Weights
 from graph_builder.emit import interface
 from graph_builder.emit.emitter import Emitter
@@ -25,6 +26,7 @@ from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import all_graphs, reads
 from graph_builder.ir.value import LOADED, Value
+from graph_builder.passes.cleanup import remove_restatements
 from graph_builder.serde.reader import Reader
 from graph_builder.serde.writer import Writer
 from graph_builder.types import Type, without_shape
@@ -50,6 +52,7 @@ class Views:
             )
         for view in (self.inputs, self.weights, self.nodes, self.outputs):
             view.read_back()
+        remove_restatements(emitter.model.graph)
         self._follow_edits()
         if typed:
             emitter.refresh()
@@ -168,7 +171,7 @@ class Nodes(ProtoList[Node, NodeProto]):
             return node
         if any(attribute.HasField("g") or attribute.graphs for attribute in proto.attribute):
             Reader().node(proto, Graph())  # whatever is refused must be so before anything is removed
-        return copied(proto)
+        return deepcopy(proto)
 
     def _place(self, source: Node | NodeProto, anchor: Node | None) -> Node:
         graph = self._emitter.model.graph
@@ -228,7 +231,7 @@ class Inputs(_Interface):
                 naming.release(graph, value)
         at_end = start == len(graph.inputs)
         return [
-            interface.add_input(self._emitter, copied(proto), None if at_end else position)
+            interface.add_input(self._emitter, deepcopy(proto), None if at_end else position)
             for position, proto in enumerate(protos, start)
         ]
 
@@ -245,7 +248,7 @@ class Outputs(_Interface):
             if not value.is_graph_input() and proto != value.declared:
                 if value.declared is not None or value.type is None:  # its type may rest on the declaration
                     graph.touch()
-                value.declared = copied(proto)
+                value.declared = deepcopy(proto)
                 value.flags &= ~LOADED
                 emitter.inference.assign(value, value.type, value.content)
         with emitter.keeping_types():

@@ -87,9 +87,6 @@ class Weights(MutableMapping[str, Any]):
             del self[name]
         self.update(new)
 
-    def copy(self) -> dict[str, Any]:
-        return dict(self)
-
     def __repr__(self) -> str:
         return repr({name: value.tensor for name, value in self._initializers.items()})
 

@@ -2,10 +2,11 @@
 
 import operator
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from itertools import filterfalse
 from typing import Any
 
-from onnx import TypeProto, ValueInfoProto
+from onnx import TensorProto, TypeProto, ValueInfoProto
 
 from graph_builder.dims import Dim, Size, parse_size
 from graph_builder.emit.draft import BY_NAME_PREFIX
@@ -17,7 +18,7 @@ from graph_builder.infer.declarations import redeclare
 from graph_builder.ir import naming
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import GENERATED, LOADED, Value
-from graph_builder.tensors import Tensor
+from graph_builder.tensors import BORROWED_BYTES, Tensor
 from graph_builder.types import (
     ANONYMOUS,
     TensorType,
@@ -93,6 +94,8 @@ def add_named_initializer(emitter: Emitter, data: Any, name: str, exists: bool) 
     """With `exists`, the name may be an initializer's, or that of an input, which then gets a default."""
     emitter.ensure_types()
     tensor, graph = as_tensor(data), emitter.root
+    if isinstance(data, TensorProto) and tensor.nbytes < BORROWED_BYTES:  # as with an array, a loop may reuse it
+        tensor = Tensor(deepcopy(data))
     if not isinstance(name, str):
         raise GraphError(f"a name is a string, not {name!r}.")
     holder = graph.names.get(name)

@@ -11,6 +11,7 @@ import numpy as np
 from onnx import AttributeProto, SparseTensorProto, TensorProto, TypeProto
 
 from graph_builder.errors import SignatureError
+from graph_builder.schemas import history
 from graph_builder.tensors import SparseTensor, Tensor
 
 if TYPE_CHECKING:
@@ -67,10 +68,12 @@ def kind_of(value: Any) -> int:
 
 def as_attribute(name: str, value: Any) -> Any:
     """A user's value in the form that nodes hold."""
+    if isinstance(value, (Integral, np.bool_)):
+        if not -(2**63) <= int(value) < 2**63:
+            raise SignatureError(f"the attribute {name!r} cannot hold {value}, which does not fit 64 bits.")
+        return int(value)
     if type(value) in KINDS or isinstance(value, (AttributeRef, EmptyList)):
         return value
-    if isinstance(value, (Integral, np.bool_)):
-        return int(value)
     if isinstance(value, Real):
         return float(value)
     if isinstance(value, (str, bytes)):
@@ -89,6 +92,19 @@ def as_attribute(name: str, value: Any) -> Any:
     raise SignatureError(f"the attribute {name!r} cannot hold {value!r:.80}.")
 
 
+def as_attribute_of(op_type: str, domain: str, name: str, value: Any) -> Any:
+    """`as_attribute`, with whole numbers as floats and an empty list of the right kind where the operator says so."""
+    held = as_attribute(name, value)
+    kind = next((each.attributes[name].kind for each in history(domain, op_type) if name in each.attributes), None)
+    if kind == AttributeProto.FLOAT and isinstance(held, int):
+        return float(held)
+    if kind in LIST_KINDS.values() and isinstance(held, EmptyList):
+        return EmptyList(kind)
+    if kind == AttributeProto.FLOATS and isinstance(held, tuple) and kind_of(held) == AttributeProto.INTS:
+        return tuple(map(float, held))
+    return held
+
+
 class Attributes(MutableMapping[str, Any]):
     """A node's attributes by name. Nodes may share one dict, so a change gives the node a new one."""
 
@@ -101,12 +117,12 @@ class Attributes(MutableMapping[str, Any]):
         return self._node.attrs[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
-        self._node.adopt_attrs({**self._node.attrs, name: as_attribute(name, value)})
+        self._node.attributes = {**self._node.attrs, name: value}
 
     def __delitem__(self, name: str) -> None:
         attrs = dict(self._node.attrs)
         del attrs[name]
-        self._node.adopt_attrs(attrs)
+        self._node.attributes = attrs
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._node.attrs)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from onnx import AttributeProto
 
 from graph_builder.errors import GraphError, OutOfRangeError, SignatureError
-from graph_builder.ir.attributes import KINDS, Attributes, as_attribute
+from graph_builder.ir.attributes import KINDS, Attributes, as_attribute_of
 from graph_builder.ir.value import GENERATED, Value
 
 if TYPE_CHECKING:
@@ -72,10 +72,10 @@ class Node:
             raise SignatureError(f"an op type, domain and name are strings, not {(op_type, domain, name)!r:.80}.")
         if isinstance(inputs, Value):
             raise GraphError(f"a node's inputs are a list of Values, not {inputs!r} alone.")
-        attrs = {key: as_attribute(key, value) for key, value in (attributes or {}).items()}
+        attrs = _converted(op_type, domain, attributes or {})
         self.wire(op_type, domain, tuple(map(_checked, inputs)), NO_ATTRS, _new_outputs(outputs))
         self.name = name
-        self.adopt_attrs(attrs)
+        self._adopt_attrs(attrs)
 
     def wire(
         self,
@@ -107,6 +107,10 @@ class Node:
     def attributes(self) -> Attributes:
         return Attributes(self)
 
+    @attributes.setter
+    def attributes(self, attributes: Mapping[str, Any]) -> None:
+        self._adopt_attrs(_converted(self.op_type, self.domain, attributes))
+
     def set_attrs(self, attrs: dict[str, Any]) -> None:
         """Replaces all attributes with values that are in the IR's form already."""
         self.attrs = attrs
@@ -115,7 +119,7 @@ class Node:
             graph.parent = self
         self._touch()
 
-    def adopt_attrs(self, attrs: dict[str, Any]) -> None:
+    def _adopt_attrs(self, attrs: dict[str, Any]) -> None:
         """`set_attrs` for a user's values. A graph that another node holds is copied.
 
         A subgraph's reads of outer values count as uses only while a node holds it.
@@ -145,6 +149,10 @@ class Node:
         if self._metadata is None:
             self._metadata = {}
         return self._metadata
+
+    @metadata.setter
+    def metadata(self, metadata: Mapping[str, str]) -> None:
+        self._metadata = dict(metadata)
 
     @property
     def label(self) -> str:
@@ -311,6 +319,12 @@ def _reads_within(graph: Graph) -> Iterator[tuple[Value, tuple[Node, int]]]:
         yield from ((value, (node, index)) for index, value in enumerate(node.inputs) if value is not None)
         for subgraph in node.subgraphs:
             yield from _reads_within(subgraph)
+
+
+def _converted(op_type: str, domain: str, attributes: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(attributes, Mapping):
+        raise SignatureError(f"a node's attributes are a dict by name, not {attributes!r:.80}.")
+    return {name: as_attribute_of(op_type, domain, name, value) for name, value in attributes.items()}
 
 
 def _new_outputs(outputs: Any) -> tuple[Value, ...]:

@@ -76,6 +76,8 @@ def _cause(root: Graph, reader: Node, value: Value) -> str:
 def _undefined(root: Graph, value: Value) -> str:
     if value.is_defined() and value.graph is not None and not value.graph.is_within(root):
         return ", which is never defined here: it belongs to another graph."
+    if value.name in root.names and root.names[value.name] is not value:
+        return ", which is never defined: another value has its name. replace_all_uses_with makes readers take that."
     for graph in all_graphs(root)[1:]:
         if value.name in graph.names:
             return f", which is never defined in its scope: it is local to the subgraph{place(graph)}."

@@ -4,7 +4,7 @@ from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
-from graph_builder.ir.value import Value
+from graph_builder.ir.value import LOADED, Value
 from graph_builder.schemas import canonical_domain
 
 # Ops whose first output does not depend on whether the others are asked for.
@@ -32,6 +32,14 @@ def remove_identities(root: Graph) -> None:
             if result.is_public():
                 source.type = result.type or source.type
             result.replace_all_uses_with(source)
+            node.destroy()
+
+
+def remove_restatements(graph: Graph) -> None:
+    """Removes each `y = Identity(y)` written after `y` was defined, which is how onnx-array-api's translator ends."""
+    for value in [value for twins in graph.twins.values() for value in twins if not value.flags & LOADED]:
+        node = value.producer
+        if node and node.op_type == "Identity" and node.inputs == (graph.names[value.name],) and not value.is_needed():
             node.destroy()
 
 

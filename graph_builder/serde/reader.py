@@ -32,8 +32,8 @@ ATTRIBUTE_FIELDS: dict[int, str] = {
     AttributeProto.TYPE_PROTOS: "type_protos",
 }
 _ITEM_KINDS = {plural: single for single, plural in LIST_KINDS.items()}
-_GRAPH_FIELDS = {"node", "name", "doc_string", "metadata_props", "input", "initializer", "sparse_initializer"}
-_FUNCTION_FIELDS = _GRAPH_FIELDS | {"output", "attribute", "attribute_proto", "domain", "overload"}
+_GRAPH_FIELDS = {"node", "name", "doc_string", "metadata_props", "input", "output", "initializer", "sparse_initializer"}
+_FUNCTION_FIELDS = _GRAPH_FIELDS | {"attribute", "attribute_proto", "domain", "overload"}
 _MODEL_FIELDS = {"graph", "ir_version", "functions", "metadata_props"}
 
 
@@ -93,7 +93,9 @@ class Reader:
         check_nesting(self._depth)
         graph = Graph(name=proto.name)
         graph.around, graph.extra = outer, _other_fields(proto, _GRAPH_FIELDS)
-        for info in proto.input:
+        interface = GraphProto(input=proto.input, output=proto.output)  # people go on to edit these in their proto
+        graph.extra["output"] = interface.output[:]
+        for info in interface.input:
             value = _loaded(graph, info.name)
             value.declared = info
             graph.inputs.add(value)
@@ -104,7 +106,7 @@ class Reader:
         self._depth += 1
         self._body(graph, proto)
         self._depth -= 1
-        for info in proto.output:
+        for info in interface.output:
             _add_output(graph, info)
         if outer is not None:
             naming.close(graph, outer)
