@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import graph_builder as gb
 
 
-def build(config: Mapping[str, Any], weights: Mapping[str, Any], opset: int = 23) -> gb.GraphBuilder:
+def build(config: Mapping[str, Any], weights: Mapping[str, NDArray[Any]], opset: int = 23) -> gb.GraphBuilder:
     width, heads, kv_heads = config["hidden_size"], config["num_attention_heads"], config["num_key_value_heads"]
     head_size = width // heads
     g = gb.GraphBuilder(opset)
