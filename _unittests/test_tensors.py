@@ -15,9 +15,13 @@ def test_the_bytes_are_those_that_onnx_writes(code):
         assert tensor.numpy().tobytes() == array.tobytes()
 
 
-def test_a_large_strided_array_is_written_in_order():
-    array = np.arange(3 * 10**6, dtype=np.int32).reshape(1000, -1).T[::2]
-    assert b"".join(Tensor(array).chunks()) == array.tobytes()
+@pytest.mark.parametrize("code", [TensorProto.INT32, TensorProto.BFLOAT16])
+@pytest.mark.parametrize("view", [np.ravel, np.transpose, lambda a: a[::-2], lambda a: a[:0], lambda a: a[0, 1, ...]])
+def test_any_view_of_a_large_array_is_written_in_order_and_in_pieces(code, view):
+    array = view(np.arange(3 * 10**6).astype(helper.tensor_dtype_to_np_dtype(code)).reshape(1000, -1))
+    chunks = list(Tensor(array).chunks())
+    assert b"".join(chunks) == array.tobytes()
+    assert all(len(chunk) <= 2**22 for chunk in chunks)
 
 
 @pytest.mark.parametrize("indices", [[1, 2], [[0, 1], [1, 0]]])

@@ -28,7 +28,12 @@ _PLAIN = {
 
 
 class Tensor:
-    """A constant tensor. `Tensor(array)` copies a small array, and borrows one of 1 MB or more."""
+    """A constant tensor. `Tensor(array)` copies a small array, and borrows one of 1 MB or more.
+
+    >>> tensor = Tensor(np.eye(2, dtype=np.float16))
+    >>> tensor, tensor.nbytes
+    (Tensor(float16[2, 2]), 8)
+    """
 
     __slots__ = ("array", "elem_type", "file", "proto", "shape")
     elem_type: int
@@ -111,10 +116,9 @@ class Tensor:
             yield self.proto.raw_data
         elif self.elem_type in _PLAIN:
             array = self.numpy()
-            flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
-            step = _CHUNK_BYTES // array.itemsize
-            for start in range(0, array.size, step):
-                yield flat[start : start + step].tobytes()
+            step = min(array.size, _CHUNK_BYTES // array.itemsize)
+            parts: Any = np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=step)
+            yield from (part.tobytes() for part in parts)
         elif self.elem_type == TensorProto.STRING:
             yield numpy_helper.from_array(self.numpy()).SerializeToString()
         else:

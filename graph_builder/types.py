@@ -156,6 +156,12 @@ class TensorType(Type):
 
 
 class SparseTensorType(TensorType):
+    """The type of a value that is sparse while the model runs.
+
+    >>> SparseTensorType(np.float32, (3, 3))
+    sparse float32[3, 3]
+    """
+
     __slots__ = ()
     _field = "sparse_tensor"
 
@@ -193,16 +199,34 @@ class ContainerType(Type):
 
 
 class SequenceType(ContainerType):
+    """A list of values.
+
+    >>> SequenceType(TensorType(np.int64, ("n",)))
+    sequence(int64[n])
+    """
+
     __slots__ = ()
     _field, _spelling = "sequence", "seq"
 
 
 class OptionalType(ContainerType):
+    """A value, or nothing.
+
+    >>> OptionalType(TensorType(np.int64))
+    optional(int64[...])
+    """
+
     __slots__ = ()
     _field = _spelling = "optional"
 
 
 class MapType(Type):
+    """Values by keys, whose type is given as ONNX's code.
+
+    >>> MapType(TensorProto.STRING, TensorType(np.float32, ()))
+    map(string, float32[])
+    """
+
     __slots__ = ("element", "key_type")
     key_type: int
     element: Type | None

@@ -141,3 +141,13 @@ def test_a_builder_can_be_pickled():
     twin = pickle.loads(pickle.dumps(g))
     twin.make_tensor_output(twin.op.Neg(name))
     assert_close(run(twin, x=X), [-abs(X)])
+
+
+def test_folding_by_call_takes_a_large_weight_and_leaves_every_name_usable():
+    g, weight = started(), np.arange(10**6, dtype=np.float32).reshape(-1, 2)
+    computed = g.op.MatMul("x", g.op.Transpose(name := g.make_initializer(weight)))
+    size = g.op.Shape(computed)
+    g.constant_folding()
+    assert [node.op_type for node in g.nodes] == ["MatMul"]
+    g.make_tensor_output([computed, size, name])
+    assert_close(run(g, x=X), [weight @ X, np.array(weight.shape[:1]), weight])

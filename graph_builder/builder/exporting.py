@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from onnx import FunctionProto
 
 from graph_builder.builder.embedding import as_function
+from graph_builder.builder.knowledge import Knowledge
 from graph_builder.builder.views import Views
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import correct_output, import_domains
@@ -106,19 +108,28 @@ def fold(views: Views, constant_size: int) -> None:
 
     with views.editing(typed=False) as model:
         model.check_order()
-        _remember_names(views.emitter)
-        values = list(model.graph.names.values())
         budget = Budget(weight_bytes(model), constant_size)
-        try:
+        with _keeping_names(views.emitter):
             for root in model.roots:
                 folding.constants_to_initializers(root)
                 folding.fold_constants(Inference(model, root, cautious=True), budget, inline_branches=False)
-        finally:
-            for value in values:
-                if value.tensor and not value.is_defined():
-                    model.graph.initializers.add(value)
-            views.emitter.invalidate()
-            views.emitter.needs_types = True
+
+
+@contextmanager
+def _keeping_names(emitter: Emitter) -> Iterator[None]:
+    """Computed values count as outputs meanwhile. Weights are put back instead, so that a fold counts them as freed."""
+    graph, knowledge = emitter.model.graph, Knowledge(emitter)
+    values, count = list(graph.names.values()), len(graph.outputs)
+    graph.outputs += [value for value in values if value.producer and not knowledge.is_constant(value.name)]
+    try:
+        yield
+    finally:
+        del graph.outputs[count:]
+        for value in values:
+            if value.tensor and not value.is_defined():
+                graph.initializers.add(value)
+        emitter.journal.clear()
+        emitter.needs_types = True
 
 
 def sort(views: Views) -> None:

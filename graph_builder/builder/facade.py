@@ -75,12 +75,11 @@ class GraphBuilder:
     ) -> None:
         model = starting_model(target_opset_or_existing_proto, input_names)
         self._emitter = emitter = Emitter(model)
-        self._views, self._knowledge, self._names = (
-            Views(emitter),
-            Knowledge(emitter),
-            Names(emitter, input_names or ()),
-        )
-        self._vars, self._functions = by_var.Vars(emitter), LocalFunctions(emitter, GraphBuilder)
+        self._views = Views(emitter)
+        self._knowledge = Knowledge(emitter)
+        self._names = Names(emitter, input_names or ())
+        self._vars = by_var.Vars(emitter)
+        self._functions = LocalFunctions(emitter, GraphBuilder)
         self._nodes: ListHandle[NodeProto] = ListHandle(self._views.nodes)
         self._inputs: ListHandle[ValueInfoProto] = ListHandle(self._views.inputs)
         self._outputs: ListHandle[ValueInfoProto] = ListHandle(self._views.outputs)
@@ -105,8 +104,8 @@ class GraphBuilder:
         """The model, with the changes inside lent protos read back."""
         return self._views.current(typed)
 
-    def _options(self, wanted: bool = True) -> Any:
-        return as_options(self.optimization_options) if wanted else None
+    def _options(self) -> OptimizationOptions:
+        return as_options(self.optimization_options)
 
     def _log(self, message: str) -> None:
         if self.verbose:
@@ -386,7 +385,14 @@ class GraphBuilder:
         self._current(typed=False).check_order()
 
     def sort(self) -> None:
-        """Mends the order where moving nodes can. Nodes that are in order stay as they are."""
+        """Mends the order where moving nodes can. Nodes that are in order stay as they are.
+
+        >>> g = GraphBuilder(18)
+        >>> _ = g.op.Neg("later"), g.op.Abs(g.make_tensor_input("x", "float32"), outputs="later")
+        >>> g.sort()
+        >>> [node.op_type for node in g.nodes]
+        ['Abs', 'Neg']
+        """
         exporting.sort(self._views)
 
     def optimize(
@@ -407,7 +413,7 @@ class GraphBuilder:
         return report
 
     def constant_folding(self) -> None:
-        """Computes what depends on constants alone, whatever the options say. The weights that it reads stay."""
+        """Computes what depends on constants alone, whatever the options say. Every name stays usable."""
         exporting.fold(self._views, self._options().constant_size)
 
     def remove_identity_nodes(self) -> None:
@@ -461,16 +467,18 @@ class GraphBuilder:
 
         With `as_function`, here or in the constructor, it is a `FunctionProto` named `g.name`, in `domain` or "local".
         """
+        options = self._options() if optimize else None
         if as_function or self.as_function:
-            return exporting.function_proto(self._views, self._options(optimize), domain)
-        return saving.to_proto(exporting.exportable(self._views, self._options(optimize)))
+            return exporting.function_proto(self._views, options, domain)
+        return saving.to_proto(exporting.exportable(self._views, options))
 
     def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None, optimize: bool = True) -> None:
         """Writes what `to_onnx` gives, in the format that the extension names. The path always holds a whole model.
 
         Near 2 GB the weights go to a data file beside it. `external_data` forces that, or forbids it.
         """
-        saving.save_model(exporting.exportable(self._views, self._options(optimize)), path, external_data)
+        model = exporting.exportable(self._views, self._options() if optimize else None)
+        saving.save_model(model, path, external_data)
 
     # Looking
 

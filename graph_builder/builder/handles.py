@@ -97,7 +97,7 @@ class DictHandle(MutableMapping[str, _T]):
         return len(self._items)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._items)
+        yield from self._items
 
     def __contains__(self, key: object) -> bool:
         return key in self._items

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, MutableMapping
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,7 +39,11 @@ KINDS: dict[type, int] = {
 
 @dataclass(frozen=True)
 class AttributeRef:
-    """Stands, in a function's body, for the function's attribute `name`. `kind` is an `AttributeProto` type."""
+    """Stands, in a function's body, for the function's attribute `name`. `kind` is an `AttributeProto` type.
+
+    >>> AttributeRef("slope", AttributeProto.FLOAT)
+    AttributeRef(name='slope', kind=1)
+    """
 
     name: str
     kind: int
@@ -68,7 +72,7 @@ def kind_of(value: Any) -> int:
 
 def as_attribute(name: str, value: Any) -> Any:
     """A user's value in the form that nodes hold."""
-    if isinstance(value, (Integral, np.bool_)):
+    if isinstance(value, (int, np.integer, np.bool_)):
         if not -(2**63) <= int(value) < 2**63:
             raise SignatureError(f"the attribute {name!r} cannot hold {value}, which does not fit 64 bits.")
         return int(value)
@@ -95,7 +99,7 @@ def as_attribute(name: str, value: Any) -> Any:
 def as_attribute_of(op_type: str, domain: str, name: str, value: Any) -> Any:
     """`as_attribute`, with whole numbers as floats and an empty list of the right kind where the operator says so."""
     held = as_attribute(name, value)
-    kind = next((each.attributes[name].kind for each in history(domain, op_type) if name in each.attributes), None)
+    kind = next((each.attributes[name].kind for each in history(domain, op_type) if name in each.attributes), 0)
     if kind == AttributeProto.FLOAT and isinstance(held, int):
         return float(held)
     if kind in LIST_KINDS.values() and isinstance(held, EmptyList):

@@ -283,7 +283,15 @@ class Graph:
 
 
 class Function(Graph):
-    """A local function. `parameters` names its attributes, each with its default or None."""
+    """A local function. `parameters` names its attributes, each with its default or None.
+
+    >>> function = Function("Twice", "local", {"": 18})
+    >>> function.inputs.append(x := Value("x"))
+    >>> function.append(node := Node("Add", [x, x], outputs=["y"]))
+    >>> function.outputs += node.outputs
+    >>> function
+    <Function Twice(x) -> y: 1 nodes>
+    """
 
     __slots__ = ("domain", "opsets", "overload", "parameters")
 
