@@ -22,9 +22,9 @@ def signature(domain: str, op_type: str) -> inspect.Signature:
     spellings = [old for old, new in pairwise(versions) if domain or new.since > FIRST_LOWERED] + [newest]
     attributes = {name: spec for version in spellings for name, spec in version.attributes.items()}
     defaults = {name: Parameter.empty if spec.required else spec.default for name, spec in sorted(attributes.items())}
-    for name, default in (defaults | {"outputs": None, "name": ""}).items():
+    for name, usual in (defaults | {"outputs": None, "name": ""}).items():
         if name not in newest.positions:
-            parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default))
+            parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=usual))
     return inspect.Signature(parameters)
 
 

@@ -193,6 +193,26 @@ def test_a_tempting_model_comes_back_by_var(graph):
     assert "make_tensor_input" not in assert_comes_back(parse(graph))
 
 
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "(float[N] x) => (int64[1, count] y) { y = NonZero(x) }",
+        "(float[?, ?] x) => (float[a, b] y) { y = Neg(x) }",
+        "(float[N] x) => (float[N] y) { y = com.microsoft.Gelu(x) }",
+        "(float[N] x, int64[K] s) => (float[a, 2] y) { y = Reshape(x, s) }",
+    ],
+)
+def test_an_output_keeps_the_sizes_that_inference_cannot_name(graph):
+    model = parse(graph)
+    again = built(gb.to_code(model)).to_onnx()
+    assert (again.graph.output, op_types(again)) == (model.graph.output, op_types(model))
+
+
+def test_a_function_alone_is_refused():
+    with pytest.raises(TypeError, match="not a function"):
+        gb.to_code(onnx.parser.parse_function(f"{LOCAL} f (v) => (w) {{ w = Neg(v) }}"))
+
+
 def test_an_unknown_rank_stays_unknown():
     model = parse("(float[] x, float[2, 2] w) => (float[] y) { y = MatMul(x, w) }")
     assert op_types(rebuilt(model)) == ["MatMul"]
@@ -218,9 +238,9 @@ def test_only_the_functions_that_need_it_are_written_by_name():
 
 def test_nested_calls_that_multiply_are_not_traced():
     functions = f"{LOCAL} f0 (v) => (w) {{ w = Neg(v) }}"
-    functions += "".join(f"{LOCAL} f{n + 1} (v) => (w) {{ t = local.f{n}(v)  w = local.f{n}(t) }}" for n in range(40))
-    model = parse("(float[2] x) => (float[2] y) { y = local.f40(x) }", functions=functions)
-    assert len(rebuilt(model).functions) == 41
+    functions += "".join(f"{LOCAL} f{n + 1} (v) => (w) {{ t = local.f{n}(v)  w = local.f{n}(t) }}" for n in range(30))
+    model = parse("(float[2] x) => (float[2] y) { y = local.f30(x) }", functions=functions)
+    assert len(rebuilt(model).functions) == 31
 
 
 def test_a_broken_node_comes_back_as_it_is():

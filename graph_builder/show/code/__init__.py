@@ -1,5 +1,6 @@
 """A model as Python source that builds it again."""
 
+from graph_builder.errors import UnsupportedError
 from graph_builder.infer import Inference
 from graph_builder.ir.graph import Function
 from graph_builder.ir.model import Model
@@ -17,12 +18,13 @@ def to_code(model: Model, weights_file: str | None = None) -> tuple[str, dict[st
 
     The model is used up: what it declares of its values may be gone afterwards.
     """
+    if isinstance(model.graph, Function):
+        raise UnsupportedError("to_code takes a model, not a function. Give it a model that calls the function.")
     model.check_order()
     inference, source = Inference(model), Source()
     inference.run()
     opsets = model.opsets[""] if list(model.opsets) == [""] else model.opsets
-    keywords = {"as_function": "True"} if isinstance(model.graph, Function) else {}
-    keywords |= {"ir_version": str(model.ir_version)} if model.ir_version else {}
+    keywords = {"ir_version": str(model.ir_version)} if model.ir_version else {}
     source.line(f"g = {call('gb.GraphBuilder', literal(opsets), keywords=keywords)}")
     fields = {"name": model.graph.name, **{name: model.fields.get(name) for name in _FIELDS}}
     for name, value in (fields | {"metadata": model.metadata}).items():

@@ -2,6 +2,7 @@
 
 from onnx import TensorProto
 
+from graph_builder.dims import symbols_of
 from graph_builder.emit.signature import Arguments, output_count
 from graph_builder.errors import SignatureError
 from graph_builder.infer import Inference
@@ -13,19 +14,11 @@ from graph_builder.ir.value import Value
 from graph_builder.schemas import ML_DOMAIN
 from graph_builder.show.code import by_name
 from graph_builder.show.code.by_name import declared_type
-from graph_builder.show.code.literals import (
-    call,
-    dtype_name,
-    is_plain,
-    listed,
-    literal,
-    shape_literal,
-    type_arguments,
-)
+from graph_builder.show.code.literals import call, dtype_name, is_plain, listed, literal, type_arguments
 from graph_builder.show.code.source import Source
 from graph_builder.show.code.suitability import functions_suiting_vars
 from graph_builder.tensors import SparseTensor, Tensor
-from graph_builder.types import DTYPES, TensorType, Type
+from graph_builder.types import DTYPES, TensorType, Type, contradicts
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 _NUMBERS = (*_FLOATS, TensorProto.INT32, TensorProto.INT64)
@@ -79,6 +72,8 @@ class _Writer:
     def __init__(self, source: Source, inference: Inference) -> None:
         self._source, self._inference, self._model = source, inference, inference.model
         self._variables: dict[Value | Function, str] = {}
+        input_types = filter(None, map(declared_type, self._model.graph.inputs))
+        self._input_symbols = symbols_of(size for type_ in input_types for size in type_.sizes())
         self._captured: set[Value] = set()
         self._typed = True  # false in a function, which serves any types
 
@@ -105,12 +100,27 @@ class _Writer:
             written.add(value)
 
     def _output(self, value: Value, declared: Type | None) -> None:
-        variable = self._variables[value]
-        if declared and (value.type is None or (isinstance(value.type, TensorType) and not value.elem_type)):
-            self._source.line(call("g.set_type", f"{variable}.name", type_arguments(declared)[0]))
-        if value.shape is None and isinstance(declared, TensorType) and declared.shape is not None:
-            variable = variable if value.is_graph_input() else call(f"{variable}.with_shape", shape_literal(declared))
-        self._source.line(call("g.output", variable, literal(value.name)))
+        variable, name = self._variables[value], literal(value.name)
+        if isinstance(declared, TensorType) and self._says_more(declared, value):
+            # Unlike `with_shape`, a declaration is not believed, and the model's may be stale.
+            is_named = value.producer and not all(each.name for each in value.producer.outputs)
+            named = name if is_named else call("op.Identity", variable, keywords={"outputs": name})
+            self._source.line(call("g.make_tensor_output", named, *type_arguments(declared)))
+            return
+        if declared and value.type is None:
+            self._source.line(call("g.set_type", f"{variable}.name", *type_arguments(declared)))
+        self._source.line(call("g.output", variable, name))
+
+    def _says_more(self, declared: TensorType, value: Value) -> bool:
+        """Whether an output's declaration has what inference lacks, or a name for a size that it made one up for."""
+        if value.producer is None or contradicts(declared, value.type):
+            return False
+        if not value.elem_type or value.shape is None or declared.shape is None:
+            return not value.elem_type or declared.shape is not None
+        return any(
+            size not in (None, found) and not symbols_of([found]) <= self._input_symbols
+            for size, found in zip(declared.shape, value.shape, strict=True)
+        )
 
     def function(self, function: Function) -> None:
         self._variables[function] = name = self._source.identifier(function.name)

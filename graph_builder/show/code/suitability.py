@@ -18,7 +18,6 @@ def model_suits_vars(inference: Inference) -> bool:
     graph = inference.root
     return (
         inference.opset() >= FIRST_LOWERED
-        and not isinstance(graph, Function)
         and not inference.problems
         and all(
             value.elem_type or not (value.type is None or isinstance(value.type, TensorType)) for value in graph.inputs
