@@ -24,7 +24,7 @@ def test_rules_that_undo_each_other_are_named():
         gb.Rule(lambda x: x + x, lambda x: x * 2, name="double"),
         gb.Rule(lambda x: x * 2, lambda x: x + x, name="undouble"),
     ]
-    with pytest.raises(gb.RewriteError, match="the rules '(un)?double', '(un)?double' undo each other"):
+    with pytest.raises(gb.RewriteError, match=r"the rules '(un)?double', '(un)?double' undo each other"):
         gb.optimize(model_of(X, "e = Exp(x)  y = Add(e, e)"), rules=rules)
 
 

@@ -96,9 +96,8 @@ def test_made_up_masks_have_padding():
 
 
 def test_made_up_sizes_follow_their_expressions():
-    model = parse(
-        '(float[past] a, float[seq] b, float["past + seq"] c) => (float[T] y) { t = Concat <axis = 0> (a, b)  y = Add(t, c) }'
-    )
+    inputs = 'float[past] a, float[seq] b, float["past + seq"] c'
+    model = parse(f"({inputs}) => (float[T] y) {{ t = Concat <axis = 0> (a, b)  y = Add(t, c) }}")
     assert gb.verify(model, model) == {"y": 0}
 
 

@@ -153,7 +153,10 @@ def _reduction(function: Callable[..., Any], floats_only: bool = False) -> Kerne
         if (not axes and job.get("noop_with_empty_axes")) or not job.x.size or (floats_only and job.dtype.kind != "f"):
             return None
         result = function(job.x.astype(np.float64), axis=axes or None, keepdims=bool(job.get("keepdims")))
-        return result if job.dtype.kind in "fb" or np.all(abs(result) < min(2**53, np.iinfo(job.dtype).max)) else None
+        if job.dtype.kind in "fb":
+            return result
+        largest = max(np.abs(job.x, dtype=np.float64).sum(), np.max(abs(result)))
+        return result if largest < min(2**53, np.iinfo(job.dtype).max) else None
 
     return kernel
 

@@ -114,7 +114,7 @@ class _Run:
         return changed
 
     def _edits(self) -> list[int]:
-        return [root.edits for root in self._model.roots]
+        return [*(root.edits for root in self._model.roots), *self._model.opsets.values()]
 
     def _check(self, culprit: str) -> None:
         if self._plan.check_order:
@@ -156,9 +156,9 @@ class _Run:
         if rules:  # they see the model as its author knows it, before anything of ours takes a pattern apart
             self._rewrite(rewriter, rules)
         if options.simplify:
-            from graph_builder.passes.rules import RULES
+            from graph_builder.passes.rules import rules_for
 
-            rules += RULES
+            rules += rules_for(root)
         for _ in range(_MOST_ROUNDS):
             if options.constant_folding:
                 self._pass("constants_to_initializers", folding.constants_to_initializers, root)
@@ -193,6 +193,4 @@ class _Run:
 
     def _rewritten(self, rule: Rule, removed: int, added: int, seconds: float) -> None:
         self._report._add(rule.name, removed, added, seconds)
-        if rule in self._plan.rules:
-            self._check(f"the rule {rule.name!r}")
         self._step(f"the rule {rule.name!r}")

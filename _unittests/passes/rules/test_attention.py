@@ -84,6 +84,13 @@ def test_overwritten_scores_of_a_normalized_tensor_are_fused(fill, number):
     assert "Attention" in op_types(optimized(model, with_one(model, "u", number, np.s_[0, 0, 0]))[0])
 
 
+def test_overwriting_hides_a_mask_that_was_added_before():
+    body = "padding = Where(real, zero, lowest)  added = Add(s, padding)  m = Where(keep, added, lowest) "
+    body = NORMALIZED + SCORES + body + "a = Softmax(m)  y = MatMul(a, v)"
+    model = model_of("float[B, S, 8] u, bool[S, S] keep, bool[S] real", body, opset=23)
+    assert "Attention" in op_types(optimized(model, with_one(model, "real", True, 0))[0])
+
+
 @pytest.mark.parametrize(("axis", "leaving"), [(2, ["Attention"]), (1, ["Unsqueeze", "Expand", "Reshape"] * 2)])
 def test_heads_are_grouped_only_if_neighbours_share(axis, leaving):
     target = "at_1_1_2_1_1" if axis == 2 else "at_1_2_1_1_1"

@@ -91,3 +91,8 @@ def test_a_decided_where_goes():
 def test_a_decided_where_stays_when_it_broadcasts():
     model = model_of("float[N] x, float[2, N] u", "y = Where(yes, x, u)", "bool yes = {1}")
     assert_declines(neutral.drop_decided_where, model)
+
+
+def test_a_long_chain_of_plus_zeros_goes():
+    body = " ".join(f"v{i + 1} = Add(v{i}, zero)" for i in range(900))
+    assert_fires(neutral.drop_plus_zero, model_of("float[N] v0", f"{body}  y = Exp(v900)"), "Exp")

@@ -41,7 +41,7 @@ class _Scores(NamedTuple):
     q: Var
     k_transposed: Var
     scale: float
-    terms: list[Any]  # added to the product: Vars, or (condition, number if true, number if false)
+    terms: list[Any]  # in order: a Var that is added, or the inputs of a Where, with None for the scores
 
 
 def _read_scores(scores: Var, depth: int = 3) -> _Scores | None:
@@ -59,7 +59,7 @@ def _read_scores(scores: Var, depth: int = 3) -> _Scores | None:
         test, a, b = inputs_of(scores, node)
         choices = [
             (kept, term)
-            for kept, fill, term in ((a, b, (test, 0.0, b)), (b, a, (test, a, 0.0)))
+            for kept, fill, term in ((a, b, (test, None, b)), (b, a, (test, a, None)))
             if (number(fill, 4) or 0) <= _LOWEST
         ]
     else:
@@ -142,9 +142,13 @@ def _mask(terms: list[Any], q: Var, k: Var, zeros_for_no_key: bool) -> Any:
     It gives zeros for a row that is the lowest float or -inf throughout, where Softmax gives a mean or NaN. A factor
     just under 1 lifts the lowest float by one step, and a row's maximum times 0 is NaN if that maximum is -inf.
     """
-    mask, *others = (term if isinstance(term, Var) else op.Where(term[0], *term[1:]) for term in terms)
-    for term in others:
-        mask = mask + term
+    mask: Any = None
+    for term in terms:
+        if isinstance(term, Var):
+            mask = term if mask is None else mask + term
+        else:
+            so_far = 0.0 if mask is None else mask
+            mask = op.Where(term[0], *(so_far if each is None else each for each in term[1:]))
     rows, columns = _sizes(q)[2], _sizes(k)[2]
     if (
         mask.shape is None

@@ -105,7 +105,7 @@ def repetition(merged: Var, sizes_of: Callable[[Var], Any]) -> tuple[Var, int, i
     merge = made_by(merged, "Reshape")
     spread = inputs_of(merged, merge)[0] if merge else None
     repeat = made_by(spread, "Expand", "Tile")
-    single = inputs_of(merged, repeat)[0] if repeat else None
+    single = inputs_of(merged, repeat)[0] if repeat else spread
     insert = made_by(single, "Unsqueeze", "Reshape")
     x = inputs_of(merged, insert)[0] if insert else None
     if x is None or spread is None or single is None or x.shape is None or spread.ndim != x.ndim + 1:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
@@ -12,11 +13,13 @@ from graph_builder.passes.facts import FILLED, fill_of, fits_into
 from graph_builder.rewrite.rule import rule
 from graph_builder.types import is_float
 
-# After these, nothing tells whether a zero had a sign.
+# After these, nothing tells whether a zero had a sign, or else it is the runtime's order of adding that decides it.
 _BLIND_TO_SIGN = frozenset(
     "Softmax LogSoftmax Exp Cos Cosh Abs Sigmoid Softplus Log Equal Less Greater LessOrEqual GreaterOrEqual Shape Size "
-    "IsNaN IsInf ArgMax ArgMin ReduceL1 ReduceL2 ReduceSumSquare".split()
+    "IsNaN IsInf ArgMax ArgMin ReduceL1 ReduceL2 ReduceSumSquare "
+    "MatMul Gemm Conv ReduceSum ReduceMean LayerNormalization".split()
 )
+_DIVISORS = {"Div": 1, "Reciprocal": 0}
 
 
 def _kept(x: Var, other: Var, matched: Var) -> Var | None:
@@ -29,16 +32,25 @@ def drop_times_one(x: Var, one: Var, *, matched: Var) -> Var | None:
     return _kept(x, one, matched) if fill_of(one) == 1 else None
 
 
-def _shows_sign(node: Node, index: int) -> bool:
-    divisor = {"Div": 1, "Reciprocal": 0, "Pow": 0}.get(node.op_type)
-    return index == divisor or node.op_type in ("BitCast", "Cast") or bool(node.domain or node.subgraphs)
-
-
 def _sign_of_zero_matters(result: Var) -> bool:
     """-0.0 + 0.0 is 0.0, which a division further on tells from -0.0."""
-    return reaches(result.value, _shows_sign, lambda node, _: node.op_type not in _BLIND_TO_SIGN, too_far=True) or (
-        result.value.graph is not result._emitter.model.graph
-    )
+
+    def other_number(node: Node, index: int) -> Any:
+        other = node.inputs[1 - index] if len(node.inputs) == 2 else None
+        return None if other is None else fill_of(Var(result._emitter, other))
+
+    def shows_sign(node: Node, index: int) -> bool:
+        if node.op_type == "Pow":
+            return index == 0 and not (other_number(node, index) or -1) > 0
+        spells = node.op_type == "BitCast" or node.attrs.get("to") == TensorProto.STRING
+        return spells or index == _DIVISORS.get(node.op_type) or bool(node.domain or node.subgraphs)
+
+    def keeps_sign(node: Node, index: int) -> bool:
+        term = other_number(node, index) if node.op_type == "Add" else None
+        return node.op_type not in _BLIND_TO_SIGN and (term is None or (term == 0 and np.signbit(term)))
+
+    is_nested = result.value.graph is not result._emitter.model.graph
+    return is_nested or reaches(result.value, shows_sign, keeps_sign, too_far=True)
 
 
 @rule(lambda x, zero: x + zero, lambda x, zero: x | zero, lambda x, zero: x ^ zero, after=FILLED)
