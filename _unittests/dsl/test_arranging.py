@@ -7,7 +7,8 @@ from oracle import op_types
 @pytest.mark.parametrize(
     "source",
     [
-        "x.reshape(-1), x.reshape(-1, 2), x.flatten(), x.reshape(x.shape[1], x.shape[0], 4), x.reshape(2, 2, *x.shape[:2])",
+        "x.reshape(-1), x.reshape(-1, 2), x.flatten(), x.reshape(x.shape[1], x.shape[0], 4)",
+        "x.reshape(2, 2, *x.shape[:2])",
         "x.reshape(x.shape[0], -1), x.reshape(x.shape[0], x.shape[1], -1, 2)",
         "x.reshape(-1, x.shape[1])",
         "x.T, x.mT, np.moveaxis(x, 0, -1), np.transpose(x, (1, -1, 0)), x.transpose(np.array([1, 0, 2]))",

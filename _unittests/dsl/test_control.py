@@ -169,7 +169,8 @@ def test_raw_ops_take_closures_and_protos():
 def test_deeply_nested_loops_that_all_grow_are_inferred_in_few_rounds(monkeypatch):
     depth, body = 20, ""
     for level in range(depth):
-        body = f"""r{level} = Loop(n, , x) <body = b{level} (int64 i{level}, bool g{level}, c{level}) => (k{level}, o{level}) {{
+        body = f"""r{level} = Loop(n, , x) <body = b{level} (int64 i{level}, bool g{level}, c{level})
+            => (k{level}, o{level}) {{
             {body} k{level} = Identity(g{level}) o{level} = Concat<axis = 0>(c{level}, x) }}>"""
 
     rounds, infer = [], Inference.subgraph

@@ -32,3 +32,10 @@ def test_an_axis_that_is_known_to_be_empty_can_be_sorted():
 
 def test_a_mean_over_a_fixed_axis_is_one_node():
     assert op_types(assert_like_numpy(lambda x: x.mean(-1), sample((2, 3)), shapes=[("n", 3)])) == ["ReduceMean"]
+
+
+def test_a_scalar_can_be_reduced():
+    def function(x):
+        return x.sum(), x.sum(0), x.max(-1), x.mean(), x.argmax(), x.cumsum(), x.any(), x.std(), np.linalg.norm(x)
+
+    assert_like_numpy(function, sample(()))

@@ -44,18 +44,18 @@ def function(body: Any = None, /, *, domain: str = "local", name: str | None = N
         raise GraphError("a local function needs a domain of its own, such as 'local'.")
     if body is None:
         return partial(function, domain=domain, name=name)
-    signature = inspect.signature(body)
+    signature, label = inspect.signature(body), name or getattr(body, "__name__", "function").strip("<>")
 
     @wraps(body)
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
             bound = signature.bind(*args, **kwargs)
         except TypeError as error:
-            raise SignatureError(f"{body.__name__}{signature}: {error}.") from None
-        emitter = find_emitter(bound.args, body.__name__)
+            raise SignatureError(f"{label}{signature}: {error}.") from None
+        emitter = find_emitter(bound.args, label)
         emitter.ensure_types()
         with emitter.atomic():
-            return _call(emitter, Function(name or body.__name__, domain, {"": emitter.opset}), body, bound)
+            return _call(emitter, Function(label, domain, {"": emitter.opset}), body, bound)
 
     return call
 

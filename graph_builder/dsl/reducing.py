@@ -16,13 +16,18 @@ from graph_builder.errors import ShapeError, SignatureError, UnsupportedError
 from graph_builder.infer.call import normalize_axis
 
 
+def _axes(x: Var, axis: Any) -> list[int]:
+    """NumPy lets a scalar be reduced along the axis 0 or -1."""
+    return [] if x.shape == () and isinstance(axis, int) and axis in (0, -1) else axes_of(x, axis)
+
+
 def _reduce(op_type: str, x: Var, axis: Any, keepdims: bool) -> Var:
-    axes = None if axis is None and x.shape is None else axes_of(x, axis)
+    axes = None if axis is None and x.shape is None else _axes(x, axis)
     return x if axes == [] else compute(op_type, x, axes=axes, keepdims=int(keepdims))
 
 
 def _count(x: Var, axis: Any) -> Size:
-    return math.prod(sizes(x)[index] for index in axes_of(x, axis))
+    return math.prod(sizes(x)[index] for index in _axes(x, axis))
 
 
 def _accumulator(x: Var, dtype: Any) -> Var:

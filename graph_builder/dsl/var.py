@@ -205,7 +205,10 @@ class Var:
         )
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        raise UnsupportedError(f"{self.name!r} has no values until the model runs. See var.example, and g.run.")
+        raise UnsupportedError(
+            f"{self.name!r} has no values until the model runs: see var.example and g.run. "
+            "To index an array with it, make that a Var with g.constant."
+        )
 
     def __deepcopy__(self, memo: object) -> Var:
         return self
