@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import nullcontext, suppress
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 from weakref import WeakSet, finalize
 
 from graph_builder.errors import ModelFileError
 
+_CHUNK_BYTES = 2**18
 _in_use: WeakSet[DataFile] = WeakSet()
 _lock = threading.Lock()
 
@@ -21,7 +24,7 @@ class DataFile:
     def __init__(self, path: Path) -> None:
         status = path.stat()
         self.path, self.size, self._modified = path, status.st_size, status.st_mtime_ns
-        self._held: BinaryIO | None = None
+        self._held: BufferedReader | None = None
         with _lock:
             _in_use.add(self)
 
@@ -34,7 +37,17 @@ class DataFile:
             file.seek(offset)
             return file.read(length)
 
-    def _open(self) -> BinaryIO:
+    def chunks(self, offset: int, length: int) -> Iterator[memoryview]:
+        """A stretch of the file, through one buffer that fits the CPU's cache. Each chunk overwrites the one before."""
+        buffer, end = memoryview(bytearray(min(length, _CHUNK_BYTES))), offset + length
+        with nullcontext(self._held) if self._held else self._open() as file:
+            for start in range(offset, end, _CHUNK_BYTES):
+                with _lock:
+                    file.seek(start)
+                    count = file.readinto(buffer[: end - start])
+                yield buffer[:count]
+
+    def _open(self) -> BufferedReader:
         try:
             file = self.path.open("rb")
         except OSError as error:

@@ -121,3 +121,20 @@ def test_a_data_file_that_changes_after_loading_is_not_misread(tmp_path, change,
     with pytest.raises(gb.ModelFileError, match=f"w.bin' {words}"):
         g.save(tmp_path / "copy.onnx", external_data=True)
     assert {path.name for path in tmp_path.iterdir()} <= {"m.onnx", "w.bin"}
+
+
+@pytest.mark.parametrize("text", [b"Identity", b"words", b"batch"])
+def test_text_that_is_not_utf8_is_reported_as_damage(tmp_path, text):
+    model = parse("(float[batch] x) => (float[batch] y) { y = Identity(x) }")
+    model.graph.node[0].doc_string = "words"
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString().replace(text, b"\xff" + text[1:]))
+    with pytest.raises(gb.ModelFileError, match="damaged"):
+        gb.load(tmp_path / "m.onnx")
+
+
+def test_a_function_that_calls_itself_is_refused(tmp_path):
+    function = '<domain: "local", opset_import: ["local": 1]> again (p) => (q) { q = local.again(p) }'
+    model = parse("(float[N] x) => (float[N] y) { y = local.again(x) }", functions=function)
+    onnx.save(model, tmp_path / "m.onnx")
+    with pytest.raises(gb.LimitError, match="calls itself"):
+        gb.load(tmp_path / "m.onnx")

@@ -228,16 +228,18 @@ def test_a_full_disk_leaves_the_old_model_and_nothing_else(tmp_path, external_da
 
 
 @on_unix
-def test_a_kill_leaves_the_old_model_and_the_next_save_clears_up(tmp_path):
+@pytest.mark.parametrize("call", ["fsync", "replace"])
+def test_a_kill_leaves_the_old_model_and_the_next_save_clears_up(tmp_path, call):
     adding(1).save(path := tmp_path / "m.onnx", external_data=True)
     script = """if True:
         import os, signal, sys, graph_builder as gb
         g = gb.load(sys.argv[1])
         g.replace("y", g.var("y") + 18)
-        os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+        setattr(os, sys.argv[2], lambda *_: os.kill(os.getpid(), signal.SIGKILL))
         g.save(sys.argv[1], external_data=True)"""
-    assert subprocess.run([sys.executable, "-c", script, path], timeout=120).returncode == -signal.SIGKILL
-    assert (added_by(path), len(names(tmp_path))) == (1, 3)
+    assert subprocess.run([sys.executable, "-c", script, path, call], timeout=120).returncode == -signal.SIGKILL
+    assert added_by(path) == 1
+    assert len(names(tmp_path)) > 2
     adding(100).save(path, external_data=True)
     assert (added_by(path), len(names(tmp_path))) == (100, 2)
 

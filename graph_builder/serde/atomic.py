@@ -5,7 +5,7 @@ import secrets
 import shutil
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -39,10 +39,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def draft_beside(path: Path) -> Iterator[BinaryIO]:
-    """A hidden file in the folder of `path`. It is gone after the block, as are those that a killed writer left."""
+    """A hidden file in the folder of `path`. It is gone after the block, as is what a killed writer left."""
     check_target(path)
-    stem, started = f".{zlib.crc32(os.fsencode(path.name)):08x}", time.time()
-    draft = path.with_name(f"{stem}.{os.getpid()}.{secrets.token_hex(4)}.tmp")
+    started = time.time()
+    draft = path.with_name(f"{_stem(path)}.{secrets.token_hex(4)}.{os.getpid()}.tmp")
     try:
         with draft.open("xb") as file:
             yield file
@@ -55,10 +55,52 @@ def draft_beside(path: Path) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             draft.unlink()
-    for leftover in path.parent.glob(f"{stem}.*.*.tmp"):
+    _remove_leftovers(path, started)
+
+
+def flush(draft: BinaryIO, successor_of: Path) -> None:
+    """Closes a draft. What `successor_of` holds may go only once the draft is on the disk."""
+    draft.flush()
+    if successor_of.exists():
+        os.fsync(draft.fileno())
+        with suppress(OSError):  # some file systems have no modes
+            shutil.copymode(successor_of, draft.name)
+    draft.close()
+
+
+@contextmanager
+def reserving(names: Iterable[Path], beside: Path) -> Iterator[Path]:
+    """The first name that no file has. During the block, no other writer of `beside` is given it.
+
+    The lock is not an empty file of that name, since ext4 makes a rename over an existing file wait for the disk.
+    """
+    for number, name in enumerate(names):
+        lock = beside.with_name(f"{_stem(beside)}.{number}.lock")
+        try:
+            file = lock.open("xb", buffering=0)
+        except FileExistsError:
+            continue
+        try:
+            with file:
+                file.write(b"%d" % os.getpid())
+                if not os.path.lexists(name):
+                    yield name
+                    return
+        finally:
+            lock.unlink(missing_ok=True)
+
+
+def _stem(path: Path) -> str:
+    """Starts the name of each hidden file that belongs to a path. It is short, however long the path's name is."""
+    return f".{zlib.crc32(os.fsencode(path.name)):08x}"
+
+
+def _remove_leftovers(path: Path, before: float) -> None:
+    for leftover in path.parent.glob(f"{_stem(path)}.*"):
         with suppress(OSError, ValueError):
+            writer = int(leftover.read_bytes() if leftover.suffix == ".lock" else leftover.stem.rpartition(".")[2])
             # The time stamp speaks for writers on other machines, whose processes cannot be seen.
-            if leftover.stat().st_mtime < started and not _is_running(int(leftover.name.split(".")[2])):
+            if leftover.suffix in (".tmp", ".lock") and leftover.stat().st_mtime < before and not _is_running(writer):
                 leftover.unlink()
 
 
@@ -70,12 +112,3 @@ def _is_running(process: int) -> bool:
     except ProcessLookupError:
         return False
     return True
-
-
-def flush(draft: BinaryIO, successor_of: Path) -> None:
-    """Closes a draft. What `successor_of` holds may go only once the draft is on the disk."""
-    draft.flush()
-    if successor_of.exists():
-        os.fsync(draft.fileno())
-        shutil.copymode(successor_of, draft.name)
-    draft.close()

@@ -10,6 +10,7 @@ from onnx import TensorProto
 from graph_builder.data_files import DataFile, FileRange
 from graph_builder.errors import ModelFileError
 from graph_builder.ir.model import Model
+from graph_builder.ir.traversal import all_graphs
 from graph_builder.serde.formats import read_proto, refuse_pointer
 from graph_builder.serde.reader import Reader
 from graph_builder.tensors import Tensor
@@ -18,7 +19,29 @@ from graph_builder.types import DTYPES
 
 def load_model(path: str | os.PathLike[str]) -> Model:
     path = Path(path)
-    return Reader(_Locator(path).locate).model(read_proto(path))
+    model = Reader(_Locator(path).locate).model(read_proto(path))
+    texts = _texts(model)
+    if bytes in map(type, texts):  # what protobuf gives for a string that it cannot decode
+        text = next(text for text in texts if type(text) is bytes)
+        raise ModelFileError(f"'{path}' is damaged: the text {text!r:.60} in it is not UTF-8.")
+    return model
+
+
+def _texts(model: Model) -> list[object]:
+    """The names and descriptions in a model, among a few other values."""
+    texts: list[object] = [*model.opsets, *model.fields.values(), *model.metadata, *model.metadata.values()]
+    for function in model.functions.values():
+        texts += (*function.key, *function.opsets, *function.parameters)
+    for graph in (graph for root in model.roots for graph in all_graphs(root)):
+        texts += (graph.name, graph.doc_string, *graph.names, *graph.awaited, *graph.metadata, *graph.metadata.values())
+        for value in graph.names.values():
+            if value.declared is not None:
+                texts += [dim.dim_param for dim in value.declared.type.tensor_type.shape.dim[:]]
+        for node in graph:
+            texts += (node.op_type, node.domain, node.name, node.doc_string, *node.attrs)
+            if node._metadata:
+                texts += (*node._metadata, *node._metadata.values())
+    return texts
 
 
 def locations_in(path: Path) -> set[str]:

@@ -88,36 +88,31 @@ def _needs_data_file(model: Model) -> bool:
     )
 
 
-def _publish(proto: ModelProto, path: Path) -> Stamps:
+def _publish(proto: ModelProto, path: Path, data_rename: tuple[str, Path] | None = None) -> Stamps:
     """Writes the model file, and returns the data files of the one that it replaced."""
-    data = formats.serialize(proto, path)
-    with atomic.replacing(path) as file:
-        file.write(data)
-        return _own_data_files(path)
+    content = formats.serialize(proto, path)
+    with atomic.draft_beside(path) as draft:
+        draft.write(content)
+        atomic.flush(draft, successor_of=path)
+        old = _own_data_files(path)
+        if data_rename:  # as late as can be: until now, a kill leaves only drafts, which the next save removes
+            os.replace(*data_rename)
+        os.replace(draft.name, path)
+    return old
 
 
 def _publish_with_data(proto: ModelProto, weights: _DataWriter, path: Path) -> Stamps:
     atomic.flush(weights.file, successor_of=path)
-    data_path = _claim_data_path(path)
-    try:
+    names = (path.with_name(f"{path.name}.{number}.data" if number else f"{path.name}.data") for number in count())
+    with atomic.reserving(names, beside=path) as data_path:
         for entry in weights.locations:
             entry.value = data_path.name
-        os.replace(weights.file.name, data_path)
-        return {old: stamp for old, stamp in _publish(proto, path).items() if old != data_path}
-    except BaseException:
-        if data_path not in _own_data_files(path):  # an interrupt may come just after the rename
-            data_path.unlink()
-        raise
-
-
-def _claim_data_path(path: Path) -> Path:
-    """Makes an empty file under the first name that is free, so that no other writer takes it."""
-    for number in count():
-        data_path = path.with_name(f"{path.name}.{number}.data" if number else f"{path.name}.data")
-        with suppress(FileExistsError):
-            data_path.touch(exist_ok=False)
-            break
-    return data_path
+        try:
+            return _publish(proto, path, (weights.file.name, data_path))
+        except BaseException:
+            if data_path not in _own_data_files(path):  # an interrupt may come just after the rename
+                data_path.unlink(missing_ok=True)
+            raise
 
 
 def _own_data_files(path: Path) -> Stamps:
@@ -178,10 +173,10 @@ class _DataWriter:
         file = self.file
         file.write(bytes(-file.tell() % (_GRANULE if tensor.nbytes >= 2**20 else _PAGE)))
         offset = file.tell()
-        for chunk in tensor.chunks():
+        for chunk in tensor.file.file.chunks(tensor.file.offset, tensor.nbytes) if tensor.file else tensor.chunks():
             file.write(chunk)
             if self._progress:
-                self._progress(f"writing weights, {file.tell() / 1e6:,.0f} MB")
+                self._progress(f"writing weights, {file.tell() // 10**7 * 10:,} MB")
         if file.tell() - offset != tensor.nbytes:
             name = tensor.proto.name if tensor.proto else ""
             raise ModelFileError(f"the data of the tensor {name!r} does not fit its type, {tensor.type}.")
