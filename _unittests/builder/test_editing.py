@@ -111,6 +111,17 @@ def test_a_weight_can_become_the_input_of_a_cut():
     assert_close(run(gb.load(parse(LINEAR)).extract(["x", "w"], ["h"]), x=X, w=w), [X @ w])
 
 
+def test_quantization_annotations_follow_a_rename_and_a_cut():
+    model = parse(CHAIN.replace("{", "<float scale = {2}> {"))
+    annotation = model.graph.quantization_annotation.add(tensor_name="b")
+    annotation.quant_parameter_tensor_names.add(key="SCALE_TENSOR", value="scale")
+    g = gb.load(model)
+    g.rename("b", "negated")
+    part = g.extract("a", "y").to_onnx().graph
+    assert (part.quantization_annotation[0].tensor_name, part.initializer[0].name) == ("negated", "scale")
+    assert not g.extract("x", "a").to_onnx().graph.quantization_annotation
+
+
 def test_a_cut_takes_only_the_functions_that_it_calls():
     assert not gb.load(described()).extract("a", "y").to_onnx().functions
 

@@ -45,16 +45,21 @@ def extract(emitter: Emitter, inputs: Any, outputs: Any) -> Model:
     cut.check_order()
     for value in (*cut.inputs, *cut.outputs):
         _declare_end(value, graph.value(value.name))
-    annotations = [
-        deepcopy(each)
-        for each in graph.extra.get("quantization_annotation", ())
-        if cut.names.keys() >= {each.tensor_name, *(entry.value for entry in each.quant_parameter_tensor_names)}
-    ]
-    cut.extra = {"quantization_annotation": annotations} if annotations else {}
+    _copy_annotations(graph, cut)
     functions: dict[Any, Any] = {key: function.clone() for key, function in model.functions_used_by(cut).items()}
     part = model.with_graph(cut, functions)
     part.fields.pop("training_info", None)
     return part
+
+
+def _copy_annotations(graph: Graph, cut: Graph) -> None:
+    """The quantization annotations of the values in a cut, with the scales that they name and no node may read."""
+    for annotation in graph.extra.get("quantization_annotation", ()):
+        missing = [entry.value for entry in annotation.quant_parameter_tensor_names if entry.value not in cut.names]
+        if annotation.tensor_name in cut.names and all(name in graph.initializers for name in missing):
+            for name in dict.fromkeys(missing):
+                cut.initializers.add(copying.Copier().define(graph.initializers[name]))
+            cut.extra.setdefault("quantization_annotation", []).append(deepcopy(annotation))
 
 
 def _declare_end(value: Value, original: Value) -> None:
