@@ -101,6 +101,13 @@ def test_made_up_sizes_follow_their_expressions():
     assert gb.verify(model, model) == {"y": 0}
 
 
+def test_a_made_up_mask_spans_the_cache():
+    inputs = "float[B, S] x, float[B, 1, P, 1] past, float[B, T] mask"
+    body = "flat = Flatten(past)  all = Concat <axis = 1> (flat, x)  y = Concat <axis = 0> (all, mask)"
+    model = parse(f"({inputs}) => (float[C, T] y) {{ {body} }}")
+    assert gb.verify(model, model) == {"y": 0}
+
+
 def test_sequences_and_strings_are_made_up():
     model = parse(
         "(seq(float[N]) s, string[N] t) => (seq(float[N]) y, string[N] z) { y = Identity(s)  z = Identity(t) }"

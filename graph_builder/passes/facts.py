@@ -42,6 +42,10 @@ def ints_of(like: Var, node: Node, name: str) -> tuple[Any, ...] | None:
     return node.attrs.get(name) if value is None else (None,) if value.content is None else value.content
 
 
+def is_constant(var: Var) -> bool:
+    return constant_tensor(var._emitter.model, var._value) is not None
+
+
 def small_constant(var: Var | None) -> Array | None:
     tensor = constant_tensor(var._emitter.model, var._value) if var is not None else None
     return tensor.numpy() if tensor and tensor.size <= _LARGEST_SCAN else None

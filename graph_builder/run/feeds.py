@@ -52,7 +52,20 @@ def made_up_feeds(model: Model, trial: Trial, seed: int) -> dict[str, Any]:
     ]
     symbols = dict.fromkeys(name for value in inputs for name in _symbols(value.type))
     sizes = {name: trial.sizes[index % len(trial.sizes)] for index, name in enumerate(symbols)}
+    sizes |= _mask_lengths(inputs, sizes)
     return {value.name: _feed(value, value.type, sizes, trial, rng) for value in inputs}
+
+
+def _mask_lengths(inputs: list[Value], sizes: dict[str, int]) -> dict[str, int]:
+    """In a decoder with a cache, the mask spans the past tokens and the new ones, though its size may not say so."""
+    masks = [value.shape for value in inputs if "mask" in value.name.lower() and value.shape]
+    others = [value.shape for value in inputs if "mask" not in value.name.lower() and value.shape]
+    new = [shape[1] for shape in others if len(shape) in (2, 3)]
+    past = [shape[2] for shape in others if len(shape) == 4]
+    if not new or not past or new[0] is None or past[0] is None:
+        return {}
+    total, taken = int(dims.substitute(new[0] + past[0], sizes)), dims.symbols_of(sum(others, ()))
+    return {str(shape[-1]): total for shape in masks if str(shape[-1]) in sizes.keys() - taken}
 
 
 def _symbols(type_: Type | None) -> Iterator[str]:

@@ -38,3 +38,8 @@ def test_a_cast_of_large_integers_through_double_stays():
 def test_a_cast_through_unsigned_stays():
     model = model_of("int32[N] signed", "a = Cast <to = 12> (signed)  y = Cast <to = 7> (a)")
     assert_declines(casts.merge_casts, model)
+
+
+def test_cast_like_stays_where_the_type_is_not_known():
+    model = model_of("float[N] x, int32[N] u", "a = com.microsoft.Gelu(x)  y = CastLike(u, a)")
+    assert_declines(casts.cast_to_known_type, model)

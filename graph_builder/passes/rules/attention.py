@@ -11,7 +11,16 @@ from graph_builder.dims import Size, assuming_nonempty
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.ir.node import Node
-from graph_builder.passes.facts import fill_of, fits_into, inputs_of, is_exclusive, made_by, number, small_constant
+from graph_builder.passes.facts import (
+    fill_of,
+    fits_into,
+    inputs_of,
+    is_constant,
+    is_exclusive,
+    made_by,
+    number,
+    small_constant,
+)
 from graph_builder.passes.parts import part_of
 from graph_builder.passes.rules.gathers import repetition
 from graph_builder.rewrite.rule import rule
@@ -73,8 +82,9 @@ def _read_scores(scores: Var, depth: int = 3) -> _Scores | None:
 def _nan_cannot_hide(found: _Scores, v: Var) -> bool:
     """Whether it makes no difference if a NaN among the scores is overwritten.
 
-    A model that is fed nothing but integers computes from its weights alone, and has none. And where queries, keys
-    and values are projections of one normalized tensor, a NaN in that is in the values too, and so in every result.
+    Weights are taken to be finite. A model that is fed nothing but integers computes from them alone. And where
+    queries, keys and values are projections of one normalized tensor, a NaN in that is in the values too, and so in
+    every result.
     """
     root = v._emitter.root
     if root is v._emitter.model.graph and all(each.elem_type and not is_float(each.elem_type) for each in root.inputs):
@@ -85,15 +95,15 @@ def _nan_cannot_hide(found: _Scores, v: Var) -> bool:
 
 
 def _projected(x: Var) -> Node | None:
-    """The normalization whose result, times finite weights and plus a finite bias, was split into the heads x."""
-    flat = _flat(_ungrouped(x)) if x.ndim == 4 else None
+    """The normalization whose result, times weights and plus a bias, was split into the heads x."""
+    flat: Any = _flat(_ungrouped(x)) if x.ndim == 4 else None
     if made_by(flat, "Slice", "Split"):
         part = part_of(flat)
         flat = part.whole if part and part.axis == 2 else None
     while node := made_by(flat, "Add", "Mul", "MatMul"):
         a, b = inputs_of(x, node)
-        flat, weights = (a, b.constant) if node.op_type == "MatMul" or a.constant is None else (b, a.constant)
-        if weights is None or weights.ndim > 2 or not np.isfinite(weights).all():
+        flat, weights = (b, a) if node.op_type != "MatMul" and is_constant(a) else (a, b)
+        if not is_constant(weights) or weights.ndim > 2:
             return None
         if node.op_type == "MatMul":
             return made_by(flat, "LayerNormalization", "RMSNormalization") if weights.ndim == 2 else None
