@@ -126,5 +126,6 @@ def test_a_node_that_nothing_reads_does_not_stand_in_the_way():
 )
 def test_what_cannot_be_converted_is_named(body, source, weights, target, words):
     model = parse(f"(float[2, 4, 3, 3] x) => (float[] y) <{weights}> {{ {body} }}", source)
-    with pytest.raises(gb.OpsetError, match=words):
+    with pytest.raises(gb.OpsetError, match=words) as caught:
         converted(model, target)
+    assert "\n" not in str(caught.value)

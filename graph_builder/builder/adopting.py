@@ -9,6 +9,7 @@ from graph_builder.emit.conversion import convert_opset, convert_root, standard_
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.lowering import usual_version
 from graph_builder.errors import OpsetError
+from graph_builder.ir.call_size import checked_inlined_size
 from graph_builder.ir.graph import Function
 from graph_builder.ir.model import FunctionKey, Model
 from graph_builder.ir.node import Node
@@ -19,6 +20,8 @@ from graph_builder.serde.writer import Writer
 
 def adopt(emitter: Emitter, guest: Model) -> None:
     """Brings the guest to the host's opsets, and gives the host the guest's functions."""
+    if guest.functions:
+        checked_inlined_size(guest)  # each call is inferred with its own arguments
     _spell_standard_domain_as_empty(guest)
     if opset := emitter.opset or max(standard_opset(guest.opsets_of(root)) or 0 for root in guest.roots):
         emitter.import_opset("", opset)

@@ -84,7 +84,7 @@ def _convert_nodes(emitter: Emitter, opset: int) -> None:
                 _convert_node(emitter, node, old)
             except GraphBuilderError as error:
                 if node.graph is None or any(value.is_needed() for value in node.outputs):
-                    raise OpsetError(f"{node.label}: {getattr(error, 'cause', error)}") from None
+                    raise OpsetError(f"{node.label}: {getattr(error, 'reason', error)}") from None
                 node.destroy()
     root.touch()
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from graph_builder.errors import ModelFileError, OrderError, suggestion
 from graph_builder.infer.declarations import contradicted
 from graph_builder.infer.engine import Inference
+from graph_builder.ir.call_size import checked_inlined_size
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
@@ -18,6 +19,7 @@ from graph_builder.types import TensorType, contradicts, type_from_proto
 
 def problems(model: Model) -> Iterator[str]:
     """A sentence for each problem. The model is sorted on the way."""
+    checked_inlined_size(model)  # each call is checked with its own arguments
     yield from _interface_problems(model.graph)
     for root in model.roots:
         yield from order_problems(root)
