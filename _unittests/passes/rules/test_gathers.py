@@ -79,3 +79,13 @@ def test_a_repeat_is_a_gather():
 def test_a_repeat_that_is_reshaped_otherwise_stays():
     model = model_of("float[N, 2, 3] x", "a = Unsqueeze(x, at_2)  b = Expand(a, at_1_1_2_1)  y = Reshape(b, at_0_3_4)")
     assert_declines(gathers.repeat_by_gather, model)
+
+
+def test_a_scatter_over_everything_is_its_updates():
+    body = "s = Shape(x)  b = Gather(s, n0)  r = Range(n0, b, n1)  i = Unsqueeze(r, at_1)  e = Exp(x) "
+    assert_fires(gathers.drop_whole_scatter, model_of("float[N, 3] x", body + "y = ScatterND(x, i, e)"), "Exp")
+
+
+def test_a_scatter_that_adds_stays():
+    body = 'i = Unsqueeze(at_0_1, at_1)  y = ScatterND <reduction = "add"> (x, i, x)'
+    assert_declines(gathers.drop_whole_scatter, model_of("float[2, 3] x", body))

@@ -96,3 +96,13 @@ def test_a_decided_where_stays_when_it_broadcasts():
 def test_a_long_chain_of_plus_zeros_goes():
     body = " ".join(f"v{i + 1} = Add(v{i}, zero)" for i in range(900))
     assert_fires(neutral.drop_plus_zero, model_of("float[N] v0", f"{body}  y = Exp(v900)"), "Exp")
+
+
+def test_a_mean_of_single_elements_goes():
+    model = model_of("float[8, 1, 1] special", "a = ReduceMean(special, at_m1_m2)  y = Exp(a)")
+    assert_fires(neutral.drop_reduction_of_single_elements, model, "Exp")
+
+
+def test_a_mean_over_an_axis_that_may_be_longer_stays():
+    model = model_of("float[2, one_or_N] x", "y = ReduceMean(x, at_1)")
+    assert_declines(neutral.drop_reduction_of_single_elements, model)

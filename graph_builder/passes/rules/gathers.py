@@ -1,4 +1,4 @@
-"""Gathers that pick every element in its order, and repetitions that one `Gather` can do."""
+"""Gathers and scatters of every element in its order, and repetitions that one `Gather` can do."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -98,6 +98,14 @@ def drop_whole_gather_by_constant(x: Var, index: Var, *, matched: Var) -> Any:
         return None
     in_order = np.array_equal(array.reshape(-1, len(sizes)).T, np.indices(sizes).reshape(len(sizes), -1))
     return view_as(x, matched.shape) if in_order else None
+
+
+@rule(lambda x, index, updates: op.ScatterND(x, index, updates))
+def drop_whole_scatter(x: Var, index: Var, updates: Var) -> Var | None:
+    """How exporters write `x[:] = updates`."""
+    if not x.shape or updates.shape != x.shape or index.shape != (x.shape[0], 1):
+        return None
+    return updates if _steps(index, index.shape) == _strides(index.shape) else None
 
 
 def repetition(merged: Var, sizes_of: Callable[[Var], Any]) -> tuple[Var, int, int] | None:

@@ -9,7 +9,7 @@ from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import reaches
-from graph_builder.passes.facts import FILLED, fill_of, fits_into
+from graph_builder.passes.facts import FILLED, any_call, fill_of, fits_into
 from graph_builder.rewrite.rule import rule
 from graph_builder.types import is_float
 
@@ -105,3 +105,10 @@ def drop_decided_where(test: Var, a: Var, b: Var, *, matched: Var) -> Var | None
     fill = True if a.value is b.value else fill_of(test)
     chosen = None if fill is None else a if fill else b
     return chosen if chosen is not None and chosen.shape is not None and chosen.shape == matched.shape else None
+
+
+@rule(*map(any_call, ("ReduceSum", "ReduceMean", "ReduceProd", "GlobalAveragePool")))
+def drop_reduction_of_single_elements(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
+    # Equal shapes mean that each reduced axis has the size 1. onnxruntime rounds large integers even then.
+    x = operands[0]
+    return x if is_float(x.elem_type) and x.shape is not None and x.shape == matched.shape else None
