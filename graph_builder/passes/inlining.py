@@ -1,8 +1,9 @@
 """Replaces calls of local functions with their bodies."""
 
 from graph_builder.emit.conversion import convert_root
-from graph_builder.errors import LimitError, OpsetError
-from graph_builder.ir.graph import Function, Graph
+from graph_builder.errors import OpsetError
+from graph_builder.ir.call_size import checked_inlined_size
+from graph_builder.ir.graph import Function
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.splicing import copy_body, inline
@@ -10,7 +11,6 @@ from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
 from graph_builder.schemas import find_schema
 from graph_builder.serde.saving import weight_bytes
 
-MAX_INLINED_NODES = 1_000_000
 _NODE_BYTES = 50  # about what a node takes in a file
 _FREE_GROWTH = 2**20
 
@@ -19,18 +19,7 @@ def inline_functions(model: Model) -> None:
     """Functions stay if their bodies would add much to the file, or if one needs opsets that the model cannot have."""
     if not model.functions:
         return
-    sizes: dict[Function | None, int] = {None: 1}
-
-    def inlined_size(root: Graph) -> int:
-        return sum(sizes[model.callee(node)] for node in RecursiveGraphIterator(root))
-
-    for function in model.functions_callees_first():
-        sizes[function] = max(inlined_size(function), 1)
-    before, after = sum(1 for _ in model.nodes()), inlined_size(model.graph)
-    if after > max(MAX_INLINED_NODES, before):
-        raise LimitError(
-            f"inlining the local functions would give {after:,} nodes, past the limit of {MAX_INLINED_NODES:,}."
-        )
+    before, after = sum(1 for _ in model.nodes()), checked_inlined_size(model)
     if (after - before) * _NODE_BYTES > _FREE_GROWTH + weight_bytes(model) / 20:
         return
     bodies = {function: _with_opsets_of(model, function) for function in model.functions_used_by(model.graph).values()}
