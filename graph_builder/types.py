@@ -64,6 +64,7 @@ class Type:
     _lock: ClassVar = threading.RLock()
     _proto: TypeProto | None
     signature: str
+    has_gaps = False  # whether it is a tensor type with a size of None
 
     @classmethod
     def _intern(cls: type[_T], *parts: Any) -> _T:
@@ -117,7 +118,6 @@ class TensorType(Type):
     _field = "tensor"
     elem_type: int
     shape: Shape | None
-    has_gaps: bool  # whether a size is None
 
     def __new__(cls, elem_type: Any, shape: Iterable[Size | None] | None = None) -> TensorType:
         sizes = None if shape is None else tuple([Dim(size) if isinstance(size, str) else size for size in shape])

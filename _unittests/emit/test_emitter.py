@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from oracle import snapshot
 
 import graph_builder as gb
@@ -15,12 +16,20 @@ def build(g):
         h = gb.op.LeakyRelu(gb.op.Add(x, np.ones(4, np.float32)), alpha=alpha)
         h = gb.op.Mul(gb.op.Reshape(gb.op.Transpose(h, perm=perm), np.array([-1, 4])), np.ones(4))
         g.output(gb.op.NonZero(gb.op.Gelu(h)))
+        for bound in (alpha, 1, True, None, np.float32(2), np.array(2, np.float32), np.array(2.5)):
+            gb.op.Clip(x, bound, max=3)
+            gb.op.Clip(x.astype(np.float64), bound, bound)
+        gb.op.Pad(gb.op.Unsqueeze(x, perm), [0, 0, 0, 1] * 2, alpha)
+        gb.op.Unsqueeze(x, np.array(perm))
+        gb.op.Where(x > 0, alpha, np.full(4, len(g.nodes), np.float32))
+        gb.op.Resize(x, None, np.array([1, 2 + perm[0]], np.float32))
         g.op.ReduceMax("x", axes=[1], outputs=[g.unique_name("largest")])
     return g
 
 
-def test_a_call_that_was_checked_before_writes_what_the_plain_way_does():
-    planned, plain = gb.GraphBuilder(18), gb.GraphBuilder(18)
+@pytest.mark.parametrize("opset", [13, 18, 21])
+def test_a_call_that_was_checked_before_writes_what_the_plain_way_does(opset):
+    planned, plain = gb.GraphBuilder(opset), gb.GraphBuilder(opset)
     plain._emitter.plans = Forgetful()
     assert snapshot(build(planned)) == snapshot(build(plain))
     assert planned._emitter.plans

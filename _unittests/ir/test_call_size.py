@@ -1,3 +1,4 @@
+import onnx
 import pytest
 from oracle import parse
 
@@ -24,3 +25,10 @@ def test_calls_that_multiply_past_the_limit_are_neither_checked_nor_embedded():
     g = gb.GraphBuilder(13)
     with pytest.raises(gb.LimitError, match="1,000,000"):
         g.embed(doubling(40), g.input("x", "float32", (2,)))
+
+
+def test_inference_gives_up_on_calls_that_multiply_with_a_new_shape_each():
+    model = doubling(40)
+    model.functions[-1].node[0].CopyFrom(onnx.helper.make_node("Concat", ["p", "p"], ["q"], axis=0))
+    y = gb.load(model).var("y")
+    assert (y.dtype, y.ndim) == ("float32", 1)

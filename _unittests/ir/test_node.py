@@ -233,3 +233,12 @@ def test_numbers_take_the_kind_that_the_operator_asks_for():
     node = Node("RNN", [], {"clip": 1, "activation_alpha": [1], "activations": [], "hidden_size": np.int32(2)})
     kinds = [attribute.type for attribute in Writer().node(onnx.NodeProto(), node).attribute]
     assert list(map(onnx.AttributeProto.AttributeType.Name, kinds)) == ["FLOAT", "FLOATS", "STRINGS", "INT"]
+
+
+@pytest.mark.parametrize("count", range(1, 9))
+def test_uses_keep_their_order_however_many_there_are(count):
+    x = Value("x")
+    nodes = [Node("Abs", [x]) for _ in range(count)]
+    nodes.pop(count // 2).destroy()
+    nodes.append(Node("Neg", [x]))
+    assert list(x.uses) == [(node, 0) for node in nodes]

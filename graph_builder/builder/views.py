@@ -177,14 +177,14 @@ class Nodes(ProtoList[Node, NodeProto]):
         graph = self._emitter.model.graph
         if isinstance(source, Node):
             graph.detach(source)
-            graph.attach_before(source, anchor)
+            graph.attach(source, anchor)
             return source
         loaded = {name for name in source.output if name in graph.awaited and graph.awaited[name].flags & LOADED}
         node = Reader().node(source, graph)
         for value in node.outputs:
             if value.name not in loaded:
                 value.flags &= ~LOADED
-        graph.attach_before(node, anchor)
+        graph.attach(node, anchor)
         interface.import_domains(self._emitter, [node])
         self._emitter.inference.node(node)
         return node

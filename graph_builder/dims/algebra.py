@@ -56,6 +56,7 @@ def _binary(operation: Callable[[Size, Size], Size], reflected: bool = False) ->
     return method
 
 
+@lru_cache(maxsize=4096)
 def _add(a: Size, b: Size, sign: int = 1) -> Size:
     terms = dict(terms_of(a))
     for atoms, factor in terms_of(b).items():
@@ -63,6 +64,7 @@ def _add(a: Size, b: Size, sign: int = 1) -> Size:
     return from_terms(terms)
 
 
+@lru_cache(maxsize=4096)
 def _multiply(a: Size, b: Size) -> Size:
     terms: Terms = {}
     for left, x in terms_of(a).items():
@@ -72,6 +74,7 @@ def _multiply(a: Size, b: Size) -> Size:
     return from_terms(terms)
 
 
+@lru_cache(maxsize=4096)
 def _floor_divide(a: Size, b: Size) -> Size:
     if isinstance(b, Dim):
         exact = divide_exactly(a, b)
@@ -287,6 +290,7 @@ def _operand(size: Size) -> str:
     return size.atom if size.atom and size.atom.kind != "broadcast" else f"({size})"
 
 
+@lru_cache(maxsize=4096)
 def divide_exactly(a: Size, b: Size) -> Size | None:
     """The polynomial q with q * b == a, if there is one."""
     if b == 0:

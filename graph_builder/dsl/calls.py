@@ -1,7 +1,10 @@
 """One call of an operator, from names or Vars to names or Vars."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from graph_builder.dims import Dim
 from graph_builder.dsl.tracing import trace_attributes
@@ -13,6 +16,8 @@ from graph_builder.errors import GraphError, SignatureError
 from graph_builder.ir import naming
 from graph_builder.ir.value import GENERATED, Value
 from graph_builder.schemas import history
+
+_RARE_OPTIONS = frozenset(["name", "doc_string", "output_types", "overload"])
 
 
 def has_vars(args: Any) -> bool:
@@ -44,7 +49,7 @@ def call(
                 arg = graph.names.get(arg) or _operand(emitter, arg, by_var)
             elif type(arg) is Var:
                 arg = readable(emitter, arg)
-            else:
+            elif type(arg) is not np.ndarray:
                 arg = _operand(emitter, arg, by_var)
             operands.append(arg)
         if keywords:
@@ -78,24 +83,18 @@ def _operand(emitter: Emitter, arg: Any, by_var: bool) -> Any:
 def _call_with_keywords(
     emitter: Emitter, domain: str, op_type: str, operands: list[Any], keywords: dict[str, Any], by_var: bool
 ) -> Sequence[Value]:
-    outputs, output_types = keywords.pop("outputs", None), keywords.pop("output_types", None)
-    name, doc_string = keywords.pop("name", None), keywords.pop("doc_string", None)
-    domain, overload = keywords.pop("domain", domain) or "", keywords.pop("overload", None)
+    outputs, domain = keywords.pop("outputs", None), keywords.pop("domain", domain) or ""
     if outputs is not None:
         outputs = _output_names(emitter, outputs, by_var)
+    if _RARE_OPTIONS.isdisjoint(keywords):
+        if keywords:
+            _resolve_keywords(emitter, domain, op_type, operands, keywords, by_var)
+        return emitter.call(domain, op_type, operands, keywords, outputs)
+    name, doc_string = keywords.pop("name", None), keywords.pop("doc_string", None)
+    output_types, overload = keywords.pop("output_types", None), keywords.pop("overload", None)
     if not isinstance(name or "", str) or not isinstance(doc_string or "", str):
         raise SignatureError(f"{op_type}: a node's name and doc string are strings.")
-    has_closures = False
-    for key, value in keywords.items():
-        if isinstance(value, str):
-            if any(key in version.positions for version in history(domain, op_type)):
-                keywords[key] = _operand(emitter, value, by_var)
-        elif isinstance(value, (Var, list, tuple)):
-            keywords[key] = _operand(emitter, value, by_var)
-        else:
-            has_closures = has_closures or (callable(value) and not isinstance(value, type))
-    if has_closures:
-        trace_attributes(emitter, op_type, operands, keywords)
+    _resolve_keywords(emitter, domain, op_type, operands, keywords, by_var)
     types = [] if output_types is None else _parse_output_types(emitter, output_types)
     outputs = outputs or len(types) or None
     if overload:
@@ -110,26 +109,38 @@ def _call_with_keywords(
     return values
 
 
+def _resolve_keywords(
+    emitter: Emitter, domain: str, op_type: str, operands: list[Any], keywords: dict[str, Any], by_var: bool
+) -> None:
+    """Inputs that are given by keyword become values, and closures become graphs."""
+    has_closures = False
+    for key, value in keywords.items():
+        if isinstance(value, str):
+            if any(key in version.positions for version in history(domain, op_type)):
+                keywords[key] = _operand(emitter, value, by_var)
+        elif isinstance(value, (Var, list, tuple)):
+            keywords[key] = _operand(emitter, value, by_var)
+        else:
+            has_closures = has_closures or (callable(value) and not isinstance(value, type))
+    if has_closures:
+        trace_attributes(emitter, op_type, operands, keywords)
+
+
 def _output_names(emitter: Emitter, outputs: Any, by_var: bool) -> int | list[str]:
-    names = [outputs] if isinstance(outputs, str) else outputs
-    if isinstance(names, int) and names > 0:
-        return names
-    if (
-        isinstance(names, int)
-        or not hasattr(names, "__len__")
-        or not len(names)
-        or not all(isinstance(n, str) for n in names)
-    ):
-        raise SignatureError(f"outputs= is a positive number, a name, or a list of names, not {outputs!r}.")
+    if isinstance(outputs, int) and outputs > 0:
+        return outputs
+    names = [outputs] if isinstance(outputs, str) else list(outputs) if hasattr(outputs, "__len__") else []
+    for name in names or [None]:
+        if not isinstance(name, str):
+            raise SignatureError(f"outputs= is a positive number, a name, or a list of names, not {outputs!r}.")
+        holder = emitter.graph.names.get(name)
+        if holder is not None and holder.flags & GENERATED and not by_var:
+            emitter.claim(name)
     if not by_var:
-        for name in names:
-            holder = emitter.graph.names.get(name)
-            if holder is not None and holder.flags & GENERATED:
-                emitter.claim(name)
-        return list(names)
+        return names
     names = [name and emitter.claim(emitter.scope + name) for name in names]
-    for name in filter(None, names):
-        if names.count(name) > 1:
+    for name, count in Counter(names).items():
+        if name and count > 1:
             raise GraphError(f"the name {name!r} is given twice.")
     return names
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from graph_builder.dims import Size
+from graph_builder.emit.plans import Plan
 from graph_builder.errors import GraphError, LimitError
 from graph_builder.infer import Inference
 from graph_builder.infer.call import Fact, content_of
@@ -35,7 +36,7 @@ class Draft:
         self.scope = ""  # the enclosing scopes, each followed by a slash
         self.stem = ""  # starts each made-up name
         self.cache: dict[Any, Value] = {}  # constants and sizes that need not be made twice
-        self.plans: dict[tuple[Any, ...], Any] = {}  # calls that were checked before
+        self.plans: dict[tuple[Any, ...], Plan | None] = {}  # calls that were checked before
         self.reserved: set[str] = set()
         self.former: dict[str, Value] = {}  # by the names that they had before they were renamed or removed
         self.successors: dict[Value, str] = {}  # for a removed value, the name of what may stand for it now
@@ -219,25 +220,28 @@ class Draft:
     ) -> Node:
         """Writes a node that was checked, with what is known of its outputs."""
         graph = self.graph
-        outputs = []
-        for index, (type_, content) in enumerate(facts):
+        outputs: list[Value] = []
+        is_open = False  # whether a type needs fresh symbols, or has a declaration to meet
+        for type_, content in facts:
             if names is None:
                 value = Value(self.fresh_name(op_type.lower()), type_)
                 value.flags = 0 if self.stem else GENERATED
             else:
-                value = naming.define(graph, names[index])
+                value = naming.define(graph, names[len(outputs)])
                 self.note_readers(value)
                 value.type = type_
+                is_open |= value.stated is not None or value.declared is not None
             value.content = content
+            is_open |= type_ is not None and type_.has_gaps
             outputs.append(value)
         node = blank().wire(op_type, domain, inputs, attrs, tuple(outputs))
         if self.scope and outputs:
             node.name = outputs[0]._name if names is None else self.fresh_name(op_type.lower())
             node.metadata[SCOPE_KEY] = self.scope[:-1]
-        graph.attach_before(node, self.anchor)
+        graph.attach(node, self.anchor)
         self.journal.append(node)
-        for value in outputs:
-            if getattr(value.type, "has_gaps", False) or (names and (value.stated or value.declared)):
+        if is_open:
+            for value in outputs:
                 self.inference.assign(value, value.type, value.content)
         return node
 
@@ -249,7 +253,7 @@ class Draft:
 
     def place(self, node: Node) -> None:
         """Writes a node that was made elsewhere, without checking it."""
-        self.graph.attach_before(node, self.anchor)
+        self.graph.attach(node, self.anchor)
         self.journal.append(node)
         self.inference.node(node)
 

@@ -12,6 +12,7 @@ from graph_builder.emit import literals
 from graph_builder.emit.draft import Draft, Mark, Names
 from graph_builder.emit.locating import located
 from graph_builder.emit.lowering import FIRST_LOWERED, lower, require_operator, schema_for
+from graph_builder.emit.plans import Source, make_plan, token
 from graph_builder.emit.signature import Arguments, check_complete, fit, output_count
 from graph_builder.errors import GraphBuilderError, SignatureError, suggestion
 from graph_builder.ir.attributes import as_attribute, kind_of
@@ -26,8 +27,6 @@ from graph_builder.tensors import Tensor
 from graph_builder.types import TensorType, Type
 
 Outputs = int | Sequence[str] | None
-_PLAIN = (int, str, float, bool)
-_INT = frozenset([int])
 
 
 class Emitter(Draft):
@@ -64,29 +63,36 @@ class Emitter(Draft):
         key: list[Any] = [op_type, domain, outputs if names is None else len(names)]
         inputs: list[Any] = []
         for operand in operands:
-            if type(operand) is not Value:
-                if type(operand) is not np.ndarray:
-                    return self.checked_call(domain, op_type, operands, keywords, outputs)
+            if type(operand) is np.ndarray:
                 operand = literals.unattached(self, operand)
-            inputs.append(operand)
-            key.append(operand.type)
-            key.append(operand.content)
-        for name, value in keywords.items():
-            if type(value) is list or type(value) is tuple:
-                value = tuple(value)
-                if not _INT.issuperset(map(type, value)):
-                    return self.checked_call(domain, op_type, operands, keywords, outputs)
-            elif type(value) not in _PLAIN:
+            if type(operand) is Value:
+                key += operand.type, operand.content
+            elif mark := token(operand):
+                key.append(mark)
+            else:
                 return self.checked_call(domain, op_type, operands, keywords, outputs)
-            key.append(name)
-            key.append(value.hex() if type(value) is float else value)
+            inputs.append(operand)
+        for name in keywords:
+            if not (mark := token(keywords[name])):
+                return self.checked_call(domain, op_type, operands, keywords, outputs)
+            key += name, mark
         plan = self.plans.get(signature := tuple(key))
         if plan is None:
             return self.checked_call(domain, op_type, operands, keywords, outputs, signature)
-        for value in inputs:
-            if value.tensor and not value.flags:
-                self.add_initializer(value)
-        return self.add_node(domain, op_type, tuple(inputs), plan[0], plan[1], names).outputs
+        attrs, facts, sources = plan
+        if sources is None:
+            for value in inputs:
+                if not value.flags and value.tensor:
+                    self.add_initializer(value)
+        else:
+            inputs = [self._planned_input(source, inputs) for source in sources]
+        return self.add_node(domain, op_type, tuple(inputs), attrs, facts, names).outputs
+
+    def _planned_input(self, source: Source, operands: Sequence[Value]) -> Value | None:
+        if source is None:
+            return None
+        value = operands[source] if isinstance(source, int) else literals.unattached(self, source)
+        return self.add_initializer(value) if value.tensor and not value.flags else value
 
     def checked_call(
         self,
@@ -98,7 +104,7 @@ class Emitter(Draft):
         signature: tuple[Any, ...] | None = None,
         overload: str = "",
     ) -> Sequence[Value]:
-        """The plain way of `call`. It leaves a plan under `signature` if the call came out as it was given."""
+        """The plain way of `call`. It leaves a plan under `signature`, if one can stand for the call."""
         mark = self.mark()
         try:
             return self._call(domain, op_type, operands, self._with_graphs(keywords), outputs, signature, overload)
@@ -163,8 +169,8 @@ class Emitter(Draft):
             output_count(schema, call, count)
         inputs = literals.input_values(self, schema, call.operands)
         facts = self.inference.facts(domain, op_type, inputs, call.attrs, count, overload)
-        if signature and schema and self.inference.memoized and _is_as_given(inputs, operands):
-            self.plans[signature] = call.attrs or NO_ATTRS, facts
+        if signature and schema and self.inference.memoized:
+            self.plans[signature] = make_plan(operands, inputs, call.attrs or NO_ATTRS, facts)
         node = self.add_node(domain, op_type, inputs, call.attrs or NO_ATTRS, facts, names)
         node.overload = overload
         if any(kind_of(value) in (AttributeProto.GRAPH, AttributeProto.GRAPHS) for value in call.attrs.values()):
@@ -205,19 +211,6 @@ class Emitter(Draft):
 
 def _restore(value: Value, type_: Any, stated: Any) -> None:
     value.type, value.stated = type_, stated
-
-
-def _is_as_given(inputs: Sequence[Value | None], operands: Sequence[Any]) -> bool:
-    return len(inputs) == len(operands) and all(
-        value is operand
-        or (
-            value is not None
-            and isinstance(operand, np.ndarray)
-            and value.tensor
-            and value.tensor.numpy().dtype == operand.dtype
-        )
-        for value, operand in zip(inputs, operands, strict=True)
-    )
 
 
 def _function_count(function: Function, call: Arguments, asked: int | None) -> int:

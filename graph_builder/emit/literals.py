@@ -73,6 +73,8 @@ def as_array(literal: Any) -> Array:
 
 def as_tensor(literal: Any) -> Tensor:
     """A weight that a user gives. Python floats are float32 here, as everywhere that no other type is asked for."""
+    if type(literal) is np.ndarray and literal.dtype.kind != "O":
+        return Tensor(literal)
     if isinstance(literal, SparseTensorProto):
         return SparseTensor.from_proto(literal)
     if isinstance(literal, (Tensor, TensorProto)):

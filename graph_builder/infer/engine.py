@@ -26,6 +26,7 @@ from graph_builder.tensors import Tensor
 from graph_builder.types import TensorType, Type, contradicts, refined, type_from_proto, without_shape
 
 _NOTHING = Fact(None)
+_MOST_NODES_PER_CALL = 20_000  # nested calls can multiply without end; past this, their results are unknown
 
 
 class Inference:
@@ -46,6 +47,7 @@ class Inference:
         self.carried: dict[Graph, Sequence[Type | None]] = {}  # for each loop body in the nest that is being inferred
         self.memoized = False  # whether the last facts depend on nothing but the inputs' types and contents
         self._memo: dict[tuple[Any, ...], Sequence[Fact]] = {}
+        self._spent: list[int] | None = None  # inside a call: the nodes inferred for the outermost one so far
 
     def opset(self, domain: str = "") -> int:
         return self.opsets.get(domain) or (
@@ -196,9 +198,14 @@ class Inference:
         """Infers a copy of the body for these arguments, so that each call gets types of its own."""
         if len(inputs) > len(function.inputs):
             raise SignatureError(f"it takes {len(function.inputs)} inputs, not {len(inputs)}.")
+        spent = self._spent or [0]
+        if spent[0] > _MOST_NODES_PER_CALL:
+            return []
+        spent[0] += len(function)
         copier = Copier(function.parameters | attrs)
         body = copier.graph(function)
         inner = Inference(self.model, body, cautious=True)
+        inner._spent = spent
         inner._memo = self._memo if function.opsets.items() <= self.opsets.items() else inner._memo
         known = symbols_of(size for value in inputs if value and value.type for size in value.type.sizes())
         known |= symbols_of(item for value in inputs if value for item in value.content or ())

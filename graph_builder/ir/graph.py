@@ -10,7 +10,7 @@ from onnx import AttributeProto
 from graph_builder.errors import GraphError, suggestion
 from graph_builder.ir.attributes import KINDS
 from graph_builder.ir.containers import Initializers, Inputs, Outputs
-from graph_builder.ir.links import Link, NodeList
+from graph_builder.ir.links import NodeList
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import GENERATED, INITIALIZER, LOADED, OMITTED, PINNED, Value
 
@@ -184,16 +184,16 @@ class Graph:
             if name not in self.names and name not in self.awaited:
                 return name
 
-    def attach(self, node: Node, previous: Link | None = None) -> None:
+    def attach(self, node: Node, before: Node | None = None) -> None:
         """Links a node in, at the end by default, without checks and without counting as an edit."""
-        nodes = self._nodes
+        nodes, names = self._nodes, self.names
         node.graph = self
-        node._link = nodes.insert(node, previous or nodes.end.previous)
+        node._link = nodes.insert(node, ((before and before._link) or nodes.end).previous)
         for value in node.outputs:
-            self._register(value)
-
-    def attach_before(self, node: Node, anchor: Node | None) -> None:
-        self.attach(node, anchor._link.previous if anchor and anchor._link else None)
+            if value._name and value._name not in names:
+                names[value._name] = value
+            else:
+                self._register(value)
 
     def detach(self, node: Node) -> None:
         """The opposite of `attach`. The node keeps its inputs."""

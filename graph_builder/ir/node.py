@@ -97,7 +97,10 @@ class Node:
         index = 0
         for value in inputs:
             if value is not None:
-                value.uses[self, index] = None
+                if value.uses:
+                    value._add_use((self, index))
+                else:
+                    value.uses = ((self, index),)
             index += 1  # noqa: SIM113 (enumerate costs a tenth of this call)
         for output in outputs:
             output.producer = self
@@ -139,10 +142,10 @@ class Node:
             graph.parent = graph.around = None
             for value, use in _reads_within(graph):
                 if value.graph is None or not value.graph.is_within(graph):
-                    value.uses.pop(use, None)
+                    value._drop_use(use)
         for graph in self.subgraphs:
             for value, use in _reads_within(graph) if graph not in before else ():
-                value.uses[use] = None
+                value._add_use(use)
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -201,7 +204,7 @@ class Node:
         for value in self.outputs:
             if value.flags & GENERATED and value.name in graph.names:
                 value._name = graph.fresh_name(self.op_type.lower())
-        graph.attach(self, link if after else link.previous)
+        graph.attach(self, link.next.node if after else anchor)
         graph.touch()
 
     def is_before(self, other: Node) -> bool:
@@ -230,9 +233,9 @@ class Node:
         index = self._index(index, len(inputs), "input")
         old, inputs[index] = inputs[index], _checked(value)
         if old is not None:
-            old.uses.pop((self, index), None)
+            old._drop_use((self, index))
         if value is not None:
-            value.uses[self, index] = None
+            value._add_use((self, index))
         self.inputs = tuple(inputs)
         self._touch()
 
@@ -247,11 +250,11 @@ class Node:
     def _set_inputs(self, inputs: tuple[Value | None, ...]) -> None:
         for index, value in enumerate(self.inputs):
             if value is not None:
-                value.uses.pop((self, index), None)
+                value._drop_use((self, index))
         self.inputs = inputs
         for index, value in enumerate(inputs):
             if value is not None:
-                value.uses[self, index] = None
+                value._add_use((self, index))
         self._touch()
 
     def add_output(self) -> Value:
@@ -288,7 +291,7 @@ class Node:
             self.graph.detach(self)
         for index, value in enumerate(self.inputs):
             if value is not None:
-                value.uses.pop((self, index), None)
+                value._drop_use((self, index))
         self.inputs = ()
         for graph in self.subgraphs:
             graph.discard()

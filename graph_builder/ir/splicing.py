@@ -38,7 +38,7 @@ def inline(node: Node, spliced: Spliced) -> None:
         each.annotate_like(node)
         for value in each.outputs:
             _make_room(graph, value)
-        graph.attach_before(each, node)
+        graph.attach(each, node)
     substitute(node.outputs, spliced.outputs, set(spliced.nodes))
     node.destroy()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from onnx import ValueInfoProto
 
@@ -20,6 +20,9 @@ OMITTED = 4  # an optional output that nobody asked for
 PINNED = 8  # named by an annotation or by training info, so it keeps its name and is not a constant
 GENERATED = 16  # its name was made up, and gives way to a user's
 LOADED = 32  # came from a proto, so it is exported with the value_info that it had, or none
+
+Use: TypeAlias = "tuple[Node, int]"
+_FEW_USES = 4  # most values have one, and a dict takes five times the memory of a tuple
 
 
 class Value:
@@ -51,7 +54,7 @@ class Value:
         self.type = type or (tensor.type if tensor else None)
         self.tensor = tensor
         self.producer: Node | None = None
-        self.uses: dict[tuple[Node, int], None] = {}
+        self.uses: tuple[Use, ...] | dict[Use, None] = ()
         self.content: tuple[Any, ...] | None = None  # the elements of a small tensor, as far as inference knows them
         self.declared: ValueInfoProto | None = None  # what a file or a user declared; never changed in place
         self.stated: Type | None = None  # what the author vouches for, where inference cannot know
@@ -109,6 +112,21 @@ class Value:
 
     def is_needed(self) -> bool:
         return bool(self.uses) or self._output_count > 0 or bool(self.flags & PINNED)
+
+    def _add_use(self, use: Use) -> None:
+        uses = self.uses
+        if isinstance(uses, dict):
+            uses[use] = None
+        elif use not in uses:
+            self.uses = (*uses, use) if len(uses) < _FEW_USES else dict.fromkeys((*uses, use))
+
+    def _drop_use(self, use: Use) -> None:
+        uses = self.uses
+        if isinstance(uses, dict):
+            uses.pop(use, None)
+        elif use in uses:
+            index = uses.index(use)
+            self.uses = uses[:index] + uses[index + 1 :]
 
     def can_take_name_in(self, graph: Graph | None) -> bool:
         """Whether this value could become an output of `graph` under another name."""

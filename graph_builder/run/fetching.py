@@ -158,7 +158,7 @@ def _carry_as_floats(graph: Graph, arrays: list[Any]) -> dict[str, Any]:
             carrier = Value(graph.fresh_name(value.name), TensorType(TensorProto.FLOAT))
             keep_infinities = {"saturate": 0} if "float8" in elem_name(value.elem_type) else {}
             cast = Node("Cast", [carrier], {"to": value.elem_type, **keep_infinities})
-            graph.attach_before(cast, next(iter(graph), None))
+            graph.attach(cast, next(iter(graph), None))
             value.replace_all_uses_with(cast.outputs[0])
             graph.inputs[index], value, array = carrier, carrier, np.asarray(array, np.float32)
         feeds[value.name] = array

@@ -194,8 +194,11 @@ class Writer:
             proto.input.extend(map(self._name, node.inputs))
             proto.output.extend(map(self._name, node.outputs))
         else:
-            proto.input.extend([value._name if value else "" for value in node.inputs])
-            proto.output.extend([value._name for value in node.outputs])
+            inputs = proto.input  # one call for each name costs less than `extend`
+            for source in node.inputs:
+                inputs.append(source._name if source else "")
+            for result in node.outputs:
+                proto.output.append(result._name)
         if node.attrs:
             for name, value in node.attrs.items():
                 self.attribute(proto.attribute.add(), name, value)

@@ -1,0 +1,56 @@
+"""What is kept of a checked call, so that the next one with the same types and literals need not be checked."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graph_builder.infer.call import Fact
+from graph_builder.ir.value import Value
+from graph_builder.types import Array
+
+_INT = frozenset([int])
+Source = int | Array | None  # of an input: the operand at this position, a constant, or nothing
+
+
+class Plan(NamedTuple):
+    attrs: dict[str, Any]
+    facts: Sequence[Fact]
+    sources: Sequence[Source] | None  # None if the inputs are the operands, as they are given
+
+
+def token(literal: Any) -> tuple[Any, ...] | None:
+    """What tells a plain Python value from any other, as 1 from True and 0.0 from -0.0. None if it is not plain."""
+    kind = type(literal)
+    if kind is list or kind is tuple:
+        return (list, *literal) if _INT.issuperset(map(type, literal)) else None
+    if kind is float:
+        return kind, literal.hex()
+    return (kind, literal) if kind is int or kind is str or kind is bool or literal is None else None
+
+
+def make_plan(
+    operands: Sequence[Any], inputs: Sequence[Value | None], attrs: dict[str, Any], facts: Sequence[Fact]
+) -> Plan | None:
+    """None unless each value and array went in as it was given, and each other input is a plain constant."""
+    given = [index for index, operand in enumerate(operands) if type(operand) in (Value, np.ndarray)]
+    if not all(index < len(inputs) and _is_as_given(inputs[index], operands[index]) for index in given):
+        return None
+    if len(given) == len(operands) == len(inputs):
+        return Plan(attrs, facts, None)
+    sources: list[Source] = []
+    for index, value in enumerate(inputs):
+        if index in given or value is None:
+            sources.append(None if value is None else index)
+        elif value.tensor is None:
+            return None
+        else:
+            sources.append(value.tensor.numpy().copy())
+    return Plan(attrs, facts, sources)
+
+
+def _is_as_given(value: Value | None, operand: Any) -> bool:
+    if value is None or value.tensor is None or type(operand) is Value:
+        return value is operand
+    array = value.tensor.numpy()
+    return bool(array.dtype == operand.dtype and array.shape == operand.shape)
