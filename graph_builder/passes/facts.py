@@ -13,6 +13,7 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import reaches
 from graph_builder.ir.value import Value
 from graph_builder.passes.kernels import MOVING
+from graph_builder.rewrite.patterns import traced
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array, is_float
 
@@ -107,7 +108,7 @@ def meets_a_step(value: Value) -> bool:
 
 def any_call(op_type: str) -> Any:
     """A pattern for an op with whatever inputs and attributes."""
-    return lambda *operands, **attributes: getattr(op, op_type)(*operands, **attributes)
+    return lambda *operands, **attributes: traced(op_type, *operands, **attributes)
 
 
 def same_op(matched: Var) -> Any:

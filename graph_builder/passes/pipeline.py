@@ -22,6 +22,7 @@ from graph_builder.rewrite.driver import Rewriter
 from graph_builder.rewrite.rule import Rule
 from graph_builder.run.comparing import Baseline, Feeds
 from graph_builder.serde.saving import weight_bytes
+from graph_builder.show.text import counted
 
 _MOST_ROUNDS = 12
 
@@ -101,7 +102,7 @@ class _Run:
     def _pass(self, name: str, action: Callable[..., object], *args: object) -> bool:
         """Runs a pass, and says whether it changed anything."""
         if self._plan.progress:
-            self._plan.progress(f"{name}, {len(self._nodes):,} nodes")
+            self._plan.progress(f"{name}, {counted(len(self._nodes), 'node')}")
         started, edits = time.perf_counter(), self._edits()
         action(*args)
         before, changed = self._nodes, self._edits() != edits
@@ -182,7 +183,7 @@ class _Run:
 
     def _rewrite(self, rewriter: Rewriter, rules: list[Rule]) -> bool:
         if self._plan.progress:
-            self._plan.progress(f"rules, {len(self._nodes):,} nodes")
+            self._plan.progress(f"rules, {counted(len(self._nodes), 'node')}")
         started, spent = time.perf_counter(), sum(entry.seconds for entry in self._report)
         changed = rewriter.run(rules) > 0
         self._nodes = self._listed() if changed else self._nodes

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from graph_builder.show.tables import table
+from graph_builder.show.text import counted
 
 
 @dataclass
@@ -48,7 +49,7 @@ class Report:
             str(sum(e.added for e in self)),
             f"{sum(e.seconds for e in self) * 1e3:.1f}",
         ]
-        total = [f"{self.nodes_before} nodes became {self.nodes_after}", "", *totals]
+        total = [f"{counted(self.nodes_before, 'node')} became {self.nodes_after:,}", "", *totals]
         return [["pass or rule", "calls", "removed", "added", "time (ms)"], *rows, total]
 
     def __repr__(self) -> str:

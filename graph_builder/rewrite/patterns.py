@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from graph_builder.errors import RewriteError, suggestion
-from graph_builder.schemas import canonical_domain, history
+from graph_builder.schemas import canonical_domain, find_schema, history, newest_opset
 from graph_builder.types import elem_type_of
 
 REVERSED = "reversed axes"  # the `perm` of `x.T`, at any rank
@@ -34,6 +34,11 @@ _UFUNCS = {
     "logical_or": "Or",
     "logical_not": "Not",
 }
+
+
+def traced(op_type: str, *args: Any, **keywords: Any) -> Any:
+    """A call in a pattern. Unlike `gb.op`, it takes an op that the installed onnx lacks, which then never matches."""
+    return Term._trace_call("", op_type, args, keywords)
 
 
 def _operator(op_type: str, reflected: bool = False) -> Callable[..., Any]:
@@ -114,12 +119,13 @@ class Term:
     def _trace_call(domain: str, op_type: str, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         keywords = dict(keywords)
         domain = canonical_domain(keywords.pop("domain", domain))
-        versions = history(domain, op_type)
+        newest = find_schema(domain, op_type, newest_opset())
         count = keywords.pop("outputs", keywords.get("num_outputs"))
-        count = count if isinstance(count, int) else max(versions[-1].min_outputs, 1) if versions else 1
-        known = {name for version in versions for name in (*version.attributes, *version.positions)}
-        for name in keywords.keys() - known - {_REST} if versions else ():
-            raise RewriteError(f"{op_type} has no attribute {name!r}.{suggestion(name, known)}")
+        count = count if isinstance(count, int) else max(newest.min_outputs, 1) if newest else 1
+        for name in sorted(keywords.keys() - {_REST, *newest.attributes, *newest.positions}) if newest else ():
+            known = {each for old in history(domain, op_type) for each in (*old.attributes, *old.positions)}
+            if name not in known:
+                raise RewriteError(f"{op_type} has no attribute {name!r}.{suggestion(name, known)}")
         is_variadic = bool(args) and type(args[-1]) is Variable and args[-1].kind == inspect.Parameter.VAR_POSITIONAL
         call = Call(domain, op_type, tuple(args), keywords, keywords.pop(_REST, None), is_variadic)
         return Output(call, 0) if count == 1 else tuple(Output(call, index) for index in range(count))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
 from typing import Any
 
 from onnx import ModelProto, NodeProto
@@ -44,6 +45,9 @@ class Rule:
     2
     """
 
+    _is_ours = False
+    _after: Collection[str] = ()
+
     def __init__(
         self,
         pattern: Function | Sequence[Function],
@@ -54,24 +58,28 @@ class Rule:
         since: int = 1,
         shared: bool = False,
     ) -> None:
-        alternatives: Sequence[Any] = pattern if isinstance(pattern, (list, tuple)) and pattern else [pattern]
-        self._patterns = list(map(Pattern, alternatives))
-        self._wants_match = {replacement: self._takes_match(replacement, "replacement")}
-        if when is not None:
-            self._wants_match[when] = self._takes_match(when, "when=")
+        self._written: Sequence[Any] = pattern if isinstance(pattern, (list, tuple)) and pattern else [pattern]
+        self._replacement, self._when, self._since, self._shared = replacement, when, since, shared
+        if not self._is_ours:
+            self._check(replacement, "replacement")
+            if when is not None:
+                self._check(when, "when=")
         own = getattr(replacement, "__name__", "<lambda>")
         self.name = name or (f"rule for {self._patterns[0].root.op_type}" if own == "<lambda>" else own)
-        self._replacement, self._when, self._since, self._shared = replacement, when, since, shared
-        self._is_ours = False
-        self._after: Collection[str] = ()
 
-    def _takes_match(self, function: Function, role: str) -> bool:
-        """Whether the function asks for `matched`. Raises if it cannot take the patterns' parameters."""
+    @cached_property
+    def _patterns(self) -> list[Pattern]:
+        return list(map(Pattern, self._written))
+
+    @cached_property
+    def _wants_match(self) -> dict[Function, bool]:
+        return {function: _takes_match(function) for function in (self._replacement, self._when) if function}
+
+    def _check(self, function: Function, role: str) -> None:
+        """Raises if the function cannot take the patterns' parameters."""
         if not callable(function):
             raise RewriteError(f"a rule's {role} is a function of the pattern's parameters, not {function!r:.60}.")
-        signature = inspect.signature(function)
-        asked = signature.parameters.get("matched")
-        takes = asked is not None and asked.kind == asked.KEYWORD_ONLY
+        signature, takes = inspect.signature(function), _takes_match(function)
         for pattern in self._patterns:
             kinds = {each.name: each.kind for each in pattern.variables}
             args = [name for name, kind in kinds.items() if kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD]
@@ -83,7 +91,6 @@ class Rule:
                 raise RewriteError(
                     f"a rule's {role} must take the pattern's parameters ({', '.join(kinds)}): {error}."
                 ) from None
-        return takes
 
     def explain(self, model: Any, node: str | Var | Node | NodeProto) -> str:
         """Says whether the rule applies at a node of a builder or a `ModelProto`, and if not, why. Nothing is changed.
@@ -123,6 +130,17 @@ class Rule:
         return f"<Rule {self.name}>"
 
 
+class _OwnRule(Rule):
+    """Its patterns are recorded when an opset first needs them."""
+
+    _is_ours = True
+
+
+def _takes_match(function: Function) -> bool:
+    asked = inspect.signature(function).parameters.get("matched")
+    return asked is not None and asked.kind == asked.KEYWORD_ONLY
+
+
 def _find(model: Model, node: Any) -> Node:
     if isinstance(node, NodeProto):
         node = node.output[0]
@@ -143,8 +161,8 @@ def rule(
     """
 
     def make(replacement: Function) -> Rule:
-        made = Rule(patterns, replacement, since=since, shared=shared)
-        made._is_ours, made._after = True, after
+        made = _OwnRule(patterns, replacement, since=since, shared=shared)
+        made._after = after
         return made
 
     return make

@@ -10,6 +10,7 @@ from graph_builder.dsl.var import Var
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import reaches
 from graph_builder.passes.facts import FILLED, any_call, fill_of, fits_into
+from graph_builder.rewrite.patterns import traced
 from graph_builder.rewrite.rule import rule
 from graph_builder.types import is_float
 
@@ -85,7 +86,7 @@ def drop_no_op(x: Var) -> Var:
 
 
 def _twice(op_type: str) -> Any:
-    return lambda x: getattr(op, op_type)(getattr(op, op_type)(x))
+    return lambda x: traced(op_type, traced(op_type, x))
 
 
 @rule(*map(_twice, ("Relu", "Abs", "Floor", "Ceil", "Round", "Sign")))

@@ -22,6 +22,7 @@ from graph_builder.passes.facts import (
     small_constant,
 )
 from graph_builder.passes.kernels import EXACT, MOVING
+from graph_builder.rewrite.patterns import traced
 from graph_builder.rewrite.rule import rule
 
 _VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand")
@@ -104,7 +105,7 @@ def merge_transposes(x: Var, first: Any, second: Any) -> Any:
 
 def _between_transposes(op_type: str) -> Any:
     def pattern(x: Any, first: Any, second: Any, **attributes: Any) -> Any:
-        return op.Transpose(getattr(op, op_type)(op.Transpose(x, perm=first), **attributes), perm=second)
+        return op.Transpose(traced(op_type, op.Transpose(x, perm=first), **attributes), perm=second)
 
     return pattern
 
