@@ -1,6 +1,8 @@
+import itertools
+
 import numpy as np
 import pytest
-from like_numpy import DTYPES, OPSETS, assert_expression, assert_like_numpy, sample
+from like_numpy import DTYPES, FLOATS, OPSETS, assert_expression, assert_like_numpy, sample
 from oracle import op_types
 
 
@@ -39,3 +41,15 @@ def test_a_scalar_can_be_reduced():
         return x.sum(), x.sum(0), x.max(-1), x.mean(), x.argmax(), x.cumsum(), x.any(), x.std(), np.linalg.norm(x)
 
     assert_like_numpy(function, sample(()))
+
+
+@pytest.mark.parametrize("opset", [13, 21])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_nan_is_the_extreme_and_sorts_last(dtype, opset):
+    def function(x):
+        extremes = x.max(), x.max(0), x.min(1, keepdims=True), x.max(1, initial=0, where=x != 1)
+        places = x.argmax(1), x.argmin(0, keepdims=True), x.argmax(), np.argsort(x, stable=True)
+        return *extremes, *places, np.sort(x), np.linalg.norm(x, np.inf, 1)
+
+    values = np.array(list(itertools.product([np.nan, np.inf, -np.inf, 1], repeat=3)), dtype)[::-1].copy()
+    assert_like_numpy(function, values, opset=opset, shapes=[("n", "m")])

@@ -9,8 +9,8 @@ from like_numpy import DTYPES, OPSETS, assert_expression, assert_like_numpy, in_
 from graph_builder.dsl.var import FUNCTIONS
 
 UFUNCS = [f for name, f in sorted(vars(np).items()) if isinstance(f, np.ufunc) and name == f.__name__ in FUNCTIONS]
-# Where NumPy's own result depends on the processor, or onnxruntime's Pow and Sign are not exact.
-SPECIAL = {"reciprocal": lambda x: x != 0, "power": lambda x: (x >= 0) & (x < 9), "sign": lambda x: x == x}
+# Where NumPy's own result depends on the processor, or onnxruntime's Pow is not exact.
+SPECIAL = {"reciprocal": lambda x: x != 0, "power": lambda x: (x >= 0) & (x < 9)}
 
 
 def edge_values(dtype):

@@ -12,6 +12,7 @@ from graph_builder.dsl.arguments import axes_of, axis_of
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.promotion import compute, lift, select, widened
 from graph_builder.dsl.var import FUNCTIONS, Var, dtype_of, implements, sizes
+from graph_builder.emit.lowering import FIRST_LOWERED
 from graph_builder.errors import ShapeError, SignatureError, UnsupportedError
 from graph_builder.infer.call import normalize_axis
 
@@ -75,6 +76,16 @@ def _restored(x: Var, dtype: Any) -> Var:
     return x.astype(dtype) + 2**63 if dtype == np.uint64 else x.astype(dtype)
 
 
+def _nan_flags(x: Var) -> Any:
+    """1 for each NaN, which runtimes pass over when they look for an extreme. None if `x` can hold none."""
+    return op.IsNaN(x).astype(np.uint8) if dtype_of(x).kind == "f" and x._emitter.opset >= FIRST_LOWERED else None
+
+
+def _any_flag(flags: Var, axis: Any, keepdims: bool) -> Any:
+    axes = None if axis is None and flags.shape is None else _axes(flags, axis)
+    return op.ReduceMax(flags, axes=axes, keepdims=int(keepdims)).astype(bool)
+
+
 def _extreme(
     op_type: str,
     first: Var,
@@ -90,7 +101,10 @@ def _extreme(
         raise SignatureError("with where=, the largest or smallest element needs initial= too.")
     if initial is None:
         _check_not_empty(x, axis)
-    found = _reduce(op_type, _ordered(_masked(x, where, initial)), axis, keepdims)
+    x = _masked(x, where, initial)
+    found = _reduce(op_type, _ordered(x), axis, keepdims)
+    if found is not x and (flags := _nan_flags(x)) is not None:
+        found = op.Where(_any_flag(flags, axis, keepdims), np.nan, found)
     if initial is not None:
         found = (op.Max if op_type == "ReduceMax" else op.Min)(found, _ordered(lift(x, initial, x.dtype)))
     return _restored(found, x.dtype)
@@ -145,6 +159,9 @@ def _arg_extreme(op_type: str, first: Var, a: Var, axis: int | None = None, *, k
     x, along = (a.ravel(), 0) if axis is None or a.ndim == 0 else (a, axis_of(a, axis))
     _check_not_empty(x, along)
     index: Var = getattr(op, op_type)(_ordered(x), axis=along, keepdims=int(keepdims))
+    if (flags := _nan_flags(x)) is not None:
+        first_nan = op.ArgMax(flags, axis=along, keepdims=int(keepdims))
+        index = op.Where(_any_flag(flags, along, keepdims), first_nan, index)
     return index.reshape([1] * len(sizes(a))) if keepdims and x is not a else index
 
 
@@ -198,8 +215,7 @@ def norm(first: Var, x: Var, ord: Any = None, axis: Any = None, keepdims: bool =
 
 def _largest(x: Var, axis: Any, keepdims: bool) -> Var:
     """Of values that are not negative, so that the largest of none is 0."""
-    largest = _reduce("ReduceMax", x, axis, keepdims)
-    return largest if at_least(_count(x, axis), 1) else op.Max(largest, 0)
+    return x.max(axis, keepdims=keepdims, initial=None if at_least(_count(x, axis), 1) else 0)
 
 
 @implements("linalg.vector_norm")

@@ -173,6 +173,11 @@ def _truncate(x: Var) -> Var:
     return select(x < 0, op.Ceil(x), op.Floor(x))
 
 
+def _sign(x: Var) -> Var:
+    """In half precision, onnxruntime's Sign of NaN is 0."""
+    return compute("Sign", x.astype(np.float32) if x.dtype == np.float16 else x).astype(x.dtype)
+
+
 def _reciprocal(x: Var) -> Var:
     return x * (abs(x) == 1).astype(x.dtype) if _is_integral(x) else op.Reciprocal(x)
 
@@ -196,7 +201,7 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     "matmul": partial(compute, "MatMul"),
     "negative": partial(compute, "Neg"),
     "fabs": partial(compute, "Abs"),
-    "sign": partial(compute, "Sign"),
+    "sign": _sign,
     "positive": lambda x: x,
     "conjugate": lambda x: x,
     "square": lambda x: x * x,
