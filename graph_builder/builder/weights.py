@@ -36,7 +36,7 @@ class Weights(MutableMapping[str, Any]):
 
     def _hold(self, value: Value, held: Any) -> Tensor:
         """Makes what the user holds the storage of the initializer."""
-        value.tensor = tensor = as_tensor(held)
+        value._tensor = tensor = as_tensor(held)
         if tensor.array is not None:
             tensor.array = held
         self._lent[value] = held, tensor
@@ -66,7 +66,7 @@ class Weights(MutableMapping[str, Any]):
     def __delitem__(self, name: str) -> None:
         self._before_edit()
         value = self._initializers.pop(name)
-        value.tensor = None
+        value._tensor = None
         if not value.is_defined():
             naming.release(self._emitter.model.graph, value)
 

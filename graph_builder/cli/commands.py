@@ -32,7 +32,7 @@ def info(arguments: Namespace, console: Console) -> int:
     console.progress(f"reading {arguments.model.name}")
     model = load_model(arguments.model)
     for value in (*model.graph.inputs, *model.graph.outputs):
-        value.type = type_from_proto(value.declared.type) if value.declared else None
+        value._type = type_from_proto(value.declared.type) if value.declared else None
     console.result(json.dumps(_facts(model), indent=2) if arguments.json else text.summary(model, most=None))
     return 0
 

@@ -116,7 +116,7 @@ def _replace_data(emitter: Emitter, value: Value, tensor: Tensor) -> Value:
     if value.is_graph_input() and contradicts(value.type, tensor.type):
         raise ShapeError(f"the default of {value.name!r} is {tensor.type}, and the input is {value.type}.")
     graph, before = emitter.root, (value.type, value.content)
-    value.tensor = tensor
+    value._tensor = tensor
     graph.initializers.add(value)
     graph.loaded_length = -1
     emitter.revision += 1

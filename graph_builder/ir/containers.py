@@ -180,9 +180,9 @@ class Initializers(MutableMapping[str, Value]):
             tensor = value if isinstance(value, Tensor) else Tensor(value)
             value = old or self._graph.names.get(name) or self._graph.awaited.pop(name, None) or Value(name)
             _check(self._graph, value, "initializer")
-            value.tensor, value.content = tensor, None
+            value._tensor, value.content = tensor, None
             if not value.is_graph_input():  # whose type says what may be fed in place of the default
-                value.type = tensor.type
+                value._type = tensor.type
         _check(self._graph, value, "initializer")
         if value.name and value.name != name:
             raise GraphError(f"the value {value.name!r} cannot be stored as the initializer {name!r}. Rename it first.")

@@ -22,7 +22,7 @@ class Copier:
         self._arguments = arguments
 
     def define(self, value: Value) -> Value:
-        copy = self.values[value] = Value(value._name, value.type, value.tensor)
+        copy = self.values[value] = Value(value._name, value._type, value._tensor)
         copy.content, copy.declared, copy.stated = value.content, value.declared, value.stated
         copy.flags = value.flags & ~(INPUT | INITIALIZER)
         return copy
@@ -34,7 +34,7 @@ class Copier:
         """A copy that is in no graph. What it reads must have been defined, unless it is to read the original."""
         values = self.values
         inputs = tuple([value and values.get(value, value) for value in node.inputs])
-        copy = blank().wire(node.op_type, node.domain, inputs, node.attrs, tuple(map(self.defined, node.outputs)))
+        copy = blank().wire(node._op_type, node._domain, inputs, node.attrs, tuple(map(self.defined, node.outputs)))
         copy.name, copy.overload, copy.extra = node.name, node.overload, node.extra
         copy.annotate_like(node)
         if node.subgraphs or (self._arguments is not None and node.attrs):
@@ -129,7 +129,7 @@ def extract(graph: Graph, inputs: Iterable[Value | str], outputs: Iterable[Value
     cut.inputs, cut.outputs = map(copier.defined, starts), map(copier.defined, ends)
     for value in cut.inputs:
         if not value.is_initializer():
-            value.tensor = value.content = None
+            value._tensor = value.content = None
     return cut
 
 

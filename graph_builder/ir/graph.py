@@ -268,7 +268,7 @@ class Graph:
             old.name = self.fresh_name(name)
         if not new.can_take_name_in(self) and name != new.name:
             identity = Node("Identity", [new])
-            identity.outputs[0].type = new.type
+            identity.outputs[0]._type = new.type
             self.append(identity)
             new = identity.outputs[0]
         new.name = name or new.name

@@ -30,22 +30,22 @@ class Node:
     """
 
     __slots__ = (
+        "_domain",
         "_link",
         "_metadata",
+        "_op_type",
         "attrs",
         "doc_string",
-        "domain",
         "extra",
         "graph",
         "inputs",
         "name",
-        "op_type",
         "outputs",
         "overload",
         "subgraphs",
     )
-    op_type: str
-    domain: str
+    _op_type: str
+    _domain: str
     overload: str
     name: str
     doc_string: str
@@ -68,8 +68,7 @@ class Node:
         domain: str = "",
         name: str = "",
     ) -> None:
-        if not all(isinstance(text, str) for text in (op_type, domain, name)):
-            raise SignatureError(f"an op type, domain and name are strings, not {(op_type, domain, name)!r:.80}.")
+        op_type, domain, name = map(_text, (op_type, domain, name))
         if isinstance(inputs, Value):
             raise GraphError(f"a node's inputs are a list of Values, not {inputs!r} alone.")
         attrs = _converted(op_type, domain, attributes or {})
@@ -86,8 +85,8 @@ class Node:
         outputs: tuple[Value, ...],
     ) -> Node:
         """Sets up a `blank()` node from parts that are known to be sound, and that hold no subgraph."""
-        self.op_type = op_type
-        self.domain = domain
+        self._op_type = op_type
+        self._domain = domain
         self.inputs = inputs
         self.attrs = attrs
         self.outputs = outputs
@@ -105,6 +104,26 @@ class Node:
         for output in outputs:
             output.producer = self
         return self
+
+    @property
+    def op_type(self) -> str:
+        return self._op_type
+
+    @op_type.setter
+    def op_type(self, op_type: str) -> None:
+        if op_type != self._op_type:
+            self._op_type = _text(op_type)
+            self._touch()
+
+    @property
+    def domain(self) -> str:
+        return self._domain
+
+    @domain.setter
+    def domain(self, domain: str) -> None:
+        if domain != self._domain:
+            self._domain = _text(domain)
+            self._touch()
 
     @property
     def attributes(self) -> Attributes:
@@ -337,6 +356,12 @@ def _new_outputs(outputs: Any) -> tuple[Value, ...]:
     if not isinstance(names, (list, tuple)) or not all(isinstance(name, str) for name in names):
         raise SignatureError(f"outputs= is a number or a list of names, not {outputs!r:.80}.")
     return tuple(map(Value, names))
+
+
+def _text(text: str) -> str:
+    if not isinstance(text, str):
+        raise SignatureError(f"an op type, domain and name are strings, not {text!r:.80}.")
+    return text
 
 
 def _checked(value: Value | None) -> Value | None:

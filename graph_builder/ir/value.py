@@ -39,20 +39,20 @@ class Value:
         "_name",
         "_output_count",
         "_owner",
+        "_tensor",
+        "_type",
         "content",
         "declared",
         "flags",
         "producer",
         "stated",
-        "tensor",
-        "type",
         "uses",
     )
 
     def __init__(self, name: str = "", type: Type | None = None, tensor: Tensor | None = None) -> None:
         self._name = name
-        self.type = type or (tensor.type if tensor else None)
-        self.tensor = tensor
+        self._type = type or (tensor.type if tensor else None)
+        self._tensor = tensor
         self.producer: Node | None = None
         self.uses: tuple[Use, ...] | dict[Use, None] = ()
         self.content: tuple[Any, ...] | None = None  # the elements of a small tensor, as far as inference knows them
@@ -78,6 +78,45 @@ class Value:
         self.flags &= ~(OMITTED | GENERATED)
 
     @property
+    def type(self) -> Type | None:
+        """Setting it declares an input's type. For a computed value, it states what inference cannot know."""
+        return self._type
+
+    @type.setter
+    def type(self, type_: Type | None) -> None:
+        self._type = type_
+
+    @property
+    def tensor(self) -> Tensor | None:
+        """An initializer's data. It may be set to an array."""
+        return self._tensor
+
+    @tensor.setter
+    def tensor(self, data: Any) -> None:
+        self._tensor = data if data is None or isinstance(data, Tensor) else Tensor(data)
+        if self.flags & INITIALIZER and self.graph is not None:
+            if self._tensor and not self.flags & INPUT:  # whose type says what may be fed in place of the default
+                self._type = self._tensor.type
+            self.content = None
+            self.graph.touch()
+
+    def declare(self, type_: Type | None) -> None:
+        """Declares another type, and keeps the doc string and the metadata."""
+        info = ValueInfoProto()
+        if self.declared is not None:
+            info.CopyFrom(self.declared)
+        denotation = info.type.denotation
+        info.ClearField("type")
+        if type_ is not None:
+            info.type.CopyFrom(type_.proto)
+            if denotation:
+                info.type.denotation = denotation
+        self.declared = info
+        root = self.graph
+        while root is not None:
+            root.loaded_length, root = -1, root.outer
+
+    @property
     def graph(self) -> Graph | None:
         """The graph that owns the value, or None once it is removed."""
         producer = self.producer
@@ -86,11 +125,11 @@ class Value:
     @property
     def elem_type(self) -> int:
         """ONNX's code for a tensor's element type, or 0 if it is not known."""
-        return self.type.elem_type if isinstance(self.type, TensorType) else 0
+        return self._type.elem_type if isinstance(self._type, TensorType) else 0
 
     @property
     def shape(self) -> Shape | None:
-        return self.type.shape if isinstance(self.type, TensorType) else None
+        return self._type.shape if isinstance(self._type, TensorType) else None
 
     def is_graph_input(self) -> bool:
         return bool(self.flags & INPUT)

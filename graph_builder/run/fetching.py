@@ -117,7 +117,7 @@ def compute(model: Model, known: Mapping[Value, Any], wanted: Sequence[Value]) -
         part.fields, part.ir_version = {}, None
         _leave_shapes_open(part)
         for value, copy in zip(fed, graph.inputs, strict=True):
-            copy.type = _as_fed(value, fed[value])
+            copy._type = _as_fed(value, fed[value])
         feeds = _carry_as_floats(graph, list(fed.values()))
         for value, result in zip(missing, Runtime(part).run(feeds), strict=True):
             found[value] = np.asarray(result, DTYPES[value.elem_type]) if value.elem_type else result
@@ -145,7 +145,7 @@ def _leave_shapes_open(part: Model) -> None:
         node = value.producer
         if node is None or value.is_graph_output() or part.callee(node) or not node.domain:
             value.declared, value.flags = None, value.flags | LOADED
-            value.type = without_shape(value.type)
+            value._type = without_shape(value.type)
         if node is not None:
             node.name = node.name or value.name
 

@@ -192,7 +192,7 @@ def _add_initializer(graph: Graph, name: str, tensor: Tensor) -> None:
     value = graph.names.get(name)
     if value is None or value.is_initializer():
         value = _loaded(graph, name)
-    value.tensor = tensor
+    value._tensor = tensor
     graph.initializers.add(value)
 
 

@@ -168,7 +168,7 @@ class Writer:
                 if lists_interface or not (value.flags & INPUT or value._output_count):
                     self.value_info(add_info(), value)
             elif value.producer and not (value.flags & LOADED or value._output_count or in_function):
-                type_ = value.type
+                type_ = value._type
                 if type_ and (type_.signature or not isinstance(type_, TensorType)):
                     types.add(type_)
                     info = add_info()
@@ -189,7 +189,7 @@ class Writer:
         return proto
 
     def node(self, proto: NodeProto, node: Node) -> NodeProto:
-        proto.op_type = node.op_type
+        proto.op_type = node._op_type
         if self._renamed:
             proto.input.extend(map(self._name, node.inputs))
             proto.output.extend(map(self._name, node.outputs))
@@ -206,7 +206,7 @@ class Writer:
             self._node_extra(proto, node.extra)
         if node.name:
             proto.name = node.name
-        if node.domain or node.overload or node.doc_string:
+        if node._domain or node.overload or node.doc_string:
             _set_texts(proto, node, "domain", "overload", "doc_string")
         if node._metadata:
             _add_pairs(proto, node._metadata)
