@@ -117,3 +117,14 @@ def test_a_dim_survives_pickling_and_copying():
     for other in (pickle.loads(pickle.dumps(size)), copy.copy(size), copy.deepcopy(size)):
         assert other == size
         assert substitute(other, {"a": 10, "b": 1, "c": 2}) == 5
+
+
+def test_numpys_integer_functions_take_dims():
+    assert (np.minimum(a, 3), np.maximum(np.int64(1), a - 2)) == ("min(a, 3)", "max(a - 2, 1)")
+    assert (np.int64(2) * a, np.prod([a, b]), list(np.array([1, 2]) * a)) == ("2*a", "a*b", [a, 2 * a])
+    assert np.int64(2) != a
+
+
+def test_a_slice_of_a_table_does_not_stretch_the_size_that_it_was_cut_to():
+    assert broadcast(a + 1, minimum(a + 1, 40)) == a + 1
+    assert substitute(broadcast(a, minimum(a, b)), {"a": 1, "b": 0}) == 0

@@ -10,6 +10,7 @@ from like_numpy import OPSETS, assert_expression
         "np.arange(x.shape[0], like=x), np.arange(1, x.shape[1], 2, like=x), np.arange(x.shape[1], 0, -1, like=x)",
         "np.arange(0, x.shape[0], 0.5, like=x), np.arange(x.shape[0], dtype=np.float32, like=x), np.arange(3, like=x)",
         "np.zeros((2, 3), like=x), np.ones((x.shape[0], 2), x.dtype, like=x), np.full(x.shape[1], 3, like=x)",
+        "np.array([x.shape[:2], (1, 2)], like=x), np.array([[y.max(initial=0)], [0.5]], like=x)",
         "np.eye(x.shape[0], like=x), np.tri(*x.shape[:2], 1, like=x), np.array(x.shape, like=x)",
     ],
 )

@@ -97,3 +97,18 @@ def test_a_function_may_use_an_outer_constant():
     w = g.constant(np.float32([1, 2]))
     g.output(gb.function(lambda x: x + w, name="shifted")(g.input("x", np.float32, (2,))))
     assert_close(run(g, x=np.float32([1, 1])), [np.float32([2, 3])])
+
+
+@pytest.mark.parametrize("opset", OPSETS)
+def test_a_scan_in_a_function_runs_for_each_shape(opset):
+    @gb.function
+    def running(x):
+        return gb.scan(lambda total, row: (total + row, total + row), x[0] * 0, x)[1]
+
+    assert_like_numpy(
+        lambda x, y: (running(x), running(x.T), running(y)),
+        *(sample((2, 3)), sample((4,))),
+        opset=opset,
+        shapes=[("n", 3), ("m",)],
+        reference=lambda x, y: (x.cumsum(0), x.T.cumsum(0), y.cumsum()),
+    )

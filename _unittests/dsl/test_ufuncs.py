@@ -115,3 +115,24 @@ def test_random_expressions_equal_numpy(tree, dtypes, sizes, opset):
         assume(False)
     assume(expected.dtype.kind != "u" or (expected < 2**53).all())
     assert_like_numpy(function, *arrays, opset=opset, shapes=[("a", "b"), ("b",), ("a", 1)])
+
+
+@pytest.mark.parametrize(
+    ("name", "narrow", "wide"),
+    [
+        *(
+            (name, "float16", "float64")
+            for name in ("iadd", "isub", "imul", "itruediv", "ifloordiv", "ipow", "imatmul")
+        ),
+        *((name, "int8", "int64") for name in ("imod", "iand", "ior", "ixor", "ilshift", "irshift")),
+    ],
+)
+def test_an_augmented_assignment_keeps_the_dtype_of_an_array(name, narrow, wide):
+    def function(x, y):
+        return getattr(operator, name)(x.copy(), y)
+
+    assert_like_numpy(function, np.array([[1, 7], [3, 4]], narrow), np.array([[2, 1], [3, 2]], wide))
+
+
+def test_an_augmented_assignment_promotes_a_scalar():
+    assert_like_numpy(lambda x, y: operator.iadd(x.sum(), y), sample((2,)), sample((2,), "float64"))

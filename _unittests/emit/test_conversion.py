@@ -72,6 +72,13 @@ def test_conversion_keeps_the_results(body, source, weights, target):
     assert_close(runtime(after).run(None, feeds), runtime(before).run(None, feeds))
 
 
+def test_a_window_that_starts_in_the_padding_is_not_counted_at_an_older_opset():
+    before = case("y = MaxPool <kernel_shape = [1, 1], strides = [3, 3], ceil_mode = 1> (x)", 22)
+    after, feeds = converted(before, 21), trial_feeds(before)[0]
+    onnx.checker.check_model(after, full_check=True)
+    assert_close(runtime(after).run(None, feeds), runtime(before).run(None, feeds))
+
+
 def test_integers_are_compared_where_min_max_and_clip_do_not_take_them():
     weights = "int64 low = {-3}, int64 high = {9007199254740993}"
     before = case("a = Max(x, low, x)  b = Min(a, high)  c = Clip(x, high)  y = Sub(c, b)", 13, weights, "int64")

@@ -71,3 +71,20 @@ def test_a_symbol_stays_usable_after_its_axis_was_renamed():
     g.var(found.name).with_shape((1, "positives"))
     g.output(g.constant(count))
     assert run(g, x=np.float32([1, -1, 2])) == [2]
+
+
+@pytest.mark.parametrize("opset", [13, 23])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_the_weights_of_a_normalization_follow_its_data(dtype, opset):
+    g = gb.GraphBuilder(opset)
+    x = g.input("x", dtype, ("n", 2))
+    g.output(op.RMSNormalization(x, np.full(2, 3.0)))
+    g.output(op.RMSNormalization(x, [3, 3]))
+    g.output(op.BatchNormalization(x, np.full(2, 3.0), [0, 0], np.zeros(2), [4.0, 4.0]))
+    assert_close(run(g, x=dtype([[2, -2]])), [dtype([[3, -3]])] * 3)
+
+
+def test_a_number_can_fill_a_shape():
+    g = gb.GraphBuilder()
+    g.output(op(g).ConstantOfShape(g.input("x", np.float32, ("n",)).shape, value=1.5))
+    assert_close(run(g, x=np.zeros(2, np.float32)), [np.float32([1.5, 1.5])])

@@ -14,6 +14,8 @@ from functools import lru_cache, reduce
 from numbers import Integral, Real
 from typing import Any, NoReturn, TypeAlias
 
+import numpy as np
+
 from graph_builder.errors import ShapeError, UnsupportedError
 
 
@@ -183,15 +185,28 @@ class Dim:
 
     def _not_a_number(self) -> NoReturn:
         raise UnsupportedError(
-            f"the size {self} is known only when the model runs. Combine it with a Var, "
-            "or make it one with g.constant(size)."
+            f"the size {self} is known only when the model runs, and does only integer arithmetic. "
+            "Combine it with a Var, or make it one with g.constant(size)."
         )
 
     def __index__(self) -> int:
         raise UnsupportedError(
             f"the size {self} is known only when the model runs, so it is no Python number. "
-            "Use np.arange(size, like=x), np.full(shape, 0.0, like=x), g.constant(size) or gb.fori_loop."
+            "Use np.arange(size, like=x), g.constant(size) or gb.fori_loop, "
+            "and for np.zeros, np.zeros_like(x, shape=shape)."
         )
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        """Integer arithmetic, element by element. With a Var among the operands, it is the Var's turn."""
+        if any(hasattr(each, "__array_ufunc__") and not isinstance(each, (Dim, np.ndarray)) for each in inputs):
+            return NotImplemented
+        extreme = {"minimum": minimum, "maximum": maximum}.get(ufunc.__name__)
+        if extreme and all(isinstance(each, (Dim, Integral)) for each in inputs):
+            return extreme(*(each if isinstance(each, Dim) else int(each) for each in inputs))
+        try:
+            return getattr(ufunc, method)(*(np.asarray(each).astype(object) for each in inputs), **kwargs)
+        except (TypeError, AttributeError):
+            self._not_a_number()
 
     def min(self, *others: Size) -> Size:
         """The smallest of this size and the others. Python's `min` cannot build an expression."""

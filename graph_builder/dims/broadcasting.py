@@ -2,7 +2,7 @@
 
 import math
 
-from graph_builder.dims.algebra import Dim, Size, differ, flattened, listed, opaque
+from graph_builder.dims.algebra import Dim, Size, at_least, differ, flattened, listed, opaque
 from graph_builder.dims.substitution import rebuild
 
 
@@ -23,6 +23,8 @@ def broadcast(*sizes: Size) -> Size:
 
 def _one_implies_one(a: Size, b: Size) -> bool:
     """Whether b is 1 whenever a is, so that b never stretches a."""
+    if isinstance(b, Dim) and b.atom and b.atom.kind == "min" and a in b.atom.args:  # as with table[:a]
+        return all(arg == a or at_least(arg, 1) for arg in b.atom.args)
     if not isinstance(a, Dim) or len(a.terms) != 1:
         return False
     ((atoms, factor),) = a.terms.items()

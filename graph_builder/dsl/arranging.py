@@ -52,8 +52,8 @@ def _allowzero(a: Var) -> int | None:
 
 
 @implements("ravel")
-def ravel(first: Var, a: Var) -> Var:
-    return a.reshape(-1)
+def ravel(first: Var, a: Var, order: str = "C") -> Var:
+    return a.reshape(-1, order=order)
 
 
 @implements("copy", "asarray", "array", "asanyarray", "ascontiguousarray", "astype")

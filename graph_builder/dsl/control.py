@@ -71,8 +71,10 @@ def while_loop(cond_fn: Callable[[Any], Any], body: Callable[[Any], Any], init: 
     emitter = _emitter_of("gb.while_loop", [init], cond_fn, body)
 
     def test(carry: Sequence[Value]) -> Value:
-        flag = as_value(emitter, cond_fn(_wrapped(emitter, init, carry)))
-        return _scalar(emitter, flag, TensorProto.BOOL, "the condition of gb.while_loop")
+        flag = cond_fn(_wrapped(emitter, init, carry))
+        if flag is None:
+            raise SignatureError("the condition of gb.while_loop returns nothing.")
+        return _scalar(emitter, as_value(emitter, flag), TensorProto.BOOL, "the condition of gb.while_loop")
 
     def step(count: Var, going: Var, *carry: Var) -> list[Any]:
         new = zip(_next_carry(init, body(unflatten(init, carry))), carry, strict=True)

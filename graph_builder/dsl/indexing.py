@@ -8,12 +8,16 @@ from graph_builder.dims import Dim, at_least, differ, minimum
 from graph_builder.dsl.arguments import axis_of, size_list
 from graph_builder.dsl.arranging import END, broadcast_arrays, moveaxis
 from graph_builder.dsl.namespaces import op
-from graph_builder.dsl.promotion import lift
+from graph_builder.dsl.promotion import holds_unknowns, lift
 from graph_builder.dsl.var import Var, dtype_of, implements, sizes
 from graph_builder.emit.literals import as_array
 from graph_builder.errors import DTypeError, OutOfRangeError, ShapeError, SignatureError, UnsupportedError
 from graph_builder.infer.call import broadcast_shapes
 from graph_builder.infer.indexing import FAR
+
+
+class _IndexTypeError(DTypeError, IndexError):
+    """NumPy raises IndexError for an index of the wrong type."""
 
 
 @implements("getitem")
@@ -79,14 +83,14 @@ def _picks(item: Any) -> bool:
 def _as_index(x: Var, item: Any) -> Any:
     if not _picks(item) or isinstance(item, Dim) or type(item) is int:
         return item
-    if isinstance(item, (list, tuple)) and not {Var, Dim}.isdisjoint(map(type, item)):
+    if holds_unknowns(item):
         item = lift(x, item)
     index: Any = lift(x, item) if isinstance(item, Var) else as_array(item)
     if isinstance(item, (list, tuple)) and index.size == 0:
         return index.astype(np.int64)
     kind = (dtype_of(index) if isinstance(index, Var) else index.dtype).kind
     if kind not in "biu":
-        raise DTypeError(
+        raise _IndexTypeError(
             f"an index is an integer, a slice, None, ..., or an array of integers or booleans, not {item!r:.60}."
         )
     if kind == "b" and index.ndim == 0:

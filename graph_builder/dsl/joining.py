@@ -12,7 +12,7 @@ from graph_builder.dsl.arranging import expand_dims, moveaxis, with_rank
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.promotion import lift, promoted
 from graph_builder.dsl.var import Var, implements, sizes
-from graph_builder.errors import ShapeError
+from graph_builder.errors import ShapeError, UnsupportedError
 from graph_builder.infer.call import normalize_axis
 
 
@@ -47,6 +47,8 @@ def array_split(first: Var, ary: Var, indices_or_sections: Any, axis: int = 0) -
         if count < 1:
             raise ShapeError(f"the number of sections must be positive, not {count}.")
         parts = [(total + count - 1 - index) // count for index in range(count)]
+    elif isinstance(indices_or_sections, dims.Dim) or getattr(indices_or_sections, "shape", None) == ():
+        raise UnsupportedError("the number of sections must be a Python int. To cut at a size, put it in a list.")
     else:
         cuts = [0, *size_list(first, indices_or_sections), total]
         if Var in map(type, cuts) or not all(dims.at_least(b, a) for a, b in pairwise(cuts)):

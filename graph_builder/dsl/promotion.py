@@ -30,14 +30,21 @@ def is_weak(item: Any) -> bool:
     return type(item) in (int, float, complex, Dim)
 
 
+def holds_unknowns(item: Any) -> bool:
+    """Whether an item is a list with a Var or a Dim in it, at any depth."""
+    return isinstance(item, (list, tuple)) and any(
+        isinstance(each, (Var, Dim)) or holds_unknowns(each) for each in item
+    )
+
+
 def kind_of(item: Any) -> Any:
     """An operand's dtype, or for a weak one its Python type."""
     if isinstance(item, Var):
         return dtype_of(item)
     if is_weak(item):
         return int if isinstance(item, Dim) else type(item)
-    if is_symbolic(item) or (isinstance(item, (list, tuple)) and Var in map(type, item)):
-        return common_dtype([np.int64(0) if isinstance(each, Dim) else each for each in item])
+    if holds_unknowns(item):
+        return common_dtype([np.zeros((), kind_of(each)) for each in item])  # in a list, no number is weak
     return as_array(item).dtype
 
 
@@ -56,7 +63,7 @@ def lift(like: Var, item: Any, dtype: Any = None) -> Var:
         value = readable(emitter, item)
         return Var(emitter, value if dtype is None else emitter.cast(value, elem_type_of(dtype)))
     dtype = np.dtype(kind_of(item)) if dtype is None else np.dtype(dtype)
-    if isinstance(item, (list, tuple)) and Var in map(type, item):
+    if holds_unknowns(item) and not all(map(np.isscalar, (each for each in item if type(each) is not Dim))):
         return np.stack([lift(like, each, dtype) for each in item])  # type: ignore[return-value]
     if not is_symbolic(item):
         try:

@@ -10,8 +10,7 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import named_value
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.infer.control import COUNTER, FLAG, Types, mapped_types, scan_slices, types_of, widened
-from graph_builder.infer.declarations import redeclare
-from graph_builder.ir.graph import Graph
+from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.value import Value
 from graph_builder.types import TensorType, contradicts, elem_type_of
 
@@ -140,7 +139,9 @@ def trace_body(
                     raise ShapeError(f"the carry of a scan must keep its shape, not go from {type_} to {value.type}.")
         if wider == list(carried):
             for value in graph.inputs[: len(before)]:  # runtimes need these types even in a function, which has none
-                redeclare(value, value.type)
+                value.declare(value.type)
+            for value in graph.outputs if isinstance(emitter.root, Function) and not before else ():
+                value.declare(value.type and value.type.map_sizes(lambda _: None))  # and the ranks of a Scan's
             return graph
         emitter.rollback(mark)
         carried = wider

@@ -40,7 +40,9 @@ def _call(name: str, kernel: Callable[..., Any], first: Var, *operands: Any, dty
         signature = (None,) * ufunc.nin + (dtype and np.dtype(dtype),) * ufunc.nout
         dtypes = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), signature=signature)
     except TypeError as error:
-        raise DTypeError(f"{error}.".replace("..", ".")) from None
+        given = " and ".join(getattr(kind, "__name__", str(kind)) for kind in kinds)
+        is_plain = "not supported for the input types" in str(error)
+        raise DTypeError(f"it is not defined for {given}." if is_plain else f"{error}.".replace("..", ".")) from None
     if name in (*_COMPARISONS, "not_equal"):
         dtypes = (_comparable(operands, dtypes[:2]),) * 2
     return kernel(*(lift(first, each, wanted) for each, wanted in zip(operands, dtypes, strict=False)))

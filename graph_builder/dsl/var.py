@@ -41,6 +41,18 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Var, Any], Var]:
     return method
 
 
+def _in_place(name: str) -> Callable[[Var, Any], Var]:
+    """`x += y` makes a new Var. As in NumPy, an array keeps its dtype, and a scalar does not."""
+
+    def method(self: Var, other: Any) -> Var:
+        result = _operator(name)(self, other)
+        if result is NotImplemented or self.ndim == 0 or self.dtype is None or result.dtype is None:
+            return result
+        return result.astype(self.dtype) if np.can_cast(result.dtype, self.dtype, "same_kind") else result
+
+    return method
+
+
 def _method(name: str) -> Callable[..., Var]:
     def method(self: Var, *args: Any, **kwargs: Any) -> Var:
         return self._apply(name, (self, *args), kwargs)  # type: ignore[no-any-return]
@@ -141,9 +153,9 @@ class Var:
         """Like `numpy.astype`."""
         return Var(self._emitter, self._emitter.cast(readable(self._emitter, self), elem_type_of(dtype)))
 
-    def reshape(self, *shape: Any) -> Var:
+    def reshape(self, *shape: Any, order: str = "C") -> Var:
         """Like `numpy.reshape`. The sizes may be ints, `Dim`s or scalar Vars."""
-        return self._apply("reshape", (self, shape[0] if len(shape) == 1 else shape))  # type: ignore[no-any-return]
+        return self._apply("reshape", (self, shape[0] if len(shape) == 1 else shape, order))  # type: ignore[no-any-return]
 
     def transpose(self, *axes: Any) -> Var:
         """Like `numpy.transpose`."""
@@ -185,7 +197,10 @@ class Var:
         return self._apply("getitem", (self, key))  # type: ignore[no-any-return]
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise UnsupportedError("a Var cannot be changed in place. Use np.where, or gb.op.ScatterND.")
+        raise UnsupportedError(
+            "a Var cannot be changed in place. For x[mask] = y, write x = np.where(mask, y, x); "
+            "for indices, use gb.op.ScatterND."
+        )
 
     def __len__(self) -> int:
         shape = sizes(self)
@@ -207,7 +222,7 @@ class Var:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         raise UnsupportedError(
             f"{self.name!r} has no values until the model runs: see var.example and g.run. "
-            "To index an array with it, make that a Var with g.constant."
+            "To index an array with it, or np.take from one, make the array a Var with g.constant."
         )
 
     def __deepcopy__(self, memo: object) -> Var:
@@ -245,6 +260,11 @@ class Var:
     __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
     __lshift__, __rlshift__ = _operator("left_shift"), _operator("left_shift", True)
     __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", True)
+    __iadd__, __isub__, __imul__ = _in_place("add"), _in_place("subtract"), _in_place("multiply")
+    __itruediv__, __ifloordiv__, __imod__ = _in_place("divide"), _in_place("floor_divide"), _in_place("remainder")
+    __ipow__, __imatmul__ = _in_place("power"), _in_place("matmul")
+    __iand__, __ior__, __ixor__ = _in_place("bitwise_and"), _in_place("bitwise_or"), _in_place("bitwise_xor")
+    __ilshift__, __irshift__ = _in_place("left_shift"), _in_place("right_shift")
     __neg__, __pos__, __abs__, __invert__ = (
         _method("negative"),
         _method("positive"),

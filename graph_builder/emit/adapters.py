@@ -248,3 +248,12 @@ def _scale_per_channel(emitter: Emitter, node: Node, old: Schema, attrs: Attrs) 
     spread = op("Concat", [groups], op("Div", op("Shape", x, start=1, end=2), groups), axis=0)
     weights = [op("Reshape", op("Expand", op("Unsqueeze", each, [1]), spread), [-1]) for each in node.inputs[1:]]
     return [op("GroupNormalization", x, *weights, **attrs)]
+
+
+@_adapts(22, "MaxPool", "AveragePool", "LpPool")
+def _no_window_in_the_padding(emitter: Emitter, node: Node, old: Schema, attrs: Attrs) -> None:
+    """Before opset 22, onnx counts a last window that starts in the padding. Rounding down leaves it out too."""
+    if emitter.opset < 22 and attrs.get("ceil_mode") == 1:
+        floored = emitter.inference.rule_facts(old, node.inputs, {**attrs, "ceil_mode": 0}, 1)[0]
+        if floored.type is node.outputs[0].type:
+            del attrs["ceil_mode"]

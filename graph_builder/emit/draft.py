@@ -11,7 +11,7 @@ from graph_builder.emit.plans import Plan
 from graph_builder.errors import GraphError, LimitError
 from graph_builder.infer import Inference
 from graph_builder.infer.call import Fact, content_of
-from graph_builder.infer.declarations import contradicted, redeclare
+from graph_builder.infer.declarations import contradicted
 from graph_builder.ir import naming
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import MAX_CALL_DEPTH, Model, check_nesting
@@ -71,7 +71,7 @@ class Draft:
             self.inference.run()
             for value, _ in list(contradicted(self.inference)) if self.root.edits else ():
                 if value.flags & LOADED:
-                    redeclare(value, value.type)
+                    value.declare(value.type)
             self._inferred_at = self.root.edits
 
     def invalidate(self) -> None:
@@ -204,7 +204,7 @@ class Draft:
         value = Value(name, None, tensor)
         if name and name in self.graph.awaited:
             value = self.graph.awaited.pop(name)
-            value.tensor, value.type = tensor, tensor.type
+            value._tensor, value._type = tensor, tensor.type
             self.note_readers(value)
         value.content = content_of(tensor)
         return self.add_initializer(value)
@@ -229,7 +229,7 @@ class Draft:
             else:
                 value = naming.define(graph, names[len(outputs)])
                 self.note_readers(value)
-                value.type = type_
+                value._type = type_
                 is_open |= value.stated is not None or value.declared is not None
             value.content = content
             is_open |= type_ is not None and type_.has_gaps

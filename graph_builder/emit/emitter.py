@@ -66,7 +66,7 @@ class Emitter(Draft):
             if type(operand) is np.ndarray:
                 operand = literals.unattached(self, operand)
             if type(operand) is Value:
-                key += operand.type, operand.content
+                key += operand._type, operand.content
             elif mark := token(operand):
                 key.append(mark)
             else:
@@ -210,7 +210,7 @@ class Emitter(Draft):
 
 
 def _restore(value: Value, type_: Any, stated: Any) -> None:
-    value.type, value.stated = type_, stated
+    value._type, value.stated = type_, stated
 
 
 def _function_count(function: Function, call: Arguments, asked: int | None) -> int:

@@ -12,10 +12,12 @@ from graph_builder.dims import Dim, at_least, differ
 from graph_builder.emit.literals import input_values
 from graph_builder.emit.signature import Arguments, check_complete, fit, static_value
 from graph_builder.emit.sizes import axis_size
+from graph_builder.errors import ShapeError
 from graph_builder.infer.call import normalize_axes, normalize_axis
 from graph_builder.infer.reductions import REDUCTIONS
 from graph_builder.ir.value import Value
 from graph_builder.schemas import Schema, history
+from graph_builder.tensors import Tensor
 from graph_builder.types import TensorType
 
 if TYPE_CHECKING:
@@ -160,6 +162,14 @@ def _pool_without_dilations(emitter: Emitter, schema: Schema, call: Arguments, c
 def _default_axes(emitter: Emitter, schema: Schema, call: Arguments, count: int) -> None:
     """onnx's checker refuses the op unless its axes are spelled out."""
     call.attrs.setdefault("axes", schema.default("axes"))
+
+
+@_lowers("ConstantOfShape")
+def _fill_as_vector(emitter: Emitter, schema: Schema, call: Arguments, count: int) -> None:
+    if isinstance(fill := call.attrs.get("value"), Tensor) and fill.shape != (1,):
+        if fill.size != 1:
+            raise ShapeError(f"the attribute 'value' must have one element, not {fill.size}.")
+        call.attrs["value"] = Tensor(fill.numpy().reshape(1))
 
 
 @_lowers("GridSample")

@@ -151,6 +151,13 @@ def input_values(emitter: Emitter, schema: Schema | None, operands: Sequence[Any
     return tuple(inputs)
 
 
+def _follows_the_data(schema: Schema, literal: Any) -> bool:
+    """These ops let an input have a type of its own, which few runtimes take. A float64 array is NumPy's default."""
+    if schema.name in ("BatchNormalization", "RMSNormalization"):
+        return _is_weak(literal) or _own_type(literal) == TensorProto.DOUBLE
+    return schema.name == "Pow" and _is_weak(literal)
+
+
 def _typed_literal(emitter: Emitter, schema: Schema, operands: Sequence[Any], index: int) -> Value:
     literal, formal = operands[index], schema.input(index)
     peers = [
@@ -160,13 +167,8 @@ def _typed_literal(emitter: Emitter, schema: Schema, operands: Sequence[Any], in
         and (position == index or (formal.variable and schema.input(position).variable == formal.variable))
     ]
     values = [peer for peer in peers if isinstance(peer, Value)]
-    if (
-        schema.name == "Pow"
-        and _is_weak(literal)
-        and isinstance(operands[0], Value)
-        and is_float(operands[0].elem_type)
-    ):
-        values = [operands[0]]
+    if _follows_the_data(schema, literal) and isinstance(operands[0], Value) and is_float(operands[0].elem_type):
+        values = values or [operands[0]]
     if formal.name in ("axes", "K") and isinstance(literal, (int, Dim)):
         literal = [literal]
     elem_type = next((value.elem_type for value in values if value.elem_type), 0)

@@ -96,7 +96,7 @@ def check_choices(schema: Schema, call: Arguments, opset: int) -> None:
     for name, value in call.attrs.items() if not schema.domain else ():
         if value and isinstance(value, str) and schema.default(name):
             choices = _described_words(schema.name, name)
-            since = choices.get(value.lower())
+            since = choices.get(value)
             if since is None:
                 raise SignatureError(f"the attribute {name!r} cannot be {value!r}.{suggestion(value, choices)}")
             if since > max(opset, schema.since):
@@ -105,12 +105,12 @@ def check_choices(schema: Schema, call: Arguments, opset: int) -> None:
 
 @cache
 def _described_words(op_type: str, name: str) -> dict[str, int]:
-    """Each word that describes an attribute, with the first version that has it."""
+    """Each word that describes an attribute, but for asides in brackets, with the first version that has it."""
     return {
         word: version.since
         for version in reversed(history("", op_type))
         if name in version.attributes
-        for word in re.findall(r"\w+", version.source.attributes[name].description.lower())
+        for word in re.findall(r"\w+", re.sub(r"\([^()]*\)", "", version.source.attributes[name].description))
     }
 
 

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import Atom, Dim, Size, at_least, substitute
+from graph_builder.dims import Atom, Dim, Size, at_least, differ, substitute
 from graph_builder.dims.algebra import from_terms
-from graph_builder.errors import DTypeError, GraphError
+from graph_builder.errors import DTypeError, GraphError, SignatureError
+from graph_builder.ir.graph import Function
 from graph_builder.ir.value import Value
 from graph_builder.types import Shape, is_float
 
@@ -60,8 +61,10 @@ def _computed(emitter: Emitter, size: Dim, rank: int) -> Value:
 
 def _atom_value(emitter: Emitter, atom: Atom, rank: int) -> Value:
     if atom.name:
+        hint = " Pass the size as a positional argument." if isinstance(emitter.root, Function) else ""
         raise GraphError(
-            f"the size {atom.name!r} is not known here: no value that this graph can read has an axis of that size."
+            f"the size {atom.name!r} is not known here: "
+            f"no value that this graph can read has an axis of that size.{hint}"
         )
     args = [size_value(emitter, arg, rank) for arg in atom.args]
     if atom.kind == "broadcast":
@@ -97,6 +100,11 @@ def vector_value(emitter: Emitter, items: Sequence[Any], elem_type: int = Tensor
             continue
         for item in run:
             piece = size_value(emitter, item, 1) if isinstance(item, Dim) else item
+            if any(size is not None and differ(size, 1) for size in piece.shape or ()):
+                raise SignatureError(
+                    f"a list is one input, made of scalars, and {piece.name!r} is {piece.type}. "
+                    "To give several inputs, unpack it with *."
+                )
             if is_float(piece.elem_type) and not is_float(elem_type):
                 raise DTypeError(f"{piece.name!r} is {piece.type}, in a list of integers. Cast it.")
             pieces.append(emitter.cast(piece if piece.shape == (1,) else emitter.op("Reshape", piece, [1]), elem_type))

@@ -7,6 +7,7 @@ from graph_builder.infer import (  # noqa: F401
     indexing,
     linear,
     networks,
+    recurrent,
     reductions,
     reshaping,
     signals,

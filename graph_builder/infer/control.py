@@ -43,7 +43,7 @@ def _unwrapped(type_: Type | None) -> Type | None:
 def merged(a: Type | None, b: Type | None, what: str) -> Type | None:
     """The type of a value that may come from two places. Their shapes may differ, and nothing else."""
     if contradicts(without_shape(_unwrapped(a)), without_shape(_unwrapped(b))):
-        raise DTypeError(f"{what}: {a} and {b}.")
+        raise DTypeError(f"{what}: {a} and {b}. Cast one.")
     if isinstance(a, OptionalType) != isinstance(b, OptionalType):
         return OptionalType(either(_unwrapped(a), _unwrapped(b)))
     return either(a, b)

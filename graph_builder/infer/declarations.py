@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-from onnx import ValueInfoProto
-
 from graph_builder.infer.engine import Inference
 from graph_builder.ir.traversal import all_graphs
 from graph_builder.ir.value import Value
@@ -20,18 +18,4 @@ def contradicted(inference: Inference) -> Iterator[tuple[Value, Type | None]]:
                     yield value, declared
 
 
-def redeclare(value: Value, type_: Type | None) -> None:
-    """Declares another type, and keeps the doc string and the metadata."""
-    info = ValueInfoProto()
-    if value.declared is not None:
-        info.CopyFrom(value.declared)
-    denotation = info.type.denotation
-    info.ClearField("type")
-    if type_ is not None:
-        info.type.CopyFrom(type_.proto)
-        if denotation:
-            info.type.denotation = denotation
-    value.declared = info
-    root = value.graph
-    while root is not None:
-        root.loaded_length, root = -1, root.outer
+redeclare = Value.declare

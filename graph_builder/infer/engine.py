@@ -94,7 +94,7 @@ class Inference:
 
     def initializer(self, value: Value) -> None:
         if value.tensor:
-            value.type = value.tensor.type
+            value._type = value.tensor.type
             value.content = content_of(value.tensor) if self.model.constant(value) else None
 
     def subgraph(self, graph: Graph, input_types: Sequence[Type | None]) -> list[Type | None]:
@@ -124,7 +124,7 @@ class Inference:
             type_, source = refined(type_, self._hint(value, value.declared.type)), True
         if isinstance(type_, TensorType) and (source or type_.has_gaps):
             type_ = self.symbols.fill(value, type_)
-        value.type, value.content = type_, content
+        value._type, value.content = type_, content
 
     def _hint(self, value: Value, proto: TypeProto) -> Type | None:
         hint, node = self.read_type(proto), value.producer
@@ -156,7 +156,7 @@ class Inference:
             overload,
             count,
             tuple(attrs.items()),
-            *[value and (value.type, value.content) for value in inputs],
+            *[value and (value._type, value.content) for value in inputs],
         )
         try:
             self.memoized = True
@@ -216,7 +216,7 @@ class Inference:
         for index, formal in enumerate(body.inputs):
             actual = inputs[index] if index < len(inputs) else None
             if actual is not None:
-                formal.type, formal.content = actual.type, actual.content
+                formal._type, formal.content = actual.type, actual.content
             else:
                 for node, _ in list(formal.uses):
                     node.replace_input_with(formal, None)

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 
-from graph_builder.dims import Size
+from graph_builder.dims import Size, differ
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.infer.call import (
     Call,
@@ -60,6 +60,8 @@ def einsum(call: Call) -> Fact:
         )
     if not set(right) <= {".", *sizes} or len(set(right)) < len(right):
         raise ShapeError(f"the result {right!r} repeats a letter, or has one that no input has.")
+    for letter, found in sizes.items():
+        same_size([size for size in found if differ(size, 1)] or [1], f"the sizes of {letter!r}")
     merged = {letter: broadcast_shapes(*[[size] for size in found]) for letter, found in sizes.items()}
     merged["."] = broadcast_shapes(*dotted)
     return call.result([size for letter in right for size in merged[letter]])
