@@ -328,3 +328,90 @@ def test_a_bad_size_is_refused_and_changes_nothing(fixed, words):
     with pytest.raises(gb.ShapeError, match=words):
         g.specialize(**fixed)
     assert snapshot(g) == model.SerializeToString()
+
+
+def inference_runs(monkeypatch):
+    runs, original = [], Inference.run
+    monkeypatch.setattr(Inference, "run", lambda self: runs.append(self) or original(self))
+    return runs
+
+
+def test_replacing_a_small_weight_looks_only_at_its_readers(monkeypatch):
+    g, w = gb.load(parse(LINEAR)), np.ones((4, 2), np.float32)
+    g.var("w")
+    runs = inference_runs(monkeypatch)
+    g.replace("w", w)
+    assert not runs
+    assert_close(run(g, x=X), [np.maximum(X @ w, 0)])
+
+
+def test_replacing_a_small_weight_that_decides_a_shape_changes_the_shape():
+    g = gb.load(
+        parse("(float[3, 4] x) => (float[?, ?] y) <float[2] s = {2, 6}> { t = Cast <to = 7> (s) y = Reshape(x, t) }")
+    )
+    g.replace("t", [6, 2])
+    assert g.get_shape("y") == (6, 2)
+    with pytest.raises(gb.ShapeError):
+        g.replace(g.nodes[-1].input[1], [5, 2])
+
+
+def test_renames_between_replacements_do_not_sort_again(monkeypatch):
+    g, sorts, original = gb.load(parse(CHAIN)), [], gb.ir.Graph.sort
+    monkeypatch.setattr(gb.ir.Graph, "sort", lambda self: sorts.append(self) or original(self))
+    for name in "ab":
+        g.rename(name, name.upper())
+        g.replace(name.upper(), np.abs(g.var(name.upper())))
+    assert len(sorts) == 1
+
+
+def test_replace_sorts_a_node_that_was_inserted_too_early():
+    g = gb.load(parse(CHAIN))
+    g.replace("a", np.abs(g.var("a")))
+    g.nodes.insert(0, onnx.helper.make_node("Relu", ["b"], ["early"]))
+    g.replace("y", "early")
+    assert_close(run(g, x=X), [np.zeros_like(X)])
+
+
+def test_a_rename_shows_in_the_protos_that_are_held():
+    g = gb.load(parse(BRANCH))
+    (first, branch), (_, x), (y,) = g.nodes, g.inputs, g.outputs
+    for name in "xay":
+        g.rename(name, name.upper())
+    assert (x.name, y.name, first.input, first.output, branch.output) == ("X", "Y", ["X"], ["A"], ["Y"])
+    assert branch.attribute[0].g.node[0].input[0] == "A"
+
+
+def test_specialize_keeps_an_example_of_a_sequence_while_it_fits():
+    g, items = gb.GraphBuilder(18), onnx.helper.make_tensor_type_proto(1, ["n", "m"])
+    count = gb.op.SequenceLength(g.input("s", onnx.helper.make_sequence_type_proto(items), example=[X]))
+    g.specialize(n=3)
+    assert count.example == 1
+    g.specialize(m=5)
+    with pytest.raises(gb.RunError, match="needs an example"):
+        _ = count.example
+
+
+def test_an_exposed_value_of_unknown_type_is_not_exported():
+    g = gb.load(parse("(float[N] x) => (float[N] y) { a = com.microsoft.Gelu(x)  y = Neg(a) }"))
+    g.output(g.var("a"))
+    with pytest.raises(gb.DTypeError, match="set_type"):
+        g.to_onnx()
+    g.set_type("a", np.float32)
+    assert g.to_onnx().graph.output[1].type.tensor_type.elem_type == 1
+
+
+@pytest.mark.parametrize(
+    "call", [lambda g, v: g.output(v, "z"), lambda g, v: g.replace("b", v), lambda g, v: g.embed(parse(CHAIN), v)]
+)
+def test_a_value_of_another_graph_is_refused(call):
+    g, other = gb.load(parse(CHAIN)), gb.load(parse(CHAIN))
+    with pytest.raises(gb.GraphError, match="not a value of this graph"):
+        call(g, other.graph.value("a"))
+    assert snapshot(g) == snapshot(other)
+
+
+def test_a_refused_dict_of_weights_changes_nothing():
+    g = gb.load(parse(LINEAR))
+    with pytest.raises(gb.ShapeError, match="default of 'x'"):
+        g.initializers_dict = {"new": X, "x": X.T}
+    assert snapshot(g) == snapshot(gb.load(parse(LINEAR)))

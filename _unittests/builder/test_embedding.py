@@ -238,3 +238,39 @@ def test_each_valid_case_computes_the_same_when_embedded(path):
 def test_an_export_computes_the_same_at_another_opset(name, opset):
     model, (feeds, *_) = read_export(name)
     assert_close(run(embedded_alone(model, opset, feeds), **feeds), runtime(model).run(None, feeds))
+
+
+def annotated():
+    model = parse(SCALE.replace("<", "<float scale = {2}, "))
+    for name in "xy":
+        annotation = model.graph.quantization_annotation.add(tensor_name=name)
+        annotation.quant_parameter_tensor_names.add(key="SCALE_TENSOR", value="scale")
+    return model
+
+
+def test_quantization_annotations_come_along_under_the_new_names():
+    (g, x), guest = host(), annotated()
+    g.output(g.embed(guest, g.embed(guest, x)), "y")
+    graph = g.to_onnx().graph
+    names = [value.name for value in (graph.input[0], *graph.initializer)]
+    negations = [node.output[0] for node in graph.node if node.op_type == "Neg"]
+    assert [each.tensor_name for each in graph.quantization_annotation] == ["x", *negations]
+    assert all(each.quant_parameter_tensor_names[0].value in names for each in graph.quantization_annotation)
+    assert guest == annotated()
+    assert_close(run(g, x=X), [9 * X])
+
+
+def test_a_failed_call_takes_the_annotations_back():
+    g, x = host()
+    flag = x.sum() > 0
+    before = snapshot(g)
+    with pytest.raises(gb.GraphBuilderError):
+        gb.cond(flag, lambda: g.embed(annotated(), x), lambda: (x, x))
+    assert snapshot(g) == before
+    g.output(g.embed(annotated(), x), "z")
+    assert len(g.to_onnx().graph.quantization_annotation) == 2
+
+
+def test_inputs_in_a_list_are_explained():
+    with pytest.raises(gb.SignatureError, match="separate arguments"):
+        host()[0].embed(parse(SCALE), ["x"])

@@ -155,3 +155,10 @@ def test_control_flow_and_functions_run():
     g.output(gb.scan(lambda carry, row: (carry + row, carry), x[0], x)[1], "z")
     g.output(gb.while_loop(lambda c: c.sum() < 20, lambda c: c * 2, x[0]), "w")
     assert_close(list(g.run({"x": X}).values()), [X[1] - X[0], np.stack([X[0], 2 * X[0]]), 8 * X[0]])
+
+
+@pytest.mark.parametrize("collect", [set, dict.fromkeys, iter])
+def test_any_collection_of_names_can_be_fetched(collect):
+    g, _, _ = two_inputs()
+    name = g.op.Neg("x")
+    assert_close(g.run({"x": X}, collect([name]))[name], -X)

@@ -141,5 +141,5 @@ def test_without_the_plot_extra_jupyter_gets_text(monkeypatch):
     monkeypatch.setitem(sys.modules, "pygraphviz", None)
     g, _ = start()
     assert g._repr_mimebundle_() == {"text/plain": g.to_text()}
-    with pytest.raises(gb.GraphBuilderError, match=r"graph-builder\[plot\]"):
+    with pytest.raises(gb.GraphBuilderError, match="plot extra: pip install pygraphviz"):
         g.to_svg()

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from graph_builder.builder.editing import values_of
+from graph_builder.builder.editing import own_value, values_of
 from graph_builder.dsl.declaring import declare_input
-from graph_builder.dsl.tracing import as_value
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import add_output
@@ -30,7 +29,7 @@ class Vars:
         emitter = self._emitter
         emitter.ensure_types()
         with emitter.atomic():
-            return Var(emitter, add_output(emitter, as_value(emitter, var), name, replace))
+            return Var(emitter, add_output(emitter, own_value(emitter, var), name, replace))
 
     def results(self, values: Sequence[Value]) -> Var | tuple[Var, ...]:
         """One Var alone, or a tuple of several."""

@@ -3,16 +3,20 @@
 import operator
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
-from functools import cmp_to_key
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from graph_builder import dims
-from graph_builder.builder.retyping import following_types, redeclare_changes, try_on_copy
+from graph_builder.builder.retyping import (
+    FollowingEmitter,
+    following_types,
+    keeps_types,
+    redeclare_changes,
+    try_on_copy,
+)
 from graph_builder.dsl.tracing import as_value
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
-from graph_builder.errors import DTypeError, GraphError, ShapeError, some_of, suggestion
+from graph_builder.errors import DTypeError, GraphError, RunError, ShapeError, some_of, suggestion
 from graph_builder.infer.declarations import redeclare
 from graph_builder.ir import copying
 from graph_builder.ir.graph import Graph
@@ -23,20 +27,27 @@ from graph_builder.ir.value import LOADED, PINNED, Value
 from graph_builder.serde.annotations import rename_mentions
 from graph_builder.types import TensorType, Type, contradicts, refined, type_from_proto, without_shape
 
-# The graph that `replace` last left in order, and its count of edits then. A series of calls sorts only once.
-_in_order: WeakKeyDictionary[Emitter, tuple[Graph, int]] = WeakKeyDictionary()
+
+def listed(given: Any) -> list[Any]:
+    """One name or Var, or several, as a list."""
+    return [given] if isinstance(given, (str, Var)) or not isinstance(given, Iterable) else list(given)
 
 
 def values_of(emitter: Emitter, given: Any) -> list[Value]:
-    """The values for one name or Var, or for several."""
-    is_one = isinstance(given, (str, Var)) or not isinstance(given, Iterable)
-    return [_value_of(emitter, item) for item in ([given] if is_one else given)]
+    return [_value_of(emitter, item) for item in listed(given)]
 
 
 def _value_of(emitter: Emitter, given: Any) -> Value:
     if not isinstance(given, (str, Var, Value)):
         raise GraphError(f"a value is given by its name or as a Var, not as {given!r:.60}.")
-    return as_value(emitter, given)
+    return own_value(emitter, given)
+
+
+def own_value(emitter: Emitter, given: Any, elem_type: int = 0) -> Value:
+    """`as_value`, for what a user gives: a `Value` of the IR may be another graph's."""
+    if isinstance(given, Value) and not emitter.graph.is_within(given.graph):
+        raise GraphError(f"{given.name!r} is not a value of this graph. g.embed copies from another builder.")
+    return as_value(emitter, given, elem_type)
 
 
 def extract(emitter: Emitter, inputs: Any, outputs: Any) -> Model:
@@ -78,35 +89,31 @@ def _declare_end(value: Value, original: Value) -> None:
     value.flags |= LOADED
 
 
-def replace(emitter: Emitter, old: Any, new: Any) -> None:
+def replace(emitter: FollowingEmitter, old: Any, new: Any) -> None:
     root, source = emitter.root, _value_of(emitter, old)
     with emitter.atomic():
-        target = as_value(emitter, new, source.elem_type)
+        target = own_value(emitter, new, source.elem_type)
         if target is source:
             return
         _check_replacement(source, target)
-        keeps_types = (
-            target.type is source.type
-            and target.content == source.content
-            and emitter.inference.small_constant(source) is None
-        )
-        if not keeps_types:
+        is_local = keeps_types(emitter, source, target)
+        if not is_local:
             try_on_copy(
                 emitter,
                 lambda trial: _redirect_by_name(trial.graph, source.name, target.name),
                 f"with {target.type or target.name} in the place of {source.name!r}",
             )
-        if _in_order.get(emitter) != (root, root.edits):
+        if not emitter.is_sorted:
             with emitter.keeping_types():
                 root.sort()
-    with emitter.keeping_types() if keeps_types else following_types(emitter):
-        _redirect(source, target)
+    with emitter.keeping_types() if is_local else following_types(emitter):
+        _redirect(root, source, target)
         if source.is_graph_output():
             emitter.former[target.name] = target
             root._hand_over(source, target)
             source.declared = None
     emitter.revision += 1
-    _in_order[emitter] = root, root.edits
+    emitter.is_sorted = True
 
 
 def _check_replacement(source: Value, target: Value) -> None:
@@ -118,23 +125,22 @@ def _check_replacement(source: Value, target: Value) -> None:
 
 def _redirect_by_name(graph: Graph, source: str, target: str) -> None:
     graph.sort()
-    _redirect(graph.value(source), graph.value(target))
+    _redirect(graph, graph.value(source), graph.value(target))
 
 
-def _redirect(source: Value, target: Value) -> None:
+def _redirect(graph: Graph, source: Value, target: Value) -> None:
     """In a graph that is in order, moves the uses that do not compute `target` to it, and keeps the order."""
-    by_position = cmp_to_key(lambda a, b: -1 if a.is_before(b) else 1)  # type: ignore[attr-defined]
-    readers = {use: use[0]._enclosing()[-1] for use in source.uses}
+    readers = {use: reader for use in source.uses if (reader := use[0]._enclosing()[-1]) in graph}
     if not readers:
         return
-    upstream = _producers_from(min(readers.values(), key=by_position), target)
+    upstream = _producers_from(graph.in_order(readers.values())[0], target)
     moved = {use: reader for use, reader in readers.items() if reader not in upstream}
     for node, index in moved:
         node.replace_input(index, target)
-    first = min(moved.values(), key=by_position, default=None)
-    for node in sorted(upstream, key=by_position):
-        if first is not None and first.is_before(node):
-            node.move_before(first)
+    for first in graph.in_order(moved.values())[:1]:
+        for node in graph.in_order(upstream):
+            if first.is_before(node):
+                node.move_before(first)
 
 
 def _producers_from(start: Node, value: Value) -> set[Node]:
@@ -148,10 +154,12 @@ def _producers_from(start: Node, value: Value) -> set[Node]:
     return nodes
 
 
-def rename(emitter: Emitter, old: Any, new: str) -> None:
+def rename(emitter: Emitter, old: Any, new: str) -> list[Value]:
+    """Returns the values whose names changed: this one, and any whose made-up name gave way."""
     value = _value_of(emitter, old)
-    if isinstance(new, str) and value.name == new:
-        return
+    holder = emitter.root.names.get(new) if isinstance(new, str) else None
+    if holder is value:
+        return []
     with emitter.atomic():
         emitter.claim(new)
         if new in emitter.root.awaited and emitter.root.awaited[new].is_needed():
@@ -159,6 +167,7 @@ def rename(emitter: Emitter, old: Any, new: str) -> None:
         if value.flags & PINNED:
             rename_mentions(emitter.model, value.name, new)
         emitter.rename(value, new)
+    return [value, holder] if holder else [value]
 
 
 def specialize(emitter: Emitter, sizes: Mapping[str, Any]) -> None:
@@ -176,11 +185,17 @@ def specialize(emitter: Emitter, sizes: Mapping[str, Any]) -> None:
     with following_types(emitter):
         _fix(emitter, emitter.root, fixed)
     emitter.fixed_sizes.update(fixed)
-    emitter.examples = {
-        value: array
-        for value, array in emitter.examples.items()
-        if not contradicts(value.type, TensorType(0, getattr(array, "shape", None)))
-    }
+    emitter.examples = {value: example for value, example in emitter.examples.items() if _fits(value, example)}
+
+
+def _fits(value: Value, example: Any) -> bool:
+    from graph_builder.run.fetching import checked_feed
+
+    try:
+        checked_feed(value, example)
+    except RunError:
+        return False
+    return True
 
 
 def _fix(emitter: Emitter, root: Graph, sizes: Mapping[str, int]) -> None:

@@ -1,12 +1,13 @@
 """Copying one model into another: as nodes, or as a local function."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
 from graph_builder.builder.adopting import adopt, use_host_versions
+from graph_builder.builder.editing import own_value
 from graph_builder.dims import Dim
-from graph_builder.dsl.tracing import as_value
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import DTypeError, GraphError, ShapeError, SignatureError, some_of
 from graph_builder.infer import Inference
@@ -17,7 +18,7 @@ from graph_builder.ir.copying import Copier
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model, check_nesting
 from graph_builder.ir.node import SCOPE_KEY, Node
-from graph_builder.ir.splicing import copy_body
+from graph_builder.ir.splicing import Spliced, copy_body
 from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
 from graph_builder.ir.value import GENERATED, LOADED, PINNED, Value
 from graph_builder.types import TensorType, Type, contradicts, type_from_proto, without_shape
@@ -44,10 +45,39 @@ def embed(emitter: Emitter, guest: Model, inputs: Sequence[Any], prefix: str, st
         for node in spliced.nodes:
             _place(emitter, node, prefix)
         _check_inputs_fit(emitter, guest, spliced.nodes)
+        _carry_annotations(emitter, body, actuals, spliced)
         for key in [key for key in guest.metadata if key not in emitter.model.metadata]:
             emitter.model.metadata[key] = guest.metadata[key]
             emitter.journal.append(partial(emitter.model.metadata.pop, key))
         return spliced.outputs
+
+
+def _carry_annotations(emitter: Emitter, body: Graph, actuals: Mapping[Value, Value | None], spliced: Spliced) -> None:
+    """The guest's quantization annotations, under the new names. An input that the host annotates keeps the host's."""
+    graph, annotations = emitter.graph, body.extra.get("quantization_annotation")
+    if not annotations or isinstance(emitter.root, Function):  # a function has no place for them
+        return
+    originals = [value for value in body.initializers.values() if value not in actuals]
+    originals += [value for node in body for value in node.outputs]
+    copies = [*spliced.initializers, *(value for node in spliced.nodes for value in node.outputs)]
+    by_name = {old.name: new for old, new in (*actuals.items(), *zip(originals, copies, strict=True)) if new}
+    taken = {old.name for old, new in actuals.items() if new and new.flags & PINNED}
+    carried = []
+    pinned: set[Value] = set()
+    for annotation in map(deepcopy, annotations):
+        scales = annotation.quant_parameter_tensor_names
+        names = [annotation.tensor_name, *(entry.value for entry in scales)]
+        if names[0] not in taken and all(name in by_name for name in names):
+            annotation.tensor_name = by_name[names[0]].name
+            for entry in scales:
+                entry.value = by_name[entry.value].name
+            carried.append(annotation)
+            pinned.update(by_name[name] for name in names)
+    emitter.journal.append(partial(setattr, graph, "extra", graph.extra))
+    graph.extra = graph.extra | {"quantization_annotation": [*graph.extra.get("quantization_annotation", ()), *carried]}
+    for value in pinned:
+        emitter.journal.append(partial(setattr, value, "flags", value.flags))
+        value.flags |= PINNED
 
 
 def _depth(graph: Graph) -> int:
@@ -56,6 +86,8 @@ def _depth(graph: Graph) -> int:
 
 def _actuals(emitter: Emitter, guest: Model, inputs: Sequence[Any], strict: bool) -> dict[Value, Value | None]:
     """What each input of the guest reads. Those with defaults are either all given, or all left out."""
+    if any(isinstance(each, (list, tuple)) and each and isinstance(each[0], str) for each in inputs):
+        raise SignatureError("the inputs are separate arguments, not a list: g.embed(model, *inputs).")
     formals = list(guest.graph.inputs)
     required = [value for value in formals if not value.is_initializer()]
     if len(inputs) not in (len(formals), len(required)):
@@ -69,7 +101,7 @@ def _actuals(emitter: Emitter, guest: Model, inputs: Sequence[Any], strict: bool
         if isinstance(given, str) and not strict:
             actual = emitter.lookup(given) or naming.refer(emitter.graph, given)
         else:
-            actual = as_value(emitter, given, getattr(wanted, "elem_type", 0))
+            actual = own_value(emitter, given, getattr(wanted, "elem_type", 0))
         if contradicts(wanted, actual.type):
             emitter.refresh()  # an edit may have outdated the type
         if contradicts(wanted, actual.type):

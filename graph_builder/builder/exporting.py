@@ -10,6 +10,7 @@ from onnx import FunctionProto
 
 from graph_builder.builder.embedding import as_function
 from graph_builder.builder.knowledge import Knowledge
+from graph_builder.builder.retyping import FollowingEmitter
 from graph_builder.builder.views import Views
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import correct_output, import_domains
@@ -17,7 +18,7 @@ from graph_builder.errors import DTypeError
 from graph_builder.infer import Inference
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model
-from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
+from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs, ancestry
 from graph_builder.ir.value import LOADED, Value
 from graph_builder.passes.budget import Budget
 from graph_builder.passes.cleanup import has_leftovers
@@ -71,6 +72,10 @@ def _check_typed(emitter: Emitter, value: Value) -> None:
         return
     emitter.ensure_types()
     if value.type is None or (isinstance(value.type, TensorType) and not value.elem_type):
+        upstream, _ = ancestry([value])
+        for node, error in emitter.inference.problems.items():
+            if node in upstream:
+                raise type(error)(f"the output {value.name!r} has no type, because {node.label} cannot run: {error}")
         raise DTypeError(
             f"the type of {value.name!r} is not known, and a model's inputs and outputs need one. "
             "State it with g.set_type, or with output_types= on the custom op."
@@ -108,6 +113,7 @@ def fold(views: Views, constant_size: int) -> None:
 
     with views.editing(typed=False) as model:
         model.check_order()
+        views.emitter.follow_edits()
         budget = Budget(weight_bytes(model), constant_size)
         with _keeping_names(views.emitter):
             for root in model.roots:
@@ -153,13 +159,14 @@ def optimize_in_place(
         return _optimize(views.emitter, Plan(options, opset, rules, check_order), verify, feeds)
 
 
-def _optimize(emitter: Emitter, plan: Plan, verify: bool, feeds: Any) -> Report:
+def _optimize(emitter: FollowingEmitter, plan: Plan, verify: bool, feeds: Any) -> Report:
     from graph_builder.passes.pipeline import optimize
 
     _remember_names(emitter)
     if plan.only_cleans and not verify:
         with emitter.keeping_types():
             return optimize(emitter.model, plan)
+    emitter.follow_edits()
     backup = emitter.model.clone()
     try:
         return optimize(emitter.model, plan, verify, feeds)

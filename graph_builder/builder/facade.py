@@ -18,12 +18,12 @@ from graph_builder.builder.knowledge import Constants, Knowledge
 from graph_builder.builder.local_functions import LocalFunctions
 from graph_builder.builder.names import Names
 from graph_builder.builder.node_patterns import NodePattern
+from graph_builder.builder.retyping import FollowingEmitter
 from graph_builder.builder.sources import own_model, starting_model
 from graph_builder.builder.views import Views
 from graph_builder.dsl import declaring
 from graph_builder.dsl.namespaces import Operators
 from graph_builder.dsl.var import Var
-from graph_builder.emit.emitter import Emitter
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model
 from graph_builder.passes import cleanup
@@ -74,7 +74,7 @@ class GraphBuilder:
         ir_version: int | None = None,
     ) -> None:
         model = starting_model(target_opset_or_existing_proto, input_names)
-        self._emitter = emitter = Emitter(model)
+        self._emitter = emitter = FollowingEmitter(model)
         self._views = Views(emitter)
         self._knowledge = Knowledge(emitter)
         self._names = Names(emitter, input_names or ())
@@ -442,8 +442,8 @@ class GraphBuilder:
 
     def rename(self, old: Name, new: str) -> None:
         """Renames a value, be it an input, an output, a weight or an intermediate one."""
-        with self._views.editing(typed=False):
-            editing.rename(self._emitter, old, new)
+        self._current(typed=False)
+        self._views.show_renamed(editing.rename(self._emitter, old, new))
 
     def specialize(self, /, **sizes: int) -> None:
         """Fixes symbols of the inputs, as in `g.specialize(batch=1)`."""

@@ -32,6 +32,8 @@ class Knowledge:
         emitter = self._emitter
         emitter.refresh()
         name = name if isinstance(name, str) else getattr(name, "name", name)
+        if not isinstance(name, str):
+            return None
         value = emitter.root.names.get(name) or emitter.root.awaited.get(name) or emitter.former.get(name)
         return value if value is None or value.is_defined() or name in emitter.root.awaited else None
 

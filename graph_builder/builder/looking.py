@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from graph_builder.builder.editing import values_of
+from graph_builder.builder.editing import listed, values_of
 from graph_builder.builder.views import Views
 from graph_builder.ir.model import Model
 
@@ -15,7 +15,7 @@ def run(views: Views, feeds: Mapping[Any, Any] | None, fetch: Any) -> dict[str, 
     from graph_builder.run.fetching import fetch_values
 
     model = views.current(typed=True)
-    asked = list(model.graph.outputs) if fetch is None else fetch if isinstance(fetch, (list, tuple)) else [fetch]
+    asked = list(model.graph.outputs) if fetch is None else listed(fetch)
     arrays = fetch_values(model, {} if feeds is None else feeds, values_of(views.emitter, asked))
     return {each if isinstance(each, str) else each.name: array for each, array in zip(asked, arrays, strict=True)}
 

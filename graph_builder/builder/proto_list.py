@@ -84,7 +84,13 @@ class ProtoList(Generic[_Item, _Proto]):
 
     def read_back(self, proto: _Proto | None = None) -> None:
         """Carries the changes inside the lent protos, or inside one, over to the items."""
-        for item in list(self._loans) if proto is None else [self._lenders.get(id(proto))]:
+        if proto is None:
+            items: list[Any] = [
+                item for item, loan in self._loans.items() if loan.proto.SerializeToString() != loan.agreed
+            ]
+        else:
+            items = [self._lenders.get(id(proto))]
+        for item in items:
             if item in self._loans and self._is_changed(item) and (position := self._find(item)) is not None:
                 self[position] = self[position]
 
@@ -96,6 +102,11 @@ class ProtoList(Generic[_Item, _Proto]):
                 self.lend(item)
             else:
                 self._close(item)
+
+    def refresh_some(self, items: Iterable[_Item]) -> None:
+        for item in dict.fromkeys(items):
+            if item in self._loans:
+                self.lend(item)
 
     def _splice(self, start: int, stop: int, given: Iterable[_Proto]) -> None:
         protos, ours = [], []

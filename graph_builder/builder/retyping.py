@@ -1,15 +1,68 @@
-"""For edits that change shapes on purpose: trying one on a copy first, and making the declarations follow it."""
+"""For edits that may change shapes: trying one first, and making the declarations follow it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from graph_builder.emit.emitter import Emitter
+from graph_builder.errors import GraphBuilderError
 from graph_builder.infer import Inference
 from graph_builder.infer.declarations import redeclare
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import all_graphs
-from graph_builder.ir.value import Value
+from graph_builder.ir.value import LOADED, Value
 from graph_builder.types import TensorType, Type, without_shape
+
+
+class FollowingEmitter(Emitter):
+    """A builder's emitter. Where an edit changes a loaded value's shape, what the file declared for it follows.
+
+    Runtimes share buffers between values whose declared symbols agree, so a stale symbol can stop a model.
+    """
+
+    is_sorted = False  # since the last edit that could change the order, so that a series of `replace` sorts once
+
+    def follow_edits(self) -> None:
+        """Before passes run, after which the old types can no longer tell what an edit has changed."""
+        if not self.needs_types:
+            self.refresh()
+
+    def refresh(self) -> None:
+        if not self.is_stale:
+            return
+        self.is_sorted = False
+        before = {
+            value: value.type
+            for graph in (() if self.needs_types else all_graphs(self.root))
+            for value in graph.names.values()
+            if value.flags & LOADED and value.declared is not None and (graph.outer or not value.is_graph_input())
+        }
+        super().refresh()
+        for value, old in before.items():
+            if old is not None and value.shape is not None:
+                redeclare_changes(value, old, value.type)
+
+
+def keeps_types(emitter: Emitter, source: Value, target: Value) -> bool:
+    """Whether no type can change if `target` is read in the place of `source`. Only the readers are looked at."""
+    inference = emitter.inference
+    is_alike = target.type is source.type and target.content == source.content
+    if is_alike and inference.small_constant(source) is None:
+        return True
+    if source.is_public() and not is_alike:
+        return False
+    for node in dict.fromkeys(node for node, _ in source.uses):
+        if node.subgraphs:
+            return False
+        try:
+            before, after = (
+                inference.facts(node.domain, node.op_type, inputs, node.attrs, len(node.outputs), node.overload)
+                for inputs in (node.inputs, [target if value is source else value for value in node.inputs])
+            )
+        except GraphBuilderError:
+            return False
+        if before != after:
+            return False
+    return True
 
 
 def try_on_copy(emitter: Emitter, edit: Callable[[Model], object], what: str) -> None:

@@ -15,9 +15,9 @@ from itertools import islice
 from onnx import NodeProto, ValueInfoProto
 
 from graph_builder.builder.proto_list import ProtoList
+from graph_builder.builder.retyping import FollowingEmitter
 from graph_builder.builder.weights import Weights
 from graph_builder.emit import interface
-from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import GraphError
 from graph_builder.infer.declarations import redeclare
 from graph_builder.ir import naming
@@ -37,7 +37,7 @@ _NEAR = 64  # nodes this close to an end of the graph are found by walking there
 class Views:
     """The views of one builder, and the two directions in which they are brought up to date."""
 
-    def __init__(self, emitter: Emitter) -> None:
+    def __init__(self, emitter: FollowingEmitter) -> None:
         self.emitter = emitter
         self.nodes, self.inputs, self.outputs = Nodes(self), Inputs(self), Outputs(self)
         self.weights = Weights(emitter, self.before_edit)
@@ -66,6 +66,13 @@ class Views:
         finally:
             for view in (self.inputs, self.nodes, self.outputs):
                 view.refresh()
+
+    def show_renamed(self, values: list[Value]) -> None:
+        """`editing` for a rename, which brings up to date only the lent protos that have the name."""
+        nodes = [node for value in values for node in (value.producer, *(node for node, _ in value.uses)) if node]
+        self.nodes.refresh_some(node._enclosing()[-1] for node in nodes)
+        self.inputs.refresh_some(values)
+        self.outputs.refresh_some(values)
 
     def before_edit(self) -> None:
         """Notes the types of the values that have a `value_info`, which nobody who edits these lists can see."""
@@ -160,7 +167,7 @@ class Nodes(ProtoList[Node, NodeProto]):
             graph.touch()
         if was_listed:
             self._listed[start:stop], self._listed_at = nodes, self._version()
-        graph.loaded_length = -1
+        graph.loaded_length, emitter.is_sorted = -1, False
         return nodes
 
     def _source(self, proto: NodeProto, leaving: dict[Node, None]) -> Node | NodeProto:

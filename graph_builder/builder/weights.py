@@ -8,6 +8,7 @@ from onnx import SparseTensorProto, TensorProto
 from graph_builder.emit import interface
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.literals import as_tensor
+from graph_builder.errors import GraphError
 from graph_builder.infer.call import content_of
 from graph_builder.ir import naming
 from graph_builder.ir.containers import Initializers
@@ -83,6 +84,11 @@ class Weights(MutableMapping[str, Any]):
         """Whatever is assigned back as it was lent stays live."""
         lent = {value.name: held for value, (held, tensor) in self._lent.items() if value.tensor is tensor}
         new = {name: as_tensor(data) for name, data in weights.items() if name not in lent or lent[name] is not data}
+        self._emitter.ensure_types()
+        for name, tensor in new.items():  # whatever is refused must be so before anything is changed
+            if not isinstance(name, str) or not name:
+                raise GraphError(f"an initializer's name is a non-empty string, not {name!r}.")
+            interface.check_default(self._emitter.model.graph.names.get(name), tensor)
         for name in [name for name in self if name not in weights]:
             del self[name]
         self.update(new)

@@ -17,7 +17,8 @@ from graph_builder.errors import DTypeError, GraphError, ShapeError, warn
 from graph_builder.infer.declarations import redeclare
 from graph_builder.ir import naming
 from graph_builder.ir.node import Node
-from graph_builder.ir.value import GENERATED, LOADED, Value
+from graph_builder.ir.value import GENERATED, LOADED, PINNED, Value
+from graph_builder.serde.annotations import rename_mentions
 from graph_builder.tensors import BORROWED_BYTES, Tensor
 from graph_builder.types import (
     ANONYMOUS,
@@ -33,7 +34,9 @@ from graph_builder.types import (
 
 def named_value(emitter: Emitter, name: str) -> Value:
     """The value of a name that must be defined already. A name in the current scope needs no prefix."""
-    scoped = emitter.lookup(emitter.scope + name) if emitter.scope and isinstance(name, str) else None
+    if not isinstance(name, str):
+        raise GraphError(f"a name is a string, not {name!r:.60}.")
+    scoped = emitter.lookup(emitter.scope + name) if emitter.scope else None
     return scoped or emitter.lookup(name) or emitter.root.value(name)
 
 
@@ -42,7 +45,7 @@ def _size(size: Any, symbols: set[str]) -> Size | None:
         return size
     if isinstance(size, str):
         return None if size in ANONYMOUS else parse_size(size, symbols)
-    if not hasattr(size, "__index__") or size < -1:
+    if not hasattr(size, "__index__") or getattr(size, "ndim", 0) or size < -1:
         raise ShapeError(f"a size is a whole number from 0 up, a name, a Dim or None, not {size!r}.")
     return None if size == -1 else operator.index(size)
 
@@ -112,9 +115,13 @@ def add_named_initializer(emitter: Emitter, data: Any, name: str, exists: bool) 
         emitter.stem = ""
 
 
-def _replace_data(emitter: Emitter, value: Value, tensor: Tensor) -> Value:
-    if value.is_graph_input() and contradicts(value.type, tensor.type):
+def check_default(value: Value | None, tensor: Tensor) -> None:
+    if value is not None and value.is_graph_input() and contradicts(value.type, tensor.type):
         raise ShapeError(f"the default of {value.name!r} is {tensor.type}, and the input is {value.type}.")
+
+
+def _replace_data(emitter: Emitter, value: Value, tensor: Tensor) -> Value:
+    check_default(value, tensor)
     graph, before = emitter.root, (value.type, value.content)
     value._tensor = tensor
     graph.initializers.add(value)
@@ -187,11 +194,16 @@ def add_output(emitter: Emitter, value: Value, name: str | None, replace: bool) 
         [index for index, output in enumerate(graph.outputs) if output is old] if old and old.is_graph_output() else []
     )
     if places and old is not None:
-        if not replace or old.is_graph_input():
+        if old.is_graph_input():
+            raise GraphError(f"{name!r} is both an input and an output, and one name cannot stand for two values.")
+        if not replace:
             raise GraphError(
                 f"the name {name!r} is given twice: it is an output already. replace=True points it at the new value."
             )
         emitter.rename(old, emitter.fresh_name("value"), GENERATED)
+    elif old is not None and old is not value and old.flags & GENERATED and old.flags & PINNED:
+        rename_mentions(emitter.model, name, vacant := emitter.fresh_name("value"))
+        emitter.rename(old, vacant, GENERATED)
     if old is not value:
         emitter.claim(name)
         if value.flags & GENERATED and value.producer and value.can_take_name_in(graph) and name not in graph.awaited:
@@ -200,7 +212,9 @@ def add_output(emitter: Emitter, value: Value, name: str | None, replace: bool) 
         else:
             value = emitter.call("", "Identity", [value], {}, [name])[0]
     if value.flags & LOADED and not value.is_graph_input():  # its value_info may be stale, and now matters
-        redeclare(value, _exported(value))
+        redeclare(value, type_ := _exported(value))
+        if type_ is None:
+            value.flags &= ~LOADED  # so that exporting asks for its type
     value.flags &= ~GENERATED
     graph.loaded_length = -1
     with emitter.keeping_types():

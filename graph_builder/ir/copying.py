@@ -122,7 +122,7 @@ def extract(graph: Graph, inputs: Iterable[Value | str], outputs: Iterable[Value
     fed = {value: Copier().define(value) for value in overridden}
     for value in overridden:
         copier.define(value)._name = graph.fresh_name(value.name)
-    copier.fill(cut, [v for v in starts if v not in fed], weights, [node for node in graph if node in nodes], [])
+    copier.fill(cut, [v for v in starts if v not in fed], weights, graph.in_order(nodes), [])
     for value, stand_in in fed.items():
         copier.defined(value).replace_all_uses_with(stand_in)
         copier.values[value] = stand_in

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from operator import attrgetter
 from typing import Any
 
 from onnx import AttributeProto
@@ -120,6 +121,10 @@ class Graph:
     def nodes_after(self, node: Node | None) -> Iterator[Node]:
         """The nodes that follow one of this graph's, or all of them."""
         return self._nodes.forward((node and node._link) or self._nodes.end)
+
+    def in_order(self, nodes: Iterable[Node]) -> list[Node]:
+        """Those of the nodes that are this graph's, as they stand in it. The others are not visited."""
+        return sorted((node for node in nodes if node.graph is self), key=attrgetter("_link.rank"))
 
     def append(self, node: Node) -> None:
         """Places a node, which is in no graph yet, at the end."""
@@ -272,7 +277,7 @@ class Graph:
             self.append(identity)
             new = identity.outputs[0]
         new.name = name or new.name
-        new.declared = old.declared
+        new.declared, new._type = old.declared, new.type or old.type
         new.flags = new.flags & ~LOADED | old.flags & (PINNED | LOADED)
         old.flags &= ~PINNED
         self._outputs.replace(old, new)

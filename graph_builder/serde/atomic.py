@@ -1,7 +1,6 @@
 """Replacing a file as a whole, or not at all."""
 
 import os
-import secrets
 import shutil
 import time
 import zlib
@@ -42,7 +41,7 @@ def draft_beside(path: Path) -> Iterator[BinaryIO]:
     """A hidden file in the folder of `path`. It is gone after the block, as is what a killed writer left."""
     check_target(path)
     started = time.time()
-    draft = path.with_name(f"{_stem(path)}.{secrets.token_hex(4)}.{os.getpid()}.tmp")
+    draft = path.with_name(f"{_stem(path)}.{os.urandom(4).hex()}.{os.getpid()}.tmp")
     try:
         with draft.open("xb") as file:
             yield file

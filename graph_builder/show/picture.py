@@ -25,7 +25,7 @@ def display(model: Model) -> dict[str, str]:
 def to_svg(model: Model) -> str:
     """The graph in full if it is small, else with its scopes folded, else a summary."""
     if not importlib.util.find_spec("pygraphviz"):
-        raise UnsupportedError('pictures need the plot extra: pip install "graph-builder[plot]". to_text() needs none.')
+        raise UnsupportedError("pictures need the plot extra: pip install pygraphviz. to_text() needs none.")
     return _drawn(model) or _text_as_svg(text.summary(model))
 
 
