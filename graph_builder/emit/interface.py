@@ -45,7 +45,7 @@ def _size(size: Any, symbols: set[str]) -> Size | None:
         return size
     if isinstance(size, str):
         return None if size in ANONYMOUS else parse_size(size, symbols)
-    if not hasattr(size, "__index__") or getattr(size, "ndim", 0) or size < -1:
+    if not hasattr(size, "__index__") or getattr(size, "shape", None) or size < -1:
         raise ShapeError(f"a size is a whole number from 0 up, a name, a Dim or None, not {size!r}.")
     return None if size == -1 else operator.index(size)
 
@@ -137,7 +137,7 @@ def _replace_data(emitter: Emitter, value: Value, tensor: Tensor) -> Value:
 def import_domains(emitter: Emitter, nodes: Iterable[Node]) -> None:
     """Imports what is missing for nodes that were placed unchecked, and for those in their subgraphs."""
     for node in nodes:
-        if node.domain not in emitter.inference.opsets and not emitter.inference.opset(node.domain):
+        if node._domain not in emitter.inference.opsets and not emitter.inference.opset(node.domain):
             emitter.import_opset(node.domain, usual_version(emitter, node.domain))
         for subgraph in node.subgraphs:
             import_domains(emitter, subgraph)

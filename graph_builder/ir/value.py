@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from onnx import ValueInfoProto
 
-from graph_builder.errors import GraphError
+from graph_builder.errors import DTypeError, GraphError
 from graph_builder.tensors import Tensor
 from graph_builder.types import Shape, TensorType, Type
 
@@ -84,7 +84,13 @@ class Value:
 
     @type.setter
     def type(self, type_: Type | None) -> None:
-        self._type = type_
+        if not (type_ is None or isinstance(type_, Type)):
+            raise DTypeError(f"a value's type is a TensorType or another of the IR's types, not {type_!r:.80}.")
+        self._type, self.stated = type_, type_ if self.producer else None
+        if self.declared is not None:
+            self.declare(type_)
+        if self.graph is not None:
+            self.graph.touch()
 
     @property
     def tensor(self) -> Tensor | None:
