@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from oracle import parse
+from oracle import assert_close, parse, run
 
 import graph_builder as gb
 
@@ -47,6 +47,13 @@ def test_stale_value_info_is_not_believed():
 
 def test_the_default_of_an_input_is_no_constant():
     assert 6 not in shape_of("(float[2, 3] x, int64[1] s) => (y) <int64[1] s = {6}> { y = ConstantOfShape(s) }")
+
+
+def test_the_optimizer_does_not_take_a_default_to_fit_the_other_inputs():
+    model = parse("(float[N] x, float[N] w) => (float[?] y) <float[1] w = {1}> { s = Shape(x)  y = Expand(w, s) }")
+    optimized, x = gb.optimize(model), np.zeros(3, np.float32)
+    assert optimized.graph.input == model.graph.input
+    assert_close(run(optimized, x=x), run(model, x=x))
 
 
 def test_each_call_of_a_function_has_its_own_shape():

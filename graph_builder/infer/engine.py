@@ -79,8 +79,11 @@ class Inference:
             tensor = self.model.constant(value)
             if tensor:
                 self.assign(value, tensor.type, content_of(tensor))
-            else:
-                self.assign(value, self.read_type(value.declared.type) if value.declared else type_, source=True)
+                continue
+            known = self.read_type(value.declared.type) if value.declared else type_
+            if known and self.cautious and value.tensor:  # a default need not have the sizes of the other inputs
+                known = known.map_sizes(lambda size: size if isinstance(size, int) else None)
+            self.assign(value, known, source=True)
 
     def read_type(self, proto: TypeProto) -> Type | None:
         return type_from_proto(proto, lambda text: parse_size(text, self.symbols.declared))
