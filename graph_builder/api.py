@@ -38,6 +38,7 @@ def optimize(
 
     `opset` converts the model first, so that fusions can use newer operators. `rules` run before ours.
     `verify` compares the result with the original, as `gb.verify` does, and names the pass or rule at fault.
+    Giving `feeds` turns it on too.
 
     >>> import onnx.parser
     >>> text = '<ir_version: 8, opset_import: ["": 18]> g (float[N] x) => (float[N] y)'
@@ -56,7 +57,7 @@ def verify(a: Source, b: Source, feeds: Feeds = None) -> dict[str, float]:
     """Runs two models, and returns the largest difference for each output. Raises `VerificationError` past rounding.
 
     `feeds` is a dict of arrays, or a list of such dicts. Without it, inputs are made up at several sizes. If the first
-    model runs on none of them, that is an error too.
+    model runs on none of them, that is an error too. A size that either model fixes has that value throughout.
 
     >>> g = GraphBuilder()
     >>> _ = g.output(g.input("x", "float32", ("N",)) * 1, "y")
@@ -66,7 +67,7 @@ def verify(a: Source, b: Source, feeds: Feeds = None) -> dict[str, float]:
     from graph_builder.run.comparing import Baseline
 
     first, second = own_model(a), own_model(b)
-    return Baseline(first, feeds).compare(second)
+    return Baseline(first, feeds, narrowed_to=second).compare(second)
 
 
 def to_code(model: Source) -> str:

@@ -70,3 +70,13 @@ def test_a_bad_index_in_a_branch_that_is_never_taken_stays():
     model = model_of(X, f"s = Size(x)  c = Equal(s, n99)  y = If(c) <{branches}>")
     result, _ = optimized(model, [{"x": np.ones(2, np.float32)}])
     assert [node.op_type for node in result.graph.node[-1].attribute[0].g.node] == ["Gather"]
+
+
+def test_what_overflows_float16_on_the_way_is_not_folded():
+    body = """a = Cast <to = 10> (large)  b = Cast <to = 10> (two)  c = Mul(a, b)  d = Div(c, b)  y = Add(x, d)"""
+    model = model_of("float16[N] x", body, "float large = {60000}")
+    assert op_types(optimized(model)[0]) == ["Mul", "Div", "Add"]
+
+
+def test_weights_in_sixteen_bits_stay_quantized():
+    assert left("float[2] x", "w = Cast <to = 1> (q)  y = Mul(x, w)", "int16[2] q = {1, 2}") == ["Cast", "Mul"]

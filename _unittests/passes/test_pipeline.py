@@ -6,7 +6,17 @@ import sys
 
 import numpy as np
 import pytest
-from oracle import EXPORT_NAMES, EXPORTS, VALID, assert_optimizes_safely, op_types, read_case, read_export, snapshot
+from oracle import (
+    EXPORT_NAMES,
+    EXPORTS,
+    VALID,
+    assert_optimizes_safely,
+    op_types,
+    parse,
+    read_case,
+    read_export,
+    snapshot,
+)
 from rewriting import model_of
 
 import graph_builder as gb
@@ -129,3 +139,21 @@ def test_what_was_expanded_for_an_old_opset_is_fused_back(opset, op_type, operan
 def test_nothing_is_fused_before_a_quantization():
     body = "s = Softplus(x)  t = Tanh(s)  m = Mul(x, t)  y = QuantizeLinear(m, tiny)"
     assert op_types(assert_optimizes_safely(model_of(X, body))) == ["Softplus", "Tanh", "Mul", "QuantizeLinear"]
+
+
+def test_a_rule_sees_the_calls_of_a_function_before_they_are_inlined():
+    function = '<domain: "local", opset_import: ["": 18]> Smooth (a) => (b) { e = Exp(a)  b = Softsign(e) }'
+    model = parse("(float[N] x) => (float[N] y) { y = local.Smooth(x) }", functions=function)
+    rule = gb.Rule(lambda x: gb.op.make_node("Smooth", x, domain="local"), lambda x: gb.op.Sigmoid(x))
+    result = assert_optimizes_safely(model, rules=[rule])
+    assert (op_types(result), len(result.functions)) == (["Sigmoid"], 0)
+
+
+def test_feeds_turn_verification_on():
+    wrong = gb.Rule(lambda x: gb.op.Relu(x), lambda x: abs(x), name="wrong")
+    with pytest.raises(gb.VerificationError, match="the rule 'wrong'"):
+        gb.optimize(model_of("float[N] x", "y = Relu(x)"), rules=[wrong], feeds={"x": -np.ones(1, np.float32)})
+
+
+def test_the_report_counts_one_node_in_the_singular():
+    assert "1 node became 1" in str(gb.load(model_of("float[N] x", "y = Relu(x)")).optimize())

@@ -151,3 +151,40 @@ def test_a_rule_brings_in_the_domain_of_its_replacement():
 def test_a_malformed_rule_is_refused_when_it_is_made(pattern, replacement, message):
     with pytest.raises(gb.RewriteError, match=message):
         gb.Rule(pattern, replacement)
+
+
+@pytest.mark.parametrize("opset", [13, 21])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: a.sum(),
+        lambda a: a.sum((-1, 0)),
+        lambda a: a.mean(axis=-1, keepdims=True),
+        lambda a: np.exp(a - a.max(-1, keepdims=True)),
+        lambda a: np.min(a, 0),
+        lambda a: a.clip(min=0),
+        lambda a: np.clip(a, None, 1),
+        lambda a: np.arctan(np.sinh(a)),
+        lambda a: op.Cast(a, to="float64"),
+        lambda a: op.TopK(a, k=2)[1],
+    ],
+)
+def test_a_function_matches_the_model_that_it_writes(function, opset):
+    g = gb.GraphBuilder(opset)
+    g.output(function(g.input("x", np.float32, ("N", 4))), "y")
+    assert matches(function, g.to_onnx()) == [("x",)]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "body", "fits"),
+    [
+        (lambda a: op.Softmax(a, axis=-1), "y = Softmax <axis = 1> (x)", True),
+        (lambda a: op.Softmax(a, axis=-1), "y = Softmax <axis = 0> (x)", False),
+        (lambda a: op.Flatten(a, axis=0), "y = Flatten <axis = 2> (x)", False),
+        (lambda a: op.Unsqueeze(a, axes=[-1]), "y = Unsqueeze(x, at_1)", False),
+        (lambda a: a.sum(keepdims=True), "y = ReduceSum(x, at_1)", False),
+        (lambda a: a.max(-1, keepdims=True), "y = ReduceMax(x, at_1)", True),
+    ],
+)
+def test_axes_match_by_what_they_mean(pattern, body, fits):
+    assert matches(pattern, model_of(X, body)) == [("x",)] * fits

@@ -4,6 +4,7 @@ from rewriting import model_of
 
 import graph_builder as gb
 from graph_builder import op
+from graph_builder.rewrite.patterns import traced
 
 X = "float[N] x, float[N] u"
 RULE = gb.Rule(
@@ -55,3 +56,8 @@ def test_a_rule_is_named_after_its_replacement_or_its_op():
         return x * -1
 
     assert [gb.Rule(lambda x: -x, each).name for each in (negate, lambda x: x)] == ["negate", "rule for Neg"]
+
+
+def test_a_pattern_for_an_op_that_onnx_lacks_matches_nothing():
+    rule = gb.Rule(lambda x: traced("FromTheFuture", x), lambda x: x)
+    assert "is not a FromTheFuture" in rule.explain(model_of("float[N] x", "y = Relu(x)"), "y")

@@ -119,3 +119,20 @@ def test_sequences_and_strings_are_made_up():
 def test_real_models_run_on_made_up_inputs(name):
     model, _ = read_export(name)
     assert max(gb.verify(model, gb.optimize(model, opset=23)).values()) < 1e-3
+
+
+@pytest.mark.parametrize("declared", ["N, M", "?, ?"])
+def test_made_up_sizes_are_those_that_either_model_fixes(declared):
+    general = model_of(f"float[{declared}] x", "y = Relu(x)")
+    fixed, wrong = (model_of("float[11, M] x", body) for body in ("y = Relu(x)", "y = Abs(x)"))
+    assert gb.verify(general, fixed) == gb.verify(fixed, general) == {"y": 0}
+    with pytest.raises(gb.VerificationError, match=r"differs .* x\[11, "):
+        gb.verify(general, wrong)
+
+
+def test_a_fixed_size_reaches_the_expressions_that_mention_it():
+    inputs = 'float[past] a, float[seq] b, float["past + seq"] c'
+    model = parse(f"({inputs}) => (float[T] y) {{ t = Concat <axis = 0> (a, b)  y = Add(t, c) }}")
+    g = gb.load(model)
+    g.specialize(past=13)
+    assert gb.verify(model, g) == {"y": 0}

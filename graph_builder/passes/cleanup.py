@@ -30,7 +30,7 @@ def remove_identities(root: Graph) -> None:
                 if source.graph is node.graph:
                     source.stated = source.stated or result.stated
             if result.is_public():
-                source.type = result.type or source.type
+                source._type = result.type or source.type
             result.replace_all_uses_with(source)
             node.destroy()
 

@@ -74,11 +74,9 @@ def fill_of(var: Var) -> Any:
 def _only_number(tensor: Tensor | None) -> Any:
     if tensor is None or not tensor.is_readable or not 0 < tensor.size <= _LARGEST_SCAN:
         return None
-    array = tensor.numpy()
-    first = array.flat[0]
-    if array.size > 1 and (
-        first != array.flat[-1] or array.tobytes() != np.full(array.shape, first, array.dtype).tobytes()
-    ):
+    array = tensor.numpy().ravel()
+    first = array[0]
+    if array.size > 1 and (first != array[-1] or array.tobytes() != np.full_like(array, first).tobytes()):
         return None
     return first if array.dtype.kind in "biuf" else None
 

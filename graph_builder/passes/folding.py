@@ -17,12 +17,11 @@ from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import Value
 from graph_builder.passes.budget import Budget
 from graph_builder.passes.facts import meets_a_step
-from graph_builder.passes.kernels import KERNELS, MOVING, ROUNDED, Job
+from graph_builder.passes.kernels import KERNELS, MOVING, NUMPY_TYPES, ROUNDED, Job
 from graph_builder.tensors import SparseTensor, Tensor
 from graph_builder.types import DTYPES, Array
 
-_NUMPY_TYPES = {code for code, dtype in DTYPES.items() if code < TensorProto.COMPLEX64 and dtype.kind != "O"}
-_QUANTIZED = (TensorProto.INT8, TensorProto.UINT8)
+_QUANTIZED = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16)
 
 
 def make_initializers(node: Node, tensors: Iterable[Tensor]) -> None:
@@ -31,7 +30,7 @@ def make_initializers(node: Node, tensors: Iterable[Tensor]) -> None:
     assert graph is not None
     node.discard()
     for value, tensor in zip(node.outputs, tensors, strict=True):
-        value.producer, value.tensor = None, tensor
+        value.producer, value._tensor = None, tensor
         if value.name:
             graph.initializers.add(value)
     graph.touch()
@@ -77,7 +76,7 @@ class _Folder:
             make_initializers(node, map(Tensor, arrays))
             for value in node.outputs:
                 if value.content is None and value.tensor:
-                    value.type, value.content = value.tensor.type, content_of(value.tensor)
+                    value._type, value.content = value.tensor.type, content_of(value.tensor)
 
     def _inline_branch(self, node: Node) -> bool:
         condition = node.inputs[0] if node.op_type == "If" and not node.domain and node.inputs else None
@@ -118,7 +117,13 @@ class _Folder:
         )
         if arrays and node.op_type in ROUNDED and (arrays[0] % 1 != 0).any() and meets_a_step(node.outputs[0]):
             return None
-        return arrays
+        return None if arrays and _overflows_half(node, arrays[0]) else arrays
+
+
+def _overflows_half(node: Node, result: Array) -> bool:
+    """onnxruntime keeps single precision from one float16 op to the next, so a later op may bring it back in range."""
+    computes = node.op_type not in (*MOVING, "Cast", "CastLike")
+    return bool(computes and result.dtype == np.float16 and np.isinf(result).any())
 
 
 def _from_contents(node: Node) -> list[Array] | None:
@@ -140,9 +145,9 @@ def _is_foldable(inference: Inference, node: Node, sources: list[Value]) -> bool
     if node.op_type in MOVING:
         return TensorProto.STRING not in elem_types
     source = sources[0].tensor
-    widens = elem_types <= _NUMPY_TYPES and DTYPES[node.outputs[0].elem_type].itemsize > 1
+    widens = elem_types <= NUMPY_TYPES and DTYPES[node.outputs[0].elem_type].itemsize > 1
     dequantizes = widens and source and source.elem_type in _QUANTIZED and source.size > 1
-    return elem_types <= _NUMPY_TYPES and not dequantizes
+    return elem_types <= NUMPY_TYPES and not dequantizes
 
 
 def evaluate(inference: Inference, node: Node, inputs: list[Any]) -> list[Array] | None:

@@ -61,7 +61,7 @@ def _inline_call(node: Node, body: Function) -> list[Node]:
         *(value for each in spliced.nodes for value in each.outputs),
         *(v for graph in inner for v in graph.names.values()),
     ]:
-        value.type = value.stated = value.content = None  # they spoke of another call
+        value._type = value.stated = value.content = None  # they spoke of another call
         if value.graph is None:
             value.declared = None
     inline(node, spliced)

@@ -10,10 +10,13 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+from onnx import TensorProto
 
 from graph_builder.infer.indexing import python_slice
 from graph_builder.schemas import Schema
-from graph_builder.types import Array, DType
+from graph_builder.types import DTYPES, Array, DType
+
+NUMPY_TYPES = {code for code, dtype in DTYPES.items() if code < TensorProto.COMPLEX64 and dtype.kind != "O"}
 
 
 class Job(NamedTuple):

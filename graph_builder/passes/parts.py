@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 from graph_builder.dsl.var import Var
 from graph_builder.passes.facts import inputs_of, ints_of, made_by
 
+MOST_PARTS = 64  # of a Split or a Concat, since the start of each is the sum of those before it
+
 
 def bounds_of(var: Var) -> dict[int, tuple[int, int, int]] | None:
     """For the result of a Slice by constants: its start, end and step by axis."""
@@ -34,6 +36,8 @@ def part_of(var: Var) -> Part | None:
     if node is None or whole is None or whole.shape is None or var.shape is None:
         return None
     if node.op_type == "Split":
+        if len(node.outputs) > MOST_PARTS:
+            return None
         axis = node.attrs.get("axis", 0) % var.ndim
         sizes: list[Any] = [
             (value.shape or var.shape)[axis] for value in node.outputs[: node.outputs.index(var.value) + 1]

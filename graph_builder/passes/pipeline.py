@@ -51,7 +51,7 @@ class Plan:
 def optimize(model: Model, plan: Plan, verify: bool = False, feeds: Feeds = None) -> Report:
     """Changes the model in place."""
     model.check_order()
-    if not verify:
+    if not verify and feeds is None:
         return _Run(model, plan).all()
     original = model.clone()
     baseline, run = Baseline(original, feeds), _Run(model, plan)
@@ -128,6 +128,7 @@ class _Run:
         model, plan = self._model, self._plan
         self._report.nodes_before = len(self._nodes)
         if plan.options.simplify and model.functions:
+            self._rewrite_calls()
             self._pass("inline_functions", inlining.inline_functions, model)
             self._pass("remove_unused_functions", cleanup.remove_unused_functions, model)
         if plan.opset is not None:
@@ -141,6 +142,15 @@ class _Run:
             self._pass("remove_unused_functions", cleanup.remove_unused_functions, model)
         self._report.nodes_after = len(self._nodes)
         return self._report
+
+    def _rewrite_calls(self) -> None:
+        """Applies the user's rules that look for calls of local functions, while those are still there."""
+        local = {key[:2] for key in self._model.functions}
+        rules = [rule for rule in self._plan.rules if not local.isdisjoint(rule._operators())]
+        for root in self._model.roots if rules else ():
+            emitter = Emitter(self._model, root, cautious=True)
+            emitter.inference.run()
+            self._rewrite(Rewriter(emitter, self._rewritten), rules)
 
     def _clean(self, root: Graph) -> None:
         self._pass("remove_identity_nodes", cleanup.remove_identities, root)

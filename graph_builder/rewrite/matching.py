@@ -20,6 +20,7 @@ from graph_builder.types import Array, elem_type_of
 
 Bindings = dict[Variable | Call, Any]  # a variable's value, and a call's node
 _CLOSE = 2e-6  # exporters write constants such as √2 with six digits or more
+_ADD_AXES = ("Unsqueeze", "OneHot")  # so they count in their result
 
 
 def matched_nodes(bindings: Bindings) -> list[Node]:
@@ -121,13 +122,15 @@ class Matcher:
             held = attrs.pop(history(call.domain, call.op_type)[-1].input(index).name, None) if schema else None
             operands.append(None if held is None else np.array(held, np.float32 if isinstance(held, float) else None))
         for name, term in call.keywords.items():
-            position = schema.positions.get(name) if schema else None
+            position = schema.positions.get(name, schema.positions.get(name.upper())) if schema else None
             held = attrs.pop(name, schema and schema.default(name)) if position is None else surplus.pop(position, None)
             if isinstance(held, Value) and not isinstance(term, Output):
                 tensor = constant_tensor(self._inference.model, held)
                 if tensor is None:
                     return f"has an input {name} that is not a constant"
                 held = tuple(tensor.numpy().tolist()) if len(tensor.shape) == 1 else tensor.numpy().tolist()
+            if name in ("axis", "axes") and not isinstance(term, Term) and _names_same_axes(node, term, held):
+                held = term
             operands.append(held if isinstance(held, Value) else _Attribute(held))
         if any(surplus.values()):
             return "has more inputs than the pattern"
@@ -221,6 +224,22 @@ class _Attribute:
         self.value = value
 
 
+def _names_same_axes(node: Node, wanted: Any, found: Any) -> bool:
+    """An axis may be counted from either end. A reduction takes its axes in any order, and none means all."""
+    shape = node.inputs[0].shape if node.inputs and node.inputs[0] else None
+    if shape is None or node.domain or node.op_type in _ADD_AXES:
+        return False
+    reduces = node.op_type.startswith("Reduce") and not node.attrs.get("noop_with_empty_axes")
+
+    def from_the_front(axes: Any) -> Any:
+        listed = np.ravel(range(len(shape)) if axes is None and reduces else axes).tolist()
+        counted = [axis + len(shape) if isinstance(axis, int) and axis < 0 else axis for axis in listed]
+        return counted if all(isinstance(axis, int) for axis in counted) else None
+
+    ours, theirs = from_the_front(wanted), from_the_front(found)
+    return bool(ours and theirs and (sorted(ours) == sorted(theirs) if reduces else ours == theirs))
+
+
 def _are_close(wanted: Array, found: Array) -> bool:
     if wanted.shape != found.shape or any(isinstance(item, Term) for item in wanted.tolist()):
         return False
@@ -229,6 +248,6 @@ def _are_close(wanted: Array, found: Array) -> bool:
     with np.errstate(over="ignore"):
         rounded = wanted.astype(found.dtype).tolist()
     return all(
-        near == y or (x % 1 != 0 and abs(x - y) <= _CLOSE * abs(x))
+        near == y or (x != x and y != y) or (x % 1 != 0 and abs(x - y) <= _CLOSE * abs(x))
         for x, near, y in zip(wanted.tolist(), rounded, found.tolist(), strict=True)
     )

@@ -15,10 +15,13 @@ from graph_builder.types import elem_type_of
 
 REVERSED = "reversed axes"  # the `perm` of `x.T`, at any rank
 _REST = "**"
-_SAME_NAMES = "add sqrt exp log tanh sin cos tan floor ceil sign reciprocal equal less greater"
+_SAME_NAMES = "add sqrt exp log tanh sinh cosh sin cos tan floor ceil sign reciprocal equal less greater"
 _UFUNCS = {
     **{name: name.title() for name in _SAME_NAMES.split()},
+    **{f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "isnan": "IsNaN",
+    "isinf": "IsInf",
+    "rint": "Round",
     "subtract": "Sub",
     "multiply": "Mul",
     "divide": "Div",
@@ -47,7 +50,9 @@ def _operator(op_type: str, reflected: bool = False) -> Callable[..., Any]:
 
 def _reduction(op_type: str) -> Callable[..., Any]:
     def method(x: Term, axis: Any = None, *, keepdims: Any = False) -> Any:
-        return Term._trace_call("", op_type, [x], {"axes": axis, "keepdims": keepdims})
+        result = traced(op_type, x, axes=axis, keepdims=keepdims)
+        result.call.may_guard_nan = op_type in ("ReduceMax", "ReduceMin")
+        return result
 
     return method
 
@@ -68,7 +73,11 @@ class Term:
     __hash__ = object.__hash__
     __neg__, __abs__ = _operator("Neg"), _operator("Abs")
     sum, mean, max, min, prod = map(_reduction, ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd"))
-    clip = _operator("Clip")
+
+    def clip(self, min: Any = None, max: Any = None) -> Any:
+        if min is None or max is None:
+            return traced("Min", self, max) if min is None else traced("Max", self, min)
+        return traced("Clip", self, min, max)
 
     def __ne__(self, other: object) -> Any:
         return ~(self == other)
@@ -126,6 +135,8 @@ class Term:
             known = {each for old in history(domain, op_type) for each in (*old.attributes, *old.positions)}
             if name not in known:
                 raise RewriteError(f"{op_type} has no attribute {name!r}.{suggestion(name, known)}")
+        if op_type == "Cast" and isinstance(keywords.get("to"), str):
+            keywords["to"] = elem_type_of(keywords["to"])
         is_variadic = bool(args) and type(args[-1]) is Variable and args[-1].kind == inspect.Parameter.VAR_POSITIONAL
         call = Call(domain, op_type, tuple(args), keywords, keywords.pop(_REST, None), is_variadic)
         return Output(call, 0) if count == 1 else tuple(Output(call, index) for index in range(count))
@@ -146,6 +157,13 @@ class Call:
     keywords: dict[str, Any]
     rest: Variable | None  # takes the attributes that the pattern does not name
     is_variadic: bool  # the last of `args` takes the remaining inputs
+    may_guard_nan: bool = False  # it was written `x.max()` or `x.min()`
+
+    def guard_nan(self) -> None:
+        """Turns the reduction into what a Var of floats writes for it, which gives NaN if there is one."""
+        (x,), where = self.args, self.keywords
+        has_nan = traced("ReduceMax", traced("IsNaN", x).astype(np.uint8), **where).astype(bool)
+        self.op_type, self.args, self.keywords = "Where", (has_nan, np.nan, traced(self.op_type, x, **where)), {}
 
     def calls(self) -> list[Call]:
         return [arg.call for arg in (*self.args, *self.keywords.values()) if isinstance(arg, Output)]
@@ -157,8 +175,14 @@ class Output(Term):
     index: int
 
 
+def record(function: Callable[..., Any]) -> list[Pattern]:
+    """A pattern for each way in which models spell the function."""
+    plain = Pattern(function)
+    return [plain, Pattern(function, guard_nan=True)] if any(call.may_guard_nan for call in plain.calls) else [plain]
+
+
 class Pattern:
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], guard_nan: bool = False) -> None:
         if not callable(function):
             raise RewriteError(f"a pattern is a function, such as `lambda x: -(-x)`, not {function!r:.60}.")
         self.variables = [
@@ -177,11 +201,13 @@ class Pattern:
         self.outputs: tuple[Output, ...] = tuple(results) if isinstance(results, (tuple, list)) else (results,)
         if not self.outputs or not all(isinstance(output, Output) for output in self.outputs):
             raise RewriteError("a pattern must return the result of an operator, or a tuple of such results.")
-        self.root = self.outputs[0].call
-        self.feeding = frozenset(call.op_type for call in self.root.calls())  # what must compute the root's inputs
-        calls = list(dict.fromkeys(output.call for output in self.outputs))
+        self.calls = calls = list(dict.fromkeys(output.call for output in self.outputs))
         for call in calls:
-            calls += [inner for inner in call.calls() if inner not in calls]
+            if guard_nan and call.may_guard_nan:
+                call.guard_nan()
+            calls += [inner for inner in dict.fromkeys(call.calls()) if inner not in calls]
+        self.root = calls[0]
+        self.feeding = frozenset(call.op_type for call in self.root.calls())  # what must compute the root's inputs
         used = {id(arg) for call in calls for arg in (*call.args, *call.keywords.values(), call.rest)}
         for variable in self.variables:
             if id(variable) not in used and not variable.optional:

@@ -15,7 +15,7 @@ from graph_builder.errors import GraphError, RewriteError, UnsupportedError
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.rewrite.matching import Matcher
-from graph_builder.rewrite.patterns import Pattern
+from graph_builder.rewrite.patterns import Pattern, record
 from graph_builder.rewrite.replacing import Change, replace
 from graph_builder.serde.reader import Reader
 
@@ -69,11 +69,14 @@ class Rule:
 
     @cached_property
     def _patterns(self) -> list[Pattern]:
-        return list(map(Pattern, self._written))
+        return [pattern for function in self._written for pattern in record(function)]
 
     @cached_property
     def _wants_match(self) -> dict[Function, bool]:
         return {function: _takes_match(function) for function in (self._replacement, self._when) if function}
+
+    def _operators(self) -> set[tuple[str, str]]:
+        return {(call.domain, call.op_type) for pattern in self._patterns for call in pattern.calls}
 
     def _check(self, function: Function, role: str) -> None:
         """Raises if the function cannot take the patterns' parameters."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from graph_builder.dims import Dim, substitute
 from graph_builder.errors import GraphBuilderError, RunError, VerificationError, some_of
 from graph_builder.infer import Inference
 from graph_builder.ir.model import Model
@@ -14,15 +15,18 @@ from graph_builder.run.feeds import TRIALS, made_up_feeds
 from graph_builder.run.fetching import checked_feeds
 from graph_builder.run.runtime import Runtime
 from graph_builder.schemas import is_random
-from graph_builder.types import refined, type_from_proto, without_shape
+from graph_builder.types import Type, refined, type_from_proto, without_shape
 
 Feeds = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
 
 class Baseline:
-    """An original model, and what it gives on each set of feeds that it runs on."""
+    """An original model, and what it gives on each set of feeds that it runs on.
 
-    def __init__(self, model: Model, feeds: Feeds = None) -> None:
+    Made-up feeds have the sizes that the inputs of `narrowed_to` fix.
+    """
+
+    def __init__(self, model: Model, feeds: Feeds = None, narrowed_to: Model | None = None) -> None:
         self._interface = _interface(model)
         self._outputs = [value.name for value in model.graph.outputs]
         self._is_random = any(is_random(node.op_type) for node in model.nodes())
@@ -33,6 +37,8 @@ class Baseline:
             raise VerificationError(f"nothing can be compared, because the original does not load: {error}") from None
         typed = model.clone()
         Inference(typed).run()
+        if narrowed_to is not None and feeds is None:
+            _fix_sizes(typed, narrowed_to)
         self._trials = list(self._made_up(typed) if feeds is None else self._given(typed, feeds))
         del self._runtime
         if not self._trials:
@@ -95,10 +101,24 @@ class Baseline:
         return largest
 
 
+def _declared_type(value: Value) -> Type | None:
+    return refined(type_from_proto(value.declared.type) if value.declared else None, value.type)
+
+
+def _fix_sizes(typed: Model, other: Model) -> None:
+    fixed: dict[str, int] = {}
+    for ours, theirs in zip(typed.graph.inputs, map(_declared_type, other.graph.inputs), strict=False):
+        if ours.type and theirs:
+            pairs = zip(ours.type.sizes(), theirs.sizes(), strict=False)
+            fixed |= {str(size): number for size, number in pairs if isinstance(size, Dim) and isinstance(number, int)}
+    for value in typed.graph.inputs:
+        if value.type:
+            value._type = value.type.map_sizes(lambda size: size if size is None else substitute(size, fixed))
+
+
 def _interface(model: Model) -> list[list[str]]:
     def described(value: Value) -> str:
-        type_ = refined(type_from_proto(value.declared.type) if value.declared else None, value.type)
-        return f"{value.name}: {without_shape(type_)}".replace("[...]", "")
+        return f"{value.name}: {without_shape(_declared_type(value))}".replace("[...]", "")
 
     return [list(map(described, side)) for side in (model.graph.inputs, model.graph.outputs)]
 

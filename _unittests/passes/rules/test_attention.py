@@ -141,3 +141,8 @@ def test_the_heads_are_split_inside():
 def test_heads_that_are_joined_otherwise_stay_outside():
     body = PROJECTED + "a = Attention(q, k, v)  t = Transpose <perm = [0, 2, 1, 3]> (a)  y = Reshape(t, at_0_m1_4)"
     assert_declines(attention.attention_splits_heads, model_of("float[B, S, 8] x", body, opset=23))
+
+
+def test_a_mask_that_may_broadcast_a_single_key_stays():
+    inputs = "float[1, 2, 3, 4] q, float[1, 2, one_or_N, 4] k, float[1, 2, N, 4] v, float[3, N] mask"
+    assert_declines(attention.attention, model_of(inputs, MASKED, opset=23))

@@ -106,3 +106,11 @@ def test_a_mean_of_single_elements_goes():
 def test_a_mean_over_an_axis_that_may_be_longer_stays():
     model = model_of("float[2, one_or_N] x", "y = ReduceMean(x, at_1)")
     assert_declines(neutral.drop_reduction_of_single_elements, model)
+
+
+def test_the_first_power_of_floats_goes():
+    assert_fires(neutral.drop_first_power, model_of("float[N] special", "a = Pow(special, one)  y = Neg(a)"), "Neg")
+
+
+def test_the_first_power_of_integers_stays():
+    assert_declines(neutral.drop_first_power, model_of("int64[N] x", "a = Add(x, n9007199254740993)  y = Pow(a, n1)"))

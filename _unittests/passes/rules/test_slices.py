@@ -1,3 +1,4 @@
+import pytest
 from rewriting import assert_declines, assert_fires, model_of
 
 from graph_builder.passes.rules import slices
@@ -73,3 +74,16 @@ def test_a_pad_of_nothing_goes():
 def test_a_pad_that_shifts_stays():
     model = model_of("float[N] x", "y = Pad(x, at_1_m1)")
     assert_declines(slices.drop_empty_pad, model)
+
+
+def test_a_slice_that_is_one_part_of_a_concat_is_that_part():
+    model = model_of(
+        "float[maybe_zero, 4] x", "e = Exp(x)  c = Concat <axis = 1> (x, e)  y = Slice(c, at_4, at_end, at_m1)"
+    )
+    assert_fires(slices.slice_out_of_concat, model, "Exp")
+
+
+@pytest.mark.parametrize("bounds", ["at_2, at_6, at_1", "at_0, at_8, at_1, at_2", "at_0, at_1, at_0"])
+def test_a_slice_across_the_parts_of_a_concat_stays(bounds):
+    model = model_of("float[2, 4] x", f"e = Exp(x)  c = Concat <axis = 1> (x, e)  y = Slice(c, {bounds})")
+    assert_declines(slices.slice_out_of_concat, model)

@@ -1,5 +1,7 @@
+from oracle import assert_equivalent, op_types
 from rewriting import assert_declines, assert_fires, model_of
 
+import graph_builder as gb
 from graph_builder.passes.rules import views
 
 
@@ -160,3 +162,17 @@ def test_a_reduction_keeps_the_axis_that_is_put_back():
 def test_an_axis_that_is_put_elsewhere_stays():
     model = model_of("float[N, 2, 3] x", "a = ReduceSum <keepdims = 0> (x, at_m1)  y = Unsqueeze(a, at_0)")
     assert_declines(views.keep_reduced_axes, model)
+
+
+def test_a_type_that_the_runtime_cannot_expand_is_cast_afterwards():
+    model = model_of("float[N] x", "s = Shape(x)  e = Expand(two, s)  b = Cast <to = 16> (e)  y = Cast <to = 1> (b)")
+    assert_declines(views.compute_before_expanding, model)
+
+
+def test_all_operands_of_a_sum_are_left_to_broadcasting_at_once():
+    spread = " ".join(f"e{i} = Expand(w4_{i}, s)" for i in range(9))
+    model = model_of("float[N, 4] x", f"s = Shape(x)  {spread}  y = Sum({', '.join(f'e{i}' for i in range(9))})")
+    g = gb.GraphBuilder(model, optimization_options=gb.OptimizationOptions.full())
+    assert g.optimize()["leave_it_to_broadcasting"].calls == 1
+    assert op_types(g) == ["Shape", "Expand", "Sum"]
+    assert_equivalent(model, g.to_onnx())

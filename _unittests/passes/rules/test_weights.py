@@ -123,3 +123,14 @@ def test_a_pad_before_automatic_padding_stays():
         "float[N, 2, 3, 3] x", 'p = Pad(x, at_0_0_1_1_0_0_1_1)  y = Conv <auto_pad = "SAME_UPPER"> (p, w2x2x2x2)'
     )
     assert_declines(weights.fold_pad_into_conv, model)
+
+
+def test_a_large_number_that_is_added_and_taken_off_still_rounds():
+    constants = "float[1] up = {12582912}, float[1] down = {-12582912}"
+    model = model_of("float[N, 1] x", "p = Gemm(x, w1x1, up)  y = Add(p, down)", constants)
+    assert_declines(weights.fold_add_into_bias, model)
+
+
+def test_a_column_of_biases_does_not_become_a_large_matrix():
+    model = model_of("float[600, 1] x", "p = Gemm(x, w1x600, w600x1)  y = Mul(p, w600)")
+    assert_declines(weights.fold_mul_into_weights, model)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graph_builder.dims import Size, assuming_nonempty
+from graph_builder.dims import Size, assuming_nonempty, at_least
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.ir.node import Node
@@ -196,6 +196,9 @@ def _fused(found: _Scores | None, scores: Var, v: Var, axis: int, zeros_for_no_k
     q, k = found.q, _untransposed(found.k_transposed)
     # MatMul broadcasts the batch and the heads, and Attention does not. One head for all is a single group.
     if not _sizes(q)[0] == _sizes(k)[0] == _sizes(v)[0] or not _sizes(k)[1] == _sizes(v)[1] in (1, _sizes(q)[1]):
+        return None
+    # A mask may broadcast the scores of a single key.
+    if found.terms and _sizes(k)[2] not in (_sizes(v)[2], *_sizes(scores)[3:]) and not at_least(_sizes(k)[2], 2):
         return None
     mask = _mask(found.terms, q, k, zeros_for_no_key) if found.terms else None
     if found.terms and (mask is None or not fits_into(_sizes(scores)[2:3], _sizes(q)[2:3])):

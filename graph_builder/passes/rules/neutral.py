@@ -28,9 +28,15 @@ def _kept(x: Var, other: Var, matched: Var) -> Var | None:
     return x if fits_into(other.shape, x.shape) or (x.shape is not None and x.shape == matched.shape) else None
 
 
-@rule(lambda x, one: x * one, lambda x, one: x / one, lambda x, one: x**one, lambda x, one: x & one, after=FILLED)
+@rule(lambda x, one: x * one, lambda x, one: x / one, lambda x, one: x & one, after=FILLED)
 def drop_times_one(x: Var, one: Var, *, matched: Var) -> Var | None:
     return _kept(x, one, matched) if fill_of(one) == 1 else None
+
+
+@rule(lambda x, one: x**one, after=FILLED)
+def drop_first_power(x: Var, one: Var, *, matched: Var) -> Var | None:
+    # onnxruntime raises integers in double precision, which rounds the large ones.
+    return _kept(x, one, matched) if is_float(x.elem_type) and fill_of(one) == 1 else None
 
 
 def _sign_of_zero_matters(result: Var) -> bool:

@@ -4,14 +4,16 @@ from typing import Any
 
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
-from graph_builder.passes.facts import number, small_constant
+from graph_builder.passes.facts import made_by, number, small_constant
 from graph_builder.rewrite.rule import rule
 
 
-@rule(lambda *items, at: op.SequenceAt(op.SequenceConstruct(*items), at), shared=True)
-def pick_from_list(*items: Var, at: Var) -> Var | None:
-    index = number(at)
-    return items[index] if index is not None and -len(items) <= index < len(items) else None
+@rule(lambda sequence, at: op.SequenceAt(sequence, at), after=("SequenceConstruct",))
+def pick_from_list(sequence: Var, at: Var) -> Var | None:
+    # The items are not in the pattern, or each pick from a long list would go over all of them.
+    node, index = made_by(sequence, "SequenceConstruct"), number(at)
+    item = node.inputs[index] if node and index is not None and -len(node.inputs) <= index < len(node.inputs) else None
+    return None if item is None else Var(sequence._emitter, item)
 
 
 @rule(lambda *items, axis: op.ConcatFromSequence(op.SequenceConstruct(*items), axis=axis))

@@ -9,7 +9,7 @@ from graph_builder.dims import Size
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.passes.facts import any_call, fill_of, inputs_of, is_exclusive, made_by
-from graph_builder.passes.parts import bounds_of, part_of
+from graph_builder.passes.parts import MOST_PARTS, bounds_of, part_of
 from graph_builder.rewrite.rule import rule
 
 _END = np.iinfo(np.int64).max
@@ -41,6 +41,21 @@ def merge_slices(*operands: Var, matched: Var, **attributes: Any) -> Any:
         inner[axis] = start, end, step
     starts, ends, steps = map(list, zip(*inner.values(), strict=True))
     return op.Slice(inputs_of(x, node)[0], starts, ends, list(inner), steps if set(steps) != {1} else None)
+
+
+@rule(any_call("Slice"), after=("Concat",))
+def slice_out_of_concat(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
+    node, part = made_by(operands[0], "Concat"), part_of(matched)
+    if not node or not part or len(node.inputs) > MOST_PARTS or node.attrs["axis"] % matched.ndim != part.axis:
+        return None
+    start: Size = 0
+    for each in inputs_of(matched, node):
+        if each.shape is None:
+            return None
+        if start == part.start and each.shape == matched.shape:
+            return each  # type: ignore[no-any-return]
+        start += each.shape[part.axis]
+    return None
 
 
 @rule(any_call("Split"))

@@ -1,5 +1,7 @@
 """Chains of ops that only give the same elements another shape, another order of axes, or more copies."""
 
+import operator
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,7 +23,7 @@ from graph_builder.passes.facts import (
     same_op,
     small_constant,
 )
-from graph_builder.passes.kernels import EXACT, MOVING
+from graph_builder.passes.kernels import EXACT, MOVING, NUMPY_TYPES
 from graph_builder.rewrite.patterns import traced
 from graph_builder.rewrite.rule import rule
 
@@ -161,16 +163,27 @@ def _unexpanded(operand: Var) -> Any:
     return None if fill is None else np.asarray(fill)
 
 
+def _sizes_by_axis(x: Any) -> Counter[Any]:
+    """Axes count from the back, as in broadcasting."""
+    return Counter(enumerate(reversed(x.shape)))
+
+
 @rule(*map(any_call, BROADCASTING), since=8, after=_SPREADING)
 def leave_it_to_broadcasting(*operands: Var, matched: Var, **attributes: Any) -> Any:
     """An operand need not be expanded to sizes that the other operands have anyway."""
+    if any(each.shape is None for each in (matched, *operands)):
+        return None
+    new, wanted = list(operands), _sizes_by_axis(matched)
+    supply = sum(map(_sizes_by_axis, operands), Counter[Any]())
     for index, operand in enumerate(operands):
         small = _unexpanded(operand)
-        if small is not None and matched.shape is not None and small.shape is not None:
-            new = [*operands[:index], small, *operands[index + 1 :]]
-            if all(each.shape is not None for each in new) and _covers([each.shape for each in new], matched.shape):
-                return same_op(matched)(*new, **attributes)
-    return None
+        if small is not None and small.shape is not None:
+            lost, gained = _sizes_by_axis(operand), _sizes_by_axis(small)
+            if all(supply[size] - lost[size] + gained[size] for size in wanted):
+                new[index] = small
+                supply.subtract(lost)
+                supply.update(gained)
+    return None if all(map(operator.is_, new, operands)) else same_op(matched)(*new, **attributes)
 
 
 @rule(
@@ -182,15 +195,11 @@ def compute_before_expanding(*operands: Var, matched: Var, **attributes: Any) ->
     node, small = made_by(spread, *_SPREADING), _unexpanded(spread)
     if node is None or small is None or others or not is_exclusive(spread):
         return None
-    if isinstance(small, Var) and small_constant(small) is None:
+    # onnxruntime can cast to bfloat16 and the like, but cannot expand them.
+    if (isinstance(small, Var) and small_constant(small) is None) or matched.elem_type not in NUMPY_TYPES:
         return None
     result = same_op(matched)(*(small if each is spread else each for each in operands), **attributes)
     return op.Expand(result, inputs_of(spread, node)[-1])
-
-
-def _covers(shapes: list[Any], result: Sequence[Size]) -> bool:
-    columns = [[shape[axis] for shape in shapes if len(shape) >= -axis] for axis in range(-len(result), 0)]
-    return all(size in column for size, column in zip(result, columns, strict=True))
 
 
 @rule(lambda shape, **fill: op.Shape(op.ConstantOfShape(shape, **fill)))

@@ -23,6 +23,7 @@ from graph_builder.rewrite.rule import rule
 from graph_builder.types import Array
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization")
+_MOST_CANCELLED = 1e3
 
 
 def _is_precise(x: Var) -> bool:
@@ -65,15 +66,19 @@ def _absorb(y: Var, scale: Array | None, shift: Array | None) -> Any:
         or not attrs.get("spatial", 1)
     ):
         return None
-    if not y._emitter.budget.grant(
-        [each.value for each in changed], sum(tensor.nbytes for tensor in tensors if tensor), [node]
-    ):
+    size = sum(tensor.nbytes for tensor in tensors if tensor)
+    if bias is not None and bias.shape[1:] == (1,):  # a Gemm's column of biases would become a whole matrix
+        size += bias.constant.nbytes * np.size(shift if scale is None else scale)
+    if not y._emitter.budget.grant([each.value for each in changed], size, [node]):
         return None
     offset = None if bias is None else bias.constant.astype(np.float64) * attrs.pop("beta", 1.0)
     if scale is not None:
         weight = _cast(_scaled_weight(node.op_type, attrs, weight.constant, scale), weight.dtype)
         offset = None if offset is None else offset * scale
     if shift is not None:
+        # Adding a large number and taking it off again is a way to round.
+        if offset is not None and (abs(shift) > _MOST_CANCELLED * (abs(offset + shift) + 1)).any():
+            return None
         offset = shift if offset is None else offset + shift
         attrs.pop("beta", None)
     bias = None if offset is None else _cast(offset, y.dtype if bias is None else bias.dtype)
