@@ -1,3 +1,4 @@
+import pytest
 from rewriting import assert_declines, assert_fires, model_of
 
 from graph_builder.passes.rules import activations
@@ -112,3 +113,16 @@ def test_swish_is_fused_with_its_factor():
 def test_swish_whose_gate_is_an_output_stays():
     model = model_of("float[8] special", "z = Sigmoid(special)  y = Mul(special, z)", opset=24)
     assert_declines(activations.swish, model)
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        "p = Add(e, one)  h = Div(special, two)  y = Mul(h, p)",
+        "p = Add(e, one)  h = Div(p, two)  y = Mul(h, special)",
+        "h = Mul(e, half)  p = Add(h, half)  y = Mul(special, p)",
+    ],
+)
+def test_gelu_is_found_wherever_it_is_halved(product):
+    body = f"a = Div(special, root)  e = Erf(a)  {product}"
+    assert_fires(activations.gelu, model_of("float[N, 4] special", body, "float root = {1.4142135}", 20), "Gelu")

@@ -1,3 +1,4 @@
+import pytest
 from rewriting import assert_declines, assert_fires, model_of
 
 from graph_builder.passes.rules import normalization
@@ -136,3 +137,23 @@ def test_layer_normalization_takes_in_its_bias():
 def test_a_second_bias_stays_outside():
     model = model_of("float[maybe_zero, 4] x", "n = LayerNormalization(x, w4, w4_a)  y = Add(n, w4_b)")
     assert_declines(normalization.bias_of_layer_normalization, model)
+
+
+def scaled_early(centering, product, axes="at_m1"):
+    body = f"{centering}  p = Mul(d, d)  v = ReduceMean(p, {axes})  a = Add(v, tiny)  s = Sqrt(a)  {product}"
+    return model_of("float[N, 4] special", body, opset=23)
+
+
+@pytest.mark.parametrize(
+    "product", ["g = Mul(w4, d)  y = Div(g, s)", "r = Reciprocal(s)  g = Mul(r, w4)  y = Mul(d, g)"]
+)
+@pytest.mark.parametrize(
+    ("rule", "centering", "fused"),
+    [
+        (normalization.scaled_layer_normalization, "m = ReduceMean(special, at_1)  d = Sub(special, m)", "Layer"),
+        (normalization.scaled_rms_normalization, "d = Identity(special)", "RMS"),
+    ],
+)
+def test_a_scale_that_comes_before_the_division_is_taken_in(rule, centering, fused, product):
+    assert_fires(rule, scaled_early(centering, product), f"{fused}Normalization")
+    assert_declines(rule, scaled_early(centering, product, axes="at_0"))

@@ -87,3 +87,10 @@ def test_a_slice_that_is_one_part_of_a_concat_is_that_part():
 def test_a_slice_across_the_parts_of_a_concat_stays(bounds):
     model = model_of("float[2, 4] x", f"e = Exp(x)  c = Concat <axis = 1> (x, e)  y = Slice(c, {bounds})")
     assert_declines(slices.slice_out_of_concat, model)
+
+
+@pytest.mark.parametrize("first", ["at_m5, at_end", "at_1, at_m1", "at_m6, at_5"])
+@pytest.mark.parametrize("second", ["at_m2, at_end, at_1", "at_1, at_m1, at_1, at_2", "at_m9, at_9, at_1, at_3"])
+def test_slices_of_a_fixed_size_merge_from_either_end(first, second):
+    model = model_of("float[N, 7] x", f"a = Slice(x, {first}, at_1)  y = Slice(a, {second})")
+    assert_fires(slices.merge_slices, model, "Slice")

@@ -176,3 +176,8 @@ def test_all_operands_of_a_sum_are_left_to_broadcasting_at_once():
     assert g.optimize()["leave_it_to_broadcasting"].calls == 1
     assert op_types(g) == ["Shape", "Expand", "Sum"]
     assert_equivalent(model, g.to_onnx())
+
+
+def test_a_default_need_not_have_the_size_that_its_input_names():
+    model = model_of("float[N] x, float[N] d", "s = Shape(x)  y = Expand(d, s)", "float[1] d = {1}")
+    assert_declines(views.merge_views, model)

@@ -134,3 +134,22 @@ def test_a_large_number_that_is_added_and_taken_off_still_rounds():
 def test_a_column_of_biases_does_not_become_a_large_matrix():
     model = model_of("float[600, 1] x", "p = Gemm(x, w1x600, w600x1)  y = Mul(p, w600)")
     assert_declines(weights.fold_mul_into_weights, model)
+
+
+def test_a_difference_goes_into_the_bias():
+    model = model_of("float[N, 2, 4] x", "c = Conv(x, w3x2x2)  y = Sub(c, w3x1)")
+    assert_fires(weights.fold_sub_into_bias, model, "Conv")
+
+
+def test_a_layer_that_is_subtracted_stays():
+    assert_declines(weights.fold_sub_into_bias, model_of("float[N, 2, 4] x", "c = Conv(x, w3x2x2)  y = Sub(w3x1, c)"))
+
+
+def test_a_pad_that_names_its_axes_goes_into_the_conv():
+    model = model_of("float[N, 2, 4, 4] x", "p = Pad(x, at_1_0_2_3, zero, at_m1_2)  y = Conv(p, w3x2x2x2)")
+    assert_fires(weights.fold_pad_into_conv, model, "Conv")
+
+
+def test_a_pad_that_names_the_batch_stays():
+    model = model_of("float[N, 2, 4, 4] x", "p = Pad(x, at_1_1, zero, at_m4)  y = Conv(p, w3x2x2x2)")
+    assert_declines(weights.fold_pad_into_conv, model)

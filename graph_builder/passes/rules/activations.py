@@ -23,14 +23,17 @@ def _runs_in(x: Var, *dtypes: Any) -> bool:
 def _half_of_x_times(*gates: Pattern) -> Iterator[Pattern]:
     """`0.5 * x * (1 + gate(x))`, in each order of multiplying."""
     products: tuple[Callable[[Any, Any], Any], ...] = (
-        lambda x, gate: x * gate * 0.5,
-        lambda x, gate: x * 0.5 * gate,
-        lambda x, gate: x * (gate * 0.5),
-        lambda x, gate: x * gate / 2,
+        lambda x, gate: x * (gate + 1) * 0.5,
+        lambda x, gate: x * 0.5 * (gate + 1),
+        lambda x, gate: x * ((gate + 1) * 0.5),
+        lambda x, gate: x * (gate + 1) / 2,
+        lambda x, gate: x / 2 * (gate + 1),
+        lambda x, gate: x * ((gate + 1) / 2),
+        lambda x, gate: x * (gate * 0.5 + 0.5),
     )
 
     def pattern(product: Callable[[Any, Any], Any], gate: Pattern) -> Pattern:
-        return lambda x: product(x, gate(x) + 1)
+        return lambda x: product(x, gate(x))
 
     return (pattern(product, gate) for product in products for gate in gates)
 
@@ -46,6 +49,7 @@ def gelu(x: Var) -> Any:
         lambda x: op.Tanh(_SLOPE * (x + _CUBIC * (x * x * x))),
         lambda x: op.Tanh(_SLOPE * (x + _CUBIC * x * x * x)),
         lambda x: op.Tanh(_SLOPE * x * (1 + _CUBIC * x * x)),
+        lambda x: op.Tanh(_SLOPE * x * (1 + _CUBIC * (x * x))),
     ),
     since=20,
 )

@@ -1,6 +1,6 @@
 """Layer and RMS normalization. The core is fused with a scale of ones, and then takes in the scale and the bias."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,31 @@ def layer_normalization(x: Var, epsilon: Var, axes: Any, again: Any) -> Any:
 @rule(*(_core(square, over, centered=False) for square in _SQUARES for over in _OVER_ROOT), since=23)
 def rms_normalization(x: Var, epsilon: Var, axes: Any, again: None) -> Any:
     return _normalized("RMSNormalization", x, epsilon, axes)
+
+
+def _scaled_early(square: Any, centered: bool) -> Iterator[Any]:
+    """The scale comes before the division, or goes into the divisor."""
+
+    def pattern(combine: Any) -> Any:
+        def written(x: Any, scale: Any, epsilon: Any, axes: Any, again: Any = None) -> Any:
+            x = x - _mean(x, again) if centered else x
+            return combine(x, scale, op.Sqrt(_mean(square(x), axes) + epsilon))
+
+        return written
+
+    return map(pattern, (lambda x, scale, root: x * scale / root, lambda x, scale, root: x * (scale / root)))
+
+
+@rule(*(each for square in _SQUARES for each in _scaled_early(square, centered=True)), since=17)
+def scaled_layer_normalization(x: Var, scale: Var, epsilon: Var, axes: Any, again: Any) -> Any:
+    core = _normalized("LayerNormalization", x, epsilon, axes, again)
+    return None if core is None else op.Mul(core, scale)
+
+
+@rule(*(each for square in _SQUARES for each in _scaled_early(square, centered=False)), since=23)
+def scaled_rms_normalization(x: Var, scale: Var, epsilon: Var, axes: Any, again: None) -> Any:
+    core = _normalized("RMSNormalization", x, epsilon, axes)
+    return None if core is None else op.Mul(core, scale)
 
 
 def _like_scale(x: Var, scale: Var, other: Var) -> Any:

@@ -32,15 +32,20 @@ def merge_slices(*operands: Var, matched: Var, **attributes: Any) -> Any:
     # A slice that stays is cheaper to cut than its source, and patterns such as a rotation's look for its parts.
     if x.value.is_public() or any(reader.op_type != "Slice" for reader, _ in islice(x.value.uses, 16)):
         return None
+    whole = inputs_of(x, node)[0]
     for axis, (start, end, step) in outer.items():
         if axis in inner:
             first, last, stride = inner[axis]
+            size = whole.shape[axis] if whole.shape else None
+            if stride == 1 and step >= 1 and isinstance(size, int):  # so bounds can be counted from the front
+                first, last, _ = slice(first, last).indices(size)
+                start, end, _ = slice(start, end).indices(max(last - first, 0))
             if stride != 1 or step < 1 or min(first, start, end, last) < 0:
                 return None
             start, end = min(first + start, _END), min(last, first + end)
         inner[axis] = start, end, step
     starts, ends, steps = map(list, zip(*inner.values(), strict=True))
-    return op.Slice(inputs_of(x, node)[0], starts, ends, list(inner), steps if set(steps) != {1} else None)
+    return op.Slice(whole, starts, ends, list(inner), steps if set(steps) != {1} else None)
 
 
 @rule(any_call("Slice"), after=("Concat",))

@@ -10,6 +10,7 @@ import numpy as np
 
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
+from graph_builder.ir.node import Node
 from graph_builder.passes.facts import (
     fill_of,
     inputs_of,
@@ -68,7 +69,7 @@ def _absorb(y: Var, scale: Array | None, shift: Array | None) -> Any:
         return None
     size = sum(tensor.nbytes for tensor in tensors if tensor)
     if bias is not None and bias.shape[1:] == (1,):  # a Gemm's column of biases would become a whole matrix
-        size += bias.constant.nbytes * np.size(shift if scale is None else scale)
+        size += bias.constant.nbytes * max(each.size for each in (scale, shift) if each is not None)
     if not y._emitter.budget.grant([each.value for each in changed], size, [node]):
         return None
     offset = None if bias is None else bias.constant.astype(np.float64) * attrs.pop("beta", 1.0)
@@ -151,12 +152,31 @@ def fold_add_into_bias(y: Var, term: Var) -> Any:
     return None if shift is None else _absorb(y, None, shift)
 
 
+@rule(lambda y, term: y - term, since=7, after=_LAYERS)
+def fold_sub_into_bias(y: Var, term: Var) -> Any:
+    shift = _per_channel(y, term) if made_by(y, *_LAYERS) else None
+    return None if shift is None else _absorb(y, None, -shift)
+
+
 @rule(
     lambda x, w, b, **attributes: op.Conv(x, w, b, **attributes),
     lambda x, w, b, **attributes: op.ConvTranspose(x, w, b, **attributes),
 )
 def drop_zero_bias(x: Var, w: Var, b: Var, *, matched: Var, **attributes: Any) -> Any:
     return same_op(matched)(x, w, **attributes) if fill_of(b) == 0 else None
+
+
+def _widths(x: Var, pad: Node, rank: int) -> Array | None:
+    """What a Pad adds before each axis, and after it. None if that is not known, or if it cuts something off."""
+    pads, axes = ints_of(x, pad, "pads") or (), ints_of(x, pad, "axes")
+    axes = tuple(range(rank)) if axes is None else axes
+    if not pads or len(pads) != 2 * len(axes) or not all(isinstance(size, int) and size >= 0 for size in pads):
+        return None
+    if not all(isinstance(axis, int) and -rank <= axis < rank for axis in axes):
+        return None
+    widths = np.zeros((2, rank), np.int64)
+    widths[:, axes] = np.reshape(pads, (2, -1))
+    return widths
 
 
 @rule(lambda padded, w, b=None, **attributes: op.Conv(padded, w, b, **attributes), after=("Pad",))
@@ -170,22 +190,11 @@ def fold_pad_into_conv(padded: Var, w: Var, b: Var | None, **attributes: Any) ->
     ):
         return None
     operands: list[Any] = [*inputs_of(padded, node), None, None, None]
-    x, _, fill, axes = operands[:4]
-    pads, rank = ints_of(x, node, "pads") or (), w.ndim or 0
-    if (
-        axes is not None
-        or node.attrs.get("value")
-        or (fill is not None and fill_of(fill) != 0)
-        or len(pads) != 2 * rank
-    ):
+    x, _, fill = operands[:3]
+    widths = _widths(x, node, w.ndim or 0)
+    if widths is None or widths[:, :2].any() or node.attrs.get("value") or (fill is not None and fill_of(fill) != 0):
         return None
-    if (
-        not pads
-        or not all(isinstance(size, int) and size >= 0 for size in pads)
-        or any((*pads[:2], *pads[rank : rank + 2]))
-    ):
-        return None
-    spatial = (*pads[2:rank], *pads[rank + 2 :])
+    spatial = widths[:, 2:].ravel().tolist()
     attributes["pads"] = [
         own + more for own, more in zip(attributes.get("pads") or [0] * len(spatial), spatial, strict=True)
     ]
