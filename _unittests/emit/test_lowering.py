@@ -65,7 +65,7 @@ def test_the_same_at_each_opset(source):
     ]
     session = runtime(native.to_onnx())
     wanted = [session.run(None, feeds) for feeds in trials]
-    for opset in range(13, 24):
+    for opset in (*range(13, 24), 25, 26):
         g, outputs = build(source, opset)
         assert [var.type for var in outputs] == [var.type for var in expected]
         assert all(symbols_of(value.shape) <= set("bstp") for value in g.graph.names.values())
@@ -95,3 +95,11 @@ def test_what_cannot_be_lowered_says_which_opset_it_needs(source, needed):
     with pytest.raises(gb.GraphBuilderError, match=f"needs opset {needed}"):
         build(source, 13)
     assert build(source, needed)[1]
+
+
+@pytest.mark.parametrize("opset", [18, 25])
+def test_a_rule_ends_when_its_replacement_is_lowered_to_its_pattern(opset):
+    g = gb.GraphBuilder(opset)
+    g.output(gb.op.Swish(g.input("x", np.float32, ("n",))), "y")
+    swish = gb.Rule(lambda x: x * gb.op.Sigmoid(x), lambda x: gb.op.Swish(x))
+    assert [node.op_type for node in gb.optimize(g, rules=[swish]).graph.node] == ["Sigmoid", "Mul"]

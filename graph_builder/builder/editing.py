@@ -17,7 +17,6 @@ from graph_builder.dsl.tracing import as_value
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import DTypeError, GraphError, RunError, ShapeError, some_of, suggestion
-from graph_builder.infer.declarations import redeclare
 from graph_builder.ir import copying
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
@@ -85,7 +84,7 @@ def _declare_end(value: Value, original: Value) -> None:
             f"the type of {value.name!r} is not known, so the cut cannot end there. State it with g.set_type."
         )
     if type_ is not declared:
-        redeclare(value, type_)
+        value.declare(type_)
     value.flags |= LOADED
 
 
@@ -211,7 +210,7 @@ def _fix(emitter: Emitter, root: Graph, sizes: Mapping[str, int]) -> None:
                 raise ShapeError(f"the input {value.name!r} would be {new}.")
             if value.tensor and contradicts(new, value.tensor.type):
                 raise ShapeError(f"the input {value.name!r} would be {new}, and its default is {value.tensor.type}.")
-            redeclare_changes(value, value.type, new) if value.declared else redeclare(value, new)
+            redeclare_changes(value, value.type, new) if value.declared else value.declare(new)
     for graph in all_graphs(root):
         for value in graph.names.values():
             value.stated = fixed(value.stated)

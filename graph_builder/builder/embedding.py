@@ -11,7 +11,6 @@ from graph_builder.dims import Dim
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import DTypeError, GraphError, ShapeError, SignatureError, some_of
 from graph_builder.infer import Inference
-from graph_builder.infer.declarations import redeclare
 from graph_builder.ir import naming
 from graph_builder.ir.attributes import AttributeRef, as_attribute
 from graph_builder.ir.copying import Copier
@@ -128,12 +127,12 @@ def _place(emitter: Emitter, node: Node, prefix: str) -> None:
         for value in graph.names.values():
             _forget_symbols(value)
             if value.declared is not None:
-                redeclare(value, _declared(value))
+                value.declare(_declared(value))
     emitter.place(node)
     for value, hint in zip(node.outputs, hints, strict=True):
         is_unknown = value.type is None or (isinstance(value.type, TensorType) and value.shape is None)
         if hint is not None and is_unknown:
-            redeclare(value, hint)
+            value.declare(hint)
             emitter.inference.assign(value, value.type)
 
 
@@ -147,7 +146,7 @@ def _take_in(emitter: Emitter, value: Value, prefix: str) -> None:
         value.flags = GENERATED
     _forget_symbols(value)
     if value.declared is not None and (value.declared.doc_string or value.declared.metadata_props):
-        redeclare(value, without_shape(_declared(value)))
+        value.declare(without_shape(_declared(value)))
     else:
         value.declared = None
 

@@ -10,7 +10,6 @@ from onnx import NodeProto
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import named_value, parse_type
 from graph_builder.errors import DTypeError, GraphError, ShapeError
-from graph_builder.infer.declarations import redeclare
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import ancestry
@@ -76,7 +75,7 @@ class Knowledge:
         if value.is_graph_input():
             declared = type_from_proto(value.declared.type) if value.declared else value.type
             if refined(declared, stated) is not declared:
-                redeclare(value, refined(declared, stated))
+                value.declare(refined(declared, stated))
                 emitter.inference.declare_inputs([value])
         elif not value.is_initializer() and refined(stated, before) is not before:
             emitter.with_type_stated(value, refined(stated, value.stated))

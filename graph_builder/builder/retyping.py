@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import GraphBuilderError
 from graph_builder.infer import Inference
-from graph_builder.infer.declarations import redeclare
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import all_graphs
 from graph_builder.ir.value import LOADED, Value
@@ -103,7 +102,7 @@ def redeclare_changes(value: Value, old: Type | None, new: Type | None) -> None:
     declared = value.declared
     if new is old or declared is None:
         return
-    redeclare(value, new)
+    value.declare(new)
     if type(old) is TensorType and type(new) is TensorType and value.declared is not None:
         axes = declared.type.tensor_type.shape.dim, value.declared.type.tensor_type.shape.dim
         if old.shape and new.shape and len(old.shape) == len(new.shape) == len(axes[0]):

@@ -19,7 +19,6 @@ from graph_builder.builder.retyping import FollowingEmitter
 from graph_builder.builder.weights import Weights
 from graph_builder.emit import interface
 from graph_builder.errors import GraphError
-from graph_builder.infer.declarations import redeclare
 from graph_builder.ir import naming
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
@@ -91,7 +90,7 @@ class Views:
             self.emitter.refresh()
             for value, old in before.items():
                 if value.type is not old and not value.is_graph_input() and not value.is_graph_output():
-                    redeclare(value, value.type or without_shape(old))
+                    value.declare(value.type or without_shape(old))
 
 
 class Nodes(ProtoList[Node, NodeProto]):

@@ -81,7 +81,7 @@ def declare_constant(emitter: Emitter, data: Any, name: str | None) -> Value:
 
 def declare_domain(emitter: Emitter, name: str, version: int | None) -> None:
     current = emitter.model.opsets.get(name)
-    if not isinstance(name, str) or not (version is None or (isinstance(version, int) and version > 0)):
+    if not isinstance(name, str) or not (version is None or (type(version) is int and version > 0)):
         raise OpsetError(f"a domain has a name and a positive version, not {name!r} and {version!r}.")
     if (
         current is not None

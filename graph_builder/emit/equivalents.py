@@ -53,6 +53,16 @@ def _shape_range(emitter: Emitter, schema: Schema, call: Arguments, count: int) 
     return [emitter.op("Slice", emitter.op("Shape", *call.operands), *bounds)]
 
 
+@_lowers("Swish")
+def _swish(emitter: Emitter, schema: Schema, call: Arguments, count: int) -> Sequence[Value] | None:
+    """onnxruntime has no kernel for it, and can use its function body only at the opset that it came with."""
+    if emitter.opset <= schema.since or count != 1:
+        return None
+    x, alpha = _data(emitter, schema, call), call.attrs.get("alpha", 1.0)
+    emitter.expansions += 1
+    return [emitter.op("Mul", x, emitter.op("Sigmoid", x if alpha == 1 else emitter.op("Mul", x, alpha)))]
+
+
 @_lowers("Split")
 def _split_evenly(emitter: Emitter, schema: Schema, call: Arguments, count: int) -> None:
     if len(call.operands) > 1 or "split" in call.attrs:

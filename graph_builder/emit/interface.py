@@ -14,7 +14,6 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.literals import as_tensor
 from graph_builder.emit.lowering import usual_version
 from graph_builder.errors import DTypeError, GraphError, ShapeError, warn
-from graph_builder.infer.declarations import redeclare
 from graph_builder.ir import naming
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import GENERATED, LOADED, PINNED, Value
@@ -176,7 +175,7 @@ def correct_output(emitter: Emitter, value: Value) -> None:
         declared = emitter.inference.read_type(value.declared.type)
         if contradicts(declared, value.type):
             warn(f"the output {value.name!r} is declared as {declared}, but is {value.type}, which is exported.")
-            redeclare(value, value.type)
+            value.declare(value.type)
 
 
 def add_output(emitter: Emitter, value: Value, name: str | None, replace: bool) -> Value:
@@ -212,7 +211,7 @@ def add_output(emitter: Emitter, value: Value, name: str | None, replace: bool) 
         else:
             value = emitter.call("", "Identity", [value], {}, [name])[0]
     if value.flags & LOADED and not value.is_graph_input():  # its value_info may be stale, and now matters
-        redeclare(value, type_ := _exported(value))
+        value.declare(type_ := _exported(value))
         if type_ is None:
             value.flags &= ~LOADED  # so that exporting asks for its type
     value.flags &= ~GENERATED
