@@ -83,7 +83,7 @@ class Matcher:
             self._reasons.append((len(bindings), reason.format(*(getattr(part, "label", part) for part in parts))))
 
     def _call(self, call: Call, node: Node, bindings: Bindings) -> Iterator[Bindings]:
-        if node.op_type != call.op_type or (node.domain and canonical_domain(node.domain)) != call.domain:
+        if node._op_type != call.op_type or (node._domain and canonical_domain(node._domain)) != call.domain:
             return self._fail(bindings, "{} is not a {}", node, call.op_type)
         if node.graph is not self._root.graph:
             return self._fail(bindings, "{} is in another graph", node)
@@ -99,7 +99,7 @@ class Matcher:
             return self._fail(bindings, "{} {}", node, paired)
         terms, operands = paired
         yield from self._all(terms, operands, 0, node, bindings)
-        if node.op_type in COMMUTATIVE and not call.domain and len(terms) <= 3 and tuple(operands) == node.inputs:
+        if call.op_type in COMMUTATIVE and not call.domain and len(terms) <= 3 and tuple(operands) == node.inputs:
             for ordered in list(dict.fromkeys(permutations(operands)))[1:]:
                 yield from self._all(terms, ordered, 0, node, bindings)
         return None

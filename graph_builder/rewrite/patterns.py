@@ -40,12 +40,12 @@ _UFUNCS = {
 
 
 def traced(op_type: str, *args: Any, **keywords: Any) -> Any:
-    """A call in a pattern. Unlike `gb.op`, it takes an op that the installed onnx lacks, which then never matches."""
-    return Term._trace_call("", op_type, args, keywords)
+    """A call with one result. Unlike `gb.op` it needs no schema, so the installed onnx may lack the op."""
+    return Term._trace_call("", op_type, args, {**keywords, "outputs": 1})
 
 
 def _operator(op_type: str, reflected: bool = False) -> Callable[..., Any]:
-    return lambda *args: Term._trace_call("", op_type, args[::-1] if reflected else args, {})
+    return lambda *args: traced(op_type, *(args[::-1] if reflected else args))
 
 
 def _reduction(op_type: str) -> Callable[..., Any]:
@@ -128,12 +128,13 @@ class Term:
     def _trace_call(domain: str, op_type: str, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         keywords = dict(keywords)
         domain = canonical_domain(keywords.pop("domain", domain))
-        newest = find_schema(domain, op_type, newest_opset())
         count = keywords.pop("outputs", keywords.get("num_outputs"))
-        count = count if isinstance(count, int) else max(newest.min_outputs, 1) if newest else 1
-        for name in sorted(keywords.keys() - {_REST, *newest.attributes, *newest.positions}) if newest else ():
+        if not isinstance(count, int):
+            newest = find_schema(domain, op_type, newest_opset())
+            count = max(newest.min_outputs, 1) if newest else 1
+        for name in sorted(keywords.keys() - {_REST}):
             known = {each for old in history(domain, op_type) for each in (*old.attributes, *old.positions)}
-            if name not in known:
+            if known and name not in known:
                 raise RewriteError(f"{op_type} has no attribute {name!r}.{suggestion(name, known)}")
         if op_type == "Cast" and isinstance(keywords.get("to"), str):
             keywords["to"] = elem_type_of(keywords["to"])
