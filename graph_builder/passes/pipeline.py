@@ -167,7 +167,7 @@ class _Run:
         if rules:  # they see the model as its author knows it, before anything of ours takes a pattern apart
             self._rewrite(rewriter, rules)
         if options.simplify:
-            from graph_builder.passes.rules import rules_for
+            from graph_builder.passes.rules import attention, rules_for
 
             rules += rules_for(root)
         for _ in range(_MOST_ROUNDS):
@@ -188,6 +188,8 @@ class _Run:
             self._clean(root)
         if options.simplify:
             self._pass("slices_to_splits", splitting.slices_to_splits, emitter)
+            if emitter.opset >= 23:
+                attention.declare_hidden_sizes(root)
         for value, _ in list(contradicted(inference)):
             redeclare(value, value.type)
 

@@ -146,3 +146,25 @@ def test_heads_that_are_joined_otherwise_stay_outside():
 def test_a_mask_that_may_broadcast_a_single_key_stays():
     inputs = "float[1, 2, 3, 4] q, float[1, 2, one_or_N, 4] k, float[1, 2, N, 4] v, float[3, N] mask"
     assert_declines(attention.attention, model_of(inputs, MASKED, opset=23))
+
+
+def flat_attention(inputs, source, heads):
+    split = f"r = Reshape(f, {heads})  q = Transpose <perm = [0, 2, 1, 3]> (r)  k = Identity(q)  v = Identity(q)"
+    merge = "a = Softmax(s)  o = MatMul(a, v)  u = Transpose <perm = [0, 2, 1, 3]> (o)  m = Reshape(u, at_0_0_m1)"
+    return model_of(inputs, f"{source}  {split}  {SCORES} {merge}  y = MatMul(m, w)", opset=23)
+
+
+def test_flat_values_whose_size_onnx_cannot_infer_are_declared():
+    source = "n = Shape(ids)  all = Concat <axis = 0> (n, at_8)  f = Expand(w1, all)  w = Identity(w8x3)"
+    model = flat_attention("int64[B, S] ids", source, "at_0_0_2_4")
+    assert attention.attention_splits_heads.name in optimized(model)[1]
+
+
+def test_heads_of_a_symbolic_size_are_split_outside():
+    model = flat_attention(
+        "float[B, S, D] x, float[K, 3] half_w",
+        """f = Concat <axis = 2> (x, x)
+        w = Concat <axis = 0> (half_w, half_w)""",
+        "at_0_0_2_m1",
+    )
+    assert_declines(attention.attention_splits_heads, model)

@@ -10,7 +10,9 @@ import numpy as np
 from graph_builder.dims import Size, assuming_nonempty, at_least
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
+from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
+from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.passes.facts import (
     fill_of,
     fits_into,
@@ -24,7 +26,7 @@ from graph_builder.passes.facts import (
 from graph_builder.passes.parts import part_of
 from graph_builder.passes.rules.gathers import repetition
 from graph_builder.rewrite.rule import rule
-from graph_builder.types import is_float
+from graph_builder.types import TensorType, is_float
 
 _LOWEST = float(np.finfo(np.float32).min)
 _JUST_UNDER_ONE = np.float32(1 - 2**-24)
@@ -267,10 +269,23 @@ def _before_splitting(x: Var) -> Any:
 def attention_splits_heads(
     q: Var, k: Var, v: Var, shape: Var, scale: Any, mask: Any, allowzero: Any, *, matched: Var
 ) -> Any:
-    if not q.ndim == k.ndim == v.ndim == 4 or not all(isinstance(x.shape[1], int) for x in (q, k)):
+    if not q.ndim == k.ndim == v.ndim == 4 or not all(
+        isinstance(size, int) for size in (q.shape[1], k.shape[1], _sizes(v)[3])
+    ):
         return None
     batch, heads, seq, _ = _sizes(q)
     flat = [_before_splitting(x) for x in (q, k, v)]
     if any(x is None for x in flat) or _sizes(matched) != (batch, seq, heads * _sizes(v)[3]):
         return None
     return op.Attention(*flat, mask, scale=scale, q_num_heads=heads, kv_num_heads=k.shape[1])
+
+
+def declare_hidden_sizes(root: Graph) -> None:
+    """Where onnx cannot tell the last size of flat values, it infers 0 for the result's, and the model won't load."""
+    for node in RecursiveGraphIterator(root):
+        v = node.inputs[2] if node.op_type == "Attention" and "q_num_heads" in node.attrs and node.inputs[2:] else None
+        if v is None or v.producer is None or not v.shape or v.shape[-1] is None:
+            continue
+        stated = v.declared.type.tensor_type.shape.dim if v.declared else ()
+        if not (stated and stated[-1].dim_value):
+            v.declare(TensorType(v.elem_type, (*v.shape[:-1], assuming_nonempty(v.shape[-1]))))
