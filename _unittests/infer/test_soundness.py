@@ -192,3 +192,8 @@ def test_exports_get_shapes_in_the_symbols_of_their_inputs(name):
     values = [value for node in g.graph for value in node.outputs]
     exact = [value for value in values if value.shape is not None and symbols_of(value.shape) <= declared]
     assert len(exact) >= 0.99 * len(values)
+
+
+def test_integer_constants_may_have_more_axes_than_numpy_broadcasts():
+    ones = gb.GraphBuilder().constant(np.ones((1,) * 33, np.int64))
+    assert gb.op.Add(ones, ones).shape == (1,) * 33

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 MAX_CONTENT = 64
 EXACT_TYPES = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
 _FLOAT_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE)
+_MOST_AXES = 32  # that NumPy broadcasts
 _LONGEST_SIZE = 240  # characters; a longer expression helps nobody, and gets a fresh symbol
 
 Content: TypeAlias = tuple[Any, ...]  # ints, bools and Dims, with None for an unknown element; or one float
@@ -117,7 +118,8 @@ class Call:
         value = self.operand(index)
         if value is None or value.content is None or value.elem_type not in EXACT_TYPES:
             return None
-        return np.fromiter(value.content, object).reshape(self.shape(index))
+        shape = self.shape(index)
+        return np.fromiter(value.content, object).reshape(shape) if len(shape) <= _MOST_AXES else None
 
     def content(self, index: int = 0) -> Content | None:
         value = self.operand(index)
