@@ -1,13 +1,13 @@
 """A block of ten ops with four weights is repeated, and exported as a `ModelProto`. With varied shapes, each block has
 one of 32 widths, so that caches help little. "Reading g.nodes" builds by name, and asks for `g.nodes[-1]` and
 `len(g.nodes)` after each call. onnx.helper and onnx-ir check and infer nothing. The figures are microseconds per node,
-and in brackets the ratio to onnx.helper with `infer_shapes`. A dash marks a tool that would take minutes.
+and in brackets the ratio to onnx.helper with `infer_shapes`. A dash marks a tool that would take over 25 seconds.
 """
 
 from pathlib import Path
 
 from builders import BASELINE, BUILDERS, by_var, make_blocks
-from measuring import cpu_seconds, in_new_process, peak_megabytes, table
+from measuring import cpu_seconds, in_new_process, in_turns, peak_megabytes, table
 
 WORKLOADS = {
     "1,000": (1_000, False),
@@ -16,7 +16,7 @@ WORKLOADS = {
     "10,000, varied": (10_000, True),
 }
 _LONGEST_SECONDS = 25
-Costs = dict[str, dict[str, float | str]]  # by tool and workload: microseconds per node, or why there is no figure
+Costs = dict[str, dict[str, float]]  # microseconds per node, by tool and workload
 
 
 def microseconds_per_node(tool: str, nodes: int, varied: bool) -> float:
@@ -28,25 +28,21 @@ def microseconds_per_node(tool: str, nodes: int, varied: bool) -> float:
 def measure() -> Costs:
     costs: Costs = {tool: {} for tool in BUILDERS}
     for label, (nodes, varied) in WORKLOADS.items():
-        for tool, row in costs.items():
-            known = [cost for cost in row.values() if isinstance(cost, float)]
-            is_slow = known and known[-1] * nodes > _LONGEST_SECONDS * 1e6
-            try:
-                row[label] = "–" if is_slow else in_new_process(microseconds_per_node, tool, nodes, varied)
-            except RecursionError:
-                row[label] = "RecursionError"
+        tools = [tool for tool, row in costs.items() if row.get("10,000", 0) * nodes < _LONGEST_SECONDS * 1e6]
+        for tool, figures in in_turns(microseconds_per_node, tools, nodes, varied).items():
+            costs[tool][label] = min(figures)
     return costs
 
 
 def a_million_nodes() -> tuple[float, float]:
     blocks = make_blocks(1_000_000)
-    return cpu_seconds(lambda: by_var(blocks), repeats=1), peak_megabytes()
+    return cpu_seconds(lambda: by_var(blocks)), peak_megabytes()
 
 
 def plot(costs: Costs, path: Path) -> None:
     import matplotlib.pyplot as plt
 
-    bars = {tool: cost for tool, row in costs.items() if isinstance(cost := row["10,000"], float)}
+    bars = {tool: row["10,000"] for tool, row in costs.items()}
     tools = sorted(bars, key=bars.__getitem__, reverse=True)
     with plt.rc_context({"svg.fonttype": "none", "svg.hashsalt": "building"}):
         figure, axes = plt.subplots(figsize=(7, 3.2), layout="constrained")
@@ -61,8 +57,8 @@ def report(picture: Path | None) -> str:
     costs = measure()
 
     def cell(tool: str, label: str) -> str:
-        cost = costs[tool][label]
-        return cost if isinstance(cost, str) else f"{cost:,.1f} ({cost / float(costs[BASELINE][label]):.2f})"
+        cost = costs[tool].get(label)
+        return "–" if cost is None else f"{cost:,.1f} ({cost / costs[BASELINE][label]:.2f})"
 
     parts = [table(["nodes", *WORKLOADS], [[tool, *(cell(tool, label) for label in WORKLOADS)] for tool in costs])]
     if picture:

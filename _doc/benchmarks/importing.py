@@ -1,4 +1,4 @@
-"""A new interpreter imports each module, with compiled bytecode on disk. The figures are the best of 15 rounds."""
+"""A new interpreter imports each module, with compiled bytecode on disk. The figures are the best of 7 rounds."""
 
 import subprocess
 import sys
@@ -14,7 +14,7 @@ def seconds(module: str) -> float:
 
 
 def report() -> str:
-    rounds = [[seconds(module) for module in MODULES] for _ in range(15)]
+    rounds = [[seconds(module) for module in MODULES] for _ in range(7)]
     times = [min(column) for column in zip(*rounds, strict=True)]
     rows = [[f"`{m}`", f"{each * 1e3:.0f}", f"{each / times[0]:.2f}"] for m, each in zip(MODULES, times, strict=True)]
     return table(["module", "milliseconds", "ratio to onnx"], rows)

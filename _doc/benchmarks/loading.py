@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from measuring import cpu_seconds, in_new_process, table
+from measuring import cpu_seconds, in_turns, table
 from models import Sample
 
 import graph_builder as gb
@@ -40,6 +40,6 @@ def seconds(tool: str, path: Path) -> float:
 def report(samples: dict[str, Sample]) -> str:
     rows = []
     for name, sample in samples.items():
-        times = [in_new_process(seconds, tool, sample.path) for tool in TOOLS]
+        times = [min(each) for each in in_turns(seconds, TOOLS, sample.path).values()]
         rows.append([name, *(f"{each * 1e3:,.1f} ({each / times[0]:.1f})" for each in times)])
     return table(["model", *TOOLS], rows)

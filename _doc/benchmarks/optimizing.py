@@ -6,11 +6,12 @@ differs from the original's by more than 1e-4 plus 0.1% on the model's stored in
 import importlib
 import statistics
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from measuring import cpu_seconds, in_new_process, peak_megabytes, table
+from measuring import cpu_seconds, in_new_process, in_turns, peak_megabytes, table
 from models import Sample, session
 
 OURS, OURS_AT_23 = "graph_builder", "with opset=23"
@@ -49,16 +50,22 @@ def gives_same_results(sample: Sample, optimized: onnx.ModelProto) -> bool:
     return all(a.shape == b.shape and np.allclose(a, b, 1e-3, 1e-4) for a, b in zip(found, expected, strict=True))
 
 
+_first_outcomes: dict[tuple[str, Path], Outcome] = {}
+
+
 def outcome(name: str, sample: Sample) -> Outcome:
+    """Only the time is measured anew after the first call, since checking the result takes memory too."""
     module, optimize = TOOLS[name]
-    tool, times = importlib.import_module(module), list[float]()
-    results: list[onnx.ModelProto] = []
-    while len(times) < 5 and sum(times) < 3:
-        results[:] = [onnx.load(sample.path)]  # some tools change the model that they are given
-        times.append(cpu_seconds(lambda: results.append(optimize(tool, results[0])), repeats=1))
-        if len(times) == 1:
-            megabytes = peak_megabytes()
-    return Outcome(count_nodes(results[1]), gives_same_results(sample, results[1]), min(times), megabytes)
+    tool, models = importlib.import_module(module), [onnx.load(sample.path)]
+    seconds, megabytes = cpu_seconds(lambda: models.append(optimize(tool, models[0]))), peak_megabytes()
+    if (key := (name, sample.path)) not in _first_outcomes:
+        _first_outcomes[key] = Outcome(count_nodes(models[1]), gives_same_results(sample, models[1]), 0, megabytes)
+    return _first_outcomes[key]._replace(seconds=seconds)
+
+
+def best_outcomes(name: str, sample: Sample) -> dict[str, Outcome]:
+    tools = [tool for tool in TOOLS if (name, tool) != ("piper", OURS_AT_23)]
+    return {tool: min(outcomes) for tool, outcomes in in_turns(outcome, tools, sample).items()}
 
 
 def run_times(sample: Sample) -> str:
@@ -76,14 +83,11 @@ def run_times(sample: Sample) -> str:
 
 
 def _seconds_to_run(runner: Any, sample: Sample) -> float:
-    return cpu_seconds(lambda: runner.run(None, sample.feeds[0]), repeats=1)
+    return cpu_seconds(lambda: runner.run(None, sample.feeds[0]))
 
 
 def report(samples: dict[str, Sample]) -> str:
-    results = {
-        name: {tool: in_new_process(outcome, tool, sample) for tool in TOOLS if (name, tool) != ("piper", OURS_AT_23)}
-        for name, sample in samples.items()
-    }
+    results = {name: best_outcomes(name, sample) for name, sample in samples.items()}
 
     def tabulate(cell: Callable[[Outcome, Outcome], str]) -> list[list[str]]:
         return [[name, *(cell(row[t], row[OURS]) if t in row else "–" for t in TOOLS)] for name, row in results.items()]

@@ -32,8 +32,9 @@ INTRODUCTION = """\
 # Benchmarks
 
 `make bench` measures all of this, with each tool beside its peers in one run, and `make bench ARGS=--write`
-rewrites this page. Times are CPU time, the best of several runs, with the garbage collector on and a new process
-for each tool, unless a section says otherwise. Trust the ratios more than the times.
+rewrites this page. Unless a section says otherwise, times are CPU time with the garbage collector on. Each tool
+has a process of its own, the tools take turns, and the best of nine rounds counts; a tool stops early once it has
+taken 12 seconds. Trust the ratios more than the times.
 
 MiniLM (`Xenova/all-MiniLM-L6-v2`) and the piper voice (`en_US-ljspeech-medium`) are downloaded. `ARGS="--models
 FOLDER"` adds your own. Any others here are PyTorch 2.13's unoptimized exports of small models with random weights,

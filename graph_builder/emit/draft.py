@@ -247,7 +247,7 @@ class Draft:
 
     def note_readers(self, value: Value) -> None:
         """Whatever read a name before it was defined was inferred without it."""
-        if value.uses:
+        if value._uses:
             self.unchecked.update((node, None) for node, _ in value.uses)
             self.graph.touch()
 

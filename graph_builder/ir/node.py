@@ -96,10 +96,10 @@ class Node:
         index = 0
         for value in inputs:
             if value is not None:
-                if value.uses:
+                if value._uses:
                     value._add_use((self, index))
                 else:
-                    value.uses = ((self, index),)
+                    value._uses, value._use_index = self, index
             index += 1  # noqa: SIM113 (enumerate costs a tenth of this call)
         for output in outputs:
             output.producer = self
@@ -299,7 +299,7 @@ class Node:
     def destroy(self) -> None:
         """Removes the node from its graph and from the uses of what it reads. Its outputs must have no uses."""
         for value in self.outputs:
-            if value.uses or value._output_count:
+            if value._uses or value._output_count:
                 _refuse_if_used(value)
         self._touch()
         self.discard()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from onnx import ValueInfoProto
@@ -22,7 +23,7 @@ GENERATED = 16  # its name was made up, and gives way to a user's
 LOADED = 32  # came from a proto, so it is exported with the value_info that it had, or none
 
 Use: TypeAlias = "tuple[Node, int]"
-_FEW_USES = 4  # most values have one, and a dict takes five times the memory of a tuple
+_FEW_USES = 4
 
 
 class Value:
@@ -41,12 +42,13 @@ class Value:
         "_owner",
         "_tensor",
         "_type",
+        "_use_index",
+        "_uses",
         "content",
         "declared",
         "flags",
         "producer",
         "stated",
-        "uses",
     )
 
     def __init__(self, name: str = "", type: Type | None = None, tensor: Tensor | None = None) -> None:
@@ -54,7 +56,10 @@ class Value:
         self._type = type or (tensor.type if tensor else None)
         self._tensor = tensor
         self.producer: Node | None = None
-        self.uses: tuple[Use, ...] | dict[Use, None] = ()
+        # Most values have one use, and hold its node and index. Containers for it would be a third of the objects that
+        # the garbage collector walks. Otherwise the index is -1, and the uses are a tuple, or a dict if they are many.
+        self._uses: Any = ()
+        self._use_index = -1
         self.content: tuple[Any, ...] | None = None  # the elements of a small tensor, as far as inference knows them
         self.declared: ValueInfoProto | None = None  # what a file or a user declared; never changed in place
         self.stated: Type | None = None  # what the author vouches for, where inference cannot know
@@ -123,6 +128,10 @@ class Value:
             root.loaded_length, root = -1, root.outer
 
     @property
+    def uses(self) -> Collection[Use]:
+        return self._uses if self._use_index < 0 else ((self._uses, self._use_index),)  # type: ignore[no-any-return]
+
+    @property
     def graph(self) -> Graph | None:
         """The graph that owns the value, or None once it is removed."""
         producer = self.producer
@@ -156,22 +165,24 @@ class Value:
         return self._output_count > 0 or bool(self.flags & PINNED)
 
     def is_needed(self) -> bool:
-        return bool(self.uses) or self._output_count > 0 or bool(self.flags & PINNED)
+        return bool(self._uses) or self._output_count > 0 or bool(self.flags & PINNED)
 
     def _add_use(self, use: Use) -> None:
         uses = self.uses
         if isinstance(uses, dict):
             uses[use] = None
+        elif not uses:
+            self._uses, self._use_index = use
         elif use not in uses:
-            self.uses = (*uses, use) if len(uses) < _FEW_USES else dict.fromkeys((*uses, use))
+            self._uses = (*uses, use) if len(uses) < _FEW_USES else dict.fromkeys((*uses, use))
+            self._use_index = -1
 
     def _drop_use(self, use: Use) -> None:
         uses = self.uses
         if isinstance(uses, dict):
             uses.pop(use, None)
-        elif use in uses:
-            index = uses.index(use)
-            self.uses = uses[:index] + uses[index + 1 :]
+        else:
+            self._uses, self._use_index = tuple([each for each in uses if each != use]), -1
 
     def can_take_name_in(self, graph: Graph | None) -> bool:
         """Whether this value could become an output of `graph` under another name."""
