@@ -129,7 +129,7 @@ class Value:
 
     @property
     def uses(self) -> Collection[Use]:
-        return self._uses if self._use_index < 0 else ((self._uses, self._use_index),)  # type: ignore[no-any-return]
+        return self._uses if self._use_index < 0 else ((self._uses, self._use_index),)
 
     @property
     def graph(self) -> Graph | None:
