@@ -1,20 +1,30 @@
-"""A new interpreter imports each module, with compiled bytecode on disk. The figures are the best of 7 rounds."""
+"""A new interpreter imports onnx, which each of these modules needs, and then the module, with compiled bytecode on
+disk. The ratio is that of the whole time to onnx's part of it. The figures are the medians of 5 rounds.
+"""
 
+import compileall
+import statistics
 import subprocess
 import sys
 
 from measuring import table
 
-MODULES = ["onnx", "graph_builder", "onnx_ir", "spox.opset.ai.onnx.v18", "onnx_array_api.graph_api", "onnxscript"]
+import graph_builder
+
+MODULES = ["graph_builder", "onnx_ir", "spox.opset.ai.onnx.v18", "onnx_array_api.graph_api", "onnxscript"]
 
 
-def seconds(module: str) -> float:
-    program = f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
-    return float(subprocess.check_output([sys.executable, "-c", program]))
+def seconds(module: str) -> tuple[float, float]:
+    """For onnx, and then for the module."""
+    program = f"from time import thread_time as t; a=t(); import onnx; b=t(); import {module}; print(b-a, t()-b)"
+    first, second = map(float, subprocess.check_output([sys.executable, "-c", program]).split())
+    return first, second
 
 
 def report() -> str:
-    rounds = [[seconds(module) for module in MODULES] for _ in range(7)]
-    times = [min(column) for column in zip(*rounds, strict=True)]
-    rows = [[f"`{m}`", f"{each * 1e3:.0f}", f"{each / times[0]:.2f}"] for m, each in zip(MODULES, times, strict=True)]
-    return table(["module", "milliseconds", "ratio to onnx"], rows)
+    compileall.compile_dir(graph_builder.__path__[0], quiet=1)  # as pip does, but for an editable install
+    rounds, rows = [[seconds(module) for module in MODULES] for _ in range(5)], []
+    for module, times in zip(MODULES, zip(*rounds, strict=True), strict=True):
+        base, own = map(statistics.median, zip(*times, strict=True))
+        rows.append([f"`{module}`", f"{base * 1e3:,.0f}", f"{own * 1e3:,.0f}", f"{1 + own / base:.2f}"])
+    return table(["module", "onnx, ms", "the module, ms", "ratio to onnx"], rows)
