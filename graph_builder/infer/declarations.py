@@ -1,4 +1,4 @@
-"""Keeping what a model declares in line with what inference finds, after the model was changed."""
+"""Finding what a model declares and inference disproves."""
 
 from collections.abc import Iterator
 
@@ -16,6 +16,3 @@ def contradicted(inference: Inference) -> Iterator[tuple[Value, Type | None]]:
                 declared = inference.read_type(value.declared.type)
                 if contradicts(declared, value.type):
                     yield value, declared
-
-
-redeclare = Value.declare

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from graph_builder.emit.conversion import check_opset, convert_opset
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import OrderError, RewriteError, VerificationError
-from graph_builder.infer.declarations import contradicted, redeclare
+from graph_builder.infer.declarations import contradicted
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
@@ -191,7 +191,7 @@ class _Run:
             if emitter.opset >= 23:
                 attention.declare_hidden_sizes(root)
         for value, _ in list(contradicted(inference)):
-            redeclare(value, value.type)
+            value.declare(value.type)
 
     def _rewrite(self, rewriter: Rewriter, rules: list[Rule]) -> bool:
         if self._plan.progress:
