@@ -1,14 +1,15 @@
-"""`Var`: a value of the graph that behaves like a NumPy array. The modules beside it register what it can do."""
+"""`Var`: a value of the graph that behaves like a NumPy array. The `numpy` layer registers what it can do."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import numpy as np
 
 from graph_builder.dims import Dim, Size
+from graph_builder.dsl.registry import FUNCTIONS, find
 from graph_builder.emit.draft import removed_error
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import state_shape
@@ -19,24 +20,56 @@ from graph_builder.ir.graph import Function
 from graph_builder.ir.value import Value
 from graph_builder.types import DTYPES, Array, DType, Type, elem_type_of
 
-_F = TypeVar("_F", bound=Callable[..., Any])
-FUNCTIONS: dict[str, Callable[..., Any]] = {}  # by NumPy's name; each takes the Var that was asked first
-_OPERANDS = (int, float, complex, str, list, tuple, Dim, np.ndarray, np.generic)
+_OPERANDS = (int, float, complex, str, list, tuple, range, Dim, np.ndarray, np.generic)
+_COMPLEX = (elem_type_of(np.complex64), elem_type_of(np.complex128))
 
 
-def implements(*names: str) -> Callable[[_F], _F]:
-    def register(function: _F) -> _F:
-        FUNCTIONS.update(dict.fromkeys(names, function))
-        return function
+class ComplexOperandError(DTypeError):
+    """A function met a complex number. `apply` then hands the whole call to the function named "complex"."""
 
-    return register
+    def __init__(self, message: str = "ONNX has no operator that computes with complex numbers.") -> None:
+        super().__init__(message)
+
+
+def apply(anchor: Var, name: str, args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:
+    """Runs one of NumPy's functions in the builder of `anchor`, as a whole or not at all."""
+    function, emitter = FUNCTIONS.get(name) or find(name), anchor._emitter
+    if function is None:
+        raise UnsupportedError(f"numpy.{name} is not supported on a Var. gb.op has all of ONNX's operators.")
+    mark = emitter.mark()
+    try:
+        if not kwargs:
+            return function(anchor, *args)
+        if kwargs.get("out") is None:
+            kwargs.pop("out", None)
+        return function(anchor, *args, **kwargs)
+    except BaseException as error:
+        emitter.rollback(mark)
+        below = error.__traceback__ and error.__traceback__.tb_next
+        if type(error) is TypeError and below is None:  # the call itself failed, on its arguments
+            keyword = str(error).partition("keyword argument ")[2]
+            what = f"the argument {keyword}" if keyword else "these arguments"
+            raise UnsupportedError(f"numpy.{name} is not supported on a Var with {what}.") from None
+        if isinstance(error, (ShapeError, DTypeError)) and not is_located(error):
+            if not isinstance(error, ComplexOperandError) or name == "complex" or not find("complex"):
+                operands = [(str(i), arg._value) for i, arg in enumerate(args) if isinstance(arg, Var)]
+                what = "indexing" if name == "getitem" else f"numpy.{name}"
+                raise located(error, what, emitter.scope, operands) from None
+        else:
+            raise
+    return apply(anchor, "complex", (name, args, kwargs or {}))
+
+
+def _is_foreign(kind: type) -> bool:
+    """Whether this is another array type, such as a complex or a mutable array, which gets to handle the call."""
+    return kind is not Var and not issubclass(kind, _OPERANDS) and hasattr(kind, "__array_function__")
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Var, Any], Var]:
     def method(self: Var, other: Any) -> Var:
         if not isinstance(other, (Var, *_OPERANDS)):
             return NotImplemented  # type: ignore[no-any-return]
-        return self._apply(name, (other, self) if reflected else (self, other))  # type: ignore[no-any-return]
+        return apply(self, name, (other, self) if reflected else (self, other))  # type: ignore[no-any-return]
 
     return method
 
@@ -55,7 +88,7 @@ def _in_place(name: str) -> Callable[[Var, Any], Var]:
 
 def _method(name: str) -> Callable[..., Var]:
     def method(self: Var, *args: Any, **kwargs: Any) -> Var:
-        return self._apply(name, (self, *args), kwargs)  # type: ignore[no-any-return]
+        return apply(self, name, (self, *args), kwargs)  # type: ignore[no-any-return]
 
     method.__name__, method.__doc__ = name, f"Like `numpy.{name}`."
     return method
@@ -138,6 +171,22 @@ class Var:
     def mT(self) -> Var:  # noqa: N802
         return self.swapaxes(-1, -2)
 
+    @property
+    def at(self) -> Any:
+        """`x.at[index].set(v)`, `.add`, `.multiply`, `.min` and `.max` give a changed copy, as in JAX."""
+        return apply(self, "at", (self,))
+
+    @property
+    def device(self) -> str:
+        """Always "cpu", as for NumPy's arrays. The Array API standard asks for it."""
+        return "cpu"
+
+    def to_device(self, device: str, /, *, stream: None = None) -> Var:
+        """Itself: a model has no devices."""
+        if device != self.device or stream is not None:
+            raise UnsupportedError(f"the only device of a Var is 'cpu', not {device!r}.")
+        return self
+
     def with_shape(self, shape: Sequence[Size | str | None]) -> Var:
         """States a shape that inference cannot know. Raises if inference knows that it is another.
 
@@ -151,55 +200,43 @@ class Var:
 
     def astype(self, dtype: Any, copy: bool = True) -> Var:
         """Like `numpy.astype`."""
-        return Var(self._emitter, self._emitter.cast(readable(self._emitter, self), elem_type_of(dtype)))
+        elem_type = elem_type_of(dtype)
+        if elem_type in _COMPLEX:
+            return apply(self, "astype", (self, dtype))  # type: ignore[no-any-return]
+        return Var(self._emitter, self._emitter.cast(readable(self._emitter, self), elem_type))
 
     def reshape(self, *shape: Any, order: str = "C") -> Var:
         """Like `numpy.reshape`. The sizes may be ints, `Dim`s or scalar Vars."""
-        return self._apply("reshape", (self, shape[0] if len(shape) == 1 else shape, order))  # type: ignore[no-any-return]
+        return apply(self, "reshape", (self, shape[0] if len(shape) == 1 else shape, order))  # type: ignore[no-any-return]
 
     def transpose(self, *axes: Any) -> Var:
         """Like `numpy.transpose`."""
-        return self._apply("transpose", (self, axes[0] if len(axes) == 1 else axes or None))  # type: ignore[no-any-return]
+        return apply(self, "transpose", (self, axes[0] if len(axes) == 1 else axes or None))  # type: ignore[no-any-return]
 
-    def _apply(self, name: str, args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:
-        """Runs one of NumPy's functions as a whole, or not at all."""
-        function, emitter = FUNCTIONS.get(name), self._emitter
-        if function is None:
-            raise UnsupportedError(f"numpy.{name} is not supported on a Var. gb.op has all of ONNX's operators.")
-        mark = emitter.mark()
-        try:
-            if kwargs and kwargs.get("out") is None:
-                kwargs.pop("out", None)
-            return function(self, *args, **kwargs or {})
-        except BaseException as error:
-            emitter.rollback(mark)
-            below = error.__traceback__ and error.__traceback__.tb_next
-            if type(error) is TypeError and below is None:  # the call itself failed, on its arguments
-                keyword = str(error).partition("keyword argument ")[2]
-                what = f"the argument {keyword}" if keyword else "these arguments"
-                raise UnsupportedError(f"numpy.{name} is not supported on a Var with {what}.") from None
-            if isinstance(error, (ShapeError, DTypeError)) and not is_located(error):
-                operands = [(str(i), arg._value) for i, arg in enumerate(args) if isinstance(arg, Var)]
-                what = "indexing" if name == "getitem" else f"numpy.{name}"
-                raise located(error, what, emitter.scope, operands) from None
-            raise
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return apply(self, "__array_namespace__", (), {"api_version": api_version})
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return self._apply(ufunc.__name__ + ("" if method == "__call__" else f".{method}"), inputs, kwargs)
+        for item in (*inputs, *kwargs.get("out", ()), kwargs.get("where")) if kwargs else inputs:
+            if type(item) is not Var and _is_foreign(type(item)):
+                return NotImplemented
+        return apply(self, ufunc.__name__ + ("" if method == "__call__" else f".{method}"), inputs, kwargs)
 
     def __array_function__(
         self, function: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
+        if any(map(_is_foreign, types)):
+            return NotImplemented
         module = (function.__module__ or "").removeprefix("numpy").removeprefix(".")
-        return self._apply(f"{module}.{function.__name__}".removeprefix("."), args, kwargs)
+        return apply(self, f"{module}.{function.__name__}".removeprefix("."), args, kwargs)
 
     def __getitem__(self, key: Any) -> Var:
-        return self._apply("getitem", (self, key))  # type: ignore[no-any-return]
+        return apply(self, "getitem", (self, key))  # type: ignore[no-any-return]
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise UnsupportedError(
-            "a Var cannot be changed in place. For x[mask] = y, write x = np.where(mask, y, x); "
-            "for indices, use gb.op.ScatterND."
+            "a Var cannot be changed in place. Write x = x.at[index].set(y) or x = np.where(mask, y, x), "
+            "or run the code under gb.trace."
         )
 
     def __len__(self) -> int:
@@ -306,6 +343,11 @@ def readable(emitter: Emitter, var: Var) -> Value:
     raise GraphError(
         f"{value.name!r} was made inside a branch, loop body or function that is finished. Return it from there."
     )
+
+
+def emitter_of(var: Var) -> Emitter:
+    """What writes the nodes of a Var's builder."""
+    return var._emitter
 
 
 def sizes(var: Var) -> tuple[Size, ...]:

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from graph_builder import dims
-from graph_builder.dsl.arguments import size_list
 from graph_builder.dsl.namespaces import op
-from graph_builder.dsl.promotion import lift, select, widened
-from graph_builder.dsl.var import Var, implements, sizes
+from graph_builder.dsl.registry import implements
+from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError, UnsupportedError
 from graph_builder.infer.call import normalize_axis
+from graph_builder.numpy.arguments import size_list
+from graph_builder.numpy.promotion import lift, select, widened
 
 
 @implements("pad")

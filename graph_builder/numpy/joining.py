@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from graph_builder import dims
-from graph_builder.dsl.arguments import axis_of, integers, size_list
-from graph_builder.dsl.arranging import expand_dims, moveaxis, with_rank
 from graph_builder.dsl.namespaces import op
-from graph_builder.dsl.promotion import lift, promoted
-from graph_builder.dsl.var import Var, implements, sizes
+from graph_builder.dsl.registry import implements
+from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError, UnsupportedError
 from graph_builder.infer.call import normalize_axis
+from graph_builder.numpy.arguments import axis_of, integers, size_list
+from graph_builder.numpy.arranging import expand_dims, moveaxis, with_rank
+from graph_builder.numpy.promotion import lift, promoted
 
 
 @implements("concatenate", "concat")

@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dims import Dim, at_least, differ, minimum
-from graph_builder.dsl.arguments import axis_of, size_list
-from graph_builder.dsl.arranging import END, broadcast_arrays, moveaxis
 from graph_builder.dsl.namespaces import op
-from graph_builder.dsl.promotion import holds_unknowns, lift
-from graph_builder.dsl.var import Var, dtype_of, implements, sizes
+from graph_builder.dsl.registry import implements
+from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.emit.literals import as_array
 from graph_builder.errors import DTypeError, OutOfRangeError, ShapeError, SignatureError, UnsupportedError
 from graph_builder.infer.call import broadcast_shapes
 from graph_builder.infer.indexing import FAR
+from graph_builder.numpy.arguments import axis_of, size_list
+from graph_builder.numpy.arranging import END, broadcast_arrays, moveaxis
+from graph_builder.numpy.promotion import holds_unknowns, lift
 
 
 class _IndexTypeError(DTypeError, IndexError):

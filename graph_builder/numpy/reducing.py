@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dims import Size, at_least
-from graph_builder.dsl.arguments import axes_of, axis_of
 from graph_builder.dsl.namespaces import op
-from graph_builder.dsl.promotion import compute, lift, select, widened
-from graph_builder.dsl.var import FUNCTIONS, Var, dtype_of, implements, sizes
+from graph_builder.dsl.registry import FUNCTIONS, implements
+from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.emit.lowering import FIRST_LOWERED
 from graph_builder.errors import ShapeError, SignatureError, UnsupportedError
 from graph_builder.infer.call import normalize_axis
+from graph_builder.numpy.arguments import axes_of, axis_of
+from graph_builder.numpy.promotion import compute, lift, select, widened
 
 
 def _axes(x: Var, axis: Any) -> list[int]:

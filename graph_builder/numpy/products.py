@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from graph_builder.dsl.arguments import axes_of
-from graph_builder.dsl.arranging import moveaxis
-from graph_builder.dsl.promotion import compute, lift, promoted
-from graph_builder.dsl.var import Var, implements, sizes
+from graph_builder.dsl.registry import implements
+from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError, UnsupportedError
+from graph_builder.numpy.arguments import axes_of
+from graph_builder.numpy.arranging import moveaxis
+from graph_builder.numpy.promotion import compute, lift, promoted
 
 _LETTERS = "abcdefghijklmnopqrstuvwxyz"
 

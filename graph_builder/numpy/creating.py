@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dsl.arranging import broadcast_to
 from graph_builder.dsl.namespaces import op
-from graph_builder.dsl.promotion import common_dtype, lift
-from graph_builder.dsl.var import FUNCTIONS, Var, dtype_of, implements
+from graph_builder.dsl.registry import FUNCTIONS, implements
+from graph_builder.dsl.var import Var, dtype_of
+from graph_builder.numpy.arranging import broadcast_to
+from graph_builder.numpy.promotion import common_dtype, lift
 
 
 @implements("arange")

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dims import Dim
-from graph_builder.dsl import mathematics
 from graph_builder.dsl.namespaces import op
-from graph_builder.dsl.promotion import compute, kind_of, lift, promoted, select, widened
-from graph_builder.dsl.var import FUNCTIONS, Var, implements, readable
+from graph_builder.dsl.registry import FUNCTIONS, implements
+from graph_builder.dsl.var import ComplexOperandError, Var, readable
 from graph_builder.errors import DTypeError, SignatureError
+from graph_builder.numpy import mathematics
+from graph_builder.numpy.promotion import compute, kind_of, lift, promoted, select, widened
 
 _COMPARISONS = {
     "equal": "Equal",
@@ -35,7 +36,7 @@ def _call(name: str, kernel: Callable[..., Any], first: Var, *operands: Any, dty
     if any(getattr(kind, "kind", "") in ("O", "U") for kind in kinds):
         return kernel(*(lift(first, each) for each in operands))
     if any(np.dtype(kind).kind == "c" for kind in kinds):
-        raise DTypeError("ONNX has no operator that computes with complex numbers.")
+        raise ComplexOperandError
     try:
         signature = (None,) * ufunc.nin + (dtype and np.dtype(dtype),) * ufunc.nout
         dtypes = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), signature=signature)
@@ -236,7 +237,7 @@ def where(first: Var, condition: Any, x: Any = None, y: Any = None) -> Any:
     if (x is None) != (y is None):
         raise SignatureError("numpy.where takes both of x and y, or neither.")
     condition = lift(first, condition, bool)
-    return FUNCTIONS["nonzero"](first, condition) if x is None else select(condition, x, y)
+    return condition.nonzero() if x is None else select(condition, x, y)
 
 
 @implements("clip")

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dsl.namespaces import op
-from graph_builder.dsl.promotion import select
 from graph_builder.dsl.var import Var
+from graph_builder.numpy.promotion import select
 
 
 def _call(op_type: str, in_double: Callable[[Var], Any] | None = None) -> Callable[[Var], Any]:

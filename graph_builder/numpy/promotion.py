@@ -7,10 +7,10 @@ import numpy as np
 
 from graph_builder.dims import Dim
 from graph_builder.dsl.namespaces import op
-from graph_builder.dsl.var import Var, dtype_of, readable
+from graph_builder.dsl.var import ComplexOperandError, Var, dtype_of, readable
 from graph_builder.emit.literals import as_array, is_symbolic
 from graph_builder.errors import DTypeError
-from graph_builder.types import DType, elem_type_of
+from graph_builder.types import DTYPES, DType, elem_type_of
 
 # The integer types that onnxruntime has kernels for, besides int32 and int64.
 _ALL_INTEGERS = "int8 uint8 int16 uint16 uint32 uint64"
@@ -61,8 +61,14 @@ def lift(like: Var, item: Any, dtype: Any = None) -> Var:
     emitter = like._emitter
     if isinstance(item, Var):
         value = readable(emitter, item)
-        return Var(emitter, value if dtype is None else emitter.cast(value, elem_type_of(dtype)))
+        if dtype is None or (elem_type := elem_type_of(dtype)) == value.elem_type:
+            return Var(emitter, value)
+        if DTYPES[elem_type].kind == "c":
+            raise ComplexOperandError
+        return Var(emitter, emitter.cast(value, elem_type))
     dtype = np.dtype(kind_of(item)) if dtype is None else np.dtype(dtype)
+    if dtype.kind == "c" and like.dtype != dtype:
+        raise ComplexOperandError
     if holds_unknowns(item) and not all(map(np.isscalar, (each for each in item if type(each) is not Dim))):
         return np.stack([lift(like, each, dtype) for each in item])  # type: ignore[return-value]
     if not is_symbolic(item):
