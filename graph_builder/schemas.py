@@ -10,10 +10,6 @@ from onnx import AttributeProto, TensorProto, defs, helper
 
 ML_DOMAIN = "ai.onnx.ml"
 _ELEM_TYPES = {f"tensor({name.lower()})": code for name, code in TensorProto.DataType.items()}
-_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
-COMMUTATIVE = frozenset(
-    ("Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min", "Sum", "Mean", "BitwiseAnd", "BitwiseOr", "BitwiseXor")
-)
 
 
 class Formal(NamedTuple):
@@ -151,8 +147,3 @@ def newest_opset() -> int:
 def ml_opset_for(opset: int) -> int:
     """The newest `ai.onnx.ml` opset that was released with a standard opset, so that the same runtimes load both."""
     return int(max((row[3] for row in helper.VERSION_TABLE if row[2] <= opset), default=1))
-
-
-def is_random(op_type: str) -> bool:
-    """Whether a standard op may give other results on each run. The schemas' own flag is set on `Gemm` and `If` too."""
-    return op_type.startswith(_RANDOM)

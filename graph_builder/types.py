@@ -24,6 +24,8 @@ DTYPES: dict[int, DType] = {int(code): helper.tensor_dtype_to_np_dtype(code) for
 ELEM_TYPES: dict[DType, int] = {dtype: code for code, dtype in DTYPES.items()}
 _ONNX_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
 _BY_NAME = {dtype.name: code for dtype, code in ELEM_TYPES.items()} | {"string": TensorProto.STRING}
+# The numbers and booleans that NumPy itself computes with.
+NUMPY_TYPES = frozenset(code for code, dtype in DTYPES.items() if code < TensorProto.COMPLEX64 and dtype.kind != "O")
 
 
 def elem_type_of(dtype: Any) -> int:

@@ -30,9 +30,9 @@ def build(g):
 @pytest.mark.parametrize("opset", [13, 18, 21])
 def test_a_call_that_was_checked_before_writes_what_the_plain_way_does(opset):
     planned, plain = gb.GraphBuilder(opset), gb.GraphBuilder(opset)
-    plain._emitter.plans = Forgetful()
+    plain._emitter.checked = Forgetful()
     assert snapshot(build(planned)) == snapshot(build(plain))
-    assert planned._emitter.plans
+    assert planned._emitter.checked
 
 
 def test_equal_calls_never_share_a_fresh_symbol():

@@ -10,9 +10,12 @@ from oracle import SPECIAL, assert_equivalent, op_types, runtime
 from rewriting import model_of, optimized
 
 import graph_builder as gb
-from graph_builder.passes.kernels import EXACT, ROUNDED
+from graph_builder.ops.registry import OPERATORS, Trait
 
 DTYPES = (np.float16, np.float32, np.float64, np.int8, np.uint8, np.int32, np.int64, np.bool_)
+_COMPUTING = {
+    name for (domain, name), op in OPERATORS.items() if not domain and op.kernel and not op.traits & Trait.MOVES
+}
 _NOT_ELEMENTWISE = ("Range", "Pad", "CumSum", "Cast", "CastLike")
 
 
@@ -44,7 +47,7 @@ def check(op_type, arrays, **attributes):
     return not result.graph.node
 
 
-@pytest.mark.parametrize("op_type", sorted((EXACT | ROUNDED).keys() - {*_NOT_ELEMENTWISE}))
+@pytest.mark.parametrize("op_type", sorted(_COMPUTING - {*_NOT_ELEMENTWISE}))
 def test_a_kernel_agrees_with_onnxruntime_or_declines(op_type):
     schema = onnx.defs.get_schema(op_type, 18)
     count = 2 if schema.max_input > 9 or op_type == "Gemm" else schema.min_input

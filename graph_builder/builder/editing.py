@@ -108,7 +108,7 @@ def replace(emitter: FollowingEmitter, old: Any, new: Any) -> None:
     with emitter.keeping_types() if is_local else following_types(emitter):
         _redirect(root, source, target)
         if source.is_graph_output():
-            emitter.former[target.name] = target
+            emitter.namer.former[target.name] = target
             root._hand_over(source, target)
             source.declared = None
     emitter.revision += 1

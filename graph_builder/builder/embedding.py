@@ -140,7 +140,7 @@ def _take_in(emitter: Emitter, value: Value, prefix: str) -> None:
     """Gives a copied value a free name, which gives way to a user's, and keeps only the words of its declaration."""
     if value.name:
         name = emitter.scope + prefix + value.name
-        waiting = (emitter.root.awaited, emitter.reserved, emitter.former)
+        waiting = (emitter.root.awaited, emitter.namer.reserved, emitter.namer.former)
         is_taken = naming.find(emitter.graph, name) or any(name in names for names in waiting)
         value._name = emitter.fresh_name(prefix + value.name) if is_taken else name
         value.flags = GENERATED

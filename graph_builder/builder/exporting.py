@@ -93,8 +93,8 @@ def _remember_names(emitter: Emitter) -> None:
     """Before values are removed: a name or Var that a user holds leads to what took its place, or to a clear error."""
     emitter.journal.clear()
     emitter.revision += 1
-    emitter.former.update(emitter.root.names)
-    emitter.successors.update((value, name) for name, value in emitter.root.names.items())
+    emitter.namer.former.update(emitter.root.names)
+    emitter.namer.successors.update((value, name) for name, value in emitter.root.names.items())
 
 
 def clean(views: Views, remove: Callable[[Graph], None]) -> None:
@@ -185,6 +185,7 @@ def _restore(emitter: Emitter, backup: Model) -> None:
     model.graph, model.functions, model.ir_version = backup.graph, backup.functions, backup.ir_version
     model.opsets.clear()
     model.opsets.update(backup.opsets)
-    emitter.root = emitter.graph = model.graph
-    emitter.inference, emitter.cache = Inference(model), {}
+    emitter.root = emitter.cursor.graph = model.graph
+    emitter.inference = Inference(model)
+    emitter.reusable.clear()
     emitter.examples = {model.graph.value(name): array for name, array in examples.items()}

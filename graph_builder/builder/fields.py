@@ -52,7 +52,7 @@ def checked_ir_version(version: Any) -> int | None:
 
 def lend_opsets(emitter: Emitter) -> dict[str, int]:
     """The model's own dict. The user may change it, so calls that were checked against it are checked anew."""
-    emitter.plans.clear()
+    emitter.checked.clear()
     return emitter.model.opsets
 
 

@@ -14,7 +14,7 @@ from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import LOADED, Value
-from graph_builder.schemas import is_random
+from graph_builder.ops import Trait, has
 from graph_builder.types import Array, Shape, contradicts, refined, type_from_proto
 
 _HOW_TO_STATE = "g.set_shape and g.set_type state what inference cannot know."
@@ -33,7 +33,7 @@ class Knowledge:
         name = name if isinstance(name, str) else getattr(name, "name", name)
         if not isinstance(name, str):
             return None
-        value = emitter.root.names.get(name) or emitter.root.awaited.get(name) or emitter.former.get(name)
+        value = emitter.root.names.get(name) or emitter.root.awaited.get(name) or emitter.namer.former.get(name)
         return value if value is None or value.is_defined() or name in emitter.root.awaited else None
 
     def _existing(self, name: str) -> Value:
@@ -105,7 +105,7 @@ class Knowledge:
 
     def _is_pure(self, node: Node) -> bool:
         is_known = self._emitter.inference.schema(node.domain, node.op_type) is not None
-        return is_known and not node.subgraphs and not is_random(node.op_type)
+        return is_known and not node.subgraphs and not has(node, Trait.RANDOM)
 
     def _is_fixed(self, value: Value) -> bool:
         """Whether it is an initializer that no feed can override."""

@@ -26,20 +26,17 @@ class Names:
         if not isinstance(prefix, str):
             raise GraphError(f"a name is a string, not {prefix!r:.60}.")
         emitter, name = self._emitter, prefix
-        taken = emitter.root.names, emitter.root.awaited, emitter.reserved, emitter.former
+        taken = emitter.root.names, emitter.root.awaited, emitter.namer.reserved, emitter.namer.former
         while not name or any(name in names for names in taken):
             self._counters[prefix] = self._counters.get(prefix, 1) + 1
             name = f"{prefix}{self._counters[prefix]}"
-        emitter.reserved.add(name)
+        emitter.namer.reserved.add(name)
         return name
 
     @contextmanager
     def scope(self, name: str) -> Iterator[None]:
         if not isinstance(name, str) or not name:
             raise GraphError(f"a scope's name is a non-empty string, not {name!r}.")
-        outer = self._emitter.scope
-        self._emitter.scope = f"{outer}{name}/"
-        try:
+        namer = self._emitter.namer
+        with namer.using(f"{namer.scope}{name}/", namer.stem):
             yield
-        finally:
-            self._emitter.scope = outer

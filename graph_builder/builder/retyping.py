@@ -89,7 +89,7 @@ def following_types(emitter: Emitter) -> Iterator[None]:
     }
     yield
     root.touch()
-    emitter.cache.clear()  # it finds sizes by their symbols, in values that may have other shapes now
+    emitter.reusable.clear()  # it finds sizes by their symbols, in values that may have other shapes now
     emitter.refresh()
     for key, old in before.items():
         value = root.value(key) if isinstance(key, str) else key

@@ -152,13 +152,13 @@ class Nodes(ProtoList[Node, NodeProto]):
         if olds:
             self._views.before_edit()
             emitter.revision += 1
-            emitter.cache.clear()
+            emitter.reusable.clear()
         emitter.ensure_types()
         was_listed = self._listed_at == self._version()
         facts = {value: (value.type, value.content) for node in leaving for value in node.outputs if value.uses}
         with emitter.keeping_types():
             for node in leaving:
-                emitter.successors.update((value, value.name) for value in node.outputs)
+                emitter.namer.successors.update((value, value.name) for value in node.outputs)
                 naming.remove_node(graph, node)
             nodes = [self._place(source, anchor) for source in sources]
         read = {value: (value.type, value.content) for node in nodes for value in node.outputs if value.uses}

@@ -9,10 +9,10 @@ from graph_builder.emit import interface
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.literals import as_tensor
 from graph_builder.errors import GraphError
-from graph_builder.infer.call import content_of
 from graph_builder.ir import naming
 from graph_builder.ir.containers import Initializers
 from graph_builder.ir.value import Value
+from graph_builder.ops.call import content_of
 from graph_builder.tensors import BORROWED_BYTES, SparseTensor, Tensor
 
 

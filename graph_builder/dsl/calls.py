@@ -9,9 +9,9 @@ import numpy as np
 from graph_builder.dims import Dim
 from graph_builder.dsl.tracing import trace_attributes
 from graph_builder.dsl.var import Var, readable
-from graph_builder.emit.draft import BY_NAME_PREFIX
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import named_value, parse_type
+from graph_builder.emit.namer import BY_NAME_PREFIX
 from graph_builder.errors import GraphError, SignatureError
 from graph_builder.ir import naming
 from graph_builder.ir.value import GENERATED, Value
@@ -40,9 +40,9 @@ def call(
     if emitter.needs_types:
         emitter.refresh()
     mark = emitter.mark()
-    emitter.stem = "" if by_var else BY_NAME_PREFIX
+    emitter.namer.stem = "" if by_var else BY_NAME_PREFIX  # as `Namer.using` does, which costs too much here
     try:
-        graph = emitter.graph
+        graph = emitter.cursor.graph
         operands = []
         for arg in args:
             if type(arg) is str:
@@ -60,7 +60,7 @@ def call(
         emitter.rollback(mark)
         raise
     finally:
-        emitter.stem = ""
+        emitter.namer.stem = ""
     if len(values) == 1:
         return Var(emitter, values[0]) if by_var else values[0]._name
     return tuple(Var(emitter, value) for value in values) if by_var else [value.name for value in values]

@@ -13,9 +13,9 @@ from graph_builder.dsl.tracing import as_value, check_alike, flatten, trace_body
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import DTypeError, GraphError, ShapeError, SignatureError
-from graph_builder.infer.control import COUNTER, FLAG, Types, scan_slices
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import Value
+from graph_builder.ops.control import COUNTER, FLAG, Types, scan_slices
 from graph_builder.types import is_integer
 
 

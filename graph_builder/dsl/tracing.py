@@ -9,9 +9,9 @@ from graph_builder.dsl.var import Var, readable
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import named_value
 from graph_builder.errors import ShapeError, SignatureError
-from graph_builder.infer.control import COUNTER, FLAG, Types, mapped_types, scan_slices, types_of, widened
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.value import Value
+from graph_builder.ops.control import COUNTER, FLAG, Types, mapped_types, scan_slices, types_of, widened
 from graph_builder.types import TensorType, contradicts, elem_type_of
 
 

@@ -112,8 +112,8 @@ class Var:
     def value(self) -> Value:
         """The value in the IR."""
         emitter, value = self._emitter, self._value
-        if not value.is_defined() and value in emitter.successors:
-            self._value = value = emitter.root.names.get(emitter.successors[value], value)
+        if not value.is_defined() and value in emitter.namer.successors:
+            self._value = value = emitter.root.names.get(emitter.namer.successors[value], value)
         if emitter.is_stale:
             emitter.refresh()
         return value
@@ -329,8 +329,8 @@ def readable(emitter: Emitter, var: Var) -> Value:
         return value
     graph = value.graph
     if graph is None or not value.is_defined():
-        if value in emitter.successors:
-            raise removed_error(emitter.successors[value])
+        if value in emitter.namer.successors:
+            raise removed_error(emitter.namer.successors[value])
         raise GraphError(
             f"{value.name!r} is in no graph: it was removed, or was made in a branch or loop body that failed."
         )

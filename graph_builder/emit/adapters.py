@@ -13,11 +13,11 @@ from onnx import TensorProto
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.signature import static_value
 from graph_builder.errors import OpsetError
-from graph_builder.infer.reductions import REDUCTIONS
 from graph_builder.ir.attributes import AttributeRef
 from graph_builder.ir.constants import constant_attribute
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
+from graph_builder.ops.reductions import REDUCTIONS
 from graph_builder.schemas import Schema
 from graph_builder.types import is_float
 

@@ -98,9 +98,7 @@ def _convert_node(emitter: Emitter, node: Node, old: Schema) -> None:
             return
         if _only_widens(old, new):
             return
-    assert node.graph is not None
-    emitter.graph, emitter.anchor = node.graph, node
-    with emitter.atomic() as mark:
+    with emitter.inserting_before(node), emitter.atomic() as mark:
         attrs = {name: value for name, value in node.attrs.items() if name not in _WITHOUT_EFFECT}
         results = next((found for adapt in adapters if (found := adapt(emitter, node, old, attrs))), None)
         if results is None:

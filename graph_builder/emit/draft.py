@@ -1,53 +1,97 @@
-"""`Draft`: a model that is being written, with the place where nodes go, and a journal to undo a failed call."""
+"""`Draft`: a model that is being written. It adds nodes that were checked, and can take them back."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from graph_builder.dims import Size
-from graph_builder.emit.plans import Plan
+from graph_builder.emit.checked_calls import CheckedCalls
+from graph_builder.emit.cursor import Cursor
+from graph_builder.emit.journal import Journal
+from graph_builder.emit.namer import Namer
+from graph_builder.emit.reuse import Reusable
 from graph_builder.errors import GraphError, LimitError
 from graph_builder.infer import Inference
-from graph_builder.infer.call import Fact, content_of
 from graph_builder.infer.declarations import contradicted
 from graph_builder.ir import naming
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import MAX_CALL_DEPTH, Model, check_nesting
 from graph_builder.ir.node import SCOPE_KEY, Node, blank
 from graph_builder.ir.value import GENERATED, LOADED, Value
+from graph_builder.ops.call import Fact, content_of
 from graph_builder.tensors import Tensor
-from graph_builder.types import Type
+from graph_builder.types import Array, Type
 
 Mark = tuple[int, int]
 Names = Sequence[str] | None  # of a call's outputs; None asks for made-up ones
-BY_NAME_PREFIX = "_onx_"  # a name that a user holds as a string cannot give way later, so it keeps out of theirs
+Outputs = int | Names
 
 
-class Draft:
-    """A `cautious` draft is one that passes write to: it believes no declared size, and never infers by itself."""
+class Draft(ABC):
+    """A `cautious` draft is one that passes write to: it believes no declared size, and never infers by itself.
+
+    Literals and lowering call operators, and a call needs both. So they see a `Draft`, and `Emitter` completes it.
+    """
 
     def __init__(self, model: Model, root: Graph | None = None, cautious: bool = False) -> None:
         self.model = model
-        self.root = self.graph = root or model.graph  # nodes go to `graph`, which is `root` or lies within it
-        self.anchor: Node | None = None  # nodes go before it, or else to the end
+        self.root = root or model.graph
         self.inference = Inference(model, self.root, cautious)
-        self.scope = ""  # the enclosing scopes, each followed by a slash
-        self.stem = ""  # starts each made-up name
-        self.cache: dict[Any, Value] = {}  # constants and sizes that need not be made twice
-        self.plans: dict[tuple[Any, ...], Plan | None] = {}  # calls that were checked before
-        self.reserved: set[str] = set()
-        self.former: dict[str, Value] = {}  # by the names that they had before they were renamed or removed
-        self.successors: dict[Value, str] = {}  # for a removed value, the name of what may stand for it now
-        self.journal: list[Node | Value | Callable[[], object]] = []
-        self._serial = 0
-        self._depth = 0
+        self.cursor = Cursor(self.root)
+        self.journal = Journal()
+        self.namer = Namer()
+        self.reusable = Reusable()
+        self.checked = CheckedCalls()
         self.needs_types = not cautious and bool(self.root.names)  # it was loaded, and nobody has asked yet
         self.revision = 0  # counts the times that values may have changed their meaning
         self.unchecked: dict[Node, None] = {}  # they read a name before it was defined
         self.fixed_sizes: dict[str, Size] = {}  # by `specialize`
+        self.examples: dict[Value, Array] = {}  # of the inputs
+        self.open_domains: set[str] = set()  # their version was not chosen by the user, and may go up
+        self.expansions = 0  # counts the calls that were written as their operators' bodies
         self._inferred_at = -1 if self.needs_types else self.root.edits
+
+    @abstractmethod
+    def call(
+        self, domain: str, op_type: str, operands: Sequence[Any], keywords: dict[str, Any], outputs: Outputs = None
+    ) -> Sequence[Value]: ...
+
+    @abstractmethod
+    def literal(self, literal: Any, elem_type: int = 0) -> Value: ...
+
+    def op(self, op_type: str, *operands: Any, **keywords: Any) -> Value:
+        """A call of a standard op that has one output."""
+        return self.call("", op_type, operands, keywords)[0]
+
+    def cast(self, value: Value, elem_type: int) -> Value:
+        return value if value.elem_type == elem_type else self.op("Cast", value, to=elem_type)
+
+    def with_type_stated(self, value: Value, type_: Type | None) -> None:
+        """Vouches for a value's type, where inference cannot know it."""
+        previous = value.type, value.stated
+
+        def undo() -> None:
+            value._type, value.stated = previous
+
+        value.stated = type_
+        self.inference.assign(value, value.type, value.content)
+        self.journal.append(undo)
+
+    @property
+    def graph(self) -> Graph:
+        """The graph that nodes go to: `root`, or one within it."""
+        return self.cursor.graph
+
+    @property
+    def scope(self) -> str:
+        return self.namer.scope
+
+    def inserting_before(self, node: Node) -> AbstractContextManager[None]:
+        assert node.graph is not None
+        return self.cursor.at(node.graph, node)
 
     @property
     def opset(self) -> int:
@@ -56,7 +100,7 @@ class Draft:
     @property
     def is_stale(self) -> bool:
         """Whether the graph was edited since its types were inferred. Passes keep types true by themselves."""
-        return self._inferred_at != self.root.edits and self._depth == 0 and not self.inference.cautious
+        return self._inferred_at != self.root.edits and self.cursor.depth == 0 and not self.inference.cautious
 
     def ensure_types(self) -> None:
         """Infers a loaded model's types, once."""
@@ -76,7 +120,7 @@ class Draft:
 
     def invalidate(self) -> None:
         """After the opsets or the functions changed, nothing that was inferred or checked before holds."""
-        self.plans.clear()
+        self.checked.clear()
         self.inference.forget()
         self._inferred_at = -1
 
@@ -89,30 +133,16 @@ class Draft:
             self._inferred_at = self.root.edits
 
     def mark(self) -> Mark:
-        return len(self.journal), self._serial
+        return len(self.journal), self.namer.serial
 
     def rollback(self, mark: Mark) -> None:
         """Undoes everything that was written since the mark."""
-        length, self._serial = mark
+        length, self.namer.serial = mark
         with self.keeping_types():
-            while len(self.journal) > length:
-                self._undo(self.journal.pop())
+            self.journal.undo_from(length, self.inference.symbols)
         awaited = self.root.awaited
         for name in [name for name, value in awaited.items() if not value.is_needed() and not value.stated]:
             del awaited[name]
-
-    def _undo(self, entry: Node | Value | Callable[[], object]) -> None:
-        if isinstance(entry, Node):
-            graph = entry.graph
-            entry.discard()
-            for value in entry.outputs:
-                self.inference.symbols.forget(value)
-                if graph is not None and value.is_needed():
-                    naming.release(graph, value)
-        elif not isinstance(entry, Value):
-            entry()
-        elif entry.graph is not None and entry.is_initializer():
-            entry.graph.initializers.remove(entry)
 
     @contextmanager
     def atomic(self) -> Iterator[Mark]:
@@ -125,27 +155,13 @@ class Draft:
 
     def prune(self, mark: Mark, keep: Sequence[Value]) -> None:
         """Removes what was written since the mark and is not needed for `keep`."""
-        kept = set(keep)
-        for entry in reversed(self.journal[mark[0] :]):
-            values = entry.outputs if isinstance(entry, Node) else [entry] if isinstance(entry, Value) else []
-            if values and not any(value.is_needed() or value in kept for value in values):
-                self._undo(entry)
+        self.journal.prune_from(mark[0], keep, self.inference.symbols)
 
     def made_since(self, mark: Mark) -> list[Node]:
-        return [entry for entry in self.journal[mark[0] :] if isinstance(entry, Node) and entry.graph is not None]
+        return self.journal.nodes_from(mark[0])
 
     def fresh_name(self, word: str) -> str:
-        root = self.root
-        while True:
-            self._serial += 1
-            name = f"{self.scope}{self.stem}{word}_{self._serial}"
-            if (
-                name not in root.names
-                and name not in root.awaited
-                and name not in self.reserved
-                and name not in self.former
-            ):
-                return name
+        return self.namer.fresh(word, self.root)
 
     def claim(self, name: str) -> str:
         """Makes sure that a user's name is free. A made-up name gives way."""
@@ -175,8 +191,13 @@ class Draft:
     def lookup(self, name: str) -> Value | None:
         """The value that a name stands for, if it is defined. Raises for one that the optimizer removed."""
         value = naming.find(self.graph, name)
-        if value is None and name in self.former and name not in self.root.awaited and self.root is self.model.graph:
-            value = self.former[name]
+        if (
+            value is None
+            and name in self.namer.former
+            and name not in self.root.awaited
+            and self.root is self.model.graph
+        ):
+            value = self.namer.former[name]
             if not value.is_defined():
                 raise removed_error(name)
         return value
@@ -184,18 +205,12 @@ class Draft:
     def can_read(self, value: Value) -> bool:
         return value.is_defined() and self.graph.is_within(value.graph)
 
-    def cached(self, key: Any) -> Value | None:
-        value = self.cache.get(key)
-        if value is None or not self.can_read(value):
-            return None
-        return value if self.anchor is None or value.producer is None or value.producer.is_before(self.anchor) else None
-
     def add_initializer(self, value: Value, word: str = "cst") -> Value:
         """Stores a value that has a tensor. Subgraphs read theirs from the root, unless the user names them."""
-        graph = self.graph if value._name else self.root
+        graph = self.cursor.graph if value._name else self.root
         if not value._name:
-            value._name = self.fresh_name(word)
-            value.flags |= 0 if self.stem else GENERATED
+            value._name = self.namer.fresh(word, self.root)
+            value.flags |= 0 if self.namer.stem else GENERATED
         graph.initializers.add(value)
         self.journal.append(value)
         return value
@@ -219,13 +234,14 @@ class Draft:
         names: Names,
     ) -> Node:
         """Writes a node that was checked, with what is known of its outputs."""
-        graph = self.graph
+        cursor, namer = self.cursor, self.namer
+        graph = cursor.graph
         outputs: list[Value] = []
         is_open = False  # whether a type needs fresh symbols, or has a declaration to meet
         for type_, content in facts:
             if names is None:
-                value = Value(self.fresh_name(op_type.lower()), type_)
-                value.flags = 0 if self.stem else GENERATED
+                value = Value(namer.fresh(op_type.lower(), self.root), type_)
+                value.flags = 0 if namer.stem else GENERATED
             else:
                 value = naming.define(graph, names[len(outputs)])
                 self.note_readers(value)
@@ -235,10 +251,10 @@ class Draft:
             is_open |= type_ is not None and type_.has_gaps
             outputs.append(value)
         node = blank().wire(op_type, domain, inputs, attrs, tuple(outputs))
-        if self.scope and outputs:
+        if namer.scope and outputs:
             node.name = outputs[0]._name if names is None else self.fresh_name(op_type.lower())
             node.metadata[SCOPE_KEY] = self.scope[:-1]
-        graph.attach(node, self.anchor)
+        graph.attach(node, cursor.anchor)
         self.journal.append(node)
         if is_open:
             for value in outputs:
@@ -253,7 +269,7 @@ class Draft:
 
     def place(self, node: Node) -> None:
         """Writes a node that was made elsewhere, without checking it."""
-        self.graph.attach(node, self.anchor)
+        self.graph.attach(node, self.cursor.anchor)
         self.journal.append(node)
         self.inference.node(node)
 
@@ -286,7 +302,7 @@ class Draft:
         return value
 
     def new_subgraph(self, name: str) -> Graph:
-        check_nesting(self._depth + 1)
+        check_nesting(self.cursor.depth + 1)
         graph = Graph(name=name)
         graph.around = self.graph
         self.journal.append(graph.discard)
@@ -295,34 +311,32 @@ class Draft:
     @contextmanager
     def inside(self, graph: Graph) -> Iterator[None]:
         """Sends nodes to the end of a subgraph."""
-        saved = self.graph, self.anchor, self.stem, self._depth
-        self.graph, self.anchor, self.stem, self._depth = graph, None, "", self._depth + 1
         try:
-            yield
+            with self.cursor.at(graph, deeper=True), self.namer.using(self.scope, ""):
+                yield
         finally:
-            self.graph, self.anchor, self.stem, self._depth = saved
             if graph is not self.graph:
                 naming.close(graph, self.graph)
 
     @contextmanager
     def function_body(self, function: Function) -> Iterator[None]:
-        """Sends nodes to a function. Its names start afresh, so that equal bodies come out equal."""
-        if self._depth >= MAX_CALL_DEPTH:
+        """Sends nodes to a function, which sees nothing of the graph around it."""
+        if self.cursor.depth >= MAX_CALL_DEPTH:
             raise LimitError(
                 f"calls of the function {function.name!r} nest past the limit of {MAX_CALL_DEPTH}. "
                 "ONNX has no recursion: use gb.while_loop."
             )
-        fields = "root graph anchor inference scope stem cache plans journal _serial _depth _inferred_at".split()
-        saved = {name: getattr(self, name) for name in fields}
-        self.root = self.graph = function
-        self.anchor, self.scope, self.stem, self.cache, self.plans, self.journal = None, "", "", {}, {}, []
-        self.inference = Inference(self.model, function)
-        self._serial, self._depth = 0, self._depth + 1
+        outer = self.root, self.cursor, self.inference, self.reusable, self.checked, self._inferred_at
+        journal, self.journal = self.journal, Journal()
+        self.root, self.cursor = function, Cursor(function, self.cursor.depth + 1)
+        self.inference, self.reusable, self.checked = Inference(self.model, function), Reusable(), CheckedCalls()
         try:
-            yield
+            with self.namer.afresh():
+                yield
         finally:
-            saved["journal"] += [entry for entry in self.journal if callable(entry)]
-            vars(self).update(saved)
+            journal += filter(callable, self.journal)  # opsets and functions that it added to the model
+            self.journal = journal
+            self.root, self.cursor, self.inference, self.reusable, self.checked, self._inferred_at = outer
 
 
 def removed_error(name: str) -> GraphError:

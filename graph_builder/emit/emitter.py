@@ -9,10 +9,10 @@ import numpy as np
 from onnx import AttributeProto, GraphProto
 
 from graph_builder.emit import literals
-from graph_builder.emit.draft import Draft, Mark, Names
+from graph_builder.emit.checked_calls import Source, checked_call_of, token
+from graph_builder.emit.draft import Draft, Mark, Names, Outputs
 from graph_builder.emit.locating import located
 from graph_builder.emit.lowering import FIRST_LOWERED, lower, require_operator, schema_for
-from graph_builder.emit.plans import Source, make_plan, token
 from graph_builder.emit.signature import Arguments, check_complete, fit, output_count
 from graph_builder.errors import GraphBuilderError, SignatureError, suggestion
 from graph_builder.ir.attributes import as_attribute, kind_of
@@ -23,34 +23,16 @@ from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import Value
 from graph_builder.schemas import Schema, history
 from graph_builder.serde.reader import Reader
-from graph_builder.tensors import Tensor
-from graph_builder.types import TensorType, Type
-
-Outputs = int | Sequence[str] | None
 
 
 class Emitter(Draft):
     def __init__(self, model: Model, root: Graph | None = None, cautious: bool = False) -> None:
         super().__init__(model, root, cautious)
-        self.shared: dict[Value, Tensor] = {}  # the cached constants, with the data that they were made for
-        self.tensor_types: dict[tuple[int, tuple[int, ...]], TensorType] = {}
-        self.open_domains: set[str] = set()  # their version was not chosen by the user, and may go up
-        self.expansions = 0
         self.lowest_lowered = FIRST_LOWERED
         self.function_bodies: dict[tuple[str, bytes], Function] = {}
-        self.budget: Any = None  # while the optimizer runs, what it may still spend on new constants
-        self.examples: dict[Value, Any] = {}  # of the inputs
-        self.live_values: Any = None  # the `run` layer's cache of what follows from them
-
-    def op(self, op_type: str, *operands: Any, **keywords: Any) -> Value:
-        """A call of a standard op that has one output."""
-        return self.call("", op_type, operands, keywords)[0]
 
     def literal(self, literal: Any, elem_type: int = 0) -> Value:
         return literals.literal_value(self, literal, elem_type)
-
-    def cast(self, value: Value, elem_type: int) -> Value:
-        return value if value.elem_type == elem_type else self.op("Cast", value, to=elem_type)
 
     def call(
         self, domain: str, op_type: str, operands: Sequence[Any], keywords: dict[str, Any], outputs: Outputs = None
@@ -64,7 +46,7 @@ class Emitter(Draft):
         inputs: list[Any] = []
         for operand in operands:
             if type(operand) is np.ndarray:
-                operand = literals.unattached(self, operand)
+                operand = self.reusable.constant(operand, self.root)
             if type(operand) is Value:
                 key += operand._type, operand.content
             elif mark := token(operand):
@@ -76,22 +58,22 @@ class Emitter(Draft):
             if not (mark := token(keywords[name])):
                 return self.checked_call(domain, op_type, operands, keywords, outputs)
             key += name, mark
-        plan = self.plans.get(signature := tuple(key))
-        if plan is None:
+        known = self.checked.get(signature := tuple(key))
+        if known is None:
             return self.checked_call(domain, op_type, operands, keywords, outputs, signature)
-        attrs, facts, sources = plan
+        attrs, facts, sources = known
         if sources is None:
             for value in inputs:
                 if not value.flags and value.tensor:
                     self.add_initializer(value)
         else:
-            inputs = [self._planned_input(source, inputs) for source in sources]
+            inputs = [self._known_input(source, inputs) for source in sources]
         return self.add_node(domain, op_type, tuple(inputs), attrs, facts, names).outputs
 
-    def _planned_input(self, source: Source, operands: Sequence[Value]) -> Value | None:
+    def _known_input(self, source: Source, operands: Sequence[Value]) -> Value | None:
         if source is None:
             return None
-        value = operands[source] if isinstance(source, int) else literals.unattached(self, source)
+        value = operands[source] if isinstance(source, int) else self.reusable.constant(source, self.root)
         return self.add_initializer(value) if value.tensor and not value.flags else value
 
     def checked_call(
@@ -104,7 +86,7 @@ class Emitter(Draft):
         signature: tuple[Any, ...] | None = None,
         overload: str = "",
     ) -> Sequence[Value]:
-        """The plain way of `call`. It leaves a plan under `signature`, if one can stand for the call."""
+        """The plain way of `call`. It notes the outcome under `signature`, if that can stand for the call."""
         mark = self.mark()
         try:
             return self._call(domain, op_type, operands, self._with_graphs(keywords), outputs, signature, overload)
@@ -161,7 +143,7 @@ class Emitter(Draft):
                 if asked is None
                 else asked
             )
-            lowered = lower(self, schema, call, count)
+            lowered = lower(self, schema, call, count, self.lowest_lowered)
             if lowered is not None:
                 self.prune(mark, lowered)
                 return self._named(lowered, names, mark)
@@ -170,7 +152,7 @@ class Emitter(Draft):
         inputs = literals.input_values(self, schema, call.operands)
         facts = self.inference.facts(domain, op_type, inputs, call.attrs, count, overload)
         if signature and schema and self.inference.memoized:
-            self.plans[signature] = make_plan(operands, inputs, call.attrs or NO_ATTRS, facts)
+            self.checked[signature] = checked_call_of(operands, inputs, call.attrs or NO_ATTRS, facts)
         node = self.add_node(domain, op_type, inputs, call.attrs or NO_ATTRS, facts, names)
         node.overload = overload
         if any(kind_of(value) in (AttributeProto.GRAPH, AttributeProto.GRAPHS) for value in call.attrs.values()):
@@ -200,17 +182,6 @@ class Emitter(Draft):
         schema: Schema | None = self.inference.schema(domain, op_type) or (versions[-1] if versions else None)
         formals = [schema.input(i).name if schema and schema.inputs else str(i) for i in range(len(operands))]
         return located(error, op_type, self.scope, list(zip(formals, operands, strict=True)))
-
-    def with_type_stated(self, value: Value, type_: Type | None) -> None:
-        """Vouches for a value's type, where inference cannot know it."""
-        previous = value.type, value.stated
-        value.stated = type_
-        self.inference.assign(value, value.type, value.content)
-        self.journal.append(lambda: _restore(value, *previous))
-
-
-def _restore(value: Value, type_: Any, stated: Any) -> None:
-    value._type, value.stated = type_, stated
 
 
 def _function_count(function: Function, call: Arguments, asked: int | None) -> int:

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
 from graph_builder.dims import Dim, at_least, differ
+from graph_builder.emit.draft import Draft
 from graph_builder.emit.literals import input_values
 from graph_builder.emit.signature import Arguments, check_complete, fit, static_value
 from graph_builder.emit.sizes import axis_size
 from graph_builder.errors import ShapeError
-from graph_builder.infer.call import normalize_axes, normalize_axis
-from graph_builder.infer.reductions import REDUCTIONS
 from graph_builder.ir.value import Value
+from graph_builder.ops.axes import normalize_axes, normalize_axis
+from graph_builder.ops.reductions import REDUCTIONS
 from graph_builder.schemas import Schema, history
 from graph_builder.tensors import Tensor
 from graph_builder.types import TensorType
 
-if TYPE_CHECKING:
-    from graph_builder.emit.emitter import Emitter
-
-Lowering = Callable[["Emitter", Schema, Arguments, int], Sequence[Value] | None]
+Lowering = Callable[["Draft", Schema, Arguments, int], Sequence[Value] | None]
 LOWERINGS: dict[str, Lowering] = {}
 
 
@@ -37,7 +35,7 @@ def _lowers(*op_types: str) -> Callable[[Lowering], Lowering]:
     return register
 
 
-def _data(emitter: Emitter, schema: Schema, call: Arguments) -> Value:
+def _data(emitter: Draft, schema: Schema, call: Arguments) -> Value:
     """The first input, as a value."""
     check_complete(schema, Arguments(call.operands, dict.fromkeys(schema.attributes)))
     call.operands[0] = value = input_values(emitter, schema, call.operands[:1])[0]
@@ -46,7 +44,7 @@ def _data(emitter: Emitter, schema: Schema, call: Arguments) -> Value:
 
 
 @_lowers("Shape")
-def _shape_range(emitter: Emitter, schema: Schema, call: Arguments, count: int) -> Sequence[Value] | None:
+def _shape_range(emitter: Draft, schema: Schema, call: Arguments, count: int) -> Sequence[Value] | None:
     if not call.newer:
         return None
     bounds = [call.newer.get("start", 0)], [call.newer.get("end", np.iinfo(np.int64).max)]
@@ -54,7 +52,7 @@ def _shape_range(emitter: Emitter, schema: Schema, call: Arguments, count: int) 
 
 
 @_lowers("Swish")
-def _swish(emitter: Emitter, schema: Schema, call: Arguments, count: int) -> Sequence[Value] | None:
+def _swish(emitter: Draft, schema: Schema, call: Arguments, count: int) -> Sequence[Value] | None:
     """onnxruntime has no kernel for it, and can use its function body only at the opset that it came with."""
     if emitter.opset <= schema.since or count != 1:
         return None
@@ -64,7 +62,7 @@ def _swish(emitter: Emitter, schema: Schema, call: Arguments, count: int) -> Seq
 
 
 @_lowers("Split")
-def _split_evenly(emitter: Emitter, schema: Schema, call: Arguments, count: int) -> None:
+def _split_evenly(emitter: Draft, schema: Schema, call: Arguments, count: int) -> None:
     if len(call.operands) > 1 or "split" in call.attrs:
         return
     if schema.since >= 18:
@@ -91,7 +89,7 @@ def _split_evenly(emitter: Emitter, schema: Schema, call: Arguments, count: int)
 
 
 @_lowers("Reshape")
-def _reshape_without_allowzero(emitter: Emitter, schema: Schema, call: Arguments, count: int) -> Sequence[Value] | None:
+def _reshape_without_allowzero(emitter: Draft, schema: Schema, call: Arguments, count: int) -> Sequence[Value] | None:
     """Without `allowzero`, a 0 copies an axis. A symbolic size is taken not to be 0: the manual lists this limit."""
     if not call.newer or len(call.operands) < 2:
         return None
@@ -112,7 +110,7 @@ def _reshape_without_allowzero(emitter: Emitter, schema: Schema, call: Arguments
 
 
 @_lowers(*REDUCTIONS)
-def _reduce_nothing(emitter: Emitter, schema: Schema, call: Arguments, count: int) -> Sequence[Value] | None:
+def _reduce_nothing(emitter: Draft, schema: Schema, call: Arguments, count: int) -> Sequence[Value] | None:
     if "axes" not in schema.attributes:
         return None
     if call.attrs.get("axes") == ():
@@ -124,7 +122,7 @@ def _reduce_nothing(emitter: Emitter, schema: Schema, call: Arguments, count: in
 
 
 @_lowers("Pad")
-def _pad_all_axes(emitter: Emitter, schema: Schema, call: Arguments, count: int) -> None:
+def _pad_all_axes(emitter: Draft, schema: Schema, call: Arguments, count: int) -> None:
     if "axes" not in call.newer or len(call.operands) < 2:
         return
     shape, axes, pads = _data(emitter, schema, call).shape, static_value(call.newer["axes"]), call.operands[1]
@@ -144,7 +142,7 @@ def _pad_all_axes(emitter: Emitter, schema: Schema, call: Arguments, count: int)
 
 
 @_lowers("Resize")
-def _resize_all_axes(emitter: Emitter, schema: Schema, call: Arguments, count: int) -> None:
+def _resize_all_axes(emitter: Draft, schema: Schema, call: Arguments, count: int) -> None:
     if "axes" not in call.newer or (call.operands[1:2] and call.operands[1] is not None):
         return
     shape, given = _data(emitter, schema, call).shape, call.operands[-1]
@@ -163,19 +161,19 @@ def _resize_all_axes(emitter: Emitter, schema: Schema, call: Arguments, count: i
 
 
 @_lowers("AveragePool", "LpPool")
-def _pool_without_dilations(emitter: Emitter, schema: Schema, call: Arguments, count: int) -> None:
+def _pool_without_dilations(emitter: Draft, schema: Schema, call: Arguments, count: int) -> None:
     if "dilations" in call.newer and np.all(np.equal(call.newer["dilations"], 1)):
         del call.newer["dilations"]
 
 
 @_lowers("MeanVarianceNormalization")
-def _default_axes(emitter: Emitter, schema: Schema, call: Arguments, count: int) -> None:
+def _default_axes(emitter: Draft, schema: Schema, call: Arguments, count: int) -> None:
     """onnx's checker refuses the op unless its axes are spelled out."""
     call.attrs.setdefault("axes", schema.default("axes"))
 
 
 @_lowers("ConstantOfShape")
-def _fill_as_vector(emitter: Emitter, schema: Schema, call: Arguments, count: int) -> None:
+def _fill_as_vector(emitter: Draft, schema: Schema, call: Arguments, count: int) -> None:
     if isinstance(fill := call.attrs.get("value"), Tensor) and fill.shape != (1,):
         if fill.size != 1:
             raise ShapeError(f"the attribute 'value' must have one element, not {fill.size}.")
@@ -183,14 +181,14 @@ def _fill_as_vector(emitter: Emitter, schema: Schema, call: Arguments, count: in
 
 
 @_lowers("GridSample")
-def _grid_sample_modes(emitter: Emitter, schema: Schema, call: Arguments, count: int) -> None:
+def _grid_sample_modes(emitter: Draft, schema: Schema, call: Arguments, count: int) -> None:
     mode = call.attrs.get("mode")
     if mode in ("linear", "cubic", "bilinear", "bicubic"):
         call.attrs["mode"] = "bi" * (schema.since < 20) + mode.removeprefix("bi")
 
 
 @_lowers("RoiAlign")
-def _roi_align_modes(emitter: Emitter, schema: Schema, call: Arguments, count: int) -> None:
+def _roi_align_modes(emitter: Draft, schema: Schema, call: Arguments, count: int) -> None:
     """Version 10 has no attribute for it, and always behaves as "output_half_pixel"."""
     name = "coordinate_transformation_mode"
     if call.newer.get(name) == "output_half_pixel":
@@ -198,7 +196,7 @@ def _roi_align_modes(emitter: Emitter, schema: Schema, call: Arguments, count: i
 
 
 @_lowers("LayerNormalization")
-def _layer_normalization(emitter: Emitter, schema: Schema, call: Arguments, count: int) -> Sequence[Value] | None:
+def _layer_normalization(emitter: Draft, schema: Schema, call: Arguments, count: int) -> Sequence[Value] | None:
     """onnx's own body takes the variance as E[x²] - E[x]², which loses its digits where the mean is large."""
     if emitter.opset >= schema.since:
         return None

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from onnx import FunctionProto, TensorProto, TypeProto, helper
 
 from graph_builder.dims import Dim, at_least, divide_exactly
+from graph_builder.emit.draft import Draft
 from graph_builder.emit.literals import converted, input_values
 from graph_builder.emit.signature import Arguments, static_value
 from graph_builder.errors import OpsetError
@@ -22,11 +23,8 @@ from graph_builder.serde.reader import Reader
 from graph_builder.serde.writer import Writer
 from graph_builder.types import DTYPES, TensorType, is_float
 
-if TYPE_CHECKING:
-    from graph_builder.emit.emitter import Emitter
 
-
-def expand(emitter: Emitter, schema: Schema, call: Arguments, count: int) -> Sequence[Value] | None:
+def expand(emitter: Draft, schema: Schema, call: Arguments, count: int) -> Sequence[Value] | None:
     """The results, or None if the op has no body that the target opset can express."""
     inputs = input_values(emitter, schema, call.operands)
     facts = emitter.inference.rule_facts(schema, inputs, call.attrs, count)
@@ -73,7 +71,7 @@ def _body(schema: Schema, inputs: Sequence[Value | None], attrs: dict[str, Any],
     return proto if proto.node else None
 
 
-def _write(emitter: Emitter, node: Node, inputs: list[Any], attrs: dict[str, Any]) -> Sequence[Value]:
+def _write(emitter: Draft, node: Node, inputs: list[Any], attrs: dict[str, Any]) -> Sequence[Value]:
     op_type = node.op_type
     if op_type == "Constant" and (tensor := constant_attribute(attrs)):
         return [emitter.literal(tensor.numpy())]

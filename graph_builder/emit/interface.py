@@ -9,10 +9,10 @@ from typing import Any
 from onnx import TensorProto, TypeProto, ValueInfoProto
 
 from graph_builder.dims import Dim, Size, parse_size
-from graph_builder.emit.draft import BY_NAME_PREFIX
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.literals import as_tensor
 from graph_builder.emit.lowering import usual_version
+from graph_builder.emit.namer import BY_NAME_PREFIX
 from graph_builder.errors import DTypeError, GraphError, ShapeError, warn
 from graph_builder.ir import naming
 from graph_builder.ir.node import Node
@@ -103,15 +103,12 @@ def add_named_initializer(emitter: Emitter, data: Any, name: str, exists: bool) 
     holder = graph.names.get(name)
     if exists and holder is not None and holder.producer is None:
         return _replace_data(emitter, holder, tensor)
-    emitter.stem = BY_NAME_PREFIX
-    try:
+    with emitter.namer.using(emitter.scope, BY_NAME_PREFIX):
         is_computed = holder is not None and holder.producer is not None and not holder.flags & GENERATED
         if name and (name in graph.initializers or not is_computed):  # a node's name waits for `check_order`
             emitter.claim(name)
         graph.loaded_length = -1
         return emitter.constant(tensor, name)
-    finally:
-        emitter.stem = ""
 
 
 def check_default(value: Value | None, tensor: Tensor) -> None:
@@ -206,7 +203,7 @@ def add_output(emitter: Emitter, value: Value, name: str | None, replace: bool) 
     if old is not value:
         emitter.claim(name)
         if value.flags & GENERATED and value.producer and value.can_take_name_in(graph) and name not in graph.awaited:
-            emitter.former[value.name] = value
+            emitter.namer.former[value.name] = value
             emitter.rename(value, name)
         else:
             value = emitter.call("", "Identity", [value], {}, [name])[0]

@@ -3,52 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto
 
 from graph_builder.dims import Dim
+from graph_builder.emit.draft import Draft
 from graph_builder.emit.sizes import size_value, vector_value
 from graph_builder.errors import DTypeError, SignatureError
-from graph_builder.infer.call import content_of
 from graph_builder.ir.value import Value
 from graph_builder.schemas import Formal, Schema
 from graph_builder.tensors import SparseTensor, Tensor
 from graph_builder.types import DTYPES, Array, elem_name, elem_type_of, is_float, is_integer
 
-if TYPE_CHECKING:
-    from graph_builder.emit.emitter import Emitter
-
-_SHARED_SIZE = 8  # lists of axes and sizes are shared between calls; weights never are
 _DEFAULTS = (TensorProto.INT64, TensorProto.FLOAT, TensorProto.INT32, TensorProto.DOUBLE)
 
 
-def unattached(emitter: Emitter, array: Array) -> Value:
-    """A constant for an array: one that the graph has already, or a new one that is yet to be stored."""
-    key = None
-    if array.size == 1 or (array.size <= _SHARED_SIZE and array.dtype.kind == "i"):
-        key = None if array.dtype.kind == "O" else (array.dtype, array.shape, array.tobytes())
-        value = emitter.cache.get(key)
-        if (
-            value is not None
-            and value.tensor is emitter.shared.get(value)
-            and value._owner is emitter.root
-            and not (value._output_count or value.is_graph_input())
-        ):
-            return value
-    tensor = Tensor(array)
-    form = tensor.elem_type, tensor.shape
-    value = Value("", emitter.tensor_types.get(form) or emitter.tensor_types.setdefault(form, tensor.type), tensor)
-    if array.size == 1 or array.dtype.kind != "f":
-        value.content = content_of(tensor)
-    if key:
-        emitter.cache[key], emitter.shared[value] = value, tensor
-    return value
-
-
-def constant(emitter: Emitter, array: Array) -> Value:
-    value = unattached(emitter, array)
+def constant(emitter: Draft, array: Array) -> Value:
+    value = emitter.reusable.constant(array, emitter.root)
     return value if value.flags else emitter.add_initializer(value)
 
 
@@ -101,7 +74,7 @@ def converted(array: Array, elem_type: int) -> Array:
     return result
 
 
-def literal_value(emitter: Emitter, literal: Any, elem_type: int = 0) -> Value:
+def literal_value(emitter: Draft, literal: Any, elem_type: int = 0) -> Value:
     """A value for a literal, of the given type or else of its own."""
     if is_symbolic(literal):
         if isinstance(literal, Dim):
@@ -139,7 +112,7 @@ def _chosen_type(formal: Formal, literals: Sequence[Any]) -> int:
     return next((elem_type for elem_type in candidates if is_float(elem_type) == is_float(wanted)), candidates[0])
 
 
-def input_values(emitter: Emitter, schema: Schema | None, operands: Sequence[Any]) -> tuple[Value | None, ...]:
+def input_values(emitter: Draft, schema: Schema | None, operands: Sequence[Any]) -> tuple[Value | None, ...]:
     inputs: list[Value | None] = []
     for index, operand in enumerate(operands):
         if operand is None or isinstance(operand, Value):
@@ -158,7 +131,7 @@ def _follows_the_data(schema: Schema, literal: Any) -> bool:
     return schema.name == "Pow" and _is_weak(literal)
 
 
-def _typed_literal(emitter: Emitter, schema: Schema, operands: Sequence[Any], index: int) -> Value:
+def _typed_literal(emitter: Draft, schema: Schema, operands: Sequence[Any], index: int) -> Value:
     literal, formal = operands[index], schema.input(index)
     peers = [
         operand

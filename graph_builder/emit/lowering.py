@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from graph_builder.emit.draft import Draft
 from graph_builder.emit.equivalents import LOWERINGS
 from graph_builder.emit.expansion import expand
 from graph_builder.emit.signature import Arguments, check_choices, check_complete, fit
@@ -12,9 +13,6 @@ from graph_builder.errors import OpsetError, UnknownOperatorError, suggestion
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.schemas import ML_DOMAIN, Schema, canonical_domain, history, ml_opset_for, operator_names
-
-if TYPE_CHECKING:
-    from graph_builder.emit.emitter import Emitter
 
 DEFAULT_OPSET = 21
 FIRST_LOWERED = 13
@@ -29,7 +27,7 @@ def check_operator(domain: str, op_type: str) -> None:
         raise UnknownOperatorError(f"there is no operator {op_type!r}.{hint}")
 
 
-def schema_for(emitter: Emitter, domain: str, op_type: str, keywords: dict[str, Any]) -> Schema | None:
+def schema_for(emitter: Draft, domain: str, op_type: str, keywords: dict[str, Any]) -> Schema | None:
     """The op's version at the target opset; if the target has none, the first later one. None for a custom op."""
     versions = history(domain, op_type)
     if not versions:
@@ -47,7 +45,7 @@ def schema_for(emitter: Emitter, domain: str, op_type: str, keywords: dict[str, 
     return later
 
 
-def require_operator(emitter: Emitter, node: Node) -> None:
+def require_operator(emitter: Draft, node: Node) -> None:
     """For a node that came as a proto, and so is not lowered: its op must be in the target, and its domain imported."""
     schema = None if emitter.model.callee(node) else schema_for(emitter, node.domain, node.op_type, node.attrs)
     if schema is not None and schema.since > emitter.inference.opset(node.domain):
@@ -56,14 +54,14 @@ def require_operator(emitter: Emitter, node: Node) -> None:
         emitter.import_opset(node.domain, emitter.model.opsets.get(node.domain, 1))
 
 
-def usual_version(emitter: Emitter, domain: str) -> int:
+def usual_version(emitter: Draft, domain: str) -> int:
     """The version of a domain that is imported when the user names none."""
     if domain == ML_DOMAIN:
         return min(ml_opset_for(emitter.opset or DEFAULT_OPSET), _LAST_ML_WITH_TREES)
     return 1 if canonical_domain(domain) else emitter.opset or DEFAULT_OPSET
 
 
-def _choose_version(emitter: Emitter, domain: str, versions: Sequence[Schema], keywords: dict[str, Any]) -> None:
+def _choose_version(emitter: Draft, domain: str, versions: Sequence[Schema], keywords: dict[str, Any]) -> None:
     given = {name for name, value in keywords.items() if value is not None}
     needed = next((v.since for v in versions if given <= {*v.attributes, *v.positions}), versions[0].since)
     current = emitter.model.opsets.get(domain)
@@ -76,10 +74,13 @@ def _choose_version(emitter: Emitter, domain: str, versions: Sequence[Schema], k
     emitter.import_opset(domain, version)
 
 
-def lower(emitter: Emitter, schema: Schema, call: Arguments, count: int) -> Sequence[Value] | None:
-    """Writes a call that one node of the target opset cannot express. Returns None if one can."""
+def lower(emitter: Draft, schema: Schema, call: Arguments, count: int, lowest: int) -> Sequence[Value] | None:
+    """Writes a call that one node of the target opset cannot express. Returns None if one can.
+
+    Below the opset `lowest`, such a call is refused.
+    """
     opset = emitter.inference.opset(schema.domain)
-    may_lower = not schema.domain and opset >= emitter.lowest_lowered
+    may_lower = not schema.domain and opset >= lowest
     if may_lower and schema.name in LOWERINGS and (results := LOWERINGS[schema.name](emitter, schema, call, count)):
         return results
     check_choices(schema, call, opset)

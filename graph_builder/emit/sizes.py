@@ -5,46 +5,44 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
 from graph_builder.dims import Atom, Dim, Size, at_least, differ, substitute
 from graph_builder.dims.algebra import from_terms
+from graph_builder.emit.draft import Draft
 from graph_builder.errors import DTypeError, GraphError, SignatureError
 from graph_builder.ir.graph import Function
 from graph_builder.ir.value import Value
 from graph_builder.types import Shape, is_float
 
-if TYPE_CHECKING:
-    from graph_builder.emit.emitter import Emitter
 
-
-def size_value(emitter: Emitter, size: Size, rank: int) -> Value:
+def size_value(emitter: Draft, size: Size, rank: int) -> Value:
     """An int64 value that holds the size: a scalar, or a vector of one element."""
     size = substitute(size, emitter.fixed_sizes)
     if isinstance(size, int):
         return emitter.literal(np.full((1,) * rank, size, np.int64))
-    value = emitter.cached((size, rank))
+    value = emitter.reusable.computed((size, rank), emitter.cursor)
     if value is None or value.content != (size,):
         source = emitter.inference.symbols.source(size, emitter.graph)
         value = axis_size(emitter, *source, rank) if source else _computed(emitter, size, rank)
         value.content = (size,)
-        emitter.cache[size, rank] = value
+        emitter.reusable.keep((size, rank), value)
     return value
 
 
-def axis_size(emitter: Emitter, value: Value, axis: int, rank: int) -> Value:
+def axis_size(emitter: Draft, value: Value, axis: int, rank: int) -> Value:
     if rank == 1 and emitter.opset >= 15:
         return emitter.op("Shape", value, start=axis, end=axis + 1 or None)
-    shape = emitter.cached(("shape", value))
+    shape = emitter.reusable.computed(("shape", value), emitter.cursor)
     if shape is None or shape.producer is None or shape.producer.inputs != (value,):
-        shape = emitter.cache["shape", value] = emitter.op("Shape", value)
+        shape = emitter.reusable.keep(("shape", value), emitter.op("Shape", value))
     return emitter.op("Gather", shape, [axis] if rank else axis)
 
 
-def _computed(emitter: Emitter, size: Dim, rank: int) -> Value:
+def _computed(emitter: Draft, size: Dim, rank: int) -> Value:
     if size.atom:
         return _atom_value(emitter, size.atom, rank)
     *others, (atoms, factor) = size.terms.items()
@@ -59,7 +57,7 @@ def _computed(emitter: Emitter, size: Dim, rank: int) -> Value:
     return emitter.op("Mul", *(size_value(emitter, part, rank) for part in parts))
 
 
-def _atom_value(emitter: Emitter, atom: Atom, rank: int) -> Value:
+def _atom_value(emitter: Draft, atom: Atom, rank: int) -> Value:
     if atom.name:
         hint = " Pass the size as a positional argument." if isinstance(emitter.root, Function) else ""
         raise GraphError(
@@ -80,17 +78,17 @@ def _atom_value(emitter: Emitter, atom: Atom, rank: int) -> Value:
     return emitter.op("Div", *args)
 
 
-def _extreme(emitter: Emitter, op_type: str, values: list[Value]) -> Value:
+def _extreme(emitter: Draft, op_type: str, values: list[Value]) -> Value:
     if emitter.opset >= 12:
         return emitter.op(op_type, *values)
     test = "Less" if op_type == "Min" else "Greater"
     return reduce(lambda a, b: emitter.op("Where", emitter.op(test, a, b), a, b), values)
 
 
-def vector_value(emitter: Emitter, items: Sequence[Any], elem_type: int = TensorProto.INT64) -> Value:
+def vector_value(emitter: Draft, items: Sequence[Any], elem_type: int = TensorProto.INT64) -> Value:
     """A vector of numbers, Dims and scalar values."""
     key = (elem_type, *items) if all(isinstance(item, (int, Dim)) for item in items) else None
-    known = emitter.cached(key)
+    known = emitter.reusable.computed(key, emitter.cursor)
     if known is not None and known.content == tuple(items):
         return known
     pieces = []
@@ -110,7 +108,7 @@ def vector_value(emitter: Emitter, items: Sequence[Any], elem_type: int = Tensor
             pieces.append(emitter.cast(piece if piece.shape == (1,) else emitter.op("Reshape", piece, [1]), elem_type))
     vector = emitter.op("Concat", *pieces, axis=0) if len(pieces) > 1 else pieces[0]
     if key:
-        emitter.cache[key] = vector
+        emitter.reusable.keep(key, vector)
     return vector
 
 

@@ -10,9 +10,7 @@ from onnx import TypeProto
 
 from graph_builder.dims import Dim, Size, parse_size, symbols_of
 from graph_builder.errors import GraphBuilderError, SignatureError
-from graph_builder.infer.call import MAX_CONTENT, Call, Fact, UnknownError, content_of, rule_for
 from graph_builder.infer.constraints import output_elem_types
-from graph_builder.infer.fallback import infer_with_onnx
 from graph_builder.infer.symbols import Symbols
 from graph_builder.ir.attributes import AttributeRef, kind_of
 from graph_builder.ir.constants import constant_tensor
@@ -21,6 +19,9 @@ from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
+from graph_builder.ops.call import MAX_CONTENT, Call, Fact, UnknownError, content_of
+from graph_builder.ops.onnx_inference import infer_with_onnx
+from graph_builder.ops.registry import inference_of
 from graph_builder.schemas import Schema, canonical_domain, find_schema
 from graph_builder.tensors import Tensor
 from graph_builder.types import TensorType, Type, contradicts, refined, type_from_proto, without_shape
@@ -175,7 +176,7 @@ class Inference:
         facts: Sequence[Fact]
         if function is not None and schema is None:
             facts, memoizable = self._call_function(function, inputs, attrs), not graphs
-        elif schema is None or (graphs and rule_for(schema) is None):
+        elif schema is None or (graphs and inference_of(schema) is None):
             facts = []
             for graph in graphs:
                 self.subgraph(graph, ())
@@ -257,7 +258,7 @@ def _apply_rule(call: Call) -> list[Fact]:
             raise SignatureError(f"the attribute {name!r} has the wrong type.")
     if not schema.min_inputs <= len(call.inputs) <= schema.max_inputs:
         raise SignatureError(f"it cannot take {len(call.inputs)} inputs: {schema}.")
-    rule = rule_for(schema)
+    rule = inference_of(schema)
     if rule is not None and call.count:
         try:
             found = rule(call)

@@ -8,7 +8,7 @@ import numpy as np
 from graph_builder.dims import Dim
 from graph_builder.dsl.var import Var, readable, sizes
 from graph_builder.errors import DTypeError
-from graph_builder.infer.call import normalize_axes
+from graph_builder.ops.axes import normalize_axes
 
 
 def _listed(given: Any) -> list[Any]:

@@ -11,9 +11,9 @@ from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.emit.sizes import shortest_target
 from graph_builder.errors import ShapeError, UnsupportedError
-from graph_builder.infer.call import broadcast_shapes, check_broadcasts_into, normalize_axes
 from graph_builder.numpy.arguments import axes_of, axis_of, integers, size_list
 from graph_builder.numpy.promotion import common_dtype, lift
+from graph_builder.ops.axes import broadcast_shapes, check_broadcasts_into, normalize_axes
 
 END = 2**63 - 1  # as the bound of a slice
 

@@ -10,11 +10,11 @@ from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.emit.literals import as_array
 from graph_builder.errors import DTypeError, OutOfRangeError, ShapeError, SignatureError, UnsupportedError
-from graph_builder.infer.call import broadcast_shapes
-from graph_builder.infer.indexing import FAR
 from graph_builder.numpy.arguments import axis_of, size_list
 from graph_builder.numpy.arranging import END, broadcast_arrays, moveaxis
 from graph_builder.numpy.promotion import holds_unknowns, lift
+from graph_builder.ops.axes import broadcast_shapes
+from graph_builder.ops.indexing import FAR
 
 
 class _IndexTypeError(DTypeError, IndexError):

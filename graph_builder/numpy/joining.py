@@ -11,10 +11,10 @@ from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError, UnsupportedError
-from graph_builder.infer.call import normalize_axis
 from graph_builder.numpy.arguments import axis_of, integers, size_list
 from graph_builder.numpy.arranging import expand_dims, moveaxis, with_rank
 from graph_builder.numpy.promotion import lift, promoted
+from graph_builder.ops.axes import normalize_axis
 
 
 @implements("concatenate", "concat")

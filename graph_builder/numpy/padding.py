@@ -9,9 +9,9 @@ from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError, UnsupportedError
-from graph_builder.infer.call import normalize_axis
 from graph_builder.numpy.arguments import size_list
 from graph_builder.numpy.promotion import lift, select, widened
+from graph_builder.ops.axes import normalize_axis
 
 
 @implements("pad")

@@ -13,9 +13,9 @@ from graph_builder.dsl.registry import FUNCTIONS, implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.emit.lowering import FIRST_LOWERED
 from graph_builder.errors import ShapeError, SignatureError, UnsupportedError
-from graph_builder.infer.call import normalize_axis
 from graph_builder.numpy.arguments import axes_of, axis_of
 from graph_builder.numpy.promotion import compute, lift, select, widened
+from graph_builder.ops.axes import normalize_axis
 
 
 def _axes(x: Var, axis: Any) -> list[int]:

@@ -1,6 +1,10 @@
 """How much one run of the optimizer may add to the file, and may read from external weights into memory."""
 
-from collections.abc import Iterable
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
@@ -10,11 +14,27 @@ _FREE_GROWTH = 2**19
 _NODE_BYTES = 40  # saved by removing the node
 
 
+_CURRENT: ContextVar[Budget] = ContextVar("budget")
+
+
+def current_budget() -> Budget:
+    """That of the run in progress. A rule gets nothing but what it matched, and so asks here."""
+    return _CURRENT.get()
+
+
 class Budget:
     def __init__(self, weight_bytes: int, step_bytes: int) -> None:
         self._growth = _FREE_GROWTH + weight_bytes // 20
         self._step = step_bytes
         self._external = EXTERNAL_BYTES
+
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        token = _CURRENT.set(self)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
 
     def grant(self, sources: Iterable[Value], new_bytes: int, readers: Iterable[Node | None]) -> bool:
         """Whether constants of `new_bytes` may be computed from `sources`, in place of the nodes `readers`."""

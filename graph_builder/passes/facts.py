@@ -12,7 +12,7 @@ from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import reaches
 from graph_builder.ir.value import Value
-from graph_builder.passes.kernels import MOVING
+from graph_builder.ops import Trait, has
 from graph_builder.rewrite.patterns import traced
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array, is_float
@@ -20,8 +20,6 @@ from graph_builder.types import Array, is_float
 CONSTANT = ("Constant",)
 FILLED = ("Constant", "ConstantOfShape", "Expand")  # what `fill_of` can see through
 _LARGEST_SCAN = 2**16
-_STEPS = ("Floor", "Ceil", "Round", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Sign", "Mod")
-_SMOOTH = ("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Min", "Max", "Cast", "Clip", *MOVING)
 
 
 def made_by(var: Var | None, *op_types: str) -> Node | None:
@@ -98,8 +96,8 @@ def meets_a_step(value: Value) -> bool:
     """Whether a difference in the last digit could flip a result, as where T5 puts a logarithm into buckets."""
     return reaches(
         value,
-        lambda node, _: node.op_type in _STEPS or (node.op_type == "Cast" and not is_float(node.attrs.get("to", 0))),
-        lambda node, _: node.op_type in _SMOOTH,
+        lambda node, _: has(node, Trait.STEP) or (node.op_type == "Cast" and not is_float(node.attrs.get("to", 0))),
+        lambda node, _: has(node, Trait.KEEPS_DIGITS | Trait.MOVES),
         too_far=False,
     )
 

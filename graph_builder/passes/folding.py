@@ -8,18 +8,18 @@ import numpy as np
 from onnx import TensorProto
 
 from graph_builder.infer import Inference
-from graph_builder.infer.call import EXACT_TYPES, content_of
 from graph_builder.ir.constants import constant_of
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.splicing import copy_body, inline, remove_if_unused
 from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import Value
+from graph_builder.ops import Call, Trait, has, operator
+from graph_builder.ops.call import EXACT_TYPES, UnknownError, content_of
 from graph_builder.passes.budget import Budget
 from graph_builder.passes.facts import meets_a_step
-from graph_builder.passes.kernels import KERNELS, MOVING, NUMPY_TYPES, ROUNDED, Job
 from graph_builder.tensors import SparseTensor, Tensor
-from graph_builder.types import DTYPES, Array
+from graph_builder.types import DTYPES, NUMPY_TYPES, Array
 
 _QUANTIZED = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16)
 
@@ -95,9 +95,9 @@ class _Folder:
         return True
 
     def _computed(self, node: Node) -> list[Array] | None:
-        model = self._inference.model
+        model, kernel = self._inference.model, operator(node.domain, node.op_type).kernel
         sources = [value for value in node.inputs if value is not None]
-        if not sources or model.constant(sources[0]) is None or node.op_type not in KERNELS:
+        if not sources or model.constant(sources[0]) is None or kernel is None:
             return None
         sources = sources[:1] if node.op_type == "CastLike" else sources
         if not all(model.constant(value) for value in sources) or not _is_foldable(self._inference, node, sources):
@@ -115,14 +115,14 @@ class _Folder:
             node,
             [value.tensor.numpy() if value in sources and value and value.tensor else None for value in node.inputs],
         )
-        if arrays and node.op_type in ROUNDED and (arrays[0] % 1 != 0).any() and meets_a_step(node.outputs[0]):
+        if arrays and kernel.rounds and (arrays[0] % 1 != 0).any() and meets_a_step(node.outputs[0]):
             return None
         return None if arrays and _overflows_half(node, arrays[0]) else arrays
 
 
 def _overflows_half(node: Node, result: Array) -> bool:
     """onnxruntime keeps single precision from one float16 op to the next, so a later op may bring it back in range."""
-    computes = node.op_type not in (*MOVING, "Cast", "CastLike")
+    computes = not has(node, Trait.MOVES) and node.op_type not in ("Cast", "CastLike")
     return bool(computes and result.dtype == np.float16 and np.isinf(result).any())
 
 
@@ -142,7 +142,7 @@ def _is_foldable(inference: Inference, node: Node, sources: list[Value]) -> bool
     elem_types = {value.elem_type for value in (*sources, *node.outputs)}
     if schema is None or schema.domain or 0 in elem_types or "broadcast" in node.attrs or inference.model.callee(node):
         return False
-    if node.op_type in MOVING:
+    if has(node, Trait.MOVES):
         return TensorProto.STRING not in elem_types
     source = sources[0].tensor
     widens = elem_types <= NUMPY_TYPES and DTYPES[node.outputs[0].elem_type].itemsize > 1
@@ -152,13 +152,18 @@ def _is_foldable(inference: Inference, node: Node, sources: list[Value]) -> bool
 
 def evaluate(inference: Inference, node: Node, inputs: list[Any]) -> list[Array] | None:
     """A typed node's results for these arrays, or None where no kernel vouches for them."""
-    schema = inference.schema(node.domain, node.op_type)
+    call, kernel = Call.of(node, inference, arrays=inputs), operator(node.domain, node.op_type).kernel
     dtype, shapes = DTYPES.get(node.outputs[0].elem_type), [value.shape for value in node.outputs]
-    if schema is None or schema.domain or dtype is None or node.op_type not in KERNELS:
+    if call is None or kernel is None or dtype is None:
         return None
     try:
-        results = KERNELS[node.op_type](Job(schema, node.attrs, inputs, shapes, dtype))
-    except (ValueError, IndexError, TypeError):  # the node cannot run, perhaps in a branch that is never taken
+        results = kernel.compute(call, *inputs)
+    except (
+        ValueError,
+        IndexError,
+        TypeError,
+        UnknownError,
+    ):  # the node cannot run, perhaps in a branch that is never taken
         return None
     if results is None:
         return None

@@ -137,7 +137,8 @@ class _Run:
         for root in model.roots:
             self._clean(root)
             if not plan.only_cleans:
-                self._simplify(Emitter(model, root, cautious=True), budget)
+                with budget.in_force():
+                    self._simplify(Emitter(model, root, cautious=True), budget)
         if plan.options.simplify and model.functions:
             self._pass("remove_unused_functions", cleanup.remove_unused_functions, model)
         self._report.nodes_after = len(self._nodes)
@@ -159,7 +160,6 @@ class _Run:
 
     def _simplify(self, emitter: Emitter, budget: Budget) -> None:
         options, root, inference = self._plan.options, emitter.root, emitter.inference
-        emitter.budget = budget
         rewriter, duplicates = Rewriter(emitter, self._rewritten), sharing.Duplicates(self._model)
         rules = list(self._plan.rules)
         if rules or not options.constant_folding:

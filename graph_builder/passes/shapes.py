@@ -26,7 +26,6 @@ _FIRST_OPSET = 9
 def share_shape_computations(emitter: Emitter) -> None:
     if emitter.opset >= _FIRST_OPSET:
         _Sharer(emitter).graph(emitter.root)
-        emitter.graph, emitter.anchor = emitter.root, None
         emitter.journal.clear()
 
 
@@ -68,8 +67,8 @@ class _Sharer:
             for index, old in enumerate(node.inputs):
                 if old is None or not _is_symbolic(old) or node.graph is None:
                     continue
-                self._emitter.graph, self._emitter.anchor = node.graph, node
-                new = self._kept((old.type, old.content)) or self._rebuilt(old)
+                with self._emitter.inserting_before(node):
+                    new = self._kept((old.type, old.content)) or self._rebuilt(old)
                 if new is None or new is old:
                     if new is None and old.producer:
                         pending.append(old.producer)
@@ -78,15 +77,9 @@ class _Sharer:
                     node.replace_input(index, new)
                     remove_if_unused([old])
 
-    def _is_readable(self, value: Value) -> bool:
-        anchor = self._emitter.anchor
-        return self._emitter.can_read(value) and (
-            value.producer is None or anchor is None or value.producer.is_before(anchor)
-        )
-
     def _kept(self, key: Any) -> Value | None:
         value = self._known.get(key)
-        return value if value is not None and self._is_readable(value) else None
+        return value if value is not None and self._emitter.cursor.follows(value) else None
 
     def _rebuilt(self, old: Value) -> Value | None:
         """A new value with the same content, or the old one if its chain is as short and so can stay."""
@@ -120,7 +113,7 @@ class _Sharer:
             best, source = tuple(takewhile(lambda item: isinstance(item, int), rest)), None
             for shape, value in self._sources.get(rest[0], {}).items():
                 run = tuple(takewhile(shape.__contains__, rest))
-                if len(run) > len(best) and value.shape == shape and self._is_readable(value):
+                if len(run) > len(best) and value.shape == shape and self._emitter.cursor.follows(value):
                     best, source = run, value
             if not best and self._kept((TensorType(TensorProto.INT64, (1,)), rest[:1])) is None:
                 return None

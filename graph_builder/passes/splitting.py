@@ -14,15 +14,16 @@ Stretches = dict[int, tuple[int, Node]]  # by its start: the end of a slice, and
 
 def slices_to_splits(emitter: Emitter) -> None:
     for graph in all_graphs(emitter.root) if emitter.opset >= _FIRST_OPSET else ():
-        emitter.graph = graph
         groups: dict[tuple[Value, int], Stretches] = {}
         for node in graph:
-            part = part_of(Var(emitter, node.outputs[0])) if node.op_type == "Slice" and node.outputs else None
+            if node.op_type != "Slice" or not node.outputs:
+                continue
+            with emitter.inserting_before(node):
+                part = part_of(Var(emitter, node.outputs[0]))
             if part and part.start < part.end:
                 groups.setdefault((part.whole.value, part.axis), {}).setdefault(part.start, (part.end, node))
         for (_, axis), stretches in groups.items():
             _split(emitter, axis, stretches)
-    emitter.graph, emitter.anchor = emitter.root, None
     emitter.journal.clear()
 
 
@@ -34,11 +35,12 @@ def _split(emitter: Emitter, axis: int, stretches: Stretches) -> None:
         sizes[node], reached = end - reached, end
     if len(sizes) < 2:
         return
-    emitter.anchor = first = next(node for _, node in stretches.values() if node in sizes)
+    first = next(node for _, node in stretches.values() if node in sizes)
     whole, olds = first.inputs[0], [node.outputs[0] for node in sizes]
     if whole is None or whole.shape is None or reached != whole.shape[axis]:
         return
-    news = emitter.call("", "Split", [whole], {"split": list(sizes.values()), "axis": axis}, len(sizes))
+    with emitter.inserting_before(first):
+        news = emitter.call("", "Split", [whole], {"split": list(sizes.values()), "axis": axis}, len(sizes))
     split = news[0].producer
     assert split is not None
     split.name = first.name

@@ -13,8 +13,9 @@ from graph_builder.ir.attributes import AttributeRef
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
+from graph_builder.ops import Trait, has
 from graph_builder.rewrite.patterns import REVERSED, Call, Output, Pattern, Term, Variable
-from graph_builder.schemas import COMMUTATIVE, canonical_domain, history
+from graph_builder.schemas import canonical_domain, history
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array, elem_type_of
 
@@ -99,7 +100,7 @@ class Matcher:
             return self._fail(bindings, "{} {}", node, paired)
         terms, operands = paired
         yield from self._all(terms, operands, 0, node, bindings)
-        if call.op_type in COMMUTATIVE and not call.domain and len(terms) <= 3 and tuple(operands) == node.inputs:
+        if has(node, Trait.COMMUTATIVE) and len(terms) <= 3 and tuple(operands) == node.inputs:
             for ordered in list(dict.fromkeys(permutations(operands)))[1:]:
                 yield from self._all(terms, ordered, 0, node, bindings)
         return None

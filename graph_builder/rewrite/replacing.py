@@ -35,12 +35,11 @@ class Change(NamedTuple):
 def replace(emitter: Emitter, rule: Rule, pattern: Pattern, bindings: Bindings) -> Change | str:
     """What was changed, or else the reason why nothing was."""
     olds = [bindings[output.call].outputs[output.index] for output in pattern.outputs]
-    emitter.anchor = last = bindings[pattern.root]
+    last = bindings[pattern.root]
     for old in olds[1:]:
         if last.is_before(old.producer):
-            emitter.anchor = last = old.producer
-    emitter.graph, mark = last.graph, emitter.mark()
-    try:
+            last = old.producer
+    with emitter.inserting_before(last), emitter.atomic() as mark:
         news = _build(emitter, rule, _arguments(emitter, pattern, bindings), olds)
         if isinstance(news, str):
             if emitter.mark() != mark:
@@ -52,11 +51,6 @@ def replace(emitter: Emitter, rule: Rule, pattern: Pattern, bindings: Bindings) 
         if reason := reason or _loss(rule, matched, olds, news, made) or _settle(made, olds, news):
             emitter.rollback(mark)
             return reason
-    except BaseException:
-        emitter.rollback(mark)
-        raise
-    finally:
-        emitter.graph, emitter.anchor = emitter.root, None
     emitter.journal.clear()
     return _commit(emitter, matched, made, olds, news)
 
@@ -89,7 +83,7 @@ def _build(
     emitter: Emitter, rule: Rule, arguments: tuple[list[Any], dict[str, Any]], olds: list[Value]
 ) -> list[Value] | str:
     args, keywords = arguments
-    node = emitter.anchor
+    node = emitter.cursor.anchor
     assert node is not None
 
     def ask(function: Callable[..., Any]) -> Any:

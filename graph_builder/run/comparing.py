@@ -11,10 +11,10 @@ from graph_builder.errors import GraphBuilderError, RunError, VerificationError,
 from graph_builder.infer import Inference
 from graph_builder.ir.model import Model
 from graph_builder.ir.value import Value
+from graph_builder.ops import Trait, has
 from graph_builder.run.feeds import TRIALS, made_up_feeds
 from graph_builder.run.fetching import checked_feeds
 from graph_builder.run.runtime import Runtime
-from graph_builder.schemas import is_random
 from graph_builder.types import Type, refined, type_from_proto, without_shape
 
 Feeds = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
@@ -29,7 +29,7 @@ class Baseline:
     def __init__(self, model: Model, feeds: Feeds = None, narrowed_to: Model | None = None) -> None:
         self._interface = _interface(model)
         self._outputs = [value.name for value in model.graph.outputs]
-        self._is_random = any(is_random(node.op_type) for node in model.nodes())
+        self._is_random = any(has(node, Trait.RANDOM) for node in model.nodes())
         try:
             model.check_order()
             self._runtime = Runtime(model)

@@ -1,6 +1,7 @@
 """Live values: what each value is when the inputs are their examples. A run starts from what is known already."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -22,14 +23,17 @@ class _LiveValues:
         self.others: dict[Value, Any] = {}  # sequences, maps, and whatever else cannot be fed for certain
 
 
+_LIVE: WeakKeyDictionary[Emitter, _LiveValues] = WeakKeyDictionary()
+
+
 def example_of(emitter: Emitter, value: Value) -> Any:
     model = emitter.model
     if value.graph is not model.graph:
         raise RunError(f"{value.name!r} is inside a branch, loop body or function, where it has no one example.")
     emitter.refresh()  # an edit shows as a new revision
-    if emitter.live_values is None or emitter.live_values.revision != emitter.revision:
-        emitter.live_values = _LiveValues(emitter.revision)
-    live: _LiveValues = emitter.live_values
+    live = _LIVE.get(emitter)
+    if live is None or live.revision != emitter.revision:
+        live = _LIVE[emitter] = _LiveValues(emitter.revision)
     if value.producer is None and value not in emitter.examples and value.tensor:
         return _read_only(value.tensor.numpy())
     live.starts.update(

@@ -6,7 +6,7 @@ import numpy as np
 
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
-from graph_builder.infer.elementwise import UNARY
+from graph_builder.ops import Trait, has
 from graph_builder.passes.facts import inputs_of, number
 from graph_builder.passes.parts import bounds_of, part_of
 from graph_builder.passes.rules.views import view_as
@@ -50,7 +50,7 @@ def _keeps_axis(table: Var, source: Var, others: list[Any], axis: int) -> bool:
         return sliced is not None and all(
             isinstance(each, int) and each % table.ndim < table.ndim + axis for each in sliced
         )
-    return node.op_type in (*UNARY, "Cast", "Unsqueeze", "Squeeze", "Reshape", "Expand")
+    return has(node, Trait.UNARY) or node.op_type in ("Cast", "Unsqueeze", "Squeeze", "Reshape", "Expand")
 
 
 def _cache(half: Var, x: Var, heads_axis: int = -3) -> Any:

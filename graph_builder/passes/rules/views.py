@@ -11,7 +11,8 @@ from graph_builder.dims import Size, at_least
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.emit.sizes import shortest_target
-from graph_builder.infer.elementwise import BROADCASTING, UNARY
+from graph_builder.ops import Trait, having
+from graph_builder.ops.registry import operator as entry_of
 from graph_builder.passes.facts import (
     any_call,
     fill_of,
@@ -23,9 +24,9 @@ from graph_builder.passes.facts import (
     same_op,
     small_constant,
 )
-from graph_builder.passes.kernels import EXACT, MOVING, NUMPY_TYPES
 from graph_builder.rewrite.patterns import traced
 from graph_builder.rewrite.rule import rule
+from graph_builder.types import NUMPY_TYPES
 
 _VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand")
 _REDUCTIONS = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2")
@@ -112,7 +113,7 @@ def _between_transposes(op_type: str) -> Any:
     return pattern
 
 
-@rule(*map(_between_transposes, (*UNARY, "Cast")))
+@rule(*map(_between_transposes, (*having(Trait.UNARY), "Cast")))
 def drop_transposes_around(x: Var, first: Any, second: Any, *, matched: Var, **attributes: Any) -> Any:
     node = made_by(matched, "Transpose")
     if node is None or not first or not second or [first[axis] for axis in second] != sorted(first):
@@ -168,7 +169,7 @@ def _sizes_by_axis(x: Any) -> Counter[Any]:
     return Counter(enumerate(reversed(x.shape)))
 
 
-@rule(*map(any_call, BROADCASTING), since=8, after=_SPREADING)
+@rule(*map(any_call, having(Trait.BROADCASTS)), since=8, after=_SPREADING)
 def leave_it_to_broadcasting(*operands: Var, matched: Var, **attributes: Any) -> Any:
     """An operand need not be expanded to sizes that the other operands have anyway."""
     if any(each.shape is None for each in (matched, *operands)):
@@ -187,7 +188,9 @@ def leave_it_to_broadcasting(*operands: Var, matched: Var, **attributes: Any) ->
 
 
 @rule(
-    *(any_call(name) for name in (*BROADCASTING, *UNARY, "Cast") if name in EXACT | MOVING), since=9, after=_SPREADING
+    *(any_call(name) for name in (*having(Trait.BROADCASTS | Trait.UNARY), "Cast") if entry_of("", name).is_exact),
+    since=9,
+    after=_SPREADING,
 )
 def compute_before_expanding(*operands: Var, matched: Var, **attributes: Any) -> Any:
     """What is done to a constant after it was expanded can be folded if it is done before."""

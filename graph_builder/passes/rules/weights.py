@@ -11,6 +11,7 @@ import numpy as np
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.ir.node import Node
+from graph_builder.passes.budget import current_budget
 from graph_builder.passes.facts import (
     fill_of,
     inputs_of,
@@ -70,7 +71,7 @@ def _absorb(y: Var, scale: Array | None, shift: Array | None) -> Any:
     size = sum(tensor.nbytes for tensor in tensors if tensor)
     if bias is not None and bias.shape[1:] == (1,):  # a Gemm's column of biases would become a whole matrix
         size += bias.constant.nbytes * max(each.size for each in (scale, shift) if each is not None)
-    if not y._emitter.budget.grant([each.value for each in changed], size, [node]):
+    if not current_budget().grant([each.value for each in changed], size, [node]):
         return None
     offset = None if bias is None else bias.constant.astype(np.float64) * attrs.pop("beta", 1.0)
     if scale is not None:

@@ -10,22 +10,20 @@ from onnx import TensorProto
 from graph_builder import dims
 from graph_builder.dims import Size, at_least, differ
 from graph_builder.errors import DTypeError, OutOfRangeError, ShapeError, SignatureError
-from graph_builder.infer.call import (
-    EXACT_TYPES,
-    MAX_CONTENT,
-    Call,
-    Content,
-    Fact,
-    Sizes,
-    UnknownError,
-    broadcast_shapes,
-    content_of,
-    infers,
-    same_size,
-)
 from graph_builder.ir.constants import constant_attribute
+from graph_builder.ops.axes import Sizes, broadcast_shapes, same_size
+from graph_builder.ops.call import EXACT_TYPES, MAX_CONTENT, Call, Content, Fact, UnknownError, content_of
+from graph_builder.ops.registry import Trait, computes, costs, declare, infers
 from graph_builder.tensors import SparseTensor
-from graph_builder.types import elem_name
+from graph_builder.types import Array, elem_name
+
+_RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+declare(Trait.RESHAPES, *_RESHAPING)
+declare(Trait.MOVES, *_RESHAPING, "Transpose", "Expand", "Concat", "Split", "Tile", "ConstantOfShape")
+
+
+def _output_sizes(call: Call, index: int = 0) -> list[int]:
+    return [int(size) for size in call.output_shape(index)]
 
 
 def _is_small(shape: Any) -> bool:
@@ -66,6 +64,21 @@ def constant_of_shape(call: Call) -> Fact:
     return call.result(shape, one and one * math.prod(shape), elem_type=elem_type)
 
 
+@computes("ConstantOfShape")
+def constant_of_shape_kernel(call: Call, shape: Array) -> Array:
+    return np.broadcast_to(call.attrs["value"].numpy().reshape(()) if call.attrs else 0, _output_sizes(call))
+
+
+@computes("EyeLike")
+def eye_kernel(call: Call, x: Array) -> Array:
+    return np.eye(x.shape[0], x.shape[1], call.attr("k"))
+
+
+@costs("Constant", "Shape", "Size")
+def no_arithmetic(call: Call) -> Size:
+    return 0
+
+
 @infers("Shape")
 def shape_of(call: Call) -> Fact:
     sizes = call.shape()[call.attr("start") : call.attr("end")]
@@ -101,6 +114,19 @@ def range_of(call: Call) -> Fact:
         return call.result([None])
     listed = isinstance(length, int) and length <= MAX_CONTENT
     return call.result([length], tuple(start + delta * step for step in range(length)) if listed else None)
+
+
+@computes("Range")
+def range_kernel(call: Call, start: Array, limit: Array, delta: Array) -> Array | None:
+    first, step = start.item(), delta.item()
+    # With fractions, it matters whether a runtime multiplies or adds up.
+    is_exact = first * 8 % 1 == step * 8 % 1 == 0 and abs(first) < 2**19
+    return first + step * np.arange(_output_sizes(call)[0]) if is_exact else None
+
+
+@computes(*_RESHAPING)
+def reshape_kernel(call: Call, x: Array, *rest: Array) -> Array:
+    return x.reshape(_output_sizes(call))
 
 
 @infers("Reshape", since=5)
@@ -211,10 +237,20 @@ def transpose(call: Call) -> Fact:
     return call.result([shape[axis] for axis in perm], None if array is None else array.transpose(perm))
 
 
+@computes("Transpose")
+def transpose_kernel(call: Call, x: Array) -> Array:
+    return x.transpose(call.attr("perm"))
+
+
 @infers("Expand")
 def expand(call: Call) -> Fact:
     shape, array = broadcast_shapes(call.shape(), _target(call, "shape")), call.array(0)
     return call.result(shape, np.broadcast_to(array, shape) if array is not None and _is_small(shape) else None)  # type: ignore[arg-type]
+
+
+@computes("Expand")
+def expand_kernel(call: Call, x: Array, shape: Array) -> Array:
+    return np.broadcast_to(x, _output_sizes(call))
 
 
 @infers("Tile", since=6)
@@ -223,6 +259,11 @@ def tile(call: Call) -> Fact:
     if len(repeats) != len(shape):
         raise ShapeError(f"repeats has {len(repeats)} entries for {len(shape)} axes.")
     return call.result([None if times is None else size * times for size, times in zip(shape, repeats, strict=True)])
+
+
+@computes("Tile")
+def tile_kernel(call: Call, x: Array, repeats: Array) -> Array:
+    return np.tile(x, repeats)
 
 
 @infers("Concat", since=4)
@@ -241,6 +282,11 @@ def concat(call: Call) -> Fact:
     arrays = [np.full(shape, None) if (array := call.array(i)) is None else array for i, shape in enumerate(shapes)]
     joined = np.concatenate(arrays, axis)
     return call.result(sizes, joined if any(item is not None for item in joined.flat) else None)
+
+
+@computes("Concat")
+def concat_kernel(call: Call, *arrays: Array) -> Array:
+    return np.concatenate(arrays, call.attr("axis"))
 
 
 @infers("Split", since=2)
@@ -269,6 +315,12 @@ def split(call: Call) -> list[Fact]:
     ]
 
 
+@computes("Split")
+def split_kernel(call: Call, x: Array, *rest: Array) -> list[Array]:
+    axis = call.attr("axis")
+    return np.split(x, list(accumulate(_output_sizes(call, index)[axis] for index in range(call.count - 1))), axis)
+
+
 @infers("Pad", since=2)
 def pad(call: Call) -> Fact:
     shape: list[Any] = list(call.shape())
@@ -284,6 +336,17 @@ def pad(call: Call) -> Fact:
         if shape[axis] is not None and at_least(-1, shape[axis]):
             raise ShapeError(f"the pads {list(pads)} remove more than axis {axis} has.")
     return call.result(shape)
+
+
+@computes("Pad")
+def pad_kernel(call: Call, x: Array, *rest: Array) -> Array | None:
+    pads, widths = call.get("pads"), [(0, 0)] * x.ndim
+    axes = call.get("axes", range(x.ndim))
+    if call.attr("mode") != "constant" or min(pads) < 0:
+        return None
+    for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
+        widths[axis] = (before, after)
+    return np.pad(x, widths, constant_values=np.ravel(call.get("constant_value", call.attr("value", 0)))[0])
 
 
 @infers("DepthToSpace", "SpaceToDepth")

@@ -1,5 +1,6 @@
 """Ops that work on each element: their result has the broadcast shape of their inputs."""
 
+import math
 import operator
 from collections.abc import Callable
 from functools import reduce
@@ -11,15 +12,9 @@ from onnx import TensorProto
 from graph_builder import dims
 from graph_builder.dims import Dim, at_least
 from graph_builder.errors import DTypeError
-from graph_builder.infer.call import (
-    EXACT_TYPES,
-    Call,
-    Fact,
-    UnknownError,
-    broadcast_shapes,
-    check_broadcasts_into,
-    infers,
-)
+from graph_builder.ops.axes import broadcast_shapes, check_broadcasts_into
+from graph_builder.ops.call import EXACT_TYPES, Call, Fact, UnknownError
+from graph_builder.ops.registry import Compute, Trait, computes, declare, infers
 from graph_builder.types import DTYPES, Array, TensorType, elem_name
 
 _UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu HardSigmoid
@@ -29,6 +24,16 @@ UNARY = tuple(_UNARY.split())
 _BINARY = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean
     Min Mod Mul Or Pow Sub Sum Where Xor"""
 BROADCASTING = tuple(_BINARY.split())
+declare(Trait.UNARY, *UNARY)
+declare(Trait.BROADCASTS, *BROADCASTING)
+declare(Trait.COMMUTATIVE, *"Add Mul And Or Xor Equal Max Min Sum Mean BitwiseAnd BitwiseOr BitwiseXor".split())
+declare(Trait.STEP, *"Floor Ceil Round Equal Less Greater LessOrEqual GreaterOrEqual Sign Mod".split())
+declare(Trait.KEEPS_DIGITS, *"Add Sub Mul Div Neg Abs Min Max Cast Clip".split())
+declare(Trait.MOVES, "Identity", "Where")
+declare(Trait.RESHAPES, "Identity")
+declare(
+    Trait.RANDOM, *"Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()
+)
 
 
 def _divide(a: Any, b: Any) -> Any:
@@ -113,6 +118,65 @@ def broadcasting(call: Call) -> Fact:
     return call.result(broadcast_shapes(*call.shapes()), _content(call))
 
 
+def unless_unordered(compute: Compute) -> Compute:
+    """Runtimes differ on which of nothing, or of NaN and a number, is larger."""
+    return lambda call, *arrays: (
+        compute(call, *arrays) if all(a is None or (a.size and (a == a).all()) for a in arrays) else None
+    )
+
+
+def _applying(function: Callable[..., Any]) -> Compute:
+    return lambda call, *arrays: function(*arrays)
+
+
+_EXACT: dict[str, Callable[..., Any]] = {
+    "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Neg": np.negative, "Abs": np.abs, "Sqrt": np.sqrt,
+    "Floor": np.floor, "Ceil": np.ceil, "Round": np.rint, "Reciprocal": np.reciprocal, "IsNaN": np.isnan,
+    "Equal": np.equal, "Less": np.less, "Greater": np.greater,
+    "LessOrEqual": np.less_equal, "GreaterOrEqual": np.greater_equal,
+    "And": np.logical_and, "Or": np.logical_or, "Xor": np.logical_xor, "Not": np.logical_not,
+    "BitwiseAnd": np.bitwise_and, "BitwiseOr": np.bitwise_or, "BitwiseXor": np.bitwise_xor, "BitwiseNot": np.invert,
+    "Where": np.where, "Identity": np.asarray, "Sum": lambda *arrays: reduce(np.add, arrays),
+}  # fmt: skip
+_ORDERING: dict[str, Callable[..., Any]] = {
+    "Sign": np.sign,
+    "Relu": lambda x: np.maximum(x, 0),
+    "Max": lambda *arrays: reduce(np.maximum, arrays),
+    "Min": lambda *arrays: reduce(np.minimum, arrays),
+}
+_ROUNDED: dict[str, Callable[..., Any]] = {
+    "Exp": np.exp, "Log": np.log, "Sin": np.sin, "Cos": np.cos, "Tanh": np.tanh,
+    "Erf": np.vectorize(math.erf, otypes=[float]), "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+}  # fmt: skip
+for _name, _function in (_EXACT | _ROUNDED).items():
+    computes(_name, rounds=_name in _ROUNDED)(_applying(_function))
+for _name, _function in _ORDERING.items():
+    computes(_name)(unless_unordered(_applying(_function)))
+
+
+@computes("Div")
+def div_kernel(call: Call, a: Array, b: Array) -> Array | None:
+    if a.dtype.kind == "f":
+        return a / b
+    return (a - np.fmod(a, b)) // b if b.all() else None  # Div truncates
+
+
+@computes("Mod")
+def mod_kernel(call: Call, a: Array, b: Array) -> Array | None:
+    fmod = call.attr("fmod")
+    if not b.all() or (a.dtype.kind == "f" and not fmod) or (fmod and np.any(abs(a.astype(float)) > 2**53)):
+        return None
+    result: Array = np.fmod(a, b) if fmod else np.mod(a, b)
+    return result
+
+
+@computes("Pow", rounds=True)
+def pow_kernel(call: Call, x: Array, y: Array) -> Array | None:
+    result: Array = np.power(x.astype(np.float64), y.astype(np.float64))
+    exact = call.dtype.kind == "f" or ((result % 1 == 0) & (abs(result) < 2**31)).all()
+    return result if exact else None
+
+
 @infers("Identity")
 def identity(call: Call) -> Fact:
     value = call.operand(0)
@@ -124,6 +188,14 @@ def with_scalars(call: Call) -> list[Fact]:
     for formal in call.schema.inputs[1:]:
         call.check_scalar(formal.name)
     return call.results(call.shape())
+
+
+@computes("Clip")
+@unless_unordered
+def clip_kernel(call: Call, x: Array, *bounds: Array) -> Array:
+    limits = np.finfo(call.dtype) if call.dtype.kind == "f" else np.iinfo(call.dtype)
+    result: Array = np.minimum(np.maximum(x, call.get("min", limits.min)), call.get("max", limits.max))
+    return result
 
 
 @infers("PRelu", since=7)
@@ -152,3 +224,12 @@ def cast(call: Call) -> Fact:
     if content is not None and to in EXACT_TYPES:
         return call.result(source.shape, tuple(_cast_item(item, to) for item in content), elem_type=to)
     return Fact(TensorType(to, source.shape), content if to == source.elem_type else None)
+
+
+@computes("Cast", "CastLike")
+def cast_kernel(call: Call, x: Array, like: Array | None = None) -> Array | None:
+    if x.dtype.kind == "f" and call.dtype.kind in "iu" and x.size:
+        limits = np.iinfo(call.dtype)
+        if not np.isfinite(x).all() or not limits.min <= int(x.min()) <= int(x.max()) <= limits.max:
+            return None
+    return x.astype(np.float32) if call.dtype == np.float16 else x

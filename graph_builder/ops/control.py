@@ -7,9 +7,11 @@ from onnx import TensorProto
 
 from graph_builder.dims import Size, at_least, differ
 from graph_builder.errors import DTypeError, ShapeError, SignatureError
-from graph_builder.infer.call import Call, Fact, infers, normalize_axis, same_size
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import Value
+from graph_builder.ops.axes import normalize_axis, same_size
+from graph_builder.ops.call import Call, Fact
+from graph_builder.ops.registry import infers
 from graph_builder.types import (
     OptionalType,
     SequenceType,

@@ -1,25 +1,26 @@
-"""What an inference rule sees and returns, and the registry of rules."""
+"""`Call`: one use of an operator, as each of its parts sees it."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from onnx import TensorProto
 
 from graph_builder import dims
 from graph_builder.dims import Dim, Size
-from graph_builder.errors import OutOfRangeError, ShapeError
+from graph_builder.errors import ShapeError, UnsupportedError
+from graph_builder.ir.graph import Graph
+from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
+from graph_builder.ops.axes import Sizes, normalize_axes, normalize_axis
+from graph_builder.ops.writing import Operand, Operators, Writer
 from graph_builder.schemas import Schema
 from graph_builder.tensors import Tensor
-from graph_builder.types import Array, TensorType, Type
-
-if TYPE_CHECKING:
-    from graph_builder.infer.engine import Inference
+from graph_builder.types import DTYPES, Array, DType, TensorType, Type
 
 MAX_CONTENT = 64
 EXACT_TYPES = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
@@ -28,7 +29,6 @@ _MOST_AXES = 32  # that NumPy broadcasts
 _LONGEST_SIZE = 240  # characters; a longer expression helps nobody, and gets a fresh symbol
 
 Content: TypeAlias = tuple[Any, ...]  # ints, bools and Dims, with None for an unknown element; or one float
-Sizes: TypeAlias = tuple[Size, ...]
 
 
 class Fact(NamedTuple):
@@ -39,7 +39,7 @@ class Fact(NamedTuple):
 
 
 class UnknownError(Exception):
-    """Raised inside a rule that lacks a rank or a constant. onnx's own inference then has a try."""
+    """Raised inside a part that lacks a rank or a constant. In inference, onnx's own then has a try."""
 
 
 def content_of(tensor: Tensor) -> Content | None:
@@ -47,25 +47,92 @@ def content_of(tensor: Tensor) -> Content | None:
     return tuple(tensor.numpy().ravel().tolist()) if tensor.size <= tracked and tensor.is_readable else None
 
 
+class Surroundings(Protocol):
+    """What a call needs from the inference of the model that it is in."""
+
+    opsets: dict[str, int]
+    carried: dict[Graph, Sequence[Type | None]]
+
+    def schema(self, domain: str, op_type: str) -> Schema | None: ...
+
+    def small_constant(self, value: Value | None) -> Tensor | None: ...
+
+    def subgraph(self, graph: Graph, input_types: Sequence[Type | None]) -> list[Type | None]: ...
+
+
 @dataclass(slots=True)
 class Call:
+    """Inputs and attributes are asked for by name, whichever of the two the opset makes them.
+
+    Inference gets a call without `outputs`. A kernel's has `arrays`, and a part that writes nodes has a `writer`.
+    """
+
     schema: Schema
     inputs: Sequence[Value | None]
     attrs: dict[str, Any]
     count: int  # of outputs
     elem_types: list[int]  # of the outputs, where the schema's type constraints decide them
-    inference: Inference
+    inference: Surroundings
+    outputs: Sequence[Value] = ()
+    arrays: Sequence[Array | None] = ()
+    writer: Writer | None = None
     memoizable: bool = True
+
+    @classmethod
+    def of(
+        cls, node: Node, inference: Surroundings, writer: Writer | None = None, arrays: Sequence[Array | None] = ()
+    ) -> Call | None:
+        """The call that a typed node makes, or None if its operator has no schema."""
+        schema, outputs = inference.schema(node.domain, node.op_type), node.outputs
+        if schema is None:
+            return None
+        elem_types = [value.elem_type for value in outputs]
+        return cls(schema, node.inputs, node.attrs, len(outputs), elem_types, inference, outputs, arrays, writer)
+
+    @property
+    def op(self) -> Operators:
+        assert self.writer is not None
+        return Operators(self.writer)
+
+    def input(self, key: int | str = 0) -> Operand:
+        """An input that the call must have, to write nodes with."""
+        value = self.operand(key)
+        if value is None:
+            raise UnsupportedError(f"{self.schema.name} lacks its input {key!r}.")
+        return self.op.wrap(value)
+
+    def optional(self, key: int | str) -> Operand | None:
+        return self.input(key) if self.operand(key) else None
+
+    def output(self, index: int = 0) -> Operand:
+        return self.op.wrap(self.outputs[index])
+
+    def output_shape(self, index: int = 0) -> Sizes:
+        return _known_shape(self.outputs[index])
+
+    @property
+    def dtype(self) -> DType:
+        """Of the first output."""
+        return DTYPES[self.elem_types[0]]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """An attribute or a constant input, as Python numbers. Raises `UnknownError` for an input that is computed."""
+        position, value = self.schema.positions.get(name, len(self.inputs)), self.operand(name)
+        if value is None:
+            return self.attr(name, default)
+        array = self.arrays[position] if self.arrays else self.constant(name)
+        if array is None and value.content is not None and all(isinstance(item, int) for item in value.content):
+            array = np.reshape(value.content, [int(size) for size in self.shape(name)])
+        if array is None:
+            raise UnknownError
+        return array.tolist()
 
     def operand(self, key: int | str) -> Value | None:
         index = key if isinstance(key, int) else self.schema.positions.get(key, len(self.inputs))
         return self.inputs[index] if index < len(self.inputs) else None
 
     def shape(self, key: int | str = 0) -> Sizes:
-        value = self.operand(key)
-        if value is None or not isinstance(value.type, TensorType) or value.type.shape is None or value.type.has_gaps:
-            raise UnknownError
-        return value.type.shape  # type: ignore[return-value]
+        return _known_shape(self.operand(key))
 
     def shapes(self) -> list[Sizes]:
         return [self.shape(index) for index in range(len(self.inputs))]
@@ -156,67 +223,8 @@ class Call:
         return [self.result(shapes[min(index, len(shapes) - 1)], output=index) for index in range(self.count)]
 
 
-def normalize_axis(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise OutOfRangeError(f"axis {axis} is out of range for rank {rank}.")
-    return axis % rank
-
-
-def normalize_axes(axes: Iterable[int], rank: int) -> list[int]:
-    found = [normalize_axis(axis, rank) for axis in axes]
-    if len(set(found)) < len(found):
-        raise ShapeError(f"the axes {found} name one axis twice.")
-    return found
-
-
-def same_size(sizes: Iterable[Size], what: str) -> Size:
-    """The size that all of these must be, in its plainest spelling."""
-    distinct = list(dict.fromkeys(sizes))
-    best = min(distinct, key=lambda size: (not isinstance(size, int), len(str(size))))
-    for size in distinct:
-        if dims.differ(best, size):
-            first, second = sorted((best, size), key=distinct.index)
-            raise ShapeError(f"{what} differ, {first} and {second}.")
-    return best
-
-
-def broadcast_shapes(*shapes: Sequence[Size | None]) -> list[Size | None]:
-    rank = max(map(len, shapes))
-    result: list[Size | None] = []
-    for axis in range(-rank, 0):
-        column = list(dict.fromkeys(shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1))
-        if len(column) < 2:
-            result.append(column[0] if column else 1)
-            continue
-        known = [size for size in column if size is not None]
-        fixed = [size for size in known if dims.differ(size, 1)]
-        if any(dims.differ(a, b) for a in fixed for b in fixed):
-            raise ShapeError(f"the sizes {' and '.join(map(str, fixed))} at axis {axis} do not broadcast.")
-        result.append(same_size(fixed, "") if fixed else dims.broadcast(*known) if known == column else None)
-    return result
-
-
-def check_broadcasts_into(shape: Sizes, target: Sequence[Size | None], name: str) -> None:
-    pairs = zip(reversed(shape), reversed(target), strict=False)
-    if len(shape) > len(target) or any(b is not None and dims.differ(a, 1) and dims.differ(a, b) for a, b in pairs):
-        raise ShapeError(f"{name} has the shape {list(shape)}, which does not broadcast to {list(target)}.")
-
-
-Rule: TypeAlias = Callable[[Call], Fact | list[Fact]]
-_R = TypeVar("_R", bound=Rule)
-RULES: dict[tuple[str, str], tuple[int, Rule]] = {}
-
-
-def infers(*op_types: str, since: int = 1, domain: str = "") -> Callable[[_R], _R]:
-    """Registers a rule for ops, from the version `since` on."""
-
-    def register(rule: _R) -> _R:
-        RULES.update({(domain, op_type): (since, rule) for op_type in op_types})
-        return rule
-
-    return register
-
-
-def rule_for(schema: Schema) -> Rule | None:
-    since, rule = RULES.get((schema.domain, schema.name), (0, None))
-    return rule if schema.since >= since else None
+def _known_shape(value: Value | None) -> Sizes:
+    type_ = value and value.type
+    if not isinstance(type_, TensorType) or type_.shape is None or type_.has_gaps:
+        raise UnknownError
+    return type_.shape  # type: ignore[return-value]

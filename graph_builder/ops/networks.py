@@ -8,7 +8,9 @@ import numpy as np
 
 from graph_builder.dims import Size, at_least, differ, minimum
 from graph_builder.errors import ShapeError, SignatureError
-from graph_builder.infer.call import Call, Fact, Sizes, UnknownError, check_broadcasts_into, infers, same_size
+from graph_builder.ops.axes import Sizes, check_broadcasts_into, same_size
+from graph_builder.ops.call import Call, Fact, UnknownError
+from graph_builder.ops.registry import costs, infers
 
 
 class _Window(NamedTuple):
@@ -74,6 +76,17 @@ def conv(call: Call) -> Fact:
     return call.result([x[0], w[0], *(_positions(call, window) for window in _windows(call, x[2:], kernel))])
 
 
+@costs("Conv", "ConvInteger", "QLinearConv")
+def conv_cost(call: Call) -> Size:
+    weights = call.shape("W" if "W" in call.schema.positions else "w")
+    return math.prod(call.output_shape()) * (2 * math.prod(weights[1:]) + bool(call.operand("B")))
+
+
+@costs("ConvTranspose")
+def conv_transpose_cost(call: Call) -> Size:
+    return 2 * math.prod(call.shape()) * math.prod(call.shape(1)[1:])
+
+
 @infers("ConvTranspose")
 def conv_transpose(call: Call) -> Fact:
     x = call.ranked(0, 3, math.inf)
@@ -96,6 +109,12 @@ def pool(call: Call) -> list[Fact]:
     x = call.ranked(0, 3, math.inf)
     windows = _windows(call, x[2:], call.attr("kernel_shape", ()))
     return call.results([*x[:2], *(_positions(call, window) for window in windows)])
+
+
+@costs("MaxPool", "AveragePool", "LpPool")
+def pool_cost(call: Call) -> Size:
+    window: int = math.prod(call.attr("kernel_shape", ()))
+    return math.prod(call.output_shape()) * window
 
 
 @infers("MaxUnpool")
@@ -176,6 +195,21 @@ def layer_normalization(call: Call) -> list[Fact]:
     return [call.result(x), statistics, statistics]
 
 
+@costs("LayerNormalization", "GroupNormalization", "InstanceNormalization")
+def normalization_cost(call: Call) -> Size:
+    return 7 * math.prod(call.shape())  # the mean, a difference, its square and their mean, two factors and the bias
+
+
+@costs("RMSNormalization")
+def rms_normalization_cost(call: Call) -> Size:
+    return 4 * math.prod(call.shape())
+
+
+@costs("BatchNormalization")
+def batch_normalization_cost(call: Call) -> Size:
+    return 2 * math.prod(call.shape())
+
+
 def _heads(call: Call, index: int, attribute: str) -> Sizes:
     """An input's batch, heads, sequence and head size, whether it has three axes or four."""
     shape, heads = call.ranked(index, 3, 4), call.attr(attribute)
@@ -215,3 +249,11 @@ def attention(call: Call) -> list[Fact]:
         check_broadcasts_into(call.shape("attn_mask")[:-1], (batch, q[1], q[2]), "attn_mask, but for its last axis,")
     y = (batch, q[1], q[2], v[3]) if len(call.shape()) == 4 else (batch, q[2], q[1] * v[3])
     return call.results(y, (batch, heads, total, k[3]), (batch, heads, total, v[3]), (batch, q[1], q[2], total))
+
+
+@costs("Attention")
+def attention_cost(call: Call) -> Size:
+    """Two products and a softmax, over all of the scores: a causal mask saves nothing here."""
+    q, v = _heads(call, 0, "q_num_heads"), _heads(call, 2, "kv_num_heads")
+    total = v[2] + (call.shape("past_key")[2] if call.operand("past_key") else 0)
+    return math.prod(q[:3]) * total * (2 * q[3] + 2 * v[3] + 5)

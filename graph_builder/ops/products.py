@@ -6,15 +6,10 @@ from collections import Counter
 
 from graph_builder.dims import Size, differ
 from graph_builder.errors import ShapeError, SignatureError
-from graph_builder.infer.call import (
-    Call,
-    Fact,
-    Sizes,
-    broadcast_shapes,
-    check_broadcasts_into,
-    infers,
-    same_size,
-)
+from graph_builder.ops.axes import Sizes, broadcast_shapes, check_broadcasts_into, same_size
+from graph_builder.ops.call import Call, Fact
+from graph_builder.ops.registry import computes, costs, infers
+from graph_builder.types import Array
 
 
 @infers("MatMul")
@@ -22,6 +17,16 @@ def matmul(call: Call) -> Fact:
     a, b = call.ranked(0, 1, math.inf), call.ranked(1, 1, math.inf)
     same_size([a[-1], b[-2 if len(b) > 1 else 0]], "the inner sizes")
     return call.result([*broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ())])
+
+
+@computes("MatMul", rounds=True)
+def matmul_kernel(call: Call, a: Array, b: Array) -> Array:
+    return a @ b
+
+
+@costs("MatMul", "MatMulInteger", "QLinearMatMul")
+def matmul_cost(call: Call) -> Size:
+    return 2 * math.prod(call.output_shape()) * call.shape()[-1]
 
 
 @infers("Gemm", since=7)
@@ -33,6 +38,21 @@ def gemm(call: Call) -> Fact:
     if call.operand(2):
         check_broadcasts_into(call.shape(2), (*rows, columns), "C")
     return call.result([*rows, columns])
+
+
+@computes("Gemm", rounds=True)
+def gemm_kernel(call: Call, a: Array, b: Array, c: Array | None = None) -> Array | None:
+    a = a.mT if call.attr("transA") else a
+    result: Array = call.attr("alpha") * (a @ (b.T if call.attr("transB") else b))
+    if c is not None and call.attr("beta"):
+        result = result + call.attr("beta") * c
+    return result if call.dtype.kind == "f" else None
+
+
+@costs("Gemm")
+def gemm_cost(call: Call) -> Size:
+    inner = call.shape(1)[-1 if call.attr("transB") else 0]
+    return math.prod(call.output_shape()) * (2 * inner + bool(call.operand(2)))
 
 
 @infers("Einsum")
@@ -65,3 +85,15 @@ def einsum(call: Call) -> Fact:
     merged = {letter: broadcast_shapes(*[[size] for size in found]) for letter, found in sizes.items()}
     merged["."] = broadcast_shapes(*dotted)
     return call.result([size for letter in right for size in merged[letter]])
+
+
+@costs("Einsum")
+def einsum_cost(call: Call) -> Size:
+    """As if every combination of the letters were visited once."""
+    terms = call.attr("equation").replace(" ", "").replace("...", ".").partition("->")[0].split(",")
+    sizes: dict[str | int, Size] = {}
+    for term, shape in zip(terms, call.shapes(), strict=True):
+        head, _, tail = term.partition(".")
+        letters = [*head, *range(len(head) + len(tail) - len(shape), 0), *tail]
+        sizes.update((letter, size) for letter, size in zip(letters, shape, strict=True) if size != 1)
+    return len(terms) * math.prod(sizes.values())

@@ -3,8 +3,9 @@
 from onnx import TensorProto
 
 from graph_builder.dims import Size
-from graph_builder.infer.call import Call, Fact, infers
-from graph_builder.infer.fallback import infer_with_onnx
+from graph_builder.ops.call import Call, Fact
+from graph_builder.ops.onnx_inference import infer_with_onnx
+from graph_builder.ops.registry import infers
 from graph_builder.schemas import ML_DOMAIN
 
 

@@ -1,7 +1,8 @@
 """Ops of signal processing whose inputs give the sizes of their results."""
 
 from graph_builder.dims import at_least
-from graph_builder.infer.call import Call, Fact, UnknownError, infers
+from graph_builder.ops.call import Call, Fact, UnknownError
+from graph_builder.ops.registry import infers
 
 
 @infers("BlackmanWindow", "HammingWindow", "HannWindow")

@@ -4,12 +4,19 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from graph_builder import dims
+from graph_builder.dims import Size
 from graph_builder.errors import OutOfRangeError
-from graph_builder.infer.call import Call, Fact, infers
+from graph_builder.ops.call import Call, Fact
+from graph_builder.ops.elementwise import unless_unordered
+from graph_builder.ops.registry import Compute, Trait, computes, costs, declare, infers
+from graph_builder.types import Array
 
 _KINDS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 REDUCTIONS = tuple(f"Reduce{kind}" for kind in _KINDS)
+declare(Trait.REDUCES, *REDUCTIONS)
 _ON_SIZES: dict[str, Callable[[Any], Any]] = {
     "ReduceProd": math.prod,
     "ReduceSum": sum,
@@ -36,6 +43,33 @@ def reduce(call: Call) -> Fact:
     return call.result(sizes, None if total is None or (isinstance(total, int) and abs(total) >= 2**31) else (total,))
 
 
+def _reducing(function: Callable[..., Any], floats_only: bool = False) -> Compute:
+    def kernel(call: Call, x: Array, *rest: Array) -> Array | None:
+        axes = tuple(call.get("axes", ()))
+        if (not axes and call.attr("noop_with_empty_axes")) or not x.size or (floats_only and call.dtype.kind != "f"):
+            return None
+        result: Array = function(x.astype(np.float64), axis=axes or None, keepdims=bool(call.attr("keepdims")))
+        if call.dtype.kind in "fb":
+            return result
+        largest = max(np.abs(x, dtype=np.float64).sum(), np.max(abs(result)))
+        return result if largest < min(2**53, np.iinfo(call.dtype).max) else None
+
+    return kernel
+
+
+computes("ReduceMax")(unless_unordered(_reducing(np.max)))
+computes("ReduceMin")(unless_unordered(_reducing(np.min)))
+computes("ReduceSum", rounds=True)(_reducing(np.sum))
+computes("ReduceProd", rounds=True)(_reducing(np.prod))
+computes("ReduceMean", rounds=True)(_reducing(np.mean, floats_only=True))
+computes("ReduceL2", rounds=True)(_reducing(lambda x, **where: np.sqrt(np.sum(x * x, **where)), floats_only=True))
+
+
+@costs(*REDUCTIONS, "ArgMax", "ArgMin", "TopK", "GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool")
+def one_for_each_input_element(call: Call) -> Size:
+    return math.prod(call.shape())
+
+
 @infers("ArgMax", "ArgMin")
 def arg_extreme(call: Call) -> Fact:
     shape = call.shape()
@@ -60,8 +94,29 @@ def cumulative(call: Call) -> Fact:
     return call.result(call.shape())
 
 
+@computes("CumSum")
+def cumsum_kernel(call: Call, x: Array, axis: Array) -> Array | None:
+    return None if call.attr("exclusive") or call.attr("reverse") else np.cumsum(x, axis.item(), call.dtype)
+
+
 @infers("Softmax", "LogSoftmax", "Hardmax", "LpNormalization")
 def along_an_axis(call: Call) -> Fact:
     if call.schema.since >= 11 or call.schema.name == "LpNormalization":
         call.axis(len(call.shape()))
     return call.result(call.shape())
+
+
+@computes("Softmax", rounds=True)
+def softmax_kernel(call: Call, x: Array) -> Array | None:
+    x, axis = x.astype(np.float64), call.axis(x.ndim)
+    axes = axis if call.schema.since >= 13 else tuple(range(axis, x.ndim))  # it used to flatten from its axis on
+    if not x.size or not np.isfinite(x).all():
+        return None
+    powers: Array = np.exp(x - x.max(axes, keepdims=True))
+    powers /= powers.sum(axes, keepdims=True)
+    return powers
+
+
+@costs("Softmax", "LogSoftmax")
+def softmax_cost(call: Call) -> Size:
+    return 5 * math.prod(call.shape())  # the maximum, a difference, a power, the sum and a quotient

@@ -5,18 +5,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graph_builder.infer.call import Fact
 from graph_builder.ir.value import Value
+from graph_builder.ops.call import Fact
 from graph_builder.types import Array
 
 _INT = frozenset([int])
 Source = int | Array | None  # of an input: the operand at this position, a constant, or nothing
 
 
-class Plan(NamedTuple):
+class CheckedCall(NamedTuple):
     attrs: dict[str, Any]
     facts: Sequence[Fact]
     sources: Sequence[Source] | None  # None if the inputs are the operands, as they are given
+
+
+class CheckedCalls(dict[tuple[Any, ...], CheckedCall | None]):
+    """By signature: the operator, the types and contents of its values, and the tokens of its literals."""
 
 
 def token(literal: Any) -> tuple[Any, ...] | None:
@@ -29,15 +33,15 @@ def token(literal: Any) -> tuple[Any, ...] | None:
     return (kind, literal) if kind is int or kind is str or kind is bool or literal is None else None
 
 
-def make_plan(
+def checked_call_of(
     operands: Sequence[Any], inputs: Sequence[Value | None], attrs: dict[str, Any], facts: Sequence[Fact]
-) -> Plan | None:
+) -> CheckedCall | None:
     """None unless each value and array went in as it was given, and each other input is a plain constant."""
     given = [index for index, operand in enumerate(operands) if type(operand) in (Value, np.ndarray)]
     if not all(index < len(inputs) and _is_as_given(inputs[index], operands[index]) for index in given):
         return None
     if len(given) == len(operands) == len(inputs):
-        return Plan(attrs, facts, None)
+        return CheckedCall(attrs, facts, None)
     sources: list[Source] = []
     for index, value in enumerate(inputs):
         if index in given or value is None:
@@ -46,7 +50,7 @@ def make_plan(
             return None
         else:
             sources.append(value.tensor.numpy().copy())
-    return Plan(attrs, facts, sources)
+    return CheckedCall(attrs, facts, sources)
 
 
 def _is_as_given(value: Value | None, operand: Any) -> bool:

@@ -1,8 +1,12 @@
 """Recurrent layers."""
 
-from graph_builder.dims import differ
+import math
+
+from graph_builder.dims import Size, differ
 from graph_builder.errors import ShapeError
-from graph_builder.infer.call import Call, Fact, Sizes, infers
+from graph_builder.ops.axes import Sizes
+from graph_builder.ops.call import Call, Fact
+from graph_builder.ops.registry import costs, infers
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
@@ -30,3 +34,8 @@ def recurrent(call: Call) -> list[Fact]:
         if value and value.shape is not None and any(map(differ, call.ranked(name, len(shape)), shape)):
             raise ShapeError(f"{name} must have the shape {list(shape)}, not {list(value.shape)}.")
     return call.results((batch, steps, *state[1:]) if batch_first else (steps, *state), state)
+
+
+@costs(*_GATES)
+def recurrent_cost(call: Call) -> Size:
+    return 2 * math.prod(call.shape()[:2]) * (math.prod(call.shape("W")) + math.prod(call.shape("R")))

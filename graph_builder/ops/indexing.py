@@ -8,9 +8,13 @@ import numpy as np
 from graph_builder import dims
 from graph_builder.dims import Size, at_least, maximum, minimum
 from graph_builder.errors import OutOfRangeError, ShapeError
-from graph_builder.infer.call import Call, Content, Fact, Sizes, infers, same_size
+from graph_builder.ops.axes import Sizes, same_size
+from graph_builder.ops.call import Call, Content, Fact
+from graph_builder.ops.registry import Trait, computes, declare, infers
+from graph_builder.types import Array
 
 FAR = 2**31 - 1  # a bound from here on means "to the end", since no symbolic axis is taken to be longer
+declare(Trait.MOVES, "Gather", "GatherElements", "GatherND", "ScatterND", "Slice")
 
 
 def _check_indices(indices: Content | None, size: Size, axis: int) -> None:
@@ -35,6 +39,11 @@ def gather(call: Call) -> Fact:
     return call.result((*shape[:axis], *call.shape(1), *shape[axis + 1 :]), picked)
 
 
+@computes("Gather")
+def gather_kernel(call: Call, x: Array, indices: Array) -> Array:
+    return np.take(x, indices, call.attr("axis"))
+
+
 @infers("GatherElements", "ScatterElements")
 def by_elements(call: Call) -> Fact:
     shape, indices = call.shape(), call.shape(1)
@@ -48,6 +57,13 @@ def by_elements(call: Call) -> Fact:
     return call.result(shape)
 
 
+@computes("GatherElements")
+def gather_elements_kernel(call: Call, x: Array, indices: Array) -> Array:
+    key: list[Array] = list(np.indices(indices.shape, sparse=True))
+    key[call.attr("axis")] = indices
+    return x[tuple(key)]
+
+
 @infers("GatherND")
 def gather_nd(call: Call) -> Fact:
     shape, indices, batch = call.ranked(0, 1, math.inf), call.ranked(1, 1, math.inf), call.attr("batch_dims", 0)
@@ -58,6 +74,11 @@ def gather_nd(call: Call) -> Fact:
         raise OutOfRangeError(f"indices address {depth + batch} axes, and data has {len(shape)}.")
     _check_coordinates(call, shape[batch : batch + depth], batch)
     return call.result((*indices[:-1], *shape[batch + depth :]))
+
+
+@computes("GatherND")
+def gather_nd_kernel(call: Call, x: Array, indices: Array) -> Array | None:
+    return None if call.attr("batch_dims") else x[tuple(np.moveaxis(indices, -1, 0))]
 
 
 @infers("ScatterND")
@@ -73,10 +94,30 @@ def scatter_nd(call: Call) -> Fact:
     return call.result(shape)
 
 
+@computes("ScatterND")
+def scatter_nd_kernel(call: Call, data: Array, indices: Array, updates: Array) -> Array | None:
+    rows = indices.reshape(-1, indices.shape[-1]) % data.shape[: indices.shape[-1]]
+    if call.attr("reduction", "none") != "none" or len(np.unique(rows, axis=0)) < len(rows):
+        return None
+    result = data.copy()
+    result[tuple(np.moveaxis(indices, -1, 0))] = updates
+    return result
+
+
+@computes("NonZero")
+def nonzero_kernel(call: Call, x: Array) -> Array | None:
+    return np.array(np.nonzero(x)) if x.ndim else None
+
+
 @infers("Trilu")
 def trilu(call: Call) -> Fact:
     call.check_scalar("k")
     return call.result(call.ranked(0, 2, math.inf))
+
+
+@computes("Trilu")
+def trilu_kernel(call: Call, x: Array, k: Array | None = None) -> Array:
+    return (np.triu if call.attr("upper") else np.tril)(x, 0 if k is None else k.item())
 
 
 @infers("Slice")
@@ -98,6 +139,15 @@ def slice_of(call: Call) -> Fact:
         else:
             array = None
     return call.result(shape, array)
+
+
+@computes("Slice")
+def slice_kernel(call: Call, x: Array, *rest: Array) -> Array:
+    key, starts = [slice(None)] * x.ndim, call.get("starts")
+    axes, steps = call.get("axes", range(len(starts))), call.get("steps") or [1] * len(starts)
+    for axis, *bounds in zip(axes, starts, call.get("ends"), steps, strict=True):
+        key[axis] = python_slice(x.shape[axis], *bounds)
+    return x[tuple(key)]
 
 
 def python_slice(size: int, start: int, end: int, step: int) -> slice:

@@ -11,7 +11,7 @@ from onnx import NodeProto, TensorProto, checker, helper, shape_inference
 
 from graph_builder.dims import Dim, Size
 from graph_builder.errors import DTypeError, GraphBuilderError, OutOfRangeError, ShapeError
-from graph_builder.infer.call import Call, Fact
+from graph_builder.ops.call import Call, Fact
 from graph_builder.serde.writer import Writer
 from graph_builder.types import TensorType, Type, refined, type_from_proto
 

@@ -1,0 +1,34 @@
+"""`Cursor`: the place where new nodes go."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from graph_builder.ir.graph import Graph
+from graph_builder.ir.node import Node
+from graph_builder.ir.value import Value
+
+
+class Cursor:
+    __slots__ = ("anchor", "depth", "graph")
+
+    def __init__(self, graph: Graph, depth: int = 0) -> None:
+        self.graph = graph
+        self.anchor: Node | None = None  # nodes go before it, or else to the end
+        self.depth = depth  # the subgraphs and function bodies that are being written, one within the other
+
+    @contextmanager
+    def at(self, graph: Graph, anchor: Node | None = None, deeper: bool = False) -> Iterator[None]:
+        saved = self.graph, self.anchor, self.depth
+        self.graph, self.anchor, self.depth = graph, anchor, self.depth + deeper
+        try:
+            yield
+        finally:
+            self.graph, self.anchor, self.depth = saved
+
+    def follows(self, value: Value) -> bool:
+        """Whether a node that is written here could read the value."""
+        if not value.is_defined() or not self.graph.is_within(value.graph):
+            return False
+        return self.anchor is None or value.producer is None or value.producer.is_before(self.anchor)

@@ -1,0 +1,161 @@
+"""The registry: one entry for each operator, which its family's module fills and the engines ask."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import IntFlag, auto
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
+
+from numpy.typing import ArrayLike
+
+from graph_builder.dims import Size
+from graph_builder.ops.call import Call, Fact, UnknownError
+from graph_builder.ops.writing import Operand
+from graph_builder.schemas import Schema, canonical_domain
+
+
+class Trait(IntFlag):
+    """What passes and transforms may assume about an operator without knowing its name."""
+
+    NONE = 0
+    UNARY = auto()  # it has one input, and maps each element by itself
+    BROADCASTS = auto()  # it combines the elements of its inputs, broadcast as NumPy does
+    COMMUTATIVE = auto()
+    RANDOM = auto()  # it may give other results on each run
+    MOVES = auto()  # it only copies, drops or repeats elements
+    RESHAPES = auto()  # it keeps the elements in their order
+    REDUCES = auto()  # along `axes`, with `keepdims`
+    STEP = auto()  # a difference in the last digit of an input can become a whole unit
+    KEEPS_DIGITS = auto()  # a difference in the last digit of an input is one in the result
+
+
+Results: TypeAlias = Operand | Sequence[Operand | None] | None
+Infer: TypeAlias = Callable[[Call], Fact | list[Fact]]
+Compute: TypeAlias = Callable[..., ArrayLike | list[ArrayLike] | None]
+Write: TypeAlias = Callable[[Call], Results]
+Cost: TypeAlias = Callable[[Call], Size]
+
+
+class Kernel(NamedTuple):
+    compute: Compute
+    rounds: bool  # whether its last digit differs between runtimes
+
+
+@dataclass(slots=True)
+class Operator:
+    """All that is known about an operator beside its schemas. Any part may be missing."""
+
+    traits: int = 0
+    infer: Infer | None = None
+    inferred_since: int = 1
+    kernel: Kernel | None = None
+    body: Write | None = None
+    changes: list[tuple[int, Write]] = field(default_factory=list)
+    cost: Cost | None = None
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it has a kernel that gives the same bits as any runtime."""
+        return self.kernel is not None and not self.kernel.rounds
+
+
+class NodeLike(Protocol):
+    @property
+    def domain(self) -> str: ...
+
+    @property
+    def op_type(self) -> str: ...
+
+
+OPERATORS: dict[tuple[str, str], Operator] = {}
+_UNKNOWN = Operator()
+_Part = TypeVar("_Part")
+
+
+def operator(domain: str, op_type: str) -> Operator:
+    """An operator's entry, to be read. One that nobody has described has no parts."""
+    return OPERATORS.get((domain and canonical_domain(domain), op_type), _UNKNOWN)
+
+
+def operator_of(schema: Schema) -> Operator:
+    return OPERATORS.get((schema.domain, schema.name), _UNKNOWN)
+
+
+def has(node: NodeLike, traits: Trait) -> bool:
+    """Whether a node's operator has any of these traits."""
+    return bool(operator(node.domain, node.op_type).traits & traits._value_)
+
+
+def having(traits: Trait) -> tuple[str, ...]:
+    """The names of the standard operators that have any of these traits."""
+    return tuple(sorted(name for (domain, name), entry in OPERATORS.items() if not domain and entry.traits & traits))
+
+
+def entries(op_types: Sequence[str], domain: str = "") -> list[Operator]:
+    """The entries of operators, to be filled."""
+    return [OPERATORS.setdefault((domain, op_type), Operator()) for op_type in op_types]
+
+
+def declare(traits: Trait, *op_types: str, domain: str = "") -> None:
+    for entry in entries(op_types, domain):
+        entry.traits |= traits.value
+
+
+def registering(
+    op_types: Sequence[str], domain: str, store: Callable[[Operator, _Part], object]
+) -> Callable[[_Part], _Part]:
+    """A decorator that makes a function one part of these operators."""
+
+    def register(part: _Part) -> _Part:
+        for entry in entries(op_types, domain):
+            store(entry, part)
+        return part
+
+    return register
+
+
+def infers(*op_types: str, since: int = 1, domain: str = "") -> Callable[[Infer], Infer]:
+    """What is known of the outputs, from the version `since` on. It raises only for what is provably wrong."""
+
+    def store(entry: Operator, rule: Infer) -> None:
+        entry.infer, entry.inferred_since = rule, since
+
+    return registering(op_types, domain, store)
+
+
+def computes(*op_types: str, rounds: bool = False, domain: str = "") -> Callable[[Compute], Compute]:
+    """A NumPy kernel for folding: a function of the call and its arrays. It gives None where runtimes may differ."""
+    return registering(op_types, domain, lambda entry, compute: setattr(entry, "kernel", Kernel(compute, rounds)))
+
+
+def body_of(*op_types: str, domain: str = "") -> Callable[[Write], Write]:
+    """The call written in standard or older operators. It gives None for a call that it cannot express."""
+    return registering(op_types, domain, lambda entry, body: setattr(entry, "body", body))
+
+
+def changed_at(since: int, *op_types: str, domain: str = "") -> Callable[[Write], Write]:
+    """What a conversion must do to a call that crosses the opset `since`, in either direction."""
+    return registering(op_types, domain, lambda entry, change: entry.changes.append((since, change)))
+
+
+def costs(*op_types: str, domain: str = "") -> Callable[[Cost], Cost]:
+    """The number of arithmetic operations. A multiply-add counts as 2."""
+    return registering(op_types, domain, lambda entry, cost: setattr(entry, "cost", cost))
+
+
+def inference_of(schema: Schema) -> Infer | None:
+    entry = operator_of(schema)
+    return entry.infer if schema.since >= entry.inferred_since else None
+
+
+def flops(call: Call) -> Size | None:
+    """The arithmetic operations of a node's call, or None where a shape that they depend on is not known."""
+    entry = operator_of(call.schema)
+    try:
+        if entry.cost is not None:
+            return entry.cost(call)
+        return 0 if entry.traits & Trait.MOVES else math.prod(call.output_shape())
+    except UnknownError:
+        return None
