@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs bench stubs
+.PHONY: demo test lint docs bench generated
 
 demo: .venv/run.stamp
 	$(BIN)/python _doc/examples/demo.py
@@ -15,7 +15,7 @@ lint: .venv/dev.stamp
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/python .ci/generate_stubs.py --check
+	for script in .ci/generate_*.py; do $(BIN)/python $$script --check || exit 1; done
 
 docs: .venv/dev.stamp
 	PATH="$(abspath $(BIN)):$$PATH" sphinx-build -q -E -W --keep-going -d _doc/_build/doctrees _doc _doc/_build/html
@@ -24,8 +24,8 @@ docs: .venv/dev.stamp
 bench: .venv/bench.stamp
 	$(BIN)/python _doc/benchmarks/run.py $(ARGS)
 
-stubs: .venv/dev.stamp
-	$(BIN)/python .ci/generate_stubs.py
+generated: .venv/dev.stamp
+	for script in .ci/generate_*.py; do $(BIN)/python $$script || exit 1; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -108,4 +108,4 @@ if __name__ == "__main__":
     if "--check" not in sys.argv:
         TARGET.write_text(stubs())
     elif TARGET.read_text() != stubs():
-        sys.exit(f"{TARGET.name} is out of date. Run `make stubs`.")
+        sys.exit(f"{TARGET.name} is out of date. Run `make generated`.")

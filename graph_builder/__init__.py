@@ -1,5 +1,6 @@
 """Build, edit, optimize and export ONNX models, with every shape known and every mistake raised on its line."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from graph_builder import ir
@@ -37,6 +38,19 @@ if TYPE_CHECKING:
     ml: MlVarOperators
 else:
     from graph_builder.dsl.namespaces import ml, op
+
+    def __getattr__(name: str) -> object:
+        if name not in _LOADED_ON_USE:
+            raise AttributeError(f"module 'graph_builder' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"graph_builder.{_LOADED_ON_USE[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LOADED_ON_USE})
+
+
+# A public name, and its module. Editors and mypy get it from the imports above.
+_LOADED_ON_USE: dict[str, str] = {}
 
 __version__ = "0.1.0"
 __all__ = [

@@ -1,0 +1,32 @@
+"""Writes the table of onnxruntime's CPU kernels. With --check, it fails if that file is out of date."""
+
+import json
+import sys
+from pathlib import Path
+
+from onnx import TensorProto
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
+
+TARGET = Path(__file__).parents[1] / "graph_builder" / "targets" / "kernels.json"
+CODES = {f"tensor({name.lower()})": code for name, code in TensorProto.DataType.items()}
+
+
+def table() -> str:
+    kernels: dict[str, set[str]] = {}
+    for kernel in get_all_opkernel_def():
+        if kernel.provider == "CPUExecutionProvider" and not kernel.domain.endswith(("nchwc", "nhwc")):
+            types = {
+                variable: sorted(CODES[name] for name in names if name in CODES)
+                for variable, names in kernel.type_constraints.items()
+            }
+            row = json.dumps([*kernel.version_range, types], sort_keys=True, separators=(",", ":"))
+            kernels.setdefault(f"{kernel.domain}:{kernel.op_name}", set()).add(row)
+    lines = [f'"{name}": [{",".join(sorted(rows))}]' for name, rows in sorted(kernels.items())]
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+if __name__ == "__main__":
+    if "--check" not in sys.argv:
+        TARGET.write_text(table())
+    elif TARGET.read_text() != table():
+        sys.exit(f"{TARGET.name} is out of date. Run `make generated`.")
