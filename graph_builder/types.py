@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, TypeProto, helper
 
 from graph_builder.dims import Dim, Size, differ
+from graph_builder.dims.torch_sizes import from_torch_symbol, is_torch_symbol
 from graph_builder.errors import UnknownDTypeError
 
 Array: TypeAlias = NDArray[Any]
@@ -109,6 +110,18 @@ class Type:
         return self
 
 
+_AS_HELD = frozenset((int, Dim, type(None)))
+
+
+def _size(size: Any) -> Size | None:
+    """NumPy's integers equal Python's, so whichever came first would be shared with everyone. They become ints."""
+    if isinstance(size, str):
+        return None if size in ANONYMOUS else Dim(size)
+    if is_torch_symbol(type(size)):
+        size = from_torch_symbol(size)
+    return size if isinstance(size, Dim) else operator.index(size)
+
+
 class TensorType(Type):
     """An element type and a shape. The shape is None while the rank is unknown; a str in it is a symbol.
 
@@ -122,13 +135,11 @@ class TensorType(Type):
     shape: Shape | None
 
     def __new__(cls, elem_type: Any, shape: Iterable[Size | None] | None = None) -> TensorType:
-        sizes = None if shape is None else tuple([Dim(size) if isinstance(size, str) else size for size in shape])
+        sizes = None if shape is None else tuple([size if type(size) in _AS_HELD else _size(size) for size in shape])
         return cls._intern(elem_type if type(elem_type) is int else elem_type_of(elem_type), sizes)
 
     def _setup(self, *parts: Any) -> None:
-        self.elem_type, shape = parts
-        # NumPy's integers equal Python's, so whichever came first would be shared with everyone.
-        self.shape = shape and tuple([s if s is None or isinstance(s, Dim) else operator.index(s) for s in shape])
+        self.elem_type, self.shape = parts
         self.has_gaps = any(size is None for size in self.shape or ())
         known = self.elem_type in DTYPES
         self.signature = f"{self._field}({_ONNX_NAMES[self.elem_type]})" if known else ""
@@ -250,7 +261,7 @@ class MapType(Type):
 
 
 def type_from_proto(proto: TypeProto, read_symbol: Callable[[str], Size | None] = Dim) -> Type | None:
-    """The type that a proto declares. "?", a negative size and the empty name are anonymous sizes."""
+    """The type that a proto declares. A negative size is anonymous, and so is a placeholder such as "None"."""
     kind = proto.WhichOneof("value")
     if kind in ("tensor_type", "sparse_tensor_type"):
         field = getattr(proto, kind)
@@ -270,7 +281,19 @@ def type_from_proto(proto: TypeProto, read_symbol: Callable[[str], Size | None] 
     return None
 
 
-ANONYMOUS = ("", "?", "-1")
+class _Placeholders:
+    """The names that exporters give to every size that they do not know. Two such sizes need not be equal."""
+
+    _WORDS = frozenset(("", "none", "null", "unk", "unknown", "undefined", "unspecified", "any", "dynamic", "dyn"))
+
+    def __contains__(self, name: object) -> bool:
+        if not isinstance(name, str):
+            return False
+        word = name.strip(" ?*_.-<>()[]").lower()
+        return word in self._WORDS or (word == "1" and "-" in name)
+
+
+ANONYMOUS = _Placeholders()
 
 
 def contradicts(a: Type | None, b: Type | None) -> bool:

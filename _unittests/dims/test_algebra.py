@@ -101,7 +101,7 @@ def test_what_cancels_is_a_plain_int():
 def test_comparisons_answer_only_where_they_are_provable():
     assert (a + 1 > a, a >= 0, a.min(b) <= b, a < 0, bool(a + 1)) == (True, True, True, False, True)
     assert (a == b, a != b, a == 0) == (False, True, False)
-    for question in (lambda: a < b, lambda: a > 0, lambda: bool(a), lambda: min(a, 3)):
+    for question in (lambda: bool(a < b), lambda: not a > 0, lambda: bool(a), lambda: min(a, 3)):
         with pytest.raises(gb.ShapeError, match="depends on the sizes"):
             question()
 

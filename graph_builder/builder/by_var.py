@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from graph_builder.builder.editing import own_value, values_of
-from graph_builder.dsl.declaring import declare_input
+from graph_builder.builder.editing import own_value, replace_weight, values_of
+from graph_builder.dsl.declaring import declare_constant, declare_input
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import add_output
-from graph_builder.ir.value import Value
+from graph_builder.ir.value import GENERATED, Value
 
 
 class Vars:
@@ -19,6 +19,13 @@ class Vars:
     def input(self, name: str, dtype: Any, shape: Any, example: Any) -> Var:
         value = declare_input(self._emitter, name, dtype, shape, example)
         return self._inputs.setdefault(value, Var(self._emitter, value))
+
+    def constant(self, data: Any, name: str | None, replace: bool) -> Var:
+        emitter = self._emitter
+        holder = emitter.root.names.get(emitter.scope + name) if replace and isinstance(name, str) else None
+        if holder is None or holder.flags & GENERATED:
+            return Var(emitter, declare_constant(emitter, data, name))
+        return Var(emitter, replace_weight(emitter, holder, data))
 
     def named(self, name: str) -> Var:
         self._emitter.ensure_types()

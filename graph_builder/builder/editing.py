@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from copy import deepcopy
 from typing import Any
 
@@ -16,15 +17,19 @@ from graph_builder.builder.retyping import (
 from graph_builder.dsl.tracing import as_value
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
-from graph_builder.errors import DTypeError, GraphError, RunError, ShapeError, some_of, suggestion
+from graph_builder.emit.interface import add_named_initializer, check_default
+from graph_builder.emit.literals import as_tensor, is_symbolic
+from graph_builder.errors import DTypeError, GraphBuilderError, GraphError, RunError, ShapeError, some_of, suggestion
 from graph_builder.ir import copying
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import all_graphs, reads
-from graph_builder.ir.value import LOADED, PINNED, Value
+from graph_builder.ir.value import GENERATED, LOADED, PINNED, Value
+from graph_builder.ops.call import MAX_CONTENT
 from graph_builder.serde.annotations import rename_mentions
-from graph_builder.types import TensorType, Type, contradicts, refined, type_from_proto, without_shape
+from graph_builder.tensors import from_torch
+from graph_builder.types import ANONYMOUS, TensorType, Type, contradicts, refined, type_from_proto, without_shape
 
 
 def listed(given: Any) -> list[Any]:
@@ -115,6 +120,35 @@ def replace(emitter: FollowingEmitter, old: Any, new: Any) -> None:
     emitter.is_sorted = True
 
 
+def replace_weight(emitter: Emitter, weight: Value, data: Any) -> Value:
+    """Gives a weight other values. If what reads it cannot take them, it stays for those, under a made-up name."""
+    if not weight.is_initializer() or isinstance(data, Var) or is_symbolic(data):
+        what = "is not a weight" if not weight.is_initializer() else "is a weight, and takes only an array"
+        raise GraphError(f"{weight.name!r} {what}, so replace=True does not apply. g.replace redirects any value.")
+    name, tensor = weight.name, as_tensor(data)
+    emitter.refresh()
+    check_default(weight, tensor)
+
+    def set_data(trial: Model) -> None:
+        trial.graph.initializers[name] = tensor
+
+    try:
+        if weight.is_needed() and (tensor.type is not weight.type or tensor.size <= MAX_CONTENT):
+            try_on_copy(emitter, set_data, f"with {tensor.type} as {name!r}")
+    except GraphBuilderError:
+        if weight.is_public():
+            raise
+        # A cell that is run again with other sizes goes on to write new readers, and to replace the outputs.
+        with emitter.atomic():
+            emitter.rename(weight, emitter.fresh_name("value"), GENERATED)
+            return emitter.constant(tensor, name)
+    with following_types(emitter) if tensor.type is not weight.type else nullcontext():
+        add_named_initializer(emitter, tensor, name, exists=True)
+    if tensor.size <= MAX_CONTENT and weight.is_needed():  # such as the scales of a Resize, which decide a shape
+        emitter.root.touch()
+    return weight
+
+
 def _check_replacement(source: Value, target: Value) -> None:
     if contradicts(without_shape(source.type), without_shape(target.type)):
         raise DTypeError(f"{source.name!r} is {source.type}, and cannot be replaced by {target.type}. Cast that first.")
@@ -170,7 +204,9 @@ def rename(emitter: Emitter, old: Any, new: str) -> list[Value]:
 
 
 def specialize(emitter: Emitter, sizes: Mapping[str, Any]) -> None:
-    symbols = dims.symbols_of(size for value in emitter.root.inputs if value.type for size in value.type.sizes())
+    symbols = dims.symbols_of(size for value in emitter.root.inputs for size in _input_sizes(emitter, value))
+    symbols.update(filter(None, (name for value in emitter.root.inputs for name in _placeholders(value).values())))
+    sizes = {name: from_torch(size) for name, size in sizes.items()}
     for name, size in sizes.items():
         if name not in symbols:
             known = f" They have {some_of(sorted(symbols))}." if symbols else ""
@@ -180,11 +216,28 @@ def specialize(emitter: Emitter, sizes: Mapping[str, Any]) -> None:
     fixed = {name: operator.index(size) for name, size in sizes.items()}
     if not fixed:
         return
-    try_on_copy(emitter, lambda trial: _fix(emitter, trial.graph, fixed), "with these sizes")
+    try_on_copy(emitter, lambda trial: _fix(emitter, trial, fixed), "with these sizes")
     with following_types(emitter):
-        _fix(emitter, emitter.root, fixed)
+        _fix(emitter, emitter.model, fixed)
+        emitter.invalidate()
     emitter.fixed_sizes.update(fixed)
     emitter.examples = {value: example for value, example in emitter.examples.items() if _fits(value, example)}
+
+
+def _named_type(emitter: Emitter, value: Value) -> Type | None:
+    """An input's type in the symbols that it was declared with, which an assumption may have replaced since."""
+    return refined(emitter.inference.read_type(value.declared.type) if value.declared else None, value.type)
+
+
+def _input_sizes(emitter: Emitter, value: Value) -> list[dims.Size | None]:
+    type_ = _named_type(emitter, value)
+    return list(type_.sizes()) if type_ else []
+
+
+def _placeholders(value: Value) -> dict[int, str]:
+    """The axes of an input whose size has a name such as "None". That name still serves to fix all of them."""
+    axes = value.declared.type.tensor_type.shape.dim if value.declared else ()
+    return {axis: dim.dim_param for axis, dim in enumerate(axes) if dim.dim_param and dim.dim_param in ANONYMOUS}
 
 
 def _fits(value: Value, example: Any) -> bool:
@@ -197,20 +250,24 @@ def _fits(value: Value, example: Any) -> bool:
     return True
 
 
-def _fix(emitter: Emitter, root: Graph, sizes: Mapping[str, int]) -> None:
+def _fix(emitter: Emitter, model: Model, sizes: Mapping[str, int]) -> None:
     """Puts the numbers into all that is declared or stated."""
 
     def fixed(type_: Type | None) -> Type | None:
         return type_ and type_.map_sizes(lambda size: size if size is None else dims.substitute(size, sizes))
 
+    root, model.assumptions = model.graph, model.assumptions.with_sizes(sizes)
     for value in root.inputs:
-        new = fixed(value.type)
-        if new is not None and new is not value.type:
+        old, named = _named_type(emitter, value), _placeholders(value)
+        new = fixed(old)
+        if named and isinstance(new, TensorType):
+            new = TensorType(new.elem_type, [sizes.get(named.get(i, ""), size) for i, size in enumerate(new.sizes())])
+        if new is not None and new is not old:
             if any(size is not None and dims.at_least(-1, size) for size in new.sizes()):
                 raise ShapeError(f"the input {value.name!r} would be {new}.")
             if value.tensor and contradicts(new, value.tensor.type):
                 raise ShapeError(f"the input {value.name!r} would be {new}, and its default is {value.tensor.type}.")
-            redeclare_changes(value, value.type, new) if value.declared else value.declare(new)
+            redeclare_changes(value, old, new) if value.declared else value.declare(new)
     for graph in all_graphs(root):
         for value in graph.names.values():
             value.stated = fixed(value.stated)

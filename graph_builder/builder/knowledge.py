@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto
 
+from graph_builder.dims import Size
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import named_value, parse_type
 from graph_builder.errors import DTypeError, GraphError, ShapeError
+from graph_builder.ir import naming
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import LOADED, Value
 from graph_builder.ops import Trait, has
-from graph_builder.types import Array, Shape, contradicts, refined, type_from_proto
+from graph_builder.ops.call import MAX_CONTENT
+from graph_builder.types import Array, Shape, contradicts, is_integer, refined, type_from_proto
 
 _HOW_TO_STATE = "g.set_shape and g.set_type state what inference cannot know."
 
@@ -38,6 +41,26 @@ class Knowledge:
 
     def _existing(self, name: str) -> Value:
         return self.value(name) or named_value(self._emitter, name)
+
+    def has_name(self, name: str) -> bool:
+        """This needs no inference, so that a converter may ask at every node."""
+        emitter = self._emitter
+        name = name if isinstance(name, str) else getattr(name, "name", "")
+        names = (emitter.scope + name, name)
+        value = next(filter(None, (naming.find(emitter.graph, each) for each in names)), emitter.namer.former.get(name))
+        return value is not None and value.is_defined()
+
+    def as_shape(self, name: str) -> tuple[Size, ...] | None:
+        """The elements of an integer vector or scalar, if inference knows each of them or they are constants."""
+        value = self.value(name) or (named_value(self._emitter, name) if self.has_name(name) else None)
+        if value is None or not is_integer(value.elem_type) or value.shape is None or len(value.shape) > 1:
+            return None
+        if value.content is not None and None not in value.content:
+            return tuple(value.content)
+        length = value.shape[0] if value.shape else 1
+        if isinstance(length, int) and length <= MAX_CONTENT and self.is_constant(value.name):
+            return tuple(map(int, self.constant(value.name).flat))
+        return None
 
     def has_shape(self, name: str) -> bool:
         return (value := self.value(name)) is not None and value.shape is not None

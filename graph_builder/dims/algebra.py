@@ -16,6 +16,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from graph_builder.dims.conditions import Condition, Truth, negated
 from graph_builder.errors import ShapeError, UnsupportedError
 
 
@@ -83,7 +84,7 @@ def _floor_divide(a: Size, b: Size) -> Size:
         if exact is not None:
             return exact
         common = _common_factor(a, b)
-        if common != 1:
+        if isinstance(common, Dim) or common != 1:
             return operator.floordiv(divide_exactly(a, common), divide_exactly(b, common))  # type: ignore[no-any-return]
         low = 0 if at_least(a, 0) and at_least(b, 0) else -math.inf
         return _quotient(a, b, low, math.inf)
@@ -137,6 +138,12 @@ class Dim:
     past + 2*seq
     >>> seq.min(512) == "min(seq, 512)"
     True
+
+    A comparison is a plain bool if it holds, or fails, for all sizes. Otherwise it is a condition, for `gb.cond`,
+    `np.where`, the operators and `g.assume`.
+
+    >>> seq + 1 > 0, (seq > 4) & (past == 0)
+    (True, (seq > 4) & (past == 0))
     """
 
     __slots__ = ("_hash", "_text", "atom", "symbols", "terms")
@@ -200,7 +207,10 @@ class Dim:
         """Integer arithmetic, element by element. With a Var among the operands, it is the Var's turn."""
         if any(hasattr(each, "__array_ufunc__") and not isinstance(each, (Dim, np.ndarray)) for each in inputs):
             return NotImplemented
-        extreme = {"minimum": minimum, "maximum": maximum}.get(ufunc.__name__)
+        name = ufunc.__name__
+        if name in _RELATIONS and method == "__call__" and not kwargs:
+            return _compare_elements(_RELATIONS[name], *inputs)
+        extreme = {"minimum": minimum, "maximum": maximum}.get(name)
         if extreme and all(isinstance(each, (Dim, Integral)) for each in inputs):
             return extreme(*(each if isinstance(each, Dim) else int(each) for each in inputs))
         try:
@@ -216,40 +226,49 @@ class Dim:
         """The largest of this size and the others."""
         return maximum(self, *others)
 
-    def __eq__(self, other: object) -> bool:
+    def __eq__(self, other: object) -> Truth:  # type: ignore[override]
         if isinstance(other, Dim):
-            return self.terms == other.terms
+            if self._hash == other._hash:  # the cache below would come back here to tell the two apart
+                return self.terms == other.terms or Condition("==", self, other)
+            return _equality(self, other)
+        if type(other) is int:
+            return _equality(self, other)
         if isinstance(other, str):
             return self._text == other
-        return NotImplemented
+        if other is None or not isinstance(other, Real):
+            return NotImplemented
+        return math.isfinite(other) and bool(other % 1 == 0) and _equality(self, int(float(other)))
+
+    def __ne__(self, other: object) -> Truth:  # type: ignore[override]
+        if type(other) is int:
+            return _inequality(self, other)
+        equal = self.__eq__(other)
+        return equal if equal is NotImplemented else negated(equal)
 
     def __hash__(self) -> int:
         return self._hash
 
-    def _compare(self, other: Any, sign: int, margin: int, symbol: str) -> bool:
-        if not isinstance(other, (Dim, Integral)):
-            return NotImplemented  # type: ignore[no-any-return]
-        gap = (self - (other if isinstance(other, Dim) else int(other))) * sign
-        if at_least(gap, margin):
-            return True
-        if at_least(margin - 1, gap):
-            return False
-        raise ShapeError(
-            f"whether {self} {symbol} {other} depends on the sizes that the model is run with. "
-            "Use Dim.min or Dim.max, or compare g.constant(size) and give that to gb.cond."
-        )
+    def _compare(self, other: Any, relation: str) -> Truth:
+        if not isinstance(other, Dim):
+            if not isinstance(other, Real):
+                return NotImplemented  # type: ignore[no-any-return]
+            if not math.isfinite(other):
+                return bool(float(other) > 0 if relation[0] == "<" else float(other) < 0)
+            other = math.ceil(other) if relation in ("<", ">=") else math.floor(other)
+        excess = (self - other if relation[0] == ">" else other - self) - (not relation.endswith("="))
+        return at_least(excess, 0) or (not at_least(-1, excess) and Condition(relation, self, other))
 
-    def __lt__(self, other: Size) -> bool:
-        return self._compare(other, -1, 1, "<")
+    def __lt__(self, other: Size | float) -> Truth:
+        return self._compare(other, "<")
 
-    def __le__(self, other: Size) -> bool:
-        return self._compare(other, -1, 0, "<=")
+    def __le__(self, other: Size | float) -> Truth:
+        return self._compare(other, "<=")
 
-    def __gt__(self, other: Size) -> bool:
-        return self._compare(other, 1, 1, ">")
+    def __gt__(self, other: Size | float) -> Truth:
+        return self._compare(other, ">")
 
-    def __ge__(self, other: Size) -> bool:
-        return self._compare(other, 1, 0, ">=")
+    def __ge__(self, other: Size | float) -> Truth:
+        return self._compare(other, ">=")
 
     def __bool__(self) -> bool:
         if differ(self, 0):
@@ -268,6 +287,38 @@ class Dim:
 
 Size: TypeAlias = int | Dim
 Terms: TypeAlias = dict[tuple[Atom, ...], int]
+_RELATIONS = {
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+}
+
+
+@lru_cache(maxsize=4096)
+def _equality(a: Dim, b: Size) -> Truth:
+    """`a == b`, for sizes that are spelled differently."""
+    is_open = _is_symbol(a) and (b >= 0 if isinstance(b, int) else _is_symbol(b))  # the usual case needs no proof
+    return Condition("==", a, b) if is_open or not differ(a, b) else False
+
+
+def _is_symbol(size: Dim) -> bool:
+    return size.atom is not None and size.atom.kind == "symbol" and size.atom.high == math.inf
+
+
+@lru_cache(maxsize=4096)
+def _inequality(a: Dim, b: int) -> Truth:
+    return negated(_equality(a, b))
+
+
+def _compare_elements(relation: Callable[[Any, Any], Any], *sides: Any) -> Any:
+    """NumPy would take the truth of each result, and so turn a condition into False."""
+    arrays = np.broadcast_arrays(*(np.asarray(side).astype(object) for side in sides))
+    truths = list(map(relation, *(array.flat for array in arrays)))
+    dtype = object if any(isinstance(truth, Condition) for truth in truths) else bool
+    return np.fromiter(truths, dtype).reshape(arrays[0].shape) if arrays[0].ndim else truths[0]
 
 
 def terms_of(size: Size) -> Terms:
@@ -308,7 +359,7 @@ def _operand(size: Size) -> str:
 @lru_cache(maxsize=4096)
 def divide_exactly(a: Size, b: Size) -> Size | None:
     """The polynomial q with q * b == a, if there is one."""
-    if b == 0:
+    if isinstance(b, int) and b == 0:
         return None
 
     def leading(size: Size) -> tuple[tuple[Atom, ...], int]:
@@ -316,7 +367,7 @@ def divide_exactly(a: Size, b: Size) -> Size | None:
 
     divisor, scale = leading(b)
     quotient: Size = 0
-    while a != 0:
+    while isinstance(a, Dim) or a != 0:
         atoms, factor = leading(a)
         left = list(atoms)
         for atom in divisor:
@@ -344,7 +395,7 @@ def _interval(size: Size) -> tuple[float, float]:
 
 
 @lru_cache(maxsize=4096)
-def _is_nonnegative(size: Size, depth: int = 4) -> bool:
+def is_nonnegative(size: Size, depth: int = 4) -> bool:
     """Intervals decide most cases. Where they do not, one atom at a time gives way to what bounds it."""
     if _interval(size)[0] >= 0:
         return True
@@ -353,29 +404,30 @@ def _is_nonnegative(size: Size, depth: int = 4) -> bool:
     for atom, factor in sorted(terms, key=lambda term: term[0].kind != ("min" if term[1] > 0 else "max")):
         if atom.kind in ("min", "max"):
             rest = size - from_terms({(atom,): factor})
-            cases = (_is_nonnegative(rest + factor * arg, depth - 1) for arg in atom.args)
+            cases = (is_nonnegative(rest + factor * arg, depth - 1) for arg in atom.args)
             return all(cases) if (atom.kind == "min") == (factor > 0) else any(cases)
         if atom.kind == "//" and isinstance(divisor := atom.args[1], int):
             rest, slack = size - from_terms({(atom,): factor}), divisor - 1
-            return _is_nonnegative(rest * divisor + factor * (atom.args[0] - slack * (factor > 0)) + slack, depth - 1)
+            return is_nonnegative(rest * divisor + factor * (atom.args[0] - slack * (factor > 0)) + slack, depth - 1)
     return False
 
 
 def at_least(a: Size, b: Size) -> bool:
-    """Whether a >= b is provable."""
-    gap = a if b == 0 else a - b
-    return gap >= 0 if isinstance(gap, int) else _is_nonnegative(gap)
+    """Whether a >= b holds for all sizes. The package's `at_least` also knows what the author has promised."""
+    gap = a if type(b) is int and not b else a - b
+    return gap >= 0 if isinstance(gap, int) else is_nonnegative(gap)
+
+
+@lru_cache(maxsize=4096)
+def is_nonzero(size: Dim) -> bool:
+    step = math.gcd(*(factor for atoms, factor in size.terms.items() if atoms))
+    return size.terms.get((), 0) % step != 0 or at_least(size, 1) or at_least(-1, size)
 
 
 def differ(a: Size, b: Size) -> bool:
-    """Whether a != b is provable. False means equal, or not known."""
-    if a == b:
-        return False
+    """Whether a != b holds for all sizes."""
     gap = a - b
-    if isinstance(gap, int):
-        return True
-    step = math.gcd(*(factor for atoms, factor in gap.terms.items() if atoms))
-    return gap.terms.get((), 0) % step != 0 or at_least(gap, 1) or at_least(-1, gap)
+    return gap != 0 if isinstance(gap, int) else is_nonzero(gap)
 
 
 def _arguments(kind: str, size: Size) -> Iterable[Size]:

@@ -29,4 +29,4 @@ def _one_implies_one(a: Size, b: Size) -> bool:
         return False
     ((atoms, factor),) = a.terms.items()
     ones = {atom: 1 for atom in atoms if atom.low >= 0}
-    return factor == 1 and len(ones) == len(set(atoms)) and rebuild(b, ones.get) == 1
+    return factor == 1 and len(ones) == len(set(atoms)) and bool(rebuild(b, ones.get) == 1)

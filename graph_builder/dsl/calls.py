@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Dim
+from graph_builder.dims import Condition, Dim
+from graph_builder.dims.torch_sizes import once_per_class
 from graph_builder.dsl.tracing import trace_attributes
 from graph_builder.dsl.var import Var, readable
 from graph_builder.emit.emitter import Emitter
@@ -16,21 +17,27 @@ from graph_builder.errors import GraphError, SignatureError
 from graph_builder.ir import naming
 from graph_builder.ir.value import GENERATED, Value
 from graph_builder.schemas import history
+from graph_builder.tensors import from_torch, is_from_torch
 
 _RARE_OPTIONS = frozenset(["name", "doc_string", "output_types", "overload"])
 
 
 def has_vars(args: Any) -> bool:
-    """Whether a Var or a Dim is among the arguments, or in a list among them."""
+    """Whether a Var, a Dim or a condition is among the arguments, or in a list among them."""
     for arg in args:
         kind = type(arg)
-        if (
-            kind is Var
-            or kind is Dim
-            or ((kind is list or kind is tuple) and not {Var, Dim}.isdisjoint(map(type, arg)))
-        ):
+        if kind is str or kind is np.ndarray:
+            continue
+        if kind is Var or _asks_for_vars(kind):
+            return True
+        if isinstance(arg, (list, tuple)) and any(map(_asks_for_vars, map(type, arg))):
             return True
     return False
+
+
+@once_per_class
+def _asks_for_vars(kind: type) -> bool:
+    return issubclass(kind, (Var, Dim, Condition))
 
 
 def call(
@@ -73,7 +80,8 @@ def _operand(emitter: Emitter, arg: Any, by_var: bool) -> Any:
         return (emitter.lookup(arg) or naming.refer(emitter.graph, str(arg))) if arg else None
     if isinstance(arg, Var):
         return readable(emitter, arg)
-    if isinstance(arg, (list, tuple)) and Var in map(type, arg):
+    arg = from_torch(arg)
+    if isinstance(arg, (list, tuple)) and any(isinstance(item, Var) for item in arg):
         return [readable(emitter, item) if isinstance(item, Var) else item for item in arg]
     if isinstance(arg, Value) and not emitter.can_read(arg):
         raise GraphError(f"{arg.name!r} is not a value that this graph can read.")
@@ -120,6 +128,8 @@ def _resolve_keywords(
                 keywords[key] = _operand(emitter, value, by_var)
         elif isinstance(value, (Var, list, tuple)):
             keywords[key] = _operand(emitter, value, by_var)
+        elif is_from_torch(type(value)):
+            keywords[key] = from_torch(value)
         else:
             has_closures = has_closures or (callable(value) and not isinstance(value, type))
     if has_closures:

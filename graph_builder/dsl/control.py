@@ -1,35 +1,47 @@
 """Control flow over closures, with JAX's signatures. A carry is a Var, or a tuple or dict of them."""
 
+import dis
 import inspect
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import islice
+from types import CellType, CodeType
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import differ
+from graph_builder.dims import Condition, differ
 from graph_builder.dsl.namespaces import find_emitter
 from graph_builder.dsl.tracing import as_value, check_alike, flatten, trace_body, trace_branches, unflatten
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
-from graph_builder.errors import DTypeError, GraphError, ShapeError, SignatureError
+from graph_builder.errors import DTypeError, GraphError, ShapeError, SignatureError, warn
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import Value
 from graph_builder.ops.control import COUNTER, FLAG, Types, scan_slices
+from graph_builder.tensors import from_torch
 from graph_builder.types import is_integer
 
 
 def cond(pred: Any, then_fn: Callable[..., Any], else_fn: Callable[..., Any], *operands: Any) -> Any:
     """`then_fn(*operands) if pred else else_fn(*operands)`, decided when the model runs.
 
+    `pred` is a Var of one element, or a condition on sizes such as `x.shape[0] == 0`.
+
     >>> import graph_builder as gb
     >>> x = gb.GraphBuilder().input("x", np.float32, ("n",))
     >>> gb.cond(x.sum() > 0, lambda: x * 2, lambda: -x).shape
     (n,)
     """
+    pred = from_torch(pred)
+    if type(pred) is int and pred == -2:
+        warn("gb.cond got -2, which is true, and is what Python makes of ~True. Compare the other way round.")
     if isinstance(pred, (int, np.bool_, np.integer)):
         return (then_fn if pred else else_fn)(*operands)
     emitter = _emitter_of("gb.cond", [pred, operands], then_fn, else_fn)
+    if isinstance(pred, Condition) and isinstance(known := emitter.model.assumptions.decide(pred), bool):
+        return (then_fn if known else else_fn)(*operands)
     with emitter.atomic():
         flag = emitter.cast(as_value(emitter, pred), TensorProto.BOOL)
         then, otherwise, results = trace_branches(emitter, lambda: then_fn(*operands), lambda: else_fn(*operands))
@@ -86,27 +98,35 @@ def while_loop(cond_fn: Callable[[Any], Any], body: Callable[[Any], Any], init: 
         return _wrapped(emitter, init, emitter.call("", "Loop", [None, test(carried), *carried], {"body": graph}))
 
 
-def scan(body: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any, *, reverse: bool = False) -> tuple[Any, Any]:
+def scan(
+    body: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any = None, length: Any = None, *, reverse: bool = False
+) -> tuple[Any, Any]:
     """`carry, y = body(carry, x)` for each `x` along the first axis of `xs`. Returns the last carry, and all `y`.
+
+    Without `xs`, it makes `length` steps, each with None for `x`. `length` is an int, a `Dim` or a scalar Var.
 
     >>> import graph_builder as gb
     >>> xs = gb.GraphBuilder().input("xs", np.float32, ("n", 4))
     >>> total, running = gb.scan(lambda c, x: (c + x, c + x), np.zeros(4, np.float32), xs)
     >>> total.shape, running.shape
     ((4,), (n, 4))
+    >>> gb.scan(lambda c, _: (c * 2, c), total, length=5)[1].shape
+    (5, 4)
     """
-    emitter = _emitter_of("gb.scan", [init, xs], body)
+    emitter = _emitter_of("gb.scan", [init, xs, length], body)
     with emitter.atomic():
         scanned = [as_value(emitter, leaf) for leaf in flatten(xs)]
-        if not scanned:
-            raise SignatureError("gb.scan needs something to go over. gb.fori_loop repeats a body without.")
+        if not scanned and length is None:
+            raise SignatureError("gb.scan needs something to go over, or a number of steps as length=.")
         if any(value.shape == () for value in scanned):
             raise ShapeError("gb.scan goes along the first axis, which a scalar does not have.")
+        if length is not None:
+            scanned = _of_length(emitter, scanned, length)
         stacked = None
 
         def step(*inputs: Var) -> list[Any]:
             nonlocal stacked
-            result = body(unflatten(init, inputs), unflatten(xs, inputs[-len(scanned) :]))
+            result = body(unflatten(init, inputs), unflatten(xs, inputs[len(inputs) - len(flatten(xs)) :]))
             if not isinstance(result, (tuple, list)) or len(result) != 2:
                 raise SignatureError("the body of gb.scan must return a pair: the carry, and what to stack, or None.")
             stacked = result[1]
@@ -126,8 +146,7 @@ def _emitter_of(what: str, args: list[Any], *functions: Any) -> Emitter:
         if not callable(function):
             raise SignatureError(f"{what} takes functions, not {function!r:.60}. Wrap it in a lambda.")
     if not any(isinstance(leaf, Var) for leaf in flatten(args)):
-        closures = [inspect.getclosurevars(function) for function in functions if inspect.isfunction(function)]
-        args = [x for c in closures for x in (*c.nonlocals.values(), *c.globals.values()) if isinstance(x, Var)]
+        args = _vars_reached_by(functions)
     try:
         emitter = find_emitter(args, what)
     except GraphError as error:
@@ -136,11 +155,64 @@ def _emitter_of(what: str, args: list[Any], *functions: Any) -> Emitter:
     return emitter
 
 
+def _vars_reached_by(functions: Sequence[Any]) -> list[Var]:
+    """The nearest Vars among what the functions hold: in closures, defaults, bound arguments and their containers."""
+    level = list(functions)
+    for _ in range(3):
+        level = [held for each in {id(each): each for each in level}.values() for held in _held_by(each)]
+        if found := [each for each in level if isinstance(each, Var)]:
+            return found
+    return []
+
+
+def _held_by(holder: Any) -> list[Any]:
+    if inspect.isfunction(holder):
+        names, cells = _global_names(holder.__code__), holder.__closure__ or ()
+        held = [holder.__globals__[name] for name in names if name in holder.__globals__]
+        return [*map(_content, cells), *(holder.__defaults__ or ()), *held]
+    if isinstance(holder, partial):
+        return [holder.func, *holder.args, *holder.keywords.values()]
+    if inspect.ismethod(holder):
+        return [holder.__func__, *getattr(holder.__self__, "__dict__", {}).values()]
+    items = holder.values() if isinstance(holder, dict) else holder if isinstance(holder, (list, tuple)) else ()
+    return list(islice(items, 64))
+
+
+def _global_names(code: CodeType) -> list[str]:
+    own = [each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"]
+    return own + [name for inner in code.co_consts if isinstance(inner, CodeType) for name in _global_names(inner)]
+
+
+def _content(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # the name is not bound yet
+        return None
+
+
 def _scalar(emitter: Emitter, value: Value, elem_type: int, what: str) -> Value:
     if any(size is not None and differ(size, 1) for size in value.shape or ()):
         raise ShapeError(f"{what} must have one element, and {value.name!r} is {value.type}.")
     value = emitter.cast(value, elem_type)
     return value if value.shape == () else emitter.op("Reshape", value, [])
+
+
+def _of_length(emitter: Emitter, scanned: list[Value], length: Any) -> list[Value]:
+    """The values to go over. If there are none, a vector of the given length stands in."""
+    if isinstance(length, bool) or not is_integer((steps := as_value(emitter, length)).elem_type):
+        raise DTypeError(f"the length of gb.scan is an integer, not {length!r:.60}.")
+    steps = _scalar(emitter, steps, TensorProto.INT64, "the length of gb.scan")
+    (count,) = steps.content or (None,)
+    if isinstance(count, int) and count < 0:
+        raise ShapeError(f"the length of gb.scan is 0 or more, not {count}.")
+    for value in scanned:
+        first = value.shape[0] if value.shape else None
+        if count is not None and first is not None and differ(first, count):
+            raise ShapeError(f"the length of gb.scan is {count}, and {value.name!r} is {value.type}.")
+    if scanned and count is not None and any(value.shape and value.shape[0] == count for value in scanned):
+        return scanned
+    # Where the lengths are not known to agree, the runtime compares them.
+    return [emitter.op("Expand", np.zeros(1, np.float32), [steps if count is None else count]), *scanned]
 
 
 def _bound(emitter: Emitter, bound: Any) -> Value:

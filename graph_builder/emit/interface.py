@@ -18,7 +18,7 @@ from graph_builder.ir import naming
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import GENERATED, LOADED, PINNED, Value
 from graph_builder.serde.annotations import rename_mentions
-from graph_builder.tensors import BORROWED_BYTES, Tensor
+from graph_builder.tensors import BORROWED_BYTES, Tensor, from_torch
 from graph_builder.types import (
     ANONYMOUS,
     TensorType,
@@ -40,6 +40,7 @@ def named_value(emitter: Emitter, name: str) -> Value:
 
 
 def _size(size: Any, symbols: set[str]) -> Size | None:
+    size = from_torch(size)
     if size is None or isinstance(size, Dim):
         return size
     if isinstance(size, str):
@@ -68,7 +69,7 @@ def declaration(emitter: Emitter, name: str, dtype: Any, shape: Any) -> ValueInf
     elif type_ is not None:
         info.type.CopyFrom(type_.proto)
         for dim, size in zip(info.type.tensor_type.shape.dim, () if shape is None else shape, strict=False):
-            if isinstance(size, str) and size not in ANONYMOUS:
+            if isinstance(size, str) and size not in ("", "?", "-1"):
                 dim.dim_param = size
     return info
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from onnx import SparseTensorProto, TensorProto
 
-from graph_builder.dims import Dim
+from graph_builder.dims import Condition, Dim
 from graph_builder.emit.draft import Draft
-from graph_builder.emit.sizes import size_value, vector_value
+from graph_builder.emit.sizes import condition_value, size_value, vector_value
 from graph_builder.errors import DTypeError, SignatureError
 from graph_builder.ir.value import Value
 from graph_builder.schemas import Formal, Schema
-from graph_builder.tensors import SparseTensor, Tensor
+from graph_builder.tensors import SparseTensor, Tensor, from_torch
 from graph_builder.types import DTYPES, Array, elem_name, elem_type_of, is_float, is_integer
 
 _DEFAULTS = (TensorProto.INT64, TensorProto.FLOAT, TensorProto.INT32, TensorProto.DOUBLE)
@@ -26,15 +26,17 @@ def constant(emitter: Draft, array: Array) -> Value:
 
 
 def is_symbolic(literal: Any) -> bool:
-    """Whether a literal is a Dim, or a list with a Dim or a value in it."""
-    return isinstance(literal, Dim) or (
-        isinstance(literal, (list, tuple)) and any(isinstance(i, (Dim, Value)) for i in literal)
+    """Whether a literal is a Dim or a condition, or a list with one of those or a value in it."""
+    literal = from_torch(literal) if not hasattr(literal, "dtype") else literal
+    return isinstance(literal, (Dim, Condition)) or (
+        isinstance(literal, (list, tuple)) and any(isinstance(i, (Dim, Condition, Value)) for i in literal)
     )
 
 
 def as_array(literal: Any) -> Array:
     if isinstance(literal, (TensorProto, Tensor)):
         return (literal if isinstance(literal, Tensor) else Tensor(literal)).numpy()
+    literal = from_torch(literal)
     try:
         array = np.asarray(literal)
     except (ValueError, TypeError) as error:
@@ -76,7 +78,10 @@ def converted(array: Array, elem_type: int) -> Array:
 
 def literal_value(emitter: Draft, literal: Any, elem_type: int = 0) -> Value:
     """A value for a literal, of the given type or else of its own."""
+    literal = from_torch(literal)
     if is_symbolic(literal):
+        if isinstance(literal, Condition):
+            return emitter.cast(condition_value(emitter, literal), elem_type or TensorProto.BOOL)
         if isinstance(literal, Dim):
             return emitter.cast(size_value(emitter, literal, rank=0), elem_type or TensorProto.INT64)
         return vector_value(emitter, literal, elem_type or _own_type(literal))
@@ -87,7 +92,9 @@ def literal_value(emitter: Draft, literal: Any, elem_type: int = 0) -> Value:
 
 def _own_type(literal: Any) -> int:
     if is_symbolic(literal):
-        items = literal if isinstance(literal, (list, tuple)) else ()
+        items = literal if isinstance(literal, (list, tuple)) else [literal]
+        if all(isinstance(item, (Condition, bool)) for item in items):
+            return TensorProto.BOOL
         typed = next((item.elem_type for item in items if isinstance(item, Value) and item.elem_type), 0)
         return typed or (TensorProto.FLOAT if any(isinstance(item, float) for item in items) else TensorProto.INT64)
     if isinstance(literal, (TensorProto, Tensor, SparseTensorProto)):
@@ -132,7 +139,7 @@ def _follows_the_data(schema: Schema, literal: Any) -> bool:
 
 
 def _typed_literal(emitter: Draft, schema: Schema, operands: Sequence[Any], index: int) -> Value:
-    literal, formal = operands[index], schema.input(index)
+    literal, formal = from_torch(operands[index]), schema.input(index)
     peers = [
         operand
         for position, operand in enumerate(operands)

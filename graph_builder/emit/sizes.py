@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import Atom, Dim, Size, at_least, differ, substitute
+from graph_builder.dims import Atom, Condition, Dim, Size, at_least, differ, substitute
 from graph_builder.dims.algebra import from_terms
 from graph_builder.emit.draft import Draft
 from graph_builder.errors import DTypeError, GraphError, SignatureError
@@ -22,6 +22,8 @@ from graph_builder.types import Shape, is_float
 def size_value(emitter: Draft, size: Size, rank: int) -> Value:
     """An int64 value that holds the size: a scalar, or a vector of one element."""
     size = substitute(size, emitter.fixed_sizes)
+    if emitter.inference.assumptions:
+        size = emitter.inference.assumptions.simplify(size)
     if isinstance(size, int):
         return emitter.literal(np.full((1,) * rank, size, np.int64))
     value = emitter.reusable.computed((size, rank), emitter.cursor)
@@ -85,8 +87,25 @@ def _extreme(emitter: Draft, op_type: str, values: list[Value]) -> Value:
     return reduce(lambda a, b: emitter.op("Where", emitter.op(test, a, b), a, b), values)
 
 
+def condition_value(emitter: Draft, condition: Condition) -> Value:
+    """A boolean scalar that holds the condition."""
+    truth = emitter.model.assumptions.decide(condition.map_sizes(lambda size: substitute(size, emitter.fixed_sizes)))
+    if not isinstance(truth, Condition):
+        return emitter.literal(np.array(truth))
+    if truth.is_compound:
+        sides = [condition_value(emitter, side) for side in (truth.left, truth.right)]
+        return emitter.op("And" if truth.relation == "&" else "Or", *sides)
+    if truth.relation in ("!=", "<=", ">="):  # the operators for the last two came only with opset 12
+        return emitter.op("Not", condition_value(emitter, ~truth))
+    sides = [size_value(emitter, side, rank=0) for side in (truth.left, truth.right)]
+    if truth.relation != "==" and emitter.opset < 9:  # these took floats only
+        sides = [emitter.cast(emitter.op("Sub", *sides), TensorProto.FLOAT), emitter.literal(0.0)]
+    return emitter.op({"==": "Equal", "<": "Less", ">": "Greater"}[truth.relation], *sides)
+
+
 def vector_value(emitter: Draft, items: Sequence[Any], elem_type: int = TensorProto.INT64) -> Value:
-    """A vector of numbers, Dims and scalar values."""
+    """A vector of numbers, Dims, conditions and scalar values."""
+    items = [condition_value(emitter, item) if isinstance(item, Condition) else item for item in items]
     key = (elem_type, *items) if all(isinstance(item, (int, Dim)) for item in items) else None
     known = emitter.reusable.computed(key, emitter.cursor)
     if known is not None and known.content == tuple(items):

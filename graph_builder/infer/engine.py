@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from onnx import TypeProto
 
-from graph_builder.dims import Dim, Size, parse_size, symbols_of
+from graph_builder.dims import NO_ASSUMPTIONS, Assumptions, Dim, Size, parse_size, symbols_of
 from graph_builder.errors import GraphBuilderError, SignatureError
 from graph_builder.infer.constraints import output_elem_types
 from graph_builder.infer.symbols import Symbols
@@ -49,6 +49,11 @@ class Inference:
         self.memoized = False  # whether the last facts depend on nothing but the inputs' types and contents
         self._memo: dict[tuple[Any, ...], Sequence[Fact]] = {}
         self._spent: list[int] | None = None  # inside a call: the nodes inferred for the outermost one so far
+
+    @property
+    def assumptions(self) -> Assumptions:
+        """The author's promises are about the main graph's sizes. A stored function may be called with any others."""
+        return NO_ASSUMPTIONS if self.cautious and self.root is not self.model.graph else self.model.assumptions
 
     def opset(self, domain: str = "") -> int:
         return self.opsets.get(domain) or (
@@ -128,7 +133,15 @@ class Inference:
             type_, source = refined(type_, self._hint(value, value.declared.type)), True
         if isinstance(type_, TensorType) and (source or type_.has_gaps):
             type_ = self.symbols.fill(value, type_)
+            if self.model.assumptions and isinstance(simpler := self._simplified(type_), TensorType):
+                type_ = self.symbols.fill(value, simpler)
         value._type, value.content = type_, content
+
+    def _simplified(self, type_: Type | None) -> Type | None:
+        return type_ and type_.map_sizes(lambda size: size if size is None else self.assumptions.simplify(size))
+
+    def _simplified_content(self, content: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
+        return content and tuple(self.assumptions.simplify(item) if isinstance(item, Dim) else item for item in content)
 
     def _hint(self, value: Value, proto: TypeProto) -> Type | None:
         hint, node = self.read_type(proto), value.producer
@@ -184,9 +197,12 @@ class Inference:
                 facts = self.rule_facts(schema, inputs, attrs, count) if schema else []
         else:
             call = Call(schema, inputs, attrs, count, output_elem_types(schema, inputs, count), self)
-            facts = _apply_rule(call)
+            with self.assumptions.in_force() if self.model.assumptions else nullcontext():
+                facts = _apply_rule(call)
             memoizable &= call.memoizable
         facts = (*facts[:count], *[_NOTHING] * (count - len(facts)))
+        if self.model.assumptions:
+            facts = tuple(Fact(self._simplified(type_), self._simplified_content(content)) for type_, content in facts)
         self.memoized = bool(key and memoizable)
         if key and memoizable:
             self._memo[key] = facts

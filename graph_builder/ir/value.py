@@ -9,7 +9,7 @@ from onnx import ValueInfoProto
 
 from graph_builder.errors import DTypeError, GraphError
 from graph_builder.tensors import Tensor
-from graph_builder.types import Shape, TensorType, Type
+from graph_builder.types import Shape, TensorType, Type, type_from_proto
 
 if TYPE_CHECKING:
     from graph_builder.ir.graph import Graph
@@ -110,6 +110,11 @@ class Value:
                 self._type = self._tensor.type
             self.content = None
             self.graph.touch()
+
+    @property
+    def declared_type(self) -> Type | None:
+        """What a file or a user declared, with each named size as a symbol. `type` is what inference found."""
+        return None if self.declared is None else type_from_proto(self.declared.type)
 
     def declare(self, type_: Type | None) -> None:
         """Declares another type, and keeps the doc string and the metadata."""

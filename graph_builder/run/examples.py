@@ -9,7 +9,8 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import GraphBuilderError, RunError, some_of
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import Value
-from graph_builder.run.fetching import check_symbols, compute, is_foreign, unfed
+from graph_builder.run.fetching import compute, is_foreign, unfed
+from graph_builder.run.sizes import check_assumptions, check_symbols
 
 _MOST_GLIMPSED = 6  # elements
 
@@ -43,6 +44,7 @@ def example_of(emitter: Emitter, value: Value) -> Any:
         nodes, sources = ancestry([value], live.starts)
         if lacking := unfed(model, sources, live.starts):
             raise RunError(f"{value.name!r} needs an example of {some_of(lacking)}. Give g.input one with example=.")
+        check_assumptions(model, emitter.examples)
         check_symbols({each: live.starts[each] for each in sources if each in emitter.examples})
         # What is computed on the way is kept too, so that the examples of a random op's readers agree with its own.
         passed = [each for node in nodes for each in node.outputs if each.name and each not in live.starts]

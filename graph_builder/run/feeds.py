@@ -53,6 +53,7 @@ def made_up_feeds(model: Model, trial: Trial, seed: int) -> dict[str, Any]:
     symbols = dict.fromkeys(name for value in inputs for name in _symbols(value.type))
     sizes = {name: trial.sizes[index % len(trial.sizes)] for index, name in enumerate(symbols)}
     sizes |= _mask_lengths(inputs, sizes)
+    sizes = model.assumptions.nearest_sizes(sizes) or sizes
     return {value.name: _feed(value, value.type, sizes, trial, rng) for value in inputs}
 
 

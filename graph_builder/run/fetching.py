@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder import dims
 from graph_builder.emit.literals import as_array, converted
 from graph_builder.errors import GraphBuilderError, RunError, some_of, suggestion
 from graph_builder.ir.copying import extract
@@ -16,8 +15,11 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import LOADED, Value
 from graph_builder.run.runtime import Runtime
+from graph_builder.run.sizes import check_assumptions, check_symbols, promised_about
+from graph_builder.tensors import from_torch
 from graph_builder.types import (
     DTYPES,
+    Array,
     OptionalType,
     SequenceType,
     TensorType,
@@ -34,13 +36,16 @@ def checked_feeds(model: Model, feeds: Mapping[str, Any]) -> dict[Value, Any]:
     if not isinstance(feeds, Mapping):
         raise RunError(f"feeds are a dict of arrays by input name, not of the type {type(feeds).__name__}.")
     inputs = {value.name: value for value in model.graph.inputs}
-    checked = {}
+    given = {}
     for key, feed in feeds.items():
         name = getattr(key, "name", key)
         if name not in inputs:
             hint = suggestion(str(name), inputs) or f" The model has {some_of(inputs) or 'none'}."
             raise RunError(f"the feed {name!r} is not an input.{hint}")
-        checked[inputs[name]] = checked_feed(inputs[name], feed)
+        given[inputs[name]] = from_torch(feed)
+    check_assumptions(model, {value: feed for value, feed in given.items() if hasattr(feed, "shape")})
+    checked = {value: checked_feed(value, feed) for value, feed in given.items()}
+    check_assumptions(model, checked)
     check_symbols(checked)
     return checked
 
@@ -68,29 +73,27 @@ def _fitted(type_: Type | None, feed: Any, subject: str) -> Any:
         raise RunError(f"{subject} is not {type_}: {str(error).removesuffix(' Cast the other input.')}") from None
     if contradicts(given, type_):
         raise RunError(f"{subject} is {given}, and must be {type_}.")
-    return array.astype(DTYPES[type_.elem_type], copy=False)
+    array = array.astype(DTYPES[type_.elem_type], copy=False)
+    return _as_text(array, subject) if type_.elem_type == TensorProto.STRING else array
 
 
-def check_symbols(arrays: Mapping[Value, Any]) -> None:
-    """Raises unless each symbol has one size in all the arrays."""
-    pairs = [
-        (value, size, actual)
-        for value, array in arrays.items()
-        for size, actual in zip(value.shape or (), getattr(array, "shape", ()), strict=False)
-        if isinstance(size, dims.Dim)
-    ]
-    found = {size.atom.name: (actual, value) for value, size, actual in reversed(pairs) if size.atom and size.atom.name}
-    known = {name: actual for name, (actual, _) in found.items()}
-    for value, size, actual in pairs:
-        if dims.differ(expected := dims.substitute(size, known), actual):
-            others = some_of(dict.fromkeys(found[name][1].name for name in sorted(size.symbols) if name in found))
-            raise RunError(f"{size} is {actual} in {value.name!r}, and {expected} by the shape of {others}.")
+def _as_text(array: Array, subject: str) -> Array:
+    """ONNX's strings are UTF-8. Given bytes, onnxruntime would read their `repr`."""
+    try:
+        texts = [item.decode() if isinstance(item, bytes) else str(item) for item in array.flat]
+    except UnicodeDecodeError as error:
+        raise RunError(f"{subject} holds {error.object!r:.40}, which is not UTF-8 text.") from None
+    return np.fromiter(texts, object).reshape(array.shape)
 
 
 def fetch_values(model: Model, feeds: Mapping[str, Any], wanted: Sequence[Value]) -> list[Any]:
     known = checked_feeds(model, feeds)
     if not wanted:
         raise RunError("there is nothing to compute. Declare an output, or name values with fetch=.")
+    # A broken promise could stop the run, so the values that it speaks of are computed first.
+    promised = [value for value in promised_about(model) if not unfed(model, ancestry([value], known)[1], known)]
+    if promised:
+        check_assumptions(model, known | dict(zip(promised, compute(model, known, promised), strict=True)))
     return compute(model, known, wanted)
 
 

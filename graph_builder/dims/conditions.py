@@ -1,0 +1,233 @@
+"""`Condition`: a comparison of sizes that only a run of the model can decide."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from graph_builder.errors import ShapeError, UnsupportedError
+
+OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "&": operator.and_,
+    "|": operator.or_,
+}
+_OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">", "&": "|", "|": "&"}
+
+
+def _counting(operation: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[[Condition, Any], Any]:
+    """In arithmetic a condition counts as 0 or 1, as a bool does in `n // k + (n % k > 0)`."""
+
+    def method(self: Condition, other: Any) -> Any:
+        if isinstance(other, Condition):
+            other = other.indicator()
+        elif not isinstance(other, Integral) and not hasattr(other, "terms"):
+            return NotImplemented
+        return operation(other, self.indicator()) if reflected else operation(self.indicator(), other)
+
+    return method
+
+
+class Condition:
+    """A comparison of sizes, or two conditions that `&` or `|` joins. Comparing a `Dim` makes one.
+
+    `gb.cond`, `np.where` and the operators take it as a boolean scalar that is computed when the model runs.
+
+    >>> from graph_builder import Dim
+    >>> n = Dim("n")
+    >>> (n > 2) & ~(n % 4 == 0), n >= 0
+    ((n > 2) & (n%4 != 0), True)
+    """
+
+    __slots__ = ("left", "relation", "right")
+
+    def __init__(self, relation: str, left: Any, right: Any) -> None:
+        self.relation = relation  # a key of OPERATIONS
+        self.left, self.right = left, right  # two conditions if `is_compound`, else a Dim and a size
+
+    @property
+    def is_compound(self) -> bool:
+        return self.relation in "&|"
+
+    @property
+    def symbols(self) -> frozenset[str]:
+        return frozenset(name for side in (self.left, self.right) for name in getattr(side, "symbols", ()))
+
+    def map_sizes(self, change: Callable[[Any], Any]) -> Truth:
+        """The same comparison of other sizes. It is a plain bool if they decide it."""
+        sides = (side.map_sizes(change) if self.is_compound else change(side) for side in (self.left, self.right))
+        truth: Truth = OPERATIONS[self.relation](*sides)
+        return truth
+
+    def indicator(self) -> Any:
+        """The size that is 1 where the condition holds, and 0 elsewhere."""
+        if self.is_compound:
+            pick = np.minimum if self.relation == "&" else np.maximum
+            return _plain(pick(self.left.indicator(), self.right.indicator()))
+        gap = self.left - self.right
+        if self.relation in ("==", "!="):
+            differs = _plain(np.minimum(abs(gap), 1))
+            return differs if self.relation == "!=" else 1 - differs
+        excess = (gap if self.relation[0] == ">" else -gap) + self.relation.endswith("=")
+        return _plain(np.minimum(np.maximum(excess, 0), 1))
+
+    def _truth(self) -> bool | None:
+        if self.relation in ("==", "!="):
+            return self.relation == "!="
+        if not self.is_compound:
+            return None
+        truths = self.left._truth(), self.right._truth()
+        return None if None in truths else bool(OPERATIONS[self.relation](*truths))
+
+    def __bool__(self) -> bool:
+        """Sizes that are not known to be equal count as unequal, which lets shapes be compared as tuples."""
+        if self.relation == "==":  # inference asks this all the time
+            return False
+        truth = self._truth()
+        if truth is None:
+            raise ShapeError(
+                f"whether {self} depends on the sizes that the model is run with. "
+                "Give the condition to gb.cond or np.where, or use Dim.min or Dim.max."
+            )
+        return truth
+
+    def __invert__(self) -> Condition:
+        sides = (~self.left, ~self.right) if self.is_compound else (self.left, self.right)
+        return Condition(_OPPOSITES[self.relation], *sides)
+
+    def _joined(self, relation: str, other: Any) -> Any:
+        if isinstance(other, Condition):
+            return self if other.key() == self.key() else Condition(relation, self, other)
+        if not isinstance(other, (Integral, np.bool_)):
+            return NotImplemented
+        holds = bool(int(other) & 1)  # a decided comparison is a bool, and Python's ~True is -2
+        return self if holds == (relation == "&") else holds
+
+    def __and__(self, other: Any) -> Any:
+        return self._joined("&", other)
+
+    def __or__(self, other: Any) -> Any:
+        return self._joined("|", other)
+
+    def __xor__(self, other: Any) -> Any:
+        if not isinstance(other, (Condition, Integral, np.bool_)):
+            return NotImplemented
+        other = other if isinstance(other, Condition) else bool(int(other) & 1)
+        return (self & negated(other)) | (~self & other)
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, Condition) and other.key() == self.key():
+            return True
+        is_truth = isinstance(other, Condition) or (isinstance(other, (Integral, np.bool_)) and int(other) in (0, 1))
+        return negated(self ^ other) if is_truth else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        equal = self.__eq__(other)
+        return equal if equal is NotImplemented else negated(equal)
+
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+    __add__, __radd__ = _counting(operator.add), _counting(operator.add, True)
+    __sub__, __rsub__ = _counting(operator.sub), _counting(operator.sub, True)
+    __mul__, __rmul__ = _counting(operator.mul), _counting(operator.mul, True)
+
+    def key(self) -> tuple[Any, ...]:
+        """Plain data that is equal for conditions of one spelling."""
+        sides = (self.left.key(), self.right.key()) if self.is_compound else (self.left, self.right)
+        return self.relation, *sides
+
+    def __hash__(self) -> int:
+        return hash(self.key())
+
+    def _has_no_value(self) -> NoReturn:
+        raise UnsupportedError(
+            f"whether {self} is known only when the model runs. Combine it with a Var, "
+            "or make it one with g.constant(condition)."
+        )
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        self._has_no_value()
+
+    def __int__(self) -> int:
+        self._has_no_value()
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        """With a Var among the operands, it is the Var's turn."""
+        if not all(map(_is_scalar, inputs)):
+            is_array = [isinstance(each, np.ndarray) or not hasattr(each, "__array_ufunc__") for each in inputs]
+            if not all(plain or _is_scalar(each) for plain, each in zip(is_array, inputs, strict=True)):
+                return NotImplemented
+        elif method == "__call__" and not kwargs and ufunc.__name__ in _UFUNCS:
+            return _UFUNCS[ufunc.__name__](*map(_plain, inputs))
+        self._has_no_value()
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        if not all(issubclass(each, (Condition, np.ndarray)) for each in types):
+            return NotImplemented
+        if function in (np.all, np.any) and args[0] is self:
+            return self
+        if function in (np.shape, np.ndim):
+            return function(True)
+        if function is np.where and len(args) == 3 and args[0] is self and all(map(_is_scalar, args)):
+            chosen, other = map(_plain, args[1:])
+            if all(isinstance(each, (bool, Condition)) for each in (chosen, other)):
+                return (self & chosen) | (~self & other)
+            return other + self * (chosen - other)
+        self._has_no_value()
+
+    def __repr__(self) -> str:
+        left, right = (f"({side})" if self.is_compound else str(side) for side in (self.left, self.right))
+        return f"{left} {self.relation} {right}"
+
+    def __deepcopy__(self, memo: object) -> Condition:
+        return self
+
+
+Truth: TypeAlias = bool | Condition
+
+
+def negated(truth: Truth) -> Truth:
+    """`~truth`, which for a plain bool would be a number."""
+    return ~truth if isinstance(truth, Condition) else not truth
+
+
+def _is_scalar(item: Any) -> bool:
+    """Whether it is a condition, a size or a bool."""
+    if isinstance(item, np.ndarray):
+        return item.ndim == 0 and item.dtype.kind in "biu"
+    return isinstance(item, (Condition, Integral, np.bool_)) or hasattr(item, "terms")
+
+
+def _plain(item: Any) -> Any:
+    return item.item() if isinstance(item, (np.generic, np.ndarray)) else item
+
+
+def _logical(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda *sides: operation(*(side if isinstance(side, Condition) else side != 0 for side in sides))
+
+
+_UFUNCS: dict[str, Callable[..., Any]] = {
+    "logical_not": negated,
+    "invert": negated,
+    "logical_and": _logical(operator.and_),
+    "logical_or": _logical(operator.or_),
+    "logical_xor": _logical(operator.xor),
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+}

@@ -1,0 +1,138 @@
+"""The symbolic sizes of `torch.export`, read from their text. Asking one for a number would give its example value."""
+
+import ast
+import math
+import operator
+from collections.abc import Callable
+from fractions import Fraction
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple
+
+from graph_builder.dims.algebra import Dim, Size, maximum, minimum
+from graph_builder.dims.conditions import Truth, negated
+from graph_builder.errors import UnsupportedError
+
+
+class _Ratio(NamedTuple):
+    """The result of a true division, until something rounds it."""
+
+    top: Size
+    bottom: Size
+
+
+def _ratio(number: Any) -> _Ratio:
+    if isinstance(number, float):
+        return _Ratio(*Fraction(str(number)).as_integer_ratio())
+    return number if isinstance(number, _Ratio) else _Ratio(number, 1)
+
+
+def _sum(a: Any, b: Any, sign: int = 1) -> Any:
+    x, y = _ratio(a), _ratio(b)
+    return _reduced(x.top * y.bottom + sign * y.top * x.bottom, x.bottom * y.bottom)
+
+
+def _product(a: Any, b: Any) -> Any:
+    x, y = _ratio(a), _ratio(b)
+    return _reduced(x.top * y.top, x.bottom * y.bottom)
+
+
+def _quotient(a: Any, b: Any) -> Any:
+    return _product(a, _Ratio(*reversed(_ratio(b))))
+
+
+def _reduced(top: Size, bottom: Size) -> Any:
+    return top if type(bottom) is int and bottom == 1 else _Ratio(top, bottom)
+
+
+def _floor(number: Any) -> Size:
+    return _ratio(number).top // _ratio(number).bottom
+
+
+def _ceiling(number: Any) -> Size:
+    top, bottom = _ratio(number)
+    return (top + bottom - 1) // bottom if isinstance(bottom, int) and bottom > 0 else -(-top // bottom)
+
+
+def _power(base: Size, exponent: int) -> Size:
+    if not isinstance(exponent, int) or not 0 <= exponent <= 16:
+        raise ValueError("not a polynomial")
+    return math.prod([base] * exponent)
+
+
+_BY_SYNTAX: dict[type, Callable[..., Any]] = {
+    ast.Add: _sum,
+    ast.Sub: lambda a, b: _sum(a, b, -1),
+    ast.Mult: _product,
+    ast.Div: _quotient,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: _power,
+    ast.USub: lambda a: _product(a, -1),
+    ast.Invert: negated,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_BY_NAME: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("FloorDiv", "CleanDiv"), operator.floordiv),
+    **dict.fromkeys(("Mod", "PythonMod"), operator.mod),
+    **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), _quotient),
+    **dict.fromkeys(("floor", "FloorToInt"), _floor),
+    **dict.fromkeys(("ceiling", "CeilToInt"), _ceiling),
+    **dict.fromkeys(("ToFloat", "Identity"), lambda number: number),
+    "TruncToInt": lambda number: maximum(_floor(number), 0) + minimum(_ceiling(number), 0),
+    "CeilDiv": lambda a, b: _ceiling(_quotient(a, b)),
+    "ModularIndexing": lambda a, b, c: a // b % c,
+    "PowByNatural": _power,
+    "Max": maximum,
+    "Min": minimum,
+    "Abs": abs,
+    "Eq": operator.eq,
+    "Ne": operator.ne,
+    "Not": negated,
+    "And": lambda *parts: reduce(operator.and_, parts),
+    "Or": lambda *parts: reduce(operator.or_, parts),
+}
+
+
+def once_per_class(question: Callable[[type], bool]) -> Callable[[type], bool]:
+    return lru_cache(maxsize=256)(question)
+
+
+@once_per_class
+def is_torch_symbol(kind: type) -> bool:
+    """Whether a class is torch's for a symbolic integer or bool."""
+    return any(base.__name__ in ("SymInt", "SymBool") for base in kind.__mro__)
+
+
+def from_torch_symbol(symbolic: object) -> Size | Truth:
+    """A `torch.SymInt` as a size, or a `torch.SymBool` as a condition. A size with no polynomial is one symbol."""
+    text = str(symbolic)
+    try:
+        found = _read(ast.parse(text.strip(), mode="eval").body)
+    except (SyntaxError, ValueError, TypeError, AttributeError, ZeroDivisionError, KeyError):
+        found = None
+    if type(symbolic).__name__ != "SymBool":
+        return _floor(found) if isinstance(found, (int, Dim, _Ratio)) else Dim(text)
+    if found is None:
+        raise UnsupportedError(f"torch's condition {text:.80} is not a comparison of sizes that a model can compute.")
+    truth: Truth = found
+    return truth
+
+
+def _read(tree: ast.expr) -> Any:
+    match tree:
+        case ast.Constant(value=int(number) | float(number)):
+            return number
+        case ast.Name(id=name):
+            return Dim(name)
+        case ast.UnaryOp(op=op, operand=operand):
+            return _BY_SYNTAX[type(op)](_read(operand))
+        case ast.BinOp(left=left, op=op, right=right) | ast.Compare(left=left, ops=[op], comparators=[right]):
+            return _BY_SYNTAX[type(op)](_read(left), _read(right))
+        case ast.Call(func=ast.Name(id=name), args=args, keywords=[]):
+            return _BY_NAME[name](*map(_read, args))
+    raise ValueError("not a size")
