@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, TypeAlias, TypeVar
@@ -284,13 +285,10 @@ def type_from_proto(proto: TypeProto, read_symbol: Callable[[str], Size | None] 
 class _Placeholders:
     """The names that exporters give to every size that they do not know. Two such sizes need not be equal."""
 
-    _WORDS = frozenset(("", "none", "null", "unk", "unknown", "undefined", "unspecified", "any", "dynamic", "dyn"))
+    _NAMES = re.compile(r"[?*_.\- ]*|-1|<?(none|null|unk|unknown|undefined|unspecified|any|dyn|dynamic)>?", re.I)
 
     def __contains__(self, name: object) -> bool:
-        if not isinstance(name, str):
-            return False
-        word = name.strip(" ?*_.-<>()[]").lower()
-        return word in self._WORDS or (word == "1" and "-" in name)
+        return isinstance(name, str) and self._NAMES.fullmatch(name) is not None
 
 
 ANONYMOUS = _Placeholders()
