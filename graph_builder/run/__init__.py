@@ -1,1 +1,1 @@
-"""Running models, and comparing two of them."""
+"""Running models."""

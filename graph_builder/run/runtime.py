@@ -1,4 +1,4 @@
-"""A model in a runtime: onnxruntime with its graph optimizations off, or else a reference evaluator."""
+"""A model in a runtime: onnxruntime, by default with its graph optimizations off, or else a reference evaluator."""
 
 import importlib
 import tempfile
@@ -23,12 +23,18 @@ def _onnxruntime() -> Any:
 
 
 class Runtime:
-    """Loads a model once, and runs it on any number of feeds. Whatever the runtime raises becomes a `RunError`."""
+    """Loads a model once, and runs it on any number of feeds. Whatever the runtime raises becomes a `RunError`.
 
-    def __init__(self, model: Model) -> None:
+    `settings` are onnxruntime's session options and, where the name has a dot, its configuration entries. With
+    `optimized` the model runs as it does for users, which only onnxruntime can show.
+    """
+
+    def __init__(self, model: Model, settings: Mapping[str, Any] | None = None, optimized: bool = False) -> None:
         if not all(tensor.is_readable for tensor in model.tensors()):
             raise RunError("the weights are in an external file. Give gb.load the model's path, not its proto.")
         onnxruntime = _onnxruntime()
+        if optimized and not onnxruntime:
+            raise RunError("measuring a model on feeds needs onnxruntime: pip install onnxruntime.")
         self._name = "onnxruntime" if onnxruntime else "the reference evaluator"
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             source: Any = Path(folder, "model.onnx")
@@ -37,7 +43,7 @@ class Runtime:
             else:
                 source = saving.to_proto(model)
             try:
-                self._evaluator = _load(onnxruntime, source)
+                self._evaluator = _load(onnxruntime, source, settings or {}, optimized)
             except Exception as error:
                 raise RunError(f"{self._name} cannot load the model: {_one_line(error)}") from None
 
@@ -48,15 +54,23 @@ class Runtime:
         except Exception as error:
             raise RunError(f"{self._name} cannot run the model: {_one_line(error)}") from None
 
+    def end_profiling(self) -> Path:
+        """The file of events that the setting `enable_profiling` asked for."""
+        return Path(self._evaluator.end_profiling())
 
-def _load(onnxruntime: Any, source: Any) -> Any:
+
+def _load(onnxruntime: Any, source: Any, settings: Mapping[str, Any], optimized: bool) -> Any:
     if onnxruntime is None:
         from graph_builder.run.reference import reference_evaluator
 
         return reference_evaluator(source)
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # between runs, NumPy needs the cores
+    for name, setting in settings.items():
+        options.add_session_config_entry(name, setting) if "." in name else setattr(options, name, setting)
     model = str(source) if isinstance(source, Path) else source.SerializeToString()
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
