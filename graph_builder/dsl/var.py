@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
-from graph_builder.dims import Dim, Size
+from graph_builder.dims import Condition, Dim, Size
 from graph_builder.dsl.registry import FUNCTIONS, find
 from graph_builder.emit.draft import removed_error
 from graph_builder.emit.emitter import Emitter
@@ -18,9 +19,10 @@ from graph_builder.errors import DTypeError, GraphError, ShapeError, Unsupported
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.graph import Function
 from graph_builder.ir.value import Value
+from graph_builder.tensors import from_torch, is_from_torch
 from graph_builder.types import DTYPES, Array, DType, Type, elem_type_of
 
-_OPERANDS = (int, float, complex, str, list, tuple, range, Dim, np.ndarray, np.generic)
+_OPERANDS = (int, float, complex, str, list, tuple, range, Dim, Condition, np.ndarray, np.generic)
 _COMPLEX = (elem_type_of(np.complex64), elem_type_of(np.complex128))
 
 
@@ -36,6 +38,8 @@ def apply(anchor: Var, name: str, args: Sequence[Any], kwargs: dict[str, Any] | 
     function, emitter = FUNCTIONS.get(name) or find(name), anchor._emitter
     if function is None:
         raise UnsupportedError(f"numpy.{name} is not supported on a Var. gb.op has all of ONNX's operators.")
+    if "torch" in sys.modules:  # NumPy's functions would freeze its sizes at their example values
+        args, kwargs = from_torch(args), kwargs and {key: from_torch(each) for key, each in kwargs.items()}
     mark = emitter.mark()
     try:
         if not kwargs:
@@ -67,7 +71,7 @@ def _is_foreign(kind: type) -> bool:
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Var, Any], Var]:
     def method(self: Var, other: Any) -> Var:
-        if not isinstance(other, (Var, *_OPERANDS)):
+        if not isinstance(other, (Var, *_OPERANDS)) and not is_from_torch(type(other)):
             return NotImplemented  # type: ignore[no-any-return]
         return apply(self, name, (other, self) if reflected else (self, other))  # type: ignore[no-any-return]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Dim
+from graph_builder.dims import Condition, Dim
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import ComplexOperandError, Var, dtype_of, readable
 from graph_builder.emit.literals import as_array, is_symbolic
@@ -33,7 +33,7 @@ def is_weak(item: Any) -> bool:
 def holds_unknowns(item: Any) -> bool:
     """Whether an item is a list with a Var or a Dim in it, at any depth."""
     return isinstance(item, (list, tuple)) and any(
-        isinstance(each, (Var, Dim)) or holds_unknowns(each) for each in item
+        isinstance(each, (Var, Dim, Condition)) or holds_unknowns(each) for each in item
     )
 
 
@@ -41,6 +41,8 @@ def kind_of(item: Any) -> Any:
     """An operand's dtype, or for a weak one its Python type."""
     if isinstance(item, Var):
         return dtype_of(item)
+    if isinstance(item, Condition):
+        return np.dtype(bool)
     if is_weak(item):
         return int if isinstance(item, Dim) else type(item)
     if holds_unknowns(item):
