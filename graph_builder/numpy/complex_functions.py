@@ -1,0 +1,227 @@
+"""NumPy's functions on complex arrays. Most are linear, and so are the real function, once for each part."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dsl.registry import find, implements
+from graph_builder.dsl.var import Var, apply
+from graph_builder.errors import UnsupportedError
+from graph_builder.numpy.complex import ComplexVar, as_complex, as_operand, is_complex, part_dtype, result_dtype
+from graph_builder.numpy.complex_mathematics import KERNELS, MIXED, conjugate, product
+
+# For each linear function, the positions of the arguments that hold numbers, rather than axes, sizes or indices.
+_LINEAR: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys(
+        """getitem take take_along_axis delete reshape ravel transpose permute_dims swapaxes moveaxis rollaxis squeeze
+        matrix_transpose expand_dims broadcast_to flip fliplr flipud rot90 roll tile repeat resize pad split unstack
+        array_split hsplit vsplit dsplit diag diagflat diagonal tril triu copy asarray array asanyarray astype
+        ascontiguousarray atleast_1d atleast_2d atleast_3d sum mean average cumsum cumulative_sum trace diff ediff1d
+        gradient trapezoid add.reduce add.accumulate add.reduceat lib.stride_tricks.sliding_window_view round around
+        nan_to_num zeros_like empty_like fft.fftshift fft.ifftshift linalg.diagonal linalg.trace
+        linalg.matrix_transpose""".split(),
+        (0,),
+    ),
+    **dict.fromkeys(("append", "linspace", "full_like"), (0, 1)),
+    **dict.fromkeys(("full", "compress", "extract"), (1,)),
+    "insert": (0, 2),
+    "where": (1, 2),
+    "interp": (2, 3, 4),
+}
+_JOINS = "concatenate concat stack vstack hstack dstack column_stack".split()  # of a list of arrays
+_NUMBER_KEYWORDS = "initial constant_values end_values prepend append to_begin to_end fill_value values left right"
+_PRODUCTS = """matmul dot inner outer tensordot kron cross convolve matvec multiply.outer
+    linalg.matmul linalg.outer linalg.tensordot linalg.cross""".split()
+_CONJUGATED = {"vdot": 0, "vecdot": 0, "linalg.vecdot": 0, "vecmat": 0, "correlate": 1}  # which operand
+_OF_TRUTH = "any all count_nonzero nonzero flatnonzero argwhere logical_and logical_or logical_xor logical_not".split()
+_REAL_VALUED = "zeros empty ones ones_like eye identity tri arange".split()  # only their dtype is complex
+
+
+@implements("complex")
+def call_with_complex(anchor: Var, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Every call that has a complex operand or dtype comes here."""
+    kwargs = {key: value for key, value in kwargs.items() if key != "out" or value is not None}
+    function = COMPLEX_FUNCTIONS.get(name)
+    if function is None and name.startswith(("fft.", "linalg.")):
+        function = find(name)  # these look at their operands themselves
+    if function is None:
+        raise UnsupportedError(f"numpy.{name} is not supported on a complex array. Apply it to .real and .imag.")
+    try:
+        return function(anchor, *args, **kwargs)
+    except TypeError as error:
+        if type(error) is TypeError and error.__traceback__ and error.__traceback__.tb_next is None:
+            raise UnsupportedError(f"numpy.{name} is not supported on a complex array with these arguments.") from None
+        raise
+
+
+def _is_dtype(item: Any) -> bool:
+    try:
+        return isinstance(item, (type, np.dtype, str)) and np.dtype(item).kind in "biufc"
+    except TypeError:  # a mode or an order
+        return False
+
+
+def _without_dtype(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, list[Any], dict[str, Any]]:
+    """The dtype that a call asks for, if any, and its arguments with the type of that dtype's parts in its place."""
+    given = next((item for item in args if _is_dtype(item)), kwargs.get("dtype"))
+    if given is None:
+        return None, list(args), dict(kwargs)
+    part = part_dtype(given) if np.dtype(given).kind == "c" else given
+    keywords = {key: part if key == "dtype" else value for key, value in kwargs.items()}
+    return np.dtype(given), [part if item is given else item for item in args], keywords
+
+
+def _linear(name: str, anchor: Var, *args: Any, **kwargs: Any) -> Any:
+    takes_order = name in ("reshape", "ravel", "copy")  # the order "F" is also the code of a dtype
+    asked, listed, keywords = (None, args, kwargs) if takes_order else _without_dtype(args, kwargs)
+    given: dict[Any, Any] = {**dict(enumerate(listed)), **keywords}
+    places = [key for key in (*_LINEAR[name], *_NUMBER_KEYWORDS.split()) if given.get(key) is not None]
+    is_ordered = name == "pad" and given.get(2, given.get("mode")) in ("maximum", "minimum", "median")
+    if is_ordered or any(is_complex(item) for key, item in given.items() if key not in places and not _is_dtype(item)):
+        raise UnsupportedError(f"numpy.{name} is not supported on a complex array with these arguments.")
+    # What is padded or inserted into an array takes that array's type.
+    leading = [given[key] for key in (places[:1] if name in ("pad", "insert", "full_like") else places)]
+    dtype = result_dtype(leading) if asked is None else asked
+    if dtype.kind == "b":
+        return as_complex(anchor, given[places[0]]) != 0
+    numbers = {key: _parts(anchor, given[key], dtype if dtype.kind == "c" else None) for key in places}
+
+    def on_part(which: int) -> Any:
+        chosen = {key: numbers[key][which] if key in numbers else item for key, item in given.items()}
+        return apply(anchor, name, [chosen[i] for i in range(len(args))], {key: chosen[key] for key in keywords})
+
+    if dtype.kind != "c":
+        warnings.warn("Casting complex values to real discards the imaginary part", np.exceptions.ComplexWarning, 5)
+        return on_part(0)
+    return _paired(on_part(0), on_part(1))
+
+
+def _parts(anchor: Var, item: Any, dtype: Any) -> tuple[Any, Any]:
+    """Known numbers stay NumPy's, since some arguments cannot be Vars."""
+    if isinstance(item, (int, float, complex, np.generic)):
+        number = np.asarray(item, dtype)[()]
+        return number.real, number.imag
+    z = as_complex(anchor, item, dtype)
+    return z.real, z.imag
+
+
+def _paired(real: Any, imag: Any) -> Any:
+    if isinstance(real, (list, tuple)):
+        return type(real)(_paired(a, b) for a, b in zip(real, imag, strict=True))
+    return ComplexVar(real, imag)
+
+
+def _joined(name: str, anchor: Var, arrays: Sequence[Any], *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
+    first, *rest = (as_complex(anchor, array, dtype or result_dtype(list(arrays))) for array in arrays)
+    return first.map(lambda *parts: apply(anchor, name, (parts, *args), kwargs), *rest)
+
+
+def _promoted(anchor: Var, operands: Sequence[Any], dtype: Any = None) -> list[Any]:
+    common = dtype or result_dtype(operands)
+    return [as_operand(anchor, operand, common) for operand in operands]
+
+
+def _ufunc(name: str, anchor: Var, *operands: Any, dtype: Any = None) -> Any:
+    if name in MIXED and any(map(is_complex, operands)):
+        return MIXED[name](*_promoted(anchor, operands, dtype))
+    common = dtype or result_dtype(operands)
+    return (KERNELS | MIXED)[name](*(as_complex(anchor, operand, common) for operand in operands))
+
+
+def _product(name: str, anchor: Var, a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
+    operands = _promoted(anchor, [a, b])
+    if name in _CONJUGATED:
+        operands[_CONJUGATED[name]] = conjugate(operands[_CONJUGATED[name]])
+    return product(lambda x, y: apply(anchor, name, (x, y, *args), dict(kwargs)), *operands)
+
+
+def _einsum(anchor: Var, subscripts: str, *operands: Any, optimize: Any = False) -> Any:
+    """It is linear in each operand, so the complex ones are taken apart one at a time."""
+    arrays = _promoted(anchor, operands)
+    place = next((i for i, array in enumerate(arrays) if isinstance(array, ComplexVar)), None)
+    if place is None:
+        return apply(anchor, "einsum", (subscripts, *arrays))
+    z = arrays[place]
+    a, b = (_einsum(anchor, subscripts, *arrays[:place], part, *arrays[place + 1 :]) for part in (z.real, z.imag))
+    return ComplexVar(a, b) if isinstance(a, Var) else ComplexVar(a.real - b.imag, a.imag + b.real)
+
+
+def _of_truth(name: str, anchor: Var, *args: Any, **kwargs: Any) -> Any:
+    return apply(anchor, name, [as_complex(anchor, x) != 0 if is_complex(x) else x for x in args], kwargs)
+
+
+def _real_valued(name: str, anchor: Var, *args: Any, **kwargs: Any) -> Any:
+    asked, listed, keywords = _without_dtype(args, kwargs)
+    real = apply(anchor, name, [x.real if isinstance(x, ComplexVar) else x for x in listed], keywords)
+    return real if asked is not None and asked.kind != "c" else as_complex(anchor, real)
+
+
+def _of_real_part(name: str, anchor: Var, z: ComplexVar, *args: Any, **kwargs: Any) -> Any:
+    return apply(anchor, name, (z.real, *args), kwargs)
+
+
+def _variance(anchor: Var, z: ComplexVar, *args: Any, **kwargs: Any) -> Any:
+    return sum(apply(anchor, "var", (part, *args), dict(kwargs)) for part in (z.real, z.imag))
+
+
+def _multiplied(name: str, total: str, anchor: Var, z: Any, axis: Any = None, **kwargs: Any) -> Any:
+    """The lengths multiply, and the angles add up."""
+    wide = z.astype(np.complex128)
+    angle = apply(anchor, total, (_angle(anchor, wide), axis), dict(kwargs))
+    return (np.exp(1j * angle) * apply(anchor, name, (abs(wide), axis), kwargs)).astype(z.dtype)
+
+
+def _angle(anchor: Var, z: Any, deg: bool = False) -> Any:
+    angle = np.arctan2(z.imag, z.real)
+    return np.degrees(angle) if deg else angle
+
+
+def _isclose(anchor: Var, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    a, b = _promoted(anchor, [a, b])
+    close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
+    return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
+
+
+def _polyval(anchor: Var, p: Any, x: Any) -> Any:
+    p, x = _promoted(anchor, [p, x])
+    total = np.zeros_like(x)
+    for coefficient in p:
+        total = total * x + coefficient
+    return total
+
+
+def _broadcast_arrays(anchor: Var, *arrays: Any) -> tuple[Any, ...]:
+    operands = [as_operand(anchor, array) for array in arrays]
+    shape = apply(anchor, "broadcast_arrays", [x.real if is_complex(x) else x for x in operands])[0].shape
+    return tuple(np.broadcast_to(operand, shape) for operand in operands)
+
+
+COMPLEX_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: partial(_linear, name) for name in _LINEAR},
+    **{name: partial(_joined, name) for name in _JOINS},
+    **{name: partial(_ufunc, name) for name in KERNELS | MIXED},
+    **{name: partial(_product, name) for name in (*_PRODUCTS, *_CONJUGATED)},
+    **{name: partial(_of_truth, name) for name in _OF_TRUTH},
+    **{name: partial(_real_valued, name) for name in _REAL_VALUED},
+    **{name: partial(_of_real_part, name) for name in ("shape", "ndim", "size")},
+    "real": lambda anchor, z: z.real,
+    "imag": lambda anchor, z: z.imag,
+    "angle": _angle,
+    "iscomplexobj": lambda anchor, z: True,
+    "isrealobj": lambda anchor, z: False,
+    "iscomplex": lambda anchor, z: z.imag != 0,
+    "isreal": lambda anchor, z: z.imag == 0,
+    "result_type": lambda anchor, *items: result_dtype([np.zeros((), x) if _is_dtype(x) else x for x in items]),
+    "einsum": _einsum,
+    "var": _variance,
+    "std": lambda *args, **kwargs: np.sqrt(_variance(*args, **kwargs)),
+    "prod": partial(_multiplied, "prod", "sum"),
+    "cumprod": partial(_multiplied, "cumprod", "cumsum"),
+    "isclose": _isclose,
+    "allclose": lambda *args, **kwargs: _isclose(*args, **kwargs).all(),
+    "polyval": _polyval,
+    "broadcast_arrays": _broadcast_arrays,
+}
