@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
-from graph_builder.builder import by_name, by_var, editing, exporting, fields, looking, node_patterns
+from graph_builder.builder import assuming, by_name, by_var, editing, exporting, fields, looking, node_patterns
 from graph_builder.builder.embedding import embed
 from graph_builder.builder.fields import ProtoField
 from graph_builder.builder.handles import DictHandle, ListHandle
@@ -21,6 +21,7 @@ from graph_builder.builder.node_patterns import NodePattern
 from graph_builder.builder.retyping import FollowingEmitter
 from graph_builder.builder.sources import own_model, starting_model
 from graph_builder.builder.views import Views
+from graph_builder.dims import Size, Truth
 from graph_builder.dsl import declaring
 from graph_builder.dsl.namespaces import Operators
 from graph_builder.dsl.var import Var
@@ -220,9 +221,12 @@ class GraphBuilder:
         """
         return self._vars.input(name, dtype, shape, example)
 
-    def constant(self, value: Any, name: str | None = None) -> Var:
-        """A weight, a number or a `Dim` as a Var. Python floats become float32. From 1 MB up, an array is borrowed."""
-        return Var(self._emitter, declaring.declare_constant(self._emitter, value, name))
+    def constant(self, value: Any, name: str | None = None, *, replace: bool = False) -> Var:
+        """A weight, a number, a `Dim` or a condition as a Var. From 1 MB up, an array is borrowed.
+
+        Python floats become float32. With `replace`, a weight that has the name already gets these values.
+        """
+        return self._vars.constant(value, name, replace)
 
     def var(self, name: str) -> Var:
         """The Var for a name."""
@@ -231,6 +235,20 @@ class GraphBuilder:
     def output(self, var: Name, name: str | None = None, *, replace: bool = False) -> Var:
         """Makes a value an output. With `replace`, a name that is an output already now stands for this value."""
         return self._vars.output(var, name, replace)
+
+    def assume(self, condition: Truth) -> None:
+        """Promises something about sizes: a bound, an equality, or `n % 4 == 0`. No file holds the promise.
+
+        Inference and the optimizer use it, and `run` checks it.
+
+        >>> g = GraphBuilder()
+        >>> x = g.input("x", "float32", ("n",))
+        >>> g.assume(x.shape[0] >= 8)
+        >>> x[:8].shape
+        (8,)
+        """
+        with self._views.editing(typed=True):
+            assuming.assume(self._emitter, condition)
 
     def scope(self, name: str) -> AbstractContextManager[None]:
         """Prefixes the names of what is made inside, and is recorded on the nodes, for errors and pictures."""
@@ -309,6 +327,24 @@ class GraphBuilder:
     def unique_name(self, prefix: str) -> str:
         """Reserves a name that nothing has yet."""
         return self._names.reserve(prefix)
+
+    def has_name(self, name: str) -> bool:
+        """Whether an input, an initializer or a node defines the name.
+
+        >>> g = GraphBuilder()
+        >>> g.has_name(g.make_tensor_input("x", "float32")), g.has_name("y")
+        (True, False)
+        """
+        return self._knowledge.has_name(name)
+
+    def value_as_shape(self, name: str) -> tuple[Size, ...] | None:
+        """The elements of a small integer vector or scalar, as ints and `Dim`s, or None unless all are known.
+
+        >>> g = GraphBuilder()
+        >>> g.value_as_shape(g.op.Shape(g.make_tensor_input("x", "float32", ("batch", 4))))
+        (batch, 4)
+        """
+        return self._knowledge.as_shape(name)
 
     def has_shape(self, name: str) -> bool:
         """Whether the rank is known."""
