@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntFlag, auto
 from typing import NamedTuple, Protocol, TypeAlias, TypeVar
@@ -36,6 +36,22 @@ Infer: TypeAlias = Callable[[Call], Fact | list[Fact]]
 Compute: TypeAlias = Callable[..., ArrayLike | list[ArrayLike] | None]
 Write: TypeAlias = Callable[[Call], Results]
 Cost: TypeAlias = Callable[[Call], Size]
+Transform: TypeAlias = Callable[..., Results]
+
+
+class Lane(NamedTuple):
+    """An axis along which a call treats each position by itself, as Conv does the images of a batch.
+
+    It has a place in each input and output, or None in an input that serves all positions. Inputs that are not listed
+    do too. Where the call `broadcasts`, an input may have the size 1 there, or lack the axis: its place is negative.
+    """
+
+    inputs: Sequence[int | None]
+    outputs: Sequence[int]
+    broadcasts: Container[int] = ()
+
+
+Lanes: TypeAlias = Callable[[Call], Iterable[Lane]]
 
 
 class Kernel(NamedTuple):
@@ -54,6 +70,10 @@ class Operator:
     body: Write | None = None
     changes: list[tuple[int, Write]] = field(default_factory=list)
     cost: Cost | None = None
+    gradient: Transform | None = None
+    batching: Transform | None = None
+    lanes: Lanes | None = None
+    decomposition: Write | None = None
 
     @property
     def is_exact(self) -> bool:
@@ -143,6 +163,30 @@ def changed_at(since: int, *op_types: str, domain: str = "") -> Callable[[Write]
 def costs(*op_types: str, domain: str = "") -> Callable[[Cost], Cost]:
     """The number of arithmetic operations. A multiply-add counts as 2."""
     return registering(op_types, domain, lambda entry, cost: setattr(entry, "cost", cost))
+
+
+def gradient_of(*op_types: str, domain: str = "") -> Callable[[Transform], Transform]:
+    """`rule(call, *dys)` gives the gradient of each input, or None for one that gets none or is not wanted.
+
+    `call` is a `Backward`. `dys` ends with the last output that has a gradient, and has None for others that have
+    none. A rule that gives None in place of the list leaves the call to its decomposition or body.
+    """
+    return registering(op_types, domain, lambda entry, rule: setattr(entry, "gradient", rule))
+
+
+def batching_of(*op_types: str, domain: str = "") -> Callable[[Transform], Transform]:
+    """`rule(call)` writes a `Batch` call for all rows at once, along a new first axis. It gives None if it cannot."""
+    return registering(op_types, domain, lambda entry, rule: setattr(entry, "batching", rule))
+
+
+def lanes_of(*op_types: str, domain: str = "") -> Callable[[Lanes], Lanes]:
+    """The axes that can hold a batch while the node stays as it is."""
+    return registering(op_types, domain, lambda entry, lanes: setattr(entry, "lanes", lanes))
+
+
+def decomposes(*op_types: str, domain: str = "") -> Callable[[Write], Write]:
+    """The call in simpler operators, for transforms only: unlike a body, it need not be fit to stand in a model."""
+    return registering(op_types, domain, lambda entry, write: setattr(entry, "decomposition", write))
 
 
 def inference_of(schema: Schema) -> Infer | None:
