@@ -143,3 +143,10 @@ def test_without_the_plot_extra_jupyter_gets_text(monkeypatch):
     assert g._repr_mimebundle_() == {"text/plain": g.to_text()}
     with pytest.raises(gb.GraphBuilderError, match="plot extra: pip install pygraphviz"):
         g.to_svg()
+
+
+def test_a_loop_shows_what_is_carried():
+    g, x = start()
+    g.output(gb.fori_loop(0, 3, lambda _, total: np.tanh(total), x), "y")
+    assert texts(g, "edge").count("carried") == 1
+    assert [text for text in texts(g, "node") if text.startswith("carries") and text.endswith("float32[batch, 8]")]

@@ -1,12 +1,12 @@
 """A view of a graph in Graphviz's language. Users' text only ever goes into labels, and is escaped there."""
 
 import html
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from graph_builder.ir.constants import constant_of
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
-from graph_builder.ir.traversal import reads
+from graph_builder.ir.traversal import RecursiveGraphIterator, reads
 from graph_builder.ir.value import Value
 from graph_builder.schemas import history
 from graph_builder.show import text
@@ -17,6 +17,8 @@ from graph_builder.tensors import Tensor
 PAPER, INK, LINE = "#fafbfc", "#1d2330", "#8b93a1"
 _MUTED, _SHADE = "#4d5666", "#3b4a660d"  # the shade is translucent, so each level of nesting is darker
 _FILLS = {"input": "#cdeccf", "output": "#ffd9b3", "op": "#dbe7fb", "folded": "#e6dcf5"}
+_COLD, _HOT = (0xF3, 0xF4, 0xF6), (0xF2, 0x7C, 0x4E)
+_CARRIED = 'style=dashed, color="#7a4fc0", fontcolor="#7a4fc0", constraint=false'
 _MOST_EDGES, _MOST_FRAMES = 300, 120
 _MOST_CROSSED = 800  # rows that edges pass by; Graphviz places a hidden box for each
 _MOST_DETAILS, _LONGEST_LINE = 6, 56
@@ -69,11 +71,43 @@ def _details(node: Node) -> list[str]:
     return lines if len(lines) <= _MOST_DETAILS else [*lines[: _MOST_DETAILS - 1], "…"]
 
 
+def _heat(level: float) -> str:
+    return "#" + "".join(f"{round(cold + (hot - cold) * level):02x}" for cold, hot in zip(_COLD, _HOT, strict=True))
+
+
+def _passed_in(node: Node, body: Graph) -> list[tuple[Value, Value]]:
+    """Each input of a loop, with the input of its body that it starts. A Loop's first input is only a limit."""
+    pairs = list(zip(reversed(node.inputs), reversed(body.inputs), strict=False))[::-1]
+    return [(outer, inner) for outer, inner in pairs[node.op_type == "Loop" :] if outer]
+
+
+def _carried(node: Node, body: Graph) -> list[tuple[Value, Value]]:
+    """Each output of a loop's body, with the input that it becomes in the next iteration."""
+    starts: Sequence[Value] = ()
+    if node.op_type == "Loop":
+        starts = body.inputs[1:]
+    elif node.op_type == "Scan":
+        starts = body.inputs[: len(body.inputs) - node.attrs.get("num_scan_inputs", 0)]
+    # What the body only hands on, as most do with the condition, is left out.
+    return [(end, start) for end, start in zip(body.outputs, starts, strict=False) if not _hands_on(end, start)]
+
+
+def _hands_on(end: Value, start: Value) -> bool:
+    return end is start or bool(end.producer and end.producer.op_type == "Identity" and end.producer.inputs == (start,))
+
+
+def _carried_lines(node: Node, body: Graph) -> list[str]:
+    return [f"carries {text.typed(start)}" for _, start in _carried(node, body) if start.is_needed()][:_MOST_DETAILS]
+
+
 class Drawing:
     """`tips` has, for each box by its id, the names of the values that come out of it."""
 
-    def __init__(self, graph: Graph, view: View) -> None:
+    def __init__(self, graph: Graph, view: View, shares: Mapping[Node, float] | None = None) -> None:
         self.tips: dict[str, str] = {}
+        self._shares = shares
+        self._hottest = max((self._share(part.nodes) for part in view.parts), default=0.0)
+        self._returns: dict[tuple[str, str], None] = {}  # the edges that lead into a loop's next iteration
         self._opens_subgraphs = view.opens_subgraphs
         self._frames: dict[_Frame, tuple[str, list[str | _Frame]]] = {(): ("", [])}
         self._sources: dict[Value, str] = {}  # the box that each value comes out of
@@ -106,6 +140,7 @@ class Drawing:
 
     def dot(self) -> str:
         edges = [f"{tail} -> {head} [label=<{_types(values)}>];" for (tail, head), values in self._edges.items()]
+        edges += [f'{tail} -> {head} [label=" carried", {_CARRIED}];' for tail, head in self._returns]
         return "\n".join(["digraph {", _STYLE, *self._contents(()), *edges, "}"])
 
     def _contents(self, frame: _Frame) -> Iterable[str]:
@@ -125,12 +160,30 @@ class Drawing:
             frame = self._frame(frame, name, name, _SCOPE)
         return frame
 
-    def _box(self, frame: _Frame, kind: str, title: str, details: Sequence[str], values: Sequence[Value]) -> str:
-        box = f"n{len(self.tips)}"
+    def _share(self, nodes: Iterable[Node]) -> float:
+        """Of these nodes, with their subgraphs."""
+        if not (shares := self._shares):
+            return 0.0
+        inner = (each for node in nodes for graph in node.subgraphs for each in RecursiveGraphIterator(graph))
+        return sum(shares.get(node, 0.0) for node in (*nodes, *inner))
+
+    def _box(
+        self,
+        frame: _Frame,
+        kind: str,
+        title: str,
+        details: Sequence[str],
+        values: Sequence[Value],
+        nodes: Sequence[Node] = (),
+    ) -> str:
+        box, fill = f"n{len(self.tips)}", _FILLS[kind]
+        if nodes and self._shares is not None:
+            share = self._share(nodes)
+            title, fill = f"{title}  {share:.1%}" if share else title, _heat(share / (self._hottest or 1))
         self.tips[box] = "\n".join(text.typed(value)[:200] for value in values[:_MOST_DETAILS] if value.name)
         rows = [f"<b>{_escaped(title)}</b>"]
         rows += [f'<font point-size="9.5" color="{_MUTED}">{_escaped(line)}</font>' for line in details]
-        self._frames[frame][1].append(f'{box} [label=<{"<br/>".join(rows)}>, fillcolor="{_FILLS[kind]}"];')
+        self._frames[frame][1].append(f'{box} [label=<{"<br/>".join(rows)}>, fillcolor="{fill}"];')
         return box
 
     def _parts(self, outer: _Frame, parts: Iterable[Part], around: Path = ()) -> None:
@@ -148,11 +201,25 @@ class Drawing:
             sources = [value for value in node.inputs if value]
             for name, subgraph in text.subgraphs_of(node):
                 self._subgraph(self._frame(frame, subgraph, name, _SUBGRAPH), subgraph, path)
-                sources += subgraph.outputs
+                details += self._loop(node, subgraph, sources)
         else:
             sources = reads(node)
             details += [f"{name}: {text.counted(len(graph), 'node')}" for name, graph in text.subgraphs_of(node)]
-        self._connect(self._box(frame, "op", node.op_type, details, node.outputs), sources, node.outputs)
+            details += [line for graph in node.subgraphs for line in _carried_lines(node, graph)]
+        self._connect(self._box(frame, "op", node.op_type, details, node.outputs, [node]), sources, node.outputs)
+
+    def _loop(self, node: Node, body: Graph, sources: list[Value]) -> list[str]:
+        """Leads values into a body, and back from its end. Updates the node's `sources`, and gives its lines."""
+        starts = {inner: outer for outer, inner in _passed_in(node, body) if inner in self._sources}
+        carried = [(end, start) for end, start in _carried(node, body) if start in self._sources]
+        for inner, outer in starts.items():
+            self._reads[outer, self._sources[inner]] = None
+            sources.remove(outer)
+        sources += body.outputs
+        self._returns.update(
+            {(self._sources[end], self._sources[start]): None for end, start in carried if end in self._sources}
+        )
+        return _carried_lines(node, body)
 
     def _subgraph(self, frame: _Frame, graph: Graph, path: Path) -> None:
         for value in graph.inputs:
@@ -169,7 +236,7 @@ class Drawing:
         sources = {value: None for node in nodes for value in reads(node) if value not in inside}
         weights = sum(tensor.nbytes for value in sources if (tensor := _weight(value)))
         size = text.counted(len(nodes), "node") + (f", {byte_size(weights)}" if weights else "")
-        self._connect(self._box(frame, "folded", title, [size], results[-1:]), sources, results)
+        self._connect(self._box(frame, "folded", title, [size], results[-1:], nodes), sources, results)
 
     def _connect(self, box: str, sources: Iterable[Value], results: Iterable[Value]) -> None:
         self._reads.update(((value, box), None) for value in sources)

@@ -4,9 +4,11 @@ import html
 import importlib
 import importlib.util
 import re
+from collections.abc import Mapping
 
 from graph_builder.errors import UnsupportedError
 from graph_builder.ir.model import Model
+from graph_builder.ir.node import Node
 from graph_builder.show import text
 from graph_builder.show.dot import INK, LINE, PAPER, Drawing
 from graph_builder.show.folding import views
@@ -22,15 +24,18 @@ def display(model: Model) -> dict[str, str]:
     return {"text/plain": plain, "image/svg+xml": _drawn(model) or _text_as_svg(plain)}
 
 
-def to_svg(model: Model) -> str:
-    """The graph in full if it is small, else with its scopes folded, else a summary."""
+def to_svg(model: Model, shares: Mapping[Node, float] | None = None) -> str:
+    """The graph in full if it is small, else with its scopes folded, else a summary.
+
+    With `shares`, each box is shaded by the sum of its nodes' shares.
+    """
     if not importlib.util.find_spec("pygraphviz"):
         raise UnsupportedError("pictures need the plot extra: pip install pygraphviz. to_text() needs none.")
-    return _drawn(model) or _text_as_svg(text.summary(model))
+    return _drawn(model, shares) or _text_as_svg(text.summary(model))
 
 
-def _drawn(model: Model) -> str | None:
-    drawings = (Drawing(model.graph, view) for view in views(model.graph))
+def _drawn(model: Model, shares: Mapping[Node, float] | None = None) -> str | None:
+    drawings = (Drawing(model.graph, view, shares) for view in views(model.graph))
     drawing = next(filter(Drawing.is_quick, drawings), None)
     if drawing is None:
         return None

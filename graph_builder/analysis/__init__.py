@@ -1,0 +1,1 @@
+"""Measuring models: where the time goes, and where two of them differ."""

@@ -1,0 +1,45 @@
+"""A model that hands out its inner values, for any number of feeds."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from graph_builder.ir.model import Model
+from graph_builder.ir.value import LOADED
+from graph_builder.run.fetching import is_foreign
+from graph_builder.run.runtime import Runtime
+from graph_builder.types import without_shape
+
+
+class Probe:
+    """Gives the outputs of a typed model by name, and with them the values of its main graph that have these names."""
+
+    def __init__(self, typed: Model, names: Iterable[str]) -> None:
+        model = typed.clone()
+        graph = model.graph
+        for value in map(graph.value, dict.fromkeys(names)):
+            if not value.is_graph_output():
+                # No stale declaration of an inner value reaches the runtime.
+                value.declared, value._type, value.flags = None, without_shape(value.type), value.flags | LOADED
+                graph.outputs.append(value)
+        graph.touch()
+        self._names = [value.name for value in graph.outputs]
+        # The runtime's pool of memory would hold on to every value of the largest run.
+        self._runtime = Runtime(model, {"enable_cpu_mem_arena": False, "enable_mem_pattern": False})
+
+    def run(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(zip(self._names, self._runtime.run(feed), strict=True))
+
+
+def shared_values(a: Model, b: Model) -> list[str]:
+    """The names of the tensors that the main graphs of both typed models compute, in the order of the first."""
+
+    def computed(model: Model) -> list[str]:
+        values = (value for node in model.graph if node.op_type != "Constant" for value in node.outputs)
+        return [
+            value.name
+            for value in values
+            if value.name and (value.is_graph_output() or (value.elem_type and not is_foreign(value)))
+        ]
+
+    theirs = set(computed(b))
+    return [name for name in computed(a) if name in theirs]

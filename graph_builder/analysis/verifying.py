@@ -1,0 +1,159 @@
+"""Holds one model against another, and raises unless their results are the same."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from graph_builder.analysis.differences import (
+    HALF,
+    SINGLE,
+    Difference,
+    Rounding,
+    checked_tolerance,
+    difference,
+    rounding_in,
+    rounds_to_bytes,
+)
+from graph_builder.analysis.probing import Probe, shared_values
+from graph_builder.analysis.trials import Feed, Feeds, Trial, check_same_interface, trials, typed_copy
+from graph_builder.errors import GraphBuilderError, RunError, VerificationError, warn
+from graph_builder.ir.model import Model
+from graph_builder.ir.traversal import reads
+from graph_builder.run.runtime import Runtime
+
+# Two ways to compute a value differ by several last digits, where a nudge moves an input by one.
+_DIGITS = 16
+_AMPLIFIED = 128  # last digits; a value that a nudge moves further than this is sensitive
+
+
+class Baseline:
+    """An original model, and what it gives on each set of feeds that it runs on.
+
+    Made-up feeds have the sizes that the inputs of `narrowed_to` fix. With `finite`, they hold no NaN or infinity.
+    """
+
+    def __init__(
+        self, model: Model, feeds: Feeds = None, narrowed_to: Model | None = None, finite: bool = False
+    ) -> None:
+        self._trials = [trial for trial in trials(model, feeds, narrowed_to) if not (finite and trial.is_special)]
+        self._model = typed_copy(model)
+        self._outputs = [value.name for value in model.graph.outputs]
+        # Where a model quantizes, the last digit of a value can become a whole step.
+        self._rounding = max(rounding_in(self._model), HALF if rounds_to_bytes(self._model) else SINGLE)
+
+    def compare(self, other: Model, tolerance: float | None = None, may_round: bool = False) -> dict[str, float]:
+        """The largest difference for each output. Raises `VerificationError` if one is more than rounding.
+
+        `tolerance` bounds the relative error instead. With `may_round`, the other model's precision counts too.
+        """
+        tolerance = checked_tolerance(tolerance)
+        try:
+            typed = typed_copy(other)
+        except GraphBuilderError as error:
+            raise VerificationError(f"the second model fails where the original runs: {error}") from None
+        check_same_interface(self._model, typed)
+        rounding = max(self._rounding, rounding_in(typed)) if may_round else self._rounding
+        # A tolerance speaks of ordinary numbers: no lossy model keeps the place of each NaN.
+        tried = [trial for trial in self._trials if tolerance is None or not trial.is_special]
+        gaps, faults = self._measure(other, tried, rounding)
+        largest = {name: gap.absolute for name, gap in gaps.items()}
+        for name, gap in gaps.items():
+            if _is_allowed(gap, tolerance):
+                continue
+            for trial, fault in faults[name]:
+                if tolerance is not None and not gap.is_discrete:
+                    fault += f" Its relative error is {gap.relative:.3g}, and the tolerance is {tolerance:g}."
+                if (fault_left := self._unless_sensitive(typed, name, trial, rounding, tolerance, fault)) is not None:
+                    raise VerificationError(fault_left, largest)
+        return largest
+
+    def _measure(
+        self, other: Model, tried: list[Trial], rounding: Rounding
+    ) -> tuple[dict[str, Difference], dict[str, list[tuple[Trial, str]]]]:
+        """For each output, the difference over all trials, and what is wrong in each trial."""
+        found: dict[str, list[tuple[Difference, Trial, str]]] = {name: [] for name in self._outputs}
+        try:
+            runtime = Runtime(other)
+            for trial in tried:
+                for name, a, b in zip(self._outputs, trial.expected, runtime.run(trial.feed), strict=True):
+                    gap = difference(a, b, rounding)
+                    found[name].append((gap, trial, _fault(name, a, b, gap, trial.feed) if gap.absolute else ""))
+        except GraphBuilderError as error:
+            raise VerificationError(f"the second model fails where the original runs: {error}") from None
+        gaps = {name: sum((gap for gap, _, _ in each), Difference()) for name, each in found.items()}
+        faults = {
+            name: [(trial, fault) for gap, trial, fault in each if fault and gap.is_rounding <= gaps[name].is_rounding]
+            for name, each in found.items()
+        }
+        return gaps, faults
+
+    def _unless_sensitive(
+        self, other: Model, output: str, trial: Trial, rounding: Rounding, tolerance: float | None, fault: str
+    ) -> str | None:
+        """The fault, or None if the original moves as far by itself, and the models agree up to where that starts."""
+        nudged = _nudged(trial.feed)
+        if nudged is None:
+            return fault
+        shared = shared_values(self._model, other)
+        try:
+            probe = Probe(self._model, shared)
+            ours, moved, theirs = probe.run(trial.feed), probe.run(nudged), Probe(other, shared).run(trial.feed)
+        except RunError:
+            return fault
+
+        def movement(name: str) -> float:
+            return difference(ours[name], moved[name]).relative
+
+        least, gap = _AMPLIFIED * rounding.last_digit, difference(ours[output], theirs[output]).relative
+        if movement(output) <= least or movement(output) * _DIGITS < gap:
+            return fault
+        sensitive = [name for name in ours if movement(name) > least]
+        steady = [name for name in self._before(sensitive) if name in theirs]
+        finding = f"moves by {movement(output):.3g} (relative) when the original's inputs move by one last digit"
+        for name in steady:
+            if not _is_allowed(inner := difference(ours[name], theirs[name], rounding), tolerance):
+                return f"{fault} It also {finding}, but before that {name!r} differs by up to {inner.absolute:.3g}."
+        if not steady:
+            return f"{fault} It also {finding}, so the model is too sensitive to tell, and no earlier value is shared."
+        start = next((name for name in shared if name in sensitive), output)
+        warn(
+            f"the model is too sensitive for its output {output!r} to be compared: that {finding}. "
+            f"The values before {start!r} were compared instead, and all {len(steady):,} agree."
+        )
+        return None
+
+    def _before(self, names: list[str]) -> list[str]:
+        """The computed values that are none of these, and follow from none of them."""
+        graph = self._model.graph
+        after = set(map(graph.value, names))
+        for node in graph:
+            if not after.isdisjoint(reads(node)):
+                after.update(node.outputs)
+        return [value.name for node in graph for value in node.outputs if value not in after]
+
+
+def _is_allowed(gap: Difference, tolerance: float | None) -> bool:
+    return gap.is_rounding if tolerance is None else gap.relative <= tolerance and not gap.is_discrete
+
+
+def _nudged(feed: Feed) -> Feed | None:
+    """The feed with each float moved by one last digit, or None if there is none to move.
+
+    Whole numbers stay, since they are masks, counts and the edges of steps, which no rounding moves.
+    """
+    rng, moved = np.random.default_rng(0), {}
+    for name, array in feed.items():
+        if isinstance(array, np.ndarray) and array.dtype.kind == "f" and (movable := array != np.round(array)).any():
+            towards = rng.choice([-np.inf, np.inf], array.shape).astype(array.dtype)
+            moved[name] = np.where(movable, np.nextafter(array, towards), array)
+    return {**feed, **moved} if moved else None
+
+
+def _fault(name: str, a: Any, b: Any, gap: Difference, feed: Mapping[str, Any]) -> str:
+    ours, theirs = (list(getattr(each, "shape", ())) for each in (a, b))
+    how = f"has the shapes {ours} and {theirs}" if ours != theirs else f"differs by up to {gap.absolute:.3g}"
+    arrays = {key: array for key, array in feed.items() if isinstance(array, np.ndarray)}
+    given = ", ".join(f"{key}{list(array.shape)}" for key, array in list(arrays.items())[:6])
+    special = any(array.dtype.kind == "f" and not np.isfinite(array).all() for array in arrays.values())
+    return f"the output {name!r} {how}, for the inputs {given or 'given'}{', with NaN and infinities' * special}."

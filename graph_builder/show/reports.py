@@ -1,0 +1,56 @@
+"""Reports that print as tables, in a terminal and in a notebook."""
+
+import html
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graph_builder.show.text import printable
+
+
+class Table(NamedTuple):
+    """The first row is the heading. Numbers are set to the right, and the columns in `words` to the left."""
+
+    rows: Sequence[Sequence[str]]
+    words: Sequence[int] = (0,)
+
+    def text(self) -> str:
+        rows = [list(map(printable, row)) for row in self.rows]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join(
+            "  ".join(
+                cell.ljust(widths[column]) if column in self.words else cell.rjust(widths[column])
+                for column, cell in enumerate(row)
+            ).rstrip()
+            for row in rows
+        )
+
+    def html(self) -> str:
+        def cell(tag: str, column: int, text: str) -> str:
+            side = "left" if column in self.words else "right"
+            return f"<{tag} style='text-align:{side}'>{html.escape(printable(text))}</{tag}>"
+
+        rows = (
+            "".join(cell("td" if index else "th", column, text) for column, text in enumerate(row))
+            for index, row in enumerate(self.rows)
+        )
+        return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
+
+
+class Printable:
+    """The base of a report, which is made of sentences and tables."""
+
+    def _parts(self) -> Sequence[str | Table]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return "\n\n".join(printable(part) if isinstance(part, str) else part.text() for part in self._parts())
+
+    def _repr_html_(self) -> str:
+        return "".join(
+            f"<p>{html.escape(printable(part))}</p>" if isinstance(part, str) else part.html() for part in self._parts()
+        )
+
+
+def shortened(name: str, most: int = 48) -> str:
+    """A name that fits a column. Its end is kept, since that is where the names of one model differ."""
+    return name if len(name) <= most else f"…{name[1 - most :]}"
