@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from graph_builder import ir
-from graph_builder.api import load, optimize, to_code, verify
+from graph_builder.api import compare, load, optimize, profile, to_code, verify
 from graph_builder.builder.facade import GraphBuilder
 from graph_builder.builder.node_patterns import NodePattern
 from graph_builder.dims import Dim
@@ -75,6 +75,7 @@ __all__ = [
     "UnsupportedError",
     "Var",
     "VerificationError",
+    "compare",
     "cond",
     "fori_loop",
     "function",
@@ -83,6 +84,7 @@ __all__ = [
     "ml",
     "op",
     "optimize",
+    "profile",
     "scan",
     "to_code",
     "verify",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from onnx import FunctionProto, ModelProto
 
@@ -13,6 +13,10 @@ from graph_builder.builder.sources import own_model
 from graph_builder.passes.options import OptimizationOptions
 from graph_builder.rewrite.rule import Rule
 from graph_builder.serde.saving import to_proto
+
+if TYPE_CHECKING:
+    from graph_builder.analysis.comparing import Comparison
+    from graph_builder.analysis.profiling import Profile
 
 Source = ModelProto | GraphBuilder | str | os.PathLike[str]
 Feeds = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
@@ -53,21 +57,58 @@ def optimize(
     return to_proto(own)
 
 
-def verify(a: Source, b: Source, feeds: Feeds = None) -> dict[str, float]:
+def verify(a: Source, b: Source, feeds: Feeds = None, *, tolerance: float | None = None) -> dict[str, float]:
     """Runs two models, and returns the largest difference for each output. Raises `VerificationError` past rounding.
 
     `feeds` is a dict of arrays, or a list of such dicts. Without it, inputs are made up at several sizes. If the first
     model runs on none of them, that is an error too. A size that either model fixes has that value throughout.
+
+    What counts as rounding follows the lowest precision inside either model. `tolerance` bounds `compare`'s `relative`
+    instead. If the first model moves as far when its inputs move by one last digit, a warning says so, and the values
+    before that point are compared.
 
     >>> g = GraphBuilder()
     >>> _ = g.output(g.input("x", "float32", ("N",)) * 1, "y")
     >>> verify(g, optimize(g))
     {'y': 0.0}
     """
-    from graph_builder.run.comparing import Baseline
+    from graph_builder.analysis.verifying import Baseline
 
     first, second = own_model(a), own_model(b)
-    return Baseline(first, feeds, narrowed_to=second).compare(second)
+    return Baseline(first, feeds, narrowed_to=second).compare(second, tolerance, may_round=True)
+
+
+def compare(a: Source, b: Source, feeds: Feeds = None) -> Comparison:
+    """How far two models are apart at each output, and the first value of both that differs by more than rounding.
+
+    Values are matched by name. `feeds` are as for `verify`.
+
+    >>> import onnx.parser
+    >>> text = '<ir_version: 8, opset_import: ["": 18]> g (float[N] x) => (float[N] y) { t = Relu(x)  y = Neg(t) }'
+    >>> report = compare(onnx.parser.parse_model(text), onnx.parser.parse_model(text.replace("Relu", "Abs")))
+    >>> report.first_difference, report.outputs["y"].relative > 0.1
+    ('t', True)
+    """
+    from graph_builder.analysis.comparing import compare
+
+    return compare(own_model(a), own_model(b), feeds)
+
+
+def profile(model: Source, feeds: Feeds = None) -> Profile:
+    """A model's operations, parameters and peak memory, as formulas in its sizes. A multiply-add counts as 2.
+
+    With `feeds`, each node also gets the seconds that onnxruntime spends on it, with its optimizations on.
+
+    >>> import numpy as np
+    >>> g = GraphBuilder()
+    >>> _ = g.output(g.input("x", "float32", ("N", 8)) @ np.ones((8, 4), np.float32), "y")
+    >>> report = profile(g)
+    >>> report.flops, report.parameters, report.peak_bytes
+    (64*N, 32, 48*N)
+    """
+    from graph_builder.analysis.profiling import Profile
+
+    return Profile(own_model(model), feeds)
 
 
 def to_code(model: Source) -> str:

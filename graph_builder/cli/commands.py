@@ -124,11 +124,33 @@ def verify(arguments: Namespace, console: Console) -> int:
 
     console.progress("running both models")
     try:
-        report(api.verify(arguments.a, arguments.b, _feeds(arguments.feeds)))
+        report(api.verify(arguments.a, arguments.b, _feeds(arguments.feeds), tolerance=arguments.tolerance))
     except VerificationError as error:
         if error.differences:
             report(error.differences)
         raise
+    return 0
+
+
+def compare(arguments: Namespace, console: Console) -> int:
+    """Run two models, and print how far each output is off and where they first differ."""
+    console.progress("running both models")
+    report = api.compare(arguments.a, arguments.b, _feeds(arguments.feeds))
+    console.result(str(report))
+    return 0 if report.first_difference is None else 1
+
+
+def profile(arguments: Namespace, console: Console) -> int:
+    """Print a model's operations and memory, and with feeds where its time goes."""
+    feeds, g = _feeds(arguments.feeds), _load(arguments.model, console)
+    if arguments.dim:
+        g.specialize(**dict(arguments.dim))
+    console.progress(f"profiling {arguments.model.name}")
+    report = api.profile(g, feeds)
+    if arguments.output:
+        with atomic.replacing(arguments.output) as file:
+            file.write(report.to_svg().encode())
+    console.result(str(report))
     return 0
 
 

@@ -1,8 +1,10 @@
 """The arguments, and the exit status: 0 for success, 1 for a bad model or a difference, 2 for bad usage."""
 
 import argparse
+import math
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from graph_builder import __version__
@@ -64,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
         "--opset", type=_opset, metavar="N", help="convert to this opset first, so that fusions can use it"
     )
     sub.add_argument("--verify", action="store_true", help="compare the results with the original's before saving")
-    sub.add_argument("--dim", type=_dim, nargs="+", action="extend", metavar="NAME=SIZE", help="fix a symbolic size")
+    _add_dims(sub)
     _add_feeds(sub)
 
     sub = command(commands.extract)
@@ -72,7 +74,16 @@ def _parser() -> argparse.ArgumentParser:
     for option, nargs, default in (("--inputs", "*", "the needed inputs"), ("--outputs", "+", "the outputs")):
         sub.add_argument(option, nargs=nargs, action="extend", metavar="NAME", help=f"values; by default, {default}")
 
-    _add_feeds(command(commands.verify, "a", "b"))
+    sub = command(commands.verify, "a", "b")
+    _add_feeds(sub)
+    sub.add_argument("--tolerance", type=_tolerance, metavar="T", help="the relative error that each output may have")
+    _add_feeds(command(commands.compare, "a", "b"))
+
+    sub = command(commands.profile)
+    _add_feeds(sub, "to time the model on")
+    _add_dims(sub)
+    sub.add_argument("-o", "--output", type=_ending_in(".svg"), metavar="FILE.svg", help="write a shaded picture")
+
     command(commands.show).add_argument(
         "-o", "--output", type=_ending_in(".svg", ".txt"), metavar="FILE.svg", help="write a picture, or a .txt file"
     )
@@ -86,8 +97,12 @@ def _add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help="the model to write")
 
 
-def _add_feeds(parser: argparse.ArgumentParser) -> None:
-    text = "files of arrays by input name, to compare on in place of made-up inputs"
+def _add_dims(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dim", type=_dim, nargs="+", action="extend", metavar="NAME=SIZE", help="fix a symbolic size")
+
+
+def _add_feeds(parser: argparse.ArgumentParser, purpose: str = "to compare on in place of made-up inputs") -> None:
+    text = f"files of arrays by input name, {purpose}"
     parser.add_argument("--feeds", type=Path, nargs="+", action="extend", metavar="NPZ", help=text)
 
 
@@ -96,6 +111,13 @@ def _dim(text: str) -> tuple[str, int]:
     if not name.strip() or not size.strip().isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=SIZE, such as batch=1")
     return name.strip(), int(size)
+
+
+def _tolerance(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a relative error of 0 or more, such as 0.03")
 
 
 def _opset(text: str) -> int:
