@@ -186,7 +186,7 @@ def _cannot_run(target: list[Any], old: Sizes, case: dict[str, int]) -> bool:
     if any(size == 0 for size in after[len(old) :]):
         return True
     after = [before[axis] if size == 0 else size for axis, size in enumerate(after)]
-    return math.prod(before) == 0 and all(at_least(size, 1) for size in after)
+    return bool(math.prod(before) == 0) and all(at_least(size, 1) for size in after)
 
 
 @infers("Flatten")
