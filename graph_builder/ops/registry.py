@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntFlag, auto
-from typing import NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike
 
@@ -29,6 +29,7 @@ class Trait(IntFlag):
     REDUCES = auto()  # along `axes`, with `keepdims`
     STEP = auto()  # a difference in the last digit of an input can become a whole unit
     KEEPS_DIGITS = auto()  # a difference in the last digit of an input is one in the result
+    WIDENS = auto()  # computing in a wider type, and casting back, gives the same results
 
 
 Results: TypeAlias = Operand | Sequence[Operand | None] | None
@@ -59,6 +60,28 @@ class Kernel(NamedTuple):
     rounds: bool  # whether its last digit differs between runtimes
 
 
+class Change(NamedTuple):
+    """How a call is taken across the opset `since`. It gives the results, or else edits the call and gives None."""
+
+    since: int
+    write: Write
+    upward: bool
+    downward: bool
+
+
+@dataclass(slots=True)
+class Spelling:
+    """What the schemas do not say about an operator's arguments."""
+
+    choices: dict[str, dict[str, range]] = field(default_factory=dict)  # of each attribute, with their opsets
+    synonyms: dict[str, str] = field(default_factory=dict)  # for an attribute that is an input of another name later
+    implied: dict[str, Any] = field(default_factory=dict)  # by the versions that lack an attribute, if not its default
+    respell: Callable[[Call], None] | None = None
+    count: Callable[[Mapping[str, Any]], int] | None = None  # of the outputs, from the arguments as they were given
+    literals_follow_data: bool = False  # a Python number gets the type of the first input, though it could have its own
+    doubles_follow_data: bool = False  # so does an array of float64, which is only NumPy's default
+
+
 @dataclass(slots=True)
 class Operator:
     """All that is known about an operator beside its schemas. Any part may be missing."""
@@ -68,7 +91,8 @@ class Operator:
     inferred_since: int = 1
     kernel: Kernel | None = None
     body: Write | None = None
-    changes: list[tuple[int, Write]] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    spelling: Spelling = field(default_factory=Spelling)
     cost: Cost | None = None
     gradient: Transform | None = None
     batching: Transform | None = None
@@ -155,9 +179,13 @@ def body_of(*op_types: str, domain: str = "") -> Callable[[Write], Write]:
     return registering(op_types, domain, lambda entry, body: setattr(entry, "body", body))
 
 
-def changed_at(since: int, *op_types: str, domain: str = "") -> Callable[[Write], Write]:
-    """What a conversion must do to a call that crosses the opset `since`, in either direction."""
-    return registering(op_types, domain, lambda entry, change: entry.changes.append((since, change)))
+def changed_at(
+    since: int, *op_types: str, domain: str = "", upward: bool = True, downward: bool = True
+) -> Callable[[Write], Write]:
+    """What a conversion must do to a call that crosses the opset `since`. `ops/changes.py` says more."""
+    return registering(
+        op_types, domain, lambda entry, write: entry.changes.append(Change(since, write, upward, downward))
+    )
 
 
 def costs(*op_types: str, domain: str = "") -> Callable[[Cost], Cost]:
