@@ -71,7 +71,7 @@ def _middle_factor(n: int) -> int:
 
 
 def _roots(like: Var, n: int, rows: int, columns: int) -> ComplexVar:
-    """The matrix exp(-2πi j k / n). The file holds its n distinct entries, and runtimes spread them when they load it."""
+    """The matrix exp(-2πi j k / n). The file holds its n distinct entries, which runtimes spread out on loading."""
     turns = np.arange(n)
     cos, sin = np.cos(2 * np.pi * turns / n), -np.sin(2 * np.pi * turns / n)
     cos[4 * turns % (2 * n) == n], sin[2 * turns % n == 0] = 0, 0
