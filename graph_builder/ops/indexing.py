@@ -15,6 +15,9 @@ from graph_builder.types import Array
 
 FAR = 2**31 - 1  # a bound from here on means "to the end", since no symbolic axis is taken to be longer
 declare(Trait.MOVES, "Gather", "GatherElements", "GatherND", "ScatterND", "Slice")
+declare(Trait.KEEPS_DIGITS, "Trilu", "ScatterElements", "Compress")
+declare(Trait.STEP, "NonZero", "Unique")
+declare(Trait.OPTIONAL_OUTPUTS, "Unique")
 
 
 def _check_indices(indices: Content | None, size: Size, axis: int) -> None:

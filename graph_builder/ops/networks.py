@@ -10,7 +10,12 @@ from graph_builder.dims import Size, at_least, differ, minimum
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.ops.axes import Sizes, check_broadcasts_into, same_size
 from graph_builder.ops.call import Call, Fact, UnknownError
-from graph_builder.ops.registry import costs, infers
+from graph_builder.ops.registry import Trait, costs, declare, infers
+
+declare(Trait.KEEPS_DIGITS, "MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool", "Resize")
+declare(Trait.BLIND_TO_SIGN, "Conv", "LayerNormalization")
+declare(Trait.OPTIONAL_OUTPUTS, "MaxPool", "LayerNormalization")
+declare(Trait.RANKS, "NonMaxSuppression")
 
 
 class _Window(NamedTuple):

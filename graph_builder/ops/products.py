@@ -8,8 +8,10 @@ from graph_builder.dims import Size, differ
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.ops.axes import Sizes, broadcast_shapes, check_broadcasts_into, same_size
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.registry import computes, costs, infers
+from graph_builder.ops.registry import Trait, computes, costs, declare, infers
 from graph_builder.types import Array
+
+declare(Trait.BLIND_TO_SIGN, "MatMul", "Gemm")
 
 
 @infers("MatMul")

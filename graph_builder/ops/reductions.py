@@ -17,6 +17,11 @@ from graph_builder.types import Array
 _KINDS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 REDUCTIONS = tuple(f"Reduce{kind}" for kind in _KINDS)
 declare(Trait.REDUCES, *REDUCTIONS)
+declare(Trait.RANKS, "ArgMax", "ArgMin", "TopK", "Hardmax")
+declare(Trait.ALONG_AXIS, "ArgMax", "ArgMin", "TopK", "Hardmax", "Softmax", "LogSoftmax", "LpNormalization")
+declare(Trait.KEEPS_DIGITS, "CumSum")
+declare(Trait.BLIND_TO_SIGN, "Softmax", "LogSoftmax", "ArgMax", "ArgMin")
+declare(Trait.BLIND_TO_SIGN, "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceSum", "ReduceMean")
 _ON_SIZES: dict[str, Callable[[Any], Any]] = {
     "ReduceProd": math.prod,
     "ReduceSum": sum,

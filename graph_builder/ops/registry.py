@@ -29,6 +29,11 @@ class Trait(IntFlag):
     REDUCES = auto()  # along `axes`, with `keepdims`
     STEP = auto()  # a difference in the last digit of an input can become a whole unit
     KEEPS_DIGITS = auto()  # a difference in the last digit of an input is one in the result
+    RANKS = auto()  # it picks by order, so a difference in the last digit can break a tie
+    MEASURES = auto()  # it reads only the shape of its input
+    ALONG_AXIS = auto()  # it works along `axis`, and treats all other axes alike
+    BLIND_TO_SIGN = auto()  # its result does not tell -0.0 from 0.0, or only by a runtime's order of adding
+    OPTIONAL_OUTPUTS = auto()  # its first output does not depend on whether the others are asked for
     WIDENS = auto()  # computing in a wider type, and casting back, gives the same results
 
 

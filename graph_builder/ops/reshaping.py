@@ -20,6 +20,10 @@ from graph_builder.types import Array, elem_name
 _RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 declare(Trait.RESHAPES, *_RESHAPING)
 declare(Trait.MOVES, *_RESHAPING, "Transpose", "Expand", "Concat", "Split", "Tile", "ConstantOfShape")
+declare(Trait.MEASURES | Trait.BLIND_TO_SIGN, "Shape", "Size")
+declare(Trait.ALONG_AXIS, "Concat", "Split")
+declare(Trait.KEEPS_DIGITS, "Pad", "DepthToSpace", "SpaceToDepth")
+declare(Trait.STEP, "Range")
 
 
 def _output_sizes(call: Call, index: int = 0) -> list[int]:
