@@ -6,6 +6,7 @@ from graph_builder.ops import (  # noqa: F401
     elementwise,
     indexing,
     networks,
+    onnxruntime,
     products,
     recurrent,
     reductions,

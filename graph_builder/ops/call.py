@@ -134,6 +134,11 @@ class Call:
     def shape(self, key: int | str = 0) -> Sizes:
         return _known_shape(self.operand(key))
 
+    def input_type(self, key: int | str, default: int = 0) -> int:
+        """An input's element type, or `default` if the call leaves it out."""
+        value = self.operand(key)
+        return value.elem_type if value else default
+
     def shapes(self) -> list[Sizes]:
         return [self.shape(index) for index in range(len(self.inputs))]
 

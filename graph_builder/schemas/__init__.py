@@ -1,4 +1,4 @@
-"""What `onnx.defs` says about operators, digested once per op and opset."""
+"""Operators' signatures, digested once per op and opset: the standard's, onnxruntime's, and those that users define."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 
 from onnx import AttributeProto, TensorProto, defs, helper
 
+from graph_builder.schemas import onnxruntime
+
 ML_DOMAIN = "ai.onnx.ml"
+MICROSOFT = onnxruntime.MICROSOFT
 _ELEM_TYPES = {f"tensor({name.lower()})": code for name, code in TensorProto.DataType.items()}
 
 
@@ -46,6 +49,7 @@ class Schema:
     min_outputs: int
     max_outputs: int
     source: defs.OpSchema
+    is_standard: bool
 
     def input(self, index: int) -> Formal:
         return self.inputs[min(index, len(self.inputs) - 1)]
@@ -86,15 +90,13 @@ def _default(proto: AttributeProto) -> Any:
     return tuple(map(plain, value)) if isinstance(value, list) else plain(value)
 
 
-@cache
-def _digest(domain: str, name: str, since: int) -> Schema:
-    source = defs.get_schema(name, since, domain)
+def digest(source: defs.OpSchema, deprecated: bool = False, is_standard: bool = False) -> Schema:
     inputs = tuple(map(_formal, source.inputs))
     return Schema(
-        name,
-        domain,
-        since,
-        source.deprecated,
+        source.name,
+        source.domain,
+        source.since_version,
+        deprecated,
         inputs,
         tuple(map(_formal, source.outputs)),
         {
@@ -107,15 +109,50 @@ def _digest(domain: str, name: str, since: int) -> Schema:
         source.min_output,
         source.max_output,
         source,
+        is_standard,
     )
+
+
+@cache
+def _standard(domain: str, name: str, since: int) -> Schema:
+    source = defs.get_schema(name, since, domain)
+    return digest(source, source.deprecated, is_standard=True)
+
+
+@lru_cache(maxsize=1024)
+def _of_onnxruntime(domain: str, name: str) -> tuple[Schema, ...]:
+    return tuple(digest(*version) for version in onnxruntime.versions(domain, name))
+
+
+_DEFINED: dict[tuple[str, str], dict[int, Schema]] = {}
+
+
+def define(schema: Schema) -> None:
+    """Adds a user's operator, or replaces that version of it."""
+    _DEFINED.setdefault((schema.domain, schema.name), {})[schema.since] = schema
+    for cached in (find_schema, history, operator_names):
+        cached.cache_clear()
+
+
+def is_defined_by_user(domain: str, name: str) -> bool:
+    return (domain, name) in _DEFINED
+
+
+def forerunner(name: str) -> Schema | None:
+    """onnxruntime runs, and writes, a few standard operators at opsets from before they were standard."""
+    return next(iter(_of_onnxruntime("", name)), None) if defs.has(name) else None
 
 
 @lru_cache(maxsize=4096)
 def find_schema(domain: str, name: str, opset: int) -> Schema | None:
     """The version of an operator that an opset has, if any."""
     domain = canonical_domain(domain)
+    if not defs.has(name, domain):
+        defined = _DEFINED.get((domain, name), {})
+        versions = [defined[since] for since in sorted(defined)] or _of_onnxruntime(domain, name)
+        return next((version for version in reversed(versions) if version.since <= opset), None)
     try:
-        return _digest(domain, name, defs.get_schema(name, opset, domain).since_version)
+        return _standard(domain, name, defs.get_schema(name, opset, domain).since_version)
     except defs.SchemaError:
         return None
 
@@ -133,7 +170,9 @@ def history(domain: str, name: str) -> tuple[Schema, ...]:
 
 @lru_cache(maxsize=16)
 def operator_names(domain: str) -> tuple[str, ...]:
-    return tuple(sorted({schema.name for schema in defs.get_all_schemas() if schema.domain == domain}))
+    """In the standard's domains, only the standard's."""
+    standard = {schema.name for schema in defs.get_all_schemas() if schema.domain == domain}
+    return tuple(sorted(standard or {*onnxruntime.names(domain), *(name for of, name in _DEFINED if of == domain)}))
 
 
 def canonical_domain(domain: str) -> str:
