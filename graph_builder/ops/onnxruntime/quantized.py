@@ -27,7 +27,9 @@ def quantize(call: Call) -> Fact:
     value = call.operand(0)
     if value and value.shape is not None and "axis" in call.attrs and call.shape(1) not in ((), (1,)):
         check_shape(call, call.schema.input(1).name, call.shape()[call.axis(len(value.shape))])
-    return call.result(value and value.shape, elem_type=call.elem_types[0] or call.input_type(2, TensorProto.UINT8))
+    return call.result(
+        value.shape if value else None, elem_type=call.elem_types[0] or call.input_type(2, TensorProto.UINT8)
+    )
 
 
 @body_of("QuantizeLinear", "DequantizeLinear", domain=MICROSOFT)
