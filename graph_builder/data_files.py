@@ -21,8 +21,9 @@ _lock = threading.Lock()
 class DataFile:
     """A file as it was when a model was loaded. It is opened for each read, since a model may have thousands."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, model: Path) -> None:
         status = path.stat()
+        self.model = model  # the file that refers to it
         self.path, self.size, self._modified = path, status.st_size, status.st_mtime_ns
         self._held: BufferedReader | None = None
         with _lock:
@@ -47,6 +48,20 @@ class DataFile:
                     count = file.readinto(buffer[: end - start])
                 yield buffer[:count]
 
+    def is_at(self, path: Path) -> bool:
+        try:
+            status = path.stat()
+            return (status.st_size, status.st_mtime_ns) == (self.size, self._modified) and self.path.samefile(path)
+        except OSError:
+            return False
+
+    def hold(self) -> None:
+        """Keeps the file open from now on."""
+        with suppress(ModelFileError):
+            if self._held is None:
+                self._held = self._open()
+                finalize(self, self._held.close)
+
     def _open(self) -> BufferedReader:
         try:
             file = self.path.open("rb")
@@ -67,13 +82,15 @@ class FileRange(NamedTuple):
     offset: int
 
 
+def readers_of(path: Path) -> list[DataFile]:
+    """The loaded models' data files that are the file at `path`, unchanged."""
+    with _lock:
+        files = list(_in_use)
+    return [file for file in files if file.is_at(path)]
+
+
 def delete(path: Path) -> None:
     """Deletes a data file. Models that were loaded from it keep it open, and so can still read it."""
-    resolved = path.resolve()
-    with _lock:
-        readers = [file for file in _in_use if file.path == resolved and not file._held]
-    for file in readers:
-        with suppress(ModelFileError):  # it was loaded from an earlier file of that name
-            file._held = file._open()
-            finalize(file, file._held.close)
+    for file in readers_of(path):
+        file.hold()
     path.unlink()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from graph_builder.data_files import DataFile
 from graph_builder.dims import NO_ASSUMPTIONS, Assumptions
 from graph_builder.errors import LimitError, some_of
 from graph_builder.ir.graph import Function, Graph
@@ -30,6 +31,7 @@ class Model:
     fields: dict[str, Any] = field(default_factory=dict)  # the other fields of the proto, by name
     prefers_external: bool = False  # saving writes a data file, however small the weights are
     assumptions: Assumptions = NO_ASSUMPTIONS  # about the sizes; no file holds them
+    data_files: tuple[DataFile, ...] = ()  # that it was loaded with; no save may overwrite them while it lives
 
     @property
     def roots(self) -> list[Graph]:

@@ -1,15 +1,31 @@
-"""Replacing a file as a whole, or not at all."""
+"""Replacing a file as a whole, or not at all, and clearing up after writers that were killed.
 
+A writer keeps a hidden log beside its target, and holds a lock on it, which the system frees when the process ends. The
+log names the files that must go if the write fails, and those that must go if it succeeds. So whoever finds a log
+without a lock can finish that write's clearing up.
+"""
+
+from __future__ import annotations
+
+import json
 import os
+import re
 import shutil
-import time
+import sys
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from graph_builder import data_files
 from graph_builder.errors import ModelFileError
+
+if sys.platform != "win32":
+    import fcntl
+
+_LOG = re.compile(r"\.[0-9a-f]{8}\.[0-9a-f]{12}\.log")
+_FIRST_RELEASE = re.compile(r"\.[0-9a-f]{8}\.(?:[0-9a-f]{8}\.(\d+)\.tmp|\d+\.lock)")  # its drafts, and its locks
 
 
 class NoFolderError(ModelFileError, FileNotFoundError):
@@ -23,84 +39,163 @@ class WriteError(ModelFileError, OSError):
 def check_target(path: Path) -> None:
     if not path.parent.is_dir():
         raise NoFolderError(f"cannot write '{path}': its folder does not exist.")
-    if path.exists() and not path.is_file():  # a device or a pipe would be replaced, not written to
+    if os.path.exists(path) and not path.is_file():  # a device or a pipe would be replaced, not written to
         raise WriteError(f"cannot write '{path}': it is {'a folder' if path.is_dir() else 'not a regular file'}.")
+    for file in data_files.readers_of(path):
+        raise ModelFileError(f"cannot write '{path}': it holds the weights of '{file.model}'. Choose another name.")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file under a temporary name, which becomes `path` if the block ends well."""
-    with draft_beside(path) as file:
-        yield file
-        flush(file, successor_of=path)
-        os.replace(file.name, path)
+    with writing(path) as write:
+        yield (file := write.draft())
+        write.publish(file)
 
 
 @contextmanager
-def draft_beside(path: Path) -> Iterator[BinaryIO]:
-    """A hidden file in the folder of `path`. It is gone after the block, as is what a killed writer left."""
+def writing(path: Path) -> Iterator[Write]:
+    """One replacement of `path`. However the block ends, no file is left that nothing needs."""
     check_target(path)
-    started = time.time()
-    draft = path.with_name(f"{_stem(path)}.{os.urandom(4).hex()}.{os.getpid()}.tmp")
+    _clear_up(path.parent)
     try:
-        with draft.open("xb") as file:
-            yield file
+        with ExitStack() as files:
+            yield Write(path, files)
     except OSError as error:
         if isinstance(error, ModelFileError):
             raise
         failure = WriteError(f"cannot write '{path}': {error.strerror or error}.")
         failure.errno = error.errno
         raise failure from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()
-    _remove_leftovers(path, started)
 
 
-def flush(draft: BinaryIO, successor_of: Path) -> None:
-    """Closes a draft. What `successor_of` holds may go only once the draft is on the disk."""
-    draft.flush()
-    if successor_of.exists():
-        os.fsync(draft.fileno())
-        with suppress(OSError):  # some file systems have no modes
-            shutil.copymode(successor_of, draft.name)
-    draft.close()
+class Write:
+    def __init__(self, path: Path, files: ExitStack) -> None:
+        self._path, self._files, self._drafts = path, files, 0
+        self._log = _new_log(path)
+        files.callback(_finish, self._log)
 
+    def draft(self) -> BinaryIO:
+        """A new hidden file."""
+        self._drafts += 1
+        return self._files.enter_context(Path(self._log.name).with_suffix(f".{self._drafts}.tmp").open("xb"))
 
-@contextmanager
-def reserving(names: Iterable[Path], beside: Path) -> Iterator[Path]:
-    """The first name that no file has. During the block, no other writer of `beside` is given it.
-
-    The lock is not an empty file of that name, since ext4 makes a rename over an existing file wait for the disk.
-    """
-    for number, name in enumerate(names):
-        lock = beside.with_name(f"{_stem(beside)}.{number}.lock")
+    def place(self, draft: BinaryIO, companion: Path, may_be_taken: bool) -> bool:
+        """Gives a draft a name beside the target, until the write fails. False if another file has that name."""
+        self._close(draft)
+        self._note("unless", companion.name, os.stat(draft.name))
+        if not may_be_taken:
+            os.replace(draft.name, companion)
+            return True
         try:
-            file = lock.open("xb", buffering=0)
+            os.link(draft.name, companion)  # unlike a rename, this never replaces a file
         except FileExistsError:
-            continue
-        try:
-            with file:
-                file.write(b"%d" % os.getpid())
-                if not os.path.lexists(name):
-                    yield name
-                    return
-        finally:
-            lock.unlink(missing_ok=True)
+            return False
+        except OSError:  # this file system has no links, so an empty file holds the name
+            try:
+                companion.open("xb").close()
+            except FileExistsError:
+                return False
+            os.replace(draft.name, companion)
+        Path(draft.name).unlink(missing_ok=True)
+        return True
+
+    def retire(self, companion: Path) -> None:
+        """Has a file beside the target deleted, once the write has succeeded."""
+        with suppress(FileNotFoundError):
+            self._note("if", companion.name, companion.lstat())
+
+    def publish(self, draft: BinaryIO) -> None:
+        self._close(draft)
+        self._note("last", Path(draft.name).name, os.stat(draft.name))
+        os.replace(draft.name, self._path)
+
+    def _close(self, draft: BinaryIO) -> None:
+        """What the target holds may go only once the draft is on the disk."""
+        if not draft.closed:
+            draft.flush()
+            if self._path.exists():
+                os.fsync(draft.fileno())
+                with suppress(OSError):  # some file systems have no modes
+                    shutil.copymode(self._path, draft.name)
+            draft.close()
+
+    def _note(self, kind: str, name: str, status: os.stat_result) -> None:
+        self._log.write(json.dumps([kind, name, _stamp(status)]).encode() + b"\n")
 
 
-def _stem(path: Path) -> str:
-    """Starts the name of each hidden file that belongs to a path. It is short, however long the path's name is."""
-    return f".{zlib.crc32(os.fsencode(path.name)):08x}"
+def _stamp(status: os.stat_result) -> list[int]:
+    """Tells a file from a later one of the same name."""
+    return [status.st_ino, status.st_size, status.st_mtime_ns]
 
 
-def _remove_leftovers(path: Path, before: float) -> None:
-    for leftover in path.parent.glob(f"{_stem(path)}.*"):
-        with suppress(OSError, ValueError):
-            writer = int(leftover.read_bytes() if leftover.suffix == ".lock" else leftover.stem.rpartition(".")[2])
-            # The time stamp speaks for writers on other machines, whose processes cannot be seen.
-            if leftover.suffix in (".tmp", ".lock") and leftover.stat().st_mtime < before and not _is_running(writer):
-                leftover.unlink()
+def _new_log(path: Path) -> BinaryIO:
+    while True:
+        # The name is short, however long the target's is.
+        name = f".{zlib.crc32(os.fsencode(path.name)):08x}.{os.urandom(6).hex()}.log"
+        log = path.with_name(name).open("xb+", buffering=0)
+        if _lock(log) is not False and os.path.exists(log.name):  # else it was taken for a killed writer's
+            return log
+        log.close()
+
+
+def _lock(log: BinaryIO) -> bool | None:
+    """Whether the lock was free. None where there are no locks."""
+    if sys.platform == "win32":
+        return None
+    try:
+        fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return False if isinstance(error, BlockingIOError) else None
+    return True
+
+
+def _finish(log: BinaryIO) -> None:
+    """Deletes what a log says must go. Each step can be repeated, should this be killed too."""
+    path = Path(log.name)
+    with log, suppress(OSError):
+        log.seek(0)
+        entries = _entries(log.read(2**20))
+        # The last step renames a draft, so the write succeeded if that draft is gone.
+        succeeded = any(kind == "last" and not path.with_name(name).exists() for kind, name, _ in entries)
+        for kind, name, stamp in entries:
+            with suppress(OSError):
+                if kind == ("if" if succeeded else "unless") and _stamp(path.with_name(name).lstat()) == stamp:
+                    data_files.delete(path.with_name(name))
+        log.truncate(0)
+        for draft in path.parent.glob(f"{path.stem}.*.tmp"):
+            draft.unlink(missing_ok=True)
+    with suppress(OSError):
+        path.unlink()
+
+
+def _entries(text: bytes) -> list[tuple[str, str, list[int]]]:
+    """The whole lines of a log. Whatever it says, only data files and drafts in its own folder are meant."""
+    entries = []
+    for line in text.splitlines():
+        with suppress(ValueError, TypeError, AttributeError):
+            kind, name, stamp = json.loads(line)
+            if name.endswith((".data", ".tmp")) and Path(name).name == name and "\0" not in name:
+                entries.append((kind, name, stamp))
+    return entries
+
+
+def _clear_up(folder: Path) -> None:
+    """Finishes the writes that were killed in this folder."""
+    names: list[str] = []
+    with suppress(OSError):
+        names = [name for name in os.listdir(folder) if name.startswith(".")]
+    for name in names:
+        with suppress(OSError, ValueError, OverflowError):
+            path = folder / name
+            if _LOG.fullmatch(name) and path.is_file() and not path.is_symlink():
+                if sys.platform == "win32":
+                    path.rename(path)  # Windows refuses this while the file is open
+                with path.open("rb+", buffering=0) as log:
+                    if _lock(log) or sys.platform == "win32":
+                        _finish(log)
+            elif (match := _FIRST_RELEASE.fullmatch(name)) and not _is_running(int(match[1] or path.read_bytes())):
+                path.unlink()
 
 
 def _is_running(process: int) -> bool:

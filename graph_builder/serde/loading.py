@@ -2,7 +2,6 @@
 
 import os
 import re
-from functools import cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from onnx import TensorProto
@@ -19,7 +18,9 @@ from graph_builder.types import DTYPES
 
 def load_model(path: str | os.PathLike[str]) -> Model:
     path = Path(path)
-    model = Reader(_Locator(path).locate).model(read_proto(path))
+    locator = _Locator(path)
+    model = Reader(locator.locate).model(read_proto(path))
+    model.data_files = tuple(locator.files.values())
     texts = _texts(model)
     if bytes in map(type, texts):  # what protobuf gives for a string that it cannot decode
         text = next(text for text in texts if type(text) is bytes)
@@ -55,14 +56,20 @@ def external_fields(proto: TensorProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in proto.external_data}
 
 
+def seal(checksum: int, offset: int) -> str:
+    """The text that ends a data file of ours, at `offset`. The model holds it too, and so knows its own weights."""
+    return f"crc32:{checksum:08x}@{offset}"
+
+
 class _Locator:
     """Finds the data files of one model file."""
 
     def __init__(self, path: Path) -> None:
-        self._folder = path.absolute().parent
+        self._path, self._folder = path.absolute(), path.absolute().parent
         # The Hugging Face cache links both the model and its data into one folder of blobs.
         self._allowed = (self._folder.resolve(), path.resolve().parent)
-        self._find = cache(self._find_file)
+        self.files: dict[str, DataFile] = {}  # by location
+        self._sealed: set[tuple[str, str]] = set()
 
     def locate(self, proto: TensorProto) -> FileRange:
         fields = external_fields(proto)
@@ -72,7 +79,7 @@ class _Locator:
         if proto.data_type not in DTYPES or proto.data_type == TensorProto.STRING or min(proto.dims, default=0) < 0:
             raise ModelFileError(f"the tensor {proto.name!r} has a type or a shape that external data cannot have.")
         try:
-            file = self._find(location)
+            file = self.files.get(location) or self.files.setdefault(location, self._find_file(location))
         except OSError as error:
             raise ModelFileError(f"the data file '{location}' cannot be read: {error.strerror}.") from None
         needed = Tensor(proto).nbytes
@@ -87,17 +94,24 @@ class _Locator:
                 f"the data file '{location}' is too short: it has {file.size} bytes, and the tensor {proto.name!r} "
                 f"ends at {int(offset) + needed}."
             )
+        if (location, claimed := fields.get("checksum", "")) not in self._sealed:
+            _check_seal(file, location, str(claimed))
+            self._sealed.add((location, claimed))
         return FileRange(file, int(offset))
 
     def _find_file(self, location: str) -> DataFile:
         spelled = os.path.normpath(location.replace("\\", "/"))
-        if PureWindowsPath(location).anchor or PurePosixPath(spelled).parts[:1] == ("..",):
+        if "/" not in location and os.name == "posix" and os.path.isfile(self._folder / location):
+            spelled = location  # such as 'v:1.onnx.data', which only Windows takes for a drive and a name
+        elif PureWindowsPath(location).anchor or PurePosixPath(spelled).parts[:1] == ("..",):
             raise ModelFileError(
                 f"the data file '{location}' is refused: it must be a relative path inside the model's folder."
             )
         found = next((folder / spelled for folder in self._allowed if (folder / spelled).is_file()), None)
         if found is None:
-            raise ModelFileError(f"the data file '{location}' is missing from '{self._folder}'.")
+            raise ModelFileError(
+                f"the data file '{location}' is missing from '{self._folder}', so the weights are gone."
+            )
         path = found.resolve()
         if not any(path.is_relative_to(folder) for folder in self._allowed):
             raise ModelFileError(
@@ -105,4 +119,12 @@ class _Locator:
             )
         with path.open("rb") as file:
             refuse_pointer(found, file.read(64))
-        return DataFile(path)
+        return DataFile(path, self._path)
+
+
+def _check_seal(file: DataFile, location: str, claimed: str) -> None:
+    match = re.fullmatch(r"crc32:[0-9a-f]{8}@(\d{1,18})", claimed)
+    found = file.read(int(match[1]), len(claimed)) if match and int(match[1]) < file.size else b""
+    if match and found != claimed.encode():
+        how = "is too short, or was replaced" if claimed.encode().startswith(found) else "holds other weights now"
+        raise ModelFileError(f"the data file '{location}' {how}: those that this model was saved with are gone.")

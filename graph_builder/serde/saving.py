@@ -1,27 +1,24 @@
 """Writing a model, so that at every moment its path holds a whole model with the weights that belong to it.
 
-Two files cannot be renamed at once. So new weights never overwrite old ones: they get a name that is free, and one
+Two files cannot be renamed at once. So new weights never overwrite old ones: they get a name of their own, and one
 rename of the model file then switches from the old pair to the new.
 """
 
 from __future__ import annotations
 
 import os
-import re
+import zlib
 from collections.abc import Callable
-from contextlib import suppress
-from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
 from onnx import ModelProto, StringStringEntryProto, TensorProto
 
-from graph_builder import data_files
-from graph_builder.errors import GraphBuilderError, LimitError, ModelFileError
+from graph_builder.errors import LimitError, ModelFileError
 from graph_builder.ir.constants import constant_of
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import all_graphs
-from graph_builder.serde import atomic, formats, loading
+from graph_builder.serde import atomic, data_names, formats, loading
 from graph_builder.serde.writer import Writer
 from graph_builder.tensors import Tensor
 
@@ -32,7 +29,6 @@ _SMALLEST_EXTERNAL = 1024  # runtimes infer shapes from small tensors, and want 
 _PAGE, _GRANULE = 4096, 65536  # what mapping a file needs, on Unix and on Windows
 
 Progress = Callable[[str], object]
-Stamps = dict[Path, tuple[int, int]]  # tells each file from a later one of the same name
 
 
 def weight_bytes(model: Model) -> int:
@@ -65,19 +61,19 @@ def save_model(
     model: Model, path: str | os.PathLike[str], external_data: bool | None = None, progress: Progress | None = None
 ) -> None:
     path = Path(path)
-    atomic.check_target(path)
-    kept = _bare_references(model, path)
-    if _needs_data_file(model) if external_data is None else external_data:
-        with atomic.draft_beside(path) as draft:
-            weights = _DataWriter(model, draft, progress)
+    with atomic.writing(path) as write:
+        kept = _bare_references(model, path)
+        if _needs_data_file(model) if external_data is None else external_data:
+            weights = _DataWriter(model, write.draft(), progress)
             proto = Writer(weights.store).model(model)
-            old = _publish_with_data(proto, weights, path) if weights.locations else _publish(proto, path)
-    else:
-        old = _publish(to_proto(model), path)
-    for stale in old.keys() - kept:
-        with suppress(OSError):
-            if _stamp(stale) == old[stale]:  # else another writer has taken the name since
-                data_files.delete(stale)
+            weights.finish(write, path)
+        else:
+            proto = to_proto(model)
+        draft = write.draft()
+        draft.write(formats.serialize(proto, path))
+        for stale in data_names.replaced_with(path) - kept:
+            write.retire(stale)
+        write.publish(draft)
 
 
 def _needs_data_file(model: Model) -> bool:
@@ -86,48 +82,6 @@ def _needs_data_file(model: Model) -> bool:
         or weight_bytes(model) + _NODE_BYTES * len(model.graph) > EXTERNAL_THRESHOLD
         or external_bytes(model) > STAYS_EXTERNAL
     )
-
-
-def _publish(proto: ModelProto, path: Path, data_rename: tuple[str, Path] | None = None) -> Stamps:
-    """Writes the model file, and returns the data files of the one that it replaced."""
-    content = formats.serialize(proto, path)
-    with atomic.draft_beside(path) as draft:
-        draft.write(content)
-        atomic.flush(draft, successor_of=path)
-        old = _own_data_files(path)
-        if data_rename:  # as late as can be: until now, a kill leaves only drafts, which the next save removes
-            os.replace(*data_rename)
-        os.replace(draft.name, path)
-    return old
-
-
-def _publish_with_data(proto: ModelProto, weights: _DataWriter, path: Path) -> Stamps:
-    atomic.flush(weights.file, successor_of=path)
-    names = (path.with_name(f"{path.name}.{number}.data" if number else f"{path.name}.data") for number in count())
-    with atomic.reserving(names, beside=path) as data_path:
-        for entry in weights.locations:
-            entry.value = data_path.name
-        try:
-            return _publish(proto, path, (weights.file.name, data_path))
-        except BaseException:
-            if data_path not in _own_data_files(path):  # an interrupt may come just after the rename
-                data_path.unlink(missing_ok=True)
-            raise
-
-
-def _own_data_files(path: Path) -> Stamps:
-    """The data files that are named after the model at `path`, and that it refers to. Others may be shared."""
-    pattern = re.compile(re.escape(path.name) + r"(\.\d+)?\.data")
-    with suppress(GraphBuilderError, OSError):
-        stamps = {name: _stamp(path.with_name(name)) for name in os.listdir(path.parent) if pattern.fullmatch(name)}
-        if stamps:
-            return {path.with_name(name): stamps[name] for name in stamps.keys() & loading.locations_in(path)}
-    return {}
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    status = path.lstat()
-    return status.st_ino, status.st_mtime_ns
 
 
 def _bare_references(model: Model, path: Path) -> set[Path]:
@@ -144,11 +98,12 @@ def _bare_references(model: Model, path: Path) -> set[Path]:
 
 
 class _DataWriter:
-    """Streams weights to a file that has no name yet. `locations` are the entries that wait for that name."""
+    """Streams weights to a file that has no name yet."""
 
     def __init__(self, model: Model, file: BinaryIO, progress: Progress | None) -> None:
-        self.file, self._progress = file, progress
-        self.locations: list[StringStringEntryProto] = []
+        self._file, self._progress = file, progress
+        self._waiting: list[tuple[StringStringEntryProto, TensorProto]] = []  # for the name and the seal of the file
+        self._checksum = 0
         self._movable = _movable(model)
         self._offsets: dict[Tensor, int] = {}
 
@@ -165,16 +120,30 @@ class _DataWriter:
                     setattr(proto, field, getattr(tensor.proto, field))
         proto.dims.extend(tensor.shape)
         proto.data_type, proto.data_location = tensor.elem_type, TensorProto.EXTERNAL
-        self.locations.append(proto.external_data.add(key="location"))
+        self._waiting.append((proto.external_data.add(key="location"), proto))
         proto.external_data.add(key="offset", value=str(self._offsets[tensor]))
         proto.external_data.add(key="length", value=str(tensor.nbytes))
 
+    def finish(self, write: atomic.Write, path: Path) -> None:
+        """Seals the file and gives it its name, if anything went into it."""
+        if not self._waiting:
+            return
+        seal = loading.seal(self._checksum, self._file.tell())
+        self._file.write(seal.encode())
+        name = data_names.first_name(path)
+        if os.path.lexists(path) or not write.place(self._file, name, may_be_taken=True):
+            write.place(self._file, name := data_names.unique_name(path), may_be_taken=False)
+        for location, proto in self._waiting:
+            location.value = name.name
+            proto.external_data.add(key="checksum", value=seal)
+
     def _append(self, tensor: Tensor) -> int:
-        file = self.file
+        file = self._file
         file.write(bytes(-file.tell() % (_GRANULE if tensor.nbytes >= 2**20 else _PAGE)))
         offset = file.tell()
         for chunk in tensor.file.file.chunks(tensor.file.offset, tensor.nbytes) if tensor.file else tensor.chunks():
             file.write(chunk)
+            self._checksum = zlib.crc32(chunk, self._checksum)
             if self._progress:
                 self._progress(f"writing weights, {file.tell() // 10**7 * 10:,} MB")
         if file.tell() - offset != tensor.nbytes:

@@ -1,13 +1,12 @@
 """ONNX's text syntax. onnx's printer drops in silence what it cannot say, so each text is read back first."""
 
 import re
-import warnings
 from typing import Any
 
 from google.protobuf.message import Message
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, parser, printer
 
-from graph_builder.errors import ModelFileError
+from graph_builder.errors import ModelFileError, warn
 from graph_builder.tensors import Tensor
 
 _DESCRIPTIONS = ("doc_string", "metadata_props", "denotation")
@@ -36,7 +35,7 @@ def write(proto: ModelProto) -> str:
     if _essence(read_back, ()) != _essence(proto, ()):
         if _essence(read_back, _DESCRIPTIONS) != _essence(proto, _DESCRIPTIONS):
             raise ModelFileError(f"ONNX's text syntax cannot hold this model exactly. {_ADVICE}")
-        warnings.warn(f"ONNX's text syntax has no place for some doc strings and metadata. {_ADVICE}", stacklevel=6)
+        warn(f"ONNX's text syntax has no place for some doc strings and metadata. {_ADVICE}")
     return text
 
 
