@@ -136,7 +136,7 @@ def test_a_bad_cut_is_explained(inputs, outputs, words):
 
 
 def test_a_cut_cannot_end_at_an_unknown_type():
-    g = gb.load(parse("(float[N] x) => (float[N] y) { a = com.microsoft.Gelu(x)  y = Neg(a) }"))
+    g = gb.load(parse("(float[N] x) => (float[N] y) { a = com.microsoft.Novel(x)  y = Neg(a) }"))
     with pytest.raises(gb.DTypeError, match="set_type"):
         g.extract("x", "a")
 
@@ -392,7 +392,7 @@ def test_specialize_keeps_an_example_of_a_sequence_while_it_fits():
 
 
 def test_an_exposed_value_of_unknown_type_is_not_exported():
-    g = gb.load(parse("(float[N] x) => (float[N] y) { a = com.microsoft.Gelu(x)  y = Neg(a) }"))
+    g = gb.load(parse("(float[N] x) => (float[N] y) { a = com.microsoft.Novel(x)  y = Neg(a) }"))
     g.output(g.var("a"))
     with pytest.raises(gb.DTypeError, match="set_type"):
         g.to_onnx()

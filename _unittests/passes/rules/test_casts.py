@@ -41,5 +41,5 @@ def test_a_cast_through_unsigned_stays():
 
 
 def test_cast_like_stays_where_the_type_is_not_known():
-    model = model_of("float[N] x, int32[N] u", "a = com.microsoft.Gelu(x)  y = CastLike(u, a)")
+    model = model_of("float[N] x, int32[N] u", "a = com.microsoft.Novel(x)  y = CastLike(u, a)")
     assert_declines(casts.cast_to_known_type, model)
