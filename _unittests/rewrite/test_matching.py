@@ -139,9 +139,6 @@ def test_a_rule_brings_in_the_domain_of_its_replacement():
         (lambda a: op.Softmax(a, axes=1), lambda a: a, "Did you mean 'axis'"),
         (lambda a: -a if a > 0 else a, lambda a: a, "when="),
         (lambda a: a.shape, lambda a: a, "when="),
-        (lambda a: np.var(a), lambda a: a, "not one operator"),
-        (lambda a: a // 2, lambda a: a, "not one operator"),
-        (lambda a: a[0], lambda a: a, "not one operator"),
         (lambda a, b: a + b, lambda a: a, r"must take the pattern's parameters \(a, b\)"),
         (lambda a: -a, "a", "is a function"),
         ("Neg", lambda a: a, "is a function"),
@@ -188,3 +185,72 @@ def test_a_function_matches_the_model_that_it_writes(function, opset):
 )
 def test_axes_match_by_what_they_mean(pattern, body, fits):
     assert matches(pattern, model_of(X, body)) == [("x",)] * fits
+
+
+WORDS = [
+    lambda a, b: a & b,
+    lambda a, b: a + b,
+    lambda a, b: ~a ^ b,
+    lambda a, b: a // b,
+    lambda a, b: a % b,
+    lambda a, b: a / b,
+    lambda a, b: a != b,
+    lambda a, b: (a << 2) - b,
+    lambda a, b: a**2 * b,
+    lambda a, b: np.maximum(a, b),
+    lambda a, b: np.arctan(a) * b,
+    lambda a, b: np.arctan2(a, b),
+    lambda a, b: np.logaddexp(a, b),
+    lambda a, b: np.where(a > 1, a, b),
+    lambda a, b: np.stack([a, b], axis=-1),
+    lambda a, b: np.var(a, axis=0) + b.sum(1, keepdims=True),
+    lambda a, b: a[0] + b[..., ::-1],
+    lambda a, b: a.reshape(-1, 2, a.shape[1] // 2) + b.max(),
+    lambda a, b: a.mT @ b.astype(a.dtype),
+    lambda a, b: np.argsort(a * b),
+    lambda a, b: np.add.reduce(a) * b.argmax(),
+]
+
+
+@pytest.mark.parametrize("function", WORDS, ids=range(len(WORDS)))
+def test_whatever_a_var_can_write_the_same_words_match(function):
+    written = 0
+    for dtype, opset in zip(
+        ["bool", "int8", "uint16", "int64", "float16", "float32", "float64"], [13, 21] * 4, strict=False
+    ):
+        g = gb.GraphBuilder(opset)
+        try:
+            g.output(function(g.input("p", dtype, ("N", 4)), g.input("q", dtype, ("N", 4))), "y")
+        except (gb.GraphBuilderError, TypeError):
+            continue
+        written += 1
+        found = []
+        rule = gb.Rule(function, lambda a, b, *, matched, found=found: found.append((a.name, b.name, matched.name)))
+        rule.explain(g, "y")
+        assert ("p", "q", "y") in found or ("q", "p", "y") in found, dtype
+    assert written
+
+
+@pytest.mark.parametrize(
+    ("pattern", "written"),
+    [
+        (lambda a, b: a // b, lambda a, b: a % b),
+        (lambda a, b: a[..., 0] + b, lambda a, b: a[:, 0] + b),
+        (lambda a, b: a[0] + b, lambda a, b: a[1] + b),
+        (lambda a, b: np.var(a, ddof=1) + b, lambda a, b: np.var(a) + b),
+        (lambda a, b: a.mT + b, lambda a, b: a.T + b),
+    ],
+)
+def test_other_words_do_not_match(pattern, written):
+    g = gb.GraphBuilder()
+    g.output(written(g.input("p", "int64", (3, 3, 3)), g.input("q", "int64", (3,))), "y")
+    assert matches(pattern, g.to_onnx()) == []
+
+
+def test_words_of_several_nodes_are_replaced_as_a_whole():
+    g = gb.GraphBuilder()
+    p, q = g.input("p", "int32", ("N",)), g.input("q", "int32", ("N",))
+    g.output((p // (abs(q) + 1)) * (abs(q) + 1) + p % (abs(q) + 1), "y")
+    rule = gb.Rule(lambda a, b, c, d: (a // b) * c + a % d, lambda a, b, c, d: a)
+    model = gb.optimize(g, rules=[rule], verify=True)
+    assert op_types(model) == ["Identity"]

@@ -29,7 +29,8 @@ class _Index:
         self.by_root: dict[str, list[tuple[Rule, Pattern]]] = {}
         for rule in rules:
             for pattern in rule._patterns if max(opset, 1) >= rule._since else ():
-                self.by_root.setdefault(pattern.root.op_type, []).append((rule, pattern))
+                for op_type in pattern.endings:
+                    self.by_root.setdefault(op_type, []).append((rule, pattern))
         self._found: dict[tuple[str, frozenset[str]], list[tuple[Rule, Pattern]]] = {}
 
     def at(self, node: Node) -> list[tuple[Rule, Pattern]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from itertools import permutations
 from typing import Any
 
@@ -14,19 +15,22 @@ from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has
-from graph_builder.rewrite.patterns import REVERSED, Call, Output, Pattern, Term, Variable
+from graph_builder.rewrite.patterns import Pattern
+from graph_builder.rewrite.spelling import Speller
+from graph_builder.rewrite.terms import Output, Step, Term, Typed, Variable
 from graph_builder.schemas import canonical_domain, history
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array, elem_type_of
 
-Bindings = dict[Variable | Call, Any]  # a variable's value, and a call's node
+Bindings = dict[Term | Step, Any]  # the value of a variable or of a phrase's result, and a step's node
+_MOST_FOLLOWERS = 64  # nodes that are tried for a further result of a pattern, if that is in NumPy's words
 _CLOSE = 2e-6  # exporters write constants such as √2 with six digits or more
 _ADD_AXES = ("Unsqueeze", "OneHot")  # so they count in their result
 
 
 def matched_nodes(bindings: Bindings) -> list[Node]:
     """The node where the pattern ends comes first."""
-    return [node for key, node in bindings.items() if type(key) is Call]
+    return list({node: None for key, node in bindings.items() if type(key) is Step})
 
 
 class Matcher:
@@ -34,68 +38,104 @@ class Matcher:
 
     def __init__(self, inference: Inference, reasons: list[tuple[int, str]] | None = None) -> None:
         self._inference, self._reasons = inference, reasons
+        self._speller = Speller(inference.opset())
         self._root: Node
 
     def matches(self, pattern: Pattern, node: Node) -> Iterator[Bindings]:
         self._root = node
-        found = self._call(pattern.root, node, {})
-        if len(pattern.outputs) == 1 and pattern.outputs[0].index < len(node.outputs):
+        first = pattern.outputs[0]
+        found = self._ending_at(first, node, {}) if first.step.phrase else self._step(first.step, node, {})
+        if len(pattern.outputs) == 1 and first.index < len(node.outputs):
             return found
         return (more for bindings in found for more in self._other_outputs(pattern.outputs, bindings))
 
     def _other_outputs(self, outputs: Sequence[Output], bindings: Bindings) -> Iterator[Bindings]:
-        call = next((output.call for output in outputs if output.call not in bindings), None)
-        if call is None:
-            if all(output.index < len(bindings[output.call].outputs) for output in outputs):
+        wanted = next((output for output in outputs if output.step not in bindings), None)
+        if wanted is None:
+            if all(output.index < len(bindings[output.step].outputs) for output in outputs):
                 yield bindings
             else:
                 self._fail(bindings, "the pattern returns an output that its node does not have")
             return
-        taken = [bindings.get(output.call) for output in outputs]
-        candidates = [node for node in self._candidates(call, bindings) if node not in taken]
+        step = wanted.step
+        taken = [bindings.get(output.step) for output in outputs]
+        candidates = [node for node in self._candidates(step, bindings) if node not in taken]
         if not candidates:
-            self._fail(bindings, "no {} beside {} reads the same values", call.op_type, self._root)
+            self._fail(bindings, "no {} beside {} reads the same values", step.op_type or "node", self._root)
         for node in candidates:
-            for more in self._call(call, node, bindings):
+            for more in self._ending_at(wanted, node, bindings) if step.phrase else self._step(step, node, bindings):
                 yield from self._other_outputs(outputs, more)
 
-    def _candidates(self, call: Call, bindings: Bindings) -> list[Node]:
-        """The nodes that could be `call`, found by going forward from what is bound."""
-        if call in bindings:
-            return [bindings[call]]
-        for arg in (*call.args, *call.keywords.values()):
+    def _candidates(self, step: Step, bindings: Bindings) -> list[Node]:
+        """The nodes that could be `step`, found by going forward from what is bound."""
+        if step in bindings:
+            return [bindings[step]]
+        for arg in (*step.args, *step.keywords.values()):
             values = [bindings.get(arg)] if isinstance(arg, Variable) else []
             if isinstance(arg, Output):
-                values = [value for node in self._candidates(arg.call, bindings) for value in node.outputs]
+                values = [value for node in self._candidates(arg.step, bindings) for value in node.outputs]
             found = {
                 node: None
                 for value in values
                 if isinstance(value, Value)
                 for node, _ in value.uses
-                if node.op_type == call.op_type
+                if node.op_type == step.op_type or step.phrase
             }
             if found:
-                return list(found)
+                return _with_followers(list(found)) if step.phrase else list(found)
         return []
+
+    def _ending_at(self, term: Output, node: Node, bindings: Bindings) -> Iterator[Bindings]:
+        """A result of the pattern that is in NumPy's words. Words that write no node cannot be one."""
+        for value in node.outputs:
+            yield from (more for more in self._phrase(term, value, node, bindings) if term.step in more)
+
+    def _phrase(self, term: Output, value: Value, reader: Node, bindings: Bindings) -> Iterator[Bindings]:
+        """Matches NumPy's words as the one operator that they are, and then as what a Var writes for them."""
+        step = term.step
+        if term in bindings:
+            if bindings[term] is value:
+                yield bindings
+            return self._fail(bindings, "{!r} is not the same value as {!r}", value.name, bindings[term].name)
+        seen = set()
+        for more in self._readings(step, value, reader, {**bindings, term: value}):
+            key = frozenset((each, held) for each, held in more.items() if isinstance(held, Value))
+            if key not in seen:
+                seen.add(key)
+                yield more
+        assert step.phrase is not None
+        return self._fail(bindings, "{!r} is not the result of {}", value.name, step.op_type or step.phrase.name)
+
+    def _readings(self, step: Step, value: Value, reader: Node, bindings: Bindings) -> Iterator[Bindings]:
+        node = value.producer
+        if step.op_type and node is not None and node.outputs[0] is value:
+            yield from self._step(step, node, bindings)
+        quiet = copy(self)
+        quiet._reasons = None  # the dead ends of guessed types explain nothing
+        for spelled in self._speller.spellings(step, value):
+            if isinstance(spelled, Typed):
+                yield from quiet._all([spelled], [value], 0, reader, bindings)
+            elif node is not None and node._op_type == spelled.step.op_type:
+                yield from quiet._all([spelled], [value], 0, reader, {**bindings, step: node})
 
     def _fail(self, bindings: Bindings, reason: str, *parts: Any) -> None:
         """Notes a dead end."""
         if self._reasons is not None:
             self._reasons.append((len(bindings), reason.format(*(getattr(part, "label", part) for part in parts))))
 
-    def _call(self, call: Call, node: Node, bindings: Bindings) -> Iterator[Bindings]:
-        if node._op_type != call.op_type or (node._domain and canonical_domain(node._domain)) != call.domain:
-            return self._fail(bindings, "{} is not a {}", node, call.op_type)
+    def _step(self, step: Step, node: Node, bindings: Bindings) -> Iterator[Bindings]:
+        if node._op_type != step.op_type or (node._domain and canonical_domain(node._domain)) != step.domain:
+            return self._fail(bindings, "{} is not a {}", node, step.op_type)
         if node.graph is not self._root.graph:
             return self._fail(bindings, "{} is in another graph", node)
-        if call in bindings:
-            if bindings[call] is node:
+        if step in bindings:
+            if bindings[step] is node:
                 yield bindings
                 return None
-            # The pattern has one call where the graph has two equal ones, which CSE would have merged.
-            return self._fail(bindings, "{} is not the same node as {}", node, bindings[call])
-        bindings = {**bindings, call: node}
-        paired = self._pair(call, node)
+            # The pattern has one step where the graph has two equal ones, which CSE would have merged.
+            return self._fail(bindings, "{} is not the same node as {}", node, bindings[step])
+        bindings = {**bindings, step: node}
+        paired = self._pair(step, node)
         if isinstance(paired, str):
             return self._fail(bindings, "{} {}", node, paired)
         terms, operands = paired
@@ -105,24 +145,24 @@ class Matcher:
                 yield from self._all(terms, ordered, 0, node, bindings)
         return None
 
-    def _pair(self, call: Call, node: Node) -> tuple[Sequence[Any], Sequence[Any]] | str:
+    def _pair(self, step: Step, node: Node) -> tuple[Sequence[Any], Sequence[Any]] | str:
         """The pattern's arguments and what the node has for each, be it an input or an attribute at its opset.
 
         Where they cannot be paired, the reason.
         """
-        terms, attrs, count = call.args, node.attrs, len(call.args)
-        inputs = (*node.inputs[: count - 1], node.inputs[count - 1 :]) if call.is_variadic else node.inputs
+        terms, attrs, count = step.args, node.attrs, len(step.args)
+        inputs = (*node.inputs[: count - 1], node.inputs[count - 1 :]) if step.is_variadic else node.inputs
         if attrs and any(type(value) is AttributeRef for value in attrs.values()):
             return "has an attribute that depends on the function's caller"
-        if not call.keywords and len(inputs) == count and (call.rest is not None or not attrs):
-            return (terms, inputs) if call.rest is None else ((*terms, call.rest), (*inputs, _Attribute(attrs)))
+        if not step.keywords and len(inputs) == count and (step.rest is not None or not attrs):
+            return (terms, inputs) if step.rest is None else ((*terms, step.rest), (*inputs, _Attribute(attrs)))
         schema = self._inference.schema(node.domain, node.op_type)
         operands: list[Any] = list(inputs[:count])
         attrs, surplus = dict(attrs), dict(enumerate(inputs[count:], count))
         for index in range(len(operands), count):
-            held = attrs.pop(history(call.domain, call.op_type)[-1].input(index).name, None) if schema else None
+            held = attrs.pop(history(step.domain, step.op_type)[-1].input(index).name, None) if schema else None
             operands.append(None if held is None else np.array(held, np.float32 if isinstance(held, float) else None))
-        for name, term in call.keywords.items():
+        for name, term in step.keywords.items():
             position = schema.positions.get(name, schema.positions.get(name.upper())) if schema else None
             held = attrs.pop(name, schema and schema.default(name)) if position is None else surplus.pop(position, None)
             if isinstance(held, Value) and not isinstance(term, Output):
@@ -132,12 +172,14 @@ class Matcher:
                 held = tuple(tensor.numpy().tolist()) if len(tensor.shape) == 1 else tensor.numpy().tolist()
             if name in ("axis", "axes") and not isinstance(term, Term) and _names_same_axes(node, term, held):
                 held = term
+            if name == "perm" and term is None and isinstance(held, tuple) and held == tuple(range(len(held)))[::-1]:
+                held = None  # both reverse the axes
             operands.append(held if isinstance(held, Value) else _Attribute(held))
         if any(surplus.values()):
             return "has more inputs than the pattern"
-        terms = (*terms, *call.keywords.values())
-        if call.rest is not None:
-            return (*terms, call.rest), (*operands, _Attribute(attrs))
+        terms = (*terms, *step.keywords.values())
+        if step.rest is not None:
+            return (*terms, step.rest), (*operands, _Attribute(attrs))
         for name, value in attrs.items():
             if not schema or value != schema.default(name):
                 return f"has {name}={value}, which the pattern does not mention"
@@ -149,13 +191,21 @@ class Matcher:
         while index < len(terms):
             term, operand = terms[index], operands[index]
             index += 1
+            if type(term) is Typed:
+                if type(operand) is not Value or operand.type is not term.type:
+                    return self._fail(bindings, "input {} of {} is not {}", index - 1, node, term.type)
+                term = term.term
+            if type(term) is Output and term.step.phrase and type(operand) is Value:
+                for more in self._phrase(term, operand, node, bindings):
+                    yield from self._all(terms, operands, index, node, more)
+                return None
             if type(term) is Output:
                 producer = operand.producer if type(operand) is Value else None
                 if producer is None or producer.outputs[term.index : term.index + 1] != (operand,):
                     return self._fail(
-                        bindings, "input {} of {} is not the result of a {}", index - 1, node, term.call.op_type
+                        bindings, "input {} of {} is not the result of a {}", index - 1, node, term.step.op_type
                     )
-                for more in self._call(term.call, producer, bindings):
+                for more in self._step(term.step, producer, bindings):
                     yield from self._all(terms, operands, index, node, more)
                 return None
             if type(term) is not Variable:
@@ -191,8 +241,6 @@ class Matcher:
     def _fits(self, literal: Any, operand: Any, node: Node) -> bool:
         if type(operand) is _Attribute:
             held = operand.value.numpy() if isinstance(operand.value, Tensor) else operand.value
-            if literal is REVERSED:
-                return held is None or list(held) == sorted(held, reverse=True)
             if literal is None or held is None or isinstance(literal, str):
                 return bool(literal is held or (isinstance(held, str) and literal == held))
             literal = elem_type_of(literal) if isinstance(literal, (type, np.dtype)) else literal
@@ -214,6 +262,13 @@ class Matcher:
             if array is not None
             else repr(operand.name if isinstance(operand, Value) else getattr(operand, "value", operand))
         )
+
+
+def _with_followers(nodes: list[Node]) -> list[Node]:
+    for node in nodes:
+        readers = dict.fromkeys(reader for value in node.outputs for reader, _ in value.uses if reader not in nodes)
+        nodes += list(readers)[: max(_MOST_FOLLOWERS - len(nodes), 0)]
+    return nodes
 
 
 class _Attribute:

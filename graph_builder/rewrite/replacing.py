@@ -34,7 +34,7 @@ class Change(NamedTuple):
 
 def replace(emitter: Emitter, rule: Rule, pattern: Pattern, bindings: Bindings) -> Change | str:
     """What was changed, or else the reason why nothing was."""
-    olds = [bindings[output.call].outputs[output.index] for output in pattern.outputs]
+    olds = pattern.results(bindings)
     last = bindings[pattern.root]
     for old in olds[1:]:
         if last.is_before(old.producer):

@@ -15,7 +15,7 @@ from graph_builder.errors import GraphError, RewriteError, UnsupportedError
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.rewrite.matching import Matcher
-from graph_builder.rewrite.patterns import Pattern, record
+from graph_builder.rewrite.patterns import Pattern
 from graph_builder.rewrite.replacing import Change, replace
 from graph_builder.serde.reader import Reader
 
@@ -65,18 +65,18 @@ class Rule:
             if when is not None:
                 self._check(when, "when=")
         own = getattr(replacement, "__name__", "<lambda>")
-        self.name = name or (f"rule for {self._patterns[0].root.op_type}" if own == "<lambda>" else own)
+        self.name = name or (f"rule for {self._patterns[0].title}" if own == "<lambda>" else own)
 
     @cached_property
     def _patterns(self) -> list[Pattern]:
-        return [pattern for function in self._written for pattern in record(function)]
+        return [Pattern(function, plain=self._is_ours) for function in self._written]
 
     @cached_property
     def _wants_match(self) -> dict[Function, bool]:
         return {function: _takes_match(function) for function in (self._replacement, self._when) if function}
 
     def _operators(self) -> set[tuple[str, str]]:
-        return {(call.domain, call.op_type) for pattern in self._patterns for call in pattern.calls}
+        return {(step.domain, step.op_type) for pattern in self._patterns for step in pattern.steps}
 
     def _check(self, function: Function, role: str) -> None:
         """Raises if the function cannot take the patterns' parameters."""

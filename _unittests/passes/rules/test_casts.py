@@ -1,5 +1,7 @@
+from oracle import op_types, parse
 from rewriting import assert_declines, assert_fires, model_of
 
+import graph_builder as gb
 from graph_builder.passes.rules import casts
 
 
@@ -41,5 +43,5 @@ def test_a_cast_through_unsigned_stays():
 
 
 def test_cast_like_stays_where_the_type_is_not_known():
-    model = model_of("float[N] x, int32[N] u", "a = com.microsoft.Novel(x)  y = CastLike(u, a)")
-    assert_declines(casts.cast_to_known_type, model)
+    model = parse("(float[N] x, int32[N] u) => (float[N] y) { a = com.microsoft.Novel(x)  y = CastLike(u, a) }")
+    assert op_types(gb.optimize(model)) == ["Novel", "CastLike"]

@@ -1,0 +1,172 @@
+"""The stand-ins that a pattern is called with. They note what is done to them, and know nothing of what it means."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graph_builder.dsl.var import Var
+from graph_builder.errors import RewriteError, suggestion
+from graph_builder.schemas import canonical_domain, find_schema, history, newest_opset
+from graph_builder.types import Type, elem_type_of
+
+REST = "**"  # the keyword that a pattern's `**attributes` is passed under
+_KNOWN_WHILE_WRITING = ("shape", "ndim", "size", "dtype")
+_BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
+_OTHERS = "lt le gt ge eq ne neg pos abs invert getitem".split()
+
+
+class Phrase(NamedTuple):
+    """Something in NumPy's words, to be said again with Vars in place of the terms."""
+
+    name: str
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    keywords: dict[str, Any]
+    takes_operands: bool = False  # all its arguments are arrays, as those of an operator or a ufunc are
+
+    def terms(self) -> list[Term]:
+        """Those that stand for values, each once."""
+        return list({id(term): term for term in _terms_in([self.args, list(self.keywords.values())])}.values())
+
+
+def _terms_in(item: object) -> Iterator[Term]:
+    if isinstance(item, Static):
+        yield from item.phrase.terms()
+    elif isinstance(item, Term):
+        yield item
+    elif isinstance(item, (list, tuple, slice)):
+        for each in (item.start, item.stop, item.step) if isinstance(item, slice) else item:
+            yield from _terms_in(each)
+
+
+def _said(phrase: Phrase) -> Term:
+    if phrase.takes_operands and all(isinstance(arg, Static) or not isinstance(arg, Term) for arg in phrase.args):
+        return Static(phrase)
+    return Output(Step("", "", tuple(phrase.terms()), {}, phrase=phrase), 0)
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[..., Term]:
+    function = getattr(operator, f"__{name}__")
+
+    def method(*args: Any) -> Term:
+        takes_operands = name != "getitem" or isinstance(args[0], Static)
+        return _said(Phrase(name, function, args[::-1] if reflected else args, {}, takes_operands))
+
+    return method
+
+
+class Term:
+    """Stands for a value while a pattern is recorded. It has the operators and methods of a `Var`."""
+
+    __hash__ = object.__hash__
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Term:
+        is_plain = method == "__call__" and not keywords
+        return _said(Phrase(ufunc.__name__, getattr(ufunc, method), inputs, keywords, is_plain))
+
+    def __array_function__(self, function: Callable[..., Any], types: Any, args: Sequence[Any], keywords: Any) -> Term:
+        return _said(Phrase(function.__name__, function, tuple(args), keywords))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name in _KNOWN_WHILE_WRITING:
+            return Static(Phrase(name, operator.attrgetter(name), (self,), {}))
+        if name in ("mT", "real", "imag"):
+            return _said(Phrase(name, operator.attrgetter(name), (self,), {}))
+        if not inspect.isfunction(getattr(Var, name, None)):
+            raise RewriteError(f"a pattern cannot use .{name}. Write operators with gb.op, and conditions in when=.")
+        return lambda *args, **keywords: _said(Phrase(name, getattr(Var, name), (self, *args), keywords))
+
+    @property
+    def T(self) -> Term:  # noqa: N802
+        return self.transpose()
+
+    def transpose(self, *axes: Any) -> Term:
+        return _said(Phrase("transpose", np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {}))
+
+    def __iter__(self) -> Iterator[Term]:
+        raise RewriteError("this call of the pattern has one result. Ask gb.op for more with outputs=.")
+
+    def __bool__(self) -> bool:
+        raise RewriteError("a pattern cannot branch on its parameters. Write conditions in when=.")
+
+    @staticmethod
+    def _trace_call(domain: str, op_type: str, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """`gb.op` hands a call over to this."""
+        keywords = dict(keywords)
+        domain = canonical_domain(keywords.pop("domain", domain))
+        count = keywords.pop("outputs", keywords.get("num_outputs"))
+        if not isinstance(count, int):
+            newest = find_schema(domain, op_type, newest_opset())
+            count = max(newest.min_outputs, 1) if newest else 1
+        for name in sorted(keywords.keys() - {REST}):
+            known = {each for old in history(domain, op_type) for each in (*old.attributes, *old.positions)}
+            if known and name not in known:
+                raise RewriteError(f"{op_type} has no attribute {name!r}.{suggestion(name, known)}")
+        if any(isinstance(arg, Static) for arg in (*args, *keywords.values())):
+            raise RewriteError(f"{op_type} cannot take a shape or a dtype in a pattern. Write conditions in when=.")
+        if op_type == "Cast" and isinstance(keywords.get("to"), str):
+            keywords["to"] = elem_type_of(keywords["to"])
+        step = Step(domain, op_type, tuple(args), keywords, keywords.pop(REST, None))
+        return Output(step, 0) if count == 1 else tuple(Output(step, index) for index in range(count))
+
+
+for _name in (*_BINARY, *_OTHERS):
+    setattr(Term, f"__{_name}__", _operator(_name))
+for _name in _BINARY:
+    setattr(Term, f"__r{_name}__", _operator(_name, reflected=True))
+
+
+@dataclass(eq=False)
+class Variable(Term):
+    name: str
+    kind: Any  # of the Python parameter
+    optional: bool  # it has a default, so it also matches an omitted input
+
+
+@dataclass(eq=False)
+class Static(Term):
+    """What is known of a Var while it is written, such as `x.shape[0] // 2`."""
+
+    phrase: Phrase
+
+
+@dataclass(eq=False)
+class Step:
+    """One node of a pattern. With a `phrase`, it also stands for the nodes that a Var writes for that."""
+
+    domain: str
+    op_type: str  # "" if only its phrase says what it is
+    args: tuple[Any, ...]
+    keywords: dict[str, Any]
+    rest: Variable | None = None  # takes the attributes that the pattern does not name
+    phrase: Phrase | None = None
+    is_variadic: bool = field(init=False)  # the last of `args` takes the remaining inputs
+
+    def __post_init__(self) -> None:
+        last = self.args[-1] if self.args else None
+        self.is_variadic = type(last) is Variable and last.kind == inspect.Parameter.VAR_POSITIONAL
+
+    def steps(self) -> list[Step]:
+        """Those that compute its arguments."""
+        return [arg.step for arg in (*self.args, *self.keywords.values()) if isinstance(arg, Output)]
+
+
+@dataclass(eq=False)
+class Output(Term):
+    step: Step
+    index: int
+
+
+class Typed(NamedTuple):
+    """A term that matches only a value of the type that the nodes around it were written for."""
+
+    term: Term
+    type: Type
