@@ -136,3 +136,59 @@ def test_a_fixed_size_reaches_the_expressions_that_mention_it():
     g = gb.load(model)
     g.specialize(past=13)
     assert gb.verify(model, g) == {"y": 0}
+
+
+def test_a_tolerance_bounds_the_relative_error():
+    first, second = (model_of(X, body, "float near = {1.01}") for body in ("y = Identity(x)", "y = Mul(x, near)"))
+    assert gb.verify(first, second, tolerance=0.011)["y"] > 0
+    with pytest.raises(gb.VerificationError, match=r"relative error is 0\.01, and the tolerance is 0\.009"):
+        gb.verify(first, second, tolerance=0.009)
+
+
+def test_a_tolerance_may_be_stricter_than_rounding():
+    first, second = model_of(X, "y = Div(x, three)"), model_of(X, "t = Div(one, three)  y = Mul(x, t)")
+    with pytest.raises(gb.VerificationError, match="tolerance is 0"):
+        gb.verify(first, second, tolerance=0)
+
+
+def test_no_tolerance_excuses_other_integers():
+    first, second = (model_of("int64[N] x", body) for body in ("y = Add(x, n1000)", "y = Add(x, n1001)"))
+    with pytest.raises(gb.VerificationError):
+        gb.verify(first, second, tolerance=0.1)
+
+
+@pytest.mark.parametrize("tolerance", [-1, float("nan"), "0.1", True])
+def test_a_tolerance_is_a_number(tolerance):
+    with pytest.raises(gb.SignatureError, match="tolerance="):
+        gb.verify(model_of(X, "y = Neg(x)"), model_of(X, "y = Neg(x)"), tolerance=tolerance)
+
+
+def test_rounding_follows_the_lowest_precision_inside():
+    def through(elem_type, factor):
+        body = f"s = Mul(x, k)  h = Cast <to = {elem_type}> (s)  y = Cast <to = 1> (h)"
+        return model_of(X, body, f"float k = {{{factor}}}")
+
+    assert gb.verify(through(10, 1.0), through(10, 1.002))["y"] > 1e-3
+    for first, second in [(through(11, 1.0), through(11, 1.002)), (through(10, 1.0), through(10, 1.1))]:
+        with pytest.raises(gb.VerificationError):
+            gb.verify(first, second)
+
+
+CHAOS = "  p = Mul(t, huge)  y = Sin(p)"
+
+
+def test_a_sensitive_model_is_compared_before_it_becomes_so():
+    bodies = "t = Div(x, three)", "third = Div(one, three)  t = Mul(x, third)"
+    with pytest.warns(UserWarning, match="too sensitive .* before 'y'"):
+        assert gb.verify(*(model_of(X, body + CHAOS, "float huge = {1e7}") for body in bodies))["y"] > 0.1
+
+
+def test_sensitivity_does_not_hide_an_earlier_fault():
+    with pytest.raises(gb.VerificationError, match="before that 't' differs"):
+        gb.verify(*(model_of(X, body + CHAOS, "float huge = {1e7}") for body in ("t = Div(x, three)", "t = Neg(x)")))
+
+
+def test_the_edge_of_a_step_is_no_sensitivity():
+    bodies = (f"t = Neg(x)  c = {op}(t, zero)  y = Cast <to = 1> (c)" for op in ("Greater", "GreaterOrEqual"))
+    with pytest.raises(gb.VerificationError, match="'y' differs"):
+        gb.verify(*(model_of(X, body) for body in bodies), {"x": np.zeros((2, 4), np.float32)})
