@@ -163,7 +163,7 @@ def _redirect_by_name(graph: Graph, source: str, target: str) -> None:
 
 def _redirect(graph: Graph, source: Value, target: Value) -> None:
     """In a graph that is in order, moves the uses that do not compute `target` to it, and keeps the order."""
-    readers = {use: reader for use in source.uses if (reader := use[0]._enclosing()[-1]) in graph}
+    readers = {use: reader for use in source.uses if (reader := use[0].enclosing()[-1]) in graph}
     if not readers:
         return
     upstream = _producers_from(graph.in_order(readers.values())[0], target)

@@ -61,10 +61,10 @@ def _check_late_nodes(emitter: Emitter) -> None:
     late: set[Value | None] = set()
     for node in RecursiveGraphIterator(emitter.model.graph):
         if node in emitter.unchecked or not late.isdisjoint(node.inputs):
-            is_loaded = any(value.flags & LOADED for value in node._enclosing()[-1].outputs)
+            is_loaded = any(value.flags & LOADED for value in node.enclosing()[-1].outputs)
             if not is_loaded and (error := emitter.inference.problems.get(node)):
                 raise type(error)(f"{node.label}, whose inputs were not known when it was written: {error}")
-            late.update(value for each in node._enclosing() for value in each.outputs)
+            late.update(value for each in node.enclosing() for value in each.outputs)
 
 
 def _check_typed(emitter: Emitter, value: Value) -> None:

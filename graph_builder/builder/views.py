@@ -69,7 +69,7 @@ class Views:
     def show_renamed(self, values: list[Value]) -> None:
         """`editing` for a rename, which brings up to date only the lent protos that have the name."""
         nodes = [node for value in values for node in (value.producer, *(node for node, _ in value.uses)) if node]
-        self.nodes.refresh_some(node._enclosing()[-1] for node in nodes)
+        self.nodes.refresh_some(node.enclosing()[-1] for node in nodes)
         self.inputs.refresh_some(values)
         self.outputs.refresh_some(values)
 

@@ -1,6 +1,6 @@
 """Symbolic sizes: integer polynomials over named symbols, and what can be proved about them."""
 
-from graph_builder.dims.algebra import Atom, Dim, Size, divide_exactly, maximum, minimum
+from graph_builder.dims.algebra import Atom, Dim, Size, divide_exactly, maximum, minimum, total
 from graph_builder.dims.assumptions import NO_ASSUMPTIONS, Assumptions, at_least, differ
 from graph_builder.dims.broadcasting import broadcast
 from graph_builder.dims.conditions import Condition, Truth, negated
@@ -27,5 +27,6 @@ __all__ = [
     "plainest",
     "substitute",
     "symbols_of",
+    "total",
     "when_nonempty",
 ]

@@ -19,11 +19,14 @@ import numpy as np
 from graph_builder.dims.conditions import Condition, Truth, negated
 from graph_builder.errors import ShapeError, UnsupportedError
 
+_LONGEST_PRODUCT = 2000  # characters; a product of sums doubles with each factor, so a longer one is not multiplied out
+MOST_COMPARED = 16  # arguments of a min, a max or a broadcast; among more, nobody looks for those that cannot matter
+
 
 class Atom(str):
     """A factor of a term. It is its own text, so atoms sort and hash as strings do."""
 
-    kind: str  # "symbol", "//", "%", "min", "max" or "broadcast"
+    kind: str  # "symbol", "//", "%", "*", "min", "max" or "broadcast"
     args: tuple[Size, ...]
     operation: Callable[..., Size]  # makes the atom from its args
     name: str  # a symbol's text as it was written
@@ -69,6 +72,11 @@ def _add(a: Size, b: Size, sign: int = 1) -> Size:
 
 @lru_cache(maxsize=4096)
 def _multiply(a: Size, b: Size) -> Size:
+    if isinstance(a, Dim) and isinstance(b, Dim) and min(len(a.terms), len(b.terms)) > 1:  # noqa: SIM102
+        if len(str(a)) * len(b.terms) + len(str(b)) * len(a.terms) > _LONGEST_PRODUCT:
+            a, b = sorted((a, b), key=str)
+            low = 0 if at_least(a, 0) and at_least(b, 0) else -math.inf
+            return opaque(f"({_operand(a)}*{_operand(b)})", "*", operator.mul, (a, b), low, math.inf)
     terms: Terms = {}
     for left, x in terms_of(a).items():
         for right, y in terms_of(b).items():
@@ -330,6 +338,15 @@ def from_terms(terms: Terms) -> Size:
     return _dim(terms) if any(terms) else terms.get((), 0)
 
 
+def total(sizes: Iterable[Size]) -> Size:
+    """The sum, in linear time. Python's `sum` spells out each partial one."""
+    terms: Terms = {}
+    for size in sizes:
+        for atoms, factor in terms_of(size).items():
+            terms[atoms] = terms.get(atoms, 0) + factor
+    return from_terms(terms)
+
+
 def _dim(terms: Terms) -> Dim:
     dim = object.__new__(Dim)
     ordered = sorted(terms.items(), key=lambda term: (term[1] < 0, -len(term[0]), term[0]))
@@ -399,6 +416,8 @@ def is_nonnegative(size: Size, depth: int = 4) -> bool:
     """Intervals decide most cases. Where they do not, one atom at a time gives way to what bounds it."""
     if _interval(size)[0] >= 0:
         return True
+    if len(str(size)) > _LONGEST_PRODUCT:
+        return False
     terms = [(atoms[0], factor) for atoms, factor in terms_of(size).items() if len(atoms) == 1 and depth]
     # A case for each argument loses nothing, so such atoms come before those that only have bounds.
     for atom, factor in sorted(terms, key=lambda term: term[0].kind != ("min" if term[1] > 0 else "max")):
@@ -448,8 +467,9 @@ def flattened(kind: str, sizes: Iterable[Size]) -> list[Size]:
 
 
 def _extreme(kind: str, sizes: Iterable[Size], sign: int, pick: Callable[[Iterable[float]], float]) -> Size:
-    kept: list[Size] = []
-    for size in flattened(kind, sizes):
+    parts = flattened(kind, sizes)
+    kept: list[Size] = parts if len(parts) > MOST_COMPARED and isinstance(parts[0], Dim) else []
+    for size in () if kept else parts:
         if not any(at_least((other - size) * sign, 0) for other in kept):
             kept = [other for other in kept if not at_least((size - other) * sign, 0)] + [size]
     if len(kept) == 1:

@@ -2,7 +2,7 @@
 
 import math
 
-from graph_builder.dims.algebra import Dim, Size, at_least, differ, flattened, listed, opaque
+from graph_builder.dims.algebra import MOST_COMPARED, Dim, Size, at_least, differ, flattened, listed, opaque
 from graph_builder.dims.substitution import rebuild
 
 
@@ -12,7 +12,7 @@ def broadcast(*sizes: Size) -> Size:
     for size in reversed(parts):
         if differ(size, 1):
             return size
-    for size in sorted(parts, key=lambda size: -len(str(size))):
+    for size in sorted(parts, key=lambda size: -len(str(size))) if len(parts) <= MOST_COMPARED else ():
         if any(other != size and _one_implies_one(other, size) for other in parts):
             parts.remove(size)
     if len(parts) < 2:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 
-from graph_builder.dims.algebra import Atom, Dim, Size, at_least, from_terms, terms_of
+from graph_builder.dims.algebra import Atom, Dim, Size, at_least, from_terms, terms_of, total
 
 _LARGE = 2**20
 
 
 def rebuild(size: Size, replace: Callable[[Atom], Size | None]) -> Size:
     """The size with each atom replaced as `replace` says, at any depth. None keeps an atom."""
-    total: Size = 0
+    terms = []
     for atoms, factor in terms_of(size).items():
         term: Size = factor
         for atom in atoms:
@@ -20,8 +20,8 @@ def rebuild(size: Size, replace: Callable[[Atom], Size | None]) -> Size:
                 keep = args == atom.args or (atom.kind in ("//", "%") and args[1] == 0)
                 new = from_terms({(atom,): 1}) if keep else atom.operation(*args)
             term = term * new
-        total = total + term
-    return total
+        terms.append(term)
+    return terms[0] if len(terms) == 1 else total(terms)
 
 
 def substitute(size: Size, values: Mapping[str, Size]) -> Size:

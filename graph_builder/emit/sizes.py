@@ -47,7 +47,10 @@ def axis_size(emitter: Draft, value: Value, axis: int, rank: int) -> Value:
 def _computed(emitter: Draft, size: Dim, rank: int) -> Value:
     if size.atom:
         return _atom_value(emitter, size.atom, rank)
-    *others, (atoms, factor) = size.terms.items()
+    *others, (atoms, factor) = terms = list(size.terms.items())
+    if len(terms) > 16:  # in halves, so that a long sum needs neither deep recursion nor each partial sum
+        halves = terms[: len(terms) // 2], terms[len(terms) // 2 :]
+        return emitter.op("Add", *(size_value(emitter, from_terms(dict(half)), rank) for half in halves))
     if others:
         rest, last = from_terms(dict(others)), from_terms({atoms: abs(factor)})
         return emitter.op(
@@ -73,8 +76,8 @@ def _atom_value(emitter: Draft, atom: Atom, rank: int) -> Value:
         )
     if atom.kind in ("min", "max"):
         return _extreme(emitter, atom.kind.title(), args)
-    if atom.kind == "%":
-        return emitter.op("Mod", *args)
+    if atom.kind in ("%", "*"):
+        return emitter.op("Mod" if atom.kind == "%" else "Mul", *args)
     if not all(at_least(arg, 0) for arg in atom.args):  # Div truncates, and // floors
         args[0] = emitter.op("Sub", args[0], emitter.op("Mod", *args))
     return emitter.op("Div", *args)

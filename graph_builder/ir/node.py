@@ -230,15 +230,20 @@ class Node:
         """Whether this node comes first. A node in a subgraph stands where the node that holds the subgraph does."""
         if self.graph is other.graph and self._link and other._link:
             return self._link.rank < other._link.rank
-        ours = {node.graph: node for node in self._enclosing()}
-        for theirs in other._enclosing():
+        ours = {node.graph: node for node in self.enclosing()}
+        for theirs in other.enclosing():
             if theirs.graph is not None and theirs.graph in ours:
                 first, second = ours[theirs.graph]._link, theirs._link
                 assert first and second
                 return first.rank < second.rank
         raise GraphError(f"{self.label} and {other.label} are not in the same graph.")
 
-    def _enclosing(self) -> list[Node]:
+    def holder_in(self, graph: Graph) -> Node | None:
+        """The node of `graph` that is this one, or that holds it in a subgraph."""
+        return next((node for node in self.enclosing() if node.graph is graph), None)
+
+    def enclosing(self) -> list[Node]:
+        """This node, the one that holds its graph, and so on outwards."""
         chain = [self]
         while (graph := chain[-1].graph) is not None and graph.parent is not None:
             chain.append(graph.parent)

@@ -67,7 +67,7 @@ def _cause(root: Graph, reader: Node, value: Value) -> str:
     producer = value.producer
     if producer is None or producer.graph is None or reader.graph is None or not reader.graph.is_within(value.graph):
         return _undefined(root, value)
-    holder = next(node for node in reader._enclosing() if node.graph is producer.graph)
+    holder = next(node for node in reader.enclosing() if node.graph is producer.graph)
     if holder in ancestry([value])[0]:
         return f", which {producer.label} computes from its result: they form a cycle."
     return f" before {producer.label} defines it: it is defined later. g.sort() mends this."
