@@ -4,15 +4,20 @@ They are written in the `numpy` layer, above this one, so its modules are found 
 Each function takes an anchor, which is any Var of the builder to write into, and then NumPy's own arguments.
 """
 
-from collections.abc import Callable, Iterator
+import difflib
+import inspect
+from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from typing import Any, TypeVar
 
+from graph_builder.errors import UnsupportedError
+
 _F = TypeVar("_F", bound=Callable[..., Any])
 _PACKAGE = "graph_builder.numpy"
-_MOST_USED = ("ufuncs", "arranging", "indexing", "reducing", "joining", "creating")
+_MOST_USED = ("ufuncs", "arranging", "indexing", "reducing", "elementwise", "joining", "creating", "statistics")
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}  # of the modules that are loaded
+INSTEAD: dict[str, str] = {}  # for functions that a Var lacks, a sentence that says what to use
 
 
 def implements(*names: str) -> Callable[[_F], _F]:
@@ -36,6 +41,26 @@ def find(name: str) -> Callable[..., Any] | None:
 def all_functions() -> dict[str, Callable[..., Any]]:
     find("")
     return FUNCTIONS
+
+
+def missing_function(name: str) -> UnsupportedError:
+    """The error for a function that no module has. It offers the nearest that works."""
+    advice = INSTEAD.get(name) or INSTEAD.get(name.partition(".")[0]) or INSTEAD.get(name.rpartition(".")[2])
+    if advice is None:
+        close = difflib.get_close_matches(name, all_functions(), n=1)
+        advice = (
+            "".join(f"The nearest that works is np.{each}. " for each in close) + "gb.op has all of ONNX's operators."
+        )
+    return UnsupportedError(f"numpy.{name} is not supported on a Var. {advice}")
+
+
+def refused_arguments(name: str, function: Callable[..., Any], keywords: Iterable[str]) -> UnsupportedError:
+    """The error for a call whose arguments do not fit the function's signature."""
+    parameters = inspect.signature(function).parameters
+    unknown = [keyword for keyword in keywords if keyword not in parameters]
+    what = f"the argument {unknown[0]!r}" if unknown else "these arguments"
+    advice = " A Var never changes: use the result, or run the code under gb.trace." if "out" in unknown else ""
+    return UnsupportedError(f"numpy.{name} is not supported on a Var with {what}.{advice}")
 
 
 def _modules(family: str) -> Iterator[str]:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from graph_builder.dims import Condition, Dim, Size
-from graph_builder.dsl.registry import FUNCTIONS, find
+from graph_builder.dsl.registry import FUNCTIONS, find, missing_function, refused_arguments
 from graph_builder.emit.draft import removed_error
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import state_shape
@@ -37,7 +37,7 @@ def apply(anchor: Var, name: str, args: Sequence[Any], kwargs: dict[str, Any] | 
     """Runs one of NumPy's functions in the builder of `anchor`, as a whole or not at all."""
     function, emitter = FUNCTIONS.get(name) or find(name), anchor._emitter
     if function is None:
-        raise UnsupportedError(f"numpy.{name} is not supported on a Var. gb.op has all of ONNX's operators.")
+        raise missing_function(name)
     if "torch" in sys.modules:  # NumPy's functions would freeze its sizes at their example values
         args, kwargs = from_torch(args), kwargs and {key: from_torch(each) for key, each in kwargs.items()}
     mark = emitter.mark()
@@ -51,9 +51,7 @@ def apply(anchor: Var, name: str, args: Sequence[Any], kwargs: dict[str, Any] | 
         emitter.rollback(mark)
         below = error.__traceback__ and error.__traceback__.tb_next
         if type(error) is TypeError and below is None:  # the call itself failed, on its arguments
-            keyword = str(error).partition("keyword argument ")[2]
-            what = f"the argument {keyword}" if keyword else "these arguments"
-            raise UnsupportedError(f"numpy.{name} is not supported on a Var with {what}.") from None
+            raise refused_arguments(name, function, kwargs or ()) from None
         if isinstance(error, (ShapeError, DTypeError)) and not is_located(error):
             if not isinstance(error, ComplexOperandError) or name == "complex" or not find("complex"):
                 operands = [(str(i), arg._value) for i, arg in enumerate(args) if isinstance(arg, Var)]
@@ -95,6 +93,14 @@ def _method(name: str) -> Callable[..., Var]:
         return apply(self, name, (self, *args), kwargs)  # type: ignore[no-any-return]
 
     method.__name__, method.__doc__ = name, f"Like `numpy.{name}`."
+    return method
+
+
+def _refused(name: str, why: str) -> Callable[..., NoReturn]:
+    def method(self: Var, *args: Any, **kwargs: Any) -> NoReturn:
+        raise UnsupportedError(f"a Var cannot do .{name}(), which {why}.")
+
+    method.__name__, method.__doc__ = name, f"Raises, since it {why}."
     return method
 
 
@@ -176,6 +182,27 @@ class Var:
         return self.swapaxes(-1, -2)
 
     @property
+    def real(self) -> Var:
+        return self._call("real")
+
+    @property
+    def imag(self) -> Var:
+        return self._call("imag")
+
+    @property
+    def flat(self) -> Var:
+        """The elements along one axis."""
+        return self.ravel()
+
+    @property
+    def itemsize(self) -> int:
+        return dtype_of(self).itemsize
+
+    @property
+    def nbytes(self) -> Size:
+        return self.size * self.itemsize
+
+    @property
     def at(self) -> Any:
         """`x.at[index].set(v)`, `.add`, `.multiply`, `.min` and `.max` give a changed copy, as in JAX."""
         return apply(self, "at", (self,))
@@ -202,20 +229,36 @@ class Var:
         with self._emitter.atomic():
             return Var(self._emitter, state_shape(self._emitter, readable(self._emitter, self), shape))
 
-    def astype(self, dtype: Any, copy: bool = True) -> Var:
-        """Like `numpy.astype`."""
+    def astype(self, dtype: Any, copy: bool = True, *, order: str = "K", casting: Any = "unsafe") -> Var:
+        """Like `numpy.ndarray.astype`."""
         elem_type = elem_type_of(dtype)
+        if casting != "unsafe" and not np.can_cast(dtype_of(self), DTYPES[elem_type], casting):
+            raise DTypeError(f"{self._label()} cannot become {DTYPES[elem_type]} with casting={casting!r}.")
         if elem_type in _COMPLEX:
-            return apply(self, "astype", (self, dtype))  # type: ignore[no-any-return]
+            return self._call("astype", dtype)
         return Var(self._emitter, self._emitter.cast(readable(self._emitter, self), elem_type))
 
-    def reshape(self, *shape: Any, order: str = "C") -> Var:
+    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Var:
         """Like `numpy.reshape`. The sizes may be ints, `Dim`s or scalar Vars."""
-        return apply(self, "reshape", (self, shape[0] if len(shape) == 1 else shape, order))  # type: ignore[no-any-return]
+        return self._call("reshape", shape[0] if len(shape) == 1 else shape, order)
 
     def transpose(self, *axes: Any) -> Var:
         """Like `numpy.transpose`."""
-        return apply(self, "transpose", (self, axes[0] if len(axes) == 1 else axes or None))  # type: ignore[no-any-return]
+        return self._call("transpose", axes[0] if len(axes) == 1 else axes or None)
+
+    def compress(self, condition: Any, axis: int | None = None) -> Var:
+        """Like `numpy.compress`."""
+        result: Var = apply(self, "compress", (condition, self, axis))
+        return result
+
+    def item(self, *index: Any) -> Var:
+        """One element, as a Var without axes: its number is known only when the model runs."""
+        place = index[0] if len(index) == 1 else index
+        return self.reshape(()) if not index else self[place] if isinstance(place, tuple) else self.ravel()[place]
+
+    def _call(self, name: str, *args: Any) -> Var:
+        result: Var = apply(self, name, (self, *args))
+        return result
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
         return apply(self, "__array_namespace__", (), {"api_version": api_version})
@@ -235,7 +278,7 @@ class Var:
         return apply(self, f"{module}.{function.__name__}".removeprefix("."), args, kwargs)
 
     def __getitem__(self, key: Any) -> Var:
-        return apply(self, "getitem", (self, key))  # type: ignore[no-any-return]
+        return self._call("getitem", key)
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise UnsupportedError(
@@ -319,6 +362,13 @@ class Var:
     squeeze, swapaxes, ravel, flatten = _method("squeeze"), _method("swapaxes"), _method("ravel"), _method("ravel")
     clip, repeat, take, dot, copy = _method("clip"), _method("repeat"), _method("take"), _method("dot"), _method("copy")
     nonzero, diagonal, trace = _method("nonzero"), _method("diagonal"), _method("trace")
+    cumprod, choose, argpartition = _method("cumprod"), _method("choose"), _method("argpartition")
+    conj, conjugate, searchsorted = _method("conjugate"), _method("conjugate"), _method("searchsorted")
+    sort = _refused("sort", "changes an array in place. Use np.sort, or run the code under gb.trace")
+    partition = _refused("partition", "changes an array in place. Use np.partition, or run the code under gb.trace")
+    fill = _refused("fill", "changes an array in place. Use np.full_like, or run the code under gb.trace")
+    put = _refused("put", "changes an array in place. Use x.at[index].set, or run the code under gb.trace")
+    tolist = _refused("tolist", "needs values, which are known only when the model runs. Use list(x), or x.example")
 
 
 def readable(emitter: Emitter, var: Var) -> Value:

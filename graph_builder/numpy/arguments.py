@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dims import Dim
-from graph_builder.dsl.var import Var, readable, sizes
+from graph_builder.dsl.var import Var, emitter_of, readable, sizes
 from graph_builder.errors import DTypeError
 from graph_builder.ops.axes import normalize_axes
 
@@ -34,10 +34,20 @@ def axis_of(x: Var, axis: Any) -> int:
     return axes_of(x, [axis])[0]
 
 
+def flat_or_along(x: Var, axis: Any) -> tuple[Var, int]:
+    """For functions where `axis=None` means the flattened tensor."""
+    return (x.ravel(), 0) if axis is None else (x, axis_of(x, axis))
+
+
+def along(axis: int, item: Any) -> tuple[Any, ...]:
+    """The index that applies `item` to one axis."""
+    return (*[slice(None)] * axis, item)
+
+
 def size_list(like: Var, shape: Any) -> list[Any]:
     """Sizes as a list of ints, Dims, and scalar Vars whose values are not known."""
     if isinstance(shape, Var) and shape.ndim == 1:
-        content = readable(like._emitter, shape).content
+        content = readable(emitter_of(like), shape).content
         shape = content if content and None not in content else list(shape)
     try:
         return [_size(like, item) for item in _listed(shape)]
@@ -47,6 +57,6 @@ def size_list(like: Var, shape: Any) -> list[Any]:
 
 def _size(like: Var, item: Any) -> Any:
     if isinstance(item, Var) and (item.dtype is None or item.dtype.kind in "iu"):
-        (known, *_) = readable(like._emitter, item).content or (None,)
+        (known, *_) = readable(emitter_of(like), item).content or (None,)
         return known if item.shape == () and known is not None else item.astype(np.int64)
     return item if isinstance(item, Dim) else operator.index(item)

@@ -1,31 +1,38 @@
 """NumPy's functions that see the same elements in another shape or order."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from graph_builder import dims
-from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.registry import implements
-from graph_builder.dsl.var import Var, sizes
+from graph_builder.dsl.var import Var, emitter_of, sizes
 from graph_builder.emit.sizes import shortest_target
 from graph_builder.errors import ShapeError, UnsupportedError
 from graph_builder.numpy.arguments import axes_of, axis_of, integers, size_list
-from graph_builder.numpy.promotion import common_dtype, lift
+from graph_builder.numpy.promotion import lift
+from graph_builder.numpy.registering import on_arrays
+from graph_builder.numpy.spelling import op
 from graph_builder.ops.axes import broadcast_shapes, check_broadcasts_into, normalize_axes
 
 END = 2**63 - 1  # as the bound of a slice
 
 
 @implements("reshape")
-def reshape(first: Var, a: Var, shape: Any = None, order: str = "C", *, newshape: Any = None, copy: Any = None) -> Any:
-    if order != "C":
-        raise UnsupportedError(f"numpy.reshape with order={order!r} is not supported on a Var.")
-    shape = newshape if shape is None else shape
+def reshape(first: Var, a: Any, shape: Any = None, order: Any = "C", *, newshape: Any = None, copy: Any = None) -> Var:
+    return _reshape(lift(first, a), newshape if shape is None else shape, order)
+
+
+def _reshape(a: Var, shape: Any, order: str | None) -> Var:
+    if order in ("F", "f"):
+        return _reshape(a.T, size_list(a, shape)[::-1], "C").T
+    if order not in ("C", "c", None):
+        raise UnsupportedError(f"a Var has no memory layout, which order={order!r} asks about. Use 'C' or 'F'.")
     if isinstance(shape, Var) and shape.ndim == 1 and shape.value.content is None:
         return op.Reshape(a, shape.astype(np.int64), allowzero=_allowzero(a))
-    target = size_list(first, shape)
+    target = size_list(a, shape)
     if Var in map(type, target):
         return op.Reshape(a, target, allowzero=_allowzero(a))
     if any(dims.at_least(-2, size) for size in target):
@@ -43,91 +50,88 @@ def reshape(first: Var, a: Var, shape: Any = None, order: str = "C", *, newshape
     if plain is not None:
         return op.Reshape(a, np.array(plain, np.int64))
     result = op.Reshape(
-        a, target, allowzero=_allowzero(a) if 0 not in target and (-1 in target or a._emitter.opset < 13) else 1
+        a, target, allowzero=_allowzero(a) if 0 not in target and (-1 in target or emitter_of(a).opset < 13) else 1
     )
-    return result.with_shape([None if size == -1 else size for size in target]) if a._emitter.opset < 13 else result
+    return result.with_shape([None if size == -1 else size for size in target]) if emitter_of(a).opset < 13 else result
 
 
 def _allowzero(a: Var) -> int | None:
-    return 1 if a._emitter.opset >= 14 else None
+    return 1 if emitter_of(a).opset >= 14 else None
 
 
 @implements("ravel")
-def ravel(first: Var, a: Var, order: str = "C") -> Var:
-    return a.reshape(-1, order=order)
+def ravel(first: Var, a: Any, order: str = "C") -> Var:
+    return reshape(first, a, -1, order)
 
 
-@implements("copy", "asarray", "array", "asanyarray", "ascontiguousarray", "astype")
-def as_array(first: Var, a: Any, dtype: Any = None, *, copy: Any = None) -> Var:
-    return lift(first, a, dtype)
-
-
-@implements("shape")
-def shape_of(first: Var, a: Var) -> Any:
+@on_arrays("shape")
+def shape_of(a: Var) -> tuple[dims.Size, ...]:
     return sizes(a)
 
 
-@implements("ndim")
-def rank_of(first: Var, a: Var) -> int:
+@on_arrays("ndim")
+def rank_of(a: Var) -> int:
     return len(sizes(a))
 
 
-@implements("size")
-def size_of(first: Var, a: Var, axis: int | None = None) -> Any:
-    return a.size if axis is None else sizes(a)[axis_of(a, axis)]
+@on_arrays("size")
+def size_of(a: Var, axis: Any = None) -> dims.Size:
+    return math.prod(sizes(a)[index] for index in axes_of(a, axis))
 
 
-@implements("result_type")
-def result_type(first: Var, *items: Any) -> Any:
-    return common_dtype([np.empty((), item) if isinstance(item, (type, np.dtype)) else item for item in items])
+@implements("broadcast_shapes")
+def broadcast_sizes(first: Var, *args: Any) -> tuple[Any, ...]:
+    return tuple(broadcast_shapes(*(size_list(first, shape) for shape in args)))
 
 
 @implements("transpose", "permute_dims")
-def transpose(first: Var, a: Var, axes: Any = None) -> Any:
+def transpose(first: Var, a: Any, axes: Any = None) -> Var:
+    a = lift(first, a)
     if axes is None:
         return a if a.ndim in (0, 1) else op.Transpose(a)
     perm = axes_of(a, axes)
     return a if perm == list(range(a.ndim or -1)) or a.ndim == 0 == len(perm) else op.Transpose(a, perm=perm)
 
 
-@implements("swapaxes")
-def swapaxes(first: Var, a: Var, axis1: int, axis2: int) -> Var:
+@on_arrays("swapaxes")
+def swapaxes(a: Var, axis1: int, axis2: int) -> Var:
     perm = list(range(len(sizes(a))))
     i, j = axis_of(a, axis1), axis_of(a, axis2)
     perm[i], perm[j] = j, i
     return a.transpose(perm)
 
 
-@implements("matrix_transpose")
-def matrix_transpose(first: Var, x: Var) -> Var:
+@on_arrays("matrix_transpose")
+def matrix_transpose(x: Var) -> Var:
     return x.mT
 
 
 @implements("moveaxis")
-def moveaxis(first: Var, a: Var, source: Any, destination: Any) -> Var:
+def moveaxis(first: Var, a: Any, source: Any, destination: Any) -> Var:
+    a = lift(first, a)
     moved, places = axes_of(a, source), axes_of(a, destination)
     if len(moved) != len(places):
         raise ShapeError("source and destination must name as many axes.")
     perm = [axis for axis in range(len(sizes(a))) if axis not in moved]
     for place, axis in sorted(zip(places, moved, strict=True)):
         perm.insert(place, axis)
-    return a.transpose(perm)
+    return transpose(first, a, perm)
 
 
 @implements("expand_dims")
-def expand_dims(first: Var, a: Var, axis: Any) -> Any:
-    axes = integers(axis)
+def expand_dims(first: Var, a: Any, axis: Any) -> Var:
+    a, axes = lift(first, a), integers(axis)
     return op.Unsqueeze(a, axes=axes if a.shape is None else normalize_axes(axes, a.ndim + len(axes))) if axes else a
 
 
-@implements("squeeze")
-def squeeze(first: Var, a: Var, axis: Any = None) -> Any:
+@on_arrays("squeeze")
+def squeeze(a: Var, axis: Any = None) -> Var:
     axes = None if axis is None else axes_of(a, axis)
     return a if axes == [] else op.Squeeze(a, axes=axes)
 
 
 @implements("broadcast_to")
-def broadcast_to(first: Var, array: Any, shape: Any) -> Any:
+def broadcast_to(first: Var, array: Any, shape: Any, subok: bool = False) -> Var:
     x, target = lift(first, array), size_list(first, shape)
     known = [None if isinstance(size, Var) else size for size in target]
     if any(size is not None and dims.at_least(-1, size) for size in known):
@@ -141,7 +145,7 @@ def broadcast_to(first: Var, array: Any, shape: Any) -> Any:
 
 
 @implements("broadcast_arrays")
-def broadcast_arrays(first: Var, *args: Any) -> tuple[Var, ...]:
+def broadcast_arrays(first: Var, *args: Any, subok: bool = False) -> tuple[Var, ...]:
     arrays = [lift(first, arg) for arg in args]
     shape = broadcast_shapes(*map(sizes, arrays))
     return tuple(x if x.shape == tuple(shape) else op.Expand(x, shape) for x in arrays)
@@ -152,7 +156,54 @@ def with_rank(x: Var, rank: int) -> Var:
     return x[(None,) * max(rank - len(sizes(x)), 0)]
 
 
-@implements("flip")
-def flip(first: Var, m: Var, axis: Any = None) -> Any:
+@on_arrays("flip")
+def flip(m: Var, axis: Any = None) -> Var:
     axes = axes_of(m, axis)
     return op.Slice(m, [-1] * len(axes), [-END] * len(axes), axes, [-1] * len(axes)) if axes else m
+
+
+@on_arrays("flipud")
+def flipud(m: Var) -> Var:
+    return flip(m, 0)
+
+
+@on_arrays("fliplr")
+def fliplr(m: Var) -> Var:
+    return flip(m, 1)
+
+
+@on_arrays("rot90")
+def rot90(m: Var, k: int = 1, axes: Any = (0, 1)) -> Var:
+    plane = axes_of(m, axes)
+    if len(plane) != 2:
+        raise ShapeError(f"a rotation has a plane of two axes, not {axes}.")
+    turned = flip(m, [[], plane[1:], plane, plane[:1]][k % 4])
+    return swapaxes(turned, *plane) if k % 2 else turned
+
+
+@on_arrays("rollaxis")
+def rollaxis(a: Var, axis: int, start: int = 0) -> Var:
+    axis, start = axis_of(a, axis), a.ndim if start == len(sizes(a)) else axis_of(a, start)
+    return moveaxis(a, a, axis, start - (axis < start))
+
+
+def _each_with_rank(rank: int, arys: Sequence[Var]) -> Var | tuple[Var, ...]:
+    """A third axis goes at the end, and the first two in front."""
+    results = [with_rank(x, min(rank, 2)) for x in arys]
+    results = [x[..., None] if x.ndim < rank else x for x in results]
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+@on_arrays("atleast_1d")
+def atleast_1d(*arys: Var) -> Var | tuple[Var, ...]:
+    return _each_with_rank(1, arys)
+
+
+@on_arrays("atleast_2d")
+def atleast_2d(*arys: Var) -> Var | tuple[Var, ...]:
+    return _each_with_rank(2, arys)
+
+
+@on_arrays("atleast_3d")
+def atleast_3d(*arys: Var) -> Var | tuple[Var, ...]:
+    return _each_with_rank(3, arys)

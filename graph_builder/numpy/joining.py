@@ -7,41 +7,77 @@ from typing import Any
 import numpy as np
 
 from graph_builder import dims
-from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, sizes
-from graph_builder.errors import ShapeError, UnsupportedError
-from graph_builder.numpy.arguments import axis_of, integers, size_list
+from graph_builder.errors import ShapeError, UnsupportedError, warn
+from graph_builder.numpy.arguments import along, axis_of, integers, size_list
 from graph_builder.numpy.arranging import expand_dims, moveaxis, with_rank
-from graph_builder.numpy.promotion import lift, promoted
+from graph_builder.numpy.promotion import common_dtype, lift
+from graph_builder.numpy.registering import on_arrays
+from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.tables import totals_by_index
 from graph_builder.ops.axes import normalize_axis
 
 
 @implements("concatenate", "concat")
-def concatenate(first: Var, arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = None) -> Any:
-    parts = [lift(first, part, dtype) for part in arrays]
-    parts = promoted(first, [part.ravel() for part in parts] if axis is None else parts)
-    return op.Concat(*parts, axis=axis or 0)
+def concatenate(first: Var, arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Var:
+    parts = [lift(first, part) for part in arrays]
+    if not parts:
+        raise ShapeError("there must be something to join.")
+    target = np.dtype(dtype or common_dtype(parts))
+    if (dtype or casting != "same_kind") and not all(np.can_cast(part.dtype, target, casting) for part in parts):
+        warn(f"NumPy would refuse to join these as {target} with casting={casting!r}. Say casting='unsafe'.")
+    return op.Concat(*(lift(first, part.ravel() if axis is None else part, target) for part in parts), axis=axis or 0)
 
 
 @implements("stack")
-def stack(first: Var, arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> Any:
-    return concatenate(first, [expand_dims(first, lift(first, part), axis) for part in arrays], axis, dtype=dtype)
+def stack(first: Var, arrays: Any, axis: int = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Var:
+    return concatenate(first, [expand_dims(first, part, axis) for part in arrays], axis, dtype=dtype, casting=casting)
 
 
-@implements("vstack")
-def vstack(first: Var, tup: Sequence[Any]) -> Any:
-    return concatenate(first, [with_rank(lift(first, part), 2) for part in tup])
+@on_arrays("vstack", "row_stack")
+def vstack(tup: Sequence[Var], *, dtype: Any = None, casting: Any = "same_kind") -> Var:
+    return xp.concatenate([with_rank(part, 2) for part in tup], dtype=dtype, casting=casting)
 
 
-@implements("hstack")
-def hstack(first: Var, tup: Sequence[Any]) -> Any:
-    parts = [with_rank(lift(first, part), 1) for part in tup]
-    return concatenate(first, parts, min(parts[0].ndim - 1, 1))
+@on_arrays("hstack")
+def hstack(tup: Sequence[Var], *, dtype: Any = None, casting: Any = "same_kind") -> Var:
+    parts = [with_rank(part, 1) for part in tup]
+    return xp.concatenate(parts, min(parts[0].ndim - 1, 1), dtype=dtype, casting=casting)
 
 
-@implements("array_split")
-def array_split(first: Var, ary: Var, indices_or_sections: Any, axis: int = 0) -> list[Var]:
+@on_arrays("dstack")
+def dstack(tup: Sequence[Var]) -> Var:
+    return xp.concatenate([xp.atleast_3d(part) for part in tup], 2)
+
+
+@on_arrays("column_stack")
+def column_stack(tup: Sequence[Var]) -> Var:
+    return xp.concatenate([part if len(sizes(part)) > 1 else with_rank(part, 1)[:, None] for part in tup], 1)
+
+
+@implements("block")
+def block(first: Var, arrays: Any) -> Var:
+    def lifted(item: Any) -> tuple[Any, int, int]:
+        """The nested lists with Vars in them, how deep they go, and the highest rank in them."""
+        if not isinstance(item, list):
+            return (x := lift(first, item)), 0, len(sizes(x))
+        parts, depths, ranks = zip(*map(lifted, item), strict=True) if item else ((), (), ())
+        if len(set(depths)) != 1:
+            raise ShapeError("the lists must all be nested equally deep, and none can be empty.")
+        return parts, depths[0] + 1, max(ranks)
+
+    def joined(item: Any, depth: int, rank: int) -> Var:
+        if not depth:
+            return with_rank(item, rank)
+        return concatenate(first, [joined(each, depth - 1, rank) for each in item], rank - depth)
+
+    nested, depth, rank = lifted(arrays)
+    return joined(nested, depth, max(depth, rank))
+
+
+@on_arrays("array_split")
+def array_split(ary: Var, indices_or_sections: Any, axis: int = 0) -> list[Var]:
     total = sizes(ary)[axis := axis_of(ary, axis)]
     if isinstance(indices_or_sections, (int, np.integer)):
         count = int(indices_or_sections)
@@ -51,17 +87,17 @@ def array_split(first: Var, ary: Var, indices_or_sections: Any, axis: int = 0) -
     elif isinstance(indices_or_sections, dims.Dim) or getattr(indices_or_sections, "shape", None) == ():
         raise UnsupportedError("the number of sections must be a Python int. To cut at a size, put it in a list.")
     else:
-        cuts = [0, *size_list(first, indices_or_sections), total]
+        cuts = [0, *size_list(ary, indices_or_sections), total]
         if Var in map(type, cuts) or not all(dims.at_least(b, a) for a, b in pairwise(cuts)):
-            return [ary[(*[slice(None)] * axis, slice(a, b))] for a, b in pairwise([None, *cuts[1:-1], None])]
+            return [ary[along(axis, slice(a, b))] for a, b in pairwise([None, *cuts[1:-1], None])]
         parts = [b - a for a, b in pairwise(cuts)]
     return list(op.Split(ary, split=parts, axis=axis)) if len(parts) > 1 else [ary]
 
 
-@implements("split")
-def split(first: Var, ary: Var, indices_or_sections: Any, axis: int = 0) -> list[Var]:
+@on_arrays("split")
+def split(ary: Var, indices_or_sections: Any, axis: int = 0) -> list[Var]:
     if not isinstance(indices_or_sections, (int, np.integer)) or indices_or_sections < 2:
-        return array_split(first, ary, indices_or_sections, axis)
+        return array_split(ary, indices_or_sections, axis)
     count = int(indices_or_sections)
     if ary.shape is None:
         return list(op.Split(ary, num_outputs=count, axis=axis))
@@ -71,41 +107,56 @@ def split(first: Var, ary: Var, indices_or_sections: Any, axis: int = 0) -> list
     return list(op.Split(ary, split=[total // count] * count, axis=axis))
 
 
-@implements("unstack")
-def unstack(first: Var, x: Var, *, axis: int = 0) -> tuple[Var, ...]:
-    return tuple(moveaxis(first, x, axis, 0))
+@on_arrays("vsplit")
+def vsplit(ary: Var, indices_or_sections: Any) -> list[Var]:
+    return split(ary, indices_or_sections, axis_of(ary, 1) - 1)  # which raises unless there are two axes
 
 
-@implements("roll")
-def roll(first: Var, a: Var, shift: Any, axis: Any = None) -> Any:
+@on_arrays("hsplit")
+def hsplit(ary: Var, indices_or_sections: Any) -> list[Var]:
+    return split(ary, indices_or_sections, int(len(sizes(ary)) > 1))
+
+
+@on_arrays("dsplit")
+def dsplit(ary: Var, indices_or_sections: Any) -> list[Var]:
+    return split(ary, indices_or_sections, 2)
+
+
+@on_arrays("unstack")
+def unstack(x: Var, *, axis: int = 0) -> tuple[Var, ...]:
+    return tuple(moveaxis(x, x, axis, 0))
+
+
+@on_arrays("roll")
+def roll(a: Var, shift: Any, axis: Any = None) -> Var:
     if axis is None:
-        return roll(first, a.ravel(), sum(size_list(first, shift)), 0).reshape(sizes(a))
-    for steps, along in np.broadcast(np.array(size_list(first, shift), object), integers(axis)):
-        before = [slice(None)] * normalize_axis(int(along), len(sizes(a)))
-        cut = -steps % dims.maximum(a.shape[len(before)], 1)
-        a = op.Concat(a[(*before, slice(cut, None))], a[(*before, slice(cut))], axis=len(before)).with_shape(a.shape)
+        return roll(a.ravel(), sum(size_list(a, shift)), 0).reshape(sizes(a))
+    shifts, axes = size_list(a, shift), integers(axis)
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise ShapeError(f"there are {len(shifts)} shifts for {len(axes)} axes.")
+    for turn in range(max(len(shifts), len(axes))):
+        index = normalize_axis(axes[turn % len(axes)], len(sizes(a)))
+        cut = -shifts[turn % len(shifts)] % dims.maximum(a.shape[index], 1)
+        a = op.Concat(a[along(index, slice(cut, None))], a[along(index, slice(cut))], axis=index).with_shape(a.shape)
     return a
 
 
 @implements("tile")
-def tile(first: Var, A: Any, reps: Any) -> Any:  # noqa: N803
+def tile(first: Var, A: Any, reps: Any) -> Var:  # noqa: N803
     times = size_list(first, reps)
     x = with_rank(lift(first, A), len(times))
     wide = x.astype(np.float32) if x.dtype == np.float16 else x
     return op.Tile(wide, [1] * (x.ndim - len(times)) + times).astype(x.dtype) if times else x
 
 
-def _repeated_indices(counts: Var) -> Any:
+def _repeated_indices(counts: Var) -> Var:
     """Each index as often as its count says. Where a run starts, the index steps up by the runs that end there."""
     ends = counts.cumsum()
-    total = counts.sum(keepdims=True)
-    if counts._emitter.opset < 16:  # ScatterElements cannot add yet, so each position is compared with each end
-        return (op.Range(0, total[0], 1)[:, None] >= ends).sum(1)
-    return op.ScatterElements(op.Expand(0, total + 1), ends, np.ones_like(ends), reduction="add").cumsum()[:-1]
+    return totals_by_index(ends, ends.max(initial=0) + 1).cumsum()[:-1]
 
 
 @implements("repeat")
-def repeat(first: Var, a: Any, repeats: Any, axis: int | None = None) -> Any:
+def repeat(first: Var, a: Any, repeats: Any, axis: int | None = None) -> Var:
     x = lift(first, a) if axis is not None else lift(first, a).ravel()
     axis = axis_of(x, axis or 0)
     before, size, after = sizes(x)[:axis], x.shape[axis], x.shape[axis + 1 :]

@@ -1,37 +1,39 @@
 """The ufuncs of real analysis, for operands that have one float type.
 
-onnxruntime has the inverse trigonometric and the hyperbolic functions in single precision only, so in double precision
-they are written with functions that it does have.
+Where onnxruntime has a function in single precision only, it is written in double precision with those that it has.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
-from graph_builder.numpy.promotion import select
+from graph_builder.numpy.promotion import compute, runs_on, select
+from graph_builder.numpy.special import erf_in_double, erfc
+from graph_builder.numpy.spelling import op
 
 
-def _call(op_type: str, in_double: Callable[[Var], Any] | None = None) -> Callable[[Var], Any]:
-    return lambda x: in_double(x) if in_double and x.dtype == np.float64 else getattr(op, op_type)(x)
+def _call(op_type: str, in_double: Callable[[Var], Var] | None = None) -> Callable[[Var], Var]:
+    def kernel(x: Var) -> Var:
+        return in_double(x) if in_double and x.dtype == np.float64 and not runs_on(op_type, x) else compute(op_type, x)
+
+    return kernel
 
 
-def _log1p(x: Var) -> Any:
+def _log1p(x: Var) -> Var:
     """Near 0, dividing by what was really added to 1 makes up for the rounding of the sum."""
     u = x + 1
     log = op.Log(u)
     return select(u == 1, x, select(abs(x) < 0.5, log * x / (u - 1), log))
 
 
-def _expm1(x: Var) -> Any:
+def _expm1(x: Var) -> Var:
     u = op.Exp(x)
     return select(u == 1, x, select(abs(x) < 0.5, (u - 1) * x / op.Log(u), u - 1))
 
 
-def _arctan_in_double(x: Var) -> Any:
+def _arctan_in_double(x: Var) -> Var:
     """The single-precision result, corrected by the tangent of what it is off by."""
     x = op.Min(op.Max(x, -1e30), 1e30)
     guess = op.Atan(x.astype(np.float32)).astype(np.float64)
@@ -42,7 +44,7 @@ def _arctan_in_double(x: Var) -> Any:
 _arctan = _call("Atan", _arctan_in_double)
 
 
-def _arcsinh_in_double(x: Var) -> Any:
+def _arcsinh_in_double(x: Var) -> Var:
     size = abs(x)
     return op.Sign(x) * select(
         size > 1e150, op.Log(size) + math.log(2), _log1p(size + x * x / (1 + op.Sqrt(1 + x * x)))
@@ -73,8 +75,14 @@ def _logaddexp(a: Var, b: Var, unit: float = 1.0) -> Var:
     return select(a == b, a + math.log(2) / unit, op.Max(a, b) + _log1p(op.Exp(-abs(a - b) * unit)) / unit)
 
 
-KERNELS: dict[str, Callable[..., Any]] = {
-    **{name: _call(name.title()) for name in ("sqrt", "exp", "log", "sin", "cos", "tanh", "erf")},
+KERNELS: dict[str, Callable[..., Var]] = {
+    **{name: _call(name.title()) for name in ("sqrt", "exp", "log", "sin", "cos", "tanh")},
+    "erf": _call("Erf", erf_in_double),
+    "erfc": erfc,
+    "ndtr": lambda x: erfc(x * -math.sqrt(0.5)) / 2,
+    "logit": lambda x: op.Log(x) - _log1p(-x),
+    "log_expit": lambda x: op.Min(x, 0.0) - _log1p(op.Exp(-abs(x))),
+    "xlogy": lambda x, y: select((x == 0) & (y == y), 0, x * op.Log(y)),
     "expit": _call("Sigmoid"),
     "tan": _call("Tan", lambda x: op.Sin(x) / op.Cos(x)),
     "arctan": _arctan,

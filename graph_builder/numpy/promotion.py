@@ -6,23 +6,14 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dims import Condition, Dim
-from graph_builder.dsl.namespaces import op
-from graph_builder.dsl.var import ComplexOperandError, Var, dtype_of, readable
+from graph_builder.dsl.var import ComplexOperandError, Var, dtype_of, emitter_of, readable
 from graph_builder.emit.literals import as_array, is_symbolic
 from graph_builder.errors import DTypeError
+from graph_builder.numpy.spelling import op, xp
+from graph_builder.targets import has_kernel
 from graph_builder.types import DTYPES, DType, elem_type_of
 
-# The integer types that onnxruntime has kernels for, besides int32 and int64.
-_ALL_INTEGERS = "int8 uint8 int16 uint16 uint32 uint64"
-_NATIVE = {
-    **dict.fromkeys(
-        ("Add", "Sub", "Mul", "Div", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"), "uint64"
-    ),
-    **dict.fromkeys(("Abs", "Sign", "Mod"), _ALL_INTEGERS),
-    **dict.fromkeys(("Max", "Min", "Clip"), "uint64"),
-    "Where": "uint8",
-    "Trilu": "bool",
-}
+_FLOAT = elem_type_of(np.float32)
 
 
 def is_weak(item: Any) -> bool:
@@ -60,7 +51,7 @@ def common_dtype(items: Sequence[Any]) -> DType:
 
 def lift(like: Var, item: Any, dtype: Any = None) -> Var:
     """Anything that NumPy takes for an array, as a Var in the builder of `like`."""
-    emitter = like._emitter
+    emitter = emitter_of(like)
     if isinstance(item, Var):
         value = readable(emitter, item)
         if dtype is None or (elem_type := elem_type_of(dtype)) == value.elem_type:
@@ -71,8 +62,8 @@ def lift(like: Var, item: Any, dtype: Any = None) -> Var:
     dtype = np.dtype(kind_of(item)) if dtype is None else np.dtype(dtype)
     if dtype.kind == "c" and like.dtype != dtype:
         raise ComplexOperandError
-    if holds_unknowns(item) and not all(map(np.isscalar, (each for each in item if type(each) is not Dim))):
-        return np.stack([lift(like, each, dtype) for each in item])  # type: ignore[return-value]
+    if holds_unknowns(item) and not (dtype.kind == "i" and all(isinstance(each, (int, Dim)) for each in item)):
+        return xp.stack([lift(like, each, dtype) for each in item])
     if not is_symbolic(item):
         try:
             with np.errstate(over="ignore"):
@@ -87,21 +78,47 @@ def promoted(like: Var, items: Sequence[Any]) -> list[Var]:
     return [lift(like, item, dtype) for item in items]
 
 
+def inexact(x: Var, dtype: Any = None) -> Var:
+    """Means and the like of integers are in double precision."""
+    return x.astype(dtype or (np.float64 if dtype_of(x).kind in "biu" else x.dtype))
+
+
+def accumulator(x: Var, dtype: Any = None) -> Var:
+    """Sums and products of narrow integers are 64 bits wide."""
+    return x.astype(dtype or {"b": np.int64, "i": np.int64, "u": np.uint64}.get(dtype_of(x).kind, x.dtype))
+
+
+def runs_on(op_type: str, x: Var) -> bool:
+    """Whether onnxruntime has a kernel for this op on the type of `x`, at the builder's opset."""
+    return has_kernel(op_type, emitter_of(x).opset, x.elem_type)
+
+
 def widened(op_type: str, x: Var) -> Var:
-    """`x` in a type that the op runs in at every opset. Narrow integers wrap around again when they are cast back."""
+    """Integers in a type that the op has a kernel for. They wrap around again when they are cast back."""
     dtype = dtype_of(x)
-    if dtype.kind not in "biu" or dtype in (np.int32, np.int64) or dtype.name in _NATIVE.get(op_type, "").split():
+    if dtype.kind not in "biu" or dtype in (np.int32, np.int64) or runs_on(op_type, x):
         return x
     return x.astype(np.int32 if dtype.itemsize < 4 else np.int64)
 
 
+def orderable(op_type: str, x: Var) -> Var:
+    """Like `widened`, for ops that compare: uint64 is shifted into the range of int64. `restored` undoes both."""
+    return (x + 2**63).astype(np.int64) if x.dtype == np.uint64 else widened(op_type, x)
+
+
+def restored(x: Var, dtype: Any) -> Var:
+    return x.astype(dtype) + 2**63 if dtype == np.uint64 else x.astype(dtype)
+
+
 def compute(op_type: str, x: Var, *others: Var, **attributes: Any) -> Var:
-    """An op on operands of one type, whose result has that type too."""
+    """An op on operands of one type, whose result has that type too, computed in a type that has a kernel."""
     wide = [widened(op_type, each) for each in (x, *others)]
+    if x.dtype == np.float64 and not runs_on(op_type, x) and has_kernel(op_type, emitter_of(x).opset, _FLOAT):
+        wide = [each.astype(np.float32) for each in wide]
     result: Var = getattr(op, op_type)(*wide, **attributes)
     return result if wide[0] is x else result.astype(x.dtype)
 
 
 def select(condition: Var, a: Any, b: Any) -> Var:
     a, b = promoted(condition, [a, b])
-    return op.Where(condition, widened("Where", a), widened("Where", b)).astype(a.dtype)  # type: ignore[no-any-return]
+    return op.Where(condition, widened("Where", a), widened("Where", b)).astype(a.dtype)

@@ -1,0 +1,133 @@
+"""NumPy's functions that count values into bins."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dims import Dim, at_least, differ
+from graph_builder.dsl.registry import implements
+from graph_builder.dsl.var import Var, dtype_of, sizes
+from graph_builder.errors import DTypeError, ShapeError, SignatureError, UnsupportedError
+from graph_builder.numpy.creating import linspace
+from graph_builder.numpy.promotion import common_dtype, lift, promoted, select
+from graph_builder.numpy.registering import on_arrays
+from graph_builder.numpy.spelling import xp
+from graph_builder.numpy.tables import count_below, failing_unless, lookup, totals_by_index
+
+
+def _check_weights(weights: Var | None, shape: Any) -> None:
+    if weights is not None and (len(sizes(weights)) != len(shape) or any(map(differ, weights.shape, shape))):
+        raise ShapeError(f"the weights must have the shape {list(shape)}, not {list(weights.shape)}.")
+
+
+@on_arrays("bincount")
+def bincount(x: Var, weights: Var | None = None, minlength: Any = 0) -> Var:
+    if dtype_of(x).kind not in "biu":
+        raise DTypeError(f"it counts integers, not {x.dtype}. For other values, use np.histogram.")
+    if len(sizes(x)) != 1 or (isinstance(minlength, int) and minlength < 0):
+        raise ShapeError("it takes values along one axis, and a minlength that is not negative.")
+    _check_weights(weights, x.shape)
+    index = x.astype(np.int64)
+    length = xp.maximum(index.max(initial=-1) + 1, minlength)
+    if x.dtype.kind == "i":
+        length = failing_unless(x.min(initial=0) >= 0, length, "bincount needs values that are not negative")
+    return totals_by_index(index, length, None if weights is None else weights.astype(np.float64))
+
+
+def _is_count(bins: Any) -> bool:
+    return isinstance(bins, (int, np.integer, Dim)) or getattr(bins, "ndim", None) == 0
+
+
+def _ends(x: Var, span: Any) -> tuple[Any, Any]:
+    """The outer edges. Where they would be equal, each moves out by a half."""
+    if span is not None and not any(isinstance(end, (Var, Dim)) for end in span):
+        low, high = span
+        if not -math.inf < low <= high < math.inf:
+            raise SignatureError(f"the range of a histogram must be finite, and must not fall: {span}.")
+        return (low - 0.5, high + 0.5) if low == high else (low, high)
+    low, high = promoted(x, [*((x.min(), x.max()) if span is None else span), 0.5])[:2]
+    if span is None and not at_least(x.size, 1):
+        is_empty = lift(x, x.size) == 0
+        low, high = select(is_empty, 0, low), select(is_empty, 1, high)
+    low = failing_unless(xp.isfinite(low) & xp.isfinite(high) & (low <= high), low, "histogram needs a finite range")
+    margin = (low == high).astype(low.dtype) / 2
+    return low - margin, high + margin
+
+
+def _edges(x: Var, bins: Any, span: Any, in_type_of_data: bool = True) -> Var:
+    if isinstance(bins, str):
+        raise UnsupportedError(f"bins={bins!r} is not supported on a Var. Give the number of bins, or their edges.")
+    if not _is_count(bins):
+        edges = lift(x, bins)
+        known = edges.constant
+        if edges.ndim != 1 or (known is not None and (known[:-1] > known[1:]).any()):
+            raise ShapeError("the edges of the bins must lie along one axis, and must not fall.")
+        return edges
+    if isinstance(bins, (int, np.integer)) and bins < 1:
+        raise ShapeError(f"the number of bins must be positive, not {bins}.")
+    low, high = _ends(x, span)
+    dtype = common_dtype([low, high, 0.5, x]) if in_type_of_data else None
+    return lift(x, linspace(x, low, high, bins + 1, dtype=dtype))
+
+
+def _bin_of(x: Var, edges: Var, are_even: bool) -> Var:
+    """The bin of each value, counted from 1. What lies outside is in the bin 0, or in the one after the last."""
+    edges, x = promoted(x, [edges, x])
+    count = edges.shape[0] - 1
+    if not are_even or x.dtype == np.float16 or not at_least(100_000, count):
+        return count_below(edges, x, or_equal=True) - (x == edges[-1])
+    # Division finds the bin but for rounding, which a comparison with its two edges mends.
+    guess = ((x - edges[0]) * (count / (edges[-1] - edges[0]))).clip(0, count - 1)
+    guess = guess.astype(np.int64).clip(0, count - 1)  # NaN becomes any integer, and then fails both comparisons
+    found: Var = guess + (x >= lookup(edges, guess)) + (x >= lookup(edges[1:], guess)) - (x == edges[-1])
+    return found * (x == x)
+
+
+@on_arrays("histogram_bin_edges")
+def histogram_bin_edges(a: Var, bins: Any = 10, range: Any = None, weights: Var | None = None) -> Var:
+    _check_weights(weights, sizes(a))
+    return _edges(a.astype(np.uint8) if a.dtype == bool else a, bins, range)
+
+
+@on_arrays("histogram")
+def histogram(
+    a: Var, bins: Any = 10, range: Any = None, density: Any = None, weights: Var | None = None
+) -> tuple[Var, Var]:
+    edges = histogram_bin_edges(a, bins, range, weights)
+    terms = None if weights is None else weights.ravel().astype(np.float64 if weights.dtype.kind == "f" else np.int64)
+    counts = totals_by_index(_bin_of(a.ravel(), edges, _is_count(bins)), edges.shape[0] + 1, terms)[1:-1]
+    counts = counts if weights is None else counts.astype(weights.dtype)
+    return (counts / xp.diff(edges).astype(np.float64) / counts.sum() if density else counts), edges
+
+
+@implements("histogramdd")
+def histogramdd(
+    first: Var, sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> tuple[Var, list[Var]]:
+    columns = list(xp.atleast_2d(lift(first, sample) if isinstance(sample, (list, tuple)) else lift(first, sample).T))
+    bins, spans = [bins] * len(columns) if _is_count(bins) else bins, [None] * len(columns) if range is None else range
+    if len(bins) != len(columns) or len(spans) != len(columns):
+        raise ShapeError(f"bins and range must have an entry for each of the {len(columns)} coordinates.")
+    edges = [_edges(*each, in_type_of_data=False) for each in zip(columns, bins, spans, strict=True)]
+    shape, index = [each.shape[0] + 1 for each in edges], lift(first, 0)
+    for column, each, size in zip(columns, edges, shape, strict=True):
+        index = index * size + _bin_of(column, each, are_even=False)
+    terms = None if weights is None else lift(first, weights, np.float64)
+    _check_weights(terms, index.shape)
+    counts = totals_by_index(index, math.prod(shape), terms).reshape(shape)[(slice(1, -1),) * len(shape)]
+    counts = counts.astype(np.float64)
+    if density:
+        counts = counts / counts.sum()
+        for axis, each in enumerate(edges):
+            counts = counts / xp.diff(each)[(..., *[None] * (len(edges) - 1 - axis))]
+    return counts, edges
+
+
+@on_arrays("histogram2d")
+def histogram2d(
+    x: Var, y: Var, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> tuple[Var, ...]:
+    is_pair = not _is_count(bins) and (bins.shape[0] if isinstance(bins, Var) else len(bins)) == 2
+    counts, edges = histogramdd(x, [x, y], bins if is_pair else [bins, bins], range, density, weights)
+    return counts, *edges

@@ -1,0 +1,94 @@
+"""NumPy's functions on the coefficients of polynomials, the highest power first."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from graph_builder import dims
+from graph_builder.dsl.control import scan
+from graph_builder.dsl.var import Var, sizes
+from graph_builder.errors import ShapeError, SignatureError
+from graph_builder.numpy.creating import arange
+from graph_builder.numpy.promotion import lift, promoted
+from graph_builder.numpy.registering import on_arrays
+from graph_builder.numpy.spelling import op, xp
+
+_MOST_UNROLLED = 64
+
+
+@on_arrays("polyval")
+def polyval(p: Var, x: Var) -> Var:
+    if not sizes(p):
+        raise ShapeError("the coefficients must lie along an axis.")
+    known, count = p.constant, p.shape[0]
+    p, x = promoted(x, [p, x])
+    if isinstance(count, int) and 0 < count <= _MOST_UNROLLED:
+        rows: Any = p if known is None else known.astype(x.dtype)
+        return reduce(lambda total, row: total * x + row, rows, lift(x, 0, x.dtype))
+    total: Var = scan(lambda total, row: (total * x + row, None), xp.zeros_like(x + p.sum(0)), p)[0]
+    return total
+
+
+def _lined_up(a1: Var, a2: Var) -> list[Var]:
+    both = [xp.atleast_1d(each) for each in (a1, a2)]
+    length = dims.maximum(*(each.size for each in both))
+    return [xp.pad(each, (length - each.size, 0)) for each in both]
+
+
+@on_arrays("polyadd")
+def polyadd(a1: Var, a2: Var) -> Var:
+    return xp.add(*_lined_up(a1, a2))
+
+
+@on_arrays("polysub")
+def polysub(a1: Var, a2: Var) -> Var:
+    return xp.subtract(*_lined_up(a1, a2))
+
+
+def _without_leading_zeros(p: Var) -> Var:
+    if p.constant is not None:
+        return lift(p, np.poly1d(p.constant).coeffs)
+    p = xp.atleast_1d(p)
+    return p[op.Concat(p[:-1] != 0, np.array([True]), axis=0).argmax() :]
+
+
+@on_arrays("polymul")
+def polymul(a1: Var, a2: Var) -> Var:
+    return xp.convolve(_without_leading_zeros(a1), _without_leading_zeros(a2))
+
+
+def _check_order(m: int) -> None:
+    if m < 0:
+        raise SignatureError(f"the order cannot be negative: {m}. np.polyder and np.polyint undo each other.")
+
+
+@on_arrays("polyder")
+def polyder(p: Var, m: int = 1) -> Var:
+    _check_order(m)
+    for _ in range(m):
+        p = p[:-1] * arange(p, p.size - 1, 0, -1)
+    return p
+
+
+@on_arrays("polyint")
+def polyint(p: Var, m: int = 1, k: Var | None = None) -> Var:
+    _check_order(m)
+    constants = lift(p, [0.0]) if k is None else xp.atleast_1d(k)
+    for index in range(m):
+        p = xp.append(p / arange(p, p.size, 0, -1), constants[0 if constants.size == 1 else index])
+    return p
+
+
+@on_arrays("vander")
+def vander(x: Var, N: Any = None, increasing: bool = False) -> Var:  # noqa: N803
+    if len(sizes(x)) != 1:
+        raise ShapeError(f"it takes values along one axis, not {x.ndim}.")
+    x, count = x.astype(np.promote_types(x.dtype, int)), x.size if N is None else N
+    if isinstance(count, int) and 0 < count <= _MOST_UNROLLED:
+        columns = [xp.ones_like(x)]
+        for _ in range(count - 1):
+            columns.append(columns[-1] * x)
+        return xp.stack(columns if increasing else columns[::-1], 1)
+    powers = xp.where(arange(x, count) == 0, 1, x[:, None]).cumprod(1)
+    return powers if increasing else powers[:, ::-1]

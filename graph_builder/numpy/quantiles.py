@@ -1,0 +1,129 @@
+"""Medians, quantiles and percentiles, and their forms that skip NaN."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dims import Dim, at_least
+from graph_builder.dsl.registry import implements
+from graph_builder.dsl.var import Var, dtype_of, sizes
+from graph_builder.errors import UnsupportedError
+from graph_builder.numpy.arguments import axes_of
+from graph_builder.numpy.promotion import holds_unknowns, lift, orderable, restored, select
+from graph_builder.numpy.registering import dtype_from_numpy
+from graph_builder.numpy.spelling import op, xp
+
+_MOST_SELECTED = 4  # for more quantiles than these, one sort is faster than a selection for each
+_LONGEST_SORTED = 32
+
+
+def _plotting_position(alpha: float, beta: float) -> Callable[[Any, Any], Any]:
+    return lambda n, q: n * q + (alpha + q * (1 - alpha - beta)) - 1
+
+
+# Where the quantile `q` lies among `n` sorted values. A fraction lies between two of them.
+_POSITIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "linear": lambda n, q: (n - 1) * q,
+    "lower": lambda n, q: np.floor((n - 1) * q),
+    "higher": lambda n, q: np.ceil((n - 1) * q),
+    "nearest": lambda n, q: np.rint((n - 1) * q),
+    "midpoint": lambda n, q: (np.floor((n - 1) * q) + np.ceil((n - 1) * q)) / 2,
+    "inverted_cdf": lambda n, q: np.ceil(n * q - 1),
+    "averaged_inverted_cdf": lambda n, q: (np.ceil(n * q - 1) + np.floor(n * q)) / 2,
+    "closest_observation": lambda n, q: np.rint(n * q) - 1,
+    "interpolated_inverted_cdf": _plotting_position(0, 1),
+    "hazen": _plotting_position(1 / 2, 1 / 2),
+    "weibull": _plotting_position(0, 0),
+    "median_unbiased": _plotting_position(1 / 3, 1 / 3),
+    "normal_unbiased": _plotting_position(3 / 8, 3 / 8),
+}
+_WITHOUT_FRACTIONS = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
+
+
+def _as_rows(x: Var, axis: Any) -> tuple[Var, list[Any]]:
+    """`x` with the given axes merged into its last one, and the shape that `keepdims` asks for."""
+    axes = axes_of(x, axis)
+    kept = [size for index, size in enumerate(sizes(x)) if index not in axes]
+    rows = xp.moveaxis(x, axes, range(len(kept), x.ndim)).reshape(*kept, math.prod(x.shape[index] for index in axes))
+    return rows, [1 if index in axes else size for index, size in enumerate(x.shape)]
+
+
+def _selected(rows: Var, low: Any, high: Any) -> tuple[Var, Var]:
+    """What a sort would put at neighbouring places. A TopK that need not sort takes linear time."""
+    pairs = []
+    for at in range(low.shape[0]):
+        smallest = op.TopK(orderable("TopK", rows), high[at : at + 1] + 1, largest=0, sorted=0)[0]
+        pairs.append(op.TopK(smallest, (high - low)[at : at + 1] + 1)[0])
+    below, above = (restored(xp.stack([pair[..., end] for pair in pairs], -1), rows.dtype) for end in (-1, 0))
+    return below, above
+
+
+def _neighbours(rows: Var, q: Any, method: str, skip_nan: bool) -> tuple[Var, Var, Any]:
+    """The values on both sides of each quantile, along the last axis, and how far it lies from the lower one."""
+    length, has_nan = rows.shape[-1], dtype_of(rows).kind == "f"
+    count: Any = length if isinstance(length, int) else lift(rows, length, np.float64)
+    if skip_nan and has_nan:
+        count = (rows == rows).sum(-1, keepdims=True).astype(np.float64)
+    position = np.maximum(np.minimum(_POSITIONS[method](count, q), count - 1), 0)
+    low = np.floor(position).astype(np.int64)
+    high = low if method in _WITHOUT_FRACTIONS else np.minimum(low + 1, np.maximum(count - 1, 0)).astype(np.int64)
+    if skip_nan and has_nan:
+        ordered = xp.sort(rows)
+        below, above = (xp.take_along_axis(ordered, place, -1) for place in (low, high))
+        return below, above, position - low
+    if isinstance(q.size, int) and 0 < q.size <= _MOST_SELECTED and not at_least(_LONGEST_SORTED, length):
+        below, above = _selected(rows, low, high)
+    else:
+        ordered = xp.sort(rows)
+        below, above = ordered[..., low], ordered[..., high]
+    if has_nan:
+        is_spoiled = xp.isnan(rows).any(-1, keepdims=True)
+        below, above = select(is_spoiled, np.nan, below), select(is_spoiled, np.nan, above)
+    return below, above, position - low
+
+
+def _quantile(
+    name: str,
+    first: Var,
+    a: Any,
+    q: Any,
+    axis: Any = None,
+    *,
+    overwrite_input: bool = False,  # it only allows NumPy to spoil the input
+    method: str = "linear",
+    keepdims: bool = False,
+    weights: None = None,
+) -> Var:
+    if weights is not None:
+        raise UnsupportedError(f"numpy.{name} takes no weights on a Var. Use np.searchsorted on their np.cumsum.")
+    x = lift(first, a)
+    q = lift(first, q) if isinstance(q, (Var, Dim)) or holds_unknowns(q) else q
+    dtype = dtype_from_numpy(getattr(np, name), x, q, method=method)
+    fractions = (q if isinstance(q, Var) else np.asarray(q)).astype(np.float64) / (100 if "percent" in name else 1)
+    rows, kept = _as_rows(x, axis)
+    below, above, part = _neighbours(rows, fractions.ravel(), method, name.startswith("nan"))
+    found = below.astype(dtype)
+    if method not in _WITHOUT_FRACTIONS:  # from the nearer value, so that both ends are exact
+        part, gap = lift(x, part, dtype), above.astype(dtype) - found
+        found = select(part < 0.5, found + gap * part, above.astype(dtype) - gap * (1 - part))
+    return xp.moveaxis(found, -1, 0).reshape((*fractions.shape, *(kept if keepdims else rows.shape[:-1])))
+
+
+def _median(
+    skip_nan: bool, first: Var, a: Any, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False
+) -> Var:
+    rows, kept = _as_rows(lift(first, a), axis)
+    below, above, part = _neighbours(rows, np.array([0.5]), "linear", skip_nan)
+    dtype = rows.dtype if rows.dtype.kind == "f" else np.float64
+    below, above = (end.astype(np.promote_types(dtype, np.float32)) for end in (below, above))
+    middle = select(lift(rows, part == 0), below, (below + above) / 2)
+    return middle.astype(dtype).reshape(kept if keepdims else rows.shape[:-1])
+
+
+for _name in ("quantile", "percentile", "nanquantile", "nanpercentile"):
+    implements(_name)(partial(_quantile, _name))
+implements("median")(partial(_median, False))
+implements("nanmedian")(partial(_median, True))

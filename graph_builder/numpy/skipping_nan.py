@@ -1,0 +1,68 @@
+"""NumPy's reductions that leave NaN out. Those that need a sort are in `quantiles`."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dsl.registry import implements
+from graph_builder.dsl.var import Var, apply, dtype_of
+from graph_builder.numpy.promotion import lift, select
+from graph_builder.numpy.spelling import xp
+from graph_builder.numpy.tables import failing_unless
+
+
+def _filled(x: Var, fill: float) -> Var:
+    return select(xp.isnan(x), fill, x) if dtype_of(x).kind == "f" else x
+
+
+def _with_neutral(name: str, neutral: int, first: Var, a: Any, *args: Any, **kwargs: Any) -> Any:
+    return apply(first, name, (_filled(lift(first, a), neutral), *args), kwargs)
+
+
+def _with_mask(name: str, first: Var, a: Any, *args: Any, where: Any = True, **kwargs: Any) -> Any:
+    x = lift(first, a)
+    if dtype_of(x).kind == "f":
+        where = x == x if where is True else (x == x) & where
+    return apply(first, name, (x, *args), {**kwargs, "where": where})
+
+
+def _spread(name: str, first: Var, a: Any, *args: Any, **kwargs: Any) -> Any:
+    """With no more values than `ddof`, `var` divides by 0, and `nanvar` gives NaN."""
+    x, ddof = lift(first, a), kwargs.get("correction", kwargs.get("ddof"))
+    spread = _with_mask(name, first, x, *args, **kwargs)
+    if ddof is None or x.dtype.kind != "f":
+        return spread
+    along = {key: kwargs[key] for key in ("axis", "keepdims", "where") if key in kwargs}
+    return select((x == x).sum(*args[:1], **along) > ddof, spread, np.nan)
+
+
+def _extreme(
+    name: str, first: Var, a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Any:
+    x = lift(first, a)
+    keywords = {"keepdims": keepdims, "initial": initial, "where": where}
+    found = apply(first, name, (_filled(x, np.inf if name == "min" else -np.inf), axis), keywords)
+    if x.dtype.kind != "f" or initial is not None:
+        return found
+    return select((x == x).any(axis, keepdims=keepdims), found, np.nan)
+
+
+def _arg_extreme(name: str, first: Var, a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    x = lift(first, a)
+    found = apply(first, name, (_filled(x, np.inf if name == "argmin" else -np.inf), axis), {"keepdims": keepdims})
+    if x.dtype.kind != "f":
+        return found
+    return failing_unless((x == x).any(axis).all(), found, f"nan{name} needs a value that is not NaN")
+
+
+for _name, _neutral in (("sum", 0), ("cumsum", 0), ("prod", 1), ("cumprod", 1)):
+    implements(f"nan{_name}")(partial(_with_neutral, _name, _neutral))
+for _form, _names in (
+    (_with_mask, "mean"),
+    (_spread, "var std"),
+    (_extreme, "min max"),
+    (_arg_extreme, "argmin argmax"),
+):
+    for _name in _names.split():
+        implements(f"nan{_name}")(partial(_form, _name))

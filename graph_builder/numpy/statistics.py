@@ -1,0 +1,137 @@
+"""Weighted means, spreads and covariances."""
+
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dims import differ
+from graph_builder.dsl.var import Var, dtype_of, sizes
+from graph_builder.errors import ShapeError, SignatureError
+from graph_builder.numpy.arguments import axes_of
+from graph_builder.numpy.promotion import inexact, lift, select
+from graph_builder.numpy.reducing import count_of
+from graph_builder.numpy.registering import on_arrays
+from graph_builder.numpy.spelling import xp
+
+
+@on_arrays("var")
+def variance(
+    a: Var,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    mean: Var | None = None,
+    correction: Any = None,
+) -> Var:
+    dtype = np.dtype(dtype or inexact(a).dtype)
+    return _variance(a, axis, dtype, ddof, keepdims, where, mean, correction).astype(dtype)
+
+
+@on_arrays("std")
+def deviation(
+    a: Var,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    mean: Var | None = None,
+    correction: Any = None,
+) -> Var:
+    dtype = np.dtype(dtype or inexact(a).dtype)
+    return xp.sqrt(_variance(a, axis, dtype, ddof, keepdims, where, mean, correction)).astype(dtype)
+
+
+def _variance(
+    a: Var, axis: Any, dtype: Any, ddof: Any, keepdims: bool, where: Any, mean: Var | None, correction: Any
+) -> Var:
+    """In single precision at least: float16 can hold neither a large count nor a large sum of squares."""
+    is_plain = isinstance(ddof, (int, float)) and ddof == 0
+    if correction is not None and not is_plain:
+        raise SignatureError("ddof and correction are the same thing. Give one of them.")
+    x = a.astype(np.float32 if dtype == np.float16 else dtype)
+    centered = x - (x.mean(axis, keepdims=True, where=where) if mean is None else mean.astype(x.dtype))
+    squares = centered * centered
+    if is_plain and correction is None:
+        return squares.mean(axis, keepdims=keepdims, where=where)
+    freedom = lift(x, count_of(x, axis, keepdims, where)) - (ddof if correction is None else correction)
+    return squares.sum(axis, keepdims=keepdims, where=where) / xp.maximum(freedom, 0).astype(x.dtype)
+
+
+@on_arrays("ptp")
+def peak_to_peak(a: Var, axis: Any = None, *, keepdims: bool = False) -> Var:
+    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
+
+
+@on_arrays("average")
+def average(
+    a: Var, axis: Any = None, weights: Var | None = None, returned: bool = False, *, keepdims: bool = False
+) -> Var | tuple[Var, Var]:
+    if weights is None:
+        mean = a.mean(axis, keepdims=keepdims)
+        total = lift(a, count_of(a, axis), mean.dtype)
+    else:
+        dtype = np.result_type(inexact(a).dtype, dtype_of(weights))
+        weights = _aligned(weights, a, axis).astype(dtype)
+        total = weights.sum(axis, keepdims=keepdims)
+        mean = (a.astype(dtype) * weights).sum(axis, keepdims=keepdims) / total
+    return (mean, xp.broadcast_to(total, mean.shape)) if returned else mean
+
+
+def _aligned(weights: Var, a: Var, axis: Any) -> Var:
+    """Weights have the shape of `a`, or the sizes of the axes that are averaged."""
+    axes = list(range(len(sizes(a)))) if len(sizes(weights)) == a.ndim else [] if axis is None else axes_of(a, axis)
+    if len(axes) != weights.ndim or any(differ(a.shape[index], size) for index, size in zip(axes, weights.shape)):  # noqa: B905
+        raise ShapeError(f"weights of shape {list(weights.shape)} do not fit {list(a.shape)} with axis={axis}.")
+    return xp.expand_dims(weights.transpose(np.argsort(axes)), [index for index in range(a.ndim) if index not in axes])
+
+
+def _covariances(m: Var, y: Var | None, rowvar: bool, ddof: Any, weights: list[Var | None], dtype: Any) -> Var:
+    given = [m] if y is None else [m, y]
+    if any(len(sizes(x)) > 2 for x in given):
+        raise ShapeError("the observations can have at most two axes.")
+    dtype = dtype or np.float64
+    parts = [xp.atleast_2d(x if rowvar else x.T).astype(dtype) for x in given]
+    x = parts[0] if y is None else xp.concatenate(parts)
+    frequencies, importances = (None if each is None else each.astype(dtype) for each in weights)
+    both = frequencies if importances is None else importances if frequencies is None else frequencies * importances
+    if both is None:
+        x = x - x.mean(1, keepdims=True)
+        products, freedom = x @ x.T, lift(x, x.shape[1], dtype) - ddof
+    else:
+        total = both.sum()
+        x = x - (x * both).sum(1, keepdims=True) / total
+        products = x @ (x * both).T
+        freedom = total - (ddof if importances is None else ddof * (both * importances).sum() / total)
+    return products / xp.maximum(freedom, 0)
+
+
+def _squeezed(matrix: Var) -> Var:
+    return matrix[0, 0] if matrix.shape == (1, 1) else matrix
+
+
+@on_arrays("cov")
+def cov(
+    m: Var,
+    y: Var | None = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: Var | None = None,
+    aweights: Var | None = None,
+    *,
+    dtype: Any = None,
+) -> Var:
+    return _squeezed(_covariances(m, y, rowvar, int(not bias) if ddof is None else ddof, [fweights, aweights], dtype))
+
+
+@on_arrays("corrcoef")
+def corrcoef(x: Var, y: Var | None = None, rowvar: bool = True, *, dtype: Any = None) -> Var:
+    matrix = _covariances(x, y, rowvar, 1, [None, None], dtype)
+    spread = xp.sqrt(matrix.diagonal())
+    ratios = matrix / spread[:, None] / spread
+    return _squeezed(select(abs(ratios) > 1, xp.sign(ratios), ratios))
