@@ -119,7 +119,6 @@ def test_verify_takes_feeds():
         ("Gelu", [], {}),
         ("Gelu", [], {"approximate": "tanh"}),
         ("HardSwish", [], {}),
-        ("Swish", [], {"alpha": 1.5}),
         ("Mish", [], {}),
         ("LayerNormalization", [(4,), (4,)], {}),
         ("RMSNormalization", [(4,)], {}),

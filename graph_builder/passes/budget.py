@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable
 
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
@@ -14,27 +12,11 @@ _FREE_GROWTH = 2**19
 _NODE_BYTES = 40  # saved by removing the node
 
 
-_CURRENT: ContextVar[Budget] = ContextVar("budget")
-
-
-def current_budget() -> Budget:
-    """That of the run in progress. A rule gets nothing but what it matched, and so asks here."""
-    return _CURRENT.get()
-
-
 class Budget:
     def __init__(self, weight_bytes: int, step_bytes: int) -> None:
         self._growth = _FREE_GROWTH + weight_bytes // 20
         self._step = step_bytes
         self._external = EXTERNAL_BYTES
-
-    @contextmanager
-    def in_force(self) -> Iterator[None]:
-        token = _CURRENT.set(self)
-        try:
-            yield
-        finally:
-            _CURRENT.reset(token)
 
     def grant(self, sources: Iterable[Value], new_bytes: int, readers: Iterable[Node | None]) -> bool:
         """Whether constants of `new_bytes` may be computed from `sources`, in place of the nodes `readers`."""
@@ -43,7 +25,7 @@ class Budget:
             size = value.tensor.nbytes if value.tensor else 0
             read += size
             external += size if value.tensor and value.tensor.file else 0
-            if len(value.uses) <= 4 and not value.is_graph_input() and not value.is_public():
+            if len(value.uses) <= 4 and not value.is_public():
                 freed += size if all(node in leaving for node, _ in value.uses) else 0
         growth = new_bytes - freed - _NODE_BYTES
         if external > self._external or (growth > 0 and (growth > self._growth or new_bytes > read + self._step)):

@@ -5,10 +5,8 @@ from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
 from graph_builder.ir.value import LOADED, Value
+from graph_builder.ops import Trait, has
 from graph_builder.schemas import canonical_domain
-
-# Ops whose first output does not depend on whether the others are asked for.
-_OPTIONAL_TAILS = ("Dropout", "MaxPool", "LayerNormalization", "Unique")
 
 
 def _removable_identity(node: Node) -> Value | None:
@@ -77,12 +75,7 @@ def trim_outputs(root: Graph) -> None:
     """Stops asking for optional outputs that nothing reads."""
     for graph in all_graphs(root):
         for node in graph:
-            while (
-                len(node.outputs) > 1
-                and node.op_type in _OPTIONAL_TAILS
-                and not node.domain
-                and not node.outputs[-1].is_needed()
-            ):
+            while len(node.outputs) > 1 and has(node, Trait.OPTIONAL_OUTPUTS) and not node.outputs[-1].is_needed():
                 node.erase_output(-1)
 
 

@@ -5,28 +5,39 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Size
+from graph_builder.dims import Size, assuming_nonempty
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
+from graph_builder.emit.emitter import Emitter
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
-from graph_builder.ir.traversal import reaches
-from graph_builder.ir.value import Value
-from graph_builder.ops import Trait, has
+from graph_builder.passes.versions import is_reviewed
 from graph_builder.rewrite.patterns import traced
 from graph_builder.tensors import Tensor
-from graph_builder.types import Array, is_float
+from graph_builder.types import Array
 
 CONSTANT = ("Constant",)
 FILLED = ("Constant", "ConstantOfShape", "Expand")  # what `fill_of` can see through
 _LARGEST_SCAN = 2**16
+_LARGEST_READ = 2**22
 
 
 def made_by(var: Var | None, *op_types: str) -> Node | None:
     """The node that computes a Var, if it is one of these standard ops and is in the graph that is being rewritten."""
     if var is None or (node := var._value.producer) is None:
         return None
-    return node if node.op_type in op_types and not node.domain and node.graph is var._emitter.graph else None
+    return node if node.op_type in op_types and is_at_hand(var, node) else None
+
+
+def is_at_hand(like: Var, node: Node) -> bool:
+    """Whether a rule may look into a node: a standard op that can run, of a reviewed version, in the same graph."""
+    emitter = like._emitter
+    in_reach = not node.domain and node.graph is emitter.graph and node not in emitter.inference.problems
+    return in_reach and is_reviewed(node.op_type, emitter.opset)
+
+
+def emitter_of(var: Var) -> Emitter:
+    return var._emitter
 
 
 def inputs_of(like: Var, node: Node) -> list[Any]:
@@ -48,6 +59,17 @@ def is_constant(var: Var) -> bool:
 def small_constant(var: Var | None) -> Array | None:
     tensor = constant_tensor(var._emitter.model, var._value) if var is not None else None
     return tensor.numpy() if tensor and tensor.size <= _LARGEST_SCAN else None
+
+
+def constant_in_memory(var: Var) -> Array | None:
+    """A constant of any size, unless it is a large one that would have to be read from a file."""
+    tensor = constant_tensor(var._emitter.model, var._value)
+    return tensor.numpy() if tensor and (not tensor.file or tensor.size <= _LARGEST_READ) else None
+
+
+def nonempty_sizes(var: Var) -> tuple[Size, ...]:
+    """The shape, simplified for the case that no size is 0."""
+    return tuple(map(assuming_nonempty, var.shape or ()))
 
 
 def number(var: Var, rank: int | None = None) -> Any:
@@ -90,16 +112,6 @@ def fits_into(shape: Sequence[Size] | None, target: Sequence[Size] | None) -> bo
 
 def is_exclusive(var: Var) -> bool:
     return len(var._value.uses) == 1 and not var._value.is_public()
-
-
-def meets_a_step(value: Value) -> bool:
-    """Whether a difference in the last digit could flip a result, as where T5 puts a logarithm into buckets."""
-    return reaches(
-        value,
-        lambda node, _: has(node, Trait.STEP) or (node.op_type == "Cast" and not is_float(node.attrs.get("to", 0))),
-        lambda node, _: has(node, Trait.KEEPS_DIGITS | Trait.MOVES),
-        too_far=False,
-    )
 
 
 def any_call(op_type: str) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from graph_builder.ir.value import Value
 from graph_builder.ops import Call, Trait, has, operator
 from graph_builder.ops.call import EXACT_TYPES, UnknownError, content_of
 from graph_builder.passes.budget import Budget
-from graph_builder.passes.facts import meets_a_step
+from graph_builder.passes.steps import Rounding, Steps
 from graph_builder.tensors import SparseTensor, Tensor
 from graph_builder.types import DTYPES, NUMPY_TYPES, Array
 
@@ -53,6 +54,10 @@ def fold_constants(inference: Inference, budget: Budget, inline_branches: bool) 
 class _Folder:
     def __init__(self, inference: Inference, budget: Budget, inline_branches: bool) -> None:
         self._inference, self._budget, self._inline_branches = inference, budget, inline_branches
+
+    @cached_property
+    def _steps(self) -> Steps:
+        return Steps(self._inference.model, self._inference.root)
 
     def graph(self, graph: Graph) -> None:
         for value in graph.initializers.by_name.values():
@@ -115,7 +120,12 @@ class _Folder:
             node,
             [value.tensor.numpy() if value in sources and value and value.tensor else None for value in node.inputs],
         )
-        if arrays and kernel.rounds and (arrays[0] % 1 != 0).any() and meets_a_step(node.outputs[0]):
+        if (
+            arrays
+            and kernel.rounds
+            and (arrays[0] % 1 != 0).any()
+            and self._steps.near(node.outputs[0], Rounding.FUSED)
+        ):
             return None
         return None if arrays and _overflows_half(node, arrays[0]) else arrays
 

@@ -3,75 +3,107 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from graph_builder.emit.conversion import check_opset, convert_opset
+from graph_builder.analysis.trials import Feeds
+from graph_builder.analysis.verifying import Baseline
+from graph_builder.emit.conversion import convert_opset
 from graph_builder.emit.emitter import Emitter
-from graph_builder.errors import OrderError, RewriteError, VerificationError
-from graph_builder.infer.declarations import contradicted
+from graph_builder.errors import OrderError, SignatureError, VerificationError, suggestion
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
-from graph_builder.ir.node import Node
-from graph_builder.passes import cleanup, folding, inlining, shapes, sharing, splitting
+from graph_builder.passes import cleanup, declaring, folding, inlining, overridable, shapes, sharing, splitting
 from graph_builder.passes.budget import Budget
-from graph_builder.passes.options import OptimizationOptions
+from graph_builder.passes.context import Context
 from graph_builder.passes.report import Report
+from graph_builder.passes.request import Request
 from graph_builder.rewrite.driver import Rewriter
+from graph_builder.rewrite.replacing import Change
 from graph_builder.rewrite.rule import Rule
-from graph_builder.run.comparing import Baseline, Feeds
 from graph_builder.serde.saving import weight_bytes
 from graph_builder.show.text import counted
 
+Plan = Request
 _MOST_ROUNDS = 12
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What one run of the optimizer is asked for."""
-
-    options: OptimizationOptions
-    opset: int | None = None
-    rules: Sequence[Rule] = ()
-    check_order: bool = False
-    progress: Callable[[str], object] | None = None
-
-    def __post_init__(self) -> None:
-        if self.opset is not None:
-            check_opset(self.opset)
-        if not isinstance(self.rules, Collection) or not all(isinstance(rule, Rule) for rule in self.rules):
-            raise RewriteError("rules= takes a list of gb.Rule objects.")
-
-    @property
-    def only_cleans(self) -> bool:
-        return not (self.options.constant_folding or self.options.simplify or self.rules or self.opset)
+class Pass(NamedTuple):
+    name: str
+    option: str  # the field of `OptimizationOptions` that turns it on, if it is not always on
+    run: Callable[[Context], object]
 
 
-def optimize(model: Model, plan: Plan, verify: bool = False, feeds: Feeds = None) -> Report:
+# A model's calls are inlined and its opset is converted first. Then each graph is cleaned, and goes through rounds:
+# BEFORE_RULES, the rules, AFTER_RULES. Once a round's rules and later passes find nothing, FINISHING follows.
+CLEANING = (
+    Pass("remove_identity_nodes", "", lambda c: cleanup.remove_identities(c.emitter.root)),
+    Pass("remove_unused", "remove_unused", lambda c: cleanup.remove_unused(c.emitter.root)),
+)
+FOLDING = (
+    Pass("constants_to_initializers", "constant_folding", lambda c: folding.constants_to_initializers(c.emitter.root)),
+    Pass(
+        "constant_folding",
+        "constant_folding",
+        lambda c: folding.fold_constants(c.emitter.inference, c.budget, c.inlines_branches),
+    ),
+)
+BEFORE_RULES = (
+    *FOLDING,
+    Pass("duplicate_initializers", "simplify", lambda c: c.duplicates.merge(c.emitter.root)),
+    Pass(
+        "common_subexpressions", "simplify", lambda c: sharing.merge_common_nodes(c.emitter.inference, c.emitter.root)
+    ),
+    Pass("trim_outputs", "simplify", lambda c: cleanup.trim_outputs(c.emitter.root)),
+    *CLEANING,
+)
+AFTER_RULES = (
+    Pass("nonempty_reshapes", "simplify", lambda c: shapes.simplify_nonempty_reshapes(c.emitter)),
+    Pass("shape_computations", "simplify", lambda c: shapes.share_shape_computations(c.emitter)),
+)
+FINISHING = (Pass("slices_to_splits", "simplify", lambda c: splitting.slices_to_splits(c.emitter)),)
+_OTHER_NAMES = ("inline_functions", "remove_unused_functions", "convert_opset", "matching")
+
+
+def _check_skipped(request: Request) -> None:
+    if not request.skip:
+        return
+    from graph_builder.passes.rules import BUILT_IN
+
+    named: list[Pass | Rule] = [*BEFORE_RULES, *AFTER_RULES, *FINISHING, *BUILT_IN, *request.rules]
+    known = [*_OTHER_NAMES, *(each.name for each in named)]
+    for name in request.skip:
+        if name not in known:
+            hint = suggestion(name, known) or " The report of g.optimize() has the names."
+            raise SignatureError(f"there is no pass or rule named {name!r} to skip.{hint}")
+
+
+def optimize(model: Model, request: Request, verify: bool = False, feeds: Feeds = None) -> Report:
     """Changes the model in place."""
+    _check_skipped(request)
     model.check_order()
     if not verify and feeds is None:
-        return _Run(model, plan).all()
+        return _Run(model, request).all()
     original = model.clone()
-    baseline, run = Baseline(original, feeds), _Run(model, plan)
+    baseline, run = Baseline(original, feeds, finite=request.assume_finite), _Run(model, request)
     report = run.all()
     try:
         baseline.compare(model)
     except VerificationError as error:
-        raise _blame(original, plan, baseline, run.steps, error) from None
+        raise _blame(original, request, baseline, run.steps, error) from None
     return report
 
 
 def _blame(
-    original: Model, plan: Plan, baseline: Baseline, steps: list[str], error: VerificationError
+    original: Model, request: Request, baseline: Baseline, steps: list[str], error: VerificationError
 ) -> VerificationError:
     """The optimizer is deterministic, so it can be stopped after any step. Bisection finds the one at fault."""
     good, bad = 0, len(steps)
     while bad - good > 1:
         middle, model = (good + bad) // 2, original.clone()
         with suppress(_StoppedError):
-            _Run(model, plan, stop_after=middle).all()
+            _Run(model, request, stop_after=middle).all()
         try:
             baseline.compare(model)
             good = middle
@@ -85,125 +117,144 @@ class _StoppedError(Exception):
 
 
 class _Run:
-    def __init__(self, model: Model, plan: Plan, stop_after: int | None = None) -> None:
-        self._model, self._plan, self._stop_after = model, plan, stop_after
+    def __init__(self, model: Model, request: Request, stop_after: int | None = None) -> None:
+        self._model, self._request, self._stop_after = model, request, stop_after
         self._report = Report()
-        self._nodes = self._listed()
+        self._nodes = set(model.nodes())
         self.steps: list[str] = []
 
-    def _listed(self) -> set[Node]:
-        return set(self._model.nodes())
+    def all(self) -> Report:
+        model, request, report = self._model, self._request, self._report
+        report.nodes_before, report.bytes_before = len(self._nodes), weight_bytes(model)
+        self._budget = Budget(report.bytes_before, request.options.constant_size)
+        read_weights = [] if request.only_cleans else overridable.fixed_inputs_in_use(model)
+        if request.options.simplify and model.functions:
+            self._rewrite_calls()
+            self._record("inline_functions", inlining.inline_functions, model)
+            self._record("remove_unused_functions", cleanup.remove_unused_functions, model)
+        if request.opset is not None:
+            self._record("convert_opset", convert_opset, model, request.opset)
+        for root in model.roots:
+            context = self._context(root)
+            self._passes(CLEANING, context)
+            if not request.only_cleans:
+                with context.emitter.inference.assumptions.in_force():
+                    self._simplify(context)
+        if request.options.simplify and model.functions:
+            self._record("remove_unused_functions", cleanup.remove_unused_functions, model)
+        if request.options.remove_unused:
+            overridable.drop_unread(model, read_weights)
+        if request.options.constant_folding:
+            report.add_obstacles(overridable.obstacles(model))
+        report.nodes_after, report.bytes_after = len(self._nodes), weight_bytes(model) if request.reports else 0
+        return report
+
+    def _context(self, root: Graph) -> Context:
+        emitter, request = Emitter(self._model, root, cautious=True), self._request
+        return Context(emitter, self._budget, request.assume_finite, request.options.simplify)
+
+    def _rewrite_calls(self) -> None:
+        """Applies the user's rules that look for calls of local functions, while those are still there."""
+        local = {key[:2] for key in self._model.functions}
+        rules = [
+            rule
+            for rule in self._request.rules
+            if any((step.domain, step.op_type) in local for pattern in rule.patterns for step in pattern.steps)
+        ]
+        for root in self._model.roots if rules else ():
+            context = self._context(root)
+            context.emitter.inference.run()
+            self._rewrite(self._rewriter(context), rules)
+
+    def _simplify(self, context: Context) -> None:
+        options, inference = self._request.options, context.emitter.inference
+        rewriter, rules = self._rewriter(context), list(self._request.rules)
+        if rules:  # they see the model as its author knows it, before anything of ours takes a pattern apart
+            inference.run()
+            self._rewrite(rewriter, rules)
+        if options.simplify:
+            from graph_builder.passes.rules import rules_for
+
+            rules += rules_for(context)
+        for _ in range(_MOST_ROUNDS):
+            if not self._is_on(FOLDING[-1]):  # which infers as it goes
+                inference.run()
+            self._passes(BEFORE_RULES, context)
+            context.forget_steps()
+            if not self._rewrite(rewriter, rules) | self._passes(AFTER_RULES, context):
+                break
+        else:
+            self._passes(CLEANING, context)
+        self._passes(FINISHING, context)
+        declaring.declare_what_is_known(inference)
+        if options.simplify or options.constant_folding:
+            declaring.declare_fixed_output_sizes(inference)
+        if options.simplify and self._request.reports:
+            from graph_builder.passes.rules import note_fusions_held_back
+
+            note_fusions_held_back(context, self._request.skip)
+        self._report.add_obstacles(context.remaining_obstacles())
+
+    def _is_on(self, each: Pass) -> bool:
+        return each.name not in self._request.skip and (not each.option or getattr(self._request.options, each.option))
+
+    def _passes(self, passes: Sequence[Pass], context: Context) -> bool:
+        """Runs those that are on, and says whether any changed something."""
+        changes = [self._record(each.name, each.run, context) for each in passes if self._is_on(each)]
+        return any(changes)
+
+    def _record(self, name: str, action: Callable[..., object], *args: object) -> bool:
+        """Runs a pass for the report, and says whether it changed anything."""
+        if name in self._request.skip:
+            return False
+        self._announce(name)
+        started, edits = time.perf_counter(), self._edits()
+        action(*args)
+        before, changed = self._nodes, self._edits() != edits
+        self._nodes = set(self._model.nodes()) if changed else before
+        removed = len(before - self._nodes) if changed else 0
+        self._report.add(name, removed, len(self._nodes) - len(before) + removed, time.perf_counter() - started)
+        self._check(f"the pass {name!r}")
+        if changed:
+            self._step(f"the pass {name!r}")
+        return changed
+
+    def _rewrite(self, rewriter: Rewriter, rules: list[Rule]) -> bool:
+        rules = [rule for rule in rules if rule.name not in self._request.skip]
+        if not rules or "matching" in self._request.skip:
+            return False
+        self._announce("rules")
+        started, spent = time.perf_counter(), sum(entry.seconds for entry in self._report)
+        changed = rewriter.run(rules) > 0
+        self._nodes = set(self._model.nodes()) if changed else self._nodes
+        applying = sum(entry.seconds for entry in self._report) - spent
+        self._report.add("matching", 0, 0, time.perf_counter() - started - applying)
+        self._check("a rule")
+        return changed
+
+    def _rewriter(self, context: Context) -> Rewriter:
+        def rewritten(rule: Rule, change: Change, seconds: float) -> None:
+            context.follow(change)
+            self._report.add(rule.name, len(change.removed), len(change.made), seconds)
+            self._step(f"the rule {rule.name!r}")
+
+        return Rewriter(context.emitter, rewritten)
+
+    def _announce(self, name: str) -> None:
+        if self._request.progress:
+            self._request.progress(f"{name}, {counted(len(self._nodes), 'node')}")
 
     def _step(self, label: str) -> None:
         self.steps.append(label)
         if len(self.steps) == self._stop_after:
             raise _StoppedError
 
-    def _pass(self, name: str, action: Callable[..., object], *args: object) -> bool:
-        """Runs a pass, and says whether it changed anything."""
-        if self._plan.progress:
-            self._plan.progress(f"{name}, {counted(len(self._nodes), 'node')}")
-        started, edits = time.perf_counter(), self._edits()
-        action(*args)
-        before, changed = self._nodes, self._edits() != edits
-        self._nodes = self._listed() if changed else before
-        removed = len(before - self._nodes) if changed else 0
-        self._report._add(name, removed, len(self._nodes) - len(before) + removed, time.perf_counter() - started)
-        self._check(f"the pass {name!r}")
-        if changed:
-            self._step(f"the pass {name!r}")
-        return changed
-
     def _edits(self) -> list[int]:
         return [*(root.edits for root in self._model.roots), *self._model.opsets.values()]
 
     def _check(self, culprit: str) -> None:
-        if self._plan.check_order:
+        if self._request.check_order:
             try:
                 self._model.check_order()
             except OrderError as error:
                 raise OrderError(f"{culprit} broke the order: {error}") from None
-
-    def all(self) -> Report:
-        model, plan = self._model, self._plan
-        self._report.nodes_before = len(self._nodes)
-        if plan.options.simplify and model.functions:
-            self._rewrite_calls()
-            self._pass("inline_functions", inlining.inline_functions, model)
-            self._pass("remove_unused_functions", cleanup.remove_unused_functions, model)
-        if plan.opset is not None:
-            self._pass("convert_opset", convert_opset, model, plan.opset)
-        budget = Budget(0 if plan.only_cleans else weight_bytes(model), plan.options.constant_size)
-        for root in model.roots:
-            self._clean(root)
-            if not plan.only_cleans:
-                with budget.in_force():
-                    self._simplify(Emitter(model, root, cautious=True), budget)
-        if plan.options.simplify and model.functions:
-            self._pass("remove_unused_functions", cleanup.remove_unused_functions, model)
-        self._report.nodes_after = len(self._nodes)
-        return self._report
-
-    def _rewrite_calls(self) -> None:
-        """Applies the user's rules that look for calls of local functions, while those are still there."""
-        local = {key[:2] for key in self._model.functions}
-        rules = [rule for rule in self._plan.rules if not local.isdisjoint(rule._operators())]
-        for root in self._model.roots if rules else ():
-            emitter = Emitter(self._model, root, cautious=True)
-            emitter.inference.run()
-            self._rewrite(Rewriter(emitter, self._rewritten), rules)
-
-    def _clean(self, root: Graph) -> None:
-        self._pass("remove_identity_nodes", cleanup.remove_identities, root)
-        if self._plan.options.remove_unused:
-            self._pass("remove_unused", cleanup.remove_unused, root)
-
-    def _simplify(self, emitter: Emitter, budget: Budget) -> None:
-        options, root, inference = self._plan.options, emitter.root, emitter.inference
-        rewriter, duplicates = Rewriter(emitter, self._rewritten), sharing.Duplicates(self._model)
-        rules = list(self._plan.rules)
-        if rules or not options.constant_folding:
-            inference.run()
-        if rules:  # they see the model as its author knows it, before anything of ours takes a pattern apart
-            self._rewrite(rewriter, rules)
-        if options.simplify:
-            from graph_builder.passes.rules import attention, rules_for
-
-            rules += rules_for(root)
-        for _ in range(_MOST_ROUNDS):
-            if options.constant_folding:
-                self._pass("constants_to_initializers", folding.constants_to_initializers, root)
-                self._pass("constant_folding", folding.fold_constants, inference, budget, options.simplify)
-            if options.simplify:
-                self._pass("duplicate_initializers", duplicates.merge, root)
-                self._pass("common_subexpressions", sharing.merge_common_nodes, inference, root)
-                self._pass("trim_outputs", cleanup.trim_outputs, root)
-            self._clean(root)
-            changed = bool(rules) and self._rewrite(rewriter, rules)
-            if options.simplify:
-                changed |= self._pass("shape_computations", shapes.share_shape_computations, emitter)
-            if not changed:
-                break
-        else:
-            self._clean(root)
-        if options.simplify:
-            self._pass("slices_to_splits", splitting.slices_to_splits, emitter)
-            if emitter.opset >= 23:
-                attention.declare_hidden_sizes(root)
-        for value, _ in list(contradicted(inference)):
-            value.declare(value.type)
-
-    def _rewrite(self, rewriter: Rewriter, rules: list[Rule]) -> bool:
-        if self._plan.progress:
-            self._plan.progress(f"rules, {counted(len(self._nodes), 'node')}")
-        started, spent = time.perf_counter(), sum(entry.seconds for entry in self._report)
-        changed = rewriter.run(rules) > 0
-        self._nodes = self._listed() if changed else self._nodes
-        applying = sum(entry.seconds for entry in self._report) - spent
-        self._report._add("matching", 0, 0, time.perf_counter() - started - applying)
-        self._check("a rule")
-        return changed
-
-    def _rewritten(self, rule: Rule, removed: int, added: int, seconds: float) -> None:
-        self._report._add(rule.name, removed, added, seconds)
-        self._step(f"the rule {rule.name!r}")

@@ -6,36 +6,36 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.splicing import remove_if_unused, substitute
 from graph_builder.ir.traversal import all_graphs
 from graph_builder.ir.value import Value
-from graph_builder.passes.parts import part_of
+from graph_builder.passes.stretches import stretch_of
 
 _FIRST_OPSET = 11
-Stretches = dict[int, tuple[int, Node]]  # by its start: the end of a slice, and its node
+Cuts = dict[int, tuple[int, Node]]  # by its start: the end of a slice, and its node
 
 
 def slices_to_splits(emitter: Emitter) -> None:
     for graph in all_graphs(emitter.root) if emitter.opset >= _FIRST_OPSET else ():
-        groups: dict[tuple[Value, int], Stretches] = {}
+        groups: dict[tuple[Value, int], Cuts] = {}
         for node in graph:
             if node.op_type != "Slice" or not node.outputs:
                 continue
             with emitter.inserting_before(node):
-                part = part_of(Var(emitter, node.outputs[0]))
+                part = stretch_of(Var(emitter, node.outputs[0]))
             if part and part.start < part.end:
                 groups.setdefault((part.whole.value, part.axis), {}).setdefault(part.start, (part.end, node))
-        for (_, axis), stretches in groups.items():
-            _split(emitter, axis, stretches)
+        for (_, axis), cuts in groups.items():
+            _split(emitter, axis, cuts)
     emitter.journal.clear()
 
 
-def _split(emitter: Emitter, axis: int, stretches: Stretches) -> None:
+def _split(emitter: Emitter, axis: int, cuts: Cuts) -> None:
     sizes: dict[Node, int] = {}
     reached = 0
-    while reached in stretches:
-        end, node = stretches[reached]
+    while reached in cuts:
+        end, node = cuts[reached]
         sizes[node], reached = end - reached, end
     if len(sizes) < 2:
         return
-    first = next(node for _, node in stretches.values() if node in sizes)
+    first = next(node for _, node in cuts.values() if node in sizes)
     whole, olds = first.inputs[0], [node.outputs[0] for node in sizes]
     if whole is None or whole.shape is None or reached != whole.shape[axis]:
         return

@@ -19,7 +19,7 @@ from graph_builder.rewrite.rule import Rule
 
 _MOST_GENERATIONS = 200  # of rewrites that each work on nothing but what the ones before made
 _MOST_READERS = 32  # a value that was there before, and has more, does not send them all back to the worklist
-Listener = Callable[[Rule, int, int, float], None]  # the rule, nodes removed, nodes added, seconds
+Listener = Callable[[Rule, Change, float], None]  # the last is the seconds that it took
 
 
 class _Index:
@@ -28,9 +28,10 @@ class _Index:
     def __init__(self, rules: Iterable[Rule], opset: int) -> None:
         self.by_root: dict[str, list[tuple[Rule, Pattern]]] = {}
         for rule in rules:
-            for pattern in rule._patterns if max(opset, 1) >= rule._since else ():
-                for op_type in pattern.endings:
-                    self.by_root.setdefault(op_type, []).append((rule, pattern))
+            for pattern in rule.patterns if max(opset, 1) >= rule.since else ():
+                if all(step.domain or rule.knows(step.op_type, opset) for step in pattern.steps):
+                    for op_type in pattern.endings:
+                        self.by_root.setdefault(op_type, []).append((rule, pattern))
         self._found: dict[tuple[str, frozenset[str]], list[tuple[Rule, Pattern]]] = {}
 
     def at(self, node: Node) -> list[tuple[Rule, Pattern]]:
@@ -44,7 +45,7 @@ class _Index:
             self._found[key] = [
                 (rule, pattern)
                 for rule, pattern in self.by_root[node._op_type]
-                if pattern.feeding <= feeding and (not rule._after or not feeding.isdisjoint(rule._after))
+                if pattern.feeding <= feeding and (not rule.after or not feeding.isdisjoint(rule.after))
             ]
         return self._found[key]
 
@@ -71,13 +72,15 @@ class Rewriter:
         return count
 
     def _visit(self, node: Node, candidates: list[tuple[Rule, Pattern]]) -> Change | None:
-        emitter = self._emitter
+        emitter, problems = self._emitter, self._emitter.inference.problems
         for rule, pattern in candidates:
             if self._spent and (rule, node) in self._spent:
                 continue
             for bindings in self._matcher.matches(pattern, node):
                 if self._users_rule_applied and self._gives_way(rule, bindings):
                     continue
+                if problems and rule.is_built_in and not problems.keys().isdisjoint(matched_nodes(bindings)):
+                    continue  # a node that cannot run is for `check` to tell of
                 started, expansions = time.perf_counter(), emitter.expansions
                 change = replace(emitter, rule, pattern, bindings)
                 if isinstance(change, Change):
@@ -85,18 +88,20 @@ class Rewriter:
                     expanded = change.made if emitter.expansions != expansions else []
                     self._spent.update((rule, each) for each in (node, *expanded) if each.graph is not None)
                     self._record_lineage(rule, change.made, change.removed or [node])
-                    self._listener(rule, len(change.removed), len(change.made), time.perf_counter() - started)
+                    self._listener(rule, change, time.perf_counter() - started)
                     return change
         return None
 
     def _gives_way(self, rule: Rule, bindings: Bindings) -> bool:
         """Whether this is a rule of ours that a user's rule has undone here before."""
-        lineages = [self._lineage.get(node, ()) for node in matched_nodes(bindings)] if rule._is_ours else []
-        return any(rule in each and not all(later._is_ours for later in each[each.index(rule) :]) for each in lineages)
+        lineages = [self._lineage.get(node, ()) for node in matched_nodes(bindings)] if rule.is_built_in else []
+        return any(
+            rule in each and not all(later.is_built_in for later in each[each.index(rule) :]) for each in lineages
+        )
 
     def _record_lineage(self, rule: Rule, made: list[Node], removed: list[Node]) -> None:
         """A rewrite that uses up a node of the original is progress. Any other adds to the lineage of what it makes."""
-        self._users_rule_applied |= not rule._is_ours
+        self._users_rule_applied |= not rule.is_built_in
         lineage = (*min((self._lineage.pop(node, ()) for node in removed), key=len), rule)
         if len(lineage) > _MOST_GENERATIONS:
             names = [each.name for each in dict.fromkeys(lineage[_MOST_GENERATIONS // 2 :])]

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from inspect import Parameter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from graph_builder.dsl.tracing import as_value
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
-from graph_builder.errors import GraphBuilderError, ModelFileError, OpsetError, RewriteError
+from graph_builder.errors import GraphBuilderError, ModelFileError, OpsetError, RewriteError, warn
 from graph_builder.ir.node import Node
 from graph_builder.ir.splicing import remove_if_unused, substitute
 from graph_builder.ir.traversal import reads
@@ -21,18 +21,30 @@ from graph_builder.rewrite.patterns import Pattern
 from graph_builder.tensors import Tensor
 from graph_builder.types import contradicts
 
-if TYPE_CHECKING:
-    from graph_builder.rewrite.rule import Rule
+
+class Replacer(Protocol):
+    """What is needed of a rule, once its pattern has matched."""
+
+    name: str
+    shared: bool
+    is_built_in: bool
+
+    def knows(self, op_type: str, opset: int) -> bool: ...
+
+    def allows(self, args: Sequence[Any], keywords: dict[str, Any], matched: tuple[Var, ...]) -> bool: ...
+
+    def replacement_for(self, args: Sequence[Any], keywords: dict[str, Any], matched: tuple[Var, ...]) -> object: ...
 
 
 class Change(NamedTuple):
     made: list[Node]
     removed: list[Node]
-    results: list[Value]  # they stand for what was matched
+    replaced: list[Value]
+    results: list[Value]  # they stand for those
     sources: list[Value]  # the matched nodes read them
 
 
-def replace(emitter: Emitter, rule: Rule, pattern: Pattern, bindings: Bindings) -> Change | str:
+def replace(emitter: Emitter, rule: Replacer, pattern: Pattern, bindings: Bindings) -> Change | str:
     """What was changed, or else the reason why nothing was."""
     olds = pattern.results(bindings)
     last = bindings[pattern.root]
@@ -47,7 +59,9 @@ def replace(emitter: Emitter, rule: Rule, pattern: Pattern, bindings: Bindings) 
             return news
         emitter.prune(mark, news)
         made, matched = emitter.made_since(mark), matched_nodes(bindings)
-        reason = _mismatch(rule, olds, news) or _too_early(rule, last, made, news)
+        reason = (
+            _mismatch(rule, olds, news) or _too_early(rule, last, made, news) or _unknown(rule, made, emitter.opset)
+        )
         if reason := reason or _loss(rule, matched, olds, news, made) or _settle(made, olds, news):
             emitter.rollback(mark)
             return reason
@@ -80,22 +94,16 @@ def _argument(emitter: Emitter, held: Any) -> Any:
 
 
 def _build(
-    emitter: Emitter, rule: Rule, arguments: tuple[list[Any], dict[str, Any]], olds: list[Value]
+    emitter: Emitter, rule: Replacer, arguments: tuple[list[Any], dict[str, Any]], olds: list[Value]
 ) -> list[Value] | str:
     args, keywords = arguments
     node = emitter.cursor.anchor
     assert node is not None
-
-    def ask(function: Callable[..., Any]) -> Any:
-        if not rule._wants_match[function]:
-            return function(*args, **keywords)
-        matched = Var(emitter, olds[0]) if len(olds) == 1 else tuple(Var(emitter, old) for old in olds)
-        return function(*args, **keywords, matched=matched)
-
+    matched = (Var(emitter, olds[0]),) if len(olds) == 1 else tuple(Var(emitter, old) for old in olds)
     try:
-        if rule._when and not ask(rule._when):
+        if not rule.allows(args, keywords, matched):
             return "its when= is false"
-        result = ask(rule._replacement)
+        result = rule.replacement_for(args, keywords, matched)
         if result is None:
             return "its replacement returned None"
         results = result if isinstance(result, tuple) or (isinstance(result, list) and len(olds) > 1) else [result]
@@ -105,12 +113,21 @@ def _build(
     except OpsetError as error:
         return str(error).partition("\n")[0].rstrip(".")
     except GraphBuilderError as error:
-        if node in emitter.inference.problems or (rule._is_ours and not isinstance(error, ModelFileError)):
+        if node in emitter.inference.problems:
             return f"its replacement is not valid here: {error}"
+        if rule.is_built_in and not isinstance(error, ModelFileError):
+            return _fault(rule, f"it failed at {node.label}: {str(error).rstrip('.')}")
         raise RewriteError(f"the rule {rule.name!r} failed at {node.label}: {error}") from error
 
 
-def _mismatch(rule: Rule, olds: list[Value], news: list[Value]) -> str | None:
+def _unknown(rule: Replacer, made: list[Node], opset: int) -> str | None:
+    for node in made:
+        if not node.domain and not rule.knows(node.op_type, opset):
+            return f"it was not written for this version of {node.op_type}"
+    return None
+
+
+def _mismatch(rule: Replacer, olds: list[Value], news: list[Value]) -> str | None:
     if news == olds:
         return "its replacement is what it matched"
     for old, new in zip(olds, news, strict=True):
@@ -119,7 +136,7 @@ def _mismatch(rule: Rule, olds: list[Value], news: list[Value]) -> str | None:
     return None
 
 
-def _too_early(rule: Rule, anchor: Node, made: list[Node], news: list[Value]) -> str | None:
+def _too_early(rule: Replacer, anchor: Node, made: list[Node], news: list[Value]) -> str | None:
     for value in (*(value for node in made for value in reads(node)), *news):
         node = value.producer
         if node and node not in made and not (node.is_before(anchor) or (node is anchor and value in news)):
@@ -127,14 +144,15 @@ def _too_early(rule: Rule, anchor: Node, made: list[Node], news: list[Value]) ->
     return None
 
 
-def _fault(rule: Rule, reason: str) -> str:
-    """One of our rules declines for this reason. A user's is told of it."""
-    if not rule._is_ours:
+def _fault(rule: Replacer, reason: str) -> str:
+    """A user's rule raises. A fault in one of ours only warns, since the model is right without that rewrite."""
+    if not rule.is_built_in:
         raise RewriteError(f"the rule {rule.name!r} is not valid: {reason}.")
+    warn(f"the built-in rule {rule.name!r} was left out here, because of a bug in it: {reason}.")
     return reason
 
 
-def _loss(rule: Rule, matched: list[Node], olds: list[Value], news: list[Value], made: list[Node]) -> str | None:
+def _loss(rule: Replacer, matched: list[Node], olds: list[Value], news: list[Value], made: list[Node]) -> str | None:
     """Objects to computing twice what others still need, and to trading one Identity for another."""
     doomed = {old.producer for old in olds}
     kept: Value | None = None
@@ -151,7 +169,7 @@ def _loss(rule: Rule, matched: list[Node], olds: list[Value], news: list[Value],
         for value in needed:
             if value.is_public() or any(reader not in made and reader not in doomed for reader, _ in value.uses):
                 kept = kept or value
-    if kept is not None and len(made) >= len(doomed) + rule._shared:
+    if kept is not None and len(made) >= len(doomed) + rule.shared:
         return f"{kept.name!r} is used elsewhere too, so nothing would be saved"
     only_names = not made and matched[0].op_type == "Identity" and olds[0].is_public()
     if only_names and not news[0].can_take_name_in(olds[0].graph):
@@ -188,4 +206,4 @@ def _commit(emitter: Emitter, matched: list[Node], made: list[Node], olds: list[
             emitter.inference.assign(new, old.type, old.content, source=new.type is not old.type)
     sources = [value for node in matched for value in node.inputs if value is not None]
     substitute(olds, news, set(made))
-    return Change(made, remove_if_unused([*olds, *news]), news, sources)
+    return Change(made, remove_if_unused([*olds, *news]), olds, news, sources)

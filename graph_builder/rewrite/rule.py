@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
+from functools import cache
 from typing import Any
 
 from onnx import ModelProto, NodeProto
@@ -45,8 +45,8 @@ class Rule:
     2
     """
 
-    _is_ours = False
-    _after: Collection[str] = ()
+    is_built_in = False
+    after: Collection[str] = ()  # if given, one of these ops must compute an input of the pattern's last node
 
     def __init__(
         self,
@@ -58,32 +58,38 @@ class Rule:
         since: int = 1,
         shared: bool = False,
     ) -> None:
-        self._written: Sequence[Any] = pattern if isinstance(pattern, (list, tuple)) and pattern else [pattern]
-        self._replacement, self._when, self._since, self._shared = replacement, when, since, shared
-        if not self._is_ours:
+        written: Sequence[Any] = pattern if isinstance(pattern, (list, tuple)) and pattern else [pattern]
+        self._recorded = cache(lambda: [Pattern(function, plain=self.is_built_in) for function in written])
+        self._replacement, self._when, self.since, self.shared = replacement, when, since, shared
+        if not self.is_built_in:
             self._check(replacement, "replacement")
             if when is not None:
                 self._check(when, "when=")
+        self.extras = _keyword_parameters(replacement)
+        self._extras_of_when = _keyword_parameters(when) if when else frozenset()
         own = getattr(replacement, "__name__", "<lambda>")
-        self.name = name or (f"rule for {self._patterns[0].title}" if own == "<lambda>" else own)
+        self.name = name or (f"rule for {self.patterns[0].title}" if own == "<lambda>" else own)
 
-    @cached_property
-    def _patterns(self) -> list[Pattern]:
-        return [Pattern(function, plain=self._is_ours) for function in self._written]
+    @property
+    def patterns(self) -> list[Pattern]:
+        return self._recorded()
 
-    @cached_property
-    def _wants_match(self) -> dict[Function, bool]:
-        return {function: _takes_match(function) for function in (self._replacement, self._when) if function}
+    def knows(self, op_type: str, opset: int) -> bool:
+        """Whether the rule may match and write the version that a standard operator has at an opset."""
+        return True
 
-    def _operators(self) -> set[tuple[str, str]]:
-        return {(step.domain, step.op_type) for pattern in self._patterns for step in pattern.steps}
+    def allows(self, args: Sequence[Any], keywords: dict[str, Any], matched: tuple[Var, ...]) -> bool:
+        return self._when is None or bool(_ask(self._when, self._extras_of_when, args, keywords, matched))
+
+    def replacement_for(self, args: Sequence[Any], keywords: dict[str, Any], matched: tuple[Var, ...]) -> object:
+        return _ask(self._replacement, self.extras, args, keywords, matched)
 
     def _check(self, function: Function, role: str) -> None:
         """Raises if the function cannot take the patterns' parameters."""
         if not callable(function):
             raise RewriteError(f"a rule's {role} is a function of the pattern's parameters, not {function!r:.60}.")
-        signature, takes = inspect.signature(function), _takes_match(function)
-        for pattern in self._patterns:
+        signature, takes = inspect.signature(function), "matched" in _keyword_parameters(function)
+        for pattern in self.patterns:
             kinds = {each.name: each.kind for each in pattern.variables}
             args = [name for name, kind in kinds.items() if kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD]
             keywords = [name for name, kind in kinds.items() if kind == inspect.Parameter.KEYWORD_ONLY]
@@ -118,10 +124,10 @@ class Rule:
         root = next(root for root in model.roots if node.graph and node.graph.is_within(root))
         emitter = Emitter(model, root, cautious=True)
         emitter.inference.run()
-        if max(emitter.opset, 1) < self._since:
-            return f"it needs opset {self._since}"
+        if max(emitter.opset, 1) < self.since:
+            return f"it needs opset {self.since}"
         reasons: list[tuple[int, str]] = []
-        for pattern in self._patterns:
+        for pattern in self.patterns:
             for bindings in Matcher(emitter.inference, reasons).matches(pattern, node):
                 outcome = replace(emitter, self, pattern, bindings)
                 if isinstance(outcome, Change):
@@ -133,15 +139,17 @@ class Rule:
         return f"<Rule {self.name}>"
 
 
-class _OwnRule(Rule):
-    """Its patterns are recorded when an opset first needs them."""
+def _ask(
+    function: Function, extras: Collection[str], args: Sequence[Any], keywords: dict[str, Any], matched: tuple[Var, ...]
+) -> object:
+    if "matched" not in extras:
+        return function(*args, **keywords)
+    return function(*args, **keywords, matched=matched[0] if len(matched) == 1 else matched)
 
-    _is_ours = True
 
-
-def _takes_match(function: Function) -> bool:
-    asked = inspect.signature(function).parameters.get("matched")
-    return asked is not None and asked.kind == asked.KEYWORD_ONLY
+def _keyword_parameters(function: Function) -> frozenset[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return frozenset(each.name for each in parameters if each.kind == each.KEYWORD_ONLY)
 
 
 def _find(model: Model, node: Any) -> Node:
@@ -152,20 +160,3 @@ def _find(model: Model, node: Any) -> Node:
         if name and (name == each.name or any(name == value.name for value in each.outputs)):
             return each
     raise GraphError(f"there is no node, and no node's output, named {name!r}.")
-
-
-def rule(
-    *patterns: Function, since: int = 1, shared: bool = False, after: Collection[str] = ()
-) -> Callable[[Function], Rule]:
-    """Makes one of our own rules from its replacement. It declines where that is not valid for the types at hand.
-
-    `after` saves time: the rule is tried only where one of these ops computes an input of the pattern's last node.
-    An initializer counts as a "Constant".
-    """
-
-    def make(replacement: Function) -> Rule:
-        made = _OwnRule(patterns, replacement, since=since, shared=shared)
-        made._after = after
-        return made
-
-    return make

@@ -1,5 +1,5 @@
 import pytest
-from rewriting import assert_declines, assert_fires, model_of
+from rewriting import assert_declines, assert_fires, model_of, optimized
 
 from graph_builder.passes.rules import activations
 
@@ -105,14 +105,9 @@ def test_mish_of_two_values_stays():
     assert_declines(activations.mish, model)
 
 
-def test_swish_is_fused_with_its_factor():
-    model = model_of("float[8] special", "a = Mul(special, two)  s = Sigmoid(a)  y = Mul(special, s)", opset=24)
-    assert_fires(activations.swish, model, "Swish")
-
-
-def test_swish_whose_gate_is_an_output_stays():
-    model = model_of("float[8] special", "z = Sigmoid(special)  y = Mul(special, z)", opset=24)
-    assert_declines(activations.swish, model)
+def test_swish_stays_apart_since_that_is_faster():
+    model = model_of("float[8] special", "s = Sigmoid(special)  y = Mul(special, s)", opset=24)
+    assert optimized(model)[1] == set()
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from oracle import op_types, trial_feeds
 from rewriting import assert_declines, assert_fires, model_of, optimized
 
 import graph_builder as gb
-from graph_builder.passes.rules import attention
+from graph_builder.passes.rules import attention, heads
 
 HEADS = "float[B, 2, S, 4] q, float[B, 2, T, 4] k, float[B, 2, T, 4] v"
 SCORES = "t = Transpose <perm = [0, 1, 3, 2]> (k)  p = MatMul(q, t)  s = Div(p, two) "
@@ -135,12 +135,12 @@ def test_rows_that_another_tensor_blanks_stay():
 def test_the_heads_are_split_inside():
     body = PROJECTED + "a = Attention(q, k, v)  t = Transpose <perm = [0, 2, 1, 3]> (a)  y = Reshape(t, at_0_0_8)"
     model = model_of("float[B, S, 8] x", body, opset=23)
-    assert_fires(attention.attention_splits_heads, model, "MatMul MatMul MatMul Attention")
+    assert_fires(heads.attention_splits_heads, model, "MatMul MatMul MatMul Attention")
 
 
 def test_heads_that_are_joined_otherwise_stay_outside():
     body = PROJECTED + "a = Attention(q, k, v)  t = Transpose <perm = [0, 2, 1, 3]> (a)  y = Reshape(t, at_0_m1_4)"
-    assert_declines(attention.attention_splits_heads, model_of("float[B, S, 8] x", body, opset=23))
+    assert_declines(heads.attention_splits_heads, model_of("float[B, S, 8] x", body, opset=23))
 
 
 def test_a_mask_that_may_broadcast_a_single_key_stays():
@@ -148,8 +148,8 @@ def test_a_mask_that_may_broadcast_a_single_key_stays():
     assert_declines(attention.attention, model_of(inputs, MASKED, opset=23))
 
 
-def flat_attention(inputs, source, heads):
-    split = f"r = Reshape(f, {heads})  q = Transpose <perm = [0, 2, 1, 3]> (r)  k = Identity(q)  v = Identity(q)"
+def flat_attention(inputs, source, target):
+    split = f"r = Reshape(f, {target})  q = Transpose <perm = [0, 2, 1, 3]> (r)  k = Identity(q)  v = Identity(q)"
     merge = "a = Softmax(s)  o = MatMul(a, v)  u = Transpose <perm = [0, 2, 1, 3]> (o)  m = Reshape(u, at_0_0_m1)"
     return model_of(inputs, f"{source}  {split}  {SCORES} {merge}  y = MatMul(m, w)", opset=23)
 
@@ -157,7 +157,7 @@ def flat_attention(inputs, source, heads):
 def test_flat_values_whose_size_onnx_cannot_infer_are_declared():
     source = "n = Shape(ids)  all = Concat <axis = 0> (n, at_8)  f = Expand(w1, all)  w = Identity(w8x3)"
     model = flat_attention("int64[B, S] ids", source, "at_0_0_2_4")
-    assert attention.attention_splits_heads.name in optimized(model)[1]
+    assert heads.attention_splits_heads.name in optimized(model)[1]
 
 
 def test_heads_of_a_symbolic_size_are_split_outside():
@@ -167,4 +167,4 @@ def test_heads_of_a_symbolic_size_are_split_outside():
         w = Concat <axis = 0> (half_w, half_w)""",
         "at_0_0_2_m1",
     )
-    assert_declines(attention.attention_splits_heads, model)
+    assert_declines(heads.attention_splits_heads, model)

@@ -1,37 +1,68 @@
 """Our rules, one family to a module. For each op they are tried in the order in which they are written."""
 
+from collections.abc import Collection
+
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.traversal import RecursiveGraphIterator
+from graph_builder.passes.context import Context
+from graph_builder.passes.report import Obstacle
 from graph_builder.passes.rules import (
+    absorbing,
     activations,
     arithmetic,
     attention,
     casts,
     gathers,
+    heads,
     neutral,
     normalization,
     products,
+    reshapes,
     rotary,
     sequences,
     slices,
-    views,
-    weights,
 )
+from graph_builder.passes.rules.built_in import BuiltIn
+from graph_builder.rewrite.driver import Rewriter
 from graph_builder.rewrite.rule import Rule
 
-_SIMPLIFYING = (neutral, arithmetic, casts, views, slices, gathers, sequences)
-_FUSING = (activations, normalization, rotary, attention)
-_ABSORBING = (weights, products)
+
+def _rules_of(*families: object) -> list[BuiltIn]:
+    return [each for family in families for each in vars(family).values() if isinstance(each, BuiltIn)]
 
 
-def rules_for(root: Graph) -> list[Rule]:
-    """No fusions where computed values are quantized: a change in the last digit would move some by a whole step."""
-    quantizes = any(
+_SIMPLIFYING = _rules_of(neutral, arithmetic, casts, reshapes, slices, gathers, sequences)
+_FUSING = _rules_of(activations, normalization, rotary, attention, heads)
+_ABSORBING = _rules_of(absorbing, products)
+BUILT_IN = (*_SIMPLIFYING, *_FUSING, *_ABSORBING)
+
+
+def _quantizes(root: Graph) -> bool:
+    """Whether computed values are quantized. Every layer then ends in a step, so nothing is fused at any distance."""
+    return any(
         node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear")
         and node.inputs
         and node.inputs[0]
         and node.inputs[0].producer
         for node in RecursiveGraphIterator(root)
     )
-    families = (*_SIMPLIFYING, *(() if quantizes else _FUSING), *_ABSORBING)
-    return [each for family in families for each in vars(family).values() if isinstance(each, Rule)]
+
+
+def rules_for(context: Context) -> list[Rule]:
+    chosen = (*_SIMPLIFYING, *_ABSORBING) if _quantizes(context.emitter.root) else BUILT_IN
+    return [each.within(context) for each in chosen]
+
+
+def note_fusions_held_back(context: Context, skip: Collection[str]) -> None:
+    """Tries the fusions that were off for the whole graph, and notes where each would have applied."""
+    opset, quantizes = context.emitter.opset, _quantizes(context.emitter.root)
+    trials = []
+    for each in _FUSING:
+        if quantizes:
+            why = ("the model quantizes computed values, where a change of the last digit can be a whole step", "")
+        else:
+            why = (f"opset {opset} has no such operator", f"`opset={each.since}` (`--opset {each.since}`)")
+        if each.fuses and each.name not in skip and (quantizes or opset < each.since):
+            trials.append(each.within(context, held_back=Obstacle(each.fuses, "fused", *why)))
+    if trials:
+        Rewriter(context.emitter, lambda rule, change, seconds: None).run(trials)

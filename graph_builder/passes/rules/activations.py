@@ -1,4 +1,7 @@
-"""Activations that exporters spell out, fused into the standard op."""
+"""Activations that exporters spell out, fused into the standard op.
+
+Not `Swish`: onnxruntime fuses `x * Sigmoid(x)` by itself, into something faster than what it runs for that op.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -8,9 +11,9 @@ import numpy as np
 
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
-from graph_builder.passes.facts import number
-from graph_builder.rewrite.rule import rule
+from graph_builder.passes.rules.built_in import rule
 
+_ACTIVATION = "activation"
 _CUBIC, _SLOPE = 0.044715, math.sqrt(2 / math.pi)
 Pattern = Callable[[Any], Any]
 
@@ -38,7 +41,11 @@ def _half_of_x_times(*gates: Pattern) -> Iterator[Pattern]:
     return (pattern(product, gate) for product in products for gate in gates)
 
 
-@rule(*_half_of_x_times(lambda x: op.Erf(x / math.sqrt(2)), lambda x: op.Erf(x * math.sqrt(0.5))), since=20)
+@rule(
+    *_half_of_x_times(lambda x: op.Erf(x / math.sqrt(2)), lambda x: op.Erf(x * math.sqrt(0.5))),
+    since=20,
+    fuses=_ACTIVATION,
+)
 def gelu(x: Var) -> Any:
     return op.Gelu(x) if _runs_in(x, np.float32, np.float16) else None
 
@@ -52,6 +59,7 @@ def gelu(x: Var) -> Any:
         lambda x: op.Tanh(_SLOPE * x * (1 + _CUBIC * (x * x))),
     ),
     since=20,
+    fuses=_ACTIVATION,
 )
 def gelu_by_tanh(x: Var) -> Any:
     return op.Gelu(x, approximate="tanh") if _runs_in(x, np.float32, np.float16) else None
@@ -62,30 +70,17 @@ def gelu_by_tanh(x: Var) -> Any:
     lambda x: x * op.Clip(x + 3, 0, 6) / 6,
     lambda x: x * op.Clip(x + 3, 0, 6) * (1 / 6),
     since=14,
+    fuses=_ACTIVATION,
 )
 def hard_swish(x: Var) -> Any:
     return op.HardSwish(x) if _runs_in(x, np.float32, np.float16) else None
 
 
-@rule(lambda x: op.Clip(x + 3, 0, 6) / 6, lambda x: op.Clip(x + 3, 0, 6) * (1 / 6))
+@rule(lambda x: op.Clip(x + 3, 0, 6) / 6, lambda x: op.Clip(x + 3, 0, 6) * (1 / 6), fuses=_ACTIVATION)
 def hard_sigmoid(x: Var) -> Any:
     return op.HardSigmoid(x, alpha=1 / 6, beta=0.5) if _runs_in(x, np.float32, np.float16) else None
 
 
-@rule(lambda x: x * op.Tanh(op.Softplus(x)), since=18)
+@rule(lambda x: x * op.Tanh(op.Softplus(x)), since=18, fuses=_ACTIVATION)
 def mish(x: Var) -> Any:
     return op.Mish(x) if _runs_in(x, np.float32) else None
-
-
-@rule(lambda x, alpha=None: x * op.Sigmoid(x), lambda x, alpha: x * op.Sigmoid(x * alpha), since=24)
-def swish(x: Var, alpha: Var | None) -> Any:
-    if x._emitter.opset > 24:  # onnxruntime has no kernel, and finds the function body at opset 24 only
-        return None
-    factor = 1.0 if alpha is None else number(alpha, x.ndim)
-    if (
-        factor is None
-        or not _runs_in(x, np.float32, np.float16, np.float64)
-        or np.float32(factor) != np.float64(factor)
-    ):
-        return None
-    return op.Swish(x) if factor == 1 else op.Swish(x, alpha=factor)

@@ -6,8 +6,9 @@ import numpy as np
 
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
-from graph_builder.passes.facts import CONSTANT, meets_a_step, number, small_constant
-from graph_builder.rewrite.rule import rule
+from graph_builder.passes.facts import CONSTANT, inputs_of, made_by, number, small_constant
+from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.steps import Rounding
 
 
 @rule(lambda x, y: op.Sum(x, y), since=7)
@@ -30,10 +31,14 @@ def scale_both_choices(test: Var, a: Var, b: Var, c: Var) -> Any:
         return op.Where(test, *(np.asarray(each, a.dtype) * np.asarray(factor, a.dtype) for each in (x, y)))
 
 
-@rule(lambda x, y: x * op.Reciprocal(op.Sqrt(y)), lambda x, y: x * (1 / op.Sqrt(y)))
-def divide_by_root(x: Var, y: Var) -> Any:
+@rule(lambda x, y: x * op.Reciprocal(op.Sqrt(y)), lambda x, y: x * (1 / op.Sqrt(y)), rounding=Rounding.FUSED)
+def divide_by_root(x: Var, y: Var, *, matched: Var) -> Any:
     # The reciprocal of another number may overflow where the quotient does not; that of a root cannot.
-    return op.Div(x, op.Sqrt(y))
+    # Dividing is slower than multiplying, so it pays only if there are no more divisions than before, or in a
+    # normalization, which we and onnxruntime both fuse from this spelling.
+    sum_ = made_by(y, "Add")
+    normalizes = sum_ and any(made_by(term, "ReduceMean") for term in inputs_of(y, sum_))
+    return op.Div(x, op.Sqrt(y)) if normalizes or y.shape == matched.shape else None
 
 
 @rule(lambda x, y: x + -y, since=7)
@@ -72,10 +77,10 @@ def clip_instead(x: Var, low: Var, high: Var) -> Any:
     return op.Clip(x, np.asarray(a, x.dtype), np.asarray(b, x.dtype))
 
 
-@rule(lambda x, a, b: x * a * b, after=CONSTANT, since=7)
-def multiply_once(x: Var, a: Var, b: Var, *, matched: Var) -> Any:
+@rule(lambda x, a, b: x * a * b, after=CONSTANT, since=7, rounding=Rounding.REGROUPED)
+def multiply_once(x: Var, a: Var, b: Var) -> Any:
     first, second = number(a), number(b)
-    if first is None or second is None or x.dtype not in (np.float32, np.float64) or meets_a_step(matched.value):
+    if first is None or second is None or x.dtype not in (np.float32, np.float64):
         return None
     # Where one factor is large and the other small, the first product may overflow or vanish though the whole does not.
     alike = min(abs(first), abs(second)) >= 1 or max(abs(first), abs(second)) <= 1

@@ -6,7 +6,7 @@ import numpy as np
 
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
-from graph_builder.rewrite.rule import rule
+from graph_builder.passes.rules.built_in import rule
 from graph_builder.types import DTYPES
 
 

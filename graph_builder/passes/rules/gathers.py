@@ -10,8 +10,8 @@ from graph_builder.dims import Size, at_least
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.passes.facts import CONSTANT, any_call, inputs_of, made_by, small_constant
-from graph_builder.passes.rules.views import view_as, viewed
-from graph_builder.rewrite.rule import rule
+from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.rules.reshapes import view_as, viewed
 
 _MOST_REPEATED = 1024
 

@@ -9,17 +9,12 @@ from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import reaches
-from graph_builder.passes.facts import FILLED, any_call, fill_of, fits_into
+from graph_builder.ops import Trait, has
+from graph_builder.passes.facts import FILLED, any_call, emitter_of, fill_of, fits_into
+from graph_builder.passes.rules.built_in import rule
 from graph_builder.rewrite.patterns import traced
-from graph_builder.rewrite.rule import rule
 from graph_builder.types import is_float
 
-# After these, nothing tells whether a zero had a sign, or else it is the runtime's order of adding that decides it.
-_BLIND_TO_SIGN = frozenset(
-    "Softmax LogSoftmax Exp Cos Cosh Abs Sigmoid Softplus Log Equal Less Greater LessOrEqual GreaterOrEqual Shape Size "
-    "IsNaN IsInf ArgMax ArgMin ReduceL1 ReduceL2 ReduceSumSquare "
-    "MatMul Gemm Conv ReduceSum ReduceMean LayerNormalization".split()
-)
 _DIVISORS = {"Div": 1, "Reciprocal": 0}
 
 
@@ -44,7 +39,7 @@ def _sign_of_zero_matters(result: Var) -> bool:
 
     def other_number(node: Node, index: int) -> Any:
         other = node.inputs[1 - index] if len(node.inputs) == 2 else None
-        return None if other is None else fill_of(Var(result._emitter, other))
+        return None if other is None else fill_of(Var(emitter_of(result), other))
 
     def shows_sign(node: Node, index: int) -> bool:
         if node.op_type == "Pow":
@@ -54,9 +49,9 @@ def _sign_of_zero_matters(result: Var) -> bool:
 
     def keeps_sign(node: Node, index: int) -> bool:
         term = other_number(node, index) if node.op_type == "Add" else None
-        return node.op_type not in _BLIND_TO_SIGN and (term is None or (term == 0 and np.signbit(term)))
+        return not has(node, Trait.BLIND_TO_SIGN) and (term is None or (term == 0 and np.signbit(term)))
 
-    is_nested = result.value.graph is not result._emitter.model.graph
+    is_nested = result.value.graph is not emitter_of(result).model.graph
     return is_nested or reaches(result.value, shows_sign, keeps_sign, too_far=True)
 
 
@@ -98,7 +93,7 @@ def _twice(op_type: str) -> Any:
 @rule(*map(_twice, ("Relu", "Abs", "Floor", "Ceil", "Round", "Sign")))
 def drop_repeated(x: Var, *, matched: Var) -> Var | None:
     node = matched.value.producer
-    return Var(x._emitter, node.inputs[0]) if node and node.inputs[0] else None
+    return Var(emitter_of(x), node.inputs[0]) if node and node.inputs[0] else None
 
 
 @rule(lambda x, ratio=None, training=None, **attributes: op.Dropout(x, ratio, training, **attributes), since=7)

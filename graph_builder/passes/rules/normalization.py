@@ -1,17 +1,20 @@
 """Layer and RMS normalization. The core is fused with a scale of ones, and then takes in the scale and the bias."""
 
 from collections.abc import Callable, Iterator
+from itertools import permutations
 from typing import Any
 
 import numpy as np
 
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
-from graph_builder.passes.facts import fill_of, number
-from graph_builder.rewrite.rule import rule
+from graph_builder.passes.facts import fill_of, inputs_of, ints_of, made_by, number
+from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.steps import Rounding
 
 _SQUARES: tuple[Callable[[Any], Any], ...] = (lambda x: x**2, lambda x: x * x)
 _OVER_ROOT: tuple[Callable[[Any, Any], Any], ...] = (lambda x, y: x / op.Sqrt(y), lambda x, y: x * y**-0.5)
+_NORMALIZATION = "normalization"
 _LARGEST_SCALE = 2**16
 
 
@@ -42,12 +45,16 @@ def _normalized(op_type: str, x: Var, epsilon: Var, *all_axes: Any) -> Any:
     return getattr(op, op_type)(x, np.ones(shape, x.dtype), axis=-count, epsilon=small)
 
 
-@rule(*(_core(square, over, centered=True) for square in _SQUARES for over in _OVER_ROOT), since=17)
+@rule(
+    *(_core(square, over, centered=True) for square in _SQUARES for over in _OVER_ROOT), since=17, fuses=_NORMALIZATION
+)
 def layer_normalization(x: Var, epsilon: Var, axes: Any, again: Any) -> Any:
     return _normalized("LayerNormalization", x, epsilon, axes, again)
 
 
-@rule(*(_core(square, over, centered=False) for square in _SQUARES for over in _OVER_ROOT), since=23)
+@rule(
+    *(_core(square, over, centered=False) for square in _SQUARES for over in _OVER_ROOT), since=23, fuses=_NORMALIZATION
+)
 def rms_normalization(x: Var, epsilon: Var, axes: Any, again: None) -> Any:
     return _normalized("RMSNormalization", x, epsilon, axes)
 
@@ -65,16 +72,74 @@ def _scaled_early(square: Any, centered: bool) -> Iterator[Any]:
     return map(pattern, (lambda x, scale, root: x * scale / root, lambda x, scale, root: x * (scale / root)))
 
 
-@rule(*(each for square in _SQUARES for each in _scaled_early(square, centered=True)), since=17)
+@rule(*(each for square in _SQUARES for each in _scaled_early(square, centered=True)), since=17, fuses=_NORMALIZATION)
 def scaled_layer_normalization(x: Var, scale: Var, epsilon: Var, axes: Any, again: Any) -> Any:
     core = _normalized("LayerNormalization", x, epsilon, axes, again)
     return None if core is None else op.Mul(core, scale)
 
 
-@rule(*(each for square in _SQUARES for each in _scaled_early(square, centered=False)), since=23)
+@rule(*(each for square in _SQUARES for each in _scaled_early(square, centered=False)), since=23, fuses=_NORMALIZATION)
 def scaled_rms_normalization(x: Var, scale: Var, epsilon: Var, axes: Any, again: None) -> Any:
     core = _normalized("RMSNormalization", x, epsilon, axes)
     return None if core is None else op.Mul(core, scale)
+
+
+def _averaged(mean: Var) -> tuple[Var, tuple[int, ...]] | None:
+    """What a mean that keeps its axes is of, and those axes. tf2onnx writes some means as pools."""
+    node = made_by(mean, "ReduceMean", "GlobalAveragePool")
+    if node is None or not mean.ndim or not node.attrs.get("keepdims", 1):
+        return None
+    x = inputs_of(mean, node)[0]
+    axes = ints_of(x, node, "axes") if node.op_type == "ReduceMean" else tuple(range(2, mean.ndim))
+    return (x, axes) if axes and all(isinstance(axis, int) for axis in axes) else None
+
+
+def _root_and_scale(factor: Var) -> tuple[Var, Var | None] | None:
+    """A factor as `scale / root`, where the scale may be missing."""
+    if node := made_by(factor, "Reciprocal"):
+        return inputs_of(factor, node)[0], None
+    if node := made_by(factor, "Div"):
+        scale, root = inputs_of(factor, node)
+        return root, scale
+    node = made_by(factor, "Mul")
+    for inverse, scale in permutations(inputs_of(factor, node)) if node else ():
+        if reciprocal := made_by(inverse, "Reciprocal"):
+            return inputs_of(inverse, reciprocal)[0], scale
+    return None
+
+
+def _is_squared_deviation(square: Var, x: Var, mean: Var) -> bool:
+    node = made_by(square, "Mul", "Pow")
+    if node is None:
+        return False
+    base, other = inputs_of(square, node)
+    squares = base.value is other.value if node.op_type == "Mul" else number(other, base.ndim) == 2
+    difference = made_by(base, "Sub")
+    return squares and difference is not None and set(difference.inputs) == {x.value, mean.value}
+
+
+@rule(
+    lambda x, mean, factor, bias: x * factor + (bias - mean * factor),
+    lambda x, mean, factor, bias: x * factor + (-mean * factor + bias),
+    lambda x, mean, factor, bias=None: x * factor + -mean * factor,
+    lambda x, mean, factor, bias=None: x * factor - mean * factor,
+    since=17,
+    fuses=_NORMALIZATION,
+)
+def layer_normalization_of_keras(x: Var, mean: Var, factor: Var, bias: Var | None) -> Any:
+    """Keras multiplies the input and its mean by `scale / root` apart, and never forms the normalized tensor."""
+    centering, (root, scale) = _averaged(mean), _root_and_scale(factor) or (None, None)
+    sqrt = made_by(root, "Sqrt")
+    sum_ = made_by(inputs_of(x, sqrt)[0], "Add") if sqrt else None
+    if centering is None or centering[0].value is not x.value or sum_ is None:
+        return None
+    for variance, epsilon in permutations(inputs_of(x, sum_)):
+        spread = _averaged(variance)
+        if spread and _is_squared_deviation(spread[0], x, mean):
+            y = _normalized("LayerNormalization", x, epsilon, centering[1], spread[1])
+            y = y if y is None or scale is None else op.Mul(y, scale)
+            return y if y is None or bias is None else op.Add(y, bias)
+    return None
 
 
 def _like_scale(x: Var, scale: Var, other: Var) -> Any:
@@ -90,26 +155,39 @@ def _like_scale(x: Var, scale: Var, other: Var) -> Any:
 @rule(
     lambda x, ones, scale, **attributes: op.LayerNormalization(x, ones, **attributes) * scale,
     since=17,
+    rounding=Rounding.FUSED,
 )
 def scale_of_layer_normalization(x: Var, ones: Var, scale: Var, **attributes: Any) -> Any:
     weight = _like_scale(x, ones, scale) if fill_of(ones) == 1 else None
     return None if weight is None else op.LayerNormalization(x, weight, **attributes)
 
 
-@rule(lambda x, ones, scale, bias, **attributes: op.LayerNormalization(x, ones, **attributes) * scale + bias, since=17)
+@rule(
+    lambda x, ones, scale, bias, **attributes: op.LayerNormalization(x, ones, **attributes) * scale + bias,
+    since=17,
+    rounding=Rounding.FUSED,
+)
 def scale_and_bias_of_layer_normalization(x: Var, ones: Var, scale: Var, bias: Var, **attributes: Any) -> Any:
     """For a core that two normalizations of one tensor share, where taking in the scale alone would save nothing."""
     weight, shift = (_like_scale(x, ones, each) if fill_of(ones) == 1 else None for each in (scale, bias))
     return None if weight is None or shift is None else op.LayerNormalization(x, weight, shift, **attributes)
 
 
-@rule(lambda x, ones, scale, **attributes: op.RMSNormalization(x, ones, **attributes) * scale, since=23)
+@rule(
+    lambda x, ones, scale, **attributes: op.RMSNormalization(x, ones, **attributes) * scale,
+    since=23,
+    rounding=Rounding.FUSED,
+)
 def scale_of_rms_normalization(x: Var, ones: Var, scale: Var, **attributes: Any) -> Any:
     weight = _like_scale(x, ones, scale) if fill_of(ones) == 1 else None
     return None if weight is None else op.RMSNormalization(x, weight, **attributes)
 
 
-@rule(lambda x, scale, bias, **attributes: op.LayerNormalization(x, scale, **attributes) + bias, since=17)
+@rule(
+    lambda x, scale, bias, **attributes: op.LayerNormalization(x, scale, **attributes) + bias,
+    since=17,
+    rounding=Rounding.FUSED,
+)
 def bias_of_layer_normalization(x: Var, scale: Var, bias: Var, **attributes: Any) -> Any:
     shift = _like_scale(x, scale, bias)
     return None if shift is None else op.LayerNormalization(x, scale, shift, **attributes)

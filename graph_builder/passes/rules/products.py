@@ -6,16 +6,17 @@ import numpy as np
 
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
-from graph_builder.passes.facts import fits_into, inputs_of, is_exclusive, made_by
-from graph_builder.passes.rules.views import view_as
-from graph_builder.rewrite.rule import rule
+from graph_builder.passes.facts import emitter_of, fits_into, inputs_of, is_exclusive, made_by
+from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.rules.reshapes import view_as
+from graph_builder.passes.steps import Rounding
 
 
 def _suit_gemm(a: Var, b: Var) -> bool:
     return bool(a.ndim == b.ndim == 2 and a.dtype in (np.float16, np.float32, np.float64))
 
 
-@rule(lambda a, b, c: a @ b + c, lambda a, b, c, **flags: op.Gemm(a, b, **flags) + c, since=7)
+@rule(lambda a, b, c: a @ b + c, lambda a, b, c, **flags: op.Gemm(a, b, **flags) + c, since=7, rounding=Rounding.FUSED)
 def gemm(a: Var, b: Var, c: Var, **flags: Any) -> Any:
     if not _suit_gemm(a, b):
         return None
@@ -30,12 +31,13 @@ def gemm(a: Var, b: Var, c: Var, **flags: Any) -> Any:
     lambda a, b, c=None: a @ b,
     since=7,
     after=("Transpose",),
+    rounding=Rounding.FUSED,
 )
 def fold_transpose_into_gemm(a: Var, b: Var, c: Var | None, **flags: Any) -> Any:
     operands = [a, b]
     for index, flag in enumerate(("transA", "transB")) if _suit_gemm(a, b) else ():
         node = made_by(operands[index], "Transpose")
-        if node and node.attrs.get("perm", (1, 0)) == (1, 0) and (c is not None or a._emitter.opset >= 11):
+        if node and node.attrs.get("perm", (1, 0)) == (1, 0) and (c is not None or emitter_of(a).opset >= 11):
             operands[index], flags[flag] = inputs_of(a, node)[0], int(not flags.get(flag))
     return None if operands[0] is a and operands[1] is b else op.Gemm(*operands, c, **flags)
 
@@ -44,6 +46,7 @@ def fold_transpose_into_gemm(a: Var, b: Var, c: Var | None, **flags: Any) -> Any
     lambda rows, w, shape, allowzero, bias=None: op.Reshape(op.Gemm(rows, w, bias), shape, allowzero=allowzero),
     lambda rows, w, shape, allowzero, bias=None: op.Reshape(rows @ w, shape, allowzero=allowzero),
     since=7,
+    rounding=Rounding.FUSED,
 )
 def multiply_without_flattening(
     rows: Var, w: Var, shape: Var, allowzero: Any, bias: Var | None, *, matched: Var

@@ -7,33 +7,50 @@ import numpy as np
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.ops import Trait, has
-from graph_builder.passes.facts import inputs_of, number
-from graph_builder.passes.parts import bounds_of, part_of
-from graph_builder.passes.rules.views import view_as
-from graph_builder.rewrite.rule import rule
+from graph_builder.passes.facts import emitter_of, inputs_of, made_by, number, small_constant
+from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.rules.reshapes import view_as, viewed
+from graph_builder.passes.stretches import bounds_of, stretch_of
+from graph_builder.passes.versions import is_reviewed
+from graph_builder.types import Array
+
+_ROTATION = "rotary embedding"
 
 
-def _has_equal_halves(table: Var, axis: int = -1, depth: int = 12) -> bool:
-    """Whether the two halves along an axis, counted from the back, are provably the same."""
+def _is_doubled(array: Array, axis: int, interleaved: bool) -> bool:
+    if array.ndim < -axis or array.shape[axis] % 2:
+        return False
+    along = np.moveaxis(array, axis, 0)
+    return np.array_equal(*((along[::2], along[1::2]) if interleaved else np.split(along, 2)))
+
+
+def _has_each_twice(table: Var, interleaved: bool, axis: int = -1, depth: int = 12) -> bool:
+    """Whether an axis, counted from the back, provably has equal halves, or if `interleaved`, equal neighbours."""
     array = table.constant
     if array is not None:
-        halves = np.split(array, 2, axis) if array.ndim >= -axis and array.shape[axis] % 2 == 0 else []
-        return bool(halves) and np.array_equal(halves[0], halves[1])
+        return _is_doubled(array, axis, interleaved)
     node = table.value.producer
     if node is None or node.domain or not depth or not table.ndim or table.ndim < -axis:
         return False
     source, *others = inputs_of(table, node) or [None]
-    if source is None or source.shape is None:
+    if source is None or source.shape is None or not is_reviewed(node.op_type, emitter_of(table).opset):
         return False
     if node.op_type == "Concat" and node.attrs["axis"] % table.ndim == axis % table.ndim:
-        return [each.value for each in others] == [source.value]
+        return not interleaved and [each.value for each in others] == [source.value]
+    if node.op_type == "Gather" and others[0].ndim == 1 and node.attrs.get("axis", 0) % table.ndim == axis % table.ndim:
+        index = small_constant(others[0])
+        return index is not None and _is_doubled(index, -1, interleaved)
+    if node.op_type == "Reshape" and interleaved and axis == -1 and source.shape[-1:] == (2,):
+        spread = made_by(source, "Expand", "Tile", "Concat")
+        copies = inputs_of(source, spread)[: 2 if spread.op_type == "Concat" else 1] if spread else []
+        return len({each.value for each in copies}) == 1 and (copies[0].shape or ())[-1:] == (1,)
     if node.op_type == "Transpose" and "perm" in node.attrs:
         axis = node.attrs["perm"][axis] - table.ndim
     elif node.op_type in ("Mul", "Div") and number(source, table.ndim) is not None:
         source = others[0]
     elif not _keeps_axis(table, source, others, axis):
         return False
-    return _has_equal_halves(source, axis, depth - 1)
+    return _has_each_twice(source, interleaved, axis, depth - 1)
 
 
 def _keeps_axis(table: Var, source: Var, others: list[Any], axis: int) -> bool:
@@ -53,7 +70,7 @@ def _keeps_axis(table: Var, source: Var, others: list[Any], axis: int) -> bool:
     return has(node, Trait.UNARY) or node.op_type in ("Cast", "Unsqueeze", "Squeeze", "Reshape", "Expand")
 
 
-def _cache(half: Var, x: Var, heads_axis: int = -3) -> Any:
+def _cache(half: Var, x: Var, heads_axis: int) -> Any:
     """One half of a table as [batch, seq, half], the only form that onnxruntime takes without position ids."""
     sizes = [1] * (4 - half.ndim) + list(half.shape)
     del sizes[heads_axis]
@@ -63,49 +80,144 @@ def _cache(half: Var, x: Var, heads_axis: int = -3) -> Any:
     return cache if tuple(sizes[:2]) == x.shape[:3:2] else op.Expand(cache, [x.shape[0], x.shape[2], 1])
 
 
-def _is_cut_in_halves(x: Var, low: Var, high: Var, axis: int) -> bool:
-    """Whether x is a tensor that the fused op takes, and these are the halves of its last axis."""
-    if x.ndim != 4 or axis not in (3, -1) or x.dtype not in (np.float32, np.float16):
-        return False
-    size, halves = x.shape[3], [part and (part.whole.value, *part[1:]) for part in map(part_of, (low, high))]
-    return size % 2 == 0 and halves == [(x.value, 3, 0, size // 2), (x.value, 3, size // 2, size)]
+def _whole_of_halves(low: Var, high: Var) -> Var | None:
+    """The tensor whose last axis these are the two halves of."""
+    first, second = stretch_of(low), stretch_of(high)
+    if first is None or second is None or first.whole.value is not second.whole.value:
+        return None
+    axis, size = first.whole.ndim - 1, first.whole.shape[-1]
+    return first.whole if (first[1:], second[1:]) == ((axis, 0, size // 2), (axis, size // 2, size)) else None
 
 
-def _is_one_for_all_heads(table: Var, size: int, heads_axis: int = -3) -> bool:
-    return bool(table.ndim) and table.shape[-1] == size and table.shape[heads_axis : heads_axis + 1] in ((), (1,))
+def _lane(var: Var) -> tuple[Var, int] | None:
+    """If a Var is every second element along the last axis of a tensor: that tensor, and where it starts."""
+    source = viewed(var) if (var.shape or ())[-1:] == (1,) or made_by(var, "Squeeze") else None
+    var = var if source is None else source
+    node, bounds = made_by(var, "Slice", "Split", "Gather"), bounds_of(var) or {}
+    if node is None or not var.ndim:
+        return None
+    whole, *others = inputs_of(var, node)
+    start, end, step = bounds.get(var.ndim - 1, (0, 0, 1))
+    if len(bounds) == 1 and step == 2:
+        size = whole.shape[-1] if whole.shape else None
+        return (whole, start) if isinstance(size, int) and end >= size - 1 + start else None
+    x, stretch = viewed(whole), stretch_of(var)
+    if x is None or not x.shape or whole.shape != (*x.shape[:-1], x.shape[-1] // 2, 2):
+        return None
+    if stretch:
+        return (x, stretch.start) if (stretch.axis, stretch.end - stretch.start) == (x.ndim, 1) else None
+    index = number(others[0], 1) if node.op_type == "Gather" and node.attrs.get("axis") in (-1, x.ndim) else None
+    return None if index is None else (x, index % 2)
 
 
-@rule(lambda x, cos, sin, low, high, axis: x * cos + op.Concat(-high, low, axis=axis) * sin, since=23)
+def _whole_of_lanes(even: Var, odd: Var) -> Var | None:
+    first, second = _lane(even), _lane(odd)
+    if first is None or second is None or first[0].value is not second[0].value or even.shape != odd.shape:
+        return None
+    x = first[0]
+    half = (*x.shape[:-1], x.shape[-1] // 2)
+    return x if (first[1], second[1]) == (0, 1) and even.shape in (half, (*half, 1)) else None
+
+
+def _rotated(x: Var | None, matched: Var, cos: Var, sin: Var, interleaved: bool, doubled: bool) -> Any:
+    """`x` has the heads before or after the tokens. Tables that are `doubled` have each angle twice."""
+    if x is None or x.ndim != 4 or x.dtype not in (np.float32, np.float16) or matched.shape != x.shape:
+        return None
+    size, tables = x.shape[3], [cos, sin]
+    if not isinstance(size, int) or size % 2 or any(table.shape is None or table.ndim > 4 for table in tables):
+        return None
+    if any(table.shape[-1:] != (size if doubled else size // 2,) for table in tables):
+        return None
+    axis = next((axis for axis in (-3, -2) if all(each.shape[axis : axis + 1] in ((), (1,)) for each in tables)), None)
+    if axis is None or (doubled and not all(_has_each_twice(table, interleaved) for table in tables)):
+        return None
+    half = np.s_[..., ::2] if interleaved else np.s_[..., : size // 2]
+    x = x if axis == -3 else x.swapaxes(1, 2)
+    caches = [_cache(table[half] if doubled else table, x, axis) for table in tables]
+    y = op.RotaryEmbedding(x, *caches, interleaved=1 if interleaved else None)
+    return y if axis == -3 else y.swapaxes(1, 2)
+
+
+@rule(lambda x, cos, sin, low, high, axis: x * cos + op.Concat(-high, low, axis=axis) * sin, since=23, fuses=_ROTATION)
 def rotary_embedding(x: Var, cos: Var, sin: Var, low: Var, high: Var, axis: int, *, matched: Var) -> Any:
-    if not _is_cut_in_halves(x, low, high, axis) or matched.shape != x.shape:  # else the tables would broadcast it
+    whole = _whole_of_halves(low, high)
+    if whole is None or whole.value is not x.value or axis not in (3, -1):
         return None
-    if not all(_is_one_for_all_heads(table, x.shape[3]) and _has_equal_halves(table) for table in (cos, sin)):
-        return None
-    return op.RotaryEmbedding(x, *(_cache(table[..., : x.shape[3] // 2], x) for table in (cos, sin)))
+    return _rotated(x, matched, cos, sin, interleaved=False, doubled=True)
 
 
 @rule(
     lambda low, high, cos, sin, axis: op.Concat(low * cos - high * sin, low * sin + high * cos, axis=axis),
     since=23,
+    fuses=_ROTATION,
 )
 def rotary_embedding_by_halves(low: Var, high: Var, cos: Var, sin: Var, axis: int, *, matched: Var) -> Any:
-    part = part_of(low)
-    if part is None or not _is_cut_in_halves(x := part.whole, low, high, axis) or matched.shape != x.shape:
+    x = _whole_of_halves(low, high) if axis in (3, -1) else None
+    return _rotated(x, matched, cos, sin, interleaved=False, doubled=False)
+
+
+@rule(lambda x, cos, turned, sin: x * cos + turned * sin, since=23, fuses=_ROTATION)
+def interleaved_rotary_embedding(x: Var, cos: Var, turned: Var, sin: Var, *, matched: Var) -> Any:
+    """As GPT-J has it, where `turned` is `stack([-odd, even], -1).flatten(-2)`."""
+    pairs = viewed(turned) if x.ndim == 4 and turned.shape == x.shape else None
+    stack = made_by(pairs, "Concat")
+    if pairs is None or stack is None or len(stack.inputs) != 2 or stack.attrs["axis"] not in (4, -1):
         return None
-    if all(_is_one_for_all_heads(table, low.shape[3]) for table in (cos, sin)):
-        return op.RotaryEmbedding(x, _cache(cos, x), _cache(sin, x))
-    if all(_is_one_for_all_heads(table, low.shape[3], heads_axis=-2) for table in (cos, sin)):
-        x = x.swapaxes(1, 2)
-        return op.RotaryEmbedding(x, _cache(cos, x, heads_axis=-2), _cache(sin, x, heads_axis=-2)).swapaxes(1, 2)
-    return None
+    a, even = inputs_of(x, stack)
+    negation = made_by(a, "Neg") or made_by(viewed(a), "Neg")
+    if negation is None or pairs.shape != (*x.shape[:3], x.shape[3] // 2, 2):
+        return None
+    lanes = _lane(even), _lane(inputs_of(x, negation)[0])
+    if [lane and (lane[0].value, lane[1]) for lane in lanes] != [(x.value, 0), (x.value, 1)]:
+        return None
+    return _rotated(x, matched, cos, sin, interleaved=True, doubled=True)
 
 
-@rule(lambda head, cos, sin, tail, axis: op.Concat(op.RotaryEmbedding(head, cos, sin), tail, axis=axis), since=23)
-def rotate_a_part(head: Var, cos: Var, sin: Var, tail: Var, axis: int) -> Any:
-    first, second = part_of(head), part_of(tail)
+def _turned_pairs(unsqueezed: bool) -> Any:
+    def pattern(
+        even: Any, odd: Any, cos: Any, sin: Any, axis: Any, shape: Any, allowzero: Any, axes: Any = None
+    ) -> Any:
+        pair = even * cos - odd * sin, even * sin + odd * cos
+        stacked = op.Concat(*(op.Unsqueeze(each, axes=axes) if unsqueezed else each for each in pair), axis=axis)
+        return op.Reshape(stacked, shape, allowzero=allowzero)
+
+    return pattern
+
+
+@rule(_turned_pairs(unsqueezed=True), _turned_pairs(unsqueezed=False), since=23, fuses=_ROTATION)
+def interleaved_rotary_embedding_by_pairs(
+    even: Var, odd: Var, cos: Var, sin: Var, axis: int, shape: Var, allowzero: int, axes: Any, *, matched: Var
+) -> Any:
+    """As a product of complex numbers, which is how Llama was first written."""
+    x = _whole_of_lanes(even, odd)
+    if x is None or axis not in (4, -1) or axes not in (((4,), (-1,)) if even.ndim == 4 else (None,)):
+        return None
+    if even.ndim == 5:
+        if any(table.shape is None or table.shape[-1:] != (1,) for table in (cos, sin)):
+            return None
+        cos, sin = (op.Squeeze(table, axes=[-1]) for table in (cos, sin))
+    return _rotated(x, matched, cos, sin, interleaved=True, doubled=False)
+
+
+def _swapped(x: Any) -> Any:
+    return op.Transpose(x, perm=(0, 2, 1, 3))
+
+
+@rule(
+    lambda head, cos, sin, tail, axis, interleaved: op.Concat(
+        op.RotaryEmbedding(head, cos, sin, interleaved=interleaved), tail, axis=axis
+    ),
+    lambda head, cos, sin, tail, axis, interleaved: op.Concat(
+        _swapped(op.RotaryEmbedding(_swapped(head), cos, sin, interleaved=interleaved)), tail, axis=axis
+    ),
+    since=23,
+)
+def rotate_a_part(head: Var, cos: Var, sin: Var, tail: Var, axis: int, interleaved: int, *, matched: Var) -> Any:
+    first, second, node = stretch_of(head), stretch_of(tail), made_by(matched, "Concat")
     if not first or not second or axis not in (3, -1) or head.ndim != 4 or first.whole.value is not second.whole.value:
         return None
-    if (first.axis, second.axis, first.end) != (3, 3, second.start):
+    if node is None or (first.axis, second.axis, first.end) != (3, 3, second.start):
         return None
-    x = first.whole[..., first.start : second.end]
-    return op.RotaryEmbedding(x, cos, sin, rotary_embedding_dim=first.end - first.start)
+    turn = _swapped if made_by(inputs_of(head, node)[0], "Transpose") else lambda x: x
+    x, size = turn(first.whole[..., first.start : second.end]), first.end - first.start
+    return turn(op.RotaryEmbedding(x, cos, sin, rotary_embedding_dim=size, interleaved=interleaved or None))

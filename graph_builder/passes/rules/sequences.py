@@ -4,8 +4,8 @@ from typing import Any
 
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
-from graph_builder.passes.facts import made_by, number, small_constant
-from graph_builder.rewrite.rule import rule
+from graph_builder.passes.facts import emitter_of, made_by, number, small_constant
+from graph_builder.passes.rules.built_in import rule
 
 
 @rule(lambda sequence, at: op.SequenceAt(sequence, at), after=("SequenceConstruct",))
@@ -13,7 +13,7 @@ def pick_from_list(sequence: Var, at: Var) -> Var | None:
     # The items are not in the pattern, or each pick from a long list would go over all of them.
     node, index = made_by(sequence, "SequenceConstruct"), number(at)
     item = node.inputs[index] if node and index is not None and -len(node.inputs) <= index < len(node.inputs) else None
-    return None if item is None else Var(sequence._emitter, item)
+    return None if item is None else Var(emitter_of(sequence), item)
 
 
 @rule(lambda *items, axis: op.ConcatFromSequence(op.SequenceConstruct(*items), axis=axis))

@@ -9,8 +9,8 @@ from graph_builder.dims import Size
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.passes.facts import any_call, fill_of, inputs_of, is_exclusive, made_by
-from graph_builder.passes.parts import MOST_PARTS, bounds_of, part_of
-from graph_builder.rewrite.rule import rule
+from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.stretches import MOST_PARTS, bounds_of, stretch_of
 
 _END = np.iinfo(np.int64).max
 
@@ -50,7 +50,7 @@ def merge_slices(*operands: Var, matched: Var, **attributes: Any) -> Any:
 
 @rule(any_call("Slice"), after=("Concat",))
 def slice_out_of_concat(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
-    node, part = made_by(operands[0], "Concat"), part_of(matched)
+    node, part = made_by(operands[0], "Concat"), stretch_of(matched)
     if not node or not part or len(node.inputs) > MOST_PARTS or node.attrs["axis"] % matched.ndim != part.axis:
         return None
     start: Size = 0
@@ -116,8 +116,8 @@ def _rejoined(parts: list[Var], axis: int) -> Var | None:
     ):
         return inputs_of(parts[0], node)[0]  # type: ignore[no-any-return]
     reached: Size = 0
-    first = part_of(parts[0]) if parts else None
-    for part in map(part_of, parts) if first else ():
+    first = stretch_of(parts[0]) if parts else None
+    for part in map(stretch_of, parts) if first else ():
         if not part or not first or (part.whole.value, part.axis, part.start) != (first.whole.value, axis, reached):
             return None
         reached = part.end

@@ -21,7 +21,7 @@ def bounds_of(var: Var) -> dict[int, tuple[int, int, int]] | None:
     return {axis % var.ndim: (start, end, step) for axis, start, end, step in zip(*columns, strict=True)}
 
 
-class Part(NamedTuple):
+class Stretch(NamedTuple):
     """A stretch of one axis of `whole`, whose size is fixed."""
 
     whole: Var
@@ -30,7 +30,7 @@ class Part(NamedTuple):
     end: int
 
 
-def part_of(var: Var) -> Part | None:
+def stretch_of(var: Var) -> Stretch | None:
     node = made_by(var, "Slice", "Split")
     whole = inputs_of(var, node)[0] if node else None
     if node is None or whole is None or whole.shape is None or var.shape is None:
@@ -42,10 +42,12 @@ def part_of(var: Var) -> Part | None:
         sizes: list[Any] = [
             (value.shape or var.shape)[axis] for value in node.outputs[: node.outputs.index(var.value) + 1]
         ]
-        return Part(whole, axis, sum(sizes[:-1]), sum(sizes)) if all(isinstance(size, int) for size in sizes) else None
+        return (
+            Stretch(whole, axis, sum(sizes[:-1]), sum(sizes)) if all(isinstance(size, int) for size in sizes) else None
+        )
     bounds = bounds_of(var) or {}
     for axis, (start, end, step) in bounds.items() if len(bounds) == 1 else ():
         if step == 1 and isinstance(whole.shape[axis], int):
             start, end, _ = slice(start, end).indices(whole.shape[axis])
-            return Part(whole, axis, start, max(start, end))
+            return Stretch(whole, axis, start, max(start, end))
     return None

@@ -1,4 +1,4 @@
-"""Folds what follows or precedes a convolution or a product into its weights.
+"""Convolutions and products absorb what follows or precedes them, into their weights.
 
 Only in single and double precision, where rounding the new weights costs no more than the ops themselves did.
 """
@@ -11,8 +11,9 @@ import numpy as np
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.ir.node import Node
-from graph_builder.passes.budget import current_budget
+from graph_builder.passes.context import Context
 from graph_builder.passes.facts import (
+    emitter_of,
     fill_of,
     inputs_of,
     ints_of,
@@ -21,11 +22,14 @@ from graph_builder.passes.facts import (
     same_op,
     small_constant,
 )
-from graph_builder.rewrite.rule import rule
+from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.steps import Rounding
 from graph_builder.types import Array
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization")
 _MOST_CANCELLED = 1e3
+_MOST_GAIN = 1e8  # of a layer's sums over its inputs, so that inputs up to 1e30 overflow neither before nor after
+_LARGEST_BIAS = 1e4  # that a factor may bring about; where the sum cancels it, its last digit is what is left
 
 
 def _is_precise(x: Var) -> bool:
@@ -47,7 +51,7 @@ def _per_channel(y: Var, operand: Var) -> Array | None:
     return np.broadcast_to(array.ravel(), channels).astype(np.float64) if fits else None
 
 
-def _absorb(y: Var, scale: Array | None, shift: Array | None) -> Any:
+def _absorb(context: Context, y: Var, scale: Array | None, shift: Array | None) -> Any:
     """The layer that computes `y`, changed to give `y * scale + shift`."""
     node = made_by(y, *_LAYERS)
     if node is None or len(node.outputs) > 1 or not is_exclusive(y) or not _is_precise(y):
@@ -59,7 +63,7 @@ def _absorb(y: Var, scale: Array | None, shift: Array | None) -> Any:
         return None
     operands: list[Any] = [*inputs_of(y, node), None]
     x, weight, bias, *rest = operands[: max(len(node.inputs), 3)]
-    attrs, model = dict(node.attrs), y._emitter.model
+    attrs, model = dict(node.attrs), emitter_of(y).model
     changed = [each for each in (weight if scale is not None else None, bias) if each is not None]
     tensors = [model.constant(each.value) for each in changed]
     if (
@@ -71,11 +75,15 @@ def _absorb(y: Var, scale: Array | None, shift: Array | None) -> Any:
     size = sum(tensor.nbytes for tensor in tensors if tensor)
     if bias is not None and bias.shape[1:] == (1,):  # a Gemm's column of biases would become a whole matrix
         size += bias.constant.nbytes * max(each.size for each in (scale, shift) if each is not None)
-    if not current_budget().grant([each.value for each in changed], size, [node]):
+    if not context.budget.grant([each.value for each in changed], size, [node]):
         return None
     offset = None if bias is None else bias.constant.astype(np.float64) * attrs.pop("beta", 1.0)
     if scale is not None:
-        weight = _cast(_scaled_weight(node.op_type, attrs, weight.constant, scale), weight.dtype)
+        old = weight.constant
+        new = _scaled_weight(node.op_type, attrs, old, scale)
+        if not _has_room(old, new, scale.size, attrs.get("alpha", 1.0)) or _inflates(offset, scale, shift):
+            return None
+        weight = _cast(new, weight.dtype)
         offset = None if offset is None else offset * scale
     if shift is not None:
         # Adding a large number and taking it off again is a way to round.
@@ -87,6 +95,18 @@ def _absorb(y: Var, scale: Array | None, shift: Array | None) -> Any:
     if weight is None or (offset is not None and bias is None):
         return None
     return getattr(op, node.op_type)(x, weight, *([] if bias is None else [bias]), *rest, **attrs)
+
+
+def _has_room(old: Array, new: Array, channels: int, alpha: float) -> bool:
+    """A factor inside a sum may overflow terms that would have cancelled, or rescue a sum that had overflowed."""
+    largest = max(float(np.abs(each).max(initial=0)) for each in (old, new))
+    return largest * max(abs(alpha), 1) * old.size <= _MOST_GAIN * channels
+
+
+def _inflates(bias: Array | None, scale: Array, shift: Array | None) -> bool:
+    before = np.zeros(()) if bias is None else bias
+    after = before * scale + (0.0 if shift is None else shift)
+    return bool((abs(after) > np.maximum(abs(before), _LARGEST_BIAS)).any())
 
 
 def _cast(array: Array, dtype: Any) -> Array | None:
@@ -109,9 +129,10 @@ def _scaled_weight(op_type: str, attrs: dict[str, Any], weight: Array, scale: Ar
     lambda y, scale, bias, mean, var, **attributes: op.BatchNormalization(y, scale, bias, mean, var, **attributes),
     since=7,
     after=_LAYERS,
+    rounding=Rounding.REGROUPED,
 )
 def fold_batch_normalization(
-    y: Var, scale: Var, bias: Var, mean: Var, var: Var, *, matched: Var, **attributes: Any
+    y: Var, scale: Var, bias: Var, mean: Var, var: Var, *, matched: Var, context: Context, **attributes: Any
 ) -> Any:
     node, arrays = matched.value.producer, [small_constant(each) for each in (scale, bias, mean, var)]
     if node is None or len(node.outputs) > 1 or attributes.get("training_mode") or not attributes.get("spatial", 1):
@@ -121,42 +142,44 @@ def fold_batch_normalization(
     gain, offset, center, variance = (np.asarray(array, np.float64) for array in arrays)
     with np.errstate(all="ignore"):
         factor = gain / np.sqrt(variance + attributes.get("epsilon", 1e-5))
-        return _absorb(y, factor, offset - center * factor)
+        return _absorb(context, y, factor, offset - center * factor)
 
 
-@rule(lambda y, factor: y * factor, since=7, after=_LAYERS)
-def fold_mul_into_weights(y: Var, factor: Var) -> Any:
+@rule(lambda y, factor: y * factor, since=7, after=_LAYERS, rounding=Rounding.REGROUPED)
+def fold_mul_into_weights(y: Var, factor: Var, *, context: Context) -> Any:
     scale = _per_channel(y, factor) if made_by(y, *_LAYERS) else None
-    return None if scale is None else _absorb(y, scale, None)
+    return None if scale is None else _absorb(context, y, scale, None)
 
 
-@rule(lambda y, divisor: y / divisor, since=7, after=_LAYERS)
-def fold_div_into_weights(y: Var, divisor: Var) -> Any:
+@rule(lambda y, divisor: y / divisor, since=7, after=_LAYERS, rounding=Rounding.REGROUPED)
+def fold_div_into_weights(y: Var, divisor: Var, *, context: Context) -> Any:
     scale = _per_channel(y, divisor) if made_by(y, *_LAYERS) else None
-    return None if scale is None or not scale.all() else _absorb(y, 1 / scale, None)
+    return None if scale is None or not scale.all() else _absorb(context, y, 1 / scale, None)
 
 
-@rule(lambda biased, factor: biased * factor, since=7, after=("Add",))
-def fold_mul_into_biased_product(biased: Var, factor: Var) -> Any:
+@rule(lambda biased, factor: biased * factor, since=7, after=("Add",), rounding=Rounding.REGROUPED)
+def fold_mul_into_biased_product(biased: Var, factor: Var, *, context: Context) -> Any:
     node = made_by(biased, "Add")
     for y, term in permutations(inputs_of(biased, node)) if node and is_exclusive(biased) else ():
         scale, shift = (_per_channel(y, each) if made_by(y, "MatMul") else None for each in (factor, term))
-        bias = None if scale is None or shift is None else _cast(shift * scale, y.dtype)
-        if bias is not None and (scaled := _absorb(y, scale, None)) is not None:
+        bias = (
+            None if scale is None or shift is None or _inflates(shift, scale, None) else _cast(shift * scale, y.dtype)
+        )
+        if bias is not None and (scaled := _absorb(context, y, scale, None)) is not None:
             return op.Add(scaled, bias)
     return None
 
 
-@rule(lambda y, term: y + term, since=7, after=_LAYERS)
-def fold_add_into_bias(y: Var, term: Var) -> Any:
+@rule(lambda y, term: y + term, since=7, after=_LAYERS, rounding=Rounding.REGROUPED)
+def fold_add_into_bias(y: Var, term: Var, *, context: Context) -> Any:
     shift = _per_channel(y, term) if made_by(y, *_LAYERS) else None
-    return None if shift is None else _absorb(y, None, shift)
+    return None if shift is None else _absorb(context, y, None, shift)
 
 
-@rule(lambda y, term: y - term, since=7, after=_LAYERS)
-def fold_sub_into_bias(y: Var, term: Var) -> Any:
+@rule(lambda y, term: y - term, since=7, after=_LAYERS, rounding=Rounding.REGROUPED)
+def fold_sub_into_bias(y: Var, term: Var, *, context: Context) -> Any:
     shift = _per_channel(y, term) if made_by(y, *_LAYERS) else None
-    return None if shift is None else _absorb(y, None, -shift)
+    return None if shift is None else _absorb(context, y, None, -shift)
 
 
 @rule(

@@ -15,6 +15,7 @@ from graph_builder.ops import Trait, having
 from graph_builder.ops.registry import operator as entry_of
 from graph_builder.passes.facts import (
     any_call,
+    emitter_of,
     fill_of,
     fits_into,
     inputs_of,
@@ -24,8 +25,8 @@ from graph_builder.passes.facts import (
     same_op,
     small_constant,
 )
+from graph_builder.passes.rules.built_in import rule
 from graph_builder.rewrite.patterns import traced
-from graph_builder.rewrite.rule import rule
 from graph_builder.types import NUMPY_TYPES
 
 _VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand")
@@ -68,7 +69,7 @@ def view_as(x: Var, shape: Sequence[Size]) -> Any:
         for op_type, axes in (("Unsqueeze", _added_axes(x.shape, shape)), ("Squeeze", _added_axes(shape, x.shape))):
             if axes:
                 return getattr(op, op_type)(x, axes=axes)
-    target = shortest_target(x.shape, shape) if x._emitter.opset >= 5 else None
+    target = shortest_target(x.shape, shape) if emitter_of(x).opset >= 5 else None
     return None if target is None else op.Reshape(x, np.array(target, np.int64))
 
 

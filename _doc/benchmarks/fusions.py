@@ -1,0 +1,126 @@
+"""Each fusion alone: the time of the optimized model over that of the model as an exporter spells it. onnxruntime has
+its own optimizations on and one thread, so a ratio over 1 also shows a pattern that we hid from it.
+"""
+
+import math
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from measuring import table
+
+import graph_builder as gb
+from graph_builder import op
+
+_ROUNDS = 15
+ROWS, IMAGE, HEADS = (1, 256, 768), (1, 64, 56, 56), (1, 12, 256, 64)
+
+
+def weights(x: Any, *shape: int) -> Any:
+    return np.random.default_rng(0).uniform(0.01, 0.03, shape).astype(x.dtype)
+
+
+def linear(x: Any) -> Any:
+    return x @ weights(x, x.shape[-1], 256) + weights(x, 256)
+
+
+def conv(x: Any) -> Any:
+    return op.Conv(x, weights(x, 64, 64, 1, 1), weights(x, 64))
+
+
+def gelu(x: Any) -> Any:
+    return x * (op.Erf(x / math.sqrt(2)) + 1) * 0.5
+
+
+def gelu_by_tanh(x: Any) -> Any:
+    return x * 0.5 * (op.Tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * op.Pow(x, 3))) + 1)
+
+
+def rms_normalization(x: Any) -> Any:
+    return x / op.Sqrt(op.ReduceMean(op.Pow(x, 2), axes=[-1]) + 1e-5) * weights(x, x.shape[-1])
+
+
+def layer_normalization(x: Any) -> Any:
+    return rms_normalization(x - op.ReduceMean(x, axes=[-1])) + weights(x, x.shape[-1])
+
+
+def rotary(x: Any) -> Any:
+    cos, sin = (np.tile(weights(x, 256, 32) + shift, 2) for shift in (0, 1))
+    return x * cos + op.Concat(-x[..., 32:], x[..., :32], axis=-1) * sin
+
+
+def attention(x: Any, mask: Any = None, cap: float = 0) -> Any:
+    scores = x @ x.swapaxes(2, 3) * 0.125
+    scores = op.Tanh(scores / cap) * cap if cap else scores
+    return op.Softmax(scores if mask is None else scores + mask) @ x
+
+
+def padding(x: Any) -> Any:
+    return op.Where(x[:, :1, :, :1].swapaxes(2, 3) > -1, np.zeros((), x.dtype), np.finfo(x.dtype).min)
+
+
+CASES: dict[str, tuple[tuple[int, ...], Callable[[Any], Any]]] = {
+    "Gelu": (ROWS, gelu),
+    "Gelu after a bias": (ROWS, lambda x: gelu(linear(x))),
+    "Gelu by tanh": (ROWS, gelu_by_tanh),
+    "Gelu by tanh after a bias": (ROWS, lambda x: gelu_by_tanh(linear(x))),
+    "HardSwish": (IMAGE, lambda x: x * op.HardSigmoid(x, alpha=1 / 6)),
+    "HardSwish between convolutions": (IMAGE, lambda x: conv((y := conv(x)) * op.HardSigmoid(y, alpha=1 / 6))),
+    "HardSwish by Clip": (IMAGE, lambda x: x * op.Clip(x + 3, 0, 6) / 6),
+    "HardSigmoid": (IMAGE, lambda x: op.Clip(x + 3, 0, 6) / 6),
+    "Mish": (IMAGE, lambda x: x * op.Tanh(op.Softplus(x))),
+    "Swish": (IMAGE, lambda x: x * op.Sigmoid(x)),
+    "Clip": (IMAGE, lambda x: op.Min(op.Max(x, 0), 6)),
+    "LayerNormalization": (ROWS, layer_normalization),
+    "LayerNormalization after a sum": (ROWS, lambda x: layer_normalization(x + op.Abs(x))),
+    "RMSNormalization": (ROWS, rms_normalization),
+    "RMSNormalization after a sum": (ROWS, lambda x: rms_normalization(x + op.Abs(x))),
+    "RotaryEmbedding": (HEADS, rotary),
+    "Attention": (HEADS, attention),
+    "Attention with a mask": (HEADS, lambda x: attention(x, padding(x))),
+    "Attention with a soft cap": (HEADS, lambda x: attention(x, cap=30)),
+    "Attention in windows": ((64, 3, 49, 32), attention),
+    "Gemm": (ROWS[1:], linear),
+    "Gemm of a transpose": (ROWS[1:], lambda x: x.T @ x),
+    "MatMul without flattening": ((4, 64, 768), lambda x: linear(x.reshape(-1, 768)).reshape(4, 64, 256)),
+    "Pad into Conv": (IMAGE, lambda x: op.Conv(op.Pad(x, [0, 0, 1, 1] * 2), weights(x, 64, 64, 3, 3))),
+    "repeated heads": (HEADS, lambda x: op.Expand(x[:, :, None], [1, 1, 3, 1, 1]).reshape(1, 36, 256, 64)),
+    "repeated pixels": (IMAGE, lambda x: op.Expand(x[..., None], [2]).reshape(1, 64, 56, 112)),
+    "slices into Split": (ROWS, lambda x: x[..., :384] * x[..., 384:]),
+    "division by a root": (ROWS, lambda x: x * op.Reciprocal(op.Sqrt(abs(x[..., :1])))),
+}
+
+
+def _session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+
+
+def ratio(shape: tuple[int, ...], function: Callable[[Any], Any], dtype: Any) -> float:
+    g = gb.GraphBuilder(18)
+    g.output(function(g.input("x", dtype, shape)), "y")
+    original, feeds = g.to_onnx(), {"x": np.random.default_rng(0).normal(size=shape).astype(dtype)}
+    sessions = [_session(original), _session(gb.optimize(original, opset=23, assume_finite=True))]
+    best = [math.inf] * 2
+    for index in [0, 1] * _ROUNDS:
+        start = time.process_time()
+        sessions[index].run(None, feeds)
+        best[index] = min(best[index], time.process_time() - start)
+    return best[1] / best[0]
+
+
+def report(words: tuple[str, ...] = ("",)) -> str:
+    chosen = {name: case for name, case in CASES.items() if any(word in name for word in words)}
+    rows = [
+        [name, *(f"{ratio(*case, dtype):.2f}" for dtype in (np.float32, np.float16))] for name, case in chosen.items()
+    ]
+    return table(["fusion", "float32", "float16"], rows)
+
+
+if __name__ == "__main__":
+    print(report(tuple(sys.argv[1:]) or ("",)))

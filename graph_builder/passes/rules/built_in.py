@@ -1,0 +1,84 @@
+"""What our own rules have beyond a user's: the run's context, care about rounding, and a newest operator version."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from copy import copy
+from typing import Any
+
+from graph_builder.dsl.var import Var
+from graph_builder.errors import GraphBuilderError, OpsetError
+from graph_builder.passes.context import Context
+from graph_builder.passes.report import Obstacle
+from graph_builder.passes.steps import Rounding
+from graph_builder.passes.versions import is_reviewed
+from graph_builder.rewrite.rule import Function, Rule
+
+
+class BuiltIn(Rule):
+    """Its patterns are recorded when a model first needs them."""
+
+    is_built_in = True
+    rounding = Rounding.SAME
+    fuses = ""
+    context: Context
+    held_back: Obstacle | None
+
+    def within(self, context: Context, held_back: Obstacle | None = None) -> BuiltIn:
+        """The rule for one run. One that is `held_back` changes nothing, and notes that obstacle where it would."""
+        bound = copy(self)
+        bound.context, bound.held_back = context, held_back
+        bound.since = 1 if held_back else self.since
+        return bound
+
+    def knows(self, op_type: str, opset: int) -> bool:
+        return is_reviewed(op_type, opset)
+
+    def replacement_for(self, args: Sequence[Any], keywords: dict[str, Any], matched: tuple[Var, ...]) -> object:
+        context, value = self.context, matched[0].value
+        if "context" in self.extras:
+            keywords = keywords | {"context": context}
+        if self.held_back:
+            if self._would_apply(args, keywords, matched):
+                context.note(value.producer, self.held_back)
+            return None
+        result = super().replacement_for(args, keywords, matched)
+        if self.rounding and result is not None and (step := context.steps.near(value, self.rounding)):
+            thing, undone = (self.fuses, "fused") if self.fuses else ("operator", "merged with the one before")
+            reason = f"{step.label} could turn a change of the last digit into a whole step"
+            context.note(value.producer, Obstacle(thing, undone, reason))
+            return None
+        return result
+
+    def _would_apply(self, args: Sequence[Any], keywords: dict[str, Any], matched: tuple[Var, ...]) -> bool:
+        with suppress(GraphBuilderError):  # it runs at an opset that it was not written for
+            try:
+                return super().replacement_for(args, keywords, matched) is not None
+            except OpsetError:
+                return True
+        return False
+
+
+def rule(
+    *patterns: Function,
+    since: int = 1,
+    shared: bool = False,
+    after: Collection[str] = (),
+    rounding: Rounding = Rounding.SAME,
+    fuses: str = "",
+) -> Callable[[Function], BuiltIn]:
+    """Makes one of our own rules from its replacement, which gets the `context` too if it has that parameter.
+
+    `after` saves time: the rule is tried only where one of these ops computes an input of the pattern's last node.
+    An initializer counts as a "Constant". A rule whose results may differ in the last digit says how, in `rounding`.
+    A fusion gives in `fuses` what the report calls one match, and rounds as fusions do.
+    """
+
+    def make(replacement: Function) -> BuiltIn:
+        made = BuiltIn(patterns, replacement, since=since, shared=shared)
+        made.after, made.fuses = after, fuses
+        made.rounding = max(rounding, Rounding.FUSED) if fuses else rounding
+        return made
+
+    return make
