@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from graph_builder import ir
 from graph_builder.api import compare, load, optimize, profile, to_code, verify
+from graph_builder.builder.compat.node_patterns import NodePattern
 from graph_builder.builder.facade import GraphBuilder
-from graph_builder.builder.node_patterns import NodePattern
 from graph_builder.dims import Dim
 from graph_builder.dsl.control import cond, fori_loop, scan, while_loop
 from graph_builder.dsl.functions import function

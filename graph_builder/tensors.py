@@ -121,6 +121,11 @@ class Tensor:
         """False for a reference to external data that came without its folder."""
         return self.proto is None or self.file is not None or self.proto.data_location != TensorProto.EXTERNAL
 
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether `numpy` can give the values, in no more memory than they take in a file."""
+        return self.is_readable
+
     def numpy(self) -> Array:
         """The values. The array may be the tensor's own storage, and must not be changed."""
         if self.array is not None:
@@ -209,6 +214,10 @@ class SparseTensor(Tensor):
     @property
     def is_readable(self) -> bool:
         return self.values.is_readable and (self.indices is None or self.indices.is_readable)
+
+    @property
+    def is_at_hand(self) -> bool:
+        return False
 
     def numpy(self) -> Array:
         dense = np.full(self.shape, "" if self.elem_type == TensorProto.STRING else 0, DTYPES[self.elem_type])

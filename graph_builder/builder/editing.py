@@ -20,7 +20,7 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import add_named_initializer, check_default
 from graph_builder.emit.literals import as_tensor, is_symbolic
 from graph_builder.errors import DTypeError, GraphBuilderError, GraphError, RunError, ShapeError, some_of, suggestion
-from graph_builder.ir import copying
+from graph_builder.ir import copying, cutting
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
@@ -29,7 +29,7 @@ from graph_builder.ir.value import GENERATED, LOADED, PINNED, Value
 from graph_builder.ops.call import MAX_CONTENT
 from graph_builder.serde.annotations import rename_mentions
 from graph_builder.tensors import from_torch
-from graph_builder.types import ANONYMOUS, TensorType, Type, contradicts, refined, type_from_proto, without_shape
+from graph_builder.types import ANONYMOUS, TensorType, Type, contradicts, refined, without_shape
 
 
 def listed(given: Any) -> list[Any]:
@@ -56,12 +56,12 @@ def own_value(emitter: Emitter, given: Any, elem_type: int = 0) -> Value:
 
 def extract(emitter: Emitter, inputs: Any, outputs: Any) -> Model:
     model, graph = emitter.model, emitter.root
-    cut = copying.extract(graph, values_of(emitter, inputs), values_of(emitter, outputs))
+    cut = cutting.extract(graph, values_of(emitter, inputs), values_of(emitter, outputs))
     cut.check_order()
     for value in (*cut.inputs, *cut.outputs):
         _declare_end(value, graph.value(value.name))
     _copy_annotations(graph, cut)
-    functions: dict[Any, Any] = {key: function.clone() for key, function in model.functions_used_by(cut).items()}
+    functions = {key: function.clone() for key, function in model.functions_used_by(cut).items()}
     part = model.with_graph(cut, functions)
     part.fields.pop("training_info", None)
     return part
@@ -81,7 +81,7 @@ def _declare_end(value: Value, original: Value) -> None:
     """Types an input or output of a cut. One that has the same role in the whole model keeps its declaration."""
     if original.is_graph_input() and value.declared is not None:
         return
-    declared = type_from_proto(value.declared.type) if value.declared else None
+    declared = value.declared_type
     was_output = original.is_graph_output() and not value.is_graph_input()
     type_ = refined(declared, value.type) if was_output else value.type
     if type_ is None or (isinstance(type_, TensorType) and not type_.elem_type):
@@ -114,7 +114,7 @@ def replace(emitter: FollowingEmitter, old: Any, new: Any) -> None:
         _redirect(root, source, target)
         if source.is_graph_output():
             emitter.namer.former[target.name] = target
-            root._hand_over(source, target)
+            root.hand_over(source, target)
             source.declared = None
     emitter.revision += 1
     emitter.is_sorted = True

@@ -11,7 +11,6 @@ from onnx import FunctionProto
 from graph_builder.builder.embedding import as_function
 from graph_builder.builder.knowledge import Knowledge
 from graph_builder.builder.retyping import FollowingEmitter
-from graph_builder.builder.views import Views
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import correct_output, import_domains
 from graph_builder.errors import DTypeError
@@ -33,9 +32,9 @@ if TYPE_CHECKING:
     from graph_builder.rewrite.rule import Rule
 
 
-def exportable(views: Views, options: OptimizationOptions | None, typed: bool = True) -> Model:
+def exportable(emitter: FollowingEmitter, options: OptimizationOptions | None, typed: bool = True) -> Model:
     """The builder's model, checked; or if the optimizer has anything to do, an optimized copy."""
-    emitter, model = views.emitter, views.current(typed=False)
+    model = emitter.model
     model.check_order()
     if model.graph.edits:
         import_domains(emitter, model.graph)
@@ -82,8 +81,8 @@ def _check_typed(emitter: Emitter, value: Value) -> None:
         )
 
 
-def function_proto(views: Views, options: OptimizationOptions | None, domain: str | None) -> FunctionProto:
-    model = exportable(views, options, typed=False)
+def function_proto(emitter: FollowingEmitter, options: OptimizationOptions | None, domain: str | None) -> FunctionProto:
+    model = exportable(emitter, options, typed=False)
     if domain is None:
         domain = model.graph.domain if isinstance(model.graph, Function) else "local"
     return Writer().function(FunctionProto(), as_function(model, domain, model.graph.name))
@@ -97,28 +96,29 @@ def _remember_names(emitter: Emitter) -> None:
     emitter.namer.successors.update((value, name) for name, value in emitter.root.names.items())
 
 
-def clean(views: Views, remove: Callable[[Graph], None]) -> None:
+def clean(emitter: FollowingEmitter, remove: Callable[[Graph], None]) -> None:
     """One cleaning pass. It takes a graph that is out of order, unless that leaves open which value a name means."""
-    with views.editing(typed=False) as model, views.emitter.keeping_types():
+    model = emitter.model
+    with emitter.keeping_types():
         if any(graph.twins for root in model.roots for graph in all_graphs(root)):
             model.check_order()
-        _remember_names(views.emitter)
+        _remember_names(emitter)
         for root in model.roots:
             remove(root)
 
 
-def fold(views: Views, constant_size: int) -> None:
+def fold(emitter: FollowingEmitter, constant_size: int) -> None:
     """Folding alone. It removes no name, since a converter may go on to use a weight that it has folded once."""
     from graph_builder.passes import folding
 
-    with views.editing(typed=False) as model:
-        model.check_order()
-        views.emitter.follow_edits()
-        budget = Budget(weight_bytes(model), constant_size)
-        with _keeping_names(views.emitter):
-            for root in model.roots:
-                folding.constants_to_initializers(root)
-                folding.fold_constants(Inference(model, root, cautious=True), budget, inline_branches=False)
+    model = emitter.model
+    model.check_order()
+    emitter.follow_edits()
+    budget = Budget(weight_bytes(model), constant_size)
+    with _keeping_names(emitter):
+        for root in model.roots:
+            folding.constants_to_initializers(root)
+            folding.fold_constants(Inference(model, root, cautious=True), budget, inline_branches=False)
 
 
 @contextmanager
@@ -138,14 +138,8 @@ def _keeping_names(emitter: Emitter) -> Iterator[None]:
         emitter.needs_types = True
 
 
-def sort(views: Views) -> None:
-    with views.editing(typed=False) as model:
-        for root in model.roots:
-            root.sort()
-
-
 def optimize_in_place(
-    views: Views,
+    emitter: FollowingEmitter,
     options: OptimizationOptions,
     check_order: bool = False,
     opset: int | None = None,
@@ -155,8 +149,7 @@ def optimize_in_place(
 ) -> Report:
     from graph_builder.passes.pipeline import Plan
 
-    with views.editing(typed=False):
-        return _optimize(views.emitter, Plan(options, opset, rules, check_order), verify, feeds)
+    return _optimize(emitter, Plan(options, opset, rules, check_order), verify, feeds)
 
 
 def _optimize(emitter: FollowingEmitter, plan: Plan, verify: bool, feeds: Any) -> Report:

@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
-from graph_builder.builder import assuming, by_name, by_var, editing, exporting, fields, looking, node_patterns
+from graph_builder.builder import assuming, by_var, editing, exporting, fields, looking
+from graph_builder.builder.compat import by_name, node_patterns
+from graph_builder.builder.compat.constants_dict import ConstantsDict
+from graph_builder.builder.compat.handles import DictHandle, ListHandle
+from graph_builder.builder.compat.local_functions import LocalFunctions
+from graph_builder.builder.compat.node_patterns import NodePattern
 from graph_builder.builder.embedding import embed
 from graph_builder.builder.fields import ProtoField
-from graph_builder.builder.handles import DictHandle, ListHandle
-from graph_builder.builder.knowledge import Constants, Knowledge
-from graph_builder.builder.local_functions import LocalFunctions
+from graph_builder.builder.knowledge import Knowledge
 from graph_builder.builder.names import Names
-from graph_builder.builder.node_patterns import NodePattern
 from graph_builder.builder.retyping import FollowingEmitter
-from graph_builder.builder.sources import own_model, starting_model
-from graph_builder.builder.views import Views
+from graph_builder.builder.sources import Builder, own_model, starting_model
 from graph_builder.dims import Size, Truth
 from graph_builder.dsl import declaring
 from graph_builder.dsl.namespaces import Operators
@@ -42,7 +43,7 @@ if TYPE_CHECKING:
 Name = str | Var | Array  # to a type checker, NumPy's functions turn a Var into an array
 
 
-class GraphBuilder:
+class GraphBuilder(Builder):
     """Builds, edits, optimizes and exports an ONNX model.
 
     It starts from an opset (21 by default), a dict of opsets by domain, a `ModelProto` or a `FunctionProto`, and
@@ -75,16 +76,16 @@ class GraphBuilder:
         ir_version: int | None = None,
     ) -> None:
         model = starting_model(target_opset_or_existing_proto, input_names)
-        self._emitter = emitter = FollowingEmitter(model)
-        self._views = Views(emitter)
+        super().__init__(model)
+        emitter = self._emitter
         self._knowledge = Knowledge(emitter)
         self._names = Names(emitter, input_names or ())
         self._vars = by_var.Vars(emitter)
-        self._functions = LocalFunctions(emitter, GraphBuilder)
-        self._nodes: ListHandle[NodeProto] = ListHandle(self._views.nodes)
-        self._inputs: ListHandle[ValueInfoProto] = ListHandle(self._views.inputs)
-        self._outputs: ListHandle[ValueInfoProto] = ListHandle(self._views.outputs)
-        self._weights: DictHandle[Any] = DictHandle(self._views.weights)
+        self._functions: LocalFunctions[GraphBuilder] = LocalFunctions(emitter, GraphBuilder)
+        self._nodes: ListHandle[NodeProto] = ListHandle(self._mirrors.nodes)
+        self._inputs: ListHandle[ValueInfoProto] = ListHandle(self._mirrors.inputs)
+        self._outputs: ListHandle[ValueInfoProto] = ListHandle(self._mirrors.outputs)
+        self._initializers: DictHandle[Any] = DictHandle(self._mirrors.initializers)
         self.ir_version = ir_version or model.ir_version
         self.optimization_options = optimization_options or OptimizationOptions()
         self.as_function = as_function or isinstance(model.graph, Function)
@@ -103,7 +104,11 @@ class GraphBuilder:
 
     def _current(self, typed: bool = True) -> Model:
         """The model, with the changes inside lent protos read back."""
-        return self._views.current(typed)
+        return self._mirrors.current(typed)
+
+    def _synced(self, typed: bool = True) -> FollowingEmitter:
+        self._current(typed)
+        return self._emitter
 
     def _options(self) -> OptimizationOptions:
         return as_options(self.optimization_options)
@@ -162,7 +167,7 @@ class GraphBuilder:
 
     @nodes.setter
     def nodes(self, nodes: Iterable[NodeProto]) -> None:
-        self._nodes = self._nodes._rebound(nodes)
+        self._nodes = self._nodes.rebound(nodes)
 
     @property
     def inputs(self) -> MutableSequence[ValueInfoProto]:
@@ -170,7 +175,7 @@ class GraphBuilder:
 
     @inputs.setter
     def inputs(self, inputs: Iterable[ValueInfoProto]) -> None:
-        self._inputs = self._inputs._rebound(inputs)
+        self._inputs = self._inputs.rebound(inputs)
 
     @property
     def outputs(self) -> MutableSequence[ValueInfoProto]:
@@ -178,16 +183,16 @@ class GraphBuilder:
 
     @outputs.setter
     def outputs(self, outputs: Iterable[ValueInfoProto]) -> None:
-        self._outputs = self._outputs._rebound(outputs)
+        self._outputs = self._outputs.rebound(outputs)
 
     @property
     def initializers_dict(self) -> MutableMapping[str, Any]:
         """The initializers by name: arrays, or `TensorProto`s for loaded ones. It writes through."""
-        return self._weights
+        return self._initializers
 
     @initializers_dict.setter
     def initializers_dict(self, weights: Mapping[str, Any]) -> None:
-        self._weights = self._weights._rebound(weights)
+        self._initializers = self._initializers.rebound(weights)
 
     @property
     def input_names(self) -> list[str]:
@@ -205,7 +210,7 @@ class GraphBuilder:
     @property
     def constants_(self) -> MutableMapping[str, NodeProto | None]:
         """For each constant, the node that computes it, or None for an initializer. It follows from the graph."""
-        return Constants(self._emitter, self._knowledge, self._views.nodes.lend)
+        return ConstantsDict(self._emitter, self._knowledge, self._mirrors.nodes.lend)
 
     @property
     def functions_(self) -> Mapping[tuple[str, str], GraphBuilder]:
@@ -247,7 +252,7 @@ class GraphBuilder:
         >>> x[:8].shape
         (8,)
         """
-        with self._views.editing(typed=True):
+        with self._mirrors.editing(typed=True):
             assuming.assume(self._emitter, condition)
 
     def scope(self, name: str) -> AbstractContextManager[None]:
@@ -405,13 +410,13 @@ class GraphBuilder:
     def update_attribute(self, pat: NodePattern, recursive: bool = False, **kwargs: Any) -> int:
         """Sets attributes on the nodes that match, with `recursive` in subgraphs too. Returns how many there were."""
         count = node_patterns.update_matches(self, pat, recursive, kwargs)
-        self._views.nodes.read_back()
+        self._mirrors.nodes.read_back()
         return count
 
     def update_node(self, node: NodeProto, **kwargs: Any) -> bool:
         """Sets attributes on one proto, such as one of `g.nodes`. The node is not validated again."""
         node_patterns.update([node], kwargs)
-        self._views.nodes.read_back(node)
+        self._mirrors.nodes.read_back(node)
         return True
 
     # Order and optimizing
@@ -429,7 +434,8 @@ class GraphBuilder:
         >>> [node.op_type for node in g.nodes]
         ['Abs', 'Neg']
         """
-        exporting.sort(self._views)
+        with self._mirrors.editing(typed=False) as model:
+            model.sort()
 
     def optimize(
         self,
@@ -444,28 +450,33 @@ class GraphBuilder:
 
         `check_order` checks after each pass, and names the one that broke the order. The rest is as for `gb.optimize`.
         """
-        report = exporting.optimize_in_place(self._views, self._options(), check_order, opset, rules, verify, feeds)
+        with self._mirrors.editing(typed=False):
+            report = exporting.optimize_in_place(
+                self._emitter, self._options(), check_order, opset, rules, verify, feeds
+            )
         self._log(f"optimize\n{report}")
         return report
 
     def constant_folding(self) -> None:
         """Computes what depends on constants alone, whatever the options say. Every name stays usable."""
-        exporting.fold(self._views, self._options().constant_size)
+        with self._mirrors.editing(typed=False):
+            exporting.fold(self._emitter, self._options().constant_size)
 
     def remove_identity_nodes(self) -> None:
         """Removes each `Identity` that no public name depends on."""
-        exporting.clean(self._views, cleanup.remove_identities)
+        with self._mirrors.editing(typed=False):
+            exporting.clean(self._emitter, cleanup.remove_identities)
 
     def remove_unused(self) -> None:
         """Removes the nodes and initializers that no output depends on, at every depth."""
-        exporting.clean(self._views, cleanup.remove_unused)
+        with self._mirrors.editing(typed=False):
+            exporting.clean(self._emitter, cleanup.remove_unused)
 
     # Editing
 
     def extract(self, inputs: Name | Sequence[Name], outputs: Name | Sequence[Name]) -> GraphBuilder:
         """A new builder with the part that computes `outputs` from `inputs`. Weights are shared, not copied."""
-        self._current()
-        return _around(editing.extract(self._emitter, inputs, outputs), self.optimization_options)
+        return _around(editing.extract(self._synced(), inputs, outputs), self.optimization_options)
 
     def embed(self, other: Any, *inputs: Any, prefix: str = "") -> Any:
         """Copies in a model, a path or a builder, converted to this opset. Returns its output, or a tuple of them."""
@@ -473,17 +484,16 @@ class GraphBuilder:
 
     def replace(self, old: Name, new: Any) -> None:
         """Makes what reads `old` read `new`, except the nodes that compute `new`. An output keeps its name."""
-        with self._views.editing(typed=True):
+        with self._mirrors.editing(typed=True):
             editing.replace(self._emitter, old, new)
 
     def rename(self, old: Name, new: str) -> None:
         """Renames a value, be it an input, an output, a weight or an intermediate one."""
-        self._current(typed=False)
-        self._views.show_renamed(editing.rename(self._emitter, old, new))
+        self._mirrors.show_renamed(editing.rename(self._synced(typed=False), old, new))
 
     def specialize(self, /, **sizes: int) -> None:
         """Fixes symbols of the inputs, as in `g.specialize(batch=1)`."""
-        with self._views.editing(typed=True):
+        with self._mirrors.editing(typed=True):
             editing.specialize(self._emitter, sizes)
 
     # Exporting
@@ -505,33 +515,33 @@ class GraphBuilder:
         """
         options = self._options() if optimize else None
         if as_function or self.as_function:
-            return exporting.function_proto(self._views, options, domain)
-        return saving.to_proto(exporting.exportable(self._views, options))
+            return exporting.function_proto(self._synced(typed=False), options, domain)
+        return saving.to_proto(exporting.exportable(self._synced(typed=False), options))
 
     def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None, optimize: bool = True) -> None:
         """Writes what `to_onnx` gives, in the format that the extension names. The path always holds a whole model.
 
         Near 2 GB the weights go to a data file beside it. `external_data` forces that, or forbids it.
         """
-        model = exporting.exportable(self._views, self._options() if optimize else None)
+        model = exporting.exportable(self._synced(typed=False), self._options() if optimize else None)
         saving.save_model(model, path, external_data)
 
     # Looking
 
     def run(self, feeds: Mapping[Any, Any] | None = None, fetch: Name | Sequence[Name] | None = None) -> dict[str, Any]:
         """Computes any values, by default the outputs, and returns arrays by name. The builder stays as it is."""
-        return looking.run(self._views, feeds, fetch)
+        return looking.run(self._synced(), feeds, fetch)
 
     def to_text(self) -> str:
         """The model as text, a node to a line, with each value's type."""
-        return looking.to_text(self._views)
+        return looking.to_text(self._current())
 
     def to_svg(self) -> str:
         """The model as a picture. It needs the `plot` extra. A large graph folds its scopes, or else is summarized."""
-        return looking.to_svg(self._views)
+        return looking.to_svg(self._synced(typed=False))
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, str]:
-        return looking.display(self._views)
+        return looking.display(self._synced(typed=False))
 
     def __repr__(self) -> str:
         return f"<GraphBuilder {looking.headline(self._emitter.model)}>"

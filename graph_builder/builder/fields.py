@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from onnx import ModelProto
 
-from graph_builder.builder.sources import checked_opsets
+from graph_builder.builder.sources import Builder, checked_opsets
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import DTypeError, OpsetError
-
-if TYPE_CHECKING:
-    from graph_builder.builder.facade import GraphBuilder
 
 _T = TypeVar("_T")
 
@@ -26,10 +23,10 @@ class ProtoField(Generic[_T]):
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, builder: GraphBuilder | None, owner: type | None = None) -> _T:
+    def __get__(self, builder: Builder | None, owner: type | None = None) -> _T:
         return builder._emitter.model.fields.get(self._name, self._default) if builder else self._default
 
-    def __set__(self, builder: GraphBuilder, value: _T) -> None:
+    def __set__(self, builder: Builder, value: _T) -> None:
         builder._emitter.model.fields[self._name] = checked(self._name, value, like=self._name)
 
 

@@ -1,11 +1,10 @@
 """What is known about a name: its type, its shape, and whether it is a constant."""
 
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from collections.abc import Sequence
 from graphlib import TopologicalSorter
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto
 
 from graph_builder.dims import Size
 from graph_builder.emit.emitter import Emitter
@@ -116,7 +115,7 @@ class Knowledge:
             each = pending[-1]
             node = each.producer
             if node is None or not self._is_pure(node):
-                known[each] = node is None and self._is_fixed(each)
+                known[each] = node is None and self._emitter.model.is_fixed(each)
             elif missing := [source for source in node.inputs if source is not None and source not in known]:
                 known[each] = False  # until its inputs are known, which also ends a cycle
                 pending += missing
@@ -129,10 +128,6 @@ class Knowledge:
     def _is_pure(self, node: Node) -> bool:
         is_known = self._emitter.inference.schema(node.domain, node.op_type) is not None
         return is_known and not node.subgraphs and not has(node, Trait.RANDOM)
-
-    def _is_fixed(self, value: Value) -> bool:
-        """Whether it is an initializer that no feed can override."""
-        return value.is_initializer() and not (value.is_graph_input() and self._emitter.model.constant(value) is None)
 
     def constant(self, name: str) -> Array:
         value = self._existing(name)
@@ -160,37 +155,3 @@ class Knowledge:
                 return np.asarray(compute(emitter.model, {}, [value])[0])
             arrays.update(zip(node.outputs, results, strict=True))
         return arrays[value]
-
-
-class Constants(MutableMapping[str, NodeProto | None]):
-    """`g.constants_`. It follows from the graph, so the writes with which converters keep it up to date do nothing."""
-
-    def __init__(self, emitter: Emitter, knowledge: Knowledge, lend: Callable[[Node], NodeProto]) -> None:
-        self._emitter, self._knowledge, self._lend = emitter, knowledge, lend
-
-    def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and self._knowledge.is_constant(name)
-
-    def __getitem__(self, name: str) -> NodeProto | None:
-        value = self._knowledge.value(name)
-        if value is None or name not in self:
-            raise KeyError(name)
-        return self._lend(value.producer) if value.producer else None
-
-    def __iter__(self) -> Iterator[str]:
-        return filter(self.__contains__, list(self._emitter.root.names))
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-    def __setitem__(self, name: str, node: NodeProto | None) -> None:
-        pass
-
-    def __delitem__(self, name: str) -> None:
-        pass
-
-    def clear(self) -> None:
-        pass
-
-    def __repr__(self) -> str:
-        return repr(dict(self))

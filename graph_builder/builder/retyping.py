@@ -1,4 +1,8 @@
-"""For edits that may change shapes: trying one first, and making the declarations follow it."""
+"""For edits that may change shapes: trying one first, and making the declarations follow it.
+
+Declarations follow in one way: `_DeclaredTypes` notes the types before an edit, and declares what has changed after it.
+Runtimes share buffers between values whose declared symbols agree, so a stale symbol can stop a model.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -6,19 +10,59 @@ from contextlib import contextmanager
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import GraphBuilderError
 from graph_builder.infer import Inference
+from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import all_graphs
 from graph_builder.ir.value import LOADED, Value
 from graph_builder.types import TensorType, Type, without_shape
 
 
-class FollowingEmitter(Emitter):
-    """A builder's emitter. Where an edit changes a loaded value's shape, what the file declared for it follows.
+class _DeclaredTypes:
+    """The present types of the chosen values that have a declaration. The main graph's inputs are never among them."""
 
-    Runtimes share buffers between values whose declared symbols agree, so a stale symbol can stop a model.
-    """
+    def __init__(self, root: Graph, chosen: Callable[[Value], object] = bool) -> None:
+        self._root = root
+        # An output is found again by its name, which may pass to another value.
+        self._types: dict[Value | str, Type | None] = {
+            value.name if graph is root and value.is_graph_output() else value: value.type
+            for graph in all_graphs(root)
+            for value in graph.names.values()
+            if value.declared is not None and not (graph is root and value.is_graph_input()) and chosen(value)
+        }
+
+    def __bool__(self) -> bool:
+        return bool(self._types)
+
+    def follow(self, chosen: Callable[[Value], object] = bool) -> None:
+        """Once the types are inferred anew."""
+        for key, old in self._types.items():
+            value = self._root.names.get(key) if isinstance(key, str) else key
+            if value is not None and chosen(value):
+                redeclare_changes(value, old, value.type or without_shape(old))
+
+
+def _is_inner(value: Value) -> bool:
+    return not value.is_graph_input() and not value.is_graph_output()
+
+
+class FollowingEmitter(Emitter):
+    """A builder's emitter. Where an edit changes a loaded value's shape, what the file declared for it follows."""
 
     is_sorted = False  # since the last edit that could change the order, so that a series of `replace` sorts once
+    _noted: _DeclaredTypes | None = None
+
+    def note_types(self) -> None:
+        """Before an edit that infers types as it goes, so that `refresh` could not tell what it has changed."""
+        self.ensure_types()
+        if self._noted is None:
+            self._noted = _DeclaredTypes(self.model.graph, _is_inner)
+
+    def follow_noted(self) -> None:
+        """After any number of such edits."""
+        noted, self._noted = self._noted, None
+        if noted:
+            self.refresh()
+            noted.follow(_is_inner)
 
     def follow_edits(self) -> None:
         """Before passes run, after which the old types can no longer tell what an edit has changed."""
@@ -29,16 +73,10 @@ class FollowingEmitter(Emitter):
         if not self.is_stale:
             return
         self.is_sorted = False
-        before = {
-            value: value.type
-            for graph in (() if self.needs_types else all_graphs(self.root))
-            for value in graph.names.values()
-            if value.flags & LOADED and value.declared is not None and (graph.outer or not value.is_graph_input())
-        }
+        before = not self.needs_types and _DeclaredTypes(self.root, lambda value: value.flags & LOADED and value.type)
         super().refresh()
-        for value, old in before.items():
-            if old is not None and value.shape is not None:
-                redeclare_changes(value, old, value.type)
+        if before:
+            before.follow(lambda value: value.shape is not None)
 
 
 def keeps_types(emitter: Emitter, source: Value, target: Value) -> bool:
@@ -79,22 +117,12 @@ def try_on_copy(emitter: Emitter, edit: Callable[[Model], object], what: str) ->
 @contextmanager
 def following_types(emitter: Emitter) -> Iterator[None]:
     """After the block, types are inferred anew, and what was declared for a value whose type changed follows it."""
-    root = emitter.root
-    # An output's name may pass to another value.
-    before: dict[Value | str, Type | None] = {
-        value.name if graph is root and value.is_graph_output() else value: value.type
-        for graph in all_graphs(root)
-        for value in graph.names.values()
-        if value.declared is not None and not (graph is root and value.is_graph_input())
-    }
+    before = _DeclaredTypes(emitter.root)
     yield
-    root.touch()
+    emitter.root.touch()
     emitter.reusable.clear()  # it finds sizes by their symbols, in values that may have other shapes now
     emitter.refresh()
-    for key, old in before.items():
-        value = root.value(key) if isinstance(key, str) else key
-        if value.declared is not None:
-            redeclare_changes(value, old, value.type or without_shape(old))
+    before.follow()
 
 
 def redeclare_changes(value: Value, old: Type | None, new: Type | None) -> None:

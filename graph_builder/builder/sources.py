@@ -7,6 +7,8 @@ from typing import Any
 
 from onnx import FunctionProto, ModelProto
 
+from graph_builder.builder.compat.mirrors import Mirrors
+from graph_builder.builder.retyping import FollowingEmitter
 from graph_builder.emit.conversion import check_opset
 from graph_builder.emit.lowering import DEFAULT_OPSET
 from graph_builder.errors import GraphBuilderError, OpsetError, SignatureError, UnsupportedError
@@ -17,6 +19,19 @@ from graph_builder.serde.reader import Reader
 
 class NotAModelError(GraphBuilderError, NotImplementedError, TypeError):
     """What `GraphBuilder(...)` raises for an argument of the wrong kind."""
+
+
+class Builder:
+    """What the rest of this package knows of `GraphBuilder`, whose own members are all for users."""
+
+    def __init__(self, model: Model) -> None:
+        self._emitter = FollowingEmitter(model)
+        self._mirrors = Mirrors(self._emitter)
+
+
+def model_of(builder: Builder, typed: bool = True) -> Model:
+    """A builder's own model, with the changes inside lent protos read back."""
+    return builder._mirrors.current(typed)
 
 
 def starting_model(start: Any, input_names: Sequence[str] | None = None) -> Model:
@@ -59,8 +74,8 @@ def own_model(source: Any) -> Model:
         return load_model(source)
     if isinstance(source, (ModelProto, FunctionProto)):
         return starting_model(source)
-    if hasattr(source, "_current"):
-        return source._current().clone()  # type: ignore[no-any-return]
+    if isinstance(source, Builder):
+        return model_of(source).clone()
     if hasattr(source, "to_onnx"):
         return starting_model(source.to_onnx(optimize=False))
     raise UnsupportedError(f"a model is given as a path, a ModelProto or a builder, not as a {type(source).__name__}.")

@@ -1,4 +1,7 @@
-"""The tensor that a `Constant` node holds, whichever attribute spells it."""
+"""Whether a value is a constant, and its data. `constant_tensor` is the question to ask.
+
+Its two halves are `Model.constant`, for initializers, and `constant_of`, for `Constant` nodes.
+"""
 
 from typing import Any
 
@@ -9,7 +12,7 @@ from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.schemas import canonical_domain
-from graph_builder.tensors import SparseTensor, Tensor
+from graph_builder.tensors import Tensor
 
 
 def constant_tensor(model: Model, value: Value | None) -> Tensor | None:
@@ -17,7 +20,7 @@ def constant_tensor(model: Model, value: Value | None) -> Tensor | None:
     if value is None or value.producer is None:
         return model.constant(value)
     tensor = constant_of(value.producer)
-    return tensor if tensor and tensor.is_readable and not isinstance(tensor, SparseTensor) else None
+    return tensor if tensor and tensor.is_at_hand else None
 
 
 def constant_of(node: Node) -> Tensor | None:

@@ -27,9 +27,9 @@ def _set_role(graph: Graph, value: Value, flag: int, on: bool) -> None:
     value.flags = value.flags | flag if on else value.flags & ~flag
     is_source = value.flags & (INPUT | INITIALIZER)
     if is_source and not was_source:
-        graph._register(value)
+        graph.register(value)
     elif was_source and not is_source:
-        graph._unregister(value)
+        graph.unregister(value)
     value._owner = graph if is_source or value._output_count else None
 
 

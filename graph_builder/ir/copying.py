@@ -1,14 +1,16 @@
-"""Copies of graphs and of parts of graphs. Weights are shared, never duplicated."""
+"""Copies of graphs and of nodes. Weights are shared, never duplicated."""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from graph_builder.errors import GraphError, some_of
 from graph_builder.ir.attributes import AttributeRef
-from graph_builder.ir.graph import Function, Graph
-from graph_builder.ir.node import Node, blank
-from graph_builder.ir.traversal import ancestry, captures
+from graph_builder.ir.node import Node, blank, graphs_in
 from graph_builder.ir.value import INITIALIZER, INPUT, Value
+
+if TYPE_CHECKING:
+    from graph_builder.ir.graph import Graph
 
 
 class Copier:
@@ -45,15 +47,12 @@ class Copier:
     def _attribute(self, value: Any) -> Any:
         if isinstance(value, AttributeRef) and self._arguments is not None:
             return Copier()._attribute(self._arguments.get(value.name))
-        if isinstance(value, tuple) and value and isinstance(value[0], Graph):
-            return tuple(map(self.graph, value))
-        return self.graph(value) if isinstance(value, Graph) else value
+        if copies := tuple(map(self.graph, graphs_in(value))):
+            return copies if isinstance(value, tuple) else copies[0]
+        return value
 
     def graph(self, graph: Graph) -> Graph:
-        copy = _empty_like(graph)
-        if isinstance(graph, Function):
-            assert isinstance(copy, Function)
-            copy.overload, copy.parameters = graph.overload, dict(graph.parameters)
+        copy = graph.empty_copy()
         copy.extra = dict(graph.extra)
         copy.awaited = {name: self.defined(value) for name, value in graph.awaited.items()}
         self.fill(copy, graph.inputs, graph.initializers.values(), list(graph), graph.outputs)
@@ -84,59 +83,3 @@ class Copier:
                 copy.attach(identity)
                 output = identity.outputs[0]
             copy.outputs.add(output)
-
-
-def _empty_like(graph: Graph) -> Graph:
-    copy = Function(graph.name, graph.domain, graph.opsets) if isinstance(graph, Function) else Graph(name=graph.name)
-    copy.doc_string, copy.metadata = graph.doc_string, dict(graph.metadata)
-    return copy
-
-
-def extract(graph: Graph, inputs: Iterable[Value | str], outputs: Iterable[Value | str]) -> Graph:
-    """An independent graph that computes `outputs` from `inputs`, with the nodes and initializers that this takes.
-
-    >>> x = Value("x")
-    >>> first = Node("Exp", [x], outputs=["e"])
-    >>> second = Node("Neg", first.outputs, outputs=["y"])
-    >>> [node.op_type for node in extract(Graph([x], second.outputs, [first, second]), ["e"], ["y"])]
-    ['Neg']
-    """
-    starts = dict.fromkeys(_own(graph, inputs))
-    ends = _own(graph, outputs)
-    if not ends:
-        raise GraphError("a cut needs at least one output.")
-    nodes, sources = ancestry(ends, {*starts, *captures(graph)} if graph.outer else starts)
-    unbounded = [value.name for value in sources if value not in starts and not value.is_initializer()]
-    if unbounded:
-        raise GraphError(f"the cut is unbounded: its outputs also depend on {some_of(unbounded)}. Add to its inputs.")
-    weights = [
-        value
-        for value in graph.initializers.values()
-        if (value.is_graph_input() if value in starts else value in sources)  # an input keeps its default
-    ]
-    weights += [value for value in sources if value.graph is not graph]
-    copier, cut = Copier(), Graph(name=graph.name)
-    cut.doc_string, cut.metadata = graph.doc_string, dict(graph.metadata)
-    # A node may be needed for one output while another of its outputs is fed from outside.
-    overridden = [value for value in starts if value.producer in nodes]
-    fed = {value: Copier().define(value) for value in overridden}
-    for value in overridden:
-        copier.define(value)._name = graph.fresh_name(value.name)
-    copier.fill(cut, [v for v in starts if v not in fed], weights, graph.in_order(nodes), [])
-    for value, stand_in in fed.items():
-        copier.defined(value).replace_all_uses_with(stand_in)
-        copier.values[value] = stand_in
-    cut.inputs, cut.outputs = map(copier.defined, starts), map(copier.defined, ends)
-    for value in cut.inputs:
-        if not value.is_initializer():
-            value._tensor = value.content = None
-    return cut
-
-
-def _own(graph: Graph, values: Iterable[Value | str]) -> list[Value]:
-    listed = [values] if isinstance(values, (str, Value)) else values
-    found = [value if isinstance(value, Value) else graph.value(value) for value in listed]
-    for value in found:
-        if value.graph is not graph:
-            raise GraphError(f"{value.name!r} does not belong to this graph.")
-    return found

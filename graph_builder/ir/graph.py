@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 from onnx import AttributeProto
 
 from graph_builder.errors import GraphError, suggestion
+from graph_builder.ir import order
 from graph_builder.ir.attributes import KINDS
 from graph_builder.ir.containers import Initializers, Inputs, Outputs
+from graph_builder.ir.copying import Copier
 from graph_builder.ir.links import NodeList
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import GENERATED, INITIALIZER, LOADED, OMITTED, PINNED, Value
@@ -30,13 +32,13 @@ class Graph:
         "_counters",
         "_initializers",
         "_inputs",
-        "_nodes",
         "_outputs",
         "around",
         "awaited",
         "doc_string",
         "edits",
         "extra",
+        "links",
         "loaded_length",
         "metadata",
         "name",
@@ -65,7 +67,7 @@ class Graph:
         self.edits = 0  # counts the changes that may outdate inferred types
         self.loaded_length = -1
         self._counters: dict[str, int] = {}
-        self._nodes = NodeList()
+        self.links = NodeList()  # the nodes, in order
         self._inputs, self._outputs, self._initializers = Inputs(self), Outputs(self), Initializers(self)
         for value in inputs:
             self._inputs.add(value)
@@ -104,13 +106,13 @@ class Graph:
             del self._initializers[name]
 
     def __iter__(self) -> Iterator[Node]:
-        return self._nodes.forward(self._nodes.end)
+        return self.links.forward(self.links.end)
 
     def __reversed__(self) -> Iterator[Node]:
-        return self._nodes.backward()
+        return self.links.backward()
 
     def __len__(self) -> int:
-        return self._nodes.length
+        return self.links.length
 
     def __bool__(self) -> bool:
         return True
@@ -120,7 +122,7 @@ class Graph:
 
     def nodes_after(self, node: Node | None) -> Iterator[Node]:
         """The nodes that follow one of this graph's, or all of them."""
-        return self._nodes.forward((node and node._link) or self._nodes.end)
+        return self.links.forward((node and node._link) or self.links.end)
 
     def in_order(self, nodes: Iterable[Node]) -> list[Node]:
         """Those of the nodes that are this graph's, as they stand in it. The others are not visited."""
@@ -128,7 +130,7 @@ class Graph:
 
     def append(self, node: Node) -> None:
         """Places a node, which is in no graph yet, at the end."""
-        self._check_can_take(node, move=False)
+        self.check_can_take(node, move=False)
         self.attach(node)
         self.touch()
 
@@ -142,29 +144,34 @@ class Graph:
 
     def clone(self) -> Graph:
         """An independent copy. Weights are shared, and a subgraph's copy reads the same outer values."""
-        from graph_builder.ir.copying import Copier
-
         return Copier().graph(self)
+
+    def empty_copy(self) -> Graph:
+        """A graph with this one's name and descriptions, and nothing in it."""
+        copy = Graph(name=self.name)
+        copy.doc_string, copy.metadata = self.doc_string, dict(self.metadata)
+        return copy
 
     def __deepcopy__(self, memo: object) -> Graph:
         return self.clone()
 
     def check_order(self) -> None:
         """Raises `OrderError` unless each value is defined once, before it is read."""
-        from graph_builder.ir.order import check_order
-
-        check_order(self)
+        order.check_order(self)
 
     def sort(self) -> None:
         """Puts each node after those that it reads from, at every depth. Nodes that are in order stay as they are."""
-        from graph_builder.ir.order import sort
-
-        sort(self)
+        order.sort(self)
 
     @property
     def outer(self) -> Graph | None:
         """The graph around this one."""
         return (self.parent and self.parent.graph) or self.around
+
+    @property
+    def place(self) -> str:
+        """Where a message says that a root graph is. The main graph needs no words."""
+        return ""
 
     def is_within(self, other: Graph | None) -> bool:
         """Whether this graph is `other`, or is nested in it."""
@@ -191,22 +198,22 @@ class Graph:
 
     def attach(self, node: Node, before: Node | None = None) -> None:
         """Links a node in, at the end by default, without checks and without counting as an edit."""
-        nodes, names = self._nodes, self.names
+        nodes, names = self.links, self.names
         node.graph = self
         node._link = nodes.insert(node, ((before and before._link) or nodes.end).previous)
         for value in node.outputs:
             if value._name and value._name not in names:
                 names[value._name] = value
             else:
-                self._register(value)
+                self.register(value)
 
     def detach(self, node: Node) -> None:
         """The opposite of `attach`. The node keeps its inputs."""
         assert node._link is not None
-        self._nodes.remove(node._link)
+        self.links.remove(node._link)
         node.graph = node._link = None
         for value in node.outputs:
-            self._unregister(value)
+            self.unregister(value)
 
     def discard(self) -> None:
         """Empties a subgraph that is no longer wanted, so that it no longer counts as reading outer values."""
@@ -216,7 +223,8 @@ class Graph:
         self._inputs.clear()
         self._initializers.clear()
 
-    def _check_can_take(self, node: Node, move: bool) -> None:
+    def check_can_take(self, node: Node, move: bool) -> None:
+        """Raises unless the node may be placed in this graph."""
         if not isinstance(node, Node):
             raise GraphError(f"a graph holds Nodes, not {node!r:.80}.")
         if node.graph is not None and not move:
@@ -226,7 +234,8 @@ class Graph:
         if any(self.is_within(graph) for graph in node.subgraphs):
             raise GraphError(f"{node.label} cannot be placed inside its own subgraph.")
 
-    def _register(self, value: Value) -> None:
+    def register(self, value: Value) -> None:
+        """Enters a value under its name, or under a made-up one if it has none."""
         if not value._name:
             if value.flags & OMITTED:
                 return
@@ -235,7 +244,7 @@ class Graph:
         if self.names.setdefault(value._name, value) is not value:
             self.twins.setdefault(value._name, []).append(value)
 
-    def _unregister(self, value: Value) -> None:
+    def unregister(self, value: Value) -> None:
         name = value._name
         twins = self.twins.get(name)
         if twins is None:
@@ -249,7 +258,8 @@ class Graph:
         if not twins:
             del self.twins[name]
 
-    def _rename(self, value: Value, name: str) -> None:
+    def rename_value(self, value: Value, name: str) -> None:
+        """What setting `value.name` does within a graph."""
         if value.flags & INITIALIZER:
             if not name or name in self._initializers:
                 raise GraphError(
@@ -258,13 +268,13 @@ class Graph:
             self._initializers.by_name.pop(value._name, None)
             self._initializers.by_name[name] = value
         if value.is_defined():
-            self._unregister(value)
+            self.unregister(value)
         value._name = name
         if value.is_defined():
-            self._register(value)
+            self.register(value)
         self.touch()
 
-    def _hand_over(self, old: Value, new: Value) -> None:
+    def hand_over(self, old: Value, new: Value) -> None:
         """Makes `new` stand for the public value `old`, under the same name."""
         if old.is_graph_input():  # an input keeps its name, so the output cannot
             name = new.name if new.graph is self else ""
@@ -306,6 +316,19 @@ class Function(Graph):
         self.overload = ""
         self.opsets = dict(opsets or {})
         self.parameters: dict[str, Any] = {}
+
+    @property
+    def place(self) -> str:
+        return f" in function {self.name!r}"
+
+    def empty_copy(self) -> Function:
+        copy = Function(self.name, self.domain, self.opsets)
+        copy.doc_string, copy.metadata = self.doc_string, dict(self.metadata)
+        copy.overload, copy.parameters = self.overload, dict(self.parameters)
+        return copy
+
+    def clone(self) -> Function:
+        return cast("Function", super().clone())
 
     @property
     def key(self) -> tuple[str, str, str]:

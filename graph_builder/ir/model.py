@@ -14,7 +14,7 @@ from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
 from graph_builder.ir.value import INITIALIZER, INPUT, PINNED, Value
-from graph_builder.tensors import SparseTensor, Tensor
+from graph_builder.tensors import Tensor
 
 FunctionKey = tuple[str, str, str]
 MAX_NESTING = 30  # protobuf parses 100 levels of messages, and each subgraph takes three
@@ -59,17 +59,18 @@ class Model:
     def callee(self, node: Node) -> Function | None:
         return self.functions.get((node.domain, node.op_type, node.overload)) if self.functions else None
 
+    def is_fixed(self, value: Value) -> bool:
+        """Whether it is an initializer that no feed can override. From IR version 4 on, a feed overrides an input."""
+        return bool(value.flags & INITIALIZER) and not (value.flags & INPUT and (self.ir_version or 4) >= 4)
+
     def constant(self, value: Value | None) -> Tensor | None:
-        """The data of an initializer that nothing can override. From IR version 4 on, a feed can override an input."""
-        if value is None or not value.flags & INITIALIZER or value.flags & PINNED:
+        """The data of a fixed initializer, if a pass may read it and use it in the initializer's place."""
+        if value is None or value.flags & PINNED or not self.is_fixed(value):
             return None
-        if value.flags & INPUT and (self.ir_version or 4) >= 4:
-            return None
-        tensor = value.tensor
-        return tensor if tensor and tensor.is_readable and not isinstance(tensor, SparseTensor) else None
+        return value.tensor if value.tensor and value.tensor.is_at_hand else None
 
     def clone(self) -> Model:
-        functions: dict[FunctionKey, Any] = {key: function.clone() for key, function in self.functions.items()}
+        functions = {key: function.clone() for key, function in self.functions.items()}
         return self.with_graph(self.graph.clone(), functions)
 
     def with_graph(self, graph: Graph, functions: dict[FunctionKey, Function]) -> Model:
@@ -79,6 +80,10 @@ class Model:
     def check_order(self) -> None:
         for root in self.roots:
             root.check_order()
+
+    def sort(self) -> None:
+        for root in self.roots:
+            root.sort()
 
     def calls(self, root: Graph) -> list[Function]:
         """The function that each call in a graph refers to."""

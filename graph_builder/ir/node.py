@@ -97,7 +97,7 @@ class Node:
         for value in inputs:
             if value is not None:
                 if value._uses:
-                    value._add_use((self, index))
+                    value.add_use((self, index))
                 else:
                     value._uses, value._use_index = self, index
             index += 1  # noqa: SIM113 (enumerate costs a tenth of this call)
@@ -161,10 +161,10 @@ class Node:
             graph.parent = graph.around = None
             for value, use in _reads_within(graph):
                 if value.graph is None or not value.graph.is_within(graph):
-                    value._drop_use(use)
+                    value.drop_use(use)
         for graph in self.subgraphs:
             for value, use in _reads_within(graph) if graph not in before else ():
-                value._add_use(use)
+                value.add_use(use)
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -216,7 +216,7 @@ class Node:
             raise GraphError(f"{anchor.label} is in no graph, so nothing can be placed beside it.")
         if move and anchor is self:
             return
-        graph._check_can_take(self, move)
+        graph.check_can_take(self, move)
         if self.graph is not None:
             self._touch()
             self.graph.detach(self)
@@ -257,9 +257,9 @@ class Node:
         index = self._index(index, len(inputs), "input")
         old, inputs[index] = inputs[index], _checked(value)
         if old is not None:
-            old._drop_use((self, index))
+            old.drop_use((self, index))
         if value is not None:
-            value._add_use((self, index))
+            value.add_use((self, index))
         self.inputs = tuple(inputs)
         self._touch()
 
@@ -274,11 +274,11 @@ class Node:
     def _set_inputs(self, inputs: tuple[Value | None, ...]) -> None:
         for index, value in enumerate(self.inputs):
             if value is not None:
-                value._drop_use((self, index))
+                value.drop_use((self, index))
         self.inputs = inputs
         for index, value in enumerate(inputs):
             if value is not None:
-                value._add_use((self, index))
+                value.add_use((self, index))
         self._touch()
 
     def add_output(self) -> Value:
@@ -286,7 +286,7 @@ class Node:
         value.producer = self
         self.outputs += (value,)
         if self.graph is not None:
-            self.graph._register(value)
+            self.graph.register(value)
         self._touch()
         return value
 
@@ -296,7 +296,7 @@ class Node:
         value = self.outputs[index]
         _refuse_if_used(value)
         if self.graph is not None:
-            self.graph._unregister(value)
+            self.graph.unregister(value)
         self.outputs = self.outputs[:index] + self.outputs[index + 1 :]
         value.producer = None
         self._touch()
@@ -315,7 +315,7 @@ class Node:
             self.graph.detach(self)
         for index, value in enumerate(self.inputs):
             if value is not None:
-                value._drop_use((self, index))
+                value.drop_use((self, index))
         self.inputs = ()
         for graph in self.subgraphs:
             graph.discard()

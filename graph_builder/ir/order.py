@@ -1,13 +1,18 @@
 """Checking that each value is defined once and before its uses, and sorting nodes so that it is."""
 
+from __future__ import annotations
+
 import heapq
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from graph_builder.errors import OrderError, some_of
-from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import all_graphs, ancestry, captures, reads
 from graph_builder.ir.value import Value
+
+if TYPE_CHECKING:
+    from graph_builder.ir.graph import Graph
 
 
 def check_order(graph: Graph) -> None:
@@ -60,7 +65,7 @@ def place(graph: Graph) -> str:
         path.append(f"{node.name or (node.outputs[0].name if node.outputs else node.op_type)}/{attribute}{named}")
         graph = graph.parent.graph
     inside = f" in {'/'.join(reversed(path))!r}" if path else ""
-    return inside + (f" in function {graph.name!r}" if isinstance(graph, Function) else "")
+    return inside + graph.place
 
 
 def _cause(root: Graph, reader: Node, value: Value) -> str:
@@ -90,8 +95,8 @@ def sort(root: Graph) -> None:
         if nodes != list(graph):
             for node in nodes:
                 assert node._link is not None
-                graph._nodes.remove(node._link)
-                node._link = graph._nodes.insert(node, graph._nodes.end.previous)
+                graph.links.remove(node._link)
+                node._link = graph.links.insert(node, graph.links.end.previous)
             graph.touch()
 
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator
+from typing import TYPE_CHECKING
 
-from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node, graphs_in
 from graph_builder.ir.value import Value
+
+if TYPE_CHECKING:
+    from graph_builder.ir.graph import Graph
 
 
 class RecursiveGraphIterator:
@@ -15,6 +18,7 @@ class RecursiveGraphIterator:
     The handlers are called with every graph, the root too. `recursive(node)` says whether to descend into a node.
     In reverse, nodes and lists of graphs go backwards, and a node still comes before its attributes, in their order.
 
+    >>> from graph_builder.ir import Graph
     >>> branch = Graph(nodes=[Node("Exp", []), Node("Neg", [])])
     >>> graph = Graph(nodes=[Node("If", [], {"then_branch": branch}), Node("Abs", [])])
     >>> [node.op_type for node in RecursiveGraphIterator(graph)]

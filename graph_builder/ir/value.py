@@ -79,7 +79,7 @@ class Value:
         if graph is None:
             self._name = name
         elif name != self._name:
-            graph._rename(self, name)
+            graph.rename_value(self, name)
         self.flags &= ~(OMITTED | GENERATED)
 
     @property
@@ -172,7 +172,7 @@ class Value:
     def is_needed(self) -> bool:
         return bool(self._uses) or self._output_count > 0 or bool(self.flags & PINNED)
 
-    def _add_use(self, use: Use) -> None:
+    def add_use(self, use: Use) -> None:
         uses = self.uses
         if isinstance(uses, dict):
             uses[use] = None
@@ -182,7 +182,7 @@ class Value:
             self._uses = (*uses, use) if len(uses) < _FEW_USES else dict.fromkeys((*uses, use))
             self._use_index = -1
 
-    def _drop_use(self, use: Use) -> None:
+    def drop_use(self, use: Use) -> None:
         uses = self.uses
         if isinstance(uses, dict):
             uses.pop(use, None)
@@ -206,7 +206,7 @@ class Value:
             if node is not other.producer:
                 node.replace_input(index, other)
         if self.is_public() and self.graph is not None:
-            self.graph._hand_over(self, other)
+            self.graph.hand_over(self, other)
 
     def __repr__(self) -> str:
         return f"Value({self._name!r}, {self.type or '?'})"

@@ -43,7 +43,7 @@ def _with_opsets_of(model: Model, function: Function) -> Function | None:
                 return None
     body = function
     if function.opsets.get("") not in (None, model.opsets.get("", function.opsets.get(""))):
-        body = function.clone()  # type: ignore[assignment]
+        body = function.clone()
         try:
             convert_root(model, body, model.opsets[""])
         except OpsetError:

@@ -48,7 +48,7 @@ def made_up_feeds(model: Model, trial: Trial, seed: int) -> dict[str, Any]:
         value
         for value in model.graph.inputs
         if not value.is_initializer()
-        or (model.constant(value) is None and DTYPES[value.elem_type].kind in trial.overridden)
+        or (not model.is_fixed(value) and DTYPES[value.elem_type].kind in trial.overridden)
     ]
     symbols = dict.fromkeys(name for value in inputs for name in _symbols(value.type))
     sizes = {name: trial.sizes[index % len(trial.sizes)] for index, name in enumerate(symbols)}

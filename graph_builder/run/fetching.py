@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 from graph_builder.emit.literals import as_array, converted
 from graph_builder.errors import GraphBuilderError, RunError, some_of, suggestion
-from graph_builder.ir.copying import extract
+from graph_builder.ir.cutting import extract
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node

@@ -1,4 +1,4 @@
-"""The objects that users get for `g.nodes` and its like: a view behind the whole interface of a list or a dict.
+"""The objects that users get for `g.nodes` and its like: a mirror behind the whole interface of a list or a dict.
 
 Assigning to such an attribute rebinds it, as it would a plain one: who holds the old handle keeps the old items.
 """
@@ -18,14 +18,14 @@ class ListHandle(MutableSequence[_T]):
     def __init__(self, items: Any) -> None:
         self._items = items
 
-    def _rebound(self, items: Iterable[_T]) -> ListHandle[_T]:
-        """The handle that takes over the view, which then holds `items`."""
+    def rebound(self, items: Iterable[_T]) -> ListHandle[_T]:
+        """The handle that takes over the mirror, which then holds `items`."""
         if items is self:  # as it is after `+=`
             return self
-        view, former = self._items, self.copy()
-        view[:] = items
+        mirror, former = self._items, self.copy()
+        mirror[:] = items
         self._items = former
-        return ListHandle(view)
+        return ListHandle(mirror)
 
     def __len__(self) -> int:
         return len(self._items)
@@ -84,14 +84,14 @@ class DictHandle(MutableMapping[str, _T]):
     def __init__(self, items: Any) -> None:
         self._items = items
 
-    def _rebound(self, items: Mapping[str, _T]) -> DictHandle[_T]:
-        """The handle that takes over the view, which then holds `items`."""
+    def rebound(self, items: Mapping[str, _T]) -> DictHandle[_T]:
+        """The handle that takes over the mirror, which then holds `items`."""
         if items is self:
             return self
-        view, former = self._items, self.copy()
-        view.assign(items)
+        mirror, former = self._items, self.copy()
+        mirror.assign(items)
         self._items = former
-        return DictHandle(view)
+        return DictHandle(mirror)
 
     def __len__(self) -> int:
         return len(self._items)

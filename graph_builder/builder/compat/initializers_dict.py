@@ -1,12 +1,12 @@
 """`g.initializers_dict`: the main graph's initializers as a dict that writes through."""
 
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
 from onnx import SparseTensorProto, TensorProto
 
+from graph_builder.builder.retyping import FollowingEmitter
 from graph_builder.emit import interface
-from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.literals import as_tensor
 from graph_builder.errors import GraphError
 from graph_builder.ir import naming
@@ -16,11 +16,11 @@ from graph_builder.ops.call import content_of
 from graph_builder.tensors import BORROWED_BYTES, SparseTensor, Tensor
 
 
-class Weights(MutableMapping[str, Any]):
+class InitializersDict(MutableMapping[str, Any]):
     """Each initializer as it was given: an array, or for a loaded one a proto. Either may be changed in place."""
 
-    def __init__(self, emitter: Emitter, before_edit: Callable[[], None]) -> None:
-        self._emitter, self._before_edit = emitter, before_edit
+    def __init__(self, emitter: FollowingEmitter) -> None:
+        self._emitter = emitter
         self._lent: dict[Value, tuple[Any, Tensor]] = {}
 
     @property
@@ -52,11 +52,11 @@ class Weights(MutableMapping[str, Any]):
             new = self._hold(value, held)
             self._emitter.revision += 1
             if new.type is not old.type or (value.content is not None and value.content != content_of(new)):
-                self._before_edit()
+                self._emitter.note_types()
                 value.graph.touch()
 
     def __setitem__(self, name: str, data: Any) -> None:
-        self._before_edit()
+        self._emitter.note_types()
         holder = self._emitter.model.graph.names.get(name)
         if name not in self and (not name or (holder is not None and holder.producer is not None)):
             # A converter that folds a node stores the result, and then removes the node.
@@ -65,7 +65,7 @@ class Weights(MutableMapping[str, Any]):
             interface.add_named_initializer(self._emitter, data, name, exists=True)
 
     def __delitem__(self, name: str) -> None:
-        self._before_edit()
+        self._emitter.note_types()
         value = self._initializers.pop(name)
         value._tensor = None
         if not value.is_defined():

@@ -14,45 +14,43 @@ from itertools import islice
 
 from onnx import NodeProto, ValueInfoProto
 
-from graph_builder.builder.proto_list import ProtoList
+from graph_builder.builder.compat.initializers_dict import InitializersDict
+from graph_builder.builder.compat.proto_list import ProtoList
 from graph_builder.builder.retyping import FollowingEmitter
-from graph_builder.builder.weights import Weights
 from graph_builder.emit import interface
 from graph_builder.errors import GraphError
 from graph_builder.ir import naming
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
-from graph_builder.ir.traversal import all_graphs, reads
+from graph_builder.ir.traversal import reads
 from graph_builder.ir.value import LOADED, Value
 from graph_builder.passes.cleanup import remove_restatements
 from graph_builder.serde.reader import Reader
 from graph_builder.serde.writer import Writer
-from graph_builder.types import Type, without_shape
 
 _NEAR = 64  # nodes this close to an end of the graph are found by walking there
 
 
-class Views:
-    """The views of one builder, and the two directions in which they are brought up to date."""
+class Mirrors:
+    """The lists of protos that mirror one builder's graph. Changes on either side are carried over to the other."""
 
     def __init__(self, emitter: FollowingEmitter) -> None:
-        self.emitter = emitter
-        self.nodes, self.inputs, self.outputs = Nodes(self), Inputs(self), Outputs(self)
-        self.weights = Weights(emitter, self.before_edit)
-        self._types_before: dict[Value, Type | None] | None = None
+        self._emitter = emitter
+        self.nodes, self.inputs, self.outputs = Nodes(emitter), Inputs(emitter), Outputs(emitter)
+        self.initializers = InitializersDict(emitter)
 
     def current(self, typed: bool) -> Model:
         """The model, with the changes inside lent protos read back."""
-        emitter = self.emitter
+        emitter = self._emitter
         if emitter.graph is not emitter.model.graph:
             raise GraphError(
                 "this call works on the whole model, and cannot be made inside a branch, loop body or function."
             )
-        for view in (self.inputs, self.weights, self.nodes, self.outputs):
-            view.read_back()
+        for mirror in (self.inputs, self.initializers, self.nodes, self.outputs):
+            mirror.read_back()
         remove_restatements(emitter.model.graph)
-        self._follow_edits()
+        emitter.follow_noted()
         if typed:
             emitter.refresh()
         return emitter.model
@@ -63,8 +61,8 @@ class Views:
         try:
             yield self.current(typed)
         finally:
-            for view in (self.inputs, self.nodes, self.outputs):
-                view.refresh()
+            for mirror in (self.inputs, self.nodes, self.outputs):
+                mirror.refresh()
 
     def show_renamed(self, values: list[Value]) -> None:
         """`editing` for a rename, which brings up to date only the lent protos that have the name."""
@@ -73,32 +71,13 @@ class Views:
         self.inputs.refresh_some(values)
         self.outputs.refresh_some(values)
 
-    def before_edit(self) -> None:
-        """Notes the types of the values that have a `value_info`, which nobody who edits these lists can see."""
-        self.emitter.ensure_types()
-        if self._types_before is None:
-            self._types_before = {
-                value: value.type
-                for graph in all_graphs(self.emitter.model.graph)
-                for value in graph.names.values()
-                if value.declared is not None and not value.is_graph_input() and not value.is_graph_output()
-            }
-
-    def _follow_edits(self) -> None:
-        before, self._types_before = self._types_before, None
-        if before:
-            self.emitter.refresh()
-            for value, old in before.items():
-                if value.type is not old and not value.is_graph_input() and not value.is_graph_output():
-                    value.declare(value.type or without_shape(old))
-
 
 class Nodes(ProtoList[Node, NodeProto]):
     _kind = NodeProto
 
-    def __init__(self, views: Views) -> None:
+    def __init__(self, emitter: FollowingEmitter) -> None:
         super().__init__()
-        self._views, self._emitter = views, views.emitter
+        self._emitter = emitter
         self._listed: list[Node] = []  # for access far from the ends
         self._listed_at: object = None
 
@@ -107,7 +86,7 @@ class Nodes(ProtoList[Node, NodeProto]):
 
     def _version(self) -> object:
         graph = self._emitter.model.graph
-        return graph, graph._nodes.removals, len(graph)
+        return graph, graph.links.removals, len(graph)
 
     def _items(self, start: int, stop: int) -> list[Node]:
         if self._listed_at == self._version():
@@ -150,7 +129,7 @@ class Nodes(ProtoList[Node, NodeProto]):
         anchor, leaving = next(iter(following), None), dict.fromkeys(olds)
         sources = [self._source(proto, leaving) for proto in protos]
         if olds:
-            self._views.before_edit()
+            self._emitter.note_types()
             emitter.revision += 1
             emitter.reusable.clear()
         emitter.ensure_types()
@@ -199,9 +178,9 @@ class Nodes(ProtoList[Node, NodeProto]):
 class _Interface(ProtoList[Value, ValueInfoProto]):
     _kind = ValueInfoProto
 
-    def __init__(self, views: Views) -> None:
+    def __init__(self, emitter: FollowingEmitter) -> None:
         super().__init__()
-        self._views, self._emitter = views, views.emitter
+        self._emitter = emitter
 
     def _values(self) -> list[Value]:
         raise NotImplementedError
@@ -229,7 +208,7 @@ class Inputs(_Interface):
     def _replace(self, start: int, stop: int, protos: list[ValueInfoProto]) -> list[Value]:
         graph = self._emitter.model.graph
         if olds := graph.inputs[start:stop]:
-            self._views.before_edit()
+            self._emitter.note_types()
             del graph.inputs[start:stop]
         for value in olds:
             value.declared = None

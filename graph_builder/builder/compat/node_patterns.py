@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from onnx import AttributeProto, GraphProto, NodeProto, helper
 
@@ -14,10 +14,12 @@ from graph_builder.ir.attributes import as_attribute
 from graph_builder.schemas import history
 from graph_builder.serde.writer import Writer
 
-if TYPE_CHECKING:
-    from graph_builder.builder.facade import GraphBuilder
-
 DELETE: Any = object()
+
+
+class HasNodes(Protocol):
+    @property
+    def nodes(self) -> Sequence[NodeProto]: ...
 
 
 class NodePattern:
@@ -33,7 +35,7 @@ class NodePattern:
     def __repr__(self) -> str:
         return f"{type(self).__name__}(index={self.index!r}, op_type={self.op_type!r}, name={self.name!r})"
 
-    def find(self, graph: GraphBuilder) -> Iterator[NodeProto]:
+    def find(self, graph: HasNodes) -> Iterator[NodeProto]:
         """The nodes of the main graph that match."""
         return (node for index, node in enumerate(graph.nodes) if self.match(index, node))
 
@@ -51,7 +53,7 @@ def _find_nested(pattern: NodePattern, node: NodeProto) -> Iterator[NodeProto]:
                 yield from _find_nested(pattern, inner)
 
 
-def update_matches(builder: GraphBuilder, pattern: NodePattern, recursive: bool, changes: Mapping[str, Any]) -> int:
+def update_matches(builder: HasNodes, pattern: NodePattern, recursive: bool, changes: Mapping[str, Any]) -> int:
     if not hasattr(pattern, "match"):
         raise SignatureError(f"nodes are chosen by a pattern, such as g.np(op_type='Relu'), not by {pattern!r:.60}.")
     nodes = list(pattern.find(builder))

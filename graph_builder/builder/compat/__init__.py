@@ -1,0 +1,1 @@
+"""What exists only for the interface of onnx-array-api's `GraphBuilder`."""

@@ -1,0 +1,43 @@
+"""`g.constants_`: for each constant, the node that computes it."""
+
+from collections.abc import Callable, Iterator, MutableMapping
+
+from onnx import NodeProto
+
+from graph_builder.builder.knowledge import Knowledge
+from graph_builder.emit.emitter import Emitter
+from graph_builder.ir.node import Node
+
+
+class ConstantsDict(MutableMapping[str, NodeProto | None]):
+    """It follows from the graph, so the writes with which converters keep it up to date do nothing."""
+
+    def __init__(self, emitter: Emitter, knowledge: Knowledge, lend: Callable[[Node], NodeProto]) -> None:
+        self._emitter, self._knowledge, self._lend = emitter, knowledge, lend
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self._knowledge.is_constant(name)
+
+    def __getitem__(self, name: str) -> NodeProto | None:
+        value = self._knowledge.value(name)
+        if value is None or name not in self:
+            raise KeyError(name)
+        return self._lend(value.producer) if value.producer else None
+
+    def __iter__(self) -> Iterator[str]:
+        return filter(self.__contains__, list(self._emitter.root.names))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __setitem__(self, name: str, node: NodeProto | None) -> None:
+        pass
+
+    def __delitem__(self, name: str) -> None:
+        pass
+
+    def clear(self) -> None:
+        pass
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
