@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from onnx import FunctionProto, ModelProto
@@ -36,13 +36,22 @@ def load(source: Source | FunctionProto) -> GraphBuilder:
 
 
 def optimize(
-    model: Source, *, opset: int | None = None, rules: Sequence[Rule] = (), verify: bool = False, feeds: Feeds = None
+    model: Source,
+    *,
+    opset: int | None = None,
+    rules: Sequence[Rule] = (),
+    verify: bool = False,
+    feeds: Feeds = None,
+    skip: Collection[str] = (),
+    assume_finite: bool = False,
 ) -> ModelProto:
     """A new model with the same inputs, outputs and results, and fewer nodes.
 
     `opset` converts the model first, so that fusions can use newer operators. `rules` run before ours.
     `verify` compares the result with the original, as `gb.verify` does, and names the pass or rule at fault.
-    Giving `feeds` turns it on too.
+    Giving `feeds` turns it on too. `skip` names passes and rules to leave out, as the report of `g.optimize` has them.
+    `assume_finite` promises that no float input holds a NaN, or an infinity outside a mask. The attention of a decoder
+    with a cache is fused only then.
 
     >>> import onnx.parser
     >>> text = '<ir_version: 8, opset_import: ["": 18]> g (float[N] x) => (float[N] y)'
@@ -51,9 +60,11 @@ def optimize(
     ['Exp']
     """
     from graph_builder.passes import pipeline
+    from graph_builder.passes.request import Request
 
+    request = Request(OptimizationOptions.full(), opset, rules, skip=skip, assume_finite=assume_finite, reports=False)
     own = own_model(model)
-    pipeline.optimize(own, pipeline.Plan(OptimizationOptions.full(), opset, rules), verify, feeds)
+    pipeline.optimize(own, request, verify, feeds)
     return to_proto(own)
 
 

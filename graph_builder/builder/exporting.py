@@ -27,9 +27,8 @@ from graph_builder.serde.writer import Writer
 from graph_builder.types import TensorType
 
 if TYPE_CHECKING:
-    from graph_builder.passes.pipeline import Plan
     from graph_builder.passes.report import Report
-    from graph_builder.rewrite.rule import Rule
+    from graph_builder.passes.request import Request
 
 
 def exportable(emitter: FollowingEmitter, options: OptimizationOptions | None, typed: bool = True) -> Model:
@@ -46,10 +45,11 @@ def exportable(emitter: FollowingEmitter, options: OptimizationOptions | None, t
     for value in (*model.graph.inputs, *model.graph.outputs) if typed else ():
         _check_typed(emitter, value)
     if options and (options.constant_folding or options.simplify or any(map(has_leftovers, model.roots))):
-        from graph_builder.passes.pipeline import Plan, optimize
+        from graph_builder.passes.pipeline import optimize
+        from graph_builder.passes.request import Request
 
         model = model.clone()
-        optimize(model, Plan(options))
+        optimize(model, Request(options, reports=False))
     return model
 
 
@@ -138,31 +138,32 @@ def _keeping_names(emitter: Emitter) -> Iterator[None]:
         emitter.needs_types = True
 
 
-def optimize_in_place(
-    emitter: FollowingEmitter,
-    options: OptimizationOptions,
-    check_order: bool = False,
-    opset: int | None = None,
-    rules: Sequence[Rule] = (),
-    verify: bool = False,
-    feeds: Any = None,
-) -> Report:
-    from graph_builder.passes.pipeline import Plan
+def freeze(emitter: FollowingEmitter, names: Sequence[str]) -> None:
+    from graph_builder.passes import overridable
 
-    return _optimize(emitter, Plan(options, opset, rules, check_order), verify, feeds)
+    overridable.freeze(emitter.model, names)
+    emitter.invalidate()
+    emitter.needs_types = True
 
 
-def _optimize(emitter: FollowingEmitter, plan: Plan, verify: bool, feeds: Any) -> Report:
+def strip(model: Model) -> None:
+    from graph_builder.passes import stripping
+
+    model.check_order()
+    stripping.strip(model)
+
+
+def optimize_in_place(emitter: FollowingEmitter, request: Request, verify: bool = False, feeds: Any = None) -> Report:
     from graph_builder.passes.pipeline import optimize
 
     _remember_names(emitter)
-    if plan.only_cleans and not verify:
+    if request.only_cleans and not verify:
         with emitter.keeping_types():
-            return optimize(emitter.model, plan)
+            return optimize(emitter.model, request)
     emitter.follow_edits()
     backup = emitter.model.clone()
     try:
-        return optimize(emitter.model, plan, verify, feeds)
+        return optimize(emitter.model, request, verify, feeds)
     except BaseException:
         _restore(emitter, backup)
         raise

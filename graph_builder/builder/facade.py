@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, MutableMapping, MutableSequence, Sequence
+from collections.abc import Collection, Iterable, Mapping, MutableMapping, MutableSequence, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
 from typing import TYPE_CHECKING, Any, Literal, overload
@@ -445,17 +445,45 @@ class GraphBuilder(Builder):
         rules: Sequence[Rule] = (),
         verify: bool = False,
         feeds: Any = None,
+        skip: Collection[str] = (),
+        assume_finite: bool = False,
     ) -> Report:
         """Optimizes in place, as `optimization_options` says. If it fails, the builder is as it was.
 
         `check_order` checks after each pass, and names the one that broke the order. The rest is as for `gb.optimize`.
         """
+        from graph_builder.passes.request import Request
+
+        request = Request(self._options(), opset, rules, check_order, skip=skip, assume_finite=assume_finite)
         with self._mirrors.editing(typed=False):
-            report = exporting.optimize_in_place(
-                self._emitter, self._options(), check_order, opset, rules, verify, feeds
-            )
+            report = exporting.optimize_in_place(self._emitter, request, verify, feeds)
         self._log(f"optimize\n{report}")
         return report
+
+    def freeze(self, *names: Name) -> None:
+        """Makes constants of the named initializers that are also inputs, or of all. The optimizer can then use them.
+
+        >>> import onnx.parser
+        >>> text = '<ir_version: 8, opset_import: ["": 18]> g (float[2] x, float[2] w) => (float[2] y)'
+        >>> g = GraphBuilder(onnx.parser.parse_model(text + "<float[2] w = {1, 2}> { y = Mul(x, w) }"))
+        >>> g.freeze()
+        >>> [value.name for value in g.to_onnx().graph.input]
+        ['x']
+        """
+        with self._mirrors.editing(typed=False):
+            exporting.freeze(self._emitter, [getattr(name, "name", name) for name in names])
+
+    def strip(self) -> None:
+        """Drops doc strings, nodes' metadata, and the `value_info` that inference can restore.
+
+        >>> g = GraphBuilder()
+        >>> _ = g.output(-abs(g.input("x", "float32", ("N",))), "y")
+        >>> g.strip()
+        >>> len(g.to_onnx().graph.value_info)
+        0
+        """
+        with self._mirrors.editing(typed=True):
+            exporting.strip(self._emitter.model)
 
     def constant_folding(self) -> None:
         """Computes what depends on constants alone, whatever the options say. Every name stays usable."""

@@ -16,8 +16,9 @@ from graph_builder.infer.diagnosis import problems
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import Value
-from graph_builder.passes import pipeline
+from graph_builder.passes import pipeline, stripping
 from graph_builder.passes.options import OptimizationOptions
+from graph_builder.passes.request import Request
 from graph_builder.serde import atomic, saving
 from graph_builder.serde.loading import load_model
 from graph_builder.show import text
@@ -82,13 +83,25 @@ def optimize(arguments: Namespace, console: Console) -> int:
     if arguments.dim:
         g.specialize(**dict(arguments.dim))
     was_external = saving.external_bytes(model) > 0
-    plan = pipeline.Plan(OptimizationOptions.full(), arguments.opset, progress=console.progress)
-    pipeline.optimize(model, plan, verifies, feeds)
+    if arguments.freeze is not None:
+        g.freeze(*arguments.freeze)
+    request = Request(
+        OptimizationOptions.full(),
+        arguments.opset,
+        progress=console.progress,
+        skip=arguments.skip,
+        assume_finite=arguments.assume_finite,
+    )
+    report = pipeline.optimize(model, request, verifies, feeds)
+    if arguments.strip:
+        stripping.strip(model)
     _save(model, arguments.output, was_external, console)
     after, sizes_after = text.op_counts(model), _sizes(model, arguments.output)
     rows = [(text.printable(name), before[name], after[name]) for name, _ in (before + after).most_common()]
     rows += [(name, sizes_before[name], sizes_after[name]) for name in sizes_before]
     console.result(table([["op", "before", "after"], *([name, f"{a:,}", f"{b:,}"] for name, a, b in rows)]))
+    for sentence in report.not_done:
+        console.result(sentence)
     if verifies:
         console.result("verified: the results are the same")
     return 0

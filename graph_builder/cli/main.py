@@ -66,6 +66,20 @@ def _parser() -> argparse.ArgumentParser:
         "--opset", type=_opset, metavar="N", help="convert to this opset first, so that fusions can use it"
     )
     sub.add_argument("--verify", action="store_true", help="compare the results with the original's before saving")
+    sub.add_argument(
+        "--assume-finite", action="store_true", help="promise that no input holds a NaN, or an infinity outside a mask"
+    )
+    sub.add_argument(
+        "--skip", nargs="+", action="extend", default=[], metavar="NAME", help="passes or rules to leave out"
+    )
+    sub.add_argument(
+        "--freeze",
+        nargs="*",
+        action="extend",
+        metavar="NAME",
+        help="make constants of initializers that are also inputs; by default, of all",
+    )
+    sub.add_argument("--strip", action="store_true", help="drop doc strings, nodes' metadata and inferable value_info")
     _add_dims(sub)
     _add_feeds(sub)
 
