@@ -3,7 +3,7 @@ import pytest
 from oracle import assert_close, op_types, parse, runtime, trial_feeds
 
 import graph_builder as gb
-from graph_builder.emit.conversion import convert_opset
+from graph_builder.emit.opsets.conversion import convert_opset
 from graph_builder.serde.reader import Reader
 from graph_builder.serde.saving import to_proto
 

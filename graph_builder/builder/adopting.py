@@ -5,9 +5,9 @@ from itertools import count
 
 from onnx import FunctionProto
 
-from graph_builder.emit.conversion import convert_opset, convert_root, standard_opset
 from graph_builder.emit.emitter import Emitter
-from graph_builder.emit.lowering import usual_version
+from graph_builder.emit.opsets.conversion import convert_opset, convert_root, standard_opset
+from graph_builder.emit.opsets.versions import usual_version
 from graph_builder.errors import OpsetError
 from graph_builder.ir.call_size import checked_inlined_size
 from graph_builder.ir.graph import Function

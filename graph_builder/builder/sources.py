@@ -9,8 +9,8 @@ from onnx import FunctionProto, ModelProto
 
 from graph_builder.builder.compat.mirrors import Mirrors
 from graph_builder.builder.retyping import FollowingEmitter
-from graph_builder.emit.conversion import check_opset
-from graph_builder.emit.lowering import DEFAULT_OPSET
+from graph_builder.emit.opsets.conversion import check_opset
+from graph_builder.emit.opsets.versions import DEFAULT_OPSET
 from graph_builder.errors import GraphBuilderError, OpsetError, SignatureError, UnsupportedError
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model

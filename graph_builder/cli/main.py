@@ -10,7 +10,7 @@ from pathlib import Path
 from graph_builder import __version__
 from graph_builder.cli import commands
 from graph_builder.cli.console import Console
-from graph_builder.emit.conversion import check_opset
+from graph_builder.emit.opsets.conversion import check_opset
 from graph_builder.errors import GraphBuilderError
 
 _INTERRUPTED = 130  # what a shell reports for Ctrl-C

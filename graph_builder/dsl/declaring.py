@@ -8,7 +8,7 @@ from graph_builder.dsl.var import Var
 from graph_builder.emit import interface
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.literals import as_tensor, is_symbolic
-from graph_builder.emit.lowering import usual_version
+from graph_builder.emit.opsets.versions import usual_version
 from graph_builder.errors import DTypeError, GraphError, OpsetError
 from graph_builder.ir.value import GENERATED, INPUT, Value
 from graph_builder.types import TensorType, type_from_proto

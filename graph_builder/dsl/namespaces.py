@@ -10,7 +10,7 @@ from graph_builder.dsl.operator_help import documentation, signature
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import add_named_initializer
-from graph_builder.emit.lowering import check_operator
+from graph_builder.emit.opsets.versions import check_operator
 from graph_builder.errors import GraphError, SignatureError
 from graph_builder.schemas import ML_DOMAIN, history, operator_names
 

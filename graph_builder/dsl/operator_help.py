@@ -5,7 +5,7 @@ from functools import lru_cache
 from inspect import Parameter
 from itertools import pairwise
 
-from graph_builder.emit.lowering import FIRST_LOWERED
+from graph_builder.emit.opsets.versions import FIRST_LOWERED
 from graph_builder.schemas import history
 
 

@@ -51,6 +51,7 @@ class Draft(ABC):
         self.fixed_sizes: dict[str, Size] = {}  # by `specialize`
         self.examples: dict[Value, Array] = {}  # of the inputs
         self.open_domains: set[str] = set()  # their version was not chosen by the user, and may go up
+        self.lowers_at_any_opset = False  # a user's own calls are lowered only to the recent ones
         self.expansions = 0  # counts the calls that were written as their operators' bodies
         self._inferred_at = -1 if self.needs_types else self.root.edits
 

@@ -12,7 +12,9 @@ from graph_builder.emit import literals
 from graph_builder.emit.checked_calls import Source, checked_call_of, token
 from graph_builder.emit.draft import Draft, Mark, Names, Outputs
 from graph_builder.emit.locating import located
-from graph_builder.emit.lowering import FIRST_LOWERED, lower, require_operator, schema_for
+from graph_builder.emit.opsets.lowering import lower
+from graph_builder.emit.opsets.versions import require_operator, schema_for
+from graph_builder.emit.opsets.writer import writer_for
 from graph_builder.emit.signature import Arguments, check_complete, fit, output_count
 from graph_builder.errors import GraphBuilderError, SignatureError, suggestion
 from graph_builder.ir.attributes import as_attribute, kind_of
@@ -21,6 +23,7 @@ from graph_builder.ir.model import Model
 from graph_builder.ir.node import NO_ATTRS
 from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import Value
+from graph_builder.ops import Call, operator_of
 from graph_builder.schemas import Schema, history
 from graph_builder.serde.reader import Reader
 
@@ -28,7 +31,6 @@ from graph_builder.serde.reader import Reader
 class Emitter(Draft):
     def __init__(self, model: Model, root: Graph | None = None, cautious: bool = False) -> None:
         super().__init__(model, root, cautious)
-        self.lowest_lowered = FIRST_LOWERED
         self.function_bodies: dict[tuple[str, bytes], Function] = {}
 
     def literal(self, literal: Any, elem_type: int = 0) -> Value:
@@ -143,13 +145,16 @@ class Emitter(Draft):
                 if asked is None
                 else asked
             )
-            lowered = lower(self, schema, call, count, self.lowest_lowered)
+            lowered = lower(self, schema, call, count)
             if lowered is not None:
                 self.prune(mark, lowered)
                 return self._named(lowered, names, mark)
             check_complete(schema, call)
             output_count(schema, call, count)
         inputs = literals.input_values(self, schema, call.operands)
+        if schema and (respell := operator_of(schema).spelling.respell):
+            respell(spelled := Call(schema, inputs, call.attrs, count, [], self.inference, writer=writer_for(self)))
+            inputs, call.attrs = tuple(spelled.inputs), spelled.attrs
         facts = self.inference.facts(domain, op_type, inputs, call.attrs, count, overload)
         if signature and schema and self.inference.memoized:
             self.checked[signature] = checked_call_of(operands, inputs, call.attrs or NO_ATTRS, facts)

@@ -11,8 +11,8 @@ from onnx import TensorProto, TypeProto, ValueInfoProto
 from graph_builder.dims import Dim, Size, parse_size
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.literals import as_tensor
-from graph_builder.emit.lowering import usual_version
 from graph_builder.emit.namer import BY_NAME_PREFIX
+from graph_builder.emit.opsets.versions import usual_version
 from graph_builder.errors import DTypeError, GraphError, ShapeError, warn
 from graph_builder.ir import naming
 from graph_builder.ir.node import Node

@@ -13,6 +13,7 @@ from graph_builder.emit.draft import Draft
 from graph_builder.emit.sizes import condition_value, size_value, vector_value
 from graph_builder.errors import DTypeError, SignatureError
 from graph_builder.ir.value import Value
+from graph_builder.ops import operator_of
 from graph_builder.schemas import Formal, Schema
 from graph_builder.tensors import SparseTensor, Tensor, from_torch
 from graph_builder.types import DTYPES, Array, elem_name, elem_type_of, is_float, is_integer
@@ -132,10 +133,10 @@ def input_values(emitter: Draft, schema: Schema | None, operands: Sequence[Any])
 
 
 def _follows_the_data(schema: Schema, literal: Any) -> bool:
-    """These ops let an input have a type of its own, which few runtimes take. A float64 array is NumPy's default."""
-    if schema.name in ("BatchNormalization", "RMSNormalization"):
-        return _is_weak(literal) or _own_type(literal) == TensorProto.DOUBLE
-    return schema.name == "Pow" and _is_weak(literal)
+    spelling = operator_of(schema).spelling
+    if spelling.doubles_follow_data and _own_type(literal) == TensorProto.DOUBLE:
+        return True
+    return spelling.literals_follow_data and _is_weak(literal)
 
 
 def _typed_literal(emitter: Draft, schema: Schema, operands: Sequence[Any], index: int) -> Value:

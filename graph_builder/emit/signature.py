@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,13 +15,11 @@ from graph_builder.ir.attributes import LIST_KINDS, AttributeRef, EmptyList, as_
 from graph_builder.ir.constants import constant_of
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import INPUT, Value
+from graph_builder.ops import operator_of
 from graph_builder.schemas import Schema, history
 from graph_builder.tensors import Tensor
 from graph_builder.types import elem_type_of
 
-# Attributes that took another name when they became inputs.
-_RENAMED = {("TopK", "k"): "K", ("Pad", "value"): "constant_value"}
-_RENAMED |= {(op_type, new): old for (op_type, old), new in _RENAMED.items()}
 _ITEM_KINDS = {plural: single for single, plural in LIST_KINDS.items()}
 
 
@@ -45,6 +41,7 @@ class Arguments:
 
 def fit(schema: Schema, operands: Sequence[Any], keywords: dict[str, Any]) -> Arguments:
     versions = history(schema.domain, schema.name)
+    spelling = operator_of(schema).spelling
     later = [version for version in versions if version.since > schema.since]
     call = Arguments(list(operands[: schema.max_inputs]), {})
     named = [(name, value) for name, value in keywords.items() if value is not None]
@@ -56,7 +53,7 @@ def fit(schema: Schema, operands: Sequence[Any], keywords: dict[str, Any]) -> Ar
             named.append((taker.input(index).name, operand))
     for name, value in named:
         if name not in schema.attributes and name not in schema.positions:
-            name = _RENAMED.get((schema.name, name), name)
+            name = spelling.synonyms.get(name, name)
         if name in call.attrs:
             raise SignatureError(f"{name!r} is given twice.")
         was_input = any(name in version.positions for version in later)
@@ -70,7 +67,8 @@ def fit(schema: Schema, operands: Sequence[Any], keywords: dict[str, Any]) -> Ar
             (version for version in later if name in version.attributes or name in version.positions), None
         ):
             spec = taker.attributes.get(name)
-            if spec is None or not _is_default(attribute_value(name, spec.kind, value), spec.default):
+            implied = spec and spelling.implied.get(name, spec.default)
+            if spec is None or not _is_same(attribute_value(name, spec.kind, value), implied):
                 call.newer[name] = value
         else:
             older = any(name in version.attributes for version in versions)
@@ -91,27 +89,18 @@ def check_complete(schema: Schema, call: Arguments) -> None:
             raise SignatureError(f"the attribute {name!r} is missing: {schema}.")
 
 
-def check_choices(schema: Schema, call: Arguments, opset: int) -> None:
-    """A string attribute with a default is a choice, whose values only the text of the schema lists."""
-    for name, value in call.attrs.items() if not schema.domain else ():
-        if value and isinstance(value, str) and schema.default(name):
-            choices = _described_words(schema.name, name)
-            since = choices.get(value)
-            if since is None:
-                raise SignatureError(f"the attribute {name!r} cannot be {value!r}.{suggestion(value, choices)}")
-            if since > max(opset, schema.since):
-                raise OpsetError(f"{name}={value!r} needs opset {since}, and the target is {opset}.")
-
-
-@cache
-def _described_words(op_type: str, name: str) -> dict[str, int]:
-    """Each word that describes an attribute, but for asides in brackets, with the first version that has it."""
-    return {
-        word: version.since
-        for version in reversed(history("", op_type))
-        if name in version.attributes
-        for word in re.findall(r"\w+", re.sub(r"\([^()]*\)", "", version.source.attributes[name].description))
-    }
+def check_choices(schema: Schema, attrs: dict[str, Any], opset: int) -> None:
+    """Checks the string attributes that can have only a few values."""
+    for name, choices in operator_of(schema).spelling.choices.items():
+        value = attrs.get(name)
+        if not value or not isinstance(value, str):
+            continue
+        if value not in choices:
+            raise SignatureError(f"the attribute {name!r} cannot be {value!r}.{suggestion(value, choices)}")
+        if choices[value].start > max(opset, schema.since):
+            raise OpsetError(f"{name}={value!r} needs opset {choices[value].start}, and the target is {opset}.")
+        if choices[value].stop <= opset:
+            raise OpsetError(f"{name}={value!r} was dropped in opset {choices[value].stop}, and the target is {opset}.")
 
 
 def static_value(operand: Any) -> Any:
@@ -126,8 +115,9 @@ def static_value(operand: Any) -> Any:
     return None if is_symbolic(operand) else Tensor(operand).numpy() if isinstance(operand, TensorProto) else operand
 
 
-def _is_default(value: Any, default: Any) -> bool:
-    return bool(np.float32(value) == np.float32(default) if isinstance(default, float) else value == default)
+def _is_same(value: Any, implied: Any) -> bool:
+    are_floats = isinstance(value, float) and isinstance(implied, float)
+    return bool(np.float32(value) == np.float32(implied) if are_floats else value == implied)
 
 
 def attribute_value(name: str, kind: int, value: Any) -> Any:
@@ -172,18 +162,8 @@ def output_count(schema: Schema, call: Arguments, asked: int | None) -> int:
 
 
 def _implied_count(schema: Schema, call: Arguments) -> int:
-    attrs = call.attrs | call.newer
-    graph = attrs.get("then_branch") or attrs.get("body")
-    if isinstance(graph, Graph):
-        return len(graph.outputs) - (schema.name == "Loop")
-    if schema.name == "Split":
-        parts: Any = attrs.get("split", call.operands[1] if len(call.operands) > 1 else None)
-        if isinstance(parts, (Value, TensorProto)):
-            length = ((parts.shape if isinstance(parts, Value) else parts.dims) or (None,))[0]
-        else:
-            length = len(parts) if isinstance(parts, (list, tuple)) or np.ndim(parts) else None
-        count = attrs.get("num_outputs", length)
-        if not isinstance(count, (int, np.integer)):
-            raise SignatureError("the number of parts is not known. Give split=, num_outputs= or outputs=.")
-        return int(count)
-    return 3 if schema.name == "BatchNormalization" and attrs.get("training_mode") else max(schema.min_outputs, 1)
+    count = operator_of(schema).spelling.count
+    if count is None:
+        return max(schema.min_outputs, 1)
+    named = {formal.name: operand for formal, operand in zip(schema.inputs, call.operands, strict=False)}
+    return count(named | call.attrs | call.newer)

@@ -9,7 +9,7 @@ import numpy as np
 from graph_builder.dims import Size, at_least
 from graph_builder.dsl.registry import FUNCTIONS
 from graph_builder.dsl.var import Var, dtype_of, emitter_of, sizes
-from graph_builder.emit.lowering import FIRST_LOWERED
+from graph_builder.emit.opsets.versions import FIRST_LOWERED
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.arguments import axes_of, axis_of
 from graph_builder.numpy.promotion import accumulator, compute, inexact, lift, orderable, restored, select

@@ -44,7 +44,7 @@ def broadcast_shapes(*shapes: Sequence[Size | None]) -> list[Size | None]:
             continue
         known = [size for size in column if size is not None]
         fixed = [size for size in known if dims.differ(size, 1)]
-        if any(dims.differ(a, b) for a in fixed for b in fixed):
+        if any(dims.differ(a, b) for a in fixed[:8] for b in fixed):
             raise ShapeError(f"the sizes {' and '.join(map(str, fixed))} at axis {axis} do not broadcast.")
         result.append(same_size(fixed, "") if fixed else dims.broadcast(*known) if known == column else None)
     return result

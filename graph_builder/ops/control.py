@@ -1,17 +1,21 @@
 """Ops with subgraphs. What a body declares about its inputs is not believed: they get the types that flow in."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import Any
 
 from onnx import TensorProto
 
 from graph_builder.dims import Size, at_least, differ
-from graph_builder.errors import DTypeError, ShapeError, SignatureError
+from graph_builder.errors import DTypeError, OpsetError, ShapeError, SignatureError
 from graph_builder.ir.graph import Graph
+from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops.axes import normalize_axis, same_size
-from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.registry import infers
+from graph_builder.ops.call import Call, Fact, UnknownError
+from graph_builder.ops.changes import new_at
+from graph_builder.ops.registry import Results, changed_at, infers
+from graph_builder.ops.spelling import counts_outputs
 from graph_builder.types import (
     OptionalType,
     SequenceType,
@@ -24,6 +28,7 @@ from graph_builder.types import (
 )
 
 COUNTER, FLAG = TensorType(TensorProto.INT64, ()), TensorType(TensorProto.BOOL, ())
+_PATIENT_ROUNDS = 8
 Types = Sequence[Type | None]
 
 
@@ -67,8 +72,50 @@ def branch(call: Call) -> list[Fact]:
     ]
 
 
+@new_at(11, "If")
+def branches_of_one_shape(call: Call) -> None:
+    then, otherwise = (call.attr(name).outputs for name in ("then_branch", "else_branch"))
+    if any(a.shape != b.shape for a, b in zip(then, otherwise, strict=False)):
+        raise OpsetError("its branches may give different shapes, which needs opset 11.")
+
+
+@counts_outputs("If", "Scan", "SequenceMap")
+def as_many_as_the_subgraph(arguments: Mapping[str, Any]) -> int:
+    graph = arguments.get("then_branch") or arguments.get("body")
+    return len(graph.outputs) if isinstance(graph, Graph) else 1
+
+
 def widened(carried: Types, returned: Types) -> list[Type | None]:
     return [merged(a, b, "a carried value changes its type") for a, b in zip(carried, returned, strict=False)]
+
+
+def hastened(body: Graph, first: int, carried: Types, wider: Types, rounds: int) -> list[Type | None]:
+    """`wider`, or after many rounds, without the sizes of all that a changed carry flows into.
+
+    A change moves on by one carry in each round, and each round visits the whole body. `first` is the place of the
+    first carry among the body's inputs.
+    """
+    if rounds < _PATIENT_ROUNDS:
+        return list(wider)
+    inputs, outputs = body.inputs[first:], body.outputs[first // 2 :]  # a Loop takes two others, and returns one
+    next_round: dict[Value, list[Value]] = {}
+    for output, value in zip(outputs[: len(carried)], inputs, strict=False):
+        next_round.setdefault(output, []).append(value)
+    pending = [value for value, old, new in zip(inputs, carried, wider, strict=False) if old is not new]
+    reached: set[Value] = set()
+    visited: set[Node | None] = {None}
+    while pending:
+        if (value := pending.pop()) not in reached:
+            reached.add(value)
+            pending += next_round.get(value, ())
+            readers = {node.holder_in(body) for node, _ in value.uses} - visited
+            visited |= readers
+            pending += [output for node in readers if node for output in node.outputs]
+
+    def loosened(type_: Type | None) -> Type | None:
+        return type_ and (type_.map_sizes(lambda _: None) if rounds < 2 * _PATIENT_ROUNDS else without_shape(type_))
+
+    return [loosened(type_) if value in reached else type_ for value, type_ in zip(inputs, wider, strict=False)]
 
 
 def _as_wide(type_: Type | None, earlier: Type | None) -> Type | None:
@@ -89,12 +136,13 @@ def _settle(call: Call, body: Graph, before: Types, carried: Types, after: Types
     is_outermost = not settled
     settled[body] = carried = [_as_wide(*pair) for pair in zip(carried, settled.get(body, carried), strict=True)]
     try:
-        while True:
+        for rounds in count(1):
             found = call.inference.subgraph(body, [*before, *carried, *after])[first:]
             wider = widened(carried, found)
             if wider == carried:
-                return carried, found[len(carried) :]
-            settled[body] = carried = wider
+                break
+            settled[body] = carried = hastened(body, len(before), carried, wider, rounds)
+        return carried, found[len(carried) :]
     finally:
         if is_outermost:
             settled.clear()
@@ -139,6 +187,18 @@ def loop(call: Call) -> list[Fact]:
     return [*(Fact(_unwrapped(type_)) for type_ in carried), *(_stacked(type_, length) for type_ in scanned)]
 
 
+@counts_outputs("Loop")
+def all_but_the_condition(arguments: Mapping[str, Any]) -> int:
+    body = arguments.get("body")
+    return len(body.outputs) - 1 if isinstance(body, Graph) else 1
+
+
+@new_at(11, "Loop")
+def something_is_carried(call: Call) -> None:
+    if len(call.inputs) < 3:
+        raise OpsetError("a Loop that carries no value needs opset 11.")
+
+
 def scan_slices(values: Sequence[Value | None], axes: Sequence[int] | None) -> tuple[list[Type | None], Size | None]:
     """The types of one step of each scanned value, and the number of steps."""
     slices: list[Type | None] = []
@@ -163,6 +223,22 @@ def scan(call: Call) -> list[Fact]:
     return [*map(Fact, carried), *(_stacked(type_, length, axis) for type_, axis in zip(scanned, axes, strict=False))]
 
 
+@changed_at(9, "Scan")
+def batched_scan(call: Call) -> None:
+    raise OpsetError("Scan has a batch axis at opset 8 only.")
+
+
+@new_at(11, "Scan")
+def scanned_axes_from_the_front(call: Call) -> None:
+    for name, values in (("scan_input_axes", call.inputs), ("scan_output_axes", call.outputs)):
+        axes = call.attr(name, ())
+        if min(axes, default=0) < 0:
+            shapes = [value.shape if value else None for value in values[-len(axes) :]]
+            if None in shapes:
+                raise UnknownError
+            call.attrs[name] = tuple(axis % len(shape or ()) for axis, shape in zip(axes, shapes, strict=True))
+
+
 def mapped_types(values: Sequence[Value | None]) -> list[Type | None]:
     return [type_.element if isinstance(type_, SequenceType) else type_ for type_ in types_of(values)]
 
@@ -171,3 +247,12 @@ def mapped_types(values: Sequence[Value | None]) -> list[Type | None]:
 def sequence_map(call: Call) -> list[Fact]:
     body = _graph(call, "body", len(call.inputs), call.count)
     return [Fact(SequenceType(type_)) for type_ in call.inference.subgraph(body, mapped_types(call.inputs))]
+
+
+@new_at(18, "OptionalHasElement", "OptionalGetElement")
+def only_optionals(call: Call) -> Results:
+    """From opset 18 on they take a plain value too, and OptionalHasElement takes none."""
+    value = call.operand(0)
+    if value is not None and (value.type is None or isinstance(value.type, OptionalType)):
+        return None
+    return call.input() if call.schema.name == "OptionalGetElement" else call.op.literal(value is not None)

@@ -12,10 +12,11 @@ from onnx import TensorProto
 from graph_builder import dims
 from graph_builder.dims import Dim, at_least
 from graph_builder.errors import DTypeError
-from graph_builder.ops.axes import broadcast_shapes, check_broadcasts_into
-from graph_builder.ops.call import EXACT_TYPES, Call, Fact, UnknownError
+from graph_builder.ops.axes import broadcast_shapes
+from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.registry import Compute, Trait, computes, declare, infers
-from graph_builder.types import DTYPES, Array, TensorType, elem_name
+from graph_builder.ops.spelling import choices, follows_the_data
+from graph_builder.types import Array, elem_name
 
 _UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu HardSigmoid
     HardSwish IsInf IsNaN LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh
@@ -28,17 +29,17 @@ declare(Trait.UNARY, *UNARY)
 declare(Trait.BROADCASTS, *BROADCASTING)
 declare(Trait.COMMUTATIVE, *"Add Mul And Or Xor Equal Max Min Sum Mean BitwiseAnd BitwiseOr BitwiseXor".split())
 declare(Trait.STEP, *"Floor Ceil Round Equal Less Greater LessOrEqual GreaterOrEqual Sign Mod".split())
-declare(Trait.KEEPS_DIGITS, *"Add Sub Mul Div Neg Abs Min Max Cast Clip".split())
-declare(Trait.KEEPS_DIGITS, "CastLike", "PRelu", "Dropout")
-declare(Trait.STEP, "QuantizeLinear", "DynamicQuantizeLinear", "ThresholdedRelu", "Shrink")
+declare(Trait.KEEPS_DIGITS, *"Add Sub Mul Div Neg Abs Min Max".split())
+declare(Trait.STEP, "ThresholdedRelu", "Shrink")
 declare(Trait.BLIND_TO_SIGN, *"Exp Cos Cosh Abs Sigmoid Softplus Log IsNaN IsInf".split())
 declare(Trait.BLIND_TO_SIGN, "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual")
-declare(Trait.OPTIONAL_OUTPUTS, "Dropout")
+declare(Trait.WIDENS, *"Add Sub Mul Div Mod Relu Max Min Equal Less Greater IsInf IsNaN Round".split())
+declare(Trait.WRAPS, "Add", "Sub", "Mul", "Div", "Mod")
 declare(Trait.MOVES, "Identity", "Where")
 declare(Trait.RESHAPES, "Identity")
-declare(
-    Trait.RANDOM, *"Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()
-)
+choices("approximate", "none tanh", "Gelu", "GeGLU")
+choices("direction", "LEFT RIGHT", "BitShift")
+follows_the_data("Pow")
 
 
 def _divide(a: Any, b: Any) -> Any:
@@ -54,7 +55,7 @@ def _compare(a: Any, b: Any) -> bool | None:
     return True if at_least(a, b) else False if at_least(b - 1, a) else None
 
 
-def _equal(a: Any, b: Any) -> bool | None:
+def are_equal(a: Any, b: Any) -> bool | None:
     return True if a == b else False if dims.differ(a, b) else None
 
 
@@ -70,7 +71,7 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
     "Min": dims.minimum,
     "Max": dims.maximum,
     "Sum": lambda *items: reduce(operator.add, items),
-    "Equal": _equal,
+    "Equal": are_equal,
     "GreaterOrEqual": _compare,
     "LessOrEqual": lambda a, b: _compare(b, a),
     "Greater": lambda a, b: _compare(a, b + 1),
@@ -83,7 +84,7 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
 }
 
 
-def _fitted(item: Any, elem_type: int) -> Any:
+def fitted(item: Any, elem_type: int) -> Any:
     """An element, unless it would overflow. Sizes are taken to fit in 32 bits."""
     limit = 2**31 if elem_type == TensorProto.INT32 else 2**63
     if isinstance(item, Dim):
@@ -100,7 +101,7 @@ def _content(call: Call) -> Array | None:
         return None
     spread = np.broadcast_arrays(*arrays)
     items = [
-        None if None in column and name != "Where" else _fitted(_ON_SIZES[name](*column), call.elem_types[0])
+        None if None in column and name != "Where" else fitted(_ON_SIZES[name](*column), call.elem_types[0])
         for column in zip(*(array.flat for array in spread), strict=True)
     ]
     return np.fromiter(items, object)
@@ -186,55 +187,3 @@ def pow_kernel(call: Call, x: Array, y: Array) -> Array | None:
 def identity(call: Call) -> Fact:
     value = call.operand(0)
     return Fact(value.type if value else None, call.content())
-
-
-@infers("Clip", "Dropout")
-def with_scalars(call: Call) -> list[Fact]:
-    for formal in call.schema.inputs[1:]:
-        call.check_scalar(formal.name)
-    return call.results(call.shape())
-
-
-@computes("Clip")
-@unless_unordered
-def clip_kernel(call: Call, x: Array, *bounds: Array) -> Array:
-    limits = np.finfo(call.dtype) if call.dtype.kind == "f" else np.iinfo(call.dtype)
-    result: Array = np.minimum(np.maximum(x, call.get("min", limits.min)), call.get("max", limits.max))
-    return result
-
-
-@infers("PRelu", since=7)
-def prelu(call: Call) -> Fact:
-    check_broadcasts_into(call.shape(1), call.shape(), "slope")
-    return call.result(call.shape())
-
-
-def _cast_item(item: Any, to: int) -> Any:
-    if item is None or (isinstance(item, float) and not np.isfinite(item)):
-        return None
-    if to == TensorProto.BOOL:
-        equal = item == 0 if isinstance(item, float) else _equal(item, 0)
-        return None if equal is None else not equal
-    return _fitted(item if isinstance(item, Dim) else int(item), to)
-
-
-@infers("Cast", "CastLike", since=6)
-def cast(call: Call) -> Fact:
-    source, content = call.operand(0), call.content()
-    to = call.attr("to") if call.schema.name == "Cast" else call.elem_types[0]
-    if call.schema.name == "Cast" and to not in call.schema.output(0).elem_types:
-        raise DTypeError(f"it cannot cast to {elem_name(to) if to in DTYPES else to} at this opset.")
-    if source is None:
-        raise UnknownError
-    if content is not None and to in EXACT_TYPES:
-        return call.result(source.shape, tuple(_cast_item(item, to) for item in content), elem_type=to)
-    return Fact(TensorType(to, source.shape), content if to == source.elem_type else None)
-
-
-@computes("Cast", "CastLike")
-def cast_kernel(call: Call, x: Array, like: Array | None = None) -> Array | None:
-    if x.dtype.kind == "f" and call.dtype.kind in "iu" and x.size:
-        limits = np.iinfo(call.dtype)
-        if not np.isfinite(x).all() or not limits.min <= int(x.min()) <= int(x.max()) <= limits.max:
-            return None
-    return x.astype(np.float32) if call.dtype == np.float16 else x

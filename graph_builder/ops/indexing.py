@@ -1,23 +1,37 @@
 """Ops that pick or place elements by index."""
 
 import math
-from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
-from graph_builder import dims
-from graph_builder.dims import Size, at_least, maximum, minimum
-from graph_builder.errors import OutOfRangeError, ShapeError
+from graph_builder.dims import Size, at_least
+from graph_builder.errors import OutOfRangeError
 from graph_builder.ops.axes import Sizes, same_size
 from graph_builder.ops.call import Call, Content, Fact
-from graph_builder.ops.registry import Trait, computes, declare, infers
+from graph_builder.ops.changes import (
+    axis_from_the_front,
+    from_the_front,
+    known,
+    new_at,
+    put,
+    size_along,
+)
+from graph_builder.ops.registry import Results, Trait, body_of, computes, declare, infers
+from graph_builder.ops.slicing import FAR as FAR
+from graph_builder.ops.spelling import choices
 from graph_builder.types import Array
 
-FAR = 2**31 - 1  # a bound from here on means "to the end", since no symbolic axis is taken to be longer
-declare(Trait.MOVES, "Gather", "GatherElements", "GatherND", "ScatterND", "Slice")
+declare(Trait.MOVES, "Gather", "GatherElements", "GatherND", "ScatterND")
 declare(Trait.KEEPS_DIGITS, "Trilu", "ScatterElements", "Compress")
 declare(Trait.STEP, "NonZero", "Unique")
 declare(Trait.OPTIONAL_OUTPUTS, "Unique")
+declare(Trait.WIDENS, "Trilu", "Compress")
+choices("reduction", "none add mul", "ScatterElements", "ScatterND")
+choices("reduction", "max min", "ScatterElements", "ScatterND", since=18)
+choices("reduction", "mean", "ScatterElements", "ScatterND", since=29)
+choices("mode", "linear circular", "TensorScatter")
+new_at(11, "Compress", "Gather")(axis_from_the_front)
 
 
 def _check_indices(indices: Content | None, size: Size, axis: int) -> None:
@@ -47,6 +61,17 @@ def gather_kernel(call: Call, x: Array, indices: Array) -> Array:
     return np.take(x, indices, call.attr("axis"))
 
 
+@new_at(11, "Gather")
+def indices_from_the_front(call: Call) -> None:
+    """Computed indices stay as they are. Runtimes take negative ones at any opset, and most are never negative."""
+    if min(known(call, "indices") or [0]) < 0:
+        indices, size = np.array(call.get("indices")), size_along(call.input(), call.attr("axis"))
+        if isinstance(number := (size.value.content or (None,))[0], int):
+            put(call, "indices", indices % number)
+        else:
+            put(call, "indices", size * (indices < 0).astype(np.int64) + indices)
+
+
 @infers("GatherElements", "ScatterElements")
 def by_elements(call: Call) -> Fact:
     shape, indices = call.shape(), call.shape(1)
@@ -58,6 +83,18 @@ def by_elements(call: Call) -> Fact:
     for pair in zip(indices, call.ranked(2, len(indices)), strict=True):
         same_size(pair, "the sizes of indices and updates")
     return call.result(shape)
+
+
+@body_of("Scatter")
+def scatter_under_its_new_name(call: Call) -> Results:
+    return call.op.ScatterElements(*map(call.input, range(3)), axis=call.attr("axis"))
+
+
+@body_of("ScatterElements")
+def scatter_under_its_old_name(call: Call) -> Results:
+    if call.op.opset >= 11 or call.attr("reduction", "none") != "none":
+        return None
+    return call.op.Scatter(*map(call.input, range(3)), axis=from_the_front(call, call.attr("axis")))
 
 
 @computes("GatherElements")
@@ -123,66 +160,16 @@ def trilu_kernel(call: Call, x: Array, k: Array | None = None) -> Array:
     return (np.triu if call.attr("upper") else np.tril)(x, 0 if k is None else k.item())
 
 
-@infers("Slice")
-def slice_of(call: Call) -> Fact:
-    shape: list[Any] = list(call.shape())
-    starts, ends, given = call.sizes("starts") or (), call.sizes("ends") or (), call.sizes("axes")
-    axes, steps = range(len(starts)) if given is None else given, call.sizes("steps") or (1,) * len(starts)
-    same_size(map(len, (starts, ends, axes, steps)), "the lengths of starts, ends, axes and steps")
-    if not all(isinstance(axis, int) for axis in axes):
-        return call.result([None] * len(shape))
-    if 0 in steps:
-        raise ShapeError("a step cannot be 0.")
-    array = call.array(0)
-    for axis, start, end, step in zip(call.axes(len(shape), axes), starts, ends, steps, strict=True):
-        size = shape[axis]
-        shape[axis] = None if None in (start, end, step) else slice_length(size, start, end, step)
-        if array is not None and all(isinstance(item, int) for item in (start, end, step, shape[axis])):
-            array = array[(slice(None),) * axis + (python_slice(size, start, end, step),)]
-        else:
-            array = None
-    return call.result(shape, array)
+@body_of("Trilu")
+def trilu_by_mask(call: Call) -> Results:
+    op, x, k = call.op, call.input(), call.optional("k")
+    rows, columns = (op.Range(0, size_along(x, axis), 1) for axis in (-2, -1))
+    diagonal = op.Unsqueeze(rows if k is None else rows + op.Reshape(k, np.zeros(0, np.int64)), [1])
+    dropped = columns < diagonal if call.attr("upper") else columns > diagonal
+    return x & ~dropped if x.elem_type == TensorProto.BOOL else op.Where(dropped, 0, x)
 
 
-@computes("Slice")
-def slice_kernel(call: Call, x: Array, *rest: Array) -> Array:
-    key, starts = [slice(None)] * x.ndim, call.get("starts")
-    axes, steps = call.get("axes", range(len(starts))), call.get("steps") or [1] * len(starts)
-    for axis, *bounds in zip(axes, starts, call.get("ends"), steps, strict=True):
-        key[axis] = python_slice(x.shape[axis], *bounds)
-    return x[tuple(key)]
-
-
-def python_slice(size: int, start: int, end: int, step: int) -> slice:
-    """Going backward from before the first element, ONNX starts at that element, and Python finds nothing."""
-    return slice(max(start, -size), end, step)
-
-
-def slice_length(size: Size, start: Size, end: Size, step: Size) -> Size | None:
-    if not at_least(step, 0) and (not at_least(-1, step) or at_least(end, FAR)):
-        return None  # onnxruntime and the specification disagree on going backward to the end
-    if all(isinstance(item, int) for item in (size, start, end, step)):
-        return len(range(size)[python_slice(size, start, end, step)])  # type: ignore[arg-type]
-    exact = _length(size, _from_front(start, size, start), _from_front(end, size, end), step)
-    # A bound such as `seq - 1` is negative only for empty tensors, where its sign often makes no difference.
-    guesses = [_from_front(bound, size, dims.when_nonempty(bound)) for bound in (start, end)]
-    guess = _length(size, guesses[0], guesses[1], step)
-    cases = [{name: 0} for name in dims.symbols_of([start, end])]
-    return guess if all(dims.substitute(guess, case) == dims.substitute(exact, case) for case in cases) else exact
-
-
-def _from_front(bound: Size, size: Size, sign: Size) -> Size:
-    if isinstance(bound, int) and abs(bound) >= FAR:
-        return size if bound > 0 else -1
-    if at_least(sign, 0) or at_least(-1, sign):
-        return bound if at_least(sign, 0) else bound + size
-    return bound + size * minimum(maximum(-bound, 0), 1)
-
-
-def _length(size: Size, start: Size, end: Size, step: Size) -> Size:
-    if at_least(step, 0):
-        span = minimum(end - start, size - start, end, size)
-    else:
-        step, first = -step, minimum(maximum(start, 0), size - 1)
-        span = minimum(first - end, first + 1)
-    return (maximum(span, 0) + step - 1) // step
+@new_at(11, "OneHot")
+def new_axis_from_the_front(call: Call) -> None:
+    if call.attr("axis") < -1:
+        call.attrs["axis"] = from_the_front(call, call.attr("axis"), added=1)

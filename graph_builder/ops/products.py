@@ -8,7 +8,11 @@ from graph_builder.dims import Size, differ
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.ops.axes import Sizes, broadcast_shapes, check_broadcasts_into, same_size
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.registry import Trait, computes, costs, declare, infers
+from graph_builder.ops.changes import (
+    new_at,
+    put,
+)
+from graph_builder.ops.registry import Results, Trait, computes, costs, declare, infers
 from graph_builder.types import Array
 
 declare(Trait.BLIND_TO_SIGN, "MatMul", "Gemm")
@@ -49,6 +53,24 @@ def gemm_kernel(call: Call, a: Array, b: Array, c: Array | None = None) -> Array
     if c is not None and call.attr("beta"):
         result = result + call.attr("beta") * c
     return result if call.dtype.kind == "f" else None
+
+
+@new_at(11, "Gemm")
+def required_bias(call: Call) -> None:
+    if not call.operand("C"):
+        put(call, "C", call.op.literal([0], call.input_type(0)))
+
+
+@new_at(29, "Gemm")
+def only_matrices(call: Call) -> Results:
+    a, b, c, rank = call.input(), call.input(1), call.optional("C"), len(call.shape())
+    if rank == 2:
+        return None
+    if call.attr("transA") and rank > 1:
+        a = a.transpose(*range(rank - 2), rank - 1, rank - 2)
+    y, alpha, beta = a @ (b.transpose(1, 0) if call.attr("transB") else b), call.attr("alpha"), call.attr("beta")
+    y = y if alpha == 1 else y * alpha
+    return y if c is None or not beta else y + (c if beta == 1 else c * beta)
 
 
 @costs("Gemm")

@@ -10,18 +10,30 @@ from graph_builder import dims
 from graph_builder.dims import Size
 from graph_builder.errors import OutOfRangeError
 from graph_builder.ops.call import Call, Fact
+from graph_builder.ops.changes import (
+    again,
+    axes_from_the_front,
+    axis_from_the_front,
+    new_at,
+    size_along,
+)
 from graph_builder.ops.elementwise import unless_unordered
-from graph_builder.ops.registry import Compute, Trait, computes, costs, declare, infers
-from graph_builder.types import Array
+from graph_builder.ops.registry import Compute, Results, Trait, computes, costs, declare, infers
+from graph_builder.ops.spelling import renamed, respells
+from graph_builder.types import Array, is_float
 
 _KINDS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 REDUCTIONS = tuple(f"Reduce{kind}" for kind in _KINDS)
 declare(Trait.REDUCES, *REDUCTIONS)
-declare(Trait.RANKS, "ArgMax", "ArgMin", "TopK", "Hardmax")
-declare(Trait.ALONG_AXIS, "ArgMax", "ArgMin", "TopK", "Hardmax", "Softmax", "LogSoftmax", "LpNormalization")
+declare(Trait.RANKS, "ArgMax", "ArgMin", "TopK")
+declare(Trait.ALONG_AXIS, "ArgMax", "ArgMin", "TopK")
 declare(Trait.KEEPS_DIGITS, "CumSum")
-declare(Trait.BLIND_TO_SIGN, "Softmax", "LogSoftmax", "ArgMax", "ArgMin")
+declare(Trait.BLIND_TO_SIGN, "ArgMax", "ArgMin")
 declare(Trait.BLIND_TO_SIGN, "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceSum", "ReduceMean")
+declare(Trait.WIDENS, "ReduceMax", "ReduceMin", "ArgMax", "ArgMin", "TopK")
+renamed("TopK", "k", "K")
+new_at(11, *REDUCTIONS)(axes_from_the_front)
+new_at(11, "ArgMax", "ArgMin")(axis_from_the_front)
 _ON_SIZES: dict[str, Callable[[Any], Any]] = {
     "ReduceProd": math.prod,
     "ReduceSum": sum,
@@ -46,6 +58,21 @@ def reduce(call: Call) -> Fact:
     small = items and all(isinstance(item, dims.Dim) or (type(item) is int and abs(item) < 2**15) for item in items)
     total = combine(items) if combine and small and len(axes) == len(shape) else None
     return call.result(sizes, None if total is None or (isinstance(total, int) and abs(total) >= 2**31) else (total,))
+
+
+@respells(*REDUCTIONS)
+def no_empty_attribute(call: Call) -> None:
+    if call.attrs.get("axes") == ():
+        del call.attrs["axes"]
+
+
+@new_at(13, "ReduceSum")
+@new_at(18, *(name for name in REDUCTIONS if name != "ReduceSum"))
+def reduce_nothing(call: Call) -> Results:
+    """Even along no axis, some reductions square their input or take its logarithm."""
+    if not call.attrs.pop("noop_with_empty_axes", 0) or np.size(call.get("axes", ())):
+        return None
+    return call.op.one(call.schema.name, call.op.Unsqueeze(call.input(), [0]), axes=[0], keepdims=0)
 
 
 def _reducing(function: Callable[..., Any], floats_only: bool = False) -> Compute:
@@ -82,6 +109,15 @@ def arg_extreme(call: Call) -> Fact:
     return call.result((*shape[:axis], *[1] * bool(call.attr("keepdims")), *shape[axis + 1 :]))
 
 
+@new_at(12, "ArgMax", "ArgMin")
+def first_from_the_end(call: Call) -> Results:
+    if not call.attr("select_last_index"):
+        return None
+    x, axis = call.input(), call.attr("axis")
+    reverse = call.op.Slice(x, [-1], [np.iinfo(np.int64).min], [axis], [-1])
+    return size_along(x, axis) - 1 - again(call, reverse, select_last_index=None)
+
+
 @infers("TopK")
 def top_k(call: Call) -> list[Fact]:
     shape = call.shape()
@@ -89,6 +125,20 @@ def top_k(call: Call) -> list[Fact]:
     if k is not None and (dims.at_least(k - 1, shape[axis]) or dims.at_least(-1, k)):
         raise OutOfRangeError(f"k is {k}, and axis {axis} has the size {shape[axis]}.")
     return call.results((*shape[:axis], k, *shape[axis + 1 :]))
+
+
+@new_at(11, "TopK")
+def only_the_largest(call: Call) -> Results:
+    call.attrs.pop("sorted", None)  # any order will do where none is asked for
+    if call.attr("axis") != -1:
+        axis_from_the_front(call)
+    if call.attr("largest"):
+        return None
+    x = call.input()
+    if not is_float(x.elem_type):
+        return None
+    values, indices = call.op.many("TopK", 2, -x, call.input(1), axis=call.attr("axis"))
+    return [-values, indices]
 
 
 @infers("CumSum", "CumProd")
@@ -102,26 +152,3 @@ def cumulative(call: Call) -> Fact:
 @computes("CumSum")
 def cumsum_kernel(call: Call, x: Array, axis: Array) -> Array | None:
     return None if call.attr("exclusive") or call.attr("reverse") else np.cumsum(x, axis.item(), call.dtype)
-
-
-@infers("Softmax", "LogSoftmax", "Hardmax", "LpNormalization")
-def along_an_axis(call: Call) -> Fact:
-    if call.schema.since >= 11 or call.schema.name == "LpNormalization":
-        call.axis(len(call.shape()))
-    return call.result(call.shape())
-
-
-@computes("Softmax", rounds=True)
-def softmax_kernel(call: Call, x: Array) -> Array | None:
-    x, axis = x.astype(np.float64), call.axis(x.ndim)
-    axes = axis if call.schema.since >= 13 else tuple(range(axis, x.ndim))  # it used to flatten from its axis on
-    if not x.size or not np.isfinite(x).all():
-        return None
-    powers: Array = np.exp(x - x.max(axes, keepdims=True))
-    powers /= powers.sum(axes, keepdims=True)
-    return powers
-
-
-@costs("Softmax", "LogSoftmax")
-def softmax_cost(call: Call) -> Size:
-    return 5 * math.prod(call.shape())  # the maximum, a difference, a power, the sum and a quotient

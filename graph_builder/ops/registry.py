@@ -35,6 +35,8 @@ class Trait(IntFlag):
     BLIND_TO_SIGN = auto()  # its result does not tell -0.0 from 0.0, or only by a runtime's order of adding
     OPTIONAL_OUTPUTS = auto()  # its first output does not depend on whether the others are asked for
     WIDENS = auto()  # computing in a wider type, and casting back, gives the same results
+    WRAPS = auto()  # its integers wrap around or are truncated, so no float can stand in for them
+    RETIRED = auto()  # it was on trial in the first opsets, and a conversion always writes it out
 
 
 Results: TypeAlias = Operand | Sequence[Operand | None] | None

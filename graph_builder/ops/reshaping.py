@@ -1,141 +1,46 @@
-"""Ops that make, read or rearrange shapes."""
+"""Ops that give the same elements another shape or order."""
 
 import math
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 
 from graph_builder import dims
-from graph_builder.dims import Size, at_least, differ
-from graph_builder.errors import DTypeError, OutOfRangeError, ShapeError, SignatureError
-from graph_builder.ir.constants import constant_attribute
-from graph_builder.ops.axes import Sizes, broadcast_shapes, same_size
-from graph_builder.ops.call import EXACT_TYPES, MAX_CONTENT, Call, Content, Fact, UnknownError, content_of
-from graph_builder.ops.registry import Trait, computes, costs, declare, infers
-from graph_builder.tensors import SparseTensor
-from graph_builder.types import Array, elem_name
+from graph_builder.dims import Dim, Size, at_least, differ
+from graph_builder.errors import OutOfRangeError, ShapeError
+from graph_builder.ops.axes import Sizes
+from graph_builder.ops.call import Call, Fact, UnknownError
+from graph_builder.ops.changes import (
+    again,
+    axes_from_the_front,
+    axis_from_the_front,
+    from_the_front,
+    new_at,
+    put,
+    reshape_exactly,
+)
+from graph_builder.ops.registry import Results, Trait, changed_at, computes, declare, infers
+from graph_builder.ops.sizing import output_sizes, target_sizes
+from graph_builder.ops.spelling import choices
+from graph_builder.types import Array, TensorType
 
 _RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 declare(Trait.RESHAPES, *_RESHAPING)
-declare(Trait.MOVES, *_RESHAPING, "Transpose", "Expand", "Concat", "Split", "Tile", "ConstantOfShape")
-declare(Trait.MEASURES | Trait.BLIND_TO_SIGN, "Shape", "Size")
-declare(Trait.ALONG_AXIS, "Concat", "Split")
-declare(Trait.KEEPS_DIGITS, "Pad", "DepthToSpace", "SpaceToDepth")
-declare(Trait.STEP, "Range")
-
-
-def _output_sizes(call: Call, index: int = 0) -> list[int]:
-    return [int(size) for size in call.output_shape(index)]
-
-
-def _is_small(shape: Any) -> bool:
-    return all(isinstance(size, int) for size in shape) and math.prod(shape) <= MAX_CONTENT
-
-
-def _target(call: Call, name: str, least: int = 0) -> Content:
-    """A list of sizes that an input gives."""
-    value = call.operand(name)
-    if value is not None and len(value.shape or (0,)) != 1:
-        call.ranked(name, 1)
-    sizes = call.sizes(name)
-    if sizes is None:
-        raise UnknownError
-    if any(size is not None and at_least(least - 1, size) for size in sizes):
-        raise ShapeError(f"{name} cannot be {list(sizes)}: a size is negative.")
-    return sizes
-
-
-@infers("Constant")
-def constant(call: Call) -> Fact:
-    tensor = constant_attribute(call.attrs)
-    if tensor is None:
-        raise SignatureError("it takes exactly one attribute, such as value=.")
-    return Fact(tensor.type, None if isinstance(tensor, SparseTensor) else content_of(tensor))
-
-
-@infers("ConstantOfShape")
-def constant_of_shape(call: Call) -> Fact:
-    fill = call.attrs.get("value")
-    elem_type = fill.elem_type if fill else TensorProto.FLOAT
-    if fill and fill.size != 1:
-        raise ShapeError(f"value must have one element, not {fill.size}.")
-    if elem_type not in call.schema.output(0).elem_types:
-        raise DTypeError(f"it cannot make {elem_name(elem_type)} at this opset.")
-    shape = _target(call, "input")
-    one = content_of(fill) if fill and elem_type in EXACT_TYPES and _is_small(shape) else None
-    return call.result(shape, one and one * math.prod(shape), elem_type=elem_type)
-
-
-@computes("ConstantOfShape")
-def constant_of_shape_kernel(call: Call, shape: Array) -> Array:
-    return np.broadcast_to(call.attrs["value"].numpy().reshape(()) if call.attrs else 0, _output_sizes(call))
-
-
-@computes("EyeLike")
-def eye_kernel(call: Call, x: Array) -> Array:
-    return np.eye(x.shape[0], x.shape[1], call.attr("k"))
-
-
-@costs("Constant", "Shape", "Size")
-def no_arithmetic(call: Call) -> Size:
-    return 0
-
-
-@infers("Shape")
-def shape_of(call: Call) -> Fact:
-    sizes = call.shape()[call.attr("start") : call.attr("end")]
-    return call.result([len(sizes)], sizes)
-
-
-@infers("Size")
-def size_of(call: Call) -> Fact:
-    return call.result([], (math.prod(call.shape()),))
-
-
-@infers("Range")
-def range_of(call: Call) -> Fact:
-    if any(differ(math.prod(shape), 1) for shape in call.shapes()):
-        raise ShapeError("start, limit and delta must be scalars.")
-    start, limit, delta = ((call.content(index) or (None,))[0] for index in range(3))
-    if delta == 0:
-        raise ShapeError("delta cannot be 0.")
-    if start is None or limit is None or delta is None:
-        return call.result([None])
-    if isinstance(delta, float):
-        steps = (limit - start) / delta
-        # Runtimes differ in the precision that they divide in, which matters next to a whole number.
-        clear = math.isfinite(steps) and (
-            all(map(float.is_integer, (start, limit, delta))) or abs(steps - round(steps)) > 1e-3
-        )
-        return call.result([max(math.ceil(steps), 0) if clear and abs(steps) < 2**14 else None])
-    if at_least(delta, 0):
-        length = dims.maximum((limit - start + delta - 1) // delta, 0)
-    elif at_least(0, delta):
-        length = dims.maximum((start - limit - delta - 1) // -delta, 0)
-    else:
-        return call.result([None])
-    listed = isinstance(length, int) and length <= MAX_CONTENT
-    return call.result([length], tuple(start + delta * step for step in range(length)) if listed else None)
-
-
-@computes("Range")
-def range_kernel(call: Call, start: Array, limit: Array, delta: Array) -> Array | None:
-    first, step = start.item(), delta.item()
-    # With fractions, it matters whether a runtime multiplies or adds up.
-    is_exact = first * 8 % 1 == step * 8 % 1 == 0 and abs(first) < 2**19
-    return first + step * np.arange(_output_sizes(call)[0]) if is_exact else None
+declare(Trait.MOVES, *_RESHAPING, "Transpose")
+declare(Trait.KEEPS_DIGITS, "DepthToSpace", "SpaceToDepth")
+choices("mode", "DCR CRD", "DepthToSpace", "SpaceToDepth")
+new_at(11, "Flatten")(axis_from_the_front)
+new_at(11, "Squeeze")(axes_from_the_front)
 
 
 @computes(*_RESHAPING)
 def reshape_kernel(call: Call, x: Array, *rest: Array) -> Array:
-    return x.reshape(_output_sizes(call))
+    return x.reshape(output_sizes(call))
 
 
 @infers("Reshape", since=5)
 def reshape(call: Call) -> Fact:
-    target = list(_target(call, "shape", least=-1))
+    target = list(target_sizes(call, "shape", least=-1))
     if target.count(-1) > 1:
         raise ShapeError(f"the shape {target} has more than one -1.")
     source = call.operand(0)
@@ -193,6 +98,29 @@ def _cannot_run(target: list[Any], old: Sizes, case: dict[str, int]) -> bool:
     return bool(math.prod(before) == 0) and all(at_least(size, 1) for size in after)
 
 
+@changed_at(14, "Reshape")
+def zero_stays_zero(call: Call) -> Results:
+    """A converted model must hold for empty tensors too, at the price of more nodes."""
+    if not call.attr("allowzero") or call.op.opset >= 14:
+        return None
+    return reshape_exactly(call.input(), call.input(1))
+
+
+@new_at(14, "Reshape")
+def sizes_are_not_zero(call: Call) -> Results:
+    """While a model is built, a symbolic size is taken not to be 0: the manual lists this limit."""
+    op, x, target, sizes = call.op, call.input(), call.input(1), call.content(1)
+    if not call.attr("allowzero") or sizes is None or None in sizes:
+        return None
+    if any(size == 0 and (x.value.shape or ())[axis : axis + 1] != (0,) for axis, size in enumerate(sizes)):
+        # An empty tensor has nothing but its shape.
+        return op.ConstantOfShape(target).cast(x.elem_type) if x.elem_type and -1 not in sizes else None
+    result = op.Reshape(x, target)
+    if any(isinstance(size, Dim) for size in sizes) and all(at_least(size, 0) for size in sizes):
+        op.writer.with_type_stated(result.value, TensorType(x.elem_type, sizes))
+    return result
+
+
 @infers("Flatten")
 def flatten(call: Call) -> Fact:
     shape, axis = call.shape(), call.attr("axis")
@@ -231,6 +159,12 @@ def unsqueeze(call: Call) -> Fact:
     return call.result(shape, call.content())
 
 
+@new_at(11, "Unsqueeze")
+def new_axes_from_the_front(call: Call) -> None:
+    axes = np.ravel(call.get("axes")).tolist()
+    put(call, "axes", [from_the_front(call, axis, len(axes)) for axis in axes])
+
+
 @infers("Transpose")
 def transpose(call: Call) -> Fact:
     shape, array = call.shape(), call.array(0)
@@ -246,113 +180,6 @@ def transpose_kernel(call: Call, x: Array) -> Array:
     return x.transpose(call.attr("perm"))
 
 
-@infers("Expand")
-def expand(call: Call) -> Fact:
-    shape, array = broadcast_shapes(call.shape(), _target(call, "shape")), call.array(0)
-    return call.result(shape, np.broadcast_to(array, shape) if array is not None and _is_small(shape) else None)  # type: ignore[arg-type]
-
-
-@computes("Expand")
-def expand_kernel(call: Call, x: Array, shape: Array) -> Array:
-    return np.broadcast_to(x, _output_sizes(call))
-
-
-@infers("Tile", since=6)
-def tile(call: Call) -> Fact:
-    shape, repeats = call.shape(), _target(call, "repeats")
-    if len(repeats) != len(shape):
-        raise ShapeError(f"repeats has {len(repeats)} entries for {len(shape)} axes.")
-    return call.result([None if times is None else size * times for size, times in zip(shape, repeats, strict=True)])
-
-
-@computes("Tile")
-def tile_kernel(call: Call, x: Array, repeats: Array) -> Array:
-    return np.tile(x, repeats)
-
-
-@infers("Concat", since=4)
-def concat(call: Call) -> Fact:
-    shapes = [call.shape(index) for index, value in enumerate(call.inputs) if value and value.shape is not None]
-    rank = same_size(map(len, shapes or call.shapes()), "the ranks")
-    axis = call.axis(int(rank), call.attr("axis"))
-    sizes = [
-        dims.plainest(sum(column)) if i == axis else same_size(column, f"the sizes at axis {i}")
-        for i, column in enumerate(zip(*shapes, strict=True))
-    ]
-    if len(shapes) < len(call.inputs):
-        return call.result([*sizes[:axis], None, *sizes[axis + 1 :]])
-    if not _is_small(sizes) or call.elem_types[0] not in EXACT_TYPES or not all(map(_is_small, shapes)):
-        return call.result(sizes)
-    arrays = [np.full(shape, None) if (array := call.array(i)) is None else array for i, shape in enumerate(shapes)]
-    joined = np.concatenate(arrays, axis)
-    return call.result(sizes, joined if any(item is not None for item in joined.flat) else None)
-
-
-@computes("Concat")
-def concat_kernel(call: Call, *arrays: Array) -> Array:
-    return np.concatenate(arrays, call.attr("axis"))
-
-
-@infers("Split", since=2)
-def split(call: Call) -> list[Fact]:
-    shape, array = call.shape(), call.array(0)
-    axis, parts = call.axis(len(shape)), call.sizes("split")
-    total = shape[axis]
-    if parts and "num_outputs" in call.attrs:
-        raise SignatureError("it takes split or num_outputs, not both.")
-    if (len(parts) if parts else call.attr("num_outputs", call.count)) != call.count:
-        raise SignatureError(
-            f"it splits into {len(parts) if parts else call.attr('num_outputs')} parts, but has {call.count} outputs."
-        )
-    if not parts:
-        chunk = (total + call.count - 1) // call.count if "num_outputs" in call.attrs else total // call.count
-        parts = (chunk,) * (call.count - 1) + (
-            total - chunk * (call.count - 1) if "num_outputs" in call.attrs else chunk,
-        )
-    if None not in parts and (differ(sum(parts), total) or any(at_least(-1, part) for part in parts)):
-        raise ShapeError(f"the size {total} at axis {axis} does not split into {list(parts)}.")
-    pieces: list[Any] = [None] * call.count
-    if array is not None and _is_small(parts):
-        pieces = np.split(array, list(accumulate(map(int, parts[:-1]))), axis)
-    return [
-        call.result((*shape[:axis], part, *shape[axis + 1 :]), piece) for part, piece in zip(parts, pieces, strict=True)
-    ]
-
-
-@computes("Split")
-def split_kernel(call: Call, x: Array, *rest: Array) -> list[Array]:
-    axis = call.attr("axis")
-    return np.split(x, list(accumulate(_output_sizes(call, index)[axis] for index in range(call.count - 1))), axis)
-
-
-@infers("Pad", since=2)
-def pad(call: Call) -> Fact:
-    shape: list[Any] = list(call.shape())
-    pads, given = call.sizes("pads") or (), call.sizes("axes")
-    call.check_scalar("constant_value")
-    if given and not all(isinstance(axis, int) for axis in given):
-        return call.result([None] * len(shape))
-    axes = range(len(shape)) if given is None else call.axes(len(shape), given)
-    if len(pads) != 2 * len(axes):
-        raise ShapeError(f"pads has {len(pads)} entries, and {len(axes)} axes need {2 * len(axes)}.")
-    for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
-        shape[axis] = None if before is None or after is None else shape[axis] + before + after
-        if shape[axis] is not None and at_least(-1, shape[axis]):
-            raise ShapeError(f"the pads {list(pads)} remove more than axis {axis} has.")
-    return call.result(shape)
-
-
-@computes("Pad")
-def pad_kernel(call: Call, x: Array, *rest: Array) -> Array | None:
-    pads, widths = call.get("pads"), [(0, 0)] * x.ndim
-    axes = call.get("axes", range(x.ndim))
-    if call.attr("mode") != "constant" or min(pads) < 0:
-        return None
-    for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
-        widths[axis] = (before, after)
-    return np.pad(x, widths, constant_values=np.ravel(call.get("constant_value", call.attr("value", 0)))[0])
-
-
 @infers("DepthToSpace", "SpaceToDepth")
 def move_blocks(call: Call) -> Fact:
     (batch, channels, height, width), block = call.ranked(0, 4), call.attr("blocksize")
@@ -364,11 +191,15 @@ def move_blocks(call: Call) -> Fact:
     return call.result([batch, channels * block * block, height // block, width // block])
 
 
-@infers("CenterCropPad")
-def center_crop_pad(call: Call) -> Fact:
-    shape, sizes = list(call.shape()), _target(call, "shape")
-    axes = call.axes(len(shape), call.attr("axes") or range(len(shape)))
-    same_size([len(axes), len(sizes)], "the number of axes and of sizes")
-    for axis, size in zip(axes, sizes, strict=True):
-        shape[axis] = size
-    return call.result(shape)
+@new_at(11, "DepthToSpace")
+@new_at(28, "SpaceToDepth")
+def channels_in_the_other_order(call: Call) -> Results:
+    """The two modes differ only in the order of the channels on the side that has more of them."""
+    if call.attr("mode") != "CRD":
+        return None
+    op, x, channels, area = call.op, call.input(), call.ranked(0, 4)[1], call.attr("blocksize") ** 2
+    if not isinstance(channels, int):
+        raise UnknownError
+    if call.schema.name == "DepthToSpace":
+        return again(call, op.Gather(x, np.arange(channels).reshape(-1, area).T.ravel(), axis=1), mode=None)
+    return op.Gather(again(call, x, mode=None), np.arange(channels * area).reshape(area, -1).T.ravel(), axis=1)

@@ -1,6 +1,6 @@
 """Replaces calls of local functions with their bodies."""
 
-from graph_builder.emit.conversion import convert_root
+from graph_builder.emit.opsets.conversion import convert_root
 from graph_builder.errors import OpsetError
 from graph_builder.ir.call_size import checked_inlined_size
 from graph_builder.ir.graph import Function

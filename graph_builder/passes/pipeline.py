@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from graph_builder.analysis.trials import Feeds
 from graph_builder.analysis.verifying import Baseline
-from graph_builder.emit.conversion import convert_opset
 from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.opsets.conversion import convert_opset
 from graph_builder.errors import OrderError, SignatureError, VerificationError, suggestion
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model

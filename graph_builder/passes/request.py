@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from graph_builder.emit.conversion import check_opset
+from graph_builder.emit.opsets.conversion import check_opset
 from graph_builder.errors import RewriteError, SignatureError
 from graph_builder.passes.options import OptimizationOptions
 from graph_builder.rewrite.rule import Rule

@@ -16,7 +16,7 @@ from graph_builder.dims import symbols_of
 from graph_builder.dsl.registry import find
 from graph_builder.dsl.var import Var, apply
 from graph_builder.emit.emitter import Emitter
-from graph_builder.emit.lowering import DEFAULT_OPSET
+from graph_builder.emit.opsets.versions import DEFAULT_OPSET
 from graph_builder.errors import GraphBuilderError
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model

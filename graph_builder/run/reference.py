@@ -12,8 +12,8 @@ import numpy as np
 from onnx import ModelProto, inliner
 from onnx_array_api.reference import ExtendedReferenceEvaluator
 
-from graph_builder.emit.conversion import convert_opset
-from graph_builder.emit.lowering import FIRST_LOWERED
+from graph_builder.emit.opsets.conversion import convert_opset
+from graph_builder.emit.opsets.versions import FIRST_LOWERED
 from graph_builder.errors import OpsetError
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node

@@ -7,8 +7,9 @@ import json
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-from onnx import TensorProto
+from onnx import FunctionProto, TensorProto
 
 from graph_builder.schemas import Schema, find_schema
 
@@ -30,6 +31,23 @@ def runs(schema: Schema, types: Mapping[str, int]) -> bool:
         for first, last, allowed in _kernels().get(f"{schema.domain}:{schema.name}", ())
         for asked in (types, widened)
     )
+
+
+@cache
+def runs_as_function(schema: Schema, opset: int) -> bool:
+    """Without a kernel, onnxruntime uses onnx's function body, as long as none of the operators in it has changed."""
+    source: Any = schema.source
+    version = max((each for each in source.function_opset_versions if each <= opset), default=0)
+    if not version:
+        return bool(source.has_context_dependent_function)
+    body = FunctionProto.FromString(source.get_function_with_opset_version(version))
+    return all(find_schema("", node.op_type, version) is find_schema("", node.op_type, opset) for node in body.node)
+
+
+@cache
+def has_stale_function(schema: Schema, opset: int) -> bool:
+    """Whether an operator ran as its function body, and no longer does at this opset."""
+    return runs_as_function(schema, schema.since) and not runs_as_function(schema, opset) and not runs(schema, {})
 
 
 @cache

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from graph_builder.emit.lowering import FIRST_LOWERED
+from graph_builder.emit.opsets.versions import FIRST_LOWERED
 from graph_builder.infer import Inference
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model

@@ -1,13 +1,16 @@
 """Converts a model to another opset, up or down.
 
-A node whose op differs between the two is written again through the emitter, which knows every spelling and how to
-expand. `adapters` has the ops whose meaning changed.
+A node whose operator differs between the two is written again, across the changes that `ops/` has for it.
 """
+
+from collections.abc import Sequence
 
 from onnx import AttributeProto
 
-from graph_builder.emit.adapters import adapters_between
 from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.opsets.bodies import state_types, write_body
+from graph_builder.emit.opsets.crossing import apply_changes, changes_between
+from graph_builder.emit.opsets.writer import write_across, writer_for
 from graph_builder.errors import GraphBuilderError, OpsetError
 from graph_builder.infer.constraints import output_elem_types
 from graph_builder.ir.attributes import AttributeRef, kind_of
@@ -17,12 +20,12 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.splicing import substitute
 from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import Value
-from graph_builder.schemas import Schema, canonical_domain, find_schema, newest_opset
+from graph_builder.ops import Call, Trait, operator_of
+from graph_builder.schemas import Schema, canonical_domain, find_schema, forerunner, history, newest_opset
 from graph_builder.serde import versions
 from graph_builder.types import without_shape
 
 _OLDEST = 7
-_STEPS_DOWN = (11, 8)  # the first opsets with negative axes, and with broadcasting throughout
 _WITHOUT_EFFECT = ("consumed_inputs", "is_test", "output_sequence")  # attributes of the first opsets
 _CONSTANT_ATTRIBUTES: dict[int, str] = {
     AttributeProto.INT: "value_int",
@@ -61,52 +64,53 @@ def convert_root(model: Model, root: Graph, opset: int) -> None:
     check_opset(opset, min(_OLDEST, source))
     if source > newest_opset():
         raise OpsetError(f"the model has opset {source}, and this onnx knows them only up to {newest_opset()}.")
-    # An expansion is written for recent opsets, so its nodes must be converted in their turn.
-    for step in (*(each for each in _STEPS_DOWN if opset < each < source), opset):
-        try:
-            _convert_nodes(Emitter(model, root, cautious=True), step)
-        except OpsetError as error:
-            raise OpsetError(f"opset {source} cannot be converted to {opset}, because of {error}") from None
+    try:
+        _convert_nodes(Emitter(model, root, cautious=True), opset)
+    except OpsetError as error:
+        raise OpsetError(f"opset {source} cannot be converted to {opset}, because of {error}") from None
 
 
 def _convert_nodes(emitter: Emitter, opset: int) -> None:
     model, root, source = emitter.model, emitter.root, emitter.opset
     opsets = model.opsets_of(root)
     emitter.inference.run()
-    emitter.lowest_lowered = 1
     opsets.update({domain: opset for domain in opsets if not canonical_domain(domain)})
     emitter.inference.forget()
     # Readers go first: an input that turns into an attribute may leave its producer with nothing to do.
     for node in reversed(list(RecursiveGraphIterator(root))):
-        old = None if canonical_domain(node.domain) or model.callee(node) else find_schema("", node.op_type, source)
-        if old is not None and old is not find_schema("", node.op_type, opset):
-            try:
-                _convert_node(emitter, node, old)
-            except GraphBuilderError as error:
-                if node.graph is None or any(value.is_needed() for value in node.outputs):
-                    raise OpsetError(f"{node.label}: {getattr(error, 'reason', error)}") from None
-                node.destroy()
+        if canonical_domain(node.domain) or model.callee(node):
+            continue
+        old = find_schema("", node.op_type, source) or forerunner(node.op_type)
+        new = find_schema("", node.op_type, opset)
+        if old is None or (old is new and not operator_of(old).traits & Trait.RETIRED):
+            continue
+        try:
+            _convert_node(emitter, node, old, new)
+        except GraphBuilderError as error:
+            if node.graph is None or any(value.is_needed() for value in node.outputs):
+                raise OpsetError(f"{node.label}: {getattr(error, 'reason', error)}") from None
+            node.destroy()
     root.touch()
 
 
-def _convert_node(emitter: Emitter, node: Node, old: Schema) -> None:
-    new, adapters = find_schema("", node.op_type, emitter.opset), adapters_between(old, emitter.opset)
-    if new is not None and not adapters:
-        if node.subgraphs:
-            output_elem_types(new, node.inputs, 0)
-            _check_outputs(new, node)
-            return
-        if _only_widens(old, new):
-            return
+def _convert_node(emitter: Emitter, node: Node, old: Schema, new: Schema | None) -> None:
+    changes = changes_between(old, emitter.opset)
+    if new is not None and not changes and _stays_as_it_is(node, old, new):
+        return
+    count = 1 + max((index for index, value in enumerate(node.outputs) if value.name), default=0)
+    attrs = {name: value for name, value in node.attrs.items() if name not in _WITHOUT_EFFECT}
+    elem_types = [value.elem_type for value in node.outputs]
+    call = Call(old, node.inputs, attrs, count, elem_types, emitter.inference, node.outputs, writer=writer_for(emitter))
+    if new is not None and node.subgraphs:  # it is edited in place, so that its subgraphs stay where they are
+        apply_changes(call, changes)
+        output_elem_types(new, node.inputs, 0)
+        _check_outputs(new, node)
+        if call.attrs != node.attrs:
+            node.set_attrs(call.attrs)
+        return
     with emitter.inserting_before(node), emitter.atomic() as mark:
-        attrs = {name: value for name, value in node.attrs.items() if name not in _WITHOUT_EFFECT}
-        results = next((found for adapt in adapters if (found := adapt(emitter, node, old, attrs))), None)
-        if results is None:
-            for name, value in attrs.items():
-                if isinstance(value, AttributeRef) and (new is None or name not in new.attributes):
-                    attrs[name] = _as_input(emitter, value)
-            count = 1 + max((index for index, value in enumerate(node.outputs) if value.name), default=0)
-            results = emitter.call("", node.op_type, node.inputs, attrs, count)
+        results = _write(emitter, call, new)
+        emitter.prune(mark, results)
         made = emitter.made_since(mark)
         for each in made:
             each.annotate_like(node)
@@ -118,14 +122,32 @@ def _convert_node(emitter: Emitter, node: Node, old: Schema) -> None:
     node.destroy()
 
 
-def _only_widens(old: Schema, new: Schema) -> bool:
-    """Whether each call of the old version is a call of the new one too."""
+def _write(emitter: Emitter, call: Call, new: Schema | None) -> Sequence[Value]:
+    entry = operator_of(call.schema)
+    is_gone = entry.traits & Trait.RETIRED or (
+        new is not None and history("", new.name)[-1].deprecated and new.deprecated
+    )
+    if is_gone and (results := write_body(emitter, call)) is not None:
+        state_types(emitter, call, results, [value.type for value in call.outputs])
+        return results
+    for name, value in call.attrs.items():
+        if isinstance(value, AttributeRef) and new and entry.spelling.synonyms.get(name, name) in new.positions:
+            call.attrs[name] = _as_input(emitter, value)
+    return write_across(emitter, call)
+
+
+def _stays_as_it_is(node: Node, old: Schema, new: Schema) -> bool:
+    """Whether the node is a call of the new version too, given that its meaning did not change."""
+    spelling = operator_of(old).spelling
+    added = new.attributes.keys() - old.attributes.keys()
+    typed = [(new.input(index), value.type) for index, value in enumerate(node.inputs) if value and value.type]
     return (
         new.since > old.since
         and not new.deprecated
         and old.attributes.keys() <= new.attributes.keys()
         and old.min_inputs >= new.min_inputs
-        and old.name != "Split"  # from opset 18 on, it must be told the number of its outputs
+        and not (added and (spelling.respell or spelling.implied))
+        and all(not type_.signature or type_.signature in formal.allowed for formal, type_ in typed)
     )
 
 

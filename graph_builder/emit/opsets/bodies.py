@@ -1,9 +1,10 @@
-"""Writes an op as the function body that `onnx.defs` gives it, simplified for the types at hand."""
+"""Writes a call as its operator's body: the registry's, or else the function that `onnx.defs` gives it."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,46 +12,70 @@ from onnx import FunctionProto, TensorProto, TypeProto, helper
 
 from graph_builder.dims import Dim, at_least, divide_exactly
 from graph_builder.emit.draft import Draft
-from graph_builder.emit.literals import converted, input_values
-from graph_builder.emit.signature import Arguments, static_value
-from graph_builder.errors import OpsetError
+from graph_builder.emit.literals import converted
+from graph_builder.emit.opsets.crossing import values_of
+from graph_builder.emit.opsets.writer import writer_for
+from graph_builder.emit.signature import static_value
 from graph_builder.ir.attributes import AttributeRef
 from graph_builder.ir.constants import constant_attribute
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
+from graph_builder.ops.call import Call, UnknownError
+from graph_builder.ops.registry import operator_of
 from graph_builder.schemas import Schema
 from graph_builder.serde.reader import Reader
 from graph_builder.serde.writer import Writer
-from graph_builder.types import DTYPES, TensorType, is_float
+from graph_builder.types import DTYPES, TensorType, Type, is_float
 
 
-def expand(emitter: Draft, schema: Schema, call: Arguments, count: int) -> Sequence[Value] | None:
-    """The results, or None if the op has no body that the target opset can express."""
-    inputs = input_values(emitter, schema, call.operands)
-    facts = emitter.inference.rule_facts(schema, inputs, call.attrs, count)
-    if schema.name == "CastLike" and inputs[0] and inputs[1] and inputs[1].elem_type:
-        return [emitter.op("Cast", inputs[0], to=inputs[1].elem_type, **call.attrs)]
-    proto = _body(schema, inputs, call.attrs, count)
-    if proto is None:
+def write_body(draft: Draft, call: Call) -> Sequence[Value] | None:
+    """The results, or None, with nothing written, if the operator has no body for this call.
+
+    The list is short of `call.count` only by outputs that nothing reads. `OpsetError` means that the body needs a
+    newer opset.
+    """
+    needed = 1 + max((index for index, value in enumerate(call.outputs) if value.is_needed()), default=0)
+    for write in (_registered_body, _function_body):
+        with draft.atomic() as mark:
+            results = write(draft, replace(call, attrs=dict(call.attrs), writer=call.writer or writer_for(draft)))
+        if results is not None and len(results) >= (needed if call.outputs else call.count):
+            draft.prune(mark, results[: call.count])
+            draft.expansions += 1
+            return results[: call.count]
+        draft.rollback(mark)
+    return None
+
+
+def state_types(draft: Draft, call: Call, results: Sequence[Value], types: Sequence[Type | None]) -> None:
+    """An operator's own rule often knows more about its results than inference finds by going through its body."""
+    for value, type_ in zip(results, types, strict=False):
+        if isinstance(type_, TensorType) and value.type is not type_ and value.producer and value not in call.inputs:
+            draft.with_type_stated(value, type_)
+
+
+def _registered_body(draft: Draft, call: Call) -> Sequence[Value] | None:
+    body = operator_of(call.schema).body
+    if body is None or any(isinstance(value, AttributeRef) for value in call.attrs.values()):
         return None
-    body = Reader().function(proto)
-    if any(node.subgraphs for node in body):
+    try:
+        return values_of(body(call))
+    except UnknownError:
         return None
-    arguments = {name: spec.default for name, spec in schema.attributes.items()} | call.attrs
-    values: dict[Value | None, Value | None] = dict(zip(body.inputs, inputs, strict=False))
+
+
+def _function_body(draft: Draft, call: Call) -> Sequence[Value] | None:
+    """It is simplified for the types at hand."""
+    proto = _body(call.schema, call.inputs, call.attrs, call.count)
+    body = None if proto is None else Reader().function(proto)
+    if body is None or any(node.subgraphs for node in body):
+        return None
+    arguments = {name: spec.default for name, spec in call.schema.attributes.items()} | call.attrs
+    values: dict[Value | None, Value | None] = dict(zip(body.inputs, call.inputs, strict=False))
     for node in body:
         attrs = {name: arguments.get(v.name) if isinstance(v, AttributeRef) else v for name, v in node.attrs.items()}
-        try:
-            results = _write(emitter, node, [values.get(value) for value in node.inputs], attrs)
-        except OpsetError:
-            return None
+        results = _write(draft, node, [values.get(value) for value in node.inputs], attrs)
         values.update(zip(node.outputs, results, strict=True))
-    outputs = [value for output in body.outputs[:count] if (value := values.get(output))]
-    for value, (type_, _) in zip(outputs, facts, strict=False):
-        if isinstance(type_, TensorType) and value.type is not type_ and value.producer and value not in inputs:
-            emitter.with_type_stated(value, type_)
-    emitter.expansions += 1
-    return outputs if len(outputs) == count else None
+    return [value for output in body.outputs[: call.count] if (value := values.get(output))]
 
 
 def _body(schema: Schema, inputs: Sequence[Value | None], attrs: dict[str, Any], count: int) -> FunctionProto | None:
@@ -58,6 +83,8 @@ def _body(schema: Schema, inputs: Sequence[Value | None], attrs: dict[str, Any],
     if source.has_function:
         return FunctionProto.FromString(source.get_function_with_opset_version(min(source.function_opset_versions)))
     if not source.has_context_dependent_function or not all(value is None or value.elem_type for value in inputs):
+        return None
+    if any(isinstance(value, AttributeRef) for value in attrs.values()):
         return None
     names = [f"in{index}" if value else "" for index, value in enumerate(inputs)]
     node = helper.make_node(schema.name, names, [f"out{index}" for index in range(count)])
@@ -71,23 +98,21 @@ def _body(schema: Schema, inputs: Sequence[Value | None], attrs: dict[str, Any],
     return proto if proto.node else None
 
 
-def _write(emitter: Draft, node: Node, inputs: list[Any], attrs: dict[str, Any]) -> Sequence[Value]:
+def _write(draft: Draft, node: Node, inputs: list[Any], attrs: dict[str, Any]) -> Sequence[Value]:
     op_type = node.op_type
     if op_type == "Constant" and (tensor := constant_attribute(attrs)):
-        return [emitter.literal(tensor.numpy())]
+        return [draft.literal(tensor.numpy())]
     if op_type == "Identity":
         return inputs
     if op_type in ("Cast", "CastLike") and (to := attrs.get("to") or inputs[1].elem_type):
         known = static_value(inputs[0]) if inputs[0].tensor and inputs[0].tensor.size == 1 and is_float(to) else None
-        return [emitter.cast(inputs[0], to) if known is None else emitter.literal(converted(known, to), to)]
+        return [draft.cast(inputs[0], to) if known is None else draft.literal(converted(known, to), to)]
     if op_type == "Mul" and inputs[0].content == (1,) and inputs[0].shape == ():
         return inputs[1:]
-    if op_type == "Softmax":  # before opset 13, which converting can reach, it has another default
-        attrs = {"axis": -1} | attrs
     if op_type == "Reshape":
         inputs[1], attrs = _exact_target(inputs[0], inputs[1], attrs)
-    mark = emitter.mark()
-    results = emitter.call("", op_type, inputs, attrs, len(node.outputs))
+    mark = draft.mark()
+    results = writer_for(draft).call("", op_type, inputs, attrs, len(node.outputs))
     if (
         len(results) == 1
         and results[0].elem_type in (TensorProto.INT64, TensorProto.BOOL)
@@ -95,8 +120,8 @@ def _write(emitter: Draft, node: Node, inputs: list[Any], attrs: dict[str, Any])
     ):
         content, shape, elem_type = results[0].content, results[0].shape, results[0].elem_type
         if all(isinstance(item, int) for item in content):
-            emitter.rollback(mark)
-            return [emitter.literal(np.array(content, DTYPES[elem_type]).reshape(shape))]
+            draft.rollback(mark)
+            return [draft.literal(np.array(content, DTYPES[elem_type]).reshape(shape))]
     return results
 
 

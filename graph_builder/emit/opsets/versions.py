@@ -1,0 +1,84 @@
+"""Which version of an operator a call gets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from graph_builder.emit.draft import Draft
+from graph_builder.emit.signature import Arguments, fit
+from graph_builder.errors import OpsetError, UnknownOperatorError, suggestion
+from graph_builder.ir.node import Node
+from graph_builder.schemas import ML_DOMAIN, Schema, canonical_domain, history, ml_opset_for, operator_names
+
+DEFAULT_OPSET = 21
+FIRST_LOWERED = 13
+_LAST_ML_WITH_TREES = 4  # version 5 deprecates the tree ensembles that converters use
+
+
+def check_operator(domain: str, op_type: str) -> None:
+    if canonical_domain(domain) in ("", ML_DOMAIN) and not history(domain, op_type):
+        hint = suggestion(op_type, operator_names(canonical_domain(domain)))
+        if history("" if domain else ML_DOMAIN, op_type):
+            hint = f" It is in {'g.op' if domain else 'g.ml'}."
+        raise UnknownOperatorError(f"there is no operator {op_type!r}.{hint}")
+
+
+def schema_for(draft: Draft, domain: str, op_type: str, keywords: dict[str, Any]) -> Schema | None:
+    """The op's version at the target opset; if the target has none, the first later one. None for a custom op."""
+    versions = history(domain, op_type)
+    if not versions:
+        check_operator(domain, op_type)
+        return None
+    if not draft.inference.opset(domain) or domain in draft.open_domains:
+        _choose_version(draft, domain, versions, keywords)
+    schema = draft.inference.schema(domain, op_type)
+    if schema and not schema.deprecated:
+        return schema
+    opset = draft.inference.opset(domain)
+    later = next((version for version in versions if version.since > opset and not version.deprecated), None)
+    if later is None:
+        raise OpsetError(f"it is deprecated since opset {versions[-1].since}, and the target is {opset}.")
+    return later
+
+
+def require_operator(draft: Draft, node: Node) -> None:
+    """For a node that came as a proto, and so is not lowered: its op must be in the target, and its domain imported."""
+    schema = None if draft.model.callee(node) else schema_for(draft, node.domain, node.op_type, node.attrs)
+    if schema is not None and schema.since > draft.inference.opset(node.domain):
+        raise OpsetError(f"{node.label} in its subgraph needs opset {schema.since}.")
+    if canonical_domain(node.domain) and node.domain not in draft.inference.opsets:
+        draft.import_opset(node.domain, draft.model.opsets.get(node.domain, 1))
+
+
+def usual_version(draft: Draft, domain: str) -> int:
+    """The version of a domain that is imported when the user names none."""
+    if domain == ML_DOMAIN:
+        return min(ml_opset_for(draft.opset or DEFAULT_OPSET), _LAST_ML_WITH_TREES)
+    return 1 if canonical_domain(domain) else draft.opset or DEFAULT_OPSET
+
+
+def _choose_version(draft: Draft, domain: str, versions: Sequence[Schema], keywords: dict[str, Any]) -> None:
+    given = {name for name, value in keywords.items() if value is not None}
+    needed = next((v.since for v in versions if given <= {*v.attributes, *v.positions}), versions[0].since)
+    current = draft.model.opsets.get(domain)
+    version = max(needed, current or usual_version(draft, domain))
+    for node in draft.model.nodes() if current and version > current else ():
+        if node.domain == domain and any(v.deprecated and v.since <= version for v in history(domain, node.op_type)):
+            raise OpsetError(f"it needs version {version} of {domain}, which no longer has {node.op_type}.")
+    if domain and current is None:
+        draft.open_domains.add(domain)
+    draft.import_opset(domain, version)
+
+
+def version_taking(
+    versions: Sequence[Schema], opset: int, operands: Sequence[Any], keywords: dict[str, Any]
+) -> tuple[Schema, Arguments] | None:
+    """The first version, from the one that `opset` has on, that takes all of these arguments."""
+    first = max((version.since for version in versions if version.since <= opset), default=0)
+    for version in versions:
+        if version.since >= first and not version.deprecated:
+            arguments = fit(version, operands, keywords)
+            if not arguments.newer:
+                return version, arguments
+    return None

@@ -1,0 +1,99 @@
+"""The `Writer` that operators' parts and transforms write nodes with, at any opset from 7 on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from graph_builder.emit.draft import Draft
+from graph_builder.emit.literals import input_values
+from graph_builder.emit.opsets.crossing import apply_changes, changes_between
+from graph_builder.emit.opsets.versions import FIRST_LOWERED, version_taking
+from graph_builder.emit.opsets.widening import write_widened
+from graph_builder.emit.signature import Arguments, check_complete, output_count
+from graph_builder.errors import DTypeError
+from graph_builder.ir.value import Value
+from graph_builder.ops.call import Call, Fact
+from graph_builder.ops.registry import operator_of
+from graph_builder.ops.writing import Writer
+from graph_builder.schemas import Schema, history
+from graph_builder.types import TensorType, Type
+
+
+def writer_for(draft: Draft) -> Writer:
+    """It reads each call as the opsets from 13 on mean it, and writes what the draft's opset has for that."""
+    return _DraftWriter(draft)
+
+
+class _DraftWriter:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+
+    @property
+    def opset(self) -> int:
+        return self._draft.opset
+
+    def call(
+        self, domain: str, op_type: str, operands: Sequence[Any], keywords: dict[str, Any], outputs: int | None = None
+    ) -> Sequence[Value]:
+        draft = self._draft
+        versions = () if domain or draft.opset >= FIRST_LOWERED else history(domain, op_type)
+        found = version_taking(versions, FIRST_LOWERED, operands, keywords)
+        if found is None:
+            return _write(draft, domain, op_type, operands, keywords, outputs)
+        schema, arguments = found
+        count = output_count(schema, arguments, outputs)
+        if not changes_between(schema, draft.opset):
+            return _write(draft, domain, op_type, operands, keywords, count)
+        with draft.atomic() as mark:
+            results = write_across(draft, typed_call(draft, schema, arguments, count)[0])
+        draft.prune(mark, results)
+        return results
+
+    def literal(self, literal: Any, elem_type: int = 0) -> Value:
+        return self._draft.literal(literal, elem_type)
+
+    def with_type_stated(self, value: Value, type_: Type | None) -> None:
+        self._draft.with_type_stated(value, type_)
+
+
+def typed_call(draft: Draft, schema: Schema, arguments: Arguments, count: int) -> tuple[Call, list[Fact]]:
+    """A checked call of a version that the draft's opset need not have, and what it gives."""
+    check_complete(schema, arguments)
+    inputs = input_values(draft, schema, arguments.operands)
+    facts = draft.inference.rule_facts(schema, inputs, arguments.attrs, count)[:count]
+    elem_types = [fact.type.elem_type if isinstance(fact.type, TensorType) else 0 for fact in facts]
+    elem_types += [0] * (count - len(facts))
+    return Call(schema, inputs, arguments.attrs, count, elem_types, draft.inference, writer=writer_for(draft)), facts
+
+
+def write_across(draft: Draft, call: Call) -> Sequence[Value]:
+    """Writes a call of any version at the draft's opset, with the same meaning."""
+    schema = call.schema
+    call.attrs = _unspoken(schema, draft.inference.schema(schema.domain, schema.name)) | call.attrs
+    results = apply_changes(call, changes_between(schema, draft.inference.opset(schema.domain)))
+    return results or _write(draft, schema.domain, schema.name, call.inputs, call.attrs, call.count)
+
+
+def _unspoken(source: Schema, target: Schema | None) -> dict[str, Any]:
+    """What a call means by an attribute that it does not give, where only one of the versions has that attribute."""
+    return {
+        name: source.default(name) if name in source.attributes else implied
+        for name, implied in operator_of(source).spelling.implied.items()
+        if target is not None and (name in source.attributes) != (name in target.attributes)
+    }
+
+
+def _write(
+    draft: Draft, domain: str, op_type: str, operands: Sequence[Any], keywords: dict[str, Any], count: int | None
+) -> Sequence[Value]:
+    was_allowed, draft.lowers_at_any_opset = draft.lowers_at_any_opset, True
+    try:
+        return draft.call(domain, op_type, operands, keywords, count)
+    except DTypeError:
+        schema = draft.inference.schema(domain, op_type)
+        with draft.atomic():
+            results = write_widened(draft, schema, operands, keywords, count) if schema else None
+        if results is None:
+            raise
+        return results
+    finally:
+        draft.lowers_at_any_opset = was_allowed

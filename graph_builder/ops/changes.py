@@ -1,0 +1,106 @@
+"""What the families share to take a call from one opset to another.
+
+A change gets the call as the source opset spells it, and `call.op.opset` is the target. It either writes the results,
+or edits `call.attrs`, `call.inputs` and `call.count` and returns None. It raises `OpsetError` if it can do neither.
+
+What it writes is read as opsets from 13 on mean it, and is converted in its turn. So a change that writes its own
+operator must return None when it meets that call. Attributes that become inputs, and the reverse, need no change.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from onnx import TensorProto
+
+from graph_builder.dims import at_least
+from graph_builder.ops.call import Call, UnknownError
+from graph_builder.ops.registry import Write, changed_at
+from graph_builder.ops.writing import Operand
+from graph_builder.types import DTYPES, TensorType
+
+
+def new_at(since: int, *op_types: str) -> Callable[[Write], Write]:
+    """Does without what an opset brought. It serves conversions downward, and calls that are newer than the builder."""
+    return changed_at(since, *op_types, upward=False)
+
+
+def gone_at(since: int, *op_types: str) -> Callable[[Write], Write]:
+    """Does without what an opset took away. It serves conversions upward."""
+    return changed_at(since, *op_types, downward=False)
+
+
+def again(call: Call, *inputs: object, **changed: object) -> Operand:
+    """The same operator on other inputs, with some attributes changed. None leaves one out."""
+    return call.op.one(call.schema.name, *inputs, **(call.attrs | changed))
+
+
+def put(call: Call, name: str, argument: object) -> None:
+    """Sets an attribute or an input, whichever the call's version has. None leaves it out."""
+    if name not in call.schema.positions:
+        call.attrs = {key: value for key, value in (call.attrs | {name: argument}).items() if value is not None}
+        return
+    position = call.schema.positions[name]
+    inputs = [*call.inputs, *[None] * (position + 1 - len(call.inputs))]
+    if argument is not None and not isinstance(argument, Operand):
+        argument = call.op.literal(argument)
+    inputs[position] = None if argument is None else argument.value
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    call.inputs = inputs
+
+
+def known(call: Call, name: str) -> list[float] | None:
+    """The elements of an argument, or None if the call lacks it or computes it when the model runs."""
+    try:
+        found = call.get(name)
+    except UnknownError:
+        return None
+    return None if found is None else list(np.ravel(found).tolist())
+
+
+def is_needed(call: Call, index: int) -> bool:
+    """Whether anything reads this output, or may yet."""
+    return index < call.count and (not call.outputs or call.outputs[index].is_needed())
+
+
+def from_the_front(call: Call, axis: int, added: int = 0) -> int:
+    """An axis of the first input, with `added` more axes. Only a negative one needs the rank to be known."""
+    return axis if axis >= 0 else axis + len(call.shape()) + added
+
+
+def axis_from_the_front(call: Call) -> None:
+    """The change of many operators at opset 11, which brought negative axes."""
+    if "axis" in call.attrs:
+        call.attrs["axis"] = from_the_front(call, call.attrs["axis"])
+
+
+def axes_from_the_front(call: Call) -> None:
+    if axes := call.get("axes"):
+        put(call, "axes", [from_the_front(call, axis) for axis in np.ravel(axes).tolist()])
+
+
+def size_along(x: Operand, axis: int) -> Operand:
+    """The size of an axis, as a scalar. The rank need not be known."""
+    size = x.value.shape[axis] if x.value.shape else None
+    return x.op.literal(size) if isinstance(size, int) else x.op.Gather(x.op.Shape(x), axis)
+
+
+def filled(shape: Operand, fill: object, elem_type: int) -> Operand:
+    return shape.op.ConstantOfShape(shape, value=np.full(1, fill, DTYPES[elem_type]))
+
+
+def reshape_exactly(x: Operand, target: Operand) -> Operand:
+    """A Reshape in which a size of 0 is 0, at any opset. Before opset 14, a 0 copies the input's size."""
+    op, old, new = x.op, x.value.shape or (), target.value.content
+    if op.opset >= 14:
+        return op.Reshape(x, target, allowzero=1)
+    if new is None or not all(
+        size is not None and (size == -1 or at_least(size, 1) or old[axis : axis + 1] == (size,))
+        for axis, size in enumerate(new)
+    ):
+        # Each axis that is to be empty is made empty first. This leaves any other tensor as it is.
+        x = op.Expand(op.Reshape(x, [-1]), target.cast(TensorProto.BOOL).cast(TensorProto.INT64))
+    result = op.Reshape(x, target)
+    if new is not None and all(size is not None and at_least(size, 0) for size in new):
+        op.writer.with_type_stated(result.value, TensorType(x.elem_type, new))
+    return result

@@ -1,0 +1,178 @@
+"""Ops that bring values to a common mean or spread."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from onnx import TensorProto
+
+from graph_builder.dims import Size, differ
+from graph_builder.errors import OpsetError, ShapeError
+from graph_builder.ops.axes import check_broadcasts_into
+from graph_builder.ops.call import Call, Fact, UnknownError
+from graph_builder.ops.changes import (
+    again,
+    gone_at,
+    is_needed,
+    new_at,
+    size_along,
+)
+from graph_builder.ops.registry import Results, Trait, body_of, changed_at, costs, declare, infers
+from graph_builder.ops.sizing import check_per_channel
+from graph_builder.ops.spelling import counts_outputs, follows_the_data, respells
+
+declare(Trait.BLIND_TO_SIGN | Trait.OPTIONAL_OUTPUTS, "LayerNormalization")
+follows_the_data("BatchNormalization", "RMSNormalization", doubles=True)
+
+
+@infers("BatchNormalization", "InstanceNormalization", since=6)
+def channel_normalization(call: Call) -> list[Fact]:
+    x = call.ranked(0, 1, math.inf)
+    if not call.attr("spatial", 1):
+        raise UnknownError
+    channels = x[1] if len(x) > 1 else 1
+    check_per_channel(call, channels, *(formal.name for formal in call.schema.inputs[1:]))
+    return call.results(x, [channels])
+
+
+@counts_outputs("BatchNormalization")
+def statistics_in_training(arguments: Mapping[str, Any]) -> int:
+    return 3 if arguments.get("training_mode") else 1
+
+
+@gone_at(9, "BatchNormalization")
+def statistics_for_each_position(call: Call) -> Results:
+    if call.attrs.pop("spatial", 1):
+        return None
+    if call.count > 1:
+        raise OpsetError("training with spatial=0 has no counterpart.")
+    x, scale, bias, mean, variance = map(call.input, range(5))
+    return (x - mean) / call.op.Sqrt(variance + call.attr("epsilon")) * scale + bias
+
+
+@gone_at(14, "BatchNormalization")
+def training_by_attribute(call: Call) -> None:
+    """It used to train whenever it had more than one output, and could give the batch's own statistics too."""
+    if is_needed(call, 3) or is_needed(call, 4):
+        raise OpsetError("its outputs saved_mean and saved_var were dropped in opset 14.")
+    if call.count > 1:
+        call.attrs["training_mode"], call.count = 1, 3
+
+
+@new_at(14, "BatchNormalization")
+def training_written_out(call: Call) -> Results:
+    if not call.attr("training_mode"):
+        return None
+    op, (x, scale, bias, *running) = call.op, map(call.input, range(5))
+    axes, momentum = [0, *range(2, len(call.shape()))], call.attr("momentum")
+    mean = op.ReduceMean(x, axes=axes)
+    centered = x - mean
+    variance = op.ReduceMean(centered * centered, axes=axes)
+    y = centered / op.Sqrt(variance + call.attr("epsilon")) * op.Unsqueeze(scale, axes) + op.Unsqueeze(bias, axes)
+    pairs = zip(running, (mean, variance), strict=True)
+    return [y, *(old * momentum + op.Squeeze(new, axes) * (1 - momentum) for old, new in pairs)]
+
+
+@new_at(15, "BatchNormalization")
+def statistics_of_the_same_type(call: Call) -> Results:
+    types = {call.input_type(index) for index in range(5)} - {0}
+    if len(types) < 2 or call.count > 1:
+        return None
+    widest = TensorProto.DOUBLE if TensorProto.DOUBLE in types else TensorProto.FLOAT
+    return again(call, *(call.input(index).cast(widest) for index in range(5))).cast(call.input_type(0))
+
+
+@infers("GroupNormalization", since=21)
+def group_normalization(call: Call) -> Fact:
+    x, groups = call.ranked(0, 2, math.inf), call.attr("num_groups")
+    if groups < 1 or differ(x[1] % groups, 0):
+        raise ShapeError(f"{x[1]} channels do not divide into {groups} groups.")
+    check_per_channel(call, x[1], "scale", "bias")
+    return call.result(x)
+
+
+@changed_at(18, "GroupNormalization")
+@changed_at(21, "GroupNormalization")
+def scale_for_each_channel(call: Call) -> Results:
+    """Version 18 has a scale and a bias for each group. It is deprecated, and so is never written."""
+    if call.schema.since >= 21:
+        return None
+    op, x, groups = call.op, call.input(), call.attr("num_groups")
+    spread = [groups, size_along(x, 1) / groups]
+    return again(call, x, *(op.Reshape(op.Expand(op.Unsqueeze(call.input(i), [1]), spread), [-1]) for i in (1, 2)))
+
+
+@infers("LRN", "MeanVarianceNormalization")
+def plain_normalization(call: Call) -> Fact:
+    return call.result(call.shape())
+
+
+@respells("MeanVarianceNormalization")
+def default_axes(call: Call) -> None:
+    """onnx's checker refuses the op unless its axes are spelled out."""
+    call.attrs.setdefault("axes", call.schema.default("axes"))
+
+
+@body_of("MeanVarianceNormalization")
+def mean_variance_normalization(call: Call) -> Results:
+    op, x, axes = call.op, call.input(), call.attr("axes") or None
+    wide = x.cast(TensorProto.FLOAT) if x.elem_type in (TensorProto.FLOAT16, TensorProto.BFLOAT16) else x
+    centered = wide - op.ReduceMean(wide, axes=axes)
+    deviation = op.Sqrt(op.ReduceMean(centered * centered, axes=axes))
+    return (centered / (deviation + float(call.attr("epsilon", 1e-9)))).cast(x.elem_type)
+
+
+@new_at(29, "MeanVarianceNormalization")
+def along_all_axes(call: Call) -> Results:
+    return None if call.attr("axes") else mean_variance_normalization(call)
+
+
+@gone_at(9, "MeanVarianceNormalization")
+def axes_by_a_flag(call: Call) -> Results:
+    """As onnxruntime runs it at the opsets from before it was standard."""
+    x, axes = call.input(), [0, 1, 2, 3] if call.attr("across_channels") else [0, 2, 3]
+    if call.attr("normalize_variance"):
+        return call.op.MeanVarianceNormalization(x, axes=axes)
+    return x - call.op.ReduceMean(x, axes=axes)
+
+
+@infers("LayerNormalization", "RMSNormalization")
+def layer_normalization(call: Call) -> list[Fact]:
+    x = call.shape()
+    axis = call.axis(len(x))
+    for index in range(1, len(call.inputs)):
+        if call.operand(index):
+            check_broadcasts_into(call.shape(index), x, call.schema.input(index).name)
+    statistics = call.result([*x[:axis], *[1] * (len(x) - axis)], elem_type=call.attr("stash_type"))
+    return [call.result(x), statistics, statistics]
+
+
+@body_of("LayerNormalization")
+def centered_first(call: Call) -> Results:
+    """onnx's own body takes the variance as E[x²] - E[x]², which loses its digits where the mean is large."""
+    op, x, bias, axis, stash_type = call.op, call.input(), call.optional(2), call.attr("axis"), call.attr("stash_type")
+    if not x.elem_type:
+        return None
+    axes = list(range(axis - len(call.shape()) if axis >= 0 else axis, 0))
+    stashed = x if x.elem_type == TensorProto.DOUBLE else x.cast(stash_type)
+    mean = op.ReduceMean(stashed, axes=axes)
+    centered = stashed - mean
+    deviation = op.Sqrt(op.ReduceMean(centered * centered, axes=axes) + call.attrs.get("epsilon", 1e-5))
+    y = (centered / deviation).cast(x.elem_type) * call.input(1)
+    statistics = [value.cast(stash_type) for value in (mean, op.Reciprocal(deviation))]
+    return [y if bias is None else y + bias, *statistics]
+
+
+@costs("LayerNormalization", "GroupNormalization", "InstanceNormalization")
+def normalization_cost(call: Call) -> Size:
+    return 7 * math.prod(call.shape())  # the mean, a difference, its square and their mean, two factors and the bias
+
+
+@costs("RMSNormalization")
+def rms_normalization_cost(call: Call) -> Size:
+    return 4 * math.prod(call.shape())
+
+
+@costs("BatchNormalization")
+def batch_normalization_cost(call: Call) -> Size:
+    return 2 * math.prod(call.shape())

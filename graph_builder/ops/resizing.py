@@ -1,0 +1,189 @@
+"""Ops that sample an image at other places."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graph_builder import dims
+from graph_builder.dims import Size
+from graph_builder.errors import OpsetError, ShapeError, SignatureError
+from graph_builder.ops.axes import same_size
+from graph_builder.ops.call import Call, Fact
+from graph_builder.ops.changes import (
+    again,
+    gone_at,
+    known,
+    new_at,
+    put,
+)
+from graph_builder.ops.registry import Results, Trait, body_of, changed_at, declare, infers
+from graph_builder.ops.spelling import choices, implied_before
+
+_COORDINATES = "coordinate_transformation_mode"
+declare(Trait.KEEPS_DIGITS, "Resize")
+choices("mode", "nearest linear", "Resize", "Upsample")
+choices("mode", "bilinear", "Upsample")
+choices("mode", "cubic", "Resize", since=11)
+choices("nearest_mode", "round_prefer_floor round_prefer_ceil floor ceil", "Resize")
+choices("keep_aspect_ratio_policy", "stretch not_larger not_smaller", "Resize")
+choices(_COORDINATES, "half_pixel pytorch_half_pixel align_corners asymmetric tf_crop_and_resize", "Resize")
+choices(_COORDINATES, "tf_half_pixel_for_nn", "Resize", until=13)
+choices(_COORDINATES, "half_pixel_symmetric", "Resize", since=19)
+implied_before("Resize", coordinate_transformation_mode="asymmetric")
+
+
+@infers("Resize", "Upsample", since=9)
+def resize(call: Call) -> Fact:
+    shape: list[Any] = list(call.shape())
+    axes = call.axes(len(shape), call.attr("axes") or range(len(shape)))
+    sizes, scales = call.sizes("sizes", len(axes)), call.constant("scales")
+    if not sizes and not call.operand("scales"):
+        raise SignatureError("it needs scales or sizes.")
+    if sizes:
+        new = list(sizes) if call.attr("keep_aspect_ratio_policy", "stretch") == "stretch" else [None] * len(sizes)
+    elif scales is None or call.attr("coordinate_transformation_mode") == "tf_crop_and_resize":
+        new = [None] * len(axes)
+    else:
+        same_size([len(axes), scales.size], "the number of axes and of scales")
+        new = [_scaled(shape[axis], scale) for axis, scale in zip(axes, scales.ravel().tolist(), strict=True)]
+    same_size([len(axes), len(new)], "the number of axes and of sizes")
+    for axis, size in zip(axes, new, strict=True):
+        shape[axis] = size
+    return call.result(shape)
+
+
+def _scaled(size: Size, scale: float) -> Size | None:
+    if not 0 < scale < math.inf:
+        raise ShapeError(f"a scale must be positive, not {scale}.")
+    numerator, denominator = scale.as_integer_ratio()
+    if denominator <= 64:
+        return size * numerator // denominator
+    # Runtimes multiply in single or in double precision.
+    return int(size * scale) if isinstance(size, int) and int(size * scale) == int(np.float32(size * scale)) else None
+
+
+@body_of("Upsample")
+@gone_at(7, "Upsample")
+def upsample_as_resize(call: Call) -> Results:
+    scales = call.optional("scales") or call.attr("scales")
+    if scales is None:  # the first version took only images
+        scales = [1.0, 1.0, call.attr("height_scale"), call.attr("width_scale")]
+    modes = {"mode": call.attr("mode").removeprefix("bi"), _COORDINATES: "asymmetric", "nearest_mode": "floor"}
+    return call.op.Resize(call.input(), None, scales, **modes)
+
+
+@gone_at(11, "Resize")
+def rounding_by_direction(call: Call) -> Results:
+    """Version 10 rounds down along the axes that grow, and up along those that shrink."""
+    op, x, scales, numbers = call.op, call.input(), call.input("scales"), known(call, "scales")
+    if call.attr("mode") != "nearest" or (numbers and min(numbers) >= 1):
+        return again(call, x, None, scales, nearest_mode="floor")
+    if numbers and max(numbers) <= 1:
+        return again(call, x, None, scales, nearest_mode="ceil")
+    down = [min(number, 1.0) for number in numbers] if numbers else op.Min(scales, 1)
+    up = [max(number, 1.0) for number in numbers] if numbers else op.Max(scales, 1)
+    return again(call, again(call, x, None, down, nearest_mode="ceil"), None, up, nearest_mode="floor")
+
+
+def _scales(call: Call) -> list[float] | None:
+    """The factors, if they are known. Sizes give them only where they are whole, and so leave nothing to round."""
+    sizes = call.sizes("sizes")
+    if not sizes:
+        return known(call, "scales")
+    shape = call.shape()
+    olds = [shape[axis] for axis in call.attr("axes", range(len(shape)))]
+    if None in sizes or call.attr("keep_aspect_ratio_policy", "stretch") != "stretch":
+        return None
+    factors = [1 if new == old else dims.divide_exactly(new, old) for new, old in zip(sizes, olds, strict=True)]
+    whole = [float(factor) for factor in factors if isinstance(factor, int)]
+    return whole if len(whole) == len(factors) else None
+
+
+def _are_whole(scales: list[float] | None) -> bool:
+    return scales is not None and all(scale % 1 == 0 for scale in scales)
+
+
+@new_at(19, "Resize")
+def symmetric_where_nothing_is_cut_off(call: Call) -> None:
+    if call.attr(_COORDINATES) == "half_pixel_symmetric" and _are_whole(_scales(call)):
+        call.attrs[_COORDINATES] = "half_pixel"
+
+
+@new_at(18, "Resize")
+def resize_all_axes(call: Call) -> None:
+    by_sizes = bool(call.operand("sizes"))
+    if not by_sizes:
+        call.attrs.pop("keep_aspect_ratio_policy", None)
+    if call.attr("antialias") and call.attr("mode") == "nearest":
+        del call.attrs["antialias"]
+    if "axes" not in call.attrs or call.attr("keep_aspect_ratio_policy") != "stretch":
+        return
+    rank = len(call.shape())
+    axes = call.axes(rank, call.attrs.pop("axes"))
+
+    def spread(name: str, others: Sequence[Any]) -> None:
+        """Gives each axis an entry, in each of the input's parts. `others` has those of the axes that stay."""
+        given, parts = call.sizes(name) if by_sizes and name == "sizes" else known(call, name), len(others) // rank
+        places = [axis + part * rank for part in range(parts) for axis in axes]
+        picks = [places.index(place) + len(others) if place in places else place for place in range(len(others))]
+        if given and None not in given:
+            put(call, name, call.op.literal([[*others, *given][pick] for pick in picks], call.input_type(name)))
+        else:
+            put(call, name, call.op.Gather(call.op.Concat(list(others), call.input(name), axis=0), picks))
+
+    spread(*(("sizes", call.shape()) if by_sizes else ("scales", [1.0] * rank)))
+    if call.attr(_COORDINATES) == "tf_crop_and_resize":
+        spread("roi", [0.0] * rank + [1.0] * rank)
+    else:
+        put(call, "roi", None)
+
+
+@changed_at(13, "Resize")
+def optional_inputs(call: Call) -> None:
+    """Before opset 13 an empty tensor stands for an input that is left out, and there is one more mode."""
+    for name in ("roi", "scales"):
+        value = call.operand(name)
+        if value is None or value.shape == (0,) or (name == "scales" and call.operand("sizes")):
+            put(call, name, np.zeros(0, np.float32) if call.op.opset < 13 else None)
+    if call.attr(_COORDINATES) == "tf_half_pixel_for_nn" and call.op.opset >= 13:
+        if (call.attr("mode"), call.attr("nearest_mode")) != ("nearest", "floor"):
+            raise OpsetError("the mode 'tf_half_pixel_for_nn' was dropped in opset 13.")
+        call.attrs |= {_COORDINATES: "half_pixel", "nearest_mode": "round_prefer_ceil"}
+
+
+@new_at(11, "Resize")
+def only_asymmetric(call: Call) -> Results:
+    """Before opset 11 there is one way to sample. Before 10 the operator is Upsample, and cannot shrink."""
+    scales, mode, (coordinates, rounding) = (
+        _scales(call),
+        call.attr("mode"),
+        map(call.attr, (_COORDINATES, "nearest_mode")),
+    )
+    grows, shrinks = (not scales or max(scales) > 1), (not scales or min(scales) < 1)
+    if mode == "linear":
+        is_same = coordinates == "asymmetric"
+    elif coordinates == "asymmetric":
+        is_same = not (grows and rounding != "floor") and not (shrinks and rounding != "ceil")
+    else:
+        # With whole factors, these repeat each element too.
+        rounds = coordinates in ("half_pixel", "pytorch_half_pixel") and rounding.startswith("round")
+        is_same = _are_whole(scales) and (rounds or (coordinates, rounding) == ("tf_half_pixel_for_nn", "floor"))
+    if mode == "cubic" or not is_same or (call.operand("sizes") and not scales):
+        raise OpsetError("Resize samples at other coordinates before opset 11.")
+    factors = call.op.literal(scales) if scales else call.input("scales")
+    if call.op.opset < 10:
+        if shrinks:
+            raise OpsetError("before opset 10 there is only Upsample, whose scales must be known to be at least 1.")
+        return call.op.Upsample(call.input(), factors, mode=mode)
+    call.inputs, call.attrs = [call.inputs[0], factors.value], {"mode": mode}
+    return None
+
+
+@body_of("Resize")
+def resize_as_upsample(call: Call) -> Results:
+    scales = known(call, "scales")
+    if call.schema.since > 10 or not scales or min(scales) < 1:
+        return None
+    return call.op.Upsample(call.input(), scales, mode=call.attr("mode"))

@@ -1,0 +1,73 @@
+"""Ops that read an image at places, or in regions, that another input gives."""
+
+import math
+
+from graph_builder.errors import OpsetError, ShapeError
+from graph_builder.ops.axes import same_size
+from graph_builder.ops.call import Call, Fact
+from graph_builder.ops.registry import Results, Trait, body_of, changed_at, declare, infers
+from graph_builder.ops.sizing import target_sizes
+from graph_builder.ops.spelling import choices, implied_before, respells
+
+_COORDINATES = "coordinate_transformation_mode"
+declare(Trait.RANKS, "NonMaxSuppression")
+choices("mode", "nearest linear cubic bilinear bicubic", "GridSample")
+choices("padding_mode", "zeros border reflection", "GridSample")
+choices("mode", "avg max", "RoiAlign")
+choices(_COORDINATES, "half_pixel output_half_pixel", "RoiAlign")
+choices("pixel_format", "RGB BGR Grayscale", "ImageDecoder")
+implied_before("RoiAlign", coordinate_transformation_mode="output_half_pixel")
+
+
+@infers("GridSample")
+def grid_sample(call: Call) -> Fact:
+    x = call.ranked(0, 4) if call.schema.since < 20 else call.ranked(0, 3, math.inf)
+    grid = call.ranked(1, len(x))
+    same_size([len(x) - 2, grid[-1]], "the number of spatial axes and the last size of grid")
+    return call.result([same_size([x[0], grid[0]], "the batch sizes"), x[1], *grid[1:-1]])
+
+
+@respells("GridSample")
+def mode_of_this_version(call: Call) -> None:
+    mode = call.attrs.get("mode")
+    if mode in ("linear", "cubic", "bilinear", "bicubic"):
+        call.attrs["mode"] = "bi" * (call.schema.since < 20) + mode.removeprefix("bi")
+
+
+@changed_at(20, "GridSample")
+def renamed_modes(call: Call) -> None:
+    call.attr("mode")  # this raises for a mode that a function's caller gives, which cannot be respelled
+    if call.op.opset < 20 and len(call.shape()) != 4:
+        raise OpsetError("only images can be sampled before opset 20.")
+
+
+@infers("AffineGrid")
+def affine_grid(call: Call) -> Fact:
+    theta, size = call.ranked(0, 3), target_sizes(call, "size")
+    if len(size) not in (4, 5):
+        raise ShapeError(f"size must have 4 or 5 entries, not {len(size)}.")
+    same_size([len(size) - 2, theta[1]], "the number of spatial axes and the rows of theta")
+    return call.result([theta[0], *size[2:], len(size) - 2])
+
+
+@body_of("AffineGrid")
+def affine_grid_by_columns(call: Call) -> Results:
+    """The last column of theta, plus each other one times the coordinate that it belongs to."""
+    op, theta, count = call.op, call.input(), len(target_sizes(call, "size")) - 2
+    spatial = list(range(1, count + 1))
+    grid = op.Unsqueeze(op.Gather(theta, count, axis=2), spatial)
+    for axis in range(count):
+        size = op.Gather(call.input("size"), axis + 2)
+        steps, length = op.Range(0, size, 1).cast(theta.elem_type), size.cast(theta.elem_type)
+        places = steps * 2 / op.Max(length - 1, 1) if call.attr("align_corners") else (steps * 2 + 1) / length
+        column = op.Unsqueeze(op.Gather(theta, count - 1 - axis, axis=2), spatial)
+        grid = grid + column * op.Unsqueeze(places - 1, list(range(1, count - axis + 1)))
+    return grid
+
+
+@infers("RoiAlign")
+def roi_align(call: Call) -> Fact:
+    x, (regions, corners) = call.ranked(0, 4), call.ranked("rois", 2)
+    same_size([4, corners], "the 4 coordinates of a region and the last size of rois")
+    regions = same_size([regions, *call.ranked("batch_indices", 1)], "the numbers of rois and of batch_indices")
+    return call.result([regions, x[1], call.attr("output_height"), call.attr("output_width")])

@@ -1,0 +1,103 @@
+"""Slice, whose lengths are worked out for symbolic sizes and bounds too."""
+
+from typing import Any
+
+import numpy as np
+
+from graph_builder import dims
+from graph_builder.dims import Size, at_least, maximum, minimum
+from graph_builder.errors import OpsetError, ShapeError
+from graph_builder.ops.axes import same_size
+from graph_builder.ops.call import Call, Fact
+from graph_builder.ops.changes import axes_from_the_front, new_at, put
+from graph_builder.ops.registry import Results, Trait, computes, declare, infers
+from graph_builder.types import Array
+
+FAR = 2**31 - 1  # a bound from here on means "to the end", since no symbolic axis is taken to be longer
+declare(Trait.MOVES, "Slice")
+
+
+@infers("Slice")
+def slice_of(call: Call) -> Fact:
+    shape: list[Any] = list(call.shape())
+    starts, ends, given = call.sizes("starts") or (), call.sizes("ends") or (), call.sizes("axes")
+    axes, steps = range(len(starts)) if given is None else given, call.sizes("steps") or (1,) * len(starts)
+    same_size(map(len, (starts, ends, axes, steps)), "the lengths of starts, ends, axes and steps")
+    if not all(isinstance(axis, int) for axis in axes):
+        return call.result([None] * len(shape))
+    if 0 in steps:
+        raise ShapeError("a step cannot be 0.")
+    array = call.array(0)
+    for axis, start, end, step in zip(call.axes(len(shape), axes), starts, ends, steps, strict=True):
+        size = shape[axis]
+        shape[axis] = None if None in (start, end, step) else slice_length(size, start, end, step)
+        if array is not None and all(isinstance(item, int) for item in (start, end, step, shape[axis])):
+            array = array[(slice(None),) * axis + (python_slice(size, start, end, step),)]
+        else:
+            array = None
+    return call.result(shape, array)
+
+
+@computes("Slice")
+def slice_kernel(call: Call, x: Array, *rest: Array) -> Array:
+    key, starts = [slice(None)] * x.ndim, call.get("starts")
+    axes, steps = call.get("axes", range(len(starts))), call.get("steps") or [1] * len(starts)
+    for axis, *bounds in zip(axes, starts, call.get("ends"), steps, strict=True):
+        key[axis] = python_slice(x.shape[axis], *bounds)
+    return x[tuple(key)]
+
+
+def python_slice(size: int, start: int, end: int, step: int) -> slice:
+    """Going backward from before the first element, ONNX starts at that element, and Python finds nothing."""
+    return slice(max(start, -size), end, step)
+
+
+def slice_length(size: Size, start: Size, end: Size, step: Size) -> Size | None:
+    if not at_least(step, 0) and (not at_least(-1, step) or at_least(end, FAR)):
+        return None  # onnxruntime and the specification disagree on going backward to the end
+    if all(isinstance(item, int) for item in (size, start, end, step)):
+        return len(range(size)[python_slice(size, start, end, step)])  # type: ignore[arg-type]
+    exact = _length(size, _from_front(start, size, start), _from_front(end, size, end), step)
+    # A bound such as `seq - 1` is negative only for empty tensors, where its sign often makes no difference.
+    guesses = [_from_front(bound, size, dims.when_nonempty(bound)) for bound in (start, end)]
+    guess = _length(size, guesses[0], guesses[1], step)
+    cases = [{name: 0} for name in dims.symbols_of([start, end])]
+    return guess if all(dims.substitute(guess, case) == dims.substitute(exact, case) for case in cases) else exact
+
+
+def _from_front(bound: Size, size: Size, sign: Size) -> Size:
+    if isinstance(bound, int) and abs(bound) >= FAR:
+        return size if bound > 0 else -1
+    if at_least(sign, 0) or at_least(-1, sign):
+        return bound if at_least(sign, 0) else bound + size
+    return bound + size * minimum(maximum(-bound, 0), 1)
+
+
+def _length(size: Size, start: Size, end: Size, step: Size) -> Size:
+    if at_least(step, 0):
+        span = minimum(end - start, size - start, end, size)
+    else:
+        step, first = -step, minimum(maximum(start, 0), size - 1)
+        span = minimum(first - end, first + 1)
+    return (maximum(span, 0) + step - 1) // step
+
+
+new_at(11, "Slice")(axes_from_the_front)
+
+
+@new_at(10, "Slice")
+def steps_by_gathering(call: Call) -> Results:
+    steps = call.get("steps", [1])
+    if set(steps) == {1}:
+        put(call, "steps", None)
+        return None
+    x, axes = call.input(), call.get("axes", range(len(steps)))
+    for axis, start, end, step in zip(axes, call.get("starts"), call.get("ends"), steps, strict=True):
+        size = call.shape()[axis]
+        if step == 1:
+            x = call.op.Slice(x, [start], [end], [axis])
+        elif isinstance(size, int) and slice_length(size, start, end, step) is not None:
+            x = call.op.Gather(x, np.arange(size)[python_slice(size, start, end, step)], axis=axis)
+        else:
+            raise OpsetError("steps along an axis of unknown size need opset 10.")
+    return x
