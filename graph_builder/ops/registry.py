@@ -37,6 +37,9 @@ class Trait(IntFlag):
     WIDENS = auto()  # computing in a wider type, and casting back, gives the same results
     WRAPS = auto()  # its integers wrap around or are truncated, so no float can stand in for them
     RETIRED = auto()  # it was on trial in the first opsets, and a conversion always writes it out
+    BOUNDED = auto()  # its results are of modest size, however large its inputs are
+    GROWS = auto()  # its results can be larger than its inputs by many orders of magnitude
+    KEEPS_SCALE = auto()  # a positive factor on one channel of all its inputs is that factor on the result's channel
 
 
 Results: TypeAlias = Operand | Sequence[Operand | None] | None
@@ -44,6 +47,7 @@ Infer: TypeAlias = Callable[[Call], Fact | list[Fact]]
 Compute: TypeAlias = Callable[..., ArrayLike | list[ArrayLike] | None]
 Write: TypeAlias = Callable[[Call], Results]
 Cost: TypeAlias = Callable[[Call], Size]
+Weights: TypeAlias = Callable[[Call], dict[int, int]]
 Transform: TypeAlias = Callable[..., Results]
 
 
@@ -101,6 +105,7 @@ class Operator:
     changes: list[Change] = field(default_factory=list)
     spelling: Spelling = field(default_factory=Spelling)
     cost: Cost | None = None
+    weights: Weights | None = None
     gradient: Transform | None = None
     batching: Transform | None = None
     lanes: Lanes | None = None
@@ -198,6 +203,11 @@ def changed_at(
 def costs(*op_types: str, domain: str = "") -> Callable[[Cost], Cost]:
     """The number of arithmetic operations. A multiply-add counts as 2."""
     return registering(op_types, domain, lambda entry, cost: setattr(entry, "cost", cost))
+
+
+def weights_of(*op_types: str, domain: str = "") -> Callable[[Weights], Weights]:
+    """The positions of the inputs that are weights if they are constant, each with the axis of its output channels."""
+    return registering(op_types, domain, lambda entry, weights: setattr(entry, "weights", weights))
 
 
 def gradient_of(*op_types: str, domain: str = "") -> Callable[[Transform], Transform]:

@@ -26,19 +26,21 @@ class Runtime:
     """Loads a model once, and runs it on any number of feeds. Whatever the runtime raises becomes a `RunError`.
 
     `settings` are onnxruntime's session options and, where the name has a dot, its configuration entries. With
-    `optimized` the model runs as it does for users, which only onnxruntime can show.
+    `optimized` the model runs as it does for users, which only onnxruntime can show. A saved model needs it too.
     """
 
-    def __init__(self, model: Model, settings: Mapping[str, Any] | None = None, optimized: bool = False) -> None:
-        if not all(tensor.is_readable for tensor in model.tensors()):
+    def __init__(self, model: Model | Path, settings: Mapping[str, Any] | None = None, optimized: bool = False) -> None:
+        if isinstance(model, Model) and not all(tensor.is_readable for tensor in model.tensors()):
             raise RunError("the weights are in an external file. Give gb.load the model's path, not its proto.")
         onnxruntime = _onnxruntime()
-        if optimized and not onnxruntime:
+        if (optimized or isinstance(model, Path)) and not onnxruntime:
             raise RunError("measuring a model on feeds needs onnxruntime: pip install onnxruntime.")
         self._name = "onnxruntime" if onnxruntime else "the reference evaluator"
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             source: Any = Path(folder, "model.onnx")
-            if onnxruntime and saving.weight_bytes(model) > _IN_MEMORY:
+            if isinstance(model, Path):
+                source = model
+            elif onnxruntime and saving.weight_bytes(model) > _IN_MEMORY:
                 saving.save_model(model, source, external_data=True)
             else:
                 source = saving.to_proto(model)
