@@ -22,7 +22,7 @@ def _pair(real: Any, imag: Any) -> ComplexVar:
 def _sum(function: Callable[[Any, Any], Any], a: Any, b: Any) -> ComplexVar:
     if isinstance(a, Var):
         return _pair(function(a, b.real), function(0, b.imag))
-    return _pair(function(a.real, b), a.imag) if isinstance(b, Var) else a.map(function, b)  # type: ignore[no-any-return]
+    return _pair(function(a.real, b), a.imag) if isinstance(b, Var) else a.map(function, b)
 
 
 def product(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
@@ -81,7 +81,7 @@ def _sqrt(z: Any) -> Any:
     large: Any = np.sqrt(abs(z) / 2 + abs(z.real) / 2)
     small = abs(z.imag) / select(large == 0, 1, 2 * large)
     right = z.real >= 0
-    return _pair(select(right, large, small), np.copysign(select(right, small, large), z.imag))  # type: ignore[call-overload]
+    return _pair(select(right, large, small), np.copysign(select(right, small, large), z.imag))
 
 
 def _power(a: Any, b: Any) -> Any:

@@ -14,6 +14,7 @@ from graph_builder.numpy.arguments import axes_of, integers, size_list
 from graph_builder.numpy.complex import ComplexVar, as_complex, as_operand, part_dtype
 from graph_builder.numpy.fft_methods import backward, backward_to_real, forward
 from graph_builder.numpy.promotion import lift
+from graph_builder.numpy.spelling import xp
 from graph_builder.ops.axes import normalize_axis
 
 _OPPOSITE = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
@@ -33,14 +34,14 @@ def _length(anchor: Var, n: Any, default: Size) -> Size:
         raise UnsupportedError("the length of a Fourier transform is an int or a size, not a computed value.")
     if at_least(0, length):
         raise ShapeError(f"a Fourier transform needs at least one point, not {length}.")
-    return length  # type: ignore[no-any-return]
+    return length
 
 
 def _resized(x: Any, n: Size) -> Any:
     """Cut, or padded with zeros."""
     *batch, size = x.shape
     if not at_least(size, n):
-        x = np.pad(x, [*[(0, 0)] * len(batch), (0, maximum(n - size, 0))])
+        x = xp.pad(x, [*[(0, 0)] * len(batch), (0, maximum(n - size, 0))])
     return x if x.shape[-1] == n else x[..., :n].with_shape([*batch, n])
 
 
@@ -149,5 +150,5 @@ def rfftfreq(anchor: Var, n: Any, d: Any = 1.0, device: Any = None) -> Any:
     return _per_duration(apply(anchor, "arange", (n // 2 + 1,)), n, d)
 
 
-def _per_duration(cycles: Var, n: Any, spacing: Any) -> Var:
+def _per_duration(cycles: Var, n: Any, spacing: Any) -> Any:
     return cycles * (1 / (lift(cycles, n, np.float64) * spacing))

@@ -27,7 +27,7 @@ def forward(x: Any, half: bool = False) -> ComplexVar:
     if _is_short(x, n):
         return x @ _roots(_real(x), n, n, count)  # type: ignore[no-any-return]
     if isinstance(n, int) and not _suits_operator(x, n) and (factor := _middle_factor(n)) > 1:
-        y = _in_two_steps(x, factor, n // factor)[..., : count if half else None]
+        y: ComplexVar = _in_two_steps(x, factor, n // factor)[..., : count if half else None]
     else:
         y = _by_operator(x, half)
     if isinstance(x, ComplexVar):
@@ -48,14 +48,15 @@ def backward_to_real(z: ComplexVar, n: Size) -> Var:
     if isinstance(n, int) and _is_short(z, n):
         roots = _roots(z.real, n, n // 2 + 1, n)
         z = z * np.where(2 * np.arange(n // 2 + 1) % n, 2, 1).astype(z.real.dtype)  # most stand for a mirror image too
-        return z.real @ roots.real + z.imag @ roots.imag
+        signal: Var = z.real @ roots.real + z.imag @ roots.imag
+        return signal
     mirrored = z[..., 1 : (n + 1) // 2][..., ::-1].conj()
     whole: Any = np.concatenate([z, mirrored], -1)
     return backward(whole.with_shape([*z.shape[:-1], n])).real
 
 
 def _real(x: Any) -> Var:
-    return x.real if isinstance(x, ComplexVar) else x  # type: ignore[no-any-return]
+    return x.real if isinstance(x, ComplexVar) else x
 
 
 def _suits_operator(x: Any, n: int) -> bool:

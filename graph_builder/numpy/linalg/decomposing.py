@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple, NoReturn
 
-import numpy as np
-
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var
 from graph_builder.errors import SignatureError, UnsupportedError
@@ -18,6 +16,7 @@ from graph_builder.numpy.linalg.matrices import (
     to_real,
     values_from_real,
 )
+from graph_builder.numpy.spelling import xp
 
 
 class QRResult(NamedTuple):
@@ -53,7 +52,7 @@ def qr(anchor: Var, a: Any, mode: str = "reduced") -> Any:
     factors = QR(only_real(a, "qr"))
     r = factors.r.astype(dtype)
     if mode == "complete":
-        r = np.pad(r, [*[(0, 0)] * len(batch), (0, m - factors.rank_bound), (0, 0)]).with_shape([*batch, m, n])
+        r = xp.pad(r, [*[(0, 0)] * len(batch), (0, m - factors.rank_bound), (0, 0)]).with_shape([*batch, m, n])
     return r if mode == "r" else QRResult(factors.q(0, r.shape[-2]).astype(dtype), r)
 
 

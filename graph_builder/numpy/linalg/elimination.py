@@ -10,6 +10,7 @@ from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var, apply
 from graph_builder.numpy.linalg.matrices import as_float, batch_first, batch_last, for_batch, frozen, indices
 from graph_builder.numpy.promotion import select
+from graph_builder.numpy.spelling import xp
 
 _INSTEAD_OF_ZERO = 2.0**-300  # as a pivot: then the elimination goes on, and a determinant keeps its derivative
 
@@ -37,7 +38,7 @@ def solve(a: Any, b: Any) -> Any:
     rank = max(a.ndim, b.ndim)
     a, b = (x[(None,) * (rank - x.ndim)] for x in (a, b))
     # One matrix is factored once, however many right sides the batch has for it.
-    b = np.broadcast_to(b, (*map(broadcast, a.shape[:-2], b.shape[:-2]), a.shape[-1], b.shape[-1]))
+    b = xp.broadcast_to(b, (*map(broadcast, a.shape[:-2], b.shape[:-2]), a.shape[-1], b.shape[-1]))
     a, b = batch_last(a), batch_last(b)
     steps, rows, all_free = _start(a)
 

@@ -19,7 +19,7 @@ def _reflected(columns: Any, normal: Any) -> Any:
 
 
 class QR:
-    """`r` is the upper factor, of `min(m, n)` rows. Q is kept as reflections, so only columns that are used cost time."""
+    """`r` is the upper factor, of `min(m, n)` rows. Q stays as reflections, so unused columns cost no time."""
 
     def __init__(self, a: Any) -> None:
         *batch, m, n = a.shape

@@ -1,7 +1,7 @@
 """Eigenvalues and singular values by Jacobi's rotations, which need no special case for repeated or zero values.
 
 In round r, each row i is paired with the row (r - i) mod n, and all pairs turn at once. A sweep of n rounds meets every
-pair. Sweeps go on until no matrix of the batch needs a turn. The matrices come scaled, so that their entries are near 1.
+pair. Sweeps go on until no matrix of the batch needs a turn. The matrices come scaled, with entries near 1.
 """
 
 from collections.abc import Callable

@@ -11,6 +11,7 @@ from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import DTypeError, ShapeError, UnsupportedError
 from graph_builder.numpy.complex import ComplexVar, as_complex, as_operand
 from graph_builder.numpy.promotion import compute, lift, select
+from graph_builder.numpy.spelling import xp
 from graph_builder.types import DType
 
 
@@ -97,11 +98,11 @@ def identity(like: Var, n: Size) -> Any:
 
 def batch_last(a: Var) -> Any:
     """The layout inside the loops. Runtimes are fast along the last axis, and a batch is often the longest one."""
-    return np.moveaxis(a, (-2, -1), (0, 1))  # type: ignore[call-overload]
+    return xp.moveaxis(a, (-2, -1), (0, 1))
 
 
 def batch_first(a: Var, axes: int = 2) -> Any:
-    return np.moveaxis(a, range(axes), range(-axes, 0))  # type: ignore[call-overload]
+    return xp.moveaxis(a, range(axes), range(-axes, 0))
 
 
 def for_batch(x: Any, batch_axes: int) -> Any:

@@ -1,7 +1,7 @@
 """Gives the decompositions their derivatives.
 
 The derivative of an iteration that stops early is not that of its limit. So the iteration runs on `frozen(a)`, and its
-results are corrected for the `change`, `a - frozen(a)`, by perturbation theory. The change is zero, and so no number moves,
+results are corrected for the `change`, `a - frozen(a)`, by perturbation theory. It is zero, so no number moves,
 but derivatives flow through it. The corrections are of second order, which makes two derivatives exact.
 
 Where two values are equal, their vectors have no derivative, and the part that would be infinite is left out.

@@ -1,0 +1,274 @@
+"""The Vars that the namespace returns. The standard lets a library assign into its arrays, and take sizes for numbers.
+
+A user's own Var never changes. Whatever a library makes of it with `xp.asarray` or any other function is a
+`StandardArray`: a Var that stands for another value of the graph after each assignment.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import Any
+from weakref import WeakValueDictionary, ref
+
+import numpy as np
+
+from graph_builder.dims import Dim
+from graph_builder.dims.algebra import from_terms
+from graph_builder.dims.askers import is_asked_by
+from graph_builder.dsl.var import Var, apply, emitter_of
+from graph_builder.emit.emitter import Emitter
+from graph_builder.errors import DTypeError, GraphError, ShapeError
+from graph_builder.ir.constants import constant_tensor
+from graph_builder.ir.traversal import ancestry
+from graph_builder.ir.value import Value
+from graph_builder.numpy.array_api.branches import is_always_taken
+from graph_builder.numpy.promotion import lift
+from graph_builder.ops.registry import Trait, has
+from graph_builder.run.fetching import compute
+from graph_builder.types import Array
+
+# The functions and methods whose result shares the elements of their first argument.
+_VIEWS = """getitem reshape ravel transpose swapaxes moveaxis matrix_transpose linalg.matrix_transpose T mT squeeze
+    expand_dims flip broadcast_to diagonal linalg.diagonal real""".split()
+_ARITHMETIC = "add sub mul truediv floordiv mod pow".split()
+
+
+class StandardArray(Var):
+    """A Var that can be assigned to. Its views, and the array that it is a view of, see the change."""
+
+    __slots__ = ("__weakref__", "_base", "_of_base", "_views")
+
+    def __init__(self, var: Var) -> None:
+        super().__init__(emitter_of(var), var.value)
+        self._base: StandardArray | None = None
+        self._of_base: Callable[[Any], Any] = lambda base: base
+        self._views: WeakValueDictionary[int, StandardArray] = WeakValueDictionary()
+
+    def make_view_of(self, base: StandardArray, of_base: Callable[[Any], Any]) -> None:
+        self._base, self._of_base = base, of_base
+        base._views[id(self)] = self
+
+    def _become(self, new: Var, asker: StandardArray | None = None) -> None:
+        """Stands for another value from now on, and tells its relatives, except the one that this came from."""
+        if (base := self._base) is not None and base is not asker:
+            whole = plain(base)
+            places = self._of_base(apply(whole, "arange", (whole.size,)).reshape(whole.shape))
+            base._become(whole.ravel().at[places].set(new).reshape(whole.shape), self)
+        self._value = new.value
+        for view in list(self._views.values()):
+            if view is not asker:
+                view._become(view._of_base(new), self)
+
+    def __setitem__(self, key: Any, value: Any) -> None:  # type: ignore[override]
+        self._become(plain(self).at[plain(key)].set(plain(value)))
+
+    def _update(self, result: Any) -> StandardArray:
+        if not np.can_cast(result.dtype, self.dtype, "same_kind"):
+            raise DTypeError(f"a result of {result.dtype} cannot be stored in an array of {self.dtype}.")
+        if result.ndim != self.ndim:
+            raise ShapeError(f"a result of shape {list(result.shape)} does not fit into {list(self.shape)}.")
+        self._become(plain(result).astype(self.dtype).with_shape(plain(self).shape))
+        return self
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """The values, if they follow from constants alone. Libraries make arrays of numbers, and then look at them."""
+        known = _known_values(self)
+        return super().__array__() if known is None else np.asarray(known, dtype)
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        known = _known_values(self)
+        return (is_always_taken() or super().__bool__()) if known is None else bool(known)
+
+    def __index__(self) -> int:
+        return operator.index(self.__array__())
+
+    def __int__(self) -> int:
+        return int(self.__array__())
+
+    def __float__(self) -> float:
+        return float(self.__array__())
+
+    def __deepcopy__(self, memo: object) -> Var:
+        return StandardArray(self)
+
+    def __copy__(self) -> Var:
+        return StandardArray(self)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return call(self, ufunc.__name__, getattr(ufunc, method), inputs, kwargs)
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        def as_var(*args: Any, **kwargs: Any) -> Any:
+            return plain(self).__array_function__(function, [k for k in types if not issubclass(k, Var)], args, kwargs)
+
+        return call(self, function.__name__, as_var, args, kwargs)
+
+
+class _Number(StandardArray):
+    """What a Python float would be if sizes were known, such as `n ** 0.5`. Like one, it adapts to an array's type."""
+
+    __slots__ = ()
+
+
+class Length(Dim):
+    """A symbolic size of a `StandardArray`. It knows its builder, and so can do the arithmetic of floats too."""
+
+    __slots__ = ("_emitter",)
+    _emitter: ref[Emitter]  # weak, since libraries keep shapes in their caches
+
+    def __new__(cls, size: Dim, emitter: Emitter) -> Length:
+        length = object.__new__(cls)
+        for slot in Dim.__slots__:
+            setattr(length, slot, getattr(size, slot))
+        length._emitter = ref(emitter)
+        return length
+
+    def _combined(self, operation: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+        if not all(isinstance(each, (int, float, Dim)) for each in (a, b)):
+            return NotImplemented
+        anchor, a, b = anchor_in(self._emitter()), plain(a), plain(b)
+        is_whole = operation is not operator.truediv and not isinstance(a, float) and not isinstance(b, float)
+        if is_whole and (operation is not operator.pow or (isinstance(b, int) and b >= 0)):
+            return wrapped(anchor, operation(a, b))
+        return _Number(operation(lift(anchor, a, np.float64), lift(anchor, b, np.float64)))
+
+    # These ask whether the size is 0. As everywhere, a size that is not known to be 0 counts as another number.
+    def __lt__(self, other: Any) -> Any:
+        return plain(self) == 0 if type(other) is int and other == 1 and (self >= 0) is True else plain(self) < other
+
+    def __gt__(self, other: Any) -> Any:
+        return plain(self) != 0 if type(other) is int and other == 0 and (self >= 0) is True else plain(self) > other
+
+
+@Integral.register
+class _Count(Length):
+    """scikit-learn takes a size only if it is an Integral. Our own code would take that for a known number."""
+
+    __slots__ = ()
+
+
+def anchor_in(emitter: Emitter | None) -> Var:
+    """A Var that only says which builder is meant."""
+    if emitter is None:
+        raise GraphError("the builder that this namespace or size came from no longer exists.")
+    return Var(emitter, Value(""))
+
+
+def plain(item: Any) -> Any:
+    """With ordinary Vars and Dims, as the rest of the library takes them."""
+    if isinstance(item, StandardArray):
+        return Var(emitter_of(item), item.value)
+    if isinstance(item, Length):
+        return from_terms(item.terms)
+    if isinstance(item, slice):
+        return slice(*plain((item.start, item.stop, item.step)))
+    return _mapped(plain, item)
+
+
+def wrapped(anchor: Var, result: Any) -> Any:
+    if isinstance(result, Var):
+        return StandardArray(result)
+    if isinstance(result, Dim):
+        is_count = is_asked_by("sklearn", "_num_samples")
+        is_compared = is_asked_by("sklearn", "_num_samples", "check_consistent_length")  # with those of plain Vars
+        return (_Count if is_count and not is_compared else Length)(result, emitter_of(anchor))
+    return _mapped(functools.partial(wrapped, anchor), result)
+
+
+def _mapped(function: Callable[[Any], Any], item: Any) -> Any:
+    if not isinstance(item, (list, tuple)):
+        return item
+    items = [function(each) for each in item]
+    return item._make(items) if hasattr(item, "_make") else type(item)(items)
+
+
+def call(anchor: Var, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Runs a function of ordinary Vars on StandardArrays."""
+    given, keywords = plain(list(args)), {key: plain(value) for key, value in kwargs.items()}
+    strong = [each.dtype for each in args if hasattr(each, "dtype") and not isinstance(each, _Number)]
+    if floats := [dtype for dtype in strong if getattr(dtype, "kind", "") in ("f", "c")]:
+        precision = np.finfo(np.result_type(*floats)).dtype
+        given = [
+            new.astype(precision) if isinstance(old, _Number) else new for old, new in zip(args, given, strict=True)
+        ]
+    result = function(*given, **keywords)
+    result = wrapped(anchor, _settled(result) if all(map(_has_fixed_shape, given)) else result)
+    if name in _VIEWS and args and isinstance(args[0], StandardArray):
+        if name != "getitem" or _is_basic(given[1]):
+            result.make_view_of(args[0], lambda base: function(base, *given[1:], **keywords))
+    elif name.removeprefix("r") in (*_ARITHMETIC, "neg") and not strong and isinstance(result, Var):
+        return _Number(result)
+    return result
+
+
+def _is_basic(key: Any) -> bool:
+    """Whether an index gives a view. Arrays of indices give a copy."""
+    items = key if isinstance(key, tuple) else (key,)
+    return all(item is None or item is ... or isinstance(item, (int, np.integer, Dim, slice)) for item in items)
+
+
+def _known_values(var: Var) -> Array | None:
+    model, value = emitter_of(var).model, var.value
+    nodes, sources = ancestry([value])
+    if any(has(node, Trait.RANDOM) for node in nodes) or not all(constant_tensor(model, each) for each in sources):
+        return None
+    known = var.constant
+    return compute(model, {}, [value])[0] if known is None and value.graph is model.graph else known
+
+
+def _has_fixed_shape(item: Any) -> bool:
+    return not isinstance(item, Var) or all(isinstance(size, int) for size in item.shape or ())
+
+
+def _settled(result: Any) -> Any:
+    """A size that follows from constants, such as the number of classes among known labels, becomes a number."""
+    if _has_fixed_shape(result):
+        return _mapped(_settled, result)
+    return result if (known := _known_values(result)) is None else lift(result, known)
+
+
+def _forwarded(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def forward(self: StandardArray, *args: Any, **kwargs: Any) -> Any:
+        return call(self, name.strip("_"), method, (self, *args), kwargs)
+
+    return forward
+
+
+def _in_place(name: str) -> Callable[[StandardArray, Any], Any]:
+    def method(self: StandardArray, other: Any) -> Any:
+        result = getattr(operator, f"__{name}__")(self, other)
+        # NumPy's reductions give scalars, which are not changed in place, and code counts on that.
+        return result if self.ndim == 0 else self._update(result)
+
+    return method
+
+
+def _of_lengths(name: str, reflected: bool) -> Callable[[Length, Any], Any]:
+    operation = getattr(operator, name)
+    return lambda self, other: self._combined(operation, *((other, self) if reflected else (self, other)))
+
+
+def _inherit() -> None:
+    """Whatever a Var or a Dim can do gives a StandardArray or a Length here."""
+    binary = (*_ARITHMETIC, "matmul", "and", "or", "xor", "lshift", "rshift")
+    operators = [f"__{side}{name}__" for name in (*binary, "divmod") for side in ("", "r")]
+    operators += [f"__{name}__" for name in "eq ne lt le gt ge neg pos abs invert round getitem".split()]
+    for name, member in vars(Var).items():
+        if name in operators or (callable(member) and not name.startswith("_")):
+            setattr(StandardArray, name, _forwarded(name, member))
+        elif name in ("shape", "size", "T", "mT", "real", "imag"):
+            setattr(StandardArray, name, property(_forwarded(name, member.fget)))
+    for name in binary:
+        setattr(StandardArray, f"__i{name}__", _in_place(name))
+    for name in _ARITHMETIC:
+        setattr(Length, f"__{name}__", _of_lengths(name, reflected=False))
+        setattr(Length, f"__r{name}__", _of_lengths(name, reflected=True))
+
+
+_inherit()
