@@ -1,9 +1,16 @@
 """The exceptions. Each is a `GraphBuilderError`, and also the built-in that a Python user would catch."""
 
 import difflib
+import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import wraps
+from types import FrameType, FunctionType
+from typing import ParamSpec, TypeVar
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
 class GraphBuilderError(Exception):
@@ -74,12 +81,59 @@ class VerificationError(GraphBuilderError, ValueError):
         self.differences = differences or {}
 
 
+def is_ours(frame: FrameType) -> bool:
+    """Whether a frame runs this package's code, or the plumbing of one of its `with` blocks."""
+    return frame.f_globals.get("__name__", "").partition(".")[0] in (__package__, "contextlib")
+
+
 def warn(message: str) -> None:
     """A warning that points at the user's line, however deep in this package it arose."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
+    while frame.f_back and is_ours(frame):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)
+
+
+def drop_our_frames(error: BaseException) -> None:
+    """Leaves only the user's frames in a traceback, unless the environment sets GRAPH_BUILDER_TRACEBACK=full.
+
+    A bare `raise` should follow, which adds no frame. Python 3.10 then keeps the one frame that it stands in.
+    """
+    if os.environ.get("GRAPH_BUILDER_TRACEBACK") == "full" or (first := error.__traceback__) is None:
+        return
+    last, entry = first, first.tb_next
+    while entry is not None:
+        if not is_ours(entry.tb_frame):
+            last.tb_next = last = entry
+        entry = entry.tb_next
+    last.tb_next = None
+    error.__traceback__ = first.tb_next if is_ours(first.tb_frame) else first
+
+
+def at_users_line(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """For a public function: the traceback of an error that we raise on purpose ends at the line that called it."""
+
+    @wraps(function)
+    def public(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        try:
+            return function(*args, **kwargs)
+        except GraphBuilderError as error:
+            drop_our_frames(error)
+            raise
+
+    return public
+
+
+def methods_at_users_line(*but: str) -> Callable[[type[_R]], type[_R]]:
+    """`at_users_line` for a class's public and special methods. Those in `but` are too hot for one more call."""
+
+    def decorate(cls: type[_R]) -> type[_R]:
+        for name, member in list(vars(cls).items()):
+            if isinstance(member, FunctionType) and name not in but and (name[0] != "_" or name.endswith("__")):
+                setattr(cls, name, at_users_line(member))
+        return cls
+
+    return decorate
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -71,6 +71,14 @@ def _torch_array(tensor: Any) -> Array:
     return array.view(dtype)
 
 
+def memory_owner(array: Array) -> object:
+    """The object that all views of an array's memory have in common."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    base: Any = array.base
+    return base.untyped_storage() if is_from_torch(type(base)) and hasattr(base, "untyped_storage") else array
+
+
 class Tensor:
     """A constant tensor. `Tensor(array)` copies a small array, and borrows one of 1 MB or more.
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from graph_builder.builder.retyping import try_on_copy
 from graph_builder.dims import Condition, Dim, substitute
+from graph_builder.dims.guesses import check_truth
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import UnsupportedError
 from graph_builder.tensors import from_torch
@@ -13,6 +14,7 @@ from graph_builder.tensors import from_torch
 
 def assume(emitter: Emitter, promise: Any) -> None:
     promise = from_torch(promise)
+    check_truth(promise, "g.assume")
     if not isinstance(promise, (Condition, bool, np.bool_)):
         raise UnsupportedError(f"g.assume takes a comparison of sizes, such as x.shape[0] >= 8, not {promise!r:.60}.")
     if not isinstance(promise, Condition):

@@ -24,10 +24,10 @@ from graph_builder.ir import copying, cutting
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
-from graph_builder.ir.traversal import all_graphs, reads
+from graph_builder.ir.traversal import all_graphs, ancestry, reads
 from graph_builder.ir.value import GENERATED, LOADED, PINNED, Value
 from graph_builder.ops.call import MAX_CONTENT
-from graph_builder.serde.annotations import rename_mentions
+from graph_builder.serde.annotations import TRAINING_DOMAIN, named_by, rename_mentions
 from graph_builder.tensors import from_torch
 from graph_builder.types import ANONYMOUS, TensorType, Type, contradicts, refined, without_shape
 
@@ -56,7 +56,10 @@ def own_value(emitter: Emitter, given: Any, elem_type: int = 0) -> Value:
 
 def extract(emitter: Emitter, inputs: Any, outputs: Any) -> Model:
     model, graph = emitter.model, emitter.root
-    cut = cutting.extract(graph, values_of(emitter, inputs), values_of(emitter, outputs))
+    starts, ends = values_of(emitter, inputs), values_of(emitter, outputs)
+    nodes = ancestry(ends, set(starts))[0] if TRAINING_DOMAIN in model.opsets else {}
+    cut = cutting.extract(graph, starts, [*ends, *(value for node in nodes for value in named_by(node))])
+    del cut.outputs[len(ends) :]
     cut.check_order()
     for value in (*cut.inputs, *cut.outputs):
         _declare_end(value, graph.value(value.name))

@@ -20,6 +20,7 @@ from graph_builder.ir.node import SCOPE_KEY, Node
 from graph_builder.ir.splicing import Spliced, copy_body
 from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
 from graph_builder.ir.value import GENERATED, LOADED, PINNED, Value
+from graph_builder.serde.annotations import TRAINING_DOMAIN, rename_in_attributes
 from graph_builder.types import TensorType, Type, contradicts, type_from_proto, without_shape
 
 
@@ -44,6 +45,10 @@ def embed(emitter: Emitter, guest: Model, inputs: Sequence[Any], prefix: str, st
         for node in spliced.nodes:
             _place(emitter, node, prefix)
         _check_inputs_fit(emitter, guest, spliced.nodes)
+        if TRAINING_DOMAIN in guest.opsets:
+            renamed = {name: copy.name for name, copy in _copies_by_name(body, actuals, spliced).items()}
+            for node in spliced.nodes:
+                rename_in_attributes(node, renamed)
         _carry_annotations(emitter, body, actuals, spliced)
         for key in [key for key in guest.metadata if key not in emitter.model.metadata]:
             emitter.model.metadata[key] = guest.metadata[key]
@@ -51,15 +56,19 @@ def embed(emitter: Emitter, guest: Model, inputs: Sequence[Any], prefix: str, st
         return spliced.outputs
 
 
+def _copies_by_name(body: Graph, actuals: Mapping[Value, Value | None], spliced: Spliced) -> dict[str, Value]:
+    originals = [value for value in body.initializers.values() if value not in actuals]
+    originals += [value for node in body for value in node.outputs]
+    copies = [*spliced.initializers, *(value for node in spliced.nodes for value in node.outputs)]
+    return {old.name: new for old, new in (*actuals.items(), *zip(originals, copies, strict=True)) if new}
+
+
 def _carry_annotations(emitter: Emitter, body: Graph, actuals: Mapping[Value, Value | None], spliced: Spliced) -> None:
     """The guest's quantization annotations, under the new names. An input that the host annotates keeps the host's."""
     graph, annotations = emitter.graph, body.extra.get("quantization_annotation")
     if not annotations or isinstance(emitter.root, Function):  # a function has no place for them
         return
-    originals = [value for value in body.initializers.values() if value not in actuals]
-    originals += [value for node in body for value in node.outputs]
-    copies = [*spliced.initializers, *(value for node in spliced.nodes for value in node.outputs)]
-    by_name = {old.name: new for old, new in (*actuals.items(), *zip(originals, copies, strict=True)) if new}
+    by_name = _copies_by_name(body, actuals, spliced)
     taken = {old.name for old, new in actuals.items() if new and new.flags & PINNED}
     carried = []
     pinned: set[Value] = set()
@@ -105,7 +114,7 @@ def _actuals(emitter: Emitter, guest: Model, inputs: Sequence[Any], strict: bool
             emitter.refresh()  # an edit may have outdated the type
         if contradicts(wanted, actual.type):
             error = DTypeError if contradicts(without_shape(wanted), without_shape(actual.type)) else ShapeError
-            declared = formal.declared and type_from_proto(formal.declared.type)
+            declared = formal.declared_type
             raise error(f"the model's input {formal.name!r} is {declared}, and {actual.name!r} is {actual.type}.")
         actuals[formal] = actual
     return actuals

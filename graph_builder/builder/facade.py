@@ -26,6 +26,7 @@ from graph_builder.dims import Size, Truth
 from graph_builder.dsl import declaring
 from graph_builder.dsl.namespaces import Operators
 from graph_builder.dsl.var import Var
+from graph_builder.errors import GraphBuilderError, drop_our_frames, methods_at_users_line
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model
 from graph_builder.passes import cleanup
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 Name = str | Var | Array  # to a type checker, NumPy's functions turn a Var into an array
 
 
+@methods_at_users_line("make_node", "make_initializer")
 class GraphBuilder(Builder):
     """Builds, edits, optimizes and exports an ONNX model.
 
@@ -287,7 +289,11 @@ class GraphBuilder(Builder):
 
     def make_initializer(self, value: Any, name: str | None = "", external: bool = False, exists: bool = False) -> str:
         """Stores an array or a `TensorProto`. `exists` allows a name that is taken; `external` asks for a data file."""
-        stored = by_name.make_initializer(self._emitter, value, name or "", external, exists)
+        try:
+            stored = by_name.make_initializer(self._emitter, value, name or "", external, exists)
+        except GraphBuilderError as error:
+            drop_our_frames(error)
+            raise
         if self.verbose:
             self._log(f"make_initializer:{stored.name}[{stored.type}]")
         return stored.name
@@ -309,7 +315,11 @@ class GraphBuilder(Builder):
         >>> g.get_shape("Y") == (4, "batch")
         True
         """
-        return by_name.make_node(self._emitter, op_type, inputs, outputs, domain, attributes, kwargs)
+        try:
+            return by_name.make_node(self._emitter, op_type, inputs, outputs, domain, attributes, kwargs)
+        except GraphBuilderError as error:
+            drop_our_frames(error)
+            raise
 
     def make_nodes(
         self, builder: Any, input_names: Sequence[str], output_names: Sequence[str], prefix: str = ""

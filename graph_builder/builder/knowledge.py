@@ -9,7 +9,7 @@ import numpy as np
 from graph_builder.dims import Size
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import named_value, parse_type
-from graph_builder.errors import DTypeError, GraphError, ShapeError
+from graph_builder.errors import DTypeError, GraphError, ShapeError, warn
 from graph_builder.ir import naming
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
@@ -17,7 +17,7 @@ from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import LOADED, Value
 from graph_builder.ops import Trait, has
 from graph_builder.ops.call import MAX_CONTENT
-from graph_builder.types import Array, Shape, contradicts, is_integer, refined, type_from_proto
+from graph_builder.types import Array, Shape, Type, contradicts, is_integer, refined, type_from_proto
 
 _HOW_TO_STATE = "g.set_shape and g.set_type state what inference cannot know."
 
@@ -103,6 +103,8 @@ class Knowledge:
             emitter.with_type_stated(value, refined(stated, value.stated))
         if value.uses and value.type is not before:
             emitter.root.touch()
+        if shape is not None and stated is not None and (value.is_graph_input() or value.flags & LOADED):
+            _warn_if_ignored(value, stated)
 
     def is_constant(self, name: str) -> bool:
         value, graph = self.value(name), self._emitter.model.graph
@@ -155,3 +157,17 @@ class Knowledge:
                 return np.asarray(compute(emitter.model, {}, [value])[0])
             arrays.update(zip(node.outputs, results, strict=True))
         return arrays[value]
+
+
+def _warn_if_ignored(value: Value, stated: Type) -> None:
+    """Stating a shape adds to what is known. Who states another for a model's input or output wants an edit."""
+    is_loaded_input = value.is_graph_input() and value.flags & LOADED
+    for size, wanted in zip(value.shape or (), stated.sizes(), strict=False):
+        if isinstance(size, int) and not isinstance(wanted, int) and (wanted is not None or is_loaded_input):
+            advice = f"g.generalize({str('batch' if wanted is None else wanted)!r}) makes a fixed batch symbolic."
+        elif is_loaded_input and wanted is not None and size != wanted:
+            advice = "g.specialize fixes a symbol, and changing the proto in g.inputs renames one."
+        else:
+            continue
+        warn(f"{value.name!r} stays {value.type}: g.set_shape only states what inference cannot know. {advice}")
+        return

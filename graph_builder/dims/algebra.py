@@ -17,7 +17,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from graph_builder.dims.conditions import Condition, Truth, negated
-from graph_builder.errors import ShapeError, UnsupportedError
+from graph_builder.errors import ShapeError, UnsupportedError, at_users_line
 
 _LONGEST_PRODUCT = 2000  # characters; a product of sums doubles with each factor, so a longer one is not multiplied out
 MOST_COMPARED = 16  # arguments of a min, a max or a broadcast; among more, nobody looks for those that cannot matter
@@ -193,6 +193,7 @@ class Dim:
             return math.prod([self] * exponent)
         return self.__truediv__(exponent)  # type: ignore[no-any-return]
 
+    @at_users_line
     def __truediv__(self, other: Any) -> Any:
         return self._not_a_number() if isinstance(other, (Real, Dim)) else NotImplemented
 
@@ -204,6 +205,7 @@ class Dim:
             "Combine it with a Var, or make it one with g.constant(size)."
         )
 
+    @at_users_line
     def __index__(self) -> int:
         raise UnsupportedError(
             f"the size {self} is known only when the model runs, so it is no Python number. "

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from graph_builder.dims.guesses import note_guess
 from graph_builder.errors import ShapeError, UnsupportedError
 
 OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
@@ -80,24 +82,27 @@ class Condition:
         excess = (gap if self.relation[0] == ">" else -gap) + self.relation.endswith("=")
         return _plain(np.minimum(np.maximum(excess, 0), 1))
 
-    def _truth(self) -> bool | None:
+    @property
+    def guess(self) -> bool | None:
+        """Its truth if sizes that may be equal count as unequal. None if that does not settle it."""
         if self.relation in ("==", "!="):
             return self.relation == "!="
         if not self.is_compound:
             return None
-        truths = self.left._truth(), self.right._truth()
+        truths = self.left.guess, self.right.guess
         return None if None in truths else bool(OPERATIONS[self.relation](*truths))
 
     def __bool__(self) -> bool:
         """Sizes that are not known to be equal count as unequal, which lets shapes be compared as tuples."""
-        if self.relation == "==":  # inference asks this all the time
-            return False
-        truth = self._truth()
+        truth = self.relation != "==" and self.guess  # inference asks about == all the time
         if truth is None:
             raise ShapeError(
                 f"whether {self} depends on the sizes that the model is run with. "
-                "Give the condition to gb.cond or np.where, or use Dim.min or Dim.max."
+                "Give the condition to gb.cond or np.where, join it to others with & and |, or use Dim.min or Dim.max."
             )
+        asking = sys._getframe(1)
+        if not asking.f_globals.get("__name__", "").startswith("graph_builder."):
+            note_guess(self, asking)
         return truth
 
     def __invert__(self) -> Condition:

@@ -12,11 +12,12 @@ import numpy as np
 from onnx import TensorProto
 
 from graph_builder.dims import Condition, differ
+from graph_builder.dims.guesses import check_truth, watching_for_guesses
 from graph_builder.dsl.namespaces import find_emitter
 from graph_builder.dsl.tracing import as_value, check_alike, flatten, trace_body, trace_branches, unflatten
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
-from graph_builder.errors import DTypeError, GraphError, ShapeError, SignatureError, warn
+from graph_builder.errors import DTypeError, GraphError, ShapeError, SignatureError, at_users_line
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import Value
 from graph_builder.ops.control import COUNTER, FLAG, Types, scan_slices
@@ -24,6 +25,7 @@ from graph_builder.tensors import from_torch
 from graph_builder.types import is_integer
 
 
+@at_users_line
 def cond(pred: Any, then_fn: Callable[..., Any], else_fn: Callable[..., Any], *operands: Any) -> Any:
     """`then_fn(*operands) if pred else else_fn(*operands)`, decided when the model runs.
 
@@ -35,8 +37,7 @@ def cond(pred: Any, then_fn: Callable[..., Any], else_fn: Callable[..., Any], *o
     (n,)
     """
     pred = from_torch(pred)
-    if type(pred) is int and pred == -2:
-        warn("gb.cond got -2, which is true, and is what Python makes of ~True. Compare the other way round.")
+    check_truth(pred, "gb.cond")
     if isinstance(pred, (int, np.bool_, np.integer)):
         return (then_fn if pred else else_fn)(*operands)
     emitter = _emitter_of("gb.cond", [pred, operands], then_fn, else_fn)
@@ -50,6 +51,7 @@ def cond(pred: Any, then_fn: Callable[..., Any], else_fn: Callable[..., Any], *o
         )
 
 
+@at_users_line
 def fori_loop(lower: Any, upper: Any, body: Callable[[Var, Any], Any], init: Any) -> Any:
     """`for i in range(lower, upper): carry = body(i, carry)`, from `init`. Returns the last carry.
 
@@ -72,6 +74,7 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Var, Any], Any], init: Any
         return _wrapped(emitter, init, emitter.call("", "Loop", [trips, True, *carried], {"body": graph}))
 
 
+@at_users_line
 def while_loop(cond_fn: Callable[[Any], Any], body: Callable[[Any], Any], init: Any) -> Any:
     """`while cond_fn(carry): carry = body(carry)`, from `init`. Returns the last carry.
 
@@ -83,7 +86,9 @@ def while_loop(cond_fn: Callable[[Any], Any], body: Callable[[Any], Any], init: 
     emitter = _emitter_of("gb.while_loop", [init], cond_fn, body)
 
     def test(carry: Sequence[Value]) -> Value:
-        flag = cond_fn(_wrapped(emitter, init, carry))
+        with watching_for_guesses("gb.while_loop"):
+            flag = cond_fn(_wrapped(emitter, init, carry))
+        check_truth(flag, "gb.while_loop")
         if flag is None:
             raise SignatureError("the condition of gb.while_loop returns nothing.")
         return _scalar(emitter, as_value(emitter, flag), TensorProto.BOOL, "the condition of gb.while_loop")
@@ -98,6 +103,7 @@ def while_loop(cond_fn: Callable[[Any], Any], body: Callable[[Any], Any], init: 
         return _wrapped(emitter, init, emitter.call("", "Loop", [None, test(carried), *carried], {"body": graph}))
 
 
+@at_users_line
 def scan(
     body: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any = None, length: Any = None, *, reverse: bool = False
 ) -> tuple[Any, Any]:

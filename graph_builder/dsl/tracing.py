@@ -8,7 +8,7 @@ from onnx import TensorProto
 from graph_builder.dsl.var import Var, readable
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import named_value
-from graph_builder.errors import ShapeError, SignatureError
+from graph_builder.errors import GraphError, ShapeError, SignatureError
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.value import Value
 from graph_builder.ops.control import COUNTER, FLAG, Types, mapped_types, scan_slices, types_of, widened
@@ -65,10 +65,23 @@ def as_value(emitter: Emitter, item: Any, elem_type: int = 0) -> Value:
     return emitter.literal(item, elem_type)
 
 
+def named_operand(emitter: Emitter, name: str) -> Value:
+    """The value for a str that stands among Vars, where the user may have meant the text itself."""
+    try:
+        return named_value(emitter, name)
+    except GraphError as error:
+        if name in emitter.namer.former:
+            raise
+        raise GraphError(
+            f"{error} A str is a value's name. For a string literal, write np.array({name!r:.40})."
+        ) from None
+
+
 def set_outputs(emitter: Emitter, graph: Graph, results: Sequence[Any], elem_types: Sequence[int] = ()) -> None:
     """Ends a subgraph or a function. Runtimes want each output to be computed inside, and to be listed once."""
     with emitter.inside(graph):
         for index, result in enumerate(results):
+            result = named_operand(emitter, result) if isinstance(result, str) else result
             value = as_value(emitter, result, elem_types[index] if index < len(elem_types) else 0)
             if value.producer is None or value.graph is not graph or value.is_graph_output():
                 value = emitter.op("Identity", value)

@@ -10,6 +10,7 @@ from onnx import SparseTensorProto, TensorProto
 
 from graph_builder.dims import Condition, Dim
 from graph_builder.emit.draft import Draft
+from graph_builder.emit.precision import warn_of_float64
 from graph_builder.emit.sizes import condition_value, size_value, vector_value
 from graph_builder.errors import DTypeError, SignatureError
 from graph_builder.ir.value import Value
@@ -21,8 +22,8 @@ from graph_builder.types import DTYPES, Array, elem_name, elem_type_of, is_float
 _DEFAULTS = (TensorProto.INT64, TensorProto.FLOAT, TensorProto.INT32, TensorProto.DOUBLE)
 
 
-def constant(emitter: Draft, array: Array) -> Value:
-    value = emitter.reusable.constant(array, emitter.root)
+def constant(emitter: Draft, array: Array, source: Array | None = None) -> Value:
+    value = emitter.reusable.constant(array, emitter.root, source)
     return value if value.flags else emitter.add_initializer(value)
 
 
@@ -88,7 +89,8 @@ def literal_value(emitter: Draft, literal: Any, elem_type: int = 0) -> Value:
         return vector_value(emitter, literal, elem_type or _own_type(literal))
     if isinstance(literal, (TensorProto, Tensor, SparseTensorProto)) and elem_type in (0, as_tensor(literal).elem_type):
         return emitter.constant(as_tensor(literal))
-    return constant(emitter, converted(as_array(literal), elem_type or _own_type(literal)))
+    array = as_array(literal)
+    return constant(emitter, converted(array, elem_type or _own_type(literal)), array)
 
 
 def _own_type(literal: Any) -> int:
@@ -129,6 +131,8 @@ def input_values(emitter: Draft, schema: Schema | None, operands: Sequence[Any])
             inputs.append(literal_value(emitter, operand))
         else:
             inputs.append(_typed_literal(emitter, schema, operands, index))
+    if schema is not None and schema.inputs:
+        warn_of_float64(emitter, schema, inputs, operands)
     return tuple(inputs)
 
 

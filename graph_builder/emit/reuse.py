@@ -1,49 +1,77 @@
-"""`Reusable`: the small constants and computed sizes that a graph has, so that none is written twice."""
+"""`Reusable`: the constants and computed sizes that a graph has, so that none is written twice."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
+from typing import NamedTuple
+from weakref import ref
 
 from graph_builder.emit.cursor import Cursor
+from graph_builder.errors import warn
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import content_of
-from graph_builder.tensors import Tensor
+from graph_builder.tensors import BORROWED_BYTES, Tensor, memory_owner
 from graph_builder.types import Array, TensorType
 
-_SHARED_SIZE = 8  # lists of axes and sizes are shared between calls; weights never are
+_SHARED_SIZE = 8  # equal lists of axes and sizes are shared; weights only if they are one array
+
+
+class _Weight(NamedTuple):
+    owner: ref[object]  # of the array's memory, whose id may pass to another object once it is gone
+    value: Value
+    tensor: Tensor
+    sample: bytes  # of a borrowed array, which has no copy to be compared with
 
 
 class Reusable:
-    __slots__ = ("_computed", "_constants", "_types")
+    __slots__ = ("_computed", "_constants", "_types", "_weights")
 
     def __init__(self) -> None:
         self._constants: dict[Hashable, tuple[Value, Tensor]] = {}
+        self._weights: dict[Hashable, _Weight] = {}  # by where the user's array lies
         self._computed: dict[Hashable, Value] = {}
         self._types: dict[tuple[int, tuple[int, ...]], TensorType] = {}
 
-    def constant(self, array: Array, root: Graph) -> Value:
-        """A constant for an array: one that the graph has already, or a new one that is yet to be stored."""
-        key = None
-        if array.size == 1 or (array.size <= _SHARED_SIZE and array.dtype.kind == "i"):
-            key = None if array.dtype.kind == "O" else (array.dtype, array.shape, array.tobytes())
-            if known := self._constants.get(key):
-                value, data = known
-                # Equal literals share an initializer, unless the user has since replaced its data or made it public.
-                if (
-                    value._tensor is data
-                    and value._owner is root
-                    and not (value._output_count or value.is_graph_input())
-                ):
-                    return value
+    def constant(self, array: Array, root: Graph, source: Array | None = None) -> Value:
+        """A constant for an array: one that the graph has already, or a new one that is yet to be stored.
+
+        `source` is the user's own array, if `array` was converted from it.
+        """
+        if array.dtype.kind == "O" or (array.size != 1 and (array.size > _SHARED_SIZE or array.dtype.kind != "i")):
+            return self._weight(array, root, array if source is None else source)
+        key = array.dtype, array.shape, array.tobytes()
+        if (known := self._constants.get(key)) and _is_as_stored(*known, root):
+            return known[0]
+        self._constants[key] = made = self._new(array)
+        return made[0]
+
+    def _weight(self, array: Array, root: Graph, source: Array) -> Value:
+        owner = source if source.base is None else memory_owner(source)
+        key: Hashable = id(owner)
+        if owner is not source or array is not source:
+            key = key, source.__array_interface__["data"], source.shape, source.strides, source.dtype, array.dtype
+        known = self._weights.get(key)
+        sample = _sample(array) if array.nbytes >= BORROWED_BYTES and array is source else b""
+        if known and known.owner() is owner and _is_as_stored(known.value, known.tensor, root):
+            if known.sample != sample:
+                warn(
+                    f"this array has changed since it became {known.value.name!r}. From 1 MB up an array is not "
+                    "copied, so its earlier uses have the new values too. Pass array.copy() to keep the old ones."
+                )
+            elif sample or _same_bits(known.tensor.numpy(), array):
+                return known.value
+        value, tensor = self._new(array)
+        self._weights[key] = _Weight(ref(owner), value, tensor, sample)
+        return value
+
+    def _new(self, array: Array) -> tuple[Value, Tensor]:
         tensor = Tensor(array)
         form = tensor.elem_type, tensor.shape
         value = Value("", self._types.get(form) or self._types.setdefault(form, tensor.type), tensor)
         if array.size == 1 or array.dtype.kind != "f":
             value.content = content_of(tensor)
-        if key:
-            self._constants[key] = value, tensor
-        return value
+        return value, tensor
 
     def computed(self, key: Hashable, cursor: Cursor) -> Value | None:
         """The value that was kept under a key, if a node at the cursor can read it."""
@@ -56,4 +84,21 @@ class Reusable:
 
     def clear(self) -> None:
         self._constants.clear()
+        self._weights.clear()
         self._computed.clear()
+
+
+def _is_as_stored(value: Value, tensor: Tensor, root: Graph) -> bool:
+    """Literals share an initializer, unless the user has since replaced its data or made it public."""
+    return value.tensor is tensor and value.graph is root and not (value.is_graph_output() or value.is_graph_input())
+
+
+def _same_bits(stored: Array, array: Array) -> bool:
+    if stored.dtype.kind == "O":
+        return bool(stored.tolist() == array.tolist())
+    return stored.shape == array.shape and stored.dtype == array.dtype and stored.tobytes() == array.tobytes()
+
+
+def _sample(array: Array) -> bytes:
+    """Some 250 elements. Reading all would pull a mapped file into memory."""
+    return repr((array.shape, array.dtype)).encode() + array.flat[:: array.size // 251 | 1].tobytes()

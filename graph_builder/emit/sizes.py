@@ -12,6 +12,7 @@ from onnx import TensorProto
 
 from graph_builder.dims import Atom, Condition, Dim, Size, at_least, differ, substitute
 from graph_builder.dims.algebra import from_terms
+from graph_builder.dims.guesses import check_truth
 from graph_builder.emit.draft import Draft
 from graph_builder.errors import DTypeError, GraphError, SignatureError
 from graph_builder.ir.graph import Function
@@ -92,6 +93,7 @@ def _extreme(emitter: Draft, op_type: str, values: list[Value]) -> Value:
 
 def condition_value(emitter: Draft, condition: Condition) -> Value:
     """A boolean scalar that holds the condition."""
+    check_truth(condition, "this call")
     truth = emitter.model.assumptions.decide(condition.map_sizes(lambda size: substitute(size, emitter.fixed_sizes)))
     if not isinstance(truth, Condition):
         return emitter.literal(np.array(truth))

@@ -9,7 +9,8 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import GraphBuilderError, RunError, some_of
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import Value
-from graph_builder.run.fetching import compute, is_foreign, unfed
+from graph_builder.run.carriers import foreign_type
+from graph_builder.run.fetching import compute, unfed
 from graph_builder.run.sizes import check_assumptions, check_symbols
 
 _MOST_GLIMPSED = 6  # elements
@@ -48,7 +49,7 @@ def example_of(emitter: Emitter, value: Value) -> Any:
         check_symbols({each: live.starts[each] for each in sources if each in emitter.examples})
         # What is computed on the way is kept too, so that the examples of a random op's readers agree with its own.
         passed = [each for node in nodes for each in node.outputs if each.name and each not in live.starts]
-        wanted = [value, *(each for each in passed if each.elem_type and not is_foreign(each))]
+        wanted = [value, *(each for each in passed if each.elem_type and not foreign_type(each))]
         for each, result in zip(wanted, compute(model, live.starts, wanted), strict=True):
             (live.starts if each.elem_type else live.others)[each] = _read_only(result)
     return live.starts[value] if value in live.starts else live.others[value]

@@ -9,9 +9,11 @@ from graph_builder import dims
 from graph_builder.errors import VerificationError
 from graph_builder.ir.model import Model
 from graph_builder.ir.value import Value
-from graph_builder.types import DTYPES, Array, ContainerType, OptionalType, TensorType, Type
+from graph_builder.ops import Trait, has
+from graph_builder.run.carriers import foreign_type
+from graph_builder.types import DTYPES, Array, ContainerType, OptionalType, TensorType, Type, is_integer
 
-_PASSES_INDICES = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Slice", "Transpose")
+_FARTHEST = 200  # values through which an input's numbers are followed
 _MOST_ELEMENTS = 2**24
 
 
@@ -91,6 +93,8 @@ def _feed(value: Value, type_: Type | None, sizes: dict[str, int], trial: Trial,
         return np.asarray(other, dtype)
     if sizes and np.prod(shape, dtype=float) > _MOST_ELEMENTS:
         shape = [size if isinstance(named, int) else min(size, 4) for size, named in zip(shape, declared, strict=True)]
+    if foreign_type(value) and is_integer(type_.elem_type):  # these wrap around, and so take each of their few values
+        return np.asarray(rng.integers(0, 16, shape, np.uint8)).astype(dtype)
     return np.asarray(_numbers(value, dtype, shape, sizes, trial, rng)).astype(dtype)
 
 
@@ -138,6 +142,6 @@ def _index_limit(value: Value) -> int | None:
             if node.op_type in ("Gather", "GatherElements") and index == 1 and table and table.shape:
                 size = table.shape[node.attrs.get("axis", 0)]
                 limits.append(size if isinstance(size, int) else 1)
-            elif node.op_type in _PASSES_INDICES and index == 0:
-                pending += node.outputs
+            elif index == 0 and (has(node, Trait.MOVES | Trait.RESHAPES) or node.op_type == "Cast"):
+                pending += [output for output in node.outputs if output not in pending][: _FARTHEST - len(pending)]
     return min(limits, default=None)

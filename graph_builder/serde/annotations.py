@@ -1,6 +1,6 @@
-"""The parts of a model that refer to values by name: quantization annotations, sharding and training info."""
+"""The parts of a model that refer to values by name: quantization annotations, sharding, training info and Gradient."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -10,8 +10,44 @@ from graph_builder.errors import GraphError
 from graph_builder.ir import naming
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
-from graph_builder.ir.traversal import all_graphs
-from graph_builder.ir.value import PINNED
+from graph_builder.ir.node import Node
+from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
+from graph_builder.ir.value import PINNED, Value
+
+TRAINING_DOMAIN = "ai.onnx.preview.training"
+_GRADIENT_NAMES = ("y", "xs", "zs")  # the attributes that say which part of the graph it differentiates
+
+
+def _names_in_attributes(node: Node) -> dict[str, tuple[str, ...]]:
+    if node.domain != TRAINING_DOMAIN or node.op_type != "Gradient":
+        return {}
+    held = {key: node.attrs[key] for key in _GRADIENT_NAMES if key in node.attrs}
+    return {key: names if isinstance(names, tuple) else (names,) for key, names in held.items()}
+
+
+def named_by(node: Node) -> list[Value]:
+    """The values that a node names in its attributes, and so needs although it does not read them."""
+    names = (name for names in _names_in_attributes(node).values() for name in names)
+    return [value for name in names if (value := naming.find(node.graph, name))]
+
+
+def rename_in_attributes(node: Node, renamed: Mapping[str, str]) -> None:
+    for key, names in _names_in_attributes(node).items():
+        if not renamed.keys().isdisjoint(names):
+            new = tuple(renamed.get(name, name) for name in names)
+            node.attributes[key] = new if isinstance(node.attrs[key], tuple) else new[0]
+
+
+def has_gradient(model: Model, root: Graph) -> bool:
+    """Such a graph cannot be simplified: a rewrite may keep every value, and lose how one depends on another."""
+    return TRAINING_DOMAIN in model.opsets_of(root) and any(map(_names_in_attributes, RecursiveGraphIterator(root)))
+
+
+def pin_differentiated(model: Model) -> None:
+    """Marks the values that a Gradient names, which keeps the nodes that compute them."""
+    for node in model.nodes() if TRAINING_DOMAIN in model.opsets else ():
+        for value in named_by(node):
+            value.flags |= PINNED
 
 
 def _mentions(graph: Graph) -> Iterator[tuple[Any, str]]:
@@ -57,6 +93,7 @@ def pin_annotated(model: Model) -> None:
     for graph, name in mentioned:
         if value := naming.find(graph, name):
             value.flags |= PINNED
+    pin_differentiated(model)
 
 
 def rename_mentions(model: Model, old: str, new: str) -> None:
@@ -64,6 +101,8 @@ def rename_mentions(model: Model, old: str, new: str) -> None:
         raise GraphError(f"{old!r} cannot be renamed, because the model's training info refers to it.")
     for graph in all_graphs(model.graph):
         if graph is model.graph or old not in graph.names:
+            for node in graph:
+                rename_in_attributes(node, {old: new})
             _own_annotations(graph)
             for message, field in _mentions(graph):
                 if getattr(message, field) == old:

@@ -26,6 +26,7 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import reads
 from graph_builder.ir.value import LOADED, Value
 from graph_builder.passes.cleanup import remove_restatements
+from graph_builder.serde.annotations import pin_differentiated
 from graph_builder.serde.reader import Reader
 from graph_builder.serde.writer import Writer
 
@@ -50,6 +51,7 @@ class Mirrors:
         for mirror in (self.inputs, self.initializers, self.nodes, self.outputs):
             mirror.read_back()
         remove_restatements(emitter.model.graph)
+        pin_differentiated(emitter.model)
         emitter.follow_noted()
         if typed:
             emitter.refresh()

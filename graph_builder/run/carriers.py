@@ -1,0 +1,69 @@
+"""The element types that NumPy itself lacks, such as bfloat16, go in and out of a runtime as float32.
+
+onnxruntime cannot take or give arrays of them, and float32 holds each of their values exactly.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from graph_builder.ir.graph import Graph
+from graph_builder.ir.model import Model
+from graph_builder.ir.node import Node
+from graph_builder.ir.value import Value
+from graph_builder.types import DTYPES, DType, TensorType, elem_name
+
+
+def foreign_type(value: Value) -> TensorType | None:
+    """A value's type if it is one of those. The model need not have been inferred."""
+    type_ = value.type if value.elem_type else value.declared_type
+    return type_ if type(type_) is TensorType and type_.elem_type >= TensorProto.BFLOAT16 else None
+
+
+class Carriers:
+    """Converts the feeds and the results of the model that it has `fitted`."""
+
+    def __init__(self) -> None:
+        self._inputs: set[str] = set()
+        self._outputs: dict[int, DType] = {}
+
+    def fitted(self, model: Model) -> Model:
+        """The model, or a copy in which the foreign inputs, under their own names, and outputs are float32."""
+        graph = model.graph
+        self._inputs = {value.name for value in graph.inputs if foreign_type(value) and not model.is_fixed(value)}
+        self._outputs = {
+            index: DTYPES[type_.elem_type] for index, type_ in enumerate(map(foreign_type, graph.outputs)) if type_
+        }
+        model = model.clone() if self._inputs or self._outputs else model
+        graph = model.graph
+        for index in self._outputs:
+            graph.append(cast := Node("Cast", [graph.outputs[index]], {"to": TensorProto.FLOAT}))
+            cast.outputs[0].type = TensorType(TensorProto.FLOAT)
+            graph.outputs[index] = cast.outputs[0]
+        for index, value in enumerate(graph.inputs):
+            if value.name in self._inputs:
+                _carry_in(graph, index)
+        return model
+
+    def feeds(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: np.asarray(feed, np.float32) if name in self._inputs else feed for name, feed in feeds.items()}
+
+    def results(self, results: Sequence[Any]) -> list[Any]:
+        return [each.astype(self._outputs[i]) if i in self._outputs else each for i, each in enumerate(results)]
+
+
+def _carry_in(graph: Graph, index: int) -> None:
+    value = graph.inputs[index]
+    type_ = foreign_type(value)
+    assert type_ is not None
+    carrier = Value(value.name, TensorType(TensorProto.FLOAT, type_.shape))
+    keep_infinities = {"saturate": 0} if "float8" in elem_name(type_.elem_type) else {}
+    cast = Node("Cast", [carrier], {"to": type_.elem_type, **keep_infinities})
+    graph.attach(cast, next(iter(graph), None))
+    value.replace_all_uses_with(cast.outputs[0])
+    graph.inputs[index] = carrier
+    if value.tensor:
+        graph.initializers.remove(value)
+        graph.initializers[carrier.name] = value.tensor.numpy().astype(np.float32)
