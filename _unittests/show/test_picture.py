@@ -7,7 +7,7 @@ import pytest
 from oracle import EXPORT_NAMES, INVALID, VALID, read_case, read_export, snapshot
 
 import graph_builder as gb
-from graph_builder.show.folding import MOST_BOXES
+from graph_builder.show.boxes import MOST_BOXES
 
 SVG = "{http://www.w3.org/2000/svg}"
 HOSTILE = ["</svg><script>", 'a"b', "\\N\\", "&lt;&", "]]>-->", 'charset="x"', "charset=", "}{;->", "名前", "<b>", " "]

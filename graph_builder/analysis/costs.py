@@ -61,7 +61,7 @@ class Costs:
             for value in body.names.values():
                 value.declared = value.stated = None  # they spoke of another call
             for formal, actual in zip(body.inputs, node.inputs, strict=False):
-                formal._type, formal.content = (actual.type, actual.content) if actual else (None, None)
+                formal.type, formal.content = (actual.type, actual.content) if actual else (None, None)
             inference = Inference(self._model, body)
             inference.graph(body)
             self._calls[key] = self._of_graph(body, inference, 1)

@@ -19,7 +19,7 @@ class Probe:
         for value in map(graph.value, dict.fromkeys(names)):
             if not value.is_graph_output():
                 # No stale declaration of an inner value reaches the runtime.
-                value.declared, value._type, value.flags = None, without_shape(value.type), value.flags | LOADED
+                value.declared, value.type, value.flags = None, without_shape(value.type), value.flags | LOADED
                 graph.outputs.append(value)
         graph.touch()
         self._names = [value.name for value in graph.outputs]

@@ -18,7 +18,7 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.serde.saving import weight_bytes
 from graph_builder.show import picture
-from graph_builder.show.folding import scope_of
+from graph_builder.show.boxes import scope_of
 from graph_builder.show.reports import Printable, Table, shortened
 from graph_builder.show.tables import byte_size
 from graph_builder.show.text import counted

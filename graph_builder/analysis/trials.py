@@ -120,7 +120,7 @@ def _fix_sizes(typed: Model, other: Model) -> None:
             fixed |= {str(size): number for size, number in pairs if isinstance(size, Dim) and isinstance(number, int)}
     for value in typed.graph.inputs:
         if value.type:
-            value._type = value.type.map_sizes(lambda size: size if size is None else substitute(size, fixed))
+            value.type = value.type.map_sizes(lambda size: size if size is None else substitute(size, fixed))
 
 
 def _says_something(result: Any) -> bool:

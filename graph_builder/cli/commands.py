@@ -4,12 +4,12 @@ import json
 import zipfile
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
 
 from numpy.lib.npyio import NpzFile
 
 from graph_builder import api
 from graph_builder.builder.facade import GraphBuilder
+from graph_builder.builder.sources import model_of
 from graph_builder.cli.console import Console
 from graph_builder.errors import ModelFileError, VerificationError
 from graph_builder.infer.diagnosis import problems
@@ -20,12 +20,12 @@ from graph_builder.passes import pipeline, stripping
 from graph_builder.passes.options import OptimizationOptions
 from graph_builder.passes.request import Request
 from graph_builder.serde import atomic, saving
-from graph_builder.serde.loading import load_model
+from graph_builder.serde.loading import load_model, locations_in
 from graph_builder.show import text
 from graph_builder.show.code import to_code
-from graph_builder.show.code.weights import write_weights
+from graph_builder.show.code.archive import write_weights
 from graph_builder.show.tables import table
-from graph_builder.types import elem_name, type_from_proto
+from graph_builder.types import Array, elem_name
 
 
 def info(arguments: Namespace, console: Console) -> int:
@@ -33,12 +33,12 @@ def info(arguments: Namespace, console: Console) -> int:
     console.progress(f"reading {arguments.model.name}")
     model = load_model(arguments.model)
     for value in (*model.graph.inputs, *model.graph.outputs):
-        value._type = type_from_proto(value.declared.type) if value.declared else None
+        value.type = value.declared_type
     console.result(json.dumps(_facts(model), indent=2) if arguments.json else text.summary(model, most=None))
     return 0
 
 
-def _facts(model: Model) -> dict[str, Any]:
+def _facts(model: Model) -> dict[str, object]:
     graph, counts = model.graph, text.op_counts(model)
     return {
         "name": graph.name,
@@ -55,7 +55,7 @@ def _facts(model: Model) -> dict[str, Any]:
     }
 
 
-def _described(value: Value) -> dict[str, Any]:
+def _described(value: Value) -> dict[str, object]:
     shape = value.shape and [size if size is None or isinstance(size, int) else str(size) for size in value.shape]
     return {
         "name": value.name,
@@ -78,7 +78,7 @@ def optimize(arguments: Namespace, console: Console) -> int:
     """Optimize a model, and print its ops and bytes before and after."""
     atomic.check_target(arguments.output)
     feeds, g = _feeds(arguments.feeds), _load(arguments.model, console)
-    model, verifies = g._current(typed=False), arguments.verify or feeds is not None
+    model, verifies = model_of(g, typed=False), arguments.verify or feeds is not None
     before, sizes_before = text.op_counts(model), _sizes(model, arguments.model)
     if arguments.dim:
         g.specialize(**dict(arguments.dim))
@@ -99,7 +99,8 @@ def optimize(arguments: Namespace, console: Console) -> int:
     after, sizes_after = text.op_counts(model), _sizes(model, arguments.output)
     rows = [(text.printable(name), before[name], after[name]) for name, _ in (before + after).most_common()]
     rows += [(name, sizes_before[name], sizes_after[name]) for name in sizes_before]
-    console.result(table([["op", "before", "after"], *([name, f"{a:,}", f"{b:,}"] for name, a, b in rows)]))
+    console.result(report.headline)
+    console.result(table([["op", "before", "after"], *([name, f"{a:,}", f"{b:,}"] for name, a, b in rows if a or b)]))
     for sentence in report.not_done:
         console.result(sentence)
     if verifies:
@@ -108,10 +109,13 @@ def optimize(arguments: Namespace, console: Console) -> int:
 
 
 def _sizes(model: Model, path: Path) -> dict[str, int]:
+    weights, file = saving.weight_bytes(model), path.stat().st_size
+    holds_them = saving.STAYS_EXTERNAL < weights <= file  # such a file is not read once more to find that out
     return {
         "nodes": sum(1 for _ in model.nodes()),
-        "weight bytes": saving.weight_bytes(model),
-        "model file bytes": path.stat().st_size,
+        "weight bytes": weights,
+        "model file bytes": file,
+        "data file bytes": 0 if holds_them else sum((path.parent / each).stat().st_size for each in locations_in(path)),
     }
 
 
@@ -122,7 +126,7 @@ def extract(arguments: Namespace, console: Console) -> int:
     if inputs is None:
         _, needed = ancestry(map(g.graph.value, outputs))
         inputs = [value.name for value in g.graph.inputs if value in needed]
-    part = g.extract(inputs, outputs)._current()
+    part = model_of(g.extract(inputs, outputs))
     _save(part, arguments.output, saving.external_bytes(part) > 0, console)
     console.result(text.headline(part))
     return 0
@@ -207,7 +211,7 @@ def _save(model: Model, path: Path, was_external: bool, console: Console) -> Non
     saving.save_model(model, path, was_external or None, console.progress)
 
 
-def _feeds(paths: list[Path] | None) -> list[dict[str, Any]] | None:
+def _feeds(paths: list[Path] | None) -> list[dict[str, Array]] | None:
     feeds = []
     for path in paths or ():
         try:

@@ -10,13 +10,13 @@ from graph_builder.ir.traversal import RecursiveGraphIterator, reads
 from graph_builder.ir.value import Value
 from graph_builder.schemas import history
 from graph_builder.show import text
-from graph_builder.show.folding import MOST_BOXES, Part, Path, View, is_weight, unfolded
+from graph_builder.show.boxes import MOST_BOXES, Box, Path, View, is_weight, one_box_each
 from graph_builder.show.tables import byte_size
 from graph_builder.tensors import Tensor
 
 PAPER, INK, LINE = "#fafbfc", "#1d2330", "#8b93a1"
 _MUTED, _SHADE = "#4d5666", "#3b4a660d"  # the shade is translucent, so each level of nesting is darker
-_FILLS = {"input": "#cdeccf", "output": "#ffd9b3", "op": "#dbe7fb", "folded": "#e6dcf5"}
+_FILLS = {"input": "#cdeccf", "output": "#ffd9b3", "op": "#dbe7fb", "collapsed": "#e6dcf5"}
 _COLD, _HOT = (0xF3, 0xF4, 0xF6), (0xF2, 0x7C, 0x4E)
 _CARRIED = 'style=dashed, color="#7a4fc0", fontcolor="#7a4fc0", constraint=false'
 _MOST_EDGES, _MOST_FRAMES = 300, 120
@@ -106,7 +106,7 @@ class Drawing:
     def __init__(self, graph: Graph, view: View, shares: Mapping[Node, float] | None = None) -> None:
         self.tips: dict[str, str] = {}
         self._shares = shares
-        self._hottest = max((self._share(part.nodes) for part in view.parts), default=0.0)
+        self._hottest = max((self._share(box.nodes) for box in view.boxes), default=0.0)
         self._returns: dict[tuple[str, str], None] = {}  # the edges that lead into a loop's next iteration
         self._opens_subgraphs = view.opens_subgraphs
         self._frames: dict[_Frame, tuple[str, list[str | _Frame]]] = {(): ("", [])}
@@ -114,7 +114,7 @@ class Drawing:
         self._reads: dict[tuple[Value, str], None] = {}
         for value in graph.inputs:
             self._sources[value] = self._box((), "input", value.name, [] if value.uses else [str(value.type)], [value])
-        self._parts((), view.parts)
+        self._boxes((), view.boxes)
         for value in graph.outputs:
             details = [_weight_line(value, tensor, "value")] if (tensor := _weight(value)) else []
             self._reads[value, self._box((), "output", value.name, details, [value])] = None
@@ -128,7 +128,7 @@ class Drawing:
         boxes, most_edges = len(self.tips), min(_MOST_EDGES, 3 * len(self.tips) + 30)
         if len(self._edges) > most_edges or boxes > 2 * MOST_BOXES or len(self._frames) > _MOST_FRAMES:
             return False
-        # Boxes were made in the graph's order. Between folded scopes an edge may lead back, and counts as reversed.
+        # Boxes were made in the graph's order. Between collapsed scopes an edge may lead back, and counts as reversed.
         order = {box: index for index, box in enumerate(self.tips)}
         edges = sorted((max(order[a], order[b]), min(order[a], order[b])) for a, b in self._edges)
         rows: dict[int, int] = {}
@@ -186,14 +186,14 @@ class Drawing:
         self._frames[frame][1].append(f'{box} [label=<{"<br/>".join(rows)}>, fillcolor="{fill}"];')
         return box
 
-    def _parts(self, outer: _Frame, parts: Iterable[Part], around: Path = ()) -> None:
-        """`around` is the scope of the node that holds the parts' graph, and has its frames already."""
-        for path, nodes, title in parts:
+    def _boxes(self, outer: _Frame, boxes: Iterable[Box], around: Path = ()) -> None:
+        """`around` is the scope of the node that holds the boxes' graph, and has its frames already."""
+        for path, nodes, title in boxes:
             frame = self._scope(outer, path[len(around) :] if path[: len(around)] == around else path)
             if title is None:
                 self._node(frame, nodes[0], path)
             else:
-                self._folded(frame, nodes, title)
+                self._collapsed(frame, nodes, title)
 
     def _node(self, frame: _Frame, node: Node, path: Path) -> None:
         details = _details(node)
@@ -225,18 +225,18 @@ class Drawing:
         for value in graph.inputs:
             if value.is_needed():
                 self._sources[value] = self._box(frame, "input", value.name, [], [value])
-        self._parts(frame, unfolded(graph), path)
+        self._boxes(frame, one_box_each(graph), path)
         for value in graph.outputs:
             if value.tensor:
                 self._sources[value] = self._box(frame, "op", "Constant", [text.shown(value.tensor)], [value])
 
-    def _folded(self, frame: _Frame, nodes: list[Node], title: str) -> None:
+    def _collapsed(self, frame: _Frame, nodes: list[Node], title: str) -> None:
         results = [value for node in nodes for value in node.outputs]
         inside = set(results)
         sources = {value: None for node in nodes for value in reads(node) if value not in inside}
         weights = sum(tensor.nbytes for value in sources if (tensor := _weight(value)))
         size = text.counted(len(nodes), "node") + (f", {byte_size(weights)}" if weights else "")
-        self._connect(self._box(frame, "folded", title, [size], results[-1:], nodes), sources, results)
+        self._connect(self._box(frame, "collapsed", title, [size], results[-1:], nodes), sources, results)
 
     def _connect(self, box: str, sources: Iterable[Value], results: Iterable[Value]) -> None:
         self._reads.update(((value, box), None) for value in sources)

@@ -10,8 +10,8 @@ from graph_builder.errors import UnsupportedError
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.show import text
+from graph_builder.show.boxes import views
 from graph_builder.show.dot import INK, LINE, PAPER, Drawing
-from graph_builder.show.folding import views
 
 _LONGEST_LINE = 120  # of a summary
 
@@ -25,7 +25,7 @@ def display(model: Model) -> dict[str, str]:
 
 
 def to_svg(model: Model, shares: Mapping[Node, float] | None = None) -> str:
-    """The graph in full if it is small, else with its scopes folded, else a summary.
+    """The graph in full if it is small, else with its scopes collapsed, else a summary.
 
     With `shares`, each box is shaded by the sum of its nodes' shares.
     """

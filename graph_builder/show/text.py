@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
 
 from onnx import TypeProto
 
@@ -86,7 +85,7 @@ def is_short(tensor: Tensor) -> bool:
     return True
 
 
-def shown(value: Any) -> str:
+def shown(value: object) -> str:
     """An attribute's value, or a tensor, in short."""
     if isinstance(value, Tensor):
         return shown(value.numpy().tolist()) if is_short(value) else f"<{value.type}, {byte_size(value.nbytes)}>"

@@ -12,7 +12,7 @@ from oracle import EXPORT_NAMES, VALID, assert_equivalent, op_types, parse, read
 import graph_builder as gb
 from graph_builder.builder.sources import own_model
 from graph_builder.show.code import to_code
-from graph_builder.show.code.weights import write_weights
+from graph_builder.show.code.archive import write_weights
 
 HOSTILE = [
     "class",

@@ -1,7 +1,6 @@
 """Source that builds by name, for what Vars cannot say. Subgraphs are written with `onnx.helper`."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from graph_builder.emit.signature import Arguments, check_complete
 from graph_builder.errors import SignatureError
@@ -120,13 +119,13 @@ class _Writer:
         fields = {"op_type": op_type, "input": inputs, "output": outputs, "attribute": attributes, **fields}
         return call("onnx.NodeProto", keywords=fields)
 
-    def _attribute(self, name: str, value: Any) -> str:
+    def _attribute(self, name: str, value: object) -> str:
         if not isinstance(value, (AttributeRef, EmptyList)):
             return call("helper.make_attribute", literal(name), self.value(name, value))
         reference = {"ref_attr_name": literal(value.name)} if isinstance(value, AttributeRef) else {}
         return call("onnx.AttributeProto", keywords={"name": literal(name), **reference, "type": kind_name(value.kind)})
 
-    def value(self, name: str, value: Any) -> str:
+    def value(self, name: str, value: object) -> str:
         """An attribute's value, as `onnx.helper` takes it."""
         if isinstance(value, tuple) and value and isinstance(value[0], Graph):
             return listed(self._subgraph(name, graph) for graph in value)

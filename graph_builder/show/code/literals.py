@@ -3,9 +3,9 @@
 import keyword
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 from onnx import AttributeProto, TensorProto
 
 from graph_builder.types import (
@@ -25,7 +25,7 @@ def is_plain(name: str) -> bool:
     return name.isascii() and name.isidentifier() and not keyword.iskeyword(name) and not name.startswith("_")
 
 
-def literal(value: Any, dtype: Any = np.float32) -> str:
+def literal(value: object, dtype: DTypeLike = np.float32) -> str:
     """A plain Python value. A float is spelled as briefly as gives the same number in `dtype`."""
     if isinstance(value, str):
         spelled = repr(value)
@@ -41,7 +41,7 @@ def literal(value: Any, dtype: Any = np.float32) -> str:
     return listed(literal(item, dtype) for item in value) if isinstance(value, list) else repr(value)
 
 
-def _shortest(value: float, dtype: Any) -> float:
+def _shortest(value: float, dtype: DTypeLike) -> float:
     with np.errstate(all="ignore"):
         held = np.asarray(value).astype(dtype)
         short = float(str(held))
@@ -87,7 +87,7 @@ def dtype_name(elem_type: int) -> str:
     )
 
 
-def kind_name(kind: Any) -> str:
+def kind_name(kind: int) -> str:
     return f"onnx.AttributeProto.{AttributeProto.AttributeType.Name(kind)}"
 
 
@@ -107,7 +107,7 @@ def type_proto(type_: Type | None) -> str:
     return "onnx.TypeProto()"
 
 
-def _elem_code(elem_type: Any) -> str:
+def _elem_code(elem_type: int) -> str:
     return f"onnx.TensorProto.{TensorProto.DataType.Name(elem_type)}" if elem_type in DTYPES else str(elem_type)
 
 

@@ -4,13 +4,12 @@ import keyword
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 from onnx import TensorProto, TypeProto
 
 from graph_builder.ir.attributes import AttributeRef
-from graph_builder.show.code import weights
+from graph_builder.show.code import archive
 from graph_builder.show.code.layout import laid_out
 from graph_builder.show.code.literals import array_literal, call, kind_name, listed, literal, type_proto
 from graph_builder.tensors import SparseTensor, Tensor
@@ -96,7 +95,7 @@ class Source:
         if tensor.size <= _MOST_INLINE:
             return array_literal(tensor.numpy(), tensor.elem_type)
         self.weights[key := self._keys.new(wish)] = tensor
-        return weights.lookup(key, tensor)
+        return archive.lookup(key, tensor)
 
     def tensor_proto(self, tensor: Tensor, name: str = "") -> str:
         array = self.array(tensor, name)
@@ -104,7 +103,7 @@ class Source:
             return array
         return call("numpy_helper.from_array", array, *[literal(name)] * bool(name))
 
-    def attribute(self, name: str, value: Any, as_proto: bool = False) -> str:
+    def attribute(self, name: str, value: object, as_proto: bool = False) -> str:
         """An expression for any attribute but a graph. `as_proto` is for `onnx.helper`, which takes no arrays."""
         if isinstance(value, tuple):
             if len(value) > _MOST_INLINE and isinstance(value[0], (int, float)):  # a forest's weights, say
@@ -127,7 +126,7 @@ class Source:
             start = [f"    weights = np.load(Path(__file__).resolve().with_name({literal(weights_file)}))"]
         elif self.weights:
             system, start = ["import base64", ""], ["    weights = load_weights()"]
-            end = ["", "", *weights.loader(self.weights)]
+            end = ["", "", *archive.loader(self.weights)]
         used = {*re.findall(r"\b(ml_dtypes|np|onnx|helper|numpy_helper)\.", "\n".join(self._lines))}
         used |= {"np"} if self.weights else set()
         imports = [

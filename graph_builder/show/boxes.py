@@ -10,14 +10,14 @@ from graph_builder.ir.node import SCOPE_KEY, Node
 from graph_builder.ir.traversal import RecursiveGraphIterator
 
 MOST_BOXES = 150  # Graphviz lays out that many within a second
-_OVERVIEW = 50  # boxes; what a folded picture aims at
-_MOST_FOLDED = 60_000  # nodes; going over more takes too long
+_OVERVIEW = 50  # boxes; what a collapsed picture aims at
+_MOST_COLLAPSED = 60_000  # nodes; going over more takes too long
 _DEEPEST = 8  # scopes below that count as part of the one around them
 _SHORTEST_RUN = 4
 Path = tuple[str, ...]
 
 
-class Part(NamedTuple):
+class Box(NamedTuple):
     """What one box stands for: a node, or with a `title` several. `path` is the scope that the box lies in."""
 
     path: Path
@@ -26,7 +26,7 @@ class Part(NamedTuple):
 
 
 class View(NamedTuple):
-    parts: list[Part]
+    boxes: list[Box]
     opens_subgraphs: bool = False
 
 
@@ -37,7 +37,7 @@ def is_weight(node: Node) -> bool:
 
 def scope_of(node: Node) -> Path:
     """From `g.scope`, from PyTorch's metadata, or from a name such as "/encoder/layer.0/Add"."""
-    recorded = node._metadata and node._metadata.get(SCOPE_KEY)
+    recorded = node.metadata.get(SCOPE_KEY)
     if recorded and ": " in recorded:  # PyTorch follows each part with its class, and ends with the node itself
         parts = [part.partition(": ")[0] for part in recorded.split("/")[:-1]]
     else:
@@ -45,18 +45,18 @@ def scope_of(node: Node) -> Path:
     return tuple(filter(None, parts))[:_DEEPEST]
 
 
-def unfolded(graph: Graph) -> list[Part]:
-    return [Part(scope_of(node), [node]) for node in graph if not is_weight(node)]
+def one_box_each(graph: Graph) -> list[Box]:
+    return [Box(scope_of(node), [node]) for node in graph if not is_weight(node)]
 
 
 def views(graph: Graph) -> Iterator[View]:
     """The ways to show a graph in few enough boxes, the best first."""
     room = MOST_BOXES - len(graph.inputs) - len(graph.outputs)
-    if len(graph) > _MOST_FOLDED or room < 0:
+    if len(graph) > _MOST_COLLAPSED or room < 0:
         return
     drawn = (node for node in RecursiveGraphIterator(graph) if not is_weight(node))
     if len(list(islice(drawn, room + 1))) <= room:
-        yield View(unfolded(graph), opens_subgraphs=True)
+        yield View(one_box_each(graph), opens_subgraphs=True)
     runs = [(path, list(nodes)) for path, nodes in groupby((n for n in graph if not is_weight(n)), scope_of)]
     paths = {path for path, _ in runs}
     fitting = []
@@ -67,23 +67,23 @@ def views(graph: Graph) -> Iterator[View]:
             fitting.append((scopes + sum(loose), depth, False))
         if scopes > 1 and max(loose, default=0) >= _SHORTEST_RUN:
             fitting.append((scopes + sum(count if count < _SHORTEST_RUN else 1 for count in loose), depth, True))
-    for boxes, depth, folds_runs in sorted(fitting, key=lambda fit: abs(fit[0] - _OVERVIEW)):
-        if boxes <= room:
-            yield View(_folded(runs, depth, folds_runs))
+    for count, depth, collapses_runs in sorted(fitting, key=lambda fit: abs(fit[0] - _OVERVIEW)):
+        if count <= room:
+            yield View(_collapsed(runs, depth, collapses_runs))
 
 
-def _folded(runs: list[tuple[Path, list[Node]]], depth: int, folds_runs: bool) -> list[Part]:
-    """Each scope below `depth` becomes a part, and with `folds_runs` so does each row of nodes between them."""
-    parts: list[Part] = []
-    scopes: dict[Path, Part] = {}
+def _collapsed(runs: list[tuple[Path, list[Node]]], depth: int, collapses_runs: bool) -> list[Box]:
+    """Each scope below `depth` becomes a box, and with `collapses_runs` so does each row of nodes between them."""
+    boxes: list[Box] = []
+    scopes: dict[Path, Box] = {}
     for path, nodes in runs:
         if len(path) > depth:
             if path[: depth + 1] not in scopes:
-                scopes[path[: depth + 1]] = Part(path[:depth], [], path[depth])
-                parts.append(scopes[path[: depth + 1]])
+                scopes[path[: depth + 1]] = Box(path[:depth], [], path[depth])
+                boxes.append(scopes[path[: depth + 1]])
             scopes[path[: depth + 1]].nodes.extend(nodes)
-        elif folds_runs and len(nodes) >= _SHORTEST_RUN:
-            parts.append(Part(path, nodes, f"{nodes[0].op_type} … {nodes[-1].op_type}"))
+        elif collapses_runs and len(nodes) >= _SHORTEST_RUN:
+            boxes.append(Box(path, nodes, f"{nodes[0].op_type} … {nodes[-1].op_type}"))
         else:
-            parts += [Part(path, [node]) for node in nodes]
-    return parts
+            boxes += [Box(path, [node]) for node in nodes]
+    return boxes
