@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from graph_builder.dims.guesses import check_truth
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.errors import SignatureError, warn
@@ -17,6 +18,7 @@ from graph_builder.numpy.spelling import op, xp
 def where(first: Var, condition: Any, x: Any = None, y: Any = None) -> Var | tuple[Var, ...]:
     if (x is None) != (y is None):
         raise SignatureError("numpy.where takes both of x and y, or neither.")
+    check_truth(condition, "numpy.where")
     flags = lift(first, condition, bool)
     return flags.nonzero() if x is None else select(flags, x, y)
 
