@@ -1,18 +1,19 @@
 """NumPy's indexing. Slices become one Slice, new axes one Unsqueeze, and indices a Gather or a GatherND."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graph_builder.dims import Dim, at_least, differ, minimum
-from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.registry import implements
-from graph_builder.dsl.var import Var, dtype_of, sizes
+from graph_builder.dsl.var import Var, dtype_of, emitter_of, readable, sizes
 from graph_builder.emit.literals import as_array
 from graph_builder.errors import DTypeError, OutOfRangeError, ShapeError, SignatureError, UnsupportedError
 from graph_builder.numpy.arguments import axis_of, size_list
 from graph_builder.numpy.arranging import END, broadcast_arrays, moveaxis
 from graph_builder.numpy.promotion import holds_unknowns, lift
+from graph_builder.numpy.sliding import sliced_windows
+from graph_builder.numpy.spelling import op
 from graph_builder.ops.axes import broadcast_shapes
 from graph_builder.ops.indexing import FAR
 
@@ -21,28 +22,59 @@ class _IndexTypeError(DTypeError, IndexError):
     """NumPy raises IndexError for an index of the wrong type."""
 
 
+class Index(NamedTuple):
+    """An index in two steps: the basic items first, and then the arrays on what those leave."""
+
+    basic: list[Any]  # a slice or a single index for each of the first axes, and None for each new axis
+    arrays: dict[int, Any]  # integer arrays and masks, by the first axis that each covers
+    adjacent: bool  # the picked axes stay where they were if the indices stand together, and else go to the front
+
+
 @implements("getitem")
 def getitem(first: Var, x: Var, key: Any) -> Any:
-    items = [_as_index(x, item) for item in (key if isinstance(key, tuple) else (key,))]
+    items = _items(x, key)
     dots = [position for position, item in enumerate(items) if item is ...]
-    if len(dots) > 1:
-        raise OutOfRangeError("an index can have only one ellipsis.")
-    if len(items) == 1 and _is_mask(items[0]) and len(sizes(items[0])) > 1:
-        _check_mask(x, items[0], 0)
-        return op.GatherND(x, op.NonZero(lift(x, items[0])).T)
     if x.shape is None and dots and not any(map(_is_array, items)):
         front, back = items[: dots[0]], items[dots[0] + 1 :]
-        return _basic(_basic(x, front), back, from_end=True)
+        return take_basic(take_basic(x, front), back, from_end=True)
+    x, index = _parsed(x, items)
+    return take_arrays(take_basic(x, index.basic), index)
+
+
+def parse_index(x: Var, key: Any) -> tuple[Var, Index]:
+    """`x`, with a new axis for each single boolean in the key, and the index into that."""
+    return _parsed(x, _items(x, key))
+
+
+def _items(x: Var, key: Any) -> list[Any]:
+    items = [_as_index(x, item) for item in (key if isinstance(key, tuple) else (key,))]
+    if sum(item is ... for item in items) > 1:
+        raise OutOfRangeError("an index can have only one ellipsis.")
+    return items
+
+
+def _parsed(x: Var, items: list[Any]) -> tuple[Var, Index]:
     picking = [position for position, item in enumerate(items) if _picks(item)]
-    adjacent = not picking or picking[-1] - picking[0] + 1 == len(picking)
-    items = _one_per_axis(x, items)
-    x = _basic(x, [slice(None) if _is_array(item) else item for item in items])
-    left = [item for item in items if _is_array(item) or not _picks(item)]
-    arrays = {axis: item for axis, item in enumerate(left) if _is_array(item)}
-    return _advanced(x, arrays, adjacent) if arrays else x
+    used = sum(len(sizes(item)) if is_mask(item) else item is not None and item is not ... for item in items)
+    if x.shape is not None and used > x.ndim:
+        raise OutOfRangeError(f"too many indices: there are {x.ndim} axes, and {used} are indexed.")
+    rest = len(sizes(x)) - used if any(item is ... for item in items) else 0
+    index = Index([], {}, not picking or picking[-1] - picking[0] + 1 == len(picking))
+    for item in items:
+        axis = sum(each is not None for each in index.basic)
+        if is_mask(item) and item.ndim == 0:
+            x, item = op.Unsqueeze(x, axes=[axis]), item[None]
+        if is_mask(item):
+            _check_mask(x, item, axis)
+        if _is_array(item):
+            index.arrays[sum(not _picks(each) for each in index.basic)] = item
+            index.basic.extend([slice(None)] * (item.ndim if is_mask(item) else 1))
+        else:
+            index.basic.extend([slice(None)] * rest if item is ... else [item])
+    return x, index
 
 
-def _basic(x: Var, items: list[Any], from_end: bool = False) -> Any:
+def take_basic(x: Var, items: list[Any], from_end: bool = False) -> Any:
     """Slices, new axes and single indices, for the first axes or else for the last."""
 
     def numbered(items: list[Any]) -> list[tuple[int, Any]]:
@@ -56,21 +88,46 @@ def _basic(x: Var, items: list[Any], from_end: bool = False) -> Any:
     return op.Unsqueeze(x, axes=new_axes) if new_axes else x
 
 
-def _advanced(x: Var, arrays: dict[int, Any], adjacent: bool) -> Any:
-    """The picked axes stay where they were if the indices stand together, and else go to the front."""
+def take_arrays(x: Var, index: Index) -> Any:
+    if not index.arrays:
+        return x
+    if list(index.arrays) == [0] and is_mask(mask := index.arrays[0]) and mask.ndim > 1:
+        return op.GatherND(x, _true_places(lift(x, mask)).T)
+    arrays = integer_arrays(x, index)
     axes = list(arrays)
-    if len(axes) == 1 and adjacent:
-        return _gather(x, arrays[axes[0]], axes[0])
-    for axis, index in arrays.items():
-        _check_range(x, index, axis)
-    try:
-        picked = range(len(broadcast_shapes(*map(sizes, arrays.values()))))
-    except ShapeError as error:
-        raise OutOfRangeError(f"the index arrays do not fit together: {error}") from None
-    known = not any(isinstance(index, Var) for index in arrays.values())
+    if len(axes) == 1 and index.adjacent:
+        return op.Gather(x, arrays[axes[0]], axis=axes[0])
+    picked = range(len(common_shape(arrays)))
+    known = not any(isinstance(each, Var) for each in arrays.values())
     indices = np.broadcast_arrays(*arrays.values()) if known else broadcast_arrays(x, *arrays.values())
     x = op.GatherND(moveaxis(x, x, axes, range(len(axes))), np.stack(indices, -1))
-    return moveaxis(x, x, picked, [axes[0] + axis for axis in picked]) if adjacent else x
+    return moveaxis(x, x, picked, [axes[0] + axis for axis in picked]) if index.adjacent else x
+
+
+def integer_arrays(x: Var, index: Index) -> dict[int, Any]:
+    """One array of integers for each picked axis. A mask gives the indices of what it selects."""
+    arrays: dict[int, Any] = {}
+    for axis, item in index.arrays.items():
+        arrays.update(enumerate(item.nonzero() if is_mask(item) else [item], axis))
+    for axis, item in arrays.items():
+        _check_range(x, item, axis)
+    return arrays
+
+
+def common_shape(arrays: dict[int, Any]) -> list[Any]:
+    try:
+        return list(broadcast_shapes(*map(sizes, arrays.values())))
+    except ShapeError as error:
+        raise OutOfRangeError(f"the index arrays do not fit together: {error}") from None
+
+
+def _true_places(mask: Var) -> Var:
+    """A mask that is used again gives the same count, so that `x[mask]` and `y[mask]` are known to be of one size."""
+    emitter = emitter_of(mask)
+    for node, _ in readable(emitter, mask).uses:
+        if (node.domain, node.op_type) == ("", "NonZero") and emitter.cursor.follows(node.outputs[0]):
+            return Var(emitter, node.outputs[0])
+    return op.NonZero(mask)
 
 
 def _is_array(item: Any) -> bool:
@@ -94,12 +151,10 @@ def _as_index(x: Var, item: Any) -> Any:
         raise _IndexTypeError(
             f"an index is an integer, a slice, None, ..., or an array of integers or booleans, not {item!r:.60}."
         )
-    if kind == "b" and index.ndim == 0:
-        raise UnsupportedError("a single boolean as an index is not supported on a Var. Use gb.cond.")
     return index if kind == "b" else index.astype(np.int64)
 
 
-def _is_mask(item: Any) -> bool:
+def is_mask(item: Any) -> bool:
     return isinstance(item, (Var, np.ndarray)) and item.dtype == bool
 
 
@@ -109,26 +164,9 @@ def _check_mask(x: Var, mask: Any, axis: int) -> None:
         raise OutOfRangeError(f"a mask of shape {list(mask.shape)} does not fit from axis {axis} on.")
 
 
-def _one_per_axis(x: Var, items: list[Any]) -> list[Any]:
-    """The items with the ellipsis spelled out, and each mask turned into the indices of what it selects."""
-    dots = sum(item is ... for item in items)
-    used = sum(len(sizes(item)) if _is_mask(item) else item is not None for item in items) - dots
-    if x.shape is not None and used > x.ndim:
-        raise OutOfRangeError(f"too many indices: there are {x.ndim} axes, and {used} are indexed.")
-    spelled: list[Any] = []
-    for item in items:
-        if item is ...:
-            spelled += [slice(None)] * (len(sizes(x)) - used)
-        elif _is_mask(item):
-            _check_mask(x, item, sum(each is not None for each in spelled))
-            spelled += item.nonzero()
-        else:
-            spelled.append(item)
-    return spelled
-
-
 def _slice(x: Var, slices: dict[int, slice]) -> Any:
     rows = []
+    x, slices = sliced_windows(x, slices) if x.shape is not None and slices else (x, slices)
     for axis, item in slices.items():
         start, stop, step = (None if b is None else size_list(x, [b])[0] for b in (item.start, item.stop, item.step))
         step = 1 if step is None else step
@@ -175,7 +213,7 @@ def _gather(x: Var, index: Any, axis: int) -> Any:
 def nonzero(first: Var, a: Var) -> tuple[Var, ...]:
     if a.shape == ():
         raise ShapeError("a scalar has no axis to give indices for.")
-    found = op.NonZero(a.astype(bool))
+    found = _true_places(a.astype(bool))
     return tuple(found[axis] for axis in range(len(sizes(a))))
 
 
@@ -183,7 +221,7 @@ def nonzero(first: Var, a: Var) -> tuple[Var, ...]:
 def take(first: Var, a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
     x = lift(first, a) if axis is not None else lift(first, a).ravel()
     axis = axis_of(x, axis or 0)
-    index = _as_index(x, indices.astype(np.int64) if _is_mask(indices) else indices)
+    index = _as_index(x, indices.astype(np.int64) if is_mask(indices) else indices)
     if mode not in ("raise", "wrap", "clip"):
         raise SignatureError(f"the mode of numpy.take is 'raise', 'wrap' or 'clip', not {mode!r}.")
     if mode != "raise":
@@ -212,7 +250,7 @@ def take_along_axis(first: Var, arr: Any, indices: Any, axis: int | None = -1) -
 @implements("diagonal")
 def diagonal(first: Var, a: Var, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     x = moveaxis(a, a, (axis1, axis2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
-    at = op(x).Range(0, minimum(*x.shape[-2:]), 1)
+    at = op.Range(lift(x, 0), minimum(*x.shape[-2:]), 1)
     return x[..., at, at]
 
 

@@ -1,0 +1,245 @@
+"""What the traced code holds in place of NumPy's arrays and scalars. Their methods are NumPy's functions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dims import Dim
+from graph_builder.errors import DTypeError, GraphBuilderError
+from graph_builder.numpy.tracing.memory import View
+from graph_builder.numpy.tracing.refusing import refuse
+from graph_builder.numpy.tracing.rules import perform
+from graph_builder.numpy.tracing.steps import Content
+from graph_builder.numpy.tracing.values import BINARY, Traced, number
+from graph_builder.types import DType
+
+_FUNCTIONS = """all any argmax argmin argpartition argsort choose clip cumprod cumsum diagonal dot max mean min nonzero
+    prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var""".split()
+_OWN = """astype compress conj conjugate copy fill flatten item partition reshape resize setflags sort tolist
+    transpose view with_shape""".split()
+
+
+class ReadOnlyError(GraphBuilderError, ValueError):
+    """A write to an array that NumPy does not let be changed."""
+
+
+class Array(Traced):
+    """A mutable array: a view of a buffer, which other arrays may share."""
+
+    __slots__ = ("__weakref__", "base", "dtype", "is_writeable", "place")
+
+    def __init__(self, place: View, dtype: DType, base: Array | None = None, is_writeable: bool = True) -> None:
+        self.place, self.dtype, self.base, self.is_writeable = place, dtype, base, is_writeable
+
+    def read(self) -> Content:
+        return self.place.read()
+
+    def write(self, content: Content) -> None:
+        if not self.is_writeable:
+            raise ReadOnlyError("the destination of the assignment is read-only. Make a copy of it first.")
+        self.place.write(content)
+
+    def viewed(self, place: View, dtype: DType | None = None, is_writeable: bool = True) -> Array:
+        base = self if self.base is None else self.base
+        return Array(place, self.dtype if dtype is None else dtype, base, is_writeable and self.is_writeable)
+
+    @property
+    def python_type(self) -> type:
+        return np.ndarray
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(map(number, self.place.layout.shape))
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        self.place = perform("reshape", (self, shape), {"copy": False}).place
+
+    @property
+    def ndim(self) -> int:
+        return len(self.place.layout.shape)
+
+    @property
+    def size(self) -> Any:
+        return number(math.prod(self.place.layout.shape))
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> Any:
+        return self.size * self.itemsize
+
+    @property
+    def strides(self) -> tuple[Any, ...]:
+        if not self.place.layout.is_known:
+            refuse("how NumPy would lay this array out is not known. Make it contiguous with .copy().")
+        return tuple(number(stride * self.itemsize) for stride in self.place.layout.strides)
+
+    @property
+    def flags(self) -> Any:
+        return perform("ndarray.flags", (self,))
+
+    @property
+    def device(self) -> str:
+        return "cpu"
+
+    @property
+    def T(self) -> Any:  # noqa: N802
+        return perform("transpose", (self,))
+
+    @property
+    def mT(self) -> Any:  # noqa: N802
+        return perform("swapaxes", (self, -1, -2))
+
+    @property
+    def real(self) -> Any:
+        return perform("real", (self,))
+
+    @real.setter
+    def real(self, values: Any) -> None:
+        self.real[...] = values
+
+    @property
+    def imag(self) -> Any:
+        return perform("imag", (self,))
+
+    @imag.setter
+    def imag(self, values: Any) -> None:
+        self.imag[...] = values
+
+    @property
+    def flat(self) -> Any:
+        return Flat(self)
+
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        Flat(self)[:] = values
+
+    @property
+    def at(self) -> Any:
+        """As `Var.at`: it gives a changed copy."""
+        return _At(self)
+
+    @property
+    def example(self) -> Any:
+        """As `Var.example`."""
+        return self.read().example
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and hasattr(np.ndarray, name):
+            refuse(f"a traced array has no .{name}, which needs its values or its memory.")
+        raise AttributeError(f"an array has no attribute {name!r}.")
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return np
+
+    def __getitem__(self, key: Any) -> Any:
+        return perform("getitem", (self, key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        perform("setitem", (self, key, value))
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise DTypeError("an array without axes has no length.")
+        length = self.place.layout.shape[0]
+        if isinstance(length, Dim):
+            refuse(
+                f"the length {length} is known only when the model runs, so Python cannot go over the array. "
+                "Work on the whole array, or use gb.scan or gb.fori_loop."
+            )
+        return length
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
+
+    def __contains__(self, item: Any) -> bool:
+        return bool(perform(np.any, (self == item,)))
+
+    def __copy__(self) -> Any:
+        return perform("copy", (self,))
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return perform("copy", (self,))
+
+    def __repr__(self) -> str:
+        return f"a traced {self.dtype}{list(self.place.layout.shape)}"
+
+    __hash__ = None  # type: ignore[assignment]
+
+
+class Scalar(Array):
+    """One of NumPy's scalars. It cannot be changed, so `s += 1` makes another."""
+
+    __slots__ = ()
+
+    @property
+    def python_type(self) -> type:
+        return self.dtype.type
+
+    def write(self, content: Content) -> None:
+        raise DTypeError(f"a scalar of {self.dtype} cannot be changed in place.")
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        refuse(f"{self} is known only when the model runs, so it cannot be looked up in a dict or a set.")
+
+
+def _method(function: str | Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Array, *args: Any, **kwargs: Any) -> Any:
+        return perform(function, (self, *args), kwargs)
+
+    return method
+
+
+def _in_place(ufunc: np.ufunc) -> Callable[[Array, Any], Any]:
+    def method(self: Array, other: Any) -> Any:
+        return NotImplemented if isinstance(self, Scalar) else perform(ufunc, (self, other), {"out": (self,)})
+
+    return method
+
+
+for _name in _FUNCTIONS:
+    setattr(Array, _name, _method(getattr(np, _name)))
+for _name in _OWN:
+    setattr(Array, _name, _method(f"ndarray.{_name}"))
+for _name, _ufunc in BINARY.items():
+    setattr(Array, f"__i{_name}__", _in_place(_ufunc))
+
+
+class Flat:
+    """What `a.flat` gives."""
+
+    def __init__(self, base: Array) -> None:
+        self.base = base
+
+    def copy(self) -> Any:
+        return self.base.flatten()
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.copy()[key]
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        perform("flatiter.setitem", (self.base, key, values))
+
+    def __len__(self) -> int:
+        return len(self.copy())
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
+
+
+class _At:
+    def __init__(self, array: Array, key: Any = ...) -> None:
+        self._array, self._key = array, key
+
+    def __getitem__(self, key: Any) -> _At:
+        return _At(self._array, key)
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return lambda *args, **kwargs: perform("ndarray.at", (self._array, self._key, method, args, kwargs))

@@ -1,0 +1,203 @@
+"""The hook for the traced code's calls: it says what to call in place of each function."""
+
+import functools
+import itertools
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from graph_builder.dsl.registry import find, missing_function
+from graph_builder.dsl.var import Var
+from graph_builder.errors import UnsupportedError
+from graph_builder.numpy.tracing import numpy_calls
+from graph_builder.numpy.tracing.arrays import Array
+from graph_builder.numpy.tracing.computing import adapted, compute, is_callback
+from graph_builder.numpy.tracing.converting import (
+    current,
+    is_traced,
+    leaves,
+    mapped,
+    on_vars,
+    unwrapped,
+    wrapped,
+)
+from graph_builder.numpy.tracing.following import HOOKER, is_followed, own_method, package_of
+from graph_builder.numpy.tracing.operating import MIRRORED, iterable, operate
+from graph_builder.numpy.tracing.refusing import note
+from graph_builder.numpy.tracing.rules import OTHERS, name_of, rule
+from graph_builder.numpy.tracing.stand_ins import STAND_INS
+from graph_builder.numpy.tracing.state import ACTIVE, active
+from graph_builder.numpy.tracing.values import BINARY, Number
+from graph_builder.numpy.tracing.writing import ufunc_at
+
+ORIGINALS: WeakKeyDictionary[Any, Callable[..., Any]] = WeakKeyDictionary()  # of what `gb.trace` returned
+
+_HIGHER_ORDER = frozenset([map, filter, functools.reduce, itertools.starmap, itertools.accumulate, sorted, min, max])
+_ITERATING = frozenset([enumerate, zip, iter])
+_BY_METHOD = {len: "__len__", abs: "__abs__", float: "__float__", int: "__int__", iter: "__iter__", next: "__next__"}
+_OPERATOR_NAMES = {
+    getattr(operator, f"__{name}__"): name for name in (*BINARY, *MIRRORED, "getitem") if name != "divmod"
+}
+# NumPy writes these in terms of indexing and `transpose`, so following its own code gives the very views that it gives.
+_BY_SOURCE = """flip fliplr flipud rot90 moveaxis rollaxis expand_dims atleast_1d atleast_2d atleast_3d unstack
+    matrix_transpose linalg.matrix_transpose linalg.diagonal fill_diagonal isscalar iterable require""".split()
+
+
+def callee(function: Any) -> Any:
+    """What to call in place of a function. Anything else stays as it is."""
+    if ACTIVE.get() is None or not callable(function):
+        return function
+    if isinstance(function, FunctionType):
+        return _python_function(function)
+    if isinstance(getattr(function, "__self__", None), (np.random.Generator, np.random.RandomState)):
+        return partial(numpy_calls.draw, function)
+    if isinstance(function, MethodType):
+        inner = callee(function.__func__)
+        return function if inner is function.__func__ else MethodType(inner, function.__self__)
+    if type(function) is partial:
+        return lambda *args, **kwargs: callee(function.func)(
+            *map(current, function.args), *args, **function.keywords | kwargs
+        )
+    if isinstance(function, (BuiltinFunctionType, type)) and (found := _builtin(function)):
+        return found
+    if found := _of_numpy(function):
+        return found
+    if isinstance(function, type):
+        is_plain = type(function).__call__ is type.__call__ and is_followed(function.__init__)  # type: ignore[misc]
+        return partial(_construct, function) if is_plain else function
+    if hasattr(function, "cache_info") and hasattr(function, "__wrapped__"):
+        return lambda *args, **kwargs: (
+            callee(function.__wrapped__) if is_traced((args, [*kwargs.values()])) else function
+        )(*args, **kwargs)
+    if package_of(type(function)) == "graph_builder":
+        return partial(_call_ours, function)
+    return own_method(function, "__call__") or _compiled(function)
+
+
+def _python_function(function: FunctionType) -> Any:
+    if function in ORIGINALS:
+        return callee(ORIGINALS[function])
+    package = package_of(function)
+    if package == "graph_builder":
+        return function if function.__globals__["__package__"] == __package__ else partial(_call_ours, function)
+    if package == "numpy":
+        is_public = getattr(sys.modules.get(function.__module__), function.__name__, None) is function
+        is_method = "." in function.__qualname__ and not is_public
+        return _numpy_method(function) if is_method else partial(_call_numpy, function)
+    return HOOKER.copy(function) if is_followed(function) else function
+
+
+def _numpy_method(function: FunctionType) -> Callable[..., Any]:
+    """Of one of NumPy's classes, such as a polynomial."""
+    return lambda *args, **kwargs: (HOOKER.copy(function) if is_traced(args) else function)(*args, **kwargs)
+
+
+def _builtin(function: Any) -> Callable[..., Any] | None:
+    if type(function) is not BuiltinFunctionType and type(function) is not type:
+        return None
+    if function in _OPERATOR_NAMES:
+        return lambda *operands: operate(_OPERATOR_NAMES[function], tuple(map(current, operands)))
+    if function in STAND_INS or function in _HIGHER_ORDER or function in _ITERATING or function in _BY_METHOD:
+        return partial(_call_builtin, function)
+    return None
+
+
+def _call_builtin(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if function in _BY_METHOD and len(args) == 1 and (method := own_method(args[0], _BY_METHOD[function])):
+        return method()
+    if function in _HIGHER_ORDER:
+        args, kwargs = tuple(map(_callback, args)), {key: _callback(item) for key, item in kwargs.items()}
+    elif function in _ITERATING:
+        args = tuple(map(iterable, args))
+    return STAND_INS.get(function, function)(*args, **kwargs)
+
+
+def _callback(item: Any) -> Any:
+    """A function for code that is not followed to call."""
+    return (lambda *args, **kwargs: callee(item)(*map(current, args), **kwargs)) if callable(item) else item
+
+
+def _of_numpy(function: Any) -> Callable[..., Any] | None:
+    owner = getattr(function, "__self__", None) if not isinstance(function, type) else None
+    if isinstance(owner, (np.ndarray, np.generic)):
+        return partial(numpy_calls.call_method, owner, function.__name__)
+    if isinstance(function, MethodDescriptorType) and function.__objclass__ is np.ndarray:
+        return lambda owner, *args, **kwargs: numpy_calls.call_method(owner, function.__name__, *args, **kwargs)
+    if isinstance(function, np.vectorize):
+        return partial(numpy_calls.call_vectorized, function, callee(function.pyfunc))
+    if isinstance(function, type):
+        is_known = function is np.ndarray or issubclass(function, (np.number, np.bool_))
+        return (
+            partial(_call_numpy, function)
+            if is_known or function in (np.random.RandomState, np.random.Generator)
+            else None
+        )
+    is_numpys = isinstance(function, np.ufunc) or isinstance(owner, np.ufunc) or package_of(function) == "numpy"
+    if is_numpys and not hasattr(function, "__name__"):  # an object that can be called
+        return MethodType(callee(type(function).__call__), function)
+    return partial(_call_numpy, function) if is_numpys else None
+
+
+def _call_numpy(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if function in (np.apply_along_axis, np.apply_over_axes, np.fromfunction, np.piecewise):
+        args, kwargs = mapped(lambda item: _callback(item) if is_callback(item) else item, (args, kwargs))
+    return numpy_calls.call_function(function, *args, **kwargs)
+
+
+def _compiled(function: Any) -> Any:
+    """Another library's compiled code must not read plain arrays that are out of date."""
+    if package_of(function) in sys.stdlib_module_names or not package_of(function) or not active().plain.any_replaced:
+        return function
+    return lambda *args, **kwargs: function(*mapped(current, args), **mapped(current, kwargs))
+
+
+def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    made = callee(kind.__new__)(kind, *args, **kwargs)
+    if isinstance(made, kind):
+        callee(type(made).__init__)(made, *args, **kwargs)
+    return made
+
+
+def _call_ours(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """This package's own functions take Vars, and call back with Vars."""
+
+    def argument(item: Any) -> Any:
+        is_body = isinstance(item, (FunctionType, MethodType, partial, np.ufunc)) or own_method(item, "__call__")
+        return on_vars(item, callee(item)) if is_body else item
+
+    if any(isinstance(item, Number) and item.python_type is float for item in args):
+        floats = [item for item in args if isinstance(item, Array) and item.dtype.kind == "f"][:1]
+        args = tuple(
+            adapted([*floats, item])[-1] if isinstance(item, Number) and item.python_type is float else item
+            for item in args
+        )
+    args, kwargs = mapped(argument, unwrapped((args, kwargs)))
+    try:
+        result = function(*args, **kwargs)
+    except UnsupportedError as error:
+        raise note(error) from error.__cause__
+    active().shown += [leaf.value for leaf in leaves((args, kwargs, result)) if isinstance(leaf, Var)]
+    return mapped(wrapped, result)
+
+
+@rule(OTHERS)
+def _call_without_a_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    name, source = name_of(function), getattr(function, "__wrapped__", function)
+    if name.endswith(".at"):
+        return ufunc_at(function.__self__, *args, **kwargs)
+    if name not in _BY_SOURCE and find(name):
+        return compute(function, args, kwargs)
+    if not isinstance(source, FunctionType) or name.startswith(("ma.", "testing.", "random.")):
+        raise missing_function(name)
+    try:
+        return HOOKER.copy(source)(*args, **kwargs)
+    except UnsupportedError:
+        if name in _BY_SOURCE or "._" in f".{name}":
+            raise
+        raise missing_function(name) from None

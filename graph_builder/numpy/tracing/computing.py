@@ -1,0 +1,204 @@
+"""NumPy's functions that compute a new array, and `out=` and `where=`, which write it to an old one."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dims import differ
+from graph_builder.dsl.var import Var, apply
+from graph_builder.errors import DTypeError, ShapeError
+from graph_builder.numpy.complex import ComplexVar
+from graph_builder.numpy.scattering import fitted
+from graph_builder.numpy.tracing.arrays import Array
+from graph_builder.numpy.tracing.converting import (
+    adopted,
+    current,
+    leaves,
+    mapped,
+    new_array,
+    on_vars,
+    unwrapped,
+    wrapped,
+)
+from graph_builder.numpy.tracing.layout import dense
+from graph_builder.numpy.tracing.miniatures import Rehearsal
+from graph_builder.numpy.tracing.rules import name_of, rule
+from graph_builder.numpy.tracing.state import active
+from graph_builder.numpy.tracing.steps import Content, by_parts, content_like, real_part
+from graph_builder.numpy.tracing.values import COMPARISONS, Number
+
+_LEAST_SHARED = 64  # elements of a plain array that is stored once, however often it is used
+_TAKE_WEIGHTS = frozenset("dot einsum inner tensordot where concatenate".split())
+_ADAPT_NUMBERS = {"where": slice(1, 3), "clip": slice(0, 3)}  # besides ufuncs, and the operands that promote together
+_FROM_SIZES = "zeros ones empty full eye identity tri".split()
+
+
+def call(name: str, args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:
+    """Runs the function of this name on Vars."""
+    contents = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, (Var, ComplexVar))]
+    anchor = real_part(contents[0]) if contents else active().anchor()
+    if any(isinstance(each, ComplexVar) for each in contents):
+        return apply(anchor, "complex", (name, args, kwargs or {}))
+    return apply(anchor, name, args, kwargs)
+
+
+def compute(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    name, kwargs = name_of(function), {key: current(item) for key, item in kwargs.items() if key != "like"}
+    args = [current(item) for item in args]
+    if isinstance(function, np.ufunc):
+        return _ufunc(function, args, kwargs)
+    parameters = _parameters(function)
+    if "out" in parameters[: len(args)]:
+        place = parameters.index("out")
+        args, kwargs = args[:place], {**dict(zip(parameters[place:], args[place:], strict=False)), **kwargs}
+    out = kwargs.pop("out", None)
+    mask = kwargs.pop("where", True) if name == "clip" else True
+    operands = [_weight(item) for item in args] if name in _TAKE_WEIGHTS else list(args)
+    if name in _ADAPT_NUMBERS:
+        operands[_ADAPT_NUMBERS[name]] = adapted(operands[_ADAPT_NUMBERS[name]])
+        bounds = [key for key in ("a_min", "a_max", "min", "max") if key in kwargs]
+        kwargs.update(zip(bounds, adapted([*args[:1], *map(kwargs.get, bounds)])[1:], strict=False))
+    result = call(name, *mapped(_as_body, unwrapped((operands, kwargs))))
+    if out is not None:
+        return _written(
+            out[0] if isinstance(out, tuple) else out, result, mask, "same_kind" if name == "clip" else "unsafe"
+        )
+    if name in _FROM_SIZES and not any(isinstance(item, str) and item == "F" for item in (*args, *kwargs.values())):
+        return wrapped(result, Array)
+    has_callback = any(map(is_callback, leaves((args, kwargs))))
+    return Rehearsal((lambda *_, **__: None) if has_callback else function, args, kwargs).arrays(result)
+
+
+def is_callback(item: Any) -> bool:
+    return callable(item) and not isinstance(item, type)
+
+
+def _as_body(item: Any) -> Any:
+    return on_vars(item) if is_callback(item) else item
+
+
+@cache
+def _parameters(function: Callable[..., Any]) -> list[str]:
+    """The names of those that can be given by position."""
+    try:
+        found = inspect.signature(function).parameters.values()
+    except ValueError:
+        return []
+    return [each.name for each in found if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+
+
+def _weight(item: Any) -> Any:
+    is_weight = isinstance(item, np.ndarray) and item.size >= _LEAST_SHARED and item.dtype.kind in "fc"
+    return adopted(item) if is_weight else item
+
+
+def adapted(operands: Sequence[Any]) -> list[Any]:
+    """Python numbers that are Vars, in the dtype that they take beside the other operands."""
+
+    def sample(item: Any) -> Any:
+        if isinstance(item, Number):
+            return item.python_type()
+        if item is None or isinstance(item, (int, float, complex)):
+            return False if item is None else item
+        return item.dtype if hasattr(item, "dtype") else call("asarray", [unwrapped(item)]).dtype
+
+    def is_weak(item: Any) -> bool:
+        return isinstance(item, Number) and isinstance(item.content, Var)
+
+    if not any(map(is_weak, operands)):
+        return list(operands)
+    dtype = np.zeros((), np.result_type(*map(sample, operands))).real.dtype
+    return [wrapped(item.content.astype(dtype)) if is_weak(item) else item for item in operands]
+
+
+def _ufunc(ufunc: np.ufunc, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    args, outs = args[: ufunc.nin], kwargs.pop("out", None) if len(args) <= ufunc.nin else tuple(args[ufunc.nin :])
+    outs, mask = outs if isinstance(outs, tuple) else (outs,), kwargs.pop("where", True)
+    operands = args if _takes_by_value(ufunc, args) else adapted(args)
+    result = call(ufunc.__name__, *unwrapped(([_weight(item) for item in operands], kwargs)))
+    if all(out is None for out in outs):
+        if ufunc.nout == 1 and "order" not in kwargs and all(map(_is_in_c_order, args)):
+            return wrapped(result)
+        return Rehearsal(ufunc, args, kwargs).arrays(result)
+    results = [
+        wrapped(each) if out is None else _written(out, each, mask, kwargs.get("casting", "same_kind"))
+        for each, out in zip(result if ufunc.nout > 1 else [result], [*outs, None], strict=False)
+    ]
+    return tuple(results) if ufunc.nout > 1 else results[0]
+
+
+def _takes_by_value(ufunc: np.ufunc, args: list[Any]) -> bool:
+    """A Python int need not fit the integers that it is compared with, or divides."""
+    kinds = [item.dtype.kind for item in args if hasattr(item, "dtype")]
+    return (ufunc in COMPARISONS.values() or ufunc is np.divide) and all(kind in "iu" for kind in kinds)
+
+
+def _is_in_c_order(item: Any) -> bool:
+    if isinstance(item, Array):
+        layout = item.place.layout
+        return len(layout.long_axes) <= 1 or layout == dense(layout.shape)
+    return not isinstance(item, np.ndarray) or item.flags.c_contiguous
+
+
+def destination(item: Any) -> Array:
+    item = current(item)
+    if not isinstance(item, (np.ndarray, Array)):
+        raise DTypeError(f"only an array can be written to, not {item!r:.60}.")
+    return item if isinstance(item, Array) else adopted(item)
+
+
+def _written(out: Any, result: Content, mask: Any, casting: Any) -> Array:
+    target = destination(out)
+    if result.ndim > target.ndim or any(
+        differ(size, 1) and differ(size, wanted)
+        for size, wanted in zip(result.shape[::-1], target.place.layout.shape[::-1], strict=False)
+    ):
+        raise ShapeError(f"a result of shape {list(result.shape)} cannot be written to {target}.")
+    copy_into(target, result, mask, casting)
+    return target
+
+
+def copy_into(target: Array, source: Any, mask: Any = True, casting: Any = "unsafe") -> None:
+    """Overwrites an array, or the places in it that a mask selects. `source` is unwrapped, and is broadcast."""
+    if hasattr(source, "dtype") and not np.can_cast(source.dtype, target.dtype, casting):
+        raise DTypeError(f"{source.dtype} cannot be written to an array of {target.dtype} with casting={casting!r}.")
+    old = target.read()
+    new = content_like(old, source)
+    if mask is not True:
+        new = call("where", (unwrapped(mask), by_parts(lambda part: fitted(part, old.shape), new), old))
+    target.write(by_parts(lambda part: fitted(part, old.shape), new))
+
+
+@rule("ndarray.compress")
+def _compress(a: Array, condition: Any, *args: Any, **kwargs: Any) -> Any:
+    return compute(np.compress, (condition, a, *args), kwargs)
+
+
+@rule("ndarray.conj", "ndarray.conjugate")
+def _conjugate(a: Array) -> Any:
+    return compute(np.conjugate, (a,), {}) if a.dtype.kind == "c" else a
+
+
+@rule("ndarray.with_shape")
+def _with_shape(a: Array, shape: Any) -> Array:
+    return new_array(a.read().with_shape(unwrapped(shape)))
+
+
+@rule("ndarray.at")
+def _at(a: Array, key: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    return wrapped(getattr(a.read().at[unwrapped(key)], method)(*unwrapped(args), **unwrapped(kwargs)), Array)
+
+
+@rule("fromiter")
+def _fromiter(iter: Any, *args: Any, **kwargs: Any) -> Any:
+    return wrapped(call("fromiter", *unwrapped(((list(iter), *args), kwargs))))
+
+
+@rule("result_type")
+def _result_type(*items: Any) -> Any:
+    return np.result_type(
+        *(x.python_type() if isinstance(x, Number) else x.dtype if isinstance(x, Array) else x for x in items)
+    )

@@ -1,0 +1,159 @@
+"""From Vars, sizes and plain arrays to what the traced code holds, and back."""
+
+import copy
+import dataclasses
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import wraps
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dims import Condition, Dim
+from graph_builder.dsl.var import Var, sizes
+from graph_builder.numpy.complex import ComplexVar
+from graph_builder.numpy.tracing.arrays import Array, Flat, Scalar
+from graph_builder.numpy.tracing.layout import Layout, dense
+from graph_builder.numpy.tracing.memory import Buffer, Link, View
+from graph_builder.numpy.tracing.rules import perform
+from graph_builder.numpy.tracing.state import ACTIVE, active
+from graph_builder.numpy.tracing.steps import Content, real_part
+from graph_builder.numpy.tracing.values import Number, Traced
+
+_CONVERTED = frozenset([np.ndarray, np.memmap, np.flatiter, Var, ComplexVar, Dim, Condition])
+_SEQUENCES = (list, tuple, deque)
+
+
+def new_array(
+    content: Content, layout: Layout | None = None, link: Link | None = None, kind: type[Array] = Array
+) -> Array:
+    """An array with memory of its own."""
+    trace, buffer = active(), Buffer(content, link)
+    trace.meet(real_part(content))
+    trace.buffers.add(buffer)
+    return kind(View(buffer, layout or dense(sizes(real_part(content)))), content.dtype)
+
+
+def current(item: Any) -> Any:
+    """What the traced code is to hold in place of an object. Each object has one stand-in, so that `is` holds."""
+    if type(item) not in _CONVERTED or (trace := ACTIVE.get()) is None:
+        return item
+    if isinstance(item, (Dim, Condition)):
+        return Number(item)
+    if isinstance(item, np.flatiter):
+        return Flat(base) if isinstance(base := current(item.base), Array) else item
+    if isinstance(item, np.ndarray):
+        trace.plain.sight(item)
+        return adopted(item) if trace.plain.is_replaced(item) else item
+    if id(item) not in trace.stand_ins:
+        trace.stand_ins[id(item)] = item, wrapped(item, Array)
+    return trace.stand_ins[id(item)][1]
+
+
+def adopted(array: Any) -> Array:
+    """The traced array that stands for a plain one."""
+    trace = active()
+    if id(array) not in trace.stand_ins:
+        trace.stand_ins[id(array)] = array, Array(trace.plain.view(array), array.dtype, None, array.flags.writeable)
+    found: Array = trace.stand_ins[id(array)][1]
+    return found
+
+
+def as_array(item: Any) -> Array:
+    """As `np.asarray`, and always traced."""
+    item = current(item)
+    if isinstance(item, np.ndarray):
+        return adopted(item)
+    return item if type(item) is Array else perform("array", (item,))
+
+
+def wrapped(item: Any, without_axes: type[Array] = Scalar) -> Any:
+    """A result of one of this package's functions. A Var that is no tensor of a known rank stays a Var."""
+    if isinstance(item, (Var, ComplexVar)):
+        active().meet(real_part(item))
+        if item.shape is None or item.dtype is None:
+            return item
+        return new_array(item, kind=Array if item.shape else without_axes)
+    return Number(item) if isinstance(item, (Dim, Condition)) else item
+
+
+def unwrapped(item: Any) -> Any:
+    """An argument for this package's functions. Plain arrays are copied, since the code may change them later."""
+
+    def leaf(item: Any) -> Any:
+        if isinstance(item, (Var, ComplexVar)):
+            item = current(item)
+        elif isinstance(item, np.ndarray) and type(item := current(item)) is not Array:
+            return np.array(item) if type(item) in _CONVERTED else active().plain.constant(item)
+        if isinstance(item, Flat):
+            item = item.copy()
+        return item.read() if isinstance(item, Array) else item.content if isinstance(item, Number) else item
+
+    return mapped(leaf, item)
+
+
+def mapped(function: Callable[[Any], Any], item: Any) -> Any:
+    """The item with a function applied to its leaves. A container in which nothing changes stays the same object."""
+    parts = _parts(item)
+    if parts is None:
+        return function(item)
+    new = {key: mapped(function, part) for key, part in parts.items()}
+    if all(new[key] is part for key, part in parts.items()):
+        return item
+    if isinstance(item, slice):
+        return slice(*new.values())
+    if isinstance(item, tuple):
+        return getattr(type(item), "_make", type(item))(new.values())
+    result = copy.copy(item)
+    for key, part in new.items():
+        (type(item).__setitem__ if isinstance(item, (list, deque, dict)) else object.__setattr__)(result, key, part)
+    return result
+
+
+def _parts(item: Any) -> dict[Any, Any] | None:
+    if isinstance(item, _SEQUENCES):
+        return dict(enumerate(item))
+    if isinstance(item, dict):
+        return item
+    if isinstance(item, slice):
+        return dict(enumerate((item.start, item.stop, item.step)))
+    if isinstance(item, SimpleNamespace):
+        return vars(item)
+    if hasattr(type(item), "__dataclass_fields__") and not type(item).__module__.startswith("graph_builder."):
+        return {field.name: getattr(item, field.name, None) for field in dataclasses.fields(item)}
+    return None
+
+
+def leaves(item: Any) -> Iterator[Any]:
+    pending = [item]
+    while pending:
+        parts = _parts(item := pending.pop())
+        if parts is None:
+            yield item
+        else:
+            pending += reversed(parts.values())
+
+
+def is_traced(item: Any) -> bool:
+    """Whether there is anything in it that NumPy itself cannot work with."""
+    if isinstance(item, _SEQUENCES):
+        return any(map(is_traced, item))
+    if isinstance(item, slice):
+        return is_traced((item.start, item.stop, item.step))
+    return isinstance(current(item), (Traced, Flat, Var))
+
+
+def on_vars(function: Callable[..., Any], hooked: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    """A function of traced arrays, for this package to call with Vars, as the body of a loop or a branch."""
+    trace = active()
+    anchor = trace.first  # control flow looks for a Var in the closure when it has no other
+
+    @wraps(function, updated=())
+    def body(*args: Any, **kwargs: Any) -> Any:
+        assert anchor is trace.first or anchor is None
+        result = unwrapped((hooked or function)(*mapped(wrapped, args), **mapped(wrapped, kwargs)))
+        trace.plain.check_visitors()
+        return result
+
+    return body

@@ -1,0 +1,117 @@
+"""`gb.trace`."""
+
+import linecache
+import os
+from collections.abc import Callable
+from functools import wraps
+from types import GeneratorType, TracebackType
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dims import Condition, Dim
+from graph_builder.dsl.var import Var, emitter_of
+from graph_builder.errors import GraphBuilderError, SignatureError
+from graph_builder.numpy.complex import ComplexVar, as_operand
+from graph_builder.numpy.tracing import casting, striding  # noqa: F401  # they register their rules
+from graph_builder.numpy.tracing.arrays import Array
+from graph_builder.numpy.tracing.calling import ORIGINALS, callee
+from graph_builder.numpy.tracing.converting import current, leaves, mapped, unwrapped, wrapped
+from graph_builder.numpy.tracing.following import HOOKER
+from graph_builder.numpy.tracing.hooking import Hooks
+from graph_builder.numpy.tracing.memory import Doubt
+from graph_builder.numpy.tracing.operating import iterable, operate, owner
+from graph_builder.numpy.tracing.refusing import never_swallowed
+from graph_builder.numpy.tracing.state import ACTIVE, Trace
+from graph_builder.numpy.tracing.values import Traced
+
+_LIBRARIES = tuple(os.path.dirname(path) + os.sep for path in (np.__file__, os.path.dirname(os.path.dirname(__file__))))
+
+HOOKER.connect(Hooks(current, callee, owner, iterable), operate)
+
+
+def trace(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes a function of Vars out of one that is written for NumPy's arrays. It works as a decorator too.
+
+    Inside, arrays can be changed in place, views write through, and `np.zeros`, `np.asarray`, `len`, `math.sqrt` and
+    the like take symbolic sizes. The result has the structure that `fn` returns, with Vars for arrays and numbers.
+
+    >>> import graph_builder as gb
+    >>> @gb.trace
+    ... def on_circle(angles):
+    ...     points = np.zeros((len(angles), 2), np.float32)
+    ...     points[:, 0], points[:, 1] = np.cos(angles), np.sin(angles)
+    ...     return points
+    >>> on_circle(gb.GraphBuilder().input("angles", np.float32, ("n",))).shape
+    (n, 2)
+    """
+    if not callable(fn):
+        raise SignatureError(f"gb.trace takes a function, not {fn!r:.60}. Write gb.trace(fn)(x).")
+
+    @wraps(fn, updated=())
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        if any(isinstance(leaf, Traced) for leaf in leaves((args, kwargs))):
+            return callee(fn)(*args, **kwargs)
+        state = Trace(ACTIVE.get())
+        try:
+            with state.activated(), never_swallowed():
+                results = _run(state, fn, args, kwargs)
+        except BaseException as error:
+            if state.first is not None and state.start is not None:
+                emitter_of(state.first).rollback(state.start[0])
+            if isinstance(error, GraphBuilderError):
+                _point_at_the_users_line(error)
+            raise
+        if state.outer is None:
+            _prune(state, results)
+        return results
+
+    ORIGINALS[traced] = fn
+    return traced
+
+
+def _run(state: Trace, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    arrays: dict[int, Any] = {}  # a Var that is passed twice is one array
+
+    def argument(item: Any) -> Any:
+        if not isinstance(item, (Var, ComplexVar)):
+            return item
+        return arrays[id(item)] if id(item) in arrays else arrays.setdefault(id(item), wrapped(item, Array))
+
+    def result(item: Any) -> Any:
+        if isinstance(item, GeneratorType):
+            return mapped(result, list(item))
+        if state.first is None:
+            return unwrapped(item) if isinstance(item, Traced) else item
+        item = unwrapped(item)
+        is_constant = isinstance(item, (np.ndarray, np.generic, int, float, complex, Dim, Condition))
+        return as_operand(state.first, item) if is_constant else item
+
+    args, kwargs = mapped(argument, (args, kwargs))
+    return mapped(result, current(callee(fn)(*args, **kwargs)))
+
+
+def _prune(state: Trace, results: Any) -> None:
+    """Removes the nodes that nothing reads, such as the states that an array went through while it was filled."""
+    if state.first is None or state.start is None:
+        return
+    state.forget_arrays()
+    contents = [*leaves(results), *(buffer.state for buffer in state.buffers if not isinstance(buffer.state, Doubt))]
+    parts = [part for x in contents for part in ((x.real, x.imag) if isinstance(x, ComplexVar) else (x,))]
+    kept = [*state.shown, *(part.value for part in parts if isinstance(part, Var))]
+    emitter_of(state.first).prune(state.start[0], kept)
+
+
+def _point_at_the_users_line(error: GraphBuilderError) -> None:
+    """Ends the traceback at the last line outside this package and NumPy, and quotes that line in the message."""
+    last: TracebackType | None = None
+    entry = error.__traceback__
+    while entry is not None:
+        path = entry.tb_frame.f_code.co_filename
+        last = last if path.startswith(_LIBRARIES) or path.endswith("contextlib.py") else entry
+        entry = entry.tb_next
+    if last is not None and not vars(error).get("is_pointed") and len(error.args) == 1:
+        code, last.tb_next = last.tb_frame.f_code, None
+        source = linecache.getline(code.co_filename, last.tb_lineno, last.tb_frame.f_globals).strip()
+        error.args = (f"{error}\n  at {code.co_filename}:{last.tb_lineno}, in {code.co_name}{source and ': '}{source}",)
+        vars(error)["is_pointed"] = True

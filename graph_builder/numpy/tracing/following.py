@@ -1,0 +1,34 @@
+"""Which Python code a trace follows, by running a hooked copy: all but NumPy, the standard library and this package."""
+
+import sys
+from types import FunctionType, MethodType
+from typing import Any, TypeGuard
+
+from graph_builder.numpy.tracing.hooking import Hooker
+
+# These call the user's functions, or go over what it holds.
+_FOLLOWED_STANDARD = frozenset(["copy", "contextlib", "functools"])
+_NOT_FOLLOWED = (sys.stdlib_module_names - _FOLLOWED_STANDARD) | {"graph_builder", "numpy", "onnx"}
+_STANDARD_FOLDER = sys.modules["os"].__file__.removesuffix("os.py")  # type: ignore[union-attr]
+
+HOOKER = Hooker()  # `entry` connects it to the hooks, which themselves need it
+
+
+def package_of(item: Any) -> str:
+    module = item.__globals__.get("__name__") if isinstance(item, FunctionType) else getattr(item, "__module__", None)
+    return module.partition(".")[0] if isinstance(module, str) else ""
+
+
+def is_followed(item: Any) -> TypeGuard[FunctionType]:
+    if not isinstance(item, FunctionType):
+        return False
+    package = package_of(item)
+    if package in _NOT_FOLLOWED and package in sys.stdlib_module_names:  # a user's module may have such a name
+        return not item.__globals__.get("__file__", _STANDARD_FOLDER).startswith(_STANDARD_FOLDER)
+    return package not in _NOT_FOLLOWED
+
+
+def own_method(item: Any, name: str) -> MethodType | None:
+    """A special method of an object, bound and hooked, if it is Python code that is followed."""
+    method = getattr(type(item), name, None)
+    return MethodType(HOOKER.copy(method), item) if is_followed(method) and not isinstance(item, type) else None

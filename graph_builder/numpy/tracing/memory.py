@@ -1,0 +1,135 @@
+"""Buffers, which hold a Var that writing replaces, and the views through which arrays read and write them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple, TypeAlias
+
+from graph_builder.dims import Truth
+from graph_builder.dsl.var import emitter_of
+from graph_builder.numpy.promotion import lift, select
+from graph_builder.numpy.tracing.layout import Layout, is_computable
+from graph_builder.numpy.tracing.refusing import refuse
+from graph_builder.numpy.tracing.steps import Content, Step, by_parts, real_part
+
+IN_A_BODY = (
+    "a branch or a loop body cannot change an array that was made outside it, since it is built once and may run any "
+    "number of times. Pass the array in as an operand or a carry, and return it."
+)
+
+
+class Doubt:
+    """In place of a buffer's content, after a write to an array that may or may not be a view of it."""
+
+
+State: TypeAlias = Content | Doubt
+
+
+def is_readable(content: Content) -> bool:
+    """Whether it is still there, and not in a branch or a loop body that has ended."""
+    var = real_part(content)
+    return emitter_of(var).can_read(var.value)
+
+
+class Memory(ABC):
+    @abstractmethod
+    def load(self) -> State:
+        """What it holds. That is the same object until it changes."""
+
+    @abstractmethod
+    def store(self, state: State) -> None: ...
+
+
+class Link(NamedTuple):
+    """Says that an array is `source` itself where the condition holds, and a copy of it elsewhere."""
+
+    source: View
+    condition: Truth | None  # None if nothing is known
+
+
+class Buffer(Memory):
+    def __init__(self, content: Content, link: Link | None = None) -> None:
+        self.state: State = content
+        self._emitter = emitter_of(real_part(content))
+        self._graph = self._emitter.graph
+        if link and link.condition is not None and not is_computable(link.condition):
+            link = Link(link.source, None)
+        self._link = link
+        self._seen = link.source.memory.load() if link else None
+
+    def load(self) -> State:
+        if self._link is None or (latest := self._link.source.memory.load()) is self._seen:
+            return self.state
+        source, condition = self._link
+        state: State = Doubt()
+        if condition is not None and not isinstance(latest, Doubt) and not isinstance(self.state, Doubt):
+            state = _either(condition, source.read(), self.state)
+        if self._emitter.graph is self._graph:
+            self.state, self._seen = state, latest
+        return state
+
+    def store(self, state: State) -> None:
+        if self._emitter.graph is not self._graph:
+            refuse(IN_A_BODY)
+        self.state = state
+        if self._link is not None:
+            source, condition = self._link
+            if condition is None or isinstance(state, Doubt) or isinstance(source.memory.load(), Doubt):
+                source.memory.store(Doubt())
+            else:
+                source.write(_either(condition, state, source.read()))
+            self._seen = source.memory.load()
+
+
+def _either(condition: Truth, a: Content, b: Content) -> Content:
+    return by_parts(lambda x, y: select(lift(x, condition), x, y), a, b)
+
+
+class View:
+    """All of a memory, or what a step makes of another view. It keeps its content until the memory changes."""
+
+    def __init__(self, memory: Memory, layout: Layout, parent: View | None = None, step: Step | None = None) -> None:
+        self.memory, self.layout, self.parent, self.step = memory, layout, parent, step
+        self._known: tuple[State, Content] | None = None  # what the memory held, and this view of that
+
+    def then(self, step: Step, layout: Layout, content: Content | None = None) -> View:
+        """A view of this one. `content` saves computing it again."""
+        view = View(self.memory, layout, self, step)
+        view._known = None if content is None else (self.memory.load(), content)
+        return view
+
+    def read(self) -> Content:
+        state = self.memory.load()
+        if isinstance(state, Doubt):
+            refuse(
+                "this array may or may not share memory with another one that was changed: that depends on how NumPy "
+                "lays a result out. Put .copy() before the reshape to get a view, or after it to get a copy."
+            )
+        view, content, outdated = self, state, []
+        while view.parent is not None:
+            if view._known and view._known[0] is state and is_readable(view._known[1]):
+                content = view._known[1]
+                break
+            outdated.append(view)
+            view = view.parent
+        for view in reversed(outdated):
+            assert view.step is not None
+            content = view._shaped(view.step.forward(content))
+            view._known = state, content
+        return content
+
+    def write(self, content: Content) -> None:
+        """Gives it new values, of its own shape and dtype."""
+        view, content, written = self, self._shaped(content), list[tuple[View, Content]]()
+        while view.parent is not None and view.step is not None:
+            written = [*written, (view, content)] if view.step.keeps_elements_apart else []
+            content = view.parent._shaped(view.step.backward(view.parent.read(), content))
+            view = view.parent
+        self.memory.store(content)
+        state = self.memory.load()
+        for view, content in written:
+            view._known = state, content
+
+    def _shaped(self, content: Content) -> Content:
+        """A size that only the run decides keeps the name that it got first."""
+        return content if content.shape == self.layout.shape else content.with_shape(self.layout.shape)

@@ -1,0 +1,110 @@
+"""Asks NumPy how it would lay a result out, by calling its function on tiny arrays that are laid out like the operands.
+
+That also tells whether a result without axes is a scalar or an array, and whether it shares memory with an operand.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dims import Dim
+from graph_builder.dsl.var import Var
+from graph_builder.numpy.complex import ComplexVar
+from graph_builder.numpy.tracing.arrays import Array, Flat, Scalar
+from graph_builder.numpy.tracing.converting import current, mapped, new_array, wrapped
+from graph_builder.numpy.tracing.layout import Layout, dense, unknown
+from graph_builder.numpy.tracing.memory import Link
+from graph_builder.numpy.tracing.plain_arrays import layout_of
+from graph_builder.numpy.tracing.values import Number
+from graph_builder.types import DType
+
+_SIZE = 3
+
+
+class Rehearsal:
+    """A call on miniatures. Where the layout of an operand is not known, it is tried both ways round."""
+
+    def __init__(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self._operands: list[tuple[Any, Array]] = []
+        self._guess, self._has_guessed = "C", False
+        self._outcomes = [self._outcome(function, args, kwargs)]
+        if self._has_guessed:
+            self._guess = "F"
+            self._outcomes.append(self._outcome(function, args, kwargs))
+
+    def _outcome(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        args, kwargs = mapped(self._shrunk, (args, kwargs))
+        try:
+            with np.errstate(all="ignore"):
+                return function(*args, **kwargs)
+        except Exception:  # an index or a size among the arguments does not fit the miniatures
+            return None
+
+    def _shrunk(self, item: Any) -> Any:
+        item = current(item.copy() if isinstance(item, Flat) else item)
+        if isinstance(item, Number):
+            return _SIZE if isinstance(item.content, Dim) else item.python_type(1)
+        if isinstance(item, np.ndarray) and (item.ndim > 1 or item.size > _SIZE):
+            return _miniature(layout_of(item), item.dtype, "C")
+        if isinstance(item, Array):
+            self._has_guessed |= not item.place.layout.is_known
+            small = _miniature(item.place.layout, item.dtype, self._guess).view()
+            self._operands.append((small, item))
+            return small[()] if isinstance(item, Scalar) else small
+        return item
+
+    def arrays(self, result: Any) -> Any:
+        """The result of the real call, as the traced code is to hold it."""
+        return self._like(result, self._outcomes)
+
+    def _like(self, result: Any, outcomes: list[Any]) -> Any:
+        if isinstance(result, (tuple, list)):
+            lists = [
+                each if isinstance(each, (tuple, list)) and len(each) == len(result) else None for each in outcomes
+            ]
+            parts = [self._like(part, [each and each[at] for each in lists]) for at, part in enumerate(result)]
+            return getattr(type(result), "_make", type(result))(parts)
+        if not isinstance(result, (Var, ComplexVar)) or result.shape is None or result.dtype is None:
+            return wrapped(result)
+        first = outcomes[0]
+        if type(first) in (bool, int, float) and result.shape == () and result.dtype == type(first):
+            return Number(result)  # type: ignore[arg-type]
+        if not isinstance(first, np.ndarray) and result.shape == ():
+            return wrapped(result)
+        for small, operand in self._operands:
+            if small is first and operand.place.layout.shape == result.shape:
+                return operand
+        shared = [operand for small, operand in self._operands if _shares_memory(first, small)]
+        layouts = {_layout(result.shape, outcome) for outcome in outcomes}
+        layout = (layouts.pop() if len(layouts) == 1 and not shared else None) or unknown(result.shape)
+        return new_array(result, layout, Link(shared[0].place, None) if shared else None)
+
+
+def _shares_memory(outcome: Any, operand: Any) -> bool:
+    return isinstance(outcome, np.ndarray) and np.may_share_memory(outcome, operand)
+
+
+def _layout(shape: tuple[Any, ...], outcome: Any) -> Layout | None:
+    long_axes = dense(shape).long_axes
+    if not isinstance(outcome, np.ndarray) or outcome.ndim != len(shape):
+        return dense(shape) if len(long_axes) <= 1 else None
+    order = layout_of(outcome).axis_order()
+    is_told = len(long_axes) <= 1 or all(outcome.shape[axis] > 1 for axis in long_axes)
+    return dense(shape, order) if is_told and outcome.transpose(order).flags.c_contiguous else None
+
+
+@lru_cache(maxsize=256)
+def _miniature(layout: Layout, dtype: DType, guess: str) -> Any:
+    """Its axes lie in the same order, and it has gaps or repeats if the array has. Its integers are valid indices."""
+    if not layout.is_known:
+        layout = dense(layout.shape, None if guess == "C" else range(len(layout.shape))[::-1])
+    (sizes, strides), order = layout.typical(), layout.axis_order()
+    has_gaps = Layout(tuple(sizes), tuple(strides)).transposed(order).is_contiguous() is False
+    shape = [max(min(size, _SIZE), 0) for size in sizes]
+    stored = [*(shape[axis] if strides[axis] else min(shape[axis], 1) for axis in order), 1 + has_gaps]
+    count = int(np.prod(stored))
+    numbers = np.sin(np.arange(count) ** 2) / 3 + 0.5 if dtype.kind in "fc" else np.full(count, dtype.kind == "b")
+    array = numbers.astype(dtype).reshape(stored)[..., 0].transpose(np.argsort(order))
+    return np.broadcast_to(array, shape)  # which also makes it read-only

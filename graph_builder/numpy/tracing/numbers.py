@@ -1,0 +1,218 @@
+"""Python's operators and conversions on traced values. Integer arithmetic on sizes stays symbolic."""
+
+import operator
+import sys
+from collections.abc import Sequence
+from numbers import Number as AnyNumber
+from typing import Any
+
+import numpy as np
+
+from graph_builder import dims
+from graph_builder.dims import Condition, Dim
+from graph_builder.dsl.var import Var, emitter_of
+from graph_builder.errors import DTypeError, ShapeError, warn
+from graph_builder.numpy.promotion import lift
+from graph_builder.numpy.spelling import op
+from graph_builder.numpy.tracing.arrays import Array, Flat, Scalar
+from graph_builder.numpy.tracing.computing import call
+from graph_builder.numpy.tracing.converting import as_array, current, unwrapped, wrapped
+from graph_builder.numpy.tracing.refusing import note, refuse
+from graph_builder.numpy.tracing.rules import perform, rule
+from graph_builder.numpy.tracing.state import active
+from graph_builder.numpy.tracing.values import BINARY, COMPARISONS, UNARY, Number, Traced, number
+
+_UFUNCS = BINARY | COMPARISONS | UNARY
+_OF_SIZES = frozenset(["add", "sub", "mul", "floordiv", "mod", "neg", "pos", "abs", *COMPARISONS])
+_BITWISE = ("and", "or", "xor")
+_DTYPES: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64}
+_MOST_GUESSES = 1000  # on one line, past which it is a loop that would never end
+
+
+def kind_of(item: Any) -> type:
+    """The type that NumPy code would see."""
+    return item.python_type if isinstance(item, Traced) else type(item)
+
+
+@rule("python.operator")
+def _operate(name: str, *operands: Any) -> Any:
+    items = [current(item) for item in operands]
+    if name == "divmod" and all(kind_of(item) in _DTYPES for item in items):
+        return _operate("floordiv", *items), _operate("mod", *items)
+    if all(kind_of(item) in _DTYPES for item in items):
+        return _of_python_numbers(name, items)
+    if any(isinstance(item, (list, tuple)) for item in items) and np.ndarray not in map(kind_of, items):
+        if name == "mul" and any(issubclass(kind_of(item), (int, np.integer)) for item in items):
+            refuse("a list cannot have a length that is known only when the model runs. Use np.full or np.tile.")
+        if not any(isinstance(item, Scalar) for item in items):
+            return NotImplemented
+    if name in ("eq", "ne") and any(item is None for item in items) and np.ndarray in map(kind_of, items):
+        return perform(np.full_like, (next(item for item in items if item is not None), name == "ne", bool))
+    texts = (str, bytes) if any(isinstance(item, Array) and item.dtype.kind in "OSU" for item in items) else ()
+    if not all(
+        isinstance(item, (Traced, Flat, Var, AnyNumber, np.ndarray, np.generic, list, tuple, range, *texts))
+        for item in items
+    ):
+        return NotImplemented
+    return perform(_UFUNCS[name], items)
+
+
+def _of_python_numbers(name: str, items: list[Any]) -> Any:
+    contents, kinds = unwrapped(items), set(map(kind_of, items))
+    if float not in kinds and not any(isinstance(each, Var) for each in contents):
+        is_power = name == "pow" and isinstance(contents[1], int) and contents[1] >= 0
+        if name in ("lshift", "rshift") and isinstance(contents[1], int):
+            return _operate("mul" if name == "lshift" else "floordiv", items[0], 2 ** contents[1])
+        if name in _BITWISE and kinds == {bool}:
+            return _size(getattr(operator, f"__{name}__")(*contents))
+        if name == "invert" and kinds == {bool}:  # as on a `Condition`, which is what gb.cond is given
+            return _size(~contents[0])
+        if name in _OF_SIZES or is_power:
+            sizes = [each.indicator() if isinstance(each, Condition) else each for each in contents]
+            return _size(getattr(operator, name)(*sizes))
+    is_inverse = name == "pow" and isinstance(contents[1], (int, Dim)) and dims.at_least(-1, contents[1])
+    kind = (
+        float
+        if float in kinds or name == "truediv" or is_inverse
+        else bool
+        if kinds == {bool} and name in _BITWISE
+        else int
+    )
+    values = [lift(active().anchor(), each, _DTYPES[kind]) for each in contents]
+    if name == "pow" and kind is int and not (isinstance(contents[1], (int, Dim)) and dims.at_least(contents[1], 0)):
+        # With a negative exponent Python would give a float. Looking past the end of a table stops the run instead.
+        values[1] = values[1] + op.Gather(np.zeros(1, np.int64), (values[1] < 0).astype(np.int64))
+    return Number(call(_UFUNCS[name].__name__, values))
+
+
+def _size(content: Any) -> Any:
+    if (first := active().first) is not None and isinstance(content, Condition):
+        content = emitter_of(first).model.assumptions.decide(content)
+    return number(content)
+
+
+def _known(item: Any) -> Any:
+    """The int or the size that a traced integer is known to be, or None."""
+    content = unwrapped(item)
+    if isinstance(content, Var):
+        is_integer = content.shape == () and content.dtype.kind in "iu"
+        (content,) = (content.value.content or (None,)) if is_integer else (None,)
+    if isinstance(content, Dim) and (first := active().first) is not None:
+        return emitter_of(first).model.assumptions.simplify(content)
+    return content if isinstance(content, (int, Dim, Condition)) else None
+
+
+@rule("python.truth")
+def _truth(item: Any) -> bool:
+    known = _known(item)
+    if known is None:
+        refuse(
+            f"whether {item} is true is known only when the model runs, so `if`, `while`, `and`, `or`, `not` and "
+            "`assert` cannot test it. Use np.where, gb.cond or gb.while_loop."
+        )
+    decided = _size(known if isinstance(known, Condition) else known != 0)
+    if isinstance(decided, bool):
+        return decided
+    condition, trace = decided.content, active()
+    declared = trace.first is None or condition.symbols <= emitter_of(trace.first).inference.symbols.declared
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("graph_builder."):
+        frame = frame.f_back
+    trace.guesses[line := (frame.f_code.co_filename, frame.f_lineno)] += 1
+    if (
+        condition.relation not in ("==", "!=")
+        or isinstance(known, Dim)
+        or not declared
+        or trace.guesses[line] > _MOST_GUESSES
+    ):
+        cause = "the sizes that the model is run with" if declared else "the data"
+        advice = "Use np.where or gb.cond" + (", or promise it with g.assume." if declared else ".")
+        raise note(ShapeError(f"whether {condition} depends on {cause}, so Python cannot test it. {advice}"))
+    warn(
+        f"whether {condition} depends on the sizes that the model is run with. It is built for "
+        f"{condition.left} != {condition.right} alone. Use gb.cond, or promise that with g.assume."
+    )
+    return bool(condition)
+
+
+@rule("python.index")
+def _index(item: Any) -> int:
+    is_integer = issubclass(kind_of(item), (int, np.integer))
+    if not is_integer and not (isinstance(item, Array) and not item.ndim and item.dtype.kind in "iu"):
+        raise DTypeError(f"{item} cannot be used as an integer.")
+    if not isinstance(known := _known(item), int):
+        refuse(
+            f"{item} is known only when the model runs, so it is no Python int. For `range`, use np.arange, "
+            "gb.fori_loop or gb.scan. To index a list with it, make the list an array."
+        )
+    return known
+
+
+@rule("python.number")
+def python_number(item: Any, kind: type) -> Any:
+    """As `bool(item)`, `int(item)` or `float(item)`."""
+    if not isinstance(item, Traced):
+        return kind(item)
+    if item.python_type is kind:
+        return item
+    if isinstance(item, Array) and item.dtype.kind == "c" and kind is not bool:
+        raise DTypeError(f"a complex number cannot become {kind.__name__}.")
+    if kind is not float and (known := _known(item)) is not None:
+        size = known.indicator() if isinstance(known, Condition) else known
+        return _size(size if kind is int else size != 0)
+    return Number(call("asarray", (unwrapped(item), _DTYPES[kind])).reshape(()))
+
+
+@rule("python.whole")
+def _whole(item: Any, rounding: np.ufunc) -> Any:
+    is_float = kind_of(item) is float or (isinstance(item, Array) and item.dtype.kind == "f")
+    return python_number(perform(rounding, (item,)) if is_float else item, int)
+
+
+@rule("python.round")
+def _round(item: Any, digits: int | None) -> Any:
+    if digits is None:
+        return _whole(item, np.rint)
+    rounded = perform(np.round, (item, digits))
+    return python_number(rounded, item.python_type) if isinstance(item, Number) else rounded
+
+
+@rule("python.extreme")
+def extreme(relation: str, items: Sequence[Any], keys: Sequence[Any] | None = None) -> Any:
+    """Python's `min` or `max`: the first item whose key no later one beats."""
+    contents = unwrapped(list(items))
+    if keys is None and all(isinstance(each, (int, Dim)) for each in contents):
+        best = (dims.minimum if relation == "lt" else dims.maximum)(*contents)
+        return number(best if active().first is None else _known(best))
+    (best, best_key), *others = zip(items, items if keys is None else keys, strict=True)
+    for item, key in others:
+        wins = getattr(operator, relation)(key, best_key)
+        best = _chosen(wins, item, best)
+        best_key = best if keys is None else _chosen(wins, key, best_key)
+    return best
+
+
+def _chosen(wins: Any, a: Any, b: Any) -> Any:
+    if not isinstance(wins, Traced) or not all(
+        issubclass(kind_of(each), (AnyNumber, np.generic, np.ndarray)) for each in (a, b)
+    ):
+        return a if wins else b
+    if isinstance(wins, Array) and wins.ndim:
+        wins = wins.reshape(())
+    result = perform(np.where, (wins, a, b))
+    if kind_of(a) in _DTYPES and kind_of(b) in _DTYPES:
+        return Number(result.read())
+    return wrapped(result.read())
+
+
+@rule("ndarray.item")
+def _item(a: Array, *index: Any) -> Any:
+    place = index[0] if len(index) == 1 else index
+    element = a.reshape(()) if not index else a[place] if isinstance(place, tuple) else a.flat[place]
+    kind = {"b": bool, "i": int, "u": int, "f": float}.get(a.dtype.kind)
+    return python_number(element, kind) if kind else wrapped(as_array(element).read())
+
+
+@rule("ndarray.tolist")
+def _tolist(a: Array) -> Any:
+    return [_tolist(each) for each in a] if a.ndim else _item(a)

@@ -1,0 +1,74 @@
+"""What a call of anything of NumPy's does. With nothing traced among its arguments, it is NumPy's own."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dsl.control import scan
+from graph_builder.errors import warn
+from graph_builder.numpy.tracing.arrays import Array
+from graph_builder.numpy.tracing.computing import call
+from graph_builder.numpy.tracing.converting import as_array, current, is_traced, on_vars, unwrapped, wrapped
+from graph_builder.numpy.tracing.refusing import refuse
+from graph_builder.numpy.tracing.rules import perform
+from graph_builder.numpy.tracing.state import active
+
+# What these hold is left to chance. A model would store it.
+_WITHOUT_GARBAGE: dict[Any, Any] = {np.empty: np.zeros, np.empty_like: np.zeros_like, np.ndarray: np.zeros}
+_SEEDING = (np.random.default_rng, np.random.RandomState, np.random.Generator, np.random.seed)
+_GLOBAL_GENERATOR = np.random.random.__self__  # type: ignore[attr-defined]
+
+
+def call_function(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if function is np.fromiter and args and len(args) < 3 and "count" not in kwargs:  # else it may never end
+        args = (args[0] if isinstance(args[0], Array) else list(args[0]), *args[1:])
+    if function in (np.empty, np.empty_like) or (
+        function is np.ndarray and len(args) <= 2 and set(kwargs) <= {"shape", "dtype"}
+    ):
+        args = (kwargs.pop("prototype"), *args) if "prototype" in kwargs else args
+        function = _WITHOUT_GARBAGE[function]
+    if is_traced(args) or is_traced(list(kwargs.values())):
+        if isinstance(function, type) and issubclass(function, np.generic):
+            return wrapped(call("asarray", (unwrapped(*args), function)))
+        return perform(function, args, kwargs)
+    result = function(*args, **kwargs)
+    if function in _SEEDING and any(each is not None for each in (*args, *kwargs.values())):
+        active().seeded.append(_GLOBAL_GENERATOR if result is None else result)
+    return result
+
+
+def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """A method of a plain array or scalar."""
+    if not is_traced((owner, args, list(kwargs.values()))):
+        return getattr(owner, name)(*args, **kwargs)
+    return getattr(as_array(owner), name)(*args, **kwargs)
+
+
+def draw(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A method of a generator of random numbers."""
+    if is_traced((args, list(kwargs.values()))):
+        refuse(
+            "NumPy draws its random numbers now, and cannot for sizes or values that only the run decides. "
+            "Pass the numbers in as an input, or use gb.op.RandomNormalLike or gb.op.RandomUniformLike."
+        )
+    if method.__name__ == "seed":
+        active().seeded.append(method.__self__)
+    elif not any(method.__self__ is each for each in active().seeded):
+        warn("these random numbers are drawn once, and the model uses the same in every run.")
+    return method(*args, **kwargs)
+
+
+def call_vectorized(vectorized: np.vectorize, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """`np.vectorize(function)`, as a loop over the elements."""
+    if not is_traced((args, list(kwargs.values()))):
+        return vectorized(*args, **kwargs)
+    if vectorized.signature or vectorized.excluded or kwargs:
+        refuse("np.vectorize is not supported on traced arrays with a signature, exclusions or keywords. Use gb.vmap.")
+    arrays = unwrapped(perform("broadcast_arrays", [current(each) for each in args]))
+    step = on_vars(lambda carry, elements: (None, function(*elements)))
+    results = scan(step, None, [x.reshape(-1) for x in arrays])[1]
+    listed = results if isinstance(results, tuple) else (results,)
+    dtypes = vectorized.otypes or [x.dtype for x in listed]
+    shaped = [wrapped(x.astype(dtype).reshape(arrays[0].shape), Array) for x, dtype in zip(listed, dtypes, strict=True)]
+    return tuple(shaped) if isinstance(results, tuple) else shaped[0]

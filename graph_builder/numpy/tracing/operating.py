@@ -1,0 +1,116 @@
+"""The hooks for the traced code's operators, attributes and loops."""
+
+import functools
+import operator
+from collections.abc import Hashable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from graph_builder.numpy.tracing.computing import call
+from graph_builder.numpy.tracing.converting import (
+    as_array,
+    current,
+    is_traced,
+    mapped,
+    unwrapped,
+    wrapped,
+)
+from graph_builder.numpy.tracing.following import HOOKER, is_followed, own_method
+from graph_builder.numpy.tracing.rules import perform
+from graph_builder.numpy.tracing.state import ACTIVE
+from graph_builder.numpy.tracing.values import BINARY, Traced
+
+MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_GRIDS = {id(np.r_): "r_", id(np.c_): "c_", id(np.mgrid): "mgrid", id(np.ogrid): "ogrid"}
+_SIMPLE = frozenset([int, float, bool, str])
+
+
+def operate(name: str, operands: tuple[Any, ...]) -> Any:
+    if name == "setitem":  # the value comes first
+        operands = (*operands[1:], operands[0])
+    first = operands[0]
+    if ACTIVE.get() is None or (type(first) in _SIMPLE and type(operands[-1]) in _SIMPLE):
+        return getattr(operator, f"__{name}__")(*operands)
+    if name in ("getitem", "setitem"):
+        return current(_subscript(name, current(first), *operands[1:]))
+    operands = tuple(map(current, operands))
+    stem = name[1:] if name[1:] in BINARY else name
+    attempts = [(operands[0], f"__{each}__", operands[1:]) for each in dict.fromkeys([name, stem])]
+    if len(operands) == 2:
+        mirror = operands[1], f"__{MIRRORED.get(name) or 'r' + stem}__", operands[:1]
+        is_derived = type(operands[1]) is not type(operands[0]) and isinstance(operands[1], type(operands[0]))
+        attempts.insert(len(attempts) - is_derived, mirror)
+        if isinstance(operands[1], Traced) and isinstance(first, (np.ndarray, np.generic)):
+            # NumPy would first try whether the other operand is a plain number.
+            if name != stem and isinstance(first, np.ndarray):
+                return perform(BINARY[stem], operands, {"out": operands[:1]})
+            return getattr(mirror[0], mirror[1])(*mirror[2])
+    if any(own_method(item, method) for item, method, _ in attempts) and not isinstance(first, (list, tuple, str)):
+        for item, method, others in attempts:
+            found = own_method(item, method) or (hasattr(type(item), method) and getattr(item, method))
+            if found and (result := found(*others)) is not NotImplemented:
+                return current(result)
+    return current(getattr(operator, f"__{name}__")(*operands))
+
+
+def _subscript(name: str, owner: Any, *rest: Any) -> Any:
+    if isinstance(owner, (np.ndarray, np.flatiter)) and is_traced(rest):
+        array = as_array(owner.base).flat if isinstance(owner, np.flatiter) else as_array(owner)
+        return getattr(array, f"__{name}__")(*rest)
+    if id(owner) in _GRIDS and is_traced(rest):
+        return mapped(wrapped, call(_GRIDS[id(owner)], unwrapped(rest)))
+    method = own_method(owner, f"__{name}__")
+    return method(*rest) if method else getattr(operator, name)(owner, *rest)
+
+
+@lru_cache(maxsize=1024)
+def _properties(kind: type) -> dict[str, Any]:
+    """The attributes of a class that Python code computes."""
+    members = {name: member for base in reversed(kind.__mro__) for name, member in vars(base).items()}
+    return {
+        name: member
+        for name, member in members.items()
+        if is_followed(
+            member.fget
+            if type(member) is property
+            else member.func
+            if type(member) is functools.cached_property
+            else None
+        )
+    }
+
+
+class _WithProperties:
+    """Stands for an object while one of its attributes is read."""
+
+    def __init__(self, item: Any) -> None:
+        object.__setattr__(self, "item", item)
+
+    def __getattribute__(self, name: str) -> Any:
+        item = object.__getattribute__(self, "item")
+        kind: Any = type(item)
+        member: Any = _properties(kind).get(name)
+        if hasattr(member, "fget"):
+            return HOOKER.copy(member.fget)(item)
+        if member is not None and name not in vars(item):
+            vars(item)[name] = HOOKER.copy(member.func)(item)
+        return getattr(item, name)
+
+
+def owner(item: Any) -> Any:
+    kind: Any = type(item)
+    return _WithProperties(item) if isinstance(kind, Hashable) and _properties(kind) else item
+
+
+def iterable(item: Any) -> Any:
+    """A plain array may be written to while a loop goes over it."""
+    if type(item) is np.ndarray and item.ndim == 1 and ACTIVE.get() is not None:
+        return _elements(item)
+    method = own_method(item, "__iter__") if not hasattr(type(item), "__next__") else None
+    return method() if method else item
+
+
+def _elements(array: Any) -> Iterator[Any]:
+    return (current(array)[index] for index in range(len(array)))

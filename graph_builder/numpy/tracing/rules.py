@@ -1,0 +1,52 @@
+"""The table of what each of NumPy's functions does with traced arrays, by the name that `dsl.registry` uses."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+
+import numpy as np
+
+from graph_builder.dsl.var import emitter_of
+from graph_builder.errors import GraphError, LimitError, OpsetError, UnsupportedError
+from graph_builder.numpy.tracing.refusing import note
+from graph_builder.numpy.tracing.state import active
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+OTHERS = "*"  # its rule gets the function, its arguments and its keywords
+
+RULES: dict[str, Callable[..., Any]] = {}  # each takes the function's own arguments
+
+
+def rule(*names: str) -> Callable[[_F], _F]:
+    def register(function: _F) -> _F:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    """Such as "sum", "add", "add.reduce" or "linalg.solve"."""
+    if isinstance(function, np.ufunc):
+        return function.__name__
+    if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
+        return f"{ufunc.__name__}.{function.__name__}"
+    module = (function.__module__ or "").removeprefix("numpy").removeprefix(".")
+    return f"{module}.{function.__name__}".removeprefix(".")
+
+
+def perform(function: str | Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:
+    """Calls one of NumPy's functions, or the rule of this name, with something traced among the arguments."""
+    own = RULES.get(function if isinstance(function, str) else name_of(function))
+    try:
+        with promises():
+            return own(*args, **kwargs or {}) if own else RULES[OTHERS](function, args, kwargs or {})
+    except (UnsupportedError, OpsetError, GraphError, LimitError) as error:
+        note(error)
+        raise
+
+
+def promises() -> AbstractContextManager[None]:
+    """Within it, sizes are compared in the light of `g.assume`."""
+    first = active().first
+    return nullcontext() if first is None else emitter_of(first).model.assumptions.in_force()

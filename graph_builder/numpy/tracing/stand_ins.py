@@ -1,0 +1,190 @@
+"""What the traced code calls in place of the builtins and `math`, when something traced is among the arguments."""
+
+import math
+import operator
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dims import Condition
+from graph_builder.dsl.var import Var
+from graph_builder.numpy.tracing.arrays import Array, Flat
+from graph_builder.numpy.tracing.computing import call
+from graph_builder.numpy.tracing.converting import current, is_traced, unwrapped
+from graph_builder.numpy.tracing.numbers import kind_of, python_number
+from graph_builder.numpy.tracing.rules import perform
+from graph_builder.numpy.tracing.values import Number, Traced
+
+_numpy: Any = np  # its stubs know nothing of traced arrays
+
+
+def _items(iterable: Iterable[Any]) -> list[Any]:
+    return [current(item) for item in iterable]
+
+
+def _is_long(item: Any) -> bool:
+    """Whether it is a traced array that Python would go over."""
+    return isinstance(item, Array) and item.ndim > 0
+
+
+def _len(item: Any) -> Any:
+    if isinstance(item, Flat):
+        return item.base.size
+    return item.shape[0] if _is_long(item) else len(item)
+
+
+def _isinstance(item: Any, kinds: Any) -> bool:
+    """A traced value passes for what NumPy code expects, and for what code that is written for Vars does."""
+    if not isinstance(item, Traced):
+        return isinstance(item, kinds)
+    own = type(item.content) if isinstance(item, Number) else Var
+    return issubclass(item.python_type, kinds) or (
+        (own is not Var or isinstance(item, Array)) and issubclass(own, kinds)
+    )
+
+
+def _type(*args: Any, **kwargs: Any) -> Any:
+    return kind_of(args[0]) if len(args) == 1 else type(*args, **kwargs)
+
+
+def _converter(kind: type) -> Callable[..., Any]:
+    def convert(*args: Any, **kwargs: Any) -> Any:
+        is_ours = len(args) == 1 and isinstance(args[0], Traced)
+        return perform("python.number", (args[0], kind)) if is_ours else kind(*args, **kwargs)
+
+    return convert
+
+
+def _complex(*args: Any, **kwargs: Any) -> Any:
+    if not is_traced(args):
+        return complex(*args, **kwargs)
+    return _numpy.multiply(args[1] if len(args) > 1 else 0, np.complex128(1j)) + args[0]
+
+
+def _extreme(builtin: Callable[..., Any], relation: str, *args: Any, key: Any = None, **default: Any) -> Any:
+    if len(args) == 1 and key is None and isinstance(x := args[0], Array) and x.ndim == 1:
+        if x.dtype.kind != "f":
+            return x.min() if relation == "lt" else x.max()
+        # No comparison with a NaN holds, so Python keeps one that comes first and skips any other.
+        best = _numpy.nanmin(x) if relation == "lt" else _numpy.nanmax(x)
+        return _numpy.where(_numpy.isnan(x[0]), x[0], best)[()]
+    items = _items(args[0] if len(args) == 1 else args)
+    keys = None if key is None else _items(map(key, items))
+    if is_traced(items if keys is None else keys):
+        return perform("python.extreme", (relation, items, keys))
+    if keys is None or not items:
+        return builtin(items, **default)
+    return items[builtin(range(len(items)), key=keys.__getitem__)]
+
+
+def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    if _is_long(iterable):
+        return start + iterable.sum(0, np.result_type(iterable.dtype, 0))
+    return sum(_items(iterable), start)
+
+
+def _quantifier(deciding: bool, iterable: Any) -> Any:
+    """`any` stops at the first that is true, and `all` at the first that is false."""
+    if isinstance(iterable, Array) and iterable.ndim == 1:
+        return perform("python.number", (iterable.any() if deciding else iterable.all(), bool))
+    unknown = []
+    for item in map(current, iterable):
+        truth = perform("python.number", (item, bool)) if isinstance(item, Traced) else bool(item)
+        if truth is deciding:
+            return deciding
+        if isinstance(truth, Number):
+            is_guessed = isinstance(truth.content, Condition) and truth.content.relation in ("==", "!=")
+            if not is_guessed:
+                unknown.append(truth)
+            elif bool(truth) is deciding:
+                return deciding
+    return reduce(operator.or_ if deciding else operator.and_, unknown) if unknown else not deciding
+
+
+def _sorted(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
+    if key is None and isinstance(iterable, Array) and iterable.ndim == 1 and not isinstance(iterable.shape[0], int):
+        return _numpy.sort(iterable)[:: -1 if reverse else 1]  # a list cannot have its length
+    items = _items(iterable)
+    if key is None and is_traced(items) and all(issubclass(kind_of(x), (int, float, np.number)) for x in items):
+        ordered = perform(np.sort, (items,))[:: -1 if reverse else 1]
+        return list(ordered) if any(isinstance(x, (Array, np.number)) for x in items) else ordered.tolist()
+    return sorted(items, key=key, reverse=reverse)
+
+
+def _of_floats(function: Callable[..., Any], kind: type = float) -> Callable[..., Any]:
+    return lambda *args: python_number(function(*(python_number(each, float) for each in args)), kind)
+
+
+def _special(name: str) -> Callable[[Any], Any]:
+    return lambda x: Number(call(name, (unwrapped(x),)))
+
+
+def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
+    a, b = python_number(a, float), python_number(b, float)
+    allowed = _numpy.maximum(rel_tol * _numpy.maximum(abs(a), abs(b)), abs_tol)
+    return python_number((a == b) | ((abs(a - b) <= allowed) & _numpy.isfinite(a - b)), bool)
+
+
+def _prod(iterable: Any, /, *, start: Any = 1) -> Any:
+    if _is_long(iterable):
+        return start * iterable.prod(0, np.result_type(iterable.dtype, 1))
+    return math.prod(_items(iterable), start=start)
+
+
+def _fsum(iterable: Any) -> Any:
+    items = iterable if _is_long(iterable) else _items(iterable)
+    return python_number(perform("array", (items, float)).sum(), float) if is_traced(items) else math.fsum(items)
+
+
+_UFUNCS = "sqrt exp expm1 log2 log10 log1p sin cos tan sinh cosh tanh fabs copysign fmod degrees radians cbrt exp2"
+_MATH: dict[str, Callable[..., Any]] = {
+    **{name: _of_floats(getattr(np, name)) for name in _UFUNCS.split()},
+    **{f"a{name}": _of_floats(getattr(np, f"arc{name}")) for name in "sin cos tan sinh cosh tanh tan2".split()},
+    **{name: _of_floats(getattr(np, name), bool) for name in ("isnan", "isinf", "isfinite")},
+    **{name: _of_floats(_special(name)) for name in ("erf", "erfc")},
+    "pow": _of_floats(np.power),
+    "log": _of_floats(lambda x, *base: _numpy.log(x) / _numpy.log(*base) if base else _numpy.log(x)),
+    "hypot": _of_floats(lambda *sides: reduce(np.hypot, sides, 0.0)),
+    "isqrt": _of_floats(np.sqrt, int),
+    "isclose": _isclose,
+    "gcd": lambda *args: python_number(reduce(np.gcd, args, 0), int),
+    "lcm": lambda *args: python_number(reduce(np.lcm, args, 1), int),
+    "dist": lambda p, q: python_number(
+        _numpy.linalg.norm(perform("array", (p, float)) - perform("array", (q, float))), float
+    ),
+    "modf": lambda x: tuple(python_number(part, float) for part in _numpy.modf(python_number(x, float))),
+    "ldexp": lambda x, i: python_number(_numpy.ldexp(python_number(x, float), i), float),
+}
+
+
+def _if_traced(original: Callable[..., Any], stand_in: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: (stand_in if is_traced(args) else original)(*args, **kwargs)
+
+
+STAND_INS: dict[Any, Callable[..., Any]] = {
+    **{
+        getattr(math, name): _if_traced(getattr(math, name), each)
+        for name, each in _MATH.items()
+        if hasattr(math, name)
+    },
+    **{kind: _converter(kind) for kind in (bool, int, float)},
+    math.prod: _prod,
+    math.fsum: _fsum,
+    operator.index: lambda x: (
+        python_number(x, int)
+        if isinstance(x, Traced) and issubclass(kind_of(x), (int, np.integer))
+        else operator.index(x)
+    ),
+    complex: _complex,
+    len: _len,
+    isinstance: _isinstance,
+    type: _type,
+    min: partial(_extreme, min, "lt"),
+    max: partial(_extreme, max, "gt"),
+    sum: _sum,
+    any: partial(_quantifier, True),
+    all: partial(_quantifier, False),
+    sorted: _sorted,
+}

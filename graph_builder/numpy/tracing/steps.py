@@ -1,0 +1,153 @@
+"""The ways from an array to a view of it, each with its inverse."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graph_builder.dims import Dim, Size
+from graph_builder.dsl.var import Var, apply
+from graph_builder.numpy.complex import ComplexVar, as_complex
+from graph_builder.numpy.indexing import parse_index
+from graph_builder.numpy.pieces import take_from_pieces
+from graph_builder.numpy.promotion import lift
+from graph_builder.numpy.tracing.layout import Layout, unknown_stride
+from graph_builder.numpy.updating import updated
+
+Content: TypeAlias = Var | ComplexVar
+
+
+def real_part(x: Content) -> Var:
+    return x.real if isinstance(x, ComplexVar) else x
+
+
+def by_parts(function: Callable[..., Var], x: Content, *others: Content) -> Content:
+    """Applies a function that only moves elements to real arrays, or to each part of complex ones."""
+    return x.map(function, *others) if isinstance(x, ComplexVar) else function(x, *others)
+
+
+def content_like(x: Content, item: Any) -> Content:
+    """Anything that can be assigned to `x`, in its dtype."""
+    if isinstance(x, ComplexVar):
+        return as_complex(x.real, item, x.dtype)
+    result: Var = item.astype(x.dtype) if isinstance(item, ComplexVar) else lift(x, item, x.dtype)
+    return result
+
+
+def assigned(x: Content, key: Any, value: Any) -> Content:
+    """`x` after `x[key] = value`."""
+    return by_parts(lambda part, new: updated(part, key, new), x, content_like(x, value))
+
+
+class Step(ABC):
+    keeps_elements_apart = True  # no two elements of the view are one in memory
+
+    @abstractmethod
+    def forward(self, x: Content) -> Content:
+        """The view of `x`."""
+
+    @abstractmethod
+    def backward(self, x: Content, view: Content) -> Content:
+        """`x`, after its view was given these values."""
+
+
+class Index(Step):
+    """Slices, new axes, single integers and an ellipsis."""
+
+    def __init__(self, key: tuple[Any, ...]) -> None:
+        self.key = key
+
+    def forward(self, x: Content) -> Content:
+        return by_parts(lambda part: take_from_pieces(part, parse_index(part, self.key)[1].basic), x)
+
+    def backward(self, x: Content, view: Content) -> Content:
+        return assigned(x, self.key, view)
+
+    def strides(self, layout: Layout) -> tuple[Size, ...]:
+        used = sum(item is not None and item is not ... for item in self.key)
+        remaining, found = list(layout.strides), list[Size]()
+        for item in self.key:
+            if item is None:
+                found.append(0)
+            elif item is ...:
+                found += [remaining.pop(0) for _ in range(len(layout.strides) - used)]
+            elif isinstance(item, slice):
+                step = 1 if item.step is None else item.step
+                found.append(remaining.pop(0) * (step if isinstance(step, (int, Dim)) else unknown_stride()))
+            else:
+                remaining.pop(0)
+        return (*found, *remaining)
+
+    def is_like(self, key: tuple[Any, ...]) -> bool:
+        return len(key) == len(self.key) and all(map(_same_item, key, self.key))
+
+
+def _same_item(a: Any, b: Any) -> bool:
+    if isinstance(a, slice) and isinstance(b, slice):
+        return all(map(_same_item, (a.start, a.stop, a.step), (b.start, b.stop, b.step)))
+    return a is b or (isinstance(a, (int, Dim)) and isinstance(b, (int, Dim)) and (a == b) is True)
+
+
+class Transpose(Step):
+    def __init__(self, axes: Sequence[int]) -> None:
+        self._axes = list(axes)
+
+    def forward(self, x: Content) -> Content:
+        return x.transpose(self._axes)
+
+    def backward(self, x: Content, view: Content) -> Content:
+        return view.transpose(np.argsort(self._axes).tolist())
+
+
+class Reshape(Step):
+    def __init__(self, shape: Sequence[Any]) -> None:
+        self._shape = shape
+
+    def forward(self, x: Content) -> Content:
+        return x.reshape(self._shape)
+
+    def backward(self, x: Content, view: Content) -> Content:
+        return view.reshape(x.shape)
+
+
+class Reinterpret(Step):
+    """Integers of one width, with or without a sign."""
+
+    def __init__(self, dtype: Any) -> None:
+        self._dtype = dtype
+
+    def forward(self, x: Content) -> Content:
+        return real_part(x).astype(self._dtype)
+
+    def backward(self, x: Content, view: Content) -> Content:
+        return real_part(view).astype(x.dtype)
+
+
+class Part(Step):
+    """The real or the imaginary part of a complex array."""
+
+    def __init__(self, is_real: bool) -> None:
+        self._is_real = is_real
+
+    def forward(self, x: Content) -> Content:
+        return x.real if self._is_real else x.imag
+
+    def backward(self, x: Content, view: Content) -> Content:
+        return ComplexVar(view.real, x.imag) if self._is_real else ComplexVar(x.real, view.real)
+
+
+class Rearrange(Step):
+    """Any function that only picks elements. Applied to their numbers, it tells where each one came from."""
+
+    keeps_elements_apart = False
+
+    def __init__(self, function: Callable[[Var], Var]) -> None:
+        self._function = function
+
+    def forward(self, x: Content) -> Content:
+        return by_parts(self._function, x)
+
+    def backward(self, x: Content, view: Content) -> Content:
+        places = self._function(apply(real_part(x), "arange", (x.size,)).reshape(x.shape))
+        return assigned(x.reshape(-1), places, view).reshape(x.shape)

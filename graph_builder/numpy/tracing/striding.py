@@ -1,0 +1,91 @@
+"""NumPy's views that repeat or skip elements: broadcasts, diagonals and windows."""
+
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dims import divide_exactly
+from graph_builder.dsl.var import Var, apply
+from graph_builder.numpy.arguments import axes_of, integers, size_list
+from graph_builder.numpy.tracing.arrays import Array
+from graph_builder.numpy.tracing.computing import call, compute
+from graph_builder.numpy.tracing.converting import as_array, unwrapped
+from graph_builder.numpy.tracing.layout import Layout
+from graph_builder.numpy.tracing.refusing import refuse
+from graph_builder.numpy.tracing.rules import rule
+from graph_builder.numpy.tracing.steps import Rearrange, real_part
+from graph_builder.numpy.tracing.viewing import view
+
+
+def _rearranged(a: Array, name: str, *args: Any, strides: Any = None, is_writeable: bool = False) -> Array:
+    args = unwrapped(args)
+    return view(a, Rearrange(lambda x: apply(x, name, (x, *args))), strides, is_writeable)
+
+
+@rule("broadcast_to")
+def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Array:
+    result = _rearranged(x := as_array(array), "broadcast_to", shape)
+    sizes, (old, strides) = result.place.layout.shape, x.place.layout
+    kept = [0 if (size == 1) is True else stride for size, stride in zip(old, strides, strict=True)]
+    result.place.layout = Layout(sizes, (*[0] * (len(sizes) - len(old)), *kept))
+    return result
+
+
+@rule("broadcast_arrays")
+def _broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Array, ...]:
+    arrays = [as_array(each) for each in args]
+    shape = call("broadcast_shapes", [x.place.layout.shape for x in arrays])
+    return tuple(x if x.place.layout.shape == shape else broadcast_to(x, shape) for x in arrays)
+
+
+@rule("diagonal")
+def _diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    x = as_array(a)
+    strides, plane = x.place.layout.strides, axes_of(real_part(x.read()), (axis1, axis2))
+    kept = [stride for axis, stride in enumerate(strides) if axis not in plane]
+    return _rearranged(x, "diagonal", offset, axis1, axis2, strides=[*kept, strides[axis1] + strides[axis2]])
+
+
+@rule("diag")
+def _diag(v: Any, k: int = 0) -> Any:
+    return _diagonal(v, k) if as_array(v).ndim == 2 else compute(np.diag, (v, k), {})
+
+
+@rule("einsum")
+def _einsum(*operands: Any, **kwargs: Any) -> Any:
+    """With one operand and no sum, it is a view."""
+    result = compute(np.einsum, operands, kwargs)
+    if len(operands) != 2 or not isinstance(operands[0], str) or kwargs.get("out") is not None or not result.ndim:
+        return result
+    x, subscripts = as_array(operands[1]), operands[0]
+    small = np.zeros((1,) * x.ndim)
+    if not np.may_share_memory(np.einsum(subscripts, small), small):
+        return result
+    return view(x, Rearrange(lambda part: apply(part, "einsum", (subscripts, part))))
+
+
+@rule("lib.stride_tricks.sliding_window_view")
+def _windows(x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False) -> Array:
+    strides = (a := as_array(x)).place.layout.strides
+    result = _rearranged(a, "lib.stride_tricks.sliding_window_view", window_shape, axis, is_writeable=writeable)
+    within = strides if axis is None else [strides[each] for each in integers(axis)]
+    result.place.layout = Layout(result.place.layout.shape, (*strides, *within))
+    return result
+
+
+@rule("lib.stride_tricks.as_strided")
+def _as_strided(x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True) -> Array:
+    a = as_array(x)
+    like, layout = real_part(a.read()), a.place.layout
+    sizes = layout.shape if shape is None else size_list(like, unwrapped(shape))
+    in_bytes = size_list(like, unwrapped(a.strides if strides is None else strides))
+    unit = layout.strides[0] if a.ndim == 1 and layout.is_known else 1 if layout.is_contiguous() is True else 0
+    steps = [None if isinstance(each, Var) else divide_exactly(each, unit * a.itemsize) for each in in_bytes]
+    if None in steps or len(steps) != len(sizes):
+        refuse("as_strided needs a contiguous array, and a stride of whole elements for each axis. Use .copy() first.")
+
+    def picked(x: Var) -> Var:
+        lines = apply(x, "ix_", [apply(x, "arange", (size,)) for size in sizes])
+        return x.reshape(-1)[sum(line * step for line, step in zip(lines, steps, strict=True))]
+
+    return view(a, Rearrange(picked), [unit * step for step in steps if step is not None], writeable)

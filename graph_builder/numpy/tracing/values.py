@@ -1,0 +1,158 @@
+"""What the traced code holds in place of Python's numbers, and what those share with arrays: the operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from graph_builder.dims import Condition, Dim
+from graph_builder.dsl.var import Var
+from graph_builder.numpy.tracing.refusing import refuse
+from graph_builder.numpy.tracing.rules import perform
+
+# The ufunc of each of Python's operators.
+BINARY: dict[str, np.ufunc] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "divmod": np.divmod,
+    "pow": np.power,
+    "matmul": np.matmul,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+}
+COMPARISONS: dict[str, np.ufunc] = {
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+}
+UNARY: dict[str, np.ufunc] = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+
+
+class Traced:
+    """A number or an array whose value is known only when the model runs."""
+
+    __slots__ = ()
+    __array_priority__ = 100
+
+    @property
+    def python_type(self) -> type:
+        """The type of what it stands for."""
+        raise NotImplementedError
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return perform(ufunc if method == "__call__" else getattr(ufunc, method), inputs, kwargs)
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        return perform(function, args, kwargs)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        refuse(
+            f"{self} has no values until the model runs, and is handed to code that gb.trace cannot follow, such as "
+            "a compiled library. Write that step with NumPy's functions, or with gb.op."
+        )
+
+    def __bool__(self) -> bool:
+        return bool(perform("python.truth", (self,)))
+
+    def __index__(self) -> int:
+        return int(perform("python.index", (self,)))
+
+    def __float__(self) -> NoReturn:
+        self.__array__()
+
+    __int__ = __complex__ = __float__
+
+    def __format__(self, format_spec: str) -> str:
+        return repr(self)
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return perform("python.round", (self, ndigits))
+
+    def __floor__(self) -> Any:
+        return perform("python.whole", (self, np.floor))
+
+    def __ceil__(self) -> Any:
+        return perform("python.whole", (self, np.ceil))
+
+    def __trunc__(self) -> Any:
+        return perform("python.whole", (self, np.trunc))
+
+    def __reduce__(self) -> NoReturn:
+        self.__array__()
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Traced, *others: Any) -> Any:
+        return perform("python.operator", (name, *((*others, self) if reflected else (self, *others))))
+
+    return method
+
+
+for _name in (*BINARY, *COMPARISONS, *UNARY):
+    setattr(Traced, f"__{_name}__", _operator(_name))
+for _name in BINARY:
+    setattr(Traced, f"__r{_name}__", _operator(_name, reflected=True))
+
+
+class Number(Traced):
+    """A Python bool, int or float. As those do, it adapts to the dtype of the array that it meets."""
+
+    __slots__ = ("content",)
+
+    def __init__(self, content: Dim | Condition | Var) -> None:
+        self.content = content  # a Var is a scalar of bool, int64 or float64
+
+    @property
+    def python_type(self) -> type:
+        if isinstance(self.content, Var):
+            return {"b": bool, "i": int, "f": float}[self.content.dtype.kind]
+        return int if isinstance(self.content, Dim) else bool
+
+    @property
+    def real(self) -> Number:
+        return self
+
+    def bit_length(self) -> Any:
+        return perform("python.number", (np.frexp(self)[1], int))
+
+    def is_integer(self) -> Any:
+        return perform("python.number", (np.floor(self) == self, bool))
+
+    def min(self, *others: Any) -> Any:
+        """As `Dim.min`."""
+        return perform("python.extreme", ("lt", [self, *others]))
+
+    def max(self, *others: Any) -> Any:
+        return perform("python.extreme", ("gt", [self, *others]))
+
+    def __hash__(self) -> int:
+        """As a key it would miss the entry for its value."""
+        refuse(f"{self} is known only when the model runs, so it cannot be looked up in a dict or a set.")
+
+    def __copy__(self) -> Number:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Number:
+        return self
+
+    def __repr__(self) -> str:
+        return f"a traced {self.python_type.__name__}" if isinstance(self.content, Var) else str(self.content)
+
+
+def number(content: Any) -> Any:
+    """A size or a condition as the traced code sees it. One that is known stays a Python number."""
+    return Number(content) if isinstance(content, (Dim, Condition, Var)) else content

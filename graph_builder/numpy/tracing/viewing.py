@@ -1,0 +1,199 @@
+"""Indexing, and NumPy's functions that may give a view of an array or the array itself."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dims import Dim, Truth
+from graph_builder.dsl.var import Var
+from graph_builder.errors import ShapeError, SignatureError
+from graph_builder.numpy.arguments import along, axes_of, axis_of, size_list
+from graph_builder.numpy.tracing.arrays import Array, Scalar
+from graph_builder.numpy.tracing.computing import call
+from graph_builder.numpy.tracing.converting import as_array, current, is_traced, new_array, unwrapped, wrapped
+from graph_builder.numpy.tracing.layout import Layout, dense, unknown
+from graph_builder.numpy.tracing.memory import Link
+from graph_builder.numpy.tracing.miniatures import Rehearsal
+from graph_builder.numpy.tracing.refusing import refuse
+from graph_builder.numpy.tracing.rules import RULES, rule
+from graph_builder.numpy.tracing.steps import Index, Reshape, Step, Transpose, real_part
+from graph_builder.numpy.tracing.values import Number
+
+
+def view(a: Array, step: Step, strides: Any = None, is_writeable: bool = True) -> Array:
+    content = step.forward(a.read())
+    layout = unknown(content.shape) if strides is None else Layout(content.shape, tuple(strides))
+    return a.viewed(a.place.then(step, layout, content), content.dtype, is_writeable)
+
+
+def as_given(given: Any, result: Array) -> Array:
+    """What only rearranges a scalar gives a scalar."""
+    return wrapped(result.read()) if isinstance(given, Scalar) and not result.ndim else result
+
+
+# Indexing
+
+
+def basic_key(key: Any) -> tuple[Any, ...] | None:
+    """The key, unwrapped, if it has no array in it."""
+    items = [current(item) for item in (key if isinstance(key, tuple) else (key,))]
+    if not all(item is None or item is ... or isinstance(item, slice) or _is_integer(item) for item in items):
+        return None
+    return tuple(slice(*map(_bound, (i.start, i.stop, i.step))) if isinstance(i, slice) else _bound(i) for i in items)
+
+
+def _is_integer(item: Any) -> bool:
+    kind = item.python_type if isinstance(item, (Number, Scalar)) else type(item)
+    return issubclass(kind, (int, np.integer)) and kind is not bool
+
+
+def _bound(item: Any) -> Any:
+    item = unwrapped(item)
+    if isinstance(item, Var):
+        return size_list(item, [item])[0]
+    return item if item is None or item is ... or isinstance(item, Dim) else operator.index(item)
+
+
+@rule("getitem")
+def getitem(a: Any, key: Any) -> Any:
+    a, basic = as_array(a), basic_key(key)
+    if basic is None:
+        items = key if isinstance(key, tuple) else (key,)
+        rehearsal = Rehearsal(lambda small, *items: small[items], (a, *map(_for_miniature, items)), {})
+        return rehearsal.arrays(call("getitem", unwrapped((a, key))))
+    step = Index(basic)
+    content = step.forward(a.read())
+    if content.shape == () and not any(item is ... for item in basic):
+        return wrapped(content)
+    return a.viewed(a.place.then(step, Layout(content.shape, step.strides(a.place.layout)), content))
+
+
+def _for_miniature(item: Any) -> Any:
+    if isinstance(item, slice):
+        return slice(None)
+    if isinstance(item, (list, tuple, range, np.ndarray)) and not is_traced(item):
+        array = np.asarray(item)
+        return (np.ones_like if array.dtype == bool else partial(np.zeros_like, dtype=int))(array)
+    return 0 if _is_integer(current(item)) else item
+
+
+# Other shapes
+
+
+@rule("transpose", "permute_dims")
+def transpose(a: Any, axes: Any = None) -> Array:
+    x = as_array(a)
+    order = list(range(x.ndim))[::-1] if axes is None else axes_of(real_part(x.read()), axes)
+    if len(order) != x.ndim:
+        raise ShapeError(f"the axes {axes} do not match an array of {x.ndim} axes.")
+    return as_given(a, view(x, Transpose(order), x.place.layout.transposed(order).strides))
+
+
+@rule("ndarray.transpose")
+def _transpose_method(a: Array, *axes: Any) -> Array:
+    return transpose(a, axes[0] if len(axes) == 1 else axes or None)
+
+
+@rule("swapaxes")
+def _swapaxes(a: Any, axis1: int, axis2: int) -> Array:
+    x = as_array(a)
+    order, (i, j) = list(range(x.ndim)), (axis_of(real_part(x.read()), axis) for axis in (axis1, axis2))
+    order[i], order[j] = j, i
+    return transpose(x, order)
+
+
+def _order(a: Array, order: str | None) -> str:
+    """ "C" or "F"."""
+    order = (order or "C").upper()
+    if order not in ("C", "F", "A"):
+        raise SignatureError(f"the order is 'C', 'F' or 'A', not {order!r}.")
+    if order != "A":
+        return order
+    is_c, is_f = (a.place.layout.is_contiguous(each) for each in "CF")
+    if is_c is not True and is_f is not False and (is_c is not False or is_f is not True):
+        refuse("order='A' depends on how this array is laid out, which is not known. Say 'C' or 'F'.")
+    return "F" if is_c is False and is_f is True else "C"
+
+
+def _view_or_copy(a: Array, step: Step, content: Any, is_view: Truth, layout: Layout) -> Array:
+    place = a.place.then(step, layout, content)
+    if is_view is True:
+        return a.viewed(place)
+    return new_array(content, layout, None if is_view is False else Link(place, is_view))
+
+
+@rule("reshape")
+def reshape(a: Any, shape: Any = None, order: str = "C", *, newshape: Any = None, copy: bool | None = None) -> Array:
+    x, target = as_array(a), unwrapped(newshape if shape is None else shape)
+    if _order(x, order) == "F":
+        return transpose(reshape(transpose(x), size_list(real_part(x.read()), target)[::-1], copy=copy))
+    content = x.read().reshape(target)
+    is_view, layout = (False, dense(content.shape)) if copy else x.place.layout.reshaped(content.shape)
+    if copy is False and is_view is not True:
+        refuse("the array cannot take this shape without a copy, or not for all sizes.")
+    return as_given(a, _view_or_copy(x, Reshape(content.shape), content, is_view, layout))
+
+
+@rule("ndarray.reshape")
+def _reshape_method(a: Array, *shape: Any, **kwargs: Any) -> Array:
+    return reshape(a, shape[0] if len(shape) == 1 else shape, **kwargs)
+
+
+def _in_order(a: Array, order: str | None) -> Array:
+    """The array with its axes in the order in which `ravel` goes over them."""
+    if order not in ("K", "k"):
+        return transpose(a) if _order(a, order) == "F" else a
+    layout = a.place.layout
+    if len(layout.long_axes) > 1 and (not layout.is_known or 0 in [layout.strides[i] for i in layout.long_axes]):
+        refuse("order='K' depends on how this array is laid out, which is not known. Say 'C' or 'F'.")
+    return transpose(a, layout.axis_order())
+
+
+@rule("ravel")
+def ravel(a: Any, order: str = "C") -> Array:
+    x = _in_order(as_array(a), order)
+    content = x.read().reshape(-1)
+    return _view_or_copy(x, Reshape(content.shape), content, x.place.layout.is_contiguous(), dense(content.shape))
+
+
+@rule("ndarray.flatten")
+def _flatten(a: Array, order: str = "C") -> Array:
+    return new_array(_in_order(a, order).read().reshape(-1))
+
+
+@rule("squeeze")
+def _squeeze(a: Any, axis: Any = None) -> Array:
+    x = as_array(a)
+    if axis is None:  # a model's rank cannot depend on a size, so this is an `if` on each
+        axis = [at for at, size in enumerate(x.shape) if size == 1]
+    axes = axes_of(real_part(x.read()), axis)
+    strides = [stride for at, stride in enumerate(x.place.layout.strides) if at not in axes]
+    return as_given(a, view(x, Reshape(call("squeeze", (x.read(), tuple(axes))).shape), strides))
+
+
+def _split(name: str, axis_for: Callable[[Array], int] | None, ary: Any, cuts: Any, axis: int = 0) -> list[Array]:
+    x = as_array(ary)
+    pieces = call(name, unwrapped((x, cuts) if axis_for else (x, cuts, axis)))
+    axis = axis_for(x) if axis_for else axis % x.ndim
+    if isinstance(cuts, (int, np.integer)):
+        bounds = list(accumulate((piece.shape[axis] for piece in pieces), initial=0))
+    else:
+        bounds = [None, *map(_bound, cuts), None]
+    steps = [Index(along(axis, slice(start, stop))) for start, stop in pairwise(bounds)]
+    strides = x.place.layout.strides
+    return [x.viewed(x.place.then(step, Layout(p.shape, strides), p)) for step, p in zip(steps, pieces, strict=True)]
+
+
+def _splitter(name: str, axis_for: Callable[[Array], int] | None = None) -> None:
+    RULES[name] = lambda ary, indices_or_sections, axis=0: _split(name, axis_for, ary, indices_or_sections, axis)
+
+
+_splitter("split")
+_splitter("array_split")
+_splitter("vsplit", lambda x: 0)
+_splitter("hsplit", lambda x: int(x.ndim > 1))
+_splitter("dsplit", lambda x: 2)

@@ -1,0 +1,193 @@
+"""Assignment, and NumPy's functions and methods that change an array in place."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dsl.var import Var
+from graph_builder.errors import DTypeError, ShapeError, SignatureError
+from graph_builder.numpy.arguments import axis_of
+from graph_builder.numpy.complex import ComplexVar
+from graph_builder.numpy.promotion import lift
+from graph_builder.numpy.scattering import fitted, scattered_elements
+from graph_builder.numpy.spelling import xp
+from graph_builder.numpy.tracing.arrays import Array, ReadOnlyError
+from graph_builder.numpy.tracing.computing import call, compute, copy_into, destination
+from graph_builder.numpy.tracing.converting import as_array, current, unwrapped
+from graph_builder.numpy.tracing.layout import is_computable
+from graph_builder.numpy.tracing.refusing import refuse
+from graph_builder.numpy.tracing.rules import rule
+from graph_builder.numpy.tracing.steps import Content, Index, assigned, by_parts, content_like, real_part
+from graph_builder.numpy.tracing.values import Traced, number
+from graph_builder.numpy.tracing.viewing import basic_key
+from graph_builder.numpy.updating import updated
+
+
+@rule("setitem")
+def setitem(a: Any, key: Any, value: Any) -> None:
+    target, basic, value = destination(a), basic_key(key), current(value)
+    step = value.place.step if type(value) is Array and value.place.parent is target.place else None
+    if basic is not None and isinstance(step, Index) and step.is_like(basic) and target.is_writeable:
+        return  # the last step of `a[i] += b`, which has written through the view already
+    target.write(assigned(target.read(), unwrapped(key) if basic is None else basic, unwrapped(value)))
+
+
+def _cycled(x: Content, values: Any, shape: tuple[Any, ...]) -> Content:
+    """Values for places of this shape. They start again if there are too few."""
+    flat = content_like(x, unwrapped(values)).reshape(-1)
+    if (flat.size == 1) is True:
+        return flat.reshape(())
+    result: Content = flat.reshape(shape) if (flat.size == math.prod(shape)) is True else call("resize", (flat, shape))
+    return result
+
+
+@rule("flatiter.setitem")
+def _set_flat(a: Any, key: Any, values: Any) -> None:
+    target, key = destination(a), unwrapped(key)
+    flat = target.read().reshape(-1)
+    target.write(assigned(flat, key, _cycled(flat, values, flat[key].shape)).reshape(target.place.layout.shape))
+
+
+@rule("put")
+def _put(
+    a: Any, ind: Any = None, v: Any = None, mode: str = "raise", *, indices: Any = None, values: Any = None
+) -> None:
+    target = destination(a)
+    index = lift(real_part(target.read()), unwrapped(indices if ind is None else ind), np.int64).reshape(-1)
+    if mode not in ("raise", "wrap", "clip"):
+        raise SignatureError(f"the mode of numpy.put is 'raise', 'wrap' or 'clip', not {mode!r}.")
+    size = target.read().size
+    index = index % size if mode == "wrap" else index.clip(0, size - 1) if mode == "clip" else index
+    _set_flat(target, index, values if v is None else v)
+
+
+def _mask_for(x: Content, mask: Any) -> Var:
+    return lift(real_part(x), unwrapped(mask), bool).reshape(x.shape)
+
+
+@rule("putmask")
+def _putmask(a: Any, mask: Any, values: Any) -> None:
+    old = (target := destination(a)).read()
+    copy_into(target, _cycled(old, values, old.shape), _mask_for(old, mask))
+
+
+@rule("place")
+def _place(arr: Any, mask: Any, vals: Any) -> None:
+    old = (target := destination(arr)).read()
+    chosen, values = _mask_for(old, mask), content_like(old, unwrapped(vals)).reshape(-1)
+    if (values.size == 1) is not True:
+        padded = call("concatenate", ([values, np.zeros(1, old.dtype)],))  # there may be none, if none is chosen
+        values = padded[(chosen.cumsum().reshape(old.shape) - 1) % xp.maximum(lift(chosen, values.size), 1)]
+    copy_into(target, values, chosen)
+
+
+@rule("copyto")
+def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    target, src = destination(dst), current(src)
+    kind = src.python_type if isinstance(src, Traced) else type(src)
+    if kind in (int, float) and np.result_type(kind(), target.dtype) == target.dtype:
+        casting = "unsafe"  # a Python number adapts
+    copy_into(target, call("asarray", (unwrapped(src),)), where, casting)
+
+
+@rule("ndarray.fill")
+def _fill(a: Array, value: Any) -> None:
+    copy_into(a, content_like(a.read(), unwrapped(value)).reshape(()))
+
+
+@rule("put_along_axis")
+def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
+    whole = (target := destination(arr)).read()
+    old = whole.reshape(-1) if axis is None else whole
+    index, at = lift(real_part(old), unwrapped(indices)), axis_of(real_part(old), axis or 0)
+    if index.dtype.kind not in "iu":
+        raise DTypeError(f"the indices are integers, not {index.dtype}.")
+    if index.ndim != old.ndim:
+        raise ShapeError(f"the indices must have {old.ndim} axes, as the array has, not {index.ndim}.")
+    shape = (*old.shape[:at], index.shape[at], *old.shape[at + 1 :])
+    places = fitted(index.astype(np.int64), shape)
+    new = by_parts(
+        lambda x, v: scattered_elements(x, at, places, fitted(v, shape)), old, content_like(old, unwrapped(values))
+    )
+    target.write(new.reshape(whole.shape))
+
+
+def ufunc_at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = 0) -> None:
+    old, key = (target := destination(a)).read(), unwrapped(indices)
+    value = call("asarray", (unwrapped(b),))
+    if isinstance(old, ComplexVar) and ufunc not in (np.add, np.subtract):
+        refuse(f"numpy.{ufunc.__name__}.at is not supported on a complex array.")
+    # These give the same in the array's own dtype, in which one operator does them.
+    is_arithmetic = ufunc in (np.add, np.subtract, np.multiply) and np.can_cast(value.dtype, old.dtype, "same_kind")
+    is_counting = ufunc in (np.add, np.subtract) and {value.dtype.kind, old.dtype.kind} <= {"i", "u"}
+    is_extreme = ufunc in (np.maximum, np.minimum) and (old.dtype.kind == "f" or np.can_cast(value.dtype, old.dtype))
+    if is_arithmetic or is_counting or is_extreme:
+        value = content_like(old, value)
+    target.write(by_parts(lambda x, v: updated(x, key, v, ufunc.__name__), old, value))
+
+
+@rule("ndarray.sort")
+def _sort(a: Array, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+    a.write(call("sort", (a.read(), axis, *args), kwargs))
+
+
+@rule("ndarray.partition")
+def _partition(a: Array, kth: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+    a.write(call("partition", (a.read(), unwrapped(kth), axis, *args), kwargs))
+
+
+@rule("nan_to_num")
+def _nan_to_num(x: Any, copy: Any = True, *args: Any, **kwargs: Any) -> Any:
+    result = compute(np.nan_to_num, (x, True, *args), kwargs)
+    if copy or not (isinstance(x := current(x), np.ndarray) or type(x) is Array):
+        return result
+    (target := as_array(x)).write(result.read())
+    return target if target.ndim else result
+
+
+@rule("ndarray.resize")
+def _resize(a: Array, *shape: Any, refcheck: bool = True) -> None:
+    sizes = unwrapped(shape[0] if len(shape) == 1 and isinstance(shape[0], (tuple, list)) else shape)
+    if (math.prod(sizes) == a.read().size) is not True:
+        refuse("a traced array cannot grow or shrink in place. Use np.pad, a slice, or np.resize.")
+    a.shape = sizes
+
+
+@rule("ndarray.setflags")
+def _setflags(a: Array, write: bool | None = None) -> None:
+    if write and a.base is not None and not a.base.is_writeable:
+        raise ReadOnlyError("a view of a read-only array cannot be made writeable.")
+    a.is_writeable = a.is_writeable if write is None else bool(write)
+
+
+@rule("ndarray.flags")
+def _flags(a: Array) -> "_Flags":
+    return _Flags(a)
+
+
+class _Flags:
+    """What `a.flags` gives."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    @property
+    def writeable(self) -> bool:
+        return self._array.is_writeable
+
+    @writeable.setter
+    def writeable(self, write: bool) -> None:
+        _setflags(self._array, write)
+
+    def __getattr__(self, name: str) -> Any:
+        order = {"c": "C", "contiguous": "C", "c_contiguous": "C", "f": "F", "f_contiguous": "F"}.get(name)
+        if order is None or not is_computable(truth := self._array.place.layout.is_contiguous(order)):
+            refuse(f"the flag {name!r} of a traced array is not known.")
+        return number(truth)
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name.lower())
+
+    def __setitem__(self, name: str, value: bool) -> None:
+        setattr(self, name.lower(), value)
