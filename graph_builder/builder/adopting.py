@@ -6,7 +6,7 @@ from itertools import count
 from onnx import FunctionProto
 
 from graph_builder.emit.emitter import Emitter
-from graph_builder.emit.opsets.conversion import convert_opset, convert_root, standard_opset
+from graph_builder.emit.opsets.conversion import standard_opset
 from graph_builder.emit.opsets.versions import usual_version
 from graph_builder.errors import OpsetError
 from graph_builder.ir.call_size import checked_inlined_size
@@ -53,16 +53,10 @@ def _spell_standard_domain_as_empty(model: Model) -> None:
 
 
 def _convert(guest: Model, opset: int) -> None:
-    """A function may not be convertible for all attributes and ranks, while each of its calls is."""
-    try:
-        for function in guest.functions.values():
-            convert_root(guest, function.clone(), opset)
-    except OpsetError:
-        from graph_builder.passes.inlining import inline_functions
+    if any(standard_opset(guest.opsets_of(root)) not in (None, opset) for root in guest.roots):
+        from graph_builder.passes.converting import convert  # the passes load only when they are used
 
-        inline_functions(guest)
-        guest.functions = guest.functions_used_by(guest.graph)
-    convert_opset(guest, opset)
+        convert(guest, opset)
 
 
 def _other_domains(emitter: Emitter, guest: Model) -> dict[str, int]:

@@ -51,24 +51,21 @@ def fit(schema: Schema, operands: Sequence[Any], keywords: dict[str, Any]) -> Ar
             raise SignatureError(f"too many inputs, {len(operands)} for at most {schema.max_inputs}: {schema}.")
         if operand is not None and taker is not None:
             named.append((taker.input(index).name, operand))
-    for name, value in named:
-        if name not in schema.attributes and name not in schema.positions:
-            name = spelling.synonyms.get(name, name)
+    for given, value in named:
+        is_known = given in schema.attributes or given in schema.positions
+        name = given if is_known else spelling.synonyms.get(given, given)
         if name in call.attrs:
             raise SignatureError(f"{name!r} is given twice.")
-        was_input = any(name in version.positions for version in later)
-        if name in schema.attributes and not (was_input and static_value(value) is None):
-            call.attrs[name] = attribute_value(
-                name, schema.attributes[name].kind, static_value(value) if was_input else value
-            )
-        elif name in schema.positions:
+        becomes_input = any(name in each.positions or spelling.synonyms.get(name) in each.positions for each in later)
+        if name in schema.positions:
             call.put(schema, name, value)
-        elif taker := next(
-            (version for version in later if name in version.attributes or name in version.positions), None
-        ):
-            spec = taker.attributes.get(name)
-            implied = spec and spelling.implied.get(name, spec.default)
-            if spec is None or not _is_same(attribute_value(name, spec.kind, value), implied):
+        elif becomes_input and (name not in schema.attributes or static_value(value) is None):
+            call.newer[name] = value
+        elif name in schema.attributes:
+            held = static_value(value) if becomes_input else value
+            call.attrs[name] = attribute_value(name, schema.attributes[name].kind, held)
+        elif spec := next((version.attributes[name] for version in later if name in version.attributes), None):
+            if not _is_same(attribute_value(name, spec.kind, value), spelling.implied.get(name, spec.default)):
                 call.newer[name] = value
         else:
             older = any(name in version.attributes for version in versions)

@@ -46,7 +46,7 @@ def bounds_as_attributes(call: Call) -> Results:
     """Attributes hold constants in float32. onnxruntime refuses them where they cross."""
     bounds = {name: known(call, name) for name in ("min", "max") if call.operand(name)}
     numbers = {name: bound[0] for name, bound in bounds.items() if bound}
-    if len(numbers) < len(bounds) or call.input_type(0) == TensorProto.DOUBLE:
+    if len(numbers) < len(bounds) or TensorProto.DOUBLE in map(call.input_type, bounds):
         return _clip_by_extremes(call)
     if numbers.get("min", -math.inf) > numbers.get("max", math.inf):
         numbers["min"] = numbers["max"]

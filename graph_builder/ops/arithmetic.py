@@ -116,11 +116,6 @@ def is_infinite(call: Call) -> Results:
     return (x > above) | (x < -below)
 
 
-@body_of("BitwiseNot")
-def bitwise_not(call: Call) -> Results:
-    return ~np.zeros((), call.dtype) - call.input() if call.elem_types[0] else None
-
-
 @body_of("Expm1")
 def exp_minus_one(call: Call) -> Results:
     """Near 0, `Exp(x) - 1` loses its digits, and Tanh keeps them."""

@@ -1,7 +1,7 @@
 """What the families share to take a call from one opset to another.
 
 A change gets the call as the source opset spells it, and `call.op.opset` is the target. It either writes the results,
-or edits `call.attrs`, `call.inputs` and `call.count` and returns None. It raises `OpsetError` if it can do neither.
+or edits `call.attrs`, `call.inputs`, `call.count` or `call.schema` and returns None. Else it raises `OpsetError`.
 
 What it writes is read as opsets from 13 on mean it, and is converted in its turn. So a change that writes its own
 operator must return None when it meets that call. Attributes that become inputs, and the reverse, need no change.

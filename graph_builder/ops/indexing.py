@@ -87,12 +87,14 @@ def by_elements(call: Call) -> Fact:
 
 @body_of("Scatter")
 def scatter_under_its_new_name(call: Call) -> Results:
+    if call.op.opset < 11:
+        return None
     return call.op.ScatterElements(*map(call.input, range(3)), axis=call.attr("axis"))
 
 
 @body_of("ScatterElements")
 def scatter_under_its_old_name(call: Call) -> Results:
-    if call.op.opset >= 11 or call.attr("reduction", "none") != "none":
+    if call.op.opset not in (9, 10) or call.attr("reduction", "none") != "none":
         return None
     return call.op.Scatter(*map(call.input, range(3)), axis=from_the_front(call, call.attr("axis")))
 

@@ -15,6 +15,7 @@ from graph_builder.ops.changes import (
     axes_from_the_front,
     axis_from_the_front,
     new_at,
+    put,
     size_along,
 )
 from graph_builder.ops.elementwise import unless_unordered
@@ -70,7 +71,9 @@ def no_empty_attribute(call: Call) -> None:
 @new_at(18, *(name for name in REDUCTIONS if name != "ReduceSum"))
 def reduce_nothing(call: Call) -> Results:
     """Even along no axis, some reductions square their input or take its logarithm."""
-    if not call.attrs.pop("noop_with_empty_axes", 0) or np.size(call.get("axes", ())):
+    if (axes := call.operand("axes")) and axes.shape == (0,):
+        put(call, "axes", None)
+    if not call.attrs.pop("noop_with_empty_axes", 0) or call.operand("axes"):
         return None
     return call.op.one(call.schema.name, call.op.Unsqueeze(call.input(), [0]), axes=[0], keepdims=0)
 

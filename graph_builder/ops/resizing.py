@@ -20,6 +20,7 @@ from graph_builder.ops.changes import (
 )
 from graph_builder.ops.registry import Results, Trait, body_of, changed_at, declare, infers
 from graph_builder.ops.spelling import choices, implied_before
+from graph_builder.schemas import history
 
 _COORDINATES = "coordinate_transformation_mode"
 declare(Trait.KEEPS_DIGITS, "Resize")
@@ -67,11 +68,20 @@ def _scaled(size: Size, scale: float) -> Size | None:
 @body_of("Upsample")
 @gone_at(7, "Upsample")
 def upsample_as_resize(call: Call) -> Results:
+    if call.op.opset == 10 and call.schema.since == 9:
+        return None
     scales = call.optional("scales") or call.attr("scales")
     if scales is None:  # the first version took only images
         scales = [1.0, 1.0, call.attr("height_scale"), call.attr("width_scale")]
     modes = {"mode": call.attr("mode").removeprefix("bi"), _COORDINATES: "asymmetric", "nearest_mode": "floor"}
     return call.op.Resize(call.input(), None, scales, **modes)
+
+
+@gone_at(10, "Upsample")
+def only_another_name(call: Call) -> None:
+    """The first Resize rounds as Upsample does wherever that runs, so the scales need not be known."""
+    call.schema = history("", "Resize")[0]
+    call.attrs["mode"] = call.attr("mode").removeprefix("bi")
 
 
 @gone_at(11, "Resize")

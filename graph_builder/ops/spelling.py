@@ -33,9 +33,12 @@ def follows_the_data(*op_types: str, doubles: bool = False) -> None:
         entry.spelling.literals_follow_data, entry.spelling.doubles_follow_data = True, doubles
 
 
-def respells(*op_types: str) -> Callable[[Respell], Respell]:
-    """Edits each call that is about to be written, into the spelling that its version, or the checker, insists on."""
-    return registering(op_types, "", lambda entry, respell: setattr(entry.spelling, "respell", respell))
+def respells(*op_types: str, domain: str = "") -> Callable[[Respell], Respell]:
+    """Edits each call that is about to be written, into the spelling that its version, or the checker, insists on.
+
+    It is also the place for a warning, since it does not run for the nodes of a loaded model.
+    """
+    return registering(op_types, domain, lambda entry, respell: setattr(entry.spelling, "respell", respell))
 
 
 def counts_outputs(*op_types: str) -> Callable[[Count], Count]:

@@ -10,11 +10,20 @@ from typing import NamedTuple
 from graph_builder.analysis.trials import Feeds
 from graph_builder.analysis.verifying import Baseline
 from graph_builder.emit.emitter import Emitter
-from graph_builder.emit.opsets.conversion import convert_opset
 from graph_builder.errors import OrderError, SignatureError, VerificationError, suggestion
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
-from graph_builder.passes import cleanup, declaring, folding, inlining, overridable, shapes, sharing, splitting
+from graph_builder.passes import (
+    cleanup,
+    converting,
+    declaring,
+    folding,
+    inlining,
+    overridable,
+    shapes,
+    sharing,
+    splitting,
+)
 from graph_builder.passes.budget import Budget
 from graph_builder.passes.context import Context
 from graph_builder.passes.report import Report
@@ -133,7 +142,7 @@ class _Run:
             self._record("inline_functions", inlining.inline_functions, model)
             self._record("remove_unused_functions", cleanup.remove_unused_functions, model)
         if request.opset is not None:
-            self._record("convert_opset", convert_opset, model, request.opset)
+            self._record("convert_opset", converting.convert, model, request.opset)
         for root in model.roots:
             context = self._context(root)
             self._passes(CLEANING, context)

@@ -4,8 +4,8 @@
 """
 
 import json
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from onnx import FunctionProto, TensorProto
 from graph_builder.schemas import Schema, find_schema
 
 Kernel = tuple[int, int, dict[str, list[int]]]  # its first and last version, and the types of each type variable
+_OPEN = 2**31 - 1
 
 
 @cache
@@ -22,12 +23,23 @@ def _kernels() -> dict[str, list[Kernel]]:
     return table
 
 
+@cache
+def newest_opset() -> int:
+    """The newest that onnxruntime loads."""
+    return max(first for name, kernels in _kernels().items() if name.startswith(":") for first, _, _ in kernels)
+
+
+def _serves(first: int, last: int, since: int) -> bool:
+    """A kernel with an open end serves only the version that it was written for. The future gets the doubt."""
+    return first == since or (first < since <= last and (last != _OPEN or since > newest_opset()))
+
+
 def runs(schema: Schema, types: Mapping[str, int]) -> bool:
     """Whether there is a kernel for a version of an operator, with these element types for its type variables."""
     # onnxruntime computes in float32 what it cannot in float16.
     widened = {name: TensorProto.FLOAT if each == TensorProto.FLOAT16 else each for name, each in types.items()}
     return any(
-        first <= schema.since <= last and all(each in allowed.get(name, (each,)) for name, each in asked.items())
+        _serves(first, last, schema.since) and all(each in allowed.get(name, (each,)) for name, each in asked.items())
         for first, last, allowed in _kernels().get(f"{schema.domain}:{schema.name}", ())
         for asked in (types, widened)
     )
@@ -42,6 +54,20 @@ def runs_as_function(schema: Schema, opset: int) -> bool:
         return bool(source.has_context_dependent_function)
     body = FunctionProto.FromString(source.get_function_with_opset_version(version))
     return all(find_schema("", node.op_type, version) is find_schema("", node.op_type, opset) for node in body.node)
+
+
+def runs_call(schema: Schema, opset: int, inputs: Sequence[int], outputs: Sequence[int] = ()) -> bool:
+    """Whether onnxruntime runs a node with these element types, in any way. 0 stands for one that is not known."""
+    return _runs_call(schema, opset, tuple(inputs), tuple(outputs))
+
+
+@lru_cache(maxsize=4096)
+def _runs_call(schema: Schema, opset: int, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> bool:
+    if schema.name == "Constant":  # it is made an initializer when the model is loaded
+        return True
+    types = {schema.input(index).variable: each for index, each in enumerate(inputs) if each}
+    types |= {schema.output(index).variable: each for index, each in enumerate(outputs) if each}
+    return runs(schema, types) or runs_as_function(schema, opset)
 
 
 @cache

@@ -34,6 +34,8 @@ def write_body(draft: Draft, call: Call) -> Sequence[Value] | None:
     The list is short of `call.count` only by outputs that nothing reads. `OpsetError` means that the body needs a
     newer opset.
     """
+    if any(isinstance(value, AttributeRef) for value in call.attrs.values()):
+        return None  # a body depends on the values of its attributes, and the function's caller may give none
     needed = 1 + max((index for index, value in enumerate(call.outputs) if value.is_needed()), default=0)
     for write in (_registered_body, _function_body):
         with draft.atomic() as mark:
@@ -55,7 +57,7 @@ def state_types(draft: Draft, call: Call, results: Sequence[Value], types: Seque
 
 def _registered_body(draft: Draft, call: Call) -> Sequence[Value] | None:
     body = operator_of(call.schema).body
-    if body is None or any(isinstance(value, AttributeRef) for value in call.attrs.values()):
+    if body is None:
         return None
     try:
         return values_of(body(call))
@@ -83,8 +85,6 @@ def _body(schema: Schema, inputs: Sequence[Value | None], attrs: dict[str, Any],
     if source.has_function:
         return FunctionProto.FromString(source.get_function_with_opset_version(min(source.function_opset_versions)))
     if not source.has_context_dependent_function or not all(value is None or value.elem_type for value in inputs):
-        return None
-    if any(isinstance(value, AttributeRef) for value in attrs.values()):
         return None
     names = [f"in{index}" if value else "" for index, value in enumerate(inputs)]
     node = helper.make_node(schema.name, names, [f"out{index}" for index in range(count)])

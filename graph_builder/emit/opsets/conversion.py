@@ -7,11 +7,13 @@ from collections.abc import Sequence
 
 from onnx import AttributeProto
 
+from graph_builder import targets
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.opsets.bodies import state_types, write_body
 from graph_builder.emit.opsets.crossing import apply_changes, changes_between
 from graph_builder.emit.opsets.writer import write_across, writer_for
 from graph_builder.errors import GraphBuilderError, OpsetError
+from graph_builder.infer import Inference
 from graph_builder.infer.constraints import output_elem_types
 from graph_builder.ir.attributes import AttributeRef, kind_of
 from graph_builder.ir.graph import Function, Graph
@@ -23,7 +25,7 @@ from graph_builder.ir.value import Value
 from graph_builder.ops import Call, Trait, operator_of
 from graph_builder.schemas import Schema, canonical_domain, find_schema, forerunner, history, newest_opset
 from graph_builder.serde import versions
-from graph_builder.types import without_shape
+from graph_builder.types import elem_name, without_shape
 
 _OLDEST = 7
 _WITHOUT_EFFECT = ("consumed_inputs", "is_test", "output_sequence")  # attributes of the first opsets
@@ -45,58 +47,114 @@ def standard_opset(opsets: dict[str, int]) -> int | None:
     return opsets.get("") or opsets.get("ai.onnx")
 
 
-def convert_opset(model: Model, opset: int) -> None:
-    """Changes the model in place. If this raises, the model is half converted."""
-    for root in model.roots:
-        convert_root(model, root, opset)
+def convert_opset(model: Model, opset: int) -> list[str]:
+    """Changes the model in place. If this raises, the model is half converted.
+
+    It gives the operators that onnxruntime has no kernel for, in place of nodes that it ran.
+    """
+    source = standard_opset(model.opsets) or opset
+    has_calls = any(standard_opset(function.opsets) not in (None, opset) for function in model.functions.values())
+    calls_were_sound = has_calls and _calls_are_sound(model)
+    stranded = [name for root in model.roots for name in convert_root(model, root, opset)]
+    if calls_were_sound and not _calls_are_sound(model):
+        raise OpsetError(
+            f"opset {source} cannot be converted to {opset}: a function is called with types that it lacks."
+        )
     if model.ir_version is not None:
-        needed = versions.for_opsets(model.opsets)
-        if model.ir_version < versions.FREE_INITIALIZERS <= needed:
-            return  # at version 4 the initializers among its inputs would turn from constants into defaults
-        model.ir_version = max(model.ir_version, needed)
+        model.ir_version = _ir_version(model, model.ir_version, is_lowered=opset < source)
+    return list(dict.fromkeys(stranded))
 
 
-def convert_root(model: Model, root: Graph, opset: int) -> None:
+def _calls_are_sound(model: Model) -> bool:
+    """A function is converted without knowing the types of its inputs. Only its calls can show a type to be wrong."""
+    inference = Inference(model, cautious=True)
+    inference.run()
+    return not inference.has_problems_in_calls
+
+
+def _ir_version(model: Model, own: int, is_lowered: bool) -> int:
+    needed = max(versions.for_opsets(model.opsets_of(root)) for root in model.roots)
+    if own < versions.FREE_INITIALIZERS:
+        return own  # at version 4 the initializers among its inputs would turn from constants into defaults
+    if not is_lowered:
+        return max(own, needed)
+    graph, functions = model.graph, model.functions.values()
+    needs = {
+        versions.FREE_INITIALIZERS: bool(graph.initializers),
+        versions.FUNCTIONS: bool(functions),
+        versions.ATTRIBUTE_DEFAULTS: any(each is not None for f in functions for each in f.parameters.values()),
+        versions.OVERLOADS: any(function.key[2] for function in functions),
+    }
+    types = [value.type for value in (*graph.inputs, *graph.initializers.values(), *graph.outputs)]
+    return min(own, max(needed, *(v for v, is_needed in needs.items() if is_needed), *map(versions.for_type, types), 3))
+
+
+def needs_constants(node: Node, source: int, opset: int) -> bool:
+    """Whether converting a node may depend on what its inputs hold."""
+    old, new = find_schema(node.domain, node.op_type, source), find_schema(node.domain, node.op_type, opset)
+    if old is None or old.domain or old is new:
+        return False
+    return new is None or new.deprecated or len(node.inputs) > new.max_inputs or bool(changes_between(old, opset))
+
+
+def convert_root(model: Model, root: Graph, opset: int) -> list[str]:
     """Converts the main graph, or one function."""
     source = standard_opset(model.opsets_of(root))
     if source is None or source == opset:
-        return
+        return []
     check_opset(opset, min(_OLDEST, source))
     if source > newest_opset():
         raise OpsetError(f"the model has opset {source}, and this onnx knows them only up to {newest_opset()}.")
     try:
-        _convert_nodes(Emitter(model, root, cautious=True), opset)
+        return _convert_nodes(Emitter(model, root, cautious=True), opset)
     except OpsetError as error:
         raise OpsetError(f"opset {source} cannot be converted to {opset}, because of {error}") from None
 
 
-def _convert_nodes(emitter: Emitter, opset: int) -> None:
+def _convert_nodes(emitter: Emitter, opset: int) -> list[str]:
     model, root, source = emitter.model, emitter.root, emitter.opset
     opsets = model.opsets_of(root)
     emitter.inference.run()
     opsets.update({domain: opset for domain in opsets if not canonical_domain(domain)})
     emitter.inference.forget()
+    stranded: list[Node] = []
     # Readers go first: an input that turns into an attribute may leave its producer with nothing to do.
     for node in reversed(list(RecursiveGraphIterator(root))):
         if canonical_domain(node.domain) or model.callee(node):
             continue
         old = find_schema("", node.op_type, source) or forerunner(node.op_type)
         new = find_schema("", node.op_type, opset)
-        if old is None or (old is new and not operator_of(old).traits & Trait.RETIRED):
+        if old is None:
             continue
+        ran = _runs(node, old, source)
         try:
-            _convert_node(emitter, node, old, new)
+            written = _convert_node(emitter, node, old, new, ran)
+            stranded += [
+                each for each in written if ran and not _runs(each, find_schema("", each.op_type, opset), opset)
+            ]
         except GraphBuilderError as error:
             if node.graph is None or any(value.is_needed() for value in node.outputs):
                 raise OpsetError(f"{node.label}: {getattr(error, 'reason', error)}") from None
             node.destroy()
     root.touch()
+    return [_described(node) for node in reversed(stranded) if any(value.is_needed() for value in node.outputs)]
 
 
-def _convert_node(emitter: Emitter, node: Node, old: Schema, new: Schema | None) -> None:
+def _runs(node: Node, schema: Schema | None, opset: int) -> bool:
+    inputs = [value.elem_type if value else 0 for value in node.inputs]
+    return schema is None or targets.runs_call(schema, opset, inputs, [value.elem_type for value in node.outputs])
+
+
+def _described(node: Node) -> str:
+    data = next((value.elem_type for value in (*node.inputs, *node.outputs) if value and value.elem_type), 0)
+    return f"{node.op_type} of {elem_name(data)}" if data else node.op_type
+
+
+def _convert_node(emitter: Emitter, node: Node, old: Schema, new: Schema | None, ran: bool) -> list[Node]:
+    """Gives the nodes that stand in its place."""
     changes = changes_between(old, emitter.opset)
-    if new is not None and not changes and _stays_as_it_is(node, old, new):
-        return
+    if new is not None and not changes and _stays_as_it_is(node, old, new, emitter.opset):
+        return [node]
     count = 1 + max((index for index, value in enumerate(node.outputs) if value.name), default=0)
     attrs = {name: value for name, value in node.attrs.items() if name not in _WITHOUT_EFFECT}
     elem_types = [value.elem_type for value in node.outputs]
@@ -107,9 +165,9 @@ def _convert_node(emitter: Emitter, node: Node, old: Schema, new: Schema | None)
         _check_outputs(new, node)
         if call.attrs != node.attrs:
             node.set_attrs(call.attrs)
-        return
+        return [node]
     with emitter.inserting_before(node), emitter.atomic() as mark:
-        results = _write(emitter, call, new)
+        results = _write(emitter, call, new, ran)
         emitter.prune(mark, results)
         made = emitter.made_since(mark)
         for each in made:
@@ -120,9 +178,10 @@ def _convert_node(emitter: Emitter, node: Node, old: Schema, new: Schema | None)
     if made:
         made[-1].name = node.name
     node.destroy()
+    return made
 
 
-def _write(emitter: Emitter, call: Call, new: Schema | None) -> Sequence[Value]:
+def _write(emitter: Emitter, call: Call, new: Schema | None, ran: bool) -> Sequence[Value]:
     entry = operator_of(call.schema)
     is_gone = entry.traits & Trait.RETIRED or (
         new is not None and history("", new.name)[-1].deprecated and new.deprecated
@@ -133,12 +192,17 @@ def _write(emitter: Emitter, call: Call, new: Schema | None) -> Sequence[Value]:
     for name, value in call.attrs.items():
         if isinstance(value, AttributeRef) and new and entry.spelling.synonyms.get(name, name) in new.positions:
             call.attrs[name] = _as_input(emitter, value)
-    return write_across(emitter, call)
+    return write_across(emitter, call, for_runtime=ran)
 
 
-def _stays_as_it_is(node: Node, old: Schema, new: Schema) -> bool:
+def _stays_as_it_is(node: Node, old: Schema, new: Schema, opset: int) -> bool:
     """Whether the node is a call of the new version too, given that its meaning did not change."""
-    spelling = operator_of(old).spelling
+    entry = operator_of(old)
+    if entry.traits & Trait.RETIRED or (entry.body and targets.has_stale_function(new, opset)):
+        return False
+    if new is old:
+        return True
+    spelling = entry.spelling
     added = new.attributes.keys() - old.attributes.keys()
     typed = [(new.input(index), value.type) for index, value in enumerate(node.inputs) if value and value.type]
     return (

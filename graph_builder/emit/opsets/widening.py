@@ -10,6 +10,7 @@ from graph_builder.emit.draft import Draft
 from graph_builder.ir.value import Value
 from graph_builder.ops.registry import Trait, operator_of
 from graph_builder.schemas import Schema
+from graph_builder.types import is_float
 
 _INT32, _INT64, _FLOAT, _DOUBLE = TensorProto.INT32, TensorProto.INT64, TensorProto.FLOAT, TensorProto.DOUBLE
 _SMALL = (TensorProto.BOOL, TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16)
@@ -22,29 +23,48 @@ _WIDER: dict[int, tuple[int, ...]] = {
 }
 
 
+def widening_for(schema: Schema, opset: int, operands: Sequence[Any], for_runtime: bool) -> tuple[str, int, int] | None:
+    """The type variable to widen, its type and the wider one. None if that is needless, or could change the results.
+
+    It is needed where the version refuses a type, and `for_runtime` also where only a wider type has a kernel.
+    """
+    traits = operator_of(schema).traits
+    if not traits & (Trait.WIDENS | Trait.MOVES):
+        return None
+    types = [each.elem_type if isinstance(each, Value) else 0 for each in operands[: schema.max_inputs]]
+    for index, narrow in enumerate(types):
+        formal = schema.input(index)
+        if narrow not in _WIDER or not formal.variable:
+            continue
+        is_allowed = narrow in formal.elem_types
+        if is_allowed and (not for_runtime or targets.runs_call(schema, opset, types)):
+            continue
+        wider = [each for each in _WIDER[narrow] if each in formal.elem_types]
+        if traits & Trait.WRAPS:
+            wider = [each for each in wider if is_float(each) == is_float(narrow)]
+        running = [each for each in wider if targets.runs(schema, {formal.variable: each})]
+        if candidates := running or ([] if is_allowed else wider):
+            return formal.variable, narrow, candidates[0]
+    return None
+
+
 def write_widened(
-    draft: Draft, schema: Schema, operands: Sequence[Any], keywords: dict[str, Any], count: int | None
-) -> list[Value] | None:
-    """Casts the data that the version refuses, and the results back. None if that could change them."""
-    if not operator_of(schema).traits & (Trait.WIDENS | Trait.MOVES):
-        return None
-    typed = [(schema.input(i), each.elem_type) for i, each in enumerate(operands) if isinstance(each, Value)]
-    formal, narrow = next(((f, each) for f, each in typed if each and each not in f.elem_types), (None, 0))
-    if formal is None or not formal.variable:
-        return None
-    allowed = [each for each in _WIDER.get(narrow, ()) if each in formal.elem_types]
-    if operator_of(schema).traits & Trait.WRAPS:
-        allowed = [each for each in allowed if each in (_INT32, _INT64)]
-    if not allowed:
-        return None
-    wide = max(allowed, key=lambda each: targets.runs(schema, {formal.variable: each}))
+    draft: Draft,
+    schema: Schema,
+    widening: tuple[str, int, int],
+    operands: Sequence[Any],
+    keywords: dict[str, Any],
+    count: int | None,
+) -> list[Value]:
+    """Casts the data to the wider type, and the results back."""
+    variable, narrow, wide = widening
 
     def widened(index: int, operand: Any) -> Any:
-        is_data = isinstance(operand, Value) and schema.input(index).variable == formal.variable
+        is_data = isinstance(operand, Value) and index < schema.max_inputs and schema.input(index).variable == variable
         return draft.cast(operand, wide) if is_data else operand
 
     results = draft.call(schema.domain, schema.name, [widened(*each) for each in enumerate(operands)], keywords, count)
     return [
-        draft.cast(value, narrow) if schema.output(index).variable == formal.variable else value
+        draft.cast(value, narrow) if schema.output(index).variable == variable else value
         for index, value in enumerate(results)
     ]

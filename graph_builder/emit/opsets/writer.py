@@ -7,9 +7,8 @@ from graph_builder.emit.draft import Draft
 from graph_builder.emit.literals import input_values
 from graph_builder.emit.opsets.crossing import apply_changes, changes_between
 from graph_builder.emit.opsets.versions import FIRST_LOWERED, version_taking
-from graph_builder.emit.opsets.widening import write_widened
+from graph_builder.emit.opsets.widening import widening_for, write_widened
 from graph_builder.emit.signature import Arguments, check_complete, output_count
-from graph_builder.errors import DTypeError
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.registry import operator_of
@@ -65,12 +64,12 @@ def typed_call(draft: Draft, schema: Schema, arguments: Arguments, count: int) -
     return Call(schema, inputs, arguments.attrs, count, elem_types, draft.inference, writer=writer_for(draft)), facts
 
 
-def write_across(draft: Draft, call: Call) -> Sequence[Value]:
-    """Writes a call of any version at the draft's opset, with the same meaning."""
+def write_across(draft: Draft, call: Call, for_runtime: bool = True) -> Sequence[Value]:
+    """Writes a call of any version at the draft's opset. `for_runtime` allows casts to a type that has a kernel."""
     schema = call.schema
     call.attrs = _unspoken(schema, draft.inference.schema(schema.domain, schema.name)) | call.attrs
     results = apply_changes(call, changes_between(schema, draft.inference.opset(schema.domain)))
-    return results or _write(draft, schema.domain, schema.name, call.inputs, call.attrs, call.count)
+    return results or _write(draft, schema.domain, call.schema.name, call.inputs, call.attrs, call.count, for_runtime)
 
 
 def _unspoken(source: Schema, target: Schema | None) -> dict[str, Any]:
@@ -83,17 +82,21 @@ def _unspoken(source: Schema, target: Schema | None) -> dict[str, Any]:
 
 
 def _write(
-    draft: Draft, domain: str, op_type: str, operands: Sequence[Any], keywords: dict[str, Any], count: int | None
+    draft: Draft,
+    domain: str,
+    op_type: str,
+    operands: Sequence[Any],
+    keywords: dict[str, Any],
+    count: int | None,
+    for_runtime: bool = True,
 ) -> Sequence[Value]:
+    schema = draft.inference.schema(domain, op_type) or next(iter(history(domain, op_type)), None)
+    widening = None if schema is None else widening_for(schema, draft.opset, operands, for_runtime)
     was_allowed, draft.lowers_at_any_opset = draft.lowers_at_any_opset, True
     try:
-        return draft.call(domain, op_type, operands, keywords, count)
-    except DTypeError:
-        schema = draft.inference.schema(domain, op_type)
+        if schema is None or widening is None:
+            return draft.call(domain, op_type, operands, keywords, count)
         with draft.atomic():
-            results = write_widened(draft, schema, operands, keywords, count) if schema else None
-        if results is None:
-            raise
-        return results
+            return write_widened(draft, schema, widening, operands, keywords, count)
     finally:
         draft.lowers_at_any_opset = was_allowed
