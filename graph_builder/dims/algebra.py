@@ -16,6 +16,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from graph_builder.dims.askers import is_asked_by
 from graph_builder.dims.conditions import Condition, Truth, negated
 from graph_builder.errors import ShapeError, UnsupportedError, at_users_line
 
@@ -204,6 +205,12 @@ class Dim:
             f"the size {self} is known only when the model runs, and does only integer arithmetic. "
             "Combine it with a Var, or make it one with g.constant(size)."
         )
+
+    def __float__(self) -> float:
+        # This `size` only asks whether the number is NaN, which means unknown, and otherwise returns the Dim itself.
+        if is_asked_by("array_api_compat", "size"):
+            return math.nan if is_asked_by("array_api_compat", "size", "is_lazy_array") else 0.0
+        return float(self.__index__())
 
     @at_users_line
     def __index__(self) -> int:
