@@ -1,7 +1,7 @@
 """One call of an operator, from names or Vars to names or Vars."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from graph_builder.dims import Condition, Dim
 from graph_builder.dims.torch_sizes import once_per_class
 from graph_builder.dsl.tracing import trace_attributes
 from graph_builder.dsl.var import Var, readable
+from graph_builder.emit.draft import Outputs
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import named_value, parse_type
 from graph_builder.emit.namer import BY_NAME_PREFIX
@@ -19,7 +20,8 @@ from graph_builder.ir.value import GENERATED, Value
 from graph_builder.schemas import history
 from graph_builder.tensors import from_torch, is_from_torch
 
-_RARE_OPTIONS = frozenset(["name", "doc_string", "output_types", "overload"])
+_NUMBERS = frozenset([int, float, bool])
+_OPTIONS = frozenset(["outputs", "domain", "name", "doc_string", "output_types", "overload"])
 
 
 def has_vars(args: Any) -> bool:
@@ -30,7 +32,7 @@ def has_vars(args: Any) -> bool:
             continue
         if kind is Var or _asks_for_vars(kind):
             return True
-        if isinstance(arg, (list, tuple)) and any(map(_asks_for_vars, map(type, arg))):
+        if isinstance(arg, (list, tuple)) and any(map(_asks_for_vars, set(map(type, arg)))):
             return True
     return False
 
@@ -41,36 +43,50 @@ def _asks_for_vars(kind: type) -> bool:
 
 
 def call(
-    emitter: Emitter, domain: str, op_type: str, args: Sequence[Any], keywords: dict[str, Any], by_var: bool
+    emitter: Emitter,
+    domain: str,
+    op_type: str,
+    args: Sequence[Any],
+    keywords: dict[str, Any],
+    by_var: bool,
+    outputs: Any = None,
 ) -> Any:
-    """Returns one name or Var, or several. `keywords` is used up."""
+    """Returns one name or Var, or several. `keywords` is used up, and may hold `outputs` too."""
     if emitter.needs_types:
         emitter.refresh()
-    mark = emitter.mark()
-    emitter.namer.stem = "" if by_var else BY_NAME_PREFIX  # as `Namer.using` does, which costs too much here
+    namer = emitter.namer
+    mark = len(emitter.journal), namer.serial  # `Draft.mark`
+    namer.stem = "" if by_var else BY_NAME_PREFIX  # as `Namer.using` does, which costs too much here
     try:
-        graph = emitter.cursor.graph
+        defined = emitter.cursor.graph.names
         operands = []
         for arg in args:
-            if type(arg) is str:
-                arg = graph.names.get(arg) or _operand(emitter, arg, by_var)
-            elif type(arg) is Var:
+            kind = type(arg)
+            if kind is str:
+                arg = defined.get(arg) or _operand(emitter, arg, by_var)
+            elif kind is Var:
                 arg = readable(emitter, arg)
-            elif type(arg) is not np.ndarray:
+            elif kind is not np.ndarray:
                 arg = _operand(emitter, arg, by_var)
             operands.append(arg)
+        if outputs is not None and (by_var or not _is_one_new_name(outputs, defined)):
+            outputs = _output_names(emitter, outputs, by_var)
         if keywords:
-            values = _call_with_keywords(emitter, domain, op_type, operands, keywords, by_var)
+            values = _call_with_keywords(emitter, domain, op_type, operands, keywords, by_var, outputs)
         else:
-            values = emitter.call(domain, op_type, operands, keywords)
+            values = emitter.call(domain, op_type, operands, keywords, outputs)
     except BaseException:
         emitter.rollback(mark)
         raise
     finally:
-        emitter.namer.stem = ""
+        namer.stem = ""
     if len(values) == 1:
         return Var(emitter, values[0]) if by_var else values[0]._name
     return tuple(Var(emitter, value) for value in values) if by_var else [value.name for value in values]
+
+
+def _is_one_new_name(outputs: object, defined: Container[str]) -> bool:
+    return type(outputs) is list and len(outputs) == 1 and type(outputs[0]) is str and outputs[0] not in defined
 
 
 def _operand(emitter: Emitter, arg: Any, by_var: bool) -> Any:
@@ -89,15 +105,20 @@ def _operand(emitter: Emitter, arg: Any, by_var: bool) -> Any:
 
 
 def _call_with_keywords(
-    emitter: Emitter, domain: str, op_type: str, operands: list[Any], keywords: dict[str, Any], by_var: bool
+    emitter: Emitter,
+    domain: str,
+    op_type: str,
+    operands: list[Any],
+    keywords: dict[str, Any],
+    by_var: bool,
+    outputs: Outputs,
 ) -> Sequence[Value]:
-    outputs, domain = keywords.pop("outputs", None), keywords.pop("domain", domain) or ""
-    if outputs is not None:
-        outputs = _output_names(emitter, outputs, by_var)
-    if _RARE_OPTIONS.isdisjoint(keywords):
-        if keywords:
-            _resolve_keywords(emitter, domain, op_type, operands, keywords, by_var)
+    if _OPTIONS.isdisjoint(keywords):
+        _resolve_keywords(emitter, domain, op_type, operands, keywords, by_var)
         return emitter.call(domain, op_type, operands, keywords, outputs)
+    asked, domain = keywords.pop("outputs", None), keywords.pop("domain", domain) or ""
+    if asked is not None:
+        outputs = _output_names(emitter, asked, by_var)
     name, doc_string = keywords.pop("name", None), keywords.pop("doc_string", None)
     output_types, overload = keywords.pop("output_types", None), keywords.pop("overload", None)
     if not isinstance(name or "", str) or not isinstance(doc_string or "", str):
@@ -123,6 +144,8 @@ def _resolve_keywords(
     """Inputs that are given by keyword become values, and closures become graphs."""
     has_closures = False
     for key, value in keywords.items():
+        if type(value) in _NUMBERS or (type(value) is list and _NUMBERS.issuperset(map(type, value))):
+            continue
         if isinstance(value, str):
             if any(key in version.positions for version in history(domain, op_type)):
                 keywords[key] = _operand(emitter, value, by_var)

@@ -21,7 +21,7 @@ from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import MAX_CALL_DEPTH, Model, check_nesting
 from graph_builder.ir.node import SCOPE_KEY, Node, blank
 from graph_builder.ir.value import GENERATED, LOADED, Value
-from graph_builder.ops.call import Fact, content_of
+from graph_builder.ops.call import Fact
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array, Type
 
@@ -217,12 +217,11 @@ class Draft(ABC):
         return value
 
     def constant(self, tensor: Tensor, name: str = "") -> Value:
-        value = Value(name, None, tensor)
-        if name and name in self.graph.awaited:
-            value = self.graph.awaited.pop(name)
-            value._tensor, value._type = tensor, tensor.type
+        value = self.reusable.value_of(tensor, name)
+        if name in self.cursor.graph.awaited:
+            made, value = value, self.graph.awaited.pop(name)
+            value._tensor, value._type, value.content = tensor, made.type, made.content
             self.note_readers(value)
-        value.content = content_of(tensor)
         return self.add_initializer(value)
 
     def add_node(
@@ -242,14 +241,18 @@ class Draft(ABC):
         for type_, content in facts:
             if names is None:
                 value = Value(namer.fresh(op_type.lower(), self.root), type_)
-                value.flags = 0 if namer.stem else GENERATED
+                if not namer.stem:
+                    value.flags = GENERATED
+            elif (name := names[len(outputs)]) and name not in graph.awaited:
+                value = Value(name, type_)
             else:
-                value = naming.define(graph, names[len(outputs)])
+                value = naming.define(graph, name)
                 self.note_readers(value)
                 value._type = type_
                 is_open |= value.stated is not None or value.declared is not None
             value.content = content
-            is_open |= type_ is not None and type_.has_gaps
+            if type_ is not None and type_.has_gaps:
+                is_open = True
             outputs.append(value)
         node = blank().wire(op_type, domain, inputs, attrs, tuple(outputs))
         if namer.scope and outputs:

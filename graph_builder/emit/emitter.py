@@ -47,9 +47,10 @@ class Emitter(Draft):
         key: list[Any] = [op_type, domain, outputs if names is None else len(names)]
         inputs: list[Any] = []
         for operand in operands:
-            if type(operand) is np.ndarray:
-                operand = self.reusable.constant(operand, self.root)
             if type(operand) is Value:
+                key += operand._type, operand.content
+            elif type(operand) is np.ndarray:
+                operand = self.reusable.constant(operand, self.root)
                 key += operand._type, operand.content
             elif mark := token(operand):
                 key.append(mark)
@@ -66,7 +67,7 @@ class Emitter(Draft):
         attrs, facts, sources = known
         if sources is None:
             for value in inputs:
-                if not value.flags and value.tensor:
+                if value._tensor and not value.flags:
                     self.add_initializer(value)
         else:
             inputs = [self._known_input(source, inputs) for source in sources]

@@ -102,6 +102,9 @@ def add_named_initializer(emitter: Emitter, data: Any, name: str, exists: bool) 
     if not isinstance(name, str):
         raise GraphError(f"a name is a string, not {name!r}.")
     holder = graph.names.get(name)
+    if holder is None and name and emitter.cursor.graph is graph:
+        graph.loaded_length = -1
+        return emitter.constant(tensor, name)
     if exists and holder is not None and holder.producer is None:
         return _replace_data(emitter, holder, tensor)
     with emitter.namer.using(emitter.scope, BY_NAME_PREFIX):

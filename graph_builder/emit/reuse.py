@@ -10,7 +10,7 @@ from graph_builder.emit.cursor import Cursor
 from graph_builder.errors import warn
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import Value
-from graph_builder.ops.call import content_of
+from graph_builder.ops.call import content_of, has_content
 from graph_builder.tensors import BORROWED_BYTES, Tensor, memory_owner
 from graph_builder.types import Array, TensorType
 
@@ -31,7 +31,7 @@ class Reusable:
         self._constants: dict[Hashable, tuple[Value, Tensor]] = {}
         self._weights: dict[Hashable, _Weight] = {}  # by where the user's array lies
         self._computed: dict[Hashable, Value] = {}
-        self._types: dict[tuple[int, tuple[int, ...]], TensorType] = {}
+        self._types: dict[tuple[int, tuple[int, ...]], tuple[TensorType, bool]] = {}
 
     def constant(self, array: Array, root: Graph, source: Array | None = None) -> Value:
         """A constant for an array: one that the graph has already, or a new one that is yet to be stored.
@@ -43,8 +43,9 @@ class Reusable:
         key = array.dtype, array.shape, array.tobytes()
         if (known := self._constants.get(key)) and _is_as_stored(*known, root):
             return known[0]
-        self._constants[key] = made = self._new(array)
-        return made[0]
+        value = self.value_of(tensor := Tensor(array))
+        self._constants[key] = value, tensor
+        return value
 
     def _weight(self, array: Array, root: Graph, source: Array) -> Value:
         owner = source if source.base is None else memory_owner(source)
@@ -61,17 +62,20 @@ class Reusable:
                 )
             elif sample or _same_bits(known.tensor.numpy(), array):
                 return known.value
-        value, tensor = self._new(array)
+        value = self.value_of(tensor := Tensor(array))
         self._weights[key] = _Weight(ref(owner), value, tensor, sample)
         return value
 
-    def _new(self, array: Array) -> tuple[Value, Tensor]:
-        tensor = Tensor(array)
+    def value_of(self, tensor: Tensor, name: str = "") -> Value:
+        """A new constant, which is yet to be stored."""
         form = tensor.elem_type, tensor.shape
-        value = Value("", self._types.get(form) or self._types.setdefault(form, tensor.type), tensor)
-        if array.size == 1 or array.dtype.kind != "f":
+        known = self._types.get(form)
+        if known is None:
+            known = self._types[form] = tensor.type, has_content(tensor)
+        value = Value(name, known[0], tensor)
+        if known[1]:
             value.content = content_of(tensor)
-        return value, tensor
+        return value
 
     def computed(self, key: Hashable, cursor: Cursor) -> Value | None:
         """The value that was kept under a key, if a node at the cursor can read it."""

@@ -42,9 +42,14 @@ class UnknownError(Exception):
     """Raised inside a part that lacks a rank or a constant. In inference, onnx's own then has a try."""
 
 
-def content_of(tensor: Tensor) -> Content | None:
+def has_content(tensor: Tensor) -> bool:
+    """Whether inference follows the elements of a tensor of this type and shape."""
     tracked = MAX_CONTENT if tensor.elem_type in EXACT_TYPES else 1 if tensor.elem_type in _FLOAT_TYPES else -1
-    return tuple(tensor.numpy().ravel().tolist()) if tensor.size <= tracked and tensor.is_readable else None
+    return tensor.size <= tracked
+
+
+def content_of(tensor: Tensor) -> Content | None:
+    return tuple(tensor.numpy().ravel().tolist()) if has_content(tensor) and tensor.is_readable else None
 
 
 class Surroundings(Protocol):

@@ -14,6 +14,7 @@ from graph_builder.ir.value import INPUT, LOADED, Value
 from graph_builder.serde import versions
 from graph_builder.serde.reader import ATTRIBUTE_FIELDS, read_opsets
 from graph_builder.serde.scopes import new_names
+from graph_builder.serde.wire import Wire
 from graph_builder.tensors import SparseTensor, Tensor
 from graph_builder.types import TensorType, Type, refined, type_from_proto, without_shape
 
@@ -118,7 +119,7 @@ class Writer:
         }
 
     def _initializer(self, proto: GraphProto, value: Value) -> None:
-        tensor = value.tensor
+        tensor = value._tensor
         if tensor is None:
             raise GraphError(f"the initializer {value.name!r} has no data. Set its `tensor`.")
         if isinstance(tensor, SparseTensor):
@@ -128,7 +129,7 @@ class Writer:
         elif self._free_initializers or self._verbatim or value.flags & INPUT:
             dense = proto.initializer.add()
             self._store(tensor, dense)
-            dense.name = self._name(value)
+            dense.name = self._renamed.get(value) or value._name
             if not value.flags & INPUT:
                 self._needs.add(versions.FREE_INITIALIZERS)
             if tensor.elem_type > TensorProto.COMPLEX128:
@@ -146,34 +147,47 @@ class Writer:
         if graph.metadata:
             _add_pairs(proto, graph.metadata)
             self._needs.add(versions.METADATA)
-        add_node = proto.node.add
         uses: dict[str, int] = {}
-        for node in graph:
-            written = self.node(add_node(), node)
+
+        def write(node: Node) -> NodeProto:
+            written = self.node(proto.node.add(), node)
             if node.name and not self._verbatim:  # onnxruntime refuses two nodes of one name
                 name = node.name
                 while name in uses:
                     uses[node.name] += 1
                     written.name = name = f"{node.name}_{uses[node.name]}"
                 uses[name] = 1
-        if not self._verbatim:
-            self._value_infos(proto, graph)
+            return written
 
-    def _value_infos(self, proto: GraphProto | FunctionProto, graph: Graph) -> None:
+        wire = Wire(proto) if isinstance(proto, GraphProto) and not self._renamed else None
+        if wire:
+            wire.add_nodes(graph, write)
+        else:
+            for node in graph:
+                write(node)
+        if not self._verbatim:
+            self._value_infos(proto, graph, wire)
+
+    def _value_infos(self, proto: GraphProto | FunctionProto, graph: Graph, wire: Wire | None) -> None:
         """What was declared, and what was inferred for the values that were built here."""
-        add_info, types, renamed = proto.value_info.add, self._types, self._renamed
+        add_info, types = proto.value_info.add, self._types
         in_function, lists_interface = self._in_function, isinstance(proto, FunctionProto)
         for name, value in graph.names.items():
             if value.declared is not None:
                 if lists_interface or not (value.flags & INPUT or value._output_count):
+                    if wire:
+                        wire.flush()
                     self.value_info(add_info(), value)
             elif value.producer and not (value.flags & LOADED or value._output_count or in_function):
                 type_ = value._type
                 if type_ and (type_.signature or not isinstance(type_, TensorType)):
                     types.add(type_)
-                    info = add_info()
-                    info.name = renamed.get(value, name) if renamed else name
-                    info.type.CopyFrom(type_.proto)
+                    if wire:
+                        wire.add_value_info(name, type_)
+                    else:
+                        add_info(name=self._name(value)).type.CopyFrom(type_.proto)
+        if wire:
+            wire.flush()
 
     def value_info(self, proto: ValueInfoProto, value: Value) -> ValueInfoProto:
         type_ = value.type

@@ -38,8 +38,7 @@ def make_node(
         is_one = isinstance(inputs, (str, np.ndarray, Var)) or not isinstance(inputs, Iterable)
         inputs = [inputs] if is_one else list(inputs)
     aside = _read_attributes(op_type, attributes, keywords) if attributes else None
-    keywords["outputs"], keywords["domain"] = outputs, domain
-    names = call(emitter, "", op_type, inputs, keywords, has_vars(inputs))
+    names = call(emitter, domain or "", op_type, inputs, keywords, has_vars(inputs), outputs)
     if aside:
         with emitter.keeping_types():
             next(reversed(emitter.graph)).attributes.update(aside)
