@@ -32,6 +32,7 @@ from graph_builder.passes.options import OptimizationOptions
 from graph_builder.rewrite.rule import Rule
 
 if TYPE_CHECKING:
+    from graph_builder.dsl.custom import operator
     from graph_builder.dsl.operators import MlVarOperators, StandardVarOperators
 
     op: StandardVarOperators
@@ -50,7 +51,9 @@ else:
 
 
 # A public name, and its module. Editors and mypy get it from the imports above.
-_LOADED_ON_USE: dict[str, str] = {}
+_LOADED_ON_USE: dict[str, str] = {
+    "operator": "dsl.custom",
+}
 
 __version__ = "0.1.0"
 __all__ = [
@@ -83,6 +86,7 @@ __all__ = [
     "load",
     "ml",
     "op",
+    "operator",
     "optimize",
     "profile",
     "scan",

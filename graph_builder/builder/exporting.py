@@ -160,10 +160,25 @@ def optimize_in_place(emitter: FollowingEmitter, request: Request, verify: bool 
     if request.only_cleans and not verify:
         with emitter.keeping_types():
             return optimize(emitter.model, request)
+    with _all_or_nothing(emitter):
+        return optimize(emitter.model, request, verify, feeds)
+
+
+def expand(emitter: FollowingEmitter, domains: Sequence[str]) -> None:
+    from graph_builder.emit.expanding import expand_domains
+
+    emitter.model.check_order()
+    _remember_names(emitter)
+    with _all_or_nothing(emitter):
+        expand_domains(emitter.model, domains)
+
+
+@contextmanager
+def _all_or_nothing(emitter: FollowingEmitter) -> Iterator[None]:
     emitter.follow_edits()
     backup = emitter.model.clone()
     try:
-        return optimize(emitter.model, request, verify, feeds)
+        yield
     except BaseException:
         _restore(emitter, backup)
         raise

@@ -495,6 +495,18 @@ class GraphBuilder(Builder):
         with self._mirrors.editing(typed=True):
             exporting.strip(self._emitter.model)
 
+    def expand(self, *domains: str) -> None:
+        """Writes the operators of these domains in standard ones; with no argument, all that are not standard.
+
+        >>> g = GraphBuilder(20)
+        >>> _ = g.output(g.domain("com.microsoft").FastGelu(g.input("x", "float32", ("N",))), "y")
+        >>> g.expand()
+        >>> [node.op_type for node in g.to_onnx().graph.node]
+        ['Gelu']
+        """
+        with self._mirrors.editing(typed=False):
+            exporting.expand(self._emitter, domains)
+
     def constant_folding(self) -> None:
         """Computes what depends on constants alone, whatever the options say. Every name stays usable."""
         with self._mirrors.editing(typed=False):

@@ -79,6 +79,12 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="make constants of initializers that are also inputs; by default, of all",
     )
+    sub.add_argument(
+        "--expand",
+        nargs="*",
+        metavar="DOMAIN",
+        help="write the operators of these domains in standard ones; with no domain, all that are not standard",
+    )
     sub.add_argument("--strip", action="store_true", help="drop doc strings, nodes' metadata and inferable value_info")
     _add_dims(sub)
     _add_feeds(sub)

@@ -124,7 +124,7 @@ def _call_with_keywords(
     if not isinstance(name or "", str) or not isinstance(doc_string or "", str):
         raise SignatureError(f"{op_type}: a node's name and doc string are strings.")
     _resolve_keywords(emitter, domain, op_type, operands, keywords, by_var)
-    types = [] if output_types is None else _parse_output_types(emitter, output_types)
+    types = [] if output_types is None else parse_output_types(emitter, output_types)
     outputs = outputs or len(types) or None
     if overload:
         values = emitter.checked_call(domain, op_type, operands, keywords, outputs, overload=overload)
@@ -178,7 +178,7 @@ def _output_names(emitter: Emitter, outputs: Any, by_var: bool) -> int | list[st
     return names
 
 
-def _parse_output_types(emitter: Emitter, given: Any) -> list[Any]:
+def parse_output_types(emitter: Emitter, given: Any) -> list[Any]:
     """Each type is a TypeProto, a dtype, a `(dtype, shape)` pair, or a Var to take it from. One may stand alone."""
 
     def is_pair(item: Any) -> bool:

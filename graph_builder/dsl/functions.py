@@ -8,14 +8,13 @@ from typing import Any, TypeVar, overload
 
 from onnx import FunctionProto
 
-from graph_builder.dims import Dim, Size, substitute, symbols_of
 from graph_builder.dsl.namespaces import find_emitter
+from graph_builder.dsl.sizes_inside import SizesInside
 from graph_builder.dsl.tracing import as_value, flatten, set_outputs, unflatten
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import GraphError, SignatureError
 from graph_builder.ir.graph import Function
-from graph_builder.ir.value import Value
 from graph_builder.serde.writer import Writer
 from graph_builder.types import is_float
 
@@ -68,37 +67,22 @@ def _call(emitter: Emitter, local: Function, body: Callable[..., Any], bound: in
         name for name in bound.arguments if bound.signature.parameters[name].kind <= inspect.Parameter.VAR_POSITIONAL
     ]
     local.doc_string = inspect.getdoc(body) or ""
-    aliases = _aliases(actuals)
-    types = [value.type and value.type.map_sizes(lambda size: aliases.get(size, size)) for value in actuals]
-    symbols = symbols_of(size for type_ in types if type_ for size in type_.sizes())
+    inside = SizesInside(value.type for value in actuals)
     with emitter.function_body(local):
-        emitter.inference.symbols.declared |= symbols
+        emitter.inference.symbols.declared |= inside.symbols
         labels = names if len(names) == len(leaves) else [f"input{index}" for index in range(len(leaves))]
-        formals = [Var(emitter, emitter.add_input(*pair)) for pair in zip(labels, types, strict=True)]
+        formals = [Var(emitter, emitter.add_input(*pair)) for pair in zip(labels, inside.types, strict=True)]
         results = body(*unflatten(bound.args, formals), **bound.kwargs)
         if not flatten(results):
             raise SignatureError(f"the function {local.name!r} returns nothing.")
         set_outputs(emitter, local, flatten(results))
     stored = _stored(emitter, local)
     values = emitter.call(stored.domain, stored.name, actuals, {})
-    originals = {str(alias): size for size, alias in aliases.items() if size is not None}
-
-    def outside(size: Size | None) -> Size | None:
-        return substitute(size, originals) if size is not None and symbols_of([size]) <= symbols else None
-
     # A stored body may serve other shapes, so what was stated in it, as by `with_shape`, is stated for each call.
     for value, traced in zip(values, local.outputs, strict=True):
-        if traced.type and (type_ := traced.type.map_sizes(outside)) is not value.type:
+        if traced.type and (type_ := traced.type.map_sizes(inside.outside)) is not value.type:
             emitter.with_type_stated(value, type_)
     return unflatten(results, [Var(emitter, value) for value in values])
-
-
-def _aliases(actuals: list[Value]) -> dict[Size | None, Size]:
-    """Inside, a size can be read only from the inputs' shapes. One whose symbols cannot becomes a symbol itself."""
-    sizes = dict.fromkeys(s for value in actuals if value.type for s in value.type.sizes() if isinstance(s, Dim))
-    plain, taken = {size.atom.name for size in sizes if size.atom}, symbols_of(sizes)
-    free = (Dim(name) for number in count() if (name := f"_size{number}") not in taken)
-    return {size: next(free) for size in sizes if not size.symbols <= plain}
 
 
 def _stored(emitter: Emitter, local: Function) -> Function:

@@ -156,6 +156,8 @@ class Emitter(Draft):
         if schema and (respell := operator_of(schema).spelling.respell):
             respell(spelled := Call(schema, inputs, call.attrs, count, [], self.inference, writer=writer_for(self)))
             inputs, call.attrs = tuple(spelled.inputs), spelled.attrs
+        if schema and asked is None and operator_of(schema).spelling.count_is_inferred:
+            count = len(self.inference.rule_facts(schema, inputs, call.attrs, 1))
         facts = self.inference.facts(domain, op_type, inputs, call.attrs, count, overload)
         if signature and schema and self.inference.memoized:
             self.checked[signature] = checked_call_of(operands, inputs, call.attrs or NO_ATTRS, facts)

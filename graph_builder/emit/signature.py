@@ -16,7 +16,7 @@ from graph_builder.ir.constants import constant_of
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import INPUT, Value
 from graph_builder.ops import operator_of
-from graph_builder.schemas import Schema, history
+from graph_builder.schemas import ANY_KIND, Schema, history
 from graph_builder.tensors import Tensor
 from graph_builder.types import elem_type_of
 
@@ -129,13 +129,15 @@ def attribute_value(name: str, kind: int, value: Any) -> Any:
         return tuple(attribute_value(name, _ITEM_KINDS[kind], item) for item in items) or EmptyList(kind)
     if kind == AttributeProto.TENSOR and not isinstance(value, (str, Graph)):
         return as_tensor(value)
-    if isinstance(value, np.ndarray) and value.size == 1:
+    if isinstance(value, np.ndarray) and value.size == 1 and kind != ANY_KIND:
         value = value.item()
-    if kind == AttributeProto.INT and (
-        isinstance(value, (type, np.dtype)) or (name == "to" and isinstance(value, str))
+    if kind in (AttributeProto.INT, ANY_KIND) and (
+        isinstance(value, (type, np.dtype)) or (kind and name == "to" and isinstance(value, str))
     ):
         return elem_type_of(value)
     held = as_attribute(name, value)
+    if kind == ANY_KIND:
+        return held
     if kind == AttributeProto.FLOAT and isinstance(held, int):
         return float(held)
     if kind == AttributeProto.INT and isinstance(held, float) and held.is_integer():

@@ -22,7 +22,7 @@ from graph_builder.ir.value import Value
 from graph_builder.ops.call import MAX_CONTENT, Call, Fact, UnknownError, content_of
 from graph_builder.ops.onnx_inference import infer_with_onnx
 from graph_builder.ops.registry import inference_of
-from graph_builder.schemas import Schema, canonical_domain, find_schema
+from graph_builder.schemas import ANY_KIND, MICROSOFT, Schema, canonical_domain, find_schema, forerunner
 from graph_builder.tensors import Tensor
 from graph_builder.types import TensorType, Type, contradicts, refined, type_from_proto, without_shape
 
@@ -61,7 +61,11 @@ class Inference:
         )
 
     def schema(self, domain: str, op_type: str) -> Schema | None:
-        return find_schema(domain, op_type, self.opset(domain))
+        """None for an operator that is not known, and for a call of a local function."""
+        schema = find_schema(domain, op_type, self.opset(domain))
+        if schema is None:
+            return forerunner(op_type) if not domain and MICROSOFT in self.model.opsets else None
+        return schema if schema.is_standard or (domain, op_type, "") not in self.model.functions else None
 
     def run(self) -> None:
         """Infers everything anew. A node that is provably wrong gets unknown types, and an entry in `problems`."""
@@ -147,11 +151,9 @@ class Inference:
         hint, node = self.read_type(proto), value.producer
         if hint is None or not self.cautious:
             return hint
-        return (
-            hint.map_sizes(lambda _: None)
-            if node and not self.schema(node.domain, node.op_type)
-            else without_shape(hint)
-        )
+        schema = node and self.schema(node.domain, node.op_type)
+        is_opaque = node is not None and not (schema and (schema.is_standard or inference_of(schema)))
+        return hint.map_sizes(lambda _: None) if is_opaque else without_shape(hint)
 
     def small_constant(self, value: Value | None) -> Tensor | None:
         tensor = constant_tensor(self.model, value)
@@ -268,9 +270,9 @@ def _items(value: Any) -> tuple[Any, ...]:
 def _apply_rule(call: Call) -> list[Fact]:
     schema = call.schema
     if any(isinstance(value, AttributeRef) for value in call.attrs.values()):
-        return [Fact(TensorType(elem_type) if elem_type else None) for elem_type in call.elem_types]
+        return _only_elem_types(call)
     for name, value in call.attrs.items():
-        if name in schema.attributes and kind_of(value) != schema.attributes[name].kind:
+        if name in schema.attributes and schema.attributes[name].kind not in (kind_of(value), ANY_KIND):
             raise SignatureError(f"the attribute {name!r} has the wrong type.")
     if not schema.min_inputs <= len(call.inputs) <= schema.max_inputs:
         raise SignatureError(f"it cannot take {len(call.inputs)} inputs: {schema}.")
@@ -281,7 +283,11 @@ def _apply_rule(call: Call) -> list[Fact]:
             return found if isinstance(found, list) else [found]
         except UnknownError:
             pass
-    return infer_with_onnx(call)
+    return infer_with_onnx(call) if schema.is_standard else _only_elem_types(call)
+
+
+def _only_elem_types(call: Call) -> list[Fact]:
+    return [Fact(TensorType(elem_type) if elem_type else None) for elem_type in call.elem_types]
 
 
 def _with_stated(inferred: Type | None, stated: Type) -> Type | None:

@@ -89,6 +89,7 @@ class Spelling:
     implied: dict[str, Any] = field(default_factory=dict)  # by the versions that lack an attribute, if not its default
     respell: Callable[[Call], None] | None = None
     count: Callable[[Mapping[str, Any]], int] | None = None  # of the outputs, from the arguments as they were given
+    count_is_inferred: bool = False  # it has as many outputs as its inference gives facts
     literals_follow_data: bool = False  # a Python number gets the type of the first input, though it could have its own
     doubles_follow_data: bool = False  # so does an array of float64, which is only NumPy's default
 

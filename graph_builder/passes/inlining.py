@@ -1,14 +1,8 @@
-"""Replaces calls of local functions with their bodies."""
+"""Inlines the local functions, unless that would add much to the file."""
 
-from graph_builder.emit.opsets.conversion import convert_root
-from graph_builder.errors import OpsetError
+from graph_builder.emit.inlining import inline_calls
 from graph_builder.ir.call_size import checked_inlined_size
-from graph_builder.ir.graph import Function
 from graph_builder.ir.model import Model
-from graph_builder.ir.node import Node
-from graph_builder.ir.splicing import copy_body, inline
-from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
-from graph_builder.schemas import find_schema
 from graph_builder.serde.saving import weight_bytes
 
 _NODE_BYTES = 50  # about what a node takes in a file
@@ -16,53 +10,8 @@ _FREE_GROWTH = 2**20
 
 
 def inline_functions(model: Model) -> None:
-    """Functions stay if their bodies would add much to the file, or if one needs opsets that the model cannot have."""
     if not model.functions:
         return
     before, after = sum(1 for _ in model.nodes()), checked_inlined_size(model)
-    if (after - before) * _NODE_BYTES > _FREE_GROWTH + weight_bytes(model) / 20:
-        return
-    bodies = {function: _with_opsets_of(model, function) for function in model.functions_used_by(model.graph).values()}
-    pending = list(RecursiveGraphIterator(model.graph))[::-1]
-    while pending:
-        node = pending.pop()
-        callee = model.callee(node) if node.graph is not None else None
-        if callee and (body := bodies.get(callee)) and len(node.outputs) <= len(body.outputs):
-            pending += _inline_call(node, body)[::-1]
-
-
-def _with_opsets_of(model: Model, function: Function) -> Function | None:
-    if find_schema(function.domain, function.name, model.opsets.get(function.domain, 1)):
-        return None  # runtimes prefer the operator of that name
-    local = {each.domain for each in model.functions.values()}
-    for node in RecursiveGraphIterator(function):
-        ours, theirs = model.opsets.get(node.domain), function.opsets.get(node.domain)
-        if node.domain and node.domain not in local and ours and theirs and ours != theirs:
-            old = find_schema(node.domain, node.op_type, theirs)
-            if old is None or old is not find_schema(node.domain, node.op_type, ours):
-                return None
-    body = function
-    if function.opsets.get("") not in (None, model.opsets.get("", function.opsets.get(""))):
-        body = function.clone()
-        try:
-            convert_root(model, body, model.opsets[""])
-        except OpsetError:
-            return None
-    for domain, version in body.opsets.items():
-        model.opsets.setdefault(domain, version)
-    return body
-
-
-def _inline_call(node: Node, body: Function) -> list[Node]:
-    actuals = dict(zip(body.inputs, [*node.inputs, *[None] * len(body.inputs)], strict=False))
-    spliced = copy_body(body, actuals, body.parameters | node.attrs)
-    inner = [graph for each in spliced.nodes for subgraph in each.subgraphs for graph in all_graphs(subgraph)]
-    for value in [
-        *(value for each in spliced.nodes for value in each.outputs),
-        *(v for graph in inner for v in graph.names.values()),
-    ]:
-        value._type = value.stated = value.content = None  # they spoke of another call
-        if value.graph is None:
-            value.declared = None
-    inline(node, spliced)
-    return [*spliced.nodes, *(each for graph in inner for each in graph)]
+    if (after - before) * _NODE_BYTES <= _FREE_GROWTH + weight_bytes(model) / 20:
+        inline_calls(model, model.functions_used_by(model.graph).values())

@@ -2,7 +2,7 @@
 
 It gets a copy of the model without what it is known to get wrong: old versions of ops such as `Softmax`, which it
 gives their newest meaning; a `Loop` with no condition, of which it runs no trip; and local functions, whose defaults
-it ignores and which it cannot call from a subgraph.
+it ignores and which it cannot call from a subgraph. onnxruntime's operators come as their bodies.
 """
 
 from contextlib import suppress
@@ -12,6 +12,7 @@ import numpy as np
 from onnx import ModelProto, inliner
 from onnx_array_api.reference import ExtendedReferenceEvaluator
 
+from graph_builder.emit.expanding import expand, is_standard
 from graph_builder.emit.opsets.conversion import convert_opset
 from graph_builder.emit.opsets.versions import FIRST_LOWERED
 from graph_builder.errors import OpsetError
@@ -21,11 +22,11 @@ from graph_builder.serde.reader import Reader
 from graph_builder.serde.saving import to_proto
 
 _FIRST_DEQUANTIZE = 19  # it has no older DequantizeLinear
-_QUICK_GELU_ALPHA = 1.702  # onnxruntime's default; the evaluator's is 1
 
 
 def reference_evaluator(proto: ModelProto) -> Any:
     model = Reader().model(proto)
+    expand(model, lambda node: not is_standard(model, node) and not model.callee(node))
     for node in list(model.nodes()):
         _spell_out(model, node)
     if model.functions:
@@ -46,8 +47,6 @@ def _spell_out(model: Model, node: Node) -> None:
         for name, default in callee.parameters.items():
             if default is not None:
                 node.attributes.setdefault(name, default)
-    elif node.op_type == "QuickGelu":
-        node.attributes.setdefault("alpha", _QUICK_GELU_ALPHA)
     elif node.op_type == "Loop" and node.inputs[1:2] == (None,):
         always = Node("Constant", [], {"value": np.array(True)})
         always.insert_before(node)

@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from graph_builder.emit.expanding import expand
 from graph_builder.errors import RunError
 from graph_builder.ir.model import Model
+from graph_builder.ir.node import Node
+from graph_builder.schemas import is_defined_by_user
 from graph_builder.serde import saving
 
 _IN_MEMORY = 2**29  # larger weights reach the runtime through a file
@@ -32,6 +35,7 @@ class Runtime:
     def __init__(self, model: Model | Path, settings: Mapping[str, Any] | None = None, optimized: bool = False) -> None:
         if isinstance(model, Model) and not all(tensor.is_readable for tensor in model.tensors()):
             raise RunError("the weights are in an external file. Give gb.load the model's path, not its proto.")
+        model = model if isinstance(model, Path) else _without_users_operators(model)
         onnxruntime = _onnxruntime()
         if (optimized or isinstance(model, Path)) and not onnxruntime:
             raise RunError("measuring a model on feeds needs onnxruntime: pip install onnxruntime.")
@@ -59,6 +63,20 @@ class Runtime:
     def end_profiling(self) -> Path:
         """The file of events that the setting `enable_profiling` asked for."""
         return Path(self._evaluator.end_profiling())
+
+
+def _without_users_operators(model: Model) -> Model:
+    """No runtime has their kernels, so their bodies run in their place."""
+
+    def is_users(node: Node) -> bool:
+        return bool(node.domain) and is_defined_by_user(node.domain, node.op_type) and not model.callee(node)
+
+    if not any(map(is_users, model.nodes())):
+        return model
+    expanded = model.clone()
+    for node, error in expand(expanded, is_users).items():
+        raise RunError(f"{node.label} cannot run: {getattr(error, 'reason', error)}")
+    return expanded
 
 
 def _load(onnxruntime: Any, source: Any, settings: Mapping[str, Any], optimized: bool) -> Any:

@@ -12,6 +12,7 @@ from graph_builder.schemas import onnxruntime
 
 ML_DOMAIN = "ai.onnx.ml"
 MICROSOFT = onnxruntime.MICROSOFT
+ANY_KIND = AttributeProto.UNDEFINED  # of an attribute of a user's operator
 _ELEM_TYPES = {f"tensor({name.lower()})": code for name, code in TensorProto.DataType.items()}
 
 
@@ -124,18 +125,24 @@ def _of_onnxruntime(domain: str, name: str) -> tuple[Schema, ...]:
     return tuple(digest(*version) for version in onnxruntime.versions(domain, name))
 
 
-_DEFINED: dict[tuple[str, str], dict[int, Schema]] = {}
+_DEFINED: dict[tuple[str, str], tuple[Schema, ...]] = {}
 
 
 def define(schema: Schema) -> None:
-    """Adds a user's operator, or replaces that version of it."""
-    _DEFINED.setdefault((schema.domain, schema.name), {})[schema.since] = schema
+    """Adds a user's operator. It replaces all but its older versions."""
+    key = schema.domain, schema.name
+    _DEFINED[key] = (*(older for older in _DEFINED.get(key, ()) if older.since < schema.since), schema)
     for cached in (find_schema, history, operator_names):
         cached.cache_clear()
 
 
 def is_defined_by_user(domain: str, name: str) -> bool:
     return (domain, name) in _DEFINED
+
+
+def newest_defined(domain: str) -> int:
+    """The version of a domain that has each of the user's operators as it was last defined."""
+    return max((versions[-1].since for (of, _), versions in _DEFINED.items() if of == domain), default=1)
 
 
 def forerunner(name: str) -> Schema | None:
@@ -148,8 +155,7 @@ def find_schema(domain: str, name: str, opset: int) -> Schema | None:
     """The version of an operator that an opset has, if any."""
     domain = canonical_domain(domain)
     if not defs.has(name, domain):
-        defined = _DEFINED.get((domain, name), {})
-        versions = [defined[since] for since in sorted(defined)] or _of_onnxruntime(domain, name)
+        versions = _DEFINED.get((domain, name)) or _of_onnxruntime(domain, name)
         return next((version for version in reversed(versions) if version.since <= opset), None)
     try:
         return _standard(domain, name, defs.get_schema(name, opset, domain).since_version)

@@ -7,9 +7,19 @@ from typing import Any
 
 from graph_builder.emit.draft import Draft
 from graph_builder.emit.signature import Arguments, fit
-from graph_builder.errors import OpsetError, UnknownOperatorError, suggestion
+from graph_builder.errors import OpsetError, UnknownOperatorError, suggestion, warn
 from graph_builder.ir.node import Node
-from graph_builder.schemas import ML_DOMAIN, Schema, canonical_domain, history, ml_opset_for, operator_names
+from graph_builder.schemas import (
+    MICROSOFT,
+    ML_DOMAIN,
+    Schema,
+    canonical_domain,
+    find_schema,
+    history,
+    ml_opset_for,
+    newest_defined,
+    operator_names,
+)
 
 DEFAULT_OPSET = 21
 FIRST_LOWERED = 13
@@ -29,13 +39,15 @@ def schema_for(draft: Draft, domain: str, op_type: str, keywords: dict[str, Any]
     versions = history(domain, op_type)
     if not versions:
         check_operator(domain, op_type)
+        if (hint := suggestion(op_type, operator_names(domain))) or domain == MICROSOFT:
+            warn(f"{domain} has no known operator {op_type!r}, so the call is not checked.{hint}")
         return None
     if not draft.inference.opset(domain) or domain in draft.open_domains:
         _choose_version(draft, domain, versions, keywords)
-    schema = draft.inference.schema(domain, op_type)
+    opset = draft.inference.opset(domain)
+    schema = find_schema(domain, op_type, opset)
     if schema and not schema.deprecated:
         return schema
-    opset = draft.inference.opset(domain)
     later = next((version for version in versions if version.since > opset and not version.deprecated), None)
     if later is None:
         raise OpsetError(f"it is deprecated since opset {versions[-1].since}, and the target is {opset}.")
@@ -55,7 +67,7 @@ def usual_version(draft: Draft, domain: str) -> int:
     """The version of a domain that is imported when the user names none."""
     if domain == ML_DOMAIN:
         return min(ml_opset_for(draft.opset or DEFAULT_OPSET), _LAST_ML_WITH_TREES)
-    return 1 if canonical_domain(domain) else draft.opset or DEFAULT_OPSET
+    return newest_defined(domain) if canonical_domain(domain) else draft.opset or DEFAULT_OPSET
 
 
 def _choose_version(draft: Draft, domain: str, versions: Sequence[Schema], keywords: dict[str, Any]) -> None:

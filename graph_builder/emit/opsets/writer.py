@@ -22,18 +22,24 @@ def writer_for(draft: Draft) -> Writer:
     return _DraftWriter(draft)
 
 
+def draft_of(call: Call) -> Draft:
+    """What a call writes to, for a part that was written with Vars."""
+    assert isinstance(call.writer, _DraftWriter)
+    return call.writer.draft
+
+
 class _DraftWriter:
     def __init__(self, draft: Draft) -> None:
-        self._draft = draft
+        self.draft = draft
 
     @property
     def opset(self) -> int:
-        return self._draft.opset
+        return self.draft.opset
 
     def call(
         self, domain: str, op_type: str, operands: Sequence[Any], keywords: dict[str, Any], outputs: int | None = None
     ) -> Sequence[Value]:
-        draft = self._draft
+        draft = self.draft
         versions = () if domain or draft.opset >= FIRST_LOWERED else history(domain, op_type)
         found = version_taking(versions, FIRST_LOWERED, operands, keywords)
         if found is None:
@@ -48,10 +54,10 @@ class _DraftWriter:
         return results
 
     def literal(self, literal: Any, elem_type: int = 0) -> Value:
-        return self._draft.literal(literal, elem_type)
+        return self.draft.literal(literal, elem_type)
 
     def with_type_stated(self, value: Value, type_: Type | None) -> None:
-        self._draft.with_type_stated(value, type_)
+        self.draft.with_type_stated(value, type_)
 
 
 def typed_call(draft: Draft, schema: Schema, arguments: Arguments, count: int) -> tuple[Call, list[Fact]]:

@@ -63,9 +63,10 @@ def _attended(call: Call, q: Operand, k: Operand, v: Operand, mask: Operand | No
     if call.operand("attention_bias"):
         scores = scores + call.input("attention_bias")
     if call.attr("unidirectional") and length != 1:
-        is_ahead = op.Range(0, total, 1) > op.Unsqueeze(op.Range(past, past + length, 1), [1])
-        if total != past + length:  # one query sees every key
-            is_ahead = is_ahead & (op.literal(length) > 1)
+        queries = op.Unsqueeze(op.Range(past, past + length, 1), [1])
+        is_ahead = op.Range(0, total, 1) > queries
+        if total != past + length:  # the last query sees every key
+            is_ahead = is_ahead & (queries < past + length - 1)
         scores = op.Where(is_ahead, lowest(q), scores)
     return [merge_heads(op.Softmax(scores, axis=3) @ v), scores]
 

@@ -11,7 +11,7 @@ from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import all_graphs, reads
 from graph_builder.ir.value import Value
-from graph_builder.schemas import ML_DOMAIN
+from graph_builder.schemas import ML_DOMAIN, Schema
 from graph_builder.show.code import by_name
 from graph_builder.show.code.by_name import declared_type
 from graph_builder.show.code.literals import call, dtype_name, is_plain, listed, literal, type_arguments
@@ -57,7 +57,13 @@ def _forget_hints(inference: Inference) -> None:
 
 
 def _is_custom(inference: Inference, node: Node) -> bool:
-    return not inference.schema(node.domain, node.op_type) and not inference.model.callee(node)
+    return not _standard_schema(inference, node) and not inference.model.callee(node)
+
+
+def _standard_schema(inference: Inference, node: Node) -> Schema | None:
+    """The source must also run where a user's operator is not defined."""
+    schema = inference.schema(node.domain, node.op_type)
+    return schema if schema and schema.is_standard else None
 
 
 def _constant_behind(value: Value) -> Tensor | None:
@@ -176,7 +182,7 @@ class _Writer:
     def _literal(self, node: Node, index: int) -> str | None:
         """An input as a Python number or list, if the call would give that the very type that it has."""
         tensor, first = constant_tensor(self._model, node.inputs[index]), node.inputs[0]
-        schema = self._inference.schema(node.domain, node.op_type)
+        schema = _standard_schema(self._inference, node)
         if not (index and tensor and schema and first) or node.subgraphs:
             return None
         if not 0 < tensor.size <= _MOST_LISTED or len(tensor.shape) > 1:
@@ -205,7 +211,7 @@ class _Writer:
                 if not all(self._literal(reader, index) for reader, index in value.uses):
                     self._constant(value)
         keywords = {name: self._attribute(node, name) for name in node.attrs}
-        callee, schema = self._model.callee(node), self._inference.schema(node.domain, node.op_type)
+        callee, schema = self._model.callee(node), _standard_schema(self._inference, node)
         if callee is not None and callee in self._variables:
             return call(self._variables[callee], *operands)
         if schema and self._has_operator(node):
@@ -252,7 +258,7 @@ class _Writer:
         return keywords
 
     def _usual_count(self, node: Node) -> int:
-        callee, schema = self._model.callee(node), self._inference.schema(node.domain, node.op_type)
+        callee, schema = self._model.callee(node), _standard_schema(self._inference, node)
         if schema is None:
             return len(callee.outputs) if callee else 1
         try:

@@ -1,0 +1,243 @@
+"""`@gb.operator`: a Python function becomes an entry of the registry, like that of any other operator."""
+
+import inspect
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import update_wrapper
+from typing import Any, TypeVar
+
+import numpy as np
+from onnx import TypeProto, defs
+
+from graph_builder.dims import symbols_of
+from graph_builder.dsl.calls import parse_output_types
+from graph_builder.dsl.custom_schema import python_value, schema_of
+from graph_builder.dsl.namespaces import Operators
+from graph_builder.dsl.sizes_inside import SizesInside
+from graph_builder.dsl.tracing import as_value, flatten
+from graph_builder.dsl.var import Var
+from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.opsets.versions import DEFAULT_OPSET
+from graph_builder.emit.opsets.writer import draft_of
+from graph_builder.errors import GraphBuilderError, LimitError, SignatureError
+from graph_builder.ir.graph import Graph
+from graph_builder.ir.model import Model
+from graph_builder.ir.value import Value
+from graph_builder.ops.call import Call, Fact, UnknownError
+from graph_builder.ops.registry import OPERATORS, Operator, Spelling, Trait, declare, has
+from graph_builder.ops.writing import Operand
+from graph_builder.schemas import canonical_domain, define
+from graph_builder.types import TensorType, is_float
+
+_Gradient = TypeVar("_Gradient", bound=Callable[..., Any])
+_MOST_REMEMBERED = 256  # calls of one operator, by their types
+_VERSIONS: dict[tuple[str, str, int], Operator] = {}
+
+
+def operator(domain: str, version: int = 1) -> Callable[[Callable[..., Any]], "CustomOperator"]:
+    """Defines an operator. Positional parameters are its inputs, and keyword-only ones its attributes.
+
+    A call writes one node. The function is its body, or returns only `(dtype, shape)` for each output.
+
+    >>> import numpy as np, graph_builder as gb
+    >>> @gb.operator("my.domain")
+    ... def SoftCap(x, *, limit=30.0):
+    ...     return np.tanh(x / limit) * limit
+    >>> g = gb.GraphBuilder()
+    >>> y = g.output(SoftCap(g.input("x", np.float32, ("n", 4)), limit=5), "y")
+    >>> y.shape, [node.op_type for node in g.to_onnx().graph.node]
+    ((n, 4), ['SoftCap'])
+    """
+    if not isinstance(domain, str):
+        raise SignatureError('an operator needs a domain: write @gb.operator("my.domain").')
+    if any(schema.domain == canonical_domain(domain) for schema in defs.get_all_schemas()):
+        raise SignatureError(f"the domain {domain!r} is the standard's. Choose one of your own, such as 'my.domain'.")
+    if type(version) is not int or version < 1:
+        raise SignatureError(f"a version is a whole number from 1 up, not {version!r}.")
+    return lambda function: CustomOperator(function, domain, version)
+
+
+def _entry_for_all_versions() -> Operator:
+    """A model may import an older version of the domain, so each part asks the definition that the call has."""
+
+    def by_version(part: str) -> Callable[..., Any]:
+        def ask(call: Call, *more: object) -> Any:
+            function = getattr(_VERSIONS[call.schema.domain, call.schema.name, call.schema.since], part)
+            return function and function(call, *more)
+
+        return ask
+
+    spelling = Spelling(respell=_write_defaults, count_is_inferred=True)
+    return Operator(
+        infer=by_version("infer"), body=by_version("body"), gradient=by_version("gradient"), spelling=spelling
+    )
+
+
+def _write_defaults(call: Call) -> None:
+    """The runtime that has the kernel knows nothing of the function's defaults."""
+    defaults = {name: spec.default for name, spec in call.schema.attributes.items() if spec.default is not None}
+    call.attrs = defaults | call.attrs
+
+
+class CustomOperator:
+    """What `gb.operator` makes of a function. Call it with Vars, or with a pattern's parameters."""
+
+    def __init__(self, function: Callable[..., Any], domain: str, version: int) -> None:
+        self._function, self._schema = function, schema_of(function, domain, version)
+        self._parameters = inspect.signature(function).parameters
+        self._facts: dict[tuple[object, ...], list[Fact]] = {}
+        self._thread = threading.local()
+        self._entry = _VERSIONS[domain, self._schema.name, version] = Operator(infer=self._infer, body=self._write)
+        OPERATORS[domain, self._schema.name] = _entry_for_all_versions()
+        define(self._schema)
+        update_wrapper(self, function, updated=())
+
+    def __call__(self, *inputs: Any, **attributes: Any) -> Any:
+        floats = next((each.dtype for each in inputs if isinstance(each, Var) and is_float(each.elem_type)), None)
+        typed = [np.asarray(each, floats) if floats and type(each) is float else each for each in inputs]
+        return Operators(None, self._schema.domain, by_var=True).make_node(self._schema.name, *typed, **attributes)
+
+    def gradient(self, rule: _Gradient) -> _Gradient:
+        """Gives the operator its own gradient: `rule(dy, *inputs, **attributes)` returns a Var or None for each input.
+
+        With several outputs, `dy` is a tuple.
+
+        >>> import numpy as np, graph_builder as gb
+        >>> @gb.operator("my.domain")
+        ... def RoundThrough(x):
+        ...     return np.round(x)
+        >>> @RoundThrough.gradient
+        ... def straight_through(dy, x):
+        ...     return dy
+        """
+
+        def gradient(call: Call, *dys: Operand | None) -> list[Operand | None]:
+            emitter = _emitter_of(call)
+            padded = zip(call.outputs, [*dys, *[None] * call.count], strict=False)
+            seeds = [Var(emitter, dy.value) if dy else np.zeros_like(Var(emitter, output)) for output, dy in padded]
+            inputs = self._inputs(emitter, call.inputs)
+            found = rule(seeds[0] if len(seeds) == 1 else tuple(seeds), *inputs, **self._attributes(call))
+            found = list(found) if isinstance(found, (tuple, list)) else [found]
+            if not len(call.inputs) <= len(found) <= len(inputs):
+                raise SignatureError(
+                    f"the gradient of {self._schema.name} must return a Var or None for each of its "
+                    f"{len(inputs)} inputs, and returns {len(found)}."
+                )
+            return [
+                call.op.wrap(as_value(emitter, each, value.elem_type)).cast(value.elem_type)
+                if value and each is not None
+                else None
+                for value, each in zip(call.inputs, found, strict=False)
+            ]
+
+        self._entry.gradient = gradient
+        return rule
+
+    def __repr__(self) -> str:
+        return f"<the operator {self._schema.domain}.{self._schema}>"
+
+    def _inputs(self, emitter: Emitter, values: Sequence[Value | None]) -> list[Any]:
+        """An input that a call leaves out has the function's default."""
+        given = [value and Var(emitter, value) for value in values]
+        arguments: list[Any] = []
+        for index, formal in enumerate(self._schema.inputs):
+            if formal.variadic:
+                return arguments + given[index:]
+            is_given = index < len(given) and given[index] is not None
+            if not is_given and not formal.optional:
+                raise SignatureError(f"the input {formal.name!r} is missing: {self._schema}.")
+            arguments.append(given[index] if is_given else self._parameters[formal.name].default)
+        return arguments
+
+    def _attributes(self, call: Call) -> dict[str, Any]:
+        parameters = [self._parameters[name] for name in self._schema.attributes]
+        for each in parameters:
+            if each.default is each.empty and each.name not in call.attrs:
+                raise SignatureError(f"the attribute {each.name!r} is missing: {self._schema}.")
+        return {
+            each.name: python_value(each, call.attrs[each.name]) if each.name in call.attrs else each.default
+            for each in parameters
+        }
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        if getattr(self._thread, "is_running", False):
+            raise LimitError(f"the body of {self._schema.name} calls that operator, and ONNX has no recursion.")
+        self._thread.is_running = True
+        try:
+            yield
+        except GraphBuilderError:
+            raise
+        except Exception as error:  # such as the function's own checks of its arguments
+            raise SignatureError(f"its function raised {type(error).__name__}: {error}") from error
+        finally:
+            self._thread.is_running = False
+
+    def _run(self, emitter: Emitter, inputs: Sequence[Value | None], call: Call) -> tuple[object, list[Value] | None]:
+        """What the function returns, and the values that this is, or None if it is only types."""
+        arguments, attributes = self._inputs(emitter, inputs), self._attributes(call)
+        with self._running():
+            returned = self._function(*arguments, **attributes)
+        leaves = flatten(returned)
+        if not leaves:
+            raise SignatureError("its function returns nothing. Return its results, or their (dtype, shape).")
+        if isinstance(leaves[0], (type, np.dtype, TypeProto, str)) or (
+            type(leaves[0]) is int and not any(isinstance(leaf, Var) for leaf in leaves)
+        ):
+            return returned, None
+        return returned, [as_value(emitter, leaf) for leaf in leaves]
+
+    def _write(self, call: Call) -> list[Operand] | None:
+        _, values = self._run(_emitter_of(call), call.inputs, call)
+        return None if values is None else [call.op.wrap(value) for value in values[: call.count]]
+
+    def _infer(self, call: Call) -> list[Fact]:
+        call.memoizable = False  # a builder's memo would outlive this definition
+        given = [value for value in call.inputs if value is not None]
+        if any(value.type is None or (isinstance(value.type, TensorType) and not value.elem_type) for value in given):
+            raise UnknownError
+        opset = call.inference.opsets.get("") or DEFAULT_OPSET
+        key = (opset, repr(call.attrs), *(value and (value.type, value.content) for value in call.inputs))
+        facts = self._facts.get(key)
+        if facts is None:
+            try:
+                facts = self._tried(call, opset)
+            except GraphBuilderError:
+                if any(value.elem_type and value.shape is None for value in given):
+                    raise UnknownError from None
+                raise
+            if len(self._facts) < _MOST_REMEMBERED and all(map(_is_plain, call.attrs.values())):
+                self._facts[key] = facts
+        if call.count > len(facts):
+            raise SignatureError(f"it has {len(facts)} outputs, not {call.count}.")
+        return facts
+
+    def _tried(self, call: Call, opset: int) -> list[Fact]:
+        """Writes the body into a graph of its own, whose inputs have the call's types."""
+        emitter = Emitter(Model(Graph(), {"": opset}))
+        inside = SizesInside(value.type if value else None for value in call.inputs)
+        emitter.inference.symbols.declared |= inside.symbols
+        formals: list[Value | None] = []
+        for index, (actual, type_) in enumerate(zip(call.inputs, inside.types, strict=True)):
+            formal = actual and emitter.add_input(f"{self._schema.input(index).name}_{index}", type_)
+            if formal and actual and symbols_of(actual.content or ()) <= inside.symbols:
+                formal.content = actual.content
+            formals.append(formal)
+        returned, values = self._run(emitter, formals, call)
+        if values is None or any(has(node, Trait.RANDOM) for node in emitter.model.nodes()):
+            declare(Trait.RANDOM, self._schema.name, domain=self._schema.domain)  # two calls may differ
+        if values is None:
+            return [Fact(type_ and type_.map_sizes(inside.outside)) for type_ in parse_output_types(emitter, returned)]
+        return [Fact(value.type and value.type.map_sizes(inside.outside)) for value in values]
+
+
+def _is_plain(attribute: object) -> bool:
+    """Whether its `repr` tells it from any other."""
+    return all(map(_is_plain, attribute)) if isinstance(attribute, tuple) else isinstance(attribute, (int, float, str))
+
+
+def _emitter_of(call: Call) -> Emitter:
+    emitter = draft_of(call)
+    assert isinstance(emitter, Emitter)
+    return emitter

@@ -1,0 +1,117 @@
+"""Writes operators that are not the standard's as their bodies, until only standard ones are left."""
+
+from collections.abc import Callable, Collection, Sequence
+
+from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.inlining import inline_calls
+from graph_builder.emit.opsets.bodies import write_body
+from graph_builder.emit.opsets.writer import writer_for
+from graph_builder.errors import GraphBuilderError, SignatureError, UnsupportedError, suggestion, warn
+from graph_builder.ir.call_size import checked_inlined_size
+from graph_builder.ir.graph import Function
+from graph_builder.ir.model import Model
+from graph_builder.ir.node import Node
+from graph_builder.ir.splicing import remove_if_unused, substitute
+from graph_builder.ir.traversal import RecursiveGraphIterator
+from graph_builder.ir.value import Value
+from graph_builder.ops.call import Call
+from graph_builder.schemas import canonical_domain, find_schema, forerunner, newest_opset
+
+
+def is_standard(model: Model, node: Node) -> bool:
+    """False also for a standard operator that onnxruntime wrote at an opset that does not have it yet."""
+    schema = find_schema(node.domain, node.op_type, model.opsets.get(node.domain) or newest_opset())
+    return schema is not None and schema.is_standard
+
+
+def expand_domains(model: Model, domains: Collection[str]) -> None:
+    """With no domains, it expands all. Raises for an operator that has no body, and leaves the model half done."""
+    for domain in domains:
+        if not isinstance(domain, str):
+            raise SignatureError(f"a domain is a string, such as 'com.microsoft', not {domain!r:.60}.")
+        if canonical_domain(domain) and domain not in model.opsets and (hint := suggestion(domain, model.opsets)):
+            warn(f"the model has no domain {domain!r}.{hint}")
+    named = set(map(canonical_domain, domains))
+
+    def is_asked(node: Node) -> bool:
+        domain = canonical_domain(node.domain)
+        return domain in named if named and domain else (not named or "" in named) and not is_standard(model, node)
+
+    for node, error in expand(model, is_asked).items():
+        reason = getattr(error, "reason", error)
+        raise type(error)(f"{node.label} of the domain {node.domain!r} cannot be expanded: {reason}")
+
+
+def expand(model: Model, is_asked: Callable[[Node], bool]) -> dict[Node, GraphBuilderError]:
+    """Returns the nodes that stay as they are, each with the reason."""
+    domains = {node.domain for node in model.nodes()}
+    _inline_functions_that_hold(model, is_asked)
+    emitter = Emitter(model, cautious=True)
+    emitter.lowers_at_any_opset = True
+    pending = list(filter(is_asked, model.nodes()))[::-1]
+    if pending:
+        emitter.inference.run()
+    failures = {}
+    while pending:
+        node = pending.pop()
+        try:
+            made = _replace(emitter, node) if node.graph is not None else []
+        except GraphBuilderError as error:
+            failures[node] = error
+        else:
+            pending += [each for each in reversed(made) if not is_standard(model, each) and not model.callee(each)]
+    domains -= {node.domain for node in model.nodes()} | {function.domain for function in model.functions.values()}
+    for domain in filter(canonical_domain, domains):
+        model.opsets.pop(domain, None)
+    model.graph.touch()
+    return failures
+
+
+def _inline_functions_that_hold(model: Model, is_asked: Callable[[Node], bool]) -> None:
+    """A body is written for the types of one call, which a function's nodes do not have."""
+    called = {callee for node in model.nodes() if (callee := model.callee(node)) and is_asked(node)}
+    holders: dict[Function, None] = {}
+    for function in model.functions_callees_first():
+        if function in called or any(
+            is_asked(node) or model.callee(node) in holders for node in RecursiveGraphIterator(function)
+        ):
+            holders[function] = None
+    if holders:
+        checked_inlined_size(model)
+        inline_calls(model, holders)
+        used = model.functions_used_by(model.graph)
+        for function in holders:
+            if function.key not in used:
+                del model.functions[function.key]
+
+
+def _replace(emitter: Emitter, node: Node) -> list[Node]:
+    """Returns the nodes that took its place, those of their subgraphs too."""
+    if emitter.model.callee(node) or not (node.graph and node.graph.is_within(emitter.root)):
+        raise UnsupportedError("its function cannot be inlined, because of its opsets or of how deeply it nests.")
+    if node in emitter.inference.problems:
+        raise emitter.inference.problems[node]
+    with emitter.inserting_before(node), emitter.atomic() as mark:
+        named = [(old, new) for old, new in zip(node.outputs, _written(emitter, node), strict=False) if old.name]
+        olds, news = [old for old, _ in named], [new for _, new in named]
+        emitter.prune(mark, news)
+        made = emitter.made_since(mark)
+    for each in made:
+        each.annotate_like(node)
+    substitute(olds, news, set(made))
+    sources = [value for value in node.inputs if value is not None and value.tensor]
+    node.destroy()
+    remove_if_unused(sources)
+    return made
+
+
+def _written(emitter: Emitter, node: Node) -> Sequence[Value]:
+    call = Call.of(node, emitter.inference, writer_for(emitter))
+    if call is None:
+        raise UnsupportedError("it has no body. gb.operator can give it one.")
+    if not node.domain and call.schema is forerunner(node.op_type):
+        return emitter.call("", node.op_type, node.inputs, dict(node.attrs), call.count)
+    results = write_body(emitter, call)
+    if results is None:
+        raise UnsupportedError("it has no body, or none for these attributes and for what is known of its inputs.")
+    return results

@@ -1,0 +1,68 @@
+"""Replaces calls of local functions with their bodies."""
+
+from collections.abc import Iterable
+
+from graph_builder.emit.opsets.conversion import convert_root
+from graph_builder.errors import OpsetError
+from graph_builder.ir.graph import Function, Graph
+from graph_builder.ir.model import MAX_NESTING, Model
+from graph_builder.ir.node import Node
+from graph_builder.ir.splicing import copy_body, inline
+from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
+from graph_builder.schemas import find_schema, is_defined_by_user
+
+
+def inline_calls(model: Model, functions: Iterable[Function]) -> None:
+    """In the main graph. A call stays if its body needs opsets that the model cannot have, or would nest too deeply."""
+    bodies = {function: _with_opsets_of(model, function) for function in functions}
+    heights = {function: max(map(_depth, all_graphs(function))) for function in bodies}
+    pending = list(RecursiveGraphIterator(model.graph))[::-1]
+    while pending:
+        node = pending.pop()
+        callee = model.callee(node)
+        if node.graph is None or callee is None or (body := bodies.get(callee)) is None:
+            continue
+        if len(node.outputs) <= len(body.outputs) and _depth(node.graph) + heights[callee] <= MAX_NESTING:
+            pending += _inline_call(node, body)[::-1]
+
+
+def _depth(graph: Graph) -> int:
+    return 1 + _depth(graph.parent.graph) if graph.parent and graph.parent.graph else 0
+
+
+def _with_opsets_of(model: Model, function: Function) -> Function | None:
+    schema = find_schema(function.domain, function.name, model.opsets.get(function.domain, 1))
+    if schema and not is_defined_by_user(function.domain, function.name):
+        return None  # runtimes prefer the operator of that name
+    local = {each.domain for each in model.functions.values()}
+    for node in RecursiveGraphIterator(function):
+        ours, theirs = model.opsets.get(node.domain), function.opsets.get(node.domain)
+        if node.domain and node.domain not in local and ours and theirs and ours != theirs:
+            old = find_schema(node.domain, node.op_type, theirs)
+            if old is None or old is not find_schema(node.domain, node.op_type, ours):
+                return None
+    body = function
+    if function.opsets.get("") not in (None, model.opsets.get("", function.opsets.get(""))):
+        body = function.clone()
+        try:
+            convert_root(model, body, model.opsets[""])
+        except OpsetError:
+            return None
+    for domain, version in body.opsets.items():
+        model.opsets.setdefault(domain, version)
+    return body
+
+
+def _inline_call(node: Node, body: Function) -> list[Node]:
+    actuals = dict(zip(body.inputs, [*node.inputs, *[None] * len(body.inputs)], strict=False))
+    spliced = copy_body(body, actuals, body.parameters | node.attrs)
+    inner = [graph for each in spliced.nodes for subgraph in each.subgraphs for graph in all_graphs(subgraph)]
+    for value in [
+        *(value for each in spliced.nodes for value in each.outputs),
+        *(v for graph in inner for v in graph.names.values()),
+    ]:
+        value._type = value.stated = value.content = None  # they spoke of another call
+        if value.graph is None:
+            value.declared = None
+    inline(node, spliced)
+    return [*spliced.nodes, *(each for graph in inner for each in graph)]
