@@ -36,6 +36,10 @@ def start(dtype=np.float32, shape=("n", 4)):
     return g, g.input("x", dtype, shape)
 
 
+def computed(g, x, **options):
+    return list(g.run({"x": x}, **options).values())
+
+
 def test_a_call_writes_one_node_and_no_function():
     g, x = start()
     y = g.output(SoftCap(x, limit=5), "y")
@@ -44,12 +48,12 @@ def test_a_call_writes_one_node_and_no_function():
     assert [(node.domain, node.op_type) for node in model.graph.node] == [("tests.custom", "SoftCap")]
     assert model.graph.node[0].attribute[0].f == 5 and not model.functions
     assert {each.domain: each.version for each in model.opset_import}["tests.custom"] == 1
-    assert_close(g.run({"x": X}), [np.tanh(X / 5) * 5])
+    assert_close(computed(g, X), [np.tanh(X / 5) * 5])
 
 
 def test_a_call_by_name_is_inferred_too():
     g, _ = start()
-    assert g.get_shape(g.make_node("SoftCap", ["x"], ["y"], domain="tests.custom").output[0]) == ("n", 4)
+    assert g.get_shape(g.make_node("SoftCap", ["x"], ["y"], domain="tests.custom")) == ("n", 4)
     assert len(g.domain("tests.custom").Halves("x")) == 2
     assert "Keeps x within" in g.domain("tests.custom").SoftCap.__doc__
 
@@ -81,7 +85,7 @@ def test_outputs_optional_inputs_and_literals():
         assert each.shape == (x.shape[0], 2)
         g.output(each, f"y{index}")
     data = X.astype(np.float64)
-    assert_close(g.run({"x": data}), [data[:, :2], data[:, 2:], data[:, 2:] * 0.1, data[:, :2] * 0.1], 1e-12, 0)
+    assert_close(computed(g, data), [data[:, :2], data[:, 2:], data[:, 2:] * 0.1, data[:, :2] * 0.1], 1e-12, 0)
 
 
 def test_types_only():
@@ -93,7 +97,7 @@ def test_types_only():
         g.expand()
     assert snapshot(g) == before
     with pytest.raises(gb.RunError, match="Voxelize"):
-        g.run({"x": X})
+        computed(g, X)
 
 
 def test_a_loaded_model_is_inferred_verified_and_folded():
@@ -104,7 +108,7 @@ def test_a_loaded_model_is_inferred_verified_and_folded():
     assert gb.load(model).get_shape(model.graph.node[0].output[0]) == ("n", 4)
     optimized = gb.optimize(model, verify=True)
     assert op_types(optimized) == ["SoftCap", "Add"]
-    assert_close(gb.load(optimized).run({"x": X}), [np.tanh(X / 30) * 30 + np.tanh(X[0] / 2) * 2])
+    assert_close(computed(gb.load(optimized), X), [np.tanh(X / 30) * 30 + np.tanh(X[0] / 2) * 2])
 
 
 def test_expand_goes_through_bodies_branches_and_functions():
@@ -114,7 +118,7 @@ def test_expand_goes_through_bodies_branches_and_functions():
 
     g, x = start()
     y = g.output(gb.cond(x.sum() < 1, lambda: CappedSum(x, twice(x)), lambda: x), "y")
-    expected = g.run({"x": X})
+    expected = computed(g, X)
     capped = np.tanh(np.tanh(X / 30)) * 30
     assert_close(expected, [np.tanh(X) + np.tanh(capped / 2) * 2])
     g.expand()
@@ -153,7 +157,7 @@ def test_defining_again_replaces():
 
         y = Repeated(x)
         assert y.shape[1] == 4 * count
-        assert_close(g.run({"x": X}, fetch=[y]), [np.tile(X, count)])
+        assert_close(computed(g, X, fetch=[y]), [np.tile(X, count)])
 
 
 def test_a_model_keeps_the_version_that_it_imports():
@@ -166,7 +170,7 @@ def test_a_model_keeps_the_version_that_it_imports():
         g, x = start()
         g.output(gb.operator("tests.versions", version)(Scaled)(x), "y")
         models.append(g.to_onnx())
-    assert [gb.load(model).run({"x": X})[0][0, 0] for model in models] == [-40, -80]
+    assert [computed(gb.load(model), X)[0][0, 0] for model in models] == [-40, -80]
 
 
 def test_random_bodies_are_not_merged():
@@ -184,7 +188,7 @@ def test_a_local_function_of_the_same_name_wins():
     model = parse("(float[N, 4] x) => (float[N, M] y) { t = tests.custom.SoftCap(x) y = Neg(t) }", functions=text)
     model.opset_import.append(onnx.helper.make_opsetid("tests.custom", 1))
     assert gb.load(model).get_shape("t") == ("N", 8)
-    assert_close(gb.load(model).run({"x": X}), run(model, x=X))
+    assert_close(computed(gb.load(model), X), run(model, x=X))
     assert_close(run(gb.optimize(model), x=X), run(model, x=X))
 
 
