@@ -34,6 +34,7 @@ from graph_builder.rewrite.rule import Rule
 if TYPE_CHECKING:
     from graph_builder.dsl.custom import operator
     from graph_builder.dsl.operators import MlVarOperators, StandardVarOperators
+    from graph_builder.numpy.tracing.entry import trace
 
     op: StandardVarOperators
     ml: MlVarOperators
@@ -53,6 +54,7 @@ else:
 # A public name, and its module. Editors and mypy get it from the imports above.
 _LOADED_ON_USE: dict[str, str] = {
     "operator": "dsl.custom",
+    "trace": "numpy.tracing.entry",
 }
 
 __version__ = "0.1.0"
@@ -91,6 +93,7 @@ __all__ = [
     "profile",
     "scan",
     "to_code",
+    "trace",
     "verify",
     "while_loop",
 ]

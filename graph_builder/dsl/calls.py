@@ -8,11 +8,11 @@ import numpy as np
 
 from graph_builder.dims import Condition, Dim
 from graph_builder.dims.torch_sizes import once_per_class
-from graph_builder.dsl.tracing import trace_attributes
+from graph_builder.dsl.tracing import named_operand, trace_attributes
 from graph_builder.dsl.var import Var, readable
 from graph_builder.emit.draft import Outputs
 from graph_builder.emit.emitter import Emitter
-from graph_builder.emit.interface import named_value, parse_type
+from graph_builder.emit.interface import parse_type
 from graph_builder.emit.namer import BY_NAME_PREFIX
 from graph_builder.errors import GraphError, SignatureError
 from graph_builder.ir import naming
@@ -92,7 +92,7 @@ def _is_one_new_name(outputs: object, defined: Container[str]) -> bool:
 def _operand(emitter: Emitter, arg: Any, by_var: bool) -> Any:
     if isinstance(arg, str):
         if by_var and arg:
-            return named_value(emitter, arg)
+            return named_operand(emitter, arg)
         return (emitter.lookup(arg) or naming.refer(emitter.graph, str(arg))) if arg else None
     if isinstance(arg, Var):
         return readable(emitter, arg)

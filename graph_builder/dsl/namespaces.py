@@ -11,7 +11,14 @@ from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import add_named_initializer
 from graph_builder.emit.opsets.versions import check_operator
-from graph_builder.errors import GraphError, SignatureError
+from graph_builder.errors import (
+    GraphBuilderError,
+    GraphError,
+    SignatureError,
+    at_users_line,
+    drop_our_frames,
+    methods_at_users_line,
+)
 from graph_builder.schemas import ML_DOMAIN, history, operator_names
 
 
@@ -26,6 +33,7 @@ def find_emitter(args: Iterable[Any], what: str) -> Emitter:
     raise GraphError(f"{what} has no Var among its arguments, so it cannot tell which builder is meant.")
 
 
+@methods_at_users_line()
 class Operators:
     """The operators of one domain. Given a Var or a Dim, a call returns Vars; given names and literals, names.
 
@@ -76,13 +84,18 @@ class Operators:
             by_var = always or has_vars(args) or (has_vars(keywords.values()) if keywords else False)
             if gives_indices and not by_var and emitter.opset >= 8 and keywords.get("outputs") is None:
                 keywords["outputs"] = 2
-            return call(emitter, domain, op_type, args, keywords, by_var)
+            try:
+                return call(emitter, domain, op_type, args, keywords, by_var)
+            except GraphBuilderError as error:
+                drop_our_frames(error)
+                raise
 
         return operator
 
     def _unbound(self, op_type: str) -> Callable[..., Any]:
         domain = self._domain
 
+        @at_users_line
         def operator(*args: Any, **keywords: Any) -> Any:
             if args and type(args[0]) is Var:
                 return call(args[0]._emitter, domain, op_type, args, keywords, True)

@@ -12,6 +12,7 @@ from graph_builder.emit.expanding import expand
 from graph_builder.errors import RunError
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
+from graph_builder.run.carriers import Carriers
 from graph_builder.schemas import is_defined_by_user
 from graph_builder.serde import saving
 
@@ -40,6 +41,8 @@ class Runtime:
         if (optimized or isinstance(model, Path)) and not onnxruntime:
             raise RunError("measuring a model on feeds needs onnxruntime: pip install onnxruntime.")
         self._name = "onnxruntime" if onnxruntime else "the reference evaluator"
+        self._carriers = Carriers()
+        model = model if isinstance(model, Path) else self._carriers.fitted(model)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             source: Any = Path(folder, "model.onnx")
             if isinstance(model, Path):
@@ -56,7 +59,7 @@ class Runtime:
     def run(self, feeds: Mapping[str, Any]) -> list[Any]:
         try:
             with np.errstate(all="ignore"):  # the reference evaluator would warn of each NaN
-                return list(self._evaluator.run(None, dict(feeds)))
+                return self._carriers.results(self._evaluator.run(None, self._carriers.feeds(feeds)))
         except Exception as error:
             raise RunError(f"{self._name} cannot run the model: {_one_line(error)}") from None
 
