@@ -6,9 +6,11 @@ Each function takes an anchor, which is any Var of the builder to write into, an
 
 import difflib
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from typing import Any, TypeVar
+
+import numpy as np
 
 from graph_builder.errors import UnsupportedError
 
@@ -43,15 +45,41 @@ def all_functions() -> dict[str, Callable[..., Any]]:
     return FUNCTIONS
 
 
+def public_name(name: str) -> str:
+    """The ufuncs behind `np.strings` do not say that they belong there."""
+    return f"strings.{name}" if not hasattr(np, name) and hasattr(np.strings, name) else name
+
+
 def missing_function(name: str) -> UnsupportedError:
     """The error for a function that no module has. It offers the nearest that works."""
-    advice = INSTEAD.get(name) or INSTEAD.get(name.partition(".")[0]) or INSTEAD.get(name.rpartition(".")[2])
+    name = public_name(name)
+    family, _, last = name.rpartition(".")
+    advice = INSTEAD.get(name) or INSTEAD.get(family) or INSTEAD.get(last)
     if advice is None:
-        close = difflib.get_close_matches(name, all_functions(), n=1)
+        close = difflib.get_close_matches(name, [each for each in all_functions() if each[0] != "_"], n=1)
         advice = (
             "".join(f"The nearest that works is np.{each}. " for each in close) + "gb.op has all of ONNX's operators."
         )
     return UnsupportedError(f"numpy.{name} is not supported on a Var. {advice}")
+
+
+def accepts(function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]) -> bool:
+    """Whether NumPy's arguments fit the signature of a function here."""
+    try:
+        inspect.signature(function).bind(None, *args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def from_out_on_by_name(name: str, args: Sequence[object]) -> dict[str, object]:
+    """The positional arguments from NumPy's `out` on. The functions here lack it, and take what follows by name."""
+    try:
+        names = list(inspect.signature(getattr(np, name)).parameters)
+        start = names.index("out")
+    except (AttributeError, TypeError, ValueError):
+        return {}
+    return dict(zip(names[start:], args[start:], strict=False)) if len(args) <= len(names) else {}
 
 
 def refused_arguments(name: str, function: Callable[..., Any], keywords: Iterable[str]) -> UnsupportedError:

@@ -10,7 +10,16 @@ from typing import Any, NoReturn
 import numpy as np
 
 from graph_builder.dims import Condition, Dim, Size
-from graph_builder.dsl.registry import FUNCTIONS, find, missing_function, refused_arguments
+from graph_builder.dims.askers import is_asked_by
+from graph_builder.dsl.direct import OPERATORS, need_no_promotion
+from graph_builder.dsl.registry import (
+    FUNCTIONS,
+    accepts,
+    find,
+    from_out_on_by_name,
+    missing_function,
+    refused_arguments,
+)
 from graph_builder.emit.draft import removed_error
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import state_shape
@@ -49,8 +58,9 @@ def apply(anchor: Var, name: str, args: Sequence[Any], kwargs: dict[str, Any] | 
         return function(anchor, *args, **kwargs)
     except BaseException as error:
         emitter.rollback(mark)
-        below = error.__traceback__ and error.__traceback__.tb_next
-        if type(error) is TypeError and below is None:  # the call itself failed, on its arguments
+        if type(error) is TypeError and not accepts(function, args, kwargs or {}):
+            if moved := from_out_on_by_name(name, args):
+                return apply(anchor, name, args[: -len(moved)], moved | (kwargs or {}))
             raise refused_arguments(name, function, kwargs or ()) from None
         if isinstance(error, (ShapeError, DTypeError)) and not is_located(error):
             if not isinstance(error, ComplexOperandError) or name == "complex" or not find("complex"):
@@ -62,6 +72,17 @@ def apply(anchor: Var, name: str, args: Sequence[Any], kwargs: dict[str, Any] | 
     return apply(anchor, "complex", (name, args, kwargs or {}))
 
 
+def _directly(anchor: Var, name: str, args: Sequence[object]) -> Var | None:
+    """The result of a ufunc, if the fast path can give it."""
+    emitter = anchor._emitter
+    if name not in OPERATORS or emitter.is_stale:
+        return None
+    operands = [readable(emitter, arg) if type(arg) is Var else arg for arg in args]
+    if not need_no_promotion(operands, anchor._value.elem_type):
+        return None
+    return Var(emitter, emitter.call("", OPERATORS[name], operands, {})[0])
+
+
 def _is_foreign(kind: type) -> bool:
     """Whether this is another array type, such as a complex or a mutable array, which gets to handle the call."""
     return kind is not Var and not issubclass(kind, _OPERANDS) and hasattr(kind, "__array_function__")
@@ -69,9 +90,12 @@ def _is_foreign(kind: type) -> bool:
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Var, Any], Var]:
     def method(self: Var, other: Any) -> Var:
+        operands = (other, self) if reflected else (self, other)
+        if (result := _directly(self, name, operands)) is not None:
+            return result
         if not isinstance(other, (Var, *_OPERANDS)) and not is_from_torch(type(other)):
             return NotImplemented  # type: ignore[no-any-return]
-        return apply(self, name, (other, self) if reflected else (self, other))  # type: ignore[no-any-return]
+        return apply(self, name, operands)  # type: ignore[no-any-return]
 
     return method
 
@@ -240,11 +264,13 @@ class Var:
 
     def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Var:
         """Like `numpy.reshape`. The sizes may be ints, `Dim`s or scalar Vars."""
-        return self._call("reshape", shape[0] if len(shape) == 1 else shape, order)
+        result: Var = apply(self, "reshape", (self, shape[0] if len(shape) == 1 else shape, order))
+        return result
 
     def transpose(self, *axes: Any) -> Var:
         """Like `numpy.transpose`."""
-        return self._call("transpose", axes[0] if len(axes) == 1 else axes or None)
+        result: Var = apply(self, "transpose", (self, axes[0] if len(axes) == 1 else axes or None))
+        return result
 
     def compress(self, condition: Any, axis: int | None = None) -> Var:
         """Like `numpy.compress`."""
@@ -264,6 +290,8 @@ class Var:
         return apply(self, "__array_namespace__", (), {"api_version": api_version})
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if method == "__call__" and not kwargs and (result := _directly(self, ufunc.__name__, inputs)) is not None:
+            return result
         for item in (*inputs, *kwargs.get("out", ()), kwargs.get("where")) if kwargs else inputs:
             if type(item) is not Var and _is_foreign(type(item)):
                 return NotImplemented
@@ -289,6 +317,8 @@ class Var:
     def __len__(self) -> int:
         shape = sizes(self)
         if not shape or not isinstance(shape[0], int):
+            if shape and is_asked_by("sklearn", "_num_samples", "check_consistent_length"):
+                return hash(shape[0]) % sys.maxsize  # it only compares the lengths with each other
             raise UnsupportedError(f"{self._label()} has no fixed length. Use .shape[0], or gb.scan to go over it.")
         return shape[0]
 

@@ -45,8 +45,8 @@ def _by_doubling(combine: _Combine, x: Var, axis: int) -> Var:
     length = sizes(x)[axis]
     state: tuple[Var, Any] = x, 1
     if not isinstance(length, int) or length > _LONGEST_UNROLLED:
-        state = while_loop(lambda state: state[1] < length, lambda state: step(*state), (x, lift(x, 1)))
-        return state[0]
+        total: Var = while_loop(lambda state: state[1] < length, lambda state: step(*state), (x, lift(x, 1)))[0]
+        return total
     while state[1] < length:
         state = step(*state)
     return state[0]
@@ -58,7 +58,9 @@ def _one_by_one(combine: _Combine, x: Var, axis: int) -> Var:
         return (total, False), total
 
     rows = xp.moveaxis(x, axis, 0)
-    return xp.moveaxis(scan(step, (xp.zeros_like(x, shape=rows.shape[1:]), lift(x, True)), rows)[1], 0, axis)
+    blank = xp.zeros_like(x, shape=rows.shape[1:])
+    padded = op.Concat(rows, blank[None], axis=0)  # onnxruntime cannot scan nothing
+    return xp.moveaxis(scan(step, (blank, lift(x, True)), padded)[1][:-1], 0, axis)
 
 
 @on_arrays("cumsum")

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Any, cast
 
 import numpy as np
 
 from graph_builder import dims
 from graph_builder.dsl.registry import implements
-from graph_builder.dsl.var import Var, emitter_of, sizes
+from graph_builder.dsl.var import Var, emitter_of, readable, sizes
 from graph_builder.emit.sizes import shortest_target
 from graph_builder.errors import ShapeError, UnsupportedError
 from graph_builder.numpy.arguments import axes_of, axis_of, integers, size_list
@@ -16,7 +17,9 @@ from graph_builder.numpy.promotion import lift
 from graph_builder.numpy.registering import on_arrays
 from graph_builder.numpy.spelling import op
 from graph_builder.ops.axes import broadcast_shapes, check_broadcasts_into, normalize_axes
+from graph_builder.types import Array, Shape
 
+_INTS, _SIZES = frozenset([int]), frozenset([int, dims.Dim])
 END = 2**63 - 1  # as the bound of a slice
 
 
@@ -32,27 +35,37 @@ def _reshape(a: Var, shape: Any, order: str | None) -> Var:
         raise UnsupportedError(f"a Var has no memory layout, which order={order!r} asks about. Use 'C' or 'F'.")
     if isinstance(shape, Var) and shape.ndim == 1 and shape.value.content is None:
         return op.Reshape(a, shape.astype(np.int64), allowzero=_allowzero(a))
-    target = size_list(a, shape)
-    if Var in map(type, target):
-        return op.Reshape(a, target, allowzero=_allowzero(a))
+    is_plain = type(shape) is tuple and _SIZES.issuperset(map(type, shape))
+    given = shape if is_plain else tuple(size_list(a, shape))
+    if not is_plain and Var in map(type, given):
+        return op.Reshape(a, given, allowzero=_allowzero(a))
+    old, emitter = a.shape, emitter_of(a)
+    target, constant = _target(old, given)
+    if target == old:
+        return a
+    if constant is not None:
+        return Var(emitter, emitter.call("", "Reshape", (readable(emitter, a), constant), {})[0])
+    allowzero = _allowzero(a) if 0 not in target and (-1 in target or emitter.opset < 13) else 1
+    result = op.Reshape(a, list(target), allowzero=allowzero)
+    return result.with_shape([None if size == -1 else size for size in target]) if emitter.opset < 13 else result
+
+
+@lru_cache(maxsize=4096)
+def _target(old: Shape | None, given: tuple[dims.Size, ...]) -> tuple[tuple[dims.Size, ...], Array | None]:
+    """The new shape, with its -1 worked out where it can be, and the constant that gives it, if there is one."""
+    target = list(given)
     if any(dims.at_least(-2, size) for size in target):
         raise ShapeError(f"a size cannot be negative, but for one -1: {target}.")
-    if a.shape is not None:
-        if target.count(-1) == 1 and (rest := dims.divide_exactly(a.size, -math.prod(target))) is not None:
+    if old is not None:
+        count = math.prod(cast(Sequence[dims.Size], old))
+        if target.count(-1) == 1 and (rest := dims.divide_exactly(count, -math.prod(target))) is not None:
             target[target.index(-1)] = rest
-        if -1 not in target and dims.differ(a.size, math.prod(target)):
-            raise ShapeError(f"{a.size} elements cannot take the shape {target}.")
-        if tuple(target) == a.shape:
-            return a
+        if -1 not in target and dims.differ(count, math.prod(target)):
+            raise ShapeError(f"{count} elements cannot take the shape {target}.")
     if -1 in target and 0 in target:
         raise ShapeError(f"the -1 in {target} could be any size, since another size is 0.")
-    plain = shortest_target(a.shape, target)
-    if plain is not None:
-        return op.Reshape(a, np.array(plain, np.int64))
-    result = op.Reshape(
-        a, target, allowzero=_allowzero(a) if 0 not in target and (-1 in target or emitter_of(a).opset < 13) else 1
-    )
-    return result.with_shape([None if size == -1 else size for size in target]) if emitter_of(a).opset < 13 else result
+    constant = shortest_target(old, target)
+    return tuple(target), None if constant is None else np.array(constant, np.int64)
 
 
 def _allowzero(a: Var) -> int | None:
@@ -86,11 +99,19 @@ def broadcast_sizes(first: Var, *args: Any) -> tuple[Any, ...]:
 
 @implements("transpose", "permute_dims")
 def transpose(first: Var, a: Any, axes: Any = None) -> Var:
-    a = lift(first, a)
+    return _transpose(lift(first, a), axes)
+
+
+def _transpose(a: Var, axes: Any) -> Var:
     if axes is None:
         return a if a.ndim in (0, 1) else op.Transpose(a)
-    perm = axes_of(a, axes)
-    return a if perm == list(range(a.ndim or -1)) or a.ndim == 0 == len(perm) else op.Transpose(a, perm=perm)
+    rank, emitter = a.ndim, emitter_of(a)
+    in_order = list(range(rank or 0))
+    is_plain = type(axes) is tuple and _INTS.issuperset(map(type, axes)) and sorted(axes) == in_order
+    perm = list(axes) if is_plain else axes_of(a, axes)
+    if rank is not None and perm == in_order:
+        return a
+    return Var(emitter, emitter.call("", "Transpose", (readable(emitter, a),), {"perm": perm})[0])
 
 
 @on_arrays("swapaxes")

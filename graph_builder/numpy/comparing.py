@@ -78,6 +78,12 @@ def imag(val: Var) -> Var:
     return xp.zeros_like(real(val))
 
 
+@on_arrays("angle")
+def angle(z: Var, deg: bool = False) -> Var:
+    radians = xp.arctan2(0, real(z))
+    return xp.degrees(radians) if deg else radians
+
+
 @on_arrays("isreal")
 def isreal(x: Var) -> Var:
     return xp.ones_like(real(x), bool)

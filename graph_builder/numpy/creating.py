@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from graph_builder.dims import Dim
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import ShapeError, warn
 from graph_builder.numpy.arguments import size_list
 from graph_builder.numpy.arranging import broadcast_to, with_rank
 from graph_builder.numpy.promotion import common_dtype, holds_unknowns, lift, promoted, select
+from graph_builder.numpy.registering import flag
 from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.tables import failing_unless
 
 # A model has no memory layout, so `order` changes nothing here. The one way to see it, ravel(order="K"), is refused.
 
@@ -49,6 +52,17 @@ def ascontiguousarray(like: Var, a: Any, dtype: Any = None) -> Var:
     return x[None] if x.shape == () else x
 
 
+@implements("asarray_chkfinite")
+def asarray_chkfinite(like: Var, a: Any, dtype: Any = None, order: Any = None) -> Var:
+    x = lift(like, a, dtype)
+    return failing_unless(xp.isfinite(x).all(), x, "asarray_chkfinite needs finite values")
+
+
+@implements("require")
+def require(like: Var, a: Any, dtype: Any = None, requirements: Any = None) -> Var:
+    return lift(like, a, dtype)
+
+
 @implements("astype")
 def astype(like: Var, x: Any, dtype: Any, *, copy: bool = True, device: Any = None) -> Var:
     return asarray(like, x, dtype, device=device)
@@ -73,8 +87,15 @@ def arange(like: Var, start: Any = 0, stop: Any = None, step: Any = 1, dtype: An
     bounds = [*((0, start) if stop is None else (start, stop)), 1 if step is None else step]
     if all(isinstance(bound, (int, float, np.number)) for bound in bounds):
         return lift(like, np.arange(*bounds, dtype=dtype))
-    wide = np.float64 if common_dtype(bounds).kind == "f" else np.int64
-    return op.Range(*(lift(like, bound, wide) for bound in bounds)).astype(dtype or wide)
+    if common_dtype(bounds).kind != "f":
+        return op.Range(*(lift(like, bound, np.int64) for bound in bounds)).astype(dtype or np.int64)
+    if all(isinstance(bound, (int, Dim)) or (isinstance(bound, float) and bound.is_integer()) for bound in bounds):
+        whole = [bound if isinstance(bound, Dim) else int(bound) for bound in bounds]  # so that the size is known
+        return arange(like, *whole).astype(dtype or np.float64)
+    first, last, stride = (lift(like, bound, np.float64) for bound in bounds)
+    # A runtime's Range adds the step again and again, and so drifts.
+    counted = op.Range(lift(like, 0), op.Ceil((last - first) / stride).astype(np.int64), 1)
+    return (counted * stride + first).astype(dtype or np.float64)
 
 
 @implements("linspace")
@@ -94,10 +115,10 @@ def linspace(
     (num,) = size_list(like, [num])
     if isinstance(num, int) and num < 0:
         raise ShapeError(f"the number of samples cannot be negative: {num}.")
-    if not retstep and not holds_unknowns([start, stop, num]):
-        return lift(like, np.linspace(start, stop, num, endpoint, dtype=dtype, axis=axis))
+    if not flag(retstep) and not holds_unknowns([start, stop, num]):
+        return lift(like, np.linspace(start, stop, num, bool(flag(endpoint)), dtype=dtype, axis=axis))
     first, last, _ = promoted(like, [start, stop, 1.0])
-    gaps = lift(like, num - bool(endpoint), np.int64)
+    gaps = lift(like, num - bool(flag(endpoint)), np.int64)
     step = (last - first) / xp.maximum(gaps, 1).astype(first.dtype)
     at = arange(like, num)[(..., *[None] * len(sizes(step)))]
     samples = at.astype(step.dtype) * step + first

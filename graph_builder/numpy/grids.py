@@ -12,7 +12,7 @@ from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import DTypeError, ShapeError, UnsupportedError
 from graph_builder.numpy.arguments import size_list
-from graph_builder.numpy.creating import arange, linspace, tri
+from graph_builder.numpy.creating import arange, full, linspace, tri
 from graph_builder.numpy.promotion import common_dtype, is_weak, lift
 from graph_builder.numpy.registering import on_arrays, one_of
 from graph_builder.numpy.spelling import op, xp
@@ -107,6 +107,11 @@ def _triangle_indices_from(upper: bool, first: Var, arr: Any, k: Any = 0) -> tup
 for _name, _upper in (("triu", True), ("tril", False)):
     implements(f"{_name}_indices")(partial(_triangle_indices, _upper))
     implements(f"{_name}_indices_from")(partial(_triangle_indices_from, _upper))
+
+
+@implements("mask_indices")
+def mask_indices(first: Var, n: Any, mask_func: Callable[[Var, Any], Var], k: Any = 0) -> tuple[Var, ...]:
+    return tuple(mask_func(full(first, (n, n), 1), k).nonzero())
 
 
 def _as_index(x: Var) -> Var:

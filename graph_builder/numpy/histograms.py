@@ -1,6 +1,7 @@
 """NumPy's functions that count values into bins."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,9 @@ import numpy as np
 from graph_builder.dims import Dim, at_least, differ
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
-from graph_builder.errors import DTypeError, ShapeError, SignatureError, UnsupportedError
+from graph_builder.errors import DTypeError, ShapeError, SignatureError, UnsupportedError, some_of
 from graph_builder.numpy.creating import linspace
-from graph_builder.numpy.promotion import common_dtype, lift, promoted, select
+from graph_builder.numpy.promotion import common_dtype, inexact, lift, promoted, select
 from graph_builder.numpy.registering import on_arrays
 from graph_builder.numpy.spelling import xp
 from graph_builder.numpy.tables import count_below, failing_unless, lookup, totals_by_index
@@ -36,7 +37,7 @@ def bincount(x: Var, weights: Var | None = None, minlength: Any = 0) -> Var:
 
 
 def _is_count(bins: Any) -> bool:
-    return isinstance(bins, (int, np.integer, Dim)) or getattr(bins, "ndim", None) == 0
+    return isinstance(bins, (int, np.integer, Dim, str)) or getattr(bins, "ndim", None) == 0
 
 
 def _ends(x: Var, span: Any) -> tuple[Any, Any]:
@@ -55,9 +56,32 @@ def _ends(x: Var, span: Any) -> tuple[Any, Any]:
     return low - margin, high + margin
 
 
+def _doane(x: Var, n: Var, spread: Var) -> Var:
+    skew = (((x - x.mean()) / x.std()) ** 3).mean()
+    return spread / (1 + xp.log2(n) + xp.log2(1 + abs(skew) / xp.sqrt(6 * (n - 2) / ((n + 1) * (n + 3)))))
+
+
+# The width of a bin, from the values, their number and the distance between their extremes.
+_WIDTHS: dict[str, Callable[[Var, Var, Var], Var]] = {
+    "sqrt": lambda x, n, spread: spread / xp.sqrt(n),
+    "sturges": lambda x, n, spread: spread / (xp.log2(n) + 1),
+    "rice": lambda x, n, spread: spread / (2 * n ** (1 / 3)),
+    "scott": lambda x, n, spread: (24 * math.sqrt(math.pi) / n) ** (1 / 3) * x.std(),
+    "doane": _doane,
+    "fd": lambda x, n, spread: 2 * xp.subtract(*xp.nanpercentile(x, [75, 25])) * n ** (-1 / 3),
+    "auto": lambda *of: xp.minimum(xp.maximum(_WIDTHS["fd"](*of), _WIDTHS["sqrt"](*of) / 2), _WIDTHS["sturges"](*of)),
+}
+
+
+def _estimated_count(x: Var, rule: str, length: Var | float) -> Var:
+    if rule not in _WIDTHS:
+        raise UnsupportedError(f"bins={rule!r} is not supported on a Var. It has {some_of(_WIDTHS, 7)}.")
+    values, n = inexact(x), lift(x, x.size)
+    width = _WIDTHS[rule](values, n.astype(np.float64), values.max(initial=-np.inf) - values.min(initial=np.inf))
+    return select(width > 0, xp.ceil(length / (width if x.dtype.kind == "f" else xp.maximum(width, 1))), 1).astype(int)
+
+
 def _edges(x: Var, bins: Any, span: Any, in_type_of_data: bool = True) -> Var:
-    if isinstance(bins, str):
-        raise UnsupportedError(f"bins={bins!r} is not supported on a Var. Give the number of bins, or their edges.")
     if not _is_count(bins):
         edges = lift(x, bins)
         known = edges.constant
@@ -67,6 +91,8 @@ def _edges(x: Var, bins: Any, span: Any, in_type_of_data: bool = True) -> Var:
     if isinstance(bins, (int, np.integer)) and bins < 1:
         raise ShapeError(f"the number of bins must be positive, not {bins}.")
     low, high = _ends(x, span)
+    if isinstance(bins, str):
+        bins = _estimated_count(x.ravel() if span is None else x[(x >= low) & (x <= high)], bins, high - low)
     dtype = common_dtype([low, high, 0.5, x]) if in_type_of_data else None
     return lift(x, linspace(x, low, high, bins + 1, dtype=dtype))
 
@@ -87,12 +113,14 @@ def _bin_of(x: Var, edges: Var, are_even: bool) -> Var:
 @on_arrays("histogram_bin_edges")
 def histogram_bin_edges(a: Var, bins: Any = 10, range: Any = None, weights: Var | None = None) -> Var:
     _check_weights(weights, sizes(a))
+    if isinstance(bins, str) and weights is not None:
+        raise SignatureError("as in NumPy, the number of bins cannot be estimated for weighted values.")
     return _edges(a.astype(np.uint8) if a.dtype == bool else a, bins, range)
 
 
 @on_arrays("histogram")
 def histogram(
-    a: Var, bins: Any = 10, range: Any = None, density: Any = None, weights: Var | None = None
+    a: Var, bins: Any = 10, range: Any = None, density: bool = False, weights: Var | None = None
 ) -> tuple[Var, Var]:
     edges = histogram_bin_edges(a, bins, range, weights)
     terms = None if weights is None else weights.ravel().astype(np.float64 if weights.dtype.kind == "f" else np.int64)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from graph_builder import dims
-from graph_builder.dsl.control import scan
+from graph_builder.dsl.control import fori_loop, scan
 from graph_builder.dsl.var import Var, sizes
-from graph_builder.errors import ShapeError, SignatureError
+from graph_builder.errors import ShapeError, SignatureError, UnsupportedError
 from graph_builder.numpy.creating import arange
-from graph_builder.numpy.promotion import lift, promoted
+from graph_builder.numpy.promotion import lift, promoted, select
 from graph_builder.numpy.registering import on_arrays
 from graph_builder.numpy.spelling import op, xp
 
@@ -26,7 +26,7 @@ def polyval(p: Var, x: Var) -> Var:
     if isinstance(count, int) and 0 < count <= _MOST_UNROLLED:
         rows: Any = p if known is None else known.astype(x.dtype)
         return reduce(lambda total, row: total * x + row, rows, lift(x, 0, x.dtype))
-    total: Var = scan(lambda total, row: (total * x + row, None), xp.zeros_like(x + p.sum(0)), p)[0]
+    total: Var = scan(lambda total, row: (total * x + row, None), xp.zeros_like(x + p.sum(0), x.dtype), p)[0]
     return total
 
 
@@ -49,13 +49,43 @@ def polysub(a1: Var, a2: Var) -> Var:
 def _without_leading_zeros(p: Var) -> Var:
     if p.constant is not None:
         return lift(p, np.poly1d(p.constant).coeffs)
-    p = xp.atleast_1d(p)
+    p = xp.pad(xp.atleast_1d(p), (1, 0))  # no coefficients stand for 0
     return p[op.Concat(p[:-1] != 0, np.array([True]), axis=0).argmax() :]
 
 
 @on_arrays("polymul")
 def polymul(a1: Var, a2: Var) -> Var:
     return xp.convolve(_without_leading_zeros(a1), _without_leading_zeros(a2))
+
+
+@on_arrays("polydiv")
+def polydiv(u: Var, v: Var) -> tuple[Var, Var]:
+    """Long division. As in NumPy, the remainder loses its leading coefficients that are nearly 0."""
+    u, v = promoted(u, [xp.atleast_1d(u) + 0.0, xp.atleast_1d(v) + 0.0])
+    count = dims.maximum(u.size - v.size + 1, 0)
+    divisor = xp.pad(v, (0, dims.maximum(u.size - v.size, 0)))[: u.size].with_shape(u.shape)
+
+    def step(rest: Var, _: None) -> tuple[Var, Var]:
+        factor = select(lift(u, count > 0), rest[0] / v[0], 0)
+        return xp.roll(rest - factor * divisor, -1), factor
+
+    rest, quotient = scan(step, u, length=dims.maximum(count, 1))
+    rest = xp.roll(rest, dims.maximum(count, 1))
+    start = op.Concat(~(abs(rest[:-1]) <= 1e-8), np.array([True]), axis=0).argmax()
+    return quotient, rest[start:]
+
+
+@on_arrays("poly")
+def poly(seq_of_zeros: Var) -> Var:
+    if len(sizes(seq_of_zeros)) != 1:
+        raise UnsupportedError("on a Var, np.poly takes the roots along one axis, and no matrix.")
+    roots = seq_of_zeros.astype(np.float32 if seq_of_zeros.dtype == np.float32 else np.float64)
+
+    def times_factor(index: Var, p: Var) -> Var:
+        return p - xp.pad(p[:-1] * roots[index], (1, 0)).with_shape(p.shape)
+
+    found: Var = fori_loop(0, roots.size, times_factor, xp.pad(lift(roots, [1], roots.dtype), (0, roots.size)))
+    return found
 
 
 def _check_order(m: int) -> None:

@@ -55,7 +55,7 @@ def lift(like: Var, item: Any, dtype: Any = None) -> Var:
     if isinstance(item, Var):
         value = readable(emitter, item)
         if dtype is None or (elem_type := elem_type_of(dtype)) == value.elem_type:
-            return Var(emitter, value)
+            return item
         if DTYPES[elem_type].kind == "c":
             raise ComplexOperandError
         return Var(emitter, emitter.cast(value, elem_type))

@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Dim, at_least
+from graph_builder.dims import Dim, at_least, maximum
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
-from graph_builder.errors import UnsupportedError
+from graph_builder.errors import SignatureError
 from graph_builder.numpy.arguments import axes_of
-from graph_builder.numpy.promotion import holds_unknowns, lift, orderable, restored, select
-from graph_builder.numpy.registering import dtype_from_numpy
+from graph_builder.numpy.promotion import holds_unknowns, inexact, lift, orderable, restored, select
+from graph_builder.numpy.registering import dtype_from_numpy, flag
 from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.statistics import aligned_weights
+from graph_builder.numpy.tables import failing_unless
 
 _MOST_SELECTED = 4  # for more quantiles than these, one sort is faster than a selection for each
 _LONGEST_SORTED = 32
@@ -85,6 +87,25 @@ def _neighbours(rows: Var, q: Any, method: str, skip_nan: bool) -> tuple[Var, Va
     return below, above, position - low
 
 
+def _never_empty(rows: Var) -> Var:
+    """With one NaN in place of no values, so that the result is NaN."""
+    length = rows.shape[-1]
+    if at_least(length, 1):
+        return rows
+    return xp.pad(inexact(rows), [(0, 0)] * (rows.ndim - 1) + [(0, maximum(1 - length, 0))], constant_values=np.nan)
+
+
+def _weighted(rows: Var, weights: Var, q: Var, skip_nan: bool) -> Var:
+    """In each row, the smallest value up to which the weights make up the share `q`."""
+    order = rows.argsort()
+    ordered, weights = xp.take_along_axis(rows, order, -1), xp.take_along_axis(weights, order, -1)
+    totals = (select(ordered == ordered, weights, 0) if skip_nan else weights).cumsum(-1)
+    shares = (totals / totals[..., -1:])[..., None, :]
+    places = ((shares < q[:, None]) | (shares == 0)).sum(-1)
+    found = xp.take_along_axis(ordered, xp.minimum(places, rows.shape[-1] - 1), -1)
+    return found if skip_nan or rows.dtype.kind != "f" else select(xp.isnan(ordered[..., -1:]), np.nan, found)
+
+
 def _quantile(
     name: str,
     first: Var,
@@ -95,32 +116,40 @@ def _quantile(
     overwrite_input: bool = False,  # it only allows NumPy to spoil the input
     method: str = "linear",
     keepdims: bool = False,
-    weights: None = None,
+    weights: Any = None,
 ) -> Var:
-    if weights is not None:
-        raise UnsupportedError(f"numpy.{name} takes no weights on a Var. Use np.searchsorted on their np.cumsum.")
+    if weights is not None and method != "inverted_cdf":
+        raise SignatureError("as in NumPy, weights need method='inverted_cdf'.")
     x = lift(first, a)
     q = lift(first, q) if isinstance(q, (Var, Dim)) or holds_unknowns(q) else q
     dtype = dtype_from_numpy(getattr(np, name), x, q, method=method)
     fractions = (q if isinstance(q, Var) else np.asarray(q)).astype(np.float64) / (100 if "percent" in name else 1)
     rows, kept = _as_rows(x, axis)
-    below, above, part = _neighbours(rows, fractions.ravel(), method, name.startswith("nan"))
-    found = below.astype(dtype)
-    if method not in _WITHOUT_FRACTIONS:  # from the nearer value, so that both ends are exact
-        part, gap = lift(x, part, dtype), above.astype(dtype) - found
-        found = select(part < 0.5, found + gap * part, above.astype(dtype) - gap * (1 - part))
-    return xp.moveaxis(found, -1, 0).reshape((*fractions.shape, *(kept if keepdims else rows.shape[:-1])))
+    skips_nan = name.startswith("nan")
+    if isinstance(fractions, Var):
+        fractions = failing_unless(((fractions >= 0) & (fractions <= 1)).all(), fractions, f"{name} needs q in range")
+    if weights is not None:
+        shares = _as_rows(xp.broadcast_to(aligned_weights(lift(x, weights, np.float64), x, axis), x.shape), axis)[0]
+        found = _weighted(rows, shares, lift(x, fractions.ravel()), skips_nan)
+    else:
+        rows = _never_empty(rows) if skips_nan and dtype.kind == "f" else rows
+        below, above, part = _neighbours(rows, fractions.ravel(), method, skips_nan)
+        found = below.astype(dtype)
+        if method not in _WITHOUT_FRACTIONS and dtype.kind == "f":  # from the nearer value, so both ends are exact
+            part, gap = lift(x, part, dtype), above.astype(dtype) - found
+            found = select(part < 0.5, found + gap * part, above.astype(dtype) - gap * (1 - part))
+    return xp.moveaxis(found, -1, 0).reshape((*fractions.shape, *(kept if flag(keepdims) else rows.shape[:-1])))
 
 
 def _median(
     skip_nan: bool, first: Var, a: Any, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False
 ) -> Var:
     rows, kept = _as_rows(lift(first, a), axis)
-    below, above, part = _neighbours(rows, np.array([0.5]), "linear", skip_nan)
+    below, above, part = _neighbours(_never_empty(rows), np.array([0.5]), "linear", skip_nan)
     dtype = rows.dtype if rows.dtype.kind == "f" else np.float64
     below, above = (end.astype(np.promote_types(dtype, np.float32)) for end in (below, above))
     middle = select(lift(rows, part == 0), below, (below + above) / 2)
-    return middle.astype(dtype).reshape(kept if keepdims else rows.shape[:-1])
+    return middle.astype(dtype).reshape(kept if flag(keepdims) else rows.shape[:-1])
 
 
 for _name in ("quantile", "percentile", "nanquantile", "nanpercentile"):

@@ -84,12 +84,13 @@ def _extreme(
     if initial is None:
         _check_not_empty(x, axis)
     x = _masked(x, where, initial)
-    found = _reduce(op_type, orderable(op_type, x), axis, keepdims)
+    keys = orderable(op_type, x.astype(np.uint8) if x.dtype == bool else x)  # onnxruntime fails on zero booleans
+    found = _reduce(op_type, keys, axis, keepdims)
     if found is not x and (flags := _nan_flags(x)) is not None:
         found = op.Where(_any_flag(flags, axis, keepdims), np.nan, found)
-    if initial is not None:
+    if initial is not None:  # in the wider type, whose own limit is what an empty axis gives
         extreme = xp.maximum if op_type == "ReduceMax" else xp.minimum
-        return extreme(restored(found, x.dtype), lift(x, initial, x.dtype))
+        found = extreme(found, orderable(op_type, lift(x, initial, x.dtype)).astype(found.dtype))
     return restored(found, x.dtype)
 
 
@@ -112,7 +113,7 @@ def mean(a: Var, axis: Any = None, dtype: Any = None, *, keepdims: bool = False,
 
 @on_arrays("count_nonzero")
 def count_nonzero(a: Var, axis: Any = None, *, keepdims: bool = False) -> Var:
-    return a.astype(bool).sum(axis, keepdims=keepdims)
+    return (a != "" if dtype_of(a).kind == "O" else a.astype(bool)).sum(axis, keepdims=keepdims)
 
 
 @on_arrays("any")

@@ -38,7 +38,11 @@ class UniqueInverseResult(NamedTuple):
 
 def _by_operator(x: Var, keys: Var) -> UniqueAllResult:
     """The distinct rows of `x`, which are told apart by the rows of `keys`."""
-    _, first, inverse, counts = op.Unique(keys, axis=0 if keys.ndim > 1 else None, outputs=4)
+    if keys.ndim == 1 or at_least(keys.size, 1):
+        _, first, inverse, counts = op.Unique(keys, axis=0 if keys.ndim > 1 else None, outputs=4)
+    else:  # onnxruntime aborts on an empty matrix, so this one gets a first column, and a row that sorts last
+        padded = xp.pad(xp.pad(keys, ((0, 0), (1, 0))), ((0, 1), (0, 0)), constant_values=1)
+        first, inverse, counts = (part[:-1] for part in list(op.Unique(padded, axis=0, outputs=4))[1:])
     return UniqueAllResult(x[first], first, inverse.with_shape(x.shape[:1]), counts.with_shape(first.shape))
 
 

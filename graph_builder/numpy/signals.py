@@ -17,6 +17,7 @@ from graph_builder.numpy.promotion import inexact, lift, promoted, select, widen
 from graph_builder.numpy.registering import on_arrays, one_of
 from graph_builder.numpy.special import bessel_i0
 from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.tables import failing_unless
 
 _MOST_UNROLLED = 16
 
@@ -27,18 +28,31 @@ def _slide(signal: Var, taps: Var, mode: str, is_mirrored: bool = False) -> Var:
     half = count // 2 if not is_mirrored else (count - 1) // 2
     before, after = {"valid": (0, 0), "same": (half, count - 1 - half), "full": (count - 1, count - 1)}[mode]
     length = signal.shape[0] + before + after - count + 1
-    padded = xp.pad(signal, (before, after))
-    if signal.dtype in (np.float16, np.float32):  # onnxruntime's Conv has no other types
-        return op.Conv(padded[None, None], taps[None, None]).ravel().with_shape((length,))
+    known = taps.constant
+    if not dims.at_least(count, 1):  # onnxruntime's Conv never returns from a kernel without elements
+        taps = failing_unless(lift(taps, count) > 0, taps, "convolve and correlate need operands that are not empty")
 
-    def term(index: Any) -> Var:
-        tap = taps[index] if taps.constant is None or isinstance(index, Var) else taps.constant[index]
-        return padded[index : index + length].with_shape((length,)) * tap
+    def by_operator() -> Var:
+        return op.Conv(xp.pad(signal, (before, after))[None, None], taps[None, None]).ravel().with_shape((length,))
 
-    if isinstance(count, int) and count <= _MOST_UNROLLED:
-        return reduce(xp.add, map(term, range(count)))
-    total: Var = fori_loop(1, count, lambda index, total: total + term(index), term(0))
-    return total
+    def term(index: int | Var) -> Var:
+        """The products are padded rather than the signal, since a tap may be NaN or infinite."""
+        tap = taps[index] if known is None or isinstance(index, Var) else known[index]
+        products = signal * tap if mode == "valid" else xp.pad(signal * tap, (before, after))
+        return products[index : index + length].with_shape((length,))
+
+    def tap_by_tap() -> Var:
+        if isinstance(count, int) and count <= _MOST_UNROLLED:
+            return reduce(xp.add, map(term, range(count)))
+        total: Var = fori_loop(1, count, lambda index, total: total + term(index), term(0))
+        return total
+
+    if signal.dtype not in (np.float16, np.float32):  # onnxruntime's Conv has no other types
+        return tap_by_tap()
+    if mode == "valid" or (known is not None and np.isfinite(known).all()):
+        return by_operator()
+    found: Var = cond(xp.isfinite(taps).all(), by_operator, tap_by_tap)
+    return found
 
 
 def _correlation(a: Var, v: Var, mode: str, flips: bool) -> Var:

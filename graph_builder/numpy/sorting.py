@@ -82,6 +82,7 @@ def argpartition(a: Var, kth: Any, axis: Any = -1, kind: str = "introselect", or
     if not one_end or dims.at_least(_ALWAYS_SORTED, length) or dtype_of(x).kind == "O":
         return argsort(x, axis, None, order)
     count = dims.maximum(*(-place if from_end else place + 1 for place in known), dims.minimum(length, _ALWAYS_SORTED))
+    count = count * dims.minimum(length, 1)  # NumPy takes any kth for an empty axis
     x = xp.moveaxis(x, axis, -1)
     end = op.TopK(orderable("TopK", x), [count], largest=int(from_end))[1]
     is_left = op.ScatterElements(xp.ones_like(x, bool), end, xp.zeros_like(end, bool), axis=-1)

@@ -76,13 +76,13 @@ def average(
         total = lift(a, count_of(a, axis), mean.dtype)
     else:
         dtype = np.result_type(inexact(a).dtype, dtype_of(weights))
-        weights = _aligned(weights, a, axis).astype(dtype)
+        weights = aligned_weights(weights, a, axis).astype(dtype)
         total = weights.sum(axis, keepdims=keepdims)
         mean = (a.astype(dtype) * weights).sum(axis, keepdims=keepdims) / total
     return (mean, xp.broadcast_to(total, mean.shape)) if returned else mean
 
 
-def _aligned(weights: Var, a: Var, axis: Any) -> Var:
+def aligned_weights(weights: Var, a: Var, axis: Any) -> Var:
     """Weights have the shape of `a`, or the sizes of the axes that are averaged."""
     axes = list(range(len(sizes(a)))) if len(sizes(weights)) == a.ndim else [] if axis is None else axes_of(a, axis)
     if len(axes) != weights.ndim or any(differ(a.shape[index], size) for index, size in zip(axes, weights.shape)):  # noqa: B905

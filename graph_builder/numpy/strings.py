@@ -8,15 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dsl.control import fori_loop
+from graph_builder.dsl.control import fori_loop, while_loop
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
-from graph_builder.errors import DTypeError, UnsupportedError
+from graph_builder.errors import DTypeError, SignatureError, UnsupportedError
 from graph_builder.numpy.promotion import lift, select
 from graph_builder.numpy.sorting import ranks
 from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.tables import failing_unless
 
 _END = np.iinfo(np.int64).max  # what NumPy passes for "up to the end"
+_LENGTH_DIGITS = 10  # for more, the regular expressions outgrow RE2's memory
+_MARK = "\U0010ffff"  # marks the end of a string: Unicode keeps it out of texts, for uses such as this
+_BLANKS = " \t\n\v\f\r"
 
 
 def _text(first: Var, item: Any) -> Var:
@@ -127,8 +131,86 @@ def partition(first: Var, a: Any, sep: Any) -> tuple[Var, Var, Var]:
     return pieces[..., 0], select(counts > 1, _fixed(sep), ""), pieces[..., 1]
 
 
+@implements("str_len")
+def str_len(first: Var, a: Any) -> Var:
+    """Each binary digit of the length has a regular expression. The model stops at a string that is too long."""
+    x = _text(first, a)
+
+    def has_digit(value: int) -> Var:
+        pattern = f"(?s)(?:{_any_characters(2 * value)})*{_any_characters(value)}{_any_characters(value - 1, '0,')}"
+        return op.RegexFullMatch(x, pattern=pattern).astype(np.int64) * value
+
+    is_too_long = op.RegexFullMatch(x, pattern=f"(?s){_any_characters(2**_LENGTH_DIGITS)}.*").any()
+    length = reduce(xp.add, (has_digit(2**digit) for digit in range(_LENGTH_DIGITS)))
+    return failing_unless(~is_too_long, length, f"str_len needs strings shorter than {2**_LENGTH_DIGITS}")
+
+
+def _any_characters(count: int, at_least: str = "") -> str:
+    """RE2 repeats nothing more than 1000 times."""
+    return "".join(f".{{{at_least}{min(count - done, 1000)}}}" for done in range(0, count, 1000))
+
+
+@implements("find")
+def find(first: Var, a: Any, sub: Any, start: Any = 0, end: Any = None) -> Var:
+    pieces, counts = _pieces(_text(first, a), _fixed(sub, start, end), 1)
+    return select(counts > 1, str_len(first, select(counts > 1, pieces[..., 0], "")), -1)
+
+
+def _stripped(sides: str, first: Var, a: Any, chars: Any = None) -> Var:
+    x, unwanted = _text(first, a), sorted(set(_whitespace() if chars is None else _fixed(chars)))
+    for side in sides if unwanted else "":
+        one = f"[{_escaped(''.join(unwanted))}]"
+        pattern = f"(?s){one}.*" if side == "l" else f"(?s).*{one}"
+        x = while_loop(partial(_any_match, pattern), partial(reduce, partial(_without_one, side), unwanted), x)
+    return x
+
+
+def _whitespace() -> str:
+    return "".join(filter(str.isspace, map(chr, range(0x3001))))  # the last is the ideographic space
+
+
+def _any_match(pattern: str, x: Var) -> Var:
+    return op.RegexFullMatch(x, pattern=pattern).any()
+
+
+def _without_one(side: str, x: Var, character: str) -> Var:
+    if side == "l":
+        return select(startswith(x, x, character), _pieces(x, character, 1)[0][..., 1], x)
+    return select(endswith(x, x, character), _pieces(add(x, x, _MARK), character + _MARK, 1)[0][..., 0], x)
+
+
+def _justified(name: str, first: Var, a: Any, width: Any, fillchar: Any = " ") -> Var:
+    x, width = _text(first, a), lift(first, width, np.int64)
+    if len(_fixed(fillchar)) != 1:
+        raise SignatureError(f"what fills is one character, not {fillchar!r:.60}.")
+    gap = xp.maximum(width - str_len(first, x), 0)
+    left = {"ljust": xp.zeros_like, "rjust": xp.positive, "center": lambda gap: (gap + width % 2) // 2}[name](gap)
+    return multiply(first, fillchar, left) + x + multiply(first, fillchar, gap - left)
+
+
+@implements("strings.zfill")
+def zfill(first: Var, a: Any, width: Any) -> Var:
+    x = _text(first, a)
+    sign = select(startswith(x, x, "-"), "-", select(startswith(x, x, "+"), "+", ""))
+    digits = select(sign == "-", _without_one("l", x, "-"), _without_one("l", x, "+"))
+    return sign + _justified("rjust", x, digits, lift(x, width, np.int64) - (sign != ""), "0")
+
+
+def _compare_trimmed(name: str, first: Var, x1: Any, x2: Any) -> Var:
+    """Those of `np.char` overlook ASCII whitespace at the ends."""
+    trimmed = (
+        each.rstrip(_BLANKS) if isinstance(each, str) else _stripped("r", first, each, _BLANKS) for each in (x1, x2)
+    )
+    return _compare(name, first, *trimmed)
+
+
 for _name in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"):
     implements(f"strings.{_name}")(partial(_compare, _name))
+    implements(f"char.{_name}")(partial(_compare_trimmed, _name))
+for _name, _sides in (("strip", "lr"), ("lstrip", "l"), ("rstrip", "r")):
+    implements(f"strings.{_name}", f"_{_name}_whitespace", f"_{_name}_chars")(partial(_stripped, _sides))
+for _name in ("ljust", "rjust", "center"):
+    implements(f"strings.{_name}")(partial(_justified, _name))
 for _name in ("upper", "lower"):
     implements(f"strings.{_name}")(partial(_with_case, _name.upper()))
 for _name in ("isalpha", "isalnum", "isdigit", "isdecimal", "isnumeric", "isspace"):

@@ -8,7 +8,7 @@ import numpy as np
 
 from graph_builder.dims import Dim
 from graph_builder.dsl.registry import FUNCTIONS
-from graph_builder.dsl.var import ComplexOperandError, Var, apply, emitter_of, readable
+from graph_builder.dsl.var import ComplexOperandError, Var, apply
 from graph_builder.errors import DTypeError
 from graph_builder.numpy import arithmetic, float_parts, mathematics
 from graph_builder.numpy.arithmetic import by_kind, is_integral
@@ -43,10 +43,6 @@ def _call(
     subok: bool = True,
     where: Any = True,  # without out=, NumPy leaves the other elements unset, so any value is right there
 ) -> Any:
-    emitter = emitter_of(first)
-    if name in _DIRECT and dtype is None and _has_one_float_type(operands):
-        values = [readable(emitter, each) if isinstance(each, Var) else each for each in operands]
-        return Var(emitter, emitter.call("", _DIRECT[name], values, {})[0])
     if any(isinstance(each, Var) and each.dtype is None for each in operands) and name in _DIRECT | _COMPARISONS:
         return getattr(op, (_DIRECT | _COMPARISONS)[name])(*operands)
     kinds = [kind_of(each) for each in operands]
@@ -76,11 +72,6 @@ def _exact_at_powers(log: Var) -> Var:
     """The logarithm of an integer is often rounded up or down next, where log(1000) / log(10) < 3 would show."""
     whole = op.Round(log)
     return select(abs(log - whole) <= whole * float(np.finfo(log.dtype).eps), whole, log)
-
-
-def _has_one_float_type(operands: tuple[Any, ...]) -> bool:
-    a, b = (getattr(each, "dtype", None) for each in operands)
-    return a is b and getattr(a, "kind", "") == "f"
 
 
 def _comparable(operands: tuple[Any, ...], dtypes: tuple[Any, ...]) -> Any:
@@ -127,6 +118,13 @@ def _sign(x: Var) -> Var:
     return compute("Sign", x.astype(np.float32) if x.dtype == np.float16 else x).astype(x.dtype)
 
 
+def _matmul(a: Var, b: Var) -> Var:
+    """Signed integers give the same bits, and onnxruntime fails on empty unsigned ones."""
+    if a.dtype in (np.uint32, np.uint64):
+        return op.MatMul(a.astype(np.int64), b.astype(np.int64)).astype(a.dtype)
+    return compute("MatMul", a, b)
+
+
 def _reciprocal(x: Var) -> Var:
     return x * (abs(x) == 1).astype(x.dtype) if is_integral(x) else op.Reciprocal(x)
 
@@ -141,7 +139,7 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     "absolute": by_kind("Abs", "Identity"),
     "subtract": partial(compute, "Sub"),
     "divide": partial(compute, "Div"),
-    "matmul": partial(compute, "MatMul"),
+    "matmul": _matmul,
     "negative": partial(compute, "Neg"),
     "fabs": partial(compute, "Abs"),
     "sign": _sign,

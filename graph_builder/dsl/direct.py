@@ -1,0 +1,47 @@
+"""The fast path of NumPy's spelling: on floats of one type, the commonest ufuncs are just one operator.
+
+It needs no promotion, and so none of the `numpy` layer. A test holds it equal to the plain path, `numpy.ufuncs`.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import TensorProto
+
+from graph_builder.ir.value import Value
+from graph_builder.types import DTYPES
+
+_FLOATS = frozenset([TensorProto.FLOAT, TensorProto.DOUBLE])
+_LARGEST_EXACT = 2**24  # larger Python ints take the plain path, which rounds them as NumPy does
+
+OPERATORS = {
+    "add": "Add",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "matmul": "MatMul",
+    "maximum": "Max",
+    "minimum": "Min",
+    "negative": "Neg",
+    "absolute": "Abs",
+    "exp": "Exp",
+    "log": "Log",
+    "sqrt": "Sqrt",
+    "tanh": "Tanh",
+}
+
+
+def need_no_promotion(operands: Sequence[object], elem_type: int) -> bool:
+    """Whether each operand has this float type, or is a Python number, which takes it."""
+    if elem_type not in _FLOATS:
+        return False
+    for operand in operands:
+        if type(operand) is Value:
+            fits = operand.elem_type == elem_type
+        elif type(operand) is np.ndarray:
+            fits = operand.dtype == DTYPES[elem_type]
+        else:
+            fits = type(operand) is float or (type(operand) is int and abs(operand) <= _LARGEST_EXACT)
+        if not fits:
+            return False
+    return True
