@@ -24,7 +24,7 @@ from graph_builder.errors import DTypeError, GraphError, ShapeError
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import Value
-from graph_builder.numpy.array_api.branches import is_always_taken
+from graph_builder.numpy.array_api.branches import safe_answer
 from graph_builder.numpy.promotion import lift
 from graph_builder.ops.registry import Trait, has
 from graph_builder.run.fetching import compute
@@ -80,7 +80,8 @@ class StandardArray(Var):
 
     def __bool__(self) -> bool:  # type: ignore[override]
         known = _known_values(self)
-        return (is_always_taken() or super().__bool__()) if known is None else bool(known)
+        answer = safe_answer() if known is None else bool(known)
+        return super().__bool__() if answer is None else answer
 
     def __index__(self) -> int:
         return operator.index(self.__array__())

@@ -18,6 +18,7 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import SignatureError, UnsupportedError, some_of
 from graph_builder.numpy.array_api import special
 from graph_builder.numpy.array_api.arrays import StandardArray, anchor_in, call, plain, wrapped
+from graph_builder.numpy.array_api.statistics import count, refuse_if_unwrapped, wants_symbolic_count
 from graph_builder.numpy.complex import as_operand, is_complex, result_dtype
 from graph_builder.numpy.promotion import lift
 from graph_builder.ops.axes import broadcast_shapes
@@ -31,6 +32,7 @@ _NAMESPACES: WeakKeyDictionary[Emitter, ModuleType] = WeakKeyDictionary()
 def namespace_of(anchor: Var, api_version: str | None = None) -> ModuleType:
     if api_version not in (None, *_VERSIONS):
         raise SignatureError(f"the version of the Array API is one of {some_of(_VERSIONS)}, not {api_version!r}.")
+    refuse_if_unwrapped()
     emitter = emitter_of(anchor)
     if emitter not in _NAMESPACES:
         _NAMESPACES[emitter] = _main_namespace(emitter)
@@ -68,6 +70,10 @@ class _Namespace(ModuleType):
         super().__init__(f"graph_builder.array_api.{name}".rstrip("."))
         self._emitter = ref(emitter)
         vars(self).update({name: self._bound(name, function) for name, function in functions.items()})
+
+    @property
+    def __name__(self) -> str:  # type: ignore[override]
+        return "marray" if wants_symbolic_count() else str(vars(self)["__name__"])
 
     def __eq__(self, other: object) -> bool:
         # An estimator that was fitted in NumPy can predict on Vars as it is, since NumPy's arrays mix with them.
@@ -139,6 +145,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "result_type": _result_type,
     "expand_dims": lambda anchor, x, axis=0: _call(anchor, "expand_dims", x, axis),
     "broadcast_shapes": lambda anchor, *shapes: wrapped(anchor, tuple(broadcast_shapes(*plain(shapes)))),
+    "count": lambda anchor, *args, **kwargs: call(anchor, "count", count, args, kwargs),
     "can_cast": lambda anchor, source, to: np.can_cast(_dtype(source), to),
     "finfo": lambda anchor, item: np.finfo(_dtype(item)),
     "iinfo": lambda anchor, item: np.iinfo(_dtype(item)),

@@ -1,0 +1,85 @@
+"""Calls of einops, SciPy and scikit-learn, on Vars and on NumPy's arrays. It prints those that differ or fail.
+
+SciPy reads SCIPY_ARRAY_API when it is imported, so `test_libraries` runs this in a process of its own.
+"""
+
+import sys
+import traceback
+import warnings
+
+import einops
+import einops.array_api
+import numpy as np
+import sklearn
+from like_numpy import listed, sample
+from oracle import run
+from scipy import special, stats
+from sklearn import decomposition, linear_model, metrics, preprocessing
+from sklearn.metrics import pairwise
+from sklearn.utils._array_api import move_estimator_to
+
+import graph_builder as gb
+
+EINOPS = [
+    "rearrange(x, 'b (h w) -> (b h) w', w=2), rearrange([x, y], 's b c -> b (s c)')",
+    "reduce(x, 'b (h 2) -> b h', 'max'), reduce(x, 'b c -> c', 'mean'), repeat(x, 'b c -> (b r) c k', r=2, k=3)",
+    "pack([x, y[:, 0]], 'b *')[0], *unpack(x, [(1,), (3,)], 'b *')",
+]
+ANY_BATCH = [
+    *(f"eval({source!r}, vars({module}) | locals())" for source in EINOPS for module in ("einops", "einops.array_api")),
+    "einops.einsum(x, y, 'b i, b j -> i j')",
+    "special.softmax(x, axis=1), special.log_softmax(x), special.logsumexp(x, axis=0, b=abs(y)), special.expit(x)",
+    "stats.zscore(x), stats.zscore(x, axis=1, ddof=1), stats.entropy(abs(x), abs(y), axis=1), stats.gmean(abs(x))",
+    "stats.skew(x, bias=False), stats.kurtosis(x), stats.sem(x), stats.variation(x), stats.describe(x).variance",
+    "*stats.ttest_rel(x, y), *stats.normaltest(x), stats.hmean(x + 2), stats.rankdata(np.sqrt(x + 3), axis=1)",
+    "pairwise.cosine_similarity(x), pairwise.euclidean_distances(x, y), pairwise.rbf_kernel(x, y)",
+    "metrics.mean_squared_error(x, y, multioutput='raw_values')",
+    "preprocessing.normalize(x), preprocessing.binarize(x), preprocessing.PolynomialFeatures().fit_transform(x)",
+    "preprocessing.StandardScaler().fit_transform(np.sqrt(x + 3)), preprocessing.minmax_scale(np.sqrt(x + 3))",
+    "fitted(preprocessing.StandardScaler()).transform(x), fitted(decomposition.PCA(2)).transform(x)",
+    "fitted(linear_model.Ridge()).predict(x), linear_model.Ridge(solver='svd').fit(x, y).predict(y)",
+    "(model := moved(fitted(linear_model.LogisticRegression()), x)).predict_proba(x), model.predict(x)",
+]
+FIXED_SIZES = [
+    "*stats.ttest_ind(x, y), *stats.pearsonr(x, y), stats.skew(x, keepdims=True), stats.quantile(np.sqrt(x + 3), 0.3)",
+    "*stats.f_oneway(x, y), *stats.kruskal(x, y), stats.iqr(x)",
+    "metrics.r2_score(x, y, multioutput='raw_values'), pairwise.euclidean_distances(x)",
+]
+REFUSED = ["stats.kruskal(x, y)", "metrics.mean_squared_error(x, y)", "pairwise.chi2_kernel(x)"]
+LIBRARIES = decomposition, einops, linear_model, metrics, pairwise, preprocessing, special, stats
+
+
+def fitted(estimator):
+    return estimator.fit(sample((30, 4), "float64", 7), np.arange(30) % 3)
+
+
+def moved(estimator, x):
+    return move_estimator_to(estimator, x.__array_namespace__(), "cpu") if isinstance(x, gb.Var) else estimator
+
+
+def check(source, batch):
+    g, feeds = gb.GraphBuilder(), {"x": sample((21, 4), "float64", 1), "y": sample((21, 4), "float64", 2)}
+    for result in listed(eval(source, globals(), {name: g.input(name, np.float64, (batch, 4)) for name in feeds})):
+        g.output(result)
+    expected = listed(eval(source, globals(), {name: array.copy() for name, array in feeds.items()}))
+    for found, wanted in zip(run(g, **feeds), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, 1e-8, 1e-10, strict=True)
+
+
+def outcome(source, batch):
+    try:
+        check(source, batch)
+    except Exception as error:
+        return error
+    return None
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    sklearn.set_config(array_api_dispatch=True)
+    cases = [(source, "n") for source in ANY_BATCH + REFUSED] + [(source, 21) for source in FIXED_SIZES]
+    for source, batch in cases:
+        error = outcome(source, batch)
+        if not isinstance(error, gb.UnsupportedError if source in REFUSED else type(None)):
+            print(source, *(traceback.format_exception(error, limit=-4) if error else ["was not refused"]), sep="\n")
+    print(len(cases), "checked", file=sys.stderr)
