@@ -11,7 +11,7 @@ import einops
 import einops.array_api
 import numpy as np
 import sklearn
-from like_numpy import listed, sample
+from like_numpy import sample
 from oracle import run
 from scipy import special, stats
 from sklearn import decomposition, linear_model, metrics, preprocessing
@@ -21,12 +21,13 @@ from sklearn.utils._array_api import move_estimator_to
 import graph_builder as gb
 
 EINOPS = [
-    "rearrange(x, 'b (h w) -> (b h) w', w=2), rearrange([x, y], 's b c -> b (s c)')",
-    "reduce(x, 'b (h 2) -> b h', 'max'), reduce(x, 'b c -> c', 'mean'), repeat(x, 'b c -> (b r) c k', r=2, k=3)",
-    "pack([x, y[:, 0]], 'b *')[0], *unpack(x, [(1,), (3,)], 'b *')",
+    "E.rearrange(x, 'b (h w) -> (b h) w', w=2), E.rearrange([x, y], 's b c -> b (s c)')",
+    "E.reduce(x, 'b (h 2) -> b h', 'max'), E.reduce(x, 'b c -> c', 'mean')",
+    "E.repeat(x, 'b c -> (b r) c k', r=2, k=3)",
+    "E.pack([x, y[:, 0]], 'b *')[0], *E.unpack(x, [(1,), (3,)], 'b *')",
 ]
 ANY_BATCH = [
-    *(f"eval({source!r}, vars({module}) | locals())" for source in EINOPS for module in ("einops", "einops.array_api")),
+    *(source.replace("E.", module) for source in EINOPS for module in ("einops.", "einops.array_api.")),
     "einops.einsum(x, y, 'b i, b j -> i j')",
     "special.softmax(x, axis=1), special.log_softmax(x), special.logsumexp(x, axis=0, b=abs(y)), special.expit(x)",
     "stats.zscore(x), stats.zscore(x, axis=1, ddof=1), stats.entropy(abs(x), abs(y), axis=1), stats.gmean(abs(x))",
@@ -57,11 +58,15 @@ def moved(estimator, x):
     return move_estimator_to(estimator, x.__array_namespace__(), "cpu") if isinstance(x, gb.Var) else estimator
 
 
+def results(source, arrays):
+    return eval(f"[{source}]", globals() | arrays)
+
+
 def check(source, batch):
     g, feeds = gb.GraphBuilder(), {"x": sample((21, 4), "float64", 1), "y": sample((21, 4), "float64", 2)}
-    for result in listed(eval(source, globals(), {name: g.input(name, np.float64, (batch, 4)) for name in feeds})):
+    for result in results(source, {name: g.input(name, np.float64, (batch, 4)) for name in feeds}):
         g.output(result)
-    expected = listed(eval(source, globals(), {name: array.copy() for name, array in feeds.items()}))
+    expected = results(source, {name: array.copy() for name, array in feeds.items()})
     for found, wanted in zip(run(g, **feeds), expected, strict=True):
         np.testing.assert_allclose(found, wanted, 1e-8, 1e-10, strict=True)
 

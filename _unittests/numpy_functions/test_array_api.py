@@ -48,7 +48,7 @@ def test_it_has_the_standards_names():
 )
 def test_like_numpys_namespace(source):
     def function(x):
-        return eval(source, {"x": x, "xp": x.__array_namespace__()})
+        return eval(f"[{source}]", {"x": x, "xp": x.__array_namespace__()})
 
     assert_like_numpy(function, sample((6, 4), "float64"), shapes=[("n", 4)])
 

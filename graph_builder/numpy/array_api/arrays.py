@@ -24,25 +24,24 @@ from graph_builder.errors import DTypeError, GraphError, ShapeError
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import Value
+from graph_builder.numpy.array_api import views
 from graph_builder.numpy.array_api.branches import safe_answer
 from graph_builder.numpy.promotion import lift
 from graph_builder.ops.registry import Trait, has
 from graph_builder.run.fetching import compute
 from graph_builder.types import Array
 
-# The functions and methods whose result shares the elements of their first argument.
-_VIEWS = """getitem reshape ravel transpose swapaxes moveaxis matrix_transpose linalg.matrix_transpose T mT squeeze
-    expand_dims flip broadcast_to diagonal linalg.diagonal real""".split()
 _ARITHMETIC = "add sub mul truediv floordiv mod pow".split()
 
 
 class StandardArray(Var):
     """A Var that can be assigned to. Its views, and the array that it is a view of, see the change."""
 
-    __slots__ = ("__weakref__", "_base", "_of_base", "_views")
+    __slots__ = ("__weakref__", "_base", "_of_base", "_views", "is_dense")
 
     def __init__(self, var: Var) -> None:
         super().__init__(emitter_of(var), var.value)
+        self.is_dense = True  # whether NumPy would hold its elements one after the other
         self._base: StandardArray | None = None
         self._of_base: Callable[[Any], Any] = lambda base: base
         self._views: WeakValueDictionary[int, StandardArray] = WeakValueDictionary()
@@ -199,18 +198,12 @@ def call(anchor: Var, name: str, function: Callable[..., Any], args: Sequence[An
         ]
     result = function(*given, **keywords)
     result = wrapped(anchor, _settled(result) if all(map(_has_fixed_shape, given)) else result)
-    if name in _VIEWS and args and isinstance(args[0], StandardArray):
-        if name != "getitem" or _is_basic(given[1]):
-            result.make_view_of(args[0], lambda base: function(base, *given[1:], **keywords))
+    if args and isinstance(args[0], StandardArray) and views.is_view(name, given, result, args[0].is_dense):
+        result.make_view_of(args[0], lambda base: function(base, *given[1:], **keywords))
+        result.is_dense = args[0].is_dense and views.stays_dense(name, given)
     elif name.removeprefix("r") in (*_ARITHMETIC, "neg") and not strong and isinstance(result, Var):
         return _Number(result)
     return result
-
-
-def _is_basic(key: Any) -> bool:
-    """Whether an index gives a view. Arrays of indices give a copy."""
-    items = key if isinstance(key, tuple) else (key,)
-    return all(item is None or item is ... or isinstance(item, (int, np.integer, Dim, slice)) for item in items)
 
 
 def _known_values(var: Var) -> Array | None:
