@@ -8,7 +8,7 @@ import pytest
 from oracle import as_array, assert_close, assert_equivalent, case_feeds, failures, node_cases, runtime
 
 import graph_builder as gb
-from graph_builder.ops.registry import OPERATORS
+from graph_builder.ops.registry import all_operators
 from graph_builder.types import SequenceType
 
 RANDOM = ("bernoulli", "training_dropout", "random")
@@ -173,7 +173,7 @@ def test_folding_equals_onnxruntime_for_every_kernel():
 
     assert failures(runnable(), check) == {}
     # onnxruntime runs none of the cases for these, so test_kernels.py has some.
-    kernels = {name for (domain, name), op in OPERATORS.items() if op.kernel and not domain}
+    kernels = {name for (domain, name), op in all_operators().items() if op.kernel and not domain}
     assert kernels - folded <= {"Gemm", "GatherND", "ScatterND"}
 
 

@@ -29,12 +29,12 @@ from graph_builder.errors import (
     VerificationError,
 )
 from graph_builder.passes.options import OptimizationOptions
-from graph_builder.rewrite.rule import Rule
 
 if TYPE_CHECKING:
     from graph_builder.dsl.custom import operator
     from graph_builder.dsl.operators import MlVarOperators, StandardVarOperators
     from graph_builder.numpy.tracing.entry import trace
+    from graph_builder.rewrite.rule import Rule
 
     op: StandardVarOperators
     ml: MlVarOperators
@@ -53,6 +53,7 @@ else:
 
 # A public name, and its module. Editors and mypy get it from the imports above.
 _LOADED_ON_USE: dict[str, str] = {
+    "Rule": "rewrite.rule",
     "operator": "dsl.custom",
     "trace": "numpy.tracing.entry",
 }

@@ -11,12 +11,12 @@ from onnx import FunctionProto, ModelProto
 from graph_builder.builder.facade import GraphBuilder, _around
 from graph_builder.builder.sources import own_model
 from graph_builder.passes.options import OptimizationOptions
-from graph_builder.rewrite.rule import Rule
 from graph_builder.serde.saving import to_proto
 
 if TYPE_CHECKING:
     from graph_builder.analysis.comparing import Comparison
     from graph_builder.analysis.profiling import Profile
+    from graph_builder.rewrite.rule import Rule
 
 Source = ModelProto | GraphBuilder | str | os.PathLike[str]
 Feeds = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None

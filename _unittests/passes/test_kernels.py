@@ -10,11 +10,11 @@ from oracle import SPECIAL, assert_equivalent, op_types, runtime
 from rewriting import model_of, optimized
 
 import graph_builder as gb
-from graph_builder.ops.registry import OPERATORS, Trait
+from graph_builder.ops.registry import Trait, all_operators
 
 DTYPES = (np.float16, np.float32, np.float64, np.int8, np.uint8, np.int32, np.int64, np.bool_)
 _COMPUTING = {
-    name for (domain, name), op in OPERATORS.items() if not domain and op.kernel and not op.traits & Trait.MOVES
+    name for (domain, name), op in all_operators().items() if not domain and op.kernel and not op.traits & Trait.MOVES
 }
 _NOT_ELEMENTWISE = ("Range", "Pad", "CumSum", "Cast", "CastLike")
 

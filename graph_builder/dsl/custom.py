@@ -25,7 +25,7 @@ from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call, Fact, UnknownError
-from graph_builder.ops.registry import OPERATORS, Operator, Spelling, Trait, declare, has
+from graph_builder.ops.registry import Operator, Spelling, Trait, all_operators, declare, has
 from graph_builder.ops.writing import Operand
 from graph_builder.schemas import canonical_domain, define
 from graph_builder.types import TensorType, is_float
@@ -89,7 +89,7 @@ class CustomOperator:
         self._facts: dict[tuple[object, ...], list[Fact]] = {}
         self._thread = threading.local()
         self._entry = _VERSIONS[domain, self._schema.name, version] = Operator(infer=self._infer, body=self._write)
-        OPERATORS[domain, self._schema.name] = _entry_for_all_versions()
+        all_operators()[domain, self._schema.name] = _entry_for_all_versions()
         define(self._schema)
         update_wrapper(self, function, updated=())
 

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import math
+import os
+import pkgutil
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntFlag, auto
+from functools import cache
+from importlib import import_module
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike
@@ -126,18 +130,26 @@ class NodeLike(Protocol):
     def op_type(self) -> str: ...
 
 
-OPERATORS: dict[tuple[str, str], Operator] = {}
+_OPERATORS: dict[tuple[str, str], Operator] = {}
 _UNKNOWN = Operator()
 _Part = TypeVar("_Part")
 
 
+@cache
+def all_operators() -> dict[tuple[str, str], Operator]:
+    """The entries by domain and op type. The first call imports every module of this package, to fill them."""
+    for module in pkgutil.walk_packages([os.path.dirname(__file__)], f"{__package__}."):
+        import_module(module.name)
+    return _OPERATORS
+
+
 def operator(domain: str, op_type: str) -> Operator:
     """An operator's entry, to be read. One that nobody has described has no parts."""
-    return OPERATORS.get((domain and canonical_domain(domain), op_type), _UNKNOWN)
+    return all_operators().get((domain and canonical_domain(domain), op_type), _UNKNOWN)
 
 
 def operator_of(schema: Schema) -> Operator:
-    return OPERATORS.get((schema.domain, schema.name), _UNKNOWN)
+    return all_operators().get((schema.domain, schema.name), _UNKNOWN)
 
 
 def has(node: NodeLike, traits: Trait) -> bool:
@@ -147,12 +159,14 @@ def has(node: NodeLike, traits: Trait) -> bool:
 
 def having(traits: Trait) -> tuple[str, ...]:
     """The names of the standard operators that have any of these traits."""
-    return tuple(sorted(name for (domain, name), entry in OPERATORS.items() if not domain and entry.traits & traits))
+    return tuple(
+        sorted(name for (domain, name), entry in all_operators().items() if not domain and entry.traits & traits)
+    )
 
 
 def entries(op_types: Sequence[str], domain: str = "") -> list[Operator]:
     """The entries of operators, to be filled."""
-    return [OPERATORS.setdefault((domain, op_type), Operator()) for op_type in op_types]
+    return [_OPERATORS.setdefault((domain, op_type), Operator()) for op_type in op_types]
 
 
 def declare(traits: Trait, *op_types: str, domain: str = "") -> None:
