@@ -5,6 +5,7 @@ from typing import Any
 
 from graph_builder.builder.editing import own_value, replace_weight, values_of
 from graph_builder.dsl.declaring import declare_constant, declare_input
+from graph_builder.dsl.einops_backend import register_with_einops
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import add_output
@@ -13,6 +14,7 @@ from graph_builder.ir.value import GENERATED, Value
 
 class Vars:
     def __init__(self, emitter: Emitter) -> None:
+        register_with_einops()
         self._emitter = emitter
         self._inputs: dict[Value, Var] = {}  # so that a notebook's cell gets the same Var when it is run again
 
