@@ -1,12 +1,12 @@
-"""The time of `numpy.linalg` and `numpy.fft` in onnxruntime, over NumPy's. Both have one thread."""
+"""`numpy.linalg` and `numpy.fft` in onnxruntime, beside NumPy. Both have one thread, in float64."""
 
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnxruntime
+from measuring import table
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 import graph_builder as gb
@@ -36,7 +36,7 @@ def seconds(call: Callable[[], Any]) -> float:
     return min(times)
 
 
-def measure(function: Callable[[Any], Any], shape: tuple[int, ...]) -> str:
+def measure(function: Callable[[Any], Any], shape: tuple[int, ...]) -> tuple[str, str]:
     a = np.random.default_rng(0).normal(size=shape)
     is_square = shape[-1] == shape[-2]
     a = a @ a.swapaxes(-1, -2) + np.eye(shape[-1]) if is_square else a
@@ -48,17 +48,18 @@ def measure(function: Callable[[Any], Any], shape: tuple[int, ...]) -> str:
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = onnxruntime.InferenceSession(g.to_onnx().SerializeToString(), options)
     ours, theirs = seconds(lambda: session.run(None, {"a": a})), seconds(lambda: function(a))
-    return f"{ours * 1000:.1f} | {ours / theirs:.1f}"
+    return f"{ours * 1000:.1f}", f"{ours / theirs:.1f}"
 
 
-def main(names: list[str]) -> None:
-    print("| function | shape | ms | over NumPy |\n|---|---|---|---|")
+def report() -> str:
     with threadpool_limits(1):
-        for name in names or FUNCTIONS:
-            function, shapes = FUNCTIONS[name]
-            for shape in shapes:
-                print(f"| `{name}` | {' × '.join(map(str, shape))} | {measure(function, shape)} |", flush=True)
+        rows = [
+            (f"`{name}`", " × ".join(map(str, shape)), *measure(function, shape))
+            for name, (function, shapes) in FUNCTIONS.items()
+            for shape in shapes
+        ]
+    return table(["function", "shape", "ms", "over NumPy"], rows)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    print(report())
