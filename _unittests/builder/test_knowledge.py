@@ -76,3 +76,21 @@ def test_a_constant_is_computed_as_onnxruntime_does(op_type):
     constant = g.get_constant("y")
     assert_close([constant], runtime(g.to_onnx()).run(None, {}))
     assert not constant.flags.writeable
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "advice"),
+    [
+        ("x", ("N", "k"), r"g.generalize\('N'\)"),
+        ("x", (None, "k"), "g.generalize"),
+        ("y", ("N", "k"), "g.generalize"),
+        ("x", (1, 5), "g.specialize"),
+        ("x", (1, "other"), "g.inputs"),
+    ],
+)
+def test_a_shape_that_a_loaded_model_does_not_take_warns(name, shape, advice):
+    g = gb.load(parse("(float[1, k] x) => (float[1, k] y) { y = Neg(x) }"))
+    g.set_shape(name, (1, "k"))
+    with pytest.warns(UserWarning, match=advice):
+        g.set_shape(name, shape)
+    assert g.get_shape("x") == (1, "k")

@@ -9,14 +9,12 @@ from onnx import TensorProto
 from graph_builder.emit.literals import as_array, converted
 from graph_builder.errors import GraphBuilderError, RunError, some_of, suggestion
 from graph_builder.ir.cutting import extract
-from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
-from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import LOADED, Value
 from graph_builder.run.runtime import Runtime
 from graph_builder.run.sizes import check_assumptions, check_symbols, promised_about
-from graph_builder.tensors import from_torch
+from graph_builder.tensors import Tensor, from_torch
 from graph_builder.types import (
     DTYPES,
     Array,
@@ -25,7 +23,6 @@ from graph_builder.types import (
     TensorType,
     Type,
     contradicts,
-    elem_name,
     elem_type_of,
     without_shape,
 )
@@ -108,7 +105,7 @@ def unfed(model: Model, sources: Mapping[Value, None], known: Container[Value]) 
 def compute(model: Model, known: Mapping[Value, Any], wanted: Sequence[Value]) -> list[Any]:
     """The arrays of `wanted`, given those of inputs or of values further on."""
     found = {value: known[value] for value in wanted if value in known}
-    found |= {value: value.tensor.numpy().copy() for value in wanted if value.tensor and value not in found}
+    found |= {value: _stored(value.tensor, value.name) for value in wanted if value.tensor and value not in found}
     if missing := [value for value in dict.fromkeys(wanted) if value not in found]:
         _, sources = ancestry(missing, known)
         if lacking := unfed(model, sources, known):
@@ -121,15 +118,16 @@ def compute(model: Model, known: Mapping[Value, Any], wanted: Sequence[Value]) -
         _leave_shapes_open(part)
         for value, copy in zip(fed, graph.inputs, strict=True):
             copy._type = _as_fed(value, fed[value])
-        feeds = _carry_as_floats(graph, list(fed.values()))
+        feeds = {value.name: feed for value, feed in fed.items()}
         for value, result in zip(missing, Runtime(part).run(feeds), strict=True):
             found[value] = np.asarray(result, DTYPES[value.elem_type]) if value.elem_type else result
     return [found[value] for value in wanted]
 
 
-def is_foreign(value: Value) -> bool:
-    """Whether NumPy itself lacks the element type, so that onnxruntime cannot hand it over."""
-    return value.elem_type >= TensorProto.BFLOAT16
+def _stored(tensor: Tensor, name: str) -> Array:
+    """A weight, as a runtime would give it."""
+    array = tensor.numpy()
+    return _as_text(array, repr(name)) if tensor.elem_type == TensorProto.STRING else array.copy()
 
 
 def _as_fed(value: Value, feed: Any) -> Type | None:
@@ -151,22 +149,3 @@ def _leave_shapes_open(part: Model) -> None:
             value._type = without_shape(value.type)
         if node is not None:
             node.name = node.name or value.name
-
-
-def _carry_as_floats(graph: Graph, arrays: list[Any]) -> dict[str, Any]:
-    """Foreign types go in and out as float32, which holds each exactly. Returns the feeds by name."""
-    feeds = {}
-    for index, (value, array) in enumerate(zip(list(graph.inputs), arrays, strict=True)):
-        if is_foreign(value):
-            carrier = Value(graph.fresh_name(value.name), TensorType(TensorProto.FLOAT))
-            keep_infinities = {"saturate": 0} if "float8" in elem_name(value.elem_type) else {}
-            cast = Node("Cast", [carrier], {"to": value.elem_type, **keep_infinities})
-            graph.attach(cast, next(iter(graph), None))
-            value.replace_all_uses_with(cast.outputs[0])
-            graph.inputs[index], value, array = carrier, carrier, np.asarray(array, np.float32)
-        feeds[value.name] = array
-    for index, value in enumerate(graph.outputs):
-        if is_foreign(value):
-            graph.append(cast := Node("Cast", [value], {"to": TensorProto.FLOAT}))
-            graph.outputs[index] = cast.outputs[0]
-    return feeds
