@@ -24,7 +24,7 @@ from graph_builder.emit.draft import removed_error
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import state_shape
 from graph_builder.emit.locating import is_located, located
-from graph_builder.errors import DTypeError, GraphError, ShapeError, UnsupportedError
+from graph_builder.errors import DTypeError, GraphError, ShapeError, UnsupportedError, methods_at_users_line
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.graph import Function
 from graph_builder.ir.value import Value
@@ -128,6 +128,7 @@ def _refused(name: str, why: str) -> Callable[..., NoReturn]:
     return method
 
 
+@methods_at_users_line("__init__")
 class Var:
     """A value in a model. It has NumPy's operators, indexing and methods, and NumPy's functions accept it.
 

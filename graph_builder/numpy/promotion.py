@@ -64,7 +64,8 @@ def lift(like: Var, item: Any, dtype: Any = None) -> Var:
         raise ComplexOperandError
     if holds_unknowns(item) and not (dtype.kind == "i" and all(isinstance(each, (int, Dim)) for each in item)):
         return xp.stack([lift(like, each, dtype) for each in item])
-    if not is_symbolic(item):
+    # `literal` makes floats of an array by itself, and can then tell that it has stored that array before.
+    if not is_symbolic(item) and not (type(item) is np.ndarray and dtype.kind == "f" and item.dtype.kind in "biuf"):
         try:
             with np.errstate(over="ignore"):
                 item = np.asarray(item, dtype)
