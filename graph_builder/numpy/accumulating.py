@@ -14,7 +14,7 @@ from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.arguments import along, axes_of, axis_of, flat_or_along
 from graph_builder.numpy.promotion import accumulator, lift, select, widened
 from graph_builder.numpy.registering import dtype_from_numpy, on_arrays
-from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.spelling import AnyDType, Axes, Operand, op, xp
 from graph_builder.numpy.ufuncs import BINARY
 
 _Combine = Callable[[Var, Var], Var]
@@ -64,14 +64,14 @@ def _one_by_one(combine: _Combine, x: Var, axis: int) -> Var:
 
 
 @on_arrays("cumsum")
-def cumsum(a: Var, axis: int | None = None, dtype: Any = None) -> Var:
+def cumsum(a: Var, axis: int | None = None, dtype: AnyDType = None) -> Var:
     x, axis = flat_or_along(accumulator(a, dtype), None if a.ndim == 0 else axis)
     wide = x.astype(np.float32) if x.dtype == np.float16 else widened("CumSum", x)
     return op.CumSum(wide, axis).astype(x.dtype)
 
 
 @on_arrays("cumprod")
-def cumprod(a: Var, axis: int | None = None, dtype: Any = None) -> Var:
+def cumprod(a: Var, axis: int | None = None, dtype: AnyDType = None) -> Var:
     x, axis = flat_or_along(accumulator(a, dtype), None if a.ndim == 0 else axis)
     if x.dtype.kind != "f":
         return _by_doubling(xp.multiply, x, axis)
@@ -86,10 +86,10 @@ def _cumulative(
     running: Callable[..., Var],
     neutral: int,
     first: Var,
-    x: Any,
+    x: Operand,
     *,
     axis: int | None = None,
-    dtype: Any = None,
+    dtype: AnyDType = None,
     include_initial: bool = False,
 ) -> Var:
     x = xp.atleast_1d(lift(first, x))
@@ -103,11 +103,11 @@ def _cumulative(
     return op.Concat(start, found, axis=axis)
 
 
-def _in_type_of(method: Callable[..., Any], x: Var, dtype: Any) -> Var:
+def _in_type_of(method: Callable[..., Any], x: Var, dtype: AnyDType) -> Var:
     return x.astype(dtype_from_numpy(method, x.ravel(), dtype=dtype))
 
 
-def _accumulate(name: str, first: Var, array: Any, axis: int = 0, dtype: Any = None) -> Var:
+def _accumulate(name: str, first: Var, array: Operand, axis: int = 0, dtype: AnyDType = None) -> Var:
     ufunc = getattr(np, name)
     x = _in_type_of(ufunc.accumulate, lift(first, array), dtype)
     if name in ("add", "multiply"):
@@ -115,7 +115,7 @@ def _accumulate(name: str, first: Var, array: Any, axis: int = 0, dtype: Any = N
     return (_by_doubling if name in _ASSOCIATIVE else _one_by_one)(ufunc, x, axis_of(x, axis))
 
 
-def _reduce(name: str, first: Var, array: Any, axis: Any = 0, dtype: Any = None, **keywords: Any) -> Any:
+def _reduce(name: str, first: Var, array: Operand, axis: Axes = 0, dtype: AnyDType = None, **keywords: Any) -> Any:
     ufunc = getattr(np, name)
     x = _in_type_of(ufunc.reduce, lift(first, array), dtype)
     if name in _REDUCTIONS:
@@ -124,7 +124,13 @@ def _reduce(name: str, first: Var, array: Any, axis: Any = 0, dtype: Any = None,
 
 
 def _reduce_in_steps(
-    ufunc: np.ufunc, x: Var, axis: Any, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    ufunc: np.ufunc,
+    x: Var,
+    axis: Axes,
+    *,
+    keepdims: bool = False,
+    initial: Operand | None = None,
+    where: Operand = True,
 ) -> Var:
     axes, name = axes_of(x, axis), ufunc.__name__
     neutral = None if ufunc.identity is None else np.array(ufunc.identity).astype(dtype_of(x))
@@ -142,7 +148,7 @@ def _reduce_in_steps(
     return x if keepdims else x.squeeze(tuple(axes))
 
 
-def _reduceat(name: str, first: Var, array: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Var:
+def _reduceat(name: str, first: Var, array: Operand, indices: Operand, axis: int = 0, dtype: AnyDType = None) -> Var:
     x, starts = lift(first, array), lift(first, indices, np.int64)
     axis = axis_of(x, axis)
     stops = op.Concat(starts, [x.shape[axis]], axis=0)[1:].with_shape(starts.shape)

@@ -10,11 +10,11 @@ from graph_builder.errors import ShapeError
 from graph_builder.numpy.arguments import axes_of, axis_of
 from graph_builder.numpy.promotion import lift
 from graph_builder.numpy.registering import on_arrays
-from graph_builder.numpy.spelling import xp
+from graph_builder.numpy.spelling import Axes, xp
 
 
 @on_arrays("apply_along_axis")
-def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Var, *args: Any, **kwargs: Any) -> Var:
+def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Var, *args: object, **kwargs: object) -> Var:
     """The function is built once, as the body of a loop over the rows."""
     x = xp.moveaxis(arr, axis := axis_of(arr, axis), -1)
     *others, length = x.shape
@@ -25,7 +25,7 @@ def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Var, *args: Any
 
 
 @on_arrays("apply_over_axes")
-def apply_over_axes(func: Callable[..., Any], a: Var, axes: Any) -> Var:
+def apply_over_axes(func: Callable[..., Any], a: Var, axes: Axes) -> Var:
     for axis in axes_of(a, axes):
         result = lift(a, func(a, axis))
         if result.ndim not in (a.ndim, a.ndim - 1):

@@ -8,6 +8,7 @@ import numpy as np
 from graph_builder.dims import Dim
 from graph_builder.dsl.var import Var, emitter_of, readable, sizes
 from graph_builder.errors import DTypeError
+from graph_builder.numpy.spelling import Axes
 from graph_builder.ops.axes import normalize_axes
 
 
@@ -16,7 +17,7 @@ def _listed(given: Any) -> list[Any]:
     return list(given) if is_list else [given]
 
 
-def integers(given: Any) -> list[int]:
+def integers(given: object) -> list[int]:
     """One axis or several."""
     try:
         return [operator.index(item) for item in _listed(given)]
@@ -24,27 +25,27 @@ def integers(given: Any) -> list[int]:
         raise DTypeError(f"an axis is a Python int, not {given!r:.60}.") from None
 
 
-def axes_of(x: Var, axis: Any) -> list[int]:
+def axes_of(x: Var, axis: Axes) -> list[int]:
     """The axes, counted from the front where the rank is known. None means all of them."""
     axes = list(range(len(sizes(x)))) if axis is None else integers(axis)
     return axes if x.shape is None else normalize_axes(axes, x.ndim)
 
 
-def axis_of(x: Var, axis: Any) -> int:
+def axis_of(x: Var, axis: int) -> int:
     return axes_of(x, [axis])[0]
 
 
-def flat_or_along(x: Var, axis: Any) -> tuple[Var, int]:
+def flat_or_along(x: Var, axis: int | None) -> tuple[Var, int]:
     """For functions where `axis=None` means the flattened tensor."""
     return (x.ravel(), 0) if axis is None else (x, axis_of(x, axis))
 
 
-def along(axis: int, item: Any) -> tuple[Any, ...]:
+def along(axis: int, item: object) -> tuple[object, ...]:
     """The index that applies `item` to one axis."""
     return (*[slice(None)] * axis, item)
 
 
-def size_list(like: Var, shape: Any) -> list[Any]:
+def size_list(like: Var, shape: object) -> list[Any]:
     """Sizes as a list of ints, Dims, and scalar Vars whose values are not known."""
     if isinstance(shape, Var) and shape.ndim == 1:
         content = readable(emitter_of(like), shape).content

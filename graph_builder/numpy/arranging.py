@@ -15,7 +15,7 @@ from graph_builder.errors import ShapeError, UnsupportedError
 from graph_builder.numpy.arguments import axes_of, axis_of, integers, size_list
 from graph_builder.numpy.promotion import lift
 from graph_builder.numpy.registering import on_arrays
-from graph_builder.numpy.spelling import op
+from graph_builder.numpy.spelling import Axes, Counts, Operand, op
 from graph_builder.ops.axes import broadcast_shapes, check_broadcasts_into, normalize_axes
 from graph_builder.types import Array, Shape
 
@@ -24,7 +24,15 @@ END = 2**63 - 1  # as the bound of a slice
 
 
 @implements("reshape")
-def reshape(first: Var, a: Any, shape: Any = None, order: Any = "C", *, newshape: Any = None, copy: Any = None) -> Var:
+def reshape(
+    first: Var,
+    a: Operand,
+    shape: Counts | None = None,
+    order: str | None = "C",
+    *,
+    newshape: Counts | None = None,
+    copy: bool | None = None,
+) -> Var:
     return _reshape(lift(first, a), newshape if shape is None else shape, order)
 
 
@@ -73,7 +81,7 @@ def _allowzero(a: Var) -> int | None:
 
 
 @implements("ravel")
-def ravel(first: Var, a: Any, order: str = "C") -> Var:
+def ravel(first: Var, a: Operand, order: str = "C") -> Var:
     return reshape(first, a, -1, order)
 
 
@@ -88,17 +96,17 @@ def rank_of(a: Var) -> int:
 
 
 @on_arrays("size")
-def size_of(a: Var, axis: Any = None) -> dims.Size:
+def size_of(a: Var, axis: Axes = None) -> dims.Size:
     return math.prod(sizes(a)[index] for index in axes_of(a, axis))
 
 
 @implements("broadcast_shapes")
-def broadcast_sizes(first: Var, *args: Any) -> tuple[Any, ...]:
+def broadcast_sizes(first: Var, *args: object) -> tuple[Any, ...]:
     return tuple(broadcast_shapes(*(size_list(first, shape) for shape in args)))
 
 
 @implements("transpose", "permute_dims")
-def transpose(first: Var, a: Any, axes: Any = None) -> Var:
+def transpose(first: Var, a: Operand, axes: Axes = None) -> Var:
     return _transpose(lift(first, a), axes)
 
 
@@ -128,7 +136,7 @@ def matrix_transpose(x: Var) -> Var:
 
 
 @implements("moveaxis")
-def moveaxis(first: Var, a: Any, source: Any, destination: Any) -> Var:
+def moveaxis(first: Var, a: Operand, source: Axes, destination: Axes) -> Var:
     a = lift(first, a)
     moved, places = axes_of(a, source), axes_of(a, destination)
     if len(moved) != len(places):
@@ -140,19 +148,19 @@ def moveaxis(first: Var, a: Any, source: Any, destination: Any) -> Var:
 
 
 @implements("expand_dims")
-def expand_dims(first: Var, a: Any, axis: Any) -> Var:
+def expand_dims(first: Var, a: Operand, axis: Axes) -> Var:
     a, axes = lift(first, a), integers(axis)
     return op.Unsqueeze(a, axes=axes if a.shape is None else normalize_axes(axes, a.ndim + len(axes))) if axes else a
 
 
 @on_arrays("squeeze")
-def squeeze(a: Var, axis: Any = None) -> Var:
+def squeeze(a: Var, axis: Axes = None) -> Var:
     axes = None if axis is None else axes_of(a, axis)
     return a if axes == [] else op.Squeeze(a, axes=axes)
 
 
 @implements("broadcast_to")
-def broadcast_to(first: Var, array: Any, shape: Any, subok: bool = False) -> Var:
+def broadcast_to(first: Var, array: Operand, shape: Counts, subok: bool = False) -> Var:
     x, target = lift(first, array), size_list(first, shape)
     known = [None if isinstance(size, Var) else size for size in target]
     if any(size is not None and dims.at_least(-1, size) for size in known):
@@ -166,7 +174,7 @@ def broadcast_to(first: Var, array: Any, shape: Any, subok: bool = False) -> Var
 
 
 @implements("broadcast_arrays")
-def broadcast_arrays(first: Var, *args: Any, subok: bool = False) -> tuple[Var, ...]:
+def broadcast_arrays(first: Var, *args: object, subok: bool = False) -> tuple[Var, ...]:
     arrays = [lift(first, arg) for arg in args]
     shape = broadcast_shapes(*map(sizes, arrays))
     return tuple(x if x.shape == tuple(shape) else op.Expand(x, shape) for x in arrays)
@@ -178,7 +186,7 @@ def with_rank(x: Var, rank: int) -> Var:
 
 
 @on_arrays("flip")
-def flip(m: Var, axis: Any = None) -> Var:
+def flip(m: Var, axis: Axes = None) -> Var:
     axes = axes_of(m, axis)
     return op.Slice(m, [-1] * len(axes), [-END] * len(axes), axes, [-1] * len(axes)) if axes else m
 
@@ -194,7 +202,7 @@ def fliplr(m: Var) -> Var:
 
 
 @on_arrays("rot90")
-def rot90(m: Var, k: int = 1, axes: Any = (0, 1)) -> Var:
+def rot90(m: Var, k: int = 1, axes: Axes = (0, 1)) -> Var:
     plane = axes_of(m, axes)
     if len(plane) != 2:
         raise ShapeError(f"a rotation has a plane of two axes, not {axes}.")

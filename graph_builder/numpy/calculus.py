@@ -11,7 +11,7 @@ from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.arguments import along, axes_of, axis_of
 from graph_builder.numpy.promotion import inexact, is_weak, lift, select
 from graph_builder.numpy.registering import on_arrays, one_of
-from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.spelling import Axes, Number, op, xp
 from graph_builder.numpy.tables import count_below, lookup
 
 
@@ -61,7 +61,7 @@ def _uneven_derivative(f: Var, axis: int, places: Var, edge_order: int) -> list[
 
 
 @on_arrays("gradient")
-def gradient(f: Var, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Var | tuple[Var, ...]:
+def gradient(f: Var, *varargs: Any, axis: Axes = None, edge_order: int = 1) -> Var | tuple[Var, ...]:
     one_of("the edge_order of numpy.gradient", edge_order, 1, 2)
     f, axes = inexact(f), axes_of(f, axis)
     spacings: list[Any] = [each if is_weak(each) else lift(f, each) for each in varargs or [1.0]]
@@ -80,7 +80,7 @@ def gradient(f: Var, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Va
 
 
 @on_arrays("trapezoid", "trapz")
-def trapezoid(y: Var, x: Var | None = None, dx: Any = 1.0, axis: int = -1) -> Var:
+def trapezoid(y: Var, x: Var | None = None, dx: Number = 1.0, axis: int = -1) -> Var:
     axis = axis_of(y, axis)
     if x is not None:
         dx = diff(x)[(..., *[None] * (y.ndim - 1 - axis))] if x.ndim == 1 else diff(x, axis=axis - y.ndim)
@@ -88,7 +88,9 @@ def trapezoid(y: Var, x: Var | None = None, dx: Any = 1.0, axis: int = -1) -> Va
 
 
 @on_arrays("interp")
-def interp(x: Var, xp: Var, fp: Var, left: Var | None = None, right: Var | None = None, period: Any = None) -> Var:
+def interp(
+    x: Var, xp: Var, fp: Var, left: Var | None = None, right: Var | None = None, period: Number | None = None
+) -> Var:
     if len(sizes(xp)) != 1 or len(sizes(fp)) != 1 or differ(xp.size, fp.size) or at_least(0, xp.size):
         raise ShapeError("xp and fp must lie along one axis, have the same length, and not be empty.")
     x, knots, values = (each.astype(np.float64) for each in (x, xp, fp))
@@ -115,7 +117,7 @@ def _interpolated(x: Var, knots: Var, values: Var, left: Var | None, right: Var 
 
 
 @on_arrays("unwrap")
-def unwrap(p: Var, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Var:
+def unwrap(p: Var, discont: Number | None = None, axis: int = -1, *, period: float = 2 * math.pi) -> Var:
     steps, axis = diff(p, axis=axis), axis_of(p, axis)
     dtype = np.result_type(steps.dtype, period)
     half = period // 2 if dtype.kind in "iu" else period / 2

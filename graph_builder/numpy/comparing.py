@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from graph_builder.dims import differ
 from graph_builder.dsl.control import cond
@@ -10,18 +11,22 @@ from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import ComplexOperandError, Var, dtype_of, sizes
 from graph_builder.numpy.promotion import common_dtype, lift, promoted
 from graph_builder.numpy.registering import on_arrays
-from graph_builder.numpy.spelling import xp
+from graph_builder.numpy.spelling import Casting, Number, Operand, xp
 
 
 @implements("isclose")
-def isclose(first: Var, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Var:
+def isclose(
+    first: Var, a: Operand, b: Operand, rtol: Number = 1e-5, atol: Number = 1e-8, equal_nan: bool = False
+) -> Var:
     x, y, _ = promoted(first, [a, b, 1.0])
     close: Var = ((abs(x - y) <= atol + rtol * abs(y)) & (abs(y) != np.inf)) | (x == y)
     return close | ((x != x) & (y != y)) if equal_nan else close
 
 
 @implements("allclose")
-def allclose(first: Var, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Var:
+def allclose(
+    first: Var, a: Operand, b: Operand, rtol: Number = 1e-5, atol: Number = 1e-8, equal_nan: bool = False
+) -> Var:
     return isclose(first, a, b, rtol, atol, equal_nan).all()
 
 
@@ -110,7 +115,7 @@ def result_type(first: Var, *items: Any) -> np.dtype[Any]:
 
 
 @implements("can_cast")
-def can_cast(first: Var, from_: Any, to: Any, casting: Any = "safe") -> bool:
+def can_cast(first: Var, from_: Var | DTypeLike, to: DTypeLike, casting: Casting = "safe") -> bool:
     return np.can_cast(dtype_of(from_) if isinstance(from_, Var) else from_, to, casting)
 
 

@@ -14,13 +14,13 @@ from graph_builder.numpy.arguments import size_list
 from graph_builder.numpy.arranging import broadcast_to, with_rank
 from graph_builder.numpy.promotion import common_dtype, holds_unknowns, lift, promoted, select
 from graph_builder.numpy.registering import flag
-from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.spelling import AnyDType, Count, Counts, Operand, op, xp
 from graph_builder.numpy.tables import failing_unless
 
 # A model has no memory layout, so `order` changes nothing here. The one way to see it, ravel(order="K"), is refused.
 
 
-def _check_device(device: Any) -> None:
+def _check_device(device: str | None) -> None:
     if device not in (None, "cpu"):
         warn(f"device={device!r} is ignored: the runtime decides where a model runs.")
 
@@ -28,11 +28,11 @@ def _check_device(device: Any) -> None:
 @implements("array")
 def array(
     like: Var,
-    object: Any,
-    dtype: Any = None,
+    object: Operand,
+    dtype: AnyDType = None,
     *,
-    copy: Any = True,
-    order: Any = "K",
+    copy: bool | None = True,
+    order: str | None = "K",
     subok: bool = False,
     ndmin: int = 0,
 ) -> Var:
@@ -41,40 +41,48 @@ def array(
 
 
 @implements("asarray", "asanyarray")
-def asarray(like: Var, a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None) -> Var:
+def asarray(
+    like: Var,
+    a: Operand,
+    dtype: AnyDType = None,
+    order: str | None = None,
+    *,
+    device: str | None = None,
+    copy: bool | None = None,
+) -> Var:
     _check_device(device)
     return lift(like, a, dtype)
 
 
 @implements("ascontiguousarray", "asfortranarray")
-def ascontiguousarray(like: Var, a: Any, dtype: Any = None) -> Var:
+def ascontiguousarray(like: Var, a: Operand, dtype: AnyDType = None) -> Var:
     x = lift(like, a, dtype)
     return x[None] if x.shape == () else x
 
 
 @implements("asarray_chkfinite")
-def asarray_chkfinite(like: Var, a: Any, dtype: Any = None, order: Any = None) -> Var:
+def asarray_chkfinite(like: Var, a: Operand, dtype: AnyDType = None, order: str | None = None) -> Var:
     x = lift(like, a, dtype)
     return failing_unless(xp.isfinite(x).all(), x, "asarray_chkfinite needs finite values")
 
 
 @implements("require")
-def require(like: Var, a: Any, dtype: Any = None, requirements: Any = None) -> Var:
+def require(like: Var, a: Operand, dtype: AnyDType = None, requirements: Any = None) -> Var:
     return lift(like, a, dtype)
 
 
 @implements("astype")
-def astype(like: Var, x: Any, dtype: Any, *, copy: bool = True, device: Any = None) -> Var:
+def astype(like: Var, x: Operand, dtype: AnyDType, *, copy: bool = True, device: str | None = None) -> Var:
     return asarray(like, x, dtype, device=device)
 
 
 @implements("copy")
-def copy(like: Var, a: Any, order: Any = "K", subok: bool = False) -> Var:
+def copy(like: Var, a: Operand, order: str | None = "K", subok: bool = False) -> Var:
     return lift(like, a)
 
 
 @implements("fromiter")
-def fromiter(like: Var, iter: Iterable[Any], dtype: Any, count: int = -1) -> Var:
+def fromiter(like: Var, iter: Iterable[Any], dtype: AnyDType, count: int = -1) -> Var:
     items = list(iter) if count < 0 else [item for _, item in zip(range(count), iter, strict=False)]
     if len(items) < count:
         raise ShapeError(f"there are {len(items)} items, not {count}.")
@@ -82,7 +90,9 @@ def fromiter(like: Var, iter: Iterable[Any], dtype: Any, count: int = -1) -> Var
 
 
 @implements("arange")
-def arange(like: Var, start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Var:
+def arange(
+    like: Var, start: Any = 0, stop: Any = None, step: Any = 1, dtype: AnyDType = None, *, device: str | None = None
+) -> Var:
     _check_device(device)
     bounds = [*((0, start) if stop is None else (start, stop)), 1 if step is None else step]
     if all(isinstance(bound, (int, float, np.number)) for bound in bounds):
@@ -90,8 +100,8 @@ def arange(like: Var, start: Any = 0, stop: Any = None, step: Any = 1, dtype: An
     if common_dtype(bounds).kind != "f":
         return op.Range(*(lift(like, bound, np.int64) for bound in bounds)).astype(dtype or np.int64)
     if all(isinstance(bound, (int, Dim)) or (isinstance(bound, float) and bound.is_integer()) for bound in bounds):
-        whole = [bound if isinstance(bound, Dim) else int(bound) for bound in bounds]  # so that the size is known
-        return arange(like, *whole).astype(dtype or np.float64)
+        whole = [lift(like, bound, np.int64) for bound in bounds]
+        return op.Range(*whole).astype(dtype or np.float64)  # whose size is known
     first, last, stride = (lift(like, bound, np.float64) for bound in bounds)
     # A runtime's Range adds the step again and again, and so drifts.
     counted = op.Range(lift(like, 0), op.Ceil((last - first) / stride).astype(np.int64), 1)
@@ -103,13 +113,13 @@ def linspace(
     like: Var,
     start: Any,
     stop: Any,
-    num: Any = 50,
+    num: Count = 50,
     endpoint: bool = True,
     retstep: bool = False,
-    dtype: Any = None,
+    dtype: AnyDType = None,
     axis: int = 0,
     *,
-    device: Any = None,
+    device: str | None = None,
 ) -> Var | tuple[Var, Var]:
     _check_device(device)
     (num,) = size_list(like, [num])
@@ -133,10 +143,10 @@ def logspace(
     like: Var,
     start: Any,
     stop: Any,
-    num: Any = 50,
+    num: Count = 50,
     endpoint: bool = True,
     base: Any = 10.0,
-    dtype: Any = None,
+    dtype: AnyDType = None,
     axis: int = 0,
 ) -> Var:
     if isinstance(base, (list, tuple)) or getattr(base, "ndim", None):
@@ -147,7 +157,7 @@ def logspace(
 
 @implements("geomspace")
 def geomspace(
-    like: Var, start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+    like: Var, start: Any, stop: Any, num: Count = 50, endpoint: bool = True, dtype: AnyDType = None, axis: int = 0
 ) -> Var:
     first, last = lift(like, start, np.float64), lift(like, stop, np.float64)
     sign = xp.sign(first)
@@ -158,7 +168,15 @@ def geomspace(
 
 
 @implements("full")
-def full(like: Var, shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Var:
+def full(
+    like: Var,
+    shape: Counts,
+    fill_value: Operand,
+    dtype: AnyDType = None,
+    order: str = "C",
+    *,
+    device: str | None = None,
+) -> Var:
     _check_device(device)
     return broadcast_to(like, lift(like, fill_value, dtype), shape)
 
@@ -166,14 +184,14 @@ def full(like: Var, shape: Any, fill_value: Any, dtype: Any = None, order: str =
 @implements("full_like")
 def full_like(
     like: Var,
-    a: Any,
-    fill_value: Any,
-    dtype: Any = None,
+    a: Operand,
+    fill_value: Operand,
+    dtype: AnyDType = None,
     order: str = "K",
     subok: bool = True,
-    shape: Any = None,
+    shape: Counts | None = None,
     *,
-    device: Any = None,
+    device: str | None = None,
 ) -> Var:
     _check_device(device)
     x = lift(like, a)
@@ -183,20 +201,22 @@ def full_like(
     return op.Expand(fill, op.Shape(x))
 
 
-def _filled(fill: int, like: Var, shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Var:
+def _filled(
+    fill: int, like: Var, shape: Counts, dtype: AnyDType = None, order: str = "C", *, device: str | None = None
+) -> Var:
     return full(like, shape, fill, dtype or np.float64, device=device)
 
 
 def _filled_like(
     fill: int,
     like: Var,
-    a: Any,
-    dtype: Any = None,
+    a: Operand,
+    dtype: AnyDType = None,
     order: str = "K",
     subok: bool = True,
-    shape: Any = None,
+    shape: Counts | None = None,
     *,
-    device: Any = None,
+    device: str | None = None,
 ) -> Var:
     is_text = np.dtype(dtype or dtype_of(lift(like, a))).kind in "OU"
     return full_like(like, a, "1" * fill if is_text else fill, dtype, shape=shape, device=device)
@@ -207,7 +227,7 @@ for _name, _fill in (("zeros", 0), ("ones", 1), ("empty", 0)):
     implements(f"{_name}_like")(partial(_filled_like, _fill))
 
 
-def _columns_and_rows(like: Var, rows: Any, columns: Any, k: Any) -> tuple[Var, Var]:
+def _columns_and_rows(like: Var, rows: Any, columns: Any, k: Count) -> tuple[Var, Var]:
     """Two lines that are equal on the diagonal `k`. Comparing them needs no matrix of integers."""
     row = arange(like, rows)[:, None]
     return arange(like, rows if columns is None else columns), row if isinstance(k, int) and k == 0 else row + k
@@ -216,23 +236,23 @@ def _columns_and_rows(like: Var, rows: Any, columns: Any, k: Any) -> tuple[Var, 
 @implements("eye")
 def eye(
     like: Var,
-    N: Any,  # noqa: N803
-    M: Any = None,  # noqa: N803
-    k: Any = 0,
-    dtype: Any = float,
+    N: Count,  # noqa: N803
+    M: Count | None = None,  # noqa: N803
+    k: Count = 0,
+    dtype: AnyDType = float,
     order: str = "C",
     *,
-    device: Any = None,
+    device: str | None = None,
 ) -> Var:
     _check_device(device)
     return xp.equal(*_columns_and_rows(like, N, M, k)).astype(dtype or float)
 
 
 @implements("identity")
-def identity(like: Var, n: Any, dtype: Any = None) -> Var:
+def identity(like: Var, n: Count, dtype: AnyDType = None) -> Var:
     return eye(like, n, dtype=dtype)
 
 
 @implements("tri")
-def tri(like: Var, N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Var:  # noqa: N803
+def tri(like: Var, N: Count, M: Count | None = None, k: Count = 0, dtype: AnyDType = float) -> Var:  # noqa: N803
     return xp.less_equal(*_columns_and_rows(like, N, M, k)).astype(dtype)

@@ -1,7 +1,5 @@
 """NumPy's functions that work element by element, and are not ufuncs."""
 
-from typing import Any
-
 import numpy as np
 
 from graph_builder.dims.guesses import check_truth
@@ -11,21 +9,28 @@ from graph_builder.errors import SignatureError, warn
 from graph_builder.numpy.arithmetic import is_integral
 from graph_builder.numpy.promotion import compute, lift, promoted, select
 from graph_builder.numpy.registering import on_arrays
-from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.spelling import AnyDType, Operand, op, xp
 
 
 @implements("where")
-def where(first: Var, condition: Any, x: Any = None, y: Any = None) -> Var | tuple[Var, ...]:
+def where(first: Var, condition: Operand, x: Operand | None = None, y: Operand | None = None) -> Var | tuple[Var, ...]:
     if (x is None) != (y is None):
         raise SignatureError("numpy.where takes both of x and y, or neither.")
     check_truth(condition, "numpy.where")
     flags = lift(first, condition, bool)
-    return flags.nonzero() if x is None else select(flags, x, y)
+    return flags.nonzero() if x is None or y is None else select(flags, x, y)
 
 
 @implements("clip")
 def clip(
-    first: Var, a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None, dtype: Any = None
+    first: Var,
+    a: Operand,
+    a_min: Operand | None = None,
+    a_max: Operand | None = None,
+    *,
+    min: Operand | None = None,
+    max: Operand | None = None,
+    dtype: AnyDType = None,
 ) -> Var:
     if (a_min is not None and min is not None) or (a_max is not None and max is not None):
         warn("a bound of numpy.clip is given twice, which NumPy would refuse. a_min and a_max are the ones used.")
@@ -64,7 +69,9 @@ def fix(x: Var) -> Var:
 
 
 @on_arrays("nan_to_num")
-def nan_to_num(x: Var, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Var:
+def nan_to_num(
+    x: Var, copy: bool | None = True, nan: Operand = 0.0, posinf: Operand | None = None, neginf: Operand | None = None
+) -> Var:
     if not copy:
         warn("numpy.nan_to_num(copy=False) cannot change a Var. Use its result, or run the code under gb.trace.")
     if is_integral(x):

@@ -15,7 +15,7 @@ from graph_builder.numpy.arguments import size_list
 from graph_builder.numpy.creating import arange, full, linspace, tri
 from graph_builder.numpy.promotion import common_dtype, is_weak, lift
 from graph_builder.numpy.registering import on_arrays, one_of
-from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.spelling import AnyDType, Count, Counts, Operand, op, xp
 from graph_builder.numpy.tables import failing_unless
 
 
@@ -30,14 +30,16 @@ def meshgrid(*xi: Var, copy: bool = True, sparse: bool = False, indexing: str = 
 
 
 @implements("indices")
-def indices(first: Var, dimensions: Any, dtype: Any = int, sparse: bool = False) -> Var | tuple[Var, ...]:
+def indices(first: Var, dimensions: Counts, dtype: AnyDType = int, sparse: bool = False) -> Var | tuple[Var, ...]:
     lines = [arange(first, size, dtype=dtype) for size in size_list(first, dimensions)]
     grids = meshgrid(*lines, sparse=sparse, indexing="ij")
     return grids if sparse else xp.stack(grids)
 
 
 @implements("fromfunction")
-def fromfunction(first: Var, function: Callable[..., Any], shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+def fromfunction(
+    first: Var, function: Callable[..., Any], shape: Counts, *, dtype: AnyDType = float, **kwargs: object
+) -> Any:
     return function(*indices(first, shape, dtype), **kwargs)
 
 
@@ -80,7 +82,7 @@ implements("c_")(partial(_joined, lambda parts: xp.concatenate([x[:, None] if x.
 
 
 @implements("diag_indices")
-def diag_indices(first: Var, n: Any, ndim: int = 2) -> tuple[Var, ...]:
+def diag_indices(first: Var, n: Count, ndim: int = 2) -> tuple[Var, ...]:
     return (arange(first, n),) * ndim
 
 
@@ -91,13 +93,13 @@ def diag_indices_from(arr: Var) -> tuple[Var, ...]:
     return diag_indices(arr, arr.shape[0], arr.ndim)
 
 
-def _triangle_indices(upper: bool, first: Var, n: Any, k: Any = 0, m: Any = None) -> tuple[Var, ...]:
-    if all(isinstance(each, (int, type(None))) for each in (n, k, m)):
+def _triangle_indices(upper: bool, first: Var, n: Count, k: Count = 0, m: Count | None = None) -> tuple[Var, ...]:
+    if isinstance(n, int) and isinstance(k, int) and isinstance(m, int | None):
         return tuple(lift(first, each) for each in (np.triu_indices if upper else np.tril_indices)(n, k, m))
     return tuple((~tri(first, n, m, k - 1, bool) if upper else tri(first, n, m, k, bool)).nonzero())
 
 
-def _triangle_indices_from(upper: bool, first: Var, arr: Any, k: Any = 0) -> tuple[Var, ...]:
+def _triangle_indices_from(upper: bool, first: Var, arr: Operand, k: Count = 0) -> tuple[Var, ...]:
     shape = sizes(lift(first, arr))
     if len(shape) != 2:
         raise ShapeError(f"it takes a matrix, which has 2 axes and not {len(shape)}.")
@@ -110,7 +112,7 @@ for _name, _upper in (("triu", True), ("tril", False)):
 
 
 @implements("mask_indices")
-def mask_indices(first: Var, n: Any, mask_func: Callable[[Var, Any], Var], k: Any = 0) -> tuple[Var, ...]:
+def mask_indices(first: Var, n: Count, mask_func: Callable[[Var, Any], Var], k: Count = 0) -> tuple[Var, ...]:
     return tuple(mask_func(full(first, (n, n), 1), k).nonzero())
 
 
@@ -127,7 +129,7 @@ def _within(index: Var, size: Any, what: str) -> Var:
 
 
 @on_arrays("unravel_index")
-def unravel_index(indices: Var, shape: Any, order: str = "C") -> tuple[Var, ...]:
+def unravel_index(indices: Var, shape: Counts, order: str = "C") -> tuple[Var, ...]:
     one_of("the order", order, "C", "F")
     lengths, found = size_list(indices, shape), []
     rest = _within(_as_index(indices), math.prod(lengths), "unravel_index")
@@ -139,7 +141,7 @@ def unravel_index(indices: Var, shape: Any, order: str = "C") -> tuple[Var, ...]
 
 
 @on_arrays("ravel_multi_index")
-def ravel_multi_index(multi_index: Sequence[Var], dims: Any, mode: Any = "raise", order: str = "C") -> Var:
+def ravel_multi_index(multi_index: Sequence[Var], dims: Counts, mode: Any = "raise", order: str = "C") -> Var:
     one_of("the order", order, "C", "F")
     lengths, flat = size_list(multi_index[0], dims), lift(multi_index[0], 0)
     modes = [mode] * len(lengths) if isinstance(mode, str) else mode

@@ -1,29 +1,29 @@
 """NumPy's functions that count values into bins."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Dim, at_least, differ
+from graph_builder.dims import Dim, Size, at_least, differ
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import DTypeError, ShapeError, SignatureError, UnsupportedError, some_of
 from graph_builder.numpy.creating import linspace
 from graph_builder.numpy.promotion import common_dtype, inexact, lift, promoted, select
 from graph_builder.numpy.registering import on_arrays
-from graph_builder.numpy.spelling import xp
+from graph_builder.numpy.spelling import Count, Operand, xp
 from graph_builder.numpy.tables import count_below, failing_unless, lookup, totals_by_index
 
 
-def _check_weights(weights: Var | None, shape: Any) -> None:
+def _check_weights(weights: Var | None, shape: Sequence[Size]) -> None:
     if weights is not None and (len(sizes(weights)) != len(shape) or any(map(differ, weights.shape, shape))):
         raise ShapeError(f"the weights must have the shape {list(shape)}, not {list(weights.shape)}.")
 
 
 @on_arrays("bincount")
-def bincount(x: Var, weights: Var | None = None, minlength: Any = 0) -> Var:
+def bincount(x: Var, weights: Var | None = None, minlength: Count = 0) -> Var:
     if dtype_of(x).kind not in "biu":
         raise DTypeError(f"it counts integers, not {x.dtype}. For other values, use np.histogram.")
     if len(sizes(x)) != 1 or (isinstance(minlength, int) and minlength < 0):
@@ -40,7 +40,7 @@ def _is_count(bins: Any) -> bool:
     return isinstance(bins, (int, np.integer, Dim, str)) or getattr(bins, "ndim", None) == 0
 
 
-def _ends(x: Var, span: Any) -> tuple[Any, Any]:
+def _ends(x: Var, span: Sequence[Any] | None) -> tuple[Any, Any]:
     """The outer edges. Where they would be equal, each moves out by a half."""
     if span is not None and not any(isinstance(end, (Var, Dim)) for end in span):
         low, high = span
@@ -81,7 +81,7 @@ def _estimated_count(x: Var, rule: str, length: Var | float) -> Var:
     return select(width > 0, xp.ceil(length / (width if x.dtype.kind == "f" else xp.maximum(width, 1))), 1).astype(int)
 
 
-def _edges(x: Var, bins: Any, span: Any, in_type_of_data: bool = True) -> Var:
+def _edges(x: Var, bins: Any, span: Sequence[Any] | None, in_type_of_data: bool = True) -> Var:
     if not _is_count(bins):
         edges = lift(x, bins)
         known = edges.constant
@@ -131,7 +131,12 @@ def histogram(
 
 @implements("histogramdd")
 def histogramdd(
-    first: Var, sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    first: Var,
+    sample: Operand,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: Operand | None = None,
 ) -> tuple[Var, list[Var]]:
     columns = list(xp.atleast_2d(lift(first, sample) if isinstance(sample, (list, tuple)) else lift(first, sample).T))
     bins, spans = [bins] * len(columns) if _is_count(bins) else bins, [None] * len(columns) if range is None else range
@@ -154,7 +159,7 @@ def histogramdd(
 
 @on_arrays("histogram2d")
 def histogram2d(
-    x: Var, y: Var, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    x: Var, y: Var, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Operand | None = None
 ) -> tuple[Var, ...]:
     is_pair = not _is_count(bins) and (bins.shape[0] if isinstance(bins, Var) else len(bins)) == 2
     counts, edges = histogramdd(x, [x, y], bins if is_pair else [bins, bins], range, density, weights)

@@ -1,6 +1,6 @@
 """NumPy's functions that join, split and repeat tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -14,13 +14,20 @@ from graph_builder.numpy.arguments import along, axis_of, integers, size_list
 from graph_builder.numpy.arranging import expand_dims, moveaxis, with_rank
 from graph_builder.numpy.promotion import common_dtype, lift
 from graph_builder.numpy.registering import on_arrays
-from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.spelling import AnyDType, Axes, Casting, Counts, Operand, op, xp
 from graph_builder.numpy.tables import totals_by_index
 from graph_builder.ops.axes import normalize_axis
 
 
 @implements("concatenate", "concat")
-def concatenate(first: Var, arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Var:
+def concatenate(
+    first: Var,
+    arrays: Iterable[Operand],
+    axis: int | None = 0,
+    *,
+    dtype: AnyDType = None,
+    casting: Casting = "same_kind",
+) -> Var:
     parts = [lift(first, part) for part in arrays]
     if not parts:
         raise ShapeError("there must be something to join.")
@@ -31,17 +38,19 @@ def concatenate(first: Var, arrays: Any, axis: int | None = 0, *, dtype: Any = N
 
 
 @implements("stack")
-def stack(first: Var, arrays: Any, axis: int = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Var:
+def stack(
+    first: Var, arrays: Iterable[Operand], axis: int = 0, *, dtype: AnyDType = None, casting: Casting = "same_kind"
+) -> Var:
     return concatenate(first, [expand_dims(first, part, axis) for part in arrays], axis, dtype=dtype, casting=casting)
 
 
 @on_arrays("vstack", "row_stack")
-def vstack(tup: Sequence[Var], *, dtype: Any = None, casting: Any = "same_kind") -> Var:
+def vstack(tup: Sequence[Var], *, dtype: AnyDType = None, casting: Casting = "same_kind") -> Var:
     return xp.concatenate([with_rank(part, 2) for part in tup], dtype=dtype, casting=casting)
 
 
 @on_arrays("hstack")
-def hstack(tup: Sequence[Var], *, dtype: Any = None, casting: Any = "same_kind") -> Var:
+def hstack(tup: Sequence[Var], *, dtype: AnyDType = None, casting: Casting = "same_kind") -> Var:
     parts = [with_rank(part, 1) for part in tup]
     return xp.concatenate(parts, min(parts[0].ndim - 1, 1), dtype=dtype, casting=casting)
 
@@ -77,7 +86,7 @@ def block(first: Var, arrays: Any) -> Var:
 
 
 @on_arrays("array_split")
-def array_split(ary: Var, indices_or_sections: Any, axis: int = 0) -> list[Var]:
+def array_split(ary: Var, indices_or_sections: Counts, axis: int = 0) -> list[Var]:
     total = sizes(ary)[axis := axis_of(ary, axis)]
     if isinstance(indices_or_sections, (int, np.integer)):
         count = int(indices_or_sections)
@@ -95,7 +104,7 @@ def array_split(ary: Var, indices_or_sections: Any, axis: int = 0) -> list[Var]:
 
 
 @on_arrays("split")
-def split(ary: Var, indices_or_sections: Any, axis: int = 0) -> list[Var]:
+def split(ary: Var, indices_or_sections: Counts, axis: int = 0) -> list[Var]:
     if not isinstance(indices_or_sections, (int, np.integer)) or indices_or_sections < 2:
         return array_split(ary, indices_or_sections, axis)
     count = int(indices_or_sections)
@@ -108,17 +117,17 @@ def split(ary: Var, indices_or_sections: Any, axis: int = 0) -> list[Var]:
 
 
 @on_arrays("vsplit")
-def vsplit(ary: Var, indices_or_sections: Any) -> list[Var]:
+def vsplit(ary: Var, indices_or_sections: Counts) -> list[Var]:
     return split(ary, indices_or_sections, axis_of(ary, 1) - 1)  # which raises unless there are two axes
 
 
 @on_arrays("hsplit")
-def hsplit(ary: Var, indices_or_sections: Any) -> list[Var]:
+def hsplit(ary: Var, indices_or_sections: Counts) -> list[Var]:
     return split(ary, indices_or_sections, int(len(sizes(ary)) > 1))
 
 
 @on_arrays("dsplit")
-def dsplit(ary: Var, indices_or_sections: Any) -> list[Var]:
+def dsplit(ary: Var, indices_or_sections: Counts) -> list[Var]:
     return split(ary, indices_or_sections, 2)
 
 
@@ -128,7 +137,7 @@ def unstack(x: Var, *, axis: int = 0) -> tuple[Var, ...]:
 
 
 @on_arrays("roll")
-def roll(a: Var, shift: Any, axis: Any = None) -> Var:
+def roll(a: Var, shift: Counts, axis: Axes = None) -> Var:
     if axis is None:
         return roll(a.ravel(), sum(size_list(a, shift)), 0).reshape(sizes(a))
     shifts, axes = size_list(a, shift), integers(axis)
@@ -142,7 +151,7 @@ def roll(a: Var, shift: Any, axis: Any = None) -> Var:
 
 
 @implements("tile")
-def tile(first: Var, A: Any, reps: Any) -> Var:  # noqa: N803
+def tile(first: Var, A: Operand, reps: Counts) -> Var:  # noqa: N803
     times = size_list(first, reps)
     x = with_rank(lift(first, A), len(times))
     wide = x.astype(np.float32) if x.dtype == np.float16 else x
@@ -156,7 +165,7 @@ def _repeated_indices(counts: Var) -> Var:
 
 
 @implements("repeat")
-def repeat(first: Var, a: Any, repeats: Any, axis: int | None = None) -> Var:
+def repeat(first: Var, a: Operand, repeats: Counts, axis: int | None = None) -> Var:
     x = lift(first, a) if axis is not None else lift(first, a).ravel()
     axis = axis_of(x, axis or 0)
     before, size, after = sizes(x)[:axis], x.shape[axis], x.shape[axis + 1 :]

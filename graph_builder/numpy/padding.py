@@ -11,7 +11,7 @@ from graph_builder.numpy.arguments import along, size_list
 from graph_builder.numpy.creating import arange
 from graph_builder.numpy.promotion import lift, select, widened
 from graph_builder.numpy.registering import on_arrays, one_of
-from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.spelling import Count, op, xp
 from graph_builder.ops.axes import normalize_axis
 
 _KEYWORDS = {
@@ -24,7 +24,7 @@ _KEYWORDS = {
 
 
 @on_arrays("pad")
-def pad(array: Var, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Var:
+def pad(array: Var, pad_width: Any, mode: str = "constant", **kwargs: object) -> Var:
     if mode not in _KEYWORDS:
         raise UnsupportedError(
             f"numpy.pad with mode={mode!r} is not supported on a Var. It has {some_of(_KEYWORDS, 11)}."
@@ -48,7 +48,7 @@ def pad(array: Var, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Va
     return array
 
 
-def _is_zero(width: Any) -> bool:
+def _is_zero(width: Count) -> bool:
     return isinstance(width, int) and width == 0
 
 
@@ -62,7 +62,7 @@ def _with_constants(array: Var, widths: list[list[Any]], fills: list[list[Any]])
     return x.astype(array.dtype)
 
 
-def _border(x: Var, axis: int, side: int, width: Any, mode: str, option: Any) -> Var:
+def _border(x: Var, axis: int, side: int, width: Count, mode: str, option: Any) -> Var:
     """What goes before (side 0) or after (side 1) an axis. Pad cannot reach further than the axis is long."""
     size, shape = x.shape[axis], [*x.shape[:axis], width, *x.shape[axis + 1 :]]
     if mode in ("wrap", "reflect", "symmetric"):
@@ -109,7 +109,7 @@ def _pairs(given: Any, rank: int) -> list[list[Any]]:
     return [[row[0], row[-1]] for row in rows] * (rank if len(rows) == 1 else 1)
 
 
-def _triangle(m: Var, k: Any, upper: bool) -> Var:
+def _triangle(m: Var, k: Count, upper: bool) -> Var:
     x = op.Expand(m, [m.shape[0]] * 2) if m.ndim == 1 else m
     if emitter_of(x).opset >= 14:
         return op.Trilu(widened("Trilu", x), k, upper=int(upper)).astype(x.dtype)
@@ -121,10 +121,10 @@ def _triangle(m: Var, k: Any, upper: bool) -> Var:
 
 
 @on_arrays("tril")
-def tril(m: Var, k: Any = 0) -> Var:
+def tril(m: Var, k: Count = 0) -> Var:
     return _triangle(m, k, upper=False)
 
 
 @on_arrays("triu")
-def triu(m: Var, k: Any = 0) -> Var:
+def triu(m: Var, k: Count = 0) -> Var:
     return _triangle(m, k, upper=True)

@@ -12,7 +12,7 @@ from graph_builder.errors import ShapeError, SignatureError, UnsupportedError
 from graph_builder.numpy.creating import arange
 from graph_builder.numpy.promotion import lift, promoted, select
 from graph_builder.numpy.registering import on_arrays
-from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.spelling import Count, op, xp
 
 _MOST_UNROLLED = 64
 
@@ -111,7 +111,7 @@ def polyint(p: Var, m: int = 1, k: Var | None = None) -> Var:
 
 
 @on_arrays("vander")
-def vander(x: Var, N: Any = None, increasing: bool = False) -> Var:  # noqa: N803
+def vander(x: Var, N: Count | None = None, increasing: bool = False) -> Var:  # noqa: N803
     if len(sizes(x)) != 1:
         raise ShapeError(f"it takes values along one axis, not {x.ndim}.")
     x, count = x.astype(np.promote_types(x.dtype, int)), x.size if N is None else N

@@ -14,7 +14,7 @@ from graph_builder.numpy.arguments import axes_of
 from graph_builder.numpy.arranging import with_rank
 from graph_builder.numpy.promotion import compute, lift, promoted
 from graph_builder.numpy.registering import on_arrays
-from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.spelling import AnyDType, Axes, op, xp
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in the order that NumPy numbers them
 
@@ -30,14 +30,14 @@ def _equation(items: Sequence[Any]) -> tuple[str, Sequence[Any]]:
 
 
 @implements("einsum")
-def einsum(first: Var, *operands: Any, dtype: Any = None, order: str = "K", optimize: Any = False) -> Var:
+def einsum(first: Var, *operands: Any, dtype: AnyDType = None, order: str = "K", optimize: Any = False) -> Var:
     equation, given = (operands[0], operands[1:]) if isinstance(operands[0], str) else _equation(operands)
     arrays = promoted(first, [lift(first, operand, dtype) for operand in given])
     return compute("Einsum", *arrays, equation=equation.replace(" ", ""))
 
 
 @on_arrays("tensordot")
-def tensordot(a: Var, b: Var, axes: Any = 2) -> Var:
+def tensordot(a: Var, b: Var, axes: int | tuple[Axes, Axes] = 2) -> Var:
     letters = _LETTERS.swapcase()
     left, right = list(letters[: len(sizes(a))]), list(letters[a.ndim : a.ndim + len(sizes(b))])
     over_a, over_b = (range(-axes, 0), range(axes)) if isinstance(axes, (int, np.integer)) else axes

@@ -9,26 +9,26 @@ from graph_builder.dims import Condition, Dim
 from graph_builder.dsl.var import ComplexOperandError, Var, dtype_of, emitter_of, readable
 from graph_builder.emit.literals import as_array, is_symbolic
 from graph_builder.errors import DTypeError
-from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.spelling import AnyDType, Operand, op, xp
 from graph_builder.targets import has_kernel
 from graph_builder.types import DTYPES, DType, elem_type_of
 
 _FLOAT = elem_type_of(np.float32)
 
 
-def is_weak(item: Any) -> bool:
+def is_weak(item: object) -> bool:
     """Whether an operand is a Python number, which adapts to the type of the others. A Dim counts as an int."""
     return type(item) in (int, float, complex, Dim)
 
 
-def holds_unknowns(item: Any) -> bool:
+def holds_unknowns(item: object) -> bool:
     """Whether an item is a list with a Var or a Dim in it, at any depth."""
     return isinstance(item, (list, tuple)) and any(
         isinstance(each, (Var, Dim, Condition)) or holds_unknowns(each) for each in item
     )
 
 
-def kind_of(item: Any) -> Any:
+def kind_of(item: object) -> Any:
     """An operand's dtype, or for a weak one its Python type."""
     if isinstance(item, Var):
         return dtype_of(item)
@@ -36,12 +36,12 @@ def kind_of(item: Any) -> Any:
         return np.dtype(bool)
     if is_weak(item):
         return int if isinstance(item, Dim) else type(item)
-    if holds_unknowns(item):
+    if isinstance(item, (list, tuple)) and holds_unknowns(item):
         return common_dtype([np.zeros((), kind_of(each)) for each in item])  # in a list, no number is weak
     return as_array(item).dtype
 
 
-def common_dtype(items: Sequence[Any]) -> DType:
+def common_dtype(items: Sequence[object]) -> DType:
     kinds = map(kind_of, items)
     try:
         return np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds))
@@ -49,7 +49,7 @@ def common_dtype(items: Sequence[Any]) -> DType:
         raise DTypeError(str(error)) from None
 
 
-def lift(like: Var, item: Any, dtype: Any = None) -> Var:
+def lift(like: Var, item: Any, dtype: AnyDType = None) -> Var:
     """Anything that NumPy takes for an array, as a Var in the builder of `like`."""
     emitter = emitter_of(like)
     if isinstance(item, Var):
@@ -74,17 +74,17 @@ def lift(like: Var, item: Any, dtype: Any = None) -> Var:
     return Var(emitter, emitter.literal(item, elem_type_of(dtype)))
 
 
-def promoted(like: Var, items: Sequence[Any]) -> list[Var]:
+def promoted(like: Var, items: Sequence[object]) -> list[Var]:
     dtype = common_dtype(items)
     return [lift(like, item, dtype) for item in items]
 
 
-def inexact(x: Var, dtype: Any = None) -> Var:
+def inexact(x: Var, dtype: AnyDType = None) -> Var:
     """Means and the like of integers are in double precision."""
     return x.astype(dtype or (np.float64 if dtype_of(x).kind in "biu" else x.dtype))
 
 
-def accumulator(x: Var, dtype: Any = None) -> Var:
+def accumulator(x: Var, dtype: AnyDType = None) -> Var:
     """Sums and products of narrow integers are 64 bits wide."""
     return x.astype(dtype or {"b": np.int64, "i": np.int64, "u": np.uint64}.get(dtype_of(x).kind, x.dtype))
 
@@ -107,11 +107,11 @@ def orderable(op_type: str, x: Var) -> Var:
     return (x + 2**63).astype(np.int64) if x.dtype == np.uint64 else widened(op_type, x)
 
 
-def restored(x: Var, dtype: Any) -> Var:
+def restored(x: Var, dtype: AnyDType) -> Var:
     return x.astype(dtype) + 2**63 if dtype == np.uint64 else x.astype(dtype)
 
 
-def compute(op_type: str, x: Var, *others: Var, **attributes: Any) -> Var:
+def compute(op_type: str, x: Var, *others: Var, **attributes: object) -> Var:
     """An op on operands of one type, whose result has that type too, computed in a type that has a kernel."""
     wide = [widened(op_type, each) for each in (x, *others)]
     if x.dtype == np.float64 and not runs_on(op_type, x) and has_kernel(op_type, emitter_of(x).opset, _FLOAT):
@@ -120,6 +120,6 @@ def compute(op_type: str, x: Var, *others: Var, **attributes: Any) -> Var:
     return result if wide[0] is x else result.astype(x.dtype)
 
 
-def select(condition: Var, a: Any, b: Any) -> Var:
+def select(condition: Var, a: Operand, b: Operand) -> Var:
     a, b = promoted(condition, [a, b])
     return op.Where(condition, widened("Where", a), widened("Where", b)).astype(a.dtype)

@@ -12,11 +12,12 @@ from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import SignatureError
 from graph_builder.numpy.arguments import axes_of
-from graph_builder.numpy.promotion import holds_unknowns, inexact, lift, orderable, restored, select
+from graph_builder.numpy.promotion import holds_unknowns, inexact, kind_of, lift, orderable, restored, select
 from graph_builder.numpy.registering import dtype_from_numpy, flag
-from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.spelling import Axes, Operand, op, xp
 from graph_builder.numpy.statistics import aligned_weights
 from graph_builder.numpy.tables import failing_unless
+from graph_builder.types import Array
 
 _MOST_SELECTED = 4  # for more quantiles than these, one sort is faster than a selection for each
 _LONGEST_SORTED = 32
@@ -45,7 +46,7 @@ _POSITIONS: dict[str, Callable[[Any, Any], Any]] = {
 _WITHOUT_FRACTIONS = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
 
 
-def _as_rows(x: Var, axis: Any) -> tuple[Var, list[Any]]:
+def _as_rows(x: Var, axis: Axes) -> tuple[Var, list[Any]]:
     """`x` with the given axes merged into its last one, and the shape that `keepdims` asks for."""
     axes = axes_of(x, axis)
     kept = [size for index, size in enumerate(sizes(x)) if index not in axes]
@@ -63,7 +64,7 @@ def _selected(rows: Var, low: Any, high: Any) -> tuple[Var, Var]:
     return below, above
 
 
-def _neighbours(rows: Var, q: Any, method: str, skip_nan: bool) -> tuple[Var, Var, Any]:
+def _neighbours(rows: Var, q: Var | Array, method: str, skip_nan: bool) -> tuple[Var, Var, Any]:
     """The values on both sides of each quantile, along the last axis, and how far it lies from the lower one."""
     length, has_nan = rows.shape[-1], dtype_of(rows).kind == "f"
     count: Any = length if isinstance(length, int) else lift(rows, length, np.float64)
@@ -109,14 +110,14 @@ def _weighted(rows: Var, weights: Var, q: Var, skip_nan: bool) -> Var:
 def _quantile(
     name: str,
     first: Var,
-    a: Any,
-    q: Any,
-    axis: Any = None,
+    a: Operand,
+    q: Operand,
+    axis: Axes = None,
     *,
     overwrite_input: bool = False,  # it only allows NumPy to spoil the input
     method: str = "linear",
     keepdims: bool = False,
-    weights: Any = None,
+    weights: Operand | None = None,
 ) -> Var:
     if weights is not None and method != "inverted_cdf":
         raise SignatureError("as in NumPy, weights need method='inverted_cdf'.")
@@ -135,14 +136,15 @@ def _quantile(
         rows = _never_empty(rows) if skips_nan and dtype.kind == "f" else rows
         below, above, part = _neighbours(rows, fractions.ravel(), method, skips_nan)
         found = below.astype(dtype)
-        if method not in _WITHOUT_FRACTIONS and dtype.kind == "f":  # from the nearer value, so both ends are exact
+        is_end = method == "linear" and "quantile" in name and np.dtype(kind_of(q)).kind != "f"
+        if method not in _WITHOUT_FRACTIONS and not is_end:  # from the nearer value, so that both ends are exact
             part, gap = lift(x, part, dtype), above.astype(dtype) - found
             found = select(part < 0.5, found + gap * part, above.astype(dtype) - gap * (1 - part))
     return xp.moveaxis(found, -1, 0).reshape((*fractions.shape, *(kept if flag(keepdims) else rows.shape[:-1])))
 
 
 def _median(
-    skip_nan: bool, first: Var, a: Any, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False
+    skip_nan: bool, first: Var, a: Operand, axis: Axes = None, *, overwrite_input: bool = False, keepdims: bool = False
 ) -> Var:
     rows, kept = _as_rows(lift(first, a), axis)
     below, above, part = _neighbours(_never_empty(rows), np.array([0.5]), "linear", skip_nan)

@@ -14,33 +14,33 @@ from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.arguments import axes_of, axis_of
 from graph_builder.numpy.promotion import accumulator, compute, inexact, lift, orderable, restored, select
 from graph_builder.numpy.registering import on_arrays
-from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.spelling import AnyDType, Axes, Operand, op, xp
 
 
-def _axes(x: Var, axis: Any) -> list[int]:
+def _axes(x: Var, axis: Axes) -> list[int]:
     """NumPy lets a scalar be reduced along the axis 0 or -1."""
     return [] if x.shape == () and isinstance(axis, int) and axis in (0, -1) else axes_of(x, axis)
 
 
-def _reduce(op_type: str, x: Var, axis: Any, keepdims: bool) -> Var:
+def _reduce(op_type: str, x: Var, axis: Axes, keepdims: bool) -> Var:
     axes = None if axis is None and x.shape is None else _axes(x, axis)
     return x if axes == [] else compute(op_type, x, axes=axes, keepdims=int(keepdims))
 
 
-def _count(x: Var, axis: Any) -> Size:
+def _count(x: Var, axis: Axes) -> Size:
     return math.prod(sizes(x)[index] for index in _axes(x, axis))
 
 
 def _total(
     op_type: str,
     first: Var,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
+    a: Operand,
+    axis: Axes = None,
+    dtype: AnyDType = None,
     *,
     keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
+    initial: Operand | None = None,
+    where: Operand = True,
 ) -> Var:
     x, is_sum = accumulator(lift(first, a), dtype), op_type == "ReduceSum"
     total = _reduce(op_type, _masked(x, where, 0 if is_sum else 1), axis, keepdims)
@@ -49,11 +49,11 @@ def _total(
     return total + lift(x, initial, x.dtype) if is_sum else total * lift(x, initial, x.dtype)
 
 
-def _masked(x: Var, where: Any, neutral: Any) -> Var:
+def _masked(x: Var, where: Operand, neutral: Any) -> Var:
     return x if where is True else select(lift(x, where, bool), x, lift(x, neutral, x.dtype))
 
 
-def _check_not_empty(x: Var, axis: Any) -> None:
+def _check_not_empty(x: Var, axis: Axes) -> None:
     if x.shape is not None and _count(x, axis) == 0:
         raise ShapeError("there are no elements along that axis, so there is no largest or smallest one.")
 
@@ -63,7 +63,7 @@ def _nan_flags(x: Var) -> Var | None:
     return op.IsNaN(x).astype(np.uint8) if dtype_of(x).kind == "f" and emitter_of(x).opset >= FIRST_LOWERED else None
 
 
-def _any_flag(flags: Var, axis: Any, keepdims: bool) -> Var:
+def _any_flag(flags: Var, axis: Axes, keepdims: bool) -> Var:
     axes = None if axis is None and flags.shape is None else _axes(flags, axis)
     return op.ReduceMax(flags, axes=axes, keepdims=int(keepdims)).astype(bool)
 
@@ -71,12 +71,12 @@ def _any_flag(flags: Var, axis: Any, keepdims: bool) -> Var:
 def _extreme(
     op_type: str,
     first: Var,
-    a: Any,
-    axis: Any = None,
+    a: Operand,
+    axis: Axes = None,
     *,
     keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
+    initial: Operand | None = None,
+    where: Operand = True,
 ) -> Var:
     x = lift(first, a)
     if initial is None and where is not True:
@@ -94,7 +94,7 @@ def _extreme(
     return restored(found, x.dtype)
 
 
-def count_of(x: Var, axis: Any, keepdims: bool = False, where: Any = True) -> Size | Var:
+def count_of(x: Var, axis: Axes, keepdims: bool = False, where: Operand = True) -> Size | Var:
     """How many elements go into each result."""
     if where is True:
         return _count(x, axis)
@@ -102,7 +102,7 @@ def count_of(x: Var, axis: Any, keepdims: bool = False, where: Any = True) -> Si
 
 
 @on_arrays("mean")
-def mean(a: Var, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Var:
+def mean(a: Var, axis: Axes = None, dtype: AnyDType = None, *, keepdims: bool = False, where: Operand = True) -> Var:
     x = inexact(a, dtype)
     if where is True and x.dtype.kind not in "biu" and (x.shape is None or at_least(_count(x, axis), 1)):
         return _reduce("ReduceMean", x, axis, keepdims)
@@ -112,12 +112,12 @@ def mean(a: Var, axis: Any = None, dtype: Any = None, *, keepdims: bool = False,
 
 
 @on_arrays("count_nonzero")
-def count_nonzero(a: Var, axis: Any = None, *, keepdims: bool = False) -> Var:
+def count_nonzero(a: Var, axis: Axes = None, *, keepdims: bool = False) -> Var:
     return (a != "" if dtype_of(a).kind == "O" else a.astype(bool)).sum(axis, keepdims=keepdims)
 
 
 @on_arrays("any")
-def any_(a: Var, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Var:
+def any_(a: Var, axis: Axes = None, *, keepdims: bool = False, where: Operand = True) -> Var:
     flags = a.astype(bool) if where is True else a.astype(bool) & lift(a, where, bool)
     # Since opset 18 the standard says that the largest of no bytes is 0, and bytes are ten times as fast as sums.
     if emitter_of(a).opset >= 18:
@@ -126,11 +126,11 @@ def any_(a: Var, axis: Any = None, *, keepdims: bool = False, where: Any = True)
 
 
 @on_arrays("all")
-def all_(a: Var, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Var:
+def all_(a: Var, axis: Axes = None, *, keepdims: bool = False, where: Operand = True) -> Var:
     return ~any_(~a.astype(bool), axis, keepdims=keepdims, where=where)
 
 
-def _arg_extreme(op_type: str, first: Var, a: Any, axis: int | None = None, *, keepdims: bool = False) -> Var:
+def _arg_extreme(op_type: str, first: Var, a: Operand, axis: int | None = None, *, keepdims: bool = False) -> Var:
     a = lift(first, a)
     x, along = (a.ravel(), 0) if axis is None or a.ndim == 0 else (a, axis_of(a, axis))
     _check_not_empty(x, along)

@@ -13,7 +13,7 @@ from graph_builder.numpy.arranging import with_rank
 from graph_builder.numpy.creating import arange
 from graph_builder.numpy.promotion import lift, select
 from graph_builder.numpy.registering import on_arrays
-from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.spelling import Counts, Operand, op, xp
 from graph_builder.numpy.tables import from_front
 
 
@@ -51,7 +51,7 @@ def _resized(x: Var, axis: int, size: dims.Size) -> list[dims.Size]:
 
 
 @on_arrays("insert")
-def insert(arr: Var, obj: Any, values: Any, axis: int | None = None) -> Var:
+def insert(arr: Var, obj: Any, values: Operand, axis: int | None = None) -> Var:
     x, axis = flat_or_along(arr, axis)
     length = sizes(x)[axis]
     places, new = _places(x, obj, length), with_rank(lift(x, values, x.dtype), x.ndim)
@@ -89,7 +89,7 @@ def delete(arr: Var, obj: Any, axis: int | None = None) -> Var:
 
 
 @on_arrays("resize")
-def resize(a: Var, new_shape: Any) -> Var:
+def resize(a: Var, new_shape: Counts) -> Var:
     shape = size_list(a, new_shape)
     flat = a.ravel() if dims.at_least(a.size, 1) else xp.pad(a.ravel(), (0, dims.maximum(1 - a.size, 0)))
     return flat[arange(a, math.prod(shape)) % flat.size].reshape(shape)

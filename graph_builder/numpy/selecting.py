@@ -12,7 +12,7 @@ from graph_builder.errors import DTypeError, ShapeError
 from graph_builder.numpy.arguments import along, axes_of, flat_or_along
 from graph_builder.numpy.promotion import lift, promoted, select
 from graph_builder.numpy.registering import on_arrays, one_of
-from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.spelling import Axes, Operand, op, xp
 from graph_builder.numpy.tables import failing_unless
 
 
@@ -41,7 +41,7 @@ def extract(condition: Var, arr: Var) -> Var:
 
 
 @implements("select")
-def select_first(first: Var, condlist: Any, choicelist: Any, default: Any = 0) -> Var:
+def select_first(first: Var, condlist: Any, choicelist: Any, default: Operand = 0) -> Var:
     conditions = [lift(first, condition) for condition in condlist]
     if not conditions or len(conditions) != len(choicelist):
         raise ShapeError("there must be as many choices as conditions, and at least one.")
@@ -71,7 +71,7 @@ def choose(a: Var, choices: Any, *, mode: str = "raise") -> Var:
 
 
 @on_arrays("piecewise")
-def piecewise(x: Var, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Var:
+def piecewise(x: Var, condlist: Any, funclist: Sequence[Any], *args: object, **kw: object) -> Var:
     is_one = not isinstance(condlist, (list, tuple)) and lift(x, condlist).ndim == x.ndim
     conditions = [lift(x, condition, bool) for condition in ([condlist] if is_one else condlist)]
     if len(funclist) == len(conditions) + 1:
@@ -91,7 +91,7 @@ def piecewise(x: Var, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: 
 
 
 @on_arrays("trim_zeros")
-def trim_zeros(filt: Var, trim: str = "fb", axis: Any = None) -> Var:
+def trim_zeros(filt: Var, trim: str = "fb", axis: Axes = None) -> Var:
     one_of("the trim of numpy.trim_zeros", trim := trim.lower(), "fb", "bf", "f", "b")
     found = filt
     for index in axes_of(filt, axis):

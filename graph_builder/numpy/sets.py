@@ -2,7 +2,7 @@
 
 import math
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -136,7 +136,7 @@ def _is_among(x: Var, candidates: Var) -> Var:
 
 @on_arrays("isin")
 def isin(
-    element: Var, test_elements: Var, assume_unique: bool = False, invert: bool = False, *, kind: Any = None
+    element: Var, test_elements: Var, assume_unique: bool = False, invert: bool = False, *, kind: str | None = None
 ) -> Var:
     one_of("the kind of numpy.isin", kind, None, "sort", "table")  # it and assume_unique only choose NumPy's method
     found = _is_among(element, test_elements)
@@ -144,7 +144,7 @@ def isin(
 
 
 @on_arrays("in1d")
-def in1d(ar1: Var, ar2: Var, assume_unique: bool = False, invert: bool = False, *, kind: Any = None) -> Var:
+def in1d(ar1: Var, ar2: Var, assume_unique: bool = False, invert: bool = False, *, kind: str | None = None) -> Var:
     return isin(ar1.ravel(), ar2, assume_unique, invert, kind=kind)
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from graph_builder.numpy.creating import arange
 from graph_builder.numpy.promotion import inexact, lift, promoted, select, widened
 from graph_builder.numpy.registering import on_arrays, one_of
 from graph_builder.numpy.special import bessel_i0
-from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.spelling import Count, Operand, op, xp
 from graph_builder.numpy.tables import failing_unless
 
 _MOST_UNROLLED = 16
@@ -106,14 +105,14 @@ def i0(x: Var) -> Var:
     return bessel_i0(inexact(x))
 
 
-def _window(shape: Callable[[Var], Var], first: Var, M: Any) -> Var:  # noqa: N803
+def _window(shape: Callable[[Var], Var], first: Var, M: Count) -> Var:  # noqa: N803
     """`shape` gives the window from -1 to 1. A window of one sample is its middle."""
     last = lift(first, M - 1, np.float64)
     return shape((2 * arange(first, M) - last) / xp.maximum(last, 1))
 
 
 @implements("kaiser")
-def kaiser(first: Var, M: Any, beta: Any) -> Var:  # noqa: N803
+def kaiser(first: Var, M: Count, beta: Operand) -> Var:  # noqa: N803
     beta = lift(first, beta, np.float64)
     return _window(lambda t: bessel_i0(beta * xp.sqrt(1 - t * t)) / bessel_i0(beta), first, M)
 

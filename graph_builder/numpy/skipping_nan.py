@@ -8,26 +8,31 @@ import numpy as np
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, apply, dtype_of
 from graph_builder.numpy.promotion import lift, select
-from graph_builder.numpy.spelling import xp
+from graph_builder.numpy.spelling import Axes, Operand, xp
 from graph_builder.numpy.tables import failing_unless
+
+
+def _call(first: Var, name: str, args: tuple[object, ...], kwargs: dict[str, Any]) -> Var:
+    result: Var = apply(first, name, args, kwargs)
+    return result
 
 
 def _filled(x: Var, fill: float) -> Var:
     return select(xp.isnan(x), fill, x) if dtype_of(x).kind == "f" else x
 
 
-def _with_neutral(name: str, neutral: int, first: Var, a: Any, *args: Any, **kwargs: Any) -> Any:
-    return apply(first, name, (_filled(lift(first, a), neutral), *args), kwargs)
+def _with_neutral(name: str, neutral: int, first: Var, a: Operand, *args: object, **kwargs: object) -> Var:
+    return _call(first, name, (_filled(lift(first, a), neutral), *args), kwargs)
 
 
-def _with_mask(name: str, first: Var, a: Any, *args: Any, where: Any = True, **kwargs: Any) -> Any:
+def _with_mask(name: str, first: Var, a: Operand, *args: object, where: Operand = True, **kwargs: object) -> Var:
     x = lift(first, a)
     if dtype_of(x).kind == "f":
         where = x == x if where is True else (x == x) & where
-    return apply(first, name, (x, *args), {**kwargs, "where": where})
+    return _call(first, name, (x, *args), {**kwargs, "where": where})
 
 
-def _spread(name: str, first: Var, a: Any, *args: Any, **kwargs: Any) -> Any:
+def _spread(name: str, first: Var, a: Operand, *args: object, **kwargs: Any) -> Var:
     """With no more values than `ddof`, `var` divides by 0, and `nanvar` gives NaN."""
     x, ddof = lift(first, a), kwargs.get("correction", kwargs.get("ddof"))
     spread = _with_mask(name, first, x, *args, **kwargs)
@@ -38,19 +43,26 @@ def _spread(name: str, first: Var, a: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _extreme(
-    name: str, first: Var, a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
-) -> Any:
+    name: str,
+    first: Var,
+    a: Operand,
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    initial: Operand | None = None,
+    where: Operand = True,
+) -> Var:
     x = lift(first, a)
     keywords = {"keepdims": keepdims, "initial": initial, "where": where}
-    found = apply(first, name, (_filled(x, np.inf if name == "min" else -np.inf), axis), keywords)
+    found = _call(first, name, (_filled(x, np.inf if name == "min" else -np.inf), axis), keywords)
     if x.dtype.kind != "f" or initial is not None:
         return found
     return select((x == x).any(axis, keepdims=keepdims), found, np.nan)
 
 
-def _arg_extreme(name: str, first: Var, a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
+def _arg_extreme(name: str, first: Var, a: Operand, axis: int | None = None, *, keepdims: bool = False) -> Var:
     x = lift(first, a)
-    found = apply(first, name, (_filled(x, np.inf if name == "argmin" else -np.inf), axis), {"keepdims": keepdims})
+    found = _call(first, name, (_filled(x, np.inf if name == "argmin" else -np.inf), axis), {"keepdims": keepdims})
     if x.dtype.kind != "f":
         return found
     return failing_unless((x == x).any(axis).all(), found, f"nan{name} needs a value that is not NaN")

@@ -13,7 +13,7 @@ from graph_builder.ir.value import Value
 from graph_builder.numpy.arguments import along, axis_of, integers, size_list
 from graph_builder.numpy.promotion import lift
 from graph_builder.numpy.registering import on_arrays
-from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.spelling import Axes, Counts, op, xp
 
 
 def _range(like: Var, count: Any) -> Var:
@@ -22,7 +22,7 @@ def _range(like: Var, count: Any) -> Var:
 
 @on_arrays("lib.stride_tricks.sliding_window_view")
 def sliding_window_view(
-    x: Var, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
+    x: Var, window_shape: Counts, axis: Axes = None, *, subok: bool = False, writeable: bool = False
 ) -> Var:
     widths = size_list(x, window_shape)
     axes = range(len(sizes(x))) if axis is None else [axis_of(x, each) for each in integers(axis)]

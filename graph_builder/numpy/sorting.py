@@ -1,7 +1,6 @@
 """NumPy's functions that sort, and that search what is sorted."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from graph_builder.numpy.arguments import flat_or_along, size_list
 from graph_builder.numpy.creating import arange
 from graph_builder.numpy.promotion import lift, orderable, promoted, restored, select
 from graph_builder.numpy.registering import on_arrays, one_of
-from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.spelling import Counts, op, xp
 from graph_builder.numpy.tables import count_below, lookup
 
 _ALWAYS_SORTED = 256  # so many elements are put in order by a partition: it costs next to nothing
@@ -28,7 +27,7 @@ def ranks(*arrays: Var) -> list[Var]:
     return found
 
 
-def _sorted(x: Var, axis: int, kind: Any, order: Any, descending: Any) -> tuple[Var, Var]:
+def _sorted(x: Var, axis: int, kind: str | None, order: str | None, descending: bool | None) -> tuple[Var, Var]:
     """The values in order, and where they were. TopK is stable, which is right for every `kind`."""
     if order is not None or (kind is not None and str(kind)[:1].lower() not in tuple("qmhs")):
         warn(f"kind={kind!r} and order={order!r} are ignored: NumPy would refuse them for this array.")
@@ -46,14 +45,26 @@ def _sorted(x: Var, axis: int, kind: Any, order: Any, descending: Any) -> tuple[
 
 @on_arrays("sort")
 def sort(
-    a: Var, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, descending: Any = None
+    a: Var,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: str | None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = None,
 ) -> Var:
     return _sorted(*flat_or_along(a, axis), kind, order, descending)[0]
 
 
 @on_arrays("argsort")
 def argsort(
-    a: Var, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, descending: Any = None
+    a: Var,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: str | None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = None,
 ) -> Var:
     return _sorted(*flat_or_along(a, None if a.ndim == 0 else axis), kind, order, descending)[1]
 
@@ -69,7 +80,9 @@ def lexsort(keys: Sequence[Var], axis: int = -1) -> Var:
 
 
 @on_arrays("argpartition")
-def argpartition(a: Var, kth: Any, axis: Any = -1, kind: str = "introselect", order: Any = None) -> Var:
+def argpartition(
+    a: Var, kth: Counts, axis: int | None = -1, kind: str = "introselect", order: str | None = None
+) -> Var:
     """One end of each row is found and sorted, and the other elements keep their order."""
     one_of("the kind of a partition", kind, "introselect")
     x, axis = flat_or_along(a, axis)
@@ -93,7 +106,7 @@ def argpartition(a: Var, kth: Any, axis: Any = -1, kind: str = "introselect", or
 
 
 @on_arrays("partition")
-def partition(a: Var, kth: Any, axis: Any = -1, kind: str = "introselect", order: Any = None) -> Var:
+def partition(a: Var, kth: Counts, axis: int | None = -1, kind: str = "introselect", order: str | None = None) -> Var:
     x, axis = flat_or_along(a, axis)
     return op.GatherElements(x, argpartition(x, kth, axis, kind, order), axis=axis)
 

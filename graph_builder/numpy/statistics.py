@@ -1,7 +1,5 @@
 """Weighted means, spreads and covariances."""
 
-from typing import Any
-
 import numpy as np
 
 from graph_builder.dims import differ
@@ -11,20 +9,20 @@ from graph_builder.numpy.arguments import axes_of
 from graph_builder.numpy.promotion import inexact, lift, select
 from graph_builder.numpy.reducing import count_of
 from graph_builder.numpy.registering import on_arrays
-from graph_builder.numpy.spelling import xp
+from graph_builder.numpy.spelling import AnyDType, Axes, Number, Operand, xp
 
 
 @on_arrays("var")
 def variance(
     a: Var,
-    axis: Any = None,
-    dtype: Any = None,
+    axis: Axes = None,
+    dtype: AnyDType = None,
     *,
-    ddof: Any = 0,
+    ddof: Number = 0,
     keepdims: bool = False,
-    where: Any = True,
+    where: Operand = True,
     mean: Var | None = None,
-    correction: Any = None,
+    correction: Number | None = None,
 ) -> Var:
     dtype = np.dtype(dtype or inexact(a).dtype)
     return _variance(a, axis, dtype, ddof, keepdims, where, mean, correction).astype(dtype)
@@ -33,21 +31,28 @@ def variance(
 @on_arrays("std")
 def deviation(
     a: Var,
-    axis: Any = None,
-    dtype: Any = None,
+    axis: Axes = None,
+    dtype: AnyDType = None,
     *,
-    ddof: Any = 0,
+    ddof: Number = 0,
     keepdims: bool = False,
-    where: Any = True,
+    where: Operand = True,
     mean: Var | None = None,
-    correction: Any = None,
+    correction: Number | None = None,
 ) -> Var:
     dtype = np.dtype(dtype or inexact(a).dtype)
     return xp.sqrt(_variance(a, axis, dtype, ddof, keepdims, where, mean, correction)).astype(dtype)
 
 
 def _variance(
-    a: Var, axis: Any, dtype: Any, ddof: Any, keepdims: bool, where: Any, mean: Var | None, correction: Any
+    a: Var,
+    axis: Axes,
+    dtype: AnyDType,
+    ddof: Number,
+    keepdims: bool,
+    where: Operand,
+    mean: Var | None,
+    correction: Number | None,
 ) -> Var:
     """In single precision at least: float16 can hold neither a large count nor a large sum of squares."""
     is_plain = isinstance(ddof, (int, float)) and ddof == 0
@@ -63,13 +68,13 @@ def _variance(
 
 
 @on_arrays("ptp")
-def peak_to_peak(a: Var, axis: Any = None, *, keepdims: bool = False) -> Var:
+def peak_to_peak(a: Var, axis: Axes = None, *, keepdims: bool = False) -> Var:
     return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
 
 
 @on_arrays("average")
 def average(
-    a: Var, axis: Any = None, weights: Var | None = None, returned: bool = False, *, keepdims: bool = False
+    a: Var, axis: Axes = None, weights: Var | None = None, returned: bool = False, *, keepdims: bool = False
 ) -> Var | tuple[Var, Var]:
     if weights is None:
         mean = a.mean(axis, keepdims=keepdims)
@@ -82,7 +87,7 @@ def average(
     return (mean, xp.broadcast_to(total, mean.shape)) if returned else mean
 
 
-def aligned_weights(weights: Var, a: Var, axis: Any) -> Var:
+def aligned_weights(weights: Var, a: Var, axis: Axes) -> Var:
     """Weights have the shape of `a`, or the sizes of the axes that are averaged."""
     axes = list(range(len(sizes(a)))) if len(sizes(weights)) == a.ndim else [] if axis is None else axes_of(a, axis)
     if len(axes) != weights.ndim or any(differ(a.shape[index], size) for index, size in zip(axes, weights.shape)):  # noqa: B905
@@ -90,7 +95,7 @@ def aligned_weights(weights: Var, a: Var, axis: Any) -> Var:
     return xp.expand_dims(weights.transpose(np.argsort(axes)), [index for index in range(a.ndim) if index not in axes])
 
 
-def _covariances(m: Var, y: Var | None, rowvar: bool, ddof: Any, weights: list[Var | None], dtype: Any) -> Var:
+def _covariances(m: Var, y: Var | None, rowvar: bool, ddof: Number, weights: list[Var | None], dtype: AnyDType) -> Var:
     given = [m] if y is None else [m, y]
     if any(len(sizes(x)) > 2 for x in given):
         raise ShapeError("the observations can have at most two axes.")
@@ -124,13 +129,13 @@ def cov(
     fweights: Var | None = None,
     aweights: Var | None = None,
     *,
-    dtype: Any = None,
+    dtype: AnyDType = None,
 ) -> Var:
     return _squeezed(_covariances(m, y, rowvar, int(not bias) if ddof is None else ddof, [fweights, aweights], dtype))
 
 
 @on_arrays("corrcoef")
-def corrcoef(x: Var, y: Var | None = None, rowvar: bool = True, *, dtype: Any = None) -> Var:
+def corrcoef(x: Var, y: Var | None = None, rowvar: bool = True, *, dtype: AnyDType = None) -> Var:
     matrix = _covariances(x, y, rowvar, 1, [None, None], dtype)
     spread = xp.sqrt(matrix.diagonal())
     ratios = matrix / spread[:, None] / spread

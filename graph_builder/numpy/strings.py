@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable
 from functools import cache, partial, reduce
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import DTypeError, SignatureError, UnsupportedError
 from graph_builder.numpy.promotion import lift, select
 from graph_builder.numpy.sorting import ranks
-from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.spelling import Count, Operand, op, xp
 from graph_builder.numpy.tables import failing_unless
 
 _END = np.iinfo(np.int64).max  # what NumPy passes for "up to the end"
@@ -23,14 +22,14 @@ _MARK = "\U0010ffff"  # marks the end of a string: Unicode keeps it out of texts
 _BLANKS = " \t\n\v\f\r"
 
 
-def _text(first: Var, item: Any) -> Var:
+def _text(first: Var, item: Operand) -> Var:
     x = lift(first, item)
     if dtype_of(x).kind != "O":
         raise DTypeError(f"it works on strings, and {x.name!r} is {x.dtype}. Use .astype(str).")
     return x
 
 
-def _fixed(item: Any, start: Any = 0, end: Any = None) -> str:
+def _fixed(item: object, start: int = 0, end: int | None = None) -> str:
     """An argument that becomes an attribute."""
     item = item.item() if isinstance(item, np.ndarray) and item.ndim == 0 else item
     if not isinstance(item, str) or not isinstance(start, int) or start or end not in (None, _END):
@@ -39,12 +38,12 @@ def _fixed(item: Any, start: Any = 0, end: Any = None) -> str:
 
 
 @implements("strings.add")
-def add(first: Var, x1: Any, x2: Any) -> Var:
+def add(first: Var, x1: Operand, x2: Operand) -> Var:
     return op.StringConcat(_text(first, x1), _text(first, x2))
 
 
 @implements("strings.multiply")
-def multiply(first: Var, a: Any, i: Any) -> Var:
+def multiply(first: Var, a: Operand, i: Operand) -> Var:
     a, i = (i, a) if isinstance(a, int) else (a, i)
     x, times = xp.broadcast_arrays(_text(first, a), lift(first, i, np.int64))
 
@@ -55,7 +54,7 @@ def multiply(first: Var, a: Any, i: Any) -> Var:
     return found
 
 
-def _compare(name: str, first: Var, x1: Any, x2: Any) -> Var:
+def _compare(name: str, first: Var, x1: Operand, x2: Operand) -> Var:
     a, b = _text(first, x1), _text(first, x2)
     if name in ("equal", "not_equal"):
         return op.Equal(a, b) if name == "equal" else ~op.Equal(a, b)
@@ -63,7 +62,7 @@ def _compare(name: str, first: Var, x1: Any, x2: Any) -> Var:
     return result
 
 
-def _with_case(action: str, first: Var, a: Any) -> Var:
+def _with_case(action: str, first: Var, a: Operand) -> Var:
     """The operator takes a vector, and gives one empty string for an empty one, so an entry is added and dropped."""
     x = _text(first, a)
     changed = op.StringNormalizer(xp.append(x, ["."]), case_change_action=action, is_case_sensitive=1, locale="C.UTF-8")
@@ -81,22 +80,22 @@ def _characters(test: Callable[[str], bool]) -> str:
     return "".join(_escaped(run[0]) + (f"-{_escaped(run[-1])}" if len(run) > 1 else "") for run in runs)
 
 
-def _consists_of(test: Callable[[str], bool], first: Var, a: Any) -> Var:
+def _consists_of(test: Callable[[str], bool], first: Var, a: Operand) -> Var:
     return op.RegexFullMatch(_text(first, a), pattern=f"[{_characters(test)}]+")
 
 
-def _has_case(test: Callable[[str], bool], opposite: Callable[[str], bool], first: Var, a: Any) -> Var:
+def _has_case(test: Callable[[str], bool], opposite: Callable[[str], bool], first: Var, a: Operand) -> Var:
     others = f"[^{_characters(opposite)}\\p{{Lt}}]*"
     return op.RegexFullMatch(_text(first, a), pattern=f"{others}[{_characters(test)}]{others}")
 
 
 @implements("startswith")
-def startswith(first: Var, a: Any, prefix: Any, start: Any = 0, end: Any = None) -> Var:
+def startswith(first: Var, a: Operand, prefix: str, start: int = 0, end: int | None = None) -> Var:
     return op.RegexFullMatch(_text(first, a), pattern=f"(?s){_escaped(_fixed(prefix, start, end))}.*")
 
 
 @implements("endswith")
-def endswith(first: Var, a: Any, suffix: Any, start: Any = 0, end: Any = None) -> Var:
+def endswith(first: Var, a: Operand, suffix: str, start: int = 0, end: int | None = None) -> Var:
     return op.RegexFullMatch(_text(first, a), pattern=f"(?s).*{_escaped(_fixed(suffix, start, end))}")
 
 
@@ -109,30 +108,30 @@ def _pieces(x: Var, separator: str, most: int = -1) -> tuple[Var, Var]:
 
 
 @implements("count")
-def count(first: Var, a: Any, sub: Any, start: Any = 0, end: Any = None) -> Var:
+def count(first: Var, a: Operand, sub: str, start: int = 0, end: int | None = None) -> Var:
     return xp.maximum(_pieces(_text(first, a), _fixed(sub, start, end))[1] - 1, 0)
 
 
 @implements("strings.replace")
-def replace(first: Var, a: Any, old: Any, new: Any, count: int = -1) -> Var:
-    x, new = _text(first, a), _text(first, _fixed(new))
+def replace(first: Var, a: Operand, old: str, new: str, count: int = -1) -> Var:
+    x, filler = _text(first, a), _text(first, _fixed(new))
     pieces, counts = _pieces(x, _fixed(old), count)
 
     def join_next(at: Var, text: Var) -> Var:
-        return select(counts > at, reduce(xp.add, (text, new, pieces[..., at])), text)
+        return select(counts > at, reduce(xp.add, (text, filler, pieces[..., at])), text)
 
     found: Var = fori_loop(1, counts.max(initial=0), join_next, pieces[..., 0])
     return found
 
 
 @implements("strings.partition")
-def partition(first: Var, a: Any, sep: Any) -> tuple[Var, Var, Var]:
+def partition(first: Var, a: Operand, sep: str) -> tuple[Var, Var, Var]:
     pieces, counts = _pieces(_text(first, a), _fixed(sep), 1)
     return pieces[..., 0], select(counts > 1, _fixed(sep), ""), pieces[..., 1]
 
 
 @implements("str_len")
-def str_len(first: Var, a: Any) -> Var:
+def str_len(first: Var, a: Operand) -> Var:
     """Each binary digit of the length has a regular expression. The model stops at a string that is too long."""
     x = _text(first, a)
 
@@ -151,12 +150,12 @@ def _any_characters(count: int, at_least: str = "") -> str:
 
 
 @implements("find")
-def find(first: Var, a: Any, sub: Any, start: Any = 0, end: Any = None) -> Var:
+def find(first: Var, a: Operand, sub: str, start: int = 0, end: int | None = None) -> Var:
     pieces, counts = _pieces(_text(first, a), _fixed(sub, start, end), 1)
     return select(counts > 1, str_len(first, select(counts > 1, pieces[..., 0], "")), -1)
 
 
-def _stripped(sides: str, first: Var, a: Any, chars: Any = None) -> Var:
+def _stripped(sides: str, first: Var, a: Operand, chars: str | None = None) -> Var:
     x, unwanted = _text(first, a), sorted(set(_whitespace() if chars is None else _fixed(chars)))
     for side in sides if unwanted else "":
         one = f"[{_escaped(''.join(unwanted))}]"
@@ -179,7 +178,7 @@ def _without_one(side: str, x: Var, character: str) -> Var:
     return select(endswith(x, x, character), _pieces(add(x, x, _MARK), character + _MARK, 1)[0][..., 0], x)
 
 
-def _justified(name: str, first: Var, a: Any, width: Any, fillchar: Any = " ") -> Var:
+def _justified(name: str, first: Var, a: Operand, width: Count, fillchar: str = " ") -> Var:
     x, width = _text(first, a), lift(first, width, np.int64)
     if len(_fixed(fillchar)) != 1:
         raise SignatureError(f"what fills is one character, not {fillchar!r:.60}.")
@@ -189,14 +188,14 @@ def _justified(name: str, first: Var, a: Any, width: Any, fillchar: Any = " ") -
 
 
 @implements("strings.zfill")
-def zfill(first: Var, a: Any, width: Any) -> Var:
+def zfill(first: Var, a: Operand, width: Count) -> Var:
     x = _text(first, a)
     sign = select(startswith(x, x, "-"), "-", select(startswith(x, x, "+"), "+", ""))
     digits = select(sign == "-", _without_one("l", x, "-"), _without_one("l", x, "+"))
     return sign + _justified("rjust", x, digits, lift(x, width, np.int64) - (sign != ""), "0")
 
 
-def _compare_trimmed(name: str, first: Var, x1: Any, x2: Any) -> Var:
+def _compare_trimmed(name: str, first: Var, x1: Operand, x2: Operand) -> Var:
     """Those of `np.char` overlook ASCII whitespace at the ends."""
     trimmed = (
         each.rstrip(_BLANKS) if isinstance(each, str) else _stripped("r", first, each, _BLANKS) for each in (x1, x2)

@@ -13,7 +13,7 @@ from graph_builder.errors import DTypeError
 from graph_builder.numpy import arithmetic, float_parts, mathematics
 from graph_builder.numpy.arithmetic import by_kind, is_integral
 from graph_builder.numpy.promotion import compute, kind_of, lift, select, widened
-from graph_builder.numpy.spelling import op
+from graph_builder.numpy.spelling import AnyDType, Casting, Operand, op
 
 _COMPARISONS = {
     "equal": "Equal",
@@ -37,11 +37,11 @@ def _call(
     kernel: Callable[..., Any],
     first: Var,
     *operands: Any,
-    dtype: Any = None,
-    casting: Any = "same_kind",
+    dtype: AnyDType = None,
+    casting: Casting = "same_kind",
     order: str = "K",
     subok: bool = True,
-    where: Any = True,  # without out=, NumPy leaves the other elements unset, so any value is right there
+    where: Operand = True,  # without out=, NumPy leaves the other elements unset, so any value is right there
 ) -> Any:
     if any(isinstance(each, Var) and each.dtype is None for each in operands) and name in _DIRECT | _COMPARISONS:
         return getattr(op, (_DIRECT | _COMPARISONS)[name])(*operands)
@@ -57,8 +57,8 @@ def _call(
     return _exact_at_powers(result) if name in ("log2", "log10") and np.dtype(kinds[0]).kind in "iu" else result
 
 
-def _operand_types(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any, casting: Any) -> tuple[Any, ...]:
-    signature = (None,) * ufunc.nin + (dtype,) * ufunc.nout
+def _operand_types(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: AnyDType, casting: Casting) -> tuple[Any, ...]:
+    signature: Any = (None,) * ufunc.nin + (dtype,) * ufunc.nout
     try:
         return ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), signature=signature, casting=casting)[: ufunc.nin]
     except TypeError:
@@ -84,7 +84,7 @@ def _comparable(operands: tuple[Any, ...], dtypes: tuple[Any, ...]) -> Any:
     return np.int64 if dtype != np.uint64 and Dim in map(type, operands) else dtype
 
 
-def _outer(name: str, first: Var, a: Any, b: Any, **keywords: Any) -> Any:
+def _outer(name: str, first: Var, a: Operand, b: Operand, **keywords: object) -> Any:
     a, b = lift(first, a), lift(first, b)
     return FUNCTIONS[name](first, a[(..., *[None] * b.ndim)], b, **keywords)
 
