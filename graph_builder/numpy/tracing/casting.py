@@ -1,5 +1,6 @@
 """NumPy's functions that convert an array, and give the array itself or a view where they can."""
 
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,8 @@ def array(
     ndmin: int = 0,
     like: Any = None,
 ) -> Array:
+    if isinstance(copy, Enum):  # NumPy's own names for the three choices, which array_api_compat passes
+        copy = {"ALWAYS": True, "NEVER": False}.get(copy.name)
     source = current(object)
     source = as_array(source) if isinstance(source, np.ndarray) else source
     fits: Truth = type(source) is Array and not copy and (dtype is None or np.dtype(dtype) == source.dtype)

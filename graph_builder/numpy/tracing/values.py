@@ -9,6 +9,7 @@ import numpy as np
 
 from graph_builder.dims import Condition, Dim
 from graph_builder.dsl.var import Var
+from graph_builder.numpy.array_api.branches import safe_answer
 from graph_builder.numpy.tracing.refusing import refuse
 from graph_builder.numpy.tracing.rules import perform
 
@@ -66,7 +67,8 @@ class Traced:
         )
 
     def __bool__(self) -> bool:
-        return bool(perform("python.truth", (self,)))
+        answer = safe_answer()
+        return bool(perform("python.truth", (self,))) if answer is None else answer
 
     def __index__(self) -> int:
         return int(perform("python.index", (self,)))
