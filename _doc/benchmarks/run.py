@@ -12,6 +12,7 @@ import building
 import importing
 import inference
 import large_weights
+import linear_algebra
 import loading
 import models
 import optimizing
@@ -26,6 +27,7 @@ SECTIONS = {
     inference: "Shape inference",
     optimizing: "Optimizing",
     large_weights: "Large weights",
+    linear_algebra: "Linear algebra and FFT",
     importing: "Importing",
 }
 INTRODUCTION = """\
@@ -52,6 +54,7 @@ def page(chosen: list[ModuleType], folder: Path | None, picture: Path | None) ->
         inference: lambda: inference.report(samples()),
         optimizing: lambda: optimizing.report(samples()),
         large_weights: large_weights.report,
+        linear_algebra: linear_algebra.report,
         importing: importing.report,
     }
     yield INTRODUCTION
