@@ -43,6 +43,7 @@ ANY_BATCH = [
 ]
 FIXED_SIZES = [
     "*stats.ttest_ind(x, y), *stats.pearsonr(x, y), stats.skew(x, keepdims=True), stats.quantile(np.sqrt(x + 3), 0.3)",
+    "(gb.trace(metrics.r2_score) if isinstance(x, gb.Var) else metrics.r2_score)(x, y)",
     "*stats.f_oneway(x, y), *stats.kruskal(x, y), stats.iqr(x)",
     "metrics.r2_score(x, y, multioutput='raw_values'), pairwise.euclidean_distances(x)",
 ]

@@ -35,7 +35,8 @@ def test_it_has_the_standards_names():
 @pytest.mark.parametrize(
     "source",
     [
-        "xp.acos(xp.tanh(x)), xp.pow(x, 2), xp.atan2(x, x + 1), xp.concat([x, x], axis=None), xp.permute_dims(x, (1, 0))",
+        "xp.acos(xp.tanh(x)), xp.pow(x, 2), xp.atan2(x, x + 1), xp.concat([x, x], axis=None)",
+        "xp.permute_dims(x, (1, 0)), xp.matrix_transpose(x), xp.vecdot(x, x, axis=0)",
         "xp.var(x, axis=0, correction=1), xp.cumulative_sum(x, axis=1, include_initial=True), xp.clip(x, min=0)",
         "xp.zeros(x.shape, dtype=x.dtype, device=x.device), xp.arange(x.shape[0]), xp.eye(x.shape[0], k=1)",
         "xp.full((x.shape[0], 2), 1.5), xp.linspace(0, 1, 5), xp.asarray([1, 2], dtype=xp.int8), xp.ones_like(x)",
