@@ -122,6 +122,29 @@ def profile(model: Source, feeds: Feeds = None) -> Profile:
     return Profile(own_model(model), feeds)
 
 
+def quantize(
+    model: Source, to: str, *, feeds: Feeds = None, tolerance: float | None = None, skip: Collection[str] = ()
+) -> ModelProto:
+    """A new model in "int8", "int4" or "float16". Its inputs and outputs keep their names and types.
+
+    `feeds` are sample inputs, which guide the choices. `tolerance` needs them, and bounds `compare`'s `relative` for
+    each float output: the layers that hurt most keep a higher precision. `skip` names nodes, scopes or op types to
+    leave alone. A model with nothing to quantize, or one that is quantized already, comes back as it is with a warning.
+
+    >>> import numpy as np
+    >>> rng, g = np.random.default_rng(0), GraphBuilder()
+    >>> _ = g.output(g.input("x", "float32", ("N", 64)) @ rng.normal(size=(64, 64)).astype(np.float32), "y")
+    >>> feeds = {"x": rng.normal(size=(100, 64)).astype(np.float32)}
+    >>> compare(g, quantize(g, "int8", feeds=feeds), feeds).outputs["y"].relative < 0.02
+    True
+    """
+    from graph_builder.quantization import pipeline
+    from graph_builder.quantization.request import Request
+
+    request = Request(to, feeds, tolerance, skip)
+    return to_proto(pipeline.quantize(own_model(model), request)[0])
+
+
 def to_code(model: Source) -> str:
     """Python source that defines `build()`, which returns a builder for an equivalent model. All weights are inline.
 

@@ -121,6 +121,21 @@ def _sizes(model: Model, path: Path) -> dict[str, int]:
     }
 
 
+def quantize(arguments: Namespace, console: Console) -> int:
+    """Take a model to int8, int4 or float16, and print what became of each layer."""
+    from graph_builder.quantization import pipeline
+    from graph_builder.quantization.request import Request
+
+    atomic.check_target(arguments.output)
+    request = Request(arguments.to, _feeds(arguments.feeds), arguments.tolerance, arguments.skip)
+    console.progress(f"reading {arguments.model.name}")
+    model = load_model(arguments.model)
+    quantized, report = pipeline.quantize(model, request)
+    _save(quantized, arguments.output, saving.external_bytes(model) > 0, console)
+    console.result(str(report))
+    return 0
+
+
 def extract(arguments: Namespace, console: Console) -> int:
     """Cut out the part between some values."""
     g = _load(arguments.model, console)

@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="graph-builder",
-        description="Inspect, check, optimize, cut and compare ONNX models.",
+        description="Inspect, check, optimize, quantize, cut and compare ONNX models.",
         epilog="The exit status is 0 for success, 1 for a bad model or a difference, and 2 for bad usage.",
     )
     parser.add_argument("--version", action="version", version=f"graph-builder {__version__}")
@@ -88,6 +88,20 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--strip", action="store_true", help="drop doc strings, nodes' metadata and inferable value_info")
     _add_dims(sub)
     _add_feeds(sub)
+
+    sub = command(commands.quantize)
+    _add_output(sub)
+    sub.add_argument("--to", required=True, choices=("int8", "int4", "float16"), help="the format")
+    _add_feeds(sub, "which guide the choices")
+    sub.add_argument("--tolerance", type=_tolerance, metavar="T", help="the relative error that each output may have")
+    sub.add_argument(
+        "--skip",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME",
+        help="nodes, scopes or op types to leave alone",
+    )
 
     sub = command(commands.extract)
     _add_output(sub)

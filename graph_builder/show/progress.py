@@ -26,8 +26,11 @@ class StatusLine:
 class Bar:
     """One bar for work that has several stages."""
 
-    def __init__(self, show: Callable[[str], object] | None) -> None:
-        self._show, self._reached = show, 0.0
+    def __init__(self) -> None:
+        self._show, self._reached = StatusLine(), 0.0
+
+    def close(self) -> None:
+        self._show("")
 
     def stage(self, label: str, end: float) -> Callable[[float], None]:
         """Begins a stage that takes the bar up to `end`. The result is called with the part of it that is done."""
@@ -35,9 +38,8 @@ class Bar:
         length = self._reached - start
 
         def advance(done: float) -> None:
-            if self._show:
-                share = start + done * length
-                self._show(f"[{'#' * round(share * _WIDTH):.<{_WIDTH}}] {share:4.0%} {label}")
+            share = start + done * length
+            self._show(f"[{'#' * round(share * _WIDTH):.<{_WIDTH}}] {share:4.0%} {label}")
 
         advance(0)
         return advance

@@ -1,0 +1,68 @@
+"""`Editor`: a copy of a model, in which layers are replaced."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.opsets.writer import writer_for
+from graph_builder.ir.model import Model
+from graph_builder.ir.node import SCOPE_KEY, Node
+from graph_builder.ir.splicing import remove_if_unused, substitute
+from graph_builder.ir.value import Value
+from graph_builder.ops.writing import Operand, Operators
+from graph_builder.tensors import Tensor
+from graph_builder.types import Array
+
+
+class Editor:
+    def __init__(self, original: Model) -> None:
+        self.model = original.clone()
+        self.twins = dict(zip(original.nodes(), self.model.nodes(), strict=True))
+        self._emitter = Emitter(self.model, cautious=True)
+        self.op = Operators(writer_for(self._emitter))
+        self._stored: dict[Tensor, Value] = {}
+        self._dropped: list[Value] = []
+
+    def constant(self, data: Tensor | Array, name: str) -> Operand:
+        """A tensor is stored once, in the main graph."""
+        tensor = data if isinstance(data, Tensor) else Tensor(data)
+        if tensor not in self._stored:
+            graph = self.model.graph
+            self._stored[tensor] = Value(graph.fresh_name(name) if name in graph.names else name, tensor=tensor)
+            graph.initializers.add(self._stored[tensor])
+        return self.op.wrap(self._stored[tensor])
+
+    @contextmanager
+    def before(self, node: Node, serving: Node | None = None) -> Iterator[list[Node]]:
+        """New nodes go before `node`, into its scope or that of `serving`. The list has them once the block is over."""
+        made: list[Node] = []
+        with self._emitter.inserting_before(node), self._emitter.atomic() as mark:
+            yield made
+            made += self._emitter.made_since(mark)
+        served = serving or node
+        for number, each in enumerate(made):
+            each.name = served.name and f"{served.name}_{each.op_type}_{number}"
+            if SCOPE_KEY in served.metadata:
+                each.metadata[SCOPE_KEY] = served.metadata[SCOPE_KEY]
+
+    def replace(self, node: Node, result: Operand, made: list[Node], heir: Node | None) -> None:
+        """`heir` takes the name and the notes of the node."""
+        if heir:
+            heir.name = node.name
+            heir.annotate_like(node)
+        substitute(node.outputs, [result.value], set(made))
+        self._dropped += filter(None, node.inputs)
+        node.destroy()
+
+    def feed(self, node: Node, index: int, operand: Operand) -> None:
+        self._dropped += filter(None, node.inputs[index : index + 1])
+        node.replace_input(index, operand.value)
+
+    def rename(self, value: Value, suffix: str) -> None:
+        """For a value whose numbers change on purpose, so that `compare` does not take it for the original's."""
+        assert value.graph is not None
+        value.name = value.graph.fresh_name(f"{value.name}_{suffix}")
+
+    def finish(self) -> Model:
+        remove_if_unused(self._dropped)
+        return self.model

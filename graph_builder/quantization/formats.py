@@ -1,0 +1,21 @@
+"""The forms that a layer can take."""
+
+from enum import Enum
+
+
+class Format(Enum):
+    """Each has the type of the weights, and what the report says of it."""
+
+    FLOAT = "", "kept for the tolerance"
+    HALF = "float16", "computed in float16"
+    HALF_STORED = "float16", "computed in float32, since its values may not fit float16"
+    DYNAMIC = "int8", "activations scaled at run time"
+    ROWS = "int8", "activations scaled by row at run time"
+    STATIC = "int8", "activations calibrated on the feeds"
+    STORED = "int8", "weights only"
+    STORED4 = "int4", "weights only"
+    BLOCKS8 = "int8", "weights and activations in blocks"
+    BLOCKS4 = "int4", "weights in blocks, activations in 8 bits"
+
+    def __init__(self, dtype: str, description: str) -> None:
+        self.dtype, self.description = dtype, description

@@ -1,0 +1,172 @@
+"""A model in float16. Inputs, outputs, sequences and what control flow hands on stay float32, behind casts."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+import numpy as np
+from onnx import TensorProto
+
+from graph_builder import targets
+from graph_builder.ir.constants import constant_tensor
+from graph_builder.ir.model import Model
+from graph_builder.ir.node import SCOPE_KEY, Node
+from graph_builder.ir.splicing import remove_if_unused
+from graph_builder.ir.traversal import RecursiveGraphIterator
+from graph_builder.ir.value import LOADED, Value
+from graph_builder.ops import Trait, has
+from graph_builder.quantization.layers import is_op
+from graph_builder.quantization.storage import Shelf, flat_pieces
+from graph_builder.schemas import canonical_domain, find_schema
+from graph_builder.tensors import Tensor
+from graph_builder.types import Array, TensorType
+
+_FLOAT, _HALF = TensorProto.FLOAT, TensorProto.FLOAT16
+
+
+def half_inputs(model: Model, node: Node) -> list[int]:
+    """The positions of the inputs that become float16 with a node's results. There are none if it cannot be halved."""
+    domain, results = canonical_domain(node.domain), [value for value in node.outputs if value.name]
+    schema = find_schema(domain, node.op_type, model.opsets.get(node.domain) or model.opsets.get(domain, 1))
+    if schema is None or node.subgraphs or model.callee(node) or has(node, Trait.RANDOM) or is_op(node, "Cast"):
+        return []
+    if not all(value.elem_type for value in (*node.inputs, *results) if value):
+        return []
+    formals = {at: schema.input(at) for at, value in enumerate(node.inputs) if value and value.elem_type == _FLOAT}
+    free = {formal.variable for formal in formals.values() if formal.variable and _HALF in formal.elem_types}
+    given = {
+        schema.output(at).variable for at, value in enumerate(node.outputs) if value.name and value.elem_type == _FLOAT
+    }
+    if not given or not given <= free or (domain and not targets.runs(schema, dict.fromkeys(free, _HALF))):
+        return []
+    # Beside an input that must be float32, such as the scales of Resize, others of its kind stay so too.
+    halved = free if all(formal.variable in free for formal in formals.values()) else given
+    return [at for at, formal in formals.items() if formal.variable in halved]
+
+
+class Halves:
+    """The float16 form of each tensor, made once for all versions of a model."""
+
+    def __init__(self, model: Model) -> None:
+        self._shelf = Shelf(model)
+        self._made: dict[Tensor, Tensor] = {}
+        self.errors: dict[Tensor, float] = {}
+
+    def of(self, tensor: Tensor) -> Tensor:
+        if tensor not in self._made:
+            self._made[tensor] = self._shelf.of_pieces(_HALF, tensor.shape, self._pieces(tensor))
+        return self._made[tensor]
+
+    def _pieces(self, tensor: Tensor) -> Iterator[Array]:
+        noise = signal = 0.0
+        for piece in flat_pieces(tensor):
+            yield (half := piece.astype(np.float16))
+            with np.errstate(invalid="ignore"):  # infinities
+                gaps = half - piece
+                noise, signal = noise + float(gaps @ gaps), signal + float(piece @ piece)
+        self.errors[tensor] = (noise / signal) ** 0.5 if 0 < signal < np.inf else 0.0
+
+
+def halve(
+    original: Model, nodes: Mapping[Node, list[int]], stored: Collection[tuple[Node, int]], halves: Halves
+) -> Model:
+    """A copy in which `nodes` compute in float16. The weights at `stored` are float16 too, behind a cast."""
+    model = original.clone()
+    halver = _Halver(model, halves)
+    for node, twin in list(
+        zip(RecursiveGraphIterator(original.graph), RecursiveGraphIterator(model.graph), strict=True)
+    ):
+        if node in nodes:
+            halver.convert(twin, nodes[node])
+        elif is_op(node, "Cast") or has(node, Trait.MEASURES):
+            halver.read_directly(twin)
+        for index in range(len(node.inputs)):
+            if (node, index) in stored:
+                halver.store(twin, index)
+    halver.finish()
+    return model
+
+
+class _Halver:
+    """Each float16 result is cast back for all its readers. Those in float16 look past the cast, which may then go."""
+
+    def __init__(self, model: Model, halves: Halves) -> None:
+        self._model, self._halves = model, halves
+        self._narrow: dict[Value, Value] = {}
+        self._widened: set[Value] = set()
+        self._restored: dict[Value, Value] = {}
+
+    def convert(self, node: Node, positions: list[int]) -> None:
+        for index in positions:
+            node.replace_input(index, self._narrowed(node.inputs[index]))
+        for value in [value for value in node.outputs if value.name and value.elem_type == _FLOAT]:
+            wide = _cast(value, _FLOAT, "float32")
+            value.replace_all_uses_with(wide)
+            _retype(value, _HALF)
+            self._narrow[wide] = value
+            self._widened.add(wide)
+
+    def read_directly(self, node: Node) -> None:
+        """A cast or a measure takes its input in any type. A cast that changes nothing goes."""
+        value, result = node.inputs[0], node.outputs[0]
+        if value and is_op(node, "Cast") and value.elem_type == node.attrs["to"] and not result.is_public():
+            result.replace_all_uses_with(value)
+            node.destroy()
+        elif value and value in self._widened:
+            node.replace_input(0, self._narrow[value])
+
+    def store(self, node: Node, index: int) -> None:
+        value = node.inputs[index]
+        if value and constant_tensor(self._model, value):
+            if value not in self._restored:
+                self._restored[value] = _cast(self._narrowed(value), _FLOAT, "float32")
+            node.replace_input(index, self._restored[value])
+
+    def _narrowed(self, value: Value | None) -> Value:
+        assert value is not None and value.graph is not None
+        if value not in self._narrow:
+            source = value.producer.inputs[0] if value.producer and is_op(value.producer, "Cast") else None
+            if tensor := constant_tensor(self._model, value):
+                self._narrow[value] = Value(
+                    value.graph.fresh_name(f"{value.name}_float16"), tensor=self._halves.of(tensor)
+                )
+                value.graph.initializers.add(self._narrow[value])
+            elif source and source.elem_type == _HALF:
+                self._narrow[value] = source
+            elif source and source.elem_type == _FLOAT:
+                self._narrow[value] = self._narrowed(source)
+            else:
+                self._narrow[value] = _cast(source if source and source.elem_type else value, _HALF, "float16")
+        return self._narrow[value]
+
+    def finish(self) -> None:
+        constants = {
+            wide: wide.name for wide, half in self._narrow.items() if half.tensor and constant_tensor(self._model, wide)
+        }
+        remove_if_unused(self._narrow)
+        for wide, name in constants.items():
+            half = self._narrow[wide]
+            if half.graph is not None and name not in half.graph.names:
+                half.name = name
+
+
+def _cast(value: Value, elem_type: int, suffix: str) -> Value:
+    """It comes right after the value's definition, where each reader of the value can reach it."""
+    graph, producer = value.graph, value.producer
+    assert graph is not None
+    node = Node("Cast", [value], {"to": elem_type}, outputs=[graph.fresh_name(f"{value.name}_{suffix}")])
+    if producer is None:
+        node.insert_before(next(iter(graph)))
+    else:
+        node.insert_after(producer)
+        if SCOPE_KEY in producer.metadata:
+            node.metadata[SCOPE_KEY] = producer.metadata[SCOPE_KEY]
+    node.outputs[0].type, node.outputs[0].stated = TensorType(elem_type, value.shape), None
+    node.outputs[0].flags |= value.flags & LOADED
+    return node.outputs[0]
+
+
+def _retype(value: Value, elem_type: int) -> None:
+    declared, stated = value.declared_type, value.stated
+    value.type = TensorType(elem_type, value.shape)
+    value.stated = TensorType(elem_type, stated.shape) if isinstance(stated, TensorType) else None
+    if isinstance(declared, TensorType):
+        value.declare(TensorType(elem_type, declared.shape))

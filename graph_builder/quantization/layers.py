@@ -1,0 +1,219 @@
+"""Finding the weights of a model, and the layers that read each."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+from onnx import TensorProto
+
+from graph_builder import ops
+from graph_builder.infer import Inference
+from graph_builder.ir.constants import constant_of, constant_tensor
+from graph_builder.ir.model import Model
+from graph_builder.ir.node import Node
+from graph_builder.ir.traversal import RecursiveGraphIterator
+from graph_builder.ir.value import Value
+from graph_builder.quantization.storage import flat_pieces, slabs
+from graph_builder.schemas import canonical_domain
+from graph_builder.tensors import Tensor
+from graph_builder.types import Array
+
+FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
+_FEWEST, _SHALLOWEST = 64, 4  # elements in all, and for each scale
+_DEEPEST_PRODUCT = 2**16  # a longer sum of products of bytes may overflow int32
+_LARGEST = 1e20  # what is larger is a mask
+Perm = tuple[int, ...]
+
+
+class Role(Enum):
+    PRODUCT = auto()  # x @ weight
+    CONVOLUTION = auto()
+    LOOKUP = auto()  # of rows
+    OTHER = auto()  # onnxruntime has no integer kernel for it, so it reads the weight as floats
+
+
+@dataclass(eq=False)
+class Layer:
+    """A node whose input `index` is a tensor, transposed by `perm`. `axis` is the tensor's axis of output channels."""
+
+    node: Node
+    index: int
+    role: Role
+    tensor: Tensor
+    name: str  # of the weight
+    perm: Perm
+    axis: int
+    obstacle: str = ""  # why it is left alone
+
+    @property
+    def source(self) -> Value:
+        """The activations, or the indices of a lookup."""
+        value = self.node.inputs[0 if self.index else 1]
+        assert value is not None
+        return value
+
+
+@dataclass(eq=False)
+class Weight:
+    """A tensor, which is stored once however many layers read it.
+
+    It is rounded as a matrix of `depth` rows, with one column for each of its `channels`.
+    """
+
+    tensor: Tensor
+    name: str
+    axis: int
+    order: Perm  # the tensor's axes as the matrix has them
+    layout: Perm  # and as its 8-bit form has them
+    layers: list[Layer] = field(default_factory=list)
+
+    @property
+    def channels(self) -> int:
+        return self.tensor.shape[self.axis]
+
+    @property
+    def depth(self) -> int:
+        return self.tensor.size // self.channels
+
+    def having(self, role: Role) -> list[Layer]:
+        return [layer for layer in self.layers if layer.role is role]
+
+    def pieces(self) -> Iterator[tuple[slice, Array]]:
+        """The matrix in float32, some columns at a time."""
+        for span, slab in slabs(self.tensor, self.axis):
+            yield span, np.asarray(slab.transpose(self.order), np.float32).reshape(self.depth, -1)
+
+    def laid_out(self, matrix: Array) -> Array:
+        """A matrix with the axes of the tensor again, in the order of `layout`."""
+        return matrix.reshape([self.tensor.shape[axis] for axis in self.order]).transpose(
+            between(self.order, self.layout)
+        )
+
+
+def between(old: Perm, new: Perm) -> Perm:
+    """The transposition from one order of axes to another."""
+    return tuple(map(old.index, new))
+
+
+def is_op(node: Node | None, *op_types: str) -> bool:
+    return node is not None and node.op_type in op_types and not canonical_domain(node.domain)
+
+
+def find_layers(model: Model, skipped: Collection[Node]) -> list[Layer]:
+    """Those of a typed model, in its subgraphs too."""
+    inference, layers = Inference(model), []
+    for node in RecursiveGraphIterator(model.graph):
+        weights = ops.operator(node.domain, node.op_type).weights
+        call = ops.Call.of(node, inference) if weights and not model.callee(node) else None
+        for index, axis in weights(call).items() if weights and call else ():
+            stored = _stored(node.inputs[index] if index < len(node.inputs) else None)
+            if stored is None or not -len(stored.perm) <= axis < len(stored.perm):
+                continue
+            role = _role(node, index, stored.tensor, stored.perm[axis], axis)
+            layer = Layer(node, index, role, stored.tensor, stored.value.name, stored.perm, stored.perm[axis])
+            layer.obstacle = "skipped" if node in skipped else _obstacle(model, stored)
+            layers.append(layer)
+    return layers
+
+
+class _Stored(NamedTuple):
+    value: Value
+    tensor: Tensor
+    perm: Perm
+
+
+def _stored(value: Value | None) -> _Stored | None:
+    """The float tensor that a value is, but for transpositions and casts."""
+    if value is None or value.elem_type not in FLOATS:
+        return None
+    node = value.producer
+    if node is not None and is_op(node, "Transpose", "Identity", "Cast"):
+        found = _stored(node.inputs[0])
+        if found and node.op_type == "Transpose":
+            perm = node.attrs.get("perm") or range(len(found.perm))[::-1]
+            return found._replace(perm=tuple(found.perm[axis] for axis in perm))
+        return found
+    tensor = constant_of(node) if node else value.tensor
+    if tensor is None or len(tensor.shape) < 2 or not tensor.size:
+        return None
+    return _Stored(value, tensor, tuple(range(len(tensor.shape))))
+
+
+def _role(node: Node, index: int, tensor: Tensor, channels: int, axis: int) -> Role:
+    if is_op(node, "Conv"):
+        return Role.CONVOLUTION
+    if len(tensor.shape) != 2:
+        return Role.OTHER
+    if is_op(node, "MatMul", "Gemm") and index == 1 and tensor.shape[1 - channels] <= _DEEPEST_PRODUCT:
+        return Role.PRODUCT
+    is_ranked = all(value and value.shape is not None for value in node.inputs)
+    return Role.LOOKUP if is_op(node, "Gather") and axis % 2 == 0 and is_ranked else Role.OTHER
+
+
+def _obstacle(model: Model, stored: _Stored) -> str:
+    if constant_tensor(model, stored.value):
+        return ""
+    if stored.value.is_graph_input():
+        return "a feed may override its weight; g.freeze() makes that a constant"
+    return "its weight is sparse, or an annotation refers to it"
+
+
+def gather_weights(layers: list[Layer]) -> list[Weight]:
+    """The weights of the layers that nothing stands in the way of. The others get their `obstacle`."""
+    free = [layer for layer in layers if not layer.obstacle]
+    _tie_copies(free)
+    by_tensor: dict[Tensor, list[Layer]] = defaultdict(list)
+    for layer in free:
+        by_tensor[layer.tensor].append(layer)
+    weights = []
+    for weight in map(_weight, by_tensor.values()):
+        obstacle = _unfit(weight)
+        for layer in weight.layers:
+            layer.obstacle = obstacle
+        weights += [] if obstacle else [weight]
+    return weights
+
+
+def _weight(layers: list[Layer]) -> Weight:
+    first = min(layers, key=lambda layer: layer.role.value)
+    for layer in layers:
+        if layer.axis != first.axis:  # the scales would lie along the axis that it sums over
+            layer.role = Role.OTHER
+    others = tuple(axis for axis in first.perm if axis != first.axis)
+    # An integer convolution sums over the channels first, and a lookup wants each row in one piece.
+    order = (*others[1:], others[0], first.axis) if first.role is Role.CONVOLUTION else (*others, first.axis)
+    lookups = [layer for layer in layers if layer.role is Role.LOOKUP]
+    layout = lookups[0].perm if lookups else order if first.role is Role.PRODUCT else first.perm
+    return Weight(first.tensor, first.name, first.axis, order, layout, layers)
+
+
+def _unfit(weight: Weight) -> str:
+    if weight.tensor.size < _FEWEST or weight.depth < _SHALLOWEST:
+        return "its weight is too small to gain anything"
+    if not all(np.abs(piece).max().astype(np.float64) < _LARGEST for piece in flat_pieces(weight.tensor)):
+        return "its weight holds a NaN, an infinity or a mask's large number"
+    return ""
+
+
+def _tie_copies(layers: list[Layer]) -> None:
+    """Exporters often store a tied embedding twice, once transposed. The product then reads the table."""
+    tables = {_sizes(layer): layer for layer in layers if layer.role is Role.LOOKUP}
+    for layer in layers:
+        table = tables.get(_sizes(layer)) if layer.role is Role.PRODUCT else None
+        if table and table.tensor is not layer.tensor and _holds_the_same(table, layer):
+            layer.perm = layer.perm if layer.axis == table.axis else layer.perm[::-1]
+            layer.tensor, layer.name, layer.axis = table.tensor, table.name, table.axis
+
+
+def _sizes(layer: Layer) -> tuple[int, int]:
+    return layer.tensor.shape[layer.axis], layer.tensor.size
+
+
+def _holds_the_same(a: Layer, b: Layer) -> bool:
+    pairs = zip(slabs(a.tensor, a.axis), slabs(b.tensor, b.axis), strict=True)
+    return all(np.array_equal(x, y if a.axis == b.axis else y.T) for (_, x), (_, y) in pairs)

@@ -1,0 +1,182 @@
+"""The steps of quantizing: prepare a copy, find its layers, observe it on the feeds, choose a mix, and report."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from onnx import TensorProto
+
+from graph_builder.analysis.profiling import name_of
+from graph_builder.analysis.trials import Feed, fitted, listed_feeds, typed_copy
+from graph_builder.emit.opsets.conversion import convert_opset, standard_opset
+from graph_builder.errors import ModelFileError, OpsetError, SignatureError, UnsupportedError, some_of, warn
+from graph_builder.infer import Inference
+from graph_builder.ir.graph import Function
+from graph_builder.ir.model import Model
+from graph_builder.ir.node import Node
+from graph_builder.passes import cleanup, inlining, overridable
+from graph_builder.quantization import skipping
+from graph_builder.quantization.formats import Format
+from graph_builder.quantization.judging import Judge
+from graph_builder.quantization.layers import Layer, Role, find_layers, gather_weights
+from graph_builder.quantization.planning import BLOCKED_OPSET, Planner
+from graph_builder.quantization.report import QuantizationReport, Row
+from graph_builder.quantization.request import Request
+from graph_builder.quantization.schemes import Float16, Integers, Outcome, Scheme
+from graph_builder.quantization.tolerance import Search
+from graph_builder.serde import versions
+from graph_builder.serde.saving import weight_bytes
+from graph_builder.show.progress import Bar
+from graph_builder.tensors import Tensor
+from graph_builder.types import elem_name
+
+_DYNAMIC_OPSET, _CALIBRATED_OPSET, _HALF_OPSET = 11, 13, 7
+_MARGIN, _MARGIN_OF_ONE_FEED = 0.95, 0.75
+_INTEGERS = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT4, TensorProto.UINT4)
+
+
+def quantize(original: Model, request: Request) -> tuple[Model, QuantizationReport]:
+    """A quantized copy, or with a warning the original itself if there is nothing to do."""
+    if isinstance(original.graph, Function):
+        raise UnsupportedError("a function has no types and no weights to quantize. Quantize the model that calls it.")
+    if not all(tensor.is_readable for tensor in original.tensors()):
+        raise ModelFileError("the weights are in an external file. Give the model's path, not its proto.")
+    with closing(Bar()) as bar:
+        quantized, report = _quantize(original, request, bar)
+    if quantized is original:
+        warn(report.notes[0])
+    return quantized, report
+
+
+def _quantize(original: Model, request: Request, bar: Bar) -> tuple[Model, QuantizationReport]:
+    model = typed_copy(original)
+    feeds = [] if request.feeds is None else [fitted(model, feed) for feed in listed_feeds(request.feeds)]
+    skipping.mark(model, request.skip)
+    model = _prepared(model, request)
+    skipped = skipping.take_marked(model)
+    layers = find_layers(model, skipped)
+    if earlier := _earlier_format(model, layers, request.to):
+        return _unchanged(original, [], f"it is quantized already, to {earlier}")
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        judge = Judge(model, feeds, Path(folder)) if feeds else None
+        if request.tolerance is not None and judge and not judge.outputs:
+            raise SignatureError("a tolerance bounds the error of the float outputs, and this model has none.")
+        scheme = _scheme(model, layers, skipped, feeds, request, bar)
+        mix = [0] * len(scheme.parts)
+        if not mix:
+            return _unchanged(original, layers, _why_nothing(layers, request.to))
+        if request.tolerance is not None and judge:
+            limit = request.tolerance * (_MARGIN if len(feeds) > 1 else _MARGIN_OF_ONE_FEED)
+            mix = Search(scheme.parts, scheme.build, judge, bar).run(limit, scheme.work)
+            if all(rung == len(part.errors) - 1 for part, rung in zip(scheme.parts, mix, strict=True)):
+                reason = f"nothing can be quantized within the tolerance of {request.tolerance:g}"
+                return _unchanged(original, layers, reason)
+        bar.stage("writing", 1)
+        quantized = scheme.build(mix)
+        errors = judge.errors(quantized) if judge else {}
+    rows = _rows(layers, dict(scheme.outcomes(mix)))
+    notes = _notes(original, quantized, layers, request)
+    return quantized, QuantizationReport(rows, weight_bytes(original), weight_bytes(quantized), errors, notes)
+
+
+def _prepared(model: Model, request: Request) -> Model:
+    """Typed, with its functions inlined, and at an opset that has what the format needs."""
+    if (model.ir_version or versions.FREE_INITIALIZERS) < versions.FREE_INITIALIZERS:
+        overridable.freeze(model, ())
+        model.ir_version = versions.FREE_INITIALIZERS
+    if model.functions:
+        inlining.inline_functions(model)
+        cleanup.remove_unused_functions(model)
+        Inference(model).run()
+    roles = {layer.role for layer in find_layers(model, ()) if not layer.obstacle}
+    if request.to == "float16" or not roles:
+        return _raised(model, _HALF_OPSET) if request.to == "float16" else model
+    if request.to == "int4" and Role.PRODUCT in roles:
+        with suppress(OpsetError):  # onnxruntime's own operator will do
+            return _raised(model, BLOCKED_OPSET)
+    is_calibrated = request.to == "int8" and Role.CONVOLUTION in roles and request.feeds is not None
+    return _raised(model, _CALIBRATED_OPSET if is_calibrated else _DYNAMIC_OPSET)
+
+
+def _raised(model: Model, opset: int) -> Model:
+    if (standard_opset(model.opsets) or opset) >= opset:
+        return model
+    converted = model.clone()
+    convert_opset(converted, opset)
+    Inference(converted).run()
+    return converted
+
+
+def _earlier_format(model: Model, layers: Sequence[Layer], to: str) -> str:
+    """The type that a good part of the weights have, if that is one that quantizing leaves."""
+    floats = sum(tensor.size for tensor in {layer.tensor for layer in layers} if tensor.elem_type == TensorProto.FLOAT)
+    for name, types in (("integers", _INTEGERS), ("float16", (TensorProto.FLOAT16,) * (to == "float16"))):
+        if sum(each.size for each in model.tensors() if each.elem_type in types and len(each.shape) > 1) > max(
+            63, floats / 20
+        ):
+            return name
+    return ""
+
+
+def _scheme(
+    model: Model, layers: list[Layer], skipped: Collection[Node], feeds: Sequence[Feed], request: Request, bar: Bar
+) -> Scheme:
+    # A tolerance is also measured on feeds that nothing was fitted to.
+    unseen = 0 if request.tolerance is None or len(feeds) < 2 else max(1, len(feeds) // 4)
+    if request.to == "float16":
+        return Float16(model, layers, skipped, feeds, bar)
+    planner = Planner(model, gather_weights(layers), skipped, bar)
+    if feeds and planner.units:
+        planner.calibrate(feeds[: len(feeds) - unseen], request.to)
+    planner.choose(request.to, request.tolerance is not None)
+    progress, done = bar.stage("rounding", 0.95 if request.tolerance is None else 0.45), 0
+    total = sum(unit.size for unit in planner.units)
+    for unit in planner.units:
+        progress(done / total)
+        planner.encoded(unit, unit.ladder[0])
+        done += unit.size
+    return Integers(planner)
+
+
+def _why_nothing(layers: Sequence[Layer], to: str) -> str:
+    if layers:
+        return f"there is nothing to quantize (layer {name_of(layers[0].node)!r}: {layers[0].obstacle})"
+    lacking = (
+        "computes in float32 and can in float16"
+        if to == "float16"
+        else "is a MatMul, Gemm, Conv or Gather with a constant weight"
+    )
+    return f"there is nothing to quantize, since no node {lacking}"
+
+
+def _unchanged(original: Model, layers: Sequence[Layer], reason: str) -> tuple[Model, QuantizationReport]:
+    size = weight_bytes(original)
+    return original, QuantizationReport(_rows(layers, {}), size, size, notes=[f"The model stays as it was: {reason}."])
+
+
+def _rows(layers: Sequence[Layer], outcomes: Mapping[Layer, Outcome]) -> list[Row]:
+    rows, counted = [], set[tuple[Tensor, bool]]()
+    for layer in layers:
+        format, error, size, remark = outcomes.get(layer, Outcome(Format.FLOAT))
+        is_kept, before = format is Format.FLOAT, layer.tensor.nbytes
+        reason = layer.obstacle or "; ".join(filter(None, [format.description, remark]))
+        if (layer.tensor, is_kept) in counted:
+            size, before, reason = 0, 0, f"{reason}; shares {layer.name!r}"
+        counted.add((layer.tensor, is_kept))
+        dtype = format.dtype or elem_name(layer.tensor.elem_type)
+        rows.append(
+            Row(name_of(layer.node), layer.node.op_type, dtype, error, before if is_kept else size, before, reason)
+        )
+    return rows
+
+
+def _notes(original: Model, quantized: Model, layers: Sequence[Layer], request: Request) -> list[str]:
+    notes = []
+    if (opset := standard_opset(quantized.opsets)) != standard_opset(original.opsets):
+        notes.append(f"The opset was raised to {opset}, which the format needs.")
+    if quantized.functions:
+        notes.append(f"{some_of(key[1] for key in quantized.functions)} could not be inlined, and stayed in floats.")
+    if request.to == "int8" and request.feeds is None and any(layer.role is Role.CONVOLUTION for layer in layers):
+        notes.append("Convolutions compute in integers only if there are feeds to calibrate them on.")
+    return notes

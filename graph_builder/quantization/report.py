@@ -1,0 +1,66 @@
+"""What became of each layer, and why."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from graph_builder.show.reports import Printable, Table, shortened
+from graph_builder.show.tables import byte_size
+from graph_builder.show.text import counted
+
+
+@dataclass(frozen=True)
+class Row:
+    """One layer. `format` is the type of its weight, and `bytes` is 0 for a weight that an earlier row has counted.
+
+    `error` is relative: that of the layer's own result on the feeds, or where those do not tell, that of its weight.
+    """
+
+    name: str
+    op_type: str
+    format: str
+    error: float
+    bytes: int
+    bytes_before: int
+    reason: str
+
+
+@dataclass(repr=False)
+class QuantizationReport(Printable):
+    """What `g.quantize` did. It iterates over its `rows`, and prints as a table.
+
+    `errors` has the relative error of each float output on the last four feeds, if there were feeds.
+    """
+
+    rows: list[Row]
+    bytes_before: int
+    bytes_after: int
+    errors: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, key: int | str) -> Row:
+        """A row by its position, or by its node's name."""
+        return self.rows[key] if isinstance(key, int) else {row.name: row for row in self.rows}[key]
+
+    def _parts(self) -> Sequence[str | Table]:
+        formats = ", ".join(f"{count:,} in {name}" for name, count in Counter(row.format for row in self).most_common())
+        sizes = f"{byte_size(self.bytes_before)} of weights became {byte_size(self.bytes_after)}."
+        summary = f"{counted(len(self), 'layer')}{formats and ': '}{formats}. {sizes}"
+        if self.errors:
+            worst = max(self.errors, key=self.errors.__getitem__)
+            others = f", the worst of {len(self.errors)} outputs" * (len(self.errors) > 1)
+            summary += (
+                f" On the feeds, the relative error of {worst!r}{others and others + ','} is {self.errors[worst]:.2g}."
+            )
+        rows = [
+            [shortened(row.name), row.op_type, row.format, f"{row.error:.4f}", f"{row.bytes:,}", row.reason]
+            for row in self
+        ]
+        table = Table([["layer", "op type", "format", "error", "bytes", "how"], *rows], words=(0, 1, 2, 5))
+        return [*[table] * bool(rows), summary, *self.notes]

@@ -1,0 +1,44 @@
+"""The nodes that `skip=` names. They are marked in their metadata, which inlining and conversion hand on."""
+
+from collections.abc import Collection, Iterator
+
+from graph_builder.errors import SignatureError, suggestion
+from graph_builder.ir.model import Model
+from graph_builder.ir.node import Node
+from graph_builder.schemas import history
+from graph_builder.show.boxes import scope_of
+
+_MARK = "graph_builder.skip"
+
+
+def mark(model: Model, names: Collection[str]) -> None:
+    if not names:
+        return
+    wanted, known = {name.strip("/") for name in names}, set[str]()
+    for node in model.nodes():
+        known.update(own := {name.strip("/") for name in _names_of(node) if name})
+        if not wanted.isdisjoint(own):
+            node.metadata[_MARK] = ""
+    for name in names:
+        if name.strip("/") not in known and not history("", name):
+            raise SignatureError(f"there is no node, scope or op type {name!r} to skip.{suggestion(name, known)}")
+
+
+def _names_of(node: Node) -> Iterator[str]:
+    yield from (node.name, node.op_type, *(value.name for value in node.outputs))
+    yield from (value.name for value in node.inputs if value and value.is_initializer())
+    scope = scope_of(node)
+    for end in range(1, len(scope) + 1):
+        yield from ("/".join(scope[start:end]) for start in range(end))
+        # PyTorch calls the parts of "layers.0" "layers.0.mlp" and so on, and has no scope for the list "layers".
+        words = scope[end - 1].split(".")
+        yield from (".".join(words[:count]) for count in range(1, len(words)))
+
+
+def take_marked(model: Model) -> set[Node]:
+    """The marked nodes, and those in their subgraphs. The marks are removed."""
+    found: set[Node] = set()
+    for node in model.nodes():
+        if node.metadata.pop(_MARK, None) is not None or (node.graph and node.graph.parent in found):
+            found.add(node)
+    return found

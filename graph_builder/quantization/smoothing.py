@@ -1,0 +1,127 @@
+"""Moving the outliers of some channels from the activations into the weights, as SmoothQuant and AWQ do.
+
+`x @ w` is `(x / factors) @ (w * factors)`. The factors are chosen by the error that they are expected to leave.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from graph_builder.ir.constants import constant_tensor
+from graph_builder.ir.model import Model
+from graph_builder.ir.node import Node
+from graph_builder.ir.value import Value
+from graph_builder.ops import Trait, has
+from graph_builder.quantization.calibration import Activations
+from graph_builder.quantization.formats import Format
+from graph_builder.quantization.layers import Layer, Weight, is_op
+from graph_builder.quantization.rounding import column_scales
+from graph_builder.types import Array
+
+BLOCK = {Format.BLOCKS4: 32, Format.BLOCKS8: 64}
+_COLUMNS = 192  # of the weights, which stand for all
+_LEFT_BY_FEEDBACK = 0.6  # of the squared error of rounding the weights
+_WORTH_A_NODE = 0.7  # of the squared error
+
+
+class Smoothing(NamedTuple):
+    factors: Array | None
+    of_weights: float  # the errors of the product, relative and squared
+    of_activations: float
+
+    @property
+    def error(self) -> float:
+        return self.of_weights + self.of_activations
+
+
+class Estimator:
+    """Tries formats and factors on a sample of the activations, and on some columns of the weights that they meet."""
+
+    def __init__(self, weights: Sequence[Weight], activations: Activations, is_free: bool) -> None:
+        """`is_free` says that dividing the activations takes no node."""
+        step = max(1, sum(weight.channels for weight in weights) // _COLUMNS)
+        self._matrix = np.hstack([piece[:, ::step].copy() for weight in weights for _, piece in weight.pieces()])
+        self._activations, self._is_free = activations, is_free
+        self._strengths = np.square(self._matrix).sum(1)
+        self._signal = float(np.square(activations.sample @ self._matrix).sum(1).mean()) or 1.0
+
+    def best(self, format: Format) -> Smoothing:
+        plain = self._tried(format, np.ones(len(self._matrix), np.float32))._replace(factors=None)
+        tried = (self._tried(format, factors) for factors in self._candidates(format))
+        best = min(tried, key=lambda each: each.error, default=plain)
+        return best if best.error < plain.error * (0.95 if self._is_free else _WORTH_A_NODE) else plain
+
+    def _candidates(self, format: Format) -> Iterator[Array]:
+        sizes = np.sqrt(self._activations.power) if format is Format.BLOCKS4 else self._activations.extent.peak
+        if not sizes.any() or not self._strengths.any():
+            return
+        # A channel that was quiet on the feeds need not be on other inputs.
+        sizes = np.maximum(sizes / np.median(sizes[sizes > 0]), 0.7)
+        strengths = np.sqrt(np.maximum(self._strengths / np.median(self._strengths[self._strengths > 0]), 0.01))
+        for moved in (0.2, 0.35, 0.5) if format is Format.BLOCKS4 else (0.4, 0.55, 0.7, 0.85, 1):
+            yield (sizes**moved / strengths ** min(moved, 1 - moved)).astype(np.float32)
+
+    def _tried(self, format: Format, factors: Array) -> Smoothing:
+        matrix, power = self._matrix * factors[:, None], self._activations.power / np.square(factors)
+        if format in BLOCK:
+            starts = np.arange(0, len(matrix), BLOCK[format])
+            spans = np.maximum.reduceat(matrix, starts) - np.minimum.reduceat(matrix, starts)
+            steps = np.square(spans / (15 if format is Format.BLOCKS4 else 255)).sum(1)
+            of_weights = steps @ np.add.reduceat(power, starts) / 12
+        else:
+            of_weights = np.square(column_scales(matrix, paired=True)).sum() * power.sum() / 12
+        rows = self._activations.sample / factors
+        steps = self._steps(format, rows, factors) + np.float32(1e-30)
+        noise = np.square(rows - np.rint(rows / steps) * steps).mean(0)
+        of_activations = float(noise @ (self._strengths * np.square(factors)))
+        return Smoothing(factors, _LEFT_BY_FEEDBACK * float(of_weights) / self._signal, of_activations / self._signal)
+
+    def _steps(self, format: Format, rows: Array, factors: Array) -> Array:
+        """What the activations are rounded to multiples of."""
+        if format in BLOCK:
+            peaks = np.maximum.reduceat(np.abs(rows), np.arange(0, rows.shape[1], BLOCK[format]), axis=1)
+            return np.asarray(np.repeat(peaks, BLOCK[format], 1)[:, : rows.shape[1]] / 127)
+        if format is Format.ROWS:
+            peaks = np.abs(rows).max(1, keepdims=True) + np.float32(1e-30)
+            return np.asarray(peaks * ((rows / peaks).max(initial=0) - (rows / peaks).min(initial=0)) / 255)
+        extent = self._activations.extent
+        return np.asarray(((extent.high / factors).max() - (extent.low / factors).min()) / 255)
+
+
+Place = tuple[Node, int]
+
+
+def absorbers(model: Model, layers: Sequence[Layer]) -> list[Place]:
+    """The constant inputs that, once divided by the factors, divide the activations of these products by them.
+
+    They are the scale and bias of a normalization that nothing else reads. The list is empty if there are none.
+    """
+    source, readers = layers[0].source, {(layer.node, 0) for layer in layers}
+    if any(layer.source is not source or layer.node.attrs.get("transA") for layer in layers):
+        return []
+    if source.is_public() or not all(use in readers or has(use[0], Trait.MEASURES) for use in source.uses):
+        return []
+    return _absorbers(model, source, layers[0].tensor.shape[1 - layers[0].axis])
+
+
+def _absorbers(model: Model, value: Value, depth: int) -> list[Place]:
+    node = value.producer
+    if node is None or value is not node.outputs[0]:
+        return []
+    tensors = [constant_tensor(model, each) for each in node.inputs]
+    vectors = [
+        index
+        for index, tensor in enumerate(tensors)
+        if tensor and tensor.shape == (depth,) and tensor.numpy().itemsize >= 4
+    ]
+    if is_op(node, "LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"):
+        given = [index for index, each in enumerate(node.inputs) if index and each]
+        return [(node, index) for index in given] if given == vectors else []
+    if not is_op(node, "Mul", "Add") or len(vectors) != 1:
+        return []
+    if node.op_type == "Mul":
+        return [(node, vectors[0])]
+    other = node.inputs[1 - vectors[0]]
+    before = _absorbers(model, other, depth) if other and len(other.uses) == 1 and not other.is_public() else []
+    return [*before, (node, vectors[0])] if before else []

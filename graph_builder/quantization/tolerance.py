@@ -1,0 +1,101 @@
+"""The fastest mix of precisions that keeps a tolerance.
+
+Each part of the model has a ladder of formats, which ends with leaving it alone. The parts are quantized one at a time
+to see what each does to the outputs. That puts all steps up the ladders in order, by what they gain for the time that
+they cost. How many of those steps are needed is then measured.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from graph_builder.ir.model import Model
+from graph_builder.quantization.judging import Judge
+from graph_builder.show.progress import Bar
+from graph_builder.types import Array
+
+_BUDGET = 9e11  # multiply-adds, for finding what each part does
+_NODE_WORK = 1e7  # what loading a node takes, in multiply-adds
+_FEWEST_TRIALS, _MOST_TRIALS = 12, 200
+_BISECTIONS = 6
+Mix = list[int]  # the rung of each part
+
+
+class Part(NamedTuple):
+    errors: Sequence[float]  # of its own results on each rung, squared, down to 0 on the last
+    costs: Sequence[float]
+    kind: Hashable = None
+
+
+class Search:
+    def __init__(self, parts: Sequence[Part], build: Callable[[Mix], Model], judge: Judge, bar: Bar) -> None:
+        self._parts, self._build, self._judge, self._bar = parts, build, judge, bar
+        self._exact = [len(part.errors) - 1 for part in parts]
+
+    def run(self, limit: float, work: float) -> Mix:
+        """`work` is the number of multiply-adds in one run of the model."""
+        fastest = self._build([0] * len(self._parts))
+        if self._judge.holds(fastest, limit):
+            return [0] * len(self._parts)
+        steps = self._steps(self._harms(work, work + _NODE_WORK * sum(1 for _ in fastest.nodes())))
+
+        def after(count: int) -> Mix:
+            rungs = dict(steps[:count])
+            return [rungs.get(index, 0) for index in range(len(self._parts))]
+
+        too_few, enough, progress = 0, len(steps), self._bar.stage("mixing precisions", 0.97)
+        for done in range(_BISECTIONS):
+            if enough - too_few > 1:
+                progress(done / _BISECTIONS)
+                middle = (too_few + enough) // 2
+                is_enough = self._judge.worst(self._build(after(middle))) <= limit
+                too_few, enough = (too_few, middle) if is_enough else (middle, enough)
+        more = 1 + len(steps) // 50
+        while enough < len(steps) and not self._judge.holds(self._build(after(enough)), limit):
+            enough, more = enough + more, 2 * more
+        return after(enough)
+
+    def _harms(self, work: float, trial_work: float) -> Array:
+        """For each part on its first rung, and each output, the squared error that it causes there."""
+        count = min(max(int(_BUDGET / trial_work), _FEWEST_TRIALS), _MOST_TRIALS, len(self._parts))
+        feeds = max(1, int(_BUDGET / 4 / count / max(work, 1)))
+        harms, progress = (
+            np.zeros((len(self._parts), len(self._judge.outputs))),
+            self._bar.stage("weighing the layers", 0.8),
+        )
+        batches = self._batches(math.ceil(len(self._parts) / count))
+        for done, batch in enumerate(batches):
+            progress(done / len(batches))
+            mix = [0 if index in batch else rung for index, rung in enumerate(self._exact)]
+            measured = np.square(np.minimum(self._judge.roughly(self._build(mix), feeds), 1e3))
+            own = np.array([self._parts[index].errors[0] for index in batch]) + 1e-30
+            harms[batch] = np.outer(own / own.sum(), measured)
+        return harms
+
+    def _batches(self, size: int) -> list[list[int]]:
+        """Where there are too many parts to try each alone, neighbours of one kind are tried together."""
+        kinds: dict[Hashable, list[int]] = {}
+        for index, part in enumerate(self._parts):
+            kinds.setdefault(part.kind, []).append(index)
+        alike = list(kinds.values()) if len(kinds) * size <= len(self._parts) else [list(range(len(self._parts)))]
+        return [indices[start : start + size] for indices in alike for start in range(0, len(indices), size)]
+
+    def _steps(self, harms: Array) -> list[tuple[int, int]]:
+        """Each step is a part and its new rung. After the last one, nothing is quantized."""
+        width = max(self._exact) + 1
+        shares, costs = np.zeros((len(self._parts), width)), np.zeros((len(self._parts), width))
+        for index, part in enumerate(self._parts):
+            shares[index, : len(part.errors)] = np.divide(part.errors, part.errors[0] or 1)
+            costs[index, : len(part.costs)] = part.costs
+        mix, each, steps = np.zeros(len(self._parts), int), np.arange(len(self._parts)), []
+        while (above := (np.arange(width) > mix[:, None]) & (np.arange(width) <= np.c_[self._exact])).any():
+            errors = shares[each, mix] @ harms
+            urgency = (errors / (errors.max() or 1)) ** 4  # the outputs that are worst off count most
+            gains = (harms @ urgency)[:, None] * (shares[each, mix, None] - shares)
+            worth = np.where(above, gains / np.maximum(costs - costs[each, mix, None], 1e-9), -np.inf)
+            index, rung = divmod(int(worth.argmax()), width)
+            mix[index] = rung
+            steps.append((index, rung))
+        return steps

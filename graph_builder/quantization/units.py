@@ -1,0 +1,89 @@
+"""`Unit`: weights that meet the same activations, and so take one format together."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from graph_builder.ir.value import Value
+from graph_builder.quantization.calibration import Activations
+from graph_builder.quantization.encoding import Encoded
+from graph_builder.quantization.formats import Format
+from graph_builder.quantization.layers import Layer, Role, Weight
+from graph_builder.quantization.smoothing import Smoothing
+from graph_builder.types import Array
+
+# The time of a multiply-add, over that in float32, and of a pass over an activation. They rank the choices, on any CPU.
+_PRODUCT_TIME = {
+    Format.DYNAMIC: 0.35,
+    Format.ROWS: 0.35,
+    Format.STATIC: 0.35,
+    Format.BLOCKS8: 0.45,
+    Format.BLOCKS4: 0.25,
+}
+_PASS_TIME = {Format.DYNAMIC: 10, Format.ROWS: 45}
+_BYTE_TIME = 0.02  # a smaller file is worth a little too
+_BYTES = {Format.FLOAT: 4, Format.BLOCKS4: 0.6}
+
+
+@dataclass(eq=False)
+class Unit:
+    weights: list[Weight]
+    ladder: list[Format] = field(default_factory=list)  # the fastest first, and FLOAT last
+    activations: Activations | None = None
+    rows: float = 1  # that one run multiplies with the weights
+    smoothings: dict[Format, Smoothing] = field(default_factory=dict)
+    encodings: dict[Format, dict[Weight, Encoded]] = field(default_factory=dict)
+    remark: str = ""
+
+    def having(self, role: Role) -> list[Layer]:
+        return [layer for weight in self.weights for layer in weight.having(role)]
+
+    @property
+    def size(self) -> int:
+        return sum(weight.tensor.size for weight in self.weights)
+
+    @property
+    def kind(self) -> tuple[tuple[int, int], ...]:
+        """The same for the units that do one job in the repeated blocks of a model."""
+        return tuple((weight.depth, weight.channels) for weight in self.weights)
+
+    def factors(self, format: Format) -> Array | None:
+        return self.smoothings[format].factors if format in self.smoothings else None
+
+    def cost(self, format: Format, is_decoder: bool) -> float:
+        """A decoder's time goes into reading the weights for one token."""
+        elements = self.weights[0].depth + sum(weight.channels for weight in self.weights)
+        time = _PRODUCT_TIME.get(format, 1) * self.size + (0 if is_decoder else _PASS_TIME.get(format, 0) * elements)
+        multiplies = bool(self.having(Role.PRODUCT) or self.having(Role.CONVOLUTION))
+        return multiplies * (1 if is_decoder else self.rows) * time + _BYTE_TIME * _BYTES.get(format, 1) * self.size
+
+    def expected_error(self, format: Format) -> float:
+        """Relative and squared. Without a sample of the activations, it is that of normally distributed numbers."""
+        if format is Format.FLOAT:
+            return 0.0
+        return (
+            self.smoothings[format].error
+            if format in self.smoothings
+            else 0.08**2
+            if format is Format.BLOCKS4
+            else 0.01**2
+        )
+
+    def error(self, weight: Weight, format: Format) -> float:
+        of_activations = self.smoothings[format].of_activations if format in self.smoothings else 0.0
+        return math.sqrt(self.encodings[format][weight].error ** 2 + of_activations)
+
+
+def into_units(weights: Sequence[Weight]) -> list[Unit]:
+    units: list[Unit] = []
+    by_sources: dict[tuple[frozenset[Value], int], Unit] = {}
+    for weight in weights:
+        sources = frozenset(layer.source for layer in weight.having(Role.PRODUCT))
+        unit = by_sources.get((sources, weight.depth)) if sources else None
+        if unit is None:
+            units.append(unit := Unit([]))
+            by_sources[sources, weight.depth] = unit
+        unit.weights.append(weight)
+    return units
