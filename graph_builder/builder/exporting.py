@@ -187,6 +187,15 @@ def _all_or_nothing(emitter: FollowingEmitter) -> Iterator[None]:
         emitter.needs_types = True
 
 
+def take_over(emitter: FollowingEmitter, changed: Model) -> None:
+    """A changed copy becomes the builder's model."""
+    _remember_names(emitter)
+    emitter.examples = {value: array for value, array in emitter.examples.items() if value.name in changed.graph.names}
+    _restore(emitter, changed)
+    emitter.invalidate()
+    emitter.needs_types = True
+
+
 def _restore(emitter: Emitter, backup: Model) -> None:
     """The half-optimized graph gives way to its backup. Vars find their values again by name."""
     model, examples = emitter.model, {value.name: array for value, array in emitter.examples.items()}

@@ -39,6 +39,7 @@ from graph_builder.types import Array
 if TYPE_CHECKING:
     from graph_builder.dsl.operators import MlOperators, StandardOperators
     from graph_builder.passes.report import Report
+    from graph_builder.quantization.report import QuantizationReport
     from graph_builder.rewrite.rule import Rule
 
 Name = str | Var | Array  # to a type checker, NumPy's functions turn a Var into an array
@@ -468,6 +469,28 @@ class GraphBuilder(Builder):
         with self._mirrors.editing(typed=False):
             report = exporting.optimize_in_place(self._emitter, request, verify, feeds)
         self._log(f"optimize\n{report}")
+        return report
+
+    def quantize(
+        self, to: str, *, feeds: Any = None, tolerance: float | None = None, skip: Collection[str] = ()
+    ) -> QuantizationReport:
+        """Quantizes in place, as `gb.quantize` does, and says what became of each layer. A failure changes nothing.
+
+        >>> import numpy as np
+        >>> g = GraphBuilder()
+        >>> _ = g.output(g.input("x", "float32", ("N", 64)) @ np.eye(64, dtype=np.float32), "y")
+        >>> [(row.op_type, row.format, row.bytes) for row in g.quantize("int8")]
+        [('MatMul', 'int8', 4352)]
+        """
+        from graph_builder.quantization import pipeline
+        from graph_builder.quantization.request import Request
+
+        request = Request(to, feeds, tolerance, skip)
+        with self._mirrors.editing(typed=True) as model:
+            quantized, report = pipeline.quantize(model, request)
+            if quantized is not model:
+                exporting.take_over(self._emitter, quantized)
+        self._log(f"quantize\n{report}")
         return report
 
     def freeze(self, *names: Name) -> None:
