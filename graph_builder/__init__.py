@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from graph_builder import ir
-from graph_builder.api import compare, load, optimize, profile, to_code, verify
+from graph_builder.api import compare, load, optimize, profile, quantize, to_code, verify
 from graph_builder.builder.compat.node_patterns import NodePattern
 from graph_builder.builder.facade import GraphBuilder
 from graph_builder.dims import Dim
@@ -92,6 +92,7 @@ __all__ = [
     "operator",
     "optimize",
     "profile",
+    "quantize",
     "scan",
     "to_code",
     "trace",
