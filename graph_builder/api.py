@@ -10,6 +10,7 @@ from onnx import FunctionProto, ModelProto
 
 from graph_builder.builder.facade import GraphBuilder, _around
 from graph_builder.builder.sources import own_model
+from graph_builder.errors import at_users_line
 from graph_builder.passes.options import OptimizationOptions
 from graph_builder.serde.saving import to_proto
 
@@ -22,6 +23,7 @@ Source = ModelProto | GraphBuilder | str | os.PathLike[str]
 Feeds = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
 
+@at_users_line
 def load(source: Source | FunctionProto) -> GraphBuilder:
     """A builder for a model file or a proto. External weights stay on the disk until something needs their values.
 
@@ -35,6 +37,7 @@ def load(source: Source | FunctionProto) -> GraphBuilder:
     return _around(own_model(source))
 
 
+@at_users_line
 def optimize(
     model: Source,
     *,
@@ -68,6 +71,7 @@ def optimize(
     return to_proto(own)
 
 
+@at_users_line
 def verify(a: Source, b: Source, feeds: Feeds = None, *, tolerance: float | None = None) -> dict[str, float]:
     """Runs two models, and returns the largest difference for each output. Raises `VerificationError` past rounding.
 
@@ -89,6 +93,7 @@ def verify(a: Source, b: Source, feeds: Feeds = None, *, tolerance: float | None
     return Baseline(first, feeds, narrowed_to=second).compare(second, tolerance, may_round=True)
 
 
+@at_users_line
 def compare(a: Source, b: Source, feeds: Feeds = None) -> Comparison:
     """How far two models are apart at each output, and the first value of both that differs by more than rounding.
 
@@ -105,6 +110,7 @@ def compare(a: Source, b: Source, feeds: Feeds = None) -> Comparison:
     return compare(own_model(a), own_model(b), feeds)
 
 
+@at_users_line
 def profile(model: Source, feeds: Feeds = None) -> Profile:
     """A model's operations, parameters and peak memory, as formulas in its sizes. A multiply-add counts as 2.
 
@@ -122,6 +128,7 @@ def profile(model: Source, feeds: Feeds = None) -> Profile:
     return Profile(own_model(model), feeds)
 
 
+@at_users_line
 def quantize(
     model: Source, to: str, *, feeds: Feeds = None, tolerance: float | None = None, skip: Collection[str] = ()
 ) -> ModelProto:
@@ -145,6 +152,7 @@ def quantize(
     return to_proto(pipeline.quantize(own_model(model), request)[0])
 
 
+@at_users_line
 def to_code(model: Source) -> str:
     """Python source that defines `build()`, which returns a builder for an equivalent model. All weights are inline.
 
