@@ -38,7 +38,10 @@ def clip_kernel(call: Call, x: Array, *bounds: Array) -> Array:
 
 @new_at(12, "Clip")
 def clip_integers(call: Call) -> Results:
-    return _clip_by_extremes(call) if is_integer(call.input_type(0)) else None
+    """onnxruntime has no older kernel for float64 either."""
+    return (
+        _clip_by_extremes(call) if is_integer(call.input_type(0)) or call.input_type(0) == TensorProto.DOUBLE else None
+    )
 
 
 @new_at(11, "Clip")

@@ -9,6 +9,7 @@ from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.ops.axes import Sizes, check_broadcasts_into, same_size
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.changes import (
+    new_at,
     put,
     size_along,
 )
@@ -59,9 +60,13 @@ def attention(call: Call) -> list[Fact]:
     return call.results(y, (batch, heads, total, k[3]), (batch, heads, total, v[3]), (batch, q[1], q[2], total))
 
 
+@new_at(25, "Attention")
 @changed_at(24, "Attention")
 def mask_of_full_length(call: Call) -> None:
-    """Up to opset 23 a mask's last axis broadcasts. From 24 on it is padded, and the keys past its end are masked."""
+    """Up to opset 23 a mask's last axis broadcasts. From 24 on it is padded, and the keys past its end are masked.
+
+    onnxruntime pads it only from opset 25 on.
+    """
     mask, past, op = call.optional("attn_mask"), call.optional("past_key"), call.op
     if mask is None:
         return
@@ -83,3 +88,15 @@ def attention_cost(call: Call) -> Size:
     q, v = _heads(call, 0, "q_num_heads"), _heads(call, 2, "kv_num_heads")
     total = v[2] + (call.shape("past_key")[2] if call.operand("past_key") else 0)
     return math.prod(q[:3]) * total * (2 * q[3] + 2 * v[3] + 5)
+
+
+@infers("LinearAttention")
+def linear_attention(call: Call) -> list[Fact]:
+    q, k = _heads(call, 0, "q_num_heads"), _heads(call, 1, "kv_num_heads")
+    has_own_heads = bool(call.attr("v_num_heads"))
+    batch, heads, steps, width = _heads(call, 2, "v_num_heads" if has_own_heads else "kv_num_heads")
+    state = (heads, same_size([q[3], k[3]], "the head sizes of query and key"), width)
+    y = (batch, steps, (heads if has_own_heads else q[1]) * width)
+    state_type = call.input_type("past_state", call.input_type(0))
+    states = [call.result(shape, elem_type=state_type) for shape in ((batch, *state), (batch, steps, *state))]
+    return [call.result(y), *states]

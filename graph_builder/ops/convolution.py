@@ -7,7 +7,7 @@ from graph_builder.errors import ShapeError
 from graph_builder.ops.axes import same_size
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.registry import Trait, costs, declare, infers
-from graph_builder.ops.sizing import check_per_channel
+from graph_builder.ops.sizing import check_per_channel, target_sizes
 from graph_builder.ops.spelling import choices
 from graph_builder.ops.windows import AUTO_PADS, positions, windows_of
 
@@ -16,10 +16,10 @@ choices("auto_pad", AUTO_PADS, "Conv", "ConvInteger", "ConvTranspose", "QLinearC
 choices("activation", "none silu swish", "CausalConvWithState")
 
 
-@infers("Conv", "ConvInteger", "QLinearConv")
+@infers("Conv", "ConvInteger", "QLinearConv", "DeformConv")
 def conv(call: Call) -> Fact:
     x = call.ranked(0, 3, math.inf)
-    w = call.ranked("W" if call.schema.name == "Conv" else "w", len(x))
+    w = call.ranked("W" if "W" in call.schema.positions else "w", len(x))
     same_size([x[1], w[1] * call.attr("group")], "the channels of X and those that W expects")
     if call.attr("group") < 1 or differ(w[0] % call.attr("group"), 0):
         raise ShapeError(f"the {w[0]} filters of W do not divide into {call.attr('group')} groups.")
@@ -56,3 +56,21 @@ def conv_transpose(call: Call) -> Fact:
         else:
             sizes.append(stride * (size - 1) + more + reach - before - after)
     return call.result([x[0], channels, *call.attr("output_shape", sizes)[2 - len(x) :]])
+
+
+@infers("CausalConvWithState")
+def causal_conv(call: Call) -> list[Fact]:
+    (batch, channels, length), (filters, _, kernel) = call.ranked(0, 3), call.ranked(1, 3)
+    channels = same_size([channels, filters], "the channels of input and of weight")
+    check_per_channel(call, channels, "bias")
+    return call.results((batch, channels, length), (batch, channels, (kernel - 1) * call.attr("dilation", 1)))
+
+
+@infers("Col2Im")
+def columns_to_image(call: Call) -> Fact:
+    batch, rows, _ = call.ranked(0, 3)
+    image, block = target_sizes(call, "image_shape"), target_sizes(call, "block_shape", least=1)
+    same_size([len(image), len(block)], "the lengths of image_shape and block_shape")
+    if None not in block and differ(rows % math.prod(block), 0):
+        raise ShapeError(f"the size {rows} does not divide into blocks of {list(block)}.")
+    return call.result([batch, None if None in block else rows // math.prod(block), *image])

@@ -107,6 +107,7 @@ def plain_normalization(call: Call) -> Fact:
     return call.result(call.shape())
 
 
+@gone_at(13, "MeanVarianceNormalization")
 @respells("MeanVarianceNormalization")
 def default_axes(call: Call) -> None:
     """onnx's checker refuses the op unless its axes are spelled out."""

@@ -9,7 +9,7 @@ from graph_builder import dims
 from graph_builder.dims import Dim, Size, at_least, differ
 from graph_builder.errors import OutOfRangeError, ShapeError
 from graph_builder.ops.axes import Sizes
-from graph_builder.ops.call import Call, Fact, UnknownError
+from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.changes import (
     again,
     axes_from_the_front,
@@ -27,7 +27,7 @@ from graph_builder.types import Array, TensorType
 _RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 declare(Trait.RESHAPES, *_RESHAPING)
 declare(Trait.MOVES, *_RESHAPING, "Transpose")
-declare(Trait.KEEPS_DIGITS, "DepthToSpace", "SpaceToDepth")
+declare(Trait.KEEPS_DIGITS | Trait.WIDENS, "DepthToSpace", "SpaceToDepth")
 choices("mode", "DCR CRD", "DepthToSpace", "SpaceToDepth")
 new_at(11, "Flatten")(axis_from_the_front)
 new_at(11, "Squeeze")(axes_from_the_front)
@@ -198,8 +198,12 @@ def channels_in_the_other_order(call: Call) -> Results:
     if call.attr("mode") != "CRD":
         return None
     op, x, channels, area = call.op, call.input(), call.ranked(0, 4)[1], call.attr("blocksize") ** 2
-    if not isinstance(channels, int):
-        raise UnknownError
+
+    def regrouped(count: Size, *groups: int) -> object:
+        if isinstance(count, int):
+            return np.arange(count).reshape(groups).T.ravel()
+        return op.Reshape(op.Transpose(op.Reshape(op.Range(0, count, 1), list(groups))), [-1])
+
     if call.schema.name == "DepthToSpace":
-        return again(call, op.Gather(x, np.arange(channels).reshape(-1, area).T.ravel(), axis=1), mode=None)
-    return op.Gather(again(call, x, mode=None), np.arange(channels * area).reshape(area, -1).T.ravel(), axis=1)
+        return again(call, op.Gather(x, regrouped(channels, -1, area), axis=1), mode=None)
+    return op.Gather(again(call, x, mode=None), regrouped(channels * area, area, -1), axis=1)

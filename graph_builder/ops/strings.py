@@ -16,3 +16,8 @@ def string_concat(call: Call) -> Fact:
 @infers("StringSplit")
 def string_split(call: Call) -> list[Fact]:
     return call.results([*call.shape(), None], call.shape())
+
+
+@infers("RegexFullMatch")
+def one_answer_for_each(call: Call) -> Fact:
+    return call.result(call.shape())
