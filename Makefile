@@ -2,13 +2,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs bench generated
+.PHONY: demo test test-large lint docs models bench generated
 
 demo: .venv/run.stamp
 	$(BIN)/python _doc/examples/demo.py
 
 test: lint docs
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+# Every test: also those that download published models, and those that need PyTorch's exports.
+test-large: .venv/dev.stamp .venv-models/stamp
+	.venv-models/bin/python _doc/models/make.py --only small
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile -m ""
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check
@@ -20,8 +25,12 @@ lint: .venv/dev.stamp
 docs: .venv/dev.stamp
 	PATH="$(abspath $(BIN)):$$PATH" sphinx-build -q -E -W --keep-going -d _doc/_build/doctrees _doc _doc/_build/html
 
+# Writes _models/, which takes PyTorch, 2 GB of downloads and a quarter of an hour.
+models: .venv-models/stamp
+	.venv-models/bin/python _doc/models/make.py
+
 # For the options: make bench ARGS=--help
-bench: .venv/bench.stamp
+bench: .venv/bench.stamp models
 	$(BIN)/python _doc/benchmarks/run.py $(ARGS)
 
 generated: .venv/dev.stamp
@@ -37,4 +46,10 @@ $(BIN)/python:
 .venv/bench.stamp: .venv/dev.stamp
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 	$(BIN)/python -m pip install --quiet --group bench
+	touch $@
+
+.venv-models/stamp: pyproject.toml
+	$(PYTHON) -m venv .venv-models
+	.venv-models/bin/python -m pip install --quiet "pip>=25.1"
+	.venv-models/bin/python -m pip install --quiet --group models
 	touch $@

@@ -1,6 +1,7 @@
 """What the tests share: models from text, onnxruntime as the oracle, and the sets of models that they go over."""
 
 import functools
+import os
 import warnings
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import graph_builder as gb
 CASES = Path(__file__).parent / "cases"
 VALID = sorted((CASES / "valid").glob("*.onnxtxt"))
 INVALID = sorted((CASES / "invalid").glob("*.onnxtxt"))
-EXPORTS = Path(__file__).parents[2] / "shared" / "exports"
+EXPORTS = Path(os.environ.get("GRAPH_BUILDER_EXPORTS") or Path(__file__).parents[1] / "_models" / "small")
 EXPORT_NAMES = [f"{net}_{how}" for net in ("bert", "llama", "resnet", "t5") for how in ("dynamo", "script")]
 SPECIAL = (np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -2.5, 1e30)
 onnxruntime.set_default_logger_severity(4)
@@ -31,10 +32,10 @@ def read_case(path):
 
 
 def read_export(name):
-    """A PyTorch export with its stored feeds. These models are not part of the repository."""
+    """A PyTorch export with its stored feeds. `make models` writes them."""
     path = EXPORTS / f"{name}.onnx"
     if not path.exists():
-        pytest.skip(f"{path.name} is not here")
+        pytest.skip("it needs the exported models")
     return onnx.load(path), [dict(np.load(file)) for file in sorted(EXPORTS.glob(f"{name}.*.npz"))]
 
 

@@ -45,25 +45,34 @@ def input_shape(blocks: list[Block]) -> tuple[str, int]:
     return "batch", len(blocks[0].matrix)
 
 
+def _weight_names(i: int) -> list[str]:
+    return [f"{field}{i}" for field in Block._fields]
+
+
+def _write_nodes(make_node: Callable[..., Any], x: str, i: int) -> list[Any]:
+    """Block `i`, whose result is named `y{i}`."""
+    matrix, bias, halves, whole = _weight_names(i)
+    a, b, c, d, e, f, g, h, j, y = [f"{letter}{i}" for letter in "abcdefghjy"]
+    return [
+        make_node("MatMul", [x, matrix], [a]),
+        make_node("Add", [a, bias], [b]),
+        make_node("Relu", [b], [c]),
+        make_node("Reshape", [c, halves], [d]),
+        make_node("Transpose", [d], [e], perm=[0, 2, 1]),
+        make_node("Exp", [e], [f]),
+        make_node("Transpose", [f], [g], perm=[0, 2, 1]),
+        make_node("Reshape", [g, whole], [h]),
+        make_node("Mul", [h, c], [j]),
+        make_node("Add", [j, c], [y]),
+    ]
+
+
 def with_helper(blocks: list[Block]) -> onnx.ModelProto:
     nodes, weights, x = [], [], "x"
     for i, block in enumerate(blocks):
-        matrix, bias, halves, whole = names = [f"{field}{i}" for field in Block._fields]
-        weights += [numpy_helper.from_array(array, name) for array, name in zip(block, names, strict=True)]
-        a, b, c, d, e, f, g, h, j, y = [f"{letter}{i}" for letter in "abcdefghjy"]
-        nodes += [
-            helper.make_node("MatMul", [x, matrix], [a]),
-            helper.make_node("Add", [a, bias], [b]),
-            helper.make_node("Relu", [b], [c]),
-            helper.make_node("Reshape", [c, halves], [d]),
-            helper.make_node("Transpose", [d], [e], perm=[0, 2, 1]),
-            helper.make_node("Exp", [e], [f]),
-            helper.make_node("Transpose", [f], [g], perm=[0, 2, 1]),
-            helper.make_node("Reshape", [g, whole], [h]),
-            helper.make_node("Mul", [h, c], [j]),
-            helper.make_node("Add", [j, c], [y]),
-        ]
-        x = y
+        weights += [numpy_helper.from_array(array, name) for array, name in zip(block, _weight_names(i), strict=True)]
+        nodes += _write_nodes(helper.make_node, x, i)
+        x = f"y{i}"
     source = helper.make_tensor_value_info("x", FLOAT, input_shape(blocks))
     result = helper.make_tensor_value_info(x, FLOAT, ("batch", len(blocks[-1].bias)))
     graph = helper.make_graph(nodes, "blocks", [source], [result], weights)
@@ -87,6 +96,28 @@ def by_name(blocks: list[Block]) -> Any:
 def by_var(blocks: list[Block]) -> onnx.ModelProto:
     g = gb.GraphBuilder(18)
     g.output(write_blocks(g.op, g.input("x", np.float32, input_shape(blocks)), blocks), "y")
+    return g.to_onnx()
+
+
+def by_make_node(blocks: list[Block]) -> Any:
+    g, x = gb.GraphBuilder(18), "x"
+    g.make_tensor_input(x, FLOAT, input_shape(blocks))
+    for i, block in enumerate(blocks):
+        for array, name in zip(block, _weight_names(i), strict=True):
+            g.make_initializer(array, name)
+        x = _write_nodes(g.make_node, x, i)[-1]
+    g.make_tensor_output(x, FLOAT, ("batch", len(blocks[-1].bias)))
+    return g.to_onnx()
+
+
+def in_numpy(blocks: list[Block]) -> onnx.ModelProto:
+    g = gb.GraphBuilder(18)
+    x: Any = g.input("x", np.float32, input_shape(blocks))
+    for matrix, bias, _, _ in blocks:
+        hidden = np.maximum(x @ matrix + bias, 0)
+        turned = np.exp(hidden.reshape(hidden.shape[0], 2, len(bias) // 2).transpose(0, 2, 1))
+        x = turned.transpose(0, 2, 1).reshape(hidden.shape[0], len(bias)) * hidden + hidden
+    g.output(x, "y")
     return g.to_onnx()
 
 
@@ -160,6 +191,8 @@ BASELINE = "onnx.helper + infer_shapes"
 BUILDERS: dict[str, Callable[[list[Block]], Any]] = {
     "graph_builder, by name": by_name,
     "graph_builder, by Var": by_var,
+    "graph_builder, in NumPy's spelling": in_numpy,
+    "graph_builder, by make_node": by_make_node,
     "graph_builder, reading g.nodes": by_name_peeking,
     "onnx.helper": with_helper,
     BASELINE: with_helper_and_inference,

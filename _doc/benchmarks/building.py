@@ -53,7 +53,7 @@ def plot(costs: Costs, path: Path) -> None:
         figure.savefig(path, metadata={"Date": None})
 
 
-def report(picture: Path | None) -> str:
+def report(pictures: Path | None = None) -> str:
     costs = measure()
 
     def cell(tool: str, label: str) -> str:
@@ -61,8 +61,8 @@ def report(picture: Path | None) -> str:
         return "–" if cost is None else f"{cost:,.1f} ({cost / costs[BASELINE][label]:.2f})"
 
     parts = [table(["nodes", *WORKLOADS], [[tool, *(cell(tool, label) for label in WORKLOADS)] for tool in costs])]
-    if picture:
-        plot(costs, picture)
+    if pictures:
+        plot(costs, picture := pictures / "building.svg")
         parts.append(f"![Time per node, for each tool]({picture.parent.name}/{picture.name})")
     seconds, megabytes = in_new_process(a_million_nodes)
     parts.append(f"A million nodes by `Var` take {seconds:.0f} s, and the process peaks at {megabytes:,.0f} MB.")

@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx
 from measuring import table
-from models import Sample
+from models import samples
 
 import graph_builder as gb
 
@@ -53,9 +53,9 @@ def share_known(model: onnx.ModelProto, shapes: Shapes) -> float:
     )
 
 
-def report(samples: dict[str, Sample]) -> str:
+def report() -> str:
     rows = []
-    for name, sample in samples.items():
+    for name, sample in samples().items():
         model = onnx.load(sample.path)
         model.graph.ClearField("value_info")
         for output in model.graph.output:

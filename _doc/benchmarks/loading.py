@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx
 from measuring import cpu_seconds, in_turns, table
-from models import Sample
+from models import samples
 
 import graph_builder as gb
 
@@ -37,9 +37,9 @@ def seconds(tool: str, path: Path) -> float:
     return cpu_seconds(lambda: TOOLS[tool](model))
 
 
-def report(samples: dict[str, Sample]) -> str:
+def report() -> str:
     rows = []
-    for name, sample in samples.items():
+    for name, sample in samples().items():
         times = [min(each) for each in in_turns(seconds, TOOLS, sample.path).values()]
         rows.append([name, *(f"{each * 1e3:,.1f} ({each / times[0]:.1f})" for each in times)])
     return table(["model", *TOOLS], rows)

@@ -1,5 +1,6 @@
 """The models that loading, inference and optimizing are measured on, each with inputs to run it on."""
 
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,13 +9,15 @@ import onnx
 import onnxruntime
 from huggingface_hub import hf_hub_download
 
+VARIABLE = "GRAPH_BUILDER_MODELS"
+
 
 class Sample(NamedTuple):
     path: Path
     feeds: list[dict[str, Any]]
 
 
-def published() -> dict[str, Sample]:
+def downloaded() -> dict[str, Sample]:
     ids = np.random.default_rng(0).integers(1, 100, (4, 64))
     mask = (np.arange(64) < np.array([[64], [50], [9], [1]])).astype(np.int64)
     voice = hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
@@ -30,12 +33,24 @@ def published() -> dict[str, Sample]:
     }
 
 
-def in_folder(folder: Path) -> dict[str, Sample]:
+def in_folder(where: Path) -> dict[str, Sample]:
     """Each `name.onnx`, with the inputs in `name.*.npz`."""
     return {
-        path.stem: Sample(path, [dict(np.load(file)) for file in sorted(folder.glob(f"{path.stem}.*.npz"))])
-        for path in sorted(folder.glob("*.onnx"))
+        path.stem: Sample(path, [dict(np.load(file)) for file in sorted(where.glob(f"{path.stem}.*.npz"))])
+        for path in sorted(where.glob("*.onnx"))
     }
+
+
+def folder(group: str) -> Path:
+    """Where `make models` writes the "small" or the "published" ones."""
+    path = Path(os.environ.get(VARIABLE) or Path(__file__).parents[2] / "_models", group)
+    if not path.is_dir():
+        raise SystemExit(f"{path} is missing. `make models` writes it.")
+    return path
+
+
+def samples() -> dict[str, Sample]:
+    return in_folder(folder("small")) | downloaded()
 
 
 def session(model: onnx.ModelProto, optimized: bool = False) -> Any:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 from measuring import cpu_seconds, in_new_process, in_turns, peak_megabytes, table
-from models import Sample, session
+from models import Sample, samples, session
 
 OURS, OURS_AT_23 = "graph_builder", "with opset=23"
 TOOLS: dict[str, tuple[str, Callable[[Any, onnx.ModelProto], onnx.ModelProto]]] = {
@@ -86,8 +86,8 @@ def _seconds_to_run(runner: Any, sample: Sample) -> float:
     return cpu_seconds(lambda: runner.run(None, sample.feeds[0]))
 
 
-def report(samples: dict[str, Sample]) -> str:
-    results = {name: best_outcomes(name, sample) for name, sample in samples.items()}
+def report() -> str:
+    results = {name: best_outcomes(name, sample) for name, sample in samples().items()}
 
     def tabulate(cell: Callable[[Outcome, Outcome], str]) -> list[list[str]]:
         return [[name, *(cell(row[t], row[OURS]) if t in row else "–" for t in TOOLS)] for name, row in results.items()]
@@ -96,7 +96,7 @@ def report(samples: dict[str, Sample]) -> str:
         peers = [[o.nodes for t, o in results[n].items() if o.is_right and t not in (OURS, OURS_AT_23)] for n in names]
         return 1 - statistics.geometric_mean(results[n][tool].nodes / min(p) for n, p in zip(names, peers, strict=True))
 
-    models = {name: onnx.load(sample.path) for name, sample in samples.items()}
+    models = {name: onnx.load(sample.path) for name, sample in samples().items()}
     transformers = [
         n for n, model in models.items() if "Softmax" in {e.op_type for e in model.graph.node} and n != "piper"
     ]

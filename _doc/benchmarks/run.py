@@ -3,83 +3,75 @@
 import argparse
 import os
 import platform
-from collections.abc import Callable, Iterator
+import re
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
-from types import ModuleType
 
-import building
-import importing
-import inference
-import large_weights
-import linear_algebra
-import loading
 import models
-import optimizing
 
-HERE = Path(__file__).parent
+PAGE = Path(__file__).parent.with_suffix(".md")
 PACKAGES = (
     "numpy onnx onnxruntime onnx-array-api onnx-ir onnx-shape-inference onnxoptimizer onnxscript onnxsim onnxslim spox"
 )
+# Each module's docstring is its method, and its `report()` gives the figures.
 SECTIONS = {
-    building: "Building",
-    loading: "Loading and exporting",
-    inference: "Shape inference",
-    optimizing: "Optimizing",
-    large_weights: "Large weights",
-    linear_algebra: "Linear algebra and FFT",
-    importing: "Importing",
+    "linear_algebra": "Linear algebra and FFT",
+    "building": "Building",
+    "loading": "Loading and exporting",
+    "inference": "Shape inference",
+    "optimizing": "Optimizing",
+    "large_weights": "Large weights",
+    "importing": "Importing",
 }
 INTRODUCTION = """\
 # Benchmarks
 
-`make bench` measures all of this, with each tool beside its peers in one run, and `make bench ARGS=--write`
-rewrites this page. Unless a section says otherwise, times are CPU time with the garbage collector on. Each tool
-has a process of its own, the tools take turns, and the best of nine rounds counts; a tool stops early once it has
-taken 12 seconds. Trust the ratios more than the times.
+`make bench` measures all of this, with each tool beside its peers in one run. `make bench ARGS="--only building
+--write"` rewrites one section of this page. Unless a section says otherwise, times are CPU time with the garbage
+collector on. Each tool has a process of its own, the tools take turns, and the best of nine rounds counts; a tool stops
+early once it has taken 12 seconds. Trust the ratios more than the times.
 
-MiniLM (`Xenova/all-MiniLM-L6-v2`) and the piper voice (`en_US-ljspeech-medium`) are downloaded. `ARGS="--models
-FOLDER"` adds your own. Any others here are PyTorch 2.13's unoptimized exports of small models with random weights,
-from its current exporter (`_dynamo`, opset 18) or from TorchScript (`_script`, opset 14); they are not part of the
-repository."""
+`make models` exports the models with PyTorch into `_models/`, by the scripts in `_doc/models`:
+
+- published ones with their real weights and inputs: DistilBERT, DINOv2-small, ResNet-18, Whisper-tiny's encoder, and
+  SmolLM2-135M with its cache;
+- small ones with random weights, unoptimized, from the current exporter (`_dynamo`, opset 18) or from TorchScript
+  (`_script`, opset 14).
+
+MiniLM (`Xenova/all-MiniLM-L6-v2`) and the piper voice (`en_US-ljspeech-medium`) are downloaded as ONNX files."""
 
 
-def page(chosen: list[ModuleType], folder: Path | None, picture: Path | None) -> Iterator[str]:
-    def samples() -> dict[str, models.Sample]:
-        return (models.in_folder(folder) if folder else {}) | models.published()
-
-    reports: dict[ModuleType, Callable[[], str]] = {
-        building: lambda: building.report(picture),
-        loading: lambda: loading.report(samples()),
-        inference: lambda: inference.report(samples()),
-        optimizing: lambda: optimizing.report(samples()),
-        large_weights: large_weights.report,
-        linear_algebra: linear_algebra.report,
-        importing: importing.report,
-    }
-    yield INTRODUCTION
-    yield (
-        f"Measured on {os.cpu_count()} {platform.machine()} cores, with Python {platform.python_version()}, "
-        f"{', '.join(f'{name} {version(name)}' for name in PACKAGES.split())}."
+def _introduction() -> str:
+    return (
+        f"{INTRODUCTION}\n\nMeasured on {os.cpu_count()} {platform.machine()} cores, with Python "
+        f"{platform.python_version()}, {', '.join(f'{name} {version(name)}' for name in PACKAGES.split())}."
     )
-    for module in chosen:
-        yield f"## {SECTIONS[module]}\n\n{(module.__doc__ or '').strip()}\n\n{reports[module]()}"
+
+
+def _write(title: str, text: str) -> None:
+    """The other sections stay as they are."""
+    parts = re.split(r"^## (.*)\n", PAGE.read_text(encoding="utf-8"), flags=re.MULTILINE)
+    texts = dict(zip(parts[1::2], parts[2::2], strict=True)) | {title: text}
+    sections = [f"## {each}\n\n{texts[each].strip()}" for each in SECTIONS.values() if each in texts]
+    PAGE.write_text("\n\n".join([_introduction(), *sections]) + "\n", encoding="utf-8")
 
 
 def main() -> None:
-    modules = {module.__name__: module for module in SECTIONS}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", type=Path, metavar="FOLDER", help="more models: name.onnx, inputs in name.0.npz")
-    extent = parser.add_mutually_exclusive_group()
-    extent.add_argument("--only", nargs="+", choices=modules, default=list(modules))
-    extent.add_argument("--write", action="store_true", help="rewrite the manual's page and its plot")
+    parser.add_argument("--models", type=Path, metavar="FOLDER", help="in place of _models, and laid out like it")
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--write", action="store_true", help="rewrite these sections of the manual's page")
     args = parser.parse_args()
-    parts = []
-    for part in page([modules[name] for name in args.only], args.models, HERE / "building.svg" if args.write else None):
-        print(part, end="\n\n", flush=True)
-        parts.append(part)
-    if args.write:
-        HERE.with_suffix(".md").write_text("\n\n".join(parts) + "\n", encoding="utf-8")
+    if args.models:
+        os.environ[models.VARIABLE] = str(args.models)  # which reaches the processes that measure
+    for name in args.only:
+        module = import_module(name)
+        figures = module.report(PAGE.with_suffix("")) if args.write and name == "building" else module.report()
+        text = f"{(module.__doc__ or '').strip()}\n\n{figures}"
+        print(f"## {SECTIONS[name]}\n\n{text}\n", flush=True)
+        if args.write:
+            _write(SECTIONS[name], text)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,11 @@
 import cut_and_splice
 import numpy as np
 import onnx
+import pytest
 from huggingface_hub import hf_hub_download
 from oracle import assert_close, run, runtime
+
+pytestmark = pytest.mark.large
 
 
 def test_the_spliced_model_matches_minilms_third_layer_and_then_the_head():

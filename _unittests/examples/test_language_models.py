@@ -127,6 +127,7 @@ def test_every_value_has_a_full_shape_in_three_symbols(name, opset):
     assert g.get_shape("present_key_1")[2] == "past + seq"
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(("name", "word"), [("distilgpt2", "five"), ("smollm2", "five")])
 def test_published_weights_write_the_same_text_at_both_opsets(name, word):
     texts = {generate.generate(name, opset, "One, two, three, four,", 4) for opset in (17, 23)}

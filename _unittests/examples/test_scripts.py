@@ -20,6 +20,7 @@ def test_the_demo_tells_each_step(capsys):
     assert all(part in told for part in ("float32[batch, 3]", "the inner sizes differ", "Gemm", "of NumPy"))
 
 
+@pytest.mark.large
 def test_sentences_of_one_meaning_are_the_closest_and_padding_does_not_count():
     encoder = onnx.load(hf_hub_download(sentence_similarity.REPOSITORY, "onnx/model.onnx"))
     model = sentence_similarity.with_pooling(encoder)

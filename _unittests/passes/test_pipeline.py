@@ -1,5 +1,3 @@
-import json
-import math
 import os
 import subprocess
 import sys
@@ -36,16 +34,14 @@ def test_no_trap_changes_a_result(path, opset):
     assert opset or result.opset_import[0] == model.opset_import[0]
 
 
-@pytest.mark.parametrize(("opset", "most"), [(None, 0.85), (23, 0.6)])
-def test_exports_end_up_smaller_than_with_any_peer(opset, most):
-    ratios = []
-    for name in (name for name in EXPORT_NAMES if not (opset and "resnet" in name)):
-        model, trials = read_export(name)
-        ops = op_types(assert_optimizes_safely(model, trials, opset=opset))
-        ratios.append(len(ops) / json.loads((EXPORTS / "baselines.json").read_text())[name]["best_correct_peer"])
-        assert not opset or ops.count("Attention") == op_types(model).count("Softmax")
-    assert max(ratios) <= 1
-    assert math.prod(ratios) ** (1 / len(ratios)) <= most
+@pytest.mark.parametrize("name", EXPORT_NAMES)
+@pytest.mark.parametrize(("opset", "most"), [(None, 0.75), (23, 0.35)])
+def test_exports_shrink_and_their_attention_fuses(name, opset, most):
+    model, trials = read_export(name)
+    ops = op_types(assert_optimizes_safely(model, trials, opset=opset))
+    before = [op_type for op_type in op_types(model) if op_type != "Constant"]
+    assert len(ops) <= (0.75 if "resnet" in name else most) * len(before)
+    assert not opset or ops.count("Attention") == before.count("Softmax")
 
 
 def test_the_bytes_do_not_depend_on_the_hash_seed():
