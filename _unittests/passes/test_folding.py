@@ -4,6 +4,8 @@ import pytest
 from oracle import op_types
 from rewriting import model_of, optimized
 
+import graph_builder as gb
+
 X = "float[N] x"
 
 
@@ -80,3 +82,37 @@ def test_what_overflows_float16_on_the_way_is_not_folded():
 
 def test_weights_in_sixteen_bits_stay_quantized():
     assert left("float[2] x", "w = Cast <to = 1> (q)  y = Mul(x, w)", "int16[2] q = {1, 2}") == ["Cast", "Mul"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "c = Conv(w1x2x3x3, w1x2x3x3_k)",
+        "v, i = TopK(w4, at_4)  f = Cast <to = 1> (i)  c = Add(v, f)",
+        'c = Einsum <equation = "ij,j->i"> (w4x3, w3)',
+        "c = CumSum <reverse = 1> (w4, n0)",
+        "u = Unique(w4)  c = ReduceSum(u)",
+        "c = com.microsoft.FastGelu(w4)",
+        """c = Loop(n3, , w4) <body = b (int64 i, bool go, float[4] s) => (bool on, float[4] t)
+           { on = Identity(go)  t = Mul(s, half) }>""",
+    ],
+)
+def test_what_has_no_kernel_of_ours_is_folded_by_the_runtime(body):
+    assert left("float[4] x", f"{body}  y = Add(x, c)") == ["Add"]
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "RandomUniformLike(w4)",
+        "DequantizeLinear(bias, half)",
+        """Loop(n2, , w4) <body = b (int64 i, bool go, float[4] s) => (bool on, float[4] t)
+           { on = Identity(go)  t = RandomNormalLike(s) }>""",
+        """Loop(n100000, , w4) <body = b (int64 i, bool go, float[4] s) => (bool on, float[4] t)
+           { on = Identity(go)  t = Neg(s) }>""",
+    ],
+    ids=["random", "quantized bias", "random loop", "long loop"],
+)
+def test_what_is_random_quantized_or_slow_is_not_folded(node):
+    model = model_of("float[4] x", f"c = {node}  y = Add(x, c)", "int32[4] bias = {1, 2, 3, 4}")
+    assert op_types(gb.optimize(model)) == [node.partition("(")[0], "Add"]

@@ -19,12 +19,14 @@ END = 2**63 - 1
 class RandomGraph:
     """Grows a model one step at a time. Numbers are small multiples of 1/2, so that rounding decides no comparison."""
 
+    shapes = SHAPES
+
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
         self.opset = self.choose([9, 11, 13, 14, 18, 21])
         self.nodes, self.initializers, self.values = [], [], {}
         self.sizes = SIZES if seed % 2 else SIZES[:-1]
-        self.inputs = [helper.make_tensor_value_info(name, 1, self.choose(SHAPES)) for name in "abc"]
+        self.inputs = [helper.make_tensor_value_info(name, 1, self.choose(self.shapes)) for name in "abc"]
         self.feeds = [{value.name: self.feed(value, sizes) for value in self.inputs} for sizes in self.sizes]
         self.values = {name: [feeds[name] for feeds in self.feeds] for name in "abc"}
         for _ in range(24):
@@ -62,12 +64,15 @@ class RandomGraph:
         graph = helper.make_graph(nodes or self.nodes, "g", inputs or self.inputs, outputs, self.initializers)
         return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", self.opset)])
 
+    def steps(self):
+        often = [self.binary, self.binary, self.view, self.view]
+        return [self.unary, *often, self.cut, self.by_shape, self.layer, self.reduce, self.branch]
+
     def try_step(self):
         count, names = len(self.nodes), list(self.values)
         x = names[-1] if self.rng.random() < 0.7 else self.choose(names)
-        steps = [self.unary, self.binary, self.binary, self.view, self.view, self.cut, self.by_shape, self.layer]
         try:
-            y = self.choose([*steps, self.reduce, self.branch])(x, self.values[x][0])
+            y = self.choose(self.steps())(x, self.values[x][0])
             session = runtime(self.model([helper.make_empty_tensor_value_info(y)]))
             results = [session.run(None, feeds)[0] for feeds in self.feeds]
         except Exception:
@@ -202,9 +207,49 @@ class RandomGraph:
         return self.model([helper.make_tensor_value_info(n, types[n], [None] * arrays[n].ndim) for n in chosen])
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_a_random_graph_keeps_its_results(seed):
-    graph = RandomGraph(seed)
+class TransposedGraph(RandomGraph):
+    """Mostly ops that work in any order of axes, between transposes that undo each other."""
+
+    shapes = (("N", 2, 3, 4), ("N", 3, 3, 3), (2, 2, 2, 2), ("N", "M", 3), (3, 3, 3))
+
+    def steps(self):
+        return [*[self.turn] * 4, self.unary, self.binary, self.binary, self.cut, self.along, self.along, self.by_shape]
+
+    def turn(self, name, x):
+        last_to_second = [0, x.ndim - 1, *range(1, x.ndim - 1)]
+        return self.node("Transpose", name, perm=self.choose([last_to_second, np.argsort(last_to_second).tolist()]))
+
+    def along(self, name, x):
+        axis, keep = self.axis(x), self.choose([0, 1, 1])
+        twice = [self.choose([1, 1, 2]) for _ in x.shape]
+        pads, mode = self.rng.integers(0, 2, 2 * x.ndim).tolist(), self.choose(["constant", "edge", "reflect"])
+        finite = self.node("Where", self.node("Less", name, self.constant(9, x.dtype)), name, self.constant(0, x.dtype))
+        return self.choose(
+            [
+                lambda: self.node("ReduceSum", name, axes=[axis], keepdims=keep),
+                lambda: self.node("ReduceSum", name, axes=[1, 2], keepdims=keep),
+                lambda: self.node("ReduceMax", finite, axes=[axis], keepdims=keep),
+                lambda: self.node("Cast", self.node("ArgMax", finite, axis=axis, keepdims=keep), to=1),
+                lambda: self.node("Mul", name, self.node("ReduceSum", name, axes=[0], keepdims=0)),
+                lambda: self.node("Gather", name, self.constant(0, np.int64), axis=axis),
+                lambda: self.node("Pad", name, pads=pads, mode=mode),
+                lambda: self.node("Tile", name, self.ints(*twice)),
+                lambda: self.node("Resize", name, "", self.constant(twice, np.float32)),
+                lambda: self.node("PRelu", name, self.operand(x)),
+                lambda: self.node("Slice", self.sort(finite, axis), starts=[0], ends=[2], axes=[axis]),
+            ]
+        )()
+
+    def sort(self, name, axis):
+        count = self.node("Unsqueeze", self.size(name, axis), axes=[0])
+        return self.choose(self.node("TopK", name, count, axis=axis, outputs=2))
+
+
+@pytest.mark.parametrize(
+    ("kind", "seed"), [(RandomGraph, n) for n in range(60)] + [(TransposedGraph, n) for n in range(30)]
+)
+def test_a_random_graph_keeps_its_results(kind, seed):
+    graph = kind(seed)
     model = graph.finished()
     optimized = gb.optimize(model, opset=None if seed % 3 else 23)
     onnx.checker.check_model(optimized)

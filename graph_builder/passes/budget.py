@@ -17,6 +17,7 @@ class Budget:
         self._growth = _FREE_GROWTH + weight_bytes // 20
         self._step = step_bytes
         self._external = EXTERNAL_BYTES
+        self.spent_in_vain: set[Node] = set()  # their results could not be used, so no later round computes them again
 
     def grant(self, sources: Iterable[Value], new_bytes: int, readers: Iterable[Node | None]) -> bool:
         """Whether constants of `new_bytes` may be computed from `sources`, in place of the nodes `readers`."""

@@ -92,7 +92,11 @@ def fill_of(var: Var) -> Any:
 
 
 def _only_number(tensor: Tensor | None) -> Any:
-    if tensor is None or not tensor.is_readable or not 0 < tensor.size <= _LARGEST_SCAN:
+    if (
+        tensor is None
+        or not tensor.is_readable
+        or not 0 < tensor.size <= (_LARGEST_SCAN if tensor.file else _LARGEST_READ)
+    ):
         return None
     array = tensor.numpy().ravel()
     first = array[0]

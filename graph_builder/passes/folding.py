@@ -1,9 +1,7 @@
 """Constant folding. It goes through the graph once, in order, and infers each node from what was folded before it."""
 
-import math
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from onnx import TensorProto
@@ -13,21 +11,23 @@ from graph_builder.ir.constants import constant_of
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.splicing import copy_body, inline, remove_if_unused
-from graph_builder.ir.traversal import RecursiveGraphIterator
+from graph_builder.ir.traversal import RecursiveGraphIterator, reads
 from graph_builder.ir.value import Value
-from graph_builder.ops import Call, Trait, has, operator
-from graph_builder.ops.call import EXACT_TYPES, UnknownError, content_of
+from graph_builder.ops import Trait, has, operator
+from graph_builder.ops.call import EXACT_TYPES, content_of
 from graph_builder.passes.budget import Budget
+from graph_builder.passes.evaluating import CannotRunError, by_kernel, by_runtime, most_bytes
 from graph_builder.passes.steps import Rounding, Steps
 from graph_builder.tensors import SparseTensor, Tensor
 from graph_builder.types import DTYPES, NUMPY_TYPES, Array
 
+_CASTS = ("Cast", "CastLike")
 _QUANTIZED = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16)
 
 
 def make_initializers(node: Node, tensors: Iterable[Tensor]) -> None:
     """Turns a node's outputs into initializers. They stay the values that they were, with their names and readers."""
-    graph, sources = node.graph, node.inputs
+    graph, sources = node.graph, reads(node)
     assert graph is not None
     node.discard()
     for value, tensor in zip(node.outputs, tensors, strict=True):
@@ -35,7 +35,7 @@ def make_initializers(node: Node, tensors: Iterable[Tensor]) -> None:
         if value.name:
             graph.initializers.add(value)
     graph.touch()
-    remove_if_unused(value for value in sources if value is not None and not value.uses)
+    remove_if_unused(value for value in sources if not value.uses)
 
 
 def constants_to_initializers(root: Graph) -> None:
@@ -73,10 +73,9 @@ class _Folder:
         if node.subgraphs:
             for subgraph in node.subgraphs:
                 self.graph(subgraph)
-            return
         if not node.outputs or node in self._inference.problems or node.op_type == "Constant":
             return
-        arrays = _from_contents(node) or self._computed(node)
+        arrays = (None if node.subgraphs else _from_contents(node)) or self._computed(node)
         if arrays is not None:
             make_initializers(node, map(Tensor, arrays))
             for value in node.outputs:
@@ -100,39 +99,48 @@ class _Folder:
         return True
 
     def _computed(self, node: Node) -> list[Array] | None:
-        model, kernel = self._inference.model, operator(node.domain, node.op_type).kernel
-        sources = [value for value in node.inputs if value is not None]
-        if not sources or model.constant(sources[0]) is None or kernel is None:
+        model = self._inference.model
+        if not node.subgraphs and not model.constant(node.inputs[0] if node.inputs else None):
             return None
-        sources = sources[:1] if node.op_type == "CastLike" else sources
-        if not all(model.constant(value) for value in sources) or not _is_foldable(self._inference, node, sources):
+        sources = reads(node)[:1] if node.op_type == "CastLike" else reads(node)
+        if not all(map(model.constant, sources)) or not _is_foldable(self._inference, node, sources):
             return None
-        shapes: list[Any] = [value.shape for value in node.outputs]
-        if node.op_type == "NonZero":
-            shapes = [(len(sources[0].shape or ()), *(sources[0].shape or ()))]  # at most
-        if not all(shape is not None and all(isinstance(size, int) for size in shape) for shape in shapes):
+        size = most_bytes(node)
+        if size is None or node in self._budget.spent_in_vain or not self._budget.grant(sources, size, [node]):
             return None
-        size = sum(map(math.prod, shapes)) * DTYPES[node.outputs[0].elem_type].itemsize
-        if not self._budget.grant(sources, size, [node]):
+        arrays = self._results(node, sources)
+        if arrays is None or _overflows_half(node, arrays[0]) or self._meets_a_step(node, arrays):
+            self._budget.spent_in_vain.add(node)
             return None
-        arrays = evaluate(
-            self._inference,
-            node,
-            [value.tensor.numpy() if value in sources and value and value.tensor else None for value in node.inputs],
+        return arrays
+
+    def _results(self, node: Node, sources: list[Value]) -> list[Array] | None:
+        entry = operator(node.domain, node.op_type)
+        if entry.kernel is None:
+            return by_runtime(self._inference, node)
+        inputs = [
+            value.tensor.numpy() if value in sources and value and value.tensor else None for value in node.inputs
+        ]
+        try:
+            arrays = by_kernel(self._inference, node, inputs)
+        except CannotRunError:
+            return None
+        # An elementwise kernel declines only where runtimes differ, as for a NaN that is cast to an integer.
+        if arrays is None and not has(node, Trait.UNARY | Trait.BROADCASTS) and node.op_type not in _CASTS:
+            return by_runtime(self._inference, node)
+        return arrays
+
+    def _meets_a_step(self, node: Node, arrays: list[Array]) -> bool:
+        """Whether the last digit of a result depends on who computes it, and could become a whole unit."""
+        return not operator(node.domain, node.op_type).is_exact and any(
+            array.dtype.kind == "f" and (array % 1 != 0).any() and self._steps.near(value, Rounding.FUSED)
+            for array, value in zip(arrays, node.outputs, strict=True)
         )
-        if (
-            arrays
-            and kernel.rounds
-            and (arrays[0] % 1 != 0).any()
-            and self._steps.near(node.outputs[0], Rounding.FUSED)
-        ):
-            return None
-        return None if arrays and _overflows_half(node, arrays[0]) else arrays
 
 
 def _overflows_half(node: Node, result: Array) -> bool:
     """onnxruntime keeps single precision from one float16 op to the next, so a later op may bring it back in range."""
-    computes = not has(node, Trait.MOVES) and node.op_type not in ("Cast", "CastLike")
+    computes = not has(node, Trait.MOVES) and node.op_type not in _CASTS
     return bool(computes and result.dtype == np.float16 and np.isinf(result).any())
 
 
@@ -148,36 +156,27 @@ def _from_contents(node: Node) -> list[Array] | None:
 
 
 def _is_foldable(inference: Inference, node: Node, sources: list[Value]) -> bool:
-    schema = inference.schema(node.domain, node.op_type)
-    elem_types = {value.elem_type for value in (*sources, *node.outputs)}
-    if schema is None or schema.domain or 0 in elem_types or "broadcast" in node.attrs or inference.model.callee(node):
+    elem_types = {value.elem_type for value in (*sources, *node.outputs) if value.name}
+    if not inference.schema(node.domain, node.op_type) or inference.model.callee(node):
+        return False
+    if 0 in elem_types or "broadcast" in node.attrs or has(node, Trait.RANDOM):
         return False
     if has(node, Trait.MOVES):
         return TensorProto.STRING not in elem_types
-    source = sources[0].tensor
-    widens = elem_types <= NUMPY_TYPES and DTYPES[node.outputs[0].elem_type].itemsize > 1
-    dequantizes = widens and source and source.elem_type in _QUANTIZED and source.size > 1
-    return elem_types <= NUMPY_TYPES and not dequantizes
+    return elem_types <= NUMPY_TYPES and not _dequantizes(node, sources)
 
 
-def evaluate(inference: Inference, node: Node, inputs: list[Any]) -> list[Array] | None:
+def _dequantizes(node: Node, sources: list[Value]) -> bool:
+    """Runtimes look for the quantized form of a weight, and of a bias, to compute in integers."""
+    widens = any(DTYPES[value.elem_type].itemsize > 1 for value in node.outputs if value.name)
+    source = sources[0].tensor if sources else None
+    is_quantized = source is not None and source.elem_type in _QUANTIZED and source.size > 1
+    return (widens and is_quantized) or node.op_type == "DequantizeLinear"
+
+
+def evaluate(inference: Inference, node: Node, inputs: list[Array | None]) -> list[Array] | None:
     """A typed node's results for these arrays, or None where no kernel vouches for them."""
-    call, kernel = Call.of(node, inference, arrays=inputs), operator(node.domain, node.op_type).kernel
-    dtype, shapes = DTYPES.get(node.outputs[0].elem_type), [value.shape for value in node.outputs]
-    if call is None or kernel is None or dtype is None:
-        return None
     try:
-        results = kernel.compute(call, *inputs)
-    except (
-        ValueError,
-        IndexError,
-        TypeError,
-        UnknownError,
-    ):  # the node cannot run, perhaps in a branch that is never taken
+        return by_kernel(inference, node, inputs)
+    except CannotRunError:
         return None
-    if results is None:
-        return None
-    arrays = [
-        np.asarray(result).astype(dtype, copy=False) for result in (results if isinstance(results, list) else [results])
-    ]
-    return arrays if node.op_type == "NonZero" or [array.shape for array in arrays] == shapes else None

@@ -23,6 +23,9 @@ from graph_builder.passes import (
     shapes,
     sharing,
     splitting,
+    shortening,
+    splitting,
+    transposing,
 )
 from graph_builder.passes.budget import Budget
 from graph_builder.passes.context import Context
@@ -34,8 +37,7 @@ from graph_builder.rewrite.rule import Rule
 from graph_builder.serde.saving import weight_bytes
 from graph_builder.show.text import counted
 
-Plan = Request
-_MOST_ROUNDS = 12
+_MOST_ROUNDS = 16
 
 
 class Pass(NamedTuple):
@@ -45,7 +47,8 @@ class Pass(NamedTuple):
 
 
 # A model's calls are inlined and its opset is converted first. Then each graph is cleaned, and goes through rounds:
-# BEFORE_RULES, the rules, AFTER_RULES. Once a round's rules and later passes find nothing, FINISHING follows.
+# BEFORE_RULES, the rules, AFTER_RULES. LAST_RESORTS could take apart what a fusion looks for, so they wait for a round
+# in which the rules and AFTER_RULES find nothing. Once they find nothing either, FINISHING follows.
 CLEANING = (
     Pass("remove_identity_nodes", "", lambda c: cleanup.remove_identities(c.emitter.root)),
     Pass("remove_unused", "remove_unused", lambda c: cleanup.remove_unused(c.emitter.root)),
@@ -71,6 +74,11 @@ AFTER_RULES = (
     Pass("nonempty_reshapes", "simplify", lambda c: shapes.simplify_nonempty_reshapes(c.emitter)),
     Pass("shape_computations", "simplify", lambda c: shapes.share_shape_computations(c.emitter)),
 )
+LAST_RESORTS = (
+    Pass("shorten_sorts", "simplify", lambda c: shortening.shorten_sorts(c.emitter)),
+    Pass("drop_zero_states", "simplify", lambda c: shortening.drop_zero_states(c.emitter)),
+    Pass("push_transposes", "simplify", transposing.push_transposes),
+)
 FINISHING = (Pass("slices_to_splits", "simplify", lambda c: splitting.slices_to_splits(c.emitter)),)
 _OTHER_NAMES = ("inline_functions", "remove_unused_functions", "convert_opset", "matching")
 
@@ -80,7 +88,7 @@ def _check_skipped(request: Request) -> None:
         return
     from graph_builder.passes.rules import BUILT_IN
 
-    named: list[Pass | Rule] = [*BEFORE_RULES, *AFTER_RULES, *FINISHING, *BUILT_IN, *request.rules]
+    named: list[Pass | Rule] = [*BEFORE_RULES, *AFTER_RULES, *LAST_RESORTS, *FINISHING, *BUILT_IN, *request.rules]
     known = [*_OTHER_NAMES, *(each.name for each in named)]
     for name in request.skip:
         if name not in known:
@@ -190,7 +198,8 @@ class _Run:
                 inference.run()
             self._passes(BEFORE_RULES, context)
             context.forget_steps()
-            if not self._rewrite(rewriter, rules) | self._passes(AFTER_RULES, context):
+            changed = self._rewrite(rewriter, rules) | self._passes(AFTER_RULES, context)
+            if not changed and not self._passes(LAST_RESORTS, context):
                 break
         else:
             self._passes(CLEANING, context)

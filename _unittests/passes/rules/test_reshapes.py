@@ -79,10 +79,11 @@ def test_a_transpose_of_other_matrices_stays():
 def test_a_transpose_in_order_goes_at_an_unknown_rank():
     model = model_of(
         "float[3, 3] x, int64[1] u",
-        """t = Unique(at_3)  k = Concat <axis = 0> (t, t)  a = Reshape(x, k)  b = Transpose <perm = [0, 1]> (a)
+        """o = Min(u, at_0)  s = Add(o, at_3)  t = Unique(s)
+        k = Concat <axis = 0> (t, t)  a = Reshape(x, k)  b = Transpose <perm = [0, 1]> (a)
         y = Exp(b)""",
     )
-    assert_fires(reshapes.drop_plain_transpose, model, "Unique Concat Reshape Exp")
+    assert_fires(reshapes.drop_plain_transpose, model, "Min Add Unique Concat Reshape Exp")
 
 
 def test_a_transpose_without_perm_reverses():

@@ -7,7 +7,16 @@ import numpy as np
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.ir.traversal import reads
-from graph_builder.passes.facts import inputs_of, is_exclusive, made_by, nonempty_sizes, number, small_constant
+from graph_builder.passes.facts import (
+    FILLED,
+    fill_of,
+    inputs_of,
+    is_exclusive,
+    made_by,
+    nonempty_sizes,
+    number,
+    small_constant,
+)
 from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.gathers import repetition
 from graph_builder.passes.rules.reshapes import viewed
@@ -49,6 +58,16 @@ def attention_groups_heads(q: Var, k: Var, v: Var, mask: Var | None, *, matched:
     if keys is k or keys.shape[1] != values.shape[1]:
         return None
     return op.Attention(q, keys, values, mask, **attributes | {"q_num_heads": None, "kv_num_heads": None})
+
+
+@rule(lambda q, k, v, mask, **attributes: op.Attention(q, k, v, mask, **attributes), since=23, after=FILLED)
+def drop_idle_mask(q: Var, k: Var, v: Var, mask: Var, *, matched: Var, **attributes: Any) -> Any:
+    node, fill = made_by(matched, "Attention"), fill_of(mask)
+    if node is None or len(node.outputs) > 1 or fill is None or fill != (mask.dtype == np.bool_):
+        return None
+    # From opset 24 on, a mask that is too short hides the last keys.
+    covers = k.shape is not None and mask.ndim and nonempty_sizes(mask)[-1] == nonempty_sizes(k)[-2]
+    return op.Attention(q, k, v, **attributes) if covers else None
 
 
 @rule(lambda joined, start, end=None: op.Shape(joined, start=start, end=end), since=23, after=("Concat",))
@@ -157,7 +176,10 @@ def _before_splitting(x: Var) -> Var | None:
         return unsplit(x)
     source, *tables = inputs_of(x, rotation)
     flat = unsplit(source)
-    return None if flat is None else op.RotaryEmbedding(flat, *tables, **rotation.attrs | {"num_heads": x.shape[1]})
+    if flat is None:
+        return None
+    rotated: Var = op.RotaryEmbedding(flat, *tables, **rotation.attrs | {"num_heads": x.shape[1]})
+    return rotated
 
 
 def _joined_heads(outputs: int) -> Any:

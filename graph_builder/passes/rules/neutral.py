@@ -13,7 +13,7 @@ from graph_builder.ops import Trait, has
 from graph_builder.passes.facts import FILLED, any_call, emitter_of, fill_of, fits_into
 from graph_builder.passes.rules.built_in import rule
 from graph_builder.rewrite.patterns import traced
-from graph_builder.types import is_float
+from graph_builder.types import NUMPY_TYPES, is_float
 
 _DIVISORS = {"Div": 1, "Reciprocal": 0}
 
@@ -106,7 +106,12 @@ def drop_dropout(x: Var, ratio: Var | None, training: Var | None, *, matched: Va
 def drop_decided_where(test: Var, a: Var, b: Var, *, matched: Var) -> Var | None:
     fill = True if a.value is b.value else fill_of(test)
     chosen = None if fill is None else a if fill else b
-    return chosen if chosen is not None and chosen.shape is not None and chosen.shape == matched.shape else None
+    if chosen is None or chosen.shape is None or matched.shape is None:
+        return None
+    if chosen.shape == matched.shape:
+        return chosen
+    is_fixed = all(isinstance(size, int) for size in matched.shape) and emitter_of(test).opset >= 8
+    return op.Expand(chosen, list(matched.shape)) if is_fixed and matched.elem_type in NUMPY_TYPES else None
 
 
 @rule(*map(any_call, ("ReduceSum", "ReduceMean", "ReduceProd", "GlobalAveragePool")))

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from oracle import CASES, assert_optimizes_safely, op_types, read_case
+from rewriting import model_of, optimized
+
+SORT = "v, i = TopK(x, at_9) "
+
+
+@pytest.mark.parametrize("path", sorted((CASES / "leftovers").glob("*.onnxtxt")), ids=lambda path: path.stem)
+def test_a_leftover_is_within_its_count(path):
+    assert len(assert_optimizes_safely(read_case(path)).graph.node) <= int(path.read_text().split()[1])
+
+
+@pytest.mark.parametrize(
+    ("readers", "leaving"),
+    [
+        ("y = Slice(v, at_0, at_3, at_1)  z = Slice(i, at_0, at_3, at_m1)", "TopK"),
+        ("y = Slice(v, at_0, at_2, at_1)  z = Slice(i, at_0, at_4, at_1)", "TopK Slice"),
+        ("y = Slice(i, at_1, at_5, at_1, at_2)", "TopK Slice"),
+        ("y = Gather <axis = 1> (i, n2)", "TopK Gather"),
+    ],
+)
+def test_a_sort_finds_only_what_is_read(readers, leaving):
+    ties = [{"x": np.float32([[1, 2, 2, 0, 2, 1, 1, 2, 0]])}, {"x": np.zeros((2, 9), np.float32)}]
+    result, fired = optimized(model_of("float[N, 9] x", SORT + readers), ties)
+    assert "shorten_sorts" in fired and op_types(result) == leaving.split()
+
+
+@pytest.mark.parametrize(
+    "readers",
+    [
+        "y = Slice(v, at_m3, at_end, at_1)",
+        "y = Slice(v, at_0, at_m1, at_1)",
+        "y = Slice(v, at_0, at_1, at_0)",
+        "y = Slice(v, at_0, at_3, at_1)  z = Neg(i)",
+        "y = Gather <axis = 1> (v, at_0_m1)",
+    ],
+)
+def test_a_sort_whose_end_is_read_stays(readers):
+    assert "shorten_sorts" not in optimized(model_of("float[N, 9] x", SORT + readers))[1]
+
+
+def test_a_sort_of_any_length_is_shortened():
+    model = model_of("float[N] x", "k = Shape(x)  v, i = TopK(x, k)  y = Slice(v, at_0, at_4)")
+    assert "Min" in op_types(optimized(model)[0])
+
+
+def test_each_layer_of_a_stack_drops_its_part_of_the_zeros():
+    zeros = "n = Shape <start = 1, end = 2> (x)  s = Concat <axis = 0> (at_2, n, at_2)  all = ConstantOfShape(s) "
+    layer = "h = Slice(all, at_0, at_1)  c = Slice(all, at_1, at_2) "
+    layer += "y = LSTM <hidden_size = 2> (x, w1x8x2, w1x8x2_r, , , h, c)"
+    result, _ = optimized(model_of("float[T, N, 2] x", zeros + layer))
+    assert op_types(result) == ["LSTM"] and len(result.graph.node[0].input) == 3
+
+
+def test_a_state_that_is_not_zero_stays():
+    body = "h = Expand(zero, at_1_1_2)  y = LSTM <hidden_size = 2> (x, w1x8x2, w1x8x2_r, , , h, w1x1x2)"
+    result, _ = optimized(model_of("float[T, 1, 2] x", body))
+    assert list(result.graph.node[0].input[3:]) == ["", "", "", "w1x1x2"]

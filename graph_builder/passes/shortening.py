@@ -1,0 +1,99 @@
+"""Nodes that are asked for more than is used, or told what they would assume anyway."""
+
+import numpy as np
+
+from graph_builder.dsl.var import Var
+from graph_builder.emit.emitter import Emitter
+from graph_builder.ir.node import Node
+from graph_builder.ir.splicing import remove_if_unused
+from graph_builder.ir.traversal import RecursiveGraphIterator
+from graph_builder.ir.value import Value
+from graph_builder.ops import Trait, has
+from graph_builder.passes.facts import fill_of, is_at_hand, small_constant
+from graph_builder.passes.stretches import bounds_of
+
+_ZERO_IF_OMITTED = ("B", "initial_h", "initial_c", "P")
+_K_IS_AN_INPUT = 10
+_LONGEST_SORT = 2**31 - 1  # exporters write "to the end" as this, or as more
+
+
+def shorten_sorts(emitter: Emitter) -> None:
+    """A `TopK` of which only the first few are read need not find the others."""
+    for node in [node for node in RecursiveGraphIterator(emitter.root) if node.op_type == "TopK"]:
+        with emitter.inserting_before(node):
+            _shorten(emitter, node)
+    emitter.journal.clear()
+
+
+def _shorten(emitter: Emitter, node: Node) -> None:
+    first = Var(emitter, node.outputs[0])
+    if not is_at_hand(first, node) or not first.shape or not node.attrs.get("sorted", 1):
+        return
+    axis = node.attrs.get("axis", -1) % first.ndim
+    uses = [use for value in node.outputs for use in value.uses]
+    reaches = [None if index else _reach(emitter, reader, axis) for reader, index in uses]
+    if None in reaches or any(value.is_public() for value in node.outputs):
+        return
+    wanted, k = max(filter(None, reaches), default=0), first.shape[axis]
+    if not wanted or (wanted >= k if isinstance(k, int) else _is_bounded(emitter, node.inputs[-1], wanted)):
+        return
+    count = [wanted] if isinstance(k, int) else emitter.op("Min", node.inputs[1], np.array([wanted], np.int64))
+    keywords = node.attrs | {"k": count if emitter.opset >= _K_IS_AN_INPUT else wanted}
+    news = emitter.call("", "TopK", node.inputs[:1], keywords, 2)
+    assert news[0].producer
+    news[0].producer.name = node.name
+    news[0].producer.annotate_like(node)
+    for old, new in zip(node.outputs, news, strict=False):
+        for reader, index in list(old.uses):
+            reader.replace_input(index, new)
+    remove_if_unused(node.outputs)
+
+
+def _reach(emitter: Emitter, reader: Node, axis: int) -> int | None:
+    """How many elements from the front of an axis a node needs, if it needs no others."""
+    result = Var(emitter, reader.outputs[0])
+    if reader.op_type == "Gather" and is_at_hand(result, reader) and all(reader.inputs):
+        data, index = (Var(emitter, value) for value in reader.inputs if value)
+        array = small_constant(index) if reader.attrs.get("axis", 0) % data.ndim == axis else None
+        return int(array.max()) + 1 if array is not None and array.size and array.min() >= 0 else None
+    start, end, step = (bounds_of(result) or {}).get(axis, (0, 0, 0))
+    return end if step > 0 and 0 <= start < end < _LONGEST_SORT else None
+
+
+def _is_bounded(emitter: Emitter, k: Value | None, most: int) -> bool:
+    """Whether a computed `k` has been shortened already, or cannot be: `Min` takes integers from opset 12 on."""
+    node = k.producer if k else None
+    bounds = [each.content for each in node.inputs if each] if node and node.op_type == "Min" else []
+    return emitter.opset < 12 or (most,) in bounds
+
+
+def drop_zero_states(emitter: Emitter) -> None:
+    """A recurrent layer takes an omitted state, bias or peephole to be zeros."""
+    for node in RecursiveGraphIterator(emitter.root):
+        schema = emitter.inference.schema(node.domain, node.op_type) if len(node.inputs) > 3 else None
+        if schema is None or "initial_h" not in schema.positions:
+            continue
+        with emitter.inserting_before(node):
+            if not is_at_hand(Var(emitter, node.outputs[0]), node):
+                continue
+        for position in (schema.positions.get(name, len(node.inputs)) for name in _ZERO_IF_OMITTED):
+            value = node.inputs[position] if position < len(node.inputs) else None
+            if value and _is_zeros(emitter, value):
+                node.replace_input(position, None)
+                remove_if_unused([value])
+        while node.inputs[-1] is None:
+            node.remove_input(len(node.inputs) - 1)
+
+
+def _is_zeros(emitter: Emitter, value: Value | None, depth: int = 6) -> bool:
+    """Each layer of a stack takes its state out of one tensor of zeros."""
+    if value is None or not depth:
+        return False
+    if (fill := fill_of(Var(emitter, value))) is not None:
+        return bool(fill == 0)
+    node = value.producer
+    if node is None or node.domain or not (has(node, Trait.MOVES) or node.op_type == "Cast"):
+        return False
+    # Inputs of another type than the result's say what to move where.
+    data = [each for each in node.inputs if each and (node.op_type == "Cast" or each.elem_type == value.elem_type)]
+    return 0 < len(data) <= 4 and all(_is_zeros(emitter, each, depth - 1) for each in data)
