@@ -1,3 +1,4 @@
+import onnx
 import pytest
 from oracle import assert_optimizes_safely, op_types, parse
 
@@ -33,3 +34,20 @@ def test_functions_stay_where_inlining_would_bloat_the_file():
 def test_inlining_past_the_limit_is_refused():
     with pytest.raises(gb.LimitError, match="1,000,000"):
         gb.optimize(doubling(40))
+
+
+def test_calls_stay_where_inlining_would_nest_too_deep():
+    def nested(call, depth):
+        if not depth:
+            return f"r0 = {call}"
+        then = f"t () => (float[2] r{depth - 1}) {{ {nested(call, depth - 1)} }}"
+        other = f"e () => (float[2] n{depth}) {{ n{depth} = Abs(x) }}"
+        return f"r{depth} = If(c) <then_branch = {then}, else_branch = {other}>"
+
+    header = '<domain: "local", opset_import: ["": 18, "local": 1]>'
+    calls = ["Neg(x)", *(f"local.f{index}(x, c)" for index in range(59))]
+    functions = "".join(f"{header} f{i} (x, c) => (r10) {{ {nested(call, 10)} }}" for i, call in enumerate(calls))
+    model = parse("(float[2] x, bool c) => (float[2] y) { y = local.f59(x, c) }", functions=functions)
+    result = onnx.load_from_string(gb.optimize(model).SerializeToString())
+    assert result.functions
+    onnx.checker.check_model(result)

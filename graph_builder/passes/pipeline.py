@@ -22,7 +22,6 @@ from graph_builder.passes import (
     overridable,
     shapes,
     sharing,
-    splitting,
     shortening,
     splitting,
     transposing,
@@ -34,6 +33,7 @@ from graph_builder.passes.request import Request
 from graph_builder.rewrite.driver import Rewriter
 from graph_builder.rewrite.replacing import Change
 from graph_builder.rewrite.rule import Rule
+from graph_builder.serde.annotations import has_gradient
 from graph_builder.serde.saving import weight_bytes
 from graph_builder.show.text import counted
 
@@ -80,7 +80,7 @@ LAST_RESORTS = (
     Pass("push_transposes", "simplify", transposing.push_transposes),
 )
 FINISHING = (Pass("slices_to_splits", "simplify", lambda c: splitting.slices_to_splits(c.emitter)),)
-_OTHER_NAMES = ("inline_functions", "remove_unused_functions", "convert_opset", "matching")
+_OTHER_NAMES = ("inline_functions", "remove_unused_functions", "convert_opset", "expand", "matching")
 
 
 def _check_skipped(request: Request) -> None:
@@ -151,10 +151,14 @@ class _Run:
             self._record("remove_unused_functions", cleanup.remove_unused_functions, model)
         if request.opset is not None:
             self._record("convert_opset", converting.convert, model, request.opset)
+        if request.expand is not None:
+            from graph_builder.emit.expanding import expand_domains
+
+            self._record("expand", expand_domains, model, request.expand)
         for root in model.roots:
             context = self._context(root)
             self._passes(CLEANING, context)
-            if not request.only_cleans:
+            if not request.only_cleans and not has_gradient(model, root):
                 with context.emitter.inference.assumptions.in_force():
                     self._simplify(context)
         if request.options.simplify and model.functions:

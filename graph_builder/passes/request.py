@@ -18,6 +18,7 @@ class Request:
     progress: Callable[[str], object] | None = None
     skip: Collection[str] = ()
     assume_finite: bool = False
+    expand: Sequence[str] | None = None  # the domains to write out in standard operators; if empty, all others
     reports: bool = True  # whether anyone will read the report, and so what was left undone is worth looking for
 
     def __post_init__(self) -> None:
