@@ -116,6 +116,6 @@ def report() -> str:
             "Peak memory of the whole process, in MB:",
             table(["model", *TOOLS], tabulate(lambda each, _: f"{each.megabytes:,.0f}")),
             "Milliseconds for onnxruntime to run MiniLM on 4 × 64 tokens with one thread, and the ratio:",
-            in_new_process(run_times, samples["MiniLM"]),
+            in_new_process(run_times, samples()["MiniLM"]),
         ]
     )
