@@ -212,3 +212,28 @@ def test_bad_definitions_are_refused():
 
     with pytest.raises(gb.LimitError, match="no recursion"):
         Endless(start()[1])
+
+
+def test_with_arrays_it_is_the_function():
+    assert_close(SoftCap(X, limit=2.0), np.tanh(X / 2) * 2)
+    with pytest.raises(gb.GraphError, match="no body"):
+        Voxelize(X, size=2)
+
+
+def test_a_body_may_be_traced_and_may_call_a_local_function():
+    capped = gb.function(lambda x: SoftCap(x), name="capped")
+
+    @gb.operator("tests.traced")
+    @gb.trace
+    def FirstColumn(x):  # noqa: N802
+        y = np.zeros((len(x), 2), np.float32)
+        y[:, 1] = capped(x)[:, 0]
+        return y
+
+    g, x = start()
+    g.output(FirstColumn(x), "y")
+    expected = [np.tanh(X[:, :1] / 30) * np.float32([0, 30])]
+    assert_close(computed(g, X), expected)
+    g.expand()
+    assert {node.domain for node in g.to_onnx().graph.node} == {""}
+    assert_close(run(g, x=X), expected)

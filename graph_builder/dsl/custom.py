@@ -20,7 +20,7 @@ from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.opsets.versions import DEFAULT_OPSET
 from graph_builder.emit.opsets.writer import draft_of
-from graph_builder.errors import GraphBuilderError, LimitError, SignatureError
+from graph_builder.errors import GraphBuilderError, GraphError, LimitError, SignatureError, at_users_line
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.value import Value
@@ -35,6 +35,7 @@ _MOST_REMEMBERED = 256  # calls of one operator, by their types
 _VERSIONS: dict[tuple[str, str, int], Operator] = {}
 
 
+@at_users_line
 def operator(domain: str, version: int = 1) -> Callable[[Callable[..., Any]], "CustomOperator"]:
     """Defines an operator. Positional parameters are its inputs, and keyword-only ones its attributes.
 
@@ -81,7 +82,7 @@ def _write_defaults(call: Call) -> None:
 
 
 class CustomOperator:
-    """What `gb.operator` makes of a function. Call it with Vars, or with a pattern's parameters."""
+    """What `gb.operator` makes of a function. It takes Vars or a pattern's parameters; with arrays it is the function."""
 
     def __init__(self, function: Callable[..., Any], domain: str, version: int) -> None:
         self._function, self._schema = function, schema_of(function, domain, version)
@@ -93,7 +94,10 @@ class CustomOperator:
         define(self._schema)
         update_wrapper(self, function, updated=())
 
+    @at_users_line
     def __call__(self, *inputs: Any, **attributes: Any) -> Any:
+        if inputs and all(isinstance(each, np.ndarray) for each in inputs):
+            return self._in_numpy(inputs, attributes)
         floats = next((each.dtype for each in inputs if isinstance(each, Var) and is_float(each.elem_type)), None)
         typed = [np.asarray(each, floats) if floats and type(each) is float else each for each in inputs]
         return Operators(None, self._schema.domain, by_var=True).make_node(self._schema.name, *typed, **attributes)
@@ -133,6 +137,12 @@ class CustomOperator:
 
         self._entry.gradient = gradient
         return rule
+
+    def _in_numpy(self, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
+        returned = self._function(*inputs, **attributes)
+        if _are_types(flatten(returned)):
+            raise GraphError(f"{self._schema.name} has no body to compute arrays with. Make them Vars with g.constant.")
+        return returned
 
     def __repr__(self) -> str:
         return f"<the operator {self._schema.domain}.{self._schema}>"
@@ -182,11 +192,7 @@ class CustomOperator:
         leaves = flatten(returned)
         if not leaves:
             raise SignatureError("its function returns nothing. Return its results, or their (dtype, shape).")
-        if isinstance(leaves[0], (type, np.dtype, TypeProto, str)) or (
-            type(leaves[0]) is int and not any(isinstance(leaf, Var) for leaf in leaves)
-        ):
-            return returned, None
-        return returned, [as_value(emitter, leaf) for leaf in leaves]
+        return returned, None if _are_types(leaves) else [as_value(emitter, leaf) for leaf in leaves]
 
     def _write(self, call: Call) -> list[Operand] | None:
         _, values = self._run(_emitter_of(call), call.inputs, call)
@@ -230,6 +236,12 @@ class CustomOperator:
         if values is None:
             return [Fact(type_ and type_.map_sizes(inside.outside)) for type_ in parse_output_types(emitter, returned)]
         return [Fact(value.type and value.type.map_sizes(inside.outside)) for value in values]
+
+
+def _are_types(leaves: list[Any]) -> bool:
+    """Whether a function returned dtypes and shapes. ONNX's code may stand for a dtype."""
+    is_code = type(leaves[0]) is int and not any(isinstance(leaf, Var) for leaf in leaves)
+    return is_code or isinstance(leaves[0], (type, np.dtype, TypeProto, str))
 
 
 def _is_plain(attribute: object) -> bool:

@@ -51,7 +51,7 @@ def expand(model: Model, is_asked: Callable[[Node], bool]) -> dict[Node, GraphBu
     pending = list(filter(is_asked, model.nodes()))[::-1]
     if pending:
         emitter.inference.run()
-    failures = {}
+    failures, calls = {}, set[Node]()
     while pending:
         node = pending.pop()
         try:
@@ -59,7 +59,10 @@ def expand(model: Model, is_asked: Callable[[Node], bool]) -> dict[Node, GraphBu
         except GraphBuilderError as error:
             failures[node] = error
         else:
-            pending += [each for each in reversed(made) if not is_standard(model, each) and not model.callee(each)]
+            calls.update(filter(model.callee, made))
+            pending += [each for each in reversed(made) if each not in calls and not is_standard(model, each)]
+    if calls:  # of local functions that the bodies brought
+        failures = expand(model, lambda node: node in calls or is_asked(node))
     domains -= {node.domain for node in model.nodes()} | {function.domain for function in model.functions.values()}
     for domain in filter(canonical_domain, domains):
         model.opsets.pop(domain, None)
