@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto, numpy_helper
+from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from graph_builder.data_files import FileRange
 from graph_builder.dims.torch_sizes import from_torch_symbol, is_torch_symbol, once_per_class
@@ -130,6 +130,23 @@ class Tensor:
         return self.proto is None or self.file is not None or self.proto.data_location != TensorProto.EXTERNAL
 
     @property
+    def is_malformed(self) -> bool:
+        """Whether a proto's data does not fit its type and shape. Nothing is decoded, and no file is read."""
+        proto = self.proto
+        if proto is None:
+            return False
+        if self.elem_type not in DTYPES or min(self.shape, default=0) < 0:
+            return True
+        if proto.data_location == TensorProto.EXTERNAL:  # its length is checked on loading
+            return False
+        if proto.HasField("raw_data") and self.elem_type != TensorProto.STRING:
+            return len(proto.raw_data) != self.nbytes
+        count = len(getattr(proto, helper.tensor_dtype_to_field(self.elem_type)))
+        if _BITS[self.elem_type] < 8:  # several may share an entry
+            return not self.nbytes <= count <= self.size
+        return count != self.size * (2 if DTYPES[self.elem_type].kind == "c" else 1)
+
+    @property
     def is_at_hand(self) -> bool:
         """Whether `numpy` can give the values, in no more memory than they take in a file."""
         return self.is_readable
@@ -150,8 +167,10 @@ class Tensor:
                 return np.frombuffer(data, DTYPES[self.elem_type]).reshape(self.shape)
             proto = TensorProto(data_type=self.elem_type, dims=self.shape, raw_data=data)
         try:
+            if min(self.shape, default=0) < 0:  # NumPy would work such a size out
+                raise ValueError("a size is negative")
             return numpy_helper.to_array(proto)
-        except (ValueError, TypeError, KeyError) as error:
+        except (ValueError, TypeError, KeyError, OverflowError, IndexError) as error:
             raise ModelFileError(
                 f"the data of the tensor {self.proto.name!r} does not fit its type: {error}."
             ) from None
@@ -227,9 +246,17 @@ class SparseTensor(Tensor):
     def is_at_hand(self) -> bool:
         return False
 
+    @property
+    def is_malformed(self) -> bool:
+        parts = [self.values, *filter(None, [self.indices])]
+        return min(self.shape, default=0) < 0 or any(part.is_malformed for part in parts)
+
     def numpy(self) -> Array:
-        dense = np.full(self.shape, "" if self.elem_type == TensorProto.STRING else 0, DTYPES[self.elem_type])
-        if self.indices:
-            at = self.indices.numpy()
-            dense.flat[at if at.ndim == 1 else np.ravel_multi_index(tuple(at.T), self.shape)] = self.values.numpy()
+        try:
+            dense = np.full(self.shape, "" if self.elem_type == TensorProto.STRING else 0, DTYPES[self.elem_type])
+            if self.indices:
+                at = self.indices.numpy()
+                dense.flat[at if at.ndim == 1 else np.ravel_multi_index(tuple(at.T), self.shape)] = self.values.numpy()
+        except (ValueError, TypeError, KeyError, IndexError) as error:
+            raise ModelFileError(f"the data of a sparse tensor does not fit its type, {self.type}: {error}.") from None
         return dense

@@ -11,6 +11,7 @@ from graph_builder.emit.opsets.versions import usual_version
 from graph_builder.errors import OpsetError
 from graph_builder.ir.call_size import checked_inlined_size
 from graph_builder.ir.graph import Function
+from graph_builder.ir.malformed import check_well_formed
 from graph_builder.ir.model import FunctionKey, Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator
@@ -20,6 +21,7 @@ from graph_builder.serde.writer import Writer
 
 def adopt(emitter: Emitter, guest: Model) -> None:
     """Brings the guest to the host's opsets, and gives the host the guest's functions."""
+    check_well_formed(guest)
     if guest.functions:
         checked_inlined_size(guest)  # each call is inferred with its own arguments
     _spell_standard_domain_as_empty(guest)

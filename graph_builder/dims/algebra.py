@@ -52,9 +52,20 @@ def opaque(
     return _dim({(atom,): 1})
 
 
+# Each turns another library's symbolic integer into a size, and returns anything else as it is.
+SIZE_READERS: list[Callable[[object], object]] = []
+
+
+def _own(other: Any) -> Any:
+    if not isinstance(other, (int, Dim)):
+        for read in SIZE_READERS:
+            other = read(other)
+    return other
+
+
 def _binary(operation: Callable[[Size, Size], Size], reflected: bool = False) -> Callable[[Dim, Size], Size]:
     def method(self: Dim, other: Any) -> Size:
-        if not isinstance(other, (int, Dim)):
+        if not isinstance(other, (int, Dim)) and not isinstance(other := _own(other), Dim):
             if not isinstance(other, Integral):
                 return self._not_a_number() if isinstance(other, Real) else NotImplemented  # type: ignore[no-any-return]
             other = int(other)
@@ -237,11 +248,11 @@ class Dim:
 
     def min(self, *others: Size) -> Size:
         """The smallest of this size and the others. Python's `min` cannot build an expression."""
-        return minimum(self, *others)
+        return minimum(self, *map(_own, others))
 
     def max(self, *others: Size) -> Size:
         """The largest of this size and the others."""
-        return maximum(self, *others)
+        return maximum(self, *map(_own, others))
 
     def __eq__(self, other: object) -> Truth:  # type: ignore[override]
         if isinstance(other, Dim):
@@ -253,7 +264,7 @@ class Dim:
         if isinstance(other, str):
             return self._text == other
         if other is None or not isinstance(other, Real):
-            return NotImplemented
+            return NotImplemented if other is None or (own := _own(other)) is other else self == own
         return math.isfinite(other) and bool(other % 1 == 0) and _equality(self, int(float(other)))
 
     def __ne__(self, other: object) -> Truth:  # type: ignore[override]
@@ -266,7 +277,7 @@ class Dim:
         return self._hash
 
     def _compare(self, other: Any, relation: str) -> Truth:
-        if not isinstance(other, Dim):
+        if not isinstance(other := _own(other), Dim):
             if not isinstance(other, Real):
                 return NotImplemented  # type: ignore[no-any-return]
             if not math.isfinite(other):

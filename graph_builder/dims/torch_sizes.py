@@ -8,7 +8,7 @@ from fractions import Fraction
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
-from graph_builder.dims.algebra import Dim, Size, maximum, minimum
+from graph_builder.dims.algebra import SIZE_READERS, Dim, Size, maximum, minimum
 from graph_builder.dims.conditions import Truth, negated
 from graph_builder.errors import UnsupportedError
 
@@ -136,3 +136,6 @@ def _read(tree: ast.expr) -> Any:
         case ast.Call(func=ast.Name(id=name), args=args, keywords=[]):
             return _BY_NAME[name](*map(_read, args))
     raise ValueError("not a size")
+
+
+SIZE_READERS.append(lambda given: from_torch_symbol(given) if is_torch_symbol(type(given)) else given)
