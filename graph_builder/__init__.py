@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from graph_builder.dsl.operators import MlVarOperators, StandardVarOperators
     from graph_builder.numpy.tracing.entry import trace
     from graph_builder.rewrite.rule import Rule
+    from graph_builder.transforms.differentiating import grad, jacobian
+    from graph_builder.transforms.mapping import vmap
 
     op: StandardVarOperators
     ml: MlVarOperators
@@ -54,8 +56,11 @@ else:
 # A public name, and its module. Editors and mypy get it from the imports above.
 _LOADED_ON_USE: dict[str, str] = {
     "Rule": "rewrite.rule",
+    "grad": "transforms.differentiating",
+    "jacobian": "transforms.differentiating",
     "operator": "dsl.custom",
     "trace": "numpy.tracing.entry",
+    "vmap": "transforms.mapping",
 }
 
 __version__ = "0.1.0"
@@ -85,7 +90,9 @@ __all__ = [
     "cond",
     "fori_loop",
     "function",
+    "grad",
     "ir",
+    "jacobian",
     "load",
     "ml",
     "op",
@@ -97,5 +104,6 @@ __all__ = [
     "to_code",
     "trace",
     "verify",
+    "vmap",
     "while_loop",
 ]

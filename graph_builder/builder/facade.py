@@ -569,6 +569,24 @@ class GraphBuilder(Builder):
         with self._mirrors.editing(typed=True):
             editing.specialize(self._emitter, sizes)
 
+    def generalize(
+        self, symbol: str = "batch", *, inputs: Name | Sequence[Name] | None = None, axis: int | Mapping[str, int] = 0
+    ) -> None:
+        """Undoes a batch that was fixed at 1. Each row then gives what the model gave for it alone.
+
+        The first axis of each input becomes the `symbol`. `inputs` chooses some of them, and the rows share the others.
+        `axis` chooses another axis, for all of them or by name. What no output needs is dropped.
+
+        >>> import numpy as np
+        >>> g = GraphBuilder()
+        >>> y = g.output(g.input("x", np.float32, (1, 4, 3)).reshape(1, 12), "y")
+        >>> g.generalize("batch")
+        >>> y.shape
+        (batch, 12)
+        """
+        with self._mirrors.editing(typed=True):
+            exporting.generalize(self._emitter, symbol, inputs, axis)
+
     # Exporting
 
     @overload

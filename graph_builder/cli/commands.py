@@ -85,6 +85,8 @@ def optimize(arguments: Namespace, console: Console) -> int:
     was_external = saving.external_bytes(model) > 0
     if arguments.freeze is not None:
         g.freeze(*arguments.freeze)
+    if arguments.dynamic_batch is not None:
+        g.generalize(arguments.dynamic_batch)
     if arguments.expand is not None:
         g.expand(*arguments.expand)
     request = Request(

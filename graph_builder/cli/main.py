@@ -73,6 +73,13 @@ def _parser() -> argparse.ArgumentParser:
         "--skip", nargs="+", action="extend", default=[], metavar="NAME", help="passes or rules to leave out"
     )
     sub.add_argument(
+        "--dynamic-batch",
+        nargs="?",
+        const="batch",
+        metavar="NAME",
+        help="turn a first axis that is fixed at 1 into a batch of any size, named NAME or else batch",
+    )
+    sub.add_argument(
         "--freeze",
         nargs="*",
         action="extend",

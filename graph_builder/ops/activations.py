@@ -6,14 +6,28 @@ import numpy as np
 from onnx import TensorProto
 
 from graph_builder.ops.axes import check_broadcasts_into
+from graph_builder.ops.by_traits import all_axes, broadcast_axes, on_first_input
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.changes import (
     gone_at,
     known,
     new_at,
 )
+from graph_builder.ops.composing import only_where
 from graph_builder.ops.elementwise import unless_unordered
-from graph_builder.ops.registry import Results, Trait, body_of, computes, declare, infers
+from graph_builder.ops.registry import (
+    Results,
+    Trait,
+    batching_of,
+    body_of,
+    computes,
+    declare,
+    decomposes,
+    gradient_of,
+    infers,
+    lanes_of,
+)
+from graph_builder.ops.transforming import Backward, Gradients
 from graph_builder.ops.writing import Operand
 from graph_builder.types import Array, is_integer
 
@@ -80,3 +94,27 @@ def prelu(call: Call) -> Fact:
 def swish(call: Call) -> Results:
     x, alpha = call.input(), float(call.attr("alpha"))
     return x * call.op.Sigmoid(x if alpha == 1 else x * alpha)
+
+
+batching_of("Clip")(on_first_input)
+lanes_of("Clip")(all_axes)
+lanes_of("PRelu")(broadcast_axes)
+
+
+@gradient_of("Clip")
+def clip_gradient(call: Backward, dy: Operand) -> Gradients:
+    return only_where(call.op.Equal(call.input(), call.output()), dy)
+
+
+@decomposes("Clip")
+def clip_by_choosing(call: Call) -> Results:
+    """Unlike with Max and Min, an element that is on a bound keeps its whole gradient."""
+    x, low, high = call.input(), call.optional("min"), call.optional("max")
+    x = x if low is None else call.op.Where(x < low.reshape(), low.reshape(), x)
+    return x if high is None else call.op.Where(x > high.reshape(), high.reshape(), x)
+
+
+@decomposes("PRelu")
+def prelu_by_choosing(call: Call) -> Results:
+    x = call.input()
+    return call.op.Where(x > 0, x, x * call.input(1))

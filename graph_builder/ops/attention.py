@@ -1,20 +1,25 @@
 """Attention, and the positions that it is given."""
 
 import math
+from collections.abc import Iterator
 
 from onnx import TensorProto
 
 from graph_builder.dims import Size, differ
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.ops.axes import Sizes, check_broadcasts_into, same_size
+from graph_builder.ops.by_traits import first_axis
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.changes import (
     new_at,
     put,
     size_along,
 )
-from graph_builder.ops.registry import changed_at, costs, infers
+from graph_builder.ops.composing import full, move_axis, spread, swap_last, wide
+from graph_builder.ops.registry import Lane, Results, changed_at, costs, decomposes, infers, lanes_of
 from graph_builder.ops.spelling import choices
+from graph_builder.ops.transforming import Unfolding
+from graph_builder.ops.writing import Operand
 
 choices("update_rule", "linear gated delta gated_delta", "LinearAttention")
 
@@ -100,3 +105,54 @@ def linear_attention(call: Call) -> list[Fact]:
     state_type = call.input_type("past_state", call.input_type(0))
     states = [call.result(shape, elem_type=state_type) for shape in ((batch, *state), (batch, steps, *state))]
     return [call.result(y), *states]
+
+
+lanes_of("LinearAttention")(first_axis(*range(6)))
+
+
+@lanes_of("Attention")
+def attention_batch(call: Call) -> Iterator[Lane]:
+    mask = len(call.shape("attn_mask")) - 4 if call.operand("attn_mask") else None
+    yield Lane([0, 0, 0, mask, 0, 0, 0], [0] * call.count, broadcasts=[3])
+
+
+@lanes_of("RotaryEmbedding")
+def rotary_batch(call: Call) -> Iterator[Lane]:
+    yield Lane([0, None, None, 0] if call.operand("position_ids") else [0, 0, 0], [0])
+
+
+@decomposes("LinearAttention")
+def token_by_token(call: Unfolding) -> Results:
+    op, (batch, length, _), key_heads = call.op, call.shape(), call.attr("kv_num_heads")
+    heads, query_heads = call.attr("v_num_heads") or key_heads, call.attr("q_num_heads")
+    width, out_heads = call.shape(1)[2] // key_heads, max(heads, query_heads)
+
+    def by_step(name: str, own: Size, wanted: Size) -> Operand:
+        """[length, batch, wanted, the rest]. Neighbouring heads share one of the input's own."""
+        x = move_axis(wide(call.input(name)), 1, 0)
+        rest = x.shape[2] // own
+        shared = spread(x.reshape(length, batch, own, 1, rest), (length, batch, own, wanted // own, rest))
+        return shared.reshape(length, batch, wanted, rest)
+
+    xs = {"query": by_step("query", query_heads, out_heads), "key": by_step("key", key_heads, heads)}
+    xs |= {name: by_step(name, heads, heads) for name in ("value", "decay") if call.operand(name)}
+    xs |= {"beta": by_step("beta", call.shape("beta")[2], heads)} if call.operand("beta") else {}
+
+    def step(state: Operand, *slices: Operand) -> list[Operand]:
+        now = {name: op.Unsqueeze(x, [2]) for name, x in zip(xs, slices, strict=True)}
+        state = state * op.Exp(swap_last(now["decay"])) if "decay" in now else state
+        update = now["beta"] * (now["value"] - now["key"] @ state) if "beta" in now else now["value"]
+        state = state + swap_last(now["key"]) * update
+        return [state, now["query"].reshape(batch, heads, out_heads // heads, width) @ state, state][
+            : max(call.count, 2)
+        ]
+
+    past, shape = call.optional("past_state"), (batch, heads, width, xs["value"].shape[3])
+    state, *stacked = call.scan(
+        step, [wide(past) if past else full(op, shape, 0, xs["key"].elem_type)], list(xs.values())
+    )
+    y, *states = (move_axis(x, 0, 1) for x in stacked)
+    y = y.reshape(batch, length, out_heads * shape[3]) * (
+        call.attr("scale") or 1 / op.Sqrt(op.literal(width, y.elem_type))
+    )
+    return [x.cast(elem_type) for x, elem_type in zip([y, state, *states], call.elem_types, strict=False)]

@@ -7,11 +7,24 @@ from onnx import TensorProto
 
 from graph_builder.dims import Dim
 from graph_builder.errors import DTypeError
+from graph_builder.ops.by_traits import all_axes, on_first_input
 from graph_builder.ops.call import EXACT_TYPES, Call, Fact, UnknownError
 from graph_builder.ops.changes import new_at
 from graph_builder.ops.elementwise import are_equal, fitted
-from graph_builder.ops.registry import Results, Trait, body_of, computes, declare, infers
+from graph_builder.ops.registry import (
+    Results,
+    Trait,
+    batching_of,
+    body_of,
+    computes,
+    declare,
+    gradient_of,
+    infers,
+    lanes_of,
+)
 from graph_builder.ops.spelling import choices
+from graph_builder.ops.transforming import Backward, Gradients
+from graph_builder.ops.writing import Operand
 from graph_builder.types import DTYPES, Array, TensorType, elem_name
 
 declare(Trait.KEEPS_DIGITS, "Cast", "CastLike")
@@ -69,3 +82,12 @@ def only_float8_saturates(call: Call) -> None:
 def only_e8m0_has_modes(call: Call) -> None:
     if "round_mode" in call.attrs and not _target_name(call).startswith(("float8_e8m0", "?")):
         del call.attrs["round_mode"]
+
+
+batching_of("Cast", "BitCast")(on_first_input)
+lanes_of("Cast", "CastLike", "BitCast")(all_axes)
+
+
+@gradient_of("Cast", "CastLike")
+def cast_gradient(call: Backward, dy: Operand) -> Gradients:
+    return [dy.cast(call.input_type(0)), None]

@@ -6,13 +6,16 @@ from contextlib import suppress
 from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
 from onnx import TensorProto
 
 from graph_builder.dims import Size
 from graph_builder.errors import OutOfRangeError, ShapeError, warn
+from graph_builder.ops.by_traits import all_axes, lanes_at, on_first_input
 from graph_builder.ops.call import Call, Fact, UnknownError
+from graph_builder.ops.composing import flat
 from graph_builder.ops.onnx_inference import infer_with_onnx
-from graph_builder.ops.registry import Infer, infers
+from graph_builder.ops.registry import Infer, Lane, Results, Trait, batching_of, declare, decomposes, infers, lanes_of
 from graph_builder.ops.spelling import respells
 from graph_builder.schemas import ML_DOMAIN
 from graph_builder.tensors import Tensor
@@ -211,3 +214,35 @@ def trees(call: Call) -> Iterator[Length]:
     tests = zip(call.attr("nodes_featureids", ()), modes if isinstance(modes, tuple) else [""] * nodes, strict=False)
     if (last := max((feature for feature, mode in tests if mode != "LEAF"), default=-1)) >= _features(call):
         raise OutOfRangeError(f"a node tests the feature {last}, and X has {_features(call)}.")
+
+
+declare(Trait.FLAT, "Binarizer", domain=ML_DOMAIN)
+batching_of("Binarizer", "LabelEncoder", "CategoryMapper", "OneHotEncoder", domain=ML_DOMAIN)(on_first_input)
+lanes_of("Binarizer", "LabelEncoder", "CategoryMapper", "OneHotEncoder", domain=ML_DOMAIN)(all_axes)
+_ON_SAMPLES = """ArrayFeatureExtractor Imputer LinearClassifier LinearRegressor Normalizer SVMClassifier SVMRegressor
+    Scaler TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor"""
+
+
+@lanes_of(*_ON_SAMPLES.split(), domain=ML_DOMAIN)
+def samples(call: Call) -> Iterator[Lane]:
+    return lanes_at(call, [0] if len(call.shape()) > 1 else [])
+
+
+@decomposes("ArrayFeatureExtractor", domain=ML_DOMAIN)
+def features_by_gathering(call: Call) -> Results:
+    picked = call.op.Gather(call.input(), flat(call.input(1)), axis=-1)
+    return picked.reshape(1, *picked.shape) if picked.ndim == 1 else picked
+
+
+@decomposes("Scaler", domain=ML_DOMAIN)
+def scaler_by_arithmetic(call: Call) -> Results:
+    return (call.input().cast(TensorProto.FLOAT) - list(call.attr("offset", [0]))) * list(call.attr("scale", [1]))
+
+
+@decomposes("LinearRegressor", domain=ML_DOMAIN)
+def regressor_as_a_product(call: Call) -> Results:
+    if call.attr("post_transform") != "NONE":
+        return None
+    weights = np.reshape(np.float32(call.attr("coefficients")), (call.attr("targets"), -1))
+    x = call.input().cast(TensorProto.FLOAT).reshape(_samples(call), weights.shape[1])
+    return x @ weights.T + list(call.attr("intercepts", [0]))

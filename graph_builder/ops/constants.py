@@ -14,9 +14,22 @@ from graph_builder.ops.changes import (
     filled,
     new_at,
 )
-from graph_builder.ops.registry import Results, Trait, body_of, computes, costs, declare, infers
+from graph_builder.ops.composing import full, iota, spread, sum_to
+from graph_builder.ops.registry import (
+    Results,
+    Trait,
+    batching_of,
+    body_of,
+    computes,
+    costs,
+    declare,
+    gradient_of,
+    infers,
+)
 from graph_builder.ops.sizing import is_small, output_sizes, target_sizes
 from graph_builder.ops.spelling import respells
+from graph_builder.ops.transforming import Backward, Batch, Gradients
+from graph_builder.ops.writing import Operand
 from graph_builder.tensors import SparseTensor, Tensor
 from graph_builder.types import Array, elem_name, is_float
 
@@ -155,3 +168,18 @@ def range_by_counting(call: Call) -> Results:
     steps = op.Ceil((limit - start).cast(TensorProto.FLOAT) / delta.cast(TensorProto.FLOAT))
     ones = filled(op.Reshape(op.Relu(steps).cast(TensorProto.INT64), [1]), True, TensorProto.BOOL)
     return start + delta * op.Squeeze(op.NonZero(ones), [0]).cast(start.elem_type)
+
+
+declare(Trait.FLAT, "EyeLike")
+
+
+@batching_of("EyeLike")
+def eye_of_rows(call: Batch) -> Results:
+    (eye,) = call.again(full(call.op, call.shape(), 0, call.input_type(0)))
+    return spread(eye, (call.size, *call.shape()))
+
+
+@gradient_of("Range")
+def range_gradient(call: Backward, dy: Operand) -> Gradients:
+    steps = iota(call.op, dy.shape[0]).cast(dy.elem_type)
+    return [sum_to(dy, call.shape(0)), None, sum_to(dy * steps, call.shape(2))]

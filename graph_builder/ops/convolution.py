@@ -1,15 +1,30 @@
 """Convolutions."""
 
 import math
+from collections.abc import Iterator
 
 from graph_builder.dims import Size, at_least, differ
 from graph_builder.errors import ShapeError
 from graph_builder.ops.axes import same_size
+from graph_builder.ops.by_traits import first_axis
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.registry import Trait, costs, declare, infers
+from graph_builder.ops.composing import along, framed, iota, move_axis, replaced, summed, typed
+from graph_builder.ops.interpolating import sampled
+from graph_builder.ops.registry import Lane, Results, Trait, costs, declare, decomposes, gradient_of, infers, lanes_of
 from graph_builder.ops.sizing import check_per_channel, target_sizes
 from graph_builder.ops.spelling import choices
-from graph_builder.ops.windows import AUTO_PADS, positions, windows_of
+from graph_builder.ops.transforming import Backward, Gradients
+from graph_builder.ops.windows import (
+    AUTO_PADS,
+    Geometry,
+    convolved,
+    geometry_of,
+    patches,
+    positions,
+    spread_windows,
+    windows_of,
+)
+from graph_builder.ops.writing import Operand
 
 declare(Trait.BLIND_TO_SIGN, "Conv")
 choices("auto_pad", AUTO_PADS, "Conv", "ConvInteger", "ConvTranspose", "QLinearConv")
@@ -74,3 +89,124 @@ def columns_to_image(call: Call) -> Fact:
     if None not in block and differ(rows % math.prod(block), 0):
         raise ShapeError(f"the size {rows} does not divide into blocks of {list(block)}.")
     return call.result([batch, None if None in block else rows // math.prod(block), *image])
+
+
+lanes_of("ConvInteger", "QLinearConv")(first_axis(0))
+lanes_of("DeformConv")(first_axis("X", "offset", "mask"))
+lanes_of("Col2Im")(first_axis(0))
+lanes_of("CausalConvWithState")(first_axis("input", "past_state"))
+
+
+@lanes_of("Conv", "ConvTranspose")
+def images_and_filters(call: Call) -> Iterator[Lane]:
+    yield Lane([0], [0])
+    if call.attr("group") == 1:
+        yield Lane([None, int(call.schema.name == "ConvTranspose"), 0], [1])
+
+
+def _turned(w: Operand, group: int) -> Operand:
+    """The filters of the adjoint: mirrored, and from the output channels of each group to its input channels."""
+    (outs, ins, *kernel), axes = w.shape, list(range(2, w.ndim))
+    if any(size != 1 for size in kernel):
+        w = typed(w.op.Slice(w, [-1] * len(axes), [-(2**63) + 1] * len(axes), axes, [-1] * len(axes)), w.shape)
+    if group == 1:
+        return move_axis(w, 0, 1)
+    return move_axis(w.reshape(group, outs // group, ins, *kernel), 1, 2).reshape(group * ins, outs // group, *kernel)
+
+
+def _mirrored(geometry: Geometry) -> Geometry:
+    befores = [reach - 1 - before for reach, before in zip(geometry.reaches, geometry.befores, strict=True)]
+    return geometry._replace(strides=[1] * len(befores), befores=befores)
+
+
+def _filter_gradient(x: Operand, dy: Operand, geometry: Geometry, group: int) -> Operand:
+    """The batch takes the place of the channels, and dy that of the filters."""
+    batch, channels, *sizes = x.shape
+    if group == 1:
+        images = move_axis(x, 0, 1)
+    else:
+        grouped = x.reshape(batch, group, channels // group, *sizes).transpose(2, 1, 0, *range(3, x.ndim + 1))
+        images = grouped.reshape(channels // group, group * batch, *sizes)
+    swapped = Geometry(dy.shape[2:], geometry.dilations, geometry.strides, geometry.befores)
+    return move_axis(convolved(images, move_axis(dy, 0, 1), swapped, geometry.kernel, group), 0, 1)
+
+
+def _bias_gradient(call: Backward, dy: Operand) -> Operand | None:
+    return summed(summed(dy, range(2, dy.ndim), keep=False), [0], keep=False) if call.wants("B") else None
+
+
+@gradient_of("Conv")
+def conv_gradient(call: Backward, dy: Operand) -> Gradients:
+    x, w, group = call.input(), call.input(1), call.attr("group")
+    geometry, dx = geometry_of(call, w.shape[2:], x.shape[2:], dy.shape[2:]), None
+    if call.wants(0) and set(geometry.strides) == {1}:  # runtimes take more care over Conv than over ConvTranspose
+        dx = convolved(dy, _turned(w, group), _mirrored(geometry), x.shape[2:], group)
+    elif call.wants(0):
+        dx = spread_windows(dy, w, geometry, x.shape[2:], group)
+    return [dx, _filter_gradient(x, dy, geometry, group) if call.wants(1) else None, _bias_gradient(call, dy)]
+
+
+@gradient_of("ConvTranspose")
+def conv_transpose_gradient(call: Backward, dy: Operand) -> Gradients:
+    x, w, group = call.input(), call.input(1), call.attr("group")
+    geometry = geometry_of(call, w.shape[2:], dy.shape[2:], x.shape[2:])
+    dx = convolved(dy, w, geometry, x.shape[2:], group) if call.wants(0) else None
+    return [dx, _filter_gradient(dy, x, geometry, group) if call.wants(1) else None, _bias_gradient(call, dy)]
+
+
+def _with_bias(call: Call, y: Operand) -> Operand:
+    return y + along(call.input("B"), 1, y.ndim) if call.operand("B") else y
+
+
+def _filtered(call: Call, windows: Operand) -> Operand:
+    """Multiplies what `patches` gives with the filters."""
+    w, group, result = call.input(1), call.attr("group"), call.output_shape()
+    inner = math.prod(w.shape[1:])
+    y = w.reshape(group, w.shape[0] // group, inner) @ windows.reshape(result[0], group, inner, math.prod(result[2:]))
+    return _with_bias(call, y.reshape(*result))
+
+
+@decomposes("Conv")
+def conv_as_a_product(call: Call) -> Results:
+    counts = call.output_shape()[2:]
+    return _filtered(
+        call, patches(call.input(), geometry_of(call, call.shape(1)[2:], call.shape()[2:], counts), counts)
+    )
+
+
+@decomposes("ConvTranspose")
+def conv_with_gaps(call: Call) -> Results:
+    x, w, group, sizes = call.input(), call.input(1), call.attr("group"), call.output_shape()[2:]
+    geometry = geometry_of(call, w.shape[2:], sizes, x.shape[2:])
+    for axis, stride in enumerate(geometry.strides, 2):
+        size, rest = x.shape[axis], x.shape[axis + 1 :]
+        gapped = framed(x.reshape(*replaced(x.shape, axis, size, 1)), [0] * (1 + len(rest)), [stride, *rest])
+        x = gapped.reshape(*replaced(x.shape, axis, size * stride))
+    return _with_bias(call, convolved(x, _turned(w, group), _mirrored(geometry), sizes, group))
+
+
+@decomposes("DeformConv")
+def conv_of_samples(call: Call) -> Results:
+    op, x, groups, counts = call.op, call.input(), call.attr("offset_group"), call.output_shape()[2:]
+    (batch, channels, *sizes), rank = x.shape, len(counts)
+    geometry = geometry_of(call, call.shape(1)[2:], sizes, counts)
+    grid, points = (*geometry.kernel, *counts), math.prod(geometry.kernel) * math.prod(counts)
+    offsets, places = call.input("offset").reshape(batch * groups, *geometry.kernel, rank, *counts), []
+    for axis, (size, stride, dilation, before) in enumerate(zip(*geometry, strict=True)):
+        regular = iota(op, size, axis, 2 * rank) * dilation + iota(op, counts[axis], rank + axis, 2 * rank) * stride
+        place = (regular - before).cast(x.elem_type) + op.Gather(offsets, axis, axis=1 + rank)
+        places.append(place.reshape(batch * groups, points))
+    samples = sampled(x.reshape(batch * groups, channels // groups, *sizes), places, "linear", "zeros")
+    samples = samples * call.input("mask").reshape(batch * groups, 1, points) if call.operand("mask") else samples
+    return _filtered(call, samples.reshape(batch, channels, *grid))
+
+
+@gradient_of("Col2Im")
+def image_to_columns(call: Backward, dy: Operand) -> Gradients:
+    sizes, rank = dy.shape[2:], dy.ndim - 2
+    # An empty tensor of this shape has sizes for the kernel, be they known or not.
+    kernel = call.op.ConstantOfShape(call.op.Concat([0], call.input("block_shape"), axis=0)).shape[1:]
+    geometry, afters = geometry_of(call, kernel, sizes, ()), (call.attr("pads") or (0,) * rank)[-rank:]
+    axes = zip(sizes, geometry.befores, afters, geometry.reaches, geometry.strides, strict=True)
+    counts = [(size + before + after - reach) // stride + 1 for size, before, after, reach, stride in axes]
+    return patches(dy, geometry, counts).reshape(*call.shape())

@@ -1,14 +1,18 @@
 """Ops that pick or place elements by index."""
 
 import math
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from onnx import TensorProto
 
 from graph_builder.dims import Size, at_least
 from graph_builder.errors import OutOfRangeError
+from graph_builder.ops.accumulating import add_along, add_at, add_flat, from_zero, offsets_along
 from graph_builder.ops.axes import Sizes, same_size
-from graph_builder.ops.call import Call, Content, Fact
+from graph_builder.ops.by_traits import by_positions, first_axis, lanes_at, leading_axes, on_first_input, on_next_axis
+from graph_builder.ops.call import Call, Content, Fact, UnknownError
 from graph_builder.ops.changes import (
     axis_from_the_front,
     from_the_front,
@@ -17,9 +21,35 @@ from graph_builder.ops.changes import (
     put,
     size_along,
 )
-from graph_builder.ops.registry import Results, Trait, body_of, computes, declare, infers
+from graph_builder.ops.composing import (
+    flat,
+    framed,
+    full,
+    full_like,
+    iota,
+    move_axis,
+    only_where,
+    product_of_others,
+    replaced,
+    spread,
+    typed,
+)
+from graph_builder.ops.registry import (
+    Lane,
+    Results,
+    Trait,
+    batching_of,
+    body_of,
+    computes,
+    declare,
+    gradient_of,
+    infers,
+    lanes_of,
+)
 from graph_builder.ops.slicing import FAR as FAR
 from graph_builder.ops.spelling import choices
+from graph_builder.ops.transforming import Backward, Batch, Gradients
+from graph_builder.ops.writing import Operand
 from graph_builder.types import Array
 
 declare(Trait.MOVES, "Gather", "GatherElements", "GatherND", "ScatterND")
@@ -175,3 +205,187 @@ def trilu_by_mask(call: Call) -> Results:
 def new_axis_from_the_front(call: Call) -> None:
     if call.attr("axis") < -1:
         call.attrs["axis"] = from_the_front(call, call.attr("axis"), added=1)
+
+
+@gradient_of("Gather")
+def gather_gradient(call: Backward, dy: Operand) -> Gradients:
+    op, shape, indices = call.op, call.shape(), call.input(1)
+    axis, (index, *_) = call.axis(len(shape)), call.content(1) or (None,)
+    if math.prod(indices.shape) == 1:
+        slab = dy.reshape(*replaced(shape, axis, 1))
+        if isinstance(index, int):
+            return framed(slab, [index + shape[axis] * (index < 0), *[0] * (len(shape) - axis - 1)], shape[axis:])
+        return only_where(
+            op.Equal(iota(op, shape[axis], axis, len(shape)), from_zero(indices.reshape(), shape[axis])), slab
+        )
+    updates = dy.reshape(math.prod(shape[:axis]), math.prod(indices.shape), math.prod(shape[axis + 1 :]))
+    return add_at(shape[axis], flat(indices), updates).reshape(*shape)
+
+
+@batching_of("Gather")
+def gather_of_rows(call: Batch) -> Results:
+    op, shape = call.op, call.shape()
+    axis = call.axis(len(shape))
+    if not call.is_batched(1):
+        return op.Gather(call.rows(), call.input(1), axis=axis + 1)
+    if not call.is_batched(0):
+        return move_axis(op.Gather(call.input(), call.rows(1), axis=axis), axis, 0)
+    table = move_axis(call.rows(), 0, axis).reshape(*replaced(shape, axis, call.size * shape[axis]))
+    offsets = iota(op, call.size, 0, len(call.shape(1)) + 1) * shape[axis]
+    return move_axis(op.Gather(table, from_zero(call.rows(1), shape[axis]) + offsets, axis=axis), axis, 0)
+
+
+@lanes_of("Gather")
+def gathered_axes(call: Call) -> Iterator[Lane]:
+    rank, count = len(call.shape()), len(call.shape(1))
+    axis = call.axis(rank)
+    yield from (Lane([each], [each + (count - 1) * (each > axis)]) for each in range(rank) if each != axis)
+    yield from (Lane([None, each], [axis + each]) for each in range(count))
+
+
+@gradient_of("GatherElements")
+def gather_elements_gradient(call: Backward, dy: Operand) -> Gradients:
+    return add_along(call.shape(), call.input(1), dy, call.axis(dy.ndim))
+
+
+@batching_of("GatherElements", "ScatterElements", "Scatter")
+def elements_of_rows(call: Batch) -> Results:
+    return call.again(*map(call.rows, range(len(call.inputs))), axis=call.moved())
+
+
+@lanes_of("GatherElements", "ScatterElements", "Scatter")
+def whole_axes(call: Call) -> Iterator[Lane]:
+    shape, indices = call.shape(), call.shape(1)
+    axes = (axis for axis in range(len(shape)) if axis != call.axis(len(shape)) and shape[axis] == indices[axis])
+    return lanes_at(call, axes, len(call.inputs))
+
+
+def _depth(call: Call) -> int:
+    """The number of axes that one index addresses."""
+    depth = call.shape(1)[-1]
+    if not isinstance(depth, int):
+        raise UnknownError
+    return depth
+
+
+@gradient_of("GatherND")
+def gather_nd_gradient(call: Backward, dy: Operand) -> Gradients:
+    op, shape, indices, batch = call.op, call.shape(), call.input(1), call.attr("batch_dims", 0)
+    end = batch + _depth(call)
+    rows = iota(op, math.prod(shape[:batch])).reshape(*shape[:batch], *[1] * (indices.ndim - 1 - batch))
+    for axis in range(batch, end):
+        rows = rows * shape[axis] + from_zero(op.Gather(indices, axis - batch, axis=-1), shape[axis])
+    updates = dy.reshape(1, math.prod(indices.shape[:-1]), math.prod(shape[end:]))
+    return add_at(math.prod(shape[:end]), flat(spread(rows, indices.shape[:-1])), updates).reshape(*shape)
+
+
+@batching_of("GatherND")
+def gather_nd_of_rows(call: Batch) -> Results:
+    batch = call.attr("batch_dims", 0)
+    if not batch and not call.is_batched(0):
+        return call.again(call.input(), call.rows(1))
+    if call.op.opset < 12:
+        return call.again(call.rows(), _with_row_numbers(call))
+    return call.again(call.rows(), call.rows(1), batch_dims=batch + 1)
+
+
+def _with_row_numbers(call: Batch) -> Operand:
+    indices = call.rows(1)
+    numbers = spread(iota(call.op, call.size, 0, indices.ndim), (*indices.shape[:-1], 1))
+    return call.op.Concat(numbers, indices, axis=indices.ndim - 1)
+
+
+@batching_of("ScatterND")
+def scatter_nd_of_rows(call: Batch) -> Results:
+    return call.again(call.rows(), _with_row_numbers(call), call.rows(2))
+
+
+@gradient_of("ScatterElements", "ScatterND", "Scatter")
+def scatter_gradient(call: Backward, dy: Operand) -> Gradients:
+    op, x, indices, updates, how = call.op, call.input(), call.input(1), call.input(2), call.attr("reduction", "none")
+
+    def scatter(target: Operand, items: Operand, reduction: str | None = None) -> Operand:
+        return call.again(target, indices, items, reduction=reduction)[0]
+
+    def gather(source: Operand) -> Operand:
+        if call.schema.name == "ScatterND":
+            return typed(op.GatherND(source, indices), updates.shape)
+        if op.opset < 11:
+            return op.Gather(flat(source), offsets_along(x.shape, indices, call.axis(x.ndim)))
+        return op.GatherElements(source, indices, axis=call.attr("axis"))
+
+    if how == "none":
+        # Of the updates to one place, only the one that stays has a gradient.
+        numbers = iota(op, math.prod(updates.shape)).reshape(*updates.shape)
+        stays = op.Equal(gather(scatter(full(op, x.shape, 0, TensorProto.INT64), numbers)), numbers)
+        return [scatter(dy, full_like(updates, 0)), None, only_where(stays, gather(dy))]
+    if how == "add":
+        return [dy, None, gather(dy)]
+    if how == "mul":
+        product, total = (
+            partial(scatter, full_like(x, 1), reduction="mul"),
+            partial(scatter, full_like(x, 0), reduction="add"),
+        )
+        others = product_of_others(updates, lambda each: gather(product(each)), lambda each: gather(total(each)))
+        return [dy * product(updates), None, gather(dy * x) * others]
+    if how not in ("max", "min"):
+        return None
+    kept, won = (op.Equal(*pair).cast(x.elem_type) for pair in ((x, call.output()), (updates, gather(call.output()))))
+    share = dy / scatter(kept, won, "add")
+    return [share * kept, None, gather(share) * won]
+
+
+batching_of("Trilu")(on_first_input)
+lanes_of("Trilu")(leading_axes)
+gradient_of("Compress", "TensorScatter")(by_positions)
+lanes_of("TensorScatter")(first_axis(0, 1, 2))
+
+
+@gradient_of("Trilu", "ReverseSequence")
+def the_same_moves(call: Backward, dy: Operand) -> Gradients:
+    return call.again(dy, *call.others())
+
+
+@lanes_of("ReverseSequence")
+def sequences(call: Call) -> Iterator[Lane]:
+    yield from lanes_at(call, range(2, len(call.shape())))
+    yield Lane([call.attr("batch_axis"), 0], [call.attr("batch_axis")])
+
+
+@batching_of("Compress")
+def compress_of_rows(call: Batch) -> Results:
+    if "axis" in call.attrs:
+        return on_next_axis(call)
+    return call.again(call.rows().reshape(call.size, math.prod(call.shape())), call.input(1), axis=1)
+
+
+@batching_of("OneHot")
+def one_hot_of_rows(call: Batch) -> Results:
+    return on_next_axis(call)
+
+
+@lanes_of("OneHot")
+def axes_of_the_indices(call: Call) -> Iterator[Lane]:
+    rank = len(call.shape())
+    return (Lane([axis], [axis + (axis >= call.axis(rank + 1))]) for axis in range(rank))
+
+
+@gradient_of("OneHot")
+def one_hot_gradient(call: Backward, dy: Operand) -> Gradients:
+    op = call.op
+    is_on = (
+        call.again(call.input().cast(TensorProto.INT64), call.input(1).cast(TensorProto.INT64), np.array([0, 1]))[0] > 0
+    )
+    off, on = (op.ReduceSum(only_where(each, dy)).reshape(1) for each in (~is_on, is_on))
+    return [None, None, op.Concat(off, on, axis=0)]
+
+
+@gradient_of("Unique")
+def unique_gradient(call: Backward, dy: Operand) -> Gradients:
+    """Each value counts as its first occurrence."""
+    shape, firsts = call.shape(), call.ask_for(1)
+    if "axis" not in call.attrs:
+        return add_flat(shape, typed(firsts, dy.shape), dy)
+    axis = call.axis(len(shape))
+    updates = dy.reshape(math.prod(shape[:axis]), dy.shape[axis], math.prod(shape[axis + 1 :]))
+    return add_at(shape[axis], typed(firsts, [dy.shape[axis]]), updates).reshape(*shape)

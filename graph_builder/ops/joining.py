@@ -1,6 +1,6 @@
 """Ops that join, split or repeat tensors."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from typing import Any
 
@@ -8,15 +8,29 @@ import numpy as np
 from onnx import TensorProto
 
 from graph_builder import dims
-from graph_builder.dims import Size, at_least, differ
+from graph_builder.dims import Size, at_least, differ, maximum
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.ir.value import Value
 from graph_builder.ops.axes import broadcast_shapes, same_size
+from graph_builder.ops.by_traits import lanes_at
 from graph_builder.ops.call import EXACT_TYPES, Call, Fact
 from graph_builder.ops.changes import axis_from_the_front, known, new_at, put, size_along
-from graph_builder.ops.registry import Results, Trait, computes, declare, infers
+from graph_builder.ops.composing import full_like, sliced, sum_to, summed
+from graph_builder.ops.registry import (
+    Lane,
+    Results,
+    Trait,
+    batching_of,
+    computes,
+    declare,
+    gradient_of,
+    infers,
+    lanes_of,
+)
 from graph_builder.ops.sizing import is_small, output_sizes, target_sizes
 from graph_builder.ops.spelling import counts_outputs, respells
+from graph_builder.ops.transforming import Backward, Batch, Gradients
+from graph_builder.ops.writing import Operand
 from graph_builder.types import Array
 
 declare(Trait.MOVES, "Expand", "Concat", "Split", "Tile")
@@ -159,3 +173,56 @@ def computed_parts_by_slicing(call: Call) -> Results:
         pieces.append(op.Slice(call.input(), start, end, [call.attr("axis")]))
         start = end
     return pieces
+
+
+@gradient_of("Expand")
+def expand_gradient(call: Backward, dy: Operand) -> Gradients:
+    return sum_to(dy, call.shape())
+
+
+@batching_of("Expand")
+def expand_of_rows(call: Batch) -> Results:
+    return call.again(call.aligned(0, len(call.output_shape())), call.input(1))
+
+
+@lanes_of("Expand")
+def unexpanded_axes(call: Call) -> Iterator[Lane]:
+    own, rank, target = len(call.shape()), len(call.output_shape()), call.sizes("shape") or ()
+    for axis in range(-own, 0):
+        if axis < -len(target) or target[axis] == 1:
+            yield Lane([axis + own], [axis + rank])
+
+
+@gradient_of("Tile")
+def tile_gradient(call: Backward, dy: Operand) -> Gradients:
+    view: list[Size] = []
+    axes = []
+    for own, whole in zip(call.shape(), dy.shape, strict=True):
+        axes += [len(view)] if own != whole else []
+        view += [whole // maximum(own, 1), own] if own != whole else [own]
+    return summed(dy.reshape(*view), axes, keep=False)
+
+
+@batching_of("Tile")
+def tile_of_rows(call: Batch) -> Results:
+    return call.again(call.rows(), call.op.Concat([1], call.input(1), axis=0))
+
+
+@lanes_of("Tile")
+def unrepeated_axes(call: Call) -> Iterator[Lane]:
+    return lanes_at(call, (axis for axis, count in enumerate(call.content(1) or ()) if count == 1))
+
+
+@gradient_of("Concat")
+def concat_gradient(call: Backward, dy: Operand) -> Gradients:
+    axis = call.axis(dy.ndim)
+    sizes = [shape[axis] for shape in call.shapes()]
+    places = enumerate(zip(accumulate([0, *sizes]), sizes, strict=False))
+    return [sliced(dy, axis, start, size) if call.wants(index) else None for index, (start, size) in places]
+
+
+@gradient_of("Split")
+def split_gradient(call: Backward, *dys: Operand | None) -> Gradients:
+    given = dict(enumerate(dys))
+    parts = [given.get(index) or full_like(call.output(index), 0) for index in range(call.count)]
+    return call.op.Concat(*parts, axis=call.attr("axis"))

@@ -1,7 +1,8 @@
 """Ops that bring values to a common mean or spread."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from onnx import TensorProto
@@ -9,6 +10,7 @@ from onnx import TensorProto
 from graph_builder.dims import Size, differ
 from graph_builder.errors import OpsetError, ShapeError
 from graph_builder.ops.axes import check_broadcasts_into
+from graph_builder.ops.by_traits import first_axis, lanes_at, on_next_axis
 from graph_builder.ops.call import Call, Fact, UnknownError
 from graph_builder.ops.changes import (
     again,
@@ -17,9 +19,25 @@ from graph_builder.ops.changes import (
     new_at,
     size_along,
 )
-from graph_builder.ops.registry import Results, Trait, body_of, changed_at, costs, declare, infers
+from graph_builder.ops.composing import along, framed, sliced, sum_to, wide
+from graph_builder.ops.registry import (
+    Lane,
+    Results,
+    Trait,
+    batching_of,
+    body_of,
+    changed_at,
+    costs,
+    declare,
+    decomposes,
+    gradient_of,
+    infers,
+    lanes_of,
+)
 from graph_builder.ops.sizing import check_per_channel
 from graph_builder.ops.spelling import counts_outputs, follows_the_data, respells
+from graph_builder.ops.transforming import Backward, Gradients
+from graph_builder.ops.writing import Operand
 
 declare(Trait.BLIND_TO_SIGN | Trait.OPTIONAL_OUTPUTS, "LayerNormalization")
 follows_the_data("BatchNormalization", "RMSNormalization", doubles=True)
@@ -177,3 +195,96 @@ def rms_normalization_cost(call: Call) -> Size:
 @costs("BatchNormalization")
 def batch_normalization_cost(call: Call) -> Size:
     return 2 * math.prod(call.shape())
+
+
+lanes_of("GroupNormalization", "LRN")(first_axis(0))
+
+
+def _trains(call: Call) -> bool:
+    return bool(call.attr("training_mode")) or call.count > 1
+
+
+@lanes_of("BatchNormalization", "InstanceNormalization")
+def images_and_channels(call: Call) -> Iterator[Lane]:
+    if not _trains(call):
+        yield Lane([0], [0])
+    if len(call.shape()) > 1 and call.attr("spatial", 1):
+        yield Lane([1, *[0] * (len(call.inputs) - 1)], [1, *[0] * (call.count - 1)])
+
+
+def _standardized(x: Operand, axes: list[int], epsilon: float) -> Operand:
+    centered = wide(x) - x.op.ReduceMean(wide(x), axes=axes)
+    return (centered / x.op.Sqrt(x.op.ReduceMean(centered * centered, axes=axes) + epsilon)).cast(x.elem_type)
+
+
+def _for_channels(call: Call, index: int) -> Operand:
+    rank = len(call.shape())
+    return along(call.input(index), 1, rank).cast(call.input_type(0)) if rank > 1 else call.input(index)
+
+
+@decomposes("BatchNormalization")
+def batch_normalization_by_arithmetic(call: Call) -> Results:
+    if _trains(call) or not call.attr("spatial", 1):
+        return training_written_out(call)
+    scale, bias, mean, variance = (_for_channels(call, index) for index in range(1, 5))
+    return (call.input() - mean) * (scale / call.op.Sqrt(variance + call.attr("epsilon"))) + bias
+
+
+@decomposes("InstanceNormalization", "GroupNormalization")
+def groups_standardized(call: Call) -> Results:
+    if call.schema.name == "GroupNormalization" and call.schema.since < 21:
+        return None
+    shape = call.shape()
+    groups = call.attr("num_groups", shape[1])
+    grouped = call.input().reshape(shape[0], groups, math.prod(shape[1:]) // groups)
+    return _standardized(grouped, [2], call.attr("epsilon")).reshape(*shape) * _for_channels(call, 1) + _for_channels(
+        call, 2
+    )
+
+
+@decomposes("LRN")
+def by_neighbouring_channels(call: Call) -> Results:
+    x, size = call.input(), call.attr("size")
+    squares = framed(x * x, [(size - 1) // 2, *[0] * (x.ndim - 2)], [x.shape[1] + size - 1, *x.shape[2:]])
+    total = call.op.Sum(*(sliced(squares, 1, start, x.shape[1]) for start in range(size)))
+    return x * call.op.Pow(total * (call.attr("alpha") / size) + call.attr("bias"), -call.attr("beta"))
+
+
+@lanes_of("MeanVarianceNormalization")
+def beside_the_statistics(call: Call) -> Iterator[Lane]:
+    rank = len(call.shape())
+    return lanes_at(
+        call, (axis for axis in range(rank) if axis not in call.axes(rank, call.attr("axes") or range(rank)))
+    )
+
+
+@lanes_of("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
+def axes_before_the_layer(call: Call) -> Iterator[Lane]:
+    rank = len(call.shape())
+    weights = [call.shape(index) for index in range(1, len(call.inputs)) if call.operand(index)]
+    free = (
+        axis
+        for axis in range(call.axis(rank))
+        if all(w[axis - rank :][:1] == (1,) or len(w) < rank - axis for w in weights)
+    )
+    return lanes_at(call, free)
+
+
+batching_of("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")(on_next_axis)
+
+
+@gradient_of("LayerNormalization", "RMSNormalization")
+def layer_normalization_gradient(call: Backward, dy: Operand | None, *statistics: Operand | None) -> Gradients:
+    if dy is None or statistics:
+        return None
+    op, x, dy, centers = call.op, wide(call.input()), wide(dy), call.schema.name == "LayerNormalization"
+    mean = partial(op.ReduceMean, axes=list(range(call.axis(x.ndim), x.ndim)))
+    x, dy = x - mean(x) if centers else x, dy.cast(x.elem_type)
+    factor = op.Reciprocal(op.Sqrt(mean(x * x) + call.attr("epsilon")))
+    normal, scaled = x * factor, dy * call.input(1).cast(x.elem_type)
+    rest = scaled - normal * mean(scaled * normal)
+    return [
+        (rest - mean(scaled) if centers else rest) * factor,
+        sum_to(dy * normal, call.shape(1)) if call.wants(1) else None,
+        sum_to(dy, call.shape(2)) if call.wants(2) else None,
+    ]

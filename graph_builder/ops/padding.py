@@ -1,17 +1,35 @@
 """Ops that add or remove a border."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from graph_builder.dims import at_least
 from graph_builder.errors import OpsetError, ShapeError
 from graph_builder.ops.axes import same_size
+from graph_builder.ops.by_traits import by_positions, lanes_at
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.changes import known, new_at, put, size_along
-from graph_builder.ops.registry import Results, Trait, changed_at, computes, declare, infers
+from graph_builder.ops.composing import full, full_like
+from graph_builder.ops.registry import (
+    Lane,
+    Results,
+    Trait,
+    batching_of,
+    changed_at,
+    computes,
+    declare,
+    decomposes,
+    gradient_of,
+    infers,
+    lanes_of,
+)
 from graph_builder.ops.sizing import target_sizes
 from graph_builder.ops.spelling import choices, renamed
+from graph_builder.ops.transforming import Backward, Batch, Gradients, Unfolding
+from graph_builder.ops.writing import Operand
 from graph_builder.types import Array, is_integer
 
 declare(Trait.KEEPS_DIGITS | Trait.WIDENS, "Pad")
@@ -93,3 +111,60 @@ def center_crop_pad(call: Call) -> Fact:
     for axis, size in zip(axes, sizes, strict=True):
         shape[axis] = size
     return call.result(shape)
+
+
+@gradient_of("Pad")
+def pad_gradient(call: Backward, dy: Operand) -> Gradients:
+    if call.attr("mode") != "constant":
+        return by_positions(call, dy)
+    op, axes, pads = call.op, call.optional("axes"), call.optional("pads") or call.op.literal(call.attr("pads"))
+    amounts = pads.value.content
+    dx = op.Pad(
+        dy, [-each for each in amounts] if amounts and all(type(each) is int for each in amounts) else -pads, None, axes
+    )
+    if not call.wants("constant_value"):
+        return dx
+    border = op.Pad(full_like(call.input(), 0), pads, 1, axes)
+    return [dx, None, op.ReduceSum(dy * border).reshape(*call.shape("constant_value"))]
+
+
+@batching_of("Pad")
+def pad_of_rows(call: Batch) -> Results:
+    op, rank, amounts = call.op, len(call.shape()), call.sizes("pads") or ()
+    if call.is_batched("constant_value"):
+        return None
+    if call.operand("axes"):
+        return call.again(call.rows(), *call.others()[:2], call.moved("axes"))
+    places = [-1, *range(rank), -1, *range(rank, 2 * rank)]
+    if all(type(each) is int for each in amounts):
+        pads: object = [[*amounts, 0][place] for place in places]
+    else:
+        pads = op.Gather(op.Concat(call.input("pads"), [0], axis=0), places)
+    return call.again(call.rows(), pads=pads, constant_value=call.optional("constant_value"))
+
+
+@decomposes("Pad")
+def border_by_choosing(call: Unfolding) -> Results:
+    fill, x = call.optional("constant_value"), call.input()
+    if fill is None:
+        return None
+    pads, axes = call.input("pads"), call.optional("axes")
+    inside = call.again(full(call.op, x.shape, 1, TensorProto.FLOAT), pads, None, axes)[0] > 0
+    return call.op.Where(inside, call.again(x, pads, None, axes)[0], fill.reshape())
+
+
+@lanes_of("Pad")
+def unpadded_axes(call: Call) -> Iterator[Lane]:
+    rank, pads = len(call.shape()), call.sizes("pads") or ()
+    axes = call.axes(rank, call.get("axes") or range(rank))
+    padded = {axis for axis, amount in zip(axes * 2, pads, strict=True) if amount != 0}
+    return lanes_at(call, (axis for axis in range(rank) if axis not in padded))
+
+
+gradient_of("CenterCropPad")(by_positions)
+
+
+@batching_of("CenterCropPad")
+def center_of_rows(call: Batch) -> Results:
+    rank = len(call.shape())
+    return call.again(call.rows(), call.input(1), axes=[axis % rank + 1 for axis in call.attr("axes") or range(rank)])

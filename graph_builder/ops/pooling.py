@@ -1,18 +1,35 @@
 """Pools."""
 
 import math
+from collections.abc import Iterator
 
 from graph_builder.dims import Size
 from graph_builder.errors import OpsetError
+from graph_builder.ops.accumulating import add_flat
+from graph_builder.ops.by_traits import lanes_at
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.changes import (
     is_needed,
     new_at,
     put,
 )
-from graph_builder.ops.registry import Trait, costs, declare, infers
+from graph_builder.ops.composing import along, flat, full, iota, only_where, summed, typed
+from graph_builder.ops.registry import (
+    Lane,
+    Results,
+    Trait,
+    batching_of,
+    costs,
+    declare,
+    decomposes,
+    gradient_of,
+    infers,
+    lanes_of,
+)
 from graph_builder.ops.spelling import choices
-from graph_builder.ops.windows import AUTO_PADS, Window, positions, windows_of
+from graph_builder.ops.transforming import Backward, Batch, Gradients
+from graph_builder.ops.windows import AUTO_PADS, Geometry, Window, geometry_of, positions, spread_windows, windows_of
+from graph_builder.ops.writing import Operand
 
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
 declare(Trait.KEEPS_DIGITS, "MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool")
@@ -100,3 +117,85 @@ def unpool(call: Call) -> Fact:
 def global_pool(call: Call) -> Fact:
     x = call.ranked(0, 2, math.inf)
     return call.result([*x[:2], *[1] * (len(x) - 2)])
+
+
+_GLOBAL_POOLS = ("GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool")
+
+
+@lanes_of(*_POOLS, *_GLOBAL_POOLS)
+def images_and_channels(call: Call) -> Iterator[Lane]:
+    """MaxPool's indices count through the whole batch."""
+    return lanes_at(call, [] if is_needed(call, 1) else [0, 1])
+
+
+@batching_of("MaxPool")
+def indices_within_each_row(call: Batch) -> Results:
+    if not is_needed(call, 1):
+        return None
+    shape, result = call.shape(), (call.size, *call.output_shape())
+    y, indices = (x.reshape(*result) for x in call.again(call.rows().reshape(call.size * shape[0], *shape[1:])))
+    return [y, indices - iota(call.op, call.size, 0, len(result)) * math.prod(shape)]
+
+
+@gradient_of("MaxPool")
+def max_pool_gradient(call: Backward, dy: Operand) -> Gradients:
+    """Of equal elements in a window, the first gets the gradient."""
+    attrs = {name: value for name, value in call.attrs.items() if name != "storage_order"}
+    _, indices = call.op.many("MaxPool", 2, call.input(), **attrs)
+    return add_flat(call.shape(), typed(indices, dy.shape), dy)
+
+
+def _geometry(call: Call) -> Geometry:
+    return geometry_of(call, call.attr("kernel_shape"), call.shape()[2:], call.output_shape()[2:])
+
+
+def _to_each_element(call: Call, y: Operand) -> Operand:
+    """For each element, the sum over the windows that it is in."""
+    (batch, channels, *sizes), geometry = call.shape(), _geometry(call)
+    ones = full(call.op, (1, 1, *geometry.kernel), 1, y.elem_type)
+    return spread_windows(y.reshape(batch * channels, 1, *y.shape[2:]), ones, geometry, sizes).reshape(*call.shape())
+
+
+@gradient_of("AveragePool")
+def average_pool_gradient(call: Backward, dy: Operand) -> Gradients:
+    op, shape, geometry = call.op, call.shape(), _geometry(call)
+    pads, counts = call.attr("pads") if call.attr("auto_pad") == "NOTSET" else None, op.literal(1.0, dy.elem_type)
+    for axis, (size, stride, dilation, before) in enumerate(zip(*geometry, strict=True), 2):
+        places = iota(op, dy.shape[axis], 0, 2) * stride + iota(op, size) * dilation - before
+        if not call.attr("count_include_pad"):
+            inside = (places > -1) & (places < shape[axis])
+        elif call.attr("auto_pad").startswith("SAME"):
+            inside = places > -1 - before
+        else:
+            inside = places < shape[axis] + (pads[axis - len(shape)] if pads else 0)
+        counts = counts * along(summed(inside.cast(dy.elem_type), [1], keep=False), axis, len(shape))
+    return _to_each_element(call, dy / op.Max(counts, 1))
+
+
+@gradient_of("LpPool", "GlobalLpPool")
+def lp_pool_gradient(call: Backward, dy: Operand) -> Gradients:
+    op, x, y, power = call.op, call.input(), call.output(), float(call.attr("p") - 1)
+    shares = only_where(y > 0, dy / op.Pow(y, power))
+    shares = _to_each_element(call, shares) if call.schema.name == "LpPool" else shares
+    return shares * (x if power == 1 else op.Sign(x) * op.Pow(op.Abs(x), power))
+
+
+@decomposes("GlobalAveragePool")
+def mean_of_each_channel(call: Call) -> Results:
+    return call.op.ReduceMean(call.input(), axes=list(range(2, len(call.shape()))))
+
+
+@gradient_of("GlobalMaxPool")
+def global_max_pool_gradient(call: Backward, dy: Operand) -> Gradients:
+    op, (batch, channels, *sizes) = call.op, call.shape()
+    first = op.ArgMax(call.input().reshape(batch, channels, math.prod(sizes)), axis=2)
+    return only_where(op.Equal(iota(op, math.prod(sizes)), first), dy.reshape(batch, channels, 1)).reshape(
+        *call.shape()
+    )
+
+
+@decomposes("MaxUnpool")
+def unpool_by_scattering(call: Call) -> Results:
+    x, shape = call.input(), call.output_shape()
+    zeros = full(call.op, [math.prod(shape)], 0, x.elem_type)
+    return call.op.ScatterElements(zeros, flat(call.input(1)), flat(x)).reshape(*shape)

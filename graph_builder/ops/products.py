@@ -2,17 +2,39 @@
 
 import math
 import re
+import string
 from collections import Counter
+from collections.abc import Iterator
+from functools import partial
 
+from onnx import TensorProto
+
+from graph_builder import dims
 from graph_builder.dims import Size, differ
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.ops.axes import Sizes, broadcast_shapes, check_broadcasts_into, same_size
+from graph_builder.ops.by_traits import leading_axes, on_first_input
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.changes import (
     new_at,
     put,
 )
-from graph_builder.ops.registry import Results, Trait, computes, costs, declare, infers
+from graph_builder.ops.composing import iota, move_axis, only_where, spread, sum_to, swap_last
+from graph_builder.ops.registry import (
+    Lane,
+    Results,
+    Trait,
+    batching_of,
+    computes,
+    costs,
+    declare,
+    decomposes,
+    gradient_of,
+    infers,
+    lanes_of,
+)
+from graph_builder.ops.transforming import Backward, Batch, Gradients
+from graph_builder.ops.writing import Operand
 from graph_builder.types import Array
 
 declare(Trait.BLIND_TO_SIGN, "MatMul", "Gemm")
@@ -121,3 +143,167 @@ def einsum_cost(call: Call) -> Size:
         letters = [*head, *range(len(head) + len(tail) - len(shape), 0), *tail]
         sizes.update((letter, size) for letter, size in zip(letters, shape, strict=True) if size != 1)
     return len(terms) * math.prod(sizes.values())
+
+
+def _as_matrices(a: Sizes, b: Sizes) -> tuple[Sizes, Sizes]:
+    return (1, *a) if len(a) == 1 else a, (*b, 1) if len(b) == 1 else b
+
+
+@gradient_of("MatMul")
+def matmul_gradient(call: Backward, dy: Operand) -> Gradients:
+    left, right = _as_matrices(call.shape(0), call.shape(1))
+    a, b = call.input(0).reshape(*left), call.input(1).reshape(*right)
+    dy = dy.reshape(*dy.shape[: max(len(left), len(right)) - 2], left[-2], right[-1])
+    da = sum_to(dy @ swap_last(b), left).reshape(*call.shape(0)) if call.wants(0) else None
+    if not call.wants(1):
+        return da
+    if len(right) == 2:  # one product for the whole batch, and no sum after it
+        rows = math.prod(left[:-1])
+        a, dy = a.reshape(rows, left[-1]), dy.reshape(rows, right[-1])
+    return [da, sum_to(swap_last(a) @ dy, right).reshape(*call.shape(1))]
+
+
+@batching_of("MatMul")
+def matmul_of_rows(call: Batch) -> Results:
+    (left, right), size = _as_matrices(call.shape(0), call.shape(1)), call.size
+    if not call.is_batched(1) and len(right) == 2:
+        return call.rows(0) @ call.input(1)
+    if not call.is_batched(0) and len(left) == 2 and len(call.shape(1)) == 1:
+        return call.rows(1) @ (swap_last(call.input(0)) if len(call.shape(0)) == 2 else call.input(0))
+    rank = max(len(left), len(right))
+    a, b = (
+        call.rows(index).reshape(size, *[1] * (rank - len(shape)), *shape)
+        if call.is_batched(index)
+        else call.input(index).reshape(*shape)
+        for index, shape in enumerate((left, right))
+    )
+    return (a @ b).reshape(size, *call.output_shape())
+
+
+@lanes_of("MatMul", "MatMulInteger", "QLinearMatMul")
+def product_axes(call: Call) -> Iterator[Lane]:
+    """The axes of the batch, and then the rows and the columns."""
+    second = 3 if call.schema.name == "QLinearMatMul" else 1
+    if any(value and math.prod(call.shape(i)) != 1 for i, value in enumerate(call.inputs) if i not in (0, second)):
+        return
+    a, b, gap = len(call.shape(0)), len(call.shape(second)), [None] * (second - 1)
+    batch = max(a, b, 2) - 2
+    for axis in range(batch):
+        yield Lane([axis - batch - 2 + a, *gap, axis - batch - 2 + b], [axis], broadcasts=(0, second))
+    if a > 1:
+        yield Lane([a - 2], [batch])
+    if b > 1:
+        yield Lane([None, *gap, b - 1], [batch + (a > 1)])
+
+
+@decomposes("MatMulInteger")
+def product_of_differences(call: Call) -> Results:
+    """float64 holds each sum exactly, and runtimes multiply it much faster than integers."""
+    if len((call.operand(2) and call.shape(2)) or ()) > 0 and math.prod(call.shape(2)) != 1:
+        return None
+    a, b = (call.input(index).cast(TensorProto.DOUBLE) for index in range(2))
+    a, b = (x - zero.cast(x.elem_type) if (zero := call.optional(2 + index)) else x for index, x in enumerate((a, b)))
+    return (a @ b).cast(TensorProto.INT32)
+
+
+@gradient_of("Gemm")
+def gemm_gradient(call: Backward, dy: Operand) -> Gradients:
+    a, b, turns_a, turns_b = call.input(0), call.input(1), call.attr("transA"), call.attr("transB")
+    product = partial(call.op.Gemm, alpha=call.attrs.get("alpha"))
+    da = product(b, dy, transA=turns_b, transB=1) if turns_a else product(dy, b, transB=int(not turns_b))
+    db = product(dy, a, transA=1, transB=turns_a) if turns_b else product(a, dy, transA=int(not turns_a))
+    return [da, db, _times(sum_to(dy, call.shape(2)), call.attr("beta")) if call.wants(2) else None]
+
+
+def _times(x: Operand, factor: float) -> Operand:
+    return x if factor == 1 else x * factor
+
+
+@lanes_of("Gemm")
+def rows_and_columns(call: Call) -> Iterator[Lane]:
+    bias = len(call.shape(2)) if call.operand(2) else 0
+    yield Lane([int(bool(call.attr("transA"))), None, bias - 2], [0], broadcasts=[2])
+    yield Lane([None, int(not call.attr("transB")), bias - 1], [1], broadcasts=[2])
+
+
+@decomposes("Gemm")
+def gemm_as_matmul(call: Call) -> Results:
+    a, b = (swap_last(call.input(name)) if call.attr(f"trans{name}") else call.input(name) for name in "AB")
+    product, bias = _times(a @ b, call.attr("alpha")), call.optional(2)
+    return product if bias is None else product + _times(bias, call.attr("beta"))
+
+
+batching_of("Det")(on_first_input)
+lanes_of("Det")(leading_axes)
+
+
+@gradient_of("Det")
+def cofactors(call: Backward, dy: Operand) -> Gradients:
+    """A cofactor is the determinant with one row replaced by a unit vector. That holds for a singular matrix too."""
+    op, (*batch, size, _) = call.op, call.shape()
+    x = call.input().reshape(*batch, 1, size, size)
+    units = op.Equal(iota(op, size, 0, 3), iota(op, size, 2, 3)).cast(x.elem_type)
+
+    def of_one_row(row: Operand) -> list[Operand]:
+        return [op.Det(op.Where(op.Equal(iota(op, size, 1, 3), row), units, x))]
+
+    (rows,) = call.scan(of_one_row, [], [iota(op, size)])
+    return move_axis(rows, 0, -2) * dy.reshape(*batch, 1, 1)
+
+
+def _terms(call: Call) -> tuple[list[str], str, list[str]]:
+    """The terms and the result with a letter for each axis, and the letters that are left."""
+    equation = call.attr("equation").replace(" ", "").replace("...", ".")
+    left, arrow, right = equation.partition("->")
+    free = [letter for letter in string.ascii_letters if letter not in equation]
+    spares = [
+        len(shape) - len(term) + 1 if "." in term else 0
+        for term, shape in zip(left.split(","), call.shapes(), strict=True)
+    ]
+    dotted = "".join(free[: max(spares)])
+    right = right if arrow else "." + "".join(sorted(c for c in left if left.count(c) == 1 and c.isalpha()))
+    terms = [
+        term.replace(".", dotted[len(dotted) - spare :]) for term, spare in zip(left.split(","), spares, strict=True)
+    ]
+    return terms, right.replace(".", dotted), free[len(dotted) :]
+
+
+@gradient_of("Einsum")
+def einsum_gradient(call: Backward, dy: Operand) -> Gradients:
+    op, (terms, result, _) = call.op, _terms(call)
+
+    def gradient(index: int) -> Operand:
+        term, shape, others = terms[index], call.shape(index), [i for i in range(len(terms)) if i != index]
+        given = [result, *(terms[i] for i in others)]
+        letters = "".join(letter for letter in dict.fromkeys(term) if letter in "".join(given))
+        found = (
+            op.Einsum(dy, *map(call.input, others), equation=f"{','.join(given)}->{letters}")
+            if others or result
+            else dy
+        )
+        sizes = dict(zip(letters, found.shape, strict=True))
+        found = found.reshape(*(sizes.pop(letter, 1) for letter in term))
+        found = sum_to(spread(found, list(map(dims.broadcast, found.shape, shape))), shape)
+        for axis, letter in enumerate(term):
+            if (first := term.index(letter)) != axis:  # a repeated letter reads only the diagonal
+                rows, columns = (iota(op, shape[axis], each, len(term)) for each in (first, axis))
+                found = only_where(op.Equal(rows, columns), found)
+        return found
+
+    return [gradient(index) if call.wants(index) else None for index in range(len(terms))]
+
+
+@batching_of("Einsum")
+def einsum_of_rows(call: Batch) -> Results:
+    terms, result, (row, *_) = _terms(call)
+    inputs = [call.rows(index) if call.is_batched(index) else call.input(index) for index in range(len(terms))]
+    left = ",".join(row * call.is_batched(index) + term for index, term in enumerate(terms))
+    return call.again(*inputs, equation=f"{left}->{row}{result}")
+
+
+@lanes_of("Einsum")
+def letters_of_the_result(call: Call) -> Iterator[Lane]:
+    terms, result, _ = _terms(call)
+    for axis, letter in enumerate(result):
+        if all(term.count(letter) < 2 for term in terms):
+            yield Lane([term.find(letter) for term in terms], [axis], broadcasts=range(len(terms)))

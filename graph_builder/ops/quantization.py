@@ -1,12 +1,18 @@
 """Ops that map between floats and small integers."""
 
+import math
+from collections.abc import Iterator
+
 import numpy as np
 from onnx import TensorProto
 
 from graph_builder.errors import OpsetError
+from graph_builder.ops.by_traits import lanes_at, on_first_input, on_next_axis
 from graph_builder.ops.call import Call
 from graph_builder.ops.changes import gone_at, new_at, put, size_along
-from graph_builder.ops.registry import Results, Trait, declare
+from graph_builder.ops.composing import along
+from graph_builder.ops.registry import Lane, Results, Trait, batching_of, declare, decomposes, lanes_of
+from graph_builder.ops.transforming import Batch
 from graph_builder.ops.writing import Operand
 from graph_builder.types import DTYPES
 
@@ -75,3 +81,38 @@ def dividing_in_the_type_of_the_data(call: Call) -> None:
 def type_by_the_scale(call: Call) -> None:
     if to := call.attrs.pop("output_dtype", 0):
         put(call, "x_scale", call.input(1).cast(to))
+
+
+declare(Trait.FLAT, "QuantizeLinear")
+
+
+@lanes_of(*_BOTH)
+def beside_the_scales(call: Call) -> Iterator[Lane]:
+    rank, scales = len(call.shape()), call.shape(1)
+    if not call.attr("block_size"):
+        yield from lanes_at(call, (axis for axis in range(rank) if math.prod(scales) == 1 or axis != call.axis(rank)))
+
+
+@batching_of(*_BOTH)
+def with_the_same_scales(call: Batch) -> Results:
+    if call.attr("block_size"):
+        return None
+    return on_first_input(call) if math.prod(call.shape(1)) == 1 else on_next_axis(call)
+
+
+@decomposes(*_BOTH)
+def quantizing_by_arithmetic(call: Call) -> Results:
+    op, x, scale, zero = call.op, call.input(), call.input(1), call.optional(2)
+    quantizes = call.schema.name == "QuantizeLinear"
+    if call.attr("block_size") or (quantizes and call.dtype.kind not in "iu"):
+        return None
+
+    def aligned(each: Operand) -> Operand:
+        each = each.reshape() if math.prod(each.shape) == 1 else along(each, call.axis(x.ndim), x.ndim)
+        return each.cast(scale.elem_type)
+
+    x, shift = x.cast(scale.elem_type), 0 if zero is None else aligned(zero)
+    if not quantizes:
+        return ((x - shift) * aligned(scale)).cast(call.elem_types[0])
+    limits = np.iinfo(call.dtype)
+    return op.Clip(op.Round(x / aligned(scale)) + shift, limits.min, limits.max).cast(call.elem_types[0])

@@ -1,9 +1,24 @@
 """Ops that may give other results on each run."""
 
 from graph_builder.errors import OpsetError
+from graph_builder.ir.node import Node
+from graph_builder.ops.by_traits import all_axes, first_axis, on_first_input
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.changes import filled, is_needed, known
-from graph_builder.ops.registry import Results, Trait, changed_at, declare, infers
+from graph_builder.ops.composing import full, only_where, sum_to
+from graph_builder.ops.registry import (
+    Results,
+    Trait,
+    batching_of,
+    changed_at,
+    declare,
+    gradient_of,
+    has,
+    infers,
+    lanes_of,
+)
+from graph_builder.ops.transforming import Backward, Batch, Gradients
+from graph_builder.ops.writing import Operand
 
 declare(Trait.RANDOM, "Bernoulli", "Dropout", "Multinomial")
 declare(Trait.RANDOM, "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
@@ -35,3 +50,35 @@ def dropout_at_inference(call: Call) -> Results:
 @infers("Multinomial")
 def multinomial(call: Call) -> Fact:
     return call.result([call.ranked(0, 2)[0], call.attr("sample_size")], elem_type=call.attr("dtype"))
+
+
+declare(Trait.FLAT, "Bernoulli", "RandomNormalLike", "RandomUniformLike")
+batching_of("Bernoulli", "Dropout", "RandomNormalLike", "RandomUniformLike")(on_first_input)
+lanes_of("Bernoulli", "Dropout", "RandomNormalLike", "RandomUniformLike")(all_axes)
+lanes_of("Multinomial")(first_axis(0))
+
+
+def draws(node: Node) -> bool:
+    """Whether a node may draw random numbers. Dropout does so only in training."""
+    if node.op_type != "Dropout":
+        return has(node, Trait.RANDOM)
+    training = node.inputs[2] if len(node.inputs) > 2 else None
+    return training is not None and training.content != (False,)
+
+
+@gradient_of("Dropout")
+def dropout_gradient(call: Backward, dy: Operand, *mask: Operand) -> Gradients:
+    training = call.optional("training_mode")
+    if training is None or training.value.content == (False,):
+        return [dy, None]
+    ratio = (call.optional("ratio") or call.op.literal(0.5)).cast(dy.elem_type)
+    scaled = only_where(call.ask_for(1), dy) / (1 - ratio)
+    for_ratio = sum_to(only_where(training, dy * call.output() / (1 - ratio)), ratio.shape) if call.wants(1) else None
+    return [call.op.Where(training, scaled, dy), for_ratio]
+
+
+@batching_of("RandomNormal", "RandomUniform")
+def numbers_for_each_row(call: Batch) -> Results:
+    attrs = {name: value for name, value in call.attrs.items() if name != "shape"}
+    like = full(call.op, (call.size, *call.output_shape()), 0, call.elem_types[0])
+    return call.op.one(f"{call.schema.name}Like", like, **attrs)

@@ -1,7 +1,8 @@
 """Ops that work along axes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from graph_builder import dims
 from graph_builder.dims import Size
 from graph_builder.errors import OutOfRangeError
-from graph_builder.ops.call import Call, Fact
+from graph_builder.ops.by_traits import lanes_at, reduced_axes
+from graph_builder.ops.call import Call, Fact, UnknownError
 from graph_builder.ops.changes import (
     again,
     axes_from_the_front,
@@ -18,9 +20,24 @@ from graph_builder.ops.changes import (
     put,
     size_along,
 )
+from graph_builder.ops.composing import full_like, only_where, product_of_others, spread, wide
 from graph_builder.ops.elementwise import unless_unordered
-from graph_builder.ops.registry import Compute, Results, Trait, computes, costs, declare, infers
+from graph_builder.ops.registry import (
+    Compute,
+    Lane,
+    Results,
+    Trait,
+    batching_of,
+    computes,
+    costs,
+    declare,
+    gradient_of,
+    infers,
+    lanes_of,
+)
 from graph_builder.ops.spelling import renamed, respells
+from graph_builder.ops.transforming import Backward, Batch, Gradients
+from graph_builder.ops.writing import Operand
 from graph_builder.types import Array, is_float
 
 _KINDS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
@@ -155,3 +172,126 @@ def cumulative(call: Call) -> Fact:
 @computes("CumSum")
 def cumsum_kernel(call: Call, x: Array, axis: Array) -> Array | None:
     return None if call.attr("exclusive") or call.attr("reverse") else np.cumsum(x, axis.item(), call.dtype)
+
+
+def _axes_of(call: Call) -> list[int] | Operand:
+    try:
+        return reduced_axes(call)
+    except UnknownError:
+        if call.input().value.shape is None and not call.sizes("axes"):
+            return call.op.Range(0, call.op.Size(call.op.Shape(call.input())), 1)
+        return call.optional("axes") or list(call.attr("axes"))
+
+
+def _total(call: Call, x: Operand) -> Operand:
+    """The sum along the same axes, which stay."""
+    axes = _axes_of(call)
+    return call.op.ReduceSum(x, axes=axes) if axes else x
+
+
+def _kept(call: Call, y: Operand) -> Operand:
+    """What has the shape of the result, as it is with `keepdims`."""
+    axes = _axes_of(call)
+    return y if call.attr("keepdims") or not axes or y.value.shape == () else call.op.Unsqueeze(y, axes)
+
+
+def _for_each(call: Call, dy: Operand) -> Operand:
+    x = call.input()
+    return (
+        call.op.Expand(dy, call.op.Shape(x)) if x.value.shape is None or dy.value.shape is None else spread(dy, x.shape)
+    )
+
+
+@gradient_of("ReduceSum")
+def reduce_sum_gradient(call: Backward, dy: Operand) -> Gradients:
+    return _for_each(call, _kept(call, dy))
+
+
+@gradient_of("ReduceMean")
+def reduce_mean_gradient(call: Backward, dy: Operand) -> Gradients:
+    op, x, axes = call.op, call.input(), _axes_of(call)
+    if isinstance(axes, list) and x.value.shape is not None:
+        count = op.literal(math.prod(x.shape[axis] for axis in axes), wide(dy).elem_type)
+    else:
+        count = (op.Size(x) / op.Max(op.Size(dy), 1)).cast(wide(dy).elem_type)
+    return _for_each(call, _kept(call, (wide(dy) / count).cast(dy.elem_type)))
+
+
+@gradient_of("ReduceMax", "ReduceMin")
+def reduce_extreme_gradient(call: Backward, dy: Operand) -> Gradients:
+    """Elements that tie share the gradient."""
+    ties = call.op.Equal(call.input(), _kept(call, call.output()))
+    return only_where(ties, _kept(call, dy) / _total(call, ties.cast(dy.elem_type)))
+
+
+@gradient_of("ReduceL1")
+def reduce_l1_gradient(call: Backward, dy: Operand) -> Gradients:
+    return _kept(call, dy) * call.op.Sign(call.input())
+
+
+@gradient_of("ReduceL2")
+def reduce_l2_gradient(call: Backward, dy: Operand) -> Gradients:
+    norm = _kept(call, call.output())
+    return _kept(call, dy) * (call.input() / call.op.Where(norm > 0, norm, math.inf))
+
+
+@gradient_of("ReduceSumSquare")
+def reduce_sum_square_gradient(call: Backward, dy: Operand) -> Gradients:
+    return _kept(call, dy * 2) * call.input()
+
+
+@gradient_of("ReduceLogSum")
+def reduce_log_sum_gradient(call: Backward, dy: Operand) -> Gradients:
+    return _for_each(call, _kept(call, dy) / _total(call, call.input()))
+
+
+@gradient_of("ReduceLogSumExp")
+def reduce_log_sum_exp_gradient(call: Backward, dy: Operand) -> Gradients:
+    """The weights are divided by their sum, which makes up for the rounding of a large result."""
+    weights = call.op.Exp(call.input() - _kept(call, call.output()))
+    return weights * (_kept(call, dy) / _total(call, weights))
+
+
+@gradient_of("ReduceProd")
+def reduce_prod_gradient(call: Backward, dy: Operand) -> Gradients:
+    axes = _axes_of(call)
+    if not axes:
+        return dy
+    product = partial(call.op.ReduceProd, axes=axes)
+    return _kept(call, dy) * product_of_others(call.input(), product, partial(_total, call))
+
+
+@gradient_of("TopK")
+def top_k_gradient(call: Backward, dy: Operand) -> Gradients:
+    return call.op.ScatterElements(full_like(call.input(), 0), call.output(1), dy, axis=call.attr("axis"))
+
+
+@batching_of("CumSum", "CumProd")
+def cumulative_of_rows(call: Batch) -> Results:
+    return call.again(call.rows(), call.moved())
+
+
+@lanes_of("CumSum", "CumProd")
+def beside_the_running_axis(call: Call) -> Iterator[Lane]:
+    rank = len(call.shape())
+    return lanes_at(call, (axis for axis in range(rank) if axis != np.ravel(call.get("axis"))[0] % rank))
+
+
+def _running_total(call: Call, x: Operand, exclusive: int, turned: bool) -> Operand:
+    return call.op.CumSum(x, call.input("axis"), exclusive=exclusive, reverse=int(bool(call.attr("reverse")) != turned))
+
+
+@gradient_of("CumSum")
+def cumsum_gradient(call: Backward, dy: Operand) -> Gradients:
+    return _running_total(call, dy, call.attr("exclusive"), turned=True)
+
+
+@gradient_of("CumProd")
+def cumprod_gradient(call: Backward, dy: Operand) -> Gradients:
+    """Dividing by the element gives the product of the others. For the first 0, that product is computed anew."""
+    op, x, exclusive = call.op, call.input(), call.attr("exclusive")
+    is_zero = op.Equal(x, 0)
+    is_first = is_zero & (_running_total(call, is_zero.cast(x.elem_type), 1, turned=False) < 1)
+    (others,) = call.again(op.Where(is_first, 1, x), call.input("axis"))
+    plain = _running_total(call, dy * call.output(), exclusive, turned=True) / op.Where(is_zero, 1, x)
+    return op.Where(is_first, _running_total(call, dy * others, exclusive, turned=True), plain)

@@ -38,6 +38,7 @@ class Trait(IntFlag):
     ALONG_AXIS = auto()  # it works along `axis`, and treats all other axes alike
     BLIND_TO_SIGN = auto()  # its result does not tell -0.0 from 0.0, or only by a runtime's order of adding
     OPTIONAL_OUTPUTS = auto()  # its first output does not depend on whether the others are asked for
+    FLAT = auto()  # its derivative is 0 wherever it has one
     WIDENS = auto()  # computing in a wider type, and casting back, gives the same results
     WRAPS = auto()  # its integers wrap around or are truncated, so no float can stand in for them
     RETIRED = auto()  # it was on trial in the first opsets, and a conversion always writes it out
@@ -52,7 +53,7 @@ Compute: TypeAlias = Callable[..., ArrayLike | list[ArrayLike] | None]
 Write: TypeAlias = Callable[[Call], Results]
 Cost: TypeAlias = Callable[[Call], Size]
 Weights: TypeAlias = Callable[[Call], dict[int, int]]
-Transform: TypeAlias = Callable[..., Results]
+Transform: TypeAlias = Callable[..., Any]  # `ops/transforming.py` has the calls that these get
 
 
 class Lane(NamedTuple):
@@ -65,6 +66,7 @@ class Lane(NamedTuple):
     inputs: Sequence[int | None]
     outputs: Sequence[int]
     broadcasts: Container[int] = ()
+    sized_by: tuple[int, int] | None = None  # an input that lists sizes, and its entry for this axis
 
 
 Lanes: TypeAlias = Callable[[Call], Iterable[Lane]]
@@ -114,7 +116,7 @@ class Operator:
     gradient: Transform | None = None
     batching: Transform | None = None
     lanes: Lanes | None = None
-    decomposition: Write | None = None
+    decomposition: Transform | None = None
 
     @property
     def is_exact(self) -> bool:
@@ -229,7 +231,8 @@ def gradient_of(*op_types: str, domain: str = "") -> Callable[[Transform], Trans
     """`rule(call, *dys)` gives the gradient of each input, or None for one that gets none or is not wanted.
 
     `call` is a `Backward`. `dys` ends with the last output that has a gradient, and has None for others that have
-    none. A rule that gives None in place of the list leaves the call to its decomposition or body.
+    none. A rule that gives None in place of the list, or whose list stops short of a wanted input, leaves the call to
+    its decomposition or body. For an operator that `BROADCASTS`, a gradient may have the shape of the output.
     """
     return registering(op_types, domain, lambda entry, rule: setattr(entry, "gradient", rule))
 
@@ -244,7 +247,7 @@ def lanes_of(*op_types: str, domain: str = "") -> Callable[[Lanes], Lanes]:
     return registering(op_types, domain, lambda entry, lanes: setattr(entry, "lanes", lanes))
 
 
-def decomposes(*op_types: str, domain: str = "") -> Callable[[Write], Write]:
+def decomposes(*op_types: str, domain: str = "") -> Callable[[Transform], Transform]:
     """The call in simpler operators, for transforms only: unlike a body, it need not be fit to stand in a model."""
     return registering(op_types, domain, lambda entry, write: setattr(entry, "decomposition", write))
 

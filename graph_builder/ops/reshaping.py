@@ -1,6 +1,7 @@
 """Ops that give the same elements another shape or order."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from graph_builder import dims
 from graph_builder.dims import Dim, Size, at_least, differ
 from graph_builder.errors import OutOfRangeError, ShapeError
 from graph_builder.ops.axes import Sizes
+from graph_builder.ops.by_traits import all_axes, first_axis, on_first_input
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.changes import (
     again,
@@ -19,9 +21,23 @@ from graph_builder.ops.changes import (
     put,
     reshape_exactly,
 )
-from graph_builder.ops.registry import Results, Trait, changed_at, computes, declare, infers
+from graph_builder.ops.registry import (
+    Lane,
+    Results,
+    Trait,
+    batching_of,
+    changed_at,
+    computes,
+    declare,
+    decomposes,
+    gradient_of,
+    infers,
+    lanes_of,
+)
 from graph_builder.ops.sizing import output_sizes, target_sizes
 from graph_builder.ops.spelling import choices
+from graph_builder.ops.transforming import Backward, Batch, Gradients
+from graph_builder.ops.writing import Operand
 from graph_builder.types import Array, TensorType
 
 _RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
@@ -207,3 +223,63 @@ def channels_in_the_other_order(call: Call) -> Results:
     if call.schema.name == "DepthToSpace":
         return again(call, op.Gather(x, regrouped(channels, -1, area), axis=1), mode=None)
     return op.Gather(again(call, x, mode=None), regrouped(channels * area, area, -1), axis=1)
+
+
+lanes_of("DepthToSpace", "SpaceToDepth")(first_axis(0))
+batching_of("Identity")(on_first_input)
+lanes_of("Identity")(all_axes)
+
+
+@lanes_of(*_RESHAPING)
+def first_axis_that_stays(call: Call) -> Iterator[Lane]:
+    """Any other call is batched as well, as a view of its input."""
+    name, old, new = call.schema.name, call.shape(), call.output_shape()
+    if name == "Reshape":
+        stays = (call.content(1) or (None,))[0] in (-1, -1 if call.attr("allowzero") else 0)
+    elif name == "Flatten":
+        stays = call.attr("axis") not in (0, -len(old))
+    else:
+        stays = 0 not in call.axes(max(len(old), len(new)), np.ravel(call.get("axes") or [0]).tolist())
+    if stays and old and new and old[0] == new[0]:
+        yield Lane([0], [0])
+
+
+@batching_of("Reshape")
+def reshape_of_rows(call: Batch) -> Results:
+    return call.again(call.rows(), call.op.Concat([call.size], call.input(1), axis=0))
+
+
+@batching_of("Squeeze", "Unsqueeze")
+def ones_of_rows(call: Batch) -> Results:
+    return call.again(call.rows(), axes=call.moved("axes")) if call.sizes("axes") else None
+
+
+def _order(call: Call) -> list[int]:
+    return list(call.attr("perm") or range(len(call.shape()))[::-1])
+
+
+@gradient_of("Transpose")
+def transpose_gradient(call: Backward, dy: Operand) -> Gradients:
+    return call.op.Transpose(dy, perm=np.argsort(call.attr("perm")).tolist() if call.attr("perm") else None)
+
+
+@batching_of("Transpose")
+def transpose_of_rows(call: Batch) -> Results:
+    return call.op.Transpose(call.rows(), perm=[0, *(axis + 1 for axis in _order(call))])
+
+
+@lanes_of("Transpose")
+def transposed_axes(call: Call) -> Iterator[Lane]:
+    return (Lane([axis], [_order(call).index(axis)]) for axis in range(len(call.shape())))
+
+
+@decomposes("DepthToSpace", "SpaceToDepth")
+def blocks_by_transposing(call: Call) -> Results:
+    (batch, channels, height, width), block, result = call.shape(), call.attr("blocksize"), call.output_shape()
+    by_column = call.attr("mode") == "CRD"
+    if call.schema.name == "SpaceToDepth":
+        blocks = call.input().reshape(batch, channels, result[2], block, result[3], block)
+        return blocks.transpose(*((0, 1, 3, 5, 2, 4) if by_column else (0, 3, 5, 1, 2, 4))).reshape(*result)
+    depth = (result[1], block, block) if by_column else (block, block, result[1])
+    blocks = call.input().reshape(batch, *depth, height, width)
+    return blocks.transpose(*((0, 1, 4, 2, 5, 3) if by_column else (0, 3, 4, 1, 5, 2))).reshape(*result)

@@ -1,15 +1,18 @@
 """Ops that sample an image at other places."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from graph_builder import dims
-from graph_builder.dims import Size
+from graph_builder.dims import Size, at_least
 from graph_builder.errors import OpsetError, ShapeError, SignatureError
 from graph_builder.ops.axes import same_size
+from graph_builder.ops.by_traits import by_positions
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.changes import (
     again,
@@ -18,9 +21,26 @@ from graph_builder.ops.changes import (
     new_at,
     put,
 )
-from graph_builder.ops.registry import Results, Trait, body_of, changed_at, declare, infers
+from graph_builder.ops.composing import along, iota, move_axis, only_where, summed
+from graph_builder.ops.interpolating import tap_weights, taps_around
+from graph_builder.ops.registry import (
+    Lane,
+    Results,
+    Trait,
+    batching_of,
+    body_of,
+    changed_at,
+    declare,
+    decomposes,
+    gradient_of,
+    infers,
+    lanes_of,
+)
 from graph_builder.ops.spelling import choices, implied_before
+from graph_builder.ops.transforming import Backward, Batch, Gradients
+from graph_builder.ops.writing import Operand
 from graph_builder.schemas import history
+from graph_builder.types import is_float
 
 _COORDINATES = "coordinate_transformation_mode"
 declare(Trait.KEEPS_DIGITS, "Resize")
@@ -197,3 +217,136 @@ def resize_as_upsample(call: Call) -> Results:
     if call.schema.since > 10 or not scales or min(scales) < 1:
         return None
     return call.op.Upsample(call.input(), scales, mode=call.attr("mode"))
+
+
+def _resized_axes(call: Call) -> list[int]:
+    rank = len(call.shape())
+    return call.axes(rank, call.attr("axes") or range(rank))
+
+
+def _crops(call: Call) -> bool:
+    return bool(call.attr(_COORDINATES) == "tf_crop_and_resize")
+
+
+def _stays(call: Call, axis: int) -> bool:
+    """Whether an axis is known to be left as it is."""
+    axes, sizes = _resized_axes(call), call.sizes("sizes")
+    if axis not in axes:
+        return True
+    entry, region = axes.index(axis), known(call, "roi") if _crops(call) else [0.0] * len(axes) + [1.0] * len(axes)
+    if region is None or region[entry :: len(axes)] != [0, 1]:
+        return False
+    if sizes:
+        return (sizes[entry], call.attr("keep_aspect_ratio_policy", "stretch")) == (call.shape()[axis], "stretch")
+    return (known(call, "scales") or [0] * len(axes))[entry] == 1
+
+
+@lanes_of("Resize", "Upsample")
+def unresized_axes(call: Call) -> Iterator[Lane]:
+    axes = _resized_axes(call)
+    for axis in filter(partial(_stays, call), range(len(call.shape()))):
+        is_listed = call.sizes("sizes") and axis in axes
+        yield Lane([axis], [axis], sized_by=(call.schema.positions["sizes"], axes.index(axis)) if is_listed else None)
+
+
+@batching_of("Resize", "Upsample")
+def nearest_of_rows(call: Batch) -> Results:
+    """Runtimes interpolate only along a few axes, but find the nearest element along any."""
+    op, axes = call.op, _resized_axes(call)
+    if call.attr("mode") != "nearest":
+        return None
+    if call.schema.since >= 18:
+        return call.again(call.rows(), *call.others(), axes=[axis + 1 for axis in axes])
+    inputs, by_sizes = call.others(), bool(call.sizes("sizes"))
+    if _crops(call) or not inputs:
+        return None
+    place = call.schema.positions["sizes" if by_sizes else "scales"]
+    inputs[place - 1] = op.Concat([call.size if by_sizes else 1], call.input(place), axis=0)
+    return call.again(call.rows(), *inputs)
+
+
+@gradient_of("Resize", "Upsample")
+def nearest_gradient(call: Backward, dy: Operand) -> Gradients:
+    if call.attr("mode") != "nearest":
+        return None
+    how = call.attr(_COORDINATES, "asymmetric"), call.attr("nearest_mode", "floor")[:5]
+    scales = _scales(call)
+    if scales and _are_whole(scales) and how in _REPEATING:
+        view = [size for own, whole in zip(call.shape(), dy.shape, strict=True) for size in (own, whole // own)]
+        return [summed(dy.reshape(*view), range(1, len(view), 2), keep=False), None, None]
+    return by_positions(call, dy, extrapolation_value=None)
+
+
+_REPEATING = (("asymmetric", "floor"), ("half_pixel", "round"), ("pytorch_half_pixel", "round"))
+
+
+def _factors(call: Call) -> list[Operand]:
+    """For each of the resized axes."""
+    op, axes = call.op, _resized_axes(call)
+    if not call.sizes("sizes"):
+        scales = call.optional("scales") or op.literal(call.attr("scales"))
+        return [op.Gather(scales, entry) for entry in range(len(axes))]
+    sizes, policy = call.input("sizes").cast(TensorProto.FLOAT), call.attr("keep_aspect_ratio_policy", "stretch")
+    ratios = [op.Gather(sizes, entry) / call.shape()[axis] for entry, axis in enumerate(axes)]
+    return ratios if policy == "stretch" else [op.one("Min" if policy == "not_larger" else "Max", *ratios)] * len(axes)
+
+
+def _coordinates(call: Call, axis: int, scale: Operand) -> Operand:
+    """Where each element of the result lies in the input."""
+    op, mode, axes = call.op, call.attr(_COORDINATES, "asymmetric"), _resized_axes(call)
+    old, new = (op.literal(shape[axis], TensorProto.FLOAT) for shape in (call.shape(), call.output_shape()))
+    steps = iota(op, call.output_shape()[axis]).cast(TensorProto.FLOAT)
+    shares, centered = steps / op.Max(new - 1, 1), (steps + 0.5) / scale - 0.5
+    if _crops(call):
+        start, end = (
+            op.Gather(call.input("roi"), axes.index(axis) + side).cast(old.elem_type) for side in (0, len(axes))
+        )
+        return start * (old - 1) + op.Where(
+            new > 1, steps * (end - start) * (old - 1) / (new - 1), (end - start) * (old - 1) / 2
+        )
+    return {
+        "asymmetric": steps / scale,
+        "align_corners": shares * (old - 1),
+        "half_pixel": centered,
+        "pytorch_half_pixel": only_where(new > 1, centered),
+        "half_pixel_symmetric": centered + (old - new / scale) / 2,
+        "tf_half_pixel_for_nn": centered + 0.5,
+    }[mode]
+
+
+@decomposes("Resize", "Upsample")
+def one_axis_after_the_other(call: Call) -> Results:
+    op, x, mode = call.op, call.input(), call.attr("mode").removeprefix("bi")
+    if mode == "nearest" or not is_float(x.elem_type):
+        return None
+    outside = []
+    for axis, scale in zip(_resized_axes(call), _factors(call), strict=True):
+        if _stays(call, axis):
+            continue
+        size, places, reach = x.shape[axis], _coordinates(call, axis, scale), 1 if mode == "linear" else 2
+        if call.attr("antialias"):  # shrinking widens the filter
+            narrowing = op.Min(scale, 1)
+            indices, distances = taps_around(places, op.Ceil(reach / narrowing).cast(TensorProto.INT64))
+            distances = distances * narrowing
+        else:
+            indices, distances = taps_around(places, reach)
+        weights = tap_weights(distances, mode, call.attr("cubic_coeff_a"))
+        weights = only_where((indices > -1) & (indices < size), weights) if call.attr("exclude_outside") else weights
+        weights = (weights / summed(weights, [1])).cast(x.elem_type)
+        x = _weighted(x, axis, op.Min(op.Max(indices, 0), size - 1), weights)
+        outside += [along((places < 0) | (places > size - 1), axis, x.ndim)] if _crops(call) else []
+    for each in outside:
+        x = op.Where(each, call.attr("extrapolation_value"), x)
+    return x
+
+
+def _weighted(x: Operand, axis: int, indices: Operand, weights: Operand) -> Operand:
+    """For a short axis, one product with a matrix is faster than gathering, and so is its gradient."""
+    op, size, rest = x.op, x.shape[axis], [1] * (x.ndim - axis - 1)
+    if not at_least(_SHORT, size):
+        return summed(op.Gather(x, indices, axis=axis) * weights.reshape(*weights.shape, *rest), [axis + 1], keep=False)
+    matrix = summed(only_where(op.Equal(iota(op, size, 0, 3), indices), weights), [2], keep=False)
+    return move_axis(move_axis(x, axis, -1) @ matrix, -1, axis)
+
+
+_SHORT = 256

@@ -1,11 +1,13 @@
 """Ops that read an image at places, or in regions, that another input gives."""
 
 import math
+from collections.abc import Iterator
 
 from graph_builder.errors import OpsetError, ShapeError
 from graph_builder.ops.axes import same_size
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.registry import Results, Trait, body_of, changed_at, declare, infers
+from graph_builder.ops.interpolating import sampled
+from graph_builder.ops.registry import Lane, Results, Trait, body_of, changed_at, declare, decomposes, infers, lanes_of
 from graph_builder.ops.sizing import target_sizes
 from graph_builder.ops.spelling import choices, implied_before, respells
 
@@ -71,3 +73,30 @@ def roi_align(call: Call) -> Fact:
     same_size([4, corners], "the 4 coordinates of a region and the last size of rois")
     regions = same_size([regions, *call.ranked("batch_indices", 1)], "the numbers of rois and of batch_indices")
     return call.result([regions, x[1], call.attr("output_height"), call.attr("output_width")])
+
+
+@lanes_of("GridSample")
+def images_channels_and_points(call: Call) -> Iterator[Lane]:
+    yield from (Lane([0, 0], [0]), Lane([1], [1]), Lane([None, 1], [2]))
+
+
+@decomposes("GridSample")
+def grid_sample_by_gathering(call: Call) -> Results:
+    op, x, grid, aligned = call.op, call.input(), call.input(1), bool(call.attr("align_corners"))
+    grid = grid.reshape(x.shape[0], math.prod(grid.shape[1:-1]), x.ndim - 2).cast(x.elem_type)
+    places = []
+    for axis, size in enumerate(x.shape[2:]):
+        share = (op.Gather(grid, x.ndim - 3 - axis, axis=2) + 1) / 2
+        places.append(share * (size - 1) if aligned else share * size - 0.5)
+    mode = call.attr("mode").removeprefix("bi")
+    return sampled(x, places, mode, call.attr("padding_mode"), aligned).reshape(*call.output_shape())
+
+
+@lanes_of("AffineGrid")
+def transformations(call: Call) -> Iterator[Lane]:
+    yield Lane([0], [0], sized_by=(1, 0))
+
+
+@lanes_of("RoiAlign")
+def channels_and_regions(call: Call) -> Iterator[Lane]:
+    yield from (Lane([1], [1]), Lane([None, 0, 0], [0]))

@@ -1,16 +1,33 @@
 """Ops of signal processing whose inputs give the sizes of their results."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from onnx import TensorProto
 
 from graph_builder.dims import at_least, differ
 from graph_builder.errors import OutOfRangeError, ShapeError
+from graph_builder.ops.accumulating import from_zero
 from graph_builder.ops.axes import Sizes
+from graph_builder.ops.by_traits import first_axis, lanes_at
 from graph_builder.ops.call import Call, Fact, UnknownError
-from graph_builder.ops.registry import Results, body_of, changed_at, infers
+from graph_builder.ops.composing import along, iota, sliced
+from graph_builder.ops.registry import (
+    Lane,
+    Results,
+    Trait,
+    batching_of,
+    body_of,
+    changed_at,
+    declare,
+    decomposes,
+    gradient_of,
+    infers,
+    lanes_of,
+)
 from graph_builder.ops.spelling import implied_before
+from graph_builder.ops.transforming import Backward, Batch, Gradients
 from graph_builder.ops.writing import Operand
 
 implied_before("HammingWindow", alpha=25 / 46, beta=21 / 46)
@@ -79,3 +96,68 @@ def mel_weights(call: Call) -> Fact:
     length = call.scalar("dft_length")
     bins = None if length is None else length // 2 + 1
     return call.result([bins, call.scalar("num_mel_bins")], elem_type=call.attr("output_datatype"))
+
+
+declare(Trait.FLAT, "MelWeightMatrix")
+lanes_of("STFT")(first_axis(0))
+
+
+def _signal_axis(call: Call) -> int | Operand:
+    try:
+        return call.axis(len(call.shape()), call.get("axis", -2))
+    except UnknownError:
+        return from_zero(call.input("axis"), len(call.shape()))
+
+
+@batching_of("DFT")
+def transform_of_rows(call: Batch) -> Results:
+    return call.again(call.rows(), call.optional("dft_length"), axis=_signal_axis(call) + 1)
+
+
+@lanes_of("DFT")
+def beside_the_signal(call: Call) -> Iterator[Lane]:
+    rank = len(call.shape())
+    return lanes_at(call, (axis for axis in range(rank - 1) if axis != call.axis(rank, call.get("axis", -2))))
+
+
+@gradient_of("DFT")
+def adjoint_transform(call: Backward, dy: Operand) -> Gradients:
+    op, x, axis, inverse = call.op, call.input(), _signal_axis(call), call.attr("inverse")
+    is_real_inverse = inverse and call.attr("onesided")
+
+    def size_of(tensor: Operand) -> Operand:
+        return op.literal(tensor.shape[axis]) if isinstance(axis, int) else op.Gather(op.Shape(tensor), axis)
+
+    def fitted(tensor: Operand, size: Operand) -> Operand:
+        if isinstance(axis, int) and size.value.content == (tensor.shape[axis],):
+            return tensor
+        return op.Pad(tensor, [0, size - size_of(tensor)], None, [axis])
+
+    length = (
+        size_of(dy)
+        if is_real_inverse
+        else (call.optional("dft_length") or size_of(x)).cast(TensorProto.INT64).reshape()
+    )
+    dx = op.DFT(fitted(dy, length), axis=axis, inverse=int(not inverse), onesided=int(is_real_inverse))
+    dx = dx / length.cast(x.elem_type) if inverse else dx * length.cast(x.elem_type)
+    if is_real_inverse:  # all but the first frequency and the middle one stand for their mirror images too
+        bins = op.Range(0, length / 2 + 1, 1)
+        counts = ((bins > 0) & (bins * 2 < length)).cast(x.elem_type) + 1
+        dx = dx * op.Reshape(counts, op.Where(op.Equal(iota(op, x.ndim), axis), -1, 1))
+    dx = fitted(dx, size_of(x))
+    return sliced(dx, -1, 0, x.shape[-1])
+
+
+@decomposes("STFT")
+def transforms_of_frames(call: Call) -> Results:
+    op, signal, window = call.op, call.input(), call.optional("window")
+    signal = signal.reshape(*signal.shape, 1) if signal.ndim == 2 else signal
+    within = (
+        iota(op, window.shape[0])
+        if window
+        else op.Range(0, call.input("frame_length").cast(TensorProto.INT64).reshape(), 1)
+    )
+    step = call.input("frame_step").cast(TensorProto.INT64).reshape()
+    starts = op.Range(0, signal.shape[1] - op.Size(within) + 1, step)
+    frames = op.Gather(signal, along(starts, 0, 2) + within, axis=1)
+    return op.DFT(frames * along(window, 0, 2) if window else frames, axis=2, onesided=call.attr("onesided"))

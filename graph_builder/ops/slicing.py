@@ -1,16 +1,32 @@
 """Slice, whose lengths are worked out for symbolic sizes and bounds too."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from graph_builder import dims
 from graph_builder.dims import Size, at_least, maximum, minimum
 from graph_builder.errors import OpsetError, ShapeError
 from graph_builder.ops.axes import same_size
+from graph_builder.ops.by_traits import lanes_at
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.changes import axes_from_the_front, new_at, put
-from graph_builder.ops.registry import Results, Trait, computes, declare, infers
+from graph_builder.ops.composing import framed, full, iota, typed
+from graph_builder.ops.registry import (
+    Lane,
+    Results,
+    Trait,
+    batching_of,
+    computes,
+    declare,
+    gradient_of,
+    infers,
+    lanes_of,
+)
+from graph_builder.ops.transforming import Backward, Batch, Gradients
+from graph_builder.ops.writing import Operand
 from graph_builder.types import Array
 
 FAR = 2**31 - 1  # a bound from here on means "to the end", since no symbolic axis is taken to be longer
@@ -101,3 +117,43 @@ def steps_by_gathering(call: Call) -> Results:
         else:
             raise OpsetError("steps along an axis of unknown size need opset 10.")
     return x
+
+
+def _sliced_axes(call: Call) -> list[int]:
+    return call.axes(len(call.shape()), call.get("axes") or range(len(call.sizes("starts") or ())))
+
+
+@gradient_of("Slice")
+def slice_gradient(call: Backward, dy: Operand) -> Gradients:
+    op, shape, axes = call.op, call.shape(), _sliced_axes(call)
+    firsts, steps = call.sizes("starts") or (), call.sizes("steps") or (1,) * len(axes)
+    starts: list[Size] = [0] * len(shape)
+    for entry, (axis, first, step) in enumerate(zip(axes, firsts, steps, strict=True)):
+        size, length = shape[axis], dy.shape[axis]
+        if step == 1 and first is not None and (at_least(first, 0) or at_least(-1, first)):
+            starts[axis] = minimum(first, size) if at_least(first, 0) else maximum(first + size, 0)
+            continue
+        # Each element takes its gradient from the place that it went to, or from a 0 in front.
+        start, end, stride = (_entry(call, name, entry) for name in ("starts", "ends", "steps"))
+        taken = typed(op.Slice(iota(op, size), start, end, None, stride), [length])
+        places = op.ScatterElements(full(op, [size], 0, TensorProto.INT64), taken, iota(op, length) + 1)
+        led = framed(dy, [1, *[0] * (len(shape) - axis - 1)], [length + 1, *dy.shape[axis + 1 :]])
+        dy = op.Gather(led, places, axis=axis)
+    return framed(dy, starts, shape)
+
+
+def _entry(call: Call, name: str, index: int) -> Operand | list[int] | None:
+    if name in call.attrs:
+        return [call.attrs[name][index]]
+    return call.op.Gather(call.input(name), [index]) if call.operand(name) else None
+
+
+@batching_of("Slice")
+def slice_of_rows(call: Batch) -> Results:
+    axes = call.moved("axes") if call.sizes("axes") else [axis + 1 for axis in _sliced_axes(call)]
+    return call.again(call.rows(), *call.others()[:2], axes=axes, steps=call.optional("steps"))
+
+
+@lanes_of("Slice")
+def unsliced_axes(call: Call) -> Iterator[Lane]:
+    return lanes_at(call, (axis for axis in range(len(call.shape())) if axis not in _sliced_axes(call)))

@@ -1,10 +1,12 @@
 """Softmax and its kin."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from graph_builder.dims import Size
+from graph_builder.ops.by_traits import lanes_at
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.changes import (
     again,
@@ -12,7 +14,22 @@ from graph_builder.ops.changes import (
     new_at,
     reshape_exactly,
 )
-from graph_builder.ops.registry import Results, Trait, changed_at, computes, costs, declare, infers
+from graph_builder.ops.composing import only_where, summed
+from graph_builder.ops.registry import (
+    Lane,
+    Results,
+    Trait,
+    changed_at,
+    computes,
+    costs,
+    declare,
+    decomposes,
+    gradient_of,
+    infers,
+    lanes_of,
+)
+from graph_builder.ops.transforming import Backward, Gradients
+from graph_builder.ops.writing import Operand
 from graph_builder.types import Array
 
 _KINDS = ("Softmax", "LogSoftmax", "Hardmax")
@@ -57,3 +74,42 @@ def one_axis_or_all_from_it(call: Call) -> Results:
     perm = list(range(len(call.shape())))
     perm[axis], perm[-1] = perm[-1], perm[axis]
     return again(call, x.transpose(*perm), axis=len(perm) - 1).transpose(*perm)
+
+
+def _normalized_axes(call: Call) -> list[int]:
+    """Before opset 13 they are all from `axis` on."""
+    axis = call.attr("axis")
+    return (
+        [axis]
+        if call.schema.since >= 13 or axis == -1
+        else list(range(call.axis(len(call.shape())), len(call.shape())))
+    )
+
+
+@lanes_of(*_KINDS)
+def beside_the_normalized_axes(call: Call) -> Iterator[Lane]:
+    rank = len(call.shape())
+    return lanes_at(call, (axis for axis in range(rank) if axis not in call.axes(rank, _normalized_axes(call))))
+
+
+declare(Trait.FLAT, "Hardmax")
+
+
+@gradient_of("Softmax")
+def softmax_gradient(call: Backward, dy: Operand) -> Gradients:
+    y = call.output()
+    # Attention lets a row that is all masked become NaN, and then puts zeros in its place.
+    y = call.op.Where(call.op.IsNaN(y), 0, y) if call.is_selected else y
+    return y * (dy - summed(dy * y, _normalized_axes(call)))
+
+
+@gradient_of("LogSoftmax")
+def log_softmax_gradient(call: Backward, dy: Operand) -> Gradients:
+    return dy - call.op.Exp(call.output()) * summed(dy, _normalized_axes(call))
+
+
+@decomposes("LpNormalization")
+def divided_by_the_norm(call: Call) -> Results:
+    op, x = call.op, call.input()
+    norm = op.one(f"ReduceL{call.attr('p')}", x, axes=[call.attr("axis")])
+    return only_where(norm > 0, x / norm)

@@ -1,9 +1,13 @@
 """Ops on strings."""
 
+from collections.abc import Iterator
+
 from graph_builder.ops.axes import broadcast_shapes
+from graph_builder.ops.by_traits import lanes_at, on_broadcast_inputs, on_first_input
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.registry import infers
+from graph_builder.ops.registry import Lane, Results, batching_of, infers, lanes_of
 from graph_builder.ops.spelling import choices
+from graph_builder.ops.transforming import Batch
 
 choices("case_change_action", "NONE LOWER UPPER", "StringNormalizer")
 
@@ -21,3 +25,17 @@ def string_split(call: Call) -> list[Fact]:
 @infers("RegexFullMatch")
 def one_answer_for_each(call: Call) -> Fact:
     return call.result(call.shape())
+
+
+batching_of("RegexFullMatch")(on_first_input)
+batching_of("StringConcat")(on_broadcast_inputs)
+
+
+@lanes_of("TfIdfVectorizer")
+def documents(call: Call) -> Iterator[Lane]:
+    return lanes_at(call, range(len(call.shape()) - 1))
+
+
+@batching_of("TfIdfVectorizer")
+def one_document_for_each_row(call: Batch) -> Results:
+    return on_first_input(call) if len(call.shape()) == 1 else None

@@ -1,12 +1,15 @@
 """The window that a convolution or a pool slides over its input."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from graph_builder.dims import Size, at_least, minimum
-from graph_builder.errors import ShapeError
+from graph_builder.dims import Size, at_least, maximum, minimum
+from graph_builder.errors import ShapeError, UnsupportedError
 from graph_builder.ops.axes import Sizes
 from graph_builder.ops.call import Call
+from graph_builder.ops.composing import framed, iota, typed
+from graph_builder.ops.writing import Operand
 
 AUTO_PADS = "NOTSET SAME_UPPER SAME_LOWER VALID"
 
@@ -52,3 +55,69 @@ def positions(call: Call, window: Window) -> Size | None:
     inside = minimum(plain, (size + before - 1) // stride + 1)  # a window cannot start past the input
     # Before opset 22 onnx's inference counts such a window, so that its checker would refuse the true size.
     return None if call.schema.since < 22 and isinstance(inside, int) and inside != plain else inside
+
+
+class Geometry(NamedTuple):
+    """Where the windows lie, with an entry for each spatial axis. The first starts `befores` ahead of the input."""
+
+    kernel: Sequence[Size]
+    strides: Sequence[int]
+    dilations: Sequence[int]
+    befores: Sequence[Size]
+
+    @property
+    def reaches(self) -> list[Size]:
+        return [(size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations, strict=True)]
+
+    def spans(self, counts: Sequence[Size]) -> list[Size]:
+        """From the start of the first window to the end of the last."""
+        return [(count - 1) * s + reach for count, s, reach in zip(counts, self.strides, self.reaches, strict=True)]
+
+
+def geometry_of(call: Call, kernel: Sequence[Size], sizes: Sequence[Size], counts: Sequence[Size]) -> Geometry:
+    """For `counts` windows over an input of these sizes."""
+    rank, mode = len(sizes), call.attr("auto_pad", "NOTSET")
+    pads = (mode != "VALID" and call.attr("pads")) or (0,) * rank
+    geometry = Geometry(kernel, call.attr("strides") or (1,) * rank, call.attr("dilations") or (1,) * rank, pads[:rank])
+    if not mode.startswith("SAME") and not call.attr("output_shape"):
+        return geometry
+    if call.schema.name.endswith("Pool") and set(geometry.dilations) != {1}:
+        raise UnsupportedError("runtimes disagree on its padding, given auto_pad and dilations. Give it pads.")
+    extras = zip(geometry.spans(counts), call.attr("output_padding") or (0,) * rank, sizes, strict=True)
+    totals = [maximum(span + more - size, 0) for span, more, size in extras]
+    return geometry._replace(befores=[total // 2 if mode == "SAME_UPPER" else total - total // 2 for total in totals])
+
+
+def convolved(x: Operand, w: Operand, geometry: Geometry, counts: Sequence[Size], group: int = 1) -> Operand:
+    """A convolution with exactly this many windows."""
+    spans = geometry.spans(counts)
+    afters = [span - before - size for span, before, size in zip(spans, geometry.befores, x.shape[2:], strict=True)]
+    # What is left over at the end does no harm, as long as no further window fits into it.
+    pads = [
+        *geometry.befores,
+        *(0 if at_least(0, a) and at_least(a + s, 1) else a for a, s in zip(afters, geometry.strides, strict=True)),
+    ]
+    if not all(isinstance(amount, int) and amount >= 0 for amount in pads):
+        x, pads = framed(x, geometry.befores, spans), [0] * len(pads)
+    y = x.op.Conv(x, w, strides=geometry.strides, dilations=geometry.dilations, pads=pads, group=group)
+    return typed(y, (x.shape[0], w.shape[0], *counts))
+
+
+def spread_windows(y: Operand, w: Operand, geometry: Geometry, sizes: Sequence[Size], group: int = 1) -> Operand:
+    """The adjoint of `convolved`: each result goes back to the places of its window, in an input of these sizes."""
+    op, spans, rank = y.op, geometry.spans(y.shape[2:]), len(sizes)
+    afters = [span - before - size for span, before, size in zip(spans, geometry.befores, sizes, strict=True)]
+    write = partial(op.ConvTranspose, y, w, strides=geometry.strides, dilations=geometry.dilations, group=group)
+    numbers = [each for each in (*geometry.befores, *afters) if isinstance(each, int)]
+    if len(numbers) == 2 * rank and all(after > -s for after, s in zip(numbers[rank:], geometry.strides, strict=True)):
+        return write(pads=[max(each, 0) for each in numbers], output_padding=[max(-each, 0) for each in numbers[rank:]])
+    return framed(write(), [-before for before in geometry.befores], sizes)
+
+
+def patches(x: Operand, geometry: Geometry, counts: Sequence[Size]) -> Operand:
+    """The elements of each window, with the shape [batch, channels, *kernel, *counts]."""
+    op, rank = x.op, len(counts)
+    x = framed(x, geometry.befores, geometry.spans(counts))
+    for axis, (size, stride, dilation, count) in enumerate(zip(*geometry[:3], counts, strict=True)):
+        x = op.Gather(x, iota(op, size, 0, 2) * dilation + iota(op, count) * stride, axis=2 + 2 * axis)
+    return x.transpose(0, 1, *range(2, 2 + 2 * rank, 2), *range(3, 2 + 2 * rank, 2))

@@ -19,16 +19,16 @@ from graph_builder.types import TensorType, Type
 
 def writer_for(draft: Draft) -> Writer:
     """It reads each call as the opsets from 13 on mean it, and writes what the draft's opset has for that."""
-    return _DraftWriter(draft)
+    return DraftWriter(draft)
 
 
 def draft_of(call: Call) -> Draft:
     """What a call writes to, for a part that was written with Vars."""
-    assert isinstance(call.writer, _DraftWriter)
+    assert isinstance(call.writer, DraftWriter)
     return call.writer.draft
 
 
-class _DraftWriter:
+class DraftWriter:
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
 

@@ -1,0 +1,159 @@
+"""The gradients, batching rules and lanes that follow from an operator's traits. Families also use them by name."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from onnx import TensorProto
+
+from graph_builder import targets
+from graph_builder.dims import Size
+from graph_builder.ops.accumulating import add_flat
+from graph_builder.ops.call import Call
+from graph_builder.ops.composing import iota, sliced, typed
+from graph_builder.ops.registry import Lane, Lanes, Operator, Results, Trait, Transform
+from graph_builder.ops.transforming import Backward, Batch, Gradients
+from graph_builder.ops.writing import Operand
+
+_NUMBERING = (TensorProto.INT64, TensorProto.INT32, TensorProto.DOUBLE)
+
+
+def reshaped_back(call: Backward, dy: Operand) -> Gradients:
+    x = call.input()
+    return call.op.Reshape(dy, call.op.Shape(x), allowzero=1) if x.value.shape is None else dy.reshape(*x.shape)
+
+
+def by_positions(call: Backward, dy: Operand, *more: Operand | None, **changed: object) -> Gradients:
+    """An operator that only moves data is run on its elements' numbers, and so tells where each result came from."""
+    if more:
+        return None
+    op, schema, inputs = call.op, call.schema, call.others(0)
+    variable = schema.output(0).variable
+    exact = next((each for each in _NUMBERING if targets.runs(schema, {variable: each})), TensorProto.INT64)
+    starts: dict[int, Size] = {}
+    total: Size = 1  # the number 0 is left for the zeros that the operator fills in
+    for index, x in enumerate(inputs):
+        if x is not None and schema.input(index).variable == variable:
+            starts[index], count = total, math.prod(x.shape)
+            inputs[index] = (iota(op, count) + total).reshape(*x.shape).cast(exact)
+            total += count
+    sources = typed(call.again(*inputs, **changed)[0], dy.shape).cast(TensorProto.INT64)
+    sums = add_flat([total], sources, dy)
+    return [
+        sliced(sums, 0, starts[index], math.prod(call.shape(index))).reshape(*call.shape(index))
+        if index in starts and call.wants(index)
+        else None
+        for index in range(len(inputs))
+    ]
+
+
+def on_first_input(call: Batch) -> Results:
+    """For an operator that takes any number of leading axes as they come."""
+    return call.again(call.rows(), *call.others())
+
+
+def on_broadcast_inputs(call: Batch) -> Results:
+    if "axis" in call.attrs:  # before opset 7, that said how to broadcast
+        return None
+    rank = len(call.output_shape())
+    return call.again(*(call.aligned(index, rank) for index in range(len(call.inputs))))
+
+
+def _data_count(call: Call) -> int:
+    return len(call.inputs) if call.schema.input(0).variadic else 1
+
+
+def on_next_axis(call: Batch) -> Results:
+    data = [call.rows(index) for index in range(_data_count(call))]
+    return call.again(*data, *call.others(len(data)), axis=call.moved())
+
+
+def reduced_axes(call: Call) -> list[int]:
+    """Raises `UnknownError` if they are computed when the model runs."""
+    rank = len(call.shape())
+    given = call.get("axes") if call.sizes("axes") else ()
+    if not np.size(given):
+        return [] if call.attr("noop_with_empty_axes") else list(range(rank))
+    return sorted({call.axis(rank, axis) for axis in np.ravel(given).tolist()})
+
+
+def reducing_rows(call: Batch) -> Results:
+    if call.sizes("axes"):
+        return call.again(call.rows(), axes=call.moved("axes"))
+    if axes := reduced_axes(call):
+        return call.again(call.rows(), axes=[axis + 1 for axis in axes])
+    return call.again(call.op.Unsqueeze(call.rows(), [0]), axes=[0], keepdims=0)
+
+
+def lanes_at(call: Call, axes: Iterable[int], inputs: int = 1) -> Iterator[Lane]:
+    """Axes that have the same place in the first inputs and in all outputs."""
+    return (Lane([axis] * inputs, [axis] * call.count) for axis in axes)
+
+
+def all_axes(call: Call) -> Iterator[Lane]:
+    return lanes_at(call, range(len(call.shape())))
+
+
+def leading_axes(call: Call) -> Iterator[Lane]:
+    """For an operator on matrices."""
+    return lanes_at(call, range(len(call.shape()) - 2))
+
+
+def first_axis(*names: int | str) -> Lanes:
+    """For an operator whose outputs, and these of its inputs, start with a batch axis."""
+
+    def lanes(call: Call) -> Iterator[Lane]:
+        indices = {call.schema.positions.get(name) if isinstance(name, str) else name for name in names}
+        yield Lane([0 if index in indices else None for index in range(len(call.inputs))], [0] * call.count)
+
+    return lanes
+
+
+def broadcast_axes(call: Call) -> Iterator[Lane]:
+    rank, ranks = len(call.output_shape()), [len(shape) for shape in call.shapes()]
+    for axis in range(rank) if "axis" not in call.attrs else ():
+        yield Lane([axis - rank + own for own in ranks], [axis], broadcasts=range(len(ranks)))
+
+
+def _beside(call: Call, busy: Sequence[int], inputs: int) -> Iterator[Lane]:
+    rank = len(call.shape())
+    for axis in range(rank):
+        if axis not in busy:
+            dropped = 0 if len(call.output_shape()) == rank else sum(each < axis for each in busy)
+            yield Lane([axis] * inputs, [axis - dropped] * call.count)
+
+
+def other_axes(call: Call) -> Iterator[Lane]:
+    return _beside(call, [call.axis(len(call.shape()))], _data_count(call))
+
+
+def unreduced_axes(call: Call) -> Iterator[Lane]:
+    return _beside(call, reduced_axes(call), 1)
+
+
+_GRADIENTS: dict[Trait, Transform] = {Trait.RESHAPES: reshaped_back, Trait.MOVES: by_positions}
+_BATCHING: dict[Trait, Transform] = {
+    Trait.UNARY: on_first_input,
+    Trait.BROADCASTS: on_broadcast_inputs,
+    Trait.REDUCES: reducing_rows,
+    Trait.ALONG_AXIS: on_next_axis,
+}
+_LANES: dict[Trait, Lanes] = {
+    Trait.UNARY: all_axes,
+    Trait.BROADCASTS: broadcast_axes,
+    Trait.REDUCES: unreduced_axes,
+    Trait.ALONG_AXIS: other_axes,
+}
+
+
+def gradient_rules(entry: Operator) -> list[Transform]:
+    """The operator's own, and then those of its traits."""
+    return [*filter(None, [entry.gradient]), *(rule for trait, rule in _GRADIENTS.items() if entry.traits & trait)]
+
+
+def batching_rule(entry: Operator) -> Transform | None:
+    return entry.batching or next((rule for trait, rule in _BATCHING.items() if entry.traits & trait), None)
+
+
+def lanes_rule(entry: Operator) -> Lanes | None:
+    return entry.lanes or next((rule for trait, rule in _LANES.items() if entry.traits & trait), None)

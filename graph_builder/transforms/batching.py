@@ -1,0 +1,154 @@
+"""Walks the nodes that compute one row, and writes nodes that compute all rows at once.
+
+A node is batched by its rule or through one of its lanes, whichever moves less data. Failing that, it is written out
+in simpler operators, and failing that too, it runs in a loop.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+from graph_builder.dims import Dim
+from graph_builder.errors import OpsetError, UnsupportedError
+from graph_builder.ir.graph import Graph
+from graph_builder.ir.node import Node
+from graph_builder.ir.traversal import ancestry, reads
+from graph_builder.ir.value import OMITTED, Value
+from graph_builder.ops.by_traits import batching_rule, lanes_rule
+from graph_builder.ops.call import UnknownError
+from graph_builder.ops.registry import Trait, has, operator
+from graph_builder.ops.slicing import FAR
+from graph_builder.ops.transforming import Batch
+from graph_builder.schemas import is_defined_by_user
+from graph_builder.transforms.batch_values import BatchValues, Uneven, Where
+from graph_builder.transforms.batching_control import CONTROL_BATCHING
+from graph_builder.transforms.dependence import control_kind, random_part
+from graph_builder.transforms.lanes import best_folding, fold
+from graph_builder.transforms.replaying import Replay, written_out
+from graph_builder.transforms.rows import Rows
+from graph_builder.transforms.writing import listed, naming
+from graph_builder.types import TensorType
+
+
+def batch_graph(batch: BatchValues, graph: Graph, outputs: Sequence[Value]) -> None:
+    """Batches the nodes that the outputs need. The graph's inputs must be known."""
+    for value in outputs:
+        if value.graph is graph and not value.is_needed():  # rules ask whether an optional output is needed
+            graph.outputs.add(value)
+    nodes, sources = ancestry(outputs, Where(lambda value: value.graph is not graph))
+    for value in sources:
+        if value.graph is graph and value.tensor and value not in batch.known:
+            batch.known[value] = batch.bench.emitter.constant(value.tensor)
+    for node in graph.in_order(nodes):
+        with naming(node, "batched"):
+            _node(batch, node)
+
+
+def _node(batch: BatchValues, node: Node) -> None:
+    emitter, read = batch.bench.emitter, reads(node)
+    if not any(map(batch.is_batched, read)) and not random_part(emitter.model, node):  # each row draws its own numbers
+        replay = Replay(batch.bench, {value: batch.shared(value).value for value in read})
+        batch.copies[node] = copy = replay.node(node)
+        for old, new in zip(node.outputs, copy.outputs, strict=True):
+            batch.share(old, batch.bench.op.wrap(new))
+        return
+    if problem := emitter.inference.problems.get(node):
+        raise problem
+    uneven = {value: found for value in read if isinstance(found := batch.known.get(value), Uneven)}
+    if not uneven and _directly(batch, node):
+        return
+    # What reads a sequence may be written as reading the tensors that the sequence was made of.
+    if not any(isinstance(value.type, TensorType) for value in uneven) and _by_parts(batch, node):
+        return
+    outputs = [value for value in node.outputs if not value.flags & OMITTED]
+    mark = next(iter(uneven.values()), Uneven(node))
+    batch.known.update(dict.fromkeys(outputs, mark))
+    sizes = [item for value in outputs for item in value.content or () if isinstance(item, Dim)]
+    if batch.bench.knows(sizes) and all(batch.bench.knows(value.shape) for value in outputs):
+        batch.loop(outputs, mark.cause)
+
+
+def _directly(batch: BatchValues, node: Node) -> bool:
+    bench = batch.bench
+    if kind := control_kind(node):
+        return bool(bench.attempt(partial(CONTROL_BATCHING[kind], batch, node, batch_graph), UnknownError))
+    arguments, entry = bench.arguments(node), operator(node.domain, node.op_type)
+    if arguments is None or node.subgraphs:
+        return False
+    call, result = Batch(**arguments, batcher=batch), node.outputs[0]
+    if has(node, Trait.MEASURES):
+        _measure(batch, call)
+        return True
+    batched = {i: rows for i, value in enumerate(node.inputs) if isinstance(rows := batch.known.get(value), Rows)}
+    lanes, rule = lanes_rule(entry), batching_rule(entry)
+    folding = best_folding(call, lanes, batched) if lanes and batched else None
+    is_view = has(node, Trait.RESHAPES) and 0 in batched and bench.knows(reads(node)[0].shape)
+    if is_view and bench.knows(result.shape):
+        batch.known[result] = batched[0].as_value(result)
+        if batch.folds and folding and folding.cost == 0:
+            fold(batch, node, call, folding)
+        return True
+    stacking = sum(rows.cost(rows.form_at(0)) for rows in batched.values())
+    if rule and (folding is None or folding.cost >= stacking + batch.folds):
+        results = listed(bench.attempt(partial(rule, call), UnknownError, OpsetError))
+        for value, tensor in zip(node.outputs, results, strict=False):
+            batch.bind(value, tensor)
+        if results:
+            return True
+    if folding:
+        fold(batch, node, call, folding)
+    return folding is not None
+
+
+def _measure(batch: BatchValues, call: Batch) -> None:
+    """All rows have one shape, and so they share the result."""
+    op, result = call.op, call.outputs[0]
+    if result.content is not None and batch.bench.knows(result.content):
+        batch.known[result] = op.literal(list(result.content) if result.shape else result.content[0]).value
+    else:
+        batch.share(result, call.again(op.Expand(False, op.Slice(op.Shape(call.rows()), [1], [FAR])))[0])
+
+
+def _by_parts(batch: BatchValues, node: Node) -> bool:
+    bench, emitter = batch.bench, batch.bench.emitter
+    assert node.graph is not None
+    with emitter.cursor.at(node.graph):
+        parts = emitter.new_subgraph("parts")
+    try:
+        with emitter.inside(parts):
+            results = bench.attempt(lambda: written_out(bench, node, node.inputs), UnsupportedError, OpsetError)
+        found = {value: result for value, result in zip(node.outputs, results or (), strict=False) if result}
+        if not found or any(value.is_needed() and value not in found for value in node.outputs):
+            return False
+        if operator(node.domain, node.op_type).gradient and is_defined_by_user(node.domain, node.op_type):
+            return _keeping_the_call(batch, node, parts)
+        batch_graph(batch, parts, list(found.values()))
+        for value, result in found.items():
+            _alias(batch, node, value, result)
+        return True
+    finally:
+        parts.discard()
+
+
+def _alias(batch: BatchValues, node: Node, value: Value, result: Value) -> None:
+    found = batch.known.get(result, result)
+    if isinstance(found, Uneven):
+        batch.known[value] = Uneven(node)
+    elif isinstance(found, Value):
+        batch.share(value, batch.bench.op.wrap(found))
+    elif batch.bench.knows(value.shape) and result.shape is not None:
+        batch.known[value] = found.as_value(value)
+    else:
+        batch.bind(value, batch.stacked(result))
+
+
+def _keeping_the_call(batch: BatchValues, node: Node, parts: Graph) -> bool:
+    """Written out, a user's operator would lose its own gradient. One that works on each element need not be."""
+    arguments, shapes = batch.bench.arguments(node), {value and value.shape for value in (*node.inputs, *node.outputs)}
+    if arguments is None or len(shapes) > 1 or None in shapes:
+        return False
+    if not all(has(part, Trait.UNARY | Trait.BROADCASTS) for part in parts):
+        return False
+    call = Batch(**arguments, batcher=batch)
+    for value, result in zip(node.outputs, call.again(*map(call.rows, range(len(node.inputs)))), strict=True):
+        batch.bind(value, result)
+    return True

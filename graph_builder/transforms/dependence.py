@@ -1,0 +1,103 @@
+"""Which values depend on given ones, through branches and around loops."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+
+from graph_builder.ir.graph import Graph
+from graph_builder.ir.model import Model
+from graph_builder.ir.node import Node
+from graph_builder.ir.traversal import reads
+from graph_builder.ir.value import Value
+from graph_builder.ops.randomness import draws
+from graph_builder.schemas import canonical_domain
+
+
+def control_kind(node: Node) -> str:
+    """ "If", "Loop" or "Scan" for one of those, and nothing for any other node."""
+    is_control = node.subgraphs and not canonical_domain(node.domain) and node.op_type in ("If", "Loop", "Scan")
+    return node.op_type if is_control else ""
+
+
+def state_count(scan: Node) -> int:
+    return len(scan.attrs["body"].inputs) - int(scan.attrs["num_scan_inputs"])
+
+
+def in_order(nodes: Iterable[Node]) -> list[Node]:
+    """Nodes of graphs that lie one within the other, as they stand there, and the outer ones first."""
+    groups: dict[Graph, list[Node]] = {}
+    for node in nodes:
+        assert node.graph is not None
+        groups.setdefault(node.graph, []).append(node)
+    graphs = sorted(groups, key=lambda graph: sum(map(graph.is_within, groups)))
+    return [node for graph in graphs for node in graph.in_order(groups[graph])]
+
+
+def random_part(model: Model, node: Node) -> Node | None:
+    """A node that draws random numbers: this one, or one in its subgraphs or its function."""
+    if draws(node):
+        return node
+    graphs: list[Graph] = [*node.subgraphs, *filter(None, [model.callee(node)])]
+    return next(filter(None, (random_part(model, inner) for graph in graphs for inner in graph)), None)
+
+
+class Dependence(ABC):
+    """A set of values that grows as nodes are visited in their order."""
+
+    def __init__(self, sources: Iterable[Value]) -> None:
+        self._reached: set[Value | None] = set(sources)
+
+    def __contains__(self, value: Value | None) -> bool:
+        return value in self._reached
+
+    @abstractmethod
+    def passes(self, node: Node, is_fed: bool) -> bool:
+        """Whether the outputs of a node depend on the sources, given whether anything that it reads does."""
+
+    def takes(self, value: Value) -> bool:
+        return True
+
+    def reach(self, value: Value) -> bool:
+        """Says whether the value is new."""
+        is_new = value not in self._reached and self.takes(value)
+        if is_new:
+            self._reached.add(value)
+        return is_new
+
+    def visit(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            kind = control_kind(node)
+            if kind == "If":
+                for branch in node.subgraphs:
+                    self.visit(branch)
+                    self._follow(branch.outputs, node.outputs, node.inputs[0] in self)
+            elif kind == "Loop":
+                self._loop(node)
+            elif kind == "Scan" and len(node.inputs) == len(node.attrs["body"].inputs):
+                self._scan(node)
+            elif self.passes(node, any(value in self._reached for value in reads(node))):
+                for value in node.outputs:
+                    self.reach(value)
+
+    def _follow(self, sources: Sequence[Value | None], targets: Sequence[Value], always: bool = False) -> bool:
+        pairs = zip(sources, targets, strict=False)
+        return sum(self.reach(target) for source, target in pairs if always or source in self) > 0
+
+    def _loop(self, node: Node) -> None:
+        body: Graph = node.attrs["body"]
+        carried = body.inputs[2:]
+        self._follow(node.inputs[2:], carried)
+        while True:
+            self.visit(body)
+            decides_trips = any(value in self for value in (*node.inputs[:2], body.outputs[0]))
+            if not self._follow(body.outputs[1:], carried, decides_trips):
+                break
+        self._follow([*carried, *body.outputs[1 + len(carried) :]], node.outputs, decides_trips)
+
+    def _scan(self, node: Node) -> None:
+        body: Graph = node.attrs["body"]
+        states = body.inputs[: state_count(node)]
+        self._follow(node.inputs, body.inputs)
+        self.visit(body)
+        while self._follow(body.outputs, states):
+            self.visit(body)
+        self._follow([*states, *body.outputs[len(states) :]], node.outputs)

@@ -1,0 +1,148 @@
+"""Gives a batch axis to a model that was made for one row."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from graph_builder.dims import Dim, symbols_of
+from graph_builder.emit.emitter import Emitter
+from graph_builder.errors import GraphError, OutOfRangeError, ShapeError, SignatureError, some_of, suggestion
+from graph_builder.ir.copying import Copier
+from graph_builder.ir.graph import Graph
+from graph_builder.ir.value import GENERATED, PINNED, Value
+from graph_builder.ops.composing import replaced
+from graph_builder.ops.writing import Operand
+from graph_builder.transforms.batch_values import BatchValues
+from graph_builder.transforms.batching import batch_graph
+from graph_builder.transforms.mapping import warn_of_loops
+from graph_builder.transforms.replaying import Replay
+from graph_builder.transforms.writing import Workbench
+from graph_builder.types import TensorType
+
+
+def generalized(source: Emitter, symbol: str, inputs: Any, axis: Any) -> Emitter:
+    """An emitter with a new model, which shares its weights and functions with the old one."""
+    old = source.root
+    source.model.check_order()
+    axes = _batch_axes(old, symbol, inputs, axis)
+    emitter, sources = _with_the_same_sources(source, axes, symbol)
+    bench, mark = Workbench(emitter), emitter.mark()
+    batch, row = BatchValues(bench, Dim(symbol), folds=True), emitter.new_subgraph("row")
+    with emitter.inside(row):
+        singles = {}
+        for value, place in axes.items():
+            tensor = bench.op.wrap(sources[value])
+            single = emitter.add_input(
+                emitter.fresh_name("row"), TensorType(value.elem_type, replaced(tensor.shape, place, 1))
+            )
+            rows, singles[value] = batch.empty(single), single
+            batch.known[single] = rows.keep(rows.form_within(place), tensor)
+        replay = Replay(bench, sources | singles)
+        replay.all(old)
+    for node, copy in zip(old, replay.nodes, strict=True):
+        copy.name = node.name
+    outputs = [replay[value] for value in old.outputs]
+    batch_graph(batch, row, outputs)
+    results = [_with_batch_axis(batch, value, next(iter(axes.values()))) for value in outputs]
+    row.discard()
+    _finish(emitter, old, results)
+    emitter.prune(mark, [])
+    for node, copy in zip(old, replay.nodes, strict=True):
+        if (kept := batch.copies.get(copy)) is not None and kept.graph is not None:
+            kept.name = node.name
+            for value, heir in zip(node.outputs, kept.outputs, strict=True):
+                if value.name and value.name not in emitter.root.names and not heir.is_graph_output():
+                    heir.name = value.name
+                    heir.flags |= value.flags & (GENERATED | PINNED)
+    warn_of_loops(batch)
+    return emitter
+
+
+def _batch_axes(graph: Graph, symbol: str, inputs: Any, axis: Any) -> dict[Value, int]:
+    """The inputs that get the batch, and the axis of each."""
+    if not isinstance(symbol, str) or not symbol.isidentifier():
+        raise SignatureError(f"the batch's size is a name such as 'batch', not {symbol!r:.60}.")
+    if not graph.outputs:
+        raise GraphError("the model has no outputs. Declare them first.")
+    by_name = {value.name: value for value in graph.inputs}
+    if inputs is None:
+        fed = [value for value in graph.inputs if not value.is_initializer() and value.shape != ()]
+        inputs = list(axis) if isinstance(axis, Mapping) else [value.name for value in fed]
+    axes = {}
+    for given in inputs if isinstance(inputs, (list, tuple, set)) else [inputs]:
+        name = getattr(given, "name", given)
+        if not isinstance(name, str) or name not in by_name:
+            hint = suggestion(str(name), by_name) or f" It has {some_of(by_name)}."
+            raise GraphError(f"the model has no input {name!r:.60}.{hint}")
+        axes[by_name[name]] = _checked_axis(by_name[name], axis.get(name, 0) if isinstance(axis, Mapping) else axis)
+    if not axes:
+        raise ShapeError("no input has an axis that could hold the batch.")
+    if symbol in symbols_of(size for value in graph.inputs for size in value.shape or ()):
+        raise ShapeError(f"an input already has the size {symbol!r}. Choose another name.")
+    return {value: axes[value] for value in graph.inputs if value in axes}
+
+
+def _checked_axis(value: Value, axis: Any) -> int:
+    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
+        raise SignatureError(f"axis is an int, or a dict of them by the inputs' names, not {axis!r:.60}.")
+    shape, what = value.shape, f"the input {value.name!r} is {value.type or 'of no known type'}"
+    if shape is not None and not -len(shape) <= axis < len(shape):
+        raise OutOfRangeError(f"{what}, and has no axis {axis}.")
+    if shape is None or shape[axis] != 1:
+        size = shape and shape[axis]
+        hint = f" If the nodes take it to be, call g.specialize({size}=1) first." if isinstance(size, Dim) else ""
+        raise ShapeError(f"{what}, and its axis {axis} is not 1.{hint} inputs= and axis= say where the batch goes.")
+    return int(axis) % len(shape)
+
+
+def _with_the_same_sources(
+    source: Emitter, axes: Mapping[Value, int], symbol: str
+) -> tuple[Emitter, dict[Value, Value]]:
+    """An emitter for a graph with copies of the inputs and initializers, and no nodes yet."""
+    old, graph, copier = source.root, Graph(name=source.root.name), Copier()
+    graph.doc_string, graph.metadata, graph.extra = old.doc_string, dict(old.metadata), dict(old.extra)
+    copier.fill(graph, old.inputs, old.initializers.values(), [], [])
+    for value, axis in axes.items():
+        copy = copier.defined(value)
+        copy.declare(copy.declared_type if copy.declared and copy.declared.type.tensor_type.shape.dim else value.type)
+        assert copy.declared is not None
+        copy.declared.type.tensor_type.shape.dim[axis].dim_param = symbol
+    emitter = Emitter(source.model.with_graph(graph, dict(source.model.functions)))
+    emitter.namer.serial, emitter.namer.reserved = source.namer.serial, {*old.names, *source.namer.reserved}
+    emitter.refresh()
+    return emitter, {value: copier.defined(value) for value in (*old.inputs, *old.initializers.values())}
+
+
+def _with_batch_axis(batch: BatchValues, value: Value, preferred: int) -> Operand:
+    """The batch takes the place of a 1: on the inputs' axis, or where the nodes have put it. Else it comes first."""
+    rows, shape = batch.rows(value), value.shape or ()
+    ones = [axis for axis, size in enumerate(shape) if size == 1]
+    natural = [axis for axis in ones if math.prod(rows.shape[:axis]) in rows.outers()]
+    places = [preferred] if preferred in ones else natural or [axis for axis in ones if axis == 0]
+    return rows.tensor(rows.form_within(places[0]) if places else rows.form_at(0))
+
+
+def _finish(emitter: Emitter, old: Graph, results: list[Operand]) -> None:
+    """Gives the results the outputs' names and declarations."""
+    graph = emitter.root
+    for output, result in zip(old.outputs, results, strict=True):
+        value = graph.names.get(output.name)
+        if value is None:
+            value = result.value
+            if value.producer is None or value.is_graph_output():
+                value = emitter.op("Identity", value)
+            value.name, value.declared = output.name, output.declared
+            value.declare(_declaration(output, value))
+        elif value is not result.value:
+            raise GraphError(f"the output {output.name!r} is an input or a weight, and cannot get a batch of its own.")
+        graph.outputs.add(value)
+
+
+def _declaration(old: Value, new: Value) -> TensorType:
+    """The axes that stay keep the names that they were declared with."""
+    before, shape, named = old.shape, new.shape, old.declared_type
+    if not (isinstance(named, TensorType) and before and shape and len(named.shape or ()) == len(before)):
+        return TensorType(new.elem_type or old.elem_type, shape)
+    extra = len(shape) - len(before)
+    sizes = zip(before, shape[extra:], named.sizes(), strict=True)
+    return TensorType(new.elem_type, [*shape[:extra], *(now if was == 1 else name for was, now, name in sizes)])

@@ -1,0 +1,103 @@
+"""Writing nodes again with other inputs: one node, a subgraph, or what a call stands for."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from graph_builder.emit.opsets.bodies import write_body
+from graph_builder.errors import UnsupportedError
+from graph_builder.ir.copying import Copier
+from graph_builder.ir.graph import Function, Graph
+from graph_builder.ir.node import Node
+from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
+from graph_builder.ir.value import GENERATED, INITIALIZER, INPUT, OMITTED, Value
+from graph_builder.ops.call import UnknownError
+from graph_builder.ops.registry import operator
+from graph_builder.ops.transforming import Unfolding
+from graph_builder.schemas import find_schema
+from graph_builder.transforms.writing import Workbench, listed
+from graph_builder.types import TensorType
+
+
+class Replay:
+    """Copies nodes to where the emitter writes. `values` says what they read; any other value is read as it is.
+
+    With `arguments` the nodes are a function's, whose types spoke of another call.
+    """
+
+    def __init__(
+        self, bench: Workbench, values: Mapping[Value, Value | None], arguments: Mapping[str, Any] | None = None
+    ) -> None:
+        self._bench, self._copier, self._has_types = bench, Copier(arguments), arguments is None
+        self.values = self._copier.values
+        self.values.update(values)
+        self.nodes: list[Node] = []
+
+    def __getitem__(self, value: Value) -> Value:
+        return self.values.get(value) or value
+
+    def graph(self, graph: Graph) -> list[Value]:
+        """Copies the initializers and nodes, and gives the outputs."""
+        for value in graph.initializers.values():
+            if value not in self.values and value.tensor:
+                self.values[value] = self._bench.emitter.constant(value.tensor)
+        self.all(graph)
+        return [self[value] for value in graph.outputs]
+
+    def all(self, nodes: Iterable[Node]) -> None:
+        for node in list(nodes):
+            self.node(node)
+
+    def node(self, node: Node) -> Node:
+        emitter, copy = self._bench.emitter, self._copier.node(node)
+        copy.name = ""
+        for value in copy.outputs:
+            self._renew(value, node.op_type.lower())
+        for graph in (graph for subgraph in copy.subgraphs for graph in all_graphs(subgraph)):
+            for value in list(graph.names.values()):
+                self._renew(value, "value")
+        emitter.place(copy)
+        for old, new in zip(node.outputs, copy.outputs, strict=True):
+            if self._has_types and new.shape is None and isinstance(old.type, TensorType):
+                emitter.with_type_stated(new, self._bench.known_part(old.type))
+        self.nodes.append(copy)
+        return copy
+
+    def _renew(self, value: Value, word: str) -> None:
+        if not value.flags & OMITTED:
+            value.name = self._bench.emitter.fresh_name(word)
+            value.flags = value.flags & (INPUT | INITIALIZER) | GENERATED
+        value.stated = self._bench.known_part(value.stated) if self._has_types else None
+        # Runtimes need the declared ranks of what a subgraph takes and gives.
+        declared = value.declared_type if value.is_graph_input() or value.is_graph_output() else None
+        value.declared = None
+        if declared is not None:
+            value.declare(declared.map_sizes(lambda size: size if size == 1 and value.is_graph_input() else None))
+
+
+def written_out(bench: Workbench, node: Node, inputs: Sequence[Value | None]) -> list[Value | None] | None:
+    """Writes a call in simpler operators: as its decomposition, its body or its function. None if it has none."""
+    emitter, arguments = bench.emitter, bench.arguments(node)
+    if arguments is None:
+        function = emitter.model.callee(node)
+        return None if function is None else list(_inlined(bench, node, function, inputs))
+    call = replace(Unfolding(**arguments), inputs=inputs)
+    decompose = operator(node.domain, node.op_type).decomposition
+    if decompose and (results := bench.attempt(lambda: decompose(call), UnknownError)):
+        return [result and result.value for result in listed(results)]
+    body = bench.attempt(lambda: write_body(emitter, call), UnknownError)
+    return body and list(body)
+
+
+def _inlined(bench: Workbench, node: Node, function: Function, inputs: Sequence[Value | None]) -> list[Value]:
+    emitter = bench.emitter
+    emitter.model.functions_callees_first()  # which raises if they call themselves
+    for domain, version in function.opsets.items():
+        if not emitter.inference.opset(domain):
+            emitter.import_opset(domain, version)
+    for inner in RecursiveGraphIterator(function):
+        own = find_schema(inner.domain, inner.op_type, function.opsets.get(inner.domain, 0))
+        if own is not None and own is not emitter.inference.schema(inner.domain, inner.op_type):
+            raise UnsupportedError(f"its {inner.op_type} is of another opset than the model. g.convert mends that.")
+    actuals = dict(zip(function.inputs, [*inputs, *[None] * len(function.inputs)], strict=False))
+    return Replay(bench, actuals, function.parameters | node.attrs).graph(function)

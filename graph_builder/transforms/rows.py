@@ -1,0 +1,100 @@
+"""`Rows`: one value for all the rows of a batch, in whichever arrangement an operator needs.
+
+In memory, a batch of values is `[outer, rows, inner]`, where `outer * inner` is the number of elements of one row.
+Arrangements with the same `outer` differ only by a Reshape. So a row's own Reshape writes nothing: the shape is
+chosen when an operator asks for one, either with the rows on an axis of their own, or folded into an axis of the row.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TypeAlias
+
+from graph_builder.dims import Size, divide_exactly
+from graph_builder.emit.sizes import shortest_target
+from graph_builder.ir.value import Value
+from graph_builder.ops.axes import Sizes
+from graph_builder.ops.call import UnknownError
+from graph_builder.ops.composing import move_axis, replaced, typed
+from graph_builder.ops.writing import Operand
+from graph_builder.transforms.writing import Workbench
+
+Form: TypeAlias = tuple[Size, Sizes | None]  # `outer`, and the shape of the tensor that holds all rows
+
+
+def quotient(whole: Size, part: Size) -> Size | None:
+    return 1 if whole == part else None if part == 0 else divide_exactly(whole, part)
+
+
+class Rows:
+    def __init__(self, bench: Workbench, size: Size, row: Value, tensors: dict[Form, Operand]) -> None:
+        self._bench, self._size, self._row, self._tensors = bench, size, row, tensors
+
+    @property
+    def shape(self) -> Sizes:
+        """Of one row."""
+        if self._row.shape is None:
+            raise UnknownError
+        return self._bench.op.wrap(self._row).shape
+
+    def as_value(self, row: Value) -> Rows:
+        """The same elements, as the rows of a value of another shape."""
+        return Rows(self._bench, self._size, row, self._tensors)
+
+    def form_at(self, axis: int) -> Form:
+        """With the rows on an axis of their own."""
+        if axis == 0 and self._row.shape is None:
+            return 1, None
+        return math.prod(self.shape[:axis]), (*self.shape[:axis], self._size, *self.shape[axis:])
+
+    def form_within(self, axis: int, before: Size = 1) -> Form:
+        """With the rows folded into an axis, which is then `[before, rows, the rest]`."""
+        return math.prod(self.shape[:axis]) * before, replaced(self.shape, axis, self._size * self.shape[axis])
+
+    def outers(self) -> list[Size]:
+        return list(dict.fromkeys(outer for outer, _ in self._readable()))
+
+    def cost(self, form: Form) -> int:
+        """Nothing for a tensor that is there, little for a Reshape, and much for a Transpose."""
+        forms = self._readable()
+        return 0 if form in forms else 1 if any(outer == form[0] for outer, _ in forms) else 8
+
+    def keep(self, form: Form, tensor: Operand) -> Rows:
+        self._tensors[form] = tensor if form[1] is None else typed(tensor, form[1])
+        return self
+
+    def tensor(self, form: Form) -> Operand:
+        known, (outer, shape) = self._readable(), form
+        if form not in known:
+            source = next((x for (own, _), x in known.items() if own == outer), None) or self._transposed(outer)
+            assert shape is not None
+            self.keep(form, _reshaped(source, shape))
+        return self._tensors[form]
+
+    def _readable(self) -> dict[Form, Operand]:
+        """A tensor may have been written in a subgraph that is finished, or by a rule that then gave up."""
+        return {form: x for form, x in self._tensors.items() if self._bench.emitter.can_read(x.value)}
+
+    def _axis_after(self, outer: Size) -> int | None:
+        return next((axis for axis in range(len(self.shape) + 1) if math.prod(self.shape[:axis]) == outer), None)
+
+    def _transposed(self, outer: Size) -> Operand:
+        outers = self.outers()
+        old = 1 if 1 in outers else outers[0]
+        source, target = self._axis_after(old), self._axis_after(outer)
+        if source is not None and target is not None:
+            return move_axis(self.tensor(self.form_at(source)), source, target)
+        split = outer if old == 1 else old
+        inner = math.prod(self.shape) // split
+        if old == 1:
+            return self.tensor((1, (self._size, split, inner))).transpose(1, 0, 2)
+        self.keep((1, (self._size, split, inner)), self.tensor((old, (split, self._size, inner))).transpose(1, 0, 2))
+        return self._transposed(outer) if outer != 1 else self._tensors[1, (self._size, split, inner)]
+
+
+def _reshaped(x: Operand, shape: Sizes) -> Operand:
+    """With a constant target where one will do, as a dynamic export would have it."""
+    if x.value.shape == shape:
+        return x
+    target = shortest_target(x.value.shape, shape)
+    return x.reshape(*shape) if target is None else x.op.Reshape(x, target)

@@ -1,0 +1,173 @@
+"""How the transforms write nodes: at the builder's opset, and in types that onnxruntime has kernels for."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import fields
+from typing import Any
+
+from onnx import TensorProto
+
+from graph_builder import targets
+from graph_builder.dims import Dim, symbols_of
+from graph_builder.dsl.tracing import set_outputs, trace_body
+from graph_builder.dsl.var import Var
+from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.opsets.writer import DraftWriter
+from graph_builder.errors import GraphBuilderError, LimitError, OpsetError, UnsupportedError
+from graph_builder.ir.graph import Graph
+from graph_builder.ir.node import Node
+from graph_builder.ir.value import Value
+from graph_builder.ops.call import Call
+from graph_builder.ops.control import COUNTER, FLAG, Types, scan_slices
+from graph_builder.ops.transforming import Step
+from graph_builder.ops.writing import Operand, Operators
+from graph_builder.types import DTYPES, TensorType, Type, is_float
+
+_EXACT_STAND_INS = (TensorProto.INT32, TensorProto.INT64, TensorProto.DOUBLE)
+
+
+class _RunnableWriter(DraftWriter):
+    """Where an operator has no kernel for a type, it computes in the nearest type that has one."""
+
+    def call(
+        self, domain: str, op_type: str, operands: Sequence[Any], keywords: dict[str, Any], outputs: int | None = None
+    ) -> Sequence[Value]:
+        data = operands[op_type == "Where" :]
+        own = next((each.elem_type for each in data if isinstance(each, Value)), 0)
+        other = 0 if domain or "body" in keywords else self._stand_in(op_type, own)
+        if not other:
+            return super().call(domain, op_type, operands, keywords, outputs)
+        converted = [*operands[: len(operands) - len(data)], *(self._cast(each, own, other) for each in data)]
+        return [self._cast(each, other, own) for each in super().call("", op_type, converted, keywords, outputs)]
+
+    def _stand_in(self, op_type: str, elem_type: int) -> int:
+        if elem_type in (0, TensorProto.FLOAT, TensorProto.INT64, TensorProto.STRING):
+            return 0
+        if op_type == "Cast" or targets.has_kernel(op_type, self.opset, elem_type):
+            return 0
+        # Of the integers, only what Where chooses between is known to be data, and not an index or a count.
+        others: Sequence[int] = [TensorProto.FLOAT] if is_float(elem_type) else []
+        if op_type == "Where" and not others:
+            others = _EXACT_STAND_INS[DTYPES[elem_type].itemsize >= 4 :]
+        return next((other for other in others if targets.has_kernel(op_type, self.opset, other)), 0)
+
+    def _cast(self, item: Any, source: int, target: int) -> Any:
+        return self.draft.cast(item, target) if isinstance(item, Value) and item.elem_type == source else item
+
+
+class Workbench:
+    """An emitter, with what both transforms do to it."""
+
+    def __init__(self, emitter: Emitter) -> None:
+        self.emitter = emitter
+        self.op = Operators(_RunnableWriter(emitter))
+
+    def arguments(self, node: Node) -> dict[str, Any] | None:
+        """The fields of the call that a node makes, or None if its operator has no schema."""
+        call = Call.of(node, self.emitter.inference, self.op.writer)
+        return (
+            None if call is None else {each.name: getattr(call, each.name) for each in fields(call)} | {"bench": self}
+        )
+
+    def repeat(self, call: Call, inputs: Sequence[object], attrs: dict[str, object]) -> list[Operand]:
+        def plain(item: object) -> object:
+            return item.value if isinstance(item, Operand) else item
+
+        keywords, schema = {name: plain(item) for name, item in attrs.items()}, call.schema
+        values = self.emitter.call(schema.domain, schema.name, list(map(plain, inputs)), keywords, call.count)
+        return [self.op.wrap(value) for value in values]
+
+    def knows(self, sizes: Sequence[object] | None) -> bool:
+        """Whether a node that is written now could compute these sizes."""
+        source, graph = self.emitter.inference.symbols.source, self.emitter.graph
+        return sizes is not None and all(
+            size is not None
+            and (
+                not isinstance(size, Dim)
+                or source(size, graph)
+                or all(source(Dim(s), graph) for s in symbols_of([size]))
+            )
+            for size in sizes
+        )
+
+    def known_part(self, type_: Type | None) -> Type | None:
+        return type_ and type_.map_sizes(lambda size: size if self.knows([size]) else None)
+
+    def stating(self, x: Operand, type_: Type | None) -> Operand:
+        """Vouches for the type of a result."""
+        if x.value.type is type_ or not isinstance(type_, TensorType) or type_.shape is None:
+            return x
+        x = x if x.value.producer and x.value.graph is self.emitter.graph else self.op.Identity(x)
+        self.emitter.with_type_stated(x.value, type_)
+        return x
+
+    def subgraph(self, name: str, types: Types, write: Step) -> Graph:
+        graph = self.emitter.new_subgraph(name)
+        with self.emitter.inside(graph):
+            inputs = [self.emitter.add_input(self.emitter.fresh_name("arg"), type_) for type_ in types]
+            results = write(*map(self.op.wrap, inputs))
+        set_outputs(self.emitter, graph, [result.value for result in results])
+        return graph
+
+    def branch(self, condition: Operand, then: Step, otherwise: Step) -> list[Operand]:
+        first, second = self.subgraph("then", (), then), self.subgraph("else", (), otherwise)
+        return self.op.many("If", None, condition, then_branch=first, else_branch=second)
+
+    def loop(
+        self, trips: object, going: object, carried: Sequence[Operand], step: Step, before: Types = (COUNTER, FLAG)
+    ) -> list[Operand]:
+        """`step(count, going, *carried)` gives the condition, the carried values, and what to stack."""
+        body = self._body(before, carried, (), step)
+        return self.op.many("Loop", None, trips, going, *carried, body=body)
+
+    def scan(
+        self, step: Step, states: Sequence[Operand], xs: Sequence[Operand], reverse: bool = False, **attrs: Any
+    ) -> list[Operand]:
+        slices, _ = scan_slices([x.value for x in xs], attrs.get("scan_input_axes"))
+        body = self._body((), states, slices, step)
+        if reverse:
+            attrs["scan_input_directions"] = [1] * len(xs)
+            attrs["scan_output_directions"] = [1] * (len(body.outputs) - len(states))
+        attrs = {name: value for name, value in attrs.items() if any(value or ())}
+        return self.op.many("Scan", None, *states, *xs, body=body, num_scan_inputs=len(xs), **attrs)
+
+    def _body(self, before: Types, carried: Sequence[Operand], after: Types, step: Step) -> Graph:
+        def with_vars(*inputs: Var) -> list[Value]:
+            return [result.value for result in step(*(self.op.wrap(each.value) for each in inputs))]
+
+        return trace_body(self.emitter, before, [each.value.type for each in carried], after, with_vars)
+
+    def attempt(self, write: Callable[[], Any], *declining: type[Exception]) -> Any:
+        """What a rule gives. If that is None, or it raises one of these, all that it wrote is taken back."""
+        mark = self.emitter.mark()
+        try:
+            result = write()
+        except declining:
+            result = None
+        if result is None:
+            self.emitter.rollback(mark)
+        return result
+
+
+def listed(results: Any) -> list[Any]:
+    return [results] if isinstance(results, Operand) else list(results or ())
+
+
+class RefusalError(UnsupportedError):
+    """An `UnsupportedError` that already names its node."""
+
+
+@contextmanager
+def naming(node: Node, what: str) -> Iterator[None]:
+    """What goes wrong for a node names it, and the node that it is a part of."""
+    try:
+        yield
+    except RefusalError as error:
+        raise RefusalError(f"{error}\n  in {node.label}") from None
+    except LimitError:
+        raise
+    except (UnsupportedError, OpsetError) as error:
+        hint = "\nA later opset may do: see g.convert." if isinstance(error, OpsetError) else ""
+        raise RefusalError(f"{node.label} cannot be {what}: {error}{hint}") from None
+    except GraphBuilderError as error:
+        raise type(error)(f"{node.label} cannot be {what}: {error}") from None
