@@ -3,6 +3,7 @@
 import json
 import zipfile
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 
 from numpy.lib.npyio import NpzFile
@@ -11,7 +12,7 @@ from graph_builder import api
 from graph_builder.builder.facade import GraphBuilder
 from graph_builder.builder.sources import model_of
 from graph_builder.cli.console import Console
-from graph_builder.errors import ModelFileError, VerificationError
+from graph_builder.errors import ModelFileError, OrderError, VerificationError
 from graph_builder.infer.diagnosis import problems
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import ancestry
@@ -79,6 +80,7 @@ def optimize(arguments: Namespace, console: Console) -> int:
     atomic.check_target(arguments.output)
     feeds, g = _feeds(arguments.feeds), _load(arguments.model, console)
     model, verifies = model_of(g, typed=False), arguments.verify or feeds is not None
+    _sort_if_needed(model, console)
     before, sizes_before = text.op_counts(model), _sizes(model, arguments.model)
     if arguments.dim:
         g.specialize(**dict(arguments.dim))
@@ -110,6 +112,17 @@ def optimize(arguments: Namespace, console: Console) -> int:
     if verifies:
         console.result("verified: the results are the same")
     return 0
+
+
+def _sort_if_needed(model: Model, console: Console) -> None:
+    """Raises for a fault in the order that moving nodes does not mend."""
+    try:
+        model.check_order()
+    except OrderError:
+        with suppress(OrderError):  # the check says more about a cycle
+            model.sort()
+        model.check_order()
+        console.result("sorted: the nodes were out of order")
 
 
 def _sizes(model: Model, path: Path) -> dict[str, int]:
