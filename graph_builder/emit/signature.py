@@ -131,8 +131,10 @@ def attribute_value(name: str, kind: int, value: Any) -> Any:
         return as_tensor(value)
     if isinstance(value, np.ndarray) and value.size == 1 and kind != ANY_KIND:
         value = value.item()
-    if kind in (AttributeProto.INT, ANY_KIND) and (
-        isinstance(value, (type, np.dtype)) or (kind and name == "to" and isinstance(value, str))
+    if kind in (AttributeProto.INT, ANY_KIND) and (  # torch's dtypes are known by the name of their class
+        isinstance(value, (type, np.dtype))
+        or type(value).__name__ == "dtype"
+        or (kind and name == "to" and isinstance(value, str))
     ):
         return elem_type_of(value)
     held = as_attribute(name, value)
