@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from graph_builder.errors import ModelFileError, OrderError, suggestion
+from graph_builder.errors import OrderError, suggestion
 from graph_builder.infer.declarations import contradicted
 from graph_builder.infer.engine import Inference
 from graph_builder.ir.call_size import checked_inlined_size
@@ -13,7 +13,7 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.order import order_problems, place
 from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
 from graph_builder.schemas import ML_DOMAIN, Schema, canonical_domain, history, newest_opset, operator_names
-from graph_builder.tensors import SparseTensor, Tensor
+from graph_builder.tensors import Tensor
 from graph_builder.types import TensorType, contradicts, type_from_proto
 
 
@@ -50,18 +50,8 @@ def _interface_problems(graph: Graph) -> Iterator[str]:
 def _weight_problems(root: Graph) -> Iterator[str]:
     for graph in all_graphs(root):
         for value in graph.initializers.values():
-            if _is_malformed(value.tensor):
+            if value.tensor and value.tensor.is_malformed:
                 yield f"the data of the initializer {value.name!r}{place(graph)} does not fit its type and shape."
-
-
-def _is_malformed(tensor: object) -> bool:
-    """External data is not read: its length was checked on loading."""
-    if not isinstance(tensor, Tensor) or isinstance(tensor, SparseTensor) or tensor.file or not tensor.is_readable:
-        return False
-    try:
-        return tensor.numpy().shape != tensor.shape
-    except ModelFileError:
-        return True
 
 
 def _node_problems(inference: Inference, node: Node) -> Iterator[str]:
@@ -99,7 +89,7 @@ def _signature_faults(inference: Inference, node: Node) -> Iterator[str]:
     elif domain in ("", ML_DOMAIN):
         yield f"there is no such operator.{suggestion(node.op_type, operator_names(domain))}"
     for name, value in node.attrs.items():
-        if _is_malformed(value):
+        if isinstance(value, Tensor) and value.is_malformed:
             yield f"the data of the attribute {name!r} does not fit its type and shape."
 
 
