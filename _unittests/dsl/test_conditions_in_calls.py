@@ -79,7 +79,7 @@ def test_a_scan_makes_a_given_number_of_steps():
 )
 def test_a_condition_that_python_decided_on_the_way_warns(call):
     _, x = start()
-    with pytest.warns(UserWarning, match=r"Python decided .*n.* == \d") as caught:
+    with pytest.warns(UserWarning, match=r"Python decided .* == \d") as caught:
         call(x, x.shape[0])
     assert caught[0].filename == __file__
 

@@ -30,14 +30,15 @@ class ProtoField(Generic[_T]):
         builder._emitter.model.fields[self._name] = checked(self._name, value, like=self._name)
 
 
-def checked(name: str, value: Any, like: str) -> Any:
+def checked(name: str, value: _T, like: str) -> _T:
     """The value as the field `like` of a `ModelProto` holds it."""
     try:
         setattr(proto := ModelProto(), like, value)
     except (TypeError, ValueError):
         kind = "a string" if isinstance(getattr(proto, like), str) else "a 64-bit integer"
         raise DTypeError(f"{name} is {kind}, not {value!r:.60}.") from None
-    return getattr(proto, like)
+    held: _T = getattr(proto, like)
+    return held
 
 
 def checked_ir_version(version: Any) -> int | None:

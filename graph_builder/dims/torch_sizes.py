@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from fractions import Fraction
 from functools import lru_cache, reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from graph_builder.dims.algebra import SIZE_READERS, Dim, Size, maximum, minimum
 from graph_builder.dims.conditions import Truth, negated
@@ -20,35 +20,38 @@ class _Ratio(NamedTuple):
     bottom: Size
 
 
-def _ratio(number: Any) -> _Ratio:
+_Number: TypeAlias = int | float | Dim | _Ratio
+
+
+def _ratio(number: _Number) -> _Ratio:
     if isinstance(number, float):
         return _Ratio(*Fraction(str(number)).as_integer_ratio())
     return number if isinstance(number, _Ratio) else _Ratio(number, 1)
 
 
-def _sum(a: Any, b: Any, sign: int = 1) -> Any:
+def _sum(a: _Number, b: _Number, sign: int = 1) -> _Number:
     x, y = _ratio(a), _ratio(b)
     return _reduced(x.top * y.bottom + sign * y.top * x.bottom, x.bottom * y.bottom)
 
 
-def _product(a: Any, b: Any) -> Any:
+def _product(a: _Number, b: _Number) -> _Number:
     x, y = _ratio(a), _ratio(b)
     return _reduced(x.top * y.top, x.bottom * y.bottom)
 
 
-def _quotient(a: Any, b: Any) -> Any:
+def _quotient(a: _Number, b: _Number) -> _Number:
     return _product(a, _Ratio(*reversed(_ratio(b))))
 
 
-def _reduced(top: Size, bottom: Size) -> Any:
+def _reduced(top: Size, bottom: Size) -> _Number:
     return top if type(bottom) is int and bottom == 1 else _Ratio(top, bottom)
 
 
-def _floor(number: Any) -> Size:
+def _floor(number: _Number) -> Size:
     return _ratio(number).top // _ratio(number).bottom
 
 
-def _ceiling(number: Any) -> Size:
+def _ceiling(number: _Number) -> Size:
     top, bottom = _ratio(number)
     return (top + bottom - 1) // bottom if isinstance(bottom, int) and bottom > 0 else -(-top // bottom)
 

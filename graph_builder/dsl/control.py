@@ -189,7 +189,7 @@ def _global_names(code: CodeType) -> list[str]:
     return own + [name for inner in code.co_consts if isinstance(inner, CodeType) for name in _global_names(inner)]
 
 
-def _content(cell: CellType) -> Any:
+def _content(cell: CellType) -> object:
     try:
         return cell.cell_contents
     except ValueError:  # the name is not bound yet

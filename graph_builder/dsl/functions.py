@@ -13,7 +13,7 @@ from graph_builder.dsl.sizes_inside import SizesInside
 from graph_builder.dsl.tracing import as_value, flatten, set_outputs, unflatten
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
-from graph_builder.errors import GraphError, SignatureError
+from graph_builder.errors import GraphError, SignatureError, at_users_line
 from graph_builder.ir.graph import Function
 from graph_builder.serde.writer import Writer
 from graph_builder.types import is_float
@@ -45,8 +45,9 @@ def function(body: Any = None, /, *, domain: str = "local", name: str | None = N
         return partial(function, domain=domain, name=name)
     signature, label = inspect.signature(body), name or getattr(body, "__name__", "function").strip("<>")
 
+    @at_users_line
     @wraps(body)
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: Any, **kwargs: Any) -> object:
         try:
             bound = signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -59,7 +60,7 @@ def function(body: Any = None, /, *, domain: str = "local", name: str | None = N
     return call
 
 
-def _call(emitter: Emitter, local: Function, body: Callable[..., Any], bound: inspect.BoundArguments) -> Any:
+def _call(emitter: Emitter, local: Function, body: Callable[..., Any], bound: inspect.BoundArguments) -> object:
     leaves = flatten(bound.args)
     floats = next((leaf.elem_type for leaf in leaves if isinstance(leaf, Var) and is_float(leaf.elem_type)), 0)
     actuals = [as_value(emitter, leaf, floats if type(leaf) is float else 0) for leaf in leaves]

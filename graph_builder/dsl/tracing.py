@@ -30,7 +30,7 @@ def unflatten(tree: Any, leaves: Sequence[Any]) -> Any:
     """Something shaped like `tree`, with other leaves."""
     remaining = iter(leaves)
 
-    def build(part: Any) -> Any:
+    def build(part: Any) -> object:
         if isinstance(part, dict):
             return {key: build(part[key]) for key in sorted(part)}
         if isinstance(part, (tuple, list)):
@@ -44,7 +44,7 @@ def unflatten(tree: Any, leaves: Sequence[Any]) -> Any:
 def check_alike(a: Any, b: Any, what: str) -> None:
     """Two trees must have as many leaves, and the same keys. Tuples and lists count as one kind."""
 
-    def outline(tree: Any) -> Any:
+    def outline(tree: Any) -> object:
         return unflatten(tree, ["value"] * len(flatten(tree)))
 
     def keys(tree: Any) -> list[Any]:

@@ -30,7 +30,7 @@ def _set_role(graph: Graph, value: Value, flag: int, on: bool) -> None:
         graph.register(value)
     elif was_source and not is_source:
         graph.unregister(value)
-    value._owner = graph if is_source or value._output_count else None
+    value.owner = graph if is_source or value.output_count else None
 
 
 class _ValueList(list[Value]):
@@ -144,7 +144,7 @@ class Outputs(_ValueList):
 
     def replace(self, old: Value, new: Value) -> None:
         """Puts `new` wherever `old` is. Replacing each of many outputs takes linear time."""
-        while old._output_count and old is not new:
+        while old.output_count and old is not new:
             place = self._places.get(old, len(self))
             if self[place : place + 1] != [old]:
                 self._places = {value: index for index, value in enumerate(self)}
@@ -156,7 +156,7 @@ class Outputs(_ValueList):
         _check(self._graph, value, "output")
 
     def _count(self, value: Value, change: int) -> None:
-        value._output_count += change
+        value.output_count += change
         _set_role(self._graph, value, 0, True)
 
 
@@ -182,7 +182,7 @@ class Initializers(MutableMapping[str, Value]):
             _check(self._graph, value, "initializer")
             value._tensor, value.content = tensor, None
             if not value.is_graph_input():  # whose type says what may be fed in place of the default
-                value._type = tensor.type
+                value.set_inferred(tensor.type)
         _check(self._graph, value, "initializer")
         if value.name and value.name != name:
             raise GraphError(f"the value {value.name!r} cannot be stored as the initializer {name!r}. Rename it first.")
@@ -200,8 +200,8 @@ class Initializers(MutableMapping[str, Value]):
 
     def remove(self, value: Value) -> None:
         """The opposite of `add`."""
-        if self.by_name.get(value._name) is value:
-            del self.by_name[value._name]
+        if self.by_name.get(value.name) is value:
+            del self.by_name[value.name]
         _set_role(self._graph, value, INITIALIZER, False)
 
     def __delitem__(self, name: str) -> None:

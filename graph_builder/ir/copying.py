@@ -40,13 +40,13 @@ class Copier:
         copy.name, copy.overload, copy.extra = node.name, node.overload, node.extra
         copy.annotate_like(node)
         if node.subgraphs or (self._arguments is not None and node.attrs):
-            attrs = ((name, self._attribute(value)) for name, value in node.attrs.items())
+            attrs = ((name, self.attribute(value)) for name, value in node.attrs.items())
             copy.set_attrs({name: value for name, value in attrs if value is not None})
         return copy
 
-    def _attribute(self, value: Any) -> Any:
+    def attribute(self, value: object) -> object:
         if isinstance(value, AttributeRef) and self._arguments is not None:
-            return Copier()._attribute(self._arguments.get(value.name))
+            return Copier().attribute(self._arguments.get(value.name))
         if copies := tuple(map(self.graph, graphs_in(value))):
             return copies if isinstance(value, tuple) else copies[0]
         return value

@@ -46,7 +46,7 @@ def extract(graph: Graph, inputs: Iterable[Value | str], outputs: Iterable[Value
     cut.inputs, cut.outputs = map(copier.defined, starts), map(copier.defined, ends)
     for value in cut.inputs:
         if not value.is_initializer():
-            value._tensor = value.content = None
+            value.tensor = value.content = None
     return cut
 
 

@@ -229,7 +229,7 @@ class Graph:
             raise GraphError(f"a graph holds Nodes, not {node!r:.80}.")
         if node.graph is not None and not move:
             raise GraphError(f"{node.label} is in a graph already. Use move_before or move_after.")
-        if any(value._owner not in (None, self) for value in node.outputs):
+        if any(value.owner not in (None, self) for value in node.outputs):
             raise GraphError(f"{node.label} computes an output of another graph, and a value has one owner.")
         if any(self.is_within(graph) for graph in node.subgraphs):
             raise GraphError(f"{node.label} cannot be placed inside its own subgraph.")
@@ -265,7 +265,7 @@ class Graph:
                 raise GraphError(
                     f"the initializer {value.name!r} cannot be renamed to {name!r}: that name is not free."
                 )
-            self._initializers.by_name.pop(value._name, None)
+            self._initializers.by_name.pop(value.name, None)
             self._initializers.by_name[name] = value
         if value.is_defined():
             self.unregister(value)
@@ -283,11 +283,12 @@ class Graph:
             old.name = self.fresh_name(name)
         if not new.can_take_name_in(self) and name != new.name:
             identity = Node("Identity", [new])
-            identity.outputs[0]._type = new.type
+            identity.outputs[0].set_inferred(new.type)
             self.append(identity)
             new = identity.outputs[0]
         new.name = name or new.name
-        new.declared, new._type = old.declared, new.type or old.type
+        new.declared = old.declared
+        new.set_inferred(new.type or old.type)
         new.flags = new.flags & ~LOADED | old.flags & (PINNED | LOADED)
         old.flags &= ~PINNED
         self._outputs.replace(old, new)

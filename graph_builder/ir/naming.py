@@ -43,7 +43,8 @@ def close(subgraph: Graph, outer: Graph) -> None:
 
 def release(graph: Graph, value: Value) -> None:
     """After a value lost its definition: its readers get another definition of the name, or wait for one."""
-    value.producer = value._tensor = value._type = value.content = None
+    value.producer = value.tensor = value.content = None
+    value.set_inferred(None)
     if not value.name:
         return
     heir = graph.names.get(value.name) or graph.awaited.setdefault(value.name, value)

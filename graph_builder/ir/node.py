@@ -304,7 +304,7 @@ class Node:
     def destroy(self) -> None:
         """Removes the node from its graph and from the uses of what it reads. Its outputs must have no uses."""
         for value in self.outputs:
-            if value._uses or value._output_count:
+            if value.is_needed():
                 _refuse_if_used(value)
         self._touch()
         self.discard()

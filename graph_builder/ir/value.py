@@ -38,8 +38,6 @@ class Value:
 
     __slots__ = (
         "_name",
-        "_output_count",
-        "_owner",
         "_tensor",
         "_type",
         "_use_index",
@@ -47,6 +45,8 @@ class Value:
         "content",
         "declared",
         "flags",
+        "output_count",
+        "owner",
         "producer",
         "stated",
     )
@@ -64,8 +64,8 @@ class Value:
         self.declared: ValueInfoProto | None = None  # what a file or a user declared; never changed in place
         self.stated: Type | None = None  # what the author vouches for, where inference cannot know
         self.flags = 0
-        self._owner: Graph | None = None  # the graph whose inputs, outputs or initializers hold it
-        self._output_count = 0
+        self.owner: Graph | None = None  # the graph whose inputs, outputs or initializers hold it
+        self.output_count = 0  # how often it stands among the outputs
 
     @property
     def name(self) -> str:
@@ -116,6 +116,10 @@ class Value:
         """What a file or a user declared, with each named size as a symbol. `type` is what inference found."""
         return None if self.declared is None else type_from_proto(self.declared.type)
 
+    def set_inferred(self, type_: Type | None) -> None:
+        """Sets `type` as inference does: nothing is declared or stated, and it is no edit."""
+        self._type = type_
+
     def declare(self, type_: Type | None) -> None:
         """Declares another type, and keeps the doc string and the metadata."""
         info = ValueInfoProto()
@@ -140,7 +144,7 @@ class Value:
     def graph(self) -> Graph | None:
         """The graph that owns the value, or None once it is removed."""
         producer = self.producer
-        return self._owner if producer is None or producer.graph is None else producer.graph
+        return self.owner if producer is None or producer.graph is None else producer.graph
 
     @property
     def elem_type(self) -> int:
@@ -155,7 +159,7 @@ class Value:
         return bool(self.flags & INPUT)
 
     def is_graph_output(self) -> bool:
-        return self._output_count > 0
+        return self.output_count > 0
 
     def is_initializer(self) -> bool:
         return bool(self.flags & INITIALIZER)
@@ -167,10 +171,10 @@ class Value:
 
     def is_public(self) -> bool:
         """Whether something other than nodes refers to it by name."""
-        return self._output_count > 0 or bool(self.flags & PINNED)
+        return self.output_count > 0 or bool(self.flags & PINNED)
 
     def is_needed(self) -> bool:
-        return bool(self._uses) or self._output_count > 0 or bool(self.flags & PINNED)
+        return bool(self._uses) or self.output_count > 0 or bool(self.flags & PINNED)
 
     def add_use(self, use: Use) -> None:
         uses = self.uses

@@ -55,7 +55,7 @@ def example_of(emitter: Emitter, value: Value) -> Any:
     return live.starts[value] if value in live.starts else live.others[value]
 
 
-def _read_only(example: Any) -> Any:
+def _read_only(example: object) -> object:
     """Later values are computed from an example, so nobody may change it."""
     if isinstance(example, np.ndarray):
         example = example.view()

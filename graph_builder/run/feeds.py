@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from graph_builder import dims
 from graph_builder.errors import VerificationError
@@ -76,7 +77,7 @@ def _symbols(type_: Type | None) -> Iterator[str]:
         yield from sorted(dims.symbols_of([size]))
 
 
-def _feed(value: Value, type_: Type | None, sizes: dict[str, int], trial: Trial, rng: np.random.Generator) -> Any:
+def _feed(value: Value, type_: Type | None, sizes: dict[str, int], trial: Trial, rng: np.random.Generator) -> object:
     if isinstance(type_, ContainerType):
         items = [_feed(value, type_.element, sizes, trial, rng) for _ in range(2)]
         return items[0] if isinstance(type_, OptionalType) else items
@@ -100,7 +101,7 @@ def _feed(value: Value, type_: Type | None, sizes: dict[str, int], trial: Trial,
 
 def _numbers(
     value: Value, dtype: Any, shape: list[int], sizes: dict[str, int], trial: Trial, rng: np.random.Generator
-) -> Any:
+) -> ArrayLike:
     name = value.name.lower()
     if dtype.kind == "O":
         return rng.choice(["a", "b", "the", "Zoë"], shape)

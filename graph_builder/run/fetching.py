@@ -52,7 +52,7 @@ def checked_feed(value: Value, feed: Any, what: str = "feed") -> Any:
     return _fitted(value.type, feed, f"the {what} for {value.name!r}")
 
 
-def _fitted(type_: Type | None, feed: Any, subject: str) -> Any:
+def _fitted(type_: Type | None, feed: Any, subject: str) -> object:
     if isinstance(type_, OptionalType):
         return None if feed is None else _fitted(type_.element, feed, subject)
     if isinstance(type_, SequenceType):
@@ -117,7 +117,7 @@ def compute(model: Model, known: Mapping[Value, Any], wanted: Sequence[Value]) -
         part.fields, part.ir_version = {}, None
         _leave_shapes_open(part)
         for value, copy in zip(fed, graph.inputs, strict=True):
-            copy._type = _as_fed(value, fed[value])
+            copy.set_inferred(_as_fed(value, fed[value]))
         feeds = {value.name: feed for value, feed in fed.items()}
         for value, result in zip(missing, Runtime(part).run(feeds), strict=True):
             found[value] = np.asarray(result, DTYPES[value.elem_type]) if value.elem_type else result
@@ -146,6 +146,6 @@ def _leave_shapes_open(part: Model) -> None:
         node = value.producer
         if node is None or value.is_graph_output() or part.callee(node) or not node.domain:
             value.declared, value.flags = None, value.flags | LOADED
-            value._type = without_shape(value.type)
+            value.set_inferred(without_shape(value.type))
         if node is not None:
             node.name = node.name or value.name

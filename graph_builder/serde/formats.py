@@ -12,7 +12,7 @@ from graph_builder.ir.model import MAX_NESTING
 from graph_builder.serde import text_syntax
 
 PROTO_LIMIT = 2**31 - 1
-_PARSE_ERRORS = (message.Error, json_format.Error, text_format.Error, parser.ParseError, ValueError, RuntimeError)
+_PARSE_ERRORS = (message.Error, json_format.Error, text_format.Error, *text_syntax.ERRORS)
 _TOO_DEEP = re.compile(r"MaxDepth|recursion depth|too deep")  # in the words of each parser
 
 

@@ -9,6 +9,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, 
 from graph_builder.errors import ModelFileError, warn
 from graph_builder.tensors import Tensor
 
+ERRORS = (parser.ParseError, ValueError, RuntimeError, IndexError)  # the last is for a number that is out of range
 _DESCRIPTIONS = ("doc_string", "metadata_props", "denotation")
 _ADVICE = "The formats .onnx, .json and .textproto hold everything."
 
@@ -30,7 +31,7 @@ def write(proto: ModelProto) -> str:
     try:
         text = _printed(proto)
         read_back = parse(text)
-    except (parser.ParseError, ValueError, TypeError, RuntimeError):
+    except (*ERRORS, TypeError):
         text, read_back = "", ModelProto()
     if _essence(read_back, ()) != _essence(proto, ()):
         if _essence(read_back, _DESCRIPTIONS) != _essence(proto, _DESCRIPTIONS):
@@ -57,7 +58,7 @@ def _printed_function(function: FunctionProto) -> str:
     return printer.to_text(marked).replace("__defaults__", holder[holder.index("<") + 1 : holder.rindex(">")], 1)
 
 
-def _essence(proto: Any, ignored: tuple[str, ...]) -> Any:
+def _essence(proto: Any, ignored: tuple[str, ...]) -> object:
     """What a message says, however it is encoded."""
     if isinstance(proto, TensorProto) and (tensor := Tensor(proto)).is_readable:
         notes = [getattr(proto, name) for name in ("doc_string", "metadata_props") if name not in ignored]

@@ -174,11 +174,11 @@ class Writer:
         in_function, lists_interface = self._in_function, isinstance(proto, FunctionProto)
         for name, value in graph.names.items():
             if value.declared is not None:
-                if lists_interface or not (value.flags & INPUT or value._output_count):
+                if lists_interface or not (value.flags & INPUT or value.output_count):
                     if wire:
                         wire.flush()
                     self.value_info(add_info(), value)
-            elif value.producer and not (value.flags & LOADED or value._output_count or in_function):
+            elif value.producer and not (value.flags & LOADED or value.output_count or in_function):
                 type_ = value._type
                 if type_ and (type_.signature or not isinstance(type_, TensorType)):
                     types.add(type_)

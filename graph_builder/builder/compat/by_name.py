@@ -61,20 +61,22 @@ def _read_attributes(op_type: str, attributes: Iterable[AttributeProto], keyword
     return aside
 
 
-def make_nodes(emitter: Emitter, guest: Model, inputs: Sequence[str], outputs: Sequence[str], prefix: str) -> Any:
+def make_nodes(
+    emitter: Emitter, guest: Model, inputs: Sequence[str], outputs: Sequence[str], prefix: str
+) -> str | list[str]:
     inputs, outputs = ([names] if isinstance(names, str) else list(names) for names in (inputs, outputs))
     if len(outputs) != len(guest.graph.outputs):
         raise SignatureError(f"the other builder has {len(guest.graph.outputs)} outputs, not {len(outputs)}.")
     with emitter.atomic():
         for name, value in zip(outputs, embed(emitter, guest, inputs, prefix, strict=False), strict=True):
             call(emitter, "", "Identity", [value], {"outputs": [name]}, False)
-    return outputs[0] if len(outputs) == 1 else outputs
+    return outputs[0] if len(outputs) == 1 else list(outputs)
 
 
-def make_outputs(emitter: Emitter, given: Any, dtype: Any, shape: Any) -> Any:
+def make_outputs(emitter: Emitter, given: Any, dtype: Any, shape: Any) -> str | list[str]:
     """Declares a name or a Var, or a list of them, and returns the name or the names."""
     several = isinstance(given, (list, tuple))
-    names: list[Any] = [each.name if isinstance(each, Var) else each for each in (given if several else [given])]
+    names: list[str] = [each.name if isinstance(each, Var) else each for each in (given if several else [given])]
     declaring.declare_named_outputs(emitter, names, dtype, shape)
     return names if several else names[0]
 
@@ -92,7 +94,7 @@ def tensor_proto(array: Any, name: str | None) -> TensorProto:
     return proto
 
 
-def elem_type(dtype: Any, strict: bool) -> Any:
+def elem_type(dtype: Any, strict: bool) -> object:
     """ONNX's code for a dtype. Unless `strict`, what is not a dtype comes back as it is."""
     try:
         return elem_type_of(dtype)

@@ -102,8 +102,9 @@ class DictHandle(MutableMapping[str, _T]):
     def __contains__(self, key: object) -> bool:
         return key in self._items
 
-    def __getitem__(self, key: str) -> Any:
-        return self._items[key]
+    def __getitem__(self, key: str) -> _T:
+        item: _T = self._items[key]
+        return item
 
     def __setitem__(self, key: str, given: _T) -> None:
         self._items[key] = given

@@ -14,6 +14,7 @@ from graph_builder.ir.containers import Initializers
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import content_of
 from graph_builder.tensors import BORROWED_BYTES, SparseTensor, Tensor
+from graph_builder.types import Array
 
 
 class InitializersDict(MutableMapping[str, Any]):
@@ -67,7 +68,7 @@ class InitializersDict(MutableMapping[str, Any]):
     def __delitem__(self, name: str) -> None:
         self._emitter.note_types()
         value = self._initializers.pop(name)
-        value._tensor = None
+        value.tensor = None
         if not value.is_defined():
             naming.release(self._emitter.model.graph, value)
 
@@ -97,7 +98,7 @@ class InitializersDict(MutableMapping[str, Any]):
         return repr({name: value.tensor for name, value in self._initializers.items()})
 
 
-def _changeable(tensor: Tensor, name: str) -> Any:
+def _changeable(tensor: Tensor, name: str) -> Array | TensorProto | SparseTensorProto:
     """The tensor in a form that the user may change without changing a loaded proto. A borrowed array is theirs."""
     if isinstance(tensor, SparseTensor):
         sparse = SparseTensorProto(dims=tensor.shape)

@@ -87,7 +87,7 @@ def _attribute(node: NodeProto, name: str, value: Any) -> AttributeProto:
     return proto
 
 
-def _fitted(node: NodeProto, name: str, value: Any) -> Any:
+def _fitted(node: NodeProto, name: str, value: Any) -> object:
     """The value, of the kind that the operator takes if it can be, else of the kind that the node has now."""
     for schema in history(node.domain, node.op_type):
         if name in schema.attributes:
