@@ -43,6 +43,13 @@ def _perm_of(node: Node | None) -> Perm | None:
     return tuple(node.attrs.get("perm", range(len(node.outputs[0].shape))[::-1]))
 
 
+def _is_absorbed(turn: Node) -> bool:
+    """Whether a node only transposes matrices for a product, which runtimes do at no cost."""
+    perm = _perm_of(turn) or ()
+    swaps = perm == (*range(len(perm) - 2), len(perm) - 1, len(perm) - 2)
+    return swaps and not turn.outputs[0].is_public() and all(node.op_type == "MatMul" for node, _ in turn.outputs[0].uses)
+
+
 def _rank(value: Value) -> int:
     return len(value.shape or ())
 
@@ -68,7 +75,7 @@ class _Pusher:
 
     def run(self) -> None:
         for turn in [node for node in self._graph if node.op_type == "Transpose"]:
-            if turn.graph is None or not (perm := _perm_of(turn)) or turn.inputs[0] is None:
+            if turn.graph is None or not (perm := _perm_of(turn)) or turn.inputs[0] is None or _is_absorbed(turn):
                 continue
             for start in [*self._neighbours(turn.outputs[0]), *self._neighbours(turn.inputs[0])]:
                 if start not in self._seen and start.graph is not None:
@@ -110,8 +117,10 @@ class _Pusher:
         perms: Counter[Perm] = Counter()
         for node, plan in region.items():
             before = [_perm_of(value.producer) for value in _data(node, plan)]
-            after = [_perm_of(reader) for value in node.outputs for reader, _ in value.uses]
+            after = [_perm_of(reader) for value in node.outputs for reader, _ in value.uses if self._adapts(reader)]
             perms.update(perm for perm in (*before, *(each and inverse(each) for each in after)) if perm)
+        if perms.total() < 2 and not any(plan.dropped for plan in region.values()):
+            return  # a single transpose could only be moved
         choices = []
         for perm in islice((perm for perm, _ in perms.most_common() if len(perm) == rank), _MOST_PERMS):
             suited = {node: plan for node, plan in region.items() if plan.suits(perm)}
@@ -157,7 +166,7 @@ class _Pusher:
             back = plan.output_perm(perm)
             for value in node.outputs if back != tuple(sorted(back)) else ():
                 undone = sum(
-                    _perm_of(reader) == inverse(back) and not (value.is_public() and reader.outputs[0].is_public())
+                    _perm_of(reader) == inverse(back) and self._adapts(reader) and not (value.is_public() and reader.outputs[0].is_public())
                     for reader, _ in value.uses
                 )
                 stays = self._is_needed_outside(value, {} if plan.dropped else region, adapting=True)
@@ -174,7 +183,7 @@ class _Pusher:
 
     def _adapts(self, reader: Node) -> bool:
         is_ours = reader.graph is self._graph and not reader.domain and reader not in self._emitter.inference.problems
-        return is_ours and (_perm_of(reader) is not None or reader.op_type == "Shape")
+        return is_ours and ((_perm_of(reader) is not None and not _is_absorbed(reader)) or reader.op_type == "Shape")
 
     def _permute(self, region: Region, perm: Perm) -> None:
         """Each node in turn is put between transposes. Those between two such nodes cancel."""
