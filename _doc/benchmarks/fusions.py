@@ -1,5 +1,8 @@
 """Each fusion alone: the time of the optimized model over that of the model as an exporter spells it. onnxruntime has
-its own optimizations on and one thread, so a ratio over 1 also shows a pattern that we hid from it.
+its own optimizations on and one thread, so a ratio over 1 also shows a pattern that we hid from it. The
+original is at opset 18, and the result at 23. Two rows are well over 1. onnxruntime computes a soft cap one number at a
+time, which costs more than the fusion saves for 256 queries, and less for a decoder's single one. `Mish` is not fused in
+float16: what changes there is the kernel that onnxruntime picks for `Softplus` at the newer opset.
 """
 
 import math
@@ -16,8 +19,8 @@ from measuring import table
 import graph_builder as gb
 from graph_builder import op
 
-_ROUNDS = 15
-ROWS, IMAGE, HEADS = (1, 256, 768), (1, 64, 56, 56), (1, 12, 256, 64)
+_ROUNDS = 40
+ROWS, IMAGE, HEADS, PAST = (1, 256, 768), (1, 64, 56, 56), (1, 12, 256, 64), (1, 4, 512, 64)
 
 
 def weights(x: Any, *shape: int) -> Any:
@@ -59,11 +62,18 @@ def attention(x: Any, mask: Any = None, cap: float = 0) -> Any:
     return op.Softmax(scores if mask is None else scores + mask) @ x
 
 
+def cached_attention(x: Any, past_keys: Any, past_values: Any) -> Any:
+    """One token after 512, with three heads to each group."""
+    present = [op.Concat(past, x[:, :4], axis=2) for past in (past_keys, past_values)]
+    k, v = (op.Expand(each[:, :, None], [1, 1, 3, 1, 1]).reshape(1, 12, 513, 64) for each in present)
+    return op.Softmax(op.Tanh(x @ k.swapaxes(2, 3) / 240) * 30) @ v, *present
+
+
 def padding(x: Any) -> Any:
     return op.Where(x[:, :1, :, :1].swapaxes(2, 3) > -1, np.zeros((), x.dtype), np.finfo(x.dtype).min)
 
 
-CASES: dict[str, tuple[tuple[int, ...], Callable[[Any], Any]]] = {
+CASES: dict[str, tuple[tuple[int, ...], Callable[..., Any]]] = {
     "Gelu": (ROWS, gelu),
     "Gelu after a bias": (ROWS, lambda x: gelu(linear(x))),
     "Gelu by tanh": (ROWS, gelu_by_tanh),
@@ -83,6 +93,7 @@ CASES: dict[str, tuple[tuple[int, ...], Callable[[Any], Any]]] = {
     "Attention": (HEADS, attention),
     "Attention with a mask": (HEADS, lambda x: attention(x, padding(x))),
     "Attention with a soft cap": (HEADS, lambda x: attention(x, cap=30)),
+    "Attention with a soft cap and a cache": ((1, 12, 1, 64), cached_attention),
     "Attention in windows": ((64, 3, 49, 32), attention),
     "Gemm": (ROWS[1:], linear),
     "Gemm of a transpose": (ROWS[1:], lambda x: x.T @ x),
@@ -101,10 +112,14 @@ def _session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
 
-def ratio(shape: tuple[int, ...], function: Callable[[Any], Any], dtype: Any) -> float:
+def ratio(shape: tuple[int, ...], function: Callable[..., Any], dtype: Any) -> float:
     g = gb.GraphBuilder(18)
-    g.output(function(g.input("x", dtype, shape)), "y")
-    original, feeds = g.to_onnx(), {"x": np.random.default_rng(0).normal(size=shape).astype(dtype)}
+    pasts = [g.input(name, dtype, PAST) for name in "kv" if function is cached_attention]
+    results = function(g.input("x", dtype, shape), *pasts)
+    for index, result in enumerate(results if pasts else [results]):
+        g.output(result, f"y{index}")
+    original, rng = g.to_onnx(), np.random.default_rng(0)
+    feeds = {value.name: rng.normal(size=value.shape).astype(dtype) for value in g.graph.inputs}
     sessions = [_session(original), _session(gb.optimize(original, opset=23, assume_finite=True))]
     best = [math.inf] * 2
     for index in [0, 1] * _ROUNDS:

@@ -16,11 +16,13 @@ PACKAGES = (
 )
 # Each module's docstring is its method, and its `report()` gives the figures.
 SECTIONS = {
+    "running": "Time in onnxruntime",
     "linear_algebra": "Linear algebra and FFT",
     "building": "Building",
     "loading": "Loading and exporting",
     "inference": "Shape inference",
     "optimizing": "Optimizing",
+    "fusions": "Fusions",
     "large_weights": "Large weights",
     "importing": "Importing",
 }

@@ -9,9 +9,10 @@ from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
-from graph_builder.ops import Trait, has
+from graph_builder.ops import Trait, operator_of
 from graph_builder.tensors import SparseTensor, Tensor
 
+_RANDOM, _COMMUTATIVE = Trait.RANDOM.value, Trait.COMMUTATIVE.value  # plain ints are much faster
 _SAMPLE = 256  # bytes; a larger tensor is read in full only if its samples equal another's
 
 
@@ -75,9 +76,9 @@ def _attribute_key(value: Any) -> Any:
 def _node_key(inference: Inference, node: Node) -> Any:
     """Equal for nodes that must give equal results. None for what may be random, such as a custom op or a loop."""
     schema = inference.schema(node.domain, node.op_type)
-    if schema is None or node.subgraphs or has(node, Trait.RANDOM):
+    if schema is None or node.subgraphs or (traits := operator_of(schema).traits) & _RANDOM:
         return None
-    inputs: Any = frozenset(node.inputs) if has(node, Trait.COMMUTATIVE) and len(node.inputs) == 2 else node.inputs
+    inputs = frozenset(node.inputs) if traits & _COMMUTATIVE and len(node.inputs) == 2 else node.inputs
     attrs = [
         (name, _attribute_key(value))
         for name, value in node.attrs.items()

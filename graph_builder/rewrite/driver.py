@@ -36,15 +36,15 @@ class _Index:
 
     def at(self, node: Node) -> list[tuple[Rule, Pattern]]:
         feeding = frozenset(
-            value.producer._op_type if value.producer else "Constant"
+            value.producer.op_type if value.producer else "Constant"
             for value in node.inputs
-            if value and (value.producer or value._tensor)
+            if value and (value.producer or value.tensor)
         )
-        key = node._op_type, feeding
+        key = node.op_type, feeding
         if key not in self._found:
             self._found[key] = [
                 (rule, pattern)
-                for rule, pattern in self.by_root[node._op_type]
+                for rule, pattern in self.by_root[key[0]]
                 if pattern.feeding <= feeding and (not rule.after or not feeding.isdisjoint(rule.after))
             ]
         return self._found[key]
@@ -61,20 +61,20 @@ class Rewriter:
     def run(self, rules: Iterable[Rule]) -> int:
         """Applies the rules until none does, and returns how often one did."""
         index, count = _Index(rules, self._emitter.opset), 0
-        nodes = [node for node in RecursiveGraphIterator(self._emitter.root) if node._op_type in index.by_root]
+        nodes = [node for node in RecursiveGraphIterator(self._emitter.root) if node.op_type in index.by_root]
         pending = dict.fromkeys(reversed(nodes))
         while pending:
             node, _ = pending.popitem()
             change = self._visit(node, index.at(node)) if node.graph is not None else None
             if change is not None:
                 count += 1
-                pending.update((each, None) for each in reversed(_affected(change)) if each._op_type in index.by_root)
+                pending.update((each, None) for each in reversed(_affected(change)) if each.op_type in index.by_root)
         return count
 
     def _visit(self, node: Node, candidates: list[tuple[Rule, Pattern]]) -> Change | None:
         emitter, problems = self._emitter, self._emitter.inference.problems
         for rule, pattern in candidates:
-            if self._spent and (rule, node) in self._spent:
+            if (rule.screen and not rule.screen(node)) or (self._spent and (rule, node) in self._spent):
                 continue
             for bindings in self._matcher.matches(pattern, node):
                 if self._users_rule_applied and self._gives_way(rule, bindings):

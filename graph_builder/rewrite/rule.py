@@ -47,6 +47,7 @@ class Rule:
 
     is_built_in = False
     after: Collection[str] = ()  # if given, one of these ops must compute an input of the pattern's last node
+    screen: Callable[[Node], bool] | None = None  # if given, that node must pass it
 
     def __init__(
         self,

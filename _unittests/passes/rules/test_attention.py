@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from oracle import op_types, trial_feeds
+from oracle import op_types, run, trial_feeds
 from rewriting import assert_declines, assert_fires, model_of, optimized
 
 import graph_builder as gb
@@ -168,3 +168,67 @@ def test_heads_of_a_symbolic_size_are_split_outside():
         "at_0_0_2_m1",
     )
     assert_declines(heads.attention_splits_heads, model)
+
+
+def cached():
+    """A decoder's block: two groups of two heads, whose keys and values are joined to a past and handed back."""
+    body = "".join(
+        f"{present} = Concat <axis = 2> (past_{x}, new_{x})  {x}1 = Unsqueeze({present}, at_2) "
+        f"{x}2 = Expand({x}1, at_1_1_2_1_1)  {x} = Reshape({x}2, at_0_4_m1_4) "
+        for x, present in (("k", "z"), ("v", "present"))
+    )
+    inputs = ["float[2, 4, 3, 4] q", *(f"float[2, 2, P, 4] past_{x}, float[2, 2, 3, 4] new_{x}" for x in "kv")]
+    return model_of(", ".join(inputs), body + SCORES + SAFE, opset=23)
+
+
+def test_the_cache_and_the_groups_go_inside_if_inputs_are_finite():
+    model = cached()
+    trials = trial_feeds(model)
+    trials.append({name: x[:, :, :0] if "past" in name else x for name, x in trials[0].items()})
+    (node,) = optimized(model, trials, assume_finite=True)[0].graph.node
+    assert list(node.input) == ["q", "new_k", "new_v", "", "past_k", "past_v"] and node.output[1] == "z"
+
+
+def test_the_report_says_that_assume_finite_would_allow_it():
+    g = gb.GraphBuilder(cached(), optimization_options=gb.OptimizationOptions.full())
+    (sentence,) = g.optimize().not_done
+    assert sentence.startswith("1 attention block was not fused, since a NaN in `q` would come out differently")
+    assert "assume_finite" in sentence and "Softmax" in op_types(g)
+
+
+def test_a_soft_cap_is_fused():
+    model = model_of(HEADS, SCORES + "h = Tanh(s)  c = Mul(h, three)  a = Softmax(c)  y = MatMul(a, v)", opset=23)
+    assert_fires(attention.attention_with_soft_cap, model, "Attention")
+
+
+def test_a_cap_on_masked_scores_stays():
+    body = SCORES + "m = Add(s, mask)  h = Tanh(m)  c = Mul(h, three)  a = Softmax(c)  y = MatMul(a, v)"
+    assert "Softmax" in op_types(optimized(model_of(HEADS + ", float[S, T] mask", body, opset=23))[0])
+
+
+@pytest.mark.parametrize("number", [0, -65504])
+def test_float16_with_its_softmax_in_float32_is_fused(number):
+    body = "t = Transpose <perm = [0, 1, 3, 2]> (k)  p = MatMul(q, t)  m = Add(p, mask)  f = Cast <to = 1> (m) "
+    body += "a = Softmax(f)  h = Cast <to = 10> (a)  y = MatMul(h, v)"
+    model = model_of(f"{HEADS}, float[S, T] mask".replace("float", "float16"), body, opset=23)
+    result = gb.optimize(model)
+    assert op_types(result)[-1] == "Attention"
+    for feeds in with_one(model, "mask", number, 0):
+        np.testing.assert_allclose(run(result, **feeds)[0], run(model, **feeds)[0], atol=0.05)
+
+
+def test_one_projection_for_queries_keys_and_values_is_fused():
+    body = "all = MatMul(x, w8x24)  q1, k1, v1 = Split <axis = 2> (all, at_8_8_8) "
+    body += "".join(f"{x}2 = Reshape({x}1, at_0_0_2_4)  {x} = Transpose <perm = [0, 2, 1, 3]> ({x}2) " for x in "qkv")
+    body += (
+        SCORES + "a = Softmax(s)  o = MatMul(a, v)  u = Transpose <perm = [0, 2, 1, 3]> (o)  y = Reshape(u, at_0_0_8)"
+    )
+    assert_fires(heads.attention_splits_heads, model_of("float[B, S, 8] x", body, opset=23), "MatMul Split Attention")
+
+
+@pytest.mark.parametrize(("fill", "count"), [("zero", 3), ("minus_one", 4)])
+def test_a_mask_of_zeros_goes(fill, count):
+    model = model_of(
+        HEADS.replace("S", "3").replace("T", "3"), f"m = Expand({fill}, at_3_3)  y = Attention(q, k, v, m)", opset=23
+    )
+    assert len(optimized(model)[0].graph.node[-1].input) == count

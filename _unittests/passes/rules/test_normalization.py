@@ -157,3 +157,17 @@ def scaled_early(centering, product, axes="at_m1"):
 def test_a_scale_that_comes_before_the_division_is_taken_in(rule, centering, fused, product):
     assert_fires(rule, scaled_early(centering, product), f"{fused}Normalization")
     assert_declines(rule, scaled_early(centering, product, axes="at_0"))
+
+
+KERAS = """m = ReduceMean(x, at_m1)  d = Sub(x, m)  q = Mul(d, d)  v = ReduceMean(q, at_m1)  e = Add(v, tiny)  r = Sqrt(e)
+    i = Reciprocal(r)  f = Mul(i, w4)  a = Mul(x, f)  b = Mul(m, f)  c = Sub(w4_bias, b)  y = Add(a, c)"""
+
+
+def test_the_layer_normalization_of_keras_is_fused():
+    model = model_of("float[N, 3, 4] x", KERAS)
+    assert_fires(normalization.layer_normalization_of_keras, model, "LayerNormalization")
+
+
+def test_a_variance_along_another_axis_than_the_mean_stays():
+    model = model_of("float[N, 4, 4] x", KERAS.replace("(q, at_m1)", "(q, at_1)"))
+    assert_declines(normalization.layer_normalization_of_keras, model)

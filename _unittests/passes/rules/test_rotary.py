@@ -1,4 +1,6 @@
-from rewriting import assert_declines, assert_fires, model_of
+import pytest
+from oracle import op_types
+from rewriting import assert_declines, assert_fires, model_of, optimized
 
 from graph_builder.passes.rules import rotary
 
@@ -87,3 +89,24 @@ def test_a_rotation_of_the_last_features_stays():
         opset=23,
     )
     assert_declines(rotary.rotate_a_part, model)
+
+
+LANES = "even = Slice(x, at_0, at_end, at_3, at_2)  odd = Slice(x, at_1, at_end, at_3, at_2) "
+
+
+@pytest.mark.parametrize(("index", "fuses"), [("at_0_0_1_1", True), ("at_0_1_0_1", False)])
+def test_an_interleaved_rotation_needs_each_angle_twice_in_a_row(index, fuses):
+    body = f"both = Gather <axis = 1> (angles, {index})  c = Cos(both)  s = Sin(both) {LANES}"
+    body += """n = Neg(odd)  first = Unsqueeze(n, at_m1)  second = Unsqueeze(even, at_m1)
+        pairs = Concat <axis = -1> (first, second)  r = Reshape(pairs, at_0_0_0_4)
+        a = Mul(x, c)  b = Mul(r, s)  y = Add(a, b)"""
+    result, _ = optimized(model_of("float[N, 2, S, 4] x, float[S, 2] angles", body, opset=23))
+    assert ("RotaryEmbedding" in op_types(result)) == fuses
+
+
+def test_a_rotation_of_pairs_as_complex_numbers_is_fused():
+    body = """a = Mul(even, c)  b = Mul(odd, s)  d = Mul(even, s)  e = Mul(odd, c)  p = Sub(a, b)  q = Add(d, e)
+        first = Unsqueeze(p, at_m1)  second = Unsqueeze(q, at_m1)  pairs = Concat <axis = -1> (first, second)
+        y = Reshape(pairs, at_0_0_0_4)"""
+    model = model_of("float[N, 2, S, 4] x, float[N, 1, S, 2] c, float[N, 1, S, 2] s", LANES + body, opset=23)
+    assert_fires(rotary.interleaved_rotary_embedding_by_pairs, model, "Squeeze Squeeze RotaryEmbedding")

@@ -23,6 +23,7 @@ from graph_builder.passes.facts import (
     small_constant,
 )
 from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.rules.screens import reads_a_constant
 from graph_builder.passes.steps import Rounding
 from graph_builder.types import Array
 
@@ -145,19 +146,25 @@ def fold_batch_normalization(
         return _absorb(context, y, factor, offset - center * factor)
 
 
-@rule(lambda y, factor: y * factor, since=7, after=_LAYERS, rounding=Rounding.REGROUPED)
+@rule(lambda y, factor: y * factor, since=7, screen=reads_a_constant, after=_LAYERS, rounding=Rounding.REGROUPED)
 def fold_mul_into_weights(y: Var, factor: Var, *, context: Context) -> Any:
     scale = _per_channel(y, factor) if made_by(y, *_LAYERS) else None
     return None if scale is None else _absorb(context, y, scale, None)
 
 
-@rule(lambda y, divisor: y / divisor, since=7, after=_LAYERS, rounding=Rounding.REGROUPED)
+@rule(lambda y, divisor: y / divisor, since=7, screen=reads_a_constant, after=_LAYERS, rounding=Rounding.REGROUPED)
 def fold_div_into_weights(y: Var, divisor: Var, *, context: Context) -> Any:
     scale = _per_channel(y, divisor) if made_by(y, *_LAYERS) else None
     return None if scale is None or not scale.all() else _absorb(context, y, 1 / scale, None)
 
 
-@rule(lambda biased, factor: biased * factor, since=7, after=("Add",), rounding=Rounding.REGROUPED)
+@rule(
+    lambda biased, factor: biased * factor,
+    since=7,
+    screen=reads_a_constant,
+    after=("Add",),
+    rounding=Rounding.REGROUPED,
+)
 def fold_mul_into_biased_product(biased: Var, factor: Var, *, context: Context) -> Any:
     node = made_by(biased, "Add")
     for y, term in permutations(inputs_of(biased, node)) if node and is_exclusive(biased) else ():
@@ -170,13 +177,13 @@ def fold_mul_into_biased_product(biased: Var, factor: Var, *, context: Context) 
     return None
 
 
-@rule(lambda y, term: y + term, since=7, after=_LAYERS, rounding=Rounding.REGROUPED)
+@rule(lambda y, term: y + term, since=7, screen=reads_a_constant, after=_LAYERS, rounding=Rounding.REGROUPED)
 def fold_add_into_bias(y: Var, term: Var, *, context: Context) -> Any:
     shift = _per_channel(y, term) if made_by(y, *_LAYERS) else None
     return None if shift is None else _absorb(context, y, None, shift)
 
 
-@rule(lambda y, term: y - term, since=7, after=_LAYERS, rounding=Rounding.REGROUPED)
+@rule(lambda y, term: y - term, since=7, screen=reads_a_constant, after=_LAYERS, rounding=Rounding.REGROUPED)
 def fold_sub_into_bias(y: Var, term: Var, *, context: Context) -> Any:
     shift = _per_channel(y, term) if made_by(y, *_LAYERS) else None
     return None if shift is None else _absorb(context, y, None, -shift)

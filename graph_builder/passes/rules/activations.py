@@ -62,7 +62,8 @@ def gelu(x: Var) -> Any:
     fuses=_ACTIVATION,
 )
 def gelu_by_tanh(x: Var) -> Any:
-    return op.Gelu(x, approximate="tanh") if _runs_in(x, np.float32, np.float16) else None
+    # In float16 onnxruntime has no kernel for it, and writes it out again in a slower way.
+    return op.Gelu(x, approximate="tanh") if _runs_in(x, np.float32) else None
 
 
 @rule(

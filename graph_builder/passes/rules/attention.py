@@ -158,14 +158,23 @@ def _sizes_agree(found: Scores, matrix: tuple[Any, ...], q: Var, k: Var, v: Var)
     return not found.terms or (matrix[0] == rows and (keys[2] in (values[2], matrix[1]) or at_least(keys[2], 2)))
 
 
-@rule(
+_PLAIN = (
     lambda scores, v, axis, to=None: op.Softmax(scores, axis=axis) @ v,
     lambda scores, v, axis, to: op.Cast(op.Softmax(scores, axis=axis), to=to) @ v,
-    since=23,
-    fuses=_BLOCK,
 )
+
+
+@rule(*_PLAIN, since=23, fuses=_BLOCK)
 def attention(scores: Var, v: Var, axis: int, to: int | None, *, matched: Var, context: Context) -> Any:
-    return _fused(read_scores(scores), scores, v, axis, matched, context, zeros="none")
+    found = read_scores(scores)
+    return _fused(found, scores, v, axis, matched, context, zeros="none") if found and not found.softcap else None
+
+
+@rule(*_PLAIN, since=23, fuses=_BLOCK)
+def attention_with_soft_cap(scores: Var, v: Var, axis: int, to: int | None, *, matched: Var, context: Context) -> Any:
+    """A rule of its own, so that it can be skipped: onnxruntime's cap pays for one token, and not for a long prompt."""
+    found = read_scores(scores)
+    return _fused(found, scores, v, axis, matched, context, zeros="none") if found and found.softcap else None
 
 
 def _with_nan_as_zero(scores: Any, v: Any, axis: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 from graph_builder.dsl.var import Var
 from graph_builder.errors import GraphBuilderError, OpsetError
+from graph_builder.ir.node import Node
 from graph_builder.passes.context import Context
 from graph_builder.passes.report import Obstacle
 from graph_builder.passes.steps import Rounding
@@ -65,19 +66,21 @@ def rule(
     since: int = 1,
     shared: bool = False,
     after: Collection[str] = (),
+    screen: Callable[[Node], bool] | None = None,
     rounding: Rounding = Rounding.SAME,
     fuses: str = "",
 ) -> Callable[[Function], BuiltIn]:
     """Makes one of our own rules from its replacement, which gets the `context` too if it has that parameter.
 
     `after` saves time: the rule is tried only where one of these ops computes an input of the pattern's last node.
-    An initializer counts as a "Constant". A rule whose results may differ in the last digit says how, in `rounding`.
+    An initializer counts as a "Constant". So does a `screen`, which that node must pass.
+    A rule whose results may differ in the last digit says how, in `rounding`.
     A fusion gives in `fuses` what the report calls one match, and rounds as fusions do.
     """
 
     def make(replacement: Function) -> BuiltIn:
         made = BuiltIn(patterns, replacement, since=since, shared=shared)
-        made.after, made.fuses = after, fuses
+        made.after, made.screen, made.fuses = after, screen, fuses
         made.rounding = max(rounding, Rounding.FUSED) if fuses else rounding
         return made
 

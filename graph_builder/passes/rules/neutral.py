@@ -12,6 +12,7 @@ from graph_builder.ir.traversal import reaches
 from graph_builder.ops import Trait, has
 from graph_builder.passes.facts import FILLED, any_call, emitter_of, fill_of, fits_into
 from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.rules.screens import keeps_shape, may_read
 from graph_builder.rewrite.patterns import traced
 from graph_builder.types import NUMPY_TYPES, is_float
 
@@ -23,12 +24,12 @@ def _kept(x: Var, other: Var, matched: Var) -> Var | None:
     return x if fits_into(other.shape, x.shape) or (x.shape is not None and x.shape == matched.shape) else None
 
 
-@rule(lambda x, one: x * one, lambda x, one: x / one, lambda x, one: x & one, after=FILLED)
+@rule(lambda x, one: x * one, lambda x, one: x / one, lambda x, one: x & one, after=FILLED, screen=may_read(1))
 def drop_times_one(x: Var, one: Var, *, matched: Var) -> Var | None:
     return _kept(x, one, matched) if fill_of(one) == 1 else None
 
 
-@rule(lambda x, one: x**one, after=FILLED)
+@rule(lambda x, one: x**one, after=FILLED, screen=may_read(1))
 def drop_first_power(x: Var, one: Var, *, matched: Var) -> Var | None:
     # onnxruntime raises integers in double precision, which rounds the large ones.
     return _kept(x, one, matched) if is_float(x.elem_type) and fill_of(one) == 1 else None
@@ -55,7 +56,7 @@ def _sign_of_zero_matters(result: Var) -> bool:
     return is_nested or reaches(result.value, shows_sign, keeps_sign, too_far=True)
 
 
-@rule(lambda x, zero: x + zero, lambda x, zero: x | zero, lambda x, zero: x ^ zero, after=FILLED)
+@rule(lambda x, zero: x + zero, lambda x, zero: x | zero, lambda x, zero: x ^ zero, after=FILLED, screen=may_read(0))
 def drop_plus_zero(x: Var, zero: Var, *, matched: Var) -> Var | None:
     fill = fill_of(zero)
     if fill != 0 or (is_float(zero.elem_type) and not np.signbit(fill) and _sign_of_zero_matters(matched)):
@@ -114,8 +115,7 @@ def drop_decided_where(test: Var, a: Var, b: Var, *, matched: Var) -> Var | None
     return op.Expand(chosen, list(matched.shape)) if is_fixed and matched.elem_type in NUMPY_TYPES else None
 
 
-@rule(*map(any_call, ("ReduceSum", "ReduceMean", "ReduceProd", "GlobalAveragePool")))
+@rule(*map(any_call, ("ReduceSum", "ReduceMean", "ReduceProd", "GlobalAveragePool")), screen=keeps_shape)
 def drop_reduction_of_single_elements(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
     # Equal shapes mean that each reduced axis has the size 1. onnxruntime rounds large integers even then.
-    x = operands[0]
-    return x if is_float(x.elem_type) and x.shape is not None and x.shape == matched.shape else None
+    return operands[0] if is_float(matched.elem_type) else None

@@ -9,6 +9,7 @@ from graph_builder.dsl.var import Var
 from graph_builder.passes.facts import emitter_of, fits_into, inputs_of, is_exclusive, made_by
 from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.reshapes import view_as
+from graph_builder.passes.rules.screens import gives_a_matrix, reads_a_matrix
 from graph_builder.passes.steps import Rounding
 
 
@@ -16,7 +17,13 @@ def _suit_gemm(a: Var, b: Var) -> bool:
     return bool(a.ndim == b.ndim == 2 and a.dtype in (np.float16, np.float32, np.float64))
 
 
-@rule(lambda a, b, c: a @ b + c, lambda a, b, c, **flags: op.Gemm(a, b, **flags) + c, since=7, rounding=Rounding.FUSED)
+@rule(
+    lambda a, b, c: a @ b + c,
+    lambda a, b, c, **flags: op.Gemm(a, b, **flags) + c,
+    since=7,
+    screen=gives_a_matrix,
+    rounding=Rounding.FUSED,
+)
 def gemm(a: Var, b: Var, c: Var, **flags: Any) -> Any:
     if not _suit_gemm(a, b):
         return None
@@ -31,9 +38,12 @@ def gemm(a: Var, b: Var, c: Var, **flags: Any) -> Any:
     lambda a, b, c=None: a @ b,
     since=7,
     after=("Transpose",),
+    screen=gives_a_matrix,
     rounding=Rounding.FUSED,
 )
 def fold_transpose_into_gemm(a: Var, b: Var, c: Var | None, **flags: Any) -> Any:
+    if a.dtype == np.float16 and not flags:  # onnxruntime's MatMul is the faster of the two there
+        return None
     operands = [a, b]
     for index, flag in enumerate(("transA", "transB")) if _suit_gemm(a, b) else ():
         node = made_by(operands[index], "Transpose")
@@ -46,6 +56,7 @@ def fold_transpose_into_gemm(a: Var, b: Var, c: Var | None, **flags: Any) -> Any
     lambda rows, w, shape, allowzero, bias=None: op.Reshape(op.Gemm(rows, w, bias), shape, allowzero=allowzero),
     lambda rows, w, shape, allowzero, bias=None: op.Reshape(rows @ w, shape, allowzero=allowzero),
     since=7,
+    screen=reads_a_matrix,
     rounding=Rounding.FUSED,
 )
 def multiply_without_flattening(

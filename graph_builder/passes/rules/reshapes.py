@@ -11,6 +11,7 @@ from graph_builder.dims import Size, at_least
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.emit.sizes import shortest_target
+from graph_builder.ir.node import Node
 from graph_builder.ops import Trait, having
 from graph_builder.ops.registry import operator as entry_of
 from graph_builder.passes.facts import (
@@ -26,6 +27,7 @@ from graph_builder.passes.facts import (
     small_constant,
 )
 from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.rules.screens import keeps_shape
 from graph_builder.rewrite.patterns import traced
 from graph_builder.types import NUMPY_TYPES
 
@@ -73,7 +75,12 @@ def view_as(x: Var, shape: Sequence[Size]) -> Any:
     return None if target is None else op.Reshape(x, np.array(target, np.int64))
 
 
-@rule(*map(any_call, _VIEWS))
+def _may_merge(node: Node) -> bool:
+    source, *others = [value.producer for value in node.inputs if value] or [None]
+    return keeps_shape(node) or any(others) or (source is not None and source.op_type in _VIEWS)
+
+
+@rule(*map(any_call, _VIEWS), screen=_may_merge)
 def merge_views(*operands: Var, matched: Var, **attributes: Any) -> Any:
     source = viewed(matched)
     if source is None or matched.shape is None:
@@ -131,9 +138,14 @@ def transpose_in_place(x: Var, fewer: Var, back: Var, *, matched: Var) -> Any:
     return op.Transpose(x, perm=perm) if matched.shape == tuple(x.shape[axis] for axis in perm) else None
 
 
-@rule(lambda x, perm: op.Transpose(x, perm=perm))
-def drop_plain_transpose(x: Var, perm: Any) -> Var | None:
-    return x if perm and list(perm) == sorted(perm) else None
+def _keeps_order(node: Node) -> bool:
+    perm = node.attrs.get("perm")
+    return isinstance(perm, tuple) and len(perm) > 0 and list(perm) == sorted(perm)
+
+
+@rule(lambda x, perm: op.Transpose(x, perm=perm), screen=_keeps_order)
+def drop_plain_transpose(x: Var, perm: Sequence[int]) -> Var:
+    return x
 
 
 @rule(lambda x, shape: op.Expand(x, shape))

@@ -10,16 +10,17 @@ from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.passes.facts import any_call, fill_of, inputs_of, is_exclusive, made_by
 from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.rules.screens import keeps_shape
 from graph_builder.passes.stretches import MOST_PARTS, bounds_of, stretch_of
 
 _END = np.iinfo(np.int64).max
 
 
-@rule(any_call("Slice"))
-def drop_whole_slice(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
+@rule(any_call("Slice"), screen=keeps_shape)
+def drop_whole_slice(*operands: Var, **attributes: Any) -> Var | None:
     # A step of -1 keeps the shape too.
     x, forward = operands[0], len(operands) < 5 or operands[4] is None or fill_of(operands[4]) == 1
-    return x if forward and x.shape is not None and x.shape == matched.shape else None
+    return x if forward else None
 
 
 @rule(any_call("Slice"), after=("Slice",))
