@@ -10,9 +10,11 @@ from graph_builder.types import Type, contradicts
 
 def contradicted(inference: Inference) -> Iterator[tuple[Value, Type | None]]:
     """Each value whose declared type is provably wrong, with that type."""
+    read: dict[bytes, Type | None] = {}  # a model declares few types, many times each
     for graph in all_graphs(inference.root):
         for value in graph.names.values():
             if value.declared is not None and not (graph is inference.root and value.is_graph_input()):
-                declared = inference.read_type(value.declared.type)
+                key = value.declared.type.SerializeToString()
+                declared = read.get(key) or read.setdefault(key, inference.read_type(value.declared.type))
                 if contradicts(declared, value.type):
                     yield value, declared

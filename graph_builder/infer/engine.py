@@ -27,6 +27,7 @@ from graph_builder.tensors import Tensor
 from graph_builder.types import TensorType, Type, contradicts, refined, type_from_proto, without_shape
 
 _NOTHING = Fact(None)
+_DEEPEST_CALL = 70  # past this many calls and subgraphs, the results of a call are unknown: the stack would overflow
 _MOST_NODES_PER_CALL = 20_000  # nested calls can multiply without end; past this, their results are unknown
 
 
@@ -48,6 +49,7 @@ class Inference:
         self.carried: dict[Graph, Sequence[Type | None]] = {}  # for each loop body in the nest that is being inferred
         self.memoized = False  # whether the last facts depend on nothing but the inputs' types and contents
         self._memo: dict[tuple[Any, ...], Sequence[Fact]] = {}
+        self._depth = 0  # of the calls and subgraphs around what is being inferred
         self._spent: list[int] | None = None  # inside a call: the nodes inferred for the outermost one so far
 
     @property
@@ -114,7 +116,11 @@ class Inference:
         """Infers a subgraph for these inputs, and returns its outputs' types as seen from outside."""
         for index, value in enumerate(graph.inputs):
             self.assign(value, input_types[index] if index < len(input_types) else None, source=True)
-        self.graph(graph)
+        self._depth += 1
+        try:
+            self.graph(graph)
+        finally:
+            self._depth -= 1
         return [self.symbols.outside(graph, value.type) for value in graph.outputs]
 
     def node(self, node: Node) -> None:
@@ -221,13 +227,13 @@ class Inference:
         if len(inputs) > len(function.inputs):
             raise SignatureError(f"it takes {len(function.inputs)} inputs, not {len(inputs)}.")
         spent = self._spent or [0]
-        if spent[0] > _MOST_NODES_PER_CALL:
+        if spent[0] > _MOST_NODES_PER_CALL or self._depth > _DEEPEST_CALL:
             return []
         spent[0] += len(function)
         copier = Copier(function.parameters | attrs)
         body = copier.graph(function)
         inner = Inference(self.model, body, cautious=True)
-        inner._spent = spent
+        inner._spent, inner._depth = spent, self._depth + 1
         inner._memo = self._memo if function.opsets.items() <= self.opsets.items() else inner._memo
         known = symbols_of(size for value in inputs if value and value.type for size in value.type.sizes())
         known |= symbols_of(item for value in inputs if value for item in value.content or ())
