@@ -89,14 +89,13 @@ def optimize(arguments: Namespace, console: Console) -> int:
         g.freeze(*arguments.freeze)
     if arguments.dynamic_batch is not None:
         g.generalize(arguments.dynamic_batch)
-    if arguments.expand is not None:
-        g.expand(*arguments.expand)
     request = Request(
         OptimizationOptions.full(),
         arguments.opset,
         progress=console.progress,
         skip=arguments.skip,
         assume_finite=arguments.assume_finite,
+        expand=arguments.expand,
     )
     report = pipeline.optimize(model, request, verifies, feeds)
     if arguments.strip:
