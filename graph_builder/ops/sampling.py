@@ -23,7 +23,9 @@ implied_before("RoiAlign", coordinate_transformation_mode="output_half_pixel")
 
 @infers("GridSample")
 def grid_sample(call: Call) -> Fact:
-    x = call.ranked(0, 4) if call.schema.since < 20 else call.ranked(0, 3, math.inf)
+    x = call.ranked(0, 3, math.inf)
+    if len(x) != 4 and call.schema.since < 20:
+        raise OpsetError(f"X has rank {len(x)}, and any rank but 4 needs opset 20.")
     grid = call.ranked(1, len(x))
     same_size([len(x) - 2, grid[-1]], "the number of spatial axes and the last size of grid")
     return call.result([same_size([x[0], grid[0]], "the batch sizes"), x[1], *grid[1:-1]])
