@@ -12,6 +12,7 @@ from graph_builder.analysis.verifying import Baseline
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import OrderError, SignatureError, VerificationError, suggestion
 from graph_builder.ir.graph import Graph
+from graph_builder.ir.malformed import check_well_formed
 from graph_builder.ir.model import Model
 from graph_builder.passes import (
     cleanup,
@@ -102,6 +103,8 @@ def optimize(model: Model, request: Request, verify: bool = False, feeds: Feeds 
     """Changes the model in place."""
     _check_skipped(request)
     model.check_order()
+    if not request.only_cleans:
+        check_well_formed(model)
     if not verify and feeds is None:
         return _Run(model, request).all()
     original = model.clone()
