@@ -1,8 +1,8 @@
 """Each fusion alone: the time of the optimized model over that of the model as an exporter spells it. onnxruntime has
 its own optimizations on and one thread, so a ratio over 1 also shows a pattern that we hid from it. The
 original is at opset 18, and the result at 23. Two rows are well over 1. onnxruntime computes a soft cap one number at a
-time, which costs more than the fusion saves for 256 queries, and less for a decoder's single one. `Mish` is not fused in
-float16: what changes there is the kernel that onnxruntime picks for `Softplus` at the newer opset.
+time, which costs more than the fusion saves for 256 queries, and less for a decoder's single one. `Mish` is not fused
+in float16: what changes there is the kernel that onnxruntime picks for `Softplus` at the newer opset.
 """
 
 import math
@@ -119,7 +119,8 @@ def ratio(shape: tuple[int, ...], function: Callable[..., Any], dtype: Any) -> f
     for index, result in enumerate(results if pasts else [results]):
         g.output(result, f"y{index}")
     original, rng = g.to_onnx(), np.random.default_rng(0)
-    feeds = {value.name: rng.normal(size=value.shape).astype(dtype) for value in g.graph.inputs}
+    shapes = {"x": shape} | {past.name: PAST for past in pasts}
+    feeds = {name: rng.normal(size=sizes).astype(dtype) for name, sizes in shapes.items()}
     sessions = [_session(original), _session(gb.optimize(original, opset=23, assume_finite=True))]
     best = [math.inf] * 2
     for index in [0, 1] * _ROUNDS:

@@ -11,6 +11,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -34,15 +35,11 @@ def ours(source: Path, target: Path) -> None:
 
 
 def slim(source: Path, target: Path) -> None:
-    import onnxslim
-
-    onnx.save(onnxslim.slim(onnx.load(source)), target)
+    onnx.save(import_module("onnxslim").slim(onnx.load(source)), target)
 
 
 def simplify(source: Path, target: Path) -> None:
-    import onnxsim
-
-    onnx.save(onnxsim.simplify(onnx.load(source))[0], target)
+    onnx.save(import_module("onnxsim").simplify(onnx.load(source))[0], target)
 
 
 def fuse_transformer(source: Path, target: Path) -> None:

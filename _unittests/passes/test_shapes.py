@@ -1,3 +1,4 @@
+import numpy as np
 from oracle import op_types
 from rewriting import model_of, optimized
 
@@ -25,3 +26,12 @@ def test_the_test_for_minus_one_before_an_expand_goes():
     body = size("a", "x", 0) + "t = Concat <axis = 0> (a, at_m1)  same = Equal(t, at_m1_m1) "
     body += "k = Where(same, at_1_1, t)  y = Expand(w1x4, k)"
     assert op_types(optimized(model_of("float[maybe_zero] x", body))[0]) == ["Shape", "Concat", "Expand"]
+
+
+def test_a_convolution_tells_that_its_input_is_long_enough():
+    """The target's `(n - 4) / 2 + 1` is the convolution's length only if the difference is not negative."""
+    body = """c = Conv <strides = [2]> (x, w1x1x4)  n = Shape <start = 2> (x)  d = Sub(n, at_4)  h = Div(d, at_2)
+        k = Add(h, at_1)  t = Concat <axis = 0> (at_1_1, k)  y = Reshape(c, t)"""
+    trials = [{"x": np.ones((1, 1, size), np.float32)} for size in (4, 5, 9)]
+    result, _ = optimized(model_of("float[1, 1, N] x", body), trials)
+    assert op_types(result) == ["Conv"]

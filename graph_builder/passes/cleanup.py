@@ -28,7 +28,7 @@ def remove_identities(root: Graph) -> None:
                 if source.graph is node.graph:
                     source.stated = source.stated or result.stated
             if result.is_public():
-                source._type = result.type or source.type
+                source.set_inferred(result.type or source.type)
             result.replace_all_uses_with(source)
             node.destroy()
 
@@ -44,14 +44,14 @@ def remove_restatements(graph: Graph) -> None:
 def remove_unused(graph: Graph) -> None:
     for node in reversed(graph):
         for value in node.outputs:
-            if value._uses or value.is_public():
+            if value.uses or value.is_public():
                 break
         else:
             node.destroy()
             continue
         for subgraph in node.subgraphs:
             remove_unused(subgraph)
-    for name in [name for name, value in graph.initializers.by_name.items() if not value._uses and _is_spare(value)]:
+    for name in [name for name, value in graph.initializers.by_name.items() if not value.uses and _is_spare(value)]:
         del graph.initializers[name]
 
 
@@ -64,11 +64,11 @@ def has_leftovers(root: Graph) -> bool:
     for node in root:
         if node.op_type == "Identity" and _removable_identity(node):
             return True
-        if not (node.outputs and node.outputs[0]._uses) and not any(value.is_needed() for value in node.outputs):
+        if not (node.outputs and node.outputs[0].uses) and not any(value.is_needed() for value in node.outputs):
             return True
         if node.subgraphs and any(map(has_leftovers, node.subgraphs)):
             return True
-    return any(not value._uses and _is_spare(value) for value in root.initializers.by_name.values())
+    return any(not value.uses and _is_spare(value) for value in root.initializers.by_name.values())
 
 
 def trim_outputs(root: Graph) -> None:

@@ -90,6 +90,6 @@ def _computed(inference: Inference, value: Value, arrays: dict[Value, Array | No
     elif node and depth and not inference.model.callee(node):
         inputs = {each: _computed(inference, each, arrays, depth - 1) for each in node.inputs if each}
         if all(array is not None for array in inputs.values()):
-            results = evaluate(inference, node, [each and inputs[each] for each in node.inputs])
+            results = evaluate(inference, node, [inputs[each] if each else None for each in node.inputs])
             arrays[value] = results[node.outputs.index(value)] if results else None
     return arrays[value]

@@ -1,14 +1,15 @@
 """What passes and rules ask about a value, and about the node that computes it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Size, assuming_nonempty
+from graph_builder.dims import Size, assuming_nonempty, maximum
+from graph_builder.dims.algebra import Atom
+from graph_builder.dims.substitution import rebuild
 from graph_builder.dsl.namespaces import op
-from graph_builder.dsl.var import Var
-from graph_builder.emit.emitter import Emitter
+from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
 from graph_builder.passes.versions import is_reviewed
@@ -16,6 +17,7 @@ from graph_builder.rewrite.patterns import traced
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array
 
+Axes = tuple[int, ...] | None  # an attribute that a call may leave out
 CONSTANT = ("Constant",)
 FILLED = ("Constant", "ConstantOfShape", "Expand")  # what `fill_of` can see through
 _LARGEST_SCAN = 2**16
@@ -24,71 +26,76 @@ _LARGEST_READ = 2**22
 
 def made_by(var: Var | None, *op_types: str) -> Node | None:
     """The node that computes a Var, if it is one of these standard ops and is in the graph that is being rewritten."""
-    if var is None or (node := var._value.producer) is None:
+    if var is None or (node := var.value.producer) is None:
         return None
     return node if node.op_type in op_types and is_at_hand(var, node) else None
 
 
 def is_at_hand(like: Var, node: Node) -> bool:
     """Whether a rule may look into a node: a standard op that can run, of a reviewed version, in the same graph."""
-    emitter = like._emitter
+    emitter = emitter_of(like)
     in_reach = not node.domain and node.graph is emitter.graph and node not in emitter.inference.problems
     return in_reach and is_reviewed(node.op_type, emitter.opset)
 
 
-def emitter_of(var: Var) -> Emitter:
-    return var._emitter
-
-
 def inputs_of(like: Var, node: Node) -> list[Any]:
-    return [None if value is None else Var(like._emitter, value) for value in node.inputs]
+    return [None if value is None else Var(emitter_of(like), value) for value in node.inputs]
 
 
 def ints_of(like: Var, node: Node, name: str) -> tuple[Any, ...] | None:
     """The list that a node has as an attribute or an input of this name. Unknown entries are None."""
-    schema = like._emitter.inference.schema(node.domain, node.op_type)
+    schema = emitter_of(like).inference.schema(node.domain, node.op_type)
     position = schema.positions.get(name, len(node.inputs)) if schema else len(node.inputs)
     value = node.inputs[position] if position < len(node.inputs) else None
     return node.attrs.get(name) if value is None else (None,) if value.content is None else value.content
 
 
 def is_constant(var: Var) -> bool:
-    return constant_tensor(var._emitter.model, var._value) is not None
+    return constant_tensor(emitter_of(var).model, var.value) is not None
 
 
 def small_constant(var: Var | None) -> Array | None:
-    tensor = constant_tensor(var._emitter.model, var._value) if var is not None else None
+    tensor = constant_tensor(emitter_of(var).model, var.value) if var is not None else None
     return tensor.numpy() if tensor and tensor.size <= _LARGEST_SCAN else None
 
 
 def constant_in_memory(var: Var) -> Array | None:
     """A constant of any size, unless it is a large one that would have to be read from a file."""
-    tensor = constant_tensor(var._emitter.model, var._value)
+    tensor = constant_tensor(emitter_of(var).model, var.value)
     return tensor.numpy() if tensor and (not tensor.file or tensor.size <= _LARGEST_READ) else None
 
 
 def nonempty_sizes(var: Var) -> tuple[Size, ...]:
     """The shape, simplified for the case that no size is 0."""
-    return tuple(map(assuming_nonempty, var.shape or ()))
+    return tuple(size if isinstance(size, int) else when_not_empty(size) for size in var.shape or ())
+
+
+def when_not_empty(size: Size) -> Size:
+    """Sizes that are not 0 broadcast to the largest of them."""
+
+    def largest(atom: Atom) -> Size | None:
+        return maximum(*(rebuild(each, largest) for each in atom.args)) if atom.kind == "broadcast" else None
+
+    return assuming_nonempty(rebuild(size, largest))
 
 
 def number(var: Var, rank: int | None = None) -> Any:
     """The number that a constant of one element holds, if it has no more than `rank` axes."""
-    shape = var._value.shape
+    shape = var.value.shape
     array = small_constant(var) if shape is not None and set(shape) <= {1} and len(shape) <= (rank or 0) else None
     return None if array is None else array.item()
 
 
 def fill_of(var: Var) -> Any:
     """The one number that a tensor is filled with, as a NumPy scalar, or None."""
-    value, node = var._value, var._value.producer
+    value, node = var.value, var.value.producer
     if node is not None and not node.domain:
         if node.op_type == "ConstantOfShape":
             fill = node.attrs.get("value")
             return np.float32(0) if fill is None else _only_number(fill) if isinstance(fill, Tensor) else None
         if node.op_type == "Expand" and node.inputs[0] and node.inputs[0].producer is None:
             value = node.inputs[0]
-    return _only_number(constant_tensor(var._emitter.model, value))
+    return _only_number(constant_tensor(emitter_of(var).model, value))
 
 
 def _only_number(tensor: Tensor | None) -> Any:
@@ -115,16 +122,17 @@ def fits_into(shape: Sequence[Size] | None, target: Sequence[Size] | None) -> bo
 
 
 def is_exclusive(var: Var) -> bool:
-    return len(var._value.uses) == 1 and not var._value.is_public()
+    return len(var.value.uses) == 1 and not var.value.is_public()
 
 
-def any_call(op_type: str) -> Any:
+def any_call(op_type: str) -> Callable[..., object]:
     """A pattern for an op with whatever inputs and attributes."""
     return lambda *operands, **attributes: traced(op_type, *operands, **attributes)
 
 
-def same_op(matched: Var) -> Any:
+def same_op(matched: Var) -> Callable[..., Var]:
     """The operator that computes a matched Var, to be called with other operands."""
     node = matched.value.producer
     assert node is not None
-    return getattr(op(matched), node.op_type)
+    operator: Callable[..., Var] = getattr(op(matched), node.op_type)
+    return operator

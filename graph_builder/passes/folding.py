@@ -14,7 +14,7 @@ from graph_builder.ir.splicing import copy_body, inline, remove_if_unused
 from graph_builder.ir.traversal import RecursiveGraphIterator, reads
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has, operator
-from graph_builder.ops.call import EXACT_TYPES, content_of
+from graph_builder.ops.call import EXACT_TYPES
 from graph_builder.passes.budget import Budget
 from graph_builder.passes.evaluating import CannotRunError, by_kernel, by_runtime, most_bytes
 from graph_builder.passes.steps import Rounding, Steps
@@ -31,7 +31,7 @@ def make_initializers(node: Node, tensors: Iterable[Tensor]) -> None:
     assert graph is not None
     node.discard()
     for value, tensor in zip(node.outputs, tensors, strict=True):
-        value.producer, value._tensor = None, tensor
+        value.producer, value.tensor = None, tensor
         if value.name:
             graph.initializers.add(value)
     graph.touch()
@@ -80,7 +80,7 @@ class _Folder:
             make_initializers(node, map(Tensor, arrays))
             for value in node.outputs:
                 if value.content is None and value.tensor:
-                    value._type, value.content = value.tensor.type, content_of(value.tensor)
+                    self._inference.initializer(value)
 
     def _inline_branch(self, node: Node) -> bool:
         condition = node.inputs[0] if node.op_type == "If" and not node.domain and node.inputs else None

@@ -19,6 +19,7 @@ from graph_builder.passes import (
     converting,
     declaring,
     folding,
+    implied,
     inlining,
     overridable,
     shapes,
@@ -73,6 +74,7 @@ BEFORE_RULES = (
     *CLEANING,
 )
 AFTER_RULES = (
+    Pass("implied_sizes", "simplify", lambda c: implied.assume_that_convolutions_fit(c.emitter.inference)),
     Pass("nonempty_reshapes", "simplify", lambda c: shapes.simplify_nonempty_reshapes(c.emitter)),
     Pass("shape_computations", "simplify", lambda c: shapes.share_shape_computations(c.emitter)),
 )
@@ -164,7 +166,7 @@ class _Run:
             context = self._context(root)
             self._passes(CLEANING, context)
             if not request.only_cleans and not has_gradient(model, root):
-                with context.emitter.inference.assumptions.in_force():
+                with implied.for_this_run(model), context.emitter.inference.assumptions.in_force():
                     self._simplify(context)
         if request.options.simplify and model.functions:
             self._record("remove_unused_functions", cleanup.remove_unused_functions, model)
@@ -203,13 +205,9 @@ class _Run:
 
             rules += rules_for(context)
         for _ in range(_MOST_ROUNDS):
-            if not self._is_on(FOLDING[-1]):  # which infers as it goes
-                inference.run()
-            self._passes(BEFORE_RULES, context)
-            context.forget_steps()
-            changed = self._rewrite(rewriter, rules) | self._passes(AFTER_RULES, context)
-            if not changed and not self._passes(LAST_RESORTS, context):
-                break
+            with inference.assumptions.in_force():  # which a round may add to
+                if not self._round(context, rewriter, rules):
+                    break
         else:
             self._passes(CLEANING, context)
         self._passes(FINISHING, context)
@@ -221,6 +219,16 @@ class _Run:
 
             note_fusions_held_back(context, self._request.skip)
         self._report.add_obstacles(context.remaining_obstacles())
+
+    def _round(self, context: Context, rewriter: Rewriter, rules: list[Rule]) -> bool:
+        """Says whether another could find more."""
+        if not self._is_on(FOLDING[-1]):  # which infers as it goes
+            context.emitter.inference.run()
+        self._passes(BEFORE_RULES, context)
+        context.forget_steps()
+        return self._rewrite(rewriter, rules) | self._passes(AFTER_RULES, context) or self._passes(
+            LAST_RESORTS, context
+        )
 
     def _is_on(self, each: Pass) -> bool:
         return each.name not in self._request.skip and (not each.option or getattr(self._request.options, each.option))

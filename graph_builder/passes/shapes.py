@@ -37,19 +37,21 @@ def simplify_nonempty_reshapes(emitter: Emitter) -> None:
     `Attention` runs only if its batch and its queries are not empty, and most targets are made of those two sizes.
     """
     nonempty: set[str] = set()
+    whole: set[object] = set()  # the sizes as they are, which may be more than a symbol
     for node in emitter.root if emitter.opset >= _ATTENTION_OPSET else ():
         q = node.inputs[0] if node.op_type == "Attention" and not node.domain and node.inputs else None
         for size in (q and q.shape) or ():
+            whole.update([size] if isinstance(size, Dim) else [])
             plain = assuming_nonempty(size) if isinstance(size, Dim) else None
             if isinstance(plain, Dim) and plain.atom and plain.atom.name:
                 nonempty.add(plain.atom.name)
     shifted = {name: Dim(name) + 1 for name in nonempty}
     changed = False
-    for node in RecursiveGraphIterator(emitter.root) if nonempty else ():
+    for node in RecursiveGraphIterator(emitter.root) if whole else ():
         copies = node.op_type == "Reshape" and not node.domain and not node.attrs.get("allowzero")
         target = node.inputs[1] if copies and len(node.inputs) == 2 else None
         sizes = target.content if target and _is_symbolic(target) else None
-        if sizes and all(size == -1 or at_least(substitute(size, shifted), 1) for size in sizes):
+        if sizes and all(size == -1 or size in whole or at_least(substitute(size, shifted), 1) for size in sizes):
             node.set_attrs({"allowzero": 1})
             changed = True
         if changed:  # the next target may be read from this result's shape
@@ -103,6 +105,9 @@ class _Sharer:
                 else:
                     node.replace_input(index, new)
                     remove_if_unused([old])
+
+    def keeps(self, value: Value) -> bool:
+        return self._known.get((value.type, value.content)) is value
 
     def _kept(self, key: Any) -> Value | None:
         value = self._known.get(key)
@@ -185,7 +190,7 @@ class _Boundary:
         self._sharer, self._steps = sharer, steps
 
     def __contains__(self, value: Any) -> bool:
-        if not _is_symbolic(value) or self._sharer._known.get((value.type, value.content)) is value:
+        if not _is_symbolic(value) or self._sharer.keeps(value):
             return True
         self._steps -= 1
         return self._steps < 0

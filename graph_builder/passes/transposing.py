@@ -47,7 +47,9 @@ def _is_absorbed(turn: Node) -> bool:
     """Whether a node only transposes matrices for a product, which runtimes do at no cost."""
     perm = _perm_of(turn) or ()
     swaps = perm == (*range(len(perm) - 2), len(perm) - 1, len(perm) - 2)
-    return swaps and not turn.outputs[0].is_public() and all(node.op_type == "MatMul" for node, _ in turn.outputs[0].uses)
+    return (
+        swaps and not turn.outputs[0].is_public() and all(node.op_type == "MatMul" for node, _ in turn.outputs[0].uses)
+    )
 
 
 def _rank(value: Value) -> int:
@@ -166,7 +168,9 @@ class _Pusher:
             back = plan.output_perm(perm)
             for value in node.outputs if back != tuple(sorted(back)) else ():
                 undone = sum(
-                    _perm_of(reader) == inverse(back) and self._adapts(reader) and not (value.is_public() and reader.outputs[0].is_public())
+                    _perm_of(reader) == inverse(back)
+                    and self._adapts(reader)
+                    and not (value.is_public() and reader.outputs[0].is_public())
                     for reader, _ in value.uses
                 )
                 stays = self._is_needed_outside(value, {} if plan.dropped else region, adapting=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cmp_to_key
 from inspect import Parameter
 from typing import Any, NamedTuple, Protocol
 
@@ -152,11 +153,15 @@ def _fault(rule: Replacer, reason: str) -> str:
     return reason
 
 
+def _later_first(a: Node, b: Node) -> int:
+    return 1 if a.is_before(b) else -1
+
+
 def _loss(rule: Replacer, matched: list[Node], olds: list[Value], news: list[Value], made: list[Node]) -> str | None:
     """Objects to computing twice what others still need, and to trading one Identity for another."""
     doomed = {old.producer for old in olds}
     kept: Value | None = None
-    for node in sorted(set(matched), key=lambda node: node._link.rank if node._link else 0, reverse=True):
+    for node in sorted(set(matched), key=cmp_to_key(_later_first)):
         needed = [
             value
             for value in node.outputs

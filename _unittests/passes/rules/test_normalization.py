@@ -159,8 +159,8 @@ def test_a_scale_that_comes_before_the_division_is_taken_in(rule, centering, fus
     assert_declines(rule, scaled_early(centering, product, axes="at_0"))
 
 
-KERAS = """m = ReduceMean(x, at_m1)  d = Sub(x, m)  q = Mul(d, d)  v = ReduceMean(q, at_m1)  e = Add(v, tiny)  r = Sqrt(e)
-    i = Reciprocal(r)  f = Mul(i, w4)  a = Mul(x, f)  b = Mul(m, f)  c = Sub(w4_bias, b)  y = Add(a, c)"""
+KERAS = """m = ReduceMean(x, at_m1)  d = Sub(x, m)  q = Mul(d, d)  v = ReduceMean(q, at_m1)  e = Add(v, tiny)
+    r = Sqrt(e)  i = Reciprocal(r)  f = Mul(i, w4)  a = Mul(x, f)  b = Mul(m, f)  c = Sub(w4_bias, b)  y = Add(a, c)"""
 
 
 def test_the_layer_normalization_of_keras_is_fused():

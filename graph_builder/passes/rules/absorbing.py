@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dsl.namespaces import op
-from graph_builder.dsl.var import Var
+from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.ir.node import Node
 from graph_builder.passes.context import Context
 from graph_builder.passes.facts import (
-    emitter_of,
     fill_of,
     inputs_of,
     ints_of,
@@ -23,9 +21,10 @@ from graph_builder.passes.facts import (
     small_constant,
 )
 from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.rules.operators import op
 from graph_builder.passes.rules.screens import reads_a_constant
 from graph_builder.passes.steps import Rounding
-from graph_builder.types import Array
+from graph_builder.types import Array, DType
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization")
 _MOST_CANCELLED = 1e3
@@ -52,7 +51,7 @@ def _per_channel(y: Var, operand: Var) -> Array | None:
     return np.broadcast_to(array.ravel(), channels).astype(np.float64) if fits else None
 
 
-def _absorb(context: Context, y: Var, scale: Array | None, shift: Array | None) -> Any:
+def _absorb(context: Context, y: Var, scale: Array | None, shift: Array | None) -> Var | None:
     """The layer that computes `y`, changed to give `y * scale + shift`."""
     node = made_by(y, *_LAYERS)
     if node is None or len(node.outputs) > 1 or not is_exclusive(y) or not _is_precise(y):
@@ -95,7 +94,7 @@ def _absorb(context: Context, y: Var, scale: Array | None, shift: Array | None) 
     bias = None if offset is None else _cast(offset, y.dtype if bias is None else bias.dtype)
     if weight is None or (offset is not None and bias is None):
         return None
-    return getattr(op, node.op_type)(x, weight, *([] if bias is None else [bias]), *rest, **attrs)
+    return same_op(y)(x, weight, *([] if bias is None else [bias]), *rest, **attrs)
 
 
 def _has_room(old: Array, new: Array, channels: int, alpha: float) -> bool:
@@ -110,7 +109,7 @@ def _inflates(bias: Array | None, scale: Array, shift: Array | None) -> bool:
     return bool((abs(after) > np.maximum(abs(before), _LARGEST_BIAS)).any())
 
 
-def _cast(array: Array, dtype: Any) -> Array | None:
+def _cast(array: Array, dtype: DType) -> Array | None:
     """None if a number overflows or vanishes."""
     with np.errstate(all="ignore"):
         result = array.astype(dtype)
@@ -134,7 +133,7 @@ def _scaled_weight(op_type: str, attrs: dict[str, Any], weight: Array, scale: Ar
 )
 def fold_batch_normalization(
     y: Var, scale: Var, bias: Var, mean: Var, var: Var, *, matched: Var, context: Context, **attributes: Any
-) -> Any:
+) -> Var | None:
     node, arrays = matched.value.producer, [small_constant(each) for each in (scale, bias, mean, var)]
     if node is None or len(node.outputs) > 1 or attributes.get("training_mode") or not attributes.get("spatial", 1):
         return None
@@ -147,13 +146,13 @@ def fold_batch_normalization(
 
 
 @rule(lambda y, factor: y * factor, since=7, screen=reads_a_constant, after=_LAYERS, rounding=Rounding.REGROUPED)
-def fold_mul_into_weights(y: Var, factor: Var, *, context: Context) -> Any:
+def fold_mul_into_weights(y: Var, factor: Var, *, context: Context) -> Var | None:
     scale = _per_channel(y, factor) if made_by(y, *_LAYERS) else None
     return None if scale is None else _absorb(context, y, scale, None)
 
 
 @rule(lambda y, divisor: y / divisor, since=7, screen=reads_a_constant, after=_LAYERS, rounding=Rounding.REGROUPED)
-def fold_div_into_weights(y: Var, divisor: Var, *, context: Context) -> Any:
+def fold_div_into_weights(y: Var, divisor: Var, *, context: Context) -> Var | None:
     scale = _per_channel(y, divisor) if made_by(y, *_LAYERS) else None
     return None if scale is None or not scale.all() else _absorb(context, y, 1 / scale, None)
 
@@ -165,7 +164,7 @@ def fold_div_into_weights(y: Var, divisor: Var, *, context: Context) -> Any:
     after=("Add",),
     rounding=Rounding.REGROUPED,
 )
-def fold_mul_into_biased_product(biased: Var, factor: Var, *, context: Context) -> Any:
+def fold_mul_into_biased_product(biased: Var, factor: Var, *, context: Context) -> Var | None:
     node = made_by(biased, "Add")
     for y, term in permutations(inputs_of(biased, node)) if node and is_exclusive(biased) else ():
         scale, shift = (_per_channel(y, each) if made_by(y, "MatMul") else None for each in (factor, term))
@@ -178,13 +177,13 @@ def fold_mul_into_biased_product(biased: Var, factor: Var, *, context: Context) 
 
 
 @rule(lambda y, term: y + term, since=7, screen=reads_a_constant, after=_LAYERS, rounding=Rounding.REGROUPED)
-def fold_add_into_bias(y: Var, term: Var, *, context: Context) -> Any:
+def fold_add_into_bias(y: Var, term: Var, *, context: Context) -> Var | None:
     shift = _per_channel(y, term) if made_by(y, *_LAYERS) else None
     return None if shift is None else _absorb(context, y, None, shift)
 
 
 @rule(lambda y, term: y - term, since=7, screen=reads_a_constant, after=_LAYERS, rounding=Rounding.REGROUPED)
-def fold_sub_into_bias(y: Var, term: Var, *, context: Context) -> Any:
+def fold_sub_into_bias(y: Var, term: Var, *, context: Context) -> Var | None:
     shift = _per_channel(y, term) if made_by(y, *_LAYERS) else None
     return None if shift is None else _absorb(context, y, None, -shift)
 
@@ -193,7 +192,7 @@ def fold_sub_into_bias(y: Var, term: Var, *, context: Context) -> Any:
     lambda x, w, b, **attributes: op.Conv(x, w, b, **attributes),
     lambda x, w, b, **attributes: op.ConvTranspose(x, w, b, **attributes),
 )
-def drop_zero_bias(x: Var, w: Var, b: Var, *, matched: Var, **attributes: Any) -> Any:
+def drop_zero_bias(x: Var, w: Var, b: Var, *, matched: Var, **attributes: Any) -> Var | None:
     return same_op(matched)(x, w, **attributes) if fill_of(b) == 0 else None
 
 
@@ -211,7 +210,7 @@ def _widths(x: Var, pad: Node, rank: int) -> Array | None:
 
 
 @rule(lambda padded, w, b=None, **attributes: op.Conv(padded, w, b, **attributes), after=("Pad",))
-def fold_pad_into_conv(padded: Var, w: Var, b: Var | None, **attributes: Any) -> Any:
+def fold_pad_into_conv(padded: Var, w: Var, b: Var | None, **attributes: Any) -> Var | None:
     # A pool's own padding is not zeros, so this holds for Conv alone.
     node = made_by(padded, "Pad")
     if (

@@ -5,27 +5,26 @@ Not `Swish`: onnxruntime fuses `x * Sigmoid(x)` by itself, into something faster
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
-from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.rules.operators import op
 
 _ACTIVATION = "activation"
 _CUBIC, _SLOPE = 0.044715, math.sqrt(2 / math.pi)
-Pattern = Callable[[Any], Any]
+Pattern = Callable[[Var], Var]
 
 
-def _runs_in(x: Var, *dtypes: Any) -> bool:
+def _runs_in(x: Var, *dtypes: type) -> bool:
     """Whether x has a type in which onnxruntime's CPU provider runs the fused op."""
     return x.dtype is not None and x.dtype in dtypes
 
 
 def _half_of_x_times(*gates: Pattern) -> Iterator[Pattern]:
     """`0.5 * x * (1 + gate(x))`, in each order of multiplying."""
-    products: tuple[Callable[[Any, Any], Any], ...] = (
+    products: tuple[Callable[[Var, Var], Var], ...] = (
         lambda x, gate: x * (gate + 1) * 0.5,
         lambda x, gate: x * 0.5 * (gate + 1),
         lambda x, gate: x * ((gate + 1) * 0.5),
@@ -35,7 +34,7 @@ def _half_of_x_times(*gates: Pattern) -> Iterator[Pattern]:
         lambda x, gate: x * (gate * 0.5 + 0.5),
     )
 
-    def pattern(product: Callable[[Any, Any], Any], gate: Pattern) -> Pattern:
+    def pattern(product: Callable[[Var, Var], Var], gate: Pattern) -> Pattern:
         return lambda x: product(x, gate(x))
 
     return (pattern(product, gate) for product in products for gate in gates)
@@ -46,7 +45,7 @@ def _half_of_x_times(*gates: Pattern) -> Iterator[Pattern]:
     since=20,
     fuses=_ACTIVATION,
 )
-def gelu(x: Var) -> Any:
+def gelu(x: Var) -> Var | None:
     return op.Gelu(x) if _runs_in(x, np.float32, np.float16) else None
 
 
@@ -61,7 +60,7 @@ def gelu(x: Var) -> Any:
     since=20,
     fuses=_ACTIVATION,
 )
-def gelu_by_tanh(x: Var) -> Any:
+def gelu_by_tanh(x: Var) -> Var | None:
     # In float16 onnxruntime has no kernel for it, and writes it out again in a slower way.
     return op.Gelu(x, approximate="tanh") if _runs_in(x, np.float32) else None
 
@@ -73,15 +72,15 @@ def gelu_by_tanh(x: Var) -> Any:
     since=14,
     fuses=_ACTIVATION,
 )
-def hard_swish(x: Var) -> Any:
+def hard_swish(x: Var) -> Var | None:
     return op.HardSwish(x) if _runs_in(x, np.float32, np.float16) else None
 
 
 @rule(lambda x: op.Clip(x + 3, 0, 6) / 6, lambda x: op.Clip(x + 3, 0, 6) * (1 / 6), fuses=_ACTIVATION)
-def hard_sigmoid(x: Var) -> Any:
+def hard_sigmoid(x: Var) -> Var | None:
     return op.HardSigmoid(x, alpha=1 / 6, beta=0.5) if _runs_in(x, np.float32, np.float16) else None
 
 
 @rule(lambda x: x * op.Tanh(op.Softplus(x)), since=18, fuses=_ACTIVATION)
-def mish(x: Var) -> Any:
+def mish(x: Var) -> Var | None:
     return op.Mish(x) if _runs_in(x, np.float32) else None

@@ -1,29 +1,27 @@
 """Two elementwise ops that one can do."""
 
-from typing import Any
-
 import numpy as np
 
-from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.passes.facts import CONSTANT, inputs_of, made_by, number, small_constant
 from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.rules.operators import op
 from graph_builder.passes.steps import Rounding
 
 
 @rule(lambda x, y: op.Sum(x, y), since=7)
-def add_instead_of_sum(x: Var, y: Var) -> Any:
+def add_instead_of_sum(x: Var, y: Var) -> Var | None:
     # No node is saved, but the other patterns need to know only one spelling.
     return op.Add(x, y)
 
 
 @rule(lambda test, a, b: op.Where(~test, a, b), shared=True)
-def swap_negated_where(test: Var, a: Var, b: Var) -> Any:
+def swap_negated_where(test: Var, a: Var, b: Var) -> Var | None:
     return op.Where(test, b, a)
 
 
 @rule(lambda test, a, b, c: op.Where(test, a, b) * c)
-def scale_both_choices(test: Var, a: Var, b: Var, c: Var) -> Any:
+def scale_both_choices(test: Var, a: Var, b: Var, c: Var) -> Var | None:
     x, y, factor = number(a), number(b), number(c)
     if None in (x, y, factor):
         return None
@@ -32,7 +30,7 @@ def scale_both_choices(test: Var, a: Var, b: Var, c: Var) -> Any:
 
 
 @rule(lambda x, y: x * op.Reciprocal(op.Sqrt(y)), lambda x, y: x * (1 / op.Sqrt(y)), rounding=Rounding.FUSED)
-def divide_by_root(x: Var, y: Var, *, matched: Var) -> Any:
+def divide_by_root(x: Var, y: Var, *, matched: Var) -> Var | None:
     # The reciprocal of another number may overflow where the quotient does not; that of a root cannot.
     # Dividing is slower than multiplying, so it pays only if there are no more divisions than before, or in a
     # normalization, which we and onnxruntime both fuse from this spelling.
@@ -42,12 +40,12 @@ def divide_by_root(x: Var, y: Var, *, matched: Var) -> Any:
 
 
 @rule(lambda x, y: x + -y, since=7)
-def subtract_instead(x: Var, y: Var) -> Any:
+def subtract_instead(x: Var, y: Var) -> Var | None:
     return op.Sub(x, y)
 
 
 @rule(lambda x, a, b: (x + a) + b, after=CONSTANT, since=7)
-def add_integers_once(x: Var, a: Var, b: Var) -> Any:
+def add_integers_once(x: Var, a: Var, b: Var) -> Var | None:
     first, second = small_constant(a), small_constant(b)
     if first is None or second is None or first.dtype.kind != "i" or min(first.size, second.size) > 1:
         return None
@@ -55,13 +53,13 @@ def add_integers_once(x: Var, a: Var, b: Var) -> Any:
 
 
 @rule(lambda x, low, high: op.Clip(op.Relu(x), low, high), lambda x, low, high: op.Relu(op.Clip(x, low, high)))
-def merge_relu_into_clip(x: Var, low: Var, high: Var) -> Any:
+def merge_relu_into_clip(x: Var, low: Var, high: Var) -> Var | None:
     a, b = number(low), number(high)
     return op.Clip(x, np.asarray(max(a, 0), low.dtype), high) if None not in (a, b) and a <= b and b >= 0 else None
 
 
 @rule(lambda x, a, b, c, d: op.Clip(op.Clip(x, a, b), c, d))
-def merge_clips(x: Var, a: Var, b: Var, c: Var, d: Var) -> Any:
+def merge_clips(x: Var, a: Var, b: Var, c: Var, d: Var) -> Var | None:
     low, high, outer_low, outer_high = bounds = list(map(number, (a, b, c, d)))
     if None in bounds or not (low <= high and outer_low <= outer_high):
         return None
@@ -70,7 +68,7 @@ def merge_clips(x: Var, a: Var, b: Var, c: Var, d: Var) -> Any:
 
 
 @rule(lambda x, low, high: op.Min(op.Max(x, low), high), lambda x, low, high: op.Max(op.Min(x, high), low), since=12)
-def clip_instead(x: Var, low: Var, high: Var) -> Any:
+def clip_instead(x: Var, low: Var, high: Var) -> Var | None:
     a, b = number(low, x.ndim), number(high, x.ndim)
     if None in (a, b) or not a <= b or x.dtype not in (np.float32, np.float64, np.int32, np.int64):
         return None
@@ -78,7 +76,7 @@ def clip_instead(x: Var, low: Var, high: Var) -> Any:
 
 
 @rule(lambda x, a, b: x * a * b, after=CONSTANT, since=7, rounding=Rounding.REGROUPED)
-def multiply_once(x: Var, a: Var, b: Var) -> Any:
+def multiply_once(x: Var, a: Var, b: Var) -> Var | None:
     first, second = number(a), number(b)
     if first is None or second is None or x.dtype not in (np.float32, np.float64):
         return None

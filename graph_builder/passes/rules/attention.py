@@ -3,12 +3,9 @@
 onnxruntime refuses empty tensors here, so this is the one family of rules that takes no size to be 0.
 """
 
-from typing import Any
-
 import numpy as np
 
-from graph_builder.dims import at_least
-from graph_builder.dsl.namespaces import op
+from graph_builder.dims import Size, at_least
 from graph_builder.dsl.var import Var
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
@@ -17,8 +14,17 @@ from graph_builder.passes.facts import fill_of, inputs_of, is_constant, made_by,
 from graph_builder.passes.report import Obstacle
 from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.heads import ungrouped, unsplit
+from graph_builder.passes.rules.operators import op
 from graph_builder.passes.rules.reshapes import viewed
-from graph_builder.passes.rules.scores import Scores, computable_size, has_no_infinity, mask_for, narrowed, read_scores
+from graph_builder.passes.rules.scores import (
+    Overwriting,
+    Scores,
+    computable_size,
+    has_no_infinity,
+    mask_for,
+    narrowed,
+    read_scores,
+)
 from graph_builder.passes.stretches import stretch_of
 from graph_builder.types import is_float
 
@@ -108,7 +114,9 @@ def _before_folding(x: Var) -> Var | None:
     return source if source is not None and nonempty_sizes(source)[2:] == nonempty_sizes(x)[1:] else None
 
 
-def _fused(found: Scores | None, scores: Var, v: Var, axis: int, matched: Var, context: Context, zeros: str) -> Any:
+def _fused(
+    found: Scores | None, scores: Var, v: Var, axis: int, matched: Var, context: Context, zeros: str
+) -> Var | None:
     """`zeros` says which weights the block sets to 0: "none", those of "masked rows", or "any NaN"."""
     rank = scores.ndim
     if found is None or rank not in (2, 3, 4) or axis not in (-1, rank - 1):
@@ -123,7 +131,8 @@ def _fused(found: Scores | None, scores: Var, v: Var, axis: int, matched: Var, c
     heads = _with_four_axes(found, operands)
     if heads is None or not _sizes_agree(found, nonempty_sizes(scores)[-2:], *heads):
         reason = "their queries, keys, values and masks may broadcast each other"
-        return context.note(matched.value.producer, Obstacle(_BLOCK, "fused", reason))
+        context.note(matched.value.producer, Obstacle(_BLOCK, "fused", reason))
+        return None
     overwrites = zeros == "any NaN" or not all(isinstance(term, Var) for term in found.terms)
     if overwrites and (source := _nan_source(found, heads, context)):
         reason = f"a NaN in `{source.name}` would come out differently"
@@ -133,7 +142,8 @@ def _fused(found: Scores | None, scores: Var, v: Var, axis: int, matched: Var, c
     q, k, v = heads
     mask = mask_for(found.terms, q, k, zeros != "none") if found.terms else None
     if found.terms and mask is None:
-        return context.note(matched.value.producer, Obstacle(_BLOCK, "fused", "`Attention` cannot take their mask"))
+        context.note(matched.value.producer, Obstacle(_BLOCK, "fused", "`Attention` cannot take their mask"))
+        return None
     if ungrouped(k).shape[1] == ungrouped(v).shape[1]:
         k, v = ungrouped(k), ungrouped(v)
     y = op.Attention(q, k, v, mask, scale=found.scale, softcap=found.softcap or None)
@@ -144,18 +154,18 @@ def _fused(found: Scores | None, scores: Var, v: Var, axis: int, matched: Var, c
     return op.Reshape(y, [-1, computable_size(y, 2), computable_size(y, 3)])
 
 
-def _varies_by_folded_axis(term: Any) -> bool:
+def _varies_by_folded_axis(term: Var | Overwriting) -> bool:
     shape = (term if isinstance(term, Var) else term.test).shape
     return shape is None or (len(shape) == 3 and shape[0] != 1)
 
 
-def _sizes_agree(found: Scores, matrix: tuple[Any, ...], q: Var, k: Var, v: Var) -> bool:
+def _sizes_agree(found: Scores, matrix: tuple[Size, ...], q: Var, k: Var, v: Var) -> bool:
     (batch, heads, rows, _), keys, values = map(nonempty_sizes, (q, k, v))
     # MatMul broadcasts the batch and the heads, and Attention does not. One head for all is a single group.
     if not batch == keys[0] == values[0] or not keys[1] == values[1] in (1, heads):
         return False
     # A mask may broadcast the scores of a single query, or of a single key.
-    return not found.terms or (matrix[0] == rows and (keys[2] in (values[2], matrix[1]) or at_least(keys[2], 2)))
+    return not found.terms or (bool(matrix[0] == rows) and (keys[2] in (values[2], matrix[1]) or at_least(keys[2], 2)))
 
 
 _PLAIN = (
@@ -165,35 +175,39 @@ _PLAIN = (
 
 
 @rule(*_PLAIN, since=23, fuses=_BLOCK)
-def attention(scores: Var, v: Var, axis: int, to: int | None, *, matched: Var, context: Context) -> Any:
+def attention(scores: Var, v: Var, axis: int, to: int | None, *, matched: Var, context: Context) -> Var | None:
     found = read_scores(scores)
     return _fused(found, scores, v, axis, matched, context, zeros="none") if found and not found.softcap else None
 
 
 @rule(*_PLAIN, since=23, fuses=_BLOCK)
-def attention_with_soft_cap(scores: Var, v: Var, axis: int, to: int | None, *, matched: Var, context: Context) -> Any:
+def attention_with_soft_cap(
+    scores: Var, v: Var, axis: int, to: int | None, *, matched: Var, context: Context
+) -> Var | None:
     """A rule of its own, so that it can be skipped: onnxruntime's cap pays for one token, and not for a long prompt."""
     found = read_scores(scores)
     return _fused(found, scores, v, axis, matched, context, zeros="none") if found and found.softcap else None
 
 
-def _with_nan_as_zero(scores: Any, v: Any, axis: Any) -> Any:
+def _with_nan_as_zero(scores: Var, v: Var, axis: int) -> Var:
     weights = op.Softmax(scores, axis=axis)
     return op.Where(op.IsNaN(weights), 0, weights) @ v
 
 
 @rule(_with_nan_as_zero, since=23, fuses=_BLOCK)
-def attention_with_safe_softmax(scores: Var, v: Var, axis: int, *, matched: Var, context: Context) -> Any:
+def attention_with_safe_softmax(scores: Var, v: Var, axis: int, *, matched: Var, context: Context) -> Var | None:
     """How PyTorch exports its fused attention. It turns any NaN to 0, and Attention only those of masked rows."""
     return _fused(read_scores(scores), scores, v, axis, matched, context, zeros="any NaN")
 
 
-def _with_masked_rows_as_zero(scores: Any, v: Any, mask: Any, axis: Any) -> Any:
+def _with_masked_rows_as_zero(scores: Var, v: Var, mask: Var, axis: int) -> Var:
     return op.Where(op.ReduceMax(mask, axes=[-1]) == -np.inf, 0, op.Softmax(scores, axis=axis)) @ v
 
 
 @rule(_with_masked_rows_as_zero, since=23, fuses=_BLOCK)
-def attention_as_onnx_defines_it(scores: Var, v: Var, mask: Var, axis: int, *, matched: Var, context: Context) -> Any:
+def attention_as_onnx_defines_it(
+    scores: Var, v: Var, mask: Var, axis: int, *, matched: Var, context: Context
+) -> Var | None:
     found = read_scores(scores)
     added = [getattr(term, "value", None) for term in found.terms] if found else None
     if added != [mask.value] and (added != [] or fill_of(mask) != 0):

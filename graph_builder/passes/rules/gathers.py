@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dims import Size, at_least
-from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.passes.facts import CONSTANT, any_call, inputs_of, made_by, small_constant
 from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.rules.operators import op
 from graph_builder.passes.rules.reshapes import view_as, viewed
 
 _MOST_REPEATED = 1024
@@ -59,7 +59,7 @@ def _strides(shape: Sequence[Size]) -> list[Size]:
 
 
 @rule(lambda x, index, axis: op.Gather(x, index, axis=axis))
-def drop_whole_gather(x: Var, index: Var, axis: int, *, matched: Var) -> Any:
+def drop_whole_gather(x: Var, index: Var, axis: int, *, matched: Var) -> Var | None:
     if x.shape is None or index.shape is None or matched.shape is None or math.prod(index.shape) != x.shape[axis]:
         return None
     if _steps(index, index.shape) != _strides(index.shape):
@@ -70,7 +70,7 @@ def drop_whole_gather(x: Var, index: Var, axis: int, *, matched: Var) -> Any:
 
 
 @rule(lambda x, *columns: op.GatherND(x, op.Concat(*columns, axis=-1)))
-def drop_whole_gather_nd(x: Var, *columns: Var, matched: Var) -> Any:
+def drop_whole_gather_nd(x: Var, *columns: Var, matched: Var) -> Var | None:
     """How PyTorch exports `mask[rows, columns]`, where both run over their whole axis."""
     shape = columns[0].shape
     if (
@@ -89,7 +89,7 @@ def drop_whole_gather_nd(x: Var, *columns: Var, matched: Var) -> Any:
 
 
 @rule(lambda x, index: op.GatherND(x, index), after=CONSTANT)
-def drop_whole_gather_by_constant(x: Var, index: Var, *, matched: Var) -> Any:
+def drop_whole_gather_by_constant(x: Var, index: Var, *, matched: Var) -> Var | None:
     array = small_constant(index)
     if array is None or matched.shape is None or x.shape is None:
         return None
@@ -128,7 +128,7 @@ def repetition(merged: Var, sizes_of: Callable[[Var], Any]) -> tuple[Var, int, i
 
 
 @rule(any_call("Reshape"), after=("Expand", "Tile"))
-def repeat_by_gather(*operands: Var, matched: Var, **attributes: Any) -> Any:
+def repeat_by_gather(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
     found = repetition(matched, lambda var: var.shape)
     if found is None:
         return None

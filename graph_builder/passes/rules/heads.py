@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.ir.traversal import reads
 from graph_builder.passes.facts import (
@@ -19,9 +18,11 @@ from graph_builder.passes.facts import (
 )
 from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.gathers import repetition
+from graph_builder.passes.rules.operators import op
 from graph_builder.passes.rules.reshapes import viewed
 from graph_builder.passes.rules.scores import computable_size
 from graph_builder.passes.stretches import stretch_of
+from graph_builder.rewrite.rule import Function
 
 _SPLIT_HEADS = (0, 2, 1, 3)
 _ANY_PAST = {"scale", "softcap", "softmax_precision", "q_num_heads", "kv_num_heads"}
@@ -50,18 +51,19 @@ def ungrouped(x: Var) -> Var:
     since=23,
     after=("Gather", "Reshape", "Expand", "Tile"),
 )
-def attention_groups_heads(q: Var, k: Var, v: Var, mask: Var | None, *, matched: Var, **attributes: Any) -> Any:
+def attention_groups_heads(q: Var, k: Var, v: Var, mask: Var | None, *, matched: Var, **attributes: Any) -> Var | None:
     node = made_by(matched, "Attention")
     if node is None or len(node.outputs) > 1 or not k.ndim == v.ndim == 4:
         return None
     keys, values = ungrouped(k), ungrouped(v)
     if keys is k or keys.shape[1] != values.shape[1]:
         return None
-    return op.Attention(q, keys, values, mask, **attributes | {"q_num_heads": None, "kv_num_heads": None})
+    attributes |= {"q_num_heads": None, "kv_num_heads": None}
+    return op.Attention(q, keys, values, mask, **attributes)
 
 
 @rule(lambda q, k, v, mask, **attributes: op.Attention(q, k, v, mask, **attributes), since=23, after=FILLED)
-def drop_idle_mask(q: Var, k: Var, v: Var, mask: Var, *, matched: Var, **attributes: Any) -> Any:
+def drop_idle_mask(q: Var, k: Var, v: Var, mask: Var, *, matched: Var, **attributes: Any) -> Var | None:
     node, fill = made_by(matched, "Attention"), fill_of(mask)
     if node is None or len(node.outputs) > 1 or fill is None or fill != (mask.dtype == np.bool_):
         return None
@@ -71,7 +73,7 @@ def drop_idle_mask(q: Var, k: Var, v: Var, mask: Var, *, matched: Var, **attribu
 
 
 @rule(lambda joined, start, end=None: op.Shape(joined, start=start, end=end), since=23, after=("Concat",))
-def measure_cache_before_joining(joined: Var, start: int, end: int | None) -> Any:
+def measure_cache_before_joining(joined: Var, start: int, end: int | None) -> Var | None:
     """A mask that is cut to the length of the joined keys could not be an input of the node that joins them."""
     node = made_by(joined, "Concat")
     if node is None or len(node.inputs) != 2 or joined.ndim != 4 or node.attrs["axis"] not in (2, -2):
@@ -85,8 +87,8 @@ def measure_cache_before_joining(joined: Var, start: int, end: int | None) -> An
 
 
 def _with_cache(
-    q: Any, past_k: Any, k: Any, past_v: Any, v: Any, axis: Any, again: Any, mask: Any = None, **attributes: Any
-) -> Any:
+    q: Var, past_k: Var, k: Var, past_v: Var, v: Var, axis: int, again: int, mask: Var | None = None, **attributes: Any
+) -> tuple[Var, ...]:
     keys, values = op.Concat(past_k, k, axis=axis), op.Concat(past_v, v, axis=again)
     return op.Attention(q, keys, values, mask, **attributes), keys, values
 
@@ -102,9 +104,9 @@ def attention_keeps_cache(
     again: int,
     mask: Var | None,
     *,
-    matched: Any,
+    matched: tuple[Var, ...],
     **attributes: Any,
-) -> Any:
+) -> tuple[Var, ...] | None:
     node = made_by(matched[0], "Attention")
     # With a past, a causal mask or a window would be aligned otherwise.
     if node is None or len(node.outputs) > 1 or any(attributes[name] for name in attributes.keys() - _ANY_PAST):
@@ -176,24 +178,21 @@ def _before_splitting(x: Var) -> Var | None:
         return unsplit(x)
     source, *tables = inputs_of(x, rotation)
     flat = unsplit(source)
-    if flat is None:
-        return None
-    rotated: Var = op.RotaryEmbedding(flat, *tables, **rotation.attrs | {"num_heads": x.shape[1]})
-    return rotated
+    return None if flat is None else op.RotaryEmbedding(flat, *tables, **rotation.attrs | {"num_heads": x.shape[1]})
 
 
-def _joined_heads(outputs: int) -> Any:
+def _joined_heads(outputs: int) -> Function:
     def pattern(
-        q: Any,
-        k: Any,
-        v: Any,
-        shape: Any,
-        allowzero: Any,
-        mask: Any = None,
-        past_k: Any = None,
-        past_v: Any = None,
+        q: Var,
+        k: Var,
+        v: Var,
+        shape: Var,
+        allowzero: int,
+        mask: Var | None = None,
+        past_k: Var | None = None,
+        past_v: Var | None = None,
         **attributes: Any,
-    ) -> Any:
+    ) -> tuple[Var, ...]:
         results = op.Attention(q, k, v, mask, past_k, past_v, outputs=3, **attributes)
         joined = op.Reshape(op.Transpose(results[0], perm=_SPLIT_HEADS), shape, allowzero=allowzero)
         return (joined, *results[1:outputs])
@@ -212,9 +211,9 @@ def attention_splits_heads(
     past_k: Var | None,
     past_v: Var | None,
     *,
-    matched: Any,
+    matched: Var | tuple[Var, ...],
     **attributes: Any,
-) -> Any:
+) -> tuple[Var, ...] | None:
     joined, *presents = matched if isinstance(matched, tuple) else [matched]
     if not q.ndim == k.ndim == v.ndim == 4 or (past_k is None) != (not presents):
         return None
@@ -228,6 +227,6 @@ def attention_splits_heads(
     if any(x is None for x in flat):
         return None
     attributes |= {"q_num_heads": heads, "kv_num_heads": groups}
-    results = op.Attention(*flat, mask, past_k, past_v, outputs=1 + len(presents), **attributes)
+    results = op.Attention(flat[0], flat[1], flat[2], mask, past_k, past_v, outputs=1 + len(presents), **attributes)
     y, *presents = results if presents else [results]
     return (y if len(wanted) == 3 else op.Flatten(y, axis=2), *presents)

@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dsl.namespaces import op
-from graph_builder.dsl.var import Var
+from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import reaches
 from graph_builder.ops import Trait, has
-from graph_builder.passes.facts import FILLED, any_call, emitter_of, fill_of, fits_into
+from graph_builder.passes.facts import FILLED, any_call, fill_of, fits_into
 from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.rules.operators import op
 from graph_builder.passes.rules.screens import keeps_shape, may_read
 from graph_builder.rewrite.patterns import traced
+from graph_builder.rewrite.rule import Function
 from graph_builder.types import NUMPY_TYPES, is_float
 
 _DIVISORS = {"Div": 1, "Reciprocal": 0}
@@ -50,7 +51,7 @@ def _sign_of_zero_matters(result: Var) -> bool:
 
     def keeps_sign(node: Node, index: int) -> bool:
         term = other_number(node, index) if node.op_type == "Add" else None
-        return not has(node, Trait.BLIND_TO_SIGN) and (term is None or (term == 0 and np.signbit(term)))
+        return not has(node, Trait.BLIND_TO_SIGN) and (term is None or bool(term == 0 and np.signbit(term)))
 
     is_nested = result.value.graph is not emitter_of(result).model.graph
     return is_nested or reaches(result.value, shows_sign, keeps_sign, too_far=True)
@@ -87,7 +88,7 @@ def drop_no_op(x: Var) -> Var:
     return x
 
 
-def _twice(op_type: str) -> Any:
+def _twice(op_type: str) -> Function:
     return lambda x: traced(op_type, traced(op_type, x))
 
 

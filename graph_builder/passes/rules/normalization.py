@@ -6,64 +6,66 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
-from graph_builder.passes.facts import fill_of, inputs_of, ints_of, made_by, number
+from graph_builder.passes.facts import Axes, fill_of, inputs_of, ints_of, made_by, number
 from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.rules.operators import op
 from graph_builder.passes.steps import Rounding
+from graph_builder.rewrite.rule import Function
+from graph_builder.types import Array
 
-_SQUARES: tuple[Callable[[Any], Any], ...] = (lambda x: x**2, lambda x: x * x)
-_OVER_ROOT: tuple[Callable[[Any, Any], Any], ...] = (lambda x, y: x / op.Sqrt(y), lambda x, y: x * y**-0.5)
+_SQUARES: tuple[Callable[[Var], Var], ...] = (lambda x: x**2, lambda x: x * x)
+_OVER_ROOT: tuple[Callable[[Var, Var], Var], ...] = (lambda x, y: x / op.Sqrt(y), lambda x, y: x * y**-0.5)
 _NORMALIZATION = "normalization"
 _LARGEST_SCALE = 2**16
 
 
-def _mean(x: Any, axes: Any) -> Any:
+def _mean(x: Var, axes: Axes) -> Var:
     return op.ReduceMean(x, axes=axes)
 
 
-def _core(square: Any, over_root: Any, centered: bool) -> Any:
-    def pattern(x: Any, epsilon: Any, axes: Any, again: Any = None) -> Any:
+def _core(square: Callable[..., Var], over_root: Callable[..., Var], centered: bool) -> Function:
+    def pattern(x: Var, epsilon: Var, axes: Axes, again: Axes = None) -> Var:
         x = x - _mean(x, again) if centered else x
         return over_root(x, _mean(square(x), axes) + epsilon)
 
     return pattern
 
 
-def _normalized(op_type: str, x: Var, epsilon: Var, *all_axes: Any) -> Any:
+def _normalized(fused: Callable[..., Var], x: Var, epsilon: Var, *all_axes: Axes) -> Var | None:
     # Not in double precision, since the fused ops compute their statistics in single.
     if not x.ndim or x.dtype not in (np.float32, np.float16) or not all(all_axes):
         return None
-    count, small = len(all_axes[0]), number(epsilon, x.ndim)
+    count, small = len(all_axes[0] or ()), number(epsilon, x.ndim)
     if small is None or any(
-        sorted(axis % x.ndim for axis in axes) != list(range(x.ndim - count, x.ndim)) for axes in all_axes
+        sorted(axis % x.ndim for axis in axes or ()) != list(range(x.ndim - count, x.ndim)) for axes in all_axes
     ):
         return None
     shape = x.shape[-count:]
     if not all(isinstance(size, int) for size in shape) or not 0 < np.prod(shape) <= _LARGEST_SCALE:
         return None
-    return getattr(op, op_type)(x, np.ones(shape, x.dtype), axis=-count, epsilon=small)
+    return fused(x, np.ones(shape, x.dtype), axis=-count, epsilon=small)
 
 
 @rule(
     *(_core(square, over, centered=True) for square in _SQUARES for over in _OVER_ROOT), since=17, fuses=_NORMALIZATION
 )
-def layer_normalization(x: Var, epsilon: Var, axes: Any, again: Any) -> Any:
-    return _normalized("LayerNormalization", x, epsilon, axes, again)
+def layer_normalization(x: Var, epsilon: Var, axes: Axes, again: Axes) -> Var | None:
+    return _normalized(op.LayerNormalization, x, epsilon, axes, again)
 
 
 @rule(
     *(_core(square, over, centered=False) for square in _SQUARES for over in _OVER_ROOT), since=23, fuses=_NORMALIZATION
 )
-def rms_normalization(x: Var, epsilon: Var, axes: Any, again: None) -> Any:
-    return _normalized("RMSNormalization", x, epsilon, axes)
+def rms_normalization(x: Var, epsilon: Var, axes: Axes, again: None) -> Var | None:
+    return _normalized(op.RMSNormalization, x, epsilon, axes)
 
 
-def _scaled_early(square: Any, centered: bool) -> Iterator[Any]:
+def _scaled_early(square: Callable[..., Var], centered: bool) -> Iterator[Function]:
     """The scale comes before the division, or goes into the divisor."""
 
-    def pattern(combine: Any) -> Any:
-        def written(x: Any, scale: Any, epsilon: Any, axes: Any, again: Any = None) -> Any:
+    def pattern(combine: Callable[..., Var]) -> Function:
+        def written(x: Var, scale: Var, epsilon: Var, axes: Axes, again: Axes = None) -> Var:
             x = x - _mean(x, again) if centered else x
             return combine(x, scale, op.Sqrt(_mean(square(x), axes) + epsilon))
 
@@ -73,14 +75,14 @@ def _scaled_early(square: Any, centered: bool) -> Iterator[Any]:
 
 
 @rule(*(each for square in _SQUARES for each in _scaled_early(square, centered=True)), since=17, fuses=_NORMALIZATION)
-def scaled_layer_normalization(x: Var, scale: Var, epsilon: Var, axes: Any, again: Any) -> Any:
-    core = _normalized("LayerNormalization", x, epsilon, axes, again)
+def scaled_layer_normalization(x: Var, scale: Var, epsilon: Var, axes: Axes, again: Axes) -> Var | None:
+    core = _normalized(op.LayerNormalization, x, epsilon, axes, again)
     return None if core is None else op.Mul(core, scale)
 
 
 @rule(*(each for square in _SQUARES for each in _scaled_early(square, centered=False)), since=23, fuses=_NORMALIZATION)
-def scaled_rms_normalization(x: Var, scale: Var, epsilon: Var, axes: Any, again: None) -> Any:
-    core = _normalized("RMSNormalization", x, epsilon, axes)
+def scaled_rms_normalization(x: Var, scale: Var, epsilon: Var, axes: Axes, again: None) -> Var | None:
+    core = _normalized(op.RMSNormalization, x, epsilon, axes)
     return None if core is None else op.Mul(core, scale)
 
 
@@ -126,7 +128,7 @@ def _is_squared_deviation(square: Var, x: Var, mean: Var) -> bool:
     since=17,
     fuses=_NORMALIZATION,
 )
-def layer_normalization_of_keras(x: Var, mean: Var, factor: Var, bias: Var | None) -> Any:
+def layer_normalization_of_keras(x: Var, mean: Var, factor: Var, bias: Var | None) -> Var | None:
     """Keras multiplies the input and its mean by `scale / root` apart, and never forms the normalized tensor."""
     centering, (root, scale) = _averaged(mean), _root_and_scale(factor) or (None, None)
     sqrt = made_by(root, "Sqrt")
@@ -136,13 +138,13 @@ def layer_normalization_of_keras(x: Var, mean: Var, factor: Var, bias: Var | Non
     for variance, epsilon in permutations(inputs_of(x, sum_)):
         spread = _averaged(variance)
         if spread and _is_squared_deviation(spread[0], x, mean):
-            y = _normalized("LayerNormalization", x, epsilon, centering[1], spread[1])
+            y = _normalized(op.LayerNormalization, x, epsilon, centering[1], spread[1])
             y = y if y is None or scale is None else op.Mul(y, scale)
             return y if y is None or bias is None else op.Add(y, bias)
     return None
 
 
-def _like_scale(x: Var, scale: Var, other: Var) -> Any:
+def _like_scale(x: Var, scale: Var, other: Var) -> Var | Array | None:
     """`other` in the shape of the scale, if it varies along the normalized axes only."""
     if None in (x.shape, scale.shape, other.shape) or other.ndim > x.ndim or other.dtype != scale.dtype:
         return None
@@ -157,7 +159,7 @@ def _like_scale(x: Var, scale: Var, other: Var) -> Any:
     since=17,
     rounding=Rounding.FUSED,
 )
-def scale_of_layer_normalization(x: Var, ones: Var, scale: Var, **attributes: Any) -> Any:
+def scale_of_layer_normalization(x: Var, ones: Var, scale: Var, **attributes: Any) -> Var | None:
     weight = _like_scale(x, ones, scale) if fill_of(ones) == 1 else None
     return None if weight is None else op.LayerNormalization(x, weight, **attributes)
 
@@ -167,7 +169,7 @@ def scale_of_layer_normalization(x: Var, ones: Var, scale: Var, **attributes: An
     since=17,
     rounding=Rounding.FUSED,
 )
-def scale_and_bias_of_layer_normalization(x: Var, ones: Var, scale: Var, bias: Var, **attributes: Any) -> Any:
+def scale_and_bias_of_layer_normalization(x: Var, ones: Var, scale: Var, bias: Var, **attributes: Any) -> Var | None:
     """For a core that two normalizations of one tensor share, where taking in the scale alone would save nothing."""
     weight, shift = (_like_scale(x, ones, each) if fill_of(ones) == 1 else None for each in (scale, bias))
     return None if weight is None or shift is None else op.LayerNormalization(x, weight, shift, **attributes)
@@ -178,7 +180,7 @@ def scale_and_bias_of_layer_normalization(x: Var, ones: Var, scale: Var, bias: V
     since=23,
     rounding=Rounding.FUSED,
 )
-def scale_of_rms_normalization(x: Var, ones: Var, scale: Var, **attributes: Any) -> Any:
+def scale_of_rms_normalization(x: Var, ones: Var, scale: Var, **attributes: Any) -> Var | None:
     weight = _like_scale(x, ones, scale) if fill_of(ones) == 1 else None
     return None if weight is None else op.RMSNormalization(x, weight, **attributes)
 
@@ -188,6 +190,6 @@ def scale_of_rms_normalization(x: Var, ones: Var, scale: Var, **attributes: Any)
     since=17,
     rounding=Rounding.FUSED,
 )
-def bias_of_layer_normalization(x: Var, scale: Var, bias: Var, **attributes: Any) -> Any:
+def bias_of_layer_normalization(x: Var, scale: Var, bias: Var, **attributes: Any) -> Var | None:
     shift = _like_scale(x, scale, bias)
     return None if shift is None else op.LayerNormalization(x, scale, shift, **attributes)

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dsl.namespaces import op
-from graph_builder.dsl.var import Var
-from graph_builder.passes.facts import emitter_of, fits_into, inputs_of, is_exclusive, made_by
+from graph_builder.dsl.var import Var, emitter_of
+from graph_builder.passes.facts import fits_into, inputs_of, is_exclusive, made_by
 from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.rules.operators import op
 from graph_builder.passes.rules.reshapes import view_as
 from graph_builder.passes.rules.screens import gives_a_matrix, reads_a_matrix
 from graph_builder.passes.steps import Rounding
@@ -24,7 +24,7 @@ def _suit_gemm(a: Var, b: Var) -> bool:
     screen=gives_a_matrix,
     rounding=Rounding.FUSED,
 )
-def gemm(a: Var, b: Var, c: Var, **flags: Any) -> Any:
+def gemm(a: Var, b: Var, c: Var, **flags: Any) -> Var | None:
     if not _suit_gemm(a, b):
         return None
     flags.pop("beta", None)
@@ -41,7 +41,7 @@ def gemm(a: Var, b: Var, c: Var, **flags: Any) -> Any:
     screen=gives_a_matrix,
     rounding=Rounding.FUSED,
 )
-def fold_transpose_into_gemm(a: Var, b: Var, c: Var | None, **flags: Any) -> Any:
+def fold_transpose_into_gemm(a: Var, b: Var, c: Var | None, **flags: Any) -> Var | None:
     if a.dtype == np.float16 and not flags:  # onnxruntime's MatMul is the faster of the two there
         return None
     operands = [a, b]
@@ -49,7 +49,7 @@ def fold_transpose_into_gemm(a: Var, b: Var, c: Var | None, **flags: Any) -> Any
         node = made_by(operands[index], "Transpose")
         if node and node.attrs.get("perm", (1, 0)) == (1, 0) and (c is not None or emitter_of(a).opset >= 11):
             operands[index], flags[flag] = inputs_of(a, node)[0], int(not flags.get(flag))
-    return None if operands[0] is a and operands[1] is b else op.Gemm(*operands, c, **flags)
+    return None if operands[0] is a and operands[1] is b else op.Gemm(operands[0], operands[1], c, **flags)
 
 
 @rule(
@@ -60,8 +60,8 @@ def fold_transpose_into_gemm(a: Var, b: Var, c: Var | None, **flags: Any) -> Any
     rounding=Rounding.FUSED,
 )
 def multiply_without_flattening(
-    rows: Var, w: Var, shape: Var, allowzero: Any, bias: Var | None, *, matched: Var
-) -> Any:
+    rows: Var, w: Var, shape: Var, allowzero: int, bias: Var | None, *, matched: Var
+) -> Var | None:
     """MatMul takes any number of leading axes, so they need not be made one and then be restored."""
     node = made_by(rows, "Reshape", "Flatten")
     if node is None or not _suit_gemm(rows, w) or not is_exclusive(rows) or (matched.ndim or 0) < 3:

@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dims import Size, at_least
-from graph_builder.dsl.namespaces import op
-from graph_builder.dsl.var import Var
+from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.emit.sizes import shortest_target
 from graph_builder.ir.node import Node
 from graph_builder.ops import Trait, having
 from graph_builder.ops.registry import operator as entry_of
 from graph_builder.passes.facts import (
+    Axes,
     any_call,
-    emitter_of,
     fill_of,
     fits_into,
     inputs_of,
@@ -27,9 +26,11 @@ from graph_builder.passes.facts import (
     small_constant,
 )
 from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.rules.operators import op
 from graph_builder.passes.rules.screens import keeps_shape
 from graph_builder.rewrite.patterns import traced
-from graph_builder.types import NUMPY_TYPES
+from graph_builder.rewrite.rule import Function
+from graph_builder.types import NUMPY_TYPES, Array
 
 _VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand")
 _REDUCTIONS = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2")
@@ -63,14 +64,15 @@ def _added_axes(short: Sequence[Size], long: Sequence[Size]) -> list[int] | None
     return None if rest else axes
 
 
-def view_as(x: Var, shape: Sequence[Size]) -> Any:
+def view_as(x: Var, shape: Sequence[Size]) -> Var | None:
     """`x` in another shape, in one node at most, that needs no shape computation. None if there is no such node."""
     if x.shape is not None:
         if x.shape == tuple(shape):
             return x
-        for op_type, axes in (("Unsqueeze", _added_axes(x.shape, shape)), ("Squeeze", _added_axes(shape, x.shape))):
-            if axes:
-                return getattr(op, op_type)(x, axes=axes)
+        if axes := _added_axes(x.shape, shape):
+            return op.Unsqueeze(x, axes=axes)
+        if axes := _added_axes(shape, x.shape):
+            return op.Squeeze(x, axes=axes)
     target = shortest_target(x.shape, shape) if emitter_of(x).opset >= 5 else None
     return None if target is None else op.Reshape(x, np.array(target, np.int64))
 
@@ -81,7 +83,7 @@ def _may_merge(node: Node) -> bool:
 
 
 @rule(*map(any_call, _VIEWS), screen=_may_merge)
-def merge_views(*operands: Var, matched: Var, **attributes: Any) -> Any:
+def merge_views(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
     source = viewed(matched)
     if source is None or matched.shape is None:
         return None
@@ -98,7 +100,7 @@ def merge_views(*operands: Var, matched: Var, **attributes: Any) -> Any:
     lambda x, shape, **attributes: op.Reshape(x, shape, **attributes),
     after=("Reshape", "Flatten", "Squeeze", "Unsqueeze"),
 )
-def reshape_the_source(x: Var, shape: Var, **attributes: Any) -> Any:
+def reshape_the_source(x: Var, shape: Var, **attributes: Any) -> Var | None:
     # A 0 in the target copies a size from the shape in between, so there must be none.
     copies = not attributes.get("allowzero") and not all(
         size is not None and (size == -1 or at_least(size, 1)) for size in shape.value.content or [None]
@@ -108,21 +110,21 @@ def reshape_the_source(x: Var, shape: Var, **attributes: Any) -> Any:
 
 
 @rule(lambda x, first=None, second=None: op.Transpose(op.Transpose(x, perm=first), perm=second), shared=True)
-def merge_transposes(x: Var, first: Any, second: Any) -> Any:
+def merge_transposes(x: Var, first: Axes, second: Axes) -> Var | None:
     rank = len(first or second or x.shape or ())
     perm = [(first or range(rank)[::-1])[axis] for axis in second or range(rank)[::-1]]
     return x if perm == sorted(perm) else op.Transpose(x, perm=perm)
 
 
-def _between_transposes(op_type: str) -> Any:
-    def pattern(x: Any, first: Any, second: Any, **attributes: Any) -> Any:
+def _between_transposes(op_type: str) -> Function:
+    def pattern(x: Var, first: Axes, second: Axes, **attributes: Any) -> Var:
         return op.Transpose(traced(op_type, op.Transpose(x, perm=first), **attributes), perm=second)
 
     return pattern
 
 
 @rule(*map(_between_transposes, (*having(Trait.UNARY), "Cast")))
-def drop_transposes_around(x: Var, first: Any, second: Any, *, matched: Var, **attributes: Any) -> Any:
+def drop_transposes_around(x: Var, first: Axes, second: Axes, *, matched: Var, **attributes: Any) -> Var | None:
     node = made_by(matched, "Transpose")
     if node is None or not first or not second or [first[axis] for axis in second] != sorted(first):
         return None
@@ -130,7 +132,7 @@ def drop_transposes_around(x: Var, first: Any, second: Any, *, matched: Var, **a
 
 
 @rule(lambda x, fewer, back: op.Reshape(op.Transpose(op.Reshape(x, fewer), perm=(0, 2, 1)), back))
-def transpose_in_place(x: Var, fewer: Var, back: Var, *, matched: Var) -> Any:
+def transpose_in_place(x: Var, fewer: Var, back: Var, *, matched: Var) -> Var | None:
     """How PyTorch swaps the last two axes without knowing the rank. If a size is 0, only the final shape matters."""
     if x.ndim is None or x.ndim < 2 or (fewer.value.content or ())[1:] != x.shape[-2:]:
         return None
@@ -149,7 +151,7 @@ def drop_plain_transpose(x: Var, perm: Sequence[int]) -> Var:
 
 
 @rule(lambda x, shape: op.Expand(x, shape))
-def expand_to_constant(x: Var, shape: Var, *, matched: Var) -> Any:
+def expand_to_constant(x: Var, shape: Var, *, matched: Var) -> Var | None:
     """Expand needs to be told only the sizes that change."""
     if shape.value.producer is None or x.shape is None or matched.shape is None:
         return None
@@ -159,7 +161,7 @@ def expand_to_constant(x: Var, shape: Var, *, matched: Var) -> Any:
 
 
 @rule(lambda x, first, second: op.Expand(op.Expand(x, first), second), shared=True)
-def merge_expands(x: Var, first: Var, second: Var) -> Any:
+def merge_expands(x: Var, first: Var, second: Var) -> Var | None:
     inner, outer = first.value.content, second.value.content
     return op.Expand(x, second) if inner and outer and None not in inner and fits_into(inner, outer) else None
 
@@ -169,25 +171,26 @@ def drop_single_tile(x: Var, repeats: Var) -> Var | None:
     return x if fill_of(repeats) == 1 else None
 
 
-def _unexpanded(operand: Var) -> Any:
+def _unexpanded(operand: Var) -> Var | Array | None:
     node = made_by(operand, *_SPREADING)
     if node is not None and node.op_type == "Expand":
-        return inputs_of(operand, node)[0]
+        source: Var = inputs_of(operand, node)[0]
+        return source
     fill = None if node is None else fill_of(operand)
     return None if fill is None else np.asarray(fill)
 
 
-def _sizes_by_axis(x: Any) -> Counter[Any]:
+def _sizes_by_axis(x: Var | Array) -> Counter[Any]:
     """Axes count from the back, as in broadcasting."""
     return Counter(enumerate(reversed(x.shape)))
 
 
 @rule(*map(any_call, having(Trait.BROADCASTS)), since=8, after=_SPREADING)
-def leave_it_to_broadcasting(*operands: Var, matched: Var, **attributes: Any) -> Any:
+def leave_it_to_broadcasting(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
     """An operand need not be expanded to sizes that the other operands have anyway."""
     if any(each.shape is None for each in (matched, *operands)):
         return None
-    new, wanted = list(operands), _sizes_by_axis(matched)
+    new, wanted = list[Var | Array](operands), _sizes_by_axis(matched)
     supply = sum(map(_sizes_by_axis, operands), Counter[Any]())
     for index, operand in enumerate(operands):
         small = _unexpanded(operand)
@@ -205,7 +208,7 @@ def leave_it_to_broadcasting(*operands: Var, matched: Var, **attributes: Any) ->
     since=9,
     after=_SPREADING,
 )
-def compute_before_expanding(*operands: Var, matched: Var, **attributes: Any) -> Any:
+def compute_before_expanding(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
     """What is done to a constant after it was expanded can be folded if it is done before."""
     spread, *others = [each for each in operands if each.ndim != 0 or small_constant(each) is None] or operands
     node, small = made_by(spread, *_SPREADING), _unexpanded(spread)
@@ -224,7 +227,7 @@ def shape_of_what_was_made(shape: Var, **fill: Any) -> Var:
 
 
 @rule(any_call("Unsqueeze"), after=_REDUCTIONS)
-def keep_reduced_axes(*operands: Var, matched: Var, **attributes: Any) -> Any:
+def keep_reduced_axes(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
     reduced = operands[0]
     node, unsqueeze = made_by(reduced, *_REDUCTIONS), made_by(matched, "Unsqueeze")
     if not node or not unsqueeze or node.attrs.get("keepdims", 1) or not is_exclusive(reduced) or not matched.ndim:

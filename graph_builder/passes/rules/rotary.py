@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dsl.namespaces import op
-from graph_builder.dsl.var import Var
+from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.ops import Trait, has
-from graph_builder.passes.facts import emitter_of, inputs_of, made_by, number, small_constant
+from graph_builder.passes.facts import Axes, inputs_of, made_by, number, small_constant
 from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.rules.operators import op
 from graph_builder.passes.rules.reshapes import view_as, viewed
 from graph_builder.passes.stretches import bounds_of, stretch_of
 from graph_builder.passes.versions import is_reviewed
+from graph_builder.rewrite.rule import Function
 from graph_builder.types import Array
 
 _ROTATION = "rotary embedding"
@@ -70,7 +71,7 @@ def _keeps_axis(table: Var, source: Var, others: list[Any], axis: int) -> bool:
     return has(node, Trait.UNARY) or node.op_type in ("Cast", "Unsqueeze", "Squeeze", "Reshape", "Expand")
 
 
-def _cache(half: Var, x: Var, heads_axis: int) -> Any:
+def _cache(half: Var, x: Var, heads_axis: int) -> Var | None:
     """One half of a table as [batch, seq, half], the only form that onnxruntime takes without position ids."""
     sizes = [1] * (4 - half.ndim) + list(half.shape)
     del sizes[heads_axis]
@@ -119,7 +120,7 @@ def _whole_of_lanes(even: Var, odd: Var) -> Var | None:
     return x if (first[1], second[1]) == (0, 1) and even.shape in (half, (*half, 1)) else None
 
 
-def _rotated(x: Var | None, matched: Var, cos: Var, sin: Var, interleaved: bool, doubled: bool) -> Any:
+def _rotated(x: Var | None, matched: Var, cos: Var, sin: Var, interleaved: bool, doubled: bool) -> Var | None:
     """`x` has the heads before or after the tokens. Tables that are `doubled` have each angle twice."""
     if x is None or x.ndim != 4 or x.dtype not in (np.float32, np.float16) or matched.shape != x.shape:
         return None
@@ -139,7 +140,7 @@ def _rotated(x: Var | None, matched: Var, cos: Var, sin: Var, interleaved: bool,
 
 
 @rule(lambda x, cos, sin, low, high, axis: x * cos + op.Concat(-high, low, axis=axis) * sin, since=23, fuses=_ROTATION)
-def rotary_embedding(x: Var, cos: Var, sin: Var, low: Var, high: Var, axis: int, *, matched: Var) -> Any:
+def rotary_embedding(x: Var, cos: Var, sin: Var, low: Var, high: Var, axis: int, *, matched: Var) -> Var | None:
     whole = _whole_of_halves(low, high)
     if whole is None or whole.value is not x.value or axis not in (3, -1):
         return None
@@ -151,13 +152,13 @@ def rotary_embedding(x: Var, cos: Var, sin: Var, low: Var, high: Var, axis: int,
     since=23,
     fuses=_ROTATION,
 )
-def rotary_embedding_by_halves(low: Var, high: Var, cos: Var, sin: Var, axis: int, *, matched: Var) -> Any:
+def rotary_embedding_by_halves(low: Var, high: Var, cos: Var, sin: Var, axis: int, *, matched: Var) -> Var | None:
     x = _whole_of_halves(low, high) if axis in (3, -1) else None
     return _rotated(x, matched, cos, sin, interleaved=False, doubled=False)
 
 
 @rule(lambda x, cos, turned, sin: x * cos + turned * sin, since=23, fuses=_ROTATION)
-def interleaved_rotary_embedding(x: Var, cos: Var, turned: Var, sin: Var, *, matched: Var) -> Any:
+def interleaved_rotary_embedding(x: Var, cos: Var, turned: Var, sin: Var, *, matched: Var) -> Var | None:
     """As GPT-J has it, where `turned` is `stack([-odd, even], -1).flatten(-2)`."""
     pairs = viewed(turned) if x.ndim == 4 and turned.shape == x.shape else None
     stack = made_by(pairs, "Concat")
@@ -173,10 +174,10 @@ def interleaved_rotary_embedding(x: Var, cos: Var, turned: Var, sin: Var, *, mat
     return _rotated(x, matched, cos, sin, interleaved=True, doubled=True)
 
 
-def _turned_pairs(unsqueezed: bool) -> Any:
+def _turned_pairs(unsqueezed: bool) -> Function:
     def pattern(
-        even: Any, odd: Any, cos: Any, sin: Any, axis: Any, shape: Any, allowzero: Any, axes: Any = None
-    ) -> Any:
+        even: Var, odd: Var, cos: Var, sin: Var, axis: int, shape: Var, allowzero: int, axes: Axes = None
+    ) -> Var:
         pair = even * cos - odd * sin, even * sin + odd * cos
         stacked = op.Concat(*(op.Unsqueeze(each, axes=axes) if unsqueezed else each for each in pair), axis=axis)
         return op.Reshape(stacked, shape, allowzero=allowzero)
@@ -186,8 +187,8 @@ def _turned_pairs(unsqueezed: bool) -> Any:
 
 @rule(_turned_pairs(unsqueezed=True), _turned_pairs(unsqueezed=False), since=23, fuses=_ROTATION)
 def interleaved_rotary_embedding_by_pairs(
-    even: Var, odd: Var, cos: Var, sin: Var, axis: int, shape: Var, allowzero: int, axes: Any, *, matched: Var
-) -> Any:
+    even: Var, odd: Var, cos: Var, sin: Var, axis: int, shape: Var, allowzero: int, axes: Axes, *, matched: Var
+) -> Var | None:
     """As a product of complex numbers, which is how Llama was first written."""
     x = _whole_of_lanes(even, odd)
     if x is None or axis not in (4, -1) or axes not in (((4,), (-1,)) if even.ndim == 4 else (None,)):
@@ -199,7 +200,7 @@ def interleaved_rotary_embedding_by_pairs(
     return _rotated(x, matched, cos, sin, interleaved=True, doubled=False)
 
 
-def _swapped(x: Any) -> Any:
+def _swapped(x: Var) -> Var:
     return op.Transpose(x, perm=(0, 2, 1, 3))
 
 
@@ -212,7 +213,7 @@ def _swapped(x: Any) -> Any:
     ),
     since=23,
 )
-def rotate_a_part(head: Var, cos: Var, sin: Var, tail: Var, axis: int, interleaved: int, *, matched: Var) -> Any:
+def rotate_a_part(head: Var, cos: Var, sin: Var, tail: Var, axis: int, interleaved: int, *, matched: Var) -> Var | None:
     first, second, node = stretch_of(head), stretch_of(tail), made_by(matched, "Concat")
     if not first or not second or axis not in (3, -1) or head.ndim != 4 or first.whole.value is not second.whole.value:
         return None

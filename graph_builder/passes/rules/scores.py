@@ -5,17 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from graph_builder.dims import Size, symbols_of
-from graph_builder.dsl.namespaces import op
-from graph_builder.dsl.var import Var
+from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.passes.facts import (
     constant_in_memory,
-    emitter_of,
     inputs_of,
     is_exclusive,
     made_by,
     nonempty_sizes,
     number,
 )
+from graph_builder.passes.rules.operators import op
 
 _LOWEST = float(np.finfo(np.float32).min)
 _OUT_OF_REACH = -1e9  # no score is taken to be as low
@@ -172,8 +171,7 @@ def _guarded(mask: Var, zeros_for_no_key: bool) -> Var:
         # The separate ops add in single precision, where the scores survive beside -65504. Here they would not.
         # Softmax does not mind a shift of the whole row, and a row of -inf becomes NaN by it.
         top = op.ReduceMax(mask, axes=axes)
-        shifted: Var = op.Sub(mask, op.Max(top, lowest) if zeros_for_no_key and least == -np.inf else top)
-        return shifted
+        return op.Sub(mask, op.Max(top, lowest) if zeros_for_no_key and least == -np.inf else top)
     # A factor just under 1 lifts the lowest float by one step, and a row's maximum times 0 is NaN if it is -inf.
     lifted = mask if least > lowest else op.Mul(mask, np.float32(1 - 2**-24))
     return lifted if zeros_for_no_key or least > -np.inf else op.Add(lifted, op.Mul(op.ReduceMax(mask, axes=axes), 0))
@@ -186,5 +184,4 @@ def computable_size(x: Var, axis: int) -> Size | Var:
     source = emitter.inference.symbols.source(size, emitter.graph) if symbols_of([size]) <= declared else None
     if isinstance(size, int) or (source and source[0].is_graph_input()):
         return size
-    measured: Var = op.Shape(x, start=axis, end=axis + 1)
-    return measured
+    return op.Shape(x, start=axis, end=axis + 1)

@@ -1,11 +1,9 @@
 """Sequences that are made only to be taken apart again."""
 
-from typing import Any
-
-from graph_builder.dsl.namespaces import op
-from graph_builder.dsl.var import Var
-from graph_builder.passes.facts import emitter_of, made_by, number, small_constant
+from graph_builder.dsl.var import Var, emitter_of
+from graph_builder.passes.facts import made_by, number, small_constant
 from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.rules.operators import op
 
 
 @rule(lambda sequence, at: op.SequenceAt(sequence, at), after=("SequenceConstruct",))
@@ -17,7 +15,7 @@ def pick_from_list(sequence: Var, at: Var) -> Var | None:
 
 
 @rule(lambda *items, axis: op.ConcatFromSequence(op.SequenceConstruct(*items), axis=axis))
-def concat_list(*items: Var, axis: int) -> Any:
+def concat_list(*items: Var, axis: int) -> Var | None:
     return op.Concat(*items, axis=axis)
 
 
@@ -27,7 +25,7 @@ def concat_list(*items: Var, axis: int) -> Any:
     ),
     shared=True,
 )
-def pick_from_split(x: Var, at: Var, axis: int, keepdims: int, split: Var | None) -> Any:
+def pick_from_split(x: Var, at: Var, axis: int, keepdims: int, split: Var | None) -> Var | None:
     index, sizes = number(at), 1 if split is None else small_constant(split)
     if index is None or index < 0 or sizes is None:
         return None

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dims import Size
-from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.passes.facts import any_call, fill_of, inputs_of, is_exclusive, made_by
 from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.rules.operators import op
 from graph_builder.passes.rules.screens import keeps_shape
 from graph_builder.passes.stretches import MOST_PARTS, bounds_of, stretch_of
 
@@ -24,7 +24,7 @@ def drop_whole_slice(*operands: Var, **attributes: Any) -> Var | None:
 
 
 @rule(any_call("Slice"), after=("Slice",))
-def merge_slices(*operands: Var, matched: Var, **attributes: Any) -> Any:
+def merge_slices(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
     x = operands[0]
     inner, node = bounds_of(x), made_by(x, "Slice")
     outer = bounds_of(matched) if inner else None
@@ -71,7 +71,7 @@ def drop_whole_split(*operands: Var, matched: Var, **attributes: Any) -> Var | N
 
 
 @rule(lambda *parts, axis: op.Concat(*parts, axis=axis))
-def simplify_concat(*parts: Var, axis: int, matched: Var) -> Any:
+def simplify_concat(*parts: Var, axis: int, matched: Var) -> Var | None:
     if len(parts) == 1:
         return parts[0]
     if matched.shape is None or any(part.shape is None for part in parts):
