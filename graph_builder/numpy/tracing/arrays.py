@@ -32,7 +32,7 @@ class Array(Traced):
 
     __slots__ = ("__weakref__", "base", "dtype", "is_writeable", "place")
 
-    def __init__(self, place: View, dtype: DType, base: Array | None = None, is_writeable: bool = True) -> None:
+    def __init__(self, place: View, dtype: DType, base: Any = None, is_writeable: bool = True) -> None:
         self.place, self.dtype, self.base, self.is_writeable = place, dtype, base, is_writeable
 
     def read(self) -> Content:

@@ -16,6 +16,7 @@ class Instruction(NamedTuple):
     arg: int = 0
     caches: int = 0  # the units after it in which the interpreter keeps notes
     target: int | None = None  # for a jump, an offset in the original code
+    lines: tuple[int, int] = (0, 0)  # the first and the last of its source, from Python 3.11 on
 
     @property
     def effect(self) -> int:
@@ -32,7 +33,9 @@ def instructions(code: CodeType) -> dict[int, Instruction]:
     for each, end in zip(listed, ends, strict=True):
         if each.opname != "EXTENDED_ARG":
             target = each.argval if each.opcode in _JUMPS else None
-            found[start] = Instruction(each.opname, each.arg or 0, (end - each.offset) // 2 - 1, target)
+            first, last, *_ = getattr(each, "positions", None) or (0, 0)
+            caches = (end - each.offset) // 2 - 1
+            found[start] = Instruction(each.opname, each.arg or 0, caches, target, (first or 0, last or 0))
             start = end
     return found
 

@@ -61,7 +61,10 @@ def compute(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str,
         operands[_ADAPT_NUMBERS[name]] = adapted(operands[_ADAPT_NUMBERS[name]])
         bounds = [key for key in ("a_min", "a_max", "min", "max") if key in kwargs]
         kwargs.update(zip(bounds, adapted([*args[:1], *map(kwargs.get, bounds)])[1:], strict=False))
-    result = call(name, *mapped(_as_body, unwrapped((operands, kwargs))))
+    given = mapped(_as_body, unwrapped((operands, kwargs)))
+    if name.startswith("fft."):
+        given = [*given[0][:1], *mapped(_as_size, given[0][1:])], mapped(_as_size, given[1])
+    result = call(name, *given)
     if out is not None:
         return _written(
             out[0] if isinstance(out, tuple) else out, result, mask, "same_kind" if name == "clip" else "unsafe"
@@ -78,6 +81,13 @@ def is_callback(item: Any) -> bool:
 
 def _as_body(item: Any) -> Any:
     return on_vars(item) if is_callback(item) else item
+
+
+def _as_size(item: Any) -> Any:
+    """A computed integer as a symbol: the length of an array that has no elements."""
+    if not isinstance(item, Var) or item.shape != () or item.dtype.kind not in "iu":
+        return item
+    return apply(item, "zeros", ((item, 0), np.float32)).shape[0]
 
 
 @cache
@@ -106,12 +116,16 @@ def adapted(operands: Sequence[Any]) -> list[Any]:
         return item.dtype if hasattr(item, "dtype") else call("asarray", [unwrapped(item)]).dtype
 
     def is_weak(item: Any) -> bool:
-        return isinstance(item, Number) and isinstance(item.content, Var)
+        return isinstance(item, Number) and isinstance(item.content, (Var, ComplexVar))
 
     if not any(map(is_weak, operands)):
         return list(operands)
-    dtype = np.zeros((), np.result_type(*map(sample, operands))).real.dtype
-    return [wrapped(item.content.astype(dtype)) if is_weak(item) else item for item in operands]
+    dtype = np.result_type(*map(sample, operands))
+    real = np.zeros((), dtype).real.dtype
+    return [
+        wrapped(item.content.astype(dtype if item.python_type is complex else real)) if is_weak(item) else item
+        for item in operands
+    ]
 
 
 def _ufunc(ufunc: np.ufunc, args: list[Any], kwargs: dict[str, Any]) -> Any:

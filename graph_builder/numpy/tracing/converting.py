@@ -55,7 +55,10 @@ def adopted(array: Any) -> Array:
     """The traced array that stands for a plain one."""
     trace = active()
     if id(array) not in trace.stand_ins:
-        trace.stand_ins[id(array)] = array, Array(trace.plain.view(array), array.dtype, None, array.flags.writeable)
+        trace.stand_ins[id(array)] = (
+            array,
+            Array(trace.plain.view(array), array.dtype, array.base, array.flags.writeable),
+        )
     found: Array = trace.stand_ins[id(array)][1]
     return found
 

@@ -1,9 +1,11 @@
 """`gb.trace`."""
 
+import contextlib
+import functools
 import linecache
 import os
 from collections.abc import Callable
-from functools import wraps
+from pathlib import Path
 from types import GeneratorType, TracebackType
 from typing import Any
 
@@ -20,14 +22,15 @@ from graph_builder.numpy.tracing.converting import current, leaves, mapped, unwr
 from graph_builder.numpy.tracing.following import HOOKER
 from graph_builder.numpy.tracing.hooking import Hooks
 from graph_builder.numpy.tracing.memory import Doubt
-from graph_builder.numpy.tracing.operating import iterable, operate, owner
+from graph_builder.numpy.tracing.operating import iterable, manager, operate, owner
 from graph_builder.numpy.tracing.refusing import never_swallowed
 from graph_builder.numpy.tracing.state import ACTIVE, Trace
 from graph_builder.numpy.tracing.values import Traced
 
-_LIBRARIES = tuple(os.path.dirname(path) + os.sep for path in (np.__file__, os.path.dirname(os.path.dirname(__file__))))
+_FOLDERS = Path(np.__file__).parent, Path(__file__).parents[2]
+_LIBRARIES = (*(f"{folder}{os.sep}" for folder in _FOLDERS), contextlib.__file__, functools.__file__)
 
-HOOKER.connect(Hooks(current, callee, owner, iterable), operate)
+HOOKER.connect(Hooks(current, callee, owner, iterable, manager), operate)
 
 
 def trace(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -48,7 +51,7 @@ def trace(fn: Callable[..., Any]) -> Callable[..., Any]:
     if not callable(fn):
         raise SignatureError(f"gb.trace takes a function, not {fn!r:.60}. Write gb.trace(fn)(x).")
 
-    @wraps(fn, updated=())
+    @functools.wraps(fn, updated=())
     def traced(*args: Any, **kwargs: Any) -> Any:
         if any(isinstance(leaf, Traced) for leaf in leaves((args, kwargs))):
             return callee(fn)(*args, **kwargs)
@@ -108,7 +111,7 @@ def _point_at_the_users_line(error: GraphBuilderError) -> None:
     entry = error.__traceback__
     while entry is not None:
         path = entry.tb_frame.f_code.co_filename
-        last = last if path.startswith(_LIBRARIES) or path.endswith("contextlib.py") else entry
+        last = last if path.startswith(_LIBRARIES) else entry
         entry = entry.tb_next
     if last is not None and not vars(error).get("is_pointed") and len(error.args) == 1:
         code, last.tb_next = last.tb_frame.f_code, None

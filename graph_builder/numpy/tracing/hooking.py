@@ -16,10 +16,16 @@ from graph_builder.errors import UnsupportedError
 from graph_builder.numpy.tracing.bytecode import Instruction, assembled, instructions
 
 _VERSION, _NEWEST = sys.version_info[:2], (3, 14)
-# How many values these leave on the stack, or which of their operands is the object, counted from the top.
+# How many values these leave on the stack.
 _LOADS = {
     **dict.fromkeys("LOAD_FAST LOAD_FAST_CHECK LOAD_FAST_BORROW STORE_FAST_LOAD_FAST LOAD_DEREF LOAD_NAME".split(), 1),
     **dict.fromkeys("LOAD_FAST_LOAD_FAST LOAD_FAST_BORROW_LOAD_FAST_BORROW".split(), 2),
+}
+# The hook for the operand on top of the stack.
+_ON_TOP = {
+    "GET_ITER": "iterable",
+    "STORE_ATTR": "owner",
+    **dict.fromkeys(["SETUP_WITH", "BEFORE_WITH", "LOAD_SPECIAL"], "manager"),
 }
 _CALLS = frozenset("CALL CALL_KW CALL_FUNCTION CALL_FUNCTION_KW CALL_FUNCTION_EX CALL_METHOD".split())
 _BEFORE_CALLS = frozenset(["KW_NAMES", "PRECALL"])  # nothing may come between these and their call
@@ -41,6 +47,7 @@ _BINARY = {
     ">>": "rshift",
 }
 _COMPARISONS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">": "gt", ">=": "ge"}
+_ALL_AND_ANY = (3, 4)  # 3.14 writes their loops out if a name is one of these constants, so it is shown another
 _TO_BOOL = 16  # from 3.13 on, a comparison with this flag also takes the truth of its result
 
 
@@ -71,8 +78,9 @@ class Hooks(NamedTuple):
 
     value: Callable[[Any], Any]  # what was just loaded or computed
     callee: Callable[[Any], Any]  # what is about to be called
-    owner: Callable[[Any], Any]  # whose attribute is about to be read
+    owner: Callable[[Any], Any]  # whose attribute is about to be read or set
     iterable: Callable[[Any], Any]  # what a loop is about to go over
+    manager: Callable[[Any], Any]  # what `with` is about to enter
 
 
 class _Subscriptable:
@@ -137,6 +145,8 @@ class _Writer:
             return [this] if _VERSION >= (3, 11) and this.arg & 1 else [this, *value]
         if name in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
             return self._attribute(this)
+        if name == "LOAD_COMMON_CONSTANT" and this.arg in _ALL_AND_ANY:
+            return [Instruction("LOAD_CONST", self._hooks["value"])]
         if this[:2] in _OPERATORS:
             return self._operator(*_OPERATORS[this[:2]])
         if name in ("BINARY_SLICE", "STORE_SLICE"):
@@ -149,7 +159,7 @@ class _Writer:
         if name in _CALLS or name in _BEFORE_CALLS:
             plain = this._replace(name="CALL_FUNCTION") if name == "CALL_METHOD" else this
             return [*self._callee(index), plain, *(value if name in _CALLS else ())]
-        return [*self._applied("iterable"), this] if name == "GET_ITER" else [this]
+        return [*self._applied(_ON_TOP[name]), this] if name in _ON_TOP else [this]
 
     def _operator(self, name: str, count: int) -> list[Instruction]:
         call = [Instruction("BUILD_TUPLE", count), *self._applied(name)]
@@ -166,8 +176,7 @@ class _Writer:
         return group
 
     def _callee(self, index: int) -> list[Instruction]:
-        before = self._old[index - 1].name
-        if before in _BEFORE_CALLS:
+        if self._old[index - 1].name in _BEFORE_CALLS:
             return []
         last = next(at for at in range(index, index + 3) if self._old[at].name in _CALLS)
         call = self._old[last]
@@ -176,8 +185,9 @@ class _Writer:
             return self._applied("callee", depth - (call.name == "CALL_METHOD"))
         if _VERSION >= (3, 13):
             return self._applied("callee", depth)
-        # Here the callee lies above the empty place, where a decorator has the thing that it decorates.
-        is_decorating = (call.name, call.arg) == ("CALL", 0) and before in ("MAKE_FUNCTION", "CALL")
+        # Here the callee lies above the empty place, where a decorator has the thing that it decorates, which
+        # comes later in the source.
+        is_decorating = (call.name, call.arg) == ("CALL", 0) and call.lines[1] < self._old[index - 1].lines[0]
         return [] if is_decorating else self._applied("callee", depth - 1)
 
     def _applied(self, hook: str, depth: int = 1) -> list[Instruction]:

@@ -70,7 +70,7 @@ class Rehearsal:
             return wrapped(result)
         first = outcomes[0]
         if type(first) in (bool, int, float) and result.shape == () and result.dtype == type(first):
-            return Number(result)  # type: ignore[arg-type]
+            return Number(result)
         if not isinstance(first, np.ndarray) and result.shape == ():
             return wrapped(result)
         for small, operand in self._operands:

@@ -12,6 +12,7 @@ from graph_builder import dims
 from graph_builder.dims import Condition, Dim
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.errors import DTypeError, ShapeError, warn
+from graph_builder.numpy.complex import as_complex
 from graph_builder.numpy.promotion import lift
 from graph_builder.numpy.spelling import op
 from graph_builder.numpy.tracing.arrays import Array, Flat, Scalar
@@ -25,7 +26,7 @@ from graph_builder.numpy.tracing.values import BINARY, COMPARISONS, UNARY, Numbe
 _UFUNCS = BINARY | COMPARISONS | UNARY
 _OF_SIZES = frozenset(["add", "sub", "mul", "floordiv", "mod", "neg", "pos", "abs", *COMPARISONS])
 _BITWISE = ("and", "or", "xor")
-_DTYPES: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64}
+_DTYPES: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
 _MOST_GUESSES = 1000  # on one line, past which it is a loop that would never end
 
 
@@ -59,6 +60,8 @@ def _operate(name: str, *operands: Any) -> Any:
 
 def _of_python_numbers(name: str, items: list[Any]) -> Any:
     contents, kinds = unwrapped(items), set(map(kind_of, items))
+    if complex in kinds:
+        return Number(call(_UFUNCS[name].__name__, [as_complex(active().anchor(), x, np.complex128) for x in contents]))
     if float not in kinds and not any(isinstance(each, Var) for each in contents):
         is_power = name == "pow" and isinstance(contents[1], int) and contents[1] >= 0
         if name in ("lshift", "rshift") and isinstance(contents[1], int):
@@ -155,9 +158,9 @@ def python_number(item: Any, kind: type) -> Any:
         return kind(item)
     if item.python_type is kind:
         return item
-    if isinstance(item, Array) and item.dtype.kind == "c" and kind is not bool:
+    if isinstance(item, Array) and item.dtype.kind == "c" and kind in (int, float):
         raise DTypeError(f"a complex number cannot become {kind.__name__}.")
-    if kind is not float and (known := _known(item)) is not None:
+    if kind in (bool, int) and (known := _known(item)) is not None:
         size = known.indicator() if isinstance(known, Condition) else known
         return _size(size if kind is int else size != 0)
     return Number(call("asarray", (unwrapped(item), _DTYPES[kind])).reshape(()))
@@ -209,7 +212,7 @@ def _chosen(wins: Any, a: Any, b: Any) -> Any:
 def _item(a: Array, *index: Any) -> Any:
     place = index[0] if len(index) == 1 else index
     element = a.reshape(()) if not index else a[place] if isinstance(place, tuple) else a.flat[place]
-    kind = {"b": bool, "i": int, "u": int, "f": float}.get(a.dtype.kind)
+    kind = {"b": bool, "i": int, "u": int, "f": float, "c": complex}.get(a.dtype.kind)
     return python_number(element, kind) if kind else wrapped(as_array(element).read())
 
 

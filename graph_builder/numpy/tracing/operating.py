@@ -83,13 +83,15 @@ def _properties(kind: type) -> dict[str, Any]:
 
 
 class _WithProperties:
-    """Stands for an object while one of its attributes is read."""
+    """Stands for an object while one of its attributes is read or set."""
 
     def __init__(self, item: Any) -> None:
         object.__setattr__(self, "item", item)
 
     def __getattribute__(self, name: str) -> Any:
         item = object.__getattribute__(self, "item")
+        if name == "__class__" and isinstance(item, Traced):
+            return item.python_type
         kind: Any = type(item)
         member: Any = _properties(kind).get(name)
         if hasattr(member, "fget"):
@@ -98,10 +100,35 @@ class _WithProperties:
             vars(item)[name] = HOOKER.copy(member.func)(item)
         return getattr(item, name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        item = object.__getattribute__(self, "item")
+        setter = getattr(getattr(type(item), name, None), "fset", None)
+        if is_followed(setter) and not is_followed(type(item).__setattr__):
+            HOOKER.copy(setter)(item, value)
+        else:
+            setattr(item, name, value)
+
 
 def owner(item: Any) -> Any:
     kind: Any = type(item)
-    return _WithProperties(item) if isinstance(kind, Hashable) and _properties(kind) else item
+    is_special = issubclass(kind, Traced) or (isinstance(kind, Hashable) and _properties(kind))
+    return _WithProperties(item) if is_special else item
+
+
+class _Manager:
+    def __init__(self, item: Any) -> None:
+        self._item = item
+
+    def __enter__(self) -> Any:
+        return (own_method(self._item, "__enter__") or self._item.__enter__)()
+
+    def __exit__(self, *error: Any) -> Any:
+        return (own_method(self._item, "__exit__") or self._item.__exit__)(*error)
+
+
+def manager(item: Any) -> Any:
+    is_async = hasattr(type(item), "__aenter__")
+    return _Manager(item) if own_method(item, "__exit__") and hasattr(item, "__enter__") and not is_async else item
 
 
 def iterable(item: Any) -> Any:

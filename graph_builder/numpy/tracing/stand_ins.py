@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Condition
+from graph_builder.dims import Condition, Dim
 from graph_builder.dsl.var import Var
 from graph_builder.numpy.tracing.arrays import Array, Flat
 from graph_builder.numpy.tracing.computing import call
@@ -39,10 +39,9 @@ def _isinstance(item: Any, kinds: Any) -> bool:
     """A traced value passes for what NumPy code expects, and for what code that is written for Vars does."""
     if not isinstance(item, Traced):
         return isinstance(item, kinds)
-    own = type(item.content) if isinstance(item, Number) else Var
-    return issubclass(item.python_type, kinds) or (
-        (own is not Var or isinstance(item, Array)) and issubclass(own, kinds)
-    )
+    if isinstance(item, Number):
+        return issubclass(item.python_type, kinds) or (isinstance(item.content, Dim) and issubclass(Dim, kinds))
+    return issubclass(item.python_type, kinds) or issubclass(Var, kinds)
 
 
 def _type(*args: Any, **kwargs: Any) -> Any:
@@ -60,7 +59,8 @@ def _converter(kind: type) -> Callable[..., Any]:
 def _complex(*args: Any, **kwargs: Any) -> Any:
     if not is_traced(args):
         return complex(*args, **kwargs)
-    return _numpy.multiply(args[1] if len(args) > 1 else 0, np.complex128(1j)) + args[0]
+    real, *imag = (python_number(part, complex) for part in args)
+    return real + imag[0] * 1j if imag else real
 
 
 def _extreme(builtin: Callable[..., Any], relation: str, *args: Any, key: Any = None, **default: Any) -> Any:

@@ -12,6 +12,7 @@ from graph_builder.numpy.complex import ComplexVar, as_complex
 from graph_builder.numpy.indexing import parse_index
 from graph_builder.numpy.pieces import take_from_pieces
 from graph_builder.numpy.promotion import lift
+from graph_builder.numpy.spelling import xp
 from graph_builder.numpy.tracing.layout import Layout, unknown_stride
 from graph_builder.numpy.updating import updated
 
@@ -150,4 +151,12 @@ class Rearrange(Step):
 
     def backward(self, x: Content, view: Content) -> Content:
         places = self._function(apply(real_part(x), "arange", (x.size,)).reshape(x.shape))
-        return assigned(x.reshape(-1), places, view).reshape(x.shape)
+
+        def written(whole: Var, new: Var) -> Var:
+            """The view may hold an element twice, and its old value must not undo a write to the other."""
+            old = self._function(whole)
+            changed = (old != new) & ((old == old) | (new == new))
+            changed = changed | (xp.signbit(old) != xp.signbit(new)) if old.dtype.kind == "f" else changed
+            return updated(whole.reshape(-1), places[changed], new[changed]).reshape(whole.shape)
+
+        return by_parts(written, x, view)

@@ -10,6 +10,7 @@ import numpy as np
 from graph_builder.dims import Condition, Dim
 from graph_builder.dsl.var import Var
 from graph_builder.numpy.array_api.branches import safe_answer
+from graph_builder.numpy.complex import ComplexVar
 from graph_builder.numpy.tracing.refusing import refuse
 from graph_builder.numpy.tracing.rules import perform
 
@@ -111,22 +112,29 @@ for _name in BINARY:
 
 
 class Number(Traced):
-    """A Python bool, int or float. As those do, it adapts to the dtype of the array that it meets."""
+    """A Python bool, int, float or complex. As those do, it adapts to the dtype of the array that it meets."""
 
     __slots__ = ("content",)
 
-    def __init__(self, content: Dim | Condition | Var) -> None:
-        self.content = content  # a Var is a scalar of bool, int64 or float64
+    def __init__(self, content: Dim | Condition | Var | ComplexVar) -> None:
+        self.content = content  # a Var has no axes, and is of bool, int64, float64 or complex128
 
     @property
     def python_type(self) -> type:
-        if isinstance(self.content, Var):
-            return {"b": bool, "i": int, "f": float}[self.content.dtype.kind]
+        if isinstance(self.content, (Var, ComplexVar)):
+            return {"b": bool, "i": int, "f": float, "c": complex}[self.content.dtype.kind]
         return int if isinstance(self.content, Dim) else bool
 
     @property
     def real(self) -> Number:
-        return self
+        return Number(self.content.real) if isinstance(self.content, ComplexVar) else self
+
+    @property
+    def imag(self) -> Any:
+        return Number(self.content.imag) if isinstance(self.content, ComplexVar) else self.python_type(0) + 0
+
+    def conjugate(self) -> Number:
+        return Number(self.content.conj()) if isinstance(self.content, ComplexVar) else self
 
     def bit_length(self) -> Any:
         return perform("python.number", (np.frexp(self)[1], int))
@@ -152,7 +160,9 @@ class Number(Traced):
         return self
 
     def __repr__(self) -> str:
-        return f"a traced {self.python_type.__name__}" if isinstance(self.content, Var) else str(self.content)
+        return (
+            str(self.content) if isinstance(self.content, (Dim, Condition)) else f"a traced {self.python_type.__name__}"
+        )
 
 
 def number(content: Any) -> Any:

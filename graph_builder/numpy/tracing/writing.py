@@ -42,7 +42,19 @@ def _cycled(x: Content, values: Any, shape: tuple[Any, ...]) -> Content:
     return result
 
 
+def _check_apart(target: Array, values: Any) -> None:
+    """Where NumPy copies element by element without looking for an overlap, it may read what it has just written."""
+    values = current(values)
+    if type(values) is Array and values.ndim and values.place.memory is target.place.memory:
+        refuse("the values may overlap the array that they are written to. Give a .copy() of them.")
+
+
 @rule("flatiter.setitem")
+def _assign_flat(a: Any, key: Any, values: Any) -> None:
+    _check_apart(destination(a), values)
+    _set_flat(a, key, values)
+
+
 def _set_flat(a: Any, key: Any, values: Any) -> None:
     target, key = destination(a), unwrapped(key)
     flat = target.read().reshape(-1)
@@ -75,6 +87,7 @@ def _putmask(a: Any, mask: Any, values: Any) -> None:
 @rule("place")
 def _place(arr: Any, mask: Any, vals: Any) -> None:
     old = (target := destination(arr)).read()
+    _check_apart(target, vals)
     chosen, values = _mask_for(old, mask), content_like(old, unwrapped(vals)).reshape(-1)
     if (values.size == 1) is not True:
         padded = call("concatenate", ([values, np.zeros(1, old.dtype)],))  # there may be none, if none is chosen
@@ -156,7 +169,7 @@ def _resize(a: Array, *shape: Any, refcheck: bool = True) -> None:
 
 @rule("ndarray.setflags")
 def _setflags(a: Array, write: bool | None = None) -> None:
-    if write and a.base is not None and not a.base.is_writeable:
+    if write and a.base is not None and not a.base.flags.writeable:
         raise ReadOnlyError("a view of a read-only array cannot be made writeable.")
     a.is_writeable = a.is_writeable if write is None else bool(write)
 

@@ -1,0 +1,100 @@
+"""NumPy routines, traced once with a symbolic `n` and optimized, in onnxruntime beside NumPy itself. Both use one
+thread, and the best of five runs counts. A routine with no `n` is so small that it times the calls alone. The second
+table is the time that `gb.trace` takes for a program, and for one of ten times as many statements."""
+
+import statistics
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from measuring import cpu_seconds, table
+from routines import ROUTINES, Routine
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
+
+import graph_builder as gb
+
+_STEPS = 200
+
+
+def best_seconds(work: Callable[[], object]) -> float:
+    def once() -> float:
+        start = time.process_time()
+        work()
+        return time.process_time() - start
+
+    return min(once() for _ in range(5))
+
+
+def session(routine: Routine) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    return onnxruntime.InferenceSession(routine.traced().to_onnx(optimize=True).SerializeToString(), options)
+
+
+def times(routine: Routine) -> tuple[float, float]:
+    """NumPy's seconds, and onnxruntime's."""
+    feeds = routine.feeds(routine.size)
+    with threadpool_limits(1), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        in_numpy = best_seconds(partial(routine.function, *feeds.values()))
+    return in_numpy, best_seconds(partial(session(routine).run, None, feeds))
+
+
+def filled_by_columns(x: Any, steps: int) -> Any:
+    out = np.empty((len(x), steps), np.float32)
+    for k in range(steps):
+        out[:, k] = x[:, 0] * k
+    return out
+
+
+def recurrence(x: Any, steps: int) -> Any:
+    out = np.zeros((steps, 4), np.float32)
+    for k in range(1, steps):
+        out[k] = out[k - 1] * 0.5 + x[0]
+    return out
+
+
+def through_views(x: Any, steps: int) -> Any:
+    first, flat = x.T[0], x.reshape(-1)
+    for k in range(steps):
+        first += k
+        flat[flat > k] = 0
+    return x
+
+
+def tracing_seconds(program: Callable[[Any, int], Any], steps: int) -> float:
+    def work() -> None:
+        gb.trace(program)(gb.GraphBuilder().input("x", np.float32, ("n", 4)), steps)
+
+    return min(cpu_seconds(work) for _ in range(2))
+
+
+def report(names: list[str] | None = None) -> str:
+    rows, ratios = [], []
+    for name in names or ROUTINES:
+        routine = ROUTINES[name]
+        in_numpy, in_runtime = times(routine)
+        size = f"{routine.size:,}" if any("n" in shape for _, shape in routine.arguments) else ""
+        ratios.append(in_runtime / in_numpy)
+        rows.append([name, size, f"{in_numpy * 1e3:.2f}", f"{in_runtime * 1e3:.2f}", f"{ratios[-1]:.2f}"])
+    growth = []
+    for program in () if names else (filled_by_columns, recurrence, through_views):
+        small, large = (tracing_seconds(program, steps) for steps in (_STEPS, 10 * _STEPS))
+        growth.append([program.__name__, f"{small:.2f}", f"{large:.2f}", f"{large / small:.1f}"])
+    return "\n\n".join(
+        [
+            f"Of {len(rows)} routines, the median takes {statistics.median(ratios):.2f} times NumPy's time, and "
+            f"{sum(ratio > 3 for ratio in ratios)} take more than 3 times.",
+            table(["routine", "n", "NumPy, ms", "onnxruntime, ms", "ratio"], rows),
+            table(["program", f"{_STEPS} steps, s", f"{10 * _STEPS} steps, s", "ratio"], growth),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    print(report(sys.argv[1:]))
