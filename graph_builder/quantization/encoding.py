@@ -7,7 +7,7 @@ import numpy as np
 from onnx import TensorProto
 
 from graph_builder.quantization.calibration import Activations
-from graph_builder.quantization.layers import Role, Weight
+from graph_builder.quantization.layers import Weight
 from graph_builder.quantization.rounding import Feedback, column_scales, packed, to_blocks, to_bytes
 from graph_builder.quantization.storage import Shelf, flat_pieces
 from graph_builder.tensors import Tensor
@@ -79,15 +79,10 @@ def in_bytes(weight: Weight, shelf: Shelf, guidance: Guidance, paired: bool, lea
     return Encoded(shelf.tensor(np.ascontiguousarray(weight.laid_out(codes))), Tensor(scales), error.relative)
 
 
-def in_blocks(
-    weight: Weight, shelf: Shelf, guidance: Guidance, bits: int, block: int, may_be_standard: bool
-) -> Encoded:
+def in_blocks(weight: Weight, shelf: Shelf, guidance: Guidance, bits: int, block: int, is_standard: bool) -> Encoded:
     depth, channels, count = weight.depth, weight.channels, -(-weight.depth // block)
-    # onnxruntime makes one integer kernel of DequantizeLinear and MatMul only where these two keep to themselves.
-    is_standard = may_be_standard and bits == 4 and channels % 2 == 0
-    is_standard &= [layer.role for layer in weight.layers] == [Role.PRODUCT]
-    peak = max(float(np.abs(piece).max()) for piece in flat_pieces(weight.tensor))
-    halved = 2**-15 < peak / 2**bits < 2**4
+    # MatMulNBits gives wrong results unless its scales are constants, which rules out a cast from float16.
+    halved = is_standard and 2**-11 < max(float(np.abs(piece).max()) for piece in flat_pieces(weight.tensor)) < 2**8
     codes = np.empty((depth, channels // 2) if is_standard else (channels, count * block * bits // 8), np.uint8)
     scales, zeros = (
         np.empty((count, channels), np.float16 if halved else np.float32),

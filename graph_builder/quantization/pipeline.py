@@ -13,6 +13,7 @@ from graph_builder.emit.opsets.conversion import convert_opset, standard_opset
 from graph_builder.errors import ModelFileError, OpsetError, SignatureError, UnsupportedError, some_of, warn
 from graph_builder.infer import Inference
 from graph_builder.ir.graph import Function
+from graph_builder.ir.malformed import check_well_formed
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.passes import cleanup, inlining, overridable
@@ -20,7 +21,7 @@ from graph_builder.quantization import skipping
 from graph_builder.quantization.formats import Format
 from graph_builder.quantization.judging import Judge
 from graph_builder.quantization.layers import Layer, Role, find_layers, gather_weights
-from graph_builder.quantization.planning import BLOCKED_OPSET, Planner
+from graph_builder.quantization.planning import BLOCKED_OPSET, Planner, fuses_in_four_bits
 from graph_builder.quantization.report import QuantizationReport, Row
 from graph_builder.quantization.request import Request
 from graph_builder.quantization.schemes import Float16, Integers, Outcome, Scheme
@@ -50,6 +51,7 @@ def quantize(original: Model, request: Request) -> tuple[Model, QuantizationRepo
 
 
 def _quantize(original: Model, request: Request, bar: Bar) -> tuple[Model, QuantizationReport]:
+    check_well_formed(original)
     model = typed_copy(original)
     feeds = [] if request.feeds is None else [fitted(model, feed) for feed in listed_feeds(request.feeds)]
     skipping.mark(model, request.skip)
@@ -89,10 +91,11 @@ def _prepared(model: Model, request: Request) -> Model:
         inlining.inline_functions(model)
         cleanup.remove_unused_functions(model)
         Inference(model).run()
-    roles = {layer.role for layer in find_layers(model, ()) if not layer.obstacle}
+    layers = [layer for layer in find_layers(model, ()) if not layer.obstacle]
+    roles = {layer.role for layer in layers}
     if request.to == "float16" or not roles:
         return _raised(model, _HALF_OPSET) if request.to == "float16" else model
-    if request.to == "int4" and Role.PRODUCT in roles:
+    if request.to == "int4" and any(fuses_in_four_bits(model, layer) for layer in layers):
         with suppress(OpsetError):  # onnxruntime's own operator will do
             return _raised(model, BLOCKED_OPSET)
     is_calibrated = request.to == "int8" and Role.CONVOLUTION in roles and request.feeds is not None

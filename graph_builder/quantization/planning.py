@@ -11,12 +11,14 @@ from graph_builder.analysis.trials import Feed
 from graph_builder.emit.opsets.conversion import standard_opset
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
+from graph_builder.ir.traversal import reaches
 from graph_builder.ir.value import Value
+from graph_builder.ops import Trait, has
 from graph_builder.quantization import regions
 from graph_builder.quantization.calibration import Activations, Extent, observe
 from graph_builder.quantization.encoding import Encoded, Guidance, in_blocks, in_bytes
 from graph_builder.quantization.formats import Format
-from graph_builder.quantization.layers import Layer, Role, Weight
+from graph_builder.quantization.layers import Layer, Role, Weight, is_op
 from graph_builder.quantization.rounding import feedback_for
 from graph_builder.quantization.smoothing import BLOCK, Estimator, Smoothing, absorbers
 from graph_builder.quantization.storage import Shelf
@@ -28,7 +30,7 @@ BLOCKED_OPSET = 21  # the first whose DequantizeLinear has 4 bits and blocks
 _CONVOLUTIONAL = 0.3  # the share of the multiplications from which a model's convolutions are calibrated
 _HARMLESS, _WORTH_ROWS = 0.025**2, 2.5  # the squared error of one scale for all rows, and what it may be over theirs
 _SMALLEST_BLOCK = 16
-_INT4_SIZE = 0.19  # of float32; what 4 bits and their scales leave of this keeps lookup tables at 8 bits
+_INT4_SIZE = 0.195  # of float32; what 4 bits and their scales leave of this keeps lookup tables at 8 bits
 _LARGEST_BIAS = 2**30
 
 
@@ -125,10 +127,15 @@ class Planner:
     def _four_bit_units(self) -> set[Unit]:
         """No later weight can make up for the error in a row that is looked up, so those are the first to be spared."""
         coarse = {unit for unit in self.units if unit.weights[0].depth >= _SMALLEST_BLOCK}
-        bytes_each = 0.5 + 2.5 / BLOCK[Format.BLOCKS4]
-        spare = sum(unit.size * (4 * _INT4_SIZE - (bytes_each if unit in coarse else 1)) for unit in self.units)
+
+        def size(unit: Unit) -> float:
+            """With a zero and a scale for each block."""
+            scales = ((each, 2 if self._is_standard(each) else 4) for each in unit.weights)
+            return sum(each.tensor.size * (0.5 + (0.5 + scale) / BLOCK[Format.BLOCKS4]) for each, scale in scales)
+
+        spare = sum(4 * _INT4_SIZE * unit.size - (size(unit) if unit in coarse else unit.size) for unit in self.units)
         for unit in sorted((unit for unit in self.units if unit.having(Role.LOOKUP)), key=lambda unit: unit.size):
-            if unit in coarse and (spare := spare - unit.size * (1 - bytes_each)) >= 0:
+            if unit in coarse and (spare := spare - unit.size + size(unit)) >= 0:
                 coarse.remove(unit)
                 unit.remark = "a table that fits into the size at 8 bits"
         return coarse
@@ -151,12 +158,17 @@ class Planner:
             guidance = Guidance(unit.activations, None if weight.having(Role.LOOKUP) else feedback, factors)
             if format in BLOCK:
                 block = min(BLOCK[format], max(_SMALLEST_BLOCK, 2 ** math.ceil(math.log2(weight.depth))))
-                is_new = (standard_opset(self.model.opsets) or 0) >= BLOCKED_OPSET
                 bits = 4 if format is Format.BLOCKS4 else 8
-                encoded[weight] = in_blocks(weight, self._shelf, guidance, bits, block, is_new)
+                encoded[weight] = in_blocks(
+                    weight, self._shelf, guidance, bits, block, bits == 4 and self._is_standard(weight)
+                )
             else:
                 encoded[weight] = in_bytes(weight, self._shelf, guidance, format is not Format.STORED, least)
         return encoded
+
+    def _is_standard(self, weight: Weight) -> bool:
+        is_new = (standard_opset(self.model.opsets) or 0) >= BLOCKED_OPSET
+        return is_new and len(weight.layers) == 1 and fuses_in_four_bits(self.model, weight.layers[0])
 
     def _static(self, weight: Weight) -> tuple[Array | None, Array]:
         """A calibrated convolution's factors, and the least scales at which its bias fits int32."""
@@ -166,6 +178,21 @@ class Planner:
             if (bias := regions.bias_of(self.model, layer.node, after)) is not None:
                 least = np.maximum(least, np.abs(bias) / (before.scale * _LARGEST_BIAS))
         return regions.weight_factors(weight, before, after), least
+
+
+def fuses_in_four_bits(model: Model, layer: Layer) -> bool:
+    """Whether onnxruntime makes one integer kernel of a DequantizeLinear and this product.
+
+    It does not in a subgraph, nor where it would rather fuse a product of matrices with the activation after it.
+    """
+    if layer.role is not Role.PRODUCT or layer.node.graph is not model.graph or layer.tensor.shape[layer.axis] % 2:
+        return False
+    return len(layer.source.shape or ()) > 2 or not reaches(
+        layer.node.outputs[0],
+        goal=lambda node, _: has(node, Trait.UNARY) or is_op(node, "Clip"),
+        through=lambda node, _: is_op(node, "Add"),
+        too_far=True,
+    )
 
 
 def _nodes(units: Sequence[Unit]) -> set[Node]:

@@ -86,7 +86,7 @@ class UnitWriter:
             y = product = x @ op.DequantizeLinear(codes, scales.cast(_FLOAT), *zeros, axis=0, block_size=form.block)
         else:
             sizes = {"K": weight.depth, "N": weight.channels, "bits": form.bits, "block_size": form.block}
-            inputs = x, codes, scales.cast(_FLOAT), *zeros
+            inputs = x, codes, scales, *zeros
             y = product = op.many(
                 "MatMulNBits", 1, *inputs, domain=MICROSOFT, accuracy_level=_INT8_ACTIVATIONS, **sizes
             )[0]
