@@ -15,7 +15,8 @@ NETWORKS = {
         d = Clip(c, zero, low)  y = Conv <group = 2> (d, w8x8x1x1)""",
     "shared": f"a = Conv {SAME} (x, w8x8x3x3, v8)  b = Relu(a)  y = Conv {SAME} (b, w8x8x3x3, u8)",
     "gated": "a = Conv(x, w16x8x3x3)  s = Sigmoid(a)  m = Mul(a, s)  y = Conv <dilations = [2, 2]> (m, w8x16x3x3)",
-    "joined": "a = Conv(x, w8x8x1x1)  r = Relu(a)  j = Concat <axis = 1> (r, x)  y = Conv <strides = [2, 2]> (j, w8x16x3x3)",
+    "joined": """a = Conv(x, w8x8x1x1)  r = Relu(a)  j = Concat <axis = 1> (r, x)
+        y = Conv <strides = [2, 2]> (j, w8x16x3x3)""",
     "read twice": "a = Conv(x, w8x8x1x1)  r = Relu(a)  b = Conv(r, u8x8x1x1)  y = Mul(b, a)",
 }
 

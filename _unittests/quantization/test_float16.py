@@ -60,7 +60,8 @@ def test_what_needs_float32_keeps_it(constants, body, wide, narrow):
 
 
 def test_the_scales_of_resize_stay():
-    graph = '(float[1, 1, 3, 10] x) => (float[1, 1, H, W] y) <float[4] s = {1, 1, 1, 300.1}> { r = Relu(x)  y = Resize(r, "", s) }'
+    graph = """(float[1, 1, 3, 10] x) => (float[1, 1, H, W] y) <float[4] s = {1, 1, 1, 300.1}>
+        { r = Relu(x)  y = Resize(r, "", s) }"""
     model = model_with(graph)
     assert error_of(model, gb.quantize(model, "float16"), {"x": normal(1, 1, 3, 10)}) < 1e-3
 

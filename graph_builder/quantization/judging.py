@@ -44,9 +44,9 @@ class Judge:
         gaps = list(self._gaps(model, False, min(feeds, _KEPT_FEEDS)))
         return np.array([sum(each, Difference()).relative for each in zip(*gaps, strict=True)])
 
-    def worst(self, model: Model) -> float:
-        """The greatest error of any output on any of the last few feeds, as users run the model."""
-        return max(gap.relative for each in self._gaps(model, True, _KEPT_FEEDS) for gap in each)
+    def seems_to_hold(self, model: Model, limit: float) -> bool:
+        """Whether each output is within the limit on each of the last few feeds, as users run the model."""
+        return all(gap.relative <= limit for each in self._gaps(model, True, _KEPT_FEEDS) for gap in each)
 
     def holds(self, model: Model, limit: float) -> bool:
         """Whether each output is within the limit on each feed, with onnxruntime's optimizations and without."""

@@ -16,7 +16,7 @@ from graph_builder.quantization.judging import Judge
 from graph_builder.show.progress import Bar
 from graph_builder.types import Array
 
-_BUDGET = 9e11  # multiply-adds, for finding what each part does
+_BUDGET = 7e11  # multiply-adds, for finding what each part does
 _NODE_WORK = 1e7  # what loading a node takes, in multiply-adds
 _FEWEST_TRIALS, _MOST_TRIALS = 12, 200
 _BISECTIONS = 6
@@ -50,7 +50,7 @@ class Search:
             if enough - too_few > 1:
                 progress(done / _BISECTIONS)
                 middle = (too_few + enough) // 2
-                is_enough = self._judge.worst(self._build(after(middle))) <= limit
+                is_enough = self._judge.seems_to_hold(self._build(after(middle)), limit)
                 too_few, enough = (too_few, middle) if is_enough else (middle, enough)
         more = 1 + len(steps) // 50
         while enough < len(steps) and not self._judge.holds(self._build(after(enough)), limit):
