@@ -24,6 +24,7 @@ FAMILIES = {
 }
 SCIPY = {"erf", "erfc", "expit", "log_expit", "logit", "ndtr", "xlogy"}
 INTERNAL = {"getitem", "at", "at[...]", "complex"}
+EIGENVALUES = ("linalg.eig", "linalg.eigvals", "roots")  # registered only to say why they cannot work
 
 
 def module_of(function: Callable[..., object]) -> str:
@@ -38,12 +39,13 @@ def page() -> str:
     titles = {module: title for title, modules in FAMILIES.items() for module in modules.split()}
     families, advice = defaultdict(set), defaultdict(list)
     for name, function in all_functions().items():
-        is_public = name not in INTERNAL | SCIPY and name[0] != "_" and module_of(function) != "array_api"
+        is_public = name not in {*INTERNAL, *SCIPY, *EIGENVALUES} and name[0] != "_" and module_of(function) != "array_api"
         if is_public and name.partition(".")[0] not in BINARY:
             families[titles[module_of(function)]].add(public_name(name))
     families[titles["ufuncs"]].update(set(BINARY) - SCIPY)
     for name, sentence in INSTEAD.items():
         advice[sentence].append(f"`{'ufunc.at' if name == 'at' else name}`")
+    advice["Whether the result is complex depends on the data. Use np.linalg.eigh."] = [listed(set(EIGENVALUES))]
     return TEMPLATE.read_text().format(
         families="\n\n".join(f"### {title}\n\n{listed(families[title])}" for title in FAMILIES),
         scipy=listed(SCIPY),

@@ -54,7 +54,9 @@ def _floor_divide(a: Var, b: Var) -> Var:
     safe = _divisor(b)
     quotient = compute("Div", a, safe)
     if a.dtype.kind == "i":
-        quotient = quotient - (compute("Mod", a, safe) != a - quotient * safe).astype(a.dtype)
+        known, product = safe.constant, quotient * safe
+        is_too_high = product > a if known is not None and (known > 0).all() else _rounds_down(safe, a - product)
+        quotient = quotient - is_too_high.astype(a.dtype)
     return quotient if safe is b else quotient * (b != 0).astype(a.dtype)
 
 
@@ -66,9 +68,19 @@ def _power(a: Var, b: Var) -> Var:
         for bit in f"{int(exponent):b}"[1:]:
             result = result * result * a if bit == "1" else result * result
         return result
-    if is_integral(a) and a.dtype != np.int64:  # a runtime's Pow does not wrap around
-        return op.Pow(a.astype(np.int64), b.astype(np.int64)).astype(a.dtype)
-    return compute("Pow", a, b)
+    if not is_integral(a):
+        return compute("Pow", a, b)
+    rounded = op.Pow(a.astype(np.int64), b.astype(np.int64)).astype(a.dtype)  # in int64, since Pow does not wrap around
+    if a.value.content == (2,) and a.dtype != np.uint64:
+        return rounded
+
+    def step(state: tuple[Var, Var, Var]) -> tuple[Var, Var, Var]:
+        result, square, rest = state
+        return select(rest % 2 == 1, result * square, result), square * square, compute("Div", rest, lift(a, 2, a.dtype))
+
+    start = select(b < 0, rounded, 1), a, xp.maximum(b, 0)
+    exact: Var = while_loop(lambda state: state[2].any(), step, start)[0]
+    return exact
 
 
 def _shift(a: Var, b: Var, left: bool) -> Var:

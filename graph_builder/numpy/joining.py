@@ -18,6 +18,8 @@ from graph_builder.numpy.spelling import AnyDType, Axes, Casting, Counts, Operan
 from graph_builder.numpy.tables import totals_by_index
 from graph_builder.ops.axes import normalize_axis
 
+_MOST_JOINED = 8
+
 
 @implements("concatenate", "concat")
 def concatenate(
@@ -178,5 +180,9 @@ def repeat(first: Var, a: Operand, repeats: Counts, axis: int | None = None) -> 
         if dims.differ(size, len(counts)):
             raise ShapeError(f"repeats has {len(counts)} entries for an axis of size {size}.")
         return x.take(np.repeat(np.arange(len(counts)), counts), axis)
-    spread = op.Expand(expand_dims(first, x, axis + 1), [counts[0], *[1] * len(after)])
+    column = expand_dims(first, x, axis + 1)
+    if isinstance(counts[0], int) and 1 < counts[0] <= _MOST_JOINED:  # onnxruntime's Expand is slow for short runs
+        spread = op.Concat(*[column] * counts[0], axis=axis + 1)
+    else:
+        spread = op.Expand(column, [counts[0], *[1] * len(after)])
     return spread.reshape(*before, size * spread.shape[axis + 1], *after)

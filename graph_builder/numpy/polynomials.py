@@ -64,10 +64,11 @@ def polydiv(u: Var, v: Var) -> tuple[Var, Var]:
     u, v = promoted(u, [xp.atleast_1d(u) + 0.0, xp.atleast_1d(v) + 0.0])
     count = dims.maximum(u.size - v.size + 1, 0)
     divisor = xp.pad(v, (0, dims.maximum(u.size - v.size, 0)))[: u.size].with_shape(u.shape)
+    is_reached = (arange(u, u.size) < v.size) & (count > 0)
 
     def step(rest: Var, _: None) -> tuple[Var, Var]:
         factor = select(lift(u, count > 0), rest[0] / v[0], 0)
-        return xp.roll(rest - factor * divisor, -1), factor
+        return xp.roll(select(is_reached, rest - factor * divisor, rest), -1), factor
 
     rest, quotient = scan(step, u, length=dims.maximum(count, 1))
     rest = xp.roll(rest, dims.maximum(count, 1))

@@ -42,11 +42,23 @@ def _total(
     initial: Operand | None = None,
     where: Operand = True,
 ) -> Var:
-    x, is_sum = accumulator(lift(first, a), dtype), op_type == "ReduceSum"
-    total = _reduce(op_type, _masked(x, where, 0 if is_sum else 1), axis, keepdims)
+    given = lift(first, a)
+    x, is_sum = accumulator(given, dtype), op_type == "ReduceSum"
+    terms = _masked(x, where, 0 if is_sum else 1)
+    is_bit_pattern = is_sum and given.dtype == x.dtype == np.uint64 and x.shape
+    total = _exact_sum(terms, axis, keepdims) if is_bit_pattern else _reduce(op_type, terms, axis, keepdims)
     if initial is None:
         return total
     return total + lift(x, initial, x.dtype) if is_sum else total * lift(x, initial, x.dtype)
+
+
+def _exact_sum(x: Var, axis: Axes, keepdims: bool) -> Var:
+    """For hashes and the like: onnxruntime's ReduceSum rounds integers to 53 bits, and its MatMul does not."""
+    axes = _axes(x, axis)
+    kept = [size for index, size in enumerate(x.shape) if index not in axes]
+    rows = xp.moveaxis(x, axes, range(len(kept), x.ndim)).reshape(math.prod(kept), count := _count(x, axis))
+    total = (rows @ xp.ones_like(x, shape=(count, 1))).reshape(kept)
+    return xp.expand_dims(total, axes) if keepdims else total
 
 
 def _masked(x: Var, where: Operand, neutral: Any) -> Var:

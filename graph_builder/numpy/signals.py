@@ -30,15 +30,19 @@ def _slide(signal: Var, taps: Var, mode: str, is_mirrored: bool = False) -> Var:
     known = taps.constant
     if not dims.at_least(count, 1):  # onnxruntime's Conv never returns from a kernel without elements
         taps = failing_unless(lift(taps, count) > 0, taps, "convolve and correlate need operands that are not empty")
+    # Zeros around the signal would spread a tap that is NaN or infinite. Where one may be, the products are padded.
+    can_pad = mode == "valid" or (known is not None and np.isfinite(known).all())
+    padded = xp.pad(signal, (before, after)) if can_pad else None
 
     def by_operator() -> Var:
-        return op.Conv(xp.pad(signal, (before, after))[None, None], taps[None, None]).ravel().with_shape((length,))
+        source = xp.pad(signal, (before, after)) if padded is None else padded
+        return op.Conv(source[None, None], taps[None, None]).ravel().with_shape((length,))
 
     def term(index: int | Var) -> Var:
-        """The products are padded rather than the signal, since a tap may be NaN or infinite."""
         tap = taps[index] if known is None or isinstance(index, Var) else known[index]
-        products = signal * tap if mode == "valid" else xp.pad(signal * tap, (before, after))
-        return products[index : index + length].with_shape((length,))
+        if padded is not None:
+            return padded[index : index + length].with_shape((length,)) * tap
+        return xp.pad(signal * tap, (before, after))[index : index + length].with_shape((length,))
 
     def tap_by_tap() -> Var:
         if isinstance(count, int) and count <= _MOST_UNROLLED:
@@ -48,7 +52,7 @@ def _slide(signal: Var, taps: Var, mode: str, is_mirrored: bool = False) -> Var:
 
     if signal.dtype not in (np.float16, np.float32):  # onnxruntime's Conv has no other types
         return tap_by_tap()
-    if mode == "valid" or (known is not None and np.isfinite(known).all()):
+    if padded is not None:
         return by_operator()
     found: Var = cond(xp.isfinite(taps).all(), by_operator, tap_by_tap)
     return found

@@ -110,7 +110,7 @@ def _skipping_nan(kernel: Callable[[Var, Var], Any]) -> Callable[[Var, Var], Var
 
 
 def _truncate(x: Var) -> Var:
-    return select(x < 0, op.Ceil(x), op.Floor(x))
+    return op.Sign(x) * op.Floor(abs(x))
 
 
 def _sign(x: Var) -> Var:
