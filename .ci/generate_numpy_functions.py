@@ -39,7 +39,9 @@ def page() -> str:
     titles = {module: title for title, modules in FAMILIES.items() for module in modules.split()}
     families, advice = defaultdict(set), defaultdict(list)
     for name, function in all_functions().items():
-        is_public = name not in {*INTERNAL, *SCIPY, *EIGENVALUES} and name[0] != "_" and module_of(function) != "array_api"
+        is_public = (
+            name not in {*INTERNAL, *SCIPY, *EIGENVALUES} and name[0] != "_" and module_of(function) != "array_api"
+        )
         if is_public and name.partition(".")[0] not in BINARY:
             families[titles[module_of(function)]].add(public_name(name))
     families[titles["ufuncs"]].update(set(BINARY) - SCIPY)

@@ -31,11 +31,14 @@ OPERATORS = {
 }
 
 
-def need_no_promotion(operands: Sequence[object], elem_type: int) -> bool:
-    """Whether each operand has this float type, or is a Python number, which takes it."""
+def need_no_promotion(operands: Sequence[object], first: Value) -> bool:
+    """Whether one operand is of a float type, and each other has that type too or is a Python number."""
+    elem_type = first.elem_type
     if elem_type not in _FLOATS:
         return False
     for operand in operands:
+        if operand is first:
+            continue
         if type(operand) is Value:
             fits = operand.elem_type == elem_type
         elif type(operand) is np.ndarray:

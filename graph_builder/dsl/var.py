@@ -78,7 +78,7 @@ def _directly(anchor: Var, name: str, args: Sequence[object]) -> Var | None:
     if name not in OPERATORS or emitter.is_stale:
         return None
     operands = [readable(emitter, arg) if type(arg) is Var else arg for arg in args]
-    if not need_no_promotion(operands, anchor._value.elem_type):
+    if not need_no_promotion(operands, anchor._value):
         return None
     return Var(emitter, emitter.call("", OPERATORS[name], operands, {})[0])
 
@@ -407,7 +407,7 @@ def readable(emitter: Emitter, var: Var) -> Value:
     if var._emitter is not emitter:
         raise GraphError(f"{var._value.name!r} is a Var from another builder. g.embed copies one model into another.")
     value = var._value
-    if value.graph is emitter.graph:
+    if value.graph is emitter.cursor.graph:
         return value
     value = var.value
     if emitter.can_read(value):

@@ -76,7 +76,11 @@ def _power(a: Var, b: Var) -> Var:
 
     def step(state: tuple[Var, Var, Var]) -> tuple[Var, Var, Var]:
         result, square, rest = state
-        return select(rest % 2 == 1, result * square, result), square * square, compute("Div", rest, lift(a, 2, a.dtype))
+        return (
+            select(rest % 2 == 1, result * square, result),
+            square * square,
+            compute("Div", rest, lift(a, 2, a.dtype)),
+        )
 
     start = select(b < 0, rounded, 1), a, xp.maximum(b, 0)
     exact: Var = while_loop(lambda state: state[2].any(), step, start)[0]

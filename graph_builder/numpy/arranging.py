@@ -33,7 +33,7 @@ def reshape(
     newshape: Counts | None = None,
     copy: bool | None = None,
 ) -> Var:
-    return _reshape(lift(first, a), newshape if shape is None else shape, order)
+    return _reshape(a if a is first else lift(first, a), newshape if shape is None else shape, order)
 
 
 def _reshape(a: Var, shape: Any, order: str | None) -> Var:
@@ -107,7 +107,7 @@ def broadcast_sizes(first: Var, *args: object) -> tuple[Any, ...]:
 
 @implements("transpose", "permute_dims")
 def transpose(first: Var, a: Operand, axes: Axes = None) -> Var:
-    return _transpose(lift(first, a), axes)
+    return _transpose(a if a is first else lift(first, a), axes)
 
 
 def _transpose(a: Var, axes: Any) -> Var:

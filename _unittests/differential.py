@@ -1,4 +1,4 @@
-"""Runs the lines of `calls.txt` in NumPy and as models, whose first axis is symbolic, and compares the results.
+"""Runs the lines of `numpy_functions/calls.txt` in NumPy and as models with a symbolic first axis, and compares.
 
 The tests try a few dtypes on each line. `python differential.py [WORD]` tries all dtypes and several opsets on the
 lines that have the word in them, which takes minutes.
@@ -11,16 +11,14 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
-
 from like_numpy import DTYPES, assert_sizes_hold, sample
 from oracle import runtime
 
 import graph_builder as gb
 from graph_builder.dsl.var import apply
 
-LINES = [line for line in Path(__file__).with_name("calls.txt").read_text().splitlines() if line and line[0] != "#"]
+_CALLS = Path(__file__).parent / "numpy_functions" / "calls.txt"
+LINES = [line for line in _CALLS.read_text().splitlines() if line and line[0] != "#"]
 # Of the dtype that is being tried, but for the indices `i` and `k`, the mask `b` and the strings `z`.
 SHAPES = {
     **dict.fromkeys("xykb", ("n", 4)),
