@@ -1,8 +1,9 @@
 import re
 from collections import Counter
+from pathlib import Path
 
+import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -24,25 +25,17 @@ def pytest_terminal_summary(terminalreporter, config):
 
 
 # The tests are written for the versions in the `dev` extra. `make test-oldest` runs them at the lower bounds.
-IS_OLD = onnx.defs.onnx_opset_version() < 29 or tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32)
-_TOO_NEW = re.compile(
-    r"the newest that this onnx knows|ParseError at position|Unsupported model IR version|is under development"
-    r"|Could not find an implementation|module 'numpy[a-z.]*' has no attribute"
-)
+IS_OLD = onnx.defs.onnx_opset_version() < 29 or np.lib.NumpyVersion(np.__version__) < "2.4.0"
+_TOO_NEW = re.compile(r"this onnx knows|ParseError at position|^stof$|module 'numpy[a-z.]*' has no attribute")
+_LISTED = {line.split()[0] for line in Path(__file__).with_name("too_new.txt").read_text().splitlines()}
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
-    """With older dependencies, a test is skipped if it needs an opset, a syntax or a kernel that they lack."""
-    if IS_OLD and item.get_closest_marker("new_oracle"):
-        pytest.skip("an older onnxruntime crashes or differs here")
+    """With an older onnx or NumPy, a test is skipped if it fails for lack of an opset, a syntax or a function."""
     try:
         return (yield)
-    except Exception as error:
-        if IS_OLD and (found := _TOO_NEW.search(str(error))):
-            pytest.skip(f"needs newer dependencies: {found[0]}")
+    except (Exception, pytest.fail.Exception) as error:
+        if IS_OLD and (_TOO_NEW.search(str(error)) or item.name.partition("[")[0] in _LISTED):
+            pytest.skip("it needs a newer onnx or NumPy")
         raise
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "new_oracle: an older onnxruntime crashes or differs here")

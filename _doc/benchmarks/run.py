@@ -20,6 +20,7 @@ SECTIONS = {
     "linear_algebra": "Linear algebra and FFT",
     "building": "Building",
     "loading": "Loading and exporting",
+    "wide_models": "Wide models",
     "inference": "Shape inference",
     "optimizing": "Optimizing",
     "fusions": "Fusions",

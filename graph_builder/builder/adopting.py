@@ -21,7 +21,7 @@ from graph_builder.serde.writer import Writer
 
 def adopt(emitter: Emitter, guest: Model) -> None:
     """Brings the guest to the host's opsets, and gives the host the guest's functions."""
-    check_well_formed(guest)
+    check_well_formed(guest, unused_too=True)
     if guest.functions:
         checked_inlined_size(guest)  # each call is inferred with its own arguments
     _spell_standard_domain_as_empty(guest)

@@ -13,24 +13,24 @@ from graph_builder.schemas import Schema, canonical_domain, find_schema, newest_
 from graph_builder.tensors import Tensor
 
 
-def check_well_formed(model: Model) -> None:
-    """Raises for the first malformed node or initializer that an output depends on."""
+def check_well_formed(model: Model, unused_too: bool = False) -> None:
+    """Raises for the first malformed node or initializer that an output depends on, or for any such node."""
     for root in model.roots:
         opsets = {canonical_domain(domain): version for domain, version in model.opsets_of(root).items()}
         if opsets.get("", 0) > newest_opset():  # what its operators take is not known
             del opsets[""]
         for graph in all_graphs(root):
-            _check_graph(graph, opsets)
+            _check_graph(graph, opsets, unused_too)
 
 
-def _check_graph(graph: Graph, opsets: dict[str, int]) -> None:
+def _check_graph(graph: Graph, opsets: dict[str, int], unused_too: bool) -> None:
     nodes = {node: fault for node in graph if (fault := next(_faults(node, opsets), None))}
     weights = [value for value in graph.initializers.values() if value.tensor and value.tensor.is_malformed]
     if not nodes and not weights:
         return
     needed, sources = ancestry(graph.outputs)
     for node, fault in nodes.items():
-        if node in needed:
+        if unused_too or node in needed:
             raise SignatureError(f"{node.label}{place(graph)} is malformed: {fault}")
     for value in weights:
         if value in sources:
