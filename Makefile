@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-large lint docs models bench generated
+.PHONY: demo test test-large test-oldest lint docs models bench generated
 
 demo: .venv/run.stamp
 	$(BIN)/python _doc/examples/demo.py
@@ -14,6 +14,14 @@ test: lint docs
 test-large: .venv/dev.stamp .venv-models/stamp
 	.venv-models/bin/python _doc/models/make.py --only small
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile -m ""
+
+# The tests, with each dependency at its lower bound. Those that need what a newer onnx or NumPy brought are skipped.
+test-oldest:
+	$(PYTHON) -m venv --clear .venv-oldest
+	$(PYTHON) .ci/oldest.py > .venv-oldest/constraints.txt
+	.venv-oldest/bin/python -m pip install --quiet --constraint .venv-oldest/constraints.txt --editable ".[run,plot]" \
+		einops hypothesis pytest pytest-xdist safetensors scikit-learn
+	.venv-oldest/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check
