@@ -22,7 +22,16 @@ from graph_builder.ir.value import Value
 from graph_builder.ops.call import MAX_CONTENT, Call, Fact, UnknownError, content_of
 from graph_builder.ops.onnx_inference import infer_with_onnx
 from graph_builder.ops.registry import inference_of
-from graph_builder.schemas import ANY_KIND, MICROSOFT, Schema, canonical_domain, find_schema, forerunner
+from graph_builder.schemas import (
+    ANY_KIND,
+    MICROSOFT,
+    AttributeSpec,
+    Schema,
+    canonical_domain,
+    find_schema,
+    forerunner,
+    history,
+)
 from graph_builder.tensors import Tensor
 from graph_builder.types import TensorType, Type, contradicts, refined, type_from_proto, without_shape
 
@@ -278,7 +287,9 @@ def _apply_rule(call: Call) -> list[Fact]:
     if any(isinstance(value, AttributeRef) for value in call.attrs.values()):
         return _only_elem_types(call)
     for name, value in call.attrs.items():
-        if name in schema.attributes and schema.attributes[name].kind not in (kind_of(value), ANY_KIND):
+        # A rule serves all versions, so it may read an attribute that only a later one has.
+        spec = schema.attributes.get(name) or _newest_attribute(schema, name)
+        if spec and spec.kind not in (kind_of(value), ANY_KIND):
             raise SignatureError(f"the attribute {name!r} has the wrong type.")
     if not schema.min_inputs <= len(call.inputs) <= schema.max_inputs:
         raise SignatureError(f"it cannot take {len(call.inputs)} inputs: {schema}.")
@@ -290,6 +301,10 @@ def _apply_rule(call: Call) -> list[Fact]:
         except UnknownError:
             pass
     return infer_with_onnx(call) if schema.is_standard else _only_elem_types(call)
+
+
+def _newest_attribute(schema: Schema, name: str) -> AttributeSpec | None:
+    return next((each.attributes.get(name) for each in history(schema.domain, schema.name)[-1:]), None)
 
 
 def _only_elem_types(call: Call) -> list[Fact]:
