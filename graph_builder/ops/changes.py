@@ -13,6 +13,7 @@ import numpy as np
 from onnx import TensorProto
 
 from graph_builder.dims import at_least
+from graph_builder.ops.axes import normalize_axis
 from graph_builder.ops.call import Call, UnknownError
 from graph_builder.ops.registry import Write, changed_at
 from graph_builder.ops.writing import Operand
@@ -81,7 +82,7 @@ def axes_from_the_front(call: Call) -> None:
 
 def size_along(x: Operand, axis: int) -> Operand:
     """The size of an axis, as a scalar. The rank need not be known."""
-    size = x.value.shape[axis] if x.value.shape else None
+    size = x.value.shape[normalize_axis(axis, len(x.value.shape))] if x.value.shape else None
     return x.op.literal(size) if isinstance(size, int) else x.op.Gather(x.op.Shape(x), axis)
 
 

@@ -174,8 +174,13 @@ def loop(call: Call) -> list[Fact]:
     call.check_scalar("cond")
     carried, scanned = _settle(call, body, before, types_of(call.inputs[2:]), (), first=1)
     (trips,), keeps_going = call.content(0) or (None,), body.outputs[0]
-    while keeps_going.producer and keeps_going.producer.op_type == "Identity" and keeps_going.producer.inputs[0]:
-        keeps_going = keeps_going.producer.inputs[0]
+    while (node := keeps_going.producer) and node.op_type == "Identity" and node.inputs:
+        source = node.inputs[0]
+        if source is None or (
+            source.producer and not source.producer.is_before(node)
+        ):  # a damaged body may have a cycle
+            break
+        keeps_going = source
     never_stops = (call.operand(1) is None or call.content(1) == (True,)) and (
         keeps_going is body.inputs[1] or keeps_going.content == (True,)
     )
