@@ -11,6 +11,7 @@ from graph_builder.errors import OpsetError, some_of, warn
 from graph_builder.infer import Inference
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.graph import Graph
+from graph_builder.ir.malformed import check_well_formed
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import Value
@@ -25,6 +26,7 @@ _LONGEST_CHAIN = 64
 
 def convert(model: Model, opset: int) -> None:
     """Changes the model in place. If this raises, the model is half converted."""
+    check_well_formed(model, unused_too=True)
     source = standard_opset(model.opsets) or opset
     if model.functions and not _converts_with_functions(model, opset):
         inline_functions(model)
