@@ -48,6 +48,7 @@ def t5() -> Recipe:
     config = transformers.T5Config(
         vocab_size=_WORDS, d_model=_WIDTH, d_kv=8, d_ff=64, num_layers=2, num_heads=4, use_cache=False
     )
+    config._attn_implementation = "eager"  # PyTorch cannot export its other one
     feeds = [
         _tokens(*lengths) | {"decoder_input_ids": torch.randint(_WORDS, (len(lengths), target))}
         for lengths, target in (((7, 5, 2), 6), ((4,), 2))

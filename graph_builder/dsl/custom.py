@@ -82,7 +82,7 @@ def _write_defaults(call: Call) -> None:
 
 
 class CustomOperator:
-    """What `gb.operator` makes of a function. It takes Vars or a pattern's parameters; with arrays it is the function."""
+    """What `gb.operator` makes. It takes Vars or a pattern's parameters; with arrays it is the plain function."""
 
     def __init__(self, function: Callable[..., Any], domain: str, version: int) -> None:
         self._function, self._schema = function, schema_of(function, domain, version)
