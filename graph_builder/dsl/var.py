@@ -77,7 +77,9 @@ def _directly(anchor: Var, name: str, args: Sequence[object]) -> Var | None:
     emitter = anchor._emitter
     if name not in OPERATORS or emitter.is_stale:
         return None
-    operands = [readable(emitter, arg) if type(arg) is Var else arg for arg in args]
+    operands = []
+    for arg in args:  # before Python 3.12, a comprehension costs a call
+        operands.append(readable(emitter, arg) if type(arg) is Var else arg)
     if not need_no_promotion(operands, anchor._value):
         return None
     return Var(emitter, emitter.call("", OPERATORS[name], operands, {})[0])
@@ -147,7 +149,7 @@ class Var:
     def value(self) -> Value:
         """The value in the IR."""
         emitter, value = self._emitter, self._value
-        if not value.is_defined() and value in emitter.namer.successors:
+        if value in emitter.namer.successors and not value.is_defined():
             self._value = value = emitter.root.names.get(emitter.namer.successors[value], value)
         if emitter.is_stale:
             emitter.refresh()
@@ -407,7 +409,7 @@ def readable(emitter: Emitter, var: Var) -> Value:
     if var._emitter is not emitter:
         raise GraphError(f"{var._value.name!r} is a Var from another builder. g.embed copies one model into another.")
     value = var._value
-    if value.graph is emitter.cursor.graph:
+    if (value.producer or value).graph is emitter.cursor.graph:
         return value
     value = var.value
     if emitter.can_read(value):
