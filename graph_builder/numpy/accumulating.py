@@ -24,7 +24,6 @@ _ASSOCIATIVE = frozenset(
     "logaddexp logaddexp2 hypot gcd lcm".split()
 )
 _REDUCTIONS = {
-    "add": "sum",
     "multiply": "prod",
     "maximum": "max",
     "minimum": "min",
@@ -117,6 +116,8 @@ def _accumulate(name: str, first: Var, array: Operand, axis: int = 0, dtype: Any
 
 def _reduce(name: str, first: Var, array: Operand, axis: Axes = 0, dtype: AnyDType = None, **keywords: Any) -> Any:
     ufunc = getattr(np, name)
+    if name == "add":
+        return apply(first, "sum", (array, axis, dtype), keywords)
     x = _in_type_of(ufunc.reduce, lift(first, array), dtype)
     if name in _REDUCTIONS:
         return apply(first, _REDUCTIONS[name], (x, axis), keywords).astype(x.dtype)
