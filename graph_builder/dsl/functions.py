@@ -45,8 +45,8 @@ def function(body: Any = None, /, *, domain: str = "local", name: str | None = N
         return partial(function, domain=domain, name=name)
     signature, label = inspect.signature(body), name or getattr(body, "__name__", "function").strip("<>")
 
-    @at_users_line
     @wraps(body)
+    @at_users_line
     def call(*args: Any, **kwargs: Any) -> object:
         try:
             bound = signature.bind(*args, **kwargs)
