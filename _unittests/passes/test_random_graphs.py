@@ -213,7 +213,7 @@ class TransposedGraph(RandomGraph):
     shapes = (("N", 2, 3, 4), ("N", 3, 3, 3), (2, 2, 2, 2), ("N", "M", 3), (3, 3, 3))
 
     def steps(self):
-        return [*[self.turn] * 4, self.unary, self.binary, self.binary, self.cut, self.along, self.along, self.by_shape]
+        return [*[self.turn] * 4, self.unary, self.binary, self.binary, self.cut, *[self.along] * 3, self.by_shape]
 
     def turn(self, name, x):
         last_to_second = [0, x.ndim - 1, *range(1, x.ndim - 1)]
@@ -221,6 +221,7 @@ class TransposedGraph(RandomGraph):
 
     def along(self, name, x):
         axis, keep = self.axis(x), self.choose([0, 1, 1])
+        half = self.constant(0.5, np.float32)
         twice = [self.choose([1, 1, 2]) for _ in x.shape]
         pads, mode = self.rng.integers(0, 2, 2 * x.ndim).tolist(), self.choose(["constant", "edge", "reflect"])
         finite = self.node("Where", self.node("Less", name, self.constant(9, x.dtype)), name, self.constant(0, x.dtype))
@@ -235,10 +236,17 @@ class TransposedGraph(RandomGraph):
                 lambda: self.node("Pad", name, pads=pads, mode=mode),
                 lambda: self.node("Tile", name, self.ints(*twice)),
                 lambda: self.node("Resize", name, "", self.constant(twice, np.float32)),
+                lambda: self.node("CumSum", name, self.constant(axis, np.int64)),
+                lambda: self.node("DequantizeLinear", self.node("QuantizeLinear", finite, half), half),
+                lambda: self.node("Squeeze", self.turn(self.pool(finite, x), x), axes=[self.choose([1, 2])]),
+                lambda: self.pool(self.turn(self.node("Unsqueeze", finite, axes=[1]), x[None]), x[None]),
                 lambda: self.node("PRelu", name, self.operand(x)),
                 lambda: self.node("Slice", self.sort(finite, axis), starts=[0], ends=[2], axes=[axis]),
             ]
         )()
+
+    def pool(self, name, x):
+        return self.node("MaxPool", name, kernel_shape=[1] * (x.ndim - 2), strides=[3] * (x.ndim - 2))
 
     def sort(self, name, axis):
         count = self.node("Unsqueeze", self.size(name, axis), axes=[0])

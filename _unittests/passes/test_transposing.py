@@ -27,6 +27,9 @@ def transposes(body, inputs=X, constants="", opset=18, **options):
         "m = Gather <axis = 2> (t, at_3_0)",
         "m = PRelu(t, w2)",
         "m = Softmax(t)",
+        "m = CumSum(t, n1)",
+        "a = ReduceSum <keepdims = 0> (t)  m = Div(t, a)",
+        "q = QuantizeLinear(t, half)  m = DequantizeLinear(q, half)",
         "m = Resize(t, , , at_3_6_8_2)",
         "m, i = TopK <axis = 1> (t, at_2)",
         "a = Clip(t, zero, six)  b = Greater(a, one)  m = Where(b, t, w2)",
@@ -77,3 +80,17 @@ def test_a_normalization_that_runtimes_fuse_keeps_its_last_axis():
 
 def test_the_pass_can_be_skipped():
     assert transposes(f"t = {LAST} (x)  m = Add(t, w2)  y = {FIRST} (m)", skip=["push_transposes"]) == 2
+
+
+def test_layers_over_one_axis_that_run_as_over_two_lose_their_transposes():
+    between = (
+        f"t = {LAST} (c)  s = Squeeze(t, at_m3)  a = Add(s, w2)  e = Elu(a)  n = Unsqueeze(e, at_1)  u = {FIRST} (n)"
+    )
+    assert transposes(f"c = Conv(x, w2x2x1x1)  {between}  y = Conv(u, w2x2x1x3)", "float[N, 2, 1, 5] x") == 0
+
+
+def test_a_transpose_that_a_product_absorbs_is_not_traded():
+    body = (
+        "t = Transpose <perm = [0, 2, 1, 3]> (x)  e = Elu(t)  k = Transpose <perm = [0, 1, 3, 2]> (e)  y = MatMul(e, k)"
+    )
+    assert not optimized(model_of(X, body))[1]

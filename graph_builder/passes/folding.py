@@ -17,11 +17,11 @@ from graph_builder.ops import Trait, has, operator
 from graph_builder.ops.call import EXACT_TYPES
 from graph_builder.passes.budget import Budget
 from graph_builder.passes.evaluating import CannotRunError, by_kernel, by_runtime, most_bytes
-from graph_builder.passes.steps import Rounding, Steps
+from graph_builder.passes.steps import CASTS, Rounding, Steps
+from graph_builder.passes.versions import is_reviewed
 from graph_builder.tensors import SparseTensor, Tensor
 from graph_builder.types import DTYPES, NUMPY_TYPES, Array
 
-_CASTS = ("Cast", "CastLike")
 _QUANTIZED = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16)
 
 
@@ -116,7 +116,7 @@ class _Folder:
 
     def _results(self, node: Node, sources: list[Value]) -> list[Array] | None:
         entry = operator(node.domain, node.op_type)
-        if entry.kernel is None:
+        if entry.kernel is None or not is_reviewed(node.op_type, self._inference.opset()):
             return by_runtime(self._inference, node)
         inputs = [
             value.tensor.numpy() if value in sources and value and value.tensor else None for value in node.inputs
@@ -126,7 +126,7 @@ class _Folder:
         except CannotRunError:
             return None
         # An elementwise kernel declines only where runtimes differ, as for a NaN that is cast to an integer.
-        if arrays is None and not has(node, Trait.UNARY | Trait.BROADCASTS) and node.op_type not in _CASTS:
+        if arrays is None and not has(node, Trait.UNARY | Trait.BROADCASTS) and node.op_type not in CASTS:
             return by_runtime(self._inference, node)
         return arrays
 
@@ -140,7 +140,7 @@ class _Folder:
 
 def _overflows_half(node: Node, result: Array) -> bool:
     """onnxruntime keeps single precision from one float16 op to the next, so a later op may bring it back in range."""
-    computes = not has(node, Trait.MOVES) and node.op_type not in _CASTS
+    computes = not has(node, Trait.MOVES) and node.op_type not in CASTS
     return bool(computes and result.dtype == np.float16 and np.isinf(result).any())
 
 
@@ -168,6 +168,8 @@ def _is_foldable(inference: Inference, node: Node, sources: list[Value]) -> bool
 
 def _dequantizes(node: Node, sources: list[Value]) -> bool:
     """Runtimes look for the quantized form of a weight, and of a bias, to compute in integers."""
+    if not node.domain and node.op_type not in (*CASTS, "DequantizeLinear"):
+        return False
     widens = any(DTYPES[value.elem_type].itemsize > 1 for value in node.outputs if value.name)
     source = sources[0].tensor if sources else None
     is_quantized = source is not None and source.elem_type in _QUANTIZED and source.size > 1

@@ -11,12 +11,13 @@ import numpy as np
 from graph_builder.emit.emitter import Emitter
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
-from graph_builder.ops import Call, Trait, has
+from graph_builder.ops import Call, Trait, has, operator_of
 from graph_builder.ops.call import UnknownError
 from graph_builder.types import DTYPES
 
 Perm = tuple[int, ...]
 _BY_ELEMENT = ("Cast", "CastLike", "Clip")  # their other inputs are scalars, or only give a type
+QUANTIZING = ("QuantizeLinear", "DequantizeLinear")
 _LISTS_BY_AXIS = {"Pad": ("pads",), "Tile": ("repeats",), "Resize": ("scales", "sizes")}
 _FIRST_OPSET = 13  # of a Softmax that does not flatten its input
 
@@ -33,6 +34,13 @@ class Permutable(NamedTuple):
     axis_arguments: dict[str, int | list[int]]
     lists_by_axis: dict[str, list[float]]  # with one entry for each axis, or one run of such entries after another
     dropped: frozenset[int] = frozenset()  # the axes that the outputs lack
+
+    @property
+    def sums(self) -> bool:
+        """Whether it may add in another order, and so round differently."""
+        traits = operator_of(self.call.schema).traits
+        mixes = traits & (Trait.REDUCES | Trait.ALONG_AXIS) and not traits & (Trait.MOVES | Trait.RANKS)
+        return bool(mixes) or self.call.schema.name in ("CumSum", "Resize")
 
     def output_perm(self, perm: Perm) -> Perm:
         kept = [new for old, new in enumerate(perm) if old not in self.dropped]
@@ -91,7 +99,7 @@ def _read(node: Node, call: Call, opset: int) -> Permutable | None:
     if has(node, Trait.BROADCASTS) or node.op_type == "PRelu":
         return Permutable(call, everything, {}, {})
     if has(node, Trait.REDUCES):
-        axes = call.get("axes")
+        axes = call.get("axes") or ([] if call.attr("noop_with_empty_axes") else list(range(len(call.shape()))))
         if not axes or _normalizes(node, call, axes):
             return None
         return Permutable(call, first, {"axes": axes}, {}, _dropped(call, axes))
@@ -99,6 +107,10 @@ def _read(node: Node, call: Call, opset: int) -> Permutable | None:
         axis = call.attr("axis", 0)
         data = everything if node.op_type == "Concat" else first
         return Permutable(call, data, {"axis": axis}, {}, _dropped(call, [axis]))
+    if node.op_type in QUANTIZING:
+        return Permutable(call, first, {}, {}) if call.shape(1) in ((), (1,)) else None
+    if node.op_type == "CumSum":
+        return Permutable(call, first, {"axis": call.get("axis")}, {})
     if node.op_type == "Gather" and len(call.shape(1)) <= 1:
         axis = call.axis(len(call.shape()))
         return Permutable(call, first, {"axis": axis}, {}, frozenset(() if call.shape(1) else [axis]))

@@ -14,9 +14,8 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.splicing import remove_if_unused, substitute
 from graph_builder.ir.traversal import all_graphs
 from graph_builder.ir.value import Value
-from graph_builder.ops import Trait, has
 from graph_builder.passes.context import Context
-from graph_builder.passes.permuting import Perm, Permutable, inverse, permutable
+from graph_builder.passes.permuting import QUANTIZING, Perm, Permutable, inverse, permutable
 from graph_builder.passes.steps import Rounding
 from graph_builder.passes.versions import is_reviewed
 
@@ -24,7 +23,6 @@ _FIRST_OPSET = 7
 _MOST_PERMS = 4  # that are tried for one region
 _USUAL_SIZE = 32  # stands for a symbol, where numbers of elements are compared
 _SMALL_COPY = 4096  # elements of a constant that may be stored in both orders
-_EXACT = Trait.UNARY | Trait.BROADCASTS | Trait.MOVES | Trait.RANKS
 
 Region = dict[Node, Permutable]  # in the graph's order
 
@@ -87,8 +85,7 @@ class _Pusher:
         if node not in self._plans:
             usable = node in self._order and is_reviewed(node.op_type, self._emitter.opset)
             plan = permutable(node, self._emitter) if usable else None
-            # Sums are taken in the order in which their terms are stored.
-            rounds = plan and not has(node, _EXACT) and node.op_type not in ("Cast", "CastLike", "Clip", "Pad", "PRelu")
+            rounds = plan is not None and plan.sums
             self._plans[node] = None if rounds and self._context.steps.near(node.outputs[0], Rounding.FUSED) else plan
         return self._plans[node]
 
@@ -175,6 +172,8 @@ class _Pusher:
                 )
                 stays = self._is_needed_outside(value, {} if plan.dropped else region, adapting=True)
                 saved.append((undone - stays, value))
+        if any(count < 0 for count, _ in saved) and any(node.op_type in QUANTIZING for node in region):
+            return 0, 0  # a new transpose could part an operator from the nodes that say that it runs in integers
         hidden = sum(plan.transposes_inside(perm) * _elements(node.outputs[0]) for node, plan in region.items())
         return sum(count for count, _ in saved), sum(count * _elements(value) for count, value in saved) - hidden
 

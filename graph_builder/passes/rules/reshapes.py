@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,8 +32,10 @@ from graph_builder.rewrite.patterns import traced
 from graph_builder.rewrite.rule import Function
 from graph_builder.types import NUMPY_TYPES, Array
 
-_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand")
-_REDUCTIONS = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2")
+_RESHAPES = tuple(name for name in having(Trait.RESHAPES) if name != "Identity")  # which cleaning removes
+_VIEWS = (*_RESHAPES, "Transpose", "Expand")
+_REDUCTIONS = having(Trait.REDUCES)
+_WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
 _SPREADING = ("Expand", "ConstantOfShape")
 
 
@@ -98,7 +100,7 @@ def merge_views(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
 
 @rule(
     lambda x, shape, **attributes: op.Reshape(x, shape, **attributes),
-    after=("Reshape", "Flatten", "Squeeze", "Unsqueeze"),
+    after=_RESHAPES,
 )
 def reshape_the_source(x: Var, shape: Var, **attributes: Any) -> Var | None:
     # A 0 in the target copies a size from the shape in between, so there must be none.
@@ -138,6 +140,30 @@ def transpose_in_place(x: Var, fewer: Var, back: Var, *, matched: Var) -> Var | 
         return None
     perm = [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]
     return op.Transpose(x, perm=perm) if matched.shape == tuple(x.shape[axis] for axis in perm) else None
+
+
+def _without(perm: Sequence[int], gone: Collection[int]) -> list[int]:
+    """A perm between tensors that lack some axes, which are given by their place in the result."""
+    kept = [axis for place, axis in enumerate(perm) if place not in gone]
+    return [sorted(kept).index(axis) for axis in kept]
+
+
+# TensorFlow runs a layer over one axis as a layer over two. These two rules bring the transposes between such layers
+# to the same rank, where they can cancel.
+@rule(lambda x, perm, axes: op.Squeeze(op.Transpose(x, perm=perm), axes=axes), after=("Transpose",))
+def squeeze_before_transposing(x: Var, perm: Axes, axes: Axes) -> Var | None:
+    if not perm or not axes or not made_by(x, *_WINDOWED):
+        return None
+    gone = {axis % len(perm) for axis in axes}
+    return op.Transpose(op.Squeeze(x, axes=sorted(perm[axis] for axis in gone)), perm=_without(perm, gone))
+
+
+@rule(lambda x, axes, perm: op.Transpose(op.Unsqueeze(x, axes=axes), perm=perm))
+def unsqueeze_after_transposing(x: Var, axes: Axes, perm: Axes, *, matched: Var) -> Var | None:
+    if not perm or not axes or not x.ndim or not any(node.op_type in _WINDOWED for node, _ in matched.value.uses):
+        return None
+    added = sorted(perm.index(axis % len(perm)) for axis in axes)
+    return op.Unsqueeze(op.Transpose(x, perm=_without(perm, added)), axes=added)
 
 
 def _keeps_order(node: Node) -> bool:
