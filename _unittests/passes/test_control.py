@@ -43,6 +43,13 @@ def test_the_report_names_the_opset_that_would_allow_a_fusion():
     assert report_on(model, opset=18).not_done == []
 
 
+def test_the_report_counts_a_block_once():
+    g = gb.GraphBuilder(14)
+    g.output(gb.op.LayerNormalization(g.input("x", np.float32, ("N", 4)), np.arange(4, dtype=np.float32)), "y")
+    (sentence,) = report_on(g.to_onnx()).not_done
+    assert "`opset=17`" in sentence
+
+
 def test_the_report_says_that_weights_are_inputs():
     (sentence,) = report_on(parse(DEFAULTS)).not_done
     assert sentence.startswith("2 weights were not treated as constant") and "freeze" in sentence

@@ -18,7 +18,7 @@ class Context:
     budget: Budget
     assume_finite: bool = False
     inlines_branches: bool = False  # whether folding replaces an `If` whose condition is known
-    obstacles: dict[Node, dict[str, Obstacle]] = field(default_factory=dict)  # for each node, by their remedy
+    obstacles: dict[Node, dict[str, Obstacle]] = field(default_factory=dict)  # for each node, one of each kind
 
     @cached_property
     def duplicates(self) -> Duplicates:
@@ -36,10 +36,13 @@ class Context:
         if "steps" in vars(self):
             self.steps.follow(change.replaced, change.results)
 
-    def note(self, node: Node | None, obstacle: Obstacle) -> None:
-        """Keeps the reason why a node was left as it is. The report gives it if the node is there in the end."""
+    def note(self, node: Node | None, obstacle: Obstacle, kind: str = "") -> None:
+        """Keeps the reason why a node was left as it is. The report gives it if the node is there in the end.
+
+        Of one `kind`, which is by default the remedy, the first counts.
+        """
         if node is not None:
-            self.obstacles.setdefault(node, {}).setdefault(obstacle.remedy, obstacle)
+            self.obstacles.setdefault(node, {}).setdefault(kind or obstacle.remedy, obstacle)
 
     def remaining_obstacles(self) -> list[Obstacle]:
         return [each for node, noted in self.obstacles.items() if node.graph is not None for each in noted.values()]

@@ -130,7 +130,7 @@ def _fused(
         return None
     heads = _with_four_axes(found, operands)
     if heads is None or not _sizes_agree(found, nonempty_sizes(scores)[-2:], *heads):
-        reason = "their queries, keys, values and masks may broadcast each other"
+        reason = "the queries, keys, values and masks may broadcast each other"
         context.note(matched.value.producer, Obstacle(_BLOCK, "fused", reason))
         return None
     overwrites = zeros == "any NaN" or not all(isinstance(term, Var) for term in found.terms)
@@ -142,7 +142,7 @@ def _fused(
     q, k, v = heads
     mask = mask_for(found.terms, q, k, zeros != "none") if found.terms else None
     if found.terms and mask is None:
-        context.note(matched.value.producer, Obstacle(_BLOCK, "fused", "`Attention` cannot take their mask"))
+        context.note(matched.value.producer, Obstacle(_BLOCK, "fused", "`Attention` cannot take the mask"))
         return None
     if ungrouped(k).shape[1] == ungrouped(v).shape[1]:
         k, v = ungrouped(k), ungrouped(v)

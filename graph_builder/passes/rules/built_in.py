@@ -42,7 +42,8 @@ class BuiltIn(Rule):
             keywords = keywords | {"context": context}
         if self.held_back:
             if self._would_apply(args, keywords, matched):
-                context.note(value.producer, self.held_back)
+                # A layer normalization ends in an RMS normalization, and is still one thing.
+                context.note(value.producer, self.held_back, kind="held back")
             return None
         result = super().replacement_for(args, keywords, matched)
         if self.rounding and result is not None and (step := context.steps.near(value, self.rounding)):
