@@ -54,6 +54,8 @@ def tensordot(a: Var, b: Var, axes: int | tuple[Axes, Axes] = 2) -> Var:
 def dot(a: Var, b: Var) -> Var:
     if not sizes(a) or not sizes(b):
         return a * b
+    if a.ndim > 1 and b.ndim == 1:
+        return matvec(a, b)
     return a @ b if b.ndim <= 2 else tensordot(a, b, (-1, -2))
 
 
@@ -80,7 +82,8 @@ def vecdot(x1: Var, x2: Var, *, axis: int = -1, keepdims: bool = False) -> Var:
 
 @on_arrays("matvec")
 def matvec(x1: Var, x2: Var) -> Var:
-    return (x1 @ x2[..., None])[..., 0]
+    """As a column, since onnxruntime's MatMul is far slower with a vector."""
+    return (x1 @ x2[..., None]).squeeze(-1)
 
 
 @on_arrays("vecmat")
