@@ -17,6 +17,7 @@ PACKAGES = (
 # Each module's docstring is its method, and its `report()` gives the figures.
 SECTIONS = {
     "running": "Time in onnxruntime",
+    "tracing": "Traced NumPy code",
     "linear_algebra": "Linear algebra and FFT",
     "building": "Building",
     "loading": "Loading and exporting",

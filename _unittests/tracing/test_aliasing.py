@@ -33,6 +33,11 @@ x[x > 0] = x[x > 0][::-1]
 x[x[:, 0] > 0, 1:3] = 7
 x[i[0]:, ::-2] = x[0, :2]
 x[None, ..., 1] = i
+x[:: abs(i[3]) + 1] += 1; v = x[i[4] :]; v -= 1; x[i[0] : i[1]] = 0; return x, v, x[:: -abs(i[2]) - 1]
+m = x > 0; v = x[m] + 1; x *= 3; x[m] = v
+m = x[:, 0] > 0; x[m] -= x[m].mean(0); x[~m, 1] = i[~m]; x[:, 0][m] = np.arange(m.sum())
+m = i != 0; i[m] = 12 // i[m]; return i
+x[0], x[1] = x[1], x[0]; x[1:] += x[:-1]; x[:4] += x[:4].T
 i[:] = x[:, 0]; return i
 i //= 2; i <<= 1; i ^= 5; return i
 x @= np.ones((4, 4), np.float32); x **= 2
@@ -158,7 +163,7 @@ def test_filling_an_array_by_columns_is_one_concat(made, columns):
     g = build(compiled(f"out = {made}\nfor k in {columns}: out[:, k] = np.cos(x[:, k])\nreturn out"))
     types = op_types(g.to_onnx(optimize=True))
     assert types.count("Concat") == 1
-    assert set(types) <= {"Concat", "Cos", "Gather", "Unsqueeze", "Slice", "Split"}
+    assert set(types) <= {"Concat", "Cos", "Gather", "Unsqueeze", "Slice", "Split", "Squeeze"}
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,12 @@ import dataclasses
 import functools
 import math
 import operator
+import re
 import threading
 import traceback
 from collections import namedtuple
 from math import sqrt
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -37,6 +39,7 @@ return np.array([x[0, 0], 1, len(x)]), np.array([x, x]), np.array(x.shape), np.f
 return np.vectorize(lambda a, b: math.sin(a) + b)(x, i[:, None]), np.fromfunction(lambda a, b: a + b, x.shape)
 return np.polynomial.polynomial.polyval(x, [1, 2]), np.poly1d([1, 2])(x), np.polynomial.Polynomial([1, 2])(x)
 return np.piecewise(x, [x < 0], [lambda v: np.asarray(v) * 2, 1]), np.apply_along_axis(lambda r: r / len(r), 0, x)
+return np.percentile(x, 100 / len(x)), np.poly1d(x[0]).deriv()(x), np.poly1d(np.polyfit(i * 1.0, i + 1, 1))(2.0)
 return x.sum(where=x > 0), x.sum(keepdims=True), x.mean(dtype=float), x.compress([True, False], 1), x.conj(), x.nbytes
 z = complex(1, len(x)) * x[0]; w = -2j * np.pi / len(x); return z.real, np.angle(z), np.exp(w * x).imag, abs(w), w.imag
 """
@@ -330,6 +333,16 @@ def test_random_numbers_warn_unless_they_are_seeded():
     with pytest.warns(UserWarning, match="drawn once"):
         build(compiled("x += np.random.normal(size=4)"))
     assert_traces(compiled("x += np.random.default_rng(0).normal(size=4)"))
+
+
+def test_the_guide_runs_as_it_is_written():
+    guide, names = (Path(__file__).parents[2] / "_doc" / "tracing.md").read_text(encoding="utf-8"), {}
+    for code in re.findall(r"```python\n(.*?)```", guide, re.DOTALL):
+        exec(code, names)
+    boxes = np.arange(12, dtype=np.float32).reshape(3, 4)
+    corners, smoothed, _ = run(names["g"], boxes=boxes)
+    np.testing.assert_allclose(corners, names["prepare"](boxes), rtol=1e-6)
+    np.testing.assert_allclose(smoothed[1], 0.9 * boxes[0] + 0.1 * boxes[1], rtol=1e-6)
 
 
 def test_another_thread_sees_no_change():

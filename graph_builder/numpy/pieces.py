@@ -15,6 +15,7 @@ from graph_builder.numpy.indexing import take_basic
 from graph_builder.numpy.spelling import op
 
 Span = tuple[Size, Size]
+_FEW = 256
 _MOST_PARTS = 32  # of one Concat, so that each of many assignments costs the same
 
 
@@ -88,7 +89,18 @@ def take_from_pieces(x: Var, items: Sequence[Any]) -> Any:
         items[places[axis]] = (slice(None) if whole else slice(start, stop)) if isinstance(item, slice) else start
         if whole and not isinstance(item, slice) and (inner := _without_axis(x, axis)) is not None:
             return take_from_pieces(inner, items[: places[axis]] + items[places[axis] + 1 :])
+    if x.ndim and x.ndim > 1 and len(places) == x.ndim and _is_column(x, item := items[places[-1]]):
+        # onnxruntime's Gather copies single elements several times more slowly than its Slice.
+        items[places[-1]] = slice(item, item + 1 or None)
+        axis = sum(each is None or isinstance(each, slice) for each in items[: places[-1]])
+        return op.Squeeze(take_basic(x, items), axes=[axis])
     return take_basic(x, items)
+
+
+def _is_column(x: Var, item: Any) -> bool:
+    """Whether a known index into the last axis picks many elements."""
+    is_within = type(item) is int and span_of(item, x.shape[-1]) is not None
+    return is_within and not at_least(_FEW * x.shape[-1], x.size)
 
 
 def producer(x: Var, op_type: str) -> Node | None:

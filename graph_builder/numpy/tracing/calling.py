@@ -75,7 +75,7 @@ def callee(function: Any) -> Any:
         return lambda *args, **kwargs: (
             callee(function.__wrapped__) if is_traced((args, [*kwargs.values()])) else function
         )(*args, **kwargs)
-    if package_of(type(function)) == "graph_builder":
+    if package_of(type(function)) == "graph_builder" and not type(function).__module__.startswith(__package__):
         return partial(_call_ours, function)
     return own_method(function, "__call__") or _compiled(function)
 
@@ -129,6 +129,8 @@ def _of_numpy(function: Any) -> Callable[..., Any] | None:
         return partial(numpy_calls.call_method, owner, function.__name__)
     if isinstance(function, MethodDescriptorType) and function.__objclass__ is np.ndarray:
         return lambda owner, *args, **kwargs: numpy_calls.call_method(owner, function.__name__, *args, **kwargs)
+    if function is np.poly1d:
+        return numpy_calls.polynomial
     if isinstance(function, np.vectorize):
         return partial(numpy_calls.call_vectorized, function, callee(function.pyfunc))
     if isinstance(function, type):

@@ -1,6 +1,7 @@
 """NumPy's functions that compute a new array, and `out=` and `where=`, which write it to an old one."""
 
 import inspect
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -47,7 +48,7 @@ def call(name: str, args: Sequence[Any], kwargs: dict[str, Any] | None = None) -
 
 def compute(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     name, kwargs = name_of(function), {key: current(item) for key, item in kwargs.items() if key != "like"}
-    args = [current(item) for item in args]
+    args = [list(item) if isinstance(item, deque) else current(item) for item in args]
     if isinstance(function, np.ufunc):
         return _ufunc(function, args, kwargs)
     parameters = _parameters(function)
@@ -71,8 +72,9 @@ def compute(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str,
         )
     if name in _FROM_SIZES and not any(isinstance(item, str) and item == "F" for item in (*args, *kwargs.values())):
         return wrapped(result, Array)
-    has_callback = any(map(is_callback, leaves((args, kwargs))))
-    return Rehearsal((lambda *_, **__: None) if has_callback else function, args, kwargs).arrays(result)
+    # A callback must not run again, and a fit to three points would warn.
+    is_skipped = name == "polyfit" or any(map(is_callback, leaves((args, kwargs))))
+    return Rehearsal((lambda *_, **__: None) if is_skipped else function, args, kwargs).arrays(result)
 
 
 def is_callback(item: Any) -> bool:

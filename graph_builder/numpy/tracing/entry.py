@@ -13,7 +13,7 @@ import numpy as np
 
 from graph_builder.dims import Condition, Dim
 from graph_builder.dsl.var import Var, emitter_of
-from graph_builder.errors import GraphBuilderError, SignatureError
+from graph_builder.errors import GraphBuilderError, SignatureError, at_users_line
 from graph_builder.numpy.complex import ComplexVar, as_operand
 from graph_builder.numpy.tracing import casting, striding  # noqa: F401  # they register their rules
 from graph_builder.numpy.tracing.arrays import Array
@@ -33,6 +33,7 @@ _LIBRARIES = (*(f"{folder}{os.sep}" for folder in _FOLDERS), contextlib.__file__
 HOOKER.connect(Hooks(current, callee, owner, iterable, manager), operate)
 
 
+@at_users_line
 def trace(fn: Callable[..., Any]) -> Callable[..., Any]:
     """Makes a function of Vars out of one that is written for NumPy's arrays. It works as a decorator too.
 

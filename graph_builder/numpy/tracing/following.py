@@ -1,4 +1,4 @@
-"""Which Python code a trace follows, by running a hooked copy: all but NumPy, the standard library and this package."""
+"""Which Python code a trace follows, by running a hooked copy: all but a few libraries, and this package."""
 
 import sys
 from types import FunctionType, MethodType
@@ -8,13 +8,15 @@ from graph_builder.numpy.tracing.hooking import Hooker
 
 # These call the user's functions, or go over what it holds.
 _FOLLOWED_STANDARD = frozenset(["copy", "contextlib", "functools"])
-_NOT_FOLLOWED = (sys.stdlib_module_names - _FOLLOWED_STANDARD) | {"graph_builder", "numpy", "onnx"}
+_NOT_FOLLOWED = (sys.stdlib_module_names - _FOLLOWED_STANDARD) | {"graph_builder", "numpy", "onnx", "torch"}
 _STANDARD_FOLDER = sys.modules["os"].__file__.removesuffix("os.py")  # type: ignore[union-attr]
 
 HOOKER = Hooker()  # `entry` connects it to the hooks, which themselves need it
 
 
 def package_of(item: Any) -> str:
+    if isinstance(item, FunctionType) and item.__code__.co_filename.startswith("<doctest"):
+        return ""  # an example has the globals of the module that it documents
     module = item.__globals__.get("__name__") if isinstance(item, FunctionType) else getattr(item, "__module__", None)
     return module.partition(".")[0] if isinstance(module, str) else ""
 

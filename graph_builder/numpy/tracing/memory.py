@@ -102,8 +102,8 @@ class View:
         state = self.memory.load()
         if isinstance(state, Doubt):
             refuse(
-                "this array may or may not share memory with another one that was changed: that depends on how NumPy "
-                "lays a result out. Put .copy() before the reshape to get a view, or after it to get a copy."
+                "this array may or may not share memory with another one that was changed: NumPy gives a view or a "
+                "copy there, as it sees fit. Put .copy() before a reshape for a view, or after it for a copy."
             )
         view, content, outdated = self, state, []
         while view.parent is not None:

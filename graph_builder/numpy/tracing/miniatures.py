@@ -28,7 +28,7 @@ class Rehearsal:
 
     def __init__(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self._operands: list[tuple[Any, Array]] = []
-        self._guess, self._has_guessed = "C", False
+        self._guess, self._has_guessed, self._has_numbers = "C", False, False
         self._outcomes = [self._outcome(function, args, kwargs)]
         if self._has_guessed:
             self._guess = "F"
@@ -45,6 +45,7 @@ class Rehearsal:
     def _shrunk(self, item: Any) -> Any:
         item = current(item.copy() if isinstance(item, Flat) else item)
         if isinstance(item, Number):
+            self._has_numbers = True
             return _SIZE if isinstance(item.content, Dim) else item.python_type(1)
         if isinstance(item, np.ndarray) and (item.ndim > 1 or item.size > _SIZE):
             return _miniature(layout_of(item), item.dtype, "C")
@@ -69,6 +70,8 @@ class Rehearsal:
         if not isinstance(result, (Var, ComplexVar)) or result.shape is None or result.dtype is None:
             return wrapped(result)
         first = outcomes[0]
+        if self._has_numbers and result.dtype.kind == "f" and getattr(first, "dtype", None) in (np.float16, np.float32):
+            result = result.astype(first.dtype)  # a Python float adapts, and the Var that stood for it did not
         if type(first) in (bool, int, float) and result.shape == () and result.dtype == type(first):
             return Number(result)
         if not isinstance(first, np.ndarray) and result.shape == ():

@@ -22,6 +22,7 @@ from graph_builder.numpy.tracing.refusing import note, refuse
 from graph_builder.numpy.tracing.rules import perform, rule
 from graph_builder.numpy.tracing.state import active
 from graph_builder.numpy.tracing.values import BINARY, COMPARISONS, UNARY, Number, Traced, number
+from graph_builder.tensors import from_torch
 
 _UFUNCS = BINARY | COMPARISONS | UNARY
 _OF_SIZES = frozenset(["add", "sub", "mul", "floordiv", "mod", "neg", "pos", "abs", *COMPARISONS])
@@ -37,7 +38,7 @@ def kind_of(item: Any) -> type:
 
 @rule("python.operator")
 def _operate(name: str, *operands: Any) -> Any:
-    items = [current(item) for item in operands]
+    items = [current(from_torch(item)) for item in operands]
     if name == "divmod" and all(kind_of(item) in _DTYPES for item in items):
         return _operate("floordiv", *items), _operate("mod", *items)
     if all(kind_of(item) in _DTYPES for item in items):

@@ -38,6 +38,23 @@ def call_function(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
+class _Polynomial:
+    """Stands in for an `np.poly1d`, whose own code would ask which coefficients are 0."""
+
+    def __init__(self, coefficients: Any) -> None:
+        self.c = self.coef = self.coeffs = self.coefficients = as_array(coefficients)
+
+    def __call__(self, x: Any) -> Any:
+        return perform(np.polyval, (self.c, x))
+
+    def deriv(self, m: int = 1) -> "_Polynomial":
+        return _Polynomial(perform(np.polyder, (self.c, m)))
+
+
+def polynomial(*args: Any, **kwargs: Any) -> Any:
+    return _Polynomial(*args) if len(args) == 1 and not kwargs and is_traced(args) else np.poly1d(*args, **kwargs)
+
+
 def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     """A method of a plain array or scalar."""
     if not is_traced((owner, args, list(kwargs.values()))):

@@ -12,6 +12,8 @@ from graph_builder.dims import Dim, Truth
 from graph_builder.dsl.var import Var
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.arguments import along, axes_of, axis_of, size_list
+from graph_builder.numpy.arranging import END
+from graph_builder.numpy.promotion import select
 from graph_builder.numpy.tracing.arrays import Array, Scalar
 from graph_builder.numpy.tracing.computing import call
 from graph_builder.numpy.tracing.converting import as_array, current, is_traced, new_array, unwrapped, wrapped
@@ -43,7 +45,15 @@ def basic_key(key: Any) -> tuple[Any, ...] | None:
     items = [current(item) for item in (key if isinstance(key, tuple) else (key,))]
     if not all(item is None or item is ... or isinstance(item, slice) or _is_integer(item) for item in items):
         return None
-    return tuple(slice(*map(_bound, (i.start, i.stop, i.step))) if isinstance(i, slice) else _bound(i) for i in items)
+    return tuple(_slice(item) if isinstance(item, slice) else _bound(item) for item in items)
+
+
+def _slice(item: slice) -> slice:
+    start, stop, step = map(_bound, (item.start, item.stop, item.step))
+    if isinstance(step, Var):  # which end is left out depends on its sign
+        start = select(step > 0, 0, -1) if start is None else start
+        stop = select(step > 0, END, -END) if stop is None else stop
+    return slice(start, stop, step)
 
 
 def _is_integer(item: Any) -> bool:
