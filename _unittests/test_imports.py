@@ -1,0 +1,21 @@
+import graphlib
+import subprocess
+import sys
+
+import pytest
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    grimp = pytest.importorskip("grimp")  # import-linter brings it
+    graph = grimp.build_graph("graph_builder", exclude_type_checking_imports=True, cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(imports) > 100
+
+
+def test_what_building_does_not_need_loads_on_use():
+    program = "import sys, graph_builder; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    later = "numpy transforms rewrite analysis quantization run show passes.rules ops.softmax".split()
+    assert "graph_builder.emit" in loaded
+    assert [name for name in later if f"graph_builder.{name}" in loaded] == []
+    assert not {"onnxruntime", "torch", "scipy"} & set(loaded)
