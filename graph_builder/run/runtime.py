@@ -2,7 +2,7 @@
 
 import importlib
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,23 +30,30 @@ class Runtime:
     """Loads a model once, and runs it on any number of feeds. Whatever the runtime raises becomes a `RunError`.
 
     `settings` are onnxruntime's session options and, where the name has a dot, its configuration entries. With
-    `optimized` the model runs as it does for users, which only onnxruntime can show. A saved model needs it too.
+    `optimized` the model runs as it does for users, which only onnxruntime can show. `save` needs it too: it writes the
+    file to load, in a way of the caller's own.
     """
 
-    def __init__(self, model: Model | Path, settings: Mapping[str, Any] | None = None, optimized: bool = False) -> None:
-        if isinstance(model, Model) and not all(tensor.is_readable for tensor in model.tensors()):
+    def __init__(
+        self,
+        model: Model,
+        settings: Mapping[str, Any] | None = None,
+        optimized: bool = False,
+        save: Callable[[Model], Path] | None = None,
+    ) -> None:
+        if not all(tensor.is_readable for tensor in model.tensors()):
             raise RunError("the weights are in an external file. Give gb.load the model's path, not its proto.")
-        model = model if isinstance(model, Path) else _without_users_operators(model)
+        model = _without_users_operators(model)
         onnxruntime = _onnxruntime()
-        if (optimized or isinstance(model, Path)) and not onnxruntime:
+        if (optimized or save) and not onnxruntime:
             raise RunError("measuring a model on feeds needs onnxruntime: pip install onnxruntime.")
         self._name = "onnxruntime" if onnxruntime else "the reference evaluator"
         self._carriers = Carriers()
-        model = model if isinstance(model, Path) else self._carriers.fitted(model)
+        model = self._carriers.fitted(model)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             source: Any = Path(folder, "model.onnx")
-            if isinstance(model, Path):
-                source = model
+            if save:
+                source = save(model)
             elif onnxruntime and saving.weight_bytes(model) > _IN_MEMORY:
                 saving.save_model(model, source, external_data=True)
             else:
