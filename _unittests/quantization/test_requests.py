@@ -153,3 +153,24 @@ def test_the_command_shows_a_bar_and_the_report(tmp_path, monkeypatch, capsys):
     assert main("quantize m.onnx -o bad.onnx --to int8 --tolerance 0.1".split()) == 1
     assert "needs --feeds" in terminal.getvalue()
     assert not (tmp_path / "bad.onnx").exists()
+
+
+def test_a_mask_in_bytes_is_no_quantized_weight():
+    body = "{ a = MatMul(x, w32x32)  c = Cast <to = 9> (mask)  y = Where(c, a, x) }"
+    model = model_with("(float[32, 32] x) => (float[32, 32] y)" + body, mask=np.tri(32, dtype=np.uint8))
+    assert weight_types(gb.quantize(model, "int8")) == ["INT8", "UINT8"]
+
+
+def test_a_product_of_two_constants_is_one_layer():
+    model = model_with(X + "{ w = MatMul(w32x32, u32x32)  y = MatMul(x, w) }")
+    assert 0 < error_of(model, gb.quantize(model, "int8", feeds=FIT), TEST) < 0.03
+
+
+def test_an_operator_of_one_s_own_runs_by_its_body():
+    @gb.operator("quantizing.test")
+    def Squash(x):  # noqa: N802
+        return np.tanh(x)
+
+    g = gb.GraphBuilder()
+    g.output(Squash(g.input("x", np.float32, ("N", 32)) @ normal(32, 32)), "y")
+    assert 0 < g.quantize("int8", feeds=FIT, tolerance=0.1).errors["y"] < 0.1

@@ -17,6 +17,7 @@ from graph_builder.types import Array
 
 _SAMPLE = 192  # rows
 _MOST_ROWS = 2048  # of one feed
+_LOUDEST = 4  # times the usual row; a larger one counts as if it were that large
 _WIDEST = 1024  # columns whose products with each other are kept
 
 
@@ -67,7 +68,7 @@ class Activations:
         self._sample[:], self._lots = np.concatenate([self._sample, rows])[winners], lots[winners]
         # A few tokens of a transformer are a thousand times as large as the rest, and must not decide alone.
         norms = np.linalg.norm(rows, axis=1, keepdims=True)
-        if (limit := 4 * np.median(norms)) > 0:
+        if (limit := _LOUDEST * np.median(norms)) > 0:
             rows = rows * (limit / np.maximum(norms, limit))
         self.summed += len(rows)
         for span, products in zip(self.spans, self.products, strict=True):

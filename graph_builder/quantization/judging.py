@@ -8,6 +8,7 @@ from onnx import TensorProto
 
 from graph_builder.analysis.differences import Difference, difference
 from graph_builder.analysis.trials import Feed
+from graph_builder.errors import ModelFileError
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import all_graphs
 from graph_builder.run.runtime import Runtime
@@ -64,34 +65,33 @@ class Judge:
             yield [difference(expected[at], actual[at]) for at in self._positions]
 
     def _load(self, model: Model, optimized: bool = False) -> Runtime:
-        with (self._folder / "weights").open("ab") as file:
+        return Runtime(model, {} if optimized else {"session.disable_prepacking": "1"}, optimized, self._save)
 
-            def store(tensor: Tensor, proto: TensorProto) -> None:
-                if (
-                    tensor.nbytes < _SMALLEST_EXTERNAL
-                    or tensor not in initializers
-                    or tensor.elem_type == TensorProto.STRING
-                ):
-                    tensor.write(proto)
-                    return
-                if tensor not in self._offsets:
-                    file.write(bytes(-file.tell() % _PAGE))
-                    self._offsets[tensor] = file.tell()
-                    file.writelines(tensor.chunks())
-                proto.dims.extend(tensor.shape)
-                proto.data_type, proto.data_location = tensor.elem_type, TensorProto.EXTERNAL
-                for key, entry in {
-                    "location": "weights",
-                    "offset": self._offsets[tensor],
-                    "length": tensor.nbytes,
-                }.items():
-                    proto.external_data.add(key=key, value=str(entry))
+    def _save(self, model: Model) -> Path:
+        tensors = (value.tensor for graph in all_graphs(model.graph) for value in graph.initializers.values())
+        dense = (each for each in tensors if each and not isinstance(each, SparseTensor))
+        large = {each for each in dense if each.nbytes >= _SMALLEST_EXTERNAL and each.elem_type != TensorProto.STRING}
 
-            initializers = {
-                value.tensor
-                for graph in all_graphs(model.graph)
-                for value in graph.initializers.values()
-                if not isinstance(value.tensor, SparseTensor)
-            }
-            (path := self._folder / "model.onnx").write_bytes(Writer(store).model(model).SerializeToString())
-        return Runtime(path, {} if optimized else {"session.disable_prepacking": "1"}, optimized)
+        def store(tensor: Tensor, proto: TensorProto) -> None:
+            if tensor not in large:
+                tensor.write(proto)
+                return
+            proto.dims.extend(tensor.shape)
+            proto.data_type, proto.data_location = tensor.elem_type, TensorProto.EXTERNAL
+            for key, entry in {"location": "weights", "offset": self._offset(tensor), "length": tensor.nbytes}.items():
+                proto.external_data.add(key=key, value=str(entry))
+
+        path = self._folder / "model.onnx"
+        try:
+            path.write_bytes(Writer(store).model(model).SerializeToString())
+        except OSError as error:
+            raise ModelFileError(f"the model cannot be kept in '{self._folder}' to be run: {error.strerror}.") from None
+        return path
+
+    def _offset(self, tensor: Tensor) -> int:
+        if tensor not in self._offsets:
+            with (self._folder / "weights").open("ab") as file:
+                file.write(bytes(-file.tell() % _PAGE))
+                self._offsets[tensor] = file.tell()
+                file.writelines(tensor.chunks())
+        return self._offsets[tensor]

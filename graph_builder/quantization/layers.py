@@ -16,7 +16,7 @@ from graph_builder.infer import Inference
 from graph_builder.ir.constants import constant_of, constant_tensor
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
-from graph_builder.ir.traversal import RecursiveGraphIterator
+from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs, reaches
 from graph_builder.ir.value import Value
 from graph_builder.quantization.storage import flat_pieces, slabs
 from graph_builder.schemas import canonical_domain
@@ -24,6 +24,7 @@ from graph_builder.tensors import Tensor
 from graph_builder.types import Array
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
+_INTEGERS = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT4, TensorProto.UINT4)
 _FEWEST, _SHALLOWEST = 64, 4  # elements in all, and for each scale
 _DEEPEST_PRODUCT = 2**16  # a longer sum of products of bytes may overflow int32
 _LARGEST = 1e20  # what is larger is a mask
@@ -118,7 +119,25 @@ def find_layers(model: Model, skipped: Collection[Node]) -> list[Layer]:
             layer = Layer(node, index, role, stored.tensor, stored.value.name, stored.perm, stored.perm[axis])
             layer.obstacle = "skipped" if node in skipped else _obstacle(model, stored)
             layers.append(layer)
+            if role is Role.PRODUCT:  # its other input counts as activations, even if it is constant
+                break
     return layers
+
+
+def integer_weights(model: Model) -> Iterator[Tensor]:
+    """What an earlier quantization left. Old exporters store masks in bytes too, but those become booleans."""
+
+    def moves(node: Node, index: int) -> bool:
+        return ops.has(node, ops.Trait.MOVES)
+
+    def computes(node: Node, index: int) -> bool:
+        is_mask = node.outputs[0].elem_type == TensorProto.BOOL or ops.has(node, ops.Trait.MEASURES)
+        return not is_mask and not moves(node, index)
+
+    for value in (value for graph in all_graphs(model.graph) for value in graph.names.values()):
+        tensor = constant_tensor(model, value) if value.elem_type in _INTEGERS else None
+        if tensor and len(tensor.shape) > 1 and reaches(value, computes, moves, too_far=True):
+            yield tensor
 
 
 class _Stored(NamedTuple):

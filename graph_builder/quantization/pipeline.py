@@ -1,5 +1,6 @@
 """The steps of quantizing: prepare a copy, find its layers, observe it on the feeds, choose a mix, and report."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -20,7 +21,7 @@ from graph_builder.passes import cleanup, inlining, overridable
 from graph_builder.quantization import skipping
 from graph_builder.quantization.formats import Format
 from graph_builder.quantization.judging import Judge
-from graph_builder.quantization.layers import Layer, Role, find_layers, gather_weights
+from graph_builder.quantization.layers import Layer, Role, find_layers, gather_weights, integer_weights
 from graph_builder.quantization.planning import BLOCKED_OPSET, Planner, fuses_in_four_bits
 from graph_builder.quantization.report import QuantizationReport, Row
 from graph_builder.quantization.request import Request
@@ -34,7 +35,6 @@ from graph_builder.types import elem_name
 
 _DYNAMIC_OPSET, _CALIBRATED_OPSET, _HALF_OPSET = 11, 13, 7
 _MARGIN, _MARGIN_OF_ONE_FEED = 0.95, 0.75
-_INTEGERS = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT4, TensorProto.UINT4)
 
 
 def quantize(original: Model, request: Request) -> tuple[Model, QuantizationReport]:
@@ -113,13 +113,13 @@ def _raised(model: Model, opset: int) -> Model:
 
 def _earlier_format(model: Model, layers: Sequence[Layer], to: str) -> str:
     """The type that a good part of the weights have, if that is one that quantizing leaves."""
-    floats = sum(tensor.size for tensor in {layer.tensor for layer in layers} if tensor.elem_type == TensorProto.FLOAT)
-    for name, types in (("integers", _INTEGERS), ("float16", (TensorProto.FLOAT16,) * (to == "float16"))):
-        if sum(each.size for each in model.tensors() if each.elem_type in types and len(each.shape) > 1) > max(
-            63, floats / 20
-        ):
-            return name
-    return ""
+    sizes = Counter[int]()
+    for tensor in {layer.tensor for layer in layers}:
+        sizes[tensor.elem_type] += tensor.size
+    least = max(63, sizes[TensorProto.FLOAT] / 20)
+    if sum(tensor.size for tensor in integer_weights(model)) > least:
+        return "integers"
+    return "float16" if to == "float16" and sizes[TensorProto.FLOAT16] > least else ""
 
 
 def _scheme(

@@ -28,7 +28,8 @@ from graph_builder.types import Array
 
 BLOCKED_OPSET = 21  # the first whose DequantizeLinear has 4 bits and blocks
 _CONVOLUTIONAL = 0.3  # the share of the multiplications from which a model's convolutions are calibrated
-_HARMLESS, _WORTH_ROWS = 0.025**2, 2.5  # the squared error of one scale for all rows, and what it may be over theirs
+_HARMLESS, _WORTH_ROWS = 0.015**2, 2.0  # the squared error of one scale for all rows, and what it may be over theirs
+_SMALL_TABLE = 0.03  # of all weights; up to that, finer blocks cost nothing worth saving
 _SMALLEST_BLOCK = 16
 _INT4_SIZE = 0.195  # of float32; what 4 bits and their scales leave of this keeps lookup tables at 8 bits
 _LARGEST_BIAS = 2**30
@@ -103,6 +104,7 @@ class Planner:
     def choose(self, to: str, has_tolerance: bool) -> None:
         """Gives each unit its ladder. Without a tolerance, only the first rung is used."""
         coarse, progress = self._four_bit_units() if to == "int4" else set(), self._bar.stage("choosing", 0.25)
+        total = sum(unit.size for unit in self.units)
         for done, unit in enumerate(self.units):
             progress(done / len(self.units))
             ladder = [Format.BLOCKS4] * (unit in coarse) + self._eight_bit_formats(unit)
@@ -110,14 +112,16 @@ class Planner:
                 estimator = Estimator(unit.weights, unit.activations, is_free=bool(absorbers(self.model, products)))
                 tried = ladder if has_tolerance else ladder[: 1 + (ladder[0] is Format.DYNAMIC)]
                 unit.smoothings = {format: estimator.best(format) for format in tried}
-            if ladder[0] is Format.DYNAMIC:
-                allowed = max(_HARMLESS, _WORTH_ROWS * unit.expected_error(Format.ROWS))
-                ladder = ladder[unit.expected_error(Format.DYNAMIC) > allowed :]
+                if ladder[0] is Format.DYNAMIC:
+                    allowed = max(_HARMLESS * estimator.typical, _WORTH_ROWS * unit.expected_error(Format.ROWS))
+                    ladder = ladder[unit.expected_error(Format.DYNAMIC) > allowed :]
+            elif ladder[0] is Format.STORED and unit.having(Role.LOOKUP) and unit.size < _SMALL_TABLE * total:
+                ladder = ladder[1:]  # such as one of positions, whose rows have outliers
             unit.ladder = [*ladder, Format.FLOAT]
 
     def _eight_bit_formats(self, unit: Unit) -> list[Format]:
         if not unit.having(Role.PRODUCT):
-            return [Format.STATIC if unit in self._calibrated else Format.STORED]
+            return [Format.STATIC] if unit in self._calibrated else [Format.STORED, Format.BLOCKS8]
         if (
             self.is_decoder
         ):  # its first token can be a thousand times as large as the rest, and need not be in the feeds

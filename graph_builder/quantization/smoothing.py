@@ -20,7 +20,8 @@ from graph_builder.quantization.rounding import column_scales
 from graph_builder.types import Array
 
 BLOCK = {Format.BLOCKS4: 32, Format.BLOCKS8: 64}
-_COLUMNS = 192  # of the weights, which stand for all
+_COLUMNS = 128  # of the weights, which stand for all
+_OUTLYING = 6
 _LEFT_BY_FEEDBACK = 0.6  # of the squared error of rounding the weights
 _WORTH_A_NODE = 0.7  # of the squared error
 
@@ -41,10 +42,12 @@ class Estimator:
     def __init__(self, weights: Sequence[Weight], activations: Activations, is_free: bool) -> None:
         """`is_free` says that dividing the activations takes no node."""
         step = max(1, sum(weight.channels for weight in weights) // _COLUMNS)
-        self._matrix = np.hstack([piece[:, ::step].copy() for weight in weights for _, piece in weight.pieces()])
+        self._matrix = np.hstack([_some_columns(piece, step) for weight in weights for _, piece in weight.pieces()])
         self._activations, self._is_free = activations, is_free
         self._strengths = np.square(self._matrix).sum(1)
-        self._signal = float(np.square(activations.sample @ self._matrix).sum(1).mean()) or 1.0
+        signals = np.square(activations.sample @ self._matrix).sum(1)
+        self._signal = float(signals.mean()) or 1.0
+        self.typical = float(np.median(signals)) / self._signal  # how a usual row's squared result compares to the mean
 
     def best(self, format: Format) -> Smoothing:
         plain = self._tried(format, np.ones(len(self._matrix), np.float32))._replace(factors=None)
@@ -87,6 +90,12 @@ class Estimator:
             return np.asarray(peaks * ((rows / peaks).max(initial=0) - (rows / peaks).min(initial=0)) / 255)
         extent = self._activations.extent
         return np.asarray(((extent.high / factors).max() - (extent.low / factors).min()) / 255)
+
+
+def _some_columns(matrix: Array, step: int) -> Array:
+    """Those with the largest weights, where one outlier can cause most of the error, and a sample for all others."""
+    falling = np.argsort(-np.maximum(matrix.max(0), -matrix.min(0)))
+    return np.hstack([matrix[:, falling[:_OUTLYING]], matrix[:, falling[_OUTLYING + step // 2 :: step]] * step**0.5])
 
 
 Place = tuple[Node, int]

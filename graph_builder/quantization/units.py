@@ -24,7 +24,8 @@ _PRODUCT_TIME = {
 }
 _PASS_TIME = {Format.DYNAMIC: 10, Format.ROWS: 45}
 _BYTE_TIME = 0.02  # a smaller file is worth a little too
-_BYTES = {Format.FLOAT: 4, Format.BLOCKS4: 0.6}
+_BYTES = {Format.FLOAT: 4, Format.BLOCKS4: 0.6, Format.BLOCKS8: 1.1}
+_USUAL_ERRORS = {Format.FLOAT: 0.0, Format.BLOCKS8: 0.006, Format.BLOCKS4: 0.08}
 
 
 @dataclass(eq=False)
@@ -55,21 +56,16 @@ class Unit:
     def cost(self, format: Format, is_decoder: bool) -> float:
         """A decoder's time goes into reading the weights for one token."""
         elements = self.weights[0].depth + sum(weight.channels for weight in self.weights)
-        time = _PRODUCT_TIME.get(format, 1) * self.size + (0 if is_decoder else _PASS_TIME.get(format, 0) * elements)
+        is_widened = format is not Format.STATIC and not self.having(Role.PRODUCT)
+        time = (1 if is_widened else _PRODUCT_TIME.get(format, 1)) * self.size + (
+            0 if is_decoder else _PASS_TIME.get(format, 0) * elements
+        )
         multiplies = bool(self.having(Role.PRODUCT) or self.having(Role.CONVOLUTION))
         return multiplies * (1 if is_decoder else self.rows) * time + _BYTE_TIME * _BYTES.get(format, 1) * self.size
 
     def expected_error(self, format: Format) -> float:
         """Relative and squared. Without a sample of the activations, it is that of normally distributed numbers."""
-        if format is Format.FLOAT:
-            return 0.0
-        return (
-            self.smoothings[format].error
-            if format in self.smoothings
-            else 0.08**2
-            if format is Format.BLOCKS4
-            else 0.01**2
-        )
+        return self.smoothings[format].error if format in self.smoothings else _USUAL_ERRORS.get(format, 0.01) ** 2
 
     def error(self, weight: Weight, format: Format) -> float:
         of_activations = self.smoothings[format].of_activations if format in self.smoothings else 0.0
