@@ -25,6 +25,9 @@ SECTIONS = {
     "inference": "Shape inference",
     "optimizing": "Optimizing",
     "fusions": "Fusions",
+    "quantizing": "Quantizing",
+    "quantizing_within": "Quantizing within a tolerance",
+    "quantizing_large": "Quantizing large models",
     "large_weights": "Large weights",
     "importing": "Importing",
 }
