@@ -16,12 +16,14 @@ from graph_builder.ops.changes import (
     size_along,
 )
 from graph_builder.ops.composing import full, move_axis, spread, swap_last, wide
-from graph_builder.ops.registry import Lane, Results, changed_at, costs, decomposes, infers, lanes_of
+from graph_builder.ops.registry import Lane, Results, Trait, changed_at, costs, declare, decomposes, infers, lanes_of
 from graph_builder.ops.spelling import choices
 from graph_builder.ops.transforming import Unfolding
 from graph_builder.ops.writing import Operand
 
 choices("update_rule", "linear gated delta gated_delta", "LinearAttention")
+
+declare(Trait.BOUNDED, "Attention")
 
 
 def _heads(call: Call, index: int, attribute: str) -> Sizes:

@@ -45,6 +45,7 @@ from graph_builder.ops.registry import (
     gradient_of,
     infers,
     lanes_of,
+    weights_of,
 )
 from graph_builder.ops.slicing import FAR as FAR
 from graph_builder.ops.spelling import choices
@@ -389,3 +390,8 @@ def unique_gradient(call: Backward, dy: Operand) -> Gradients:
     axis = call.axis(len(shape))
     updates = dy.reshape(math.prod(shape[:axis]), dy.shape[axis], math.prod(shape[axis + 1 :]))
     return add_at(shape[axis], typed(firsts, [dy.shape[axis]]), updates).reshape(*shape)
+
+
+@weights_of("Gather")
+def table_weights(call: Call) -> dict[int, int]:
+    return {0: call.attr("axis")}

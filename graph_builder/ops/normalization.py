@@ -40,6 +40,8 @@ from graph_builder.ops.transforming import Backward, Gradients
 from graph_builder.ops.writing import Operand
 
 declare(Trait.BLIND_TO_SIGN | Trait.OPTIONAL_OUTPUTS, "LayerNormalization")
+declare(Trait.BOUNDED, "LayerNormalization", "RMSNormalization", "BatchNormalization", "GroupNormalization")
+declare(Trait.BOUNDED | Trait.GROWS, "InstanceNormalization", "MeanVarianceNormalization")
 follows_the_data("BatchNormalization", "RMSNormalization", doubles=True)
 
 

@@ -32,12 +32,14 @@ from graph_builder.ops.registry import (
     gradient_of,
     infers,
     lanes_of,
+    weights_of,
 )
 from graph_builder.ops.transforming import Backward, Batch, Gradients
 from graph_builder.ops.writing import Operand
 from graph_builder.types import Array
 
 declare(Trait.BLIND_TO_SIGN, "MatMul", "Gemm")
+declare(Trait.GROWS, "Det")
 
 
 @infers("MatMul")
@@ -307,3 +309,13 @@ def letters_of_the_result(call: Call) -> Iterator[Lane]:
     for axis, letter in enumerate(result):
         if all(term.count(letter) < 2 for term in terms):
             yield Lane([term.find(letter) for term in terms], [axis], broadcasts=range(len(terms)))
+
+
+@weights_of("MatMul")
+def matmul_weights(call: Call) -> dict[int, int]:
+    return {1: -1, 0: -2}
+
+
+@weights_of("Gemm")
+def gemm_weights(call: Call) -> dict[int, int]:
+    return {1: 0 if call.attr("transB") else 1, 0: 1 if call.attr("transA") else 0}

@@ -14,7 +14,7 @@ from graph_builder.ops.changes import (
     new_at,
 )
 from graph_builder.ops.composing import along, full, iota, only_where, sliced, swap_last, typed
-from graph_builder.ops.registry import Lane, Results, costs, decomposes, infers, lanes_of
+from graph_builder.ops.registry import Lane, Results, costs, decomposes, infers, lanes_of, weights_of
 from graph_builder.ops.spelling import choices
 from graph_builder.ops.transforming import Unfolding
 from graph_builder.ops.writing import Operand
@@ -182,3 +182,8 @@ def step_by_step(call: Unfolding) -> Results:
     found = [_one_direction(call, index, activations[index * each :]) for index in range(directions)]
     axes = [1, 0, 0][: call.count]
     return [op.Concat(*(op.Unsqueeze(x[i], [axis]) for x in found), axis=axis) for i, axis in enumerate(axes)]
+
+
+@weights_of("LSTM", "GRU", "RNN")
+def gate_weights(call: Call) -> dict[int, int]:
+    return {1: 1, 2: 1}

@@ -99,6 +99,7 @@ def mel_weights(call: Call) -> Fact:
 
 
 declare(Trait.FLAT, "MelWeightMatrix")
+declare(Trait.GROWS, "DFT", "STFT")
 lanes_of("STFT")(first_axis(0))
 
 

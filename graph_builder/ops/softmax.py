@@ -93,6 +93,8 @@ def beside_the_normalized_axes(call: Call) -> Iterator[Lane]:
 
 
 declare(Trait.FLAT, "Hardmax")
+declare(Trait.BOUNDED, "Softmax", "Hardmax")
+declare(Trait.BOUNDED | Trait.GROWS, "LpNormalization")
 
 
 @gradient_of("Softmax")

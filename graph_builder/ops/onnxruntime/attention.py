@@ -10,7 +10,7 @@ from graph_builder.errors import SignatureError
 from graph_builder.ops.axes import check_broadcasts_into, same_size
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.onnxruntime.standard import check_shape, head_size
-from graph_builder.ops.registry import body_of, infers
+from graph_builder.ops.registry import body_of, infers, weights_of
 from graph_builder.ops.writing import Operand
 from graph_builder.schemas import MICROSOFT
 from graph_builder.types import DTYPES
@@ -156,3 +156,8 @@ def multi_head_attention_body(call: Call) -> list[Operand] | None:
         k, v = op.Concat(past, k, axis=2), op.Concat(call.input("past_value"), v, axis=2)
     results = _attended(call, q, k, v, call.optional("key_padding_mask"), past.shape[2] if past else 0)
     return results and [results[0], k, v, results[1]][: call.count]
+
+
+@weights_of("Attention", domain=MICROSOFT)
+def projection_weights(call: Call) -> dict[int, int]:
+    return {1: 1}

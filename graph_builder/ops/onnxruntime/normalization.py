@@ -7,7 +7,7 @@ from onnx import TensorProto
 from graph_builder.ops.axes import check_broadcasts_into, same_size
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.onnxruntime.standard import check_shape, infer_as
-from graph_builder.ops.registry import body_of, infers
+from graph_builder.ops.registry import body_of, infers, weights_of
 from graph_builder.ops.writing import Operand
 from graph_builder.schemas import MICROSOFT
 
@@ -82,3 +82,8 @@ def after_embeddings_body(call: Call) -> list[Operand]:
 @infers("BranchwiseRMSNorm", "GatedRMSNorm", domain=MICROSOFT)
 def other_normalization(call: Call) -> Fact:
     return call.result(call.ranked(0, 1, math.inf))
+
+
+@weights_of("EmbedLayerNormalization", domain=MICROSOFT)
+def embedding_weights(call: Call) -> dict[int, int]:
+    return {2: 0, 3: 0, 4: 0}

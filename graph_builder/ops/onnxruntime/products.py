@@ -8,7 +8,7 @@ from graph_builder.errors import ShapeError
 from graph_builder.ops.axes import Sizes, same_size
 from graph_builder.ops.call import Call, Fact, UnknownError
 from graph_builder.ops.onnxruntime.standard import as_standard, infer_as, shaped
-from graph_builder.ops.registry import body_of, costs, flops, infers
+from graph_builder.ops.registry import body_of, costs, flops, infers, weights_of
 from graph_builder.ops.writing import Operand
 from graph_builder.schemas import MICROSOFT, history
 
@@ -123,3 +123,13 @@ def mixture_of_experts(call: Call) -> Fact:
 @infers("MoEGroupRouter", domain=MICROSOFT)
 def router(call: Call) -> list[Fact]:
     return call.results([math.prod(call.ranked(0, 1, math.inf)[:-1]), *call.ranked("expert_bias", 1)])
+
+
+@weights_of("FusedMatMul", domain=MICROSOFT)
+def fused_matmul_weights(call: Call) -> dict[int, int]:
+    return {1: -2 if call.attr("transB") else -1}
+
+
+@weights_of("FusedGemm", "FusedConv", domain=MICROSOFT)
+def fused_weights(call: Call) -> dict[int, int]:
+    return {1: 1 if call.schema.name == "FusedGemm" and not call.attr("transB") else 0}
