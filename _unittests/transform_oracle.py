@@ -34,7 +34,7 @@ def slope(function, x, direction):
 def assert_gradient(model, feeds, name, *, tries=2, optimize=False):
     """The gradient of the float outputs, with random seeds, for one input or weight. Returns the model that has it."""
     rng, g = np.random.default_rng(0), gb.GraphBuilder(model)
-    reference, x = _with_input(model, feeds, name)
+    reference, x = with_input(model, feeds, name)
     session = runtime(reference)
     results = dict(zip((each.name for each in model.graph.output), session.run(None, feeds | {name: x}), strict=True))
     # An infinite result, such as a masked score, has no slope.
@@ -70,7 +70,7 @@ def assert_gradient(model, feeds, name, *, tries=2, optimize=False):
     return extended
 
 
-def _with_input(model, feeds, name):
+def with_input(model, feeds, name):
     if name in feeds:
         return model, feeds[name]
     copy = onnx.ModelProto()
@@ -84,16 +84,21 @@ def opset_of(model):
     return {each.domain: each.version for each in model.opset_import}
 
 
-def assert_batches(model, rows, batched):
+def assert_batches(model, rows, batched, axis=0):
     """`rows` are feeds that differ in the inputs named in `batched`. Returns the batched model, and any warnings."""
-    session, g = runtime(model), gb.GraphBuilder({"": 21} | opset_of(model))
+    session, g, guest = runtime(model), gb.GraphBuilder({"": 21} | opset_of(model)), gb.GraphBuilder(model)
     expected = [np.stack(parts) for parts in zip(*(session.run(None, row) for row in rows), strict=True)]
-    feeds = {name: np.stack([row[name] for row in rows]) if name in batched else x for name, x in rows[0].items()}
-    declared = {each.name: gb.GraphBuilder(model).var(each.name) for each in model.graph.input if each.name in feeds}
-    inputs = [g.input(name, x.dtype, ("rows",) * (name in batched) + x.shape) for name, x in declared.items()]
+    feeds, inputs, axes = dict(rows[0]), [], []
+    for name in [each.name for each in model.graph.input if each.name in feeds]:
+        shape = list(guest.var(name).shape)
+        axes.append(axis % (len(shape) + 1) if name in batched else None)
+        if name in batched:
+            shape.insert(axes[-1], "rows")
+            feeds[name] = np.stack([row[name] for row in rows], axes[-1])
+        inputs.append(g.input(name, feeds[name].dtype, shape))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        found = gb.vmap(lambda *xs: g.embed(model, *xs), [0 if name in batched else None for name in declared])(*inputs)
+        found = gb.vmap(lambda *xs: g.embed(model, *xs), axes)(*inputs)
     for index, result in enumerate(found if isinstance(found, (list, tuple)) else [found]):
         g.output(result, f"result{index}")
     result = g.to_onnx(optimize=False)
@@ -103,3 +108,42 @@ def assert_batches(model, rows, batched):
 
 def all_op_types(model):
     return [node.op_type for node in gb.ir.RecursiveGraphIterator(gb.GraphBuilder(model).graph)]
+
+
+def build(function, feeds, opset=21, symbolic=True):
+    """A model of a function of the feeds. Each axis gets a symbol for its size, unless that is 1."""
+    g = gb.GraphBuilder(opset)
+    shapes = {name: [f"n{size}" if symbolic and size > 1 else size for size in x.shape] for name, x in feeds.items()}
+    results = function(*(g.input(name, x.dtype, shapes[name]) for name, x in feeds.items()))
+    for index, result in enumerate(results if isinstance(results, (list, tuple)) else [results]):
+        g.output(result, f"y{index}")
+    return g.to_onnx(optimize=False)
+
+
+def normal(*shape, seed=0, dtype=np.float64):
+    return np.asarray(np.random.default_rng([seed, *shape]).normal(size=shape), dtype)
+
+
+def with_gradient(model, name):
+    """A model whose output is the gradient of the sum of the sines of the first output."""
+    g = gb.GraphBuilder(model)
+    g.output(gb.grad(np.sin(g.var(model.graph.output[0].name)).sum(), g.var(name)), f"slope{len(model.graph.node)}")
+    result = g.to_onnx(optimize=False)
+    del result.graph.output[:-1]
+    return result
+
+
+def assert_transforms(model, feeds, second=True, slopes_loop=False):
+    """Gradients for each float input, batching, the two in either order, and second derivatives."""
+    names = [name for name, x in feeds.items() if is_real(x)]
+    rows = [feeds | {name: np.asarray(feeds[name] * factor) for name in names} for factor in (1, -0.8, 0.3)]
+    for name in names:
+        onnx.checker.check_model(assert_gradient(model, feeds, name, tries=1), full_check=True)
+    slopes = with_gradient(model, names[0])
+    if second:
+        assert_gradient(slopes, feeds, names[-1], tries=1, optimize=True)
+    assert bool(assert_batches(slopes, rows, names)[1]) == slopes_loop
+    batched, warned = assert_batches(model, rows, names)
+    assert warned == []
+    onnx.checker.check_model(batched, full_check=True)
+    assert_gradient(batched, feeds | {name: np.stack([row[name] for row in rows]) for name in names}, names[0], tries=1)

@@ -165,7 +165,7 @@ def average_pool_gradient(call: Backward, dy: Operand) -> Gradients:
         if not call.attr("count_include_pad"):
             inside = (places > -1) & (places < shape[axis])
         elif call.attr("auto_pad").startswith("SAME"):
-            inside = places > -1 - before
+            inside = places < (shape[axis] - 1) // stride * stride + size - before
         else:
             inside = places < shape[axis] + (pads[axis - len(shape)] if pads else 0)
         counts = counts * along(summed(inside.cast(dy.elem_type), [1], keep=False), axis, len(shape))

@@ -89,15 +89,15 @@ declare(Trait.FLAT, "QuantizeLinear")
 @lanes_of(*_BOTH)
 def beside_the_scales(call: Call) -> Iterator[Lane]:
     rank, scales = len(call.shape()), call.shape(1)
-    if not call.attr("block_size"):
+    if not call.attr("block_size") and (math.prod(scales) == 1 or call.schema.since >= 13):
         yield from lanes_at(call, (axis for axis in range(rank) if math.prod(scales) == 1 or axis != call.axis(rank)))
 
 
 @batching_of(*_BOTH)
 def with_the_same_scales(call: Batch) -> Results:
-    if call.attr("block_size"):
-        return None
-    return on_first_input(call) if math.prod(call.shape(1)) == 1 else on_next_axis(call)
+    if math.prod(call.shape(1)) == 1 and not call.attr("block_size"):
+        return on_first_input(call)
+    return None if call.attr("block_size") or call.schema.since < 13 else on_next_axis(call)
 
 
 @decomposes(*_BOTH)
@@ -105,10 +105,10 @@ def quantizing_by_arithmetic(call: Call) -> Results:
     op, x, scale, zero = call.op, call.input(), call.input(1), call.optional(2)
     quantizes = call.schema.name == "QuantizeLinear"
     if call.attr("block_size") or (quantizes and call.dtype.kind not in "iu"):
-        return None
+        return None if quantizes else _dequantized(call)
 
     def aligned(each: Operand) -> Operand:
-        each = each.reshape() if math.prod(each.shape) == 1 else along(each, call.axis(x.ndim), x.ndim)
+        each = each.reshape() if math.prod(each.shape) == 1 else along(each, call.attr("axis", 1) % x.ndim, x.ndim)
         return each.cast(scale.elem_type)
 
     x, shift = x.cast(scale.elem_type), 0 if zero is None else aligned(zero)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from graph_builder.dims import Size, at_least, maximum, minimum
-from graph_builder.errors import ShapeError, UnsupportedError
+from graph_builder.errors import ShapeError
 from graph_builder.ops.axes import Sizes
 from graph_builder.ops.call import Call
 from graph_builder.ops.composing import framed, iota, typed
@@ -81,11 +81,17 @@ def geometry_of(call: Call, kernel: Sequence[Size], sizes: Sequence[Size], count
     geometry = Geometry(kernel, call.attr("strides") or (1,) * rank, call.attr("dilations") or (1,) * rank, pads[:rank])
     if not mode.startswith("SAME") and not call.attr("output_shape"):
         return geometry
-    if call.schema.name.endswith("Pool") and set(geometry.dilations) != {1}:
-        raise UnsupportedError("runtimes disagree on its padding, given auto_pad and dilations. Give it pads.")
+    if call.schema.name.endswith("Pool"):
+        return geometry._replace(befores=list(map(partial(_pool_padding, mode), sizes, kernel, geometry.strides)))
     extras = zip(geometry.spans(counts), call.attr("output_padding") or (0,) * rank, sizes, strict=True)
     totals = [maximum(span + more - size, 0) for span, more, size in extras]
     return geometry._replace(befores=[total // 2 if mode == "SAME_UPPER" else total - total // 2 for total in totals])
+
+
+def _pool_padding(mode: str, size: Size, kernel: Size, stride: int) -> Size:
+    """As onnxruntime has it: without the dilation, and negative where the windows leave much of the input out."""
+    total = (size - 1) // stride * stride + kernel - size + (mode == "SAME_LOWER")
+    return maximum(total, 0) // 2 - maximum(-total, 0) // 2
 
 
 def convolved(x: Operand, w: Operand, geometry: Geometry, counts: Sequence[Size], group: int = 1) -> Operand:
@@ -109,7 +115,11 @@ def spread_windows(y: Operand, w: Operand, geometry: Geometry, sizes: Sequence[S
     afters = [span - before - size for span, before, size in zip(spans, geometry.befores, sizes, strict=True)]
     write = partial(op.ConvTranspose, y, w, strides=geometry.strides, dilations=geometry.dilations, group=group)
     numbers = [each for each in (*geometry.befores, *afters) if isinstance(each, int)]
-    if len(numbers) == 2 * rank and all(after > -s for after, s in zip(numbers[rank:], geometry.strides, strict=True)):
+    if (
+        len(numbers) == 2 * rank
+        and min(numbers[:rank]) >= 0
+        and all(after > -s for after, s in zip(numbers[rank:], geometry.strides, strict=True))
+    ):
         return write(pads=[max(each, 0) for each in numbers], output_padding=[max(-each, 0) for each in numbers[rank:]])
     return framed(write(), [-before for before in geometry.befores], sizes)
 

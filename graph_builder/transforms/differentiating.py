@@ -6,7 +6,7 @@ from typing import Any
 from graph_builder.dsl.tracing import as_value, flatten
 from graph_builder.dsl.var import Var, emitter_of, readable
 from graph_builder.emit.emitter import Emitter
-from graph_builder.errors import DTypeError, ShapeError, SignatureError
+from graph_builder.errors import DTypeError, ShapeError, SignatureError, at_users_line
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import Value
 from graph_builder.ops.composing import full_like, iota, spread
@@ -19,6 +19,7 @@ from graph_builder.transforms.writing import Workbench
 from graph_builder.types import contradicts, is_float
 
 
+@at_users_line
 def grad(y: Var, x: Any, seed: Any = None, stop: Any = ()) -> Any:
     """Adds the nodes that compute the gradient of the scalar `y` for `x`, and returns it.
 
@@ -41,6 +42,7 @@ def grad(y: Var, x: Any, seed: Any = None, stop: Any = ()) -> Any:
         return as_results(bench, mark, x, [sweep.gradient(value) for value in sources])
 
 
+@at_users_line
 def jacobian(y: Var, x: Any) -> Any:
     """The derivative of each element of `y` for each of `x`, of the shape `y.shape + x.shape`.
 

@@ -9,6 +9,7 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import GraphError, OutOfRangeError, ShapeError, SignatureError, some_of, suggestion
 from graph_builder.ir.copying import Copier
 from graph_builder.ir.graph import Graph
+from graph_builder.ir.malformed import check_well_formed
 from graph_builder.ir.value import GENERATED, PINNED, Value
 from graph_builder.ops.composing import replaced
 from graph_builder.ops.writing import Operand
@@ -24,6 +25,7 @@ def generalized(source: Emitter, symbol: str, inputs: Any, axis: Any) -> Emitter
     """An emitter with a new model, which shares its weights and functions with the old one."""
     old = source.root
     source.model.check_order()
+    check_well_formed(source.model)
     axes = _batch_axes(old, symbol, inputs, axis)
     emitter, sources = _with_the_same_sources(source, axes, symbol)
     bench, mark = Workbench(emitter), emitter.mark()

@@ -10,7 +10,7 @@ from graph_builder.dims import Size
 from graph_builder.dsl.tracing import as_value, flatten, unflatten
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.emit.emitter import Emitter
-from graph_builder.errors import OutOfRangeError, ShapeError, SignatureError, some_of, warn
+from graph_builder.errors import OutOfRangeError, ShapeError, SignatureError, at_users_line, some_of, warn
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import Value
 from graph_builder.ops.axes import same_size
@@ -23,6 +23,7 @@ from graph_builder.transforms.writing import Workbench
 from graph_builder.types import TensorType
 
 
+@at_users_line
 def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     """Turns a function of one row into a function of all rows, which writes batched operators and no loop.
 
@@ -39,6 +40,7 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
     if not callable(fn):
         raise SignatureError(f"gb.vmap takes a function, not {fn!r:.60}.")
 
+    @at_users_line
     @wraps(fn)
     def mapped(*args: Any, **kwargs: Any) -> Any:
         tree = args, kwargs

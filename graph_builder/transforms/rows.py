@@ -61,6 +61,7 @@ class Rows:
 
     def keep(self, form: Form, tensor: Operand) -> Rows:
         self._tensors[form] = tensor if form[1] is None else typed(tensor, form[1])
+        self._bench.learn(form[1] or (), tensor)
         return self
 
     def tensor(self, form: Form) -> Operand:

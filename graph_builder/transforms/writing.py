@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 from onnx import TensorProto
@@ -99,7 +100,17 @@ class Workbench:
             return x
         x = x if x.value.producer and x.value.graph is self.emitter.graph else self.op.Identity(x)
         self.emitter.with_type_stated(x.value, type_)
+        self.learn(type_.shape, x)
         return x
+
+    def learn(self, shape: Sequence[object], x: Operand) -> None:
+        """A symbol of this shape, for which x turns out to have a number, can from now on be written as that."""
+        fixed = self.emitter.fixed_sizes
+        for size, number in zip(shape, x.value.shape or (), strict=False):
+            if isinstance(size, Dim) and size.atom and isinstance(number, int) and not self.knows([size]):
+                if size.atom.name and size.atom.name not in fixed:
+                    fixed[size.atom.name] = number
+                    self.emitter.journal.append(partial(fixed.pop, size.atom.name))
 
     def subgraph(self, name: str, types: Types, write: Step) -> Graph:
         graph = self.emitter.new_subgraph(name)

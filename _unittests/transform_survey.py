@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 import onnx
 from oracle import runtime
+from random_calls import declare_outputs, random_model
 from transform_oracle import NoDerivativeError, assert_batches, assert_gradient, is_real
 
 import graph_builder as gb
@@ -48,7 +49,7 @@ def gradient_outcomes(model, feeds):
             yield "refused", error
 
 
-def batching_outcomes(model, feeds, every_input=False):
+def batching_outcomes(model, feeds, every_input=False, axis=0):
     rng, session = np.random.default_rng(0), runtime(model)
     if not feeds or not all(isinstance(x, np.ndarray) for x in feeds.values()):
         return
@@ -66,10 +67,27 @@ def batching_outcomes(model, feeds, every_input=False):
         isinstance(y, np.ndarray) and y.shape == z.shape for ys in results for y, z in zip(ys, results[0], strict=True)
     ):
         try:
-            _, warned = assert_batches(model, rows, names)
+            _, warned = assert_batches(model, rows, names, axis)
             yield ("looped", warned) if warned else ("right", names)
         except gb.UnsupportedError as error:
             yield "refused", error
+
+
+def random_cases(op_types, count, seed=0):
+    """Calls with random attributes, types and opsets, half of them with symbolic sizes, which onnxruntime runs."""
+    rng = np.random.default_rng(seed)
+    for op_type in op_types:
+        for _ in range(count):
+            opset, draw = int(rng.choice([9, 11, 13, 14, 17, 18, 21, 23])), int(rng.integers(10**6))
+            try:
+                model, feeds = random_model(op_type, opset, draw)
+                results = runtime(model).run(None, feeds)
+                declare_outputs(model, results)
+                onnx.checker.check_model(model, full_check=True)
+            except Exception:
+                continue
+            if all(x.size for x in (*feeds.values(), *results)):
+                yield f"{op_type} at opset {opset}, seed {draw}", model, feeds
 
 
 def survey(cases, outcomes):
