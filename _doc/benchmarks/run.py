@@ -19,6 +19,7 @@ SECTIONS = {
     "running": "Time in onnxruntime",
     "tracing": "Traced NumPy code",
     "linear_algebra": "Linear algebra and FFT",
+    "transforming": "Gradients and batching",
     "building": "Building",
     "loading": "Loading and exporting",
     "wide_models": "Wide models",

@@ -73,6 +73,11 @@ KINKS = {
     "maximum": (lambda x: np.maximum(x, 1), [0, 1, 2], [0, 0.5, 1]),
     "max": (np.max, [3, 1, 3], [0.5, 0, 0.5]),
     "pool": (lambda x: op.MaxPool(x[None, None], kernel_shape=[2], strides=[2]), [1, 1, 0, 2], [1, 0, 0, 1]),
+    "tiles": (
+        lambda x: op.MaxPool(x.reshape(1, 1, 2, 2), kernel_shape=[2, 2], strides=[2, 2]),
+        [0, 3, 3, 1],
+        [0, 1, 0, 0],
+    ),
     "norm": (op.ReduceL2, [0, 0], [0, 0]),
     "one zero": (np.prod, [2, 0, 3], [0, 6, 0]),
     "two zeros": (np.prod, [0, 0, 3], [0, 0, 0]),

@@ -72,7 +72,8 @@ def _hypot(a: Var, b: Var) -> Var:
 
 
 def _logaddexp(a: Var, b: Var, unit: float = 1.0) -> Var:
-    return select(a == b, a + math.log(2) / unit, op.Max(a, b) + _log1p(op.Exp(-abs(a - b) * unit)) / unit)
+    # At a tie, Max gives each side half of the gradient.
+    return select(a == b, op.Max(a, b) + math.log(2) / unit, op.Max(a, b) + _log1p(op.Exp(-abs(a - b) * unit)) / unit)
 
 
 KERNELS: dict[str, Callable[..., Var]] = {

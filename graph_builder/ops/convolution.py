@@ -120,15 +120,30 @@ def _mirrored(geometry: Geometry) -> Geometry:
 
 
 def _filter_gradient(x: Operand, dy: Operand, geometry: Geometry, group: int) -> Operand:
-    """The batch takes the place of the channels, and dy that of the filters."""
-    batch, channels, *sizes = x.shape
+    """With groups it is a convolution: the batch takes the place of the channels, and dy that of the filters."""
     if group == 1:
-        images = move_axis(x, 0, 1)
-    else:
-        grouped = x.reshape(batch, group, channels // group, *sizes).transpose(2, 1, 0, *range(3, x.ndim + 1))
-        images = grouped.reshape(channels // group, group * batch, *sizes)
+        return _filter_gradient_as_a_product(x, dy, geometry)
+    batch, channels, *sizes = x.shape
+    grouped = x.reshape(batch, group, channels // group, *sizes).transpose(2, 1, 0, *range(3, x.ndim + 1))
+    images = grouped.reshape(channels // group, group * batch, *sizes)
     swapped = Geometry(dy.shape[2:], geometry.dilations, geometry.strides, geometry.befores)
     return move_axis(convolved(images, move_axis(dy, 0, 1), swapped, geometry.kernel, group), 0, 1)
+
+
+def _filter_gradient_as_a_product(x: Operand, dy: Operand, geometry: Geometry) -> Operand:
+    """One large product is several times as fast as that convolution. With the channels last, Gather copies runs."""
+    op, (batch, channels, *_), (_, filters, *counts) = x.op, x.shape, dy.shape
+    spans, rank, points = geometry.spans(counts), len(counts), batch * math.prod(counts)
+    pixels = move_axis(framed(x, geometry.befores, spans), 1, -1).reshape(batch, math.prod(spans), channels)
+    if any(each != 1 for each in (*geometry.kernel, *geometry.strides)):
+        places = op.literal(0)
+        for axis, (size, stride, dilation) in enumerate(zip(*geometry[:3], strict=True)):
+            own = iota(op, counts[axis], axis, 2 * rank) * stride + iota(op, size, rank + axis, 2 * rank) * dilation
+            places = places * spans[axis] + own
+        pixels = op.Gather(pixels, places, axis=1)
+    windows = pixels.reshape(points, math.prod(geometry.kernel) * channels)
+    product = move_axis(dy, 1, 0).reshape(filters, points) @ windows
+    return move_axis(product.reshape(filters, *geometry.kernel, channels), -1, 1)
 
 
 def _bias_gradient(call: Backward, dy: Operand) -> Operand | None:

@@ -1,7 +1,10 @@
 """Pools."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from onnx import TensorProto
 
 from graph_builder.dims import Size
 from graph_builder.errors import OpsetError
@@ -13,7 +16,7 @@ from graph_builder.ops.changes import (
     new_at,
     put,
 )
-from graph_builder.ops.composing import along, flat, full, iota, only_where, summed, typed
+from graph_builder.ops.composing import along, flat, full, iota, only_where, summed, typed, wide
 from graph_builder.ops.registry import (
     Lane,
     Results,
@@ -140,9 +143,29 @@ def indices_within_each_row(call: Batch) -> Results:
 @gradient_of("MaxPool")
 def max_pool_gradient(call: Backward, dy: Operand) -> Gradients:
     """Of equal elements in a window, the first gets the gradient."""
+    geometry = _geometry(call)
+    is_tiled = list(geometry.kernel) == list(geometry.strides) == geometry.reaches and dy.ndim == 4
+    is_tiled &= dy.elem_type != TensorProto.DOUBLE  # which Resize has no kernel for
+    if is_tiled and geometry.spans(dy.shape[2:]) == list(call.shape()[2:]) and not any(call.attr("pads", ())):
+        return _to_the_first_largest(call, wide(dy), geometry.strides)
     attrs = {name: value for name, value in call.attrs.items() if name != "storage_order"}
     _, indices = call.op.many("MaxPool", 2, call.input(), **attrs)
     return add_flat(call.shape(), typed(indices, dy.shape), dy)
+
+
+def _to_the_first_largest(call: Call, dy: Operand, window: Sequence[int]) -> Operand:
+    """For windows that tile an image. onnxruntime's MaxPool is many times slower when it is asked for indices."""
+    op, x = call.op, call.input()
+    (height, width), (rows, columns) = window, dy.shape[2:]
+
+    def enlarged(y: Operand) -> Operand:
+        how = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        return typed(op.Resize(y, None, [1.0, 1.0, float(height), float(width)], **how), x.shape)
+
+    ranks = op.Tile(np.arange(height * width, 0, -1, dtype=np.float32).reshape(window), [rows, columns])
+    scores = op.Equal(x, enlarged(call.output())).cast(TensorProto.FLOAT) * ranks
+    best = op.MaxPool(scores, kernel_shape=window, strides=window)
+    return enlarged(dy) * op.Equal(enlarged(best), ranks).cast(dy.elem_type)
 
 
 def _geometry(call: Call) -> Geometry:

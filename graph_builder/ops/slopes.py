@@ -6,11 +6,13 @@ from collections.abc import Callable
 from functools import reduce
 
 from graph_builder.ops.composing import only_where
-from graph_builder.ops.registry import Trait, declare, gradient_of
+from graph_builder.ops.registry import Trait, declare, gradient_of, has
 from graph_builder.ops.transforming import Backward, Gradients, Selected
 from graph_builder.ops.writing import Operand, Operators
 
 declare(Trait.FLAT, "Floor", "Ceil", "Round", "Sign")
+
+_LAYERS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool")
 
 # From the operators, the gradient of the result, the input and the result.
 _UNARY: dict[str, Callable[[Operators, Operand, Operand, Operand], Operand]] = {
@@ -38,7 +40,6 @@ _UNARY: dict[str, Callable[[Operators, Operand, Operand, Operand], Operand]] = {
     "Sigmoid": lambda op, dy, x, y: dy * (y * (1 - y)),
     "Softplus": lambda op, dy, x, y: dy * op.Sigmoid(x),
     "Softsign": lambda op, dy, x, y: dy / (op.Abs(x) + 1) / (op.Abs(x) + 1),
-    "Relu": lambda op, dy, x, y: only_where(y > 0, dy),
     "HardSwish": lambda op, dy, x, y: op.Where(x < 3, only_where(x > -3, dy * (x / 3 + 0.5)), dy),
 }
 
@@ -46,6 +47,17 @@ _UNARY: dict[str, Callable[[Operators, Operand, Operand, Operand], Operand]] = {
 @gradient_of(*_UNARY)
 def unary_gradient(call: Backward, dy: Operand) -> Gradients:
     return _UNARY[call.schema.name](call.op, dy, call.input(), call.output())
+
+
+@gradient_of("Relu")
+def relu_gradient(call: Backward, dy: Operand) -> Gradients:
+    """Mul is much faster than Where, but makes NaN of an infinite slope, such as Sqrt's at 0. A layer has none."""
+    y = call.output()
+    if any(node.op_type in _LAYERS for node, _ in y.value.uses) and not any(
+        has(node, Trait.UNARY) or node.op_type in ("Pow", "Div") for node, _ in y.value.uses
+    ):
+        return dy * (y > 0).cast(dy.elem_type)
+    return only_where(y > 0, dy)
 
 
 @gradient_of("LeakyRelu")

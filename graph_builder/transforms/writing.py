@@ -107,10 +107,10 @@ class Workbench:
         """A symbol of this shape, for which x turns out to have a number, can from now on be written as that."""
         fixed = self.emitter.fixed_sizes
         for size, number in zip(shape, x.value.shape or (), strict=False):
-            if isinstance(size, Dim) and size.atom and isinstance(number, int) and not self.knows([size]):
-                if size.atom.name and size.atom.name not in fixed:
-                    fixed[size.atom.name] = number
-                    self.emitter.journal.append(partial(fixed.pop, size.atom.name))
+            name = size.atom.name if isinstance(size, Dim) and size.atom else ""
+            if name and name not in fixed and isinstance(number, int) and not self.knows([size]):
+                fixed[name] = number
+                self.emitter.journal.append(partial(fixed.pop, name))
 
     def subgraph(self, name: str, types: Types, write: Step) -> Graph:
         graph = self.emitter.new_subgraph(name)

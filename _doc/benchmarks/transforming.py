@@ -1,0 +1,158 @@
+"""The time of a loss with its gradient for all weights, over that of the loss alone. Each side is the best of 7 runs on
+one thread, by processor time. onnxruntime has its default optimizations, and the weights are inputs, as in training.
+PyTorch runs the same networks eagerly: the loss under `no_grad`, and then with `autograd.grad`.
+
+The second table is the time that `gb.grad` and `gb.vmap` take to write their nodes, for a chain of layers.
+"""
+
+import time
+
+import numpy as np
+import onnxruntime
+from measuring import cpu_seconds, table
+
+import graph_builder as gb
+
+
+class WithVars:
+    relu, softmax, gelu, transpose = gb.op.Relu, gb.op.Softmax, gb.op.Gelu, staticmethod(np.transpose)
+
+    @staticmethod
+    def conv(x, w, b, stride):
+        return gb.op.Conv(x, w, b, pads=[1] * 4, strides=[stride] * 2)
+
+    @staticmethod
+    def pool(x):
+        return gb.op.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2])
+
+    @staticmethod
+    def norm(x, scale, bias):
+        return gb.op.LayerNormalization(x, scale, bias)
+
+
+class WithTorch:
+    def __init__(self):
+        import torch
+
+        f = torch.nn.functional
+        self.relu, self.gelu, self.transpose = f.relu, f.gelu, torch.permute
+        self.softmax, self.pool = lambda x: f.softmax(x, -1), lambda x: f.max_pool2d(x, 2)
+        self.conv = lambda x, w, b, stride: f.conv2d(x, w, b, stride, 1)
+        self.norm = lambda x, scale, bias: f.layer_norm(x, x.shape[-1:], scale, bias)
+
+
+def mlp(f, x, weight):
+    for size in (1024, 1024, 1024):
+        x = f.relu(x @ weight(x.shape[1], size) + weight(size))
+    return x @ weight(1024, 10)
+
+
+def convolutional(f, x, weight):
+    for channels, stride, pools in ((32, 1, False), (64, 1, True), (64, 1, False), (128, 2, False), (128, 1, False)):
+        x = f.relu(f.conv(x, weight(channels, x.shape[1], 3, 3), weight(channels), stride))
+        x = f.pool(x) if pools else x
+    return x.mean((2, 3)) @ weight(128, 10)
+
+
+def transformer(f, x, weight):
+    batch, length, width = x.shape
+    for _ in range(2):
+        h = f.norm(x, weight(width), weight(width))
+        q, k, v = ((h @ weight(width, width)).reshape(batch, length, 4, width // 4) for _ in "qkv")
+        scores = f.softmax(f.transpose(q, (0, 2, 1, 3)) @ f.transpose(k, (0, 2, 3, 1)) * 0.125)
+        x = x + f.transpose(scores @ f.transpose(v, (0, 2, 1, 3)), (0, 2, 1, 3)).reshape(x.shape) @ weight(width, width)
+        h = f.gelu(f.norm(x, weight(width), weight(width)) @ weight(width, 4 * width) + weight(4 * width))
+        x = x + h @ weight(4 * width, width)
+    return x
+
+
+NETWORKS = {
+    "MLP of 4 layers, 256 rows": (mlp, (256, 784)),
+    "5 convolutions and a pool, 16 images of 32 by 32": (convolutional, (16, 3, 32, 32)),
+    "transformer of 2 layers, 8 by 128 tokens of 256": (transformer, (8, 128, 256)),
+}
+
+
+def best_of(*functions, runs=7):
+    """The functions take turns, so that a busy moment hits all of them."""
+    times = np.empty((runs, len(functions)))
+    for run, index in np.ndindex(times.shape):
+        start = time.process_time()
+        functions[index]()
+        times[run, index] = time.process_time() - start
+    return times.min(axis=0)
+
+
+def models(network, shape):
+    """The loss, the loss with its gradients, and the feeds."""
+    rng, g = np.random.default_rng(0), gb.GraphBuilder(21)
+    feeds, weights = {"x": rng.normal(size=shape).astype(np.float32)}, []
+
+    def weight(*sizes):
+        name = f"w{len(weights)}"
+        feeds[name] = rng.normal(0, 0.05, sizes).astype(np.float32)
+        weights.append(g.input(name, np.float32, sizes))
+        return weights[-1]
+
+    loss = g.output((network(WithVars, g.input("x", np.float32, shape), weight) ** 2).mean(), "loss")
+    alone = g.to_onnx()
+    for index, gradient in enumerate(gb.grad(loss, weights)):
+        g.output(gradient, f"dw{index}")
+    return alone, g.to_onnx(), feeds
+
+
+def runtime_row(network, shape):
+    import torch
+
+    torch.set_num_threads(1)
+    *protos, feeds = models(network, shape)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    alone, both = (onnxruntime.InferenceSession(proto.SerializeToString(), options) for proto in protos)
+    x, *weights = (torch.tensor(array, requires_grad=name != "x") for name, array in feeds.items())
+
+    def loss():
+        rest = iter(weights)
+        return (network(WithTorch(), x, lambda *_: next(rest)) ** 2).mean()
+
+    pairs = zip(both.run(None, feeds)[1:], torch.autograd.grad(loss(), weights), strict=True)
+    error = max(np.linalg.norm(ours - theirs.numpy()) / np.linalg.norm(theirs) for ours, theirs in pairs)
+    a, b, c, d = best_of(
+        lambda: alone.run(None, feeds),
+        lambda: both.run(None, feeds),
+        torch.no_grad()(loss),
+        lambda: torch.autograd.grad(loss(), weights),
+    )
+    return f"{a * 1e3:.0f} ms", f"{b * 1e3:.0f} ms", f"{b / a:.1f}", f"{c * 1e3:.0f} ms", f"{d / c:.1f}", f"{error:.0e}"
+
+
+def writing_times(layers):
+    """Each run has a new builder."""
+
+    def seconds():
+        g = gb.GraphBuilder()
+        x, w = g.input("x", np.float32, ("n", 8)), g.input("w", np.float32, (8, 8))
+
+        def chain(h):
+            for _ in range(layers):
+                h = h + np.tanh(h @ w) * 0.5
+            return h
+
+        y = chain(x).sum()
+        return cpu_seconds(lambda: gb.grad(y, [x, w])), cpu_seconds(lambda: gb.vmap(chain)(x))
+
+    return np.min([seconds() for _ in range(2)], axis=0)
+
+
+def report():
+    header = ["network", "loss", "with gradient", "ratio", "PyTorch's loss", "PyTorch's ratio", "gradients differ by"]
+    growth = zip(("`gb.grad`", "`gb.vmap`"), writing_times(250), writing_times(2500), strict=True)
+    return "\n\n".join(
+        [
+            table(header, ([name, *runtime_row(*each)] for name, each in NETWORKS.items())),
+            table(
+                ["transform", "1,000 nodes", "10,000 nodes", "growth"],
+                ([name, f"{small:.2f} s", f"{large:.2f} s", f"{large / small:.1f}"] for name, small, large in growth),
+            ),
+        ]
+    )
