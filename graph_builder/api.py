@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from onnx import FunctionProto, ModelProto
 
-from graph_builder.builder.facade import GraphBuilder, _around
+from graph_builder.builder.facade import GraphBuilder
 from graph_builder.builder.sources import own_model
 from graph_builder.errors import at_users_line
 from graph_builder.passes.options import OptimizationOptions
@@ -34,7 +34,7 @@ def load(source: Source | FunctionProto) -> GraphBuilder:
     >>> load(g.to_onnx()).var("y").shape
     (N,)
     """
-    return _around(own_model(source))
+    return GraphBuilder(own_model(source))  # type: ignore[arg-type]
 
 
 @at_users_line

@@ -104,3 +104,10 @@ def test_every_valid_case_stays_valid_and_runs():
 def test_exports_stay_close(name):
     model, feeds = read_export(name)
     assert 0 < error_of(model, gb.quantize(model, "float16"), feeds[-1]) < 0.005
+
+
+def test_a_model_without_standard_operators_gets_their_opset():
+    model = model_with(X + "{ y = com.microsoft.FusedMatMul(x, w16x16) }")
+    del model.opset_import[0]
+    assert weight_types(halved := gb.quantize(model, "float16")) == ["FLOAT16"]
+    assert error_of(model, halved, FEED) < 2e-3

@@ -15,7 +15,7 @@ from graph_builder.ir.value import LOADED, Value
 from graph_builder.ops import Trait, has
 from graph_builder.quantization.layers import is_op
 from graph_builder.quantization.storage import Shelf, flat_pieces
-from graph_builder.schemas import canonical_domain, find_schema
+from graph_builder.schemas import ML_DOMAIN, canonical_domain, find_schema
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array, TensorType
 
@@ -27,6 +27,8 @@ def half_inputs(model: Model, node: Node) -> list[int]:
     domain, results = canonical_domain(node.domain), [value for value in node.outputs if value.name]
     schema = find_schema(domain, node.op_type, model.opsets.get(node.domain) or model.opsets.get(domain, 1))
     if schema is None or node.subgraphs or model.callee(node) or has(node, Trait.RANDOM) or is_op(node, "Cast"):
+        return []
+    if domain == ML_DOMAIN:  # whose thresholds and coefficients are attributes
         return []
     if not all(value.elem_type for value in (*node.inputs, *results) if value):
         return []

@@ -87,6 +87,8 @@ def _prepared(model: Model, request: Request) -> Model:
     if (model.ir_version or versions.FREE_INITIALIZERS) < versions.FREE_INITIALIZERS:
         overridable.freeze(model, ())
         model.ir_version = versions.FREE_INITIALIZERS
+    if standard_opset(model.opsets) is None and not model.functions:
+        model.opsets[""] = _CALIBRATED_OPSET  # for the casts
     if model.functions:
         inlining.inline_functions(model)
         cleanup.remove_unused_functions(model)
@@ -176,7 +178,7 @@ def _rows(layers: Sequence[Layer], outcomes: Mapping[Layer, Outcome]) -> list[Ro
 
 def _notes(original: Model, quantized: Model, layers: Sequence[Layer], request: Request) -> list[str]:
     notes = []
-    if (opset := standard_opset(quantized.opsets)) != standard_opset(original.opsets):
+    if (opset := standard_opset(quantized.opsets)) != (standard_opset(original.opsets) or opset):
         notes.append(f"The opset was raised to {opset}, which the format needs.")
     if quantized.functions:
         notes.append(f"{some_of(key[1] for key in quantized.functions)} could not be inlined, and stayed in floats.")
