@@ -10,7 +10,18 @@ from graph_builder.ops.by_traits import first_axis
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.composing import along, framed, iota, move_axis, replaced, summed, typed
 from graph_builder.ops.interpolating import sampled
-from graph_builder.ops.registry import Lane, Results, Trait, costs, declare, decomposes, gradient_of, infers, lanes_of
+from graph_builder.ops.registry import (
+    Lane,
+    Results,
+    Trait,
+    costs,
+    declare,
+    decomposes,
+    gradient_of,
+    infers,
+    lanes_of,
+    weights_of,
+)
 from graph_builder.ops.sizing import check_per_channel, target_sizes
 from graph_builder.ops.spelling import choices
 from graph_builder.ops.transforming import Backward, Gradients
@@ -225,3 +236,8 @@ def image_to_columns(call: Backward, dy: Operand) -> Gradients:
     axes = zip(sizes, geometry.befores, afters, geometry.reaches, geometry.strides, strict=True)
     counts = [(size + before + after - reach) // stride + 1 for size, before, after, reach, stride in axes]
     return patches(dy, geometry, counts).reshape(*call.shape())
+
+
+@weights_of("Conv", "ConvTranspose")
+def kernel_weights(call: Call) -> dict[int, int]:
+    return {1: 1 if call.schema.name == "ConvTranspose" else 0}

@@ -37,6 +37,7 @@ from graph_builder.ops.writing import Operand
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
 declare(Trait.KEEPS_DIGITS, "MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool")
 declare(Trait.OPTIONAL_OUTPUTS | Trait.WIDENS, "MaxPool")
+declare(Trait.KEEPS_SCALE, "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
 choices("auto_pad", AUTO_PADS, *_POOLS)
 
 
