@@ -1,6 +1,10 @@
 """NumPy routines, traced once with a symbolic `n` and optimized, in onnxruntime beside NumPy itself. Both use one
-thread, and the best of five runs counts. A routine with no `n` is so small that it times the calls alone. The second
-table is the time that `gb.trace` takes for a program, and for one of ten times as many statements."""
+thread, and the best of three runs counts. A routine with no `n` is so small that it times the calls alone. The second
+table is the time that `gb.trace` takes for a program, and for one of ten times as many statements.
+
+Where a routine takes more than three times NumPy's time, the usual cause is one kernel of onnxruntime's: `DFT`, `TopK`
+for a sort, `NonZero`, `Einsum`, a copy of single columns, or the `Loop` that stands for a running extreme or a matrix
+factorization."""
 
 import statistics
 import sys
@@ -27,7 +31,7 @@ def best_seconds(work: Callable[[], object]) -> float:
         work()
         return time.process_time() - start
 
-    return min(once() for _ in range(5))
+    return min(once() for _ in range(3))
 
 
 def session(routine: Routine) -> Any:
@@ -71,7 +75,7 @@ def tracing_seconds(program: Callable[[Any, int], Any], steps: int) -> float:
     def work() -> None:
         gb.trace(program)(gb.GraphBuilder().input("x", np.float32, ("n", 4)), steps)
 
-    return min(cpu_seconds(work) for _ in range(2))
+    return cpu_seconds(work)
 
 
 def report(names: list[str] | None = None) -> str:
