@@ -32,8 +32,7 @@ def content_like(x: Content, item: Any) -> Content:
     """Anything that can be assigned to `x`, in its dtype."""
     if isinstance(x, ComplexVar):
         return as_complex(x.real, item, x.dtype)
-    result: Var = item.astype(x.dtype) if isinstance(item, ComplexVar) else lift(x, item, x.dtype)
-    return result
+    return lift(x, item.astype(x.dtype) if isinstance(item, ComplexVar) else item, x.dtype)
 
 
 def assigned(x: Content, key: Any, value: Any) -> Content:
