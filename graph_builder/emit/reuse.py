@@ -9,12 +9,13 @@ from weakref import ref
 from graph_builder.emit.cursor import Cursor
 from graph_builder.errors import warn
 from graph_builder.ir.graph import Graph
-from graph_builder.ir.value import Value
+from graph_builder.ir.value import INPUT, Value
 from graph_builder.ops.call import content_of, has_content
 from graph_builder.tensors import BORROWED_BYTES, Tensor, memory_owner
 from graph_builder.types import Array, TensorType
 
 _SHARED_SIZE = 8  # equal lists of axes and sizes are shared; weights only if they are one array
+_SMALL_BYTES, _MOST_SMALL = 1024, 512  # to remember every such array would cost more than to store some twice
 
 
 class _Weight(NamedTuple):
@@ -25,11 +26,12 @@ class _Weight(NamedTuple):
 
 
 class Reusable:
-    __slots__ = ("_computed", "_constants", "_types", "_weights")
+    __slots__ = ("_computed", "_constants", "_small_weights", "_types", "_weights")
 
     def __init__(self) -> None:
         self._constants: dict[Hashable, tuple[Value, Tensor]] = {}
         self._weights: dict[Hashable, _Weight] = {}  # by where the user's array lies
+        self._small_weights: dict[Hashable, _Weight] = {}
         self._computed: dict[Hashable, Value] = {}
         self._types: dict[tuple[int, tuple[int, ...]], tuple[TensorType, bool]] = {}
 
@@ -52,8 +54,10 @@ class Reusable:
         key: Hashable = id(owner)
         if owner is not source or array is not source:
             key = key, source.__array_interface__["data"], source.shape, source.strides, source.dtype, array.dtype
-        known = self._weights.get(key)
-        sample = _sample(array) if array.nbytes >= BORROWED_BYTES and array is source else b""
+        size = array.nbytes
+        weights = self._weights if size > _SMALL_BYTES else self._small_weights
+        known = weights.get(key)
+        sample = _sample(array) if size >= BORROWED_BYTES and array is source else b""
         if known and known.owner() is owner and _is_as_stored(known.value, known.tensor, root):
             if known.sample != sample:
                 warn(
@@ -63,7 +67,9 @@ class Reusable:
             elif sample or _same_bits(known.tensor.numpy(), array):
                 return known.value
         value = self.value_of(tensor := Tensor(array))
-        self._weights[key] = _Weight(ref(owner), value, tensor, sample)
+        if len(self._small_weights) == _MOST_SMALL:
+            self._small_weights.clear()
+        weights[key] = _Weight(ref(owner), value, tensor, sample)
         return value
 
     def value_of(self, tensor: Tensor, name: str = "") -> Value:
@@ -89,12 +95,13 @@ class Reusable:
     def clear(self) -> None:
         self._constants.clear()
         self._weights.clear()
+        self._small_weights.clear()
         self._computed.clear()
 
 
 def _is_as_stored(value: Value, tensor: Tensor, root: Graph) -> bool:
     """Literals share an initializer, unless the user has since replaced its data or made it public."""
-    return value.tensor is tensor and value.graph is root and not (value.is_graph_output() or value.is_graph_input())
+    return value._tensor is tensor and value._owner is root and not (value._output_count or value.flags & INPUT)
 
 
 def _same_bits(stored: Array, array: Array) -> bool:
