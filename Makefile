@@ -10,10 +10,11 @@ demo: .venv/run.stamp
 test: lint docs
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-# Every test: also those that download published models, and those that need PyTorch's exports.
+# Every test: also those that download published models, and those that need PyTorch or its exports.
 test-large: .venv/dev.stamp .venv-models/stamp
 	.venv-models/bin/python _doc/models/make.py --only small
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile -m ""
+	.venv-models/bin/pytest -q -m "" $$(grep -rlE --include="*.py" 'importorskip\("(torch|transformers)"' _unittests)
 
 # The tests, with each dependency at its lower bound. Those that need what a newer onnx or NumPy brought are skipped.
 test-oldest:
@@ -59,5 +60,5 @@ $(BIN)/python:
 .venv-models/stamp: pyproject.toml
 	$(PYTHON) -m venv .venv-models
 	.venv-models/bin/python -m pip install --quiet "pip>=25.1"
-	.venv-models/bin/python -m pip install --quiet --group models
+	.venv-models/bin/python -m pip install --quiet --group models --editable . hypothesis pytest
 	touch $@
