@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral
-from typing import Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from graph_builder.dims.guesses import note_guess
 from graph_builder.errors import ShapeError, UnsupportedError
 
-OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
+if TYPE_CHECKING:
+    from graph_builder.dims import Size
+
+OPERATIONS: dict[str, Callable[[Any, Any], Truth]] = {
     "==": operator.eq,
     "!=": operator.ne,
     "<": operator.lt,
@@ -26,14 +29,14 @@ OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
 _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">", "&": "|", "|": "&"}
 
 
-def _counting(operation: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[[Condition, Any], Any]:
+def _counting(operation: Callable[[Size, Size], Size], reflected: bool = False) -> Callable[[Condition, object], Size]:
     """In arithmetic a condition counts as 0 or 1, as a bool does in `n // k + (n % k > 0)`."""
 
-    def method(self: Condition, other: Any) -> Any:
+    def method(self: Condition, other: Any) -> Size:
         if isinstance(other, Condition):
             other = other.indicator()
         elif not isinstance(other, Integral) and not hasattr(other, "terms"):
-            return NotImplemented
+            return NotImplemented  # type: ignore[no-any-return]
         return operation(other, self.indicator()) if reflected else operation(self.indicator(), other)
 
     return method
@@ -64,23 +67,22 @@ class Condition:
     def symbols(self) -> frozenset[str]:
         return frozenset(name for side in (self.left, self.right) for name in getattr(side, "symbols", ()))
 
-    def map_sizes(self, change: Callable[[Any], Any]) -> Truth:
+    def map_sizes(self, change: Callable[[Size], Size]) -> Truth:
         """The same comparison of other sizes. It is a plain bool if they decide it."""
         sides = (side.map_sizes(change) if self.is_compound else change(side) for side in (self.left, self.right))
-        truth: Truth = OPERATIONS[self.relation](*sides)
-        return truth
+        return OPERATIONS[self.relation](*sides)
 
-    def indicator(self) -> Any:
+    def indicator(self) -> Size:
         """The size that is 1 where the condition holds, and 0 elsewhere."""
         if self.is_compound:
             pick = np.minimum if self.relation == "&" else np.maximum
-            return _plain(pick(self.left.indicator(), self.right.indicator()))
+            return _size(pick(self.left.indicator(), self.right.indicator()))
         gap = self.left - self.right
         if self.relation in ("==", "!="):
-            differs = _plain(np.minimum(abs(gap), 1))
+            differs = _size(np.minimum(abs(gap), 1))
             return differs if self.relation == "!=" else 1 - differs
         excess = (gap if self.relation[0] == ">" else -gap) + self.relation.endswith("=")
-        return _plain(np.minimum(np.maximum(excess, 0), 1))
+        return _size(np.minimum(np.maximum(excess, 0), 1))
 
     @property
     def guess(self) -> bool | None:
@@ -109,21 +111,19 @@ class Condition:
         sides = (~self.left, ~self.right) if self.is_compound else (self.left, self.right)
         return Condition(_OPPOSITES[self.relation], *sides)
 
-    def _joined(self, relation: str, other: Any) -> Any:
+    def _joined(self, relation: str, other: Condition | Integral | np.bool_) -> Truth:
         if isinstance(other, Condition):
             return self if other.key() == self.key() else Condition(relation, self, other)
-        if not isinstance(other, (Integral, np.bool_)):
-            return NotImplemented
         holds = bool(int(other) & 1)  # a decided comparison is a bool, and Python's ~True is -2
         return self if holds == (relation == "&") else holds
 
-    def __and__(self, other: Any) -> Any:
-        return self._joined("&", other)
+    def __and__(self, other: object) -> Truth:
+        return self._joined("&", other) if isinstance(other, (Condition, Integral, np.bool_)) else NotImplemented
 
-    def __or__(self, other: Any) -> Any:
-        return self._joined("|", other)
+    def __or__(self, other: object) -> Truth:
+        return self._joined("|", other) if isinstance(other, (Condition, Integral, np.bool_)) else NotImplemented
 
-    def __xor__(self, other: Any) -> Any:
+    def __xor__(self, other: object) -> Truth:
         if not isinstance(other, (Condition, Integral, np.bool_)):
             return NotImplemented
         other = other if isinstance(other, Condition) else bool(int(other) & 1)
@@ -144,7 +144,7 @@ class Condition:
     __sub__, __rsub__ = _counting(operator.sub), _counting(operator.sub, True)
     __mul__, __rmul__ = _counting(operator.mul), _counting(operator.mul, True)
 
-    def key(self) -> tuple[Any, ...]:
+    def key(self) -> tuple[object, ...]:
         """Plain data that is equal for conditions of one spelling."""
         sides = (self.left.key(), self.right.key()) if self.is_compound else (self.left, self.right)
         return self.relation, *sides
@@ -158,13 +158,13 @@ class Condition:
             "or make it one with g.constant(condition)."
         )
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+    def __array__(self, dtype: object = None, copy: bool | None = None) -> NoReturn:
         self._has_no_value()
 
     def __int__(self) -> int:
         self._has_no_value()
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: object) -> object:
         """With a Var among the operands, it is the Var's turn."""
         if not all(map(_is_scalar, inputs)):
             is_array = [isinstance(each, np.ndarray) or not hasattr(each, "__array_ufunc__") for each in inputs]
@@ -175,8 +175,8 @@ class Condition:
         self._has_no_value()
 
     def __array_function__(
-        self, function: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> Any:
+        self, function: Callable[..., object], types: Iterable[type], args: Sequence[Any], kwargs: dict[str, object]
+    ) -> object:
         if not all(issubclass(each, (Condition, np.ndarray)) for each in types):
             return NotImplemented
         if function in (np.all, np.any) and args[0] is self:
@@ -206,22 +206,27 @@ def negated(truth: Truth) -> Truth:
     return ~truth if isinstance(truth, Condition) else not truth
 
 
-def _is_scalar(item: Any) -> bool:
+def _is_scalar(item: object) -> bool:
     """Whether it is a condition, a size or a bool."""
     if isinstance(item, np.ndarray):
         return item.ndim == 0 and item.dtype.kind in "biu"
     return isinstance(item, (Condition, Integral, np.bool_)) or hasattr(item, "terms")
 
 
-def _plain(item: Any) -> Any:
-    return item.item() if isinstance(item, (np.generic, np.ndarray)) else item
+def _plain(item: Truth | Size | np.generic | np.ndarray) -> Truth | Size:
+    scalar: Truth | Size = item.item() if isinstance(item, (np.generic, np.ndarray)) else item
+    return scalar
 
 
-def _logical(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+def _size(number: Size | np.integer) -> Size:
+    return int(number) if isinstance(number, np.integer) else number
+
+
+def _logical(operation: Callable[[Any, Any], Truth]) -> Callable[..., Truth]:
     return lambda *sides: operation(*(side if isinstance(side, Condition) else side != 0 for side in sides))
 
 
-_UFUNCS: dict[str, Callable[..., Any]] = {
+_UFUNCS: dict[str, Callable[..., object]] = {
     "logical_not": negated,
     "invert": negated,
     "logical_and": _logical(operator.and_),

@@ -1,10 +1,12 @@
 """Lets `einops.rearrange` and its family take Vars. einops finds a backend among the subclasses of its base class."""
 
 import functools
+from collections.abc import Sequence
 from importlib import import_module
-from typing import Any
 
 import numpy as np
+
+from graph_builder.types import Array
 
 
 @functools.cache  # which also keeps the class alive
@@ -16,27 +18,29 @@ def register_with_einops() -> type | None:
         return None
 
     class VarBackend(base):  # type: ignore[misc, valid-type]
+        """Its methods are NumPy's own functions, to which a Var is an array."""
+
         framework_name = "graph_builder"
 
-        def is_appropriate_type(self, tensor: Any) -> bool:
+        def is_appropriate_type(self, tensor: object) -> bool:
             return type(tensor).__module__.startswith("graph_builder.") and hasattr(tensor, "__array_function__")
 
-        def is_float_type(self, x: Any) -> bool:
+        def is_float_type(self, x: Array) -> bool:
             return x.dtype.kind not in "biu"
 
-        def add_axis(self, x: Any, new_position: int) -> Any:
+        def add_axis(self, x: Array, new_position: int) -> Array:
             return np.expand_dims(x, new_position)
 
-        def tile(self, x: Any, repeats: Any) -> Any:
+        def tile(self, x: Array, repeats: Sequence[int]) -> Array:
             return np.tile(x, repeats)
 
-        def stack_on_zeroth_dimension(self, tensors: list[Any]) -> Any:
+        def stack_on_zeroth_dimension(self, tensors: list[Array]) -> Array:
             return np.stack(tensors)
 
-        def concat(self, tensors: Any, axis: int) -> Any:
+        def concat(self, tensors: list[Array], axis: int) -> Array:
             return np.concatenate(tensors, axis)
 
-        def einsum(self, pattern: str, *x: Any) -> Any:
+        def einsum(self, pattern: str, *x: Array) -> object:
             return np.einsum(pattern, *x)
 
     return VarBackend

@@ -2,45 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import ModuleType
+from typing import Any, NoReturn, TypeAlias, TypeVar, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from graph_builder.dims import Dim, Size
 from graph_builder.dsl.var import Var, apply
 from graph_builder.errors import DTypeError, UnsupportedError
 from graph_builder.numpy.promotion import common_dtype, lift
-from graph_builder.types import DType
+from graph_builder.numpy.spelling import AnyDType, Axes, Counts, Gives, Operand
+from graph_builder.types import Array, DType
 
 _OPERANDS = (Var, int, float, complex, list, tuple, range, Dim, np.ndarray, np.generic)
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[[ComplexVar, Any], Any]:
-    def method(self: ComplexVar, other: Any) -> Any:
-        if not isinstance(other, (ComplexVar, *_OPERANDS)):
-            return NotImplemented
-        return self.apply(name, (other, self) if reflected else (self, other))
+def _operator(name: str, reflected: bool = False) -> Callable[[ComplexVar, object], ComplexVar]:
+    def method(self: ComplexVar, other: object) -> ComplexVar:
+        operands = (other, self) if reflected else (self, other)
+        result: ComplexVar = (
+            self.apply(name, operands) if isinstance(other, (ComplexVar, *_OPERANDS)) else NotImplemented
+        )
+        return result
 
     return method
 
 
-def _in_place(name: str) -> Callable[[ComplexVar, Any], Any]:
+def _comparison(name: str) -> Callable[[ComplexVar, object], Var]:
+    return cast("Callable[[ComplexVar, object], Var]", _operator(name))
+
+
+def _in_place(name: str) -> Callable[[ComplexVar, object], ComplexVar]:
     """`z += w` makes a new array. As in NumPy, an array keeps its dtype, and a scalar does not."""
 
-    def method(self: ComplexVar, other: Any) -> Any:
+    def method(self: ComplexVar, other: object) -> ComplexVar:
         result = _operator(name)(self, other)
         return result if result is NotImplemented or self.ndim == 0 else result.astype(self.dtype)
 
     return method
 
 
-def _method(name: str) -> Callable[..., Any]:
-    def method(self: ComplexVar, *args: Any, **kwargs: Any) -> Any:
-        return self.apply(name, (self, *args), kwargs)
+def _method(name: str) -> Callable[..., ComplexVar]:
+    def method(self: ComplexVar, *args: object, **kwargs: object) -> ComplexVar:
+        result: ComplexVar = self.apply(name, (self, *args), kwargs)
+        return result
 
     method.__name__, method.__doc__ = name, f"Like `numpy.{name}`."
     return method
+
+
+def _real_method(name: str) -> Callable[..., Var]:
+    return cast("Callable[..., Var]", _method(name))
 
 
 class ComplexVar:
@@ -73,19 +87,21 @@ class ComplexVar:
         return np.result_type(self._real.dtype, np.complex64)
 
     @property
-    def shape(self) -> Any:
-        return self._real.shape
+    def shape(self) -> tuple[Size, ...]:
+        shape: tuple[Size, ...] = self._real.shape
+        return shape
 
     @property
-    def ndim(self) -> Any:
-        return self._real.ndim
+    def ndim(self) -> int:
+        ndim: int = self._real.ndim
+        return ndim
 
     @property
     def size(self) -> Size:
         return self._real.size
 
     @property
-    def example(self) -> Any:
+    def example(self) -> Array:
         """The array that this has when the inputs are their examples."""
         return self._real.example + 1j * self._imag.example
 
@@ -98,7 +114,7 @@ class ComplexVar:
         return self.map(lambda part: part.mT)
 
     @property
-    def at(self) -> Any:
+    def at(self) -> _Updates:
         """`z.at[index].set(w)` and `.add(w)` give a changed copy."""
         return _Updates(self, ())
 
@@ -109,44 +125,46 @@ class ComplexVar:
     def to_device(self, device: str, /, *, stream: None = None) -> ComplexVar:
         return self.map(lambda part: part.to_device(device, stream=stream))
 
-    def map(self, function: Callable[..., Any], *others: Any) -> ComplexVar:
+    def map(self, function: Callable[..., Var], *others: AnyOperand) -> ComplexVar:
         """Applies a function of Vars to the real parts of this array and the others, and then to the imaginary ones."""
         rest = [as_complex(self._real, other, self.dtype) for other in others]
         return ComplexVar(function(self._real, *(z.real for z in rest)), function(self._imag, *(z.imag for z in rest)))
 
-    def apply(self, name: str, args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:
+    def apply(self, name: str, args: Sequence[object], kwargs: dict[str, object] | None = None) -> Any:
         """Runs the NumPy function of this name, with complex arrays among its arguments."""
         return apply(self._real, "complex", (name, args, kwargs or {}))
 
     def with_shape(self, shape: Sequence[Size | str | None]) -> ComplexVar:
         return self.map(lambda part: part.with_shape(shape))
 
-    def reshape(self, *shape: Any, order: str = "C") -> ComplexVar:
+    def reshape(self, *shape: Counts, order: str = "C") -> ComplexVar:
         return self.map(lambda part: part.reshape(*shape, order=order))
 
-    def transpose(self, *axes: Any) -> ComplexVar:
+    def transpose(self, *axes: Axes) -> ComplexVar:
         return self.map(lambda part: part.transpose(*axes))
 
-    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
-        return self._real.__array_namespace__(api_version=api_version)
+    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
+        namespace: ModuleType = self._real.__array_namespace__(api_version=api_version)
+        return namespace
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: Any) -> object:
         if not all(isinstance(item, (ComplexVar, *_OPERANDS)) for item in (*inputs, *kwargs.get("out", ()))):
             return NotImplemented
         return self.apply(ufunc.__name__ + ("" if method == "__call__" else f".{method}"), inputs, kwargs)
 
     def __array_function__(
-        self, function: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> Any:
+        self, function: Callable[..., object], types: Iterable[type], args: Sequence[object], kwargs: dict[str, object]
+    ) -> object:
         if not all(issubclass(kind, (ComplexVar, *_OPERANDS)) for kind in types):
             return NotImplemented
         module = (function.__module__ or "").removeprefix("numpy").removeprefix(".")
         return self.apply(f"{module}.{function.__name__}".removeprefix("."), args, kwargs)
 
-    def __getitem__(self, key: Any) -> ComplexVar:
-        return self.apply("getitem", (self, key))  # type: ignore[no-any-return]
+    def __getitem__(self, key: object) -> ComplexVar:
+        item: ComplexVar = self.apply("getitem", (self, key))
+        return item
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         self._real[key] = value  # which refuses, and says what to write
 
     def __len__(self) -> int:
@@ -158,7 +176,7 @@ class ComplexVar:
     def __bool__(self) -> bool:
         return bool(self._real)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+    def __array__(self, dtype: object = None, copy: bool | None = None) -> NoReturn:
         raise UnsupportedError(
             f"a complex array, {self}, exists only inside the model, so it cannot be an input, an output or an "
             "operator's operand. Use its .real and .imag, or np.stack([z.real, z.imag], -1)."
@@ -171,10 +189,10 @@ class ComplexVar:
         return self.dtype.name + ("" if self.shape is None else str(list(self.shape)))
 
     __hash__ = object.__hash__
-    __eq__: Callable[[ComplexVar, Any], Var] = _operator("equal")  # type: ignore[assignment]
-    __ne__: Callable[[ComplexVar, Any], Var] = _operator("not_equal")  # type: ignore[assignment]
-    __lt__, __le__ = _operator("less"), _operator("less_equal")
-    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__: Callable[[ComplexVar, object], Var] = _comparison("equal")  # type: ignore[assignment]
+    __ne__: Callable[[ComplexVar, object], Var] = _comparison("not_equal")  # type: ignore[assignment]
+    __lt__, __le__ = _comparison("less"), _comparison("less_equal")
+    __gt__, __ge__ = _comparison("greater"), _comparison("greater_equal")
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
@@ -183,41 +201,59 @@ class ComplexVar:
     __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
     __iadd__, __isub__, __imul__ = _in_place("add"), _in_place("subtract"), _in_place("multiply")
     __itruediv__, __ipow__, __imatmul__ = _in_place("divide"), _in_place("power"), _in_place("matmul")
-    __neg__, __pos__, __abs__ = _method("negative"), _method("positive"), _method("absolute")
+    __neg__, __pos__, __abs__ = _method("negative"), _method("positive"), _real_method("absolute")
     conj = conjugate = _method("conjugate")
     astype, copy, round, nonzero = _method("astype"), _method("copy"), _method("round"), _method("nonzero")
-    sum, prod, mean, var, std = _method("sum"), _method("prod"), _method("mean"), _method("var"), _method("std")
-    any, all, cumsum, cumprod = _method("any"), _method("all"), _method("cumsum"), _method("cumprod")
+    sum, prod, mean, var, std = (
+        _method("sum"),
+        _method("prod"),
+        _method("mean"),
+        _real_method("var"),
+        _real_method("std"),
+    )
+    any, all, cumsum, cumprod = _real_method("any"), _real_method("all"), _method("cumsum"), _method("cumprod")
     squeeze, swapaxes, ravel, flatten = _method("squeeze"), _method("swapaxes"), _method("ravel"), _method("ravel")
     repeat, take, dot = _method("repeat"), _method("take"), _method("dot")
     diagonal, trace = _method("diagonal"), _method("trace")
 
 
+AnyVar: TypeAlias = Var | ComplexVar
+AnyOperand: TypeAlias = Operand | ComplexVar | Sequence["AnyOperand"]
+SameVar = TypeVar("SameVar", bound=AnyVar)  # for a result that is complex if the argument is
+
+zp = cast("Gives[ComplexVar]", np)  # NumPy, as `xp` is, for the calls that give a complex array
+
+
+def numpy_for(x: SameVar) -> Gives[SameVar]:
+    """NumPy, for the calls whose result is real or complex as `x` is."""
+    return cast("Gives[SameVar]", np)
+
+
 class _Updates:
-    def __init__(self, z: ComplexVar, index: Any) -> None:
+    def __init__(self, z: ComplexVar, index: object) -> None:
         self._z, self._index = z, index
 
-    def __getitem__(self, index: Any) -> _Updates:
+    def __getitem__(self, index: object) -> _Updates:
         return _Updates(self._z, index)
 
-    def set(self, values: Any) -> ComplexVar:
+    def set(self, values: AnyOperand) -> ComplexVar:
         return self._z.map(lambda part, new: part.at[self._index].set(new), values)
 
-    def add(self, values: Any) -> ComplexVar:
+    def add(self, values: AnyOperand) -> ComplexVar:
         return self._z.map(lambda part, new: part.at[self._index].add(new), values)
 
 
-def is_complex(item: Any) -> bool:
+def is_complex(item: object) -> bool:
     """Whether this is a complex number or array, or a list with one in it."""
     if isinstance(item, (list, tuple)):
         return any(map(is_complex, item))
     return isinstance(item, complex) or getattr(getattr(item, "dtype", None), "kind", "") == "c"
 
 
-def result_dtype(items: Sequence[Any]) -> DType:
+def result_dtype(items: Sequence[object]) -> DType:
     """NumPy's common type of operands, some of which may be ComplexVars."""
 
-    def stand_in(item: Any) -> Any:
+    def stand_in(item: object) -> object:
         if isinstance(item, (list, tuple)) and is_complex(item):
             return np.zeros((), result_dtype([np.asarray(x) if isinstance(x, (float, complex)) else x for x in item]))
         return np.zeros((), item.dtype) if isinstance(item, ComplexVar) else item
@@ -225,12 +261,17 @@ def result_dtype(items: Sequence[Any]) -> DType:
     return common_dtype([stand_in(item) for item in items])
 
 
-def part_dtype(dtype: Any) -> DType:
+def real_part(x: AnyVar) -> Var:
+    """Unlike a Var's `.real`, this needs no known type, and is the very same Var."""
+    return x.real if isinstance(x, ComplexVar) else x
+
+
+def part_dtype(dtype: DTypeLike) -> DType:
     """The type of the parts of the narrowest complex type that holds `dtype`."""
     return np.zeros((), np.result_type(dtype, np.complex64)).real.dtype
 
 
-def as_complex(like: Var, item: Any, dtype: Any = None) -> ComplexVar:
+def as_complex(like: Var, item: object, dtype: AnyDType = None) -> ComplexVar:
     """Anything that NumPy takes for an array, as a complex one in the builder of `like`."""
     part = part_dtype(result_dtype([item]) if dtype is None else dtype)
     if not is_complex(item):
@@ -244,7 +285,7 @@ def as_complex(like: Var, item: Any, dtype: Any = None) -> ComplexVar:
     return ComplexVar(lift(like, _part(item, "real"), part), lift(like, _part(item, "imag"), part))
 
 
-def _part(item: Any, which: str) -> Any:
+def _part(item: Any, which: str) -> object:
     if isinstance(item, (list, tuple)):
         return [_part(each, which) for each in item]
     if is_complex(item):
@@ -252,7 +293,7 @@ def _part(item: Any, which: str) -> Any:
     return item if which == "real" else np.zeros_like(item) if isinstance(item, Var) else 0 * item
 
 
-def as_operand(like: Var, item: Any, dtype: Any = None) -> Any:
+def as_operand(like: Var, item: object, dtype: AnyDType = None) -> AnyVar:
     """A ComplexVar for what is complex, and a Var for what is not. With `dtype`, both get its precision."""
     if is_complex(item):
         return as_complex(like, item, dtype)

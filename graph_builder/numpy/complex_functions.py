@@ -3,15 +3,29 @@
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from graph_builder.dsl.registry import find, implements
 from graph_builder.dsl.var import Var, apply
 from graph_builder.errors import UnsupportedError
-from graph_builder.numpy.complex import ComplexVar, as_complex, as_operand, is_complex, part_dtype, result_dtype
+from graph_builder.numpy.complex import (
+    AnyOperand,
+    AnyVar,
+    ComplexVar,
+    as_complex,
+    as_operand,
+    is_complex,
+    part_dtype,
+    real_part,
+    result_dtype,
+    zp,
+)
 from graph_builder.numpy.complex_mathematics import KERNELS, MIXED, conjugate, product
+from graph_builder.numpy.spelling import AnyDType, Axes, Number, Operand, xp
+from graph_builder.types import DType
 
 # For each linear function, the positions of the arguments that hold numbers, rather than axes, sizes or indices.
 _LINEAR: dict[str, tuple[int, ...]] = {
@@ -41,7 +55,7 @@ _REAL_VALUED = "zeros empty ones ones_like eye identity tri arange".split()  # o
 
 
 @implements("complex")
-def call_with_complex(anchor: Var, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def call_with_complex(anchor: Var, name: str, args: Sequence[object], kwargs: dict[str, object]) -> object:
     """Every call that has a complex operand or dtype comes here."""
     kwargs = {key: value for key, value in kwargs.items() if key != "out" or value is not None}
     function = COMPLEX_FUNCTIONS.get(name)
@@ -57,14 +71,16 @@ def call_with_complex(anchor: Var, name: str, args: Sequence[Any], kwargs: dict[
         raise
 
 
-def _is_dtype(item: Any) -> bool:
+def _is_dtype(item: object) -> TypeGuard[DTypeLike]:
     try:
         return isinstance(item, (type, np.dtype, str)) and np.dtype(item).kind in "biufc"
     except TypeError:  # a mode or an order
         return False
 
 
-def _without_dtype(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, list[Any], dict[str, Any]]:
+def _without_dtype(
+    args: Sequence[object], kwargs: dict[str, Any]
+) -> tuple[DType | None, list[object], dict[str, object]]:
     """The dtype that a call asks for, if any, and its arguments with the type of that dtype's parts in its place."""
     given = next((item for item in args if _is_dtype(item)), kwargs.get("dtype"))
     if given is None:
@@ -74,11 +90,12 @@ def _without_dtype(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, li
     return np.dtype(given), [part if item is given else item for item in args], keywords
 
 
-def _linear(name: str, anchor: Var, *args: Any, **kwargs: Any) -> Any:
+def _linear(name: str, anchor: Var, *args: object, **kwargs: object) -> object:
     takes_order = name in ("reshape", "ravel", "copy")  # the order "F" is also the code of a dtype
     asked, listed, keywords = (None, args, kwargs) if takes_order else _without_dtype(args, kwargs)
-    given: dict[Any, Any] = {**dict(enumerate(listed)), **keywords}
-    places = [key for key in (*_LINEAR[name], *_NUMBER_KEYWORDS.split()) if given.get(key) is not None]
+    given: dict[int | str, object] = dict([*enumerate(listed), *keywords.items()])
+    candidates: list[int | str] = [*_LINEAR[name], *_NUMBER_KEYWORDS.split()]
+    places = [key for key in candidates if given.get(key) is not None]
     is_ordered = name == "pad" and given.get(2, given.get("mode")) in ("maximum", "minimum", "median")
     if is_ordered or any(is_complex(item) for key, item in given.items() if key not in places and not _is_dtype(item)):
         raise UnsupportedError(f"numpy.{name} is not supported on a complex array with these arguments.")
@@ -89,7 +106,7 @@ def _linear(name: str, anchor: Var, *args: Any, **kwargs: Any) -> Any:
         return as_complex(anchor, given[places[0]]) != 0
     numbers = {key: _parts(anchor, given[key], dtype if dtype.kind == "c" else None) for key in places}
 
-    def on_part(which: int) -> Any:
+    def on_part(which: int) -> object:
         chosen = {key: numbers[key][which] if key in numbers else item for key, item in given.items()}
         return apply(anchor, name, [chosen[i] for i in range(len(args))], {key: chosen[key] for key in keywords})
 
@@ -99,7 +116,7 @@ def _linear(name: str, anchor: Var, *args: Any, **kwargs: Any) -> Any:
     return _paired(on_part(0), on_part(1))
 
 
-def _parts(anchor: Var, item: Any, dtype: Any) -> tuple[Any, Any]:
+def _parts(anchor: Var, item: object, dtype: AnyDType) -> tuple[Operand, Operand]:
     """Known numbers stay NumPy's, since some arguments cannot be Vars."""
     if isinstance(item, (int, float, complex, np.generic)):
         number = np.asarray(item, dtype)[()]
@@ -108,98 +125,105 @@ def _parts(anchor: Var, item: Any, dtype: Any) -> tuple[Any, Any]:
     return z.real, z.imag
 
 
-def _paired(real: Any, imag: Any) -> Any:
+def _paired(real: Any, imag: Any) -> ComplexVar | Sequence[object]:
     if isinstance(real, (list, tuple)):
         return type(real)(_paired(a, b) for a, b in zip(real, imag, strict=True))
     return ComplexVar(real, imag)
 
 
-def _joined(name: str, anchor: Var, arrays: Sequence[Any], *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
+def _joined(
+    name: str, anchor: Var, arrays: Sequence[AnyOperand], *args: object, dtype: AnyDType = None, **kwargs: object
+) -> ComplexVar:
     first, *rest = (as_complex(anchor, array, dtype or result_dtype(list(arrays))) for array in arrays)
     return first.map(lambda *parts: apply(anchor, name, (parts, *args), kwargs), *rest)
 
 
-def _promoted(anchor: Var, operands: Sequence[Any], dtype: Any = None) -> list[Any]:
+def _promoted(anchor: Var, operands: Sequence[AnyOperand], dtype: AnyDType = None) -> list[AnyVar]:
     common = dtype or result_dtype(operands)
     return [as_operand(anchor, operand, common) for operand in operands]
 
 
-def _ufunc(name: str, anchor: Var, *operands: Any, dtype: Any = None) -> Any:
+def _ufunc(name: str, anchor: Var, *operands: AnyOperand, dtype: AnyDType = None) -> AnyVar:
     if name in MIXED and any(map(is_complex, operands)):
         return MIXED[name](*_promoted(anchor, operands, dtype))
     common = dtype or result_dtype(operands)
     return (KERNELS | MIXED)[name](*(as_complex(anchor, operand, common) for operand in operands))
 
 
-def _product(name: str, anchor: Var, a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
+def _product(name: str, anchor: Var, a: AnyOperand, b: AnyOperand, *args: object, **kwargs: object) -> AnyVar:
     operands = _promoted(anchor, [a, b])
-    if name in _CONJUGATED:
-        operands[_CONJUGATED[name]] = conjugate(operands[_CONJUGATED[name]])
+    if name in _CONJUGATED and isinstance(z := operands[_CONJUGATED[name]], ComplexVar):
+        operands[_CONJUGATED[name]] = conjugate(z)
     return product(lambda x, y: apply(anchor, name, (x, y, *args), dict(kwargs)), *operands)
 
 
-def _einsum(anchor: Var, subscripts: str, *operands: Any, optimize: Any = False) -> Any:
+def _einsum(anchor: Var, subscripts: str, *operands: AnyOperand, optimize: object = False) -> AnyVar:
     """It is linear in each operand, so the complex ones are taken apart one at a time."""
     arrays = _promoted(anchor, operands)
     place = next((i for i, array in enumerate(arrays) if isinstance(array, ComplexVar)), None)
     if place is None:
-        return apply(anchor, "einsum", (subscripts, *arrays))
+        return xp.einsum(subscripts, *arrays)
     z = arrays[place]
     a, b = (_einsum(anchor, subscripts, *arrays[:place], part, *arrays[place + 1 :]) for part in (z.real, z.imag))
-    return ComplexVar(a, b) if isinstance(a, Var) else ComplexVar(a.real - b.imag, a.imag + b.real)
+    if isinstance(a, Var) and isinstance(b, Var):
+        return ComplexVar(a, b)
+    return ComplexVar(a.real - b.imag, a.imag + b.real)
 
 
-def _of_truth(name: str, anchor: Var, *args: Any, **kwargs: Any) -> Any:
+def _of_truth(name: str, anchor: Var, *args: object, **kwargs: object) -> object:
     return apply(anchor, name, [as_complex(anchor, x) != 0 if is_complex(x) else x for x in args], kwargs)
 
 
-def _real_valued(name: str, anchor: Var, *args: Any, **kwargs: Any) -> Any:
+def _real_valued(name: str, anchor: Var, *args: object, **kwargs: object) -> AnyVar:
     asked, listed, keywords = _without_dtype(args, kwargs)
-    real = apply(anchor, name, [x.real if isinstance(x, ComplexVar) else x for x in listed], keywords)
+    real: Var = apply(anchor, name, [x.real if isinstance(x, ComplexVar) else x for x in listed], keywords)
     return real if asked is not None and asked.kind != "c" else as_complex(anchor, real)
 
 
-def _of_real_part(name: str, anchor: Var, z: ComplexVar, *args: Any, **kwargs: Any) -> Any:
+def _of_real_part(name: str, anchor: Var, z: ComplexVar, *args: object, **kwargs: object) -> object:
     return apply(anchor, name, (z.real, *args), kwargs)
 
 
-def _variance(anchor: Var, z: ComplexVar, *args: Any, **kwargs: Any) -> Any:
-    return sum(apply(anchor, "var", (part, *args), dict(kwargs)) for part in (z.real, z.imag))
+def _variance(anchor: Var, z: ComplexVar, *args: object, **kwargs: object) -> Var:
+    return z.real.var(*args, **kwargs) + z.imag.var(*args, **kwargs)
 
 
-def _multiplied(name: str, total: str, anchor: Var, z: Any, axis: Any = None, **kwargs: Any) -> Any:
+def _multiplied(name: str, total: str, anchor: Var, z: ComplexVar, axis: Axes = None, **kwargs: object) -> ComplexVar:
     """The lengths multiply, and the angles add up."""
     wide = z.astype(np.complex128)
     angle = apply(anchor, total, (_angle(anchor, wide), axis), dict(kwargs))
-    return (np.exp(1j * angle) * apply(anchor, name, (abs(wide), axis), kwargs)).astype(z.dtype)
+    length: Var = apply(anchor, name, (abs(wide), axis), kwargs)
+    return (zp.exp(1j * angle) * length).astype(z.dtype)
 
 
-def _angle(anchor: Var, z: Any, deg: bool = False) -> Any:
-    angle = np.arctan2(z.imag, z.real)
-    return np.degrees(angle) if deg else angle
+def _angle(anchor: Var, z: ComplexVar, deg: bool = False) -> Var:
+    angle = xp.arctan2(z.imag, z.real)
+    return xp.degrees(angle) if deg else angle
 
 
-def _isclose(anchor: Var, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+def _isclose(
+    anchor: Var, a: AnyOperand, b: AnyOperand, rtol: Number = 1e-5, atol: Number = 1e-8, equal_nan: bool = False
+) -> Var:
     a, b = _promoted(anchor, [a, b])
-    close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
-    return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
+    close = ((abs(a - b) <= atol + rtol * abs(b)) & xp.isfinite(b)) | (a == b)
+    return close | (xp.isnan(a) & xp.isnan(b)) if equal_nan else close
 
 
-def _polyval(anchor: Var, p: Any, x: Any) -> Any:
+def _polyval(anchor: Var, p: AnyOperand, x: AnyOperand) -> AnyVar:
     p, x = _promoted(anchor, [p, x])
-    total = np.zeros_like(x)
+    total: AnyVar = xp.zeros_like(x)
     for coefficient in p:
         total = total * x + coefficient
     return total
 
 
-def _broadcast_arrays(anchor: Var, *arrays: Any) -> tuple[Any, ...]:
+def _broadcast_arrays(anchor: Var, *arrays: AnyOperand) -> tuple[AnyVar, ...]:
     operands = [as_operand(anchor, array) for array in arrays]
-    shape = apply(anchor, "broadcast_arrays", [x.real if is_complex(x) else x for x in operands])[0].shape
-    return tuple(np.broadcast_to(operand, shape) for operand in operands)
+    shape = apply(anchor, "broadcast_arrays", [real_part(x) for x in operands])[0].shape
+    return tuple(xp.broadcast_to(operand, shape) for operand in operands)
 
 
-COMPLEX_FUNCTIONS: dict[str, Callable[..., Any]] = {
+COMPLEX_FUNCTIONS: dict[str, Callable[..., object]] = {
     **{name: partial(_linear, name) for name in _LINEAR},
     **{name: partial(_joined, name) for name in _JOINS},
     **{name: partial(_ufunc, name) for name in KERNELS | MIXED},
@@ -217,7 +241,7 @@ COMPLEX_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "result_type": lambda anchor, *items: result_dtype([np.zeros((), x) if _is_dtype(x) else x for x in items]),
     "einsum": _einsum,
     "var": _variance,
-    "std": lambda *args, **kwargs: np.sqrt(_variance(*args, **kwargs)),
+    "std": lambda *args, **kwargs: xp.sqrt(_variance(*args, **kwargs)),
     "prod": partial(_multiplied, "prod", "sum"),
     "cumprod": partial(_multiplied, "cumprod", "cumsum"),
     "isclose": _isclose,

@@ -1,8 +1,8 @@
 """`numpy.fft`: lengths, axes and scaling. `fft_methods` computes the transforms."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from types import EllipsisType
 
 import numpy as np
 
@@ -11,24 +11,34 @@ from graph_builder.dsl.registry import FUNCTIONS, implements
 from graph_builder.dsl.var import Var, apply, sizes
 from graph_builder.errors import DTypeError, ShapeError, SignatureError, UnsupportedError
 from graph_builder.numpy.arguments import axes_of, integers, size_list
-from graph_builder.numpy.complex import ComplexVar, as_complex, as_operand, part_dtype
+from graph_builder.numpy.complex import (
+    AnyOperand,
+    AnyVar,
+    ComplexVar,
+    SameVar,
+    as_complex,
+    as_operand,
+    numpy_for,
+    part_dtype,
+    real_part,
+)
 from graph_builder.numpy.fft_methods import backward, backward_to_real, forward
 from graph_builder.numpy.promotion import lift
-from graph_builder.numpy.spelling import xp
+from graph_builder.numpy.spelling import Axes, Count, Number, Operand, xp
 from graph_builder.ops.axes import normalize_axis
 
 _OPPOSITE = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
-def _signal(anchor: Var, a: Any, axis: int) -> Any:
+def _signal(anchor: Var, a: AnyOperand, axis: int) -> AnyVar:
     """In the precision that NumPy transforms it in, with the axis last."""
     x = as_operand(anchor, a)
-    sizes(x.real if isinstance(x, ComplexVar) else x)
+    sizes(real_part(x))
     x = as_operand(anchor, x, part_dtype(x.dtype) if x.dtype.kind in "fc" else np.float64)
-    return np.moveaxis(x, normalize_axis(integers(axis)[0], x.ndim), -1)
+    return numpy_for(x).moveaxis(x, normalize_axis(integers(axis)[0], x.ndim), -1)
 
 
-def _length(anchor: Var, n: Any, default: Size) -> Size:
+def _length(anchor: Var, n: Count | None, default: Size) -> Size:
     (length,) = [default] if n is None else size_list(anchor, n)
     if isinstance(length, Var):
         raise UnsupportedError("the length of a Fourier transform is an int or a size, not a computed value.")
@@ -37,40 +47,41 @@ def _length(anchor: Var, n: Any, default: Size) -> Size:
     return length
 
 
-def _resized(x: Any, n: Size) -> Any:
+def _resized(x: AnyVar, n: Size) -> AnyVar:
     """Cut, or padded with zeros."""
     *batch, size = x.shape
     if not at_least(size, n):
-        x = xp.pad(x, [*[(0, 0)] * len(batch), (0, maximum(n - size, 0))])
+        x = numpy_for(x).pad(x, [*[(0, 0)] * len(batch), (0, maximum(n - size, 0))])
     return x if x.shape[-1] == n else x[..., :n].with_shape([*batch, n])
 
 
-def _finished(anchor: Var, y: Any, n: Size, axis: int, norm: str | None, is_inverse: bool) -> Any:
+def _finished(anchor: Var, y: SameVar, n: Size, axis: int, norm: str | None, is_inverse: bool) -> SameVar:
     if norm not in _OPPOSITE:
         raise SignatureError(f"norm is 'backward', 'ortho' or 'forward', not {norm!r}.")
     if norm == "ortho" or (norm == "forward") != is_inverse:
-        count: Any = n if isinstance(n, int) else lift(anchor, n, part_dtype(y.dtype))
-        y = y / (count**0.5 if norm == "ortho" else count)
-    return np.moveaxis(y, -1, axis)
+        count = n if isinstance(n, int) else lift(anchor, n, part_dtype(y.dtype))
+        y = numpy_for(y).divide(y, count**0.5 if norm == "ortho" else count)
+    return numpy_for(y).moveaxis(y, -1, axis)
 
 
 @implements("fft.fft")
-def fft(anchor: Var, a: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Any:
+def fft(anchor: Var, a: AnyOperand, n: Count | None = None, axis: int = -1, norm: str | None = None) -> ComplexVar:
     x = _signal(anchor, a, axis)
     n = _length(anchor, n, x.shape[-1])
     return _finished(anchor, forward(_resized(x, n)), n, axis, norm, is_inverse=False)
 
 
 @implements("fft.ifft")
-def ifft(anchor: Var, a: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Any:
+def ifft(anchor: Var, a: AnyOperand, n: Count | None = None, axis: int = -1, norm: str | None = None) -> ComplexVar:
     x = _signal(anchor, a, axis)
     n = _length(anchor, n, x.shape[-1])
-    y = backward(_resized(x, n)) if isinstance(x, ComplexVar) else forward(_resized(x, n)).conj()
+    x = _resized(x, n)
+    y = backward(x) if isinstance(x, ComplexVar) else forward(x).conj()
     return _finished(anchor, y, n, axis, norm, is_inverse=True)
 
 
 @implements("fft.rfft")
-def rfft(anchor: Var, a: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Any:
+def rfft(anchor: Var, a: AnyOperand, n: Count | None = None, axis: int = -1, norm: str | None = None) -> ComplexVar:
     x = _signal(anchor, a, axis)
     if isinstance(x, ComplexVar):
         raise DTypeError("numpy.fft.rfft takes real numbers. For complex ones, use numpy.fft.fft.")
@@ -79,33 +90,34 @@ def rfft(anchor: Var, a: Any, n: Any = None, axis: int = -1, norm: str | None = 
 
 
 @implements("fft.irfft")
-def irfft(anchor: Var, a: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Any:
+def irfft(anchor: Var, a: AnyOperand, n: Count | None = None, axis: int = -1, norm: str | None = None) -> Var:
     z = as_complex(anchor, _signal(anchor, a, axis))
     n = _length(anchor, n, 2 * z.shape[-1] - 2)
-    y = _finished(anchor, backward_to_real(_resized(z, n // 2 + 1), n), n, axis, norm, is_inverse=True)
+    z = as_complex(anchor, _resized(z, n // 2 + 1))
+    y = _finished(anchor, backward_to_real(z, n), n, axis, norm, is_inverse=True)
     return y.astype(np.float16) if getattr(a, "dtype", None) == np.float16 else y
 
 
 @implements("fft.hfft")
-def hfft(anchor: Var, a: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Any:
-    return irfft(anchor, np.conjugate(as_operand(anchor, a)), n, axis, _OPPOSITE.get(norm, norm))
+def hfft(anchor: Var, a: AnyOperand, n: Count | None = None, axis: int = -1, norm: str | None = None) -> Var:
+    return irfft(anchor, as_operand(anchor, a).conj(), n, axis, _OPPOSITE.get(norm, norm))
 
 
 @implements("fft.ihfft")
-def ihfft(anchor: Var, a: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Any:
+def ihfft(anchor: Var, a: AnyOperand, n: Count | None = None, axis: int = -1, norm: str | None = None) -> ComplexVar:
     return rfft(anchor, a, n, axis, _OPPOSITE.get(norm, norm)).conj()
 
 
 def _over_axes(
-    of_last: Callable[..., Any],
-    of_others: Callable[..., Any],
-    default_axes: Any,
+    of_last: Callable[..., AnyVar],
+    of_others: Callable[..., AnyVar],
+    default_axes: Sequence[int] | None,
     anchor: Var,
-    a: Any,
-    s: Any = None,
-    axes: Any = ...,
+    a: AnyOperand,
+    s: Sequence[Count | None] | None = None,
+    axes: Sequence[int] | EllipsisType | None = ...,
     norm: str | None = None,
-) -> Any:
+) -> AnyVar:
     x = as_operand(anchor, a)
     axes = default_axes if axes is ... else axes
     axes = range(-len(x.shape if s is None else s), 0) if axes is None else axes
@@ -128,10 +140,10 @@ for _last, _others in ((fft, fft), (ifft, ifft), (rfft, fft), (irfft, ifft)):
     FUNCTIONS[f"fft.{_last.__name__}2"] = partial(_over_axes, _last, _others, (-2, -1))
 
 
-def _shifted(sign: int, anchor: Var, x: Any, axes: Any = None) -> Any:
+def _shifted(sign: int, anchor: Var, x: Operand, axes: Axes = None) -> Var:
     x = lift(anchor, x)
     for axis in axes_of(x, axes):
-        x = np.roll(x, sign * (x.shape[axis] // 2), axis)
+        x = xp.roll(x, sign * (x.shape[axis] // 2), axis)
     return x
 
 
@@ -139,16 +151,16 @@ FUNCTIONS["fft.fftshift"], FUNCTIONS["fft.ifftshift"] = partial(_shifted, 1), pa
 
 
 @implements("fft.fftfreq")
-def fftfreq(anchor: Var, n: Any, d: Any = 1.0, device: Any = None) -> Any:
+def fftfreq(anchor: Var, n: Count, d: Number = 1.0, device: str | None = None) -> Var:
     (n,) = size_list(anchor, n)
     return _per_duration((apply(anchor, "arange", (n,)) + n // 2) % n - n // 2, n, d)
 
 
 @implements("fft.rfftfreq")
-def rfftfreq(anchor: Var, n: Any, d: Any = 1.0, device: Any = None) -> Any:
+def rfftfreq(anchor: Var, n: Count, d: Number = 1.0, device: str | None = None) -> Var:
     (n,) = size_list(anchor, n)
     return _per_duration(apply(anchor, "arange", (n // 2 + 1,)), n, d)
 
 
-def _per_duration(cycles: Var, n: Any, spacing: Any) -> Any:
+def _per_duration(cycles: Var, n: Count, spacing: Number) -> Var:
     return cycles * (1 / (lift(cycles, n, np.float64) * spacing))

@@ -5,36 +5,38 @@ half the digits of float32, so those become matrix products, or shorter transfor
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
 from graph_builder.dims import Size
-from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var, apply, emitter_of
 from graph_builder.errors import OpsetError
-from graph_builder.numpy.complex import ComplexVar
+from graph_builder.numpy.complex import AnyVar, ComplexVar, real_part, zp
 from graph_builder.numpy.promotion import lift, select
+from graph_builder.numpy.spelling import op, xp
 
 _FIRST_DFT = 17
 _LONGEST_PRODUCT = 512  # up to here, a product with the whole matrix is faster than two shorter transforms
 
 
-def forward(x: Any, half: bool = False) -> ComplexVar:
+def forward(x: AnyVar, half: bool = False) -> ComplexVar:
     """The unscaled transform of a Var or a ComplexVar. With `half`, only the frequencies that are not negative."""
     n = x.shape[-1]
     count = n // 2 + 1 if half else n
-    if _is_short(x, n):
-        return x @ _roots(_real(x), n, n, count)  # type: ignore[no-any-return]
+    if isinstance(n, int) and _is_short(x, n):
+        return zp.matmul(x, _roots(real_part(x), n, n, int(count)))
     if isinstance(n, int) and not _suits_operator(x, n) and (factor := _middle_factor(n)) > 1:
-        y: ComplexVar = _in_two_steps(x, factor, n // factor)[..., : count if half else None]
+        y = _in_two_steps(x, factor, n // factor)[..., : count if half else None]
     else:
         y = _by_operator(x, half)
     if isinstance(x, ComplexVar):
         return y
     # Where the spectrum of a real signal is real, rounding would otherwise decide between the angles π and -π.
-    frequencies = np.arange(count) if isinstance(n, int) else apply(x, "arange", (count,))
-    return ComplexVar(y.real, select(lift(x, 2 * frequencies % n == 0), 0, y.imag))
+    if isinstance(n, int):
+        is_real = lift(x, 2 * np.arange(int(count)) % n == 0)
+    else:
+        is_real = 2 * apply(x, "arange", (count,)) % n == 0
+    return ComplexVar(y.real, select(is_real, 0, y.imag))
 
 
 def backward(z: ComplexVar) -> ComplexVar:
@@ -48,23 +50,18 @@ def backward_to_real(z: ComplexVar, n: Size) -> Var:
     if isinstance(n, int) and _is_short(z, n):
         roots = _roots(z.real, n, n // 2 + 1, n)
         z = z * np.where(2 * np.arange(n // 2 + 1) % n, 2, 1).astype(z.real.dtype)  # most stand for a mirror image too
-        signal: Var = z.real @ roots.real + z.imag @ roots.imag
-        return signal
+        return z.real @ roots.real + z.imag @ roots.imag
     mirrored = z[..., 1 : (n + 1) // 2][..., ::-1].conj()
-    whole: Any = np.concatenate([z, mirrored], -1)
+    whole = zp.concatenate([z, mirrored], -1)
     return backward(whole.with_shape([*z.shape[:-1], n])).real
 
 
-def _real(x: Any) -> Var:
-    return x.real if isinstance(x, ComplexVar) else x
+def _suits_operator(x: AnyVar, n: int) -> bool:
+    return n > 1 and n.bit_count() == 1 and emitter_of(real_part(x)).opset >= _FIRST_DFT
 
 
-def _suits_operator(x: Any, n: int) -> bool:
-    return n > 1 and n.bit_count() == 1 and emitter_of(_real(x)).opset >= _FIRST_DFT
-
-
-def _is_short(x: Any, n: Size) -> bool:
-    return isinstance(n, int) and n <= _LONGEST_PRODUCT and not _suits_operator(x, n)
+def _is_short(x: AnyVar, n: int) -> bool:
+    return n <= _LONGEST_PRODUCT and not _suits_operator(x, n)
 
 
 def _middle_factor(n: int) -> int:
@@ -80,18 +77,18 @@ def _roots(like: Var, n: int, rows: int, columns: int) -> ComplexVar:
     return ComplexVar(op.Gather(lift(like, cos, like.dtype), powers), op.Gather(lift(like, sin, like.dtype), powers))
 
 
-def _in_two_steps(x: Any, p: int, q: int) -> Any:
+def _in_two_steps(x: AnyVar, p: int, q: int) -> ComplexVar:
     """Cooley and Tukey's method: q transforms of length p, a turn of each result, and p transforms of length q."""
-    *batch, n = x.shape
-    columns = forward(x.reshape(*batch, p, q).mT) * _roots(_real(x), n, q, p)
+    batch, n = x.shape[:-1], p * q
+    columns = forward(x.reshape(*batch, p, q).mT) * _roots(real_part(x), n, q, p)
     return forward(columns.mT).mT.reshape(*batch, n)
 
 
-def _by_operator(x: Any, half: bool) -> ComplexVar:
-    like, n = _real(x), x.shape[-1]
+def _by_operator(x: AnyVar, half: bool) -> ComplexVar:
+    like, n = real_part(x), x.shape[-1]
     if emitter_of(like).opset < _FIRST_DFT:
         raise OpsetError(f"a Fourier transform of length {n} needs the operator DFT, which came with opset 17.")
-    stacked: Any = np.stack([x.real, x.imag], -1) if isinstance(x, ComplexVar) else x[..., None]
+    stacked = xp.stack([x.real, x.imag], -1) if isinstance(x, ComplexVar) else x[..., None]
     if not (isinstance(n, int) and _suits_operator(x, n)):
         stacked = stacked.astype(np.float64)
     # At opset 17, the first axis can only be a batch.

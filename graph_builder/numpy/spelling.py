@@ -1,7 +1,7 @@
 """The types of NumPy's arguments, and `op` and `xp`: `gb.op` and NumPy, typed as giving the `Var`s that they give."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal, Protocol, TypeAlias, cast
+from typing import Literal, Protocol, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -17,11 +17,14 @@ Counts: TypeAlias = Count | Sequence[Count]
 Axes: TypeAlias = int | Sequence[int] | None
 AnyDType: TypeAlias = DTypeLike | None
 Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
+_Result = TypeVar("_Result", covariant=True)
 
 
-class _GivesVars(Protocol):
-    def __getattr__(self, name: str) -> Callable[..., Var]: ...
+class Gives(Protocol[_Result]):
+    """A namespace whose functions all give one type."""
+
+    def __getattr__(self, name: str) -> Callable[..., _Result]: ...
 
 
-op = cast(_GivesVars, namespaces.op)
-xp = cast(_GivesVars, np)
+op = cast(Gives[Var], namespaces.op)
+xp = cast(Gives[Var], np)

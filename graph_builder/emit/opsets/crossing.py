@@ -1,7 +1,6 @@
 """Runs the changes that lie between a call's version and the opset that it is written at."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from graph_builder.errors import OpsetError
 from graph_builder.ir.attributes import AttributeRef
@@ -50,25 +49,25 @@ def values_of(results: Results) -> list[Value] | None:
     return values
 
 
-class _Attributes(dict[str, Any]):
+class _Attributes(dict[str, object]):
     """A change may pass on an attribute that a function's caller gives, but nothing that it does may depend on it."""
 
     def _check(self, name: str) -> None:
         if isinstance(reference := super().get(name), AttributeRef):
             raise OpsetError(f"its meaning changed, and its {name} is the function's attribute {reference.name!r}.")
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> object:
         self._check(name)
         return super().__getitem__(name)
 
-    def get(self, name: str, default: Any = None) -> Any:
+    def get(self, name: str, default: object = None) -> object:
         self._check(name)
         return super().get(name, default)
 
-    def pop(self, name: str, *default: Any) -> Any:
+    def pop(self, name: str, *default: object) -> object:
         self._check(name)
         return super().pop(name, *default)
 
-    def setdefault(self, name: str, default: Any = None) -> Any:
+    def setdefault(self, name: str, default: object = None) -> object:
         self._check(name)
         return super().setdefault(name, default)

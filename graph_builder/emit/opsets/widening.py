@@ -1,7 +1,6 @@
 """Computes in a wider type what an opset does not take in the type at hand."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from onnx import TensorProto
 
@@ -23,7 +22,9 @@ _WIDER: dict[int, tuple[int, ...]] = {
 }
 
 
-def widening_for(schema: Schema, opset: int, operands: Sequence[Any], for_runtime: bool) -> tuple[str, int, int] | None:
+def widening_for(
+    schema: Schema, opset: int, operands: Sequence[object], for_runtime: bool
+) -> tuple[str, int, int] | None:
     """The type variable to widen, its type and the wider one. None if that is needless, or could change the results.
 
     It is needed where the version refuses a type, and `for_runtime` also where only a wider type has a kernel.
@@ -52,16 +53,16 @@ def write_widened(
     draft: Draft,
     schema: Schema,
     widening: tuple[str, int, int],
-    operands: Sequence[Any],
-    keywords: dict[str, Any],
+    operands: Sequence[object],
+    keywords: dict[str, object],
     count: int | None,
 ) -> list[Value]:
     """Casts the data to the wider type, and the results back."""
     variable, narrow, wide = widening
 
-    def widened(index: int, operand: Any) -> Any:
-        is_data = isinstance(operand, Value) and index < schema.max_inputs and schema.input(index).variable == variable
-        return draft.cast(operand, wide) if is_data else operand
+    def widened(index: int, operand: object) -> object:
+        is_data = index < schema.max_inputs and schema.input(index).variable == variable
+        return draft.cast(operand, wide) if is_data and isinstance(operand, Value) else operand
 
     results = draft.call(schema.domain, schema.name, [widened(*each) for each in enumerate(operands)], keywords, count)
     return [

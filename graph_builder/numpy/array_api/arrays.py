@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary, ref
 
 import numpy as np
@@ -18,6 +18,7 @@ import numpy as np
 from graph_builder.dims import Dim
 from graph_builder.dims.algebra import from_terms
 from graph_builder.dims.askers import is_asked_by
+from graph_builder.dims.conditions import Truth
 from graph_builder.dsl.var import Var, apply, emitter_of
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import DTypeError, GraphError, ShapeError
@@ -27,11 +28,13 @@ from graph_builder.ir.value import Value
 from graph_builder.numpy.array_api import views
 from graph_builder.numpy.array_api.branches import safe_answer
 from graph_builder.numpy.promotion import lift
+from graph_builder.numpy.spelling import AnyDType
 from graph_builder.ops.registry import Trait, has
 from graph_builder.run.fetching import compute
 from graph_builder.types import Array
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow".split()
+_Item = TypeVar("_Item")
 
 
 class StandardArray(Var):
@@ -43,10 +46,10 @@ class StandardArray(Var):
         super().__init__(emitter_of(var), var.value)
         self.is_dense = True  # whether NumPy would hold its elements one after the other
         self._base: StandardArray | None = None
-        self._of_base: Callable[[Any], Any] = lambda base: base
+        self._of_base: Callable[[Var], Var] = lambda base: base
         self._views: WeakValueDictionary[int, StandardArray] = WeakValueDictionary()
 
-    def make_view_of(self, base: StandardArray, of_base: Callable[[Any], Any]) -> None:
+    def make_view_of(self, base: StandardArray, of_base: Callable[[Var], Var]) -> None:
         self._base, self._of_base = base, of_base
         base._views[id(self)] = self
 
@@ -61,10 +64,10 @@ class StandardArray(Var):
             if view is not asker:
                 view._become(view._of_base(new), self)
 
-    def __setitem__(self, key: Any, value: Any) -> None:  # type: ignore[override]
+    def __setitem__(self, key: object, value: object) -> None:  # type: ignore[override]
         self._become(plain(self).at[plain(key)].set(plain(value)))
 
-    def _update(self, result: Any) -> StandardArray:
+    def _update(self, result: Var) -> StandardArray:
         if not np.can_cast(result.dtype, self.dtype, "same_kind"):
             raise DTypeError(f"a result of {result.dtype} cannot be stored in an array of {self.dtype}.")
         if result.ndim != self.ndim:
@@ -72,7 +75,7 @@ class StandardArray(Var):
         self._become(plain(result).astype(self.dtype).with_shape(plain(self).shape))
         return self
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: AnyDType = None, copy: bool | None = None) -> Array:
         """The values, if they follow from constants alone. Libraries make arrays of numbers, and then look at them."""
         known = _known_values(self)
         return super().__array__() if known is None else np.asarray(known, dtype)
@@ -97,13 +100,13 @@ class StandardArray(Var):
     def __copy__(self) -> Var:
         return StandardArray(self)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: object) -> object:
         return call(self, ufunc.__name__, getattr(ufunc, method), inputs, kwargs)
 
     def __array_function__(
-        self, function: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> Any:
-        def as_var(*args: Any, **kwargs: Any) -> Any:
+        self, function: Callable[..., object], types: Iterable[type], args: Sequence[object], kwargs: dict[str, object]
+    ) -> object:
+        def as_var(*args: object, **kwargs: object) -> object:
             return plain(self).__array_function__(function, [k for k in types if not issubclass(k, Var)], args, kwargs)
 
         return call(self, function.__name__, as_var, args, kwargs)
@@ -128,7 +131,7 @@ class Length(Dim):
         length._emitter = ref(emitter)
         return length
 
-    def _combined(self, operation: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    def _combined(self, operation: Callable[[Any, Any], Var], a: object, b: object) -> object:
         if not all(isinstance(each, (int, float, Dim)) for each in (a, b)):
             return NotImplemented
         anchor, a, b = anchor_in(self._emitter()), plain(a), plain(b)
@@ -137,11 +140,12 @@ class Length(Dim):
             return wrapped(anchor, operation(a, b))
         return _Number(operation(lift(anchor, a, np.float64), lift(anchor, b, np.float64)))
 
-    # These ask whether the size is 0. As everywhere, a size that is not known to be 0 counts as another number.
-    def __lt__(self, other: Any) -> Any:
+    # Libraries test for an empty array with `n < 1` or `n > 0`, which would have no truth value. As `n == 0` and
+    # `n != 0` they have one: a symbolic size counts as unequal to any number.
+    def __lt__(self, other: Any) -> Truth:
         return plain(self) == 0 if type(other) is int and other == 1 and (self >= 0) is True else plain(self) < other
 
-    def __gt__(self, other: Any) -> Any:
+    def __gt__(self, other: Any) -> Truth:
         return plain(self) != 0 if type(other) is int and other == 0 and (self >= 0) is True else plain(self) > other
 
 
@@ -159,18 +163,22 @@ def anchor_in(emitter: Emitter | None) -> Var:
     return Var(emitter, Value(""))
 
 
-def plain(item: Any) -> Any:
+def plain(item: _Item) -> _Item:
     """With ordinary Vars and Dims, as the rest of the library takes them."""
+    return cast(_Item, _plain(item))
+
+
+def _plain(item: object) -> object:
     if isinstance(item, StandardArray):
         return Var(emitter_of(item), item.value)
     if isinstance(item, Length):
         return from_terms(item.terms)
     if isinstance(item, slice):
-        return slice(*plain((item.start, item.stop, item.step)))
-    return _mapped(plain, item)
+        return slice(*map(_plain, (item.start, item.stop, item.step)))
+    return _mapped(_plain, item)
 
 
-def wrapped(anchor: Var, result: Any) -> Any:
+def wrapped(anchor: Var, result: object) -> object:
     if isinstance(result, Var):
         return StandardArray(result)
     if isinstance(result, Dim):
@@ -180,25 +188,33 @@ def wrapped(anchor: Var, result: Any) -> Any:
     return _mapped(functools.partial(wrapped, anchor), result)
 
 
-def _mapped(function: Callable[[Any], Any], item: Any) -> Any:
+def _mapped(function: Callable[[object], object], item: object) -> object:
     if not isinstance(item, (list, tuple)):
         return item
     items = [function(each) for each in item]
     return item._make(items) if hasattr(item, "_make") else type(item)(items)
 
 
-def call(anchor: Var, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def call(
+    anchor: Var, name: str, function: Callable[..., Any], args: Sequence[object], kwargs: dict[str, object]
+) -> object:
     """Runs a function of ordinary Vars on StandardArrays."""
     given, keywords = plain(list(args)), {key: plain(value) for key, value in kwargs.items()}
     strong = [each.dtype for each in args if hasattr(each, "dtype") and not isinstance(each, _Number)]
     if floats := [dtype for dtype in strong if getattr(dtype, "kind", "") in ("f", "c")]:
         precision = np.finfo(np.result_type(*floats)).dtype
         given = [
-            new.astype(precision) if isinstance(old, _Number) else new for old, new in zip(args, given, strict=True)
+            plain(old).astype(precision) if isinstance(old, _Number) else new
+            for old, new in zip(args, given, strict=True)
         ]
     result = function(*given, **keywords)
     result = wrapped(anchor, _settled(result) if all(map(_has_fixed_shape, given)) else result)
-    if args and isinstance(args[0], StandardArray) and views.is_view(name, given, result, args[0].is_dense):
+    if (
+        args
+        and isinstance(args[0], StandardArray)
+        and isinstance(result, StandardArray)
+        and views.is_view(name, given, result, args[0].is_dense)
+    ):
         result.make_view_of(args[0], lambda base: function(base, *given[1:], **keywords))
         result.is_dense = args[0].is_dense and views.stays_dense(name, given)
     elif name.removeprefix("r") in (*_ARITHMETIC, "neg") and not strong and isinstance(result, Var):
@@ -215,27 +231,27 @@ def _known_values(var: Var) -> Array | None:
     return compute(model, {}, [value])[0] if known is None and value.graph is model.graph else known
 
 
-def _has_fixed_shape(item: Any) -> bool:
+def _has_fixed_shape(item: object) -> bool:
     return not isinstance(item, Var) or all(isinstance(size, int) for size in item.shape or ())
 
 
-def _settled(result: Any) -> Any:
+def _settled(result: object) -> object:
     """A size that follows from constants, such as the number of classes among known labels, becomes a number."""
-    if _has_fixed_shape(result):
+    if not isinstance(result, Var) or _has_fixed_shape(result):
         return _mapped(_settled, result)
     return result if (known := _known_values(result)) is None else lift(result, known)
 
 
-def _forwarded(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+def _forwarded(name: str, method: Callable[..., object]) -> Callable[..., object]:
     @functools.wraps(method)
-    def forward(self: StandardArray, *args: Any, **kwargs: Any) -> Any:
+    def forward(self: StandardArray, *args: object, **kwargs: object) -> object:
         return call(self, name.strip("_"), method, (self, *args), kwargs)
 
     return forward
 
 
-def _in_place(name: str) -> Callable[[StandardArray, Any], Any]:
-    def method(self: StandardArray, other: Any) -> Any:
+def _in_place(name: str) -> Callable[[StandardArray, object], object]:
+    def method(self: StandardArray, other: object) -> object:
         result = getattr(operator, f"__{name}__")(self, other)
         # NumPy's reductions give scalars, which are not changed in place, and code counts on that.
         return result if self.ndim == 0 else self._update(result)
@@ -243,7 +259,7 @@ def _in_place(name: str) -> Callable[[StandardArray, Any], Any]:
     return method
 
 
-def _of_lengths(name: str, reflected: bool) -> Callable[[Length, Any], Any]:
+def _of_lengths(name: str, reflected: bool) -> Callable[[Length, object], object]:
     operation = getattr(operator, name)
     return lambda self, other: self._combined(operation, *((other, self) if reflected else (self, other)))
 

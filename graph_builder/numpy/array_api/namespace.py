@@ -4,7 +4,7 @@ There is a namespace for each builder, since `xp.zeros` and `xp.asarray` have no
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary, ref
@@ -19,9 +19,16 @@ from graph_builder.errors import SignatureError, UnsupportedError, some_of
 from graph_builder.numpy.array_api import special
 from graph_builder.numpy.array_api.arrays import StandardArray, anchor_in, call, plain, wrapped
 from graph_builder.numpy.array_api.statistics import count, refuse_if_unwrapped, wants_symbolic_count
-from graph_builder.numpy.complex import as_operand, is_complex, result_dtype
+from graph_builder.numpy.complex import (
+    AnyVar,
+    as_operand,
+    is_complex,
+    result_dtype,
+)
 from graph_builder.numpy.promotion import lift
+from graph_builder.numpy.spelling import AnyDType
 from graph_builder.ops.axes import broadcast_shapes
+from graph_builder.types import DType
 
 _VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _DTYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128".split()
@@ -56,7 +63,7 @@ def _main_namespace(emitter: Emitter) -> ModuleType:
     return namespace
 
 
-def _numpy_names(module: ModuleType, prefix: str) -> dict[str, Any]:
+def _numpy_names(module: ModuleType, prefix: str) -> dict[str, str]:
     """For each of a module's functions that Vars have, its name in the registry: "arccos" for `acos`."""
     names = {name: prefix + getattr(vars(module).get(name), "__name__", "") for name in module.__all__}
     known = all_functions()
@@ -66,7 +73,7 @@ def _numpy_names(module: ModuleType, prefix: str) -> dict[str, Any]:
 class _Namespace(ModuleType):
     """Libraries keep namespaces in their caches, so one does not keep its builder alive."""
 
-    def __init__(self, emitter: Emitter, name: str, functions: dict[str, Any]) -> None:
+    def __init__(self, emitter: Emitter, name: str, functions: Mapping[str, str | Callable[..., object]]) -> None:
         super().__init__(f"graph_builder.array_api.{name}".rstrip("."))
         self._emitter = ref(emitter)
         vars(self).update({name: self._bound(name, function) for name, function in functions.items()})
@@ -84,8 +91,8 @@ class _Namespace(ModuleType):
 
     __hash__ = ModuleType.__hash__
 
-    def _bound(self, name: str, target: str | Callable[..., Any]) -> Callable[..., Any]:
-        def function(*args: Any, device: Any = None, **kwargs: Any) -> Any:
+    def _bound(self, name: str, target: str | Callable[..., object]) -> Callable[..., object]:
+        def function(*args: object, device: object = None, **kwargs: object) -> object:
             if device not in (None, "cpu"):
                 raise UnsupportedError(f"the only device of a Var is 'cpu', not {device!r}.")
             anchor = anchor_in(self._emitter())
@@ -97,8 +104,8 @@ class _Namespace(ModuleType):
         return function
 
 
-def _call(anchor: Var, name: str, *args: Any, **kwargs: Any) -> Any:
-    def run(*args: Any, **kwargs: Any) -> Any:
+def _call(anchor: Var, name: str, *args: object, **kwargs: object) -> object:
+    def run(*args: object, **kwargs: object) -> object:
         if any(map(is_complex, args)):
             return apply(anchor, "complex", (name, args, kwargs))
         return apply(anchor, name, args, kwargs)
@@ -106,38 +113,39 @@ def _call(anchor: Var, name: str, *args: Any, **kwargs: Any) -> Any:
     return call(anchor, name, run, args, kwargs)
 
 
-def _asarray(anchor: Var, obj: Any, dtype: Any = None, *, copy: bool | None = None) -> Any:
+def _asarray(anchor: Var, obj: object, dtype: AnyDType = None, *, copy: bool | None = None) -> AnyVar:
     if isinstance(obj, StandardArray) and not copy and (dtype is None or obj.dtype == dtype):
         return obj
     if copy is False and dtype is not None and getattr(obj, "dtype", None) != dtype:
         raise SignatureError("another dtype needs a copy, which copy=False forbids.")
     if is_complex(obj) or (dtype is not None and np.dtype(dtype).kind == "c"):
         return as_operand(anchor, plain(obj)).astype(dtype or result_dtype([obj]))
-    return wrapped(anchor, lift(anchor, plain(obj), dtype))
+    return StandardArray(lift(anchor, plain(obj), dtype))
 
 
-def _astype(anchor: Var, x: Any, dtype: Any, *, copy: bool = True) -> Any:
+def _astype(anchor: Var, x: AnyVar, dtype: AnyDType, *, copy: bool = True) -> AnyVar:
     return _asarray(anchor, x, dtype, copy=copy or None)
 
 
-def _from_dlpack(anchor: Var, x: Any, *, copy: bool | None = None) -> Any:
+def _from_dlpack(anchor: Var, x: Any, *, copy: bool | None = None) -> AnyVar:
     return _asarray(anchor, x if hasattr(x, "__array_function__") else np.from_dlpack(x), copy=copy)
 
 
-def _reshape(anchor: Var, x: Any, shape: Any, *, copy: bool | None = None) -> Any:
+def _reshape(anchor: Var, x: object, shape: object, *, copy: bool | None = None) -> object:
     return _call(anchor, "reshape", plain(x) if copy else x, shape)
 
 
-def _dtype(item: Any) -> Any:
-    return item if isinstance(item, type) else getattr(item, "dtype", item)
+def _dtype(item: Any) -> DType:
+    dtype: DType = np.dtype(item if isinstance(item, type) else getattr(item, "dtype", item))
+    return dtype
 
 
-def _result_type(anchor: Var, *items: Any) -> Any:
+def _result_type(anchor: Var, *items: object) -> DType:
     return result_dtype([np.zeros((), item) if isinstance(item, (type, np.dtype)) else plain(item) for item in items])
 
 
 # Where the standard asks for more than NumPy's function does, or where NumPy's never comes to a Var.
-_OWN: dict[str, Callable[..., Any]] = {
+_OWN: dict[str, Callable[..., object]] = {
     "asarray": _asarray,
     "astype": _astype,
     "from_dlpack": _from_dlpack,

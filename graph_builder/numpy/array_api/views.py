@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dims import Dim
+from graph_builder.dsl.var import Var
 
 _RESHAPING = ("reshape", "ravel")
 _IN_ORDER = (*_RESHAPING, "squeeze", "expand_dims", "real")
@@ -13,7 +14,7 @@ _REORDERING = """transpose swapaxes moveaxis matrix_transpose linalg.matrix_tran
     linalg.diagonal""".split()
 
 
-def is_view(name: str, args: Sequence[Any], result: Any, is_dense: bool) -> bool:
+def is_view(name: str, args: Sequence[Any], result: Var, is_dense: bool) -> bool:
     if name == "getitem":  # arrays of indices give a copy
         return all(item is ... or item is None or isinstance(item, slice) or _is_number(item) for item in _items(args))
     if name in _RESHAPING and not is_dense:
@@ -21,20 +22,20 @@ def is_view(name: str, args: Sequence[Any], result: Any, is_dense: bool) -> bool
     return name in _IN_ORDER or name in _REORDERING
 
 
-def stays_dense(name: str, args: Sequence[Any]) -> bool:
+def stays_dense(name: str, args: Sequence[object]) -> bool:
     """Whether a view is one stretch of the elements, in their order."""
     if name != "getitem":
         return name in _IN_ORDER
     items = [item for item in _items(args) if item is not None]
     while items and _is_number(items[0]):
         del items[0]
-    is_stretch = all(item is ... or item.step in (None, 1) for item in items[:1])
+    is_stretch = all(item is ... or (isinstance(item, slice) and item.step in (None, 1)) for item in items[:1])
     return is_stretch and all(item is ... or item == slice(None) for item in items[1:])
 
 
-def _items(args: Sequence[Any]) -> tuple[Any, ...]:
+def _items(args: Sequence[object]) -> tuple[object, ...]:
     return args[1] if isinstance(args[1], tuple) else (args[1],)
 
 
-def _is_number(item: Any) -> bool:
+def _is_number(item: object) -> bool:
     return isinstance(item, (int, np.integer, Dim)) and not isinstance(item, bool)

@@ -1,10 +1,11 @@
 """`numpy.linalg`'s decompositions."""
 
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var
 from graph_builder.errors import SignatureError, UnsupportedError
+from graph_builder.numpy.complex import AnyOperand, AnyVar, real_part
 from graph_builder.numpy.linalg import elimination, spectra
 from graph_builder.numpy.linalg.householder import QR
 from graph_builder.numpy.linalg.matrices import (
@@ -36,7 +37,7 @@ class SVDResult(NamedTuple):
 
 
 @implements("linalg.cholesky")
-def cholesky(anchor: Var, a: Any, *, upper: bool = False) -> Any:
+def cholesky(anchor: Var, a: AnyOperand, *, upper: bool = False) -> AnyVar:
     a = matrices(anchor, a, square=True)
     dtype = result_dtype(a)
     lower = elimination.cholesky(to_real(mirrored(a, lower=not upper), dtype))
@@ -44,7 +45,7 @@ def cholesky(anchor: Var, a: Any, *, upper: bool = False) -> Any:
 
 
 @implements("linalg.qr")
-def qr(anchor: Var, a: Any, mode: str = "reduced") -> Any:
+def qr(anchor: Var, a: AnyOperand, mode: str = "reduced") -> QRResult | Var:
     if mode not in ("reduced", "complete", "r"):
         raise UnsupportedError(f"the mode of numpy.linalg.qr on a Var is 'reduced', 'complete' or 'r', not {mode!r}.")
     a = matrices(anchor, a)
@@ -56,28 +57,28 @@ def qr(anchor: Var, a: Any, mode: str = "reduced") -> Any:
     return r if mode == "r" else QRResult(factors.q(0, r.shape[-2]).astype(dtype), r)
 
 
-def _from_triangle(a: Any, which: str) -> Any:
+def _from_triangle(a: AnyVar, which: str) -> AnyVar:
     if str(which).upper() not in ("L", "U"):
         raise SignatureError(f"UPLO is 'L' or 'U', not {which!r}.")
     return mirrored(a, lower=which.upper() == "L")
 
 
 @implements("linalg.eigh")
-def eigh(anchor: Var, a: Any, UPLO: str = "L") -> EighResult:  # noqa: N803
+def eigh(anchor: Var, a: AnyOperand, UPLO: str = "L") -> EighResult:  # noqa: N803
     a = matrices(anchor, a, square=True)
-    parts = spectra.eigh(_from_triangle(only_real(a, "eigh"), UPLO))
+    parts = spectra.eigh(real_part(_from_triangle(only_real(a, "eigh"), UPLO)))
     return EighResult(*(part.astype(result_dtype(a)) for part in parts))
 
 
 @implements("linalg.eigvalsh")
-def eigvalsh(anchor: Var, a: Any, UPLO: str = "L") -> Any:  # noqa: N803
+def eigvalsh(anchor: Var, a: AnyOperand, UPLO: str = "L") -> Var:  # noqa: N803
     a = matrices(anchor, a, square=True)
     dtype = result_dtype(a)
     return values_from_real(spectra.eigh(to_real(_from_triangle(a, UPLO), dtype))[0], dtype)
 
 
 @implements("linalg.eig", "linalg.eigvals", "roots")
-def _general_eigenvalues(anchor: Var, a: Any) -> NoReturn:
+def _general_eigenvalues(anchor: Var, a: AnyOperand) -> NoReturn:
     raise UnsupportedError(
         "the eigenvalues of a general matrix, and so a polynomial's roots, are real or complex depending on the data, "
         "which a model cannot express. For a symmetric matrix, use numpy.linalg.eigh or eigvalsh."
@@ -85,16 +86,24 @@ def _general_eigenvalues(anchor: Var, a: Any) -> NoReturn:
 
 
 @implements("linalg.svd")
-def svd(anchor: Var, a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+def svd(
+    anchor: Var, a: AnyOperand, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> SVDResult | Var:
+    if not compute_uv:
+        return singular_values(anchor, a, hermitian)
     a = matrices(anchor, a, square=hermitian)
     dtype = result_dtype(a)
     a = mirrored(a) if hermitian else a
-    if not compute_uv:
-        return values_from_real(spectra.svd(to_real(a, dtype))[1], dtype)
     u, s, v = (part.astype(dtype) for part in spectra.svd(only_real(a, "svd"), full_matrices))
     return SVDResult(u, s, v.mT)
 
 
 @implements("linalg.svdvals")
-def svdvals(anchor: Var, x: Any) -> Any:
-    return svd(anchor, x, compute_uv=False)
+def svdvals(anchor: Var, x: AnyOperand) -> Var:
+    return singular_values(anchor, x, hermitian=False)
+
+
+def singular_values(anchor: Var, a: AnyOperand, hermitian: bool) -> Var:
+    a = matrices(anchor, a, square=hermitian)
+    dtype = result_dtype(a)
+    return values_from_real(spectra.svd(to_real(mirrored(a) if hermitian else a, dtype))[1], dtype)

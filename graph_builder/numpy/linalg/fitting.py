@@ -1,6 +1,6 @@
 """Least squares: `pinv`, `lstsq` and `polyfit`."""
 
-from typing import Any
+from types import EllipsisType
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.arguments import integers
+from graph_builder.numpy.complex import AnyOperand, AnyVar
 from graph_builder.numpy.linalg.matrices import (
     MatrixShapeError,
     from_real,
@@ -23,10 +24,18 @@ from graph_builder.numpy.linalg.matrices import (
 from graph_builder.numpy.linalg.solving import inv
 from graph_builder.numpy.linalg.spectra import Pseudoinverse, rounding_error
 from graph_builder.numpy.promotion import lift, select
+from graph_builder.numpy.spelling import Number, Operand, xp
 
 
 @implements("linalg.pinv")
-def pinv(anchor: Var, a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...) -> Any:
+def pinv(
+    anchor: Var,
+    a: AnyOperand,
+    rcond: Operand | None = None,
+    hermitian: bool = False,
+    *,
+    rtol: Operand | EllipsisType | None = ...,
+) -> AnyVar:
     a = matrices(anchor, a, square=hermitian)
     dtype = result_dtype(a)
     if rcond is not None and rtol is not ...:
@@ -39,7 +48,7 @@ def pinv(anchor: Var, a: Any, rcond: Any = None, hermitian: bool = False, *, rto
 
 
 @implements("linalg.lstsq")
-def lstsq(anchor: Var, a: Any, b: Any, rcond: Any = None) -> tuple[Any, Any, Any, Any]:
+def lstsq(anchor: Var, a: AnyOperand, b: AnyOperand, rcond: Number | None = None) -> tuple[AnyVar, Var, Var, Var]:
     a, b = operand(anchor, a), operand(anchor, b)
     if a.ndim != 2 or b.ndim not in (1, 2) or differ(a.shape[0], b.shape[0]):
         raise MatrixShapeError(f"it takes a matrix, and as many right sides, not {list(a.shape)} and {list(b.shape)}.")
@@ -50,18 +59,26 @@ def lstsq(anchor: Var, a: Any, b: Any, rcond: Any = None) -> tuple[Any, Any, Any
     x = inverse.left @ (inverse.right @ sides)
     copies = 2 if dtype.kind == "c" else 1
     rank = inverse.rank // copies if copies > 1 else inverse.rank
-    residuals = np.square(sides - design @ x).sum(0)[::copies].astype(real_dtype(dtype))
+    residuals = xp.square(sides - design @ x).sum(0)[::copies].astype(real_dtype(dtype))
     # NumPy gives them only for more equations than unknowns, and full rank.
     has_residuals = (rank == n) & (lift(anchor, m) > n)
-    residuals = residuals[:0] if at_least(n, m) else residuals[np.broadcast_to(has_residuals, residuals.shape)]
-    x = from_real(x, dtype)
-    return x[:, 0] if b.ndim == 1 else x, residuals, rank.astype(np.int32), values_from_real(inverse.values, dtype)
+    residuals = residuals[:0] if at_least(n, m) else residuals[xp.broadcast_to(has_residuals, residuals.shape)]
+    solution = from_real(x, dtype)
+    solution = solution[:, 0] if b.ndim == 1 else solution
+    return solution, residuals, rank.astype(np.int32), values_from_real(inverse.values, dtype)
 
 
 @implements("polyfit")
 def polyfit(
-    anchor: Var, x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False
-) -> Any:
+    anchor: Var,
+    x: Operand,
+    y: Operand,
+    deg: int,
+    rcond: Number | None = None,
+    full: bool = False,
+    w: Operand | None = None,
+    cov: bool | str = False,
+) -> AnyVar | tuple[AnyVar, ...]:
     x, y, count = lift(anchor, x) + 0.0, lift(anchor, y) + 0.0, integers(deg)[0] + 1
     weights = None if w is None else lift(anchor, w) + 0.0
     if count < 1:
@@ -73,7 +90,7 @@ def polyfit(
     for_sides = (..., *[None] * (y.ndim - 1))
     if weights is not None:
         powers, y = powers * weights[:, None], y * weights[for_sides]
-    lengths = np.sqrt((powers * powers).sum(0))  # columns of one length are much better conditioned
+    lengths = xp.sqrt((powers * powers).sum(0))  # columns of one length are much better conditioned
     powers = powers / lengths
     scaled, residuals, rank, values = lstsq(anchor, powers, y, rcond)
     coefficients = scaled / lengths[for_sides]
@@ -86,4 +103,4 @@ def polyfit(
         return coefficients, covariance
     if at_least(count, x.shape[0]):
         raise ShapeError("to scale the covariance, there must be more points than coefficients.")
-    return coefficients, covariance * np.square(y - powers @ scaled).sum(0) / (x.shape[0] - count)
+    return coefficients, covariance * xp.square(y - powers @ scaled).sum(0) / (x.shape[0] - count)

@@ -1,19 +1,15 @@
 """The QR decomposition by Householder's reflections, with the signs that LAPACK gives it."""
 
-from typing import Any
-
-import numpy as np
-
 from graph_builder.dims import Size, minimum
 from graph_builder.dsl.control import scan
-from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.numpy.linalg.matrices import as_float, batch_first, batch_last, for_batch, indices, sign_of, unit_of
+from graph_builder.numpy.spelling import op, xp
 
 _NEGLIGIBLE = 1e-200  # as a squared length, beside columns that are scaled to 1
 
 
-def _reflected(columns: Any, normal: Any) -> Any:
+def _reflected(columns: Var, normal: Var) -> Var:
     """Each column's mirror image. The normal's length is √2."""
     return columns - (columns * normal).sum(1, keepdims=True) * normal
 
@@ -21,16 +17,16 @@ def _reflected(columns: Any, normal: Any) -> Any:
 class QR:
     """`r` is the upper factor, of `min(m, n)` rows. Q stays as reflections, so unused columns cost no time."""
 
-    def __init__(self, a: Any) -> None:
+    def __init__(self, a: Var) -> None:
         *batch, m, n = a.shape
         self.rank_bound = minimum(m, n)
         self._rows = for_batch(indices(a, m), len(batch))
         unit = unit_of(a, [a.ndim - 2])
         columns, (self._normals, flips) = scan(self._step, batch_last((a / unit).mT), indices(a, self.rank_bound))
         self._signs = 1 - 2 * flips.sum(0)
-        self.r: Any = np.triu(batch_first(columns * self._signs)[..., : self.rank_bound].mT) * unit
+        self.r = xp.triu(batch_first(columns * self._signs)[..., : self.rank_bound].mT) * unit
 
-    def _step(self, columns: Any, k: Var) -> Any:
+    def _step(self, columns: Var, k: Var) -> tuple[Var, tuple[Var, Var]]:
         here = as_float(self._rows == k)
         head, tail = columns[k][k], columns[k] * as_float(self._rows > k)
         tail_square = (tail * tail).sum(0)
@@ -41,7 +37,7 @@ class QR:
         # reflected too, which only flips its row, and that is flipped back at the end.
         return _reflected(columns, normal), (normal, here * as_float(tail_square == 0))
 
-    def q(self, start: Size, stop: Size) -> Any:
+    def q(self, start: Size, stop: Size) -> Var:
         """These columns of the orthogonal factor."""
         wanted = for_batch(indices(self._rows, stop, start), self._rows.ndim)
         columns = as_float(wanted == self._rows) * self._signs

@@ -1,17 +1,23 @@
 """What the methods share: NumPy's operands as float64 matrices, the layout for loops, and exact scaling."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from graph_builder.dims import Size, differ
-from graph_builder.dsl.namespaces import op
+from graph_builder.dsl import namespaces
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import DTypeError, ShapeError, UnsupportedError
-from graph_builder.numpy.complex import ComplexVar, as_complex, as_operand
+from graph_builder.numpy.complex import (
+    AnyOperand,
+    AnyVar,
+    ComplexVar,
+    as_complex,
+    as_operand,
+    real_part,
+)
 from graph_builder.numpy.promotion import compute, lift, select
-from graph_builder.numpy.spelling import xp
+from graph_builder.numpy.spelling import op, xp
 from graph_builder.types import DType
 
 
@@ -19,7 +25,7 @@ class MatrixShapeError(ShapeError, np.linalg.LinAlgError):
     """NumPy raises LinAlgError for an operand that is no matrix, or not square."""
 
 
-def operand(anchor: Var, item: Any) -> Any:
+def operand(anchor: Var, item: AnyOperand) -> AnyVar:
     """A Var or a ComplexVar, whose type and rank are known."""
     x = as_operand(anchor, item)
     if isinstance(x, Var):
@@ -29,7 +35,7 @@ def operand(anchor: Var, item: Any) -> Any:
     return x
 
 
-def matrices(anchor: Var, item: Any, square: bool = False) -> Any:
+def matrices(anchor: Var, item: AnyOperand, square: bool = False) -> AnyVar:
     a = operand(anchor, item)
     if a.ndim < 2 or (square and differ(*a.shape[-2:])):
         what = "square matrix" if square else "matrix"
@@ -40,7 +46,7 @@ def matrices(anchor: Var, item: Any, square: bool = False) -> Any:
     return a
 
 
-def result_dtype(*operands: Any) -> DType:
+def result_dtype(*operands: AnyVar) -> DType:
     """As in NumPy, the work is done in float64, and the result is narrow only if all operands are."""
     return np.result_type(*(x.dtype if x.dtype.kind in "fc" else np.float64 for x in operands))
 
@@ -49,83 +55,88 @@ def real_dtype(dtype: DType) -> DType:
     return np.finfo(dtype).dtype
 
 
-def to_real(a: Any, dtype: DType) -> Any:
+def to_real(a: AnyVar, dtype: DType) -> Var:
     """In float64. For a complex `dtype`, each entry x + iy becomes the block [[x, -y], [y, x]].
 
     Products, inverses and conjugate transposes keep that form, and each singular value occurs twice.
     """
     if dtype.kind != "c":
-        return a.astype(np.float64)
-    z = as_complex(a if isinstance(a, Var) else a.real, a, np.complex128)
+        return real_part(a).astype(np.float64)
+    z = as_complex(real_part(a), a, np.complex128)
     *batch, m, n = z.shape
-    blocks: Any = np.stack([np.stack([z.real, -z.imag], -1), np.stack([z.imag, z.real], -1)], -3)
+    blocks = xp.stack([xp.stack([z.real, -z.imag], -1), xp.stack([z.imag, z.real], -1)], -3)
     return blocks.reshape(*batch, 2 * m, 2 * n)
 
 
-def from_real(a: Var, dtype: DType) -> Any:
+def from_real(a: Var, dtype: DType) -> AnyVar:
     return (ComplexVar(a[..., ::2, ::2], a[..., 1::2, ::2]) if dtype.kind == "c" else a).astype(dtype)
 
 
-def values_from_real(values: Any, dtype: DType) -> Any:
+def values_from_real(values: Var, dtype: DType) -> Var:
     """The sorted eigenvalues or singular values, from those of `to_real`'s matrix."""
     return ((values[..., ::2] + values[..., 1::2]) / 2 if dtype.kind == "c" else values).astype(real_dtype(dtype))
 
 
-def only_real(a: Any, name: str) -> Any:
+def only_real(a: AnyVar, name: str) -> Var:
     if isinstance(a, ComplexVar):
         raise UnsupportedError(f"numpy.linalg.{name} is not supported on a complex array.")
     return a.astype(np.float64)
 
 
-def mirrored(a: Any, lower: bool = True) -> Any:
+def mirrored(a: AnyVar, lower: bool = True) -> AnyVar:
     """The Hermitian matrix that one triangle stands for. The other is never read."""
     if isinstance(a, ComplexVar):
-        half: Any = np.tril(a.imag, -1) if lower else np.triu(a.imag, 1)
-        return ComplexVar(mirrored(a.real, lower), half - half.mT)
+        half = xp.tril(a.imag, -1) if lower else xp.triu(a.imag, 1)
+        return ComplexVar(_symmetric(a.real, lower), half - half.mT)
+    return _symmetric(a, lower)
+
+
+def _symmetric(a: Var, lower: bool) -> Var:
     a = a.astype(np.float64)
-    return np.tril(a) + np.tril(a, -1).mT if lower else np.triu(a) + np.triu(a, 1).mT
+    return xp.tril(a) + xp.tril(a, -1).mT if lower else xp.triu(a) + xp.triu(a, 1).mT
 
 
-def indices(like: Var, stop: Size, start: Size = 0) -> Any:
+def indices(like: Var, stop: Size, start: Size = 0) -> Var:
     """Computed by the model, so that the file does not grow with the matrix."""
-    return op(like).Range(start, stop, 1)
+    steps: Var = namespaces.op(like).Range(start, stop, 1)
+    return steps
 
 
-def identity(like: Var, n: Size) -> Any:
+def identity(like: Var, n: Size) -> Var:
     at = indices(like, n)
     return (at[:, None] == at).astype(np.float64)
 
 
-def batch_last(a: Var) -> Any:
+def batch_last(a: Var) -> Var:
     """The layout inside the loops. Runtimes are fast along the last axis, and a batch is often the longest one."""
     return xp.moveaxis(a, (-2, -1), (0, 1))
 
 
-def batch_first(a: Var, axes: int = 2) -> Any:
+def batch_first(a: Var, axes: int = 2) -> Var:
     return xp.moveaxis(a, range(axes), range(-axes, 0))
 
 
-def for_batch(x: Any, batch_axes: int) -> Any:
+def for_batch(x: Var, batch_axes: int) -> Var:
     """With axes of size 1 where `batch_last` has the batch."""
     return x[(..., *[None] * batch_axes)]
 
 
-def as_float(condition: Any) -> Any:
+def as_float(condition: Var) -> Var:
     return condition.astype(np.float64)
 
 
-def sign_of(x: Any) -> Any:
+def sign_of(x: Var) -> Var:
     """1 or -1, and never 0."""
     return 1 - 2 * as_float(x < 0)
 
 
-def frozen(x: Any) -> Any:
+def frozen(x: Var) -> Var:
     """The same numbers, through which no derivative flows. ONNX has no such operator, but Round has no derivative."""
-    whole = select(abs(x) < 2.0**53, 2.0**900, 1.0)  # what makes an integer of any number above 1e-255
+    whole = select(abs(x) < 2.0**53, 2.0**900, 1.0)  # times this, any float above 1e-255 is an integer
     return op.Round(x * whole) / whole
 
 
-def unit_of(a: Var, axes: list[int]) -> Any:
+def unit_of(a: Var, axes: list[int]) -> Var:
     """A power of two near the largest entry. Dividing by it is exact, and keeps squares from overflowing."""
     largest = compute("ReduceMax", abs(a), axes=axes, keepdims=1)
     return op.Pow(lift(a, 2.0), op.Round(op.Log(op.Min(op.Max(largest, 1e-300), 1e300)) / math.log(2)))

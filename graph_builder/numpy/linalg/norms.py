@@ -1,7 +1,7 @@
 """`numpy.linalg`'s measures of a vector or a matrix: norms, the condition number and the rank."""
 
 import math
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,21 +10,31 @@ from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, dtype_of
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.arguments import axes_of
-from graph_builder.numpy.complex import as_operand, is_complex
-from graph_builder.numpy.linalg.decomposing import svd, svdvals
+from graph_builder.numpy.complex import (
+    AnyOperand,
+    as_complex,
+    as_operand,
+    is_complex,
+    numpy_for,
+    real_part,
+)
+from graph_builder.numpy.linalg.decomposing import singular_values, svdvals
 from graph_builder.numpy.linalg.matrices import matrices, operand
 from graph_builder.numpy.linalg.solving import inv
 from graph_builder.numpy.linalg.spectra import rounding_error
 from graph_builder.numpy.promotion import compute, lift, select
+from graph_builder.numpy.spelling import Axes, Operand, xp
+
+_Order: TypeAlias = float | str | None
 
 
-def _real_entries(anchor: Var, x: Any) -> Any:
+def _real_entries(anchor: Var, x: AnyOperand) -> Var:
     """Floats whose absolute values are those of `x`."""
-    x = abs(as_operand(anchor, x)) if is_complex(x) else lift(anchor, x)
-    return x.astype(np.float64) if dtype_of(x).kind in "biu" else x
+    real = abs(as_complex(anchor, x)) if is_complex(x) else lift(anchor, x)
+    return real.astype(np.float64) if dtype_of(real).kind in "biu" else real
 
 
-def _extreme(x: Any, axis: Any, keepdims: bool, largest: bool) -> Any:
+def _extreme(x: Var, axis: Axes, keepdims: bool, largest: bool) -> Var:
     """Of values that are not negative, so that the largest of none is 0."""
     if not largest:
         return x.min(axis, keepdims=keepdims)
@@ -33,11 +43,11 @@ def _extreme(x: Any, axis: Any, keepdims: bool, largest: bool) -> Any:
 
 
 @implements("linalg.vector_norm")
-def vector_norm(anchor: Var, x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+def vector_norm(anchor: Var, x: AnyOperand, *, axis: Axes = None, keepdims: bool = False, ord: _Order = 2) -> Var:
     x = _real_entries(anchor, x)
     if isinstance(ord, str):
         raise SignatureError(f"the order of a vector's norm is a number, not {ord!r}.")
-    if ord in (2, None):
+    if ord is None or ord == 2:
         return compute("Sqrt", (x * x).sum(axis, keepdims=keepdims))
     if math.isinf(ord):
         return _extreme(abs(x), axis, keepdims, largest=ord > 0)
@@ -47,51 +57,58 @@ def vector_norm(anchor: Var, x: Any, *, axis: Any = None, keepdims: bool = False
 
 
 @implements("linalg.norm")
-def norm(anchor: Var, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def norm(anchor: Var, x: AnyOperand, ord: _Order = None, axis: Axes = None, keepdims: bool = False) -> Var:
     x = as_operand(anchor, x)
     if ord is None and axis is None:
         return vector_norm(anchor, x, keepdims=keepdims)
-    axes = axes_of(x, axis)
+    axes = axes_of(real_part(x), axis)
     if len(axes) == 1 and not isinstance(ord, str):
         return vector_norm(anchor, x, axis=axis, keepdims=keepdims, ord=ord)
     if len(axes) != 2:
         raise ShapeError(f"the norm {ord!r} is not defined over {len(axes)} axes.")
-    if ord in (None, "fro", "f"):
+    if ord is None or ord in ("fro", "f"):
         return vector_norm(anchor, x, axis=axes, keepdims=keepdims)
-    if ord in (1, -1, math.inf, -math.inf):
+    if not isinstance(ord, str) and ord in (1, -1, math.inf, -math.inf):
         sums = abs(_real_entries(anchor, x)).sum(axes[0] if abs(ord) == 1 else axes[1], keepdims=True)
         return _extreme(sums, axes, keepdims, largest=ord > 0)
     if ord not in (2, -2, "nuc"):
         raise SignatureError(f"the order of a matrix's norm is 'fro', 'nuc', ±1, ±2 or ±inf, not {ord!r}.")
-    values = svdvals(anchor, np.moveaxis(x, axes, (-2, -1)))
-    result = values.sum(-1) if ord == "nuc" else _extreme(values, -1, False, largest=ord > 0)
-    return np.expand_dims(result, axes) if keepdims else result
+    values = svdvals(anchor, numpy_for(x).moveaxis(x, axes, (-2, -1)))
+    result = values.sum(-1) if ord == "nuc" else _extreme(values, -1, False, largest=ord == 2)
+    return xp.expand_dims(result, axes) if keepdims else result
 
 
 @implements("linalg.matrix_norm")
-def matrix_norm(anchor: Var, x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Any:
+def matrix_norm(anchor: Var, x: AnyOperand, *, keepdims: bool = False, ord: _Order = "fro") -> Var:
     return norm(anchor, x, ord, (-2, -1), keepdims)
 
 
 @implements("linalg.cond")
-def cond(anchor: Var, x: Any, p: Any = None) -> Any:
+def cond(anchor: Var, x: AnyOperand, p: _Order = None) -> Var:
     x = matrices(anchor, x)
     if p in (None, 2, -2):
         values = svdvals(anchor, x)
         ratio = values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
     else:
         ratio = matrix_norm(anchor, x, ord=p) * matrix_norm(anchor, inv(anchor, x), ord=p)
-    return select(np.isnan(ratio) & ~np.isnan(x).any((-2, -1)), np.inf, ratio)  # of a singular matrix
+    return select(xp.isnan(ratio) & ~xp.isnan(x).any((-2, -1)), np.inf, ratio)  # of a singular matrix
 
 
 @implements("linalg.matrix_rank")
-def matrix_rank(anchor: Var, A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:  # noqa: N803
+def matrix_rank(
+    anchor: Var,
+    A: AnyOperand,  # noqa: N803
+    tol: Operand | None = None,
+    hermitian: bool = False,
+    *,
+    rtol: Operand | None = None,
+) -> Var:
     if tol is not None and rtol is not None:
         raise SignatureError("numpy.linalg.matrix_rank takes tol or rtol, not both.")
     a = operand(anchor, A)
     if a.ndim < 2:
         return (a != 0).any().astype(np.int64)
-    values = svd(anchor, a, compute_uv=False, hermitian=hermitian)
+    values = singular_values(anchor, a, hermitian)
     if tol is not None:
         return (values > lift(anchor, tol)[..., None]).sum(-1)
     relative = rounding_error(anchor, values.dtype, *a.shape[-2:]) if rtol is None else lift(anchor, rtol)[..., None]

@@ -1,36 +1,35 @@
 """Gives the decompositions their derivatives.
 
-The derivative of an iteration that stops early is not that of its limit. So the iteration runs on `frozen(a)`, and its
-results are corrected for the `change`, `a - frozen(a)`, by perturbation theory. It is zero, so no number moves,
-but derivatives flow through it. The corrections are of second order, which makes two derivatives exact.
+The derivative of an iteration that stops early is not that of its limit. So the iteration runs on `frozen(a)`, through
+which no derivative flows, and perturbation theory then corrects its results for `change = a - frozen(a)`. The change is
+zero, so the results stay as they are, but they now depend on `a` as the exact ones do. The corrections are of second
+order, so first and second derivatives are exact.
 
 Where two values are equal, their vectors have no derivative, and the part that would be infinite is left out.
 """
 
-from typing import Any
-
-import numpy as np
-
+from graph_builder.dsl.var import Var
 from graph_builder.numpy.linalg.matrices import as_float, identity
+from graph_builder.numpy.spelling import xp
 
 _RESOLUTION = 1e-14  # values closer than this, relative to the largest, count as equal
 
 
-def _reciprocal(x: Any, values: Any) -> Any:
+def _reciprocal(x: Var, values: Var) -> Var:
     """1 / x, or 0 where x is lost in the rounding of `values`."""
     is_clear = as_float(abs(x) > _RESOLUTION * abs(values).max(-1, keepdims=True, initial=0)[..., None])
     return is_clear / (x * is_clear + (1 - is_clear))
 
 
-def _column_products(a: Any, b: Any) -> Any:
+def _column_products(a: Var, b: Var) -> Var:
     return (a * b).sum(-2, keepdims=True)
 
 
-def _normalized(columns: Any) -> Any:
-    return columns / np.sqrt(_column_products(columns, columns))
+def _normalized(columns: Var) -> Var:
+    return columns / xp.sqrt(_column_products(columns, columns))
 
 
-def eigen(values: Any, vectors: Any, change: Any) -> tuple[Any, Any]:
+def eigen(values: Var, vectors: Var, change: Var) -> tuple[Var, Var]:
     """Each pass solves `(a + change) (v + dv) = (value + shift) (v + dv)` for `dv`, to one more order."""
     over_gaps = _reciprocal(values[..., None, :] - values[..., None], values)
     moved = vectors
@@ -41,7 +40,7 @@ def eigen(values: Any, vectors: Any, change: Any) -> tuple[Any, Any]:
     return values + shift[..., 0, :], _normalized(moved)
 
 
-def singular(u: Any, s: Any, v: Any, change: Any) -> tuple[Any, Any, Any]:
+def singular(u: Var, s: Var, v: Var, change: Var) -> tuple[Var, Var, Var]:
     """As `eigen`, for the pair of equations `a v = s u` and `aᵀ u = s v`."""
     row, column = s[..., None, :], s[..., None]
     over_gaps, over_sums, over_values = (_reciprocal(x, s) for x in (row - column, row + column, row))
@@ -58,14 +57,14 @@ def singular(u: Any, s: Any, v: Any, change: Any) -> tuple[Any, Any, Any]:
     return _normalized(left), s + (shifts[0] + shifts[1])[..., 0, :] / 2, _normalized(right)
 
 
-def complement(columns: Any, others: Any) -> Any:
+def complement(columns: Var, others: Var) -> Var:
     """Keeps columns orthonormal, and orthogonal to `others`, as those move."""
     overlap = others.mT @ columns
     columns = columns - others @ overlap
     return columns + columns @ overlap.mT @ overlap / 2
 
 
-def pseudoinverse(u: Any, inverses: Any, v: Any, change: Any) -> tuple[Any, Any]:
+def pseudoinverse(u: Var, inverses: Var, v: Var, change: Var) -> tuple[Var, Var]:
     """Two factors of the pseudoinverse, as long as the rank stays. The columns of dropped values are zero.
 
     Unlike the singular vectors, it has a derivative where values are equal. With `core = uᵀ a v`, the matrix is

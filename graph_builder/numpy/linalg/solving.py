@@ -2,16 +2,17 @@
 
 import math
 import operator
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Sequence
+from typing import NamedTuple, SupportsIndex
 
 from graph_builder.dims import differ
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var
 from graph_builder.errors import DTypeError, ShapeError
+from graph_builder.numpy.complex import AnyOperand, AnyVar, numpy_for
 from graph_builder.numpy.linalg import elimination
 from graph_builder.numpy.linalg.matrices import from_real, identity, matrices, only_real, operand, result_dtype, to_real
+from graph_builder.numpy.spelling import xp
 from graph_builder.ops.axes import broadcast_shapes, normalize_axes
 
 
@@ -21,7 +22,7 @@ class SlogdetResult(NamedTuple):
 
 
 @implements("linalg.solve")
-def solve(anchor: Var, a: Any, b: Any) -> Any:
+def solve(anchor: Var, a: AnyOperand, b: AnyOperand) -> AnyVar:
     a, b = matrices(anchor, a, square=True), operand(anchor, b)
     sides = matrices(anchor, b[:, None] if b.ndim == 1 else b)
     if differ(a.shape[-1], sides.shape[-2]):
@@ -34,7 +35,7 @@ def solve(anchor: Var, a: Any, b: Any) -> Any:
 
 
 @implements("linalg.inv")
-def inv(anchor: Var, a: Any) -> Any:
+def inv(anchor: Var, a: AnyOperand) -> AnyVar:
     a = matrices(anchor, a, square=True)
     dtype = result_dtype(a)
     real = to_real(a, dtype)
@@ -42,27 +43,27 @@ def inv(anchor: Var, a: Any) -> Any:
 
 
 @implements("linalg.det")
-def det(anchor: Var, a: Any) -> Any:
+def det(anchor: Var, a: AnyOperand) -> Var:
     a = matrices(anchor, a, square=True)
     return elimination.determinant(only_real(a, "det")).astype(result_dtype(a))
 
 
 @implements("linalg.slogdet")
-def slogdet(anchor: Var, a: Any) -> SlogdetResult:
+def slogdet(anchor: Var, a: AnyOperand) -> SlogdetResult:
     a = matrices(anchor, a, square=True)
     parts = elimination.sign_and_log_determinant(only_real(a, "slogdet"))
     return SlogdetResult(*(part.astype(result_dtype(a)) for part in parts))
 
 
 @implements("linalg.matrix_power")
-def matrix_power(anchor: Var, a: Any, n: Any) -> Any:
+def matrix_power(anchor: Var, a: AnyOperand, n: SupportsIndex) -> AnyVar:
     a = matrices(anchor, a, square=True)
     try:
         exponent = operator.index(n)
     except TypeError:
         raise DTypeError(f"the exponent is a Python int, not {n!r:.60}.") from None
     if exponent == 0:
-        return np.broadcast_to(identity(anchor, a.shape[-1]), a.shape).astype(a.dtype)
+        return xp.broadcast_to(identity(anchor, a.shape[-1]), a.shape).astype(a.dtype)
     result = a = a if exponent > 0 else inv(anchor, a)
     for bit in f"{abs(exponent):b}"[1:]:
         result = result @ result @ a if bit == "1" else result @ result
@@ -70,7 +71,7 @@ def matrix_power(anchor: Var, a: Any, n: Any) -> Any:
 
 
 @implements("linalg.tensorinv")
-def tensorinv(anchor: Var, a: Any, ind: int = 2) -> Any:
+def tensorinv(anchor: Var, a: AnyOperand, ind: int = 2) -> AnyVar:
     a = operand(anchor, a)
     if ind <= 0:
         raise ShapeError(f"ind must be positive, not {ind}.")
@@ -79,9 +80,9 @@ def tensorinv(anchor: Var, a: Any, ind: int = 2) -> Any:
 
 
 @implements("linalg.tensorsolve")
-def tensorsolve(anchor: Var, a: Any, b: Any, axes: Any = None) -> Any:
+def tensorsolve(anchor: Var, a: AnyOperand, b: AnyOperand, axes: Sequence[int] | None = None) -> AnyVar:
     a, b = operand(anchor, a), operand(anchor, b)
     if axes is not None:
-        a = np.moveaxis(a, normalize_axes(axes, a.ndim), range(-len(axes), 0))
+        a = numpy_for(a).moveaxis(a, normalize_axes(axes, a.ndim), range(-len(axes), 0))
     shape = a.shape[b.ndim :]
     return solve(anchor, a.reshape(math.prod(a.shape[: b.ndim]), math.prod(shape)), b.ravel()).reshape(shape)

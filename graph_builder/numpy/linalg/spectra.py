@@ -1,37 +1,36 @@
 """Eigenvalues, singular values and the pseudoinverse: scaled, iterated, sorted, and given their derivatives."""
 
-from typing import Any
-
 import numpy as np
 
 from graph_builder.dims import Size, at_least, maximum
-from graph_builder.dsl.namespaces import op
-from graph_builder.dsl.var import Var
+from graph_builder.dsl.var import Var, sizes
 from graph_builder.numpy.linalg import perturbation
 from graph_builder.numpy.linalg.householder import QR
 from graph_builder.numpy.linalg.jacobi import diagonalize, orthogonalize
 from graph_builder.numpy.linalg.matrices import as_float, frozen, sign_of, unit_of
 from graph_builder.numpy.promotion import lift
+from graph_builder.numpy.spelling import op, xp
+from graph_builder.types import DType
 
 
-def _scaled(a: Any) -> tuple[Any, Any, Any]:
+def _scaled(a: Var) -> tuple[Var, Var, Var]:
     """The unit, the frozen matrix in that unit, and the change that `perturbation` corrects for."""
     unit = unit_of(a, [a.ndim - 2, a.ndim - 1])
     still = frozen(scaled := a / unit)
     return unit, still, scaled - still
 
 
-def _rows_in_order(rows: Any, order: Any) -> Any:
-    return np.take_along_axis(rows, order[..., None], -2)
+def _rows_in_order(rows: Var, order: Var) -> Var:
+    return xp.take_along_axis(rows, order[..., None], -2)
 
 
-def _usual_signs(columns: Any) -> Any:
+def _usual_signs(columns: Var) -> Var:
     """A vector's sign is arbitrary. This choice makes its largest entry positive."""
     axis = columns.ndim - 2
     return sign_of(op.GatherElements(columns, op.ArgMax(abs(columns), axis=axis), axis=axis))
 
 
-def eigh(a: Var) -> tuple[Any, Any]:
+def eigh(a: Var) -> tuple[Var, Var]:
     """Of a symmetric matrix: the values in ascending order, and the vectors as columns."""
     unit, still, change = _scaled(a)
     values, rows = diagonalize(still)
@@ -41,16 +40,16 @@ def eigh(a: Var) -> tuple[Any, Any]:
     return values * unit[..., 0], vectors
 
 
-def _is_wide(a: Any) -> bool:
+def _is_wide(a: Var) -> bool:
     """Whether to work on the transpose. Either way is right, and the tall one is faster."""
-    m, n = a.shape[-2:]
-    return m != n and (at_least(n, m) or (isinstance(m, int) and not isinstance(n, int)))
+    m, n = sizes(a)[-2:]
+    return bool(m != n) and (at_least(n, m) or (isinstance(m, int) and not isinstance(n, int)))
 
 
 class _Singular:
     """`a = u s vᵀ`, for a frozen matrix. QR first makes a tall one square, which is cheaper to iterate on."""
 
-    def __init__(self, a: Any) -> None:
+    def __init__(self, a: Var) -> None:
         self.left = None if a.shape[-2] == a.shape[-1] else QR(a)
         rows, turns = orthogonalize(self.left.r if self.left else a)
         k = rows.shape[-2]
@@ -63,15 +62,15 @@ class _Singular:
         self.u, self.v = self.left.q(0, k) @ u if self.left else u, v * signs
 
 
-def _completed(columns: Any, qr: QR | None) -> Any:
+def _completed(columns: Var, qr: QR | None) -> Var:
     *batch, size, count = columns.shape
     if qr is None or size == count:
         return columns
-    whole: Any = np.concatenate([columns, perturbation.complement(qr.q(count, size), columns)], -1)
+    whole = xp.concatenate([columns, perturbation.complement(qr.q(count, size), columns)], -1)
     return whole.with_shape([*batch, size, size])
 
 
-def svd(a: Var, full: bool = False) -> tuple[Any, Any, Any]:
+def svd(a: Var, full: bool = False) -> tuple[Var, Var, Var]:
     """u, s and v, where `a = u s vᵀ` and the values descend."""
     if _is_wide(a):
         return svd(a.mT, full)[::-1]
@@ -86,7 +85,7 @@ def svd(a: Var, full: bool = False) -> tuple[Any, Any, Any]:
 class Pseudoinverse:
     """It is `left @ right`. Singular values up to `cutoff` times the largest count as zero."""
 
-    def __init__(self, a: Any, cutoff: Any) -> None:
+    def __init__(self, a: Var, cutoff: Var) -> None:
         is_wide = _is_wide(a)
         unit, still, change = _scaled(a.mT if is_wide else a)
         parts = _Singular(still)
@@ -100,6 +99,6 @@ class Pseudoinverse:
         self.values = perturbation.singular(parts.u, parts.s, parts.v, change)[1] * unit[..., 0]
 
 
-def rounding_error(like: Var, dtype: Any, m: Size, n: Size) -> Any:
+def rounding_error(like: Var, dtype: DType | type[np.float64], m: Size, n: Size) -> Var:
     """How far below the largest a singular value can be told from zero: NumPy's default cutoff."""
     return lift(like, maximum(m, n), np.float64) * float(np.finfo(dtype).eps)
