@@ -18,6 +18,7 @@ PACKAGES = (
 SECTIONS = {
     "running": "Time in onnxruntime",
     "tracing": "Traced NumPy code",
+    "last_token": "Logits for the last token",
     "linear_algebra": "Linear algebra and FFT",
     "transforming": "Gradients and batching",
     "building": "Building",
