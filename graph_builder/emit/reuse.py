@@ -101,7 +101,7 @@ class Reusable:
 
 def _is_as_stored(value: Value, tensor: Tensor, root: Graph) -> bool:
     """Literals share an initializer, unless the user has since replaced its data or made it public."""
-    return value._tensor is tensor and value._owner is root and not (value._output_count or value.flags & INPUT)
+    return value._tensor is tensor and value.owner is root and not (value.output_count or value.flags & INPUT)
 
 
 def _same_bits(stored: Array, array: Array) -> bool:
