@@ -109,3 +109,27 @@ def test_the_other_operators_cross_each_version_with_a_case_of_onnx():
     cases = [case for case in cases if case.model.graph.node[0].op_type in others - {"Bernoulli"}]
     assert failures(cases, check) == {}
     assert len(crossed) > 0.7 * len(others)
+
+
+@pytest.mark.parametrize(("source", "target", "more"), [(10, 9, ", ceil_mode=1, count_include_pad=1"), (19, 18, "")])
+@pytest.mark.parametrize(("declared", "size", "converts"), [(6, 6, True), (7, 7, False), ("n", 8, False)])
+def test_an_average_pool_is_refused_where_same_padding_can_be_negative(source, target, more, declared, size, converts):
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 8, opset_import: ["": {source}]> pool (float[1, 1, {declared}] x) => (float[1, 1, m] y) {{
+            y = AveragePool<kernel_shape=[2], strides=[4], auto_pad="SAME_UPPER"{more}>(x)
+        }}"""
+    )
+    feeds = {"x": np.arange(size, dtype=np.float32).reshape(1, 1, size)}
+    assert (converted_alike(model, feeds, runtime(model).run(None, feeds), target) is not None) == converts
+
+
+@pytest.mark.parametrize("is_known", [True, False])
+def test_log_sum_exp_of_integers_converts_only_with_known_axes(is_known):
+    more, constants = ("", "<int64[1] axes = {1}>") if is_known else (", int64[1] axes", "")
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 8, opset_import: ["": 18]> total (int64[1, 6] x{more}) => (int64[a, b] y) {constants} {{
+            y = ReduceLogSumExp(x, axes)
+        }}"""
+    )
+    feeds = {"x": np.array([[1, -1, 2, 2, 1, 0]])} | ({} if is_known else {"axes": np.array([1])})
+    assert (converted_alike(model, feeds, runtime(model).run(None, feeds), 17) is not None) == is_known

@@ -77,6 +77,29 @@ def _spatial_windows(call: Call) -> list[Window]:
     return list(windows_of(call, (1,) * len(kernel), kernel))
 
 
+def _refuse_negative_padding(call: Call) -> None:
+    """With a stride above the kernel, SAME can ask for less than no padding. Few of onnxruntime's kernels take that."""
+    if not call.attr("auto_pad").startswith("SAME"):
+        return
+    shape = call.input().value.shape or ()
+    for axis, window in enumerate(_spatial_windows(call)):
+        size = shape[axis + 2] if shape else None
+        last_stretch = (size - 1) % window.stride + 1 if isinstance(size, int) else window.stride
+        if last_stretch > int(window.reach):
+            raise OpsetError("its stride is above its kernel, so auto_pad can give negative padding. Give it pads.")
+
+
+def _counts_padding_and_rounds_up(call: Call) -> bool:
+    """Such an AveragePool runs with negative padding from opset 10 on. Any other does from 19 on."""
+    return bool(call.attr("ceil_mode") and call.attr("count_include_pad", 0))
+
+
+@new_at(19, "AveragePool")
+def no_negative_padding(call: Call) -> None:
+    if not _counts_padding_and_rounds_up(call):
+        _refuse_negative_padding(call)
+
+
 @new_at(22, *_POOLS)
 def no_window_in_the_padding(call: Call) -> None:
     """Before opset 22, onnx counts a last window that starts in the padding, and onnxruntime does not."""
@@ -98,6 +121,8 @@ def no_window_in_the_padding(call: Call) -> None:
 @new_at(18, "LpPool")
 def rounding_down(call: Call) -> None:
     """Rounding up is rounding down with more padding at the end, though less than a whole window."""
+    if _counts_padding_and_rounds_up(call):
+        _refuse_negative_padding(call)
     if not call.attrs.pop("ceil_mode", 0) or call.attr("auto_pad").startswith("SAME"):
         return
     windows = _spatial_windows(call)

@@ -9,7 +9,7 @@ import numpy as np
 
 from graph_builder import dims
 from graph_builder.dims import Size
-from graph_builder.errors import OutOfRangeError
+from graph_builder.errors import OpsetError, OutOfRangeError
 from graph_builder.ops.by_traits import lanes_at, reduced_axes
 from graph_builder.ops.call import Call, Fact, UnknownError
 from graph_builder.ops.changes import (
@@ -94,6 +94,14 @@ def reduce_nothing(call: Call) -> Results:
     if not call.attrs.pop("noop_with_empty_axes", 0) or call.operand("axes"):
         return None
     return call.op.one(call.schema.name, call.op.Unsqueeze(call.input(), [0]), axes=[0], keepdims=0)
+
+
+@new_at(18, "ReduceLogSumExp")
+def integers_need_known_axes(call: Call) -> None:
+    """Computed axes leave only onnx's function, which rounds once. onnxruntime's kernel rounds every term."""
+    is_integer = call.elem_types[0] and call.dtype.kind in "iu"
+    if is_integer and call.operand("axes") and call.constant("axes") is None:
+        raise OpsetError("on integers, axes that are known only when the model runs need opset 18.")
 
 
 def _reducing(function: Callable[..., Any], floats_only: bool = False) -> Compute:
