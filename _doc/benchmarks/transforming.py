@@ -1,4 +1,4 @@
-"""The time of a loss with its gradient for all weights, over that of the loss alone. Each side is the best of 7 runs on
+"""The time of a loss with its gradient for all weights, over that of the loss alone. Each side is the best of 5 runs on
 one thread, by processor time. onnxruntime has its default optimizations, and the weights are inputs, as in training.
 PyTorch runs the same networks eagerly: the loss under `no_grad`, and then with `autograd.grad`.
 
@@ -73,7 +73,7 @@ NETWORKS = {
 }
 
 
-def best_of(*functions, runs=7):
+def best_of(*functions, runs=5):
     """The functions take turns, so that a busy moment hits all of them."""
     times = np.empty((runs, len(functions)))
     for run, index in np.ndindex(times.shape):

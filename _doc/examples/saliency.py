@@ -29,10 +29,10 @@ def with_saliency(model: Any) -> gb.GraphBuilder:
     return g
 
 
-def saliency(g: gb.GraphBuilder, photo: NDArray[np.uint8], copies: int = 16) -> NDArray[np.float32]:
+def saliency(g: gb.GraphBuilder, photo: NDArray[np.uint8], copies: int = 4) -> NDArray[np.float32]:
     """One gradient is speckled, and so the batch is made of noisy copies of the photo."""
     pixels = ((photo / 255 - MEAN) / DEVIATION).transpose(2, 0, 1)
-    noisy = pixels + np.random.default_rng(0).normal(0, 0.2, (copies, *pixels.shape))
+    noisy = pixels + np.random.default_rng(0).normal(0, 0.05, (copies, *pixels.shape))
     found: NDArray[np.float32] = g.run({g.graph.inputs[0].name: noisy.astype(np.float32)})["saliency"]
     return found
 
@@ -40,7 +40,8 @@ def saliency(g: gb.GraphBuilder, photo: NDArray[np.uint8], copies: int = 16) -> 
 def main(target: str = "saliency.png", model: str | Path = RESNET) -> None:
     photo = np.asarray(Image.fromarray(load_sample_image("flower.jpg")).resize((224, 224), box=(106, 0, 533, 427)))
     found = saliency(with_saliency(model), photo)
-    level = (found - found.min()) / (np.percentile(found, 99.5) - found.min())
+    low, high = np.percentile(found, [50, 99.5])
+    level = (found - low) / (high - low)
     heat = np.clip(3 * level[..., None] - np.arange(3), 0, 1) * 255  # from black through red and yellow to white
     Image.fromarray(np.hstack([photo, heat.astype(np.uint8)])).save(target)
 
