@@ -6,8 +6,11 @@ The second table is the time that `gb.grad` and `gb.vmap` take to write their no
 """
 
 import time
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 from measuring import cpu_seconds, table
 
@@ -18,20 +21,20 @@ class WithVars:
     relu, softmax, gelu, transpose = gb.op.Relu, gb.op.Softmax, gb.op.Gelu, staticmethod(np.transpose)
 
     @staticmethod
-    def conv(x, w, b, stride):
+    def conv(x: Any, w: Any, b: Any, stride: int) -> Any:
         return gb.op.Conv(x, w, b, pads=[1] * 4, strides=[stride] * 2)
 
     @staticmethod
-    def pool(x):
+    def pool(x: Any) -> Any:
         return gb.op.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2])
 
     @staticmethod
-    def norm(x, scale, bias):
+    def norm(x: Any, scale: Any, bias: Any) -> Any:
         return gb.op.LayerNormalization(x, scale, bias)
 
 
 class WithTorch:
-    def __init__(self):
+    def __init__(self) -> None:
         import torch
 
         f = torch.nn.functional
@@ -41,20 +44,20 @@ class WithTorch:
         self.norm = lambda x, scale, bias: f.layer_norm(x, x.shape[-1:], scale, bias)
 
 
-def mlp(f, x, weight):
+def mlp(f: Any, x: Any, weight: Callable[..., Any]) -> Any:
     for size in (1024, 1024, 1024):
         x = f.relu(x @ weight(x.shape[1], size) + weight(size))
     return x @ weight(1024, 10)
 
 
-def convolutional(f, x, weight):
+def convolutional(f: Any, x: Any, weight: Callable[..., Any]) -> Any:
     for channels, stride, pools in ((32, 1, False), (64, 1, True), (64, 1, False), (128, 2, False), (128, 1, False)):
         x = f.relu(f.conv(x, weight(channels, x.shape[1], 3, 3), weight(channels), stride))
         x = f.pool(x) if pools else x
     return x.mean((2, 3)) @ weight(128, 10)
 
 
-def transformer(f, x, weight):
+def transformer(f: Any, x: Any, weight: Callable[..., Any]) -> Any:
     batch, length, width = x.shape
     for _ in range(2):
         h = f.norm(x, weight(width), weight(width))
@@ -73,7 +76,7 @@ NETWORKS = {
 }
 
 
-def best_of(*functions, runs=5):
+def best_of(*functions: Callable[[], object], runs: int = 5) -> Any:
     """The functions take turns, so that a busy moment hits all of them."""
     times = np.empty((runs, len(functions)))
     for run, index in np.ndindex(times.shape):
@@ -83,12 +86,14 @@ def best_of(*functions, runs=5):
     return times.min(axis=0)
 
 
-def models(network, shape):
+def models(
+    network: Callable[..., Any], shape: tuple[int, ...]
+) -> tuple[onnx.ModelProto, onnx.ModelProto, dict[str, Any]]:
     """The loss, the loss with its gradients, and the feeds."""
     rng, g = np.random.default_rng(0), gb.GraphBuilder(21)
     feeds, weights = {"x": rng.normal(size=shape).astype(np.float32)}, []
 
-    def weight(*sizes):
+    def weight(*sizes: int) -> Any:
         name = f"w{len(weights)}"
         feeds[name] = rng.normal(0, 0.05, sizes).astype(np.float32)
         weights.append(g.input(name, np.float32, sizes))
@@ -101,7 +106,7 @@ def models(network, shape):
     return alone, g.to_onnx(), feeds
 
 
-def runtime_row(network, shape):
+def runtime_row(network: Callable[..., Any], shape: tuple[int, ...]) -> tuple[str, ...]:
     import torch
 
     torch.set_num_threads(1)
@@ -111,7 +116,7 @@ def runtime_row(network, shape):
     alone, both = (onnxruntime.InferenceSession(proto.SerializeToString(), options) for proto in protos)
     x, *weights = (torch.tensor(array, requires_grad=name != "x") for name, array in feeds.items())
 
-    def loss():
+    def loss() -> Any:
         rest = iter(weights)
         return (network(WithTorch(), x, lambda *_: next(rest)) ** 2).mean()
 
@@ -126,14 +131,14 @@ def runtime_row(network, shape):
     return f"{a * 1e3:.0f} ms", f"{b * 1e3:.0f} ms", f"{b / a:.1f}", f"{c * 1e3:.0f} ms", f"{d / c:.1f}", f"{error:.0e}"
 
 
-def writing_times(layers):
+def writing_times(layers: int) -> Any:
     """Each run has a new builder."""
 
-    def seconds():
+    def seconds() -> tuple[float, float]:
         g = gb.GraphBuilder()
         x, w = g.input("x", np.float32, ("n", 8)), g.input("w", np.float32, (8, 8))
 
-        def chain(h):
+        def chain(h: Any) -> Any:
             for _ in range(layers):
                 h = h + np.tanh(h @ w) * 0.5
             return h
@@ -144,7 +149,7 @@ def writing_times(layers):
     return np.min([seconds() for _ in range(2)], axis=0)
 
 
-def report():
+def report() -> str:
     header = ["network", "loss", "with gradient", "ratio", "PyTorch's loss", "PyTorch's ratio", "gradients differ by"]
     growth = zip(("`gb.grad`", "`gb.vmap`"), writing_times(250), writing_times(2500), strict=True)
     return "\n\n".join(

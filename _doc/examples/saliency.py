@@ -15,7 +15,7 @@ from sklearn.datasets import load_sample_image
 import graph_builder as gb
 
 RESNET = Path(__file__).parents[2] / "_models" / "published" / "resnet18.onnx"
-MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+MEAN, DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
 
 def with_saliency(model: Any) -> gb.GraphBuilder:

@@ -51,7 +51,7 @@ def fold(batch: BatchValues, node: Node, call: Batch, folding: Folding) -> None:
     inputs = [value and folded(index, value) for index, value in enumerate(node.inputs)]
     if folding.lane.sized_by is not None:
         index, entry = folding.lane.sized_by
-        sizes = call.content(index) or ()
+        sizes = call.sizes(call.schema.input(index).name) or ()
         inputs[index] = (
             call.op.literal(list(replaced(sizes, entry, sizes[entry] * batch.size)))
             if batch.bench.knows(sizes)
