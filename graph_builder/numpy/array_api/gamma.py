@@ -85,7 +85,8 @@ def _continued_fraction(first: Var, terms: Callable[[Var], list[tuple[Var, Numbe
 
 def incomplete_gamma(a: Var, x: Var) -> tuple[Var, Var]:
     """The regularized lower and upper functions. Whichever is the small one is computed, and keeps its digits."""
-    a, x = xp.broadcast_arrays(a, x)
+    # For a negative a there is no result, and the fraction would take all its steps. NaN ends it at once.
+    a, x = xp.broadcast_arrays(select(a < 0, np.nan, a), x)
     is_low = x < a + 1
 
     def terms(k: Var) -> list[tuple[Var, Number]]:
