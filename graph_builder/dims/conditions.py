@@ -129,13 +129,13 @@ class Condition:
         other = other if isinstance(other, Condition) else bool(int(other) & 1)
         return (self & negated(other)) | (~self & other)
 
-    def __eq__(self, other: object) -> Any:
+    def __eq__(self, other: object) -> Truth:  # type: ignore[override]
         if isinstance(other, Condition) and other.key() == self.key():
             return True
         is_truth = isinstance(other, Condition) or (isinstance(other, (Integral, np.bool_)) and int(other) in (0, 1))
         return negated(self ^ other) if is_truth else NotImplemented
 
-    def __ne__(self, other: object) -> Any:
+    def __ne__(self, other: object) -> Truth:  # type: ignore[override]
         equal = self.__eq__(other)
         return equal if equal is NotImplemented else negated(equal)
 

@@ -125,7 +125,7 @@ def _write(draft: Draft, node: Node, inputs: list[Any], attrs: dict[str, Any]) -
     return results
 
 
-def _exact_target(x: Value, target: Value, attrs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+def _exact_target(x: Value, target: Value, attrs: dict[str, object]) -> tuple[object, dict[str, object]]:
     """The bodies reshape to sizes that they read from shapes, and do not reckon with one of them being 0."""
     sizes = target.content
     if sizes is None or x.shape is None or None in sizes or None in x.shape or attrs.get("allowzero"):

@@ -78,7 +78,7 @@ def write_across(draft: Draft, call: Call, for_runtime: bool = True) -> Sequence
     return results or _write(draft, schema.domain, call.schema.name, call.inputs, call.attrs, call.count, for_runtime)
 
 
-def _unspoken(source: Schema, target: Schema | None) -> dict[str, Any]:
+def _unspoken(source: Schema, target: Schema | None) -> dict[str, object]:
     """What a call means by an attribute that it does not give, where only one of the versions has that attribute."""
     return {
         name: source.default(name) if name in source.attributes else implied
