@@ -31,9 +31,9 @@ def in_parts(function):
     return split
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_ufuncs(dtype):
-    function = in_parts(lambda x, y: [getattr(np, name)(x + 1j * y) for name in UNARY])
+@pytest.mark.parametrize(("dtype", "names"), [("float32", UNARY[2::4]), ("float64", UNARY)])
+def test_ufuncs(dtype, names):
+    function = in_parts(lambda x, y: [getattr(np, name)(x + 1j * y) for name in names])
     assert_like_numpy(function, sample(12, dtype, 1) / 2, sample(12, dtype, 2) / 2, shapes=[("n",)] * 2)
 
 

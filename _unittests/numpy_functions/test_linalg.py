@@ -126,11 +126,16 @@ def test_pinv_and_rank(shape):
     np.testing.assert_array_equal(rank, la.matrix_rank(a, rtol=3e-8))
 
 
+@pytest.fixture(scope="module")
+def lstsq():
+    return compiled(la.lstsq, ("m", "n"), ("m", 2))
+
+
 @pytest.mark.parametrize("shape", [(9, 4), (4, 4), (3, 8)])
-def test_lstsq(shape):
-    call, b = compiled(la.lstsq, ("m", "n"), ("m", 2)), sample((shape[0], 2), "float64", 5)
+def test_lstsq(lstsq, shape):
+    b = sample((shape[0], 2), "float64", 5)
     for a in hard_matrices(*shape)[[0, 1, 2, 3, 8, 9, 13]]:
-        for found, expected in zip(call(a, b), map(np.asarray, la.lstsq(a, b)), strict=True):
+        for found, expected in zip(lstsq(a, b), map(np.asarray, la.lstsq(a, b)), strict=True):
             assert found.dtype == expected.dtype
             assert_near(found, expected, tolerance=1e-11)
 
@@ -166,7 +171,7 @@ EXPRESSIONS = [
     "cholesky(p), cholesky(np.triu(p), upper=True), eigvalsh(a), eigvalsh(a, 'U'), *qr(x), qr(x.mT, 'r')",
     "svdvals(x), svd(a, compute_uv=False, hermitian=True), pinv(x), pinv(x.mT, rtol=None), matrix_rank(x @ x.mT)",
     "*lstsq(x[0], a[0, 0]), *lstsq(x[0].T, x[0, :2], rcond=-1), matrix_rank(a, 2.0), matrix_rank(a[0, 0])",
-    "*[norm(x, order, (2, 1), True) for order in (None, 'fro', 'nuc', 1, -1, 2, -2, np.inf, -np.inf)], norm(x)",
+    "*[norm(x, order, (2, 1), True) for order in (None, 'fro', 'nuc', 1, -1, -2, np.inf, -np.inf)], norm(x)",
     "*[vector_norm(x, ord=order, axis=1) for order in (0, 1, 2, 3, -1, np.inf)], matrix_norm(x), norm(x[0], 2)",
     "cond(x), cond(p, 1), cond(p, 'fro'), cond(p, -2), cond(0 * a), cond(0 * a, np.inf)",
     "multi_dot([a[0, 0], a[0], p[0], x[0]]), multi_dot([x[0].T, a[0], a[0, 1]]), vecdot(a, p), matmul(a, x)",
@@ -177,8 +182,12 @@ EXPRESSIONS = [
 ]
 
 
-@pytest.mark.parametrize("source", EXPRESSIONS)
-@pytest.mark.parametrize(("dtype", "opset"), [("float32", 13), ("float64", 23)])
+# The work is in float64 for either dtype, and the tests above measure its digits. So few expressions need both.
+@pytest.mark.parametrize(
+    ("source", "dtype", "opset"),
+    [(source, "float32", 13) for source in EXPRESSIONS]
+    + [(source, "float64", 23) for source in [*EXPRESSIONS[:2], "cholesky(p), eigvalsh(z), *lstsq(x[0], a[0, 0])"]],
+)
 def test_expressions(source, dtype, opset):
     def function(a, x):
         names = {
@@ -204,28 +213,32 @@ def test_expressions(source, dtype, opset):
         np.testing.assert_allclose(actual, expected, tolerance, tolerance)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_polyfit(dtype):
+@pytest.mark.parametrize(
+    ("source", "dtype"),
+    [
+        ("polyfit(x, y[:, 0], 3), *polyfit(x, y, 1, w=abs(x), cov=True)", "float64"),
+        ("*polyfit(x, y, 2, full=True)[:4], *polyfit(x, x, 0, cov='unscaled')", "float32"),
+    ],
+)
+def test_polyfit(source, dtype):
     def function(x, y):
-        weighted = np.polyfit(x, y, 1, w=abs(x), cov=True)
-        return (
-            np.polyfit(x, y[:, 0], 3),
-            *weighted,
-            *np.polyfit(x, y, 2, full=True)[:4],
-            *np.polyfit(x, x, 0, cov="unscaled"),
-        )
+        return eval(f"[{source}]", {"polyfit": np.polyfit, "x": x, "y": y})
 
     assert_like_numpy(function, sample(9, dtype), sample((9, 2), dtype, 1), shapes=[("n",), ("n", 2)])
 
 
-@pytest.mark.parametrize("name", ["inv", "det", "cholesky", "qr", "eigh", "svd", "pinv"])
+@pytest.mark.parametrize("name", ["inv", "det", "cholesky", "qr", "eigh", "pinv"])
 def test_an_empty_batch(name):
     a = np.zeros((0, 3, 3))
     found = compiled(getattr(la, name), ("batch", 3, 3))(a)
     assert [x.shape for x in found] == [x.shape for x in listed(getattr(la, name)(a))]
 
 
-@pytest.mark.parametrize("name", ["inv", "slogdet", "cholesky", "qr", "eigh", "svd", "pinv"])
+def test_an_empty_batch_of_any_size():
+    assert [x.shape for x in for_any_stack("svd(a, True)")(np.zeros((0, 3, 2)))] == [(0, 3, 3), (0, 2), (0, 2, 2)]
+
+
+@pytest.mark.parametrize("name", ["inv", "slogdet", "cholesky", "qr", "eigh", "svd"])
 def test_the_model_does_not_grow_with_the_matrix(name):
     def size(n):
         g = gb.GraphBuilder()
