@@ -1,13 +1,16 @@
 # Each target installs what it needs into .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+# Most of what is installed is never imported, so modules are compiled when they first are.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-large test-oldest lint docs models bench generated
 
 demo: .venv/run.stamp
 	$(BIN)/python _doc/examples/demo.py
 
-test: lint docs
+test: .venv/dev.stamp
+	$(MAKE) --jobs 2 lint docs
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 # Every test: also those that download published models, and those that need PyTorch or its exports.
@@ -49,7 +52,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/%.stamp: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --editable ".[$*]"
 	touch $@
 
 .venv/bench.stamp: .venv/dev.stamp

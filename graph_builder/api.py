@@ -63,14 +63,12 @@ def optimize(
     ['Exp']
     """
     from graph_builder.passes import pipeline
-    from graph_builder.passes.collecting import collector_paused
     from graph_builder.passes.request import Request
 
     request = Request(OptimizationOptions.full(), opset, rules, skip=skip, assume_finite=assume_finite, reports=False)
-    with collector_paused():
-        own = own_model(model)
-        pipeline.optimize(own, request, verify, feeds)
-        return to_proto(own)
+    own = own_model(model)
+    pipeline.optimize(own, request, verify, feeds)
+    return to_proto(own)
 
 
 @at_users_line

@@ -29,7 +29,6 @@ from graph_builder.passes import (
     transposing,
 )
 from graph_builder.passes.budget import Budget
-from graph_builder.passes.collecting import collector_paused
 from graph_builder.passes.context import Context
 from graph_builder.passes.report import Report
 from graph_builder.passes.request import Request
@@ -100,7 +99,6 @@ def _check_skipped(request: Request) -> None:
             raise SignatureError(f"there is no pass or rule named {name!r} to skip.{hint}")
 
 
-@collector_paused()
 def optimize(model: Model, request: Request, verify: bool = False, feeds: Feeds = None) -> Report:
     """Changes the model in place."""
     _check_skipped(request)
