@@ -91,7 +91,8 @@ def models(
 ) -> tuple[onnx.ModelProto, onnx.ModelProto, dict[str, Any]]:
     """The loss, the loss with its gradients, and the feeds."""
     rng, g = np.random.default_rng(0), gb.GraphBuilder(21)
-    feeds, weights = {"x": rng.normal(size=shape).astype(np.float32)}, []
+    feeds = {"x": rng.normal(size=shape).astype(np.float32)}
+    weights: list[gb.Var] = []
 
     def weight(*sizes: int) -> Any:
         name = f"w{len(weights)}"

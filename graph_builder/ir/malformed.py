@@ -24,7 +24,20 @@ def check_well_formed(model: Model, unused_too: bool = False) -> None:
 
 
 def _check_graph(graph: Graph, opsets: dict[str, int], unused_too: bool) -> None:
-    nodes = {node: fault for node in graph if (fault := next(_faults(node, opsets), None))}
+    nodes: dict[Node, str] = {}
+    sound = set[object]()  # the forms of nodes without attributes, which most nodes share with many others
+    for node in graph:
+        form = (
+            not node.attrs
+            and None not in node.inputs
+            and (node.op_type, node.domain, len(node.inputs), len(node.outputs))
+        )
+        if form in sound:
+            continue
+        if fault := next(_faults(node, opsets), None):
+            nodes[node] = fault
+        elif form:
+            sound.add(form)
     weights = [value for value in graph.initializers.values() if value.tensor and value.tensor.is_malformed]
     if not nodes and not weights:
         return

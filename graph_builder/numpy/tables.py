@@ -17,7 +17,7 @@ def lookup(table: Var, index: Var) -> Var:
 
 
 def failing_unless(condition: Var, x: Var, reason: str) -> Var:
-    """`x`, or a model that stops where NumPy would raise. The reason is the name of the node that the runtime blames."""
+    """`x`, or a model that stops where NumPy would raise. The reason names the node that the runtime blames."""
     return op.Gather(x[None], (~condition).astype(np.int64), name=reason.replace(" ", "_"))
 
 

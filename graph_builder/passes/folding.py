@@ -35,7 +35,8 @@ def make_initializers(node: Node, tensors: Iterable[Tensor]) -> None:
         if value.name:
             graph.initializers.add(value)
     graph.touch()
-    remove_if_unused(value for value in sources if not value.uses)
+    if sources:
+        remove_if_unused(value for value in sources if not value.uses)
 
 
 def constants_to_initializers(root: Graph) -> None:

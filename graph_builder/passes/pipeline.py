@@ -244,13 +244,17 @@ class _Run:
         started, edits = time.perf_counter(), self._edits()
         action(*args)
         before, changed = self._nodes, self._edits() != edits
-        self._nodes = set(self._model.nodes()) if changed else before
-        removed = len(before - self._nodes) if changed else 0
+        self._recount(changed)
+        removed = 0 if self._nodes is before else len(before - self._nodes)
         self._report.add(name, removed, len(self._nodes) - len(before) + removed, time.perf_counter() - started)
         self._check(f"the pass {name!r}")
         if changed:
             self._step(f"the pass {name!r}")
         return changed
+
+    def _recount(self, changed: bool) -> None:
+        if changed and self._request.reports:
+            self._nodes = set(self._model.nodes())
 
     def _rewrite(self, rewriter: Rewriter, rules: list[Rule]) -> bool:
         rules = [rule for rule in rules if rule.name not in self._request.skip]
@@ -259,7 +263,7 @@ class _Run:
         self._announce("rules")
         started, spent = time.perf_counter(), sum(entry.seconds for entry in self._report)
         changed = rewriter.run(rules) > 0
-        self._nodes = set(self._model.nodes()) if changed else self._nodes
+        self._recount(changed)
         applying = sum(entry.seconds for entry in self._report) - spent
         self._report.add("matching", 0, 0, time.perf_counter() - started - applying)
         self._check("a rule")
