@@ -35,6 +35,8 @@ y = np.log(x[:, 0]); return max(y), min(y[::-1]), max(y[0], y[1]), max(y[1], y[0
 return isinstance(x, np.ndarray), isinstance(len(x), int), isinstance(x[0, 0], np.floating), type(x) is np.ndarray
 return np.isscalar(x[0, 0]), np.isscalar(x), np.ndim(x), np.size(x), np.iscomplexobj(x), np.result_type(x, 1.0) == "f4"
 n = len(x); return np.eye(n), np.arange(n), np.linspace(0, 1, n), np.full(n, x[0, 0]), np.ones(x.shape), np.hanning(n)
+n = len(x); y = x.copy(); y[range(n), i % 4] -= 1; return y, x[range(n - 1, 0, -2)], x[range(i[0] % 2, n), 1:]
+r = range(1, len(x) + 1); return np.array(r), x[:, 0] * r, r - i, np.sum(r), np.interp(i, r, x[:, 0]), np.c_[r, i]
 return np.array([x[0, 0], 1, len(x)]), np.array([x, x]), np.array(x.shape), np.fromiter((v for v in x[0]), float)
 return np.vectorize(lambda a, b: math.sin(a) + b)(x, i[:, None]), np.fromfunction(lambda a, b: a + b, x.shape)
 return np.polynomial.polynomial.polyval(x, [1, 2]), np.poly1d([1, 2])(x), np.polynomial.Polynomial([1, 2])(x)
@@ -285,6 +287,11 @@ def test_a_trace_works_in_a_loop_body_and_in_a_function():
         ("while len(x[x > 0]) != 0: pass", "depends on the data"),
         ("if len(x) > 3: pass", "g.assume"),
         ("for k in range(len(x)): pass", "gb.fori_loop"),
+        ("for k in reversed(range(len(x))): pass", "gb.fori_loop"),
+        ("return sum(range(len(x)))", "gb.fori_loop"),
+        ("return range(len(x)) == range(3)", "gb.fori_loop"),
+        ("return range(len(x))[-1]", "gb.fori_loop"),
+        ("return np.ma.masked_invalid(x)", "no masked arrays"),
         ("for row in x: pass", "gb.scan"),
         ("[1, 2][i[0]]", "make the list an array"),
         ("[0] * len(x)", "np.full"),

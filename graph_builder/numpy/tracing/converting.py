@@ -19,7 +19,7 @@ from graph_builder.numpy.tracing.memory import Buffer, Link, View
 from graph_builder.numpy.tracing.rules import perform
 from graph_builder.numpy.tracing.state import ACTIVE, active
 from graph_builder.numpy.tracing.steps import Content, real_part
-from graph_builder.numpy.tracing.values import Number, Traced
+from graph_builder.numpy.tracing.values import Number, Range, Traced
 
 _CONVERTED = frozenset([np.ndarray, np.memmap, np.flatiter, Var, ComplexVar, Dim, Condition])
 _SEQUENCES = (list, tuple, deque)
@@ -91,6 +91,8 @@ def unwrapped(item: Any) -> Any:
             return np.array(item) if type(item) in _CONVERTED else active().plain.constant(item)
         if isinstance(item, Flat):
             item = item.copy()
+        elif isinstance(item, Range):
+            item = item.as_array()
         return item.read() if isinstance(item, Array) else item.content if isinstance(item, Number) else item
 
     return mapped(leaf, item)

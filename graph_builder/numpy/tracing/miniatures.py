@@ -17,7 +17,7 @@ from graph_builder.numpy.tracing.converting import current, mapped, new_array, w
 from graph_builder.numpy.tracing.layout import Layout, dense, unknown
 from graph_builder.numpy.tracing.memory import Link
 from graph_builder.numpy.tracing.plain_arrays import layout_of
-from graph_builder.numpy.tracing.values import Number
+from graph_builder.numpy.tracing.values import Number, Range
 from graph_builder.types import DType
 
 _SIZE = 3
@@ -44,6 +44,8 @@ class Rehearsal:
 
     def _shrunk(self, item: Any) -> Any:
         item = current(item.copy() if isinstance(item, Flat) else item)
+        if isinstance(item, Range):
+            return [0] * _SIZE
         if isinstance(item, Number):
             self._has_numbers = True
             return _SIZE if isinstance(item.content, Dim) else item.python_type(1)

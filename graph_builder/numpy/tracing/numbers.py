@@ -21,8 +21,7 @@ from graph_builder.numpy.tracing.converting import as_array, current, unwrapped,
 from graph_builder.numpy.tracing.refusing import note, refuse
 from graph_builder.numpy.tracing.rules import perform, rule
 from graph_builder.numpy.tracing.state import active
-from graph_builder.numpy.tracing.values import BINARY, COMPARISONS, UNARY, Number, Traced, number
-from graph_builder.tensors import from_torch
+from graph_builder.numpy.tracing.values import BINARY, COMPARISONS, UNARY, Number, Range, Traced, number
 
 _UFUNCS = BINARY | COMPARISONS | UNARY
 _OF_SIZES = frozenset(["add", "sub", "mul", "floordiv", "mod", "neg", "pos", "abs", *COMPARISONS])
@@ -38,7 +37,9 @@ def kind_of(item: Any) -> type:
 
 @rule("python.operator")
 def _operate(name: str, *operands: Any) -> Any:
-    items = [current(from_torch(item)) for item in operands]
+    items = [current(item) for item in operands]
+    if np.ndarray not in map(kind_of, items) and any(isinstance(item, Range) for item in items):
+        Range.refuse()
     if name == "divmod" and all(kind_of(item) in _DTYPES for item in items):
         return _operate("floordiv", *items), _operate("mod", *items)
     if all(kind_of(item) in _DTYPES for item in items):
@@ -139,17 +140,30 @@ def _truth(item: Any) -> bool:
     return bool(condition)
 
 
+def _is_index(item: object) -> bool:
+    if isinstance(item, (Array, np.ndarray)):
+        return not item.ndim and item.dtype.kind in "iu"
+    return issubclass(kind_of(item), (int, np.integer))
+
+
 @rule("python.index")
 def _index(item: Any) -> int:
-    is_integer = issubclass(kind_of(item), (int, np.integer))
-    if not is_integer and not (isinstance(item, Array) and not item.ndim and item.dtype.kind in "iu"):
+    if not _is_index(item):
         raise DTypeError(f"{item} cannot be used as an integer.")
     if not isinstance(known := _known(item), int):
         refuse(
-            f"{item} is known only when the model runs, so it is no Python int. For `range`, use np.arange, "
+            f"{item} is known only when the model runs, so it is no Python int. To count up to it, use np.arange, "
             "gb.fori_loop or gb.scan. To index a list with it, make the list an array."
         )
     return known
+
+
+@rule("python.range")
+def _range(*given: object) -> range | Range:
+    if not 1 <= len(given) <= 3 or not all(map(_is_index, given)):
+        raise DTypeError(f"range takes one to three integers, not {', '.join(map(repr, given))}.")
+    bounds = [python_number(each, int) for each in given]
+    return Range(bounds) if any(isinstance(each, Traced) for each in bounds) else range(*bounds)
 
 
 @rule("python.number")

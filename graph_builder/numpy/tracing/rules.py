@@ -1,5 +1,6 @@
 """The table of what each of NumPy's functions does with traced arrays, by the name that `dsl.registry` uses."""
 
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ from graph_builder.dsl.var import emitter_of
 from graph_builder.errors import GraphError, LimitError, OpsetError, UnsupportedError
 from graph_builder.numpy.tracing.refusing import note
 from graph_builder.numpy.tracing.state import active
+from graph_builder.tensors import from_torch
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 OTHERS = "*"  # its rule gets the function, its arguments and its keywords
@@ -38,6 +40,8 @@ def name_of(function: Callable[..., Any]) -> str:
 def perform(function: str | Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:
     """Calls one of NumPy's functions, or the rule of this name, with something traced among the arguments."""
     own = RULES.get(function if isinstance(function, str) else name_of(function))
+    if "torch" in sys.modules:
+        args, kwargs = from_torch(args), kwargs and {key: from_torch(each) for key, each in kwargs.items()}
     try:
         with promises():
             return own(*args, **kwargs or {}) if own else RULES[OTHERS](function, args, kwargs or {})

@@ -179,6 +179,7 @@ STAND_INS: dict[Any, Callable[..., Any]] = {
     ),
     complex: _complex,
     len: _len,
+    range: _if_traced(range, lambda *bounds: perform("python.range", bounds)),
     isinstance: _isinstance,
     type: _type,
     min: partial(_extreme, min, "lt"),

@@ -165,6 +165,35 @@ class Number(Traced):
         )
 
 
+class Range(Traced):
+    """A `range` that only the run decides. NumPy can take it for an array, as in `p[range(n), labels]`."""
+
+    __slots__ = ("_bounds",)
+
+    def __init__(self, bounds: Sequence[int | Number]) -> None:
+        self._bounds = bounds
+
+    @property
+    def python_type(self) -> type:
+        return range
+
+    def as_array(self) -> object:
+        return perform(np.arange, self._bounds)
+
+    @staticmethod
+    def refuse(*_: object) -> NoReturn:
+        refuse(
+            "the length of this range is known only when the model runs, so Python cannot go over it or look into it. "
+            "Use np.arange, gb.fori_loop or gb.scan."
+        )
+
+    __iter__ = __reversed__ = __len__ = __getitem__ = __hash__ = __bool__ = refuse
+    start = stop = step = index = count = property(refuse)
+
+    def __repr__(self) -> str:
+        return f"range({', '.join(map(repr, self._bounds))})"
+
+
 def number(content: Any) -> Any:
     """A size or a condition as the traced code sees it. One that is known stays a Python number."""
     return Number(content) if isinstance(content, (Dim, Condition, Var)) else content
