@@ -1,4 +1,4 @@
-"""What converters hand over. Stand-ins have torch's class names, so that only the last test needs torch itself."""
+"""What converters hand over. Stand-ins have torch's class names, so that only the last tests need torch itself."""
 
 import subprocess
 import sys
@@ -87,3 +87,18 @@ def test_with_torch_itself():
     g.output(gb.op.Cast(x @ w @ w, to=torch.float16), "y")
     assert len(g.graph.initializers) == 1
     assert g.constant(w.bfloat16()).constant.astype(np.float32).tolist() == w.tolist()
+
+
+def test_traced_code_computes_with_and_assigns_parameters():
+    torch = pytest.importorskip("torch")
+    weight, bias = torch.nn.Parameter(torch.arange(6.0).reshape(3, 2)), torch.nn.Parameter(torch.tensor([1.0, -2.0]))
+
+    def layer(x, weight, bias):
+        y = np.maximum(x @ weight, bias)
+        y += bias
+        y[0] = bias
+        return y
+
+    g, x = gb.GraphBuilder(), np.random.default_rng(0).normal(size=(4, 3)).astype(np.float32)
+    g.output(gb.trace(layer)(g.input("x", np.float32, ("n", 3)), weight, bias), "y")
+    np.testing.assert_allclose(run(g, x=x)[0], layer(x, weight.detach().numpy(), bias.detach().numpy()), atol=1e-5)

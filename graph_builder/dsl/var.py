@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from graph_builder.dims import Condition, Dim, Size
 from graph_builder.dims.askers import is_asked_by
@@ -90,8 +91,8 @@ def _is_foreign(kind: type) -> bool:
     return kind is not Var and not issubclass(kind, _OPERANDS) and hasattr(kind, "__array_function__")
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[[Var, Any], Var]:
-    def method(self: Var, other: Any) -> Var:
+def _operator(name: str, reflected: bool = False) -> Callable[[Var, object], Var]:
+    def method(self: Var, other: object) -> Var:
         operands = (other, self) if reflected else (self, other)
         if (result := _directly(self, name, operands)) is not None:
             return result
@@ -102,10 +103,10 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Var, Any], Var]:
     return method
 
 
-def _in_place(name: str) -> Callable[[Var, Any], Var]:
+def _in_place(name: str) -> Callable[[Var, object], Var]:
     """`x += y` makes a new Var. As in NumPy, an array keeps its dtype, and a scalar does not."""
 
-    def method(self: Var, other: Any) -> Var:
+    def method(self: Var, other: object) -> Var:
         result = _operator(name)(self, other)
         if result is NotImplemented or self.ndim == 0 or self.dtype is None or result.dtype is None:
             return result
@@ -115,7 +116,7 @@ def _in_place(name: str) -> Callable[[Var, Any], Var]:
 
 
 def _method(name: str) -> Callable[..., Var]:
-    def method(self: Var, *args: Any, **kwargs: Any) -> Var:
+    def method(self: Var, *args: object, **kwargs: object) -> Var:
         return apply(self, name, (self, *args), kwargs)  # type: ignore[no-any-return]
 
     method.__name__, method.__doc__ = name, f"Like `numpy.{name}`."
@@ -123,7 +124,7 @@ def _method(name: str) -> Callable[..., Var]:
 
 
 def _refused(name: str, why: str) -> Callable[..., NoReturn]:
-    def method(self: Var, *args: Any, **kwargs: Any) -> NoReturn:
+    def method(self: Var, *args: object, **kwargs: object) -> NoReturn:
         raise UnsupportedError(f"a Var cannot do .{name}(), which {why}.")
 
     method.__name__, method.__doc__ = name, f"Raises, since it {why}."
@@ -265,27 +266,27 @@ class Var:
             return self._call("astype", dtype)
         return Var(self._emitter, self._emitter.cast(readable(self._emitter, self), elem_type))
 
-    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Var:
+    def reshape(self, *shape: object, order: str = "C", copy: bool | None = None) -> Var:
         """Like `numpy.reshape`. The sizes may be ints, `Dim`s or scalar Vars."""
         result: Var = apply(self, "reshape", (self, shape[0] if len(shape) == 1 else shape, order))
         return result
 
-    def transpose(self, *axes: Any) -> Var:
+    def transpose(self, *axes: object) -> Var:
         """Like `numpy.transpose`."""
         result: Var = apply(self, "transpose", (self, axes[0] if len(axes) == 1 else axes or None))
         return result
 
-    def compress(self, condition: Any, axis: int | None = None) -> Var:
+    def compress(self, condition: object, axis: int | None = None) -> Var:
         """Like `numpy.compress`."""
         result: Var = apply(self, "compress", (condition, self, axis))
         return result
 
-    def item(self, *index: Any) -> Var:
+    def item(self, *index: object) -> Var:
         """One element, as a Var without axes: its number is known only when the model runs."""
         place = index[0] if len(index) == 1 else index
         return self.reshape(()) if not index else self[place] if isinstance(place, tuple) else self.ravel()[place]
 
-    def _call(self, name: str, *args: Any) -> Var:
+    def _call(self, name: str, *args: object) -> Var:
         result: Var = apply(self, name, (self, *args))
         return result
 
@@ -308,10 +309,10 @@ class Var:
         module = (function.__module__ or "").removeprefix("numpy").removeprefix(".")
         return apply(self, f"{module}.{function.__name__}".removeprefix("."), args, kwargs)
 
-    def __getitem__(self, key: Any) -> Var:
+    def __getitem__(self, key: object) -> Var:
         return self._call("getitem", key)
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+    def __setitem__(self, key: object, value: object) -> NoReturn:
         raise UnsupportedError(
             "a Var cannot be changed in place. Write x = x.at[index].set(y) or x = np.where(mask, y, x), "
             "or run the code under gb.trace."
@@ -325,7 +326,7 @@ class Var:
             raise UnsupportedError(f"{self._label()} has no fixed length. Use .shape[0], or gb.scan to go over it.")
         return shape[0]
 
-    def __contains__(self, item: Any) -> NoReturn:
+    def __contains__(self, item: object) -> NoReturn:
         raise UnsupportedError(f"what {self.name!r} holds is known only when the model runs. Use (x == item).any().")
 
     def __iter__(self) -> Iterator[Var]:
@@ -336,7 +337,7 @@ class Var:
             f"whether {self.name!r} is true is known only when the model runs. Use gb.cond, or np.where."
         )
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         raise UnsupportedError(
             f"{self.name!r} has no values until the model runs: see var.example and g.run. "
             "To index an array with it, or np.take from one, make the array a Var with g.constant."
@@ -359,8 +360,8 @@ class Var:
         return self._label() + glimpse(self._emitter, self.value)
 
     __hash__ = object.__hash__
-    __eq__: Callable[[Var, Any], Var] = _operator("equal")  # type: ignore[assignment]
-    __ne__: Callable[[Var, Any], Var] = _operator("not_equal")  # type: ignore[assignment]
+    __eq__: Callable[[Var, object], Var] = _operator("equal")  # type: ignore[assignment]
+    __ne__: Callable[[Var, object], Var] = _operator("not_equal")  # type: ignore[assignment]
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __add__, __radd__ = _operator("add"), _operator("add", True)

@@ -1,10 +1,12 @@
 """NumPy's indexing. Slices become one Slice, new axes one Unsqueeze, and indices a Gather or a GatherND."""
 
-from typing import Any, NamedTuple
+from types import EllipsisType
+from typing import Any, NamedTuple, TypeAlias, TypeGuard, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
-from graph_builder.dims import Dim, at_least, differ, minimum
+from graph_builder.dims import Dim, Size, at_least, differ, minimum
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, dtype_of, emitter_of, readable, sizes
 from graph_builder.emit.literals import as_array
@@ -13,9 +15,12 @@ from graph_builder.numpy.arguments import axis_of, size_list
 from graph_builder.numpy.arranging import END, broadcast_arrays, moveaxis
 from graph_builder.numpy.promotion import holds_unknowns, lift
 from graph_builder.numpy.sliding import sliced_windows
-from graph_builder.numpy.spelling import op
+from graph_builder.numpy.spelling import AnyDType, Count, Operand, op
 from graph_builder.ops.axes import broadcast_shapes
 from graph_builder.ops.indexing import FAR
+
+Indices: TypeAlias = Var | NDArray[Any]  # integers or a mask
+Item: TypeAlias = int | Dim | slice | EllipsisType | Indices | None  # one part of a key
 
 
 class _IndexTypeError(DTypeError, IndexError):
@@ -25,13 +30,13 @@ class _IndexTypeError(DTypeError, IndexError):
 class Index(NamedTuple):
     """An index in two steps: the basic items first, and then the arrays on what those leave."""
 
-    basic: list[Any]  # a slice or a single index for each of the first axes, and None for each new axis
-    arrays: dict[int, Any]  # integer arrays and masks, by the first axis that each covers
+    basic: list[Item]  # a slice or a single index for each of the first axes, and None for each new axis
+    arrays: dict[int, Indices]  # integer arrays and masks, by the first axis that each covers
     adjacent: bool  # the picked axes stay where they were if the indices stand together, and else go to the front
 
 
 @implements("getitem")
-def getitem(first: Var, x: Var, key: Any) -> Any:
+def getitem(first: Var, x: Var, key: object) -> Var:
     items = _items(x, key)
     dots = [position for position, item in enumerate(items) if item is ...]
     if x.shape is None and dots and not any(map(_is_array, items)):
@@ -41,21 +46,21 @@ def getitem(first: Var, x: Var, key: Any) -> Any:
     return take_arrays(take_basic(x, index.basic), index)
 
 
-def parse_index(x: Var, key: Any) -> tuple[Var, Index]:
+def parse_index(x: Var, key: object) -> tuple[Var, Index]:
     """`x`, with a new axis for each single boolean in the key, and the index into that."""
     return _parsed(x, _items(x, key))
 
 
-def _items(x: Var, key: Any) -> list[Any]:
+def _items(x: Var, key: object) -> list[Item]:
     items = [_as_index(x, item) for item in (key if isinstance(key, tuple) else (key,))]
     if sum(item is ... for item in items) > 1:
         raise OutOfRangeError("an index can have only one ellipsis.")
     return items
 
 
-def _parsed(x: Var, items: list[Any]) -> tuple[Var, Index]:
+def _parsed(x: Var, items: list[Item]) -> tuple[Var, Index]:
     picking = [position for position, item in enumerate(items) if _picks(item)]
-    used = sum(len(sizes(item)) if is_mask(item) else item is not None and item is not ... for item in items)
+    used = sum(_axes_covered(item) for item in items)
     if x.shape is not None and used > x.ndim:
         raise OutOfRangeError(f"too many indices: there are {x.ndim} axes, and {used} are indexed.")
     rest = len(sizes(x)) - used if any(item is ... for item in items) else 0
@@ -74,10 +79,16 @@ def _parsed(x: Var, items: list[Any]) -> tuple[Var, Index]:
     return x, index
 
 
-def take_basic(x: Var, items: list[Any], from_end: bool = False) -> Any:
+def _axes_covered(item: Item) -> int:
+    if is_mask(item):
+        return len(sizes(item)) if isinstance(item, Var) else item.ndim
+    return int(item is not None and item is not ...)
+
+
+def take_basic(x: Var, items: list[Item], from_end: bool = False) -> Var:
     """Slices, new axes and single indices, for the first axes or else for the last."""
 
-    def numbered(items: list[Any]) -> list[tuple[int, Any]]:
+    def numbered(items: list[Item]) -> list[tuple[int, Item]]:
         return list(enumerate(items, -len(items) if from_end else 0))
 
     present = numbered([item for item in items if item is not None])
@@ -88,7 +99,7 @@ def take_basic(x: Var, items: list[Any], from_end: bool = False) -> Any:
     return op.Unsqueeze(x, axes=new_axes) if new_axes else x
 
 
-def take_arrays(x: Var, index: Index) -> Any:
+def take_arrays(x: Var, index: Index) -> Var:
     if not index.arrays:
         return x
     if list(index.arrays) == [0] and is_mask(mask := index.arrays[0]) and mask.ndim > 1:
@@ -104,9 +115,9 @@ def take_arrays(x: Var, index: Index) -> Any:
     return moveaxis(x, x, picked, [axes[0] + axis for axis in picked]) if index.adjacent else x
 
 
-def integer_arrays(x: Var, index: Index) -> dict[int, Any]:
+def integer_arrays(x: Var, index: Index) -> dict[int, Indices]:
     """One array of integers for each picked axis. A mask gives the indices of what it selects."""
-    arrays: dict[int, Any] = {}
+    arrays: dict[int, Indices] = {}
     for axis, item in index.arrays.items():
         arrays.update(enumerate(item.nonzero() if is_mask(item) else [item], axis))
     for axis, item in arrays.items():
@@ -114,9 +125,9 @@ def integer_arrays(x: Var, index: Index) -> dict[int, Any]:
     return arrays
 
 
-def common_shape(arrays: dict[int, Any]) -> list[Any]:
+def common_shape(arrays: dict[int, Any]) -> list[Size]:
     try:
-        return list(broadcast_shapes(*map(sizes, arrays.values())))
+        return cast(list[Size], broadcast_shapes(*map(sizes, arrays.values())))  # no size given is unknown
     except ShapeError as error:
         raise OutOfRangeError(f"the index arrays do not fit together: {error}") from None
 
@@ -130,20 +141,20 @@ def _true_places(mask: Var) -> Var:
     return op.NonZero(mask)
 
 
-def _is_array(item: Any) -> bool:
+def _is_array(item: object) -> TypeGuard[Indices]:
     return isinstance(item, (Var, np.ndarray)) and item.ndim != 0
 
 
-def _picks(item: Any) -> bool:
+def _picks(item: object) -> bool:
     return item is not None and item is not ... and not isinstance(item, slice)
 
 
-def _as_index(x: Var, item: Any) -> Any:
-    if not _picks(item) or isinstance(item, Dim) or type(item) is int:
+def _as_index(x: Var, item: object) -> Item:
+    if item is None or isinstance(item, (EllipsisType, slice, Dim)) or type(item) is int:
         return item
     if holds_unknowns(item):
         item = lift(x, item)
-    index: Any = lift(x, item) if isinstance(item, Var) else as_array(item)
+    index: Indices = lift(x, item) if isinstance(item, Var) else as_array(item)
     if isinstance(item, (list, tuple)) and index.size == 0:
         return index.astype(np.int64)
     kind = (dtype_of(index) if isinstance(index, Var) else index.dtype).kind
@@ -154,17 +165,17 @@ def _as_index(x: Var, item: Any) -> Any:
     return index if kind == "b" else index.astype(np.int64)
 
 
-def is_mask(item: Any) -> bool:
+def is_mask(item: object) -> TypeGuard[Indices]:
     return isinstance(item, (Var, np.ndarray)) and item.dtype == bool
 
 
-def _check_mask(x: Var, mask: Any, axis: int) -> None:
+def _check_mask(x: Var, mask: Indices, axis: int) -> None:
     covered = mask.shape if x.shape is None else x.shape[axis : axis + mask.ndim]
     if len(covered) < mask.ndim or any(map(differ, mask.shape, covered)):
         raise OutOfRangeError(f"a mask of shape {list(mask.shape)} does not fit from axis {axis} on.")
 
 
-def _slice(x: Var, slices: dict[int, slice]) -> Any:
+def _slice(x: Var, slices: dict[int, slice]) -> Var:
     rows = []
     x, slices = sliced_windows(x, slices) if x.shape is not None and slices else (x, slices)
     for axis, item in slices.items():
@@ -188,11 +199,11 @@ def _slice(x: Var, slices: dict[int, slice]) -> Any:
     return op.Slice(x, starts, stops, axes, None if all(type(step) is int and step == 1 for step in steps) else steps)
 
 
-def _bound(given: Any, default: int = 0, highest: int = END) -> Any:
+def _bound(given: Count | None, default: int = 0, highest: int = END) -> Count:
     return max(-END, min(given, highest)) if isinstance(given, int) else default if given is None else given
 
 
-def _check_range(x: Var, index: Any, axis: int) -> None:
+def _check_range(x: Var, index: object, axis: int) -> None:
     size = None if x.shape is None else x.shape[axis]
     if (
         isinstance(index, np.ndarray)
@@ -204,7 +215,7 @@ def _check_range(x: Var, index: Any, axis: int) -> None:
         raise OutOfRangeError(f"the index {worst} is out of range for axis {axis}, whose size is {size}.")
 
 
-def _gather(x: Var, index: Any, axis: int) -> Any:
+def _gather(x: Var, index: Item, axis: int) -> Var:
     _check_range(x, index, axis)
     return op.Gather(x, index, axis=axis)
 
@@ -218,7 +229,7 @@ def nonzero(first: Var, a: Var) -> tuple[Var, ...]:
 
 
 @implements("take")
-def take(first: Var, a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
+def take(first: Var, a: Operand, indices: Operand, axis: int | None = None, *, mode: str = "raise") -> Var:
     x = lift(first, a) if axis is not None else lift(first, a).ravel()
     axis = axis_of(x, axis or 0)
     index = _as_index(x, indices.astype(np.int64) if is_mask(indices) else indices)
@@ -230,7 +241,7 @@ def take(first: Var, a: Any, indices: Any, axis: int | None = None, *, mode: str
 
 
 @implements("take_along_axis")
-def take_along_axis(first: Var, arr: Any, indices: Any, axis: int | None = -1) -> Any:
+def take_along_axis(first: Var, arr: Operand, indices: Operand, axis: int | None = -1) -> Var:
     x = lift(first, arr) if axis is not None else lift(first, arr).ravel()
     axis = axis_of(x, axis or 0)
     _check_range(x, indices, axis)
@@ -248,12 +259,12 @@ def take_along_axis(first: Var, arr: Any, indices: Any, axis: int | None = -1) -
 
 
 @implements("diagonal")
-def diagonal(first: Var, a: Var, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+def diagonal(first: Var, a: Var, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var:
     x = moveaxis(a, a, (axis1, axis2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
     at = op.Range(lift(x, 0), minimum(*x.shape[-2:]), 1)
     return x[..., at, at]
 
 
 @implements("trace")
-def trace(first: Var, a: Var, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
+def trace(first: Var, a: Var, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: AnyDType = None) -> Var:
     return diagonal(first, a, offset, axis1, axis2).sum(-1, dtype)

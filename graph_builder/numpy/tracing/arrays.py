@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from graph_builder.dims import Dim
 from graph_builder.errors import DTypeError, GraphBuilderError
+from graph_builder.numpy.tracing.layout import is_computable
 from graph_builder.numpy.tracing.memory import View
 from graph_builder.numpy.tracing.refusing import refuse
-from graph_builder.numpy.tracing.rules import perform
+from graph_builder.numpy.tracing.rules import perform, promises
 from graph_builder.numpy.tracing.steps import Content
-from graph_builder.numpy.tracing.values import BINARY, Traced, number
+from graph_builder.numpy.tracing.values import BINARY, Number, Traced, number
 from graph_builder.types import DType
 
 _FUNCTIONS = """all any argmax argmin argpartition argsort choose clip cumprod cumsum diagonal dot max mean min nonzero
@@ -32,7 +35,9 @@ class Array(Traced):
 
     __slots__ = ("__weakref__", "base", "dtype", "is_writeable", "place")
 
-    def __init__(self, place: View, dtype: DType, base: Any = None, is_writeable: bool = True) -> None:
+    def __init__(
+        self, place: View, dtype: DType, base: Array | NDArray[np.generic] | None = None, is_writeable: bool = True
+    ) -> None:
         self.place, self.dtype, self.base, self.is_writeable = place, dtype, base, is_writeable
 
     def read(self) -> Content:
@@ -47,16 +52,20 @@ class Array(Traced):
         base = self if self.base is None else self.base
         return Array(place, self.dtype if dtype is None else dtype, base, is_writeable and self.is_writeable)
 
+    def _derived(self, function: str, *args: object) -> Array:
+        result: Array = perform(function, (self, *args))
+        return result
+
     @property
     def python_type(self) -> type:
         return np.ndarray
 
     @property
-    def shape(self) -> tuple[Any, ...]:
+    def shape(self) -> tuple[int | Number, ...]:
         return tuple(map(number, self.place.layout.shape))
 
     @shape.setter
-    def shape(self, shape: Any) -> None:
+    def shape(self, shape: object) -> None:
         self.place = perform("reshape", (self, shape), {"copy": False}).place
 
     @property
@@ -64,7 +73,7 @@ class Array(Traced):
         return len(self.place.layout.shape)
 
     @property
-    def size(self) -> Any:
+    def size(self) -> int | Number:
         return number(math.prod(self.place.layout.shape))
 
     @property
@@ -72,62 +81,62 @@ class Array(Traced):
         return self.dtype.itemsize
 
     @property
-    def nbytes(self) -> Any:
-        return self.size * self.itemsize
+    def nbytes(self) -> int | Number:
+        return number(math.prod(self.place.layout.shape) * self.itemsize)
 
     @property
-    def strides(self) -> tuple[Any, ...]:
+    def strides(self) -> tuple[int | Number, ...]:
         if not self.place.layout.is_known:
             refuse("how NumPy would lay this array out is not known. Make it contiguous with .copy().")
         return tuple(number(stride * self.itemsize) for stride in self.place.layout.strides)
 
     @property
-    def flags(self) -> Any:
-        return perform("ndarray.flags", (self,))
+    def flags(self) -> Flags:
+        return Flags(self)
 
     @property
     def device(self) -> str:
         return "cpu"
 
     @property
-    def T(self) -> Any:  # noqa: N802
-        return perform("transpose", (self,))
+    def T(self) -> Array:  # noqa: N802
+        return self._derived("transpose")
 
     @property
-    def mT(self) -> Any:  # noqa: N802
-        return perform("swapaxes", (self, -1, -2))
+    def mT(self) -> Array:  # noqa: N802
+        return self._derived("swapaxes", -1, -2)
 
     @property
-    def real(self) -> Any:
-        return perform("real", (self,))
+    def real(self) -> Array:
+        return self._derived("real")
 
     @real.setter
-    def real(self, values: Any) -> None:
+    def real(self, values: object) -> None:
         self.real[...] = values
 
     @property
-    def imag(self) -> Any:
-        return perform("imag", (self,))
+    def imag(self) -> Array:
+        return self._derived("imag")
 
     @imag.setter
-    def imag(self, values: Any) -> None:
+    def imag(self, values: object) -> None:
         self.imag[...] = values
 
     @property
-    def flat(self) -> Any:
+    def flat(self) -> Flat:
         return Flat(self)
 
     @flat.setter
-    def flat(self, values: Any) -> None:
+    def flat(self, values: object) -> None:
         Flat(self)[:] = values
 
     @property
-    def at(self) -> Any:
+    def at(self) -> _At:
         """As `Var.at`: it gives a changed copy."""
         return _At(self)
 
     @property
-    def example(self) -> Any:
+    def example(self) -> NDArray[np.generic]:
         """As `Var.example`."""
         return self.read().example
 
@@ -136,13 +145,13 @@ class Array(Traced):
             refuse(f"a traced array has no .{name}, which needs its values or its memory.")
         raise AttributeError(f"an array has no attribute {name!r}.")
 
-    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
         return np
 
-    def __getitem__(self, key: Any) -> Any:
-        return perform("getitem", (self, key))
+    def __getitem__(self, key: object) -> Array:
+        return self._derived("getitem", key)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         perform("setitem", (self, key, value))
 
     def __len__(self) -> int:
@@ -156,17 +165,17 @@ class Array(Traced):
             )
         return length
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Array]:
         return (self[index] for index in range(len(self)))
 
-    def __contains__(self, item: Any) -> bool:
+    def __contains__(self, item: object) -> bool:
         return bool(perform(np.any, (self == item,)))
 
-    def __copy__(self) -> Any:
-        return perform("copy", (self,))
+    def __copy__(self) -> Array:
+        return self._derived("copy")
 
-    def __deepcopy__(self, memo: object) -> Any:
-        return perform("copy", (self,))
+    def __deepcopy__(self, memo: object) -> Array:
+        return self._derived("copy")
 
     def __repr__(self) -> str:
         return f"a traced {self.dtype}{list(self.place.layout.shape)}"
@@ -190,15 +199,15 @@ class Scalar(Array):
         refuse(f"{self} is known only when the model runs, so it cannot be looked up in a dict or a set.")
 
 
-def _method(function: str | Callable[..., Any]) -> Callable[..., Any]:
-    def method(self: Array, *args: Any, **kwargs: Any) -> Any:
+def _method(function: str | Callable[..., object]) -> Callable[..., object]:
+    def method(self: Array, *args: object, **kwargs: object) -> object:
         return perform(function, (self, *args), kwargs)
 
     return method
 
 
-def _in_place(ufunc: np.ufunc) -> Callable[[Array, Any], Any]:
-    def method(self: Array, other: Any) -> Any:
+def _in_place(ufunc: np.ufunc) -> Callable[[Array, object], object]:
+    def method(self: Array, other: object) -> object:
         return NotImplemented if isinstance(self, Scalar) else perform(ufunc, (self, other), {"out": (self,)})
 
     return method
@@ -218,28 +227,57 @@ class Flat:
     def __init__(self, base: Array) -> None:
         self.base = base
 
-    def copy(self) -> Any:
-        return self.base.flatten()
+    def copy(self) -> Array:
+        flat: Array = self.base.flatten()
+        return flat
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Array:
         return self.copy()[key]
 
-    def __setitem__(self, key: Any, values: Any) -> None:
+    def __setitem__(self, key: object, values: object) -> None:
         perform("flatiter.setitem", (self.base, key, values))
 
     def __len__(self) -> int:
         return len(self.copy())
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Array]:
         return (self[index] for index in range(len(self)))
 
 
+class Flags:
+    """What `a.flags` gives."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    @property
+    def writeable(self) -> bool:
+        return self._array.is_writeable
+
+    @writeable.setter
+    def writeable(self, write: bool) -> None:
+        self._array.setflags(write)
+
+    def __getattr__(self, name: str) -> int | Number:
+        order = {"c": "C", "contiguous": "C", "c_contiguous": "C", "f": "F", "f_contiguous": "F"}.get(name)
+        with promises():
+            if order is None or not is_computable(truth := self._array.place.layout.is_contiguous(order)):
+                refuse(f"the flag {name!r} of a traced array is not known.")
+        return number(truth)
+
+    def __getitem__(self, name: str) -> object:
+        return getattr(self, name.lower())
+
+    def __setitem__(self, name: str, value: bool) -> None:
+        setattr(self, name.lower(), value)
+
+
 class _At:
-    def __init__(self, array: Array, key: Any = ...) -> None:
+    def __init__(self, array: Array, key: object = ...) -> None:
         self._array, self._key = array, key
 
-    def __getitem__(self, key: Any) -> _At:
+    def __getitem__(self, key: object) -> _At:
         return _At(self._array, key)
 
-    def __getattr__(self, method: str) -> Callable[..., Any]:
+    def __getattr__(self, method: str) -> Callable[..., object]:
         return lambda *args, **kwargs: perform("ndarray.at", (self._array, self._key, method, args, kwargs))

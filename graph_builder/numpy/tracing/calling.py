@@ -80,9 +80,10 @@ def callee(function: Any) -> Any:
     return own_method(function, "__call__") or _compiled(function)
 
 
-def _python_function(function: FunctionType) -> Any:
+def _python_function(function: FunctionType) -> Callable[..., object]:
     if function in ORIGINALS:
-        return callee(ORIGINALS[function])
+        original: Callable[..., object] = callee(ORIGINALS[function])
+        return original
     package = package_of(function)
     if package == "graph_builder":
         return function if function.__globals__["__package__"] == __package__ else partial(_call_ours, function)
@@ -93,12 +94,12 @@ def _python_function(function: FunctionType) -> Any:
     return HOOKER.copy(function) if is_followed(function) else function
 
 
-def _numpy_method(function: FunctionType) -> Callable[..., Any]:
+def _numpy_method(function: FunctionType) -> Callable[..., object]:
     """Of one of NumPy's classes, such as a polynomial."""
     return lambda *args, **kwargs: (HOOKER.copy(function) if is_traced(args) else function)(*args, **kwargs)
 
 
-def _builtin(function: Any) -> Callable[..., Any] | None:
+def _builtin(function: Callable[..., object]) -> Callable[..., object] | None:
     if type(function) is not BuiltinFunctionType and type(function) is not type:
         return None
     if function in _OPERATOR_NAMES:
@@ -108,22 +109,23 @@ def _builtin(function: Any) -> Callable[..., Any] | None:
     return None
 
 
-def _call_builtin(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_builtin(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
     if function in _BY_METHOD and len(args) == 1 and (method := own_method(args[0], _BY_METHOD[function])):
         return method()
     if function in _HIGHER_ORDER:
         args, kwargs = tuple(map(_callback, args)), {key: _callback(item) for key, item in kwargs.items()}
     elif function in _ITERATING:
         args = tuple(map(iterable, args))
-    return STAND_INS.get(function, function)(*args, **kwargs)
+    stand_in: Callable[..., object] = STAND_INS.get(function, function)
+    return stand_in(*args, **kwargs)
 
 
-def _callback(item: Any) -> Any:
+def _callback(item: object) -> object:
     """A function for code that is not followed to call."""
     return (lambda *args, **kwargs: callee(item)(*map(current, args), **kwargs)) if callable(item) else item
 
 
-def _of_numpy(function: Any) -> Callable[..., Any] | None:
+def _of_numpy(function: Any) -> Callable[..., object] | None:
     owner = getattr(function, "__self__", None) if not isinstance(function, type) else None
     if isinstance(owner, (np.ndarray, np.generic)):
         return partial(numpy_calls.call_method, owner, function.__name__)
@@ -146,32 +148,32 @@ def _of_numpy(function: Any) -> Callable[..., Any] | None:
     return partial(_call_numpy, function) if is_numpys else None
 
 
-def _call_numpy(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_numpy(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
     if function in (np.apply_along_axis, np.apply_over_axes, np.fromfunction, np.piecewise):
         args, kwargs = mapped(lambda item: _callback(item) if is_callback(item) else item, (args, kwargs))
     return numpy_calls.call_function(function, *args, **kwargs)
 
 
-def _compiled(function: Any) -> Any:
+def _compiled(function: Callable[..., object]) -> Callable[..., object]:
     """Another library's compiled code must not read plain arrays that are out of date."""
     if package_of(function) in sys.stdlib_module_names or not package_of(function) or not active().plain.any_replaced:
         return function
     return lambda *args, **kwargs: function(*mapped(current, args), **mapped(current, kwargs))
 
 
-def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _construct(kind: type[object], /, *args: object, **kwargs: object) -> object:
     made = callee(kind.__new__)(kind, *args, **kwargs)
     if isinstance(made, kind):
         callee(type(made).__init__)(made, *args, **kwargs)
     return made
 
 
-def _call_ours(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_ours(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
     """This package's own functions take Vars, and call back with Vars."""
 
-    def argument(item: Any) -> Any:
+    def argument(item: object) -> object:
         is_body = isinstance(item, (FunctionType, MethodType, partial, np.ufunc)) or own_method(item, "__call__")
-        return on_vars(item, callee(item)) if is_body else item
+        return on_vars(item, callee(item)) if is_body and callable(item) else item
 
     if any(isinstance(item, Number) and item.python_type is float for item in args):
         floats = [item for item in args if isinstance(item, Array) and item.dtype.kind == "f"][:1]
@@ -189,10 +191,11 @@ def _call_ours(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 @rule(OTHERS)
-def _call_without_a_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _call_without_a_rule(function: Any, args: Sequence[object], kwargs: dict[str, object]) -> object:
     name, source = name_of(function), getattr(function, "__wrapped__", function)
     if name.endswith(".at"):
-        return ufunc_at(function.__self__, *args, **kwargs)
+        ufunc_at(function.__self__, *args, **kwargs)
+        return None
     if name not in _BY_SOURCE and find(name):
         return compute(function, args, kwargs)
     if not isinstance(source, FunctionType) or name.startswith(("ma.", "testing.", "random.")):

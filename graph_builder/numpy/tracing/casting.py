@@ -1,12 +1,12 @@
 """NumPy's functions that convert an array, and give the array itself or a view where they can."""
 
 from enum import Enum
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from graph_builder.dims import Truth
 from graph_builder.errors import DTypeError, ShapeError
+from graph_builder.numpy.spelling import AnyDType, Casting
 from graph_builder.numpy.tracing.arrays import Array
 from graph_builder.numpy.tracing.computing import call, compute
 from graph_builder.numpy.tracing.converting import as_array, current, new_array, unwrapped
@@ -21,40 +21,49 @@ from graph_builder.numpy.tracing.viewing import as_given, getitem, view
 
 @rule("array")
 def array(
-    object: Any,
-    dtype: Any = None,
+    object: object,
+    dtype: AnyDType = None,
     *,
-    copy: Any = True,
-    order: Any = "K",
+    copy: bool | Enum | None = True,
+    order: str = "K",
     subok: bool = False,
     ndmin: int = 0,
-    like: Any = None,
+    like: object = None,
 ) -> Array:
     if isinstance(copy, Enum):  # NumPy's own names for the three choices, which array_api_compat passes
         copy = {"ALWAYS": True, "NEVER": False}.get(copy.name)
     source = current(object)
-    source = as_array(source) if isinstance(source, np.ndarray) else source
-    fits: Truth = type(source) is Array and not copy and (dtype is None or np.dtype(dtype) == source.dtype)
-    if fits and order in ("C", "F"):
-        fits = source.place.layout.is_contiguous(order)
-    if fits is not True:
-        if copy is False:
-            raise ShapeError("a copy cannot be avoided here. Use np.asarray.")
-        content = call("asarray", (unwrapped(source), dtype))
-        if fits is not False:
-            layout = dense(content.shape, None if order == "C" else range(content.ndim)[::-1])
-            source = new_array(content, layout, Link(source.place, fits))
-        elif type(source) is Array or order == "F":
-            source = Rehearsal(np.array, (source,), {"order": order}).arrays(content)
-        else:
-            source = new_array(content)
-    result: Array = getitem(source, (None,) * (ndmin - source.ndim)) if ndmin > source.ndim else source
+    result = _converted(as_array(source) if isinstance(source, np.ndarray) else source, dtype, copy, order)
+    return getitem(result, (None,) * (ndmin - result.ndim)) if ndmin > result.ndim else result
+
+
+def _converted(source: object, dtype: AnyDType, copy: bool | None, order: str) -> Array:
+    link = None
+    if type(source) is Array and not copy and (dtype is None or np.dtype(dtype) == source.dtype):
+        fits = source.place.layout.is_contiguous(order) if order in ("C", "F") else True
+        if fits is True:
+            return source
+        link = None if fits is False else Link(source.place, fits)
+    if copy is False:
+        raise ShapeError("a copy cannot be avoided here. Use np.asarray.")
+    content = call("asarray", (unwrapped(source), dtype))
+    if link is not None:
+        return new_array(content, dense(content.shape, None if order == "C" else range(content.ndim)[::-1]), link)
+    if type(source) is not Array and order != "F":
+        return new_array(content)
+    result: Array = Rehearsal(np.array, (source,), {"order": order}).arrays(content)
     return result
 
 
 @rule("asarray", "asanyarray")
 def _asarray(
-    a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None, like: Any = None
+    a: object,
+    dtype: AnyDType = None,
+    order: str | None = None,
+    *,
+    device: object = None,
+    copy: bool | None = None,
+    like: object = None,
 ) -> Array:
     return array(a, dtype, copy=copy, order=order or "K")
 
@@ -68,7 +77,7 @@ RULES["astype"] = lambda x, dtype, *, copy=True, device=None: as_array(x).astype
 
 @rule("ndarray.astype")
 def _astype(
-    a: Array, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
+    a: Array, dtype: DTypeLike, order: str = "K", casting: Casting = "unsafe", subok: bool = True, copy: bool = True
 ) -> Array:
     if not np.can_cast(a.dtype, dtype, casting):
         raise DTypeError(f"{a.dtype} cannot become {np.dtype(dtype)} with casting={casting!r}.")
@@ -76,12 +85,12 @@ def _astype(
 
 
 @rule("real")
-def _real(val: Any) -> Any:
+def _real(val: object) -> object:
     return _part(val, is_real=True) if as_array(val).dtype.kind == "c" else val
 
 
 @rule("imag")
-def _imag(val: Any) -> Any:
+def _imag(val: object) -> Array:
     if as_array(val).dtype.kind == "c":
         return _part(val, is_real=False)
     zeros = as_given(val, compute(np.zeros_like, (val,), {}))
@@ -89,13 +98,13 @@ def _imag(val: Any) -> Any:
     return zeros
 
 
-def _part(val: Any, is_real: bool) -> Array:
+def _part(val: object, is_real: bool) -> Array:
     x = as_array(val)
     return as_given(val, view(x, Part(is_real), [2 * stride for stride in x.place.layout.strides]))
 
 
 @rule("ndarray.view")
-def _view_method(a: Array, dtype: Any = None, type: Any = None) -> Array:
+def _view_method(a: Array, dtype: AnyDType = None, type: object = None) -> Array:
     wanted = a.dtype if dtype is None or dtype is np.ndarray else np.dtype(dtype)
     if wanted == a.dtype and type in (None, np.ndarray):
         return view(a, Index((...,)), a.place.layout.strides)

@@ -2,9 +2,9 @@
 
 import inspect
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from graph_builder.dsl.var import Var, apply
 from graph_builder.errors import DTypeError, ShapeError
 from graph_builder.numpy.complex import ComplexVar
 from graph_builder.numpy.scattering import fitted
+from graph_builder.numpy.spelling import Casting
 from graph_builder.numpy.tracing.arrays import Array
 from graph_builder.numpy.tracing.converting import (
     adopted,
@@ -30,6 +31,7 @@ from graph_builder.numpy.tracing.rules import name_of, rule
 from graph_builder.numpy.tracing.state import active
 from graph_builder.numpy.tracing.steps import Content, by_parts, content_like, real_part
 from graph_builder.numpy.tracing.values import COMPARISONS, Number
+from graph_builder.types import DType
 
 _LEAST_SHARED = 64  # elements of a plain array that is stored once, however often it is used
 _TAKE_WEIGHTS = frozenset("dot einsum inner tensordot where concatenate".split())
@@ -37,7 +39,7 @@ _ADAPT_NUMBERS = {"where": slice(1, 3), "clip": slice(0, 3)}  # besides ufuncs, 
 _FROM_SIZES = "zeros ones empty full eye identity tri".split()
 
 
-def call(name: str, args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:
+def call(name: str, args: Sequence[object], kwargs: dict[str, object] | None = None) -> Any:
     """Runs the function of this name on Vars."""
     contents = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, (Var, ComplexVar))]
     anchor = real_part(contents[0]) if contents else active().anchor()
@@ -48,7 +50,7 @@ def call(name: str, args: Sequence[Any], kwargs: dict[str, Any] | None = None) -
     return apply(anchor, name, args, kwargs)
 
 
-def compute(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def compute(function: Callable[..., object], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     name, kwargs = name_of(function), {key: current(item) for key, item in kwargs.items() if key != "like"}
     args = [list(item) if isinstance(item, deque) else current(item) for item in args]
     if isinstance(function, np.ufunc):
@@ -79,15 +81,15 @@ def compute(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str,
     return Rehearsal((lambda *_, **__: None) if is_skipped else function, args, kwargs).arrays(result)
 
 
-def is_callback(item: Any) -> bool:
+def is_callback(item: object) -> TypeGuard[Callable[..., object]]:
     return callable(item) and not isinstance(item, type)
 
 
-def _as_body(item: Any) -> Any:
+def _as_body(item: object) -> object:
     return on_vars(item) if is_callback(item) else item
 
 
-def _as_size(item: Any) -> Any:
+def _as_size(item: object) -> object:
     """A computed integer as a symbol: the length of an array that has no elements."""
     if not isinstance(item, Var) or item.shape != () or item.dtype.kind not in "iu":
         return item
@@ -95,7 +97,7 @@ def _as_size(item: Any) -> Any:
 
 
 @cache
-def _parameters(function: Callable[..., Any]) -> list[str]:
+def _parameters(function: Callable[..., object]) -> list[str]:
     """The names of those that can be given by position."""
     try:
         found = inspect.signature(function).parameters.values()
@@ -104,35 +106,33 @@ def _parameters(function: Callable[..., Any]) -> list[str]:
     return [each.name for each in found if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
 
 
-def _weight(item: Any) -> Any:
-    is_weight = isinstance(item, np.ndarray) and item.size >= _LEAST_SHARED and item.dtype.kind in "fc"
-    return adopted(item) if is_weight else item
+def _weight(item: object) -> object:
+    if isinstance(item, np.ndarray) and item.size >= _LEAST_SHARED and item.dtype.kind in "fc":
+        return adopted(item)
+    return item
 
 
-def adapted(operands: Sequence[Any]) -> list[Any]:
+def adapted(operands: Sequence[object]) -> list[object]:
     """Python numbers that are Vars, in the dtype that they take beside the other operands."""
 
-    def sample(item: Any) -> Any:
-        if isinstance(item, Number):
-            return item.python_type()
-        if item is None or isinstance(item, (int, float, complex)):
+    def sample(item: object) -> object:
+        if item is None or isinstance(item, (Number, int, float, complex)):
             return False if item is None else item
         return item.dtype if hasattr(item, "dtype") else call("asarray", [unwrapped(item)]).dtype
 
-    def is_weak(item: Any) -> bool:
-        return isinstance(item, Number) and isinstance(item.content, (Var, ComplexVar))
-
-    if not any(map(is_weak, operands)):
+    if not any(isinstance(item, Number) and isinstance(item.content, Content) for item in operands):
         return list(operands)
-    dtype = np.result_type(*map(sample, operands))
+    dtype = _result_type(*map(sample, operands))
     real = np.zeros((), dtype).real.dtype
     return [
-        wrapped(item.content.astype(dtype if item.python_type is complex else real)) if is_weak(item) else item
+        wrapped(item.content.astype(dtype if item.python_type is complex else real))
+        if isinstance(item, Number) and isinstance(item.content, Content)
+        else item
         for item in operands
     ]
 
 
-def _ufunc(ufunc: np.ufunc, args: list[Any], kwargs: dict[str, Any]) -> Any:
+def _ufunc(ufunc: np.ufunc, args: list[object], kwargs: dict[str, Any]) -> object:
     args, outs = args[: ufunc.nin], kwargs.pop("out", None) if len(args) <= ufunc.nin else tuple(args[ufunc.nin :])
     outs, mask = outs if isinstance(outs, tuple) else (outs,), kwargs.pop("where", True)
     operands = args if _takes_by_value(ufunc, args) else adapted(args)
@@ -148,27 +148,27 @@ def _ufunc(ufunc: np.ufunc, args: list[Any], kwargs: dict[str, Any]) -> Any:
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 
-def _takes_by_value(ufunc: np.ufunc, args: list[Any]) -> bool:
+def _takes_by_value(ufunc: np.ufunc, args: list[object]) -> bool:
     """A Python int need not fit the integers that it is compared with, or divides."""
     kinds = [item.dtype.kind for item in args if hasattr(item, "dtype")]
     return (ufunc in COMPARISONS.values() or ufunc is np.divide) and all(kind in "iu" for kind in kinds)
 
 
-def _is_in_c_order(item: Any) -> bool:
+def _is_in_c_order(item: object) -> bool:
     if isinstance(item, Array):
         layout = item.place.layout
         return len(layout.long_axes) <= 1 or layout == dense(layout.shape)
     return not isinstance(item, np.ndarray) or item.flags.c_contiguous
 
 
-def destination(item: Any) -> Array:
+def destination(item: object) -> Array:
     item = current(item)
     if not isinstance(item, (np.ndarray, Array)):
         raise DTypeError(f"only an array can be written to, not {item!r:.60}.")
     return item if isinstance(item, Array) else adopted(item)
 
 
-def _written(out: Any, result: Content, mask: Any, casting: Any) -> Array:
+def _written(out: object, result: Content, mask: object, casting: Casting) -> Array:
     target = destination(out)
     if result.ndim > target.ndim or any(
         differ(size, 1) and differ(size, wanted)
@@ -179,7 +179,7 @@ def _written(out: Any, result: Content, mask: Any, casting: Any) -> Array:
     return target
 
 
-def copy_into(target: Array, source: Any, mask: Any = True, casting: Any = "unsafe") -> None:
+def copy_into(target: Array, source: object, mask: object = True, casting: Casting = "unsafe") -> None:
     """Overwrites an array, or the places in it that a mask selects. `source` is unwrapped, and is broadcast."""
     if hasattr(source, "dtype") and not np.can_cast(source.dtype, target.dtype, casting):
         raise DTypeError(f"{source.dtype} cannot be written to an array of {target.dtype} with casting={casting!r}.")
@@ -191,32 +191,32 @@ def copy_into(target: Array, source: Any, mask: Any = True, casting: Any = "unsa
 
 
 @rule("ndarray.compress")
-def _compress(a: Array, condition: Any, *args: Any, **kwargs: Any) -> Any:
+def _compress(a: Array, condition: object, *args: object, **kwargs: object) -> object:
     return compute(np.compress, (condition, a, *args), kwargs)
 
 
 @rule("ndarray.conj", "ndarray.conjugate")
-def _conjugate(a: Array) -> Any:
+def _conjugate(a: Array) -> object:
     return compute(np.conjugate, (a,), {}) if a.dtype.kind == "c" else a
 
 
 @rule("ndarray.with_shape")
-def _with_shape(a: Array, shape: Any) -> Array:
+def _with_shape(a: Array, shape: object) -> Array:
     return new_array(a.read().with_shape(unwrapped(shape)))
 
 
 @rule("ndarray.at")
-def _at(a: Array, key: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
+def _at(a: Array, key: object, method: str, args: object, kwargs: dict[str, object]) -> object:
     return wrapped(getattr(a.read().at[unwrapped(key)], method)(*unwrapped(args), **unwrapped(kwargs)), Array)
 
 
 @rule("fromiter")
-def _fromiter(iter: Any, *args: Any, **kwargs: Any) -> Any:
+def _fromiter(iter: Iterable[object], *args: object, **kwargs: object) -> object:
     return wrapped(call("fromiter", *unwrapped(((list(iter), *args), kwargs))))
 
 
 @rule("result_type")
-def _result_type(*items: Any) -> Any:
+def _result_type(*items: Any) -> DType:
     return np.result_type(
         *(x.python_type() if isinstance(x, Number) else x.dtype if isinstance(x, Array) else x for x in items)
     )

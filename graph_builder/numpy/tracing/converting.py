@@ -2,13 +2,15 @@
 
 import copy
 import dataclasses
+import operator
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import wraps
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
+from numpy.typing import NDArray
 
 from graph_builder.dims import Condition, Dim
 from graph_builder.dsl.var import Var, sizes
@@ -20,6 +22,9 @@ from graph_builder.numpy.tracing.rules import perform
 from graph_builder.numpy.tracing.state import ACTIVE, active
 from graph_builder.numpy.tracing.steps import Content, real_part
 from graph_builder.numpy.tracing.values import Number, Range, Traced
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
 
 _CONVERTED = frozenset([np.ndarray, np.memmap, np.flatiter, Var, ComplexVar, Dim, Condition])
 _SEQUENCES = (list, tuple, deque)
@@ -35,7 +40,7 @@ def new_array(
     return kind(View(buffer, layout or dense(sizes(real_part(content)))), content.dtype)
 
 
-def current(item: Any) -> Any:
+def current(item: object) -> object:
     """What the traced code is to hold in place of an object. Each object has one stand-in, so that `is` holds."""
     if type(item) not in _CONVERTED or (trace := ACTIVE.get()) is None:
         return item
@@ -51,7 +56,7 @@ def current(item: Any) -> Any:
     return trace.stand_ins[id(item)][1]
 
 
-def adopted(array: Any) -> Array:
+def adopted(array: NDArray[np.generic]) -> Array:
     """The traced array that stands for a plain one."""
     trace = active()
     if id(array) not in trace.stand_ins:
@@ -63,7 +68,7 @@ def adopted(array: Any) -> Array:
     return found
 
 
-def as_array(item: Any) -> Array:
+def as_array(item: object) -> Array:
     """As `np.asarray`, and always traced."""
     item = current(item)
     if isinstance(item, np.ndarray):
@@ -71,7 +76,7 @@ def as_array(item: Any) -> Array:
     return item if type(item) is Array else perform("array", (item,))
 
 
-def wrapped(item: Any, without_axes: type[Array] = Scalar) -> Any:
+def wrapped(item: object, without_axes: type[Array] = Scalar) -> object:
     """A result of one of this package's functions. A Var that is no tensor of a known rank stays a Var."""
     if isinstance(item, (Var, ComplexVar)):
         active().meet(real_part(item))
@@ -81,10 +86,10 @@ def wrapped(item: Any, without_axes: type[Array] = Scalar) -> Any:
     return Number(item) if isinstance(item, (Dim, Condition)) else item
 
 
-def unwrapped(item: Any) -> Any:
+def unwrapped(item: object) -> Any:
     """An argument for this package's functions. Plain arrays are copied, since the code may change them later."""
 
-    def leaf(item: Any) -> Any:
+    def leaf(item: object) -> object:
         if isinstance(item, (Var, ComplexVar)):
             item = current(item)
         elif isinstance(item, np.ndarray) and type(item := current(item)) is not Array:
@@ -98,7 +103,7 @@ def unwrapped(item: Any) -> Any:
     return mapped(leaf, item)
 
 
-def mapped(function: Callable[[Any], Any], item: Any) -> Any:
+def mapped(function: Callable[[object], object], item: object) -> Any:
     """The item with a function applied to its leaves. A container in which nothing changes stays the same object."""
     parts = _parts(item)
     if parts is None:
@@ -111,12 +116,13 @@ def mapped(function: Callable[[Any], Any], item: Any) -> Any:
     if isinstance(item, tuple):
         return getattr(type(item), "_make", type(item))(new.values())
     result = copy.copy(item)
+    store: Callable[..., None] = operator.setitem if isinstance(item, (list, deque, dict)) else object.__setattr__
     for key, part in new.items():
-        (type(item).__setitem__ if isinstance(item, (list, deque, dict)) else object.__setattr__)(result, key, part)
+        store(result, key, part)
     return result
 
 
-def _parts(item: Any) -> dict[Any, Any] | None:
+def _parts(item: object) -> dict[Any, object] | None:
     if isinstance(item, _SEQUENCES):
         return dict(enumerate(item))
     if isinstance(item, dict):
@@ -125,12 +131,16 @@ def _parts(item: Any) -> dict[Any, Any] | None:
         return dict(enumerate((item.start, item.stop, item.step)))
     if isinstance(item, SimpleNamespace):
         return vars(item)
-    if hasattr(type(item), "__dataclass_fields__") and not type(item).__module__.startswith("graph_builder."):
+    if _is_users_dataclass(item):
         return {field.name: getattr(item, field.name, None) for field in dataclasses.fields(item)}
     return None
 
 
-def leaves(item: Any) -> Iterator[Any]:
+def _is_users_dataclass(item: object) -> "TypeGuard[DataclassInstance]":
+    return hasattr(type(item), "__dataclass_fields__") and not type(item).__module__.startswith("graph_builder.")
+
+
+def leaves(item: object) -> Iterator[object]:
     pending = [item]
     while pending:
         parts = _parts(item := pending.pop())
@@ -140,7 +150,7 @@ def leaves(item: Any) -> Iterator[Any]:
             pending += reversed(parts.values())
 
 
-def is_traced(item: Any) -> bool:
+def is_traced(item: object) -> bool:
     """Whether there is anything in it that NumPy itself cannot work with."""
     if isinstance(item, _SEQUENCES):
         return any(map(is_traced, item))
@@ -149,13 +159,13 @@ def is_traced(item: Any) -> bool:
     return isinstance(current(item), (Traced, Flat, Var))
 
 
-def on_vars(function: Callable[..., Any], hooked: Callable[..., Any] | None = None) -> Callable[..., Any]:
+def on_vars(function: Callable[..., object], hooked: Callable[..., object] | None = None) -> Callable[..., Any]:
     """A function of traced arrays, for this package to call with Vars, as the body of a loop or a branch."""
     trace = active()
     anchor = trace.first  # control flow looks for a Var in the closure when it has no other
 
     @wraps(function, updated=())
-    def body(*args: Any, **kwargs: Any) -> Any:
+    def body(*args: object, **kwargs: object) -> object:
         assert anchor is trace.first or anchor is None
         result = unwrapped((hooked or function)(*mapped(wrapped, args), **mapped(wrapped, kwargs)))
         trace.plain.check_visitors()

@@ -53,7 +53,7 @@ def trace(fn: Callable[..., Any]) -> Callable[..., Any]:
         raise SignatureError(f"gb.trace takes a function, not {fn!r:.60}. Write gb.trace(fn)(x).")
 
     @functools.wraps(fn, updated=())
-    def traced(*args: Any, **kwargs: Any) -> Any:
+    def traced(*args: object, **kwargs: object) -> object:
         if any(isinstance(leaf, Traced) for leaf in leaves((args, kwargs))):
             return callee(fn)(*args, **kwargs)
         state = Trace(ACTIVE.get())
@@ -74,15 +74,15 @@ def trace(fn: Callable[..., Any]) -> Callable[..., Any]:
     return traced
 
 
-def _run(state: Trace, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def _run(state: Trace, fn: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]) -> object:
     arrays: dict[int, Any] = {}  # a Var that is passed twice is one array
 
-    def argument(item: Any) -> Any:
+    def argument(item: object) -> object:
         if not isinstance(item, (Var, ComplexVar)):
             return item
         return arrays[id(item)] if id(item) in arrays else arrays.setdefault(id(item), wrapped(item, Array))
 
-    def result(item: Any) -> Any:
+    def result(item: object) -> object:
         if isinstance(item, GeneratorType):
             return mapped(result, list(item))
         if state.first is None:
@@ -95,7 +95,7 @@ def _run(state: Trace, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     return mapped(result, current(callee(fn)(*args, **kwargs)))
 
 
-def _prune(state: Trace, results: Any) -> None:
+def _prune(state: Trace, results: object) -> None:
     """Removes the nodes that nothing reads, such as the states that an array went through while it was filled."""
     if state.first is None or state.start is None:
         return

@@ -2,7 +2,7 @@
 
 import sys
 from types import FunctionType, MethodType
-from typing import Any, TypeGuard
+from typing import TypeGuard
 
 from graph_builder.numpy.tracing.hooking import Hooker
 
@@ -14,14 +14,14 @@ _STANDARD_FOLDER = sys.modules["os"].__file__.removesuffix("os.py")  # type: ign
 HOOKER = Hooker()  # `entry` connects it to the hooks, which themselves need it
 
 
-def package_of(item: Any) -> str:
+def package_of(item: object) -> str:
     if isinstance(item, FunctionType) and item.__code__.co_filename.startswith("<doctest"):
         return ""  # an example has the globals of the module that it documents
     module = item.__globals__.get("__name__") if isinstance(item, FunctionType) else getattr(item, "__module__", None)
     return module.partition(".")[0] if isinstance(module, str) else ""
 
 
-def is_followed(item: Any) -> TypeGuard[FunctionType]:
+def is_followed(item: object) -> TypeGuard[FunctionType]:
     if not isinstance(item, FunctionType):
         return False
     package = package_of(item)
@@ -30,7 +30,7 @@ def is_followed(item: Any) -> TypeGuard[FunctionType]:
     return package not in _NOT_FOLLOWED
 
 
-def own_method(item: Any, name: str) -> MethodType | None:
+def own_method(item: object, name: str) -> MethodType | None:
     """A special method of an object, bound and hooked, if it is Python code that is followed."""
     method = getattr(type(item), name, None)
     return MethodType(HOOKER.copy(method), item) if is_followed(method) and not isinstance(item, type) else None

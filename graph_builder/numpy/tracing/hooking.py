@@ -86,10 +86,10 @@ class Hooks(NamedTuple):
 class _Subscriptable:
     """A hook is applied as `hook[x]`, which is spelled alike in all versions, as a call is not."""
 
-    def __init__(self, hook: Callable[[Any], Any]) -> None:
+    def __init__(self, hook: Callable[[object], object]) -> None:
         self._hook = hook
 
-    def __getitem__(self, item: Any) -> Any:
+    def __getitem__(self, item: object) -> object:
         return self._hook(item)
 
 
@@ -99,7 +99,7 @@ class Hooker:
         # Equal code objects can differ in their file.
         self._copies: WeakKeyDictionary[CodeType, dict[str, CodeType]] = WeakKeyDictionary()
 
-    def connect(self, hooks: Hooks, operate: Callable[[str, tuple[Any, ...]], Any]) -> None:
+    def connect(self, hooks: Hooks, operate: Callable[[str, tuple[object, ...]], object]) -> None:
         """`operate` does the work of every operator. It gets a name, such as "iadd" or "getitem", and the operands."""
         functions: list[Callable[[Any], Any]] = [*hooks, *(partial(operate, name) for name in _NAMES)]
         self._constants = tuple(map(_Subscriptable, functions))

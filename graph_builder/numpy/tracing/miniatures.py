@@ -8,8 +8,9 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from graph_builder.dims import Dim
+from graph_builder.dims import Dim, Size
 from graph_builder.dsl.var import Var
 from graph_builder.numpy.complex import ComplexVar
 from graph_builder.numpy.tracing.arrays import Array, Flat, Scalar
@@ -26,7 +27,7 @@ _SIZE = 3
 class Rehearsal:
     """A call on miniatures. Where the layout of an operand is not known, it is tried both ways round."""
 
-    def __init__(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    def __init__(self, function: Callable[..., object], args: Sequence[object], kwargs: dict[str, object]) -> None:
         self._operands: list[tuple[Any, Array]] = []
         self._guess, self._has_guessed, self._has_numbers = "C", False, False
         self._outcomes = [self._outcome(function, args, kwargs)]
@@ -34,7 +35,7 @@ class Rehearsal:
             self._guess = "F"
             self._outcomes.append(self._outcome(function, args, kwargs))
 
-    def _outcome(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _outcome(self, function: Callable[..., object], args: Sequence[object], kwargs: dict[str, object]) -> object:
         args, kwargs = mapped(self._shrunk, (args, kwargs))
         try:
             with np.errstate(all="ignore"):
@@ -42,7 +43,7 @@ class Rehearsal:
         except Exception:  # an index or a size among the arguments does not fit the miniatures
             return None
 
-    def _shrunk(self, item: Any) -> Any:
+    def _shrunk(self, item: object) -> object:
         item = current(item.copy() if isinstance(item, Flat) else item)
         if isinstance(item, Range):
             return [0] * _SIZE
@@ -58,11 +59,11 @@ class Rehearsal:
             return small[()] if isinstance(item, Scalar) else small
         return item
 
-    def arrays(self, result: Any) -> Any:
+    def arrays(self, result: object) -> Any:
         """The result of the real call, as the traced code is to hold it."""
         return self._like(result, self._outcomes)
 
-    def _like(self, result: Any, outcomes: list[Any]) -> Any:
+    def _like(self, result: object, outcomes: list[object]) -> object:
         if isinstance(result, (tuple, list)):
             lists = [
                 each if isinstance(each, (tuple, list)) and len(each) == len(result) else None for each in outcomes
@@ -72,8 +73,9 @@ class Rehearsal:
         if not isinstance(result, (Var, ComplexVar)) or result.shape is None or result.dtype is None:
             return wrapped(result)
         first = outcomes[0]
-        if self._has_numbers and result.dtype.kind == "f" and getattr(first, "dtype", None) in (np.float16, np.float32):
-            result = result.astype(first.dtype)  # a Python float adapts, and the Var that stood for it did not
+        dtype = getattr(first, "dtype", None)
+        if self._has_numbers and result.dtype.kind == "f" and dtype in (np.float16, np.float32):
+            result = result.astype(dtype)  # a Python float adapts, and the Var that stood for it did not
         if type(first) in (bool, int, float) and result.shape == () and result.dtype == type(first):
             return Number(result)
         if not isinstance(first, np.ndarray) and result.shape == ():
@@ -87,11 +89,11 @@ class Rehearsal:
         return new_array(result, layout, Link(shared[0].place, None) if shared else None)
 
 
-def _shares_memory(outcome: Any, operand: Any) -> bool:
+def _shares_memory(outcome: object, operand: NDArray[np.generic]) -> bool:
     return isinstance(outcome, np.ndarray) and np.may_share_memory(outcome, operand)
 
 
-def _layout(shape: tuple[Any, ...], outcome: Any) -> Layout | None:
+def _layout(shape: tuple[Size, ...], outcome: object) -> Layout | None:
     long_axes = dense(shape).long_axes
     if not isinstance(outcome, np.ndarray) or outcome.ndim != len(shape):
         return dense(shape) if len(long_axes) <= 1 else None
@@ -101,7 +103,7 @@ def _layout(shape: tuple[Any, ...], outcome: Any) -> Layout | None:
 
 
 @lru_cache(maxsize=256)
-def _miniature(layout: Layout, dtype: DType, guess: str) -> Any:
+def _miniature(layout: Layout, dtype: DType, guess: str) -> NDArray[np.generic]:
     """Its axes lie in the same order, and it has gaps or repeats if the array has. Its integers are valid indices."""
     if not layout.is_known:
         layout = dense(layout.shape, None if guess == "C" else range(len(layout.shape))[::-1])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from graph_builder import dims
-from graph_builder.dims import Condition, Dim
+from graph_builder.dims import Condition, Dim, Truth
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.errors import DTypeError, ShapeError, warn
 from graph_builder.numpy.complex import as_complex
@@ -30,13 +30,13 @@ _DTYPES: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64, c
 _MOST_GUESSES = 1000  # on one line, past which it is a loop that would never end
 
 
-def kind_of(item: Any) -> type:
+def kind_of(item: object) -> type:
     """The type that NumPy code would see."""
     return item.python_type if isinstance(item, Traced) else type(item)
 
 
 @rule("python.operator")
-def _operate(name: str, *operands: Any) -> Any:
+def _operate(name: str, *operands: object) -> object:
     items = [current(item) for item in operands]
     if np.ndarray not in map(kind_of, items) and any(isinstance(item, Range) for item in items):
         Range.refuse()
@@ -60,7 +60,7 @@ def _operate(name: str, *operands: Any) -> Any:
     return perform(_UFUNCS[name], items)
 
 
-def _of_python_numbers(name: str, items: list[Any]) -> Any:
+def _of_python_numbers(name: str, items: list[object]) -> object:
     contents, kinds = unwrapped(items), set(map(kind_of, items))
     if complex in kinds:
         return Number(call(_UFUNCS[name].__name__, [as_complex(active().anchor(), x, np.complex128) for x in contents]))
@@ -90,13 +90,17 @@ def _of_python_numbers(name: str, items: list[Any]) -> Any:
     return Number(call(_UFUNCS[name].__name__, values))
 
 
-def _size(content: Any) -> Any:
-    if (first := active().first) is not None and isinstance(content, Condition):
-        content = emitter_of(first).model.assumptions.decide(content)
-    return number(content)
+def _size(content: int | Dim | Condition) -> int | Number:
+    return number(_decided(content) if isinstance(content, Condition) else content)
 
 
-def _known(item: Any) -> Any:
+def _decided(truth: Truth) -> Truth:
+    if (first := active().first) is not None and isinstance(truth, Condition):
+        return emitter_of(first).model.assumptions.decide(truth)
+    return truth
+
+
+def _known(item: object) -> int | Dim | Condition | None:
     """The int or the size that a traced integer is known to be, or None."""
     content = unwrapped(item)
     if isinstance(content, Var):
@@ -108,17 +112,16 @@ def _known(item: Any) -> Any:
 
 
 @rule("python.truth")
-def _truth(item: Any) -> bool:
+def _truth(item: object) -> bool:
     known = _known(item)
     if known is None:
         refuse(
             f"whether {item} is true is known only when the model runs, so `if`, `while`, `and`, `or`, `not` and "
             "`assert` cannot test it. Use np.where, gb.cond or gb.while_loop."
         )
-    decided = _size(known if isinstance(known, Condition) else known != 0)
-    if isinstance(decided, bool):
-        return decided
-    condition, trace = decided.content, active()
+    condition, trace = _decided(known if isinstance(known, Condition) else known != 0), active()
+    if isinstance(condition, bool):
+        return condition
     declared = trace.first is None or condition.symbols <= emitter_of(trace.first).inference.symbols.declared
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("graph_builder."):
@@ -147,7 +150,7 @@ def _is_index(item: object) -> bool:
 
 
 @rule("python.index")
-def _index(item: Any) -> int:
+def _index(item: object) -> int:
     if not _is_index(item):
         raise DTypeError(f"{item} cannot be used as an integer.")
     if not isinstance(known := _known(item), int):
@@ -167,7 +170,7 @@ def _range(*given: object) -> range | Range:
 
 
 @rule("python.number")
-def python_number(item: Any, kind: type) -> Any:
+def python_number(item: object, kind: type) -> Any:
     """As `bool(item)`, `int(item)` or `float(item)`."""
     if not isinstance(item, Traced):
         return kind(item)
@@ -182,13 +185,13 @@ def python_number(item: Any, kind: type) -> Any:
 
 
 @rule("python.whole")
-def _whole(item: Any, rounding: np.ufunc) -> Any:
+def _whole(item: object, rounding: np.ufunc) -> object:
     is_float = kind_of(item) is float or (isinstance(item, Array) and item.dtype.kind == "f")
     return python_number(perform(rounding, (item,)) if is_float else item, int)
 
 
 @rule("python.round")
-def _round(item: Any, digits: int | None) -> Any:
+def _round(item: object, digits: int | None) -> object:
     if digits is None:
         return _whole(item, np.rint)
     rounded = perform(np.round, (item, digits))
@@ -196,12 +199,14 @@ def _round(item: Any, digits: int | None) -> Any:
 
 
 @rule("python.extreme")
-def extreme(relation: str, items: Sequence[Any], keys: Sequence[Any] | None = None) -> Any:
+def extreme(relation: str, items: Sequence[object], keys: Sequence[object] | None = None) -> object:
     """Python's `min` or `max`: the first item whose key no later one beats."""
     contents = unwrapped(list(items))
     if keys is None and all(isinstance(each, (int, Dim)) for each in contents):
-        best = (dims.minimum if relation == "lt" else dims.maximum)(*contents)
-        return number(best if active().first is None else _known(best))
+        size, first = (dims.minimum if relation == "lt" else dims.maximum)(*contents), active().first
+        return number(
+            size if first is None or isinstance(size, int) else emitter_of(first).model.assumptions.simplify(size)
+        )
     (best, best_key), *others = zip(items, items if keys is None else keys, strict=True)
     for item, key in others:
         wins = getattr(operator, relation)(key, best_key)
@@ -210,7 +215,7 @@ def extreme(relation: str, items: Sequence[Any], keys: Sequence[Any] | None = No
     return best
 
 
-def _chosen(wins: Any, a: Any, b: Any) -> Any:
+def _chosen(wins: object, a: object, b: object) -> object:
     if not isinstance(wins, Traced) or not all(
         issubclass(kind_of(each), (AnyNumber, np.generic, np.ndarray)) for each in (a, b)
     ):
@@ -224,7 +229,7 @@ def _chosen(wins: Any, a: Any, b: Any) -> Any:
 
 
 @rule("ndarray.item")
-def _item(a: Array, *index: Any) -> Any:
+def _item(a: Array, *index: object) -> object:
     place = index[0] if len(index) == 1 else index
     element = a.reshape(()) if not index else a[place] if isinstance(place, tuple) else a.flat[place]
     kind = {"b": bool, "i": int, "u": int, "f": float, "c": complex}.get(a.dtype.kind)
@@ -232,5 +237,5 @@ def _item(a: Array, *index: Any) -> Any:
 
 
 @rule("ndarray.tolist")
-def _tolist(a: Array) -> Any:
+def _tolist(a: Array) -> object:
     return [_tolist(each) for each in a] if a.ndim else _item(a)

@@ -1,6 +1,7 @@
 """What a call of anything of NumPy's does. With nothing traced among its arguments, it is NumPy's own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,10 @@ _SEEDING = (np.random.default_rng, np.random.RandomState, np.random.Generator, n
 _GLOBAL_GENERATOR = np.random.random.__self__  # type: ignore[attr-defined]
 
 
-def call_function(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if function is np.fromiter and args and len(args) < 3 and "count" not in kwargs:  # else it may never end
-        args = (args[0] if isinstance(args[0], Array) else list(args[0]), *args[1:])
+def call_function(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    reads_all = function is np.fromiter and 0 < len(args) < 3 and "count" not in kwargs  # else it may never end
+    if reads_all and isinstance(args[0], Iterable) and not isinstance(args[0], Array):
+        args = (list(args[0]), *args[1:])
     if function in (np.empty, np.empty_like) or (
         function is np.ndarray and len(args) <= 2 and set(kwargs) <= {"shape", "dtype"}
     ):
@@ -41,28 +43,28 @@ def call_function(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 class _Polynomial:
     """Stands in for an `np.poly1d`, whose own code would ask which coefficients are 0."""
 
-    def __init__(self, coefficients: Any) -> None:
+    def __init__(self, coefficients: object) -> None:
         self.c = self.coef = self.coeffs = self.coefficients = as_array(coefficients)
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: object) -> object:
         return perform(np.polyval, (self.c, x))
 
     def deriv(self, m: int = 1) -> "_Polynomial":
         return _Polynomial(perform(np.polyder, (self.c, m)))
 
 
-def polynomial(*args: Any, **kwargs: Any) -> Any:
+def polynomial(*args: Any, **kwargs: Any) -> _Polynomial | np.poly1d:
     return _Polynomial(*args) if len(args) == 1 and not kwargs and is_traced(args) else np.poly1d(*args, **kwargs)
 
 
-def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+def call_method(owner: object, name: str, /, *args: object, **kwargs: object) -> object:
     """A method of a plain array or scalar."""
     if not is_traced((owner, args, list(kwargs.values()))):
         return getattr(owner, name)(*args, **kwargs)
     return getattr(as_array(owner), name)(*args, **kwargs)
 
 
-def draw(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+def draw(method: MethodType, /, *args: object, **kwargs: object) -> object:
     """A method of a generator of random numbers."""
     if is_traced((args, list(kwargs.values()))):
         refuse(
@@ -76,7 +78,9 @@ def draw(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     return method(*args, **kwargs)
 
 
-def call_vectorized(vectorized: np.vectorize, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def call_vectorized(
+    vectorized: np.vectorize, function: Callable[..., object], /, *args: object, **kwargs: object
+) -> object:
     """`np.vectorize(function)`, as a loop over the elements."""
     if not is_traced((args, list(kwargs.values()))):
         return vectorized(*args, **kwargs)

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from graph_builder.numpy.tracing.computing import call
 from graph_builder.numpy.tracing.converting import (
@@ -27,7 +28,7 @@ _GRIDS = {id(np.r_): "r_", id(np.c_): "c_", id(np.mgrid): "mgrid", id(np.ogrid):
 _SIMPLE = frozenset([int, float, bool, str])
 
 
-def operate(name: str, operands: tuple[Any, ...]) -> Any:
+def operate(name: str, operands: tuple[object, ...]) -> object:
     if name == "setitem":  # the value comes first
         operands = (*operands[1:], operands[0])
     first = operands[0]
@@ -55,7 +56,7 @@ def operate(name: str, operands: tuple[Any, ...]) -> Any:
     return current(getattr(operator, f"__{name}__")(*operands))
 
 
-def _subscript(name: str, owner: Any, *rest: Any) -> Any:
+def _subscript(name: str, owner: object, *rest: object) -> object:
     if isinstance(owner, (np.ndarray, np.flatiter)) and is_traced(rest):
         array = as_array(owner.base).flat if isinstance(owner, np.flatiter) else as_array(owner)
         return getattr(array, f"__{name}__")(*rest)
@@ -88,7 +89,7 @@ class _WithProperties:
     def __init__(self, item: Any) -> None:
         object.__setattr__(self, "item", item)
 
-    def __getattribute__(self, name: str) -> Any:
+    def __getattribute__(self, name: str) -> object:
         item = object.__getattribute__(self, "item")
         if name == "__class__" and isinstance(item, Traced):
             return item.python_type
@@ -100,7 +101,7 @@ class _WithProperties:
             vars(item)[name] = HOOKER.copy(member.func)(item)
         return getattr(item, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         item = object.__getattribute__(self, "item")
         setter = getattr(getattr(type(item), name, None), "fset", None)
         if is_followed(setter) and not is_followed(type(item).__setattr__):
@@ -109,7 +110,7 @@ class _WithProperties:
             setattr(item, name, value)
 
 
-def owner(item: Any) -> Any:
+def owner(item: object) -> object:
     kind: Any = type(item)
     is_special = issubclass(kind, Traced) or (isinstance(kind, Hashable) and _properties(kind))
     return _WithProperties(item) if is_special else item
@@ -119,19 +120,19 @@ class _Manager:
     def __init__(self, item: Any) -> None:
         self._item = item
 
-    def __enter__(self) -> Any:
+    def __enter__(self) -> object:
         return (own_method(self._item, "__enter__") or self._item.__enter__)()
 
-    def __exit__(self, *error: Any) -> Any:
+    def __exit__(self, *error: object) -> object:
         return (own_method(self._item, "__exit__") or self._item.__exit__)(*error)
 
 
-def manager(item: Any) -> Any:
+def manager(item: object) -> object:
     is_async = hasattr(type(item), "__aenter__")
     return _Manager(item) if own_method(item, "__exit__") and hasattr(item, "__enter__") and not is_async else item
 
 
-def iterable(item: Any) -> Any:
+def iterable(item: object) -> object:
     """A plain array may be written to while a loop goes over it."""
     if type(item) is np.ndarray and item.ndim == 1 and ACTIVE.get() is not None:
         return _elements(item)
@@ -139,5 +140,5 @@ def iterable(item: Any) -> Any:
     return method() if method else item
 
 
-def _elements(array: Any) -> Iterator[Any]:
-    return (current(array)[index] for index in range(len(array)))
+def _elements(array: NDArray[np.generic]) -> Iterator[object]:
+    return (_subscript("getitem", current(array), index) for index in range(len(array)))

@@ -166,7 +166,7 @@ def _grid(size: int, strides: list[int]) -> tuple[int, ...] | None:
     return tuple(a // b for a, b in pairs) if all(b and a % b == 0 for a, b in pairs) else None
 
 
-def _slices(grid: tuple[int, ...], offset: int, axes: list[tuple[int, int]]) -> tuple[Any, ...] | None:
+def _slices(grid: tuple[int, ...], offset: int, axes: list[tuple[int, int]]) -> tuple[int | slice, ...] | None:
     """The basic index into an array of the shape `grid` that gives axes of these sizes and strides, if there is one."""
     key: list[Any] = [int(start) for start in np.unravel_index(offset, grid)]
     pending = list(axes)

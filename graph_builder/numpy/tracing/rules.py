@@ -27,7 +27,7 @@ def rule(*names: str) -> Callable[[_F], _F]:
     return register
 
 
-def name_of(function: Callable[..., Any]) -> str:
+def name_of(function: Callable[..., object]) -> str:
     """Such as "sum", "add", "add.reduce" or "linalg.solve"."""
     if isinstance(function, np.ufunc):
         return function.__name__
@@ -37,7 +37,9 @@ def name_of(function: Callable[..., Any]) -> str:
     return f"{module}.{function.__name__}".removeprefix(".")
 
 
-def perform(function: str | Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:
+def perform(
+    function: str | Callable[..., object], args: Sequence[object], kwargs: dict[str, object] | None = None
+) -> Any:
     """Calls one of NumPy's functions, or the rule of this name, with something traced among the arguments."""
     own = RULES.get(function if isinstance(function, str) else name_of(function))
     if "torch" in sys.modules:

@@ -2,9 +2,10 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from functools import partial, reduce
-from typing import Any
+from types import UnionType
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -20,22 +21,22 @@ from graph_builder.numpy.tracing.values import Number, Traced
 _numpy: Any = np  # its stubs know nothing of traced arrays
 
 
-def _items(iterable: Iterable[Any]) -> list[Any]:
+def _items(iterable: Iterable[object]) -> list[Any]:
     return [current(item) for item in iterable]
 
 
-def _is_long(item: Any) -> bool:
+def _is_long(item: object) -> TypeGuard[Array]:
     """Whether it is a traced array that Python would go over."""
     return isinstance(item, Array) and item.ndim > 0
 
 
-def _len(item: Any) -> Any:
+def _len(item: Sized) -> int | Number:
     if isinstance(item, Flat):
         return item.base.size
     return item.shape[0] if _is_long(item) else len(item)
 
 
-def _isinstance(item: Any, kinds: Any) -> bool:
+def _isinstance(item: object, kinds: type | UnionType | tuple[type, ...]) -> bool:
     """A traced value passes for what NumPy code expects, and for what code that is written for Vars does."""
     if not isinstance(item, Traced):
         return isinstance(item, kinds)
@@ -44,26 +45,32 @@ def _isinstance(item: Any, kinds: Any) -> bool:
     return issubclass(item.python_type, kinds) or issubclass(Var, kinds)
 
 
-def _type(*args: Any, **kwargs: Any) -> Any:
+def _type(*args: Any, **kwargs: Any) -> type:
     return kind_of(args[0]) if len(args) == 1 else type(*args, **kwargs)
 
 
-def _converter(kind: type) -> Callable[..., Any]:
-    def convert(*args: Any, **kwargs: Any) -> Any:
+def _converter(kind: type) -> Callable[..., object]:
+    def convert(*args: object, **kwargs: object) -> object:
         is_ours = len(args) == 1 and isinstance(args[0], Traced)
         return perform("python.number", (args[0], kind)) if is_ours else kind(*args, **kwargs)
 
     return convert
 
 
-def _complex(*args: Any, **kwargs: Any) -> Any:
+def _complex(*args: Any, **kwargs: Any) -> object:
     if not is_traced(args):
         return complex(*args, **kwargs)
     real, *imag = (python_number(part, complex) for part in args)
     return real + imag[0] * 1j if imag else real
 
 
-def _extreme(builtin: Callable[..., Any], relation: str, *args: Any, key: Any = None, **default: Any) -> Any:
+def _extreme(
+    builtin: Callable[..., Any],
+    relation: str,
+    *args: Any,
+    key: Callable[[object], object] | None = None,
+    **default: object,
+) -> object:
     if len(args) == 1 and key is None and isinstance(x := args[0], Array) and x.ndim == 1:
         if x.dtype.kind != "f":
             return x.min() if relation == "lt" else x.max()
@@ -79,13 +86,13 @@ def _extreme(builtin: Callable[..., Any], relation: str, *args: Any, key: Any = 
     return items[builtin(range(len(items)), key=keys.__getitem__)]
 
 
-def _sum(iterable: Any, /, start: Any = 0) -> Any:
+def _sum(iterable: Iterable[Any], /, start: Any = 0) -> object:
     if _is_long(iterable):
         return start + iterable.sum(0, np.result_type(iterable.dtype, 0))
     return sum(_items(iterable), start)
 
 
-def _quantifier(deciding: bool, iterable: Any) -> Any:
+def _quantifier(deciding: bool, iterable: Iterable[object]) -> object:
     """`any` stops at the first that is true, and `all` at the first that is false."""
     if isinstance(iterable, Array) and iterable.ndim == 1:
         return perform("python.number", (iterable.any() if deciding else iterable.all(), bool))
@@ -103,7 +110,7 @@ def _quantifier(deciding: bool, iterable: Any) -> Any:
     return reduce(operator.or_ if deciding else operator.and_, unknown) if unknown else not deciding
 
 
-def _sorted(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
+def _sorted(iterable: Iterable[Any], /, *, key: Any = None, reverse: bool = False) -> object:
     if key is None and isinstance(iterable, Array) and iterable.ndim == 1 and not isinstance(iterable.shape[0], int):
         return _numpy.sort(iterable)[:: -1 if reverse else 1]  # a list cannot have its length
     items = _items(iterable)
@@ -113,27 +120,27 @@ def _sorted(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     return sorted(items, key=key, reverse=reverse)
 
 
-def _of_floats(function: Callable[..., Any], kind: type = float) -> Callable[..., Any]:
+def _of_floats(function: Callable[..., object], kind: type = float) -> Callable[..., object]:
     return lambda *args: python_number(function(*(python_number(each, float) for each in args)), kind)
 
 
-def _special(name: str) -> Callable[[Any], Any]:
+def _special(name: str) -> Callable[[object], object]:
     return lambda x: Number(call(name, (unwrapped(x),)))
 
 
-def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
+def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> object:
     a, b = python_number(a, float), python_number(b, float)
     allowed = _numpy.maximum(rel_tol * _numpy.maximum(abs(a), abs(b)), abs_tol)
     return python_number((a == b) | ((abs(a - b) <= allowed) & _numpy.isfinite(a - b)), bool)
 
 
-def _prod(iterable: Any, /, *, start: Any = 1) -> Any:
+def _prod(iterable: Iterable[Any], /, *, start: Any = 1) -> object:
     if _is_long(iterable):
         return start * iterable.prod(0, np.result_type(iterable.dtype, 1))
     return math.prod(_items(iterable), start=start)
 
 
-def _fsum(iterable: Any) -> Any:
+def _fsum(iterable: Iterable[Any]) -> object:
     items = iterable if _is_long(iterable) else _items(iterable)
     return python_number(perform("array", (items, float)).sum(), float) if is_traced(items) else math.fsum(items)
 
@@ -159,7 +166,7 @@ _MATH: dict[str, Callable[..., Any]] = {
 }
 
 
-def _if_traced(original: Callable[..., Any], stand_in: Callable[..., Any]) -> Callable[..., Any]:
+def _if_traced(original: Callable[..., object], stand_in: Callable[..., object]) -> Callable[..., object]:
     return lambda *args, **kwargs: (stand_in if is_traced(args) else original)(*args, **kwargs)
 
 

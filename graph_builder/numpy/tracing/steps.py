@@ -12,9 +12,10 @@ from graph_builder.numpy.complex import ComplexVar, as_complex
 from graph_builder.numpy.indexing import parse_index
 from graph_builder.numpy.pieces import take_from_pieces
 from graph_builder.numpy.promotion import lift
-from graph_builder.numpy.spelling import xp
+from graph_builder.numpy.spelling import Count, xp
 from graph_builder.numpy.tracing.layout import Layout, unknown_stride
 from graph_builder.numpy.updating import updated
+from graph_builder.types import DType
 
 Content: TypeAlias = Var | ComplexVar
 
@@ -35,7 +36,7 @@ def content_like(x: Content, item: Any) -> Content:
     return lift(x, item.astype(x.dtype) if isinstance(item, ComplexVar) else item, x.dtype)
 
 
-def assigned(x: Content, key: Any, value: Any) -> Content:
+def assigned(x: Content, key: object, value: object) -> Content:
     """`x` after `x[key] = value`."""
     return by_parts(lambda part, new: updated(part, key, new), x, content_like(x, value))
 
@@ -55,7 +56,7 @@ class Step(ABC):
 class Index(Step):
     """Slices, new axes, single integers and an ellipsis."""
 
-    def __init__(self, key: tuple[Any, ...]) -> None:
+    def __init__(self, key: tuple[object, ...]) -> None:
         self.key = key
 
     def forward(self, x: Content) -> Content:
@@ -79,11 +80,11 @@ class Index(Step):
                 remaining.pop(0)
         return (*found, *remaining)
 
-    def is_like(self, key: tuple[Any, ...]) -> bool:
+    def is_like(self, key: tuple[object, ...]) -> bool:
         return len(key) == len(self.key) and all(map(_same_item, key, self.key))
 
 
-def _same_item(a: Any, b: Any) -> bool:
+def _same_item(a: object, b: object) -> bool:
     if isinstance(a, slice) and isinstance(b, slice):
         return all(map(_same_item, (a.start, a.stop, a.step), (b.start, b.stop, b.step)))
     return a is b or (isinstance(a, (int, Dim)) and isinstance(b, (int, Dim)) and (a == b) is True)
@@ -101,7 +102,7 @@ class Transpose(Step):
 
 
 class Reshape(Step):
-    def __init__(self, shape: Sequence[Any]) -> None:
+    def __init__(self, shape: Sequence[Count]) -> None:
         self._shape = shape
 
     def forward(self, x: Content) -> Content:
@@ -114,7 +115,7 @@ class Reshape(Step):
 class Reinterpret(Step):
     """Integers of one width, with or without a sign."""
 
-    def __init__(self, dtype: Any) -> None:
+    def __init__(self, dtype: DType) -> None:
         self._dtype = dtype
 
     def forward(self, x: Content) -> Content:

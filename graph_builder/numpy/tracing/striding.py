@@ -1,12 +1,13 @@
 """NumPy's views that repeat or skip elements: broadcasts, diagonals and windows."""
 
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 
-from graph_builder.dims import divide_exactly
+from graph_builder.dims import Size, divide_exactly
 from graph_builder.dsl.var import Var, apply
 from graph_builder.numpy.arguments import axes_of, integers, size_list
+from graph_builder.numpy.spelling import Axes
 from graph_builder.numpy.tracing.arrays import Array
 from graph_builder.numpy.tracing.computing import call, compute
 from graph_builder.numpy.tracing.converting import as_array, unwrapped
@@ -17,13 +18,15 @@ from graph_builder.numpy.tracing.steps import Rearrange, real_part
 from graph_builder.numpy.tracing.viewing import view
 
 
-def _rearranged(a: Array, name: str, *args: Any, strides: Any = None, is_writeable: bool = False) -> Array:
+def _rearranged(
+    a: Array, name: str, *args: object, strides: Iterable[Size] | None = None, is_writeable: bool = False
+) -> Array:
     args = unwrapped(args)
     return view(a, Rearrange(lambda x: apply(x, name, (x, *args))), strides, is_writeable)
 
 
 @rule("broadcast_to")
-def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Array:
+def broadcast_to(array: object, shape: object, subok: bool = False) -> Array:
     result = _rearranged(x := as_array(array), "broadcast_to", shape)
     sizes, (old, strides) = result.place.layout.shape, x.place.layout
     kept = [0 if (size == 1) is True else stride for size, stride in zip(old, strides, strict=True)]
@@ -32,14 +35,14 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Array:
 
 
 @rule("broadcast_arrays")
-def _broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Array, ...]:
+def _broadcast_arrays(*args: object, subok: bool = False) -> tuple[Array, ...]:
     arrays = [as_array(each) for each in args]
     shape = call("broadcast_shapes", [x.place.layout.shape for x in arrays])
     return tuple(x if x.place.layout.shape == shape else broadcast_to(x, shape) for x in arrays)
 
 
 @rule("diagonal")
-def _diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+def _diagonal(a: object, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     x = as_array(a)
     strides, plane = x.place.layout.strides, axes_of(real_part(x.read()), (axis1, axis2))
     kept = [stride for axis, stride in enumerate(strides) if axis not in plane]
@@ -47,12 +50,12 @@ def _diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
 
 
 @rule("diag")
-def _diag(v: Any, k: int = 0) -> Any:
+def _diag(v: object, k: int = 0) -> object:
     return _diagonal(v, k) if as_array(v).ndim == 2 else compute(np.diag, (v, k), {})
 
 
 @rule("einsum")
-def _einsum(*operands: Any, **kwargs: Any) -> Any:
+def _einsum(*operands: object, **kwargs: object) -> object:
     """With one operand and no sum, it is a view."""
     result = compute(np.einsum, operands, kwargs)
     if len(operands) != 2 or not isinstance(operands[0], str) or kwargs.get("out") is not None or not result.ndim:
@@ -65,7 +68,9 @@ def _einsum(*operands: Any, **kwargs: Any) -> Any:
 
 
 @rule("lib.stride_tricks.sliding_window_view")
-def _windows(x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False) -> Array:
+def _windows(
+    x: object, window_shape: object, axis: Axes = None, *, subok: bool = False, writeable: bool = False
+) -> Array:
     strides = (a := as_array(x)).place.layout.strides
     result = _rearranged(a, "lib.stride_tricks.sliding_window_view", window_shape, axis, is_writeable=writeable)
     within = strides if axis is None else [strides[each] for each in integers(axis)]
@@ -74,7 +79,9 @@ def _windows(x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False
 
 
 @rule("lib.stride_tricks.as_strided")
-def _as_strided(x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True) -> Array:
+def _as_strided(
+    x: object, shape: object = None, strides: object = None, subok: bool = False, writeable: bool = True
+) -> Array:
     a = as_array(x)
     like, layout = real_part(a.read()), a.place.layout
     sizes = layout.shape if shape is None else size_list(like, unwrapped(shape))

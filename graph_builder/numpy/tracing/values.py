@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from graph_builder.dims import Condition, Dim
 from graph_builder.dsl.var import Var
 from graph_builder.numpy.array_api.branches import safe_answer
 from graph_builder.numpy.complex import ComplexVar
+from graph_builder.numpy.spelling import AnyDType
 from graph_builder.numpy.tracing.refusing import refuse
 from graph_builder.numpy.tracing.rules import perform
 
@@ -53,15 +54,15 @@ class Traced:
         """The type of what it stands for."""
         raise NotImplementedError
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: object) -> object:
         return perform(ufunc if method == "__call__" else getattr(ufunc, method), inputs, kwargs)
 
     def __array_function__(
-        self, function: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> Any:
+        self, function: Callable[..., object], types: object, args: Sequence[object], kwargs: dict[str, object]
+    ) -> object:
         return perform(function, args, kwargs)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+    def __array__(self, dtype: AnyDType = None, copy: bool | None = None) -> NoReturn:
         refuse(
             f"{self} has no values until the model runs, and is handed to code that gb.trace cannot follow, such as "
             "a compiled library. Write that step with NumPy's functions, or with gb.op."
@@ -82,24 +83,24 @@ class Traced:
     def __format__(self, format_spec: str) -> str:
         return repr(self)
 
-    def __round__(self, ndigits: int | None = None) -> Any:
+    def __round__(self, ndigits: int | None = None) -> object:
         return perform("python.round", (self, ndigits))
 
-    def __floor__(self) -> Any:
+    def __floor__(self) -> object:
         return perform("python.whole", (self, np.floor))
 
-    def __ceil__(self) -> Any:
+    def __ceil__(self) -> object:
         return perform("python.whole", (self, np.ceil))
 
-    def __trunc__(self) -> Any:
+    def __trunc__(self) -> object:
         return perform("python.whole", (self, np.trunc))
 
     def __reduce__(self) -> NoReturn:
         self.__array__()
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
-    def method(self: Traced, *others: Any) -> Any:
+def _operator(name: str, reflected: bool = False) -> Callable[..., object]:
+    def method(self: Traced, *others: object) -> object:
         return perform("python.operator", (name, *((*others, self) if reflected else (self, *others))))
 
     return method
@@ -130,23 +131,23 @@ class Number(Traced):
         return Number(self.content.real) if isinstance(self.content, ComplexVar) else self
 
     @property
-    def imag(self) -> Any:
+    def imag(self) -> Number | float:
         return Number(self.content.imag) if isinstance(self.content, ComplexVar) else self.python_type(0) + 0
 
     def conjugate(self) -> Number:
         return Number(self.content.conj()) if isinstance(self.content, ComplexVar) else self
 
-    def bit_length(self) -> Any:
+    def bit_length(self) -> object:
         return perform("python.number", (np.frexp(self)[1], int))
 
-    def is_integer(self) -> Any:
+    def is_integer(self) -> object:
         return perform("python.number", (np.floor(self) == self, bool))
 
-    def min(self, *others: Any) -> Any:
+    def min(self, *others: object) -> object:
         """As `Dim.min`."""
         return perform("python.extreme", ("lt", [self, *others]))
 
-    def max(self, *others: Any) -> Any:
+    def max(self, *others: object) -> object:
         return perform("python.extreme", ("gt", [self, *others]))
 
     def __hash__(self) -> int:
@@ -194,6 +195,6 @@ class Range(Traced):
         return f"range({', '.join(map(repr, self._bounds))})"
 
 
-def number(content: Any) -> Any:
+def number(content: int | Dim | Condition | Var) -> int | Number:
     """A size or a condition as the traced code sees it. One that is known stays a Python number."""
     return Number(content) if isinstance(content, (Dim, Condition, Var)) else content

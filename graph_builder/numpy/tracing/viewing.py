@@ -1,46 +1,48 @@
 """Indexing, and NumPy's functions that may give a view of an array or the array itself."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any
+from types import EllipsisType
+from typing import Any, SupportsIndex
 
 import numpy as np
 
-from graph_builder.dims import Dim, Truth
+from graph_builder.dims import Dim, Size, Truth
 from graph_builder.dsl.var import Var
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.arguments import along, axes_of, axis_of, size_list
 from graph_builder.numpy.arranging import END
 from graph_builder.numpy.promotion import select
+from graph_builder.numpy.spelling import Axes, Count
 from graph_builder.numpy.tracing.arrays import Array, Scalar
 from graph_builder.numpy.tracing.computing import call
-from graph_builder.numpy.tracing.converting import as_array, current, is_traced, new_array, unwrapped, wrapped
+from graph_builder.numpy.tracing.converting import as_array, current, is_traced, new_array, unwrapped
 from graph_builder.numpy.tracing.layout import Layout, dense, unknown
 from graph_builder.numpy.tracing.memory import Link
 from graph_builder.numpy.tracing.miniatures import Rehearsal
 from graph_builder.numpy.tracing.refusing import refuse
 from graph_builder.numpy.tracing.rules import RULES, rule
-from graph_builder.numpy.tracing.steps import Index, Reshape, Step, Transpose, real_part
+from graph_builder.numpy.tracing.steps import Content, Index, Reshape, Step, Transpose, real_part
 from graph_builder.numpy.tracing.values import Number
 
 
-def view(a: Array, step: Step, strides: Any = None, is_writeable: bool = True) -> Array:
+def view(a: Array, step: Step, strides: Iterable[Size] | None = None, is_writeable: bool = True) -> Array:
     content = step.forward(a.read())
     layout = unknown(content.shape) if strides is None else Layout(content.shape, tuple(strides))
     return a.viewed(a.place.then(step, layout, content), content.dtype, is_writeable)
 
 
-def as_given(given: Any, result: Array) -> Array:
+def as_given(given: object, result: Array) -> Array:
     """What only rearranges a scalar gives a scalar."""
-    return wrapped(result.read()) if isinstance(given, Scalar) and not result.ndim else result
+    return new_array(result.read(), kind=Scalar) if isinstance(given, Scalar) and not result.ndim else result
 
 
 # Indexing
 
 
-def basic_key(key: Any) -> tuple[Any, ...] | None:
+def basic_key(key: object) -> tuple[object, ...] | None:
     """The key, unwrapped, if it has no array in it."""
     items = [current(item) for item in (key if isinstance(key, tuple) else (key,))]
     if not all(item is None or item is ... or isinstance(item, slice) or _is_integer(item) for item in items):
@@ -56,33 +58,35 @@ def _slice(item: slice) -> slice:
     return slice(start, stop, step)
 
 
-def _is_integer(item: Any) -> bool:
+def _is_integer(item: object) -> bool:
     kind = item.python_type if isinstance(item, (Number, Scalar)) else type(item)
     return issubclass(kind, (int, np.integer)) and kind is not bool
 
 
-def _bound(item: Any) -> Any:
-    item = unwrapped(item)
-    if isinstance(item, Var):
-        return size_list(item, [item])[0]
-    return item if item is None or item is ... or isinstance(item, Dim) else operator.index(item)
+def _bound(item: object) -> Count | EllipsisType | None:
+    bound: SupportsIndex | Dim | EllipsisType | None = unwrapped(item)
+    if isinstance(bound, Var):
+        size: Count = size_list(bound, [bound])[0]
+        return size
+    return bound if bound is None or isinstance(bound, (EllipsisType, Dim)) else operator.index(bound)
 
 
 @rule("getitem")
-def getitem(a: Any, key: Any) -> Any:
+def getitem(a: object, key: object) -> Array:
     a, basic = as_array(a), basic_key(key)
     if basic is None:
         items = key if isinstance(key, tuple) else (key,)
         rehearsal = Rehearsal(lambda small, *items: small[items], (a, *map(_for_miniature, items)), {})
-        return rehearsal.arrays(call("getitem", unwrapped((a, key))))
+        picked: Array = rehearsal.arrays(call("getitem", unwrapped((a, key))))
+        return picked
     step = Index(basic)
     content = step.forward(a.read())
     if content.shape == () and not any(item is ... for item in basic):
-        return wrapped(content)
+        return new_array(content, kind=Scalar)
     return a.viewed(a.place.then(step, Layout(content.shape, step.strides(a.place.layout)), content))
 
 
-def _for_miniature(item: Any) -> Any:
+def _for_miniature(item: object) -> object:
     if isinstance(item, slice):
         return slice(None)
     if isinstance(item, (list, tuple, range, np.ndarray)) and not is_traced(item):
@@ -95,7 +99,7 @@ def _for_miniature(item: Any) -> Any:
 
 
 @rule("transpose", "permute_dims")
-def transpose(a: Any, axes: Any = None) -> Array:
+def transpose(a: object, axes: Axes = None) -> Array:
     x = as_array(a)
     order = list(range(x.ndim))[::-1] if axes is None else axes_of(real_part(x.read()), axes)
     if len(order) != x.ndim:
@@ -109,7 +113,7 @@ def _transpose_method(a: Array, *axes: Any) -> Array:
 
 
 @rule("swapaxes")
-def _swapaxes(a: Any, axis1: int, axis2: int) -> Array:
+def _swapaxes(a: object, axis1: int, axis2: int) -> Array:
     x = as_array(a)
     order, (i, j) = list(range(x.ndim)), (axis_of(real_part(x.read()), axis) for axis in (axis1, axis2))
     order[i], order[j] = j, i
@@ -129,7 +133,7 @@ def _order(a: Array, order: str | None) -> str:
     return "F" if is_c is False and is_f is True else "C"
 
 
-def _view_or_copy(a: Array, step: Step, content: Any, is_view: Truth, layout: Layout) -> Array:
+def _view_or_copy(a: Array, step: Step, content: Content, is_view: Truth, layout: Layout) -> Array:
     place = a.place.then(step, layout, content)
     if is_view is True:
         return a.viewed(place)
@@ -137,7 +141,9 @@ def _view_or_copy(a: Array, step: Step, content: Any, is_view: Truth, layout: La
 
 
 @rule("reshape")
-def reshape(a: Any, shape: Any = None, order: str = "C", *, newshape: Any = None, copy: bool | None = None) -> Array:
+def reshape(
+    a: object, shape: object = None, order: str = "C", *, newshape: object = None, copy: bool | None = None
+) -> Array:
     x, target = as_array(a), unwrapped(newshape if shape is None else shape)
     if _order(x, order) == "F":
         return transpose(reshape(transpose(x), size_list(real_part(x.read()), target)[::-1], copy=copy))
@@ -149,7 +155,7 @@ def reshape(a: Any, shape: Any = None, order: str = "C", *, newshape: Any = None
 
 
 @rule("ndarray.reshape")
-def _reshape_method(a: Array, *shape: Any, **kwargs: Any) -> Array:
+def _reshape_method(a: Array, *shape: object, **kwargs: Any) -> Array:
     return reshape(a, shape[0] if len(shape) == 1 else shape, **kwargs)
 
 
@@ -164,7 +170,7 @@ def _in_order(a: Array, order: str | None) -> Array:
 
 
 @rule("ravel")
-def ravel(a: Any, order: str = "C") -> Array:
+def ravel(a: object, order: str = "C") -> Array:
     x = _in_order(as_array(a), order)
     content = x.read().reshape(-1)
     return _view_or_copy(x, Reshape(content.shape), content, x.place.layout.is_contiguous(), dense(content.shape))
@@ -176,7 +182,7 @@ def _flatten(a: Array, order: str = "C") -> Array:
 
 
 @rule("squeeze")
-def _squeeze(a: Any, axis: Any = None) -> Array:
+def _squeeze(a: object, axis: Axes = None) -> Array:
     x = as_array(a)
     if axis is None:  # a model's rank cannot depend on a size, so this is an `if` on each
         axis = [at for at, size in enumerate(x.shape) if size == 1]
@@ -185,7 +191,9 @@ def _squeeze(a: Any, axis: Any = None) -> Array:
     return as_given(a, view(x, Reshape(call("squeeze", (x.read(), tuple(axes))).shape), strides))
 
 
-def _split(name: str, axis_for: Callable[[Array], int] | None, ary: Any, cuts: Any, axis: int = 0) -> list[Array]:
+def _split(
+    name: str, axis_for: Callable[[Array], int] | None, ary: object, cuts: int | Iterable[object], axis: int = 0
+) -> list[Array]:
     x = as_array(ary)
     pieces = call(name, unwrapped((x, cuts) if axis_for else (x, cuts, axis)))
     axis = axis_for(x) if axis_for else axis % x.ndim

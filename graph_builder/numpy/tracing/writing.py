@@ -1,31 +1,30 @@
 """Assignment, and NumPy's functions and methods that change an array in place."""
 
 import math
-from typing import Any
 
 import numpy as np
 
+from graph_builder.dims import Size
 from graph_builder.dsl.var import Var
 from graph_builder.errors import DTypeError, ShapeError, SignatureError
 from graph_builder.numpy.arguments import axis_of
 from graph_builder.numpy.complex import ComplexVar
 from graph_builder.numpy.promotion import lift
 from graph_builder.numpy.scattering import fitted, scattered_elements
-from graph_builder.numpy.spelling import xp
+from graph_builder.numpy.spelling import Casting, xp
 from graph_builder.numpy.tracing.arrays import Array, ReadOnlyError
 from graph_builder.numpy.tracing.computing import call, compute, copy_into, destination
 from graph_builder.numpy.tracing.converting import as_array, current, unwrapped
-from graph_builder.numpy.tracing.layout import is_computable
 from graph_builder.numpy.tracing.refusing import refuse
 from graph_builder.numpy.tracing.rules import rule
 from graph_builder.numpy.tracing.steps import Content, Index, assigned, by_parts, content_like, real_part
-from graph_builder.numpy.tracing.values import Traced, number
+from graph_builder.numpy.tracing.values import Traced
 from graph_builder.numpy.tracing.viewing import basic_key
 from graph_builder.numpy.updating import updated
 
 
 @rule("setitem")
-def setitem(a: Any, key: Any, value: Any) -> None:
+def setitem(a: object, key: object, value: object) -> None:
     target, basic, value = destination(a), basic_key(key), current(value)
     step = value.place.step if type(value) is Array and value.place.parent is target.place else None
     if basic is not None and isinstance(step, Index) and step.is_like(basic) and target.is_writeable:
@@ -33,7 +32,7 @@ def setitem(a: Any, key: Any, value: Any) -> None:
     target.write(assigned(target.read(), unwrapped(key) if basic is None else basic, unwrapped(value)))
 
 
-def _cycled(x: Content, values: Any, shape: tuple[Any, ...]) -> Content:
+def _cycled(x: Content, values: object, shape: tuple[Size, ...]) -> Content:
     """Values for places of this shape. They start again if there are too few."""
     flat = content_like(x, unwrapped(values)).reshape(-1)
     if (flat.size == 1) is True:
@@ -42,7 +41,7 @@ def _cycled(x: Content, values: Any, shape: tuple[Any, ...]) -> Content:
     return result
 
 
-def _check_apart(target: Array, values: Any) -> None:
+def _check_apart(target: Array, values: object) -> None:
     """Where NumPy copies element by element without looking for an overlap, it may read what it has just written."""
     values = current(values)
     if type(values) is Array and values.ndim and values.place.memory is target.place.memory:
@@ -50,12 +49,12 @@ def _check_apart(target: Array, values: Any) -> None:
 
 
 @rule("flatiter.setitem")
-def _assign_flat(a: Any, key: Any, values: Any) -> None:
+def _assign_flat(a: object, key: object, values: object) -> None:
     _check_apart(destination(a), values)
     _set_flat(a, key, values)
 
 
-def _set_flat(a: Any, key: Any, values: Any) -> None:
+def _set_flat(a: object, key: object, values: object) -> None:
     target, key = destination(a), unwrapped(key)
     flat = target.read().reshape(-1)
     target.write(assigned(flat, key, _cycled(flat, values, flat[key].shape)).reshape(target.place.layout.shape))
@@ -63,7 +62,13 @@ def _set_flat(a: Any, key: Any, values: Any) -> None:
 
 @rule("put")
 def _put(
-    a: Any, ind: Any = None, v: Any = None, mode: str = "raise", *, indices: Any = None, values: Any = None
+    a: object,
+    ind: object = None,
+    v: object = None,
+    mode: str = "raise",
+    *,
+    indices: object = None,
+    values: object = None,
 ) -> None:
     target = destination(a)
     index = lift(real_part(target.read()), unwrapped(indices if ind is None else ind), np.int64).reshape(-1)
@@ -74,18 +79,18 @@ def _put(
     _set_flat(target, index, values if v is None else v)
 
 
-def _mask_for(x: Content, mask: Any) -> Var:
+def _mask_for(x: Content, mask: object) -> Var:
     return lift(real_part(x), unwrapped(mask), bool).reshape(x.shape)
 
 
 @rule("putmask")
-def _putmask(a: Any, mask: Any, values: Any) -> None:
+def _putmask(a: object, mask: object, values: object) -> None:
     old = (target := destination(a)).read()
     copy_into(target, _cycled(old, values, old.shape), _mask_for(old, mask))
 
 
 @rule("place")
-def _place(arr: Any, mask: Any, vals: Any) -> None:
+def _place(arr: object, mask: object, vals: object) -> None:
     old = (target := destination(arr)).read()
     _check_apart(target, vals)
     chosen, values = _mask_for(old, mask), content_like(old, unwrapped(vals)).reshape(-1)
@@ -96,7 +101,7 @@ def _place(arr: Any, mask: Any, vals: Any) -> None:
 
 
 @rule("copyto")
-def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+def _copyto(dst: object, src: object, casting: Casting = "same_kind", where: object = True) -> None:
     target, src = destination(dst), current(src)
     kind = src.python_type if isinstance(src, Traced) else type(src)
     if kind in (int, float) and np.result_type(kind(), target.dtype) == target.dtype:
@@ -105,12 +110,12 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
 
 
 @rule("ndarray.fill")
-def _fill(a: Array, value: Any) -> None:
+def _fill(a: Array, value: object) -> None:
     copy_into(a, content_like(a.read(), unwrapped(value)).reshape(()))
 
 
 @rule("put_along_axis")
-def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
+def _put_along_axis(arr: object, indices: object, values: object, axis: int | None) -> None:
     whole = (target := destination(arr)).read()
     old = whole.reshape(-1) if axis is None else whole
     index, at = lift(real_part(old), unwrapped(indices)), axis_of(real_part(old), axis or 0)
@@ -126,7 +131,7 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> No
     target.write(new.reshape(whole.shape))
 
 
-def ufunc_at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = 0) -> None:
+def ufunc_at(ufunc: np.ufunc, a: object, indices: object, b: object = 0) -> None:
     old, key = (target := destination(a)).read(), unwrapped(indices)
     value = call("asarray", (unwrapped(b),))
     if isinstance(old, ComplexVar) and ufunc not in (np.add, np.subtract):
@@ -141,17 +146,17 @@ def ufunc_at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = 0) -> None:
 
 
 @rule("ndarray.sort")
-def _sort(a: Array, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+def _sort(a: Array, axis: int = -1, *args: object, **kwargs: object) -> None:
     a.write(call("sort", (a.read(), axis, *args), kwargs))
 
 
 @rule("ndarray.partition")
-def _partition(a: Array, kth: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+def _partition(a: Array, kth: object, axis: int = -1, *args: object, **kwargs: object) -> None:
     a.write(call("partition", (a.read(), unwrapped(kth), axis, *args), kwargs))
 
 
 @rule("nan_to_num")
-def _nan_to_num(x: Any, copy: Any = True, *args: Any, **kwargs: Any) -> Any:
+def _nan_to_num(x: object, copy: object = True, *args: object, **kwargs: object) -> object:
     result = compute(np.nan_to_num, (x, True, *args), kwargs)
     if copy or not (isinstance(x := current(x), np.ndarray) or type(x) is Array):
         return result
@@ -160,7 +165,7 @@ def _nan_to_num(x: Any, copy: Any = True, *args: Any, **kwargs: Any) -> Any:
 
 
 @rule("ndarray.resize")
-def _resize(a: Array, *shape: Any, refcheck: bool = True) -> None:
+def _resize(a: Array, *shape: object, refcheck: bool = True) -> None:
     sizes = unwrapped(shape[0] if len(shape) == 1 and isinstance(shape[0], (tuple, list)) else shape)
     if (math.prod(sizes) == a.read().size) is not True:
         refuse("a traced array cannot grow or shrink in place. Use np.pad, a slice, or np.resize.")
@@ -172,35 +177,3 @@ def _setflags(a: Array, write: bool | None = None) -> None:
     if write and a.base is not None and not a.base.flags.writeable:
         raise ReadOnlyError("a view of a read-only array cannot be made writeable.")
     a.is_writeable = a.is_writeable if write is None else bool(write)
-
-
-@rule("ndarray.flags")
-def _flags(a: Array) -> "_Flags":
-    return _Flags(a)
-
-
-class _Flags:
-    """What `a.flags` gives."""
-
-    def __init__(self, array: Array) -> None:
-        self._array = array
-
-    @property
-    def writeable(self) -> bool:
-        return self._array.is_writeable
-
-    @writeable.setter
-    def writeable(self, write: bool) -> None:
-        _setflags(self._array, write)
-
-    def __getattr__(self, name: str) -> Any:
-        order = {"c": "C", "contiguous": "C", "c_contiguous": "C", "f": "F", "f_contiguous": "F"}.get(name)
-        if order is None or not is_computable(truth := self._array.place.layout.is_contiguous(order)):
-            refuse(f"the flag {name!r} of a traced array is not known.")
-        return number(truth)
-
-    def __getitem__(self, name: str) -> Any:
-        return getattr(self, name.lower())
-
-    def __setitem__(self, name: str, value: bool) -> None:
-        setattr(self, name.lower(), value)
