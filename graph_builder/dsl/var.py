@@ -232,7 +232,12 @@ class Var:
 
     @property
     def at(self) -> Any:
-        """`x.at[index].set(v)`, `.add`, `.multiply`, `.min` and `.max` give a changed copy, as in JAX."""
+        """`x.at[index].set(v)`, `.add`, `.multiply`, `.min` and `.max` give a changed copy, as in JAX.
+
+        >>> import graph_builder as gb
+        >>> gb.GraphBuilder().input("x", np.float32, ("n", 3)).at[:, 0].set(1).shape
+        (n, 3)
+        """
         return apply(self, "at", (self,))
 
     @property
@@ -291,6 +296,13 @@ class Var:
         return result
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        """The functions of the Array API standard, with `linalg` and `fft`.
+
+        >>> import graph_builder as gb
+        >>> x = gb.GraphBuilder().input("x", np.float32, ("n", 3))
+        >>> x.__array_namespace__().linalg.vector_norm(x, axis=1).shape
+        (n,)
+        """
         return apply(self, "__array_namespace__", (), {"api_version": api_version})
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
