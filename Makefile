@@ -11,12 +11,12 @@ demo: .venv/run.stamp
 
 test: .venv/dev.stamp
 	$(MAKE) --jobs 2 lint docs
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 # Every test: also those that download published models, and those that need PyTorch or its exports.
 test-large: .venv/dev.stamp .venv-models/stamp
 	.venv-models/bin/python _doc/models/make.py --only small
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile -m ""
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m ""
 	.venv-models/bin/pytest -q -m "" $$(grep -rlE --include="*.py" 'importorskip\("(torch|transformers)"' _unittests)
 
 # The tests, with each dependency at its lower bound. Those that need what a newer onnx or NumPy brought are skipped.
@@ -25,7 +25,7 @@ test-oldest:
 	$(PYTHON) .ci/oldest.py > .venv-oldest/constraints.txt
 	.venv-oldest/bin/python -m pip install --quiet --constraint .venv-oldest/constraints.txt --editable ".[run,plot]" \
 		einops hypothesis pytest pytest-xdist safetensors scikit-learn
-	.venv-oldest/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	.venv-oldest/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check
