@@ -30,7 +30,7 @@ def with_saliency(model: Any) -> gb.GraphBuilder:
 
 
 def saliency(g: gb.GraphBuilder, photo: NDArray[np.uint8], copies: int = 12) -> NDArray[np.float32]:
-    """One gradient is speckled, and largest where the photo is smooth. So the batch is made of noisy copies of the photo."""
+    """One gradient is speckled, and largest where the photo is smooth. So the batch holds noisy copies of it."""
     pixels = ((photo / 255 - MEAN) / DEVIATION).transpose(2, 0, 1)
     noisy = pixels + np.random.default_rng(0).normal(0, 0.6, (copies, *pixels.shape))
     found: NDArray[np.float32] = g.run({g.graph.inputs[0].name: noisy.astype(np.float32)})["saliency"]
