@@ -18,6 +18,8 @@ INVALID = sorted((CASES / "invalid").glob("*.onnxtxt"))
 EXPORTS = Path(os.environ.get("GRAPH_BUILDER_EXPORTS") or Path(__file__).parents[1] / "_models" / "small")
 EXPORT_NAMES = [f"{net}_{how}" for net in ("bert", "llama", "resnet", "t5") for how in ("dynamo", "script")]
 SPECIAL = (np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -2.5, 1e30)
+_ROUNDING = {"float16": 4e-3, "float32": 1e-5, "float64": 1e-12}
+_DIFFER = "onnxruntime's optimizations change the result"
 onnxruntime.set_default_logger_severity(4)
 
 
@@ -57,12 +59,51 @@ def case_feeds(case):
     return {value.name: np.asarray(x) if isinstance(x := as_array(data), np.generic) else x for value, data in pairs}
 
 
-def runtime(model):
+def session(model, optimized):
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     source = str(model) if isinstance(model, Path) else model.SerializeToString()
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+def reference(model):
+    """What a model that we did not write means. onnxruntime's own rewrites may get such a model wrong."""
+    return session(model, optimized=False)
+
+
+def sessions(model):
+    """The default session, which users open, and one with onnxruntime's optimizations off."""
+    return session(model, optimized=True), session(model, optimized=False)
+
+
+class BothSessions:
+    """Gives the default session's results, once they agree with those of the session without optimizations."""
+
+    def __init__(self, model):
+        self.default, self.unoptimized = sessions(model)
+
+    def run(self, names, feeds):
+        results = self.default.run(names, feeds)
+        assert_sessions_agree(results, self.unoptimized.run(names, feeds))
+        return results
+
+
+def runtime(model):
+    """For every model that we wrote or changed."""
+    return BothSessions(model)
+
+
+def assert_sessions_agree(default, unoptimized):
+    if isinstance(unoptimized, list):
+        for a, b in zip(default, unoptimized, strict=True):
+            assert_sessions_agree(a, b)
+    elif isinstance(unoptimized, np.ndarray) and (tolerance := _ROUNDING.get(unoptimized.dtype.name)):
+        largest = float(np.abs(unoptimized[np.isfinite(unoptimized)]).max(initial=0))
+        np.testing.assert_allclose(default, unoptimized, tolerance, tolerance * largest, err_msg=_DIFFER, strict=True)
+    else:
+        np.testing.assert_equal(default, unoptimized, err_msg=_DIFFER, strict=True)
 
 
 def run(model, **feeds):
@@ -132,7 +173,7 @@ def assert_equivalent(before, after, trials=None):
     assert interface(after) == interface(before)
     assert after.ByteSize() <= 1.1 * before.ByteSize() + 2**20
     onnx.checker.check_model(after)
-    original, rewritten = runtime(before), runtime(after)
+    original, rewritten = reference(before), runtime(after)
     for feeds in trials or trial_feeds(before):
         assert_close(rewritten.run(None, feeds), original.run(None, feeds))
 

@@ -4,8 +4,7 @@ import re
 
 import numpy as np
 import onnx
-import onnxruntime
-from oracle import parse, runtime
+from oracle import parse, reference, sessions
 
 import graph_builder as gb
 
@@ -31,8 +30,8 @@ def error_of(original, changed, feed):
     assert [(each.name, each.type.tensor_type.elem_type) for each in changed.graph.output] == [
         (each.name, each.type.tensor_type.elem_type) for each in original.graph.output
     ]
-    errors, expected = [0.0], runtime(original).run(None, feed)
-    for session in (runtime(changed), onnxruntime.InferenceSession(changed.SerializeToString())):
+    errors, expected = [0.0], reference(original).run(None, feed)
+    for session in sessions(changed):
         for a, b in zip(expected, session.run(None, feed), strict=True):
             assert a.shape == b.shape
             errors.append(np.linalg.norm(a.astype(np.float64) - b) / (np.linalg.norm(a.astype(np.float64)) or 1))

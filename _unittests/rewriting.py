@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import onnx
-from oracle import assert_equivalent, op_types, parse, runtime, trial_feeds
+from oracle import assert_equivalent, op_types, parse, reference, trial_feeds
 
 import graph_builder as gb
 
@@ -33,7 +33,7 @@ def model_of(inputs, body, constants="", opset=18):
             model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
     names = sorted(name for node in model.graph.node for name in node.output if name in ("y", "z"))
     model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
-    for output, array in zip(model.graph.output, runtime(model).run(None, trial_feeds(model)[1]), strict=True):
+    for output, array in zip(model.graph.output, reference(model).run(None, trial_feeds(model)[1]), strict=True):
         elem_type = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
         output.CopyFrom(onnx.helper.make_tensor_value_info(output.name, elem_type, [None] * array.ndim))
     return model

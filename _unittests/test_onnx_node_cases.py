@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import onnx
 import pytest
-from oracle import as_array, assert_close, assert_equivalent, case_feeds, failures, node_cases, runtime
+from oracle import as_array, assert_close, assert_equivalent, case_feeds, failures, node_cases, reference, runtime
 
 import graph_builder as gb
 from graph_builder.ops.registry import all_operators
@@ -20,7 +20,7 @@ def runnable():
 
     def runs(case):
         try:
-            runtime(case.model).run(None, case_feeds(case))
+            reference(case.model).run(None, case_feeds(case))
         except Exception:
             return False
         return not any(word in case.name for word in RANDOM)
@@ -137,7 +137,7 @@ def test_each_single_node_gives_the_same_at_an_older_opset_or_says_what_it_needs
             return
         feeds = case_feeds(case)
         half = any(getattr(feed, "dtype", None) == np.float16 for feed in feeds.values())
-        expected = runtime(case.model).run(None, feeds)
+        expected = reference(case.model).run(None, feeds)
         assert_close(
             older.run(None, {name: feeds[name] for name in g.input_names}), expected, atol=2e-3 if half else 1e-4
         )

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import onnx
-from oracle import assert_close, runtime
+from oracle import assert_close, reference, runtime
 
 import graph_builder as gb
 
@@ -34,8 +34,8 @@ def slope(function, x, direction):
 def assert_gradient(model, feeds, name, *, tries=2, optimize=False):
     """The gradient of the float outputs, with random seeds, for one input or weight. Returns the model that has it."""
     rng, g = np.random.default_rng(0), gb.GraphBuilder(model)
-    reference, x = with_input(model, feeds, name)
-    session = runtime(reference)
+    precise, x = with_input(model, feeds, name)
+    session = reference(precise)
     results = dict(zip((each.name for each in model.graph.output), session.run(None, feeds | {name: x}), strict=True))
     # An infinite result, such as a masked score, has no slope.
     seeds = {
@@ -86,7 +86,7 @@ def opset_of(model):
 
 def assert_batches(model, rows, batched, axis=0):
     """`rows` are feeds that differ in the inputs named in `batched`. Returns the batched model, and any warnings."""
-    session, g, guest = runtime(model), gb.GraphBuilder({"": 21} | opset_of(model)), gb.GraphBuilder(model)
+    session, g, guest = reference(model), gb.GraphBuilder({"": 21} | opset_of(model)), gb.GraphBuilder(model)
     expected = [np.stack(parts) for parts in zip(*(session.run(None, row) for row in rows), strict=True)]
     feeds, inputs, axes = dict(rows[0]), [], []
     for name in [each.name for each in model.graph.input if each.name in feeds]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 import onnx
-from oracle import runtime
+from oracle import reference
 from random_calls import declare_outputs, random_model
 from transform_oracle import NoDerivativeError, assert_batches, assert_gradient, is_real
 
@@ -50,7 +50,7 @@ def gradient_outcomes(model, feeds):
 
 
 def batching_outcomes(model, feeds, every_input=False, axis=0):
-    rng, session = np.random.default_rng(0), runtime(model)
+    rng, session = np.random.default_rng(0), reference(model)
     if not feeds or not all(isinstance(x, np.ndarray) for x in feeds.values()):
         return
     names = [name for index, (name, x) in enumerate(feeds.items()) if index == 0 or (every_input and is_real(x))]
@@ -81,7 +81,7 @@ def random_cases(op_types, count, seed=0):
             opset, draw = int(rng.choice([9, 11, 13, 14, 17, 18, 21, 23])), int(rng.integers(10**6))
             try:
                 model, feeds = random_model(op_type, opset, draw)
-                results = runtime(model).run(None, feeds)
+                results = reference(model).run(None, feeds)
                 declare_outputs(model, results)
                 onnx.checker.check_model(model, full_check=True)
             except Exception:

@@ -8,7 +8,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx_array_api.graph_api import graph_builder as original
 from onnx_array_api.translate_api import translate
-from oracle import assert_close, assert_equivalent, op_types, parse, runtime
+from oracle import assert_close, assert_equivalent, op_types, parse, reference, runtime
 
 import graph_builder as gb
 
@@ -245,7 +245,7 @@ def test_a_program_gives_the_same_model_on_both(build):
     assert ours.graph.input == theirs.graph.input
     assert [output.name for output in ours.graph.output] == [output.name for output in theirs.graph.output]
     onnx.shape_inference.infer_shapes(ours, strict_mode=True)
-    assert_close(runtime(ours).run(None, {"X": X}), runtime(theirs).run(None, {"X": X}))
+    assert_close(runtime(ours).run(None, {"X": X}), reference(theirs).run(None, {"X": X}))
 
 
 @pytest.mark.parametrize("name", ["GraphBuilder", "OptimizationOptions", "NodePattern"])

@@ -1,7 +1,7 @@
 import numpy as np
 import onnx
 import pytest
-from oracle import EXPORT_NAMES, assert_close, op_types, parse, read_export, run, runtime, snapshot
+from oracle import EXPORT_NAMES, assert_close, op_types, parse, read_export, reference, run, snapshot
 
 import graph_builder as gb
 from graph_builder.infer import Inference
@@ -150,7 +150,7 @@ def test_the_halves_of_an_export_compute_what_it_does(name):
     first = g.extract(list(feeds), crossing)
     second = g.extract([*feeds, *crossing], [info.name for info in model.graph.output])
     between = dict(zip(crossing, run(first, **feeds), strict=True))
-    assert_close(run(second, **feeds, **between), runtime(model).run(None, feeds))
+    assert_close(run(second, **feeds, **between), reference(model).run(None, feeds))
 
 
 def test_replace_spares_the_nodes_that_compute_the_new_value():

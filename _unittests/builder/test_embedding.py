@@ -2,7 +2,19 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
-from oracle import VALID, assert_close, op_types, parse, read_case, read_export, run, runtime, snapshot, trial_feeds
+from oracle import (
+    VALID,
+    assert_close,
+    op_types,
+    parse,
+    read_case,
+    read_export,
+    reference,
+    run,
+    runtime,
+    snapshot,
+    trial_feeds,
+)
 
 import graph_builder as gb
 
@@ -225,7 +237,7 @@ def test_a_wrong_call_is_refused_and_changes_nothing(guest, inputs, error, words
 def test_each_valid_case_computes_the_same_when_embedded(path):
     model = read_case(path)
     feeds = trial_feeds(model)[0]
-    expected = runtime(model).run(None, feeds)
+    expected = reference(model).run(None, feeds)
     actual = runtime(embedded_alone(model, max(21, model.opset_import[0].version), feeds).to_onnx()).run(None, feeds)
     if "random" not in path.stem and "dropout" not in path.stem:
         assert_close(actual, expected)
@@ -237,7 +249,7 @@ def test_each_valid_case_computes_the_same_when_embedded(path):
 )
 def test_an_export_computes_the_same_at_another_opset(name, opset):
     model, (feeds, *_) = read_export(name)
-    assert_close(run(embedded_alone(model, opset, feeds), **feeds), runtime(model).run(None, feeds))
+    assert_close(run(embedded_alone(model, opset, feeds), **feeds), reference(model).run(None, feeds))
 
 
 def annotated():

@@ -1,6 +1,6 @@
 import onnx
 import pytest
-from oracle import assert_close, op_types, parse, runtime, trial_feeds
+from oracle import assert_close, op_types, parse, reference, runtime, trial_feeds
 
 import graph_builder as gb
 from graph_builder.emit.opsets.conversion import convert_opset
@@ -69,21 +69,21 @@ def test_conversion_keeps_the_results(body, source, weights, target):
     after, feeds = converted(before, target), trial_feeds(before)[0]
     assert after.opset_import[0].version == target
     onnx.checker.check_model(after, full_check=True)
-    assert_close(runtime(after).run(None, feeds), runtime(before).run(None, feeds))
+    assert_close(runtime(after).run(None, feeds), reference(before).run(None, feeds))
 
 
 def test_a_window_that_starts_in_the_padding_is_not_counted_at_an_older_opset():
     before = case("y = MaxPool <kernel_shape = [1, 1], strides = [3, 3], ceil_mode = 1> (x)", 22)
     after, feeds = converted(before, 21), trial_feeds(before)[0]
     onnx.checker.check_model(after, full_check=True)
-    assert_close(runtime(after).run(None, feeds), runtime(before).run(None, feeds))
+    assert_close(runtime(after).run(None, feeds), reference(before).run(None, feeds))
 
 
 def test_integers_are_compared_where_min_max_and_clip_do_not_take_them():
     weights = "int64 low = {-3}, int64 high = {9007199254740993}"
     before = case("a = Max(x, low, x)  b = Min(a, high)  c = Clip(x, high)  y = Sub(c, b)", 13, weights, "int64")
     feeds = trial_feeds(before)[0]
-    assert_close(runtime(converted(before, 11)).run(None, feeds), runtime(before).run(None, feeds))
+    assert_close(runtime(converted(before, 11)).run(None, feeds), reference(before).run(None, feeds))
 
 
 def test_a_broadcast_from_an_axis_becomes_numpys():
@@ -104,7 +104,7 @@ def test_nodes_in_branches_are_converted(target):
     after = converted(before, target)
     onnx.checker.check_model(after, full_check=True)
     for feeds in trial_feeds(before)[:2]:
-        assert_close(runtime(after).run(None, feeds), runtime(before).run(None, feeds))
+        assert_close(runtime(after).run(None, feeds), reference(before).run(None, feeds))
 
 
 def test_a_converted_node_keeps_its_name_its_words_and_the_name_of_its_result():

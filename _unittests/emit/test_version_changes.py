@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 import pytest
-from oracle import assert_close, case_feeds, failures, node_cases, runtime
+from oracle import assert_close, case_feeds, failures, node_cases, reference, runtime
 from random_calls import CALLS, declare_outputs, random_model
 
 import graph_builder as gb
@@ -47,7 +47,7 @@ def converted_alike(model, feeds, expected, opset):
 
 def results_if_valid(model, feeds):
     try:
-        expected = runtime(model).run(None, feeds)
+        expected = reference(model).run(None, feeds)
         if not model.graph.output[0].HasField("type"):
             declare_outputs(model, expected)
         onnx.checker.check_model(model, full_check=True)
@@ -120,7 +120,7 @@ def test_an_average_pool_is_refused_where_same_padding_can_be_negative(source, t
         }}"""
     )
     feeds = {"x": np.arange(size, dtype=np.float32).reshape(1, 1, size)}
-    assert (converted_alike(model, feeds, runtime(model).run(None, feeds), target) is not None) == converts
+    assert (converted_alike(model, feeds, reference(model).run(None, feeds), target) is not None) == converts
 
 
 @pytest.mark.parametrize("is_known", [True, False])
@@ -132,4 +132,4 @@ def test_log_sum_exp_of_integers_converts_only_with_known_axes(is_known):
         }}"""
     )
     feeds = {"x": np.array([[1, -1, 2, 2, 1, 0]])} | ({} if is_known else {"axes": np.array([1])})
-    assert (converted_alike(model, feeds, runtime(model).run(None, feeds), 17) is not None) == is_known
+    assert (converted_alike(model, feeds, reference(model).run(None, feeds), 17) is not None) == is_known

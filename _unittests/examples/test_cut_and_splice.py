@@ -3,7 +3,7 @@ import numpy as np
 import onnx
 import pytest
 from huggingface_hub import hf_hub_download
-from oracle import assert_close, run, runtime
+from oracle import assert_close, reference, run
 
 pytestmark = pytest.mark.large
 
@@ -16,7 +16,7 @@ def test_the_spliced_model_matches_minilms_third_layer_and_then_the_head():
     head = cut_and_splice.classifier_head()
     whole = cut_and_splice.spliced(cut_and_splice.first_layers(), head)
     assert (whole.opsets, sum(node.op_type == "Erf" for node in whole.nodes)) == ({"": 11}, 3 + 1)
-    assert_close(run(whole, **feeds), run(head, hidden=runtime(minilm).run(None, feeds)[-1]), atol=1e-5)
+    assert_close(run(whole, **feeds), run(head, hidden=reference(minilm).run(None, feeds)[-1]), atol=1e-5)
 
 
 def test_the_example_prints_a_difference_of_rounding_alone(capsys):

@@ -8,7 +8,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 from onnxruntime.capi import onnxruntime_pybind11_state as ort
-from oracle import EXPORT_NAMES, VALID, read_case, read_export, runtime, trial_feeds
+from oracle import EXPORT_NAMES, VALID, read_case, read_export, reference, trial_feeds
 
 import graph_builder as gb
 from graph_builder.dims import substitute, symbols_of
@@ -149,7 +149,7 @@ def check_random_model(seed):
     source = RandomModel(seed)
     model, runs = source.proto(), 0
     try:
-        session = runtime(model)
+        session = reference(model)
     except REFUSALS:
         return 0
     g = gb.GraphBuilder(model)
@@ -172,7 +172,7 @@ def test_random_models():
 
 def assert_sound(model, trials):
     shown = showing_everything(model)
-    g, session = gb.GraphBuilder(shown), runtime(shown)
+    g, session = gb.GraphBuilder(shown), reference(shown)
     for feeds in trials:
         results = zip((output.name for output in shown.graph.output), session.run(None, feeds), strict=True)
         assert_inference_holds(g, feeds | dict(results))

@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import onnx
 import pytest
-from oracle import assert_close, runtime
+from oracle import assert_close, reference, runtime
 
 import graph_builder as gb
 
@@ -170,7 +170,7 @@ def test_body_and_inference_agree_with_the_kernel(domain, op_type, inputs, outpu
     operands = [f"in{index}" * (each is not None) for index, each in enumerate(inputs)]
     g.make_node(op_type, operands, names, domain=domain, **attrs)
     results = [g.output(g.var(name), name) for name in filter(None, names)]
-    expected = runtime(g.to_onnx()).run(None, feeds)
+    expected = reference(g.to_onnx()).run(None, feeds)
     known = {name: size for size, name in sizes.items()}
     for var, array in zip(results, expected, strict=True):
         assert var.dtype == array.dtype and var.ndim == array.ndim

@@ -11,6 +11,7 @@ from oracle import (
     op_types,
     parse,
     read_case,
+    reference,
     run,
     runtime,
     snapshot,
@@ -41,7 +42,7 @@ def test_each_case_does_what_its_first_line_says(path, convert):
         after = convert(model, int(opset))
         onnx.checker.check_model(after, full_check=True)
         for feeds in trial_feeds(model):
-            assert_close(runtime(after).run(None, feeds), runtime(model).run(None, feeds))
+            assert_close(runtime(after).run(None, feeds), reference(model).run(None, feeds))
 
 
 @pytest.mark.parametrize(
@@ -66,7 +67,7 @@ def test_a_retired_operator_is_written_in_standard_ones(call, opset):
     model = parse(f"(float[1, 2, 5, 5] x) => (float[?, ?, ?, ?] y) {weights} {{ y = {call} }}", 8, ir_version=4)
     after, feeds = gb.optimize(model, opset=opset), trial_feeds(model)[0]
     assert all(onnx.defs.has(name, opset) for name in op_types(after))
-    assert_close(runtime(after).run(None, feeds), runtime(model).run(None, feeds))
+    assert_close(runtime(after).run(None, feeds), reference(model).run(None, feeds))
 
 
 def test_a_computed_constant_becomes_an_attribute_even_without_folding():

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
-from oracle import SPECIAL, assert_equivalent, op_types, runtime
+from oracle import SPECIAL, assert_equivalent, op_types, reference
 from rewriting import model_of, optimized
 
 import graph_builder as gb
@@ -36,7 +36,7 @@ def check(op_type, arrays, **attributes):
     graph = helper.make_graph([node], "g", [], [helper.make_empty_tensor_value_info("y")], tensors)
     model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 18)])
     try:
-        (y,) = runtime(model).run(None, {})
+        (y,) = reference(model).run(None, {})
     except Exception:
         return False
     model.graph.output[0].CopyFrom(

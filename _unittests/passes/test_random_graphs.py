@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
-from oracle import assert_close, runtime
+from oracle import assert_close, reference, runtime
 
 import graph_builder as gb
 
@@ -73,7 +73,7 @@ class RandomGraph:
         x = names[-1] if self.rng.random() < 0.7 else self.choose(names)
         try:
             y = self.choose(self.steps())(x, self.values[x][0])
-            session = runtime(self.model([helper.make_empty_tensor_value_info(y)]))
+            session = reference(self.model([helper.make_empty_tensor_value_info(y)]))
             results = [session.run(None, feeds)[0] for feeds in self.feeds]
         except Exception:
             results = None
@@ -261,7 +261,7 @@ def test_a_random_graph_keeps_its_results(kind, seed):
     model = graph.finished()
     optimized = gb.optimize(model, opset=None if seed % 3 else 23)
     onnx.checker.check_model(optimized)
-    before, after = runtime(model), runtime(optimized)
+    before, after = reference(model), runtime(optimized)
     for feeds in graph.feeds:
         assert_close(after.run(None, feeds), before.run(None, feeds))
     assert len(optimized.graph.node) <= len(model.graph.node) or not seed % 3

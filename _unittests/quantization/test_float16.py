@@ -3,7 +3,7 @@ import warnings
 import numpy as np
 import onnx
 import pytest
-from oracle import EXPORT_NAMES, VALID, failures, op_types, read_case, read_export, runtime, trial_feeds
+from oracle import EXPORT_NAMES, VALID, failures, op_types, read_case, read_export, reference, runtime, trial_feeds
 from quantized import error_of, model_with, normal, weight_types
 
 import graph_builder as gb
@@ -94,7 +94,7 @@ def test_every_valid_case_stays_valid_and_runs():
         onnx.checker.check_model(halved, full_check=True)
         stored = [dict(np.load(file)) for file in path.parent.glob(f"{path.stem}.*.npz")]
         feed = (stored or trial_feeds(model)[1:])[0]
-        for a, b in zip(runtime(model).run(None, feed), runtime(halved).run(None, feed), strict=True):
+        for a, b in zip(reference(model).run(None, feed), runtime(halved).run(None, feed), strict=True):
             assert np.shape(a) == np.shape(b)
 
     assert not failures(VALID, check)

@@ -3,7 +3,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
-from oracle import VALID, assert_close, parse, read_case, runtime, snapshot, trial_feeds
+from oracle import VALID, assert_close, parse, read_case, reference, snapshot, trial_feeds
 
 import graph_builder as gb
 
@@ -19,7 +19,7 @@ def two_inputs():
 @pytest.mark.parametrize("path", VALID, ids=lambda path: path.stem)
 def test_each_case_gives_what_onnxruntime_gives(path):
     model = read_case(path)
-    g, session = gb.load(model), runtime(model)
+    g, session = gb.load(model), reference(model)
     for feeds in trial_feeds(model)[:2]:
         assert_close(list(g.run(feeds).values()), session.run(None, feeds))
 

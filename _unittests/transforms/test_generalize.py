@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from oracle import EXPORT_NAMES, assert_close, op_types, parse, read_export, run, runtime, snapshot
+from oracle import EXPORT_NAMES, assert_close, op_types, parse, read_export, reference, run, runtime, snapshot
 from transform_oracle import all_op_types, normal
 
 import graph_builder as gb
@@ -24,7 +24,7 @@ FOLDED = """(float[1, n, 4] x) => (float[1, ?, 4] y, float[4] pooled, float larg
 
 def assert_gives_the_rows(single, batched, feeds):
     onnx.checker.check_model(batched, full_check=True)
-    session, count = runtime(single), len(next(iter(feeds.values())))
+    session, count = reference(single), len(next(iter(feeds.values())))
     rows = [session.run(None, {name: x[row : row + 1] for name, x in feeds.items()}) for row in range(count)]
     expected = [(np.concatenate if ys[0].shape[:1] == (1,) else np.stack)(ys) for ys in zip(*rows, strict=True)]
     assert_close(runtime(batched).run(None, feeds), expected)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import EXPORT_NAMES, assert_close, op_types, parse, read_export, run, runtime, snapshot
+from oracle import EXPORT_NAMES, assert_close, op_types, parse, read_export, reference, run, runtime, snapshot
 from transform_oracle import assert_gradient, assert_transforms, build, normal, with_input
 
 import graph_builder as gb
@@ -252,8 +252,8 @@ def test_the_largest_weight_of_each_export(name, optimized):
     model = gb.optimize(model, opset=23) if optimized else model
     weights = [each for each in model.graph.initializer if each.data_type == 1]
     name = max(weights, key=lambda each: np.prod(each.dims)).name
-    reference, weight = with_input(model, feeds, name)
-    session, g = runtime(reference), gb.GraphBuilder(model)
+    precise, weight = with_input(model, feeds, name)
+    session, g = reference(precise), gb.GraphBuilder(model)
     seed = normal(*session.run(None, feeds | {name: weight})[0].shape, dtype=np.float32)
     g.output(gb.grad(g.var(model.graph.output[0].name), g.var(name), seed), "slopes")
     (found,) = runtime(g.to_onnx(optimize=False)).run(["slopes"], feeds)

@@ -4,7 +4,7 @@ import functools
 from collections import defaultdict
 
 import pytest
-from oracle import case_feeds, node_cases, runtime
+from oracle import case_feeds, node_cases, reference
 from random_calls import CALLS
 from transform_survey import batching_outcomes, gradient_outcomes, random_cases, survey, with_constants
 
@@ -20,7 +20,7 @@ def cases(most):
         if len(case.model.graph.node) == 1 and "training" not in case.name and len(found[op_type]) != most:
             try:
                 feeds = case_feeds(case)
-                runtime(case.model).run(None, feeds)
+                reference(case.model).run(None, feeds)
             except Exception:
                 continue
             both = [with_constants(case.model, feeds), (case.model, feeds)]
