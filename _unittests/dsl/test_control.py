@@ -33,6 +33,9 @@ class Eager:
         for x in (list(zip(*xs, strict=True)) if isinstance(xs, tuple) else xs)[::step]:
             carry, y = body(carry, x)
             ys.append(y)
+        if not ys:
+            blanks = [np.zeros(x.shape[1:], x.dtype) for x in (xs if isinstance(xs, tuple) else [xs])]
+            return carry, body(carry, tuple(blanks) if isinstance(xs, tuple) else blanks[0])[1][None][:0]
         return carry, np.stack(ys[::step])
 
 
@@ -100,10 +103,22 @@ def reversed_scan_of_two(flow, x):
     return flow.scan(lambda c, pair: (c + pair[0].sum(), c + pair[1]), x.sum(), (x.T, x.sum(0)), reverse=True)
 
 
+def scan_of_rows(flow, x):
+    return flow.scan(lambda c, row: (c + row, c * row), np.ones(4, np.float32), x, reverse=True)
+
+
+def scan_that_stacks_symbolic_sizes(flow, x):
+    return flow.scan(lambda c, row: (c + row.sum(), np.pad(x, 1) > c), 0.5, x)[1]
+
+
+def nested_scans(flow, x):
+    return flow.scan(lambda c, row: flow.scan(lambda d, other: (d + other, d * row), c, x[1:]), x.sum(0) + 1, x)
+
+
 PROGRAMS = [
     *(branches, branches_that_return_outer_values, branches_of_other_lengths, size_read_in_a_branch_and_after_it),
     *(rows_summed, growing_carry, swapped_carry, dict_carry, number_as_carry, halving, shrinking, nested),
-    *(running_sum, reversed_scan_of_two),
+    *(running_sum, reversed_scan_of_two, scan_of_rows, scan_that_stacks_symbolic_sizes, nested_scans),
 ]
 
 
@@ -113,6 +128,37 @@ def test_equals_python(program):
         assert_like_numpy(
             lambda x: program(gb, x), x, opset=opset, shapes=[("n", 4)], reference=lambda x: program(Eager, x)
         )
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_equals_python_at_a_fixed_size_of_zero(program):
+    assert_like_numpy(lambda x: program(gb, x), sample((0, 4)), reference=lambda x: program(Eager, x))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bool", "uint8", "object"])
+def test_a_scan_of_a_length_that_is_fed(dtype):
+    g = gb.GraphBuilder()
+    x, steps = g.input("x", dtype, ("m",)), g.input("steps", np.int64, ())
+    g.output(gb.scan(lambda c, _: (c, c), x, length=steps)[1])
+    array = np.array(["a", "b", "c"], dtype) if dtype == "object" else np.ones(3, dtype)
+    for count in (0, 2):
+        assert_close(run(g, x=array, steps=np.array(count)), [np.tile(array, (count, 1))])
+
+
+def test_a_scan_refuses_lengths_that_differ_where_one_is_zero():
+    g = gb.GraphBuilder()
+    xs = g.input("a", np.float32, ("n",)), g.input("b", np.float32, ("m",))
+    g.output(gb.scan(lambda c, pair: (c + pair[0] * pair[1], None), 0.0, xs)[0])
+    with pytest.raises(gb.RunError, match="sequence length"):
+        g.run({"a": sample(0), "b": sample(2)})
+
+
+def test_a_scan_of_a_length_above_zero_needs_no_guard():
+    g = gb.GraphBuilder()
+    x = g.input("x", np.float32, ("n", 4))
+    g.assume(x.shape[0] >= 1)
+    g.output(scan_of_rows(gb, x)[0])
+    assert op_types(g) == ["Scan"]
 
 
 def test_a_carry_keeps_the_sizes_that_the_body_keeps():

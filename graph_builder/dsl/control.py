@@ -13,6 +13,7 @@ from onnx import TensorProto
 
 from graph_builder.dims import Condition, differ
 from graph_builder.dims.guesses import check_truth, watching_for_guesses
+from graph_builder.dsl.empty_guards import guarded_scan
 from graph_builder.dsl.namespaces import find_emitter
 from graph_builder.dsl.tracing import as_value, check_alike, flatten, trace_body, trace_branches, unflatten
 from graph_builder.dsl.var import Var
@@ -138,12 +139,16 @@ def scan(
             stacked = result[1]
             return [*_next_carry(init, result[0]), *flatten(stacked)]
 
-        graph, states = _trace_loop(emitter, (), init, scan_slices(scanned, None)[0], step)
-        attrs: dict[str, Any] = {"body": graph, "num_scan_inputs": len(scanned)}
-        if reverse:
-            attrs["scan_input_directions"] = [1] * len(scanned)
-            attrs["scan_output_directions"] = [1] * len(flatten(stacked)) or None
-        return _wrapped(emitter, (init, stacked), emitter.call("", "Scan", [*states, *scanned], attrs))  # type: ignore[no-any-return]
+        def write() -> Sequence[Value]:
+            graph, states = _trace_loop(emitter, (), init, scan_slices(scanned, None)[0], step)
+            attrs: dict[str, Any] = {"body": graph, "num_scan_inputs": len(scanned)}
+            if reverse:
+                attrs["scan_input_directions"] = [1] * len(scanned)
+                attrs["scan_output_directions"] = [1] * len(flatten(stacked)) or None
+            return emitter.call("", "Scan", [*states, *scanned], attrs)
+
+        results = guarded_scan(emitter, flatten(init), scanned, write)
+        return _wrapped(emitter, (init, stacked), results)  # type: ignore[no-any-return]
 
 
 def _emitter_of(what: str, args: list[Any], *functions: Any) -> Emitter:

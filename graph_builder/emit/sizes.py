@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import Atom, Condition, Dim, Size, at_least, differ, substitute
+from graph_builder.dims import Atom, Condition, Dim, Size, at_least, differ, substitute, symbols_of
 from graph_builder.dims.algebra import from_terms
 from graph_builder.dims.guesses import check_truth
 from graph_builder.emit.draft import Draft
@@ -34,6 +34,14 @@ def size_value(emitter: Draft, size: Size, rank: int) -> Value:
         value.content = (size,)
         emitter.reusable.keep((size, rank), value)
     return value
+
+
+def is_computable(emitter: Draft, size: object) -> bool:
+    """Whether a node that is written now could compute this size."""
+    if not isinstance(size, Dim):
+        return size is not None
+    source, graph = emitter.inference.symbols.source, emitter.graph
+    return bool(source(size, graph)) or all(source(Dim(name), graph) for name in symbols_of([size]))
 
 
 def axis_size(emitter: Draft, value: Value, axis: int, rank: int) -> Value:

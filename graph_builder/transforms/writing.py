@@ -4,21 +4,25 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
 from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 from onnx import TensorProto
 
 from graph_builder import targets
-from graph_builder.dims import Dim, symbols_of
+from graph_builder.dims import Dim, Size
+from graph_builder.dsl.empty_guards import guarded_scan, guarded_size
 from graph_builder.dsl.tracing import set_outputs, trace_body
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.opsets.writer import DraftWriter
+from graph_builder.emit.sizes import is_computable
 from graph_builder.errors import GraphBuilderError, LimitError, OpsetError, UnsupportedError
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call
+from graph_builder.ops.composing import move_axis
 from graph_builder.ops.control import COUNTER, FLAG, Types, scan_slices
 from graph_builder.ops.transforming import Step
 from graph_builder.ops.writing import Operand, Operators
@@ -62,6 +66,7 @@ class Workbench:
     def __init__(self, emitter: Emitter) -> None:
         self.emitter = emitter
         self.op = Operators(_RunnableWriter(emitter))
+        self._positive: list[Size | None] = []  # the sizes that the branches around the cursor have found to be above 0
 
     def arguments(self, node: Node) -> dict[str, Any] | None:
         """The fields of the call that a node makes, or None if its operator has no schema."""
@@ -80,16 +85,7 @@ class Workbench:
 
     def knows(self, sizes: Sequence[object] | None) -> bool:
         """Whether a node that is written now could compute these sizes."""
-        source, graph = self.emitter.inference.symbols.source, self.emitter.graph
-        return sizes is not None and all(
-            size is not None
-            and (
-                not isinstance(size, Dim)
-                or source(size, graph)
-                or all(source(Dim(s), graph) for s in symbols_of([size]))
-            )
-            for size in sizes
-        )
+        return sizes is not None and all(is_computable(self.emitter, size) for size in sizes)
 
     def known_part(self, type_: Type | None) -> Type | None:
         return type_ and type_.map_sizes(lambda size: size if self.knows([size]) else None)
@@ -121,26 +117,50 @@ class Workbench:
         return graph
 
     def branch(self, condition: Operand, then: Step, otherwise: Step) -> list[Operand]:
-        first, second = self.subgraph("then", (), then), self.subgraph("else", (), otherwise)
-        return self.op.many("If", None, condition, then_branch=first, else_branch=second)
+        self._positive.append(guarded_size(condition.value))
+        try:
+            first = self.subgraph("then", (), then)
+        finally:
+            self._positive.pop()
+        return self.op.many("If", None, condition, then_branch=first, else_branch=self.subgraph("else", (), otherwise))
 
     def loop(
         self, trips: object, going: object, carried: Sequence[Operand], step: Step, before: Types = (COUNTER, FLAG)
     ) -> list[Operand]:
         """`step(count, going, *carried)` gives the condition, the carried values, and what to stack."""
         body = self._body(before, carried, (), step)
-        return self.op.many("Loop", None, trips, going, *carried, body=body)
+        results = self.op.many("Loop", None, trips, going, *carried, body=body)
+        stacked = map(self._stacked_from, results[len(carried) :], body.outputs[1 + len(carried) :])
+        return [*results[: len(carried)], *stacked]
+
+    def _stacked_from(self, x: Operand, one: Value) -> Operand:
+        """After no trip at all, onnxruntime gives 0 for each symbolic size of what it would have stacked."""
+        if x.value.shape is None or one.shape is None:
+            return x
+        sizes = zip(x.shape, (None, *one.shape), strict=True)
+        return x.reshape(*(size if size is not None and self.knows([size]) else own for own, size in sizes))
 
     def scan(
         self, step: Step, states: Sequence[Operand], xs: Sequence[Operand], reverse: bool = False, **attrs: Any
     ) -> list[Operand]:
-        slices, _ = scan_slices([x.value for x in xs], attrs.get("scan_input_axes"))
-        body = self._body((), states, slices, step)
-        if reverse:
-            attrs["scan_input_directions"] = [1] * len(xs)
-            attrs["scan_output_directions"] = [1] * (len(body.outputs) - len(states))
-        attrs = {name: value for name, value in attrs.items() if any(value or ())}
-        return self.op.many("Scan", None, *states, *xs, body=body, num_scan_inputs=len(xs), **attrs)
+        """The axes become Transposes. onnxruntime's Scan transposes too, and dies of it on an empty tensor."""
+        input_axes, output_axes = (chain(attrs.pop(f"scan_{side}_axes", ()), repeat(0)) for side in ("input", "output"))
+        scanned = [(move_axis(x, axis, 0) if axis else x).value for x, axis in zip(xs, input_axes, strict=False)]
+        initial = [x.value for x in states]
+
+        def write() -> Sequence[Value]:
+            body = self._body((), states, scan_slices(scanned, None)[0], step)
+            if reverse:
+                attrs["scan_input_directions"] = [1] * len(xs)
+                attrs["scan_output_directions"] = [1] * (len(body.outputs) - len(states))
+            given = {name: value for name, value in attrs.items() if any(value or ())}
+            return self.op.writer.call(
+                "", "Scan", [*initial, *scanned], {"body": body, "num_scan_inputs": len(xs), **given}
+            )
+
+        results = list(map(self.op.wrap, guarded_scan(self.emitter, initial, scanned, write, self._positive)))
+        stacked = zip(results[len(states) :], output_axes, strict=False)
+        return [*results[: len(states)], *(move_axis(y, 0, axis) if axis else y for y, axis in stacked)]
 
     def _body(self, before: Types, carried: Sequence[Operand], after: Types, step: Step) -> Graph:
         def with_vars(*inputs: Var) -> list[Value]:

@@ -1,0 +1,84 @@
+"""Keeps empty tensors from the kernels of onnxruntime that fail on them: an If gives the result without the kernel."""
+
+import operator
+from collections.abc import Callable, Collection, Sequence
+from functools import reduce
+from typing import Any
+
+from onnx import TensorProto
+
+from graph_builder.dims import Size
+from graph_builder.dsl.tracing import as_value, set_outputs, trace
+from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.opsets.writer import writer_for
+from graph_builder.emit.sizes import is_computable
+from graph_builder.ir.value import Value
+from graph_builder.ops.changes import size_along
+from graph_builder.ops.writing import Operand, Operators
+from graph_builder.types import TensorType, Type
+
+Write = Callable[[], Sequence[Value]]
+
+
+def guarded_scan(
+    emitter: Emitter,
+    states: Sequence[Any],
+    scanned: Sequence[Value],
+    write: Write,
+    positive: Collection[Size | None] = (),
+) -> Sequence[Value]:
+    """The results of the Scan that `write` adds, for a length of 0 too. The sizes in `positive` are not 0."""
+    lengths = {value.shape[0] if value.shape else value: value for value in scanned}
+    sizes = [size for size in lengths if size is not None and not isinstance(size, Value)]
+    if any(size in positive or is_positive(emitter, size) for size in sizes):
+        return write()
+
+    def without_steps(types: Sequence[Type | None]) -> list[Value]:
+        last = [as_value(emitter, *pair) for pair in zip(states, map(_elem_type, types), strict=False)]
+        return [*last, *(zeros(emitter, type_) for type_ in types[len(states) :])]
+
+    op = Operators(writer_for(emitter))
+    # Lengths that differ reach the Scan, which refuses them.
+    total = reduce(operator.add, (size_along(op.wrap(value), 0) for value in lengths.values()))
+    return unless_zero(emitter, total, write, without_steps)
+
+
+def unless_zero(
+    emitter: Emitter, size: Operand, write: Write, otherwise: Callable[[Sequence[Type | None]], Sequence[Value]]
+) -> Sequence[Value]:
+    """What `write` gives if the size is above 0. Else what `otherwise` gives, which gets the types of those results."""
+    mark = emitter.mark()
+    then, results = trace(emitter, "then", (), write)
+    types = [emitter.inference.symbols.outside(then, value.type) for value in results]
+    if size.value.content == (0,):
+        emitter.rollback(mark)
+        return otherwise(types)
+    set_outputs(emitter, then, results)
+    empty, results = trace(emitter, "else", (), lambda: otherwise(types))
+    set_outputs(emitter, empty, results)
+    return emitter.call("", "If", [(size > 0).value], {"then_branch": then, "else_branch": empty})
+
+
+def guarded_size(condition: Value) -> Size | None:
+    """The size that is above 0 where a condition such as that of `unless_zero` holds."""
+    node = condition.producer
+    if node is None or (node.domain, node.op_type) != ("", "Greater"):
+        return None
+    size, bound = (value and value.content for value in node.inputs)
+    return size[0] if size and bound == (0,) else None
+
+
+def is_positive(emitter: Emitter, size: Size) -> bool:
+    return size > 0 if isinstance(size, int) else emitter.inference.assumptions.decide(size > 0) is True
+
+
+def zeros(emitter: Emitter, type_: Type | None) -> Value:
+    """A size that only the skipped nodes could tell is 0."""
+    shape = type_.shape if isinstance(type_, TensorType) and type_.shape is not None else [0]
+    sizes = [size if is_computable(emitter, size) else 0 for size in shape]
+    op, elem_type = Operators(writer_for(emitter)), _elem_type(type_)
+    return op.Expand(op.literal("" if elem_type == TensorProto.STRING else 0, elem_type), sizes).value
+
+
+def _elem_type(type_: Type | None) -> int:
+    return type_.elem_type if isinstance(type_, TensorType) else 0
