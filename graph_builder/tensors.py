@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import sys
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +14,7 @@ from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from graph_builder.data_files import FileRange
 from graph_builder.dims.torch_sizes import from_torch_symbol, is_torch_symbol, once_per_class
-from graph_builder.errors import DTypeError, ModelFileError
+from graph_builder.errors import DTypeError, GraphError, ModelFileError
 from graph_builder.types import DTYPES, ELEM_TYPES, Array, TensorType, elem_type_of
 
 BORROWED_BYTES = 10**6  # arrays of this size or more are not copied
@@ -79,15 +80,27 @@ def memory_owner(array: Array) -> object:
     return base.untyped_storage() if is_from_torch(type(base)) and hasattr(base, "untyped_storage") else array
 
 
+def _checksum_of(array: Array) -> int:
+    """Of every element, in the order of the memory, and with no copy of more than a chunk."""
+    array = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]  # undoes broadcasting
+    parts: Any = np.nditer(array, ["external_loop", "buffered"], order="K", buffersize=_CHUNK_BYTES // 16)
+    checksum = 0
+    for part in parts:
+        checksum = zlib.crc32(np.ascontiguousarray(part).view(np.uint8).data, checksum)
+    return checksum
+
+
 class Tensor:
     """A constant tensor. `Tensor(array)` copies a small array, and borrows one of 1 MB or more.
+
+    A borrowed array is held against its checksum at each read, which raises if it has changed.
 
     >>> tensor = Tensor(np.eye(2, dtype=np.float16))
     >>> tensor, tensor.nbytes
     (Tensor(float16[2, 2]), 8)
     """
 
-    __slots__ = ("array", "elem_type", "file", "proto", "shape")
+    __slots__ = ("_checksum", "array", "elem_type", "file", "proto", "shape")
     elem_type: int
     shape: tuple[int, ...]
     array: Array | None
@@ -96,6 +109,7 @@ class Tensor:
 
     def __init__(self, data: Any, file: FileRange | None = None) -> None:
         self.file = file
+        self._checksum: int | None = None
         if isinstance(data, TensorProto):
             self.elem_type, self.shape, self.array, self.proto = data.data_type, tuple(data.dims), None, data
             return
@@ -107,7 +121,23 @@ class Tensor:
         if elem_type == TensorProto.STRING and not all(isinstance(item, (str, bytes)) for item in array.flat):
             raise DTypeError(f"a {type(data).__name__} of these items is not a tensor: give numbers, or strings.")
         self.elem_type, self.shape, self.proto = elem_type, array.shape, None
-        self.array = array.copy() if array.nbytes < BORROWED_BYTES else array
+        if array.nbytes < BORROWED_BYTES or elem_type == TensorProto.STRING:
+            self.array = array.copy()
+        else:
+            self.array, self._checksum = array.view(), _checksum_of(array)
+            self.array.flags.writeable = False
+
+    @classmethod
+    def sharing(cls, array: Array) -> Tensor:
+        """A tensor that follows the changes to an array, which has one of ONNX's types."""
+        tensor = cls(np.empty(0, array.dtype))
+        tensor.shape, tensor.array = array.shape, array
+        return tensor
+
+    @property
+    def is_intact(self) -> bool:
+        """False if it borrows an array that has changed."""
+        return self.array is None or self._checksum is None or self._checksum == _checksum_of(self.array)
 
     @property
     def type(self) -> TensorType:
@@ -154,6 +184,11 @@ class Tensor:
     def numpy(self) -> Array:
         """The values. The array may be the tensor's own storage, and must not be changed."""
         if self.array is not None:
+            if not self.is_intact:
+                raise GraphError(
+                    f"an array of {self.type} has changed since the model was given it, and its values are gone. "
+                    "From 1 MB up an array is not copied: leave it as it is, or give the model array.copy()."
+                )
             return self.array
         assert self.proto is not None
         if not self.is_readable:
@@ -227,7 +262,7 @@ class SparseTensor(Tensor):
     def __init__(self, values: Tensor, indices: Tensor | None, shape: tuple[int, ...]) -> None:
         self.values, self.indices = values, indices
         self.elem_type, self.shape = values.elem_type, shape
-        self.array = self.proto = self.file = None
+        self.array = self.proto = self.file = self._checksum = None
 
     @classmethod
     def from_proto(cls, proto: SparseTensorProto) -> SparseTensor:

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import onnx
 import pytest
@@ -29,11 +31,15 @@ def test_an_array_changed_in_place_counts_also_for_shapes():
     assert_close(run(g, x=X), [X.reshape(2, 1)])
 
 
-def test_a_small_array_is_copied_and_a_large_one_borrowed():
-    g, small, large = gb.GraphBuilder(18), np.zeros(4), np.zeros(10**6, np.uint8)
-    names = g.make_initializer(small), g.make_initializer(large)
-    small[0] = large[0] = 1
-    assert [g.initializers_dict[name][0] for name in names] == [0, 1]
+@pytest.mark.parametrize("count", [4, 10**6])
+@pytest.mark.parametrize("copied", [copy.deepcopy, gb.load, lambda g: g.extract([], "w")])
+def test_a_lent_array_changes_its_own_model_alone(count, copied):
+    g, given = gb.GraphBuilder(18), np.zeros(count, np.uint8)
+    g.make_tensor_output(g.make_initializer(given, "w"))
+    lent = g.initializers_dict["w"]
+    other = copied(g)
+    lent[0], given[1] = 1, 1
+    assert [run(each)[0][:2].tolist() for each in (g, other)] == [[1, 0], [0, 0]]
 
 
 def test_a_new_shape_reaches_the_readers():
@@ -83,8 +89,12 @@ def test_text_and_foreign_byte_orders_are_converted(given, expected):
     assert run(g)[0].tolist() == expected
 
 
-def test_a_small_proto_keeps_its_name_and_may_be_reused():
-    g, proto = gb.GraphBuilder(18), numpy_helper.from_array(X, "w")
+@pytest.mark.parametrize("count", [2, 300_000])
+def test_a_proto_keeps_its_name_and_may_be_reused(count):
+    ones = np.ones(count, np.float32)
+    g, proto = gb.GraphBuilder(18), numpy_helper.from_array(ones, "w")
     assert g.make_tensor_output(g.make_initializer(proto)) == "w"
-    proto.raw_data = (-X).tobytes()
-    assert_close(run(g), [X])
+    for var in (g.constant(proto), gb.op(g).Identity(proto), gb.op(g).Constant(value=proto)):
+        g.output(var)
+    proto.raw_data = (-ones).tobytes()
+    assert_close(run(g), [ones] * 4)

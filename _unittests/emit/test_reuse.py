@@ -49,9 +49,9 @@ def test_a_weight_that_was_edited_or_undone_is_stored_anew():
     assert_close(run(g, x=data), [data @ (2 * w) @ w])
 
 
-def test_a_borrowed_array_that_has_changed_warns():
-    _, x, w, _ = start(512)
-    x = x @ w
-    w *= 2
-    with pytest.warns(UserWarning, match="has changed.*not copied"):
-        x @ w
+def test_a_borrowed_array_that_has_changed_serves_once_its_old_uses_are_gone():
+    g, x, w, data = start(512)
+    g.output(x @ w, "y")
+    w[7, 7] += 1
+    g.output(x @ w, "y", replace=True)
+    assert_close(run(g, x=data), [data @ w])

@@ -1,14 +1,20 @@
-"""`g.assume`: taking the author's word about sizes."""
+"""`g.assume`: taking the author's word about sizes, and passing it on to parts and hosts of the model."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from graph_builder.builder.retyping import try_on_copy
-from graph_builder.dims import Condition, Dim, substitute
+from graph_builder.dims import Assumptions, Condition, Dim, Size, Truth, parse_size, substitute
+from graph_builder.dims.assumptions import linear
 from graph_builder.dims.guesses import check_truth
 from graph_builder.emit.emitter import Emitter
-from graph_builder.errors import UnsupportedError
+from graph_builder.errors import ShapeError, UnsupportedError
+from graph_builder.infer import Inference
+from graph_builder.ir.model import Model
+from graph_builder.ir.value import Value
+from graph_builder.serde.assumptions import applicable_promises, stated_axes
 from graph_builder.tensors import from_torch
 
 
@@ -20,15 +26,16 @@ def assume(emitter: Emitter, promise: Any) -> None:
     if not isinstance(promise, Condition):
         emitter.model.assumptions.also(bool(promise))
         return
-    promise = promise.map_sizes(lambda size: substitute(size, emitter.fixed_sizes))
+    promise = _substituted(promise, emitter.fixed_sizes)
     symbols = emitter.inference.symbols
     sources = {name: symbols.source(Dim(name), emitter.root) for name in getattr(promise, "symbols", ())}
-    computed = {name: source[0] for name, source in sources.items() if source and source[0].producer}
+    named = {name: source[0] for name, source in sources.items() if source and name not in symbols.declared}
+    computed = [name for name, value in named.items() if value.producer]
     more = emitter.model.assumptions.also(promise, derived=computed)
     if more is emitter.model.assumptions:
         return
-    # The name of a size that depends on data is made up from its value's name. Stated, it outlasts a renaming.
-    before = {value: value.stated for value in computed.values()}
+    # The name of a size that no input declares is made up from its value's name. Stated, it outlasts a renaming.
+    before = {value: value.stated for value in named.values()}
     for value in before:
         value.stated = value.type
     try:
@@ -40,3 +47,53 @@ def assume(emitter: Emitter, promise: Any) -> None:
     emitter.model.assumptions = more
     emitter.invalidate()
     emitter.refresh()
+
+
+def inherit(emitter: Emitter, guest: Model, copies: Mapping[str, Value]) -> None:
+    """The promises of an embedded model become the host's, in its sizes. `copies` has the host's values by old names.
+
+    Inside a branch, loop body or function they do not, since that may run for only some sizes.
+    """
+    if emitter.graph is not emitter.model.graph:
+        return
+    axes = {
+        size.atom.name: (value, axis)
+        for value in guest.graph.inputs
+        for axis, size in enumerate(value.declared_type.sizes() if value.declared_type else ())
+        if isinstance(size, Dim) and size.atom
+    }
+    sizes: dict[str, Size] = {}
+    for name, (value, axis) in (axes | stated_axes(guest)).items():
+        shape = copies[value.name].shape if value.name in copies else None
+        if shape and axis < len(shape) and (size := shape[axis]) is not None:
+            sizes[name] = size
+    truth: Truth = True
+    for promise in applicable_promises(guest):
+        if promise.symbols <= sizes.keys():
+            own = emitter.model.assumptions.decide(_substituted(promise, sizes))
+            if own is False:
+                given = ", ".join(f"{name} is {sizes[name]}" for name in sorted(promise.symbols))
+                raise ShapeError(f"the model assumes {promise}, and {given}.")
+            truth = truth & own
+    assume(emitter, truth)
+
+
+def restrict(part: Model) -> None:
+    """Leaves a cut the promises about its own sizes. One about `n` passes to an input that is declared as `n - 3`."""
+    if not part.assumptions:
+        return
+    inference = Inference(part)
+    inference.declare_inputs(part.graph.inputs)
+    declared, solved = inference.symbols.declared, {}
+    for text in sorted(declared):
+        line = linear(parse_size(text, part.assumptions.symbols))
+        if line and line[0] not in declared:
+            solved[line[0]] = (Dim(text) - line[2]) // line[1]
+    promises = (_substituted(promise, solved) for promise in part.assumptions.conjuncts)
+    part.assumptions = Assumptions(each for each in promises if isinstance(each, Condition))
+    computed = [name for name, (value, _) in stated_axes(part).items() if value.producer]
+    part.assumptions = Assumptions(applicable_promises(part), computed)
+
+
+def _substituted(promise: Condition, sizes: Mapping[str, Size]) -> Truth:
+    return promise.map_sizes(lambda size: substitute(size, sizes))

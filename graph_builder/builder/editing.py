@@ -7,6 +7,7 @@ from copy import deepcopy
 from typing import Any
 
 from graph_builder import dims
+from graph_builder.builder.assuming import restrict
 from graph_builder.builder.retyping import (
     FollowingEmitter,
     following_types,
@@ -67,6 +68,7 @@ def extract(emitter: Emitter, inputs: Any, outputs: Any) -> Model:
     functions = {key: function.clone() for key, function in model.functions_used_by(cut).items()}
     part = model.with_graph(cut, functions)
     part.fields.pop("training_info", None)
+    restrict(part)
     return part
 
 

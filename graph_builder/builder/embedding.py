@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from graph_builder.builder.adopting import adopt, use_host_versions
+from graph_builder.builder.assuming import inherit
 from graph_builder.builder.editing import own_value
 from graph_builder.dims import Dim
 from graph_builder.emit.emitter import Emitter
@@ -53,6 +54,8 @@ def embed(emitter: Emitter, guest: Model, inputs: Sequence[Any], prefix: str, st
         for key in [key for key in guest.metadata if key not in emitter.model.metadata]:
             emitter.model.metadata[key] = guest.metadata[key]
             emitter.journal.append(partial(emitter.model.metadata.pop, key))
+        if guest.assumptions:
+            inherit(emitter, guest, _copies_by_name(body, actuals, spliced))
         return spliced.outputs
 
 

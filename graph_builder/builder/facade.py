@@ -96,10 +96,12 @@ class GraphBuilder(Builder):
         self.op: StandardOperators = Operators(emitter, builder=self)  # type: ignore[assignment]
         self.ml: MlOperators = Operators(emitter, ML_DOMAIN, builder=self)  # type: ignore[assignment]
 
-    def __deepcopy__(self, memo: object) -> GraphBuilder:
+    def __deepcopy__(self, memo: dict[int, object]) -> GraphBuilder:
         model: Any = own_model(self)
         options = copy(self.optimization_options)
-        return GraphBuilder(model, self._names.for_inputs, self.as_function, options, self.input_args, self.verbose)
+        other = GraphBuilder(model, self._names.for_inputs, self.as_function, options, self.input_args, self.verbose)
+        memo[id(self._emitter)] = other._emitter  # for the Vars that are copied with it
+        return other
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = None, self.as_function, self.optimization_options, self.input_args, self.verbose
@@ -230,9 +232,10 @@ class GraphBuilder(Builder):
         return self._vars.input(name, dtype, shape, example)
 
     def constant(self, value: Any, name: str | None = None, *, replace: bool = False) -> Var:
-        """A weight, a number, a `Dim` or a condition as a Var. From 1 MB up, an array is borrowed.
+        """A weight, a number, a `Dim` or a condition as a Var.
 
-        Python floats become float32. With `replace`, a weight that has the name already gets these values.
+        Python floats become float32. With `replace`, a weight that has the name already gets these values. An array
+        of 1 MB or more is borrowed, and exporting raises if it has changed.
         """
         return self._vars.constant(value, name, replace)
 
@@ -245,9 +248,9 @@ class GraphBuilder(Builder):
         return self._vars.output(var, name, replace)
 
     def assume(self, condition: Truth) -> None:
-        """Promises something about sizes: a bound, an equality, or `n % 4 == 0`. No file holds the promise.
+        """Promises something about sizes: a bound, an equality, or `n % 4 == 0`. The saved model keeps it.
 
-        Inference and the optimizer use it, and `run` checks it.
+        Inference and the optimizer use it. `run` checks it, and other runtimes do not.
 
         >>> g = GraphBuilder()
         >>> x = g.input("x", "float32", ("n",))
@@ -549,7 +552,8 @@ class GraphBuilder(Builder):
 
     def extract(self, inputs: Name | Sequence[Name], outputs: Name | Sequence[Name]) -> GraphBuilder:
         """A new builder with the part that computes `outputs` from `inputs`. Weights are shared, not copied."""
-        return _around(editing.extract(self._synced(), inputs, outputs), self.optimization_options)
+        part = self._mirrors.initializers.detach(editing.extract(self._synced(), inputs, outputs))
+        return _around(part, self.optimization_options)
 
     def embed(self, other: Any, *inputs: Any, prefix: str = "") -> Any:
         """Copies in a model, a path or a builder, converted to this opset. Returns its output, or a tuple of them."""

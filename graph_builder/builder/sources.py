@@ -21,11 +21,22 @@ class NotAModelError(GraphBuilderError, NotImplementedError, TypeError):
     """What `GraphBuilder(...)` raises for an argument of the wrong kind."""
 
 
+class _OwnedEmitter(FollowingEmitter):
+    """It is pickled as a part of its builder, so that Vars find the builder that they are unpickled with."""
+
+    def __init__(self, model: Model, builder: "Builder") -> None:
+        super().__init__(model)
+        self._builder = builder
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self._builder, "_emitter")
+
+
 class Builder:
     """What the rest of this package knows of `GraphBuilder`, whose own members are all for users."""
 
     def __init__(self, model: Model) -> None:
-        self._emitter = FollowingEmitter(model)
+        self._emitter: FollowingEmitter = _OwnedEmitter(model, self)
         self._mirrors = Mirrors(self._emitter)
 
 
@@ -75,7 +86,7 @@ def own_model(source: Any) -> Model:
     if isinstance(source, (ModelProto, FunctionProto)):
         return starting_model(source)
     if isinstance(source, Builder):
-        return model_of(source).clone()
+        return source._mirrors.initializers.detach(model_of(source).clone())
     if hasattr(source, "to_onnx"):
         return starting_model(source.to_onnx(optimize=False))
     raise UnsupportedError(f"a model is given as a path, a ModelProto or a builder, not as a {type(source).__name__}.")

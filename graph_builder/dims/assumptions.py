@@ -65,12 +65,13 @@ class Assumptions:
         self.promises = tuple(promises)
         self.derived = frozenset(derived)
         self.symbols = frozenset(name for promise in self.promises for name in promise.symbols)
+        self.conjuncts = [part for promise in self.promises for part in _conjuncts(promise)]
         self._equal: dict[str, Size] = {}  # the symbols that an equality has replaced
         self._ranges: dict[str, _Range] = {}
         self._remainders: dict[Atom, int] = {}  # of anything but one symbol by a number
         self._nonnegative: list[Size] = []  # the other bounds, such as m - n for n <= m
         self._nonzero: list[Size] = []
-        self._digest([part for promise in self.promises for part in _conjuncts(promise)])
+        self._digest(self.conjuncts)
         self.simplify: Callable[[Size], Size] = cache(self._simplify)
         self.proves_nonnegative: Callable[[Size], bool] = cache(self._proves_nonnegative)
 
@@ -143,7 +144,7 @@ class Assumptions:
         """A plain bool if the assumptions settle the condition, and else the condition in its simplest sizes."""
         if not isinstance(truth, Condition) or not self:
             return truth
-        promised = [part.key() for promise in self.promises for part in _conjuncts(promise)]
+        promised = [part.key() for part in self.conjuncts]
         if truth.key() in promised or (~truth).key() in promised:
             return truth.key() in promised
         if truth.is_compound:
@@ -188,7 +189,7 @@ class Assumptions:
         gap = substitute(equality.left - equality.right, self._equal)
         if isinstance(gap, int):
             return False
-        if (line := _line(gap)) and line[2] % line[1] == 0:
+        if (line := linear(gap)) and line[2] % line[1] == 0:
             gap = Dim(line[0]) + line[2] // line[1]
         assert isinstance(gap, Dim)
         alone = [str(side) for side in (equality.right, equality.left)]
@@ -223,7 +224,7 @@ class Assumptions:
         if not isinstance(modulo, Dim) or modulo.atom is None or modulo.atom.kind != "%":
             return False
         dividend, divisor = modulo.atom.args
-        line = _line(dividend)
+        line = linear(dividend)
         if line and line[1] == 1 and isinstance(divisor, int):
             self._ranges.setdefault(line[0], _Range()).keep_multiples(divisor, (rest - line[2]) % divisor)
         else:
@@ -232,7 +233,7 @@ class Assumptions:
 
     def _note_bound(self, excess: Size) -> None:
         """Takes `excess >= 0` in."""
-        line = _line(excess)
+        line = linear(excess)
         if line is None:
             self._nonnegative.append(excess)
             return
@@ -327,7 +328,7 @@ def _excess(inequality: Condition) -> Size:
     return (gap if inequality.relation[0] == ">" else -gap) - (not inequality.relation.endswith("="))
 
 
-def _line(size: Size) -> tuple[str, int, int] | None:
+def linear(size: Size) -> tuple[str, int, int] | None:
     """The symbol and the two numbers of a size that is `factor * symbol + constant`."""
     terms = [(atoms, factor) for atoms, factor in terms_of(size).items() if atoms]
     if len(terms) != 1 or len(terms[0][0]) != 1 or not terms[0][0][0].name:

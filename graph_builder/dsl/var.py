@@ -86,6 +86,11 @@ def _directly(anchor: Var, name: str, args: Sequence[object]) -> Var | None:
     return Var(emitter, emitter.call("", OPERATORS[name], operands, {})[0])
 
 
+def _named(emitter: Emitter, name: str) -> Var:
+    emitter.ensure_types()
+    return Var(emitter, emitter.root.value(name))
+
+
 def _is_foreign(kind: type) -> bool:
     """Whether this is another array type, such as a complex or a mutable array, which gets to handle the call."""
     return kind is not Var and not issubclass(kind, _OPERANDS) and hasattr(kind, "__array_function__")
@@ -355,8 +360,18 @@ class Var:
             "To index an array with it, or np.take from one, make the array a Var with g.constant."
         )
 
-    def __deepcopy__(self, memo: object) -> Var:
+    def __copy__(self) -> Var:
         return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Var:
+        """The same Var, or its counterpart if its builder has just been copied."""
+        return _named(memo[id(self._emitter)], self.name) if id(self._emitter) in memo else self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        value = self.value
+        if value.graph is not self._emitter.model.graph or not value.is_defined():
+            raise UnsupportedError(f"{value.name!r} cannot be pickled, since it is not a value of the main graph.")
+        return _named, (self._emitter, value.name)
 
     def __index__(self) -> int:
         return int(self.__array__())

@@ -2,11 +2,10 @@
 
 import operator
 from collections.abc import Iterable, Sequence
-from copy import deepcopy
 from itertools import filterfalse
 from typing import Any
 
-from onnx import TensorProto, TypeProto, ValueInfoProto
+from onnx import TypeProto, ValueInfoProto
 
 from graph_builder.dims import Dim, Size, parse_size
 from graph_builder.emit.emitter import Emitter
@@ -18,7 +17,7 @@ from graph_builder.ir import naming
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import GENERATED, LOADED, PINNED, Value
 from graph_builder.serde.annotations import rename_mentions
-from graph_builder.tensors import BORROWED_BYTES, Tensor, from_torch
+from graph_builder.tensors import Tensor, from_torch
 from graph_builder.types import (
     ANONYMOUS,
     TensorType,
@@ -97,8 +96,6 @@ def add_named_initializer(emitter: Emitter, data: Any, name: str, exists: bool) 
     """With `exists`, the name may be an initializer's, or that of an input, which then gets a default."""
     emitter.ensure_types()
     tensor, graph = as_tensor(data), emitter.root
-    if isinstance(data, TensorProto) and tensor.nbytes < BORROWED_BYTES:  # as with an array, a loop may reuse it
-        tensor = Tensor(deepcopy(data))
     if not isinstance(name, str):
         raise GraphError(f"a name is a string, not {name!r}.")
     holder = graph.names.get(name)

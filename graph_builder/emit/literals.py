@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -53,9 +54,9 @@ def as_tensor(literal: Any) -> Tensor:
     if type(literal) is np.ndarray and literal.dtype.kind != "O":
         return Tensor(literal)
     if isinstance(literal, SparseTensorProto):
-        return SparseTensor.from_proto(literal)
-    if isinstance(literal, (Tensor, TensorProto)):
-        return literal if isinstance(literal, Tensor) else Tensor(literal)
+        return SparseTensor.from_proto(deepcopy(literal))
+    if isinstance(literal, (Tensor, TensorProto)):  # a proto is copied, since a loop may fill it again
+        return literal if isinstance(literal, Tensor) else Tensor(deepcopy(literal))
     array = as_array(literal)
     return Tensor(array.astype(np.float32) if array.dtype == np.float64 and not hasattr(literal, "dtype") else array)
 
@@ -87,7 +88,7 @@ def literal_value(emitter: Draft, literal: Any, elem_type: int = 0) -> Value:
         if isinstance(literal, Dim):
             return emitter.cast(size_value(emitter, literal, rank=0), elem_type or TensorProto.INT64)
         return vector_value(emitter, literal, elem_type or _own_type(literal))
-    if isinstance(literal, (TensorProto, Tensor, SparseTensorProto)) and elem_type in (0, as_tensor(literal).elem_type):
+    if isinstance(literal, (TensorProto, Tensor, SparseTensorProto)) and elem_type in (0, _own_type(literal)):
         return emitter.constant(as_tensor(literal))
     array = as_array(literal)
     return constant(emitter, converted(array, elem_type or _own_type(literal)), array)
@@ -100,8 +101,10 @@ def _own_type(literal: Any) -> int:
             return TensorProto.BOOL
         typed = next((item.elem_type for item in items if isinstance(item, Value) and item.elem_type), 0)
         return typed or (TensorProto.FLOAT if any(isinstance(item, float) for item in items) else TensorProto.INT64)
-    if isinstance(literal, (TensorProto, Tensor, SparseTensorProto)):
-        return as_tensor(literal).elem_type
+    if isinstance(literal, Tensor):
+        return literal.elem_type
+    if isinstance(literal, (TensorProto, SparseTensorProto)):
+        return (literal if isinstance(literal, TensorProto) else literal.values).data_type
     array = as_array(literal)
     if not hasattr(literal, "dtype") and array.dtype == np.float64:
         return TensorProto.FLOAT if array.size else TensorProto.INT64

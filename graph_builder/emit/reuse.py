@@ -6,12 +6,13 @@ from collections.abc import Hashable
 from typing import NamedTuple
 from weakref import ref
 
+import numpy as np
+
 from graph_builder.emit.cursor import Cursor
-from graph_builder.errors import warn
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import INPUT, Value
 from graph_builder.ops.call import content_of, has_content
-from graph_builder.tensors import BORROWED_BYTES, Tensor, memory_owner
+from graph_builder.tensors import Tensor, memory_owner
 from graph_builder.types import Array, TensorType
 
 _SHARED_SIZE = 8  # equal lists of axes and sizes are shared; weights only if they are one array
@@ -22,7 +23,6 @@ class _Weight(NamedTuple):
     owner: ref[object]  # of the array's memory, whose id may pass to another object once it is gone
     value: Value
     tensor: Tensor
-    sample: bytes  # of a borrowed array, which has no copy to be compared with
 
 
 class Reusable:
@@ -54,22 +54,15 @@ class Reusable:
         key: Hashable = id(owner)
         if owner is not source or array is not source:
             key = key, source.__array_interface__["data"], source.shape, source.strides, source.dtype, array.dtype
-        size = array.nbytes
-        weights = self._weights if size > _SMALL_BYTES else self._small_weights
+        weights = self._weights if array.nbytes > _SMALL_BYTES else self._small_weights
         known = weights.get(key)
-        sample = _sample(array) if size >= BORROWED_BYTES and array is source else b""
-        if known and known.owner() is owner and _is_as_stored(known.value, known.tensor, root):
-            if known.sample != sample:
-                warn(
-                    f"this array has changed since it became {known.value.name!r}. From 1 MB up an array is not "
-                    "copied, so its earlier uses have the new values too. Pass array.copy() to keep the old ones."
-                )
-            elif sample or _same_bits(known.tensor.numpy(), array):
-                return known.value
+        is_known = known and known.owner() is owner and _is_as_stored(known.value, known.tensor, root)
+        if known and is_known and _holds(known.tensor, array):
+            return known.value
         value = self.value_of(tensor := Tensor(array))
         if len(self._small_weights) == _MOST_SMALL:
             self._small_weights.clear()
-        weights[key] = _Weight(ref(owner), value, tensor, sample)
+        weights[key] = _Weight(ref(owner), value, tensor)
         return value
 
     def value_of(self, tensor: Tensor, name: str = "") -> Value:
@@ -104,12 +97,12 @@ def _is_as_stored(value: Value, tensor: Tensor, root: Graph) -> bool:
     return value._tensor is tensor and value.owner is root and not (value.output_count or value.flags & INPUT)
 
 
-def _same_bits(stored: Array, array: Array) -> bool:
+def _holds(tensor: Tensor, array: Array) -> bool:
+    """Whether a tensor has the values that the array has at present."""
+    stored = tensor.array
+    if stored is None or stored.shape != array.shape or stored.dtype != array.dtype or not tensor.is_intact:
+        return False
     if stored.dtype.kind == "O":
         return bool(stored.tolist() == array.tolist())
-    return stored.shape == array.shape and stored.dtype == array.dtype and stored.tobytes() == array.tobytes()
-
-
-def _sample(array: Array) -> bytes:
-    """Some 250 elements. Reading all would pull a mapped file into memory."""
-    return repr((array.shape, array.dtype)).encode() + array.flat[:: array.size // 251 | 1].tobytes()
+    is_same_memory = stored.strides == array.strides and np.may_share_memory(stored, array)
+    return is_same_memory or stored.tobytes() == array.tobytes()

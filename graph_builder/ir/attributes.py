@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, MutableMapping
+from copy import deepcopy
 from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -84,9 +85,9 @@ def as_attribute(name: str, value: Any) -> Any:
     if isinstance(value, (str, bytes)):
         return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
     if isinstance(value, (np.ndarray, TensorProto)):
-        return Tensor(value)
+        return Tensor(deepcopy(value) if isinstance(value, TensorProto) else value)
     if isinstance(value, SparseTensorProto):
-        return SparseTensor.from_proto(value)
+        return SparseTensor.from_proto(deepcopy(value))
     if isinstance(value, Iterable) and not isinstance(value, dict) and not hasattr(value, "__array_function__"):
         items = tuple(as_attribute(name, item) for item in value)
         kinds = {KINDS.get(type(item)) for item in items}

@@ -30,7 +30,7 @@ class Model:
     metadata: dict[str, str] = field(default_factory=dict)
     fields: dict[str, Any] = field(default_factory=dict)  # the other fields of the proto, by name
     prefers_external: bool = False  # saving writes a data file, however small the weights are
-    assumptions: Assumptions = NO_ASSUMPTIONS  # about the sizes; no file holds them
+    assumptions: Assumptions = NO_ASSUMPTIONS  # about the sizes; a file holds them in its metadata
     data_files: tuple[DataFile, ...] = ()  # that it was loaded with; no save may overwrite them while it lives
 
     @property

@@ -13,6 +13,7 @@ from graph_builder.ir.model import Model, check_nesting
 from graph_builder.ir.node import NO_ATTRS, Node, blank
 from graph_builder.ir.value import LOADED, Value
 from graph_builder.serde.annotations import pin_annotated
+from graph_builder.serde.assumptions import restore_assumptions
 from graph_builder.tensors import SparseTensor, Tensor
 
 ATTRIBUTE_FIELDS: dict[int, str] = {
@@ -73,6 +74,7 @@ class Reader:
         )
         model.functions_callees_first()
         pin_annotated(model)
+        restore_assumptions(model)
         return model
 
     def function(self, proto: FunctionProto) -> Function:

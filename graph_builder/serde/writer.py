@@ -12,6 +12,7 @@ from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import INPUT, LOADED, Value
 from graph_builder.serde import versions
+from graph_builder.serde.assumptions import metadata_with_assumptions
 from graph_builder.serde.reader import ATTRIBUTE_FIELDS, read_opsets
 from graph_builder.serde.scopes import new_names
 from graph_builder.serde.wire import Wire
@@ -38,7 +39,7 @@ class Writer:
         graph, own = model.graph, model.ir_version
         proto = ModelProto(**model.fields)
         _set_opsets(proto, model.opsets)
-        _add_pairs(proto, model.metadata)
+        _add_pairs(proto, metadata_with_assumptions(model))
         # Before opset 9, a Constant node holds only floats, so it cannot always stand in for an initializer.
         self._free_initializers = (own or 4) >= 4 or (
             model.opsets.get("", 9) < 9

@@ -1,6 +1,7 @@
 """`g.initializers_dict`: the main graph's initializers as a dict that writes through."""
 
 from collections.abc import Iterator, Mapping, MutableMapping
+from copy import deepcopy
 from typing import Any
 
 from onnx import SparseTensorProto, TensorProto
@@ -11,9 +12,10 @@ from graph_builder.emit.literals import as_tensor
 from graph_builder.errors import GraphError
 from graph_builder.ir import naming
 from graph_builder.ir.containers import Initializers
+from graph_builder.ir.model import Model
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import content_of
-from graph_builder.tensors import BORROWED_BYTES, SparseTensor, Tensor
+from graph_builder.tensors import SparseTensor, Tensor
 from graph_builder.types import Array
 
 
@@ -38,9 +40,7 @@ class InitializersDict(MutableMapping[str, Any]):
 
     def _hold(self, value: Value, held: Any) -> Tensor:
         """Makes what the user holds the storage of the initializer."""
-        value._tensor = tensor = as_tensor(held)
-        if tensor.array is not None:
-            tensor.array = held
+        value._tensor = tensor = _sharing(held)
         self._lent[value] = held, tensor
         return tensor
 
@@ -55,6 +55,14 @@ class InitializersDict(MutableMapping[str, Any]):
             if new.type is not old.type or (value.content is not None and value.content != content_of(new)):
                 self._emitter.note_types()
                 value.graph.touch()
+
+    def detach(self, copy: Model) -> Model:
+        """Gives a copy of the model, or of a part, its own data for the initializers that the user may yet change."""
+        lent = {tensor: held for held, tensor in self._lent.values()}
+        for value in copy.graph.initializers.values() if lent else ():
+            if value.tensor in lent:
+                value._tensor = as_tensor(deepcopy(lent[value.tensor]))
+        return copy
 
     def __setitem__(self, name: str, data: Any) -> None:
         self._emitter.note_types()
@@ -98,8 +106,14 @@ class InitializersDict(MutableMapping[str, Any]):
         return repr({name: value.tensor for name, value in self._initializers.items()})
 
 
+def _sharing(held: Array | TensorProto | SparseTensorProto) -> Tensor:
+    if isinstance(held, SparseTensorProto):
+        return SparseTensor.from_proto(held)
+    return Tensor(held) if isinstance(held, TensorProto) else Tensor.sharing(held)
+
+
 def _changeable(tensor: Tensor, name: str) -> Array | TensorProto | SparseTensorProto:
-    """The tensor in a form that the user may change without changing a loaded proto. A borrowed array is theirs."""
+    """The tensor in a form that the user may change without changing a loaded proto or a borrowed array."""
     if isinstance(tensor, SparseTensor):
         sparse = SparseTensorProto(dims=tensor.shape)
         tensor.values.write(sparse.values)
@@ -110,5 +124,4 @@ def _changeable(tensor: Tensor, name: str) -> Array | TensorProto | SparseTensor
         tensor.write(dense := TensorProto())
         dense.name = name
         return dense
-    is_borrowed = tensor.array.nbytes >= BORROWED_BYTES and tensor.array.flags.writeable
-    return tensor.array if is_borrowed else tensor.array.copy()
+    return tensor.numpy().copy()

@@ -4,7 +4,8 @@ from graph_builder.errors import UnsupportedError
 from graph_builder.infer import Inference
 from graph_builder.ir.graph import Function
 from graph_builder.ir.model import Model
-from graph_builder.show.code import by_name, by_var
+from graph_builder.serde.assumptions import applicable_promises, stated_axes
+from graph_builder.show.code import assumptions, by_name, by_var
 from graph_builder.show.code.literals import call, literal
 from graph_builder.show.code.source import Source
 from graph_builder.show.code.suitability import model_suits_vars
@@ -30,6 +31,8 @@ def to_code(model: Model, weights_file: str | None = None) -> tuple[str, dict[st
     for name, value in (fields | {"metadata": model.metadata}).items():
         if value:
             source.line(f"g.{name} = {literal(value)}")
-    (by_var.write if model_suits_vars(inference) else by_name.write)(source, inference)
+    promises, axes = applicable_promises(model), stated_axes(model)
+    var = (by_var.write if model_suits_vars(inference) else by_name.write)(source, inference)
+    assumptions.write(source, promises, axes, var)
     source.line("return g")
     return source.module(weights_file), source.weights

@@ -1,6 +1,6 @@
 """Source that builds by name, for what Vars cannot say. Subgraphs are written with `onnx.helper`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from graph_builder.emit.signature import Arguments, check_complete
 from graph_builder.errors import SignatureError
@@ -49,10 +49,12 @@ def is_callable(model: Model, opsets: dict[str, int], node: Node) -> bool:
     )
 
 
-def write(source: Source, inference: Inference) -> None:
+def write(source: Source, inference: Inference) -> Callable[[Value], str]:
+    """Returns a function that gives the expression for a value of the main graph."""
     for function in inference.model.functions_callees_first():
         write_function(source, inference.model, function)
     _Writer(source, inference).root("g")
+    return lambda value: call("g.var", literal(value.name))
 
 
 def write_function(source: Source, model: Model, function: Function) -> None:

@@ -1,5 +1,7 @@
 """Source that builds with Vars, as a person would: with operators, closures for subgraphs, and `@gb.function`."""
 
+from collections.abc import Callable
+
 from onnx import TensorProto
 
 from graph_builder.dims import symbols_of
@@ -35,7 +37,8 @@ _MOST_LISTED = 8  # elements of an input that is written as a list
 _NOT_OPERATORS = ("opset", "builder", "make_node", "Initializer")  # what else a domain's namespace has
 
 
-def write(source: Source, inference: Inference) -> None:
+def write(source: Source, inference: Inference) -> Callable[[Value], str]:
+    """Returns a function that gives the expression for a value of the main graph."""
     model, suiting = inference.model, functions_suiting_vars(inference)
     output_types = [declared_type(value) for value in model.graph.outputs]
     _forget_hints(inference)
@@ -44,6 +47,7 @@ def write(source: Source, inference: Inference) -> None:
     for function in model.functions_callees_first():
         writer.function(function) if function in suiting else by_name.write_function(source, model, function)
     writer.main(output_types)
+    return writer.variable
 
 
 def _forget_hints(inference: Inference) -> None:
@@ -82,6 +86,9 @@ class _Writer:
         self._input_symbols = symbols_of(size for type_ in input_types for size in type_.sizes())
         self._captured: set[Value] = set()
         self._typed = True  # false in a function, which serves any types
+
+    def variable(self, value: Value) -> str:
+        return self._variables[value]
 
     def _define(self, value: Value) -> str:
         self._variables[value] = self._source.identifier(value.name)
