@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from io import BufferedReader
 from pathlib import Path
@@ -25,11 +25,21 @@ class DataFile:
         status = path.stat()
         self.model = model  # the file that refers to it
         self.path, self.size, self._modified = path, status.st_size, status.st_mtime_ns
+        self.checks: list[Callable[[DataFile], None]] = []  # of its content, that it has yet to pass
         self._held: BufferedReader | None = None
+        self._on_release: list[Callable[[], None]] = []
         with _lock:
             _in_use.add(self)
 
-    def read(self, offset: int, length: int) -> bytes:
+    def verify(self) -> None:
+        """Raises unless the content fits each checksum that the model has for it. That takes one pass, once."""
+        for check in tuple(self.checks):
+            check(self)
+        self.checks.clear()
+
+    def read(self, offset: int, length: int, verified: bool = True) -> bytes:
+        if verified:
+            self.verify()
         if self._held:
             with _lock:
                 self._held.seek(offset)
@@ -38,8 +48,10 @@ class DataFile:
             file.seek(offset)
             return file.read(length)
 
-    def chunks(self, offset: int, length: int) -> Iterator[memoryview]:
+    def chunks(self, offset: int, length: int, verified: bool = True) -> Iterator[memoryview]:
         """A stretch of the file, through one buffer that fits the CPU's cache. Each chunk overwrites the one before."""
+        if verified:
+            self.verify()
         buffer, end = memoryview(bytearray(min(length, _CHUNK_BYTES))), offset + length
         with nullcontext(self._held) if self._held else self._open() as file:
             for start in range(offset, end, _CHUNK_BYTES):
@@ -60,7 +72,7 @@ class DataFile:
         with suppress(ModelFileError):
             if self._held is None:
                 self._held = self._open()
-                finalize(self, self._held.close)
+                finalize(self, _release, self._held, self._on_release)
 
     def _open(self) -> BufferedReader:
         try:
@@ -77,6 +89,13 @@ class DataFile:
         return self
 
 
+def _release(file: BufferedReader, callbacks: list[Callable[[], None]]) -> None:
+    file.close()
+    for callback in callbacks:
+        with suppress(OSError):
+            callback()
+
+
 class FileRange(NamedTuple):
     file: DataFile
     offset: int
@@ -89,8 +108,26 @@ def readers_of(path: Path) -> list[DataFile]:
     return [file for file in files if file.is_at(path)]
 
 
+def stamp(status: os.stat_result) -> list[int]:
+    """Tells a file from a later one of the same name."""
+    return [status.st_ino, status.st_size, status.st_mtime_ns]
+
+
 def delete(path: Path) -> None:
-    """Deletes a data file. Models that were loaded from it keep it open, and so can still read it."""
-    for file in readers_of(path):
+    """Deletes a data file. Models that were loaded from it keep it open, and so can still read it.
+
+    Windows deletes no file that is open. There it goes with the last of those models.
+    """
+    path, readers, before = path.absolute(), readers_of(path), stamp(path.lstat())
+
+    def unlink() -> None:
+        if stamp(path.lstat()) == before:
+            os.unlink(path)
+
+    for file in readers:
         file.hold()
-    path.unlink()
+    try:
+        unlink()
+    except PermissionError:
+        for file in readers:
+            file._on_release.append(unlink)

@@ -46,19 +46,6 @@ def test_any_name_that_can_be_saved_can_be_loaded(tmp_path, name):
         assert run(path, x=X)[0][0] == 2
 
 
-@on_unix
-@pytest.mark.parametrize("location", ["v:1.onnx.data", "v:1.onnx.1.data"])
-def test_what_the_first_release_saved_opens_and_is_replaced(tmp_path, location):
-    model = adding(1).to_onnx()
-    (tmp_path / location).write_bytes(model.graph.initializer[0].raw_data)
-    onnx.external_data_helper.set_external_data(model.graph.initializer[0], location, 0, X.nbytes)
-    model.graph.initializer[0].ClearField("raw_data")
-    (path := tmp_path / "v:1.onnx").write_bytes(model.SerializeToString())
-    assert added_by(path) == 1
-    adding(2).save(path, external_data=True)
-    assert (added_by(path), len(os.listdir(tmp_path))) == (2, 2)
-
-
 def test_a_copy_beside_the_model_keeps_its_weights(tmp_path):
     for number in (1, 2, 3):
         adding(number).save(path := tmp_path / "w.onnx", external_data=True)

@@ -21,7 +21,8 @@ from graph_builder.passes import pipeline, stripping
 from graph_builder.passes.options import OptimizationOptions
 from graph_builder.passes.request import Request
 from graph_builder.serde import atomic, saving
-from graph_builder.serde.loading import load_model, locations_in
+from graph_builder.serde.loading import load_model
+from graph_builder.serde.references import locations_in
 from graph_builder.show import text
 from graph_builder.show.code import to_code
 from graph_builder.show.code.archive import write_weights
@@ -67,9 +68,15 @@ def _described(value: Value) -> dict[str, object]:
 
 
 def check(arguments: Namespace, console: Console) -> int:
-    """Check the order, the types and the shapes, and list every problem."""
+    """Check the order, the types, the shapes and the checksums, and list every problem."""
     console.progress(f"checking {arguments.model.name}")
-    found = list(problems(load_model(arguments.model)))
+    model = load_model(arguments.model)
+    found = list(problems(model))
+    for file in model.data_files:
+        try:
+            file.verify()
+        except ModelFileError as error:
+            found.append(str(error))
     verdict = f"{arguments.model}: {text.counted(len(found), 'problem') if found else 'ok'}"
     console.result("\n".join(map(text.printable, [*found, verdict])))
     return 1 if found else 0
@@ -125,13 +132,11 @@ def _sort_if_needed(model: Model, console: Console) -> None:
 
 
 def _sizes(model: Model, path: Path) -> dict[str, int]:
-    weights, file = saving.weight_bytes(model), path.stat().st_size
-    holds_them = saving.STAYS_EXTERNAL < weights <= file  # such a file is not read once more to find that out
     return {
         "nodes": sum(1 for _ in model.nodes()),
-        "weight bytes": weights,
-        "model file bytes": file,
-        "data file bytes": 0 if holds_them else sum((path.parent / each).stat().st_size for each in locations_in(path)),
+        "weight bytes": saving.weight_bytes(model),
+        "model file bytes": path.stat().st_size,
+        "data file bytes": sum((path.parent / each).stat().st_size for each in locations_in(path)),
     }
 
 

@@ -2,7 +2,7 @@
 
 A writer keeps a hidden log beside its target, and holds a lock on it, which the system frees when the process ends. The
 log names the files that must go if the write fails, and those that must go if it succeeds. So whoever finds a log
-without a lock can finish that write's clearing up.
+without a lock can finish that write's clearing up. A file that a model refers to stays, whatever the log says.
 """
 
 from __future__ import annotations
@@ -13,13 +13,14 @@ import re
 import shutil
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from graph_builder import data_files
 from graph_builder.errors import ModelFileError
+from graph_builder.serde import references
 
 if sys.platform != "win32":
     import fcntl
@@ -41,8 +42,11 @@ def check_target(path: Path) -> None:
         raise NoFolderError(f"cannot write '{path}': its folder does not exist.")
     if os.path.exists(path) and not path.is_file():  # a device or a pipe would be replaced, not written to
         raise WriteError(f"cannot write '{path}': it is {'a folder' if path.is_dir() else 'not a regular file'}.")
-    for file in data_files.readers_of(path):
-        raise ModelFileError(f"cannot write '{path}': it holds the weights of '{file.model}'. Choose another name.")
+    models = [file.model for file in data_files.readers_of(path)]
+    if not models and os.path.exists(path) and not references.is_model(path):
+        models = list(references.referrers([path], links=False).values())
+    for model in models:
+        raise ModelFileError(f"cannot write '{path}': it holds the weights of '{model}'. Choose another name.")
 
 
 @contextmanager
@@ -100,10 +104,17 @@ class Write:
         Path(draft.name).unlink(missing_ok=True)
         return True
 
-    def retire(self, companion: Path) -> None:
-        """Has a file beside the target deleted, once the write has succeeded."""
-        with suppress(FileNotFoundError):
-            self._note("if", companion.name, companion.lstat())
+    def retire(self, companions: Collection[Path]) -> None:
+        """Has files beside the target deleted once the write has succeeded, but for those of unfinished writes."""
+        placed: set[str] = set()
+        for log in self._path.parent.glob(".*.log") if companions else ():
+            with suppress(OSError):
+                if _LOG.fullmatch(log.name) and log.is_file():
+                    placed.update(name for kind, name, _ in _entries(log.read_bytes()) if kind == "unless")
+        for companion in companions:
+            with suppress(FileNotFoundError):
+                if companion.name not in placed:
+                    self._note("if", companion.name, companion.lstat())
 
     def publish(self, draft: BinaryIO) -> None:
         self._close(draft)
@@ -121,12 +132,7 @@ class Write:
             draft.close()
 
     def _note(self, kind: str, name: str, status: os.stat_result) -> None:
-        self._log.write(json.dumps([kind, name, _stamp(status)]).encode() + b"\n")
-
-
-def _stamp(status: os.stat_result) -> list[int]:
-    """Tells a file from a later one of the same name."""
-    return [status.st_ino, status.st_size, status.st_mtime_ns]
+        self._log.write(json.dumps([kind, name, data_files.stamp(status)]).encode() + b"\n")
 
 
 def _new_log(path: Path) -> BinaryIO:
@@ -158,10 +164,12 @@ def _finish(log: BinaryIO) -> None:
         entries = _entries(log.read(2**20))
         # The last step renames a draft, so the write succeeded if that draft is gone.
         succeeded = any(kind == "last" and not path.with_name(name).exists() for kind, name, _ in entries)
-        for kind, name, stamp in entries:
+        due = "if" if succeeded else "unless"
+        stale = {path.with_name(name): stamp for kind, name, stamp in entries if kind == due}
+        for file in stale.keys() - references.referrers(stale).keys():
             with suppress(OSError):
-                if kind == ("if" if succeeded else "unless") and _stamp(path.with_name(name).lstat()) == stamp:
-                    data_files.delete(path.with_name(name))
+                if data_files.stamp(file.lstat()) == stale[file]:
+                    data_files.delete(file)
         log.truncate(0)
         for draft in path.parent.glob(f"{path.stem}.*.tmp"):
             draft.unlink(missing_ok=True)

@@ -12,7 +12,7 @@ from graph_builder.ir.model import MAX_NESTING
 from graph_builder.serde import text_syntax
 
 PROTO_LIMIT = 2**31 - 1
-_PARSE_ERRORS = (message.Error, json_format.Error, text_format.Error, *text_syntax.ERRORS)
+PARSE_ERRORS = (message.Error, json_format.Error, text_format.Error, *text_syntax.ERRORS)
 _TOO_DEEP = re.compile(r"MaxDepth|recursion depth|too deep")  # in the words of each parser
 
 
@@ -31,8 +31,8 @@ def read_proto(path: Path) -> ModelProto:
         raise ModelFileError(f"'{path}' is empty.")
     fmt = format_of(path)
     try:
-        proto = _parse(data, fmt)
-    except _PARSE_ERRORS as error:
+        proto = parse(data, fmt)
+    except PARSE_ERRORS as error:
         raise _unreadable(path, fmt, error) from None
     if not proto.HasField("graph"):
         raise ModelFileError(f"'{path}' is truncated or is not an ONNX model: it has no graph.")
@@ -41,7 +41,7 @@ def read_proto(path: Path) -> ModelProto:
     return proto
 
 
-def _parse(data: bytes, fmt: str) -> ModelProto:
+def parse(data: bytes, fmt: str) -> ModelProto:
     if fmt == "protobuf":
         return ModelProto.FromString(data)
     text = data.decode(json.detect_encoding(data))  # goes by the BOM, and drops it

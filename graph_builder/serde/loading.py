@@ -1,7 +1,8 @@
-"""Loading a model file. External data is located and checked, but not read."""
+"""Loading a model file. External data is located and checked, and stays on the disk."""
 
 import os
 import re
+from collections import defaultdict
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from onnx import TensorProto
@@ -10,6 +11,7 @@ from graph_builder.data_files import DataFile, FileRange
 from graph_builder.errors import ModelFileError
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import all_graphs
+from graph_builder.serde import checksums
 from graph_builder.serde.formats import read_proto, refuse_pointer
 from graph_builder.serde.reader import Reader
 from graph_builder.tensors import Tensor
@@ -18,8 +20,9 @@ from graph_builder.types import DTYPES
 
 def load_model(path: str | os.PathLike[str]) -> Model:
     path = Path(path)
-    locator = _Locator(path)
+    locator = Locator(path)
     model = Reader(locator.locate).model(read_proto(path))
+    locator.expect_checksums()
     model.data_files = tuple(locator.files.values())
     texts = _texts(model)
     if bytes in map(type, texts):  # what protobuf gives for a string that it cannot decode
@@ -45,23 +48,11 @@ def _texts(model: Model) -> list[object]:
     return texts
 
 
-def locations_in(path: Path) -> set[str]:
-    """The data files that a model file refers to, whether they exist or not."""
-    locations: set[str] = set()
-    Reader(lambda proto: locations.add(external_fields(proto).get("location", ""))).model(read_proto(path))
-    return locations
-
-
 def external_fields(proto: TensorProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in proto.external_data}
 
 
-def seal(checksum: int, offset: int) -> str:
-    """The text that ends a data file of ours, at `offset`. The model holds it too, and so knows its own weights."""
-    return f"crc32:{checksum:08x}@{offset}"
-
-
-class _Locator:
+class Locator:
     """Finds the data files of one model file."""
 
     def __init__(self, path: Path) -> None:
@@ -69,7 +60,8 @@ class _Locator:
         # The Hugging Face cache links both the model and its data into one folder of blobs.
         self._allowed = (self._folder.resolve(), path.resolve().parent)
         self.files: dict[str, DataFile] = {}  # by location
-        self._sealed: set[tuple[str, str]] = set()
+        self._checksums: dict[tuple[DataFile, str], None] = {}
+        self._extents: dict[DataFile, dict[int, int]] = defaultdict(dict)
 
     def locate(self, proto: TensorProto) -> FileRange:
         fields = external_fields(proto)
@@ -94,10 +86,15 @@ class _Locator:
                 f"the data file '{location}' is too short: it has {file.size} bytes, and the tensor {proto.name!r} "
                 f"ends at {int(offset) + needed}."
             )
-        if (location, claimed := fields.get("checksum", "")) not in self._sealed:
-            _check_seal(file, location, str(claimed))
-            self._sealed.add((location, claimed))
+        if checksum := fields.get("checksum"):
+            self._checksums[file, str(checksum)] = None
+        self._extents[file][int(offset)] = needed
         return FileRange(file, int(offset))
+
+    def expect_checksums(self) -> None:
+        """Once all tensors are located."""
+        for file, checksum in self._checksums:
+            checksums.expect(file, checksum, self._extents[file])
 
     def _find_file(self, location: str) -> DataFile:
         spelled = os.path.normpath(location.replace("\\", "/"))
@@ -120,11 +117,3 @@ class _Locator:
         with path.open("rb") as file:
             refuse_pointer(found, file.read(64))
         return DataFile(path, self._path)
-
-
-def _check_seal(file: DataFile, location: str, claimed: str) -> None:
-    match = re.fullmatch(r"crc32:[0-9a-f]{8}@(\d{1,18})", claimed)
-    found = file.read(int(match[1]), len(claimed)) if match and int(match[1]) < file.size else b""
-    if match and found != claimed.encode():
-        how = "is too short, or was replaced" if claimed.encode().startswith(found) else "holds other weights now"
-        raise ModelFileError(f"the data file '{location}' {how}: those that this model was saved with are gone.")

@@ -6,19 +6,21 @@ rename of the model file then switches from the old pair to the new.
 
 from __future__ import annotations
 
+import hashlib
 import os
-import zlib
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
 from onnx import ModelProto, StringStringEntryProto, TensorProto
 
+from graph_builder.data_files import DataFile
 from graph_builder.errors import LimitError, ModelFileError
 from graph_builder.ir.constants import constant_of
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import all_graphs
-from graph_builder.serde import atomic, data_names, formats, loading
+from graph_builder.serde import atomic, checksums, data_names, formats, loading
 from graph_builder.serde.writer import Writer
 from graph_builder.tensors import Tensor
 
@@ -26,9 +28,9 @@ EXTERNAL_THRESHOLD = formats.PROTO_LIMIT - 2**27  # leaves room for what the est
 STAYS_EXTERNAL = 2**26  # more weights than this are not moved from a data file into the model, through memory
 _NODE_BYTES = 200
 _SMALLEST_EXTERNAL = 1024  # runtimes infer shapes from small tensors, and want them inside the model
-_PAGE, _GRANULE = 4096, 65536  # what mapping a file needs, on Unix and on Windows
 
 Progress = Callable[[str], object]
+Store = Callable[[Tensor, TensorProto], None]
 
 
 def weight_bytes(model: Model) -> int:
@@ -39,7 +41,7 @@ def external_bytes(model: Model) -> int:
     return sum(tensor.nbytes for tensor in model.tensors() if tensor.file)
 
 
-def to_proto(model: Model) -> ModelProto:
+def to_proto(model: Model, write: Store = Tensor.write) -> ModelProto:
     """The model with all its data inside."""
     unchecked = formats.PROTO_LIMIT // 64  # most models never get this far, and are spared a walk
 
@@ -52,7 +54,7 @@ def to_proto(model: Model) -> ModelProto:
                     f"the weights take {total / 1e9:.2f} GB, and a proto holds 2 GB at most. "
                     "Use g.save(path), and let it write them as external data."
                 )
-        tensor.write(proto)
+        write(tensor, proto)
 
     return Writer(store).model(model)
 
@@ -62,17 +64,17 @@ def save_model(
 ) -> None:
     path = Path(path)
     with atomic.writing(path) as write:
-        kept = _bare_references(model, path)
+        store = _with_bare_references(model, path)
         if _needs_data_file(model) if external_data is None else external_data:
-            weights = _DataWriter(model, write.draft(), progress)
+            weights = _DataWriter(model, write.draft(), store, progress)
             proto = Writer(weights.store).model(model)
             weights.finish(write, path)
         else:
-            proto = to_proto(model)
+            proto = to_proto(model, store)
         draft = write.draft()
         draft.write(formats.serialize(proto, path))
-        for stale in data_names.replaced_with(path) - kept:
-            write.retire(stale)
+        if os.path.lexists(path):  # else the files of this name are those of a model that was moved
+            write.retire(data_names.written_for(path))
         write.publish(draft)
 
 
@@ -84,32 +86,48 @@ def _needs_data_file(model: Model) -> bool:
     )
 
 
-def _bare_references(model: Model, path: Path) -> set[Path]:
-    """The data files of a proto that was loaded without them. The saved model can only go on referring to those."""
-    protos = (tensor.proto for tensor in model.tensors() if not tensor.is_readable)
-    locations = {loading.external_fields(proto).get("location", "") for proto in protos if proto}
-    for location in sorted(locations):
-        if not (path.parent / location).is_file():
-            raise ModelFileError(
-                f"the weights are in '{location}', which is not beside '{path}'. "
-                "Give gb.load the model's path, not its proto, so that they can be copied."
-            )
-    return {path.parent / location for location in locations}
+def _with_bare_references(model: Model, path: Path) -> Store:
+    """A proto that was loaded without its data files can only go on referring to them, with checksums that fit."""
+    locator = loading.Locator(path)
+    files: dict[Tensor, DataFile] = {}
+    for tensor in model.tensors():
+        if tensor.proto is not None and not tensor.is_readable:
+            location = loading.external_fields(tensor.proto).get("location", "")
+            if not (path.parent / location).is_file():
+                raise ModelFileError(
+                    f"the weights are in '{location}', which is not beside '{path}'. "
+                    "Give gb.load the model's path, not its proto, so that they can be copied."
+                )
+            files[tensor] = locator.locate(tensor.proto).file
+    locator.expect_checksums()
+
+    @cache
+    def sha1_of(file: DataFile) -> str:
+        file.verify()
+        return checksums.sha1_of(file, file.size)
+
+    def store(tensor: Tensor, proto: TensorProto) -> None:
+        tensor.write(proto)
+        for entry in proto.external_data if tensor in files else ():
+            if entry.key == "checksum":
+                entry.value = sha1_of(files[tensor])
+
+    return store
 
 
 class _DataWriter:
     """Streams weights to a file that has no name yet."""
 
-    def __init__(self, model: Model, file: BinaryIO, progress: Progress | None) -> None:
-        self._file, self._progress = file, progress
-        self._waiting: list[tuple[StringStringEntryProto, TensorProto]] = []  # for the name and the seal of the file
-        self._checksum = 0
+    def __init__(self, model: Model, file: BinaryIO, inline: Store, progress: Progress | None) -> None:
+        self._file, self._inline, self._progress = file, inline, progress
+        self._waiting: list[tuple[StringStringEntryProto, TensorProto]] = []  # for the file's name and checksum
+        self._digest = hashlib.sha1(usedforsecurity=False)
         self._movable = _movable(model)
         self._offsets: dict[Tensor, int] = {}
 
     def store(self, tensor: Tensor, proto: TensorProto) -> None:
         if tensor not in self._movable:
-            tensor.write(proto)
+            self._inline(tensor, proto)
             return
         if tensor not in self._offsets:
             self._offsets[tensor] = self._append(tensor)
@@ -125,25 +143,27 @@ class _DataWriter:
         proto.external_data.add(key="length", value=str(tensor.nbytes))
 
     def finish(self, write: atomic.Write, path: Path) -> None:
-        """Seals the file and gives it its name, if anything went into it."""
+        """Ends the file and gives it its name, if anything went into it."""
         if not self._waiting:
             return
-        seal = loading.seal(self._checksum, self._file.tell())
-        self._file.write(seal.encode())
+        self._write(checksums.TRAILER)
         name = data_names.first_name(path)
         if os.path.lexists(path) or not write.place(self._file, name, may_be_taken=True):
             write.place(self._file, name := data_names.unique_name(path), may_be_taken=False)
         for location, proto in self._waiting:
             location.value = name.name
-            proto.external_data.add(key="checksum", value=seal)
+            proto.external_data.add(key="checksum", value=self._digest.hexdigest())
+
+    def _write(self, data: bytes | memoryview) -> None:
+        self._file.write(data)
+        self._digest.update(data)
 
     def _append(self, tensor: Tensor) -> int:
         file = self._file
-        file.write(bytes(-file.tell() % (_GRANULE if tensor.nbytes >= 2**20 else _PAGE)))
-        offset = file.tell()
+        offset = checksums.aligned(file.tell(), tensor.nbytes)
+        self._write(bytes(offset - file.tell()))
         for chunk in tensor.file.file.chunks(tensor.file.offset, tensor.nbytes) if tensor.file else tensor.chunks():
-            file.write(chunk)
-            self._checksum = zlib.crc32(chunk, self._checksum)
+            self._write(chunk)
             if self._progress:
                 self._progress(f"writing weights, {file.tell() // 10**7 * 10:,} MB")
         if file.tell() - offset != tensor.nbytes:
