@@ -1,6 +1,7 @@
 """What the optimizer's tests share: models from a few lines of ONNX text, and the two verdicts on a rule."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
 import onnx
@@ -39,12 +40,30 @@ def model_of(inputs, body, constants="", opset=18):
     return model
 
 
+def empty_trials(model):
+    """Feeds with one named size at 0, and with all of them at 0, as far as the model runs on them."""
+    if {"LSTM", "GRU", "RNN"} & set(op_types(model)):
+        return []  # onnxruntime aborts
+    declared = {value.name: [dim.dim_param for dim in value.type.tensor_type.shape.dim] for value in model.graph.input}
+    symbols = sorted({name for names in declared.values() for name in names if name})
+    session, usual, trials = reference(model), trial_feeds(model)[1], []
+    for zeros in dict.fromkeys([*((name,) for name in symbols), tuple(symbols)] if symbols else []):
+        cuts = {name: tuple(slice(0 if size in zeros else None) for size in sizes) for name, sizes in declared.items()}
+        feeds = {name: x[(*cuts[name], ...)] for name, x in usual.items()}
+        with suppress(Exception):
+            session.run(None, feeds)
+            trials.append(feeds)
+    return trials
+
+
 def optimized(model, trials=None, **options):
     """The optimized model, which gives the same results, and the names of the passes and rules that changed it."""
     g = gb.GraphBuilder(model, optimization_options=gb.OptimizationOptions.full())
     report = g.optimize(check_order=True, **options)
     result = g.to_onnx(optimize=False)
     assert_equivalent(model, result, trials)
+    if empty := empty_trials(model):
+        assert_equivalent(model, result, empty)
     return result, {entry.name for entry in report if entry.removed or entry.added}
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import onnx
 import pytest
-from oracle import op_types
+from oracle import op_types, parse
 from rewriting import model_of, optimized
 
 import graph_builder as gb
@@ -116,3 +116,19 @@ def test_what_has_no_kernel_of_ours_is_folded_by_the_runtime(body):
 def test_what_is_random_quantized_or_slow_is_not_folded(node):
     model = model_of("float[4] x", f"c = {node}  y = Add(x, c)", "int32[4] bias = {1, 2, 3, 4}")
     assert op_types(gb.optimize(model)) == [node.partition("(")[0], "Add"]
+
+
+@pytest.mark.parametrize(
+    ("chain", "numbers"),
+    [
+        ("s = Add(a, b)  c = Sub(s, a)", (2048, 1)),
+        ("s = Mul(a, a)  t = Div(s, b)  c = Div(t, b)", (1e-4, 1e-4)),
+        ("s = Div(a, b)  t = Mul(s, s)  u = Mul(t, a)  c = Sin(u)", (100, 7)),
+        ("s = Div(a, b)  c = Floor(s)", (2047, 2048)),
+        ("s = Add(a, b)  t = Greater(s, a)  c = Cast <to = 10> (t)", (2048, 0.5)),
+    ],
+)
+def test_a_chain_in_float16_is_rounded_once(chain, numbers):
+    model = parse(f"(float16[1] x) => (float16[1] y) {{ {chain}  y = Mul(x, c) }}")
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, np.float16(numbers), "ab"))
+    optimized(model)

@@ -8,6 +8,7 @@ from oracle import (
     EXPORT_NAMES,
     EXPORTS,
     VALID,
+    assert_equivalent,
     assert_optimizes_safely,
     op_types,
     parse,
@@ -126,9 +127,10 @@ def test_what_was_expanded_for_an_old_opset_is_fused_back(opset, op_type, operan
     g = gb.GraphBuilder(opset)
     inputs = [g.input(f"x{i}", np.float32, shape) for i, shape in enumerate([("B", 2, "S", 4), *operands])]
     g.output(getattr(gb.op, op_type)(*inputs, **attributes), "y")
-    ops = op_types(assert_optimizes_safely(g.to_onnx(), opset=24))
-    # Without allowzero, the expansion's sizes are not exact for empty tensors, so its mask of zeros has to stay.
-    assert ops[-1:] == [op_type] and (len(ops) == 1 or (op_type, opset) == ("Attention", 13))
+    g.assume((inputs[0].shape[0] >= 1) & (inputs[0].shape[2] >= 1))  # or Attention needs a guard
+    assert_equivalent(g.to_onnx(), model := gb.optimize(g, opset=24))
+    ops = op_types(model)
+    assert ops == [op_type]
 
 
 def test_nothing_is_fused_before_a_quantization():

@@ -1,6 +1,9 @@
+import numpy as np
 import pytest
-from oracle import op_types
+from oracle import op_types, reference
 from rewriting import model_of, optimized
+
+import graph_builder as gb
 
 X = "float[N, 2, 3, 4] x"
 LAST, FIRST = "Transpose <perm = [0, 2, 3, 1]>", "Transpose <perm = [0, 3, 1, 2]>"
@@ -31,7 +34,7 @@ def transposes(body, inputs=X, constants="", opset=18, **options):
         "a = ReduceSum <keepdims = 0> (t)  m = Div(t, a)",
         "q = QuantizeLinear(t, half)  m = DequantizeLinear(q, half)",
         "m = Resize(t, , , at_3_6_8_2)",
-        "m, i = TopK <axis = 1> (t, at_2)",
+        "a = Cast <to = 7> (t)  m, i = TopK <axis = 1> (a, at_2)",
         "a = Clip(t, zero, six)  b = Greater(a, one)  m = Where(b, t, w2)",
     ],
 )
@@ -42,7 +45,7 @@ def test_transposes_around_a_region_cancel(middle, opset):
 
 def test_attributes_of_old_opsets_follow():
     middle = "p = Pad <pads = [0, 1, 0, 0, 0, 0, 2, 0]> (t)  s = Slice <starts = [1], ends = [3], axes = [2]> (p)"
-    assert transposes(f"t = {LAST} (x)  {middle}  m = ReduceMax <axes = [3]> (s)  y = {FIRST} (m)", opset=9) == 0
+    assert transposes(f"t = {LAST} (x)  {middle}  m = ReduceSum <axes = [3]> (s)  y = {FIRST} (m)", opset=9) == 0
 
 
 def test_a_softmax_that_flattens_stays_between_them():
@@ -94,3 +97,23 @@ def test_a_transpose_that_a_product_absorbs_is_not_traded():
         "t = Transpose <perm = [0, 2, 1, 3]> (x)  e = Elu(t)  k = Transpose <perm = [0, 1, 3, 2]> (e)  y = MatMul(e, k)"
     )
     assert not optimized(model_of(X, body))[1]
+
+
+@pytest.mark.parametrize("axis", range(3))
+@pytest.mark.parametrize(
+    "search",
+    [
+        "m = ReduceMax(t, at_{})",
+        "m = ReduceMin(t, at_{}_3)",
+        "m = ReduceLogSumExp(t, at_{})",
+        "m = ArgMax <axis = {}> (t)",
+        "m = ArgMin <axis = {}, select_last_index = 1> (t)",
+        "m = Hardmax <axis = {}> (t)",
+        "v, m = TopK <axis = {}> (t, at_2)",
+    ],
+)
+def test_a_search_for_extremes_treats_nan_as_before(search, axis):
+    model = model_of("float[3, 20, 4, 5] x", f"t = {LAST} (x)  {search.format(axis)}  y = {FIRST} (m)")
+    rng = np.random.default_rng(axis)
+    feeds = {"x": np.where(rng.random((3, 20, 4, 5)) < 0.3, np.nan, rng.normal(size=(3, 20, 4, 5))).astype(np.float32)}
+    np.testing.assert_equal(reference(gb.optimize(model)).run(None, feeds), reference(model).run(None, feeds))

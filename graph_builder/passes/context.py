@@ -3,13 +3,19 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+
 from graph_builder.emit.emitter import Emitter
+from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
+from graph_builder.ir.traversal import RecursiveGraphIterator
+from graph_builder.ir.value import Value
 from graph_builder.passes.budget import Budget
 from graph_builder.passes.report import Obstacle
 from graph_builder.passes.sharing import Duplicates
 from graph_builder.passes.steps import Steps
 from graph_builder.rewrite.replacing import Change
+from graph_builder.types import Array, is_float
 
 
 @dataclass(eq=False)
@@ -19,6 +25,8 @@ class Context:
     assume_finite: bool = False
     inlines_branches: bool = False  # whether folding replaces an `If` whose condition is known
     obstacles: dict[Node, dict[str, Obstacle]] = field(default_factory=dict)  # for each node, one of each kind
+    # The `Attention` nodes that are ours, each with whether it must give zeros for a query whose mask is all -inf.
+    fused_attention: dict[Node, bool] = field(default_factory=dict)
 
     @cached_property
     def duplicates(self) -> Duplicates:
@@ -28,11 +36,30 @@ class Context:
     def steps(self) -> Steps:
         return Steps(self.emitter.model, self.emitter.root)
 
+    @cached_property
+    def nonfinite_constant(self) -> Value | None:
+        """A constant with a NaN or an infinity, other than a mask of 0 and -inf. It reads every weight."""
+        model = self.emitter.model
+        read = dict.fromkeys(value for node in RecursiveGraphIterator(self.emitter.root) for value in node.inputs)
+        for value in read:
+            tensor = constant_tensor(model, value) if value and is_float(value.elem_type) else None
+            if tensor and not (tensor.is_readable and _is_finite_or_mask(tensor.numpy())):
+                return value
+        return None
+
+    @property
+    def may_inline_branches(self) -> bool:
+        """Not once one holds a fused `Attention`, since `fused_attention` would not have its copy."""
+        return self.inlines_branches and all(node.graph in (None, self.emitter.root) for node in self.fused_attention)
+
     def forget_steps(self) -> None:
         """After a pass, which unlike a rule does not say what it changed."""
         vars(self).pop("steps", None)
 
     def follow(self, change: Change) -> None:
+        for old in filter(self.fused_attention.__contains__, change.removed):
+            made = [node for node in change.made if node.op_type == "Attention"]
+            self.fused_attention.update(dict.fromkeys(made, self.fused_attention[old]))
         if "steps" in vars(self):
             self.steps.follow(change.replaced, change.results)
 
@@ -46,3 +73,7 @@ class Context:
 
     def remaining_obstacles(self) -> list[Obstacle]:
         return [each for node, noted in self.obstacles.items() if node.graph is not None for each in noted.values()]
+
+
+def _is_finite_or_mask(array: Array) -> bool:
+    return bool(np.isfinite(array).all() or np.isin(array, (0, -np.inf)).all())

@@ -29,8 +29,13 @@ class CannotRunError(Exception):
     """The node fails on its inputs, perhaps in a branch that is never taken."""
 
 
-def by_kernel(inference: Inference, node: Node, inputs: Sequence[Array | None]) -> list[Array] | None:
-    """A typed node's results for these arrays, or None where no kernel vouches for them."""
+def by_kernel(
+    inference: Inference, node: Node, inputs: Sequence[Array | None], wide: bool = False
+) -> list[Array] | None:
+    """A typed node's results for these arrays, or None where no kernel vouches for them.
+
+    With `wide`, results of float16 come in float32.
+    """
     call, kernel = Call.of(node, inference, arrays=inputs), operator(node.domain, node.op_type).kernel
     if call is None or kernel is None or not all(value.elem_type in DTYPES for value in node.outputs):
         return None
@@ -41,8 +46,11 @@ def by_kernel(inference: Inference, node: Node, inputs: Sequence[Array | None]) 
     if results is None:
         return None
     listed = zip(results if isinstance(results, list) else [results], node.outputs, strict=False)
-    arrays = [np.asarray(result).astype(DTYPES[value.elem_type], copy=False) for result, value in listed]
-    return arrays if _fit(arrays, node) else None
+    exact = [(np.asarray(result), DTYPES[value.elem_type]) for result, value in listed]
+    arrays = [result.astype(dtype, copy=False) for result, dtype in exact]
+    if not _fit(arrays, node):
+        return None
+    return [result.astype(np.float32 if dtype == np.float16 else dtype) for result, dtype in exact] if wide else arrays
 
 
 def by_runtime(inference: Inference, node: Node) -> list[Array] | None:

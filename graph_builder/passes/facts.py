@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Size, assuming_nonempty, maximum
-from graph_builder.dims.algebra import Atom
-from graph_builder.dims.substitution import rebuild
+from graph_builder.dims import Size
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.ir.constants import constant_tensor
@@ -65,18 +63,9 @@ def constant_in_memory(var: Var) -> Array | None:
     return tensor.numpy() if tensor and (not tensor.file or tensor.size <= _LARGEST_READ) else None
 
 
-def nonempty_sizes(var: Var) -> tuple[Size, ...]:
-    """The shape, simplified for the case that no size is 0."""
-    return tuple(size if isinstance(size, int) else when_not_empty(size) for size in var.shape or ())
-
-
-def when_not_empty(size: Size) -> Size:
-    """Sizes that are not 0 broadcast to the largest of them."""
-
-    def largest(atom: Atom) -> Size | None:
-        return maximum(*(rebuild(each, largest) for each in atom.args)) if atom.kind == "broadcast" else None
-
-    return assuming_nonempty(rebuild(size, largest))
+def sizes_of(var: Var) -> tuple[Size, ...]:
+    """The shape, or no sizes if the rank is not known."""
+    return var.shape or ()
 
 
 def number(var: Var, rank: int | None = None) -> Any:

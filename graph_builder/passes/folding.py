@@ -55,6 +55,8 @@ def fold_constants(inference: Inference, budget: Budget, inline_branches: bool) 
 class _Folder:
     def __init__(self, inference: Inference, budget: Budget, inline_branches: bool) -> None:
         self._inference, self._budget, self._inline_branches = inference, budget, inline_branches
+        # onnxruntime keeps float32 from one float16 node to the next, so a chain is rounded only at its end.
+        self._unrounded: dict[Value, Array] = {}
 
     @cached_property
     def _steps(self) -> Steps:
@@ -123,6 +125,8 @@ class _Folder:
             value.tensor.numpy() if value in sources and value and value.tensor else None for value in node.inputs
         ]
         try:
+            if _computes_in_half(node):
+                return self._in_single(node, inputs)
             arrays = by_kernel(self._inference, node, inputs)
         except CannotRunError:
             return None
@@ -131,12 +135,34 @@ class _Folder:
             return by_runtime(self._inference, node)
         return arrays
 
+    def _in_single(self, node: Node, inputs: list[Array | None]) -> list[Array] | None:
+        """None also where rounding to float16 costs more than its last digit, or where that digit is a whole step."""
+        widened = [
+            self._unrounded.get(value, x.astype(np.float32)) if value and x is not None and x.dtype == np.float16 else x
+            for value, x in zip(node.inputs, inputs, strict=True)
+        ]
+        exact = by_kernel(self._inference, node, widened, wide=True)
+        if exact is None:
+            return None
+        arrays = [array.astype(DTYPES[value.elem_type]) for array, value in zip(exact, node.outputs, strict=True)]
+        for value, wide, array in zip(node.outputs, exact, arrays, strict=True):
+            if array.dtype == np.float16 and not np.array_equal(array, wide, equal_nan=True):
+                if not np.allclose(array, wide, 2**-10, 0, equal_nan=True) or self._steps.near(value, Rounding.FUSED):
+                    return None
+                self._unrounded[value] = wide
+        return arrays
+
     def _meets_a_step(self, node: Node, arrays: list[Array]) -> bool:
         """Whether the last digit of a result depends on who computes it, and could become a whole unit."""
         return not operator(node.domain, node.op_type).is_exact and any(
             array.dtype.kind == "f" and (array % 1 != 0).any() and self._steps.near(value, Rounding.FUSED)
             for array, value in zip(arrays, node.outputs, strict=True)
         )
+
+
+def _computes_in_half(node: Node) -> bool:
+    reads_half = any(value and value.elem_type == TensorProto.FLOAT16 for value in node.inputs)
+    return reads_half and not has(node, Trait.MOVES) and node.op_type != "BitCast"
 
 
 def _overflows_half(node: Node, result: Array) -> bool:

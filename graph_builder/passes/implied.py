@@ -1,16 +1,18 @@
 """Bounds on sizes that every input must keep for the model to run at all.
 
 A stack of convolutions without padding needs a signal of some length. Knowing that, inference can follow the exporter's
-arithmetic on that length, which it cannot while a difference may be negative.
+arithmetic on that length, which it cannot while a difference may be negative. Likewise a `Reshape` with -1
+needs its other sizes not to be 0.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from graph_builder.dims import Dim, at_least, substitute
+from graph_builder.dims import Dim, at_least, substitute, symbols_of
 from graph_builder.errors import ShapeError
 from graph_builder.infer import Inference
 from graph_builder.ir.model import Model
+from graph_builder.ir.node import Node
 
 
 @contextmanager
@@ -23,20 +25,46 @@ def for_this_run(model: Model) -> Iterator[None]:
         model.assumptions = promised
 
 
-def assume_that_convolutions_fit(inference: Inference) -> None:
-    model, before = inference.model, inference.model.assumptions
-    for node in inference.root if inference.root is model.graph else ():
-        is_convolution = node.op_type == "Conv" and not node.domain and node not in inference.problems
-        for size in (node.outputs[0].shape or ())[2:] if is_convolution else ():
-            if isinstance(size, Dim) and _needs_a_length(size, inference):
-                with suppress(ShapeError):  # the model cannot run, which is for `check` to tell
-                    model.assumptions = model.assumptions.also(size >= 1)
-    if model.assumptions is not before:
+def assume_implied_bounds(inference: Inference) -> None:
+    """Each bound that it finds may let inference see another, so it infers again until there are no more."""
+    model = inference.model
+    while inference.root is model.graph:
+        before = model.assumptions
+        for node in inference.root:
+            for size in () if node.domain or node in inference.problems else _positive_sizes(node, inference):
+                if model.assumptions.decide(size >= 1) is not True:
+                    with suppress(ShapeError):  # the model cannot run, which is for `check` to tell
+                        model.assumptions = model.assumptions.also(size >= 1)
+        if model.assumptions is before:
+            return
         inference.forget()
-        inference.root.touch()  # so that another round follows
+        inference.run()
 
 
-def _needs_a_length(size: Dim, inference: Inference) -> bool:
-    if len(size.symbols) != 1 or not size.symbols <= inference.symbols.declared or at_least(size, 1):
-        return False
-    return at_least(0, substitute(size, dict.fromkeys(size.symbols, 1)))
+def _positive_sizes(node: Node, inference: Inference) -> list[Dim]:
+    """The sizes that must be at least 1 for a node to run."""
+    declared = inference.symbols.declared
+    if node.op_type == "Conv":
+        sizes = (node.outputs[0].shape or ())[2:]
+        return [size for size in sizes if isinstance(size, Dim) and size.symbols <= declared and _needs_a_length(size)]
+    if node.op_type != "Reshape" or node.attrs.get("allowzero") or len(node.inputs) < 2 or not node.inputs[1]:
+        return []
+    target, shape = node.inputs[1].content or (), node.outputs[0].shape or ()
+    # Beside a size of 0, nothing says what the -1 stands for.
+    others = [
+        size for size, entry in zip(shape, target, strict=False) if -1 in target and entry != -1 and size is not None
+    ]
+    return [
+        Dim(name)
+        for size in others
+        for name in sorted(symbols_of([size]) & declared)
+        if substitute(size, {name: 0}) == 0
+    ]
+
+
+def _needs_a_length(size: Dim) -> bool:
+    return (
+        len(size.symbols) == 1
+        and not at_least(size, 1)
+        and at_least(0, substitute(size, dict.fromkeys(size.symbols, 1)))
+    )

@@ -13,7 +13,7 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops import Call, Trait, has, operator_of
 from graph_builder.ops.call import UnknownError
-from graph_builder.types import DTYPES
+from graph_builder.types import DTYPES, is_integer
 
 Perm = tuple[int, ...]
 _BY_ELEMENT = ("Cast", "CastLike", "Clip")  # their other inputs are scalars, or only give a type
@@ -79,7 +79,7 @@ class Permutable(NamedTuple):
 
 def permutable(node: Node, emitter: Emitter) -> Permutable | None:
     call = None if node.domain or node in emitter.inference.problems else Call.of(node, emitter.inference)
-    if call is None or "broadcast" in node.attrs:
+    if call is None or "broadcast" in node.attrs or _compares_floats(node, call):
         return None
     try:
         for index in range(call.count):
@@ -90,6 +90,12 @@ def permutable(node: Node, emitter: Emitter) -> Permutable | None:
     except UnknownError:
         return None
     return found
+
+
+def _compares_floats(node: Node, call: Call) -> bool:
+    """What a runtime makes of a NaN in a search for extremes depends on the order in which it meets the elements."""
+    searches = has(node, Trait.RANKS) or node.op_type in ("ReduceMax", "ReduceMin", "ReduceLogSumExp")
+    return searches and not is_integer(call.input_type(0))
 
 
 def _read(node: Node, call: Call, opset: int) -> Permutable | None:

@@ -60,11 +60,12 @@ FOLDING = (
     Pass(
         "constant_folding",
         "constant_folding",
-        lambda c: folding.fold_constants(c.emitter.inference, c.budget, c.inlines_branches),
+        lambda c: folding.fold_constants(c.emitter.inference, c.budget, c.may_inline_branches),
     ),
 )
 BEFORE_RULES = (
     *FOLDING,
+    Pass("implied_sizes", "simplify", lambda c: implied.assume_implied_bounds(c.emitter.inference)),
     Pass("duplicate_initializers", "simplify", lambda c: c.duplicates.merge(c.emitter.root)),
     Pass(
         "common_subexpressions", "simplify", lambda c: sharing.merge_common_nodes(c.emitter.inference, c.emitter.root)
@@ -72,11 +73,7 @@ BEFORE_RULES = (
     Pass("trim_outputs", "simplify", lambda c: cleanup.trim_outputs(c.emitter.root)),
     *CLEANING,
 )
-AFTER_RULES = (
-    Pass("implied_sizes", "simplify", lambda c: implied.assume_that_convolutions_fit(c.emitter.inference)),
-    Pass("nonempty_reshapes", "simplify", lambda c: shapes.simplify_nonempty_reshapes(c.emitter)),
-    Pass("shape_computations", "simplify", lambda c: shapes.share_shape_computations(c.emitter)),
-)
+AFTER_RULES = (Pass("shape_computations", "simplify", lambda c: shapes.share_shape_computations(c.emitter)),)
 LAST_RESORTS = (
     Pass("shorten_sorts", "simplify", lambda c: shortening.shorten_sorts(c.emitter)),
     Pass("drop_zero_states", "simplify", lambda c: shortening.drop_zero_states(c.emitter)),
@@ -209,6 +206,11 @@ class _Run:
         else:
             self._passes(CLEANING, context)
         self._passes(FINISHING, context)
+        if context.fused_attention:
+            from graph_builder.passes.attention_guards import guard_attention
+
+            with inference.assumptions.in_force():
+                self._record("guard_attention", guard_attention, context)
         declaring.declare_what_is_known(inference)
         if options.simplify or options.constant_folding:
             declaring.declare_fixed_output_sizes(inference)

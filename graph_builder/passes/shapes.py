@@ -10,52 +10,23 @@ from typing import Any
 
 from onnx import TensorProto
 
-from graph_builder.dims import Dim, assuming_nonempty, at_least, substitute
+from graph_builder.dims import Dim
 from graph_builder.emit.emitter import Emitter
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.splicing import remove_if_unused
-from graph_builder.ir.traversal import RecursiveGraphIterator, ancestry
+from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import Value
 from graph_builder.types import TensorType
 
 _MOST_SOURCES = 8  # kept for one size
 _FIRST_OPSET = 9
-_ATTENTION_OPSET = 23
 
 
 def share_shape_computations(emitter: Emitter) -> None:
     if emitter.opset >= _FIRST_OPSET:
         _Sharer(emitter).graph(emitter.root)
         emitter.journal.clear()
-
-
-def simplify_nonempty_reshapes(emitter: Emitter) -> None:
-    """Marks each `Reshape` whose target cannot hold a 0, in a model that has an `Attention`.
-
-    A 0 in a target copies a size of the input, so a computed target hides the result's shape from inference. But
-    `Attention` runs only if its batch and its queries are not empty, and most targets are made of those two sizes.
-    """
-    nonempty: set[str] = set()
-    whole: set[object] = set()  # the sizes as they are, which may be more than a symbol
-    for node in emitter.root if emitter.opset >= _ATTENTION_OPSET else ():
-        q = node.inputs[0] if node.op_type == "Attention" and not node.domain and node.inputs else None
-        for size in (q and q.shape) or ():
-            whole.update([size] if isinstance(size, Dim) else [])
-            plain = assuming_nonempty(size) if isinstance(size, Dim) else None
-            if isinstance(plain, Dim) and plain.atom and plain.atom.name:
-                nonempty.add(plain.atom.name)
-    shifted = {name: Dim(name) + 1 for name in nonempty}
-    changed = False
-    for node in RecursiveGraphIterator(emitter.root) if whole else ():
-        copies = node.op_type == "Reshape" and not node.domain and not node.attrs.get("allowzero")
-        target = node.inputs[1] if copies and len(node.inputs) == 2 else None
-        sizes = target.content if target and _is_symbolic(target) else None
-        if sizes and all(size == -1 or size in whole or at_least(substitute(size, shifted), 1) for size in sizes):
-            node.set_attrs({"allowzero": 1})
-            changed = True
-        if changed:  # the next target may be read from this result's shape
-            emitter.inference.node(node)
 
 
 def _is_symbolic(value: Value | None) -> bool:

@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 from oracle import op_types, run, trial_feeds
 from rewriting import assert_declines, assert_fires, model_of, optimized
@@ -7,6 +8,7 @@ import graph_builder as gb
 from graph_builder.passes.rules import attention, heads
 
 HEADS = "float[B, 2, S, 4] q, float[B, 2, T, 4] k, float[B, 2, T, 4] v"
+FIXED = "float[2, 2, 3, 4] q, float[2, 2, 5, 4] k, float[2, 2, 5, 4] v"
 SCORES = "t = Transpose <perm = [0, 1, 3, 2]> (k)  p = MatMul(q, t)  s = Div(p, two) "
 MASKED = SCORES + "m = Add(s, mask)  a = Softmax(m)  y = MatMul(a, v)"
 SAFE = "a = Softmax(s)  bad = IsNaN(a)  b = Where(bad, zero, a)  y = MatMul(b, v)"
@@ -27,7 +29,7 @@ def with_one(model, name, number, where):
 
 
 def test_plain_attention_is_fused():
-    model = model_of(HEADS, SCORES + "a = Softmax(s)  y = MatMul(a, v)", opset=23)
+    model = model_of(FIXED, SCORES + "a = Softmax(s)  y = MatMul(a, v)", opset=23)
     assert_fires(attention.attention, model, "Attention")
 
 
@@ -41,7 +43,7 @@ def test_a_mask_keeps_its_meaning_whatever_it_holds(number, where):
 @pytest.mark.parametrize("name", "qkv")
 @pytest.mark.parametrize("number", [np.nan, np.inf])
 def test_nan_and_infinity_spread_as_before(name, number):
-    model = model_of(HEADS, SCORES + "a = Softmax(s)  y = MatMul(a, v)", opset=23)
+    model = model_of(FIXED, SCORES + "a = Softmax(s)  y = MatMul(a, v)", opset=23)
     assert_fires(attention.attention, model, "Attention", with_one(model, name, number, np.s_[0, 0, 0, 0]))
 
 
@@ -98,7 +100,7 @@ def test_heads_are_grouped_only_if_neighbours_share(axis, leaving):
         f"{x}1 = Unsqueeze({x}0, at_{axis})  {x}2 = Expand({x}1, {target})  {x} = Reshape({x}2, at_0_4_3_4) "
         for x in "kv"
     )
-    inputs = "float[B, 4, S, 4] q, float[B, 2, 3, 4] k0, float[B, 2, 3, 4] v0"
+    inputs = "float[2, 4, 5, 4] q, float[2, 2, 3, 4] k0, float[2, 2, 3, 4] v0"
     model = model_of(inputs, body + SCORES + "a = Softmax(s)  y = MatMul(a, v)", opset=23)
     assert op_types(optimized(model)[0])[: len(leaving)] == leaving
 
@@ -122,7 +124,7 @@ def test_an_expanded_attention_is_fused_back(number):
     g.output(gb.op.Attention(q, k, v, g.input("mask", np.float32, ("S", "S"))), "y")
     model = g.to_onnx()
     result, _ = optimized(model, with_one(model, "mask", number, 0), opset=23)
-    assert op_types(result)[-1] == "Attention"
+    assert "Attention" in op_types(result)
 
 
 def test_rows_that_another_tensor_blanks_stay():
@@ -196,9 +198,12 @@ def test_the_report_says_that_assume_finite_would_allow_it():
     assert "assume_finite" in sentence and "Softmax" in op_types(g)
 
 
-def test_a_soft_cap_is_fused():
-    model = model_of(HEADS, SCORES + "h = Tanh(s)  c = Mul(h, three)  a = Softmax(c)  y = MatMul(a, v)", opset=23)
-    assert_fires(attention.attention_with_soft_cap, model, "Attention")
+@pytest.mark.parametrize(("queries", "masking", "fuses"), [(1, "", True), (3, "", False), (1, ", mask", False)])
+def test_a_soft_cap_is_fused_only_for_one_query_without_a_mask(queries, masking, fuses):
+    body = SCORES + f"h = Tanh(s)  c = Mul(h, three)  m = Sum(c{masking})  a = Softmax(m)  y = MatMul(a, v)"
+    model = model_of(HEADS.replace("S", str(queries)) + ", float[T] mask", body, opset=23)
+    result, fired = optimized(model)
+    assert ("Attention" in op_types(result)) == (attention.attention_with_soft_cap.name in fired) == fuses
 
 
 def test_a_cap_on_masked_scores_stays():
@@ -212,7 +217,7 @@ def test_float16_with_its_softmax_in_float32_is_fused(number):
     body += "a = Softmax(f)  h = Cast <to = 10> (a)  y = MatMul(h, v)"
     model = model_of(f"{HEADS}, float[S, T] mask".replace("float", "float16"), body, opset=23)
     result = gb.optimize(model)
-    assert op_types(result)[-1] == "Attention"
+    assert "Attention" in op_types(result)
     for feeds in with_one(model, "mask", number, 0):
         np.testing.assert_allclose(run(result, **feeds)[0], run(model, **feeds)[0], atol=0.05)
 
@@ -223,7 +228,7 @@ def test_one_projection_for_queries_keys_and_values_is_fused():
     body += (
         SCORES + "a = Softmax(s)  o = MatMul(a, v)  u = Transpose <perm = [0, 2, 1, 3]> (o)  y = Reshape(u, at_0_0_8)"
     )
-    assert_fires(heads.attention_splits_heads, model_of("float[B, S, 8] x", body, opset=23), "MatMul Split Attention")
+    assert_fires(heads.attention_splits_heads, model_of("float[2, 3, 8] x", body, opset=23), "MatMul Split Attention")
 
 
 @pytest.mark.parametrize(("fill", "count"), [("zero", 3), ("minus_one", 4)])
@@ -232,3 +237,14 @@ def test_a_mask_of_zeros_goes(fill, count):
         HEADS.replace("S", "3").replace("T", "3"), f"m = Expand({fill}, at_3_3)  y = Attention(q, k, v, m)", opset=23
     )
     assert len(optimized(model)[0].graph.node[-1].input) == count
+
+
+@pytest.mark.parametrize(("number", "fuses"), [(1, True), (np.nan, False), (np.inf, False), (-np.inf, False)])
+def test_overwritten_scores_are_fused_only_if_the_weights_are_finite(number, fuses):
+    body = "q = Gather(w10x4, ids)  v = Gather(w10x4_v, ids)  k = Gather(w10x4_k, ids) "
+    body += "t = Transpose <perm = [0, 2, 1]> (k) "
+    model = model_of("int64[B, S] ids", body + "s = MatMul(q, t) " + SAFE, opset=23)
+    weights = onnx.numpy_helper.to_array(table := model.graph.initializer[0]).copy()
+    weights[:, 0] = number
+    table.CopyFrom(onnx.numpy_helper.from_array(weights, table.name))
+    assert ("Attention" in op_types(optimized(model)[0])) == fuses

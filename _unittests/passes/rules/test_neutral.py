@@ -1,3 +1,4 @@
+import pytest
 from rewriting import assert_declines, assert_fires, model_of
 
 from graph_builder.passes.rules import neutral
@@ -36,6 +37,11 @@ def test_plus_computed_zeros_goes():
 def test_plus_zero_stays_before_a_division_that_shows_its_sign():
     model = model_of("float[8] special", "a = Add(special, zero)  b = Neg(a)  y = Div(one, b)")
     assert_declines(neutral.drop_plus_zero, model)
+
+
+@pytest.mark.parametrize("rest", ["y = Identity(a)", "y = Neg(a)", "b = Mul(a, two)  y = Transpose(b)"])
+def test_plus_zero_stays_where_an_output_shows_its_sign(rest):
+    assert_declines(neutral.drop_plus_zero, model_of("float[8] special", f"a = Add(special, zero)  {rest}"))
 
 
 def test_minus_zero_goes():

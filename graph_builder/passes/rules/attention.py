@@ -1,7 +1,10 @@
 """`softmax(q @ kᵀ * scale + mask) @ v` becomes `Attention`. The rules of `heads` then take in what surrounds it.
 
-onnxruntime refuses empty tensors here, so this is the one family of rules that takes no size to be 0.
+onnxruntime refuses empty tensors here, so `passes/attention_guards.py` guards what these rules make.
 """
+
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,18 +13,18 @@ from graph_builder.dsl.var import Var
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.passes.context import Context
-from graph_builder.passes.facts import fill_of, inputs_of, is_constant, made_by, nonempty_sizes
+from graph_builder.passes.facts import fill_of, inputs_of, is_constant, made_by, sizes_of
 from graph_builder.passes.report import Obstacle
 from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.heads import ungrouped, unsplit
 from graph_builder.passes.rules.operators import op
-from graph_builder.passes.rules.reshapes import viewed
+from graph_builder.passes.rules.reshapes import view_as, viewed
 from graph_builder.passes.rules.scores import (
     Overwriting,
     Scores,
     computable_size,
-    has_no_infinity,
     mask_for,
+    may_be_infinite,
     narrowed,
     read_scores,
 )
@@ -33,19 +36,21 @@ _LONGEST_SEARCH = 100
 
 
 def _nan_source(found: Scores, heads: list[Var], context: Context) -> Value | None:
-    """An input whose NaN might reach the scores and be overwritten there, if there is one.
+    """A value whose NaN might reach the scores and be overwritten there, if there is one.
 
-    Weights are taken to be finite. A model that is fed nothing but integers computes from them alone. And where
-    queries, keys and values are projections of one normalized tensor, a NaN in that is in the values too, and so in
-    every result.
+    It may be a weight. If those are finite, a model that is fed nothing but integers computes from them alone. And
+    where queries, keys and values are projections of one normalized tensor, a NaN in that is in the values too, and so
+    in every result.
     """
     if context.assume_finite:
         return None
+    if context.nonfinite_constant:
+        return context.nonfinite_constant
     root = context.emitter.root
     floats = [each for each in root.inputs if not each.elem_type or is_float(each.elem_type)]
     if not floats and root is context.emitter.model.graph:
         return None
-    added = [term for term in found.terms if isinstance(term, Var) and not has_no_infinity(term)]
+    added = [term for term in found.terms if isinstance(term, Var) and may_be_infinite(term)]
     sources = set(map(_normalization_behind, heads))
     if len(sources) == 1 and None not in sources and not added:
         return None
@@ -64,7 +69,7 @@ def _normalization_behind(x: Var) -> Node | None:
     if flat is not None and made_by(flat, "Slice", "Split"):
         stretch = stretch_of(flat)
         flat = stretch.whole if stretch and stretch.axis == 2 else None
-    tokens, is_projected = None if flat is None else nonempty_sizes(flat)[:2], False
+    tokens, is_projected = None if flat is None else sizes_of(flat)[:2], False
     while flat is not None and (node := made_by(flat, "Add", "Mul", "MatMul", "Gemm", "Reshape")):
         a, b, *bias = inputs_of(x, node)
         flat, weights = (b, a) if node.op_type in ("Add", "Mul") and is_constant(a) else (a, b)
@@ -77,7 +82,7 @@ def _normalization_behind(x: Var) -> Node | None:
             flat, is_projected = flat if weights.ndim == 2 else None, True
         elif weights.ndim > 2:
             return None
-    if flat is None or not is_projected or nonempty_sizes(flat)[:2] != tokens:
+    if flat is None or not is_projected or sizes_of(flat)[:2] != tokens:
         return None
     return made_by(flat, "LayerNormalization", "RMSNormalization")
 
@@ -95,23 +100,34 @@ def _with_four_axes(found: Scores, operands: list[Var]) -> list[Var] | None:
     rank = operands[0].ndim
     if rank == 4:
         return operands
-    leading = None if found.unfolded is None else nonempty_sizes(found.unfolded)[:2]
+    leading = None if found.unfolded is None else sizes_of(found.unfolded)[:2]
     ranks = [(term if isinstance(term, Var) else term.test).ndim for term in found.terms]
     sources = [source for x in operands if (source := _before_folding(x)) is not None]
-    found_apart = {nonempty_sizes(x)[:2] for x in sources} if len(sources) == 3 else set()
+    found_apart = {sizes_of(x)[:2] for x in sources} if len(sources) == 3 else set()
     if found_apart == {leading} or (len(found_apart) == 1 and leading is None and all((n or 0) <= 2 for n in ranks)):
         return sources
     if leading is None:
         return [op.Unsqueeze(x, axes=list(range(4 - rank))) for x in operands]
-    if not isinstance(leading[1], int) or len({nonempty_sizes(x)[0] for x in operands}) > 1:
+    count = leading[1]
+    if not isinstance(count, int) or not count or len({sizes_of(x)[0] for x in operands}) > 1:
         return None
-    return [op.Reshape(x, [-1, leading[1], computable_size(x, 1), computable_size(x, 2)]) for x in operands]
+    return [
+        _regrouped(x, (*leading, *x.shape[1:]), lambda: [computable_size(operands[0], 0) // count, count])
+        for x in operands
+    ]
+
+
+def _regrouped(x: Var, shape: Sequence[Size], leading: Callable[[], list[Any]]) -> Var:
+    """x with other axes before its last two. `leading` computes their sizes, if no constant target will do."""
+    if (view := view_as(x, shape)) is not None:
+        return view
+    return op.Reshape(x, [*leading(), *(computable_size(x, axis) for axis in (x.ndim - 2, x.ndim - 1))], allowzero=1)
 
 
 def _before_folding(x: Var) -> Var | None:
     """What x was before its batch and its heads were made one axis."""
     source = viewed(x) if x.ndim == 3 else None
-    return source if source is not None and nonempty_sizes(source)[2:] == nonempty_sizes(x)[1:] else None
+    return source if source is not None and sizes_of(source)[2:] == sizes_of(x)[1:] else None
 
 
 def _fused(
@@ -129,7 +145,7 @@ def _fused(
     if found.unfolded is not None and any(_varies_by_folded_axis(term) for term in found.terms):
         return None
     heads = _with_four_axes(found, operands)
-    if heads is None or not _sizes_agree(found, nonempty_sizes(scores)[-2:], *heads):
+    if heads is None or not _sizes_agree(found, sizes_of(scores)[-2:], *heads):
         reason = "the queries, keys, values and masks may broadcast each other"
         context.note(matched.value.producer, Obstacle(_BLOCK, "fused", reason))
         return None
@@ -147,11 +163,14 @@ def _fused(
     if ungrouped(k).shape[1] == ungrouped(v).shape[1]:
         k, v = ungrouped(k), ungrouped(v)
     y = op.Attention(q, k, v, mask, scale=found.scale, softcap=found.softcap or None)
+    if y.value.producer:
+        context.fused_attention[y.value.producer] = zeros != "none" and any(map(may_be_infinite, found.terms))
     if rank == 4:
         return y
     if y.shape[: 4 - rank] == (1,) * (4 - rank):
         return op.Squeeze(y, axes=list(range(4 - rank)))
-    return op.Reshape(y, [-1, computable_size(y, 2), computable_size(y, 3)])
+    batch, count, *matrix = sizes_of(y)
+    return _regrouped(y, (batch * count, *matrix), lambda: [computable_size(y, 0) * computable_size(y, 1)])
 
 
 def _varies_by_folded_axis(term: Var | Overwriting) -> bool:
@@ -160,7 +179,7 @@ def _varies_by_folded_axis(term: Var | Overwriting) -> bool:
 
 
 def _sizes_agree(found: Scores, matrix: tuple[Size, ...], q: Var, k: Var, v: Var) -> bool:
-    (batch, heads, rows, _), keys, values = map(nonempty_sizes, (q, k, v))
+    (batch, heads, rows, _), keys, values = map(sizes_of, (q, k, v))
     # MatMul broadcasts the batch and the heads, and Attention does not. One head for all is a single group.
     if not batch == keys[0] == values[0] or not keys[1] == values[1] in (1, heads):
         return False
@@ -176,17 +195,23 @@ _PLAIN = (
 
 @rule(*_PLAIN, since=23, fuses=_BLOCK)
 def attention(scores: Var, v: Var, axis: int, to: int | None, *, matched: Var, context: Context) -> Var | None:
+    return _fused(_without_cap(scores), scores, v, axis, matched, context, zeros="none")
+
+
+def _without_cap(scores: Var) -> Scores | None:
     found = read_scores(scores)
-    return _fused(found, scores, v, axis, matched, context, zeros="none") if found and not found.softcap else None
+    return None if found is None or found.softcap else found
 
 
 @rule(*_PLAIN, since=23, fuses=_BLOCK)
 def attention_with_soft_cap(
     scores: Var, v: Var, axis: int, to: int | None, *, matched: Var, context: Context
 ) -> Var | None:
-    """A rule of its own, so that it can be skipped: onnxruntime's cap pays for one token, and not for a long prompt."""
+    """onnxruntime caps one score at a time, which pays only for one query in float32. 1.23 caps the mask too."""
     found = read_scores(scores)
-    return _fused(found, scores, v, axis, matched, context, zeros="none") if found and found.softcap else None
+    if found is None or not found.softcap or found.terms or sizes_of(scores)[-2:-1] != (1,) or v.dtype != np.float32:
+        return None
+    return _fused(found, scores, v, axis, matched, context, zeros="none")
 
 
 def _with_nan_as_zero(scores: Var, v: Var, axis: int) -> Var:
@@ -197,7 +222,7 @@ def _with_nan_as_zero(scores: Var, v: Var, axis: int) -> Var:
 @rule(_with_nan_as_zero, since=23, fuses=_BLOCK)
 def attention_with_safe_softmax(scores: Var, v: Var, axis: int, *, matched: Var, context: Context) -> Var | None:
     """How PyTorch exports its fused attention. It turns any NaN to 0, and Attention only those of masked rows."""
-    return _fused(read_scores(scores), scores, v, axis, matched, context, zeros="any NaN")
+    return _fused(_without_cap(scores), scores, v, axis, matched, context, zeros="any NaN")
 
 
 def _with_masked_rows_as_zero(scores: Var, v: Var, mask: Var, axis: int) -> Var:
@@ -208,7 +233,7 @@ def _with_masked_rows_as_zero(scores: Var, v: Var, mask: Var, axis: int) -> Var:
 def attention_as_onnx_defines_it(
     scores: Var, v: Var, mask: Var, axis: int, *, matched: Var, context: Context
 ) -> Var | None:
-    found = read_scores(scores)
+    found = _without_cap(scores)
     added = [getattr(term, "value", None) for term in found.terms] if found else None
     if added != [mask.value] and (added != [] or fill_of(mask) != 0):
         return None

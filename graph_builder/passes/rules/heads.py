@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from graph_builder.dims import at_least
 from graph_builder.dsl.var import Var
 from graph_builder.ir.traversal import reads
 from graph_builder.passes.facts import (
@@ -12,8 +13,8 @@ from graph_builder.passes.facts import (
     inputs_of,
     is_exclusive,
     made_by,
-    nonempty_sizes,
     number,
+    sizes_of,
     small_constant,
 )
 from graph_builder.passes.rules.built_in import rule
@@ -31,15 +32,15 @@ _UNPACK = (2, 0, 3, 1, 4)  # [batch, seq, 3, heads, size] becomes [3, batch, hea
 
 def ungrouped(x: Var) -> Var:
     """Keys or values as they were before each head was repeated for its group."""
-    if (found := repetition(x, nonempty_sizes)) and found[1] == 1:
+    if (found := repetition(x, sizes_of)) and found[1] == 1:
         return found[0]
     node = made_by(x, "Gather", "Expand", "Tile")
     source, index = inputs_of(x, node) if node else (x, x)
     if node is None or source.ndim != 4:
         return x
-    batch, heads, *matrix = nonempty_sizes(source)
+    batch, heads, *matrix = sizes_of(source)
     if node.op_type != "Gather":
-        return source if heads == 1 and nonempty_sizes(x)[:1] + nonempty_sizes(x)[2:] == (batch, *matrix) else x
+        return source if heads == 1 and sizes_of(x)[:1] + sizes_of(x)[2:] == (batch, *matrix) else x
     array = small_constant(index)
     if array is None or node.attrs.get("axis") not in (1, -3) or not isinstance(heads, int) or not heads:
         return x
@@ -68,7 +69,7 @@ def drop_idle_mask(q: Var, k: Var, v: Var, mask: Var, *, matched: Var, **attribu
     if node is None or len(node.outputs) > 1 or fill is None or fill != (mask.dtype == np.bool_):
         return None
     # From opset 24 on, a mask that is too short hides the last keys.
-    covers = k.shape is not None and mask.ndim and nonempty_sizes(mask)[-1] == nonempty_sizes(k)[-2]
+    covers = k.shape is not None and mask.ndim and sizes_of(mask)[-1] == sizes_of(k)[-2]
     return op.Attention(q, k, v, **attributes) if covers else None
 
 
@@ -113,10 +114,12 @@ def attention_keeps_cache(
         return None
     if not {axis, again} <= {2, -2} or any(x.ndim != 4 for x in (q, past_k, k, past_v, v)):
         return None
-    if matched[1].value is matched[2].value or nonempty_sizes(k)[:3] != nonempty_sizes(v)[:3]:
+    if matched[1].value is matched[2].value or sizes_of(k)[:3] != sizes_of(v)[:3]:
         return None
-    # The new keys may be none at all, unless there is one for each query.
-    if nonempty_sizes(k)[2] != nonempty_sizes(q)[2] and not (isinstance(k.shape[2], int) and k.shape[2]):
+    # The new keys may be none at all, unless there is one for each query. The guard for empty tensors needs that too.
+    if k.shape[2] != q.shape[2] and not (at_least(k.shape[2], 1) and at_least(q.shape[2], 1)):
+        return None
+    if not all(at_least(size, 1) for x in (q, k, v) for size in x.shape[1::2]):
         return None
     if mask is not None and any(_is_computed_from(mask, each) for each in matched[1:]):
         return None
@@ -137,16 +140,16 @@ def _is_computed_from(later: Var, earlier: Var) -> bool:
 
 def unsplit(x: Var) -> Var | None:
     """The [batch, seq, hidden] tensor that was split into the heads x."""
-    (batch, heads, seq, size), turn = nonempty_sizes(x), made_by(x, "Transpose")
+    (batch, heads, seq, size), turn = sizes_of(x), made_by(x, "Transpose")
     if turn is None:
         return _unpacked(x)
     if turn.attrs.get("perm") != _SPLIT_HEADS:
         return None
     by_token = inputs_of(x, turn)[0]
     flat = viewed(by_token)
-    if flat is not None and nonempty_sizes(flat) == (batch, seq, heads * size):
+    if flat is not None and sizes_of(flat) == (batch, seq, heads * size):
         return flat
-    return op.Reshape(by_token, [0, 0, heads * size]) if isinstance(heads * size, int) else None
+    return op.Reshape(by_token, [0, 0, heads * size]) if isinstance(heads * size, int) and heads * size else None
 
 
 def _unpacked(x: Var) -> Var | None:
@@ -164,9 +167,9 @@ def _unpacked(x: Var) -> Var | None:
     flat = viewed(inputs_of(x, turn)[0]) if turn and turn.attrs.get("perm") == _UNPACK else None
     if flat is None or index is None or index < 0:
         return None
-    count, batch, heads, seq, size = nonempty_sizes(packed)
+    count, batch, heads, seq, size = sizes_of(packed)
     hidden = heads * size
-    if not isinstance(hidden, int) or nonempty_sizes(flat) != (batch, seq, count * hidden):
+    if not isinstance(hidden, int) or sizes_of(flat) != (batch, seq, count * hidden):
         return None
     return op.Slice(flat, [index * hidden], [(index + 1) * hidden], [2])
 
@@ -217,10 +220,10 @@ def attention_splits_heads(
     joined, *presents = matched if isinstance(matched, tuple) else [matched]
     if not q.ndim == k.ndim == v.ndim == 4 or (past_k is None) != (not presents):
         return None
-    (batch, heads, seq, _), groups, size = nonempty_sizes(q), k.shape[1], nonempty_sizes(v)[3]
-    if not all(isinstance(each, int) for each in (heads, groups, size)):
+    (batch, heads, seq, _), groups, size = sizes_of(q), k.shape[1], sizes_of(v)[3]
+    if not all(isinstance(each, int) and each for each in (heads, groups, size, q.shape[3])):
         return None
-    wanted = nonempty_sizes(joined)
+    wanted = sizes_of(joined)
     if wanted not in ((batch, seq, heads * size), (batch * seq, heads * size)):
         return None
     flat = [_before_splitting(x) for x in (q, k, v)]

@@ -15,9 +15,10 @@ from graph_builder.passes.rules.operators import op
 from graph_builder.passes.rules.screens import keeps_shape, may_read
 from graph_builder.rewrite.patterns import traced
 from graph_builder.rewrite.rule import Function
-from graph_builder.types import NUMPY_TYPES, is_float
+from graph_builder.types import NUMPY_TYPES, is_float, is_integer
 
 _DIVISORS = {"Div": 1, "Reciprocal": 0}
+_WITHOUT_SIGNED_ZERO = (TensorProto.BOOL, *filter(is_integer, NUMPY_TYPES))
 
 
 def _kept(x: Var, other: Var, matched: Var) -> Var | None:
@@ -37,13 +38,15 @@ def drop_first_power(x: Var, one: Var, *, matched: Var) -> Var | None:
 
 
 def _sign_of_zero_matters(result: Var) -> bool:
-    """-0.0 + 0.0 is 0.0, which a division further on tells from -0.0."""
+    """-0.0 + 0.0 is 0.0, which the caller, or a division further on, tells from -0.0."""
 
     def other_number(node: Node, index: int) -> Any:
         other = node.inputs[1 - index] if len(node.inputs) == 2 else None
         return None if other is None else fill_of(Var(emitter_of(result), other))
 
     def shows_sign(node: Node, index: int) -> bool:
+        if keeps_sign(node, index) and any(value.is_public() for value in node.outputs):
+            return True
         if node.op_type == "Pow":
             return index == 0 and not (other_number(node, index) or -1) > 0
         spells = node.op_type == "BitCast" or node.attrs.get("to") == TensorProto.STRING
@@ -51,10 +54,10 @@ def _sign_of_zero_matters(result: Var) -> bool:
 
     def keeps_sign(node: Node, index: int) -> bool:
         term = other_number(node, index) if node.op_type == "Add" else None
-        return not has(node, Trait.BLIND_TO_SIGN) and (term is None or bool(term == 0 and np.signbit(term)))
+        is_blind = has(node, Trait.BLIND_TO_SIGN) or node.attrs.get("to") in _WITHOUT_SIGNED_ZERO
+        return not is_blind and (term is None or bool(term == 0 and np.signbit(term)))
 
-    is_nested = result.value.graph is not emitter_of(result).model.graph
-    return is_nested or reaches(result.value, shows_sign, keeps_sign, too_far=True)
+    return result.value.is_public() or reaches(result.value, shows_sign, keeps_sign, too_far=True)
 
 
 @rule(lambda x, zero: x + zero, lambda x, zero: x | zero, lambda x, zero: x ^ zero, after=FILLED, screen=may_read(0))

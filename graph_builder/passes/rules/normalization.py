@@ -42,7 +42,8 @@ def _normalized(fused: Callable[..., Var], x: Var, epsilon: Var, *all_axes: Axes
     ):
         return None
     shape = x.shape[-count:]
-    if not all(isinstance(size, int) for size in shape) or not 0 < np.prod(shape) <= _LARGEST_SCALE:
+    # onnxruntime 1.23 does not normalize a single element.
+    if not all(isinstance(size, int) for size in shape) or not 1 < np.prod(shape) <= _LARGEST_SCALE:
         return None
     return fused(x, np.ones(shape, x.dtype), axis=-count, epsilon=small)
 

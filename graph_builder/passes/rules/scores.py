@@ -11,8 +11,8 @@ from graph_builder.passes.facts import (
     inputs_of,
     is_exclusive,
     made_by,
-    nonempty_sizes,
     number,
+    sizes_of,
 )
 from graph_builder.passes.rules.operators import op
 
@@ -90,13 +90,13 @@ def _read_reshaped(scores: Var, source: Var, depth: int) -> Scores | None:
     if {scores.ndim, source.ndim} != {3, 4}:
         return None
     folded, unfolded = sorted((scores, source), key=lambda each: each.ndim)
-    batch, heads, *matrix = nonempty_sizes(unfolded)
-    found = read_scores(source, depth - 1) if nonempty_sizes(folded) == (batch * heads, *matrix) else None
+    batch, heads, *matrix = sizes_of(unfolded)
+    found = read_scores(source, depth - 1) if sizes_of(folded) == (batch * heads, *matrix) else None
     if found is None or found.q.ndim != 3:
         return None
     if found.unfolded is None:
         return None if found.terms else found._replace(unfolded=unfolded)
-    return found if nonempty_sizes(found.unfolded)[:2] == (batch, heads) else None
+    return found if sizes_of(found.unfolded)[:2] == (batch, heads) else None
 
 
 def _terms(scores: Var) -> list[tuple[Var, Var | Overwriting]]:
@@ -112,8 +112,8 @@ def _terms(scores: Var) -> list[tuple[Var, Var | Overwriting]]:
     return [(kept, Overwriting(test, fill, side)) for kept, fill, side in fills if (fill or 0) <= _OUT_OF_REACH]
 
 
-def has_no_infinity(mask: Var) -> bool:
-    return _least_of(mask) > -np.inf
+def may_be_infinite(term: Var | Overwriting) -> bool:
+    return (_least_of(term) if isinstance(term, Var) else term.fill) == -np.inf
 
 
 def _least_of(mask: Var, depth: int = 8) -> float:
@@ -149,11 +149,11 @@ def _summed(terms: tuple[Var | Overwriting, ...], like: Var) -> Var | None:
 
 def mask_for(terms: tuple[Var | Overwriting, ...], q: Var, k: Var, zeros_for_no_key: bool) -> Var | None:
     """The terms as one mask, in a form for which onnxruntime gives what the separate ops did."""
-    mask, rows, columns = _summed(terms, q), nonempty_sizes(q)[2], nonempty_sizes(k)[2]
+    mask, rows, columns = _summed(terms, q), sizes_of(q)[2], sizes_of(k)[2]
     if mask is None or mask.shape is None or mask.ndim > 4:
         return None
-    sizes = (1, 1, 1, 1, *nonempty_sizes(mask))[-4:]
-    if not all(size in (1, full) for size, full in zip(sizes[:2], nonempty_sizes(q), strict=False)):
+    sizes = (1, 1, 1, 1, *sizes_of(mask))[-4:]
+    if not all(size in (1, full) for size, full in zip(sizes[:2], sizes_of(q), strict=False)):
         return None
     if sizes[2] != 1 == rows:
         return None
@@ -179,7 +179,7 @@ def _guarded(mask: Var, zeros_for_no_key: bool) -> Var:
 
 def computable_size(x: Var, axis: int) -> Size | Var:
     """A size of x. It comes from the model's inputs if it can, so that x need not be computed for it."""
-    size, emitter = nonempty_sizes(x)[axis], emitter_of(x)
+    size, emitter = sizes_of(x)[axis], emitter_of(x)
     declared = emitter.inference.symbols.declared
     source = emitter.inference.symbols.source(size, emitter.graph) if symbols_of([size]) <= declared else None
     if isinstance(size, int) or (source and source[0].is_graph_input()):
