@@ -76,7 +76,8 @@ def verify(a: Source, b: Source, feeds: Feeds = None, *, tolerance: float | None
     """Runs two models, and returns the largest difference for each output. Raises `VerificationError` past rounding.
 
     `feeds` is a dict of arrays, or a list of such dicts. Without it, inputs are made up at several sizes. If the first
-    model runs on none of them, that is an error too. A size that either model fixes has that value throughout.
+    model runs on none of them, that is an error too. A size that either model fixes has that value throughout. Empty
+    inputs are tried too. The second model runs both in onnxruntime's default session and with its optimizations off.
 
     What counts as rounding follows the lowest precision inside either model. `tolerance` bounds `compare`'s `relative`
     instead. If the first model moves as far when its inputs move by one last digit, a warning says so, and the values

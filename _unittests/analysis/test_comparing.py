@@ -22,7 +22,7 @@ def test_the_value_where_an_operator_was_changed_is_named():
 
 
 def test_rounding_is_no_difference():
-    report = gb.compare(model_of(X, "y = Div(x, three)"), model_of(X, "t = Div(one, three)  y = Mul(x, t)"))
+    report = gb.compare(model_of(X, "y = Identity(x)"), model_of(X, "t = Add(x, three)  y = Sub(t, three)"))
     assert report.first_difference is None
     assert 0 < report.outputs["y"].relative < 1e-6
 

@@ -192,3 +192,56 @@ def test_the_edge_of_a_step_is_no_sensitivity():
     bodies = (f"t = Neg(x)  c = {op}(t, zero)  y = Cast <to = 1> (c)" for op in ("Greater", "GreaterOrEqual"))
     with pytest.raises(gb.VerificationError, match="'y' differs"):
         gb.verify(*(model_of(X, body) for body in bodies), {"x": np.zeros((2, 4), np.float32)})
+
+
+# onnxruntime's optimizer takes the factor for 1, and drops it.
+DROPPED = "(double[N] x) => (double[N] y) <double k = {0.999999999}> { a = Abs(x)  t = Mul(a, k)  y = Floor(t) }"
+KEPT = "(double[N] x) => (double[N] y) <double k = {-0.999999999}> { n = Neg(x)  t = Mul(n, k)  y = Floor(t) }"
+ONES = {"x": np.ones(2)}
+
+
+def test_the_second_model_must_be_right_in_the_default_session_too():
+    with pytest.raises(gb.VerificationError, match="default session, the output 'y' differs by up to 1"):
+        gb.verify(parse(KEPT), parse(DROPPED), ONES)
+    assert gb.compare(parse(KEPT), parse(DROPPED), ONES).outputs["y"].absolute == 1
+
+
+def test_the_second_model_is_not_blamed_for_what_the_default_session_makes_of_the_first():
+    assert gb.verify(parse(DROPPED), parse(KEPT), ONES) == {"y": 0}
+    with pytest.warns(UserWarning, match="change the results of both"):
+        assert gb.verify(parse(DROPPED), parse(DROPPED), ONES) == {"y": 0}
+
+
+def test_empty_inputs_are_tried_where_the_original_takes_them():
+    bodies = "y = Identity(x)", "s = Shape(x)  t = Max(s, n1)  y = Reshape(x, t)"
+    first, second = (model_of("float[N, M] x", body) for body in bodies)
+    with pytest.raises(gb.VerificationError, match=r"fails .* x\[0, 5\]"):
+        gb.verify(first, second)
+    assert gb.verify(second, first) == {"y": 0}
+
+
+def test_no_empty_input_is_tried_against_an_assumption():
+    g = gb.GraphBuilder()
+    x = g.input("x", np.float32, ("n",))
+    g.assume(x.shape[0] >= 1)
+    g.output(gb.cond(x.shape[0] > 0, lambda: x.sum(), lambda: x.sum() + 1), "y")
+    assert gb.verify(g, gb.optimize(g)) == {"y": 0}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_made_up_inputs_are_long_enough_for_any_stack_of_windows(seed):
+    def stack(last):
+        rng, g, axes = np.random.default_rng(seed), gb.GraphBuilder(), 1 + seed % 2
+        h = g.input("x", np.float32, ("n", 1, *[("h", "w"), (None, None)][seed % 3 == 0][:axes]))
+        if seed % 4 == 0:  # inference loses the length here
+            h = gb.op.Reshape(h, np.maximum(gb.op.Shape(h), h.min().astype(np.int64) * 0))
+        for _ in range(3):
+            size, step = (int(rng.integers(9, 400) ** (1 / axes)), int(rng.integers(2, 12) ** (1 / axes)))
+            options = {"kernel_shape": [size] * axes, "strides": [step + 1] * axes}
+            kernel = np.full((1, 1, *[size] * axes), 1 / size, np.float32)
+            h = gb.op.Conv(h, kernel, **options) if rng.random() < 0.6 else gb.op.AveragePool(h, **options)
+        g.output(last(h), "y")
+        return g
+
+    with pytest.raises(gb.VerificationError, match="'y' differs"):
+        gb.verify(stack(np.negative), stack(np.exp))

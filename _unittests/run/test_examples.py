@@ -14,9 +14,9 @@ def ran(monkeypatch):
     """The op of each node that reaches a runtime."""
     ops, runtime = [], fetching.Runtime
 
-    def counting(model):
+    def counting(model, **options):
         ops.extend(node.op_type for node in model.graph)
-        return runtime(model)
+        return runtime(model, **options)
 
     monkeypatch.setattr(fetching, "Runtime", counting)
     return ops

@@ -3,9 +3,10 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
-from oracle import VALID, assert_close, parse, read_case, reference, snapshot, trial_feeds
+from oracle import VALID, assert_close, parse, read_case, sessions, snapshot, trial_feeds
 
 import graph_builder as gb
+from graph_builder.run.runtime import has_onnxruntime
 
 pytestmark = pytest.mark.usefixtures("each_runtime")
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -19,7 +20,10 @@ def two_inputs():
 @pytest.mark.parametrize("path", VALID, ids=lambda path: path.stem)
 def test_each_case_gives_what_onnxruntime_gives(path):
     model = read_case(path)
-    g, session = gb.load(model), reference(model)
+    if path.stem == "pool-rounds-up" and not has_onnxruntime():
+        pytest.skip("the reference evaluator refuses ceil_mode")
+    # g.run leaves out the declarations of inner values, which would mislead the default session here.
+    g, session = gb.load(model), sessions(model)[path.stem == "stale-value-info" or not has_onnxruntime()]
     for feeds in trial_feeds(model)[:2]:
         assert_close(list(g.run(feeds).values()), session.run(None, feeds))
 

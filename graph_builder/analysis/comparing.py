@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from graph_builder.analysis.differences import Difference, difference, rounding_in
 from graph_builder.analysis.probing import Probe, shared_values
 from graph_builder.analysis.trials import Feeds, check_same_interface, trials, typed_copy
-from graph_builder.errors import GraphBuilderError, VerificationError
+from graph_builder.errors import GraphBuilderError, RunError, VerificationError
 from graph_builder.ir.model import Model
+from graph_builder.run.runtime import Runtime
 from graph_builder.show.reports import Printable, Table, shortened
 
 
@@ -40,17 +41,22 @@ def compare(a: Model, b: Model, feeds: Feeds = None) -> Comparison:
     rounding, shared = max(rounding_in(first), rounding_in(second)), shared_values(first, second)
     outputs = [value.name for value in first.graph.outputs]
     gaps = dict.fromkeys([*shared, *outputs], Difference())
-    probes: list[Probe] = []
-    for trial in trials(a, feeds, narrowed_to=b):
-        if trial.is_special:
-            continue
-        try:
-            probes = probes or [Probe(first, shared), Probe(second, shared)]
-            ours, theirs = (probe.run(trial.feed) for probe in probes)
-        except GraphBuilderError as error:
-            raise VerificationError(f"the second model fails where the original runs: {error}") from None
-        for name in gaps:
-            gaps[name] += difference(ours.pop(name), theirs.pop(name), rounding)
+    tried = [trial.feed for trial in trials(a, feeds, narrowed_to=b) if not trial.is_special]
+    try:
+        probes = Probe(first, shared), Probe(second, shared)
+        # Handing out inner values blocks fusions, so the outputs come from the sessions that users open.
+        sessions = (Runtime(model, optimized=True, isolated=True).run_each(tried) for model in (a, b))
+        for feed, seen, other in zip(tried, *sessions, strict=True):
+            ours, theirs = (probe.run(feed) for probe in probes)
+            if not isinstance(seen, RunError):
+                if isinstance(other, RunError):
+                    raise other
+                ours.update(zip(outputs, seen, strict=True))
+                theirs.update(zip(outputs, other, strict=True))
+            for name in gaps:
+                gaps[name] += difference(ours.pop(name), theirs.pop(name), rounding)
+    except GraphBuilderError as error:
+        raise VerificationError(f"the second model fails where the original runs: {error}") from None
     culprit = next((name for name, gap in gaps.items() if not gap.is_rounding), None)
     source = "" if culprit is None else _source(first, second, culprit)
     return Comparison({name: gaps[name] for name in outputs}, {name: gaps[name] for name in shared}, culprit, source)

@@ -1,6 +1,7 @@
 """The inputs that models are tried on: the user's, checked, or else made-up ones that the original runs on."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +13,14 @@ from graph_builder.infer import Inference
 from graph_builder.ir.model import Model
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has
-from graph_builder.run.feeds import TRIALS, made_up_feeds
+from graph_builder.run.feeds import TRIALS, made_up_feeds, trial_sizes
+from graph_builder.run.feeds import Trial as Recipe
 from graph_builder.run.fetching import checked_feeds
+from graph_builder.run.lengths import Lengths
 from graph_builder.run.runtime import Runtime
 from graph_builder.types import Type, refined, type_from_proto, without_shape
+
+_MOST_EMPTIED = 4  # symbols
 
 Feed = Mapping[str, Any]
 Feeds = Feed | Sequence[Feed] | None
@@ -25,6 +30,7 @@ class Trial(NamedTuple):
     feed: Feed
     expected: list[Any]  # the original's outputs
     is_special: bool = False  # whether NaN and infinities were put in on purpose
+    sizes: dict[str, int] | None = None  # of the symbols, if the feed was made up
 
 
 def typed_copy(model: Model) -> Model:
@@ -75,22 +81,67 @@ def trials(model: Model, feeds: Feeds, narrowed_to: Model | None = None) -> Iter
         return
     if narrowed_to is not None:
         _fix_sizes(typed, narrowed_to)
-    informative, failure = False, "its results were NaN or empty throughout."
-    for seed, row in enumerate(TRIALS):
-        for kind in row:
-            feed = made_up_feeds(typed, kind, seed)
-            try:
-                trial = Trial(feed, expected(feed), kind.numbers == "special")
-            except RunError as error:
-                failure = str(error)
-                continue
+    yield from _MadeUp(typed, expected).trials()
+
+
+class _MadeUp:
+    """The made-up feeds that a typed model runs on."""
+
+    def __init__(self, typed: Model, run: Callable[[Feed], list[Any]]) -> None:
+        self._typed, self._run = typed, run
+        self._failure = "its results were NaN or empty throughout."
+
+    def trials(self) -> Iterator[Trial]:
+        informative = False
+        ran: list[dict[str, int]] = []
+        for trial in chain(self._usual(ran), self._longer(ran)):
             informative |= not trial.is_special and any(map(_says_something, trial.expected))
             yield trial
-            break
-    if not informative:
-        raise VerificationError(
-            f"the original cannot be compared on made-up inputs, so give feeds=. The cause: {failure}"
-        )
+        if not informative:
+            raise VerificationError(
+                f"the original cannot be compared on made-up inputs, so give feeds=. The cause: {self._failure}"
+            )
+
+    def _usual(self, ran: list[dict[str, int]]) -> Iterator[Trial]:
+        """Notes in `ran` the sizes at which the results were not empty."""
+        for seed, row in enumerate(TRIALS):
+            if trial := next(filter(None, (self._try(kind, seed) for kind in row)), None):
+                ran += [trial.sizes or {}] * _has_elements(trial)
+                yield trial
+
+    def _longer(self, ran: list[dict[str, int]]) -> Iterator[Trial]:
+        """If the usual sizes were too short for some window, each kind of numbers at the first length that serves."""
+        lengths = Lengths(self._typed)
+        if not all(map(lengths.are_too_short, ran)):
+            return
+        for sizes in lengths.candidates():
+            if (first := self._try(TRIALS[0][0], 0, sizes)) and _has_elements(first):
+                yield first
+                uneven = {name: size + size // 4 + 1 for name, size in sizes.items()}
+                for seed, row in list(enumerate(TRIALS))[2:]:
+                    if trial := self._try(row[0], seed, uneven) or self._try(row[0], seed, sizes):
+                        yield trial
+                return
+
+    def _try(self, kind: Recipe, seed: int, sizes: dict[str, int] | None = None) -> Trial | None:
+        feed = made_up_feeds(self._typed, kind, seed, sizes)
+        try:
+            return Trial(feed, self._run(feed), kind.numbers == "special", trial_sizes(self._typed, kind, sizes))
+        except RunError as error:
+            self._failure = str(error)
+            return None
+
+
+def empty_trials(model: Model, sizes: dict[str, int], narrowed_to: Model | None = None) -> list[Trial]:
+    """Those that the original runs on, with one of these sizes at 0 at a time. onnxruntime crashes on some."""
+    typed, kind = typed_copy(model), TRIALS[0][0]
+    if narrowed_to is not None:
+        _fix_sizes(typed, narrowed_to)
+    names = list(sizes)[:_MOST_EMPTIED]
+    emptied = [sizes | {name: 0} for name in names if not trial_sizes(typed, kind, sizes | {name: 0})[name]]
+    feeds = [made_up_feeds(typed, kind, 0, each) for each in emptied]
+    results = Runtime(model, isolated=True).run_each(feeds) if feeds else []
+    return [Trial(feed, found) for feed, found in zip(feeds, results, strict=True) if not isinstance(found, RunError)]
 
 
 def check_same_interface(a: Model, b: Model) -> None:
@@ -121,6 +172,10 @@ def _fix_sizes(typed: Model, other: Model) -> None:
     for value in typed.graph.inputs:
         if value.type:
             value.type = value.type.map_sizes(lambda size: size if size is None else substitute(size, fixed))
+
+
+def _has_elements(trial: Trial) -> bool:
+    return any(getattr(result, "size", 1) for result in trial.expected)
 
 
 def _says_something(result: Any) -> bool:

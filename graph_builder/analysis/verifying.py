@@ -16,11 +16,11 @@ from graph_builder.analysis.differences import (
     rounds_to_bytes,
 )
 from graph_builder.analysis.probing import Probe, shared_values
-from graph_builder.analysis.trials import Feed, Feeds, Trial, check_same_interface, trials, typed_copy
+from graph_builder.analysis.trials import Feed, Feeds, Trial, check_same_interface, empty_trials, trials, typed_copy
 from graph_builder.errors import GraphBuilderError, RunError, VerificationError, warn
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import reads
-from graph_builder.run.runtime import Runtime
+from graph_builder.run.runtime import Runtime, has_onnxruntime
 
 # Two ways to compute a value differ by several last digits, where a nudge moves an input by one.
 _DIGITS = 16
@@ -30,14 +30,18 @@ _AMPLIFIED = 128  # last digits; a value that a nudge moves further than this is
 class Baseline:
     """An original model, and what it gives on each set of feeds that it runs on.
 
-    Made-up feeds have the sizes that the inputs of `narrowed_to` fix. With `finite`, they hold no NaN or infinity.
+    That is what it gives with onnxruntime's optimizations off. Another model must give the same both with them off and
+    in the default session. Made-up feeds have the sizes that the inputs of `narrowed_to` fix.
+    With `finite`, they hold no NaN or infinity.
     """
 
     def __init__(
         self, model: Model, feeds: Feeds = None, narrowed_to: Model | None = None, finite: bool = False
     ) -> None:
         self._trials = [trial for trial in trials(model, feeds, narrowed_to) if not (finite and trial.is_special)]
-        self._model = typed_copy(model)
+        sizes = next((trial.sizes for trial in self._trials if trial.sizes), None)
+        self._empty = empty_trials(model, sizes, narrowed_to) if sizes else []
+        self._original, self._model = model, typed_copy(model)
         self._outputs = [value.name for value in model.graph.outputs]
         # Where a model quantizes, the last digit of a value can become a whole step.
         self._rounding = max(rounding_in(self._model), HALF if rounds_to_bytes(self._model) else SINGLE)
@@ -56,7 +60,56 @@ class Baseline:
         rounding = max(self._rounding, rounding_in(typed)) if may_round else self._rounding
         # A tolerance speaks of ordinary numbers: no lossy model keeps the place of each NaN.
         tried = [trial for trial in self._trials if tolerance is None or not trial.is_special]
-        gaps, faults = self._measure(other, tried, rounding)
+        try:
+            results = Runtime(other).run_each([trial.feed for trial in tried])
+            if self._empty:
+                results += Runtime(other, isolated=True).run_each([trial.feed for trial in self._empty])
+        except GraphBuilderError as error:
+            raise VerificationError(f"the second model fails where the original runs: {error}") from None
+        largest = self._judge(typed, [*tried, *self._empty], results, rounding, tolerance)
+        # onnxruntime's fused kernels need not keep the place of each NaN either.
+        ordinary = [trial for trial in (*tried, *self._empty) if not trial.is_special]
+        if has_onnxruntime():
+            self._compare_optimized(other, typed, ordinary, rounding, tolerance)
+        return largest
+
+    def _compare_optimized(
+        self, other: Model, typed: Model, tried: list[Trial], rounding: Rounding, tolerance: float | None
+    ) -> None:
+        """The other model is not at fault for what the default session makes of the original too."""
+        feeds = [trial.feed for trial in tried]
+        results = Runtime(other, optimized=True, isolated=True).run_each(feeds)
+        if all(_agrees(trial.expected, found, SINGLE) for trial, found in zip(tried, results, strict=True)):
+            return
+        originals = Runtime(self._original, optimized=True, isolated=True).run_each(feeds)
+        kept: list[tuple[Trial, list[Any] | RunError]] = []
+        changed = False
+        for trial, found, original in zip(tried, results, originals, strict=True):
+            if isinstance(found, RunError) and isinstance(original, RunError):
+                changed = True
+                continue
+            if not isinstance(found, RunError) and not isinstance(original, RunError):
+                for index, meant in enumerate(trial.expected):
+                    if not _agrees([meant], [original[index]], self._rounding):
+                        changed |= not _agrees([meant], [found[index]], rounding)
+                        found[index] = meant
+            kept.append((trial, found))
+        try:
+            self._judge(typed, [trial for trial, _ in kept], [found for _, found in kept], rounding, tolerance)
+        except VerificationError as error:
+            raise VerificationError(f"in onnxruntime's default session, {error}", error.differences) from None
+        if changed:
+            warn("onnxruntime's optimizations change the results of both models, which agree with them switched off.")
+
+    def _judge(
+        self,
+        typed: Model,
+        tried: list[Trial],
+        results: list[list[Any] | RunError],
+        rounding: Rounding,
+        tolerance: float | None,
+    ) -> dict[str, float]:
+        gaps, faults = self._measure(tried, results, rounding)
         largest = {name: gap.absolute for name, gap in gaps.items()}
         for name, gap in gaps.items():
             if _is_allowed(gap, tolerance):
@@ -69,18 +122,16 @@ class Baseline:
         return largest
 
     def _measure(
-        self, other: Model, tried: list[Trial], rounding: Rounding
+        self, tried: list[Trial], results: list[list[Any] | RunError], rounding: Rounding
     ) -> tuple[dict[str, Difference], dict[str, list[tuple[Trial, str]]]]:
         """For each output, the difference over all trials, and what is wrong in each trial."""
         found: dict[str, list[tuple[Difference, Trial, str]]] = {name: [] for name in self._outputs}
-        try:
-            runtime = Runtime(other)
-            for trial in tried:
-                for name, a, b in zip(self._outputs, trial.expected, runtime.run(trial.feed), strict=True):
-                    gap = difference(a, b, rounding)
-                    found[name].append((gap, trial, _fault(name, a, b, gap, trial.feed) if gap.absolute else ""))
-        except GraphBuilderError as error:
-            raise VerificationError(f"the second model fails where the original runs: {error}") from None
+        for trial, arrays in zip(tried, results, strict=True):
+            if isinstance(arrays, RunError):
+                raise VerificationError(f"the second model fails where the original runs, {_on(trial.feed)}: {arrays}")
+            for name, a, b in zip(self._outputs, trial.expected, arrays, strict=True):
+                gap = difference(a, b, rounding)
+                found[name].append((gap, trial, _fault(name, a, b, gap, trial.feed) if gap.absolute else ""))
         gaps = {name: sum((gap for gap, _, _ in each), Difference()) for name, each in found.items()}
         faults = {
             name: [(trial, fault) for gap, trial, fault in each if fault and gap.is_rounding <= gaps[name].is_rounding]
@@ -93,7 +144,7 @@ class Baseline:
     ) -> str | None:
         """The fault, or None if the original moves as far by itself, and the models agree up to where that starts."""
         nudged = _nudged(trial.feed)
-        if nudged is None:
+        if nudged is None or any(trial is each for each in self._empty):
             return fault
         shared = shared_values(self._model, other)
         try:
@@ -133,6 +184,10 @@ class Baseline:
         return [value.name for node in graph for value in node.outputs if value not in after]
 
 
+def _agrees(expected: list[Any], found: list[Any] | RunError, rounding: Rounding) -> bool:
+    return not isinstance(found, RunError) and difference(expected, found, rounding).is_rounding
+
+
 def _is_allowed(gap: Difference, tolerance: float | None) -> bool:
     return gap.is_rounding if tolerance is None else gap.relative <= tolerance and not gap.is_discrete
 
@@ -153,7 +208,11 @@ def _nudged(feed: Feed) -> Feed | None:
 def _fault(name: str, a: Any, b: Any, gap: Difference, feed: Mapping[str, Any]) -> str:
     ours, theirs = (list(getattr(each, "shape", ())) for each in (a, b))
     how = f"has the shapes {ours} and {theirs}" if ours != theirs else f"differs by up to {gap.absolute:.3g}"
+    return f"the output {name!r} {how}, {_on(feed)}."
+
+
+def _on(feed: Mapping[str, Any]) -> str:
     arrays = {key: array for key, array in feed.items() if isinstance(array, np.ndarray)}
     given = ", ".join(f"{key}{list(array.shape)}" for key, array in list(arrays.items())[:6])
     special = any(array.dtype.kind == "f" and not np.isfinite(array).all() for array in arrays.values())
-    return f"the output {name!r} {how}, for the inputs {given or 'given'}{', with NaN and infinities' * special}."
+    return f"for the inputs {given or 'given'}{', with NaN and infinities' * special}"

@@ -50,7 +50,7 @@ def example_of(emitter: Emitter, value: Value) -> Any:
         # What is computed on the way is kept too, so that the examples of a random op's readers agree with its own.
         passed = [each for node in nodes for each in node.outputs if each.name and each not in live.starts]
         wanted = [value, *(each for each in passed if each.elem_type and not foreign_type(each))]
-        for each, result in zip(wanted, compute(model, live.starts, wanted), strict=True):
+        for each, result in zip(wanted, compute(model, live.starts, wanted, optimized=True), strict=True):
             (live.starts if each.elem_type else live.others)[each] = _read_only(result)
     return live.starts[value] if value in live.starts else live.others[value]
 

@@ -15,7 +15,7 @@ from graph_builder.run.carriers import foreign_type
 from graph_builder.types import DTYPES, Array, ContainerType, OptionalType, TensorType, Type, is_integer
 
 _FARTHEST = 200  # values through which an input's numbers are followed
-_MOST_ELEMENTS = 2**24
+MOST_ELEMENTS = 2**24
 
 
 class Trial(NamedTuple):
@@ -44,20 +44,32 @@ TRIALS = (
 )
 
 
-def made_up_feeds(model: Model, trial: Trial, seed: int) -> dict[str, Any]:
-    """Feeds for a model whose inputs are typed."""
-    rng = np.random.default_rng(seed)
-    inputs = [
+def made_up_feeds(model: Model, trial: Trial, seed: int, sizes: dict[str, int] | None = None) -> dict[str, Any]:
+    """Feeds for a model whose inputs are typed. `sizes` take the place of the trial's."""
+    rng, sizes = np.random.default_rng(seed), trial_sizes(model, trial, sizes)
+    return {value.name: _feed(value, value.type, sizes, trial, rng) for value in _fed(model, trial.overridden)}
+
+
+def trial_sizes(model: Model, trial: Trial, chosen: dict[str, int] | None = None) -> dict[str, int]:
+    """A size for each symbol of the inputs. They keep the model's assumptions, where a short search can."""
+    symbols = input_symbols(model, trial.overridden)
+    sizes = {name: trial.sizes[index % len(trial.sizes)] for index, name in enumerate(symbols)} | (chosen or {})
+    sizes |= _mask_lengths(_fed(model, trial.overridden), sizes)
+    if chosen and model.assumptions.broken_by(sizes) is None:
+        return sizes
+    return model.assumptions.nearest_sizes(sizes) or sizes
+
+
+def input_symbols(model: Model, overridden: str = "") -> list[str]:
+    return list(dict.fromkeys(name for value in _fed(model, overridden) for name in _symbols(value.type)))
+
+
+def _fed(model: Model, overridden: str) -> list[Value]:
+    return [
         value
         for value in model.graph.inputs
-        if not value.is_initializer()
-        or (not model.is_fixed(value) and DTYPES[value.elem_type].kind in trial.overridden)
+        if not value.is_initializer() or (not model.is_fixed(value) and DTYPES[value.elem_type].kind in overridden)
     ]
-    symbols = dict.fromkeys(name for value in inputs for name in _symbols(value.type))
-    sizes = {name: trial.sizes[index % len(trial.sizes)] for index, name in enumerate(symbols)}
-    sizes |= _mask_lengths(inputs, sizes)
-    sizes = model.assumptions.nearest_sizes(sizes) or sizes
-    return {value.name: _feed(value, value.type, sizes, trial, rng) for value in inputs}
 
 
 def _mask_lengths(inputs: list[Value], sizes: dict[str, int]) -> dict[str, int]:
@@ -92,7 +104,7 @@ def _feed(value: Value, type_: Type | None, sizes: dict[str, int], trial: Trial,
         default = value.tensor.numpy()
         other = default * rng.uniform(0.5, 1.5, default.shape) if dtype.kind == "f" else default ^ True
         return np.asarray(other, dtype)
-    if sizes and np.prod(shape, dtype=float) > _MOST_ELEMENTS:
+    if sizes and np.prod(shape, dtype=float) > MOST_ELEMENTS:
         shape = [size if isinstance(named, int) else min(size, 4) for size, named in zip(shape, declared, strict=True)]
     if foreign_type(value) and is_integer(type_.elem_type):  # these wrap around, and so take each of their few values
         return np.asarray(rng.integers(0, 16, shape, np.uint8)).astype(dtype)

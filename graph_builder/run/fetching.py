@@ -91,7 +91,7 @@ def fetch_values(model: Model, feeds: Mapping[str, Any], wanted: Sequence[Value]
     promised = [value for value in promised_about(model) if not unfed(model, ancestry([value], known)[1], known)]
     if promised:
         check_assumptions(model, known | dict(zip(promised, compute(model, known, promised), strict=True)))
-    return compute(model, known, wanted)
+    return compute(model, known, wanted, optimized=True)
 
 
 def unfed(model: Model, sources: Mapping[Value, None], known: Container[Value]) -> list[str]:
@@ -102,8 +102,8 @@ def unfed(model: Model, sources: Mapping[Value, None], known: Container[Value]) 
     return sorted(value.name for value in lacking)
 
 
-def compute(model: Model, known: Mapping[Value, Any], wanted: Sequence[Value]) -> list[Any]:
-    """The arrays of `wanted`, given those of inputs or of values further on."""
+def compute(model: Model, known: Mapping[Value, Any], wanted: Sequence[Value], optimized: bool = False) -> list[Any]:
+    """The arrays of `wanted`, given those of inputs or of values further on. `optimized` is as for `Runtime`."""
     found = {value: known[value] for value in wanted if value in known}
     found |= {value: _stored(value.tensor, value.name) for value in wanted if value.tensor and value not in found}
     if missing := [value for value in dict.fromkeys(wanted) if value not in found]:
@@ -119,7 +119,7 @@ def compute(model: Model, known: Mapping[Value, Any], wanted: Sequence[Value]) -
         for value, copy in zip(fed, graph.inputs, strict=True):
             copy.set_inferred(_as_fed(value, fed[value]))
         feeds = {value.name: feed for value, feed in fed.items()}
-        for value, result in zip(missing, Runtime(part).run(feeds), strict=True):
+        for value, result in zip(missing, Runtime(part, optimized=optimized).run(feeds), strict=True):
             found[value] = np.asarray(result, DTYPES[value.elem_type]) if value.elem_type else result
     return [found[value] for value in wanted]
 

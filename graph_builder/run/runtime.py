@@ -1,8 +1,12 @@
-"""A model in a runtime: onnxruntime, by default with its graph optimizations off, or else a reference evaluator."""
+"""A model in a runtime: onnxruntime, with its graph optimizations or without, or else a reference evaluator."""
 
 import importlib
+import re
 import tempfile
-from collections.abc import Callable, Mapping
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +16,18 @@ from graph_builder.emit.expanding import expand
 from graph_builder.errors import RunError
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
+from graph_builder.run import isolation
 from graph_builder.run.carriers import Carriers
+from graph_builder.run.worker import open_session
 from graph_builder.schemas import is_defined_by_user
 from graph_builder.serde import saving
 
 _IN_MEMORY = 2**29  # larger weights reach the runtime through a file
+# A file and a line, and after them perhaps a function's signature, with its template arguments.
+_PLACE = re.compile(
+    r"\S+\.(?:cc|cpp|h):\d+ (?:[\w:<>,*& ]*::[\w<>,~ ]+\((?:[^()]|\([^()]*\))*\)(?:::<lambda[^>]*>)?(?: const)? "
+    r"(?:\[with [^\]]*\] )?)?"
+)
 
 
 def _onnxruntime() -> Any:
@@ -26,12 +37,17 @@ def _onnxruntime() -> Any:
         return None
 
 
+def has_onnxruntime() -> bool:
+    return _onnxruntime() is not None
+
+
 class Runtime:
     """Loads a model once, and runs it on any number of feeds. Whatever the runtime raises becomes a `RunError`.
 
-    `settings` are onnxruntime's session options and, where the name has a dot, its configuration entries. With
-    `optimized` the model runs as it does for users, which only onnxruntime can show. `save` needs it too: it writes the
-    file to load, in a way of the caller's own.
+    `settings` are onnxruntime's session options and, where the name has a dot, its configuration entries. `optimized`
+    asks for the default session, which users open; without it, the results are what the model means. `save` writes the
+    file to load, in a way of the caller's own. An `isolated` model is loaded for each call, with no settings, in
+    another process, so that a crash of onnxruntime is only an error.
     """
 
     def __init__(
@@ -40,35 +56,57 @@ class Runtime:
         settings: Mapping[str, Any] | None = None,
         optimized: bool = False,
         save: Callable[[Model], Path] | None = None,
+        isolated: bool = False,
     ) -> None:
         if not all(tensor.is_readable for tensor in model.tensors()):
             raise RunError("the weights are in an external file. Give gb.load the model's path, not its proto.")
         model = _without_users_operators(model)
         onnxruntime = _onnxruntime()
-        if (optimized or save) and not onnxruntime:
+        if (save or "enable_profiling" in (settings or {})) and not onnxruntime:
             raise RunError("measuring a model on feeds needs onnxruntime: pip install onnxruntime.")
         self._name = "onnxruntime" if onnxruntime else "the reference evaluator"
         self._carriers = Carriers()
         model = self._carriers.fitted(model)
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            source: Any = Path(folder, "model.onnx")
+        with ExitStack() as files:
+            source: Any = None
             if save:
-                source = save(model)
+                source = str(save(model))
             elif onnxruntime and saving.weight_bytes(model) > _IN_MEMORY:
-                saving.save_model(model, source, external_data=True)
+                folder = files.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+                saving.save_model(model, source := str(Path(folder, "model.onnx")), external_data=True)
             else:
-                source = saving.to_proto(model)
+                source = saving.to_proto(model).SerializeToString() if onnxruntime else saving.to_proto(model)
+            self._isolated = partial(isolation.run, source, optimized) if isolated and onnxruntime else None
+            if self._isolated:
+                weakref.finalize(self, files.pop_all().close)
+                return
             try:
                 self._evaluator = _load(onnxruntime, source, settings or {}, optimized)
             except Exception as error:
-                raise RunError(f"{self._name} cannot load the model: {_one_line(error)}") from None
+                raise RunError(f"{self._name} cannot load the model: {_reason(error)}") from None
 
     def run(self, feeds: Mapping[str, Any]) -> list[Any]:
+        (results,) = self.run_each([feeds])
+        if isinstance(results, RunError):
+            raise results
+        return results
+
+    def run_each(self, feeds: Sequence[Mapping[str, Any]]) -> list[list[Any] | RunError]:
+        """For each feed, the results or the error."""
+        carried = list(map(self._carriers.feeds, feeds))
+        return [
+            RunError(f"{self._name} cannot run the model: {_reason(reply)}")
+            if isinstance(reply, str)
+            else self._carriers.results(reply)
+            for reply in (self._isolated(carried) if self._isolated else map(self._reply, carried))
+        ]
+
+    def _reply(self, feeds: Mapping[str, Any]) -> list[Any] | str:
         try:
             with np.errstate(all="ignore"):  # the reference evaluator would warn of each NaN
-                return self._carriers.results(self._evaluator.run(None, self._carriers.feeds(feeds)))
+                return list(self._evaluator.run(None, feeds))
         except Exception as error:
-            raise RunError(f"{self._name} cannot run the model: {_one_line(error)}") from None
+            return str(error)
 
     def end_profiling(self) -> Path:
         """The file of events that the setting `enable_profiling` asked for."""
@@ -94,16 +132,10 @@ def _load(onnxruntime: Any, source: Any, settings: Mapping[str, Any], optimized:
         from graph_builder.run.reference import reference_evaluator
 
         return reference_evaluator(source)
-    options = onnxruntime.SessionOptions()
-    if not optimized:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # between runs, NumPy needs the cores
-    for name, setting in settings.items():
-        options.add_session_config_entry(name, setting) if "." in name else setattr(options, name, setting)
-    model = str(source) if isinstance(source, Path) else source.SerializeToString()
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return open_session(onnxruntime, source, dict(settings), optimized)
 
 
-def _one_line(error: Exception) -> str:
-    return " ".join(str(error).split())[:500]
+def _reason(error: Exception | str) -> str:
+    """A runtime's message on one line, without places in C++. The reason comes last, so a long one is cut before."""
+    text = _PLACE.sub("", " ".join(str(error).split()))
+    return text if len(text) <= 900 else f"{text[:300]} ... {text[-600:]}"
