@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import runpy
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 from oracle import assert_close, assert_equivalent, op_types, parse, run
 
 import graph_builder as gb
+from graph_builder.cli.feeds import read_feeds
 from graph_builder.cli.main import main
 
 X = np.ones((1, 400), np.float32)
@@ -196,3 +198,50 @@ def test_an_ascii_pipe_that_is_closed_early_changes_nothing(shell):
     )
     os.close(writer)
     assert (result.returncode, result.stderr) == (1, b"")
+
+
+def test_the_advice_for_a_batch_on_another_axis_can_be_followed(shell):
+    onnx.save(parse("(float[2, 1] x) => (float[2, 1] y) { y = Softmax <axis = 0> (x) }"), "t.onnx")
+    assert "--batch-axis x=0" in shell("optimize t.onnx -o o.onnx --dynamic-batch")[2]
+    assert shell("optimize t.onnx -o o.onnx --batch-axis x=1 --verify")[0] == 0
+    assert gb.load("o.onnx").var("y").shape == (2, "batch")
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_feeds_that_are_damaged_anywhere_give_a_message_or_their_values(tmp_path, save):
+    array = np.arange(6, dtype=np.float32)
+    save(path := tmp_path / "f.npz", x=array)
+    whole = path.read_bytes()
+    places = range(len(whole))
+    flipped = [whole[:at] + bytes([whole[at] ^ bits]) + whole[at + 1 :] for at in places for bits in (1, 12, 14, 128)]
+    for content in [*flipped, *(whole[:end] for end in places)]:
+        path.write_bytes(content)
+        try:
+            (feed,) = read_feeds([path])
+        except gb.ModelFileError as error:
+            assert "f.npz" in str(error)
+        else:
+            assert all(np.array_equal(each, array) for each in feed.values())
+
+
+@pytest.mark.parametrize(
+    ("write", "words"),
+    [
+        (lambda file: None, "not an .npz"),
+        (lambda file: np.save(file, X), "not an .npz"),
+        (lambda file: pickle.dump({"x": X}, file), "not an .npz"),
+        (lambda file: np.savez(file, x=np.array([{}])), "pickled"),
+        (lambda file: np.savez(file), "no feed for the input 'x'"),
+        (lambda file: np.savez(file, X), "'arr_0' is not an input"),
+        (lambda file: np.savez(file, x=X.astype(str)), "must be float32"),
+        (lambda file: np.savez(file, x=X.astype(int).astype("M8[s]")), "the feed for 'x'"),
+        (lambda file: np.savez(file, x=np.zeros(2, "f,f")), "the feed for 'x'"),
+        (lambda file: np.savez(file, x=X[0]), "must be float32"),
+    ],
+)
+@pytest.mark.parametrize("command", ["compare m.onnx m.onnx", "profile m.onnx", "quantize m.onnx -o o --to float16"])
+def test_feeds_of_a_wrong_kind_give_a_message(shell, command, write, words):
+    with Path("f.npz").open("wb") as file:
+        write(file)
+    status, _, message = shell(f"{command} --feeds f.npz")
+    assert status == 1 and words in message

@@ -90,3 +90,19 @@ def test_each_export_gets_its_batch_back(name):
     batched = gb.optimize(g)
     assert_gives_the_rows(single, batched, trials[-1])
     assert len(op_types(batched)) <= 1.25 * len(op_types(single)) + 10
+
+
+@pytest.mark.parametrize("sizes", [("batch", "batch"), ("n", "m"), ("DynamicDimension.0", "?"), (None, -1), (1, "unk")])
+@pytest.mark.parametrize("target", ["0, 2, 2", "1, 2, 2", "1, -1, 2"])
+def test_a_batch_that_is_only_declared_free(sizes, target):
+    model = parse(f"""(float[1, 4] x, float[1, seq] k) => (float[rows, 2, 2] y) <int64[3] s = {{{target}}}> {{
+        r = Reshape(x, s)  m = ReduceMax(k)  y = Mul(r, m) }}""")
+    for value, size in zip(model.graph.input, sizes, strict=True):
+        dim = value.type.tensor_type.shape.dim[0]
+        dim.Clear() if size is None else setattr(dim, "dim_param" if isinstance(size, str) else "dim_value", size)
+    g = gb.load(model)
+    g.generalize()
+    assert [g.var(name).shape for name in "xky"] == [("batch", 4), ("batch", "seq"), ("batch", 2, 2)]
+    assert g.to_onnx().graph.output[0].type.tensor_type.shape.dim[0].dim_param == "batch"
+    x, k = normal(3, 4, dtype=np.float32), normal(3, 5, dtype=np.float32)
+    assert_close(run(g, x=x, k=k), [x.reshape(3, 2, 2) * k.max(1)[:, None, None]])

@@ -187,15 +187,6 @@ def _all_or_nothing(emitter: FollowingEmitter) -> Iterator[None]:
         emitter.needs_types = True
 
 
-def generalize(emitter: FollowingEmitter, symbol: str, inputs: Any, axis: Any) -> None:
-    from graph_builder.transforms.generalizing import generalized
-
-    other = generalized(emitter, symbol, inputs, axis)
-    take_over(emitter, other.model)
-    emitter.namer.serial = other.namer.serial
-    emitter.fixed_sizes.pop(symbol, None)
-
-
 def take_over(emitter: FollowingEmitter, changed: Model) -> None:
     """A changed copy becomes the builder's model."""
     _remember_names(emitter)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
-from graph_builder.builder import assuming, by_var, editing, exporting, fields, looking
+from graph_builder.builder import assuming, batch_axis, by_var, editing, exporting, fields, looking
 from graph_builder.builder.compat import by_name, node_patterns
 from graph_builder.builder.compat.constants_dict import ConstantsDict
 from graph_builder.builder.compat.handles import DictHandle, ListHandle
@@ -576,7 +576,7 @@ class GraphBuilder(Builder):
     def generalize(
         self, symbol: str = "batch", *, inputs: Name | Sequence[Name] | None = None, axis: int | Mapping[str, int] = 0
     ) -> None:
-        """Undoes a batch that was fixed at 1. Each row then gives what the model gave for it alone.
+        """Frees a batch that is 1, or only declared free. Each row then gives what the model gave for it alone.
 
         The first axis of each input becomes the `symbol`. `inputs` chooses some of them, and the rows share the others.
         `axis` chooses another axis, for all of them or by name. What no output needs is dropped.
@@ -589,7 +589,7 @@ class GraphBuilder(Builder):
         (batch, 12)
         """
         with self._mirrors.editing(typed=True):
-            exporting.generalize(self._emitter, symbol, inputs, axis)
+            batch_axis.generalize(self._emitter, symbol, inputs, axis)
 
     # Exporting
 
@@ -624,7 +624,10 @@ class GraphBuilder(Builder):
     # Looking
 
     def run(self, feeds: Mapping[Any, Any] | None = None, fetch: Name | Sequence[Name] | None = None) -> dict[str, Any]:
-        """Computes any values, by default the outputs, and returns arrays by name. The builder stays as it is."""
+        """Computes any values, by default the outputs, and returns arrays by name. The builder stays as it is.
+
+        It uses onnxruntime's default session, with the graph optimizations on.
+        """
         return looking.run(self._synced(), feeds, fetch)
 
     def to_text(self) -> str:

@@ -1,17 +1,15 @@
 """The commands. Each returns its exit status, and its docstring is its help."""
 
 import json
-import zipfile
 from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
-
-from numpy.lib.npyio import NpzFile
 
 from graph_builder import api
 from graph_builder.builder.facade import GraphBuilder
 from graph_builder.builder.sources import model_of
 from graph_builder.cli.console import Console
+from graph_builder.cli.feeds import read_feeds
 from graph_builder.errors import ModelFileError, OrderError, VerificationError
 from graph_builder.infer.diagnosis import problems
 from graph_builder.ir.model import Model
@@ -27,7 +25,7 @@ from graph_builder.show import text
 from graph_builder.show.code import to_code
 from graph_builder.show.code.archive import write_weights
 from graph_builder.show.tables import table
-from graph_builder.types import Array, elem_name
+from graph_builder.types import elem_name
 
 
 def info(arguments: Namespace, console: Console) -> int:
@@ -85,7 +83,7 @@ def check(arguments: Namespace, console: Console) -> int:
 def optimize(arguments: Namespace, console: Console) -> int:
     """Optimize a model, and print its ops and bytes before and after."""
     atomic.check_target(arguments.output)
-    feeds, g = _feeds(arguments.feeds), _load(arguments.model, console)
+    feeds, g = read_feeds(arguments.feeds), _load(arguments.model, console)
     model, verifies = model_of(g, typed=False), arguments.verify or feeds is not None
     _sort_if_needed(model, console)
     before, sizes_before = text.op_counts(model), _sizes(model, arguments.model)
@@ -94,8 +92,9 @@ def optimize(arguments: Namespace, console: Console) -> int:
     was_external = saving.external_bytes(model) > 0
     if arguments.freeze is not None:
         g.freeze(*arguments.freeze)
-    if arguments.dynamic_batch is not None:
-        g.generalize(arguments.dynamic_batch)
+    if arguments.dynamic_batch is not None or arguments.batch_axis:
+        symbol = "batch" if arguments.dynamic_batch is None else arguments.dynamic_batch
+        g.generalize(symbol, axis=dict(arguments.batch_axis or ()) or 0)
     request = Request(
         OptimizationOptions.full(),
         arguments.opset,
@@ -146,7 +145,7 @@ def quantize(arguments: Namespace, console: Console) -> int:
     from graph_builder.quantization.request import Request
 
     atomic.check_target(arguments.output)
-    request = Request(arguments.to, _feeds(arguments.feeds), arguments.tolerance, arguments.skip)
+    request = Request(arguments.to, read_feeds(arguments.feeds), arguments.tolerance, arguments.skip)
     console.progress(f"reading {arguments.model.name}")
     model = load_model(arguments.model)
     quantized, report = pipeline.quantize(model, request)
@@ -177,7 +176,7 @@ def verify(arguments: Namespace, console: Console) -> int:
 
     console.progress("running both models")
     try:
-        report(api.verify(arguments.a, arguments.b, _feeds(arguments.feeds), tolerance=arguments.tolerance))
+        report(api.verify(arguments.a, arguments.b, read_feeds(arguments.feeds), tolerance=arguments.tolerance))
     except VerificationError as error:
         if error.differences:
             report(error.differences)
@@ -188,14 +187,14 @@ def verify(arguments: Namespace, console: Console) -> int:
 def compare(arguments: Namespace, console: Console) -> int:
     """Run two models, and print how far each output is off and where they first differ."""
     console.progress("running both models")
-    report = api.compare(arguments.a, arguments.b, _feeds(arguments.feeds))
+    report = api.compare(arguments.a, arguments.b, read_feeds(arguments.feeds))
     console.result(str(report))
     return 0 if report.first_difference is None else 1
 
 
 def profile(arguments: Namespace, console: Console) -> int:
     """Print a model's operations and memory, and with feeds where its time goes."""
-    feeds, g = _feeds(arguments.feeds), _load(arguments.model, console)
+    feeds, g = read_feeds(arguments.feeds), _load(arguments.model, console)
     if arguments.dim:
         g.specialize(**dict(arguments.dim))
     console.progress(f"profiling {arguments.model.name}")
@@ -245,14 +244,3 @@ def _save(model: Model, path: Path, was_external: bool, console: Console) -> Non
     """A model that came with a data file leaves with one."""
     console.progress(f"writing {path.name}")
     saving.save_model(model, path, was_external or None, console.progress)
-
-
-def _feeds(paths: list[Path] | None) -> list[dict[str, Array]] | None:
-    feeds = []
-    for path in paths or ():
-        try:
-            with path.open("rb") as file, NpzFile(file) as arrays:
-                feeds.append(dict(arrays))
-        except (ValueError, EOFError, zipfile.BadZipFile):
-            raise ModelFileError(f"'{path}' is not an .npz file of arrays, as np.savez writes.") from None
-    return feeds or None

@@ -2,9 +2,11 @@
 
 import argparse
 import math
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from graph_builder import __version__
@@ -30,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _INTERRUPTED
     except GraphBuilderError as error:
-        console.complain("error", str(error).replace("feeds=", "--feeds"))
+        console.complain("error", _with_flags(str(error)))
     except OSError as error:
         place = f"'{error.filename}': " if error.filename else ""
         console.complain("error", f"{place}{error.strerror or error}.")
@@ -39,6 +41,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         console.progress("")
     return 1
+
+
+def _with_flags(message: str) -> str:
+    """A message that names keywords, in the words of the command line."""
+    return re.sub(r"\b(feeds|tolerance|skip)=(?![\w'\"\[{])", r"--\1", message)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -77,7 +84,15 @@ def _parser() -> argparse.ArgumentParser:
         nargs="?",
         const="batch",
         metavar="NAME",
-        help="turn a first axis that is fixed at 1 into a batch of any size, named NAME or else batch",
+        help="turn a first axis that is 1, or only declared free, into a batch of any size, named NAME or else batch",
+    )
+    sub.add_argument(
+        "--batch-axis",
+        type=partial(_numbered, "INPUT=AXIS, such as x=1"),
+        nargs="+",
+        action="extend",
+        metavar="INPUT=AXIS",
+        help="the same for these inputs alone, on these axes",
     )
     sub.add_argument(
         "--freeze",
@@ -139,7 +154,8 @@ def _add_output(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_dims(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--dim", type=_dim, nargs="+", action="extend", metavar="NAME=SIZE", help="fix a symbolic size")
+    dim = partial(_numbered, "NAME=SIZE, such as batch=1")
+    parser.add_argument("--dim", type=dim, nargs="+", action="extend", metavar="NAME=SIZE", help="fix a symbolic size")
 
 
 def _add_feeds(parser: argparse.ArgumentParser, purpose: str = "to compare on in place of made-up inputs") -> None:
@@ -147,10 +163,10 @@ def _add_feeds(parser: argparse.ArgumentParser, purpose: str = "to compare on in
     parser.add_argument("--feeds", type=Path, nargs="+", action="extend", metavar="NPZ", help=text)
 
 
-def _dim(text: str) -> tuple[str, int]:
+def _numbered(form: str, text: str) -> tuple[str, int]:
     name, _, size = text.rpartition("=")
     if not name.strip() or not size.strip().isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=SIZE, such as batch=1")
+        raise argparse.ArgumentTypeError(f"{text!r} is not {form}")
     return name.strip(), int(size)
 
 

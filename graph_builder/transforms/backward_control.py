@@ -203,7 +203,7 @@ def _loop(sweep: Sweep, node: Node, dys: Seeds) -> Found:
 def _scan(sweep: Sweep, node: Node, dys: Seeds) -> Found:
     bench, body, count, inputs = sweep.bench, node.attrs["body"], state_count(node), _operands(sweep, node)
     if len(node.inputs) != len(body.inputs):
-        raise UnsupportedError("a Scan of opset 8 has no gradient. g.convert to a later opset first.")
+        raise UnsupportedError("a Scan of opset 8 has no gradient. g.optimize(opset=9) converts it.")
     varying = [index for index, value in enumerate(body.inputs) if sweep.varies(value)]
     moving, scanned = [index for index in varying if index < count], [index for index in varying if index >= count]
     captured, stacked = _captured(sweep, node), _given(dys, count)

@@ -20,13 +20,15 @@ from graph_builder.transforms.replaying import Replay
 from graph_builder.transforms.writing import Workbench
 from graph_builder.types import TensorType
 
+_CHOICE = "Choose the inputs and their axes with axis={'x': 0} (`--batch-axis x=0`)."
+
 
 def generalized(source: Emitter, symbol: str, inputs: Any, axis: Any) -> Emitter:
     """An emitter with a new model, which shares its weights and functions with the old one."""
     old = source.root
     source.model.check_order()
     check_well_formed(source.model)
-    axes = _batch_axes(old, symbol, inputs, axis)
+    axes = batch_axes(old, symbol, inputs, axis)
     emitter, sources = _with_the_same_sources(source, axes, symbol)
     bench, mark = Workbench(emitter), emitter.mark()
     batch, row = BatchValues(bench, Dim(symbol), folds=True), emitter.new_subgraph("row")
@@ -60,8 +62,8 @@ def generalized(source: Emitter, symbol: str, inputs: Any, axis: Any) -> Emitter
     return emitter
 
 
-def _batch_axes(graph: Graph, symbol: str, inputs: Any, axis: Any) -> dict[Value, int]:
-    """The inputs that get the batch, and the axis of each."""
+def batch_axes(graph: Graph, symbol: str, inputs: Any, axis: Any) -> dict[Value, int]:
+    """The inputs that get the batch, and the axis of each. Its size is 1, or free."""
     if not isinstance(symbol, str) or not symbol.isidentifier():
         raise SignatureError(f"the batch's size is a name such as 'batch', not {symbol!r:.60}.")
     if not graph.outputs:
@@ -79,7 +81,13 @@ def _batch_axes(graph: Graph, symbol: str, inputs: Any, axis: Any) -> dict[Value
         axes[by_name[name]] = _checked_axis(by_name[name], axis.get(name, 0) if isinstance(axis, Mapping) else axis)
     if not axes:
         raise ShapeError("no input has an axis that could hold the batch.")
-    if symbol in symbols_of(size for value in graph.inputs for size in value.shape or ()):
+    others = symbols_of(
+        size for value in graph.inputs for index, size in enumerate(value.shape or ()) if index != axes.get(value)
+    )
+    for value, index in axes.items():
+        if others & symbols_of([size := (value.shape or ())[index]]):
+            raise ShapeError(f"{_not_one(value, index)}, but {size}, which other axes have too. {_CHOICE}")
+    if symbol in others:
         raise ShapeError(f"an input already has the size {symbol!r}. Choose another name.")
     return {value: axes[value] for value in graph.inputs if value in axes}
 
@@ -87,14 +95,17 @@ def _batch_axes(graph: Graph, symbol: str, inputs: Any, axis: Any) -> dict[Value
 def _checked_axis(value: Value, axis: Any) -> int:
     if isinstance(axis, bool) or not hasattr(axis, "__index__"):
         raise SignatureError(f"axis is an int, or a dict of them by the inputs' names, not {axis!r:.60}.")
-    shape, what = value.shape, f"the input {value.name!r} is {value.type or 'of no known type'}"
+    shape = value.shape
     if shape is not None and not -len(shape) <= axis < len(shape):
-        raise OutOfRangeError(f"{what}, and has no axis {axis}.")
-    if shape is None or shape[axis] != 1:
-        size = shape and shape[axis]
-        hint = f" If the nodes take it to be, call g.specialize({size}=1) first." if isinstance(size, Dim) else ""
-        raise ShapeError(f"{what}, and its axis {axis} is not 1.{hint} inputs= and axis= say where the batch goes.")
+        raise OutOfRangeError(f"the input {value.name!r} is {value.type}, and has no axis {axis}.")
+    size = None if shape is None else shape[axis]
+    if shape is None or not (size == 1 or (isinstance(size, Dim) and size.atom and size.atom.name)):
+        raise ShapeError(f"{_not_one(value, axis)}. {_CHOICE}")
     return int(axis) % len(shape)
+
+
+def _not_one(value: Value, axis: int) -> str:
+    return f"the input {value.name!r} is {value.type or 'of no known type'}, and its axis {axis} is not 1"
 
 
 def _with_the_same_sources(

@@ -98,6 +98,8 @@ def _inlined(bench: Workbench, node: Node, function: Function, inputs: Sequence[
     for inner in RecursiveGraphIterator(function):
         own = find_schema(inner.domain, inner.op_type, function.opsets.get(inner.domain, 0))
         if own is not None and own is not emitter.inference.schema(inner.domain, inner.op_type):
-            raise UnsupportedError(f"its {inner.op_type} is of another opset than the model. g.convert mends that.")
+            raise UnsupportedError(
+                f"its {inner.op_type} is of another opset than the model. g.optimize(opset={emitter.opset}) mends that."
+            )
     actuals = dict(zip(function.inputs, [*inputs, *[None] * len(function.inputs)], strict=False))
     return Replay(bench, actuals, function.parameters | node.attrs).graph(function)

@@ -198,7 +198,7 @@ def naming(node: Node, what: str) -> Iterator[None]:
     except LimitError:
         raise
     except (UnsupportedError, OpsetError) as error:
-        hint = "\nA later opset may do: see g.convert." if isinstance(error, OpsetError) else ""
+        hint = "\nA later opset may do: try g.optimize(opset=21)." if isinstance(error, OpsetError) else ""
         raise RefusalError(f"{node.label} cannot be {what}: {error}{hint}") from None
     except GraphBuilderError as error:
         raise type(error)(f"{node.label} cannot be {what}: {error}") from None
