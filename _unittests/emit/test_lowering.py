@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from like_numpy import assert_sizes_hold, listed, sample
+from like_numpy import assert_like_numpy, assert_sizes_hold, listed, sample
 from oracle import assert_close, op_types, runtime
 
 import graph_builder as gb
@@ -103,3 +103,20 @@ def test_a_rule_ends_when_its_replacement_is_lowered_to_its_pattern(opset):
     g.output(gb.op.Swish(g.input("x", np.float32, ("n",))), "y")
     swish = gb.Rule(lambda x: x * gb.op.Sigmoid(x), lambda x: gb.op.Swish(x))
     assert [node.op_type for node in gb.optimize(g, rules=[swish]).graph.node] == ["Sigmoid", "Mul"]
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (0, 3), (2, 0), (0, 0)])
+def test_reshape_at_opset_13_takes_sizes_of_zero(shape):
+    def reshaped(x):
+        (a, b), flat = x.shape[:2], x.reshape(-1, 4)
+        return x.reshape(b, a, 4), x.reshape(4, a * b), flat.reshape(a, b, 2, 2), x.reshape(2, b, 2, a)
+
+    assert_like_numpy(reshaped, sample((*shape, 4)), opset=13, shapes=[("a", "b", 4)])
+
+
+@pytest.mark.parametrize("opset", [13, 17, 18])
+def test_a_symbolic_size_splits_with_a_smaller_last_part(opset):
+    def parts(x):
+        return gb.op.Split(x, outputs=3)
+
+    assert_like_numpy(parts, sample(8), opset=opset, shapes=[("n",)], reference=lambda x: np.split(x, [3, 6]))

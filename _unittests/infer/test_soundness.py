@@ -197,3 +197,9 @@ def test_exports_get_shapes_in_the_symbols_of_their_inputs(name):
 def test_integer_constants_may_have_more_axes_than_numpy_broadcasts():
     ones = gb.GraphBuilder().constant(np.ones((1,) * 33, np.int64))
     assert gb.op.Add(ones, ones).shape == (1,) * 33
+
+
+@pytest.mark.parametrize("key", [slice(2**31, None), slice(2**32), slice(-(2**31), None), slice(5, -(2**32))])
+def test_a_symbolic_size_may_be_longer_than_an_int32_counts(key):
+    (size,) = gb.GraphBuilder().input("x", bool, ("n",))[key].shape
+    assert [substitute(size, {"n": n}) for n in (7, 2**33)] == [len(range(n)[key]) for n in (7, 2**33)]

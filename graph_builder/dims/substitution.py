@@ -48,7 +48,15 @@ def plainest(size: Size) -> Size:
         return size
     when_large = substitute(size, {name: Dim(name) + _LARGE for name in size.symbols})
     guess = substitute(when_large, {name: Dim(name) - _LARGE for name in size.symbols})
-    return guess if at_least(guess, size) and at_least(size, guess) else size
+    return guess if at_least(guess, size) and at_least(size, guess) and not _may_divide_by_zero(guess) else size
+
+
+def _may_divide_by_zero(size: Size) -> bool:
+    return any(
+        (atom.kind in ("//", "%") and not at_least(atom.args[1], 1)) or any(map(_may_divide_by_zero, atom.args))
+        for atoms in terms_of(size)
+        for atom in atoms
+    )
 
 
 def symbols_of(sizes: Iterable[object]) -> set[str]:

@@ -77,7 +77,7 @@ def _target(old: Shape | None, given: tuple[dims.Size, ...]) -> tuple[tuple[dims
 
 
 def _allowzero(a: Var) -> int | None:
-    return 1 if emitter_of(a).opset >= 14 else None
+    return 1 if emitter_of(a).opset >= 13 else None
 
 
 @implements("ravel")

@@ -7,12 +7,12 @@ What it writes is read as opsets from 13 on mean it, and is converted in its tur
 operator must return None when it meets that call. Attributes that become inputs, and the reverse, need no change.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import at_least
+from graph_builder.dims import Size, at_least, divide_exactly, minimum
 from graph_builder.ops.axes import normalize_axis
 from graph_builder.ops.call import Call, UnknownError
 from graph_builder.ops.registry import Write, changed_at
@@ -90,17 +90,32 @@ def filled(shape: Operand, fill: object, elem_type: int) -> Operand:
     return shape.op.ConstantOfShape(shape, value=np.full(1, fill, DTYPES[elem_type]))
 
 
+def _survives_as_zero(size: Size | None, copied: Sequence[Size | None]) -> bool:
+    """Whether an entry of a Reshape's target is never 0, or only where the size that it then copies is 0 too."""
+    if size is None or size == -1 or at_least(size, 1):
+        return size is not None
+    return any(
+        old == size or (old is not None and size != 0 and divide_exactly(old, size) is not None) for old in copied
+    )
+
+
+def _zeros_and_ones(target: Operand) -> Operand | list[Size]:
+    """0 for each size of 0 in a Reshape's target, and 1 for any other."""
+    sizes = target.value.content
+    if sizes is not None and all(size == -1 or (size is not None and at_least(size, 0)) for size in sizes):
+        return [*(1 if size == -1 else minimum(size, 1) for size in sizes), 1]
+    # A Cast to bool would not do, since onnx's inference takes every Cast to keep the values.
+    return (~target.op.Equal(target, 0)).cast(TensorProto.INT64)
+
+
 def reshape_exactly(x: Operand, target: Operand) -> Operand:
     """A Reshape in which a size of 0 is 0, at any opset. Before opset 14, a 0 copies the input's size."""
     op, old, new = x.op, x.value.shape or (), target.value.content
     if op.opset >= 14:
         return op.Reshape(x, target, allowzero=1)
-    if new is None or not all(
-        size is not None and (size == -1 or at_least(size, 1) or old[axis : axis + 1] == (size,))
-        for axis, size in enumerate(new)
-    ):
+    if new is None or not all(_survives_as_zero(size, old[axis : axis + 1]) for axis, size in enumerate(new)):
         # Each axis that is to be empty is made empty first. This leaves any other tensor as it is.
-        x = op.Expand(op.Reshape(x, [-1]), target.cast(TensorProto.BOOL).cast(TensorProto.INT64))
+        x = op.Expand(op.Reshape(x, [-1]), _zeros_and_ones(target))
     result = op.Reshape(x, target)
     if new is not None and all(size is not None and at_least(size, 0) for size in new):
         op.writer.with_type_stated(result.value, TensorType(x.elem_type, new))

@@ -146,14 +146,18 @@ def split_without_parts(call: Call) -> None:
         return
     if call.schema.since >= 18:
         call.attrs.setdefault("num_outputs", call.count)
-    elif (total := _split_size(call)) is not None and differ(total % call.count, 0):
-        put(call, "split", _with_a_smaller_last(total, call.count))  # the older Split makes equal parts only
+    elif "split" in call.schema.positions or differ((_split_size(call) or 0) % call.count, 0):
+        _spell_out_parts(call)
 
 
 @new_at(18, "Split")
 def parts_for_a_number(call: Call) -> None:
-    if call.attrs.pop("num_outputs", None) is None:
-        return
+    if call.attrs.pop("num_outputs", None) is not None:
+        _spell_out_parts(call)
+
+
+def _spell_out_parts(call: Call) -> None:
+    """Before opset 18, a Split without them makes equal parts only."""
     count, total = call.count, _split_size(call)
     if total is None:
         size = size_along(call.input(), call.attr("axis"))

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from graph_builder import dims
-from graph_builder.dims import Dim, Size, at_least, differ
+from graph_builder.dims import Size, at_least, differ
 from graph_builder.errors import OutOfRangeError, ShapeError
 from graph_builder.ops.axes import Sizes
 from graph_builder.ops.by_traits import all_axes, first_axis, on_first_input
@@ -26,7 +27,6 @@ from graph_builder.ops.registry import (
     Results,
     Trait,
     batching_of,
-    changed_at,
     computes,
     declare,
     decomposes,
@@ -35,10 +35,11 @@ from graph_builder.ops.registry import (
     lanes_of,
 )
 from graph_builder.ops.sizing import output_sizes, target_sizes
+from graph_builder.ops.slicing import FAR
 from graph_builder.ops.spelling import choices
 from graph_builder.ops.transforming import Backward, Batch, Gradients
 from graph_builder.ops.writing import Operand
-from graph_builder.types import Array, TensorType
+from graph_builder.types import Array
 
 _RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 declare(Trait.RESHAPES, *_RESHAPING)
@@ -114,27 +115,14 @@ def _cannot_run(target: list[Any], old: Sizes, case: dict[str, int]) -> bool:
     return bool(math.prod(before) == 0) and all(at_least(size, 1) for size in after)
 
 
-@changed_at(14, "Reshape")
-def zero_stays_zero(call: Call) -> Results:
-    """A converted model must hold for empty tensors too, at the price of more nodes."""
-    if not call.attr("allowzero") or call.op.opset >= 14:
-        return None
-    return reshape_exactly(call.input(), call.input(1))
-
-
 @new_at(14, "Reshape")
-def sizes_are_not_zero(call: Call) -> Results:
-    """While a model is built, a symbolic size is taken not to be 0: the manual lists this limit."""
-    op, x, target, sizes = call.op, call.input(), call.input(1), call.content(1)
-    if not call.attr("allowzero") or sizes is None or None in sizes:
+def zero_stays_zero(call: Call) -> Results:
+    x, target, sizes = call.input(), call.input(1), call.content(1) or ()
+    if not call.attr("allowzero"):
         return None
-    if any(size == 0 and (x.value.shape or ())[axis : axis + 1] != (0,) for axis, size in enumerate(sizes)):
-        # An empty tensor has nothing but its shape.
-        return op.ConstantOfShape(target).cast(x.elem_type) if x.elem_type and -1 not in sizes else None
-    result = op.Reshape(x, target)
-    if any(isinstance(size, Dim) for size in sizes) and all(at_least(size, 0) for size in sizes):
-        op.writer.with_type_stated(result.value, TensorType(x.elem_type, sizes))
-    return result
+    if 0 in sizes and -1 not in sizes and x.elem_type not in (0, TensorProto.STRING):
+        return call.op.ConstantOfShape(target).cast(x.elem_type)  # an empty tensor has nothing but its shape
+    return reshape_exactly(x, target)
 
 
 @infers("Flatten")
@@ -235,7 +223,9 @@ def first_axis_that_stays(call: Call) -> Iterator[Lane]:
     """Any other call is batched as well, as a view of its input."""
     name, old, new = call.schema.name, call.shape(), call.output_shape()
     if name == "Reshape":
-        stays = (call.content(1) or (None,))[0] in (-1, -1 if call.attr("allowzero") else 0)
+        first, *others = call.content(1) or (None,)
+        # Beside an empty batch, a -1 could be any size.
+        stays = first == -1 or (first == 0 and not call.attr("allowzero") and -1 not in others)
     elif name == "Flatten":
         stays = call.attr("axis") not in (0, -len(old))
     else:
@@ -246,7 +236,10 @@ def first_axis_that_stays(call: Call) -> Iterator[Lane]:
 
 @batching_of("Reshape")
 def reshape_of_rows(call: Batch) -> Results:
-    return call.again(call.rows(), call.op.Concat([call.size], call.input(1), axis=0))
+    """The shape comes from one row, since an empty batch would leave a -1 open."""
+    op, rows = call.op, call.rows()
+    (row,) = call.again(op.Expand(False, op.Slice(op.Shape(rows), [1], [FAR])), call.input(1))
+    return reshape_exactly(rows, op.Concat([call.size], op.Shape(row), axis=0))
 
 
 @batching_of("Squeeze", "Unsqueeze")

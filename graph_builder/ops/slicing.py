@@ -29,7 +29,8 @@ from graph_builder.ops.transforming import Backward, Batch, Gradients
 from graph_builder.ops.writing import Operand
 from graph_builder.types import Array
 
-FAR = 2**31 - 1  # a bound from here on means "to the end", since no symbolic axis is taken to be longer
+FAR = 2**31 - 1  # as an end, onnxruntime reads it as "to the end", however long the axis is
+_LONGEST = 2**48  # no memory holds an axis of this size
 declare(Trait.MOVES, "Slice")
 
 
@@ -73,6 +74,7 @@ def slice_length(size: Size, start: Size, end: Size, step: Size) -> Size | None:
         return None  # onnxruntime and the specification disagree on going backward to the end
     if all(isinstance(item, int) for item in (size, start, end, step)):
         return len(range(size)[python_slice(size, start, end, step)])  # type: ignore[arg-type]
+    end = _LONGEST if end == FAR else end
     exact = _length(size, _from_front(start, size, start), _from_front(end, size, end), step)
     # A bound such as `seq - 1` is negative only for empty tensors, where its sign often makes no difference.
     guesses = [_from_front(bound, size, dims.when_nonempty(bound)) for bound in (start, end)]
@@ -82,7 +84,7 @@ def slice_length(size: Size, start: Size, end: Size, step: Size) -> Size | None:
 
 
 def _from_front(bound: Size, size: Size, sign: Size) -> Size:
-    if isinstance(bound, int) and abs(bound) >= FAR:
+    if isinstance(bound, int) and abs(bound) >= _LONGEST:
         return size if bound > 0 else -1
     if at_least(sign, 0) or at_least(-1, sign):
         return bound if at_least(sign, 0) else bound + size
