@@ -108,7 +108,7 @@ def test_dropout_uses_the_mask_that_was_drawn():
     x = g.input("x", np.float32, (200,))
     y = g.output(op.Dropout(x, 0.5, True), "y")
     g.output(gb.grad(y.sum(), x), "slopes")
-    y, found = run(g, x=np.ones(200, np.float32))
+    y, found = g.run({"x": np.ones(200, np.float32)}).values()  # one session, since each draws its own mask
     assert 0 < y.sum() < 400
     np.testing.assert_array_equal(found, y)
 

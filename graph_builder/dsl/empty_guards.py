@@ -7,7 +7,7 @@ from typing import Any
 
 from onnx import TensorProto
 
-from graph_builder.dims import Size
+from graph_builder.dims import Dim, Size, divide_exactly
 from graph_builder.dsl.tracing import as_value, set_outputs, trace
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.opsets.writer import writer_for
@@ -30,7 +30,7 @@ def guarded_scan(
     """The results of the Scan that `write` adds, for a length of 0 too. The sizes in `positive` are not 0."""
     lengths = {value.shape[0] if value.shape else value: value for value in scanned}
     sizes = [size for size in lengths if size is not None and not isinstance(size, Value)]
-    if any(size in positive or is_positive(emitter, size) for size in sizes):
+    if any(is_positive(emitter, size, positive) for size in sizes):
         return write()
 
     def without_steps(types: Sequence[Type | None]) -> list[Value]:
@@ -68,15 +68,21 @@ def guarded_size(condition: Value) -> Size | None:
     return size[0] if size and bound == (0,) else None
 
 
-def is_positive(emitter: Emitter, size: Size) -> bool:
-    return size > 0 if isinstance(size, int) else emitter.inference.assumptions.decide(size > 0) is True
+def is_positive(emitter: Emitter, size: Size, positive: Collection[Size | None] = ()) -> bool:
+    """Whether a size is known to be above 0, given that those in `positive` are."""
+    if isinstance(size, int):
+        return size > 0
+    is_factor = any(isinstance(each, Dim) and divide_exactly(each, size) is not None for each in positive)
+    return is_factor or emitter.inference.assumptions.decide(size > 0) is True
 
 
-def zeros(emitter: Emitter, type_: Type | None) -> Value:
-    """A size that only the skipped nodes could tell is 0."""
+def zeros(emitter: Emitter, type_: Type | None, unknown: Value | int = 0) -> Value:
+    """`unknown` stands for each size that only the skipped nodes could tell."""
     shape = type_.shape if isinstance(type_, TensorType) and type_.shape is not None else [0]
-    sizes = [size if is_computable(emitter, size) else 0 for size in shape]
     op, elem_type = Operators(writer_for(emitter)), _elem_type(type_)
+    known = [size if is_computable(emitter, size) else unknown for size in shape]
+    # As scalars, since onnxruntime logs a warning where a branch reads both an Expand and the vector that is its shape.
+    sizes = [op.literal(size) if isinstance(size, Dim) else size for size in known]
     return op.Expand(op.literal("" if elem_type == TensorProto.STRING else 0, elem_type), sizes).value
 
 

@@ -1,6 +1,7 @@
 """Adding values up at given positions, which may repeat. It is the gradient of every way of gathering.
 
-ScatterND is not used, since onnxruntime's threads may lose one of two additions to the same place.
+A scatter without a reduction never gets one position twice, which the specification forbids. ScatterND is not used,
+since onnxruntime's threads may lose one of two additions to the same place.
 """
 
 import math
@@ -9,45 +10,60 @@ from collections.abc import Sequence
 from onnx import TensorProto
 
 from graph_builder.dims import Size
-from graph_builder.ops.composing import along, flat, framed, full, iota, replaced, sliced, spread, typed, wide
+from graph_builder.ops.composing import along, flat, framed, full, iota, sliced, spread, typed, wide
+from graph_builder.ops.transforming import Unfolding
 from graph_builder.ops.writing import Operand
 
-_SCATTERS_ADD, _SORTS = 16, 11  # the opsets from which they do
+_SORTS, _SCATTERS_ADD, _SCATTERS_MAX = 11, 16, 18  # the opsets from which they do
 
 
 def from_zero(indices: Operand, size: Size) -> Operand:
-    """Indices as int64, with the negative ones counted from the front."""
-    indices = indices.cast(TensorProto.INT64)
-    return indices + (indices < 0).cast(TensorProto.INT64) * size
+    """Indices as int64, with the negative ones counted from the front.
+
+    One that is out of range fails the run. With an offset added to it, it would name an element of another row.
+    """
+    op = indices.op
+    if op.opset < 11 or indices.value.shape is None:
+        return op.Gather(iota(op, size), indices)
+    return op.GatherElements(iota(op, size), flat(indices)).reshape(*indices.shape)  # which is faster
 
 
-def add_at(count: Size, positions: Operand, updates: Operand) -> Operand:
+def add_at(call: Unfolding, count: Size, positions: Operand, updates: Operand) -> Operand:
     """Zeros of the shape [a, count, b], to which updates[:, i] is added at positions[i]."""
-    op, (before, _, after) = updates.op, updates.shape
+    op, (before, length, after) = call.op, updates.shape
     if op.opset >= _SCATTERS_ADD:
-        return add_along((before, count, after), spread(along(positions, 1, 3), updates.shape), updates, 1)
-    positions = from_zero(positions, count)
-    if op.opset >= _SORTS:
-        return typed(_by_sorting(count, positions, updates), (before, count, after))
-    return op.Equal(iota(op, count, 0, 2), positions).cast(updates.elem_type) @ updates
+        return add_along(call, (before, count, after), spread(along(positions, 1, 3), updates.shape), updates, 1)
+    previous, last = _linked_lists(count, positions)
+
+    def goes_on(links: Operand) -> Operand:
+        return op.ReduceMax(links.cast(TensorProto.FLOAT), keepdims=0) > 0
+
+    def jump(trip: Operand, going: Operand, totals: Operand, links: Operand) -> list[Operand]:
+        """Pointer jumping: each step doubles how much of its list an update has taken in. No two lists meet."""
+        further = op.Gather(links, links)
+        return [goes_on(further), totals + op.Gather(totals, links, axis=1), further]
+
+    led = framed(wide(updates), [1, 0], [length + 1, after])
+    totals, _ = call.bench.loop(None, goes_on(previous), [led, previous], jump)
+    return op.Gather(totals, last, axis=1).cast(updates.elem_type)
 
 
-def add_flat(shape: Sequence[Size], offsets: Operand, updates: Operand) -> Operand:
+def add_flat(call: Unfolding, shape: Sequence[Size], offsets: Operand, updates: Operand) -> Operand:
     """Zeros of this shape, to which each update is added at an offset from the first element."""
-    op, total, offsets, updates = updates.op, math.prod(shape), flat(offsets), flat(updates)
-    if op.opset >= _SCATTERS_ADD:
-        return add_along([total], offsets, updates, 0).reshape(*shape)
-    return add_at(total, offsets, along(updates, 1, 3)).reshape(*shape)
+    total, offsets, updates = math.prod(shape), flat(offsets), flat(updates)
+    if call.op.opset >= _SCATTERS_ADD:
+        return add_along(call, [total], offsets, updates, 0).reshape(*shape)
+    return add_at(call, total, offsets, along(updates, 1, 3)).reshape(*shape)
 
 
-def add_along(shape: Sequence[Size], indices: Operand, updates: Operand, axis: int) -> Operand:
+def add_along(call: Unfolding, shape: Sequence[Size], indices: Operand, updates: Operand, axis: int) -> Operand:
     """What ScatterElements gives when it adds to zeros."""
-    op = updates.op
+    op = call.op
     if op.opset >= _SCATTERS_ADD or indices.shape[axis] == 1:
         summands, how = wide(updates), None if indices.shape[axis] == 1 else "add"
         zeros = full(op, shape, 0, summands.elem_type)
         return op.ScatterElements(zeros, indices, summands, axis=axis, reduction=how).cast(updates.elem_type)
-    return add_flat(shape, offsets_along(shape, indices, axis), updates)
+    return add_flat(call, shape, offsets_along(shape, indices, axis), updates)
 
 
 def offsets_along(shape: Sequence[Size], indices: Operand, axis: int) -> Operand:
@@ -59,23 +75,33 @@ def offsets_along(shape: Sequence[Size], indices: Operand, axis: int) -> Operand
     return offsets
 
 
-def _by_sorting(count: Size, positions: Operand, updates: Operand) -> Operand:
-    """Sorted, equal positions form a run, whose sum is the difference of two running totals in float64."""
-    op, length = updates.op, updates.shape[1]
-    ordered, order = (typed(each, [length]) for each in op.many("TopK", 2, positions, [length], largest=0))
-    fenced = op.Concat([-1], ordered, [-1], axis=0)
+def last_updates(count: Size, positions: Operand) -> Operand:
+    """For each of so many places, the last update that goes there. Updates count from 1, and 0 stands for none."""
+    op = positions.op
+    if op.opset < _SCATTERS_MAX:
+        return _linked_lists(count, positions)[1]
+    numbers = iota(op, positions.shape[0]) + 1
+    return op.ScatterElements(full(op, [count], 0, TensorProto.INT64), positions, numbers, reduction="max")
 
-    def place_in_run(neighbour: Operand, places: Operand) -> Operand:
-        """For each position, the place of the one update that lacks an equal neighbour. The others go to a spare."""
-        targets = op.Where(op.Equal(ordered, neighbour), count, ordered)
-        return sliced(op.ScatterElements(full(op, [count + 1], 0, TensorProto.INT64), targets, places), 0, 0, count)
 
-    starts = place_in_run(sliced(fenced, 0, 0, length), iota(op, length))
-    ends = place_in_run(sliced(fenced, 0, 2, length), iota(op, length) + 1)
-
-    def after_a_zero(x: Operand) -> Operand:
-        return framed(typed(x, updates.shape), [1, 0], replaced(updates.shape, 1, length + 1)[1:])
-
-    totals = op.CumSum(after_a_zero(op.Gather(updates, order, axis=1)).cast(TensorProto.DOUBLE), 1)
-    high, low = (op.Gather(totals, op.Gather(places, ordered), axis=1) for places in (ends, starts))
-    return op.Gather(after_a_zero((high - low).cast(updates.elem_type)), ends, axis=1)
+def _linked_lists(count: Size, positions: Operand) -> tuple[Operand, Operand]:
+    """For each update, and for the 0 before them, the previous one at the same position. Then `last_updates`."""
+    op, (length,) = positions.op, positions.shape
+    keys, numbers = op.Concat([-1], from_zero(positions, count), axis=0), iota(op, length + 1)
+    if op.opset < _SORTS:
+        floats = numbers.cast(TensorProto.FLOAT)
+        earlier = op.Equal(along(keys, 0, 2), keys) & (floats < along(floats, 0, 2))
+        previous, last = (
+            op.ArgMax(mask.cast(TensorProto.FLOAT) * floats, axis=1, keepdims=0)
+            for mask in (earlier, op.Equal(iota(op, count, 0, 2), keys))
+        )
+        return previous, last
+    # Sorted, equal positions are neighbours, and keep their order.
+    ordered, order = (typed(each, [length + 1]) for each in op.many("TopK", 2, keys, [length + 1], largest=0))
+    fenced = op.Concat([-2], ordered, [-2], axis=0)
+    has_previous, has_next = (op.Equal(ordered, sliced(fenced, 0, start, length + 1)) for start in (0, 2))
+    before = sliced(op.Concat([0], order, axis=0), 0, 0, length + 1)
+    # An update that is not the last at its position goes to a spare place of its own, and so does the 0.
+    targets = op.Where(has_next | (ordered < 0), numbers + count, ordered)
+    last = op.ScatterElements(full(op, [count + length + 1], 0, TensorProto.INT64), targets, order)
+    return op.ScatterElements(numbers, order, op.Where(has_previous, before, 0)), sliced(last, 0, 0, count)

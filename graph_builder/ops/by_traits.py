@@ -38,7 +38,7 @@ def by_positions(call: Backward, dy: Operand, *more: Operand | None, **changed: 
             inputs[index] = (iota(op, count) + total).reshape(*x.shape).cast(exact)
             total += count
     sources = typed(call.again(*inputs, **changed)[0], dy.shape).cast(TensorProto.INT64)
-    sums = add_flat([total], sources, dy)
+    sums = add_flat(call, [total], sources, dy)
     return [
         sliced(sums, 0, starts[index], math.prod(call.shape(index))).reshape(*call.shape(index))
         if index in starts and call.wants(index)

@@ -220,7 +220,7 @@ def gather_gradient(call: Backward, dy: Operand) -> Gradients:
             op.Equal(iota(op, shape[axis], axis, len(shape)), from_zero(indices.reshape(), shape[axis])), slab
         )
     updates = dy.reshape(math.prod(shape[:axis]), math.prod(indices.shape), math.prod(shape[axis + 1 :]))
-    return add_at(shape[axis], flat(indices), updates).reshape(*shape)
+    return add_at(call, shape[axis], flat(indices), updates).reshape(*shape)
 
 
 @batching_of("Gather")
@@ -246,7 +246,7 @@ def gathered_axes(call: Call) -> Iterator[Lane]:
 
 @gradient_of("GatherElements")
 def gather_elements_gradient(call: Backward, dy: Operand) -> Gradients:
-    return add_along(call.shape(), call.input(1), dy, call.axis(dy.ndim))
+    return add_along(call, call.shape(), call.input(1), dy, call.axis(dy.ndim))
 
 
 @batching_of("GatherElements", "ScatterElements", "Scatter")
@@ -277,7 +277,7 @@ def gather_nd_gradient(call: Backward, dy: Operand) -> Gradients:
     for axis in range(batch, end):
         rows = rows * shape[axis] + from_zero(op.Gather(indices, axis - batch, axis=-1), shape[axis])
     updates = dy.reshape(1, math.prod(indices.shape[:-1]), math.prod(shape[end:]))
-    return add_at(math.prod(shape[:end]), flat(spread(rows, indices.shape[:-1])), updates).reshape(*shape)
+    return add_at(call, math.prod(shape[:end]), flat(spread(rows, indices.shape[:-1])), updates).reshape(*shape)
 
 
 @batching_of("GatherND")
@@ -386,10 +386,10 @@ def unique_gradient(call: Backward, dy: Operand) -> Gradients:
     """Each value counts as its first occurrence."""
     shape, firsts = call.shape(), call.ask_for(1)
     if "axis" not in call.attrs:
-        return add_flat(shape, typed(firsts, dy.shape), dy)
+        return add_flat(call, shape, typed(firsts, dy.shape), dy)
     axis = call.axis(len(shape))
     updates = dy.reshape(math.prod(shape[:axis]), dy.shape[axis], math.prod(shape[axis + 1 :]))
-    return add_at(shape[axis], typed(firsts, [dy.shape[axis]]), updates).reshape(*shape)
+    return add_at(call, shape[axis], typed(firsts, [dy.shape[axis]]), updates).reshape(*shape)
 
 
 @weights_of("Gather")

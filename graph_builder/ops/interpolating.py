@@ -7,7 +7,7 @@ import numpy as np
 from onnx import TensorProto
 
 from graph_builder.dims import Size, maximum
-from graph_builder.ops.composing import full, only_where, spread, summed
+from graph_builder.ops.composing import framed, full, only_where, spread, summed
 from graph_builder.ops.writing import Operand
 
 _GRID_SHARPNESS = -0.75
@@ -40,6 +40,7 @@ def sampled(x: Operand, places: Sequence[Operand], mode: str, padding: str, alig
     """From x of [batch, channels, *sizes] and places of [batch, points] on each axis, [batch, channels, points]."""
     op, (batch, channels, *sizes), points = x.op, x.shape, places[0].shape[1]
     offsets, weights, taps = op.literal([[[[0]]]]), op.literal([[[[1.0]]]], x.elem_type), 1
+    inside, total = op.literal([[[[True]]]]), math.prod(sizes)
     for place, size in zip(places, sizes, strict=True):
         if mode == "nearest":
             indices, own = (
@@ -49,13 +50,17 @@ def sampled(x: Operand, places: Sequence[Operand], mode: str, padding: str, alig
         else:
             indices, distances = taps_around(place, 1 if mode == "linear" else 2)
             own = tap_weights(distances, mode, _GRID_SHARPNESS)
-        own = only_where((indices > -1) & (indices < size), own) if padding == "zeros" else own
+        is_inside = (indices > -1) & (indices < size)
         indices = _mirrored(indices, size, aligned) if padding == "reflection" else op.Min(op.Max(indices, 0), size - 1)
         taps *= {"nearest": 1, "linear": 2, "cubic": 4}[mode]
         offsets = (offsets * size + op.Unsqueeze(indices, [2])).reshape(batch, points, taps, 1)
         weights = (weights * op.Unsqueeze(own, [2])).reshape(batch, points, taps, 1)
+        inside = (inside & op.Unsqueeze(is_inside, [2])).reshape(batch, points, taps, 1)
+    x = x.reshape(batch, channels, total)
+    if padding == "zeros":  # a weight of 0 would make NaN of an infinity on the edge
+        x, offsets = framed(x, [0], [total + 1]), op.Where(inside, offsets, total)
     everywhere = spread(offsets.reshape(batch, 1, points * taps), (batch, channels, points * taps))
-    values = op.GatherElements(x.reshape(batch, channels, math.prod(sizes)), everywhere, axis=2)
+    values = op.GatherElements(x, everywhere, axis=2)
     return summed(
         values.reshape(batch, channels, points, taps) * weights.reshape(batch, 1, points, taps), [3], keep=False
     )

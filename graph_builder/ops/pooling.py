@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 from graph_builder.dims import Size
 from graph_builder.errors import OpsetError
-from graph_builder.ops.accumulating import add_flat
+from graph_builder.ops.accumulating import add_flat, last_updates
 from graph_builder.ops.by_traits import lanes_at
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.changes import (
@@ -16,7 +16,7 @@ from graph_builder.ops.changes import (
     new_at,
     put,
 )
-from graph_builder.ops.composing import along, flat, full, iota, only_where, summed, typed, wide
+from graph_builder.ops.composing import along, flat, framed, full, iota, only_where, summed, typed, wide
 from graph_builder.ops.registry import (
     Lane,
     Results,
@@ -175,8 +175,14 @@ def max_pool_gradient(call: Backward, dy: Operand) -> Gradients:
     if is_tiled and geometry.spans(dy.shape[2:]) == list(call.shape()[2:]) and not any(call.attr("pads", ())):
         return _to_the_first_largest(call, wide(dy), geometry.strides)
     attrs = {name: value for name, value in call.attrs.items() if name != "storage_order"}
-    _, indices = call.op.many("MaxPool", 2, call.input(), **attrs)
-    return add_flat(call.shape(), typed(indices, dy.shape), dy)
+    op, (batch, channels, *sizes), x = call.op, call.shape(), call.input()
+    largest, indices = (typed(each, dy.shape) for each in op.many("MaxPool", 2, x, **attrs))
+    # For a window of nothing but -inf or NaN, onnxruntime 1.23 gives an index outside the channel.
+    _, firsts = op.many("MaxPool", 2, full(op, (1, 1, *sizes), 0, TensorProto.FLOAT), **attrs)
+    starts = (iota(op, batch * channels) * math.prod(sizes)).reshape(batch, channels, *[1] * len(sizes))
+    lowest = float(np.finfo(np.float64 if x.elem_type == TensorProto.DOUBLE else np.float32).min)
+    indices = op.Where(wide(largest) <= lowest, starts + typed(firsts, (1, 1, *dy.shape[2:])), indices)
+    return add_flat(call, call.shape(), indices, dy)
 
 
 def _to_the_first_largest(call: Call, dy: Operand, window: Sequence[int]) -> Operand:
@@ -244,7 +250,8 @@ def global_max_pool_gradient(call: Backward, dy: Operand) -> Gradients:
 
 
 @decomposes("MaxUnpool")
-def unpool_by_scattering(call: Call) -> Results:
-    x, shape = call.input(), call.output_shape()
-    zeros = full(call.op, [math.prod(shape)], 0, x.elem_type)
-    return call.op.ScatterElements(zeros, flat(call.input(1)), flat(x)).reshape(*shape)
+def unpool_by_gathering(call: Call) -> Results:
+    """Windows that overlap can name one place twice, which a scatter must not get."""
+    x, shape = flat(call.input()), call.output_shape()
+    sources = last_updates(math.prod(shape), flat(call.input(1)))
+    return call.op.Gather(framed(x, [1], [x.shape[0] + 1]), sources).reshape(*shape)

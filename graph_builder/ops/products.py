@@ -205,7 +205,7 @@ def product_of_differences(call: Call) -> Results:
         return None
     a, b = (call.input(index).cast(TensorProto.DOUBLE) for index in range(2))
     a, b = (x - zero.cast(x.elem_type) if (zero := call.optional(2 + index)) else x for index, x in enumerate((a, b)))
-    return (a @ b).cast(TensorProto.INT32)
+    return (a @ b).cast(TensorProto.INT64).cast(TensorProto.INT32)  # past int32, it wraps around
 
 
 @gradient_of("Gemm")

@@ -230,7 +230,7 @@ def reduce_mean_gradient(call: Backward, dy: Operand) -> Gradients:
 def reduce_extreme_gradient(call: Backward, dy: Operand) -> Gradients:
     """Elements that tie share the gradient."""
     ties = call.op.Equal(call.input(), _kept(call, call.output()))
-    return only_where(ties, _kept(call, dy) / _total(call, ties.cast(dy.elem_type)))
+    return only_where(ties, (wide(_kept(call, dy)) / _total(call, wide(ties.cast(dy.elem_type)))).cast(dy.elem_type))
 
 
 @gradient_of("ReduceL1")

@@ -36,6 +36,8 @@ class Bench(Protocol):
 
     def scan(self, step: Step, states: Sequence[Operand], xs: Sequence[Operand], reverse: bool) -> list[Operand]: ...
 
+    def loop(self, trips: object, going: object, carried: Sequence[Operand], step: Step) -> list[Operand]: ...
+
 
 @dataclass(slots=True, kw_only=True)
 class Unfolding(Call):

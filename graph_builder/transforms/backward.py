@@ -64,11 +64,15 @@ class Sweep:
             return full_like(self.bench.op.wrap(value), 0)
         return self.bench.stating(self._cotangents.plain(self._cotangents.total(value)), value.type)
 
+    def _wants(self, value: Value | None) -> bool:
+        """Nothing flows through an empty tensor."""
+        return value is not None and self.varies(value) and 0 not in (value.shape or ())
+
     def _flows_back(self, value: Value) -> bool:
         return value in self._cotangents and value not in self._stop
 
     def _add(self, value: Value, term: Term) -> None:
-        if self.varies(value):
+        if self._wants(value):
             self._cotangents.add(value, Term(self.bench.stating(term.gradient, value.type), term.masks))
 
     def _node(self, node: Node) -> None:
@@ -79,7 +83,7 @@ class Sweep:
             dys = [self.gradient(value) if self._flows_back(value) else None for value in node.outputs]
             for value, gradient in CONTROL_GRADIENTS[kind](self, node, dys):
                 self._add(value, Term(gradient))
-        elif not any(map(self.varies, node.inputs)) and not node.subgraphs:
+        elif not any(map(self._wants, node.inputs)) and not node.subgraphs:
             return  # it computes a source, and nothing before it is asked for
         elif not self._by_rule(node) and not self._by_parts(node):
             raise UnsupportedError(self._why_not(node))
@@ -88,7 +92,7 @@ class Sweep:
         arguments, rules = self.bench.arguments(node), gradient_rules(operator(node.domain, node.op_type))
         if arguments is None or not rules:
             return False
-        wanted = [self.varies(value) for value in node.inputs]
+        wanted = list(map(self._wants, node.inputs))
         is_selected = node.outputs[0] in self._cotangents and bool(self._cotangents.total(node.outputs[0]).masks)
         call = Backward(**arguments, wanted=wanted, is_selected=is_selected, ask_for=partial(self._ask_for, node))
         masks: tuple[Mask, ...] = ()

@@ -16,6 +16,7 @@ from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import captures
 from graph_builder.ir.value import Value
+from graph_builder.ops.changes import reshape_exactly
 from graph_builder.ops.composing import full, full_like
 from graph_builder.ops.control import types_of
 from graph_builder.ops.writing import Operand
@@ -135,7 +136,7 @@ class _Tape(_Stack):
 
     def recall(self, trip: Operand, *parts: Operand) -> Operand:
         start, end, shape = (trip.op.Gather(part, trip) for part in parts[1:])
-        return trip.op.Reshape(trip.op.Slice(parts[0], start, end), shape)
+        return reshape_exactly(trip.op.Slice(parts[0], start, end), shape)
 
 
 def _record(sweep: Sweep, node: Node) -> tuple[Operand, Callable[[Operand], list[Operand]]]:

@@ -7,6 +7,8 @@ in simpler operators, and failing that too, it runs in a loop.
 from collections.abc import Sequence
 from functools import partial
 
+from onnx import TensorProto
+
 from graph_builder.dims import Dim
 from graph_builder.errors import OpsetError, UnsupportedError
 from graph_builder.ir.graph import Graph
@@ -15,6 +17,7 @@ from graph_builder.ir.traversal import ancestry, reads
 from graph_builder.ir.value import OMITTED, Value
 from graph_builder.ops.by_traits import batching_rule, lanes_rule
 from graph_builder.ops.call import UnknownError
+from graph_builder.ops.composing import full
 from graph_builder.ops.registry import Trait, has, operator
 from graph_builder.ops.slicing import FAR
 from graph_builder.ops.transforming import Batch
@@ -53,6 +56,10 @@ def _node(batch: BatchValues, node: Node) -> None:
         return
     if problem := emitter.inference.problems.get(node):
         raise problem
+    if all(_is_empty(batch, value) for value in node.outputs):
+        for value in node.outputs:
+            batch.bind(value, full(batch.bench.op, (batch.size, *batch.empty(value).shape), 0, value.elem_type))
+        return
     uneven = {value: found for value in read if isinstance(found := batch.known.get(value), Uneven)}
     if not uneven and _directly(batch, node):
         return
@@ -65,6 +72,12 @@ def _node(batch: BatchValues, node: Node) -> None:
     sizes = [item for value in outputs for item in value.content or () if isinstance(item, Dim)]
     if batch.bench.knows(sizes) and all(batch.bench.knows(value.shape) for value in outputs):
         batch.loop(outputs, mark.cause)
+
+
+def _is_empty(batch: BatchValues, value: Value) -> bool:
+    """Whether its rows are known to hold no element, so that no kernel need run."""
+    is_plain = value.elem_type not in (0, TensorProto.STRING) and isinstance(value.type, TensorType)
+    return is_plain and 0 in (batch.size, *(value.shape or ())) and batch.bench.knows(value.shape)
 
 
 def _directly(batch: BatchValues, node: Node) -> bool:
@@ -118,6 +131,8 @@ def _by_parts(batch: BatchValues, node: Node) -> bool:
             results = bench.attempt(lambda: written_out(bench, node, node.inputs), UnsupportedError, OpsetError)
         found = {value: result for value, result in zip(node.outputs, results or (), strict=False) if result}
         if not found or any(value.is_needed() and value not in found for value in node.outputs):
+            return False
+        if any(value in node.outputs for part in parts for value in reads(part)):  # for a size that only the node tells
             return False
         if operator(node.domain, node.op_type).gradient and is_defined_by_user(node.domain, node.op_type):
             return _keeping_the_call(batch, node, parts)

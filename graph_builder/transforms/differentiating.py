@@ -103,8 +103,8 @@ def _seed(bench: Workbench, y: Value, seed: Any) -> Operand:
             raise ShapeError(f"y must be a scalar, and {y.name!r} is {y.type}. Sum it, or give a seed of its shape.")
         return full_like(op.wrap(y), 1)
     given = op.wrap(as_value(bench.emitter, seed, y.elem_type)).cast(y.elem_type)
-    if given.value.shape == () and y.shape:
-        return spread(given, op.wrap(y).shape)
+    if given.value.shape == ():
+        return op.Expand(given, op.Shape(y)) if y.shape is None else spread(given, op.wrap(y).shape)
     if contradicts(given.value.type, y.type):
         raise ShapeError(f"the seed must have the shape of y, {y.type}, not {given.value.type}.")
     # Sizes that are not known to agree are compared by the runtime.

@@ -58,7 +58,10 @@ def fold(batch: BatchValues, node: Node, call: Batch, folding: Folding) -> None:
             else (call.input(index) * list(replaced([1] * len(sizes), entry, batch.size)))
         )
     results = call.again(*inputs)
-    if (copy := results[0].value.producer) is not None and copy.op_type == node.op_type:
+    if (copy := results[0].value.producer) is not None and copy.op_type in (
+        node.op_type,
+        "If",
+    ):  # a guard stands for it
         copy.annotate_like(node)
         batch.copies[node] = copy
     for value, axis, result in zip(node.outputs, folding.lane.outputs, results, strict=False):

@@ -12,10 +12,9 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
 from graph_builder.ir.value import GENERATED, INITIALIZER, INPUT, OMITTED, Value
 from graph_builder.ops.call import UnknownError
-from graph_builder.ops.registry import operator
 from graph_builder.ops.transforming import Unfolding
 from graph_builder.schemas import find_schema
-from graph_builder.transforms.writing import Workbench, listed
+from graph_builder.transforms.writing import Workbench
 from graph_builder.types import TensorType
 
 
@@ -81,10 +80,9 @@ def written_out(bench: Workbench, node: Node, inputs: Sequence[Value | None]) ->
     if arguments is None:
         function = emitter.model.callee(node)
         return None if function is None else list(_inlined(bench, node, function, inputs))
+    if results := bench.decomposed(node, inputs):
+        return results
     call = replace(Unfolding(**arguments), inputs=inputs)
-    decompose = operator(node.domain, node.op_type).decomposition
-    if decompose and (results := bench.attempt(lambda: decompose(call), UnknownError)):
-        return [result and result.value for result in listed(results)]
     body = bench.attempt(lambda: write_body(emitter, call), UnknownError)
     return body and list(body)
 

@@ -1,63 +1,31 @@
-"""How the transforms write nodes: at the builder's opset, and in types that onnxruntime has kernels for."""
+"""How the transforms write nodes and subgraphs."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from itertools import chain, repeat
 from typing import Any
 
-from onnx import TensorProto
-
-from graph_builder import targets
-from graph_builder.dims import Dim, Size
+from graph_builder.dims import Dim
 from graph_builder.dsl.empty_guards import guarded_scan, guarded_size
 from graph_builder.dsl.tracing import set_outputs, trace_body
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
-from graph_builder.emit.opsets.writer import DraftWriter
 from graph_builder.emit.sizes import is_computable
 from graph_builder.errors import GraphBuilderError, LimitError, OpsetError, UnsupportedError
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
-from graph_builder.ops.call import Call
+from graph_builder.ops.call import Call, UnknownError
 from graph_builder.ops.composing import move_axis
 from graph_builder.ops.control import COUNTER, FLAG, Types, scan_slices
-from graph_builder.ops.transforming import Step
+from graph_builder.ops.registry import operator
+from graph_builder.ops.transforming import Step, Unfolding
 from graph_builder.ops.writing import Operand, Operators
-from graph_builder.types import DTYPES, TensorType, Type, is_float
-
-_EXACT_STAND_INS = (TensorProto.INT32, TensorProto.INT64, TensorProto.DOUBLE)
-
-
-class _RunnableWriter(DraftWriter):
-    """Where an operator has no kernel for a type, it computes in the nearest type that has one."""
-
-    def call(
-        self, domain: str, op_type: str, operands: Sequence[Any], keywords: dict[str, Any], outputs: int | None = None
-    ) -> Sequence[Value]:
-        data = operands[op_type == "Where" :]
-        own = next((each.elem_type for each in data if isinstance(each, Value)), 0)
-        other = 0 if domain or "body" in keywords else self._stand_in(op_type, own)
-        if not other:
-            return super().call(domain, op_type, operands, keywords, outputs)
-        converted = [*operands[: len(operands) - len(data)], *(self._cast(each, own, other) for each in data)]
-        return [self._cast(each, other, own) for each in super().call("", op_type, converted, keywords, outputs)]
-
-    def _stand_in(self, op_type: str, elem_type: int) -> int:
-        if elem_type in (0, TensorProto.FLOAT, TensorProto.INT64, TensorProto.STRING):
-            return 0
-        if op_type == "Cast" or targets.has_kernel(op_type, self.opset, elem_type):
-            return 0
-        # Of the integers, only what Where chooses between is known to be data, and not an index or a count.
-        others: Sequence[int] = [TensorProto.FLOAT] if is_float(elem_type) else []
-        if op_type == "Where" and not others:
-            others = _EXACT_STAND_INS[DTYPES[elem_type].itemsize >= 4 :]
-        return next((other for other in others if targets.has_kernel(op_type, self.opset, other)), 0)
-
-    def _cast(self, item: Any, source: int, target: int) -> Any:
-        return self.draft.cast(item, target) if isinstance(item, Value) and item.elem_type == source else item
+from graph_builder.transforms.empty_tensors import Write
+from graph_builder.transforms.legalization import LegalizingWriter
+from graph_builder.types import TensorType, Type
 
 
 class Workbench:
@@ -65,8 +33,8 @@ class Workbench:
 
     def __init__(self, emitter: Emitter) -> None:
         self.emitter = emitter
-        self.op = Operators(_RunnableWriter(emitter))
-        self._positive: list[Size | None] = []  # the sizes that the branches around the cursor have found to be above 0
+        self._writer = LegalizingWriter(emitter, lambda node: self.decomposed(node, node.inputs))
+        self.op = Operators(self._writer)
 
     def arguments(self, node: Node) -> dict[str, Any] | None:
         """The fields of the call that a node makes, or None if its operator has no schema."""
@@ -80,8 +48,17 @@ class Workbench:
             return item.value if isinstance(item, Operand) else item
 
         keywords, schema = {name: plain(item) for name, item in attrs.items()}, call.schema
-        values = self.emitter.call(schema.domain, schema.name, list(map(plain, inputs)), keywords, call.count)
-        return [self.op.wrap(value) for value in values]
+        write: Write = partial(self.emitter.call, schema.domain, schema.name, outputs=call.count)
+        write = write if schema.domain else partial(self._writer.for_any_size, schema.name, write=write)
+        return [self.op.wrap(value) for value in write(list(map(plain, inputs)), keywords)]
+
+    def decomposed(self, node: Node, inputs: Sequence[Value | None]) -> list[Value | None] | None:
+        """Writes a node's decomposition for these inputs. None if it has none."""
+        decompose, arguments = operator(node.domain, node.op_type).decomposition, self.arguments(node)
+        if decompose is None or arguments is None:
+            return None
+        results = self.attempt(partial(decompose, replace(Unfolding(**arguments), inputs=inputs)), UnknownError)
+        return [result and result.value for result in listed(results)] or None
 
     def knows(self, sizes: Sequence[object] | None) -> bool:
         """Whether a node that is written now could compute these sizes."""
@@ -117,11 +94,11 @@ class Workbench:
         return graph
 
     def branch(self, condition: Operand, then: Step, otherwise: Step) -> list[Operand]:
-        self._positive.append(guarded_size(condition.value))
+        self._writer.positive.append(guarded_size(condition.value))
         try:
             first = self.subgraph("then", (), then)
         finally:
-            self._positive.pop()
+            self._writer.positive.pop()
         return self.op.many("If", None, condition, then_branch=first, else_branch=self.subgraph("else", (), otherwise))
 
     def loop(
@@ -158,7 +135,7 @@ class Workbench:
                 "", "Scan", [*initial, *scanned], {"body": body, "num_scan_inputs": len(xs), **given}
             )
 
-        results = list(map(self.op.wrap, guarded_scan(self.emitter, initial, scanned, write, self._positive)))
+        results = list(map(self.op.wrap, guarded_scan(self.emitter, initial, scanned, write, self._writer.positive)))
         stacked = zip(results[len(states) :], output_axes, strict=False)
         return [*results[: len(states)], *(move_axis(y, 0, axis) if axis else y for y, axis in stacked)]
 

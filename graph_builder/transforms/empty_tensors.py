@@ -1,0 +1,120 @@
+"""Forms of the calls that onnxruntime gets wrong, fails on or dies of where a size is 0."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+from onnx import TensorProto
+
+from graph_builder.dims import Size, broadcast, maximum, minimum
+from graph_builder.dsl.empty_guards import is_positive, unless_zero, zeros
+from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.opsets.writer import writer_for
+from graph_builder.ir.value import Value
+from graph_builder.ops.composing import typed
+from graph_builder.ops.reductions import REDUCTIONS
+from graph_builder.ops.writing import Operand, Operators
+from graph_builder.types import Type
+
+Write: TypeAlias = Callable[[Sequence[Any], dict[str, Any]], Sequence[Value]]
+Results: TypeAlias = Sequence[Value] | None
+
+
+@dataclass
+class PendingCall:
+    """A call of a standard operator, which `write(operands, keywords)` adds as it is."""
+
+    emitter: Emitter
+    operands: Sequence[Any]
+    keywords: dict[str, Any]
+    write: Write
+    positive: Sequence[Size | None]  # the sizes that the branches around the cursor have found to be above 0
+
+    @property
+    def op(self) -> Operators:
+        return Operators(writer_for(self.emitter))
+
+    def tensors(self) -> list[Operand]:
+        """The operands of known rank."""
+        return [self.op.wrap(each) for each in self.operands if isinstance(each, Value) and each.shape is not None]
+
+    def may_be_zero(self, size: Size) -> bool:
+        return not is_positive(self.emitter, size, self.positive)
+
+
+def write_for_any_size(op_type: str, call: PendingCall) -> Sequence[Value]:
+    rule = _RULES.get(op_type)
+    xs = call.tensors() if rule else []
+    if rule and xs and xs[0].value is call.operands[0] and any(call.may_be_zero(n) for x in xs for n in x.shape):
+        return rule(call, *xs) or call.write(call.operands, call.keywords)
+    return call.write(call.operands, call.keywords)
+
+
+def _guarded(call: PendingCall, sizes: Iterable[Size], new_size: object = 0) -> Results:
+    """If one of these sizes is 0, the results are zeros. `new_size` is that of an axis which inference cannot tell."""
+    count = math.prod(dict.fromkeys(filter(call.may_be_zero, sizes)))
+    if count == 1:
+        return None
+
+    def without_the_call(types: Sequence[Type | None]) -> list[Value]:
+        size = call.emitter.cast(new_size, TensorProto.INT64) if isinstance(new_size, Value) else 0
+        return [zeros(call.emitter, type_, size) for type_ in types]
+
+    write = partial(call.write, call.operands, call.keywords)
+    return unless_zero(call.emitter, call.op.literal(count), write, without_the_call)
+
+
+def _matmul(call: PendingCall, a: Operand, b: Operand | None = None) -> Results:
+    """onnxruntime 1.23 broadcasts no 1 against a 0, and leaves an empty sum with a vector uninitialized."""
+    op = call.op
+    if b is None or (a.ndim == 1 and b.ndim < 3):
+        return None
+    if 1 in (a.ndim, b.ndim):
+        a, b, axis = (a, op.Unsqueeze(b, [1]), a.ndim - 1) if b.ndim == 1 else (op.Unsqueeze(a, [0]), b, b.ndim - 2)
+        return [op.Squeeze((_matmul(call, a, b) or call.write([a.value, b.value], {}))[0], [axis]).value]
+    if a.ndim >= b.ndim and all(size == 1 for size in b.shape[:-2]):  # it is computed as one product of matrices
+        return None
+    left, right = ((1,) * (max(a.ndim, b.ndim) - x.ndim) + x.shape[:-2] for x in (a, b))
+
+    def broadcast_if_empty(x: Operand, own: Sequence[Size], other: Sequence[Size], area: Size) -> Value:
+        """A 1 takes the size that it meets if that, or the area, is 0. Else x is copied only once."""
+        sizes: list[Size] = [1] * len(own)
+        for axis, size in enumerate(other):
+            if own[axis] == 1 and size != 1:
+                once = minimum(size, 1) if call.may_be_zero(size) else 1
+                sizes[axis] = maximum(once, size - size * area) if call.may_be_zero(area) else once
+        return x.value if all(size == 1 for size in sizes) else op.Expand(x, [*sizes, 1, 1]).value
+
+    # If the right matrices are empty, the result gets the batch of the left operand, unless that has the lower rank.
+    area = math.prod(b.shape[-2:]) if a.ndim >= b.ndim or any(map(call.may_be_zero, right)) else 1
+    (product,) = call.write([broadcast_if_empty(a, left, right, area), broadcast_if_empty(b, right, left, 1)], {})
+    return [typed(op.wrap(product), [*map(broadcast, left, right), a.shape[-2], b.shape[-1]]).value]
+
+
+def _reduction(call: PendingCall, x: Operand, *others: Operand) -> Results:
+    """onnxruntime 1.23 does not reduce an empty tensor along a negative axis."""
+    name = "axis" if "axis" in call.keywords else "axes"
+    given = next((each for each in (*call.operands[1:], call.keywords.get(name)) if each is not None), ())
+    axes = given.content if isinstance(given, Value) else np.ravel(given).tolist()
+    if axes is None or not all(isinstance(axis, int) for axis in axes):
+        return call.write([x.value], call.keywords | {name: call.op.Mod(given, x.ndim).value})
+    if min(axes, default=0) >= 0:
+        return None
+    axes = [axis % x.ndim for axis in axes]
+    return call.write([x.value], call.keywords | {name: axes[0] if name == "axis" else axes})
+
+
+_NEED_A_BATCH = ("Attention", "GroupNormalization", "LinearAttention", "SoftmaxCrossEntropyLoss", "TfIdfVectorizer")
+_RULES: dict[str, Callable[..., Results]] = {
+    "MatMul": _matmul,
+    # Without channels, onnxruntime 1.23 leaves the result uninitialized. In a gradient they may be the batch.
+    **dict.fromkeys(("Conv", "ConvTranspose"), lambda call, x, *rest: _guarded(call, x.shape[1:2] * (len(rest) == 1))),
+    "Einsum": lambda call, *xs: _guarded(call, (size for x in xs for size in x.shape)),
+    **dict.fromkeys((*REDUCTIONS, "ArgMax", "ArgMin"), _reduction),
+    **dict.fromkeys(("TopK", "OneHot"), lambda call, x, *_: _guarded(call, x.shape, *call.operands[1:2])),
+    **dict.fromkeys(("LSTM", "GRU"), lambda call, x, *_: _guarded(call, [x.shape[not call.keywords.get("layout")]])),
+    **dict.fromkeys(_NEED_A_BATCH, lambda call, x, *_: _guarded(call, x.shape[:1])),
+}
