@@ -206,3 +206,15 @@ def test_a_var_of_a_branch_is_not_pickled():
     gb.cond(x.sum() > 0, lambda: inner.append(-x) or inner[0], lambda: x)
     with pytest.raises(gb.UnsupportedError, match="main graph"):
         pickle.dumps(inner[0])
+
+
+def test_a_promise_about_an_unnamed_size_outlasts_edits_of_its_input():
+    g, x = start(1, None)
+    g.assume(x.shape[1] >= 8)
+    g.output(-x, "y")
+    g.rename(x, "signal")
+    g.generalize()
+    g = gb.load(g.to_onnx())
+    assert g.run({"signal": ones(3, 8)})["y"].shape == (3, 8)
+    with pytest.raises(gb.RunError, match="assumes"):
+        g.run({"signal": ones(3, 7)})

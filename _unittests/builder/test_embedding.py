@@ -272,6 +272,21 @@ def test_quantization_annotations_come_along_under_the_new_names():
     assert_close(run(g, x=X), [9 * X])
 
 
+def test_the_annotations_of_a_branch_come_along_too():
+    guest = parse("""(float[N, 2] x) => (float[N, 2] y) <float scale = {2}, bool c = {1}> {
+        y = If(c) <then_branch = t () => (float[N, 2] p) { p = Neg(x) },
+                   else_branch = e () => (float[N, 2] q) { q = Abs(x) }> }""")
+    annotation = guest.graph.node[0].attribute[0].g.quantization_annotation.add(tensor_name="p")
+    annotation.quant_parameter_tensor_names.add(key="SCALE_TENSOR", value="scale")
+    g = gb.GraphBuilder()
+    g.output(g.embed(guest, g.input("x", np.float32, ("n", 2)), prefix="a/"), "y")
+    graph = g.to_onnx().graph
+    branch = graph.node[0].attribute[0].g
+    (carried,) = branch.quantization_annotation
+    assert (carried.tensor_name, carried.quant_parameter_tensor_names[0].value) == (branch.output[0].name, "a/scale")
+    assert "a/scale" in [tensor.name for tensor in graph.initializer]
+
+
 def test_a_failed_call_takes_the_annotations_back():
     g, x = host()
     flag = x.sum() > 0

@@ -1,6 +1,6 @@
 """`g.assume`: taking the author's word about sizes, and passing it on to parts and hosts of the model."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from graph_builder.ir.model import Model
 from graph_builder.ir.value import Value
 from graph_builder.serde.assumptions import applicable_promises, stated_axes
 from graph_builder.tensors import from_torch
+from graph_builder.types import Type, refined
 
 
 def assume(emitter: Emitter, promise: Any) -> None:
@@ -37,7 +38,7 @@ def assume(emitter: Emitter, promise: Any) -> None:
     # The name of a size that no input declares is made up from its value's name. Stated, it outlasts a renaming.
     before = {value: value.stated for value in named.values()}
     for value in before:
-        value.stated = value.type
+        value.stated = value.type if value.producer else refined(value.stated, _only(value.type, named))
     try:
         try_on_copy(emitter, lambda trial: setattr(trial, "assumptions", more), f"if {promise}")
     except BaseException:
@@ -47,6 +48,11 @@ def assume(emitter: Emitter, promise: Any) -> None:
     emitter.model.assumptions = more
     emitter.invalidate()
     emitter.refresh()
+
+
+def _only(type_: Type | None, symbols: Container[str]) -> Type | None:
+    """The type with these symbols, and no other size, so that an input's other axes can still be edited."""
+    return type_ and type_.map_sizes(lambda size: size if str(size) in symbols else None)
 
 
 def inherit(emitter: Emitter, guest: Model, copies: Mapping[str, Value]) -> None:

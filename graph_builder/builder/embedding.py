@@ -1,9 +1,12 @@
 """Copying one model into another: as nodes, or as a local function."""
 
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from functools import partial
 from typing import Any
+
+from onnx import TensorAnnotation
 
 from graph_builder.builder.adopting import adopt, use_host_versions
 from graph_builder.builder.assuming import inherit
@@ -68,27 +71,41 @@ def _copies_by_name(body: Graph, actuals: Mapping[Value, Value | None], spliced:
 
 def _carry_annotations(emitter: Emitter, body: Graph, actuals: Mapping[Value, Value | None], spliced: Spliced) -> None:
     """The guest's quantization annotations, under the new names. An input that the host annotates keeps the host's."""
-    graph, annotations = emitter.graph, body.extra.get("quantization_annotation")
-    if not annotations or isinstance(emitter.root, Function):  # a function has no place for them
+    key, graph = "quantization_annotation", emitter.graph
+    inner = [each for node in spliced.nodes for top in node.subgraphs for each in all_graphs(top) if key in each.extra]
+    if not inner and not body.extra.get(key):
         return
     by_name = _copies_by_name(body, actuals, spliced)
     taken = {old.name for old, new in actuals.items() if new and new.flags & PINNED}
+    for subgraph in inner:
+        scopes, scope = ChainMap(by_name), subgraph
+        while scope is not graph and scope.outer:
+            scopes.maps.insert(-1, scope.names)
+            scope = scope.outer
+        subgraph.extra[key] = _renamed_annotations(emitter, subgraph.extra[key], scopes)
+    if body.extra.get(key) and not isinstance(emitter.root, Function):  # a function has no place for them
+        carried = _renamed_annotations(emitter, [a for a in body.extra[key] if a.tensor_name not in taken], by_name)
+        emitter.journal.append(partial(setattr, graph, "extra", graph.extra))
+        graph.extra = graph.extra | {key: [*graph.extra.get(key, ()), *carried]}
+
+
+def _renamed_annotations(
+    emitter: Emitter, annotations: Sequence[TensorAnnotation], by_name: Mapping[str, Value]
+) -> list[TensorAnnotation]:
+    """Copies that have the new names of the values, which are pinned."""
     carried = []
-    pinned: set[Value] = set()
     for annotation in map(deepcopy, annotations):
         scales = annotation.quant_parameter_tensor_names
         names = [annotation.tensor_name, *(entry.value for entry in scales)]
-        if names[0] not in taken and all(name in by_name for name in names):
+        if all(name in by_name for name in names):
             annotation.tensor_name = by_name[names[0]].name
             for entry in scales:
                 entry.value = by_name[entry.value].name
             carried.append(annotation)
-            pinned.update(by_name[name] for name in names)
-    emitter.journal.append(partial(setattr, graph, "extra", graph.extra))
-    graph.extra = graph.extra | {"quantization_annotation": [*graph.extra.get("quantization_annotation", ()), *carried]}
-    for value in pinned:
-        emitter.journal.append(partial(setattr, value, "flags", value.flags))
-        value.flags |= PINNED
+            for value in map(by_name.__getitem__, names):
+                emitter.journal.append(partial(setattr, value, "flags", value.flags))
+                value.flags |= PINNED
+    return carried
 
 
 def _depth(graph: Graph) -> int:

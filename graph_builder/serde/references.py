@@ -16,8 +16,14 @@ from graph_builder.serde import formats
 
 _MOST_ENTRIES = 2000  # that are looked at outside the folder of the data
 _LARGEST_TEXT = 2**24  # bytes of a text file outside that folder that is read
+_HEAD = 1024  # bytes that tell a model from another file
 _SEARCHED = 2**16  # bytes; a message up to this size is searched for the key before it is decoded
-_TEXT_FORMATS = {"{": "json", "<": "onnxtxt", "#": "textproto", "ir_version": "textproto"}  # by how they begin
+_FIELD = "|".join(name for field in ModelProto.DESCRIPTOR.fields for name in (field.name, field.json_name))
+_TEXT_STARTS = {  # how a model begins
+    "json": re.compile(rf'\s*\{{\s*"({_FIELD})"'),
+    "onnxtxt": re.compile(rf"(\s|#.*\n)*<\s*({_FIELD})\s*:"),
+    "textproto": re.compile(rf"(\s|#.*\n)*({_FIELD})\s*[:{{]"),
+}
 _SUFFIXES = (".onnx", ".onnxtxt", ".textproto")
 _DRAFT = re.compile(r"\.[0-9a-f]{8}\.[0-9a-f]{12}\.\d+\.tmp")  # of a save that has not finished
 _EXTERNAL_DATA = TensorProto.DESCRIPTOR.fields_by_name["external_data"]
@@ -29,7 +35,7 @@ def locations_in(path: Path, largest_text: int = formats.PROTO_LIMIT) -> set[str
     """The data files that a file refers to, whether they exist or not. What is not a model refers to none."""
     locations: set[str] = set()
     with suppress(OSError, IndexError, RecursionError, *formats.PARSE_ERRORS), path.open("rb") as file:
-        fmt, size = _sniffed_format(path, file.read(256)), os.fstat(file.fileno()).st_size
+        fmt, size = _sniffed_format(path, file.read(_HEAD)), os.fstat(file.fileno()).st_size
         if fmt == "protobuf" and size <= formats.PROTO_LIMIT:
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
                 locations.update(_locations(mapped, 0, size, ModelProto.DESCRIPTOR))
@@ -44,9 +50,9 @@ def locations_in(path: Path, largest_text: int = formats.PROTO_LIMIT) -> set[str
 def is_model(path: Path) -> bool:
     """Whether a file looks like a model, which weights may do for a few bytes by chance."""
     with suppress(OSError, ValueError, IndexError), path.open("rb") as file:
-        fmt = _sniffed_format(path, head := file.read(256))
+        fmt = _sniffed_format(path, file.read(_HEAD))
         if fmt != "protobuf":
-            return fmt is not None and (fmt == formats.format_of(path) or b"ir_version" in head)
+            return fmt is not None
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
             numbers = {number for number, _, _ in _delimited_fields(mapped, 0, len(mapped))}
         return numbers >= {ModelProto.GRAPH_FIELD_NUMBER, ModelProto.OPSET_IMPORT_FIELD_NUMBER}
@@ -56,9 +62,9 @@ def is_model(path: Path) -> bool:
 def _sniffed_format(path: Path, head: bytes) -> str | None:
     if head[:1] == b"\x08" != head[2:3]:  # the tag of ir_version, once
         return "protobuf"
-    text = head.decode(json.detect_encoding(head), errors="ignore").lstrip()
+    text = head.decode(json.detect_encoding(head), errors="ignore")
     by_name = formats.format_of(path) if path.suffix.lower() in _SUFFIXES else None
-    return next((fmt for start, fmt in _TEXT_FORMATS.items() if text.startswith(start)), by_name)
+    return next((fmt for fmt, start in _TEXT_STARTS.items() if start.match(text)), by_name)
 
 
 def _locations(data: _Bytes, start: int, end: int, message: Any) -> Iterator[str]:
