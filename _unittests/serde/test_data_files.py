@@ -281,3 +281,14 @@ def test_a_model_beside_other_weights_of_the_same_size_does_not_load(tmp_path, l
     path.write_bytes(old)
     with pytest.raises(gb.ModelFileError, match="are gone"):
         gb.load(path)
+
+
+@pytest.mark.parametrize("start", [0, 1000, 65000, 65536, 70000])
+def test_damage_that_runs_across_padding_is_not_taken_for_a_removed_weight(tmp_path, start):
+    g = gb.GraphBuilder(18)
+    for count in (300, 300_000):
+        g.output(g.constant(np.ones(count, np.float32)))
+    with write("crc", path := tmp_path / "m.onnx", g.to_onnx()).open("rb+") as file:
+        file.seek(start)
+        file.write(b"\xff" * 8192)
+    assert main(["check", str(path)]) == 1

@@ -75,19 +75,21 @@ def _verify_crc(expected: int, end: int, extents: Extents, file: DataFile) -> No
     for offset, length in sorted(extents.items()):
         for chunk in file.chunks(offset, length, verified=False):
             crc = zlib.crc32(chunk, crc)
-    if crc != expected and _are_all_tensors(file, end, extents):
+    if crc != expected and not _lacks_tensors(file, end, extents):
         raise _lost(file, "does not fit its checksum, so it is damaged")
 
 
-def _are_all_tensors(file: DataFile, end: int, extents: Extents) -> bool:
-    """False for a model from which another tool has removed weights. It no longer tells what the CRC covers."""
+def _lacks_tensors(file: DataFile, end: int, extents: Extents) -> bool:
+    """Whether another tool has removed weights from the model, which then does not tell what the CRC covers."""
     position = 0
     for offset, length in sorted(extents.items()):
         page = aligned(position, 0)
+        if any(file.read(position, max(min(page, offset) - position, 0), verified=False)):
+            return False  # no tensor starts inside a page, so this is damage
         if offset != aligned(position, length) or any(file.read(page, min(offset - page, _PAGE), verified=False)):
-            return False
+            return True
         position = offset + length
-    return position == end
+    return position != end
 
 
 def _lost(file: DataFile, how: str) -> ModelFileError:
