@@ -10,6 +10,7 @@ from onnx import FunctionProto, ModelProto
 
 from graph_builder.builder.facade import GraphBuilder
 from graph_builder.builder.sources import own_model
+from graph_builder.emit.workarounds import with_workarounds
 from graph_builder.errors import at_users_line
 from graph_builder.passes.options import OptimizationOptions
 from graph_builder.serde.saving import to_proto
@@ -68,7 +69,7 @@ def optimize(
     request = Request(OptimizationOptions.full(), opset, rules, skip=skip, assume_finite=assume_finite, reports=False)
     own = own_model(model)
     pipeline.optimize(own, request, verify, feeds)
-    return to_proto(own)
+    return to_proto(with_workarounds(own))
 
 
 @at_users_line
@@ -150,7 +151,7 @@ def quantize(
     from graph_builder.quantization.request import Request
 
     request = Request(to, feeds, tolerance, skip)
-    return to_proto(pipeline.quantize(own_model(model), request)[0])
+    return to_proto(with_workarounds(pipeline.quantize(own_model(model), request)[0]))
 
 
 @at_users_line

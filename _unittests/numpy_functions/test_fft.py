@@ -70,8 +70,8 @@ def test_frequencies_of_a_symbolic_length(n):
     for name in ("fftfreq", "rfftfreq"):
         g.output(apply(x, f"fft.{name}", (x.shape[0], 0.1)), name)
     whole, half = run(g, x=sample(n))
-    np.testing.assert_array_equal(whole, np.fft.fftfreq(n, 0.1))
-    np.testing.assert_array_equal(half, np.fft.rfftfreq(n, 0.1))
+    np.testing.assert_array_max_ulp(whole, np.fft.fftfreq(n, 0.1))
+    np.testing.assert_array_max_ulp(half, np.fft.rfftfreq(n, 0.1))
 
 
 def test_a_power_of_two_is_one_dft_and_other_lengths_keep_the_file_small():

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import EXPORT_NAMES, assert_close, op_types, parse, read_export, reference, run, runtime, snapshot
+from oracle import EXPORT_NAMES, assert_close, op_types, parse, read_export, reference, run, runtime, sessions, snapshot
 from transform_oracle import assert_gradient, assert_transforms, build, normal, with_input
 
 import graph_builder as gb
@@ -108,9 +108,10 @@ def test_dropout_uses_the_mask_that_was_drawn():
     x = g.input("x", np.float32, (200,))
     y = g.output(op.Dropout(x, 0.5, True), "y")
     g.output(gb.grad(y.sum(), x), "slopes")
-    y, found = g.run({"x": np.ones(200, np.float32)}).values()  # one session, since each draws its own mask
-    assert 0 < y.sum() < 400
-    np.testing.assert_array_equal(found, y)
+    for session in sessions(g.to_onnx()):
+        y, found = session.run(None, {"x": np.ones(200, np.float32)})
+        assert 0 < y.sum() < 400
+        np.testing.assert_array_equal(found, y)
 
 
 def test_a_jacobian_and_a_hessian():

@@ -13,6 +13,7 @@ from graph_builder.builder.knowledge import Knowledge
 from graph_builder.builder.retyping import FollowingEmitter
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import correct_output, import_domains
+from graph_builder.emit.workarounds import with_workarounds
 from graph_builder.errors import DTypeError
 from graph_builder.infer import Inference
 from graph_builder.ir.graph import Function, Graph
@@ -44,13 +45,15 @@ def exportable(emitter: FollowingEmitter, options: OptimizationOptions | None, t
         correct_output(emitter, value)
     for value in (*model.graph.inputs, *model.graph.outputs) if typed else ():
         _check_typed(emitter, value)
-    if options and (options.constant_folding or options.simplify or any(map(has_leftovers, model.roots))):
+    rewrites = bool(options and (options.constant_folding or options.simplify))
+    is_only_loaded = model.is_as_loaded() and not rewrites
+    if options and (rewrites or any(map(has_leftovers, model.roots))):
         from graph_builder.passes.pipeline import optimize
         from graph_builder.passes.request import Request
 
         model = model.clone()
         optimize(model, Request(options, reports=False))
-    return model
+    return model if is_only_loaded or not typed else with_workarounds(model)
 
 
 def _check_late_nodes(emitter: Emitter) -> None:

@@ -10,6 +10,7 @@ from graph_builder.builder.facade import GraphBuilder
 from graph_builder.builder.sources import model_of
 from graph_builder.cli.console import Console
 from graph_builder.cli.feeds import read_feeds
+from graph_builder.emit.workarounds import with_workarounds
 from graph_builder.errors import ModelFileError, OrderError, VerificationError
 from graph_builder.infer.diagnosis import problems
 from graph_builder.ir.model import Model
@@ -243,4 +244,4 @@ def _load(path: Path, console: Console) -> GraphBuilder:
 def _save(model: Model, path: Path, was_external: bool, console: Console) -> None:
     """A model that came with a data file leaves with one."""
     console.progress(f"writing {path.name}")
-    saving.save_model(model, path, was_external or None, console.progress)
+    saving.save_model(with_workarounds(model), path, was_external or None, console.progress)

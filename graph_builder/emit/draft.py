@@ -20,6 +20,7 @@ from graph_builder.ir import naming
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import MAX_CALL_DEPTH, Model, check_nesting
 from graph_builder.ir.node import SCOPE_KEY, Node, blank
+from graph_builder.ir.traversal import all_graphs
 from graph_builder.ir.value import GENERATED, LOADED, Value
 from graph_builder.ops.call import Fact
 from graph_builder.tensors import Tensor
@@ -43,6 +44,8 @@ class Draft(ABC):
         self.cursor = Cursor(self.root)
         self.journal = Journal()
         self.namer = Namer()
+        if cautious:  # it writes into subgraphs that have names already
+            self.namer.reserved.update(name for graph in all_graphs(self.root)[1:] for name in graph.names)
         self.reusable = Reusable()
         self.checked = CheckedCalls()
         self.needs_types = not cautious and bool(self.root.names)  # it was loaded, and nobody has asked yet

@@ -38,6 +38,9 @@ class Model:
         """The main graph and the functions."""
         return [self.graph, *self.functions.values()]
 
+    def is_as_loaded(self) -> bool:
+        return all(root.is_as_loaded() for root in self.roots)
+
     def nodes(self) -> Iterator[Node]:
         for root in self.roots:
             yield from RecursiveGraphIterator(root)

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from graph_builder.emit.emitter import Emitter
+from graph_builder.infer.steps import Steps
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator
@@ -13,7 +14,6 @@ from graph_builder.ir.value import Value
 from graph_builder.passes.budget import Budget
 from graph_builder.passes.report import Obstacle
 from graph_builder.passes.sharing import Duplicates
-from graph_builder.passes.steps import Steps
 from graph_builder.rewrite.replacing import Change
 from graph_builder.types import Array, is_float
 

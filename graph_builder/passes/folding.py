@@ -7,6 +7,7 @@ import numpy as np
 from onnx import TensorProto
 
 from graph_builder.infer import Inference
+from graph_builder.infer.steps import CASTS, Rounding, Steps
 from graph_builder.ir.constants import constant_of
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
@@ -17,7 +18,6 @@ from graph_builder.ops import Trait, has, operator
 from graph_builder.ops.call import EXACT_TYPES
 from graph_builder.passes.budget import Budget
 from graph_builder.passes.evaluating import CannotRunError, by_kernel, by_runtime, most_bytes
-from graph_builder.passes.steps import CASTS, Rounding, Steps
 from graph_builder.passes.versions import is_reviewed
 from graph_builder.tensors import SparseTensor, Tensor
 from graph_builder.types import DTYPES, NUMPY_TYPES, Array

@@ -37,6 +37,7 @@ from graph_builder.rewrite.replacing import Change
 from graph_builder.rewrite.rule import Rule
 from graph_builder.serde.annotations import has_gradient
 from graph_builder.serde.saving import weight_bytes
+from graph_builder.serde.scopes import name_nodes
 from graph_builder.show.text import counted
 
 _MOST_ROUNDS = 16
@@ -169,6 +170,10 @@ class _Run:
             overridable.drop_unread(model, read_weights)
         if request.options.constant_folding:
             report.add_obstacles(overridable.obstacles(model))
+        if request.options.simplify or request.opset is not None:
+            model.graph.touch()  # even if no pass changed it, it leaves as a model that we wrote, with the workarounds
+            if self.steps:
+                name_nodes(model.graph)
         report.nodes_after, report.bytes_after = len(self._nodes), weight_bytes(model) if request.reports else 0
         return report
 

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from graph_builder.infer.steps import Rounding
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.splicing import remove_if_unused, substitute
@@ -16,7 +17,6 @@ from graph_builder.ir.traversal import all_graphs
 from graph_builder.ir.value import Value
 from graph_builder.passes.context import Context
 from graph_builder.passes.permuting import QUANTIZING, Perm, Permutable, inverse, permutable
-from graph_builder.passes.steps import Rounding
 from graph_builder.passes.versions import is_reviewed
 
 _FIRST_OPSET = 7

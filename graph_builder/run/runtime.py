@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from graph_builder.emit.expanding import expand
+from graph_builder.emit.workarounds import with_workarounds
 from graph_builder.errors import RunError
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
@@ -61,6 +62,7 @@ class Runtime:
         if not all(tensor.is_readable for tensor in model.tensors()):
             raise RunError("the weights are in an external file. Give gb.load the model's path, not its proto.")
         model = _without_users_operators(model)
+        model = with_workarounds(model) if optimized else model
         onnxruntime = _onnxruntime()
         if (save or "enable_profiling" in (settings or {})) and not onnxruntime:
             raise RunError("measuring a model on feeds needs onnxruntime: pip install onnxruntime.")

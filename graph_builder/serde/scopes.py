@@ -1,10 +1,11 @@
-"""Resolves, for export, the names that clash between a subgraph and the graphs around it."""
+"""Makes names unique for export: those of nodes, and of values that clash with one in a graph around theirs."""
 
 from graph_builder.ir import naming
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import check_nesting
+from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import all_graphs
-from graph_builder.ir.value import Value
+from graph_builder.ir.value import LOADED, Value
 
 
 def new_names(root: Graph) -> dict[Value, str]:
@@ -33,3 +34,34 @@ def new_names(root: Graph) -> dict[Value, str]:
 def _may_shadow(inner: Value, outer: Value) -> bool:
     """What the checker allows, and so what an untouched model keeps."""
     return inner.producer is None or (outer.producer is not None and not outer.producer.is_before(inner.producer))
+
+
+def node_names(nodes: list[Node], loaded_too: bool = False) -> list[str]:
+    """A name for each node of one graph: its own, or else that of its first output. A loaded node may go without.
+
+    onnxruntime refuses two nodes of one name. It also derives the names of fused nodes from those that they replace,
+    and in 1.20 these collide unless the nodes have one.
+    """
+    spared = 0 if loaded_too else LOADED
+    names = [
+        node.name or (node.outputs[0]._name if node.outputs and not node.outputs[0].flags & spared else "")
+        for node in nodes
+    ]
+    taken = set(names)
+    if len(taken) < len(names):
+        counts: dict[str, int] = {}
+        for index in sorted(range(len(nodes)), key=lambda index: not nodes[index].name):  # given names come first
+            if (stem := names[index]) and stem in counts:
+                while names[index] in taken:
+                    counts[stem] += 1
+                    names[index] = f"{stem}_{counts[stem]}"
+                taken.add(names[index])
+            counts.setdefault(stem, 1)
+    return names
+
+
+def name_nodes(root: Graph) -> None:
+    """Also the loaded ones, for a graph that has been rewritten."""
+    for nodes in map(list, all_graphs(root)):
+        for node, name in zip(nodes, node_names(nodes, loaded_too=True), strict=True):
+            node.name = name

@@ -32,28 +32,30 @@ class Wire:
             self._proto.MergeFromString("".join(self._parts).encode("latin-1"))
             self._parts.clear()
 
-    def add_nodes(self, nodes: Iterable[Node], write: Callable[[Node], NodeProto]) -> None:
+    def add_nodes(self, nodes: Iterable[tuple[Node, str]], write: Callable[[Node, str], NodeProto]) -> None:
         """`write` adds a node the ordinary way. Those that share its operator and attributes then copy its bytes."""
         parts, varints = self._parts, self._varints
         firsts: dict[tuple[str, int], NodeProto] = {}
         tails: dict[tuple[str, int], str] = {}
-        for node in nodes:
-            if node.name or node._domain or node._metadata or node.extra or node.doc_string or node.overload:
+        for node, name in nodes:
+            if node._domain or node._metadata or node.extra or node.doc_string or node.overload:
                 self.flush()
-                write(node)
+                write(node, name)
                 continue
             key, names = (node._op_type, id(node.attrs) if node.attrs else 0), ""
             for value in node.inputs:
                 names += f"\x0a{chr(len(value._name))}{value._name}" if value else "\x0a\x00"
             for value in node.outputs:
                 names += f"\x12{chr(len(value._name))}{value._name}"
+            if name:
+                names += f"\x1a{chr(len(name))}{name}"
             tail = tails.get(key)
             if tail is None and key in firsts:
                 rest = NodeProto(op_type=node._op_type, attribute=firsts[key].attribute)
                 tail = tails[key] = rest.SerializeToString().decode("latin-1")
             if tail is None or not names.isascii():  # which a length from 128 up is not, either
                 self.flush()
-                firsts[key] = write(node)
+                firsts[key] = write(node, name)
                 continue
             parts.append(f"\x0a{varints[len(names) + len(tail)]}{names}{tail}")
             if len(parts) == _STRETCH:

@@ -14,7 +14,7 @@ from graph_builder.ir.value import INPUT, LOADED, Value
 from graph_builder.serde import versions
 from graph_builder.serde.assumptions import metadata_with_assumptions
 from graph_builder.serde.reader import ATTRIBUTE_FIELDS, read_opsets
-from graph_builder.serde.scopes import new_names
+from graph_builder.serde.scopes import new_names, node_names
 from graph_builder.serde.wire import Wire
 from graph_builder.tensors import SparseTensor, Tensor
 from graph_builder.types import TensorType, Type, refined, type_from_proto, without_shape
@@ -55,7 +55,7 @@ class Writer:
         if own is None:
             self._needs.update(map(versions.for_type, self._types))
             self._needs.update(versions.for_opsets(model.opsets_of(root)) for root in model.roots)
-        elif graph.is_as_loaded() and all(function.is_as_loaded() for function in model.functions.values()):
+        elif model.is_as_loaded():
             self._needs = {own}
         else:
             self._needs = {own} | (self._needs & {versions.FREE_INITIALIZERS, versions.FUNCTIONS})
@@ -148,24 +148,21 @@ class Writer:
         if graph.metadata:
             _add_pairs(proto, graph.metadata)
             self._needs.add(versions.METADATA)
-        uses: dict[str, int] = {}
 
-        def write(node: Node) -> NodeProto:
+        def write(node: Node, name: str) -> NodeProto:
             written = self.node(proto.node.add(), node)
-            if node.name and not self._verbatim:  # onnxruntime refuses two nodes of one name
-                name = node.name
-                while name in uses:
-                    uses[node.name] += 1
-                    written.name = name = f"{node.name}_{uses[node.name]}"
-                uses[name] = 1
+            if name:
+                written.name = name
             return written
 
+        nodes = list(graph)
+        named = zip(nodes, [node.name for node in nodes] if self._verbatim else node_names(nodes), strict=True)
         wire = Wire(proto) if isinstance(proto, GraphProto) and not self._renamed else None
         if wire:
-            wire.add_nodes(graph, write)
+            wire.add_nodes(named, write)
         else:
-            for node in graph:
-                write(node)
+            for node, name in named:
+                write(node, name)
         if not self._verbatim:
             self._value_infos(proto, graph, wire)
 

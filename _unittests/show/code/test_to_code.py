@@ -245,6 +245,8 @@ def test_nested_calls_that_multiply_are_not_traced():
 
 def test_a_broken_node_comes_back_as_it_is():
     model = parse("(float[2] x, float[3] z) => (float[2] y) { t = Add(x, z)  u = Concat(t)  y = Nope(u) }")
+    for node in model.graph.node:
+        node.name = node.output[0]
     assert onnx.printer.to_text(rebuilt(model).graph) == onnx.printer.to_text(model.graph)
 
 

@@ -1,0 +1,287 @@
+"""Each pattern that a release of onnxruntime miscompiles. `make test-oldest` runs them in the oldest one."""
+
+import contextlib
+import random
+
+import numpy as np
+import onnx
+import pytest
+from oracle import assert_sessions_agree, op_types, parse, reference, run, runtime
+
+import graph_builder as gb
+from graph_builder.cli.main import main
+from graph_builder.dims import substitute
+
+NORM = """m = ReduceMean(x, last)  d = Sub(x, m)  p = Pow(d, two)  v = ReduceMean(p, last)  e = Add(v, eps)
+          s = Sqrt(e)  q = Div(d, s)  t = Mul(q, w)  y = Add(t, w)"""
+RMS = "p = Pow(x, two)  v = ReduceMean(p, last)  e = Add(v, eps)  s = Sqrt(e)  q = Div(x, s)  y = Mul(q, w)"
+NORM_CONSTANTS = "int64[1] last = {-1}, T two = {2}, T eps = {0.1}, T[4] w = {1, 2, 3, 4}"
+
+# The inputs, the constants and the nodes. T is the element type.
+PATTERNS = {
+    "plus tiny": ("double", "T[3] x", "T c = {1e-200}", "z = Sub(x, x)  y = Add(z, c)"),
+    "minus tiny": ("double", "T[3] x", "T[1] c = {1e-60}", "z = Sub(x, x)  y = Sub(z, c)"),
+    "times almost one": ("double", "T[N] x", "T c = {0.999999999}", "y = Mul(c, x)"),
+    "over almost one": ("double", "T x", "T c = {1.000000001}", "y = Div(x, c)"),
+    "folded to almost one": ("double", "T[3] x", "T c = {-0.999999999}", "d = Neg(c)  y = Mul(x, d)"),
+    "sign of zero": ("float double", "T[3] x", "T c = {0}", "z = Mul(x, c)  a = Add(z, c)  y = Reciprocal(a)"),
+    "plus empty": ("float int64", "T[3, 1] x", "T[0] c = {}", "y = Add(x, c)"),
+    "expand to empty": ("float int32", "T[N, 1] x", "int64[2] s = {1, 0}", "y = Expand(x, s)"),
+    "expand the last axis to empty": ("float", "T[2, 3, 1] x", "int64[1] s = {0}", "y = Expand(x, s)"),
+    "transposed times vector": ("float double float16", "T[4, 3] x, T[4] v", "", "t = Transpose(x)  y = MatMul(t, v)"),
+    "transposed stack times vector": (
+        "float",
+        "T[N, 4, 3] x, T[4] v",
+        "",
+        "t = Transpose <perm = [0, 2, 1]> (x)  y = MatMul(t, v)",
+    ),
+    "pushed transposes times vector": (
+        "float",
+        "T[4, 3] x, T[4, 3] z, T[4] v",
+        "",
+        "a = Transpose(x)  b = Transpose(z)  s = Add(a, b)  y = MatMul(s, v)",
+    ),
+    "transposed product": (
+        "double",
+        "T[4, 3] x, T[2, 4] w",
+        "",
+        "a = Transpose(x)  b = Transpose(w)  y = MatMul(a, b)",
+    ),
+    "transposed stacks": ("double", "T[2, 4, 3] x", "", "t = Transpose <perm = [0, 2, 1]> (x)  y = MatMul(x, t)"),
+    "transposed batch": (
+        "float16",
+        "T[N, 3, 2] input",
+        "T[2, 1] w = {15360, 16384}, T[1] b = {15360}",
+        "t = Transpose <perm = [1, 0, 2]> (input)  p = MatMul(t, w)  y = Add(b, p)",
+    ),
+    "transposed empty batch": (
+        "float",
+        "T[zero, 3, 4] x, T[3, 4, 2] w",
+        "",
+        "t = Transpose <perm = [1, 0, 2]> (x)  y = MatMul(t, w)",
+    ),
+    "transposed empty stack": (
+        "float",
+        "T[1, 5, 4] x, T[5, zero, 4] w",
+        "",
+        "t = Transpose <perm = [0, 2, 1]> (w)  y = MatMul(x, t)",
+    ),
+    "transpose in order": ("float", "T[3, 3] x", "", "t = Transpose <perm = [0, 1]> (x)  y = Gemm(t, x)"),
+    "factor that keeps the range": (
+        "float",
+        "T[2, 2] x",
+        "T big = {1e25}, T small = {1e-25}",
+        "a = Mul(x, big)  b = Add(a, x)  c = Mul(b, small)  y = MatMul(c, b)",
+    ),
+    "product over zero": ("float double", "T[2, 2] x", "T c = {0}", "p = MatMul(x, x)  y = Div(p, c)"),
+    "product over a number before a step": (
+        "float",
+        "T[3, 1] x",
+        "T[1, 1] w = {41}, T c = {41}",
+        "r = Ceil(x)  p = MatMul(r, w)  q = Div(p, c)  y = Floor(q)",
+    ),
+    "bias after an empty product": (
+        "float",
+        "T[2, 3, 0] x, T[0, 3] w, T[3] b",
+        "",
+        "p = MatMul(x, w)  y = Add(p, b)",
+    ),
+    "integer reciprocal": ("int64 int32", "T[9] x, T[9] w", "T c = {1}", "q = Div(c, x)  y = Mul(q, w)"),
+    "reciprocal with axes": ("float", "T[3] x", "T[1, 1] c = {1}", "q = Div(c, x)  y = Mul(q, x)"),
+    "swish": ("double", "T[3] x", "", "s = Sigmoid(x)  y = Mul(x, s)"),
+    "swish with axes": ("float", "T x", "T[1] c = {1.702}", "a = Mul(x, c)  s = Sigmoid(a)  y = Mul(x, s)"),
+    "clipped relu": (
+        "double int32",
+        "T[5] x",
+        "T a = {1}, T b = {3}",
+        "r = Relu(x)  i = Identity(r)  y = Clip(i, a, b)",
+    ),
+    "padded pool": (
+        "float",
+        "T[1, 1, 5] x",
+        "int64[6] s = {0, 0, 2, 0, 0, 2}",
+        "a = Abs(x)  n = Neg(a)  p = Pad(n, s)  y = MaxPool <kernel_shape = [3]> (p)",
+    ),
+    "window past the input": (
+        "float",
+        "T[1, 1, 8] x",
+        "",
+        "p = MaxPool <kernel_shape = [1], strides = [4], ceil_mode = 1> (x)  s = Shape(p)  y = Cast <to = 1> (s)",
+    ),
+    "range that counts down": (
+        "float",
+        "T[N] x",
+        "int64 m = {-1}",
+        "n = Size(x)  k = Add(n, m)  r = Range(k, m, m)  y = Gather(x, r)",
+    ),
+    "range from the end": (
+        "float",
+        "T[N] x",
+        "int64 a = {-2}, int64 c = {1}",
+        "n = Size(x)  r = Range(a, n, c)  y = Gather(x, r)",
+    ),
+    "empty reshape": (
+        "float",
+        "T[0, 3, N] x",
+        "int64[3] c = {0, 1, 3}",
+        "n = Shape <start = 2> (x)  s = Concat <axis = 0> (c, n)  y = Reshape(x, s)",
+    ),
+    "normalization in float64": ("double", "T[4, 4] x", NORM_CONSTANTS, NORM),
+    "rms in float64": ("double", "T[4, 4] x", NORM_CONSTANTS, RMS),
+    "fourth moment": ("float", "T[4, 4] x", NORM_CONSTANTS.replace("{2}", "{4}"), NORM),
+    "mean minus x": ("float", "T[4, 4] x", NORM_CONSTANTS, NORM.replace("Sub(x, m)", "Sub(m, x)")),
+    "deviation over x": ("float", "T[4, 4] x", NORM_CONSTANTS, NORM.replace("Div(d, s)", "Div(s, d)")),
+    "epsilon first": ("float", "T[4, 4] x", NORM_CONSTANTS, NORM.replace("Add(v, eps)", "Add(eps, v)")),
+    "epsilon by column": ("float", "T[4, 4] x", NORM_CONSTANTS, RMS.replace("Add(v, eps)", "Add(v, w)")),
+    "dropped axis": ("float", "T[4, 4] x", NORM_CONSTANTS, RMS.replace("ReduceMean", "ReduceMean <keepdims = 0>")),
+    "one scale": ("float", "T[4, 4] x", NORM_CONSTANTS.replace("[4] w = {1, 2, 3, 4}", "[1] w = {2}"), NORM),
+    "sum normalized over two axes": (
+        "float",
+        "T[2, 3, 4] x, T[2, 3, 4] z",
+        "T[3, 4] w = {1, 2, 3, 4, 5, 6, 7, 8, 9, 8, 7, 6}",
+        "s = Add(x, z)  y = LayerNormalization <axis = 1> (s, w, w)",
+    ),
+}
+CASES = [(name, elem) for name, (elems, *_) in PATTERNS.items() for elem in elems.split()]
+
+
+def pattern(name, elem, opset=18):
+    """With nodes before and after it, since onnxruntime leaves alone what touches the model's interface."""
+    _, inputs, constants, body = PATTERNS[name]
+    first = "x = Neg(input)" if " x" in inputs else ""
+    text = f"({inputs.replace(' x', ' input')}) => (T[] out) <{constants}> {{ {first}  {body}  out = Neg(y) }}"
+    model = parse(text.replace("<> ", "").replace("T[", f"{elem}[").replace("T ", f"{elem} "), opset)
+    rng, feeds = np.random.default_rng(0), {}
+    for value in model.graph.input:
+        shape = [{"N": 5, "zero": 0, "": dim.dim_value}[dim.dim_param] for dim in value.type.tensor_type.shape.dim]
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+        feeds[value.name] = np.asarray(
+            rng.normal(0, 2, shape) if dtype.kind == "f" else rng.integers(2, 9, shape), dtype
+        )
+    return model, feeds
+
+
+def embedded(model):
+    g = gb.GraphBuilder(model.opset_import[0].version)
+    g.output(g.embed(model, *(g.input(value.name, value.type) for value in model.graph.input)), "out")
+    return g
+
+
+@pytest.mark.parametrize("write", [lambda model: embedded(model).to_onnx(), gb.optimize], ids=["built", "optimized"])
+@pytest.mark.parametrize(("name", "elem"), CASES)
+def test_a_pattern_keeps_its_meaning_in_the_default_session(name, elem, write):
+    model, feeds = pattern(name, elem)
+    assert_sessions_agree(runtime(write(model)).run(None, feeds), reference(model).run(None, feeds))
+
+
+@pytest.mark.parametrize(("name", "elem"), CASES)
+def test_a_workaround_is_written_once_and_leaves_the_builder_alone(name, elem):
+    g = embedded(pattern(name, elem)[0])
+    text, model = g.to_text(), g.to_onnx()
+    assert g.to_text() == text
+    assert op_types(embedded(model).to_onnx(optimize=False)) == op_types(model)
+
+
+@pytest.mark.parametrize("name", PATTERNS)
+def test_a_model_that_is_only_loaded_stays_as_it_is(name):
+    model, _ = pattern(name, PATTERNS[name][0].split()[0])
+    assert gb.load(model).to_onnx(optimize=False) == model
+
+
+def test_each_way_out_has_the_workarounds(tmp_path):
+    model, feeds = pattern("transposed times vector", "float")
+    expected, g = reference(model).run(None, feeds), embedded(model)
+    assert_sessions_agree([g.run(feeds)["out"]], expected)
+    g.save(tmp_path / "saved.onnx")
+    onnx.save(model, tmp_path / "given.onnx")
+    assert main(["optimize", str(tmp_path / "given.onnx"), "-o", str(tmp_path / "optimized.onnx")]) == 0
+    for name in ("saved.onnx", "optimized.onnx"):
+        assert_sessions_agree(runtime(tmp_path / name).run(None, feeds), expected)
+
+
+@pytest.mark.parametrize("wrap", ["function", "half a function", "branch"])
+def test_a_pattern_is_found_in_functions_and_branches(wrap):
+    g = gb.GraphBuilder()
+    x, v = g.input("x", np.float32, (4, 3)), g.input("v", np.float32, (4,))
+
+    def product(x, v):
+        return gb.op.MatMul(x if wrap == "half a function" else x.T, v)
+
+    if wrap == "branch":
+        g.output(gb.cond(v[0] > 0, lambda: product(x, v), lambda: x[0]), "y")
+    else:
+        g.output(gb.function(product)(x.T if wrap == "half a function" else x, v), "y")
+    a, b = np.arange(12, dtype=np.float32).reshape(4, 3), np.float32([1, 2, 3, 5])
+    assert run(g, x=a, v=b)[0].tolist() == (a.T @ b).tolist()
+
+
+def test_usual_layers_stay_as_they_are_written():
+    g = gb.GraphBuilder(18)
+    x, w = g.input("x", np.float32, ("batch", "length", 4)), np.float32([1, 2, 3, 4])
+    x = x / gb.op.Sqrt(gb.op.ReduceMean(gb.op.Pow(x, 2.0), [-1]) + 1e-5) * w
+    x = gb.op.Softmax(gb.op.MatMul(x, x.mT) / 3) @ (x * gb.op.Sigmoid(x))
+    g.output(gb.function(lambda x: gb.op.LayerNormalization(x + x, w, w))(x), "y")
+    model = g.to_onnx()
+    assert op_types(model) == [node.op_type for node in g.graph] and len(model.functions) == 1
+
+
+def test_a_range_past_the_end_fails_as_in_numpy():
+    g = gb.GraphBuilder()
+    x, n = g.input("x", np.float32, (4,)), g.input("n", np.int64, ())
+    g.output(gb.op.Gather(x, gb.op.Range(0, n, 1)), "y")
+    with pytest.raises(gb.RunError, match="out of data bounds"):
+        g.run({"x": np.ones(4, np.float32), "n": np.int64(5)})
+
+
+def test_every_node_has_a_name_of_its_own():
+    g = gb.GraphBuilder(18)
+    x = g.op.Neg(g.make_tensor_input("x", "float32", ()), outputs="first")
+    x = g.op.Neg(g.op.Neg(x, name="first", outputs="second"), outputs="first_2")
+    g.make_tensor_output(x)
+    assert [node.name for node in g.to_onnx().graph.node] == ["first_3", "first", "first_2"]
+
+
+def random_graph(seed):
+    """A few operators that onnxruntime rewrites, on operands that are constant, transposed, scalar or empty."""
+    pick, rng, op = random.Random(seed), np.random.default_rng(seed), gb.op
+    g, feeds = gb.GraphBuilder(pick.choice([13, 18, 21])), {}
+    dtype = pick.choice([np.float32, np.float64])
+
+    def operand(*shape):
+        array, kind = np.asarray(rng.normal(0, 2, shape), dtype), pick.randrange(4) if feeds else 1
+        if kind == 0:
+            return g.constant(array)
+        is_transposed = kind == 3 and len(shape) > 1
+        feeds[name := f"x{len(feeds)}"] = array = array.mT.copy() if is_transposed else array
+        x = g.input(name, dtype, [f"n{size}" if pick.random() < 0.3 else size for size in array.shape])
+        return x.mT if is_transposed else x
+
+    def scalar():
+        return np.full([1] * pick.choice([0, 0, 1, 2]), pick.choice([1, 2, 0.3, 1 - 1e-9, -1]), dtype)
+
+    steps = [
+        lambda x, shape: pick.choice([op.Relu, op.Neg, op.Identity, lambda x: x * op.Sigmoid(x)])(x),
+        lambda x, shape: pick.choice([op.Add, op.Mul, op.Sub, op.Div])(*pick.sample([x, scalar()], 2)),
+        lambda x, shape: pick.choice([op.Add, op.Mul])(x, operand(*shape)),
+        lambda x, shape: op.Transpose(x, perm=pick.sample(range(len(shape)), len(shape))),
+        lambda x, shape: op.MatMul(x, operand(shape[-1], *pick.choice([(), (2,), (3,)]))),
+        lambda x, shape: op.MatMul(operand(*pick.choice([(), (2,)]), shape[-2]), x),
+        lambda x, shape: op.Clip(x, dtype(-1), dtype(2)),
+        lambda x, shape: op.Expand(x, [pick.choice([1, 2]) if size == 1 else 1 for size in shape]),
+        lambda x, shape: op.Gather(x, op.Range(g.constant(x.shape[0] - 1), -1, -1)),
+        lambda x, shape: op.Concat(*(op.Slice(x, [at], [at + 1], [-1]) for at in range(shape[-1])[::-1]), axis=-1),
+    ]
+    x = operand(*(pick.randint(1, 4) for _ in range(pick.randint(2, 4))))
+    for step in pick.choices(steps, k=5):
+        with contextlib.suppress(IndexError, gb.GraphBuilderError):
+            x = step(x, [int(substitute(size, {f"n{n}": n for n in range(5)})) for size in x.shape])
+    g.output(-x, "y")
+    return g, feeds
+
+
+@pytest.mark.parametrize("first", range(0, 400, 100))
+def test_the_sessions_agree_on_random_graphs(first):
+    for seed in range(first, first + 100):
+        g, feeds = random_graph(seed)
+        model = g.to_onnx()
+        assert_sessions_agree(run(model, **feeds), reference(model).run(None, feeds))

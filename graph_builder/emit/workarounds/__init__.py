@@ -1,0 +1,81 @@
+"""Keeps a model right in onnxruntime's default session, whose graph optimizer miscompiles some valid patterns.
+
+Each workaround finds one such pattern, and gives an edit that keeps the model's meaning and that the optimizer does not
+see through. They are applied at export, to a copy, so that the builder and our own passes never see them.
+"""
+
+from contextlib import suppress
+
+from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.inlining import inline_calls
+from graph_builder.emit.opsets.writer import writer_for
+from graph_builder.emit.workarounds import fusions  # noqa: F401 (it fills the registry)
+from graph_builder.emit.workarounds.dataflow import Dataflow
+from graph_builder.emit.workarounds.edits import Edit
+from graph_builder.emit.workarounds.eliminations import stale_declarations
+from graph_builder.emit.workarounds.registry import WORKAROUNDS
+from graph_builder.errors import GraphBuilderError, LimitError
+from graph_builder.infer import Inference
+from graph_builder.ir.call_size import checked_inlined_size
+from graph_builder.ir.model import Model
+from graph_builder.ir.node import Node
+from graph_builder.ir.traversal import all_graphs
+from graph_builder.ops.writing import Operators
+
+_OLDEST_OPSET = 7  # that onnxruntime loads
+_MOST_ROUNDS = 4  # a node gets one edit in each
+
+
+def with_workarounds(model: Model) -> Model:
+    """The model itself if it is as it was loaded, or has none of the patterns. Otherwise, an edited copy."""
+    if model.is_as_loaded():
+        return model
+    model = _in_main_graph(model)
+    # onnxruntime inlines functions first, and a body has types only once it is inlined.
+    if model.functions and (flat := _inlined(model)) and (edited := _in_main_graph(flat)) is not flat:
+        edited.functions = edited.functions_used_by(edited.graph)
+        return edited
+    return model
+
+
+def _inlined(model: Model) -> Model | None:
+    try:
+        checked_inlined_size(model)
+    except LimitError:  # no runtime loads it
+        return None
+    flat = model.clone()
+    inline_calls(flat, flat.functions_callees_first())
+    Inference(flat, cautious=True).run()
+    return flat
+
+
+def _in_main_graph(model: Model) -> Model:
+    if Inference(model).opset() < _OLDEST_OPSET or not (_find(model) or stale_declarations(model)):
+        return model
+    model = model.clone()
+    for value in stale_declarations(model):
+        value.declare(value.type)
+    emitter = Emitter(model, cautious=True)
+    emitter.lowers_at_any_opset = True
+    for _ in range(_MOST_ROUNDS):
+        edits = _find(model)
+        for node, edit in edits:
+            # A node that cannot be written again is malformed, which is for the checker to tell.
+            with suppress(GraphBuilderError), emitter.inserting_before(node), emitter.atomic():
+                edit(Operators(writer_for(emitter)), node)
+        if not edits:
+            break
+    return model
+
+
+def _find(model: Model) -> list[tuple[Node, Edit]]:
+    flow, edits = Dataflow(model), []
+    for graph in all_graphs(model.graph):
+        for node in graph:
+            for count, find in WORKAROUNDS.get(node._op_type, ()):
+                inputs = node.inputs[:count]
+                is_complete = len(inputs) == count and None not in inputs and node.outputs
+                if is_complete and not node._domain and (edit := find(node, flow, *inputs)):
+                    edits.append((node, edit))
+                    break
+    return edits

@@ -1,0 +1,111 @@
+"""What onnxruntime's optimizer may know of a value, once its earlier passes have run. In doubt, it is taken to know."""
+
+import math
+from functools import cached_property, lru_cache
+from typing import Any
+
+from graph_builder.infer.steps import Rounding, Steps
+from graph_builder.ir.constants import constant_tensor
+from graph_builder.ir.model import Model
+from graph_builder.ir.node import Node
+from graph_builder.ir.traversal import RecursiveGraphIterator, reads
+from graph_builder.ir.value import Value
+from graph_builder.ops import Trait, has
+from graph_builder.types import TensorType, Type
+
+_TRANSPARENT = ("Identity", "Dropout", "Cast", "CastLike")
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
+# What a Transpose is moved across, beside the operators that have one of these traits.
+_COMMUTES = Trait.UNARY | Trait.BROADCASTS | Trait.REDUCES | Trait.ALONG_AXIS | Trait.KEEPS_DIGITS
+_ALSO_COMMUTES = ("Identity", "Slice", "Squeeze", "Unsqueeze", "Tile", "Gather", "DequantizeLinear")
+
+
+class Dataflow:
+    """The analyses that need a pass over the model run when they are first asked, which most models never do."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    def number(self, value: Value | None) -> Any:
+        """The one element of a constant, or None."""
+        if value is None or element_count(value.type) != 1:
+            return None
+        if value.content is not None:
+            return value.content[0] if isinstance(value.content[0], (int, float)) else None
+        tensor = constant_tensor(self.model, value)
+        return tensor.numpy().item() if tensor else None
+
+    def is_constant(self, value: Value) -> bool:
+        """Whether it is an initializer after constant folding."""
+        return value in self._folded if value.producer else self.model.is_fixed(value)
+
+    def producer(self, value: Value | None, *op_types: str) -> Node | None:
+        """The node that computes a value once the no-ops in between are gone, if it is of one of these types."""
+        while value is not None and (node := value.producer) is not None and node.inputs and not node.domain:
+            source = self._passed_on(node)
+            if source is None or (node.op_type in op_types and node.op_type not in _NEUTRAL):
+                return node if node.op_type in op_types else None
+            value = source
+        return None
+
+    def may_be_transposed(self, value: Value) -> bool:
+        """Whether a Transpose computes it, or may once transposes have been pushed down the graph."""
+        return value.producer is not None and value in self._transposed
+
+    def reaches_step(self, value: Value) -> bool:
+        """Whether a change of its last digit can become a whole unit."""
+        return self._steps.near(value, Rounding.FUSED) is not None
+
+    def _passed_on(self, node: Node) -> Value | None:
+        op_type, first = node.op_type, node.inputs[0]
+        if op_type in _TRANSPARENT or op_type == "Transpose":  # which may cancel with another
+            return first
+        if op_type in ("Expand", "Slice"):
+            return first if first and node.outputs and first.type is node.outputs[0].type else None
+        if op_type in _NEUTRAL and len(node.inputs) == 2:
+            if self.number(node.inputs[1]) == _NEUTRAL[op_type]:
+                return first
+            if op_type in ("Add", "Mul") and self.number(first) == _NEUTRAL[op_type]:
+                return node.inputs[1]
+        return None
+
+    @cached_property
+    def _steps(self) -> Steps:
+        return Steps(self.model, self.model.graph)
+
+    @cached_property
+    def _folded(self) -> set[Value]:
+        folded: set[Value] = set()
+        for node in RecursiveGraphIterator(self.model.graph):
+            if all(value in folded or self.model.is_fixed(value) for value in reads(node)):
+                folded.update(() if has(node, Trait.RANDOM) else node.outputs)
+            else:
+                folded.update(value for value in node.outputs if _has_fixed_content(value))
+        return folded
+
+    @cached_property
+    def _transposed(self) -> set[Value | None]:
+        transposed: set[Value | None] = set()
+        for node in RecursiveGraphIterator(self.model.graph):
+            if node.op_type == "Transpose" or (
+                not transposed.isdisjoint(node.inputs) and (node.op_type in _ALSO_COMMUTES or has(node, _COMMUTES))
+            ):
+                transposed.update(value for value in node.outputs if value.shape is None or len(value.shape) > 1)
+        return transposed
+
+
+@lru_cache(maxsize=4096)
+def element_count(type_: Type | None) -> int | None:
+    """None unless it is the same in every run."""
+    if not isinstance(type_, TensorType) or type_.shape is None:
+        return None
+    fixed = [size for size in type_.shape if type(size) is int]
+    return math.prod(fixed) if len(fixed) == len(type_.shape) or 0 in fixed else None
+
+
+def rank(value: Value | None) -> int | None:
+    return None if value is None or value.shape is None else len(value.shape)
+
+
+def _has_fixed_content(value: Value) -> bool:
+    return value.content is not None and all(isinstance(item, (int, float)) for item in value.content)

@@ -1,0 +1,116 @@
+"""Nodes that onnxruntime takes for no-ops although they are not, and shapes that it folds to the wrong constants."""
+
+import numpy as np
+from onnx import TensorProto
+
+from graph_builder.dims import Dim, symbols_of
+from graph_builder.emit.workarounds.dataflow import Dataflow, element_count, rank
+from graph_builder.emit.workarounds.edits import Edit, replacement
+from graph_builder.emit.workarounds.registry import works_around
+from graph_builder.infer import Inference
+from graph_builder.ir.model import Model
+from graph_builder.ir.node import Node
+from graph_builder.ir.traversal import all_graphs, reaches
+from graph_builder.ir.value import LOADED, Value
+from graph_builder.ops import Call, Trait, has
+from graph_builder.ops.windows import windows_of
+from graph_builder.ops.writing import Operand, Operators
+from graph_builder.types import is_float
+
+_FLOAT32 = np.finfo(np.float32)
+_DIVISORS = {"Div": 1, "Reciprocal": 0}
+
+
+@works_around("Add", "Sub", "Mul", "Div", inputs=2)
+def dropped_operand(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
+    """`NoopElimination` drops `x + c` and `x * c` by the value of `c` in float32, and in 1.23 for an empty `c`."""
+    for index, c, x in ((1, b, a), (0, a, b)):
+        count = element_count(c._type)
+        if count is None or count > 1 or (index == 0 and node.op_type in ("Sub", "Div")):
+            continue
+        if (count == 0 or _looks_neutral(node, c, flow)) and flow.is_constant(c) and not flow.is_constant(x):
+            x_rank, c_rank = rank(x), rank(c)
+            if x_rank is not None and c_rank is not None and c_rank <= x_rank:
+                return _with_leading_axis(node, index, x_rank + 1 - c_rank)
+    return None
+
+
+def _looks_neutral(node: Node, c: Value, flow: Dataflow) -> bool:
+    if not is_float(c.elem_type):
+        return False
+    number = flow.number(c)
+    if number is None:
+        return c.elem_type == TensorProto.DOUBLE
+    if node.op_type in ("Mul", "Div"):
+        return bool(0 < abs(number - 1) < _FLOAT32.eps)
+    if number == 0:  # -0.0 + 0.0 is 0.0
+        return reaches(node.outputs[0], _divides, _keeps_zeros, too_far=False)
+    return bool(abs(number) < _FLOAT32.smallest_subnormal)
+
+
+def _divides(node: Node, index: int) -> bool:
+    return index == _DIVISORS.get(node.op_type) or (node.op_type == "Pow" and index == 0)
+
+
+def _keeps_zeros(node: Node, index: int) -> bool:
+    return has(node, Trait.MOVES) or node.op_type in ("Cast", "Neg", "Mul", "Div", "Sqrt")
+
+
+def _with_leading_axis(node: Node, index: int, count: int) -> Edit:
+    """A constant of a higher rank than the other operand changes the shape, and so is never dropped."""
+
+    def write(op: Operators, *operands: Operand) -> Operand:
+        lifted = [op.Unsqueeze(x, list(range(count))) if at == index else x for at, x in enumerate(operands)]
+        return op.Squeeze(op.one(node.op_type, *lifted), [0])
+
+    return replacement(write)
+
+
+@works_around("Expand", inputs=2)
+def dropped_expand(node: Node, flow: Dataflow, x: Value, shape: Value) -> Edit | None:
+    """`ExpandElimination` drops an Expand to sizes of 1 or less, and so misses that 0 empties an axis."""
+    sizes, x_rank = shape.content, rank(x)
+    if not sizes or x_rank is None or x_rank < len(sizes):
+        return None
+    pairs = zip(reversed(sizes), reversed(x.shape or ()), strict=False)
+    if not any(type(new) is int and new == 0 and not (type(old) is int and old == 0) for new, old in pairs):
+        return None
+    ones = np.ones(x_rank + 1 - len(sizes), np.int64)
+    return replacement(lambda op, x, shape: op.Squeeze(op.Expand(x, op.Concat(ones, shape, axis=0)), [0]))
+
+
+@works_around("MaxPool", "AveragePool", "LpPool")
+def miscounted_windows(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """Before opset 22, inference counts a pool's window that starts past the input. A Slice corrects the shape."""
+    y = node.outputs[0]
+    if not node.attrs.get("ceil_mode") or x.shape is None or y.shape is None:
+        return None
+    axes = [a for a in range(2, len(x.shape)) if type(x.shape[a]) is int and type(y.shape[a]) is not int]
+    call = axes and Call.of(node, Inference(flow.model))
+    if not call or call.attr("auto_pad").startswith("SAME"):
+        return None
+    if not any(value.is_public() or any(use.op_type != "Slice" for use, _ in value.uses) for value in node.outputs):
+        return None
+    windows = list(windows_of(call, call.shape()[2:], call.attr("kernel_shape")))
+    ends = [(window.size + window.before - 1) // window.stride + 1 for window in (windows[a - 2] for a in axes)]
+
+    def write(op: Operators, x: Operand) -> list[Operand]:
+        pooled = op.many(node.op_type, len(node.outputs), x, **node.attrs)
+        return [op.Slice(each, [0] * len(axes), ends, axes) for each in pooled]
+
+    return replacement(write)
+
+
+def stale_declarations(model: Model) -> list[Value]:
+    """Loaded values that declare a number for a size that the inputs choose. `Shape` would be folded to that number."""
+    free = symbols_of(size for value in model.graph.inputs for size in value.shape or ())
+    return [
+        value
+        for graph in (all_graphs(model.graph) if free else ())
+        for value in graph.names.values()
+        if value.declared is not None and value.flags & LOADED and value.producer and not value.is_graph_output()
+        if any(
+            isinstance(size, Dim) and stated.HasField("dim_value") and size.symbols <= free
+            for stated, size in zip(value.declared.type.tensor_type.shape.dim, value.shape or (), strict=False)
+        )
+    ]

@@ -1,0 +1,253 @@
+"""Patterns that onnxruntime fuses although the fused kernel gives other results, is missing, or crashes."""
+
+import math
+
+from onnx import TensorProto
+
+from graph_builder.dims import Size, at_least
+from graph_builder.emit.workarounds.dataflow import Dataflow, element_count, rank
+from graph_builder.emit.workarounds.edits import Edit, barrier, replacement, transpose_barrier
+from graph_builder.emit.workarounds.registry import works_around
+from graph_builder.ir.node import Node
+from graph_builder.ir.value import Value
+from graph_builder.types import is_float
+
+_FUSED_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16)
+_MODEST = 2.0**32  # a factor past this, or below its inverse, may be what keeps a product within range
+
+
+@works_around("MatMul", inputs=2)
+def transposed_operand(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
+    """`MatmulTransposeFusion` writes a FusedMatMul, which multiplies a transposed matrix and a vector wrongly.
+
+    In 1.23 it also has no float64 kernel.
+    """
+    if rank(b) == 1 and is_float(a.elem_type) and rank(a) != 1 and flow.may_be_transposed(a):
+        return replacement(lambda op, a, b: op.Squeeze(a @ op.Unsqueeze(b, [1]), [-1]))
+    if a.elem_type != TensorProto.DOUBLE or not (flow.may_be_transposed(a) or flow.may_be_transposed(b)):
+        return None
+    return transpose_barrier(0 if flow.may_be_transposed(a) else 1)
+
+
+@works_around("MatMul", inputs=2)
+def transposed_batch(node: Node, flow: Dataflow, *operands: Value) -> Edit | None:
+    """The same fusion crashes on a Transpose that moves the first axis behind the batch axes.
+
+    It does where a Cast comes between, as one does for float16, and in 1.23 where that axis is empty.
+    """
+    for index, x in enumerate(operands):
+        transpose = flow.producer(x, "Transpose") if (rank(x) or 0) > 2 else None
+        perm = transpose and transpose.attrs.get("perm")
+        if transpose and perm and x.shape and list(perm[:-2]) == list(range(1, len(perm) - 1)) and 0 in perm[-2:]:
+            is_cast = x.elem_type == TensorProto.FLOAT16 or x.producer is not transpose
+            may_be_empty = len(perm) == len(x.shape) and _may_be_zero(x.shape[perm.index(0)])
+            if is_float(x.elem_type) and (is_cast or (may_be_empty and rank(operands[1 - index]) == len(perm))):
+                return transpose_barrier(index)
+    return None
+
+
+@works_around("MatMul", inputs=2)
+def transposed_stack(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
+    """In 1.23, the same fusion does not broadcast the left operand to a transposed stack that has no columns."""
+    if (rank(b) or 0) < 3 or a.shape is None or not (shape := node.outputs[0].shape):
+        return None
+    is_broadcast = list(map(str, a.shape[:-2])) != list(map(str, shape[:-2]))
+    return transpose_barrier(1) if is_broadcast and _may_be_zero(shape[-1]) and flow.producer(b, "Transpose") else None
+
+
+def _may_be_zero(size: Size | None) -> bool:
+    return size is None or not at_least(size, 1)
+
+
+@works_around("Transpose")
+def transpose_that_keeps_the_order(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """In 1.23, `GemmTransposeFusion` takes any Transpose of a matrix to swap its axes."""
+    return replacement(lambda op, x: op.Identity(x)) if node.attrs.get("perm") == (0, 1) else None
+
+
+@works_around("MatMul", inputs=2)
+def scaled_operand(node: Node, flow: Dataflow, *operands: Value) -> Edit | None:
+    """`MatMulScaleFusion` moves a factor to the other side of a product, and multiplies by a divisor's inverse."""
+    for index, x in enumerate(operands):
+        scaling = flow.producer(x, "Mul", "Div")
+        while scaling and (scaled := _scaled(scaling, flow)):
+            if _must_stay(scaling, scaled[1], node, flow):
+                return barrier(index)
+            scaling = flow.producer(scaled[0], "Mul", "Div")
+    return None
+
+
+@works_around("Mul", "Div", inputs=2)
+def scaled_product(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
+    """The same for a factor that follows the product."""
+    scaled = _scaled(node, flow)
+    if scaled is None:
+        return None
+    x, factor = scaled
+    source = flow.producer(x, "MatMul", "Mul", "Div")
+    while source and source.op_type != "MatMul":
+        source = flow.producer(earlier[0], "MatMul", "Mul", "Div") if (earlier := _scaled(source, flow)) else None
+    return barrier(0 if x is a else 1) if source and _must_stay(node, factor, node, flow) else None
+
+
+def _scaled(node: Node, flow: Dataflow) -> tuple[Value, Value] | None:
+    """The operand and the constant factor or divisor."""
+    a, b = node.inputs[0], node.inputs[-1]
+    if a is None or b is None:
+        return None
+    if element_count(b._type) == 1 and flow.is_constant(b):
+        return a, b
+    return (b, a) if node.op_type == "Mul" and element_count(a._type) == 1 and flow.is_constant(a) else None
+
+
+def _must_stay(scaling: Node, factor: Value, last: Node, flow: Dataflow) -> bool:
+    if not is_float(factor.elem_type):
+        return False
+    number = flow.number(factor)
+    if number is not None and not 1 / _MODEST < abs(number) < _MODEST:
+        return True
+    is_exact = number is not None and abs(math.frexp(number)[0]) == 0.5
+    is_regrouped = scaling.op_type == "Div" or scaling is not last
+    return is_regrouped and not is_exact and flow.reaches_step(last.outputs[0])
+
+
+@works_around("Add", inputs=2)
+def bias_after_empty_product(node: Node, flow: Dataflow, *operands: Value) -> Edit | None:
+    """In 1.23, `MatMulAddFusion` flattens the batch axes by a Reshape that takes an inner size of 0 for a copy."""
+    for index, x in enumerate(operands):
+        product = x.producer
+        a = product.inputs[0] if product and product._op_type == "MatMul" and product.inputs else None
+        if a and element_count(a._type) == 0 and (rank(a) or 0) > 2:
+            return barrier(index)
+    return None
+
+
+@works_around("Mul", inputs=2)
+def times_reciprocal(node: Node, flow: Dataflow, *operands: Value) -> Edit | None:
+    """`DivMulFusion` turns `1 / x * y` into `y / x`, also for integers, and whatever the shape of the 1."""
+    for index, quotient in enumerate(operands):
+        division = flow.producer(quotient, "Div")
+        one = division and division.inputs[0]
+        if not division or not one or (count := element_count(one.type)) not in (0, 1):
+            continue
+        if flow.number(one) in (1, None) and flow.is_constant(one):
+            is_plain = is_float(one.elem_type) and count == 1 and not _adds_axes(one, division.inputs[-1])
+            if not is_plain or flow.reaches_step(node.outputs[0]):
+                return barrier(index)
+    return None
+
+
+def _adds_axes(constant: Value | None, x: Value | None) -> bool:
+    return (rank(constant) or 0) > (rank(x) or 0) and rank(x) is not None
+
+
+@works_around("Mul", inputs=2)
+def float64_swish(node: Node, flow: Dataflow, *operands: Value) -> Edit | None:
+    """`QuickGeluFusion` takes `x * Sigmoid(c * x)` in float64, for which 1.23 has no kernel."""
+    for index, gate in enumerate(operands if operands[0].elem_type == TensorProto.DOUBLE else ()):
+        if flow.producer(gate, "Sigmoid"):
+            return barrier(index)
+    return None
+
+
+@works_around("Sigmoid", "Erf")
+def activation_with_added_axes(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """The fusions of Gelu and its kin lose the axes that a constant of one element adds."""
+    scaling = flow.producer(x, "Mul", "Div")
+    scaled = scaling and _scaled(scaling, flow)
+    return barrier(0) if scaled and _adds_axes(scaled[1], scaled[0]) else None
+
+
+@works_around("Clip")
+def clipped_relu(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """`FuseReluClip` refuses to load a model in which they have another type than float32 or float16."""
+    return barrier(0) if x.elem_type not in (0, *_FUSED_TYPES) and flow.producer(x, "Relu") else None
+
+
+@works_around("MaxPool", "AveragePool")
+def padded_pool(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """In 1.23, `PadFusion` turns zeros into a pool's own padding, which MaxPool ignores and which has a limit."""
+    pad = flow.producer(x, "Pad")
+    return barrier(0) if pad and pad.attrs.get("mode", "constant") == "constant" else None
+
+
+@works_around("Gather", inputs=2)
+def gathered_range(node: Node, flow: Dataflow, x: Value, indices: Value) -> Edit | None:
+    """`GatherToSliceFusion` reads a Range's bounds as a Slice's, which count from the end if negative, and clamp."""
+    counter = flow.producer(indices, "Range")
+    if counter is None or len(counter.inputs) != 3 or flow.is_constant(indices):
+        return None
+    start, limit, step = (value.content[0] if value and value.content else None for value in counter.inputs)
+    axis = node.attrs.get("axis", 0)
+    size = x.shape[axis] if x.shape and -len(x.shape) <= axis < len(x.shape) else None
+    if start is None or limit is None or step is None or size is None:
+        return barrier(1)
+    is_a_slice = at_least(start, 0) and at_least(step, 1) and at_least(limit, 0) and at_least(size, limit)
+    return None if is_a_slice else barrier(1)
+
+
+@works_around("Reshape", inputs=2)
+def empty_reshape(node: Node, flow: Dataflow, x: Value, shape: Value) -> Edit | None:
+    """`ReshapeFusion` writes -1 for the one size that is computed, which has no value beside a size of 0."""
+    return barrier(1) if element_count(x._type) == 0 and flow.producer(shape, "Concat") else None
+
+
+@works_around("Div", inputs=2)
+def almost_a_normalization(node: Node, flow: Dataflow, *operands: Value) -> Edit | None:
+    """The fusions of LayerNormalization and RMSNormalization go by the op types, and check little else."""
+    for index, deviation in enumerate(operands):
+        root = flow.producer(deviation, "Sqrt")
+        shifted = root and flow.producer(root.inputs[0], "Add")
+        for variance in shifted.inputs if shifted else ():
+            mean = flow.producer(variance, "ReduceMean")
+            power = mean and flow.producer(mean.inputs[0], "Pow")
+            if shifted and mean and power:
+                is_usual = (
+                    index == 1
+                    and variance is shifted.inputs[0]
+                    and deviation.elem_type in _FUSED_TYPES
+                    and shifted.outputs[0].elem_type in _FUSED_TYPES
+                    and flow.number(shifted.inputs[-1]) is not None
+                    and flow.number(power.inputs[-1]) == 2
+                    and mean.attrs.get("keepdims", 1)
+                    and _is_centred_as_usual(power.inputs[0], flow)
+                    and _has_whole_affine_step(node.outputs[0])
+                )
+                return None if is_usual else barrier(index)
+    return None
+
+
+def _is_centred_as_usual(x: Value | None, flow: Dataflow) -> bool:
+    """If a mean is subtracted, it is `x - x.mean(keepdims=True)`."""
+    difference = flow.producer(x, "Sub")
+    if difference is None:
+        return True
+    mean = flow.producer(difference.inputs[-1], "ReduceMean")
+    if mean is None:
+        return flow.producer(difference.inputs[0], "ReduceMean") is None
+    return mean.inputs[0] is difference.inputs[0] and bool(mean.attrs.get("keepdims", 1))
+
+
+def _has_whole_affine_step(y: Value, op_types: tuple[str, ...] = ("Mul", "Add")) -> bool:
+    """Whether the scale and the bias that follow, if any, need no broadcasting along the last axis."""
+    for node, index in y.uses if op_types else ():
+        if node.op_type == "Cast" and not _has_whole_affine_step(node.outputs[0], op_types):
+            return False
+        if node.op_type == op_types[0] and len(node.inputs) == 2:
+            other = node.inputs[1 - index]
+            if other and other.shape and y.shape and element_count(other.type) == 1 != y.shape[-1]:
+                return False
+            if not _has_whole_affine_step(node.outputs[0], op_types[1:]):
+                return False
+    return True
+
+
+@works_around("LayerNormalization", inputs=2)
+def normalized_sum(node: Node, flow: Dataflow, x: Value, scale: Value) -> Edit | None:
+    """`SkipLayerNormFusion` normalizes the last axis, whatever `axis` says, and broadcasts no scale or bias."""
+    if rank(x) not in (2, 3) or x.shape is None or flow.producer(x, "Add") is None:
+        return None
+    is_last = node.attrs.get("axis", -1) in (-1, len(x.shape) - 1)
+    weights = [value for value in node.inputs[1:] if value]
+    is_whole = all(rank(value) == 1 and (element_count(value.type) != 1 or x.shape[-1] == 1) for value in weights)
+    return None if is_last and is_whole else barrier(0)
