@@ -24,6 +24,17 @@ def test_run_shows_the_default_session_and_constants_keep_their_meaning():
 
 
 @pytest.mark.parametrize(
+    "function", [lambda x: np.floor(abs(x) * (1 - 1e-9)), lambda x: np.log(abs(x - 1) + 1e-200), lambda x: x[:1][1:]]
+)
+@pytest.mark.parametrize("wrap", [lambda function: function, gb.function])
+def test_a_built_model_runs_with_the_workarounds_that_it_is_exported_with(function, wrap):
+    g = gb.GraphBuilder()
+    y = g.output(wrap(function)(g.input("x", np.float64, ("n",), example=ONES)), "y")
+    assert_close([g.run({"x": ONES})["y"], y.example], [function(ONES)] * 2)
+    assert gb.verify(g, g, {"x": ONES}) == {"y": 0}
+
+
+@pytest.mark.parametrize(
     ("message", "expected"),
     [
         ("FAIL : /a/b.h:12 ns::Status ns::f(const ns::T*, std::function<void(int)>) const x > 0 was false. Why", ""),

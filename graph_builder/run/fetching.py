@@ -7,6 +7,7 @@ import numpy as np
 from onnx import TensorProto
 
 from graph_builder.emit.literals import as_array, converted
+from graph_builder.emit.workarounds import with_workarounds
 from graph_builder.errors import GraphBuilderError, RunError, some_of, suggestion
 from graph_builder.ir.cutting import extract
 from graph_builder.ir.model import Model
@@ -115,11 +116,14 @@ def compute(model: Model, known: Mapping[Value, Any], wanted: Sequence[Value], o
         graph.check_order()
         part = model.with_graph(graph, model.functions_used_by(graph))
         part.fields, part.ir_version = {}, None
+        if optimized and not model.is_as_loaded():  # as on exporting, and while the part still has its shapes
+            part = with_workarounds(part)
         _leave_shapes_open(part)
-        for value, copy in zip(fed, graph.inputs, strict=True):
+        for value, copy in zip(fed, part.graph.inputs, strict=True):
             copy.set_inferred(_as_fed(value, fed[value]))
         feeds = {value.name: feed for value, feed in fed.items()}
-        for value, result in zip(missing, Runtime(part, optimized=optimized).run(feeds), strict=True):
+        results = Runtime(part, optimized=optimized, workarounds=False).run(feeds)
+        for value, result in zip(missing, results, strict=True):
             found[value] = np.asarray(result, DTYPES[value.elem_type]) if value.elem_type else result
     return [found[value] for value in wanted]
 

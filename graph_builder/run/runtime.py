@@ -46,9 +46,9 @@ class Runtime:
     """Loads a model once, and runs it on any number of feeds. Whatever the runtime raises becomes a `RunError`.
 
     `settings` are onnxruntime's session options and, where the name has a dot, its configuration entries. `optimized`
-    asks for the default session, which users open; without it, the results are what the model means. `save` writes the
-    file to load, in a way of the caller's own. An `isolated` model is loaded for each call, with no settings, in
-    another process, so that a crash of onnxruntime is only an error.
+    asks for the default session, which users open, and the model then gets the `workarounds` of exporting. Without it,
+    the results are what the model means. `save` writes the file to load, in a way of the caller's own. An `isolated`
+    model is loaded for each call, with no settings, in another process, so that a crash is only an error.
     """
 
     def __init__(
@@ -58,11 +58,12 @@ class Runtime:
         optimized: bool = False,
         save: Callable[[Model], Path] | None = None,
         isolated: bool = False,
+        workarounds: bool = True,
     ) -> None:
         if not all(tensor.is_readable for tensor in model.tensors()):
             raise RunError("the weights are in an external file. Give gb.load the model's path, not its proto.")
         model = _without_users_operators(model)
-        model = with_workarounds(model) if optimized else model
+        model = with_workarounds(model) if optimized and workarounds else model
         onnxruntime = _onnxruntime()
         if (save or "enable_profiling" in (settings or {})) and not onnxruntime:
             raise RunError("measuring a model on feeds needs onnxruntime: pip install onnxruntime.")
