@@ -17,7 +17,7 @@ FAMILIES = {
     "Arranging": "arranging joining padding resizing sliding",
     "Sums and statistics": "reducing accumulating statistics quantiles skipping_nan histograms applying",
     "Sorting, searching and sets": "sorting sets selecting indexing",
-    "Products and numerics": "products calculus signals polynomials",
+    "Products and numerics": "products einsum calculus signals polynomials",
     "Strings": "strings",
     "Fourier transforms": "fft",
     "Linear algebra": "linalg",

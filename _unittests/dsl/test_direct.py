@@ -36,6 +36,6 @@ def test_a_layer_loads_few_of_numpys_modules():
         np.exp(x @ np.eye(2, dtype="f") + 1)
         assert loaded() == 0
         (x > 0).reshape(-1)
-        assert 0 < loaded() < 12, loaded()
+        assert 0 < loaded() < 13, loaded()
     """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -157,12 +157,32 @@ def test_solve_pivots_and_leaves_a_small_residual():
         assert_near(a @ call(a, b)[0], b, tolerance=1e-14)
 
 
-def test_what_numpy_refuses_gives_no_number_and_spares_the_rest_of_the_batch():
+@pytest.mark.parametrize(
+    ("source", "bad"),
+    [
+        ("inv(a)", np.ones((2, 2))),
+        ("solve(a, [1, 1])", np.zeros((2, 2))),
+        ("matrix_power(a, -2)", [[0.0, 1], [0, 2]]),
+        ("cholesky(a)", -np.eye(2)),
+        ("cholesky(a)", np.ones((2, 2))),
+        ("svdvals(a)", [[np.nan, 1], [1, 2]]),
+        ("pinv(a)", [[1, 1], [1, np.nan]]),
+    ],
+)
+def test_the_run_fails_where_numpy_raises_a_linalg_error(source, bad):
+    stack = np.array([[[2.0, 1], [1, 2]], bad])
+    with pytest.raises(la.LinAlgError):
+        eval(source, {**vars(la), "a": stack})
+    with pytest.raises(Exception, match="LinAlgError"):
+        for_any_stack(source, square=True)(stack)
+
+
+@pytest.mark.parametrize("source", ["inv(a)", "eigvalsh(a)"])
+def test_nan_spares_the_rest_of_the_batch(source):
     good = np.array([[2.0, 1], [1, 2]])
-    for source, bad in (("inv(a)", np.ones((2, 2))), ("cholesky(a)", -good), ("eigvalsh(a)", good * [np.nan, 1])):
-        (found,) = for_any_stack(source, square=True)([bad, good])
-        assert not np.isfinite(found[0]).all()
-        assert_near(found[1], eval(source, {**vars(la), "a": good}))
+    (found,) = for_any_stack(source, square=True)([good * [np.nan, 1], good])
+    assert np.isnan(found[0]).any()
+    assert_near(found[1], eval(source, {**vars(la), "a": good}))
 
 
 EXPRESSIONS = [

@@ -11,7 +11,7 @@ from graph_builder import op
 
 
 def block(q, k, v, mask=None, safe=False):
-    scores = q @ k.swapaxes(-1, -2) * 0.5
+    scores = op.MatMul(q, k.swapaxes(-1, -2)) * 0.5
     weights = op.Softmax(scores if mask is None else scores + mask)
     return (op.Where(op.IsNaN(weights), 0, weights) if safe else weights) @ v
 

@@ -31,6 +31,12 @@ OPERATORS = {
 }
 
 
+def is_plain_product(a: object, b: object) -> bool:
+    """Whether the right operand of `@` is a matrix, or a stack like the left one with a fixed, positive inner size."""
+    left, right = list(getattr(a, "shape", None) or ()), list(getattr(b, "shape", None) or ())
+    return len(right) == 2 or (len(right) > 2 and left[:-2] == right[:-2] and type(right[-2]) is int and right[-2] > 0)
+
+
 def need_no_promotion(operands: Sequence[object], first: Value) -> bool:
     """Whether one operand is of a float type, and each other has that type too or is a Python number."""
     elem_type = first.elem_type

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from graph_builder.dims import Condition, Dim, Size
 from graph_builder.dims.askers import is_asked_by
-from graph_builder.dsl.direct import OPERATORS, need_no_promotion
+from graph_builder.dsl.direct import OPERATORS, is_plain_product, need_no_promotion
 from graph_builder.dsl.registry import (
     FUNCTIONS,
     accepts,
@@ -81,7 +81,7 @@ def _directly(anchor: Var, name: str, args: Sequence[object]) -> Var | None:
     operands = []
     for arg in args:  # before Python 3.12, a comprehension costs a call
         operands.append(readable(emitter, arg) if type(arg) is Var else arg)
-    if not need_no_promotion(operands, anchor._value):
+    if not need_no_promotion(operands, anchor._value) or (name == "matmul" and not is_plain_product(*operands)):
         return None
     return Var(emitter, emitter.call("", OPERATORS[name], operands, {})[0])
 
@@ -106,6 +106,12 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Var, object], Var
         return apply(self, name, operands)  # type: ignore[no-any-return]
 
     return method
+
+
+def _power(self: Var, other: object) -> Var:
+    """NumPy makes `x ** 2` a square, whose dtype for booleans is not that of a power."""
+    is_square = type(other) is int and other == 2 and self.dtype == bool and self.ndim != 0
+    return apply(self, "square", (self,)) if is_square else _operator("power")(self, other)
 
 
 def _in_place(name: str) -> Callable[[Var, object], Var]:
@@ -398,7 +404,7 @@ class Var:
     __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
     __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
     __divmod__, __rdivmod__ = _operator("divmod"), _operator("divmod", True)
-    __pow__, __rpow__ = _operator("power"), _operator("power", True)
+    __pow__, __rpow__ = _power, _operator("power", True)
     __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
     __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
     __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)

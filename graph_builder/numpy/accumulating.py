@@ -12,7 +12,9 @@ from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, apply, dtype_of, sizes
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.arguments import along, axes_of, axis_of, flat_or_along
+from graph_builder.numpy.assertions import failing_unless
 from graph_builder.numpy.promotion import accumulator, lift, select, widened
+from graph_builder.numpy.reducing import mask_for
 from graph_builder.numpy.registering import dtype_from_numpy, on_arrays
 from graph_builder.numpy.spelling import AnyDType, Axes, Operand, op, xp
 from graph_builder.numpy.ufuncs import BINARY
@@ -137,7 +139,7 @@ def _reduce_in_steps(
     neutral = None if ufunc.identity is None else np.array(ufunc.identity).astype(dtype_of(x))
     if (len(axes) > 1 and name not in _ASSOCIATIVE) or (where is not True and neutral is None):
         raise SignatureError(f"numpy.{name}.reduce depends on the order, so it takes one axis, and no where=.")
-    x = x if where is True else select(lift(x, where, bool), x, neutral)
+    x = x if where is True else select(mask_for(x, where), x, neutral)
     for index in axes:
         start = initial if initial is not None and index == axes[-1] else neutral
         if start is not None:
@@ -152,6 +154,7 @@ def _reduce_in_steps(
 def _reduceat(name: str, first: Var, array: Operand, indices: Operand, axis: int = 0, dtype: AnyDType = None) -> Var:
     x, starts = lift(first, array), lift(first, indices, np.int64)
     axis = axis_of(x, axis)
+    starts = failing_unless(((starts >= 0) & (starts < x.shape[axis])).all(), starts, "reduceat needs indices in range")
     stops = op.Concat(starts, [x.shape[axis]], axis=0)[1:].with_shape(starts.shape)
 
     def segment(_: None, bounds: tuple[Var, Var]) -> tuple[None, Var]:

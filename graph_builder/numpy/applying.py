@@ -8,6 +8,7 @@ from graph_builder.dsl.control import scan
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError
 from graph_builder.numpy.arguments import axes_of, axis_of
+from graph_builder.numpy.assertions import require_at_least
 from graph_builder.numpy.promotion import lift
 from graph_builder.numpy.registering import on_arrays
 from graph_builder.numpy.spelling import Axes, xp
@@ -18,7 +19,7 @@ def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Var, *args: obj
     """The function is built once, as the body of a loop over the rows."""
     x = xp.moveaxis(arr, axis := axis_of(arr, axis), -1)
     *others, length = x.shape
-    rows = x.reshape(math.prod(others), length)
+    rows = require_at_least(x.reshape(math.prod(others), length), math.prod(others), 1, "apply_along_axis needs a row")
     results: Var = scan(lambda _, row: (None, lift(row, func1d(row, *args, **kwargs))), None, rows)[1]
     own = sizes(results)[1:]
     return xp.moveaxis(results.reshape((*others, *own)), range(-len(own), 0), range(axis, axis + len(own)))

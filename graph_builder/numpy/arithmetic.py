@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from graph_builder.dims import Dim, at_least
 from graph_builder.dsl.control import while_loop
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.errors import DTypeError
+from graph_builder.numpy.assertions import failing_unless
 from graph_builder.numpy.promotion import compute, lift, select
 from graph_builder.numpy.spelling import op, xp
 
@@ -22,11 +24,13 @@ def by_kind(op_type: str, for_bools: str) -> Callable[..., Var]:
 
 
 def _divisor(b: Var) -> Var:
-    """NumPy divides integers by zero to get zero, where runtimes stop."""
-    content = b.value.content
-    return (
-        b if content is not None and all(isinstance(item, int) and item for item in content) else select(b == 0, 1, b)
-    )
+    """With 1 in place of 0 and -1. Runtimes stop at a division by 0, and crash on the lowest integer over -1."""
+    known, content = b.constant, b.value.content
+    if known is not None and not np.isin(known, (0, -1)).any():
+        return b
+    if content is not None and all(isinstance(item, (int, Dim)) and at_least(item, 1) for item in content):
+        return b
+    return select((b == 0) | (b == -1) if b.dtype.kind == "i" else b == 0, 1, b)
 
 
 def _rounds_down(b: Var, rest: Var) -> Var:
@@ -57,7 +61,7 @@ def _floor_divide(a: Var, b: Var) -> Var:
         known, product = safe.constant, quotient * safe
         is_too_high = product > a if known is not None and (known > 0).all() else _rounds_down(safe, a - product)
         quotient = quotient - is_too_high.astype(a.dtype)
-    return quotient if safe is b else quotient * (b != 0).astype(a.dtype)
+    return quotient if safe is b else quotient * select(safe == b, 1, b)  # NumPy divides by 0 to get 0
 
 
 def _power(a: Var, b: Var) -> Var:
@@ -70,9 +74,12 @@ def _power(a: Var, b: Var) -> Var:
         return result
     if not is_integral(a):
         return compute("Pow", a, b)
-    rounded = op.Pow(a.astype(np.int64), b.astype(np.int64)).astype(a.dtype)  # in int64, since Pow does not wrap around
-    if a.value.content == (2,) and a.dtype != np.uint64:
-        return rounded
+    is_base_two = a.shape == () and a.value.content == (2,)
+    a, b = (a, b) if is_base_two else (a, b + xp.zeros_like(a))
+    if b.dtype.kind == "i":
+        b = failing_unless((b >= 0).all(), b, "a power of integers needs an exponent that is not negative")
+    if is_base_two:
+        return _shift(lift(a, 1, a.dtype), b, left=True)
 
     def step(state: tuple[Var, Var, Var]) -> tuple[Var, Var, Var]:
         result, square, rest = state
@@ -82,7 +89,7 @@ def _power(a: Var, b: Var) -> Var:
             compute("Div", rest, lift(a, 2, a.dtype)),
         )
 
-    start = select(b < 0, rounded, 1), a, xp.maximum(b, 0)
+    start = xp.ones_like(b), a + xp.zeros_like(b), b
     exact: Var = while_loop(lambda state: state[2].any(), step, start)[0]
     return exact
 
@@ -111,7 +118,7 @@ def _bitwise(op_type: str, for_bools: str, common_bits: Callable[[Var, Var, Var]
             return by_kind(op_type, for_bools)(a, b)
         weights = np.uint64(1) << np.arange(8 * a.dtype.itemsize, dtype=np.uint64)
         left, right = (op.Mod(op.Div(each.astype(np.uint64)[..., None], weights), 2) for each in (a, b))
-        return common_bits(a, b, op.MatMul(left * right, weights).astype(a.dtype))
+        return common_bits(a, b, (left * right).dot(weights).astype(a.dtype))
 
     return kernel
 
@@ -123,7 +130,7 @@ def _gcd(a: Var, b: Var) -> Var:
         return select(pair[1] == 0, *pair), _remainder(*pair)
 
     found: Var = while_loop(lambda pair: pair[1].any(), step, tuple(xp.broadcast_arrays(abs(a), abs(b))))[0]
-    return found
+    return abs(found)  # the lowest integer has no absolute value, and may have passed its sign on
 
 
 def _bit_count(x: Var) -> Var:

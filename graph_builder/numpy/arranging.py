@@ -13,6 +13,7 @@ from graph_builder.dsl.var import Var, emitter_of, readable, sizes
 from graph_builder.emit.sizes import shortest_target
 from graph_builder.errors import ShapeError, UnsupportedError
 from graph_builder.numpy.arguments import axes_of, axis_of, integers, size_list
+from graph_builder.numpy.assertions import require_broadcasts_to
 from graph_builder.numpy.promotion import lift
 from graph_builder.numpy.registering import on_arrays
 from graph_builder.numpy.spelling import Axes, Counts, Operand, op
@@ -72,7 +73,9 @@ def _target(old: Shape | None, given: tuple[dims.Size, ...]) -> tuple[tuple[dims
             raise ShapeError(f"{count} elements cannot take the shape {target}.")
     if -1 in target and 0 in target:
         raise ShapeError(f"the -1 in {target} could be any size, since another size is 0.")
-    constant = shortest_target(old, target)
+    # A constant that leaves a size to the runtime would accept any number of elements.
+    is_sure = old is None or -1 in target or count == math.prod(target)
+    constant = shortest_target(old, target) if is_sure else None
     return tuple(target), None if constant is None else np.array(constant, np.int64)
 
 
@@ -169,7 +172,7 @@ def broadcast_to(first: Var, array: Operand, shape: Counts, subok: bool = False)
         check_broadcasts_into(x.shape, known, repr(x.name))
     if x.shape == tuple(known):
         return x
-    result = op.Expand(x, target)
+    result = expanded(x if x.shape is None else require_broadcasts_to(x, target, "the shapes must broadcast"), target)
     return result if None in known or result.shape == tuple(known) else result.with_shape(known)
 
 
@@ -177,7 +180,14 @@ def broadcast_to(first: Var, array: Operand, shape: Counts, subok: bool = False)
 def broadcast_arrays(first: Var, *args: object, subok: bool = False) -> tuple[Var, ...]:
     arrays = [lift(first, arg) for arg in args]
     shape = broadcast_shapes(*map(sizes, arrays))
-    return tuple(x if x.shape == tuple(shape) else op.Expand(x, shape) for x in arrays)
+    return tuple(x if x.shape == tuple(shape) else expanded(x, shape) for x in arrays)
+
+
+def expanded(x: Var, shape: Sequence[Any]) -> Var:
+    """Expand, but for a fixed shape without elements: onnxruntime removes an Expand from 1 to a constant 0."""
+    if x.dtype is not None and all(isinstance(size, int) for size in (*shape, *(x.shape or ()))) and 0 in shape:
+        return lift(x, np.empty(np.broadcast_shapes(x.shape or (), tuple(shape)), x.dtype))
+    return op.Expand(x, shape)
 
 
 def with_rank(x: Var, rank: int) -> Var:

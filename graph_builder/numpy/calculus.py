@@ -9,6 +9,7 @@ from graph_builder.dims import Dim, at_least, differ
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.arguments import along, axes_of, axis_of
+from graph_builder.numpy.assertions import require_equal
 from graph_builder.numpy.promotion import inexact, is_weak, lift, select
 from graph_builder.numpy.registering import on_arrays, one_of
 from graph_builder.numpy.spelling import Axes, Number, op, xp
@@ -50,6 +51,7 @@ def _uneven_derivative(f: Var, axis: int, places: Var, edge_order: int) -> list[
     """The slopes of the parabola through each three neighbours, from the slopes of its two chords."""
     if places.ndim != 1 or differ(places.shape[0], f.shape[axis]):
         raise ShapeError(f"the coordinates along axis {axis} must have the shape [{f.shape[axis]}].")
+    places = require_equal(places, places.shape, [f.shape[axis]], "gradient needs a coordinate for each sample")
     steps = diff(inexact(places))[(..., *[None] * (f.ndim - 1 - axis))]
     slopes = diff(f, axis=axis) / steps
     left, right = slopes[along(axis, slice(-1))], slopes[along(axis, slice(1, None))]
@@ -94,6 +96,7 @@ def interp(
     if len(sizes(xp)) != 1 or len(sizes(fp)) != 1 or differ(xp.size, fp.size) or at_least(0, xp.size):
         raise ShapeError("xp and fp must lie along one axis, have the same length, and not be empty.")
     x, knots, values = (each.astype(np.float64) for each in (x, xp, fp))
+    values = require_equal(values, fp.shape, xp.shape, "interp needs xp and fp of one length")
     if period is None:
         return _interpolated(x, knots, values, left, right)
     period = abs(period)

@@ -12,10 +12,10 @@ from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import ShapeError, warn
 from graph_builder.numpy.arguments import size_list
 from graph_builder.numpy.arranging import broadcast_to, with_rank
+from graph_builder.numpy.assertions import failing_unless
 from graph_builder.numpy.promotion import common_dtype, holds_unknowns, lift, promoted, select
 from graph_builder.numpy.registering import flag
 from graph_builder.numpy.spelling import AnyDType, Count, Counts, Operand, op, xp
-from graph_builder.numpy.tables import failing_unless
 
 # A model has no memory layout, so `order` changes nothing here. The one way to see it, ravel(order="K"), is refused.
 

@@ -11,6 +11,7 @@ from graph_builder.dsl.registry import FUNCTIONS, implements
 from graph_builder.dsl.var import Var, apply, sizes
 from graph_builder.errors import DTypeError, ShapeError, SignatureError, UnsupportedError
 from graph_builder.numpy.arguments import axes_of, integers, size_list
+from graph_builder.numpy.assertions import require_at_least
 from graph_builder.numpy.complex import (
     AnyOperand,
     AnyVar,
@@ -22,7 +23,7 @@ from graph_builder.numpy.complex import (
     part_dtype,
     real_part,
 )
-from graph_builder.numpy.fft_methods import backward, backward_to_real, forward
+from graph_builder.numpy.fft_methods import NEEDS_POINTS, backward, backward_to_real, forward
 from graph_builder.numpy.promotion import lift
 from graph_builder.numpy.spelling import Axes, Count, Number, Operand, xp
 from graph_builder.ops.axes import normalize_axis
@@ -94,6 +95,7 @@ def irfft(anchor: Var, a: AnyOperand, n: Count | None = None, axis: int = -1, no
     z = as_complex(anchor, _signal(anchor, a, axis))
     n = _length(anchor, n, 2 * z.shape[-1] - 2)
     z = as_complex(anchor, _resized(z, n // 2 + 1))
+    z = ComplexVar(require_at_least(z.real, n, 1, NEEDS_POINTS), z.imag)
     y = _finished(anchor, backward_to_real(z, n), n, axis, norm, is_inverse=True)
     return y.astype(np.float16) if getattr(a, "dtype", None) == np.float16 else y
 
@@ -163,4 +165,4 @@ def rfftfreq(anchor: Var, n: Count, d: Number = 1.0, device: str | None = None) 
 
 
 def _per_duration(cycles: Var, n: Count, spacing: Number) -> Var:
-    return cycles * (1 / (lift(cycles, n, np.float64) * spacing))
+    return require_at_least(cycles, n, 1, NEEDS_POINTS) * (1 / (lift(cycles, n, np.float64) * spacing))

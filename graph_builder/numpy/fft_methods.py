@@ -11,10 +11,12 @@ import numpy as np
 from graph_builder.dims import Size
 from graph_builder.dsl.var import Var, apply, emitter_of
 from graph_builder.errors import OpsetError
+from graph_builder.numpy.assertions import require_at_least
 from graph_builder.numpy.complex import AnyVar, ComplexVar, real_part, zp
 from graph_builder.numpy.promotion import lift, select
 from graph_builder.numpy.spelling import op, xp
 
+NEEDS_POINTS = "a Fourier transform needs at least one point"
 _FIRST_DFT = 17
 _LONGEST_PRODUCT = 512  # up to here, a product with the whole matrix is faster than two shorter transforms
 
@@ -90,7 +92,7 @@ def _by_operator(x: AnyVar, half: bool) -> ComplexVar:
         raise OpsetError(f"a Fourier transform of length {n} needs the operator DFT, which came with opset 17.")
     stacked = xp.stack([x.real, x.imag], -1) if isinstance(x, ComplexVar) else x[..., None]
     if not (isinstance(n, int) and _suits_operator(x, n)):
-        stacked = stacked.astype(np.float64)
+        stacked = require_at_least(stacked, n, 1, NEEDS_POINTS).astype(np.float64)
     # At opset 17, the first axis can only be a batch.
     y = op.DFT(stacked if x.ndim > 1 else stacked[None], axis=max(x.ndim - 1, 1), onesided=int(half))
     y = (y if x.ndim > 1 else y[0]).astype(like.dtype).with_shape([*x.shape[:-1], n // 2 + 1 if half else n, 2])

@@ -12,11 +12,11 @@ from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import DTypeError, ShapeError, UnsupportedError
 from graph_builder.numpy.arguments import size_list
+from graph_builder.numpy.assertions import failing_unless, require_equal
 from graph_builder.numpy.creating import arange, full, linspace, tri
 from graph_builder.numpy.promotion import common_dtype, is_weak, lift
 from graph_builder.numpy.registering import on_arrays, one_of
 from graph_builder.numpy.spelling import AnyDType, Count, Counts, Operand, op, xp
-from graph_builder.numpy.tables import failing_unless
 
 
 @on_arrays("meshgrid")
@@ -90,7 +90,8 @@ def diag_indices(first: Var, n: Count, ndim: int = 2) -> tuple[Var, ...]:
 def diag_indices_from(arr: Var) -> tuple[Var, ...]:
     if len(sizes(arr)) < 2 or any(differ(size, arr.shape[0]) for size in arr.shape):
         raise ShapeError("there must be two axes or more, all of one size.")
-    return diag_indices(arr, arr.shape[0], arr.ndim)
+    length, rank = arr.shape[0], len(arr.shape)
+    return (require_equal(arange(arr, length), arr.shape, [length] * rank, "the sizes must all be equal"),) * rank
 
 
 def _triangle_indices(upper: bool, first: Var, n: Count, k: Count = 0, m: Count | None = None) -> tuple[Var, ...]:

@@ -6,20 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Dim, Size, at_least, differ
+from graph_builder.dims import Dim, at_least, differ
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import DTypeError, ShapeError, SignatureError, UnsupportedError, some_of
+from graph_builder.numpy.assertions import failing_unless, require_at_least, require_equal
 from graph_builder.numpy.creating import linspace
 from graph_builder.numpy.promotion import common_dtype, inexact, lift, promoted, select
 from graph_builder.numpy.registering import on_arrays
-from graph_builder.numpy.spelling import Count, Operand, xp
-from graph_builder.numpy.tables import count_below, failing_unless, lookup, totals_by_index
+from graph_builder.numpy.spelling import Count, Operand, op, xp
+from graph_builder.numpy.tables import count_below, lookup, totals_by_index
 
 
-def _check_weights(weights: Var | None, shape: Sequence[Size]) -> None:
-    if weights is not None and (len(sizes(weights)) != len(shape) or any(map(differ, weights.shape, shape))):
-        raise ShapeError(f"the weights must have the shape {list(shape)}, not {list(weights.shape)}.")
+def _weighted_by(x: Var, weights: Var | None) -> Var:
+    """`x`, if the weights have its shape."""
+    if weights is None:
+        return x
+    if len(sizes(weights)) != len(sizes(x)) or any(map(differ, weights.shape, x.shape)):
+        raise ShapeError(f"the weights must have the shape {list(x.shape)}, not {list(weights.shape)}.")
+    return require_equal(x, x.shape, weights.shape, "the weights must fit")
 
 
 @on_arrays("bincount")
@@ -28,11 +33,10 @@ def bincount(x: Var, weights: Var | None = None, minlength: Count = 0) -> Var:
         raise DTypeError(f"it counts integers, not {x.dtype}. For other values, use np.histogram.")
     if len(sizes(x)) != 1 or (isinstance(minlength, int) and minlength < 0):
         raise ShapeError("it takes values along one axis, and a minlength that is not negative.")
-    _check_weights(weights, x.shape)
-    index = x.astype(np.int64)
-    length = xp.maximum(index.max(initial=-1) + 1, minlength)
+    index = _weighted_by(x, weights).astype(np.int64)
+    length = xp.maximum(op.ReduceMax(index + 1, keepdims=0), minlength)
     if x.dtype.kind == "i":
-        length = failing_unless(x.min(initial=0) >= 0, length, "bincount needs values that are not negative")
+        length = failing_unless((x >= 0).all(), length, "bincount needs values that are not negative")
     return totals_by_index(index, length, None if weights is None else weights.astype(np.float64))
 
 
@@ -47,7 +51,9 @@ def _ends(x: Var, span: Sequence[Any] | None) -> tuple[Any, Any]:
         if not -math.inf < low <= high < math.inf:
             raise SignatureError(f"the range of a histogram must be finite, and must not fall: {span}.")
         return (low - 0.5, high + 0.5) if low == high else (low, high)
-    low, high = promoted(x, [*((x.min(), x.max()) if span is None else span), 0.5])[:2]
+    values = inexact(x)
+    ends = (values.min(initial=np.inf), values.max(initial=-np.inf)) if span is None else span
+    low, high = promoted(x, [*ends, 0.5])[:2]
     if span is None and not at_least(x.size, 1):
         is_empty = lift(x, x.size) == 0
         low, high = select(is_empty, 0, low), select(is_empty, 1, high)
@@ -87,14 +93,17 @@ def _edges(x: Var, bins: Any, span: Sequence[Any] | None, in_type_of_data: bool 
         known = edges.constant
         if edges.ndim != 1 or (known is not None and (known[:-1] > known[1:]).any()):
             raise ShapeError("the edges of the bins must lie along one axis, and must not fall.")
-        return edges
+        if known is not None:
+            return edges
+        return failing_unless(~(edges[:-1] > edges[1:]).any(), edges, "histogram needs edges that do not fall")
     if isinstance(bins, (int, np.integer)) and bins < 1:
         raise ShapeError(f"the number of bins must be positive, not {bins}.")
     low, high = _ends(x, span)
     if isinstance(bins, str):
         bins = _estimated_count(x.ravel() if span is None else x[(x >= low) & (x <= high)], bins, high - low)
     dtype = common_dtype([low, high, 0.5, x]) if in_type_of_data else None
-    return lift(x, linspace(x, low, high, bins + 1, dtype=dtype))
+    edges = lift(x, linspace(x, low, high, bins + 1, dtype=dtype))
+    return require_at_least(edges, edges.shape[0], 2, "histogram needs a positive number of bins")
 
 
 def _bin_of(x: Var, edges: Var, are_even: bool) -> Var:
@@ -104,15 +113,15 @@ def _bin_of(x: Var, edges: Var, are_even: bool) -> Var:
     if not are_even or x.dtype == np.float16 or not at_least(100_000, count):
         return count_below(edges, x, or_equal=True) - (x == edges[-1])
     # Division finds the bin but for rounding, which a comparison with its two edges mends.
-    guess = ((x - edges[0]) * (count / (edges[-1] - edges[0]))).clip(0, count - 1)
-    guess = guess.astype(np.int64).clip(0, count - 1)  # NaN becomes any integer, and then fails both comparisons
+    guess = (x - edges[0]) * (count / (edges[-1] - edges[0]))
+    guess = select(guess == guess, guess, 0).clip(0, count - 1).astype(np.int64)  # NaN has no cast to an integer
     found: Var = guess + (x >= lookup(edges, guess)) + (x >= lookup(edges[1:], guess)) - (x == edges[-1])
     return found * (x == x)
 
 
 @on_arrays("histogram_bin_edges")
 def histogram_bin_edges(a: Var, bins: Any = 10, range: Any = None, weights: Var | None = None) -> Var:
-    _check_weights(weights, sizes(a))
+    a = _weighted_by(a, weights)
     if isinstance(bins, str) and weights is not None:
         raise SignatureError("as in NumPy, the number of bins cannot be estimated for weighted values.")
     return _edges(a.astype(np.uint8) if a.dtype == bool else a, bins, range)
@@ -124,7 +133,9 @@ def histogram(
 ) -> tuple[Var, Var]:
     edges = histogram_bin_edges(a, bins, range, weights)
     terms = None if weights is None else weights.ravel().astype(np.float64 if weights.dtype.kind == "f" else np.int64)
-    counts = totals_by_index(_bin_of(a.ravel(), edges, _is_count(bins)), edges.shape[0] + 1, terms)[1:-1]
+    counts = totals_by_index(
+        _bin_of(_weighted_by(a, weights).ravel(), edges, _is_count(bins)), edges.shape[0] + 1, terms
+    )[1:-1]
     counts = counts if weights is None else counts.astype(weights.dtype)
     return (counts / xp.diff(edges).astype(np.float64) / counts.sum() if density else counts), edges
 
@@ -147,8 +158,9 @@ def histogramdd(
     for column, each, size in zip(columns, edges, shape, strict=True):
         index = index * size + _bin_of(column, each, are_even=False)
     terms = None if weights is None else lift(first, weights, np.float64)
-    _check_weights(terms, index.shape)
-    counts = totals_by_index(index, math.prod(shape), terms).reshape(shape)[(slice(1, -1),) * len(shape)]
+    counts = totals_by_index(_weighted_by(index, terms), math.prod(shape), terms).reshape(shape)[
+        (slice(1, -1),) * len(shape)
+    ]
     counts = counts.astype(np.float64)
     if density:
         counts = counts / counts.sum()

@@ -12,7 +12,8 @@ from graph_builder.dsl.var import Var, dtype_of, emitter_of, readable, sizes
 from graph_builder.emit.literals import as_array
 from graph_builder.errors import DTypeError, OutOfRangeError, ShapeError, SignatureError, UnsupportedError
 from graph_builder.numpy.arguments import axis_of, size_list
-from graph_builder.numpy.arranging import END, broadcast_arrays, moveaxis
+from graph_builder.numpy.arranging import END, broadcast_arrays, expanded, moveaxis
+from graph_builder.numpy.assertions import require_equal
 from graph_builder.numpy.promotion import holds_unknowns, lift
 from graph_builder.numpy.sliding import sliced_windows
 from graph_builder.numpy.spelling import AnyDType, Count, Operand, op
@@ -70,7 +71,7 @@ def _parsed(x: Var, items: list[Item]) -> tuple[Var, Index]:
         if is_mask(item) and item.ndim == 0:
             x, item = op.Unsqueeze(x, axes=[axis]), item[None]
         if is_mask(item):
-            _check_mask(x, item, axis)
+            x = _masked_by(x, item, axis)
         if _is_array(item):
             index.arrays[sum(not _picks(each) for each in index.basic)] = item
             index.basic.extend([slice(None)] * (item.ndim if is_mask(item) else 1))
@@ -169,10 +170,14 @@ def is_mask(item: object) -> TypeGuard[Indices]:
     return isinstance(item, (Var, np.ndarray)) and item.dtype == bool
 
 
-def _check_mask(x: Var, mask: Indices, axis: int) -> None:
+def _masked_by(x: Var, mask: Indices, axis: int) -> Var:
+    """`x`, if the mask fits it. The mask itself stays as it is, so that its uses are known to select as many."""
     covered = mask.shape if x.shape is None else x.shape[axis : axis + mask.ndim]
-    if len(covered) < mask.ndim or any(map(differ, mask.shape, covered)):
+    # As in NumPy, an axis of the mask that is empty fits any.
+    wanted = [size if own == size else size * minimum(own, 1) for own, size in zip(mask.shape, covered, strict=False)]
+    if len(covered) < mask.ndim or any(map(differ, mask.shape, wanted)):
         raise OutOfRangeError(f"a mask of shape {list(mask.shape)} does not fit from axis {axis} on.")
+    return require_equal(x, mask.shape, wanted, "indexing needs a mask of the same length")
 
 
 def _slice(x: Var, slices: dict[int, slice]) -> Var:
@@ -252,7 +257,7 @@ def take_along_axis(first: Var, arr: Operand, indices: Operand, axis: int | None
     x, index = (
         each
         if all(i == axis or a == b for i, (a, b) in enumerate(zip(each.shape, others, strict=True)))
-        else op.Expand(each, others)
+        else expanded(each, others)
         for each in (x, index)
     )
     return op.GatherElements(x, index, axis=axis)

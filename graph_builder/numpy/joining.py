@@ -12,6 +12,7 @@ from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError, UnsupportedError, warn
 from graph_builder.numpy.arguments import along, axis_of, integers, size_list
 from graph_builder.numpy.arranging import expand_dims, moveaxis, with_rank
+from graph_builder.numpy.assertions import failing_unless, require_equal
 from graph_builder.numpy.promotion import common_dtype, lift
 from graph_builder.numpy.registering import on_arrays
 from graph_builder.numpy.spelling import AnyDType, Axes, Casting, Counts, Operand, op, xp
@@ -36,7 +37,18 @@ def concatenate(
     target = np.dtype(dtype or common_dtype(parts))
     if (dtype or casting != "same_kind") and not all(np.can_cast(part.dtype, target, casting) for part in parts):
         warn(f"NumPy would refuse to join these as {target} with casting={casting!r}. Say casting='unsafe'.")
-    return op.Concat(*(lift(first, part.ravel() if axis is None else part, target) for part in parts), axis=axis or 0)
+    parts = [lift(first, part.ravel() if axis is None else part, target) for part in parts]
+    return op.Concat(*_with_equal_sizes(parts, axis or 0), axis=axis or 0)
+
+
+def _with_equal_sizes(parts: list[Var], axis: int) -> list[Var]:
+    """onnxruntime's Concat does not look at the sizes of a part that is empty."""
+    shape = parts[0].shape
+    if not shape or any(part.ndim != len(shape) for part in parts) or all(dims.at_least(x.size, 1) for x in parts):
+        return parts
+    others = [index for index in range(len(shape)) if index != normalize_axis(axis, len(shape))]
+    wanted, reason = [shape[index] for index in others], "concatenate needs equal sizes"
+    return [require_equal(part, [part.shape[index] for index in others], wanted, reason) for part in parts]
 
 
 @implements("stack")
@@ -163,7 +175,7 @@ def tile(first: Var, A: Operand, reps: Counts) -> Var:  # noqa: N803
 def _repeated_indices(counts: Var) -> Var:
     """Each index as often as its count says. Where a run starts, the index steps up by the runs that end there."""
     ends = counts.cumsum()
-    return totals_by_index(ends, ends.max(initial=0) + 1).cumsum()[:-1]
+    return totals_by_index(ends, counts.sum() + 1).cumsum()[:-1]
 
 
 @implements("repeat")
@@ -172,17 +184,22 @@ def repeat(first: Var, a: Operand, repeats: Counts, axis: int | None = None) -> 
     axis = axis_of(x, axis or 0)
     before, size, after = sizes(x)[:axis], x.shape[axis], x.shape[axis + 1 :]
     if isinstance(repeats, Var) and repeats.shape not in ((), (1,)):
-        return x.take(_repeated_indices(repeats.astype(np.int64)), axis)
+        each = xp.broadcast_to(repeats.astype(np.int64), [size])
+        each = failing_unless((each >= 0).all(), each, "repeat needs counts that are not negative")
+        return x.take(_repeated_indices(each), axis)
     counts = size_list(first, repeats)
     if any(isinstance(count, int) and count < 0 for count in counts):
         raise ShapeError("repeats cannot be negative.")
     if len(counts) != 1:
         if dims.differ(size, len(counts)):
             raise ShapeError(f"repeats has {len(counts)} entries for an axis of size {size}.")
+        x = require_equal(x, [size], [len(counts)], "repeat needs a count for each element")
         return x.take(np.repeat(np.arange(len(counts)), counts), axis)
     column = expand_dims(first, x, axis + 1)
     if isinstance(counts[0], int) and 1 < counts[0] <= _MOST_JOINED:  # onnxruntime's Expand is slow for short runs
         spread = op.Concat(*[column] * counts[0], axis=axis + 1)
+    elif isinstance(counts[0], int) and counts[0] == 0:
+        return x.take(np.zeros(0, np.int64), axis)
     else:
         spread = op.Expand(column, [counts[0], *[1] * len(after)])
     return spread.reshape(*before, size * spread.shape[axis + 1], *after)

@@ -8,16 +8,18 @@ from graph_builder import dims
 from graph_builder.dsl.var import Var, emitter_of, sizes
 from graph_builder.errors import ShapeError, UnsupportedError, some_of, warn
 from graph_builder.numpy.arguments import along, size_list
+from graph_builder.numpy.assertions import require_at_least
 from graph_builder.numpy.creating import arange
 from graph_builder.numpy.promotion import lift, select, widened
 from graph_builder.numpy.registering import on_arrays, one_of
 from graph_builder.numpy.spelling import Count, op, xp
 from graph_builder.ops.axes import normalize_axis
 
+_STATISTICS = ("maximum", "minimum", "mean", "median")
 _KEYWORDS = {
     **dict.fromkeys(("edge", "wrap", "empty"), ""),
     **dict.fromkeys(("reflect", "symmetric"), "reflect_type"),
-    **dict.fromkeys(("maximum", "minimum", "mean", "median"), "stat_length"),
+    **dict.fromkeys(_STATISTICS, "stat_length"),
     "constant": "constant_values",
     "linear_ramp": "end_values",
 }
@@ -43,6 +45,8 @@ def pad(array: Var, pad_width: Any, mode: str = "constant", **kwargs: object) ->
         sides = [(side, width) for side, width in enumerate(widths[axis]) if not _is_zero(width)]
         if sides and dims.at_least(0, size):
             raise ShapeError(f"an empty axis cannot be padded in the mode {mode!r}.")
+        if sides and mode in _STATISTICS:  # the other modes fail where they take an element
+            array = require_at_least(array, size, 1, "pad needs an axis that is not empty")
         borders = {side: [_border(array, axis, side, width, mode, options[axis][side])] for side, width in sides}
         array = op.Concat(*borders.get(0, ()), array, *borders.get(1, ()), axis=axis) if sides else array
     return array

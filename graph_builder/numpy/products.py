@@ -1,61 +1,39 @@
 """NumPy's products of tensors."""
 
-import string
-from collections.abc import Sequence
-from typing import Any
+import math
 
 import numpy as np
 
 from graph_builder.dims import differ
-from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError
 from graph_builder.numpy.arguments import axes_of
 from graph_builder.numpy.arranging import with_rank
-from graph_builder.numpy.promotion import compute, lift, promoted
+from graph_builder.numpy.assertions import require_equal
+from graph_builder.numpy.promotion import promoted
 from graph_builder.numpy.registering import on_arrays
-from graph_builder.numpy.spelling import AnyDType, Axes, op, xp
-
-_LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in the order that NumPy numbers them
-
-
-def _equation(items: Sequence[Any]) -> tuple[str, Sequence[Any]]:
-    """From the form in which each operand is followed by a list of numbers, and the result's list comes last."""
-
-    def term(numbers: Any) -> str:
-        return "".join("..." if number is ... else _LETTERS[number] for number in numbers)
-
-    result = f"->{term(items[-1])}" if len(items) % 2 else ""
-    return ",".join(map(term, items[1::2])) + result, items[:-1:2]
-
-
-@implements("einsum")
-def einsum(first: Var, *operands: Any, dtype: AnyDType = None, order: str = "K", optimize: Any = False) -> Var:
-    equation, given = (operands[0], operands[1:]) if isinstance(operands[0], str) else _equation(operands)
-    arrays = promoted(first, [lift(first, operand, dtype) for operand in given])
-    return compute("Einsum", *arrays, equation=equation.replace(" ", ""))
+from graph_builder.numpy.spelling import Axes, op, xp
 
 
 @on_arrays("tensordot")
 def tensordot(a: Var, b: Var, axes: int | tuple[Axes, Axes] = 2) -> Var:
-    letters = _LETTERS.swapcase()
-    left, right = list(letters[: len(sizes(a))]), list(letters[a.ndim : a.ndim + len(sizes(b))])
     over_a, over_b = (range(-axes, 0), range(axes)) if isinstance(axes, (int, np.integer)) else axes
     over_a, over_b = axes_of(a, over_a), axes_of(b, over_b)
-    if len(over_a) != len(over_b):
-        raise ShapeError("numpy.tensordot must sum over as many axes on both sides.")
-    for i, j in zip(over_a, over_b, strict=True):
-        right[j] = left[i]
-    kept = [letter for letter in left + right if (letter in left) != (letter in right)]
-    return einsum(a, f"{''.join(left)},{''.join(right)}->{''.join(kept)}", a, b)
+    left, right = [sizes(a)[axis] for axis in over_a], [sizes(b)[axis] for axis in over_b]
+    if len(left) != len(right) or any(map(differ, left, right)):
+        raise ShapeError(f"the axes that are summed must have the same sizes on both sides, not {left} and {right}.")
+    a, b = xp.moveaxis(a, over_a, range(-len(left), 0)), xp.moveaxis(b, over_b, range(len(right)))
+    rows, columns = a.shape[: a.ndim - len(left)], b.shape[len(right) :]
+    if len(left) > 1:  # MatMul sees only the products of the sizes
+        b = require_equal(b, left, right, "tensordot needs equal sizes")
+    product = a.reshape(*rows, math.prod(left)) @ b.reshape(math.prod(right), math.prod(columns))
+    return product.reshape([*rows, *columns])
 
 
 @on_arrays("dot")
 def dot(a: Var, b: Var) -> Var:
     if not sizes(a) or not sizes(b):
         return a * b
-    if a.ndim > 1 and b.ndim == 1:
-        return matvec(a, b)
     return a @ b if b.ndim <= 2 else tensordot(a, b, (-1, -2))
 
 
@@ -82,7 +60,6 @@ def vecdot(x1: Var, x2: Var, *, axis: int = -1, keepdims: bool = False) -> Var:
 
 @on_arrays("matvec")
 def matvec(x1: Var, x2: Var) -> Var:
-    """As a column, since onnxruntime's MatMul is far slower with a vector."""
     return (x1 @ x2[..., None]).squeeze(-1)
 
 

@@ -89,6 +89,16 @@ def accumulator(x: Var, dtype: AnyDType = None) -> Var:
     return x.astype(dtype or {"b": np.int64, "i": np.int64, "u": np.uint64}.get(dtype_of(x).kind, x.dtype))
 
 
+def fits_int32(x: Var) -> bool:
+    """Whether integers are known to: they were cast from a narrow type, or are sizes or small constants."""
+    value = x.value
+    node, content = value.producer, value.content
+    if content is not None:
+        return all(isinstance(item, Dim) or (isinstance(item, int) and abs(item) < 2**31) for item in content)
+    source = node.inputs[0] if node and (node.domain, node.op_type) == ("", "Cast") else value
+    return source is not None and source.elem_type in DTYPES and np.can_cast(DTYPES[source.elem_type], np.int32)
+
+
 def runs_on(op_type: str, x: Var) -> bool:
     """Whether onnxruntime has a kernel for this op on the type of `x`, at the builder's opset."""
     return has_kernel(op_type, emitter_of(x).opset, x.elem_type)

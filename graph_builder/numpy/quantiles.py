@@ -11,12 +11,13 @@ from graph_builder.dims import Dim, at_least, maximum
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import SignatureError
-from graph_builder.numpy.arguments import axes_of
-from graph_builder.numpy.promotion import holds_unknowns, inexact, kind_of, lift, orderable, restored, select
+from graph_builder.numpy.arguments import axes_of, size_list
+from graph_builder.numpy.assertions import failing_unless
+from graph_builder.numpy.promotion import holds_unknowns, inexact, kind_of, lift, select
 from graph_builder.numpy.registering import dtype_from_numpy, flag
-from graph_builder.numpy.spelling import Axes, Operand, op, xp
+from graph_builder.numpy.sorting import top_k
+from graph_builder.numpy.spelling import Axes, Operand, xp
 from graph_builder.numpy.statistics import aligned_weights
-from graph_builder.numpy.tables import failing_unless
 from graph_builder.types import Array
 
 _MOST_SELECTED = 4  # for more quantiles than these, one sort is faster than a selection for each
@@ -58,9 +59,10 @@ def _selected(rows: Var, low: Any, high: Any) -> tuple[Var, Var]:
     """What a sort would put at neighbouring places. A TopK that need not sort takes linear time."""
     pairs = []
     for at in range(low.shape[0]):
-        smallest = op.TopK(orderable("TopK", rows), high[at : at + 1] + 1, largest=0, sorted=0)[0]
-        pairs.append(op.TopK(smallest, (high - low)[at : at + 1] + 1)[0])
-    below, above = (restored(xp.stack([pair[..., end] for pair in pairs], -1), rows.dtype) for end in (-1, 0))
+        last, gap = size_list(rows, [high[at], (high - low)[at]])
+        smallest = top_k(rows, last + 1, rows.ndim - 1, largest=False, ordered=False)[0]
+        pairs.append(top_k(smallest, gap + 1, rows.ndim - 1, largest=True)[0])
+    below, above = (xp.stack([pair[..., end] for pair in pairs], -1) for end in (-1, 0))
     return below, above
 
 
@@ -77,10 +79,11 @@ def _neighbours(rows: Var, q: Var | Array, method: str, skip_nan: bool) -> tuple
         ordered = xp.sort(rows)
         below, above = (xp.take_along_axis(ordered, place, -1) for place in (low, high))
         return below, above, position - low
+    keys = select(xp.isnan(rows), 0, rows) if has_nan else rows  # TopK has no place for NaN, which spoils its row
     if isinstance(q.size, int) and 0 < q.size <= _MOST_SELECTED and not at_least(_LONGEST_SORTED, length):
-        below, above = _selected(rows, low, high)
+        below, above = _selected(keys, low, high)
     else:
-        ordered = xp.sort(rows)
+        ordered = top_k(keys, length, rows.ndim - 1, largest=False)[0]
         below, above = ordered[..., low], ordered[..., high]
     if has_nan:
         is_spoiled = xp.isnan(rows).any(-1, keepdims=True)
@@ -101,7 +104,11 @@ def _weighted(rows: Var, weights: Var, q: Var, skip_nan: bool) -> Var:
     order = rows.argsort()
     ordered, weights = xp.take_along_axis(rows, order, -1), xp.take_along_axis(weights, order, -1)
     totals = (select(ordered == ordered, weights, 0) if skip_nan else weights).cumsum(-1)
-    shares = (totals / totals[..., -1:])[..., None, :]
+    whole = totals[..., -1:]
+    is_usable = (whole > 0) & (whole < np.inf)
+    is_usable = is_usable | (ordered[..., :1] != ordered[..., :1]) if skip_nan else is_usable
+    whole = failing_unless((weights >= 0).all() & is_usable.all(), whole, "quantile needs positive and finite weights")
+    shares = (totals / whole)[..., None, :]
     places = ((shares < q[:, None]) | (shares == 0)).sum(-1)
     found = xp.take_along_axis(ordered, xp.minimum(places, rows.shape[-1] - 1), -1)
     return found if skip_nan or rows.dtype.kind != "f" else select(xp.isnan(ordered[..., -1:]), np.nan, found)

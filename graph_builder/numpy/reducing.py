@@ -6,15 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Size, at_least
+from graph_builder.dims import Dim, Size, at_least
 from graph_builder.dsl.registry import FUNCTIONS
 from graph_builder.dsl.var import Var, dtype_of, emitter_of, sizes
 from graph_builder.emit.opsets.versions import FIRST_LOWERED
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.arguments import axes_of, axis_of
-from graph_builder.numpy.promotion import accumulator, compute, inexact, lift, orderable, restored, select
+from graph_builder.numpy.assertions import failing_unless, require_broadcasts_to
+from graph_builder.numpy.integer_reductions import exact_max, exact_min, exact_product, exact_sum
+from graph_builder.numpy.promotion import accumulator, compute, fits_int32, inexact, lift, orderable, restored, select
 from graph_builder.numpy.registering import on_arrays
 from graph_builder.numpy.spelling import AnyDType, Axes, Operand, op, xp
+from graph_builder.ops.axes import check_broadcasts_into
+
+_EXACT = {"ReduceSum": exact_sum, "ReduceProd": exact_product, "ReduceMax": exact_max, "ReduceMin": exact_min}
 
 
 def _axes(x: Var, axis: Axes) -> list[int]:
@@ -25,6 +30,19 @@ def _axes(x: Var, axis: Axes) -> list[int]:
 def _reduce(op_type: str, x: Var, axis: Axes, keepdims: bool) -> Var:
     axes = None if axis is None and x.shape is None else _axes(x, axis)
     return x if axes == [] else compute(op_type, x, axes=axes, keepdims=int(keepdims))
+
+
+def _reduce_exactly(op_type: str, x: Var, axis: Axes, keepdims: bool) -> Var:
+    """For integers of any magnitude. Sizes keep the plain operator, through which inference follows them."""
+    if dtype_of(x).kind not in "biu" or Dim in map(type, x.value.content or ()):
+        return _reduce(op_type, x, axis, keepdims)
+    wide = x if x.dtype == np.int32 else x.astype(np.int64)
+    if axis is None and not keepdims:
+        return _EXACT[op_type](wide.ravel(), 0).reshape(()).astype(x.dtype)
+    axes = sorted(_axes(x, axis), reverse=True)
+    for index in axes:
+        wide = _EXACT[op_type](wide, index)
+    return (wide if keepdims else wide.squeeze(axes)).astype(x.dtype)
 
 
 def _count(x: Var, axis: Axes) -> Size:
@@ -45,29 +63,37 @@ def _total(
     given = lift(first, a)
     x, is_sum = accumulator(given, dtype), op_type == "ReduceSum"
     terms = _masked(x, where, 0 if is_sum else 1)
-    is_bit_pattern = is_sum and given.dtype == x.dtype == np.uint64 and x.shape
-    total = _exact_sum(terms, axis, keepdims) if is_bit_pattern else _reduce(op_type, terms, axis, keepdims)
+    # float64 holds the sum of 2³⁷ integers of 16 bits.
+    is_small = is_sum and given.dtype.kind in "biu" and given.dtype.itemsize <= 2 and x.dtype.itemsize == 8
+    total = (_reduce if is_small else _reduce_exactly)(op_type, terms, axis, keepdims)
     if initial is None:
         return total
     return total + lift(x, initial, x.dtype) if is_sum else total * lift(x, initial, x.dtype)
 
 
-def _exact_sum(x: Var, axis: Axes, keepdims: bool) -> Var:
-    """For hashes and the like: onnxruntime's ReduceSum rounds integers to 53 bits, and its MatMul does not."""
-    axes = _axes(x, axis)
-    kept = [size for index, size in enumerate(x.shape) if index not in axes]
-    rows = xp.moveaxis(x, axes, range(len(kept), x.ndim)).reshape(math.prod(kept), count := _count(x, axis))
-    total = (rows @ xp.ones_like(x, shape=(count, 1))).reshape(kept)
-    return xp.expand_dims(total, axes) if keepdims else total
+def mask_for(x: Var, where: Operand) -> Var:
+    mask = lift(x, where, bool)
+    if x.shape is None or mask.shape is None:
+        return mask
+    check_broadcasts_into(mask.shape, x.shape, "where=")
+    return require_broadcasts_to(mask, x.shape, "where needs a mask that fits")
 
 
 def _masked(x: Var, where: Operand, neutral: Any) -> Var:
-    return x if where is True else select(lift(x, where, bool), x, lift(x, neutral, x.dtype))
+    return x if where is True else select(mask_for(x, where), x, lift(x, neutral, x.dtype))
 
 
 def _check_not_empty(x: Var, axis: Axes) -> None:
     if x.shape is not None and _count(x, axis) == 0:
         raise ShapeError("there are no elements along that axis, so there is no largest or smallest one.")
+
+
+def _require_elements(result: Var, x: Var, axis: Axes) -> Var:
+    """The sizes are read from `x` itself, and not from wherever they are at hand, so that patterns can match."""
+    if x.shape is not None and at_least(_count(x, axis), 1):
+        return result
+    count = op.Size(x) if axis is None else op.Shape(x)[axes_of(x, axis)]
+    return failing_unless((count > 0).all(), result, "an extreme needs elements")
 
 
 def _nan_flags(x: Var) -> Var | None:
@@ -97,9 +123,18 @@ def _extreme(
         _check_not_empty(x, axis)
     x = _masked(x, where, initial)
     keys = orderable(op_type, x.astype(np.uint8) if x.dtype == bool else x)  # onnxruntime fails on zero booleans
-    found = _reduce(op_type, keys, axis, keepdims)
+    # In onnxruntime 1.23, the extreme of no integers is 0.
+    may_be_empty = initial is not None and not (x.shape is not None and at_least(_count(x, axis), 1))
+    if keys.dtype.kind in "iu" and (may_be_empty or (keys.dtype == np.int64 and not fits_int32(keys))):
+        found = _reduce_exactly(op_type, keys.astype(np.int64), axis, keepdims)
+    else:
+        found = _reduce(op_type, keys, axis, keepdims)
     if found is not x and (flags := _nan_flags(x)) is not None:
-        found = op.Where(_any_flag(flags, axis, keepdims), np.nan, found)
+        nan = lift(x, np.nan, x.dtype)  # as the cheapest value to pass through the assertion
+        nan = _require_elements(nan, x, axis) if initial is None else nan
+        found = op.Where(_any_flag(flags, axis, keepdims), nan, found)
+    elif initial is None:
+        found = _require_elements(found, x, axis)
     if initial is not None:  # in the wider type, whose own limit is what an empty axis gives
         extreme = xp.maximum if op_type == "ReduceMax" else xp.minimum
         found = extreme(found, orderable(op_type, lift(x, initial, x.dtype)).astype(found.dtype))
@@ -120,7 +155,7 @@ def mean(a: Var, axis: Axes = None, dtype: AnyDType = None, *, keepdims: bool = 
         return _reduce("ReduceMean", x, axis, keepdims)
     wide = x.astype(np.float32) if x.dtype == np.float16 else x  # the mean of nothing is NaN, and ReduceMean gives 0
     count = lift(x, count_of(x, axis, keepdims, where), wide.dtype if wide.dtype.kind == "f" else np.float64)
-    return (_reduce("ReduceSum", _masked(wide, where, 0), axis, keepdims) / count).astype(x.dtype)
+    return (_reduce_exactly("ReduceSum", _masked(wide, where, 0), axis, keepdims) / count).astype(x.dtype)
 
 
 @on_arrays("count_nonzero")
@@ -130,7 +165,7 @@ def count_nonzero(a: Var, axis: Axes = None, *, keepdims: bool = False) -> Var:
 
 @on_arrays("any")
 def any_(a: Var, axis: Axes = None, *, keepdims: bool = False, where: Operand = True) -> Var:
-    flags = a.astype(bool) if where is True else a.astype(bool) & lift(a, where, bool)
+    flags = a.astype(bool) if where is True else a.astype(bool) & mask_for(a, where)
     # Since opset 18 the standard says that the largest of no bytes is 0, and bytes are ten times as fast as sums.
     if emitter_of(a).opset >= 18:
         return _reduce("ReduceMax", flags.astype(np.uint8), axis, keepdims).astype(bool)
@@ -147,6 +182,8 @@ def _arg_extreme(op_type: str, first: Var, a: Operand, axis: int | None = None, 
     x, along = (a.ravel(), 0) if axis is None or a.ndim == 0 else (a, axis_of(a, axis))
     _check_not_empty(x, along)
     index: Var = getattr(op, op_type)(orderable(op_type, x), axis=along, keepdims=int(keepdims))
+    if x.ndim != 1:  # the operator fails on an empty axis only if the result has elements
+        index = _require_elements(index, x, along)
     if (flags := _nan_flags(x)) is not None:
         first_nan = op.ArgMax(flags, axis=along, keepdims=int(keepdims))
         index = op.Where(_any_flag(flags, along, keepdims), first_nan, index)

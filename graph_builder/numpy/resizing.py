@@ -10,6 +10,7 @@ from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import DTypeError, OutOfRangeError, ShapeError
 from graph_builder.numpy.arguments import along, flat_or_along, size_list
 from graph_builder.numpy.arranging import with_rank
+from graph_builder.numpy.assertions import failing_unless, require_equal
 from graph_builder.numpy.creating import arange
 from graph_builder.numpy.promotion import lift, select
 from graph_builder.numpy.registering import on_arrays
@@ -22,7 +23,7 @@ def append(arr: Var, values: Var, axis: int | None = None) -> Var:
     return xp.concatenate([arr, values], axis)
 
 
-def _places(x: Var, obj: Any, length: dims.Size) -> Var:
+def _places(x: Var, obj: Any, length: dims.Size, is_deleted: bool = False) -> Var:
     """The indices that a slice, a mask or some integers stand for."""
     if isinstance(obj, slice):
         is_fixed = isinstance(length, int) and _is_fixed(obj)
@@ -30,6 +31,10 @@ def _places(x: Var, obj: Any, length: dims.Size) -> Var:
     index = lift(x, obj)
     if index.dtype.kind not in "biu" and index.size != 0:
         raise DTypeError(f"the places are integers, a slice or a mask, not {index.dtype}.")
+    if index.dtype == bool and is_deleted:
+        if index.ndim != 1 or dims.differ(index.size, length):
+            raise ShapeError(f"the mask must have the shape [{length}], not {list(index.shape)}.")
+        index = require_equal(index, [index.size], [length], "delete needs a mask of the same length")
     if index.constant is not None:
         return lift(x, np.flatnonzero(index.constant) if index.dtype == bool else index.constant, np.int64)
     return xp.flatnonzero(index) if index.dtype == bool else index.astype(np.int64)
@@ -39,11 +44,16 @@ def _is_fixed(span: slice) -> bool:
     return all(isinstance(each, (int, type(None))) for each in (span.start, span.stop, span.step))
 
 
-def _check_places(places: Var, length: dims.Size, highest: dims.Size) -> None:
+def _with_places(x: Var, places: Var, length: dims.Size, highest: dims.Size) -> Var:
+    """`x`, if the places are in range. A slice would take one that is not."""
     known = places.constant
-    for place in () if known is None or not known.size else (int(known.min()), int(known.max())):
+    ends = () if known is None or not known.size else (int(known.min()), int(known.max()))
+    for place in ends:
         if dims.at_least(place - 1, highest) or dims.at_least(-place - 1, length):
             raise OutOfRangeError(f"the index {place} is out of range for an axis of size {length}.")
+    if known is not None and all(dims.at_least(highest, end) and dims.at_least(length, -end) for end in ends):
+        return x
+    return failing_unless(((places >= -length) & (places <= highest)).all(), x, "the places must be in range")
 
 
 def _resized(x: Var, axis: int, size: dims.Size) -> list[dims.Size]:
@@ -55,7 +65,7 @@ def insert(arr: Var, obj: Any, values: Operand, axis: int | None = None) -> Var:
     x, axis = flat_or_along(arr, axis)
     length = sizes(x)[axis]
     places, new = _places(x, obj, length), with_rank(lift(x, values, x.dtype), x.ndim)
-    _check_places(places, length, length)
+    x = _with_places(x, places, length, length)
     if places.ndim > 1:
         raise ShapeError("the places must lie along one axis.")
     if places.size == 1:
@@ -72,8 +82,8 @@ def insert(arr: Var, obj: Any, values: Operand, axis: int | None = None) -> Var:
 def delete(arr: Var, obj: Any, axis: int | None = None) -> Var:
     x, axis = flat_or_along(arr, axis)
     length = sizes(x)[axis]
-    places = _places(x, obj, length)
-    _check_places(places, length, length - 1)
+    places = _places(x, obj, length, is_deleted=True)
+    x = _with_places(x, places, length, length - 1)
     if isinstance(length, int) and places.constant is not None:
         return x.take(np.delete(np.arange(length), places.constant), axis)
     if places.size == 1 and places.constant is not None:
@@ -81,9 +91,7 @@ def delete(arr: Var, obj: Any, axis: int | None = None) -> Var:
         parts = [slice(place)] + [slice(place + 1, None)] * (place != -1)
         kept = op.Concat(*(x[along(axis, part)] for part in parts), axis=axis)
     else:
-        stays = op.ScatterElements(
-            op.Expand(lift(x, True), [length]), places.ravel(), xp.zeros_like(places.ravel(), bool)
-        )
+        stays = op.Expand(lift(x, True), [length]).at[places.ravel()].set(False)
         kept = op.Compress(x, stays, axis=axis)
     return kept.with_shape(_resized(x, axis, length - 1)) if places.size == 1 else kept
 

@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import at_least, differ
+from graph_builder.dims import Dim, Size, at_least, differ
 from graph_builder.dsl.control import fori_loop
 from graph_builder.dsl.var import Var, apply, emitter_of, sizes
 from graph_builder.errors import ShapeError
+from graph_builder.numpy.arguments import along
 from graph_builder.numpy.arranging import broadcast_to, moveaxis
-from graph_builder.numpy.indexing import common_shape
-from graph_builder.numpy.pieces import shaped_as, span_of, spliced
+from graph_builder.numpy.indexing import Indices, common_shape
+from graph_builder.numpy.pieces import operands, producer, shaped_as, span_of, spliced
 from graph_builder.numpy.promotion import lift, select
 from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.tables import lookup
 
 # By ufunc, the reduction of ScatterElements and the opset that brought it.
 _REDUCTIONS = {"add": ("add", 16), "multiply": ("mul", 16), "maximum": ("max", 18), "minimum": ("min", 18)}
@@ -51,11 +53,35 @@ def scattered(
     together = list(range(first, first + len(axes)))
     moved = moveaxis(x, x, axes, together)
     before, indexed, after = moved.shape[:first], moved.shape[first : together[-1] + 1], moved.shape[together[-1] + 1 :]
+    count = math.prod(picked)
+    distinct = distinct or any(each.size == count and _are_distinct(each) for each in arrays.values())
     indices = _linear(x, list(arrays.values()), indexed)
-    values = fitted(value, (*before, *picked, *after)).reshape(*before, math.prod(picked), *after)
+    values = fitted(value, (*before, *picked, *after)).reshape(*before, count, *after)
     flat = moved.reshape(*before, math.prod(indexed), *after)
     flat = scattered_along(flat, first, indices.reshape(-1), values, ufunc, distinct)
     return shaped_as(x, moveaxis(x, flat.reshape(moved.shape), together, axes))
+
+
+def _are_distinct(indices: Indices) -> bool:
+    """Whether no two indices can name one place, by their values or by the operator that made them."""
+    if at_least(1, indices.size):
+        return True
+    known = indices.constant if isinstance(indices, Var) else indices
+    if known is not None:
+        return bool((known.min() >= 0 or known.max() < 0) and len(np.unique(known)) == known.size)
+    assert isinstance(indices, Var)
+    if node := producer(indices, "Range"):
+        start, _, step = (each.value.content for each in operands(indices, node))
+        return all(each and isinstance(each[0], (int, Dim)) and at_least(each[0], 0) for each in (start, step))
+    if node := producer(indices, "Gather"):  # the one row of what NonZero finds in a vector
+        found, row = operands(indices, node)
+        return bool(
+            producer(found, "NonZero") and found.shape[0] == 1 and row.shape == () and not node.attrs.get("axis")
+        )
+    if node := producer(indices, "Slice") or producer(indices, "Unsqueeze") or producer(indices, "Reshape"):
+        source = operands(indices, node)[0]
+        return source.shape is not None and _are_distinct(source)
+    return indices.ndim == 1 and (node := producer(indices, "TopK")) is not None and indices.value is node.outputs[1]
 
 
 def _linear(x: Var, arrays: list[Any], lengths: Any) -> Any:
@@ -84,8 +110,10 @@ def scattered_along(x: Var, axis: int, indices: Any, values: Var, ufunc: str = "
             order[indices] = size + np.arange(len(indices))
             return op.Gather(op.Concat(x, values, axis=axis), order, axis=axis)
     indices = lift(x, indices)
-    if not ufunc and axis == 0 and (distinct or at_least(1, indices.shape[0])):
-        # It copies whole rows, but on several threads, so the last of two equal indices need not win.
+    if not ufunc and not distinct and not at_least(1, indices.shape[0]):
+        joined, sources = op.Concat(x, values, axis=axis), _last_writes(indices, 0, size)
+        return lookup(joined, sources) if x.ndim == 1 else op.Gather(joined, sources, axis=axis)
+    if not ufunc and axis == 0:  # it copies whole rows
         return op.ScatterND(x, indices[:, None], values)
     if ufunc and not _can_reduce(x, values, ufunc):
         return _one_by_one(x, axis, indices, values, ufunc)
@@ -93,11 +121,44 @@ def scattered_along(x: Var, axis: int, indices: Any, values: Var, ufunc: str = "
     return scattered_elements(x, axis, broadcast_to(x, places, values.shape), values, ufunc)
 
 
+def assigned_along(x: Var, axis: int, places: Var, values: Var) -> Var:
+    """`np.put_along_axis`, for places and values that have the shape of `x` but for one axis."""
+    if at_least(1, places.shape[axis]):
+        return scattered_elements(x, axis, places, values)
+    return op.GatherElements(op.Concat(x, values, axis=axis), _last_writes(places, axis, x.shape[axis]), axis=axis)
+
+
+def _last_writes(places: Var, axis: int, size: Size) -> Var:
+    """For each of `size` elements, its own index, or `size` plus the index of the last place that names it.
+
+    Without a reduction, ONNX forbids a scatter to write one element twice.
+    """
+    shape, count = places.shape, places.shape[axis]
+
+    def counted(start: Size, length: Size) -> Var:
+        line = op.Range(lift(places, start), start + length, 1).with_shape([length])
+        return broadcast_to(
+            places, line[(..., *[None] * (len(shape) - axis - 1))], (*shape[:axis], length, *shape[axis + 1 :])
+        )
+
+    if emitter_of(places).opset >= _REDUCTIONS["maximum"][1]:
+        return op.ScatterElements(counted(0, size), places, counted(size, count), axis=axis, reduction="max")
+    # A stable sort puts the last of equal places last. Each of the others gets a spare element to itself.
+    places = op.GatherElements(counted(0, size), places, axis=axis)  # from the front, and in range
+    order = places.argsort(axis)
+    ordered = op.GatherElements(places, order, axis=axis)
+    following = op.Concat(ordered, counted(size, 1), axis=axis)[along(axis, slice(1, None))].with_shape(shape)
+    targets = op.Where(ordered == following, counted(size, count), ordered)
+    table = op.ScatterElements(counted(0, size + count), targets, order + size, axis=axis)
+    return table[along(axis, slice(size))].with_shape((*shape[:axis], size, *shape[axis + 1 :]))
+
+
 def _can_reduce(x: Var, values: Var, ufunc: str) -> bool:
     return ufunc in _REDUCTIONS and emitter_of(x).opset >= _REDUCTIONS[ufunc][1] and values.dtype == x.dtype
 
 
 def scattered_elements(x: Var, axis: int, places: Var, values: Var, ufunc: str = "") -> Var:
+    """Without a ufunc, the places must be distinct."""
     if not ufunc:
         return op.ScatterElements(x, places, values, axis=axis)
     if x.dtype in (bool, np.float16):  # onnxruntime lacks reductions of these

@@ -11,12 +11,12 @@ from graph_builder.dsl.control import cond, fori_loop
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError
+from graph_builder.numpy.assertions import require_at_least
 from graph_builder.numpy.creating import arange
 from graph_builder.numpy.promotion import inexact, lift, promoted, select, widened
 from graph_builder.numpy.registering import on_arrays, one_of
 from graph_builder.numpy.special import bessel_i0
 from graph_builder.numpy.spelling import Count, Operand, op, xp
-from graph_builder.numpy.tables import failing_unless
 
 _MOST_UNROLLED = 16
 
@@ -28,8 +28,8 @@ def _slide(signal: Var, taps: Var, mode: str, is_mirrored: bool = False) -> Var:
     before, after = {"valid": (0, 0), "same": (half, count - 1 - half), "full": (count - 1, count - 1)}[mode]
     length = signal.shape[0] + before + after - count + 1
     known = taps.constant
-    if not dims.at_least(count, 1):  # onnxruntime's Conv never returns from a kernel without elements
-        taps = failing_unless(lift(taps, count) > 0, taps, "convolve and correlate need operands that are not empty")
+    reason = "convolve and correlate need operands that are not empty"  # onnxruntime's Conv hangs on an empty kernel
+    taps, signal = require_at_least(taps, count, 1, reason), require_at_least(signal, signal.size, 1, reason)
     # Zeros around the signal would spread a tap that is NaN or infinite. Where one may be, the products are padded.
     can_pad = mode == "valid" or (known is not None and np.isfinite(known).all())
     padded = xp.pad(signal, (before, after)) if can_pad else None

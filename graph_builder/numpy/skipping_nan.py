@@ -7,9 +7,9 @@ import numpy as np
 
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, apply, dtype_of
+from graph_builder.numpy.assertions import failing_unless
 from graph_builder.numpy.promotion import lift, select
 from graph_builder.numpy.spelling import Axes, Operand, xp
-from graph_builder.numpy.tables import failing_unless
 
 
 def _call(first: Var, name: str, args: tuple[object, ...], kwargs: dict[str, Any]) -> Var:

@@ -11,6 +11,7 @@ from graph_builder.errors import ShapeError
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.numpy.arguments import along, axis_of, integers, size_list
+from graph_builder.numpy.assertions import require_at_least
 from graph_builder.numpy.promotion import lift
 from graph_builder.numpy.registering import on_arrays
 from graph_builder.numpy.spelling import Axes, Counts, op, xp
@@ -31,6 +32,7 @@ def sliding_window_view(
     for index, width in zip(axes, widths, strict=True):
         if not isinstance(width, Var) and (dims.at_least(-1, width) or dims.at_least(width - 1, x.shape[index])):
             raise ShapeError(f"a window of {width} does not fit an axis of size {x.shape[index]}.")
+        x = require_at_least(x, x.shape[index], width, "the window must fit")
         count = x.shape[index] - width + 1
         starts = _range(x, count).with_shape([None if isinstance(count, Var) else count])
         x = xp.moveaxis(op.Gather(x, starts[:, None] + _range(x, width), axis=index), index + 1, -1)

@@ -6,6 +6,7 @@ from graph_builder.dims import differ
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.arguments import axes_of
+from graph_builder.numpy.assertions import failing_unless, require_equal
 from graph_builder.numpy.promotion import inexact, lift, select
 from graph_builder.numpy.reducing import count_of
 from graph_builder.numpy.registering import on_arrays
@@ -83,6 +84,7 @@ def average(
         dtype = np.result_type(inexact(a).dtype, dtype_of(weights))
         weights = aligned_weights(weights, a, axis).astype(dtype)
         total = weights.sum(axis, keepdims=keepdims)
+        total = failing_unless((total != 0).all(), total, "average needs weights whose sum is not zero")
         mean = (a.astype(dtype) * weights).sum(axis, keepdims=keepdims) / total
     return (mean, xp.broadcast_to(total, mean.shape)) if returned else mean
 
@@ -92,6 +94,7 @@ def aligned_weights(weights: Var, a: Var, axis: Axes) -> Var:
     axes = list(range(len(sizes(a)))) if len(sizes(weights)) == a.ndim else [] if axis is None else axes_of(a, axis)
     if len(axes) != weights.ndim or any(differ(a.shape[index], size) for index, size in zip(axes, weights.shape)):  # noqa: B905
         raise ShapeError(f"weights of shape {list(weights.shape)} do not fit {list(a.shape)} with axis={axis}.")
+    weights = require_equal(weights, weights.shape, [a.shape[index] for index in axes], "the weights must fit")
     return xp.expand_dims(weights.transpose(np.argsort(axes)), [index for index in range(a.ndim) if index not in axes])
 
 
@@ -102,21 +105,39 @@ def _covariances(m: Var, y: Var | None, rowvar: bool, ddof: Number, weights: lis
     dtype = dtype or np.float64
     parts = [xp.atleast_2d(x if rowvar else x.T).astype(dtype) for x in given]
     x = parts[0] if y is None else xp.concatenate(parts)
-    frequencies, importances = (None if each is None else each.astype(dtype) for each in weights)
+    frequencies, importances = (None if each is None else _checked_weights(each, x, dtype) for each in weights)
+    if frequencies is not None and weights[0] is not None and weights[0].dtype.kind == "f":
+        frequencies = failing_unless(
+            (frequencies == xp.rint(frequencies)).all(), frequencies, "cov needs whole fweights"
+        )
     both = frequencies if importances is None else importances if frequencies is None else frequencies * importances
     if both is None:
         x = x - x.mean(1, keepdims=True)
         products, freedom = x @ x.T, lift(x, x.shape[1], dtype) - ddof
     else:
         total = both.sum()
+        total = failing_unless(total != 0, total, "cov needs weights whose sum is not zero")
         x = x - (x * both).sum(1, keepdims=True) / total
         products = x @ (x * both).T
         freedom = total - (ddof if importances is None else ddof * (both * importances).sum() / total)
     return products / xp.maximum(freedom, 0)
 
 
+def _checked_weights(weights: Var, x: Var, dtype: AnyDType) -> Var:
+    if len(sizes(weights)) != 1:
+        raise ShapeError(f"the weights must lie along one axis, not {weights.ndim}.")
+    weights = aligned_weights(weights.astype(dtype), x, 1)[0]
+    return failing_unless(~(weights < 0).any(), weights, "cov needs weights that are not negative")
+
+
 def _squeezed(matrix: Var) -> Var:
-    return matrix[0, 0] if matrix.shape == (1, 1) else matrix
+    """For one variable NumPy gives a scalar, and the rank of a model's value cannot depend on a symbolic size."""
+    count = matrix.shape[0]
+    if count == 1:
+        return matrix[0, 0]
+    if differ(count, 1):
+        return matrix
+    return failing_unless(lift(matrix, count) != 1, matrix, "the cov of one variable needs that number to be fixed")
 
 
 @on_arrays("cov")

@@ -16,11 +16,6 @@ def lookup(table: Var, index: Var) -> Var:
     return op.GatherElements(table, index.ravel()).reshape(sizes(index))
 
 
-def failing_unless(condition: Var, x: Var, reason: str) -> Var:
-    """`x`, or a model that stops where NumPy would raise. The reason names the node that the runtime blames."""
-    return op.Gather(x[None], (~condition).astype(np.int64), name=reason.replace(" ", "_"))
-
-
 def count_below(table: Var, values: Var, or_equal: bool) -> Var:
     """For each value, how many entries of a sorted vector are smaller, found by bisection. NaN is the largest."""
     length: Size = table.shape[0]

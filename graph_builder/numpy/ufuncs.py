@@ -12,8 +12,9 @@ from graph_builder.dsl.var import ComplexOperandError, Var, apply
 from graph_builder.errors import DTypeError
 from graph_builder.numpy import arithmetic, float_parts, mathematics
 from graph_builder.numpy.arithmetic import by_kind, is_integral
-from graph_builder.numpy.promotion import compute, kind_of, lift, select, widened
-from graph_builder.numpy.spelling import AnyDType, Casting, Operand, op
+from graph_builder.numpy.matmul import matmul
+from graph_builder.numpy.promotion import compute, fits_int32, kind_of, lift, select, widened
+from graph_builder.numpy.spelling import AnyDType, Casting, Operand, op, xp
 
 _COMPARISONS = {
     "equal": "Equal",
@@ -52,6 +53,8 @@ def _call(
         raise ComplexOperandError
     dtypes = _operand_types(_numpys(name, len(operands)), tuple(kinds), dtype and np.dtype(dtype), casting)
     if name in (*_COMPARISONS, "not_equal"):
+        if (outcome := _compared_by_value(name, first, operands, dtypes)) is not None:
+            return outcome
         dtypes = (_comparable(operands, dtypes),) * 2
     result = kernel(*(lift(first, each, wanted) for each, wanted in zip(operands, dtypes, strict=True)))
     return _exact_at_powers(result) if name in ("log2", "log10") and np.dtype(kinds[0]).kind in "iu" else result
@@ -74,14 +77,27 @@ def _exact_at_powers(log: Var) -> Var:
     return select(abs(log - whole) <= whole * float(np.finfo(log.dtype).eps), whole, log)
 
 
+def _compared_by_value(name: str, first: Var, operands: tuple[Any, ...], dtypes: tuple[Any, ...]) -> Var | None:
+    """NumPy compares integers by value. This is for those that no one integer type holds, and None for the others."""
+    if any(dtype.kind not in "iu" for dtype in dtypes):
+        return None
+    compare = getattr(np, name)
+    for side, (each, dtype) in enumerate(zip(operands, dtypes, strict=True)):
+        if type(each) is int and not np.iinfo(dtype).min <= each <= np.iinfo(dtype).max:
+            outcome = compare(0.0, each) if side else compare(each, 0.0)
+            return xp.full_like(lift(first, operands[1 - side]), outcome, bool)
+    if np.result_type(*dtypes).kind != "f":
+        return None
+    a, b = (lift(first, each, dtype) for each, dtype in zip(operands, dtypes, strict=True))
+    is_negative, outcome = (a < 0, compare(-1, 0)) if a.dtype.kind == "i" else (b < 0, compare(0, -1))
+    unsigned: Var = compare(a.astype(np.uint64), b.astype(np.uint64))
+    return unsigned | is_negative if outcome else unsigned & ~is_negative
+
+
 def _comparable(operands: tuple[Any, ...], dtypes: tuple[Any, ...]) -> Any:
-    """NumPy compares integers by value, even where one does not fit the type of the other."""
+    """A symbolic size need not fit the type of the integers that it is compared with."""
     dtype = np.result_type(*dtypes)
-    if dtype.kind not in "iu":
-        return dtype
-    if any(type(each) is int and not np.iinfo(dtype).min <= each <= np.iinfo(dtype).max for each in operands):
-        return np.float64
-    return np.int64 if dtype != np.uint64 and Dim in map(type, operands) else dtype
+    return np.int64 if dtype.kind in "iu" and dtype != np.uint64 and Dim in map(type, operands) else dtype
 
 
 def _outer(name: str, first: Var, a: Operand, b: Operand, **keywords: object) -> Any:
@@ -114,15 +130,22 @@ def _truncate(x: Var) -> Var:
 
 
 def _sign(x: Var) -> Var:
-    """In half precision, onnxruntime's Sign of NaN is 0."""
-    return compute("Sign", x.astype(np.float32) if x.dtype == np.float16 else x).astype(x.dtype)
+    """ONNX does not say what the Sign of NaN is, and onnxruntime 1.23 reads it from bit 31 of some int64 values."""
+    if is_integral(x):
+        return (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
+    return op.Where(_float_test("IsNaN")(x), x, compute("Sign", x))
 
 
-def _matmul(a: Var, b: Var) -> Var:
-    """Signed integers give the same bits, and onnxruntime fails on empty unsigned ones."""
-    if a.dtype in (np.uint32, np.uint64):
-        return op.MatMul(a.astype(np.int64), b.astype(np.int64)).astype(a.dtype)
-    return compute("MatMul", a, b)
+def _extreme(op_type: str, for_bools: str, comparison: str) -> Callable[[Var, Var], Var]:
+    """onnxruntime 1.23 misorders int64 values that differ in bit 31, but for scalars, and in Less and Greater."""
+
+    def kernel(a: Var, b: Var) -> Var:
+        if a.dtype == np.int64 and not (a.shape == b.shape == () or (fits_int32(a) and fits_int32(b))):
+            wins: Var = getattr(op, comparison)(a, b)
+            return b + (a - b) * wins.astype(np.int64)  # faster than Where, and as exact
+        return by_kind(op_type, for_bools)(a, b)
+
+    return kernel
 
 
 def _reciprocal(x: Var) -> Var:
@@ -132,14 +155,14 @@ def _reciprocal(x: Var) -> Var:
 _KERNELS: dict[str, Callable[..., Any]] = {
     "add": by_kind("Add", "Or"),
     "multiply": by_kind("Mul", "And"),
-    "maximum": by_kind("Max", "Or"),
-    "minimum": by_kind("Min", "And"),
-    "fmax": _skipping_nan(by_kind("Max", "Or")),
-    "fmin": _skipping_nan(by_kind("Min", "And")),
+    "maximum": _extreme("Max", "Or", "Greater"),
+    "minimum": _extreme("Min", "And", "Less"),
+    "fmax": _skipping_nan(_extreme("Max", "Or", "Greater")),
+    "fmin": _skipping_nan(_extreme("Min", "And", "Less")),
     "absolute": by_kind("Abs", "Identity"),
     "subtract": partial(compute, "Sub"),
     "divide": partial(compute, "Div"),
-    "matmul": _matmul,
+    "matmul": matmul,
     "negative": partial(compute, "Neg"),
     "fabs": partial(compute, "Abs"),
     "sign": _sign,

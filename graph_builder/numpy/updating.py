@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import at_least
+from graph_builder.dims import at_least, maximum
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, apply, dtype_of, emitter_of, sizes
 from graph_builder.numpy.arguments import size_list
 from graph_builder.numpy.arranging import flip
+from graph_builder.numpy.assertions import require_broadcasts_to
 from graph_builder.numpy.indexing import Index, integer_arrays, is_mask, parse_index, take_basic
 from graph_builder.numpy.masking import assigned_where
 from graph_builder.numpy.pieces import shaped_as, span_of, spliced, take_from_pieces
@@ -91,23 +92,22 @@ def _with_arrays(x: Var, index: Index, value: Var, ufunc: str) -> Var:
     if others or not is_mask(mask):
         if ufunc == "subtract" and value.dtype == x.dtype:
             value, ufunc = -value, "add"
-        distinct = not others and _are_distinct(mask)
-        return scattered(x, integer_arrays(x, index), index.adjacent, value, ufunc, distinct)
+        return scattered(x, integer_arrays(x, index), index.adjacent, value, ufunc)
     if not index.adjacent:
         covered, front = range(axis, axis + mask.ndim), range(mask.ndim)
         moved = _with_arrays(xp.moveaxis(x, covered, front), Index([], {0: mask}, True), value, ufunc)
         return xp.moveaxis(moved, front, covered)
-    mask = lift(x, mask)
+    mask, covered = lift(x, mask), x.shape[axis : axis + mask.ndim]
+    if mask.shape != covered:  # it has that shape when the model runs, unless it is empty
+        missing = [(0, maximum(size - own, 0)) for own, size in zip(mask.shape, covered, strict=True)]
+        mask = xp.pad(mask, missing).with_shape(covered)
     if ufunc:
         value = combined(x[(*[slice(None)] * axis, mask)], value, ufunc)
     count = value.shape[axis + mask.ndim - x.ndim - 1] if len(sizes(value)) > x.ndim - axis - mask.ndim else 1
-    value = without_surplus(value, (*x.shape[:axis], count, *x.shape[axis + mask.ndim :]))
+    shape = (*x.shape[:axis], count, *x.shape[axis + mask.ndim :])
+    value = require_broadcasts_to(without_surplus(value, shape), shape, "assignment needs values that fit")
     result = assigned_where(x, axis, mask, value)
     return scattered(x, integer_arrays(x, index), True, value, distinct=True) if result is None else result
-
-
-def _are_distinct(indices: Any) -> bool:
-    return isinstance(indices, np.ndarray) and indices.min(initial=0) >= 0 and len(np.unique(indices)) == indices.size
 
 
 def _put_back(x: Var, items: list[Any], part: Var) -> Var:

@@ -28,7 +28,7 @@ from graph_builder.ir.value import Value
 from graph_builder.numpy.array_api import views
 from graph_builder.numpy.array_api.branches import safe_answer
 from graph_builder.numpy.promotion import lift
-from graph_builder.numpy.spelling import AnyDType
+from graph_builder.numpy.spelling import AnyDType, xp
 from graph_builder.ops.registry import Trait, has
 from graph_builder.run.fetching import compute
 from graph_builder.types import Array
@@ -72,7 +72,7 @@ class StandardArray(Var):
             raise DTypeError(f"a result of {result.dtype} cannot be stored in an array of {self.dtype}.")
         if result.ndim != self.ndim:
             raise ShapeError(f"a result of shape {list(result.shape)} does not fit into {list(self.shape)}.")
-        self._become(plain(result).astype(self.dtype).with_shape(plain(self).shape))
+        self._become(xp.broadcast_to(plain(result).astype(self.dtype), plain(self).shape))
         return self
 
     def __array__(self, dtype: AnyDType = None, copy: bool | None = None) -> Array:

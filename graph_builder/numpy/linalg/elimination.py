@@ -5,6 +5,7 @@ import numpy as np
 from graph_builder.dims import broadcast
 from graph_builder.dsl.control import scan
 from graph_builder.dsl.var import Var, apply
+from graph_builder.numpy.assertions import failing_unless
 from graph_builder.numpy.linalg.matrices import as_float, batch_first, batch_last, for_batch, frozen, indices
 from graph_builder.numpy.promotion import select
 from graph_builder.numpy.spelling import op, xp
@@ -30,8 +31,8 @@ def _start(a: Var) -> tuple[Var, Var, Var]:
     return steps, for_batch(steps, len(batch)), apply(a, "ones", ((n, *batch),))
 
 
-def solve(a: Var, b: Var) -> Var:
-    """For a singular matrix the result holds infinities or NaN."""
+def solve(a: Var, b: Var, allow_singular: bool = False) -> Var:
+    """For a singular matrix the run fails, or, where that is allowed, the result holds infinities or NaN."""
     rank = max(a.ndim, b.ndim)
     a, b = (x[(None,) * (rank - x.ndim)] for x in (a, b))
     # One matrix is factored once, however many right sides the batch has for it.
@@ -44,14 +45,17 @@ def solve(a: Var, b: Var) -> Var:
         index, mask = _pivot_row(a, free, k, rows)
         row_a, row_b = _row(a, index, mask), _row(b, index, mask)
         factors = (a[:, k] / row_a[k])[:, None]
-        return (a - factors * row_a, b - factors * row_b, free - mask), (row_a, row_b)
+        return (a - factors * row_a, b - factors * row_b, free - mask), (row_a, row_b, row_a[k])
 
     def substitute(y: Var, step: tuple[Var, Var]) -> tuple[Var, Var]:
         k, column = step
         x = y[k] / column[k]
         return y - column[:, None] * x, x
 
-    _, (upper, y) = scan(eliminate, (a, b, all_free), steps)
+    _, (upper, y, pivots) = scan(eliminate, (a, b, all_free), steps)
+    if not allow_singular:
+        is_singular = (pivots == 0).any(0) & ~xp.isnan(a).any((0, 1))
+        y = failing_unless(~is_singular.any(), y, "LinAlgError singular matrix")
     return batch_first(scan(substitute, y, (steps, upper.swapaxes(0, 1)), reverse=True)[1])
 
 
@@ -91,13 +95,16 @@ def sign_and_log_determinant(a: Var) -> tuple[Var, Var]:
 
 
 def cholesky(a: Var) -> Var:
-    """The lower factor of a symmetric matrix. If that is not positive definite, the result holds NaN."""
+    """The lower factor of a symmetric matrix. If that is not positive definite, the run fails."""
     steps = indices(a, a.shape[-1])
     rows = for_batch(steps, a.ndim - 2)
 
-    def eliminate(a: Var, k: Var) -> tuple[Var, Var]:
+    def eliminate(a: Var, k: Var) -> tuple[Var, tuple[Var, Var]]:
         column = a[k] * as_float(rows >= k)
-        column = column / op.Sqrt(column[k])
-        return a - column[:, None] * column, column
+        pivot = column[k]
+        column = column / op.Sqrt(pivot)
+        return a - column[:, None] * column, (column, pivot)
 
-    return batch_first(scan(eliminate, batch_last(a), steps)[1].swapaxes(0, 1))
+    _, (columns, pivots) = scan(eliminate, batch_last(a), steps)
+    columns = failing_unless(~(pivots <= 0).any(), columns, "LinAlgError matrix is not positive definite")
+    return batch_first(columns.swapaxes(0, 1))

@@ -9,6 +9,7 @@ from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.arguments import integers
+from graph_builder.numpy.assertions import require_at_least, require_equal
 from graph_builder.numpy.complex import AnyOperand, AnyVar
 from graph_builder.numpy.linalg.matrices import (
     MatrixShapeError,
@@ -86,6 +87,9 @@ def polyfit(
     if x.ndim != 1 or y.ndim not in (1, 2) or (weights is not None and weights.ndim != 1):
         raise ShapeError("x and w must be vectors, and y a vector or a matrix.")
     rcond = rounding_error(anchor, x.dtype, x.shape[0], 0).astype(x.dtype) if rcond is None else rcond
+    x = require_at_least(x, x.size, 1, "polyfit needs points")
+    for other in (y,) if weights is None else (y, weights):
+        x = require_equal(x, x.shape, other.shape[:1], "polyfit needs operands of one length")
     powers = x.astype(np.float64)[:, None] ** np.arange(count)[::-1]
     for_sides = (..., *[None] * (y.ndim - 1))
     if weights is not None:
@@ -103,4 +107,5 @@ def polyfit(
         return coefficients, covariance
     if at_least(count, x.shape[0]):
         raise ShapeError("to scale the covariance, there must be more points than coefficients.")
-    return coefficients, covariance * xp.square(y - powers @ scaled).sum(0) / (x.shape[0] - count)
+    freedom = require_at_least(lift(x, x.shape[0] - count), x.shape[0], count + 1, "polyfit needs more points")
+    return coefficients, covariance * xp.square(y - powers @ scaled).sum(0) / freedom

@@ -30,10 +30,11 @@ class _Rotation:
 
     def __init__(self, pairs: _Round, diagonal: Var, coupling: Var) -> None:
         other = diagonal[pairs.partners]
-        coupling = coupling * as_float(abs(coupling) > _RELATIVE * op.Sqrt(abs(diagonal * other)) + _ABSOLUTE)
+        coupling = coupling * as_float(abs(coupling) > op.Max(_RELATIVE * op.Sqrt(abs(diagonal * other)), _ABSOLUTE))
         gap = other - diagonal
         # Of the two angles, this is the smaller. It is 0 for a row that is its own partner.
-        tangent = op.Sign(gap + pairs.order) * coupling / (abs(gap) + op.Sqrt(gap * gap + coupling * coupling + _TINY))
+        reach = op.Max(abs(gap) + op.Sqrt(gap * gap + coupling * coupling), _TINY)
+        tangent = op.Sign(gap + pairs.order) * coupling / reach
         self._partners = pairs.partners
         self._cos = op.Reciprocal(op.Sqrt(1 + tangent * tangent))[:, None]
         self._sin = tangent[:, None] * self._cos

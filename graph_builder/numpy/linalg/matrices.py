@@ -8,6 +8,7 @@ from graph_builder.dims import Size, differ
 from graph_builder.dsl import namespaces
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import DTypeError, ShapeError, UnsupportedError
+from graph_builder.numpy.assertions import require_equal
 from graph_builder.numpy.complex import (
     AnyOperand,
     AnyVar,
@@ -42,8 +43,17 @@ def matrices(anchor: Var, item: AnyOperand, square: bool = False) -> AnyVar:
         raise MatrixShapeError(f"it takes a {what}, or a stack of them, not the shape {list(a.shape)}.")
     if square and a.shape[-1] != a.shape[-2]:  # the two sizes may have different names: the run checks them
         n = min(a.shape[-2:], key=lambda size: not isinstance(size, int))
-        a = a.reshape(*a.shape[:-2], n, n)
+        a = with_sizes(a, n, n, "LinAlgError matrix is not square")
     return a
+
+
+def with_sizes(a: AnyVar, rows: Size, columns: Size, reason: str) -> AnyVar:
+    """`a`, whose matrices have these sizes or make the run fail."""
+    if a.shape[-2:] == (rows, columns):
+        return a
+    if isinstance(a, ComplexVar):
+        return ComplexVar(*(real_part(with_sizes(part, rows, columns, reason)) for part in (a.real, a.imag)))
+    return require_equal(a, a.shape[-2:], (rows, columns), reason).with_shape([*a.shape[:-2], rows, columns])
 
 
 def result_dtype(*operands: AnyVar) -> DType:

@@ -10,6 +10,7 @@ from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, dtype_of
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.arguments import axes_of
+from graph_builder.numpy.assertions import require_at_least
 from graph_builder.numpy.complex import (
     AnyOperand,
     as_complex,
@@ -20,7 +21,7 @@ from graph_builder.numpy.complex import (
 )
 from graph_builder.numpy.linalg.decomposing import singular_values, svdvals
 from graph_builder.numpy.linalg.matrices import matrices, operand
-from graph_builder.numpy.linalg.solving import inv
+from graph_builder.numpy.linalg.solving import inverse
 from graph_builder.numpy.linalg.spectra import rounding_error
 from graph_builder.numpy.promotion import compute, lift, select
 from graph_builder.numpy.spelling import Axes, Operand, xp
@@ -90,7 +91,8 @@ def cond(anchor: Var, x: AnyOperand, p: _Order = None) -> Var:
         values = svdvals(anchor, x)
         ratio = values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
     else:
-        ratio = matrix_norm(anchor, x, ord=p) * matrix_norm(anchor, inv(anchor, x), ord=p)
+        ratio = matrix_norm(anchor, x, ord=p) * matrix_norm(anchor, inverse(anchor, x, allow_singular=True), ord=p)
+    ratio = require_at_least(ratio, x.shape[-2] * x.shape[-1], 1, "LinAlgError cond is not defined on empty arrays")
     return select(xp.isnan(ratio) & ~xp.isnan(x).any((-2, -1)), np.inf, ratio)  # of a singular matrix
 
 

@@ -11,7 +11,16 @@ from graph_builder.dsl.var import Var
 from graph_builder.errors import DTypeError, ShapeError
 from graph_builder.numpy.complex import AnyOperand, AnyVar, numpy_for
 from graph_builder.numpy.linalg import elimination
-from graph_builder.numpy.linalg.matrices import from_real, identity, matrices, only_real, operand, result_dtype, to_real
+from graph_builder.numpy.linalg.matrices import (
+    from_real,
+    identity,
+    matrices,
+    only_real,
+    operand,
+    result_dtype,
+    to_real,
+    with_sizes,
+)
 from graph_builder.numpy.spelling import xp
 from graph_builder.ops.axes import broadcast_shapes, normalize_axes
 
@@ -28,7 +37,7 @@ def solve(anchor: Var, a: AnyOperand, b: AnyOperand) -> AnyVar:
     if differ(a.shape[-1], sides.shape[-2]):
         raise ShapeError(f"the matrix has {a.shape[-1]} rows, and the right side has {sides.shape[-2]}.")
     broadcast_shapes(a.shape[:-2], sides.shape[:-2])
-    sides = sides.reshape(*sides.shape[:-2], a.shape[-1], sides.shape[-1])  # so that one row is never broadcast
+    sides = with_sizes(sides, a.shape[-1], sides.shape[-1], "solve needs as many right sides as rows")
     dtype = result_dtype(a, b)
     x = from_real(elimination.solve(to_real(a, dtype), to_real(sides, dtype)), dtype)
     return x[..., 0] if b.ndim == 1 else x
@@ -36,10 +45,14 @@ def solve(anchor: Var, a: AnyOperand, b: AnyOperand) -> AnyVar:
 
 @implements("linalg.inv")
 def inv(anchor: Var, a: AnyOperand) -> AnyVar:
+    return inverse(anchor, a, allow_singular=False)
+
+
+def inverse(anchor: Var, a: AnyOperand, allow_singular: bool) -> AnyVar:
     a = matrices(anchor, a, square=True)
     dtype = result_dtype(a)
     real = to_real(a, dtype)
-    return from_real(elimination.solve(real, identity(anchor, real.shape[-1])), dtype)
+    return from_real(elimination.solve(real, identity(anchor, real.shape[-1]), allow_singular), dtype)
 
 
 @implements("linalg.det")

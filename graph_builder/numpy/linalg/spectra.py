@@ -4,11 +4,13 @@ import numpy as np
 
 from graph_builder.dims import Size, at_least, maximum
 from graph_builder.dsl.var import Var, sizes
+from graph_builder.numpy.assertions import failing_unless
 from graph_builder.numpy.linalg import perturbation
 from graph_builder.numpy.linalg.householder import QR
 from graph_builder.numpy.linalg.jacobi import diagonalize, orthogonalize
 from graph_builder.numpy.linalg.matrices import as_float, frozen, sign_of, unit_of
-from graph_builder.numpy.promotion import lift
+from graph_builder.numpy.promotion import lift, select
+from graph_builder.numpy.sorting import top_k
 from graph_builder.numpy.spelling import op, xp
 from graph_builder.types import DType
 
@@ -20,6 +22,16 @@ def _scaled(a: Var) -> tuple[Var, Var, Var]:
     return unit, still, scaled - still
 
 
+def _without_nan(a: Var) -> Var:
+    return failing_unless(~xp.isnan(a).any(), a, "LinAlgError SVD did not converge")
+
+
+def _sorted(values: Var, descending: bool) -> tuple[Var, Var]:
+    """Where one is NaN, the decomposition has failed, and any order will do."""
+    order = top_k(select(xp.isnan(values), 0, values), values.shape[-1], values.ndim - 1, descending)[1]
+    return op.GatherElements(values, order, axis=values.ndim - 1), order
+
+
 def _rows_in_order(rows: Var, order: Var) -> Var:
     return xp.take_along_axis(rows, order[..., None], -2)
 
@@ -27,6 +39,8 @@ def _rows_in_order(rows: Var, order: Var) -> Var:
 def _usual_signs(columns: Var) -> Var:
     """A vector's sign is arbitrary. This choice makes its largest entry positive."""
     axis = columns.ndim - 2
+    if columns.size == 0:
+        return lift(columns, 1.0)
     return sign_of(op.GatherElements(columns, op.ArgMax(abs(columns), axis=axis), axis=axis))
 
 
@@ -34,7 +48,7 @@ def eigh(a: Var) -> tuple[Var, Var]:
     """Of a symmetric matrix: the values in ascending order, and the vectors as columns."""
     unit, still, change = _scaled(a)
     values, rows = diagonalize(still)
-    values, order = op.TopK(values, [a.shape[-1]], axis=-1, largest=0)
+    values, order = _sorted(values, descending=False)
     vectors = _rows_in_order(rows, order).mT
     values, vectors = perturbation.eigen(values, vectors * _usual_signs(vectors), change)
     return values * unit[..., 0], vectors
@@ -53,7 +67,7 @@ class _Singular:
         self.left = None if a.shape[-2] == a.shape[-1] else QR(a)
         rows, turns = orthogonalize(self.left.r if self.left else a)
         k = rows.shape[-2]
-        self.s, order = op.TopK(op.Sqrt((rows * rows).sum(-1)), [k], axis=-1)
+        self.s, order = _sorted(op.Sqrt((rows * rows).sum(-1)), descending=True)
         # Dividing the rows by their lengths would give v, except for the values that are zero. QR fills those in.
         self.right = QR(_rows_in_order(rows, order).mT)
         v, u = self.right.q(0, k), _rows_in_order(turns, order).mT
@@ -74,7 +88,7 @@ def svd(a: Var, full: bool = False) -> tuple[Var, Var, Var]:
     """u, s and v, where `a = u s vᵀ` and the values descend."""
     if _is_wide(a):
         return svd(a.mT, full)[::-1]
-    unit, still, change = _scaled(a)
+    unit, still, change = _scaled(_without_nan(a))
     parts = _Singular(still)
     u, s, v = perturbation.singular(parts.u, parts.s, parts.v, change)
     if full:
@@ -87,7 +101,7 @@ class Pseudoinverse:
 
     def __init__(self, a: Var, cutoff: Var) -> None:
         is_wide = _is_wide(a)
-        unit, still, change = _scaled(a.mT if is_wide else a)
+        unit, still, change = _scaled(_without_nan(a.mT if is_wide else a))
         parts = _Singular(still)
         is_kept = parts.s > parts.s[..., :1] * cutoff
         kept = as_float(is_kept)

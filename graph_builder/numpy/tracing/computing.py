@@ -45,8 +45,6 @@ def call(name: str, args: Sequence[object], kwargs: dict[str, object] | None = N
     anchor = real_part(contents[0]) if contents else active().anchor()
     if any(isinstance(each, ComplexVar) for each in contents):
         return apply(anchor, "complex", (name, args, kwargs or {}))
-    if name == "matmul" and not kwargs and (getattr(args[0], "ndim", 0) or 0) > 1 == getattr(args[1], "ndim", 0):
-        name = "matvec"  # which runs faster. A Var's own @ stays one MatMul, for patterns to match.
     return apply(anchor, name, args, kwargs)
 
 

@@ -14,7 +14,6 @@ from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.errors import DTypeError, ShapeError, warn
 from graph_builder.numpy.complex import as_complex
 from graph_builder.numpy.promotion import lift
-from graph_builder.numpy.spelling import op
 from graph_builder.numpy.tracing.arrays import Array, Flat, Scalar
 from graph_builder.numpy.tracing.computing import call
 from graph_builder.numpy.tracing.converting import as_array, current, unwrapped, wrapped
@@ -57,6 +56,9 @@ def _operate(name: str, *operands: object) -> object:
         for item in items
     ):
         return NotImplemented
+    is_square = name == "pow" and type(items[1]) is int and items[1] == 2
+    if is_square and isinstance(items[0], Array) and items[0].dtype == bool:  # NumPy's shortcut makes these int8
+        return perform(np.square, items[:1])
     return perform(_UFUNCS[name], items)
 
 
@@ -84,9 +86,6 @@ def _of_python_numbers(name: str, items: list[object]) -> object:
         else int
     )
     values = [lift(active().anchor(), each, _DTYPES[kind]) for each in contents]
-    if name == "pow" and kind is int and not (isinstance(contents[1], (int, Dim)) and dims.at_least(contents[1], 0)):
-        # With a negative exponent Python would give a float. Looking past the end of a table stops the run instead.
-        values[1] = values[1] + op.Gather(np.zeros(1, np.int64), (values[1] < 0).astype(np.int64))
     return Number(call(_UFUNCS[name].__name__, values))
 
 

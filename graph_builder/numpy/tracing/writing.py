@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from graph_builder.dims import Size
+from graph_builder.dims import Size, at_least
 from graph_builder.dsl.var import Var
 from graph_builder.errors import DTypeError, ShapeError, SignatureError
 from graph_builder.numpy.arguments import axis_of
+from graph_builder.numpy.assertions import failing_unless
 from graph_builder.numpy.complex import ComplexVar
 from graph_builder.numpy.promotion import lift
-from graph_builder.numpy.scattering import fitted, scattered_elements
+from graph_builder.numpy.scattering import assigned_along, fitted
 from graph_builder.numpy.spelling import Casting, xp
 from graph_builder.numpy.tracing.arrays import Array, ReadOnlyError
 from graph_builder.numpy.tracing.computing import call, compute, copy_into, destination
@@ -41,6 +42,12 @@ def _cycled(x: Content, values: object, shape: tuple[Size, ...]) -> Content:
     return result
 
 
+def _has_values(x: Content, values: object) -> Var | None:
+    """Without values to cycle through, NumPy writes nothing. None where there are known to be some."""
+    count = content_like(x, unwrapped(values)).size
+    return None if at_least(count, 1) else lift(real_part(x), count) > 0
+
+
 def _check_apart(target: Array, values: object) -> None:
     """Where NumPy copies element by element without looking for an overlap, it may read what it has just written."""
     values = current(values)
@@ -57,7 +64,10 @@ def _assign_flat(a: object, key: object, values: object) -> None:
 def _set_flat(a: object, key: object, values: object) -> None:
     target, key = destination(a), unwrapped(key)
     flat = target.read().reshape(-1)
-    target.write(assigned(flat, key, _cycled(flat, values, flat[key].shape)).reshape(target.place.layout.shape))
+    new = assigned(flat, key, _cycled(flat, values, flat[key].shape))
+    if (has_values := _has_values(flat, values)) is not None:
+        new = call("where", (has_values, new, flat))
+    target.write(new.reshape(target.place.layout.shape))
 
 
 @rule("put")
@@ -86,7 +96,8 @@ def _mask_for(x: Content, mask: object) -> Var:
 @rule("putmask")
 def _putmask(a: object, mask: object, values: object) -> None:
     old = (target := destination(a)).read()
-    copy_into(target, _cycled(old, values, old.shape), _mask_for(old, mask))
+    chosen, has_values = _mask_for(old, mask), _has_values(old, values)
+    copy_into(target, _cycled(old, values, old.shape), chosen if has_values is None else chosen & has_values)
 
 
 @rule("place")
@@ -94,6 +105,8 @@ def _place(arr: object, mask: object, vals: object) -> None:
     old = (target := destination(arr)).read()
     _check_apart(target, vals)
     chosen, values = _mask_for(old, mask), content_like(old, unwrapped(vals)).reshape(-1)
+    if (has_values := _has_values(old, vals)) is not None:
+        chosen = failing_unless(has_values | ~chosen.any(), chosen, "place needs values")
     if (values.size == 1) is not True:
         padded = call("concatenate", ([values, np.zeros(1, old.dtype)],))  # there may be none, if none is chosen
         values = padded[(chosen.cumsum().reshape(old.shape) - 1) % xp.maximum(lift(chosen, values.size), 1)]
@@ -126,7 +139,7 @@ def _put_along_axis(arr: object, indices: object, values: object, axis: int | No
     shape = (*old.shape[:at], index.shape[at], *old.shape[at + 1 :])
     places = fitted(index.astype(np.int64), shape)
     new = by_parts(
-        lambda x, v: scattered_elements(x, at, places, fitted(v, shape)), old, content_like(old, unwrapped(values))
+        lambda x, v: assigned_along(x, at, places, fitted(v, shape)), old, content_like(old, unwrapped(values))
     )
     target.write(new.reshape(whole.shape))
 
