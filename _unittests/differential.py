@@ -8,6 +8,7 @@ import ast
 import re
 import sys
 import warnings
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -32,9 +33,9 @@ _OWN_DTYPES = {"i": "int64", "k": "int64", "b": "bool", "z": "object"}
 _TEXTS = ["ab", "", "a b a", "12", " \tÉté. ", "AB", "-3", "ab", " ", "aab.", "日本 b\n"]
 _ODD = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, 1.0, -1.0, 0.5, 2.5])
 _TOLERANCES = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-10}
-_NAMES = {"np": np, "sliding_window_view": np.lib.stride_tricks.sliding_window_view}
+NAMES = {"np": np, "sliding_window_view": np.lib.stride_tricks.sliding_window_view}
 # `made` calls what NumPy cannot hand over to a Var by itself, as gb.trace does.
-_NAMES["made"] = lambda name, *args: getattr(np, name)[args[0]] if name in _INDEXED else getattr(np, name)(*args)
+NAMES["made"] = lambda name, *args: getattr(np, name)[args[0]] if name in _INDEXED else attrgetter(name)(np)(*args)
 _INDEXED = ("r_", "c_", "mgrid", "ogrid")
 
 
@@ -58,8 +59,8 @@ def _data(letter, dtype, n, odd):
     return array
 
 
-def _flat(result):
-    return [leaf for item in result for leaf in _flat(item)] if isinstance(result, (tuple, list)) else [result]
+def flat(result):
+    return [leaf for item in result for leaf in flat(item)] if isinstance(result, (tuple, list)) else [result]
 
 
 def _in_numpy(source, arrays, n):
@@ -67,12 +68,12 @@ def _in_numpy(source, arrays, n):
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         try:
-            return [np.asarray(each) for each in _flat(eval(source, {**_NAMES, **arrays, "n": n}))]
+            return [np.asarray(each) for each in flat(eval(source, {**NAMES, **arrays, "n": n}))]
         except (ValueError, IndexError, TypeError, OverflowError, ZeroDivisionError):
             return None
 
 
-def _assert_same(actual, expected, dtype):
+def assert_same(actual, expected, dtype):
     expected = expected.astype(object) if expected.dtype.kind == "U" else expected
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if expected.dtype.kind == "f":
@@ -88,12 +89,12 @@ def _cases(call, dtype, fixed, extreme):
     if dtype[0] == "f":
         trials += [(7, "nan"), (7 if fixed else 11, "all")]
     trials = [(7, "extreme")] if extreme else trials
-    cases = {trial: _in_numpy(call, _arrays(_letters([call]), dtype, *trial), trial[0]) for trial in trials}
+    cases = {trial: _in_numpy(call, _arrays(letters_of([call]), dtype, *trial), trial[0]) for trial in trials}
     return {trial: results for trial, results in cases.items() if results is not None}
 
 
-def _letters(calls):
-    return sorted(SHAPES.keys() & set(re.findall(r"(?<!['\w.])[a-z](?![\w'=])", " ".join(calls))))
+def letters_of(calls, known=frozenset(SHAPES)):
+    return sorted(known & set(re.findall(r"(?<!['\w.])[a-z](?![\w'=])", " ".join(calls))))
 
 
 def _arrays(letters, dtype, n, odd):
@@ -101,12 +102,12 @@ def _arrays(letters, dtype, n, odd):
 
 
 def _compare_in_one_model(cases, dtype, opset, fixed, optimize):
-    g, letters, n = gb.GraphBuilder(opset), _letters(cases), 7 if fixed else gb.Dim("n")
+    g, letters, n = gb.GraphBuilder(opset), letters_of(cases), 7 if fixed else gb.Dim("n")
     shapes = {each: _data(each, dtype, 7, None).shape if fixed else SHAPES[each] for each in letters}
     inputs = {each: g.input(each, _OWN_DTYPES.get(each, dtype), shapes[each]) for each in letters}
     sized = g.input("sized", bool, (n,))
-    names = {**_NAMES, **inputs, "n": n, "made": lambda name, *args: apply(sized, name, args)}
-    results = [(call, result) for call in cases for result in _flat(eval(call, names))]
+    names = {**NAMES, **inputs, "n": n, "made": lambda name, *args: apply(sized, name, args)}
+    results = [(call, result) for call in cases for result in flat(eval(call, names))]
     outputs = [g.output(result, f"result{index}") for index, (_, result) in enumerate(results)]
     session = runtime(g.to_onnx(optimize=optimize))
     for size, odd in next(iter(cases.values())):
@@ -116,7 +117,7 @@ def _compare_in_one_model(cases, dtype, opset, fixed, optimize):
         try:
             actual = session.run(None, {**feeds, "sized": np.zeros(size, bool)})
             for (call, _), var, found, wanted in zip(results, outputs, actual, expected, strict=True):  # noqa: B007
-                _assert_same(found, wanted, dtype)
+                assert_same(found, wanted, dtype)
                 assert_sizes_hold(var.shape, wanted.shape, {"n": size, "m": 5})
         except Exception as error:
             raise AssertionError(f"{call} with n={size} and odd values {odd}: {error}") from error
@@ -147,7 +148,7 @@ def _failure(calls, setting):
 
 def _sweep(lines, settings):
     for calls in map(calls_of, lines):
-        tried = settings if "z" not in _letters(calls) else [("float32", 21), ("float32", 21, True, True)]
+        tried = settings if "z" not in letters_of(calls) else [("float32", 21), ("float32", 21, True, True)]
         failed = [setting for setting in tried if _failure(calls, setting)]
         for call in calls:
             found = {setting: failure for setting in failed if (failure := _failure([call], setting))}
