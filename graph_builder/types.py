@@ -6,6 +6,7 @@ import operator
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import Any, ClassVar, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
@@ -52,6 +53,7 @@ def elem_name(elem_type: int) -> str:
     return "string" if elem_type == TensorProto.STRING else DTYPES[elem_type].name if elem_type in DTYPES else "?"
 
 
+@cache
 def is_float(elem_type: int) -> bool:
     return "float" in elem_name(elem_type)
 

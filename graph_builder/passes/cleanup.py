@@ -62,9 +62,9 @@ def _is_spare(value: Value) -> bool:
 def has_leftovers(root: Graph) -> bool:
     """Whether `remove_identities` or `remove_unused` might find anything."""
     for node in root:
-        if node.op_type == "Identity" and _removable_identity(node):
+        if node._op_type == "Identity" and _removable_identity(node):
             return True
-        if not (node.outputs and node.outputs[0].uses) and not any(value.is_needed() for value in node.outputs):
+        if not (node.outputs and node.outputs[0]._uses) and not any(value.is_needed() for value in node.outputs):
             return True
         if node.subgraphs and any(map(has_leftovers, node.subgraphs)):
             return True

@@ -10,16 +10,12 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.inlining import inline_calls
 from graph_builder.emit.opsets.writer import writer_for
 from graph_builder.emit.workarounds import fusions  # noqa: F401 (it fills the registry)
-from graph_builder.emit.workarounds.dataflow import Dataflow
-from graph_builder.emit.workarounds.edits import Edit
 from graph_builder.emit.workarounds.eliminations import stale_declarations
-from graph_builder.emit.workarounds.registry import WORKAROUNDS
+from graph_builder.emit.workarounds.registry import find_edits
 from graph_builder.errors import GraphBuilderError, LimitError
 from graph_builder.infer import Inference
 from graph_builder.ir.call_size import checked_inlined_size
 from graph_builder.ir.model import Model
-from graph_builder.ir.node import Node
-from graph_builder.ir.traversal import all_graphs
 from graph_builder.ops.writing import Operators
 
 _OLDEST_OPSET = 7  # that onnxruntime loads
@@ -50,7 +46,7 @@ def _inlined(model: Model) -> Model | None:
 
 
 def _in_main_graph(model: Model) -> Model:
-    if Inference(model).opset() < _OLDEST_OPSET or not (_find(model) or stale_declarations(model)):
+    if Inference(model).opset() < _OLDEST_OPSET or not (find_edits(model) or stale_declarations(model)):
         return model
     model = model.clone()
     for value in stale_declarations(model):
@@ -58,7 +54,7 @@ def _in_main_graph(model: Model) -> Model:
     emitter = Emitter(model, cautious=True)
     emitter.lowers_at_any_opset = True
     for _ in range(_MOST_ROUNDS):
-        edits = _find(model)
+        edits = find_edits(model)
         for node, edit in edits:
             # A node that cannot be written again is malformed, which is for the checker to tell.
             with suppress(GraphBuilderError), emitter.inserting_before(node), emitter.atomic():
@@ -66,16 +62,3 @@ def _in_main_graph(model: Model) -> Model:
         if not edits:
             break
     return model
-
-
-def _find(model: Model) -> list[tuple[Node, Edit]]:
-    flow, edits = Dataflow(model), []
-    for graph in all_graphs(model.graph):
-        for node in graph:
-            for count, find in WORKAROUNDS.get(node._op_type, ()):
-                inputs = node.inputs[:count]
-                is_complete = len(inputs) == count and None not in inputs and node.outputs
-                if is_complete and not node._domain and (edit := find(node, flow, *inputs)):
-                    edits.append((node, edit))
-                    break
-    return edits

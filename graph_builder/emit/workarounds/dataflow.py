@@ -13,11 +13,11 @@ from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has
 from graph_builder.types import TensorType, Type
 
-_TRANSPARENT = ("Identity", "Dropout", "Cast", "CastLike")
+MAY_BE_NO_OPS = {"Identity", "Dropout", "Cast", "CastLike", "Transpose", "Expand", "Slice"}  # transposes may cancel
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 # What a Transpose is moved across, beside the operators that have one of these traits.
 _COMMUTES = Trait.UNARY | Trait.BROADCASTS | Trait.REDUCES | Trait.ALONG_AXIS | Trait.KEEPS_DIGITS
-_ALSO_COMMUTES = ("Identity", "Slice", "Squeeze", "Unsqueeze", "Tile", "Gather", "DequantizeLinear")
+_ALSO_COMMUTES = {*MAY_BE_NO_OPS, "Reshape", "Squeeze", "Unsqueeze", "Tile", "Gather", "DequantizeLinear"}
 
 
 class Dataflow:
@@ -28,7 +28,7 @@ class Dataflow:
 
     def number(self, value: Value | None) -> Any:
         """The one element of a constant, or None."""
-        if value is None or element_count(value.type) != 1:
+        if value is None or element_count(value._type) != 1:
             return None
         if value.content is not None:
             return value.content[0] if isinstance(value.content[0], (int, float)) else None
@@ -42,7 +42,7 @@ class Dataflow:
     def producer(self, value: Value | None, *op_types: str) -> Node | None:
         """The node that computes a value once the no-ops in between are gone, if it is of one of these types."""
         while value is not None and (node := value.producer) is not None and node.inputs and not node.domain:
-            source = self._passed_on(node)
+            source = self.passed_on(node)
             if source is None or (node.op_type in op_types and node.op_type not in _NEUTRAL):
                 return node if node.op_type in op_types else None
             value = source
@@ -56,12 +56,13 @@ class Dataflow:
         """Whether a change of its last digit can become a whole unit."""
         return self._steps.near(value, Rounding.FUSED) is not None
 
-    def _passed_on(self, node: Node) -> Value | None:
+    def passed_on(self, node: Node) -> Value | None:
+        """The input that takes a node's place if that is removed as a no-op."""
         op_type, first = node.op_type, node.inputs[0]
-        if op_type in _TRANSPARENT or op_type == "Transpose":  # which may cancel with another
-            return first
         if op_type in ("Expand", "Slice"):
             return first if first and node.outputs and first.type is node.outputs[0].type else None
+        if op_type in MAY_BE_NO_OPS:
+            return first
         if op_type in _NEUTRAL and len(node.inputs) == 2:
             if self.number(node.inputs[1]) == _NEUTRAL[op_type]:
                 return first
@@ -87,7 +88,7 @@ class Dataflow:
     def _transposed(self) -> set[Value | None]:
         transposed: set[Value | None] = set()
         for node in RecursiveGraphIterator(self.model.graph):
-            if node.op_type == "Transpose" or (
+            if node._op_type == "Transpose" or (
                 not transposed.isdisjoint(node.inputs) and (node.op_type in _ALSO_COMMUTES or has(node, _COMMUTES))
             ):
                 transposed.update(value for value in node.outputs if value.shape is None or len(value.shape) > 1)
@@ -103,8 +104,14 @@ def element_count(type_: Type | None) -> int | None:
     return math.prod(fixed) if len(fixed) == len(type_.shape) or 0 in fixed else None
 
 
+@lru_cache(maxsize=4096)
+def is_small(type_: Type | None) -> bool:
+    return element_count(type_) in (0, 1)
+
+
 def rank(value: Value | None) -> int | None:
-    return None if value is None or value.shape is None else len(value.shape)
+    shape = value and value.shape
+    return None if shape is None else len(shape)
 
 
 def _has_fixed_content(value: Value) -> bool:

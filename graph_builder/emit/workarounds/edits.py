@@ -10,28 +10,25 @@ from graph_builder.ops.writing import Operand, Operators
 Edit: TypeAlias = Callable[[Operators, Node], None]  # new nodes go in front of the node
 
 
-def barrier(index: int) -> Edit:
-    """A `Reshape` of an input to its own shape. It copies no data, and no pattern matches across it."""
+def same_shape(x: Operand) -> Operand:
+    """A `Reshape` that changes nothing. It copies no data, and no pattern matches across it."""
+    shape = x.value.shape
+    return x.op.Reshape(x, x.op.Shape(x) if shape is None else [0] * len(shape))  # a 0 copies the size of its axis
 
-    def edit(op: Operators, node: Node) -> None:
-        x = _operands(op, node)[index]
-        shape = x.value.shape
-        # Without `allowzero`, a 0 copies the size of its axis.
-        node.replace_input(index, op.Reshape(x, op.Shape(x) if shape is None else [0] * len(shape)).value)
 
-    return edit
+def _flattened_and_back(x: Operand) -> Operand:
+    flat = x.op.Flatten(x, axis=1)
+    return flat if len(x.value.shape or ()) == 2 else x.op.Reshape(flat, x.op.Shape(x), allowzero=1)
+
+
+def barrier(index: int, write: Callable[[Operand], Operand] = same_shape) -> Edit:
+    """Separates the node from what computes one of its inputs."""
+    return lambda op, node: node.replace_input(index, write(_operands(op, node)[index]).value)
 
 
 def transpose_barrier(index: int) -> Edit:
     """The same after a Transpose, which would absorb a plain `Reshape`. It does not absorb a `Flatten`."""
-
-    def edit(op: Operators, node: Node) -> None:
-        x = _operands(op, node)[index]
-        flat = op.Flatten(x, axis=1)
-        is_matrix = len(x.value.shape or ()) == 2
-        node.replace_input(index, (flat if is_matrix else op.Reshape(flat, op.Shape(x), allowzero=1)).value)
-
-    return edit
+    return barrier(index, _flattened_and_back)
 
 
 def replacement(write: Callable[..., Operand | list[Operand]]) -> Edit:

@@ -17,11 +17,11 @@ from graph_builder.ops.windows import windows_of
 from graph_builder.ops.writing import Operand, Operators
 from graph_builder.types import is_float
 
-_FLOAT32 = np.finfo(np.float32)
+_FLOAT32_EPSILON, _FLOAT32_SMALLEST = 2.0**-23, 2.0**-149
 _DIVISORS = {"Div": 1, "Reciprocal": 0}
 
 
-@works_around("Add", "Sub", "Mul", "Div", inputs=2)
+@works_around("Add", "Sub", "Mul", "Div", inputs=2, small=True)
 def dropped_operand(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
     """`NoopElimination` drops `x + c` and `x * c` by the value of `c` in float32, and in 1.23 for an empty `c`."""
     for index, c, x in ((1, b, a), (0, a, b)):
@@ -36,16 +36,17 @@ def dropped_operand(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | No
 
 
 def _looks_neutral(node: Node, c: Value, flow: Dataflow) -> bool:
-    if not is_float(c.elem_type):
+    is_double, is_factor = c.elem_type == TensorProto.DOUBLE, node.op_type in ("Mul", "Div")
+    if is_factor and not is_double:
         return False
     number = flow.number(c)
     if number is None:
-        return c.elem_type == TensorProto.DOUBLE
-    if node.op_type in ("Mul", "Div"):
-        return bool(0 < abs(number - 1) < _FLOAT32.eps)
+        return is_double
+    if is_factor:
+        return bool(0 < abs(number - 1) < _FLOAT32_EPSILON)
     if number == 0:  # -0.0 + 0.0 is 0.0
-        return reaches(node.outputs[0], _divides, _keeps_zeros, too_far=False)
-    return bool(abs(number) < _FLOAT32.smallest_subnormal)
+        return is_float(c.elem_type) and reaches(node.outputs[0], _divides, _keeps_zeros, too_far=False)
+    return bool(abs(number) < _FLOAT32_SMALLEST)
 
 
 def _divides(node: Node, index: int) -> bool:
@@ -103,7 +104,7 @@ def miscounted_windows(node: Node, flow: Dataflow, x: Value) -> Edit | None:
 
 def stale_declarations(model: Model) -> list[Value]:
     """Loaded values that declare a number for a size that the inputs choose. `Shape` would be folded to that number."""
-    free = symbols_of(size for value in model.graph.inputs for size in value.shape or ())
+    free = symbols_of(size for value in model.graph.inputs if value.flags & LOADED for size in value.shape or ())
     return [
         value
         for graph in (all_graphs(model.graph) if free else ())

@@ -6,7 +6,7 @@ from onnx import TensorProto
 
 from graph_builder.dims import Size, at_least
 from graph_builder.emit.workarounds.dataflow import Dataflow, element_count, rank
-from graph_builder.emit.workarounds.edits import Edit, barrier, replacement, transpose_barrier
+from graph_builder.emit.workarounds.edits import Edit, barrier, replacement, same_shape, transpose_barrier
 from graph_builder.emit.workarounds.registry import works_around
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
@@ -22,14 +22,14 @@ def transposed_operand(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit |
 
     In 1.23 it also has no float64 kernel.
     """
-    if rank(b) == 1 and is_float(a.elem_type) and rank(a) != 1 and flow.may_be_transposed(a):
+    if len(b.shape or ()) == 1 and is_float(a.elem_type) and rank(a) != 1 and flow.may_be_transposed(a):
         return replacement(lambda op, a, b: op.Squeeze(a @ op.Unsqueeze(b, [1]), [-1]))
     if a.elem_type != TensorProto.DOUBLE or not (flow.may_be_transposed(a) or flow.may_be_transposed(b)):
         return None
     return transpose_barrier(0 if flow.may_be_transposed(a) else 1)
 
 
-@works_around("MatMul", inputs=2)
+@works_around("MatMul", inputs=2, after=("Transpose",))
 def transposed_batch(node: Node, flow: Dataflow, *operands: Value) -> Edit | None:
     """The same fusion crashes on a Transpose that moves the first axis behind the batch axes.
 
@@ -46,7 +46,7 @@ def transposed_batch(node: Node, flow: Dataflow, *operands: Value) -> Edit | Non
     return None
 
 
-@works_around("MatMul", inputs=2)
+@works_around("MatMul", inputs=2, after=("Transpose",))
 def transposed_stack(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
     """In 1.23, the same fusion does not broadcast the left operand to a transposed stack that has no columns."""
     if (rank(b) or 0) < 3 or a.shape is None or not (shape := node.outputs[0].shape):
@@ -65,7 +65,7 @@ def transpose_that_keeps_the_order(node: Node, flow: Dataflow, x: Value) -> Edit
     return replacement(lambda op, x: op.Identity(x)) if node.attrs.get("perm") == (0, 1) else None
 
 
-@works_around("MatMul", inputs=2)
+@works_around("MatMul", inputs=2, after=("Mul", "Div"))
 def scaled_operand(node: Node, flow: Dataflow, *operands: Value) -> Edit | None:
     """`MatMulScaleFusion` moves a factor to the other side of a product, and multiplies by a divisor's inverse."""
     for index, x in enumerate(operands):
@@ -77,7 +77,7 @@ def scaled_operand(node: Node, flow: Dataflow, *operands: Value) -> Edit | None:
     return None
 
 
-@works_around("Mul", "Div", inputs=2)
+@works_around("Mul", "Div", inputs=2, after=("MatMul", "Mul", "Div"), small=True)
 def scaled_product(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
     """The same for a factor that follows the product."""
     scaled = _scaled(node, flow)
@@ -111,18 +111,16 @@ def _must_stay(scaling: Node, factor: Value, last: Node, flow: Dataflow) -> bool
     return is_regrouped and not is_exact and flow.reaches_step(last.outputs[0])
 
 
-@works_around("Add", inputs=2)
-def bias_after_empty_product(node: Node, flow: Dataflow, *operands: Value) -> Edit | None:
+@works_around("MatMul", inputs=2, small=True)
+def bias_after_empty_product(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
     """In 1.23, `MatMulAddFusion` flattens the batch axes by a Reshape that takes an inner size of 0 for a copy."""
-    for index, x in enumerate(operands):
-        product = x.producer
-        a = product.inputs[0] if product and product._op_type == "MatMul" and product.inputs else None
-        if a and element_count(a._type) == 0 and (rank(a) or 0) > 2:
-            return barrier(index)
+    is_biased = any(reader.op_type == "Add" for reader, _ in node.outputs[0].uses)
+    if is_biased and element_count(a.type) == 0 and (rank(a) or 0) > 2:
+        return replacement(lambda op, a, b: same_shape(a @ b))
     return None
 
 
-@works_around("Mul", inputs=2)
+@works_around("Mul", inputs=2, after=("Div",))
 def times_reciprocal(node: Node, flow: Dataflow, *operands: Value) -> Edit | None:
     """`DivMulFusion` turns `1 / x * y` into `y / x`, also for integers, and whatever the shape of the 1."""
     for index, quotient in enumerate(operands):
@@ -141,7 +139,7 @@ def _adds_axes(constant: Value | None, x: Value | None) -> bool:
     return (rank(constant) or 0) > (rank(x) or 0) and rank(x) is not None
 
 
-@works_around("Mul", inputs=2)
+@works_around("Mul", inputs=2, after=("Sigmoid",))
 def float64_swish(node: Node, flow: Dataflow, *operands: Value) -> Edit | None:
     """`QuickGeluFusion` takes `x * Sigmoid(c * x)` in float64, for which 1.23 has no kernel."""
     for index, gate in enumerate(operands if operands[0].elem_type == TensorProto.DOUBLE else ()):
@@ -150,7 +148,7 @@ def float64_swish(node: Node, flow: Dataflow, *operands: Value) -> Edit | None:
     return None
 
 
-@works_around("Sigmoid", "Erf")
+@works_around("Sigmoid", "Erf", after=("Mul", "Div"))
 def activation_with_added_axes(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     """The fusions of Gelu and its kin lose the axes that a constant of one element adds."""
     scaling = flow.producer(x, "Mul", "Div")
@@ -158,20 +156,20 @@ def activation_with_added_axes(node: Node, flow: Dataflow, x: Value) -> Edit | N
     return barrier(0) if scaled and _adds_axes(scaled[1], scaled[0]) else None
 
 
-@works_around("Clip")
+@works_around("Clip", after=("Relu",))
 def clipped_relu(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     """`FuseReluClip` refuses to load a model in which they have another type than float32 or float16."""
     return barrier(0) if x.elem_type not in (0, *_FUSED_TYPES) and flow.producer(x, "Relu") else None
 
 
-@works_around("MaxPool", "AveragePool")
+@works_around("MaxPool", "AveragePool", after=("Pad",))
 def padded_pool(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     """In 1.23, `PadFusion` turns zeros into a pool's own padding, which MaxPool ignores and which has a limit."""
     pad = flow.producer(x, "Pad")
     return barrier(0) if pad and pad.attrs.get("mode", "constant") == "constant" else None
 
 
-@works_around("Gather", inputs=2)
+@works_around("Gather", inputs=2, after=("Range",))
 def gathered_range(node: Node, flow: Dataflow, x: Value, indices: Value) -> Edit | None:
     """`GatherToSliceFusion` reads a Range's bounds as a Slice's, which count from the end if negative, and clamp."""
     counter = flow.producer(indices, "Range")
@@ -186,13 +184,13 @@ def gathered_range(node: Node, flow: Dataflow, x: Value, indices: Value) -> Edit
     return None if is_a_slice else barrier(1)
 
 
-@works_around("Reshape", inputs=2)
+@works_around("Reshape", inputs=2, after=("Concat",), small=True)
 def empty_reshape(node: Node, flow: Dataflow, x: Value, shape: Value) -> Edit | None:
     """`ReshapeFusion` writes -1 for the one size that is computed, which has no value beside a size of 0."""
     return barrier(1) if element_count(x._type) == 0 and flow.producer(shape, "Concat") else None
 
 
-@works_around("Div", inputs=2)
+@works_around("Div", inputs=2, after=("Sqrt",))
 def almost_a_normalization(node: Node, flow: Dataflow, *operands: Value) -> Edit | None:
     """The fusions of LayerNormalization and RMSNormalization go by the op types, and check little else."""
     for index, deviation in enumerate(operands):
@@ -242,7 +240,7 @@ def _has_whole_affine_step(y: Value, op_types: tuple[str, ...] = ("Mul", "Add"))
     return True
 
 
-@works_around("LayerNormalization", inputs=2)
+@works_around("LayerNormalization", inputs=2, after=("Add",))
 def normalized_sum(node: Node, flow: Dataflow, x: Value, scale: Value) -> Edit | None:
     """`SkipLayerNormFusion` normalizes the last axis, whatever `axis` says, and broadcasts no scale or bias."""
     if rank(x) not in (2, 3) or x.shape is None or flow.producer(x, "Add") is None:

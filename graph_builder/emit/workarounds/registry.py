@@ -1,20 +1,77 @@
-"""The workarounds, by the operator that their pattern ends in."""
+"""The workarounds, and the search for their patterns. Every export runs it, so most nodes must cost only a look-up."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from functools import cache
+from typing import NamedTuple, TypeAlias
 
+from graph_builder.emit.workarounds.dataflow import MAY_BE_NO_OPS, Dataflow, is_small
 from graph_builder.emit.workarounds.edits import Edit
+from graph_builder.ir.model import Model
+from graph_builder.ir.node import Node
 
-Workaround: TypeAlias = Callable[..., Edit | None]
-WORKAROUNDS: dict[str, list[tuple[int, Workaround]]] = {}
+Find: TypeAlias = Callable[..., Edit | None]
+_ANY = "*"  # stands for the op type of a producer that may be removed
 
 
-def works_around(*op_types: str, inputs: int = 1) -> Callable[[Workaround], Workaround]:
-    """`find(node, flow, *inputs)` gives an edit, or None. It must not find its pattern again after that edit."""
+class _Workaround(NamedTuple):
+    find: Find
+    inputs: int
+    after: tuple[str, ...]
+    small: bool
 
-    def register(find: Workaround) -> Workaround:
+
+_WORKAROUNDS: dict[str, list[_Workaround]] = {}
+
+
+def works_around(
+    *op_types: str, inputs: int = 1, after: tuple[str, ...] = (), small: bool = False
+) -> Callable[[Find], Find]:
+    """`find(node, flow, *inputs)` gives an edit, or None. It must not find its pattern again after that edit.
+
+    It is asked only if one of the first two inputs comes from an operator in `after`, and with `small`, only if one of
+    them has at most one element.
+    """
+
+    def register(find: Find) -> Find:
         for op_type in op_types:
-            WORKAROUNDS.setdefault(op_type, []).append((inputs, find))
+            _WORKAROUNDS.setdefault(op_type, []).append(_Workaround(find, inputs, after, small))
         return find
 
     return register
+
+
+@cache
+def _candidates(op_type: str, first: str, second: str, has_small: bool) -> list[_Workaround]:
+    return [
+        each
+        for each in _WORKAROUNDS[op_type]
+        if (has_small or not each.small) and not (each.after and {first, second}.isdisjoint((*each.after, _ANY)))
+    ]
+
+
+def find_edits(model: Model) -> list[tuple[Node, Edit]]:
+    """For the main graph and those within it."""
+    flow, edits, graphs = Dataflow(model), [], [model.graph]
+    no_ops: set[Node] = set()
+    for graph in graphs:
+        for node in graph:
+            op_type = node._op_type
+            if op_type in MAY_BE_NO_OPS:
+                no_ops.add(node)
+            if op_type not in _WORKAROUNDS:
+                graphs += node.subgraphs
+                continue
+            inputs = node.inputs
+            if node._domain or not node.outputs or not inputs or (a := inputs[0]) is None:
+                continue
+            b = (len(inputs) > 1 and inputs[1]) or a
+            has_small, p, q = is_small(a._type) or is_small(b._type), a.producer, b.producer
+            if has_small and flow.passed_on(node):
+                no_ops.add(node)
+            first = "" if p is None else _ANY if p in no_ops else p._op_type
+            second = "" if q is None else _ANY if q in no_ops else q._op_type
+            for find, count, _, _ in _candidates(op_type, first, second, has_small):
+                if edit := find(node, flow, a) if count == 1 else len(inputs) > 1 and find(node, flow, a, b):
+                    edits.append((node, edit))
+                    break
+    return edits
