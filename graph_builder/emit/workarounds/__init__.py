@@ -4,15 +4,13 @@ Each workaround finds one such pattern, and gives an edit that keeps the model's
 see through. They are applied at export, to a copy, so that the builder and our own passes never see them.
 """
 
-from contextlib import suppress
-
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.inlining import inline_calls
 from graph_builder.emit.opsets.writer import writer_for
 from graph_builder.emit.workarounds import fusions  # noqa: F401 (it fills the registry)
 from graph_builder.emit.workarounds.eliminations import stale_declarations
 from graph_builder.emit.workarounds.registry import find_edits
-from graph_builder.errors import GraphBuilderError, LimitError
+from graph_builder.errors import LimitError
 from graph_builder.infer import Inference
 from graph_builder.ir.call_size import checked_inlined_size
 from graph_builder.ir.model import Model
@@ -53,11 +51,11 @@ def _in_main_graph(model: Model) -> Model:
         value.declare(value.type)
     emitter = Emitter(model, cautious=True)
     emitter.lowers_at_any_opset = True
+    emitter.inference.run()  # so that the emitter knows where each symbolic size comes from
     for _ in range(_MOST_ROUNDS):
         edits = find_edits(model)
         for node, edit in edits:
-            # A node that cannot be written again is malformed, which is for the checker to tell.
-            with suppress(GraphBuilderError), emitter.inserting_before(node), emitter.atomic():
+            with emitter.inserting_before(node):
                 edit(Operators(writer_for(emitter)), node)
         if not edits:
             break

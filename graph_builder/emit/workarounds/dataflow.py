@@ -110,7 +110,7 @@ def is_small(type_: Type | None) -> bool:
 
 
 def rank(value: Value | None) -> int | None:
-    shape = value and value.shape
+    shape = value.shape if value else None
     return None if shape is None else len(shape)
 
 

@@ -17,8 +17,7 @@ def same_shape(x: Operand) -> Operand:
 
 
 def _flattened_and_back(x: Operand) -> Operand:
-    flat = x.op.Flatten(x, axis=1)
-    return flat if len(x.value.shape or ()) == 2 else x.op.Reshape(flat, x.op.Shape(x), allowzero=1)
+    return same_shape(x) if x.value.shape is None else x.op.Flatten(x, axis=1).reshape(*x.shape)
 
 
 def barrier(index: int, write: Callable[[Operand], Operand] = same_shape) -> Edit:
