@@ -126,6 +126,12 @@ PATTERNS = {
         "int64[3] c = {0, 1, 3}",
         "n = Shape <start = 2> (x)  s = Concat <axis = 0> (c, n)  y = Reshape(x, s)",
     ),
+    "fixed shape after a computed one": (
+        "float",
+        "T[N, 2] x, T[2, N] z",
+        "int64[1] c = {10}",
+        "s = Shape(z)  r = Reshape(x, s)  y = Reshape(r, c)",
+    ),
     "normalization in float64": ("double", "T[4, 4] x", NORM_CONSTANTS, NORM),
     "rms in float64": ("double", "T[4, 4] x", NORM_CONSTANTS, RMS),
     "fourth moment": ("float", "T[4, 4] x", NORM_CONSTANTS.replace("{2}", "{4}"), NORM),

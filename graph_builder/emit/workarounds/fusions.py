@@ -13,6 +13,7 @@ from graph_builder.ir.value import Value
 from graph_builder.types import is_float
 
 _FUSED_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16)
+_RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
 _MODEST = 2.0**32  # a factor past this, or below its inverse, may be what keeps a product within range
 
 
@@ -188,6 +189,16 @@ def gathered_range(node: Node, flow: Dataflow, x: Value, indices: Value) -> Edit
 def empty_reshape(node: Node, flow: Dataflow, x: Value, shape: Value) -> Edit | None:
     """`ReshapeFusion` writes -1 for the one size that is computed, which has no value beside a size of 0."""
     return barrier(1) if element_count(x._type) == 0 and flow.producer(shape, "Concat") else None
+
+
+@works_around(*_RESHAPES, after=_RESHAPES)
+def reshape_after_a_computed_one(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """In 1.23, the same pass merges reshapes that end in a fixed shape, and keeps a stale edge to a computed one."""
+    shape = node.outputs[0].shape
+    earlier = flow.producer(x, *_RESHAPES) if shape is not None and all(type(n) is int for n in shape) else None
+    while earlier and not (earlier.op_type == "Reshape" and (to := earlier.inputs[-1]) and not flow.is_constant(to)):
+        earlier = flow.producer(earlier.inputs[0], *_RESHAPES)
+    return replacement(lambda op, x, *_: op.Flatten(x, axis=0).reshape(*shape or ())) if earlier else None
 
 
 @works_around("Div", inputs=2, after=("Sqrt",))
