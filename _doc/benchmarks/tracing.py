@@ -3,7 +3,7 @@ thread, and the best of three runs counts. A routine with no `n` is so small tha
 table is the time that `gb.trace` takes for a program, and for one of ten times as many statements.
 
 Where a routine takes more than three times NumPy's time, the usual cause is one kernel of onnxruntime's: `DFT`, `TopK`
-for a sort, `NonZero`, `Einsum`, a copy of single columns, or the `Loop` that stands for a running extreme or a matrix
+for a sort, `NonZero`, a copy of single columns, or the `Loop` that stands for a running extreme or a matrix
 factorization."""
 
 import statistics

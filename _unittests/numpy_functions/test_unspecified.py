@@ -163,6 +163,14 @@ def test_integers_are_exact_and_wrap_around(source, dtype):
     assert_like_numpy(_function(source), x, y, shapes=[("n", 7)] * 2)
 
 
+@pytest.mark.parametrize("source", ["x.sum()", "x.sum(-1)", "x.prod(0)", "x.max(-1)", "x.min()", "np.sort(x * 0.5)"])
+def test_the_rank_may_be_unknown(source):
+    x, g = _extremes((5, 3), "int64", 0), gb.GraphBuilder()
+    result = _function(source)(g.input("x", x.dtype, ("n", "m")).squeeze())
+    g.output(result.with_shape([None] * np.ndim(_function(source)(x))), "y")
+    assert_same(*run(g, x=x), *in_numpy(_function(source), x))
+
+
 @pytest.mark.parametrize("part", range(4))
 def test_each_line_of_calls_on_large_integers(part):
     assert sum(compare(calls_of(line), "int64", extreme=True) for line in LINES[part::4])

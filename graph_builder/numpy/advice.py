@@ -13,7 +13,7 @@ _ADVICE = {
     "frombuffer fromfile fromstring loadtxt genfromtxt": "Read the data with NumPy, and store it with g.constant.",
     "shares_memory may_share_memory": "A Var has no memory, and never changes. Compare Vars with `is`.",
     "busday_count busday_offset is_busday datetime_as_string isnat": "ONNX has no dates. Count days in int64.",
-    "einsum_path": "The runtime chooses the order: call np.einsum, once for each pair if the order matters.",
+    "einsum_path": "np.einsum multiplies its operands from left to right. Put them in the order that you want.",
     "ma ma.core ma.extras": "ONNX has no masked arrays. Use np.where, where= in a reduction, or np.nanmean.",
     "asmatrix matrix bmat": "Use plain arrays, with @ for products and np.block to join them.",
     "sort_complex": "Use np.sort, or for a complex z, z[np.lexsort((z.imag, z.real))].",

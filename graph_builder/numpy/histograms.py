@@ -133,9 +133,8 @@ def histogram(
 ) -> tuple[Var, Var]:
     edges = histogram_bin_edges(a, bins, range, weights)
     terms = None if weights is None else weights.ravel().astype(np.float64 if weights.dtype.kind == "f" else np.int64)
-    counts = totals_by_index(
-        _bin_of(_weighted_by(a, weights).ravel(), edges, _is_count(bins)), edges.shape[0] + 1, terms
-    )[1:-1]
+    index = _bin_of(_weighted_by(a, weights).ravel(), edges, _is_count(bins))
+    counts = totals_by_index(index, edges.shape[0] + 1, terms)[1:-1]
     counts = counts if weights is None else counts.astype(weights.dtype)
     return (counts / xp.diff(edges).astype(np.float64) / counts.sum() if density else counts), edges
 
@@ -158,9 +157,8 @@ def histogramdd(
     for column, each, size in zip(columns, edges, shape, strict=True):
         index = index * size + _bin_of(column, each, are_even=False)
     terms = None if weights is None else lift(first, weights, np.float64)
-    counts = totals_by_index(_weighted_by(index, terms), math.prod(shape), terms).reshape(shape)[
-        (slice(1, -1),) * len(shape)
-    ]
+    index = _weighted_by(index, terms)
+    counts = totals_by_index(index, math.prod(shape), terms).reshape(shape)[(slice(1, -1),) * len(shape)]
     counts = counts.astype(np.float64)
     if density:
         counts = counts / counts.sum()

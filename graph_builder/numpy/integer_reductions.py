@@ -8,17 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Size, at_least
+from graph_builder.dims import at_least
 from graph_builder.dsl.control import while_loop
 from graph_builder.dsl.var import Var
 from graph_builder.numpy.arranging import END
 from graph_builder.numpy.promotion import lift
 from graph_builder.numpy.spelling import op
-
-
-def _length(x: Var, axis: int) -> Size | Var:
-    length: Size | Var = op.Shape(x)[axis] if x.shape is None else x.shape[axis]
-    return length
 
 
 def _after_identity(x: Var, axis: int, identity: int) -> Var:
@@ -48,11 +43,10 @@ def exact_product(x: Var, axis: int) -> Var:
         is_even = isinstance(length, int) and length % 2 == 0
         return left * right if is_even else op.Concat(left * right, odd, axis=axis), length - half
 
-    length = _length(x, axis)
+    length = op.Shape(x)[axis] if x.shape is None else x.shape[axis]
     if not isinstance(length, int):
-        return _last(
-            while_loop(lambda state: state[1] > 1, lambda state: halve(*state), (x, lift(x, length)))[0], axis, 1
-        )
+        rest, _ = while_loop(lambda state: state[1] > 1, lambda state: halve(*state), (x, lift(x, length)))
+        return _last(rest, axis, 1)
     while length > 1:
         x, length = halve(x, length)
     return _after_identity(x, axis, 1)

@@ -133,13 +133,11 @@ def _last_writes(places: Var, axis: int, size: Size) -> Var:
 
     Without a reduction, ONNX forbids a scatter to write one element twice.
     """
-    shape, count = places.shape, places.shape[axis]
+    before, count, after = places.shape[:axis], places.shape[axis], places.shape[axis + 1 :]
 
     def counted(start: Size, length: Size) -> Var:
         line = op.Range(lift(places, start), start + length, 1).with_shape([length])
-        return broadcast_to(
-            places, line[(..., *[None] * (len(shape) - axis - 1))], (*shape[:axis], length, *shape[axis + 1 :])
-        )
+        return broadcast_to(places, line[(..., *[None] * len(after))], (*before, length, *after))
 
     if emitter_of(places).opset >= _REDUCTIONS["maximum"][1]:
         return op.ScatterElements(counted(0, size), places, counted(size, count), axis=axis, reduction="max")
@@ -147,10 +145,10 @@ def _last_writes(places: Var, axis: int, size: Size) -> Var:
     places = op.GatherElements(counted(0, size), places, axis=axis)  # from the front, and in range
     order = places.argsort(axis)
     ordered = op.GatherElements(places, order, axis=axis)
-    following = op.Concat(ordered, counted(size, 1), axis=axis)[along(axis, slice(1, None))].with_shape(shape)
+    following = op.Concat(ordered, counted(size, 1), axis=axis)[along(axis, slice(1, None))].with_shape(places.shape)
     targets = op.Where(ordered == following, counted(size, count), ordered)
     table = op.ScatterElements(counted(0, size + count), targets, order + size, axis=axis)
-    return table[along(axis, slice(size))].with_shape((*shape[:axis], size, *shape[axis + 1 :]))
+    return table[along(axis, slice(size))].with_shape((*before, size, *after))
 
 
 def _can_reduce(x: Var, values: Var, ufunc: str) -> bool:

@@ -107,9 +107,8 @@ def _covariances(m: Var, y: Var | None, rowvar: bool, ddof: Number, weights: lis
     x = parts[0] if y is None else xp.concatenate(parts)
     frequencies, importances = (None if each is None else _checked_weights(each, x, dtype) for each in weights)
     if frequencies is not None and weights[0] is not None and weights[0].dtype.kind == "f":
-        frequencies = failing_unless(
-            (frequencies == xp.rint(frequencies)).all(), frequencies, "cov needs whole fweights"
-        )
+        are_whole = (frequencies == xp.rint(frequencies)).all()
+        frequencies = failing_unless(are_whole, frequencies, "cov needs whole fweights")
     both = frequencies if importances is None else importances if frequencies is None else frequencies * importances
     if both is None:
         x = x - x.mean(1, keepdims=True)
