@@ -14,6 +14,8 @@ from graph_builder.targets import has_kernel
 from graph_builder.types import DTYPES, DType, elem_type_of
 
 _FLOAT = elem_type_of(np.float32)
+# Kernels that onnxruntime 1.23 lacks, and that a wider type replaces at little cost.
+_NEWER_KERNELS = {"TopK": (np.int8, np.uint8, np.int16), "Trilu": (np.int32,), "Where": (np.int8, np.uint32)}
 
 
 def is_weak(item: object) -> bool:
@@ -101,15 +103,16 @@ def fits_int32(x: Var) -> bool:
 
 def runs_on(op_type: str, x: Var) -> bool:
     """Whether onnxruntime has a kernel for this op on the type of `x`, at the builder's opset."""
-    return has_kernel(op_type, emitter_of(x).opset, x.elem_type)
+    return x.dtype not in _NEWER_KERNELS.get(op_type, ()) and has_kernel(op_type, emitter_of(x).opset, x.elem_type)
 
 
 def widened(op_type: str, x: Var) -> Var:
     """Integers in a type that the op has a kernel for. They wrap around again when they are cast back."""
     dtype = dtype_of(x)
-    if dtype.kind not in "biu" or dtype in (np.int32, np.int64) or runs_on(op_type, x):
+    if dtype.kind not in "biu" or dtype == np.int64 or runs_on(op_type, x):
         return x
-    return x.astype(np.int32 if dtype.itemsize < 4 else np.int64)
+    fits = np.can_cast(dtype, np.int32) and np.int32 not in _NEWER_KERNELS.get(op_type, ())
+    return x.astype(np.int32 if fits else np.int64)
 
 
 def orderable(op_type: str, x: Var) -> Var:

@@ -42,8 +42,7 @@ def top_k(x: Var, count: Count, axis: int, largest: bool, ordered: bool = True) 
         # onnxruntime 1.23 divides by the number of rows, unless k is 0.
         if not dims.at_least(math.prod(x.shape[:axis] + x.shape[axis + 1 :]), 1):
             k = op.Min(op.Size(x), count)
-    is_narrow = x.dtype.kind in "biu" and x.dtype.itemsize < 4  # for which it has no kernel
-    keys = x.astype(np.int32) if is_narrow else orderable("TopK", x)
+    keys = orderable("TopK", x)
     values, places = op.TopK(keys, [k], axis=axis, largest=int(largest), sorted=None if ordered else 0)
     if k is not count:
         target = op.Shape(x) if not isinstance(count, Var) and count == x.shape[axis] else shape
