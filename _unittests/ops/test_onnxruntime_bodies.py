@@ -72,6 +72,21 @@ def quantized():
     )
 
 
+def packed_products():
+    def random_bytes(*shape):
+        return RNG.integers(0, 256, shape, np.uint8)
+
+    for bits, (depth, count) in product((2, 4, 8), [(64, 4), (37, 3)]):
+        given = normal(B, S, depth), random_bytes(7, count, 2 * bits), normal(7, count) / 2**bits
+        zeros, sizes = random_bytes(7, -(-count * bits // 8)), {"K": depth, "N": 7, "bits": bits, "block_size": 16}
+        yield case("MatMulNBits", *given, **sizes)
+        yield case("MatMulNBits", *given, zeros, None, normal(7), **sizes)
+        yield case("MatMulNBits", given[0][0, 0], given[1], given[2].ravel(), zeros.ravel(), **sizes)
+        if bits == 4:
+            yield case("MatMulNBits", *given, normal(7, count) + 8, **sizes)
+            yield case("MatMulNBits", *given, normal(7, count), ints(RNG.permutation(depth) // 16), **sizes)
+
+
 def normalizations():
     x, gamma, beta = normal(B, S, 8), normal(8), normal(8)
     yield case("SimplifiedLayerNormalization", x, gamma, domain="", epsilon=0.1)
@@ -152,7 +167,7 @@ def others():
     yield case("GridSample", normal(B, 1, 4, 5), normal(B, 3, 3, 2), mode="bicubic")
 
 
-FAMILIES = (activations, products, quantized, normalizations, attention, multi_head_attention)
+FAMILIES = (activations, products, quantized, packed_products, normalizations, attention, multi_head_attention)
 FAMILIES += (group_query_attention, rotary_embedding, others)
 
 

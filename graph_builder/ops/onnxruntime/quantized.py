@@ -113,6 +113,42 @@ def matmul_with_packed_weights(call: Call) -> Fact:
     return call.result([*a[:-1], columns])
 
 
+def unpacked(packed: Operand, bits: int) -> Operand:
+    """The codes in some bytes, as float32. The last axis grows, and the lowest bits of a byte come first."""
+    if bits == 8:
+        return packed.cast(TensorProto.FLOAT)
+    op, places = packed.op, [2**shift for shift in range(0, 8, bits)]
+    codes = op.Mod(op.Unsqueeze(packed.cast(TensorProto.INT32), axes=[-1]) / places, 2**bits)
+    return op.Reshape(codes, [0] * (packed.ndim - 1) + [packed.shape[-1] * len(places)]).cast(TensorProto.FLOAT)
+
+
+@body_of("MatMulNBits", domain=MICROSOFT)
+def matmul_with_blocks_body(call: Call) -> Operand | None:
+    """It multiplies in floats, which every `accuracy_level` allows."""
+    op, x, (depth, columns, bits, block) = call.op, call.input(), map(call.attr, ("K", "N", "bits", "block_size"))
+    if bits not in (2, 4, 8) or call.attr("weight_prepacked", 0):
+        return None
+    count, zeros, groups = -(-depth // block), call.optional("zero_points"), call.optional("g_idx")
+
+    def by_column(each: Operand, size: int) -> Operand:
+        """Each input may be flat, and padded."""
+        if each.elem_type == TensorProto.UINT8:
+            each = unpacked(each.reshape(columns, math.prod(each.shape) // columns), bits)
+            return each if each.shape[1] == size else op.Slice(each, [0], [size], [1])
+        return each.reshape(columns, size).cast(TensorProto.FLOAT)
+
+    def spread(each: Operand) -> Operand:
+        blocks = op.Range(0, depth, 1) / block if groups is None else op.Slice(groups, [0], [depth], [0])
+        return op.Gather(by_column(each, count), blocks, axis=1)
+
+    if 0 in call.shape("B"):  # an omitted projection
+        y = op.Expand(op.literal(0, x.elem_type), op.Concat(op.Shape(x, end=-1), [columns], axis=0))
+    else:
+        steps = by_column(call.input("B"), depth) - (2 ** (bits - 1) if zeros is None else spread(zeros))
+        y = x @ (steps * spread(call.input("scales"))).transpose(1, 0).cast(x.elem_type)
+    return y + call.input("bias") if call.operand("bias") else y
+
+
 @costs("MatMulNBits", "MatMulBnb4", "DynamicQuantizeMatMul", "MatMulIntegerToFloat", domain=MICROSOFT)
 def matmul_cost(call: Call) -> Size:
     return 2 * math.prod(call.output_shape()) * call.shape()[-1]
