@@ -81,7 +81,7 @@ def _profiled(model: Model, feeds: Sequence[Feed]) -> tuple[list[Node], Counter[
     for start in range(0, len(runs), _ROUNDS):
         rounds = runs[start : start + _ROUNDS]
         seconds.update({name: min(each[name] for each in rounds) * 1e-6 / len(feeds) for name in rounds[0]})
-    return kernels, seconds
+    return [kernel for kernel in kernels if kernel.name in seconds], seconds  # not those of a branch not taken
 
 
 def _runs(events: list[dict[str, Any]]) -> Iterator[Counter[str]]:
