@@ -38,6 +38,10 @@ def error_of(original, changed, feed):
     return np.max(errors)
 
 
+def relative(found, expected):
+    return np.linalg.norm(found.astype(np.float64) - expected) / np.linalg.norm(expected.astype(np.float64))
+
+
 def kernels(model, feed):
     return set(gb.profile(model, feed).by_kernel())
 

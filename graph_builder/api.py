@@ -139,6 +139,7 @@ def quantize(
     `feeds` are sample inputs, which guide the choices. `tolerance` needs them, and bounds `compare`'s `relative` for
     each float output: the layers that hurt most keep a higher precision. `skip` names nodes, scopes or op types to
     leave alone. A model with nothing to quantize, or one that is quantized already, comes back as it is with a warning.
+    Without feeds the outputs are measured on made-up inputs, and an error past 50% is warned of.
 
     >>> import numpy as np
     >>> rng, g = np.random.default_rng(0), GraphBuilder()

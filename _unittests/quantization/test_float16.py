@@ -3,7 +3,7 @@ import warnings
 import numpy as np
 import onnx
 import pytest
-from oracle import EXPORT_NAMES, VALID, failures, op_types, read_case, read_export, reference, runtime, trial_feeds
+from oracle import EXPORT_NAMES, VALID, failures, op_types, read_case, read_export, sessions, trial_feeds
 from quantized import error_of, model_with, normal, weight_types
 
 import graph_builder as gb
@@ -66,6 +66,32 @@ def test_the_scales_of_resize_stay():
     assert error_of(model, gb.quantize(model, "float16"), {"x": normal(1, 1, 3, 10)}) < 1e-3
 
 
+@pytest.mark.parametrize("reduction", ["none", "add", "mul", "max", "min"])
+@pytest.mark.parametrize("scatter", ["ScatterND <{}> (h, rows, h)", "ScatterElements <{}> (h, places, h)"])
+def test_a_node_whose_kernel_lacks_float16_for_its_attributes_stays(scatter, reduction):
+    call, order = scatter.format(f'reduction = "{reduction}"'), np.int64([[3], [0], [4], [1], [2]])
+    indices = {"rows": order} if "rows" in call else {"places": order.repeat(16, 1)}
+    model = model_with(f"{X} {{ h = MatMul(x, w16x16)  s = {call}  y = MatMul(s, u16x16) }}", **indices)
+    assert types_of(halved := gb.quantize(model, "float16"), "s") == ["float16" if reduction == "none" else "float32"]
+    assert error_of(model, halved, FEED) < 3e-3
+
+
+def test_a_transposed_batch_is_measured_and_loads():
+    body = "{ t = Transpose <perm = [1, 0, 2]> (x)  m = MatMul(t, w16x8)  y = Add(v8, m) }"
+    g = gb.load(model := model_with("(float[T, N, 16] x) => (float[N, T, 8] y)" + body))
+    assert 0 < g.quantize("float16").errors["y"] < 2e-3
+    assert error_of(model, g.to_onnx(), {"x": normal(3, 2, 16)}) < 2e-3
+
+
+def test_running_statistics_stay_right():
+    body = "{ h = MatMul(x, w16x16)  y, m, s = BatchNormalization <training_mode = 1> (h, v16, v16, a, b) }"
+    model = model_with(
+        "(float[N, 16] x, float[16] a, float[16] b) => (float[N, 16] y, float[16] m, float[16] s)" + body
+    )
+    feed = {**FEED, "a": normal(16), "b": np.exp(normal(16))}
+    assert error_of(model, gb.quantize(model, "float16"), feed) < 3e-3
+
+
 def test_feeds_show_what_overflows():
     model = model_with(X + "{ a = MatMul(x, w16x16)  b = LayerNormalization(a, v16)  y = MatMul(b, u16x16) }")
     feed = {"x": FEED["x"] * np.float32(1e6)}
@@ -94,8 +120,9 @@ def test_every_valid_case_stays_valid_and_runs():
         onnx.checker.check_model(halved, full_check=True)
         stored = [dict(np.load(file)) for file in path.parent.glob(f"{path.stem}.*.npz")]
         feed = (stored or trial_feeds(model)[1:])[0]
-        for a, b in zip(reference(model).run(None, feed), runtime(halved).run(None, feed), strict=True):
-            assert np.shape(a) == np.shape(b)
+        for before, after in zip(sessions(model), sessions(halved), strict=True):
+            for a, b in zip(before.run(None, feed), after.run(None, feed), strict=True):
+                assert np.shape(a) == np.shape(b)
 
     assert not failures(VALID, check)
 

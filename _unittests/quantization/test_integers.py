@@ -1,7 +1,7 @@
 import numpy as np
 import onnx
 import pytest
-from oracle import op_types, run
+from oracle import sessions
 from quantized import error_of, kernels, model_with, normal, weight_types
 
 import graph_builder as gb
@@ -49,13 +49,13 @@ def test_each_kind_of_layer_is_quantized(name, to, feeds):
 
 
 @pytest.mark.parametrize("feeds", [None, FIT], ids=["blind", "guided"])
-@pytest.mark.parametrize(("to", "kernel"), [("int8", "DynamicQuantizeMatMul"), ("int4", "MatMulNBits")])
+@pytest.mark.parametrize(("to", "kernel"), [("int8", "MatMulIntegerToFloat"), ("int4", "MatMulNBits")])
 def test_standard_operators_become_integer_kernels(to, kernel, feeds):
     quantized = gb.quantize(model_with(MLP), to, feeds=feeds)
     # onnxruntime would fuse the standard form of the first product with its Relu, and leave it in floats.
     assert [node.op_type for node in quantized.graph.node if node.domain] == ["MatMulNBits"] * (to == "int4")
     assert kernel in (found := kernels(quantized, TEST))
-    assert not found & {"MatMul", "Gemm", "FusedGemm", "DequantizeLinear"}
+    assert not found & {"MatMul", "Gemm", "FusedGemm", "MatMulInteger"}
 
 
 @pytest.mark.parametrize(("to", "old", "new"), [("int8", 9, 11), ("int8", 12, 12), ("int4", 13, 21), ("float16", 9, 9)])
@@ -97,16 +97,11 @@ def test_a_tied_embedding_is_stored_once(head, to, is_guided):
 def test_outlying_channels_move_into_the_weights():
     sizes = np.where(np.arange(64) % 16, 1, 100).astype(np.float32)
     model = model_with(LAYERS["normalized"], v64=sizes, w64x64=normal(64, 64) / sizes[:, None])
-    blind, guided = gb.quantize(model, "int8"), gb.quantize(model, "int8", feeds=FIT)
-    assert error_of(model, guided, TEST) < min(0.03, error_of(model, blind, TEST) / 5)
-    assert op_types(guided)[:2] == ["LayerNormalization", "DynamicQuantizeLinear"]
-
-
-def test_an_outlying_row_spoils_no_other():
-    model, x = model_with(X + "{ y = MatMul(x, w64x64) }"), normal(50, 64)
-    x[0] *= 1000
-    expected, found = (run(each, x=x)[0][1:] for each in (model, gb.quantize(model, "int8")))
-    assert np.linalg.norm(found - expected) < 0.02 * np.linalg.norm(expected)
+    guided = gb.quantize(model, "int8", feeds=FIT)
+    assert error_of(model, guided, TEST) < 0.015
+    assert "MatMulIntegerToFloat" in kernels(guided, TEST)
+    (normalized,) = (node.output[0] for node in guided.graph.node if node.op_type == "LayerNormalization")
+    assert "Mul" not in {node.op_type for node in guided.graph.node if normalized in node.input}
 
 
 def test_feeds_guide_the_rounding_to_four_bits():
@@ -137,11 +132,12 @@ def test_packing_is_onnx_s():
 @pytest.mark.parametrize("to", ["int8", "int4", "float16"])
 def test_weights_that_stream_through_files_come_out_the_same(to, tmp_path, monkeypatch):
     model = model_with(X + "{ a = MatMul(x, w64x200)  b = Gemm <transB = 1> (a, w150x200)  y = MatMul(b, w150x64) }")
-    (expected,) = run(gb.quantize(model, to), **TEST)
+    expected = gb.quantize(model, to)
     gb.load(model).save(tmp_path / "m.onnx", external_data=True)
     for name in ("PIECE", "_READ_WHOLE", "_HELD_IN_MEMORY", "_SMALLEST_IN_FILE"):
         monkeypatch.setattr(storage, name, 1000)
     g = gb.load(tmp_path / "m.onnx")
     g.quantize(to)
     g.save(tmp_path / "q.onnx", external_data=True)
-    np.testing.assert_array_equal(run(onnx.load(tmp_path / "q.onnx"), **TEST)[0], expected)
+    for ours, theirs in zip(sessions(tmp_path / "q.onnx"), sessions(expected), strict=True):
+        np.testing.assert_array_equal(ours.run(None, TEST), theirs.run(None, TEST))

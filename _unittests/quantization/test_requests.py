@@ -15,7 +15,7 @@ CHAIN = X + '{ ["/a/first"] a = MatMul(x, w32x32)  ["/b/second"] b = Gemm(a, u32
 FIT, TEST = [{"x": normal(64, 32, seed=seed)} for seed in range(6)], {"x": normal(64, 32, seed=9)}
 
 
-@pytest.mark.parametrize(("to", "tolerance"), [("int8", 0.018), ("int4", 0.1), ("int4", 0.03), ("float16", 3.5e-4)])
+@pytest.mark.parametrize(("to", "tolerance"), [("int8", 0.012), ("int4", 0.1), ("int4", 0.03), ("float16", 3.5e-4)])
 def test_a_tolerance_holds_on_unseen_inputs_with_a_mix(to, tolerance):
     g = gb.load(model := model_with(CHAIN))
     report = g.quantize(to, feeds=FIT, tolerance=tolerance)

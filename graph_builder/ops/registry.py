@@ -44,6 +44,7 @@ class Trait(IntFlag):
     RETIRED = auto()  # it was on trial in the first opsets, and a conversion always writes it out
     BOUNDED = auto()  # its results are of modest size, however large its inputs are
     GROWS = auto()  # its results can be larger than its inputs by many orders of magnitude
+    SINGULAR = auto()  # it gives NaN or an infinity for some modest inputs
     KEEPS_SCALE = auto()  # a positive factor on one channel of all its inputs is that factor on the result's channel
 
 

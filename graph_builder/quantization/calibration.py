@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -17,7 +17,7 @@ from graph_builder.types import Array
 
 _SAMPLE = 192  # rows
 _MOST_ROWS = 2048  # of one feed
-_LOUDEST = 4  # times the usual row; a larger one counts as if it were that large
+_LOUDEST = 3  # times the peak of the usual image
 _WIDEST = 1024  # columns whose products with each other are kept
 
 
@@ -27,13 +27,18 @@ class Extent:
     def __init__(self, channels: int) -> None:
         self.low, self.high = np.zeros(channels, np.float32), np.zeros(channels, np.float32)
         self.count, self._squares = 0, np.zeros(channels)  # for each channel
+        self.greatest_power = np.zeros(channels)  # the mean square of the image that has the greatest
 
-    def add(self, array: Array, axis: int) -> None:
-        others = tuple(each for each in range(array.ndim) if each != axis)
+    def add(self, array: Array) -> None:
+        """Rows or images, with the channels on the second axis."""
+        others = (0, *range(2, array.ndim))
         finite = array if np.isfinite(array).all() else np.nan_to_num(array, posinf=0, neginf=0)
         np.minimum(self.low, finite.min(others, initial=0), out=self.low)
         np.maximum(self.high, finite.max(others, initial=0), out=self.high)
-        self._squares += np.square(finite, dtype=np.float64).sum(others)
+        squares = np.square(finite, dtype=np.float64).sum(others[1:])
+        self._squares += squares.sum(0)
+        powers = squares.max(0, initial=0) / max(math.prod(array.shape[2:]), 1)
+        np.maximum(self.greatest_power, powers, out=self.greatest_power)
         self.count += finite.size // len(self.low)
 
     @property
@@ -57,19 +62,14 @@ class Activations:
         self._sample, self._lots = np.full((_SAMPLE, depth), 0, np.float32), np.full(_SAMPLE, np.inf)
 
     def add(self, rows: Array) -> None:
-        rows = rows[np.abs(rows).max(1) < 1e15]
-        if not len(rows):
+        if not len(rows := normalized(rows)):
             return
-        self.extent.add(rows, 1)
+        self.extent.add(rows)
         if len(rows) > _MOST_ROWS:
             rows = rows[self._rng.choice(len(rows), _MOST_ROWS, replace=False)]
         lots = np.concatenate([self._lots, self._rng.random(len(rows))])
         winners = np.argsort(lots)[:_SAMPLE]
         self._sample[:], self._lots = np.concatenate([self._sample, rows])[winners], lots[winners]
-        # A few tokens of a transformer are a thousand times as large as the rest, and must not decide alone.
-        norms = np.linalg.norm(rows, axis=1, keepdims=True)
-        if (limit := _LOUDEST * np.median(norms)) > 0:
-            rows = rows * (limit / np.maximum(norms, limit))
         self.summed += len(rows)
         for span, products in zip(self.spans, self.products, strict=True):
             products += rows[:, span].T @ rows[:, span]
@@ -84,11 +84,10 @@ class Activations:
         return np.concatenate([np.diagonal(each) / self.summed for each in self.products])
 
     def add_from(self, layer: Layer, array: Array) -> None:
-        array = np.asarray(array, np.float32)
         if layer.role is Role.PRODUCT:
-            self.add((array.T if layer.node.attrs.get("transA") else array).reshape(-1, len(self.extent.low)))
+            self.add(rows_of(layer, array))
         elif array.size:
-            self.add(self._patches(layer, array))
+            self.add(self._patches(layer, np.asarray(array, np.float32)))
 
     def _patches(self, layer: Layer, images: Array) -> Array:
         """Some of what a convolution's kernel lies over. For statistics, it need not be padded as the node does."""
@@ -104,15 +103,50 @@ class Activations:
         return np.asarray(windows[np.unravel_index(places, grid)].reshape(len(places), -1))
 
 
+def rows_of(layer: Layer, array: Array) -> Array:
+    """What a product multiplies with its weight."""
+    rows = array.T if layer.node.attrs.get("transA") else array
+    return np.asarray(rows, np.float32).reshape(-1, rows.shape[-1])
+
+
+def normalized(rows: Array) -> Array:
+    """Those that are finite and not zero, at a length of 1, so that a loud one does not decide for the rest."""
+    peaks = np.abs(rows).max(1)
+    usable = np.isfinite(peaks) & (peaks > 0)
+    rows = rows[usable] / peaks[usable, None]
+    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True))
+
+
+def usual_images(model: Model, values: Collection[Value], feeds: Sequence[Feed]) -> list[dict[int, Array]] | None:
+    """For each feed, and each size of batch among these values, the images that are finite and not loud.
+
+    The ranges are fitted to those alone. It gives None if one of the values has none but zeros.
+    """
+    peaks = [
+        {value: np.abs(array).max(tuple(range(1, array.ndim)), initial=0) for value, array in arrays.items()}
+        for arrays in observe(model, values, feeds, lambda _: None)
+    ]
+    usual: list[dict[int, Array]] = [{} for _ in feeds]
+    for value in values:
+        seen = np.concatenate([each[value] for each in peaks])
+        if not (seen := seen[np.isfinite(seen) & (seen > 0)]).size:
+            return None
+        limit = _LOUDEST * float(np.quantile(seen, 0.5, method="lower"))
+        for masks, each in zip(usual, peaks, strict=True):
+            masks[len(each[value])] = masks.get(len(each[value]), True) & (each[value] <= limit)
+    return usual
+
+
 def observe(
     model: Model, values: Iterable[Value], feeds: Sequence[Feed], progress: Callable[[float], object]
 ) -> Iterable[Mapping[Value, Array]]:
     """For each feed, the arrays of some values of the main graph."""
     wanted = list(dict.fromkeys(values))
-    probe = Probe(model, [value.name for value in wanted if value.producer])
+    computed = [value.name for value in wanted if not value.is_graph_input() or value.is_initializer()]
+    probe = Probe(model, computed) if computed else None
     for done, feed in enumerate(feeds):
         progress(done / len(feeds))
-        results = {**feed, **probe.run(feed)}
+        results = {**feed, **(probe.run(feed) if probe else {})}
         arrays = {value: results[value.name] for value in wanted if value.name in results}
         del results
         yield arrays

@@ -1,14 +1,19 @@
 """`Editor`: a copy of a model, in which layers are replaced."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
+
+from graph_builder.dsl.tracing import set_outputs
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.opsets.writer import writer_for
+from graph_builder.ir.copying import Copier
+from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import SCOPE_KEY, Node
 from graph_builder.ir.splicing import remove_if_unused, substitute
-from graph_builder.ir.value import Value
+from graph_builder.ir.value import PINNED, Value
 from graph_builder.ops.writing import Operand, Operators
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array
@@ -22,6 +27,8 @@ class Editor:
         self.op = Operators(writer_for(self._emitter))
         self._stored: dict[Tensor, Value] = {}
         self._dropped: list[Value] = []
+        self._one: Operand | None = None
+        self.poisoned: set[Value] = set()  # results whose rows are finite, or else NaN throughout
 
     def constant(self, data: Tensor | Array, name: str) -> Operand:
         """A tensor is stored once, in the main graph."""
@@ -31,6 +38,14 @@ class Editor:
             self._stored[tensor] = Value(graph.fresh_name(name) if name in graph.names else name, tensor=tensor)
             graph.initializers.add(self._stored[tensor])
         return self.op.wrap(self._stored[tensor])
+
+    def unfoldable_one(self) -> Operand:
+        """A scalar 1 that constant folding leaves alone, since it leaves every DequantizeLinear."""
+        if self._one is None:
+            with self._emitter.inserting_before(next(iter(self.model.graph))):
+                # onnxruntime copies a DequantizeLinear for each of its readers, so it has only one.
+                self._one = self.op.Abs(self.op.DequantizeLinear(np.uint8(1), np.float32(1)))
+        return self._one
 
     @contextmanager
     def before(self, node: Node, serving: Node | None = None) -> Iterator[list[Node]]:
@@ -44,6 +59,23 @@ class Editor:
             each.name = served.name and f"{served.name}_{each.op_type}_{number}"
             if SCOPE_KEY in served.metadata:
                 each.metadata[SCOPE_KEY] = served.metadata[SCOPE_KEY]
+
+    def subgraph(self, name: str, write: Callable[[], Sequence[Operand]]) -> Graph:
+        graph = self._emitter.new_subgraph(name)
+        with self._emitter.inside(graph):
+            results = write()
+        set_outputs(self._emitter, graph, [result.value for result in results])
+        return graph
+
+    def add_copy(self, copier: Copier, node: Node, suffix: str) -> Node:
+        """At the end of the subgraph that is being written."""
+        copy = copier.node(node)
+        copy.name = node.name and f"{node.name}_{suffix}"
+        for value in (value for value in copy.outputs if value.name):
+            value.name = self._emitter.fresh_name(f"{value.name}_{suffix}")
+            value.declared, value.flags = None, value.flags & ~PINNED
+        self._emitter.graph.attach(copy)
+        return copy
 
     def replace(self, node: Node, result: Operand, made: list[Node], heir: Node | None) -> None:
         """`heir` takes the name and the notes of the node."""

@@ -8,8 +8,7 @@ class Format(Enum):
 
     FLOAT = "", "kept for the tolerance"
     HALF = "float16", "computed in float16"
-    HALF_STORED = "float16", "computed in float32, since its values may not fit float16"
-    DYNAMIC = "int8", "activations scaled at run time"
+    HALF_STORED = "float16", "computed in float32, since float16 may not do for it"
     ROWS = "int8", "activations scaled by row at run time"
     STATIC = "int8", "activations calibrated on the feeds"
     STORED = "int8", "weights only"

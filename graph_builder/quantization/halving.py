@@ -30,6 +30,8 @@ def half_inputs(model: Model, node: Node) -> list[int]:
         return []
     if domain == ML_DOMAIN:  # whose thresholds and coefficients are attributes
         return []
+    if not domain and targets.refuses_float16(node.op_type, node.attrs, len(node.outputs)):
+        return []
     if not all(value.elem_type for value in (*node.inputs, *results) if value):
         return []
     formals = {at: schema.input(at) for at, value in enumerate(node.inputs) if value and value.elem_type == _FLOAT}

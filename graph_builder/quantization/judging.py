@@ -1,16 +1,18 @@
 """`Judge`: how far the outputs of many versions of one model are from the original's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.analysis.differences import Difference, difference
+from graph_builder.analysis.differences import difference
 from graph_builder.analysis.trials import Feed
 from graph_builder.errors import ModelFileError
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import all_graphs
+from graph_builder.quantization.samples import is_blank
 from graph_builder.run.runtime import Runtime
 from graph_builder.serde.writer import Writer
 from graph_builder.tensors import SparseTensor, Tensor
@@ -18,6 +20,8 @@ from graph_builder.types import Array
 
 _KEPT_FEEDS = 4  # whose results stay in memory
 _SMALLEST_EXTERNAL, _PAGE = 2**14, 4096
+_LOUDEST = 4  # times the norm of the usual row
+Run = tuple[Feed, list[Any], list[Any]]  # with the outputs of the original, and of another version
 
 
 class Judge:
@@ -34,35 +38,44 @@ class Judge:
         ]
         self.outputs = [values[at].name for at in self._positions]
         self._expected = results
+        self.is_blind = all(is_blank(each[at]) for each in results for at in self._positions)
 
-    def errors(self, model: Model) -> dict[str, float]:
-        """The relative error of each float output, over the last few feeds."""
-        gaps = list(self._gaps(model, True, _KEPT_FEEDS))
-        return {name: sum((each[at] for each in gaps), Difference()).relative for at, name in enumerate(self.outputs)}
+    def errors(self, model: Model) -> tuple[dict[str, float], dict[str, float]]:
+        """Over the last few feeds: the relative error of each float output, and how much of each other one changed."""
+        runs = list(self._runs(model, True, _KEPT_FEEDS))
+        changes = {}
+        for at, value in enumerate(self._original.graph.outputs):
+            pairs = [(expected[at], actual[at]) for _, expected, actual in runs]
+            if value.elem_type and at not in self._positions:
+                changed = np.concatenate([np.ravel(a != b if a.shape == b.shape else True) for a, b in pairs])
+                changes[value.name] = int(changed.sum()) / max(changed.size, 1)
+        return dict(zip(self.outputs, self._over_feeds(runs), strict=True)), changes
 
-    def roughly(self, model: Model, feeds: int) -> Array:
-        """The same for fewer feeds, and in a runtime that is quick to load."""
-        gaps = list(self._gaps(model, False, min(feeds, _KEPT_FEEDS)))
-        return np.array([sum(each, Difference()).relative for each in zip(*gaps, strict=True)])
+    def roughly(self, model: Model, feeds: int = _KEPT_FEEDS) -> Array:
+        """The relative errors for fewer feeds, and in a runtime that is quick to load."""
+        return np.array(self._over_feeds(self._runs(model, False, min(feeds, _KEPT_FEEDS))))
 
     def seems_to_hold(self, model: Model, limit: float) -> bool:
         """Whether each output is within the limit on each of the last few feeds, as users run the model."""
-        return all(gap.relative <= limit for each in self._gaps(model, True, _KEPT_FEEDS) for gap in each)
+        return all(max(self._over_feeds([run])) <= limit for run in self._runs(model, True, _KEPT_FEEDS))
 
     def holds(self, model: Model, limit: float) -> bool:
         """Whether each output is within the limit on each feed, with onnxruntime's optimizations and without."""
-        runs = (each for optimized in (True, False) for each in self._gaps(model, optimized, len(self._feeds)))
-        return all(gap.relative <= limit for each in runs for gap in each)
+        runs = (run for optimized in (True, False) for run in self._runs(model, optimized, len(self._feeds)))
+        return all(max(self._over_feeds([run])) <= limit for run in runs)
 
-    def _gaps(self, model: Model, optimized: bool, count: int) -> Iterator[list[Difference]]:
+    def _over_feeds(self, runs: Iterable[Run]) -> list[float]:
+        rows = [[_by_row(expected[at], actual[at], feed) for at in self._positions] for feed, expected, actual in runs]
+        return [_relative(np.hstack(each)) for each in zip(*rows, strict=True)]
+
+    def _runs(self, model: Model, optimized: bool, count: int) -> Iterator[Run]:
         runtime, original = self._load(model, optimized), None
         for index, feed in enumerate(self._feeds[:count]):
             if index < _KEPT_FEEDS:
                 expected = self._expected[index]
             else:
                 expected = (original := original or self._load(self._original)).run(feed)
-            actual = runtime.run(feed)
-            yield [difference(expected[at], actual[at]) for at in self._positions]
+            yield feed, expected, runtime.run(feed)
 
     def _load(self, model: Model, optimized: bool = False) -> Runtime:
         return Runtime(model, {} if optimized else {"session.disable_prepacking": "1"}, optimized, self._save)
@@ -95,3 +108,33 @@ class Judge:
                 self._offsets[tensor] = file.tell()
                 file.writelines(tensor.chunks())
         return self._offsets[tensor]
+
+
+def _is_floats(data: Any) -> bool:
+    return isinstance(data, np.ndarray) and data.dtype.kind == "f"
+
+
+def _by_row(expected: Any, actual: Any, feed: Feed) -> Array:
+    """The squared norms of the difference and of what is expected, for each position on the first axis.
+
+    An infinity in a feed makes NaN of its row in integers. So numbers count only where both sides are finite.
+    """
+    if not _is_floats(expected) or not expected.size or np.shape(actual) != expected.shape:
+        gap = difference(expected, actual)
+        return np.array([[gap.squared], [gap.reference]])
+    count = len(expected) if expected.ndim > 1 else 1
+    a, b = (each.reshape(count, -1).astype(np.float64) for each in (expected, actual))
+    was_odd, is_odd = ~np.isfinite(a), ~np.isfinite(b)
+    is_wrong = (was_odd & ~is_odd).any(1)
+    if (is_odd & ~was_odd).any() and all(np.isfinite(each).all() for each in feed.values() if _is_floats(each)):
+        is_wrong |= (is_odd & ~was_odd).any(1)
+    a[was_odd | is_odd] = b[was_odd | is_odd] = 0
+    return np.array([np.where(is_wrong, np.inf, np.square(a - b).sum(1)), np.square(a).sum(1)])
+
+
+def _relative(rows: Array) -> float:
+    """The error of all rows, or if that is greater, of those that are not loud: a loud one would hide them."""
+    noise, signal = rows
+    limit = _LOUDEST**2 * np.quantile(signal[signal > 0], 0.5, method="lower") if signal.any() else 0
+    sums = [(noise[chosen].sum(), signal[chosen].sum()) for chosen in (slice(None), signal <= limit)]
+    return max(float(np.sqrt(a / b)) if b else np.inf if a else 0.0 for a, b in sums)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
@@ -24,7 +24,7 @@ from graph_builder.tensors import Tensor
 from graph_builder.types import Array
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
-_INTEGERS = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT4, TensorProto.UINT4)
+INTEGERS = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT4, TensorProto.UINT4)
 _FEWEST, _SHALLOWEST = 64, 4  # elements in all, and for each scale
 _DEEPEST_PRODUCT = 2**16  # a longer sum of products of bytes may overflow int32
 _LARGEST = 1e20  # what is larger is a mask
@@ -105,19 +105,24 @@ def is_op(node: Node | None, *op_types: str) -> bool:
     return node is not None and node.op_type in op_types and not canonical_domain(node.domain)
 
 
-def find_layers(model: Model, skipped: Collection[Node]) -> list[Layer]:
-    """Those of a typed model, in its subgraphs too."""
+def weight_inputs(model: Model, inference: Inference, node: Node) -> dict[int, int]:
+    """The positions of the inputs that may be weights, each with its axis of output channels."""
+    weights = ops.operator(node.domain, node.op_type).weights
+    call = ops.Call.of(node, inference) if weights and not model.callee(node) else None
+    return {at: axis for at, axis in weights(call).items() if at < len(node.inputs)} if weights and call else {}
+
+
+def find_layers(model: Model, kept: Mapping[Node, str]) -> list[Layer]:
+    """Those of a typed model, in its subgraphs too. `kept` has the nodes to leave alone, each with the reason."""
     inference, layers = Inference(model), []
     for node in RecursiveGraphIterator(model.graph):
-        weights = ops.operator(node.domain, node.op_type).weights
-        call = ops.Call.of(node, inference) if weights and not model.callee(node) else None
-        for index, axis in weights(call).items() if weights and call else ():
-            stored = _stored(node.inputs[index] if index < len(node.inputs) else None)
+        for index, axis in weight_inputs(model, inference, node).items():
+            stored = stored_behind(node.inputs[index])
             if stored is None or not -len(stored.perm) <= axis < len(stored.perm):
                 continue
             role = _role(node, index, stored.tensor, stored.perm[axis], axis)
             layer = Layer(node, index, role, stored.tensor, stored.value.name, stored.perm, stored.perm[axis])
-            layer.obstacle = "skipped" if node in skipped else _obstacle(model, stored)
+            layer.obstacle = kept.get(node) or _obstacle(model, stored)
             layers.append(layer)
             if role is Role.PRODUCT:  # its other input counts as activations, even if it is constant
                 break
@@ -135,7 +140,7 @@ def integer_weights(model: Model) -> Iterator[Tensor]:
         return not is_mask and not moves(node, index)
 
     for value in (value for graph in all_graphs(model.graph) for value in graph.names.values()):
-        tensor = constant_tensor(model, value) if value.elem_type in _INTEGERS else None
+        tensor = constant_tensor(model, value) if value.elem_type in INTEGERS else None
         if tensor and len(tensor.shape) > 1 and reaches(value, computes, moves, too_far=True):
             yield tensor
 
@@ -146,13 +151,13 @@ class _Stored(NamedTuple):
     perm: Perm
 
 
-def _stored(value: Value | None) -> _Stored | None:
+def stored_behind(value: Value | None) -> _Stored | None:
     """The float tensor that a value is, but for transpositions and casts."""
     if value is None or value.elem_type not in FLOATS:
         return None
     node = value.producer
     if node is not None and is_op(node, "Transpose", "Identity", "Cast"):
-        found = _stored(node.inputs[0])
+        found = stored_behind(node.inputs[0])
         if found and node.op_type == "Transpose":
             perm = node.attrs.get("perm") or range(len(found.perm))[::-1]
             return found._replace(perm=tuple(found.perm[axis] for axis in perm))

@@ -10,19 +10,16 @@ from graph_builder.ir.constants import constant_of
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
-from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has
 from graph_builder.quantization.layers import is_op
 from graph_builder.quantization.storage import flat_pieces
-from graph_builder.schemas import find_schema
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array, is_float
 
 _LARGEST = 2.0**15  # half of what float16 holds
 _SMALLEST = 2.0**-14  # below that it loses digits
 _SMALL_INTEGERS = (TensorProto.BOOL, TensorProto.INT8, TensorProto.UINT8)
-_PASSES_DIGITS = Trait.UNARY | Trait.BROADCASTS | Trait.MOVES | Trait.REDUCES | Trait.KEEPS_DIGITS
 
 
 class Reach(IntEnum):
@@ -55,7 +52,6 @@ class Overflow:
         self._reaches: dict[Value, Reach] = {}
         self.kept: set[Node] = set()
         self._follow(model.graph)
-        self._keep_digits()
 
     def reach(self, value: Value | None) -> Reach:
         if value is None:
@@ -108,27 +104,6 @@ class Overflow:
         if is_op(node, "Range") or self._model.callee(node):
             return Reach.WIDE
         return max(read, Reach.SUM) if has(node, Trait.GROWS) or (is_op(node, "Mul") and first is second) else read
-
-    def _keep_digits(self) -> None:
-        """Where a last digit can become a whole unit, what leads there keeps its digits."""
-        pending = [value for node in RecursiveGraphIterator(self._model.graph) for value in self._exact_inputs(node)]
-        seen: set[Node] = set()
-        for value in pending:
-            node = value.producer
-            if node and node not in seen and value.elem_type == TensorProto.FLOAT and has(node, _PASSES_DIGITS):
-                seen.add(node)
-                pending += filter(None, node.inputs)
-        self.kept |= seen
-
-    def _exact_inputs(self, node: Node) -> list[Value]:
-        if has(node, Trait.STEP) or (is_op(node, "Cast", "CastLike") and not is_float(node.outputs[0].elem_type)):
-            self.kept.add(node)
-            return list(filter(None, node.inputs))
-        schema = find_schema(node.domain, node.op_type, self._model.opsets.get(node.domain, 1))
-        only_float = (TensorProto.FLOAT,)  # as the scales of Resize
-        return [
-            each for at, each in enumerate(node.inputs) if each and schema and schema.input(at).elem_types == only_float
-        ]
 
 
 def _is_constant(value: Value | None) -> bool:

@@ -11,14 +11,15 @@ from onnx import TensorProto
 from graph_builder.analysis.profiling import name_of
 from graph_builder.analysis.trials import Feed, fitted, listed_feeds, typed_copy
 from graph_builder.emit.opsets.conversion import convert_opset, standard_opset
-from graph_builder.errors import ModelFileError, OpsetError, SignatureError, UnsupportedError, some_of, warn
+from graph_builder.errors import ModelFileError, OpsetError, RunError, SignatureError, UnsupportedError, some_of, warn
 from graph_builder.infer import Inference
 from graph_builder.ir.graph import Function
 from graph_builder.ir.malformed import check_well_formed
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.passes import cleanup, inlining, overridable
-from graph_builder.quantization import skipping
+from graph_builder.quantization import samples, skipping
+from graph_builder.quantization.constant_weights import fold_weights
 from graph_builder.quantization.formats import Format
 from graph_builder.quantization.judging import Judge
 from graph_builder.quantization.layers import Layer, Role, find_layers, gather_weights, integer_weights
@@ -26,6 +27,7 @@ from graph_builder.quantization.planning import BLOCKED_OPSET, Planner, fuses_in
 from graph_builder.quantization.report import QuantizationReport, Row
 from graph_builder.quantization.request import Request
 from graph_builder.quantization.schemes import Float16, Integers, Outcome, Scheme
+from graph_builder.quantization.sensitivity import sensitive_nodes
 from graph_builder.quantization.tolerance import Search
 from graph_builder.serde import versions
 from graph_builder.serde.saving import weight_bytes
@@ -35,6 +37,7 @@ from graph_builder.types import elem_name
 
 _DYNAMIC_OPSET, _CALIBRATED_OPSET, _HALF_OPSET = 11, 13, 7
 _MARGIN, _MARGIN_OF_ONE_FEED = 0.95, 0.75
+_ALARMING = 0.5  # a relative error
 
 
 def quantize(original: Model, request: Request) -> tuple[Model, QuantizationReport]:
@@ -47,24 +50,31 @@ def quantize(original: Model, request: Request) -> tuple[Model, QuantizationRepo
         quantized, report = _quantize(original, request, bar)
     if quantized is original:
         warn(report.notes[0])
+    elif request.tolerance is None and (worst := max(report.errors.values(), default=0)) > _ALARMING:
+        inputs = "inputs that were made up" if report.inputs_are_made_up else "the feeds"
+        warn(f"the quantized model has a relative error of {worst:.2g} on {inputs}. feeds= and tolerance= bound it.")
     return quantized, report
 
 
 def _quantize(original: Model, request: Request, bar: Bar) -> tuple[Model, QuantizationReport]:
     check_well_formed(original)
     model = typed_copy(original)
-    feeds = [] if request.feeds is None else [fitted(model, feed) for feed in listed_feeds(request.feeds)]
+    feeds: list[Feed] = [] if request.feeds is None else [fitted(model, feed) for feed in listed_feeds(request.feeds)]
     skipping.mark(model, request.skip)
     model = _prepared(model, request)
-    skipped = skipping.take_marked(model)
-    layers = find_layers(model, skipped)
+    kept = sensitive_nodes(model) | dict.fromkeys(skipping.take_marked(model), "skipped")
+    layers = find_layers(model, kept)
     if earlier := _earlier_format(model, layers, request.to):
         return _unchanged(original, [], f"it is quantized already, to {earlier}")
+    feeds = feeds and samples.informative(model, layers, feeds)
+    trials, why_unmeasured = (feeds, "") if feeds else samples.made_up(model)
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        judge = Judge(model, feeds, Path(folder)) if feeds else None
+        judge = Judge(model, trials, Path(folder)) if trials else None
         if request.tolerance is not None and judge and not judge.outputs:
             raise SignatureError("a tolerance bounds the error of the float outputs, and this model has none.")
-        scheme = _scheme(model, layers, skipped, feeds, request, bar)
+        if request.tolerance is not None and judge and judge.is_blind:
+            raise RunError("on these feeds the outputs are empty, or all zero or NaN, so they can show no error.")
+        scheme = _scheme(model, layers, kept, trials, request, bar)
         mix = [0] * len(scheme.parts)
         if not mix:
             return _unchanged(original, layers, _why_nothing(layers, request.to))
@@ -76,14 +86,20 @@ def _quantize(original: Model, request: Request, bar: Bar) -> tuple[Model, Quant
                 return _unchanged(original, layers, reason)
         bar.stage("writing", 1)
         quantized = scheme.build(mix)
-        errors = judge.errors(quantized) if judge else {}
+        errors, changes = judge.errors(quantized) if judge else ({}, {})
     rows = _rows(layers, dict(scheme.outcomes(mix)))
     notes = _notes(original, quantized, layers, request)
-    return quantized, QuantizationReport(rows, weight_bytes(original), weight_bytes(quantized), errors, notes)
+    notes += [f"Of the elements of {name!r}, {share:.1%} changed." for name, share in changes.items()]
+    if why_unmeasured:
+        notes.append(f"The error of the outputs was not measured: {why_unmeasured}. Give feeds to have it measured.")
+    elif not feeds:
+        notes.append("There were no feeds, so the inputs were made up. Real ones can have a larger error.")
+    sizes = weight_bytes(original), weight_bytes(quantized)
+    return quantized, QuantizationReport(rows, *sizes, errors, notes, inputs_are_made_up=bool(trials) and not feeds)
 
 
 def _prepared(model: Model, request: Request) -> Model:
-    """Typed, with its functions inlined, and at an opset that has what the format needs."""
+    """Typed, with its functions inlined and its weights folded, and at an opset that has what the format needs."""
     if (model.ir_version or versions.FREE_INITIALIZERS) < versions.FREE_INITIALIZERS:
         overridable.freeze(model, ())
         model.ir_version = versions.FREE_INITIALIZERS
@@ -93,7 +109,8 @@ def _prepared(model: Model, request: Request) -> Model:
         inlining.inline_functions(model)
         cleanup.remove_unused_functions(model)
         Inference(model).run()
-    layers = [layer for layer in find_layers(model, ()) if not layer.obstacle]
+    fold_weights(model, skipping.marked(model))
+    layers = [layer for layer in find_layers(model, sensitive_nodes(model)) if not layer.obstacle]
     roles = {layer.role for layer in layers}
     if request.to == "float16" or not roles:
         return _raised(model, _HALF_OPSET) if request.to == "float16" else model
@@ -127,13 +144,16 @@ def _earlier_format(model: Model, layers: Sequence[Layer], to: str) -> str:
 def _scheme(
     model: Model, layers: list[Layer], skipped: Collection[Node], feeds: Sequence[Feed], request: Request, bar: Bar
 ) -> Scheme:
+    """The feeds are made up if the request has none. They can show an overflow, but not the ranges of real ones."""
     # A tolerance is also measured on feeds that nothing was fitted to.
     unseen = 0 if request.tolerance is None or len(feeds) < 2 else max(1, len(feeds) // 4)
     if request.to == "float16":
         return Float16(model, layers, skipped, feeds, bar)
     planner = Planner(model, gather_weights(layers), skipped, bar)
-    if feeds and planner.units:
+    if request.feeds is not None and planner.units:
         planner.calibrate(feeds[: len(feeds) - unseen], request.to)
+    elif feeds and request.to == "int8":
+        planner.choose_zero_points(feeds[0])
     planner.choose(request.to, request.tolerance is not None)
     progress, done = bar.stage("rounding", 0.95 if request.tolerance is None else 0.45), 0
     total = sum(unit.size for unit in planner.units)
@@ -184,4 +204,6 @@ def _notes(original: Model, quantized: Model, layers: Sequence[Layer], request: 
         notes.append(f"{some_of(key[1] for key in quantized.functions)} could not be inlined, and stayed in floats.")
     if request.to == "int8" and request.feeds is None and any(layer.role is Role.CONVOLUTION for layer in layers):
         notes.append("Convolutions compute in integers only if there are feeds to calibrate them on.")
+    if request.to == "float16" and request.feeds is None:
+        notes.append("Without feeds, the activations are taken to stay below 65,504, where float16 overflows.")
     return notes

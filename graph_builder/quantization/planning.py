@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,12 +16,13 @@ from graph_builder.ir.traversal import reaches
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has
 from graph_builder.quantization import regions
-from graph_builder.quantization.calibration import Activations, Extent, observe
+from graph_builder.quantization.calibration import Activations, Extent, normalized, observe, rows_of, usual_images
 from graph_builder.quantization.encoding import Encoded, Guidance, in_blocks, in_bytes
+from graph_builder.quantization.equalization import FEWEST_CHANNELS, equalizing_factors
 from graph_builder.quantization.formats import Format
 from graph_builder.quantization.layers import Layer, Role, Weight, is_op
 from graph_builder.quantization.rounding import feedback_for
-from graph_builder.quantization.smoothing import BLOCK, Estimator, Smoothing, absorbers
+from graph_builder.quantization.smoothing import BLOCK, Estimator, Smoothing, absorbers, activation_steps
 from graph_builder.quantization.storage import Shelf
 from graph_builder.quantization.units import Unit, into_units
 from graph_builder.show.progress import Bar
@@ -28,11 +30,11 @@ from graph_builder.types import Array
 
 BLOCKED_OPSET = 21  # the first whose DequantizeLinear has 4 bits and blocks
 _CONVOLUTIONAL = 0.3  # the share of the multiplications from which a model's convolutions are calibrated
-_HARMLESS, _WORTH_ROWS = 0.015**2, 2.0  # the squared error of one scale for all rows, and what it may be over theirs
 _SMALL_TABLE = 0.03  # of all weights; up to that, finer blocks cost nothing worth saving
 _SMALLEST_BLOCK = 16
 _INT4_SIZE = 0.195  # of float32; what 4 bits and their scales leave of this keeps lookup tables at 8 bits
 _LARGEST_BIAS = 2**30
+_MISMATCHED = 50  # times the squared error that a convolution has if its input channels are even
 
 
 class Planner:
@@ -49,14 +51,20 @@ class Planner:
         model = self.model
         convolutions = [unit for unit in self.units if to == "int8" and self._can_be_calibrated(unit)]
         region = regions.find_region(model, _nodes(convolutions), self.skipped)
+        usual = usual_images(model, regions.guarded_inputs(model, region), feeds)
+        if usual is None:
+            for unit in convolutions:
+                unit.remark = "the feeds have no usual image to calibrate on"
+            convolutions, region, usual = [], regions.Region(), [{}] * len(feeds)
         watched = {unit: layers for unit in self.units if (layers := self._watched(unit))}
         results = [layer.node.outputs[0] for unit in convolutions for layer in unit.having(Role.CONVOLUTION)]
         values = [*region.values, *results, *(layer.source for layers in watched.values() for layer in layers)]
         extents: dict[Value, Extent] = {}
         rows = dict.fromkeys(self.units, 0.0)
-        for arrays in observe(model, values, feeds, self._bar.stage("observing", 0.15)):
+        for masks, arrays in zip(usual, observe(model, values, feeds, self._bar.stage("observing", 0.15)), strict=True):
             for value in region.values:
-                extents.setdefault(value, Extent(arrays[value].shape[1])).add(arrays[value], 1)
+                images = arrays[value][masks.get(len(arrays[value]), slice(None))]
+                extents.setdefault(value, Extent(images.shape[1])).add(images)
             for unit, layers in watched.items():
                 unit.activations = unit.activations or Activations(unit.weights[0].depth)
                 for layer in (layer for layer in layers if layer.source in arrays):
@@ -64,12 +72,23 @@ class Planner:
                     rows[unit] += arrays[layer.source].size / unit.weights[0].depth * (layer.role is Role.PRODUCT)
             for unit in convolutions:
                 rows[unit] += sum(arrays[node.outputs[0]].size for node in _nodes([unit])) / unit.weights[0].channels
-        usual = max(rows.values())
+        most = max(rows.values())
         for unit in self.units:
-            unit.rows = (rows[unit] or usual * bool(unit.having(Role.PRODUCT))) / len(feeds)
+            unit.rows = (rows[unit] or most * bool(unit.having(Role.PRODUCT))) / len(feeds)
             if unit.activations and not unit.activations.summed:
-                unit.activations = None
+                unit.activations, unit.is_unexercised = None, True
         self._choose_convolutions(convolutions, region, extents)
+
+    def choose_zero_points(self, feed: Feed) -> None:
+        """All that a made-up feed is trusted with: to show on which side of 0 the activations reach further."""
+        watched = {
+            unit: layers[0] for unit in self.units if unit.having(Role.PRODUCT) and (layers := self._watched(unit))
+        }
+        for arrays in observe(self.model, [layer.source for layer in watched.values()], [feed], lambda _: None):
+            for unit, layer in watched.items():
+                if layer.source in arrays and len(rows := normalized(rows_of(layer, arrays[layer.source]))):
+                    zero_point = activation_steps(Format.ROWS, rows)[1]
+                    unit.smoothings[Format.ROWS] = Smoothing(None, unit.expected_error(Format.ROWS), 0, zero_point)
 
     def _can_be_calibrated(self, unit: Unit) -> bool:
         (weight, *_) = unit.weights
@@ -96,6 +115,9 @@ class Planner:
             if any(value.is_graph_output() for value in results) and unit.rows * unit.size < 0.1 * work:
                 unit.remark = "its result is an output"
                 continue
+            if unit.activations and _mismatch(unit.weights[0], unit.activations) > _MISMATCHED:
+                unit.remark = "its input channels differ much in scale"
+                continue
             self._calibrated.add(unit)
             noise = self.ranges[results[0]].noise + self.ranges[unit.weights[0].layers[0].source].noise
             unit.smoothings[Format.STATIC] = Smoothing(None, 0.01**2, noise)
@@ -103,30 +125,51 @@ class Planner:
 
     def choose(self, to: str, has_tolerance: bool) -> None:
         """Gives each unit its ladder. Without a tolerance, only the first rung is used."""
+        uneven = self._set_apart_uneven_weights()
+        for unit in list(self.units):
+            if has_tolerance and unit.is_unexercised:
+                self._leave_alone(unit, "the feeds give it only zeros, so they cannot show its error")
+            elif unit in uneven and unit.weights[0].channels < FEWEST_CHANNELS:
+                self._leave_alone(unit, "the rows of its weight differ much in scale")
         coarse, progress = self._four_bit_units() if to == "int4" else set(), self._bar.stage("choosing", 0.25)
         total = sum(unit.size for unit in self.units)
         for done, unit in enumerate(self.units):
             progress(done / len(self.units))
-            ladder = [Format.BLOCKS4] * (unit in coarse) + self._eight_bit_formats(unit)
-            if unit.activations and (products := unit.having(Role.PRODUCT)):
+            ladder = [Format.BLOCKS4] * (unit in coarse)
+            ladder += [Format.STORED] if unit in uneven else self._eight_bit_formats(unit)
+            if unit in uneven:
+                unit.remark = "the rows of its weight differ much in scale"
+                unit.smoothings = {each: Smoothing(uneven[unit], unit.expected_error(each), 0) for each in ladder}
+            elif unit.activations and (products := unit.having(Role.PRODUCT)):
                 estimator = Estimator(unit.weights, unit.activations, is_free=bool(absorbers(self.model, products)))
-                tried = ladder if has_tolerance else ladder[: 1 + (ladder[0] is Format.DYNAMIC)]
-                unit.smoothings = {format: estimator.best(format) for format in tried}
-                if ladder[0] is Format.DYNAMIC:
-                    allowed = max(_HARMLESS * estimator.typical, _WORTH_ROWS * unit.expected_error(Format.ROWS))
-                    ladder = ladder[unit.expected_error(Format.DYNAMIC) > allowed :]
+                unit.smoothings = {format: estimator.best(format) for format in ladder[: None if has_tolerance else 1]}
             elif ladder[0] is Format.STORED and unit.having(Role.LOOKUP) and unit.size < _SMALL_TABLE * total:
                 ladder = ladder[1:]  # such as one of positions, whose rows have outliers
             unit.ladder = [*ladder, Format.FLOAT]
 
+    def _set_apart_uneven_weights(self) -> dict[Unit, Array]:
+        """Where no activations guide the factors, a weight that needs some becomes a unit of its own."""
+        uneven, units = {}, []
+        for unit in self.units:
+            is_guided = unit in self._calibrated or (unit.activations and unit.having(Role.PRODUCT))
+            for weight in () if is_guided else list(unit.weights):
+                if (factors := equalizing_factors(weight)) is not None:
+                    unit.weights.remove(weight)
+                    units.append(replace(unit, weights=[weight], encodings={}))
+                    uneven[units[-1]] = factors
+            units += [unit] * bool(unit.weights)
+        self.units = units
+        return uneven
+
+    def _leave_alone(self, unit: Unit, reason: str) -> None:
+        self.units.remove(unit)
+        for layer in (layer for weight in unit.weights for layer in weight.layers):
+            layer.obstacle = reason
+
     def _eight_bit_formats(self, unit: Unit) -> list[Format]:
         if not unit.having(Role.PRODUCT):
             return [Format.STATIC] if unit in self._calibrated else [Format.STORED, Format.BLOCKS8]
-        if (
-            self.is_decoder
-        ):  # its first token can be a thousand times as large as the rest, and need not be in the feeds
-            return [Format.ROWS, Format.BLOCKS8]
-        return [Format.DYNAMIC, Format.ROWS] if unit.activations else [Format.ROWS]
+        return [Format.ROWS, Format.BLOCKS8] if self.is_decoder else [Format.ROWS]
 
     def _four_bit_units(self) -> set[Unit]:
         """No later weight can make up for the error in a row that is looked up, so those are the first to be spared."""
@@ -197,6 +240,12 @@ def fuses_in_four_bits(model: Model, layer: Layer) -> bool:
         through=lambda node, _: is_op(node, "Add"),
         too_far=True,
     )
+
+
+def _mismatch(weight: Weight, activations: Activations) -> float:
+    """How much the squared error grows because large activations meet small weights, and small ones large weights."""
+    strengths = np.sum([np.square(piece, dtype=np.float64).sum(1) for _, piece in weight.pieces()], axis=0)
+    return float(strengths.mean() * activations.power.mean() / ((strengths * activations.power).mean() or np.inf))
 
 
 def _nodes(units: Sequence[Unit]) -> set[Node]:

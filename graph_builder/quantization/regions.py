@@ -14,6 +14,7 @@ from onnx import TensorProto
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
+from graph_builder.ir.traversal import reads
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has
 from graph_builder.quantization.calibration import Extent
@@ -71,6 +72,29 @@ def find_region(model: Model, convolutions: Collection[Node], skipped: Collectio
     return region
 
 
+def guarded_inputs(model: Model, region: Region) -> dict[Value, tuple[Node, int]]:
+    """The values that enter the region and may hold anything, each with a use there.
+
+    The others come from its own results or from guarded values, by operators that keep modest numbers modest.
+    """
+    guarded: dict[Value, tuple[Node, int]] = {}
+    wild = set(model.graph.inputs)
+    for node in model.graph:
+        if node in region.nodes:
+            guarded |= {value: (node, at) for at, value in enumerate(operands(node)) if value in wild}
+            wild.difference_update(operands(node))
+        elif not has(node, Trait.MEASURES) and (not wild.isdisjoint(reads(node)) or not _is_tame(model, node)):
+            wild.update(node.outputs)
+    return guarded
+
+
+def _is_tame(model: Model, node: Node) -> bool:
+    if is_op(node, "Div"):
+        return constant_tensor(model, node.inputs[1]) is not None
+    is_unbounded = has(node, Trait.GROWS) and not has(node, Trait.BOUNDED)
+    return not (node.subgraphs or node.domain or is_unbounded or has(node, Trait.SINGULAR))
+
+
 def _passes_on(node: Node) -> bool:
     kinds = {value.shape and (len(value.shape), value.shape[1:2]) for value in (*operands(node), *node.outputs)}
     return has(node, Trait.KEEPS_SCALE) and len(node.outputs) == 1 and len(kinds) == 1 and None not in kinds
@@ -94,12 +118,16 @@ def _ceiling(model: Model, node: Node) -> float | None:
 
 
 class Range(NamedTuple):
-    """A value is `(byte - zero) * scale * factors`. `noise` is its relative squared error."""
+    """A value is `(byte - zero) * scale * factors`. `noise` is its relative squared error.
+
+    `power` bounds the mean square of each image of the feeds, once it is divided by the factors.
+    """
 
     scale: float
     zero: int
     factors: Array | None
     noise: float
+    power: float
 
 
 def ranges_in(
@@ -158,17 +186,25 @@ def _range(extent: Extent, factors: Array | None, ceiling: float) -> Range:
     low, high = _HEADROOM * float((extent.low / by).min()), min(_HEADROOM * float((extent.high / by).max()), ceiling)
     scale = (high - low) / 255 or min(1.0, ceiling) / 255
     noise = np.square(by * scale, dtype=np.float64).sum() / 12 / (extent.power.sum() or np.inf)
-    return Range(scale, round(-low / scale), factors, float(noise))
+    return Range(
+        scale, round(-low / scale), factors, float(noise), float((extent.greatest_power / np.square(by)).mean())
+    )
 
 
 def weight_factors(weight: Weight, before: Range, after: Range) -> Array | None:
     """What a convolution's matrix is multiplied by, so that it takes and gives values in these ranges."""
     if before.factors is None and after.factors is None:
         return None
-    groups, each = weight.layers[0].node.attrs.get("group", 1), weight.tensor.shape[weight.order[-2]]
-    taken = np.ones(groups * each, np.float32) if before.factors is None else before.factors
-    factors = np.tile(np.repeat(taken.reshape(groups, each), weight.channels // groups, 0).T, (weight.depth // each, 1))
+    taken = np.broadcast_to(factors_taken(weight, before), (weight.channels, weight.tensor.shape[weight.order[-2]]))
+    factors = np.tile(taken.T, (weight.depth // taken.shape[1], 1))
     return factors if after.factors is None else factors / after.factors
+
+
+def factors_taken(weight: Weight, before: Range) -> Array:
+    """Those of a convolution's input, by output channel and input channel. With one group, one row serves all."""
+    groups, each = weight.layers[0].node.attrs.get("group", 1), weight.tensor.shape[weight.order[-2]]
+    taken = (np.ones(groups * each, np.float32) if before.factors is None else before.factors).reshape(groups, each)
+    return taken if groups == 1 else np.repeat(taken, weight.channels // groups, 0)
 
 
 def bias_of(model: Model, node: Node, after: Range) -> Array | None:

@@ -29,7 +29,8 @@ class Row:
 class QuantizationReport(Printable):
     """What `g.quantize` did. It iterates over its `rows`, and prints as a table.
 
-    `errors` has the relative error of each float output on the last four feeds, if there were feeds.
+    `errors` has the relative error of each float output, on the last four feeds. Without feeds the inputs are made
+    up, and `inputs_are_made_up` is true. If the model could not be run, there are no errors, and a note says why.
     """
 
     rows: list[Row]
@@ -37,6 +38,7 @@ class QuantizationReport(Printable):
     bytes_after: int
     errors: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    inputs_are_made_up: bool = False
 
     def __iter__(self) -> Iterator[Row]:
         return iter(self.rows)
@@ -55,8 +57,9 @@ class QuantizationReport(Printable):
         if self.errors:
             worst = max(self.errors, key=self.errors.__getitem__)
             others = f", the worst of {len(self.errors)} outputs" * (len(self.errors) > 1)
+            inputs = "made-up inputs" if self.inputs_are_made_up else "the feeds"
             summary += (
-                f" On the feeds, the relative error of {worst!r}{others and others + ','} is {self.errors[worst]:.2g}."
+                f" On {inputs}, the relative error of {worst!r}{others and others + ','} is {self.errors[worst]:.2g}."
             )
         rows = [
             [shortened(row.name), row.op_type, row.format, f"{row.error:.4f}", f"{row.bytes:,}", row.reason]

@@ -14,6 +14,7 @@ from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.quantization import regions
 from graph_builder.quantization.calibration import observe
 from graph_builder.quantization.editing import Editor
+from graph_builder.quantization.fallback import FallbackWriter
 from graph_builder.quantization.formats import Format
 from graph_builder.quantization.halving import Halves, half_inputs, halve
 from graph_builder.quantization.layers import Layer, Role, is_op
@@ -52,6 +53,7 @@ class Integers:
                 [unit.expected_error(format) for format in unit.ladder],
                 [unit.cost(format, planner.is_decoder) for format in unit.ladder],
                 unit.kind,
+                unit.graphs if planner.model.graph not in unit.graphs else None,
             )
             for unit in units
         ]
@@ -66,16 +68,16 @@ class Integers:
                 pairs = planner.encoded(unit, format).items()
                 convolutions.update({layer.node: (weight, form) for weight, form in pairs for layer in weight.layers})
             elif format is not Format.FLOAT:
-                writers.append(
-                    (writer := UnitWriter(editor, format, unit.factors(format)), planner.encoded(unit, format))
-                )
-                if unit.factors(format) is not None:
+                writer = UnitWriter(editor, format, unit.factors(format), unit.zero_point(format), planner.is_decoder)
+                writers.append((writer, planner.encoded(unit, format)))
+                if unit.factors(format) is not None and format is not Format.STORED and unit.having(Role.PRODUCT):
                     writer.absorb(absorbers(model, unit.having(Role.PRODUCT)))
-        if convolutions:
-            region = regions.find_region(model, convolutions, planner.skipped)
-            RegionWriter(editor, model, region, planner.ranges).write(convolutions)
         for writer, encoded in writers:
             writer.write(encoded)
+        if convolutions:
+            region = regions.find_region(model, convolutions, planner.skipped)
+            FallbackWriter(editor, model, region, planner.ranges).write(convolutions)
+            RegionWriter(editor, model, region, planner.ranges).write(convolutions)
         return editor.finish()
 
     def outcomes(self, mix: Mix) -> Iterator[tuple[Layer, Outcome]]:
@@ -87,7 +89,7 @@ class Integers:
                     yield layer, Outcome(format)
                     continue
                 form = unit.encodings[format][weight]
-                if layer.role is Role.PRODUCT or format is Format.STATIC:
+                if (layer.role is Role.PRODUCT and format is not Format.STORED) or format is Format.STATIC:
                     yield layer, Outcome(format, unit.error(weight, format), form.nbytes, remark)
                 else:
                     stored = Format.STORED4 if format is Format.BLOCKS4 else Format.STORED

@@ -15,8 +15,14 @@ def mark(model: Model, names: Collection[str]) -> None:
     if not names:
         return
     wanted, known = {name.strip("/") for name in names}, set[str]()
+    weights: dict[Node | None, set[str]] = {}  # that each constant node is computed from
     for node in model.nodes():
-        known.update(own := {name.strip("/") for name in _names_of(node) if name})
+        inputs = list(filter(None, node.inputs))
+        read = {value.name for value in inputs if value.is_initializer()}
+        read.update(*(weights.get(value.producer, ()) for value in inputs))
+        if all(value.is_initializer() or value.producer in weights for value in inputs):
+            weights[node] = read
+        known.update(own := {name.strip("/") for name in (*_names_of(node), *read) if name})
         if not wanted.isdisjoint(own):
             node.metadata[_MARK] = ""
     for name in names:
@@ -26,7 +32,6 @@ def mark(model: Model, names: Collection[str]) -> None:
 
 def _names_of(node: Node) -> Iterator[str]:
     yield from (node.name, node.op_type, *(value.name for value in node.outputs))
-    yield from (value.name for value in node.inputs if value and value.is_initializer())
     scope = scope_of(node)
     for end in range(1, len(scope) + 1):
         yield from ("/".join(scope[start:end]) for start in range(end))
@@ -35,10 +40,18 @@ def _names_of(node: Node) -> Iterator[str]:
         yield from (".".join(words[:count]) for count in range(1, len(words)))
 
 
-def take_marked(model: Model) -> set[Node]:
-    """The marked nodes, and those in their subgraphs. The marks are removed."""
+def marked(model: Model) -> set[Node]:
+    """The marked nodes, and those in their subgraphs."""
     found: set[Node] = set()
     for node in model.nodes():
-        if node.metadata.pop(_MARK, None) is not None or (node.graph and node.graph.parent in found):
+        if _MARK in node.metadata or (node.graph and node.graph.parent in found):
             found.add(node)
+    return found
+
+
+def take_marked(model: Model) -> set[Node]:
+    """The same, and the marks are removed."""
+    found = marked(model)
+    for node in found:
+        node.metadata.pop(_MARK, None)
     return found

@@ -20,16 +20,19 @@ from graph_builder.quantization.rounding import column_scales
 from graph_builder.types import Array
 
 BLOCK = {Format.BLOCKS4: 32, Format.BLOCKS8: 64}
+CENTRE = 128
+_ZERO_POINTS = (CENTRE, 96, 160, 64, 192, 32, 224)  # none at the very end, since other inputs may have the other sign
 _COLUMNS = 128  # of the weights, which stand for all
 _OUTLYING = 6
 _LEFT_BY_FEEDBACK = 0.6  # of the squared error of rounding the weights
-_WORTH_A_NODE = 0.7  # of the squared error
+_WORTH_A_NODE = 0.45  # of the squared error
 
 
 class Smoothing(NamedTuple):
     factors: Array | None
     of_weights: float  # the errors of the product, relative and squared
     of_activations: float
+    zero_point: int = CENTRE  # of the activations' bytes
 
     @property
     def error(self) -> float:
@@ -45,9 +48,7 @@ class Estimator:
         self._matrix = np.hstack([_some_columns(piece, step) for weight in weights for _, piece in weight.pieces()])
         self._activations, self._is_free = activations, is_free
         self._strengths = np.square(self._matrix).sum(1)
-        signals = np.square(activations.sample @ self._matrix).sum(1)
-        self._signal = float(signals.mean()) or 1.0
-        self.typical = float(np.median(signals)) / self._signal  # how a usual row's squared result compares to the mean
+        self._signal = float(np.square(activations.sample @ self._matrix).sum(1).mean()) or 1.0
 
     def best(self, format: Format) -> Smoothing:
         plain = self._tried(format, np.ones(len(self._matrix), np.float32))._replace(factors=None)
@@ -61,9 +62,11 @@ class Estimator:
             return
         # A channel that was quiet on the feeds need not be on other inputs.
         sizes = np.maximum(sizes / np.median(sizes[sizes > 0]), 0.7)
-        strengths = np.sqrt(np.maximum(self._strengths / np.median(self._strengths[self._strengths > 0]), 0.01))
+        strengths = np.sqrt(self._strengths / np.median(self._strengths[self._strengths > 0]))
         for moved in (0.2, 0.35, 0.5) if format is Format.BLOCKS4 else (0.4, 0.55, 0.7, 0.85, 1):
-            yield (sizes**moved / strengths ** min(moved, 1 - moved)).astype(np.float32)
+            yield (sizes**moved / np.maximum(strengths, 0.1) ** min(moved, 1 - moved)).astype(np.float32)
+        # Where the weights make up for the units of the channels, the quiet ones matter as much as the others.
+        yield (1 / np.where(strengths > 0, np.maximum(strengths, 1e-8), 1)).astype(np.float32)
 
     def _tried(self, format: Format, factors: Array) -> Smoothing:
         matrix, power = self._matrix * factors[:, None], self._activations.power / np.square(factors)
@@ -75,21 +78,21 @@ class Estimator:
         else:
             of_weights = np.square(column_scales(matrix, paired=True)).sum() * power.sum() / 12
         rows = self._activations.sample / factors
-        steps = self._steps(format, rows, factors) + np.float32(1e-30)
+        steps, zero_point = activation_steps(format, rows)
+        steps += np.float32(1e-30)
         noise = np.square(rows - np.rint(rows / steps) * steps).mean(0)
-        of_activations = float(noise @ (self._strengths * np.square(factors)))
-        return Smoothing(factors, _LEFT_BY_FEEDBACK * float(of_weights) / self._signal, of_activations / self._signal)
+        of_activations = float(noise @ (self._strengths * np.square(factors))) / self._signal
+        return Smoothing(factors, _LEFT_BY_FEEDBACK * float(of_weights) / self._signal, of_activations, zero_point)
 
-    def _steps(self, format: Format, rows: Array, factors: Array) -> Array:
-        """What the activations are rounded to multiples of."""
-        if format in BLOCK:
-            peaks = np.maximum.reduceat(np.abs(rows), np.arange(0, rows.shape[1], BLOCK[format]), axis=1)
-            return np.asarray(np.repeat(peaks, BLOCK[format], 1)[:, : rows.shape[1]] / 127)
-        if format is Format.ROWS:
-            peaks = np.abs(rows).max(1, keepdims=True) + np.float32(1e-30)
-            return np.asarray(peaks * ((rows / peaks).max(initial=0) - (rows / peaks).min(initial=0)) / 255)
-        extent = self._activations.extent
-        return np.asarray(((extent.high / factors).max() - (extent.low / factors).min()) / 255)
+
+def activation_steps(format: Format, rows: Array) -> tuple[Array, int]:
+    """What the activations are rounded to multiples of, and the zero point that makes those smallest."""
+    if format in BLOCK:
+        peaks = np.maximum.reduceat(np.abs(rows), np.arange(0, rows.shape[1], BLOCK[format]), axis=1)
+        return np.asarray(np.repeat(peaks, BLOCK[format], 1)[:, : rows.shape[1]] / 127), CENTRE
+    low, high = rows.min(1, keepdims=True), rows.max(1, keepdims=True)
+    tried = ((np.maximum(high / (255 - zero), -low / zero), zero) for zero in _ZERO_POINTS)
+    return min(tried, key=lambda each: float(np.square(each[0]).sum()))
 
 
 def _some_columns(matrix: Array, step: int) -> Array:

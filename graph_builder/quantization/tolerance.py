@@ -27,6 +27,7 @@ class Part(NamedTuple):
     errors: Sequence[float]  # of its own results on each rung, squared, down to 0 on the last
     costs: Sequence[float]
     kind: Hashable = None
+    subgraphs: Hashable = None  # that it lies in, unless the main graph runs it too
 
 
 class Search:
@@ -36,14 +37,16 @@ class Search:
 
     def run(self, limit: float, work: float) -> Mix:
         """`work` is the number of multiply-adds in one run of the model."""
-        fastest = self._build([0] * len(self._parts))
+        first = self._first_mix()
+        fastest = self._build(first)
         if self._judge.holds(fastest, limit):
-            return [0] * len(self._parts)
+            return first
         steps = self._steps(self._harms(work, work + _NODE_WORK * sum(1 for _ in fastest.nodes())))
+        steps = [(index, rung) for index, rung in steps if rung > first[index]]
 
         def after(count: int) -> Mix:
             rungs = dict(steps[:count])
-            return [rungs.get(index, 0) for index in range(len(self._parts))]
+            return [rungs.get(index, rung) for index, rung in enumerate(first)]
 
         too_few, enough, progress = 0, len(steps), self._bar.stage("mixing precisions", 0.97)
         for done in range(_BISECTIONS):
@@ -56,6 +59,15 @@ class Search:
         while enough < len(steps) and not self._judge.holds(self._build(after(enough)), limit):
             enough, more = enough + more, 2 * more
         return after(enough)
+
+    def _first_mix(self) -> Mix:
+        """The fastest, but for the branches that the feeds do not take: nothing shows the error of those."""
+        mix = [0] * len(self._parts)
+        for subgraphs in dict.fromkeys(part.subgraphs for part in self._parts if part.subgraphs):
+            inside = np.array([part.subgraphs == subgraphs for part in self._parts])
+            if not self._judge.roughly(self._build(np.where(inside, 0, self._exact).tolist())).any():
+                mix = np.where(inside, self._exact, mix).tolist()
+        return mix
 
     def _harms(self, work: float, trial_work: float) -> Array:
         """For each part on its first rung, and each output, the squared error that it causes there."""

@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from graph_builder.ir.value import Value
+from graph_builder.ir.graph import Graph
 from graph_builder.quantization.calibration import Activations
 from graph_builder.quantization.encoding import Encoded
 from graph_builder.quantization.formats import Format
 from graph_builder.quantization.layers import Layer, Role, Weight
-from graph_builder.quantization.smoothing import Smoothing
+from graph_builder.quantization.smoothing import CENTRE, Smoothing
 from graph_builder.types import Array
 
 # The time of a multiply-add, over that in float32, and of a pass over an activation. They rank the choices, on any CPU.
-_PRODUCT_TIME = {
-    Format.DYNAMIC: 0.35,
-    Format.ROWS: 0.35,
-    Format.STATIC: 0.35,
-    Format.BLOCKS8: 0.45,
-    Format.BLOCKS4: 0.25,
-}
-_PASS_TIME = {Format.DYNAMIC: 10, Format.ROWS: 45}
+_PRODUCT_TIME = {Format.ROWS: 0.35, Format.STATIC: 0.35, Format.BLOCKS8: 0.45, Format.BLOCKS4: 0.25}
+_PASS_TIME = {Format.ROWS: 30}
+_SLOWEST = 0.9  # so that a small layer, which gains no time, still shrinks
 _BYTE_TIME = 0.02  # a smaller file is worth a little too
 _BYTES = {Format.FLOAT: 4, Format.BLOCKS4: 0.6, Format.BLOCKS8: 1.1}
 _USUAL_ERRORS = {Format.FLOAT: 0.0, Format.BLOCKS8: 0.006, Format.BLOCKS4: 0.08}
@@ -33,6 +28,7 @@ class Unit:
     weights: list[Weight]
     ladder: list[Format] = field(default_factory=list)  # the fastest first, and FLOAT last
     activations: Activations | None = None
+    is_unexercised: bool = False  # whether it was watched on the feeds, and met only zeros
     rows: float = 1  # that one run multiplies with the weights
     smoothings: dict[Format, Smoothing] = field(default_factory=dict)
     encodings: dict[Format, dict[Weight, Encoded]] = field(default_factory=dict)
@@ -50,16 +46,23 @@ class Unit:
         """The same for the units that do one job in the repeated blocks of a model."""
         return tuple((weight.depth, weight.channels) for weight in self.weights)
 
+    @property
+    def graphs(self) -> frozenset[Graph | None]:
+        return frozenset(layer.node.graph for weight in self.weights for layer in weight.layers)
+
     def factors(self, format: Format) -> Array | None:
         return self.smoothings[format].factors if format in self.smoothings else None
+
+    def zero_point(self, format: Format) -> int:
+        return self.smoothings[format].zero_point if format in self.smoothings else CENTRE
 
     def cost(self, format: Format, is_decoder: bool) -> float:
         """A decoder's time goes into reading the weights for one token."""
         elements = self.weights[0].depth + sum(weight.channels for weight in self.weights)
-        is_widened = format is not Format.STATIC and not self.having(Role.PRODUCT)
-        time = (1 if is_widened else _PRODUCT_TIME.get(format, 1)) * self.size + (
-            0 if is_decoder else _PASS_TIME.get(format, 0) * elements
-        )
+        passes = 0 if is_decoder else _PASS_TIME.get(format, 0) * elements
+        time = min(_PRODUCT_TIME.get(format, 1) * self.size + passes, _SLOWEST * self.size)
+        if format not in _PRODUCT_TIME or (format is not Format.STATIC and not self.having(Role.PRODUCT)):
+            time = self.size  # it computes in floats
         multiplies = bool(self.having(Role.PRODUCT) or self.having(Role.CONVOLUTION))
         return multiplies * (1 if is_decoder else self.rows) * time + _BYTE_TIME * _BYTES.get(format, 1) * self.size
 
@@ -74,12 +77,13 @@ class Unit:
 
 def into_units(weights: Sequence[Weight]) -> list[Unit]:
     units: list[Unit] = []
-    by_sources: dict[tuple[frozenset[Value], int], Unit] = {}
+    by_sources: dict[Hashable, Unit] = {}
     for weight in weights:
         sources = frozenset(layer.source for layer in weight.having(Role.PRODUCT))
-        unit = by_sources.get((sources, weight.depth)) if sources else None
+        key = sources, weight.depth, frozenset(layer.node.graph for layer in weight.layers)
+        unit = by_sources.get(key) if sources else None
         if unit is None:
             units.append(unit := Unit([]))
-            by_sources[sources, weight.depth] = unit
+            by_sources[key] = unit
         unit.weights.append(weight)
     return units

@@ -1,6 +1,7 @@
 """The nodes that stand for a product, a lookup or any other layer, once its weight is quantized."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto
@@ -9,30 +10,45 @@ from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
+from graph_builder.ops.onnxruntime.quantized import unpacked
 from graph_builder.ops.writing import Operand
 from graph_builder.quantization.editing import Editor
 from graph_builder.quantization.encoding import Encoded
 from graph_builder.quantization.formats import Format
-from graph_builder.quantization.layers import Layer, Role, Weight, between
+from graph_builder.quantization.layers import Layer, Role, Weight, between, is_op
 from graph_builder.quantization.smoothing import Place
 from graph_builder.schemas import MICROSOFT
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array
 
 _FLOAT = TensorProto.FLOAT
-_HALVES = Tensor(np.array([(byte % 16, byte // 16) for byte in range(256)], np.float32))
 _INT8_ACTIVATIONS = 4  # MatMulNBits's accuracy level
-_LEAST_PEAK = 1e-30  # for a row of zeros
+_RESHAPES_EMPTY = 14  # the first opset whose Reshape can take a size of 0 literally
+
+
+class _Rows(NamedTuple):
+    """Activations as a product reads them: floats, or bytes with a zero point.
+
+    Integers hold no NaN, so `by_row` is NaN for each row that is not finite. For any other row, it is the step of its
+    bytes, or 0 for floats.
+    """
+
+    data: Operand
+    by_row: Operand
+    zero_point: Operand | None = None
 
 
 class UnitWriter:
     """Writes the layers of one unit. Products that read one value share the nodes that prepare it."""
 
-    def __init__(self, editor: Editor, format: Format, factors: Array | None) -> None:
+    def __init__(
+        self, editor: Editor, format: Format, factors: Array | None, zero_point: int, has_few_rows: bool
+    ) -> None:
         self._editor, self._op, self._format = editor, editor.op, format
+        self._zero_point, self._has_few_rows = zero_point, has_few_rows
         self._factors, self._is_absorbed = factors, False
         self._inverse = None if factors is None else Tensor(1 / factors)
-        self._prepared: dict[tuple[Value, Graph | None, bool], tuple[list[Operand], Operand | None, Node]] = {}
+        self._prepared: dict[tuple[Value, Graph | None, bool], _Rows] = {}
 
     def absorb(self, places: list[Place]) -> None:
         """Divides these constants by the factors, so that no node has to divide the activations."""
@@ -56,7 +72,7 @@ class UnitWriter:
             for layer in weight.layers:
                 node = editor.twins[layer.node]
                 with editor.before(node) as made:
-                    if layer.role is Role.PRODUCT:
+                    if layer.role is Role.PRODUCT and self._format is not Format.STORED:
                         result, heir = self._product(node, weight, form)
                     elif layer.role is Role.LOOKUP:
                         result, heir = self._lookup(node, weight, form)
@@ -78,10 +94,12 @@ class UnitWriter:
     def _product(self, node: Node, weight: Weight, form: Encoded) -> tuple[Operand, Operand]:
         """The result, and that of the node which multiplies."""
         op, (codes, scales, *zeros) = self._op, self._tensors(weight, form)
-        (x, *quantization), peaks = self._activations(node, weight)
-        if quantization:
-            product = op.MatMulInteger(x, codes.transpose(*between(weight.layout, weight.order)), quantization[1])
-            y = product.cast(_FLOAT) * (quantization[0] * scales)  # the order in which onnxruntime fuses these
+        x, by_row, zero_point = self._activations(node, weight)
+        if zero_point is not None:
+            product = op.MatMulInteger(x, codes.transpose(*between(weight.layout, weight.order)), zero_point)
+            # onnxruntime makes one kernel of these only if it sees two scales. With one for each row, that kernel
+            # would scale a bias too.
+            y = product.cast(_FLOAT) * (self._editor.unfoldable_one() * scales)
         elif form.is_standard:
             y = product = x @ op.DequantizeLinear(codes, scales.cast(_FLOAT), *zeros, axis=0, block_size=form.block)
         else:
@@ -91,29 +109,50 @@ class UnitWriter:
                 "MatMulNBits", 1, *inputs, domain=MICROSOFT, accuracy_level=_INT8_ACTIVATIONS, **sizes
             )[0]
         alpha, beta = node.attrs.get("alpha", 1), node.attrs.get("beta", 1)
-        y = y if peaks is None else y * peaks
-        y = (y if alpha == 1 else y * alpha).cast(node.outputs[0].elem_type or _FLOAT)
+        # onnxruntime would make a Gemm in floats of a MatMul and an Add.
+        y = y - by_row if zero_point is None else y * by_row
+        y = y if alpha == 1 else y * alpha
+        self._editor.poisoned.add(y.value)
+        y = y.cast(node.outputs[0].elem_type or _FLOAT)
         if len(node.inputs) > 2 and node.inputs[2] and beta:
             y += op.wrap(node.inputs[2]) if beta == 1 else op.wrap(node.inputs[2]) * beta
         return y, product
 
-    def _activations(self, node: Node, weight: Weight) -> tuple[list[Operand], Operand | None]:
-        """Floats, or bytes with their scale and zero. Then what each row was divided by, if anything."""
+    def _activations(self, node: Node, weight: Weight) -> _Rows:
         op, source, is_transposed = self._op, node.inputs[0], bool(node.attrs.get("transA"))
         assert source is not None
-        known = self._prepared.get(key := (source, node.graph, is_transposed))
-        if known is None or not known[2].is_before(node):
-            x, peaks = op.wrap(source).cast(_FLOAT), None
+        rows = self._prepared.get(key := (source, node.graph, is_transposed))
+        if rows is None or not (last := rows.by_row.value.producer) or not last.is_before(node):
+            x = op.wrap(source).cast(_FLOAT)
             x = x.transpose(1, 0) if is_transposed else x
             x = x if self._is_absorbed else self._unsmoothed(x, weight)
+            is_uniform = _nan_fills_rows(self._editor, source) and not is_transposed
             if self._format is Format.ROWS:
-                peaks = op.Max(op.ReduceMax(op.Abs(x), axes=[-1]), _LEAST_PEAK)
-                x /= peaks
-            prepared = op.many("DynamicQuantizeLinear", 3, x) if self._format in (Format.DYNAMIC, Format.ROWS) else [x]
-            if prepared[0].value is source or prepared[0].value.producer is None:
-                return prepared, None
-            known = self._prepared[key] = prepared, peaks, prepared[0].value.producer
-        return known[:2]
+                rows = self._in_bytes(x, 0 if is_op(source.producer, "Relu") else self._zero_point, is_uniform)
+            else:
+                rows = _Rows(x, op.ReduceSum(x, axes=_last(x)) * 0)
+            self._prepared[key] = rows
+        return rows
+
+    def _in_bytes(self, x: Operand, zero: int, is_uniform: bool) -> _Rows:
+        """Each row is scaled to fit around a fixed zero point, so nothing in it depends on another row.
+
+        A row whose step is 0 or NaN gets any bytes, and its result is then multiplied by that step.
+        """
+        op, zero_point = self._op, self._op.literal(np.uint8(zero))
+        steps = op.ReduceMax(x, axes=_last(x)) * (1 / (255 - zero))
+        steps = op.Max(steps, op.ReduceMin(x, axes=_last(x)) * (-1 / zero)) if zero else steps
+        if not is_uniform:  # a maximum may pass over a NaN among numbers
+            steps += op.ReduceSum(x, axes=_last(x)) * 0
+        if self._has_few_rows or op.opset < _RESHAPES_EMPTY:
+            return _Rows(op.QuantizeLinear(x / steps, np.float32(1), zero_point), steps, zero_point)
+        # This takes more nodes, and one pass less. Its scales must lie along one axis.
+        scales, shape = op.Reshape(steps, [-1]), x.value.shape or ()
+        zeros = op.Expand(zero_point, op.Shape(scales))
+        if len(shape) > 1 and set(shape[:-2]) <= {1}:
+            return _Rows(op.QuantizeLinear(x, scales, zeros, axis=len(shape) - 2), steps, zero_point)
+        codes = op.QuantizeLinear(op.Flatten(x, axis=-1), scales, zeros, axis=0)
+        return _Rows(op.Reshape(codes, op.Shape(x), allowzero=1), steps, zero_point)
 
     def _lookup(self, node: Node, weight: Weight, form: Encoded) -> tuple[Operand, Operand]:
         """Only the rows that are asked for become floats."""
@@ -131,29 +170,42 @@ class UnitWriter:
             floats = self._from_blocks(parts, weight, form).reshape(*(shape[axis] for axis in axes))
         else:
             scales = parts[1].reshape(*(shape[axis] if axis == weight.axis else 1 for axis in weight.layout))
-            floats = parts[0].cast(_FLOAT) * scales
-            axes, floats = (
-                (weight.layout, floats)
-                if self._inverse is None
-                else (axes, floats.transpose(*between(weight.layout, axes)))
-            )
+            floats, axes = parts[0].cast(_FLOAT) * scales, weight.layout
+        if self._inverse is not None:
+            inverse = self._editor.constant(self._inverse, f"{weight.name}_smoothing")
+            inverse = inverse.reshape(*(shape[axis] for axis in weight.order[:-1]), 1)
+            floats *= inverse.transpose(*between(weight.order, axes))
         original = layer.node.inputs[layer.index]
         assert original is not None
-        return self._unsmoothed(floats, weight).transpose(*between(axes, layer.perm)).cast(original.elem_type)
+        return floats.transpose(*between(axes, layer.perm)).cast(original.elem_type)
 
     def _from_blocks(self, parts: list[Operand], weight: Weight, form: Encoded) -> Operand:
         op, (codes, scales, zeros), count = self._op, parts, form.codes.shape[1]
         same = [0] * (codes.ndim - 2)
 
-        def unpacked(operand: Operand, *sizes: int) -> Operand:
-            if form.bits == 8:
-                return operand.cast(_FLOAT)
-            halves = op.Gather(self._editor.constant(_HALVES, "halves_of_a_byte"), operand.cast(TensorProto.INT32))
-            return op.Reshape(halves, [*same, *sizes])
-
         def first(operand: Operand, size: int) -> Operand:
             return operand if operand.shape[-1] == size else op.Slice(operand, [0], [size], [-1])
 
-        zeros = op.Unsqueeze(first(unpacked(zeros, count + count % 2), count), axes=[-1])
-        blocks = (unpacked(codes, count, form.block) - zeros) * op.Unsqueeze(scales.cast(_FLOAT), axes=[-1])
+        zeros = op.Unsqueeze(first(unpacked(zeros, form.bits), count), axes=[-1])
+        blocks = (unpacked(codes, form.bits) - zeros) * op.Unsqueeze(scales.cast(_FLOAT), axes=[-1])
         return first(op.Reshape(blocks, [*same, count * form.block]), weight.depth)
+
+
+def _last(x: Operand) -> list[int]:
+    """onnxruntime 1.23 does not reduce an empty tensor along a negative axis."""
+    return [len(x.value.shape or ()) - 1]
+
+
+def _nan_fills_rows(editor: Editor, value: Value | None, depth: int = 8) -> bool:
+    """Whether a row that has a NaN has nothing else. Its maximum then tells, which saves a pass over it."""
+    if value is None or value.elem_type != _FLOAT or not depth:
+        return False
+    if tensor := constant_tensor(editor.model, value):
+        return len(tensor.shape) < 2 and bool(np.isfinite(tensor.numpy()).all())
+    node = value.producer
+    if value in editor.poisoned or node is None:
+        return value in editor.poisoned
+    is_normalized = is_op(node, "LayerNormalization")
+    if not is_normalized and not is_op(node, "Add", "Mul", "Gelu", "Relu", "Sigmoid", "Tanh", "Erf", "Swish"):
+        return False
+    return all(_nan_fills_rows(editor, each, depth - 1) for each in node.inputs[is_normalized:] if each)

@@ -45,6 +45,15 @@ def runs(schema: Schema, types: Mapping[str, int]) -> bool:
     )
 
 
+def refuses_float16(op_type: str, attrs: Mapping[str, Any], outputs: int) -> bool:
+    """Whether a standard operator's float16 kernel fails for these attributes, or for this many outputs."""
+    if op_type in ("ScatterND", "ScatterElements"):
+        return bool(attrs.get("reduction", "none") != "none")
+    if op_type == "Attention":  # in onnxruntime 1.23
+        return bool(attrs.get("softcap")) or outputs > 3
+    return op_type == "BatchNormalization" and outputs > 1  # its running statistics come out wrong
+
+
 @cache
 def runs_as_function(schema: Schema, opset: int) -> bool:
     """Without a kernel, onnxruntime uses onnx's function body, as long as none of the operators in it has changed."""

@@ -1,0 +1,60 @@
+"""Weights that constant nodes compute, such as the reordered gates of an LSTM, become tensors that can be quantized."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from graph_builder.infer import Inference
+from graph_builder.ir.constants import constant_tensor
+from graph_builder.ir.model import Model
+from graph_builder.ir.node import Node
+from graph_builder.ir.traversal import RecursiveGraphIterator, ancestry, reads
+from graph_builder.ir.value import Value
+from graph_builder.ops import Trait, has
+from graph_builder.passes.evaluating import by_runtime, most_bytes
+from graph_builder.passes.folding import evaluate, make_initializers
+from graph_builder.quantization.layers import FLOATS, INTEGERS, stored_behind, weight_inputs
+from graph_builder.tensors import Tensor
+
+_GROWTH = 2  # past that, as for a product of two thin matrices, the nodes are the smaller form
+
+
+def fold_weights(model: Model, skipped: Collection[Node]) -> None:
+    """Of a typed model. A weight that is only transposed or cast needs none of this, and stays on the disk."""
+    inference, nodes = Inference(model), list(RecursiveGraphIterator(model.graph))
+    constant: dict[Node, int] = {}  # with their positions
+    for at, node in enumerate(nodes):
+        is_known = all(value.producer in constant or model.constant(value) for value in reads(node))
+        if is_known and not has(node, Trait.RANDOM):
+            constant[node] = at
+    for node in (node for node in nodes if node not in constant and node not in skipped):
+        for index in weight_inputs(model, inference, node):
+            weight = node.inputs[index]
+            if weight and weight.producer in constant and weight.elem_type in FLOATS and not stored_behind(weight):
+                makers, sources = ancestry([weight])
+                if _is_worth_it(model, weight, [*sources, *(value for each in makers for value in each.outputs)]):
+                    _fold(inference, sorted(makers, key=constant.__getitem__))
+
+
+def _is_worth_it(model: Model, weight: Value, before: list[Value]) -> bool:
+    tensors = [tensor for value in before if (tensor := constant_tensor(model, value))]
+    size = most_bytes(weight.producer) if weight.producer else None
+    is_quantized = any(tensor.elem_type in INTEGERS and len(tensor.shape) > 1 for tensor in tensors)
+    return not is_quantized and (size or 0) <= _GROWTH * sum(tensor.nbytes for tensor in tensors)
+
+
+def _fold(inference: Inference, nodes: list[Node]) -> None:
+    for node in nodes:
+        inference.node(node)
+        if held := constant_tensor(inference.model, node.outputs[0]):
+            tensors = [held]
+        else:
+            inputs = [value.tensor.numpy() if value and value.tensor else None for value in node.inputs]
+            with np.errstate(all="ignore"):
+                arrays = evaluate(inference, node, inputs) or by_runtime(inference, node)
+            if arrays is None:
+                return
+            tensors = list(map(Tensor, arrays))
+        make_initializers(node, tensors)
+        for value in node.outputs:
+            inference.initializer(value)
