@@ -26,12 +26,15 @@ def _constant(name):
     return None
 
 
+def named_constants(text):
+    arrays = {name: _constant(name) for name in re.findall(r"\w+", text)}
+    return [onnx.numpy_helper.from_array(array, name) for name, array in arrays.items() if array is not None]
+
+
 def model_of(inputs, body, constants="", opset=18):
     """A model whose outputs are the values `y` and `z`, with the types that onnxruntime finds for them."""
     model = parse(f"({inputs}) => () {constants and f'<{constants}>'} {{ {body} }}", opset)
-    for name in dict.fromkeys(re.findall(r"\w+", body)):
-        if (array := _constant(name)) is not None:
-            model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    model.graph.initializer.extend(named_constants(body))
     names = sorted(name for node in model.graph.node for name in node.output if name in ("y", "z"))
     model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
     for output, array in zip(model.graph.output, reference(model).run(None, trial_feeds(model)[1]), strict=True):

@@ -110,7 +110,12 @@ def single_nodes(cases):
 
 def test_each_single_node_can_be_written_by_var():
     def check(case):
-        g, outputs = rebuilt(case)
+        try:
+            g, outputs = rebuilt(case)
+        except gb.UnsupportedError:
+            with pytest.raises(Exception, match=r"NOT_IMPLEMENTED|Kernel not found"):
+                reference(case.model)
+            return
         for var, expected in zip(outputs, case.data_sets[0][1], strict=True):
             assert var.type is not None
             assert_fits(var, expected)
@@ -127,7 +132,7 @@ def test_each_single_node_gives_the_same_at_an_older_opset_or_says_what_it_needs
     def check(case):
         try:
             g, _ = rebuilt(case, opset, constant=True)
-        except (gb.OpsetError, gb.DTypeError) as error:
+        except (gb.OpsetError, gb.DTypeError, gb.UnsupportedError) as error:
             assert "opset" in str(error)
             return
         try:

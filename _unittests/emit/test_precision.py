@@ -19,23 +19,27 @@ def start(dtype=np.uint8):
         lambda x: gb.op.Conv(x / 255, KERNEL),
         lambda x: gb.op.Conv((x / 255 - 0.5) * 2, KERNEL.astype(np.float64)),
         lambda x: gb.op.ConvTranspose(x.astype(np.float32) - np.zeros(4), KERNEL),
-        lambda x: gb.op.Erf(x * 0.5),
         lambda x: gb.op.GlobalAveragePool(x / 255),
     ],
 )
-def test_float64_from_promotion_warns_where_the_model_will_not_load(call):
+def test_float64_from_promotion_is_refused_where_the_model_would_not_load(call):
+    with pytest.raises(gb.UnsupportedError, match=r"float64.*ever since '.*' \((uint8|float32)\)"):
+        call(start()[1])
+
+
+def test_by_name_float64_from_promotion_warns():
     g, x = start()
-    with pytest.warns(UserWarning, match=r"float64.*ever since '.*' \((uint8|float32)\)") as caught:
-        g.output(call(x), "y")
+    with pytest.warns(UserWarning, match=r"float64.*ever since 'image' \(uint8\)") as caught:
+        g.make_tensor_output(g.op.Erf((x * 0.5).name), np.float64)
     assert caught[0].filename == __file__
     with pytest.raises(onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented):
         runtime(g.to_onnx())
 
 
-def test_widening_a_weight_for_a_float64_input_warns():
-    _, x = start(np.float64)
+def test_by_name_widening_a_weight_for_a_float64_input_warns():
+    g, _ = start(np.float64)
     with pytest.warns(UserWarning, match="W had to be widened, because 'image' is float64"):
-        gb.op.Conv(x, KERNEL)
+        g.op.Conv("image", KERNEL)
 
 
 def test_float64_that_runs_or_was_asked_for_does_not_warn():

@@ -17,6 +17,8 @@ from oracle import (
     snapshot,
     trial_feeds,
 )
+from random_calls import declare_outputs
+from rewriting import named_constants
 
 import graph_builder as gb
 
@@ -34,9 +36,6 @@ def test_each_case_does_what_its_first_line_says(path, convert):
     model = read_case(path)
     if how == ", or refuse":
         with pytest.raises(gb.OpsetError, match=model.graph.node[0].op_type):
-            convert(model, int(opset))
-    elif how == ", with a warning":
-        with pytest.warns(UserWarning, match=f"no kernel for '{model.graph.node[0].op_type}"):
             convert(model, int(opset))
     else:
         after = convert(model, int(opset))
@@ -163,12 +162,10 @@ def test_a_window_keeps_its_old_coefficients_at_opset_29():
     assert_close(ReferenceEvaluator(after).run(None, feeds), run(model, **feeds))
 
 
-def test_a_warning_names_a_random_operator_that_loses_its_kernel():
+def test_a_random_operator_is_not_converted_to_an_opset_that_has_no_kernel_for_it():
     model = parse("(float[2] x) => (float[2] y) { y = RandomNormalLike(x) }", 18)
-    with pytest.warns(UserWarning, match="RandomNormalLike"):
-        after = gb.optimize(model, opset=22)
-    with pytest.raises(Exception, match="NOT_IMPLEMENTED"):
-        runtime(after)
+    with pytest.raises(gb.OpsetError, match=r"no kernel for RandomNormalLike .* has one at opset 21"):
+        gb.optimize(model, opset=22)
 
 
 def test_swish_is_written_out_where_its_function_no_longer_runs():
@@ -182,6 +179,81 @@ def test_a_conversion_that_fails_leaves_the_export_as_it_was(last, opset):
     body += "  y = Softmax <axis = 0> (e)"
     model = with_function(f"(float[2, 3] x) => (float[?, ?] y) {{ {body} }}", "f (a) => (b) { b = Relu(a) }", 13)
     g = gb.GraphBuilder(model)
-    with pytest.raises((gb.OpsetError, UserWarning)):
+    with pytest.raises(gb.OpsetError):
         g.optimize(opset=opset)
     assert snapshot(g) == model.SerializeToString()
+
+
+FAR = np.array([[800.1, 790.3, 1 / 3], [-900.7, -np.inf, -901.1]])
+
+
+@pytest.mark.parametrize(
+    ("call", "x", "source", "target"),
+    [
+        ("MeanVarianceNormalization <axes = [1]> (x)", np.float32([[2, 2], [0, 1e-9]]), 13, 8),
+        ("RMSNormalization(x, x)", FAR[:1], 23, 21),
+        ("LayerNormalization(x, x)", FAR[:1] * 1e-6, 17, 16),
+        ("ReduceLogSumExp(x, at_1)", FAR, 18, 28),
+        ("Clip(x, third)", np.array([np.inf, 0.1]), 13, 10),
+        ("Pad(x, at_1_1, eighth)", np.array([0.1]), 13, 10),
+        ("Pow(x, n16777217)", np.float32([-1, 1]), 15, 11),
+        ("Sign(x)", np.float32([np.nan, -np.inf, 0]), 13, 8),
+        ("ReduceMax(x)", np.zeros(0, np.int8), 13, 11),
+        ("ReduceMin(x)", np.zeros(0, np.int8), 18, 10),
+        ("Range(n0, x, n1)", np.array(2**24 + 1), 11, 10),
+        *(
+            (f"{kind}Window <output_datatype = 11> (x)", np.array(400), 17, 16)
+            for kind in ("Hann", "Hamming", "Blackman")
+        ),
+    ],
+)
+def test_a_conversion_keeps_every_digit(call, x, source, target):
+    model = one_call(call, source, x=x)
+    (expected,) = reference(model).run(None, {"x": x})
+    assert_close(run(gb.optimize(model, opset=target), x=x), [expected], 1e-12, 1e-14)
+
+
+@pytest.mark.parametrize(
+    ("call", "feeds", "source", "target"),
+    [
+        ("Pad(x, at_1_1, third)", {"x": FAR[0]}, 13, 10),
+        ("ReduceLogSumExp(x, axes)", {"x": FAR, "axes": np.array([1])}, 18, 17),
+        ("ReduceL2(x, axes)", {"x": np.int32([60000]), "axes": np.array([0])}, 18, 17),
+    ],
+)
+def test_a_conversion_that_would_change_values_is_refused(call, feeds, source, target):
+    with pytest.raises(gb.OpsetError, match=call.partition("(")[0]):
+        gb.optimize(one_call(call, source, **feeds), opset=target)
+
+
+def one_call(call, opset, **feeds):
+    model = parse(f"() => () <double third = {{0.3333333333}}, double eighth = {{0.125}}> {{ y = {call} }}", opset)
+    model.graph.initializer.extend(named_constants(call))
+    for name, x in feeds.items():
+        model.graph.input.append(
+            onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        )
+    model.graph.output.add(name="y")
+    declare_outputs(model, reference(model).run(None, feeds))
+    return model
+
+
+@pytest.mark.parametrize(("source", "target"), [(23, 21), (24, 25), (25, 23), (25, 21)])
+def test_a_mask_of_the_lowest_float_keeps_its_effect(source, target):
+    model = parse("(float[1, 2, 3, 4] q, float[3, 3] m) => (float[1, 2, 3, 4] y) { y = Attention(q, q, q, m) }", source)
+    feeds = trial_feeds(model)[0]
+    feeds["m"][0] = feeds["m"][1, 1] = np.finfo(np.float32).min
+    assert_equivalent(model, gb.optimize(model, opset=target), [feeds])
+
+
+def test_a_mask_that_broadcasts_is_converted_to_one_that_the_kernel_takes():
+    inputs = "float[B, 2, S, 4] q, float[B, 1, 1, S] m"
+    model = parse(f"({inputs}) => (float[B, 2, S, 4] y) {{ y = Attention(q, q, q, m) }}", 25)
+    assert_equivalent(model, gb.optimize(model, opset=23))
+
+
+def test_masked_scores_that_would_be_reported_otherwise_are_refused():
+    call = "y, k, v, s = Attention <is_causal = 1, qk_matmul_output_mode = 2> (q, q, q, , q, q)"
+    model = parse(f"(float[1, 2, 3, 4] q) => (float[1, 2, 3, 6] s) {{ {call} }}", 23)
+    with pytest.raises(gb.OpsetError, match="masked scores"):
+        gb.optimize(model, opset=21)

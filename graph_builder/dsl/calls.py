@@ -51,12 +51,16 @@ def call(
     by_var: bool,
     outputs: Any = None,
 ) -> Any:
-    """Returns one name or Var, or several. `keywords` is used up, and may hold `outputs` too."""
+    """Returns one name or Var, or several. `keywords` is used up, and may hold `outputs` too.
+
+    A call by name is written as it is told. One by Var is legalized, unless it is part of a rewrite.
+    """
     if emitter.needs_types:
         emitter.refresh()
     namer = emitter.namer
     mark = len(emitter.journal), namer.serial  # `Draft.mark`
     namer.stem = "" if by_var else BY_NAME_PREFIX  # as `Namer.using` does, which costs too much here
+    legalized, emitter.legalizes = emitter.legalizes, by_var and not emitter.inference.cautious
     try:
         defined = emitter.cursor.graph.names
         operands = []
@@ -79,7 +83,7 @@ def call(
         emitter.rollback(mark)
         raise
     finally:
-        namer.stem = ""
+        namer.stem, emitter.legalizes = "", legalized
     if len(values) == 1:
         return Var(emitter, values[0]) if by_var else values[0]._name
     return tuple(Var(emitter, value) for value in values) if by_var else [value.name for value in values]

@@ -55,6 +55,8 @@ class Draft(ABC):
         self.examples: dict[Value, Array] = {}  # of the inputs
         self.open_domains: set[str] = set()  # their version was not chosen by the user, and may go up
         self.lowers_at_any_opset = False  # a user's own calls are lowered only to the recent ones
+        self.legalizes = False  # whether calls are written so that onnxruntime runs them, or else refused
+        self.legalized = 0  # counts the calls that it had no kernel for
         self.expansions = 0  # counts the calls that were written as their operators' bodies
         self._inferred_at = -1 if self.needs_types else self.root.edits
 

@@ -12,9 +12,11 @@ from graph_builder.emit import literals
 from graph_builder.emit.checked_calls import Source, checked_call_of, token
 from graph_builder.emit.draft import Draft, Mark, Names, Outputs
 from graph_builder.emit.locating import located
+from graph_builder.emit.opsets.bodies import state_types
+from graph_builder.emit.opsets.legalization import legalize
 from graph_builder.emit.opsets.lowering import lower
 from graph_builder.emit.opsets.versions import require_operator, schema_for
-from graph_builder.emit.opsets.writer import writer_for
+from graph_builder.emit.opsets.writer import elem_types_of, writer_for
 from graph_builder.emit.signature import Arguments, check_complete, fit, output_count
 from graph_builder.errors import GraphBuilderError, SignatureError, suggestion
 from graph_builder.ir.attributes import as_attribute, kind_of
@@ -44,7 +46,7 @@ class Emitter(Draft):
         A call whose types and attributes were checked before skips straight to writing the node.
         """
         names = None if outputs is None or isinstance(outputs, int) else outputs
-        key: list[Any] = [op_type, domain, outputs if names is None else len(names)]
+        key: list[Any] = [op_type, domain, self.legalizes, outputs if names is None else len(names)]
         inputs: list[Any] = []
         for operand in operands:
             if type(operand) is Value:
@@ -159,7 +161,17 @@ class Emitter(Draft):
         if schema and asked is None and operator_of(schema).spelling.count_is_inferred:
             count = len(self.inference.rule_facts(schema, inputs, call.attrs, 1))
         facts = self.inference.facts(domain, op_type, inputs, call.attrs, count, overload)
-        if signature and schema and self.inference.memoized:
+        is_memoized = self.inference.memoized
+        if schema and self.legalizes:
+            legal = Call(schema, inputs, call.attrs, count, elem_types_of(facts, count), self.inference)
+            legal.writer = writer_for(self)
+            if (written := legalize(self, legal)) is not None:
+                self.prune(mark, written)
+                state_types(self, legal, written, [fact.type for fact in facts])
+                return self._named(written, names, mark)
+            is_memoized = is_memoized and legal.inputs is inputs
+            inputs, call.attrs = tuple(legal.inputs), legal.attrs
+        if signature and schema and is_memoized:
             self.checked[signature] = checked_call_of(operands, inputs, call.attrs or NO_ATTRS, facts)
         node = self.add_node(domain, op_type, inputs, call.attrs or NO_ATTRS, facts, names)
         node.overload = overload

@@ -18,7 +18,7 @@ def warn_of_float64(emitter: Draft, schema: Schema, inputs: Sequence[Value | Non
     """Warns if onnxruntime runs a call in float32 only, and its float64 came from promotion or widens a weight."""
     wide = [index for index, value in enumerate(inputs) if value and value.elem_type == TensorProto.DOUBLE]
     computed = [value for index in wide if isinstance(value := operands[index], Value)]
-    if not computed or emitter.inference.cautious:
+    if not computed or emitter.inference.cautious or emitter.legalizes:
         return
     variables = [schema.input(index).variable for index in wide]
     if (
@@ -28,7 +28,7 @@ def warn_of_float64(emitter: Draft, schema: Schema, inputs: Sequence[Value | Non
     ):
         return
     widened = [schema.input(index).name for index in wide if _is_narrower_array(operands[index])]
-    cause = _promotion_behind(computed[0])
+    cause = promotion_behind(computed[0])
     if widened or cause:
         warn(
             f"{schema.name} computes in float64 here, which onnxruntime has no kernel for, so the model will not load. "
@@ -41,7 +41,7 @@ def _is_narrower_array(operand: object) -> bool:
     return str(getattr(operand, "dtype", "")).endswith(("float16", "float32"))
 
 
-def _promotion_behind(value: Value) -> str:
+def promotion_behind(value: Value) -> str:
     """A clause that says where a value's float64 starts, or nothing if it was float64 all along."""
     values = [value]
     for each in values:

@@ -29,7 +29,7 @@ from graph_builder.ops.registry import (
 )
 from graph_builder.ops.transforming import Backward, Gradients
 from graph_builder.ops.writing import Operand
-from graph_builder.types import Array, is_integer
+from graph_builder.types import DTYPES, Array, is_float, is_integer
 
 declare(Trait.KEEPS_DIGITS, "Clip", "PRelu")
 declare(Trait.WIDENS, "Clip")
@@ -73,6 +73,9 @@ def bounds_as_attributes(call: Call) -> Results:
 
 def _clip_by_extremes(call: Call) -> Operand:
     x, low, high = call.input(), call.optional("min"), call.optional("max")
+    if is_float(x.elem_type):  # a bound that is left out is the largest finite number
+        limit = call.op.literal(np.finfo(DTYPES[x.elem_type]).max, x.elem_type)
+        low, high = low or -limit, high or limit
     x = x if low is None else call.op.Max(x, low)
     return x if high is None else call.op.Min(x, high)
 

@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 from graph_builder.errors import OpsetError
 from graph_builder.ops.call import Call
-from graph_builder.ops.changes import gone_at, known, new_at, put
+from graph_builder.ops.changes import gone_at, holds, known, new_at, put
 from graph_builder.ops.registry import Results, body_of
 from graph_builder.ops.writing import Operand
 from graph_builder.types import DTYPES, is_float, is_integer
@@ -63,8 +63,10 @@ def equal_by_ordering(call: Call) -> Results:
 @new_at(12, "Pow")
 def exponent_of_the_same_type(call: Call) -> Results:
     x, y = _operands(call)
-    if is_integer(x.elem_type):
-        # onnxruntime computes a power of integers in float64 too.
+    exponents = known(call, "Y")
+    is_narrowed = x.elem_type and y.elem_type and not np.can_cast(DTYPES[y.elem_type], DTYPES[x.elem_type])
+    if is_integer(x.elem_type) or (is_narrowed and (exponents is None or not holds(x.elem_type, exponents))):
+        # onnxruntime computes these in float64 too.
         return call.op.Pow(x.cast(TensorProto.DOUBLE), y.cast(TensorProto.DOUBLE)).cast(x.elem_type)
     if x.elem_type and y.elem_type:
         put(call, "Y", y.cast(x.elem_type))
@@ -97,7 +99,8 @@ def shift_within_the_width(call: Call) -> Results:
 def sign(call: Call) -> Results:
     x = call.input()
     real = x if is_float(x.elem_type) else x.cast(TensorProto.FLOAT)
-    return (real > 0).cast(x.elem_type) - (real < 0).cast(x.elem_type)
+    signs = (real > 0).cast(x.elem_type) - (real < 0).cast(x.elem_type)
+    return signs + call.op.Tanh(x) * 0 if real is x else signs  # which hands on a NaN
 
 
 @body_of("Round")

@@ -2,24 +2,43 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
+import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import Size, differ
-from graph_builder.errors import ShapeError, SignatureError
+from graph_builder.dims import Size, at_least, differ
+from graph_builder.errors import OpsetError, ShapeError, SignatureError
 from graph_builder.ops.axes import Sizes, check_broadcasts_into, same_size
 from graph_builder.ops.by_traits import first_axis
-from graph_builder.ops.call import Call, Fact
+from graph_builder.ops.call import Call, Fact, UnknownError
 from graph_builder.ops.changes import (
+    is_needed,
     new_at,
     put,
     size_along,
 )
 from graph_builder.ops.composing import full, move_axis, spread, swap_last, wide
-from graph_builder.ops.registry import Lane, Results, Trait, changed_at, costs, declare, decomposes, infers, lanes_of
+from graph_builder.ops.registry import (
+    Lane,
+    Results,
+    Trait,
+    body_of,
+    changed_at,
+    costs,
+    declare,
+    decomposes,
+    infers,
+    lanes_of,
+    legalizes,
+)
 from graph_builder.ops.spelling import choices
 from graph_builder.ops.transforming import Unfolding
 from graph_builder.ops.writing import Operand
+from graph_builder.targets import has_kernel
+from graph_builder.types import DTYPES, is_float
+
+_MASKED_SCORES = 2  # of `qk_matmul_output_mode`
 
 choices("update_rule", "linear gated delta gated_delta", "LinearAttention")
 
@@ -38,13 +57,56 @@ def _heads(call: Call, index: int, attribute: str) -> Sizes:
     return shape[0], heads, shape[1], shape[2] // heads
 
 
+def _tokens(call: Call) -> Sizes:
+    """The batch and the sequence of the first input."""
+    shape = call.ranked(0, 3, 4)
+    return shape[0], shape[-2]
+
+
 @infers("RotaryEmbedding")
 def rotary_embedding(call: Call) -> Fact:
     rotated = call.attr("rotary_embedding_dim") or _heads(call, 0, "num_heads")[3]
     for name in ("cos_cache", "sin_cache"):
         cache = call.ranked(name, 2 if call.operand("position_ids") else 3)
         same_size([rotated // 2, cache[-1]], f"half of the rotated size and the last size of {name}")
+        if len(cache) == 3:
+            check_broadcasts_into(cache[:2], _tokens(call), f"{name}, but for its last axis,")
+    if call.operand("position_ids"):
+        check_broadcasts_into(call.ranked("position_ids", 2), _tokens(call), "position_ids")
     return call.result(call.shape())
+
+
+@legalizes("RotaryEmbedding")
+def a_row_for_each_token(call: Call) -> bool:
+    """The kernel broadcasts neither the tables nor the positions, and wants a table as long as the sequence."""
+    x, tables = call.input(), ("cos_cache", "sin_cache")
+    if call.attr("rotary_embedding_dim") and not call.attr("num_heads"):  # which onnxruntime 1.23 then asks for
+        heads = x.value.shape[1] if x.value.shape else None
+        if not isinstance(heads, int):
+            return False
+        put(call, "num_heads", heads)
+    ids, length = call.optional("position_ids"), (x.value.shape or (None, None))[-2]
+    rows = (call.input("cos_cache").value.shape or (None,))[0]
+    if ids is not None and rows is not None and length is not None and at_least(length, rows + 1):
+        for name in tables:
+            put(call, name, call.op.Gather(call.input(name), ids))
+        put(call, "position_ids", ids := None)
+    for name in tables if ids is None else ["position_ids"]:
+        given = call.input(name)
+        if not given.value.shape or not x.value.shape or given.value.shape[:2] != (x.value.shape[0], length):
+            put(call, name, call.op.Expand(given, [_size(x, 0), _size(x, -2), *[1] * (ids is None)]))
+    return True
+
+
+def _size(x: Operand, axis: int) -> Any:
+    """A number or a Dim, or else an operand that holds it."""
+    size = x.value.shape[axis] if x.value.shape else None
+    return size_along(x, axis) if size is None else size
+
+
+def _result_shape(call: Call) -> Sizes:
+    (batch, heads, length, _), size = _heads(call, 0, "q_num_heads"), _heads(call, 2, "kv_num_heads")[3]
+    return (batch, heads, length, size) if len(call.shape()) == 4 else (batch, length, heads * size)
 
 
 @infers("Attention")
@@ -61,9 +123,11 @@ def attention(call: Call) -> list[Fact]:
         call.ranked("past_key", 4)[2] if call.operand("past_key") else 0
     )
     if (mask := call.operand("attn_mask")) and mask.shape:
-        # From opset 24 on, a mask that is too short is padded.
+        length = call.shape("attn_mask")[-1]
+        if call.schema.since < 24 or at_least(length, total + 1):  # from then on, a mask that is too short is padded
+            check_broadcasts_into([length], [total], "the last axis of attn_mask")
         check_broadcasts_into(call.shape("attn_mask")[:-1], (batch, q[1], q[2]), "attn_mask, but for its last axis,")
-    y = (batch, q[1], q[2], v[3]) if len(call.shape()) == 4 else (batch, q[2], q[1] * v[3])
+    y = (batch, *_result_shape(call)[1:])
     return call.results(y, (batch, heads, total, k[3]), (batch, heads, total, v[3]), (batch, q[1], q[2], total))
 
 
@@ -74,19 +138,85 @@ def mask_of_full_length(call: Call) -> None:
 
     onnxruntime pads it only from opset 25 on.
     """
-    mask, past, op = call.optional("attn_mask"), call.optional("past_key"), call.op
-    if mask is None:
+    mask, op = call.optional("attn_mask"), call.op
+    if mask is None or _covers_the_keys(call):
         return
-    length, total = size_along(mask, -1), size_along(call.input("K"), -2)
-    total = total if past is None else total + size_along(past, -2)
-    if length.value.content == total.value.content and None not in (total.value.content or [None]):
-        return
-    if call.schema.since < 24:
-        if not differ(call.shape("attn_mask")[-1], 1):
-            put(call, "attn_mask", op.Expand(mask, [total]))
-    else:
+    if call.schema.since >= 24 and mask.value.shape != ():
         closed = False if mask.elem_type == TensorProto.BOOL else -math.inf
-        put(call, "attn_mask", op.Pad(mask, [0, total - length], closed, [-1]))
+        put(call, "attn_mask", op.Pad(mask, [0, _keys(call) - _size(mask, -1)], closed, [-1]))
+    elif not mask.value.shape or not differ(call.shape("attn_mask")[-1], 1):
+        put(call, "attn_mask", op.Expand(mask, [_keys(call)]))
+
+
+def _keys(call: Call) -> Any:
+    new, past = _size(call.input("K"), -2), call.optional("past_key")
+    return new if past is None else new + _size(past, -2)
+
+
+def _covers_the_keys(call: Call) -> bool:
+    try:
+        total = call.shape("K")[-2] + (call.shape("past_key")[-2] if call.operand("past_key") else 0)
+        return call.shape("attn_mask")[-1:] == (total,)
+    except UnknownError:
+        return False
+
+
+def _runs_as_a_kernel(call: Call, opset: int) -> bool:
+    return has_kernel("Attention", opset, call.input_type(0))
+
+
+@changed_at(23, "Attention")
+@changed_at(25, "Attention")
+def masks_of_the_lowest_float(call: Call) -> None:
+    """To onnxruntime's kernel, the lowest float closes a key, and it reports that for a closed one. In the body, which
+    runs at the other opsets, only -inf does either. So a query whose mask is all lowest gets zeros, or else a mean.
+    """
+    was_kernel, mask = _runs_as_a_kernel(call, call.schema.since), call.optional("attn_mask")
+    if was_kernel == _runs_as_a_kernel(call, call.op.opset):
+        return
+    is_added = mask is not None and is_float(mask.elem_type)
+    if is_needed(call, 3) and call.attr("qk_matmul_output_mode") == _MASKED_SCORES and (mask or call.attr("is_causal")):
+        if was_kernel:
+            raise OpsetError("onnxruntime reports other numbers for the masked scores there.")
+    elif mask is not None and is_added:
+        lowest = np.finfo(DTYPES[mask.elem_type]).min
+        instead = -math.inf if was_kernel else np.nextafter(lowest, lowest.dtype.type(0))
+        put(call, "attn_mask", call.op.Where(call.op.Equal(mask, lowest), instead, mask))
+
+
+@body_of("Attention")
+def what_onnx_leaves_out(call: Call) -> Results:
+    """Its body takes no scalar mask, and reshapes wrongly if there are no keys."""
+    mask = call.optional("attn_mask")
+    if mask is not None and mask.value.shape == ():
+        mask_of_full_length(call)
+        return call.op.many("Attention", call.count, *call.inputs, domain="", **call.attrs)
+    if call.shape("K")[-2] != 0 or call.operand("past_key") or call.count > 1:
+        return None
+    return full(call.op, _result_shape(call), 0, call.input_type(0))
+
+
+@legalizes("Attention")
+def as_the_kernel_takes_it(call: Call) -> bool:
+    """The kernel refuses empty tensors, and does not broadcast the last two axes of a mask.
+
+    In onnxruntime 1.23 it also caps the mask with the scores, reports other scores, and keeps no cache without a past.
+    """
+    mask, q = call.optional("attn_mask"), call.input()
+    if not _runs_as_a_kernel(call, call.schema.since):
+        return mask is None or mask.value.shape != ()
+    if any(0 in (call.input(name).value.shape or ()) for name in "QKV"):
+        return False
+    caps_a_mask = call.attr("softcap") and (mask or call.attr("is_causal"))
+    if caps_a_mask or call.count != (3 if call.operand("past_key") else 1):
+        return False
+    if mask is not None and call.schema.since >= 24:
+        mask_of_full_length(call)
+    rows = (call.input("attn_mask").value.shape or ())[-2:-1] if mask else ()
+    is_whole = rows and rows == (q.value.shape or ())[-2:-1] and (call.schema.since >= 24 or _covers_the_keys(call))
+    if mask is not None and not is_whole:
+        put(call, "attn_mask", call.op.Expand(call.input("attn_mask"), [_size(q, -2), _keys(call)]))
+    return True
 
 
 @costs("Attention")

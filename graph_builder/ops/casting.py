@@ -21,6 +21,7 @@ from graph_builder.ops.registry import (
     gradient_of,
     infers,
     lanes_of,
+    legalizes,
 )
 from graph_builder.ops.spelling import choices
 from graph_builder.ops.transforming import Backward, Gradients
@@ -76,6 +77,12 @@ def _target_name(call: Call) -> str:
 def only_float8_saturates(call: Call) -> None:
     if "saturate" in call.attrs and not _target_name(call).startswith(("float8", "?")):
         del call.attrs["saturate"]
+
+
+@legalizes("Cast")
+def without_idle_saturation(call: Call) -> bool:
+    only_float8_saturates(call)
+    return True
 
 
 @new_at(24, "Cast", "CastLike")

@@ -7,6 +7,7 @@ What it writes is read as opsets from 13 on mean it, and is converted in its tur
 operator must return None when it meets that call. Attributes that become inputs, and the reverse, need no change.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -57,6 +58,13 @@ def known(call: Call, name: str) -> list[float] | None:
     except UnknownError:
         return None
     return None if found is None else list(np.ravel(found).tolist())
+
+
+def holds(elem_type: int, numbers: Sequence[float]) -> bool:
+    """Whether a float type holds each of these numbers exactly."""
+    with np.errstate(over="ignore"):
+        rounded = np.array(numbers, np.float64).astype(DTYPES[elem_type]).astype(np.float64).tolist()
+    return all(new == old or math.isnan(old) for new, old in zip(rounded, numbers, strict=True))
 
 
 def is_needed(call: Call, index: int) -> bool:

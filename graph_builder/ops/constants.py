@@ -165,8 +165,8 @@ def range_kernel(call: Call, start: Array, limit: Array, delta: Array) -> Array 
 def range_by_counting(call: Call) -> Results:
     """The places of a vector of ones are 0, 1, 2 and so on. onnx's own body is a Loop."""
     op, (start, limit, delta) = call.op, map(call.input, range(3))
-    steps = op.Ceil((limit - start).cast(TensorProto.FLOAT) / delta.cast(TensorProto.FLOAT))
-    ones = filled(op.Reshape(op.Relu(steps).cast(TensorProto.INT64), [1]), True, TensorProto.BOOL)
+    steps = op.Ceil((limit - start).cast(TensorProto.DOUBLE) / delta.cast(TensorProto.DOUBLE))
+    ones = filled(op.Reshape(op.Max(steps, 0).cast(TensorProto.INT64), [1]), True, TensorProto.BOOL)
     return start + delta * op.Squeeze(op.NonZero(ones), [0]).cast(start.elem_type)
 
 

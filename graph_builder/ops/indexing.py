@@ -45,12 +45,14 @@ from graph_builder.ops.registry import (
     gradient_of,
     infers,
     lanes_of,
+    legalizes,
     weights_of,
 )
 from graph_builder.ops.slicing import FAR as FAR
 from graph_builder.ops.spelling import choices
 from graph_builder.ops.transforming import Backward, Batch, Gradients
 from graph_builder.ops.writing import Operand
+from graph_builder.targets import has_kernel_for
 from graph_builder.types import Array
 
 declare(Trait.MOVES, "Gather", "GatherElements", "GatherND", "ScatterND")
@@ -200,6 +202,13 @@ def trilu_by_mask(call: Call) -> Results:
     diagonal = op.Unsqueeze(rows if k is None else rows + op.Reshape(k, np.zeros(0, np.int64)), [1])
     dropped = columns < diagonal if call.attr("upper") else columns > diagonal
     return x & ~dropped if x.elem_type == TensorProto.BOOL else op.Where(dropped, 0, x)
+
+
+@legalizes("NonZero")
+def of_booleans(call: Call) -> bool:
+    if not has_kernel_for(call.schema, [call.input_type(0)]):
+        put(call, "X", call.input().cast(TensorProto.BOOL))
+    return True
 
 
 @new_at(11, "OneHot")

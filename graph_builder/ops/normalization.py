@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
 from onnx import TensorProto
 
 from graph_builder.dims import Size, differ
@@ -17,6 +18,7 @@ from graph_builder.ops.changes import (
     gone_at,
     is_needed,
     new_at,
+    put,
     size_along,
 )
 from graph_builder.ops.composing import along, framed, sliced, sum_to, wide
@@ -33,11 +35,13 @@ from graph_builder.ops.registry import (
     gradient_of,
     infers,
     lanes_of,
+    legalizes,
 )
 from graph_builder.ops.sizing import check_per_channel
 from graph_builder.ops.spelling import counts_outputs, follows_the_data, respells
 from graph_builder.ops.transforming import Backward, Gradients
 from graph_builder.ops.writing import Operand
+from graph_builder.targets import has_kernel_for
 
 declare(Trait.BLIND_TO_SIGN | Trait.OPTIONAL_OUTPUTS, "LayerNormalization")
 declare(Trait.BOUNDED, "LayerNormalization", "RMSNormalization", "BatchNormalization", "GroupNormalization")
@@ -134,18 +138,26 @@ def default_axes(call: Call) -> None:
     call.attrs.setdefault("axes", call.schema.default("axes"))
 
 
+@legalizes("MeanVarianceNormalization")
+def is_in_single_precision(call: Call) -> bool:
+    """For other types onnxruntime takes onnx's body, which adds an epsilon of the wrong type."""
+    return call.input_type(0) in (0, TensorProto.FLOAT)
+
+
 @body_of("MeanVarianceNormalization")
 def mean_variance_normalization(call: Call) -> Results:
     op, x, axes = call.op, call.input(), call.attr("axes") or None
     wide = x.cast(TensorProto.FLOAT) if x.elem_type in (TensorProto.FLOAT16, TensorProto.BFLOAT16) else x
     centered = wide - op.ReduceMean(wide, axes=axes)
     deviation = op.Sqrt(op.ReduceMean(centered * centered, axes=axes))
-    return (centered / (deviation + float(call.attr("epsilon", 1e-9)))).cast(x.elem_type)
+    if not has_kernel_for(call.schema, [x.elem_type]) or "epsilon" in call.schema.attributes:  # the kernel adds none
+        deviation = deviation + float(call.attr("epsilon", 1e-9))
+    return (centered / deviation).cast(x.elem_type)
 
 
 @new_at(29, "MeanVarianceNormalization")
-def along_all_axes(call: Call) -> Results:
-    return None if call.attr("axes") else mean_variance_normalization(call)
+def with_an_epsilon(call: Call) -> Results:
+    return mean_variance_normalization(call)
 
 
 @gone_at(9, "MeanVarianceNormalization")
@@ -168,17 +180,54 @@ def layer_normalization(call: Call) -> list[Fact]:
     return [call.result(x), statistics, statistics]
 
 
+@legalizes("LayerNormalization", "RMSNormalization")
+def one_weight_for_each_element(call: Call) -> bool:
+    """onnxruntime 1.23 broadcasts neither the scale nor the bias, and normalizes no fewer than two elements."""
+    try:
+        normalized = call.shape()[call.attr("axis") :]
+        weights = {call.schema.input(at).name: call.shape(at) for at in (1, 2) if call.operand(at)}
+    except UnknownError:
+        return True
+    rank = len(normalized)
+    if math.prod(normalized) in (0, 1) or any(set(shape[:-rank]) - {1} for shape in weights.values()):
+        return False
+    for name, shape in weights.items():
+        if any(own == 1 != size for own, size in zip((*[1] * rank, *shape)[-rank:], normalized, strict=True)):
+            put(call, name, call.op.Expand(call.input(name), list(normalized)))
+    return True
+
+
+def _trailing_axes(call: Call) -> list[int]:
+    axis = call.attr("axis")
+    return list(range(axis - len(call.shape()) if axis >= 0 else axis, 0))
+
+
+@body_of("RMSNormalization")
+def root_mean_square_in_double(call: Call) -> Results:
+    """onnx's own body computes in the stash type, and onnxruntime's kernel keeps float64."""
+    op, x, scale = call.op, call.input(), call.input(1)
+    if x.elem_type != TensorProto.DOUBLE:
+        return None
+    root = op.Sqrt(op.ReduceMean(x * x, axes=_trailing_axes(call)) + _epsilon(call))
+    return (x / root).cast(scale.elem_type) * scale
+
+
+def _epsilon(call: Call) -> float:
+    """As the attribute holds it."""
+    return float(np.float32(call.attr("epsilon")))
+
+
 @body_of("LayerNormalization")
 def centered_first(call: Call) -> Results:
     """onnx's own body takes the variance as E[x²] - E[x]², which loses its digits where the mean is large."""
-    op, x, bias, axis, stash_type = call.op, call.input(), call.optional(2), call.attr("axis"), call.attr("stash_type")
+    op, x, bias, stash_type = call.op, call.input(), call.optional(2), call.attr("stash_type")
     if not x.elem_type:
         return None
-    axes = list(range(axis - len(call.shape()) if axis >= 0 else axis, 0))
+    axes = _trailing_axes(call)
     stashed = x if x.elem_type == TensorProto.DOUBLE else x.cast(stash_type)
     mean = op.ReduceMean(stashed, axes=axes)
     centered = stashed - mean
-    deviation = op.Sqrt(op.ReduceMean(centered * centered, axes=axes) + call.attrs.get("epsilon", 1e-5))
+    deviation = op.Sqrt(op.ReduceMean(centered * centered, axes=axes) + _epsilon(call))
     y = (centered / deviation).cast(x.elem_type) * call.input(1)
     statistics = [value.cast(stash_type) for value in (mean, op.Reciprocal(deviation))]
     return [y if bias is None else y + bias, *statistics]

@@ -11,7 +11,7 @@ from graph_builder.errors import OpsetError, ShapeError
 from graph_builder.ops.axes import same_size
 from graph_builder.ops.by_traits import by_positions, lanes_at
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.changes import known, new_at, put, size_along
+from graph_builder.ops.changes import holds, known, new_at, put, size_along
 from graph_builder.ops.composing import full, full_like
 from graph_builder.ops.registry import (
     Lane,
@@ -30,7 +30,7 @@ from graph_builder.ops.sizing import target_sizes
 from graph_builder.ops.spelling import choices, renamed
 from graph_builder.ops.transforming import Backward, Batch, Gradients, Unfolding
 from graph_builder.ops.writing import Operand
-from graph_builder.types import Array, is_integer
+from graph_builder.types import Array
 
 declare(Trait.KEEPS_DIGITS | Trait.WIDENS, "Pad")
 choices("mode", "constant reflect edge", "Pad")
@@ -99,7 +99,7 @@ def value_as_attribute(call: Call) -> None:
     fill = known(call, "constant_value")
     if call.attr("mode") != "constant":
         put(call, "constant_value", None)
-    elif fill and is_integer(call.input_type(0)) and float(np.float32(fill[0])) != fill[0]:
+    elif fill and not holds(TensorProto.FLOAT, fill):
         raise OpsetError(f"before opset 11 its value is a float32, which cannot hold {fill[0]}.")
 
 

@@ -14,7 +14,17 @@ from graph_builder.ops.changes import (
     new_at,
 )
 from graph_builder.ops.composing import along, full, iota, only_where, sliced, swap_last, typed
-from graph_builder.ops.registry import Lane, Results, costs, decomposes, infers, lanes_of, weights_of
+from graph_builder.ops.registry import (
+    Lane,
+    Results,
+    body_of,
+    costs,
+    decomposes,
+    infers,
+    lanes_of,
+    legalizes,
+    weights_of,
+)
 from graph_builder.ops.spelling import choices
 from graph_builder.ops.transforming import Unfolding
 from graph_builder.ops.writing import Operand
@@ -48,6 +58,12 @@ def recurrent(call: Call) -> list[Fact]:
     return call.results((batch, steps, *state[1:]) if batch_first else (steps, *state), state)
 
 
+@legalizes(*_GATES)
+def has_steps_first(call: Call) -> bool:
+    return not call.attr("layout")
+
+
+@body_of(*_GATES)
 @new_at(14, *_GATES)
 def steps_first(call: Call) -> Results:
     if not call.attr("layout"):

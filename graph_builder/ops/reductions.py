@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from graph_builder import dims
-from graph_builder.dims import Size
+from graph_builder.dims import Size, at_least
 from graph_builder.errors import OpsetError, OutOfRangeError
 from graph_builder.ops.by_traits import lanes_at, reduced_axes
 from graph_builder.ops.call import Call, Fact, UnknownError
@@ -16,6 +17,7 @@ from graph_builder.ops.changes import (
     again,
     axes_from_the_front,
     axis_from_the_front,
+    known,
     new_at,
     put,
     size_along,
@@ -28,17 +30,20 @@ from graph_builder.ops.registry import (
     Results,
     Trait,
     batching_of,
+    body_of,
     computes,
     costs,
     declare,
     gradient_of,
     infers,
     lanes_of,
+    legalizes,
 )
 from graph_builder.ops.spelling import renamed, respells
 from graph_builder.ops.transforming import Backward, Batch, Gradients
 from graph_builder.ops.writing import Operand
-from graph_builder.types import Array, is_float
+from graph_builder.targets import has_kernel_for
+from graph_builder.types import Array, is_float, is_integer
 
 _KINDS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 REDUCTIONS = tuple(f"Reduce{kind}" for kind in _KINDS)
@@ -97,12 +102,43 @@ def reduce_nothing(call: Call) -> Results:
     return call.op.one(call.schema.name, call.op.Unsqueeze(call.input(), [0]), axes=[0], keepdims=0)
 
 
-@new_at(18, "ReduceLogSumExp")
+@body_of("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare")
 def integers_need_known_axes(call: Call) -> None:
-    """Computed axes leave only onnx's function, which rounds once. onnxruntime's kernel rounds every term."""
-    is_integer = call.elem_types[0] and call.dtype.kind in "iu"
-    if is_integer and call.operand("axes") and call.constant("axes") is None:
-        raise OpsetError("on integers, axes that are known only when the model runs need opset 18.")
+    """Computed axes leave only onnx's function, whose integers overflow where those of the kernel do not."""
+    if is_integer(call.input_type(0)):
+        _check_known_axes(call)
+
+
+def _check_known_axes(call: Call) -> None:
+    if call.op.opset < 18 and call.operand("axes") and known(call, "axes") is None:
+        raise OpsetError("axes that are known only when the model runs need opset 18.")
+
+
+@legalizes("ReduceLogSumExp")
+def has_a_kernel(call: Call) -> bool:
+    return has_kernel_for(call.schema, [call.input_type(0)])
+
+
+@body_of("ReduceLogSumExp")
+def log_sum_exp(call: Call) -> Results:
+    """onnx's own body overflows, since it does not subtract the maximum first."""
+    _check_known_axes(call)
+    op, x, axes = call.op, call.input(), call.optional("axes")
+    if not is_float(x.elem_type):
+        return None
+    top = op.ReduceMax(x, axes, **call.attrs | {"keepdims": 1})
+    shift = op.Where(op.Abs(top) < math.inf, top, 0)
+    return op.Log(op.ReduceSum(op.Exp(x - shift), axes, **call.attrs)) + op.ReduceSum(shift, axes, **call.attrs)
+
+
+@new_at(12, "ReduceMax", "ReduceMin")
+def extremes_of_int8(call: Call) -> Results:
+    """The extreme of no elements is a limit of the type, which a cast from a wider type would wrap around."""
+    x, shape = call.input(), call.input().value.shape or [None]
+    if x.elem_type != TensorProto.INT8 or all(size is not None and at_least(size, 1) for size in shape):
+        return None
+    wider = again(call, x.cast(TensorProto.INT32), axes=call.get("axes"))
+    return call.op.Clip(wider, -128, 127).cast(x.elem_type)
 
 
 def _reducing(function: Callable[..., Any], floats_only: bool = False) -> Compute:

@@ -52,6 +52,7 @@ Results: TypeAlias = Operand | Sequence[Operand | None] | None
 Infer: TypeAlias = Callable[[Call], Fact | list[Fact]]
 Compute: TypeAlias = Callable[..., ArrayLike | list[ArrayLike] | None]
 Write: TypeAlias = Callable[[Call], Results]
+Legalize: TypeAlias = Callable[[Call], bool]
 Cost: TypeAlias = Callable[[Call], Size]
 Weights: TypeAlias = Callable[[Call], dict[int, int]]
 Transform: TypeAlias = Callable[..., Any]  # `ops/transforming.py` has the calls that these get
@@ -111,6 +112,7 @@ class Operator:
     kernel: Kernel | None = None
     body: Write | None = None
     changes: list[Change] = field(default_factory=list)
+    legalizer: Legalize | None = None
     spelling: Spelling = field(default_factory=Spelling)
     cost: Cost | None = None
     weights: Weights | None = None
@@ -216,6 +218,15 @@ def changed_at(
     return registering(
         op_types, domain, lambda entry, write: entry.changes.append(Change(since, write, upward, downward))
     )
+
+
+def legalizes(*op_types: str) -> Callable[[Legalize], Legalize]:
+    """For an operator of which onnxruntime's kernel takes less than the specification allows.
+
+    It changes the call's arguments into a form that the kernel takes. If there is none, it gives False, and the body is
+    written.
+    """
+    return registering(op_types, "", lambda entry, legalizer: setattr(entry, "legalizer", legalizer))
 
 
 def costs(*op_types: str, domain: str = "") -> Callable[[Cost], Cost]:

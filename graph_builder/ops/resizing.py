@@ -35,6 +35,7 @@ from graph_builder.ops.registry import (
     gradient_of,
     infers,
     lanes_of,
+    legalizes,
 )
 from graph_builder.ops.spelling import choices, implied_before
 from graph_builder.ops.transforming import Backward, Batch, Gradients
@@ -141,11 +142,17 @@ def symmetric_where_nothing_is_cut_off(call: Call) -> None:
         call.attrs[_COORDINATES] = "half_pixel"
 
 
+@legalizes("Resize")
+def without_an_idle_policy(call: Call) -> bool:
+    if not call.operand("sizes"):
+        call.attrs.pop("keep_aspect_ratio_policy", None)
+    return True
+
+
 @new_at(18, "Resize")
 def resize_all_axes(call: Call) -> None:
     by_sizes = bool(call.operand("sizes"))
-    if not by_sizes:
-        call.attrs.pop("keep_aspect_ratio_policy", None)
+    without_an_idle_policy(call)
     if call.attr("antialias") and call.attr("mode") == "nearest":
         del call.attrs["antialias"]
     if "axes" not in call.attrs or call.attr("keep_aspect_ratio_policy") != "stretch":

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from onnx import TensorProto
 
 from graph_builder.dims import at_least, differ
@@ -31,18 +32,29 @@ from graph_builder.ops.transforming import Backward, Batch, Gradients
 from graph_builder.ops.writing import Operand
 
 implied_before("HammingWindow", alpha=25 / 46, beta=21 / 46)
+_COSINE_SUMS = {
+    "BlackmanWindow": (0.5 - float(np.float32(0.08)), 0.5, 0.08),
+    "HammingWindow": (25 / 46, 21 / 46, 0),
+    "HannWindow": (0.5, 0.5, 0),
+}
 
 
-@infers("BlackmanWindow", "HammingWindow", "HannWindow")
+@infers(*_COSINE_SUMS)
 def window(call: Call) -> Fact:
     return call.result([call.scalar("size")], elem_type=call.attr("output_datatype"))
 
 
-@body_of("HammingWindow")
-def hamming_window(call: Call) -> Results:
-    op, size = call.op, call.input().cast(TensorProto.FLOAT)
-    angles = op.Range(0, size, 1) * (2 * math.pi / (size if call.attr("periodic") else size - 1))
-    weights: Operand = call.attr("alpha", 25 / 46) - call.attr("beta", 21 / 46) * op.Cos(angles)
+@body_of(*_COSINE_SUMS)
+def cosine_sum(call: Call) -> Results:
+    """As in onnxruntime's kernels, the coefficients are float32, and the sum is float64."""
+    op, size = call.op, call.input().cast(TensorProto.DOUBLE)
+    first, second, third = _COSINE_SUMS[call.schema.name]
+    first, second = (float(np.float32(call.attr(*each))) for each in (("alpha", first), ("beta", second)))
+    steps = op.Range(0, call.input(), 1).cast(TensorProto.DOUBLE)
+    angles = steps * (2 * math.pi / (size if call.attr("periodic") else size - 1))
+    weights: Operand = first - second * op.Cos(angles)
+    if third:
+        weights = weights + float(np.float32(third)) * op.Cos(2 * angles)
     return weights.cast(call.attr("output_datatype"))
 
 

@@ -67,16 +67,21 @@ def runs_as_function(schema: Schema, opset: int) -> bool:
 
 def runs_call(schema: Schema, opset: int, inputs: Sequence[int], outputs: Sequence[int] = ()) -> bool:
     """Whether onnxruntime runs a node with these element types, in any way. 0 stands for one that is not known."""
-    return _runs_call(schema, opset, tuple(inputs), tuple(outputs))
+    return has_kernel_for(schema, inputs, outputs) or runs_as_function(schema, opset)
+
+
+def has_kernel_for(schema: Schema, inputs: Sequence[int], outputs: Sequence[int] = ()) -> bool:
+    """Whether it runs such a node as one, and not as a function."""
+    return _has_kernel_for(schema, tuple(inputs), tuple(outputs))
 
 
 @lru_cache(maxsize=4096)
-def _runs_call(schema: Schema, opset: int, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> bool:
+def _has_kernel_for(schema: Schema, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> bool:
     if schema.name == "Constant":  # it is made an initializer when the model is loaded
         return True
     types = {schema.input(index).variable: each for index, each in enumerate(inputs) if each}
     types |= {schema.output(index).variable: each for index, each in enumerate(outputs) if each}
-    return runs(schema, types) or runs_as_function(schema, opset)
+    return runs(schema, types)
 
 
 @cache

@@ -22,6 +22,7 @@ def lower(draft: Draft, schema: Schema, arguments: Arguments, count: int) -> Seq
     check_choices(schema, arguments.attrs, opset)
     if schema.since <= opset and not arguments.newer:
         if may_lower and operator_of(schema).body and count == 1 and targets.has_stale_function(schema, opset):
+            draft.legalized += 1
             return _written_out(draft, schema, arguments, count)
         return None
     keywords = arguments.attrs | arguments.newer

@@ -59,6 +59,7 @@ def write_widened(
 ) -> list[Value]:
     """Casts the data to the wider type, and the results back."""
     variable, narrow, wide = widening
+    draft.legalized += 1
 
     def widened(index: int, operand: object) -> object:
         is_data = index < schema.max_inputs and schema.input(index).variable == variable

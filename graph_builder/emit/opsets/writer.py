@@ -65,9 +65,13 @@ def typed_call(draft: Draft, schema: Schema, arguments: Arguments, count: int) -
     check_complete(schema, arguments)
     inputs = input_values(draft, schema, arguments.operands)
     facts = draft.inference.rule_facts(schema, inputs, arguments.attrs, count)[:count]
-    elem_types = [fact.type.elem_type if isinstance(fact.type, TensorType) else 0 for fact in facts]
-    elem_types += [0] * (count - len(facts))
+    elem_types = elem_types_of(facts, count)
     return Call(schema, inputs, arguments.attrs, count, elem_types, draft.inference, writer=writer_for(draft)), facts
+
+
+def elem_types_of(facts: Sequence[Fact], count: int) -> list[int]:
+    known = [fact.type.elem_type if isinstance(fact.type, TensorType) else 0 for fact in facts]
+    return known + [0] * (count - len(known))
 
 
 def write_across(draft: Draft, call: Call, for_runtime: bool = True) -> Sequence[Value]:

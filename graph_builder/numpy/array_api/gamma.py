@@ -8,8 +8,8 @@ import numpy as np
 from graph_builder.dsl.control import while_loop
 from graph_builder.dsl.var import Var
 from graph_builder.numpy.promotion import lift, select
-from graph_builder.numpy.special import horner
 from graph_builder.numpy.spelling import Number, xp
+from graph_builder.ops.special_functions import horner
 
 _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6}
 _FAR = 10  # from here on, the asymptotic series are exact to rounding

@@ -14,8 +14,9 @@ from graph_builder.dsl.var import Var
 from graph_builder.numpy.array_api import gamma
 from graph_builder.numpy.array_api.gamma import incomplete_beta, incomplete_gamma
 from graph_builder.numpy.promotion import common_dtype, lift, select
-from graph_builder.numpy.special import erf_in_double, erfc, horner
+from graph_builder.numpy.special import erf_in_double, erfc
 from graph_builder.numpy.spelling import Number, Operand, xp
+from graph_builder.ops.special_functions import horner
 
 _ROOT_2, _ROOT_PI = math.sqrt(2), math.sqrt(math.pi)
 

@@ -221,4 +221,9 @@ def rotate_a_part(head: Var, cos: Var, sin: Var, tail: Var, axis: int, interleav
         return None
     turn = _swapped if made_by(inputs_of(head, node)[0], "Transpose") else lambda x: x
     x, size = turn(first.whole[..., first.start : second.end]), first.end - first.start
-    return turn(op.RotaryEmbedding(x, cos, sin, rotary_embedding_dim=size, interleaved=interleaved or None))
+    heads = x.shape[1]  # onnxruntime 1.23 rotates a part only if it is told them
+    if not isinstance(heads, int):
+        return None
+    return turn(
+        op.RotaryEmbedding(x, cos, sin, rotary_embedding_dim=size, num_heads=heads, interleaved=interleaved or None)
+    )

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.opsets.legalization import is_legal
 from graph_builder.emit.opsets.versions import FIRST_LOWERED
 from graph_builder.infer import Inference
 from graph_builder.ir.graph import Function, Graph
@@ -23,7 +25,15 @@ def model_suits_vars(inference: Inference) -> bool:
             value.elem_type or not (value.type is None or isinstance(value.type, TensorType)) for value in graph.inputs
         )
         and _nodes_suit_vars(inference.model, graph)
+        and _is_legal(inference.model)
     )
+
+
+def _is_legal(model: Model) -> bool:
+    """By Var, a call that onnxruntime does not take would be written in another form, or refused."""
+    emitter = Emitter(model.clone(), cautious=True)
+    emitter.inference.run()
+    return all(is_legal(emitter, node) for node in list(RecursiveGraphIterator(emitter.root)))
 
 
 def functions_suiting_vars(inference: Inference) -> set[Function]:

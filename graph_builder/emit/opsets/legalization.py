@@ -1,0 +1,85 @@
+"""Legalization: a valid call that onnxruntime would not load or run is written in a form that it does, or refused."""
+
+from collections.abc import Sequence
+
+from onnx import TensorProto
+
+from graph_builder import targets
+from graph_builder.emit.draft import Draft
+from graph_builder.emit.opsets.bodies import write_body
+from graph_builder.emit.opsets.widening import widening_for, write_widened
+from graph_builder.emit.opsets.writer import writer_for
+from graph_builder.emit.precision import promotion_behind
+from graph_builder.errors import GraphBuilderError, UnsupportedError
+from graph_builder.ir.attributes import AttributeRef
+from graph_builder.ir.graph import Graph
+from graph_builder.ir.node import Node
+from graph_builder.ir.value import Value
+from graph_builder.ops.call import Call
+from graph_builder.ops.registry import operator_of
+from graph_builder.schemas import history
+from graph_builder.types import NUMPY_TYPES, elem_name
+
+# Narrower floats and integers are for accelerators, of which the table of kernels says nothing.
+_CPU_TYPES = frozenset([0, TensorProto.STRING, *NUMPY_TYPES])
+
+
+def legalize(draft: Draft, call: Call) -> Sequence[Value] | None:
+    """The results, if other nodes were written for the call. Else None, and its arguments may have been changed."""
+    schema, opset, inputs = call.schema, draft.opset, _input_types(call)
+    if schema.domain or opset > targets.newest_opset() or not _CPU_TYPES.issuperset([*inputs, *call.elem_types]):
+        return None
+    if any(isinstance(value, (AttributeRef, Graph)) for value in call.attrs.values()):
+        return None
+    legalizer = operator_of(schema).legalizer
+    if legalizer and not legalizer(call):
+        draft.legalized += 1
+        return write_body(draft, call)
+    if targets.has_kernel_for(schema, _input_types(call), call.elem_types):
+        return None
+    if widening := widening_for(schema, opset, call.inputs, for_runtime=True):
+        return write_widened(draft, schema, widening, call.inputs, call.attrs, call.count)
+    mark, before = draft.mark(), draft.legalized
+    results = write_body(draft, call)
+    if targets.runs_as_function(schema, opset) and (results is None or draft.legalized == before):
+        draft.rollback(mark)  # onnxruntime writes the body out by itself, and has a kernel for each node of it
+        return None
+    if results is None:
+        raise UnsupportedError(_no_kernel(call, opset))
+    draft.legalized += 1
+    return results
+
+
+def is_legal(draft: Draft, node: Node) -> bool:
+    """Whether legalizing would leave a typed node's call as it is. The draft stays as it was."""
+    call, mark, legalizes = Call.of(node, draft.inference, writer_for(draft)), draft.mark(), draft.legalizes
+    if call is None:
+        return True
+    call.attrs, draft.legalizes = dict(call.attrs), True
+    try:
+        with draft.inserting_before(node):
+            return (
+                legalize(draft, call) is None and call.inputs is node.inputs and call.attrs.keys() == node.attrs.keys()
+            )
+    except GraphBuilderError:
+        return False
+    finally:
+        draft.rollback(mark)
+        draft.legalizes = legalizes
+
+
+def _input_types(call: Call) -> list[int]:
+    return [value.elem_type if value else 0 for value in call.inputs]
+
+
+def _no_kernel(call: Call, opset: int) -> str:
+    schema, inputs = call.schema, _input_types(call)
+    names = dict.fromkeys(elem_name(each) for each in inputs or call.elem_types if each)
+    message = f"onnxruntime has no kernel for {schema.name} of {' and '.join(names) or 'this type'} at opset {opset}."
+    older = [version for version in history("", schema.name) if version.since < schema.since]
+    if older and older[-1].max_inputs >= len(inputs) and targets.has_kernel_for(older[-1], inputs, call.elem_types):
+        return f"{message} It has one at opset {schema.since - 1}."
+    double = next((value for value in call.inputs if value and value.elem_type == TensorProto.DOUBLE), None)
+    if double:
+        return f"{message} {double.name!r} is float64{promotion_behind(double)}: call .astype(np.float32) on it."
+    return message
