@@ -125,7 +125,7 @@ def attention(call: Call) -> list[Fact]:
     if (mask := call.operand("attn_mask")) and mask.shape:
         length = call.shape("attn_mask")[-1]
         if call.schema.since < 24 or at_least(length, total + 1):  # from then on, a mask that is too short is padded
-            check_broadcasts_into([length], [total], "the last axis of attn_mask")
+            check_broadcasts_into((length,), [total], "the last axis of attn_mask")
         check_broadcasts_into(call.shape("attn_mask")[:-1], (batch, q[1], q[2]), "attn_mask, but for its last axis,")
     y = (batch, *_result_shape(call)[1:])
     return call.results(y, (batch, heads, total, k[3]), (batch, heads, total, v[3]), (batch, q[1], q[2], total))

@@ -93,7 +93,7 @@ class _Guard:
         heads, width = node.attrs.get("q_num_heads"), (node.outputs[0].shape or ())[-1]
 
         def write() -> Var:
-            flags = op.Cast(op.Greater(op.ReduceMax(mask, axes=[-1]), _lowest(mask)), to=mask.elem_type)
+            flags = op.Cast(op.Greater(op.ReduceMax(mask, axes=[mask.ndim - 1]), _lowest(mask)), to=mask.elem_type)
             if not heads or mask.ndim == 2:
                 return flags
             if mask.shape[-3] == 1:

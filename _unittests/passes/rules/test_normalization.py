@@ -3,12 +3,23 @@ from rewriting import assert_declines, assert_fires, model_of
 
 from graph_builder.passes.rules import normalization
 
+CENTERED = "ReduceMean Sub LayerNormalization"
+
 
 def test_layer_normalization_is_fused():
     model = model_of(
         "float[maybe_zero, 4] x",
         """m = ReduceMean(x, at_m1)  d = Sub(x, m)  p = Pow(d, two)  v = ReduceMean(p, at_m1)  e = Add(v, tiny)
         s = Sqrt(e)  y = Div(d, s)""",
+    )
+    assert_fires(normalization.layer_normalization, model, CENTERED)
+
+
+def test_the_spelling_that_onnxruntime_fuses_by_itself_becomes_one_node():
+    model = model_of(
+        "float[maybe_zero, 4] x",
+        """m = ReduceMean(x, at_m1)  d = Sub(x, m)  p = Pow(d, two)  v = ReduceMean(p, at_m1)  e = Add(v, tiny)
+        s = Sqrt(e)  n = Div(d, s)  a = Mul(n, w4)  y = Add(a, w4_b)""",
     )
     assert_fires(normalization.layer_normalization, model, "LayerNormalization")
 
@@ -19,7 +30,7 @@ def test_layer_normalization_keeps_nan_and_infinities():
         """m = ReduceMean(special, at_m1)  d = Sub(special, m)  p = Pow(d, two)  v = ReduceMean(p, at_m1)
         e = Add(v, tiny)  s = Sqrt(e)  y = Div(d, s)""",
     )
-    assert_fires(normalization.layer_normalization, model, "LayerNormalization")
+    assert_fires(normalization.layer_normalization, model, CENTERED)
 
 
 def test_layer_normalization_keeps_its_digits_far_from_zero():
@@ -29,7 +40,7 @@ def test_layer_normalization_keeps_its_digits_far_from_zero():
         v = ReduceMean(p, at_m1)  e = Add(v, tiny)  s = Sqrt(e)  y = Div(d, s)""",
         "float far = {4096}",
     )
-    assert_fires(normalization.layer_normalization, model, "Round Add LayerNormalization")
+    assert_fires(normalization.layer_normalization, model, f"Round Add {CENTERED}")
 
 
 def test_a_variance_over_another_axis_stays():
@@ -84,7 +95,7 @@ def test_layer_normalization_takes_in_its_scale():
         """m = ReduceMean(x, at_m1)  d = Sub(x, m)  p = Pow(d, two)  v = ReduceMean(p, at_m1)  e = Add(v, tiny)
         s = Sqrt(e)  n = Div(d, s)  y = Mul(n, w1x4)""",
     )
-    assert_fires(normalization.scale_of_layer_normalization, model, "LayerNormalization")
+    assert_fires(normalization.scale_of_layer_normalization, model, CENTERED)
 
 
 def test_a_scale_by_row_stays_outside_layer_normalization():
@@ -150,12 +161,12 @@ def scaled_early(centering, product, axes="at_m1"):
 @pytest.mark.parametrize(
     ("rule", "centering", "fused"),
     [
-        (normalization.scaled_layer_normalization, "m = ReduceMean(special, at_1)  d = Sub(special, m)", "Layer"),
-        (normalization.scaled_rms_normalization, "d = Identity(special)", "RMS"),
+        (normalization.scaled_layer_normalization, "m = ReduceMean(special, at_1)  d = Sub(special, m)", CENTERED),
+        (normalization.scaled_rms_normalization, "d = Identity(special)", "RMSNormalization"),
     ],
 )
 def test_a_scale_that_comes_before_the_division_is_taken_in(rule, centering, fused, product):
-    assert_fires(rule, scaled_early(centering, product), f"{fused}Normalization")
+    assert_fires(rule, scaled_early(centering, product), fused)
     assert_declines(rule, scaled_early(centering, product, axes="at_0"))
 
 
@@ -165,7 +176,7 @@ KERAS = """m = ReduceMean(x, at_m1)  d = Sub(x, m)  q = Mul(d, d)  v = ReduceMea
 
 def test_the_layer_normalization_of_keras_is_fused():
     model = model_of("float[N, 3, 4] x", KERAS)
-    assert_fires(normalization.layer_normalization_of_keras, model, "LayerNormalization")
+    assert_fires(normalization.layer_normalization_of_keras, model, CENTERED)
 
 
 def test_a_variance_along_another_axis_than_the_mean_stays():

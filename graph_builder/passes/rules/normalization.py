@@ -51,8 +51,24 @@ def _normalized(fused: Callable[..., Var], x: Var, epsilon: Var, *all_axes: Axes
 @rule(
     *(_core(square, over, centered=True) for square in _SQUARES for over in _OVER_ROOT), since=17, fuses=_NORMALIZATION
 )
-def layer_normalization(x: Var, epsilon: Var, axes: Axes, again: Axes) -> Var | None:
-    return _normalized(op.LayerNormalization, x, epsilon, axes, again)
+def layer_normalization(x: Var, epsilon: Var, axes: Axes, again: Axes, *, matched: Var) -> Var | None:
+    fused = op.LayerNormalization if _is_fused_by_onnxruntime(matched) else _centered_first
+    return _normalized(fused, x, epsilon, axes, again)
+
+
+def _centered_first(x: Var, scale: Array, axis: int, epsilon: float) -> Var:
+    """onnxruntime 1.23 takes the variance as E[x²] - E[x]², which loses its digits unless the mean is small."""
+    mean = _mean(x, tuple(range(x.ndim + axis, x.ndim)))
+    return op.LayerNormalization(x - mean, scale, axis=axis, epsilon=epsilon)
+
+
+def _is_fused_by_onnxruntime(core: Var) -> bool:
+    """Then a default session ran the original with that kernel too, and nothing is gained by centering."""
+    node = made_by(core, "Div")
+    centered = node and node.inputs[0]
+    scaled = [reader.outputs[0] for reader, _ in core.value.uses if reader.op_type == "Mul"]
+    has_bias = any(reader.op_type == "Add" for each in scaled for reader, _ in each.uses)
+    return has_bias and centered is not None and any(reader.op_type == "Pow" for reader, _ in centered.uses)
 
 
 @rule(
@@ -77,7 +93,7 @@ def _scaled_early(square: Callable[..., Var], centered: bool) -> Iterator[Functi
 
 @rule(*(each for square in _SQUARES for each in _scaled_early(square, centered=True)), since=17, fuses=_NORMALIZATION)
 def scaled_layer_normalization(x: Var, scale: Var, epsilon: Var, axes: Axes, again: Axes) -> Var | None:
-    core = _normalized(op.LayerNormalization, x, epsilon, axes, again)
+    core = _normalized(_centered_first, x, epsilon, axes, again)
     return None if core is None else op.Mul(core, scale)
 
 
@@ -139,7 +155,7 @@ def layer_normalization_of_keras(x: Var, mean: Var, factor: Var, bias: Var | Non
     for variance, epsilon in permutations(inputs_of(x, sum_)):
         spread = _averaged(variance)
         if spread and _is_squared_deviation(spread[0], x, mean):
-            y = _normalized(op.LayerNormalization, x, epsilon, centering[1], spread[1])
+            y = _normalized(_centered_first, x, epsilon, centering[1], spread[1])
             y = y if y is None or scale is None else op.Mul(y, scale)
             return y if y is None or bias is None else op.Add(y, bias)
     return None

@@ -166,7 +166,7 @@ def mask_for(terms: tuple[Var | Overwriting, ...], q: Var, k: Var, zeros_for_no_
 def _guarded(mask: Var, zeros_for_no_key: bool) -> Var:
     """`Attention` gives zeros for a row that is the lowest float or -inf throughout, and Softmax a mean or NaN."""
     least, lowest = _least_of(mask), float(np.finfo(mask.dtype).min)
-    axes = [-1] if mask.ndim else None
+    axes = [mask.ndim - 1] if mask.ndim else None  # onnxruntime 1.23 skips a negative axis of an empty tensor
     if mask.dtype == np.float16:
         # The separate ops add in single precision, where the scores survive beside -65504. Here they would not.
         # Softmax does not mind a shift of the whole row, and a row of -inf becomes NaN by it.
