@@ -1,8 +1,8 @@
 """Each fusion alone: the time of the optimized model over that of the model as an exporter spells it. onnxruntime has
 its own optimizations on and one thread, so a ratio over 1 also shows a pattern that we hid from it. The
-original is at opset 18, and the result at 23. Two rows are well over 1. onnxruntime computes a soft cap one number at a
-time, which costs more than the fusion saves for 256 queries, and less for a decoder's single one. `Mish` is not fused
-in float16: what changes there is the kernel that onnxruntime picks for `Softplus` at the newer opset.
+original is at opset 18, and the result at 23. `Mish` is not fused in float16: what changes there is the kernel that
+onnxruntime picks for `Softplus` at the newer opset. A soft cap is fused only for a single query in float32. The last
+two rows have a symbolic batch and length, and so a guard against empty tensors.
 """
 
 import math
@@ -103,6 +103,8 @@ CASES: dict[str, tuple[tuple[int, ...], Callable[..., Any]]] = {
     "repeated pixels": (IMAGE, lambda x: op.Expand(x[..., None], [2]).reshape(1, 64, 56, 112)),
     "slices into Split": (ROWS, lambda x: x[..., :384] * x[..., 384:]),
     "division by a root": (ROWS, lambda x: x * op.Reciprocal(op.Sqrt(abs(x[..., :1])))),
+    "Attention, guarded": (HEADS, attention),
+    "Attention in windows, guarded": ((64, 3, 49, 32), attention),
 }
 
 
@@ -112,10 +114,10 @@ def _session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
 
-def ratio(shape: tuple[int, ...], function: Callable[..., Any], dtype: Any) -> float:
+def ratio(shape: tuple[int, ...], function: Callable[..., Any], dtype: Any, symbolic: bool) -> float:
     g = gb.GraphBuilder(18)
     pasts = [g.input(name, dtype, PAST) for name in "kv" if function is cached_attention]
-    results = function(g.input("x", dtype, shape), *pasts)
+    results = function(g.input("x", dtype, ("batch", shape[1], "length", shape[3]) if symbolic else shape), *pasts)
     for index, result in enumerate(results if pasts else [results]):
         g.output(result, f"y{index}")
     original, rng = g.to_onnx(), np.random.default_rng(0)
@@ -133,7 +135,8 @@ def ratio(shape: tuple[int, ...], function: Callable[..., Any], dtype: Any) -> f
 def report(words: tuple[str, ...] = ("",)) -> str:
     chosen = {name: case for name, case in CASES.items() if any(word in name for word in words)}
     rows = [
-        [name, *(f"{ratio(*case, dtype):.2f}" for dtype in (np.float32, np.float16))] for name, case in chosen.items()
+        [name, *(f"{ratio(*case, dtype, name.endswith('guarded')):.2f}" for dtype in (np.float32, np.float16))]
+        for name, case in chosen.items()
     ]
     return table(["fusion", "float32", "float16"], rows)
 
