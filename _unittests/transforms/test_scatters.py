@@ -106,7 +106,7 @@ def test_a_sample_outside_an_image_takes_nothing_from_its_edge():
 def test_a_gradient_in_float64_keeps_its_digits(stride):
     g, w, seed = gb.GraphBuilder(), normal(1, 1, 3), normal(1, 1, 4 // stride + 1)
     x = g.input("x", np.float64, (1, 1, 7))
-    g.output(gb.grad(op.Conv(x, w, strides=[stride]), x, seed))
+    g.output(gb.grad(g.var(g.op.Conv("x", w, strides=[stride])), x, seed))  # by name, since it has no kernel
     gapped = np.zeros(5)
     gapped[::stride] = seed.ravel()
     assert_close(run(g, x=normal(1, 1, 7)), [np.convolve(gapped, w.ravel())[None, None]], rtol=1e-13, atol=0)
