@@ -33,8 +33,8 @@ from graph_builder.passes.options import OptimizationOptions
 if TYPE_CHECKING:
     from graph_builder.dsl.custom import operator
     from graph_builder.dsl.operators import MlVarOperators, StandardVarOperators
-    from graph_builder.numpy.tracing.entry import trace
     from graph_builder.rewrite.rule import Rule
+    from graph_builder.tracing.entry import trace
     from graph_builder.transforms.differentiating import grad, jacobian
     from graph_builder.transforms.mapping import vmap
 
@@ -59,7 +59,7 @@ _LOADED_ON_USE: dict[str, str] = {
     "grad": "transforms.differentiating",
     "jacobian": "transforms.differentiating",
     "operator": "dsl.custom",
-    "trace": "numpy.tracing.entry",
+    "trace": "tracing.entry",
     "vmap": "transforms.mapping",
 }
 

@@ -95,5 +95,5 @@ def _modules(family: str) -> Iterator[str]:
     yield from _MOST_USED
     from pkgutil import iter_modules
 
-    found = [module.name for module in iter_modules(import_module(_PACKAGE).__path__) if module.name != "tracing"]
+    found = [module.name for module in iter_modules(import_module(_PACKAGE).__path__)]
     yield from sorted(found, key=lambda module: not module.startswith(family))

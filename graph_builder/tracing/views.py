@@ -16,19 +16,19 @@ from graph_builder.numpy.arguments import along, axes_of, axis_of, size_list
 from graph_builder.numpy.arranging import END
 from graph_builder.numpy.promotion import select
 from graph_builder.numpy.spelling import Axes, Count
-from graph_builder.numpy.tracing.arrays import Array, Scalar
-from graph_builder.numpy.tracing.computing import call
-from graph_builder.numpy.tracing.converting import as_array, current, is_traced, new_array, unwrapped
-from graph_builder.numpy.tracing.layout import Layout, dense, unknown
-from graph_builder.numpy.tracing.memory import Link
-from graph_builder.numpy.tracing.miniatures import Rehearsal
-from graph_builder.numpy.tracing.refusing import refuse
-from graph_builder.numpy.tracing.rules import RULES, rule
-from graph_builder.numpy.tracing.steps import Content, Index, Reshape, Step, Transpose, real_part
-from graph_builder.numpy.tracing.values import Number
+from graph_builder.tracing.array_functions import call
+from graph_builder.tracing.arrays import Array, Scalar
+from graph_builder.tracing.handlers import HANDLERS, handles
+from graph_builder.tracing.layout_probe import LayoutProbe
+from graph_builder.tracing.memory import MayAlias
+from graph_builder.tracing.proxies import as_array, current, is_traced, new_array, unwrapped
+from graph_builder.tracing.strides import Layout, dense, unknown
+from graph_builder.tracing.tracers import Number
+from graph_builder.tracing.unsupported import refuse
+from graph_builder.tracing.view_ops import Content, Index, Reshape, Transpose, ViewOp, real_part
 
 
-def view(a: Array, step: Step, strides: Iterable[Size] | None = None, is_writeable: bool = True) -> Array:
+def view(a: Array, step: ViewOp, strides: Iterable[Size] | None = None, is_writeable: bool = True) -> Array:
     content = step.forward(a.read())
     layout = unknown(content.shape) if strides is None else Layout(content.shape, tuple(strides))
     return a.viewed(a.place.then(step, layout, content), content.dtype, is_writeable)
@@ -71,13 +71,13 @@ def _bound(item: object) -> Count | EllipsisType | None:
     return bound if bound is None or isinstance(bound, (EllipsisType, Dim)) else operator.index(bound)
 
 
-@rule("getitem")
+@handles("getitem")
 def getitem(a: object, key: object) -> Array:
     a, basic = as_array(a), basic_key(key)
     if basic is None:
         items = key if isinstance(key, tuple) else (key,)
-        rehearsal = Rehearsal(lambda small, *items: small[items], (a, *map(_for_miniature, items)), {})
-        picked: Array = rehearsal.arrays(call("getitem", unwrapped((a, key))))
+        probe = LayoutProbe(lambda small, *items: small[items], (a, *map(_for_sample, items)), {})
+        picked: Array = probe.arrays(call("getitem", unwrapped((a, key))))
         return picked
     step = Index(basic)
     content = step.forward(a.read())
@@ -86,7 +86,7 @@ def getitem(a: object, key: object) -> Array:
     return a.viewed(a.place.then(step, Layout(content.shape, step.strides(a.place.layout)), content))
 
 
-def _for_miniature(item: object) -> object:
+def _for_sample(item: object) -> object:
     if isinstance(item, slice):
         return slice(None)
     if isinstance(item, (list, tuple, range, np.ndarray)) and not is_traced(item):
@@ -98,7 +98,7 @@ def _for_miniature(item: object) -> object:
 # Other shapes
 
 
-@rule("transpose", "permute_dims")
+@handles("transpose", "permute_dims")
 def transpose(a: object, axes: Axes = None) -> Array:
     x = as_array(a)
     order = list(range(x.ndim))[::-1] if axes is None else axes_of(real_part(x.read()), axes)
@@ -107,12 +107,12 @@ def transpose(a: object, axes: Axes = None) -> Array:
     return as_given(a, view(x, Transpose(order), x.place.layout.transposed(order).strides))
 
 
-@rule("ndarray.transpose")
+@handles("ndarray.transpose")
 def _transpose_method(a: Array, *axes: Any) -> Array:
     return transpose(a, axes[0] if len(axes) == 1 else axes or None)
 
 
-@rule("swapaxes")
+@handles("swapaxes")
 def _swapaxes(a: object, axis1: int, axis2: int) -> Array:
     x = as_array(a)
     order, (i, j) = list(range(x.ndim)), (axis_of(real_part(x.read()), axis) for axis in (axis1, axis2))
@@ -133,14 +133,14 @@ def _order(a: Array, order: str | None) -> str:
     return "F" if is_c is False and is_f is True else "C"
 
 
-def _view_or_copy(a: Array, step: Step, content: Content, is_view: Truth, layout: Layout) -> Array:
+def _view_or_copy(a: Array, step: ViewOp, content: Content, is_view: Truth, layout: Layout) -> Array:
     place = a.place.then(step, layout, content)
     if is_view is True:
         return a.viewed(place)
-    return new_array(content, layout, None if is_view is False else Link(place, is_view))
+    return new_array(content, layout, None if is_view is False else MayAlias(place, is_view))
 
 
-@rule("reshape")
+@handles("reshape")
 def reshape(
     a: object, shape: object = None, order: str = "C", *, newshape: object = None, copy: bool | None = None
 ) -> Array:
@@ -154,7 +154,7 @@ def reshape(
     return as_given(a, _view_or_copy(x, Reshape(content.shape), content, is_view, layout))
 
 
-@rule("ndarray.reshape")
+@handles("ndarray.reshape")
 def _reshape_method(a: Array, *shape: object, **kwargs: Any) -> Array:
     return reshape(a, shape[0] if len(shape) == 1 else shape, **kwargs)
 
@@ -169,19 +169,19 @@ def _in_order(a: Array, order: str | None) -> Array:
     return transpose(a, layout.axis_order())
 
 
-@rule("ravel")
+@handles("ravel")
 def ravel(a: object, order: str = "C") -> Array:
     x = _in_order(as_array(a), order)
     content = x.read().reshape(-1)
     return _view_or_copy(x, Reshape(content.shape), content, x.place.layout.is_contiguous(), dense(content.shape))
 
 
-@rule("ndarray.flatten")
+@handles("ndarray.flatten")
 def _flatten(a: Array, order: str = "C") -> Array:
     return new_array(_in_order(a, order).read().reshape(-1))
 
 
-@rule("squeeze")
+@handles("squeeze")
 def _squeeze(a: object, axis: Axes = None) -> Array:
     x = as_array(a)
     if axis is None:  # a model's rank cannot depend on a size, so this is an `if` on each
@@ -207,7 +207,7 @@ def _split(
 
 
 def _splitter(name: str, axis_for: Callable[[Array], int] | None = None) -> None:
-    RULES[name] = lambda ary, indices_or_sections, axis=0: _split(name, axis_for, ary, indices_or_sections, axis)
+    HANDLERS[name] = lambda ary, indices_or_sections, axis=0: _split(name, axis_for, ary, indices_or_sections, axis)
 
 
 _splitter("split")

@@ -8,14 +8,14 @@ from graph_builder.dims import Size, divide_exactly
 from graph_builder.dsl.var import Var, apply
 from graph_builder.numpy.arguments import axes_of, integers, size_list
 from graph_builder.numpy.spelling import Axes
-from graph_builder.numpy.tracing.arrays import Array
-from graph_builder.numpy.tracing.computing import call, compute
-from graph_builder.numpy.tracing.converting import as_array, unwrapped
-from graph_builder.numpy.tracing.layout import Layout
-from graph_builder.numpy.tracing.refusing import refuse
-from graph_builder.numpy.tracing.rules import rule
-from graph_builder.numpy.tracing.steps import Rearrange, real_part
-from graph_builder.numpy.tracing.viewing import view
+from graph_builder.tracing.array_functions import call, compute
+from graph_builder.tracing.arrays import Array
+from graph_builder.tracing.handlers import handles
+from graph_builder.tracing.proxies import as_array, unwrapped
+from graph_builder.tracing.strides import Layout
+from graph_builder.tracing.unsupported import refuse
+from graph_builder.tracing.view_ops import Rearrange, real_part
+from graph_builder.tracing.views import view
 
 
 def _rearranged(
@@ -25,7 +25,7 @@ def _rearranged(
     return view(a, Rearrange(lambda x: apply(x, name, (x, *args))), strides, is_writeable)
 
 
-@rule("broadcast_to")
+@handles("broadcast_to")
 def broadcast_to(array: object, shape: object, subok: bool = False) -> Array:
     result = _rearranged(x := as_array(array), "broadcast_to", shape)
     sizes, (old, strides) = result.place.layout.shape, x.place.layout
@@ -34,14 +34,14 @@ def broadcast_to(array: object, shape: object, subok: bool = False) -> Array:
     return result
 
 
-@rule("broadcast_arrays")
+@handles("broadcast_arrays")
 def _broadcast_arrays(*args: object, subok: bool = False) -> tuple[Array, ...]:
     arrays = [as_array(each) for each in args]
     shape = call("broadcast_shapes", [x.place.layout.shape for x in arrays])
     return tuple(x if x.place.layout.shape == shape else broadcast_to(x, shape) for x in arrays)
 
 
-@rule("diagonal")
+@handles("diagonal")
 def _diagonal(a: object, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     x = as_array(a)
     strides, plane = x.place.layout.strides, axes_of(real_part(x.read()), (axis1, axis2))
@@ -49,12 +49,12 @@ def _diagonal(a: object, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Arr
     return _rearranged(x, "diagonal", offset, axis1, axis2, strides=[*kept, strides[axis1] + strides[axis2]])
 
 
-@rule("diag")
+@handles("diag")
 def _diag(v: object, k: int = 0) -> object:
     return _diagonal(v, k) if as_array(v).ndim == 2 else compute(np.diag, (v, k), {})
 
 
-@rule("einsum")
+@handles("einsum")
 def _einsum(*operands: object, **kwargs: object) -> object:
     """With one operand and no sum, it is a view."""
     result = compute(np.einsum, operands, kwargs)
@@ -67,7 +67,7 @@ def _einsum(*operands: object, **kwargs: object) -> object:
     return view(x, Rearrange(lambda part: apply(part, "einsum", (subscripts, part))))
 
 
-@rule("lib.stride_tricks.sliding_window_view")
+@handles("lib.stride_tricks.sliding_window_view")
 def _windows(
     x: object, window_shape: object, axis: Axes = None, *, subok: bool = False, writeable: bool = False
 ) -> Array:
@@ -78,7 +78,7 @@ def _windows(
     return result
 
 
-@rule("lib.stride_tricks.as_strided")
+@handles("lib.stride_tricks.as_strided")
 def _as_strided(
     x: object, shape: object = None, strides: object = None, subok: bool = False, writeable: bool = True
 ) -> Array:

@@ -13,8 +13,8 @@ from graph_builder.numpy.indexing import parse_index
 from graph_builder.numpy.pieces import take_from_pieces
 from graph_builder.numpy.promotion import lift
 from graph_builder.numpy.spelling import Count, xp
-from graph_builder.numpy.tracing.layout import Layout, unknown_stride
 from graph_builder.numpy.updating import updated
+from graph_builder.tracing.strides import Layout, unknown_stride
 from graph_builder.types import DType
 
 Content: TypeAlias = Var | ComplexVar
@@ -41,7 +41,7 @@ def assigned(x: Content, key: object, value: object) -> Content:
     return by_parts(lambda part, new: updated(part, key, new), x, content_like(x, value))
 
 
-class Step(ABC):
+class ViewOp(ABC):
     keeps_elements_apart = True  # no two elements of the view are one in memory
 
     @abstractmethod
@@ -53,7 +53,7 @@ class Step(ABC):
         """`x`, after its view was given these values."""
 
 
-class Index(Step):
+class Index(ViewOp):
     """Slices, new axes, single integers and an ellipsis."""
 
     def __init__(self, key: tuple[object, ...]) -> None:
@@ -90,7 +90,7 @@ def _same_item(a: object, b: object) -> bool:
     return a is b or (isinstance(a, (int, Dim)) and isinstance(b, (int, Dim)) and (a == b) is True)
 
 
-class Transpose(Step):
+class Transpose(ViewOp):
     def __init__(self, axes: Sequence[int]) -> None:
         self._axes = list(axes)
 
@@ -101,7 +101,7 @@ class Transpose(Step):
         return view.transpose(np.argsort(self._axes).tolist())
 
 
-class Reshape(Step):
+class Reshape(ViewOp):
     def __init__(self, shape: Sequence[Count]) -> None:
         self._shape = shape
 
@@ -112,7 +112,7 @@ class Reshape(Step):
         return view.reshape(x.shape)
 
 
-class Reinterpret(Step):
+class Reinterpret(ViewOp):
     """Integers of one width, with or without a sign."""
 
     def __init__(self, dtype: DType) -> None:
@@ -125,7 +125,7 @@ class Reinterpret(Step):
         return real_part(view).astype(x.dtype)
 
 
-class Part(Step):
+class Part(ViewOp):
     """The real or the imaginary part of a complex array."""
 
     def __init__(self, is_real: bool) -> None:
@@ -138,7 +138,7 @@ class Part(Step):
         return ComplexVar(view.real, x.imag) if self._is_real else ComplexVar(x.real, view.real)
 
 
-class Rearrange(Step):
+class Rearrange(ViewOp):
     """Any function that only picks elements. Applied to their numbers, it tells where each one came from."""
 
     keeps_elements_apart = False

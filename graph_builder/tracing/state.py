@@ -13,9 +13,9 @@ from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.emit.draft import Mark
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import Value
-from graph_builder.numpy.tracing.memory import Buffer
-from graph_builder.numpy.tracing.plain_arrays import PlainArrays
-from graph_builder.numpy.tracing.refusing import refuse
+from graph_builder.tracing.concrete_arrays import ConcreteArrays
+from graph_builder.tracing.memory import Buffer
+from graph_builder.tracing.unsupported import refuse
 
 ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
@@ -25,32 +25,32 @@ class Trace:
         self.outer = outer
         self.first: Var | None = None  # the first Var that it met, which tells the builder
         self.start: tuple[Mark, Graph] | None = None  # how far that builder had got by then
-        self.plain: PlainArrays = outer.plain if outer else PlainArrays(self.anchor, self._body)
-        self.stand_ins: dict[int, tuple[Any, Any]] = outer.stand_ins if outer else {}  # for Vars and arrays, by id
+        self.concrete: ConcreteArrays = outer.concrete if outer else ConcreteArrays(self.anchor, self._body)
+        self.proxies: dict[int, tuple[Any, Any]] = outer.proxies if outer else {}  # for Vars and arrays, by id
         self.buffers: WeakSet[Buffer] = outer.buffers if outer else WeakSet()
-        self.shown: list[Value] = outer.shown if outer else []  # what code outside the trace has seen, and may keep
+        self.escaped: list[Value] = outer.escaped if outer else []  # what code outside the trace has seen, and may keep
         self.guesses: Counter[object] = Counter()  # how often each line took two sizes to differ
         self.seeded: list[object] = []  # the sources of random numbers that give the same on each call
 
-    def meet(self, var: Var) -> None:
+    def attach(self, var: Var) -> None:
         if self.first is None:
             self.first, self.start = var, (emitter_of(var).mark(), emitter_of(var).graph)
             if self.outer:
-                self.outer.meet(var)
+                self.outer.attach(var)
 
     def anchor(self) -> Var:
         """Any Var of the builder to write into."""
         if self.first is None:
             if self.outer is None:
                 refuse("gb.trace has met no Var, so it cannot tell which builder is meant. Pass one in.")
-            self.meet(self.outer.anchor())
+            self.attach(self.outer.anchor())
         assert self.first is not None
         return self.first
 
     def forget_arrays(self) -> None:
         """At the end, so that only the buffers that the code itself has kept stay alive."""
-        self.stand_ins.clear()
-        self.plain = PlainArrays(self.anchor, self._body)
+        self.proxies.clear()
+        self.concrete = ConcreteArrays(self.anchor, self._body)
 
     def _body(self) -> Graph | None:
         if self.first is None or self.start is None:

@@ -4,14 +4,14 @@ import sys
 from types import FunctionType, MethodType
 from typing import TypeGuard
 
-from graph_builder.numpy.tracing.hooking import Hooker
+from graph_builder.tracing.instrumentation import Instrumenter
 
 # These call the user's functions, or go over what it holds.
 _FOLLOWED_STANDARD = frozenset(["copy", "contextlib", "functools"])
 _NOT_FOLLOWED = (sys.stdlib_module_names - _FOLLOWED_STANDARD) | {"graph_builder", "numpy", "onnx", "torch"}
 _STANDARD_FOLDER = sys.modules["os"].__file__.removesuffix("os.py")  # type: ignore[union-attr]
 
-HOOKER = Hooker()  # `entry` connects it to the hooks, which themselves need it
+INSTRUMENTER = Instrumenter()  # `entry` connects it to the hooks, which themselves need it
 
 
 def package_of(item: object) -> str:
@@ -33,4 +33,4 @@ def is_followed(item: object) -> TypeGuard[FunctionType]:
 def own_method(item: object, name: str) -> MethodType | None:
     """A special method of an object, bound and hooked, if it is Python code that is followed."""
     method = getattr(type(item), name, None)
-    return MethodType(HOOKER.copy(method), item) if is_followed(method) and not isinstance(item, type) else None
+    return MethodType(INSTRUMENTER.copy(method), item) if is_followed(method) and not isinstance(item, type) else None

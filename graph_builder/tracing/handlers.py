@@ -9,19 +9,19 @@ import numpy as np
 
 from graph_builder.dsl.var import emitter_of
 from graph_builder.errors import GraphError, LimitError, OpsetError, UnsupportedError
-from graph_builder.numpy.tracing.refusing import note
-from graph_builder.numpy.tracing.state import active
 from graph_builder.tensors import from_torch
+from graph_builder.tracing.state import active
+from graph_builder.tracing.unsupported import note
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 OTHERS = "*"  # its rule gets the function, its arguments and its keywords
 
-RULES: dict[str, Callable[..., Any]] = {}  # each takes the function's own arguments
+HANDLERS: dict[str, Callable[..., Any]] = {}  # each takes the function's own arguments
 
 
-def rule(*names: str) -> Callable[[_F], _F]:
+def handles(*names: str) -> Callable[[_F], _F]:
     def register(function: _F) -> _F:
-        RULES.update(dict.fromkeys(names, function))
+        HANDLERS.update(dict.fromkeys(names, function))
         return function
 
     return register
@@ -41,18 +41,18 @@ def perform(
     function: str | Callable[..., object], args: Sequence[object], kwargs: dict[str, object] | None = None
 ) -> Any:
     """Calls one of NumPy's functions, or the rule of this name, with something traced among the arguments."""
-    own = RULES.get(function if isinstance(function, str) else name_of(function))
+    own = HANDLERS.get(function if isinstance(function, str) else name_of(function))
     if "torch" in sys.modules:
         args, kwargs = from_torch(args), kwargs and {key: from_torch(each) for key, each in kwargs.items()}
     try:
-        with promises():
-            return own(*args, **kwargs or {}) if own else RULES[OTHERS](function, args, kwargs or {})
+        with assumptions_in_force():
+            return own(*args, **kwargs or {}) if own else HANDLERS[OTHERS](function, args, kwargs or {})
     except (UnsupportedError, OpsetError, GraphError, LimitError) as error:
         note(error)
         raise
 
 
-def promises() -> AbstractContextManager[None]:
+def assumptions_in_force() -> AbstractContextManager[None]:
     """Within it, sizes are compared in the light of `g.assume`."""
     first = active().first
     return nullcontext() if first is None else emitter_of(first).model.assumptions.in_force()

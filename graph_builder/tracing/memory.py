@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeAlias
 from graph_builder.dims import Truth
 from graph_builder.dsl.var import emitter_of
 from graph_builder.numpy.promotion import lift, select
-from graph_builder.numpy.tracing.layout import Layout, is_computable
-from graph_builder.numpy.tracing.refusing import refuse
-from graph_builder.numpy.tracing.steps import Content, Step, by_parts, real_part
+from graph_builder.tracing.strides import Layout, is_computable
+from graph_builder.tracing.unsupported import refuse
+from graph_builder.tracing.view_ops import Content, ViewOp, by_parts, real_part
 
 IN_A_BODY = (
     "a branch or a loop body cannot change an array that was made outside it, since it is built once and may run any "
@@ -18,11 +18,11 @@ IN_A_BODY = (
 )
 
 
-class Doubt:
+class Poison:
     """In place of a buffer's content, after a write to an array that may or may not be a view of it."""
 
 
-State: TypeAlias = Content | Doubt
+State: TypeAlias = Content | Poison
 
 
 def is_readable(content: Content) -> bool:
@@ -40,7 +40,7 @@ class Memory(ABC):
     def store(self, state: State) -> None: ...
 
 
-class Link(NamedTuple):
+class MayAlias(NamedTuple):
     """Says that an array is `source` itself where the condition holds, and a copy of it elsewhere."""
 
     source: View
@@ -48,12 +48,12 @@ class Link(NamedTuple):
 
 
 class Buffer(Memory):
-    def __init__(self, content: Content, link: Link | None = None) -> None:
+    def __init__(self, content: Content, link: MayAlias | None = None) -> None:
         self.state: State = content
         self._emitter = emitter_of(real_part(content))
         self._graph = self._emitter.graph
         if link and link.condition is not None and not is_computable(link.condition):
-            link = Link(link.source, None)
+            link = MayAlias(link.source, None)
         self._link = link
         self._seen = link.source.memory.load() if link else None
 
@@ -61,8 +61,8 @@ class Buffer(Memory):
         if self._link is None or (latest := self._link.source.memory.load()) is self._seen:
             return self.state
         source, condition = self._link
-        state: State = Doubt()
-        if condition is not None and not isinstance(latest, Doubt) and not isinstance(self.state, Doubt):
+        state: State = Poison()
+        if condition is not None and not isinstance(latest, Poison) and not isinstance(self.state, Poison):
             state = _either(condition, source.read(), self.state)
         if self._emitter.graph is self._graph:
             self.state, self._seen = state, latest
@@ -74,8 +74,8 @@ class Buffer(Memory):
         self.state = state
         if self._link is not None:
             source, condition = self._link
-            if condition is None or isinstance(state, Doubt) or isinstance(source.memory.load(), Doubt):
-                source.memory.store(Doubt())
+            if condition is None or isinstance(state, Poison) or isinstance(source.memory.load(), Poison):
+                source.memory.store(Poison())
             else:
                 source.write(_either(condition, state, source.read()))
             self._seen = source.memory.load()
@@ -88,11 +88,11 @@ def _either(condition: Truth, a: Content, b: Content) -> Content:
 class View:
     """All of a memory, or what a step makes of another view. It keeps its content until the memory changes."""
 
-    def __init__(self, memory: Memory, layout: Layout, parent: View | None = None, step: Step | None = None) -> None:
+    def __init__(self, memory: Memory, layout: Layout, parent: View | None = None, step: ViewOp | None = None) -> None:
         self.memory, self.layout, self.parent, self.step = memory, layout, parent, step
         self._known: tuple[State, Content] | None = None  # what the memory held, and this view of that
 
-    def then(self, step: Step, layout: Layout, content: Content | None = None) -> View:
+    def then(self, step: ViewOp, layout: Layout, content: Content | None = None) -> View:
         """A view of this one. `content` saves computing it again."""
         view = View(self.memory, layout, self, step)
         view._known = None if content is None else (self.memory.load(), content)
@@ -100,7 +100,7 @@ class View:
 
     def read(self) -> Content:
         state = self.memory.load()
-        if isinstance(state, Doubt):
+        if isinstance(state, Poison):
             refuse(
                 "this array may or may not share memory with another one that was changed: NumPy gives a view or a "
                 "copy there, as it sees fit. Put .copy() before a reshape for a view, or after it for a copy."

@@ -7,19 +7,19 @@ from numpy.typing import DTypeLike
 
 from graph_builder.errors import DTypeError, ShapeError
 from graph_builder.numpy.spelling import AnyDType, Casting
-from graph_builder.numpy.tracing.arrays import Array
-from graph_builder.numpy.tracing.computing import call, compute
-from graph_builder.numpy.tracing.converting import as_array, current, new_array, unwrapped
-from graph_builder.numpy.tracing.layout import dense
-from graph_builder.numpy.tracing.memory import Link
-from graph_builder.numpy.tracing.miniatures import Rehearsal
-from graph_builder.numpy.tracing.refusing import refuse
-from graph_builder.numpy.tracing.rules import RULES, rule
-from graph_builder.numpy.tracing.steps import Index, Part, Reinterpret
-from graph_builder.numpy.tracing.viewing import as_given, getitem, view
+from graph_builder.tracing.array_functions import call, compute
+from graph_builder.tracing.arrays import Array
+from graph_builder.tracing.handlers import HANDLERS, handles
+from graph_builder.tracing.layout_probe import LayoutProbe
+from graph_builder.tracing.memory import MayAlias
+from graph_builder.tracing.proxies import as_array, current, new_array, unwrapped
+from graph_builder.tracing.strides import dense
+from graph_builder.tracing.unsupported import refuse
+from graph_builder.tracing.view_ops import Index, Part, Reinterpret
+from graph_builder.tracing.views import as_given, getitem, view
 
 
-@rule("array")
+@handles("array")
 def array(
     object: object,
     dtype: AnyDType = None,
@@ -43,7 +43,7 @@ def _converted(source: object, dtype: AnyDType, copy: bool | None, order: str) -
         fits = source.place.layout.is_contiguous(order) if order in ("C", "F") else True
         if fits is True:
             return source
-        link = None if fits is False else Link(source.place, fits)
+        link = None if fits is False else MayAlias(source.place, fits)
     if copy is False:
         raise ShapeError("a copy cannot be avoided here. Use np.asarray.")
     content = call("asarray", (unwrapped(source), dtype))
@@ -51,11 +51,11 @@ def _converted(source: object, dtype: AnyDType, copy: bool | None, order: str) -
         return new_array(content, dense(content.shape, None if order == "C" else range(content.ndim)[::-1]), link)
     if type(source) is not Array and order != "F":
         return new_array(content)
-    result: Array = Rehearsal(np.array, (source,), {"order": order}).arrays(content)
+    result: Array = LayoutProbe(np.array, (source,), {"order": order}).arrays(content)
     return result
 
 
-@rule("asarray", "asanyarray")
+@handles("asarray", "asanyarray")
 def _asarray(
     a: object,
     dtype: AnyDType = None,
@@ -68,14 +68,14 @@ def _asarray(
     return array(a, dtype, copy=copy, order=order or "K")
 
 
-RULES["ascontiguousarray"] = lambda a, dtype=None, *, like=None: array(a, dtype, copy=None, order="C", ndmin=1)
-RULES["asfortranarray"] = lambda a, dtype=None, *, like=None: array(a, dtype, copy=None, order="F", ndmin=1)
-RULES["copy"] = lambda a, order="K", subok=False: array(a, order=order)
-RULES["ndarray.copy"] = lambda a, order="C": as_given(a, array(a, order=order))
-RULES["astype"] = lambda x, dtype, *, copy=True, device=None: as_array(x).astype(dtype, copy=copy)
+HANDLERS["ascontiguousarray"] = lambda a, dtype=None, *, like=None: array(a, dtype, copy=None, order="C", ndmin=1)
+HANDLERS["asfortranarray"] = lambda a, dtype=None, *, like=None: array(a, dtype, copy=None, order="F", ndmin=1)
+HANDLERS["copy"] = lambda a, order="K", subok=False: array(a, order=order)
+HANDLERS["ndarray.copy"] = lambda a, order="C": as_given(a, array(a, order=order))
+HANDLERS["astype"] = lambda x, dtype, *, copy=True, device=None: as_array(x).astype(dtype, copy=copy)
 
 
-@rule("ndarray.astype")
+@handles("ndarray.astype")
 def _astype(
     a: Array, dtype: DTypeLike, order: str = "K", casting: Casting = "unsafe", subok: bool = True, copy: bool = True
 ) -> Array:
@@ -84,12 +84,12 @@ def _astype(
     return as_given(a, array(a, dtype, copy=copy or None, order=order))
 
 
-@rule("real")
+@handles("real")
 def _real(val: object) -> object:
     return _part(val, is_real=True) if as_array(val).dtype.kind == "c" else val
 
 
-@rule("imag")
+@handles("imag")
 def _imag(val: object) -> Array:
     if as_array(val).dtype.kind == "c":
         return _part(val, is_real=False)
@@ -103,7 +103,7 @@ def _part(val: object, is_real: bool) -> Array:
     return as_given(val, view(x, Part(is_real), [2 * stride for stride in x.place.layout.strides]))
 
 
-@rule("ndarray.view")
+@handles("ndarray.view")
 def _view_method(a: Array, dtype: AnyDType = None, type: object = None) -> Array:
     wanted = a.dtype if dtype is None or dtype is np.ndarray else np.dtype(dtype)
     if wanted == a.dtype and type in (None, np.ndarray):

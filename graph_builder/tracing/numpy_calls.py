@@ -8,12 +8,12 @@ import numpy as np
 
 from graph_builder.dsl.control import scan
 from graph_builder.errors import warn
-from graph_builder.numpy.tracing.arrays import Array
-from graph_builder.numpy.tracing.computing import call
-from graph_builder.numpy.tracing.converting import as_array, current, is_traced, on_vars, unwrapped, wrapped
-from graph_builder.numpy.tracing.refusing import refuse
-from graph_builder.numpy.tracing.rules import perform
-from graph_builder.numpy.tracing.state import active
+from graph_builder.tracing.array_functions import call
+from graph_builder.tracing.arrays import Array
+from graph_builder.tracing.handlers import perform
+from graph_builder.tracing.proxies import as_array, current, is_traced, on_vars, unwrapped, wrapped
+from graph_builder.tracing.state import active
+from graph_builder.tracing.unsupported import refuse
 
 # What these hold is left to chance. A model would store it.
 _WITHOUT_GARBAGE: dict[Any, Any] = {np.empty: np.zeros, np.empty_like: np.zeros_like, np.ndarray: np.zeros}

@@ -15,22 +15,22 @@ from graph_builder.dims import Condition, Dim
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.errors import GraphBuilderError, SignatureError, at_users_line
 from graph_builder.numpy.complex import ComplexVar, as_operand
-from graph_builder.numpy.tracing import casting, striding  # noqa: F401  # they register their rules
-from graph_builder.numpy.tracing.arrays import Array
-from graph_builder.numpy.tracing.calling import ORIGINALS, callee
-from graph_builder.numpy.tracing.converting import current, leaves, mapped, unwrapped, wrapped
-from graph_builder.numpy.tracing.following import HOOKER
-from graph_builder.numpy.tracing.hooking import Hooks
-from graph_builder.numpy.tracing.memory import Doubt
-from graph_builder.numpy.tracing.operating import iterable, manager, operate, owner
-from graph_builder.numpy.tracing.refusing import never_swallowed
-from graph_builder.numpy.tracing.state import ACTIVE, Trace
-from graph_builder.numpy.tracing.values import Traced
+from graph_builder.tracing import asarray, stride_tricks  # noqa: F401  # they register their rules
+from graph_builder.tracing.arrays import Array
+from graph_builder.tracing.call_hooks import ORIGINALS, callee
+from graph_builder.tracing.instrumentation import Hooks
+from graph_builder.tracing.memory import Poison
+from graph_builder.tracing.operator_hooks import iterable, manager, operate, owner
+from graph_builder.tracing.proxies import current, leaves, mapped, unwrapped, wrapped
+from graph_builder.tracing.skip_list import INSTRUMENTER
+from graph_builder.tracing.state import ACTIVE, Trace
+from graph_builder.tracing.tracers import Traced
+from graph_builder.tracing.unsupported import reraise_if_caught
 
-_FOLDERS = Path(np.__file__).parent, Path(__file__).parents[2]
+_FOLDERS = Path(np.__file__).parent, Path(__file__).parents[1]
 _LIBRARIES = (*(f"{folder}{os.sep}" for folder in _FOLDERS), contextlib.__file__, functools.__file__)
 
-HOOKER.connect(Hooks(current, callee, owner, iterable, manager), operate)
+INSTRUMENTER.connect(Hooks(current, callee, owner, iterable, manager), operate)
 
 
 @at_users_line
@@ -58,7 +58,7 @@ def trace(fn: Callable[..., Any]) -> Callable[..., Any]:
             return callee(fn)(*args, **kwargs)
         state = Trace(ACTIVE.get())
         try:
-            with state.activated(), never_swallowed():
+            with state.activated(), reraise_if_caught():
                 results = _run(state, fn, args, kwargs)
         except BaseException as error:
             if state.first is not None and state.start is not None:
@@ -100,9 +100,9 @@ def _prune(state: Trace, results: object) -> None:
     if state.first is None or state.start is None:
         return
     state.forget_arrays()
-    contents = [*leaves(results), *(buffer.state for buffer in state.buffers if not isinstance(buffer.state, Doubt))]
+    contents = [*leaves(results), *(buffer.state for buffer in state.buffers if not isinstance(buffer.state, Poison))]
     parts = [part for x in contents for part in ((x.real, x.imag) if isinstance(x, ComplexVar) else (x,))]
-    kept = [*state.shown, *(part.value for part in parts if isinstance(part, Var))]
+    kept = [*state.escaped, *(part.value for part in parts if isinstance(part, Var))]
     emitter_of(state.first).prune(state.start[0], kept)
 
 

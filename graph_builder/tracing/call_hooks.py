@@ -15,10 +15,14 @@ import numpy as np
 from graph_builder.dsl.registry import find, missing_function
 from graph_builder.dsl.var import Var
 from graph_builder.errors import UnsupportedError
-from graph_builder.numpy.tracing import numpy_calls
-from graph_builder.numpy.tracing.arrays import Array
-from graph_builder.numpy.tracing.computing import adapted, compute, is_callback
-from graph_builder.numpy.tracing.converting import (
+from graph_builder.tracing import numpy_calls
+from graph_builder.tracing.array_functions import adapted, compute, is_callback
+from graph_builder.tracing.arrays import Array
+from graph_builder.tracing.builtin_overrides import OVERRIDES
+from graph_builder.tracing.handlers import OTHERS, handles, name_of
+from graph_builder.tracing.mutation import ufunc_at
+from graph_builder.tracing.operator_hooks import MIRRORED, iterable, operate
+from graph_builder.tracing.proxies import (
     current,
     is_traced,
     leaves,
@@ -27,14 +31,10 @@ from graph_builder.numpy.tracing.converting import (
     unwrapped,
     wrapped,
 )
-from graph_builder.numpy.tracing.following import HOOKER, is_followed, own_method, package_of
-from graph_builder.numpy.tracing.operating import MIRRORED, iterable, operate
-from graph_builder.numpy.tracing.refusing import note
-from graph_builder.numpy.tracing.rules import OTHERS, name_of, rule
-from graph_builder.numpy.tracing.stand_ins import STAND_INS
-from graph_builder.numpy.tracing.state import ACTIVE, active
-from graph_builder.numpy.tracing.values import BINARY, Number
-from graph_builder.numpy.tracing.writing import ufunc_at
+from graph_builder.tracing.skip_list import INSTRUMENTER, is_followed, own_method, package_of
+from graph_builder.tracing.state import ACTIVE, active
+from graph_builder.tracing.tracers import BINARY, Number
+from graph_builder.tracing.unsupported import note
 
 ORIGINALS: WeakKeyDictionary[Any, Callable[..., Any]] = WeakKeyDictionary()  # of what `gb.trace` returned
 
@@ -91,12 +91,12 @@ def _python_function(function: FunctionType) -> Callable[..., object]:
         is_public = getattr(sys.modules.get(function.__module__), function.__name__, None) is function
         is_method = "." in function.__qualname__ and not is_public
         return _numpy_method(function) if is_method else partial(_call_numpy, function)
-    return HOOKER.copy(function) if is_followed(function) else function
+    return INSTRUMENTER.copy(function) if is_followed(function) else function
 
 
 def _numpy_method(function: FunctionType) -> Callable[..., object]:
     """Of one of NumPy's classes, such as a polynomial."""
-    return lambda *args, **kwargs: (HOOKER.copy(function) if is_traced(args) else function)(*args, **kwargs)
+    return lambda *args, **kwargs: (INSTRUMENTER.copy(function) if is_traced(args) else function)(*args, **kwargs)
 
 
 def _builtin(function: Callable[..., object]) -> Callable[..., object] | None:
@@ -104,7 +104,7 @@ def _builtin(function: Callable[..., object]) -> Callable[..., object] | None:
         return None
     if function in _OPERATOR_NAMES:
         return lambda *operands: operate(_OPERATOR_NAMES[function], tuple(map(current, operands)))
-    if function in STAND_INS or function in _HIGHER_ORDER or function in _ITERATING or function in _BY_METHOD:
+    if function in OVERRIDES or function in _HIGHER_ORDER or function in _ITERATING or function in _BY_METHOD:
         return partial(_call_builtin, function)
     return None
 
@@ -116,8 +116,8 @@ def _call_builtin(function: Callable[..., object], /, *args: object, **kwargs: o
         args, kwargs = tuple(map(_callback, args)), {key: _callback(item) for key, item in kwargs.items()}
     elif function in _ITERATING:
         args = tuple(map(iterable, args))
-    stand_in: Callable[..., object] = STAND_INS.get(function, function)
-    return stand_in(*args, **kwargs)
+    override: Callable[..., object] = OVERRIDES.get(function, function)
+    return override(*args, **kwargs)
 
 
 def _callback(item: object) -> object:
@@ -156,7 +156,11 @@ def _call_numpy(function: Callable[..., object], /, *args: object, **kwargs: obj
 
 def _compiled(function: Callable[..., object]) -> Callable[..., object]:
     """Another library's compiled code must not read plain arrays that are out of date."""
-    if package_of(function) in sys.stdlib_module_names or not package_of(function) or not active().plain.any_replaced:
+    if (
+        package_of(function) in sys.stdlib_module_names
+        or not package_of(function)
+        or not active().concrete.any_replaced
+    ):
         return function
     return lambda *args, **kwargs: function(*mapped(current, args), **mapped(current, kwargs))
 
@@ -186,12 +190,12 @@ def _call_ours(function: Callable[..., object], /, *args: object, **kwargs: obje
         result = function(*args, **kwargs)
     except UnsupportedError as error:
         raise note(error) from error.__cause__
-    active().shown += [leaf.value for leaf in leaves((args, kwargs, result)) if isinstance(leaf, Var)]
+    active().escaped += [leaf.value for leaf in leaves((args, kwargs, result)) if isinstance(leaf, Var)]
     return mapped(wrapped, result)
 
 
-@rule(OTHERS)
-def _call_without_a_rule(function: Any, args: Sequence[object], kwargs: dict[str, object]) -> object:
+@handles(OTHERS)
+def _call_without_a_handler(function: Any, args: Sequence[object], kwargs: dict[str, object]) -> object:
     name, source = name_of(function), getattr(function, "__wrapped__", function)
     if name.endswith(".at"):
         ufunc_at(function.__self__, *args, **kwargs)
@@ -201,7 +205,7 @@ def _call_without_a_rule(function: Any, args: Sequence[object], kwargs: dict[str
     if not isinstance(source, FunctionType) or name.startswith(("ma.", "testing.", "random.")):
         raise missing_function(name)
     try:
-        return HOOKER.copy(source)(*args, **kwargs)
+        return INSTRUMENTER.copy(source)(*args, **kwargs)
     except UnsupportedError:
         if name in _BY_SOURCE or "._" in f".{name}":
             raise

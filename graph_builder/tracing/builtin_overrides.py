@@ -11,12 +11,12 @@ import numpy as np
 
 from graph_builder.dims import Condition, Dim
 from graph_builder.dsl.var import Var
-from graph_builder.numpy.tracing.arrays import Array, Flat
-from graph_builder.numpy.tracing.computing import call
-from graph_builder.numpy.tracing.converting import current, is_traced, unwrapped
-from graph_builder.numpy.tracing.numbers import kind_of, python_number
-from graph_builder.numpy.tracing.rules import perform
-from graph_builder.numpy.tracing.values import Number, Traced
+from graph_builder.tracing.array_functions import call
+from graph_builder.tracing.arrays import Array, Flat
+from graph_builder.tracing.handlers import perform
+from graph_builder.tracing.proxies import current, is_traced, unwrapped
+from graph_builder.tracing.python_numbers import kind_of, python_number
+from graph_builder.tracing.tracers import Number, Traced
 
 _numpy: Any = np  # its stubs know nothing of traced arrays
 
@@ -166,11 +166,11 @@ _MATH: dict[str, Callable[..., Any]] = {
 }
 
 
-def _if_traced(original: Callable[..., object], stand_in: Callable[..., object]) -> Callable[..., object]:
-    return lambda *args, **kwargs: (stand_in if is_traced(args) else original)(*args, **kwargs)
+def _if_traced(original: Callable[..., object], override: Callable[..., object]) -> Callable[..., object]:
+    return lambda *args, **kwargs: (override if is_traced(args) else original)(*args, **kwargs)
 
 
-STAND_INS: dict[Any, Callable[..., Any]] = {
+OVERRIDES: dict[Any, Callable[..., Any]] = {
     **{
         getattr(math, name): _if_traced(getattr(math, name), each)
         for name, each in _MATH.items()

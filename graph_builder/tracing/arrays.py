@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from graph_builder.dims import Dim
 from graph_builder.errors import DTypeError, GraphBuilderError
-from graph_builder.numpy.tracing.layout import is_computable
-from graph_builder.numpy.tracing.memory import View
-from graph_builder.numpy.tracing.refusing import refuse
-from graph_builder.numpy.tracing.rules import perform, promises
-from graph_builder.numpy.tracing.steps import Content
-from graph_builder.numpy.tracing.values import BINARY, Number, Traced, number
+from graph_builder.tracing.handlers import assumptions_in_force, perform
+from graph_builder.tracing.memory import View
+from graph_builder.tracing.strides import is_computable
+from graph_builder.tracing.tracers import BINARY, Number, Traced, number
+from graph_builder.tracing.unsupported import refuse
+from graph_builder.tracing.view_ops import Content
 from graph_builder.types import DType
 
 _FUNCTIONS = """all any argmax argmin argpartition argsort choose clip cumprod cumsum diagonal dot max mean min nonzero
@@ -260,7 +260,7 @@ class Flags:
 
     def __getattr__(self, name: str) -> int | Number:
         order = {"c": "C", "contiguous": "C", "c_contiguous": "C", "f": "F", "f_contiguous": "F"}.get(name)
-        with promises():
+        with assumptions_in_force():
             if order is None or not is_computable(truth := self._array.place.layout.is_contiguous(order)):
                 refuse(f"the flag {name!r} of a traced array is not known.")
         return number(truth)

@@ -25,7 +25,7 @@ def refuse(message: str) -> NoReturn:
 
 
 @contextmanager
-def never_swallowed() -> Iterator[None]:
+def reraise_if_caught() -> Iterator[None]:
     """Raises the first refusal of the block at its end, if the code in it caught that."""
     noted = _noted.get()
     token = _noted.set(noted := [] if noted is None else noted)

@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 from graph_builder.dims import Condition, Dim
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.numpy.complex import ComplexVar
-from graph_builder.numpy.tracing.arrays import Array, Flat, Scalar
-from graph_builder.numpy.tracing.layout import Layout, dense
-from graph_builder.numpy.tracing.memory import Buffer, Link, View
-from graph_builder.numpy.tracing.rules import perform
-from graph_builder.numpy.tracing.state import ACTIVE, active
-from graph_builder.numpy.tracing.steps import Content, real_part
-from graph_builder.numpy.tracing.values import Number, Range, Traced
+from graph_builder.tracing.arrays import Array, Flat, Scalar
+from graph_builder.tracing.handlers import perform
+from graph_builder.tracing.memory import Buffer, MayAlias, View
+from graph_builder.tracing.state import ACTIVE, active
+from graph_builder.tracing.strides import Layout, dense
+from graph_builder.tracing.tracers import Number, Range, Traced
+from graph_builder.tracing.view_ops import Content, real_part
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -31,11 +31,11 @@ _SEQUENCES = (list, tuple, deque)
 
 
 def new_array(
-    content: Content, layout: Layout | None = None, link: Link | None = None, kind: type[Array] = Array
+    content: Content, layout: Layout | None = None, link: MayAlias | None = None, kind: type[Array] = Array
 ) -> Array:
     """An array with memory of its own."""
     trace, buffer = active(), Buffer(content, link)
-    trace.meet(real_part(content))
+    trace.attach(real_part(content))
     trace.buffers.add(buffer)
     return kind(View(buffer, layout or dense(sizes(real_part(content)))), content.dtype)
 
@@ -49,22 +49,22 @@ def current(item: object) -> object:
     if isinstance(item, np.flatiter):
         return Flat(base) if isinstance(base := current(item.base), Array) else item
     if isinstance(item, np.ndarray):
-        trace.plain.sight(item)
-        return adopted(item) if trace.plain.is_replaced(item) else item
-    if id(item) not in trace.stand_ins:
-        trace.stand_ins[id(item)] = item, wrapped(item, Array)
-    return trace.stand_ins[id(item)][1]
+        trace.concrete.watch(item)
+        return adopted(item) if trace.concrete.is_replaced(item) else item
+    if id(item) not in trace.proxies:
+        trace.proxies[id(item)] = item, wrapped(item, Array)
+    return trace.proxies[id(item)][1]
 
 
 def adopted(array: NDArray[np.generic]) -> Array:
     """The traced array that stands for a plain one."""
     trace = active()
-    if id(array) not in trace.stand_ins:
-        trace.stand_ins[id(array)] = (
+    if id(array) not in trace.proxies:
+        trace.proxies[id(array)] = (
             array,
-            Array(trace.plain.view(array), array.dtype, array.base, array.flags.writeable),
+            Array(trace.concrete.view(array), array.dtype, array.base, array.flags.writeable),
         )
-    found: Array = trace.stand_ins[id(array)][1]
+    found: Array = trace.proxies[id(array)][1]
     return found
 
 
@@ -79,7 +79,7 @@ def as_array(item: object) -> Array:
 def wrapped(item: object, without_axes: type[Array] = Scalar) -> object:
     """A result of one of this package's functions. A Var that is no tensor of a known rank stays a Var."""
     if isinstance(item, (Var, ComplexVar)):
-        active().meet(real_part(item))
+        active().attach(real_part(item))
         if item.shape is None or item.dtype is None:
             return item
         return new_array(item, kind=Array if item.shape else without_axes)
@@ -93,7 +93,7 @@ def unwrapped(item: object) -> Any:
         if isinstance(item, (Var, ComplexVar)):
             item = current(item)
         elif isinstance(item, np.ndarray) and type(item := current(item)) is not Array:
-            return np.array(item) if type(item) in _CONVERTED else active().plain.constant(item)
+            return np.array(item) if type(item) in _CONVERTED else active().concrete.constant(item)
         if isinstance(item, Flat):
             item = item.copy()
         elif isinstance(item, Range):
@@ -168,7 +168,7 @@ def on_vars(function: Callable[..., object], hooked: Callable[..., object] | Non
     def body(*args: object, **kwargs: object) -> object:
         assert anchor is trace.first or anchor is None
         result = unwrapped((hooked or function)(*mapped(wrapped, args), **mapped(wrapped, kwargs)))
-        trace.plain.check_visitors()
+        trace.concrete.check_unchanged()
         return result
 
     return body

@@ -12,8 +12,8 @@ from graph_builder.dsl.var import Var
 from graph_builder.numpy.array_api.branches import safe_answer
 from graph_builder.numpy.complex import ComplexVar
 from graph_builder.numpy.spelling import AnyDType
-from graph_builder.numpy.tracing.refusing import refuse
-from graph_builder.numpy.tracing.rules import perform
+from graph_builder.tracing.handlers import perform
+from graph_builder.tracing.unsupported import refuse
 
 # The ufunc of each of Python's operators.
 BINARY: dict[str, np.ufunc] = {

@@ -13,18 +13,18 @@ from numpy.typing import NDArray
 from graph_builder.dims import Dim, Size
 from graph_builder.dsl.var import Var
 from graph_builder.numpy.complex import ComplexVar
-from graph_builder.numpy.tracing.arrays import Array, Flat, Scalar
-from graph_builder.numpy.tracing.converting import current, mapped, new_array, wrapped
-from graph_builder.numpy.tracing.layout import Layout, dense, unknown
-from graph_builder.numpy.tracing.memory import Link
-from graph_builder.numpy.tracing.plain_arrays import layout_of
-from graph_builder.numpy.tracing.values import Number, Range
+from graph_builder.tracing.arrays import Array, Flat, Scalar
+from graph_builder.tracing.concrete_arrays import layout_of
+from graph_builder.tracing.memory import MayAlias
+from graph_builder.tracing.proxies import current, mapped, new_array, wrapped
+from graph_builder.tracing.strides import Layout, dense, unknown
+from graph_builder.tracing.tracers import Number, Range
 from graph_builder.types import DType
 
 _SIZE = 3
 
 
-class Rehearsal:
+class LayoutProbe:
     """A call on miniatures. Where the layout of an operand is not known, it is tried both ways round."""
 
     def __init__(self, function: Callable[..., object], args: Sequence[object], kwargs: dict[str, object]) -> None:
@@ -51,10 +51,10 @@ class Rehearsal:
             self._has_numbers = True
             return _SIZE if isinstance(item.content, Dim) else item.python_type(1)
         if isinstance(item, np.ndarray) and (item.ndim > 1 or item.size > _SIZE):
-            return _miniature(layout_of(item), item.dtype, "C")
+            return _sample(layout_of(item), item.dtype, "C")
         if isinstance(item, Array):
             self._has_guessed |= not item.place.layout.is_known
-            small = _miniature(item.place.layout, item.dtype, self._guess).view()
+            small = _sample(item.place.layout, item.dtype, self._guess).view()
             self._operands.append((small, item))
             return small[()] if isinstance(item, Scalar) else small
         return item
@@ -86,7 +86,7 @@ class Rehearsal:
         shared = [operand for small, operand in self._operands if _shares_memory(first, small)]
         layouts = {_layout(result.shape, outcome) for outcome in outcomes}
         layout = (layouts.pop() if len(layouts) == 1 and not shared else None) or unknown(result.shape)
-        return new_array(result, layout, Link(shared[0].place, None) if shared else None)
+        return new_array(result, layout, MayAlias(shared[0].place, None) if shared else None)
 
 
 def _shares_memory(outcome: object, operand: NDArray[np.generic]) -> bool:
@@ -103,7 +103,7 @@ def _layout(shape: tuple[Size, ...], outcome: object) -> Layout | None:
 
 
 @lru_cache(maxsize=256)
-def _miniature(layout: Layout, dtype: DType, guess: str) -> NDArray[np.generic]:
+def _sample(layout: Layout, dtype: DType, guess: str) -> NDArray[np.generic]:
     """Its axes lie in the same order, and it has gaps or repeats if the array has. Its integers are valid indices."""
     if not layout.is_known:
         layout = dense(layout.shape, None if guess == "C" else range(len(layout.shape))[::-1])

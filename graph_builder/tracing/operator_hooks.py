@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graph_builder.numpy.tracing.computing import call
-from graph_builder.numpy.tracing.converting import (
+from graph_builder.tracing.array_functions import call
+from graph_builder.tracing.handlers import perform
+from graph_builder.tracing.proxies import (
     as_array,
     current,
     is_traced,
@@ -18,10 +19,9 @@ from graph_builder.numpy.tracing.converting import (
     unwrapped,
     wrapped,
 )
-from graph_builder.numpy.tracing.following import HOOKER, is_followed, own_method
-from graph_builder.numpy.tracing.rules import perform
-from graph_builder.numpy.tracing.state import ACTIVE
-from graph_builder.numpy.tracing.values import BINARY, Traced
+from graph_builder.tracing.skip_list import INSTRUMENTER, is_followed, own_method
+from graph_builder.tracing.state import ACTIVE
+from graph_builder.tracing.tracers import BINARY, Traced
 
 MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _GRIDS = {id(np.r_): "r_", id(np.c_): "c_", id(np.mgrid): "mgrid", id(np.ogrid): "ogrid"}
@@ -96,16 +96,16 @@ class _WithProperties:
         kind: Any = type(item)
         member: Any = _properties(kind).get(name)
         if hasattr(member, "fget"):
-            return HOOKER.copy(member.fget)(item)
+            return INSTRUMENTER.copy(member.fget)(item)
         if member is not None and name not in vars(item):
-            vars(item)[name] = HOOKER.copy(member.func)(item)
+            vars(item)[name] = INSTRUMENTER.copy(member.func)(item)
         return getattr(item, name)
 
     def __setattr__(self, name: str, value: object) -> None:
         item = object.__getattribute__(self, "item")
         setter = getattr(getattr(type(item), name, None), "fset", None)
         if is_followed(setter) and not is_followed(type(item).__setattr__):
-            HOOKER.copy(setter)(item, value)
+            INSTRUMENTER.copy(setter)(item, value)
         else:
             setattr(item, name, value)
 

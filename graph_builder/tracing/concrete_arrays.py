@@ -17,13 +17,13 @@ import numpy as np
 from graph_builder.dsl.var import Var, apply
 from graph_builder.ir.graph import Graph
 from graph_builder.numpy.complex import as_operand
-from graph_builder.numpy.tracing.layout import Layout, dense
-from graph_builder.numpy.tracing.memory import IN_A_BODY, Buffer, Doubt, Memory, State, View, is_readable
-from graph_builder.numpy.tracing.refusing import refuse
-from graph_builder.numpy.tracing.steps import Content, Index, Rearrange, Reshape, Transpose, by_parts
+from graph_builder.tracing.memory import IN_A_BODY, Buffer, Memory, Poison, State, View, is_readable
+from graph_builder.tracing.strides import Layout, dense
+from graph_builder.tracing.unsupported import refuse
+from graph_builder.tracing.view_ops import Content, Index, Rearrange, Reshape, Transpose, by_parts
 from graph_builder.types import Array
 
-_MOST_SPELLED_OUT = 8  # a larger array of equal elements is stored as one of them
+_MAX_STORED_IN_FULL = 8  # a larger array of equal elements is stored as one of them
 
 
 def owner_of(array: Array) -> Array:
@@ -46,14 +46,14 @@ def _same_bits(a: Array, b: Array) -> bool:
     return a.tobytes() == b.tobytes()
 
 
-class PlainArrays:
+class ConcreteArrays:
     def __init__(self, anchor: Callable[[], Var], graph: Callable[[], Graph | None]) -> None:
         self._anchor = anchor
         self._graph = graph  # the branch or loop body that is being built, if any
         self._replaced: dict[int, tuple[Array, View]] = {}  # by the id of an owner
         self._constants: dict[tuple[Any, ...], tuple[Array, Content]] = {}
-        self._homes: dict[int, tuple[ref[Array], Graph | None]] = {}  # where each owner was first seen
-        self._visitors: dict[int, tuple[Array, Array]] = {}  # owners from outside a body, and what they held
+        self._scopes: dict[int, tuple[ref[Array], Graph | None]] = {}  # where each owner was first seen
+        self._snapshots: dict[int, tuple[Array, Array]] = {}  # owners from outside a body, and what they held
 
     @property
     def any_replaced(self) -> bool:
@@ -75,46 +75,46 @@ class PlainArrays:
 
     def _stored(self, array: Array) -> Content:
         anchor, flat = self._anchor(), array.reshape(-1)
-        if array.size > _MOST_SPELLED_OUT and array.dtype.kind in "biufc" and _same_bits(flat[:-1], flat[1:]):
+        if array.size > _MAX_STORED_IN_FULL and array.dtype.kind in "biufc" and _same_bits(flat[:-1], flat[1:]):
             return by_parts(lambda x: apply(x, "broadcast_to", (x, array.shape)), as_operand(anchor, flat[0]))
         result: Content = as_operand(anchor, array)
         return result
 
     def view(self, array: Array) -> View:
         """The array as a traced one sees it. Reading that leaves it plain."""
-        return View(_PlainMemory(self, array), layout_of(array))
+        return View(_ConcreteMemory(self, array), layout_of(array))
 
     def replacement(self, array: Array) -> View:
         """The view of the buffer that stands for this array's memory from now on."""
         owner = owner_of(array)
         if id(owner) not in self._replaced:
-            if self._home(owner) is not self._graph():
+            if self._scope(owner) is not self._graph():
                 refuse(IN_A_BODY)
             ordered = owner.transpose(layout_of(owner).axis_order())
             self._replaced[id(owner)] = ordered, View(Buffer(self.constant(ordered)), dense(ordered.shape))
         return _located(array, *self._replaced[id(owner)])
 
-    def sight(self, array: Array) -> None:
+    def watch(self, array: Array) -> None:
         """Notes that the code holds this array, and so may change it."""
         owner = owner_of(array)
-        if self._home(owner) is not self._graph() and id(owner) not in self._visitors:
-            self._visitors[id(owner)] = owner, owner.copy()
+        if self._scope(owner) is not self._graph() and id(owner) not in self._snapshots:
+            self._snapshots[id(owner)] = owner, owner.copy()
 
-    def check_visitors(self) -> None:
+    def check_unchanged(self) -> None:
         """At the end of a body: NumPy changes its own arrays without telling us."""
-        visitors, self._visitors = self._visitors, {}
-        if not all(_same_bits(*pair) for pair in visitors.values()):
+        snapshots, self._snapshots = self._snapshots, {}
+        if not all(_same_bits(*pair) for pair in snapshots.values()):
             refuse(IN_A_BODY)
 
-    def _home(self, owner: Array) -> Graph | None:
-        home = self._homes.get(id(owner))
-        if home is None or home[0]() is not owner:
-            home = self._homes[id(owner)] = ref(owner), self._graph()
-        return home[1]
+    def _scope(self, owner: Array) -> Graph | None:
+        scope = self._scopes.get(id(owner))
+        if scope is None or scope[0]() is not owner:
+            scope = self._scopes[id(owner)] = ref(owner), self._graph()
+        return scope[1]
 
 
-class _PlainMemory(Memory):
-    def __init__(self, arrays: PlainArrays, array: Array) -> None:
+class _ConcreteMemory(Memory):
+    def __init__(self, arrays: ConcreteArrays, array: Array) -> None:
         self._arrays, self._array = arrays, array
         self._view: View | None = None
 
@@ -122,10 +122,10 @@ class _PlainMemory(Memory):
         if not self._arrays.is_replaced(self._array):
             return self._arrays.constant(self._array)
         view = self._replacement()
-        return state if isinstance(state := view.memory.load(), Doubt) else view.read()
+        return state if isinstance(state := view.memory.load(), Poison) else view.read()
 
     def store(self, state: State) -> None:
-        if isinstance(state, Doubt):
+        if isinstance(state, Poison):
             self._replacement().memory.store(state)
         else:
             self._replacement().write(state)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from graph_builder.errors import UnsupportedError
-from graph_builder.numpy.tracing.bytecode import Instruction, assembled, instructions
+from graph_builder.tracing.bytecode import Instruction, assembled, instructions
 
 _VERSION, _NEWEST = sys.version_info[:2], (3, 14)
 # How many values these leave on the stack.
@@ -51,7 +51,7 @@ _ALL_AND_ANY = (3, 4)  # 3.14 writes their loops out if a name is one of these c
 _TO_BOOL = 16  # from 3.13 on, a comparison with this flag also takes the truth of its result
 
 
-def _spelling(statement: str) -> Instruction:
+def _instruction_for(statement: str) -> Instruction:
     """The instruction with which this version of Python first computes something in a statement."""
     listed = instructions(compile(statement, "", "exec")).values()
     return next(each for each in listed if each.name not in ("RESUME", "LOAD_NAME"))
@@ -59,7 +59,7 @@ def _spelling(statement: str) -> Instruction:
 
 # By instruction, the name of the operator and the number of its operands.
 _OPERATORS = {
-    _spelling(statement)[:2]: (name, count)
+    _instruction_for(statement)[:2]: (name, count)
     for statement, name, count in [
         *((f"a {symbol} b", name, 2) for symbol, name in _BINARY.items()),
         *((f"a {symbol}= b", f"i{name}", 2) for symbol, name in _BINARY.items()),
@@ -93,7 +93,7 @@ class _Subscriptable:
         return self._hook(item)
 
 
-class Hooker:
+class Instrumenter:
     def __init__(self) -> None:
         self._constants: tuple[_Subscriptable, ...] = ()
         # Equal code objects can differ in their file.
@@ -131,7 +131,7 @@ class Hooker:
 class _Writer:
     """Gives each instruction of one code object with the hooks around it."""
 
-    _SUBSCRIPT, _ATTRIBUTE, _TRUTH = _spelling("a[b]"), _spelling("a.b"), _spelling("not a")
+    _SUBSCRIPT, _ATTRIBUTE, _TRUTH = _instruction_for("a[b]"), _instruction_for("a.b"), _instruction_for("not a")
 
     def __init__(self, old: Sequence[Instruction], hooks: dict[str, int]) -> None:
         self._old, self._hooks = old, hooks

@@ -13,18 +13,18 @@ from graph_builder.numpy.complex import ComplexVar
 from graph_builder.numpy.promotion import lift
 from graph_builder.numpy.scattering import assigned_along, fitted
 from graph_builder.numpy.spelling import Casting, xp
-from graph_builder.numpy.tracing.arrays import Array, ReadOnlyError
-from graph_builder.numpy.tracing.computing import call, compute, copy_into, destination
-from graph_builder.numpy.tracing.converting import as_array, current, unwrapped
-from graph_builder.numpy.tracing.refusing import refuse
-from graph_builder.numpy.tracing.rules import rule
-from graph_builder.numpy.tracing.steps import Content, Index, assigned, by_parts, content_like, real_part
-from graph_builder.numpy.tracing.values import Traced
-from graph_builder.numpy.tracing.viewing import basic_key
 from graph_builder.numpy.updating import updated
+from graph_builder.tracing.array_functions import call, compute, copy_into, destination
+from graph_builder.tracing.arrays import Array, ReadOnlyError
+from graph_builder.tracing.handlers import handles
+from graph_builder.tracing.proxies import as_array, current, unwrapped
+from graph_builder.tracing.tracers import Traced
+from graph_builder.tracing.unsupported import refuse
+from graph_builder.tracing.view_ops import Content, Index, assigned, by_parts, content_like, real_part
+from graph_builder.tracing.views import basic_key
 
 
-@rule("setitem")
+@handles("setitem")
 def setitem(a: object, key: object, value: object) -> None:
     target, basic, value = destination(a), basic_key(key), current(value)
     step = value.place.step if type(value) is Array and value.place.parent is target.place else None
@@ -55,7 +55,7 @@ def _check_apart(target: Array, values: object) -> None:
         refuse("the values may overlap the array that they are written to. Give a .copy() of them.")
 
 
-@rule("flatiter.setitem")
+@handles("flatiter.setitem")
 def _assign_flat(a: object, key: object, values: object) -> None:
     _check_apart(destination(a), values)
     _set_flat(a, key, values)
@@ -70,7 +70,7 @@ def _set_flat(a: object, key: object, values: object) -> None:
     target.write(new.reshape(target.place.layout.shape))
 
 
-@rule("put")
+@handles("put")
 def _put(
     a: object,
     ind: object = None,
@@ -93,14 +93,14 @@ def _mask_for(x: Content, mask: object) -> Var:
     return lift(real_part(x), unwrapped(mask), bool).reshape(x.shape)
 
 
-@rule("putmask")
+@handles("putmask")
 def _putmask(a: object, mask: object, values: object) -> None:
     old = (target := destination(a)).read()
     chosen, has_values = _mask_for(old, mask), _has_values(old, values)
     copy_into(target, _cycled(old, values, old.shape), chosen if has_values is None else chosen & has_values)
 
 
-@rule("place")
+@handles("place")
 def _place(arr: object, mask: object, vals: object) -> None:
     old = (target := destination(arr)).read()
     _check_apart(target, vals)
@@ -113,7 +113,7 @@ def _place(arr: object, mask: object, vals: object) -> None:
     copy_into(target, values, chosen)
 
 
-@rule("copyto")
+@handles("copyto")
 def _copyto(dst: object, src: object, casting: Casting = "same_kind", where: object = True) -> None:
     target, src = destination(dst), current(src)
     kind = src.python_type if isinstance(src, Traced) else type(src)
@@ -122,12 +122,12 @@ def _copyto(dst: object, src: object, casting: Casting = "same_kind", where: obj
     copy_into(target, call("asarray", (unwrapped(src),)), where, casting)
 
 
-@rule("ndarray.fill")
+@handles("ndarray.fill")
 def _fill(a: Array, value: object) -> None:
     copy_into(a, content_like(a.read(), unwrapped(value)).reshape(()))
 
 
-@rule("put_along_axis")
+@handles("put_along_axis")
 def _put_along_axis(arr: object, indices: object, values: object, axis: int | None) -> None:
     whole = (target := destination(arr)).read()
     old = whole.reshape(-1) if axis is None else whole
@@ -158,17 +158,17 @@ def ufunc_at(ufunc: np.ufunc, a: object, indices: object, b: object = 0) -> None
     target.write(by_parts(lambda x, v: updated(x, key, v, ufunc.__name__), old, value))
 
 
-@rule("ndarray.sort")
+@handles("ndarray.sort")
 def _sort(a: Array, axis: int = -1, *args: object, **kwargs: object) -> None:
     a.write(call("sort", (a.read(), axis, *args), kwargs))
 
 
-@rule("ndarray.partition")
+@handles("ndarray.partition")
 def _partition(a: Array, kth: object, axis: int = -1, *args: object, **kwargs: object) -> None:
     a.write(call("partition", (a.read(), unwrapped(kth), axis, *args), kwargs))
 
 
-@rule("nan_to_num")
+@handles("nan_to_num")
 def _nan_to_num(x: object, copy: object = True, *args: object, **kwargs: object) -> object:
     result = compute(np.nan_to_num, (x, True, *args), kwargs)
     if copy or not (isinstance(x := current(x), np.ndarray) or type(x) is Array):
@@ -177,7 +177,7 @@ def _nan_to_num(x: object, copy: object = True, *args: object, **kwargs: object)
     return target if target.ndim else result
 
 
-@rule("ndarray.resize")
+@handles("ndarray.resize")
 def _resize(a: Array, *shape: object, refcheck: bool = True) -> None:
     sizes = unwrapped(shape[0] if len(shape) == 1 and isinstance(shape[0], (tuple, list)) else shape)
     if (math.prod(sizes) == a.read().size) is not True:
@@ -185,7 +185,7 @@ def _resize(a: Array, *shape: object, refcheck: bool = True) -> None:
     a.shape = sizes
 
 
-@rule("ndarray.setflags")
+@handles("ndarray.setflags")
 def _setflags(a: Array, write: bool | None = None) -> None:
     if write and a.base is not None and not a.base.flags.writeable:
         raise ReadOnlyError("a view of a read-only array cannot be made writeable.")

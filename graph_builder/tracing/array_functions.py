@@ -14,8 +14,10 @@ from graph_builder.errors import DTypeError, ShapeError
 from graph_builder.numpy.complex import ComplexVar
 from graph_builder.numpy.scattering import fitted
 from graph_builder.numpy.spelling import Casting
-from graph_builder.numpy.tracing.arrays import Array
-from graph_builder.numpy.tracing.converting import (
+from graph_builder.tracing.arrays import Array
+from graph_builder.tracing.handlers import handles, name_of
+from graph_builder.tracing.layout_probe import LayoutProbe
+from graph_builder.tracing.proxies import (
     adopted,
     current,
     leaves,
@@ -25,15 +27,13 @@ from graph_builder.numpy.tracing.converting import (
     unwrapped,
     wrapped,
 )
-from graph_builder.numpy.tracing.layout import dense
-from graph_builder.numpy.tracing.miniatures import Rehearsal
-from graph_builder.numpy.tracing.rules import name_of, rule
-from graph_builder.numpy.tracing.state import active
-from graph_builder.numpy.tracing.steps import Content, by_parts, content_like, real_part
-from graph_builder.numpy.tracing.values import COMPARISONS, Number
+from graph_builder.tracing.state import active
+from graph_builder.tracing.strides import dense
+from graph_builder.tracing.tracers import COMPARISONS, Number
+from graph_builder.tracing.view_ops import Content, by_parts, content_like, real_part
 from graph_builder.types import DType
 
-_LEAST_SHARED = 64  # elements of a plain array that is stored once, however often it is used
+_MIN_SHARED = 64  # elements of a plain array that is stored once, however often it is used
 _TAKE_WEIGHTS = frozenset("dot einsum inner tensordot where concatenate".split())
 _ADAPT_NUMBERS = {"where": slice(1, 3), "clip": slice(0, 3)}  # besides ufuncs, and the operands that promote together
 _FROM_SIZES = "zeros ones empty full eye identity tri".split()
@@ -76,7 +76,7 @@ def compute(function: Callable[..., object], args: Sequence[Any], kwargs: dict[s
         return wrapped(result, Array)
     # A callback must not run again, and a fit to three points would warn.
     is_skipped = name == "polyfit" or any(map(is_callback, leaves((args, kwargs))))
-    return Rehearsal((lambda *_, **__: None) if is_skipped else function, args, kwargs).arrays(result)
+    return LayoutProbe((lambda *_, **__: None) if is_skipped else function, args, kwargs).arrays(result)
 
 
 def is_callback(item: object) -> TypeGuard[Callable[..., object]]:
@@ -105,7 +105,7 @@ def _parameters(function: Callable[..., object]) -> list[str]:
 
 
 def _weight(item: object) -> object:
-    if isinstance(item, np.ndarray) and item.size >= _LEAST_SHARED and item.dtype.kind in "fc":
+    if isinstance(item, np.ndarray) and item.size >= _MIN_SHARED and item.dtype.kind in "fc":
         return adopted(item)
     return item
 
@@ -138,7 +138,7 @@ def _ufunc(ufunc: np.ufunc, args: list[object], kwargs: dict[str, Any]) -> objec
     if all(out is None for out in outs):
         if ufunc.nout == 1 and "order" not in kwargs and all(map(_is_in_c_order, args)):
             return wrapped(result)
-        return Rehearsal(ufunc, args, kwargs).arrays(result)
+        return LayoutProbe(ufunc, args, kwargs).arrays(result)
     results = [
         wrapped(each) if out is None else _written(out, each, mask, kwargs.get("casting", "same_kind"))
         for each, out in zip(result if ufunc.nout > 1 else [result], [*outs, None], strict=False)
@@ -188,32 +188,32 @@ def copy_into(target: Array, source: object, mask: object = True, casting: Casti
     target.write(by_parts(lambda part: fitted(part, old.shape), new))
 
 
-@rule("ndarray.compress")
+@handles("ndarray.compress")
 def _compress(a: Array, condition: object, *args: object, **kwargs: object) -> object:
     return compute(np.compress, (condition, a, *args), kwargs)
 
 
-@rule("ndarray.conj", "ndarray.conjugate")
+@handles("ndarray.conj", "ndarray.conjugate")
 def _conjugate(a: Array) -> object:
     return compute(np.conjugate, (a,), {}) if a.dtype.kind == "c" else a
 
 
-@rule("ndarray.with_shape")
+@handles("ndarray.with_shape")
 def _with_shape(a: Array, shape: object) -> Array:
     return new_array(a.read().with_shape(unwrapped(shape)))
 
 
-@rule("ndarray.at")
+@handles("ndarray.at")
 def _at(a: Array, key: object, method: str, args: object, kwargs: dict[str, object]) -> object:
     return wrapped(getattr(a.read().at[unwrapped(key)], method)(*unwrapped(args), **unwrapped(kwargs)), Array)
 
 
-@rule("fromiter")
+@handles("fromiter")
 def _fromiter(iter: Iterable[object], *args: object, **kwargs: object) -> object:
     return wrapped(call("fromiter", *unwrapped(((list(iter), *args), kwargs))))
 
 
-@rule("result_type")
+@handles("result_type")
 def _result_type(*items: Any) -> DType:
     return np.result_type(
         *(x.python_type() if isinstance(x, Number) else x.dtype if isinstance(x, Array) else x for x in items)

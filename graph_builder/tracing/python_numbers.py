@@ -14,13 +14,13 @@ from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.errors import DTypeError, ShapeError, warn
 from graph_builder.numpy.complex import as_complex
 from graph_builder.numpy.promotion import lift
-from graph_builder.numpy.tracing.arrays import Array, Flat, Scalar
-from graph_builder.numpy.tracing.computing import call
-from graph_builder.numpy.tracing.converting import as_array, current, unwrapped, wrapped
-from graph_builder.numpy.tracing.refusing import note, refuse
-from graph_builder.numpy.tracing.rules import perform, rule
-from graph_builder.numpy.tracing.state import active
-from graph_builder.numpy.tracing.values import BINARY, COMPARISONS, UNARY, Number, Range, Traced, number
+from graph_builder.tracing.array_functions import call
+from graph_builder.tracing.arrays import Array, Flat, Scalar
+from graph_builder.tracing.handlers import handles, perform
+from graph_builder.tracing.proxies import as_array, current, unwrapped, wrapped
+from graph_builder.tracing.state import active
+from graph_builder.tracing.tracers import BINARY, COMPARISONS, UNARY, Number, Range, Traced, number
+from graph_builder.tracing.unsupported import note, refuse
 
 _UFUNCS = BINARY | COMPARISONS | UNARY
 _OF_SIZES = frozenset(["add", "sub", "mul", "floordiv", "mod", "neg", "pos", "abs", *COMPARISONS])
@@ -34,7 +34,7 @@ def kind_of(item: object) -> type:
     return item.python_type if isinstance(item, Traced) else type(item)
 
 
-@rule("python.operator")
+@handles("python.operator")
 def _operate(name: str, *operands: object) -> object:
     items = [current(item) for item in operands]
     if np.ndarray not in map(kind_of, items) and any(isinstance(item, Range) for item in items):
@@ -110,7 +110,7 @@ def _known(item: object) -> int | Dim | Condition | None:
     return content if isinstance(content, (int, Dim, Condition)) else None
 
 
-@rule("python.truth")
+@handles("python.truth")
 def _truth(item: object) -> bool:
     known = _known(item)
     if known is None:
@@ -148,7 +148,7 @@ def _is_index(item: object) -> bool:
     return issubclass(kind_of(item), (int, np.integer))
 
 
-@rule("python.index")
+@handles("python.index")
 def _index(item: object) -> int:
     if not _is_index(item):
         raise DTypeError(f"{item} cannot be used as an integer.")
@@ -160,7 +160,7 @@ def _index(item: object) -> int:
     return known
 
 
-@rule("python.range")
+@handles("python.range")
 def _range(*given: object) -> range | Range:
     if not 1 <= len(given) <= 3 or not all(map(_is_index, given)):
         raise DTypeError(f"range takes one to three integers, not {', '.join(map(repr, given))}.")
@@ -168,7 +168,7 @@ def _range(*given: object) -> range | Range:
     return Range(bounds) if any(isinstance(each, Traced) for each in bounds) else range(*bounds)
 
 
-@rule("python.number")
+@handles("python.number")
 def python_number(item: object, kind: type) -> Any:
     """As `bool(item)`, `int(item)` or `float(item)`."""
     if not isinstance(item, Traced):
@@ -183,13 +183,13 @@ def python_number(item: object, kind: type) -> Any:
     return Number(call("asarray", (unwrapped(item), _DTYPES[kind])).reshape(()))
 
 
-@rule("python.whole")
+@handles("python.whole")
 def _whole(item: object, rounding: np.ufunc) -> object:
     is_float = kind_of(item) is float or (isinstance(item, Array) and item.dtype.kind == "f")
     return python_number(perform(rounding, (item,)) if is_float else item, int)
 
 
-@rule("python.round")
+@handles("python.round")
 def _round(item: object, digits: int | None) -> object:
     if digits is None:
         return _whole(item, np.rint)
@@ -197,7 +197,7 @@ def _round(item: object, digits: int | None) -> object:
     return python_number(rounded, item.python_type) if isinstance(item, Number) else rounded
 
 
-@rule("python.extreme")
+@handles("python.extreme")
 def extreme(relation: str, items: Sequence[object], keys: Sequence[object] | None = None) -> object:
     """Python's `min` or `max`: the first item whose key no later one beats."""
     contents = unwrapped(list(items))
@@ -227,7 +227,7 @@ def _chosen(wins: object, a: object, b: object) -> object:
     return wrapped(result.read())
 
 
-@rule("ndarray.item")
+@handles("ndarray.item")
 def _item(a: Array, *index: object) -> object:
     place = index[0] if len(index) == 1 else index
     element = a.reshape(()) if not index else a[place] if isinstance(place, tuple) else a.flat[place]
@@ -235,6 +235,6 @@ def _item(a: Array, *index: object) -> object:
     return python_number(element, kind) if kind else wrapped(as_array(element).read())
 
 
-@rule("ndarray.tolist")
+@handles("ndarray.tolist")
 def _tolist(a: Array) -> object:
     return [_tolist(each) for each in a] if a.ndim else _item(a)

@@ -1,0 +1,18 @@
+"""Mutable arrays over immutable Vars, and `gb.trace`, which runs NumPy code on them unchanged.
+
+Mutation is functionalized. An array is a view of a buffer, and the buffer holds a Var. A write applies the inverse of
+each view operation in turn and gives the buffer a new Var. Views read the buffer again, and so see every write.
+
+| module | job |
+|---|---|
+| `strides`, `view_ops`, `memory` | strides; view operations and their inverses; the buffers that views share |
+| `tracers`, `arrays`, `proxies` | the traced numbers and arrays; their conversion to and from Vars |
+| `concrete_arrays`, `state` | NumPy's own arrays as constants and as targets of writes; the state of a trace |
+| `handlers`, `unsupported` | the table of handlers by function name; errors for what a model cannot do |
+| `array_functions`, `layout_probe` | functions that compute a new array; the layout that NumPy would give it |
+| `views`, `stride_tricks`, `asarray`, `mutation` | functions that may return a view, and those that write |
+| `python_numbers`, `builtin_overrides` | Python's arithmetic; the builtins and `math` |
+| `bytecode`, `instrumentation`, `skip_list` | an instrumented copy of the user's code; the code that gets none |
+| `call_hooks`, `operator_hooks`, `numpy_calls` | what the instrumented code's calls and operators do |
+| `entry` | `gb.trace` itself |
+"""
