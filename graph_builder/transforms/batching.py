@@ -56,7 +56,7 @@ def _node(batch: BatchValues, node: Node) -> None:
         return
     if problem := emitter.inference.problems.get(node):
         raise problem
-    if all(_is_empty(batch, value) for value in node.outputs):
+    if not has(node, Trait.MEASURES) and all(_is_empty(batch, value) for value in node.outputs):
         for value in node.outputs:
             batch.bind(value, full(batch.bench.op, (batch.size, *batch.empty(value).shape), 0, value.elem_type))
         return
