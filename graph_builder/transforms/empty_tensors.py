@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -13,6 +13,7 @@ from graph_builder.dims import Size, broadcast, maximum, minimum
 from graph_builder.dsl.empty_guards import is_positive, unless_zero, zeros
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.opsets.writer import writer_for
+from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops.composing import typed
 from graph_builder.ops.reductions import REDUCTIONS
@@ -75,23 +76,46 @@ def _matmul(call: PendingCall, a: Operand, b: Operand | None = None) -> Results:
     if 1 in (a.ndim, b.ndim):
         a, b, axis = (a, op.Unsqueeze(b, [1]), a.ndim - 1) if b.ndim == 1 else (op.Unsqueeze(a, [0]), b, b.ndim - 2)
         return [op.Squeeze((_matmul(call, a, b) or call.write([a.value, b.value], {}))[0], [axis]).value]
-    if a.ndim >= b.ndim and all(size == 1 for size in b.shape[:-2]):  # it is computed as one product of matrices
-        return None
+    if a.ndim >= b.ndim and all(size == 1 for size in b.shape[:-2]) and not _transpose_behind(a):
+        return None  # it is computed as one product of matrices
     left, right = ((1,) * (max(a.ndim, b.ndim) - x.ndim) + x.shape[:-2] for x in (a, b))
-
-    def broadcast_if_empty(x: Operand, own: Sequence[Size], other: Sequence[Size], area: Size) -> Value:
-        """A 1 takes the size that it meets if that, or the area, is 0. Else x is copied only once."""
-        sizes: list[Size] = [1] * len(own)
-        for axis, size in enumerate(other):
-            if own[axis] == 1 and size != 1:
-                once = minimum(size, 1) if call.may_be_zero(size) else 1
-                sizes[axis] = maximum(once, size - size * area) if call.may_be_zero(area) else once
-        return x.value if all(size == 1 for size in sizes) else op.Expand(x, [*sizes, 1, 1]).value
-
+    shape = [*map(broadcast, left, right), a.shape[-2], b.shape[-1]]
     # If the right matrices are empty, the result gets the batch of the left operand, unless that has the lower rank.
     area = math.prod(b.shape[-2:]) if a.ndim >= b.ndim or any(map(call.may_be_zero, right)) else 1
-    (product,) = call.write([broadcast_if_empty(a, left, right, area), broadcast_if_empty(b, right, left, 1)], {})
-    return [typed(op.wrap(product), [*map(broadcast, left, right), a.shape[-2], b.shape[-1]]).value]
+    targets = _broadcast_if_empty(call, left, right, area), _broadcast_if_empty(call, right, left, 1)
+    if _transpose_behind(a) or _transpose_behind(b):
+        # Fused with a Transpose, it also leaves all but the first of its empty sums uninitialized.
+        has_empty_sums = not is_positive(call.emitter, a.shape[-1], [*call.positive, *shape])
+        return _guarded_with_transposes(call, a, b) if left and (has_empty_sums or any(targets)) else None
+    a, b = (op.Expand(x, [*target, 1, 1]) if target else x for x, target in zip((a, b), targets, strict=True))
+    return [typed(op.wrap(call.write([a.value, b.value], {})[0]), shape).value]
+
+
+def _broadcast_if_empty(call: PendingCall, own: Sequence[Size], other: Sequence[Size], area: Size) -> list[Size] | None:
+    """The sizes to expand to, if any. A 1 takes the size that it meets if that, or the area, is 0. Else it stays 1."""
+    sizes: list[Size] = [1] * len(own)
+    for axis, size in enumerate(other):
+        if own[axis] == 1 and size != 1:
+            once = minimum(size, 1) if call.may_be_zero(size) else 1
+            sizes[axis] = maximum(once, size - size * area) if call.may_be_zero(area) else once
+    return None if all(size == 1 for size in sizes) else sizes
+
+
+def _transpose_behind(x: Operand) -> Node | None:
+    """The node that gives x by swapping the last two axes, which onnxruntime fuses into a product."""
+    node, swap = x.value.producer, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]
+    return node if node and node.op_type == "Transpose" and list(node.attrs.get("perm", ())) == swap else None
+
+
+def _guarded_with_transposes(call: PendingCall, *xs: Operand) -> Results:
+    """They are written again in the branch, so that they still fuse."""
+
+    def inside(x: Operand) -> Operand:
+        node = _transpose_behind(x)
+        return x if node is None else call.op.Transpose(*node.inputs, **node.attrs)
+
+    product = replace(call, write=lambda *_: call.write([inside(x).value for x in xs], {}))
+    return _guarded(product, (size for x in xs for size in x.shape))
 
 
 def _reduction(call: PendingCall, x: Operand, *others: Operand) -> Results:
