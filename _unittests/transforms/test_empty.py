@@ -86,6 +86,20 @@ def test_an_einsum_that_transposes(sizes):
     assert_close(run(g, x=x), [x @ x.swapaxes(1, 2), np.broadcast_to(2 * x.sum(1, keepdims=True), sizes)])
 
 
+@pytest.mark.parametrize("shapes", ["bmk bkn", "mk bkn", "bmk kn", "bmk k", "k bkn", "1mk 2kn"])
+def test_products_that_broadcast(shapes):
+    g, shapes = gb.GraphBuilder(), [[int(n) if n.isdigit() else n for n in shape] for shape in shapes.split()]
+    a, b = g.input("a", np.float32, shapes[0]), g.input("b", np.float32, shapes[1])
+    for gradient in gb.grad(op.MatMul(a, b), [a, b], 1.0):
+        g.output(gradient)
+    session = runtime(g.to_onnx())
+    for empty in " bmkn":  # the first run leaves numbers in the memory that the others get
+        sizes = {"b": 3, "m": 6, "k": 5, "n": 7, empty: 0}
+        x, y = (np.ones([sizes.get(n, n) for n in shape], np.float32) for shape in shapes)
+        expected = [np.full_like(each, (x @ y).sum() / max(each.size, 1)) for each in (x, y)]
+        assert_close(session.run(None, {"a": x, "b": y}), expected)
+
+
 @pytest.mark.parametrize("shape", [(2, 0, 3), (0, 2, 3), (2, 3, 0)])
 def test_vmap_of_a_scan(shape):
     g = gb.GraphBuilder()
