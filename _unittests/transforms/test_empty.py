@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from like_numpy import assert_sizes_hold
 from oracle import assert_close, reference, run, runtime
 from random_calls import CALLS
-from transform_empty import checks
+from transform_empty import checks, declared
 from transform_oracle import build, normal
 from transform_programs import PROGRAMS, W, X
 from transform_survey import random_cases
@@ -17,7 +18,12 @@ _UNRELIABLE = ("Concat", "ConvTranspose", "GRU", "LSTM", "RNN", "RoiAlign", "Top
 
 
 def forward(model, feeds):
-    return reference(model).run(None, feeds)
+    """onnxruntime 1.23 gives some empty results a shape that the specification does not."""
+    results, g = reference(model).run(None, feeds), gb.GraphBuilder(declared(model, feeds, symbolic=False))
+    for value, result in zip(model.graph.output, results, strict=True):
+        if (shape := g.var(value.name).shape) is not None:
+            assert_sizes_hold(shape, result.shape, {})
+    return results
 
 
 def only_if_not_empty(model, feeds):
@@ -63,8 +69,7 @@ def test_branches_and_loops(function, opset, symbolic):
     [
         "x @ y.T, y @ x.mT, x @ y[0], y[0] @ x.mT, x @ x.mT",
         "x.mean(-1), x.max(-1, initial=0), x.var(-2), x.prod(0), np.cumsum(x, 1), np.cumprod(x, 0)",
-        "np.sort(x, 1)",
-        "np.take_along_axis(x, np.argsort(x, -1), -1)",
+        "x[:, ::-1][:, np.arange(6) % 1], np.where(x > 0, x, y.sum(0)), np.concatenate([x, x], 1), np.diff(x)",
         "np.pad(x, 1)[::-2], np.roll(x, 1, 0), np.tile(x, 2), np.repeat(x, 2, 1), x.reshape(-1), np.triu(x)",
         "np.linalg.solve(y @ y.T + 1, y), np.linalg.det(y @ y.T), np.linalg.cholesky(y @ y.T)",
         "np.polyval(y.sum(1), x)",
@@ -75,6 +80,12 @@ def test_numpy_functions(source):
     feeds = {"x": normal(2, 3, 5, dtype=np.float32), "y": normal(4, 5, dtype=np.float32)}
     function = eval(f"lambda x, y: sum(np.sin(each).sum() for each in [{source}])")
     assert count_checks(build(function, feeds), feeds, symbolic=True) >= 8
+
+
+def test_an_empty_batch_is_sorted():
+    g = gb.GraphBuilder()
+    g.output(gb.vmap(np.sort)(g.input("x", np.float32, ("rows", 3))))
+    assert run(g, x=np.zeros((0, 3), np.float32))[0].shape == (0, 3)
 
 
 @pytest.mark.parametrize("sizes", [(0, 3, 4), (2, 0, 4), (2, 3, 0), (2, 3, 4)])

@@ -5,6 +5,8 @@ import operator
 from collections.abc import Callable
 from functools import reduce
 
+from onnx import TensorProto
+
 from graph_builder.ops.composing import only_where
 from graph_builder.ops.registry import Trait, declare, gradient_of, has
 from graph_builder.ops.transforming import Backward, Gradients, Selected
@@ -13,6 +15,15 @@ from graph_builder.ops.writing import Operand, Operators
 declare(Trait.FLAT, "Floor", "Ceil", "Round", "Sign")
 
 _LAYERS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool")
+
+
+def _cosine(x: Operand) -> Operand:
+    """In float64, onnxruntime 1.23 has Sin and no Cos."""
+    if x.elem_type != TensorProto.DOUBLE:
+        return x.op.Cos(x)
+    half = x.op.Sin(x * 0.5)
+    return 1 - half * half * 2
+
 
 # From the operators, the gradient of the result, the input and the result.
 _UNARY: dict[str, Callable[[Operators, Operand, Operand, Operand], Operand]] = {
@@ -24,7 +35,7 @@ _UNARY: dict[str, Callable[[Operators, Operand, Operand, Operand], Operand]] = {
     "Expm1": lambda op, dy, x, y: dy * op.Exp(x),
     "Log": lambda op, dy, x, y: dy / x,
     "Log1p": lambda op, dy, x, y: dy / (x + 1),
-    "Sin": lambda op, dy, x, y: dy * op.Cos(x),
+    "Sin": lambda op, dy, x, y: dy * _cosine(x),
     "Cos": lambda op, dy, x, y: -dy * op.Sin(x),
     "Tan": lambda op, dy, x, y: dy * (y * y + 1),
     "Asin": lambda op, dy, x, y: dy / op.Sqrt((1 - x) * (1 + x)),
