@@ -1,6 +1,7 @@
 """grad, jacobian, vmap and generalize with each size at 0, fixed and symbolic. The `large` tests take more calls."""
 
 import numpy as np
+import onnxruntime
 import pytest
 from like_numpy import assert_sizes_hold
 from oracle import assert_close, reference, run, runtime
@@ -12,9 +13,12 @@ from transform_survey import random_cases
 
 import graph_builder as gb
 from graph_builder import op
+from graph_builder.ops import Trait, having
 
-# Given an empty tensor, these run where the specification forbids it, or give memory that they never wrote.
-_UNRELIABLE = ("Concat", "ConvTranspose", "GRU", "LSTM", "RNN", "RoiAlign", "TopK", "OneHot")
+# Given an empty tensor, these kill the process, run where the specification forbids it, or give uninitialized memory.
+_UNRELIABLE = ["Concat", "Conv", "ConvTranspose", "GRU", "LSTM", "RNN", "RoiAlign"]
+if onnxruntime.__version__.startswith("1.23."):
+    _UNRELIABLE += [*having(Trait.REDUCES), "DFT", "GatherND", "LpNormalization", "MatMul", "OneHot", "Resize", "TopK"]
 
 
 def forward(model, feeds):
@@ -72,6 +76,8 @@ def test_branches_and_loops(function, opset, symbolic):
         "x[:, ::-1][:, np.arange(6) % 1], np.where(x > 0, x, y.sum(0)), np.concatenate([x, x], 1), np.diff(x)",
         "np.pad(x, 1)[::-2], np.roll(x, 1, 0), np.tile(x, 2), np.repeat(x, 2, 1), x.reshape(-1), np.triu(x)",
         "np.linalg.solve(y @ y.T + 1, y), np.linalg.det(y @ y.T), np.linalg.cholesky(y @ y.T)",
+        "np.tensordot(x, y, (2, 1)), np.einsum('abc,dc->dab', x, y)",
+        "np.sort(x, 1), np.take_along_axis(x, np.argsort(x, -1), -1)",
         "np.polyval(y.sum(1), x)",
         "np.apply_along_axis(np.tanh, 1, x)",
     ],
@@ -82,10 +88,10 @@ def test_numpy_functions(source):
     assert count_checks(build(function, feeds), feeds, symbolic=True) >= 8
 
 
-def test_an_empty_batch_is_sorted():
-    g = gb.GraphBuilder()
-    g.output(gb.vmap(np.sort)(g.input("x", np.float32, ("rows", 3))))
-    assert run(g, x=np.zeros((0, 3), np.float32))[0].shape == (0, 3)
+@pytest.mark.parametrize("function", [lambda x: op.TopK(x, [2])[0], lambda x: op.Pad(x, [1, 2], mode="wrap")])
+def test_kernels_that_need_a_row(function):
+    feeds = {"x": normal(3, dtype=np.float32)}
+    assert count_checks(build(function, feeds), feeds, symbolic=True, forward=only_if_not_empty) == 1
 
 
 @pytest.mark.parametrize("sizes", [(0, 3, 4), (2, 0, 4), (2, 3, 0), (2, 3, 4)])

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import Size, broadcast, maximum, minimum
+from graph_builder.dims import Size, at_least, broadcast, maximum, minimum
 from graph_builder.dsl.empty_guards import is_positive, unless_zero, zeros
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.opsets.writer import writer_for
@@ -41,6 +41,10 @@ class PendingCall:
     def tensors(self) -> list[Operand]:
         """The operands of known rank."""
         return [self.op.wrap(each) for each in self.operands if isinstance(each, Value) and each.shape is not None]
+
+    def argument(self, position: int, name: str, default: object = None) -> Any:
+        given = (*self.operands[position : position + 1], self.keywords.get(name))
+        return next((each for each in given if each is not None), default)
 
     def may_be_zero(self, size: Size) -> bool:
         return not is_positive(self.emitter, size, self.positive)
@@ -95,8 +99,8 @@ def _broadcast_if_empty(call: PendingCall, own: Sequence[Size], other: Sequence[
     """The sizes to expand to, if any. A 1 takes the size that it meets if that, or the area, is 0. Else it stays 1."""
     sizes: list[Size] = [1] * len(own)
     for axis, size in enumerate(other):
-        if own[axis] == 1 and size != 1:
-            once = minimum(size, 1) if call.may_be_zero(size) else 1
+        if at_least(1, own[axis]) and size not in (1, own[axis]):
+            once = minimum(size, 1) if call.may_be_zero(size) and own[axis] == 1 else 1
             sizes[axis] = maximum(once, size - size * area) if call.may_be_zero(area) else once
     return None if all(size == 1 for size in sizes) else sizes
 
@@ -121,9 +125,8 @@ def _guarded_with_transposes(call: PendingCall, *xs: Operand) -> Results:
 def _reduction(call: PendingCall, x: Operand, *others: Operand) -> Results:
     """onnxruntime 1.23 does not reduce an empty tensor along a negative axis."""
     name = "axis" if "axis" in call.keywords else "axes"
-    given = next((each for each in (*call.operands[1:], call.keywords.get(name)) if each is not None), ())
-    axes = given.content if isinstance(given, Value) else np.ravel(given).tolist()
-    if axes is None or not all(isinstance(axis, int) for axis in axes):
+    axes = _numbers(given := call.argument(1, name, ()))
+    if axes is None:
         return call.write([x.value], call.keywords | {name: call.op.Mod(given, x.ndim).value})
     if min(axes, default=0) >= 0:
         return None
@@ -131,9 +134,27 @@ def _reduction(call: PendingCall, x: Operand, *others: Operand) -> Results:
     return call.write([x.value], call.keywords | {name: axes[0] if name == "axis" else axes})
 
 
+def _pad(call: PendingCall, x: Operand, *others: Operand) -> Results:
+    """onnxruntime does not wrap an empty tensor around, even where the empty axis gets no border."""
+    if call.keywords.get("mode") != "wrap":
+        return None
+    pads, axes = _numbers(call.argument(1, "pads")), _numbers(call.argument(3, "axes", range(x.ndim)))
+    if pads is None or axes is None:
+        return None
+    padded = {axis % x.ndim for axis, amount in zip(axes * 2, pads, strict=True) if amount}
+    return _guarded(call, (size for axis, size in enumerate(x.shape) if axis not in padded))
+
+
+def _numbers(argument: Any) -> list[int] | None:
+    """The integers in an argument, or None if they are computed when the model runs."""
+    items = argument.content if isinstance(argument, Value) else np.ravel(argument).tolist()
+    return list(items) if items is not None and all(isinstance(item, int) for item in items) else None
+
+
 _NEED_A_BATCH = ("Attention", "GroupNormalization", "LinearAttention", "SoftmaxCrossEntropyLoss", "TfIdfVectorizer")
 _RULES: dict[str, Callable[..., Results]] = {
     "MatMul": _matmul,
+    "Pad": _pad,
     # Without channels, onnxruntime 1.23 leaves the result uninitialized. In a gradient they may be the batch.
     **dict.fromkeys(("Conv", "ConvTranspose"), lambda call, x, *rest: _guarded(call, x.shape[1:2] * (len(rest) == 1))),
     "Einsum": lambda call, *xs: _guarded(call, (size for x in xs for size in x.shape)),
