@@ -109,6 +109,12 @@ def test_erf_and_gelu_keep_float64(opset):
     assert_close(results(opset, op.Gelu, x), [x * (1 + erf(x / math.sqrt(2))) / 2], 1e-7, 1e-7)
 
 
+def test_a_mask_that_turns_out_not_to_broadcast_is_named_in_the_error():
+    arrays = [Q, K, V, sample((2, 5))]
+    with pytest.raises(gb.RunError, match="attn_mask"):
+        built(23, op.Attention, arrays, symbolic=True).run({f"x{at}": x for at, x in enumerate(arrays)})
+
+
 def test_a_call_that_the_kernel_takes_is_one_node():
     assert op_types(built(23, op.Attention, [Q, K, V, sample((3, 5))])) == ["Attention"]
     assert op_types(built(23, op.HardSwish, [Q])) == ["HardSwish"]

@@ -100,7 +100,8 @@ def sign(call: Call) -> Results:
     x = call.input()
     real = x if is_float(x.elem_type) else x.cast(TensorProto.FLOAT)
     signs = (real > 0).cast(x.elem_type) - (real < 0).cast(x.elem_type)
-    return signs + call.op.Tanh(x) * 0 if real is x else signs  # which hands on a NaN
+    keeps_nan = x.elem_type in (TensorProto.FLOAT, TensorProto.DOUBLE)  # as onnxruntime's kernel does
+    return signs + call.op.Tanh(x) * 0 if keeps_nan else signs
 
 
 @body_of("Round")

@@ -143,18 +143,18 @@ def symmetric_where_nothing_is_cut_off(call: Call) -> None:
 
 
 @legalizes("Resize")
-def without_an_idle_policy(call: Call) -> bool:
+def without_idle_attributes(call: Call) -> bool:
     if not call.operand("sizes"):
         call.attrs.pop("keep_aspect_ratio_policy", None)
+    if call.attr("antialias") and call.attr("mode") == "nearest":
+        del call.attrs["antialias"]
     return True
 
 
 @new_at(18, "Resize")
 def resize_all_axes(call: Call) -> None:
     by_sizes = bool(call.operand("sizes"))
-    without_an_idle_policy(call)
-    if call.attr("antialias") and call.attr("mode") == "nearest":
-        del call.attrs["antialias"]
+    without_idle_attributes(call)
     if "axes" not in call.attrs or call.attr("keep_aspect_ratio_policy") != "stretch":
         return
     rank = len(call.shape())

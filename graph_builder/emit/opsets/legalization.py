@@ -31,10 +31,13 @@ def legalize(draft: Draft, call: Call) -> Sequence[Value] | None:
         return None
     if any(isinstance(value, (AttributeRef, Graph)) for value in call.attrs.values()):
         return None
-    legalizer = operator_of(schema).legalizer
-    if legalizer and not legalizer(call):
+    legalizer, given = operator_of(schema).legalizer, call.inputs
+    if legalizer and not legalizer(call) and (results := write_body(draft, call)) is not None:
         draft.legalized += 1
-        return write_body(draft, call)
+        return results
+    for index, value in enumerate(call.inputs):
+        if value and value.producer and value not in given:  # so that an error of the runtime says what it was for
+            value.producer.name = draft.fresh_name(f"{schema.name}_{schema.input(index).name}")
     if targets.has_kernel_for(schema, _input_types(call), call.elem_types):
         return None
     if widening := widening_for(schema, opset, call.inputs, for_runtime=True):

@@ -65,7 +65,7 @@ def _centered_first(x: Var, scale: Array, axis: int, epsilon: float) -> Var:
 def _is_fused_by_onnxruntime(core: Var) -> bool:
     """Then a default session ran the original with that kernel too, and nothing is gained by centering."""
     node = made_by(core, "Div")
-    centered = node and node.inputs[0]
+    centered = node.inputs[0] if node else None
     scaled = [reader.outputs[0] for reader, _ in core.value.uses if reader.op_type == "Mul"]
     has_bias = any(reader.op_type == "Add" for each in scaled for reader, _ in each.uses)
     return has_bias and centered is not None and any(reader.op_type == "Pow" for reader, _ in centered.uses)
