@@ -94,6 +94,14 @@ def test_kernels_that_need_a_row(function):
     assert count_checks(build(function, feeds), feeds, symbolic=True, forward=only_if_not_empty) == 1
 
 
+def test_a_body_that_divides_a_symbolic_width_into_heads():
+    feeds = {"x": normal(2, 3, 8, dtype=np.float32), "angles": normal(2, 3, 2, dtype=np.float32)}
+    g = gb.GraphBuilder(23)
+    x, angles = g.input("x", np.float32, ("b", 3, "width")), g.input("angles", np.float32, ("b", 3, 2))
+    g.output(gb.grad(op.RotaryEmbedding(x, np.cos(angles), np.sin(angles), num_heads=2), x, 1.0))
+    assert run(g, **{name: array[:0] for name, array in feeds.items()})[0].shape == (0, 3, 8)
+
+
 @pytest.mark.parametrize("sizes", [(0, 3, 4), (2, 0, 4), (2, 3, 0), (2, 3, 4)])
 def test_an_einsum_that_transposes(sizes):
     g, x = gb.GraphBuilder(), normal(*sizes)

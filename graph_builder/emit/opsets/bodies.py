@@ -134,8 +134,10 @@ def _exact_target(x: Value, target: Value, attrs: dict[str, object]) -> tuple[ob
     if not any(isinstance(size, Dim) for size in known) or not all(size == -1 or at_least(size, 0) for size in known):  # type: ignore[arg-type]
         return target, attrs
     if -1 in known:
-        rest = divide_exactly(math.prod(x.shape), -math.prod(known))  # type: ignore[arg-type]
-        if rest is None:
+        symbolic = math.prod(size for size in known if isinstance(size, Dim))
+        rest = divide_exactly(math.prod(x.shape), symbolic)  # type: ignore[arg-type]
+        fixed = -math.prod(size for size in known if isinstance(size, int))
+        if rest is None or not fixed:
             return target, attrs
-        known[known.index(-1)] = rest
+        known[known.index(-1)] = rest // fixed
     return target if known == list(sizes) else known, {"allowzero": 1}
