@@ -13,8 +13,8 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from graph_builder.data_files import FileRange
-from graph_builder.dims.torch_sizes import from_torch_symbol, is_torch_symbol, once_per_class
 from graph_builder.errors import DTypeError, GraphError, ModelFileError
+from graph_builder.interop import native
 from graph_builder.types import DTYPES, ELEM_TYPES, Array, TensorType, elem_type_of
 
 BORROWED_BYTES = 10**6  # arrays of this size or more are not copied
@@ -27,57 +27,6 @@ _BITS = {
 _PLAIN = {
     code for code, bits in _BITS.items() if bits >= 8 and code != TensorProto.STRING and sys.byteorder == "little"
 }
-
-
-@once_per_class
-def is_from_torch(kind: type) -> bool:
-    """Whether a class is one of torch's tensors or symbolic numbers. torch is never imported to find out."""
-    bases = {(base.__module__, base.__name__) for base in kind.__mro__}
-    return ("torch", "Tensor") in bases or is_torch_symbol(kind)
-
-
-def from_torch(given: Any) -> Any:
-    """The same, with torch's tensors as arrays, its sizes as `Dim`s and its comparisons as conditions.
-
-    It looks into lists, tuples and slices. What holds nothing of torch's comes back as the same object.
-    """
-    kind: type = type(given)
-    if is_from_torch(kind):
-        return from_torch_symbol(given) if is_torch_symbol(kind) else _torch_array(given)
-    if kind is slice:
-        parts = given.start, given.stop, given.step
-        return given if (plain := from_torch(parts)) is parts else slice(*plain)
-    if isinstance(given, (list, tuple)) and any(map(_may_hold_torch, set(map(type, given)))):
-        items = list(map(from_torch, given))
-        if any(new is not old for new, old in zip(items, given, strict=True)):
-            return items if isinstance(given, list) else tuple(items)
-    return given
-
-
-@once_per_class
-def _may_hold_torch(kind: type) -> bool:
-    return issubclass(kind, (list, tuple, slice)) or is_from_torch(kind)
-
-
-def _torch_array(tensor: Any) -> Array:
-    """An array that shares the tensor's memory, if that is the CPU's."""
-    dtype = DTYPES[elem_type_of(tensor.dtype)]
-    try:
-        tensor = tensor.detach().cpu().to_dense().resolve_conj().resolve_neg()
-        if ELEM_TYPES[dtype] >= TensorProto.BFLOAT16:  # torch hands these over only as integers of their width
-            tensor = tensor.view(getattr(sys.modules["torch"], f"int{8 * dtype.itemsize}"))
-        array: Array = tensor.numpy()
-    except (RuntimeError, TypeError) as error:
-        raise DTypeError(f"this {type(tensor).__name__} has no values to read: {error!s:.120}") from None
-    return array.view(dtype)
-
-
-def memory_owner(array: Array) -> object:
-    """The object that all views of an array's memory have in common."""
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    base: Any = array.base
-    return base.untyped_storage() if is_from_torch(type(base)) and hasattr(base, "untyped_storage") else array
 
 
 def _checksum_of(array: Array) -> int:
@@ -113,7 +62,7 @@ class Tensor:
         if isinstance(data, TensorProto):
             self.elem_type, self.shape, self.array, self.proto = data.data_type, tuple(data.dims), None, data
             return
-        array = np.asarray(data if type(data) is np.ndarray else from_torch(data))
+        array = np.asarray(data if type(data) is np.ndarray else native(data))
         elem_type = ELEM_TYPES.get(array.dtype)
         if elem_type is None:
             elem_type = elem_type_of(array.dtype)

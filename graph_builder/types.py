@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from onnx import TensorProto, TypeProto, helper
 
 from graph_builder.dims import Dim, Size, differ
-from graph_builder.dims.torch_sizes import from_torch_symbol, is_torch_symbol
 from graph_builder.errors import UnknownDTypeError
+from graph_builder.interop import native
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -32,7 +32,7 @@ NUMPY_TYPES = frozenset(code for code, dtype in DTYPES.items() if code < TensorP
 
 
 def elem_type_of(dtype: Any) -> int:
-    """ONNX's code for a code, a NumPy dtype, or anything that names one, such as "float32" or `torch.float32`."""
+    """ONNX's code for a code, a NumPy dtype, or anything that names one, such as "float32"."""
     if dtype is None:
         return TensorProto.UNDEFINED
     if isinstance(dtype, (int, np.integer)):
@@ -120,8 +120,7 @@ def _size(size: Any) -> Size | None:
     """NumPy's integers equal Python's, so whichever came first would be shared with everyone. They become ints."""
     if isinstance(size, str):
         return None if size in ANONYMOUS else Dim(size)
-    if is_torch_symbol(type(size)):
-        size = from_torch_symbol(size)
+    size = native(size)
     return size if isinstance(size, Dim) else operator.index(size)
 
 

@@ -12,15 +12,15 @@ from graph_builder.dims.guesses import check_truth
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import ShapeError, UnsupportedError
 from graph_builder.infer import Inference
+from graph_builder.interop import native
 from graph_builder.ir.model import Model
 from graph_builder.ir.value import Value
 from graph_builder.serde.assumptions import applicable_promises, stated_axes
-from graph_builder.tensors import from_torch
 from graph_builder.types import Type, refined
 
 
 def assume(emitter: Emitter, promise: Any) -> None:
-    promise = from_torch(promise)
+    promise = native(promise)
     check_truth(promise, "g.assume")
     if not isinstance(promise, (Condition, bool, np.bool_)):
         raise UnsupportedError(f"g.assume takes a comparison of sizes, such as x.shape[0] >= 8, not {promise!r:.60}.")

@@ -5,10 +5,10 @@ from typing import Any
 
 from graph_builder.builder.editing import own_value, replace_weight, values_of
 from graph_builder.dsl.declaring import declare_constant, declare_input
-from graph_builder.dsl.einops_backend import register_with_einops
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import add_output
+from graph_builder.interop.einops_backend import register_with_einops
 from graph_builder.ir.value import GENERATED, Value
 
 

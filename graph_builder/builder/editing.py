@@ -21,6 +21,7 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import add_named_initializer, check_default
 from graph_builder.emit.literals import as_tensor, is_symbolic
 from graph_builder.errors import DTypeError, GraphBuilderError, GraphError, RunError, ShapeError, some_of, suggestion
+from graph_builder.interop import native
 from graph_builder.ir import copying, cutting
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
@@ -29,7 +30,6 @@ from graph_builder.ir.traversal import all_graphs, ancestry, reads
 from graph_builder.ir.value import GENERATED, LOADED, PINNED, Value
 from graph_builder.ops.call import MAX_CONTENT
 from graph_builder.serde.annotations import TRAINING_DOMAIN, named_by, rename_mentions
-from graph_builder.tensors import from_torch
 from graph_builder.types import ANONYMOUS, TensorType, Type, contradicts, refined, without_shape
 
 
@@ -211,7 +211,7 @@ def rename(emitter: Emitter, old: Any, new: str) -> list[Value]:
 def specialize(emitter: Emitter, sizes: Mapping[str, Any]) -> None:
     symbols = dims.symbols_of(size for value in emitter.root.inputs for size in _input_sizes(emitter, value))
     symbols.update(filter(None, (name for value in emitter.root.inputs for name in _placeholders(value).values())))
-    sizes = {name: from_torch(size) for name, size in sizes.items()}
+    sizes = {name: native(size) for name, size in sizes.items()}
     for name, size in sizes.items():
         if name not in symbols:
             known = f" They have {some_of(sorted(symbols))}." if symbols else ""

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Container, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from graph_builder.dims import Condition, Dim
-from graph_builder.dims.torch_sizes import once_per_class
 from graph_builder.dsl.tracing import named_operand, trace_attributes
 from graph_builder.dsl.var import Var, readable
 from graph_builder.emit.draft import Outputs
@@ -15,10 +15,10 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import parse_type
 from graph_builder.emit.namer import BY_NAME_PREFIX
 from graph_builder.errors import GraphError, SignatureError
+from graph_builder.interop import is_convertible, native
 from graph_builder.ir import naming
 from graph_builder.ir.value import GENERATED, Value
 from graph_builder.schemas import history
-from graph_builder.tensors import from_torch, is_from_torch
 
 _NUMBERS = frozenset([int, float, bool])
 _OPTIONS = frozenset(["outputs", "domain", "name", "doc_string", "output_types", "overload"])
@@ -37,7 +37,7 @@ def has_vars(args: Any) -> bool:
     return False
 
 
-@once_per_class
+@lru_cache(maxsize=256)
 def _asks_for_vars(kind: type) -> bool:
     return issubclass(kind, (Var, Dim, Condition))
 
@@ -100,7 +100,7 @@ def _operand(emitter: Emitter, arg: Any, by_var: bool) -> Any:
         return (emitter.lookup(arg) or naming.refer(emitter.graph, str(arg))) if arg else None
     if isinstance(arg, Var):
         return readable(emitter, arg)
-    arg = from_torch(arg)
+    arg = native(arg)
     if isinstance(arg, (list, tuple)) and any(isinstance(item, Var) for item in arg):
         return [readable(emitter, item) if isinstance(item, Var) else item for item in arg]
     if isinstance(arg, Value) and not emitter.can_read(arg):
@@ -155,8 +155,8 @@ def _resolve_keywords(
                 keywords[key] = _operand(emitter, value, by_var)
         elif isinstance(value, (Var, list, tuple)):
             keywords[key] = _operand(emitter, value, by_var)
-        elif is_from_torch(type(value)):
-            keywords[key] = from_torch(value)
+        elif is_convertible(type(value)):
+            keywords[key] = native(value)
         else:
             has_closures = has_closures or (callable(value) and not isinstance(value, type))
     if has_closures:

@@ -19,10 +19,10 @@ from graph_builder.dsl.tracing import as_value, check_alike, flatten, trace_body
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import DTypeError, GraphError, ShapeError, SignatureError, at_users_line
+from graph_builder.interop import native
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import Value
 from graph_builder.ops.control import COUNTER, FLAG, Types, scan_slices
-from graph_builder.tensors import from_torch
 from graph_builder.types import is_integer
 
 
@@ -37,7 +37,7 @@ def cond(pred: Any, then_fn: Callable[..., Any], else_fn: Callable[..., Any], *o
     >>> gb.cond(x.sum() > 0, lambda: x * 2, lambda: -x).shape
     (n,)
     """
-    pred = from_torch(pred)
+    pred = native(pred)
     check_truth(pred, "gb.cond")
     if isinstance(pred, (int, np.bool_, np.integer)):
         return (then_fn if pred else else_fn)(*operands)

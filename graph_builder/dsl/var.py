@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from graph_builder.dims import Condition, Dim, Size
 from graph_builder.dims.askers import is_asked_by
+from graph_builder.dsl.array_operators import ArrayOperators, PythonOperator
 from graph_builder.dsl.direct import OPERATORS, is_plain_product, need_no_promotion
 from graph_builder.dsl.registry import (
     FUNCTIONS,
@@ -26,10 +27,10 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import state_shape
 from graph_builder.emit.locating import is_located, located
 from graph_builder.errors import DTypeError, GraphError, ShapeError, UnsupportedError, methods_at_users_line
+from graph_builder.interop import is_convertible, native
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.graph import Function
 from graph_builder.ir.value import Value
-from graph_builder.tensors import from_torch, is_from_torch
 from graph_builder.types import DTYPES, Array, DType, Type, elem_type_of
 
 _OPERANDS = (int, float, complex, str, list, tuple, range, Dim, Condition, np.ndarray, np.generic)
@@ -48,8 +49,7 @@ def apply(anchor: Var, name: str, args: Sequence[Any], kwargs: dict[str, Any] | 
     function, emitter = FUNCTIONS.get(name) or find(name), anchor._emitter
     if function is None:
         raise missing_function(name)
-    if "torch" in sys.modules:  # NumPy's functions would freeze its sizes at their example values
-        args, kwargs = from_torch(args), kwargs and {key: from_torch(each) for key, each in kwargs.items()}
+    args, kwargs = native(args), kwargs and {key: native(each) for key, each in kwargs.items()}
     mark = emitter.mark()
     try:
         if not kwargs:
@@ -96,36 +96,6 @@ def _is_foreign(kind: type) -> bool:
     return kind is not Var and not issubclass(kind, _OPERANDS) and hasattr(kind, "__array_function__")
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[[Var, object], Var]:
-    def method(self: Var, other: object) -> Var:
-        operands = (other, self) if reflected else (self, other)
-        if (result := _directly(self, name, operands)) is not None:
-            return result
-        if not isinstance(other, (Var, *_OPERANDS)) and not is_from_torch(type(other)):
-            return NotImplemented  # type: ignore[no-any-return]
-        return apply(self, name, operands)  # type: ignore[no-any-return]
-
-    return method
-
-
-def _power(self: Var, other: object) -> Var:
-    """NumPy makes `x ** 2` a square, whose dtype for booleans is not that of a power."""
-    is_square = type(other) is int and other == 2 and self.dtype == bool and self.ndim != 0
-    return apply(self, "square", (self,)) if is_square else _operator("power")(self, other)
-
-
-def _in_place(name: str) -> Callable[[Var, object], Var]:
-    """`x += y` makes a new Var. As in NumPy, an array keeps its dtype, and a scalar does not."""
-
-    def method(self: Var, other: object) -> Var:
-        result = _operator(name)(self, other)
-        if result is NotImplemented or self.ndim == 0 or self.dtype is None or result.dtype is None:
-            return result
-        return result.astype(self.dtype) if np.can_cast(result.dtype, self.dtype, "same_kind") else result
-
-    return method
-
-
 def _method(name: str) -> Callable[..., Var]:
     def method(self: Var, *args: object, **kwargs: object) -> Var:
         return apply(self, name, (self, *args), kwargs)  # type: ignore[no-any-return]
@@ -143,7 +113,7 @@ def _refused(name: str, why: str) -> Callable[..., NoReturn]:
 
 
 @methods_at_users_line("__init__")
-class Var:
+class Var(ArrayOperators["Var"]):
     """A value in a model. It has NumPy's operators, indexing and methods, and NumPy's functions accept it.
 
     >>> import graph_builder as gb
@@ -302,6 +272,24 @@ class Var:
         place = index[0] if len(index) == 1 else index
         return self.reshape(()) if not index else self[place] if isinstance(place, tuple) else self.ravel()[place]
 
+    def _operate(self, op: PythonOperator, operands: tuple[Any, ...]) -> Any:
+        name = op.ufunc
+        if (result := _directly(self, name, operands)) is not None:
+            return result
+        other = operands[-1] if operands[0] is self else operands[0]
+        if not isinstance(other, (Var, *_OPERANDS)) and not is_convertible(type(other)):
+            return NotImplemented
+        if name == "power" and type(operands[1]) is int and operands[1] == 2 and self.dtype == bool and self.ndim != 0:
+            return self._call("square")  # NumPy's shortcut, whose dtype for booleans is not that of a power
+        return apply(self, name, operands)
+
+    def _operate_in_place(self, op: PythonOperator, other: object) -> Any:
+        """`x += y` makes a new Var. As in NumPy, an array keeps its dtype, and a scalar does not."""
+        result = self._operate(op, (self, other))
+        if result is NotImplemented or self.ndim == 0 or self.dtype is None or result.dtype is None:
+            return result
+        return result.astype(self.dtype) if np.can_cast(result.dtype, self.dtype, "same_kind") else result
+
     def _call(self, name: str, *args: object) -> Var:
         result: Var = apply(self, name, (self, *args))
         return result
@@ -392,36 +380,6 @@ class Var:
 
         return self._label() + glimpse(self._emitter, self.value)
 
-    __hash__ = object.__hash__
-    __eq__: Callable[[Var, object], Var] = _operator("equal")  # type: ignore[assignment]
-    __ne__: Callable[[Var, object], Var] = _operator("not_equal")  # type: ignore[assignment]
-    __lt__, __le__ = _operator("less"), _operator("less_equal")
-    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
-    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
-    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
-    __divmod__, __rdivmod__ = _operator("divmod"), _operator("divmod", True)
-    __pow__, __rpow__ = _power, _operator("power", True)
-    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
-    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
-    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
-    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
-    __lshift__, __rlshift__ = _operator("left_shift"), _operator("left_shift", True)
-    __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", True)
-    __iadd__, __isub__, __imul__ = _in_place("add"), _in_place("subtract"), _in_place("multiply")
-    __itruediv__, __ifloordiv__, __imod__ = _in_place("divide"), _in_place("floor_divide"), _in_place("remainder")
-    __ipow__, __imatmul__ = _in_place("power"), _in_place("matmul")
-    __iand__, __ior__, __ixor__ = _in_place("bitwise_and"), _in_place("bitwise_or"), _in_place("bitwise_xor")
-    __ilshift__, __irshift__ = _in_place("left_shift"), _in_place("right_shift")
-    __neg__, __pos__, __abs__, __invert__ = (
-        _method("negative"),
-        _method("positive"),
-        _method("absolute"),
-        _method("invert"),
-    )
     __round__ = round = _method("round")
     sum, prod, mean, var, std = _method("sum"), _method("prod"), _method("mean"), _method("var"), _method("std")
     max, min, argmax, argmin = _method("max"), _method("min"), _method("argmax"), _method("argmin")

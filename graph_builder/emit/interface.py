@@ -13,11 +13,12 @@ from graph_builder.emit.literals import as_tensor
 from graph_builder.emit.namer import BY_NAME_PREFIX
 from graph_builder.emit.opsets.versions import usual_version
 from graph_builder.errors import DTypeError, GraphError, ShapeError, warn
+from graph_builder.interop import native
 from graph_builder.ir import naming
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import GENERATED, LOADED, PINNED, Value
 from graph_builder.serde.annotations import rename_mentions
-from graph_builder.tensors import Tensor, from_torch
+from graph_builder.tensors import Tensor
 from graph_builder.types import (
     ANONYMOUS,
     TensorType,
@@ -39,7 +40,7 @@ def named_value(emitter: Emitter, name: str) -> Value:
 
 
 def _size(size: Any, symbols: set[str]) -> Size | None:
-    size = from_torch(size)
+    size = native(size)
     if size is None or isinstance(size, Dim):
         return size
     if isinstance(size, str):

@@ -14,10 +14,11 @@ from graph_builder.emit.draft import Draft
 from graph_builder.emit.precision import warn_of_float64
 from graph_builder.emit.sizes import condition_value, size_value, vector_value
 from graph_builder.errors import DTypeError, SignatureError
+from graph_builder.interop import native
 from graph_builder.ir.value import Value
 from graph_builder.ops import operator_of
 from graph_builder.schemas import Formal, Schema
-from graph_builder.tensors import SparseTensor, Tensor, from_torch
+from graph_builder.tensors import SparseTensor, Tensor
 from graph_builder.types import DTYPES, Array, elem_name, elem_type_of, is_float, is_integer
 
 _DEFAULTS = (TensorProto.INT64, TensorProto.FLOAT, TensorProto.INT32, TensorProto.DOUBLE)
@@ -30,7 +31,7 @@ def constant(emitter: Draft, array: Array, source: Array | None = None) -> Value
 
 def is_symbolic(literal: Any) -> bool:
     """Whether a literal is a Dim or a condition, or a list with one of those or a value in it."""
-    literal = from_torch(literal) if not hasattr(literal, "dtype") else literal
+    literal = native(literal) if not hasattr(literal, "dtype") else literal
     return isinstance(literal, (Dim, Condition)) or (
         isinstance(literal, (list, tuple)) and any(isinstance(i, (Dim, Condition, Value)) for i in literal)
     )
@@ -39,7 +40,7 @@ def is_symbolic(literal: Any) -> bool:
 def as_array(literal: Any) -> Array:
     if isinstance(literal, (TensorProto, Tensor)):
         return (literal if isinstance(literal, Tensor) else Tensor(literal)).numpy()
-    literal = from_torch(literal)
+    literal = native(literal)
     try:
         array = np.asarray(literal)
     except (ValueError, TypeError) as error:
@@ -81,7 +82,7 @@ def converted(array: Array, elem_type: int) -> Array:
 
 def literal_value(emitter: Draft, literal: Any, elem_type: int = 0) -> Value:
     """A value for a literal, of the given type or else of its own."""
-    literal = from_torch(literal)
+    literal = native(literal)
     if is_symbolic(literal):
         if isinstance(literal, Condition):
             return emitter.cast(condition_value(emitter, literal), elem_type or TensorProto.BOOL)
@@ -147,7 +148,7 @@ def _follows_the_data(schema: Schema, literal: Any) -> bool:
 
 
 def _typed_literal(emitter: Draft, schema: Schema, operands: Sequence[Any], index: int) -> Value:
-    literal, formal = from_torch(operands[index]), schema.input(index)
+    literal, formal = native(operands[index]), schema.input(index)
     peers = [
         operand
         for position, operand in enumerate(operands)

@@ -9,10 +9,11 @@ from weakref import ref
 import numpy as np
 
 from graph_builder.emit.cursor import Cursor
+from graph_builder.interop import memory_owner
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import INPUT, Value
 from graph_builder.ops.call import content_of, has_content
-from graph_builder.tensors import Tensor, memory_owner
+from graph_builder.tensors import Tensor
 from graph_builder.types import Array, TensorType
 
 _SHARED_SIZE = 8  # equal lists of axes and sizes are shared; weights only if they are one array

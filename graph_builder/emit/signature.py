@@ -11,6 +11,7 @@ from onnx import AttributeProto, TensorProto
 
 from graph_builder.emit.literals import as_tensor, is_symbolic
 from graph_builder.errors import OpsetError, SignatureError, suggestion
+from graph_builder.interop import native
 from graph_builder.ir.attributes import LIST_KINDS, AttributeRef, EmptyList, as_attribute, kind_of
 from graph_builder.ir.constants import constant_of
 from graph_builder.ir.graph import Graph
@@ -131,10 +132,9 @@ def attribute_value(name: str, kind: int, value: Any) -> Any:
         return as_tensor(value)
     if isinstance(value, np.ndarray) and value.size == 1 and kind != ANY_KIND:
         value = value.item()
-    if kind in (AttributeProto.INT, ANY_KIND) and (  # torch's dtypes are known by the name of their class
-        isinstance(value, (type, np.dtype))
-        or type(value).__name__ == "dtype"
-        or (kind and name == "to" and isinstance(value, str))
+    value = native(value)
+    if kind in (AttributeProto.INT, ANY_KIND) and (
+        isinstance(value, (type, np.dtype)) or (kind and name == "to" and isinstance(value, str))
     ):
         return elem_type_of(value)
     held = as_attribute(name, value)

@@ -12,8 +12,9 @@ import numpy as np
 from onnx import AttributeProto, SparseTensorProto, TensorProto, TypeProto
 
 from graph_builder.errors import SignatureError
+from graph_builder.interop import native
 from graph_builder.schemas import history
-from graph_builder.tensors import SparseTensor, Tensor, from_torch
+from graph_builder.tensors import SparseTensor, Tensor
 
 if TYPE_CHECKING:
     from graph_builder.ir.node import Node
@@ -73,7 +74,7 @@ def kind_of(value: Any) -> int:
 
 def as_attribute(name: str, value: Any) -> Any:
     """A user's value in the form that nodes hold."""
-    value = from_torch(value)
+    value = native(value)
     if isinstance(value, (int, np.integer, np.bool_)):
         if not -(2**63) <= int(value) < 2**63:
             raise SignatureError(f"the attribute {name!r} cannot hold {value}, which does not fit 64 bits.")

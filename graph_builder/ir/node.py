@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from graph_builder.ir.links import Link
 
 NO_ATTRS: dict[str, Any] = {}
-SCOPE_KEY = "namespace"  # the metadata that records `g.scope`; PyTorch's exporter uses the same key
+SCOPE_KEY = "namespace"  # the metadata that records `g.scope`; exporters use the same key
 
 
 class Node:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graph_builder.dims import Dim, Size
+from graph_builder.dsl.array_operators import ArrayOperators, PythonOperator
 from graph_builder.dsl.var import Var, apply
 from graph_builder.errors import DTypeError, UnsupportedError
 from graph_builder.numpy.promotion import common_dtype, lift
@@ -17,31 +18,6 @@ from graph_builder.numpy.spelling import AnyDType, Axes, Counts, Gives, Operand
 from graph_builder.types import Array, DType
 
 _OPERANDS = (Var, int, float, complex, list, tuple, range, Dim, np.ndarray, np.generic)
-
-
-def _operator(name: str, reflected: bool = False) -> Callable[[ComplexVar, object], ComplexVar]:
-    def method(self: ComplexVar, other: object) -> ComplexVar:
-        operands = (other, self) if reflected else (self, other)
-        result: ComplexVar = (
-            self.apply(name, operands) if isinstance(other, (ComplexVar, *_OPERANDS)) else NotImplemented
-        )
-        return result
-
-    return method
-
-
-def _comparison(name: str) -> Callable[[ComplexVar, object], Var]:
-    return cast("Callable[[ComplexVar, object], Var]", _operator(name))
-
-
-def _in_place(name: str) -> Callable[[ComplexVar, object], ComplexVar]:
-    """`z += w` makes a new array. As in NumPy, an array keeps its dtype, and a scalar does not."""
-
-    def method(self: ComplexVar, other: object) -> ComplexVar:
-        result = _operator(name)(self, other)
-        return result if result is NotImplemented or self.ndim == 0 else result.astype(self.dtype)
-
-    return method
 
 
 def _method(name: str) -> Callable[..., ComplexVar]:
@@ -57,7 +33,7 @@ def _real_method(name: str) -> Callable[..., Var]:
     return cast("Callable[..., Var]", _method(name))
 
 
-class ComplexVar:
+class ComplexVar(ArrayOperators[Var]):
     """A complex array inside a model. `real` and `imag` are Vars of one shape, and both float32 or both float64.
 
     >>> import graph_builder as gb
@@ -134,6 +110,15 @@ class ComplexVar:
         """Runs the NumPy function of this name, with complex arrays among its arguments."""
         return apply(self._real, "complex", (name, args, kwargs or {}))
 
+    def _operate(self, op: PythonOperator, operands: tuple[Any, ...]) -> Any:
+        is_ours = all(isinstance(item, (ComplexVar, *_OPERANDS)) for item in operands)
+        return self.apply(op.ufunc, operands) if is_ours else NotImplemented
+
+    def _operate_in_place(self, op: PythonOperator, other: object) -> Any:
+        """`z += w` makes a new array. As in NumPy, an array keeps its dtype, and a scalar does not."""
+        result = self._operate(op, (self, other))
+        return result if result is NotImplemented or self.ndim == 0 else result.astype(self.dtype)
+
     def with_shape(self, shape: Sequence[Size | str | None]) -> ComplexVar:
         return self.map(lambda part: part.with_shape(shape))
 
@@ -188,20 +173,6 @@ class ComplexVar:
     def __repr__(self) -> str:
         return self.dtype.name + ("" if self.shape is None else str(list(self.shape)))
 
-    __hash__ = object.__hash__
-    __eq__: Callable[[ComplexVar, object], Var] = _comparison("equal")  # type: ignore[assignment]
-    __ne__: Callable[[ComplexVar, object], Var] = _comparison("not_equal")  # type: ignore[assignment]
-    __lt__, __le__ = _comparison("less"), _comparison("less_equal")
-    __gt__, __ge__ = _comparison("greater"), _comparison("greater_equal")
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
-    __pow__, __rpow__ = _operator("power"), _operator("power", True)
-    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
-    __iadd__, __isub__, __imul__ = _in_place("add"), _in_place("subtract"), _in_place("multiply")
-    __itruediv__, __ipow__, __imatmul__ = _in_place("divide"), _in_place("power"), _in_place("matmul")
-    __neg__, __pos__, __abs__ = _method("negative"), _method("positive"), _real_method("absolute")
     conj = conjugate = _method("conjugate")
     astype, copy, round, nonzero = _method("astype"), _method("copy"), _method("round"), _method("nonzero")
     sum, prod, mean, var, std = (
@@ -253,12 +224,12 @@ def is_complex(item: object) -> bool:
 def result_dtype(items: Sequence[object]) -> DType:
     """NumPy's common type of operands, some of which may be ComplexVars."""
 
-    def stand_in(item: object) -> object:
+    def sample(item: object) -> object:
         if isinstance(item, (list, tuple)) and is_complex(item):
             return np.zeros((), result_dtype([np.asarray(x) if isinstance(x, (float, complex)) else x for x in item]))
         return np.zeros((), item.dtype) if isinstance(item, ComplexVar) else item
 
-    return common_dtype([stand_in(item) for item in items])
+    return common_dtype([sample(item) for item in items])
 
 
 def real_part(x: AnyVar) -> Var:

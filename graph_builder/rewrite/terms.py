@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graph_builder.dsl.array_operators import ArrayOperators, PythonOperator
 from graph_builder.dsl.var import Var
 from graph_builder.errors import RewriteError, suggestion
 from graph_builder.schemas import canonical_domain, find_schema, history, newest_opset
@@ -17,8 +18,6 @@ from graph_builder.types import Type, elem_type_of
 
 REST = "**"  # the keyword that a pattern's `**attributes` is passed under
 _KNOWN_WHILE_WRITING = ("shape", "ndim", "size", "dtype")
-_BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
-_OTHERS = "lt le gt ge eq ne neg pos abs invert getitem".split()
 
 
 class Phrase(NamedTuple):
@@ -51,20 +50,14 @@ def _said(phrase: Phrase) -> Term:
     return Output(Step("", "", tuple(phrase.terms()), {}, phrase=phrase), 0)
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[..., Term]:
-    function = getattr(operator, f"__{name}__")
-
-    def method(*args: Any) -> Term:
-        takes_operands = name != "getitem" or isinstance(args[0], Static)
-        return _said(Phrase(name, function, args[::-1] if reflected else args, {}, takes_operands))
-
-    return method
-
-
-class Term:
+class Term(ArrayOperators["Term"]):
     """Stands for a value while a pattern is recorded. It has the operators and methods of a `Var`."""
 
-    __hash__ = object.__hash__
+    def _operate(self, op: PythonOperator, operands: tuple[Any, ...]) -> Term:
+        return _said(Phrase(op.name, op.function, operands, {}, takes_operands=True))
+
+    def __getitem__(self, key: object) -> Term:
+        return _said(Phrase("getitem", operator.getitem, (self, key), {}, takes_operands=isinstance(self, Static)))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Term:
         is_plain = method == "__call__" and not keywords
@@ -116,12 +109,6 @@ class Term:
             keywords["to"] = elem_type_of(keywords["to"])
         step = Step(domain, op_type, tuple(args), keywords, keywords.pop(REST, None))
         return Output(step, 0) if count == 1 else tuple(Output(step, index) for index in range(count))
-
-
-for _name in (*_BINARY, *_OTHERS):
-    setattr(Term, f"__{_name}__", _operator(_name))
-for _name in _BINARY:
-    setattr(Term, f"__r{_name}__", _operator(_name, reflected=True))
 
 
 @dataclass(eq=False)

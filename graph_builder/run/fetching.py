@@ -9,13 +9,14 @@ from onnx import TensorProto
 from graph_builder.emit.literals import as_array, converted
 from graph_builder.emit.workarounds import with_workarounds
 from graph_builder.errors import GraphBuilderError, RunError, some_of, suggestion
+from graph_builder.interop import native
 from graph_builder.ir.cutting import extract
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import LOADED, Value
 from graph_builder.run.runtime import Runtime
 from graph_builder.run.sizes import check_assumptions, check_symbols, promised_about
-from graph_builder.tensors import Tensor, from_torch
+from graph_builder.tensors import Tensor
 from graph_builder.types import (
     DTYPES,
     Array,
@@ -40,7 +41,7 @@ def checked_feeds(model: Model, feeds: Mapping[str, Any]) -> dict[Value, Any]:
         if name not in inputs:
             hint = suggestion(str(name), inputs) or f" The model has {some_of(inputs) or 'none'}."
             raise RunError(f"the feed {name!r} is not an input.{hint}")
-        given[inputs[name]] = from_torch(feed)
+        given[inputs[name]] = native(feed)
     check_assumptions(model, {value: feed for value, feed in given.items() if hasattr(feed, "shape")})
     checked = {value: checked_feed(value, feed) for value, feed in given.items()}
     check_assumptions(model, checked)

@@ -9,6 +9,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from graph_builder.dims import differ
+from graph_builder.dsl.array_operators import COMPARISONS
 from graph_builder.dsl.var import Var, apply
 from graph_builder.errors import DTypeError, ShapeError
 from graph_builder.numpy.complex import ComplexVar
@@ -29,13 +30,14 @@ from graph_builder.tracing.proxies import (
 )
 from graph_builder.tracing.state import active
 from graph_builder.tracing.strides import dense
-from graph_builder.tracing.tracers import COMPARISONS, Number
+from graph_builder.tracing.tracers import Number
 from graph_builder.tracing.view_ops import Content, by_parts, content_like, real_part
 from graph_builder.types import DType
 
 _MIN_SHARED = 64  # elements of a plain array that is stored once, however often it is used
 _TAKE_WEIGHTS = frozenset("dot einsum inner tensordot where concatenate".split())
 _ADAPT_NUMBERS = {"where": slice(1, 3), "clip": slice(0, 3)}  # besides ufuncs, and the operands that promote together
+_BY_VALUE = frozenset(["divide", *(op.ufunc for op in COMPARISONS.values())])
 _FROM_SIZES = "zeros ones empty full eye identity tri".split()
 
 
@@ -149,7 +151,7 @@ def _ufunc(ufunc: np.ufunc, args: list[object], kwargs: dict[str, Any]) -> objec
 def _takes_by_value(ufunc: np.ufunc, args: list[object]) -> bool:
     """A Python int need not fit the integers that it is compared with, or divides."""
     kinds = [item.dtype.kind for item in args if hasattr(item, "dtype")]
-    return (ufunc in COMPARISONS.values() or ufunc is np.divide) and all(kind in "iu" for kind in kinds)
+    return ufunc.__name__ in _BY_VALUE and all(kind in "iu" for kind in kinds)
 
 
 def _is_in_c_order(item: object) -> bool:

@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graph_builder.dims import Dim
+from graph_builder.dsl.array_operators import PythonOperator
 from graph_builder.errors import DTypeError, GraphBuilderError
 from graph_builder.tracing.handlers import assumptions_in_force, perform
 from graph_builder.tracing.memory import View
 from graph_builder.tracing.strides import is_computable
-from graph_builder.tracing.tracers import BINARY, Number, Traced, number
+from graph_builder.tracing.tracers import Number, Traced, number
 from graph_builder.tracing.unsupported import refuse
 from graph_builder.tracing.view_ops import Content
 from graph_builder.types import DType
@@ -51,6 +52,10 @@ class Array(Traced):
     def viewed(self, place: View, dtype: DType | None = None, is_writeable: bool = True) -> Array:
         base = self if self.base is None else self.base
         return Array(place, self.dtype if dtype is None else dtype, base, is_writeable and self.is_writeable)
+
+    def _operate_in_place(self, op: PythonOperator, other: object) -> Any:
+        is_scalar = isinstance(self, Scalar)
+        return NotImplemented if is_scalar else perform(getattr(np, op.ufunc), (self, other), {"out": (self,)})
 
     def _derived(self, function: str, *args: object) -> Array:
         result: Array = perform(function, (self, *args))
@@ -206,19 +211,10 @@ def _method(function: str | Callable[..., object]) -> Callable[..., object]:
     return method
 
 
-def _in_place(ufunc: np.ufunc) -> Callable[[Array, object], object]:
-    def method(self: Array, other: object) -> object:
-        return NotImplemented if isinstance(self, Scalar) else perform(ufunc, (self, other), {"out": (self,)})
-
-    return method
-
-
 for _name in _FUNCTIONS:
     setattr(Array, _name, _method(getattr(np, _name)))
 for _name in _OWN:
     setattr(Array, _name, _method(f"ndarray.{_name}"))
-for _name, _ufunc in BINARY.items():
-    setattr(Array, f"__i{_name}__", _in_place(_ufunc))
 
 
 class Flat:

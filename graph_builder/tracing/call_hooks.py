@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from graph_builder.dsl.array_operators import BINARY
 from graph_builder.dsl.registry import find, missing_function
 from graph_builder.dsl.var import Var
 from graph_builder.errors import UnsupportedError
@@ -33,7 +34,7 @@ from graph_builder.tracing.proxies import (
 )
 from graph_builder.tracing.skip_list import INSTRUMENTER, is_followed, own_method, package_of
 from graph_builder.tracing.state import ACTIVE, active
-from graph_builder.tracing.tracers import BINARY, Number
+from graph_builder.tracing.tracers import Number
 from graph_builder.tracing.unsupported import note
 
 ORIGINALS: WeakKeyDictionary[Any, Callable[..., Any]] = WeakKeyDictionary()  # of what `gb.trace` returned

@@ -1,6 +1,5 @@
 """The table of what each of NumPy's functions does with traced arrays, by the name that `dsl.registry` uses."""
 
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
@@ -9,7 +8,7 @@ import numpy as np
 
 from graph_builder.dsl.var import emitter_of
 from graph_builder.errors import GraphError, LimitError, OpsetError, UnsupportedError
-from graph_builder.tensors import from_torch
+from graph_builder.interop import native
 from graph_builder.tracing.state import active
 from graph_builder.tracing.unsupported import note
 
@@ -42,8 +41,7 @@ def perform(
 ) -> Any:
     """Calls one of NumPy's functions, or the rule of this name, with something traced among the arguments."""
     own = HANDLERS.get(function if isinstance(function, str) else name_of(function))
-    if "torch" in sys.modules:
-        args, kwargs = from_torch(args), kwargs and {key: from_torch(each) for key, each in kwargs.items()}
+    args, kwargs = native(args), kwargs and {key: native(each) for key, each in kwargs.items()}
     try:
         with assumptions_in_force():
             return own(*args, **kwargs or {}) if own else HANDLERS[OTHERS](function, args, kwargs or {})

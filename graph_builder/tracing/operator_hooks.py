@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from graph_builder.dsl.array_operators import BINARY
 from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.proxies import (
@@ -21,7 +22,7 @@ from graph_builder.tracing.proxies import (
 )
 from graph_builder.tracing.skip_list import INSTRUMENTER, is_followed, own_method
 from graph_builder.tracing.state import ACTIVE
-from graph_builder.tracing.tracers import BINARY, Traced
+from graph_builder.tracing.tracers import Traced
 
 MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _GRIDS = {id(np.r_): "r_", id(np.c_): "c_", id(np.mgrid): "mgrid", id(np.ogrid): "ogrid"}
@@ -46,7 +47,7 @@ def operate(name: str, operands: tuple[object, ...]) -> object:
         if isinstance(operands[1], Traced) and isinstance(first, (np.ndarray, np.generic)):
             # NumPy would first try whether the other operand is a plain number.
             if name != stem and isinstance(first, np.ndarray):
-                return perform(BINARY[stem], operands, {"out": operands[:1]})
+                return perform(getattr(np, BINARY[stem].ufunc), operands, {"out": operands[:1]})
             return getattr(mirror[0], mirror[1])(*mirror[2])
     if any(own_method(item, method) for item, method, _ in attempts) and not isinstance(first, (list, tuple, str)):
         for item, method, others in attempts:

@@ -10,6 +10,7 @@ import numpy as np
 
 from graph_builder import dims
 from graph_builder.dims import Condition, Dim, Truth
+from graph_builder.dsl.array_operators import BINARY, COMPARISONS, UNARY
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.errors import DTypeError, ShapeError, warn
 from graph_builder.numpy.complex import as_complex
@@ -19,10 +20,10 @@ from graph_builder.tracing.arrays import Array, Flat, Scalar
 from graph_builder.tracing.handlers import handles, perform
 from graph_builder.tracing.proxies import as_array, current, unwrapped, wrapped
 from graph_builder.tracing.state import active
-from graph_builder.tracing.tracers import BINARY, COMPARISONS, UNARY, Number, Range, Traced, number
+from graph_builder.tracing.tracers import Number, Range, Traced, number
 from graph_builder.tracing.unsupported import note, refuse
 
-_UFUNCS = BINARY | COMPARISONS | UNARY
+_UFUNCS = {name: getattr(np, op.ufunc) for name, op in (BINARY | COMPARISONS | UNARY).items()}
 _OF_SIZES = frozenset(["add", "sub", "mul", "floordiv", "mod", "neg", "pos", "abs", *COMPARISONS])
 _BITWISE = ("and", "or", "xor")
 _DTYPES: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}

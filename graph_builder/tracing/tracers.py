@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from graph_builder.dims import Condition, Dim
+from graph_builder.dsl.array_operators import ArrayOperators, PythonOperator
 from graph_builder.dsl.var import Var
 from graph_builder.numpy.array_api.branches import safe_answer
 from graph_builder.numpy.complex import ComplexVar
@@ -15,35 +16,8 @@ from graph_builder.numpy.spelling import AnyDType
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.unsupported import refuse
 
-# The ufunc of each of Python's operators.
-BINARY: dict[str, np.ufunc] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "truediv": np.divide,
-    "floordiv": np.floor_divide,
-    "mod": np.remainder,
-    "divmod": np.divmod,
-    "pow": np.power,
-    "matmul": np.matmul,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "lshift": np.left_shift,
-    "rshift": np.right_shift,
-}
-COMPARISONS: dict[str, np.ufunc] = {
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-}
-UNARY: dict[str, np.ufunc] = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
 
-
-class Traced:
+class Traced(ArrayOperators[Any]):
     """A number or an array whose value is known only when the model runs."""
 
     __slots__ = ()
@@ -53,6 +27,9 @@ class Traced:
     def python_type(self) -> type:
         """The type of what it stands for."""
         raise NotImplementedError
+
+    def _operate(self, op: PythonOperator, operands: tuple[Any, ...]) -> Any:
+        return perform("python.operator", (op.name, *operands))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: object) -> object:
         return perform(ufunc if method == "__call__" else getattr(ufunc, method), inputs, kwargs)
@@ -97,19 +74,6 @@ class Traced:
 
     def __reduce__(self) -> NoReturn:
         self.__array__()
-
-
-def _operator(name: str, reflected: bool = False) -> Callable[..., object]:
-    def method(self: Traced, *others: object) -> object:
-        return perform("python.operator", (name, *((*others, self) if reflected else (self, *others))))
-
-    return method
-
-
-for _name in (*BINARY, *COMPARISONS, *UNARY):
-    setattr(Traced, f"__{_name}__", _operator(_name))
-for _name in BINARY:
-    setattr(Traced, f"__r{_name}__", _operator(_name, reflected=True))
 
 
 class Number(Traced):

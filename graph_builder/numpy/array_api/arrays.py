@@ -269,7 +269,7 @@ def _inherit() -> None:
     binary = (*_ARITHMETIC, "matmul", "and", "or", "xor", "lshift", "rshift")
     operators = [f"__{side}{name}__" for name in (*binary, "divmod") for side in ("", "r")]
     operators += [f"__{name}__" for name in "eq ne lt le gt ge neg pos abs invert round getitem".split()]
-    for name, member in vars(Var).items():
+    for name, member in (vars(Var.__mro__[1]) | vars(Var)).items():
         if name in operators or (callable(member) and not name.startswith("_")):
             setattr(StandardArray, name, _forwarded(name, member))
         elif name in ("shape", "size", "T", "mT", "real", "imag"):

@@ -5,12 +5,13 @@ import math
 import operator
 from collections.abc import Callable
 from fractions import Fraction
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
-from graph_builder.dims.algebra import SIZE_READERS, Dim, Size, maximum, minimum
+from graph_builder.dims.algebra import Dim, Size, maximum, minimum
 from graph_builder.dims.conditions import Truth, negated
 from graph_builder.errors import UnsupportedError
+from graph_builder.interop.registry import register
 
 
 class _Ratio(NamedTuple):
@@ -101,29 +102,24 @@ _BY_NAME: dict[str, Callable[..., Any]] = {
 }
 
 
-def once_per_class(question: Callable[[type], bool]) -> Callable[[type], bool]:
-    return lru_cache(maxsize=256)(question)
+def _size(symbolic: object) -> Size:
+    """One that is no polynomial becomes a single symbol."""
+    found = _parse(str(symbolic))
+    return _floor(found) if isinstance(found, (int, Dim, _Ratio)) else Dim(str(symbolic))
 
 
-@once_per_class
-def is_torch_symbol(kind: type) -> bool:
-    """Whether a class is torch's for a symbolic integer or bool."""
-    return any(base.__name__ in ("SymInt", "SymBool") for base in kind.__mro__)
-
-
-def from_torch_symbol(symbolic: object) -> Size | Truth:
-    """A `torch.SymInt` as a size, or a `torch.SymBool` as a condition. A size with no polynomial is one symbol."""
-    text = str(symbolic)
-    try:
-        found = _read(ast.parse(text.strip(), mode="eval").body)
-    except (SyntaxError, ValueError, TypeError, AttributeError, ZeroDivisionError, KeyError):
-        found = None
-    if type(symbolic).__name__ != "SymBool":
-        return _floor(found) if isinstance(found, (int, Dim, _Ratio)) else Dim(text)
+def _condition(symbolic: object) -> Truth:
+    found: Truth | None = _parse(text := str(symbolic))
     if found is None:
         raise UnsupportedError(f"torch's condition {text:.80} is not a comparison of sizes that a model can compute.")
-    truth: Truth = found
-    return truth
+    return found
+
+
+def _parse(text: str) -> Any:
+    try:
+        return _read(ast.parse(text.strip(), mode="eval").body)
+    except (SyntaxError, ValueError, TypeError, AttributeError, ZeroDivisionError, KeyError):
+        return None
 
 
 def _read(tree: ast.expr) -> Any:
@@ -141,4 +137,5 @@ def _read(tree: ast.expr) -> Any:
     raise ValueError("not a size")
 
 
-SIZE_READERS.append(lambda given: from_torch_symbol(given) if is_torch_symbol(type(given)) else given)
+register("SymInt", _size)
+register("SymBool", _condition)

@@ -3,10 +3,14 @@
 import functools
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from graph_builder.types import Array
+from graph_builder.interop.registry import native
+
+Array: TypeAlias = NDArray[Any]
 
 
 @functools.cache  # which also keeps the class alive
@@ -24,6 +28,9 @@ def register_with_einops() -> type | None:
 
         def is_appropriate_type(self, tensor: object) -> bool:
             return type(tensor).__module__.startswith("graph_builder.") and hasattr(tensor, "__array_function__")
+
+        def shape(self, x: Array) -> object:
+            return native(x.shape)  # einops hashes it, which a traced size refuses
 
         def is_float_type(self, x: Array) -> bool:
             return x.dtype.kind not in "biu"
