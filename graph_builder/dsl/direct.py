@@ -1,4 +1,4 @@
-"""The fast path of NumPy's spelling: on floats of one type, the commonest ufuncs are just one operator.
+"""The fast path of NumPy's syntax: on floats of one type, the commonest ufuncs are just one operator.
 
 It needs no promotion, and so none of the `numpy` layer. A test holds it equal to the plain path, `numpy.ufuncs`.
 """

@@ -15,15 +15,15 @@ from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has
+from graph_builder.rewrite.numpy_patterns import CallExpander
 from graph_builder.rewrite.patterns import Pattern
-from graph_builder.rewrite.spelling import Speller
 from graph_builder.rewrite.terms import Output, Step, Term, Typed, Variable
 from graph_builder.schemas import canonical_domain, history
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array, elem_type_of
 
-Bindings = dict[Term | Step, Any]  # the value of a variable or of a phrase's result, and a step's node
-_MOST_FOLLOWERS = 64  # nodes that are tried for a further result of a pattern, if that is in NumPy's words
+Bindings = dict[Term | Step, Any]  # the value of a variable or of a call's result, and a step's node
+_MOST_FOLLOWERS = 64  # nodes that are tried for a further result of a pattern, if that is a NumPy call
 _CLOSE = 2e-6  # exporters write constants such as √2 with six digits or more
 _ADD_AXES = ("Unsqueeze", "OneHot")  # so they count in their result
 
@@ -38,13 +38,13 @@ class Matcher:
 
     def __init__(self, inference: Inference, reasons: list[tuple[int, str]] | None = None) -> None:
         self._inference, self._reasons = inference, reasons
-        self._speller = Speller(inference.opset())
+        self._expander = CallExpander(inference.opset())
         self._root: Node
 
     def matches(self, pattern: Pattern, node: Node) -> Iterator[Bindings]:
         self._root = node
         first = pattern.outputs[0]
-        found = self._ending_at(first, node, {}) if first.step.phrase else self._step(first.step, node, {})
+        found = self._ending_at(first, node, {}) if first.step.call else self._step(first.step, node, {})
         if len(pattern.outputs) == 1 and first.index < len(node.outputs):
             return found
         return (more for bindings in found for more in self._other_outputs(pattern.outputs, bindings))
@@ -63,7 +63,7 @@ class Matcher:
         if not candidates:
             self._fail(bindings, "no {} beside {} reads the same values", step.op_type or "node", self._root)
         for node in candidates:
-            for more in self._ending_at(wanted, node, bindings) if step.phrase else self._step(step, node, bindings):
+            for more in self._ending_at(wanted, node, bindings) if step.call else self._step(step, node, bindings):
                 yield from self._other_outputs(outputs, more)
 
     def _candidates(self, step: Step, bindings: Bindings) -> list[Node]:
@@ -79,19 +79,19 @@ class Matcher:
                 for value in values
                 if isinstance(value, Value)
                 for node, _ in value.uses
-                if node.op_type == step.op_type or step.phrase
+                if node.op_type == step.op_type or step.call
             }
             if found:
-                return _with_followers(list(found)) if step.phrase else list(found)
+                return _with_followers(list(found)) if step.call else list(found)
         return []
 
     def _ending_at(self, term: Output, node: Node, bindings: Bindings) -> Iterator[Bindings]:
-        """A result of the pattern that is in NumPy's words. Words that write no node cannot be one."""
+        """A result of the pattern that is a NumPy call. A call that emits no node cannot be one."""
         for value in node.outputs:
-            yield from (more for more in self._phrase(term, value, node, bindings) if term.step in more)
+            yield from (more for more in self._numpy_call(term, value, node, bindings) if term.step in more)
 
-    def _phrase(self, term: Output, value: Value, reader: Node, bindings: Bindings) -> Iterator[Bindings]:
-        """Matches NumPy's words as the one operator that they are, and then as what a Var writes for them."""
+    def _numpy_call(self, term: Output, value: Value, reader: Node, bindings: Bindings) -> Iterator[Bindings]:
+        """Matches a NumPy call as its single operator, and then as the subgraph that it emits."""
         step = term.step
         if term in bindings:
             if bindings[term] is value:
@@ -103,8 +103,8 @@ class Matcher:
             if key not in seen:
                 seen.add(key)
                 yield more
-        assert step.phrase is not None
-        return self._fail(bindings, "{!r} is not the result of {}", value.name, step.op_type or step.phrase.name)
+        assert step.call is not None
+        return self._fail(bindings, "{!r} is not the result of {}", value.name, step.op_type or step.call.name)
 
     def _readings(self, step: Step, value: Value, reader: Node, bindings: Bindings) -> Iterator[Bindings]:
         node = value.producer
@@ -112,11 +112,11 @@ class Matcher:
             yield from self._step(step, node, bindings)
         quiet = copy(self)
         quiet._reasons = None  # the dead ends of guessed types explain nothing
-        for spelled in self._speller.spellings(step, value):
-            if isinstance(spelled, Typed):
-                yield from quiet._all([spelled], [value], 0, reader, bindings)
-            elif node is not None and node._op_type == spelled.step.op_type:
-                yield from quiet._all([spelled], [value], 0, reader, {**bindings, step: node})
+        for expansion in self._expander.expansions(step, value):
+            if isinstance(expansion, Typed):
+                yield from quiet._all([expansion], [value], 0, reader, bindings)
+            elif node is not None and node._op_type == expansion.step.op_type:
+                yield from quiet._all([expansion], [value], 0, reader, {**bindings, step: node})
 
     def _fail(self, bindings: Bindings, reason: str, *parts: Any) -> None:
         """Notes a dead end."""
@@ -195,8 +195,8 @@ class Matcher:
                 if type(operand) is not Value or operand.type is not term.type:
                     return self._fail(bindings, "input {} of {} is not {}", index - 1, node, term.type)
                 term = term.term
-            if type(term) is Output and term.step.phrase and type(operand) is Value:
-                for more in self._phrase(term, operand, node, bindings):
+            if type(term) is Output and term.step.call and type(operand) is Value:
+                for more in self._numpy_call(term, operand, node, bindings):
                     yield from self._all(terms, operands, index, node, more)
                 return None
             if type(term) is Output:

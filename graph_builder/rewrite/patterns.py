@@ -8,7 +8,7 @@ from typing import Any
 
 from graph_builder.errors import RewriteError
 from graph_builder.ir.value import Value
-from graph_builder.rewrite.spelling import plain_step
+from graph_builder.rewrite.numpy_patterns import plain_step
 from graph_builder.rewrite.terms import REST, Output, Step, Term, Variable
 from graph_builder.schemas import operator_names
 
@@ -19,7 +19,7 @@ def traced(op_type: str, *args: Any, **keywords: Any) -> Any:
 
 
 class Pattern:
-    """NumPy's words in it match whatever a Var writes for them. In a `plain` one, they match one operator only."""
+    """A NumPy call in it matches whatever it emits on Vars. In a `plain` one, it matches one operator only."""
 
     def __init__(self, function: Callable[..., Any], plain: bool = False) -> None:
         if not callable(function):
@@ -47,10 +47,10 @@ class Pattern:
             _spell_plainly(step, only=plain)
             steps += [inner for inner in dict.fromkeys(step.steps()) if inner not in steps]
         self.root = root = steps[0]
-        self.title = root.op_type or (root.phrase.name if root.phrase else "")
-        self.endings = operator_names("") if root.phrase else (root.op_type,)  # the ops that its last node may have
+        self.title = root.op_type or (root.call.name if root.call else "")
+        self.endings = operator_names("") if root.call else (root.op_type,)  # the ops that its last node may have
         # What must compute the inputs of that node.
-        self.feeding = frozenset(step.op_type for step in root.steps() if not step.phrase and not root.phrase)
+        self.feeding = frozenset(step.op_type for step in root.steps() if not step.call and not root.call)
         used = {id(arg) for step in steps for arg in (*step.args, *step.keywords.values(), step.rest)}
         for variable in self.variables:
             if id(variable) not in used and not variable.optional:
@@ -62,7 +62,7 @@ class Pattern:
 
 
 def _spell_plainly(step: Step, only: bool) -> None:
-    plain = plain_step(step.phrase) if step.phrase else None
+    plain = plain_step(step.call) if step.call else None
     if plain is not None:
-        vars(step).update(vars(plain), phrase=None if only else step.phrase)
-    assert step.op_type or not only, f"{step.phrase} is not one operator"
+        vars(step).update(vars(plain), call=None if only else step.call)
+    assert step.op_type or not only, f"{step.call} is not one operator"

@@ -1,4 +1,4 @@
-"""The stand-ins that a pattern is called with. They note what is done to them, and know nothing of what it means."""
+"""The symbolic arguments that a pattern is called with. They record the calls that are made on them."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ REST = "**"  # the keyword that a pattern's `**attributes` is passed under
 _KNOWN_WHILE_WRITING = ("shape", "ndim", "size", "dtype")
 
 
-class Phrase(NamedTuple):
-    """Something in NumPy's words, to be said again with Vars in place of the terms."""
+class NumpyCall(NamedTuple):
+    """A recorded call of a NumPy function or a Python operator, to be replayed with Vars in place of the terms."""
 
     name: str
     function: Callable[..., Any]
@@ -36,7 +36,7 @@ class Phrase(NamedTuple):
 
 def _terms_in(item: object) -> Iterator[Term]:
     if isinstance(item, Static):
-        yield from item.phrase.terms()
+        yield from item.call.terms()
     elif isinstance(item, Term):
         yield item
     elif isinstance(item, (list, tuple, slice)):
@@ -44,45 +44,45 @@ def _terms_in(item: object) -> Iterator[Term]:
             yield from _terms_in(each)
 
 
-def _said(phrase: Phrase) -> Term:
-    if phrase.takes_operands and all(isinstance(arg, Static) or not isinstance(arg, Term) for arg in phrase.args):
-        return Static(phrase)
-    return Output(Step("", "", tuple(phrase.terms()), {}, phrase=phrase), 0)
+def _record(call: NumpyCall) -> Term:
+    if call.takes_operands and all(isinstance(arg, Static) or not isinstance(arg, Term) for arg in call.args):
+        return Static(call)
+    return Output(Step("", "", tuple(call.terms()), {}, call=call), 0)
 
 
 class Term(ArrayOperators["Term"]):
     """Stands for a value while a pattern is recorded. It has the operators and methods of a `Var`."""
 
     def _operate(self, op: PythonOperator, operands: tuple[Any, ...]) -> Term:
-        return _said(Phrase(op.name, op.function, operands, {}, takes_operands=True))
+        return _record(NumpyCall(op.name, op.function, operands, {}, takes_operands=True))
 
     def __getitem__(self, key: object) -> Term:
-        return _said(Phrase("getitem", operator.getitem, (self, key), {}, takes_operands=isinstance(self, Static)))
+        return _record(NumpyCall("getitem", operator.getitem, (self, key), {}, takes_operands=isinstance(self, Static)))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Term:
         is_plain = method == "__call__" and not keywords
-        return _said(Phrase(ufunc.__name__, getattr(ufunc, method), inputs, keywords, is_plain))
+        return _record(NumpyCall(ufunc.__name__, getattr(ufunc, method), inputs, keywords, is_plain))
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Sequence[Any], keywords: Any) -> Term:
-        return _said(Phrase(function.__name__, function, tuple(args), keywords))
+        return _record(NumpyCall(function.__name__, function, tuple(args), keywords))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         if name in _KNOWN_WHILE_WRITING:
-            return Static(Phrase(name, operator.attrgetter(name), (self,), {}))
+            return Static(NumpyCall(name, operator.attrgetter(name), (self,), {}))
         if name in ("mT", "real", "imag"):
-            return _said(Phrase(name, operator.attrgetter(name), (self,), {}))
+            return _record(NumpyCall(name, operator.attrgetter(name), (self,), {}))
         if not inspect.isfunction(getattr(Var, name, None)):
             raise RewriteError(f"a pattern cannot use .{name}. Write operators with gb.op, and conditions in when=.")
-        return lambda *args, **keywords: _said(Phrase(name, getattr(Var, name), (self, *args), keywords))
+        return lambda *args, **keywords: _record(NumpyCall(name, getattr(Var, name), (self, *args), keywords))
 
     @property
     def T(self) -> Term:  # noqa: N802
         return self.transpose()
 
     def transpose(self, *axes: Any) -> Term:
-        return _said(Phrase("transpose", np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {}))
+        return _record(NumpyCall("transpose", np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {}))
 
     def __iter__(self) -> Iterator[Term]:
         raise RewriteError("this call of the pattern has one result. Ask gb.op for more with outputs=.")
@@ -122,19 +122,19 @@ class Variable(Term):
 class Static(Term):
     """What is known of a Var while it is written, such as `x.shape[0] // 2`."""
 
-    phrase: Phrase
+    call: NumpyCall
 
 
 @dataclass(eq=False)
 class Step:
-    """One node of a pattern. With a `phrase`, it also stands for the nodes that a Var writes for that."""
+    """One node of a pattern. With a `call`, it also stands for the nodes that a Var writes for that."""
 
     domain: str
-    op_type: str  # "" if only its phrase says what it is
+    op_type: str  # "" if only its NumPy call identifies it
     args: tuple[Any, ...]
     keywords: dict[str, Any]
     rest: Variable | None = None  # takes the attributes that the pattern does not name
-    phrase: Phrase | None = None
+    call: NumpyCall | None = None
     is_variadic: bool = field(init=False)  # the last of `args` takes the remaining inputs
 
     def __post_init__(self) -> None:

@@ -34,7 +34,7 @@ from graph_builder.tracing.proxies import (
 )
 from graph_builder.tracing.skip_list import INSTRUMENTER, is_followed, own_method, package_of
 from graph_builder.tracing.state import ACTIVE, active
-from graph_builder.tracing.tracers import Number
+from graph_builder.tracing.tracers import Number, Traced
 from graph_builder.tracing.unsupported import note
 
 ORIGINALS: WeakKeyDictionary[Any, Callable[..., Any]] = WeakKeyDictionary()  # of what `gb.trace` returned
@@ -59,7 +59,7 @@ def callee(function: Any) -> Any:
     if isinstance(getattr(function, "__self__", None), (np.random.Generator, np.random.RandomState)):
         return partial(numpy_calls.draw, function)
     if isinstance(function, MethodType):
-        inner = callee(function.__func__)
+        inner = function.__func__ if isinstance(function.__self__, Traced) else callee(function.__func__)
         return function if inner is function.__func__ else MethodType(inner, function.__self__)
     if type(function) is partial:
         return lambda *args, **kwargs: callee(function.func)(

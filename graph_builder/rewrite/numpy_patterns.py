@@ -1,4 +1,4 @@
-"""The nodes that NumPy's words in a pattern stand for. Nothing here knows them: the words are said again with Vars."""
+"""Patterns record NumPy calls. This replays them with Vars of the matched types, to find the nodes that they emit."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import Value
-from graph_builder.rewrite.terms import Output, Phrase, Static, Step, Term, Typed, Variable
+from graph_builder.rewrite.terms import NumpyCall, Output, Static, Step, Term, Typed, Variable
 from graph_builder.schemas import history
 from graph_builder.tensors import Tensor
 from graph_builder.types import TensorType, Type, elem_type_of
@@ -49,22 +49,22 @@ def _scratch(opset: int, types: Sequence[Type]) -> list[Var]:
     return [Var(emitter, emitter.add_input(f"operand{index}", type_)) for index, type_ in enumerate(types)]
 
 
-def _written(say: Callable[[], object]) -> Value | None:
-    """What a Var makes of the words, or None if it has no use for them at these types."""
+def _try_build(build: Callable[[], object]) -> Value | None:
+    """The value that a call builds, or None if the call is invalid for these types."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            result = say()
+            result = build()
     except (GraphBuilderError, TypeError, ValueError, IndexError):
         return None
     return result.value if isinstance(result, Var) else None
 
 
-def _arguments(phrase: Phrase) -> tuple[dict[str, Any], dict[str, Any]] | None:
+def _arguments(call: NumpyCall) -> tuple[dict[str, Any], dict[str, Any]] | None:
     """For one of the plain functions: its operands and its settings, by the names of its parameters."""
-    function = find(phrase.name) if phrase.name in _PLAIN_FUNCTIONS else None
+    function = find(call.name) if call.name in _PLAIN_FUNCTIONS else None
     try:
-        bound = inspect.signature(function).bind(None, *phrase.args, **phrase.keywords) if function else None
+        bound = inspect.signature(function).bind(None, *call.args, **call.keywords) if function else None
     except TypeError:
         return None
     if bound is None:
@@ -72,7 +72,7 @@ def _arguments(phrase: Phrase) -> tuple[dict[str, Any], dict[str, Any]] | None:
     settings = {
         name: bound.arguments.get(name, parameter.default)
         for name, parameter in bound.signature.parameters.items()
-        if name in _SETTINGS and (name != "dtype" or phrase.name == "astype")
+        if name in _SETTINGS and (name != "dtype" or call.name == "astype")
     }
     given = list(bound.arguments.items())[1:]
     return {name: each for name, each in given if name not in settings and each is not None}, settings
@@ -99,26 +99,26 @@ def _with_settings(step: Step, settings: Mapping[str, Any]) -> Step:
 _plain_nodes: dict[tuple[Any, ...], tuple[Node, list[int]] | None] = {}
 
 
-def plain_step(phrase: Phrase) -> Step | None:
-    """The one operator that the words are for ordinary operands, with the pattern's own arguments."""
-    named = ({str(at): arg for at, arg in enumerate(phrase.args)}, {}) if phrase.takes_operands else _arguments(phrase)
+def plain_step(call: NumpyCall) -> Step | None:
+    """The one operator that the call emits for ordinary operands, with the pattern's own arguments."""
+    named = ({str(at): arg for at, arg in enumerate(call.args)}, {}) if call.takes_operands else _arguments(call)
     if named is None or any(isinstance(each, Static) for part in named for each in part.values()):
         return None
     operands, settings = named
-    key = phrase.name, phrase.takes_operands, *operands
+    key = call.name, call.takes_operands, *operands
     if key not in _plain_nodes:
-        _plain_nodes[key] = next(_single_nodes(phrase, list(operands), list(settings)), None)
+        _plain_nodes[key] = next(_single_nodes(call, list(operands), list(settings)), None)
     if (found := _plain_nodes[key]) is None:
         return None
     node, order = found
     given = list(operands.values())
-    args = given[0] if phrase.name == "concatenate" else [given[index] for index in order]
+    args = given[0] if call.name == "concatenate" else [given[index] for index in order]
     return _with_settings(Step("", node.op_type, tuple(args), _attributes(node)), settings)
 
 
-def _single_nodes(phrase: Phrase, operands: list[str], settings: list[str]) -> Iterator[tuple[Node, list[int]]]:
-    """Tries the words on a few types. Gives each outcome that is one node, with the operands that it reads."""
-    joins = phrase.name == "concatenate"
+def _single_nodes(call: NumpyCall, operands: list[str], settings: list[str]) -> Iterator[tuple[Node, list[int]]]:
+    """Tries the call on a few types. Gives each outcome that is one node, with the operands that it reads."""
+    joins = call.name == "concatenate"
     # The largest of floats needs more nodes than that of integers, only so as to pass on a NaN.
     pairs = [(_FLOAT, _FLOAT), (_BOOL, _FLOAT), *[(_INT, _INT)] * ("keepdims" in settings), (_BOOL, _BOOL)]
     for (first, other), shape in product(pairs, [(), (2, 2)]):
@@ -126,10 +126,8 @@ def _single_nodes(phrase: Phrase, operands: list[str], settings: list[str]) -> I
         probes = _scratch(DEFAULT_OPSET, types)
         arguments = dict(zip(operands, [probes] if joins else probes, strict=False))
         arguments |= {name: _SETTINGS[name][1] for name in settings}
-        result = _written(
-            partial(phrase.function, *probes)
-            if phrase.takes_operands
-            else partial(_call, phrase.name, probes[0], arguments)
+        result = _try_build(
+            partial(call.function, *probes) if call.takes_operands else partial(_call, call.name, probes[0], arguments)
         )
         node, places = result and result.producer, {probe.value: index for index, probe in enumerate(probes)}
         if isinstance(node, Node) and all(value in places for value in _data_inputs(node)):
@@ -153,48 +151,48 @@ def _attributes(node: Node) -> dict[str, Any]:
     return attributes | ({"axes": axes.tensor.numpy().tolist()} if axes and axes.tensor else {})
 
 
-def _replayed(item: Any, stand_ins: Mapping[Term, object]) -> Any:
+def _replay(item: Any, substitutes: Mapping[Term, object]) -> Any:
     if isinstance(item, Static):
-        return _said_again(item.phrase, stand_ins)
+        return _replay_call(item.call, substitutes)
     if isinstance(item, slice):
-        return slice(*_replayed((item.start, item.stop, item.step), stand_ins))
+        return slice(*_replay((item.start, item.stop, item.step), substitutes))
     if type(item) in (list, tuple):
-        return type(item)(_replayed(each, stand_ins) for each in item)
-    return stand_ins[item] if isinstance(item, Term) else item
+        return type(item)(_replay(each, substitutes) for each in item)
+    return substitutes[item] if isinstance(item, Term) else item
 
 
-def _said_again(phrase: Phrase, stand_ins: Mapping[Term, object]) -> object:
-    keywords = {name: _replayed(each, stand_ins) for name, each in phrase.keywords.items()}
-    return phrase.function(*_replayed(phrase.args, stand_ins), **keywords)
+def _replay_call(call: NumpyCall, substitutes: Mapping[Term, object]) -> object:
+    keywords = {name: _replay(each, substitutes) for name, each in call.keywords.items()}
+    return call.function(*_replay(call.args, substitutes), **keywords)
 
 
-class Speller:
+class CallExpander:
     """What a Var writes depends on its operands' types. They are among the types that lie upstream of the result."""
 
     def __init__(self, opset: int) -> None:
         self._opset = opset or DEFAULT_OPSET
         self._upstream: dict[Value, tuple[Type, ...]] = {}
-        self._spelled: dict[tuple[Step, tuple[Type, ...]], tuple[Output | Typed, int] | None] = {}
+        self._expanded: dict[tuple[Step, tuple[Type, ...]], tuple[Output | Typed, int] | None] = {}
         self._by_candidates: dict[tuple[Step, tuple[Type, ...]], list[tuple[Output | Typed, int]]] = {}
 
-    def spellings(self, step: Step, result: Value) -> list[Output | Typed]:
-        """The ways in which a Var could have written the step's phrase, and got this value."""
+    def expansions(self, step: Step, result: Value) -> list[Output | Typed]:
+        """The subgraphs that the step's call could have emitted to compute this value."""
         key = step, self._types_near(result)
         if key not in self._by_candidates:
-            assert step.phrase is not None
+            assert step.call is not None
             settings = {
-                name: each for name, each in (_arguments(step.phrase) or ({}, {}))[1].items() if type(each) is Variable
+                name: each for name, each in (_arguments(step.call) or ({}, {}))[1].items() if type(each) is Variable
             }
-            operands = [term for term in step.phrase.terms() if not any(term is each for each in settings.values())]
+            operands = [term for term in step.call.terms() if not any(term is each for each in settings.values())]
             tries = list(islice(product(key[1], repeat=len(operands)), _MOST_TRIES))
             for types in dict.fromkeys([*((type_,) * len(operands) for type_ in key[1]), *tries]):
-                if (step, types) not in self._spelled:
-                    self._spelled[step, types] = self._spell(step.phrase, operands, settings, types)
-                self._by_candidates.setdefault(key, []).extend(filter(None, [self._spelled[step, types]]))
+                if (step, types) not in self._expanded:
+                    self._expanded[step, types] = self._expand(step.call, operands, settings, types)
+                self._by_candidates.setdefault(key, []).extend(filter(None, [self._expanded[step, types]]))
         return [term for term, elem_type in self._by_candidates.get(key, ()) if elem_type == result.elem_type]
 
     def _types_near(self, result: Value) -> tuple[Type, ...]:
-        """The nearest come first. Those of constants come last, since most are the words' own."""
+        """The nearest come first. Those of constants come last, since most are the call's own."""
         known, pending = self._upstream, [result]
         while pending:
             value = pending[-1]
@@ -207,13 +205,13 @@ class Speller:
             known[pending.pop()] = tuple(dict.fromkeys(filter(None, found)))[:_MOST_TYPES]
         return known[result]
 
-    def _spell(
-        self, phrase: Phrase, operands: list[Term], settings: dict[str, Any], types: Sequence[Type]
+    def _expand(
+        self, call: NumpyCall, operands: list[Term], settings: dict[str, Any], types: Sequence[Type]
     ) -> tuple[Output | Typed, int] | None:
         probes = _scratch(self._opset, types)
-        stand_ins: dict[Term, object] = {term: _SETTINGS[name][1] for name, term in settings.items()}
-        stand_ins.update(zip(operands, probes, strict=True))
-        result = _written(lambda: _said_again(phrase, stand_ins))
+        substitutes: dict[Term, object] = {term: _SETTINGS[name][1] for name, term in settings.items()}
+        substitutes.update(zip(operands, probes, strict=True))
+        result = _try_build(lambda: _replay_call(call, substitutes))
         nodes = ancestry([result])[0] if result else {}
         if result is None or result.tensor or len(nodes) > _MOST_NODES or any(node.subgraphs for node in nodes):
             return None
