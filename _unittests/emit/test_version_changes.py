@@ -1,5 +1,6 @@
 """Each operator is converted across each of its versions, in both directions, and onnxruntime compares the results."""
 
+import warnings
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -25,14 +26,20 @@ def boundaries(op_type):
 
 
 def converted_alike(model, feeds, expected, opset):
-    """The converted model. None if that was refused."""
+    """The converted model. None if that was refused, or if a warning said rightly that it would not run."""
     subject = Reader().model(model)
-    try:
-        convert(subject, opset)
-    except gb.OpsetError:
-        return None
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            convert(subject, opset)
+        except gb.OpsetError:
+            return None
     after = to_proto(subject)
     onnx.checker.check_model(after, full_check=True)
+    if caught:
+        with pytest.raises(Exception, match="NOT_IMPLEMENTED"):
+            runtime(after)
+        return None
     tolerance = 1e-2 if any(getattr(feed, "dtype", None) == np.float16 for feed in feeds.values()) else 1e-4
     assert_close(runtime(after).run(None, feeds), expected, 10 * tolerance, tolerance)
     return after

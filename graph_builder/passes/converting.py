@@ -1,4 +1,4 @@
-"""Converts a model's opset for a user: what stands in the way is folded or inlined first."""
+"""Converts a model's opset for a user: what stands in the way is folded or inlined first, and losses are told."""
 
 import math
 from contextlib import suppress
@@ -7,7 +7,7 @@ import numpy as np
 
 from graph_builder import targets
 from graph_builder.emit.opsets.conversion import convert_opset, needs_constants, standard_opset
-from graph_builder.errors import OpsetError, warn
+from graph_builder.errors import OpsetError, some_of, warn
 from graph_builder.infer import Inference
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.graph import Graph
@@ -33,9 +33,11 @@ def convert(model: Model, opset: int) -> None:
         model.functions = model.functions_used_by(model.graph)
     for root in model.roots:
         _fold_arguments(model, root, opset)
-    convert_opset(model, opset)
+    stranded = convert_opset(model, opset)
     if source <= targets.newest_opset() < opset:
         warn(f"onnxruntime runs opsets up to {targets.newest_opset()}, and will not load the model at {opset}.")
+    elif stranded:
+        warn(f"onnxruntime ran the model at opset {source}, and has no kernel for {some_of(stranded)} at {opset}.")
 
 
 def _converts_with_functions(model: Model, opset: int) -> bool:

@@ -11,6 +11,7 @@ from graph_builder import targets
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.opsets.bodies import state_types, write_body
 from graph_builder.emit.opsets.crossing import apply_changes, changes_between
+from graph_builder.emit.opsets.legalization import NoKernelError
 from graph_builder.emit.opsets.writer import write_across, writer_for
 from graph_builder.errors import GraphBuilderError, OpsetError
 from graph_builder.infer import Inference
@@ -25,7 +26,7 @@ from graph_builder.ir.value import Value
 from graph_builder.ops import Call, Trait, operator_of
 from graph_builder.schemas import Schema, canonical_domain, find_schema, forerunner, history, newest_opset
 from graph_builder.serde import versions
-from graph_builder.types import without_shape
+from graph_builder.types import elem_name, without_shape
 
 _OLDEST = 7
 _WITHOUT_EFFECT = ("consumed_inputs", "is_test", "output_sequence")  # attributes of the first opsets
@@ -47,19 +48,22 @@ def standard_opset(opsets: dict[str, int]) -> int | None:
     return opsets.get("") or opsets.get("ai.onnx")
 
 
-def convert_opset(model: Model, opset: int) -> None:
-    """Changes the model in place. If this raises, the model is half converted."""
+def convert_opset(model: Model, opset: int) -> list[str]:
+    """Changes the model in place. If this raises, the model is half converted.
+
+    It gives the operators that onnxruntime has no kernel for, in place of nodes that it ran.
+    """
     source = standard_opset(model.opsets) or opset
     has_calls = any(standard_opset(function.opsets) not in (None, opset) for function in model.functions.values())
     calls_were_sound = has_calls and _calls_are_sound(model)
-    for root in model.roots:
-        convert_root(model, root, opset)
+    stranded = [name for root in model.roots for name in convert_root(model, root, opset)]
     if calls_were_sound and not _calls_are_sound(model):
         raise OpsetError(
             f"opset {source} cannot be converted to {opset}: a function is called with types that it lacks."
         )
     if model.ir_version is not None:
         model.ir_version = _ir_version(model, model.ir_version, is_lowered=opset < source)
+    return list(dict.fromkeys(stranded))
 
 
 def _calls_are_sound(model: Model) -> bool:
@@ -94,26 +98,27 @@ def needs_constants(node: Node, source: int, opset: int) -> bool:
     return new is None or new.deprecated or len(node.inputs) > new.max_inputs or bool(changes_between(old, opset))
 
 
-def convert_root(model: Model, root: Graph, opset: int) -> None:
+def convert_root(model: Model, root: Graph, opset: int) -> list[str]:
     """Converts the main graph, or one function."""
     source = standard_opset(model.opsets_of(root))
     if source is None or source == opset:
-        return
+        return []
     check_opset(opset, min(_OLDEST, source))
     if source > newest_opset():
         raise OpsetError(f"the model has opset {source}, and this onnx knows them only up to {newest_opset()}.")
     try:
-        _convert_nodes(Emitter(model, root, cautious=True), opset)
+        return _convert_nodes(Emitter(model, root, cautious=True), opset)
     except OpsetError as error:
         raise OpsetError(f"opset {source} cannot be converted to {opset}, because of {error}") from None
 
 
-def _convert_nodes(emitter: Emitter, opset: int) -> None:
+def _convert_nodes(emitter: Emitter, opset: int) -> list[str]:
     model, root, source = emitter.model, emitter.root, emitter.opset
     opsets = model.opsets_of(root)
     emitter.inference.run()
     opsets.update({domain: opset for domain in opsets if not canonical_domain(domain)})
     emitter.inference.forget()
+    stranded: list[Node] = []
     # Readers go first: an input that turns into an attribute may leave its producer with nothing to do.
     for node in reversed(list(RecursiveGraphIterator(root))):
         if canonical_domain(node.domain) or model.callee(node):
@@ -123,34 +128,47 @@ def _convert_nodes(emitter: Emitter, opset: int) -> None:
         if old is None:
             continue
         # What onnxruntime ran must still run. From one kernel to another, a call needs no care.
-        ran = _runs(node, old, source)
+        ran = _runs(node, source)
         emitter.legalizes = ran and not (_has_kernel(node, old) and new and _has_kernel(node, new))
         try:
-            _convert_node(emitter, node, old, new, ran)
+            try:
+                written = _convert_node(emitter, node, old, new, ran)
+            except NoKernelError:  # the user chose the opset, perhaps for another runtime
+                emitter.legalizes = False
+                written = _convert_node(emitter, node, old, new, ran)
+            stranded += [each for each in written if ran and not _runs(each, opset)]
         except GraphBuilderError as error:
             if node.graph is None or any(value.is_needed() for value in node.outputs):
                 raise OpsetError(f"{node.label}: {getattr(error, 'reason', error)}") from None
             node.destroy()
     root.touch()
+    return [_described(node) for node in reversed(stranded) if any(value.is_needed() for value in node.outputs)]
+
+
+def _described(node: Node) -> str:
+    data = next((value.elem_type for value in (*node.inputs, *node.outputs) if value and value.elem_type), 0)
+    return f"{node.op_type} of {elem_name(data)}" if data else node.op_type
 
 
 def _elem_types(node: Node) -> tuple[list[int], list[int]]:
     return [value.elem_type if value else 0 for value in node.inputs], [value.elem_type for value in node.outputs]
 
 
-def _runs(node: Node, schema: Schema, opset: int) -> bool:
-    return targets.runs_call(schema, opset, *_elem_types(node))
+def _runs(node: Node, opset: int) -> bool:
+    schema = find_schema(node.domain, node.op_type, opset) or forerunner(node.op_type)
+    return schema is None or targets.runs_call(schema, opset, *_elem_types(node))
 
 
 def _has_kernel(node: Node, schema: Schema) -> bool:
     return targets.has_kernel_for(schema, *_elem_types(node))
 
 
-def _convert_node(emitter: Emitter, node: Node, old: Schema, new: Schema | None, ran: bool) -> None:
+def _convert_node(emitter: Emitter, node: Node, old: Schema, new: Schema | None, ran: bool) -> list[Node]:
+    """Gives the nodes that stand in its place."""
     changes = changes_between(old, emitter.opset)
     may_stay = new is not None and not changes and _stays_as_it_is(node, old, new, emitter.opset)
-    if may_stay and (not emitter.legalizes or (new is old and _runs(node, old, emitter.opset))):
-        return
+    if may_stay and (not emitter.legalizes or (new is old and _runs(node, emitter.opset))):
+        return [node]
     count = 1 + max((index for index, value in enumerate(node.outputs) if value.name), default=0)
     attrs = {name: value for name, value in node.attrs.items() if name not in _WITHOUT_EFFECT}
     elem_types = [value.elem_type for value in node.outputs]
@@ -161,7 +179,7 @@ def _convert_node(emitter: Emitter, node: Node, old: Schema, new: Schema | None,
         _check_outputs(new, node)
         if call.attrs != node.attrs:
             node.set_attrs(call.attrs)
-        return
+        return [node]
     with emitter.inserting_before(node), emitter.atomic() as mark:
         results = _write(emitter, call, new, ran)
         emitter.prune(mark, results)
@@ -170,12 +188,11 @@ def _convert_node(emitter: Emitter, node: Node, old: Schema, new: Schema | None,
             each.annotate_like(node)
             if schema := find_schema(each.domain, each.op_type, emitter.opset):
                 _check_outputs(schema, each)
-                if ran and not _runs(each, schema, emitter.opset):
-                    raise OpsetError(f"onnxruntime has no kernel for {each.op_type} of these types there.")
     substitute(node.outputs, results, set(made))
     if made:
         made[-1].name = node.name
     node.destroy()
+    return made
 
 
 def _write(emitter: Emitter, call: Call, new: Schema | None, ran: bool) -> Sequence[Value]:

@@ -24,6 +24,10 @@ from graph_builder.types import NUMPY_TYPES, elem_name
 _CPU_TYPES = frozenset([0, TensorProto.STRING, *NUMPY_TYPES])
 
 
+class NoKernelError(UnsupportedError):
+    """The call is valid, and onnxruntime runs it in no form."""
+
+
 def legalize(draft: Draft, call: Call) -> Sequence[Value] | None:
     """The results, if other nodes were written for the call. Else None, and its arguments may have been changed."""
     schema, opset, inputs = call.schema, draft.opset, _input_types(call)
@@ -48,7 +52,7 @@ def legalize(draft: Draft, call: Call) -> Sequence[Value] | None:
         draft.rollback(mark)  # onnxruntime writes the body out by itself, and has a kernel for each node of it
         return None
     if results is None:
-        raise UnsupportedError(_no_kernel(call, opset))
+        raise NoKernelError(_no_kernel(call, opset))
     draft.legalized += 1
     return results
 
