@@ -66,6 +66,18 @@ PATTERNS = {
         "",
         "t = Transpose <perm = [0, 2, 1]> (w)  y = MatMul(x, t)",
     ),
+    "transposed stack with no inner size": (
+        "float",
+        "T[3, zero, 40] x",
+        "",
+        "t = Transpose <perm = [0, 2, 1]> (x)  y = MatMul(t, x)",
+    ),
+    "transposed stack of no matrices": (
+        "float",
+        "T[0, 3, 4] x, T[3, 3] w",
+        "",
+        "t = Transpose <perm = [0, 2, 1]> (x)  y = MatMul(t, w)",
+    ),
     "transpose in order": ("float", "T[3, 3] x", "", "t = Transpose <perm = [0, 1]> (x)  y = Gemm(t, x)"),
     "factor that keeps the range": (
         "float",

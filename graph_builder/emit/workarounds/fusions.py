@@ -49,11 +49,26 @@ def transposed_batch(node: Node, flow: Dataflow, *operands: Value) -> Edit | Non
 
 @works_around("MatMul", inputs=2, after=("Transpose",))
 def transposed_stack(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
-    """In 1.23, the same fusion does not broadcast the left operand to a transposed stack that has no columns."""
-    if (rank(b) or 0) < 3 or a.shape is None or not (shape := node.outputs[0].shape):
+    """In 1.23, FusedMatMul mishandles empty stacks.
+
+    It zeroes only the first matrix for an inner size of 0, does not broadcast the left operand to a stack without
+    columns, and fails on a left stack of no matrices.
+    """
+    shape = node.outputs[0].shape
+    if not a.shape or not b.shape or shape is None or len(shape) < 3:
         return None
-    is_broadcast = list(map(str, a.shape[:-2])) != list(map(str, shape[:-2]))
-    return transpose_barrier(1) if is_broadcast and _may_be_zero(shape[-1]) and flow.producer(b, "Transpose") else None
+    inner, front = a.shape[-1], list(map(str, shape[:-2]))
+    is_unset = _may_be_zero(inner) and str(inner) not in map(str, shape)
+    if (is_unset or "0" in front) and _swaps_last_axes(a, flow):
+        return transpose_barrier(0)
+    is_misshapen = len(b.shape) > 2 and list(map(str, a.shape[:-2])) != front and _may_be_zero(shape[-1])
+    return transpose_barrier(1) if (is_unset or is_misshapen) and _swaps_last_axes(b, flow) else None
+
+
+def _swaps_last_axes(x: Value, flow: Dataflow) -> bool:
+    transpose, count = flow.producer(x, "Transpose"), rank(x) or 0
+    swapped = (*range(count - 2), count - 1, count - 2)
+    return transpose is not None and transpose.attrs.get("perm", tuple(range(count))[::-1]) == swapped
 
 
 def _may_be_zero(size: Size | None) -> bool:
