@@ -15,7 +15,7 @@ def test_no_modules_import_each_other_in_a_circle():
 def test_what_building_does_not_need_loads_on_use():
     program = "import sys, graph_builder; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    later = "numpy transforms rewrite analysis quantization run show passes.rules ops.softmax".split()
+    later = "numpy transforms rewrite analysis quantization run show passes.rules ops.standard.softmax".split()
     assert "graph_builder.emit" in loaded
     assert [name for name in later if f"graph_builder.{name}" in loaded] == []
     assert not {"onnxruntime", "torch", "scipy"} & set(loaded)

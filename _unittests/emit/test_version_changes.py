@@ -12,7 +12,7 @@ from random_calls import CALLS, declare_outputs, random_model
 
 import graph_builder as gb
 from graph_builder import targets
-from graph_builder.passes.converting import convert
+from graph_builder.passes.opset_conversion import convert
 from graph_builder.schemas import history, operator_names
 from graph_builder.serde.reader import Reader
 from graph_builder.serde.saving import to_proto

@@ -7,7 +7,7 @@ from oracle import assert_equivalent, op_types, parse, snapshot
 from rewriting import model_of, optimized
 
 import graph_builder as gb
-from graph_builder.passes.rules import neutral
+from graph_builder.passes.rules import no_ops
 
 TWICE = model_of("float[N] x", "a = Neg(x)  b = Neg(a)  c = Add(one, two)  y = Mul(b, c)")
 DEFAULTS = "(float[2] x, float[2] w, float[2] u) => (float[2] y) <float[2] w = {1, 2}, float[2] u = {3, 4}>"
@@ -115,6 +115,6 @@ def test_a_scale_is_not_folded_into_weights_where_terms_would_overflow():
 
 
 def test_a_built_in_rule_that_raises_warns_which_fails_any_test(monkeypatch):
-    monkeypatch.setattr(neutral, "fill_of", lambda var: gb.op.MatMul(var, var))
+    monkeypatch.setattr(no_ops, "fill_of", lambda var: gb.op.MatMul(var, var))
     with pytest.warns(UserWarning, match="'drop_times_one' was left out here, because of a bug"):
         assert op_types(gb.optimize(model_of("float[N] x", "y = Mul(x, one)"))) == ["Mul"]

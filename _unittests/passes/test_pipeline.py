@@ -19,7 +19,7 @@ from oracle import (
 from rewriting import model_of
 
 import graph_builder as gb
-from graph_builder.passes import sharing
+from graph_builder.passes import cse
 
 X = "float[N, 4] x"
 FULL = gb.OptimizationOptions.full()
@@ -90,7 +90,7 @@ def test_verify_names_the_rule_at_fault(rules):
 
 
 def test_verify_names_the_pass_at_fault(monkeypatch):
-    monkeypatch.setattr(sharing, "_attribute_key", lambda value: 0)
+    monkeypatch.setattr(cse, "_attribute_key", lambda value: 0)
     model = model_of(X, "a = Mul(x, one)  b = Elu <alpha = 2.0> (x)  c = Elu <alpha = 3.0> (x)  y = Sum(a, b, c)")
     with pytest.raises(gb.VerificationError, match=r"^the pass 'common_subexpressions' changed"):
         gb.optimize(model, verify=True)

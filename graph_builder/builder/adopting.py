@@ -56,7 +56,7 @@ def _spell_standard_domain_as_empty(model: Model) -> None:
 
 def _convert(guest: Model, opset: int) -> None:
     if any(standard_opset(guest.opsets_of(root)) not in (None, opset) for root in guest.roots):
-        from graph_builder.passes.converting import convert  # the passes load only when they are used
+        from graph_builder.passes.opset_conversion import convert  # the passes load only when they are used
 
         convert(guest, opset)
 

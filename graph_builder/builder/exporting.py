@@ -112,7 +112,7 @@ def clean(emitter: FollowingEmitter, remove: Callable[[Graph], None]) -> None:
 
 def fold(emitter: FollowingEmitter, constant_size: int) -> None:
     """Folding alone. It removes no name, since a converter may go on to use a weight that it has folded once."""
-    from graph_builder.passes import folding
+    from graph_builder.passes import constant_folding
 
     model = emitter.model
     model.check_order()
@@ -120,8 +120,8 @@ def fold(emitter: FollowingEmitter, constant_size: int) -> None:
     budget = Budget(weight_bytes(model), constant_size)
     with _keeping_names(emitter):
         for root in model.roots:
-            folding.constants_to_initializers(root)
-            folding.fold_constants(Inference(model, root, cautious=True), budget, inline_branches=False)
+            constant_folding.constants_to_initializers(root)
+            constant_folding.fold_constants(Inference(model, root, cautious=True), budget, inline_branches=False)
 
 
 @contextmanager
@@ -150,10 +150,10 @@ def freeze(emitter: FollowingEmitter, names: Sequence[str]) -> None:
 
 
 def strip(model: Model) -> None:
-    from graph_builder.passes import stripping
+    from graph_builder.passes import strip_metadata
 
     model.check_order()
-    stripping.strip(model)
+    strip_metadata.strip(model)
 
 
 def optimize_in_place(emitter: FollowingEmitter, request: Request, verify: bool = False, feeds: Any = None) -> Report:

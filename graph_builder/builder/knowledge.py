@@ -140,7 +140,7 @@ class Knowledge:
         return view
 
     def _compute(self, value: Value) -> Array:
-        from graph_builder.passes.folding import evaluate
+        from graph_builder.passes.constant_folding import evaluate
 
         emitter = self._emitter
         nodes, sources = ancestry([value])

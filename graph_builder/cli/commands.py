@@ -16,7 +16,7 @@ from graph_builder.infer.diagnosis import problems
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import Value
-from graph_builder.passes import pipeline, stripping
+from graph_builder.passes import pipeline, strip_metadata
 from graph_builder.passes.options import OptimizationOptions
 from graph_builder.passes.request import Request
 from graph_builder.serde import atomic, saving
@@ -106,7 +106,7 @@ def optimize(arguments: Namespace, console: Console) -> int:
     )
     report = pipeline.optimize(model, request, verifies, feeds)
     if arguments.strip:
-        stripping.strip(model)
+        strip_metadata.strip(model)
     _save(model, arguments.output, was_external, console)
     after, sizes_after = text.op_counts(model), _sizes(model, arguments.output)
     rows = [(text.printable(name), before[name], after[name]) for name, _ in (before + after).most_common()]

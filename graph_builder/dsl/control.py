@@ -22,7 +22,7 @@ from graph_builder.errors import DTypeError, GraphError, ShapeError, SignatureEr
 from graph_builder.interop import native
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import Value
-from graph_builder.ops.control import COUNTER, FLAG, Types, scan_slices
+from graph_builder.ops.standard.control_flow import COUNTER, FLAG, Types, scan_slices
 from graph_builder.types import is_integer
 
 

@@ -25,8 +25,8 @@ from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call, Fact, UnknownError
+from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import Operator, Spelling, Trait, all_operators, declare, has
-from graph_builder.ops.writing import Operand
 from graph_builder.schemas import canonical_domain, define
 from graph_builder.types import TensorType, is_float
 

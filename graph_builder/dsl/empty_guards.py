@@ -13,8 +13,8 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.opsets.writer import writer_for
 from graph_builder.emit.sizes import is_computable
 from graph_builder.ir.value import Value
-from graph_builder.ops.changes import size_along
-from graph_builder.ops.writing import Operand, Operators
+from graph_builder.ops.operands import Operand, Operators
+from graph_builder.ops.opset_changes import size_along
 from graph_builder.types import TensorType, Type
 
 Write = Callable[[], Sequence[Value]]

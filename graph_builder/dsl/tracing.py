@@ -11,7 +11,7 @@ from graph_builder.emit.interface import named_value
 from graph_builder.errors import GraphError, ShapeError, SignatureError
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.value import Value
-from graph_builder.ops.control import COUNTER, FLAG, Types, mapped_types, scan_slices, types_of, widened
+from graph_builder.ops.standard.control_flow import COUNTER, FLAG, Types, mapped_types, scan_slices, types_of, widened
 from graph_builder.types import TensorType, contradicts, elem_type_of
 
 

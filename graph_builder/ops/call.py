@@ -17,7 +17,7 @@ from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops.axes import Sizes, normalize_axes, normalize_axis
-from graph_builder.ops.writing import Operand, Operators, Writer
+from graph_builder.ops.operands import Operand, Operators, Writer
 from graph_builder.schemas import Schema
 from graph_builder.tensors import Tensor
 from graph_builder.types import DTYPES, Array, DType, TensorType, Type

@@ -7,8 +7,8 @@ import numpy as np
 from onnx import TensorProto
 
 from graph_builder.dims import Size, maximum
-from graph_builder.ops.composing import framed, full, only_where, spread, summed
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.tensor_ops import framed, full, only_where, spread, summed
 
 _GRID_SHARPNESS = -0.75
 

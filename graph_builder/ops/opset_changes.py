@@ -16,8 +16,8 @@ from onnx import TensorProto
 from graph_builder.dims import Size, at_least, divide_exactly, minimum
 from graph_builder.ops.axes import normalize_axis
 from graph_builder.ops.call import Call, UnknownError
+from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import Write, changed_at
-from graph_builder.ops.writing import Operand
 from graph_builder.types import DTYPES, TensorType
 
 

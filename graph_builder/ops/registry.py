@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from graph_builder.dims import Size
 from graph_builder.ops.call import Call, Fact, UnknownError
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.operands import Operand
 from graph_builder.schemas import Schema, canonical_domain
 
 
@@ -55,7 +55,7 @@ Write: TypeAlias = Callable[[Call], Results]
 Legalize: TypeAlias = Callable[[Call], bool]
 Cost: TypeAlias = Callable[[Call], Size]
 Weights: TypeAlias = Callable[[Call], dict[int, int]]
-Transform: TypeAlias = Callable[..., Any]  # `ops/transforming.py` has the calls that these get
+Transform: TypeAlias = Callable[..., Any]  # `ops/transform_calls.py` has the calls that these get
 
 
 class Lane(NamedTuple):
@@ -214,7 +214,7 @@ def body_of(*op_types: str, domain: str = "") -> Callable[[Write], Write]:
 def changed_at(
     since: int, *op_types: str, domain: str = "", upward: bool = True, downward: bool = True
 ) -> Callable[[Write], Write]:
-    """What a conversion must do to a call that crosses the opset `since`. `ops/changes.py` says more."""
+    """What a conversion must do to a call that crosses the opset `since`. `ops/opset_changes.py` says more."""
     return registering(
         op_types, domain, lambda entry, write: entry.changes.append(Change(since, write, upward, downward))
     )

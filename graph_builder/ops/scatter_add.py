@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from onnx import TensorProto
 
 from graph_builder.dims import Size
-from graph_builder.ops.composing import along, flat, framed, full, iota, sliced, spread, typed, wide
-from graph_builder.ops.transforming import Unfolding
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.tensor_ops import along, flat, framed, full, iota, sliced, spread, typed, wide
+from graph_builder.ops.transform_calls import Unfolding
 
 _SORTS, _SCATTERS_ADD, _SCATTERS_MAX = 11, 16, 18  # the opsets from which they do
 

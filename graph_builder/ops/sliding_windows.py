@@ -8,8 +8,8 @@ from graph_builder.dims import Size, at_least, maximum, minimum
 from graph_builder.errors import ShapeError
 from graph_builder.ops.axes import Sizes
 from graph_builder.ops.call import Call
-from graph_builder.ops.composing import framed, iota, typed
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.tensor_ops import framed, iota, typed
 
 AUTO_PADS = "NOTSET SAME_UPPER SAME_LOWER VALID"
 

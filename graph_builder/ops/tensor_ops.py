@@ -7,8 +7,8 @@ import numpy as np
 from onnx import TensorProto
 
 from graph_builder.dims import Size, differ, maximum
-from graph_builder.ops.changes import filled
-from graph_builder.ops.writing import Operand, Operators
+from graph_builder.ops.operands import Operand, Operators
+from graph_builder.ops.opset_changes import filled
 from graph_builder.types import TensorType
 
 

@@ -8,12 +8,12 @@ from onnx import TensorProto
 
 from graph_builder import targets
 from graph_builder.dims import Size
-from graph_builder.ops.accumulating import add_flat
 from graph_builder.ops.call import Call
-from graph_builder.ops.composing import iota, sliced, typed
+from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import Lane, Lanes, Operator, Results, Trait, Transform
-from graph_builder.ops.transforming import Backward, Batch, Gradients
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.scatter_add import add_flat
+from graph_builder.ops.tensor_ops import iota, sliced, typed
+from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 
 _NUMBERING = (TensorProto.INT64, TensorProto.INT32, TensorProto.DOUBLE)
 

@@ -9,7 +9,7 @@ from typing import Protocol, TypeAlias
 from graph_builder.dims import Size
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call, UnknownError
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.operands import Operand
 
 Step: TypeAlias = Callable[..., Sequence[Operand]]
 

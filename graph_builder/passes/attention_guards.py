@@ -19,8 +19,8 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.splicing import substitute
 from graph_builder.ir.traversal import all_graphs
 from graph_builder.passes.context import Context
-from graph_builder.passes.facts import sizes_of
-from graph_builder.passes.rules.operators import op
+from graph_builder.passes.queries import sizes_of
+from graph_builder.passes.rules.typed_op import op
 
 _MaybeZero = tuple[Size | None, ...]  # a shape, with None for each size that is at least 1
 

@@ -17,8 +17,8 @@ from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has, operator
 from graph_builder.ops.call import EXACT_TYPES
 from graph_builder.passes.budget import Budget
-from graph_builder.passes.evaluating import CannotRunError, by_kernel, by_runtime, most_bytes
-from graph_builder.passes.versions import is_reviewed
+from graph_builder.passes.evaluator import CannotRunError, by_kernel, by_runtime, most_bytes
+from graph_builder.passes.reviewed_versions import is_reviewed
 from graph_builder.tensors import SparseTensor, Tensor
 from graph_builder.types import DTYPES, NUMPY_TYPES, Array
 

@@ -12,8 +12,8 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import Value
 from graph_builder.passes.budget import Budget
+from graph_builder.passes.cse import Duplicates
 from graph_builder.passes.report import Obstacle
-from graph_builder.passes.sharing import Duplicates
 from graph_builder.rewrite.replacing import Change
 from graph_builder.types import Array, is_float
 

@@ -15,8 +15,8 @@ from graph_builder.ir.malformed import check_well_formed
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import Value
-from graph_builder.passes.folding import evaluate, make_initializers
-from graph_builder.passes.inlining import inline_functions
+from graph_builder.passes.constant_folding import evaluate, make_initializers
+from graph_builder.passes.inliner import inline_functions
 from graph_builder.tensors import Tensor
 from graph_builder.types import DTYPES, Array
 

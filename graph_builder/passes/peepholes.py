@@ -9,8 +9,8 @@ from graph_builder.ir.splicing import remove_if_unused
 from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has
-from graph_builder.passes.facts import fill_of, is_at_hand, small_constant
-from graph_builder.passes.stretches import bounds_of
+from graph_builder.passes.queries import fill_of, is_at_hand, small_constant
+from graph_builder.passes.slice_ranges import bounds_of
 
 _ZERO_IF_OMITTED = ("B", "initial_h", "initial_c", "P")
 _K_IS_AN_INPUT = 10

@@ -16,17 +16,17 @@ from graph_builder.ir.malformed import check_well_formed
 from graph_builder.ir.model import Model
 from graph_builder.passes import (
     cleanup,
-    converting,
-    declaring,
-    folding,
-    implied,
-    inlining,
+    constant_folding,
+    cse,
+    implied_bounds,
+    inliner,
+    opset_conversion,
     overridable,
-    shapes,
-    sharing,
-    shortening,
-    splitting,
-    transposing,
+    peepholes,
+    shape_computations,
+    slices_to_split,
+    transpose_propagation,
+    value_info,
 )
 from graph_builder.passes.budget import Budget
 from graph_builder.passes.context import Context
@@ -57,30 +57,34 @@ CLEANING = (
     Pass("remove_unused", "remove_unused", lambda c: cleanup.remove_unused(c.emitter.root)),
 )
 FOLDING = (
-    Pass("constants_to_initializers", "constant_folding", lambda c: folding.constants_to_initializers(c.emitter.root)),
+    Pass(
+        "constants_to_initializers",
+        "constant_folding",
+        lambda c: constant_folding.constants_to_initializers(c.emitter.root),
+    ),
     Pass(
         "constant_folding",
         "constant_folding",
-        lambda c: folding.fold_constants(c.emitter.inference, c.budget, c.may_inline_branches),
+        lambda c: constant_folding.fold_constants(c.emitter.inference, c.budget, c.may_inline_branches),
     ),
 )
 BEFORE_RULES = (
     *FOLDING,
-    Pass("implied_sizes", "simplify", lambda c: implied.assume_implied_bounds(c.emitter.inference)),
+    Pass("implied_sizes", "simplify", lambda c: implied_bounds.assume_implied_bounds(c.emitter.inference)),
     Pass("duplicate_initializers", "simplify", lambda c: c.duplicates.merge(c.emitter.root)),
-    Pass(
-        "common_subexpressions", "simplify", lambda c: sharing.merge_common_nodes(c.emitter.inference, c.emitter.root)
-    ),
+    Pass("common_subexpressions", "simplify", lambda c: cse.merge_common_nodes(c.emitter.inference, c.emitter.root)),
     Pass("trim_outputs", "simplify", lambda c: cleanup.trim_outputs(c.emitter.root)),
     *CLEANING,
 )
-AFTER_RULES = (Pass("shape_computations", "simplify", lambda c: shapes.share_shape_computations(c.emitter)),)
-LAST_RESORTS = (
-    Pass("shorten_sorts", "simplify", lambda c: shortening.shorten_sorts(c.emitter)),
-    Pass("drop_zero_states", "simplify", lambda c: shortening.drop_zero_states(c.emitter)),
-    Pass("push_transposes", "simplify", transposing.push_transposes),
+AFTER_RULES = (
+    Pass("shape_computations", "simplify", lambda c: shape_computations.share_shape_computations(c.emitter)),
 )
-FINISHING = (Pass("slices_to_splits", "simplify", lambda c: splitting.slices_to_splits(c.emitter)),)
+LAST_RESORTS = (
+    Pass("shorten_sorts", "simplify", lambda c: peepholes.shorten_sorts(c.emitter)),
+    Pass("drop_zero_states", "simplify", lambda c: peepholes.drop_zero_states(c.emitter)),
+    Pass("push_transposes", "simplify", transpose_propagation.push_transposes),
+)
+FINISHING = (Pass("slices_to_splits", "simplify", lambda c: slices_to_split.slices_to_splits(c.emitter)),)
 _OTHER_NAMES = ("inline_functions", "remove_unused_functions", "convert_opset", "expand", "matching")
 
 
@@ -150,10 +154,10 @@ class _Run:
         read_weights = [] if request.only_cleans else overridable.fixed_inputs_in_use(model)
         if request.options.simplify and model.functions:
             self._rewrite_calls()
-            self._record("inline_functions", inlining.inline_functions, model)
+            self._record("inline_functions", inliner.inline_functions, model)
             self._record("remove_unused_functions", cleanup.remove_unused_functions, model)
         if request.opset is not None:
-            self._record("convert_opset", converting.convert, model, request.opset)
+            self._record("convert_opset", opset_conversion.convert, model, request.opset)
         if request.expand is not None:
             from graph_builder.emit.expanding import expand_domains
 
@@ -162,7 +166,7 @@ class _Run:
             context = self._context(root)
             self._passes(CLEANING, context)
             if not request.only_cleans and not has_gradient(model, root):
-                with implied.for_this_run(model), context.emitter.inference.assumptions.in_force():
+                with implied_bounds.for_this_run(model), context.emitter.inference.assumptions.in_force():
                     self._simplify(context)
         if request.options.simplify and model.functions:
             self._record("remove_unused_functions", cleanup.remove_unused_functions, model)
@@ -216,9 +220,9 @@ class _Run:
 
             with inference.assumptions.in_force():
                 self._record("guard_attention", guard_attention, context)
-        declaring.declare_what_is_known(inference)
+        value_info.declare_what_is_known(inference)
         if options.simplify or options.constant_folding:
-            declaring.declare_fixed_output_sizes(inference)
+            value_info.declare_fixed_output_sizes(inference)
         if options.simplify and self._request.reports:
             from graph_builder.passes.rules import note_fusions_held_back
 

@@ -10,7 +10,7 @@ from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
-from graph_builder.passes.versions import is_reviewed
+from graph_builder.passes.reviewed_versions import is_reviewed
 from graph_builder.rewrite.patterns import traced
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from graph_builder.dsl.var import Var
-from graph_builder.passes.facts import inputs_of, ints_of, made_by
+from graph_builder.passes.queries import inputs_of, ints_of, made_by
 
 MOST_PARTS = 64  # of a Split or a Concat, since the start of each is the sum of those before it
 

@@ -6,7 +6,7 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.splicing import remove_if_unused, substitute
 from graph_builder.ir.traversal import all_graphs
 from graph_builder.ir.value import Value
-from graph_builder.passes.stretches import stretch_of
+from graph_builder.passes.slice_ranges import stretch_of
 
 _FIRST_OPSET = 11
 Cuts = dict[int, tuple[int, Node]]  # by its start: the end of a slice, and its node

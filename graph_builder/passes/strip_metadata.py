@@ -6,7 +6,7 @@ from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
 from graph_builder.ir.value import LOADED, Value
-from graph_builder.passes.declaring import declare_hidden_sizes
+from graph_builder.passes.value_info import declare_hidden_sizes
 from graph_builder.types import TensorType, Type, type_from_proto
 
 

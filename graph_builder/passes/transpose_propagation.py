@@ -16,8 +16,8 @@ from graph_builder.ir.splicing import remove_if_unused, substitute
 from graph_builder.ir.traversal import all_graphs
 from graph_builder.ir.value import Value
 from graph_builder.passes.context import Context
-from graph_builder.passes.permuting import QUANTIZING, Perm, Permutable, inverse, permutable
-from graph_builder.passes.versions import is_reviewed
+from graph_builder.passes.reviewed_versions import is_reviewed
+from graph_builder.passes.transpose_plans import QUANTIZING, Perm, Permutable, inverse, permutable
 
 _FIRST_OPSET = 7
 _MOST_PERMS = 4  # that are tried for one region

@@ -11,8 +11,8 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator, ancestry, reads
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has
-from graph_builder.passes.evaluating import by_runtime, most_bytes
-from graph_builder.passes.folding import evaluate, make_initializers
+from graph_builder.passes.constant_folding import evaluate, make_initializers
+from graph_builder.passes.evaluator import by_runtime, most_bytes
 from graph_builder.quantization.layers import FLOATS, INTEGERS, stored_behind, weight_inputs
 from graph_builder.tensors import Tensor
 

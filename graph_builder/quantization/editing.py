@@ -14,7 +14,7 @@ from graph_builder.ir.model import Model
 from graph_builder.ir.node import SCOPE_KEY, Node
 from graph_builder.ir.splicing import remove_if_unused, substitute
 from graph_builder.ir.value import PINNED, Value
-from graph_builder.ops.writing import Operand, Operators
+from graph_builder.ops.operands import Operand, Operators
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array
 

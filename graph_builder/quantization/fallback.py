@@ -17,7 +17,7 @@ from graph_builder.ir.splicing import substitute
 from graph_builder.ir.traversal import RecursiveGraphIterator, ancestry, reads
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.operands import Operand
 from graph_builder.quantization.editing import Editor
 from graph_builder.quantization.encoding import Encoded
 from graph_builder.quantization.layers import Weight

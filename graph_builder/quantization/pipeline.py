@@ -17,7 +17,7 @@ from graph_builder.ir.graph import Function
 from graph_builder.ir.malformed import check_well_formed
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
-from graph_builder.passes import cleanup, inlining, overridable
+from graph_builder.passes import cleanup, inliner, overridable
 from graph_builder.quantization import samples, skipping
 from graph_builder.quantization.constant_weights import fold_weights
 from graph_builder.quantization.formats import Format
@@ -106,7 +106,7 @@ def _prepared(model: Model, request: Request) -> Model:
     if standard_opset(model.opsets) is None and not model.functions:
         model.opsets[""] = _CALIBRATED_OPSET  # for the casts
     if model.functions:
-        inlining.inline_functions(model)
+        inliner.inline_functions(model)
         cleanup.remove_unused_functions(model)
         Inference(model).run()
     fold_weights(model, skipping.marked(model))

@@ -10,8 +10,8 @@ from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
-from graph_builder.ops.onnxruntime.quantized import unpacked
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.contrib.quantized import unpacked
+from graph_builder.ops.operands import Operand
 from graph_builder.quantization.editing import Editor
 from graph_builder.quantization.encoding import Encoded
 from graph_builder.quantization.formats import Format

@@ -7,7 +7,7 @@ import numpy as np
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.operands import Operand
 from graph_builder.quantization.editing import Editor
 from graph_builder.quantization.encoding import Encoded
 from graph_builder.quantization.layers import Weight

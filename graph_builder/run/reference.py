@@ -21,7 +21,7 @@ from graph_builder.emit.opsets.versions import FIRST_LOWERED
 from graph_builder.errors import RunError
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
-from graph_builder.ops.slicing import python_slice
+from graph_builder.ops.standard.tensor.slices import python_slice
 from graph_builder.serde.reader import Reader
 from graph_builder.serde.saving import to_proto
 from graph_builder.types import Array

@@ -6,12 +6,12 @@ from functools import partial
 from graph_builder.errors import ShapeError, UnsupportedError
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import OMITTED, Value
-from graph_builder.ops.by_traits import gradient_rules
 from graph_builder.ops.call import UnknownError
-from graph_builder.ops.composing import full_like, sum_to
+from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import Trait, has, operator
-from graph_builder.ops.transforming import Backward, Selected
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.tensor_ops import full_like, sum_to
+from graph_builder.ops.trait_rules import gradient_rules
+from graph_builder.ops.transform_calls import Backward, Selected
 from graph_builder.transforms.backward_control import CONTROL_GRADIENTS, check_repeatable
 from graph_builder.transforms.cotangents import Cotangents, Mask, Term
 from graph_builder.transforms.dependence import Dependence, control_kind

@@ -16,10 +16,10 @@ from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import captures
 from graph_builder.ir.value import Value
-from graph_builder.ops.changes import reshape_exactly
-from graph_builder.ops.composing import full, full_like
-from graph_builder.ops.control import types_of
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.opset_changes import reshape_exactly
+from graph_builder.ops.standard.control_flow import types_of
+from graph_builder.ops.tensor_ops import full, full_like
 from graph_builder.transforms.dependence import random_part, state_count
 from graph_builder.transforms.replaying import Replay
 from graph_builder.transforms.writing import Workbench

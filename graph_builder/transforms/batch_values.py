@@ -15,8 +15,8 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import UnknownError
-from graph_builder.ops.composing import spread
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.tensor_ops import spread
 from graph_builder.transforms.dependence import in_order
 from graph_builder.transforms.replaying import Replay
 from graph_builder.transforms.rows import Rows

@@ -15,12 +15,12 @@ from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import ancestry, reads
 from graph_builder.ir.value import OMITTED, Value
-from graph_builder.ops.by_traits import batching_rule, lanes_rule
 from graph_builder.ops.call import UnknownError
-from graph_builder.ops.composing import full
 from graph_builder.ops.registry import Trait, has, operator
-from graph_builder.ops.slicing import FAR
-from graph_builder.ops.transforming import Batch
+from graph_builder.ops.standard.tensor.slices import FAR
+from graph_builder.ops.tensor_ops import full
+from graph_builder.ops.trait_rules import batching_rule, lanes_rule
+from graph_builder.ops.transform_calls import Batch
 from graph_builder.schemas import is_defined_by_user
 from graph_builder.transforms.batch_values import BatchValues, Uneven, Where
 from graph_builder.transforms.batching_control import CONTROL_BATCHING

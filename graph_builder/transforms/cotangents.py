@@ -5,7 +5,7 @@ from functools import reduce
 from typing import NamedTuple, TypeAlias
 
 from graph_builder.ir.value import Value
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.operands import Operand
 
 Mask: TypeAlias = tuple[Value, bool]  # a condition, and the truth that it has where a term counts
 

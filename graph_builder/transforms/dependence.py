@@ -8,7 +8,7 @@ from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import reads
 from graph_builder.ir.value import Value
-from graph_builder.ops.randomness import draws
+from graph_builder.ops.standard.random import draws
 from graph_builder.schemas import canonical_domain
 
 

@@ -9,8 +9,8 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import DTypeError, ShapeError, SignatureError, at_users_line
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import Value
-from graph_builder.ops.composing import full_like, iota, spread
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.tensor_ops import full_like, iota, spread
 from graph_builder.transforms.backward import Sweep
 from graph_builder.transforms.dependence import in_order
 from graph_builder.transforms.mapping import vmap

@@ -15,9 +15,9 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.opsets.writer import writer_for
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
-from graph_builder.ops.composing import typed
-from graph_builder.ops.reductions import REDUCTIONS
-from graph_builder.ops.writing import Operand, Operators
+from graph_builder.ops.operands import Operand, Operators
+from graph_builder.ops.standard.reductions import REDUCTIONS
+from graph_builder.ops.tensor_ops import typed
 from graph_builder.types import Type
 
 Write: TypeAlias = Callable[[Sequence[Any], dict[str, Any]], Sequence[Value]]

@@ -11,8 +11,8 @@ from graph_builder.ir.copying import Copier
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.malformed import check_well_formed
 from graph_builder.ir.value import GENERATED, PINNED, Value
-from graph_builder.ops.composing import replaced
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.tensor_ops import replaced
 from graph_builder.transforms.batch_values import BatchValues
 from graph_builder.transforms.batching import batch_graph
 from graph_builder.transforms.mapping import warn_of_loops

@@ -8,10 +8,10 @@ from graph_builder.dims import Size
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call, UnknownError
-from graph_builder.ops.composing import replaced, spread
+from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import Lane, Lanes
-from graph_builder.ops.transforming import Batch
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.tensor_ops import replaced, spread
+from graph_builder.ops.transform_calls import Batch
 from graph_builder.transforms.batch_values import BatchValues
 from graph_builder.transforms.rows import Rows, quotient
 

@@ -14,8 +14,8 @@ from graph_builder.errors import OutOfRangeError, ShapeError, SignatureError, at
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import Value
 from graph_builder.ops.axes import same_size
-from graph_builder.ops.composing import replaced
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.tensor_ops import replaced
 from graph_builder.transforms.batch_values import BatchValues
 from graph_builder.transforms.batching import batch_graph
 from graph_builder.transforms.trees import as_results

@@ -12,7 +12,7 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
 from graph_builder.ir.value import GENERATED, INITIALIZER, INPUT, OMITTED, Value
 from graph_builder.ops.call import UnknownError
-from graph_builder.ops.transforming import Unfolding
+from graph_builder.ops.transform_calls import Unfolding
 from graph_builder.schemas import find_schema
 from graph_builder.transforms.writing import Workbench
 from graph_builder.types import TensorType

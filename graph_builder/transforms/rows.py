@@ -15,8 +15,8 @@ from graph_builder.emit.sizes import shortest_target
 from graph_builder.ir.value import Value
 from graph_builder.ops.axes import Sizes
 from graph_builder.ops.call import UnknownError
-from graph_builder.ops.composing import move_axis, replaced, typed
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.tensor_ops import move_axis, replaced, typed
 from graph_builder.transforms.writing import Workbench
 
 Form: TypeAlias = tuple[Size, Sizes | None]  # `outer`, and the shape of the tensor that holds all rows

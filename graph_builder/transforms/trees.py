@@ -6,7 +6,7 @@ from typing import Any
 from graph_builder.dsl.tracing import unflatten
 from graph_builder.dsl.var import Var
 from graph_builder.emit.draft import Mark
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.operands import Operand
 from graph_builder.transforms.writing import Workbench
 
 

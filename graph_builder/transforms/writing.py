@@ -18,11 +18,11 @@ from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call, UnknownError
-from graph_builder.ops.composing import move_axis
-from graph_builder.ops.control import COUNTER, FLAG, Types, scan_slices
+from graph_builder.ops.operands import Operand, Operators
 from graph_builder.ops.registry import operator
-from graph_builder.ops.transforming import Step, Unfolding
-from graph_builder.ops.writing import Operand, Operators
+from graph_builder.ops.standard.control_flow import COUNTER, FLAG, Types, scan_slices
+from graph_builder.ops.tensor_ops import move_axis
+from graph_builder.ops.transform_calls import Step, Unfolding
 from graph_builder.transforms.empty_tensors import Write
 from graph_builder.transforms.legalization import LegalizingWriter
 from graph_builder.types import TensorType, Type

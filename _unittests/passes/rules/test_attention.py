@@ -5,7 +5,7 @@ from oracle import op_types, run, trial_feeds
 from rewriting import assert_declines, assert_fires, model_of, optimized
 
 import graph_builder as gb
-from graph_builder.passes.rules import attention, heads
+from graph_builder.passes.rules import attention, attention_heads
 
 HEADS = "float[B, 2, S, 4] q, float[B, 2, T, 4] k, float[B, 2, T, 4] v"
 FIXED = "float[2, 2, 3, 4] q, float[2, 2, 5, 4] k, float[2, 2, 5, 4] v"
@@ -137,12 +137,12 @@ def test_rows_that_another_tensor_blanks_stay():
 def test_the_heads_are_split_inside():
     body = PROJECTED + "a = Attention(q, k, v)  t = Transpose <perm = [0, 2, 1, 3]> (a)  y = Reshape(t, at_0_0_8)"
     model = model_of("float[B, S, 8] x", body, opset=23)
-    assert_fires(heads.attention_splits_heads, model, "MatMul MatMul MatMul Attention")
+    assert_fires(attention_heads.attention_splits_heads, model, "MatMul MatMul MatMul Attention")
 
 
 def test_heads_that_are_joined_otherwise_stay_outside():
     body = PROJECTED + "a = Attention(q, k, v)  t = Transpose <perm = [0, 2, 1, 3]> (a)  y = Reshape(t, at_0_m1_4)"
-    assert_declines(heads.attention_splits_heads, model_of("float[B, S, 8] x", body, opset=23))
+    assert_declines(attention_heads.attention_splits_heads, model_of("float[B, S, 8] x", body, opset=23))
 
 
 def test_a_mask_that_may_broadcast_a_single_key_stays():
@@ -159,7 +159,7 @@ def flat_attention(inputs, source, target):
 def test_flat_values_whose_size_onnx_cannot_infer_are_declared():
     source = "n = Shape(ids)  all = Concat <axis = 0> (n, at_8)  f = Expand(w1, all)  w = Identity(w8x3)"
     model = flat_attention("int64[B, S] ids", source, "at_0_0_2_4")
-    assert heads.attention_splits_heads.name in optimized(model)[1]
+    assert attention_heads.attention_splits_heads.name in optimized(model)[1]
 
 
 def test_heads_of_a_symbolic_size_are_split_outside():
@@ -169,7 +169,7 @@ def test_heads_of_a_symbolic_size_are_split_outside():
         w = Concat <axis = 0> (half_w, half_w)""",
         "at_0_0_2_m1",
     )
-    assert_declines(heads.attention_splits_heads, model)
+    assert_declines(attention_heads.attention_splits_heads, model)
 
 
 def cached():
@@ -228,7 +228,9 @@ def test_one_projection_for_queries_keys_and_values_is_fused():
     body += (
         SCORES + "a = Softmax(s)  o = MatMul(a, v)  u = Transpose <perm = [0, 2, 1, 3]> (o)  y = Reshape(u, at_0_0_8)"
     )
-    assert_fires(heads.attention_splits_heads, model_of("float[2, 3, 8] x", body, opset=23), "MatMul Split Attention")
+    assert_fires(
+        attention_heads.attention_splits_heads, model_of("float[2, 3, 8] x", body, opset=23), "MatMul Split Attention"
+    )
 
 
 @pytest.mark.parametrize(("fill", "count"), [("zero", 3), ("minus_one", 4)])

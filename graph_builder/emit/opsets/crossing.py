@@ -6,8 +6,8 @@ from graph_builder.errors import OpsetError
 from graph_builder.ir.attributes import AttributeRef
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call, UnknownError
+from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import Change, Results, operator_of
-from graph_builder.ops.writing import Operand
 from graph_builder.schemas import Schema
 
 

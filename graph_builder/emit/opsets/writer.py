@@ -11,8 +11,8 @@ from graph_builder.emit.opsets.widening import widening_for, write_widened
 from graph_builder.emit.signature import Arguments, check_complete, output_count
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call, Fact
+from graph_builder.ops.operands import Writer
 from graph_builder.ops.registry import operator_of
-from graph_builder.ops.writing import Writer
 from graph_builder.schemas import Schema, history
 from graph_builder.types import TensorType, Type
 

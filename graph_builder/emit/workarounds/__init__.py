@@ -14,7 +14,7 @@ from graph_builder.errors import LimitError
 from graph_builder.infer import Inference
 from graph_builder.ir.call_size import checked_inlined_size
 from graph_builder.ir.model import Model
-from graph_builder.ops.writing import Operators
+from graph_builder.ops.operands import Operators
 
 _OLDEST_OPSET = 7  # that onnxruntime loads
 _MOST_ROUNDS = 4  # a node gets one edit in each

@@ -13,8 +13,8 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import all_graphs, reaches
 from graph_builder.ir.value import LOADED, Value
 from graph_builder.ops import Call, Trait, has
-from graph_builder.ops.windows import windows_of
-from graph_builder.ops.writing import Operand, Operators
+from graph_builder.ops.operands import Operand, Operators
+from graph_builder.ops.sliding_windows import windows_of
 from graph_builder.types import is_float
 
 _FLOAT32_EPSILON, _FLOAT32_SMALLEST = 2.0**-23, 2.0**-149

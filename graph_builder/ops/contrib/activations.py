@@ -4,8 +4,8 @@ import math
 
 from graph_builder.ops.axes import same_size
 from graph_builder.ops.call import Call, Fact
+from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import Trait, body_of, declare, infers
-from graph_builder.ops.writing import Operand
 from graph_builder.schemas import MICROSOFT
 
 declare(Trait.UNARY, "Gelu", "QuickGelu", domain=MICROSOFT)

@@ -9,9 +9,9 @@ from graph_builder.dims import Size
 from graph_builder.errors import SignatureError
 from graph_builder.ops.axes import check_broadcasts_into, same_size
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.onnxruntime.standard import check_shape, head_size
+from graph_builder.ops.contrib.delegation import check_shape, head_size
+from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import body_of, infers, weights_of
-from graph_builder.ops.writing import Operand
 from graph_builder.schemas import MICROSOFT
 from graph_builder.types import DTYPES
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from graph_builder.ops.by_traits import first_axis, lanes_at
 from graph_builder.ops.call import Call
 from graph_builder.ops.registry import Lane, lanes_of
+from graph_builder.ops.trait_rules import first_axis, lanes_at
 from graph_builder.schemas import MICROSOFT
 
 lanes_of("BiasGelu", "FastGelu", "MatMulNBits", "MatMulBnb4", domain=MICROSOFT)(

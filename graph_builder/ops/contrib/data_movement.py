@@ -8,9 +8,9 @@ from graph_builder.dims import at_least
 from graph_builder.errors import ShapeError
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.onnxruntime.standard import infer_as
+from graph_builder.ops.contrib.delegation import infer_as
+from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import body_of, infers
-from graph_builder.ops.writing import Operand
 from graph_builder.schemas import MICROSOFT
 from graph_builder.types import TensorType
 

@@ -6,11 +6,11 @@ from graph_builder.dims import Size, differ, maximum
 from graph_builder.errors import ShapeError
 from graph_builder.ops.axes import same_size
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.onnxruntime.attention import lowest, merge_heads, scale_of, split_heads
-from graph_builder.ops.onnxruntime.rotary import positions_from, rotated
-from graph_builder.ops.onnxruntime.standard import head_size
+from graph_builder.ops.contrib.attention import lowest, merge_heads, scale_of, split_heads
+from graph_builder.ops.contrib.delegation import head_size
+from graph_builder.ops.contrib.rotary import positions_from, rotated
+from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import body_of, infers
-from graph_builder.ops.writing import Operand
 from graph_builder.schemas import MICROSOFT
 
 _BEFORE_SOFTMAX = 1  # of `qk_output`

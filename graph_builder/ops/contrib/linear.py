@@ -7,9 +7,9 @@ from graph_builder.dims import Size
 from graph_builder.errors import ShapeError
 from graph_builder.ops.axes import Sizes, same_size
 from graph_builder.ops.call import Call, Fact, UnknownError
-from graph_builder.ops.onnxruntime.standard import as_standard, infer_as, shaped
+from graph_builder.ops.contrib.delegation import as_standard, infer_as, shaped
+from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import body_of, costs, flops, infers, weights_of
-from graph_builder.ops.writing import Operand
 from graph_builder.schemas import MICROSOFT, history
 
 

@@ -8,9 +8,9 @@ from graph_builder.dims import Size
 from graph_builder.errors import SignatureError
 from graph_builder.ops.axes import broadcast_shapes, same_size
 from graph_builder.ops.call import Call, Fact, UnknownError
-from graph_builder.ops.onnxruntime.standard import check_shape, infer_as, shaped
+from graph_builder.ops.contrib.delegation import check_shape, infer_as, shaped
+from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import Trait, body_of, costs, declare, infers
-from graph_builder.ops.writing import Operand
 from graph_builder.schemas import MICROSOFT
 from graph_builder.types import TensorType
 

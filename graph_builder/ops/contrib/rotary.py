@@ -6,8 +6,8 @@ from graph_builder.dims import Size, at_least
 from graph_builder.errors import ShapeError
 from graph_builder.ops.axes import same_size
 from graph_builder.ops.call import Call, Fact
+from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import body_of, infers
-from graph_builder.ops.writing import Operand
 from graph_builder.schemas import MICROSOFT
 
 

@@ -4,7 +4,7 @@ import math
 
 from graph_builder.dims import Size
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.onnxruntime.standard import head_size
+from graph_builder.ops.contrib.delegation import head_size
 from graph_builder.ops.registry import Trait, declare, infers
 from graph_builder.schemas import MICROSOFT
 

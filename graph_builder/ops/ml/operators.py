@@ -11,12 +11,12 @@ from onnx import TensorProto
 
 from graph_builder.dims import Size
 from graph_builder.errors import OutOfRangeError, ShapeError, warn
-from graph_builder.ops.by_traits import all_axes, lanes_at, on_first_input
+from graph_builder.ops.argument_rules import respells
 from graph_builder.ops.call import Call, Fact, UnknownError
-from graph_builder.ops.composing import flat
 from graph_builder.ops.onnx_inference import infer_with_onnx
 from graph_builder.ops.registry import Infer, Lane, Results, Trait, batching_of, declare, decomposes, infers, lanes_of
-from graph_builder.ops.spelling import respells
+from graph_builder.ops.tensor_ops import flat
+from graph_builder.ops.trait_rules import all_axes, lanes_at, on_first_input
 from graph_builder.schemas import ML_DOMAIN
 from graph_builder.tensors import Tensor
 

@@ -9,16 +9,16 @@ from onnx import TensorProto
 
 from graph_builder.dims import Size, at_least, differ
 from graph_builder.errors import OpsetError, ShapeError, SignatureError
+from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.axes import Sizes, check_broadcasts_into, same_size
-from graph_builder.ops.by_traits import first_axis
 from graph_builder.ops.call import Call, Fact, UnknownError
-from graph_builder.ops.changes import (
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.opset_changes import (
     is_needed,
     new_at,
     put,
     size_along,
 )
-from graph_builder.ops.composing import full, move_axis, spread, swap_last, wide
 from graph_builder.ops.registry import (
     Lane,
     Results,
@@ -32,9 +32,9 @@ from graph_builder.ops.registry import (
     lanes_of,
     legalizes,
 )
-from graph_builder.ops.spelling import choices
-from graph_builder.ops.transforming import Unfolding
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.tensor_ops import full, move_axis, spread, swap_last, wide
+from graph_builder.ops.trait_rules import first_axis
+from graph_builder.ops.transform_calls import Unfolding
 from graph_builder.targets import has_kernel
 from graph_builder.types import DTYPES, is_float
 

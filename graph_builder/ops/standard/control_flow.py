@@ -11,11 +11,11 @@ from graph_builder.errors import DTypeError, OpsetError, ShapeError, SignatureEr
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
+from graph_builder.ops.argument_rules import counts_outputs
 from graph_builder.ops.axes import normalize_axis, same_size
 from graph_builder.ops.call import Call, Fact, UnknownError
-from graph_builder.ops.changes import new_at
+from graph_builder.ops.opset_changes import new_at
 from graph_builder.ops.registry import Results, changed_at, infers
-from graph_builder.ops.spelling import counts_outputs
 from graph_builder.types import (
     OptionalType,
     SequenceType,

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from graph_builder.dims import Size, at_least, differ
 from graph_builder.errors import ShapeError
+from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.axes import same_size
-from graph_builder.ops.by_traits import first_axis
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.composing import along, framed, iota, move_axis, replaced, summed, typed
-from graph_builder.ops.interpolating import sampled
+from graph_builder.ops.interpolation import sampled
+from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import (
     Lane,
     Results,
@@ -22,10 +22,8 @@ from graph_builder.ops.registry import (
     lanes_of,
     weights_of,
 )
-from graph_builder.ops.sizing import check_per_channel, target_sizes
-from graph_builder.ops.spelling import choices
-from graph_builder.ops.transforming import Backward, Gradients
-from graph_builder.ops.windows import (
+from graph_builder.ops.size_arguments import check_per_channel, target_sizes
+from graph_builder.ops.sliding_windows import (
     AUTO_PADS,
     Geometry,
     convolved,
@@ -35,7 +33,9 @@ from graph_builder.ops.windows import (
     spread_windows,
     windows_of,
 )
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.tensor_ops import along, framed, iota, move_axis, replaced, summed, typed
+from graph_builder.ops.trait_rules import first_axis
+from graph_builder.ops.transform_calls import Backward, Gradients
 
 declare(Trait.BLIND_TO_SIGN, "Conv")
 choices("auto_pad", AUTO_PADS, "Conv", "ConvInteger", "ConvTranspose", "QLinearConv")

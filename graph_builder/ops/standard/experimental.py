@@ -5,7 +5,7 @@ import numpy as np
 from graph_builder.errors import ShapeError
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.registry import Results, Trait, body_of, declare, infers
-from graph_builder.ops.slicing import FAR, slice_of
+from graph_builder.ops.standard.tensor.slices import FAR, slice_of
 
 declare(Trait.RETIRED, "Affine", "Scale", "ImageScaler", "ScaledTanh", "ParametricSoftplus", "Crop", "DynamicSlice")
 

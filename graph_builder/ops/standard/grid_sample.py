@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 
 from graph_builder.errors import OpsetError, ShapeError
+from graph_builder.ops.argument_rules import choices, implied_before, respells
 from graph_builder.ops.axes import same_size
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.interpolating import sampled
+from graph_builder.ops.interpolation import sampled
 from graph_builder.ops.registry import Lane, Results, Trait, body_of, changed_at, declare, decomposes, infers, lanes_of
-from graph_builder.ops.sizing import target_sizes
-from graph_builder.ops.spelling import choices, implied_before, respells
+from graph_builder.ops.size_arguments import target_sizes
 
 _COORDINATES = "coordinate_transformation_mode"
 declare(Trait.RANKS, "NonMaxSuppression")

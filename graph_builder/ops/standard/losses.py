@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from onnx import TensorProto
 
+from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.axes import same_size
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.composing import full_like
 from graph_builder.ops.registry import Lane, Results, decomposes, infers, lanes_of
-from graph_builder.ops.sizing import check_per_channel
-from graph_builder.ops.spelling import choices
+from graph_builder.ops.size_arguments import check_per_channel
+from graph_builder.ops.tensor_ops import full_like
 
 _LOSSES = ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
 choices("reduction", "none sum mean", *_LOSSES)

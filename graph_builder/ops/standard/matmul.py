@@ -13,13 +13,12 @@ from graph_builder import dims
 from graph_builder.dims import Size, differ
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.ops.axes import Sizes, broadcast_shapes, check_broadcasts_into, same_size
-from graph_builder.ops.by_traits import leading_axes, on_first_input
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.changes import (
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.opset_changes import (
     new_at,
     put,
 )
-from graph_builder.ops.composing import iota, move_axis, only_where, spread, sum_to, swap_last
 from graph_builder.ops.registry import (
     Lane,
     Results,
@@ -34,8 +33,9 @@ from graph_builder.ops.registry import (
     lanes_of,
     weights_of,
 )
-from graph_builder.ops.transforming import Backward, Batch, Gradients
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.tensor_ops import iota, move_axis, only_where, spread, sum_to, swap_last
+from graph_builder.ops.trait_rules import leading_axes, on_first_input
+from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.types import Array
 
 declare(Trait.BLIND_TO_SIGN, "MatMul", "Gemm")

@@ -10,10 +10,11 @@ from onnx import TensorProto
 
 from graph_builder.dims import Size, differ
 from graph_builder.errors import OpsetError, ShapeError
+from graph_builder.ops.argument_rules import counts_outputs, follows_the_data, respells
 from graph_builder.ops.axes import check_broadcasts_into
-from graph_builder.ops.by_traits import first_axis, lanes_at, on_next_axis
 from graph_builder.ops.call import Call, Fact, UnknownError
-from graph_builder.ops.changes import (
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.opset_changes import (
     again,
     gone_at,
     is_needed,
@@ -21,7 +22,6 @@ from graph_builder.ops.changes import (
     put,
     size_along,
 )
-from graph_builder.ops.composing import along, framed, sliced, sum_to, wide
 from graph_builder.ops.registry import (
     Lane,
     Results,
@@ -37,10 +37,10 @@ from graph_builder.ops.registry import (
     lanes_of,
     legalizes,
 )
-from graph_builder.ops.sizing import check_per_channel
-from graph_builder.ops.spelling import counts_outputs, follows_the_data, respells
-from graph_builder.ops.transforming import Backward, Gradients
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.size_arguments import check_per_channel
+from graph_builder.ops.tensor_ops import along, framed, sliced, sum_to, wide
+from graph_builder.ops.trait_rules import first_axis, lanes_at, on_next_axis
+from graph_builder.ops.transform_calls import Backward, Gradients
 from graph_builder.targets import has_kernel_for
 
 declare(Trait.BLIND_TO_SIGN | Trait.OPTIONAL_OUTPUTS, "LayerNormalization")

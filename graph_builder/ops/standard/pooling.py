@@ -8,15 +8,14 @@ from onnx import TensorProto
 
 from graph_builder.dims import Size
 from graph_builder.errors import OpsetError
-from graph_builder.ops.accumulating import add_flat, last_updates
-from graph_builder.ops.by_traits import lanes_at
+from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.changes import (
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.opset_changes import (
     is_needed,
     new_at,
     put,
 )
-from graph_builder.ops.composing import along, flat, framed, full, iota, only_where, summed, typed, wide
 from graph_builder.ops.registry import (
     Lane,
     Results,
@@ -29,10 +28,19 @@ from graph_builder.ops.registry import (
     infers,
     lanes_of,
 )
-from graph_builder.ops.spelling import choices
-from graph_builder.ops.transforming import Backward, Batch, Gradients
-from graph_builder.ops.windows import AUTO_PADS, Geometry, Window, geometry_of, positions, spread_windows, windows_of
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.scatter_add import add_flat, last_updates
+from graph_builder.ops.sliding_windows import (
+    AUTO_PADS,
+    Geometry,
+    Window,
+    geometry_of,
+    positions,
+    spread_windows,
+    windows_of,
+)
+from graph_builder.ops.tensor_ops import along, flat, framed, full, iota, only_where, summed, typed, wide
+from graph_builder.ops.trait_rules import lanes_at
+from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
 declare(Trait.KEEPS_DIGITS, "MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool")

@@ -7,13 +7,13 @@ import numpy as np
 from onnx import TensorProto
 
 from graph_builder.errors import OpsetError
-from graph_builder.ops.by_traits import lanes_at, on_first_input, on_next_axis
 from graph_builder.ops.call import Call
-from graph_builder.ops.changes import gone_at, new_at, put, size_along
-from graph_builder.ops.composing import along
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.opset_changes import gone_at, new_at, put, size_along
 from graph_builder.ops.registry import Lane, Results, Trait, batching_of, declare, decomposes, lanes_of
-from graph_builder.ops.transforming import Batch
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.tensor_ops import along
+from graph_builder.ops.trait_rules import lanes_at, on_first_input, on_next_axis
+from graph_builder.ops.transform_calls import Batch
 from graph_builder.types import DTYPES
 
 _BOTH = ("QuantizeLinear", "DequantizeLinear")

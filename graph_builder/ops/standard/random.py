@@ -2,10 +2,9 @@
 
 from graph_builder.errors import OpsetError
 from graph_builder.ir.node import Node
-from graph_builder.ops.by_traits import all_axes, first_axis, on_first_input
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.changes import filled, is_needed, known
-from graph_builder.ops.composing import full, only_where, sum_to
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.opset_changes import filled, is_needed, known
 from graph_builder.ops.registry import (
     Results,
     Trait,
@@ -17,8 +16,9 @@ from graph_builder.ops.registry import (
     infers,
     lanes_of,
 )
-from graph_builder.ops.transforming import Backward, Batch, Gradients
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.tensor_ops import full, only_where, sum_to
+from graph_builder.ops.trait_rules import all_axes, first_axis, on_first_input
+from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 
 declare(Trait.RANDOM, "Bernoulli", "Dropout", "Multinomial")
 declare(Trait.RANDOM, "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")

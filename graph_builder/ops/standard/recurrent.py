@@ -8,12 +8,13 @@ from onnx import TensorProto
 
 from graph_builder.dims import Size, differ
 from graph_builder.errors import ShapeError
+from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.axes import Sizes
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.changes import (
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.opset_changes import (
     new_at,
 )
-from graph_builder.ops.composing import along, full, iota, only_where, sliced, swap_last, typed
 from graph_builder.ops.registry import (
     Lane,
     Results,
@@ -25,9 +26,8 @@ from graph_builder.ops.registry import (
     legalizes,
     weights_of,
 )
-from graph_builder.ops.spelling import choices
-from graph_builder.ops.transforming import Unfolding
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.tensor_ops import along, full, iota, only_where, sliced, swap_last, typed
+from graph_builder.ops.transform_calls import Unfolding
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 choices("direction", "forward reverse bidirectional", *_GATES)

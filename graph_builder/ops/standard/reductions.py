@@ -11,9 +11,10 @@ from onnx import TensorProto
 from graph_builder import dims
 from graph_builder.dims import Size, at_least
 from graph_builder.errors import OpsetError, OutOfRangeError
-from graph_builder.ops.by_traits import lanes_at, reduced_axes
+from graph_builder.ops.argument_rules import renamed, respells
 from graph_builder.ops.call import Call, Fact, UnknownError
-from graph_builder.ops.changes import (
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.opset_changes import (
     again,
     axes_from_the_front,
     axis_from_the_front,
@@ -22,8 +23,6 @@ from graph_builder.ops.changes import (
     put,
     size_along,
 )
-from graph_builder.ops.composing import full_like, only_where, product_of_others, spread, wide
-from graph_builder.ops.elementwise import unless_unordered
 from graph_builder.ops.registry import (
     Compute,
     Lane,
@@ -39,9 +38,10 @@ from graph_builder.ops.registry import (
     lanes_of,
     legalizes,
 )
-from graph_builder.ops.spelling import renamed, respells
-from graph_builder.ops.transforming import Backward, Batch, Gradients
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.standard.elementwise.shared import unless_unordered
+from graph_builder.ops.tensor_ops import full_like, only_where, product_of_others, spread, wide
+from graph_builder.ops.trait_rules import lanes_at, reduced_axes
+from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.targets import has_kernel_for
 from graph_builder.types import Array, is_float, is_integer
 

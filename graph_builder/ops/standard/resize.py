@@ -11,18 +11,18 @@ from onnx import TensorProto
 from graph_builder import dims
 from graph_builder.dims import Size, at_least
 from graph_builder.errors import OpsetError, ShapeError, SignatureError
+from graph_builder.ops.argument_rules import choices, implied_before
 from graph_builder.ops.axes import same_size
-from graph_builder.ops.by_traits import by_positions
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.changes import (
+from graph_builder.ops.interpolation import tap_weights, taps_around
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.opset_changes import (
     again,
     gone_at,
     known,
     new_at,
     put,
 )
-from graph_builder.ops.composing import along, iota, move_axis, only_where, summed
-from graph_builder.ops.interpolating import tap_weights, taps_around
 from graph_builder.ops.registry import (
     Lane,
     Results,
@@ -37,9 +37,9 @@ from graph_builder.ops.registry import (
     lanes_of,
     legalizes,
 )
-from graph_builder.ops.spelling import choices, implied_before
-from graph_builder.ops.transforming import Backward, Batch, Gradients
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.tensor_ops import along, iota, move_axis, only_where, summed
+from graph_builder.ops.trait_rules import by_positions
+from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.schemas import history
 from graph_builder.types import is_float
 

@@ -5,9 +5,9 @@ from itertools import accumulate
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call, UnknownError
-from graph_builder.ops.composing import replaced, sliced
+from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import Results, decomposes
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.tensor_ops import replaced, sliced
 
 
 def _maker(sequence: Value | None) -> Node:

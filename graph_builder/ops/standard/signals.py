@@ -9,11 +9,10 @@ from onnx import TensorProto
 
 from graph_builder.dims import at_least, differ
 from graph_builder.errors import OutOfRangeError, ShapeError
-from graph_builder.ops.accumulating import from_zero
+from graph_builder.ops.argument_rules import implied_before
 from graph_builder.ops.axes import Sizes
-from graph_builder.ops.by_traits import first_axis, lanes_at
 from graph_builder.ops.call import Call, Fact, UnknownError
-from graph_builder.ops.composing import along, iota, sliced
+from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import (
     Lane,
     Results,
@@ -27,9 +26,10 @@ from graph_builder.ops.registry import (
     infers,
     lanes_of,
 )
-from graph_builder.ops.spelling import implied_before
-from graph_builder.ops.transforming import Backward, Batch, Gradients
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.scatter_add import from_zero
+from graph_builder.ops.tensor_ops import along, iota, sliced
+from graph_builder.ops.trait_rules import first_axis, lanes_at
+from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 
 implied_before("HammingWindow", alpha=25 / 46, beta=21 / 46)
 _COSINE_SUMS = {

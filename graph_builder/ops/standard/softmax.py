@@ -6,15 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from graph_builder.dims import Size
-from graph_builder.ops.by_traits import lanes_at
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.changes import (
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.opset_changes import (
     again,
     axis_from_the_front,
     new_at,
     reshape_exactly,
 )
-from graph_builder.ops.composing import only_where, summed
 from graph_builder.ops.registry import (
     Lane,
     Results,
@@ -28,8 +27,9 @@ from graph_builder.ops.registry import (
     infers,
     lanes_of,
 )
-from graph_builder.ops.transforming import Backward, Gradients
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.tensor_ops import only_where, summed
+from graph_builder.ops.trait_rules import lanes_at
+from graph_builder.ops.transform_calls import Backward, Gradients
 from graph_builder.types import Array
 
 _KINDS = ("Softmax", "LogSoftmax", "Hardmax")

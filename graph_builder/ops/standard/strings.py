@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.axes import broadcast_shapes
-from graph_builder.ops.by_traits import lanes_at, on_broadcast_inputs, on_first_input
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.registry import Lane, Results, batching_of, infers, lanes_of
-from graph_builder.ops.spelling import choices
-from graph_builder.ops.transforming import Batch
+from graph_builder.ops.trait_rules import lanes_at, on_broadcast_inputs, on_first_input
+from graph_builder.ops.transform_calls import Batch
 
 choices("case_change_action", "NONE LOWER UPPER", "StringNormalizer")
 

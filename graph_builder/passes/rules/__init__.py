@@ -7,20 +7,20 @@ from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.passes.context import Context
 from graph_builder.passes.report import Obstacle
 from graph_builder.passes.rules import (
-    absorbing,
     activations,
     arithmetic,
     attention,
+    attention_heads,
     casts,
     gathers,
-    heads,
-    neutral,
+    matmul,
+    no_ops,
     normalization,
-    products,
     reshapes,
     rotary,
     sequences,
     slices,
+    weight_fusion,
 )
 from graph_builder.passes.rules.built_in import BuiltIn
 from graph_builder.rewrite.driver import Rewriter
@@ -31,9 +31,9 @@ def _rules_of(*families: object) -> list[BuiltIn]:
     return [each for family in families for each in vars(family).values() if isinstance(each, BuiltIn)]
 
 
-_SIMPLIFYING = _rules_of(neutral, arithmetic, casts, reshapes, slices, gathers, sequences)
-_FUSING = _rules_of(activations, normalization, rotary, attention, heads)
-_ABSORBING = _rules_of(absorbing, products)
+_SIMPLIFYING = _rules_of(no_ops, arithmetic, casts, reshapes, slices, gathers, sequences)
+_FUSING = _rules_of(activations, normalization, rotary, attention, attention_heads)
+_ABSORBING = _rules_of(weight_fusion, matmul)
 BUILT_IN = (*_SIMPLIFYING, *_FUSING, *_ABSORBING)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from graph_builder.dsl.var import Var
 from graph_builder.passes.rules.built_in import rule
-from graph_builder.passes.rules.operators import op
+from graph_builder.passes.rules.typed_op import op
 
 _ACTIVATION = "activation"
 _CUBIC, _SLOPE = 0.044715, math.sqrt(2 / math.pi)

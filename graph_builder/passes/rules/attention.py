@@ -13,13 +13,10 @@ from graph_builder.dsl.var import Var
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.passes.context import Context
-from graph_builder.passes.facts import fill_of, inputs_of, is_constant, made_by, sizes_of
+from graph_builder.passes.queries import fill_of, inputs_of, is_constant, made_by, sizes_of
 from graph_builder.passes.report import Obstacle
-from graph_builder.passes.rules.built_in import rule
-from graph_builder.passes.rules.heads import ungrouped, unsplit
-from graph_builder.passes.rules.operators import op
-from graph_builder.passes.rules.reshapes import view_as, viewed
-from graph_builder.passes.rules.scores import (
+from graph_builder.passes.rules.attention_heads import ungrouped, unsplit
+from graph_builder.passes.rules.attention_scores import (
     Overwriting,
     Scores,
     computable_size,
@@ -28,7 +25,10 @@ from graph_builder.passes.rules.scores import (
     narrowed,
     read_scores,
 )
-from graph_builder.passes.stretches import stretch_of
+from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.rules.reshapes import view_as, viewed
+from graph_builder.passes.rules.typed_op import op
+from graph_builder.passes.slice_ranges import stretch_of
 from graph_builder.types import is_float
 
 _BLOCK = "attention block"

@@ -7,7 +7,7 @@ import numpy as np
 from graph_builder.dims import at_least
 from graph_builder.dsl.var import Var
 from graph_builder.ir.traversal import reads
-from graph_builder.passes.facts import (
+from graph_builder.passes.queries import (
     FILLED,
     fill_of,
     inputs_of,
@@ -17,12 +17,12 @@ from graph_builder.passes.facts import (
     sizes_of,
     small_constant,
 )
+from graph_builder.passes.rules.attention_scores import computable_size
 from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.gathers import repetition
-from graph_builder.passes.rules.operators import op
 from graph_builder.passes.rules.reshapes import viewed
-from graph_builder.passes.rules.scores import computable_size
-from graph_builder.passes.stretches import stretch_of
+from graph_builder.passes.rules.typed_op import op
+from graph_builder.passes.slice_ranges import stretch_of
 from graph_builder.rewrite.rule import Function
 
 _SPLIT_HEADS = (0, 2, 1, 3)

@@ -6,7 +6,7 @@ import numpy as np
 
 from graph_builder.dims import Size, symbols_of
 from graph_builder.dsl.var import Var, emitter_of
-from graph_builder.passes.facts import (
+from graph_builder.passes.queries import (
     constant_in_memory,
     inputs_of,
     is_exclusive,
@@ -14,7 +14,7 @@ from graph_builder.passes.facts import (
     number,
     sizes_of,
 )
-from graph_builder.passes.rules.operators import op
+from graph_builder.passes.rules.typed_op import op
 
 _LOWEST = float(np.finfo(np.float32).min)
 _OUT_OF_REACH = -1e9  # no score is taken to be as low

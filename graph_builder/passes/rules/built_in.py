@@ -13,7 +13,7 @@ from graph_builder.infer.steps import Rounding
 from graph_builder.ir.node import Node
 from graph_builder.passes.context import Context
 from graph_builder.passes.report import Obstacle
-from graph_builder.passes.versions import is_reviewed
+from graph_builder.passes.reviewed_versions import is_reviewed
 from graph_builder.rewrite.rule import Function, Rule
 
 

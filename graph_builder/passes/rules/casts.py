@@ -6,7 +6,7 @@ import numpy as np
 
 from graph_builder.dsl.var import Var
 from graph_builder.passes.rules.built_in import rule
-from graph_builder.passes.rules.operators import op
+from graph_builder.passes.rules.typed_op import op
 from graph_builder.types import DTYPES, DType
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from graph_builder.dims import Size, at_least
 from graph_builder.dsl.var import Var
-from graph_builder.passes.facts import CONSTANT, any_call, inputs_of, made_by, small_constant
+from graph_builder.passes.queries import CONSTANT, any_call, inputs_of, made_by, small_constant
 from graph_builder.passes.rules.built_in import rule
-from graph_builder.passes.rules.operators import op
 from graph_builder.passes.rules.reshapes import view_as, viewed
+from graph_builder.passes.rules.typed_op import op
 
 _MOST_REPEATED = 1024
 

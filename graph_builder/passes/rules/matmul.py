@@ -6,11 +6,11 @@ import numpy as np
 
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.infer.steps import Rounding
-from graph_builder.passes.facts import fits_into, inputs_of, is_exclusive, made_by
+from graph_builder.passes.queries import fits_into, inputs_of, is_exclusive, made_by
 from graph_builder.passes.rules.built_in import rule
-from graph_builder.passes.rules.operators import op
+from graph_builder.passes.rules.prefilters import gives_a_matrix, reads_a_matrix
 from graph_builder.passes.rules.reshapes import view_as
-from graph_builder.passes.rules.screens import gives_a_matrix, reads_a_matrix
+from graph_builder.passes.rules.typed_op import op
 
 
 def _suit_gemm(a: Var, b: Var) -> bool:

@@ -9,10 +9,10 @@ from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import reaches
 from graph_builder.ops import Trait, has
-from graph_builder.passes.facts import FILLED, any_call, fill_of, fits_into
+from graph_builder.passes.queries import FILLED, any_call, fill_of, fits_into
 from graph_builder.passes.rules.built_in import rule
-from graph_builder.passes.rules.operators import op
-from graph_builder.passes.rules.screens import keeps_shape, may_read
+from graph_builder.passes.rules.prefilters import keeps_shape, may_read
+from graph_builder.passes.rules.typed_op import op
 from graph_builder.rewrite.patterns import traced
 from graph_builder.rewrite.rule import Function
 from graph_builder.types import NUMPY_TYPES, is_float, is_integer

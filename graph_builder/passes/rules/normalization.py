@@ -8,9 +8,9 @@ import numpy as np
 
 from graph_builder.dsl.var import Var
 from graph_builder.infer.steps import Rounding
-from graph_builder.passes.facts import Axes, fill_of, inputs_of, ints_of, made_by, number
+from graph_builder.passes.queries import Axes, fill_of, inputs_of, ints_of, made_by, number
 from graph_builder.passes.rules.built_in import rule
-from graph_builder.passes.rules.operators import op
+from graph_builder.passes.rules.typed_op import op
 from graph_builder.rewrite.rule import Function
 from graph_builder.types import Array
 

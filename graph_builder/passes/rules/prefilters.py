@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from graph_builder.ir.node import Node
-from graph_builder.passes.facts import FILLED
+from graph_builder.passes.queries import FILLED
 
 
 def keeps_shape(node: Node) -> bool:

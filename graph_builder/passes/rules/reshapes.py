@@ -13,7 +13,7 @@ from graph_builder.emit.sizes import shortest_target
 from graph_builder.ir.node import Node
 from graph_builder.ops import Trait, having
 from graph_builder.ops.registry import operator as entry_of
-from graph_builder.passes.facts import (
+from graph_builder.passes.queries import (
     Axes,
     any_call,
     fill_of,
@@ -26,8 +26,8 @@ from graph_builder.passes.facts import (
     small_constant,
 )
 from graph_builder.passes.rules.built_in import rule
-from graph_builder.passes.rules.operators import op
-from graph_builder.passes.rules.screens import keeps_shape
+from graph_builder.passes.rules.prefilters import keeps_shape
+from graph_builder.passes.rules.typed_op import op
 from graph_builder.rewrite.patterns import traced
 from graph_builder.rewrite.rule import Function
 from graph_builder.types import NUMPY_TYPES, Array

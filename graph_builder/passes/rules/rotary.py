@@ -6,12 +6,12 @@ import numpy as np
 
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.ops import Trait, has
-from graph_builder.passes.facts import Axes, inputs_of, made_by, number, small_constant
+from graph_builder.passes.queries import Axes, inputs_of, made_by, number, small_constant
+from graph_builder.passes.reviewed_versions import is_reviewed
 from graph_builder.passes.rules.built_in import rule
-from graph_builder.passes.rules.operators import op
 from graph_builder.passes.rules.reshapes import view_as, viewed
-from graph_builder.passes.stretches import bounds_of, stretch_of
-from graph_builder.passes.versions import is_reviewed
+from graph_builder.passes.rules.typed_op import op
+from graph_builder.passes.slice_ranges import bounds_of, stretch_of
 from graph_builder.rewrite.rule import Function
 from graph_builder.types import Array
 

@@ -1,9 +1,9 @@
 """Sequences that are made only to be taken apart again."""
 
 from graph_builder.dsl.var import Var, emitter_of
-from graph_builder.passes.facts import made_by, number, small_constant
+from graph_builder.passes.queries import made_by, number, small_constant
 from graph_builder.passes.rules.built_in import rule
-from graph_builder.passes.rules.operators import op
+from graph_builder.passes.rules.typed_op import op
 
 
 @rule(lambda sequence, at: op.SequenceAt(sequence, at), after=("SequenceConstruct",))

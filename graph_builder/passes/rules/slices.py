@@ -7,11 +7,11 @@ import numpy as np
 
 from graph_builder.dims import Size
 from graph_builder.dsl.var import Var
-from graph_builder.passes.facts import any_call, fill_of, inputs_of, is_exclusive, made_by
+from graph_builder.passes.queries import any_call, fill_of, inputs_of, is_exclusive, made_by
 from graph_builder.passes.rules.built_in import rule
-from graph_builder.passes.rules.operators import op
-from graph_builder.passes.rules.screens import keeps_shape
-from graph_builder.passes.stretches import MOST_PARTS, bounds_of, stretch_of
+from graph_builder.passes.rules.prefilters import keeps_shape
+from graph_builder.passes.rules.typed_op import op
+from graph_builder.passes.slice_ranges import MOST_PARTS, bounds_of, stretch_of
 
 _END = np.iinfo(np.int64).max
 

@@ -12,7 +12,7 @@ from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.infer.steps import Rounding
 from graph_builder.ir.node import Node
 from graph_builder.passes.context import Context
-from graph_builder.passes.facts import (
+from graph_builder.passes.queries import (
     fill_of,
     inputs_of,
     ints_of,
@@ -22,8 +22,8 @@ from graph_builder.passes.facts import (
     small_constant,
 )
 from graph_builder.passes.rules.built_in import rule
-from graph_builder.passes.rules.operators import op
-from graph_builder.passes.rules.screens import reads_a_constant
+from graph_builder.passes.rules.prefilters import reads_a_constant
+from graph_builder.passes.rules.typed_op import op
 from graph_builder.types import Array, DType
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization")

@@ -6,15 +6,13 @@ import numpy as np
 from onnx import TensorProto
 
 from graph_builder.ops.axes import check_broadcasts_into
-from graph_builder.ops.by_traits import all_axes, broadcast_axes, on_first_input
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.changes import (
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.opset_changes import (
     gone_at,
     known,
     new_at,
 )
-from graph_builder.ops.composing import only_where
-from graph_builder.ops.elementwise import unless_unordered
 from graph_builder.ops.registry import (
     Results,
     Trait,
@@ -27,8 +25,10 @@ from graph_builder.ops.registry import (
     infers,
     lanes_of,
 )
-from graph_builder.ops.transforming import Backward, Gradients
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.standard.elementwise.shared import unless_unordered
+from graph_builder.ops.tensor_ops import only_where
+from graph_builder.ops.trait_rules import all_axes, broadcast_axes, on_first_input
+from graph_builder.ops.transform_calls import Backward, Gradients
 from graph_builder.types import DTYPES, Array, is_float, is_integer
 
 declare(Trait.KEEPS_DIGITS, "Clip", "PRelu")

@@ -8,9 +8,9 @@ from onnx import TensorProto
 
 from graph_builder.errors import OpsetError
 from graph_builder.ops.call import Call
-from graph_builder.ops.changes import gone_at, holds, known, new_at, put
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.opset_changes import gone_at, holds, known, new_at, put
 from graph_builder.ops.registry import Results, body_of
-from graph_builder.ops.writing import Operand
 from graph_builder.types import DTYPES, is_float, is_integer
 
 

@@ -7,10 +7,10 @@ from functools import reduce
 
 from onnx import TensorProto
 
-from graph_builder.ops.composing import only_where
+from graph_builder.ops.operands import Operand, Operators
 from graph_builder.ops.registry import Trait, declare, gradient_of, has
-from graph_builder.ops.transforming import Backward, Gradients, Selected
-from graph_builder.ops.writing import Operand, Operators
+from graph_builder.ops.tensor_ops import only_where
+from graph_builder.ops.transform_calls import Backward, Gradients, Selected
 
 declare(Trait.FLAT, "Floor", "Ceil", "Round", "Sign")
 

@@ -12,10 +12,10 @@ from onnx import TensorProto
 from graph_builder import dims
 from graph_builder.dims import Dim, at_least
 from graph_builder.errors import DTypeError
+from graph_builder.ops.argument_rules import choices, follows_the_data
 from graph_builder.ops.axes import broadcast_shapes
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.registry import Compute, Trait, computes, declare, infers
-from graph_builder.ops.spelling import choices, follows_the_data
 from graph_builder.types import Array, elem_name
 
 _UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu HardSigmoid

@@ -11,11 +11,11 @@ from graph_builder import dims
 from graph_builder.dims import Size, at_least, differ, maximum
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.ir.value import Value
+from graph_builder.ops.argument_rules import counts_outputs, respells
 from graph_builder.ops.axes import broadcast_shapes, same_size
-from graph_builder.ops.by_traits import lanes_at
 from graph_builder.ops.call import EXACT_TYPES, Call, Fact
-from graph_builder.ops.changes import axis_from_the_front, known, new_at, put, size_along
-from graph_builder.ops.composing import full_like, sliced, sum_to, summed
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.opset_changes import axis_from_the_front, known, new_at, put, size_along
 from graph_builder.ops.registry import (
     Lane,
     Results,
@@ -27,10 +27,10 @@ from graph_builder.ops.registry import (
     infers,
     lanes_of,
 )
-from graph_builder.ops.sizing import is_small, output_sizes, target_sizes
-from graph_builder.ops.spelling import counts_outputs, respells
-from graph_builder.ops.transforming import Backward, Batch, Gradients
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.size_arguments import is_small, output_sizes, target_sizes
+from graph_builder.ops.tensor_ops import full_like, sliced, sum_to, summed
+from graph_builder.ops.trait_rules import lanes_at
+from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.types import Array
 
 declare(Trait.MOVES, "Expand", "Concat", "Split", "Tile")

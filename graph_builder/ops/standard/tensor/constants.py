@@ -9,12 +9,13 @@ from graph_builder import dims
 from graph_builder.dims import Size, at_least, differ
 from graph_builder.errors import DTypeError, ShapeError, SignatureError
 from graph_builder.ir.constants import constant_attribute
+from graph_builder.ops.argument_rules import respells
 from graph_builder.ops.call import EXACT_TYPES, MAX_CONTENT, Call, Fact, content_of
-from graph_builder.ops.changes import (
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.opset_changes import (
     filled,
     new_at,
 )
-from graph_builder.ops.composing import full, iota, spread, sum_to
 from graph_builder.ops.registry import (
     Results,
     Trait,
@@ -26,10 +27,9 @@ from graph_builder.ops.registry import (
     gradient_of,
     infers,
 )
-from graph_builder.ops.sizing import is_small, output_sizes, target_sizes
-from graph_builder.ops.spelling import respells
-from graph_builder.ops.transforming import Backward, Batch, Gradients
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.size_arguments import is_small, output_sizes, target_sizes
+from graph_builder.ops.tensor_ops import full, iota, spread, sum_to
+from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.tensors import SparseTensor, Tensor
 from graph_builder.types import Array, elem_name, is_float
 

@@ -9,30 +9,17 @@ from onnx import TensorProto
 
 from graph_builder.dims import Size, at_least
 from graph_builder.errors import OutOfRangeError
-from graph_builder.ops.accumulating import add_along, add_at, add_flat, from_zero, offsets_along
+from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.axes import Sizes, same_size
-from graph_builder.ops.by_traits import by_positions, first_axis, lanes_at, leading_axes, on_first_input, on_next_axis
 from graph_builder.ops.call import Call, Content, Fact, UnknownError
-from graph_builder.ops.changes import (
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.opset_changes import (
     axis_from_the_front,
     from_the_front,
     known,
     new_at,
     put,
     size_along,
-)
-from graph_builder.ops.composing import (
-    flat,
-    framed,
-    full,
-    full_like,
-    iota,
-    move_axis,
-    only_where,
-    product_of_others,
-    replaced,
-    spread,
-    typed,
 )
 from graph_builder.ops.registry import (
     Lane,
@@ -48,10 +35,23 @@ from graph_builder.ops.registry import (
     legalizes,
     weights_of,
 )
-from graph_builder.ops.slicing import FAR as FAR
-from graph_builder.ops.spelling import choices
-from graph_builder.ops.transforming import Backward, Batch, Gradients
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.scatter_add import add_along, add_at, add_flat, from_zero, offsets_along
+from graph_builder.ops.standard.tensor.slices import FAR as FAR
+from graph_builder.ops.tensor_ops import (
+    flat,
+    framed,
+    full,
+    full_like,
+    iota,
+    move_axis,
+    only_where,
+    product_of_others,
+    replaced,
+    spread,
+    typed,
+)
+from graph_builder.ops.trait_rules import by_positions, first_axis, lanes_at, leading_axes, on_first_input, on_next_axis
+from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.targets import has_kernel_for
 from graph_builder.types import Array
 

@@ -8,11 +8,11 @@ from onnx import TensorProto
 
 from graph_builder.dims import at_least
 from graph_builder.errors import OpsetError, ShapeError
+from graph_builder.ops.argument_rules import choices, renamed
 from graph_builder.ops.axes import same_size
-from graph_builder.ops.by_traits import by_positions, lanes_at
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.changes import holds, known, new_at, put, size_along
-from graph_builder.ops.composing import full, full_like
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.opset_changes import holds, known, new_at, put, size_along
 from graph_builder.ops.registry import (
     Lane,
     Results,
@@ -26,10 +26,10 @@ from graph_builder.ops.registry import (
     infers,
     lanes_of,
 )
-from graph_builder.ops.sizing import target_sizes
-from graph_builder.ops.spelling import choices, renamed
-from graph_builder.ops.transforming import Backward, Batch, Gradients, Unfolding
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.size_arguments import target_sizes
+from graph_builder.ops.tensor_ops import full, full_like
+from graph_builder.ops.trait_rules import by_positions, lanes_at
+from graph_builder.ops.transform_calls import Backward, Batch, Gradients, Unfolding
 from graph_builder.types import Array
 
 declare(Trait.KEEPS_DIGITS | Trait.WIDENS, "Pad")

@@ -10,10 +10,11 @@ from onnx import TensorProto
 from graph_builder import dims
 from graph_builder.dims import Size, at_least, differ
 from graph_builder.errors import OutOfRangeError, ShapeError
+from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.axes import Sizes
-from graph_builder.ops.by_traits import all_axes, first_axis, on_first_input
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.changes import (
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.opset_changes import (
     again,
     axes_from_the_front,
     axis_from_the_front,
@@ -34,11 +35,10 @@ from graph_builder.ops.registry import (
     infers,
     lanes_of,
 )
-from graph_builder.ops.sizing import output_sizes, target_sizes
-from graph_builder.ops.slicing import FAR
-from graph_builder.ops.spelling import choices
-from graph_builder.ops.transforming import Backward, Batch, Gradients
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.size_arguments import output_sizes, target_sizes
+from graph_builder.ops.standard.tensor.slices import FAR
+from graph_builder.ops.trait_rules import all_axes, first_axis, on_first_input
+from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.types import Array
 
 _RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")

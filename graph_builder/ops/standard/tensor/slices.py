@@ -10,10 +10,9 @@ from graph_builder import dims
 from graph_builder.dims import Size, at_least, maximum, minimum
 from graph_builder.errors import OpsetError, ShapeError
 from graph_builder.ops.axes import same_size
-from graph_builder.ops.by_traits import lanes_at
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.changes import axes_from_the_front, new_at, put
-from graph_builder.ops.composing import framed, full, iota, typed
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.opset_changes import axes_from_the_front, new_at, put
 from graph_builder.ops.registry import (
     Lane,
     Results,
@@ -25,8 +24,9 @@ from graph_builder.ops.registry import (
     infers,
     lanes_of,
 )
-from graph_builder.ops.transforming import Backward, Batch, Gradients
-from graph_builder.ops.writing import Operand
+from graph_builder.ops.tensor_ops import framed, full, iota, typed
+from graph_builder.ops.trait_rules import lanes_at
+from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.types import Array
 
 FAR = 2**31 - 1  # as an end, onnxruntime reads it as "to the end", however long the axis is

@@ -1,0 +1,1 @@
+"""Operators that create tensors, or select and rearrange their elements."""
