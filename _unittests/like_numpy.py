@@ -47,7 +47,7 @@ def assert_sizes_hold(inferred, actual, symbols):
     assert len(inferred) == len(actual)
     for size, true in zip(inferred, actual, strict=True):
         size = substitute(size, symbols)
-        assert size == true or isinstance(size, gb.Dim), (inferred, actual, symbols)
+        assert isinstance(size, gb.Dim) or size == true, (inferred, actual, symbols)
 
 
 def assert_like_numpy(function, *arrays, opset=18, shapes=None, reference=None):

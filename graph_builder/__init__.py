@@ -8,7 +8,7 @@ from graph_builder.api import compare, load, optimize, profile, quantize, to_cod
 from graph_builder.builder.compat.node_patterns import NodePattern
 from graph_builder.builder.facade import GraphBuilder
 from graph_builder.dims import Dim
-from graph_builder.dsl.control import cond, fori_loop, scan, while_loop
+from graph_builder.dsl.control import cond, fori_loop, known, scan, while_loop
 from graph_builder.dsl.functions import function
 from graph_builder.dsl.var import Var
 from graph_builder.errors import (
@@ -93,6 +93,7 @@ __all__ = [
     "grad",
     "ir",
     "jacobian",
+    "known",
     "load",
     "ml",
     "op",

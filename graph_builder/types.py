@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, TypeProto, helper
 
-from graph_builder.dims import Dim, Size, differ
+from graph_builder.dims import Dim, Size, differ, same
+from graph_builder.dims.views import SymbolicShape
 from graph_builder.errors import UnknownDTypeError
 from graph_builder.interop import native
 
@@ -121,7 +122,7 @@ def _size(size: Any) -> Size | None:
     if isinstance(size, str):
         return None if size in ANONYMOUS else Dim(size)
     size = native(size)
-    return size if isinstance(size, Dim) else operator.index(size)
+    return size.plain if isinstance(size, Dim) else operator.index(size)
 
 
 class TensorType(Type):
@@ -131,10 +132,11 @@ class TensorType(Type):
     True
     """
 
-    __slots__ = ("elem_type", "has_gaps", "shape")
+    __slots__ = ("elem_type", "has_gaps", "shape", "symbolic_shape")
     _field = "tensor"
     elem_type: int
     shape: Shape | None
+    symbolic_shape: SymbolicShape | None  # the shape as a Var gives it, if it has a symbol
 
     def __new__(cls, elem_type: Any, shape: Iterable[Size | None] | None = None) -> TensorType:
         sizes = None if shape is None else tuple([size if type(size) in _AS_HELD else _size(size) for size in shape])
@@ -143,6 +145,7 @@ class TensorType(Type):
     def _setup(self, *parts: Any) -> None:
         self.elem_type, self.shape = parts
         self.has_gaps = any(size is None for size in self.shape or ())
+        self.symbolic_shape = SymbolicShape(self.shape) if self.shape and Dim in map(type, self.shape) else None
         known = self.elem_type in DTYPES
         self.signature = f"{self._field}({_ONNX_NAMES[self.elem_type]})" if known else ""
 
@@ -334,7 +337,7 @@ def either(a: Type | None, b: Type | None) -> Type | None:
         elem_type = a.elem_type or b.elem_type
         if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
             return TensorType(elem_type)
-        return TensorType(elem_type, [x if x == y else None for x, y in zip(a.shape, b.shape, strict=True)])
+        return TensorType(elem_type, [x if same(x, y) else None for x, y in zip(a.shape, b.shape, strict=True)])
     if isinstance(a, ContainerType) and type(a) is type(b):
         assert isinstance(b, ContainerType)
         return type(a)(either(a.element, b.element))

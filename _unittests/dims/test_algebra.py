@@ -100,7 +100,7 @@ def test_what_cancels_is_a_plain_int():
 
 def test_comparisons_answer_only_where_they_are_provable():
     assert (a + 1 > a, a >= 0, a.min(b) <= b, a < 0, bool(a + 1)) == (True, True, True, False, True)
-    assert (a == b, a != b, a == 0) == (False, True, False)
+    assert not any(map(gb.known, (a == b, a != b, a == 0)))
     for question in (lambda: bool(a < b), lambda: not a > 0, lambda: bool(a), lambda: min(a, 3)):
         with pytest.raises(gb.ShapeError, match="depends on the sizes"):
             question()
@@ -122,7 +122,7 @@ def test_a_dim_survives_pickling_and_copying():
 def test_numpys_integer_functions_take_dims():
     assert (np.minimum(a, 3), np.maximum(np.int64(1), a - 2)) == ("min(a, 3)", "max(a - 2, 1)")
     assert (np.int64(2) * a, np.prod([a, b]), list(np.array([1, 2]) * a)) == ("2*a", "a*b", [a, 2 * a])
-    assert np.int64(2) != a
+    assert str(np.int64(2) != a) == "a != 2"
 
 
 def test_a_slice_of_a_table_does_not_stretch_the_size_that_it_was_cut_to():

@@ -104,5 +104,5 @@ def test_nearest_sizes_keep_the_promises():
 
 def test_assumptions_hold_only_where_they_are_in_force():
     with assuming(n >= 8).in_force():
-        assert at_least(n, 8) and np.minimum(n, 8) != 8
+        assert at_least(n, 8) and np.minimum(n, 8) == "min(n, 8)"
     assert not at_least(n, 8)

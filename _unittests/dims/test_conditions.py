@@ -8,6 +8,7 @@ from oracle import op_types, run
 
 import graph_builder as gb
 from graph_builder.dims import Condition, Dim, substitute
+from graph_builder.types import TensorType
 
 n, m = Dim("n"), Dim("m")
 POINTS = [{"n": a, "m": b} for a in range(7) for b in (0, 1, 4)]
@@ -58,15 +59,23 @@ def test_what_is_decided_is_a_plain_bool():
 
 
 def test_the_truth_of_a_condition():
-    assert (bool(n == 0), bool(n != m), bool((n == 0) | (m == 0)), (n, 2) == (m, 2)) == (False, True, False, False)
-    for condition in (n < 5, n >= m, (n == 0) & (m > 1)):
+    for condition in (n == 0, n != m, (n == 0) | (m == 0), n < 5, n >= m, (n == 0) & (m > 1)):
         with pytest.raises(gb.ShapeError, match=r"gb\.cond"):
             bool(condition)
     assert str(pickle.loads(pickle.dumps((n > 1) & (m == 2)))) == "(n > 1) & (m == 2)"
 
 
 def test_a_symbol_is_not_the_sum_that_it_is_named_like():
-    assert Dim("m + n") != m + n and m + n != Dim("m + n")
+    symbol, total = Dim("m + n"), m + n
+    assert not gb.known(symbol == total) and not gb.known(symbol != total)
+    assert hash(symbol) == hash(total) and len({symbol, total, (symbol, 1), (total, 1), symbol > 1, total > 1}) == 6
+    assert TensorType(np.float32, [symbol]) is not TensorType(np.float32, [total])
+    assert (symbol - total, total - total) == ("[m + n] - m - n", 0)
+
+
+def test_a_size_and_the_number_that_is_its_hash_are_two_keys():
+    size = next(size for size in map(Dim, map("n{}".format, range(500))) if hash(hash(size)) == hash(size))
+    assert len({size, hash(size)}) == 2
 
 
 @pytest.mark.parametrize("use", [lambda c: np.where(c, 1.0, 2.0), np.asarray, int, lambda c: np.ones(2) * c])

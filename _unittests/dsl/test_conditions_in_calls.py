@@ -11,6 +11,8 @@ CONDITIONS = {
     "empty selection": lambda x: x[x > 0].size == 0,
     "unequal": lambda x: x.shape[0] != 2,
     "reflected": lambda x: np.int64(2) == x.shape[0],
+    "whole shape": lambda x: x.shape == (2, 3),
+    "other shape": lambda x: x.shape != (4, 3),
     "bound": lambda x: x.shape[0] <= 2,
     "joined": lambda x: (x.shape[0] > 1) & (x.shape[0] % 2 == 0) | (x.size == 0),
     "with a decided one": lambda x: (x.shape[1] == 3) & (x.shape[0] == 4),
@@ -61,37 +63,84 @@ def test_a_scan_makes_a_given_number_of_steps():
 
 
 @pytest.mark.parametrize(
-    "call",
+    "test",
     [
-        lambda x, n: gb.cond(x.shape == (2, 3), lambda: x, lambda: -x),
-        lambda x, n: gb.cond(not n == 2, lambda: x, lambda: -x),  # noqa: SIM201
-        lambda x, n: gb.cond(n in (1, 2), lambda: x, lambda: -x),
-        lambda x, n: gb.cond(np.array_equal(x.shape, (2, 3)), lambda: x, lambda: -x),
-        lambda x, n: gb.cond(
-            n == 0 or n > 4,
-            lambda: x,
-            lambda: -x,
-        ),
-        lambda x, n: np.where(x.shape == (2, 3), x, -x),
-        lambda x, n: gb.op.Where(n == 2 and n < 4, x, -x),
-        lambda x, n: gb.while_loop(lambda v: v.shape == (2, 3), lambda v: v[1:], x),
+        lambda x, n: 1 if n == 1 else 0,
+        lambda x, n: 1 if n != 1 else 0,
+        lambda x, n: 1 if n else 0,
+        lambda x, n: 1 if n == gb.Dim("m") else 0,
+        lambda x, n: 1 if x.shape == (2, 3) else 0,
+        lambda x, n: 1 if (2, 3) != x.shape else 0,  # noqa: SIM300
+        lambda x, n: x.shape[:1] == (2,),
+        lambda x, n: list(x.shape) == [2, 3],
+        lambda x, n: not n == 2,  # noqa: SIM201
+        lambda x, n: n in (1, 2),
+        lambda x, n: 0 in x.shape,
+        lambda x, n: x.shape.index(3),
+        lambda x, n: x.size == 0 or n > 4,
+        lambda x, n: np.array_equal(x.shape, (2, 3)),
     ],
 )
-def test_a_condition_that_python_decided_on_the_way_warns(call):
+def test_python_cannot_test_what_the_run_decides(test):
     _, x = start()
-    with pytest.warns(UserWarning, match=r"Python decided .* == \d") as caught:
-        call(x, x.shape[0])
-    assert caught[0].filename == __file__
+    with pytest.raises(gb.ShapeError, match=r"gb\.cond.*g\.assume.*gb\.known.*gb\.trace"):
+        test(x, x.shape[0])
 
 
-def test_comparing_shapes_on_another_line_does_not_warn():
+@pytest.mark.parametrize("test", [lambda n: n == 1, lambda n: n != 1, lambda n: any([n == 1]), lambda n: n in (1, 2)])
+def test_nor_can_it_in_a_trace(test):
+    _, x = start()
+    with pytest.raises(gb.ShapeError, match=r"gb\.known"):
+        gb.trace(lambda x: x * 2 if test(x.shape[0]) else x)(x)
+
+
+def test_known_is_true_only_for_what_is_proved():
+    def answers(x):
+        n = x.shape[0]
+        proved = [n + 1 > 0, x.size == 3 * n, x.shape[1] == 3, 2 * n != 1, n + 1, x.shape == (n, 3)]
+        others = [n == 1, n != 1, n > 0, n < 0, n, (n == 1) | (n > 4), x.shape == (n, 4), x.sum() > 0]
+        assert [gb.known(each) for each in proved + others] == [True] * len(proved) + [False] * len(others)
+        return x
+
+    _, x = start()
+    gb.trace(answers)(answers(x))
+    assert gb.known(x.shape == (2, 3)) is False and gb.known(x.shape != (2, 3)) is False
+    with pytest.raises(gb.UnsupportedError, match="comparison of sizes"):
+        gb.known("n == 1")
+
+
+def test_shapes_that_differ_in_one_axis_or_in_rank_are_unequal():
+    _, x = start()
+    assert (x.shape == (2, 4), x.shape == (2,), x.shape != (2, 3, 1)) == (False, False, True)
+    assert x.shape == ("n", 3) and x.shape != ("m", 3) and {x.shape: 1}["n", 3] == 1
+
+
+def test_a_promise_decides_an_if_in_its_own_builder_only():
+    (g, x), (_, other) = start(), start()
+    g.assume((x.shape[0] >= 8) & (x.shape[0] % 4 == 0))
+    n = x.shape[0]
+    assert n != 1 and n and 2 * n > 10 and n % 2 == 0 and x.shape != (2, 3) and 0 not in (x * 2).shape
+    assert gb.known(n > 4) and not gb.known(n > 8) and gb.known(~(n == 0))
+    g.output(x.reshape(n // 4, -1) * n + np.arange(n // 4, like=x)[:, None].astype(np.float32), "y")
+    assert g.var("y").dtype == np.float32
+    array = np.ones((8, 3), np.float32)
+    assert_close(run(g, x=array), [array.reshape(2, -1) * 8 + np.float32([[0], [1]])])
+    for size in (other.shape[0], gb.GraphBuilder().input("x", np.float32, (n + 0, 5)).shape[0]):
+        assert not gb.known(size > 4) and not gb.known(2 * size > 10)
+
+
+def test_the_interface_by_name_compares_by_name():
     g, x = start()
-    for _ in range(2):
-        assert x.shape != (2, 3)
-        y = gb.cond(x.shape[1] == 3, lambda: -x, lambda: x)
-        assert gb.cond(x.shape[0] == 1, lambda: x, lambda: -x).shape != (5, 3)
-    g.output(y, "y")
-    assert_close(run(g, x=ARRAYS[2]), [-ARRAYS[2]])
+    g.input("y", np.float32, ("m", 3))
+    for shape in (g.get_shape("x"), g.value_as_shape(g.op.Shape("x"))):
+        assert shape == ("n", 3) and shape == x.shape and shape != (1, 3) and shape != g.get_shape("y")
+        assert 1 not in shape and shape.index(3) == 1 and shape[0] != 1 and 2 * shape[0] != 4
+        assert not gb.known(shape[0] != 1)
+    g.output(gb.cond(g.get_shape("x")[0] == 1, lambda: x, lambda: -x), "z")
+    assert_close(run(g, x=ARRAYS[1], y=ARRAYS[1]), [ARRAYS[1]])
+    w = g.input("w", np.float32, g.get_shape("x"))
+    with pytest.raises(gb.ShapeError):
+        bool(w.shape[0] == 1)
 
 
 def test_the_inverse_of_a_decided_comparison_warns():

@@ -46,7 +46,8 @@ def test_stale_value_info_is_not_believed():
 
 
 def test_the_default_of_an_input_is_no_constant():
-    assert 6 not in shape_of("(float[2, 3] x, int64[1] s) => (y) <int64[1] s = {6}> { y = ConstantOfShape(s) }")
+    (size,) = shape_of("(float[2, 3] x, int64[1] s) => (y) <int64[1] s = {6}> { y = ConstantOfShape(s) }")
+    assert not isinstance(size, int)
 
 
 def test_the_optimizer_does_not_take_a_default_to_fit_the_other_inputs():

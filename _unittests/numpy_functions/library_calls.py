@@ -65,7 +65,9 @@ def results(source, arrays):
 
 def check(source, batch):
     g, feeds = gb.GraphBuilder(), {"x": sample((21, 4), "float64", 1), "y": sample((21, 4), "float64", 2)}
-    for result in results(source, {name: g.input(name, np.float64, (batch, 4)) for name in feeds}):
+    inputs = {name: g.input(name, np.float64, (batch, 4)) for name in feeds}
+    g.assume(inputs["x"].shape[0] >= 8)  # the libraries test for too few rows
+    for result in results(source, inputs):
         g.output(result)
     expected = results(source, {name: array.copy() for name, array in feeds.items()})
     for found, wanted in zip(run(g, **feeds), expected, strict=True):
@@ -86,6 +88,6 @@ if __name__ == "__main__":
     cases = [(source, "n") for source in ANY_BATCH + REFUSED] + [(source, 21) for source in FIXED_SIZES]
     for source, batch in cases:
         error = outcome(source, batch)
-        if not isinstance(error, gb.UnsupportedError if source in REFUSED else type(None)):
+        if not isinstance(error, gb.GraphBuilderError if source in REFUSED else type(None)):
             print(source, *(traceback.format_exception(error, limit=-4) if error else ["was not refused"]), sep="\n")
     print(len(cases), "checked", file=sys.stderr)

@@ -328,11 +328,9 @@ def test_an_error_quotes_the_line_of_the_helper():
         build(lambda x, i: helper(x))
 
 
-def test_an_undecided_equality_warns_and_a_promise_decides_it():
-    function = compiled("if len(x) == 0: return -x")
-    with pytest.warns(UserWarning, match="n != 0") as caught:
-        assert_traces(function)
-    assert (caught[0].filename, caught[0].lineno) == ("<string>", 2)
+def test_an_undecided_equality_raises_and_a_promise_decides_it():
+    with pytest.raises(gb.ShapeError, match=r"(?s)n == 0.*<string>:2"):
+        build(compiled("if len(x) == 0: return -x"))
     assert_traces(compiled("if len(x) == 0 or not len(x) or len(x) < 2 or x.size == 0: return -x"), least=2)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from graph_builder.builder.retyping import try_on_copy
 from graph_builder.dims import Assumptions, Condition, Dim, Size, Truth, parse_size, substitute
 from graph_builder.dims.assumptions import linear
-from graph_builder.dims.guesses import check_truth
+from graph_builder.dims.conditions import check_truth
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import ShapeError, UnsupportedError
 from graph_builder.infer import Inference

@@ -23,6 +23,7 @@ from graph_builder.builder.names import Names
 from graph_builder.builder.retyping import FollowingEmitter
 from graph_builder.builder.sources import Builder, own_model, starting_model
 from graph_builder.dims import Size, Truth
+from graph_builder.dims.views import compared_by_name
 from graph_builder.dsl import declaring
 from graph_builder.dsl.namespaces import Operators
 from graph_builder.dsl.var import Var
@@ -363,15 +364,15 @@ class GraphBuilder(Builder):
         >>> g.value_as_shape(g.op.Shape(g.make_tensor_input("x", "float32", ("batch", 4))))
         (batch, 4)
         """
-        return self._knowledge.as_shape(name)
+        return (sizes := self._knowledge.as_shape(name)) and compared_by_name(sizes)
 
     def has_shape(self, name: str) -> bool:
         """Whether the rank is known."""
         return self._knowledge.has_shape(name)
 
     def get_shape(self, name: str) -> tuple[Any, ...]:
-        """A tuple of ints and `Dim`s. A Dim equals its own text. An input's size that was given as None stays None."""
-        return self._knowledge.shape(name)
+        """A tuple of ints and `Dim`s, which compare by name. An input's size that was given as None stays None."""
+        return compared_by_name(self._knowledge.shape(name))
 
     def set_shape(self, name: str, shape: Sequence[Any]) -> None:
         """States a shape that inference cannot know. Raises if it is known to be another."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Size
+from graph_builder.dims import Size, same
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import named_value, parse_type
 from graph_builder.errors import DTypeError, GraphError, ShapeError, warn
@@ -165,7 +165,7 @@ def _warn_if_ignored(value: Value, stated: Type) -> None:
     for size, wanted in zip(value.shape or (), stated.sizes(), strict=False):
         if isinstance(size, int) and not isinstance(wanted, int) and (wanted is not None or is_loaded_input):
             advice = f"g.generalize({str('batch' if wanted is None else wanted)!r}) makes a fixed batch symbolic."
-        elif is_loaded_input and wanted is not None and size != wanted:
+        elif is_loaded_input and wanted is not None and not same(size, wanted):
             advice = "g.specialize fixes a symbol, and changing the proto in g.inputs renames one."
         else:
             continue

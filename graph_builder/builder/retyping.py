@@ -7,6 +7,7 @@ Runtimes share buffers between values whose declared symbols agree, so a stale s
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from graph_builder.dims import same
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import GraphBuilderError
 from graph_builder.infer import Inference
@@ -82,7 +83,7 @@ class FollowingEmitter(Emitter):
 def keeps_types(emitter: Emitter, source: Value, target: Value) -> bool:
     """Whether no type can change if `target` is read in the place of `source`. Only the readers are looked at."""
     inference = emitter.inference
-    is_alike = target.type is source.type and target.content == source.content
+    is_alike = target.type is source.type and same(target.content, source.content)
     if is_alike and inference.small_constant(source) is None:
         return True
     if source.is_public() and not is_alike:
@@ -97,7 +98,7 @@ def keeps_types(emitter: Emitter, source: Value, target: Value) -> bool:
             )
         except GraphBuilderError:
             return False
-        if before != after:
+        if not same(before, after):
             return False
     return True
 
@@ -135,7 +136,7 @@ def redeclare_changes(value: Value, old: Type | None, new: Type | None) -> None:
         axes = declared.type.tensor_type.shape.dim, value.declared.type.tensor_type.shape.dim
         if old.shape and new.shape and len(old.shape) == len(new.shape) == len(axes[0]):
             for was, now, old_size, new_size in zip(*axes, old.shape, new.shape, strict=True):
-                if old_size == new_size:
+                if same(old_size, new_size):
                     now.CopyFrom(was)
                 elif was.denotation:
                     now.denotation = was.denotation

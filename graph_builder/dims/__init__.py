@@ -5,6 +5,7 @@ from graph_builder.dims.assumptions import NO_ASSUMPTIONS, Assumptions, at_least
 from graph_builder.dims.broadcasting import broadcast
 from graph_builder.dims.conditions import Condition, Truth, negated
 from graph_builder.dims.parsing import parse_size
+from graph_builder.dims.proofs import known, known_in, same
 from graph_builder.dims.substitution import assuming_nonempty, plainest, substitute, symbols_of, when_nonempty
 
 __all__ = [
@@ -20,11 +21,14 @@ __all__ = [
     "broadcast",
     "differ",
     "divide_exactly",
+    "known",
+    "known_in",
     "maximum",
     "minimum",
     "negated",
     "parse_size",
     "plainest",
+    "same",
     "substitute",
     "symbols_of",
     "total",

@@ -17,7 +17,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from graph_builder.dims.askers import is_asked_by
-from graph_builder.dims.conditions import Condition, Truth, negated
+from graph_builder.dims.conditions import Condition, Context, Truth, negated
 from graph_builder.errors import ShapeError, UnsupportedError, at_users_line
 
 _LONGEST_PRODUCT = 2000  # characters; a product of sums doubles with each factor, so a longer one is not multiplied out
@@ -46,7 +46,7 @@ def opaque(
     name: str = "",
 ) -> Dim:
     """A Dim of one new atom, which lies between `low` and `high`."""
-    atom = Atom(text)
+    atom, args = Atom(text), tuple(arg.plain if isinstance(arg, Dim) else arg for arg in args)
     atom.kind, atom.operation, atom.args, atom.name, atom.low, atom.high = kind, operation, args, name, low, high
     atom.symbols = frozenset([name] if name else (s for a in args if isinstance(a, Dim) for s in a.symbols))
     return _dim({(atom,): 1})
@@ -160,15 +160,16 @@ class Dim:
     True
 
     A comparison is a plain bool if it holds, or fails, for all sizes. Otherwise it is a condition, for `gb.cond`,
-    `np.where`, the operators and `g.assume`.
+    `np.where`, the operators, `g.assume` and `gb.known`, and `bool()` of it raises.
 
     >>> seq + 1 > 0, (seq > 4) & (past == 0)
     (True, (seq > 4) & (past == 0))
     """
 
-    __slots__ = ("_hash", "_text", "atom", "symbols", "terms")
+    __slots__ = ("_hash", "_text", "atom", "key", "symbols", "terms")
     terms: Terms
     atom: Atom | None  # set if the Dim is one atom and nothing else
+    key: str  # unlike the text, it tells the symbol 'a + b' from the sum
     symbols: frozenset[str]
     _text: str
     _hash: int
@@ -178,6 +179,11 @@ class Dim:
             raise ShapeError(f"a symbol is named by a non-empty string, not by {name!r}.")
         # Brackets keep the symbol 'a//b' apart from the quotient of a and b.
         return opaque(name if name.isidentifier() else f"[{name}]", "symbol", Dim, (), 0, math.inf, name)
+
+    @property
+    def plain(self) -> Dim:
+        """The size without the context of any one model, as types and caches hold it."""
+        return self
 
     __add__ = __radd__ = _binary(_add)
     __sub__ = _binary(lambda a, b: _add(a, b, -1))
@@ -256,11 +262,11 @@ class Dim:
 
     def __eq__(self, other: object) -> Truth:  # type: ignore[override]
         if isinstance(other, Dim):
-            if self._hash == other._hash:  # the cache below would come back here to tell the two apart
-                return self.terms == other.terms or Condition("==", self, other)
-            return _equality(self, other)
+            if self._hash == other._hash:
+                return self.key == other.key or _collision(self, other.plain)
+            return _equality(self, other.plain)
         if type(other) is int:
-            return _equality(self, other)
+            return _collision(self, other) if hash(other) == self._hash else _equality(self, other)
         if isinstance(other, str):
             return self._text == other
         if other is None or not isinstance(other, Real):
@@ -268,8 +274,6 @@ class Dim:
         return math.isfinite(other) and bool(other % 1 == 0) and _equality(self, int(float(other)))
 
     def __ne__(self, other: object) -> Truth:  # type: ignore[override]
-        if type(other) is int:
-            return _inequality(self, other)
         equal = self.__eq__(other)
         return equal if equal is NotImplemented else negated(equal)
 
@@ -298,10 +302,9 @@ class Dim:
     def __ge__(self, other: Size | float) -> Truth:
         return self._compare(other, ">=")
 
+    @at_users_line
     def __bool__(self) -> bool:
-        if differ(self, 0):
-            return True
-        raise ShapeError(f"whether {self} is 0 depends on the sizes that the model is run with. Use gb.cond.")
+        return bool(self != 0)
 
     def __repr__(self) -> str:
         return self._text
@@ -336,9 +339,12 @@ def _is_symbol(size: Dim) -> bool:
     return size.atom is not None and size.atom.kind == "symbol" and size.atom.high == math.inf
 
 
-@lru_cache(maxsize=4096)
-def _inequality(a: Dim, b: int) -> Truth:
-    return negated(_equality(a, b))
+def _collision(a: Dim, b: Size) -> Condition:
+    """`a == b` for two sizes with one hash, such as a sum and a symbol that is named like it.
+
+    Dicts and sets ask `bool()` of this to tell their keys apart, so it goes by name and never raises.
+    """
+    return Condition("==", a, b, Context(by_name=True))
 
 
 def _compare_elements(relation: Callable[[Any, Any], Any], *sides: Any) -> Any:
@@ -382,6 +388,7 @@ def _dim(terms: Terms) -> Dim:
             for atoms, factor in ordered
         )
         dim._text = ("-" if factor < 0 else "") + text[3:]
+    dim.key = atom or dim._text
     dim._hash = hash(dim._text)
     return dim
 

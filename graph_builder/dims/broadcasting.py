@@ -3,18 +3,19 @@
 import math
 
 from graph_builder.dims.algebra import MOST_COMPARED, Dim, Size, at_least, differ, flattened, listed, opaque
+from graph_builder.dims.proofs import known_in, same
 from graph_builder.dims.substitution import rebuild
 
 
 def broadcast(*sizes: Size) -> Size:
     """The size that these broadcast to, given that they do."""
-    parts = [size for size in flattened("broadcast", sizes) if size != 1]
+    parts = [size for size in flattened("broadcast", sizes) if not same(size, 1)]
     for size in reversed(parts):
         if differ(size, 1):
             return size
     for size in sorted(parts, key=lambda size: -len(str(size))) if len(parts) <= MOST_COMPARED else ():
-        if any(other != size and _one_implies_one(other, size) for other in parts):
-            parts.remove(size)
+        if any(not same(other, size) and _one_implies_one(other, size) for other in parts):
+            parts = [other for other in parts if other is not size]
     if len(parts) < 2:
         return parts[0] if parts else 1
     text = listed(parts)
@@ -23,10 +24,10 @@ def broadcast(*sizes: Size) -> Size:
 
 def _one_implies_one(a: Size, b: Size) -> bool:
     """Whether b is 1 whenever a is, so that b never stretches a."""
-    if isinstance(b, Dim) and b.atom and b.atom.kind == "min" and a in b.atom.args:  # as with table[:a]
-        return all(arg == a or at_least(arg, 1) for arg in b.atom.args)
+    if isinstance(b, Dim) and b.atom and b.atom.kind == "min" and known_in(a, b.atom.args):  # as with table[:a]
+        return all(same(arg, a) or at_least(arg, 1) for arg in b.atom.args)
     if not isinstance(a, Dim) or len(a.terms) != 1:
         return False
     ((atoms, factor),) = a.terms.items()
     ones = {atom: 1 for atom in atoms if atom.low >= 0}
-    return factor == 1 and len(ones) == len(set(atoms)) and bool(rebuild(b, ones.get) == 1)
+    return factor == 1 and len(ones) == len(set(atoms)) and same(rebuild(b, ones.get), 1)

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import operator
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
-from graph_builder.dims.guesses import note_guess
-from graph_builder.errors import ShapeError, UnsupportedError
+from graph_builder.errors import ShapeError, UnsupportedError, at_users_line, warn
 
 if TYPE_CHECKING:
-    from graph_builder.dims import Size
+    from graph_builder.dims import Assumptions, Size
 
 OPERATIONS: dict[str, Callable[[Any, Any], Truth]] = {
     "==": operator.eq,
@@ -27,6 +25,16 @@ OPERATIONS: dict[str, Callable[[Any, Any], Truth]] = {
     "|": operator.or_,
 }
 _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">", "&": "|", "|": "&"}
+
+
+class Context(NamedTuple):
+    """What decides a condition that the algebra leaves open."""
+
+    assumptions: Assumptions | None = None
+    by_name: bool = False  # whether sizes that are spelled differently count as unequal
+
+
+_NO_CONTEXT = Context()
 
 
 def _counting(operation: Callable[[Size, Size], Size], reflected: bool = False) -> Callable[[Condition, object], Size]:
@@ -53,9 +61,10 @@ class Condition:
     ((n > 2) & (n%4 != 0), True)
     """
 
-    __slots__ = ("left", "relation", "right")
+    __slots__ = ("context", "left", "relation", "right")
 
-    def __init__(self, relation: str, left: Any, right: Any) -> None:
+    def __init__(self, relation: str, left: Any, right: Any, context: Context = _NO_CONTEXT) -> None:
+        self.context = context
         self.relation = relation  # a key of OPERATIONS
         self.left, self.right = left, right  # two conditions if `is_compound`, else a Dim and a size
 
@@ -84,36 +93,30 @@ class Condition:
         excess = (gap if self.relation[0] == ">" else -gap) + self.relation.endswith("=")
         return _size(np.minimum(np.maximum(excess, 0), 1))
 
-    @property
-    def guess(self) -> bool | None:
-        """Its truth if sizes that may be equal count as unequal. None if that does not settle it."""
-        if self.relation in ("==", "!="):
-            return self.relation == "!="
-        if not self.is_compound:
-            return None
-        truths = self.left.guess, self.right.guess
-        return None if None in truths else bool(OPERATIONS[self.relation](*truths))
+    def decided(self) -> Truth:
+        """A plain bool if the assumptions of the model that its sizes came from settle it."""
+        return self.context.assumptions.decide(self) if self.context.assumptions else self
 
+    def _by_name(self) -> Truth:
+        if self.is_compound:
+            return OPERATIONS[self.relation](self.left._by_name(), self.right._by_name())
+        return self.relation == "!=" if self.relation in ("==", "!=") else self
+
+    @at_users_line
     def __bool__(self) -> bool:
-        """Sizes that are not known to be equal count as unequal, which lets shapes be compared as tuples."""
-        truth = self.relation != "==" and self.guess  # inference asks about == all the time
-        if truth is None:
-            raise ShapeError(
-                f"whether {self} depends on the sizes that the model is run with. "
-                "Give the condition to gb.cond or np.where, join it to others with & and |, or use Dim.min or Dim.max."
-            )
-        asking = sys._getframe(1)
-        if not asking.f_globals.get("__name__", "").startswith("graph_builder."):
-            note_guess(self, asking)
+        truth = self._by_name() if self.context.by_name else self.decided()
+        if isinstance(truth, Condition):
+            raise undecided(self)
         return truth
 
     def __invert__(self) -> Condition:
         sides = (~self.left, ~self.right) if self.is_compound else (self.left, self.right)
-        return Condition(_OPPOSITES[self.relation], *sides)
+        return Condition(_OPPOSITES[self.relation], *sides, self.context)
 
     def _joined(self, relation: str, other: Condition | Integral | np.bool_) -> Truth:
         if isinstance(other, Condition):
-            return self if other.key() == self.key() else Condition(relation, self, other)
+            context = other.context if self.context is _NO_CONTEXT else self.context
+            return self if other.key() == self.key() else Condition(relation, self, other, context)
         holds = bool(int(other) & 1)  # a decided comparison is a bool, and Python's ~True is -2
         return self if holds == (relation == "&") else holds
 
@@ -146,8 +149,9 @@ class Condition:
 
     def key(self) -> tuple[object, ...]:
         """Plain data that is equal for conditions of one spelling."""
-        sides = (self.left.key(), self.right.key()) if self.is_compound else (self.left, self.right)
-        return self.relation, *sides
+        if self.is_compound:
+            return self.relation, self.left.key(), self.right.key()
+        return self.relation, self.left.key, getattr(self.right, "key", self.right)
 
     def __hash__(self) -> int:
         return hash(self.key())
@@ -201,9 +205,23 @@ class Condition:
 Truth: TypeAlias = bool | Condition
 
 
+def undecided(condition: Condition) -> ShapeError:
+    return ShapeError(
+        f"whether {condition} depends on the sizes that the model is run with, so `if`, `not`, `and`, `or` and `in` "
+        "cannot test it. Give it to gb.cond or np.where, joined to others with & and |. Or promise it with g.assume "
+        "before you read the shape, or ask gb.known whether it is proved. Code written for NumPy goes through gb.trace."
+    )
+
+
 def negated(truth: Truth) -> Truth:
     """`~truth`, which for a plain bool would be a number."""
     return ~truth if isinstance(truth, Condition) else not truth
+
+
+def check_truth(given: object, what: str) -> None:
+    """Warns of `~` on a comparison that the sizes decide, which is a plain bool."""
+    if type(given) is int and given == -2:
+        warn(f"{what} got -2, which is true, and is what Python makes of ~True. Compare the other way round.")
 
 
 def _is_scalar(item: object) -> bool:

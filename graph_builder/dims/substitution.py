@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 
 from graph_builder.dims.algebra import Atom, Dim, Size, at_least, from_terms, terms_of, total
+from graph_builder.dims.proofs import same
 
 _LARGE = 2**20
 
@@ -17,7 +18,7 @@ def rebuild(size: Size, replace: Callable[[Atom], Size | None]) -> Size:
             new = replace(atom)
             if new is None:
                 args = tuple(rebuild(arg, replace) for arg in atom.args)
-                keep = args == atom.args or (atom.kind in ("//", "%") and args[1] == 0)
+                keep = same(args, atom.args) or (atom.kind in ("//", "%") and same(args[1], 0))
                 new = from_terms({(atom,): 1}) if keep else atom.operation(*args)
             term = term * new
         terms.append(term)

@@ -11,19 +11,41 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import Condition, differ
-from graph_builder.dims.guesses import check_truth, watching_for_guesses
+from graph_builder import dims
+from graph_builder.dims import Condition, Dim, differ
+from graph_builder.dims.conditions import check_truth
 from graph_builder.dsl.empty_guards import guarded_scan
 from graph_builder.dsl.namespaces import find_emitter
 from graph_builder.dsl.tracing import as_value, check_alike, flatten, trace_body, trace_branches, unflatten
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
-from graph_builder.errors import DTypeError, GraphError, ShapeError, SignatureError, at_users_line
+from graph_builder.errors import DTypeError, GraphError, ShapeError, SignatureError, UnsupportedError, at_users_line
 from graph_builder.interop import native
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import Value
 from graph_builder.ops.standard.control_flow import COUNTER, FLAG, Types, scan_slices
 from graph_builder.types import is_integer
+
+
+@at_users_line
+def known(condition: Any) -> bool:
+    """Whether a comparison of sizes is proved for all sizes. False means that it fails, or may.
+
+    It is for code that takes a short cut where it can. What `g.assume` promised before the shape was read counts.
+
+    >>> import graph_builder as gb
+    >>> n = gb.GraphBuilder().input("x", np.float32, ("n", 4)).shape[0]
+    >>> gb.known(n + 1 > 0), gb.known(n == 1), gb.known(n != 1)
+    (True, False, False)
+    """
+    condition = native(condition)
+    if isinstance(condition, Var) and condition.elem_type == TensorProto.BOOL and condition.shape == ():
+        return dims.same(condition.value.content, (True,))
+    if not isinstance(condition, (Condition, Dim, int, np.bool_, np.integer)):
+        raise UnsupportedError(f"gb.known takes a comparison of sizes, such as x.shape[0] == 1, not {condition!r:.60}.")
+    if isinstance(condition, (Condition, Dim)):
+        return dims.known(condition if isinstance(condition, Condition) else condition != 0)
+    return int(condition) not in (0, -2)  # -2 is what Python makes of ~True
 
 
 @at_users_line
@@ -42,8 +64,8 @@ def cond(pred: Any, then_fn: Callable[..., Any], else_fn: Callable[..., Any], *o
     if isinstance(pred, (int, np.bool_, np.integer)):
         return (then_fn if pred else else_fn)(*operands)
     emitter = _emitter_of("gb.cond", [pred, operands], then_fn, else_fn)
-    if isinstance(pred, Condition) and isinstance(known := emitter.model.assumptions.decide(pred), bool):
-        return (then_fn if known else else_fn)(*operands)
+    if isinstance(pred, Condition) and isinstance(holds := emitter.model.assumptions.decide(pred), bool):
+        return (then_fn if holds else else_fn)(*operands)
     with emitter.atomic():
         flag = emitter.cast(as_value(emitter, pred), TensorProto.BOOL)
         then, otherwise, results = trace_branches(emitter, lambda: then_fn(*operands), lambda: else_fn(*operands))
@@ -64,7 +86,7 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Var, Any], Any], init: Any
     emitter = _emitter_of("gb.fori_loop", [lower, upper, init], body)
     with emitter.atomic():
         start, stop = _bound(emitter, lower), _bound(emitter, upper)
-        from_zero = start.content == (0,)
+        from_zero = dims.same(start.content, (0,))
 
         def step(count: Var, going: Var, *carry: Var) -> list[Any]:
             index = count if from_zero else count + Var(emitter, start)
@@ -87,8 +109,7 @@ def while_loop(cond_fn: Callable[[Any], Any], body: Callable[[Any], Any], init: 
     emitter = _emitter_of("gb.while_loop", [init], cond_fn, body)
 
     def test(carry: Sequence[Value]) -> Value:
-        with watching_for_guesses("gb.while_loop"):
-            flag = cond_fn(_wrapped(emitter, init, carry))
+        flag = cond_fn(_wrapped(emitter, init, carry))
         check_truth(flag, "gb.while_loop")
         if flag is None:
             raise SignatureError("the condition of gb.while_loop returns nothing.")
@@ -220,7 +241,7 @@ def _of_length(emitter: Emitter, scanned: list[Value], length: Any) -> list[Valu
         first = value.shape[0] if value.shape else None
         if count is not None and first is not None and differ(first, count):
             raise ShapeError(f"the length of gb.scan is {count}, and {value.name!r} is {value.type}.")
-    if scanned and count is not None and any(value.shape and value.shape[0] == count for value in scanned):
+    if scanned and count is not None and any(value.shape and dims.same(value.shape[0], count) for value in scanned):
         return scanned
     # Where the lengths are not known to agree, the runtime compares them.
     return [emitter.op("Expand", np.zeros(1, np.float32), [steps if count is None else count]), *scanned]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import TensorProto
 
+from graph_builder.dims import same
 from graph_builder.ir.value import Value
 from graph_builder.types import DTYPES
 
@@ -34,7 +35,9 @@ OPERATORS = {
 def is_plain_product(a: object, b: object) -> bool:
     """Whether the right operand of `@` is a matrix, or a stack like the left one with a fixed, positive inner size."""
     left, right = list(getattr(a, "shape", None) or ()), list(getattr(b, "shape", None) or ())
-    return len(right) == 2 or (len(right) > 2 and left[:-2] == right[:-2] and type(right[-2]) is int and right[-2] > 0)
+    return len(right) == 2 or (
+        len(right) > 2 and same(left[:-2], right[:-2]) and type(right[-2]) is int and right[-2] > 0
+    )
 
 
 def need_no_promotion(operands: Sequence[object], first: Value) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from onnx import TensorProto
 
-from graph_builder.dims import Dim, Size, divide_exactly
+from graph_builder.dims import Dim, Size, divide_exactly, same
 from graph_builder.dsl.tracing import as_value, set_outputs, trace
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.opsets.writer import writer_for
@@ -50,7 +50,7 @@ def unless_zero(
     mark = emitter.mark()
     then, results = trace(emitter, "then", (), write)
     types = [emitter.inference.symbols.outside(then, value.type) for value in results]
-    if size.value.content == (0,):
+    if same(size.value.content, (0,)):
         emitter.rollback(mark)
         return otherwise(types)
     set_outputs(emitter, then, results)

@@ -12,6 +12,8 @@ from numpy.typing import DTypeLike
 
 from graph_builder.dims import Condition, Dim, Size
 from graph_builder.dims.askers import is_asked_by
+from graph_builder.dims.conditions import Context
+from graph_builder.dims.views import SymbolicShape, in_context
 from graph_builder.dsl.array_operators import ArrayOperators, PythonOperator
 from graph_builder.dsl.direct import OPERATORS, is_plain_product, need_no_promotion
 from graph_builder.dsl.registry import (
@@ -31,7 +33,7 @@ from graph_builder.interop import is_convertible, native
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.graph import Function
 from graph_builder.ir.value import Value
-from graph_builder.types import DTYPES, Array, DType, Type, elem_type_of
+from graph_builder.types import DTYPES, Array, DType, TensorType, Type, elem_type_of
 
 _OPERANDS = (int, float, complex, str, list, tuple, range, Dim, Condition, np.ndarray, np.generic)
 _COMPLEX = (elem_type_of(np.complex64), elem_type_of(np.complex128))
@@ -158,12 +160,17 @@ class Var(ArrayOperators["Var"]):
     @property
     def shape(self) -> Any:
         """A tuple of ints and `Dim`s, or None while the rank is unknown."""
-        return self.value.shape
+        type_ = self.value.type
+        if not isinstance(type_, TensorType):
+            return None
+        if type_.symbolic_shape is None or not (assumptions := self._emitter.model.assumptions).promises:
+            return type_.symbolic_shape or type_.shape
+        return SymbolicShape(in_context(size, Context(assumptions)) for size in type_.symbolic_shape)
 
     @property
     def ndim(self) -> Any:
         """The number of axes, or None if it is not known."""
-        return None if (shape := self.shape) is None else len(shape)
+        return None if (shape := self.value.shape) is None else len(shape)
 
     @property
     def size(self) -> Size:
@@ -431,10 +438,10 @@ def emitter_of(var: Var) -> Emitter:
 
 def sizes(var: Var) -> tuple[Size, ...]:
     """The shape of a Var, for work that needs to know its rank."""
-    shape = var.shape
+    shape = var.value.shape if isinstance(var, Var) else var.shape  # index arrays are NumPy's
     if shape is None:
         raise ShapeError(f"the rank of {var.name!r} is not known. State it with .with_shape(...).")
-    return shape  # type: ignore[no-any-return]
+    return shape  # type: ignore[return-value]
 
 
 def dtype_of(var: Var) -> DType:

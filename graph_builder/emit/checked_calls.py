@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graph_builder.dims import same
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Fact
 from graph_builder.types import Array
@@ -57,4 +58,4 @@ def _is_as_given(value: Value | None, operand: Any) -> bool:
     if value is None or value.tensor is None or type(operand) is Value:
         return value is operand
     array = value.tensor.numpy()
-    return bool(array.dtype == operand.dtype and array.shape == operand.shape)
+    return bool(array.dtype == operand.dtype and same(array.shape, operand.shape))

@@ -7,7 +7,7 @@ from typing import Any
 
 from onnx import TypeProto, ValueInfoProto
 
-from graph_builder.dims import Dim, Size, parse_size
+from graph_builder.dims import Dim, Size, parse_size, same
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.literals import as_tensor
 from graph_builder.emit.namer import BY_NAME_PREFIX
@@ -88,7 +88,7 @@ def add_input(emitter: Emitter, info: ValueInfoProto, index: int | None = None) 
     graph.inputs.add(value) if index is None else graph.inputs.insert(index, value)
     graph.loaded_length = -1
     emitter.inference.declare_inputs([value])
-    if value.is_needed() or any(parse_size(text, symbols) != Dim(text) for text in unparsed):
+    if value.is_needed() or any(not same(parse_size(text, symbols), Dim(text)) for text in unparsed):
         graph.touch()  # what was inferred before may read differently now
     return value
 
@@ -127,7 +127,7 @@ def _replace_data(emitter: Emitter, value: Value, tensor: Tensor) -> Value:
     emitter.revision += 1
     if not value.is_graph_input():
         emitter.inference.initializer(value)
-    if value.is_graph_input() or (value.is_needed() and (value.type, value.content) != before):
+    if value.is_graph_input() or (value.is_needed() and not same((value.type, value.content), before)):
         graph.touch()
     return value
 

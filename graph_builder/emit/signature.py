@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, TensorProto
 
+from graph_builder.dims import same
 from graph_builder.emit.literals import as_tensor, is_symbolic
 from graph_builder.errors import OpsetError, SignatureError, suggestion
 from graph_builder.interop import native
@@ -115,7 +116,7 @@ def static_value(operand: Any) -> Any:
 
 def _is_same(value: Any, implied: Any) -> bool:
     are_floats = isinstance(value, float) and isinstance(implied, float)
-    return bool(np.float32(value) == np.float32(implied) if are_floats else value == implied)
+    return bool(np.float32(value) == np.float32(implied) if are_floats else same(value, implied))
 
 
 def attribute_value(name: str, kind: int, value: Any) -> Any:

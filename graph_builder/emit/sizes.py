@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import Atom, Condition, Dim, Size, at_least, differ, substitute, symbols_of
+from graph_builder.dims import Atom, Condition, Dim, Size, at_least, differ, same, substitute, symbols_of
 from graph_builder.dims.algebra import from_terms
-from graph_builder.dims.guesses import check_truth
 from graph_builder.emit.draft import Draft
 from graph_builder.errors import DTypeError, GraphError, SignatureError
 from graph_builder.ir.graph import Function
@@ -28,7 +27,7 @@ def size_value(emitter: Draft, size: Size, rank: int) -> Value:
     if isinstance(size, int):
         return emitter.literal(np.full((1,) * rank, size, np.int64))
     value = emitter.reusable.computed((size, rank), emitter.cursor)
-    if value is None or value.content != (size,):
+    if value is None or not same(value.content, (size,)):
         source = emitter.inference.symbols.source(size, emitter.graph)
         value = axis_size(emitter, *source, rank) if source else _computed(emitter, size, rank)
         value.content = (size,)
@@ -101,7 +100,6 @@ def _extreme(emitter: Draft, op_type: str, values: list[Value]) -> Value:
 
 def condition_value(emitter: Draft, condition: Condition) -> Value:
     """A boolean scalar that holds the condition."""
-    check_truth(condition, "this call")
     truth = emitter.model.assumptions.decide(condition.map_sizes(lambda size: substitute(size, emitter.fixed_sizes)))
     if not isinstance(truth, Condition):
         return emitter.literal(np.array(truth))
@@ -121,7 +119,7 @@ def vector_value(emitter: Draft, items: Sequence[Any], elem_type: int = TensorPr
     items = [condition_value(emitter, item) if isinstance(item, Condition) else item for item in items]
     key = (elem_type, *items) if all(isinstance(item, (int, Dim)) for item in items) else None
     known = emitter.reusable.computed(key, emitter.cursor)
-    if known is not None and known.content == tuple(items):
+    if known is not None and same(known.content, tuple(items)):
         return known
     pieces = []
     for plain, run in groupby(items, key=lambda item: not isinstance(item, (Dim, Value))):
@@ -137,7 +135,9 @@ def vector_value(emitter: Draft, items: Sequence[Any], elem_type: int = TensorPr
                 )
             if is_float(piece.elem_type) and not is_float(elem_type):
                 raise DTypeError(f"{piece.name!r} is {piece.type}, in a list of integers. Cast it.")
-            pieces.append(emitter.cast(piece if piece.shape == (1,) else emitter.op("Reshape", piece, [1]), elem_type))
+            pieces.append(
+                emitter.cast(piece if same(piece.shape, (1,)) else emitter.op("Reshape", piece, [1]), elem_type)
+            )
     vector = emitter.op("Concat", *pieces, axis=0) if len(pieces) > 1 else pieces[0]
     if key:
         emitter.reusable.keep(key, vector)
@@ -150,7 +150,7 @@ def shortest_target(old: Shape | None, new: Sequence[Size]) -> list[int] | None:
     for axis, size in enumerate(new):
         is_fixed = isinstance(size, int) and size > 0
         target.append(
-            size if isinstance(size, int) and is_fixed else 0 if (old or ())[axis : axis + 1] == (size,) else -1
+            size if isinstance(size, int) and is_fixed else 0 if same((old or ())[axis : axis + 1], (size,)) else -1
         )
     if -1 not in target:
         return target

@@ -8,7 +8,7 @@ from typing import Any
 
 from onnx import TypeProto
 
-from graph_builder.dims import NO_ASSUMPTIONS, Assumptions, Dim, Size, parse_size, symbols_of
+from graph_builder.dims import NO_ASSUMPTIONS, Assumptions, Dim, Size, parse_size, same, symbols_of
 from graph_builder.errors import GraphBuilderError, SignatureError
 from graph_builder.infer.constraints import output_elem_types
 from graph_builder.infer.symbols import Symbols
@@ -95,7 +95,7 @@ class Inference:
         symbols = self.symbols.declared
         symbols.update(filter(str.isidentifier, texts))
         for text in texts:
-            symbols.add(text) if parse_size(text, symbols) == Dim(text) else symbols.discard(text)
+            symbols.add(text) if same(parse_size(text, symbols), Dim(text)) else symbols.discard(text)
         for value, type_ in zip(inputs, declared, strict=True):
             tensor = self.model.constant(value)
             if tensor:

@@ -2,7 +2,7 @@
 
 import re
 
-from graph_builder.dims import Dim, Size
+from graph_builder.dims import Dim, Size, same
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import Value
 from graph_builder.types import TensorType, Type
@@ -42,7 +42,7 @@ class Symbols:
         for value, axis in self.sources.get(size, ()):
             found = (value.shape or ())[axis : axis + 1]
             # `with_shape` may have given the axis another name since its symbol was handed out.
-            holds = found == (size,) or (found and self._fresh.get((value, axis)) == size)
+            holds = same(found, (size,)) or (found and same(self._fresh.get((value, axis)), size))
             if holds and value.is_defined() and graph.is_within(value.graph):
                 return value, axis
         return None

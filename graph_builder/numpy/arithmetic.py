@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Dim, at_least
+from graph_builder.dims import Dim, at_least, same
 from graph_builder.dsl.control import while_loop
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.errors import DTypeError
@@ -74,7 +74,7 @@ def _power(a: Var, b: Var) -> Var:
         return result
     if not is_integral(a):
         return compute("Pow", a, b)
-    is_base_two = a.shape == () and a.value.content == (2,)
+    is_base_two = a.shape == () and same(a.value.content, (2,))
     a, b = (a, b) if is_base_two else (a, b + xp.zeros_like(a))
     if b.dtype.kind == "i":
         b = failing_unless((b >= 0).all(), b, "a power of integers needs an exponent that is not negative")

@@ -44,19 +44,23 @@ def _reshape(a: Var, shape: Any, order: str | None) -> Var:
         raise UnsupportedError(f"a Var has no memory layout, which order={order!r} asks about. Use 'C' or 'F'.")
     if isinstance(shape, Var) and shape.ndim == 1 and shape.value.content is None:
         return op.Reshape(a, shape.astype(np.int64), allowzero=_allowzero(a))
-    is_plain = type(shape) is tuple and _SIZES.issuperset(map(type, shape))
+    is_plain = isinstance(shape, tuple) and _SIZES.issuperset(map(type, shape))
     given = shape if is_plain else tuple(size_list(a, shape))
     if not is_plain and Var in map(type, given):
         return op.Reshape(a, given, allowzero=_allowzero(a))
     old, emitter = a.shape, emitter_of(a)
     target, constant = _target(old, given)
-    if target == old:
+    if dims.same(target, old):
         return a
     if constant is not None:
         return Var(emitter, emitter.call("", "Reshape", (readable(emitter, a), constant), {})[0])
-    allowzero = _allowzero(a) if 0 not in target and (-1 in target or emitter.opset < 13) else 1
+    allowzero = (
+        _allowzero(a) if not dims.known_in(0, target) and (dims.known_in(-1, target) or emitter.opset < 13) else 1
+    )
     result = op.Reshape(a, list(target), allowzero=allowzero)
-    return result.with_shape([None if size == -1 else size for size in target]) if emitter.opset < 13 else result
+    return (
+        result.with_shape([None if dims.same(size, -1) else size for size in target]) if emitter.opset < 13 else result
+    )
 
 
 @lru_cache(maxsize=4096)
@@ -67,14 +71,15 @@ def _target(old: Shape | None, given: tuple[dims.Size, ...]) -> tuple[tuple[dims
         raise ShapeError(f"a size cannot be negative, but for one -1: {target}.")
     if old is not None:
         count = math.prod(cast(Sequence[dims.Size], old))
-        if target.count(-1) == 1 and (rest := dims.divide_exactly(count, -math.prod(target))) is not None:
-            target[target.index(-1)] = rest
-        if -1 not in target and dims.differ(count, math.prod(target)):
+        free = [axis for axis, size in enumerate(target) if dims.same(size, -1)]
+        if len(free) == 1 and (rest := dims.divide_exactly(count, -math.prod(target))) is not None:
+            target[free[0]] = rest
+        if not dims.known_in(-1, target) and dims.differ(count, math.prod(target)):
             raise ShapeError(f"{count} elements cannot take the shape {target}.")
-    if -1 in target and 0 in target:
+    if dims.known_in(-1, target) and dims.known_in(0, target):
         raise ShapeError(f"the -1 in {target} could be any size, since another size is 0.")
     # A constant that leaves a size to the runtime would accept any number of elements.
-    is_sure = old is None or -1 in target or count == math.prod(target)
+    is_sure = old is None or dims.known_in(-1, target) or dims.same(count, math.prod(target))
     constant = shortest_target(old, target) if is_sure else None
     return tuple(target), None if constant is None else np.array(constant, np.int64)
 
@@ -170,22 +175,26 @@ def broadcast_to(first: Var, array: Operand, shape: Counts, subok: bool = False)
         raise ShapeError(f"a size cannot be negative: {target}.")
     if x.shape is not None:
         check_broadcasts_into(x.shape, known, repr(x.name))
-    if x.shape == tuple(known):
+    if dims.same(x.shape, tuple(known)):
         return x
     result = expanded(x if x.shape is None else require_broadcasts_to(x, target, "the shapes must broadcast"), target)
-    return result if None in known or result.shape == tuple(known) else result.with_shape(known)
+    return result if None in known or dims.same(result.shape, tuple(known)) else result.with_shape(known)
 
 
 @implements("broadcast_arrays")
 def broadcast_arrays(first: Var, *args: object, subok: bool = False) -> tuple[Var, ...]:
     arrays = [lift(first, arg) for arg in args]
     shape = broadcast_shapes(*map(sizes, arrays))
-    return tuple(x if x.shape == tuple(shape) else expanded(x, shape) for x in arrays)
+    return tuple(x if dims.same(x.shape, tuple(shape)) else expanded(x, shape) for x in arrays)
 
 
 def expanded(x: Var, shape: Sequence[Any]) -> Var:
     """Expand, but for a fixed shape without elements: onnxruntime removes an Expand from 1 to a constant 0."""
-    if x.dtype is not None and all(isinstance(size, int) for size in (*shape, *(x.shape or ()))) and 0 in shape:
+    if (
+        x.dtype is not None
+        and all(isinstance(size, int) for size in (*shape, *(x.shape or ())))
+        and dims.known_in(0, shape)
+    ):
         return lift(x, np.empty(np.broadcast_shapes(x.shape or (), tuple(shape)), x.dtype))
     return op.Expand(x, shape)
 

@@ -9,7 +9,7 @@ from functools import reduce
 
 import numpy as np
 
-from graph_builder.dims import Size, at_least, differ
+from graph_builder.dims import Size, at_least, differ, same
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError
 from graph_builder.numpy.promotion import lift
@@ -29,7 +29,7 @@ def _failing_unless_all(conditions: list[Var], x: Var, reason: str) -> Var:
 def require_equal(x: Var, left: Iterable[Size], right: Iterable[Size], reason: str) -> Var:
     """`x`, if two lists of sizes are equal. Like the others below, it writes nothing for what can be proved."""
     pairs = dict.fromkeys(zip(left, right, strict=True))
-    return _failing_unless_all([lift(x, a) == b for a, b in pairs if a != b], x, reason)
+    return _failing_unless_all([lift(x, a) == b for a, b in pairs if not same(a, b)], x, reason)
 
 
 def require_at_least(x: Var, size: Size | Var, least: Size | Var, reason: str) -> Var:
@@ -44,6 +44,6 @@ def require_broadcasts_to(x: Var, shape: Sequence[Size | Var], reason: str) -> V
     conditions = [
         (lift(x, target) != 1) | (lift(x, size) == 1)
         for size, target in zip(sizes(x)[::-1], shape[::-1], strict=False)
-        if size != 1 and (isinstance(target, Var) or (size != target and not differ(target, 1)))
+        if not same(size, 1) and (isinstance(target, Var) or (not same(size, target) and not differ(target, 1)))
     ]
     return _failing_unless_all(conditions, x, reason)

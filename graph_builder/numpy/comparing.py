@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graph_builder.dims import differ
+from graph_builder.dims import differ, known_in, same
 from graph_builder.dsl.control import cond
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import ComplexOperandError, Var, dtype_of, sizes
@@ -44,13 +44,17 @@ def _all_equal_if(fit: list[Var], a1: Var, a2: Var, equal_nan: bool) -> Var:
 def array_equal(a1: Var, a2: Var, equal_nan: bool = False) -> Var:
     if len(sizes(a1)) != len(sizes(a2)) or any(map(differ, a1.shape, a2.shape)):
         return lift(a1, False)
-    fit = [lift(a1, n) == m for n, m in zip(a1.shape, a2.shape, strict=True) if n != m]
+    fit = [lift(a1, n) == m for n, m in zip(a1.shape, a2.shape, strict=True) if not same(n, m)]
     return _all_equal_if(fit, a1, a2, equal_nan)
 
 
 @on_arrays("array_equiv")
 def array_equiv(a1: Var, a2: Var) -> Var:
-    pairs = [(n, m) for n, m in zip(sizes(a1)[::-1], sizes(a2)[::-1], strict=False) if n != m and 1 not in (n, m)]
+    pairs = [
+        (n, m)
+        for n, m in zip(sizes(a1)[::-1], sizes(a2)[::-1], strict=False)
+        if not same(n, m) and not known_in(1, (n, m))
+    ]
     if any(differ(n, m) and differ(n, 1) and differ(m, 1) for n, m in pairs):
         return lift(a1, False)
     return _all_equal_if([lift(a1, (n - m) * (n - 1) * (m - 1)) == 0 for n, m in pairs], a1, a2, False)

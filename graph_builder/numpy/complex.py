@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graph_builder.dims import Dim, Size
+from graph_builder.dims import Dim, Size, same
 from graph_builder.dsl.array_operators import ArrayOperators, PythonOperator
 from graph_builder.dsl.var import Var, apply
 from graph_builder.errors import DTypeError, UnsupportedError
@@ -46,7 +46,7 @@ class ComplexVar(ArrayOperators[Var]):
     __slots__ = ("_imag", "_real")
 
     def __init__(self, real: Var, imag: Var) -> None:
-        if real.shape != imag.shape and real.ndim == imag.ndim:  # sizes that only the run decides got two names
+        if not same(real.shape, imag.shape) and real.ndim == imag.ndim:  # sizes that only the run decides got two names
             imag = imag.with_shape(real.shape)
         self._real, self._imag = real, imag
 

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from graph_builder.dims import same
 from graph_builder.dsl.var import Var
 from graph_builder.numpy.complex import AnyVar, ComplexVar, as_complex, real_part, zp
 from graph_builder.numpy.promotion import select
@@ -16,7 +17,7 @@ _TINY = 1e-300  # under a square root, it is lost in rounding, and keeps the der
 
 def _pair(real: Var, imag: Var) -> ComplexVar:
     """Of parts that may still have to be broadcast."""
-    return ComplexVar(real, imag) if real.shape == imag.shape else ComplexVar(*xp.broadcast_arrays(real, imag))
+    return ComplexVar(real, imag) if same(real.shape, imag.shape) else ComplexVar(*xp.broadcast_arrays(real, imag))
 
 
 def _sum(function: Callable[[Number, Var], Var], a: AnyVar, b: AnyVar) -> ComplexVar:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graph_builder.dims.guesses import check_truth
+from graph_builder.dims.conditions import check_truth
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.errors import SignatureError, warn

@@ -6,7 +6,7 @@ from types import EllipsisType
 
 import numpy as np
 
-from graph_builder.dims import Size, at_least, maximum
+from graph_builder.dims import Size, at_least, maximum, same
 from graph_builder.dsl.registry import FUNCTIONS, implements
 from graph_builder.dsl.var import Var, apply, sizes
 from graph_builder.errors import DTypeError, ShapeError, SignatureError, UnsupportedError
@@ -53,7 +53,7 @@ def _resized(x: AnyVar, n: Size) -> AnyVar:
     *batch, size = x.shape
     if not at_least(size, n):
         x = numpy_for(x).pad(x, [*[(0, 0)] * len(batch), (0, maximum(n - size, 0))])
-    return x if x.shape[-1] == n else x[..., :n].with_shape([*batch, n])
+    return x if same(x.shape[-1], n) else x[..., :n].with_shape([*batch, n])
 
 
 def _finished(anchor: Var, y: SameVar, n: Size, axis: int, norm: str | None, is_inverse: bool) -> SameVar:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Dim, at_least, differ
+from graph_builder.dims import Dim, at_least, differ, same
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import DTypeError, ShapeError, SignatureError, UnsupportedError, some_of
@@ -171,6 +171,8 @@ def histogramdd(
 def histogram2d(
     x: Var, y: Var, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Operand | None = None
 ) -> tuple[Var, ...]:
-    is_pair = not _is_count(bins) and (bins.shape[0] if isinstance(bins, Var) else len(bins)) == 2
+    is_pair = not _is_count(bins) and same(bins.shape[0] if isinstance(bins, Var) else len(bins), 2)
+    if isinstance(bins, Var) and bins.ndim == 1 and not is_pair and not differ(bins.shape[0], 2):
+        bins = failing_unless(lift(x, bins.shape[0]) != 2, bins, "a pair of counts of bins needs a fixed length")
     counts, edges = histogramdd(x, [x, y], bins if is_pair else [bins, bins], range, density, weights)
     return counts, *edges

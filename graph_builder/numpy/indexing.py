@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeGuard, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from graph_builder.dims import Dim, Size, at_least, differ, minimum
+from graph_builder.dims import Dim, Size, at_least, differ, known_in, minimum, same
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, dtype_of, emitter_of, readable, sizes
 from graph_builder.emit.literals import as_array
@@ -156,7 +156,7 @@ def _as_index(x: Var, item: object) -> Item:
     if holds_unknowns(item):
         item = lift(x, item)
     index: Indices = lift(x, item) if isinstance(item, Var) else as_array(item)
-    if isinstance(item, (list, tuple)) and index.size == 0:
+    if isinstance(item, (list, tuple)) and same(index.size, 0):
         return index.astype(np.int64)
     kind = (dtype_of(index) if isinstance(index, Var) else index.dtype).kind
     if kind not in "biu":
@@ -174,7 +174,9 @@ def _masked_by(x: Var, mask: Indices, axis: int) -> Var:
     """`x`, if the mask fits it. The mask itself stays as it is, so that its uses are known to select as many."""
     covered = mask.shape if x.shape is None else x.shape[axis : axis + mask.ndim]
     # As in NumPy, an axis of the mask that is empty fits any.
-    wanted = [size if own == size else size * minimum(own, 1) for own, size in zip(mask.shape, covered, strict=False)]
+    wanted = [
+        size if same(own, size) else size * minimum(own, 1) for own, size in zip(mask.shape, covered, strict=False)
+    ]
     if len(covered) < mask.ndim or any(map(differ, mask.shape, wanted)):
         raise OutOfRangeError(f"a mask of shape {list(mask.shape)} does not fit from axis {axis} on.")
     return require_equal(x, mask.shape, wanted, "indexing needs a mask of the same length")
@@ -191,7 +193,7 @@ def _slice(x: Var, slices: dict[int, slice]) -> Var:
                 raise UnsupportedError("a slice whose step has an unknown sign needs both its start and its stop.")
             rows.append((start, stop, axis, step))
         elif at_least(step, 0):
-            if stop is not None or step != 1 or isinstance(start, Var) or start not in (None, 0):
+            if stop is not None or not same(step, 1) or isinstance(start, Var) or not known_in(start, (None, 0)):
                 rows.append((_bound(start, 0), _bound(stop, END), axis, _bound(step)))
         elif start is None or (not isinstance(start, Var) and at_least(start, -1)):
             rows.append((_bound(start, -1), _bound(stop, -END, FAR - 1), axis, _bound(step)))
@@ -256,7 +258,7 @@ def take_along_axis(first: Var, arr: Operand, indices: Operand, axis: int | None
     others = broadcast_shapes(*([1 if i == axis else size for i, size in enumerate(each.shape)] for each in (x, index)))
     x, index = (
         each
-        if all(i == axis or a == b for i, (a, b) in enumerate(zip(each.shape, others, strict=True)))
+        if all(i == axis or same(a, b) for i, (a, b) in enumerate(zip(each.shape, others, strict=True)))
         else expanded(each, others)
         for each in (x, index)
     )

@@ -183,7 +183,7 @@ def repeat(first: Var, a: Operand, repeats: Counts, axis: int | None = None) -> 
     x = lift(first, a) if axis is not None else lift(first, a).ravel()
     axis = axis_of(x, axis or 0)
     before, size, after = sizes(x)[:axis], x.shape[axis], x.shape[axis + 1 :]
-    if isinstance(repeats, Var) and repeats.shape not in ((), (1,)):
+    if isinstance(repeats, Var) and not dims.known_in(repeats.shape, ((), (1,))):
         each = xp.broadcast_to(repeats.astype(np.int64), [size])
         each = failing_unless((each >= 0).all(), each, "repeat needs counts that are not negative")
         return x.take(_repeated_indices(each), axis)

@@ -1,5 +1,6 @@
 """Assignment through a mask as one Where, which needs neither the indices nor the count of what the mask selects."""
 
+from graph_builder.dims import same
 from graph_builder.dsl.var import Var, emitter_of, readable, sizes
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
@@ -64,7 +65,7 @@ class _Spreader:
         return self._spread[key]
 
     def _is_shared(self, value: Var) -> bool:
-        return bool(value.ndim <= self.trailing or value.shape[-self.trailing - 1] == 1)
+        return bool(value.ndim <= self.trailing or same(value.shape[-self.trailing - 1], 1))
 
     def _source(self, value: Var) -> Var | None:
         """The array that this value was selected from by the mask, in the way that `indexing` writes it."""
@@ -73,7 +74,7 @@ class _Spreader:
             return None
         source, indices = operands(value, node)
         axis = node.attrs.get("axis", 0)
-        if source.shape is None or source.shape[axis : axis + self._mask.ndim] != sizes(self._mask):
+        if source.shape is None or not same(source.shape[axis : axis + self._mask.ndim], sizes(self._mask)):
             return None
         if source.ndim - axis - self._mask.ndim != self.trailing or node.attrs.get("batch_dims"):
             return None

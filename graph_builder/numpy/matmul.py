@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graph_builder.dims import Size, at_least, differ, minimum
+from graph_builder.dims import Size, at_least, differ, minimum, same
 from graph_builder.dsl.var import Var
 from graph_builder.numpy.arranging import expanded
 from graph_builder.numpy.assertions import require_equal
@@ -25,7 +25,7 @@ def matmul(a: Var, b: Var) -> Var:
     if a.ndim == 1:
         return matmul(a[None], b).squeeze(-2)
     product, inner = compute("MatMul", _ready_for_batch(a, b), _ready_for_batch(b, a)), a.shape[-1]
-    is_whole_batch = a.shape[:-2] == product.shape[:-2]
+    is_whole_batch = same(a.shape[:-2], product.shape[:-2])
     if at_least(inner, 1) or (is_whole_batch and any(at_least(inner, size) for size in product.shape)):
         return product
     # For an inner size of 0 they set only the first matrix, and take the batch from `a` alone.
@@ -36,5 +36,5 @@ def matmul(a: Var, b: Var) -> Var:
 def _ready_for_batch(x: Var, other: Var) -> Var:
     """They cannot broadcast a 1 in the batch to a 0. Expanding to at most 1 does that, and repeats nothing."""
     pairs = zip((*x.shape[-3::-1], *[1] * other.ndim), other.shape[-3::-1], strict=False)
-    batch: list[Size] = [1 if own == size or differ(own, 1) else minimum(size, 1) for own, size in pairs][::-1]
-    return x if all(size == 1 for size in batch) else expanded(x, [*batch, 1, 1])
+    batch: list[Size] = [1 if same(own, size) or differ(own, 1) else minimum(size, 1) for own, size in pairs][::-1]
+    return x if all(same(size, 1) for size in batch) else expanded(x, [*batch, 1, 1])

@@ -7,7 +7,7 @@ assignments' operands, an array that is filled column by column ends as one Conc
 from collections.abc import Sequence
 from typing import Any
 
-from graph_builder.dims import Dim, Size, at_least
+from graph_builder.dims import Dim, Size, at_least, same
 from graph_builder.dsl.var import Var, emitter_of, readable
 from graph_builder.ir.node import Node
 from graph_builder.numpy.arranging import END, broadcast_to
@@ -49,16 +49,16 @@ def pieces(x: Var, axis: int, start: Size, stop: Size) -> list[Var]:
     found, pending = [], [(x, start, stop)]
     while pending:
         x, start, stop = pending.pop()
-        if start == stop:
+        if same(start, stop):
             continue
-        if start == 0 and stop == x.shape[axis]:
+        if same(start, 0) and same(stop, x.shape[axis]):
             found.append(x)
         elif (sources := _sources(x, axis, start, stop)) is not None:
             pending += reversed(sources)
         elif fill := _fill_of(x):
             found.append(broadcast_to(x, fill[0], (*x.shape[:axis], stop - start, *x.shape[axis + 1 :])))
         else:
-            found.append(op.Slice(x, [start], [END if stop == x.shape[axis] else stop], [axis]))
+            found.append(op.Slice(x, [start], [END if same(stop, x.shape[axis]) else stop], [axis]))
     return found
 
 
@@ -71,7 +71,7 @@ def spliced(x: Var, axis: int, span: Span, new: Var) -> Var:
 
 def shaped_as(x: Var, result: Var) -> Var:
     """States that a result has the shape of `x`, where inference does not see it."""
-    return result if result.shape == x.shape else result.with_shape(x.shape)
+    return result if same(result.shape, x.shape) else result.with_shape(x.shape)
 
 
 def take_from_pieces(x: Var, items: Sequence[Any]) -> Any:
@@ -85,7 +85,7 @@ def take_from_pieces(x: Var, items: Sequence[Any]) -> Any:
         if not sources or len(sources) != 1:
             break
         x, start, stop = sources[0]
-        whole = start == 0 and stop == x.shape[axis]
+        whole = same(start, 0) and same(stop, x.shape[axis])
         items[places[axis]] = (slice(None) if whole else slice(start, stop)) if isinstance(item, slice) else start
         if whole and not isinstance(item, slice) and (inner := _without_axis(x, axis)) is not None:
             return take_from_pieces(inner, items[: places[axis]] + items[places[axis] + 1 :])
@@ -121,7 +121,9 @@ def _joined_axis(x: Var) -> int | None:
 def _without_axis(x: Var, axis: int) -> Var | None:
     node = producer(x, "Unsqueeze")
     return (
-        operands(x, node)[0] if node and [each.value.content for each in operands(x, node)[1:]] == [(axis,)] else None
+        operands(x, node)[0]
+        if node and same([each.value.content for each in operands(x, node)[1:]], [(axis,)])
+        else None
     )
 
 
@@ -136,7 +138,13 @@ def _sources(x: Var, axis: int, start: Size, stop: Size) -> list[tuple[Var, Size
     if (node := producer(x, "Slice")) and len(node.inputs) == 4:
         source, starts, _, axes = operands(x, node)
         (offset, *more) = starts.value.content or (None,)
-        if more or offset is None or axes.value.content != (axis,) or source.shape is None or not at_least(offset, 0):
+        if (
+            more
+            or offset is None
+            or not same(axes.value.content, (axis,))
+            or source.shape is None
+            or not at_least(offset, 0)
+        ):
             return None
         return [(source, start + offset, stop + offset)] if at_least(source.shape[axis], stop + offset) else None
     if _joined_axis(x) != axis or not (node := producer(x, "Concat")):
@@ -144,7 +152,7 @@ def _sources(x: Var, axis: int, start: Size, stop: Size) -> list[tuple[Var, Size
     found: list[tuple[Var, Size, Size]] = []
     for part in operands(x, node):
         if part.shape is None or any(
-            a != b for at, (a, b) in enumerate(zip(part.shape, x.shape, strict=True)) if at != axis
+            not same(a, b) for at, (a, b) in enumerate(zip(part.shape, x.shape, strict=True)) if at != axis
         ):
             return None
         size = part.shape[axis]

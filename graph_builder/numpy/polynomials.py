@@ -107,7 +107,7 @@ def polyint(p: Var, m: int = 1, k: Var | None = None) -> Var:
     _check_order(m)
     constants = lift(p, [0.0]) if k is None else xp.atleast_1d(k)
     for index in range(m):
-        p = xp.append(p / arange(p, p.size, 0, -1), constants[0 if constants.size == 1 else index])
+        p = xp.append(p / arange(p, p.size, 0, -1), constants[index * (constants.size != 1)])
     return p
 
 

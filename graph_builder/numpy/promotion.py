@@ -20,7 +20,7 @@ _NEWER_KERNELS = {"TopK": (np.int8, np.uint8, np.int16), "Trilu": (np.int32,), "
 
 def is_weak(item: object) -> bool:
     """Whether an operand is a Python number, which adapts to the type of the others. A Dim counts as an int."""
-    return type(item) in (int, float, complex, Dim)
+    return type(item) in (int, float, complex) or isinstance(item, Dim)
 
 
 def holds_unknowns(item: object) -> bool:

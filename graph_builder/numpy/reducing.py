@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Dim, Size, at_least
+from graph_builder.dims import Dim, Size, at_least, same
 from graph_builder.dsl.registry import FUNCTIONS
 from graph_builder.dsl.var import Var, dtype_of, emitter_of, sizes
 from graph_builder.emit.opsets.versions import FIRST_LOWERED
@@ -34,7 +34,7 @@ def _reduce(op_type: str, x: Var, axis: Axes, keepdims: bool) -> Var:
 
 def _reduce_exactly(op_type: str, x: Var, axis: Axes, keepdims: bool) -> Var:
     """For integers of any magnitude. Sizes keep the plain operator, through which inference follows them."""
-    if dtype_of(x).kind not in "biu" or Dim in map(type, x.value.content or ()):
+    if dtype_of(x).kind not in "biu" or any(isinstance(each, Dim) for each in x.value.content or ()):
         return _reduce(op_type, x, axis, keepdims)
     wide = x if x.dtype == np.int32 else x.astype(np.int64)
     if axis is None and not keepdims:
@@ -84,7 +84,7 @@ def _masked(x: Var, where: Operand, neutral: Any) -> Var:
 
 
 def _check_not_empty(x: Var, axis: Axes) -> None:
-    if x.shape is not None and _count(x, axis) == 0:
+    if x.shape is not None and same(_count(x, axis), 0):
         raise ShapeError("there are no elements along that axis, so there is no largest or smallest one.")
 
 

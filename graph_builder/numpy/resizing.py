@@ -29,7 +29,7 @@ def _places(x: Var, obj: Any, length: dims.Size, is_deleted: bool = False) -> Va
         is_fixed = isinstance(length, int) and _is_fixed(obj)
         return lift(x, np.arange(int(length))[obj]) if is_fixed else arange(x, length)[obj]
     index = lift(x, obj)
-    if index.dtype.kind not in "biu" and index.size != 0:
+    if index.dtype.kind not in "biu" and not dims.same(index.size, 0):
         raise DTypeError(f"the places are integers, a slice or a mask, not {index.dtype}.")
     if index.dtype == bool and is_deleted:
         if index.ndim != 1 or dims.differ(index.size, length):
@@ -68,7 +68,7 @@ def insert(arr: Var, obj: Any, values: Operand, axis: int | None = None) -> Var:
     x = _with_places(x, places, length, length)
     if places.ndim > 1:
         raise ShapeError("the places must lie along one axis.")
-    if places.size == 1:
+    if dims.same(places.size, 1):
         new = xp.moveaxis(new, 0, axis) if places.ndim == 0 else new
         new, (place,) = xp.broadcast_to(new, _resized(x, axis, new.shape[axis])), size_list(x, places)
         joined = op.Concat(x[along(axis, slice(place))], new, x[along(axis, slice(place, None))], axis=axis)
@@ -86,14 +86,14 @@ def delete(arr: Var, obj: Any, axis: int | None = None) -> Var:
     x = _with_places(x, places, length, length - 1)
     if isinstance(length, int) and places.constant is not None:
         return x.take(np.delete(np.arange(length), places.constant), axis)
-    if places.size == 1 and places.constant is not None:
+    if dims.same(places.size, 1) and places.constant is not None:
         place = int(places.constant.item())
         parts = [slice(place)] + [slice(place + 1, None)] * (place != -1)
         kept = op.Concat(*(x[along(axis, part)] for part in parts), axis=axis)
     else:
         stays = op.Expand(lift(x, True), [length]).at[places.ravel()].set(False)
         kept = op.Compress(x, stays, axis=axis)
-    return kept.with_shape(_resized(x, axis, length - 1)) if places.size == 1 else kept
+    return kept.with_shape(_resized(x, axis, length - 1)) if dims.same(places.size, 1) else kept
 
 
 @on_arrays("resize")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Dim, Size, at_least, differ
+from graph_builder.dims import Dim, Size, at_least, differ, same
 from graph_builder.dsl.control import fori_loop
 from graph_builder.dsl.var import Var, apply, emitter_of, sizes
 from graph_builder.errors import ShapeError
@@ -54,7 +54,7 @@ def scattered(
     moved = moveaxis(x, x, axes, together)
     before, indexed, after = moved.shape[:first], moved.shape[first : together[-1] + 1], moved.shape[together[-1] + 1 :]
     count = math.prod(picked)
-    distinct = distinct or any(each.size == count and _are_distinct(each) for each in arrays.values())
+    distinct = distinct or any(same(each.size, count) and _are_distinct(each) for each in arrays.values())
     indices = _linear(x, list(arrays.values()), indexed)
     values = fitted(value, (*before, *picked, *after)).reshape(*before, count, *after)
     flat = moved.reshape(*before, math.prod(indexed), *after)
@@ -76,7 +76,7 @@ def _are_distinct(indices: Indices) -> bool:
     if node := producer(indices, "Gather"):  # the one row of what NonZero finds in a vector
         found, row = operands(indices, node)
         return bool(
-            producer(found, "NonZero") and found.shape[0] == 1 and row.shape == () and not node.attrs.get("axis")
+            producer(found, "NonZero") and same(found.shape[0], 1) and row.shape == () and not node.attrs.get("axis")
         )
     if node := producer(indices, "Slice") or producer(indices, "Unsqueeze") or producer(indices, "Reshape"):
         source = operands(indices, node)[0]

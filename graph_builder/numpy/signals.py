@@ -61,7 +61,7 @@ def _slide(signal: Var, taps: Var, mode: str, is_mirrored: bool = False) -> Var:
 def _correlation(a: Var, v: Var, mode: str, flips: bool) -> Var:
     """NumPy slides the shorter operand along the longer one, whichever that turns out to be."""
     one_of("the mode", mode, "full", "same", "valid")
-    if len(sizes(a)) != 1 or len(sizes(v)) != 1 or 0 in (a.size, v.size):
+    if len(sizes(a)) != 1 or len(sizes(v)) != 1 or dims.known_in(0, (a.size, v.size)):
         raise ShapeError("both operands must lie along one axis, and not be empty.")
     a, v = promoted(a, [a, v])
     dtype, (n,), (m,) = a.dtype, a.shape, v.shape

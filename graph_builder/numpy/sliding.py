@@ -46,7 +46,7 @@ def _made_by(op_type: str, value: Value | None) -> Node | None:
 
 def _counts_up(value: Value | None) -> bool:
     node = _made_by("Range", value)
-    return node is not None and [each and each.content for each in node.inputs[::2]] == [(0,), (1,)]
+    return node is not None and dims.same([each and each.content for each in node.inputs[::2]], [(0,), (1,)])
 
 
 def sliced_windows(x: Var, slices: dict[int, slice]) -> tuple[Var, dict[int, slice]]:
@@ -60,7 +60,7 @@ def sliced_windows(x: Var, slices: dict[int, slice]) -> tuple[Var, dict[int, sli
     values = gather.inputs[0], add.inputs[0], add.inputs[1]
     source, starts, offsets = (Var(emitter_of(x), value) for value in values if value)
     axis, perm = gather.attrs.get("axis", 0), moved.attrs.get("perm") if moved else range(x.ndim or 0)
-    if axis < 0 or not perm or starts.shape[1:] != (1,) or (place := list(perm).index(axis)) not in slices:
+    if axis < 0 or not perm or not dims.same(starts.shape[1:], (1,)) or (place := list(perm).index(axis)) not in slices:
         return x, slices
     windows = _in_blocks(source, axis, starts[slices[place]], offsets, slices[place])
     return windows.transpose(list(perm)), {index: item for index, item in slices.items() if index != place}

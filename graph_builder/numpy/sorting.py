@@ -37,7 +37,7 @@ def top_k(x: Var, count: Count, axis: int, largest: bool, ordered: bool = True) 
     k: Any = count
     if x.shape is not None:
         shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
-        if x.size == 0:  # onnx's checker wants k to be positive
+        if dims.same(x.size, 0):  # onnx's checker wants k to be positive
             return x.reshape(shape), xp.zeros_like(x, np.int64).reshape(shape)
         # onnxruntime 1.23 divides by the number of rows, unless k is 0.
         if not dims.at_least(math.prod(x.shape[:axis] + x.shape[axis + 1 :]), 1):
@@ -45,7 +45,7 @@ def top_k(x: Var, count: Count, axis: int, largest: bool, ordered: bool = True) 
     keys = orderable("TopK", x)
     values, places = op.TopK(keys, [k], axis=axis, largest=int(largest), sorted=None if ordered else 0)
     if k is not count:
-        target = op.Shape(x) if not isinstance(count, Var) and count == x.shape[axis] else shape
+        target = op.Shape(x) if not isinstance(count, Var) and dims.same(count, x.shape[axis]) else shape
         values, places = (op.Reshape(each, target, allowzero=1) for each in (values, places))
     return restored(values, x.dtype), places
 
@@ -154,7 +154,9 @@ def argpartition(
     x, axis = flat_or_along(a, axis)
     length, places = sizes(x)[axis], size_list(a, kth)
     known = [place for place in places if not isinstance(place, Var)]
-    if x.size != 0 and any(dims.at_least(place, length) or dims.at_least(-place - 1, length) for place in known):
+    if not dims.same(x.size, 0) and any(
+        dims.at_least(place, length) or dims.at_least(-place - 1, length) for place in known
+    ):
         raise OutOfRangeError(f"kth={kth} is out of range for an axis of size {length}.")
     for place in places:  # NumPy takes any kth for an empty array
         if isinstance(place, Var) or not (dims.at_least(length - 1, place) and dims.at_least(place, -length)):

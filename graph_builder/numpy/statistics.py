@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graph_builder.dims import differ
+from graph_builder.dims import differ, same
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.arguments import axes_of
@@ -132,7 +132,7 @@ def _checked_weights(weights: Var, x: Var, dtype: AnyDType) -> Var:
 def _squeezed(matrix: Var) -> Var:
     """For one variable NumPy gives a scalar, and the rank of a model's value cannot depend on a symbolic size."""
     count = matrix.shape[0]
-    if count == 1:
+    if same(count, 1):
         return matrix[0, 0]
     if differ(count, 1):
         return matrix

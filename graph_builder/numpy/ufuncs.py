@@ -97,7 +97,8 @@ def _compared_by_value(name: str, first: Var, operands: tuple[Any, ...], dtypes:
 def _comparable(operands: tuple[Any, ...], dtypes: tuple[Any, ...]) -> Any:
     """A symbolic size need not fit the type of the integers that it is compared with."""
     dtype = np.result_type(*dtypes)
-    return np.int64 if dtype.kind in "iu" and dtype != np.uint64 and Dim in map(type, operands) else dtype
+    has_size = any(isinstance(each, Dim) for each in operands)
+    return np.int64 if dtype.kind in "iu" and dtype != np.uint64 and has_size else dtype
 
 
 def _outer(name: str, first: Var, a: Operand, b: Operand, **keywords: object) -> Any:
@@ -140,7 +141,7 @@ def _extreme(op_type: str, for_bools: str, comparison: str) -> Callable[[Var, Va
     """onnxruntime 1.23 misorders int64 values that differ in bit 31, but for scalars, and in Less and Greater."""
 
     def kernel(a: Var, b: Var) -> Var:
-        if a.dtype == np.int64 and not (a.shape == b.shape == () or (fits_int32(a) and fits_int32(b))):
+        if a.dtype == np.int64 and not (a.ndim == b.ndim == 0 or (fits_int32(a) and fits_int32(b))):
             wins: Var = getattr(op, comparison)(a, b)
             return b + (a - b) * wins.astype(np.int64)  # faster than Where, and as exact
         return by_kind(op_type, for_bools)(a, b)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import at_least, maximum
+from graph_builder.dims import at_least, maximum, same
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, apply, dtype_of, emitter_of, sizes
 from graph_builder.numpy.arguments import size_list
@@ -98,7 +98,7 @@ def _with_arrays(x: Var, index: Index, value: Var, ufunc: str) -> Var:
         moved = _with_arrays(xp.moveaxis(x, covered, front), Index([], {0: mask}, True), value, ufunc)
         return xp.moveaxis(moved, front, covered)
     mask, covered = lift(x, mask), x.shape[axis : axis + mask.ndim]
-    if mask.shape != covered:  # it has that shape when the model runs, unless it is empty
+    if not same(mask.shape, covered):  # it has that shape when the model runs, unless it is empty
         missing = [(0, maximum(size - own, 0)) for own, size in zip(mask.shape, covered, strict=True)]
         mask = xp.pad(mask, missing).with_shape(covered)
     if ufunc:
@@ -119,12 +119,12 @@ def _put_back(x: Var, items: list[Any], part: Var) -> Var:
     part = op.Unsqueeze(part, axes=dropped) if dropped else part
     levels = []
     for axis, item in enumerate(items):
-        if span_of(item, x.shape[axis]) != (0, x.shape[axis]):
+        if not same(span_of(item, x.shape[axis]), (0, x.shape[axis])):
             levels.append((x, axis, item))
             x = _narrowed(x, axis, item)
     for outer, axis, item in reversed(levels):
         shape = (*outer.shape[:axis], part.shape[axis], *outer.shape[axis + 1 :])
-        part = _replaced(outer, axis, item, part if part.shape == shape else part.with_shape(shape))
+        part = _replaced(outer, axis, item, part if same(part.shape, shape) else part.with_shape(shape))
     return part
 
 
@@ -143,7 +143,7 @@ def _replaced(x: Var, axis: int, item: Any, part: Var) -> Var:
     if not isinstance(item, slice):
         return scattered_along(x, axis, lift(x, item)[None], part)
     bounds = [None if each is None else size_list(x, [each])[0] for each in (item.start, item.stop, item.step)]
-    if Var not in map(type, bounds) and bounds == [None, None, -1]:
+    if Var not in map(type, bounds) and same(bounds, [None, None, -1]):
         return flip(part, axis)
     if bounds[2] is None or (type(bounds[2]) is int and bounds[2] == 1):  # the slice may be cut short by the axis
         head = take_basic(x, [*front, slice(0 if bounds[0] is None else bounds[0])])
@@ -159,6 +159,6 @@ def _replaced(x: Var, axis: int, item: Any, part: Var) -> Var:
         indices = op.Range(lift(x, start), start + step * part.shape[axis], step)
     else:
         indices = op.Range(lift(x, 0), size, 1)[item]
-    if isinstance(indices, Var) and indices.shape != (part.shape[axis],):
+    if isinstance(indices, Var) and not same(indices.shape, (part.shape[axis],)):
         indices = indices.with_shape([part.shape[axis]])
     return scattered_along(x, axis, indices, part, distinct=True)

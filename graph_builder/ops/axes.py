@@ -38,7 +38,9 @@ def broadcast_shapes(*shapes: Sequence[Size | None]) -> list[Size | None]:
     rank = max(map(len, shapes))
     result: list[Size | None] = []
     for axis in range(-rank, 0):
-        column = list(dict.fromkeys(shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1))
+        column = list(
+            dict.fromkeys(shape[axis] for shape in shapes if len(shape) >= -axis and not dims.same(shape[axis], 1))
+        )
         if len(column) < 2:
             result.append(column[0] if column else 1)
             continue
@@ -46,7 +48,7 @@ def broadcast_shapes(*shapes: Sequence[Size | None]) -> list[Size | None]:
         fixed = [size for size in known if dims.differ(size, 1)]
         if any(dims.differ(a, b) for a in fixed[:8] for b in fixed):
             raise ShapeError(f"the sizes {' and '.join(map(str, fixed))} at axis {axis} do not broadcast.")
-        result.append(same_size(fixed, "") if fixed else dims.broadcast(*known) if known == column else None)
+        result.append(same_size(fixed, "") if fixed else dims.broadcast(*known) if dims.same(known, column) else None)
     return result
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from onnx import NodeProto, TensorProto, checker, helper, shape_inference
 
-from graph_builder.dims import Dim, Size
+from graph_builder.dims import Dim, Size, same
 from graph_builder.errors import DTypeError, GraphBuilderError, OutOfRangeError, ShapeError
 from graph_builder.ops.call import Call, Fact
 from graph_builder.serde.writer import Writer
@@ -30,7 +30,7 @@ def infer_with_onnx(call: Call) -> list[Fact]:
     def believed(size: Size | None) -> Size | None:
         if isinstance(size, int):
             return None if lacks_a_rank or (size == 0 and aliases) else size
-        return next((original for original, neutral in aliases.items() if neutral == size), None)
+        return next((original for original, neutral in aliases.items() if same(neutral, size)), None)
 
     try:
         found = [type_ and type_.map_sizes(believed) for type_ in _ask(call, alias)]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
-from graph_builder.dims import Size
+from graph_builder.dims import Size, same
 from graph_builder.errors import UnsupportedError
 from graph_builder.ir.value import Value
 from graph_builder.types import Type
@@ -64,7 +64,7 @@ class Operand:
 
     def reshape(self, *sizes: Size) -> Operand:
         """A size of 0 is 0, and does not copy an axis."""
-        return self if sizes == self.value.shape else self.op.Reshape(self, list(sizes), allowzero=1)
+        return self if same(sizes, self.value.shape) else self.op.Reshape(self, list(sizes), allowzero=1)
 
     def transpose(self, *perm: int) -> Operand:
         return self if list(perm) == sorted(perm) else self.op.Transpose(self, perm=perm)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import Size, at_least, divide_exactly, minimum
+from graph_builder.dims import Size, at_least, divide_exactly, minimum, same
 from graph_builder.ops.axes import normalize_axis
 from graph_builder.ops.call import Call, UnknownError
 from graph_builder.ops.operands import Operand
@@ -100,18 +100,19 @@ def filled(shape: Operand, fill: object, elem_type: int) -> Operand:
 
 def _survives_as_zero(size: Size | None, copied: Sequence[Size | None]) -> bool:
     """Whether an entry of a Reshape's target is never 0, or only where the size that it then copies is 0 too."""
-    if size is None or size == -1 or at_least(size, 1):
+    if size is None or same(size, -1) or at_least(size, 1):
         return size is not None
     return any(
-        old == size or (old is not None and size != 0 and divide_exactly(old, size) is not None) for old in copied
+        same(old, size) or (old is not None and not same(size, 0) and divide_exactly(old, size) is not None)
+        for old in copied
     )
 
 
 def _zeros_and_ones(target: Operand) -> Operand | list[Size]:
     """0 for each size of 0 in a Reshape's target, and 1 for any other."""
     sizes = target.value.content
-    if sizes is not None and all(size == -1 or (size is not None and at_least(size, 0)) for size in sizes):
-        return [*(1 if size == -1 else minimum(size, 1) for size in sizes), 1]
+    if sizes is not None and all(same(size, -1) or (size is not None and at_least(size, 0)) for size in sizes):
+        return [*(1 if same(size, -1) else minimum(size, 1) for size in sizes), 1]
     # A Cast to bool would not do, since onnx's inference takes every Cast to keep the values.
     return (~target.op.Equal(target, 0)).cast(TensorProto.INT64)
 

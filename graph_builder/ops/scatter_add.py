@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from onnx import TensorProto
 
-from graph_builder.dims import Size
+from graph_builder.dims import Size, same
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.tensor_ops import along, flat, framed, full, iota, sliced, spread, typed, wide
 from graph_builder.ops.transform_calls import Unfolding
@@ -59,8 +59,8 @@ def add_flat(call: Unfolding, shape: Sequence[Size], offsets: Operand, updates: 
 def add_along(call: Unfolding, shape: Sequence[Size], indices: Operand, updates: Operand, axis: int) -> Operand:
     """What ScatterElements gives when it adds to zeros."""
     op = call.op
-    if op.opset >= _SCATTERS_ADD or indices.shape[axis] == 1:
-        summands, how = wide(updates), None if indices.shape[axis] == 1 else "add"
+    if op.opset >= _SCATTERS_ADD or same(indices.shape[axis], 1):
+        summands, how = wide(updates), None if same(indices.shape[axis], 1) else "add"
         zeros = full(op, shape, 0, summands.elem_type)
         return op.ScatterElements(zeros, indices, summands, axis=axis, reduction=how).cast(updates.elem_type)
     return add_flat(call, shape, offsets_along(shape, indices, axis), updates)

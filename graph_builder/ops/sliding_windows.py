@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from graph_builder.dims import Size, at_least, maximum, minimum
+from graph_builder.dims import Size, at_least, maximum, minimum, same
 from graph_builder.errors import ShapeError
 from graph_builder.ops.axes import Sizes
 from graph_builder.ops.call import Call
@@ -54,7 +54,7 @@ def positions(call: Call, window: Window) -> Size | None:
     plain = (room + stride - 1) // stride + 1
     inside = minimum(plain, (size + before - 1) // stride + 1)  # a window cannot start past the input
     # Before opset 22 onnx's inference counts such a window, so that its checker would refuse the true size.
-    return None if call.schema.since < 22 and isinstance(inside, int) and inside != plain else inside
+    return None if call.schema.since < 22 and isinstance(inside, int) and not same(inside, plain) else inside
 
 
 class Geometry(NamedTuple):

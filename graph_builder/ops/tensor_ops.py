@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import Size, differ, maximum
+from graph_builder.dims import Size, differ, maximum, same
 from graph_builder.ops.operands import Operand, Operators
 from graph_builder.ops.opset_changes import filled
 from graph_builder.types import TensorType
@@ -14,7 +14,7 @@ from graph_builder.types import TensorType
 
 def typed(x: Operand, shape: Sequence[Size]) -> Operand:
     """Vouches for the shape of a result, where inference spells its sizes in another way or not at all."""
-    if x.value.shape != tuple(shape):
+    if not same(x.value.shape, tuple(shape)):
         x = x if x.value.producer and not x.value.is_needed() else x.op.Identity(x)
         x.op.writer.with_type_stated(x.value, TensorType(x.elem_type, shape))
     return x
@@ -58,10 +58,10 @@ def swap_last(x: Operand) -> Operand:
 
 def spread(x: Operand, shape: Sequence[Size]) -> Operand:
     """Broadcasts to exactly this shape."""
-    if x.value.shape == tuple(shape):
+    if same(x.value.shape, tuple(shape)):
         return x
     own = (1,) * (len(shape) - x.ndim) + x.shape
-    return typed(x.op.Expand(x, [1 if old == new else new for old, new in zip(own, shape, strict=True)]), shape)
+    return typed(x.op.Expand(x, [1 if same(old, new) else new for old, new in zip(own, shape, strict=True)]), shape)
 
 
 def summed(x: Operand, axes: Sequence[int], keep: bool = True) -> Operand:
@@ -73,12 +73,12 @@ def sum_to(x: Operand, shape: Sequence[Size]) -> Operand:
     extra = x.ndim - len(shape)
     view, axes = list(x.shape[:extra]), list(range(extra))
     for whole, size in zip(x.shape[extra:], shape, strict=True):
-        if whole == size or differ(size, 1):
+        if same(whole, size) or differ(size, 1):
             view.append(whole)
             continue
         axes.append(len(view))
         # A symbol that may be 1 makes two axes. The first is the whole if it is, and has the size 1 if it is not.
-        view += [whole] if size == 1 else [whole // maximum(size, 1), size]
+        view += [whole] if same(size, 1) else [whole // maximum(size, 1), size]
     if not axes:
         return x
     only_ones = len(view) == len(shape)
@@ -86,7 +86,7 @@ def sum_to(x: Operand, shape: Sequence[Size]) -> Operand:
 
 
 def sliced(x: Operand, axis: int, start: Size, length: Size) -> Operand:
-    if start == 0 and length == x.shape[axis]:
+    if same(start, 0) and same(length, x.shape[axis]):
         return x
     return typed(x.op.Slice(x, [start], [start + length], [axis]), replaced(x.shape, axis % x.ndim, length))
 
@@ -95,7 +95,7 @@ def framed(x: Operand, starts: Sequence[Size], sizes: Sequence[Size]) -> Operand
     """Puts x at these places of the last axes, in zeros of these sizes. What sticks out is cut off."""
     kept = x.ndim - len(sizes)
     ends = [size - start - own for size, start, own in zip(sizes, starts, x.shape[kept:], strict=True)]
-    if all(amount == 0 for amount in (*starts, *ends)):
+    if all(same(amount, 0) for amount in (*starts, *ends)):
         return x
     return typed(x.op.Pad(x, [*[0] * kept, *starts, *[0] * kept, *ends]), (*x.shape[:kept], *sizes))
 

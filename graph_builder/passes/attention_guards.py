@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import Size, at_least
+from graph_builder.dims import Size, at_least, known_in, same
 from graph_builder.dsl.control import cond
 from graph_builder.dsl.var import Var
 from graph_builder.ir.node import Node
@@ -96,7 +96,7 @@ class _Guard:
             flags = op.Cast(op.Greater(op.ReduceMax(mask, axes=[mask.ndim - 1]), _lowest(mask)), to=mask.elem_type)
             if not heads or mask.ndim == 2:
                 return flags
-            if mask.shape[-3] == 1:
+            if same(mask.shape[-3], 1):
                 return op.Squeeze(flags, axes=[-3])
             return op.Gather(flags[..., 0].swapaxes(-1, -2), np.arange(heads).repeat(width // heads), axis=-1)
 
@@ -107,7 +107,7 @@ class _Guard:
 
     def _result_shape(self, node: Node, q: Var, v: Var) -> Var:
         shape = node.outputs[0].shape or ()
-        if shape == q.shape:
+        if same(shape, q.shape):
             return self._shape(q)
         last = [shape[-1]] if isinstance(shape[-1], int) else self._shape(v, start=-1)
         return self._once(("shape", shape), lambda: op.Concat(self._shape(q, end=-1), last, axis=0))
@@ -122,14 +122,15 @@ class _Guard:
         """A 0 for the start of each axis, and then a 1 for the end of each that is empty."""
         for others, pads in self._pads.items():
             if set(sizes) <= {None, *others}:
-                ends = [0 if size is None else len(others) + others.index(size) for size in sizes]
+                places = {size: axis for axis, size in enumerate(others)}
+                ends = [0 if size is None else len(others) + places[size] for size in sizes]
                 return op.Gather(pads, [0] * x.ndim + ends)
         return op.Max(op.Sub(1, op.Concat([1] * x.ndim, self._shape(x), axis=0)), 0)
 
     def _padded_call(self, node: Node, inputs: Sequence[Any]) -> Sequence[Var]:
         """A key and a value of zeros give the zeros that no keys at all do, if the query is finite."""
         q, k, v, *mask = inputs
-        if _maybe_zero(k)[-2] not in (None, *_maybe_zero(q)[:-1]) and not self._context.assume_finite:
+        if not known_in(_maybe_zero(k)[-2], (None, *_maybe_zero(q)[:-1])) and not self._context.assume_finite:
             q = op.Where(op.Cast(self._shape(k, -2, -1), to=TensorProto.BOOL), q, 0)
         (y,) = _call(node, [self._padded(x) if _may_be_empty(x) else x for x in (q, k, v, *mask)])
         if _may_be_empty(Var(self._emitter, node.outputs[0])):

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from onnx import TensorProto
 
+from graph_builder.dims import known_in, same
 from graph_builder.infer import Inference
 from graph_builder.infer.steps import CASTS, Rounding, Steps
 from graph_builder.ir.constants import constant_of
@@ -87,9 +88,9 @@ class _Folder:
 
     def _inline_branch(self, node: Node) -> bool:
         condition = node.inputs[0] if node.op_type == "If" and not node.domain and node.inputs else None
-        if not self._inline_branches or condition is None or condition.content not in ((True,), (False,)):
+        if not self._inline_branches or condition is None or not known_in(condition.content, ((True,), (False,))):
             return False
-        branch = node.attrs.get("then_branch" if condition.content == (True,) else "else_branch")
+        branch = node.attrs.get("then_branch" if same(condition.content, (True,)) else "else_branch")
         if not isinstance(branch, Graph) or len(branch.outputs) != len(node.outputs):
             return False
         spliced = copy_body(branch, {})

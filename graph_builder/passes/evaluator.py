@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graph_builder.dims import same
 from graph_builder.errors import GraphBuilderError
 from graph_builder.infer import Inference
 from graph_builder.ir.copying import Copier
@@ -100,7 +101,7 @@ def _fixed_size(value: Value) -> int | None:
 def _fit(arrays: list[Array], node: Node) -> bool:
     return len(arrays) == len(node.outputs) and all(
         not value.name
-        or (array.dtype == DTYPES[value.elem_type] and (array.shape == value.shape or _fixed_size(value) is None))
+        or (array.dtype == DTYPES[value.elem_type] and (same(array.shape, value.shape) or _fixed_size(value) is None))
         for array, value in zip(arrays, node.outputs, strict=True)
     )
 

@@ -8,7 +8,7 @@ needs its other sizes not to be 0.
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from graph_builder.dims import Dim, at_least, substitute, symbols_of
+from graph_builder.dims import Dim, at_least, known_in, same, substitute, symbols_of
 from graph_builder.errors import ShapeError
 from graph_builder.infer import Inference
 from graph_builder.ir.model import Model
@@ -52,13 +52,15 @@ def _positive_sizes(node: Node, inference: Inference) -> list[Dim]:
     target, shape = node.inputs[1].content or (), node.outputs[0].shape or ()
     # Beside a size of 0, nothing says what the -1 stands for.
     others = [
-        size for size, entry in zip(shape, target, strict=False) if -1 in target and entry != -1 and size is not None
+        size
+        for size, entry in zip(shape, target, strict=False)
+        if known_in(-1, target) and not same(entry, -1) and size is not None
     ]
     return [
         Dim(name)
         for size in others
         for name in sorted(symbols_of([size]) & declared)
-        if substitute(size, {name: 0}) == 0
+        if same(substitute(size, {name: 0}), 0)
     ]
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from graph_builder.dims import known_in
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.ir.node import Node
@@ -64,7 +65,7 @@ def _is_bounded(emitter: Emitter, k: Value | None, most: int) -> bool:
     """Whether a computed `k` has been shortened already, or cannot be: `Min` takes integers from opset 12 on."""
     node = k.producer if k else None
     bounds = [each.content for each in node.inputs if each] if node and node.op_type == "Min" else []
-    return emitter.opset < 12 or (most,) in bounds
+    return emitter.opset < 12 or known_in((most,), bounds)
 
 
 def drop_zero_states(emitter: Emitter) -> None:

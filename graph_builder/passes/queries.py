@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Size
+from graph_builder.dims import Size, known_in
 from graph_builder.dsl.namespaces import op
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.ir.constants import constant_tensor
@@ -106,7 +106,7 @@ def fits_into(shape: Sequence[Size] | None, target: Sequence[Size] | None) -> bo
     if shape is None or target is None:
         return shape == ()
     return len(shape) <= len(target) and all(
-        a in (1, b) for a, b in zip(reversed(shape), reversed(target), strict=False)
+        known_in(a, (1, b)) for a, b in zip(reversed(shape), reversed(target), strict=False)
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from onnx import TensorProto
 
-from graph_builder.dims import Dim
+from graph_builder.dims import Dim, same
 from graph_builder.emit.emitter import Emitter
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
@@ -115,14 +115,15 @@ class _Sharer:
         while rest:
             best, source = tuple(takewhile(lambda item: isinstance(item, int), rest)), None
             for shape, value in self._sources.get(rest[0], {}).items():
-                run = tuple(takewhile(shape.__contains__, rest))
-                if len(run) > len(best) and value.shape == shape and self._emitter.cursor.follows(value):
+                run = tuple(takewhile(set(shape).__contains__, rest))
+                if len(run) > len(best) and same(value.shape, shape) and self._emitter.cursor.follows(value):
                     best, source = run, value
             if not best and self._kept((TensorType(TensorProto.INT64, (1,)), rest[:1])) is None:
                 return None
             best = best or rest[:1]
             sizes = source.shape if source else None
-            runs.append((best, source, [sizes.index(size) for size in best] if sizes and sizes != best else []))
+            axes = {size: axis for axis, size in reversed(list(enumerate(sizes or ())))}
+            runs.append((best, source, [axes[size] for size in best] if sizes and not same(sizes, best) else []))
             rest = rest[len(best) :]
         return runs
 

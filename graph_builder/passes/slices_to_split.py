@@ -1,5 +1,6 @@
 """Slices that share an axis of one tensor between them become one `Split`."""
 
+from graph_builder.dims import same
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.ir.node import Node
@@ -37,7 +38,7 @@ def _split(emitter: Emitter, axis: int, cuts: Cuts) -> None:
         return
     first = next(node for _, node in cuts.values() if node in sizes)
     whole, olds = first.inputs[0], [node.outputs[0] for node in sizes]
-    if whole is None or whole.shape is None or reached != whole.shape[axis]:
+    if whole is None or whole.shape is None or not same(reached, whole.shape[axis]):
         return
     with emitter.inserting_before(first):
         news = emitter.call("", "Split", [whole], {"split": list(sizes.values()), "axis": axis}, len(sizes))

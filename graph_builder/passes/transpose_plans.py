@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graph_builder.dims import known_in, same
 from graph_builder.emit.emitter import Emitter
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
@@ -50,7 +51,7 @@ class Permutable(NamedTuple):
         """Runtimes resize only the axes behind the first two in every mode."""
         if self.call.schema.name != "Resize":
             return True
-        return all(self.call.shape()[old] == self.call.output_shape()[old] for old in inverse(perm)[:2])
+        return all(same(self.call.shape()[old], self.call.output_shape()[old]) for old in inverse(perm)[:2])
 
     def transposes_inside(self, perm: Perm) -> int:
         """How many more it costs a runtime, which moves the axis of a Softmax to the end and back."""
@@ -114,7 +115,7 @@ def _read(node: Node, call: Call, opset: int) -> Permutable | None:
         data = everything if node.op_type == "Concat" else first
         return Permutable(call, data, {"axis": axis}, {}, _dropped(call, [axis]))
     if node.op_type in QUANTIZING:
-        return Permutable(call, first, {}, {}) if call.shape(1) in ((), (1,)) else None
+        return Permutable(call, first, {}, {}) if known_in(call.shape(1), ((), (1,))) else None
     if node.op_type == "CumSum":
         return Permutable(call, first, {"axis": call.get("axis")}, {})
     if node.op_type == "Gather" and len(call.shape(1)) <= 1:

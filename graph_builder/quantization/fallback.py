@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from onnx import TensorProto
 
+from graph_builder.dims import same
 from graph_builder.ir.copying import Copier
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
@@ -135,7 +136,7 @@ class FallbackWriter:
         if not shape or not is_float(quantized.elem_type):
             return exact
         for fits, misfits in guards:
-            is_aligned = fits.value.shape == shape[:1] and shape[0] is not None
+            is_aligned = same(fits.value.shape, shape[:1]) and shape[0] is not None
             keeps = op.Reshape(fits, [-1, *[1] * (len(shape) - 1)]) if is_aligned else misfits <= 0
             quantized = op.Where(keeps, quantized, exact)
         return quantized

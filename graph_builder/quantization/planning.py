@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from graph_builder.analysis.trials import Feed
+from graph_builder.dims import same
 from graph_builder.emit.opsets.conversion import standard_opset
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
@@ -257,5 +258,5 @@ def _extends_an_input(output: Value) -> bool:
     shape, read = output.shape or (), output.producer.inputs if output.producer else ()
     pasts = (value.shape or () for value in read if value and value.is_graph_input())
     return len(shape) == 4 and any(
-        len(past) == 4 and past[1::2] == shape[1::2] and past[2] != shape[2] for past in pasts
+        len(past) == 4 and same(past[1::2], shape[1::2]) and not same(past[2], shape[2]) for past in pasts
     )

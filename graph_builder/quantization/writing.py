@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
+from graph_builder import dims
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
@@ -184,7 +185,7 @@ class UnitWriter:
         same = [0] * (codes.ndim - 2)
 
         def first(operand: Operand, size: int) -> Operand:
-            return operand if operand.shape[-1] == size else op.Slice(operand, [0], [size], [-1])
+            return operand if dims.same(operand.shape[-1], size) else op.Slice(operand, [0], [size], [-1])
 
         zeros = op.Unsqueeze(first(unpacked(zeros, form.bits), count), axes=[-1])
         blocks = (unpacked(codes, form.bits) - zeros) * op.Unsqueeze(scales.cast(_FLOAT), axes=[-1])

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from graph_builder.dims import same
 from graph_builder.infer import Inference
 from graph_builder.ir.attributes import AttributeRef
 from graph_builder.ir.constants import constant_tensor
@@ -235,7 +236,7 @@ class Matcher:
     def _same(self, a: Any, b: Any) -> bool:
         x, y = self._array(a), self._array(b)
         if x is None or y is None:
-            return x is y and not isinstance(a, Value) and bool(a == b)
+            return x is y and not isinstance(a, Value) and same(a, b)
         return (x.dtype, x.shape, x.tobytes()) == (y.dtype, y.shape, y.tobytes())
 
     def _fits(self, literal: Any, operand: Any, node: Node) -> bool:

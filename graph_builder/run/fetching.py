@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
+from graph_builder.dims import same
 from graph_builder.emit.literals import as_array, converted
 from graph_builder.emit.workarounds import with_workarounds
 from graph_builder.errors import GraphBuilderError, RunError, some_of, suggestion
@@ -141,7 +142,7 @@ def _as_fed(value: Value, feed: Any) -> Type | None:
         return without_shape(value.type)
     known = value.shape or ()
     return TensorType(
-        value.elem_type, [size if known[i : i + 1] == (size,) else None for i, size in enumerate(feed.shape)]
+        value.elem_type, [size if same(known[i : i + 1], (size,)) else None for i, size in enumerate(feed.shape)]
     )
 
 

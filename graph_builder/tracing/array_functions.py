@@ -8,7 +8,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from graph_builder.dims import differ
+from graph_builder.dims import differ, same
 from graph_builder.dsl.array_operators import COMPARISONS
 from graph_builder.dsl.var import Var, apply
 from graph_builder.errors import DTypeError, ShapeError
@@ -157,7 +157,7 @@ def _takes_by_value(ufunc: np.ufunc, args: list[object]) -> bool:
 def _is_in_c_order(item: object) -> bool:
     if isinstance(item, Array):
         layout = item.place.layout
-        return len(layout.long_axes) <= 1 or layout == dense(layout.shape)
+        return len(layout.long_axes) <= 1 or same(layout, dense(layout.shape))
     return not isinstance(item, np.ndarray) or item.flags.c_contiguous
 
 

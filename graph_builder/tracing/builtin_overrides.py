@@ -9,7 +9,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from graph_builder.dims import Condition, Dim
+from graph_builder.dims import Dim
 from graph_builder.dsl.var import Var
 from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.arrays import Array, Flat
@@ -102,11 +102,7 @@ def _quantifier(deciding: bool, iterable: Iterable[object]) -> object:
         if truth is deciding:
             return deciding
         if isinstance(truth, Number):
-            is_guessed = isinstance(truth.content, Condition) and truth.content.relation in ("==", "!=")
-            if not is_guessed:
-                unknown.append(truth)
-            elif bool(truth) is deciding:
-                return deciding
+            unknown.append(truth)
     return reduce(operator.or_ if deciding else operator.and_, unknown) if unknown else not deciding
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graph_builder.dims import Dim, Size
+from graph_builder.dims import Dim, Size, same
 from graph_builder.dsl.var import Var
 from graph_builder.numpy.complex import ComplexVar
 from graph_builder.tracing.arrays import Array, Flat, Scalar
@@ -81,7 +81,7 @@ class LayoutProbe:
         if not isinstance(first, np.ndarray) and result.shape == ():
             return wrapped(result)
         for small, operand in self._operands:
-            if small is first and operand.place.layout.shape == result.shape:
+            if small is first and same(operand.place.layout.shape, result.shape):
                 return operand
         shared = [operand for small, operand in self._operands if _shares_memory(first, small)]
         layouts = {_layout(result.shape, outcome) for outcome in outcomes}

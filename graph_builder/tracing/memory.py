@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import NamedTuple, TypeAlias
 
-from graph_builder.dims import Truth
+from graph_builder.dims import Truth, same
 from graph_builder.dsl.var import emitter_of
 from graph_builder.numpy.promotion import lift, select
 from graph_builder.tracing.strides import Layout, is_computable
@@ -132,4 +132,4 @@ class View:
 
     def _shaped(self, content: Content) -> Content:
         """A size that only the run decides keeps the name that it got first."""
-        return content if content.shape == self.layout.shape else content.with_shape(self.layout.shape)
+        return content if same(content.shape, self.layout.shape) else content.with_shape(self.layout.shape)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from graph_builder.dims import Size, at_least
+from graph_builder.dims import Size, at_least, same
 from graph_builder.dsl.var import Var
 from graph_builder.errors import DTypeError, ShapeError, SignatureError
 from graph_builder.numpy.arguments import axis_of
@@ -36,9 +36,9 @@ def setitem(a: object, key: object, value: object) -> None:
 def _cycled(x: Content, values: object, shape: tuple[Size, ...]) -> Content:
     """Values for places of this shape. They start again if there are too few."""
     flat = content_like(x, unwrapped(values)).reshape(-1)
-    if (flat.size == 1) is True:
+    if same(flat.size, 1):
         return flat.reshape(())
-    result: Content = flat.reshape(shape) if (flat.size == math.prod(shape)) is True else call("resize", (flat, shape))
+    result: Content = flat.reshape(shape) if same(flat.size, math.prod(shape)) else call("resize", (flat, shape))
     return result
 
 
@@ -107,7 +107,7 @@ def _place(arr: object, mask: object, vals: object) -> None:
     chosen, values = _mask_for(old, mask), content_like(old, unwrapped(vals)).reshape(-1)
     if (has_values := _has_values(old, vals)) is not None:
         chosen = failing_unless(has_values | ~chosen.any(), chosen, "place needs values")
-    if (values.size == 1) is not True:
+    if not same(values.size, 1):
         padded = call("concatenate", ([values, np.zeros(1, old.dtype)],))  # there may be none, if none is chosen
         values = padded[(chosen.cumsum().reshape(old.shape) - 1) % xp.maximum(lift(chosen, values.size), 1)]
     copy_into(target, values, chosen)
@@ -180,7 +180,7 @@ def _nan_to_num(x: object, copy: object = True, *args: object, **kwargs: object)
 @handles("ndarray.resize")
 def _resize(a: Array, *shape: object, refcheck: bool = True) -> None:
     sizes = unwrapped(shape[0] if len(shape) == 1 and isinstance(shape[0], (tuple, list)) else shape)
-    if (math.prod(sizes) == a.read().size) is not True:
+    if not same(math.prod(sizes), a.read().size):
         refuse("a traced array cannot grow or shrink in place. Use np.pad, a slice, or np.resize.")
     a.shape = sizes
 

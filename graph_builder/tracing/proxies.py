@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graph_builder.dims import Condition, Dim
+from graph_builder.dims.views import DimInContext
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.numpy.complex import ComplexVar
 from graph_builder.tracing.arrays import Array, Flat, Scalar
@@ -26,7 +27,7 @@ from graph_builder.tracing.view_ops import Content, real_part
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
-_CONVERTED = frozenset([np.ndarray, np.memmap, np.flatiter, Var, ComplexVar, Dim, Condition])
+_CONVERTED = frozenset([np.ndarray, np.memmap, np.flatiter, Var, ComplexVar, Dim, DimInContext, Condition])
 _SEQUENCES = (list, tuple, deque)
 
 

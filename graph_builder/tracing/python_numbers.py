@@ -1,7 +1,6 @@
 """Python's operators and conversions on traced values. Integer arithmetic on sizes stays symbolic."""
 
 import operator
-import sys
 from collections.abc import Sequence
 from numbers import Number as AnyNumber
 from typing import Any
@@ -12,7 +11,7 @@ from graph_builder import dims
 from graph_builder.dims import Condition, Dim, Truth
 from graph_builder.dsl.array_operators import BINARY, COMPARISONS, UNARY
 from graph_builder.dsl.var import Var, emitter_of
-from graph_builder.errors import DTypeError, ShapeError, warn
+from graph_builder.errors import DTypeError, ShapeError
 from graph_builder.numpy.complex import as_complex
 from graph_builder.numpy.promotion import lift
 from graph_builder.tracing.array_functions import call
@@ -27,7 +26,6 @@ _UFUNCS = {name: getattr(np, op.ufunc) for name, op in (BINARY | COMPARISONS | U
 _OF_SIZES = frozenset(["add", "sub", "mul", "floordiv", "mod", "neg", "pos", "abs", *COMPARISONS])
 _BITWISE = ("and", "or", "xor")
 _DTYPES: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
-_MOST_GUESSES = 1000  # on one line, past which it is a loop that would never end
 
 
 def kind_of(item: object) -> type:
@@ -122,25 +120,12 @@ def _truth(item: object) -> bool:
     condition, trace = _decided(known if isinstance(known, Condition) else known != 0), active()
     if isinstance(condition, bool):
         return condition
-    declared = trace.first is None or condition.symbols <= emitter_of(trace.first).inference.symbols.declared
-    frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("graph_builder."):
-        frame = frame.f_back
-    trace.guesses[line := (frame.f_code.co_filename, frame.f_lineno)] += 1
-    if (
-        condition.relation not in ("==", "!=")
-        or isinstance(known, Dim)
-        or not declared
-        or trace.guesses[line] > _MOST_GUESSES
-    ):
-        cause = "the sizes that the model is run with" if declared else "the data"
-        advice = "Use np.where or gb.cond" + (", or promise it with g.assume." if declared else ".")
-        raise note(ShapeError(f"whether {condition} depends on {cause}, so Python cannot test it. {advice}"))
-    warn(
-        f"whether {condition} depends on the sizes that the model is run with. It is built for "
-        f"{condition.left} != {condition.right} alone. Use gb.cond, or promise that with g.assume."
-    )
-    return bool(condition)
+    if trace.first is None or condition.symbols <= emitter_of(trace.first).inference.symbols.declared:
+        cause = "the sizes that the model is run with"
+        advice = "Use np.where or gb.cond, promise it with g.assume, or ask gb.known whether it is proved."
+    else:
+        cause, advice = "the data", "Use np.where or gb.cond."
+    raise note(ShapeError(f"whether {condition} depends on {cause}, so Python cannot test it in gb.trace. {advice}"))
 
 
 def _is_index(item: object) -> bool:

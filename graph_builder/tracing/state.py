@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -29,7 +28,6 @@ class Trace:
         self.proxies: dict[int, tuple[Any, Any]] = outer.proxies if outer else {}  # for Vars and arrays, by id
         self.buffers: WeakSet[Buffer] = outer.buffers if outer else WeakSet()
         self.escaped: list[Value] = outer.escaped if outer else []  # what code outside the trace has seen, and may keep
-        self.guesses: Counter[object] = Counter()  # how often each line took two sizes to differ
         self.seeded: list[object] = []  # the sources of random numbers that give the same on each call
 
     def attach(self, var: Var) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from graph_builder.dims import Size, divide_exactly
+from graph_builder.dims import Size, divide_exactly, same
 from graph_builder.dsl.var import Var, apply
 from graph_builder.numpy.arguments import axes_of, integers, size_list
 from graph_builder.numpy.spelling import Axes
@@ -29,7 +29,7 @@ def _rearranged(
 def broadcast_to(array: object, shape: object, subok: bool = False) -> Array:
     result = _rearranged(x := as_array(array), "broadcast_to", shape)
     sizes, (old, strides) = result.place.layout.shape, x.place.layout
-    kept = [0 if (size == 1) is True else stride for size, stride in zip(old, strides, strict=True)]
+    kept = [0 if same(size, 1) else stride for size, stride in zip(old, strides, strict=True)]
     result.place.layout = Layout(sizes, (*[0] * (len(sizes) - len(old)), *kept))
     return result
 
@@ -38,7 +38,7 @@ def broadcast_to(array: object, shape: object, subok: bool = False) -> Array:
 def _broadcast_arrays(*args: object, subok: bool = False) -> tuple[Array, ...]:
     arrays = [as_array(each) for each in args]
     shape = call("broadcast_shapes", [x.place.layout.shape for x in arrays])
-    return tuple(x if x.place.layout.shape == shape else broadcast_to(x, shape) for x in arrays)
+    return tuple(x if same(x.place.layout.shape, shape) else broadcast_to(x, shape) for x in arrays)
 
 
 @handles("diagonal")

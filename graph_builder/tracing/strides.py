@@ -10,7 +10,7 @@ from itertools import combinations, count
 from operator import and_, or_
 from typing import NamedTuple
 
-from graph_builder.dims import Condition, Dim, Size, Truth, differ, substitute, symbols_of
+from graph_builder.dims import Condition, Dim, Size, Truth, differ, same, substitute, symbols_of
 
 _UNKNOWN = "?stride"
 _LARGE = 2**20 + 7  # a size that stands for any, where only the order of strides matters
@@ -24,7 +24,7 @@ class Layout(NamedTuple):
     @property
     def long_axes(self) -> list[int]:
         """The axes whose strides matter."""
-        return [axis for axis, size in enumerate(self.shape) if not _is(size, 1)]
+        return [axis for axis, size in enumerate(self.shape) if not same(size, 1)]
 
     @property
     def is_known(self) -> bool:
@@ -74,18 +74,18 @@ class Layout(NamedTuple):
         """The strides of a view of this shape, if there provably is one: each run of memory is cut up anew."""
         runs: list[tuple[Size, Size]] = []  # their length and stride, from the last
         for axis in reversed(self.long_axes):
-            if runs and _is(self.strides[axis], math.prod(runs[-1])):
+            if runs and same(self.strides[axis], math.prod(runs[-1])):
                 runs[-1] = runs[-1][0] * self.shape[axis], runs[-1][1]
             else:
                 runs.append((self.shape[axis], self.strides[axis]))
         strides: list[Size] = []
         taken: Size = 1
         for size in reversed(shape):
-            if len(runs) > 1 and _is(taken, runs[0][0]):
+            if len(runs) > 1 and same(taken, runs[0][0]):
                 runs, taken = runs[1:], 1
             strides.insert(0, taken * (runs[0][1] if runs else 1))
             taken *= size
-        return tuple(strides) if len(runs) <= 1 or any(_is(size, 0) for size in shape) else None
+        return tuple(strides) if len(runs) <= 1 or any(same(size, 0) for size in shape) else None
 
 
 def dense(shape: Sequence[Size], order: Sequence[int] | None = None) -> Layout:
@@ -114,12 +114,8 @@ def _mentions_unknown(symbols: Iterable[str]) -> bool:
     return any(symbol.startswith(_UNKNOWN) for symbol in symbols)
 
 
-def _is(a: Size, b: Size) -> bool:
-    return (a == b) is True
-
-
 def _equal(a: Size, b: Size) -> Truth:
-    if not _is(a, b) and isinstance(a, Dim) and _mentions_unknown(symbols_of([a, b])):
+    if not same(a, b) and isinstance(a, Dim) and _mentions_unknown(symbols_of([a, b])):
         return Condition("==", a, b)  # the algebra would take the stride for one that is not negative
     return not differ(a, b) and a == b
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graph_builder.dims import Dim, Size
+from graph_builder.dims import Dim, Size, same
 from graph_builder.dsl.var import Var, apply
 from graph_builder.numpy.complex import ComplexVar, as_complex
 from graph_builder.numpy.indexing import parse_index
@@ -87,7 +87,7 @@ class Index(ViewOp):
 def _same_item(a: object, b: object) -> bool:
     if isinstance(a, slice) and isinstance(b, slice):
         return all(map(_same_item, (a.start, a.stop, a.step), (b.start, b.stop, b.step)))
-    return a is b or (isinstance(a, (int, Dim)) and isinstance(b, (int, Dim)) and (a == b) is True)
+    return a is b or (isinstance(a, (int, Dim)) and isinstance(b, (int, Dim)) and same(a, b))
 
 
 class Transpose(ViewOp):

@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from graph_builder.dims import Dim, Size, Truth
+from graph_builder.dims import Dim, Size, Truth, known_in
 from graph_builder.dsl.var import Var
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.arguments import along, axes_of, axis_of, size_list
@@ -164,7 +164,9 @@ def _in_order(a: Array, order: str | None) -> Array:
     if order not in ("K", "k"):
         return transpose(a) if _order(a, order) == "F" else a
     layout = a.place.layout
-    if len(layout.long_axes) > 1 and (not layout.is_known or 0 in [layout.strides[i] for i in layout.long_axes]):
+    if len(layout.long_axes) > 1 and (
+        not layout.is_known or known_in(0, [layout.strides[i] for i in layout.long_axes])
+    ):
         refuse("order='K' depends on how this array is laid out, which is not known. Say 'C' or 'F'.")
     return transpose(a, layout.axis_order())
 

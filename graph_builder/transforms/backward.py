@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
+from graph_builder.dims import known_in, same
 from graph_builder.errors import ShapeError, UnsupportedError
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import OMITTED, Value
@@ -66,7 +67,7 @@ class Sweep:
 
     def _wants(self, value: Value | None) -> bool:
         """Nothing flows through an empty tensor."""
-        return value is not None and self.varies(value) and 0 not in (value.shape or ())
+        return value is not None and self.varies(value) and not known_in(0, value.shape or ())
 
     def _flows_back(self, value: Value) -> bool:
         return value in self._cotangents and value not in self._stop
@@ -119,7 +120,7 @@ class Sweep:
         if isinstance(result, Selected):
             masks = (*masks, (result.condition.value, result.taken))
             result = result.gradient
-        if has(node, Trait.BROADCASTS) and (value.shape is None or value.shape != node.outputs[0].shape):
+        if has(node, Trait.BROADCASTS) and (value.shape is None or not same(value.shape, node.outputs[0].shape)):
             result, masks = self._summed_to(self._cotangents.plain(Term(result, masks)), value), ()
         result = result.cast(value.elem_type) if value.elem_type else result
         if contradicts(result.value.type, value.type):

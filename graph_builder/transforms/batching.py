@@ -9,7 +9,7 @@ from functools import partial
 
 from onnx import TensorProto
 
-from graph_builder.dims import Dim
+from graph_builder.dims import Dim, known_in
 from graph_builder.errors import OpsetError, UnsupportedError
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
@@ -77,7 +77,7 @@ def _node(batch: BatchValues, node: Node) -> None:
 def _is_empty(batch: BatchValues, value: Value) -> bool:
     """Whether its rows are known to hold no element, so that no kernel need run."""
     is_plain = value.elem_type not in (0, TensorProto.STRING) and isinstance(value.type, TensorType)
-    return is_plain and 0 in (batch.size, *(value.shape or ())) and batch.bench.knows(value.shape)
+    return is_plain and known_in(0, (batch.size, *(value.shape or ()))) and batch.bench.knows(value.shape)
 
 
 def _directly(batch: BatchValues, node: Node) -> bool:

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from graph_builder.dims import same
 from graph_builder.dsl.tracing import as_value, flatten
 from graph_builder.dsl.var import Var, emitter_of, readable
 from graph_builder.emit.emitter import Emitter
@@ -99,7 +100,7 @@ def _floats(emitter: Emitter, tree: Any, what: str) -> list[Value]:
 def _seed(bench: Workbench, y: Value, seed: Any) -> Operand:
     op = bench.op
     if seed is None:
-        if any(size != 1 for size in y.shape or ()):
+        if any(not same(size, 1) for size in y.shape or ()):
             raise ShapeError(f"y must be a scalar, and {y.name!r} is {y.type}. Sum it, or give a seed of its shape.")
         return full_like(op.wrap(y), 1)
     given = op.wrap(as_value(bench.emitter, seed, y.elem_type)).cast(y.elem_type)

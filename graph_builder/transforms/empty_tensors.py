@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import Size, at_least, broadcast, maximum, minimum
+from graph_builder.dims import Size, at_least, broadcast, known_in, maximum, minimum, same
 from graph_builder.dsl.empty_guards import is_positive, unless_zero, zeros
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.opsets.writer import writer_for
@@ -61,7 +61,7 @@ def write_for_any_size(op_type: str, call: PendingCall) -> Sequence[Value]:
 def _guarded(call: PendingCall, sizes: Iterable[Size], new_size: object = 0) -> Results:
     """If one of these sizes is 0, the results are zeros. `new_size` is that of an axis which inference cannot tell."""
     count = math.prod(dict.fromkeys(filter(call.may_be_zero, sizes)))
-    if count == 1:
+    if same(count, 1):
         return None
 
     def without_the_call(types: Sequence[Type | None]) -> list[Value]:
@@ -80,7 +80,7 @@ def _matmul(call: PendingCall, a: Operand, b: Operand | None = None) -> Results:
     if 1 in (a.ndim, b.ndim):
         a, b, axis = (a, op.Unsqueeze(b, [1]), a.ndim - 1) if b.ndim == 1 else (op.Unsqueeze(a, [0]), b, b.ndim - 2)
         return [op.Squeeze((_matmul(call, a, b) or call.write([a.value, b.value], {}))[0], [axis]).value]
-    if a.ndim >= b.ndim and all(size == 1 for size in b.shape[:-2]) and not _transpose_behind(a):
+    if a.ndim >= b.ndim and all(same(size, 1) for size in b.shape[:-2]) and not _transpose_behind(a):
         return None  # it is computed as one product of matrices
     left, right = ((1,) * (max(a.ndim, b.ndim) - x.ndim) + x.shape[:-2] for x in (a, b))
     shape = [*map(broadcast, left, right), a.shape[-2], b.shape[-1]]
@@ -99,10 +99,10 @@ def _broadcast_if_empty(call: PendingCall, own: Sequence[Size], other: Sequence[
     """The sizes to expand to, if any. A 1 takes the size that it meets if that, or the area, is 0. Else it stays 1."""
     sizes: list[Size] = [1] * len(own)
     for axis, size in enumerate(other):
-        if at_least(1, own[axis]) and size not in (1, own[axis]):
-            once = minimum(size, 1) if call.may_be_zero(size) and own[axis] == 1 else 1
+        if at_least(1, own[axis]) and not known_in(size, (1, own[axis])):
+            once = minimum(size, 1) if call.may_be_zero(size) and same(own[axis], 1) else 1
             sizes[axis] = maximum(once, size - size * area) if call.may_be_zero(area) else once
-    return None if all(size == 1 for size in sizes) else sizes
+    return None if all(same(size, 1) for size in sizes) else sizes
 
 
 def _transpose_behind(x: Operand) -> Node | None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from graph_builder.dims import Dim, symbols_of
+from graph_builder.dims import Dim, known_in, same, symbols_of
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import GraphError, OutOfRangeError, ShapeError, SignatureError, some_of, suggestion
 from graph_builder.ir.copying import Copier
@@ -99,7 +99,7 @@ def _checked_axis(value: Value, axis: Any) -> int:
     if shape is not None and not -len(shape) <= axis < len(shape):
         raise OutOfRangeError(f"the input {value.name!r} is {value.type}, and has no axis {axis}.")
     size = None if shape is None else shape[axis]
-    if shape is None or not (size == 1 or (isinstance(size, Dim) and size.atom and size.atom.name)):
+    if shape is None or not (same(size, 1) or (isinstance(size, Dim) and size.atom and size.atom.name)):
         raise ShapeError(f"{_not_one(value, axis)}. {_CHOICE}")
     return int(axis) % len(shape)
 
@@ -129,8 +129,8 @@ def _with_the_same_sources(
 def _with_batch_axis(batch: BatchValues, value: Value, preferred: int) -> Operand:
     """The batch takes the place of a 1: on the inputs' axis, or where the nodes have put it. Else it comes first."""
     rows, shape = batch.rows(value), value.shape or ()
-    ones = [axis for axis, size in enumerate(shape) if size == 1]
-    natural = [axis for axis in ones if math.prod(rows.shape[:axis]) in rows.outers()]
+    ones = [axis for axis, size in enumerate(shape) if same(size, 1)]
+    natural = [axis for axis in ones if known_in(math.prod(rows.shape[:axis]), rows.outers())]
     places = [preferred] if preferred in ones else natural or [axis for axis in ones if axis == 0]
     return rows.tensor(rows.form_within(places[0]) if places else rows.form_at(0))
 
@@ -158,4 +158,4 @@ def _declaration(old: Value, new: Value) -> TensorType:
         return TensorType(new.elem_type or old.elem_type, shape)
     extra = len(shape) - len(before)
     sizes = zip(before, shape[extra:], named.sizes(), strict=True)
-    return TensorType(new.elem_type, [*shape[:extra], *(now if was == 1 else name for was, now, name in sizes)])
+    return TensorType(new.elem_type, [*shape[:extra], *(now if same(was, 1) else name for was, now, name in sizes)])

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from graph_builder.dims import Size
+from graph_builder.dims import Size, known_in, same
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call, UnknownError
@@ -29,7 +29,7 @@ class Folding(NamedTuple):
 
 def best_folding(call: Call, lanes: Lanes, batched: Mapping[int, Rows]) -> Folding | None:
     def preference(folding: Folding) -> tuple[int, bool, bool]:
-        return folding.cost, bool(folding.before != 1), bool(call.output_shape()[folding.lane.outputs[0]] != 1)
+        return folding.cost, not same(folding.before, 1), not same(call.output_shape()[folding.lane.outputs[0]], 1)
 
     try:
         found = [folding for lane in lanes(call) for folding in _foldings(call, lane, batched)]
@@ -43,7 +43,7 @@ def fold(batch: BatchValues, node: Node, call: Batch, folding: Folding) -> None:
         axis = folding.places.get(index)
         if axis is None:
             return batch.shared(value)
-        if not batch.is_batched(value) and call.shape(index)[axis] == 1:
+        if not batch.is_batched(value) and same(call.shape(index)[axis], 1):
             return spread(batch.shared(value), replaced(call.shape(index), axis, batch.size))
         rows = batch.rows(value)
         return rows.tensor(rows.form_within(axis, folding.before))
@@ -78,9 +78,9 @@ def _foldings(call: Call, lane: Lane, batched: Mapping[int, Rows]) -> Iterator[F
         if place is None or call.operand(index) is None:
             continue
         own = call.shape(index)[place] if place >= 0 else None
-        if index in lane.broadcasts and own in (None, 1) and index not in batched:
+        if index in lane.broadcasts and known_in(own, (None, 1)) and index not in batched:
             continue
-        if own is None or (own != size and index in lane.broadcasts):
+        if own is None or (not same(own, size) and index in lane.broadcasts):
             return
         places[index] = place
     if not batched.keys() <= places.keys():
@@ -92,7 +92,7 @@ def _foldings(call: Call, lane: Lane, batched: Mapping[int, Rows]) -> Iterator[F
         if (before := quotient(outer, math.prod(rows.shape[: places[index]]))) is not None
         and quotient(size, before) is not None
     }
-    repeating = (len(places) - len(batched)) * (1 if size == 1 else _REPEATING)
+    repeating = (len(places) - len(batched)) * (1 if same(size, 1) else _REPEATING)
     for before in befores | {1: None}:
         cost = sum(rows.cost(rows.form_within(places[index], before)) for index, rows in batched.items())
         yield Folding(cost + repeating, lane, before, places)

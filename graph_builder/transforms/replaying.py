@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from graph_builder.dims import same
 from graph_builder.emit.opsets.bodies import write_body
 from graph_builder.errors import UnsupportedError
 from graph_builder.ir.copying import Copier
@@ -71,7 +72,7 @@ class Replay:
         declared = value.declared_type if value.is_graph_input() or value.is_graph_output() else None
         value.declared = None
         if declared is not None:
-            value.declare(declared.map_sizes(lambda size: size if size == 1 and value.is_graph_input() else None))
+            value.declare(declared.map_sizes(lambda size: size if same(size, 1) and value.is_graph_input() else None))
 
 
 def written_out(bench: Workbench, node: Node, inputs: Sequence[Value | None]) -> list[Value | None] | None:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from typing import TypeAlias
 
-from graph_builder.dims import Size, divide_exactly
+from graph_builder.dims import Size, divide_exactly, known_in, same
 from graph_builder.emit.sizes import shortest_target
 from graph_builder.ir.value import Value
 from graph_builder.ops.axes import Sizes
@@ -23,7 +23,7 @@ Form: TypeAlias = tuple[Size, Sizes | None]  # `outer`, and the shape of the ten
 
 
 def quotient(whole: Size, part: Size) -> Size | None:
-    return 1 if whole == part else None if part == 0 else divide_exactly(whole, part)
+    return 1 if same(whole, part) else None if same(part, 0) else divide_exactly(whole, part)
 
 
 class Rows:
@@ -57,7 +57,7 @@ class Rows:
     def cost(self, form: Form) -> int:
         """Nothing for a tensor that is there, little for a Reshape, and much for a Transpose."""
         forms = self._readable()
-        return 0 if form in forms else 1 if any(outer == form[0] for outer, _ in forms) else 8
+        return 0 if form in forms else 1 if any(same(outer, form[0]) for outer, _ in forms) else 8
 
     def keep(self, form: Form, tensor: Operand) -> Rows:
         self._tensors[form] = tensor if form[1] is None else typed(tensor, form[1])
@@ -67,7 +67,7 @@ class Rows:
     def tensor(self, form: Form) -> Operand:
         known, (outer, shape) = self._readable(), form
         if form not in known:
-            source = next((x for (own, _), x in known.items() if own == outer), None) or self._transposed(outer)
+            source = next((x for (own, _), x in known.items() if same(own, outer)), None) or self._transposed(outer)
             assert shape is not None
             self.keep(form, _reshaped(source, shape))
         return self._tensors[form]
@@ -77,25 +77,25 @@ class Rows:
         return {form: x for form, x in self._tensors.items() if self._bench.emitter.can_read(x.value)}
 
     def _axis_after(self, outer: Size) -> int | None:
-        return next((axis for axis in range(len(self.shape) + 1) if math.prod(self.shape[:axis]) == outer), None)
+        return next((axis for axis in range(len(self.shape) + 1) if same(math.prod(self.shape[:axis]), outer)), None)
 
     def _transposed(self, outer: Size) -> Operand:
         outers = self.outers()
-        old = 1 if 1 in outers else outers[0]
+        old = 1 if known_in(1, outers) else outers[0]
         source, target = self._axis_after(old), self._axis_after(outer)
         if source is not None and target is not None:
             return move_axis(self.tensor(self.form_at(source)), source, target)
-        split = outer if old == 1 else old
+        split = outer if same(old, 1) else old
         inner = math.prod(self.shape) // split
-        if old == 1:
+        if same(old, 1):
             return self.tensor((1, (self._size, split, inner))).transpose(1, 0, 2)
         self.keep((1, (self._size, split, inner)), self.tensor((old, (split, self._size, inner))).transpose(1, 0, 2))
-        return self._transposed(outer) if outer != 1 else self._tensors[1, (self._size, split, inner)]
+        return self._transposed(outer) if not same(outer, 1) else self._tensors[1, (self._size, split, inner)]
 
 
 def _reshaped(x: Operand, shape: Sizes) -> Operand:
     """With a constant target where one will do, as a dynamic export would have it."""
-    if x.value.shape == shape:
+    if same(x.value.shape, shape):
         return x
     target = shortest_target(x.value.shape, shape)
     return x.reshape(*shape) if target is None else x.op.Reshape(x, target)

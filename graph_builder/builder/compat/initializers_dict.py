@@ -7,6 +7,7 @@ from typing import Any
 from onnx import SparseTensorProto, TensorProto
 
 from graph_builder.builder.retyping import FollowingEmitter
+from graph_builder.dims import same
 from graph_builder.emit import interface
 from graph_builder.emit.literals import as_tensor
 from graph_builder.errors import GraphError
@@ -52,7 +53,7 @@ class InitializersDict(MutableMapping[str, Any]):
                 continue
             new = self._hold(value, held)
             self._emitter.revision += 1
-            if new.type is not old.type or (value.content is not None and value.content != content_of(new)):
+            if new.type is not old.type or (value.content is not None and not same(value.content, content_of(new))):
                 self._emitter.note_types()
                 value.graph.touch()
 

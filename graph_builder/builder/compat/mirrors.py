@@ -17,6 +17,7 @@ from onnx import NodeProto, ValueInfoProto
 from graph_builder.builder.compat.initializers_dict import InitializersDict
 from graph_builder.builder.compat.proto_list import ProtoList
 from graph_builder.builder.retyping import FollowingEmitter
+from graph_builder.dims import same
 from graph_builder.emit import interface
 from graph_builder.errors import GraphError
 from graph_builder.ir import naming
@@ -143,7 +144,7 @@ class Nodes(ProtoList[Node, NodeProto]):
                 naming.remove_node(graph, node)
             nodes = [self._place(source, anchor) for source in sources]
         read = {value: (value.type, value.content) for node in nodes for value in node.outputs if value.uses}
-        if read != facts:
+        if read.keys() != facts.keys() or not all(same(read[value], facts[value]) for value in read):
             graph.touch()
         if was_listed:
             self._listed[start:stop], self._listed_at = nodes, self._version()

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import FunctionProto, TensorProto, TypeProto, helper
 
-from graph_builder.dims import Dim, at_least, divide_exactly
+from graph_builder.dims import Dim, at_least, divide_exactly, known_in, same
 from graph_builder.emit.draft import Draft
 from graph_builder.emit.literals import converted
 from graph_builder.emit.opsets.crossing import values_of
@@ -107,7 +107,7 @@ def _write(draft: Draft, node: Node, inputs: list[Any], attrs: dict[str, Any]) -
     if op_type in ("Cast", "CastLike") and (to := attrs.get("to") or inputs[1].elem_type):
         known = static_value(inputs[0]) if inputs[0].tensor and inputs[0].tensor.size == 1 and is_float(to) else None
         return [draft.cast(inputs[0], to) if known is None else draft.literal(converted(known, to), to)]
-    if op_type == "Mul" and inputs[0].content == (1,) and inputs[0].shape == ():
+    if op_type == "Mul" and same(inputs[0].content, (1,)) and inputs[0].shape == ():
         return inputs[1:]
     if op_type == "Reshape":
         inputs[1], attrs = _exact_target(inputs[0], inputs[1], attrs)
@@ -130,14 +130,15 @@ def _exact_target(x: Value, target: Value, attrs: dict[str, object]) -> tuple[ob
     sizes = target.content
     if sizes is None or x.shape is None or None in sizes or None in x.shape or attrs.get("allowzero"):
         return target, attrs
-    known = [x.shape[axis] if size == 0 and axis < len(x.shape) else size for axis, size in enumerate(sizes)]
-    if not any(isinstance(size, Dim) for size in known) or not all(size == -1 or at_least(size, 0) for size in known):  # type: ignore[arg-type]
+    known = [x.shape[axis] if same(size, 0) and axis < len(x.shape) else size for axis, size in enumerate(sizes)]
+    is_valid = all(same(size, -1) or at_least(size, 0) for size in known)  # type: ignore[arg-type]
+    if not is_valid or not any(isinstance(size, Dim) for size in known):
         return target, attrs
-    if -1 in known:
+    if known_in(-1, known):
         symbolic = math.prod(size for size in known if isinstance(size, Dim))
         rest = divide_exactly(math.prod(x.shape), symbolic)  # type: ignore[arg-type]
         fixed = -math.prod(size for size in known if isinstance(size, int))
         if rest is None or not fixed:
             return target, attrs
-        known[known.index(-1)] = rest // fixed
-    return target if known == list(sizes) else known, {"allowzero": 1}
+        known = [rest // fixed if same(size, -1) else size for size in known]
+    return target if same(known, list(sizes)) else known, {"allowzero": 1}

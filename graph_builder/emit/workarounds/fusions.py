@@ -4,7 +4,7 @@ import math
 
 from onnx import TensorProto
 
-from graph_builder.dims import Size, at_least
+from graph_builder.dims import Size, at_least, same
 from graph_builder.emit.workarounds.dataflow import Dataflow, element_count, rank
 from graph_builder.emit.workarounds.edits import Edit, barrier, replacement, same_shape, transpose_barrier
 from graph_builder.emit.workarounds.registry import works_around
@@ -259,7 +259,7 @@ def _has_whole_affine_step(y: Value, op_types: tuple[str, ...] = ("Mul", "Add"))
             return False
         if node.op_type == op_types[0] and len(node.inputs) == 2:
             other = node.inputs[1 - index]
-            if other and other.shape and y.shape and element_count(other.type) == 1 != y.shape[-1]:
+            if other and other.shape and y.shape and same(element_count(other.type), 1) and not same(y.shape[-1], 1):
                 return False
             if not _has_whole_affine_step(node.outputs[0], op_types[1:]):
                 return False
@@ -273,5 +273,5 @@ def normalized_sum(node: Node, flow: Dataflow, x: Value, scale: Value) -> Edit |
         return None
     is_last = node.attrs.get("axis", -1) in (-1, len(x.shape) - 1)
     weights = [value for value in node.inputs[1:] if value]
-    is_whole = all(rank(value) == 1 and (element_count(value.type) != 1 or x.shape[-1] == 1) for value in weights)
+    is_whole = all(rank(value) == 1 and (element_count(value.type) != 1 or same(x.shape[-1], 1)) for value in weights)
     return None if is_last and is_whole else barrier(0)

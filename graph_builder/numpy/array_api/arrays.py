@@ -16,9 +16,9 @@ from weakref import WeakValueDictionary, ref
 import numpy as np
 
 from graph_builder.dims import Dim
-from graph_builder.dims.algebra import from_terms
 from graph_builder.dims.askers import is_asked_by
-from graph_builder.dims.conditions import Truth
+from graph_builder.dims.conditions import Context
+from graph_builder.dims.views import DimInContext, in_context
 from graph_builder.dsl.var import Var, apply, emitter_of
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import DTypeError, GraphError, ShapeError
@@ -118,7 +118,7 @@ class _Number(StandardArray):
     __slots__ = ()
 
 
-class Length(Dim):
+class Length(DimInContext):
     """A symbolic size of a `StandardArray`. It knows its builder, and so can do the arithmetic of floats too."""
 
     __slots__ = ("_emitter",)
@@ -128,7 +128,7 @@ class Length(Dim):
         length = object.__new__(cls)
         for slot in Dim.__slots__:
             setattr(length, slot, getattr(size, slot))
-        length._emitter = ref(emitter)
+        length._emitter, length._plain, length.context = ref(emitter), size.plain, Context(emitter.model.assumptions)
         return length
 
     def _combined(self, operation: Callable[[Any, Any], Var], a: object, b: object) -> object:
@@ -139,14 +139,6 @@ class Length(Dim):
         if is_whole and (operation is not operator.pow or (isinstance(b, int) and b >= 0)):
             return wrapped(anchor, operation(a, b))
         return _Number(operation(lift(anchor, a, np.float64), lift(anchor, b, np.float64)))
-
-    # Libraries test for an empty array with `n < 1` or `n > 0`, which would have no truth value. As `n == 0` and
-    # `n != 0` they have one: a symbolic size counts as unequal to any number.
-    def __lt__(self, other: Any) -> Truth:
-        return plain(self) == 0 if type(other) is int and other == 1 and (self >= 0) is True else plain(self) < other
-
-    def __gt__(self, other: Any) -> Truth:
-        return plain(self) != 0 if type(other) is int and other == 0 and (self >= 0) is True else plain(self) > other
 
 
 @Integral.register
@@ -172,7 +164,7 @@ def _plain(item: object) -> object:
     if isinstance(item, StandardArray):
         return Var(emitter_of(item), item.value)
     if isinstance(item, Length):
-        return from_terms(item.terms)
+        return in_context(item.plain, item.context)
     if isinstance(item, slice):
         return slice(*map(_plain, (item.start, item.stop, item.step)))
     return _mapped(_plain, item)

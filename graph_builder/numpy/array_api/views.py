@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Dim
+from graph_builder.dims import Dim, known_in, same
 from graph_builder.dsl.var import Var
 
 _RESHAPING = ("reshape", "ravel")
@@ -18,7 +18,9 @@ def is_view(name: str, args: Sequence[Any], result: Var, is_dense: bool) -> bool
     if name == "getitem":  # arrays of indices give a copy
         return all(item is ... or item is None or isinstance(item, slice) or _is_number(item) for item in _items(args))
     if name in _RESHAPING and not is_dense:
-        return [size for size in args[0].shape if size != 1] == [size for size in result.shape if size != 1]
+        return same(
+            [size for size in args[0].shape if not same(size, 1)], [size for size in result.shape if not same(size, 1)]
+        )
     return name in _IN_ORDER or name in _REORDERING
 
 
@@ -29,8 +31,10 @@ def stays_dense(name: str, args: Sequence[object]) -> bool:
     items = [item for item in _items(args) if item is not None]
     while items and _is_number(items[0]):
         del items[0]
-    is_stretch = all(item is ... or (isinstance(item, slice) and item.step in (None, 1)) for item in items[:1])
-    return is_stretch and all(item is ... or item == slice(None) for item in items[1:])
+    is_stretch = all(item is ... or (isinstance(item, slice) and known_in(item.step, (None, 1))) for item in items[:1])
+    return is_stretch and all(
+        item is ... or (isinstance(item, slice) and item.start is item.stop is item.step is None) for item in items[1:]
+    )
 
 
 def _items(args: Sequence[object]) -> tuple[object, ...]:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from graph_builder.dims import Size, differ
+from graph_builder.dims import Size, differ, same
 from graph_builder.dsl import namespaces
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import DTypeError, ShapeError, UnsupportedError
@@ -41,7 +41,7 @@ def matrices(anchor: Var, item: AnyOperand, square: bool = False) -> AnyVar:
     if a.ndim < 2 or (square and differ(*a.shape[-2:])):
         what = "square matrix" if square else "matrix"
         raise MatrixShapeError(f"it takes a {what}, or a stack of them, not the shape {list(a.shape)}.")
-    if square and a.shape[-1] != a.shape[-2]:  # the two sizes may have different names: the run checks them
+    if square and not same(a.shape[-1], a.shape[-2]):  # the two sizes may have different names: the run checks them
         n = min(a.shape[-2:], key=lambda size: not isinstance(size, int))
         a = with_sizes(a, n, n, "LinAlgError matrix is not square")
     return a
@@ -49,7 +49,7 @@ def matrices(anchor: Var, item: AnyOperand, square: bool = False) -> AnyVar:
 
 def with_sizes(a: AnyVar, rows: Size, columns: Size, reason: str) -> AnyVar:
     """`a`, whose matrices have these sizes or make the run fail."""
-    if a.shape[-2:] == (rows, columns):
+    if same(a.shape[-2:], (rows, columns)):
         return a
     if isinstance(a, ComplexVar):
         return ComplexVar(*(real_part(with_sizes(part, rows, columns, reason)) for part in (a.real, a.imag)))

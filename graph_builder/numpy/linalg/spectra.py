@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graph_builder.dims import Size, at_least, maximum
+from graph_builder.dims import Size, at_least, maximum, same
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.numpy.assertions import failing_unless
 from graph_builder.numpy.linalg import perturbation
@@ -39,7 +39,7 @@ def _rows_in_order(rows: Var, order: Var) -> Var:
 def _usual_signs(columns: Var) -> Var:
     """A vector's sign is arbitrary. This choice makes its largest entry positive."""
     axis = columns.ndim - 2
-    if columns.size == 0:
+    if same(columns.size, 0):
         return lift(columns, 1.0)
     return sign_of(op.GatherElements(columns, op.ArgMax(abs(columns), axis=axis), axis=axis))
 
@@ -57,14 +57,14 @@ def eigh(a: Var) -> tuple[Var, Var]:
 def _is_wide(a: Var) -> bool:
     """Whether to work on the transpose. Either way is right, and the tall one is faster."""
     m, n = sizes(a)[-2:]
-    return bool(m != n) and (at_least(n, m) or (isinstance(m, int) and not isinstance(n, int)))
+    return not same(m, n) and (at_least(n, m) or (isinstance(m, int) and not isinstance(n, int)))
 
 
 class _Singular:
     """`a = u s vᵀ`, for a frozen matrix. QR first makes a tall one square, which is cheaper to iterate on."""
 
     def __init__(self, a: Var) -> None:
-        self.left = None if a.shape[-2] == a.shape[-1] else QR(a)
+        self.left = None if same(a.shape[-2], a.shape[-1]) else QR(a)
         rows, turns = orthogonalize(self.left.r if self.left else a)
         k = rows.shape[-2]
         self.s, order = _sorted(op.Sqrt((rows * rows).sum(-1)), descending=True)
@@ -78,7 +78,7 @@ class _Singular:
 
 def _completed(columns: Var, qr: QR | None) -> Var:
     *batch, size, count = columns.shape
-    if qr is None or size == count:
+    if qr is None or same(size, count):
         return columns
     whole = xp.concatenate([columns, perturbation.complement(qr.q(count, size), columns)], -1)
     return whole.with_shape([*batch, size, size])

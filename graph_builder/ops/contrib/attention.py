@@ -5,7 +5,7 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import Size
+from graph_builder.dims import Size, same
 from graph_builder.errors import SignatureError
 from graph_builder.ops.axes import check_broadcasts_into, same_size
 from graph_builder.ops.call import Call, Fact
@@ -43,10 +43,10 @@ def _is_padding(mask: Operand, batch: Size, total: Size) -> Operand | None:
     op = mask.op
     if mask.ndim in (2, 3):
         return op.Unsqueeze(mask.cast(TensorProto.INT64) < 1, [1, 2] if mask.ndim == 2 else [1])
-    if mask.ndim != 1 or mask.shape[0] == 3 * batch + 2:
+    if mask.ndim != 1 or same(mask.shape[0], 3 * batch + 2):
         return None
     bounds, keys = op.Unsqueeze(mask.cast(TensorProto.INT64), [1, 2, 3]), op.Range(0, total, 1)
-    if mask.shape[0] == batch:
+    if same(mask.shape[0], batch):
         return ~(keys < bounds)
     starts = op.Concat(bounds, bounds * 0, axis=0)  # zeros, if it has none
     return ~(keys < op.Slice(bounds, [0], [batch], [0])) | (keys < op.Slice(starts, [batch], [2 * batch], [0]))
@@ -62,10 +62,10 @@ def _attended(call: Call, q: Operand, k: Operand, v: Operand, mask: Operand | No
         scores = scores + is_padding.cast(q.elem_type) * call.attr("mask_filter_value", _MASKED)
     if call.operand("attention_bias"):
         scores = scores + call.input("attention_bias")
-    if call.attr("unidirectional") and length != 1:
+    if call.attr("unidirectional") and not same(length, 1):
         queries = op.Unsqueeze(op.Range(past, past + length, 1), [1])
         is_ahead = op.Range(0, total, 1) > queries
-        if total != past + length:  # the last query sees every key
+        if not same(total, past + length):  # the last query sees every key
             is_ahead = is_ahead & (queries < past + length - 1)
         scores = op.Where(is_ahead, lowest(q), scores)
     return [merge_heads(op.Softmax(scores, axis=3) @ v), scores]

@@ -4,7 +4,7 @@ import math
 
 from onnx import TensorProto
 
-from graph_builder.dims import Size
+from graph_builder.dims import Size, known_in, same
 from graph_builder.errors import SignatureError
 from graph_builder.ops.axes import broadcast_shapes, same_size
 from graph_builder.ops.call import Call, Fact, UnknownError
@@ -25,7 +25,7 @@ def _retyped(facts: list[Fact], elem_type: int) -> Fact:
 @infers("QuantizeLinear", "DequantizeLinear", domain=MICROSOFT)
 def quantize(call: Call) -> Fact:
     value = call.operand(0)
-    if value and value.shape is not None and "axis" in call.attrs and call.shape(1) not in ((), (1,)):
+    if value and value.shape is not None and "axis" in call.attrs and not known_in(call.shape(1), ((), (1,))):
         check_shape(call, call.schema.input(1).name, call.shape()[call.axis(len(value.shape))])
     return call.result(
         value.shape if value else None, elem_type=call.elem_types[0] or call.input_type(2, TensorProto.UINT8)
@@ -134,14 +134,14 @@ def matmul_with_blocks_body(call: Call) -> Operand | None:
         """Each input may be flat, and padded."""
         if each.elem_type == TensorProto.UINT8:
             each = unpacked(each.reshape(columns, math.prod(each.shape) // columns), bits)
-            return each if each.shape[1] == size else op.Slice(each, [0], [size], [1])
+            return each if same(each.shape[1], size) else op.Slice(each, [0], [size], [1])
         return each.reshape(columns, size).cast(TensorProto.FLOAT)
 
     def spread(each: Operand) -> Operand:
         blocks = op.Range(0, depth, 1) / block if groups is None else op.Slice(groups, [0], [depth], [0])
         return op.Gather(by_column(each, count), blocks, axis=1)
 
-    if 0 in call.shape("B"):  # an omitted projection
+    if known_in(0, call.shape("B")):  # an omitted projection
         y = op.Expand(op.literal(0, x.elem_type), op.Concat(op.Shape(x, end=-1), [columns], axis=0))
     else:
         steps = by_column(call.input("B"), depth) - (2 ** (bits - 1) if zeros is None else spread(zeros))

@@ -2,7 +2,7 @@
 
 from onnx import TensorProto
 
-from graph_builder.dims import Size, at_least
+from graph_builder.dims import Size, at_least, same
 from graph_builder.errors import ShapeError
 from graph_builder.ops.axes import same_size
 from graph_builder.ops.call import Call, Fact
@@ -22,7 +22,7 @@ def rotated(x: Operand, cos: Operand, sin: Operand, interleaved: int) -> Operand
     parts = [first * cos - second * sin, second * cos + first * sin]
     if interleaved:
         parts = [op.Concat(*(op.Unsqueeze(part, [4]) for part in parts), axis=4).reshape(*x.shape[:3], 2 * pairs)]
-    if x.shape[3] != 2 * pairs:
+    if not same(x.shape[3], 2 * pairs):
         parts.append(op.Slice(x, [2 * pairs], [x.shape[3]], [3]))
     return op.Concat(*parts, axis=3) if len(parts) > 1 else parts[0]
 
@@ -48,7 +48,7 @@ def rotary_embedding_body(call: Call) -> Operand | None:
     op, x, ids = call.op, call.input(), call.input("position_ids")
     tables = [call.input(name) for name in ("cos_cache", "sin_cache")]
     width = call.attr("rotary_embedding_dim")
-    if width and width != 2 * tables[0].shape[1]:
+    if width and not same(width, 2 * tables[0].shape[1]):
         tables = [op.Slice(table, [0], [width // 2], [1]) for table in tables]
     ids = ids if ids.ndim == 2 else positions_from(ids, x.shape[-2])
     cos, sin = (op.Gather(table, ids) for table in tables)

@@ -2,7 +2,7 @@
 
 import math
 
-from graph_builder.dims import Size
+from graph_builder.dims import Size, same
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.contrib.delegation import head_size
 from graph_builder.ops.registry import Trait, declare, infers
@@ -74,7 +74,7 @@ def _shape_if_given(call: Call, name: str) -> tuple[Size, ...] | None:
 @infers("GatedDeltaNet", domain=MICROSOFT)
 def gated_delta_net(call: Call) -> list[Fact]:
     query, value = call.shape(), _shape_if_given(call, "value")
-    y = value and [*value[:-2], value[-2] if query[-2] == value[-2] else None, value[-1]]
+    y = value and [*value[:-2], value[-2] if same(query[-2], value[-2]) else None, value[-1]]
     return call.results(y, _shape_if_given(call, "initial_state"), [None, None])
 
 

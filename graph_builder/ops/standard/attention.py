@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import Size, at_least, differ
+from graph_builder.dims import Size, at_least, differ, known_in, same
 from graph_builder.errors import OpsetError, ShapeError, SignatureError
 from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.axes import Sizes, check_broadcasts_into, same_size
@@ -93,7 +93,7 @@ def a_row_for_each_token(call: Call) -> bool:
         put(call, "position_ids", ids := None)
     for name in tables if ids is None else ["position_ids"]:
         given = call.input(name)
-        if not given.value.shape or not x.value.shape or given.value.shape[:2] != (x.value.shape[0], length):
+        if not given.value.shape or not x.value.shape or not same(given.value.shape[:2], (x.value.shape[0], length)):
             put(call, name, call.op.Expand(given, [_size(x, 0), _size(x, -2), *[1] * (ids is None)]))
     return True
 
@@ -117,7 +117,7 @@ def attention(call: Call) -> list[Fact]:
     batch = same_size([q[0], k[0], v[0]], "the batch sizes")
     same_size([q[3], k[3]], "the head sizes of Q and K")
     heads = same_size([k[1], v[1]], "the numbers of heads of K and V")
-    if heads != 0 and differ(q[1] % heads, 0):
+    if not same(heads, 0) and differ(q[1] % heads, 0):
         raise ShapeError(f"the {q[1]} heads of Q are no multiple of the {heads} of K.")
     total = same_size([k[2], v[2]], "the lengths of K and V") + (
         call.ranked("past_key", 4)[2] if call.operand("past_key") else 0
@@ -156,7 +156,7 @@ def _keys(call: Call) -> Any:
 def _covers_the_keys(call: Call) -> bool:
     try:
         total = call.shape("K")[-2] + (call.shape("past_key")[-2] if call.operand("past_key") else 0)
-        return call.shape("attn_mask")[-1:] == (total,)
+        return same(call.shape("attn_mask")[-1:], (total,))
     except UnknownError:
         return False
 
@@ -191,7 +191,7 @@ def what_onnx_leaves_out(call: Call) -> Results:
     if mask is not None and mask.value.shape == ():
         mask_of_full_length(call)
         return call.op.many("Attention", call.count, *call.inputs, domain="", **call.attrs)
-    if call.shape("K")[-2] != 0 or call.operand("past_key") or call.count > 1:
+    if not same(call.shape("K")[-2], 0) or call.operand("past_key") or call.count > 1:
         return None
     return full(call.op, _result_shape(call), 0, call.input_type(0))
 
@@ -205,7 +205,7 @@ def as_the_kernel_takes_it(call: Call) -> bool:
     mask, q = call.optional("attn_mask"), call.input()
     if not _runs_as_a_kernel(call, call.schema.since):
         return mask is None or mask.value.shape != ()
-    if any(0 in (call.input(name).value.shape or ()) for name in "QKV"):
+    if any(known_in(0, call.input(name).value.shape or ()) for name in "QKV"):
         return False
     caps_a_mask = call.attr("softcap") and (mask or call.attr("is_causal"))
     if caps_a_mask or call.count != (3 if call.operand("past_key") else 1):
@@ -213,7 +213,7 @@ def as_the_kernel_takes_it(call: Call) -> bool:
     if mask is not None and call.schema.since >= 24:
         mask_of_full_length(call)
     rows = (call.input("attn_mask").value.shape or ())[-2:-1] if mask else ()
-    is_whole = rows and rows == (q.value.shape or ())[-2:-1] and (call.schema.since >= 24 or _covers_the_keys(call))
+    is_whole = rows and same(rows, (q.value.shape or ())[-2:-1]) and (call.schema.since >= 24 or _covers_the_keys(call))
     if mask is not None and not is_whole:
         put(call, "attn_mask", call.op.Expand(call.input("attn_mask"), [_size(q, -2), _keys(call)]))
     return True

@@ -6,7 +6,7 @@ from typing import Any
 
 from onnx import TensorProto
 
-from graph_builder.dims import Size, at_least, differ
+from graph_builder.dims import Size, at_least, differ, same
 from graph_builder.errors import DTypeError, OpsetError, ShapeError, SignatureError
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
@@ -75,7 +75,7 @@ def branch(call: Call) -> list[Fact]:
 @new_at(11, "If")
 def branches_of_one_shape(call: Call) -> None:
     then, otherwise = (call.attr(name).outputs for name in ("then_branch", "else_branch"))
-    if any(a.shape != b.shape for a, b in zip(then, otherwise, strict=False)):
+    if any(not same(a.shape, b.shape) for a, b in zip(then, otherwise, strict=False)):
         raise OpsetError("its branches may give different shapes, which needs opset 11.")
 
 
@@ -181,8 +181,8 @@ def loop(call: Call) -> list[Fact]:
         ):  # a damaged body may have a cycle
             break
         keeps_going = source
-    never_stops = (call.operand(1) is None or call.content(1) == (True,)) and (
-        keeps_going is body.inputs[1] or keeps_going.content == (True,)
+    never_stops = (call.operand(1) is None or same(call.content(1), (True,))) and (
+        keeps_going is body.inputs[1] or same(keeps_going.content, (True,))
     )
     if never_stops and trips is not None and at_least(trips, 1):
         return [*(Fact(_unwrapped(type_)) for type_ in carried), *(_stacked(type_, trips) for type_ in scanned)]

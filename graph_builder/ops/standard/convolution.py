@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from graph_builder.dims import Size, at_least, differ
+from graph_builder.dims import Size, at_least, differ, same
 from graph_builder.errors import ShapeError
 from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.axes import same_size
@@ -118,7 +118,7 @@ def images_and_filters(call: Call) -> Iterator[Lane]:
 def _turned(w: Operand, group: int) -> Operand:
     """The filters of the adjoint: mirrored, and from the output channels of each group to its input channels."""
     (outs, ins, *kernel), axes = w.shape, list(range(2, w.ndim))
-    if any(size != 1 for size in kernel):
+    if any(not same(size, 1) for size in kernel):
         w = typed(w.op.Slice(w, [-1] * len(axes), [-(2**63) + 1] * len(axes), axes, [-1] * len(axes)), w.shape)
     if group == 1:
         return move_axis(w, 0, 1)
@@ -146,7 +146,7 @@ def _filter_gradient_as_a_product(x: Operand, dy: Operand, geometry: Geometry) -
     op, (batch, channels, *_), (_, filters, *counts) = x.op, x.shape, dy.shape
     spans, rank, points = geometry.spans(counts), len(counts), batch * math.prod(counts)
     pixels = move_axis(framed(x, geometry.befores, spans), 1, -1).reshape(batch, math.prod(spans), channels)
-    if any(each != 1 for each in (*geometry.kernel, *geometry.strides)):
+    if any(not same(each, 1) for each in (*geometry.kernel, *geometry.strides)):
         places = op.literal(0)
         for axis, (size, stride, dilation) in enumerate(zip(*geometry[:3], strict=True)):
             own = iota(op, counts[axis], axis, 2 * rank) * stride + iota(op, size, rank + axis, 2 * rank) * dilation

@@ -143,7 +143,7 @@ def einsum_cost(call: Call) -> Size:
     for term, shape in zip(terms, call.shapes(), strict=True):
         head, _, tail = term.partition(".")
         letters = [*head, *range(len(head) + len(tail) - len(shape), 0), *tail]
-        sizes.update((letter, size) for letter, size in zip(letters, shape, strict=True) if size != 1)
+        sizes.update((letter, size) for letter, size in zip(letters, shape, strict=True) if not dims.same(size, 1))
     return len(terms) * math.prod(sizes.values())
 
 
@@ -186,7 +186,11 @@ def matmul_of_rows(call: Batch) -> Results:
 def product_axes(call: Call) -> Iterator[Lane]:
     """The axes of the batch, and then the rows and the columns."""
     second = 3 if call.schema.name == "QLinearMatMul" else 1
-    if any(value and math.prod(call.shape(i)) != 1 for i, value in enumerate(call.inputs) if i not in (0, second)):
+    if any(
+        value and not dims.same(math.prod(call.shape(i)), 1)
+        for i, value in enumerate(call.inputs)
+        if i not in (0, second)
+    ):
         return
     a, b, gap = len(call.shape(0)), len(call.shape(second)), [None] * (second - 1)
     batch = max(a, b, 2) - 2
@@ -201,7 +205,7 @@ def product_axes(call: Call) -> Iterator[Lane]:
 @decomposes("MatMulInteger")
 def product_of_differences(call: Call) -> Results:
     """float64 holds each sum exactly, and runtimes multiply it much faster than integers."""
-    if len((call.operand(2) and call.shape(2)) or ()) > 0 and math.prod(call.shape(2)) != 1:
+    if len((call.operand(2) and call.shape(2)) or ()) > 0 and not dims.same(math.prod(call.shape(2)), 1):
         return None
     a, b = (call.input(index).cast(TensorProto.DOUBLE) for index in range(2))
     a, b = (x - zero.cast(x.elem_type) if (zero := call.optional(2 + index)) else x for index, x in enumerate((a, b)))

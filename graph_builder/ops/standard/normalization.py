@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import Size, differ
+from graph_builder.dims import Size, differ, known_in, same
 from graph_builder.errors import OpsetError, ShapeError
 from graph_builder.ops.argument_rules import counts_outputs, follows_the_data, respells
 from graph_builder.ops.axes import check_broadcasts_into
@@ -189,10 +189,13 @@ def one_weight_for_each_element(call: Call) -> bool:
     except UnknownError:
         return True
     rank = len(normalized)
-    if math.prod(normalized) in (0, 1) or any(set(shape[:-rank]) - {1} for shape in weights.values()):
+    if known_in(math.prod(normalized), (0, 1)) or any(set(shape[:-rank]) - {1} for shape in weights.values()):
         return False
     for name, shape in weights.items():
-        if any(own == 1 != size for own, size in zip((*[1] * rank, *shape)[-rank:], normalized, strict=True)):
+        if any(
+            not differ(own, 1) and not same(own, size)
+            for own, size in zip((*[1] * rank, *shape)[-rank:], normalized, strict=True)
+        ):
             put(call, name, call.op.Expand(call.input(name), list(normalized)))
     return True
 
@@ -316,7 +319,7 @@ def axes_before_the_layer(call: Call) -> Iterator[Lane]:
     free = (
         axis
         for axis in range(call.axis(rank))
-        if all(w[axis - rank :][:1] == (1,) or len(w) < rank - axis for w in weights)
+        if all(same(w[axis - rank :][:1], (1,)) or len(w) < rank - axis for w in weights)
     )
     return lanes_at(call, free)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import Size
+from graph_builder.dims import Size, same
 from graph_builder.errors import OpsetError
 from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.call import Call, Fact
@@ -178,9 +178,13 @@ def indices_within_each_row(call: Batch) -> Results:
 def max_pool_gradient(call: Backward, dy: Operand) -> Gradients:
     """Of equal elements in a window, the first gets the gradient."""
     geometry = _geometry(call)
-    is_tiled = list(geometry.kernel) == list(geometry.strides) == geometry.reaches and dy.ndim == 4
+    is_tiled = (
+        same(list(geometry.kernel), list(geometry.strides))
+        and same(list(geometry.strides), geometry.reaches)
+        and dy.ndim == 4
+    )
     is_tiled &= dy.elem_type != TensorProto.DOUBLE  # which Resize has no kernel for
-    if is_tiled and geometry.spans(dy.shape[2:]) == list(call.shape()[2:]) and not any(call.attr("pads", ())):
+    if is_tiled and same(geometry.spans(dy.shape[2:]), list(call.shape()[2:])) and not any(call.attr("pads", ())):
         return _to_the_first_largest(call, wide(dy), geometry.strides)
     attrs = {name: value for name, value in call.attrs.items() if name != "storage_order"}
     op, (batch, channels, *sizes), x = call.op, call.shape(), call.input()

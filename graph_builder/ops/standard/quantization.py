@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from onnx import TensorProto
 
+from graph_builder.dims import known_in, same
 from graph_builder.errors import OpsetError
 from graph_builder.ops.call import Call
 from graph_builder.ops.operands import Operand
@@ -21,7 +22,7 @@ declare(Trait.STEP, "QuantizeLinear", "DynamicQuantizeLinear")
 
 
 def _has_one_scale(call: Call) -> bool:
-    return call.input(1).value.shape in ((), (1,))
+    return known_in(call.input(1).value.shape, ((), (1,)))
 
 
 @new_at(13, *_BOTH)
@@ -89,13 +90,15 @@ declare(Trait.FLAT, "QuantizeLinear")
 @lanes_of(*_BOTH)
 def beside_the_scales(call: Call) -> Iterator[Lane]:
     rank, scales = len(call.shape()), call.shape(1)
-    if not call.attr("block_size") and (math.prod(scales) == 1 or call.schema.since >= 13):
-        yield from lanes_at(call, (axis for axis in range(rank) if math.prod(scales) == 1 or axis != call.axis(rank)))
+    if not call.attr("block_size") and (same(math.prod(scales), 1) or call.schema.since >= 13):
+        yield from lanes_at(
+            call, (axis for axis in range(rank) if same(math.prod(scales), 1) or axis != call.axis(rank))
+        )
 
 
 @batching_of(*_BOTH)
 def with_the_same_scales(call: Batch) -> Results:
-    if math.prod(call.shape(1)) == 1 and not call.attr("block_size"):
+    if same(math.prod(call.shape(1)), 1) and not call.attr("block_size"):
         return on_first_input(call)
     return None if call.attr("block_size") or call.schema.since < 13 else on_next_axis(call)
 
@@ -108,7 +111,7 @@ def quantizing_by_arithmetic(call: Call) -> Results:
         return None if quantizes else _dequantized(call)
 
     def aligned(each: Operand) -> Operand:
-        each = each.reshape() if math.prod(each.shape) == 1 else along(each, call.attr("axis", 1) % x.ndim, x.ndim)
+        each = each.reshape() if same(math.prod(each.shape), 1) else along(each, call.attr("axis", 1) % x.ndim, x.ndim)
         return each.cast(scale.elem_type)
 
     x, shift = x.cast(scale.elem_type), 0 if zero is None else aligned(zero)

@@ -1,5 +1,6 @@
 """Ops that may give other results on each run."""
 
+from graph_builder.dims import same
 from graph_builder.errors import OpsetError
 from graph_builder.ir.node import Node
 from graph_builder.ops.call import Call, Fact
@@ -63,13 +64,13 @@ def draws(node: Node) -> bool:
     if node.op_type != "Dropout":
         return has(node, Trait.RANDOM)
     training = node.inputs[2] if len(node.inputs) > 2 else None
-    return training is not None and training.content != (False,)
+    return training is not None and not same(training.content, (False,))
 
 
 @gradient_of("Dropout")
 def dropout_gradient(call: Backward, dy: Operand, *mask: Operand) -> Gradients:
     training = call.optional("training_mode")
-    if training is None or training.value.content == (False,):
+    if training is None or same(training.value.content, (False,)):
         return [dy, None]
     ratio = (call.optional("ratio") or call.op.literal(0.5)).cast(dy.elem_type)
     scaled = only_where(call.ask_for(1), dy) / (1 - ratio)

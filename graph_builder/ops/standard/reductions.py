@@ -95,7 +95,7 @@ def no_empty_attribute(call: Call) -> None:
 @new_at(18, *(name for name in REDUCTIONS if name != "ReduceSum"))
 def reduce_nothing(call: Call) -> Results:
     """Even along no axis, some reductions square their input or take its logarithm."""
-    if (axes := call.operand("axes")) and axes.shape == (0,):
+    if (axes := call.operand("axes")) and dims.same(axes.shape, (0,)):
         put(call, "axes", None)
     if not call.attrs.pop("noop_with_empty_axes", 0) or call.operand("axes"):
         return None

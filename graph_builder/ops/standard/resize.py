@@ -127,7 +127,9 @@ def _scales(call: Call) -> list[float] | None:
     olds = [shape[axis] for axis in call.attr("axes", range(len(shape)))]
     if None in sizes or call.attr("keep_aspect_ratio_policy", "stretch") != "stretch":
         return None
-    factors = [1 if new == old else dims.divide_exactly(new, old) for new, old in zip(sizes, olds, strict=True)]
+    factors = [
+        1 if dims.same(new, old) else dims.divide_exactly(new, old) for new, old in zip(sizes, olds, strict=True)
+    ]
     whole = [float(factor) for factor in factors if isinstance(factor, int)]
     return whole if len(whole) == len(factors) else None
 
@@ -182,7 +184,7 @@ def optional_inputs(call: Call) -> None:
     """Before opset 13 an empty tensor stands for an input that is left out, and there is one more mode."""
     for name in ("roi", "scales"):
         value = call.operand(name)
-        if value is None or value.shape == (0,) or (name == "scales" and call.operand("sizes")):
+        if value is None or dims.same(value.shape, (0,)) or (name == "scales" and call.operand("sizes")):
             put(call, name, np.zeros(0, np.float32) if call.op.opset < 13 else None)
     if call.attr(_COORDINATES) == "tf_half_pixel_for_nn" and call.op.opset >= 13:
         if (call.attr("mode"), call.attr("nearest_mode")) != ("nearest", "floor"):
@@ -244,7 +246,9 @@ def _stays(call: Call, axis: int) -> bool:
     if region is None or region[entry :: len(axes)] != [0, 1]:
         return False
     if sizes:
-        return (sizes[entry], call.attr("keep_aspect_ratio_policy", "stretch")) == (call.shape()[axis], "stretch")
+        return dims.same(
+            (sizes[entry], call.attr("keep_aspect_ratio_policy", "stretch")), (call.shape()[axis], "stretch")
+        )
     return (known(call, "scales") or [0] * len(axes))[entry] == 1
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import at_least, differ
+from graph_builder.dims import at_least, differ, same
 from graph_builder.errors import OutOfRangeError, ShapeError
 from graph_builder.ops.argument_rules import implied_before
 from graph_builder.ops.axes import Sizes
@@ -142,7 +142,7 @@ def adjoint_transform(call: Backward, dy: Operand) -> Gradients:
         return op.literal(tensor.shape[axis]) if isinstance(axis, int) else op.Gather(op.Shape(tensor), axis)
 
     def fitted(tensor: Operand, size: Operand) -> Operand:
-        if isinstance(axis, int) and size.value.content == (tensor.shape[axis],):
+        if isinstance(axis, int) and same(size.value.content, (tensor.shape[axis],)):
             return tensor
         return op.Pad(tensor, [0, size - size_of(tensor)], None, [axis])
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graph_builder.dims import Size
+from graph_builder.dims import Size, same
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import (
@@ -67,7 +67,7 @@ def one_axis_or_all_from_it(call: Call) -> Results:
     """Before opset 13 they work on all axes from `axis` on, and its default is 1."""
     op, x, axis = call.op, call.input(), call.attr("axis")
     call.attrs["axis"] = axis
-    if axis == -1 or (x.value.shape and all(size == 1 for size in x.value.shape[axis:][1:])):
+    if axis == -1 or (x.value.shape and all(same(size, 1) for size in x.value.shape[axis:][1:])):
         return None
     if call.schema.since < 13:
         return reshape_exactly(again(call, op.Flatten(x, axis=axis), axis=-1), op.Shape(x))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from graph_builder.dims import same
 from graph_builder.dsl.var import Var
 from graph_builder.infer.steps import Rounding
 from graph_builder.passes.queries import CONSTANT, inputs_of, made_by, number, small_constant
@@ -36,7 +37,7 @@ def divide_by_root(x: Var, y: Var, *, matched: Var) -> Var | None:
     # normalization, which we and onnxruntime both fuse from this spelling.
     sum_ = made_by(y, "Add")
     normalizes = sum_ and any(made_by(term, "ReduceMean") for term in inputs_of(y, sum_))
-    return op.Div(x, op.Sqrt(y)) if normalizes or y.shape == matched.shape else None
+    return op.Div(x, op.Sqrt(y)) if normalizes or same(y.shape, matched.shape) else None
 
 
 @rule(lambda x, y: x + -y, since=7)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Size, at_least
+from graph_builder.dims import Size, at_least, known_in, same
 from graph_builder.dsl.var import Var
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
@@ -74,7 +74,7 @@ def _normalization_behind(x: Var) -> Node | None:
         a, b, *bias = inputs_of(x, node)
         flat, weights = (b, a) if node.op_type in ("Add", "Mul") and is_constant(a) else (a, b)
         if node.op_type == "Reshape":  # GPT-2 multiplies with all tokens as the rows of one matrix
-            keeps_rows = flat.shape and flat.shape[-1] == (node.outputs[0].shape or (None,))[-1]
+            keeps_rows = flat.shape and same(flat.shape[-1], (node.outputs[0].shape or (None,))[-1])
             flat = flat if keeps_rows else None
         elif is_projected or node.attrs.get("transA") or not all(map(is_constant, (weights, *bias))):
             return None
@@ -82,7 +82,7 @@ def _normalization_behind(x: Var) -> Node | None:
             flat, is_projected = flat if weights.ndim == 2 else None, True
         elif weights.ndim > 2:
             return None
-    if flat is None or not is_projected or sizes_of(flat)[:2] != tokens:
+    if flat is None or not is_projected or not same(sizes_of(flat)[:2], tokens):
         return None
     return made_by(flat, "LayerNormalization", "RMSNormalization")
 
@@ -127,7 +127,7 @@ def _regrouped(x: Var, shape: Sequence[Size], leading: Callable[[], list[Any]]) 
 def _before_folding(x: Var) -> Var | None:
     """What x was before its batch and its heads were made one axis."""
     source = viewed(x) if x.ndim == 3 else None
-    return source if source is not None and sizes_of(source)[2:] == sizes_of(x)[1:] else None
+    return source if source is not None and same(sizes_of(source)[2:], sizes_of(x)[1:]) else None
 
 
 def _fused(
@@ -160,14 +160,14 @@ def _fused(
     if found.terms and mask is None:
         context.note(matched.value.producer, Obstacle(_BLOCK, "fused", "`Attention` cannot take the mask"))
         return None
-    if ungrouped(k).shape[1] == ungrouped(v).shape[1]:
+    if same(ungrouped(k).shape[1], ungrouped(v).shape[1]):
         k, v = ungrouped(k), ungrouped(v)
     y = op.Attention(q, k, v, mask, scale=found.scale, softcap=found.softcap or None)
     if y.value.producer:
         context.fused_attention[y.value.producer] = zeros != "none" and any(map(may_be_infinite, found.terms))
     if rank == 4:
         return y
-    if y.shape[: 4 - rank] == (1,) * (4 - rank):
+    if same(y.shape[: 4 - rank], (1,) * (4 - rank)):
         return op.Squeeze(y, axes=list(range(4 - rank)))
     batch, count, *matrix = sizes_of(y)
     return _regrouped(y, (batch * count, *matrix), lambda: [computable_size(y, 0) * computable_size(y, 1)])
@@ -175,16 +175,18 @@ def _fused(
 
 def _varies_by_folded_axis(term: Var | Overwriting) -> bool:
     shape = (term if isinstance(term, Var) else term.test).shape
-    return shape is None or (len(shape) == 3 and shape[0] != 1)
+    return shape is None or (len(shape) == 3 and not same(shape[0], 1))
 
 
 def _sizes_agree(found: Scores, matrix: tuple[Size, ...], q: Var, k: Var, v: Var) -> bool:
     (batch, heads, rows, _), keys, values = map(sizes_of, (q, k, v))
     # MatMul broadcasts the batch and the heads, and Attention does not. One head for all is a single group.
-    if not batch == keys[0] == values[0] or not keys[1] == values[1] in (1, heads):
+    if not same(keys[:2], values[:2]) or not same(batch, keys[0]) or not known_in(keys[1], (1, heads)):
         return False
     # A mask may broadcast the scores of a single query, or of a single key.
-    return not found.terms or (bool(matrix[0] == rows) and (keys[2] in (values[2], matrix[1]) or at_least(keys[2], 2)))
+    return not found.terms or (
+        same(matrix[0], rows) and (known_in(keys[2], (values[2], matrix[1])) or at_least(keys[2], 2))
+    )
 
 
 _PLAIN = (
@@ -209,7 +211,13 @@ def attention_with_soft_cap(
 ) -> Var | None:
     """onnxruntime caps one score at a time, which pays only for one query in float32. 1.23 caps the mask too."""
     found = read_scores(scores)
-    if found is None or not found.softcap or found.terms or sizes_of(scores)[-2:-1] != (1,) or v.dtype != np.float32:
+    if (
+        found is None
+        or not found.softcap
+        or found.terms
+        or not same(sizes_of(scores)[-2:-1], (1,))
+        or v.dtype != np.float32
+    ):
         return None
     return _fused(found, scores, v, axis, matched, context, zeros="none")
 

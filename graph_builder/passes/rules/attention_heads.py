@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import at_least
+from graph_builder.dims import at_least, known_in, same
 from graph_builder.dsl.var import Var
 from graph_builder.ir.traversal import reads
 from graph_builder.passes.queries import (
@@ -40,7 +40,7 @@ def ungrouped(x: Var) -> Var:
         return x
     batch, heads, *matrix = sizes_of(source)
     if node.op_type != "Gather":
-        return source if heads == 1 and sizes_of(x)[:1] + sizes_of(x)[2:] == (batch, *matrix) else x
+        return source if same(heads, 1) and same(sizes_of(x)[:1] + sizes_of(x)[2:], (batch, *matrix)) else x
     array = small_constant(index)
     if array is None or node.attrs.get("axis") not in (1, -3) or not isinstance(heads, int) or not heads:
         return x
@@ -57,7 +57,7 @@ def attention_groups_heads(q: Var, k: Var, v: Var, mask: Var | None, *, matched:
     if node is None or len(node.outputs) > 1 or not k.ndim == v.ndim == 4:
         return None
     keys, values = ungrouped(k), ungrouped(v)
-    if keys is k or keys.shape[1] != values.shape[1]:
+    if keys is k or not same(keys.shape[1], values.shape[1]):
         return None
     attributes |= {"q_num_heads": None, "kv_num_heads": None}
     return op.Attention(q, keys, values, mask, **attributes)
@@ -69,7 +69,7 @@ def drop_idle_mask(q: Var, k: Var, v: Var, mask: Var, *, matched: Var, **attribu
     if node is None or len(node.outputs) > 1 or fill is None or fill != (mask.dtype == np.bool_):
         return None
     # From opset 24 on, a mask that is too short hides the last keys.
-    covers = k.shape is not None and mask.ndim and sizes_of(mask)[-1] == sizes_of(k)[-2]
+    covers = k.shape is not None and mask.ndim and same(sizes_of(mask)[-1], sizes_of(k)[-2])
     return op.Attention(q, k, v, **attributes) if covers else None
 
 
@@ -114,10 +114,10 @@ def attention_keeps_cache(
         return None
     if not {axis, again} <= {2, -2} or any(x.ndim != 4 for x in (q, past_k, k, past_v, v)):
         return None
-    if matched[1].value is matched[2].value or sizes_of(k)[:3] != sizes_of(v)[:3]:
+    if matched[1].value is matched[2].value or not same(sizes_of(k)[:3], sizes_of(v)[:3]):
         return None
     # The new keys may be none at all, unless there is one for each query. The guard for empty tensors needs that too.
-    if k.shape[2] != q.shape[2] and not (at_least(k.shape[2], 1) and at_least(q.shape[2], 1)):
+    if not same(k.shape[2], q.shape[2]) and not (at_least(k.shape[2], 1) and at_least(q.shape[2], 1)):
         return None
     if not all(at_least(size, 1) for x in (q, k, v) for size in x.shape[1::2]):
         return None
@@ -147,7 +147,7 @@ def unsplit(x: Var) -> Var | None:
         return None
     by_token = inputs_of(x, turn)[0]
     flat = viewed(by_token)
-    if flat is not None and sizes_of(flat) == (batch, seq, heads * size):
+    if flat is not None and same(sizes_of(flat), (batch, seq, heads * size)):
         return flat
     return op.Reshape(by_token, [0, 0, heads * size]) if isinstance(heads * size, int) and heads * size else None
 
@@ -159,7 +159,7 @@ def _unpacked(x: Var) -> Var | None:
     if gather and not gather.attrs.get("axis"):
         packed, picked = inputs_of(x, gather)
         index = number(picked)
-    elif stretch and stretch.axis == 0 and stretch.end == stretch.start + 1 and stretch.whole.shape[1:] == x.shape:
+    elif stretch and stretch.axis == 0 and stretch.end == stretch.start + 1 and same(stretch.whole.shape[1:], x.shape):
         packed, index = stretch.whole, stretch.start
     else:
         return None
@@ -169,7 +169,7 @@ def _unpacked(x: Var) -> Var | None:
         return None
     count, batch, heads, seq, size = sizes_of(packed)
     hidden = heads * size
-    if not isinstance(hidden, int) or sizes_of(flat) != (batch, seq, count * hidden):
+    if not isinstance(hidden, int) or not same(sizes_of(flat), (batch, seq, count * hidden)):
         return None
     return op.Slice(flat, [index * hidden], [(index + 1) * hidden], [2])
 
@@ -224,7 +224,7 @@ def attention_splits_heads(
     if not all(isinstance(each, int) and each for each in (heads, groups, size, q.shape[3])):
         return None
     wanted = sizes_of(joined)
-    if wanted not in ((batch, seq, heads * size), (batch * seq, heads * size)):
+    if not known_in(wanted, ((batch, seq, heads * size), (batch * seq, heads * size))):
         return None
     flat = [_before_splitting(x) for x in (q, k, v)]
     if any(x is None for x in flat):

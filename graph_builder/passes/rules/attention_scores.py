@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graph_builder.dims import Size, symbols_of
+from graph_builder.dims import Size, known_in, same, symbols_of
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.passes.queries import (
     constant_in_memory,
@@ -91,12 +91,12 @@ def _read_reshaped(scores: Var, source: Var, depth: int) -> Scores | None:
         return None
     folded, unfolded = sorted((scores, source), key=lambda each: each.ndim)
     batch, heads, *matrix = sizes_of(unfolded)
-    found = read_scores(source, depth - 1) if sizes_of(folded) == (batch * heads, *matrix) else None
+    found = read_scores(source, depth - 1) if same(sizes_of(folded), (batch * heads, *matrix)) else None
     if found is None or found.q.ndim != 3:
         return None
     if found.unfolded is None:
         return None if found.terms else found._replace(unfolded=unfolded)
-    return found if sizes_of(found.unfolded)[:2] == (batch, heads) else None
+    return found if same(sizes_of(found.unfolded)[:2], (batch, heads)) else None
 
 
 def _terms(scores: Var) -> list[tuple[Var, Var | Overwriting]]:
@@ -153,13 +153,13 @@ def mask_for(terms: tuple[Var | Overwriting, ...], q: Var, k: Var, zeros_for_no_
     if mask is None or mask.shape is None or mask.ndim > 4:
         return None
     sizes = (1, 1, 1, 1, *sizes_of(mask))[-4:]
-    if not all(size in (1, full) for size, full in zip(sizes[:2], sizes_of(q), strict=False)):
+    if not all(known_in(size, (1, full)) for size, full in zip(sizes[:2], sizes_of(q), strict=False)):
         return None
-    if sizes[2] != 1 == rows:
+    if not same(sizes[2], 1) and same(rows, 1):
         return None
     guarded = _guarded(mask, zeros_for_no_key)
     # onnxruntime does not broadcast the last two axes.
-    is_whole = mask.ndim >= 2 and sizes[2:] == (rows, columns)
+    is_whole = mask.ndim >= 2 and same(sizes[2:], (rows, columns))
     return guarded if is_whole else op.Expand(guarded, [computable_size(q, 2), computable_size(k, 2)])
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Size, at_least
+from graph_builder.dims import Size, at_least, known_in, same
 from graph_builder.dsl.var import Var
 from graph_builder.passes.queries import CONSTANT, any_call, inputs_of, made_by, small_constant
 from graph_builder.passes.rules.built_in import rule
@@ -20,9 +20,9 @@ def _steps(index: Var, shape: Sequence[Size], depth: int = 8) -> list[Size] | No
     """For integers that start at 0 and grow evenly: by how much along each axis, once broadcast to `shape`."""
     own = _own_steps(index, depth - 1) if depth and index.shape is not None else None
     sizes = shape[len(shape) - len(own or ()) :]
-    if own is None or any(size not in (1, full) for size, full in zip(index.shape, sizes, strict=True)):
+    if own is None or any(not known_in(size, (1, full)) for size, full in zip(index.shape, sizes, strict=True)):
         return None
-    return [0] * (len(shape) - len(own)) + [0 if n == 1 else step for n, step in zip(index.shape, own, strict=True)]
+    return [0] * (len(shape) - len(own)) + [0 if same(n, 1) else step for n, step in zip(index.shape, own, strict=True)]
 
 
 def _own_steps(index: Var, depth: int) -> list[Size] | None:
@@ -34,7 +34,7 @@ def _own_steps(index: Var, depth: int) -> list[Size] | None:
         return None
     first, *others = inputs_of(index, node)
     if node.op_type == "Range":
-        return [1] if (first.value.content, others[1].value.content) == ((0,), (1,)) else None
+        return [1] if same((first.value.content, others[1].value.content), ((0,), (1,))) else None
     if node.op_type == "Expand":
         return _steps(first, index.shape, depth)
     if node.op_type == "Add":
@@ -44,10 +44,12 @@ def _own_steps(index: Var, depth: int) -> list[Size] | None:
         steps, (factor, *more) = _steps(first, index.shape, depth), others[0].value.content or [None]
         return [step * factor for step in steps] if steps and factor is not None and not more else None
     steps = _steps(first, first.shape, depth)
-    if steps is None or [size for size in first.shape if size != 1] != [size for size in index.shape if size != 1]:
+    if steps is None or not same(
+        [size for size in first.shape if not same(size, 1)], [size for size in index.shape if not same(size, 1)]
+    ):
         return None
-    kept = (step for size, step in zip(first.shape, steps, strict=True) if size != 1)
-    return [0 if size == 1 else next(kept) for size in index.shape]
+    kept = (step for size, step in zip(first.shape, steps, strict=True) if not same(size, 1))
+    return [0 if same(size, 1) else next(kept) for size in index.shape]
 
 
 def _counts_up(array: Any) -> bool:
@@ -55,14 +57,19 @@ def _counts_up(array: Any) -> bool:
 
 
 def _strides(shape: Sequence[Size]) -> list[Size]:
-    return [0 if size == 1 else math.prod(shape[axis + 1 :]) for axis, size in enumerate(shape)]
+    return [0 if same(size, 1) else math.prod(shape[axis + 1 :]) for axis, size in enumerate(shape)]
 
 
 @rule(lambda x, index, axis: op.Gather(x, index, axis=axis))
 def drop_whole_gather(x: Var, index: Var, axis: int, *, matched: Var) -> Var | None:
-    if x.shape is None or index.shape is None or matched.shape is None or math.prod(index.shape) != x.shape[axis]:
+    if (
+        x.shape is None
+        or index.shape is None
+        or matched.shape is None
+        or not same(math.prod(index.shape), x.shape[axis])
+    ):
         return None
-    if _steps(index, index.shape) != _strides(index.shape):
+    if not same(_steps(index, index.shape), _strides(index.shape)):
         return None
     source = viewed(x)  # a flat copy is often made just for the Gather
     direct = None if source is None else view_as(source, matched.shape)
@@ -75,17 +82,17 @@ def drop_whole_gather_nd(x: Var, *columns: Var, matched: Var) -> Var | None:
     shape = columns[0].shape
     if (
         None in (x.shape, shape, matched.shape)
-        or shape[-1] != 1
-        or math.prod(shape) != math.prod(x.shape[: len(columns)])
+        or not same(shape[-1], 1)
+        or not same(math.prod(shape), math.prod(x.shape[: len(columns)]))
     ):
         return None
     total: list[Size] = [0] * len(shape)
     for column, stride in zip(columns, _strides(x.shape[: len(columns)]), strict=True):
-        steps = _steps(column, shape) if column.shape == shape else None
+        steps = _steps(column, shape) if same(column.shape, shape) else None
         if steps is None or not all(at_least(step, 0) for step in steps):
             return None
         total = [before + step * stride for before, step in zip(total, steps, strict=True)]
-    return view_as(x, matched.shape) if total == _strides(shape) else None
+    return view_as(x, matched.shape) if same(total, _strides(shape)) else None
 
 
 @rule(lambda x, index: op.GatherND(x, index), after=CONSTANT)
@@ -94,7 +101,7 @@ def drop_whole_gather_by_constant(x: Var, index: Var, *, matched: Var) -> Var | 
     if array is None or matched.shape is None or x.shape is None:
         return None
     sizes = x.shape[: array.shape[-1]]
-    if not array.size or math.prod(sizes) * len(sizes) != array.size:
+    if not array.size or not same(math.prod(sizes) * len(sizes), array.size):
         return None
     in_order = np.array_equal(array.reshape(-1, len(sizes)).T, np.indices(sizes).reshape(len(sizes), -1))
     return view_as(x, matched.shape) if in_order else None
@@ -103,9 +110,9 @@ def drop_whole_gather_by_constant(x: Var, index: Var, *, matched: Var) -> Var | 
 @rule(lambda x, index, updates: op.ScatterND(x, index, updates))
 def drop_whole_scatter(x: Var, index: Var, updates: Var) -> Var | None:
     """How exporters write `x[:] = updates`."""
-    if not x.shape or updates.shape != x.shape or index.shape != (x.shape[0], 1):
+    if not x.shape or not same(updates.shape, x.shape) or not same(index.shape, (x.shape[0], 1)):
         return None
-    return updates if _steps(index, index.shape) == _strides(index.shape) else None
+    return updates if same(_steps(index, index.shape), _strides(index.shape)) else None
 
 
 def repetition(merged: Var, sizes_of: Callable[[Var], Any]) -> tuple[Var, int, int] | None:
@@ -122,7 +129,7 @@ def repetition(merged: Var, sizes_of: Callable[[Var], Any]) -> tuple[Var, int, i
     for axis, size in enumerate(shape):
         before, times, after = shape[:axis], found[1][axis + 1], shape[axis + 1 :]
         expected = (*before, size, 1, *after), (*before, size, times, *after), (*before, size * times, *after)
-        if found == expected and isinstance(size, int) and isinstance(times, int):
+        if same(found, expected) and isinstance(size, int) and isinstance(times, int):
             return x, axis, times
     return None
 

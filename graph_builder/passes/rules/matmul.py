@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from graph_builder.dims import same
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.infer.steps import Rounding
 from graph_builder.passes.queries import fits_into, inputs_of, is_exclusive, made_by
@@ -66,7 +67,7 @@ def multiply_without_flattening(
     node = made_by(rows, "Reshape", "Flatten")
     if node is None or not _suit_gemm(rows, w) or not is_exclusive(rows) or (matched.ndim or 0) < 3:
         return None
-    if not all(isinstance(size, int) and size > 0 for size in w.shape) or matched.shape[-1] != w.shape[1]:
+    if not all(isinstance(size, int) and size > 0 for size in w.shape) or not same(matched.shape[-1], w.shape[1]):
         return None
     if bias is not None and not fits_into(bias.shape, w.shape[1:]):
         return None

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
+from graph_builder.dims import same
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import reaches
@@ -23,7 +24,7 @@ _WITHOUT_SIGNED_ZERO = (TensorProto.BOOL, *filter(is_integer, NUMPY_TYPES))
 
 def _kept(x: Var, other: Var, matched: Var) -> Var | None:
     """`x`, unless the other operand broadcasts it to a larger shape."""
-    return x if fits_into(other.shape, x.shape) or (x.shape is not None and x.shape == matched.shape) else None
+    return x if fits_into(other.shape, x.shape) or (x.shape is not None and same(x.shape, matched.shape)) else None
 
 
 @rule(lambda x, one: x * one, lambda x, one: x / one, lambda x, one: x & one, after=FILLED, screen=may_read(1))
@@ -113,7 +114,7 @@ def drop_decided_where(test: Var, a: Var, b: Var, *, matched: Var) -> Var | None
     chosen = None if fill is None else a if fill else b
     if chosen is None or chosen.shape is None or matched.shape is None:
         return None
-    if chosen.shape == matched.shape:
+    if same(chosen.shape, matched.shape):
         return chosen
     is_fixed = all(isinstance(size, int) for size in matched.shape) and emitter_of(test).opset >= 8
     return op.Expand(chosen, list(matched.shape)) if is_fixed and matched.elem_type in NUMPY_TYPES else None

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from graph_builder.dims import same
 from graph_builder.dsl.var import Var
 from graph_builder.infer.steps import Rounding
 from graph_builder.passes.queries import Axes, fill_of, inputs_of, ints_of, made_by, number
@@ -165,9 +166,9 @@ def _like_scale(x: Var, scale: Var, other: Var) -> Var | Array | None:
     """`other` in the shape of the scale, if it varies along the normalized axes only."""
     if None in (x.shape, scale.shape, other.shape) or other.ndim > x.ndim or other.dtype != scale.dtype:
         return None
-    if other.shape == scale.shape:
+    if same(other.shape, scale.shape):
         return other
-    array = other.constant if other.shape == (1,) * (other.ndim - scale.ndim) + scale.shape else None
+    array = other.constant if same(other.shape, (1,) * (other.ndim - scale.ndim) + scale.shape) else None
     return None if array is None else array.reshape(scale.shape)
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 
+from graph_builder.dims import same
 from graph_builder.ir.node import Node
 from graph_builder.passes.queries import FILLED
 
 
 def keeps_shape(node: Node) -> bool:
     x = node.inputs[0] if node.inputs else None
-    return x is not None and x.shape is not None and x.shape == node.outputs[0].shape
+    return x is not None and x.shape is not None and same(x.shape, node.outputs[0].shape)
 
 
 def gives_a_matrix(node: Node) -> bool:
@@ -32,7 +33,7 @@ def may_read(number: int) -> Callable[[Node], bool]:
     def screen(node: Node) -> bool:
         for value in node.inputs:
             is_made = value and (value.producer.op_type in FILLED if value.producer else value.tensor)
-            if value and is_made and (not value.content or value.content[0] == number):
+            if value and is_made and (not value.content or same(value.content[0], number)):
                 return True
         return False
 

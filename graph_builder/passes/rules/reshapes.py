@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from graph_builder import dims
 from graph_builder.dims import Size, at_least
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.emit.sizes import shortest_target
@@ -48,8 +49,8 @@ def viewed(var: Var) -> Var | None:
     if source.shape is None or var.shape is None:
         return None
     if node.op_type == "Expand":
-        return source if var.shape == (1,) * (var.ndim - source.ndim) + source.shape else None
-    moved = [axis for axis in node.attrs.get("perm", range(var.ndim)[::-1]) if source.shape[axis] != 1]
+        return source if dims.same(var.shape, (1,) * (var.ndim - source.ndim) + source.shape) else None
+    moved = [axis for axis in node.attrs.get("perm", range(var.ndim)[::-1]) if not dims.same(source.shape[axis], 1)]
     return source if moved == sorted(moved) else None
 
 
@@ -57,9 +58,9 @@ def _added_axes(short: Sequence[Size], long: Sequence[Size]) -> list[int] | None
     """The axes of size 1 that make one shape the other."""
     axes, rest = [], list(short)
     for axis, size in enumerate(long):
-        if rest and rest[0] == size:
+        if rest and dims.same(rest[0], size):
             del rest[0]
-        elif size == 1:
+        elif dims.same(size, 1):
             axes.append(axis)
         else:
             return None
@@ -69,7 +70,7 @@ def _added_axes(short: Sequence[Size], long: Sequence[Size]) -> list[int] | None
 def view_as(x: Var, shape: Sequence[Size]) -> Var | None:
     """`x` in another shape, in one node at most, that needs no shape computation. None if there is no such node."""
     if x.shape is not None:
-        if x.shape == tuple(shape):
+        if dims.same(x.shape, tuple(shape)):
             return x
         if axes := _added_axes(x.shape, shape):
             return op.Unsqueeze(x, axes=axes)
@@ -89,7 +90,7 @@ def merge_views(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
     source = viewed(matched)
     if source is None or matched.shape is None:
         return None
-    if source.shape == matched.shape:
+    if dims.same(source.shape, matched.shape):
         return source
     earlier = viewed(source)
     merged = None if earlier is None else view_as(earlier, matched.shape)
@@ -105,7 +106,7 @@ def merge_views(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
 def reshape_the_source(x: Var, shape: Var, **attributes: Any) -> Var | None:
     # A 0 in the target copies a size from the shape in between, so there must be none.
     copies = not attributes.get("allowzero") and not all(
-        size is not None and (size == -1 or at_least(size, 1)) for size in shape.value.content or [None]
+        size is not None and (dims.same(size, -1) or at_least(size, 1)) for size in shape.value.content or [None]
     )
     source = None if copies or made_by(x, "Transpose", "Expand") else viewed(x)
     return None if source is None else op.Reshape(source, shape, **attributes)
@@ -136,10 +137,10 @@ def drop_transposes_around(x: Var, first: Axes, second: Axes, *, matched: Var, *
 @rule(lambda x, fewer, back: op.Reshape(op.Transpose(op.Reshape(x, fewer), perm=(0, 2, 1)), back))
 def transpose_in_place(x: Var, fewer: Var, back: Var, *, matched: Var) -> Var | None:
     """How PyTorch swaps the last two axes without knowing the rank. If a size is 0, only the final shape matters."""
-    if x.ndim is None or x.ndim < 2 or (fewer.value.content or ())[1:] != x.shape[-2:]:
+    if x.ndim is None or x.ndim < 2 or not dims.same((fewer.value.content or ())[1:], x.shape[-2:]):
         return None
     perm = [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]
-    return op.Transpose(x, perm=perm) if matched.shape == tuple(x.shape[axis] for axis in perm) else None
+    return op.Transpose(x, perm=perm) if dims.same(matched.shape, tuple(x.shape[axis] for axis in perm)) else None
 
 
 def _without(perm: Sequence[int], gone: Collection[int]) -> list[int]:
@@ -182,7 +183,7 @@ def expand_to_constant(x: Var, shape: Var, *, matched: Var) -> Var | None:
     if shape.value.producer is None or x.shape is None or matched.shape is None:
         return None
     old = (1,) * (matched.ndim - x.ndim) + x.shape
-    target = [1 if before == after else after for before, after in zip(old, matched.shape, strict=True)]
+    target = [1 if dims.same(before, after) else after for before, after in zip(old, matched.shape, strict=True)]
     return op.Expand(x, target) if all(isinstance(size, int) for size in target) else None
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from graph_builder.dims import known_in, same
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.ops import Trait, has
 from graph_builder.passes.queries import Axes, inputs_of, made_by, number, small_constant
@@ -41,10 +42,10 @@ def _has_each_twice(table: Var, interleaved: bool, axis: int = -1, depth: int = 
     if node.op_type == "Gather" and others[0].ndim == 1 and node.attrs.get("axis", 0) % table.ndim == axis % table.ndim:
         index = small_constant(others[0])
         return index is not None and _is_doubled(index, -1, interleaved)
-    if node.op_type == "Reshape" and interleaved and axis == -1 and source.shape[-1:] == (2,):
+    if node.op_type == "Reshape" and interleaved and axis == -1 and same(source.shape[-1:], (2,)):
         spread = made_by(source, "Expand", "Tile", "Concat")
         copies = inputs_of(source, spread)[: 2 if spread.op_type == "Concat" else 1] if spread else []
-        return len({each.value for each in copies}) == 1 and (copies[0].shape or ())[-1:] == (1,)
+        return len({each.value for each in copies}) == 1 and same((copies[0].shape or ())[-1:], (1,))
     if node.op_type == "Transpose" and "perm" in node.attrs:
         axis = node.attrs["perm"][axis] - table.ndim
     elif node.op_type in ("Mul", "Div") and number(source, table.ndim) is not None:
@@ -57,7 +58,7 @@ def _has_each_twice(table: Var, interleaved: bool, axis: int = -1, depth: int = 
 def _keeps_axis(table: Var, source: Var, others: list[Any], axis: int) -> bool:
     node = table.value.producer
     assert node is not None
-    if source.shape[axis:] != table.shape[axis:]:
+    if not same(source.shape[axis:], table.shape[axis:]):
         return False
     if node.op_type in ("Mul", "Div"):
         return number(others[0], table.ndim) is not None
@@ -78,7 +79,7 @@ def _cache(half: Var, x: Var, heads_axis: int) -> Var | None:
     cache = view_as(half, sizes)
     if cache is None:
         cache = half.reshape(sizes)
-    return cache if tuple(sizes[:2]) == x.shape[:3:2] else op.Expand(cache, [x.shape[0], x.shape[2], 1])
+    return cache if same(tuple(sizes[:2]), x.shape[:3:2]) else op.Expand(cache, [x.shape[0], x.shape[2], 1])
 
 
 def _whole_of_halves(low: Var, high: Var) -> Var | None:
@@ -87,12 +88,12 @@ def _whole_of_halves(low: Var, high: Var) -> Var | None:
     if first is None or second is None or first.whole.value is not second.whole.value:
         return None
     axis, size = first.whole.ndim - 1, first.whole.shape[-1]
-    return first.whole if (first[1:], second[1:]) == ((axis, 0, size // 2), (axis, size // 2, size)) else None
+    return first.whole if same((first[1:], second[1:]), ((axis, 0, size // 2), (axis, size // 2, size))) else None
 
 
 def _lane(var: Var) -> tuple[Var, int] | None:
     """If a Var is every second element along the last axis of a tensor: that tensor, and where it starts."""
-    source = viewed(var) if (var.shape or ())[-1:] == (1,) or made_by(var, "Squeeze") else None
+    source = viewed(var) if same((var.shape or ())[-1:], (1,)) or made_by(var, "Squeeze") else None
     var = var if source is None else source
     node, bounds = made_by(var, "Slice", "Split", "Gather"), bounds_of(var) or {}
     if node is None or not var.ndim:
@@ -103,7 +104,7 @@ def _lane(var: Var) -> tuple[Var, int] | None:
         size = whole.shape[-1] if whole.shape else None
         return (whole, start) if isinstance(size, int) and end >= size - 1 + start else None
     x, stretch = viewed(whole), stretch_of(var)
-    if x is None or not x.shape or whole.shape != (*x.shape[:-1], x.shape[-1] // 2, 2):
+    if x is None or not x.shape or not same(whole.shape, (*x.shape[:-1], x.shape[-1] // 2, 2)):
         return None
     if stretch:
         return (x, stretch.start) if (stretch.axis, stretch.end - stretch.start) == (x.ndim, 1) else None
@@ -113,23 +114,25 @@ def _lane(var: Var) -> tuple[Var, int] | None:
 
 def _whole_of_lanes(even: Var, odd: Var) -> Var | None:
     first, second = _lane(even), _lane(odd)
-    if first is None or second is None or first[0].value is not second[0].value or even.shape != odd.shape:
+    if first is None or second is None or first[0].value is not second[0].value or not same(even.shape, odd.shape):
         return None
     x = first[0]
     half = (*x.shape[:-1], x.shape[-1] // 2)
-    return x if (first[1], second[1]) == (0, 1) and even.shape in (half, (*half, 1)) else None
+    return x if (first[1], second[1]) == (0, 1) and known_in(even.shape, (half, (*half, 1))) else None
 
 
 def _rotated(x: Var | None, matched: Var, cos: Var, sin: Var, interleaved: bool, doubled: bool) -> Var | None:
     """`x` has the heads before or after the tokens. Tables that are `doubled` have each angle twice."""
-    if x is None or x.ndim != 4 or x.dtype not in (np.float32, np.float16) or matched.shape != x.shape:
+    if x is None or x.ndim != 4 or x.dtype not in (np.float32, np.float16) or not same(matched.shape, x.shape):
         return None
     size, tables = x.shape[3], [cos, sin]
     if not isinstance(size, int) or size % 2 or any(table.shape is None or table.ndim > 4 for table in tables):
         return None
-    if any(table.shape[-1:] != (size if doubled else size // 2,) for table in tables):
+    if any(not same(table.shape[-1:], (size if doubled else size // 2,)) for table in tables):
         return None
-    axis = next((axis for axis in (-3, -2) if all(each.shape[axis : axis + 1] in ((), (1,)) for each in tables)), None)
+    axis = next(
+        (axis for axis in (-3, -2) if all(known_in(each.shape[axis : axis + 1], ((), (1,))) for each in tables)), None
+    )
     if axis is None or (doubled and not all(_has_each_twice(table, interleaved) for table in tables)):
         return None
     half = np.s_[..., ::2] if interleaved else np.s_[..., : size // 2]
@@ -160,13 +163,13 @@ def rotary_embedding_by_halves(low: Var, high: Var, cos: Var, sin: Var, axis: in
 @rule(lambda x, cos, turned, sin: x * cos + turned * sin, since=23, fuses=_ROTATION)
 def interleaved_rotary_embedding(x: Var, cos: Var, turned: Var, sin: Var, *, matched: Var) -> Var | None:
     """As GPT-J has it, where `turned` is `stack([-odd, even], -1).flatten(-2)`."""
-    pairs = viewed(turned) if x.ndim == 4 and turned.shape == x.shape else None
+    pairs = viewed(turned) if x.ndim == 4 and same(turned.shape, x.shape) else None
     stack = made_by(pairs, "Concat")
     if pairs is None or stack is None or len(stack.inputs) != 2 or stack.attrs["axis"] not in (4, -1):
         return None
     a, even = inputs_of(x, stack)
     negation = made_by(a, "Neg") or made_by(viewed(a), "Neg")
-    if negation is None or pairs.shape != (*x.shape[:3], x.shape[3] // 2, 2):
+    if negation is None or not same(pairs.shape, (*x.shape[:3], x.shape[3] // 2, 2)):
         return None
     lanes = _lane(even), _lane(inputs_of(x, negation)[0])
     if [lane and (lane[0].value, lane[1]) for lane in lanes] != [(x.value, 0), (x.value, 1)]:
@@ -194,7 +197,7 @@ def interleaved_rotary_embedding_by_pairs(
     if x is None or axis not in (4, -1) or axes not in (((4,), (-1,)) if even.ndim == 4 else (None,)):
         return None
     if even.ndim == 5:
-        if any(table.shape is None or table.shape[-1:] != (1,) for table in (cos, sin)):
+        if any(table.shape is None or not same(table.shape[-1:], (1,)) for table in (cos, sin)):
             return None
         cos, sin = (op.Squeeze(table, axes=[-1]) for table in (cos, sin))
     return _rotated(x, matched, cos, sin, interleaved=True, doubled=False)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Size
+from graph_builder.dims import Size, same
 from graph_builder.dsl.var import Var
 from graph_builder.passes.queries import any_call, fill_of, inputs_of, is_exclusive, made_by
 from graph_builder.passes.rules.built_in import rule
@@ -58,7 +58,7 @@ def slice_out_of_concat(*operands: Var, matched: Var, **attributes: Any) -> Var 
     for each in inputs_of(matched, node):
         if each.shape is None:
             return None
-        if start == part.start and each.shape == matched.shape:
+        if same(start, part.start) and same(each.shape, matched.shape):
             return each  # type: ignore[no-any-return]
         start += each.shape[part.axis]
     return None
@@ -67,7 +67,7 @@ def slice_out_of_concat(*operands: Var, matched: Var, **attributes: Any) -> Var 
 @rule(any_call("Split"))
 def drop_whole_split(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
     node, x = matched.value.producer, operands[0]
-    return x if node and (len(node.outputs) == 1 or (x.shape is not None and x.shape == matched.shape)) else None
+    return x if node and (len(node.outputs) == 1 or (x.shape is not None and same(x.shape, matched.shape))) else None
 
 
 @rule(lambda *parts, axis: op.Concat(*parts, axis=axis))
@@ -85,7 +85,7 @@ def simplify_concat(*parts: Var, axis: int, matched: Var) -> Var | None:
         part = pending.pop()
         if (inner := made_by(part, "Concat")) and _is_nested(part, axis):
             pending += reversed(inputs_of(part, inner))
-        elif part.shape is None or part.shape[axis] != 0:
+        elif part.shape is None or not same(part.shape[axis], 0):
             flat.append(part)
     whole = _rejoined(flat, axis)
     if whole is not None:
@@ -119,10 +119,14 @@ def _rejoined(parts: list[Var], axis: int) -> Var | None:
     reached: Size = 0
     first = stretch_of(parts[0]) if parts else None
     for part in map(stretch_of, parts) if first else ():
-        if not part or not first or (part.whole.value, part.axis, part.start) != (first.whole.value, axis, reached):
+        if (
+            not part
+            or not first
+            or not same((part.whole.value, part.axis, part.start), (first.whole.value, axis, reached))
+        ):
             return None
         reached = part.end
-    return first.whole if first and reached == first.whole.shape[axis] else None
+    return first.whole if first and same(reached, first.whole.shape[axis]) else None
 
 
 @rule(lambda x, pads, fill=None, axes=None, *, mode: op.Pad(x, pads, fill, axes, mode=mode))

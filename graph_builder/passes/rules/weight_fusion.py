@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from graph_builder.dims import known_in, same
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.infer.steps import Rounding
 from graph_builder.ir.node import Node
@@ -47,7 +48,7 @@ def _per_channel(y: Var, operand: Var) -> Array | None:
         return None
     axis = _channel_axis(y)
     channels, sizes = y.shape[axis], [1] * (y.ndim - array.ndim) + list(array.shape)
-    fits = isinstance(channels, int) and array.size == sizes[axis] and sizes[axis] in (1, channels)
+    fits = isinstance(channels, int) and same(array.size, sizes[axis]) and known_in(sizes[axis], (1, channels))
     return np.broadcast_to(array.ravel(), channels).astype(np.float64) if fits else None
 
 
@@ -73,7 +74,7 @@ def _absorb(context: Context, y: Var, scale: Array | None, shift: Array | None) 
     ):
         return None
     size = sum(tensor.nbytes for tensor in tensors if tensor)
-    if bias is not None and bias.shape[1:] == (1,):  # a Gemm's column of biases would become a whole matrix
+    if bias is not None and same(bias.shape[1:], (1,)):  # a Gemm's column of biases would become a whole matrix
         size += bias.constant.nbytes * max(each.size for each in (scale, shift) if each is not None)
     if not context.budget.grant([each.value for each in changed], size, [node]):
         return None

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from onnx import TensorProto
 
-from graph_builder.dims import symbols_of
+from graph_builder.dims import known_in, symbols_of
 from graph_builder.emit.signature import Arguments, output_count
 from graph_builder.errors import SignatureError
 from graph_builder.infer import Inference
@@ -131,7 +131,7 @@ class _Writer:
         if not value.elem_type or value.shape is None or declared.shape is None:
             return not value.elem_type or declared.shape is not None
         return any(
-            size not in (None, found) and not symbols_of([found]) <= self._input_symbols
+            not known_in(size, (None, found)) and not symbols_of([found]) <= self._input_symbols
             for size, found in zip(declared.shape, value.shape, strict=True)
         )
 

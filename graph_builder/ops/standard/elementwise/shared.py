@@ -50,7 +50,7 @@ def _divide(a: Any, b: Any) -> Any:
     """Integer Div truncates, which is Python's // only for numbers of one sign."""
     if isinstance(a, int) and isinstance(b, int):
         return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1) if b else None
-    if b == 0:
+    if dims.same(b, 0):
         return None
     return a // b if at_least(a, 0) and at_least(b, 0) else dims.divide_exactly(a, b)
 
@@ -60,7 +60,7 @@ def _compare(a: Any, b: Any) -> bool | None:
 
 
 def are_equal(a: Any, b: Any) -> bool | None:
-    return True if a == b else False if dims.differ(a, b) else None
+    return True if dims.same(a, b) else False if dims.differ(a, b) else None
 
 
 _ON_SIZES: dict[str, Callable[..., Any]] = {
@@ -68,7 +68,7 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
     "Sub": operator.sub,
     "Mul": operator.mul,
     "Div": _divide,
-    "Mod": lambda a, b: None if b == 0 else a % b,
+    "Mod": lambda a, b: None if dims.same(b, 0) else a % b,
     "Neg": operator.neg,
     "Abs": abs,
     "Relu": lambda a: dims.maximum(a, 0),
@@ -84,7 +84,7 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
     "And": operator.and_,
     "Or": operator.or_,
     "Xor": operator.xor,
-    "Where": lambda test, a, b: a if a == b else None if test is None else a if test else b,
+    "Where": lambda test, a, b: a if dims.same(a, b) else None if test is None else a if test else b,
 }
 
 

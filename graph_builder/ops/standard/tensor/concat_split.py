@@ -163,7 +163,7 @@ def _spell_out_parts(call: Call) -> None:
         size = size_along(call.input(), call.attr("axis"))
         chunk = (size + (count - 1)) / count
         put(call, "split", [chunk] * (count - 1) + [size - chunk * (count - 1)])
-    elif total % count != 0:
+    elif not dims.same(total % count, 0):
         put(call, "split", _with_a_smaller_last(total, count))
 
 
@@ -193,7 +193,7 @@ def expand_of_rows(call: Batch) -> Results:
 def unexpanded_axes(call: Call) -> Iterator[Lane]:
     own, rank, target = len(call.shape()), len(call.output_shape()), call.sizes("shape") or ()
     for axis in range(-own, 0):
-        if axis < -len(target) or target[axis] == 1:
+        if axis < -len(target) or dims.same(target[axis], 1):
             yield Lane([axis + own], [axis + rank])
 
 
@@ -202,8 +202,8 @@ def tile_gradient(call: Backward, dy: Operand) -> Gradients:
     view: list[Size] = []
     axes = []
     for own, whole in zip(call.shape(), dy.shape, strict=True):
-        axes += [len(view)] if own != whole else []
-        view += [whole // maximum(own, 1), own] if own != whole else [own]
+        axes += [len(view)] if not dims.same(own, whole) else []
+        view += [whole // maximum(own, 1), own] if not dims.same(own, whole) else [own]
     return summed(dy.reshape(*view), axes, keep=False)
 
 
@@ -214,7 +214,7 @@ def tile_of_rows(call: Batch) -> Results:
 
 @lanes_of("Tile")
 def unrepeated_axes(call: Call) -> Iterator[Lane]:
-    return lanes_at(call, (axis for axis, count in enumerate(call.content(1) or ()) if count == 1))
+    return lanes_at(call, (axis for axis, count in enumerate(call.content(1) or ()) if dims.same(count, 1)))
 
 
 @gradient_of("Concat")

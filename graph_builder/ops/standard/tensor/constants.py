@@ -132,7 +132,7 @@ def range_of(call: Call) -> Fact:
     if any(differ(math.prod(shape), 1) for shape in call.shapes()):
         raise ShapeError("start, limit and delta must be scalars.")
     start, limit, delta = ((call.content(index) or (None,))[0] for index in range(3))
-    if delta == 0:
+    if dims.same(delta, 0):
         raise ShapeError("delta cannot be 0.")
     if start is None or limit is None or delta is None:
         return call.result([None])

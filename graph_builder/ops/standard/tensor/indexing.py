@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import Size, at_least
+from graph_builder.dims import Size, at_least, same
 from graph_builder.errors import OutOfRangeError
 from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.axes import Sizes, same_size
@@ -221,7 +221,7 @@ def new_axis_from_the_front(call: Call) -> None:
 def gather_gradient(call: Backward, dy: Operand) -> Gradients:
     op, shape, indices = call.op, call.shape(), call.input(1)
     axis, (index, *_) = call.axis(len(shape)), call.content(1) or (None,)
-    if math.prod(indices.shape) == 1:
+    if same(math.prod(indices.shape), 1):
         slab = dy.reshape(*replaced(shape, axis, 1))
         if isinstance(index, int):
             return framed(slab, [index + shape[axis] * (index < 0), *[0] * (len(shape) - axis - 1)], shape[axis:])
@@ -266,7 +266,7 @@ def elements_of_rows(call: Batch) -> Results:
 @lanes_of("GatherElements", "ScatterElements", "Scatter")
 def whole_axes(call: Call) -> Iterator[Lane]:
     shape, indices = call.shape(), call.shape(1)
-    axes = (axis for axis in range(len(shape)) if axis != call.axis(len(shape)) and shape[axis] == indices[axis])
+    axes = (axis for axis in range(len(shape)) if axis != call.axis(len(shape)) and same(shape[axis], indices[axis]))
     return lanes_at(call, axes, len(call.inputs))
 
 

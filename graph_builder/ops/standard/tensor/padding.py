@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import at_least
+from graph_builder.dims import at_least, same
 from graph_builder.errors import OpsetError, ShapeError
 from graph_builder.ops.argument_rules import choices, renamed
 from graph_builder.ops.axes import same_size
@@ -157,7 +157,7 @@ def border_by_choosing(call: Unfolding) -> Results:
 def unpadded_axes(call: Call) -> Iterator[Lane]:
     rank, pads = len(call.shape()), call.sizes("pads") or ()
     axes = call.axes(rank, call.get("axes") or range(rank))
-    padded = {axis for axis, amount in zip(axes * 2, pads, strict=True) if amount != 0}
+    padded = {axis for axis, amount in zip(axes * 2, pads, strict=True) if not same(amount, 0)}
     return lanes_at(call, (axis for axis in range(rank) if axis not in padded))
 
 

@@ -58,7 +58,7 @@ def reshape_kernel(call: Call, x: Array, *rest: Array) -> Array:
 @infers("Reshape", since=5)
 def reshape(call: Call) -> Fact:
     target = list(target_sizes(call, "shape", least=-1))
-    if target.count(-1) > 1:
+    if sum(dims.same(size, -1) for size in target) > 1:
         raise ShapeError(f"the shape {target} has more than one -1.")
     source = call.operand(0)
     old = call.shape() if source and source.shape is not None else None
@@ -70,11 +70,16 @@ def reshape(call: Call) -> Fact:
     rest = math.prod(size for size in sizes if size is not None)
     if not unknown and differ(total, rest):
         raise ShapeError(f"{total} elements cannot take the shape {target}, which has {rest}.")
-    if len(unknown) == 1 and target[unknown[0]] == -1 and rest != 0:
+    if len(unknown) == 1 and dims.same(target[unknown[0]], -1) and not dims.same(rest, 0):
         if isinstance(rest, int) and isinstance(total, int) and total % rest:
             raise ShapeError(f"{total} elements cannot take the shape {target}: they do not divide by {rest}.")
         sizes[unknown[0]] = total // rest
-    elif len(unknown) == 1 and (size := target[unknown[0]]) is not None and differ(size, 0) and size * rest == total:
+    elif (
+        len(unknown) == 1
+        and (size := target[unknown[0]]) is not None
+        and differ(size, 0)
+        and dims.same(size * rest, total)
+    ):
         sizes[unknown[0]] = size  # it looks as if it could be -1, but the input's sizes say what it is
     elif len(unknown) == 1 and at_least(rest, 1):
         sizes[unknown[0]] = dims.divide_exactly(total, rest)
@@ -89,15 +94,17 @@ def _reshaped_size(size: Size | None, axis: int, target: list[Any], old: Sizes |
     if old is None:
         return None
     if axis >= len(old):
-        if size == 0:
+        if dims.same(size, 0):
             raise OutOfRangeError(f"the 0 in {target} copies axis {axis}, which the input does not have.")
         return size
     copied = old[axis]
-    if size == 0 or size == copied:
+    if dims.same(size, 0) or dims.same(size, copied):
         return copied
     # Where the size turns out to be 0, the axis is copied. Often that gives 0 too, or a call that cannot run.
     if at_least(dims.when_nonempty(size), 1) and all(
-        at_least(dims.substitute(size, case), 1) or dims.substitute(copied, case) == 0 or _cannot_run(target, old, case)
+        at_least(dims.substitute(size, case), 1)
+        or dims.same(dims.substitute(copied, case), 0)
+        or _cannot_run(target, old, case)
         for case in ({name: 0} for name in dims.symbols_of([size]))
     ):
         return size
@@ -105,14 +112,14 @@ def _reshaped_size(size: Size | None, axis: int, target: list[Any], old: Sizes |
 
 
 def _cannot_run(target: list[Any], old: Sizes, case: dict[str, int]) -> bool:
-    if None in target or -1 in target:
+    if None in target or dims.known_in(-1, target):
         return False
     before = [dims.substitute(size, case) for size in old]
     after = [dims.substitute(size, case) for size in target]
-    if any(size == 0 for size in after[len(old) :]):
+    if any(dims.same(size, 0) for size in after[len(old) :]):
         return True
-    after = [before[axis] if size == 0 else size for axis, size in enumerate(after)]
-    return bool(math.prod(before) == 0) and all(at_least(size, 1) for size in after)
+    after = [before[axis] if dims.same(size, 0) else size for axis, size in enumerate(after)]
+    return dims.same(math.prod(before), 0) and all(at_least(size, 1) for size in after)
 
 
 @new_at(14, "Reshape")
@@ -120,7 +127,7 @@ def zero_stays_zero(call: Call) -> Results:
     x, target, sizes = call.input(), call.input(1), call.content(1) or ()
     if not call.attr("allowzero"):
         return None
-    if 0 in sizes and -1 not in sizes and x.elem_type not in (0, TensorProto.STRING):
+    if dims.known_in(0, sizes) and not dims.known_in(-1, sizes) and x.elem_type not in (0, TensorProto.STRING):
         return call.op.ConstantOfShape(target).cast(x.elem_type)  # an empty tensor has nothing but its shape
     return reshape_exactly(x, target)
 
@@ -142,9 +149,9 @@ def squeeze(call: Call) -> Fact:
     if not given:
         # Runtimes take an empty list for no list, and onnx's inference does not.
         unclear = any(not isinstance(size, int) and not differ(size, 1) for size in shape) or (
-            given is not None and 1 in shape
+            given is not None and dims.known_in(1, shape)
         )
-        return call.result(None if unclear else [size for size in shape if size != 1], call.content())
+        return call.result(None if unclear else [size for size in shape if not dims.same(size, 1)], call.content())
     axes = {call.axis(len(shape), axis) for axis in given}
     for axis in axes:
         if differ(shape[axis], 1):
@@ -225,12 +232,14 @@ def first_axis_that_stays(call: Call) -> Iterator[Lane]:
     if name == "Reshape":
         first, *others = call.content(1) or (None,)
         # Beside an empty batch, a -1 could be any size.
-        stays = first == -1 or (first == 0 and not call.attr("allowzero") and -1 not in others)
+        stays = dims.same(first, -1) or (
+            dims.same(first, 0) and not call.attr("allowzero") and not dims.known_in(-1, others)
+        )
     elif name == "Flatten":
         stays = call.attr("axis") not in (0, -len(old))
     else:
         stays = 0 not in call.axes(max(len(old), len(new)), np.ravel(call.get("axes") or [0]).tolist())
-    if stays and old and new and old[0] == new[0]:
+    if stays and old and new and dims.same(old[0], new[0]):
         yield Lane([0], [0])
 
 

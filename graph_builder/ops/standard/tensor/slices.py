@@ -42,7 +42,7 @@ def slice_of(call: Call) -> Fact:
     same_size(map(len, (starts, ends, axes, steps)), "the lengths of starts, ends, axes and steps")
     if not all(isinstance(axis, int) for axis in axes):
         return call.result([None] * len(shape))
-    if 0 in steps:
+    if dims.known_in(0, steps):
         raise ShapeError("a step cannot be 0.")
     array = call.array(0)
     for axis, start, end, step in zip(call.axes(len(shape), axes), starts, ends, steps, strict=True):
@@ -74,13 +74,15 @@ def slice_length(size: Size, start: Size, end: Size, step: Size) -> Size | None:
         return None  # onnxruntime and the specification disagree on going backward to the end
     if all(isinstance(item, int) for item in (size, start, end, step)):
         return len(range(size)[python_slice(size, start, end, step)])  # type: ignore[arg-type]
-    end = _LONGEST if end == FAR else end
+    end = _LONGEST if dims.same(end, FAR) else end
     exact = _length(size, _from_front(start, size, start), _from_front(end, size, end), step)
     # A bound such as `seq - 1` is negative only for empty tensors, where its sign often makes no difference.
     guesses = [_from_front(bound, size, dims.when_nonempty(bound)) for bound in (start, end)]
     guess = _length(size, guesses[0], guesses[1], step)
     cases = [{name: 0} for name in dims.symbols_of([start, end])]
-    return guess if all(dims.substitute(guess, case) == dims.substitute(exact, case) for case in cases) else exact
+    return (
+        guess if all(dims.same(dims.substitute(guess, case), dims.substitute(exact, case)) for case in cases) else exact
+    )
 
 
 def _from_front(bound: Size, size: Size, sign: Size) -> Size:
@@ -112,7 +114,7 @@ def steps_by_gathering(call: Call) -> Results:
     x, axes = call.input(), call.get("axes", range(len(steps)))
     for axis, start, end, step in zip(axes, call.get("starts"), call.get("ends"), steps, strict=True):
         size = call.shape()[axis]
-        if step == 1:
+        if dims.same(step, 1):
             x = call.op.Slice(x, [start], [end], [axis])
         elif isinstance(size, int) and slice_length(size, start, end, step) is not None:
             x = call.op.Gather(x, np.arange(size)[python_slice(size, start, end, step)], axis=axis)
@@ -132,7 +134,7 @@ def slice_gradient(call: Backward, dy: Operand) -> Gradients:
     starts: list[Size] = [0] * len(shape)
     for entry, (axis, first, step) in enumerate(zip(axes, firsts, steps, strict=True)):
         size, length = shape[axis], dy.shape[axis]
-        if step == 1 and first is not None and (at_least(first, 0) or at_least(-1, first)):
+        if dims.same(step, 1) and first is not None and (at_least(first, 0) or at_least(-1, first)):
             starts[axis] = minimum(first, size) if at_least(first, 0) else maximum(first + size, 0)
             continue
         # Each element takes its gradient from the place that it went to, or from a 0 in front.
