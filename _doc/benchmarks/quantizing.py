@@ -5,8 +5,8 @@ peer is the most accurate of onnxruntime's `quantize_dynamic`, with its defaults
 ResNet-18 its `quantize_static`. For int4 it is `MatMulNBitsQuantizer`, with blocks of 32. "seconds" is our CPU time.
 Means are geometric. The perplexity is over the 508 next tokens of the `test` inputs.
 
-The gain in time depends on the CPU. Without VNNI, as the flags below tell, a product of bytes takes 0.6 to 0.9 of the
-time of one of floats.
+The gain in time depends on the CPU, whose flags are given below. A product of bytes takes about 0.3 of the time of one
+of floats with VNNI, and 0.6 to 0.9 without.
 """
 
 import re

@@ -1,5 +1,6 @@
 """Chains of `MatMul` with external weights go to int8 and are saved, each in a new process. The first two rows have no
-feeds, and show the growth with the weights; the next two, with the nodes. The last two show that with the feeds.
+feeds, and show the growth with the weights: the first model is run on made-up inputs, and the second is too large for
+that. The next two show the growth with the nodes, and the last two that with the feeds.
 """
 
 import tempfile

@@ -17,6 +17,7 @@ from graph_builder.types import Array
 
 _SAMPLE = 192  # rows
 _MOST_ROWS = 2048  # of one feed
+_LONGEST = 4  # times the usual row; a longer one counts as if it were that long
 _LOUDEST = 3  # times the peak of the usual image
 _WIDEST = 1024  # columns whose products with each other are kept
 
@@ -110,11 +111,11 @@ def rows_of(layer: Layer, array: Array) -> Array:
 
 
 def normalized(rows: Array) -> Array:
-    """Those that are finite and not zero, at a length of 1, so that a loud one does not decide for the rest."""
-    peaks = np.abs(rows).max(1)
-    usable = np.isfinite(peaks) & (peaks > 0)
-    rows = rows[usable] / peaks[usable, None]
-    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True))
+    """Those that are finite and not zero, over the usual length. A loud one must not decide for the rest."""
+    norms = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
+    usable = np.isfinite(norms) & (norms > 0)
+    usual = np.quantile(norms[usable], 0.5, method="lower") if usable.any() else 1
+    return np.asarray(rows[usable] / np.maximum(usual, norms[usable, None] / _LONGEST), np.float32)
 
 
 def usual_images(model: Model, values: Collection[Value], feeds: Sequence[Feed]) -> list[dict[int, Array]] | None:
