@@ -36,8 +36,11 @@ def test_a_tolerance_holds_for_every_output():
     assert error_of(model, gb.quantize(model, "int4", feeds=FIT[0], tolerance=0.03), TEST) < 0.03
 
 
-def test_a_decoder_gets_finer_blocks_before_floats():
-    body = "{ k = MatMul(x, w32x32)  present = Concat <axis = 2> (past, k) }"
+@pytest.mark.parametrize("is_in_branch", [False, True])
+def test_a_decoder_gets_finer_blocks_before_floats(is_in_branch):
+    branch = "b () => (float[1, 1, T, 32] p) { p = Concat <axis = 2> (past, k) }"
+    cache = f"If(c) <then_branch = {branch}, else_branch = {branch}>" if is_in_branch else "Concat <axis = 2> (past, k)"
+    body = f"<bool c = {{1}}> {{ k = MatMul(x, w32x32)  present = {cache} }}"
     model = model_with("(float[1, 1, S, 32] x, float[1, 1, P, 32] past) => (float[1, 1, T, 32] present)" + body)
     feeds = [{"x": normal(1, 1, 64, 32, seed=seed), "past": normal(1, 1, 1, 32)} for seed in range(3)]
     g = gb.load(model)

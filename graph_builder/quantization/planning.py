@@ -13,7 +13,7 @@ from graph_builder.dims import same
 from graph_builder.emit.opsets.conversion import standard_opset
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
-from graph_builder.ir.traversal import reaches
+from graph_builder.ir.traversal import reaches, reads
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has
 from graph_builder.quantization import regions
@@ -255,8 +255,8 @@ def _nodes(units: Sequence[Unit]) -> set[Node]:
 
 def _extends_an_input(output: Value) -> bool:
     """As the keys and values of a decoder's cache do: batch, heads, tokens, and the size of a head."""
-    shape, read = output.shape or (), output.producer.inputs if output.producer else ()
-    pasts = (value.shape or () for value in read if value and value.is_graph_input())
+    shape, read = output.shape or (), reads(output.producer) if output.producer else ()
+    pasts = (value.shape or () for value in read if value.is_graph_input())
     return len(shape) == 4 and any(
         len(past) == 4 and same(past[1::2], shape[1::2]) and not same(past[2], shape[2]) for past in pasts
     )
