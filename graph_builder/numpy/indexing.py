@@ -18,7 +18,7 @@ from graph_builder.numpy.promotion import holds_unknowns, lift
 from graph_builder.numpy.sliding import sliced_windows
 from graph_builder.numpy.spelling import AnyDType, Count, Operand, op
 from graph_builder.ops.axes import broadcast_shapes
-from graph_builder.ops.standard.tensor.indexing import FAR
+from graph_builder.ops.standard.tensor.slices import FAR
 
 Indices: TypeAlias = Var | NDArray[Any]  # integers or a mask
 Item: TypeAlias = int | Dim | slice | EllipsisType | Indices | None  # one part of a key

@@ -10,10 +10,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
-
-from graph_builder.ops.call import Call
-from graph_builder.ops.registry import Results, body_of
 
 
 def horner(coefficients: Sequence[float], x: Any) -> Any:
@@ -51,8 +47,3 @@ def erf(op: Any, x: Any) -> Any:
     """Near 0, 1 - erfc would lose digits, so the Taylor series takes over."""
     series = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(13)]
     return op.Where(op.Abs(x) < 0.5, x * horner(series, x * x), op.Sign(x) * (1 - erfc_of_magnitude(op, x)))
-
-
-@body_of("Erf")
-def erf_in_double(call: Call) -> Results:
-    return erf(call.op, call.input()) if call.input_type(0) == TensorProto.DOUBLE else None

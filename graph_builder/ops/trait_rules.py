@@ -94,6 +94,10 @@ def all_axes(call: Call) -> Iterator[Lane]:
     return lanes_at(call, range(len(call.shape())))
 
 
+def all_but_last_axis(call: Call) -> Iterator[Lane]:
+    return lanes_at(call, range(len(call.shape()) - 1))
+
+
 def leading_axes(call: Call) -> Iterator[Lane]:
     """For an operator on matrices."""
     return lanes_at(call, range(len(call.shape()) - 2))

@@ -1,15 +1,23 @@
 """Layer normalizations: without the mean, after a residual sum, or after the embeddings."""
 
 import math
+from collections.abc import Iterator
 
 from onnx import TensorProto
 
+from graph_builder.dims import same
 from graph_builder.ops.axes import check_broadcasts_into, same_size
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.contrib.delegation import check_shape, infer_as
 from graph_builder.ops.operands import Operand
-from graph_builder.ops.registry import body_of, infers, weights_of
+from graph_builder.ops.registry import Lane, batching_of, body_of, infers, lanes_of, weights_of
+from graph_builder.ops.standard.layer_normalization import axes_before_the_layer
+from graph_builder.ops.trait_rules import first_axis, lanes_at, on_next_axis
 from graph_builder.schemas import MICROSOFT
+
+lanes_of("SimplifiedLayerNormalization")(axes_before_the_layer)
+batching_of("SimplifiedLayerNormalization")(on_next_axis)
+lanes_of("EmbedLayerNormalization", domain=MICROSOFT)(first_axis("input_ids", "segment_ids", "mask", "position_ids"))
 
 
 def _statistics(call: Call, x: Operand, axis: int, centered: bool) -> list[Operand]:
@@ -87,3 +95,8 @@ def other_normalization(call: Call) -> Fact:
 @weights_of("EmbedLayerNormalization", domain=MICROSOFT)
 def embedding_weights(call: Call) -> dict[int, int]:
     return {2: 0, 3: 0, 4: 0}
+
+
+@lanes_of("SkipLayerNormalization", "SkipSimplifiedLayerNormalization", domain=MICROSOFT)
+def tokens(call: Call) -> Iterator[Lane]:
+    return lanes_at(call, range(len(call.shape()) - 1) if same(call.shape(), call.shape("skip")) else (), inputs=2)

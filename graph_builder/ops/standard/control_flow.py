@@ -261,11 +261,3 @@ def only_optionals(call: Call) -> Results:
     if value is not None and (value.type is None or isinstance(value.type, OptionalType)):
         return None
     return call.input() if call.schema.name == "OptionalGetElement" else call.op.literal(value is not None)
-
-
-@new_at(14, "Identity")
-@new_at(16, "Identity")
-def only_tensors(call: Call) -> Results:
-    """It took no sequences at first, and no optionals. Only a graph's output needs it for more than a name."""
-    is_container = isinstance(call.input().value.type, (SequenceType, OptionalType))
-    return call.input() if is_container and call.outputs and not call.outputs[0].is_public() else None

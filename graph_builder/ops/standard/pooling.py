@@ -1,4 +1,4 @@
-"""Pools."""
+"""Pooling operators."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -11,11 +11,7 @@ from graph_builder.errors import OpsetError
 from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.operands import Operand
-from graph_builder.ops.opset_changes import (
-    is_needed,
-    new_at,
-    put,
-)
+from graph_builder.ops.opset_changes import is_needed, new_at, put
 from graph_builder.ops.registry import (
     Lane,
     Results,
@@ -38,15 +34,19 @@ from graph_builder.ops.sliding_windows import (
     spread_windows,
     windows_of,
 )
+from graph_builder.ops.standard.reductions import one_for_each_input_element
 from graph_builder.ops.tensor_ops import along, flat, framed, full, iota, only_where, summed, typed, wide
 from graph_builder.ops.trait_rules import lanes_at
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
+_GLOBAL_POOLS = ("GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool")
+
 declare(Trait.KEEPS_DIGITS, "MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool")
 declare(Trait.OPTIONAL_OUTPUTS | Trait.WIDENS, "MaxPool")
 declare(Trait.KEEPS_SCALE, "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
 choices("auto_pad", AUTO_PADS, *_POOLS)
+costs(*_GLOBAL_POOLS)(one_for_each_input_element)
 
 
 @infers("MaxPool", "AveragePool", "LpPool")
@@ -150,13 +150,10 @@ def unpool(call: Call) -> Fact:
     return call.result(given or [*x[:2], *((w.size - 1) * w.stride + w.reach - w.before - w.after for w in windows)])
 
 
-@infers("GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool")
+@infers(*_GLOBAL_POOLS)
 def global_pool(call: Call) -> Fact:
     x = call.ranked(0, 2, math.inf)
     return call.result([*x[:2], *[1] * (len(x) - 2)])
-
-
-_GLOBAL_POOLS = ("GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool")
 
 
 @lanes_of(*_POOLS, *_GLOBAL_POOLS)

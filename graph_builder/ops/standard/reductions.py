@@ -1,7 +1,7 @@
-"""Ops that work along axes."""
+"""The Reduce operators."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,55 +10,38 @@ from onnx import TensorProto
 
 from graph_builder import dims
 from graph_builder.dims import Size, at_least
-from graph_builder.errors import OpsetError, OutOfRangeError
-from graph_builder.ops.argument_rules import renamed, respells
+from graph_builder.errors import OpsetError
+from graph_builder.ops.argument_rules import respells
 from graph_builder.ops.call import Call, Fact, UnknownError
+from graph_builder.ops.elementwise import unless_unordered
 from graph_builder.ops.operands import Operand
-from graph_builder.ops.opset_changes import (
-    again,
-    axes_from_the_front,
-    axis_from_the_front,
-    known,
-    new_at,
-    put,
-    size_along,
-)
+from graph_builder.ops.opset_changes import again, axes_from_the_front, known, new_at, put
 from graph_builder.ops.registry import (
     Compute,
-    Lane,
     Results,
     Trait,
-    batching_of,
     body_of,
     computes,
     costs,
     declare,
     gradient_of,
     infers,
-    lanes_of,
     legalizes,
 )
-from graph_builder.ops.standard.elementwise.shared import unless_unordered
-from graph_builder.ops.tensor_ops import full_like, only_where, product_of_others, spread, wide
-from graph_builder.ops.trait_rules import lanes_at, reduced_axes
-from graph_builder.ops.transform_calls import Backward, Batch, Gradients
+from graph_builder.ops.tensor_ops import only_where, product_of_others, spread, wide
+from graph_builder.ops.trait_rules import reduced_axes
+from graph_builder.ops.transform_calls import Backward, Gradients
 from graph_builder.targets import has_kernel_for
 from graph_builder.types import Array, is_float, is_integer
 
 _KINDS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 REDUCTIONS = tuple(f"Reduce{kind}" for kind in _KINDS)
 declare(Trait.REDUCES, *REDUCTIONS)
-declare(Trait.RANKS, "ArgMax", "ArgMin", "TopK")
-declare(Trait.ALONG_AXIS, "ArgMax", "ArgMin", "TopK")
-declare(Trait.KEEPS_DIGITS, "CumSum")
-declare(Trait.BLIND_TO_SIGN, "ArgMax", "ArgMin")
 declare(Trait.BLIND_TO_SIGN, "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceSum", "ReduceMean")
-declare(Trait.WIDENS, "ReduceMax", "ReduceMin", "ArgMax", "ArgMin", "TopK")
+declare(Trait.WIDENS, "ReduceMax", "ReduceMin")
 declare(Trait.SINGULAR, "ReduceLogSum")
-declare(Trait.GROWS, "ReduceSum", "ReduceSumSquare", "ReduceProd", "ReduceL1", "ReduceL2", "CumSum")
-renamed("TopK", "k", "K")
+declare(Trait.GROWS, "ReduceSum", "ReduceSumSquare", "ReduceProd", "ReduceL1", "ReduceL2")
 new_at(11, *REDUCTIONS)(axes_from_the_front)
-new_at(11, "ArgMax", "ArgMin")(axis_from_the_front)
 _ON_SIZES: dict[str, Callable[[Any], Any]] = {
     "ReduceProd": math.prod,
     "ReduceSum": sum,
@@ -163,61 +146,9 @@ computes("ReduceMean", rounds=True)(_reducing(np.mean, floats_only=True))
 computes("ReduceL2", rounds=True)(_reducing(lambda x, **where: np.sqrt(np.sum(x * x, **where)), floats_only=True))
 
 
-@costs(*REDUCTIONS, "ArgMax", "ArgMin", "TopK", "GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool")
+@costs(*REDUCTIONS)
 def one_for_each_input_element(call: Call) -> Size:
     return math.prod(call.shape())
-
-
-@infers("ArgMax", "ArgMin")
-def arg_extreme(call: Call) -> Fact:
-    shape = call.shape()
-    axis = call.axis(len(shape))
-    return call.result((*shape[:axis], *[1] * bool(call.attr("keepdims")), *shape[axis + 1 :]))
-
-
-@new_at(12, "ArgMax", "ArgMin")
-def first_from_the_end(call: Call) -> Results:
-    if not call.attr("select_last_index"):
-        return None
-    x, axis = call.input(), call.attr("axis")
-    reverse = call.op.Slice(x, [-1], [np.iinfo(np.int64).min], [axis], [-1])
-    return size_along(x, axis) - 1 - again(call, reverse, select_last_index=None)
-
-
-@infers("TopK")
-def top_k(call: Call) -> list[Fact]:
-    shape = call.shape()
-    axis, k = call.axis(len(shape)), (call.sizes("k") or call.sizes("K") or (None,))[0]
-    if k is not None and (dims.at_least(k - 1, shape[axis]) or dims.at_least(-1, k)):
-        raise OutOfRangeError(f"k is {k}, and axis {axis} has the size {shape[axis]}.")
-    return call.results((*shape[:axis], k, *shape[axis + 1 :]))
-
-
-@new_at(11, "TopK")
-def only_the_largest(call: Call) -> Results:
-    call.attrs.pop("sorted", None)  # any order will do where none is asked for
-    if call.attr("axis") != -1:
-        axis_from_the_front(call)
-    if call.attr("largest"):
-        return None
-    x = call.input()
-    if not is_float(x.elem_type):
-        return None
-    values, indices = call.op.many("TopK", 2, -x, call.input(1), axis=call.attr("axis"))
-    return [-values, indices]
-
-
-@infers("CumSum", "CumProd")
-def cumulative(call: Call) -> Fact:
-    for axis in call.content(1) or ():
-        if isinstance(axis, int):
-            call.axis(len(call.shape()), axis)
-    return call.result(call.shape())
-
-
-@computes("CumSum")
-def cumsum_kernel(call: Call, x: Array, axis: Array) -> Array | None:
-    return None if call.attr("exclusive") or call.attr("reverse") else np.cumsum(x, axis.item(), call.dtype)
 
 
 def _axes_of(call: Call) -> list[int] | Operand:
@@ -305,39 +236,3 @@ def reduce_prod_gradient(call: Backward, dy: Operand) -> Gradients:
         return dy
     product = partial(call.op.ReduceProd, axes=axes)
     return _kept(call, dy) * product_of_others(call.input(), product, partial(_total, call))
-
-
-@gradient_of("TopK")
-def top_k_gradient(call: Backward, dy: Operand) -> Gradients:
-    return call.op.ScatterElements(full_like(call.input(), 0), call.output(1), dy, axis=call.attr("axis"))
-
-
-@batching_of("CumSum", "CumProd")
-def cumulative_of_rows(call: Batch) -> Results:
-    return call.again(call.rows(), call.moved())
-
-
-@lanes_of("CumSum", "CumProd")
-def beside_the_running_axis(call: Call) -> Iterator[Lane]:
-    rank = len(call.shape())
-    return lanes_at(call, (axis for axis in range(rank) if axis != np.ravel(call.get("axis"))[0] % rank))
-
-
-def _running_total(call: Call, x: Operand, exclusive: int, turned: bool) -> Operand:
-    return call.op.CumSum(x, call.input("axis"), exclusive=exclusive, reverse=int(bool(call.attr("reverse")) != turned))
-
-
-@gradient_of("CumSum")
-def cumsum_gradient(call: Backward, dy: Operand) -> Gradients:
-    return _running_total(call, dy, call.attr("exclusive"), turned=True)
-
-
-@gradient_of("CumProd")
-def cumprod_gradient(call: Backward, dy: Operand) -> Gradients:
-    """Dividing by the element gives the product of the others. For the first 0, that product is computed anew."""
-    op, x, exclusive = call.op, call.input(), call.attr("exclusive")
-    is_zero = op.Equal(x, 0)
-    is_first = is_zero & (_running_total(call, is_zero.cast(x.elem_type), 1, turned=False) < 1)
-    (others,) = call.again(op.Where(is_first, 1, x), call.input("axis"))
-    plain = _running_total(call, dy * call.output(), exclusive, turned=True) / op.Where(is_zero, 1, x)
-    return op.Where(is_first, _running_total(call, dy * others, exclusive, turned=True), plain)

@@ -1,12 +1,10 @@
 """Ops on strings."""
 
-from collections.abc import Iterator
-
 from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.axes import broadcast_shapes
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.registry import Lane, Results, batching_of, infers, lanes_of
-from graph_builder.ops.trait_rules import lanes_at, on_broadcast_inputs, on_first_input
+from graph_builder.ops.registry import Results, batching_of, infers, lanes_of
+from graph_builder.ops.trait_rules import all_but_last_axis, on_broadcast_inputs, on_first_input
 from graph_builder.ops.transform_calls import Batch
 
 choices("case_change_action", "NONE LOWER UPPER", "StringNormalizer")
@@ -29,11 +27,7 @@ def one_answer_for_each(call: Call) -> Fact:
 
 batching_of("RegexFullMatch")(on_first_input)
 batching_of("StringConcat")(on_broadcast_inputs)
-
-
-@lanes_of("TfIdfVectorizer")
-def documents(call: Call) -> Iterator[Lane]:
-    return lanes_at(call, range(len(call.shape()) - 1))
+lanes_of("TfIdfVectorizer")(all_but_last_axis)
 
 
 @batching_of("TfIdfVectorizer")

@@ -1,18 +1,24 @@
-"""Activations that take more than their data. The plain ones are in `elementwise`."""
+"""Activation functions. Where one is not differentiable, its gradient is PyTorch's."""
 
 import math
 
 import numpy as np
 from onnx import TensorProto
 
+from graph_builder import dims
+from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.axes import check_broadcasts_into
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.operands import Operand
-from graph_builder.ops.opset_changes import (
-    gone_at,
-    known,
-    new_at,
+from graph_builder.ops.elementwise import (
+    OnSizes,
+    broadcast_from_an_axis,
+    declare_unary,
+    numpy_kernels,
+    unary_gradients,
+    unless_unordered,
 )
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.opset_changes import gone_at, known, new_at
 from graph_builder.ops.registry import (
     Results,
     Trait,
@@ -22,17 +28,32 @@ from graph_builder.ops.registry import (
     declare,
     decomposes,
     gradient_of,
+    has,
     infers,
     lanes_of,
 )
-from graph_builder.ops.standard.elementwise.shared import unless_unordered
 from graph_builder.ops.tensor_ops import only_where
 from graph_builder.ops.trait_rules import all_axes, broadcast_axes, on_first_input
 from graph_builder.ops.transform_calls import Backward, Gradients
 from graph_builder.types import DTYPES, Array, is_float, is_integer
 
+_ON_SIZES: OnSizes = {
+    "Relu": lambda a: dims.maximum(a, 0),
+}
+
+declare_unary("Relu LeakyRelu ThresholdedRelu Shrink Elu Selu Celu Gelu", _ON_SIZES)
+declare_unary("Sigmoid HardSigmoid Swish HardSwish Softplus Softsign Mish", {})
+declare(Trait.STEP, "ThresholdedRelu", "Shrink")
+declare(Trait.BLIND_TO_SIGN, "Sigmoid", "Softplus")
+declare(Trait.WIDENS, "Relu", "Celu", "Clip")
+declare(Trait.BOUNDED, "Sigmoid", "HardSigmoid", "Softsign")
+declare(Trait.KEEPS_SCALE, "Relu", "LeakyRelu")
 declare(Trait.KEEPS_DIGITS, "Clip", "PRelu")
-declare(Trait.WIDENS, "Clip")
+choices("approximate", "none tanh", "Gelu", "GeGLU")
+gone_at(7, "PRelu")(broadcast_from_an_axis)
+
+numpy_kernels(Relu=lambda x: np.maximum(x, 0), ordered=True)
+numpy_kernels(Sigmoid=lambda x: 1 / (1 + np.exp(-x)), rounds=True)
 
 
 @infers("Clip")
@@ -121,3 +142,62 @@ def clip_by_choosing(call: Call) -> Results:
 def prelu_by_choosing(call: Call) -> Results:
     x = call.input()
     return call.op.Where(x > 0, x, x * call.input(1))
+
+
+unary_gradients(
+    Sigmoid=lambda op, dy, x, y: dy * (y * (1 - y)),
+    Softplus=lambda op, dy, x, y: dy * op.Sigmoid(x),
+    Softsign=lambda op, dy, x, y: dy / (op.Abs(x) + 1) / (op.Abs(x) + 1),
+    HardSwish=lambda op, dy, x, y: op.Where(x < 3, only_where(x > -3, dy * (x / 3 + 0.5)), dy),
+)
+
+_LAYERS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool")
+
+
+@gradient_of("Relu")
+def relu_gradient(call: Backward, dy: Operand) -> Gradients:
+    """Mul is much faster than Where, but makes NaN of an infinite slope, such as Sqrt's at 0. A layer has none."""
+    y = call.output()
+    if any(node.op_type in _LAYERS for node, _ in y.value.uses) and not any(
+        has(node, Trait.UNARY) or node.op_type in ("Pow", "Div") for node, _ in y.value.uses
+    ):
+        return dy * (y > 0).cast(dy.elem_type)
+    return only_where(y > 0, dy)
+
+
+@gradient_of("LeakyRelu")
+def leaky_relu_gradient(call: Backward, dy: Operand) -> Gradients:
+    return call.op.Where(call.input() > 0, dy, dy * call.attr("alpha"))
+
+
+@gradient_of("Elu", "Selu", "Celu")
+def exponential_unit_gradient(call: Backward, dy: Operand) -> Gradients:
+    op, x, alpha = call.op, call.input(), call.attr("alpha")
+    below = op.Exp(x / alpha) if call.schema.name == "Celu" else op.Exp(x) * alpha
+    slope = op.Where(x > 0, 1, below)
+    return dy * (slope * call.attr("gamma") if call.schema.name == "Selu" else slope)
+
+
+@gradient_of("HardSigmoid")
+def hard_sigmoid_gradient(call: Backward, dy: Operand) -> Gradients:
+    y = call.output()
+    return only_where((y > 0) & (y < 1), dy * call.attr("alpha"))
+
+
+@gradient_of("ThresholdedRelu")
+def thresholded_relu_gradient(call: Backward, dy: Operand) -> Gradients:
+    return only_where(call.input() > call.attr("alpha"), dy)
+
+
+@gradient_of("Shrink")
+def shrink_gradient(call: Backward, dy: Operand) -> Gradients:
+    return only_where(call.op.Abs(call.input()) > call.attr("lambd"), dy)
+
+
+@gradient_of("Gelu")
+def gelu_gradient(call: Backward, dy: Operand) -> Gradients:
+    if call.attr("approximate") == "tanh":
+        return None
+    op, x = call.op, call.input()
+    scaled = x * math.sqrt(0.5)
+    return dy * ((op.Erf(scaled) + 1) * 0.5 + scaled * op.Exp(x * x * -0.5) * (1 / math.sqrt(math.pi)))

@@ -1,37 +1,103 @@
-"""How the operators of `elementwise` changed between opsets, and the late ones in terms of the early ones."""
+"""Arithmetic on two or more inputs, with broadcasting."""
 
 import operator
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.errors import OpsetError
-from graph_builder.ops.call import Call
+from graph_builder import dims
+from graph_builder.dims import at_least
+from graph_builder.errors import DTypeError, OpsetError
+from graph_builder.ops.argument_rules import follows_the_data
+from graph_builder.ops.call import Call, Fact
+from graph_builder.ops.elementwise import (
+    OnSizes,
+    broadcast_from_an_axis,
+    declare_broadcasting,
+    infer_broadcast,
+    numpy_kernels,
+    operands_of,
+)
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import gone_at, holds, known, new_at, put
-from graph_builder.ops.registry import Results, body_of
-from graph_builder.types import DTYPES, is_float, is_integer
+from graph_builder.ops.registry import Results, Trait, computes, declare, gradient_of, infers
+from graph_builder.ops.transform_calls import Backward, Gradients, Selected
+from graph_builder.types import DTYPES, Array, elem_name, is_float, is_integer
 
 
-def _operands(call: Call) -> list[Operand]:
-    return [call.input(index) for index in range(len(call.inputs))]
+def _divide(a: Any, b: Any) -> Any:
+    """Integer Div truncates, which is Python's // only for numbers of one sign."""
+    if isinstance(a, int) and isinstance(b, int):
+        return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1) if b else None
+    if dims.same(b, 0):
+        return None
+    return a // b if at_least(a, 0) and at_least(b, 0) else dims.divide_exactly(a, b)
 
 
-@gone_at(7, "Add", "Sub", "Mul", "Div", "Pow", "And", "Or", "Xor", "Equal", "Less", "Greater", "Gemm", "PRelu")
-def broadcast_from_an_axis(call: Call) -> None:
-    call.attrs.pop("broadcast", None)
-    axis = call.attrs.pop("axis", 1 if call.schema.name == "PRelu" else None)
-    if axis is not None:
-        rank, own = len(call.shape()), len(call.shape(1))
-        if (spare := rank - axis % rank - own) > 0:
-            put(call, call.schema.input(1).name, call.op.Unsqueeze(call.input(1), list(range(own, own + spare))))
+_ON_SIZES: OnSizes = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "Div": _divide,
+    "Mod": lambda a, b: None if dims.same(b, 0) else a % b,
+    "Min": dims.minimum,
+    "Max": dims.maximum,
+    "Sum": lambda *items: reduce(operator.add, items),
+}
+
+declare_broadcasting("Add Sub Mul Div Pow Max Min Sum Mean", _ON_SIZES)
+declare(Trait.BROADCASTS | Trait.STEP, "Mod")
+declare(Trait.COMMUTATIVE, "Add", "Mul", "Max", "Min", "Sum", "Mean")
+declare(Trait.KEEPS_DIGITS, "Add", "Sub", "Mul", "Div", "Max", "Min")
+declare(Trait.WIDENS, "Add", "Sub", "Mul", "Div", "Mod", "Max", "Min")
+declare(Trait.WRAPS, "Add", "Sub", "Mul", "Div", "Mod")
+declare(Trait.GROWS, "Pow")
+declare(Trait.SINGULAR, "Div", "Mod", "Pow")
+declare(Trait.KEEPS_SCALE, "Add")
+follows_the_data("Pow")
+gone_at(7, "Add", "Sub", "Mul", "Div", "Pow")(broadcast_from_an_axis)
+
+
+@infers("Mod", since=7)
+def remainder(call: Call) -> Fact:
+    if call.schema.since < 28 and not call.attr("fmod") and "float" in elem_name(call.elem_types[0]):
+        raise DTypeError("floats need fmod=1 before opset 28.")
+    return infer_broadcast(call, _ON_SIZES)
+
+
+numpy_kernels(Add=np.add, Sub=np.subtract, Mul=np.multiply, Sum=lambda *arrays: reduce(np.add, arrays))
+numpy_kernels(Max=lambda *xs: reduce(np.maximum, xs), Min=lambda *xs: reduce(np.minimum, xs), ordered=True)
+
+
+@computes("Div")
+def div_kernel(call: Call, a: Array, b: Array) -> Array | None:
+    if a.dtype.kind == "f":
+        return a / b
+    return (a - np.fmod(a, b)) // b if b.all() else None  # Div truncates
+
+
+@computes("Mod")
+def mod_kernel(call: Call, a: Array, b: Array) -> Array | None:
+    fmod = call.attr("fmod")
+    if not b.all() or (a.dtype.kind == "f" and not fmod) or (fmod and np.any(abs(a.astype(float)) > 2**53)):
+        return None
+    result: Array = np.fmod(a, b) if fmod else np.mod(a, b)
+    return result
+
+
+@computes("Pow", rounds=True)
+def pow_kernel(call: Call, x: Array, y: Array) -> Array | None:
+    result: Array = np.power(x.astype(np.float64), y.astype(np.float64))
+    exact = call.dtype.kind == "f" or ((result % 1 == 0) & (abs(result) < 2**31)).all()
+    return result if exact else None
 
 
 @new_at(8, "Max", "Min", "Mean", "Sum")
 def without_broadcasting(call: Call) -> Results:
     """Max and Min stand in for Clip, so their inputs are broadcast for them, by Mul."""
-    op, terms, shapes = call.op, _operands(call), {value and value.shape for value in call.inputs}
+    op, terms, shapes = call.op, operands_of(call), {value and value.shape for value in call.inputs}
     if len(terms) == 1 or (len(shapes) == 1 and None not in shapes):
         return None
     if call.schema.name in ("Sum", "Mean"):
@@ -44,7 +110,7 @@ def without_broadcasting(call: Call) -> Results:
 @new_at(12, "Max", "Min")
 def integers_by_comparing(call: Call) -> Results:
     """No float holds every int64, and runtimes have few kernels for float64."""
-    op, (x, *others) = call.op, _operands(call)
+    op, (x, *others) = call.op, operands_of(call)
     if x.elem_type not in (TensorProto.INT32, TensorProto.INT64):
         return None
     for other in others:
@@ -52,17 +118,9 @@ def integers_by_comparing(call: Call) -> Results:
     return x
 
 
-@new_at(11, "Equal")
-def equal_by_ordering(call: Call) -> Results:
-    op, (a, b) = call.op, _operands(call)
-    if not is_float(a.elem_type):
-        return None
-    return ~((a < b) | (a > b) | op.IsNaN(a) | op.IsNaN(b))
-
-
 @new_at(12, "Pow")
 def exponent_of_the_same_type(call: Call) -> Results:
-    x, y = _operands(call)
+    x, y = operands_of(call)
     exponents = known(call, "Y")
     is_narrowed = x.elem_type and y.elem_type and not np.can_cast(DTYPES[y.elem_type], DTYPES[x.elem_type])
     if is_integer(x.elem_type) or (is_narrowed and (exponents is None or not holds(x.elem_type, exponents))):
@@ -75,63 +133,64 @@ def exponent_of_the_same_type(call: Call) -> Results:
 
 @new_at(28, "Mod")
 def floored_remainder_of_floats(call: Call) -> Results:
-    op, (a, b) = call.op, _operands(call)
+    op, (a, b) = call.op, operands_of(call)
     if call.attr("fmod") or not is_float(a.elem_type):
         return None
     rest = op.Mod(a, b, fmod=1)
     return op.Where(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), rest + b, rest)
 
 
-@new_at(28, "BitShift")
-def shift_within_the_width(call: Call) -> Results:
-    """Only from opset 28 on is a shift by the type's width, or more, sure to give 0."""
-    x, by = _operands(call)
-    if not x.elem_type or DTYPES[x.elem_type].kind != "u":
-        return None
-    bits, shifts = 8 * DTYPES[x.elem_type].itemsize, known(call, "Y")
-    if shifts is not None and all(shift < bits for shift in shifts):
-        return None
-    put(call, "X", x * (by.cast(TensorProto.FLOAT) < bits).cast(x.elem_type))
-    return None
+@gradient_of("Add", "Sum")
+def sum_gradient(call: Backward, dy: Operand) -> Gradients:
+    return [dy] * len(call.inputs)
 
 
-@body_of("Sign")
-def sign(call: Call) -> Results:
-    x = call.input()
-    real = x if is_float(x.elem_type) else x.cast(TensorProto.FLOAT)
-    signs = (real > 0).cast(x.elem_type) - (real < 0).cast(x.elem_type)
-    keeps_nan = x.elem_type in (TensorProto.FLOAT, TensorProto.DOUBLE)  # as onnxruntime's kernel does
-    return signs + call.op.Tanh(x) * 0 if keeps_nan else signs
+@gradient_of("Mean")
+def mean_gradient(call: Backward, dy: Operand) -> Gradients:
+    return [dy / len(call.inputs)] * len(call.inputs)
 
 
-@body_of("Round")
-def round_half_to_even(call: Call) -> Results:
-    op, x = call.op, call.input()
-    below = op.Floor(x)
-    rest, is_odd = x - below, op.Floor(below * 0.5) * 2 < below
-    return below + ((rest > 0.5) | (~(rest < 0.5) & is_odd)).cast(x.elem_type)
+@gradient_of("Sub")
+def difference_gradient(call: Backward, dy: Operand) -> Gradients:
+    return [dy, -dy if call.wants(1) else None]
 
 
-@body_of("IsInf")
-def is_infinite(call: Call) -> Results:
-    x = call.input() if call.input_type(0) == TensorProto.DOUBLE else call.input().cast(TensorProto.FLOAT)
-    largest = np.finfo(DTYPES[x.elem_type]).max
-    above, below = (largest if call.attr(name) else np.inf for name in ("detect_positive", "detect_negative"))
-    return (x > above) | (x < -below)
+@gradient_of("Mul")
+def product_gradient(call: Backward, dy: Operand) -> Gradients:
+    a, b = call.input(0), call.input(1)
+    if a.value is b.value:
+        return [dy * 2 * a, None]
+    return [dy * b if call.wants(0) else None, dy * a if call.wants(1) else None]
 
 
-@body_of("Expm1")
-def exp_minus_one(call: Call) -> Results:
-    """Near 0, `Exp(x) - 1` loses its digits, and Tanh keeps them."""
-    op, x = call.op, call.input()
-    half = op.Tanh(x * 0.5)
-    return op.Where(op.Abs(x) < 0.5, 2 * half / (1 - half), op.Exp(x) - 1)
+@gradient_of("Div")
+def quotient_gradient(call: Backward, dy: Operand) -> Gradients:
+    share = dy / call.input(1)
+    return [share, -(share * call.output()) if call.wants(1) else None]
 
 
-@body_of("Log1p")
-def log_of_one_plus(call: Call) -> Results:
-    """Near 0, `1 + x` is rounded. The factor makes up for that."""
-    op, x = call.op, call.input()
-    rounded = x + 1
-    logarithm, kept = op.Log(rounded), rounded - 1
-    return op.Where(op.Abs(x) < 0.5, op.Where(op.Abs(kept) > 0, logarithm * (x / kept), x), logarithm)
+@gradient_of("Mod")
+def remainder_gradient(call: Backward, dy: Operand) -> Gradients:
+    return [dy, dy * call.op.Round((call.output() - call.input(0)) / call.input(1)) if call.wants(1) else None]
+
+
+@gradient_of("Pow")
+def power_gradient(call: Backward, dy: Operand) -> Gradients:
+    op, x = call.op, call.input(0)
+    power, (fixed, *others) = call.input(1).cast(x.elem_type), call.content(1) or (None,)
+    if isinstance(fixed, (int, float)) and not others and not call.wants(1):
+        lowered = x if fixed == 2 else x * x if fixed == 3 else op.Pow(x, float(fixed - 1))
+        return [None if fixed == 0 else dy if fixed == 1 else dy * fixed * lowered, None]
+    base = op.Where(op.Equal(x, 0) & ~(power < 0), 1, x)
+    return [
+        dy * op.Where(op.Equal(power, 0), 0, power * op.Pow(x, power - 1)) if call.wants(0) else None,
+        dy * call.output() * op.Log(base) if call.wants(1) else None,
+    ]
+
+
+@gradient_of("Max", "Min")
+def extreme_gradient(call: Backward, dy: Operand) -> Gradients:
+    """Inputs that tie share the gradient."""
+    ties = [call.op.Equal(call.input(index), call.output()) for index in range(len(call.inputs))]
+    share = dy / call.op.Max(reduce(operator.add, (tie.cast(dy.elem_type) for tie in ties)), 1)
+    return [Selected(share, tie, taken=True) for tie in ties]

@@ -9,6 +9,7 @@ from graph_builder.dims import Dim
 from graph_builder.errors import DTypeError
 from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.call import EXACT_TYPES, Call, Fact, UnknownError
+from graph_builder.ops.elementwise import are_equal, fitted
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import new_at
 from graph_builder.ops.registry import (
@@ -23,7 +24,6 @@ from graph_builder.ops.registry import (
     lanes_of,
     legalizes,
 )
-from graph_builder.ops.standard.elementwise.shared import are_equal, fitted
 from graph_builder.ops.trait_rules import all_axes, on_first_input
 from graph_builder.ops.transform_calls import Backward, Gradients
 from graph_builder.types import DTYPES, Array, TensorType, elem_name

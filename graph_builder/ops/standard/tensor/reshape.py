@@ -10,12 +10,11 @@ from onnx import TensorProto
 from graph_builder import dims
 from graph_builder.dims import Size, at_least, differ
 from graph_builder.errors import OutOfRangeError, ShapeError
-from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.axes import Sizes
 from graph_builder.ops.call import Call, Fact
+from graph_builder.ops.elementwise import numpy_kernels
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import (
-    again,
     axes_from_the_front,
     axis_from_the_front,
     from_the_front,
@@ -30,22 +29,19 @@ from graph_builder.ops.registry import (
     batching_of,
     computes,
     declare,
-    decomposes,
     gradient_of,
     infers,
     lanes_of,
 )
 from graph_builder.ops.size_arguments import output_sizes, target_sizes
 from graph_builder.ops.standard.tensor.slices import FAR
-from graph_builder.ops.trait_rules import all_axes, first_axis, on_first_input
+from graph_builder.ops.trait_rules import all_axes, on_first_input
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
-from graph_builder.types import Array
+from graph_builder.types import Array, OptionalType, SequenceType
 
 _RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 declare(Trait.RESHAPES, *_RESHAPING)
 declare(Trait.MOVES, *_RESHAPING, "Transpose")
-declare(Trait.KEEPS_DIGITS | Trait.WIDENS, "DepthToSpace", "SpaceToDepth")
-choices("mode", "DCR CRD", "DepthToSpace", "SpaceToDepth")
 new_at(11, "Flatten")(axis_from_the_front)
 new_at(11, "Squeeze")(axes_from_the_front)
 
@@ -191,40 +187,6 @@ def transpose_kernel(call: Call, x: Array) -> Array:
     return x.transpose(call.attr("perm"))
 
 
-@infers("DepthToSpace", "SpaceToDepth")
-def move_blocks(call: Call) -> Fact:
-    (batch, channels, height, width), block = call.ranked(0, 4), call.attr("blocksize")
-    divided = [(channels, block * block)] if call.schema.name == "DepthToSpace" else [(height, block), (width, block)]
-    if block < 1 or any(differ(size % by, 0) for size, by in divided):
-        raise ShapeError(f"the shape does not divide into blocks of {block}.")
-    if call.schema.name == "DepthToSpace":
-        return call.result([batch, channels // (block * block), height * block, width * block])
-    return call.result([batch, channels * block * block, height // block, width // block])
-
-
-@new_at(11, "DepthToSpace")
-@new_at(28, "SpaceToDepth")
-def channels_in_the_other_order(call: Call) -> Results:
-    """The two modes differ only in the order of the channels on the side that has more of them."""
-    if call.attr("mode") != "CRD":
-        return None
-    op, x, channels, area = call.op, call.input(), call.ranked(0, 4)[1], call.attr("blocksize") ** 2
-
-    def regrouped(count: Size, *groups: int) -> object:
-        if isinstance(count, int):
-            return np.arange(count).reshape(groups).T.ravel()
-        return op.Reshape(op.Transpose(op.Reshape(op.Range(0, count, 1), list(groups))), [-1])
-
-    if call.schema.name == "DepthToSpace":
-        return again(call, op.Gather(x, regrouped(channels, -1, area), axis=1), mode=None)
-    return op.Gather(again(call, x, mode=None), regrouped(channels * area, area, -1), axis=1)
-
-
-lanes_of("DepthToSpace", "SpaceToDepth")(first_axis(0))
-batching_of("Identity")(on_first_input)
-lanes_of("Identity")(all_axes)
-
-
 @lanes_of(*_RESHAPING)
 def first_axis_that_stays(call: Call) -> Iterator[Lane]:
     """Any other call is batched as well, as a view of its input."""
@@ -275,13 +237,21 @@ def transposed_axes(call: Call) -> Iterator[Lane]:
     return (Lane([axis], [_order(call).index(axis)]) for axis in range(len(call.shape())))
 
 
-@decomposes("DepthToSpace", "SpaceToDepth")
-def blocks_by_transposing(call: Call) -> Results:
-    (batch, channels, height, width), block, result = call.shape(), call.attr("blocksize"), call.output_shape()
-    by_column = call.attr("mode") == "CRD"
-    if call.schema.name == "SpaceToDepth":
-        blocks = call.input().reshape(batch, channels, result[2], block, result[3], block)
-        return blocks.transpose(*((0, 1, 3, 5, 2, 4) if by_column else (0, 3, 5, 1, 2, 4))).reshape(*result)
-    depth = (result[1], block, block) if by_column else (block, block, result[1])
-    blocks = call.input().reshape(batch, *depth, height, width)
-    return blocks.transpose(*((0, 1, 4, 2, 5, 3) if by_column else (0, 3, 4, 1, 5, 2))).reshape(*result)
+declare(Trait.MOVES | Trait.RESHAPES | Trait.KEEPS_SCALE, "Identity")
+numpy_kernels(Identity=np.asarray)
+batching_of("Identity")(on_first_input)
+lanes_of("Identity")(all_axes)
+
+
+@infers("Identity")
+def identity(call: Call) -> Fact:
+    value = call.operand(0)
+    return Fact(value.type if value else None, call.content())
+
+
+@new_at(14, "Identity")
+@new_at(16, "Identity")
+def only_tensors(call: Call) -> Results:
+    """It took no sequences at first, and no optionals. Only a graph's output needs it for more than a name."""
+    is_container = isinstance(call.input().value.type, (SequenceType, OptionalType))
+    return call.input() if is_container and call.outputs and not call.outputs[0].is_public() else None

@@ -1,0 +1,67 @@
+"""ArgMax, ArgMin and TopK, which find the largest or smallest elements along an axis."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from graph_builder import dims
+from graph_builder.errors import OutOfRangeError
+from graph_builder.ops.argument_rules import renamed
+from graph_builder.ops.call import Call, Fact
+from graph_builder.ops.operands import Operand
+from graph_builder.ops.opset_changes import again, axis_from_the_front, new_at, size_along
+from graph_builder.ops.registry import Results, Trait, costs, declare, gradient_of, infers
+from graph_builder.ops.standard.reductions import one_for_each_input_element
+from graph_builder.ops.tensor_ops import full_like
+from graph_builder.ops.transform_calls import Backward, Gradients
+from graph_builder.types import is_float
+
+declare(Trait.RANKS | Trait.ALONG_AXIS | Trait.WIDENS, "ArgMax", "ArgMin", "TopK")
+declare(Trait.BLIND_TO_SIGN, "ArgMax", "ArgMin")
+renamed("TopK", "k", "K")
+new_at(11, "ArgMax", "ArgMin")(axis_from_the_front)
+costs("ArgMax", "ArgMin", "TopK")(one_for_each_input_element)
+
+
+@infers("ArgMax", "ArgMin")
+def arg_extreme(call: Call) -> Fact:
+    shape = call.shape()
+    axis = call.axis(len(shape))
+    return call.result((*shape[:axis], *[1] * bool(call.attr("keepdims")), *shape[axis + 1 :]))
+
+
+@new_at(12, "ArgMax", "ArgMin")
+def first_from_the_end(call: Call) -> Results:
+    if not call.attr("select_last_index"):
+        return None
+    x, axis = call.input(), call.attr("axis")
+    reverse = call.op.Slice(x, [-1], [np.iinfo(np.int64).min], [axis], [-1])
+    return size_along(x, axis) - 1 - again(call, reverse, select_last_index=None)
+
+
+@infers("TopK")
+def top_k(call: Call) -> list[Fact]:
+    shape = call.shape()
+    axis, k = call.axis(len(shape)), (call.sizes("k") or call.sizes("K") or (None,))[0]
+    if k is not None and (dims.at_least(k - 1, shape[axis]) or dims.at_least(-1, k)):
+        raise OutOfRangeError(f"k is {k}, and axis {axis} has the size {shape[axis]}.")
+    return call.results((*shape[:axis], k, *shape[axis + 1 :]))
+
+
+@new_at(11, "TopK")
+def only_the_largest(call: Call) -> Results:
+    call.attrs.pop("sorted", None)  # any order will do where none is asked for
+    if call.attr("axis") != -1:
+        axis_from_the_front(call)
+    if call.attr("largest"):
+        return None
+    x = call.input()
+    if not is_float(x.elem_type):
+        return None
+    values, indices = call.op.many("TopK", 2, -x, call.input(1), axis=call.attr("axis"))
+    return [-values, indices]
+
+
+@gradient_of("TopK")
+def top_k_gradient(call: Backward, dy: Operand) -> Gradients:
+    return call.op.ScatterElements(full_like(call.input(), 0), call.output(1), dy, axis=call.attr("axis"))
