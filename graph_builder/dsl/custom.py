@@ -26,7 +26,7 @@ from graph_builder.ir.model import Model
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call, Fact, UnknownError
 from graph_builder.ops.operands import Operand
-from graph_builder.ops.registry import Operator, Spelling, Trait, all_operators, declare, has
+from graph_builder.ops.registry import ArgumentRules, Operator, Trait, all_operators, declare, has
 from graph_builder.schemas import canonical_domain, define
 from graph_builder.types import TensorType, is_float
 
@@ -69,9 +69,9 @@ def _entry_for_all_versions() -> Operator:
 
         return ask
 
-    spelling = Spelling(respell=_write_defaults, count_is_inferred=True)
+    arguments = ArgumentRules(canonicalize=_write_defaults, count_is_inferred=True)
     return Operator(
-        infer=by_version("infer"), body=by_version("body"), gradient=by_version("gradient"), spelling=spelling
+        infer=by_version("infer"), body=by_version("body"), gradient=by_version("gradient"), arguments=arguments
     )
 
 

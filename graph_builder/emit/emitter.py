@@ -155,10 +155,12 @@ class Emitter(Draft):
             check_complete(schema, call)
             output_count(schema, call, count)
         inputs = literals.input_values(self, schema, call.operands)
-        if schema and (respell := operator_of(schema).spelling.respell):
-            respell(spelled := Call(schema, inputs, call.attrs, count, [], self.inference, writer=writer_for(self)))
+        if schema and (canonicalize := operator_of(schema).arguments.canonicalize):
+            canonicalize(
+                spelled := Call(schema, inputs, call.attrs, count, [], self.inference, writer=writer_for(self))
+            )
             inputs, call.attrs = tuple(spelled.inputs), spelled.attrs
-        if schema and asked is None and operator_of(schema).spelling.count_is_inferred:
+        if schema and asked is None and operator_of(schema).arguments.count_is_inferred:
             count = len(self.inference.rule_facts(schema, inputs, call.attrs, 1))
         facts = self.inference.facts(domain, op_type, inputs, call.attrs, count, overload)
         is_memoized = self.inference.memoized

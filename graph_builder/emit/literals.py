@@ -141,10 +141,10 @@ def input_values(emitter: Draft, schema: Schema | None, operands: Sequence[Any])
 
 
 def _follows_the_data(schema: Schema, literal: Any) -> bool:
-    spelling = operator_of(schema).spelling
-    if spelling.doubles_follow_data and _own_type(literal) == TensorProto.DOUBLE:
+    rules = operator_of(schema).arguments
+    if rules.doubles_follow_data and _own_type(literal) == TensorProto.DOUBLE:
         return True
-    return spelling.literals_follow_data and _is_weak(literal)
+    return rules.literals_follow_data and _is_weak(literal)
 
 
 def _typed_literal(emitter: Draft, schema: Schema, operands: Sequence[Any], index: int) -> Value:

@@ -43,7 +43,7 @@ class Arguments:
 
 def fit(schema: Schema, operands: Sequence[Any], keywords: dict[str, Any]) -> Arguments:
     versions = history(schema.domain, schema.name)
-    spelling = operator_of(schema).spelling
+    rules = operator_of(schema).arguments
     later = [version for version in versions if version.since > schema.since]
     call = Arguments(list(operands[: schema.max_inputs]), {})
     named = [(name, value) for name, value in keywords.items() if value is not None]
@@ -55,10 +55,10 @@ def fit(schema: Schema, operands: Sequence[Any], keywords: dict[str, Any]) -> Ar
             named.append((taker.input(index).name, operand))
     for given, value in named:
         is_known = given in schema.attributes or given in schema.positions
-        name = given if is_known else spelling.synonyms.get(given, given)
+        name = given if is_known else rules.synonyms.get(given, given)
         if name in call.attrs:
             raise SignatureError(f"{name!r} is given twice.")
-        becomes_input = any(name in each.positions or spelling.synonyms.get(name) in each.positions for each in later)
+        becomes_input = any(name in each.positions or rules.synonyms.get(name) in each.positions for each in later)
         if name in schema.positions:
             call.put(schema, name, value)
         elif becomes_input and (name not in schema.attributes or static_value(value) is None):
@@ -67,7 +67,7 @@ def fit(schema: Schema, operands: Sequence[Any], keywords: dict[str, Any]) -> Ar
             held = static_value(value) if becomes_input else value
             call.attrs[name] = attribute_value(name, schema.attributes[name].kind, held)
         elif spec := next((version.attributes[name] for version in later if name in version.attributes), None):
-            if not _is_same(attribute_value(name, spec.kind, value), spelling.implied.get(name, spec.default)):
+            if not _is_same(attribute_value(name, spec.kind, value), rules.implied.get(name, spec.default)):
                 call.newer[name] = value
         else:
             older = any(name in version.attributes for version in versions)
@@ -90,7 +90,7 @@ def check_complete(schema: Schema, call: Arguments) -> None:
 
 def check_choices(schema: Schema, attrs: dict[str, Any], opset: int) -> None:
     """Checks the string attributes that can have only a few values."""
-    for name, choices in operator_of(schema).spelling.choices.items():
+    for name, choices in operator_of(schema).arguments.choices.items():
         value = attrs.get(name)
         if not value or not isinstance(value, str):
             continue
@@ -164,7 +164,7 @@ def output_count(schema: Schema, call: Arguments, asked: int | None) -> int:
 
 
 def _implied_count(schema: Schema, call: Arguments) -> int:
-    count = operator_of(schema).spelling.count
+    count = operator_of(schema).arguments.count
     if count is None:
         return max(schema.min_outputs, 1)
     named = {formal.name: operand for formal, operand in zip(schema.inputs, call.operands, strict=False)}

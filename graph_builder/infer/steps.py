@@ -17,7 +17,7 @@ from graph_builder.ops import Trait, has
 from graph_builder.schemas import ML_DOMAIN
 from graph_builder.types import is_float
 
-_NO_LAYER = Trait.UNARY | Trait.BROADCASTS | Trait.MOVES | Trait.REDUCES | Trait.KEEPS_DIGITS
+_NO_LAYER = Trait.UNARY | Trait.BROADCASTS | Trait.MOVES | Trait.REDUCES | Trait.KEEPS_ROUNDING
 CASTS = ("Cast", "CastLike")
 _TIE = 2  # the distance of what is only ranked
 
@@ -54,7 +54,7 @@ class Steps:
                 self._spread([new], *self._nearest[old])
 
     def _start_at(self, node: Node) -> None:
-        if has(node, Trait.RANKS):
+        if has(node, Trait.SELECTS_BY_ORDER):
             self._spread(node.inputs, _TIE, node)
         elif _is_step(node):
             self._spread(node.inputs, 0, node)
@@ -71,7 +71,7 @@ class Steps:
                 continue
             self._nearest[value] = distance, step
             node = value.producer or (value.graph.parent if value.graph and value.is_graph_input() else None)
-            if node is not None and not has(node, Trait.MEASURES):
+            if node is not None and not has(node, Trait.SHAPE_ONLY):
                 farther = distance + (not node.subgraphs and not has(node, _NO_LAYER))
                 results = (result for graph in node.subgraphs for result in graph.outputs)
                 pending += [(source, farther) for source in (*node.inputs, *results)]
@@ -82,4 +82,4 @@ def _is_step(node: Node) -> bool:
         like = node.inputs[-1]
         to = node.attrs.get("to", like.elem_type if like else 0)
         return not isinstance(to, int) or not is_float(to)
-    return has(node, Trait.STEP) or node.domain == ML_DOMAIN  # where trees compare with thresholds
+    return has(node, Trait.DISCONTINUOUS) or node.domain == ML_DOMAIN  # where trees compare with thresholds

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from graph_builder.ops.call import Call
 from graph_builder.ops.registry import entries, registering
 
-Respell: TypeAlias = Callable[[Call], None]
+Canonicalize: TypeAlias = Callable[[Call], None]
 Count: TypeAlias = Callable[[Mapping[str, Any]], int]
 _EVER = 2**30
 
@@ -14,33 +14,35 @@ _EVER = 2**30
 def choices(attribute: str, words: str, *op_types: str, since: int = 1, until: int = _EVER) -> None:
     """The values that a string attribute may have, from the opset `since` on, and before `until`."""
     for entry in entries(op_types):
-        entry.spelling.choices.setdefault(attribute, {}).update(dict.fromkeys(words.split(), range(since, until)))
+        entry.arguments.choices.setdefault(attribute, {}).update(dict.fromkeys(words.split(), range(since, until)))
 
 
 def renamed(op_type: str, old: str, new: str) -> None:
     """An argument that took another name. Either name serves at every opset."""
-    entries([op_type])[0].spelling.synonyms.update({old: new, new: old})
+    entries([op_type])[0].arguments.synonyms.update({old: new, new: old})
 
 
 def implied_before(op_type: str, **values: object) -> None:
     """Attributes whose default is not what the versions without them do, each with the value that is."""
-    entries([op_type])[0].spelling.implied.update(values)
+    entries([op_type])[0].arguments.implied.update(values)
 
 
 def follows_the_data(*op_types: str, doubles: bool = False) -> None:
     """These ops let an input have a type of its own, which few runtimes take. So a literal gets that of the data."""
     for entry in entries(op_types):
-        entry.spelling.literals_follow_data, entry.spelling.doubles_follow_data = True, doubles
+        entry.arguments.literals_follow_data, entry.arguments.doubles_follow_data = True, doubles
 
 
-def respells(*op_types: str, domain: str = "") -> Callable[[Respell], Respell]:
+def canonicalizes(*op_types: str, domain: str = "") -> Callable[[Canonicalize], Canonicalize]:
     """Edits each call that is about to be written, into the spelling that its version, or the checker, insists on.
 
     It is also the place for a warning, since it does not run for the nodes of a loaded model.
     """
-    return registering(op_types, domain, lambda entry, respell: setattr(entry.spelling, "respell", respell))
+    return registering(
+        op_types, domain, lambda entry, canonicalize: setattr(entry.arguments, "canonicalize", canonicalize)
+    )
 
 
 def counts_outputs(*op_types: str) -> Callable[[Count], Count]:
     """The number of outputs for a caller who names none. It gets the arguments by name, with literals as they came."""
-    return registering(op_types, "", lambda entry, count: setattr(entry.spelling, "count", count))
+    return registering(op_types, "", lambda entry, count: setattr(entry.arguments, "count", count))

@@ -31,17 +31,17 @@ class Trait(IntFlag):
     MOVES = auto()  # it only copies, drops or repeats elements
     RESHAPES = auto()  # it keeps the elements in their order
     REDUCES = auto()  # along `axes`, with `keepdims`
-    STEP = auto()  # a difference in the last digit of an input can become a whole unit
-    KEEPS_DIGITS = auto()  # a difference in the last digit of an input is one in the result
-    RANKS = auto()  # it picks by order, so a difference in the last digit can break a tie
-    MEASURES = auto()  # it reads only the shape of its input
+    DISCONTINUOUS = auto()  # a difference in the last digit of an input can become a whole unit
+    KEEPS_ROUNDING = auto()  # a difference in the last digit of an input is one in the result
+    SELECTS_BY_ORDER = auto()  # it picks by order, so a difference in the last digit can break a tie
+    SHAPE_ONLY = auto()  # it reads only the shape of its input
     ALONG_AXIS = auto()  # it works along `axis`, and treats all other axes alike
-    BLIND_TO_SIGN = auto()  # its result does not tell -0.0 from 0.0, or only by a runtime's order of adding
+    IGNORES_SIGNED_ZERO = auto()  # -0.0 and 0.0 give the same result, up to the order of summation
     OPTIONAL_OUTPUTS = auto()  # its first output does not depend on whether the others are asked for
-    FLAT = auto()  # its derivative is 0 wherever it has one
+    ZERO_GRADIENT = auto()  # its derivative is 0 wherever it has one
     WIDENS = auto()  # computing in a wider type, and casting back, gives the same results
     WRAPS = auto()  # its integers wrap around or are truncated, so no float can stand in for them
-    RETIRED = auto()  # it was on trial in the first opsets, and a conversion always writes it out
+    EXPERIMENTAL = auto()  # it was on trial in the first opsets, and a conversion always writes it out
     BOUNDED = auto()  # its results are of modest size, however large its inputs are
     GROWS = auto()  # its results can be larger than its inputs by many orders of magnitude
     SINGULAR = auto()  # it gives NaN or an infinity for some modest inputs
@@ -58,7 +58,7 @@ Weights: TypeAlias = Callable[[Call], dict[int, int]]
 Transform: TypeAlias = Callable[..., Any]  # `ops/transform_calls.py` has the calls that these get
 
 
-class Lane(NamedTuple):
+class BatchAxis(NamedTuple):
     """An axis along which a call treats each position by itself, as Conv does the images of a batch.
 
     It has a place in each input and output, or None in an input that serves all positions. Inputs that are not listed
@@ -71,7 +71,7 @@ class Lane(NamedTuple):
     sized_by: tuple[int, int] | None = None  # an input that lists sizes, and its entry for this axis
 
 
-Lanes: TypeAlias = Callable[[Call], Iterable[Lane]]
+BatchAxes: TypeAlias = Callable[[Call], Iterable[BatchAxis]]
 
 
 class Kernel(NamedTuple):
@@ -89,13 +89,13 @@ class Change(NamedTuple):
 
 
 @dataclass(slots=True)
-class Spelling:
+class ArgumentRules:
     """What the schemas do not say about an operator's arguments."""
 
     choices: dict[str, dict[str, range]] = field(default_factory=dict)  # of each attribute, with their opsets
     synonyms: dict[str, str] = field(default_factory=dict)  # for an attribute that is an input of another name later
     implied: dict[str, Any] = field(default_factory=dict)  # by the versions that lack an attribute, if not its default
-    respell: Callable[[Call], None] | None = None
+    canonicalize: Callable[[Call], None] | None = None
     count: Callable[[Mapping[str, Any]], int] | None = None  # of the outputs, from the arguments as they were given
     count_is_inferred: bool = False  # it has as many outputs as its inference gives facts
     literals_follow_data: bool = False  # a Python number gets the type of the first input, though it could have its own
@@ -113,12 +113,12 @@ class Operator:
     body: Write | None = None
     changes: list[Change] = field(default_factory=list)
     legalizer: Legalize | None = None
-    spelling: Spelling = field(default_factory=Spelling)
+    arguments: ArgumentRules = field(default_factory=ArgumentRules)
     cost: Cost | None = None
     weights: Weights | None = None
     gradient: Transform | None = None
     batching: Transform | None = None
-    lanes: Lanes | None = None
+    batch_axes: BatchAxes | None = None
     decomposition: Transform | None = None
 
     @property
@@ -254,9 +254,9 @@ def batching_of(*op_types: str, domain: str = "") -> Callable[[Transform], Trans
     return registering(op_types, domain, lambda entry, rule: setattr(entry, "batching", rule))
 
 
-def lanes_of(*op_types: str, domain: str = "") -> Callable[[Lanes], Lanes]:
+def batch_axes_of(*op_types: str, domain: str = "") -> Callable[[BatchAxes], BatchAxes]:
     """The axes that can hold a batch while the node stays as it is."""
-    return registering(op_types, domain, lambda entry, lanes: setattr(entry, "lanes", lanes))
+    return registering(op_types, domain, lambda entry, batch_axes: setattr(entry, "batch_axes", batch_axes))
 
 
 def decomposes(*op_types: str, domain: str = "") -> Callable[[Transform], Transform]:

@@ -12,7 +12,7 @@ from onnx import TensorProto
 from graph_builder.dims import Size, same
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.tensor_ops import along, flat, framed, full, iota, sliced, spread, typed, wide
-from graph_builder.ops.transform_calls import Unfolding
+from graph_builder.ops.transform_calls import TransformCall
 
 _SORTS, _SCATTERS_ADD, _SCATTERS_MAX = 11, 16, 18  # the opsets from which they do
 
@@ -28,7 +28,7 @@ def from_zero(indices: Operand, size: Size) -> Operand:
     return op.GatherElements(iota(op, size), flat(indices)).reshape(*indices.shape)  # which is faster
 
 
-def add_at(call: Unfolding, count: Size, positions: Operand, updates: Operand) -> Operand:
+def add_at(call: TransformCall, count: Size, positions: Operand, updates: Operand) -> Operand:
     """Zeros of the shape [a, count, b], to which updates[:, i] is added at positions[i]."""
     op, (before, length, after) = call.op, updates.shape
     if op.opset >= _SCATTERS_ADD:
@@ -44,11 +44,11 @@ def add_at(call: Unfolding, count: Size, positions: Operand, updates: Operand) -
         return [goes_on(further), totals + op.Gather(totals, links, axis=1), further]
 
     led = framed(wide(updates), [1, 0], [length + 1, after])
-    totals, _ = call.bench.loop(None, goes_on(previous), [led, previous], jump)
+    totals, _ = call.transform.loop(None, goes_on(previous), [led, previous], jump)
     return op.Gather(totals, last, axis=1).cast(updates.elem_type)
 
 
-def add_flat(call: Unfolding, shape: Sequence[Size], offsets: Operand, updates: Operand) -> Operand:
+def add_flat(call: TransformCall, shape: Sequence[Size], offsets: Operand, updates: Operand) -> Operand:
     """Zeros of this shape, to which each update is added at an offset from the first element."""
     total, offsets, updates = math.prod(shape), flat(offsets), flat(updates)
     if call.op.opset >= _SCATTERS_ADD:
@@ -56,7 +56,7 @@ def add_flat(call: Unfolding, shape: Sequence[Size], offsets: Operand, updates: 
     return add_at(call, total, offsets, along(updates, 1, 3)).reshape(*shape)
 
 
-def add_along(call: Unfolding, shape: Sequence[Size], indices: Operand, updates: Operand, axis: int) -> Operand:
+def add_along(call: TransformCall, shape: Sequence[Size], indices: Operand, updates: Operand, axis: int) -> Operand:
     """What ScatterElements gives when it adds to zeros."""
     op = call.op
     if op.opset >= _SCATTERS_ADD or same(indices.shape[axis], 1):

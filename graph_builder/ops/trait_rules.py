@@ -1,4 +1,4 @@
-"""The gradients, batching rules and lanes that follow from an operator's traits. Families also use them by name."""
+"""The gradients, batching rules and batch axes that follow from traits. Families also register them by name."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +10,7 @@ from graph_builder import targets
 from graph_builder.dims import Size
 from graph_builder.ops.call import Call
 from graph_builder.ops.operands import Operand
-from graph_builder.ops.registry import Lane, Lanes, Operator, Results, Trait, Transform
+from graph_builder.ops.registry import BatchAxes, BatchAxis, Operator, Results, Trait, Transform
 from graph_builder.ops.scatter_add import add_flat
 from graph_builder.ops.tensor_ops import iota, sliced, typed
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
@@ -85,53 +85,53 @@ def reducing_rows(call: Batch) -> Results:
     return call.again(call.op.Unsqueeze(call.rows(), [0]), axes=[0], keepdims=0)
 
 
-def lanes_at(call: Call, axes: Iterable[int], inputs: int = 1) -> Iterator[Lane]:
+def batch_axes_at(call: Call, axes: Iterable[int], inputs: int = 1) -> Iterator[BatchAxis]:
     """Axes that have the same place in the first inputs and in all outputs."""
-    return (Lane([axis] * inputs, [axis] * call.count) for axis in axes)
+    return (BatchAxis([axis] * inputs, [axis] * call.count) for axis in axes)
 
 
-def all_axes(call: Call) -> Iterator[Lane]:
-    return lanes_at(call, range(len(call.shape())))
+def all_axes(call: Call) -> Iterator[BatchAxis]:
+    return batch_axes_at(call, range(len(call.shape())))
 
 
-def all_but_last_axis(call: Call) -> Iterator[Lane]:
-    return lanes_at(call, range(len(call.shape()) - 1))
+def all_but_last_axis(call: Call) -> Iterator[BatchAxis]:
+    return batch_axes_at(call, range(len(call.shape()) - 1))
 
 
-def leading_axes(call: Call) -> Iterator[Lane]:
+def leading_axes(call: Call) -> Iterator[BatchAxis]:
     """For an operator on matrices."""
-    return lanes_at(call, range(len(call.shape()) - 2))
+    return batch_axes_at(call, range(len(call.shape()) - 2))
 
 
-def first_axis(*names: int | str) -> Lanes:
+def first_axis(*names: int | str) -> BatchAxes:
     """For an operator whose outputs, and these of its inputs, start with a batch axis."""
 
-    def lanes(call: Call) -> Iterator[Lane]:
+    def batch_axes(call: Call) -> Iterator[BatchAxis]:
         indices = {call.schema.positions.get(name) if isinstance(name, str) else name for name in names}
-        yield Lane([0 if index in indices else None for index in range(len(call.inputs))], [0] * call.count)
+        yield BatchAxis([0 if index in indices else None for index in range(len(call.inputs))], [0] * call.count)
 
-    return lanes
+    return batch_axes
 
 
-def broadcast_axes(call: Call) -> Iterator[Lane]:
+def broadcast_axes(call: Call) -> Iterator[BatchAxis]:
     rank, ranks = len(call.output_shape()), [len(shape) for shape in call.shapes()]
     for axis in range(rank) if "axis" not in call.attrs else ():
-        yield Lane([axis - rank + own for own in ranks], [axis], broadcasts=range(len(ranks)))
+        yield BatchAxis([axis - rank + own for own in ranks], [axis], broadcasts=range(len(ranks)))
 
 
-def _beside(call: Call, busy: Sequence[int], inputs: int) -> Iterator[Lane]:
+def _beside(call: Call, busy: Sequence[int], inputs: int) -> Iterator[BatchAxis]:
     rank = len(call.shape())
     for axis in range(rank):
         if axis not in busy:
             dropped = 0 if len(call.output_shape()) == rank else sum(each < axis for each in busy)
-            yield Lane([axis] * inputs, [axis - dropped] * call.count)
+            yield BatchAxis([axis] * inputs, [axis - dropped] * call.count)
 
 
-def other_axes(call: Call) -> Iterator[Lane]:
+def other_axes(call: Call) -> Iterator[BatchAxis]:
     return _beside(call, [call.axis(len(call.shape()))], _data_count(call))
 
 
-def unreduced_axes(call: Call) -> Iterator[Lane]:
+def unreduced_axes(call: Call) -> Iterator[BatchAxis]:
     return _beside(call, reduced_axes(call), 1)
 
 
@@ -142,7 +142,7 @@ _BATCHING: dict[Trait, Transform] = {
     Trait.REDUCES: reducing_rows,
     Trait.ALONG_AXIS: on_next_axis,
 }
-_LANES: dict[Trait, Lanes] = {
+_BATCH_AXES: dict[Trait, BatchAxes] = {
     Trait.UNARY: all_axes,
     Trait.BROADCASTS: broadcast_axes,
     Trait.REDUCES: unreduced_axes,
@@ -159,5 +159,5 @@ def batching_rule(entry: Operator) -> Transform | None:
     return entry.batching or next((rule for trait, rule in _BATCHING.items() if entry.traits & trait), None)
 
 
-def lanes_rule(entry: Operator) -> Lanes | None:
-    return entry.lanes or next((rule for trait, rule in _LANES.items() if entry.traits & trait), None)
+def batch_axes_rule(entry: Operator) -> BatchAxes | None:
+    return entry.batch_axes or next((rule for trait, rule in _BATCH_AXES.items() if entry.traits & trait), None)

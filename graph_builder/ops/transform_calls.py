@@ -29,7 +29,7 @@ class Selected:
 Gradients: TypeAlias = Operand | Sequence[Operand | Selected | None] | None
 
 
-class Bench(Protocol):
+class TransformWriter(Protocol):
     """What these calls need from a transform, beyond a writer."""
 
     def repeat(self, call: Call, inputs: Sequence[object], attrs: dict[str, object]) -> list[Operand]: ...
@@ -40,14 +40,14 @@ class Bench(Protocol):
 
 
 @dataclass(slots=True, kw_only=True)
-class Unfolding(Call):
+class TransformCall(Call):
     """A call that is to be written in other operators."""
 
-    bench: Bench
+    transform: TransformWriter
 
     def again(self, *inputs: object, **changed: object) -> list[Operand]:
         """The same version of the same operator on other inputs, with some attributes changed. None leaves one out."""
-        return self.bench.repeat(self, inputs, self.attrs | changed)
+        return self.transform.repeat(self, inputs, self.attrs | changed)
 
     def others(self, start: int = 1) -> list[Operand | None]:
         """The inputs from this one on."""
@@ -57,11 +57,11 @@ class Unfolding(Call):
         self, step: Step, states: Sequence[Operand], xs: Sequence[Operand], reverse: bool = False
     ) -> list[Operand]:
         """`step(*states, *slices)` gives the next states, and then what to stack."""
-        return self.bench.scan(step, states, xs, reverse)
+        return self.transform.scan(step, states, xs, reverse)
 
 
 @dataclass(slots=True, kw_only=True)
-class Backward(Unfolding):
+class Backward(TransformCall):
     """A call whose gradient is asked for. The gradient of each output has that output's type."""
 
     wanted: Sequence[bool]
@@ -86,7 +86,7 @@ class Batcher(Protocol):
 
 
 @dataclass(slots=True, kw_only=True)
-class Batch(Unfolding):
+class Batch(TransformCall):
     """A call for one row, to be written for all rows. Its shapes and axes are those of one row.
 
     `input` gives what all rows share. For any other input it raises `UnknownError`, and so the rule does not apply.

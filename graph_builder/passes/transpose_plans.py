@@ -40,7 +40,7 @@ class Permutable(NamedTuple):
     def sums(self) -> bool:
         """Whether it may add in another order, and so round differently."""
         traits = operator_of(self.call.schema).traits
-        mixes = traits & (Trait.REDUCES | Trait.ALONG_AXIS) and not traits & (Trait.MOVES | Trait.RANKS)
+        mixes = traits & (Trait.REDUCES | Trait.ALONG_AXIS) and not traits & (Trait.MOVES | Trait.SELECTS_BY_ORDER)
         return bool(mixes) or self.call.schema.name in ("CumSum", "Resize")
 
     def output_perm(self, perm: Perm) -> Perm:
@@ -95,7 +95,7 @@ def permutable(node: Node, emitter: Emitter) -> Permutable | None:
 
 def _compares_floats(node: Node, call: Call) -> bool:
     """What a runtime makes of a NaN in a search for extremes depends on the order in which it meets the elements."""
-    searches = has(node, Trait.RANKS) or node.op_type in ("ReduceMax", "ReduceMin", "ReduceLogSumExp")
+    searches = has(node, Trait.SELECTS_BY_ORDER) or node.op_type in ("ReduceMax", "ReduceMin", "ReduceLogSumExp")
     return searches and not is_integer(call.input_type(0))
 
 

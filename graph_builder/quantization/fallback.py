@@ -62,7 +62,7 @@ class FallbackWriter:
             counts = list(misfits.values())
             results = op.many("If", None, sum(counts[1:], counts[0]) > 0, then_branch=then, else_branch=otherwise)
         inside = {*span, *made, *RecursiveGraphIterator(then), *otherwise}
-        inside |= {reader for value in exits for reader, _ in value.uses if has(reader, Trait.MEASURES)}
+        inside |= {reader for value in exits for reader, _ in value.uses if has(reader, Trait.SHAPE_ONLY)}
         inside |= {each for node in span for graph in node.subgraphs for each in RecursiveGraphIterator(graph)}
         for value, result in zip(exits, results, strict=True):
             result.value.type = value.type
@@ -84,7 +84,7 @@ class FallbackWriter:
         graph, inside = self._editor.model.graph, set(span)
         guards = defaultdict[Value, frozenset[Value]](frozenset)
         read = set(graph.outputs)
-        for node in (node for node in graph if not has(node, Trait.MEASURES)):
+        for node in (node for node in graph if not has(node, Trait.SHAPE_ONLY)):
             sources = reads(node)
             found = frozenset(self._guarded.keys() & sources).union(*(guards[value] for value in sources))
             guards.update(dict.fromkeys(node.outputs, found))

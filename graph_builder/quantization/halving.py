@@ -80,7 +80,7 @@ def halve(
     ):
         if node in nodes:
             halver.convert(twin, nodes[node])
-        elif is_op(node, "Cast") or has(node, Trait.MEASURES):
+        elif is_op(node, "Cast") or has(node, Trait.SHAPE_ONLY):
             halver.read_directly(twin)
         for index in range(len(node.inputs)):
             if (node, index) in stored:

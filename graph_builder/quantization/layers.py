@@ -136,7 +136,7 @@ def integer_weights(model: Model) -> Iterator[Tensor]:
         return ops.has(node, ops.Trait.MOVES)
 
     def computes(node: Node, index: int) -> bool:
-        is_mask = node.outputs[0].elem_type == TensorProto.BOOL or ops.has(node, ops.Trait.MEASURES)
+        is_mask = node.outputs[0].elem_type == TensorProto.BOOL or ops.has(node, ops.Trait.SHAPE_ONLY)
         return not is_mask and not moves(node, index)
 
     for value in (value for graph in all_graphs(model.graph) for value in graph.names.values()):

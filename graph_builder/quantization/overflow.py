@@ -87,7 +87,7 @@ class Overflow:
         held = constant_of(node) or node.attrs.get("value")
         if isinstance(held, Tensor):
             return _reach_of_constant(held)
-        if has(node, Trait.BOUNDED | Trait.MEASURES):
+        if has(node, Trait.BOUNDED | Trait.SHAPE_ONLY):
             return Reach.NARROW
         if is_op(node, "Cast", "CastLike") and first:
             is_count = not is_float(first.elem_type) and first.elem_type not in _SMALL_INTEGERS

@@ -83,7 +83,7 @@ def guarded_inputs(model: Model, region: Region) -> dict[Value, tuple[Node, int]
         if node in region.nodes:
             guarded |= {value: (node, at) for at, value in enumerate(operands(node)) if value in wild}
             wild.difference_update(operands(node))
-        elif not has(node, Trait.MEASURES) and (not wild.isdisjoint(reads(node)) or not _is_tame(model, node)):
+        elif not has(node, Trait.SHAPE_ONLY) and (not wild.isdisjoint(reads(node)) or not _is_tame(model, node)):
             wild.update(node.outputs)
     return guarded
 
@@ -138,7 +138,11 @@ def ranges_in(
     results = {region.result(node): node for node in region.nodes}
     for tied in _tied(region):
         readers = [
-            reader for value in tied if value in results for reader, _ in value.uses if not has(reader, Trait.MEASURES)
+            reader
+            for value in tied
+            if value in results
+            for reader, _ in value.uses
+            if not has(reader, Trait.SHAPE_ONLY)
         ]
         takes_nodes = not all(value in results and not value.is_public() for value in tied)
         takes_nodes |= not all(reader in region.nodes for reader in readers)

@@ -48,7 +48,7 @@ def _data_inputs(model: Model, layers: Sequence[Layer]) -> list[str]:
     for node in RecursiveGraphIterator(model.graph):
         if any(value.producer in behind or value.producer in nodes for value in reads(node)):
             behind.add(node)
-    sizes = {node.outputs[0] for node in model.nodes() if has(node, Trait.MEASURES)}
+    sizes = {node.outputs[0] for node in model.nodes() if has(node, Trait.SHAPE_ONLY)}
     _, sources = ancestry((layer.source for layer in layers if layer.node not in behind), sizes)
     first = [value for value in inputs if value in sources]
     is_traced = first and all(value.graph is model.graph for value in sources if value.is_graph_input())

@@ -17,7 +17,7 @@ from graph_builder.quantization.storage import flat_pieces
 from graph_builder.schemas import find_schema
 from graph_builder.types import is_float
 
-_PASSES_DIGITS = Trait.UNARY | Trait.BROADCASTS | Trait.MOVES | Trait.REDUCES | Trait.KEEPS_DIGITS
+_PASSES_DIGITS = Trait.UNARY | Trait.BROADCASTS | Trait.MOVES | Trait.REDUCES | Trait.KEEPS_ROUNDING
 # A small absolute error in their input is a small relative one in their result, which is all that a Log needs.
 _EXPONENTIAL = ("Exp", "Sigmoid", "Softplus", "Cosh", "Softmax")
 
@@ -46,7 +46,9 @@ def _with_reasons(uses: Iterable[tuple[Node, Value | None]], passes: Callable[[N
 
 
 def _is_step(node: Node) -> bool:
-    return has(node, Trait.STEP) or (is_op(node, "Cast", "CastLike") and not is_float(node.outputs[0].elem_type))
+    return has(node, Trait.DISCONTINUOUS) or (
+        is_op(node, "Cast", "CastLike") and not is_float(node.outputs[0].elem_type)
+    )
 
 
 def _exact_inputs(model: Model, node: Node) -> list[Value]:

@@ -112,7 +112,7 @@ def absorbers(model: Model, layers: Sequence[Layer]) -> list[Place]:
     source, readers = layers[0].source, {(layer.node, 0) for layer in layers}
     if any(layer.source is not source or layer.node.attrs.get("transA") for layer in layers):
         return []
-    if source.is_public() or not all(use in readers or has(use[0], Trait.MEASURES) for use in source.uses):
+    if source.is_public() or not all(use in readers or has(use[0], Trait.SHAPE_ONLY) for use in source.uses):
         return []
     return _absorbers(model, source, layers[0].tensor.shape[1 - layers[0].axis])
 

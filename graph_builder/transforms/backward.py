@@ -29,7 +29,7 @@ class _Varying(Dependence):
         self._stop = stop
 
     def passes(self, node: Node, is_fed: bool) -> bool:
-        return is_fed and not has(node, Trait.FLAT | Trait.MEASURES)
+        return is_fed and not has(node, Trait.ZERO_GRADIENT | Trait.SHAPE_ONLY)
 
     def takes(self, value: Value) -> bool:
         return value not in self._stop and (not value.elem_type or is_float(value.elem_type))

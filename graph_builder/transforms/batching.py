@@ -1,6 +1,6 @@
 """Walks the nodes that compute one row, and writes nodes that compute all rows at once.
 
-A node is batched by its rule or through one of its lanes, whichever moves less data. Failing that, it is written out
+A node is batched by its rule or through a batch axis, whichever moves less data. Failing that, it is written out
 in simpler operators, and failing that too, it runs in a loop.
 """
 
@@ -19,7 +19,7 @@ from graph_builder.ops.call import UnknownError
 from graph_builder.ops.registry import Trait, has, operator
 from graph_builder.ops.standard.tensor.slices import FAR
 from graph_builder.ops.tensor_ops import full
-from graph_builder.ops.trait_rules import batching_rule, lanes_rule
+from graph_builder.ops.trait_rules import batch_axes_rule, batching_rule
 from graph_builder.ops.transform_calls import Batch
 from graph_builder.schemas import is_defined_by_user
 from graph_builder.transforms.batch_values import BatchValues, Uneven, Where
@@ -56,7 +56,7 @@ def _node(batch: BatchValues, node: Node) -> None:
         return
     if problem := emitter.inference.problems.get(node):
         raise problem
-    if not has(node, Trait.MEASURES) and all(_is_empty(batch, value) for value in node.outputs):
+    if not has(node, Trait.SHAPE_ONLY) and all(_is_empty(batch, value) for value in node.outputs):
         for value in node.outputs:
             batch.bind(value, full(batch.bench.op, (batch.size, *batch.empty(value).shape), 0, value.elem_type))
         return
@@ -88,12 +88,12 @@ def _directly(batch: BatchValues, node: Node) -> bool:
     if arguments is None or node.subgraphs:
         return False
     call, result = Batch(**arguments, batcher=batch), node.outputs[0]
-    if has(node, Trait.MEASURES):
+    if has(node, Trait.SHAPE_ONLY):
         _measure(batch, call)
         return True
     batched = {i: rows for i, value in enumerate(node.inputs) if isinstance(rows := batch.known.get(value), Rows)}
-    lanes, rule = lanes_rule(entry), batching_rule(entry)
-    folding = best_folding(call, lanes, batched) if lanes and batched else None
+    batch_axes, rule = batch_axes_rule(entry), batching_rule(entry)
+    folding = best_folding(call, batch_axes, batched) if batch_axes and batched else None
     is_view = has(node, Trait.RESHAPES) and 0 in batched and bench.knows(reads(node)[0].shape)
     if is_view and bench.knows(result.shape):
         batch.known[result] = batched[0].as_value(result)

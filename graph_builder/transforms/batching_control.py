@@ -35,7 +35,7 @@ class _Differing(Dependence):
         self.visit([node])
 
     def passes(self, node: Node, is_fed: bool) -> bool:
-        return (is_fed and not has(node, Trait.MEASURES)) or bool(random_part(self._batch.bench.emitter.model, node))
+        return (is_fed and not has(node, Trait.SHAPE_ONLY)) or bool(random_part(self._batch.bench.emitter.model, node))
 
     def read(self, batch: BatchValues, value: Value | None, formal: Value) -> Operand:
         """A value with rows, if the one that it becomes has them."""

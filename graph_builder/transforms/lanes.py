@@ -9,7 +9,7 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call, UnknownError
 from graph_builder.ops.operands import Operand
-from graph_builder.ops.registry import Lane, Lanes
+from graph_builder.ops.registry import BatchAxes, BatchAxis
 from graph_builder.ops.tensor_ops import replaced, spread
 from graph_builder.ops.transform_calls import Batch
 from graph_builder.transforms.batch_values import BatchValues
@@ -19,20 +19,24 @@ _REPEATING = 4  # the cost of repeating a shared input for each row, on the scal
 
 
 class Folding(NamedTuple):
-    """A lane, and how the rows go into it."""
+    """A batch axis, and how the rows go into it."""
 
     cost: int
-    lane: Lane
+    batch_axis: BatchAxis
     before: Size  # the part of the axis that comes before the rows
     places: dict[int, int]  # the axis of each input that must hold the rows
 
 
-def best_folding(call: Call, lanes: Lanes, batched: Mapping[int, Rows]) -> Folding | None:
+def best_folding(call: Call, batch_axes: BatchAxes, batched: Mapping[int, Rows]) -> Folding | None:
     def preference(folding: Folding) -> tuple[int, bool, bool]:
-        return folding.cost, not same(folding.before, 1), not same(call.output_shape()[folding.lane.outputs[0]], 1)
+        return (
+            folding.cost,
+            not same(folding.before, 1),
+            not same(call.output_shape()[folding.batch_axis.outputs[0]], 1),
+        )
 
     try:
-        found = [folding for lane in lanes(call) for folding in _foldings(call, lane, batched)]
+        found = [folding for batch_axis in batch_axes(call) for folding in _foldings(call, batch_axis, batched)]
     except UnknownError:
         return None
     return min(found, key=preference, default=None)
@@ -49,8 +53,8 @@ def fold(batch: BatchValues, node: Node, call: Batch, folding: Folding) -> None:
         return rows.tensor(rows.form_within(axis, folding.before))
 
     inputs = [value and folded(index, value) for index, value in enumerate(node.inputs)]
-    if folding.lane.sized_by is not None:
-        index, entry = folding.lane.sized_by
+    if folding.batch_axis.sized_by is not None:
+        index, entry = folding.batch_axis.sized_by
         sizes = call.sizes(call.schema.input(index).name) or ()
         inputs[index] = (
             call.op.literal(list(replaced(sizes, entry, sizes[entry] * batch.size)))
@@ -64,23 +68,23 @@ def fold(batch: BatchValues, node: Node, call: Batch, folding: Folding) -> None:
     ):  # a guard stands for it
         copy.annotate_like(node)
         batch.copies[node] = copy
-    for value, axis, result in zip(node.outputs, folding.lane.outputs, results, strict=False):
+    for value, axis, result in zip(node.outputs, folding.batch_axis.outputs, results, strict=False):
         view = batch.known.get(value)
         rows = view if isinstance(view, Rows) else batch.empty(value)
         batch.known[value] = rows.keep(rows.form_within(axis, folding.before), result)
 
 
-def _foldings(call: Call, lane: Lane, batched: Mapping[int, Rows]) -> Iterator[Folding]:
-    size, places = call.output_shape()[lane.outputs[0]], {}
-    if len(lane.outputs) < call.count:
+def _foldings(call: Call, batch_axis: BatchAxis, batched: Mapping[int, Rows]) -> Iterator[Folding]:
+    size, places = call.output_shape()[batch_axis.outputs[0]], {}
+    if len(batch_axis.outputs) < call.count:
         return
-    for index, place in enumerate(lane.inputs):
+    for index, place in enumerate(batch_axis.inputs):
         if place is None or call.operand(index) is None:
             continue
         own = call.shape(index)[place] if place >= 0 else None
-        if index in lane.broadcasts and known_in(own, (None, 1)) and index not in batched:
+        if index in batch_axis.broadcasts and known_in(own, (None, 1)) and index not in batched:
             continue
-        if own is None or (not same(own, size) and index in lane.broadcasts):
+        if own is None or (not same(own, size) and index in batch_axis.broadcasts):
             return
         places[index] = place
     if not batched.keys() <= places.keys():
@@ -95,4 +99,4 @@ def _foldings(call: Call, lane: Lane, batched: Mapping[int, Rows]) -> Iterator[F
     repeating = (len(places) - len(batched)) * (1 if same(size, 1) else _REPEATING)
     for before in befores | {1: None}:
         cost = sum(rows.cost(rows.form_within(places[index], before)) for index, rows in batched.items())
-        yield Folding(cost + repeating, lane, before, places)
+        yield Folding(cost + repeating, batch_axis, before, places)

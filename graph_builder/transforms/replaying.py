@@ -13,7 +13,7 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
 from graph_builder.ir.value import GENERATED, INITIALIZER, INPUT, OMITTED, Value
 from graph_builder.ops.call import UnknownError
-from graph_builder.ops.transform_calls import Unfolding
+from graph_builder.ops.transform_calls import TransformCall
 from graph_builder.schemas import find_schema
 from graph_builder.transforms.writing import Workbench
 from graph_builder.types import TensorType
@@ -83,7 +83,7 @@ def written_out(bench: Workbench, node: Node, inputs: Sequence[Value | None]) ->
         return None if function is None else list(_inlined(bench, node, function, inputs))
     if results := bench.decomposed(node, inputs):
         return results
-    call = replace(Unfolding(**arguments), inputs=inputs)
+    call = replace(TransformCall(**arguments), inputs=inputs)
     body = bench.attempt(lambda: write_body(emitter, call), UnknownError)
     return body and list(body)
 

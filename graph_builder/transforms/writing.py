@@ -22,7 +22,7 @@ from graph_builder.ops.operands import Operand, Operators
 from graph_builder.ops.registry import operator
 from graph_builder.ops.standard.control_flow import COUNTER, FLAG, Types, scan_slices
 from graph_builder.ops.tensor_ops import move_axis
-from graph_builder.ops.transform_calls import Step, Unfolding
+from graph_builder.ops.transform_calls import Step, TransformCall
 from graph_builder.transforms.empty_tensors import Write
 from graph_builder.transforms.legalization import LegalizingWriter
 from graph_builder.types import TensorType, Type
@@ -40,7 +40,9 @@ class Workbench:
         """The fields of the call that a node makes, or None if its operator has no schema."""
         call = Call.of(node, self.emitter.inference, self.op.writer)
         return (
-            None if call is None else {each.name: getattr(call, each.name) for each in fields(call)} | {"bench": self}
+            None
+            if call is None
+            else {each.name: getattr(call, each.name) for each in fields(call)} | {"transform": self}
         )
 
     def repeat(self, call: Call, inputs: Sequence[object], attrs: dict[str, object]) -> list[Operand]:
@@ -57,7 +59,7 @@ class Workbench:
         decompose, arguments = operator(node.domain, node.op_type).decomposition, self.arguments(node)
         if decompose is None or arguments is None:
             return None
-        results = self.attempt(partial(decompose, replace(Unfolding(**arguments), inputs=inputs)), UnknownError)
+        results = self.attempt(partial(decompose, replace(TransformCall(**arguments), inputs=inputs)), UnknownError)
         return [result and result.value for result in listed(results)] or None
 
     def knows(self, sizes: Sequence[object] | None) -> bool:

@@ -197,14 +197,14 @@ def _convert_node(emitter: Emitter, node: Node, old: Schema, new: Schema | None,
 
 def _write(emitter: Emitter, call: Call, new: Schema | None, ran: bool) -> Sequence[Value]:
     entry = operator_of(call.schema)
-    is_gone = entry.traits & Trait.RETIRED or (
+    is_gone = entry.traits & Trait.EXPERIMENTAL or (
         new is not None and history("", new.name)[-1].deprecated and new.deprecated
     )
     if is_gone and (results := write_body(emitter, call)) is not None:
         state_types(emitter, call, results, [value.type for value in call.outputs])
         return results
     for name, value in call.attrs.items():
-        if isinstance(value, AttributeRef) and new and entry.spelling.synonyms.get(name, name) in new.positions:
+        if isinstance(value, AttributeRef) and new and entry.arguments.synonyms.get(name, name) in new.positions:
             call.attrs[name] = _as_input(emitter, value)
     return write_across(emitter, call, for_runtime=ran)
 
@@ -212,11 +212,11 @@ def _write(emitter: Emitter, call: Call, new: Schema | None, ran: bool) -> Seque
 def _stays_as_it_is(node: Node, old: Schema, new: Schema, opset: int) -> bool:
     """Whether the node is a call of the new version too, given that its meaning did not change."""
     entry = operator_of(old)
-    if entry.traits & Trait.RETIRED or (entry.body and targets.has_stale_function(new, opset)):
+    if entry.traits & Trait.EXPERIMENTAL or (entry.body and targets.has_stale_function(new, opset)):
         return False
     if new is old:
         return True
-    spelling = entry.spelling
+    rules = entry.arguments
     added = new.attributes.keys() - old.attributes.keys()
     typed = [(new.input(index), value.type) for index, value in enumerate(node.inputs) if value and value.type]
     return (
@@ -224,7 +224,7 @@ def _stays_as_it_is(node: Node, old: Schema, new: Schema, opset: int) -> bool:
         and not new.deprecated
         and old.attributes.keys() <= new.attributes.keys()
         and old.min_inputs >= new.min_inputs
-        and not (added and (spelling.respell or spelling.implied))
+        and not (added and (rules.canonicalize or rules.implied))
         and all(not type_.signature or type_.signature in formal.allowed for formal, type_ in typed)
     )
 

@@ -86,7 +86,7 @@ def _unspoken(source: Schema, target: Schema | None) -> dict[str, object]:
     """What a call means by an attribute that it does not give, where only one of the versions has that attribute."""
     return {
         name: source.default(name) if name in source.attributes else implied
-        for name, implied in operator_of(source).spelling.implied.items()
+        for name, implied in operator_of(source).arguments.implied.items()
         if target is not None and (name in source.attributes) != (name in target.attributes)
     }
 

@@ -16,7 +16,7 @@ from graph_builder.types import TensorType, Type
 MAY_BE_NO_OPS = {"Identity", "Dropout", "Cast", "CastLike", "Transpose", "Expand", "Slice"}  # transposes may cancel
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 # What a Transpose is moved across, beside the operators that have one of these traits.
-_COMMUTES = Trait.UNARY | Trait.BROADCASTS | Trait.REDUCES | Trait.ALONG_AXIS | Trait.KEEPS_DIGITS
+_COMMUTES = Trait.UNARY | Trait.BROADCASTS | Trait.REDUCES | Trait.ALONG_AXIS | Trait.KEEPS_ROUNDING
 _ALSO_COMMUTES = {*MAY_BE_NO_OPS, "Reshape", "Squeeze", "Unsqueeze", "Tile", "Gather", "DequantizeLinear"}
 
 

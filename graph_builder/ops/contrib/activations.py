@@ -5,11 +5,11 @@ import math
 from graph_builder.ops.axes import same_size
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.operands import Operand
-from graph_builder.ops.registry import Trait, body_of, declare, infers, lanes_of
+from graph_builder.ops.registry import Trait, batch_axes_of, body_of, declare, infers
 from graph_builder.ops.trait_rules import all_but_last_axis
 from graph_builder.schemas import MICROSOFT
 
-lanes_of("BiasGelu", "FastGelu", domain=MICROSOFT)(all_but_last_axis)
+batch_axes_of("BiasGelu", "FastGelu", domain=MICROSOFT)(all_but_last_axis)
 declare(Trait.UNARY, "Gelu", "QuickGelu", domain=MICROSOFT)
 
 

@@ -12,7 +12,7 @@ from graph_builder.ops.axes import check_broadcasts_into, same_size
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.contrib.delegation import check_shape, head_size
 from graph_builder.ops.operands import Operand
-from graph_builder.ops.registry import Lane, body_of, infers, lanes_of, weights_of
+from graph_builder.ops.registry import BatchAxis, batch_axes_of, body_of, infers, weights_of
 from graph_builder.schemas import MICROSOFT
 from graph_builder.types import DTYPES
 
@@ -164,16 +164,16 @@ def projection_weights(call: Call) -> dict[int, int]:
     return {1: 1}
 
 
-@lanes_of("Attention", domain=MICROSOFT)
-def packed_attention_batch(call: Call) -> Iterator[Lane]:
+@batch_axes_of("Attention", domain=MICROSOFT)
+def packed_attention_batch(call: Call) -> Iterator[BatchAxis]:
     """A mask may also hold the starts and the ends of all rows in one vector, and the past has its batch second."""
     has_plain_mask = not call.operand("mask_index") or same(call.shape("mask_index")[0], call.shape()[0])
     if has_plain_mask and call.count == 1 and not any(call.inputs[4:]):
-        yield Lane([0, None, None, 0], [0])
+        yield BatchAxis([0, None, None, 0], [0])
 
 
-@lanes_of("MultiHeadAttention", domain=MICROSOFT)
-def attention_batch(call: Call) -> Iterator[Lane]:
+@batch_axes_of("MultiHeadAttention", domain=MICROSOFT)
+def attention_batch(call: Call) -> Iterator[BatchAxis]:
     has_plain_mask = not call.operand("key_padding_mask") or same(call.shape("key_padding_mask")[0], call.shape()[0])
     if has_plain_mask and not any(call.inputs[8:]):
-        yield Lane([0, 0, 0, None, 0, 0, 0, 0], [0] * call.count, broadcasts=[5])
+        yield BatchAxis([0, 0, 0, None, 0, 0, 0, 0], [0] * call.count, broadcasts=[5])

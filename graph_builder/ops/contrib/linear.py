@@ -9,11 +9,11 @@ from graph_builder.ops.axes import Sizes, same_size
 from graph_builder.ops.call import Call, Fact, UnknownError
 from graph_builder.ops.contrib.delegation import as_standard, infer_as, shaped
 from graph_builder.ops.operands import Operand
-from graph_builder.ops.registry import body_of, costs, flops, infers, lanes_of, weights_of
+from graph_builder.ops.registry import batch_axes_of, body_of, costs, flops, infers, weights_of
 from graph_builder.ops.trait_rules import first_axis
 from graph_builder.schemas import MICROSOFT, history
 
-lanes_of("FusedConv", domain=MICROSOFT)(first_axis("X", "Z"))
+batch_axes_of("FusedConv", domain=MICROSOFT)(first_axis("X", "Z"))
 
 
 def _order(call: Call, side: str) -> list[int]:

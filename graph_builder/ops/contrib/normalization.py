@@ -10,14 +10,16 @@ from graph_builder.ops.axes import check_broadcasts_into, same_size
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.contrib.delegation import check_shape, infer_as
 from graph_builder.ops.operands import Operand
-from graph_builder.ops.registry import Lane, batching_of, body_of, infers, lanes_of, weights_of
+from graph_builder.ops.registry import BatchAxis, batch_axes_of, batching_of, body_of, infers, weights_of
 from graph_builder.ops.standard.layer_normalization import axes_before_the_layer
-from graph_builder.ops.trait_rules import first_axis, lanes_at, on_next_axis
+from graph_builder.ops.trait_rules import batch_axes_at, first_axis, on_next_axis
 from graph_builder.schemas import MICROSOFT
 
-lanes_of("SimplifiedLayerNormalization")(axes_before_the_layer)
+batch_axes_of("SimplifiedLayerNormalization")(axes_before_the_layer)
 batching_of("SimplifiedLayerNormalization")(on_next_axis)
-lanes_of("EmbedLayerNormalization", domain=MICROSOFT)(first_axis("input_ids", "segment_ids", "mask", "position_ids"))
+batch_axes_of("EmbedLayerNormalization", domain=MICROSOFT)(
+    first_axis("input_ids", "segment_ids", "mask", "position_ids")
+)
 
 
 def _statistics(call: Call, x: Operand, axis: int, centered: bool) -> list[Operand]:
@@ -97,6 +99,6 @@ def embedding_weights(call: Call) -> dict[int, int]:
     return {2: 0, 3: 0, 4: 0}
 
 
-@lanes_of("SkipLayerNormalization", "SkipSimplifiedLayerNormalization", domain=MICROSOFT)
-def tokens(call: Call) -> Iterator[Lane]:
-    return lanes_at(call, range(len(call.shape()) - 1) if same(call.shape(), call.shape("skip")) else (), inputs=2)
+@batch_axes_of("SkipLayerNormalization", "SkipSimplifiedLayerNormalization", domain=MICROSOFT)
+def tokens(call: Call) -> Iterator[BatchAxis]:
+    return batch_axes_at(call, range(len(call.shape()) - 1) if same(call.shape(), call.shape("skip")) else (), inputs=2)

@@ -10,13 +10,13 @@ from graph_builder.ops.axes import broadcast_shapes, same_size
 from graph_builder.ops.call import Call, Fact, UnknownError
 from graph_builder.ops.contrib.delegation import check_shape, infer_as, shaped
 from graph_builder.ops.operands import Operand
-from graph_builder.ops.registry import Trait, body_of, costs, declare, infers, lanes_of
+from graph_builder.ops.registry import Trait, batch_axes_of, body_of, costs, declare, infers
 from graph_builder.ops.trait_rules import all_but_last_axis
 from graph_builder.schemas import MICROSOFT
 from graph_builder.types import TensorType
 
-lanes_of("MatMulNBits", "MatMulBnb4", domain=MICROSOFT)(all_but_last_axis)
-declare(Trait.STEP, "QuantizeLinear", domain=MICROSOFT)
+batch_axes_of("MatMulNBits", "MatMulBnb4", domain=MICROSOFT)(all_but_last_axis)
+declare(Trait.DISCONTINUOUS, "QuantizeLinear", domain=MICROSOFT)
 
 
 def _retyped(facts: list[Fact], elem_type: int) -> Fact:

@@ -11,12 +11,22 @@ from onnx import TensorProto
 
 from graph_builder.dims import Size
 from graph_builder.errors import OutOfRangeError, ShapeError, warn
-from graph_builder.ops.argument_rules import respells
+from graph_builder.ops.argument_rules import canonicalizes
 from graph_builder.ops.call import Call, Fact, UnknownError
 from graph_builder.ops.onnx_inference import infer_with_onnx
-from graph_builder.ops.registry import Infer, Lane, Results, Trait, batching_of, declare, decomposes, infers, lanes_of
+from graph_builder.ops.registry import (
+    BatchAxis,
+    Infer,
+    Results,
+    Trait,
+    batch_axes_of,
+    batching_of,
+    declare,
+    decomposes,
+    infers,
+)
 from graph_builder.ops.tensor_ops import flat
-from graph_builder.ops.trait_rules import all_axes, lanes_at, on_first_input
+from graph_builder.ops.trait_rules import all_axes, batch_axes_at, on_first_input
 from graph_builder.schemas import ML_DOMAIN
 from graph_builder.tensors import Tensor
 
@@ -70,7 +80,7 @@ def _with_lengths(*op_types: str, shapes: Infer = infer_with_onnx) -> Callable[[
                 raise ShapeError(message)
             return shapes(call)
 
-        @respells(*op_types, domain=ML_DOMAIN)
+        @canonicalizes(*op_types, domain=ML_DOMAIN)
         def doubt(call: Call) -> None:
             if not any(_mismatches(call, lengths, tolerated=False)):
                 for message in _mismatches(call, lengths, tolerated=True):
@@ -216,16 +226,16 @@ def trees(call: Call) -> Iterator[Length]:
         raise OutOfRangeError(f"a node tests the feature {last}, and X has {_features(call)}.")
 
 
-declare(Trait.FLAT, "Binarizer", domain=ML_DOMAIN)
+declare(Trait.ZERO_GRADIENT, "Binarizer", domain=ML_DOMAIN)
 batching_of("Binarizer", "LabelEncoder", "CategoryMapper", "OneHotEncoder", domain=ML_DOMAIN)(on_first_input)
-lanes_of("Binarizer", "LabelEncoder", "CategoryMapper", "OneHotEncoder", domain=ML_DOMAIN)(all_axes)
+batch_axes_of("Binarizer", "LabelEncoder", "CategoryMapper", "OneHotEncoder", domain=ML_DOMAIN)(all_axes)
 _ON_SAMPLES = """ArrayFeatureExtractor Imputer LinearClassifier LinearRegressor Normalizer SVMClassifier SVMRegressor
     Scaler TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor"""
 
 
-@lanes_of(*_ON_SAMPLES.split(), domain=ML_DOMAIN)
-def samples(call: Call) -> Iterator[Lane]:
-    return lanes_at(call, [0] if len(call.shape()) > 1 else [])
+@batch_axes_of(*_ON_SAMPLES.split(), domain=ML_DOMAIN)
+def samples(call: Call) -> Iterator[BatchAxis]:
+    return batch_axes_at(call, [0] if len(call.shape()) > 1 else [])
 
 
 @decomposes("ArrayFeatureExtractor", domain=ML_DOMAIN)

@@ -20,21 +20,21 @@ from graph_builder.ops.opset_changes import (
     size_along,
 )
 from graph_builder.ops.registry import (
-    Lane,
+    BatchAxis,
     Results,
     Trait,
+    batch_axes_of,
     body_of,
     changed_at,
     costs,
     declare,
     decomposes,
     infers,
-    lanes_of,
     legalizes,
 )
 from graph_builder.ops.tensor_ops import full, move_axis, spread, swap_last, wide
 from graph_builder.ops.trait_rules import first_axis
-from graph_builder.ops.transform_calls import Unfolding
+from graph_builder.ops.transform_calls import TransformCall
 from graph_builder.targets import has_kernel
 from graph_builder.types import DTYPES, is_float
 
@@ -239,22 +239,22 @@ def linear_attention(call: Call) -> list[Fact]:
     return [call.result(y), *states]
 
 
-lanes_of("LinearAttention")(first_axis(*range(6)))
+batch_axes_of("LinearAttention")(first_axis(*range(6)))
 
 
-@lanes_of("Attention")
-def attention_batch(call: Call) -> Iterator[Lane]:
+@batch_axes_of("Attention")
+def attention_batch(call: Call) -> Iterator[BatchAxis]:
     mask = len(call.shape("attn_mask")) - 4 if call.operand("attn_mask") else None
-    yield Lane([0, 0, 0, mask, 0, 0, 0], [0] * call.count, broadcasts=[3])
+    yield BatchAxis([0, 0, 0, mask, 0, 0, 0], [0] * call.count, broadcasts=[3])
 
 
-@lanes_of("RotaryEmbedding")
-def rotary_batch(call: Call) -> Iterator[Lane]:
-    yield Lane([0, None, None, 0] if call.operand("position_ids") else [0, 0, 0], [0])
+@batch_axes_of("RotaryEmbedding")
+def rotary_batch(call: Call) -> Iterator[BatchAxis]:
+    yield BatchAxis([0, None, None, 0] if call.operand("position_ids") else [0, 0, 0], [0])
 
 
 @decomposes("LinearAttention")
-def token_by_token(call: Unfolding) -> Results:
+def token_by_token(call: TransformCall) -> Results:
     op, (batch, length, _), key_heads = call.op, call.shape(), call.attr("kv_num_heads")
     heads, query_heads = call.attr("v_num_heads") or key_heads, call.attr("q_num_heads")
     width, out_heads = call.shape(1)[2] // key_heads, max(heads, query_heads)

@@ -11,15 +11,15 @@ from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.interpolation import sampled
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import (
-    Lane,
+    BatchAxis,
     Results,
     Trait,
+    batch_axes_of,
     costs,
     declare,
     decomposes,
     gradient_of,
     infers,
-    lanes_of,
     weights_of,
 )
 from graph_builder.ops.size_arguments import check_per_channel, target_sizes
@@ -37,7 +37,7 @@ from graph_builder.ops.tensor_ops import along, framed, iota, move_axis, replace
 from graph_builder.ops.trait_rules import first_axis
 from graph_builder.ops.transform_calls import Backward, Gradients
 
-declare(Trait.BLIND_TO_SIGN, "Conv")
+declare(Trait.IGNORES_SIGNED_ZERO, "Conv")
 choices("auto_pad", AUTO_PADS, "Conv", "ConvInteger", "ConvTranspose", "QLinearConv")
 choices("activation", "none silu swish", "CausalConvWithState")
 
@@ -102,17 +102,17 @@ def columns_to_image(call: Call) -> Fact:
     return call.result([batch, None if None in block else rows // math.prod(block), *image])
 
 
-lanes_of("ConvInteger", "QLinearConv")(first_axis(0))
-lanes_of("DeformConv")(first_axis("X", "offset", "mask"))
-lanes_of("Col2Im")(first_axis(0))
-lanes_of("CausalConvWithState")(first_axis("input", "past_state"))
+batch_axes_of("ConvInteger", "QLinearConv")(first_axis(0))
+batch_axes_of("DeformConv")(first_axis("X", "offset", "mask"))
+batch_axes_of("Col2Im")(first_axis(0))
+batch_axes_of("CausalConvWithState")(first_axis("input", "past_state"))
 
 
-@lanes_of("Conv", "ConvTranspose")
-def images_and_filters(call: Call) -> Iterator[Lane]:
-    yield Lane([0], [0])
+@batch_axes_of("Conv", "ConvTranspose")
+def images_and_filters(call: Call) -> Iterator[BatchAxis]:
+    yield BatchAxis([0], [0])
     if call.attr("group") == 1:
-        yield Lane([None, int(call.schema.name == "ConvTranspose"), 0], [1])
+        yield BatchAxis([None, int(call.schema.name == "ConvTranspose"), 0], [1])
 
 
 def _turned(w: Operand, group: int) -> Operand:

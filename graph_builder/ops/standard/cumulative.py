@@ -9,21 +9,21 @@ import numpy as np
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import (
-    Lane,
+    BatchAxis,
     Results,
     Trait,
+    batch_axes_of,
     batching_of,
     computes,
     declare,
     gradient_of,
     infers,
-    lanes_of,
 )
-from graph_builder.ops.trait_rules import lanes_at
+from graph_builder.ops.trait_rules import batch_axes_at
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.types import Array
 
-declare(Trait.KEEPS_DIGITS | Trait.GROWS, "CumSum")
+declare(Trait.KEEPS_ROUNDING | Trait.GROWS, "CumSum")
 
 
 @infers("CumSum", "CumProd")
@@ -44,10 +44,10 @@ def cumulative_of_rows(call: Batch) -> Results:
     return call.again(call.rows(), call.moved())
 
 
-@lanes_of("CumSum", "CumProd")
-def beside_the_running_axis(call: Call) -> Iterator[Lane]:
+@batch_axes_of("CumSum", "CumProd")
+def beside_the_running_axis(call: Call) -> Iterator[BatchAxis]:
     rank = len(call.shape())
-    return lanes_at(call, (axis for axis in range(rank) if axis != np.ravel(call.get("axis"))[0] % rank))
+    return batch_axes_at(call, (axis for axis in range(rank) if axis != np.ravel(call.get("axis"))[0] % rank))
 
 
 def _running_total(call: Call, x: Operand, exclusive: int, turned: bool) -> Operand:

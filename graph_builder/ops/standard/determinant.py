@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from graph_builder.ops.operands import Operand
-from graph_builder.ops.registry import Trait, batching_of, declare, gradient_of, lanes_of
+from graph_builder.ops.registry import Trait, batch_axes_of, batching_of, declare, gradient_of
 from graph_builder.ops.tensor_ops import iota, move_axis
 from graph_builder.ops.trait_rules import leading_axes, on_first_input
 from graph_builder.ops.transform_calls import Backward, Gradients
 
 declare(Trait.GROWS, "Det")
 batching_of("Det")(on_first_input)
-lanes_of("Det")(leading_axes)
+batch_axes_of("Det")(leading_axes)
 
 
 @gradient_of("Det")

@@ -14,7 +14,7 @@ from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.ops.axes import Sizes, broadcast_shapes, same_size
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.operands import Operand
-from graph_builder.ops.registry import Lane, Results, batching_of, costs, gradient_of, infers, lanes_of
+from graph_builder.ops.registry import BatchAxis, Results, batch_axes_of, batching_of, costs, gradient_of, infers
 from graph_builder.ops.tensor_ops import iota, only_where, spread, sum_to
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 
@@ -113,9 +113,9 @@ def einsum_of_rows(call: Batch) -> Results:
     return call.again(*inputs, equation=f"{left}->{row}{result}")
 
 
-@lanes_of("Einsum")
-def letters_of_the_result(call: Call) -> Iterator[Lane]:
+@batch_axes_of("Einsum")
+def letters_of_the_result(call: Call) -> Iterator[BatchAxis]:
     terms, result, _ = _terms(call)
     for axis, letter in enumerate(result):
         if all(term.count(letter) < 2 for term in terms):
-            yield Lane([term.find(letter) for term in terms], [axis], broadcasts=range(len(terms)))
+            yield BatchAxis([term.find(letter) for term in terms], [axis], broadcasts=range(len(terms)))

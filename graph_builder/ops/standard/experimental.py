@@ -7,7 +7,9 @@ from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.registry import Results, Trait, body_of, declare, infers
 from graph_builder.ops.standard.tensor.slices import FAR, slice_of
 
-declare(Trait.RETIRED, "Affine", "Scale", "ImageScaler", "ScaledTanh", "ParametricSoftplus", "Crop", "DynamicSlice")
+declare(
+    Trait.EXPERIMENTAL, "Affine", "Scale", "ImageScaler", "ScaledTanh", "ParametricSoftplus", "Crop", "DynamicSlice"
+)
 
 
 @body_of("Affine")

@@ -4,15 +4,25 @@ import math
 from collections.abc import Iterator
 
 from graph_builder.errors import OpsetError, ShapeError
-from graph_builder.ops.argument_rules import choices, implied_before, respells
+from graph_builder.ops.argument_rules import canonicalizes, choices, implied_before
 from graph_builder.ops.axes import same_size
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.interpolation import sampled
-from graph_builder.ops.registry import Lane, Results, Trait, body_of, changed_at, declare, decomposes, infers, lanes_of
+from graph_builder.ops.registry import (
+    BatchAxis,
+    Results,
+    Trait,
+    batch_axes_of,
+    body_of,
+    changed_at,
+    declare,
+    decomposes,
+    infers,
+)
 from graph_builder.ops.size_arguments import target_sizes
 
 _COORDINATES = "coordinate_transformation_mode"
-declare(Trait.RANKS, "NonMaxSuppression")
+declare(Trait.SELECTS_BY_ORDER, "NonMaxSuppression")
 choices("mode", "nearest linear cubic bilinear bicubic", "GridSample")
 choices("padding_mode", "zeros border reflection", "GridSample")
 choices("mode", "avg max", "RoiAlign")
@@ -31,7 +41,7 @@ def grid_sample(call: Call) -> Fact:
     return call.result([same_size([x[0], grid[0]], "the batch sizes"), x[1], *grid[1:-1]])
 
 
-@respells("GridSample")
+@canonicalizes("GridSample")
 def mode_of_this_version(call: Call) -> None:
     mode = call.attrs.get("mode")
     if mode in ("linear", "cubic", "bilinear", "bicubic"):
@@ -77,9 +87,9 @@ def roi_align(call: Call) -> Fact:
     return call.result([regions, x[1], call.attr("output_height"), call.attr("output_width")])
 
 
-@lanes_of("GridSample")
-def images_channels_and_points(call: Call) -> Iterator[Lane]:
-    yield from (Lane([0, 0], [0]), Lane([1], [1]), Lane([None, 1], [2]))
+@batch_axes_of("GridSample")
+def images_channels_and_points(call: Call) -> Iterator[BatchAxis]:
+    yield from (BatchAxis([0, 0], [0]), BatchAxis([1], [1]), BatchAxis([None, 1], [2]))
 
 
 @decomposes("GridSample")
@@ -94,11 +104,11 @@ def grid_sample_by_gathering(call: Call) -> Results:
     return sampled(x, places, mode, call.attr("padding_mode"), aligned).reshape(*call.output_shape())
 
 
-@lanes_of("AffineGrid")
-def transformations(call: Call) -> Iterator[Lane]:
-    yield Lane([0], [0], sized_by=(1, 0))
+@batch_axes_of("AffineGrid")
+def transformations(call: Call) -> Iterator[BatchAxis]:
+    yield BatchAxis([0], [0], sized_by=(1, 0))
 
 
-@lanes_of("RoiAlign")
-def channels_and_regions(call: Call) -> Iterator[Lane]:
-    yield from (Lane([1], [1]), Lane([None, 0, 0], [0]))
+@batch_axes_of("RoiAlign")
+def channels_and_regions(call: Call) -> Iterator[BatchAxis]:
+    yield from (BatchAxis([1], [1]), BatchAxis([None, 0, 0], [0]))

@@ -16,24 +16,24 @@ from graph_builder.ops.call import Call, Fact, UnknownError
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import put
 from graph_builder.ops.registry import (
-    Lane,
+    BatchAxis,
     Results,
     Trait,
+    batch_axes_of,
     batching_of,
     body_of,
     costs,
     declare,
     gradient_of,
     infers,
-    lanes_of,
     legalizes,
 )
 from graph_builder.ops.standard.normalization import normalization_cost
 from graph_builder.ops.tensor_ops import sum_to, wide
-from graph_builder.ops.trait_rules import lanes_at, on_next_axis
+from graph_builder.ops.trait_rules import batch_axes_at, on_next_axis
 from graph_builder.ops.transform_calls import Backward, Gradients
 
-declare(Trait.BLIND_TO_SIGN | Trait.OPTIONAL_OUTPUTS, "LayerNormalization")
+declare(Trait.IGNORES_SIGNED_ZERO | Trait.OPTIONAL_OUTPUTS, "LayerNormalization")
 declare(Trait.BOUNDED, "LayerNormalization", "RMSNormalization")
 follows_the_data("RMSNormalization", doubles=True)
 costs("LayerNormalization")(normalization_cost)
@@ -112,8 +112,8 @@ def rms_normalization_cost(call: Call) -> Size:
     return 4 * math.prod(call.shape())
 
 
-@lanes_of("LayerNormalization", "RMSNormalization")
-def axes_before_the_layer(call: Call) -> Iterator[Lane]:
+@batch_axes_of("LayerNormalization", "RMSNormalization")
+def axes_before_the_layer(call: Call) -> Iterator[BatchAxis]:
     rank = len(call.shape())
     weights = [call.shape(index) for index in range(1, len(call.inputs)) if call.operand(index)]
     free = (
@@ -121,7 +121,7 @@ def axes_before_the_layer(call: Call) -> Iterator[Lane]:
         for axis in range(call.axis(rank))
         if all(same(w[axis - rank :][:1], (1,)) or len(w) < rank - axis for w in weights)
     )
-    return lanes_at(call, free)
+    return batch_axes_at(call, free)
 
 
 @gradient_of("LayerNormalization", "RMSNormalization")

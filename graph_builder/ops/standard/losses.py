@@ -8,7 +8,7 @@ from onnx import TensorProto
 from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.axes import same_size
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.registry import Lane, Results, decomposes, infers, lanes_of
+from graph_builder.ops.registry import BatchAxis, Results, batch_axes_of, decomposes, infers
 from graph_builder.ops.size_arguments import check_per_channel
 from graph_builder.ops.tensor_ops import full_like
 
@@ -25,10 +25,10 @@ def loss(call: Call) -> list[Fact]:
     return call.results(sizes if call.attr("reduction") == "none" else [], scores)
 
 
-@lanes_of(*_LOSSES)
-def unreduced_samples(call: Call) -> Iterator[Lane]:
+@batch_axes_of(*_LOSSES)
+def unreduced_samples(call: Call) -> Iterator[BatchAxis]:
     if call.attr("reduction") == "none":
-        yield Lane([0, 0], [0] * call.count)
+        yield BatchAxis([0, 0], [0] * call.count)
 
 
 @decomposes(*_LOSSES)

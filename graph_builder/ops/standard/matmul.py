@@ -14,9 +14,10 @@ from graph_builder.ops.elementwise import broadcast_from_an_axis
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import gone_at, new_at, put
 from graph_builder.ops.registry import (
-    Lane,
+    BatchAxis,
     Results,
     Trait,
+    batch_axes_of,
     batching_of,
     computes,
     costs,
@@ -24,14 +25,13 @@ from graph_builder.ops.registry import (
     decomposes,
     gradient_of,
     infers,
-    lanes_of,
     weights_of,
 )
 from graph_builder.ops.tensor_ops import sum_to, swap_last
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.types import Array
 
-declare(Trait.BLIND_TO_SIGN, "MatMul", "Gemm")
+declare(Trait.IGNORES_SIGNED_ZERO, "MatMul", "Gemm")
 gone_at(7, "Gemm")(broadcast_from_an_axis)
 
 
@@ -131,8 +131,8 @@ def matmul_of_rows(call: Batch) -> Results:
     return (a @ b).reshape(size, *call.output_shape())
 
 
-@lanes_of("MatMul", "MatMulInteger", "QLinearMatMul")
-def product_axes(call: Call) -> Iterator[Lane]:
+@batch_axes_of("MatMul", "MatMulInteger", "QLinearMatMul")
+def product_axes(call: Call) -> Iterator[BatchAxis]:
     """The axes of the batch, and then the rows and the columns."""
     second = 3 if call.schema.name == "QLinearMatMul" else 1
     if any(
@@ -144,11 +144,11 @@ def product_axes(call: Call) -> Iterator[Lane]:
     a, b, gap = len(call.shape(0)), len(call.shape(second)), [None] * (second - 1)
     batch = max(a, b, 2) - 2
     for axis in range(batch):
-        yield Lane([axis - batch - 2 + a, *gap, axis - batch - 2 + b], [axis], broadcasts=(0, second))
+        yield BatchAxis([axis - batch - 2 + a, *gap, axis - batch - 2 + b], [axis], broadcasts=(0, second))
     if a > 1:
-        yield Lane([a - 2], [batch])
+        yield BatchAxis([a - 2], [batch])
     if b > 1:
-        yield Lane([None, *gap, b - 1], [batch + (a > 1)])
+        yield BatchAxis([None, *gap, b - 1], [batch + (a > 1)])
 
 
 @decomposes("MatMulInteger")
@@ -174,11 +174,11 @@ def _times(x: Operand, factor: float) -> Operand:
     return x if factor == 1 else x * factor
 
 
-@lanes_of("Gemm")
-def rows_and_columns(call: Call) -> Iterator[Lane]:
+@batch_axes_of("Gemm")
+def rows_and_columns(call: Call) -> Iterator[BatchAxis]:
     bias = len(call.shape(2)) if call.operand(2) else 0
-    yield Lane([int(bool(call.attr("transA"))), None, bias - 2], [0], broadcasts=[2])
-    yield Lane([None, int(not call.attr("transB")), bias - 1], [1], broadcasts=[2])
+    yield BatchAxis([int(bool(call.attr("transA"))), None, bias - 2], [0], broadcasts=[2])
+    yield BatchAxis([None, int(not call.attr("transB")), bias - 1], [1], broadcasts=[2])
 
 
 @decomposes("Gemm")

@@ -8,26 +8,26 @@ from onnx import TensorProto
 
 from graph_builder.dims import Size, differ
 from graph_builder.errors import OpsetError, ShapeError
-from graph_builder.ops.argument_rules import counts_outputs, follows_the_data, respells
+from graph_builder.ops.argument_rules import canonicalizes, counts_outputs, follows_the_data
 from graph_builder.ops.call import Call, Fact, UnknownError
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import again, gone_at, is_needed, new_at, size_along
 from graph_builder.ops.registry import (
-    Lane,
+    BatchAxis,
     Results,
     Trait,
+    batch_axes_of,
     body_of,
     changed_at,
     costs,
     declare,
     decomposes,
     infers,
-    lanes_of,
     legalizes,
 )
 from graph_builder.ops.size_arguments import check_per_channel
 from graph_builder.ops.tensor_ops import along, framed, sliced, wide
-from graph_builder.ops.trait_rules import first_axis, lanes_at
+from graph_builder.ops.trait_rules import batch_axes_at, first_axis
 from graph_builder.targets import has_kernel_for
 
 declare(Trait.BOUNDED, "BatchNormalization", "GroupNormalization")
@@ -118,7 +118,7 @@ def plain_normalization(call: Call) -> Fact:
 
 
 @gone_at(13, "MeanVarianceNormalization")
-@respells("MeanVarianceNormalization")
+@canonicalizes("MeanVarianceNormalization")
 def default_axes(call: Call) -> None:
     """onnx's checker refuses the op unless its axes are spelled out."""
     call.attrs.setdefault("axes", call.schema.default("axes"))
@@ -165,19 +165,19 @@ def batch_normalization_cost(call: Call) -> Size:
     return 2 * math.prod(call.shape())
 
 
-lanes_of("GroupNormalization", "LRN")(first_axis(0))
+batch_axes_of("GroupNormalization", "LRN")(first_axis(0))
 
 
 def _trains(call: Call) -> bool:
     return bool(call.attr("training_mode")) or call.count > 1
 
 
-@lanes_of("BatchNormalization", "InstanceNormalization")
-def images_and_channels(call: Call) -> Iterator[Lane]:
+@batch_axes_of("BatchNormalization", "InstanceNormalization")
+def images_and_channels(call: Call) -> Iterator[BatchAxis]:
     if not _trains(call):
-        yield Lane([0], [0])
+        yield BatchAxis([0], [0])
     if len(call.shape()) > 1 and call.attr("spatial", 1):
-        yield Lane([1, *[0] * (len(call.inputs) - 1)], [1, *[0] * (call.count - 1)])
+        yield BatchAxis([1, *[0] * (len(call.inputs) - 1)], [1, *[0] * (call.count - 1)])
 
 
 def _standardized(x: Operand, axes: list[int], epsilon: float) -> Operand:
@@ -218,9 +218,9 @@ def by_neighbouring_channels(call: Call) -> Results:
     return x * call.op.Pow(total * (call.attr("alpha") / size) + call.attr("bias"), -call.attr("beta"))
 
 
-@lanes_of("MeanVarianceNormalization")
-def beside_the_statistics(call: Call) -> Iterator[Lane]:
+@batch_axes_of("MeanVarianceNormalization")
+def beside_the_statistics(call: Call) -> Iterator[BatchAxis]:
     rank = len(call.shape())
-    return lanes_at(
+    return batch_axes_at(
         call, (axis for axis in range(rank) if axis not in call.axes(rank, call.attr("axes") or range(rank)))
     )

@@ -13,16 +13,16 @@ from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import is_needed, new_at, put
 from graph_builder.ops.registry import (
-    Lane,
+    BatchAxis,
     Results,
     Trait,
+    batch_axes_of,
     batching_of,
     costs,
     declare,
     decomposes,
     gradient_of,
     infers,
-    lanes_of,
 )
 from graph_builder.ops.scatter_add import add_flat, last_updates
 from graph_builder.ops.sliding_windows import (
@@ -36,13 +36,13 @@ from graph_builder.ops.sliding_windows import (
 )
 from graph_builder.ops.standard.reductions import one_for_each_input_element
 from graph_builder.ops.tensor_ops import along, flat, framed, full, iota, only_where, summed, typed, wide
-from graph_builder.ops.trait_rules import lanes_at
+from graph_builder.ops.trait_rules import batch_axes_at
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
 _GLOBAL_POOLS = ("GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool")
 
-declare(Trait.KEEPS_DIGITS, "MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool")
+declare(Trait.KEEPS_ROUNDING, "MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool")
 declare(Trait.OPTIONAL_OUTPUTS | Trait.WIDENS, "MaxPool")
 declare(Trait.KEEPS_SCALE, "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
 choices("auto_pad", AUTO_PADS, *_POOLS)
@@ -156,10 +156,10 @@ def global_pool(call: Call) -> Fact:
     return call.result([*x[:2], *[1] * (len(x) - 2)])
 
 
-@lanes_of(*_POOLS, *_GLOBAL_POOLS)
-def images_and_channels(call: Call) -> Iterator[Lane]:
+@batch_axes_of(*_POOLS, *_GLOBAL_POOLS)
+def images_and_channels(call: Call) -> Iterator[BatchAxis]:
     """MaxPool's indices count through the whole batch."""
-    return lanes_at(call, [] if is_needed(call, 1) else [0, 1])
+    return batch_axes_at(call, [] if is_needed(call, 1) else [0, 1])
 
 
 @batching_of("MaxPool")

@@ -11,14 +11,14 @@ from graph_builder.errors import OpsetError
 from graph_builder.ops.call import Call
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import gone_at, new_at, put, size_along
-from graph_builder.ops.registry import Lane, Results, Trait, batching_of, declare, decomposes, lanes_of
+from graph_builder.ops.registry import BatchAxis, Results, Trait, batch_axes_of, batching_of, declare, decomposes
 from graph_builder.ops.tensor_ops import along
-from graph_builder.ops.trait_rules import lanes_at, on_first_input, on_next_axis
+from graph_builder.ops.trait_rules import batch_axes_at, on_first_input, on_next_axis
 from graph_builder.ops.transform_calls import Batch
 from graph_builder.types import DTYPES
 
 _BOTH = ("QuantizeLinear", "DequantizeLinear")
-declare(Trait.STEP, "QuantizeLinear", "DynamicQuantizeLinear")
+declare(Trait.DISCONTINUOUS, "QuantizeLinear", "DynamicQuantizeLinear")
 
 
 def _has_one_scale(call: Call) -> bool:
@@ -84,14 +84,14 @@ def type_by_the_scale(call: Call) -> None:
         put(call, "x_scale", call.input(1).cast(to))
 
 
-declare(Trait.FLAT, "QuantizeLinear")
+declare(Trait.ZERO_GRADIENT, "QuantizeLinear")
 
 
-@lanes_of(*_BOTH)
-def beside_the_scales(call: Call) -> Iterator[Lane]:
+@batch_axes_of(*_BOTH)
+def beside_the_scales(call: Call) -> Iterator[BatchAxis]:
     rank, scales = len(call.shape()), call.shape(1)
     if not call.attr("block_size") and (same(math.prod(scales), 1) or call.schema.since >= 13):
-        yield from lanes_at(
+        yield from batch_axes_at(
             call, (axis for axis in range(rank) if same(math.prod(scales), 1) or axis != call.axis(rank))
         )
 

@@ -9,13 +9,13 @@ from graph_builder.ops.opset_changes import filled, is_needed, known
 from graph_builder.ops.registry import (
     Results,
     Trait,
+    batch_axes_of,
     batching_of,
     changed_at,
     declare,
     gradient_of,
     has,
     infers,
-    lanes_of,
 )
 from graph_builder.ops.tensor_ops import full, only_where, sum_to
 from graph_builder.ops.trait_rules import all_axes, first_axis, on_first_input
@@ -23,7 +23,7 @@ from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 
 declare(Trait.RANDOM, "Bernoulli", "Dropout", "Multinomial")
 declare(Trait.RANDOM, "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
-declare(Trait.KEEPS_DIGITS | Trait.OPTIONAL_OUTPUTS, "Dropout")
+declare(Trait.KEEPS_ROUNDING | Trait.OPTIONAL_OUTPUTS, "Dropout")
 
 
 @infers("Dropout")
@@ -53,10 +53,10 @@ def multinomial(call: Call) -> Fact:
     return call.result([call.ranked(0, 2)[0], call.attr("sample_size")], elem_type=call.attr("dtype"))
 
 
-declare(Trait.FLAT, "Bernoulli", "RandomNormalLike", "RandomUniformLike")
+declare(Trait.ZERO_GRADIENT, "Bernoulli", "RandomNormalLike", "RandomUniformLike")
 batching_of("Bernoulli", "Dropout", "RandomNormalLike", "RandomUniformLike")(on_first_input)
-lanes_of("Bernoulli", "Dropout", "RandomNormalLike", "RandomUniformLike")(all_axes)
-lanes_of("Multinomial")(first_axis(0))
+batch_axes_of("Bernoulli", "Dropout", "RandomNormalLike", "RandomUniformLike")(all_axes)
+batch_axes_of("Multinomial")(first_axis(0))
 
 
 def draws(node: Node) -> bool:

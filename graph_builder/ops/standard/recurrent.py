@@ -16,18 +16,18 @@ from graph_builder.ops.opset_changes import (
     new_at,
 )
 from graph_builder.ops.registry import (
-    Lane,
+    BatchAxis,
     Results,
+    batch_axes_of,
     body_of,
     costs,
     decomposes,
     infers,
-    lanes_of,
     legalizes,
     weights_of,
 )
 from graph_builder.ops.tensor_ops import along, full, iota, only_where, sliced, swap_last, typed
-from graph_builder.ops.transform_calls import Unfolding
+from graph_builder.ops.transform_calls import TransformCall
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 choices("direction", "forward reverse bidirectional", *_GATES)
@@ -81,10 +81,10 @@ def recurrent_cost(call: Call) -> Size:
     return 2 * math.prod(call.shape()[:2]) * (math.prod(call.shape("W")) + math.prod(call.shape("R")))
 
 
-@lanes_of(*_GATES)
-def sequences_of_the_batch(call: Call) -> Iterator[Lane]:
+@batch_axes_of(*_GATES)
+def sequences_of_the_batch(call: Call) -> Iterator[BatchAxis]:
     axis = 0 if call.attr("layout") else 1
-    yield Lane([axis, None, None, None, 0, axis, axis], [2 * axis, axis, axis])
+    yield BatchAxis([axis, None, None, None, 0, axis, axis], [2 * axis, axis, axis])
 
 
 _USUAL = {"RNN": ("Tanh",), "GRU": ("Sigmoid", "Tanh"), "LSTM": ("Sigmoid", "Tanh", "Tanh")}
@@ -165,7 +165,7 @@ class _Cell:
         return [gate(1, c) * self._activations[2](c), c]
 
 
-def _one_direction(call: Unfolding, direction: int, activations: Sequence[Activation]) -> list[Operand]:
+def _one_direction(call: TransformCall, direction: int, activations: Sequence[Activation]) -> list[Operand]:
     """The output of each step, and the last states."""
     op, cell, (steps, batch, _) = call.op, _Cell(call, direction, activations), call.shape()
     names = [name for name in ("initial_h", "initial_c") if name in call.schema.positions]
@@ -190,7 +190,7 @@ def _one_direction(call: Unfolding, direction: int, activations: Sequence[Activa
 
 
 @decomposes(*_GATES)
-def step_by_step(call: Unfolding) -> Results:
+def step_by_step(call: TransformCall) -> Results:
     if call.attr("layout"):
         return None
     op, directions = call.op, 2 if call.attr("direction") == "bidirectional" else 1

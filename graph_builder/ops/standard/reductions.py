@@ -11,7 +11,7 @@ from onnx import TensorProto
 from graph_builder import dims
 from graph_builder.dims import Size, at_least
 from graph_builder.errors import OpsetError
-from graph_builder.ops.argument_rules import respells
+from graph_builder.ops.argument_rules import canonicalizes
 from graph_builder.ops.call import Call, Fact, UnknownError
 from graph_builder.ops.elementwise import unless_unordered
 from graph_builder.ops.operands import Operand
@@ -37,7 +37,7 @@ from graph_builder.types import Array, is_float, is_integer
 _KINDS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 REDUCTIONS = tuple(f"Reduce{kind}" for kind in _KINDS)
 declare(Trait.REDUCES, *REDUCTIONS)
-declare(Trait.BLIND_TO_SIGN, "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceSum", "ReduceMean")
+declare(Trait.IGNORES_SIGNED_ZERO, "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceSum", "ReduceMean")
 declare(Trait.WIDENS, "ReduceMax", "ReduceMin")
 declare(Trait.SINGULAR, "ReduceLogSum")
 declare(Trait.GROWS, "ReduceSum", "ReduceSumSquare", "ReduceProd", "ReduceL1", "ReduceL2")
@@ -68,7 +68,7 @@ def reduce(call: Call) -> Fact:
     return call.result(sizes, None if total is None or (isinstance(total, int) and abs(total) >= 2**31) else (total,))
 
 
-@respells(*REDUCTIONS)
+@canonicalizes(*REDUCTIONS)
 def no_empty_attribute(call: Call) -> None:
     if call.attrs.get("axes") == ():
         del call.attrs["axes"]

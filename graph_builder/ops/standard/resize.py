@@ -24,9 +24,10 @@ from graph_builder.ops.opset_changes import (
     put,
 )
 from graph_builder.ops.registry import (
-    Lane,
+    BatchAxis,
     Results,
     Trait,
+    batch_axes_of,
     batching_of,
     body_of,
     changed_at,
@@ -34,7 +35,6 @@ from graph_builder.ops.registry import (
     decomposes,
     gradient_of,
     infers,
-    lanes_of,
     legalizes,
 )
 from graph_builder.ops.tensor_ops import along, iota, move_axis, only_where, summed
@@ -44,7 +44,7 @@ from graph_builder.schemas import history
 from graph_builder.types import is_float
 
 _COORDINATES = "coordinate_transformation_mode"
-declare(Trait.KEEPS_DIGITS, "Resize")
+declare(Trait.KEEPS_ROUNDING, "Resize")
 choices("mode", "nearest linear", "Resize", "Upsample")
 choices("mode", "bilinear", "Upsample")
 choices("mode", "cubic", "Resize", since=11)
@@ -252,12 +252,14 @@ def _stays(call: Call, axis: int) -> bool:
     return (known(call, "scales") or [0] * len(axes))[entry] == 1
 
 
-@lanes_of("Resize", "Upsample")
-def unresized_axes(call: Call) -> Iterator[Lane]:
+@batch_axes_of("Resize", "Upsample")
+def unresized_axes(call: Call) -> Iterator[BatchAxis]:
     axes = _resized_axes(call)
     for axis in filter(partial(_stays, call), range(len(call.shape()))):
         is_listed = call.sizes("sizes") and axis in axes
-        yield Lane([axis], [axis], sized_by=(call.schema.positions["sizes"], axes.index(axis)) if is_listed else None)
+        yield BatchAxis(
+            [axis], [axis], sized_by=(call.schema.positions["sizes"], axes.index(axis)) if is_listed else None
+        )
 
 
 @batching_of("Resize", "Upsample")

@@ -14,9 +14,10 @@ from graph_builder.ops.axes import Sizes
 from graph_builder.ops.call import Call, Fact, UnknownError
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import (
-    Lane,
+    BatchAxis,
     Results,
     Trait,
+    batch_axes_of,
     batching_of,
     body_of,
     changed_at,
@@ -24,11 +25,10 @@ from graph_builder.ops.registry import (
     decomposes,
     gradient_of,
     infers,
-    lanes_of,
 )
 from graph_builder.ops.scatter_add import from_zero
 from graph_builder.ops.tensor_ops import along, iota, sliced
-from graph_builder.ops.trait_rules import first_axis, lanes_at
+from graph_builder.ops.trait_rules import batch_axes_at, first_axis
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 
 implied_before("HammingWindow", alpha=25 / 46, beta=21 / 46)
@@ -110,9 +110,9 @@ def mel_weights(call: Call) -> Fact:
     return call.result([bins, call.scalar("num_mel_bins")], elem_type=call.attr("output_datatype"))
 
 
-declare(Trait.FLAT, "MelWeightMatrix")
+declare(Trait.ZERO_GRADIENT, "MelWeightMatrix")
 declare(Trait.GROWS, "DFT", "STFT")
-lanes_of("STFT")(first_axis(0))
+batch_axes_of("STFT")(first_axis(0))
 
 
 def _signal_axis(call: Call) -> int | Operand:
@@ -127,10 +127,10 @@ def transform_of_rows(call: Batch) -> Results:
     return call.again(call.rows(), call.optional("dft_length"), axis=_signal_axis(call) + 1)
 
 
-@lanes_of("DFT")
-def beside_the_signal(call: Call) -> Iterator[Lane]:
+@batch_axes_of("DFT")
+def beside_the_signal(call: Call) -> Iterator[BatchAxis]:
     rank = len(call.shape())
-    return lanes_at(call, (axis for axis in range(rank - 1) if axis != call.axis(rank, call.get("axis", -2))))
+    return batch_axes_at(call, (axis for axis in range(rank - 1) if axis != call.axis(rank, call.get("axis", -2))))
 
 
 @gradient_of("DFT")

@@ -15,9 +15,10 @@ from graph_builder.ops.opset_changes import (
     reshape_exactly,
 )
 from graph_builder.ops.registry import (
-    Lane,
+    BatchAxis,
     Results,
     Trait,
+    batch_axes_of,
     changed_at,
     computes,
     costs,
@@ -25,17 +26,16 @@ from graph_builder.ops.registry import (
     decomposes,
     gradient_of,
     infers,
-    lanes_of,
 )
 from graph_builder.ops.tensor_ops import only_where, summed
-from graph_builder.ops.trait_rules import lanes_at
+from graph_builder.ops.trait_rules import batch_axes_at
 from graph_builder.ops.transform_calls import Backward, Gradients
 from graph_builder.types import Array
 
 _KINDS = ("Softmax", "LogSoftmax", "Hardmax")
 declare(Trait.ALONG_AXIS, *_KINDS, "LpNormalization")
-declare(Trait.RANKS | Trait.WIDENS, "Hardmax")
-declare(Trait.BLIND_TO_SIGN, "Softmax", "LogSoftmax")
+declare(Trait.SELECTS_BY_ORDER | Trait.WIDENS, "Hardmax")
+declare(Trait.IGNORES_SIGNED_ZERO, "Softmax", "LogSoftmax")
 new_at(11, *_KINDS)(axis_from_the_front)
 
 
@@ -86,13 +86,13 @@ def _normalized_axes(call: Call) -> list[int]:
     )
 
 
-@lanes_of(*_KINDS)
-def beside_the_normalized_axes(call: Call) -> Iterator[Lane]:
+@batch_axes_of(*_KINDS)
+def beside_the_normalized_axes(call: Call) -> Iterator[BatchAxis]:
     rank = len(call.shape())
-    return lanes_at(call, (axis for axis in range(rank) if axis not in call.axes(rank, _normalized_axes(call))))
+    return batch_axes_at(call, (axis for axis in range(rank) if axis not in call.axes(rank, _normalized_axes(call))))
 
 
-declare(Trait.FLAT, "Hardmax")
+declare(Trait.ZERO_GRADIENT, "Hardmax")
 declare(Trait.BOUNDED, "Softmax", "Hardmax")
 declare(Trait.BOUNDED | Trait.GROWS, "LpNormalization")
 

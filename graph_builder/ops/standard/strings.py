@@ -3,7 +3,7 @@
 from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.axes import broadcast_shapes
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.registry import Results, batching_of, infers, lanes_of
+from graph_builder.ops.registry import Results, batch_axes_of, batching_of, infers
 from graph_builder.ops.trait_rules import all_but_last_axis, on_broadcast_inputs, on_first_input
 from graph_builder.ops.transform_calls import Batch
 
@@ -27,7 +27,7 @@ def one_answer_for_each(call: Call) -> Fact:
 
 batching_of("RegexFullMatch")(on_first_input)
 batching_of("StringConcat")(on_broadcast_inputs)
-lanes_of("TfIdfVectorizer")(all_but_last_axis)
+batch_axes_of("TfIdfVectorizer")(all_but_last_axis)
 
 
 @batching_of("TfIdfVectorizer")

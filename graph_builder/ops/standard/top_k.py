@@ -16,8 +16,8 @@ from graph_builder.ops.tensor_ops import full_like
 from graph_builder.ops.transform_calls import Backward, Gradients
 from graph_builder.types import is_float
 
-declare(Trait.RANKS | Trait.ALONG_AXIS | Trait.WIDENS, "ArgMax", "ArgMin", "TopK")
-declare(Trait.BLIND_TO_SIGN, "ArgMax", "ArgMin")
+declare(Trait.SELECTS_BY_ORDER | Trait.ALONG_AXIS | Trait.WIDENS, "ArgMax", "ArgMin", "TopK")
+declare(Trait.IGNORES_SIGNED_ZERO, "ArgMax", "ArgMin")
 renamed("TopK", "k", "K")
 new_at(11, "ArgMax", "ArgMin")(axis_from_the_front)
 costs("ArgMax", "ArgMin", "TopK")(one_for_each_input_element)

@@ -55,7 +55,7 @@ def _sign_of_zero_matters(result: Var) -> bool:
 
     def keeps_sign(node: Node, index: int) -> bool:
         term = other_number(node, index) if node.op_type == "Add" else None
-        is_blind = has(node, Trait.BLIND_TO_SIGN) or node.attrs.get("to") in _WITHOUT_SIGNED_ZERO
+        is_blind = has(node, Trait.IGNORES_SIGNED_ZERO) or node.attrs.get("to") in _WITHOUT_SIGNED_ZERO
         return not is_blind and (term is None or bool(term == 0 and np.signbit(term)))
 
     return result.value.is_public() or reaches(result.value, shows_sign, keeps_sign, too_far=True)

@@ -22,6 +22,7 @@ from graph_builder.ops.opset_changes import gone_at, known, new_at
 from graph_builder.ops.registry import (
     Results,
     Trait,
+    batch_axes_of,
     batching_of,
     body_of,
     computes,
@@ -30,7 +31,6 @@ from graph_builder.ops.registry import (
     gradient_of,
     has,
     infers,
-    lanes_of,
 )
 from graph_builder.ops.tensor_ops import only_where
 from graph_builder.ops.trait_rules import all_axes, broadcast_axes, on_first_input
@@ -43,12 +43,12 @@ _ON_SIZES: OnSizes = {
 
 declare_unary("Relu LeakyRelu ThresholdedRelu Shrink Elu Selu Celu Gelu", _ON_SIZES)
 declare_unary("Sigmoid HardSigmoid Swish HardSwish Softplus Softsign Mish", {})
-declare(Trait.STEP, "ThresholdedRelu", "Shrink")
-declare(Trait.BLIND_TO_SIGN, "Sigmoid", "Softplus")
+declare(Trait.DISCONTINUOUS, "ThresholdedRelu", "Shrink")
+declare(Trait.IGNORES_SIGNED_ZERO, "Sigmoid", "Softplus")
 declare(Trait.WIDENS, "Relu", "Celu", "Clip")
 declare(Trait.BOUNDED, "Sigmoid", "HardSigmoid", "Softsign")
 declare(Trait.KEEPS_SCALE, "Relu", "LeakyRelu")
-declare(Trait.KEEPS_DIGITS, "Clip", "PRelu")
+declare(Trait.KEEPS_ROUNDING, "Clip", "PRelu")
 choices("approximate", "none tanh", "Gelu", "GeGLU")
 gone_at(7, "PRelu")(broadcast_from_an_axis)
 
@@ -121,8 +121,8 @@ def swish(call: Call) -> Results:
 
 
 batching_of("Clip")(on_first_input)
-lanes_of("Clip")(all_axes)
-lanes_of("PRelu")(broadcast_axes)
+batch_axes_of("Clip")(all_axes)
+batch_axes_of("PRelu")(broadcast_axes)
 
 
 @gradient_of("Clip")

@@ -48,9 +48,9 @@ _ON_SIZES: OnSizes = {
 }
 
 declare_broadcasting("Add Sub Mul Div Pow Max Min Sum Mean", _ON_SIZES)
-declare(Trait.BROADCASTS | Trait.STEP, "Mod")
+declare(Trait.BROADCASTS | Trait.DISCONTINUOUS, "Mod")
 declare(Trait.COMMUTATIVE, "Add", "Mul", "Max", "Min", "Sum", "Mean")
-declare(Trait.KEEPS_DIGITS, "Add", "Sub", "Mul", "Div", "Max", "Min")
+declare(Trait.KEEPS_ROUNDING, "Add", "Sub", "Mul", "Div", "Max", "Min")
 declare(Trait.WIDENS, "Add", "Sub", "Mul", "Div", "Mod", "Max", "Min")
 declare(Trait.WRAPS, "Add", "Sub", "Mul", "Div", "Mod")
 declare(Trait.GROWS, "Pow")

@@ -15,20 +15,20 @@ from graph_builder.ops.opset_changes import new_at
 from graph_builder.ops.registry import (
     Results,
     Trait,
+    batch_axes_of,
     batching_of,
     body_of,
     computes,
     declare,
     gradient_of,
     infers,
-    lanes_of,
     legalizes,
 )
 from graph_builder.ops.trait_rules import all_axes, on_first_input
 from graph_builder.ops.transform_calls import Backward, Gradients
 from graph_builder.types import DTYPES, Array, TensorType, elem_name
 
-declare(Trait.KEEPS_DIGITS, "Cast", "CastLike")
+declare(Trait.KEEPS_ROUNDING, "Cast", "CastLike")
 choices("round_mode", "up down nearest", "Cast", "CastLike")
 
 
@@ -92,7 +92,7 @@ def only_e8m0_has_modes(call: Call) -> None:
 
 
 batching_of("Cast", "BitCast")(on_first_input)
-lanes_of("Cast", "CastLike", "BitCast")(all_axes)
+batch_axes_of("Cast", "CastLike", "BitCast")(all_axes)
 
 
 @gradient_of("Cast", "CastLike")

@@ -22,9 +22,9 @@ _ON_SIZES: OnSizes = {
 
 declare_unary("Abs Neg Sign Ceil Floor Round Reciprocal Sqrt Exp Expm1 Log Log1p Erf", _ON_SIZES)
 declare_unary("Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh", {})
-declare(Trait.STEP | Trait.FLAT, "Floor", "Ceil", "Round", "Sign")
-declare(Trait.KEEPS_DIGITS, "Neg", "Abs")
-declare(Trait.BLIND_TO_SIGN, "Exp", "Cos", "Cosh", "Abs", "Log")
+declare(Trait.DISCONTINUOUS | Trait.ZERO_GRADIENT, "Floor", "Ceil", "Round", "Sign")
+declare(Trait.KEEPS_ROUNDING, "Neg", "Abs")
+declare(Trait.IGNORES_SIGNED_ZERO, "Exp", "Cos", "Cosh", "Abs", "Log")
 declare(Trait.WIDENS, "Round")
 declare(Trait.BOUNDED, "Tanh", "Erf", "Sign", "Sin", "Cos", "Atan", "Asinh", "Log")
 declare(Trait.GROWS, "Exp", "Sinh", "Cosh")

@@ -11,25 +11,25 @@ from graph_builder import dims
 from graph_builder.dims import Size, at_least, differ, maximum
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.ir.value import Value
-from graph_builder.ops.argument_rules import counts_outputs, respells
+from graph_builder.ops.argument_rules import canonicalizes, counts_outputs
 from graph_builder.ops.axes import broadcast_shapes, same_size
 from graph_builder.ops.call import EXACT_TYPES, Call, Fact
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import axis_from_the_front, known, new_at, put, size_along
 from graph_builder.ops.registry import (
-    Lane,
+    BatchAxis,
     Results,
     Trait,
+    batch_axes_of,
     batching_of,
     computes,
     declare,
     gradient_of,
     infers,
-    lanes_of,
 )
 from graph_builder.ops.size_arguments import is_small, output_sizes, target_sizes
 from graph_builder.ops.tensor_ops import full_like, sliced, sum_to, summed
-from graph_builder.ops.trait_rules import lanes_at
+from graph_builder.ops.trait_rules import batch_axes_at
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.types import Array
 
@@ -140,7 +140,7 @@ def _with_a_smaller_last(total: Size, count: int) -> list[Size]:
     return [chunk] * (count - 1) + [total - chunk * (count - 1)]
 
 
-@respells("Split")
+@canonicalizes("Split")
 def split_without_parts(call: Call) -> None:
     if call.operand("split") or "split" in call.attrs or call.count < 1:
         return
@@ -189,12 +189,12 @@ def expand_of_rows(call: Batch) -> Results:
     return call.again(call.aligned(0, len(call.output_shape())), call.input(1))
 
 
-@lanes_of("Expand")
-def unexpanded_axes(call: Call) -> Iterator[Lane]:
+@batch_axes_of("Expand")
+def unexpanded_axes(call: Call) -> Iterator[BatchAxis]:
     own, rank, target = len(call.shape()), len(call.output_shape()), call.sizes("shape") or ()
     for axis in range(-own, 0):
         if axis < -len(target) or dims.same(target[axis], 1):
-            yield Lane([axis + own], [axis + rank])
+            yield BatchAxis([axis + own], [axis + rank])
 
 
 @gradient_of("Tile")
@@ -212,9 +212,9 @@ def tile_of_rows(call: Batch) -> Results:
     return call.again(call.rows(), call.op.Concat([1], call.input(1), axis=0))
 
 
-@lanes_of("Tile")
-def unrepeated_axes(call: Call) -> Iterator[Lane]:
-    return lanes_at(call, (axis for axis, count in enumerate(call.content(1) or ()) if dims.same(count, 1)))
+@batch_axes_of("Tile")
+def unrepeated_axes(call: Call) -> Iterator[BatchAxis]:
+    return batch_axes_at(call, (axis for axis, count in enumerate(call.content(1) or ()) if dims.same(count, 1)))
 
 
 @gradient_of("Concat")

@@ -9,7 +9,7 @@ from graph_builder import dims
 from graph_builder.dims import Size, at_least, differ
 from graph_builder.errors import DTypeError, ShapeError, SignatureError
 from graph_builder.ir.constants import constant_attribute
-from graph_builder.ops.argument_rules import respells
+from graph_builder.ops.argument_rules import canonicalizes
 from graph_builder.ops.call import EXACT_TYPES, MAX_CONTENT, Call, Fact, content_of
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import (
@@ -34,8 +34,8 @@ from graph_builder.tensors import SparseTensor, Tensor
 from graph_builder.types import Array, elem_name, is_float
 
 declare(Trait.MOVES, "ConstantOfShape")
-declare(Trait.MEASURES | Trait.BLIND_TO_SIGN, "Shape", "Size")
-declare(Trait.STEP, "Range")
+declare(Trait.SHAPE_ONLY | Trait.IGNORES_SIGNED_ZERO, "Shape", "Size")
+declare(Trait.DISCONTINUOUS, "Range")
 declare(Trait.WIDENS, "Range")
 
 
@@ -84,7 +84,7 @@ def constant_of_shape_kernel(call: Call, shape: Array) -> Array:
     return np.broadcast_to(call.attrs["value"].numpy().reshape(()) if call.attrs else 0, output_sizes(call))
 
 
-@respells("ConstantOfShape")
+@canonicalizes("ConstantOfShape")
 def fill_as_vector(call: Call) -> None:
     if isinstance(fill := call.attrs.get("value"), Tensor) and fill.shape != (1,):
         if fill.size != 1:
@@ -170,7 +170,7 @@ def range_by_counting(call: Call) -> Results:
     return start + delta * op.Squeeze(op.NonZero(ones), [0]).cast(start.elem_type)
 
 
-declare(Trait.FLAT, "EyeLike")
+declare(Trait.ZERO_GRADIENT, "EyeLike")
 
 
 @batching_of("EyeLike")

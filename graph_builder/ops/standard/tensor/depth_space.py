@@ -9,12 +9,12 @@ from graph_builder.errors import ShapeError
 from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.opset_changes import again, new_at
-from graph_builder.ops.registry import Results, Trait, declare, decomposes, infers, lanes_of
+from graph_builder.ops.registry import Results, Trait, batch_axes_of, declare, decomposes, infers
 from graph_builder.ops.trait_rules import first_axis
 
-declare(Trait.KEEPS_DIGITS | Trait.WIDENS, "DepthToSpace", "SpaceToDepth")
+declare(Trait.KEEPS_ROUNDING | Trait.WIDENS, "DepthToSpace", "SpaceToDepth")
 choices("mode", "DCR CRD", "DepthToSpace", "SpaceToDepth")
-lanes_of("DepthToSpace", "SpaceToDepth")(first_axis(0))
+batch_axes_of("DepthToSpace", "SpaceToDepth")(first_axis(0))
 
 
 @infers("DepthToSpace", "SpaceToDepth")

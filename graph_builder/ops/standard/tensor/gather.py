@@ -14,20 +14,20 @@ from graph_builder.ops.call import Call, Content, Fact, UnknownError
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import axis_from_the_front, known, new_at, put, size_along
 from graph_builder.ops.registry import (
-    Lane,
+    BatchAxis,
     Results,
     Trait,
+    batch_axes_of,
     batching_of,
     computes,
     declare,
     gradient_of,
     infers,
-    lanes_of,
     weights_of,
 )
 from graph_builder.ops.scatter_add import add_along, add_at, from_zero
 from graph_builder.ops.tensor_ops import flat, framed, iota, move_axis, only_where, replaced, spread
-from graph_builder.ops.trait_rules import lanes_at
+from graph_builder.ops.trait_rules import batch_axes_at
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.types import Array
 
@@ -101,12 +101,12 @@ def gather_of_rows(call: Batch) -> Results:
     return move_axis(op.Gather(table, from_zero(call.rows(1), shape[axis]) + offsets, axis=axis), axis, 0)
 
 
-@lanes_of("Gather")
-def gathered_axes(call: Call) -> Iterator[Lane]:
+@batch_axes_of("Gather")
+def gathered_axes(call: Call) -> Iterator[BatchAxis]:
     rank, count = len(call.shape()), len(call.shape(1))
     axis = call.axis(rank)
-    yield from (Lane([each], [each + (count - 1) * (each > axis)]) for each in range(rank) if each != axis)
-    yield from (Lane([None, each], [axis + each]) for each in range(count))
+    yield from (BatchAxis([each], [each + (count - 1) * (each > axis)]) for each in range(rank) if each != axis)
+    yield from (BatchAxis([None, each], [axis + each]) for each in range(count))
 
 
 @weights_of("Gather")
@@ -140,11 +140,11 @@ def elements_of_rows(call: Batch) -> Results:
     return call.again(*map(call.rows, range(len(call.inputs))), axis=call.moved())
 
 
-@lanes_of("GatherElements")
-def whole_axes(call: Call) -> Iterator[Lane]:
+@batch_axes_of("GatherElements")
+def whole_axes(call: Call) -> Iterator[BatchAxis]:
     shape, indices = call.shape(), call.shape(1)
     axes = (axis for axis in range(len(shape)) if axis != call.axis(len(shape)) and same(shape[axis], indices[axis]))
-    return lanes_at(call, axes, len(call.inputs))
+    return batch_axes_at(call, axes, len(call.inputs))
 
 
 @infers("GatherND")

@@ -11,27 +11,34 @@ from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import axis_from_the_front, from_the_front, new_at, put, size_along
 from graph_builder.ops.registry import (
-    Lane,
+    BatchAxis,
     Results,
     Trait,
+    batch_axes_of,
     batching_of,
     body_of,
     computes,
     declare,
     gradient_of,
     infers,
-    lanes_of,
     legalizes,
 )
 from graph_builder.ops.scatter_add import add_at, add_flat
 from graph_builder.ops.tensor_ops import only_where, typed
-from graph_builder.ops.trait_rules import by_positions, first_axis, lanes_at, leading_axes, on_first_input, on_next_axis
+from graph_builder.ops.trait_rules import (
+    batch_axes_at,
+    by_positions,
+    first_axis,
+    leading_axes,
+    on_first_input,
+    on_next_axis,
+)
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.targets import has_kernel_for
 from graph_builder.types import Array
 
-declare(Trait.KEEPS_DIGITS, "Trilu", "Compress")
-declare(Trait.STEP, "NonZero", "Unique")
+declare(Trait.KEEPS_ROUNDING, "Trilu", "Compress")
+declare(Trait.DISCONTINUOUS, "NonZero", "Unique")
 declare(Trait.OPTIONAL_OUTPUTS, "Unique")
 declare(Trait.WIDENS, "Trilu", "Compress")
 choices("mode", "linear circular", "TensorScatter")
@@ -77,9 +84,9 @@ def new_axis_from_the_front(call: Call) -> None:
 
 
 batching_of("Trilu")(on_first_input)
-lanes_of("Trilu")(leading_axes)
+batch_axes_of("Trilu")(leading_axes)
 gradient_of("Compress", "TensorScatter")(by_positions)
-lanes_of("TensorScatter")(first_axis(0, 1, 2))
+batch_axes_of("TensorScatter")(first_axis(0, 1, 2))
 
 
 @gradient_of("Trilu", "ReverseSequence")
@@ -87,10 +94,10 @@ def the_same_moves(call: Backward, dy: Operand) -> Gradients:
     return call.again(dy, *call.others())
 
 
-@lanes_of("ReverseSequence")
-def sequences(call: Call) -> Iterator[Lane]:
-    yield from lanes_at(call, range(2, len(call.shape())))
-    yield Lane([call.attr("batch_axis"), 0], [call.attr("batch_axis")])
+@batch_axes_of("ReverseSequence")
+def sequences(call: Call) -> Iterator[BatchAxis]:
+    yield from batch_axes_at(call, range(2, len(call.shape())))
+    yield BatchAxis([call.attr("batch_axis"), 0], [call.attr("batch_axis")])
 
 
 @batching_of("Compress")
@@ -105,10 +112,10 @@ def one_hot_of_rows(call: Batch) -> Results:
     return on_next_axis(call)
 
 
-@lanes_of("OneHot")
-def axes_of_the_indices(call: Call) -> Iterator[Lane]:
+@batch_axes_of("OneHot")
+def axes_of_the_indices(call: Call) -> Iterator[BatchAxis]:
     rank = len(call.shape())
-    return (Lane([axis], [axis + (axis >= call.axis(rank + 1))]) for axis in range(rank))
+    return (BatchAxis([axis], [axis + (axis >= call.axis(rank + 1))]) for axis in range(rank))
 
 
 @gradient_of("OneHot")

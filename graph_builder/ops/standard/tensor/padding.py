@@ -14,9 +14,10 @@ from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import holds, known, new_at, put, size_along
 from graph_builder.ops.registry import (
-    Lane,
+    BatchAxis,
     Results,
     Trait,
+    batch_axes_of,
     batching_of,
     changed_at,
     computes,
@@ -24,15 +25,14 @@ from graph_builder.ops.registry import (
     decomposes,
     gradient_of,
     infers,
-    lanes_of,
 )
 from graph_builder.ops.size_arguments import target_sizes
 from graph_builder.ops.tensor_ops import full, full_like
-from graph_builder.ops.trait_rules import by_positions, lanes_at
-from graph_builder.ops.transform_calls import Backward, Batch, Gradients, Unfolding
+from graph_builder.ops.trait_rules import batch_axes_at, by_positions
+from graph_builder.ops.transform_calls import Backward, Batch, Gradients, TransformCall
 from graph_builder.types import Array
 
-declare(Trait.KEEPS_DIGITS | Trait.WIDENS, "Pad")
+declare(Trait.KEEPS_ROUNDING | Trait.WIDENS, "Pad")
 choices("mode", "constant reflect edge", "Pad")
 choices("mode", "wrap", "Pad", since=19)
 renamed("Pad", "value", "constant_value")
@@ -144,7 +144,7 @@ def pad_of_rows(call: Batch) -> Results:
 
 
 @decomposes("Pad")
-def border_by_choosing(call: Unfolding) -> Results:
+def border_by_choosing(call: TransformCall) -> Results:
     fill, x = call.optional("constant_value"), call.input()
     if fill is None:
         return None
@@ -153,12 +153,12 @@ def border_by_choosing(call: Unfolding) -> Results:
     return call.op.Where(inside, call.again(x, pads, None, axes)[0], fill.reshape())
 
 
-@lanes_of("Pad")
-def unpadded_axes(call: Call) -> Iterator[Lane]:
+@batch_axes_of("Pad")
+def unpadded_axes(call: Call) -> Iterator[BatchAxis]:
     rank, pads = len(call.shape()), call.sizes("pads") or ()
     axes = call.axes(rank, call.get("axes") or range(rank))
     padded = {axis for axis, amount in zip(axes * 2, pads, strict=True) if not same(amount, 0)}
-    return lanes_at(call, (axis for axis in range(rank) if axis not in padded))
+    return batch_axes_at(call, (axis for axis in range(rank) if axis not in padded))
 
 
 gradient_of("CenterCropPad")(by_positions)

@@ -23,15 +23,15 @@ from graph_builder.ops.opset_changes import (
     reshape_exactly,
 )
 from graph_builder.ops.registry import (
-    Lane,
+    BatchAxis,
     Results,
     Trait,
+    batch_axes_of,
     batching_of,
     computes,
     declare,
     gradient_of,
     infers,
-    lanes_of,
 )
 from graph_builder.ops.size_arguments import output_sizes, target_sizes
 from graph_builder.ops.standard.tensor.slices import FAR
@@ -187,8 +187,8 @@ def transpose_kernel(call: Call, x: Array) -> Array:
     return x.transpose(call.attr("perm"))
 
 
-@lanes_of(*_RESHAPING)
-def first_axis_that_stays(call: Call) -> Iterator[Lane]:
+@batch_axes_of(*_RESHAPING)
+def first_axis_that_stays(call: Call) -> Iterator[BatchAxis]:
     """Any other call is batched as well, as a view of its input."""
     name, old, new = call.schema.name, call.shape(), call.output_shape()
     if name == "Reshape":
@@ -202,7 +202,7 @@ def first_axis_that_stays(call: Call) -> Iterator[Lane]:
     else:
         stays = 0 not in call.axes(max(len(old), len(new)), np.ravel(call.get("axes") or [0]).tolist())
     if stays and old and new and dims.same(old[0], new[0]):
-        yield Lane([0], [0])
+        yield BatchAxis([0], [0])
 
 
 @batching_of("Reshape")
@@ -232,15 +232,15 @@ def transpose_of_rows(call: Batch) -> Results:
     return call.op.Transpose(call.rows(), perm=[0, *(axis + 1 for axis in _order(call))])
 
 
-@lanes_of("Transpose")
-def transposed_axes(call: Call) -> Iterator[Lane]:
-    return (Lane([axis], [_order(call).index(axis)]) for axis in range(len(call.shape())))
+@batch_axes_of("Transpose")
+def transposed_axes(call: Call) -> Iterator[BatchAxis]:
+    return (BatchAxis([axis], [_order(call).index(axis)]) for axis in range(len(call.shape())))
 
 
 declare(Trait.MOVES | Trait.RESHAPES | Trait.KEEPS_SCALE, "Identity")
 numpy_kernels(Identity=np.asarray)
 batching_of("Identity")(on_first_input)
-lanes_of("Identity")(all_axes)
+batch_axes_of("Identity")(all_axes)
 
 
 @infers("Identity")

@@ -17,13 +17,13 @@ from graph_builder.ops.opset_changes import from_the_front
 from graph_builder.ops.registry import (
     Results,
     Trait,
+    batch_axes_of,
     batching_of,
     body_of,
     computes,
     declare,
     gradient_of,
     infers,
-    lanes_of,
 )
 from graph_builder.ops.scatter_add import offsets_along
 from graph_builder.ops.standard.tensor.gather import (
@@ -38,12 +38,12 @@ from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.types import Array
 
 declare(Trait.MOVES, "ScatterND")
-declare(Trait.KEEPS_DIGITS, "ScatterElements")
+declare(Trait.KEEPS_ROUNDING, "ScatterElements")
 choices("reduction", "none add mul", "ScatterElements", "ScatterND")
 choices("reduction", "max min", "ScatterElements", "ScatterND", since=18)
 choices("reduction", "mean", "ScatterElements", "ScatterND", since=29)
 batching_of("ScatterElements", "Scatter")(elements_of_rows)
-lanes_of("ScatterElements", "Scatter")(whole_axes)
+batch_axes_of("ScatterElements", "Scatter")(whole_axes)
 
 
 @infers("ScatterElements")

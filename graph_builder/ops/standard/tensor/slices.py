@@ -14,18 +14,18 @@ from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import axes_from_the_front, new_at, put
 from graph_builder.ops.registry import (
-    Lane,
+    BatchAxis,
     Results,
     Trait,
+    batch_axes_of,
     batching_of,
     computes,
     declare,
     gradient_of,
     infers,
-    lanes_of,
 )
 from graph_builder.ops.tensor_ops import framed, full, iota, typed
-from graph_builder.ops.trait_rules import lanes_at
+from graph_builder.ops.trait_rules import batch_axes_at
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.types import Array
 
@@ -158,6 +158,6 @@ def slice_of_rows(call: Batch) -> Results:
     return call.again(call.rows(), *call.others()[:2], axes=axes, steps=call.optional("steps"))
 
 
-@lanes_of("Slice")
-def unsliced_axes(call: Call) -> Iterator[Lane]:
-    return lanes_at(call, (axis for axis in range(len(call.shape())) if axis not in _sliced_axes(call)))
+@batch_axes_of("Slice")
+def unsliced_axes(call: Call) -> Iterator[BatchAxis]:
+    return batch_axes_at(call, (axis for axis in range(len(call.shape())) if axis not in _sliced_axes(call)))
