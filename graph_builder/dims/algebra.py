@@ -16,7 +16,6 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from graph_builder.dims.askers import is_asked_by
 from graph_builder.dims.conditions import Condition, Context, Truth, negated
 from graph_builder.errors import ShapeError, UnsupportedError, at_users_line
 
@@ -213,7 +212,7 @@ class Dim:
 
     @at_users_line
     def __truediv__(self, other: Any) -> Any:
-        return self._not_a_number() if isinstance(other, (Real, Dim)) else NotImplemented
+        return self._not_a_number() if isinstance(other, (Real, Dim)) and _own(other) is other else NotImplemented
 
     __rtruediv__ = __rpow__ = __truediv__
 
@@ -224,9 +223,6 @@ class Dim:
         )
 
     def __float__(self) -> float:
-        # This `size` only asks whether the number is NaN, which means unknown, and otherwise returns the Dim itself.
-        if is_asked_by("array_api_compat", "size"):
-            return math.nan if is_asked_by("array_api_compat", "size", "is_lazy_array") else 0.0
         return float(self.__index__())
 
     @at_users_line
@@ -269,8 +265,10 @@ class Dim:
             return _collision(self, other) if hash(other) == self._hash else _equality(self, other)
         if isinstance(other, str):
             return self._text == other
-        if other is None or not isinstance(other, Real):
-            return NotImplemented if other is None or (own := _own(other)) is other else self == own
+        if other is not None and (own := _own(other)) is not other:
+            return self == own  # type: ignore[no-any-return]
+        if not isinstance(other, Real):
+            return NotImplemented
         return math.isfinite(other) and bool(other % 1 == 0) and _equality(self, int(float(other)))
 
     def __ne__(self, other: object) -> Truth:  # type: ignore[override]

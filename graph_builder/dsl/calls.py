@@ -98,9 +98,8 @@ def _operand(emitter: Emitter, arg: Any, by_var: bool) -> Any:
         if by_var and arg:
             return named_operand(emitter, arg)
         return (emitter.lookup(arg) or naming.refer(emitter.graph, str(arg))) if arg else None
-    if isinstance(arg, Var):
+    if isinstance(arg := native(arg), Var):
         return readable(emitter, arg)
-    arg = native(arg)
     if isinstance(arg, (list, tuple)) and any(isinstance(item, Var) for item in arg):
         return [readable(emitter, item) if isinstance(item, Var) else item for item in arg]
     if isinstance(arg, Value) and not emitter.can_read(arg):
@@ -153,10 +152,8 @@ def _resolve_keywords(
         if isinstance(value, str):
             if any(key in version.positions for version in history(domain, op_type)):
                 keywords[key] = _operand(emitter, value, by_var)
-        elif isinstance(value, (Var, list, tuple)):
+        elif isinstance(value, (Var, list, tuple)) or is_convertible(type(value)):
             keywords[key] = _operand(emitter, value, by_var)
-        elif is_convertible(type(value)):
-            keywords[key] = native(value)
         else:
             has_closures = has_closures or (callable(value) and not isinstance(value, type))
     if has_closures:

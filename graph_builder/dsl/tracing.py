@@ -9,6 +9,7 @@ from graph_builder.dsl.var import Var, readable
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import named_value
 from graph_builder.errors import GraphError, ShapeError, SignatureError
+from graph_builder.interop import native
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.value import Value
 from graph_builder.ops.standard.control_flow import COUNTER, FLAG, Types, mapped_types, scan_slices, types_of, widened
@@ -58,7 +59,7 @@ def check_alike(a: Any, b: Any, what: str) -> None:
 
 def as_value(emitter: Emitter, item: Any, elem_type: int = 0) -> Value:
     """A Var's or a name's value, or a literal of the given type."""
-    if isinstance(item, Var):
+    if isinstance(item := native(item), Var):
         return readable(emitter, item)
     if isinstance(item, (str, Value)):
         return named_value(emitter, item) if isinstance(item, str) else item

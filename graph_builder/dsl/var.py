@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable, Iterator, Sequence
+from importlib import import_module
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from graph_builder.dims import Condition, Dim, Size
-from graph_builder.dims.askers import is_asked_by
 from graph_builder.dims.conditions import Context
 from graph_builder.dims.views import SymbolicShape, in_context
 from graph_builder.dsl.array_operators import ArrayOperators, PythonOperator
@@ -284,7 +283,7 @@ class Var(ArrayOperators["Var"]):
         if (result := _directly(self, name, operands)) is not None:
             return result
         other = operands[-1] if operands[0] is self else operands[0]
-        if not isinstance(other, (Var, *_OPERANDS)) and not is_convertible(type(other)):
+        if not isinstance(other, (Var, *_OPERANDS)) and (_is_foreign(type(other)) or not is_convertible(type(other))):
             return NotImplemented
         if name == "power" and type(operands[1]) is int and operands[1] == 2 and self.dtype == bool and self.ndim != 0:
             return self._call("square")  # NumPy's shortcut, whose dtype for booleans is not that of a power
@@ -309,7 +308,7 @@ class Var(ArrayOperators["Var"]):
         >>> x.__array_namespace__().linalg.vector_norm(x, axis=1).shape
         (n,)
         """
-        return apply(self, "__array_namespace__", (), {"api_version": api_version})
+        return import_module("graph_builder.tracing.array_api").namespace_of(self._emitter, api_version)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs and (result := _directly(self, ufunc.__name__, inputs)) is not None:
@@ -339,8 +338,6 @@ class Var(ArrayOperators["Var"]):
     def __len__(self) -> int:
         shape = sizes(self)
         if not shape or not isinstance(shape[0], int):
-            if shape and is_asked_by("sklearn", "_num_samples", "check_consistent_length"):
-                return hash(shape[0]) % sys.maxsize  # it only compares the lengths with each other
             raise UnsupportedError(f"{self._label()} has no fixed length. Use .shape[0], or gb.scan to go over it.")
         return shape[0]
 

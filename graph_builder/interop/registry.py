@@ -45,16 +45,19 @@ def is_convertible(kind: type) -> bool:
     return _adapter(kind) is not None
 
 
-def native(given: Any) -> Any:
-    """Converts a value of a registered type, also in lists, tuples and slices. Anything else comes back as it is."""
+def native(given: Any, keep: type | tuple[()] = ()) -> Any:
+    """Converts a value of a registered type, also in lists, tuples and slices.
+
+    Anything else comes back as the same object, and so do instances of `keep`.
+    """
     kind: type = type(given)
     if adapter := _adapter(kind):
-        return adapter.convert(given)
+        return given if isinstance(given, keep) else adapter.convert(given)
     if kind is slice:
         parts = given.start, given.stop, given.step
-        return given if (converted := native(parts)) is parts else slice(*converted)
+        return given if (converted := native(parts, keep)) is parts else slice(*converted)
     if isinstance(given, (list, tuple)) and any(map(_may_change, map(type, given))):
-        items = list(map(native, given))
+        items = [native(item, keep) for item in given]
         if any(new is not old for new, old in zip(items, given, strict=True)):
             return items if isinstance(given, list) else tuple(items)
     return given

@@ -16,6 +16,7 @@ from graph_builder.numpy.complex import ComplexVar
 from graph_builder.numpy.scattering import fitted
 from graph_builder.numpy.spelling import Casting
 from graph_builder.tracing.arrays import Array
+from graph_builder.tracing.constant_values import has_static_shape, with_static_shape
 from graph_builder.tracing.handlers import handles, name_of
 from graph_builder.tracing.layout_probe import LayoutProbe
 from graph_builder.tracing.proxies import (
@@ -31,6 +32,7 @@ from graph_builder.tracing.proxies import (
 from graph_builder.tracing.state import active
 from graph_builder.tracing.strides import dense
 from graph_builder.tracing.tracers import Number
+from graph_builder.tracing.unsupported import refuse
 from graph_builder.tracing.view_ops import Content, by_parts, content_like, real_part
 from graph_builder.types import DType
 
@@ -38,7 +40,7 @@ _MIN_SHARED = 64  # elements of a plain array that is stored once, however often
 _TAKE_WEIGHTS = frozenset("dot einsum inner tensordot where concatenate".split())
 _ADAPT_NUMBERS = {"where": slice(1, 3), "clip": slice(0, 3)}  # besides ufuncs, and the operands that promote together
 _BY_VALUE = frozenset(["divide", *(op.ufunc for op in COMPARISONS.values())])
-_FROM_SIZES = "zeros ones empty full eye identity tri".split()
+_FROM_SIZES = "zeros ones empty full eye identity tri arange".split()
 
 
 def call(name: str, args: Sequence[object], kwargs: dict[str, object] | None = None) -> Any:
@@ -47,7 +49,8 @@ def call(name: str, args: Sequence[object], kwargs: dict[str, object] | None = N
     anchor = real_part(contents[0]) if contents else active().anchor()
     if any(isinstance(each, ComplexVar) for each in contents):
         return apply(anchor, "complex", (name, args, kwargs or {}))
-    return apply(anchor, name, args, kwargs)
+    result = apply(anchor, name, args, kwargs)
+    return mapped(with_static_shape, result) if active().origin and all(map(has_static_shape, contents)) else result
 
 
 def compute(function: Callable[..., object], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -107,7 +110,7 @@ def _parameters(function: Callable[..., object]) -> list[str]:
 
 
 def _weight(item: object) -> object:
-    if isinstance(item, np.ndarray) and item.size >= _MIN_SHARED and item.dtype.kind in "fc":
+    if isinstance(item, np.ndarray) and item.size >= _MIN_SHARED and item.dtype.kind in "fc" and not active().origin:
         return adopted(item)
     return item
 
@@ -165,7 +168,10 @@ def destination(item: object) -> Array:
     item = current(item)
     if not isinstance(item, (np.ndarray, Array)):
         raise DTypeError(f"only an array can be written to, not {item!r:.60}.")
-    return item if isinstance(item, Array) else adopted(item)
+    target, trace = item if isinstance(item, Array) else adopted(item), active()
+    if trace.origin and any(target is proxy for _, proxy in trace.proxies.values()):
+        refuse("outside gb.trace, neither a Var nor one of NumPy's arrays can be written to. Use xp.asarray first.")
+    return target
 
 
 def _written(out: object, result: Content, mask: object, casting: Casting) -> Array:

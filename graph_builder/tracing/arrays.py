@@ -1,10 +1,9 @@
-"""What the traced code holds in place of NumPy's arrays and scalars. Their methods are NumPy's functions."""
+"""The mutable array, which traced code holds and the Array API returns. Its methods are NumPy's functions."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,19 @@ from numpy.typing import NDArray
 
 from graph_builder.dims import Dim
 from graph_builder.dsl.array_operators import PythonOperator
+from graph_builder.dsl.var import Var, emitter_of
+from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import DTypeError, GraphBuilderError
-from graph_builder.tracing.handlers import assumptions_in_force, perform
+from graph_builder.interop import register
+from graph_builder.ir.value import Value
+from graph_builder.numpy.complex import ComplexVar
+from graph_builder.tracing.handlers import assumptions_in_force
 from graph_builder.tracing.memory import View
+from graph_builder.tracing.state import active_origin, writing_to
 from graph_builder.tracing.strides import is_computable
 from graph_builder.tracing.tracers import Number, Traced, number
 from graph_builder.tracing.unsupported import refuse
-from graph_builder.tracing.view_ops import Content
+from graph_builder.tracing.view_ops import Content, real_part
 from graph_builder.types import DType
 
 _FUNCTIONS = """all any argmax argmin argpartition argsort choose clip cumprod cumsum diagonal dot max mean min nonzero
@@ -31,15 +36,29 @@ class ReadOnlyError(GraphBuilderError, ValueError):
     """A write to an array that NumPy does not let be changed."""
 
 
-class Array(Traced):
-    """A mutable array: a view of a buffer, which other arrays may share."""
+class Array(Traced, Var):  # type: ignore[misc]
+    """A mutable array: a view of a buffer, which other arrays may share. As a Var, it is its current content."""
 
-    __slots__ = ("__weakref__", "base", "dtype", "is_writeable", "place")
+    __slots__ = ("__weakref__", "base", "dtype", "is_writeable", "origin", "place")
 
     def __init__(
         self, place: View, dtype: DType, base: Array | NDArray[np.generic] | None = None, is_writeable: bool = True
     ) -> None:
         self.place, self.dtype, self.base, self.is_writeable = place, dtype, base, is_writeable
+        self.origin = active_origin()
+
+    @property
+    def _emitter(self) -> Emitter:  # type: ignore[override]
+        return emitter_of(real_part(self.read()))
+
+    @property
+    def _value(self) -> Value:  # type: ignore[override]
+        return self.value
+
+    @property
+    def value(self) -> Value:
+        content = self.read()
+        return content.__array__() if isinstance(content, ComplexVar) else content.value  # the first raises
 
     def read(self) -> Content:
         return self.place.read()
@@ -55,10 +74,10 @@ class Array(Traced):
 
     def _operate_in_place(self, op: PythonOperator, other: object) -> Any:
         is_scalar = isinstance(self, Scalar)
-        return NotImplemented if is_scalar else perform(getattr(np, op.ufunc), (self, other), {"out": (self,)})
+        return NotImplemented if is_scalar else self.perform(getattr(np, op.ufunc), (self, other), {"out": (self,)})
 
     def _derived(self, function: str, *args: object) -> Array:
-        result: Array = perform(function, (self, *args))
+        result: Array = self.perform(function, (self, *args))
         return result
 
     @property
@@ -67,11 +86,11 @@ class Array(Traced):
 
     @property
     def shape(self) -> tuple[int | Number, ...]:
-        return tuple(map(number, self.place.layout.shape))
+        return tuple(number(size, self.origin) for size in self.place.layout.shape)
 
     @shape.setter
     def shape(self, shape: object) -> None:
-        self.place = perform("reshape", (self, shape), {"copy": False}).place
+        self.place = self.perform("reshape", (self, shape), {"copy": False}).place
 
     @property
     def ndim(self) -> int:
@@ -79,7 +98,7 @@ class Array(Traced):
 
     @property
     def size(self) -> int | Number:
-        return number(math.prod(self.place.layout.shape))
+        return number(math.prod(self.place.layout.shape), self.origin)
 
     @property
     def itemsize(self) -> int:
@@ -87,21 +106,17 @@ class Array(Traced):
 
     @property
     def nbytes(self) -> int | Number:
-        return number(math.prod(self.place.layout.shape) * self.itemsize)
+        return number(math.prod(self.place.layout.shape) * self.itemsize, self.origin)
 
     @property
     def strides(self) -> tuple[int | Number, ...]:
         if not self.place.layout.is_known:
             refuse("how NumPy would lay this array out is not known. Make it contiguous with .copy().")
-        return tuple(number(stride * self.itemsize) for stride in self.place.layout.strides)
+        return tuple(number(stride * self.itemsize, self.origin) for stride in self.place.layout.strides)
 
     @property
     def flags(self) -> Flags:
         return Flags(self)
-
-    @property
-    def device(self) -> str:
-        return "cpu"
 
     @property
     def T(self) -> Array:  # noqa: N802
@@ -146,18 +161,15 @@ class Array(Traced):
         return self.read().example
 
     def __getattr__(self, name: str) -> Any:
-        if not name.startswith("_") and hasattr(np.ndarray, name):
+        if self.origin is None and not name.startswith("_") and hasattr(np.ndarray, name):
             refuse(f"a traced array has no .{name}, which needs its values or its memory.")
         raise AttributeError(f"an array has no attribute {name!r}.")
-
-    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
-        return np
 
     def __getitem__(self, key: object) -> Array:
         return self._derived("getitem", key)
 
     def __setitem__(self, key: object, value: object) -> None:
-        perform("setitem", (self, key, value))
+        self.perform("setitem", (self, key, value))
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -174,7 +186,7 @@ class Array(Traced):
         return (self[index] for index in range(len(self)))
 
     def __contains__(self, item: object) -> bool:
-        return bool(perform(np.any, (self == item,)))
+        return bool(self.perform(np.any, (self == item,)))
 
     def __copy__(self) -> Array:
         return self._derived("copy")
@@ -198,7 +210,9 @@ class Scalar(Array):
         return self.dtype.type
 
     def write(self, content: Content) -> None:
-        raise DTypeError(f"a scalar of {self.dtype} cannot be changed in place.")
+        if self.origin is None:
+            raise DTypeError(f"a scalar of {self.dtype} cannot be changed in place.")
+        super().write(content)  # the Array API has no scalars, so libraries assign to what a reduction gives
 
     def __hash__(self) -> int:  # type: ignore[override]
         refuse(f"{self} is known only when the model runs, so it cannot be looked up in a dict or a set.")
@@ -206,7 +220,7 @@ class Scalar(Array):
 
 def _method(function: str | Callable[..., object]) -> Callable[..., object]:
     def method(self: Array, *args: object, **kwargs: object) -> object:
-        return perform(function, (self, *args), kwargs)
+        return self.perform(function, (self, *args), kwargs)
 
     return method
 
@@ -215,6 +229,7 @@ for _name in _FUNCTIONS:
     setattr(Array, _name, _method(getattr(np, _name)))
 for _name in _OWN:
     setattr(Array, _name, _method(f"ndarray.{_name}"))
+register(Array, Array.read)
 
 
 class Flat:
@@ -231,7 +246,7 @@ class Flat:
         return self.copy()[key]
 
     def __setitem__(self, key: object, values: object) -> None:
-        perform("flatiter.setitem", (self.base, key, values))
+        self.base.perform("flatiter.setitem", (self.base, key, values))
 
     def __len__(self) -> int:
         return len(self.copy())
@@ -256,10 +271,10 @@ class Flags:
 
     def __getattr__(self, name: str) -> int | Number:
         order = {"c": "C", "contiguous": "C", "c_contiguous": "C", "f": "F", "f_contiguous": "F"}.get(name)
-        with assumptions_in_force():
+        with writing_to(self._array.origin), assumptions_in_force():
             if order is None or not is_computable(truth := self._array.place.layout.is_contiguous(order)):
                 refuse(f"the flag {name!r} of a traced array is not known.")
-        return number(truth)
+        return number(truth, self._array.origin)
 
     def __getitem__(self, name: str) -> object:
         return getattr(self, name.lower())
@@ -276,4 +291,4 @@ class _At:
         return _At(self._array, key)
 
     def __getattr__(self, method: str) -> Callable[..., object]:
-        return lambda *args, **kwargs: perform("ndarray.at", (self._array, self._key, method, args, kwargs))
+        return lambda *args, **kwargs: self._array.perform("ndarray.at", (self._array, self._key, method, args, kwargs))

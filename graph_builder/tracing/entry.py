@@ -23,9 +23,8 @@ from graph_builder.tracing.memory import Poison
 from graph_builder.tracing.operator_hooks import iterable, manager, operate, owner
 from graph_builder.tracing.proxies import current, leaves, mapped, unwrapped, wrapped
 from graph_builder.tracing.skip_list import INSTRUMENTER
-from graph_builder.tracing.state import ACTIVE, Trace
+from graph_builder.tracing.state import ACTIVE, Trace, writing_to
 from graph_builder.tracing.tracers import Traced
-from graph_builder.tracing.unsupported import reraise_if_caught
 
 _FOLDERS = Path(np.__file__).parent, Path(__file__).parents[1]
 _LIBRARIES = (*(f"{folder}{os.sep}" for folder in _FOLDERS), contextlib.__file__, functools.__file__)
@@ -54,17 +53,14 @@ def trace(fn: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(fn, updated=())
     def traced(*args: object, **kwargs: object) -> object:
-        if any(isinstance(leaf, Traced) for leaf in leaves((args, kwargs))):
+        if any(isinstance(leaf, Traced) and leaf.origin is None for leaf in leaves((args, kwargs))):
             return callee(fn)(*args, **kwargs)
         state = Trace(ACTIVE.get())
         try:
-            with state.activated(), reraise_if_caught():
+            with state.activated():
                 results = _run(state, fn, args, kwargs)
-        except BaseException as error:
-            if state.first is not None and state.start is not None:
-                emitter_of(state.first).rollback(state.start[0])
-            if isinstance(error, GraphBuilderError):
-                _point_at_the_users_line(error)
+        except GraphBuilderError as error:
+            _point_at_the_users_line(error)
             raise
         if state.outer is None:
             _prune(state, results)
@@ -78,6 +74,9 @@ def _run(state: Trace, fn: Callable[..., object], args: tuple[object, ...], kwar
     arrays: dict[int, Any] = {}  # a Var that is passed twice is one array
 
     def argument(item: object) -> object:
+        if isinstance(item, Traced):  # a mutable array from outside, which sees what is written to it
+            with writing_to(item.origin):
+                return item
         if not isinstance(item, (Var, ComplexVar)):
             return item
         return arrays[id(item)] if id(item) in arrays else arrays.setdefault(id(item), wrapped(item, Array))

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from graph_builder.dsl.array_operators import ArrayOperators
 from graph_builder.dsl.var import emitter_of
 from graph_builder.errors import GraphError, LimitError, OpsetError, UnsupportedError
 from graph_builder.interop import native
@@ -13,7 +14,7 @@ from graph_builder.tracing.state import active
 from graph_builder.tracing.unsupported import note
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-OTHERS = "*"  # its rule gets the function, its arguments and its keywords
+OTHERS = "*"  # its handler gets the function, its arguments and its keywords
 
 HANDLERS: dict[str, Callable[..., Any]] = {}  # each takes the function's own arguments
 
@@ -32,16 +33,17 @@ def name_of(function: Callable[..., object]) -> str:
         return function.__name__
     if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
         return f"{ufunc.__name__}.{function.__name__}"
-    module = (function.__module__ or "").removeprefix("numpy").removeprefix(".")
+    module = (getattr(function, "__module__", None) or "").removeprefix("numpy").removeprefix(".")
     return f"{module}.{function.__name__}".removeprefix(".")
 
 
 def perform(
     function: str | Callable[..., object], args: Sequence[object], kwargs: dict[str, object] | None = None
 ) -> Any:
-    """Calls one of NumPy's functions, or the rule of this name, with something traced among the arguments."""
+    """Calls one of NumPy's functions, or the handler of this name, with something traced among the arguments."""
     own = HANDLERS.get(function if isinstance(function, str) else name_of(function))
-    args, kwargs = native(args), kwargs and {key: native(each) for key, each in kwargs.items()}
+    args = native(args, keep=ArrayOperators)
+    kwargs = kwargs and {key: native(each, keep=ArrayOperators) for key, each in kwargs.items()}
     try:
         with assumptions_in_force():
             return own(*args, **kwargs or {}) if own else HANDLERS[OTHERS](function, args, kwargs or {})
@@ -51,6 +53,6 @@ def perform(
 
 
 def assumptions_in_force() -> AbstractContextManager[None]:
-    """Within it, sizes are compared in the light of `g.assume`."""
+    """Within it, comparisons of sizes use what `g.assume` was told."""
     first = active().first
     return nullcontext() if first is None else emitter_of(first).model.assumptions.in_force()

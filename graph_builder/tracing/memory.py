@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 from graph_builder.dims import Truth, same
 from graph_builder.dsl.var import emitter_of
@@ -19,7 +23,7 @@ IN_A_BODY = (
 
 
 class Poison:
-    """In place of a buffer's content, after a write to an array that may or may not be a view of it."""
+    """A buffer's content after a write to an array that may or may not alias it. Reading it is an error."""
 
 
 State: TypeAlias = Content | Poison
@@ -47,6 +51,25 @@ class MayAlias(NamedTuple):
     condition: Truth | None  # None if nothing is known
 
 
+UndoLog: TypeAlias = "WeakKeyDictionary[Buffer, tuple[State, State | None]]"
+_undo_logs: ContextVar[tuple[UndoLog, ...]] = ContextVar("undo_logs", default=())
+
+
+@contextmanager
+def transaction() -> Iterator[UndoLog]:
+    """Restores the buffers that the block has changed, if it fails. Those are the keys of the log."""
+    log: UndoLog = WeakKeyDictionary()
+    token = _undo_logs.set((*_undo_logs.get(), log))
+    try:
+        yield log
+    except BaseException:
+        for buffer, old in log.items():
+            buffer.state, buffer._seen = old
+        raise
+    finally:
+        _undo_logs.reset(token)
+
+
 class Buffer(Memory):
     def __init__(self, content: Content, link: MayAlias | None = None) -> None:
         self.state: State = content
@@ -65,13 +88,14 @@ class Buffer(Memory):
         if condition is not None and not isinstance(latest, Poison) and not isinstance(self.state, Poison):
             state = _either(condition, source.read(), self.state)
         if self._emitter.graph is self._graph:
-            self.state, self._seen = state, latest
+            self._replace(state)
+            self._seen = latest
         return state
 
     def store(self, state: State) -> None:
         if self._emitter.graph is not self._graph:
             refuse(IN_A_BODY)
-        self.state = state
+        self._replace(state)
         if self._link is not None:
             source, condition = self._link
             if condition is None or isinstance(state, Poison) or isinstance(source.memory.load(), Poison):
@@ -79,6 +103,11 @@ class Buffer(Memory):
             else:
                 source.write(_either(condition, state, source.read()))
             self._seen = source.memory.load()
+
+    def _replace(self, state: State) -> None:
+        for log in _undo_logs.get():
+            log.setdefault(self, (self.state, self._seen))
+        self.state = state
 
 
 def _either(condition: Truth, a: Content, b: Content) -> Content:

@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 from graph_builder.dims import Condition, Dim
 from graph_builder.dims.views import DimInContext
 from graph_builder.dsl.var import Var, sizes
-from graph_builder.numpy.complex import ComplexVar
+from graph_builder.numpy.complex import ComplexVar, as_operand
 from graph_builder.tracing.arrays import Array, Flat, Scalar
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.memory import Buffer, MayAlias, View
 from graph_builder.tracing.state import ACTIVE, active
 from graph_builder.tracing.strides import Layout, dense
-from graph_builder.tracing.tracers import Number, Range, Traced
+from graph_builder.tracing.tracers import Number, Range, Traced, number
 from graph_builder.tracing.view_ops import Content, real_part
 
 if TYPE_CHECKING:
@@ -42,11 +42,11 @@ def new_array(
 
 
 def current(item: object) -> object:
-    """What the traced code is to hold in place of an object. Each object has one stand-in, so that `is` holds."""
+    """What the traced code is to hold in place of an object. Each object has one proxy, so that `is` holds."""
     if type(item) not in _CONVERTED or (trace := ACTIVE.get()) is None:
         return item
     if isinstance(item, (Dim, Condition)):
-        return Number(item)
+        return number(item)
     if isinstance(item, np.flatiter):
         return Flat(base) if isinstance(base := current(item.base), Array) else item
     if isinstance(item, np.ndarray):
@@ -60,7 +60,9 @@ def current(item: object) -> object:
 def adopted(array: NDArray[np.generic]) -> Array:
     """The traced array that stands for a plain one."""
     trace = active()
-    if id(array) not in trace.proxies:
+    if id(array) not in trace.proxies and trace.origin:  # an eager trace ends too soon to track NumPy's memory
+        trace.proxies[id(array)] = array, new_array(as_operand(trace.anchor(), array))
+    elif id(array) not in trace.proxies:
         trace.proxies[id(array)] = (
             array,
             Array(trace.concrete.view(array), array.dtype, array.base, array.flags.writeable),
@@ -79,12 +81,12 @@ def as_array(item: object) -> Array:
 
 def wrapped(item: object, without_axes: type[Array] = Scalar) -> object:
     """A result of one of this package's functions. A Var that is no tensor of a known rank stays a Var."""
-    if isinstance(item, (Var, ComplexVar)):
+    if isinstance(item, (Var, ComplexVar)) and not isinstance(item, Array):
         active().attach(real_part(item))
         if item.shape is None or item.dtype is None:
             return item
         return new_array(item, kind=Array if item.shape else without_axes)
-    return Number(item) if isinstance(item, (Dim, Condition)) else item
+    return number(item) if isinstance(item, (Dim, Condition)) else item
 
 
 def unwrapped(item: object) -> Any:
@@ -94,6 +96,8 @@ def unwrapped(item: object) -> Any:
         if isinstance(item, (Var, ComplexVar)):
             item = current(item)
         elif isinstance(item, np.ndarray) and type(item := current(item)) is not Array:
+            if active().origin:
+                return item
             return np.array(item) if type(item) in _CONVERTED else active().concrete.constant(item)
         if isinstance(item, Flat):
             item = item.copy()

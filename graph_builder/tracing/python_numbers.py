@@ -6,6 +6,7 @@ from numbers import Number as AnyNumber
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from graph_builder import dims
 from graph_builder.dims import Condition, Dim, Truth
@@ -16,6 +17,7 @@ from graph_builder.numpy.complex import as_complex
 from graph_builder.numpy.promotion import lift
 from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.arrays import Array, Flat, Scalar
+from graph_builder.tracing.constant_values import constant_values
 from graph_builder.tracing.handlers import handles, perform
 from graph_builder.tracing.proxies import as_array, current, unwrapped, wrapped
 from graph_builder.tracing.state import active
@@ -36,6 +38,9 @@ def kind_of(item: object) -> type:
 @handles("python.operator")
 def _operate(name: str, *operands: object) -> object:
     items = [current(item) for item in operands]
+    if name in ("eq", "ne") and isinstance(items[0], Number) and isinstance(items[0].content, Dim):  # noqa: SIM102
+        if isinstance(items[1], str):  # by name, as for a Dim
+            return getattr(operator, name)(items[0].content, items[1])
     if np.ndarray not in map(kind_of, items) and any(isinstance(item, Range) for item in items):
         Range.refuse()
     if name == "divmod" and all(kind_of(item) in _DTYPES for item in items):
@@ -109,9 +114,28 @@ def _known(item: object) -> int | Dim | Condition | None:
     return content if isinstance(content, (int, Dim, Condition)) else None
 
 
+def _constant(item: object) -> NDArray[Any] | None:
+    return constant_values(content) if isinstance(content := unwrapped(item), Var) else None
+
+
+@handles("python.values")
+def _values(item: Traced) -> NDArray[Any]:
+    if (values := _constant(item)) is not None:
+        return values
+    what = f"the size {item}" if isinstance(item, Number) and isinstance(item.content, Dim) else item
+    if active().origin:
+        refuse(f"{what} is known only when the model runs, so it cannot become a Python number or a NumPy array.")
+    refuse(
+        f"{what} has no values until the model runs, and is handed to code that gb.trace cannot follow, such as "
+        "a compiled library. Write that step with NumPy's functions, or with gb.op."
+    )
+
+
 @handles("python.truth")
 def _truth(item: object) -> bool:
     known = _known(item)
+    if known is None and (values := _constant(item)) is not None:
+        return bool(values)
     if known is None:
         refuse(
             f"whether {item} is true is known only when the model runs, so `if`, `while`, `and`, `or`, `not` and "
@@ -139,6 +163,8 @@ def _index(item: object) -> int:
     if not _is_index(item):
         raise DTypeError(f"{item} cannot be used as an integer.")
     if not isinstance(known := _known(item), int):
+        if (values := _constant(item)) is not None:
+            return int(values)
         refuse(
             f"{item} is known only when the model runs, so it is no Python int. To count up to it, use np.arange, "
             "gb.fori_loop or gb.scan. To index a list with it, make the list an array."

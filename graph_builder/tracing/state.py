@@ -1,28 +1,37 @@
-"""What one trace remembers. It belongs to a context, so other threads know nothing of it."""
+"""The state of a trace. It belongs to a context, so other threads know nothing of it.
+
+Outside `gb.trace`, each operation on a mutable array runs in an eager trace of its own, which ends with the operation.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any
-from weakref import WeakSet
+from typing import Any, TypeAlias
+from weakref import WeakSet, ref
 
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.emit.draft import Mark
+from graph_builder.emit.emitter import Emitter
+from graph_builder.errors import GraphBuilderError, GraphError, drop_our_frames
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import Value
 from graph_builder.tracing.concrete_arrays import ConcreteArrays
-from graph_builder.tracing.memory import Buffer
-from graph_builder.tracing.unsupported import refuse
+from graph_builder.tracing.memory import Buffer, transaction
+from graph_builder.tracing.unsupported import refuse, reraise_if_caught
 
 ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
+# The builder of a tracer that was made outside `gb.trace`. It is weak, since libraries keep shapes in their caches.
+Origin: TypeAlias = "ref[Emitter] | None"
+
 
 class Trace:
-    def __init__(self, outer: Trace | None = None) -> None:
+    def __init__(self, outer: Trace | None = None, origin: Origin = None) -> None:
         self.outer = outer
-        self.first: Var | None = None  # the first Var that it met, which tells the builder
+        self.origin = origin  # set if the trace is eager
+        self.first: Var | None = None  # the first Var that it saw, which identifies the builder
         self.start: tuple[Mark, Graph] | None = None  # how far that builder had got by then
         self.concrete: ConcreteArrays = outer.concrete if outer else ConcreteArrays(self.anchor, self._body)
         self.proxies: dict[int, tuple[Any, Any]] = outer.proxies if outer else {}  # for Vars and arrays, by id
@@ -58,11 +67,48 @@ class Trace:
 
     @contextmanager
     def activated(self) -> Iterator[None]:
+        """Runs a block in this trace. If it fails, the builder and all arrays are as they were before."""
         token = ACTIVE.set(self)
         try:
-            yield
+            with transaction() as changed, reraise_if_caught():
+                yield
+            self.buffers.update(changed)
+        except BaseException:
+            if self.first is not None and self.start is not None:
+                emitter_of(self.first).rollback(self.start[0])
+            raise
         finally:
             ACTIVE.reset(token)
+
+
+def writing_to(origin: Origin) -> AbstractContextManager[None]:
+    """The context for an operation on a tracer: the active trace, or else an eager one."""
+    if origin is None:
+        return nullcontext()
+    if (emitter := origin()) is None:
+        raise GraphError("the builder that this namespace or size came from no longer exists.")
+    trace = ACTIVE.get()
+    if trace is None or (trace.first is not None and emitter_of(trace.first) is not emitter):
+        trace = Trace(origin=origin)
+    if trace.first is None:
+        trace.attach(Var(emitter, Value("")))
+    return nullcontext() if trace is ACTIVE.get() else _eagerly(trace)
+
+
+@contextmanager
+def _eagerly(trace: Trace) -> Iterator[None]:
+    try:
+        with trace.activated():
+            yield
+    except GraphBuilderError as error:
+        drop_our_frames(error)
+        raise
+
+
+def active_origin() -> Origin:
+    """The origin for a new tracer."""
+    trace = ACTIVE.get()
+    return trace.origin if trace else None
 
 
 def active() -> Trace:

@@ -1,19 +1,22 @@
-"""What the traced code holds in place of Python's numbers, and what those share with arrays: the operators."""
+"""Tracers for Python's numbers and ranges, and the base class that they share with arrays."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from numbers import Integral
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 
 from graph_builder.dims import Condition, Dim
 from graph_builder.dsl.array_operators import ArrayOperators, PythonOperator
 from graph_builder.dsl.var import Var
-from graph_builder.numpy.array_api.branches import safe_answer
+from graph_builder.interop import register
 from graph_builder.numpy.complex import ComplexVar
 from graph_builder.numpy.spelling import AnyDType
 from graph_builder.tracing.handlers import perform
+from graph_builder.tracing.state import Origin, active_origin, writing_to
 from graph_builder.tracing.unsupported import refuse
 
 
@@ -22,66 +25,78 @@ class Traced(ArrayOperators[Any]):
 
     __slots__ = ()
     __array_priority__ = 100
+    origin: Origin
 
     @property
     def python_type(self) -> type:
         """The type of what it stands for."""
         raise NotImplementedError
 
+    def perform(
+        self, function: str | Callable[..., object], args: Sequence[object], kwargs: dict[str, object] | None = None
+    ) -> Any:
+        """Runs the handler of a function in this tracer's builder."""
+        with writing_to(self.origin):
+            return perform(function, args, kwargs)
+
     def _operate(self, op: PythonOperator, operands: tuple[Any, ...]) -> Any:
-        return perform("python.operator", (op.name, *operands))
+        return self.perform("python.operator", (op.name, *operands))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: object) -> object:
-        return perform(ufunc if method == "__call__" else getattr(ufunc, method), inputs, kwargs)
+        return self.perform(ufunc if method == "__call__" else getattr(ufunc, method), inputs, kwargs)
 
     def __array_function__(
         self, function: Callable[..., object], types: object, args: Sequence[object], kwargs: dict[str, object]
     ) -> object:
-        return perform(function, args, kwargs)
+        return self.perform(function, args, kwargs)
 
-    def __array__(self, dtype: AnyDType = None, copy: bool | None = None) -> NoReturn:
-        refuse(
-            f"{self} has no values until the model runs, and is handed to code that gb.trace cannot follow, such as "
-            "a compiled library. Write that step with NumPy's functions, or with gb.op."
-        )
+    def __array__(self, dtype: AnyDType = None, copy: bool | None = None) -> NDArray[Any]:
+        """The values, if they depend on constants alone."""
+        values = np.array(self.perform("python.values", (self,)), dtype)
+        values.flags.writeable = bool(copy)  # a write to it would not reach the tracer
+        return values
 
     def __bool__(self) -> bool:
-        answer = safe_answer()
-        return bool(perform("python.truth", (self,))) if answer is None else answer
+        return bool(self.perform("python.truth", (self,)))
 
     def __index__(self) -> int:
-        return int(perform("python.index", (self,)))
+        return int(self.perform("python.index", (self,)))
 
-    def __float__(self) -> NoReturn:
-        self.__array__()
+    def __float__(self) -> float:
+        return float(self.__array__())
 
-    __int__ = __complex__ = __float__
+    def __int__(self) -> int:
+        return int(self.__array__())
+
+    def __complex__(self) -> complex:
+        return complex(self.__array__())
 
     def __format__(self, format_spec: str) -> str:
         return repr(self)
 
     def __round__(self, ndigits: int | None = None) -> object:
-        return perform("python.round", (self, ndigits))
+        return self.perform("python.round", (self, ndigits))
 
     def __floor__(self) -> object:
-        return perform("python.whole", (self, np.floor))
+        return self.perform("python.whole", (self, np.floor))
 
     def __ceil__(self) -> object:
-        return perform("python.whole", (self, np.ceil))
+        return self.perform("python.whole", (self, np.ceil))
 
     def __trunc__(self) -> object:
-        return perform("python.whole", (self, np.trunc))
+        return self.perform("python.whole", (self, np.trunc))
 
     def __reduce__(self) -> NoReturn:
-        self.__array__()
+        refuse(f"{self} has no values until the model runs, so it cannot be pickled.")
 
 
 class Number(Traced):
     """A Python bool, int, float or complex. As those do, it adapts to the dtype of the array that it meets."""
 
-    __slots__ = ("content",)
+    __slots__ = ("content", "origin")
 
-    def __init__(self, content: Dim | Condition | Var | ComplexVar) -> None:
+    def __init__(self, content: Dim | Condition | Var | ComplexVar, origin: Origin = None) -> None:
+        self.origin = origin or active_origin()
         self.content = content  # a Var has no axes, and is of bool, int64, float64 or complex128
 
     @property
@@ -92,27 +107,29 @@ class Number(Traced):
 
     @property
     def real(self) -> Number:
-        return Number(self.content.real) if isinstance(self.content, ComplexVar) else self
+        return Number(self.content.real, self.origin) if isinstance(self.content, ComplexVar) else self
 
     @property
     def imag(self) -> Number | float:
-        return Number(self.content.imag) if isinstance(self.content, ComplexVar) else self.python_type(0) + 0
+        return (
+            Number(self.content.imag, self.origin) if isinstance(self.content, ComplexVar) else self.python_type(0) + 0
+        )
 
     def conjugate(self) -> Number:
-        return Number(self.content.conj()) if isinstance(self.content, ComplexVar) else self
+        return Number(self.content.conj(), self.origin) if isinstance(self.content, ComplexVar) else self
 
     def bit_length(self) -> object:
-        return perform("python.number", (np.frexp(self)[1], int))
+        return self.perform("python.number", (np.frexp(self)[1], int))
 
     def is_integer(self) -> object:
-        return perform("python.number", (np.floor(self) == self, bool))
+        return self.perform("python.number", (np.floor(self) == self, bool))
 
     def min(self, *others: object) -> object:
         """As `Dim.min`."""
-        return perform("python.extreme", ("lt", [self, *others]))
+        return self.perform("python.extreme", ("lt", [self, *others]))
 
     def max(self, *others: object) -> object:
-        return perform("python.extreme", ("gt", [self, *others]))
+        return self.perform("python.extreme", ("gt", [self, *others]))
 
     def __hash__(self) -> int:
         """As a key it would miss the entry for its value."""
@@ -130,10 +147,18 @@ class Number(Traced):
         )
 
 
+@Integral.register
+class _Size(Number):
+    """A symbolic size. Libraries check that the entries of a shape are integers."""
+
+    __slots__ = ()
+
+
 class Range(Traced):
     """A `range` that only the run decides. NumPy can take it for an array, as in `p[range(n), labels]`."""
 
     __slots__ = ("_bounds",)
+    origin = None
 
     def __init__(self, bounds: Sequence[int | Number]) -> None:
         self._bounds = bounds
@@ -143,7 +168,7 @@ class Range(Traced):
         return range
 
     def as_array(self) -> object:
-        return perform(np.arange, self._bounds)
+        return self.perform(np.arange, self._bounds)
 
     @staticmethod
     def refuse(*_: object) -> NoReturn:
@@ -159,6 +184,11 @@ class Range(Traced):
         return f"range({', '.join(map(repr, self._bounds))})"
 
 
-def number(content: int | Dim | Condition | Var) -> int | Number:
+def number(content: int | Dim | Condition | Var, origin: Origin = None) -> int | Number:
     """A size or a condition as the traced code sees it. One that is known stays a Python number."""
-    return Number(content) if isinstance(content, (Dim, Condition, Var)) else content
+    if isinstance(content, Dim):
+        return _Size(content, origin)
+    return Number(content, origin) if isinstance(content, (Condition, Var)) else content
+
+
+register(Number, lambda item: item.content)

@@ -1,6 +1,3 @@
-"""The Array API standard, through which SciPy, scikit-learn and einops compute on Vars.
+"""The special functions of the Array API's namespace."""
 
-`namespace` names NumPy's functions as the standard does, and `arrays` has the Vars that they return.
-"""
-
-from graph_builder.numpy.array_api import namespace, special  # noqa: F401
+from graph_builder.numpy.array_api import special  # noqa: F401
