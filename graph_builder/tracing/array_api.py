@@ -13,8 +13,10 @@ from weakref import WeakKeyDictionary, ref
 import numpy as np
 
 from graph_builder.dsl.registry import all_functions
+from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import SignatureError, UnsupportedError, some_of
+from graph_builder.interop.scipy_guards import guard_scipy
 from graph_builder.numpy.array_api import special
 from graph_builder.numpy.spelling import AnyDType
 from graph_builder.tracing import entry  # noqa: F401  # it loads all handlers
@@ -35,6 +37,7 @@ _Functions = Mapping[str, Callable[..., object]]
 def namespace_of(emitter: Emitter, api_version: str | None = None) -> ModuleType:
     if api_version not in (None, *_VERSIONS):
         raise SignatureError(f"the version of the Array API is one of {some_of(_VERSIONS)}, not {api_version!r}.")
+    guard_scipy(Var)
     if emitter not in _NAMESPACES:
         _NAMESPACES[emitter] = _main_namespace(emitter)
     return _NAMESPACES[emitter]

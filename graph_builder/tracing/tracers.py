@@ -16,7 +16,7 @@ from graph_builder.interop import register
 from graph_builder.numpy.complex import ComplexVar
 from graph_builder.numpy.spelling import AnyDType
 from graph_builder.tracing.handlers import perform
-from graph_builder.tracing.state import Origin, active_origin, writing_to
+from graph_builder.tracing.state import ACTIVE, Origin, active_origin, writing_to
 from graph_builder.tracing.unsupported import refuse
 
 
@@ -132,7 +132,9 @@ class Number(Traced):
         return self.perform("python.extreme", ("gt", [self, *others]))
 
     def __hash__(self) -> int:
-        """As a key it would miss the entry for its value."""
+        """As a key it would miss the entry for its value. Outside `gb.trace` a size is a key by name, as a Dim is."""
+        if isinstance(self.content, Dim) and self.origin and ACTIVE.get() is None:
+            return hash(self.content)
         refuse(f"{self} is known only when the model runs, so it cannot be looked up in a dict or a set.")
 
     def __copy__(self) -> Number:
