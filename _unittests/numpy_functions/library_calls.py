@@ -29,25 +29,29 @@ EINOPS = [
 ANY_BATCH = [
     *(source.replace("E.", module) for source in EINOPS for module in ("einops.", "einops.array_api.")),
     "einops.einsum(x, y, 'b i, b j -> i j')",
-    "special.softmax(x, axis=1), special.log_softmax(x), special.logsumexp(x, axis=0, b=abs(y)), special.expit(x)",
-    "stats.zscore(x), stats.zscore(x, axis=1, ddof=1), stats.entropy(abs(x), abs(y), axis=1), stats.gmean(abs(x))",
-    "stats.skew(x, bias=False), stats.kurtosis(x), stats.sem(x), stats.variation(x), stats.describe(x).variance",
-    "*stats.ttest_rel(x, y), *stats.normaltest(x), stats.hmean(x + 2), stats.rankdata(np.sqrt(x + 3), axis=1)",
+    "special.softmax(x, axis=1), special.log_softmax(x), special.expit(x)",
+]
+NONEMPTY_BATCH = [
     "pairwise.cosine_similarity(x), pairwise.euclidean_distances(x, y), pairwise.rbf_kernel(x, y)",
-    "metrics.mean_squared_error(x, y, multioutput='raw_values')",
     "preprocessing.normalize(x), preprocessing.binarize(x), preprocessing.PolynomialFeatures().fit_transform(x)",
-    "preprocessing.StandardScaler().fit_transform(np.sqrt(x + 3)), preprocessing.minmax_scale(np.sqrt(x + 3))",
-    "fitted(preprocessing.StandardScaler()).transform(x), fitted(decomposition.PCA(2)).transform(x)",
-    "fitted(linear_model.Ridge()).predict(x), linear_model.Ridge(solver='svd').fit(x, y).predict(y)",
+    "fitted(preprocessing.StandardScaler()).transform(x), moved(fitted(decomposition.PCA(2)), x).transform(x)",
+    "moved(fitted(linear_model.Ridge()), x).predict(x), linear_model.Ridge(solver='svd').fit(x, y).predict(y)",
     "(model := moved(fitted(linear_model.LogisticRegression()), x)).predict_proba(x), model.predict(x)",
 ]
 FIXED_SIZES = [
-    "*stats.ttest_ind(x, y), *stats.pearsonr(x, y), stats.skew(x, keepdims=True), stats.quantile(np.sqrt(x + 3), 0.3)",
+    "special.logsumexp(x, axis=0, b=abs(y)), stats.zscore(x), stats.zscore(x, axis=1, ddof=1)",
+    "stats.entropy(abs(x), abs(y), axis=1), stats.gmean(abs(x))",
+    "stats.skew(x, bias=False), stats.kurtosis(x), stats.sem(x), stats.variation(x), stats.describe(x).variance",
+    "*stats.ttest_rel(x, y), *stats.normaltest(x), *stats.ttest_ind(x, y), *stats.pearsonr(x, y)",
     "(gb.trace(metrics.r2_score) if isinstance(x, gb.Var) else metrics.r2_score)(x, y)",
-    "*stats.f_oneway(x, y), *stats.kruskal(x, y), stats.iqr(x)",
     "metrics.r2_score(x, y, multioutput='raw_values'), pairwise.euclidean_distances(x)",
+    "metrics.mean_squared_error(x, y, multioutput='raw_values')",
 ]
-REFUSED = ["stats.kruskal(x, y)", "metrics.mean_squared_error(x, y)", "pairwise.chi2_kernel(x)"]
+REFUSED = [
+    *("stats.kruskal(x, y)", "stats.f_oneway(x, y)", "stats.mode(x)", "stats.friedmanchisquare(x, y, x * y)"),
+    *("stats.hmean(x + 2)", "stats.rankdata(x)", "stats.iqr(x)", "preprocessing.StandardScaler().fit_transform(x)"),
+    *("metrics.mean_squared_error(x, y)", "pairwise.chi2_kernel(x)"),
+]
 LIBRARIES = decomposition, einops, linear_model, metrics, pairwise, preprocessing, special, stats
 
 
@@ -84,10 +88,12 @@ def outcome(source, batch):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    sklearn.set_config(array_api_dispatch=True)
-    cases = [(source, "n") for source in ANY_BATCH + REFUSED] + [(source, 21) for source in FIXED_SIZES]
+    sklearn.set_config(array_api_dispatch=True, assume_finite=True)
+    cases = [(source, "n") for source in ANY_BATCH + NONEMPTY_BATCH]
+    cases += [(source, 21) for source in FIXED_SIZES + REFUSED]
     for source, batch in cases:
         error = outcome(source, batch)
         if not isinstance(error, gb.GraphBuilderError if source in REFUSED else type(None)):
             print(source, *(traceback.format_exception(error, limit=-4) if error else ["was not refused"]), sep="\n")
+    stats.kruskal([1, 2], [3, 4])  # what refuses Vars still takes other arrays
     print(len(cases), "checked", file=sys.stderr)

@@ -4,6 +4,7 @@ import weakref
 import numpy as np
 import pytest
 from like_numpy import assert_like_numpy, sample
+from oracle import run
 
 import graph_builder as gb
 
@@ -112,3 +113,107 @@ def test_a_namespace_does_not_keep_its_builder_alive():
     assert alive() is None
     with pytest.raises(gb.GraphError, match="no longer exists"):
         xp.zeros(3)
+
+
+X = np.float32([[1, -2, 3, 0], [4, 5, -6, 2]])
+
+
+def mutable():
+    g = gb.GraphBuilder()
+    x = g.input("x", np.float32, ("n", 4))
+    xp = x.__array_namespace__()
+    return g, x, xp, xp.asarray(x, copy=True)
+
+
+def computed(g, result):
+    g.output(result)
+    return run(g, x=X)[0]
+
+
+def assign(array, value):
+    array[0] = value
+    return array
+
+
+def test_it_returns_the_arrays_of_gb_trace():
+    _, x, xp, y = mutable()
+    seen = []
+    gb.trace(lambda a: seen.extend([a, a.__array_namespace__().zeros(3), xp.ones(2)]))(x)
+    assert [type(each) for each in seen] == [type(y)] * 3
+    assert isinstance(y, gb.Var)
+    assert y.shape == x.shape
+    assert y.shape == ("n", 4)
+
+
+@pytest.mark.parametrize("wrap", [gb.trace, lambda function: function], ids=["traced", "eager"])
+@pytest.mark.parametrize(
+    "write",
+    [
+        "xp.flip(y, axis=1)[:, 0] = 7",
+        "xp.unstack(y, axis=1)[2][...] = 7",
+        "xp.split(y, 2, axis=1)[1][0] += 7",
+        "xp.astype(y, xp.float32, copy=False)[0] = 7",
+        "xp.expand_dims(y, axis=0)[0, 1] = 7",
+        "xp.reshape(y[:, ::2], (-1,))[1] = 7",
+        "xp.negative(y, out=y)",
+        "np.add.at(y, ([0, 0], [1, 1]), 7)",
+        "y.__iadd__(7)",
+        "y.sort()",
+        "z = xp.asarray(y + 1j); z.real[0] = 7; z[1] *= 2j; y = xp.real(z)",
+    ],
+)
+def test_a_write_reaches_the_array(write, wrap):
+    scope = {"np": np}
+    exec(f"def f(x):\n xp = x.__array_namespace__(); y = xp.asarray(x, copy=True); {write}; return y", scope)
+    g, x, _, _ = mutable()
+    np.testing.assert_array_equal(computed(g, wrap(scope["f"])(x)), scope["f"](X), strict=True)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "gb.fori_loop(0, 2, lambda i, total: total + assign(y, y[0] + 1), x)",
+        "gb.scan(lambda carry, row: (carry, assign(y.T, 1)), x[0], x)",
+        "gb.cond(x.sum() > 0, lambda a: assign(a, 1), lambda a: a, y)",
+        "gb.vmap(lambda row: assign(y, row))(x)",
+        "xp.add(y, 1, out=x)",
+        "np.add(y, 1, out=X.copy())",
+        "np.copyto(x, y)",
+        "assign(xp.asarray(x, copy=False), 1)",
+    ],
+)
+def test_a_write_that_would_be_lost_is_refused(write):
+    g, x, xp, y = mutable()
+    with pytest.raises(gb.GraphBuilderError, match=r"cannot change|can be written to|read-only"):
+        eval(write, globals() | {"x": x, "xp": xp, "y": y})
+    np.testing.assert_array_equal(computed(g, y), X)
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("gb.op.Reshape(gb.op.Relu(y), [y.shape[0], -1])", np.maximum(X, 0)),
+        ("gb.grad(xp.sum(assign(y * y, 0)), x)", assign(2 * X, 0)),
+        ("gb.vmap(lambda row: assign(xp.asarray(row), 9))(y)", assign(X.T.copy(), 9).T),
+        ("gb.cond(y.shape[0] > 1, lambda: y * 2, lambda: y)", 2 * X),
+        ("gb.fori_loop(0, y.shape[0], lambda i, total: total + y[i], xp.zeros(4, dtype=y.dtype))", X.sum(0)),
+        ("x * y.shape[0] ** -2.0", X / 4),
+        ("x.at[0].set(y[1])[: y.shape[0] - 1]", X[1:]),
+        ("g.constant(y.sum().item())", np.float64(7)),
+        ("y.astype(6)", X.astype(np.int32)),
+        ("gb.trace(assign)(y, 7) * 0 + y", assign(X.copy(), 7)),
+        ("gb.trace(lambda: assign(y[1], 7).sum())() * 0 + y", np.float32([X[0], [7, 5, -6, 2]])),
+    ],
+)
+def test_its_arrays_and_sizes_go_wherever_vars_do(source, expected):
+    g, x, xp, y = mutable()
+    result = eval(source, globals() | {"g": g, "x": x, "xp": xp, "y": y})
+    np.testing.assert_array_equal(computed(g, result), expected, strict=True)
+
+
+def test_a_failed_trace_leaves_its_argument_as_it_was():
+    g, _, _, y = mutable()
+    row = y[0]
+    with pytest.raises(gb.UnsupportedError):
+        gb.trace(lambda a: bool(assign(a, 7).sum()) or a)(y)
+    np.testing.assert_array_equal(computed(g, y + row), X + X[0])

@@ -10,6 +10,7 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.literals import as_tensor, is_symbolic
 from graph_builder.emit.opsets.versions import usual_version
 from graph_builder.errors import DTypeError, GraphError, OpsetError
+from graph_builder.interop import native
 from graph_builder.ir.value import GENERATED, INPUT, Value
 from graph_builder.types import TensorType, type_from_proto
 
@@ -74,7 +75,7 @@ def declare_constant(emitter: Emitter, data: Any, name: str | None) -> Value:
     emitter.ensure_types()
     with emitter.atomic():
         name = None if name is None else emitter.claim(emitter.scope + name if isinstance(name, str) and name else name)
-        if isinstance(data, Var) or is_symbolic(data):
+        if isinstance(native(data), Var) or is_symbolic(data):
             value = as_value(emitter, data)
             return value if name is None else emitter.call("", "Identity", [value], {}, [name])[0]
         return emitter.constant(as_tensor(data), name or "")

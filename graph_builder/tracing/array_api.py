@@ -22,7 +22,7 @@ from graph_builder.numpy.spelling import AnyDType
 from graph_builder.tracing import entry  # noqa: F401  # it loads all handlers
 from graph_builder.tracing.array_functions import adapted, call
 from graph_builder.tracing.handlers import name_of, perform
-from graph_builder.tracing.proxies import current, unwrapped, wrapped
+from graph_builder.tracing.proxies import current, is_temporary, unwrapped, wrapped
 from graph_builder.tracing.state import ACTIVE, writing_to
 from graph_builder.types import DType
 
@@ -104,7 +104,10 @@ def _special(name: str, *operands: object) -> object:
 def _asarray(obj: object, dtype: AnyDType = None, *, copy: bool | None = None) -> object:
     if copy is False and dtype is not None and getattr(obj, "dtype", None) != dtype:
         raise SignatureError("another dtype needs a copy, which copy=False forbids.")
-    return perform(np.asarray, (obj, dtype), {"copy": copy})
+    array = perform(np.asarray, (obj, dtype), {"copy": copy})
+    if copy is False and is_temporary(array):
+        array.is_writeable = False
+    return array
 
 
 def _from_dlpack(x: Any, *, copy: bool | None = None) -> object:

@@ -22,6 +22,7 @@ from graph_builder.tracing.layout_probe import LayoutProbe
 from graph_builder.tracing.proxies import (
     adopted,
     current,
+    is_temporary,
     leaves,
     mapped,
     new_array,
@@ -168,8 +169,8 @@ def destination(item: object) -> Array:
     item = current(item)
     if not isinstance(item, (np.ndarray, Array)):
         raise DTypeError(f"only an array can be written to, not {item!r:.60}.")
-    target, trace = item if isinstance(item, Array) else adopted(item), active()
-    if trace.origin and any(target is proxy for _, proxy in trace.proxies.values()):
+    target = item if isinstance(item, Array) else adopted(item)
+    if is_temporary(target):
         refuse("outside gb.trace, neither a Var nor one of NumPy's arrays can be written to. Use xp.asarray first.")
     return target
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graph_builder.errors import DTypeError, ShapeError
+from graph_builder.interop import native
 from graph_builder.numpy.spelling import AnyDType, Casting
 from graph_builder.tracing.array_functions import call, compute
 from graph_builder.tracing.arrays import Array
@@ -17,6 +18,7 @@ from graph_builder.tracing.strides import dense
 from graph_builder.tracing.unsupported import refuse
 from graph_builder.tracing.view_ops import Index, Part, Reinterpret
 from graph_builder.tracing.views import as_given, getitem, view
+from graph_builder.types import DTYPES, elem_type_of
 
 
 @handles("array")
@@ -79,6 +81,7 @@ HANDLERS["astype"] = lambda x, dtype, *, copy=True, device=None: as_array(x).ast
 def _astype(
     a: Array, dtype: DTypeLike, order: str = "K", casting: Casting = "unsafe", subok: bool = True, copy: bool = True
 ) -> Array:
+    dtype = DTYPES[elem_type_of(dtype)] if isinstance(dtype, int) else native(dtype)  # as `Var.astype` takes them
     if not np.can_cast(a.dtype, dtype, casting):
         raise DTypeError(f"{a.dtype} cannot become {np.dtype(dtype)} with casting={casting!r}.")
     return as_given(a, array(a, dtype, copy=copy or None, order=order))

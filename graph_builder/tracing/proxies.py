@@ -71,6 +71,12 @@ def adopted(array: NDArray[np.generic]) -> Array:
     return found
 
 
+def is_temporary(array: Array) -> bool:
+    """Whether it is the proxy of a Var or a plain array in an eager trace. A write to it would not reach them."""
+    trace = active()
+    return trace.origin is not None and any(array is proxy for _, proxy in trace.proxies.values())
+
+
 def as_array(item: object) -> Array:
     """As `np.asarray`, and always traced."""
     item = current(item)

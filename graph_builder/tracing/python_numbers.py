@@ -149,7 +149,8 @@ def _truth(item: object) -> bool:
         advice = "Use np.where or gb.cond, promise it with g.assume, or ask gb.known whether it is proved."
     else:
         cause, advice = "the data", "Use np.where or gb.cond."
-    raise note(ShapeError(f"whether {condition} depends on {cause}, so Python cannot test it in gb.trace. {advice}"))
+    where = "" if trace.origin else " in gb.trace"
+    raise note(ShapeError(f"whether {condition} depends on {cause}, so Python cannot test it{where}. {advice}"))
 
 
 def _is_index(item: object) -> bool:
