@@ -70,7 +70,8 @@ def results(source, arrays):
 def check(source, batch):
     g, feeds = gb.GraphBuilder(), {"x": sample((21, 4), "float64", 1), "y": sample((21, 4), "float64", 2)}
     inputs = {name: g.input(name, np.float64, (batch, 4)) for name in feeds}
-    g.assume(inputs["x"].shape[0] >= 8)  # the libraries test for too few rows
+    if source in NONEMPTY_BATCH:
+        g.assume(inputs["x"].shape[0] >= 1)
     for result in results(source, inputs):
         g.output(result)
     expected = results(source, {name: array.copy() for name, array in feeds.items()})

@@ -156,7 +156,7 @@ def test_it_returns_the_arrays_of_gb_trace():
         "xp.expand_dims(y, axis=0)[0, 1] = 7",
         "xp.reshape(y[:, ::2], (-1,))[1] = 7",
         "xp.negative(y, out=y)",
-        "np.add.at(y, ([0, 0], [1, 1]), 7)",
+        "xp.add.at(y, ([0, 0], [1, 1]), 7)",
         "y.__iadd__(7)",
         "y.sort()",
         "z = xp.asarray(y + 1j); z.real[0] = 7; z[1] *= 2j; y = xp.real(z)",

@@ -18,7 +18,7 @@ class PythonOperator(NamedTuple):
 
     @property
     def function(self) -> Callable[..., Any]:
-        return divmod if self.name == "divmod" else getattr(operator, f"__{self.name}__")  # type: ignore[no-any-return]
+        return divmod if self.name == "divmod" else getattr(operator, f"__{self.name}__")
 
 
 # The class below fills these, by name.

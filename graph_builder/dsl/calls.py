@@ -27,7 +27,7 @@ _OPTIONS = frozenset(["outputs", "domain", "name", "doc_string", "output_types",
 def has_vars(args: Any) -> bool:
     """Whether a Var, a Dim or a condition is among the arguments, or in a list among them."""
     for arg in args:
-        kind = type(arg)
+        kind: type = type(arg)
         if kind is str or kind is np.ndarray:
             continue
         if kind is Var or _asks_for_vars(kind):

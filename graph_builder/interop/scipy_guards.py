@@ -16,27 +16,27 @@ from graph_builder.errors import UnsupportedError
 _NEED_THEIR_DECORATOR = ("f_oneway", "friedmanchisquare", "kruskal", "mode")
 
 
-def guard_scipy(array_type: type) -> None:
-    """Does nothing unless the user has imported `scipy.stats`."""
+def guard_scipy(is_lazy: Callable[[object], bool]) -> None:
+    """`is_lazy` recognizes the arrays to refuse. This does nothing unless the user has imported `scipy.stats`."""
     stats = sys.modules.get("scipy.stats")
     if stats is not None and all(hasattr(stats, name) for name in _NEED_THEIR_DECORATOR):
-        _install(stats, array_type)
+        _install(stats, is_lazy)
 
 
 @functools.cache
-def _install(stats: ModuleType, array_type: type) -> None:
+def _install(stats: ModuleType, is_lazy: Callable[[object], bool]) -> None:
     for name in _NEED_THEIR_DECORATOR:
         decorated = getattr(stats, name)
         inner = inspect.unwrap(decorated)
         for cell in decorated.__closure__ or ():
             if cell.cell_contents is inner:
-                cell.cell_contents = _guarded(inner, array_type)
+                cell.cell_contents = _guarded(inner, is_lazy)
 
 
-def _guarded(function: Callable[..., object], array_type: type) -> Callable[..., object]:
+def _guarded(function: Callable[..., object], is_lazy: Callable[[object], bool]) -> Callable[..., object]:
     @functools.wraps(function)
     def guard(*args: object, **kwargs: object) -> object:
-        if any(isinstance(arg, array_type) for arg in (*args, *kwargs.values())):
+        if any(map(is_lazy, (*args, *kwargs.values()))):
             raise UnsupportedError(
                 f"scipy.stats.{function.__name__} does not take a Var: it would ignore `axis` and NaN. "
                 "Write the statistic with NumPy's functions."

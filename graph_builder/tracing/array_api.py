@@ -20,15 +20,16 @@ from graph_builder.interop.scipy_guards import guard_scipy
 from graph_builder.numpy.array_api import special
 from graph_builder.numpy.spelling import AnyDType
 from graph_builder.tracing import entry  # noqa: F401  # it loads all handlers
-from graph_builder.tracing.array_functions import adapted, call
+from graph_builder.tracing.array_functions import call, promote_weak
 from graph_builder.tracing.handlers import name_of, perform
-from graph_builder.tracing.proxies import current, is_temporary, unwrapped, wrapped
+from graph_builder.tracing.proxies import is_temporary, resolve, unwrapped, wrapped
 from graph_builder.tracing.state import ACTIVE, writing_to
 from graph_builder.types import DType
 
 _VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _AS_IN_NUMPY = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128
     e inf nan newaxis pi isdtype __array_namespace_info__""".split()
+_UFUNC_METHODS = ("accumulate", "at", "outer", "reduce", "reduceat")
 _NAMESPACES: WeakKeyDictionary[Emitter, ModuleType] = WeakKeyDictionary()
 
 _Functions = Mapping[str, Callable[..., object]]
@@ -37,10 +38,15 @@ _Functions = Mapping[str, Callable[..., object]]
 def namespace_of(emitter: Emitter, api_version: str | None = None) -> ModuleType:
     if api_version not in (None, *_VERSIONS):
         raise SignatureError(f"the version of the Array API is one of {some_of(_VERSIONS)}, not {api_version!r}.")
-    guard_scipy(Var)
+    guard_scipy(_is_lazy)
     if emitter not in _NAMESPACES:
         _NAMESPACES[emitter] = _main_namespace(emitter)
     return _NAMESPACES[emitter]
+
+
+def _is_lazy(item: object) -> bool:
+    """Under `gb.trace`, libraries take the arrays for NumPy's."""
+    return isinstance(item, Var) and ACTIVE.get() is None
 
 
 def _main_namespace(emitter: Emitter) -> ModuleType:
@@ -87,9 +93,11 @@ class _Namespace(ModuleType):
             if device not in (None, "cpu"):
                 raise UnsupportedError(f"the only device of a Var is 'cpu', not {device!r}.")
             with writing_to(self._emitter):
-                return target(*map(current, args), **kwargs)
+                return target(*map(resolve, args), **kwargs)
 
         function.__name__ = function.__qualname__ = name
+        if isinstance(ufunc := getattr(self._fallback, name, None), np.ufunc):
+            vars(function).update({method: getattr(ufunc, method) for method in _UFUNC_METHODS})
         return function
 
 
@@ -98,7 +106,7 @@ def _perform(function: Callable[..., object], /, *args: object, **kwargs: object
 
 
 def _special(name: str, *operands: object) -> object:
-    return wrapped(call(name, unwrapped(adapted(operands))))
+    return wrapped(call(name, unwrapped(promote_weak(operands))))
 
 
 def _asarray(obj: object, dtype: AnyDType = None, *, copy: bool | None = None) -> object:

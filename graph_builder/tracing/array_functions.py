@@ -20,13 +20,13 @@ from graph_builder.tracing.constant_values import has_static_shape, with_static_
 from graph_builder.tracing.handlers import handles, name_of
 from graph_builder.tracing.layout_probe import LayoutProbe
 from graph_builder.tracing.proxies import (
-    adopted,
-    current,
     is_temporary,
     leaves,
     mapped,
     new_array,
     on_vars,
+    proxy_for,
+    resolve,
     unwrapped,
     wrapped,
 )
@@ -39,7 +39,7 @@ from graph_builder.types import DType
 
 _MIN_SHARED = 64  # elements of a plain array that is stored once, however often it is used
 _TAKE_WEIGHTS = frozenset("dot einsum inner tensordot where concatenate".split())
-_ADAPT_NUMBERS = {"where": slice(1, 3), "clip": slice(0, 3)}  # besides ufuncs, and the operands that promote together
+_WEAK_OPERANDS = {"where": slice(1, 3), "clip": slice(0, 3)}  # besides ufuncs, and the operands that promote together
 _BY_VALUE = frozenset(["divide", *(op.ufunc for op in COMPARISONS.values())])
 _FROM_SIZES = "zeros ones empty full eye identity tri arange".split()
 
@@ -55,8 +55,8 @@ def call(name: str, args: Sequence[object], kwargs: dict[str, object] | None = N
 
 
 def compute(function: Callable[..., object], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    name, kwargs = name_of(function), {key: current(item) for key, item in kwargs.items() if key != "like"}
-    args = [list(item) if isinstance(item, deque) else current(item) for item in args]
+    name, kwargs = name_of(function), {key: resolve(item) for key, item in kwargs.items() if key != "like"}
+    args = [list(item) if isinstance(item, deque) else resolve(item) for item in args]
     if isinstance(function, np.ufunc):
         return _ufunc(function, args, kwargs)
     parameters = _parameters(function)
@@ -66,10 +66,10 @@ def compute(function: Callable[..., object], args: Sequence[Any], kwargs: dict[s
     out = kwargs.pop("out", None)
     mask = kwargs.pop("where", True) if name == "clip" else True
     operands = [_weight(item) for item in args] if name in _TAKE_WEIGHTS else list(args)
-    if name in _ADAPT_NUMBERS:
-        operands[_ADAPT_NUMBERS[name]] = adapted(operands[_ADAPT_NUMBERS[name]])
+    if name in _WEAK_OPERANDS:
+        operands[_WEAK_OPERANDS[name]] = promote_weak(operands[_WEAK_OPERANDS[name]])
         bounds = [key for key in ("a_min", "a_max", "min", "max") if key in kwargs]
-        kwargs.update(zip(bounds, adapted([*args[:1], *map(kwargs.get, bounds)])[1:], strict=False))
+        kwargs.update(zip(bounds, promote_weak([*args[:1], *map(kwargs.get, bounds)])[1:], strict=False))
     given = mapped(_as_body, unwrapped((operands, kwargs)))
     if name.startswith("fft."):
         given = [*given[0][:1], *mapped(_as_size, given[0][1:])], mapped(_as_size, given[1])
@@ -112,12 +112,12 @@ def _parameters(function: Callable[..., object]) -> list[str]:
 
 def _weight(item: object) -> object:
     if isinstance(item, np.ndarray) and item.size >= _MIN_SHARED and item.dtype.kind in "fc" and not active().origin:
-        return adopted(item)
+        return proxy_for(item)
     return item
 
 
-def adapted(operands: Sequence[object]) -> list[object]:
-    """Python numbers that are Vars, in the dtype that they take beside the other operands."""
+def promote_weak(operands: Sequence[object]) -> list[object]:
+    """Weak type promotion: casts traced Python numbers to the dtype that they take beside the other operands."""
 
     def sample(item: object) -> object:
         if item is None or isinstance(item, (Number, int, float, complex)):
@@ -139,7 +139,7 @@ def adapted(operands: Sequence[object]) -> list[object]:
 def _ufunc(ufunc: np.ufunc, args: list[object], kwargs: dict[str, Any]) -> object:
     args, outs = args[: ufunc.nin], kwargs.pop("out", None) if len(args) <= ufunc.nin else tuple(args[ufunc.nin :])
     outs, mask = outs if isinstance(outs, tuple) else (outs,), kwargs.pop("where", True)
-    operands = args if _takes_by_value(ufunc, args) else adapted(args)
+    operands = args if _takes_by_value(ufunc, args) else promote_weak(args)
     result = call(ufunc.__name__, *unwrapped(([_weight(item) for item in operands], kwargs)))
     if all(out is None for out in outs):
         if ufunc.nout == 1 and "order" not in kwargs and all(map(_is_in_c_order, args)):
@@ -161,15 +161,15 @@ def _takes_by_value(ufunc: np.ufunc, args: list[object]) -> bool:
 def _is_in_c_order(item: object) -> bool:
     if isinstance(item, Array):
         layout = item.place.layout
-        return len(layout.long_axes) <= 1 or same(layout, dense(layout.shape))
+        return len(layout.nonunit_axes) <= 1 or same(layout, dense(layout.shape))
     return not isinstance(item, np.ndarray) or item.flags.c_contiguous
 
 
 def destination(item: object) -> Array:
-    item = current(item)
+    item = resolve(item)
     if not isinstance(item, (np.ndarray, Array)):
         raise DTypeError(f"only an array can be written to, not {item!r:.60}.")
-    target = item if isinstance(item, Array) else adopted(item)
+    target = item if isinstance(item, Array) else proxy_for(item)
     if is_temporary(target):
         refuse("outside gb.trace, neither a Var nor one of NumPy's arrays can be written to. Use xp.asarray first.")
     return target

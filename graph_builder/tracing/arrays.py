@@ -40,6 +40,7 @@ class Array(Traced, Var):  # type: ignore[misc]
     """A mutable array: a view of a buffer, which other arrays may share. As a Var, it is its current content."""
 
     __slots__ = ("__weakref__", "base", "dtype", "is_writeable", "origin", "place")
+    dtype: DType
 
     def __init__(
         self, place: View, dtype: DType, base: Array | NDArray[np.generic] | None = None, is_writeable: bool = True
@@ -97,7 +98,7 @@ class Array(Traced, Var):  # type: ignore[misc]
         return len(self.place.layout.shape)
 
     @property
-    def size(self) -> int | Number:
+    def size(self) -> int | Number:  # type: ignore[override]
         return number(math.prod(self.place.layout.shape), self.origin)
 
     @property
@@ -105,7 +106,7 @@ class Array(Traced, Var):  # type: ignore[misc]
         return self.dtype.itemsize
 
     @property
-    def nbytes(self) -> int | Number:
+    def nbytes(self) -> int | Number:  # type: ignore[override]
         return number(math.prod(self.place.layout.shape) * self.itemsize, self.origin)
 
     @property
@@ -142,7 +143,7 @@ class Array(Traced, Var):  # type: ignore[misc]
     def imag(self, values: object) -> None:
         self.imag[...] = values
 
-    @property
+    @property  # type: ignore[override]
     def flat(self) -> Flat:
         return Flat(self)
 
@@ -168,7 +169,7 @@ class Array(Traced, Var):  # type: ignore[misc]
     def __getitem__(self, key: object) -> Array:
         return self._derived("getitem", key)
 
-    def __setitem__(self, key: object, value: object) -> None:
+    def __setitem__(self, key: object, value: object) -> None:  # type: ignore[override]
         self.perform("setitem", (self, key, value))
 
     def __len__(self) -> int:
@@ -185,7 +186,7 @@ class Array(Traced, Var):  # type: ignore[misc]
     def __iter__(self) -> Iterator[Array]:
         return (self[index] for index in range(len(self)))
 
-    def __contains__(self, item: object) -> bool:
+    def __contains__(self, item: object) -> bool:  # type: ignore[override]
         return bool(self.perform(np.any, (self == item,)))
 
     def __copy__(self) -> Array:
@@ -239,8 +240,7 @@ class Flat:
         self.base = base
 
     def copy(self) -> Array:
-        flat: Array = self.base.flatten()
-        return flat
+        return self.base._derived("ndarray.flatten")
 
     def __getitem__(self, key: object) -> Array:
         return self.copy()[key]

@@ -13,7 +13,7 @@ from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.handlers import HANDLERS, handles
 from graph_builder.tracing.layout_probe import LayoutProbe
 from graph_builder.tracing.memory import MayAlias
-from graph_builder.tracing.proxies import as_array, current, new_array, unwrapped
+from graph_builder.tracing.proxies import as_array, new_array, resolve, unwrapped
 from graph_builder.tracing.strides import dense
 from graph_builder.tracing.unsupported import refuse
 from graph_builder.tracing.view_ops import Index, Part, Reinterpret
@@ -34,7 +34,7 @@ def array(
 ) -> Array:
     if isinstance(copy, Enum):  # NumPy's own names for the three choices, which array_api_compat passes
         copy = {"ALWAYS": True, "NEVER": False}.get(copy.name)
-    source = current(object)
+    source = resolve(object)
     result = _converted(as_array(source) if isinstance(source, np.ndarray) else source, dtype, copy, order)
     return getitem(result, (None,) * (ndmin - result.ndim)) if ndmin > result.ndim else result
 

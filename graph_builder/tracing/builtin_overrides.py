@@ -1,4 +1,4 @@
-"""What the traced code calls in place of the builtins and `math`, when something traced is among the arguments."""
+"""Overrides of the builtins and of `math`, for calls with a tracer among the arguments."""
 
 import math
 import operator
@@ -14,7 +14,7 @@ from graph_builder.dsl.var import Var
 from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.arrays import Array, Flat
 from graph_builder.tracing.handlers import perform
-from graph_builder.tracing.proxies import current, is_traced, unwrapped
+from graph_builder.tracing.proxies import is_traced, resolve, unwrapped
 from graph_builder.tracing.python_numbers import kind_of, python_number
 from graph_builder.tracing.tracers import Number, Traced
 
@@ -22,18 +22,18 @@ _numpy: Any = np  # its stubs know nothing of traced arrays
 
 
 def _items(iterable: Iterable[object]) -> list[Any]:
-    return [current(item) for item in iterable]
+    return [resolve(item) for item in iterable]
 
 
-def _is_long(item: object) -> TypeGuard[Array]:
-    """Whether it is a traced array that Python would go over."""
+def _is_iterable_array(item: object) -> TypeGuard[Array]:
+    """Whether it is a traced array with at least one axis."""
     return isinstance(item, Array) and item.ndim > 0
 
 
 def _len(item: Sized) -> int | Number:
     if isinstance(item, Flat):
         return item.base.size
-    return item.shape[0] if _is_long(item) else len(item)
+    return item.shape[0] if _is_iterable_array(item) else len(item)
 
 
 def _isinstance(item: object, kinds: type | UnionType | tuple[type, ...]) -> bool:
@@ -87,7 +87,7 @@ def _extreme(
 
 
 def _sum(iterable: Iterable[Any], /, start: Any = 0) -> object:
-    if _is_long(iterable):
+    if _is_iterable_array(iterable):
         return start + iterable.sum(0, np.result_type(iterable.dtype, 0))
     return sum(_items(iterable), start)
 
@@ -97,7 +97,7 @@ def _quantifier(deciding: bool, iterable: Iterable[object]) -> object:
     if isinstance(iterable, Array) and iterable.ndim == 1:
         return perform("python.number", (iterable.any() if deciding else iterable.all(), bool))
     unknown = []
-    for item in map(current, iterable):
+    for item in map(resolve, iterable):
         truth = perform("python.number", (item, bool)) if isinstance(item, Traced) else bool(item)
         if truth is deciding:
             return deciding
@@ -131,13 +131,13 @@ def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> 
 
 
 def _prod(iterable: Iterable[Any], /, *, start: Any = 1) -> object:
-    if _is_long(iterable):
+    if _is_iterable_array(iterable):
         return start * iterable.prod(0, np.result_type(iterable.dtype, 1))
     return math.prod(_items(iterable), start=start)
 
 
 def _fsum(iterable: Iterable[Any]) -> object:
-    items = iterable if _is_long(iterable) else _items(iterable)
+    items = iterable if _is_iterable_array(iterable) else _items(iterable)
     return python_number(perform("array", (items, float)).sum(), float) if is_traced(items) else math.fsum(items)
 
 

@@ -1,4 +1,4 @@
-"""Takes a code object apart into instructions, and puts one together again with others between them."""
+"""Disassembles a code object, and reassembles it with instructions inserted."""
 
 import dis
 import sys
@@ -14,7 +14,7 @@ _JUMP_BYTES = 3  # every jump gets room for the longest, so that no offset depen
 class Instruction(NamedTuple):
     name: str
     arg: int = 0
-    caches: int = 0  # the units after it in which the interpreter keeps notes
+    caches: int = 0  # the number of inline cache entries after it
     target: int | None = None  # for a jump, an offset in the original code
     lines: tuple[int, int] = (0, 0)  # the first and the last of its source, from Python 3.11 on
 

@@ -1,4 +1,4 @@
-"""The hook for the traced code's calls: it says what to call in place of each function."""
+"""The hook for calls in traced code, which replaces each callee with its traced version."""
 
 import functools
 import itertools
@@ -17,25 +17,25 @@ from graph_builder.dsl.registry import find, missing_function
 from graph_builder.dsl.var import Var
 from graph_builder.errors import UnsupportedError
 from graph_builder.tracing import numpy_calls
-from graph_builder.tracing.array_functions import adapted, compute, is_callback
+from graph_builder.tracing.array_functions import compute, is_callback, promote_weak
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.builtin_overrides import OVERRIDES
 from graph_builder.tracing.handlers import OTHERS, handles, name_of
 from graph_builder.tracing.mutation import ufunc_at
 from graph_builder.tracing.operator_hooks import MIRRORED, iterable, operate
 from graph_builder.tracing.proxies import (
-    current,
     is_traced,
     leaves,
     mapped,
     on_vars,
+    resolve,
     unwrapped,
     wrapped,
 )
-from graph_builder.tracing.skip_list import INSTRUMENTER, is_followed, own_method, package_of
+from graph_builder.tracing.skip_list import INSTRUMENTER, is_instrumented, own_method, package_of
 from graph_builder.tracing.state import ACTIVE, active
 from graph_builder.tracing.tracers import Number, Traced
-from graph_builder.tracing.unsupported import note
+from graph_builder.tracing.unsupported import record
 
 ORIGINALS: WeakKeyDictionary[Any, Callable[..., Any]] = WeakKeyDictionary()  # of what `gb.trace` returned
 
@@ -63,21 +63,21 @@ def callee(function: Any) -> Any:
         return function if inner is function.__func__ else MethodType(inner, function.__self__)
     if type(function) is partial:
         return lambda *args, **kwargs: callee(function.func)(
-            *map(current, function.args), *args, **function.keywords | kwargs
+            *map(resolve, function.args), *args, **function.keywords | kwargs
         )
     if isinstance(function, (BuiltinFunctionType, type)) and (found := _builtin(function)):
         return found
     if found := _of_numpy(function):
         return found
     if isinstance(function, type):
-        is_plain = type(function).__call__ is type.__call__ and is_followed(function.__init__)  # type: ignore[misc]
+        is_plain = type(function).__call__ is type.__call__ and is_instrumented(function.__init__)  # type: ignore[misc]
         return partial(_construct, function) if is_plain else function
     if hasattr(function, "cache_info") and hasattr(function, "__wrapped__"):
         return lambda *args, **kwargs: (
             callee(function.__wrapped__) if is_traced((args, [*kwargs.values()])) else function
         )(*args, **kwargs)
     if package_of(type(function)) == "graph_builder" and not type(function).__module__.startswith(__package__):
-        return partial(_call_ours, function)
+        return partial(_call_with_vars, function)
     return own_method(function, "__call__") or _compiled(function)
 
 
@@ -87,12 +87,12 @@ def _python_function(function: FunctionType) -> Callable[..., object]:
         return original
     package = package_of(function)
     if package == "graph_builder":
-        return function if function.__globals__["__package__"] == __package__ else partial(_call_ours, function)
+        return function if function.__globals__["__package__"] == __package__ else partial(_call_with_vars, function)
     if package == "numpy":
         is_public = getattr(sys.modules.get(function.__module__), function.__name__, None) is function
         is_method = "." in function.__qualname__ and not is_public
         return _numpy_method(function) if is_method else partial(_call_numpy, function)
-    return INSTRUMENTER.copy(function) if is_followed(function) else function
+    return INSTRUMENTER.copy(function) if is_instrumented(function) else function
 
 
 def _numpy_method(function: FunctionType) -> Callable[..., object]:
@@ -104,7 +104,7 @@ def _builtin(function: Callable[..., object]) -> Callable[..., object] | None:
     if type(function) is not BuiltinFunctionType and type(function) is not type:
         return None
     if function in _OPERATOR_NAMES:
-        return lambda *operands: operate(_OPERATOR_NAMES[function], tuple(map(current, operands)))
+        return lambda *operands: operate(_OPERATOR_NAMES[function], tuple(map(resolve, operands)))
     if function in OVERRIDES or function in _HIGHER_ORDER or function in _ITERATING or function in _BY_METHOD:
         return partial(_call_builtin, function)
     return None
@@ -122,8 +122,8 @@ def _call_builtin(function: Callable[..., object], /, *args: object, **kwargs: o
 
 
 def _callback(item: object) -> object:
-    """A function for code that is not followed to call."""
-    return (lambda *args, **kwargs: callee(item)(*map(current, args), **kwargs)) if callable(item) else item
+    """Wraps a callback, so that it is traced when uninstrumented code calls it."""
+    return (lambda *args, **kwargs: callee(item)(*map(resolve, args), **kwargs)) if callable(item) else item
 
 
 def _of_numpy(function: Any) -> Callable[..., object] | None:
@@ -163,7 +163,7 @@ def _compiled(function: Callable[..., object]) -> Callable[..., object]:
         or not active().concrete.any_replaced
     ):
         return function
-    return lambda *args, **kwargs: function(*mapped(current, args), **mapped(current, kwargs))
+    return lambda *args, **kwargs: function(*mapped(resolve, args), **mapped(resolve, kwargs))
 
 
 def _construct(kind: type[object], /, *args: object, **kwargs: object) -> object:
@@ -173,7 +173,7 @@ def _construct(kind: type[object], /, *args: object, **kwargs: object) -> object
     return made
 
 
-def _call_ours(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+def _call_with_vars(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
     """This package's own functions take Vars, and call back with Vars."""
 
     def argument(item: object) -> object:
@@ -183,14 +183,14 @@ def _call_ours(function: Callable[..., object], /, *args: object, **kwargs: obje
     if any(isinstance(item, Number) and item.python_type is float for item in args):
         floats = [item for item in args if isinstance(item, Array) and item.dtype.kind == "f"][:1]
         args = tuple(
-            adapted([*floats, item])[-1] if isinstance(item, Number) and item.python_type is float else item
+            promote_weak([*floats, item])[-1] if isinstance(item, Number) and item.python_type is float else item
             for item in args
         )
     args, kwargs = mapped(argument, unwrapped((args, kwargs)))
     try:
         result = function(*args, **kwargs)
     except UnsupportedError as error:
-        raise note(error) from error.__cause__
+        raise record(error) from error.__cause__
     active().escaped += [leaf.value for leaf in leaves((args, kwargs, result)) if isinstance(leaf, Var)]
     return mapped(wrapped, result)
 

@@ -52,7 +52,7 @@ class ConcreteArrays:
         self._graph = graph  # the branch or loop body that is being built, if any
         self._replaced: dict[int, tuple[Array, View]] = {}  # by the id of an owner
         self._constants: dict[tuple[Any, ...], tuple[Array, Content]] = {}
-        self._scopes: dict[int, tuple[ref[Array], Graph | None]] = {}  # where each owner was first seen
+        self._scopes: dict[int, tuple[ref[Array], Graph | None]] = {}  # the graph in which each owner was first seen
         self._snapshots: dict[int, tuple[Array, Array]] = {}  # owners from outside a body, and what they held
 
     @property
@@ -95,13 +95,13 @@ class ConcreteArrays:
         return _located(array, *self._replaced[id(owner)])
 
     def watch(self, array: Array) -> None:
-        """Notes that the code holds this array, and so may change it."""
+        """Takes a snapshot of an array from an outer scope, since the code may change it."""
         owner = owner_of(array)
         if self._scope(owner) is not self._graph() and id(owner) not in self._snapshots:
             self._snapshots[id(owner)] = owner, owner.copy()
 
     def check_unchanged(self) -> None:
-        """At the end of a body: NumPy changes its own arrays without telling us."""
+        """Compares the snapshots at the end of a body, since NumPy's writes to its own arrays cannot be intercepted."""
         snapshots, self._snapshots = self._snapshots, {}
         if not all(_same_bits(*pair) for pair in snapshots.values()):
             refuse(IN_A_BODY)
@@ -136,7 +136,7 @@ class _ConcreteMemory(Memory):
 
 
 def _located(array: Array, owner: Array, whole: View) -> View:
-    """The steps from an owner, with its axes in the order of memory, to a view that NumPy made of it."""
+    """The view operations from an owner, with its axes in the order of memory, to a view that NumPy made of it."""
     offset, rest = divmod(_address(array) - _address(owner), owner.itemsize)
     is_aligned = not rest and not any(stride % owner.itemsize for stride in array.strides)
     if array.dtype != owner.dtype or not is_aligned or not owner.flags.c_contiguous:

@@ -21,7 +21,7 @@ from graph_builder.tracing.call_hooks import ORIGINALS, callee
 from graph_builder.tracing.instrumentation import Hooks
 from graph_builder.tracing.memory import Poison
 from graph_builder.tracing.operator_hooks import iterable, manager, operate, owner
-from graph_builder.tracing.proxies import current, leaves, mapped, unwrapped, wrapped
+from graph_builder.tracing.proxies import leaves, mapped, resolve, unwrapped, wrapped
 from graph_builder.tracing.skip_list import INSTRUMENTER
 from graph_builder.tracing.state import ACTIVE, Trace, writing_to
 from graph_builder.tracing.tracers import Traced
@@ -29,7 +29,7 @@ from graph_builder.tracing.tracers import Traced
 _FOLDERS = Path(np.__file__).parent, Path(__file__).parents[1]
 _LIBRARIES = (*(f"{folder}{os.sep}" for folder in _FOLDERS), contextlib.__file__, functools.__file__)
 
-INSTRUMENTER.connect(Hooks(current, callee, owner, iterable, manager), operate)
+INSTRUMENTER.connect(Hooks(resolve, callee, owner, iterable, manager), operate)
 
 
 @at_users_line
@@ -91,7 +91,7 @@ def _run(state: Trace, fn: Callable[..., object], args: tuple[object, ...], kwar
         return as_operand(state.first, item) if is_constant else item
 
     args, kwargs = mapped(argument, (args, kwargs))
-    return mapped(result, current(callee(fn)(*args, **kwargs)))
+    return mapped(result, resolve(callee(fn)(*args, **kwargs)))
 
 
 def _prune(state: Trace, results: object) -> None:

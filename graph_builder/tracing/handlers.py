@@ -11,7 +11,7 @@ from graph_builder.dsl.var import emitter_of
 from graph_builder.errors import GraphError, LimitError, OpsetError, UnsupportedError
 from graph_builder.interop import native
 from graph_builder.tracing.state import active
-from graph_builder.tracing.unsupported import note
+from graph_builder.tracing.unsupported import record
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 OTHERS = "*"  # its handler gets the function, its arguments and its keywords
@@ -48,7 +48,7 @@ def perform(
         with assumptions_in_force():
             return own(*args, **kwargs or {}) if own else HANDLERS[OTHERS](function, args, kwargs or {})
     except (UnsupportedError, OpsetError, GraphError, LimitError) as error:
-        note(error)
+        record(error)
         raise
 
 

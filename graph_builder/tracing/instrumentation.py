@@ -1,5 +1,5 @@
-"""Makes a copy of a function that hands what it loads and calls to hooks, which may put something else in its
-place. The copy shares the function's globals and closure, and nobody else ever runs it.
+"""Instruments a copy of a function: every load, call and operator goes through a hook, which may replace its
+value. The copy shares the function's globals and closure, and nobody else ever runs it.
 
 It works on bytecode, since code that was typed at a prompt has no source, and a file may have changed since its import.
 """
@@ -84,7 +84,7 @@ class Hooks(NamedTuple):
 
 
 class _Subscriptable:
-    """A hook is applied as `hook[x]`, which is spelled alike in all versions, as a call is not."""
+    """A hook is applied as `hook[x]`, whose bytecode is the same in all versions, unlike a call's."""
 
     def __init__(self, hook: Callable[[object], object]) -> None:
         self._hook = hook

@@ -1,4 +1,4 @@
-"""Asks NumPy how it would lay a result out, by calling its function on tiny arrays that are laid out like the operands.
+"""Finds the strides that NumPy would give a result, by calling its function on tiny samples with the operands' layouts.
 
 That also tells whether a result without axes is a scalar or an array, and whether it shares memory with an operand.
 """
@@ -16,7 +16,7 @@ from graph_builder.numpy.complex import ComplexVar
 from graph_builder.tracing.arrays import Array, Flat, Scalar
 from graph_builder.tracing.concrete_arrays import layout_of
 from graph_builder.tracing.memory import MayAlias
-from graph_builder.tracing.proxies import current, mapped, new_array, wrapped
+from graph_builder.tracing.proxies import mapped, new_array, resolve, wrapped
 from graph_builder.tracing.strides import Layout, dense, unknown
 from graph_builder.tracing.tracers import Number, Range
 from graph_builder.types import DType
@@ -25,7 +25,7 @@ _SIZE = 3
 
 
 class LayoutProbe:
-    """A call on miniatures. Where the layout of an operand is not known, it is tried both ways round."""
+    """A call on samples. Where the layout of an operand is not known, both C and Fortran order are tried."""
 
     def __init__(self, function: Callable[..., object], args: Sequence[object], kwargs: dict[str, object]) -> None:
         self._operands: list[tuple[Any, Array]] = []
@@ -40,11 +40,11 @@ class LayoutProbe:
         try:
             with np.errstate(all="ignore"):
                 return function(*args, **kwargs)
-        except Exception:  # an index or a size among the arguments does not fit the miniatures
+        except Exception:  # an index or a size among the arguments does not fit the samples
             return None
 
     def _shrunk(self, item: object) -> object:
-        item = current(item.copy() if isinstance(item, Flat) else item)
+        item = resolve(item.copy() if isinstance(item, Flat) else item)
         if isinstance(item, Range):
             return [0] * _SIZE
         if isinstance(item, Number):
@@ -60,7 +60,7 @@ class LayoutProbe:
         return item
 
     def arrays(self, result: object) -> Any:
-        """The result of the real call, as the traced code is to hold it."""
+        """The result of the real call, as tracers with the probed layouts."""
         return self._like(result, self._outcomes)
 
     def _like(self, result: object, outcomes: list[object]) -> object:
@@ -75,7 +75,7 @@ class LayoutProbe:
         first = outcomes[0]
         dtype = getattr(first, "dtype", None)
         if self._has_numbers and result.dtype.kind == "f" and dtype in (np.float16, np.float32):
-            result = result.astype(dtype)  # a Python float adapts, and the Var that stood for it did not
+            result = result.astype(dtype)  # a Python float is weakly typed, and its Var was not
         if type(first) in (bool, int, float) and result.shape == () and result.dtype == type(first):
             return Number(result)
         if not isinstance(first, np.ndarray) and result.shape == ():
@@ -94,12 +94,12 @@ def _shares_memory(outcome: object, operand: NDArray[np.generic]) -> bool:
 
 
 def _layout(shape: tuple[Size, ...], outcome: object) -> Layout | None:
-    long_axes = dense(shape).long_axes
+    nonunit_axes = dense(shape).nonunit_axes
     if not isinstance(outcome, np.ndarray) or outcome.ndim != len(shape):
-        return dense(shape) if len(long_axes) <= 1 else None
+        return dense(shape) if len(nonunit_axes) <= 1 else None
     order = layout_of(outcome).axis_order()
-    is_told = len(long_axes) <= 1 or all(outcome.shape[axis] > 1 for axis in long_axes)
-    return dense(shape, order) if is_told and outcome.transpose(order).flags.c_contiguous else None
+    is_determined = len(nonunit_axes) <= 1 or all(outcome.shape[axis] > 1 for axis in nonunit_axes)
+    return dense(shape, order) if is_determined and outcome.transpose(order).flags.c_contiguous else None
 
 
 @lru_cache(maxsize=256)

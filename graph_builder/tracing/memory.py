@@ -30,7 +30,7 @@ State: TypeAlias = Content | Poison
 
 
 def is_readable(content: Content) -> bool:
-    """Whether it is still there, and not in a branch or a loop body that has ended."""
+    """Whether it is still in the graph, and not in a branch or a loop body that has ended."""
     var = real_part(content)
     return emitter_of(var).can_read(var.value)
 
@@ -38,14 +38,14 @@ def is_readable(content: Content) -> bool:
 class Memory(ABC):
     @abstractmethod
     def load(self) -> State:
-        """What it holds. That is the same object until it changes."""
+        """The content. It is the same object until the next store."""
 
     @abstractmethod
     def store(self, state: State) -> None: ...
 
 
 class MayAlias(NamedTuple):
-    """Says that an array is `source` itself where the condition holds, and a copy of it elsewhere."""
+    """An array aliases `source` where the condition holds, and is a copy of it elsewhere."""
 
     source: View
     condition: Truth | None  # None if nothing is known
@@ -115,7 +115,7 @@ def _either(condition: Truth, a: Content, b: Content) -> Content:
 
 
 class View:
-    """All of a memory, or what a step makes of another view. It keeps its content until the memory changes."""
+    """A whole memory, or a view operation applied to another view. It caches its content until the next store."""
 
     def __init__(self, memory: Memory, layout: Layout, parent: View | None = None, step: ViewOp | None = None) -> None:
         self.memory, self.layout, self.parent, self.step = memory, layout, parent, step
@@ -151,7 +151,7 @@ class View:
         """Gives it new values, of its own shape and dtype."""
         view, content, written = self, self._shaped(content), list[tuple[View, Content]]()
         while view.parent is not None and view.step is not None:
-            written = [*written, (view, content)] if view.step.keeps_elements_apart else []
+            written = [*written, (view, content)] if view.step.is_injective else []
             content = view.parent._shaped(view.step.backward(view.parent.read(), content))
             view = view.parent
         self.memory.store(content)
@@ -160,5 +160,5 @@ class View:
             view._known = state, content
 
     def _shaped(self, content: Content) -> Content:
-        """A size that only the run decides keeps the name that it got first."""
+        """A data-dependent size keeps its first symbol."""
         return content if same(content.shape, self.layout.shape) else content.with_shape(self.layout.shape)

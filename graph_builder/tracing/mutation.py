@@ -17,7 +17,7 @@ from graph_builder.numpy.updating import updated
 from graph_builder.tracing.array_functions import call, compute, copy_into, destination
 from graph_builder.tracing.arrays import Array, ReadOnlyError
 from graph_builder.tracing.handlers import handles
-from graph_builder.tracing.proxies import as_array, current, unwrapped
+from graph_builder.tracing.proxies import as_array, resolve, unwrapped
 from graph_builder.tracing.tracers import Traced
 from graph_builder.tracing.unsupported import refuse
 from graph_builder.tracing.view_ops import Content, Index, assigned, by_parts, content_like, real_part
@@ -26,7 +26,7 @@ from graph_builder.tracing.views import basic_key
 
 @handles("setitem")
 def setitem(a: object, key: object, value: object) -> None:
-    target, basic, value = destination(a), basic_key(key), current(value)
+    target, basic, value = destination(a), basic_key(key), resolve(value)
     step = value.place.step if type(value) is Array and value.place.parent is target.place else None
     if basic is not None and isinstance(step, Index) and step.is_like(basic) and target.is_writeable:
         return  # the last step of `a[i] += b`, which has written through the view already
@@ -50,7 +50,7 @@ def _has_values(x: Content, values: object) -> Var | None:
 
 def _check_apart(target: Array, values: object) -> None:
     """Where NumPy copies element by element without looking for an overlap, it may read what it has just written."""
-    values = current(values)
+    values = resolve(values)
     if type(values) is Array and values.ndim and values.place.memory is target.place.memory:
         refuse("the values may overlap the array that they are written to. Give a .copy() of them.")
 
@@ -115,7 +115,7 @@ def _place(arr: object, mask: object, vals: object) -> None:
 
 @handles("copyto")
 def _copyto(dst: object, src: object, casting: Casting = "same_kind", where: object = True) -> None:
-    target, src = destination(dst), current(src)
+    target, src = destination(dst), resolve(src)
     kind = src.python_type if isinstance(src, Traced) else type(src)
     if kind in (int, float) and np.result_type(kind(), target.dtype) == target.dtype:
         casting = "unsafe"  # a Python number adapts
@@ -171,7 +171,7 @@ def _partition(a: Array, kth: object, axis: int = -1, *args: object, **kwargs: o
 @handles("nan_to_num")
 def _nan_to_num(x: object, copy: object = True, *args: object, **kwargs: object) -> object:
     result = compute(np.nan_to_num, (x, True, *args), kwargs)
-    if copy or not (isinstance(x := current(x), np.ndarray) or type(x) is Array):
+    if copy or not (isinstance(x := resolve(x), np.ndarray) or type(x) is Array):
         return result
     (target := as_array(x)).write(result.read())
     return target if target.ndim else result

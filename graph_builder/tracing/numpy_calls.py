@@ -1,4 +1,4 @@
-"""What a call of anything of NumPy's does. With nothing traced among its arguments, it is NumPy's own."""
+"""Calls into NumPy from traced code. Without a tracer among the arguments, NumPy itself runs."""
 
 from collections.abc import Callable, Iterable
 from types import MethodType
@@ -11,12 +11,12 @@ from graph_builder.errors import warn
 from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.handlers import perform
-from graph_builder.tracing.proxies import as_array, current, is_traced, on_vars, unwrapped, wrapped
+from graph_builder.tracing.proxies import as_array, is_traced, on_vars, resolve, unwrapped, wrapped
 from graph_builder.tracing.state import active
 from graph_builder.tracing.unsupported import refuse
 
-# What these hold is left to chance. A model would store it.
-_WITHOUT_GARBAGE: dict[Any, Any] = {np.empty: np.zeros, np.empty_like: np.zeros_like, np.ndarray: np.zeros}
+# These return uninitialized memory, which a model would store.
+_ZERO_FILLED: dict[Any, Any] = {np.empty: np.zeros, np.empty_like: np.zeros_like, np.ndarray: np.zeros}
 _SEEDING = (np.random.default_rng, np.random.RandomState, np.random.Generator, np.random.seed)
 _GLOBAL_GENERATOR = np.random.random.__self__  # type: ignore[attr-defined]
 
@@ -29,7 +29,7 @@ def call_function(function: Callable[..., object], /, *args: object, **kwargs: o
         function is np.ndarray and len(args) <= 2 and set(kwargs) <= {"shape", "dtype"}
     ):
         args = (kwargs.pop("prototype"), *args) if "prototype" in kwargs else args
-        function = _WITHOUT_GARBAGE[function]
+        function = _ZERO_FILLED[function]
     if is_traced(args) or is_traced(list(kwargs.values())):
         if isinstance(function, type) and issubclass(function, np.generic):
             return wrapped(call("asarray", (unwrapped(*args), function)))
@@ -41,7 +41,7 @@ def call_function(function: Callable[..., object], /, *args: object, **kwargs: o
 
 
 class _Polynomial:
-    """Stands in for an `np.poly1d`, whose own code would ask which coefficients are 0."""
+    """Replaces `np.poly1d`, whose own code branches on which coefficients are 0."""
 
     def __init__(self, coefficients: object) -> None:
         self.c = self.coef = self.coeffs = self.coefficients = as_array(coefficients)
@@ -86,7 +86,7 @@ def call_vectorized(
         return vectorized(*args, **kwargs)
     if vectorized.signature or vectorized.excluded or kwargs:
         refuse("np.vectorize is not supported on traced arrays with a signature, exclusions or keywords. Use gb.vmap.")
-    arrays = unwrapped(perform("broadcast_arrays", [current(each) for each in args]))
+    arrays = unwrapped(perform("broadcast_arrays", [resolve(each) for each in args]))
     step = on_vars(lambda carry, elements: (None, function(*elements)))
     results = scan(step, None, [x.reshape(-1) for x in arrays])[1]
     listed = results if isinstance(results, tuple) else (results,)

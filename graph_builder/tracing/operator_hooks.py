@@ -14,13 +14,13 @@ from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.proxies import (
     as_array,
-    current,
     is_traced,
     mapped,
+    resolve,
     unwrapped,
     wrapped,
 )
-from graph_builder.tracing.skip_list import INSTRUMENTER, is_followed, own_method
+from graph_builder.tracing.skip_list import INSTRUMENTER, is_instrumented, own_method
 from graph_builder.tracing.state import ACTIVE
 from graph_builder.tracing.tracers import Traced
 
@@ -36,8 +36,8 @@ def operate(name: str, operands: tuple[object, ...]) -> object:
     if ACTIVE.get() is None or (type(first) in _SIMPLE and type(operands[-1]) in _SIMPLE):
         return getattr(operator, f"__{name}__")(*operands)
     if name in ("getitem", "setitem"):
-        return current(_subscript(name, current(first), *operands[1:]))
-    operands = tuple(map(current, operands))
+        return resolve(_subscript(name, resolve(first), *operands[1:]))
+    operands = tuple(map(resolve, operands))
     stem = name[1:] if name[1:] in BINARY else name
     attempts = [(operands[0], f"__{each}__", operands[1:]) for each in dict.fromkeys([name, stem])]
     if len(operands) == 2:
@@ -53,8 +53,8 @@ def operate(name: str, operands: tuple[object, ...]) -> object:
         for item, method, others in attempts:
             found = own_method(item, method) or (hasattr(type(item), method) and getattr(item, method))
             if found and (result := found(*others)) is not NotImplemented:
-                return current(result)
-    return current(getattr(operator, f"__{name}__")(*operands))
+                return resolve(result)
+    return resolve(getattr(operator, f"__{name}__")(*operands))
 
 
 def _subscript(name: str, owner: object, *rest: object) -> object:
@@ -74,7 +74,7 @@ def _properties(kind: type) -> dict[str, Any]:
     return {
         name: member
         for name, member in members.items()
-        if is_followed(
+        if is_instrumented(
             member.fget
             if type(member) is property
             else member.func
@@ -105,7 +105,7 @@ class _WithProperties:
     def __setattr__(self, name: str, value: object) -> None:
         item = object.__getattribute__(self, "item")
         setter = getattr(getattr(type(item), name, None), "fset", None)
-        if is_followed(setter) and not is_followed(type(item).__setattr__):
+        if is_instrumented(setter) and not is_instrumented(type(item).__setattr__):
             INSTRUMENTER.copy(setter)(item, value)
         else:
             setattr(item, name, value)
@@ -142,4 +142,4 @@ def iterable(item: object) -> object:
 
 
 def _elements(array: NDArray[np.generic]) -> Iterator[object]:
-    return (_subscript("getitem", current(array), index) for index in range(len(array)))
+    return (_subscript("getitem", resolve(array), index) for index in range(len(array)))

@@ -1,4 +1,4 @@
-"""From Vars, sizes and plain arrays to what the traced code holds, and back."""
+"""Converts Vars, sizes and plain arrays to tracers, and back."""
 
 import copy
 import dataclasses
@@ -41,24 +41,24 @@ def new_array(
     return kind(View(buffer, layout or dense(sizes(real_part(content)))), content.dtype)
 
 
-def current(item: object) -> object:
-    """What the traced code is to hold in place of an object. Each object has one proxy, so that `is` holds."""
+def resolve(item: object) -> object:
+    """The proxy for an object, or else the object. Each object has one proxy, so that `is` holds."""
     if type(item) not in _CONVERTED or (trace := ACTIVE.get()) is None:
         return item
     if isinstance(item, (Dim, Condition)):
         return number(item)
     if isinstance(item, np.flatiter):
-        return Flat(base) if isinstance(base := current(item.base), Array) else item
+        return Flat(base) if isinstance(base := resolve(item.base), Array) else item
     if isinstance(item, np.ndarray):
         trace.concrete.watch(item)
-        return adopted(item) if trace.concrete.is_replaced(item) else item
+        return proxy_for(item) if trace.concrete.is_replaced(item) else item
     if id(item) not in trace.proxies:
         trace.proxies[id(item)] = item, wrapped(item, Array)
     return trace.proxies[id(item)][1]
 
 
-def adopted(array: NDArray[np.generic]) -> Array:
-    """The traced array that stands for a plain one."""
+def proxy_for(array: NDArray[np.generic]) -> Array:
+    """The proxy for a plain array."""
     trace = active()
     if id(array) not in trace.proxies and trace.origin:  # an eager trace ends too soon to track NumPy's memory
         trace.proxies[id(array)] = array, new_array(as_operand(trace.anchor(), array))
@@ -79,9 +79,9 @@ def is_temporary(array: Array) -> bool:
 
 def as_array(item: object) -> Array:
     """As `np.asarray`, and always traced."""
-    item = current(item)
+    item = resolve(item)
     if isinstance(item, np.ndarray):
-        return adopted(item)
+        return proxy_for(item)
     return item if type(item) is Array else perform("array", (item,))
 
 
@@ -100,8 +100,8 @@ def unwrapped(item: object) -> Any:
 
     def leaf(item: object) -> object:
         if isinstance(item, (Var, ComplexVar)):
-            item = current(item)
-        elif isinstance(item, np.ndarray) and type(item := current(item)) is not Array:
+            item = resolve(item)
+        elif isinstance(item, np.ndarray) and type(item := resolve(item)) is not Array:
             if active().origin:
                 return item
             return np.array(item) if type(item) in _CONVERTED else active().concrete.constant(item)
@@ -167,7 +167,7 @@ def is_traced(item: object) -> bool:
         return any(map(is_traced, item))
     if isinstance(item, slice):
         return is_traced((item.start, item.stop, item.step))
-    return isinstance(current(item), (Traced, Flat, Var))
+    return isinstance(resolve(item), (Traced, Flat, Var))
 
 
 def on_vars(function: Callable[..., object], hooked: Callable[..., object] | None = None) -> Callable[..., Any]:

@@ -19,10 +19,10 @@ from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.arrays import Array, Flat, Scalar
 from graph_builder.tracing.constant_values import constant_values
 from graph_builder.tracing.handlers import handles, perform
-from graph_builder.tracing.proxies import as_array, current, unwrapped, wrapped
+from graph_builder.tracing.proxies import as_array, resolve, unwrapped, wrapped
 from graph_builder.tracing.state import active
 from graph_builder.tracing.tracers import Number, Range, Traced, number
-from graph_builder.tracing.unsupported import note, refuse
+from graph_builder.tracing.unsupported import record, refuse
 
 _UFUNCS = {name: getattr(np, op.ufunc) for name, op in (BINARY | COMPARISONS | UNARY).items()}
 _OF_SIZES = frozenset(["add", "sub", "mul", "floordiv", "mod", "neg", "pos", "abs", *COMPARISONS])
@@ -37,7 +37,7 @@ def kind_of(item: object) -> type:
 
 @handles("python.operator")
 def _operate(name: str, *operands: object) -> object:
-    items = [current(item) for item in operands]
+    items = [resolve(item) for item in operands]
     if name in ("eq", "ne") and isinstance(items[0], Number) and isinstance(items[0].content, Dim):  # noqa: SIM102
         if isinstance(items[1], str):  # by name, as for a Dim
             return getattr(operator, name)(items[0].content, items[1])
@@ -150,7 +150,7 @@ def _truth(item: object) -> bool:
     else:
         cause, advice = "the data", "Use np.where or gb.cond."
     where = "" if trace.origin else " in gb.trace"
-    raise note(ShapeError(f"whether {condition} depends on {cause}, so Python cannot test it{where}. {advice}"))
+    raise record(ShapeError(f"whether {condition} depends on {cause}, so Python cannot test it{where}. {advice}"))
 
 
 def _is_index(item: object) -> bool:

@@ -1,4 +1,4 @@
-"""Which Python code a trace follows, by running a hooked copy: all but a few libraries, and this package."""
+"""The Python code that a trace does not instrument: this package, a few libraries, and most of the standard one."""
 
 import sys
 from types import FunctionType, MethodType
@@ -6,9 +6,9 @@ from typing import TypeGuard
 
 from graph_builder.tracing.instrumentation import Instrumenter
 
-# These call the user's functions, or go over what it holds.
-_FOLLOWED_STANDARD = frozenset(["copy", "contextlib", "functools"])
-_NOT_FOLLOWED = (sys.stdlib_module_names - _FOLLOWED_STANDARD) | {"graph_builder", "numpy", "onnx", "torch"}
+# These call the user's functions, or iterate over its objects.
+_INSTRUMENTED_STANDARD = frozenset(["copy", "contextlib", "functools"])
+_SKIPPED = (sys.stdlib_module_names - _INSTRUMENTED_STANDARD) | {"graph_builder", "numpy", "onnx", "torch"}
 _STANDARD_FOLDER = sys.modules["os"].__file__.removesuffix("os.py")  # type: ignore[union-attr]
 
 INSTRUMENTER = Instrumenter()  # `entry` connects it to the hooks, which themselves need it
@@ -21,16 +21,18 @@ def package_of(item: object) -> str:
     return module.partition(".")[0] if isinstance(module, str) else ""
 
 
-def is_followed(item: object) -> TypeGuard[FunctionType]:
+def is_instrumented(item: object) -> TypeGuard[FunctionType]:
     if not isinstance(item, FunctionType):
         return False
     package = package_of(item)
-    if package in _NOT_FOLLOWED and package in sys.stdlib_module_names:  # a user's module may have such a name
+    if package in _SKIPPED and package in sys.stdlib_module_names:  # a user's module may have such a name
         return not item.__globals__.get("__file__", _STANDARD_FOLDER).startswith(_STANDARD_FOLDER)
-    return package not in _NOT_FOLLOWED
+    return package not in _SKIPPED
 
 
 def own_method(item: object, name: str) -> MethodType | None:
     """A special method of an object, bound and hooked, if it is Python code that is followed."""
     method = getattr(type(item), name, None)
-    return MethodType(INSTRUMENTER.copy(method), item) if is_followed(method) and not isinstance(item, type) else None
+    return (
+        MethodType(INSTRUMENTER.copy(method), item) if is_instrumented(method) and not isinstance(item, type) else None
+    )

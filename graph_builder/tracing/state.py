@@ -32,11 +32,11 @@ class Trace:
         self.outer = outer
         self.origin = origin  # set if the trace is eager
         self.first: Var | None = None  # the first Var that it saw, which identifies the builder
-        self.start: tuple[Mark, Graph] | None = None  # how far that builder had got by then
+        self.start: tuple[Mark, Graph] | None = None  # that builder's position at the time
         self.concrete: ConcreteArrays = outer.concrete if outer else ConcreteArrays(self.anchor, self._body)
         self.proxies: dict[int, tuple[Any, Any]] = outer.proxies if outer else {}  # for Vars and arrays, by id
         self.buffers: WeakSet[Buffer] = outer.buffers if outer else WeakSet()
-        self.escaped: list[Value] = outer.escaped if outer else []  # what code outside the trace has seen, and may keep
+        self.escaped: list[Value] = outer.escaped if outer else []  # values that code outside the trace has seen
         self.seeded: list[object] = []  # the sources of random numbers that give the same on each call
 
     def attach(self, var: Var) -> None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from graph_builder.dims import Condition, Dim, Size, Truth, differ, same, substitute, symbols_of
 
 _UNKNOWN = "?stride"
-_LARGE = 2**20 + 7  # a size that stands for any, where only the order of strides matters
+_LARGE = 2**20 + 7  # replaces every symbol, where only the order of strides matters
 _serial = count()
 
 
@@ -22,13 +22,13 @@ class Layout(NamedTuple):
     strides: tuple[Size, ...]
 
     @property
-    def long_axes(self) -> list[int]:
+    def nonunit_axes(self) -> list[int]:
         """The axes whose strides matter."""
         return [axis for axis, size in enumerate(self.shape) if not same(size, 1)]
 
     @property
     def is_known(self) -> bool:
-        return not _mentions_unknown(symbols_of(self.strides[axis] for axis in self.long_axes))
+        return not _mentions_unknown(symbols_of(self.strides[axis] for axis in self.nonunit_axes))
 
     def transposed(self, axes: Sequence[int]) -> "Layout":
         return Layout(tuple(self.shape[axis] for axis in axes), tuple(self.strides[axis] for axis in axes))
@@ -67,13 +67,13 @@ class Layout(NamedTuple):
                 ]
             )
 
-        is_view = _all(may_merge(*pair) for pair in combinations(self.long_axes, 2))
+        is_view = _all(may_merge(*pair) for pair in combinations(self.nonunit_axes, 2))
         return is_view, dense(shape) if is_view is False else unknown(shape)
 
     def _strides_for(self, shape: Sequence[Size]) -> tuple[Size, ...] | None:
         """The strides of a view of this shape, if there provably is one: each run of memory is cut up anew."""
         runs: list[tuple[Size, Size]] = []  # their length and stride, from the last
-        for axis in reversed(self.long_axes):
+        for axis in reversed(self.nonunit_axes):
             if runs and same(self.strides[axis], math.prod(runs[-1])):
                 runs[-1] = runs[-1][0] * self.shape[axis], runs[-1][1]
             else:

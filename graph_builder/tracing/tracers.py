@@ -29,7 +29,7 @@ class Traced(ArrayOperators[Any]):
 
     @property
     def python_type(self) -> type:
-        """The type of what it stands for."""
+        """The type that it has in plain NumPy code."""
         raise NotImplementedError
 
     def perform(
@@ -91,7 +91,7 @@ class Traced(ArrayOperators[Any]):
 
 
 class Number(Traced):
-    """A Python bool, int, float or complex. As those do, it adapts to the dtype of the array that it meets."""
+    """A Python bool, int, float or complex. Like those it is weakly typed: it takes the dtype of the other operand."""
 
     __slots__ = ("content", "origin")
 
@@ -157,7 +157,7 @@ class _Size(Number):
 
 
 class Range(Traced):
-    """A `range` that only the run decides. NumPy can take it for an array, as in `p[range(n), labels]`."""
+    """A `range` with symbolic bounds. NumPy can take it for an array, as in `p[range(n), labels]`."""
 
     __slots__ = ("_bounds",)
     origin = None

@@ -1,6 +1,6 @@
 """Errors for what NumPy can do and a model cannot.
 
-Code that catches one goes on along a path that it would not take with NumPy. So they are noted, and a trace that
+Code that catches one goes on along a path that it would not take with NumPy. So they are recorded, and a trace that
 ends after one fails with it.
 """
 
@@ -11,28 +11,28 @@ from typing import NoReturn
 
 from graph_builder.errors import GraphBuilderError, UnsupportedError
 
-_noted: ContextVar[list[GraphBuilderError] | None] = ContextVar("refusals", default=None)
+_recorded: ContextVar[list[GraphBuilderError] | None] = ContextVar("refusals", default=None)
 
 
-def note(error: GraphBuilderError) -> GraphBuilderError:
-    if (noted := _noted.get()) is not None:
-        noted.append(error)
+def record(error: GraphBuilderError) -> GraphBuilderError:
+    if (recorded := _recorded.get()) is not None:
+        recorded.append(error)
     return error
 
 
 def refuse(message: str) -> NoReturn:
-    raise note(UnsupportedError(message))
+    raise record(UnsupportedError(message))
 
 
 @contextmanager
 def reraise_if_caught() -> Iterator[None]:
     """Raises the first refusal of the block at its end, if the code in it caught that."""
-    noted = _noted.get()
-    token = _noted.set(noted := [] if noted is None else noted)
-    before = len(noted)
+    recorded = _recorded.get()
+    token = _recorded.set(recorded := [] if recorded is None else recorded)
+    before = len(recorded)
     try:
         yield
     finally:
-        _noted.reset(token)
-    if noted[before:]:
-        raise noted[before]
+        _recorded.reset(token)
+    if recorded[before:]:
+        raise recorded[before]

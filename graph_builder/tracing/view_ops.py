@@ -1,4 +1,4 @@
-"""The ways from an array to a view of it, each with its inverse."""
+"""View operations, each with the inverse that writes a changed view back to its base."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -42,7 +42,7 @@ def assigned(x: Content, key: object, value: object) -> Content:
 
 
 class ViewOp(ABC):
-    keeps_elements_apart = True  # no two elements of the view are one in memory
+    is_injective = True  # no two elements of the view share memory
 
     @abstractmethod
     def forward(self, x: Content) -> Content:
@@ -139,9 +139,9 @@ class Part(ViewOp):
 
 
 class Rearrange(ViewOp):
-    """Any function that only picks elements. Applied to their numbers, it tells where each one came from."""
+    """Any gather. Applied to the flat indices of the elements, it gives the indices for the inverse scatter."""
 
-    keeps_elements_apart = False
+    is_injective = False
 
     def __init__(self, function: Callable[[Var], Var]) -> None:
         self._function = function

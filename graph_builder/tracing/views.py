@@ -21,7 +21,7 @@ from graph_builder.tracing.arrays import Array, Scalar
 from graph_builder.tracing.handlers import HANDLERS, handles
 from graph_builder.tracing.layout_probe import LayoutProbe
 from graph_builder.tracing.memory import MayAlias
-from graph_builder.tracing.proxies import as_array, current, is_traced, new_array, unwrapped
+from graph_builder.tracing.proxies import as_array, is_traced, new_array, resolve, unwrapped
 from graph_builder.tracing.strides import Layout, dense, unknown
 from graph_builder.tracing.tracers import Number
 from graph_builder.tracing.unsupported import refuse
@@ -44,7 +44,7 @@ def as_given(given: object, result: Array) -> Array:
 
 def basic_key(key: object) -> tuple[object, ...] | None:
     """The key, unwrapped, if it has no array in it."""
-    items = [current(item) for item in (key if isinstance(key, tuple) else (key,))]
+    items = [resolve(item) for item in (key if isinstance(key, tuple) else (key,))]
     if not all(item is None or item is ... or isinstance(item, slice) or _is_integer(item) for item in items):
         return None
     return tuple(_slice(item) if isinstance(item, slice) else _bound(item) for item in items)
@@ -92,7 +92,7 @@ def _for_sample(item: object) -> object:
     if isinstance(item, (list, tuple, range, np.ndarray)) and not is_traced(item):
         array = np.asarray(item)
         return (np.ones_like if array.dtype == bool else partial(np.zeros_like, dtype=int))(array)
-    return 0 if _is_integer(current(item)) else item
+    return 0 if _is_integer(resolve(item)) else item
 
 
 # Other shapes
@@ -164,8 +164,8 @@ def _in_order(a: Array, order: str | None) -> Array:
     if order not in ("K", "k"):
         return transpose(a) if _order(a, order) == "F" else a
     layout = a.place.layout
-    if len(layout.long_axes) > 1 and (
-        not layout.is_known or known_in(0, [layout.strides[i] for i in layout.long_axes])
+    if len(layout.nonunit_axes) > 1 and (
+        not layout.is_known or known_in(0, [layout.strides[i] for i in layout.nonunit_axes])
     ):
         refuse("order='K' depends on how this array is laid out, which is not known. Say 'C' or 'F'.")
     return transpose(a, layout.axis_order())
