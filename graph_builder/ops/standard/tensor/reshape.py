@@ -59,6 +59,8 @@ def reshape(call: Call) -> Fact:
     source = call.operand(0)
     old = call.shape() if source and source.shape is not None else None
     allowzero = call.attr("allowzero")
+    if allowzero and dims.known_in(-1, target) and dims.known_in(0, target):
+        raise ShapeError(f"under allowzero, the shape {target} cannot have both 0 and -1, which could be any size.")
     sizes = [_reshaped_size(size, axis, target, old, allowzero) for axis, size in enumerate(target)]
     if old is None:
         return call.result(sizes)
