@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto
@@ -37,7 +37,7 @@ from graph_builder.ops.registry import (
     infers,
     legalizes,
 )
-from graph_builder.ops.tensor_ops import along, iota, move_axis, only_where, summed
+from graph_builder.ops.tensor_ops import along, flat, framed, iota, move_axis, only_where, summed
 from graph_builder.ops.trait_rules import by_positions
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.schemas import history
@@ -279,9 +279,9 @@ def nearest_of_rows(call: Batch) -> Results:
 
 
 @gradient_of("Resize", "Upsample")
-def nearest_gradient(call: Backward, dy: Operand) -> Gradients:
+def resize_gradient(call: Backward, dy: Operand) -> Gradients:
     if call.attr("mode") != "nearest":
-        return None
+        return _interpolation_gradient(call, dy)
     how = call.attr(_COORDINATES, "asymmetric"), call.attr("nearest_mode", "floor")[:5]
     scales = _scales(call)
     if scales and _are_whole(scales) and how in _REPEATING:
@@ -327,12 +327,17 @@ def _coordinates(call: Call, axis: int, scale: Operand) -> Operand:
     }[mode]
 
 
-@decomposes("Resize", "Upsample")
-def one_axis_after_the_other(call: Call) -> Results:
+class _Taps(NamedTuple):
+    """How one axis is interpolated."""
+
+    axis: int
+    indices: Operand  # [the new size, taps]
+    weights: Operand
+    outside: Operand | None  # the results that are extrapolated
+
+
+def _taps(call: Call) -> Iterator[_Taps]:
     op, x, mode = call.op, call.input(), call.attr("mode").removeprefix("bi")
-    if mode == "nearest" or not is_float(x.elem_type):
-        return None
-    outside = []
     for axis, scale in zip(_resized_axes(call), _factors(call), strict=True):
         if _stays(call, axis):
             continue
@@ -346,20 +351,52 @@ def one_axis_after_the_other(call: Call) -> Results:
         weights = tap_weights(distances, mode, call.attr("cubic_coeff_a"))
         weights = only_where((indices > -1) & (indices < size), weights) if call.attr("exclude_outside") else weights
         weights = (weights / summed(weights, [1])).cast(x.elem_type)
-        x = _weighted(x, axis, op.Min(op.Max(indices, 0), size - 1), weights)
-        outside += [along((places < 0) | (places > size - 1), axis, x.ndim)] if _crops(call) else []
-    for each in outside:
-        x = op.Where(each, call.attr("extrapolation_value"), x)
+        outside = along((places < 0) | (places > size - 1), axis, x.ndim) if _crops(call) else None
+        yield _Taps(axis, op.Min(op.Max(indices, 0), size - 1), weights, outside)
+
+
+@decomposes("Resize", "Upsample")
+def one_axis_after_the_other(call: Call) -> Results:
+    x = call.input()
+    if call.attr("mode") == "nearest" or not is_float(x.elem_type):
+        return None
+    axes = list(_taps(call))
+    for axis, indices, weights, _ in axes:
+        x = _weighted(x, axis, indices, weights)
+    for outside in filter(None, (taps.outside for taps in axes)):
+        x = call.op.Where(outside, call.attr("extrapolation_value"), x)
     return x
 
 
 def _weighted(x: Operand, axis: int, indices: Operand, weights: Operand) -> Operand:
-    """For a short axis, one product with a matrix is faster than gathering, and so is its gradient."""
-    op, size, rest = x.op, x.shape[axis], [1] * (x.ndim - axis - 1)
-    if not at_least(_SHORT, size):
-        return summed(op.Gather(x, indices, axis=axis) * weights.reshape(*weights.shape, *rest), [axis + 1], keep=False)
-    matrix = summed(only_where(op.Equal(iota(op, size, 0, 3), indices), weights), [2], keep=False)
-    return move_axis(move_axis(x, axis, -1) @ matrix, -1, axis)
+    """A multiplication by a matrix of the weights would spread one NaN over the whole axis."""
+    rest = [1] * (x.ndim - axis - 1)
+    return summed(x.op.Gather(x, indices, axis=axis) * weights.reshape(*weights.shape, *rest), [axis + 1], keep=False)
+
+
+def _interpolation_gradient(call: Backward, dy: Operand) -> Gradients:
+    """Along short axes it gathers with the transposed weights, which is faster than the decomposition's scatter."""
+    axes, shape = list(_taps(call)), call.shape()
+    if not all(at_least(_SHORT, shape[taps.axis]) and at_least(dy.shape[taps.axis], 1) for taps in axes):
+        return None
+    for outside in filter(None, (taps.outside for taps in axes)):
+        dy = only_where(~outside, dy)
+    for taps in axes:
+        rows = move_axis(dy, taps.axis, 0)  # so that Gather copies long runs
+        with_zeros = framed(rows, [0] * rows.ndim, (rows.shape[0] + 1, *rows.shape[1:]))
+        dy = move_axis(_weighted(with_zeros, 0, *_transposed(taps, shape[taps.axis], rows.shape[0])), 0, taps.axis)
+    return dy
+
+
+def _transposed(taps: _Taps, old: Size, new: Size) -> tuple[Operand, Operand]:
+    """For each element of the input, the run of results that read it, and their weights. `new` is the index of none."""
+    op = taps.indices.op
+    matrix = summed(only_where(op.Equal(iota(op, old, 0, 3), taps.indices), taps.weights), [2], keep=False)
+    is_read = (op.Abs(matrix) > 0).cast(TensorProto.FLOAT)
+    first, last = (op.ArgMax(x, axis=1) for x in (is_read, is_read * (iota(op, new) + 1).cast(TensorProto.FLOAT)))
+    picks = first + op.Range(0, op.ReduceMax(last - first, keepdims=0) + 1, 1)
+    weights = only_where(picks < new, op.Gather(flat(matrix), op.Min(picks, new - 1) + iota(op, old, 0, 2) * new))
+    return op.Where(op.Abs(weights) > 0, picks, new), weights
 
 
 _SHORT = 256
