@@ -5,7 +5,7 @@ from onnx import TensorProto
 
 from graph_builder.dims import Dim, symbols_of
 from graph_builder.emit.workarounds.dataflow import Dataflow, element_count, rank
-from graph_builder.emit.workarounds.edits import Edit, replacement
+from graph_builder.emit.workarounds.edits import Edit, barrier, replacement
 from graph_builder.emit.workarounds.registry import works_around
 from graph_builder.infer import Inference
 from graph_builder.ir.model import Model
@@ -100,6 +100,22 @@ def miscounted_windows(node: Node, flow: Dataflow, x: Value) -> Edit | None:
         return [op.Slice(each, [0] * len(axes), ends, axes) for each in pooled]
 
     return replacement(write)
+
+
+@works_around("MaxPool", "AveragePool", "LpPool")
+def undilated_padding(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """The kernel leaves the dilations out of SAME padding, and inference does not. It must not learn the sizes."""
+    is_affected = node.attrs.get("auto_pad", "").startswith("SAME") and set(node.attrs.get("dilations", ())) - {1}
+    if not is_affected or not any(type(size) is int for size in (x.shape or ())[2:]):
+        return None
+    return barrier(0, _with_unknown_sizes)
+
+
+def _with_unknown_sizes(x: Operand) -> Operand:
+    """The sum of none of its elements is a 0 that is not folded."""
+    op = x.op
+    zero = op.ReduceSum(op.Slice(x, [0], [0], [0]).cast(TensorProto.FLOAT), keepdims=0).cast(TensorProto.INT64)
+    return op.Reshape(x, op.Shape(x) + zero)
 
 
 def stale_declarations(model: Model) -> list[Value]:
