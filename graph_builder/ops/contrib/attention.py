@@ -68,7 +68,7 @@ def _attended(call: Call, q: Operand, k: Operand, v: Operand, mask: Operand | No
         is_ahead = op.Range(0, total, 1) > queries
         if not same(total, past + length):  # the last query sees every key
             is_ahead = is_ahead & (queries < past + length - 1)
-        scores = op.Where(is_ahead, lowest(q), scores)
+        scores = op.Where(is_ahead, -math.inf if mask is None else lowest(q), scores)  # as the kernel does
     return [merge_heads(op.Softmax(scores, axis=3) @ v), scores]
 
 

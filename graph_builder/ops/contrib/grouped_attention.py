@@ -91,14 +91,18 @@ def group_query_attention_body(call: Call) -> list[Operand] | None:
     if cap := call.attr("softcap"):
         scores = op.Tanh(scores / cap) * cap
     if bias := call.optional("attention_bias"):
-        scores = scores + op.Pad(bias, [0] * 7 + [room - bias.shape[3]])
+        bias = op.Pad(bias, [0] * 7 + [room - bias.shape[3]])
+        scores = scores + bias
     last = op.Unsqueeze(positions, [1, 3])
     is_seen = places < op.Unsqueeze(ends, [1, 3])
     if call.attr("causal"):
         is_seen = is_seen & ~(places > last)
     if (window := call.attr("local_window_size")) >= 0:
         is_seen = is_seen & (places > last - window)
-    weights = _weights(call, op.Where(is_seen, scores, lowest(q)))
+    is_open = is_seen & ~(bias <= lowest(q)) if bias else is_seen
+    weights = _weights(call, op.Where(is_open, scores, lowest(q)))
+    if bias:  # a query for which it closes every key gets zeros
+        weights = weights * op.ReduceMax(is_open.cast(weights.elem_type), axes=[3])
     y = merge_heads((_by_group(weights, shared) @ v).reshape(batch, heads, length, v.shape[3]))
     if call.count < 4:
         return [y, k, v][: call.count]
