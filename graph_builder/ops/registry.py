@@ -39,6 +39,7 @@ class Trait(IntFlag):
     IGNORES_SIGNED_ZERO = auto()  # -0.0 and 0.0 give the same result, up to the order of summation
     OPTIONAL_OUTPUTS = auto()  # its first output does not depend on whether the others are asked for
     ZERO_GRADIENT = auto()  # its derivative is 0 wherever it has one
+    QUANTIZES = auto()  # its integers stand for the floats that it reads, so its derivative of 0 is of no use
     WIDENS = auto()  # computing in a wider type, and casting back, gives the same results
     WRAPS = auto()  # its integers wrap around or are truncated, so no float can stand in for them
     EXPERIMENTAL = auto()  # it was on trial in the first opsets, and a conversion always writes it out

@@ -3,36 +3,68 @@
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
+from onnx import TensorProto
+
 from graph_builder.dims import known_in, same
 from graph_builder.errors import ShapeError, UnsupportedError
+from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
+from graph_builder.ir.traversal import reads
 from graph_builder.ir.value import OMITTED, Value
 from graph_builder.ops.call import UnknownError
 from graph_builder.ops.operands import Operand
+from graph_builder.ops.opset_changes import reshape_exactly
 from graph_builder.ops.registry import Trait, has, operator
-from graph_builder.ops.tensor_ops import full_like, sum_to
+from graph_builder.ops.scatter_add import add_flat
+from graph_builder.ops.tensor_ops import full_like, iota, sum_to
 from graph_builder.ops.trait_rules import gradient_rules
 from graph_builder.ops.transform_calls import Backward, Selected
 from graph_builder.transforms.backward_control import CONTROL_GRADIENTS, check_repeatable
 from graph_builder.transforms.cotangents import Cotangents, Mask, Term
-from graph_builder.transforms.dependence import Dependence, control_kind
+from graph_builder.transforms.dependence import Dependence, control_kind, find_within
 from graph_builder.transforms.replaying import written_out
 from graph_builder.transforms.writing import Workbench, listed, naming
-from graph_builder.types import TensorType, contradicts, is_float
+from graph_builder.types import DTYPES, TensorType, contradicts, elem_name, is_float, is_integer
+
+_COMPUTED_AXES = 13  # the opset from which ReduceSum takes its axes as an input
+_CASTS = (("", "Cast"), ("", "CastLike"))
 
 
 class _Varying(Dependence):
-    """The values that change smoothly with the sources."""
+    """The floats that change smoothly with the sources, and the quantized values that stand for such floats."""
 
-    def __init__(self, sources: Iterable[Value], stop: Collection[Value]) -> None:
+    def __init__(self, model: Model, sources: Iterable[Value], stop: Collection[Value]) -> None:
         super().__init__(sources)
-        self._stop = stop
+        self._model, self._stop = model, stop
 
     def passes(self, node: Node, is_fed: bool) -> bool:
         return is_fed and not has(node, Trait.ZERO_GRADIENT | Trait.SHAPE_ONLY)
 
     def takes(self, value: Value) -> bool:
-        return value not in self._stop and (not value.elem_type or is_float(value.elem_type))
+        return value not in self._stop and (not value.elem_type or is_float(value.elem_type) or self._is_code(value))
+
+    def _is_code(self, value: Value) -> bool:
+        """Whether integers come from a quantizer. Other integers, such as indices, have the gradient 0."""
+        node = value.producer
+        if not is_integer(value.elem_type):
+            return False
+        if node is None or control_kind(node):  # it is passed into or out of a subgraph
+            return True
+        if has(node, Trait.SELECTS_BY_ORDER) and value.elem_type == TensorProto.INT64:
+            return False
+        reads_codes = any(each in self and is_integer(each.elem_type) for each in reads(node))
+        return reads_codes or find_within(self._model, node, lambda each: has(each, Trait.QUANTIZES)) is not None
+
+
+def _is_quantized(value: Value) -> bool:
+    """For a value that varies: whether its type is too coarse to hold a gradient."""
+    return bool(value.elem_type) and (is_integer(value.elem_type) or DTYPES[value.elem_type].itemsize == 1)
+
+
+def _may_be_broadcast(node: Node, value: Value) -> bool:
+    if value.shape is not None:
+        return not same(value.shape, node.outputs[0].shape)
+    return any(other is not None and other is not value and other.shape != () for other in node.inputs)
 
 
 class Sweep:
@@ -40,7 +72,7 @@ class Sweep:
 
     def __init__(self, bench: Workbench, sources: Iterable[Value], stop: Collection[Value] = ()) -> None:
         self.bench, self._stop = bench, stop
-        self._varying, self._cotangents = _Varying(sources, stop), Cotangents()
+        self._varying, self._cotangents = _Varying(bench.emitter.model, sources, stop), Cotangents()
 
     def within(self, sources: Iterable[Value]) -> "Sweep":
         """A sweep of its own, for the copy of a subgraph."""
@@ -79,6 +111,11 @@ class Sweep:
     def _node(self, node: Node) -> None:
         if problem := self.bench.emitter.inference.problems.get(node):
             raise problem
+        if codes := next((value for value in reads(node) if self._wants(value) and _is_quantized(value)), None):
+            raise UnsupportedError(
+                f"it reads {codes.name!r}, which is quantized to {elem_name(codes.elem_type)}, and no gradient flows "
+                "through quantized activations. Take the gradient of the float model, or keep it out with stop=."
+            )
         if kind := control_kind(node):
             check_repeatable(self.bench, node)
             dys = [self.gradient(value) if self._flows_back(value) else None for value in node.outputs]
@@ -94,11 +131,11 @@ class Sweep:
         if arguments is None or not rules:
             return False
         wanted = list(map(self._wants, node.inputs))
-        is_selected = node.outputs[0] in self._cotangents and bool(self._cotangents.total(node.outputs[0]).masks)
+        is_selected = self._cotangents.is_masked(node.outputs[0])
         call = Backward(**arguments, wanted=wanted, is_selected=is_selected, ask_for=partial(self._ask_for, node))
         masks: tuple[Mask, ...] = ()
         dys: list[Operand | None]
-        if has(node, Trait.UNARY | Trait.BROADCASTS):
+        if has(node, Trait.UNARY | Trait.BROADCASTS) or (node.domain, node.op_type) in _CASTS:
             dy, masks = self._cotangents.total(node.outputs[0])
             dys = [dy]
         else:
@@ -111,28 +148,38 @@ class Sweep:
             if results and not any(wanted[len(results) :]):
                 for value, is_wanted, result in zip(node.inputs, wanted, results, strict=False):
                     if value is not None and is_wanted and result is not None:
-                        self._add(value, self._fitted(node, value, result, masks))
+                        self._add(value, self._fitted(node, call, value, result, masks))
                 return True
         return False
 
-    def _fitted(self, node: Node, value: Value, result: Operand | Selected, masks: tuple[Mask, ...]) -> Term:
+    def _fitted(
+        self, node: Node, call: Backward, value: Value, result: Operand | Selected, masks: tuple[Mask, ...]
+    ) -> Term:
         """A rule's result, with the type of the input that it is for."""
         if isinstance(result, Selected):
             masks = (*masks, (result.condition.value, result.taken))
             result = result.gradient
-        if has(node, Trait.BROADCASTS) and (value.shape is None or not same(value.shape, node.outputs[0].shape)):
-            result, masks = self._summed_to(self._cotangents.plain(Term(result, masks)), value), ()
+        if has(node, Trait.BROADCASTS) and _may_be_broadcast(node, value):
+            result, masks = self._summed_to(call, self._cotangents.plain(Term(result, masks)), value), ()
         result = result.cast(value.elem_type) if value.elem_type else result
         if contradicts(result.value.type, value.type):
             raise ShapeError(f"the gradient for {value.name!r} must be {value.type}, not {result.value.type}.")
         return Term(result, masks)
 
-    def _summed_to(self, x: Operand, value: Value) -> Operand:
+    def _summed_to(self, call: Backward, x: Operand, value: Value) -> Operand:
         op = self.bench.op
         if x.value.shape is not None and value.shape is not None:
             return sum_to(x, op.wrap(value).shape)
-        # Where a rank is not known, the axes to add up are found when the model runs.
         own, whole = op.Shape(value), op.Shape(x)
+        if value.shape is not None and all(same(size, 1) for size in value.shape):
+            return op.ReduceSum(x, keepdims=0).reshape(*[1] * len(value.shape))
+        if op.opset < _COMPUTED_AXES:
+            elements = op.Reshape(value, [-1])
+            count = elements.shape[0]
+            sources = op.Reshape(op.Expand(reshape_exactly(iota(op, count), own), whole), [-1])
+            terms = op.Reshape(x, [-1]).reshape(*sources.shape)
+            return reshape_exactly(add_flat(call, [count], sources, terms), own)
+        # Where a rank is not known, the axes to add up are found when the model runs.
         aligned = op.Concat(op.Expand([1], op.Shape(whole) - op.Shape(own)), own, axis=0)
         axes = op.Reshape(op.NonZero(~op.Equal(aligned, whole)), [-1])
         return op.Reshape(op.ReduceSum(x, axes, noop_with_empty_axes=1), own, allowzero=1)

@@ -28,6 +28,10 @@ class Cotangents:
     def add(self, value: Value, term: Term) -> None:
         self._terms.setdefault(value, []).append(term)
 
+    def is_masked(self, value: Value) -> bool:
+        """Whether any term of the value has a mask."""
+        return any(term.masks for term in self._terms.get(value, ()))
+
     def total(self, value: Value) -> Term:
         """The sum of the terms, with the masks that all of them have left open."""
         terms = self._terms[value]

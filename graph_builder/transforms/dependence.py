@@ -1,7 +1,7 @@
 """Which values depend on given ones, through branches and around loops."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
@@ -34,10 +34,15 @@ def in_order(nodes: Iterable[Node]) -> list[Node]:
 
 def random_part(model: Model, node: Node) -> Node | None:
     """A node that draws random numbers: this one, or one in its subgraphs or its function."""
-    if draws(node):
+    return find_within(model, node, draws)
+
+
+def find_within(model: Model, node: Node, test: Callable[[Node], bool]) -> Node | None:
+    """The first node that passes the test: this one, or one in its subgraphs or its function."""
+    if test(node):
         return node
     graphs: list[Graph] = [*node.subgraphs, *filter(None, [model.callee(node)])]
-    return next(filter(None, (random_part(model, inner) for graph in graphs for inner in graph)), None)
+    return next(filter(None, (find_within(model, inner, test) for graph in graphs for inner in graph)), None)
 
 
 class Dependence(ABC):

@@ -124,6 +124,8 @@ def _guarded_with_transposes(call: PendingCall, *xs: Operand) -> Results:
 
 def _reduction(call: PendingCall, x: Operand, *others: Operand) -> Results:
     """onnxruntime 1.23 does not reduce an empty tensor along a negative axis."""
+    if not any(map(call.may_be_zero, x.shape)):
+        return None
     name = "axis" if "axis" in call.keywords else "axes"
     axes = _numbers(given := call.argument(1, name, ()))
     if axes is None:

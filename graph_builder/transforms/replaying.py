@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from graph_builder.dims import same
-from graph_builder.emit.opsets.bodies import write_body
 from graph_builder.errors import UnsupportedError
 from graph_builder.ir.copying import Copier
 from graph_builder.ir.graph import Function, Graph
@@ -84,8 +83,8 @@ def written_out(bench: Workbench, node: Node, inputs: Sequence[Value | None]) ->
     if results := bench.decomposed(node, inputs):
         return results
     call = replace(TransformCall(**arguments), inputs=inputs)
-    body = bench.attempt(lambda: write_body(emitter, call), UnknownError)
-    return body and list(body)
+    body = bench.attempt(lambda: bench.body(call), UnknownError)
+    return body and [result.value for result in body]
 
 
 def _inlined(bench: Workbench, node: Node, function: Function, inputs: Sequence[Value | None]) -> list[Value]:

@@ -12,6 +12,7 @@ from graph_builder.dsl.empty_guards import guarded_scan, guarded_size
 from graph_builder.dsl.tracing import set_outputs, trace_body
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.opsets.bodies import write_body
 from graph_builder.emit.sizes import is_computable
 from graph_builder.errors import GraphBuilderError, LimitError, OpsetError, UnsupportedError
 from graph_builder.ir.graph import Graph
@@ -24,7 +25,7 @@ from graph_builder.ops.standard.control_flow import COUNTER, FLAG, Types, scan_s
 from graph_builder.ops.tensor_ops import move_axis
 from graph_builder.ops.transform_calls import Step, TransformCall
 from graph_builder.transforms.empty_tensors import Write
-from graph_builder.transforms.legalization import LegalizingWriter
+from graph_builder.transforms.op_writer import OpWriter
 from graph_builder.types import TensorType, Type
 
 
@@ -33,7 +34,7 @@ class Workbench:
 
     def __init__(self, emitter: Emitter) -> None:
         self.emitter = emitter
-        self._writer = LegalizingWriter(emitter, lambda node: self.decomposed(node, node.inputs))
+        self._writer = OpWriter(emitter, lambda node: self.decomposed(node, node.inputs))
         self.op = Operators(self._writer)
 
     def arguments(self, node: Node) -> dict[str, Any] | None:
@@ -61,6 +62,12 @@ class Workbench:
             return None
         results = self.attempt(partial(decompose, replace(TransformCall(**arguments), inputs=inputs)), UnknownError)
         return [result and result.value for result in listed(results)] or None
+
+    def body(self, call: Call) -> list[Operand] | None:
+        """Writes the body of a call's operator. None if it has none."""
+        with self._writer.legalizing():
+            results = write_body(self.emitter, call)
+        return None if results is None else list(map(self.op.wrap, results))
 
     def knows(self, sizes: Sequence[object] | None) -> bool:
         """Whether a node that is written now could compute these sizes."""

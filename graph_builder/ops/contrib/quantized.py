@@ -16,7 +16,7 @@ from graph_builder.schemas import MICROSOFT
 from graph_builder.types import TensorType
 
 batch_axes_of("MatMulNBits", "MatMulBnb4", domain=MICROSOFT)(all_but_last_axis)
-declare(Trait.DISCONTINUOUS, "QuantizeLinear", domain=MICROSOFT)
+declare(Trait.DISCONTINUOUS | Trait.QUANTIZES, "QuantizeLinear", "QuantizeWithOrder", "QuantizeBFP", domain=MICROSOFT)
 
 
 def _retyped(facts: list[Fact], elem_type: int) -> Fact:

@@ -196,6 +196,16 @@ def what_onnx_leaves_out(call: Call) -> Results:
     return full(call.op, _result_shape(call), 0, call.input_type(0))
 
 
+@decomposes("Attention")
+def body_with_the_kernels_mask(call: TransformCall) -> Results:
+    """The kernel gives zeros for a query whose mask is the lowest float throughout, as the body does for -inf."""
+    mask = call.optional("attn_mask")
+    if mask is None or not is_float(mask.elem_type) or not _runs_as_a_kernel(call, call.schema.since):
+        return None
+    put(call, "attn_mask", call.op.Where(call.op.Equal(mask, np.finfo(DTYPES[mask.elem_type]).min), -math.inf, mask))
+    return call.transform.body(call)
+
+
 @legalizes("Attention")
 def as_the_kernel_takes_it(call: Call) -> bool:
     """The kernel refuses empty tensors, and does not broadcast the last two axes of a mask.

@@ -18,7 +18,7 @@ from graph_builder.ops.transform_calls import Batch
 from graph_builder.types import DTYPES
 
 _BOTH = ("QuantizeLinear", "DequantizeLinear")
-declare(Trait.DISCONTINUOUS, "QuantizeLinear", "DynamicQuantizeLinear")
+declare(Trait.DISCONTINUOUS | Trait.QUANTIZES, "QuantizeLinear", "DynamicQuantizeLinear")
 
 
 def _has_one_scale(call: Call) -> bool:
@@ -84,9 +84,6 @@ def type_by_the_scale(call: Call) -> None:
         put(call, "x_scale", call.input(1).cast(to))
 
 
-declare(Trait.ZERO_GRADIENT, "QuantizeLinear")
-
-
 @batch_axes_of(*_BOTH)
 def beside_the_scales(call: Call) -> Iterator[BatchAxis]:
     rank, scales = len(call.shape()), call.shape(1)
@@ -117,5 +114,7 @@ def quantizing_by_arithmetic(call: Call) -> Results:
     x, shift = x.cast(scale.elem_type), 0 if zero is None else aligned(zero)
     if not quantizes:
         return ((x - shift) * aligned(scale)).cast(call.elem_types[0])
-    limits = np.iinfo(call.dtype)
-    return op.Clip(op.Round(x / aligned(scale)) + shift, limits.min, limits.max).cast(call.elem_types[0])
+    # A QuantizeLinear saturates, and reads the quotient past the Round, so that a gradient still finds it in its way.
+    steps = x / aligned(scale)
+    codes = op.Where(op.IsNaN(steps), steps, op.Round(steps) + shift).cast(TensorProto.FLOAT)
+    return op.QuantizeLinear(codes, np.float32(1), np.zeros((), call.dtype))

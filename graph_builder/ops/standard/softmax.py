@@ -4,8 +4,10 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from onnx import TensorProto
 
 from graph_builder.dims import Size, same
+from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import (
@@ -25,12 +27,13 @@ from graph_builder.ops.registry import (
     declare,
     decomposes,
     gradient_of,
+    has,
     infers,
 )
 from graph_builder.ops.tensor_ops import only_where, summed
 from graph_builder.ops.trait_rules import batch_axes_at
 from graph_builder.ops.transform_calls import Backward, Gradients
-from graph_builder.types import Array
+from graph_builder.types import DTYPES, Array
 
 _KINDS = ("Softmax", "LogSoftmax", "Hardmax")
 declare(Trait.ALONG_AXIS, *_KINDS, "LpNormalization")
@@ -99,10 +102,28 @@ declare(Trait.BOUNDED | Trait.GROWS, "LpNormalization")
 
 @gradient_of("Softmax")
 def softmax_gradient(call: Backward, dy: Operand) -> Gradients:
-    y = call.output()
-    # Attention lets a row that is all masked become NaN, and then puts zeros in its place.
-    y = call.op.Where(call.op.IsNaN(y), 0, y) if call.is_selected else y
-    return y * (dy - summed(dy * y, _normalized_axes(call)))
+    op, y, axes = call.op, call.output(), _normalized_axes(call)
+    # Attention lets a row that is masked with -inf become NaN, and then puts zeros in its place.
+    y = op.Where(op.IsNaN(y), 0, y) if call.is_selected else y
+    if limit := _absorbing_mask(call.input().value):
+        # A row that is masked with a huge number has lost its scores to rounding, and so does not depend on them.
+        y = y * (op.ReduceMax(call.input(), axes=axes) > limit).cast(y.elem_type)
+    return y * (dy - summed(dy * y, axes))
+
+
+def _absorbing_mask(scores: Value | None, depth: int = 6) -> float | None:
+    """If a mask may have been added to the scores: the sum below which neighbouring floats are 16 or more apart."""
+    node = scores.producer if scores else None
+    if scores is None or node is None or not depth:
+        return None
+    if node.op_type in ("Add", "Sub", "Sum") and scores.elem_type in (TensorProto.FLOAT, TensorProto.DOUBLE):
+        limit = -32 / float(np.finfo(DTYPES[scores.elem_type]).eps)
+        constants = (value.tensor.numpy() for value in node.inputs if value and value.tensor)
+        if not any(np.abs(each).max(initial=0) < -limit for each in constants):
+            return limit
+    if not has(node, Trait.RESHAPES) and node.op_type not in ("Add", "Cast", "Clip", "Identity", "Max", "Where"):
+        return None
+    return next(filter(None, (_absorbing_mask(value, depth - 1) for value in node.inputs)), None)
 
 
 @gradient_of("LogSoftmax")
