@@ -7,8 +7,10 @@ import pytest
 from graph_builder import ops
 from graph_builder.ops import registry
 from graph_builder.schemas import MICROSOFT, ML_DOMAIN
+from graph_builder.serde.annotations import TRAINING_DOMAIN
 
 FOLDERS = {"": {"standard", "contrib"}, ML_DOMAIN: {"ml"}, MICROSOFT: {"contrib"}}  # onnxruntime adds to "" too
+FOLDERS[TRAINING_DOMAIN] = {"standard"}
 
 
 @pytest.fixture(scope="module")

@@ -168,12 +168,12 @@ def optimize_in_place(emitter: FollowingEmitter, request: Request, verify: bool 
 
 
 def expand(emitter: FollowingEmitter, domains: Sequence[str]) -> None:
-    from graph_builder.emit.expanding import expand_domains
+    from graph_builder.passes import expansion
 
     emitter.model.check_order()
     _remember_names(emitter)
     with _all_or_nothing(emitter):
-        expand_domains(emitter.model, domains)
+        expansion.expand(emitter.model, domains)
 
 
 @contextmanager

@@ -45,7 +45,7 @@ def expand_domains(model: Model, domains: Collection[str]) -> None:
 def expand(model: Model, is_asked: Callable[[Node], bool]) -> dict[Node, GraphBuilderError]:
     """Returns the nodes that stay as they are, each with the reason."""
     domains = {node.domain for node in model.nodes()}
-    _inline_functions_that_hold(model, is_asked)
+    inline_functions_that_hold(model, is_asked)
     emitter = Emitter(model, cautious=True)
     emitter.lowers_at_any_opset = True
     pending = list(filter(is_asked, model.nodes()))[::-1]
@@ -55,7 +55,7 @@ def expand(model: Model, is_asked: Callable[[Node], bool]) -> dict[Node, GraphBu
     while pending:
         node = pending.pop()
         try:
-            made = _replace(emitter, node) if node.graph is not None else []
+            made = replace_node(emitter, node, _written) if node.graph is not None else []
         except GraphBuilderError as error:
             failures[node] = error
         else:
@@ -70,7 +70,7 @@ def expand(model: Model, is_asked: Callable[[Node], bool]) -> dict[Node, GraphBu
     return failures
 
 
-def _inline_functions_that_hold(model: Model, is_asked: Callable[[Node], bool]) -> None:
+def inline_functions_that_hold(model: Model, is_asked: Callable[[Node], bool]) -> None:
     """A body is written for the types of one call, which a function's nodes do not have."""
     called = {callee for node in model.nodes() if (callee := model.callee(node)) and is_asked(node)}
     holders: dict[Function, None] = {}
@@ -88,14 +88,14 @@ def _inline_functions_that_hold(model: Model, is_asked: Callable[[Node], bool]) 
                 del model.functions[function.key]
 
 
-def _replace(emitter: Emitter, node: Node) -> list[Node]:
+def replace_node(emitter: Emitter, node: Node, write: Callable[[Emitter, Node], Sequence[Value]]) -> list[Node]:
     """Returns the nodes that took its place, those of their subgraphs too."""
     if emitter.model.callee(node) or not (node.graph and node.graph.is_within(emitter.root)):
         raise UnsupportedError("its function cannot be inlined, because of its opsets or of how deeply it nests.")
     if node in emitter.inference.problems:
         raise emitter.inference.problems[node]
     with emitter.inserting_before(node), emitter.atomic() as mark:
-        named = [(old, new) for old, new in zip(node.outputs, _written(emitter, node), strict=False) if old.name]
+        named = [(old, new) for old, new in zip(node.outputs, write(emitter, node), strict=False) if old.name]
         olds, news = [old for old, _ in named], [new for _, new in named]
         emitter.prune(mark, news)
         made = emitter.made_since(mark)

@@ -9,7 +9,9 @@ from graph_builder.ir.model import MAX_NESTING, Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.splicing import copy_body, inline
 from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
+from graph_builder.ir.value import PINNED
 from graph_builder.schemas import find_schema, is_defined_by_user
+from graph_builder.serde.annotations import TRAINING_DOMAIN, is_gradient, named_by, rename_in_attributes
 
 
 def inline_calls(model: Model, functions: Iterable[Function]) -> None:
@@ -55,7 +57,15 @@ def _with_opsets_of(model: Model, function: Function) -> Function | None:
 
 def _inline_call(node: Node, body: Function) -> list[Node]:
     actuals = dict(zip(body.inputs, [*node.inputs, *[None] * len(body.inputs)], strict=False))
+    # A Gradient may name a parameter, which then needs a value of its own: two may get the same argument.
+    may_name = TRAINING_DOMAIN in body.opsets
+    aliases = {formal: Node("Identity", [actual]) for formal, actual in actuals.items() if may_name and actual}
+    for formal, alias in aliases.items():
+        actuals[formal] = alias.outputs[0]
+        alias.outputs[0].name = formal.name
     spliced = copy_body(body, actuals, body.parameters | node.attrs)
+    spliced.nodes[:0] = aliases.values()
+    by_name = {value.name: value for each in spliced.nodes for value in each.outputs} if may_name else {}
     inner = [graph for each in spliced.nodes for subgraph in each.subgraphs for graph in all_graphs(subgraph)]
     for value in [
         *(value for each in spliced.nodes for value in each.outputs),
@@ -65,4 +75,9 @@ def _inline_call(node: Node, body: Function) -> list[Node]:
         if value.graph is None:
             value.declared = None
     inline(node, spliced)
-    return [*spliced.nodes, *(each for graph in inner for each in graph)]
+    made = [*spliced.nodes, *(each for graph in inner for each in graph)]
+    for each in filter(is_gradient, made):
+        rename_in_attributes(each, {name: value.name for name, value in by_name.items()})
+        for value in named_by(each):
+            value.flags |= PINNED
+    return made

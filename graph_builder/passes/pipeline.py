@@ -159,9 +159,9 @@ class _Run:
         if request.opset is not None:
             self._record("convert_opset", opset_conversion.convert, model, request.opset)
         if request.expand is not None:
-            from graph_builder.emit.expanding import expand_domains
+            from graph_builder.passes.expansion import expand
 
-            self._record("expand", expand_domains, model, request.expand)
+            self._record("expand", expand, model, request.expand)
         for root in model.roots:
             context = self._context(root)
             self._passes(CLEANING, context)

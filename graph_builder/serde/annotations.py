@@ -1,6 +1,6 @@
 """The parts of a model that refer to values by name: quantization annotations, sharding, training info and Gradient."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -18,10 +18,14 @@ TRAINING_DOMAIN = "ai.onnx.preview.training"
 _GRADIENT_NAMES = ("y", "xs", "zs")  # the attributes that say which part of the graph it differentiates
 
 
+def is_gradient(node: Node) -> bool:
+    return node.domain == TRAINING_DOMAIN and node.op_type == "Gradient"
+
+
 def _names_in_attributes(node: Node) -> dict[str, tuple[str, ...]]:
-    if node.domain != TRAINING_DOMAIN or node.op_type != "Gradient":
+    if not is_gradient(node):
         return {}
-    held = {key: node.attrs[key] for key in _GRADIENT_NAMES if key in node.attrs}
+    held = {key: node.attrs[key] for key in _GRADIENT_NAMES if isinstance(node.attrs.get(key), (str, tuple))}
     return {key: names if isinstance(names, tuple) else (names,) for key, names in held.items()}
 
 
@@ -40,7 +44,7 @@ def rename_in_attributes(node: Node, renamed: Mapping[str, str]) -> None:
 
 def has_gradient(model: Model, root: Graph) -> bool:
     """Such a graph cannot be simplified: a rewrite may keep every value, and lose how one depends on another."""
-    return TRAINING_DOMAIN in model.opsets_of(root) and any(map(_names_in_attributes, RecursiveGraphIterator(root)))
+    return TRAINING_DOMAIN in model.opsets_of(root) and any(map(is_gradient, RecursiveGraphIterator(root)))
 
 
 def pin_differentiated(model: Model) -> None:
@@ -48,6 +52,13 @@ def pin_differentiated(model: Model) -> None:
     for node in model.nodes() if TRAINING_DOMAIN in model.opsets else ():
         for value in named_by(node):
             value.flags |= PINNED
+
+
+def unpin(model: Model, values: Iterable[Value]) -> None:
+    """Frees values that a removed Gradient named, unless something else names them."""
+    for value in values:
+        value.flags &= ~PINNED
+    pin_annotated(model)
 
 
 def _mentions(graph: Graph) -> Iterator[tuple[Any, str]]:
