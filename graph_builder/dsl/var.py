@@ -28,7 +28,7 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import state_shape
 from graph_builder.emit.locating import is_located, located
 from graph_builder.errors import DTypeError, GraphError, ShapeError, UnsupportedError, methods_at_users_line
-from graph_builder.interop import is_convertible, native
+from graph_builder.interop import any_imported, is_convertible, native
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.graph import Function
 from graph_builder.ir.value import Value
@@ -50,7 +50,8 @@ def apply(anchor: Var, name: str, args: Sequence[Any], kwargs: dict[str, Any] | 
     function, emitter = FUNCTIONS.get(name) or find(name), anchor._emitter
     if function is None:
         raise missing_function(name)
-    args, kwargs = native(args), kwargs and {key: native(each) for key, each in kwargs.items()}
+    if any_imported():
+        args, kwargs = native(args), kwargs and {key: native(each) for key, each in kwargs.items()}
     mark = emitter.mark()
     try:
         if not kwargs:
@@ -74,7 +75,7 @@ def apply(anchor: Var, name: str, args: Sequence[Any], kwargs: dict[str, Any] | 
     return apply(anchor, "complex", (name, args, kwargs or {}))
 
 
-def _directly(anchor: Var, name: str, args: Sequence[object]) -> Var | None:
+def apply_directly(anchor: Var, name: str, args: Sequence[object]) -> Var | None:
     """The result of a ufunc, if the fast path can give it."""
     emitter = anchor._emitter
     if name not in OPERATORS or emitter.is_stale:
@@ -280,7 +281,7 @@ class Var(ArrayOperators["Var"]):
 
     def _operate(self, op: PythonOperator, operands: tuple[Any, ...]) -> Any:
         name = op.ufunc
-        if (result := _directly(self, name, operands)) is not None:
+        if (result := apply_directly(self, name, operands)) is not None:
             return result
         other = operands[-1] if operands[0] is self else operands[0]
         if not isinstance(other, (Var, *_OPERANDS)) and (_is_foreign(type(other)) or not is_convertible(type(other))):
@@ -311,7 +312,7 @@ class Var(ArrayOperators["Var"]):
         return import_module("graph_builder.tracing.array_api").namespace_of(self._emitter, api_version)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if method == "__call__" and not kwargs and (result := _directly(self, ufunc.__name__, inputs)) is not None:
+        if method == "__call__" and not kwargs and (result := apply_directly(self, ufunc.__name__, inputs)) is not None:
             return result
         for item in (*inputs, *kwargs.get("out", ()), kwargs.get("where")) if kwargs else inputs:
             if type(item) is not Var and _is_foreign(type(item)):

@@ -137,5 +137,5 @@ def _read(tree: ast.expr) -> Any:
     raise ValueError("not a size")
 
 
-register("SymInt", _size)
-register("SymBool", _condition)
+register("SymInt", _size, "torch")
+register("SymBool", _condition, "torch")

@@ -31,5 +31,5 @@ def _array(tensor: Any) -> NDArray[Any]:
     return array.view(dtype)
 
 
-register("torch.dtype", _dtype)
-register("torch.Tensor", _array, storage=lambda tensor: tensor.untyped_storage())
+register("torch.dtype", _dtype, "torch")
+register("torch.Tensor", _array, "torch", storage=lambda tensor: tensor.untyped_storage())

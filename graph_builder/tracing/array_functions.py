@@ -10,7 +10,7 @@ import numpy as np
 
 from graph_builder.dims import differ, same
 from graph_builder.dsl.array_operators import COMPARISONS
-from graph_builder.dsl.var import Var, apply
+from graph_builder.dsl.var import Var, apply, apply_directly
 from graph_builder.errors import DTypeError, ShapeError
 from graph_builder.numpy.complex import ComplexVar
 from graph_builder.numpy.scattering import fitted
@@ -50,6 +50,8 @@ def call(name: str, args: Sequence[object], kwargs: dict[str, object] | None = N
     anchor = real_part(contents[0]) if contents else active().anchor()
     if any(isinstance(each, ComplexVar) for each in contents):
         return apply(anchor, "complex", (name, args, kwargs or {}))
+    if contents and not kwargs and (direct := apply_directly(anchor, name, args)) is not None:
+        return direct
     result = apply(anchor, name, args, kwargs)
     return mapped(with_static_shape, result) if active().origin and all(map(has_static_shape, contents)) else result
 
