@@ -23,7 +23,7 @@ FAMILIES = {
     "Linear algebra": "linalg",
 }
 SCIPY = {"erf", "erfc", "expit", "log_expit", "logit", "ndtr", "xlogy"}
-INTERNAL = {"getitem", "at", "at[...]", "complex"}
+INTERNAL = {"getitem", "at", "at[...]", "complex", "complex_from_parts"}
 EIGENVALUES = ("linalg.eig", "linalg.eigvals", "roots")  # registered only to say why they cannot work
 
 

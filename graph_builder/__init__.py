@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from graph_builder import ir
+from graph_builder import ir, tree
 from graph_builder.api import compare, load, optimize, profile, quantize, to_code, verify
 from graph_builder.builder.compat.node_patterns import NodePattern
 from graph_builder.builder.facade import GraphBuilder
@@ -104,6 +104,7 @@ __all__ = [
     "scan",
     "to_code",
     "trace",
+    "tree",
     "verify",
     "vmap",
     "while_loop",

@@ -76,7 +76,7 @@ def test_bad_arguments_change_nothing():
     for error, message, axes in [
         (gb.ShapeError, "differ, 2 and 4", (0,)),
         (gb.OutOfRangeError, "in_axes has 2", (2,)),
-        (gb.SignatureError, "in_axes must be", ((0,),)),
+        (gb.SignatureError, "in_axes must have one structure", ((0,),)),
         (gb.SignatureError, "at least one", (None,)),
         (gb.ShapeError, "out_axes has None", ((0, None), None)),
         (gb.OutOfRangeError, "out_axes has 3", ((0, None), 3)),

@@ -1,22 +1,24 @@
-"""Control flow over closures, with JAX's signatures. A carry is a Var, or a tuple or dict of them."""
+"""Control flow over closures, with JAX's signatures. Operands, carries and results may be nested values."""
 
 import dis
 import inspect
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from types import CellType, CodeType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder import dims
+from graph_builder import dims, tree
 from graph_builder.dims import Condition, Dim, differ
 from graph_builder.dims.conditions import check_truth
 from graph_builder.dsl.empty_guards import guarded_scan
 from graph_builder.dsl.namespaces import find_emitter
-from graph_builder.dsl.tracing import as_value, check_alike, flatten, trace_body, trace_branches, unflatten
+from graph_builder.dsl.nested import Nested, vars_in
+from graph_builder.dsl.tracing import as_value, trace_body, trace_branches
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import DTypeError, GraphError, ShapeError, SignatureError, UnsupportedError, at_users_line
@@ -25,6 +27,8 @@ from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import Value
 from graph_builder.ops.standard.control_flow import COUNTER, FLAG, Types, scan_slices
 from graph_builder.types import is_integer
+
+_T = TypeVar("_T")
 
 
 @at_users_line
@@ -68,7 +72,9 @@ def cond(pred: Any, then_fn: Callable[..., Any], else_fn: Callable[..., Any], *o
         return (then_fn if holds else else_fn)(*operands)
     with emitter.atomic():
         flag = emitter.cast(as_value(emitter, pred), TensorProto.BOOL)
-        then, otherwise, results = trace_branches(emitter, lambda: then_fn(*operands), lambda: else_fn(*operands))
+        # Each branch gets containers of its own, which it may change.
+        first, second = (partial(fn, *tree.unflatten(operands, tree.leaves(operands))) for fn in (then_fn, else_fn))
+        then, otherwise, results = trace_branches(emitter, first, second)
         return _wrapped(
             emitter, results, emitter.call("", "If", [flag], {"then_branch": then, "else_branch": otherwise})
         )
@@ -84,17 +90,20 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Var, Any], Any], init: Any
     (4,)
     """
     emitter = _emitter_of("gb.fori_loop", [lower, upper, init], body)
-    with emitter.atomic():
+
+    def write(carry: Nested) -> Any:
         start, stop = _bound(emitter, lower), _bound(emitter, upper)
         from_zero = dims.same(start.content, (0,))
 
-        def step(count: Var, going: Var, *carry: Var) -> list[Any]:
+        def step(count: Var, going: Var, *carried: Var) -> list[Any]:
             index = count if from_zero else count + Var(emitter, start)
-            return [going, *_next_carry(init, body(index, unflatten(init, carry)))]
+            return [going, *_next_carry(carry, body(index, carry.rebuild(carried)))]
 
         trips = stop if from_zero else emitter.op("Sub", stop, start)
-        graph, carried = _trace_loop(emitter, (COUNTER, FLAG), init, (), step)
-        return _wrapped(emitter, init, emitter.call("", "Loop", [trips, True, *carried], {"body": graph}))
+        graph, carried = _trace_loop(emitter, (COUNTER, FLAG), carry, (), step)
+        return _wrapped(emitter, carry, emitter.call("", "Loop", [trips, True, *carried], {"body": graph}))
+
+    return _with_carry(emitter, init, write)
 
 
 @at_users_line
@@ -108,21 +117,23 @@ def while_loop(cond_fn: Callable[[Any], Any], body: Callable[[Any], Any], init: 
     """
     emitter = _emitter_of("gb.while_loop", [init], cond_fn, body)
 
-    def test(carry: Sequence[Value]) -> Value:
-        flag = cond_fn(_wrapped(emitter, init, carry))
+    def test(carry: Nested, values: Sequence[Value]) -> Value:
+        flag = cond_fn(_wrapped(emitter, carry, values))
         check_truth(flag, "gb.while_loop")
         if flag is None:
             raise SignatureError("the condition of gb.while_loop returns nothing.")
         return _scalar(emitter, as_value(emitter, flag), TensorProto.BOOL, "the condition of gb.while_loop")
 
-    def step(count: Var, going: Var, *carry: Var) -> list[Any]:
-        new = zip(_next_carry(init, body(unflatten(init, carry))), carry, strict=True)
-        values = [as_value(emitter, leaf, old.elem_type) for leaf, old in new]
-        return [test(values), *values]
+    def write(carry: Nested) -> Any:
+        def step(count: Var, going: Var, *carried: Var) -> list[Any]:
+            new = zip(_next_carry(carry, body(carry.rebuild(carried))), carried, strict=True)
+            values = [as_value(emitter, leaf, old.elem_type) for leaf, old in new]
+            return [test(carry, values), *values]
 
-    with emitter.atomic():
-        graph, carried = _trace_loop(emitter, (COUNTER, FLAG), init, (), step)
-        return _wrapped(emitter, init, emitter.call("", "Loop", [None, test(carried), *carried], {"body": graph}))
+        graph, start = _trace_loop(emitter, (COUNTER, FLAG), carry, (), step)
+        return _wrapped(emitter, carry, emitter.call("", "Loop", [None, test(carry, start), *start], {"body": graph}))
+
+    return _with_carry(emitter, init, write)
 
 
 @at_users_line
@@ -142,34 +153,38 @@ def scan(
     (5, 4)
     """
     emitter = _emitter_of("gb.scan", [init, xs, length], body)
-    with emitter.atomic():
-        scanned = [as_value(emitter, leaf) for leaf in flatten(xs)]
+    rows = Nested(xs)
+
+    def write(carry: Nested) -> tuple[Any, Any]:
+        scanned = [as_value(emitter, leaf) for leaf in rows.operands()]
         if not scanned and length is None:
             raise SignatureError("gb.scan needs something to go over, or a number of steps as length=.")
         if any(value.shape == () for value in scanned):
             raise ShapeError("gb.scan goes along the first axis, which a scalar does not have.")
         if length is not None:
             scanned = _of_length(emitter, scanned, length)
-        stacked = None
+        stacked = Nested(None)
 
         def step(*inputs: Var) -> list[Any]:
             nonlocal stacked
-            result = body(unflatten(init, inputs), unflatten(xs, inputs[len(inputs) - len(flatten(xs)) :]))
+            result = body(carry.rebuild(inputs), rows.rebuild(inputs[len(inputs) - rows.count :]))
             if not isinstance(result, (tuple, list)) or len(result) != 2:
                 raise SignatureError("the body of gb.scan must return a pair: the carry, and what to stack, or None.")
-            stacked = result[1]
-            return [*_next_carry(init, result[0]), *flatten(stacked)]
+            stacked = Nested(result[1])
+            return [*_next_carry(carry, result[0]), *stacked.operands()]
 
-        def write() -> Sequence[Value]:
-            graph, states = _trace_loop(emitter, (), init, scan_slices(scanned, None)[0], step)
+        def write_scan() -> Sequence[Value]:
+            graph, states = _trace_loop(emitter, (), carry, scan_slices(scanned, None)[0], step)
             attrs: dict[str, Any] = {"body": graph, "num_scan_inputs": len(scanned)}
             if reverse:
                 attrs["scan_input_directions"] = [1] * len(scanned)
-                attrs["scan_output_directions"] = [1] * len(flatten(stacked)) or None
+                attrs["scan_output_directions"] = [1] * stacked.count or None
             return emitter.call("", "Scan", [*states, *scanned], attrs)
 
-        results = guarded_scan(emitter, flatten(init), scanned, write)
-        return _wrapped(emitter, (init, stacked), results)  # type: ignore[no-any-return]
+        results = guarded_scan(emitter, carry.operands(), scanned, write_scan)
+        return _wrapped(emitter, carry, results), _wrapped(emitter, stacked, results[carry.count :])
+
+    return _with_carry(emitter, init, write)
 
 
 def _emitter_of(what: str, args: list[Any], *functions: Any) -> Emitter:
@@ -177,7 +192,7 @@ def _emitter_of(what: str, args: list[Any], *functions: Any) -> Emitter:
     for function in functions:
         if not callable(function):
             raise SignatureError(f"{what} takes functions, not {function!r:.60}. Wrap it in a lambda.")
-    if not any(isinstance(leaf, Var) for leaf in flatten(args)):
+    if not vars_in(args):
         args = _vars_reached_by(functions)
     try:
         emitter = find_emitter(args, what)
@@ -190,9 +205,9 @@ def _emitter_of(what: str, args: list[Any], *functions: Any) -> Emitter:
 def _vars_reached_by(functions: Sequence[Any]) -> list[Var]:
     """The nearest Vars among what the functions hold: in closures, defaults, bound arguments and their containers."""
     level = list(functions)
-    for _ in range(3):
+    for _ in range(8):
         level = [held for each in {id(each): each for each in level}.values() for held in _held_by(each)]
-        if found := [each for each in level if isinstance(each, Var)]:
+        if found := vars_in([each for each in level if tree.children(each) is None]):
             return found
     return []
 
@@ -206,8 +221,7 @@ def _held_by(holder: Any) -> list[Any]:
         return [holder.func, *holder.args, *holder.keywords.values()]
     if inspect.ismethod(holder):
         return [holder.__func__, *getattr(holder.__self__, "__dict__", {}).values()]
-    items = holder.values() if isinstance(holder, dict) else holder if isinstance(holder, (list, tuple)) else ()
-    return list(islice(items, 64))
+    return list(islice((tree.children(holder) or {}).values(), 64))
 
 
 def _global_names(code: CodeType) -> list[str]:
@@ -254,11 +268,25 @@ def _bound(emitter: Emitter, bound: Any) -> Value:
     return _scalar(emitter, value, TensorProto.INT64, "a bound of gb.fori_loop")
 
 
+class _CarryWidenedError(Exception):
+    """The body returned a carry that takes more operands than the one that it got."""
+
+
+def _with_carry(emitter: Emitter, init: Any, write: Callable[[Nested], _T]) -> _T:
+    """Writes a loop, and writes it again as long as its body changes a static number or makes a real leaf complex."""
+    carry = Nested(init)
+    if not carry.count:
+        carry.make_numbers_operands()
+    while True:
+        with suppress(_CarryWidenedError), emitter.atomic():
+            return write(carry)
+
+
 def _trace_loop(
-    emitter: Emitter, before: Types, init: Any, after: Types, step: Callable[..., Any]
+    emitter: Emitter, before: Types, carry: Nested, after: Types, step: Callable[..., Any]
 ) -> tuple[Graph, list[Value]]:
     """The body, and the values that the carry starts from."""
-    leaves = flatten(init)
+    leaves = carry.operands()
     if before and not leaves:
         raise SignatureError("the loop carries nothing, so it has no result.")
     carried = [as_value(emitter, leaf) for leaf in leaves]
@@ -269,10 +297,13 @@ def _trace_loop(
     return graph, carried
 
 
-def _next_carry(init: Any, carry: Any) -> list[Any]:
-    check_alike(init, carry, "the carry that the body gets and the one that it returns")
-    return flatten(carry)
+def _next_carry(carry: Nested, returned: Any) -> list[Any]:
+    count = carry.count
+    leaves = carry.unify(returned, "the carry that the body gets and the one that it returns")
+    if carry.count != count:
+        raise _CarryWidenedError
+    return carry.operands(leaves)
 
 
-def _wrapped(emitter: Emitter, tree: Any, values: Any) -> Any:
-    return unflatten(tree, [Var(emitter, value) for value in values])
+def _wrapped(emitter: Emitter, nested: Nested, values: Sequence[Value]) -> Any:
+    return nested.rebuild(Var(emitter, value) for value in values)

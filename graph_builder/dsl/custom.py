@@ -1,21 +1,24 @@
 """`@gb.operator`: a Python function becomes an entry of the registry, like that of any other operator."""
 
 import inspect
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import update_wrapper
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from onnx import TypeProto, defs
 
-from graph_builder.dims import symbols_of
+from graph_builder import tree
+from graph_builder.dims import same, symbols_of
 from graph_builder.dsl.calls import parse_output_types
-from graph_builder.dsl.custom_schema import python_value, schema_of
+from graph_builder.dsl.custom_schema import STRUCTURE, python_value, schema_of, with_nested_inputs
 from graph_builder.dsl.namespaces import Operators
+from graph_builder.dsl.nested import Nested, is_complex
 from graph_builder.dsl.sizes_inside import SizesInside
-from graph_builder.dsl.tracing import as_value, flatten
+from graph_builder.dsl.tracing import as_value
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.opsets.versions import DEFAULT_OPSET
@@ -27,8 +30,8 @@ from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call, Fact, UnknownError
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import ArgumentRules, Operator, Trait, all_operators, declare, has
-from graph_builder.schemas import canonical_domain, define
-from graph_builder.types import TensorType, is_float
+from graph_builder.schemas import canonical_domain, define, history
+from graph_builder.types import TensorType, is_float, is_integer
 
 _Gradient = TypeVar("_Gradient", bound=Callable[..., Any])
 _MOST_REMEMBERED = 256  # calls of one operator, by their types
@@ -81,13 +84,19 @@ def _write_defaults(call: Call) -> None:
     call.attrs = defaults | call.attrs
 
 
+class _Results(NamedTuple):
+    facts: list[Fact]
+    nested: Nested | None  # None for one array, a plain sequence of them, or only types
+
+
 class CustomOperator:
     """What `gb.operator` makes. It takes Vars or a pattern's parameters; with arrays it is the plain function."""
 
     def __init__(self, function: Callable[..., Any], domain: str, version: int) -> None:
         self._function, self._schema = function, schema_of(function, domain, version)
         self._parameters = inspect.signature(function).parameters
-        self._facts: dict[tuple[object, ...], list[Fact]] = {}
+        self._facts: dict[tuple[object, ...], _Results] = {}
+        self._structures: dict[str, Nested] = {}  # of the calls with nested arguments, by their attribute
         self._thread = threading.local()
         self._entry = _VERSIONS[domain, self._schema.name, version] = Operator(infer=self._infer, body=self._write)
         all_operators()[domain, self._schema.name] = _entry_for_all_versions()
@@ -96,16 +105,23 @@ class CustomOperator:
 
     @at_users_line
     def __call__(self, *inputs: Any, **attributes: Any) -> Any:
-        if inputs and all(isinstance(each, np.ndarray) for each in inputs):
+        is_nested = any(map(_is_nested, inputs))
+        leaves = Nested(inputs).operands() if is_nested else inputs
+        if leaves and all(isinstance(each, np.ndarray) for each in leaves):
             return self._in_numpy(inputs, attributes)
-        floats = next((each.dtype for each in inputs if isinstance(each, Var) and is_float(each.elem_type)), None)
-        typed = [np.asarray(each, floats) if floats and type(each) is float else each for each in inputs]
-        return Operators(None, self._schema.domain, by_var=True).make_node(self._schema.name, *typed, **attributes)
+        if is_nested:
+            attributes[STRUCTURE] = self._remember(Nested(inputs))
+        floats = next((each.dtype for each in leaves if isinstance(each, Var) and is_float(each.elem_type)), None)
+        typed = [np.asarray(each, floats) if floats and type(each) is float else each for each in leaves]
+        self._thread.nested = None  # inference says how the results are nested
+        found = Operators(None, self._schema.domain, by_var=True).make_node(self._schema.name, *typed, **attributes)
+        outputs = found if isinstance(found, tuple) else (found,)
+        return _rebuilt(self._thread.nested, outputs) if isinstance(outputs[0], Var) else found
 
     def gradient(self, rule: _Gradient) -> _Gradient:
         """Gives the operator its own gradient: `rule(dy, *inputs, **attributes)` returns a Var or None for each input.
 
-        With several outputs, `dy` is a tuple.
+        `dy` has the structure of the results, and the gradient for a nested input has that of the input.
 
         >>> import numpy as np, graph_builder as gb
         >>> @gb.operator("my.domain")
@@ -120,8 +136,11 @@ class CustomOperator:
             emitter = _emitter_of(call)
             padded = zip(call.outputs, [*dys, *[None] * call.count], strict=False)
             seeds = [Var(emitter, dy.value) if dy else np.zeros_like(Var(emitter, output)) for output, dy in padded]
-            inputs = self._inputs(emitter, call.inputs)
-            found = rule(seeds[0] if len(seeds) == 1 else tuple(seeds), *inputs, **self._attributes(call))
+            inputs = self._inputs(emitter, call.inputs, call)
+            found = rule(_rebuilt(self._results(call).nested, seeds), *inputs, **self._attributes(call))
+            if STRUCTURE in call.attrs:
+                found = _flat_gradients(self._structure(call), found)
+                inputs = found
             found = list(found) if isinstance(found, (tuple, list)) else [found]
             if not len(call.inputs) <= len(found) <= len(inputs):
                 raise SignatureError(
@@ -140,16 +159,39 @@ class CustomOperator:
 
     def _in_numpy(self, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
         returned = self._function(*inputs, **attributes)
-        if _are_types(flatten(returned)):
+        if _are_types(tree.leaves(returned)):
             raise GraphError(f"{self._schema.name} has no body to compute arrays with. Make them Vars with g.constant.")
         return returned
 
     def __repr__(self) -> str:
         return f"<the operator {self._schema.domain}.{self._schema}>"
 
-    def _inputs(self, emitter: Emitter, values: Sequence[Value | None]) -> list[Any]:
+    def _structure(self, call: Call) -> Nested:
+        nested = self._structures.get(call.attrs[STRUCTURE])
+        if nested is None or nested.count != len(call.inputs):
+            raise SignatureError(f"its inputs are nested as {call.attrs[STRUCTURE]!r:.80}. Call it once in that way.")
+        return nested
+
+    def _remember(self, arguments: Nested) -> str:
+        """The attribute that tells a node how to nest its inputs again."""
+        if not self._structures:
+            newer = [
+                each for each in history(self._schema.domain, self._schema.name) if each.since > self._schema.since
+            ]
+            for schema in (with_nested_inputs(self._schema), *newer):
+                define(schema)
+        skeleton = arguments.skeleton()
+        text = tree.structure_text(skeleton.value)
+        self._structures[text] = skeleton
+        return text
+
+    def _inputs(self, emitter: Emitter, values: Sequence[Value | None], call: Call) -> list[Any]:
         """An input that a call leaves out has the function's default."""
         given = [value and Var(emitter, value) for value in values]
+        if STRUCTURE in call.attrs:
+            given = list(self._structure(call).rebuild(given))
+        if len(given) > self._schema.max_inputs:
+            raise SignatureError(f"it has {len(given)} inputs: {self._schema}.")
         arguments: list[Any] = []
         for index, formal in enumerate(self._schema.inputs):
             if formal.variadic:
@@ -184,12 +226,12 @@ class CustomOperator:
         finally:
             self._thread.is_running = False
 
-    def _run(self, emitter: Emitter, inputs: Sequence[Value | None], call: Call) -> tuple[object, list[Value] | None]:
+    def _run(self, emitter: Emitter, inputs: Sequence[Value | None], call: Call) -> tuple[Any, list[Value] | None]:
         """What the function returns, and the values that this is, or None if it is only types."""
-        arguments, attributes = self._inputs(emitter, inputs), self._attributes(call)
+        arguments, attributes = self._inputs(emitter, inputs, call), self._attributes(call)
         with self._running():
             returned = self._function(*arguments, **attributes)
-        leaves = flatten(returned)
+        leaves = Nested(returned).operands()
         if not leaves:
             raise SignatureError("its function returns nothing. Return its results, or their (dtype, shape).")
         return returned, None if _are_types(leaves) else [as_value(emitter, leaf) for leaf in leaves]
@@ -200,26 +242,32 @@ class CustomOperator:
 
     def _infer(self, call: Call) -> list[Fact]:
         call.memoizable = False  # a builder's memo would outlive this definition
+        if STRUCTURE in call.attrs and call.attrs[STRUCTURE] not in self._structures:
+            raise UnknownError
+        facts, self._thread.nested = self._results(call)
+        if call.count > len(facts):
+            raise SignatureError(f"it has {len(facts)} outputs, not {call.count}.")
+        return facts
+
+    def _results(self, call: Call) -> _Results:
         given = [value for value in call.inputs if value is not None]
         if any(value.type is None or (isinstance(value.type, TensorType) and not value.elem_type) for value in given):
             raise UnknownError
         opset = call.inference.opsets.get("") or DEFAULT_OPSET
         key = (opset, repr(call.attrs), *(value and (value.type, value.content) for value in call.inputs))
-        facts = self._facts.get(key)
-        if facts is None:
+        results = self._facts.get(key)
+        if results is None:
             try:
-                facts = self._tried(call, opset)
+                results = self._tried(call, opset)
             except GraphBuilderError:
                 if any(value.elem_type and value.shape is None for value in given):
                     raise UnknownError from None
                 raise
             if len(self._facts) < _MOST_REMEMBERED and all(map(_is_plain, call.attrs.values())):
-                self._facts[key] = facts
-        if call.count > len(facts):
-            raise SignatureError(f"it has {len(facts)} outputs, not {call.count}.")
-        return facts
+                self._facts[key] = results
+        return results
 
-    def _tried(self, call: Call, opset: int) -> list[Fact]:
+    def _tried(self, call: Call, opset: int) -> _Results:
         """Writes the body into a graph of its own, whose inputs have the call's types."""
         emitter = Emitter(Model(Graph(), {"": opset}))
         inside = SizesInside(value.type if value else None for value in call.inputs)
@@ -234,8 +282,45 @@ class CustomOperator:
         if values is None or any(has(node, Trait.RANDOM) for node in emitter.model.nodes()):
             declare(Trait.RANDOM, self._schema.name, domain=self._schema.domain)  # two calls may differ
         if values is None:
-            return [Fact(type_ and type_.map_sizes(inside.outside)) for type_ in parse_output_types(emitter, returned)]
-        return [Fact(value.type and value.type.map_sizes(inside.outside)) for value in values]
+            types, nested = parse_output_types(emitter, returned), None
+        else:
+            types = [value.type for value in values]
+            items = returned if type(returned) in (tuple, list) else [returned]
+            nested = (
+                Nested(returned).skeleton()
+                if any(is_complex(each) or tree.children(each) is not None for each in items)
+                else None
+            )
+        return _Results([Fact(type_ and type_.map_sizes(inside.outside)) for type_ in types], nested)
+
+
+def _is_nested(item: object) -> bool:
+    """Whether it is taken apart. A list of numbers and sizes is one tensor, as it is for any operator."""
+    if isinstance(item, (list, tuple)) and not hasattr(item, "_make"):
+        return any(each is None or _is_nested(each) or not _is_entry(each) for each in item)
+    return is_complex(item) or (item is not None and tree.children(item) is not None)
+
+
+def _is_entry(item: object) -> bool:
+    if isinstance(item, Var):
+        return is_integer(item.elem_type) and same(math.prod(item.shape or ()), 1)
+    return not isinstance(item, np.ndarray) or item.ndim == 0
+
+
+def _rebuilt(nested: Nested | None, outputs: Sequence[Any]) -> Any:
+    if nested is not None and nested.count == len(outputs):
+        return nested.rebuild(outputs)
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def _flat_gradients(arguments: Nested, found: Any) -> list[Any]:
+    """A Var or None for each input of the node. None stands for all the leaves below it."""
+    if len(arguments.value) == 1 and not (type(found) in (tuple, list) and len(found) == 1):
+        found = [found]
+    elif isinstance(found, (tuple, list)):
+        found = found[: len(arguments.value)]  # the rest is for optional inputs that the call left out
+    what = "the inputs and their gradients"
+    return arguments.operands(tree.matching_leaves(arguments.value, found, what, lambda each: each is None))
 
 
 def _are_types(leaves: list[Any]) -> bool:

@@ -17,7 +17,8 @@ from graph_builder.schemas import ANY_KIND, AttributeSpec, Schema, digest
 from graph_builder.tensors import Tensor
 from graph_builder.types import DTYPES, elem_type_of
 
-_CALL_OPTIONS = ("name", "outputs", "domain", "doc_string", "output_types", "overload")
+STRUCTURE = "input_structure"  # the attribute that says how a node's inputs are nested
+_CALL_OPTIONS = ("name", "outputs", "domain", "doc_string", "output_types", "overload", STRUCTURE)
 _TENSORS = [f"tensor({name.lower()})" for name, code in TensorProto.DataType.items() if code]
 _ANY_TYPE = [*_TENSORS, *(f"{wrapper}({tensor})" for wrapper in ("seq", "optional") for tensor in _TENSORS)]
 _ANNOTATED_KINDS: dict[object, int] = {
@@ -51,6 +52,19 @@ def schema_of(function: Callable[..., object], domain: str, version: int) -> Sch
         type_constraints=[(variable, _ANY_TYPE, "") for variable in ("T", *(f"T_{each.name}" for each in inputs))],
     )
     return replace(digest(source), attributes={each.name: _spec(each) for each in parameters[len(inputs) :]})
+
+
+def with_nested_inputs(schema: Schema) -> Schema:
+    """The schema for calls too whose inputs are the leaves of nested arguments, in any number."""
+    rest = schema.outputs[0]._replace(name="leaves")
+    inputs = [formal if formal.variadic else formal._replace(optional=True) for formal in schema.inputs]
+    return replace(
+        schema,
+        inputs=(*inputs, *([] if inputs and inputs[-1].variadic else [rest])),
+        attributes=schema.attributes | {STRUCTURE: AttributeSpec(AttributeProto.STRING, False, None)},
+        min_inputs=0,
+        max_inputs=schema.max_outputs,
+    )
 
 
 def _formal(parameter: Parameter) -> OpSchema.FormalParameter:

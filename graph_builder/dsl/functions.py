@@ -9,8 +9,9 @@ from typing import Any, TypeVar, overload
 from onnx import FunctionProto
 
 from graph_builder.dsl.namespaces import find_emitter
+from graph_builder.dsl.nested import Nested
 from graph_builder.dsl.sizes_inside import SizesInside
-from graph_builder.dsl.tracing import as_value, flatten, set_outputs, unflatten
+from graph_builder.dsl.tracing import as_value, set_outputs
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import GraphError, SignatureError, at_users_line
@@ -28,7 +29,7 @@ def function(*, domain: str = "local", name: str | None = None) -> Callable[[_F]
 def function(body: Any = None, /, *, domain: str = "local", name: str | None = None) -> Any:
     """Makes a local function. Positional arguments are its inputs, and keyword-only ones are Python values.
 
-    Equal bodies are stored once.
+    Arguments and results may be nested. Equal bodies are stored once.
 
     >>> import numpy as np, graph_builder as gb
     >>> @gb.function
@@ -61,7 +62,8 @@ def function(body: Any = None, /, *, domain: str = "local", name: str | None = N
 
 
 def _call(emitter: Emitter, local: Function, body: Callable[..., Any], bound: inspect.BoundArguments) -> object:
-    leaves = flatten(bound.args)
+    arguments = Nested(bound.args)
+    leaves = arguments.operands()
     floats = next((leaf.elem_type for leaf in leaves if isinstance(leaf, Var) and is_float(leaf.elem_type)), 0)
     actuals = [as_value(emitter, leaf, floats if type(leaf) is float else 0) for leaf in leaves]
     names = [
@@ -73,17 +75,17 @@ def _call(emitter: Emitter, local: Function, body: Callable[..., Any], bound: in
         emitter.inference.symbols.declared |= inside.symbols
         labels = names if len(names) == len(leaves) else [f"input{index}" for index in range(len(leaves))]
         formals = [Var(emitter, emitter.add_input(*pair)) for pair in zip(labels, inside.types, strict=True)]
-        results = body(*unflatten(bound.args, formals), **bound.kwargs)
-        if not flatten(results):
+        results = Nested(body(*arguments.rebuild(formals), **bound.kwargs))
+        if not results.count:
             raise SignatureError(f"the function {local.name!r} returns nothing.")
-        set_outputs(emitter, local, flatten(results))
+        set_outputs(emitter, local, results.operands())
     stored = _stored(emitter, local)
     values = emitter.call(stored.domain, stored.name, actuals, {})
     # A stored body may serve other shapes, so what was stated in it, as by `with_shape`, is stated for each call.
     for value, traced in zip(values, local.outputs, strict=True):
         if traced.type and (type_ := traced.type.map_sizes(inside.outside)) is not value.type:
             emitter.with_type_stated(value, type_)
-    return unflatten(results, [Var(emitter, value) for value in values])
+    return results.rebuild(Var(emitter, value) for value in values)
 
 
 def _stored(emitter: Emitter, local: Function) -> Function:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from graph_builder.dsl.calls import call, has_vars
+from graph_builder.dsl.nested import vars_in
 from graph_builder.dsl.operator_help import documentation, signature
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
@@ -24,12 +25,9 @@ from graph_builder.schemas import ML_DOMAIN, history, operator_names
 
 def find_emitter(args: Iterable[Any], what: str) -> Emitter:
     """The emitter of the first Var among the arguments, at any depth."""
-    pending = list(args)
-    for arg in pending:
-        if isinstance(arg, Var):
-            return arg._emitter
-        if isinstance(arg, (list, tuple, dict)):
-            pending += arg.values() if isinstance(arg, dict) else arg
+    for arg in args:
+        if found := vars_in(arg):
+            return found[0]._emitter
     raise GraphError(f"{what} has no Var among its arguments, so it cannot tell which builder is meant.")
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from onnx import TensorProto
 
+from graph_builder.dsl.nested import Nested
 from graph_builder.dsl.var import Var, readable
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import named_value
@@ -13,48 +14,8 @@ from graph_builder.interop import native
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.value import Value
 from graph_builder.ops.standard.control_flow import COUNTER, FLAG, Types, mapped_types, scan_slices, types_of, widened
+from graph_builder.tree import leaves
 from graph_builder.types import TensorType, contradicts, elem_type_of
-
-
-def flatten(tree: Any) -> list[Any]:
-    """The leaves of nested tuples, lists and dicts. None has none."""
-    if isinstance(tree, (tuple, list, dict)):
-        return [
-            leaf
-            for item in ([tree[key] for key in sorted(tree)] if isinstance(tree, dict) else tree)
-            for leaf in flatten(item)
-        ]
-    return [] if tree is None else [tree]
-
-
-def unflatten(tree: Any, leaves: Sequence[Any]) -> Any:
-    """Something shaped like `tree`, with other leaves."""
-    remaining = iter(leaves)
-
-    def build(part: Any) -> object:
-        if isinstance(part, dict):
-            return {key: build(part[key]) for key in sorted(part)}
-        if isinstance(part, (tuple, list)):
-            items = [build(item) for item in part]
-            return part._make(items) if hasattr(part, "_make") else type(part)(items)
-        return None if part is None else next(remaining)
-
-    return build(tree)
-
-
-def check_alike(a: Any, b: Any, what: str) -> None:
-    """Two trees must have as many leaves, and the same keys. Tuples and lists count as one kind."""
-
-    def outline(tree: Any) -> object:
-        return unflatten(tree, ["value"] * len(flatten(tree)))
-
-    def keys(tree: Any) -> list[Any]:
-        if isinstance(tree, dict):
-            return [(key, keys(tree[key])) for key in sorted(tree)]
-        return [key for item in tree for key in keys(item)] if isinstance(tree, (tuple, list)) else []
-
-    if len(flatten(a)) != len(flatten(b)) or keys(a) != keys(b):
-        raise SignatureError(f"{what} must have one structure, not {outline(a)!r:.60} and {outline(b)!r:.60}.")
 
 
 def as_value(emitter: Emitter, item: Any, elem_type: int = 0) -> Value:
@@ -99,17 +60,23 @@ def trace(emitter: Emitter, name: str, input_types: Types, function: Callable[..
 
 def trace_branches(
     emitter: Emitter, then_fn: Callable[[], Any], else_fn: Callable[[], Any]
-) -> tuple[Graph, Graph, Any]:
-    """Both branches of an If, and what the first returned. A literal takes the type that the other branch has."""
-    (then, first), (otherwise, second) = trace(emitter, "then", (), then_fn), trace(emitter, "else", (), else_fn)
-    a, b = flatten(first), flatten(second)
-    check_alike(first, second, "what the two branches return")
-    if not a:
+) -> tuple[Graph, Graph, Nested]:
+    """Both branches of an If, and what they return. A literal takes the type that the other branch has."""
+    then, results = trace(emitter, "then", (), lambda: Nested(then_fn()))
+    otherwise, second = trace(emitter, "else", (), else_fn)
+    others = results.unify(second, "the results of the two branches")
+    if not results.count:
+        results.make_numbers_operands()
+    if not results.count:
         raise SignatureError("the branches return nothing.")
+    with emitter.inside(then):  # a real result gets its imaginary zeros in its own branch
+        a = results.operands()
+    with emitter.inside(otherwise):
+        b = results.operands(others)
     types = [_type_beside(item, other) for item, other in zip(a, b, strict=True)]
     set_outputs(emitter, then, a, types)
     set_outputs(emitter, otherwise, b, [value.elem_type for value in then.outputs])
-    return then, otherwise, first
+    return then, otherwise, results
 
 
 def _type_beside(item: Any, other: Any) -> int:
@@ -138,7 +105,7 @@ def trace_body(
     while True:
         mark = emitter.mark()
         graph, results = trace(emitter, "body", [*before, *carried, *after], function)
-        results = flatten(results)
+        results = leaves(results)
         if len(results) < first + len(carried):
             raise SignatureError(f"the body must return {first + len(carried)} values or more, not {len(results)}.")
         set_outputs(emitter, graph, results, [getattr(type_, "elem_type", 0) for type_ in (*before[1:], *carried)])
@@ -185,4 +152,4 @@ def trace_attributes(emitter: Emitter, op_type: str, operands: list[Any], keywor
             keywords[name], results = trace(
                 emitter, name, mapped_types(values) if op_type == "SequenceMap" else (), function
             )
-            set_outputs(emitter, keywords[name], flatten(results))
+            set_outputs(emitter, keywords[name], leaves(results))

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from graph_builder.dims import Dim, Size, same
 from graph_builder.dsl.array_operators import ArrayOperators, PythonOperator
+from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, apply
 from graph_builder.errors import DTypeError, UnsupportedError
 from graph_builder.numpy.promotion import common_dtype, lift
@@ -186,6 +187,12 @@ class ComplexVar(ArrayOperators[Var]):
     squeeze, swapaxes, ravel, flatten = _method("squeeze"), _method("swapaxes"), _method("ravel"), _method("ravel")
     repeat, take, dot = _method("repeat"), _method("take"), _method("dot")
     diagonal, trace = _method("diagonal"), _method("trace")
+
+
+@implements("complex_from_parts")
+def _from_parts(anchor: Var, real: Var, imag: Var) -> ComplexVar:
+    """For the layer below, which takes complex arrays apart to carry them through a loop or a call."""
+    return ComplexVar(real, imag)
 
 
 AnyVar: TypeAlias = Var | ComplexVar

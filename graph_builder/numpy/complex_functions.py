@@ -24,7 +24,7 @@ from graph_builder.numpy.complex import (
     zp,
 )
 from graph_builder.numpy.complex_mathematics import KERNELS, MIXED, conjugate, product
-from graph_builder.numpy.spelling import AnyDType, Axes, Number, Operand, xp
+from graph_builder.numpy.spelling import AnyDType, Axes, Number, Operand, op, xp
 from graph_builder.types import DType
 
 # For each linear function, the positions of the arguments that hold numbers, rather than axes, sizes or indices.
@@ -64,11 +64,23 @@ def call_with_complex(anchor: Var, name: str, args: Sequence[object], kwargs: di
     if function is None:
         raise UnsupportedError(f"numpy.{name} is not supported on a complex array. Apply it to .real and .imag.")
     try:
-        return function(anchor, *args, **kwargs)
+        result = function(anchor, *args, **kwargs)
     except TypeError as error:
         if type(error) is TypeError and error.__traceback__ and error.__traceback__.tb_next is None:
             raise UnsupportedError(f"numpy.{name} is not supported on a complex array with these arguments.") from None
         raise
+    return _with_own_parts(result, args) if isinstance(result, ComplexVar) else result
+
+
+def _with_own_parts(z: ComplexVar, args: Sequence[object]) -> ComplexVar:
+    """`w + x` may keep the imaginary part of `w`, and the gradient for the sum must not count other uses of `w`."""
+    parts = z.real.value, z.imag.value
+    given = [(x.real.value, x.imag.value) for x in args if isinstance(x, ComplexVar)]
+    if parts in given or all(part.tensor for part in parts):
+        return z
+    taken = {*(part for pair in given for part in pair), *(x.value for x in args if isinstance(x, Var))}
+    is_shared = [part in taken or part.tensor is not None or parts[0] is parts[1] for part in parts]
+    return ComplexVar(*(op.Identity(x) if shared else x for x, shared in zip((z.real, z.imag), is_shared, strict=True)))
 
 
 def _is_dtype(item: object) -> TypeGuard[DTypeLike]:

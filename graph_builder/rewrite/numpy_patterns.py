@@ -26,6 +26,7 @@ from graph_builder.ir.value import Value
 from graph_builder.rewrite.terms import NumpyCall, Output, Static, Step, Term, Typed, Variable
 from graph_builder.schemas import history
 from graph_builder.tensors import Tensor
+from graph_builder.tree import map_leaves
 from graph_builder.types import TensorType, Type, elem_type_of
 
 # These mean one operator at any rank, and so also match where an exporter wrote just that operator.
@@ -152,13 +153,12 @@ def _attributes(node: Node) -> dict[str, Any]:
 
 
 def _replay(item: Any, substitutes: Mapping[Term, object]) -> Any:
-    if isinstance(item, Static):
-        return _replay_call(item.call, substitutes)
-    if isinstance(item, slice):
-        return slice(*_replay((item.start, item.stop, item.step), substitutes))
-    if type(item) in (list, tuple):
-        return type(item)(_replay(each, substitutes) for each in item)
-    return substitutes[item] if isinstance(item, Term) else item
+    def replayed(leaf: object) -> object:
+        if isinstance(leaf, Static):
+            return _replay_call(leaf.call, substitutes)
+        return substitutes[leaf] if isinstance(leaf, Term) else leaf
+
+    return map_leaves(replayed, item)
 
 
 def _replay_call(call: NumpyCall, substitutes: Mapping[Term, object]) -> object:

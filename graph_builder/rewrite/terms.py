@@ -14,6 +14,7 @@ from graph_builder.dsl.array_operators import ArrayOperators, PythonOperator
 from graph_builder.dsl.var import Var
 from graph_builder.errors import RewriteError, suggestion
 from graph_builder.schemas import canonical_domain, find_schema, history, newest_opset
+from graph_builder.tree import leaves
 from graph_builder.types import Type, elem_type_of
 
 REST = "**"  # the keyword that a pattern's `**attributes` is passed under
@@ -35,13 +36,11 @@ class NumpyCall(NamedTuple):
 
 
 def _terms_in(item: object) -> Iterator[Term]:
-    if isinstance(item, Static):
-        yield from item.call.terms()
-    elif isinstance(item, Term):
-        yield item
-    elif isinstance(item, (list, tuple, slice)):
-        for each in (item.start, item.stop, item.step) if isinstance(item, slice) else item:
-            yield from _terms_in(each)
+    for leaf in leaves(item):
+        if isinstance(leaf, Static):
+            yield from leaf.call.terms()
+        elif isinstance(leaf, Term):
+            yield leaf
 
 
 def _record(call: NumpyCall) -> Term:

@@ -19,22 +19,13 @@ from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.constant_values import has_static_shape, with_static_shape
 from graph_builder.tracing.handlers import handles, name_of
 from graph_builder.tracing.layout_probe import LayoutProbe
-from graph_builder.tracing.proxies import (
-    is_temporary,
-    leaves,
-    mapped,
-    new_array,
-    on_vars,
-    proxy_for,
-    resolve,
-    unwrapped,
-    wrapped,
-)
+from graph_builder.tracing.proxies import is_temporary, new_array, on_vars, proxy_for, resolve, unwrapped, wrapped
 from graph_builder.tracing.state import active
 from graph_builder.tracing.strides import dense
 from graph_builder.tracing.tracers import Number
 from graph_builder.tracing.unsupported import refuse
 from graph_builder.tracing.view_ops import Content, by_parts, content_like, real_part
+from graph_builder.tree import leaves, map_leaves
 from graph_builder.types import DType
 
 _MIN_SHARED = 64  # elements of a plain array that is stored once, however often it is used
@@ -53,7 +44,7 @@ def call(name: str, args: Sequence[object], kwargs: dict[str, object] | None = N
     if contents and not kwargs and (direct := apply_directly(anchor, name, args)) is not None:
         return direct
     result = apply(anchor, name, args, kwargs)
-    return mapped(with_static_shape, result) if active().origin and all(map(has_static_shape, contents)) else result
+    return map_leaves(with_static_shape, result) if active().origin and all(map(has_static_shape, contents)) else result
 
 
 def compute(function: Callable[..., object], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -72,9 +63,9 @@ def compute(function: Callable[..., object], args: Sequence[Any], kwargs: dict[s
         operands[_WEAK_OPERANDS[name]] = promote_weak(operands[_WEAK_OPERANDS[name]])
         bounds = [key for key in ("a_min", "a_max", "min", "max") if key in kwargs]
         kwargs.update(zip(bounds, promote_weak([*args[:1], *map(kwargs.get, bounds)])[1:], strict=False))
-    given = mapped(_as_body, unwrapped((operands, kwargs)))
+    given = map_leaves(_as_body, unwrapped((operands, kwargs)))
     if name.startswith("fft."):
-        given = [*given[0][:1], *mapped(_as_size, given[0][1:])], mapped(_as_size, given[1])
+        given = [*given[0][:1], *map_leaves(_as_size, given[0][1:])], map_leaves(_as_size, given[1])
     result = call(name, *given)
     if out is not None:
         return _written(

@@ -23,19 +23,12 @@ from graph_builder.tracing.builtin_overrides import OVERRIDES
 from graph_builder.tracing.handlers import OTHERS, handles, name_of
 from graph_builder.tracing.mutation import ufunc_at
 from graph_builder.tracing.operator_hooks import MIRRORED, iterable, operate
-from graph_builder.tracing.proxies import (
-    is_traced,
-    leaves,
-    mapped,
-    on_vars,
-    resolve,
-    unwrapped,
-    wrapped,
-)
+from graph_builder.tracing.proxies import is_traced, on_vars, resolve, unwrapped, wrapped
 from graph_builder.tracing.skip_list import INSTRUMENTER, is_instrumented, own_method, package_of
 from graph_builder.tracing.state import ACTIVE, active
 from graph_builder.tracing.tracers import Number, Traced
 from graph_builder.tracing.unsupported import record
+from graph_builder.tree import children, leaves, map_leaves
 
 ORIGINALS: WeakKeyDictionary[Any, Callable[..., Any]] = WeakKeyDictionary()  # of what `gb.trace` returned
 
@@ -151,7 +144,7 @@ def _of_numpy(function: Any) -> Callable[..., object] | None:
 
 def _call_numpy(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
     if function in (np.apply_along_axis, np.apply_over_axes, np.fromfunction, np.piecewise):
-        args, kwargs = mapped(lambda item: _callback(item) if is_callback(item) else item, (args, kwargs))
+        args, kwargs = map_leaves(lambda item: _callback(item) if is_callback(item) else item, (args, kwargs))
     return numpy_calls.call_function(function, *args, **kwargs)
 
 
@@ -163,7 +156,7 @@ def _compiled(function: Callable[..., object]) -> Callable[..., object]:
         or not active().concrete.any_replaced
     ):
         return function
-    return lambda *args, **kwargs: function(*mapped(resolve, args), **mapped(resolve, kwargs))
+    return lambda *args, **kwargs: function(*map_leaves(resolve, args), **map_leaves(resolve, kwargs))
 
 
 def _construct(kind: type[object], /, *args: object, **kwargs: object) -> object:
@@ -178,7 +171,7 @@ def _call_with_vars(function: Callable[..., object], /, *args: object, **kwargs:
 
     def argument(item: object) -> object:
         is_body = isinstance(item, (FunctionType, MethodType, partial, np.ufunc)) or own_method(item, "__call__")
-        return on_vars(item, callee(item)) if is_body and callable(item) else item
+        return on_vars(item, callee(item)) if is_body and callable(item) and children(item) is None else item
 
     if any(isinstance(item, Number) and item.python_type is float for item in args):
         floats = [item for item in args if isinstance(item, Array) and item.dtype.kind == "f"][:1]
@@ -186,13 +179,14 @@ def _call_with_vars(function: Callable[..., object], /, *args: object, **kwargs:
             promote_weak([*floats, item])[-1] if isinstance(item, Number) and item.python_type is float else item
             for item in args
         )
-    args, kwargs = mapped(argument, unwrapped((args, kwargs)))
+    args, kwargs = unwrapped((args, kwargs))
+    args, kwargs = tuple(map(argument, args)), {key: argument(item) for key, item in kwargs.items()}
     try:
         result = function(*args, **kwargs)
     except UnsupportedError as error:
         raise record(error) from error.__cause__
     active().escaped += [leaf.value for leaf in leaves((args, kwargs, result)) if isinstance(leaf, Var)]
-    return mapped(wrapped, result)
+    return map_leaves(wrapped, result)
 
 
 @handles(OTHERS)

@@ -21,10 +21,11 @@ from graph_builder.tracing.call_hooks import ORIGINALS, callee
 from graph_builder.tracing.instrumentation import Hooks
 from graph_builder.tracing.memory import Poison
 from graph_builder.tracing.operator_hooks import iterable, manager, operate, owner
-from graph_builder.tracing.proxies import leaves, mapped, resolve, unwrapped, wrapped
+from graph_builder.tracing.proxies import resolve, unwrapped, wrapped
 from graph_builder.tracing.skip_list import INSTRUMENTER
 from graph_builder.tracing.state import ACTIVE, Trace, writing_to
 from graph_builder.tracing.tracers import Traced
+from graph_builder.tree import leaves, map_leaves
 
 _FOLDERS = Path(np.__file__).parent, Path(__file__).parents[1]
 _LIBRARIES = (*(f"{folder}{os.sep}" for folder in _FOLDERS), contextlib.__file__, functools.__file__)
@@ -83,15 +84,15 @@ def _run(state: Trace, fn: Callable[..., object], args: tuple[object, ...], kwar
 
     def result(item: object) -> object:
         if isinstance(item, GeneratorType):
-            return mapped(result, list(item))
+            return map_leaves(result, list(item))
         if state.first is None:
             return unwrapped(item) if isinstance(item, Traced) else item
         item = unwrapped(item)
         is_constant = isinstance(item, (np.ndarray, np.generic, int, float, complex, Dim, Condition))
         return as_operand(state.first, item) if is_constant else item
 
-    args, kwargs = mapped(argument, (args, kwargs))
-    return mapped(result, resolve(callee(fn)(*args, **kwargs)))
+    args, kwargs = map_leaves(argument, (args, kwargs))
+    return map_leaves(result, resolve(callee(fn)(*args, **kwargs)))
 
 
 def _prune(state: Trace, results: object) -> None:

@@ -16,9 +16,10 @@ from graph_builder.numpy.complex import ComplexVar
 from graph_builder.tracing.arrays import Array, Flat, Scalar
 from graph_builder.tracing.concrete_arrays import layout_of
 from graph_builder.tracing.memory import MayAlias
-from graph_builder.tracing.proxies import mapped, new_array, resolve, wrapped
+from graph_builder.tracing.proxies import new_array, resolve, wrapped
 from graph_builder.tracing.strides import Layout, dense, unknown
 from graph_builder.tracing.tracers import Number, Range
+from graph_builder.tree import map_leaves
 from graph_builder.types import DType
 
 _SIZE = 3
@@ -36,7 +37,7 @@ class LayoutProbe:
             self._outcomes.append(self._outcome(function, args, kwargs))
 
     def _outcome(self, function: Callable[..., object], args: Sequence[object], kwargs: dict[str, object]) -> object:
-        args, kwargs = mapped(self._shrunk, (args, kwargs))
+        args, kwargs = map_leaves(self._shrunk, (args, kwargs))
         try:
             with np.errstate(all="ignore"):
                 return function(*args, **kwargs)

@@ -12,17 +12,11 @@ from numpy.typing import NDArray
 from graph_builder.dsl.array_operators import BINARY
 from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.handlers import perform
-from graph_builder.tracing.proxies import (
-    as_array,
-    is_traced,
-    mapped,
-    resolve,
-    unwrapped,
-    wrapped,
-)
+from graph_builder.tracing.proxies import as_array, is_traced, resolve, unwrapped, wrapped
 from graph_builder.tracing.skip_list import INSTRUMENTER, is_instrumented, own_method
 from graph_builder.tracing.state import ACTIVE
 from graph_builder.tracing.tracers import Traced
+from graph_builder.tree import map_leaves
 
 MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _GRIDS = {id(np.r_): "r_", id(np.c_): "c_", id(np.mgrid): "mgrid", id(np.ogrid): "ogrid"}
@@ -62,7 +56,7 @@ def _subscript(name: str, owner: object, *rest: object) -> object:
         array = as_array(owner.base).flat if isinstance(owner, np.flatiter) else as_array(owner)
         return getattr(array, f"__{name}__")(*rest)
     if id(owner) in _GRIDS and is_traced(rest):
-        return mapped(wrapped, call(_GRIDS[id(owner)], unwrapped(rest)))
+        return map_leaves(wrapped, call(_GRIDS[id(owner)], unwrapped(rest)))
     method = own_method(owner, f"__{name}__")
     return method(*rest) if method else getattr(operator, name)(owner, *rest)
 

@@ -1,13 +1,9 @@
 """Converts Vars, sizes and plain arrays to tracers, and back."""
 
-import copy
-import dataclasses
-import operator
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import wraps
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +19,7 @@ from graph_builder.tracing.state import ACTIVE, active
 from graph_builder.tracing.strides import Layout, dense
 from graph_builder.tracing.tracers import Number, Range, Traced, number
 from graph_builder.tracing.view_ops import Content, real_part
-
-if TYPE_CHECKING:
-    from _typeshed import DataclassInstance
+from graph_builder.tree import map_leaves
 
 _CONVERTED = frozenset([np.ndarray, np.memmap, np.flatiter, Var, ComplexVar, Dim, DimInContext, Condition])
 _SEQUENCES = (list, tuple, deque)
@@ -111,54 +105,7 @@ def unwrapped(item: object) -> Any:
             item = item.as_array()
         return item.read() if isinstance(item, Array) else item.content if isinstance(item, Number) else item
 
-    return mapped(leaf, item)
-
-
-def mapped(function: Callable[[object], object], item: object) -> Any:
-    """The item with a function applied to its leaves. A container in which nothing changes stays the same object."""
-    parts = _parts(item)
-    if parts is None:
-        return function(item)
-    new = {key: mapped(function, part) for key, part in parts.items()}
-    if all(new[key] is part for key, part in parts.items()):
-        return item
-    if isinstance(item, slice):
-        return slice(*new.values())
-    if isinstance(item, tuple):
-        return getattr(type(item), "_make", type(item))(new.values())
-    result = copy.copy(item)
-    store: Callable[..., None] = operator.setitem if isinstance(item, (list, deque, dict)) else object.__setattr__
-    for key, part in new.items():
-        store(result, key, part)
-    return result
-
-
-def _parts(item: object) -> dict[Any, object] | None:
-    if isinstance(item, _SEQUENCES):
-        return dict(enumerate(item))
-    if isinstance(item, dict):
-        return item
-    if isinstance(item, slice):
-        return dict(enumerate((item.start, item.stop, item.step)))
-    if isinstance(item, SimpleNamespace):
-        return vars(item)
-    if _is_users_dataclass(item):
-        return {field.name: getattr(item, field.name, None) for field in dataclasses.fields(item)}
-    return None
-
-
-def _is_users_dataclass(item: object) -> "TypeGuard[DataclassInstance]":
-    return hasattr(type(item), "__dataclass_fields__") and not type(item).__module__.startswith("graph_builder.")
-
-
-def leaves(item: object) -> Iterator[object]:
-    pending = [item]
-    while pending:
-        parts = _parts(item := pending.pop())
-        if parts is None:
-            yield item
-        else:
-            pending += reversed(parts.values())
+    return map_leaves(leaf, item)
 
 
 def is_traced(item: object) -> bool:
@@ -178,7 +125,7 @@ def on_vars(function: Callable[..., object], hooked: Callable[..., object] | Non
     @wraps(function, updated=())
     def body(*args: object, **kwargs: object) -> object:
         assert anchor is trace.first or anchor is None
-        result = unwrapped((hooked or function)(*mapped(wrapped, args), **mapped(wrapped, kwargs)))
+        result = unwrapped((hooked or function)(*map_leaves(wrapped, args), **map_leaves(wrapped, kwargs)))
         trace.concrete.check_unchanged()
         return result
 

@@ -1,13 +1,19 @@
 """`gb.grad` and `gb.jacobian`."""
 
 import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
+from graph_builder import tree
 from graph_builder.dims import same
-from graph_builder.dsl.tracing import as_value, flatten
+from graph_builder.dsl.nested import Nested, from_parts, is_complex, vars_in
+from graph_builder.dsl.tracing import as_value
 from graph_builder.dsl.var import Var, emitter_of, readable
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import DTypeError, ShapeError, SignatureError, at_users_line
+from graph_builder.interop import native
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import Value
 from graph_builder.ops.operands import Operand
@@ -21,11 +27,12 @@ from graph_builder.types import contradicts, is_float
 
 
 @at_users_line
-def grad(y: Var, x: Any, seed: Any = None, stop: Any = ()) -> Any:
+def grad(y: Any, x: Any, seed: Any = None, stop: Any = ()) -> Any:
     """Adds the nodes that compute the gradient of the scalar `y` for `x`, and returns it.
 
-    `x` is any Var of floats, or a list or dict of them, and the result has its structure. With a `seed` of the shape
-    of `y`, it is the gradient of `(y * seed).sum()` for a fixed seed. No gradient flows through the Vars in `stop`.
+    `x` is any Var of floats, a complex array, or a nested value of them, and the result has its structure. With a
+    `seed` of the structure and shape of `y`, it is the gradient of `(y * seed).sum()` for a fixed seed. No gradient
+    flows through the Vars in `stop`. As in PyTorch, the gradient for `a + 1j * b` is `dy/da + 1j * dy/db`.
 
     >>> import numpy as np, graph_builder as gb
     >>> g = gb.GraphBuilder()
@@ -36,18 +43,28 @@ def grad(y: Var, x: Any, seed: Any = None, stop: Any = ()) -> Any:
     """
     emitter = _emitter_of(y, "gb.grad")
     with emitter.atomic() as mark:
-        bench, (result,), sources = Workbench(emitter), _floats(emitter, y, "y"), _floats(emitter, x, "x")
-        stopped = set(_values(emitter, list(stop) if isinstance(stop, (set, frozenset)) else stop, "stop"))
-        sweep = Sweep(bench, sources, stopped)
-        sweep.run(in_order(ancestry([result], stopped)[0]), [(result, _seed(bench, result, seed))])
-        return as_results(bench, mark, x, [sweep.gradient(value) for value in sources])
+        bench, ys, xs = Workbench(emitter), Nested(y), Nested(x)
+        results, sources = _floats(emitter, ys, "y"), _floats(emitter, xs, "x")
+        stopped = set(_values(emitter, Nested(list(stop) if isinstance(stop, (set, frozenset)) else stop), "stop"))
+        seeds = [(result, _seed(bench, result, each)) for result, each in zip(results, _seeds(ys, seed), strict=True)]
+
+        def gradients(wanted: Sequence[Value], held: set[Value]) -> list[Operand]:
+            sweep = Sweep(bench, wanted, held)
+            sweep.run(in_order(ancestry(results, held)[0]), seeds)
+            return [sweep.gradient(value) for value in wanted]
+
+        found = dict(zip(sources, gradients(sources, stopped), strict=True))
+        for part, other in _dependent_parts(xs, sources):  # a partial derivative holds the other part fixed
+            (found[part],) = gradients([part], {*stopped, other})
+        return as_results(bench, mark, xs, [found[value] for value in sources])
 
 
 @at_users_line
-def jacobian(y: Var, x: Any) -> Any:
+def jacobian(y: Any, x: Any) -> Any:
     """The derivative of each element of `y` for each of `x`, of the shape `y.shape + x.shape`.
 
-    `x` is as for `gb.grad`. It takes one batched gradient, with a row for each element of `y`.
+    `x` is as for `gb.grad`. A nested `y` gives its structure, with that of `x` in each leaf.
+    It takes one batched gradient, with a row for each element of `y`.
 
     >>> import numpy as np, graph_builder as gb
     >>> x = gb.GraphBuilder().input("x", np.float32, ("n", 3))
@@ -56,30 +73,47 @@ def jacobian(y: Var, x: Any) -> Any:
     """
     emitter = _emitter_of(y, "gb.jacobian")
     with emitter.atomic() as mark:
-        bench, (result,), sources = Workbench(emitter), _floats(emitter, y, "y"), _floats(emitter, x, "x")
-        for value in (result, *sources):
+        bench, ys, xs = Workbench(emitter), Nested(y), Nested(x)
+        results, sources = _floats(emitter, ys, "y"), _floats(emitter, xs, "x")
+        for value in (*results, *sources):
             if value.shape is None:
                 raise ShapeError(f"gb.jacobian needs the rank of {value.name!r}. with_shape can state it.")
-        op, shape = bench.op, bench.op.wrap(result).shape
-        count = math.prod(shape)
-        seeds = op.Equal(iota(op, count, 0, 2), iota(op, count)).cast(result.elem_type).reshape(count, *shape)
-        rows = vmap(lambda seed: grad(y, flatten(x), seed))(Var(emitter, seeds.value)) if sources else []
-        pairs = zip(rows, sources, strict=True)
-        return as_results(bench, mark, x, [op.wrap(r.value).reshape(*shape, *op.wrap(s).shape) for r, s in pairs])
+        if any(map(is_complex, ys.leaves)) and any(map(is_complex, xs.leaves)):
+            raise DTypeError("a complex y has two Jacobians for a complex x. Ask for those of y.real and y.imag.")
+
+        def derivatives(leaf: Any) -> Any:
+            if is_complex(leaf):
+                parts = zip(derivatives(leaf.real).operands(), derivatives(leaf.imag).operands(), strict=True)
+                return Nested(xs.rebuild(from_parts(*pair) for pair in parts))
+            return Nested(xs.rebuild(_rows(bench, leaf, xs, sources)))
+
+        blocks = [derivatives(leaf).value if width else leaf for leaf, width in zip(ys.leaves, ys.widths, strict=True)]
+        found = Nested(tree.unflatten(ys.value, blocks))
+        return as_results(bench, mark, found, [bench.op.wrap(each.value) for each in found.operands()])
+
+
+def _rows(bench: Workbench, y: Var, xs: Nested, sources: Sequence[Value]) -> list[Var]:
+    """The Jacobian of one real array for each source."""
+    op, emitter, shape = bench.op, bench.emitter, bench.op.wrap(y.value).shape
+    count = math.prod(shape)
+    seeds = op.Equal(iota(op, count, 0, 2), iota(op, count)).cast(y.elem_type).reshape(count, *shape)
+    rows = vmap(lambda seed: Nested(grad(y, xs.value, seed)).operands())(Var(emitter, seeds.value)) if sources else []
+    pairs = zip(rows, sources, strict=True)
+    return [Var(emitter, op.wrap(row.value).reshape(*shape, *op.wrap(source).shape).value) for row, source in pairs]
 
 
 def _emitter_of(y: object, what: str) -> Emitter:
-    if not isinstance(y, Var):
+    if not (found := vars_in(y)):
         hint = " Call the function, and pass its result." if callable(y) else ""
         hint = " g.var(name) gives one." if isinstance(y, str) else hint
         raise SignatureError(f"{what} takes a Var as y, not {y!r:.60}.{hint}")
-    emitter = emitter_of(y)
+    emitter = emitter_of(found[0])
     emitter.refresh()
     return emitter
 
 
-def _values(emitter: Emitter, tree: Any, what: str) -> list[Value]:
-    leaves = flatten(tree)
+def _values(emitter: Emitter, nested: Nested, what: str) -> list[Value]:
+    leaves = nested.operands()
     for leaf in leaves:
         if not isinstance(leaf, Var):
             hint = "g.var(name)" if isinstance(leaf, str) else "g.constant(array)"
@@ -87,14 +121,37 @@ def _values(emitter: Emitter, tree: Any, what: str) -> list[Value]:
     return [readable(emitter, leaf) for leaf in leaves]
 
 
-def _floats(emitter: Emitter, tree: Any, what: str) -> list[Value]:
-    values = _values(emitter, tree, what)
+def _floats(emitter: Emitter, nested: Nested, what: str) -> list[Value]:
+    values = _values(emitter, nested, what)
     for value in values:
         if not is_float(value.elem_type):
             raise DTypeError(
                 f"only floats have gradients, and {what} has {value.name!r}, which is {value.type or '?'}."
             )
     return values
+
+
+def _dependent_parts(xs: Nested, sources: Sequence[Value]) -> Iterator[tuple[Value, Value]]:
+    """Each part of a complex array that its other part is computed from, with that other part."""
+    parts = [value for value, flag in zip(sources, xs.per_operand(map(is_complex, xs.leaves)), strict=True) if flag]
+    for pair in zip(parts[::2], parts[1::2], strict=True):
+        for part, other in (pair, pair[::-1]):
+            if any(part in node.inputs for node in ancestry([other])[0]):
+                yield part, other
+
+
+def _seeds(ys: Nested, seed: Any) -> list[Any]:
+    """One for each operand of y."""
+    if seed is None:
+        if ys.count != 1:
+            raise ShapeError("y must be one real scalar. Reduce it to one, or give a seed of its structure and shape.")
+        return [None]
+    is_single = tree.children(ys.value) is None  # then a list is a literal
+    leaves = [np.asarray(seed) if is_single and ys.count == 2 and isinstance(seed, (list, tuple)) else seed]
+    leaves = leaves if is_single else tree.matching_leaves(ys.value, seed, "y and the seed")
+    if any(is_complex(each) and not is_complex(own) for each, own in zip(leaves, ys.leaves, strict=True)):
+        raise DTypeError("the seed of a real y must be real.")
+    return ys.operands(list(map(native, leaves)))
 
 
 def _seed(bench: Workbench, y: Value, seed: Any) -> Operand:

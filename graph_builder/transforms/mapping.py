@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from graph_builder import tree
 from graph_builder.dims import Size
-from graph_builder.dsl.tracing import as_value, flatten, unflatten
+from graph_builder.dsl.nested import Nested, vars_in
+from graph_builder.dsl.tracing import as_value
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import OutOfRangeError, ShapeError, SignatureError, at_users_line, some_of, warn
@@ -28,7 +30,7 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
     """Turns a function of one row into a function of all rows, which writes batched operators and no loop.
 
     `in_axes` is the axis of the rows in each positional argument: an int, None for an argument that all rows share,
-    or a tuple, list or dict of those with the arguments' structure. Keyword arguments have their rows along axis 0.
+    or those nested as the arguments are. Keyword arguments have their rows along axis 0.
     `out_axes` says the same about the results. Where an operator cannot be batched it loops, with a warning.
 
     >>> import numpy as np, graph_builder as gb
@@ -43,16 +45,18 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
     @at_users_line
     @wraps(fn)
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        tree = args, kwargs
-        leaves, axes = flatten(tree), [*_axes(in_axes, args, "in_axes"), *_axes(0, kwargs, "in_axes")]
-        anchor = next((leaf for leaf in leaves if isinstance(leaf, Var)), None)
+        given = Nested((args, kwargs))
+        leaf_axes = [*_axes(in_axes, args, "the arguments and in_axes"), *_axes(0, kwargs, "")]
+        given.keep_static(axis is None for axis in leaf_axes)
+        leaves, axes = given.operands(), given.per_operand(leaf_axes)
+        anchor = next(iter(vars_in((args, kwargs))), None)
         if anchor is None:
             raise SignatureError("gb.vmap needs a Var among the arguments. Wrap one in g.constant(...).")
         emitter = emitter_of(anchor)
         emitter.refresh()
         with emitter.atomic() as mark:
             bench = Workbench(emitter)
-            tensors = {i: _mapped(bench, leaves[i], axis) for i, axis in enumerate(axes) if axis is not None}
+            tensors = {i: _mapped(bench, leaves[i], axis) for i, axis in enumerate(axes)}
             batch, row = BatchValues(bench, _row_count(tensors)), emitter.new_subgraph("row")
             with emitter.inside(row):
                 for index, (x, axis) in tensors.items():
@@ -60,14 +64,15 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
                         emitter.fresh_name("row"), TensorType(x.elem_type, replaced(x.shape, axis))
                     )
                     leaves[index] = Var(emitter, value)
-                row_args, row_kwargs = unflatten(tree, leaves)
-                returned = fn(*row_args, **row_kwargs)
-                outputs = [as_value(emitter, leaf) for leaf in flatten(returned)]
+                row_args, row_kwargs = given.rebuild(leaves)
+                returned = Nested(fn(*row_args, **row_kwargs))
+                outputs = [as_value(emitter, leaf) for leaf in returned.operands()]
             for value, (x, axis) in zip(row.inputs, tensors.values(), strict=True):
                 batch.bind(value, x, axis)
             _move_weights_out(emitter, row)
             batch_graph(batch, row, outputs)
-            pairs = zip(outputs, _axes(out_axes, returned, "out_axes"), strict=True)
+            result_axes = returned.per_operand(_axes(out_axes, returned.value, "the results and out_axes"))
+            pairs = zip(outputs, result_axes, strict=True)
             results = [_result(batch, value, axis) for value, axis in pairs]
             row.discard()
             warn_of_loops(batch)
@@ -84,16 +89,17 @@ def warn_of_loops(batch: BatchValues) -> None:
         )
 
 
-def _axes(axes: Any, tree: Any, name: str) -> list[int | None]:
-    """An axis for each leaf. One entry stands for all the leaves below it."""
-    if axes is None or (isinstance(axes, (int, np.integer)) and not isinstance(axes, bool)):
-        return [None if axes is None else int(axes)] * len(flatten(tree))
-    if isinstance(axes, dict) and isinstance(tree, dict) and axes.keys() == tree.keys():
-        return [axis for key in sorted(tree) for axis in _axes(axes[key], tree[key], name)]
-    if isinstance(axes, (tuple, list)) and isinstance(tree, (tuple, list)) and len(axes) == len(tree):
-        return [axis for pair in zip(axes, tree, strict=True) for axis in _axes(*pair, name)]
-    outline = unflatten(tree, ["value"] * len(flatten(tree)))
-    raise SignatureError(f"{name} must be an int, None, or have the structure {outline!r:.80}, and is {axes!r:.60}.")
+def _is_axis(item: object) -> bool:
+    return item is None or (isinstance(item, (int, np.integer)) and not isinstance(item, bool))
+
+
+def _axes(axes: Any, value: Any, what: str) -> list[int | None]:
+    """An axis for each leaf. One entry stands for all the leaves below it, and a static field needs none."""
+    entries = tree.matching_leaves(value, axes, what, _is_axis)
+    for entry, width in zip(entries, Nested(value).widths, strict=True):
+        if width and not _is_axis(entry):
+            raise SignatureError(f"{what} do not fit: an axis must be an int or None, not {entry!r:.60}.")
+    return [int(entry) if entry is not None and _is_axis(entry) else None for entry in entries]
 
 
 def _mapped(bench: Workbench, leaf: Any, axis: int) -> tuple[Operand, int]:
