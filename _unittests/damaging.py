@@ -13,7 +13,7 @@ from oracle import VALID, node_cases, read_case
 
 import graph_builder as gb
 from graph_builder.infer.diagnosis import problems
-from graph_builder.serde.loading import load_model
+from graph_builder.serde.loader import load_model
 
 NUMBERS = (0, 1, -1, 2, 3, -2, 7, -100, 99, 2**31, 2**63 - 1, -(2**63))
 OPERATORS = sorted({schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain})

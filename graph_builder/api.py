@@ -13,11 +13,11 @@ from graph_builder.builder.sources import own_model
 from graph_builder.emit.workarounds import with_workarounds
 from graph_builder.errors import at_users_line
 from graph_builder.passes.options import OptimizationOptions
-from graph_builder.serde.saving import to_proto
+from graph_builder.serde.saver import to_proto
 
 if TYPE_CHECKING:
-    from graph_builder.analysis.comparing import Comparison
-    from graph_builder.analysis.profiling import Profile
+    from graph_builder.analysis.compare import Comparison
+    from graph_builder.analysis.profiler import Profile
     from graph_builder.rewrite.rule import Rule
 
 Source = ModelProto | GraphBuilder | str | os.PathLike[str]
@@ -89,7 +89,7 @@ def verify(a: Source, b: Source, feeds: Feeds = None, *, tolerance: float | None
     >>> verify(g, optimize(g))
     {'y': 0.0}
     """
-    from graph_builder.analysis.verifying import Baseline
+    from graph_builder.analysis.verifier import Baseline
 
     first, second = own_model(a), own_model(b)
     return Baseline(first, feeds, narrowed_to=second).compare(second, tolerance, may_round=True)
@@ -107,7 +107,7 @@ def compare(a: Source, b: Source, feeds: Feeds = None) -> Comparison:
     >>> report.first_difference, report.outputs["y"].relative > 0.1
     ('t', True)
     """
-    from graph_builder.analysis.comparing import compare
+    from graph_builder.analysis.compare import compare
 
     return compare(own_model(a), own_model(b), feeds)
 
@@ -125,7 +125,7 @@ def profile(model: Source, feeds: Feeds = None) -> Profile:
     >>> report.flops, report.parameters, report.peak_bytes
     (64*N, 32, 48*N)
     """
-    from graph_builder.analysis.profiling import Profile
+    from graph_builder.analysis.profiler import Profile
 
     return Profile(own_model(model), feeds)
 

@@ -12,7 +12,7 @@ import pytest
 from oracle import assert_close, assert_equivalent, op_types, parse, run
 
 import graph_builder as gb
-from graph_builder.cli.feeds import read_feeds
+from graph_builder.cli.feed_files import read_feeds
 from graph_builder.cli.main import main
 
 X = np.ones((1, 400), np.float32)

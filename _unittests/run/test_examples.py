@@ -3,7 +3,7 @@ import pytest
 from oracle import assert_close, snapshot
 
 import graph_builder as gb
-from graph_builder.run import fetching
+from graph_builder.run import fetch
 
 pytestmark = pytest.mark.usefixtures("each_runtime")
 X = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
@@ -12,13 +12,13 @@ X = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
 @pytest.fixture
 def ran(monkeypatch):
     """The op of each node that reaches a runtime."""
-    ops, runtime = [], fetching.Runtime
+    ops, runtime = [], fetch.Runtime
 
     def counting(model, **options):
         ops.extend(node.op_type for node in model.graph)
         return runtime(model, **options)
 
-    monkeypatch.setattr(fetching, "Runtime", counting)
+    monkeypatch.setattr(fetch, "Runtime", counting)
     return ops
 
 

@@ -10,8 +10,8 @@ from onnx import TensorProto
 from graph_builder import dims, ops
 from graph_builder.dims import Dim, Size
 from graph_builder.infer import Inference
+from graph_builder.ir.clone import Copier
 from graph_builder.ir.constants import constant_of
-from graph_builder.ir.copying import Copier
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node

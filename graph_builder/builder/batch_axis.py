@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from graph_builder.builder.editing import specialize
-from graph_builder.builder.exporting import take_over
-from graph_builder.builder.retyping import FollowingEmitter
+from graph_builder.builder.export import take_over
+from graph_builder.builder.surgery import specialize
+from graph_builder.builder.type_updates import FollowingEmitter
 from graph_builder.dims import Dim
 from graph_builder.ir.value import Value
 from graph_builder.types import TensorType

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
-from graph_builder.builder import assuming, batch_axis, by_var, editing, exporting, fields, looking
+from graph_builder.builder import assumptions, batch_axis, by_var, export, fields, run_and_draw, surgery
 from graph_builder.builder.compat import by_name, node_patterns
 from graph_builder.builder.compat.constants_dict import ConstantsDict
 from graph_builder.builder.compat.handles import DictHandle, ListHandle
 from graph_builder.builder.compat.local_functions import LocalFunctions
 from graph_builder.builder.compat.node_patterns import NodePattern
-from graph_builder.builder.embedding import embed
+from graph_builder.builder.embed import embed
 from graph_builder.builder.fields import ProtoField
-from graph_builder.builder.knowledge import Knowledge
-from graph_builder.builder.names import Names
-from graph_builder.builder.retyping import FollowingEmitter
+from graph_builder.builder.reserved_names import Names
 from graph_builder.builder.sources import Builder, own_model, starting_model
+from graph_builder.builder.type_updates import FollowingEmitter
+from graph_builder.builder.value_queries import Knowledge
 from graph_builder.dims import Size, Truth
 from graph_builder.dims.views import compared_by_name
 from graph_builder.dsl import declaring
@@ -33,7 +33,7 @@ from graph_builder.ir.model import Model
 from graph_builder.passes import cleanup
 from graph_builder.passes.options import OptimizationOptions, as_options
 from graph_builder.schemas import ML_DOMAIN
-from graph_builder.serde import saving
+from graph_builder.serde import saver
 from graph_builder.serde.annotations import names_read_by
 from graph_builder.types import Array
 
@@ -260,7 +260,7 @@ class GraphBuilder(Builder):
         (8,)
         """
         with self._mirrors.editing(typed=True):
-            assuming.assume(self._emitter, condition)
+            assumptions.assume(self._emitter, condition)
 
     def scope(self, name: str) -> AbstractContextManager[None]:
         """Prefixes the names of what is made inside, and is recorded on the nodes, for errors and pictures."""
@@ -471,7 +471,7 @@ class GraphBuilder(Builder):
 
         request = Request(self._options(), opset, rules, check_order, skip=skip, assume_finite=assume_finite)
         with self._mirrors.editing(typed=False):
-            report = exporting.optimize_in_place(self._emitter, request, verify, feeds)
+            report = export.optimize_in_place(self._emitter, request, verify, feeds)
         self._log(f"optimize\n{report}")
         return report
 
@@ -493,7 +493,7 @@ class GraphBuilder(Builder):
         with self._mirrors.editing(typed=True) as model:
             quantized, report = pipeline.quantize(model, request)
             if quantized is not model:
-                exporting.take_over(self._emitter, quantized)
+                export.take_over(self._emitter, quantized)
         self._log(f"quantize\n{report}")
         return report
 
@@ -508,7 +508,7 @@ class GraphBuilder(Builder):
         ['x']
         """
         with self._mirrors.editing(typed=False):
-            exporting.freeze(self._emitter, [getattr(name, "name", name) for name in names])
+            export.freeze(self._emitter, [getattr(name, "name", name) for name in names])
 
     def strip(self) -> None:
         """Drops doc strings, nodes' metadata, and the `value_info` that inference can restore.
@@ -520,7 +520,7 @@ class GraphBuilder(Builder):
         0
         """
         with self._mirrors.editing(typed=True):
-            exporting.strip(self._emitter.model)
+            export.strip(self._emitter.model)
 
     def expand(self, *domains: str) -> None:
         """Writes the operators of these domains in standard ones; with no argument, all that are not standard.
@@ -532,28 +532,28 @@ class GraphBuilder(Builder):
         ['Gelu']
         """
         with self._mirrors.editing(typed=False):
-            exporting.expand(self._emitter, domains)
+            export.expand(self._emitter, domains)
 
     def constant_folding(self) -> None:
         """Computes what depends on constants alone, whatever the options say. Every name stays usable."""
         with self._mirrors.editing(typed=False):
-            exporting.fold(self._emitter, self._options().constant_size)
+            export.fold(self._emitter, self._options().constant_size)
 
     def remove_identity_nodes(self) -> None:
         """Removes each `Identity` that no public name depends on."""
         with self._mirrors.editing(typed=False):
-            exporting.clean(self._emitter, cleanup.remove_identities)
+            export.clean(self._emitter, cleanup.remove_identities)
 
     def remove_unused(self) -> None:
         """Removes the nodes and initializers that no output depends on, at every depth."""
         with self._mirrors.editing(typed=False):
-            exporting.clean(self._emitter, cleanup.remove_unused)
+            export.clean(self._emitter, cleanup.remove_unused)
 
     # Editing
 
     def extract(self, inputs: Name | Sequence[Name], outputs: Name | Sequence[Name]) -> GraphBuilder:
         """A new builder with the part that computes `outputs` from `inputs`. Weights are shared, not copied."""
-        part = self._mirrors.initializers.detach(editing.extract(self._synced(), inputs, outputs))
+        part = self._mirrors.initializers.detach(surgery.extract(self._synced(), inputs, outputs))
         return _around(part, self.optimization_options)
 
     def embed(self, other: Any, *inputs: Any, prefix: str = "") -> Any:
@@ -563,16 +563,16 @@ class GraphBuilder(Builder):
     def replace(self, old: Name, new: Any) -> None:
         """Makes what reads `old` read `new`, except the nodes that compute `new`. An output keeps its name."""
         with self._mirrors.editing(typed=True):
-            editing.replace(self._emitter, old, new)
+            surgery.replace(self._emitter, old, new)
 
     def rename(self, old: Name, new: str) -> None:
         """Renames a value, be it an input, an output, a weight or an intermediate one."""
-        self._mirrors.show_renamed(editing.rename(self._synced(typed=False), old, new))
+        self._mirrors.show_renamed(surgery.rename(self._synced(typed=False), old, new))
 
     def specialize(self, /, **sizes: int) -> None:
         """Fixes symbols of the inputs, as in `g.specialize(batch=1)`."""
         with self._mirrors.editing(typed=True):
-            editing.specialize(self._emitter, sizes)
+            surgery.specialize(self._emitter, sizes)
 
     def generalize(
         self, symbol: str = "batch", *, inputs: Name | Sequence[Name] | None = None, axis: int | Mapping[str, int] = 0
@@ -611,16 +611,16 @@ class GraphBuilder(Builder):
         """
         options = self._options() if optimize else None
         if as_function or self.as_function:
-            return exporting.function_proto(self._synced(typed=False), options, domain)
-        return saving.to_proto(exporting.exportable(self._synced(typed=False), options))
+            return export.function_proto(self._synced(typed=False), options, domain)
+        return saver.to_proto(export.exportable(self._synced(typed=False), options))
 
     def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None, optimize: bool = True) -> None:
         """Writes what `to_onnx` gives, in the format that the extension names. The path always holds a whole model.
 
         Near 2 GB the weights go to a data file beside it. `external_data` forces that, or forbids it.
         """
-        model = exporting.exportable(self._synced(typed=False), self._options() if optimize else None)
-        saving.save_model(model, path, external_data)
+        model = export.exportable(self._synced(typed=False), self._options() if optimize else None)
+        saver.save_model(model, path, external_data)
 
     # Looking
 
@@ -629,21 +629,21 @@ class GraphBuilder(Builder):
 
         It uses onnxruntime's default session, with the graph optimizations on.
         """
-        return looking.run(self._synced(), feeds, fetch)
+        return run_and_draw.run(self._synced(), feeds, fetch)
 
     def to_text(self) -> str:
         """The model as text, a node to a line, with each value's type."""
-        return looking.to_text(self._current())
+        return run_and_draw.to_text(self._current())
 
     def to_svg(self) -> str:
         """The model as a picture. It needs the `plot` extra. A large graph folds its scopes, or else is summarized."""
-        return looking.to_svg(self._synced(typed=False))
+        return run_and_draw.to_svg(self._synced(typed=False))
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, str]:
-        return looking.display(self._synced(typed=False))
+        return run_and_draw.display(self._synced(typed=False))
 
     def __repr__(self) -> str:
-        return f"<GraphBuilder {looking.headline(self._emitter.model)}>"
+        return f"<GraphBuilder {run_and_draw.headline(self._emitter.model)}>"
 
 
 def _around(model: Model, options: OptimizationOptions | None = None) -> GraphBuilder:

@@ -7,8 +7,8 @@ from typing import Any
 
 from onnx import FunctionProto, ModelProto
 
-from graph_builder.builder.compat.mirrors import Mirrors
-from graph_builder.builder.retyping import FollowingEmitter
+from graph_builder.builder.compat.proto_views import Mirrors
+from graph_builder.builder.type_updates import FollowingEmitter
 from graph_builder.emit.opsets.conversion import check_opset
 from graph_builder.emit.opsets.versions import DEFAULT_OPSET
 from graph_builder.errors import GraphBuilderError, OpsetError, SignatureError, UnsupportedError
@@ -80,7 +80,7 @@ def checked_opsets(opsets: Mapping[str, Any]) -> dict[str, int]:
 def own_model(source: Any) -> Model:
     """A model that may be changed, from a path, a proto, or a builder, be it ours or onnx-array-api's."""
     if isinstance(source, (str, os.PathLike)):
-        from graph_builder.serde.loading import load_model
+        from graph_builder.serde.loader import load_model
 
         return load_model(source)
     if isinstance(source, (ModelProto, FunctionProto)):

@@ -9,7 +9,7 @@ from graph_builder import api
 from graph_builder.builder.facade import GraphBuilder
 from graph_builder.builder.sources import model_of
 from graph_builder.cli.console import Console
-from graph_builder.cli.feeds import read_feeds
+from graph_builder.cli.feed_files import read_feeds
 from graph_builder.emit.workarounds import with_workarounds
 from graph_builder.errors import ModelFileError, OrderError, VerificationError
 from graph_builder.infer.diagnosis import problems
@@ -19,8 +19,8 @@ from graph_builder.ir.value import Value
 from graph_builder.passes import pipeline, strip_metadata
 from graph_builder.passes.options import OptimizationOptions
 from graph_builder.passes.request import Request
-from graph_builder.serde import atomic, saving
-from graph_builder.serde.loading import load_model
+from graph_builder.serde import atomic, saver
+from graph_builder.serde.loader import load_model
 from graph_builder.serde.references import locations_in
 from graph_builder.show import text
 from graph_builder.show.code import to_code
@@ -51,8 +51,8 @@ def _facts(model: Model) -> dict[str, object]:
         "ops": dict(counts.most_common()),
         "functions": [f"{function.domain}.{function.name}" for function in model.functions.values()],
         "initializers": len(graph.initializers),
-        "weight_bytes": saving.weight_bytes(model),
-        "external_bytes": saving.external_bytes(model),
+        "weight_bytes": saver.weight_bytes(model),
+        "external_bytes": saver.external_bytes(model),
     }
 
 
@@ -90,7 +90,7 @@ def optimize(arguments: Namespace, console: Console) -> int:
     before, sizes_before = text.op_counts(model), _sizes(model, arguments.model)
     if arguments.dim:
         g.specialize(**dict(arguments.dim))
-    was_external = saving.external_bytes(model) > 0
+    was_external = saver.external_bytes(model) > 0
     if arguments.freeze is not None:
         g.freeze(*arguments.freeze)
     if arguments.dynamic_batch is not None or arguments.batch_axis:
@@ -134,7 +134,7 @@ def _sort_if_needed(model: Model, console: Console) -> None:
 def _sizes(model: Model, path: Path) -> dict[str, int]:
     return {
         "nodes": sum(1 for _ in model.nodes()),
-        "weight bytes": saving.weight_bytes(model),
+        "weight bytes": saver.weight_bytes(model),
         "model file bytes": path.stat().st_size,
         "data file bytes": sum((path.parent / each).stat().st_size for each in locations_in(path)),
     }
@@ -150,7 +150,7 @@ def quantize(arguments: Namespace, console: Console) -> int:
     console.progress(f"reading {arguments.model.name}")
     model = load_model(arguments.model)
     quantized, report = pipeline.quantize(model, request)
-    _save(quantized, arguments.output, saving.external_bytes(model) > 0, console)
+    _save(quantized, arguments.output, saver.external_bytes(model) > 0, console)
     console.result(str(report))
     return 0
 
@@ -163,7 +163,7 @@ def extract(arguments: Namespace, console: Console) -> int:
         _, needed = ancestry(map(g.graph.value, outputs))
         inputs = [value.name for value in g.graph.inputs if value in needed]
     part = model_of(g.extract(inputs, outputs))
-    _save(part, arguments.output, saving.external_bytes(part) > 0, console)
+    _save(part, arguments.output, saver.external_bytes(part) > 0, console)
     console.result(text.headline(part))
     return 0
 
@@ -244,4 +244,4 @@ def _load(path: Path, console: Console) -> GraphBuilder:
 def _save(model: Model, path: Path, was_external: bool, console: Console) -> None:
     """A model that came with a data file leaves with one."""
     console.progress(f"writing {path.name}")
-    saving.save_model(with_workarounds(model), path, was_external or None, console.progress)
+    saver.save_model(with_workarounds(model), path, was_external or None, console.progress)

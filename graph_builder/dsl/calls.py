@@ -10,13 +10,13 @@ import numpy as np
 from graph_builder.dims import Condition, Dim
 from graph_builder.dsl.tracing import named_operand, trace_attributes
 from graph_builder.dsl.var import Var, readable
-from graph_builder.emit.draft import Outputs
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import parse_type
+from graph_builder.emit.ir_builder import Outputs
 from graph_builder.emit.namer import BY_NAME_PREFIX
 from graph_builder.errors import GraphError, SignatureError
 from graph_builder.interop import is_convertible, native
-from graph_builder.ir import naming
+from graph_builder.ir import name_resolution
 from graph_builder.ir.value import GENERATED, Value
 from graph_builder.schemas import history
 
@@ -97,7 +97,7 @@ def _operand(emitter: Emitter, arg: Any, by_var: bool) -> Any:
     if isinstance(arg, str):
         if by_var and arg:
             return named_operand(emitter, arg)
-        return (emitter.lookup(arg) or naming.refer(emitter.graph, str(arg))) if arg else None
+        return (emitter.lookup(arg) or name_resolution.refer(emitter.graph, str(arg))) if arg else None
     if isinstance(arg := native(arg), Var):
         return readable(emitter, arg)
     if isinstance(arg, (list, tuple)) and any(isinstance(item, Var) for item in arg):

@@ -34,8 +34,8 @@ def declare_input(emitter: Emitter, name: str, dtype: Any, shape: Any, example: 
         if known and (known.declared is None or type_from_proto(known.declared.type) is not type_from_proto(info.type)):
             raise GraphError(f"the name {name!r} is given twice: it is an input of {known.type}, not {stand_in.type}.")
         if example is not None:
-            from graph_builder.run.fetching import checked_feed
-            from graph_builder.run.sizes import check_symbols
+            from graph_builder.run.fetch import checked_feed
+            from graph_builder.run.size_checks import check_symbols
 
             example = checked_feed(stand_in, example, "example")
             # When a cell is run again with other sizes, the examples of its later inputs are yet to follow.

@@ -23,10 +23,10 @@ from graph_builder.dsl.registry import (
     missing_function,
     refused_arguments,
 )
-from graph_builder.emit.draft import removed_error
 from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.error_context import is_located, located
 from graph_builder.emit.interface import state_shape
-from graph_builder.emit.locating import is_located, located
+from graph_builder.emit.ir_builder import removed_error
 from graph_builder.errors import DTypeError, GraphError, ShapeError, UnsupportedError, methods_at_users_line
 from graph_builder.interop import any_imported, is_convertible, native
 from graph_builder.ir.constants import constant_tensor

@@ -10,13 +10,13 @@ from onnx import AttributeProto, GraphProto
 
 from graph_builder.emit import literals
 from graph_builder.emit.checked_calls import Source, checked_call_of, token
-from graph_builder.emit.draft import Draft, Mark, Names, Outputs
-from graph_builder.emit.locating import located
+from graph_builder.emit.error_context import located
+from graph_builder.emit.ir_builder import Draft, Mark, Names, Outputs
 from graph_builder.emit.opsets.bodies import state_types
 from graph_builder.emit.opsets.legalization import legalize
 from graph_builder.emit.opsets.lowering import lower
+from graph_builder.emit.opsets.op_writer import elem_types_of, writer_for
 from graph_builder.emit.opsets.versions import require_operator, schema_for
-from graph_builder.emit.opsets.writer import elem_types_of, writer_for
 from graph_builder.emit.signature import Arguments, check_complete, fit, output_count
 from graph_builder.errors import GraphBuilderError, SignatureError, suggestion
 from graph_builder.ir.attributes import as_attribute, kind_of

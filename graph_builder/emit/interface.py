@@ -14,7 +14,7 @@ from graph_builder.emit.namer import BY_NAME_PREFIX
 from graph_builder.emit.opsets.versions import usual_version
 from graph_builder.errors import DTypeError, GraphError, ShapeError, warn
 from graph_builder.interop import native
-from graph_builder.ir import naming
+from graph_builder.ir import name_resolution
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import GENERATED, LOADED, PINNED, Value
 from graph_builder.serde.annotations import rename_mentions
@@ -80,7 +80,7 @@ def add_input(emitter: Emitter, info: ValueInfoProto, index: int | None = None) 
     emitter.ensure_types()
     value = graph.names.get(info.name)
     if value is None or not value.is_initializer() or value.is_graph_input():
-        value = naming.define(graph, info.name)
+        value = name_resolution.define(graph, info.name)
     value.declared = info
     emitter.note_readers(value)
     symbols = emitter.inference.symbols.declared
@@ -152,7 +152,7 @@ def check_output(emitter: Emitter, info: ValueInfoProto) -> None:
 def declare_output(emitter: Emitter, info: ValueInfoProto) -> Value:
     """Makes a name an output of the main graph, whether it is defined yet or not."""
     graph = emitter.model.graph
-    value = emitter.lookup(info.name) or naming.refer(graph, info.name)
+    value = emitter.lookup(info.name) or name_resolution.refer(graph, info.name)
     if value.name != info.name:  # it was renamed since, and the output has the name that the user knows
         value = emitter.call("", "Identity", [value], {}, [info.name])[0]
     if not value.is_graph_input():

@@ -10,7 +10,7 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto
 
 from graph_builder.dims import Condition, Dim
-from graph_builder.emit.draft import Draft
+from graph_builder.emit.ir_builder import Draft
 from graph_builder.emit.precision import warn_of_float64
 from graph_builder.emit.sizes import condition_value, size_value, vector_value
 from graph_builder.errors import DTypeError, SignatureError

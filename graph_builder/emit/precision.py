@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from onnx import TensorProto
 
 from graph_builder import targets
-from graph_builder.emit.draft import Draft
+from graph_builder.emit.ir_builder import Draft
 from graph_builder.errors import warn
 from graph_builder.ir.value import GENERATED, Value
 from graph_builder.schemas import Schema

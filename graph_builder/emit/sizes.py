@@ -12,7 +12,7 @@ from onnx import TensorProto
 
 from graph_builder.dims import Atom, Condition, Dim, Size, at_least, differ, same, substitute, symbols_of
 from graph_builder.dims.algebra import from_terms
-from graph_builder.emit.draft import Draft
+from graph_builder.emit.ir_builder import Draft
 from graph_builder.errors import DTypeError, GraphError, SignatureError
 from graph_builder.ir.graph import Function
 from graph_builder.ir.value import Value

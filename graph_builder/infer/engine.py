@@ -13,8 +13,8 @@ from graph_builder.errors import GraphBuilderError, SignatureError
 from graph_builder.infer.constraints import output_elem_types
 from graph_builder.infer.symbols import Symbols
 from graph_builder.ir.attributes import AttributeRef, kind_of
+from graph_builder.ir.clone import Copier
 from graph_builder.ir.constants import constant_tensor
-from graph_builder.ir.copying import Copier
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node

@@ -8,7 +8,7 @@
 """
 
 from graph_builder.ir.attributes import AttributeRef
-from graph_builder.ir.cutting import extract
+from graph_builder.ir.extraction import extract
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator

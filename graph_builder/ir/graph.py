@@ -11,9 +11,9 @@ from onnx import AttributeProto
 from graph_builder.errors import GraphError, suggestion
 from graph_builder.ir import order
 from graph_builder.ir.attributes import KINDS
+from graph_builder.ir.clone import Copier
 from graph_builder.ir.containers import Initializers, Inputs, Outputs
-from graph_builder.ir.copying import Copier
-from graph_builder.ir.links import NodeList
+from graph_builder.ir.linked_list import NodeList
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import GENERATED, INITIALIZER, LOADED, OMITTED, PINNED, Value
 

@@ -13,7 +13,7 @@ from graph_builder.ir.value import GENERATED, Value
 
 if TYPE_CHECKING:
     from graph_builder.ir.graph import Graph
-    from graph_builder.ir.links import Link
+    from graph_builder.ir.linked_list import Link
 
 NO_ATTRS: dict[str, Any] = {}
 SCOPE_KEY = "namespace"  # the metadata that records `g.scope`; exporters use the same key

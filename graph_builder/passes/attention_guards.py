@@ -16,7 +16,7 @@ from graph_builder.dims import Size, at_least, known_in, same
 from graph_builder.dsl.control import cond
 from graph_builder.dsl.var import Var
 from graph_builder.ir.node import Node
-from graph_builder.ir.splicing import substitute
+from graph_builder.ir.splice import substitute
 from graph_builder.ir.traversal import all_graphs
 from graph_builder.passes.context import Context
 from graph_builder.passes.queries import sizes_of

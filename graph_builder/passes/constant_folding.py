@@ -8,11 +8,11 @@ from onnx import TensorProto
 
 from graph_builder.dims import known_in, same
 from graph_builder.infer import Inference
-from graph_builder.infer.steps import CASTS, Rounding, Steps
+from graph_builder.infer.discontinuities import CASTS, Rounding, Steps
 from graph_builder.ir.constants import constant_of
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
-from graph_builder.ir.splicing import copy_body, inline, remove_if_unused
+from graph_builder.ir.splice import copy_body, inline, remove_if_unused
 from graph_builder.ir.traversal import RecursiveGraphIterator, reads
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has, operator

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from graph_builder.emit.emitter import Emitter
-from graph_builder.infer.steps import Steps
+from graph_builder.infer.discontinuities import Steps
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator
@@ -14,7 +14,7 @@ from graph_builder.ir.value import Value
 from graph_builder.passes.budget import Budget
 from graph_builder.passes.cse import Duplicates
 from graph_builder.passes.report import Obstacle
-from graph_builder.rewrite.replacing import Change
+from graph_builder.rewrite.replacement import Change
 from graph_builder.types import Array, is_float
 
 

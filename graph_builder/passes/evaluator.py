@@ -8,7 +8,7 @@ import numpy as np
 from graph_builder.dims import same
 from graph_builder.errors import GraphBuilderError
 from graph_builder.infer import Inference
-from graph_builder.ir.copying import Copier
+from graph_builder.ir.clone import Copier
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from graph_builder.emit.expanding import expand_domains
+from graph_builder.emit.expansion import expand_domains
 from graph_builder.ir.model import Model
 from graph_builder.serde.annotations import TRAINING_DOMAIN, is_gradient
 

@@ -6,7 +6,7 @@ from graph_builder.dims import known_in
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.ir.node import Node
-from graph_builder.ir.splicing import remove_if_unused
+from graph_builder.ir.splice import remove_if_unused
 from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from graph_builder.analysis.trials import Feeds
-from graph_builder.analysis.verifying import Baseline
+from graph_builder.analysis.sample_inputs import Feeds
+from graph_builder.analysis.verifier import Baseline
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import OrderError, SignatureError, VerificationError, suggestion
 from graph_builder.ir.graph import Graph
@@ -33,10 +33,10 @@ from graph_builder.passes.context import Context
 from graph_builder.passes.report import Report
 from graph_builder.passes.request import Request
 from graph_builder.rewrite.driver import Rewriter
-from graph_builder.rewrite.replacing import Change
+from graph_builder.rewrite.replacement import Change
 from graph_builder.rewrite.rule import Rule
 from graph_builder.serde.annotations import has_gradient
-from graph_builder.serde.saving import weight_bytes
+from graph_builder.serde.saver import weight_bytes
 from graph_builder.serde.scopes import name_nodes
 from graph_builder.show.text import counted
 

@@ -14,7 +14,7 @@ from graph_builder.dims import Dim, same
 from graph_builder.emit.emitter import Emitter
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
-from graph_builder.ir.splicing import remove_if_unused
+from graph_builder.ir.splice import remove_if_unused
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import Value
 from graph_builder.types import TensorType

@@ -4,7 +4,7 @@ from graph_builder.dims import same
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.ir.node import Node
-from graph_builder.ir.splicing import remove_if_unused, substitute
+from graph_builder.ir.splice import remove_if_unused, substitute
 from graph_builder.ir.traversal import all_graphs
 from graph_builder.ir.value import Value
 from graph_builder.passes.slice_ranges import stretch_of

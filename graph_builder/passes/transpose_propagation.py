@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from graph_builder.infer.steps import Rounding
+from graph_builder.infer.discontinuities import Rounding
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
-from graph_builder.ir.splicing import remove_if_unused, substitute
+from graph_builder.ir.splice import remove_if_unused, substitute
 from graph_builder.ir.traversal import all_graphs
 from graph_builder.ir.value import Value
 from graph_builder.passes.context import Context

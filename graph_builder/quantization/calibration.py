@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from graph_builder.analysis.probing import Probe
-from graph_builder.analysis.trials import Feed
+from graph_builder.analysis.probe import Probe
+from graph_builder.analysis.sample_inputs import Feed
 from graph_builder.ir.model import Model
 from graph_builder.ir.value import Value
 from graph_builder.quantization.layers import Layer, Role

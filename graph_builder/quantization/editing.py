@@ -7,12 +7,12 @@ import numpy as np
 
 from graph_builder.dsl.tracing import set_outputs
 from graph_builder.emit.emitter import Emitter
-from graph_builder.emit.opsets.writer import writer_for
-from graph_builder.ir.copying import Copier
+from graph_builder.emit.opsets.op_writer import writer_for
+from graph_builder.ir.clone import Copier
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import SCOPE_KEY, Node
-from graph_builder.ir.splicing import remove_if_unused, substitute
+from graph_builder.ir.splice import remove_if_unused, substitute
 from graph_builder.ir.value import PINNED, Value
 from graph_builder.ops.operands import Operand, Operators
 from graph_builder.tensors import Tensor

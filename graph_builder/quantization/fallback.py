@@ -11,10 +11,10 @@ import numpy as np
 from onnx import TensorProto
 
 from graph_builder.dims import same
-from graph_builder.ir.copying import Copier
+from graph_builder.ir.clone import Copier
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
-from graph_builder.ir.splicing import substitute
+from graph_builder.ir.splice import substitute
 from graph_builder.ir.traversal import RecursiveGraphIterator, ancestry, reads
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has

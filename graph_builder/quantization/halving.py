@@ -9,7 +9,7 @@ from graph_builder import targets
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import SCOPE_KEY, Node
-from graph_builder.ir.splicing import remove_if_unused
+from graph_builder.ir.splice import remove_if_unused
 from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import LOADED, Value
 from graph_builder.ops import Trait, has

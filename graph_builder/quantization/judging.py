@@ -8,7 +8,7 @@ import numpy as np
 from onnx import TensorProto
 
 from graph_builder.analysis.differences import difference
-from graph_builder.analysis.trials import Feed
+from graph_builder.analysis.sample_inputs import Feed
 from graph_builder.errors import ModelFileError
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import all_graphs

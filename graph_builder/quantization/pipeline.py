@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 
 from onnx import TensorProto
 
-from graph_builder.analysis.profiling import name_of
-from graph_builder.analysis.trials import Feed, fitted, listed_feeds, typed_copy
+from graph_builder.analysis.profiler import name_of
+from graph_builder.analysis.sample_inputs import Feed, fitted, listed_feeds, typed_copy
 from graph_builder.emit.opsets.conversion import convert_opset, standard_opset
 from graph_builder.errors import ModelFileError, OpsetError, RunError, SignatureError, UnsupportedError, some_of, warn
 from graph_builder.infer import Inference
@@ -29,8 +29,8 @@ from graph_builder.quantization.request import Request
 from graph_builder.quantization.schemes import Float16, Integers, Outcome, Scheme
 from graph_builder.quantization.sensitivity import sensitive_nodes
 from graph_builder.quantization.tolerance import Search
-from graph_builder.serde import versions
-from graph_builder.serde.saving import weight_bytes
+from graph_builder.serde import ir_version
+from graph_builder.serde.saver import weight_bytes
 from graph_builder.show.progress import Bar
 from graph_builder.tensors import Tensor
 from graph_builder.types import elem_name
@@ -100,9 +100,9 @@ def _quantize(original: Model, request: Request, bar: Bar) -> tuple[Model, Quant
 
 def _prepared(model: Model, request: Request) -> Model:
     """Typed, with its functions inlined and its weights folded, and at an opset that has what the format needs."""
-    if (model.ir_version or versions.FREE_INITIALIZERS) < versions.FREE_INITIALIZERS:
+    if (model.ir_version or ir_version.FREE_INITIALIZERS) < ir_version.FREE_INITIALIZERS:
         overridable.freeze(model, ())
-        model.ir_version = versions.FREE_INITIALIZERS
+        model.ir_version = ir_version.FREE_INITIALIZERS
     if standard_opset(model.opsets) is None and not model.functions:
         model.opsets[""] = _CALIBRATED_OPSET  # for the casts
     if model.functions:

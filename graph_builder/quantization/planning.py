@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graph_builder.analysis.trials import Feed
+from graph_builder.analysis.sample_inputs import Feed
 from graph_builder.dims import same
 from graph_builder.emit.opsets.conversion import standard_opset
 from graph_builder.ir.model import Model

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from graph_builder.analysis.differences import checked_tolerance
-from graph_builder.analysis.trials import Feeds
+from graph_builder.analysis.sample_inputs import Feeds
 from graph_builder.errors import SignatureError, suggestion
 
 TARGETS = ("int8", "int4", "float16")

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.analysis.trials import Feed, trials
+from graph_builder.analysis.sample_inputs import Feed, trials
 from graph_builder.errors import RunError, VerificationError, some_of
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator, ancestry, reads
 from graph_builder.ops import Trait, has
 from graph_builder.quantization.layers import Layer, is_op
-from graph_builder.serde.saving import weight_bytes
+from graph_builder.serde.saver import weight_bytes
 from graph_builder.show.tables import byte_size
 
 _LARGEST_MEASURED = 2**30  # bytes of weights; without feeds, a larger model need not fit into memory

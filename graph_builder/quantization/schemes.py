@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from onnx import TensorProto
 
-from graph_builder.analysis.trials import Feed
+from graph_builder.analysis.sample_inputs import Feed
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator

@@ -12,9 +12,9 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import RewriteError, some_of
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator
-from graph_builder.rewrite.matching import Bindings, Matcher, matched_nodes
+from graph_builder.rewrite.matcher import Bindings, Matcher, matched_nodes
 from graph_builder.rewrite.patterns import Pattern
-from graph_builder.rewrite.replacing import Change, replace
+from graph_builder.rewrite.replacement import Change, replace
 from graph_builder.rewrite.rule import Rule
 
 _MOST_GENERATIONS = 200  # of rewrites that each work on nothing but what the ones before made

@@ -14,9 +14,9 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import GraphError, RewriteError, UnsupportedError
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
-from graph_builder.rewrite.matching import Matcher
+from graph_builder.rewrite.matcher import Matcher
 from graph_builder.rewrite.patterns import Pattern
-from graph_builder.rewrite.replacing import Change, replace
+from graph_builder.rewrite.replacement import Change, replace
 from graph_builder.serde.reader import Reader
 
 Function = Callable[..., Any]

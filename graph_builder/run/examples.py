@@ -9,9 +9,9 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import GraphBuilderError, RunError, some_of
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import Value
-from graph_builder.run.carriers import foreign_type
-from graph_builder.run.fetching import compute, unfed
-from graph_builder.run.sizes import check_assumptions, check_symbols
+from graph_builder.run.extended_dtypes import foreign_type
+from graph_builder.run.fetch import compute, unfed
+from graph_builder.run.size_checks import check_assumptions, check_symbols
 
 _MOST_GLIMPSED = 6  # elements
 

@@ -11,7 +11,7 @@ from graph_builder.errors import VerificationError
 from graph_builder.ir.model import Model
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has
-from graph_builder.run.carriers import foreign_type
+from graph_builder.run.extended_dtypes import foreign_type
 from graph_builder.types import DTYPES, Array, ContainerType, OptionalType, TensorType, Type, is_integer
 
 _FARTHEST = 200  # values through which an input's numbers are followed

@@ -15,7 +15,7 @@ from onnx.reference.op_run import OpRun
 from onnx.reference.ops.op_quantize_linear import QuantizeLinear_25
 from onnx_array_api.reference import ExtendedReferenceEvaluator
 
-from graph_builder.emit.expanding import expand, is_standard
+from graph_builder.emit.expansion import expand, is_standard
 from graph_builder.emit.opsets.conversion import convert_opset
 from graph_builder.emit.opsets.versions import FIRST_LOWERED
 from graph_builder.errors import RunError
@@ -23,7 +23,7 @@ from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ops.standard.tensor.slices import python_slice
 from graph_builder.serde.reader import Reader
-from graph_builder.serde.saving import to_proto
+from graph_builder.serde.saver import to_proto
 from graph_builder.types import Array
 
 # It gives each of these its newest meaning, or has no older version of it.

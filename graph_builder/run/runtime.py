@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.emit.expanding import expand
+from graph_builder.emit.expansion import expand
 from graph_builder.emit.workarounds import with_workarounds
 from graph_builder.errors import RunError
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.run import isolation
-from graph_builder.run.carriers import Carriers
+from graph_builder.run.extended_dtypes import Carriers
 from graph_builder.run.worker import open_session
 from graph_builder.schemas import is_defined_by_user
-from graph_builder.serde import saving
+from graph_builder.serde import saver
 
 _IN_MEMORY = 2**29  # larger weights reach the runtime through a file
 # A file and a line, and after them perhaps a function's signature, with its template arguments.
@@ -74,11 +74,11 @@ class Runtime:
             source: Any = None
             if save:
                 source = str(save(model))
-            elif onnxruntime and saving.weight_bytes(model) > _IN_MEMORY:
+            elif onnxruntime and saver.weight_bytes(model) > _IN_MEMORY:
                 folder = files.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-                saving.save_model(model, source := str(Path(folder, "model.onnx")), external_data=True)
+                saver.save_model(model, source := str(Path(folder, "model.onnx")), external_data=True)
             else:
-                source = saving.to_proto(model).SerializeToString() if onnxruntime else saving.to_proto(model)
+                source = saver.to_proto(model).SerializeToString() if onnxruntime else saver.to_proto(model)
             self._isolated = partial(isolation.run, source, optimized) if isolated and onnxruntime else None
             if self._isolated:
                 weakref.finalize(self, files.pop_all().close)

@@ -7,7 +7,7 @@ from typing import Any
 from onnx import GraphProto
 
 from graph_builder.errors import GraphError
-from graph_builder.ir import naming
+from graph_builder.ir import name_resolution
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
@@ -32,7 +32,7 @@ def _names_in_attributes(node: Node) -> dict[str, tuple[str, ...]]:
 def named_by(node: Node) -> list[Value]:
     """The values that a node names in its attributes, and so needs although it does not read them."""
     names = (name for names in _names_in_attributes(node).values() for name in names)
-    return [value for name in names if (value := naming.find(node.graph, name))]
+    return [value for name in names if (value := name_resolution.find(node.graph, name))]
 
 
 def rename_in_attributes(node: Node, renamed: Mapping[str, str]) -> None:
@@ -102,7 +102,7 @@ def pin_annotated(model: Model) -> None:
     for root in model.roots:
         mentioned += [(graph, getattr(*mention)) for graph in all_graphs(root) for mention in _mentions(graph)]
     for graph, name in mentioned:
-        if value := naming.find(graph, name):
+        if value := name_resolution.find(graph, name):
             value.flags |= PINNED
     pin_differentiated(model)
 

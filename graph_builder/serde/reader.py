@@ -6,7 +6,7 @@ from typing import Any
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from graph_builder.data_files import FileRange
-from graph_builder.ir import naming
+from graph_builder.ir import name_resolution
 from graph_builder.ir.attributes import LIST_KINDS, AttributeRef, EmptyList
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model, check_nesting
@@ -88,7 +88,7 @@ class Reader:
             function.inputs.add(_loaded(function, name))
         self._body(function, proto)
         for name in proto.output:
-            function.outputs.add(naming.refer(function, name))
+            function.outputs.add(name_resolution.refer(function, name))
         return function
 
     def graph(self, proto: GraphProto, outer: Graph | None = None) -> Graph:
@@ -111,7 +111,7 @@ class Reader:
         for info in interface.output:
             _add_output(graph, info)
         if outer is not None:
-            naming.close(graph, outer)
+            name_resolution.close(graph, outer)
         return graph
 
     def _body(self, graph: Graph, proto: GraphProto | FunctionProto) -> None:
@@ -129,7 +129,8 @@ class Reader:
         fields: dict[str, Any] = {field.name: value for field, value in proto.ListFields()}
         names = graph.names
         inputs = [
-            names.get(name) or (naming.refer(graph, name) if name else None) for name in fields.pop("input", ())[:]
+            names.get(name) or (name_resolution.refer(graph, name) if name else None)
+            for name in fields.pop("input", ())[:]
         ]
         attrs, nested = NO_ATTRS, False
         if attributes := fields.pop("attribute", None):
@@ -185,7 +186,7 @@ class Reader:
 
 
 def _loaded(graph: Graph, name: str) -> Value:
-    value = naming.define(graph, name)
+    value = name_resolution.define(graph, name)
     value.flags |= LOADED
     return value
 
@@ -199,7 +200,7 @@ def _add_initializer(graph: Graph, name: str, tensor: Tensor) -> None:
 
 
 def _add_output(graph: Graph, info: ValueInfoProto) -> None:
-    value = naming.refer(graph, info.name)
+    value = name_resolution.refer(graph, info.name)
     if value.graph not in (None, graph) or (graph.around and not value.is_defined()):
         # A value has one owner, and runtimes want a subgraph to compute what it returns.
         identity = Node("Identity", [value])

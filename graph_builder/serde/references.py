@@ -12,7 +12,7 @@ from typing import Any
 
 from onnx import ModelProto, TensorProto
 
-from graph_builder.serde import formats
+from graph_builder.serde import file_formats
 
 _MOST_ENTRIES = 2000  # that are looked at outside the folder of the data
 _LARGEST_TEXT = 2**24  # bytes of a text file outside that folder that is read
@@ -31,18 +31,18 @@ _EXTERNAL_DATA = TensorProto.DESCRIPTOR.fields_by_name["external_data"]
 _Bytes = bytes | mmap.mmap
 
 
-def locations_in(path: Path, largest_text: int = formats.PROTO_LIMIT) -> set[str]:
+def locations_in(path: Path, largest_text: int = file_formats.PROTO_LIMIT) -> set[str]:
     """The data files that a file refers to, whether they exist or not. What is not a model refers to none."""
     locations: set[str] = set()
-    with suppress(OSError, IndexError, RecursionError, *formats.PARSE_ERRORS), path.open("rb") as file:
+    with suppress(OSError, IndexError, RecursionError, *file_formats.PARSE_ERRORS), path.open("rb") as file:
         fmt, size = _sniffed_format(path, file.read(_HEAD)), os.fstat(file.fileno()).st_size
-        if fmt == "protobuf" and size <= formats.PROTO_LIMIT:
+        if fmt == "protobuf" and size <= file_formats.PROTO_LIMIT:
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
                 locations.update(_locations(mapped, 0, size, ModelProto.DESCRIPTOR))
         elif fmt and fmt != "protobuf" and size <= largest_text:
             text = path.read_bytes()
             if b'"location"' in text.replace(b"\0", b""):  # in UTF-16 too
-                data = formats.parse(text, fmt).SerializeToString()
+                data = file_formats.parse(text, fmt).SerializeToString()
                 locations.update(_locations(data, 0, len(data), ModelProto.DESCRIPTOR))
     return locations
 
@@ -63,7 +63,7 @@ def _sniffed_format(path: Path, head: bytes) -> str | None:
     if head[:1] == b"\x08" != head[2:3]:  # the tag of ir_version, once
         return "protobuf"
     text = head.decode(json.detect_encoding(head), errors="ignore")
-    by_name = formats.format_of(path) if path.suffix.lower() in _SUFFIXES else None
+    by_name = file_formats.format_of(path) if path.suffix.lower() in _SUFFIXES else None
     return next((fmt for fmt, start in _TEXT_STARTS.items() if start.match(text)), by_name)
 
 
@@ -119,7 +119,7 @@ def referrers(files: Collection[Path], links: bool = True) -> dict[Path, Path]:
 
 
 def _needed_by(path: Path, folder: Path) -> Iterator[Path]:
-    for location in locations_in(path, formats.PROTO_LIMIT if path.parent == folder else _LARGEST_TEXT):
+    for location in locations_in(path, file_formats.PROTO_LIMIT if path.parent == folder else _LARGEST_TEXT):
         spellings = {location, location.replace("\\", "/")} if "\0" not in location else ()
         places = [parent / each for parent in (path.parent, _real(path).parent) for each in spellings]
         yield from map(_real, places)

@@ -1,6 +1,6 @@
 """Makes names unique for export: those of nodes, and of values that clash with one in a graph around theirs."""
 
-from graph_builder.ir import naming
+from graph_builder.ir import name_resolution
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import check_nesting
 from graph_builder.ir.node import Node
@@ -18,7 +18,7 @@ def new_names(root: Graph) -> dict[Value, str]:
         depths[graph] = depths[graph.outer] + 1
         check_nesting(depths[graph])
         for name, value in graph.names.items():
-            outer = naming.find(graph.outer, name)
+            outer = name_resolution.find(graph.outer, name)
             if outer is not None and not (lenient and _may_shadow(value, outer)):
                 clashing.append(value)
     taken = {name for graph in graphs for name in graph.names} if clashing else set()

@@ -11,7 +11,7 @@ from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import INPUT, LOADED, Value
-from graph_builder.serde import versions
+from graph_builder.serde import ir_version
 from graph_builder.serde.assumptions import metadata_with_assumptions
 from graph_builder.serde.reader import ATTRIBUTE_FIELDS, read_opsets
 from graph_builder.serde.scopes import new_names, node_names
@@ -53,12 +53,12 @@ class Writer:
         for function in model.functions.values():
             self.function(proto.functions.add(), function)
         if own is None:
-            self._needs.update(map(versions.for_type, self._types))
-            self._needs.update(versions.for_opsets(model.opsets_of(root)) for root in model.roots)
+            self._needs.update(map(ir_version.for_type, self._types))
+            self._needs.update(ir_version.for_opsets(model.opsets_of(root)) for root in model.roots)
         elif model.is_as_loaded():
             self._needs = {own}
         else:
-            self._needs = {own} | (self._needs & {versions.FREE_INITIALIZERS, versions.FUNCTIONS})
+            self._needs = {own} | (self._needs & {ir_version.FREE_INITIALIZERS, ir_version.FUNCTIONS})
         proto.ir_version = max(self._needs)
         return proto
 
@@ -72,7 +72,7 @@ class Writer:
 
     def function(self, proto: FunctionProto, function: Function) -> FunctionProto:
         self._start(function)
-        self._needs.add(versions.FUNCTIONS)
+        self._needs.add(ir_version.FUNCTIONS)
         extra = self._extra(function)
         docs = extra.pop("attribute_docs", {})
         proto.MergeFrom(FunctionProto(**extra))
@@ -85,13 +85,13 @@ class Writer:
                 proto.attribute.append(name)
             else:
                 self.attribute(proto.attribute_proto.add(), name, default)
-                self._needs.add(versions.ATTRIBUTE_DEFAULTS)
+                self._needs.add(ir_version.ATTRIBUTE_DEFAULTS)
         _set_docs(proto.attribute_proto, docs)
         for value in function.initializers.values():
             self._constant(proto, value)
         self._body(proto, function)
         if function.overload or proto.value_info:
-            self._needs.add(versions.OVERLOADS)
+            self._needs.add(ir_version.OVERLOADS)
         return proto
 
     def graph(self, proto: GraphProto, graph: Graph) -> GraphProto:
@@ -103,7 +103,7 @@ class Writer:
         if not graph.name and not self._verbatim:
             proto.name = "graph"
         if proto.quantization_annotation:
-            self._needs.add(versions.ANNOTATIONS)
+            self._needs.add(ir_version.ANNOTATIONS)
         for value in graph.inputs:
             self.value_info(proto.input.add(), value)
         for value in graph.initializers.values():
@@ -132,9 +132,9 @@ class Writer:
             self._store(tensor, dense)
             dense.name = self._renamed.get(value) or value._name
             if not value.flags & INPUT:
-                self._needs.add(versions.FREE_INITIALIZERS)
+                self._needs.add(ir_version.FREE_INITIALIZERS)
             if tensor.elem_type > TensorProto.COMPLEX128:
-                self._needs.add(versions.for_elem_type(tensor.elem_type))
+                self._needs.add(ir_version.for_elem_type(tensor.elem_type))
         else:
             self._constant(proto, value)
 
@@ -147,7 +147,7 @@ class Writer:
     def _body(self, proto: GraphProto | FunctionProto, graph: Graph) -> None:
         if graph.metadata:
             _add_pairs(proto, graph.metadata)
-            self._needs.add(versions.METADATA)
+            self._needs.add(ir_version.METADATA)
 
         def write(node: Node, name: str) -> NodeProto:
             written = self.node(proto.node.add(), node)
@@ -222,7 +222,7 @@ class Writer:
             _set_texts(proto, node, "domain", "overload", "doc_string")
         if node._metadata:
             _add_pairs(proto, node._metadata)
-            self._needs.add(versions.METADATA)
+            self._needs.add(ir_version.METADATA)
         return proto
 
     def _node_extra(self, proto: NodeProto, extra: dict[str, Any]) -> None:
@@ -231,7 +231,7 @@ class Writer:
                 _set_docs(proto.attribute, value)
             elif field == "device_configurations":
                 proto.device_configurations.extend(value)
-                self._needs.add(versions.DEVICES)
+                self._needs.add(ir_version.DEVICES)
             else:
                 setattr(proto, field, value)
 
@@ -260,10 +260,10 @@ class Writer:
             self._item(proto.values, item.values)
             if item.indices:
                 self._item(proto.indices, item.indices)
-            self._needs.add(versions.SPARSE_TENSORS)
+            self._needs.add(ir_version.SPARSE_TENSORS)
         elif isinstance(item, Tensor):
             self._store(item, proto)
-            self._needs.add(versions.for_elem_type(item.elem_type))
+            self._needs.add(ir_version.for_elem_type(item.elem_type))
         elif isinstance(item, Graph):
             self.graph(proto, item)
         else:

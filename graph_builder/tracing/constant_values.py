@@ -8,7 +8,7 @@ from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.traversal import ancestry
 from graph_builder.numpy.promotion import lift
 from graph_builder.ops.registry import Trait, has
-from graph_builder.run.fetching import compute
+from graph_builder.run.fetch import compute
 
 
 def constant_values(var: Var) -> NDArray[np.generic] | None:

@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 from weakref import WeakSet, ref
 
 from graph_builder.dsl.var import Var, emitter_of
-from graph_builder.emit.draft import Mark
 from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.ir_builder import Mark
 from graph_builder.errors import GraphBuilderError, GraphError, drop_our_frames
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import Value

@@ -12,7 +12,7 @@ from onnx import TensorProto
 from graph_builder.dims import Size, at_least, broadcast, known_in, maximum, minimum, same
 from graph_builder.dsl.empty_guards import is_positive, unless_zero, zeros
 from graph_builder.emit.emitter import Emitter
-from graph_builder.emit.opsets.writer import writer_for
+from graph_builder.emit.opsets.op_writer import writer_for
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops.operands import Operand, Operators

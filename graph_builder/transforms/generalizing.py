@@ -7,7 +7,7 @@ from typing import Any
 from graph_builder.dims import Dim, known_in, same, symbols_of
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import GraphError, OutOfRangeError, ShapeError, SignatureError, some_of, suggestion
-from graph_builder.ir.copying import Copier
+from graph_builder.ir.clone import Copier
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.malformed import check_well_formed
 from graph_builder.ir.value import GENERATED, PINNED, Value

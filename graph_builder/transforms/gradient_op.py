@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from graph_builder.emit.emitter import Emitter
-from graph_builder.emit.expanding import inline_functions_that_hold, replace_node
+from graph_builder.emit.expansion import inline_functions_that_hold, replace_node
 from graph_builder.errors import DTypeError, GraphError, SignatureError, UnsupportedError
-from graph_builder.ir import naming
+from graph_builder.ir import name_resolution
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
-from graph_builder.ir.splicing import remove_if_unused
+from graph_builder.ir.splice import remove_if_unused
 from graph_builder.ir.traversal import RecursiveGraphIterator, ancestry, reads
 from graph_builder.ir.value import Value
 from graph_builder.ops.tensor_ops import full_like
@@ -43,7 +43,7 @@ def _named(node: Node, attribute: str) -> list[Value]:
     names = node.attrs.get(attribute, ())
     found = []
     for name in [names] if isinstance(names, str) else names:
-        if (value := naming.find(node.graph, name)) is None:
+        if (value := name_resolution.find(node.graph, name)) is None:
             raise GraphError(f"{attribute} of {node.label} names {name!r}, which the graph does not have.")
         found.append(value)
     return found

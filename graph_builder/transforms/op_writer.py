@@ -7,7 +7,7 @@ from typing import Any
 
 from graph_builder.dims import Size
 from graph_builder.emit.emitter import Emitter
-from graph_builder.emit.opsets.writer import DraftWriter
+from graph_builder.emit.opsets.op_writer import DraftWriter
 from graph_builder.errors import UnsupportedError
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value

@@ -6,7 +6,7 @@ from typing import Any
 
 from graph_builder.dims import same
 from graph_builder.errors import UnsupportedError
-from graph_builder.ir.copying import Copier
+from graph_builder.ir.clone import Copier
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs

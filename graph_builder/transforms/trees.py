@@ -5,7 +5,7 @@ from typing import Any
 
 from graph_builder.dsl.nested import Nested
 from graph_builder.dsl.var import Var
-from graph_builder.emit.draft import Mark
+from graph_builder.emit.ir_builder import Mark
 from graph_builder.ops.operands import Operand
 from graph_builder.transforms.writing import Workbench
 

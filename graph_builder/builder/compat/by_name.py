@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, TensorProto
 
-from graph_builder.builder.embedding import embed
+from graph_builder.builder.embed import embed
 from graph_builder.dsl import declaring
 from graph_builder.dsl.calls import call, has_vars
 from graph_builder.dsl.var import Var

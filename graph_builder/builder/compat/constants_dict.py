@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, MutableMapping
 
 from onnx import NodeProto
 
-from graph_builder.builder.knowledge import Knowledge
+from graph_builder.builder.value_queries import Knowledge
 from graph_builder.emit.emitter import Emitter
 from graph_builder.ir.node import Node
 

@@ -6,12 +6,12 @@ from typing import Any
 
 from onnx import SparseTensorProto, TensorProto
 
-from graph_builder.builder.retyping import FollowingEmitter
+from graph_builder.builder.type_updates import FollowingEmitter
 from graph_builder.dims import same
 from graph_builder.emit import interface
 from graph_builder.emit.literals import as_tensor
 from graph_builder.errors import GraphError
-from graph_builder.ir import naming
+from graph_builder.ir import name_resolution
 from graph_builder.ir.containers import Initializers
 from graph_builder.ir.model import Model
 from graph_builder.ir.value import Value
@@ -79,7 +79,7 @@ class InitializersDict(MutableMapping[str, Any]):
         value = self._initializers.pop(name)
         value.tensor = None
         if not value.is_defined():
-            naming.release(self._emitter.model.graph, value)
+            name_resolution.release(self._emitter.model.graph, value)
 
     def __contains__(self, name: object) -> bool:
         return name in self._initializers

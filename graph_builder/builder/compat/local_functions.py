@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 from onnx import FunctionProto
 
-from graph_builder.builder.embedding import add_function
+from graph_builder.builder.embed import add_function
 from graph_builder.builder.sources import Builder, own_model
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import SignatureError

@@ -11,10 +11,10 @@ import numpy as np
 from onnx import FunctionProto, TensorProto, TypeProto, helper
 
 from graph_builder.dims import Dim, at_least, divide_exactly, known_in, same
-from graph_builder.emit.draft import Draft
+from graph_builder.emit.ir_builder import Draft
 from graph_builder.emit.literals import converted
-from graph_builder.emit.opsets.crossing import values_of
-from graph_builder.emit.opsets.writer import writer_for
+from graph_builder.emit.opsets.op_writer import writer_for
+from graph_builder.emit.opsets.version_adapters import values_of
 from graph_builder.emit.signature import static_value
 from graph_builder.ir.attributes import AttributeRef
 from graph_builder.ir.constants import constant_attribute

@@ -10,9 +10,9 @@ from onnx import AttributeProto
 from graph_builder import targets
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.opsets.bodies import state_types, write_body
-from graph_builder.emit.opsets.crossing import apply_changes, changes_between
 from graph_builder.emit.opsets.legalization import NoKernelError
-from graph_builder.emit.opsets.writer import write_across, writer_for
+from graph_builder.emit.opsets.op_writer import write_across, writer_for
+from graph_builder.emit.opsets.version_adapters import apply_changes, changes_between
 from graph_builder.errors import GraphBuilderError, OpsetError
 from graph_builder.infer import Inference
 from graph_builder.infer.constraints import output_elem_types
@@ -20,12 +20,12 @@ from graph_builder.ir.attributes import AttributeRef, kind_of
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
-from graph_builder.ir.splicing import substitute
+from graph_builder.ir.splice import substitute
 from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import Value
 from graph_builder.ops import Call, Trait, operator_of
 from graph_builder.schemas import Schema, canonical_domain, find_schema, forerunner, history, newest_opset
-from graph_builder.serde import versions
+from graph_builder.serde import ir_version
 from graph_builder.types import elem_name, without_shape
 
 _OLDEST = 7
@@ -74,20 +74,22 @@ def _calls_are_sound(model: Model) -> bool:
 
 
 def _ir_version(model: Model, own: int, is_lowered: bool) -> int:
-    needed = max(versions.for_opsets(model.opsets_of(root)) for root in model.roots)
-    if own < versions.FREE_INITIALIZERS:
+    needed = max(ir_version.for_opsets(model.opsets_of(root)) for root in model.roots)
+    if own < ir_version.FREE_INITIALIZERS:
         return own  # at version 4 the initializers among its inputs would turn from constants into defaults
     if not is_lowered:
         return max(own, needed)
     graph, functions = model.graph, model.functions.values()
     needs = {
-        versions.FREE_INITIALIZERS: bool(graph.initializers),
-        versions.FUNCTIONS: bool(functions),
-        versions.ATTRIBUTE_DEFAULTS: any(each is not None for f in functions for each in f.parameters.values()),
-        versions.OVERLOADS: any(function.key[2] for function in functions),
+        ir_version.FREE_INITIALIZERS: bool(graph.initializers),
+        ir_version.FUNCTIONS: bool(functions),
+        ir_version.ATTRIBUTE_DEFAULTS: any(each is not None for f in functions for each in f.parameters.values()),
+        ir_version.OVERLOADS: any(function.key[2] for function in functions),
     }
     types = [value.type for value in (*graph.inputs, *graph.initializers.values(), *graph.outputs)]
-    return min(own, max(needed, *(v for v, is_needed in needs.items() if is_needed), *map(versions.for_type, types), 3))
+    return min(
+        own, max(needed, *(v for v, is_needed in needs.items() if is_needed), *map(ir_version.for_type, types), 3)
+    )
 
 
 def needs_constants(node: Node, source: int, opset: int) -> bool:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from onnx import TensorProto
 
 from graph_builder import targets
-from graph_builder.emit.draft import Draft
+from graph_builder.emit.ir_builder import Draft
 from graph_builder.emit.opsets.bodies import write_body
-from graph_builder.emit.opsets.widening import widening_for, write_widened
-from graph_builder.emit.opsets.writer import writer_for
+from graph_builder.emit.opsets.op_writer import writer_for
+from graph_builder.emit.opsets.upcast import widening_for, write_widened
 from graph_builder.emit.precision import promotion_behind
 from graph_builder.errors import GraphBuilderError, UnsupportedError
 from graph_builder.ir.attributes import AttributeRef

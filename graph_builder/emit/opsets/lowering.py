@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from graph_builder import targets
-from graph_builder.emit.draft import Draft
+from graph_builder.emit.ir_builder import Draft
 from graph_builder.emit.opsets.bodies import state_types, write_body
-from graph_builder.emit.opsets.crossing import apply_changes, changes_between
+from graph_builder.emit.opsets.op_writer import typed_call
+from graph_builder.emit.opsets.version_adapters import apply_changes, changes_between
 from graph_builder.emit.opsets.versions import FIRST_LOWERED, version_taking
-from graph_builder.emit.opsets.writer import typed_call
 from graph_builder.emit.signature import Arguments, check_choices, check_complete, fit
 from graph_builder.errors import OpsetError
 from graph_builder.ir.value import Value

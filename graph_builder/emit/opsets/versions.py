@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from graph_builder.emit.draft import Draft
+from graph_builder.emit.ir_builder import Draft
 from graph_builder.emit.signature import Arguments, fit
 from graph_builder.errors import OpsetError, UnknownOperatorError, suggestion, warn
 from graph_builder.ir.node import Node

@@ -5,11 +5,11 @@ see through. They are applied at export, to a copy, so that the builder and our 
 """
 
 from graph_builder.emit.emitter import Emitter
-from graph_builder.emit.inlining import inline_calls
-from graph_builder.emit.opsets.writer import writer_for
+from graph_builder.emit.inline import inline_calls
+from graph_builder.emit.opsets.op_writer import writer_for
 from graph_builder.emit.workarounds import fusions  # noqa: F401 (it fills the registry)
+from graph_builder.emit.workarounds.detection import find_edits
 from graph_builder.emit.workarounds.eliminations import stale_declarations
-from graph_builder.emit.workarounds.registry import find_edits
 from graph_builder.errors import LimitError
 from graph_builder.infer import Inference
 from graph_builder.ir.call_size import checked_inlined_size

@@ -4,7 +4,7 @@ import math
 from functools import cached_property, lru_cache
 from typing import Any
 
-from graph_builder.infer.steps import Rounding, Steps
+from graph_builder.infer.discontinuities import Rounding, Steps
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from graph_builder.ir.node import Node
-from graph_builder.ir.splicing import substitute
+from graph_builder.ir.splice import substitute
 from graph_builder.ops.operands import Operand, Operators
 
 Edit: TypeAlias = Callable[[Operators, Node], None]  # new nodes go in front of the node

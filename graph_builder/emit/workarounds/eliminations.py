@@ -5,8 +5,8 @@ from onnx import TensorProto
 
 from graph_builder.dims import Dim, symbols_of
 from graph_builder.emit.workarounds.dataflow import Dataflow, element_count, rank
+from graph_builder.emit.workarounds.detection import works_around
 from graph_builder.emit.workarounds.edits import Edit, barrier, replacement
-from graph_builder.emit.workarounds.registry import works_around
 from graph_builder.infer import Inference
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node

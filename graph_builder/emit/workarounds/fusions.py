@@ -6,8 +6,8 @@ from onnx import TensorProto
 
 from graph_builder.dims import Size, at_least, same
 from graph_builder.emit.workarounds.dataflow import Dataflow, element_count, rank
+from graph_builder.emit.workarounds.detection import works_around
 from graph_builder.emit.workarounds.edits import Edit, barrier, replacement, same_shape, transpose_barrier
-from graph_builder.emit.workarounds.registry import works_around
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.types import is_float

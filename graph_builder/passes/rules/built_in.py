@@ -9,7 +9,7 @@ from typing import Any
 
 from graph_builder.dsl.var import Var
 from graph_builder.errors import GraphBuilderError, OpsetError
-from graph_builder.infer.steps import Rounding
+from graph_builder.infer.discontinuities import Rounding
 from graph_builder.ir.node import Node
 from graph_builder.passes.context import Context
 from graph_builder.passes.report import Obstacle

@@ -6,7 +6,7 @@ import numpy as np
 
 from graph_builder.dims import same
 from graph_builder.dsl.var import Var, emitter_of
-from graph_builder.infer.steps import Rounding
+from graph_builder.infer.discontinuities import Rounding
 from graph_builder.passes.queries import fits_into, inputs_of, is_exclusive, made_by
 from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.prefilters import gives_a_matrix, reads_a_matrix

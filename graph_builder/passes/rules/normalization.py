@@ -8,7 +8,7 @@ import numpy as np
 
 from graph_builder.dims import same
 from graph_builder.dsl.var import Var
-from graph_builder.infer.steps import Rounding
+from graph_builder.infer.discontinuities import Rounding
 from graph_builder.passes.queries import Axes, fill_of, inputs_of, ints_of, made_by, number
 from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.typed_op import op

@@ -10,7 +10,7 @@ import numpy as np
 
 from graph_builder.dims import known_in, same
 from graph_builder.dsl.var import Var, emitter_of
-from graph_builder.infer.steps import Rounding
+from graph_builder.infer.discontinuities import Rounding
 from graph_builder.ir.node import Node
 from graph_builder.passes.context import Context
 from graph_builder.passes.queries import (

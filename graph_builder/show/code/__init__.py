@@ -5,8 +5,8 @@ from graph_builder.infer import Inference
 from graph_builder.ir.graph import Function
 from graph_builder.ir.model import Model
 from graph_builder.serde.assumptions import applicable_promises, stated_axes
-from graph_builder.show.code import assumptions, by_name, by_var
-from graph_builder.show.code.literals import call, literal
+from graph_builder.show.code import assumptions, name_style, var_style
+from graph_builder.show.code.expressions import call, literal
 from graph_builder.show.code.source import Source
 from graph_builder.show.code.suitability import model_suits_vars
 from graph_builder.tensors import Tensor
@@ -32,7 +32,7 @@ def to_code(model: Model, weights_file: str | None = None) -> tuple[str, dict[st
         if value:
             source.line(f"g.{name} = {literal(value)}")
     promises, axes = applicable_promises(model), stated_axes(model)
-    var = (by_var.write if model_suits_vars(inference) else by_name.write)(source, inference)
+    var = (var_style.write if model_suits_vars(inference) else name_style.write)(source, inference)
     assumptions.write(source, promises, axes, var)
     source.line("return g")
     return source.module(weights_file), source.weights

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from graph_builder.errors import LimitError
-from graph_builder.show.code.literals import dtype_name, literal
+from graph_builder.show.code.expressions import dtype_name, literal
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array
 

@@ -10,8 +10,8 @@ from onnx import TensorProto, TypeProto
 
 from graph_builder.ir.attributes import AttributeRef
 from graph_builder.show.code import archive
-from graph_builder.show.code.layout import laid_out
-from graph_builder.show.code.literals import array_literal, call, kind_name, listed, literal, type_proto
+from graph_builder.show.code.expressions import array_literal, call, kind_name, listed, literal, type_proto
+from graph_builder.show.code.line_breaks import laid_out
 from graph_builder.tensors import SparseTensor, Tensor
 from graph_builder.types import Array, type_from_proto
 

@@ -9,7 +9,7 @@ from graph_builder.infer import Inference
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import RecursiveGraphIterator
-from graph_builder.show.code.by_name import declared_type, is_callable
+from graph_builder.show.code.name_style import declared_type, is_callable
 from graph_builder.types import TensorType
 
 _MOST_CALLS = 200  # each call of a `@gb.function` runs its body, so nested calls multiply

@@ -10,7 +10,7 @@ from graph_builder.dims import Size, same
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import named_value, parse_type
 from graph_builder.errors import DTypeError, GraphError, ShapeError, warn
-from graph_builder.ir import naming
+from graph_builder.ir import name_resolution
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import ancestry
@@ -46,7 +46,9 @@ class Knowledge:
         emitter = self._emitter
         name = name if isinstance(name, str) else getattr(name, "name", "")
         names = (emitter.scope + name, name)
-        value = next(filter(None, (naming.find(emitter.graph, each) for each in names)), emitter.namer.former.get(name))
+        value = next(
+            filter(None, (name_resolution.find(emitter.graph, each) for each in names)), emitter.namer.former.get(name)
+        )
         return value is not None and value.is_defined()
 
     def as_shape(self, name: str) -> tuple[Size, ...] | None:
@@ -152,7 +154,7 @@ class Knowledge:
             with np.errstate(all="ignore"):
                 results = [tensor.numpy()] if tensor else evaluate(emitter.inference, node, inputs)
             if results is None:  # no kernel of ours vouches for it
-                from graph_builder.run.fetching import compute
+                from graph_builder.run.fetch import compute
 
                 return np.asarray(compute(emitter.model, {}, [value])[0])
             arrays.update(zip(node.outputs, results, strict=True))

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from onnx import FunctionProto
 
-from graph_builder.builder.embedding import as_function
-from graph_builder.builder.knowledge import Knowledge
-from graph_builder.builder.retyping import FollowingEmitter
+from graph_builder.builder.embed import as_function
+from graph_builder.builder.type_updates import FollowingEmitter
+from graph_builder.builder.value_queries import Knowledge
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import correct_output, import_domains
 from graph_builder.emit.workarounds import with_workarounds
@@ -23,7 +23,7 @@ from graph_builder.ir.value import LOADED, Value
 from graph_builder.passes.budget import Budget
 from graph_builder.passes.cleanup import has_leftovers
 from graph_builder.passes.options import OptimizationOptions
-from graph_builder.serde.saving import weight_bytes
+from graph_builder.serde.saver import weight_bytes
 from graph_builder.serde.writer import Writer
 from graph_builder.types import TensorType
 

@@ -14,10 +14,10 @@ from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import GraphBuilderError, ModelFileError, OpsetError, RewriteError, warn
 from graph_builder.ir.node import Node
-from graph_builder.ir.splicing import remove_if_unused, substitute
+from graph_builder.ir.splice import remove_if_unused, substitute
 from graph_builder.ir.traversal import reads
 from graph_builder.ir.value import Value
-from graph_builder.rewrite.matching import Bindings, matched_nodes
+from graph_builder.rewrite.matcher import Bindings, matched_nodes
 from graph_builder.rewrite.patterns import Pattern
 from graph_builder.tensors import Tensor
 from graph_builder.types import contradicts

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.builder.retyping import try_on_copy
+from graph_builder.builder.type_updates import try_on_copy
 from graph_builder.dims import Assumptions, Condition, Dim, Size, Truth, parse_size, substitute
 from graph_builder.dims.assumptions import linear
 from graph_builder.dims.conditions import check_truth

@@ -12,7 +12,7 @@ from graph_builder.errors import ModelFileError
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import all_graphs
 from graph_builder.serde import checksums
-from graph_builder.serde.formats import read_proto, refuse_pointer
+from graph_builder.serde.file_formats import read_proto, refuse_pointer
 from graph_builder.serde.reader import Reader
 from graph_builder.tensors import Tensor
 from graph_builder.types import DTYPES

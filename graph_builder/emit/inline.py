@@ -7,7 +7,7 @@ from graph_builder.errors import OpsetError
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import MAX_NESTING, Model
 from graph_builder.ir.node import Node
-from graph_builder.ir.splicing import copy_body, inline
+from graph_builder.ir.splice import copy_body, inline
 from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
 from graph_builder.ir.value import PINNED
 from graph_builder.schemas import find_schema, is_defined_by_user

@@ -5,7 +5,7 @@ from typing import Any
 
 from graph_builder.ir.model import Model
 from graph_builder.ir.value import LOADED
-from graph_builder.run.carriers import foreign_type
+from graph_builder.run.extended_dtypes import foreign_type
 from graph_builder.run.runtime import Runtime
 from graph_builder.types import without_shape
 

@@ -10,13 +10,13 @@ from typing import Any
 from graph_builder.dims import Size
 from graph_builder.emit.checked_calls import CheckedCalls
 from graph_builder.emit.cursor import Cursor
-from graph_builder.emit.journal import Journal
 from graph_builder.emit.namer import Namer
-from graph_builder.emit.reuse import Reusable
+from graph_builder.emit.undo_log import Journal
+from graph_builder.emit.value_cache import Reusable
 from graph_builder.errors import GraphError, LimitError
 from graph_builder.infer import Inference
 from graph_builder.infer.declarations import contradicted
-from graph_builder.ir import naming
+from graph_builder.ir import name_resolution
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import MAX_CALL_DEPTH, Model, check_nesting
 from graph_builder.ir.node import SCOPE_KEY, Node, blank
@@ -173,7 +173,7 @@ class Draft(ABC):
         """Makes sure that a user's name is free. A made-up name gives way."""
         if not isinstance(name, str) or not name:
             raise GraphError(f"a name is a non-empty string, not {name!r}.")
-        holder = naming.find(self.graph, name)
+        holder = name_resolution.find(self.graph, name)
         if holder is not None and holder.flags & GENERATED and not holder.is_public():
             self.rename(holder, self.fresh_name("value"), GENERATED)
         elif holder is not None:
@@ -196,7 +196,7 @@ class Draft(ABC):
 
     def lookup(self, name: str) -> Value | None:
         """The value that a name stands for, if it is defined. Raises for one that the optimizer removed."""
-        value = naming.find(self.graph, name)
+        value = name_resolution.find(self.graph, name)
         if (
             value is None
             and name in self.namer.former
@@ -251,7 +251,7 @@ class Draft(ABC):
             elif (name := names[len(outputs)]) and name not in graph.awaited:
                 value = Value(name, type_)
             else:
-                value = naming.define(graph, name)
+                value = name_resolution.define(graph, name)
                 self.note_readers(value)
                 value._type = type_
                 is_open |= value.stated is not None or value.declared is not None
@@ -325,7 +325,7 @@ class Draft(ABC):
                 yield
         finally:
             if graph is not self.graph:
-                naming.close(graph, self.graph)
+                name_resolution.close(graph, self.graph)
 
     @contextmanager
     def function_body(self, function: Function) -> Iterator[None]:

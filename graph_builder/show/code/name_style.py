@@ -12,7 +12,7 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.schemas import find_schema, history
 from graph_builder.serde.scopes import new_names
-from graph_builder.show.code.literals import call, dictionary, kind_name, listed, literal, type_arguments, type_proto
+from graph_builder.show.code.expressions import call, dictionary, kind_name, listed, literal, type_arguments, type_proto
 from graph_builder.show.code.source import Source
 from graph_builder.tensors import SparseTensor
 from graph_builder.types import Type, refined, type_from_proto

@@ -3,8 +3,8 @@ import ast
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graph_builder.show.code.layout import WIDTH, laid_out
-from graph_builder.show.code.literals import literal
+from graph_builder.show.code.expressions import literal
+from graph_builder.show.code.line_breaks import WIDTH, laid_out
 
 TEXTS = st.text("ab,()[]{}'\"\\\n ", max_size=30)
 VALUES = st.recursive(

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Collection, Sequence
 
 from graph_builder.emit.emitter import Emitter
-from graph_builder.emit.inlining import inline_calls
+from graph_builder.emit.inline import inline_calls
 from graph_builder.emit.opsets.bodies import write_body
-from graph_builder.emit.opsets.writer import writer_for
+from graph_builder.emit.opsets.op_writer import writer_for
 from graph_builder.errors import GraphBuilderError, SignatureError, UnsupportedError, suggestion, warn
 from graph_builder.ir.call_size import checked_inlined_size
 from graph_builder.ir.graph import Function
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
-from graph_builder.ir.splicing import remove_if_unused, substitute
+from graph_builder.ir.splice import remove_if_unused, substitute
 from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call

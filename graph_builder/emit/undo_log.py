@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from graph_builder.infer.symbols import Symbols
-from graph_builder.ir import naming
+from graph_builder.ir import name_resolution
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 
@@ -37,7 +37,7 @@ def _undo(entry: Entry, symbols: Symbols) -> None:
         for value in entry.outputs:
             symbols.forget(value)
             if graph is not None and value.is_needed():
-                naming.release(graph, value)
+                name_resolution.release(graph, value)
     elif not isinstance(entry, Value):
         entry()
     elif entry.graph is not None and entry.is_initializer():

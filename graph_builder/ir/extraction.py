@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from graph_builder.errors import GraphError, some_of
-from graph_builder.ir.copying import Copier
+from graph_builder.ir.clone import Copier
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.traversal import ancestry, captures
 from graph_builder.ir.value import Value

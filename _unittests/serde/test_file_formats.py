@@ -6,7 +6,7 @@ import pytest
 from oracle import VALID, assert_close, parse, read_case, run
 
 import graph_builder as gb
-from graph_builder.serde import formats
+from graph_builder.serde import file_formats
 
 TEXT_FORMATS = ("onnxtxt", "json", "textproto")
 X = np.ones(2, np.float32)
@@ -141,7 +141,7 @@ def test_nesting_at_the_limit_is_saved_and_loaded(tmp_path, suffix):
 
 def test_no_file_is_written_or_read_past_the_size_of_a_proto(tmp_path, monkeypatch):
     gb.load(model()).save(path := tmp_path / "model.onnx")
-    monkeypatch.setattr(formats, "PROTO_LIMIT", 50)
+    monkeypatch.setattr(file_formats, "PROTO_LIMIT", 50)
     with pytest.raises(gb.LimitError, match="2 GB"):
         gb.load(path)
     with pytest.raises(gb.LimitError, match="external_data=True"):

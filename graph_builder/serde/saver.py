@@ -20,11 +20,11 @@ from graph_builder.errors import LimitError, ModelFileError
 from graph_builder.ir.constants import constant_of
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import all_graphs
-from graph_builder.serde import atomic, checksums, data_names, formats, loading
+from graph_builder.serde import atomic, checksums, data_names, file_formats, loader
 from graph_builder.serde.writer import Writer
 from graph_builder.tensors import Tensor
 
-EXTERNAL_THRESHOLD = formats.PROTO_LIMIT - 2**27  # leaves room for what the estimate of the size misses
+EXTERNAL_THRESHOLD = file_formats.PROTO_LIMIT - 2**27  # leaves room for what the estimate of the size misses
 STAYS_EXTERNAL = 2**26  # more weights than this are not moved from a data file into the model, through memory
 _NODE_BYTES = 200
 _SMALLEST_EXTERNAL = 1024  # runtimes infer shapes from small tensors, and want them inside the model
@@ -43,13 +43,13 @@ def external_bytes(model: Model) -> int:
 
 def to_proto(model: Model, write: Store = Tensor.write) -> ModelProto:
     """The model with all its data inside."""
-    unchecked = formats.PROTO_LIMIT // 64  # most models never get this far, and are spared a walk
+    unchecked = file_formats.PROTO_LIMIT // 64  # most models never get this far, and are spared a walk
 
     def store(tensor: Tensor, proto: TensorProto) -> None:
         nonlocal unchecked
         if unchecked >= 0:
             unchecked -= tensor.nbytes
-            if unchecked < 0 and (total := weight_bytes(model)) > formats.PROTO_LIMIT:
+            if unchecked < 0 and (total := weight_bytes(model)) > file_formats.PROTO_LIMIT:
                 raise LimitError(
                     f"the weights take {total / 1e9:.2f} GB, and a proto holds 2 GB at most. "
                     "Use g.save(path), and let it write them as external data."
@@ -72,7 +72,7 @@ def save_model(
         else:
             proto = to_proto(model, store)
         draft = write.draft()
-        draft.write(formats.serialize(proto, path))
+        draft.write(file_formats.serialize(proto, path))
         if os.path.lexists(path):  # else the files of this name are those of a model that was moved
             write.retire(data_names.written_for(path))
         write.publish(draft)
@@ -88,11 +88,11 @@ def _needs_data_file(model: Model) -> bool:
 
 def _with_bare_references(model: Model, path: Path) -> Store:
     """A proto that was loaded without its data files can only go on referring to them, with checksums that fit."""
-    locator = loading.Locator(path)
+    locator = loader.Locator(path)
     files: dict[Tensor, DataFile] = {}
     for tensor in model.tensors():
         if tensor.proto is not None and not tensor.is_readable:
-            location = loading.external_fields(tensor.proto).get("location", "")
+            location = loader.external_fields(tensor.proto).get("location", "")
             if not (path.parent / location).is_file():
                 raise ModelFileError(
                     f"the weights are in '{location}', which is not beside '{path}'. "

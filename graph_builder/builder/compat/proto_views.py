@@ -16,11 +16,11 @@ from onnx import NodeProto, ValueInfoProto
 
 from graph_builder.builder.compat.initializers_dict import InitializersDict
 from graph_builder.builder.compat.proto_list import ProtoList
-from graph_builder.builder.retyping import FollowingEmitter
+from graph_builder.builder.type_updates import FollowingEmitter
 from graph_builder.dims import same
 from graph_builder.emit import interface
 from graph_builder.errors import GraphError
-from graph_builder.ir import naming
+from graph_builder.ir import name_resolution
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
@@ -141,7 +141,7 @@ class Nodes(ProtoList[Node, NodeProto]):
         with emitter.keeping_types():
             for node in leaving:
                 emitter.namer.successors.update((value, value.name) for value in node.outputs)
-                naming.remove_node(graph, node)
+                name_resolution.remove_node(graph, node)
             nodes = [self._place(source, anchor) for source in sources]
         read = {value: (value.type, value.content) for node in nodes for value in node.outputs if value.uses}
         if read.keys() != facts.keys() or not all(same(read[value], facts[value]) for value in read):
@@ -216,7 +216,7 @@ class Inputs(_Interface):
         for value in olds:
             value.declared = None
             if not value.is_defined():
-                naming.release(graph, value)
+                name_resolution.release(graph, value)
         at_end = start == len(graph.inputs)
         return [
             interface.add_input(self._emitter, deepcopy(proto), None if at_end else position)
@@ -231,7 +231,7 @@ class Outputs(_Interface):
     def _replace(self, start: int, stop: int, protos: list[ValueInfoProto]) -> list[Value]:
         emitter, graph = self._emitter, self._emitter.model.graph
         emitter.ensure_types()
-        values = [naming.refer(graph, proto.name) for proto in protos]
+        values = [name_resolution.refer(graph, proto.name) for proto in protos]
         for value, proto in zip(values, protos, strict=True):
             if not value.is_graph_input() and proto != value.declared:
                 if value.declared is not None or value.type is None:  # its type may rest on the declaration

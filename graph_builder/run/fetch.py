@@ -11,12 +11,12 @@ from graph_builder.emit.literals import as_array, converted
 from graph_builder.emit.workarounds import with_workarounds
 from graph_builder.errors import GraphBuilderError, RunError, some_of, suggestion
 from graph_builder.interop import native
-from graph_builder.ir.cutting import extract
+from graph_builder.ir.extraction import extract
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import LOADED, Value
 from graph_builder.run.runtime import Runtime
-from graph_builder.run.sizes import check_assumptions, check_symbols, promised_about
+from graph_builder.run.size_checks import check_assumptions, check_symbols, promised_about
 from graph_builder.tensors import Tensor
 from graph_builder.types import (
     DTYPES,

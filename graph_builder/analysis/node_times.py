@@ -12,13 +12,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from graph_builder.analysis.trials import Feed
+from graph_builder.analysis.sample_inputs import Feed
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator, reads
 from graph_builder.ir.value import Value
 from graph_builder.run.runtime import Runtime
-from graph_builder.serde.formats import read_proto
+from graph_builder.serde.file_formats import read_proto
 from graph_builder.serde.reader import Reader
 
 _ROUNDS = 5  # the fastest counts

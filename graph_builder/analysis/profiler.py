@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from graph_builder import dims
 from graph_builder.analysis import costs
-from graph_builder.analysis.timing import Timing, time_nodes
-from graph_builder.analysis.trials import Feed, Feeds, fitted, listed_feeds
+from graph_builder.analysis.node_times import Timing, time_nodes
+from graph_builder.analysis.sample_inputs import Feed, Feeds, fitted, listed_feeds
 from graph_builder.dims import Dim, Size
 from graph_builder.errors import some_of
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator
-from graph_builder.serde.saving import weight_bytes
+from graph_builder.serde.saver import weight_bytes
 from graph_builder.show import picture
 from graph_builder.show.boxes import scope_of
 from graph_builder.show.reports import Printable, Table, shortened

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graph_builder.analysis.differences import Difference, difference, rounding_in
-from graph_builder.analysis.probing import Probe, shared_values
-from graph_builder.analysis.trials import Feeds, check_same_interface, trials, typed_copy
+from graph_builder.analysis.probe import Probe, shared_values
+from graph_builder.analysis.sample_inputs import Feeds, check_same_interface, trials, typed_copy
 from graph_builder.errors import GraphBuilderError, RunError, VerificationError
 from graph_builder.ir.model import Model
 from graph_builder.run.runtime import Runtime

@@ -15,8 +15,16 @@ from graph_builder.analysis.differences import (
     rounding_in,
     rounds_to_bytes,
 )
-from graph_builder.analysis.probing import Probe, shared_values
-from graph_builder.analysis.trials import Feed, Feeds, Trial, check_same_interface, empty_trials, trials, typed_copy
+from graph_builder.analysis.probe import Probe, shared_values
+from graph_builder.analysis.sample_inputs import (
+    Feed,
+    Feeds,
+    Trial,
+    check_same_interface,
+    empty_trials,
+    trials,
+    typed_copy,
+)
 from graph_builder.errors import GraphBuilderError, RunError, VerificationError, warn
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import reads

@@ -14,9 +14,9 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import all_graphs, reads
 from graph_builder.ir.value import Value
 from graph_builder.schemas import ML_DOMAIN, Schema
-from graph_builder.show.code import by_name
-from graph_builder.show.code.by_name import declared_type
-from graph_builder.show.code.literals import call, dtype_name, is_plain, listed, literal, type_arguments
+from graph_builder.show.code import name_style
+from graph_builder.show.code.expressions import call, dtype_name, is_plain, listed, literal, type_arguments
+from graph_builder.show.code.name_style import declared_type
 from graph_builder.show.code.source import Source
 from graph_builder.show.code.suitability import functions_suiting_vars
 from graph_builder.tensors import SparseTensor, Tensor
@@ -45,7 +45,7 @@ def write(source: Source, inference: Inference) -> Callable[[Value], str]:
     source.line("op = gb.op(g)")
     writer = _Writer(source, inference)
     for function in model.functions_callees_first():
-        writer.function(function) if function in suiting else by_name.write_function(source, model, function)
+        writer.function(function) if function in suiting else name_style.write_function(source, model, function)
     writer.main(output_types)
     return writer.variable
 
@@ -101,7 +101,7 @@ class _Writer:
             declaration = call("g.input", literal(value.name), *type_arguments(declared_type(value)))
             source.line(f"{self._define(value)} = {declaration}")
             if value.tensor:
-                source.line(by_name.initializer(source, "g", value))
+                source.line(name_style.initializer(source, "g", value))
         self._body(graph)
         source.paragraph()
         written = set()

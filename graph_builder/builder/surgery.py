@@ -7,8 +7,8 @@ from copy import deepcopy
 from typing import Any
 
 from graph_builder import dims
-from graph_builder.builder.assuming import restrict
-from graph_builder.builder.retyping import (
+from graph_builder.builder.assumptions import restrict
+from graph_builder.builder.type_updates import (
     FollowingEmitter,
     following_types,
     keeps_types,
@@ -22,7 +22,7 @@ from graph_builder.emit.interface import add_named_initializer, check_default
 from graph_builder.emit.literals import as_tensor, is_symbolic
 from graph_builder.errors import DTypeError, GraphBuilderError, GraphError, RunError, ShapeError, some_of, suggestion
 from graph_builder.interop import native
-from graph_builder.ir import copying, cutting
+from graph_builder.ir import clone, extraction
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
@@ -59,7 +59,7 @@ def extract(emitter: Emitter, inputs: Any, outputs: Any) -> Model:
     model, graph = emitter.model, emitter.root
     starts, ends = values_of(emitter, inputs), values_of(emitter, outputs)
     nodes = ancestry(ends, set(starts))[0] if TRAINING_DOMAIN in model.opsets else {}
-    cut = cutting.extract(graph, starts, [*ends, *(value for node in nodes for value in named_by(node))])
+    cut = extraction.extract(graph, starts, [*ends, *(value for node in nodes for value in named_by(node))])
     del cut.outputs[len(ends) :]
     cut.check_order()
     for value in (*cut.inputs, *cut.outputs):
@@ -78,7 +78,7 @@ def _copy_annotations(graph: Graph, cut: Graph) -> None:
         missing = [entry.value for entry in annotation.quant_parameter_tensor_names if entry.value not in cut.names]
         if annotation.tensor_name in cut.names and all(name in graph.initializers for name in missing):
             for name in dict.fromkeys(missing):
-                cut.initializers.add(copying.Copier().define(graph.initializers[name]))
+                cut.initializers.add(clone.Copier().define(graph.initializers[name]))
             cut.extra.setdefault("quantization_annotation", []).append(deepcopy(annotation))
 
 
@@ -246,7 +246,7 @@ def _placeholders(value: Value) -> dict[int, str]:
 
 
 def _fits(value: Value, example: Any) -> bool:
-    from graph_builder.run.fetching import checked_feed
+    from graph_builder.run.fetch import checked_feed
 
     try:
         checked_feed(value, example)

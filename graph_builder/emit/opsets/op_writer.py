@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from graph_builder.emit.draft import Draft
+from graph_builder.emit.ir_builder import Draft
 from graph_builder.emit.literals import input_values
-from graph_builder.emit.opsets.crossing import apply_changes, changes_between
+from graph_builder.emit.opsets.upcast import widening_for, write_widened
+from graph_builder.emit.opsets.version_adapters import apply_changes, changes_between
 from graph_builder.emit.opsets.versions import FIRST_LOWERED, version_taking
-from graph_builder.emit.opsets.widening import widening_for, write_widened
 from graph_builder.emit.signature import Arguments, check_complete, output_count
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call, Fact

@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 from oracle import assert_close, parse, run
 
 import graph_builder as gb
-from graph_builder.serde import formats, saving
+from graph_builder.serde import file_formats, saver
 
 X = np.ones(300_000, np.float32)
 on_unix = pytest.mark.skipif(os.name != "posix", reason="needs Unix")
@@ -47,7 +47,7 @@ def external_entries(path):
     ("threshold", "external_data", "files"), [(10**7, None, 1), (10**6, None, 2), (10**7, True, 2), (10**6, False, 1)]
 )
 def test_weights_go_to_a_data_file_near_the_limit_or_on_request(tmp_path, monkeypatch, threshold, external_data, files):
-    monkeypatch.setattr(saving, "EXTERNAL_THRESHOLD", threshold)
+    monkeypatch.setattr(saver, "EXTERNAL_THRESHOLD", threshold)
     adding(1).save(tmp_path / "m.onnx", external_data=external_data)
     assert names(tmp_path) == ["m.onnx", "m.onnx.data"][:files]
     assert added_by(tmp_path / "m.onnx") == 1
@@ -56,7 +56,7 @@ def test_weights_go_to_a_data_file_near_the_limit_or_on_request(tmp_path, monkey
 
 @pytest.mark.parametrize(("threshold", "files"), [(10**6, 4), (10**7, 3)])
 def test_large_weights_that_were_external_stay_so(tmp_path, monkeypatch, threshold, files):
-    monkeypatch.setattr(saving, "STAYS_EXTERNAL", threshold)
+    monkeypatch.setattr(saver, "STAYS_EXTERNAL", threshold)
     adding(1).save(tmp_path / "a.onnx", external_data=True)
     gb.load(tmp_path / "a.onnx").save(tmp_path / "b.onnx")
     assert len(names(tmp_path)) == files
@@ -64,7 +64,7 @@ def test_large_weights_that_were_external_stay_so(tmp_path, monkeypatch, thresho
 
 def test_a_model_too_large_for_a_proto_says_to_use_save():
     g = gb.GraphBuilder(18)
-    g.output(g.constant(np.broadcast_to(np.float32(1), (formats.PROTO_LIMIT // 4 + 1,))), "y")
+    g.output(g.constant(np.broadcast_to(np.float32(1), (file_formats.PROTO_LIMIT // 4 + 1,))), "y")
     with pytest.raises(gb.LimitError, match=r"g\.save"):
         g.to_onnx()
 

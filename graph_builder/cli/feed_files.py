@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.npyio import NpzFile
 
 from graph_builder.errors import ModelFileError
-from graph_builder.serde.formats import refuse_pointer
+from graph_builder.serde.file_formats import refuse_pointer
 from graph_builder.types import Array
 
 

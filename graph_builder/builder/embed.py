@@ -8,20 +8,20 @@ from typing import Any
 
 from onnx import TensorAnnotation
 
-from graph_builder.builder.adopting import adopt, use_host_versions
-from graph_builder.builder.assuming import inherit
-from graph_builder.builder.editing import own_value
+from graph_builder.builder.assumptions import inherit
+from graph_builder.builder.reconciliation import adopt, use_host_versions
+from graph_builder.builder.surgery import own_value
 from graph_builder.dims import Dim
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import DTypeError, GraphError, ShapeError, SignatureError, some_of
 from graph_builder.infer import Inference
-from graph_builder.ir import naming
+from graph_builder.ir import name_resolution
 from graph_builder.ir.attributes import AttributeRef, as_attribute
-from graph_builder.ir.copying import Copier
+from graph_builder.ir.clone import Copier
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model, check_nesting
 from graph_builder.ir.node import SCOPE_KEY, Node
-from graph_builder.ir.splicing import Spliced, copy_body
+from graph_builder.ir.splice import Spliced, copy_body
 from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
 from graph_builder.ir.value import GENERATED, LOADED, PINNED, Value
 from graph_builder.serde.annotations import TRAINING_DOMAIN, rename_in_attributes
@@ -127,7 +127,7 @@ def _actuals(emitter: Emitter, guest: Model, inputs: Sequence[Any], strict: bool
     for formal, given in zip(formals if len(inputs) == len(formals) else required, inputs, strict=True):
         wanted = _declared(formal)
         if isinstance(given, str) and not strict:
-            actual = emitter.lookup(given) or naming.refer(emitter.graph, given)
+            actual = emitter.lookup(given) or name_resolution.refer(emitter.graph, given)
         else:
             actual = own_value(emitter, given, getattr(wanted, "elem_type", 0))
         if contradicts(wanted, actual.type):
@@ -170,7 +170,7 @@ def _take_in(emitter: Emitter, value: Value, prefix: str) -> None:
     if value.name:
         name = emitter.scope + prefix + value.name
         waiting = (emitter.root.awaited, emitter.namer.reserved, emitter.namer.former)
-        is_taken = naming.find(emitter.graph, name) or any(name in names for names in waiting)
+        is_taken = name_resolution.find(emitter.graph, name) or any(name in names for names in waiting)
         value._name = emitter.fresh_name(prefix + value.name) if is_taken else name
         value.flags = GENERATED
     _forget_symbols(value)

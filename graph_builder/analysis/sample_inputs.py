@@ -15,9 +15,9 @@ from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has
 from graph_builder.run.feeds import TRIALS, made_up_feeds, trial_sizes
 from graph_builder.run.feeds import Trial as Recipe
-from graph_builder.run.fetching import checked_feeds
-from graph_builder.run.lengths import Lengths
+from graph_builder.run.fetch import checked_feeds
 from graph_builder.run.runtime import Runtime
+from graph_builder.run.window_sizes import Lengths
 from graph_builder.types import Type, refined, type_from_proto, without_shape
 
 _MOST_EMPTIED = 4  # symbols

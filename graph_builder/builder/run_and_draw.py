@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from graph_builder.builder.editing import listed, values_of
+from graph_builder.builder.surgery import listed, values_of
 from graph_builder.emit.emitter import Emitter
 from graph_builder.ir.model import Model
 
@@ -12,7 +12,7 @@ _MOST_TYPED = 20_000  # nodes; a picture of more is not worth waiting for infere
 
 def run(emitter: Emitter, feeds: Mapping[Any, Any] | None, fetch: Any) -> dict[str, Any]:
     """The arrays, under the names by which they were asked for."""
-    from graph_builder.run.fetching import fetch_values
+    from graph_builder.run.fetch import fetch_values
 
     model = emitter.model
     asked = list(model.graph.outputs) if fetch is None else listed(fetch)
