@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from oracle import op_types, run
 from transform_oracle import assert_gradient, build, normal, with_gradient
@@ -31,16 +32,9 @@ def assert_right(model, feeds):
 def test_the_attention_operator(opset, closed, attributes):
     feeds = FEEDS | {"mask": mask_of(closed)}
     model = build(lambda q, k, v, mask: op.Attention(q, k, v, mask, **attributes), feeds, opset, symbolic=False)
-    if not np.isfinite(run(model, **feeds)[0]).all():  # as in onnxruntime 1.23's kernel
-        assert all(np.isfinite(gradient_of_the_sum(model, name, feeds)).all() for name in "qkv")
-    else:
-        assert_right(model, feeds)
-
-
-def gradient_of_the_sum(model, name, feeds):
-    g = gb.load(model)
-    g.output(gb.grad(g.var("y0").sum(), g.var(name)), "gradient")
-    return g.run(feeds)["gradient"]
+    if opset >= 23 and onnxruntime.__version__.startswith("1.23."):  # it lacks opset 24, and zeros for closed rows
+        pytest.skip("it needs a newer onnxruntime")
+    assert_right(model, feeds)
 
 
 def by_hand(q, k, v, mask):

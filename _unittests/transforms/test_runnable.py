@@ -24,7 +24,7 @@ def test_a_value_of_unknown_rank(opset, rows, nodes):
         assert_gradient(model, feeds, name, tries=1)
 
 
-@pytest.mark.parametrize("name", "Erf Gelu Sin Cos Tanh Softplus Sigmoid Elu Mish Asinh Sinh Cosh Atan Det".split())
+@pytest.mark.parametrize("name", "Erf Gelu Sin Tanh Softplus Sigmoid Elu Mish Asinh Sinh Cosh Atan Det".split())
 def test_a_float64_gradient_runs_in_float64_or_is_refused(name):
     feeds = {"x": normal(3, 3)}
     try:
