@@ -18,7 +18,6 @@ from graph_builder.schemas import ML_DOMAIN
 from graph_builder.types import is_float
 
 _NO_LAYER = Trait.UNARY | Trait.BROADCASTS | Trait.MOVES | Trait.REDUCES | Trait.KEEPS_ROUNDING
-CASTS = ("Cast", "CastLike")
 _TIE = 2  # the distance of what is only ranked
 
 
@@ -78,7 +77,7 @@ class Steps:
 
 
 def _is_step(node: Node) -> bool:
-    if node.op_type in CASTS and node.inputs and node.outputs:
+    if has(node, Trait.CASTS) and node.inputs and node.outputs:
         like = node.inputs[-1]
         to = node.attrs.get("to", like.elem_type if like else 0)
         return not isinstance(to, int) or not is_float(to)

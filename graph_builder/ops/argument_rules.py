@@ -27,6 +27,12 @@ def implied_before(op_type: str, **values: object) -> None:
     entries([op_type])[0].arguments.implied.update(values)
 
 
+def zero_if_omitted(inputs: str, *op_types: str) -> None:
+    """The optional inputs, separated by spaces, that are tensors of zeros where a call leaves them out."""
+    for entry in entries(op_types):
+        entry.arguments.zero_if_omitted = tuple(inputs.split())
+
+
 def follows_the_data(*op_types: str, doubles: bool = False) -> None:
     """These ops let an input have a type of its own, which few runtimes take. So a literal gets that of the data."""
     for entry in entries(op_types):

@@ -47,6 +47,14 @@ class Trait(IntFlag):
     GROWS = auto()  # its results can be larger than its inputs by many orders of magnitude
     SINGULAR = auto()  # it gives NaN or an infinity for some modest inputs
     KEEPS_SCALE = auto()  # a positive factor on one channel of all its inputs is that factor on the result's channel
+    CASTS = auto()  # it converts its first input to another element type
+    DEQUANTIZES = auto()  # it reads quantized values, and gives the floats that they stand for
+    IDEMPOTENT = auto()  # f(f(x)) is f(x)
+    DIVIDES = auto()  # its last input is a divisor
+    KEEPS_SINGLE_ELEMENT = auto()  # it is a reduction, and that of one element is that element, even a NaN
+    SELECTS_BY_VALUE = auto()  # its output's size depends on the data, but is at most one index per input element
+    INSERTS_AXES = auto()  # its `axis` or `axes` count in the output, which has more axes than the input
+    SLIDING_WINDOW = auto()  # it is a convolution or a pool over the axes after the batch and the channels
 
 
 Results: TypeAlias = Operand | Sequence[Operand | None] | None
@@ -75,6 +83,21 @@ class BatchAxis(NamedTuple):
 BatchAxes: TypeAlias = Callable[[Call], Iterable[BatchAxis]]
 
 
+class Layout(NamedTuple):
+    """What in a call depends on the order of the axes, so that a transpose can be moved across it."""
+
+    data: range = range(1)  # the positions of the inputs that are transposed
+    axis_arguments: Mapping[str, int | list[int]] = {}  # the attributes and inputs that name axes, with their values
+    per_axis_arguments: Mapping[str, list[float]] = {}  # those with an entry for each axis, or several runs of such
+    dropped: frozenset[int] = frozenset()  # the axes that the outputs lack
+    accumulates: bool = False  # another layout may change the order of its additions, and so its rounding
+    fixed_leading_axes: int = 0  # runtimes need this many leading axes to keep their sizes
+    prefers_last_axis: bool = False  # runtimes transpose its `axis` to the end, and back
+
+
+LayoutRule: TypeAlias = Callable[[Call], Layout | None]
+
+
 class Kernel(NamedTuple):
     compute: Compute
     rounds: bool  # whether its last digit differs between runtimes
@@ -98,6 +121,7 @@ class ArgumentRules:
     implied: dict[str, Any] = field(default_factory=dict)  # by the versions that lack an attribute, if not its default
     canonicalize: Callable[[Call], None] | None = None
     count: Callable[[Mapping[str, Any]], int] | None = None  # of the outputs, from the arguments as they were given
+    zero_if_omitted: tuple[str, ...] = ()  # the optional inputs whose default is a tensor of zeros
     count_is_inferred: bool = False  # it has as many outputs as its inference gives facts
     literals_follow_data: bool = False  # a Python number gets the type of the first input, though it could have its own
     doubles_follow_data: bool = False  # so does an array of float64, which is only NumPy's default
@@ -121,6 +145,7 @@ class Operator:
     batching: Transform | None = None
     batch_axes: BatchAxes | None = None
     decomposition: Transform | None = None
+    layout: LayoutRule | None = None
 
     @property
     def is_exact(self) -> bool:
@@ -263,6 +288,11 @@ def batch_axes_of(*op_types: str, domain: str = "") -> Callable[[BatchAxes], Bat
 def decomposes(*op_types: str, domain: str = "") -> Callable[[Transform], Transform]:
     """The call in simpler operators, for transforms only: unlike a body, it need not be fit to stand in a model."""
     return registering(op_types, domain, lambda entry, write: setattr(entry, "decomposition", write))
+
+
+def layout_of(*op_types: str) -> Callable[[LayoutRule], LayoutRule]:
+    """How the call works on transposed data. The rule gives None for a call that must keep its layout."""
+    return registering(op_types, "", lambda entry, rule: setattr(entry, "layout", rule))
 
 
 def inference_of(schema: Schema) -> Infer | None:

@@ -1,4 +1,4 @@
-"""The gradients, batching rules and batch axes that follow from traits. Families also register them by name."""
+"""The gradients, batching rules and layouts that follow from traits. Families also register them by name."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +10,17 @@ from graph_builder import targets
 from graph_builder.dims import Size
 from graph_builder.ops.call import Call
 from graph_builder.ops.operands import Operand
-from graph_builder.ops.registry import BatchAxes, BatchAxis, Operator, Results, Trait, Transform
+from graph_builder.ops.registry import (
+    BatchAxes,
+    BatchAxis,
+    Layout,
+    LayoutRule,
+    Operator,
+    Results,
+    Trait,
+    Transform,
+    operator_of,
+)
 from graph_builder.ops.scatter_add import add_flat
 from graph_builder.ops.tensor_ops import iota, sliced, typed
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
@@ -135,6 +145,38 @@ def unreduced_axes(call: Call) -> Iterator[BatchAxis]:
     return _beside(call, reduced_axes(call), 1)
 
 
+def first_input_layout(call: Call) -> Layout:
+    """For an elementwise operator whose other inputs are scalars, or only give a type."""
+    return Layout()
+
+
+def broadcast_layout(call: Call) -> Layout:
+    return Layout(range(len(call.inputs)))
+
+
+def _dropped(call: Call, axes: list[int]) -> frozenset[int]:
+    return frozenset(() if call.attr("keepdims", 1) else call.axes(len(call.shape()), axes))
+
+
+def reduction_layout(call: Call) -> Layout | None:
+    axes = call.get("axes") or reduced_axes(call)
+    return Layout(axis_arguments={"axes": axes}, dropped=_dropped(call, axes), accumulates=True) if axes else None
+
+
+def axis_layout(call: Call) -> Layout:
+    axis = call.attr("axis", 0)
+    accumulates = not operator_of(call.schema).traits & (Trait.MOVES | Trait.SELECTS_BY_ORDER)
+    return Layout(range(_data_count(call)), {"axis": axis}, dropped=_dropped(call, [axis]), accumulates=accumulates)
+
+
+def per_axis_layout(call: Call, *names: str) -> Layout | None:
+    """For an operator whose arguments of these names have entries for its `axes`, or else for every axis."""
+    if axes := call.get("axes"):
+        return Layout(axis_arguments={"axes": axes})
+    lists = {name: items for name in names if (items := call.get(name))}
+    return Layout(per_axis_arguments=lists) if lists else None
+
+
 _GRADIENTS: dict[Trait, Transform] = {Trait.RESHAPES: reshaped_back, Trait.MOVES: by_positions}
 _BATCHING: dict[Trait, Transform] = {
     Trait.UNARY: on_first_input,
@@ -147,6 +189,12 @@ _BATCH_AXES: dict[Trait, BatchAxes] = {
     Trait.BROADCASTS: broadcast_axes,
     Trait.REDUCES: unreduced_axes,
     Trait.ALONG_AXIS: other_axes,
+}
+_LAYOUTS: dict[Trait, LayoutRule] = {
+    Trait.UNARY | Trait.CASTS: first_input_layout,
+    Trait.BROADCASTS: broadcast_layout,
+    Trait.REDUCES: reduction_layout,
+    Trait.ALONG_AXIS: axis_layout,
 }
 
 
@@ -161,3 +209,7 @@ def batching_rule(entry: Operator) -> Transform | None:
 
 def batch_axes_rule(entry: Operator) -> BatchAxes | None:
     return entry.batch_axes or next((rule for trait, rule in _BATCH_AXES.items() if entry.traits & trait), None)
+
+
+def layout_rule(entry: Operator) -> LayoutRule | None:
+    return entry.layout or next((rule for trait, rule in _LAYOUTS.items() if entry.traits & trait), None)

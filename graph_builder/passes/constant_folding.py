@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 from graph_builder.dims import known_in, same
 from graph_builder.infer import Inference
-from graph_builder.infer.discontinuities import CASTS, Rounding, Steps
+from graph_builder.infer.discontinuities import Rounding, Steps
 from graph_builder.ir.constants import constant_of
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
@@ -132,7 +132,7 @@ class _Folder:
         except CannotRunError:
             return None
         # An elementwise kernel declines only where runtimes differ, as for a NaN that is cast to an integer.
-        if arrays is None and not has(node, Trait.UNARY | Trait.BROADCASTS) and node.op_type not in CASTS:
+        if arrays is None and not has(node, Trait.UNARY | Trait.BROADCASTS | Trait.CASTS):
             return by_runtime(self._inference, node)
         return arrays
 
@@ -168,7 +168,7 @@ def _computes_in_half(node: Node) -> bool:
 
 def _overflows_half(node: Node, result: Array) -> bool:
     """onnxruntime keeps single precision from one float16 op to the next, so a later op may bring it back in range."""
-    computes = not has(node, Trait.MOVES) and node.op_type not in CASTS
+    computes = not has(node, Trait.MOVES | Trait.CASTS)
     return bool(computes and result.dtype == np.float16 and np.isinf(result).any())
 
 
@@ -196,12 +196,12 @@ def _is_foldable(inference: Inference, node: Node, sources: list[Value]) -> bool
 
 def _dequantizes(node: Node, sources: list[Value]) -> bool:
     """Runtimes look for the quantized form of a weight, and of a bias, to compute in integers."""
-    if not node.domain and node.op_type not in (*CASTS, "DequantizeLinear"):
+    if not node.domain and not has(node, Trait.CASTS | Trait.DEQUANTIZES):
         return False
     widens = any(DTYPES[value.elem_type].itemsize > 1 for value in node.outputs if value.name)
     source = sources[0].tensor if sources else None
     is_quantized = source is not None and source.elem_type in _QUANTIZED and source.size > 1
-    return (widens and is_quantized) or node.op_type == "DequantizeLinear"
+    return (widens and is_quantized) or has(node, Trait.DEQUANTIZES)
 
 
 def evaluate(inference: Inference, node: Node, inputs: list[Array | None]) -> list[Array] | None:

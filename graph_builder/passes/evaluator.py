@@ -22,8 +22,6 @@ from graph_builder.types import DTYPES, Array, TensorType
 _MOST_FLOPS = 2**32
 _MOST_TURNS = 1024  # of a loop
 _LARGEST_INSIDE = 2**20  # elements of a value in a body
-# How many elements they give depends on the data, but it is never more than an index for each one that they get.
-_SELECTING = ("NonZero", "Compress", "Unique", "NonMaxSuppression")
 
 
 class CannotRunError(Exception):
@@ -85,7 +83,7 @@ def most_bytes(node: Node) -> int | None:
     total = 0
     for value in node.outputs:
         count = _fixed_size(value)
-        if count is None and node.op_type in _SELECTING and not node.domain:
+        if count is None and has(node, Trait.SELECTS_BY_VALUE):
             count = max((_fixed_size(each) or 0) * max(len(each.shape or ()), 1) for each in node.inputs if each)
         if value.name and (count is None or value.elem_type not in DTYPES):
             return None

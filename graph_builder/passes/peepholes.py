@@ -9,11 +9,10 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.splice import remove_if_unused
 from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import Value
-from graph_builder.ops import Trait, has
+from graph_builder.ops import Trait, has, operator_of
 from graph_builder.passes.queries import fill_of, is_at_hand, small_constant
 from graph_builder.passes.slice_ranges import bounds_of
 
-_ZERO_IF_OMITTED = ("B", "initial_h", "initial_c", "P")
 _K_IS_AN_INPUT = 10
 _LONGEST_SORT = 2**31 - 1  # exporters write "to the end" as this, or as more
 
@@ -72,12 +71,12 @@ def drop_zero_states(emitter: Emitter) -> None:
     """A recurrent layer takes an omitted state, bias or peephole to be zeros."""
     for node in RecursiveGraphIterator(emitter.root):
         schema = emitter.inference.schema(node.domain, node.op_type) if len(node.inputs) > 3 else None
-        if schema is None or "initial_h" not in schema.positions:
+        if schema is None or not (names := operator_of(schema).arguments.zero_if_omitted):
             continue
         with emitter.inserting_before(node):
             if not is_at_hand(Var(emitter, node.outputs[0]), node):
                 continue
-        for position in (schema.positions.get(name, len(node.inputs)) for name in _ZERO_IF_OMITTED):
+        for position in (schema.positions.get(name, len(node.inputs)) for name in names):
             value = node.inputs[position] if position < len(node.inputs) else None
             if value and _is_zeros(emitter, value):
                 node.replace_input(position, None)

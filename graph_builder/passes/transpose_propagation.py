@@ -15,9 +15,10 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.splice import remove_if_unused, substitute
 from graph_builder.ir.traversal import all_graphs
 from graph_builder.ir.value import Value
+from graph_builder.ops import Trait, has
 from graph_builder.passes.context import Context
 from graph_builder.passes.reviewed_versions import is_reviewed
-from graph_builder.passes.transpose_plans import QUANTIZING, Perm, Permutable, inverse, permutable
+from graph_builder.passes.transpose_plans import Perm, Permutable, inverse, permutable
 
 _FIRST_OPSET = 7
 _MOST_PERMS = 4  # that are tried for one region
@@ -63,7 +64,7 @@ def _is_one_number(value: Value) -> bool:
 
 
 def _data(node: Node, plan: Permutable) -> list[Value]:
-    return [value for index in plan.data if (value := node.inputs[index])]
+    return [value for index in plan.layout.data if (value := node.inputs[index])]
 
 
 class _Pusher:
@@ -85,17 +86,17 @@ class _Pusher:
         if node not in self._plans:
             usable = node in self._order and is_reviewed(node.op_type, self._emitter.opset)
             plan = permutable(node, self._emitter) if usable else None
-            rounds = plan is not None and plan.sums
+            rounds = plan is not None and plan.layout.accumulates
             self._plans[node] = None if rounds and self._context.steps.near(node.outputs[0], Rounding.FUSED) else plan
         return self._plans[node]
 
     def _neighbours(self, value: Value) -> Iterator[Node]:
         """The nodes that can write or read a value in another order."""
-        if value.producer and (plan := self._plan(value.producer)) and not plan.dropped:
+        if value.producer and (plan := self._plan(value.producer)) and not plan.layout.dropped:
             yield value.producer
         for reader, index in value.uses:
-            plan = self._plan(reader)
-            if plan and index in plan.data and _rank(reader.outputs[0]) + len(plan.dropped) == _rank(value):
+            layout = plan.layout if (plan := self._plan(reader)) else None
+            if layout and index in layout.data and _rank(reader.outputs[0]) + len(layout.dropped) == _rank(value):
                 yield reader
 
     def _region_around(self, start: Node, rank: int) -> Region:
@@ -118,7 +119,7 @@ class _Pusher:
             before = [_perm_of(value.producer) for value in _data(node, plan)]
             after = [_perm_of(reader) for value in node.outputs for reader, _ in value.uses if self._adapts(reader)]
             perms.update(perm for perm in (*before, *(each and inverse(each) for each in after)) if perm)
-        if perms.total() < 2 and not any(plan.dropped for plan in region.values()):
+        if perms.total() < 2 and not any(plan.layout.dropped for plan in region.values()):
             return  # a single transpose could only be moved
         choices = []
         for perm in islice((perm for perm, _ in perms.most_common() if len(perm) == rank), _MOST_PERMS):
@@ -154,7 +155,7 @@ class _Pusher:
         sources = dict.fromkeys(value for node, plan in region.items() for value in _data(node, plan))
         for value in sources:
             inside = region.get(value.producer) if value.producer else None
-            if (inside and not inside.dropped) or self._is_free(value, region):
+            if (inside and not inside.layout.dropped) or self._is_free(value, region):
                 continue
             own = _perm_of(value.producer) if _rank(value) == len(perm) else None
             if own and value.producer and (source := value.producer.inputs[0]) and source.producer in region:
@@ -170,9 +171,10 @@ class _Pusher:
                     and not (value.is_public() and reader.outputs[0].is_public())
                     for reader, _ in value.uses
                 )
-                stays = self._is_needed_outside(value, {} if plan.dropped else region, adapting=True)
+                stays = self._is_needed_outside(value, {} if plan.layout.dropped else region, adapting=True)
                 saved.append((undone - stays, value))
-        if any(count < 0 for count, _ in saved) and any(node.op_type in QUANTIZING for node in region):
+        adds_one = any(count < 0 for count, _ in saved)
+        if adds_one and any(has(node, Trait.QUANTIZES | Trait.DEQUANTIZES) for node in region):
             return 0, 0  # a new transpose could part an operator from the nodes that say that it runs in integers
         hidden = sum(plan.transposes_inside(perm) * _elements(node.outputs[0]) for node, plan in region.items())
         return sum(count for count, _ in saved), sum(count * _elements(value) for count, value in saved) - hidden
@@ -180,7 +182,8 @@ class _Pusher:
     def _is_needed_outside(self, value: Value, region: Region, adapting: bool = False) -> bool:
         """With `adapting`, readers that `_adapt` takes care of do not count."""
         return value.is_public() or any(
-            (reader not in region or index not in region[reader].data) and not (adapting and self._adapts(reader))
+            (reader not in region or index not in region[reader].layout.data)
+            and not (adapting and self._adapts(reader))
             for reader, index in value.uses
         )
 

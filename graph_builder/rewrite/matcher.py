@@ -26,7 +26,6 @@ from graph_builder.types import Array, elem_type_of
 Bindings = dict[Term | Step, Any]  # the value of a variable or of a call's result, and a step's node
 _MOST_FOLLOWERS = 64  # nodes that are tried for a further result of a pattern, if that is a NumPy call
 _CLOSE = 2e-6  # exporters write constants such as √2 with six digits or more
-_ADD_AXES = ("Unsqueeze", "OneHot")  # so they count in their result
 
 
 def matched_nodes(bindings: Bindings) -> list[Node]:
@@ -284,9 +283,9 @@ class _Attribute:
 def _names_same_axes(node: Node, wanted: Any, found: Any) -> bool:
     """An axis may be counted from either end. A reduction takes its axes in any order, and none means all."""
     shape = node.inputs[0].shape if node.inputs and node.inputs[0] else None
-    if shape is None or node.domain or node.op_type in _ADD_AXES:
+    if shape is None or node.domain or has(node, Trait.INSERTS_AXES):
         return False
-    reduces = node.op_type.startswith("Reduce") and not node.attrs.get("noop_with_empty_axes")
+    reduces = has(node, Trait.REDUCES) and not node.attrs.get("noop_with_empty_axes")
 
     def from_the_front(axes: Any) -> Any:
         listed = np.ravel(range(len(shape)) if axes is None and reduces else axes).tolist()

@@ -17,6 +17,7 @@ from graph_builder.types import TensorType
 
 batch_axes_of("MatMulNBits", "MatMulBnb4", domain=MICROSOFT)(all_but_last_axis)
 declare(Trait.DISCONTINUOUS | Trait.QUANTIZES, "QuantizeLinear", "QuantizeWithOrder", "QuantizeBFP", domain=MICROSOFT)
+declare(Trait.DEQUANTIZES, "DequantizeLinear", domain=MICROSOFT)
 
 
 def _retyped(facts: list[Fact], elem_type: int) -> Fact:

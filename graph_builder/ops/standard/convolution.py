@@ -38,6 +38,7 @@ from graph_builder.ops.trait_rules import first_axis
 from graph_builder.ops.transform_calls import Backward, Gradients
 
 declare(Trait.IGNORES_SIGNED_ZERO, "Conv")
+declare(Trait.SLIDING_WINDOW, "Conv", "ConvTranspose")
 choices("auto_pad", AUTO_PADS, "Conv", "ConvInteger", "ConvTranspose", "QLinearConv")
 choices("activation", "none silu swish", "CausalConvWithState")
 

@@ -10,6 +10,7 @@ from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import (
     BatchAxis,
+    Layout,
     Results,
     Trait,
     batch_axes_of,
@@ -18,6 +19,7 @@ from graph_builder.ops.registry import (
     declare,
     gradient_of,
     infers,
+    layout_of,
 )
 from graph_builder.ops.trait_rules import batch_axes_at
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
@@ -68,3 +70,8 @@ def cumprod_gradient(call: Backward, dy: Operand) -> Gradients:
     (others,) = call.again(op.Where(is_first, 1, x), call.input("axis"))
     plain = _running_total(call, dy * call.output(), exclusive, turned=True) / op.Where(is_zero, 1, x)
     return op.Where(is_first, _running_total(call, dy * others, exclusive, turned=True), plain)
+
+
+@layout_of("CumSum")
+def cumsum_layout(call: Call) -> Layout:
+    return Layout(axis_arguments={"axis": call.get("axis")}, accumulates=True)

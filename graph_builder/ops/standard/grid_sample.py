@@ -22,7 +22,7 @@ from graph_builder.ops.registry import (
 from graph_builder.ops.size_arguments import target_sizes
 
 _COORDINATES = "coordinate_transformation_mode"
-declare(Trait.SELECTS_BY_ORDER, "NonMaxSuppression")
+declare(Trait.SELECTS_BY_ORDER | Trait.SELECTS_BY_VALUE, "NonMaxSuppression")
 choices("mode", "nearest linear cubic bilinear bicubic", "GridSample")
 choices("padding_mode", "zeros border reflection", "GridSample")
 choices("mode", "avg max", "RoiAlign")

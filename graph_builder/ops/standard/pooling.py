@@ -45,6 +45,8 @@ _GLOBAL_POOLS = ("GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool")
 declare(Trait.KEEPS_ROUNDING, "MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool")
 declare(Trait.OPTIONAL_OUTPUTS | Trait.WIDENS, "MaxPool")
 declare(Trait.KEEPS_SCALE, "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
+declare(Trait.SLIDING_WINDOW, "MaxPool", "AveragePool")
+declare(Trait.KEEPS_SINGLE_ELEMENT, "GlobalAveragePool")
 choices("auto_pad", AUTO_PADS, *_POOLS)
 costs(*_GLOBAL_POOLS)(one_for_each_input_element)
 

@@ -11,7 +11,17 @@ from graph_builder.errors import OpsetError
 from graph_builder.ops.call import Call
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import gone_at, new_at, put, size_along
-from graph_builder.ops.registry import BatchAxis, Results, Trait, batch_axes_of, batching_of, declare, decomposes
+from graph_builder.ops.registry import (
+    BatchAxis,
+    Layout,
+    Results,
+    Trait,
+    batch_axes_of,
+    batching_of,
+    declare,
+    decomposes,
+    layout_of,
+)
 from graph_builder.ops.tensor_ops import along
 from graph_builder.ops.trait_rules import batch_axes_at, on_first_input, on_next_axis
 from graph_builder.ops.transform_calls import Batch
@@ -19,6 +29,7 @@ from graph_builder.types import DTYPES
 
 _BOTH = ("QuantizeLinear", "DequantizeLinear")
 declare(Trait.DISCONTINUOUS | Trait.QUANTIZES, "QuantizeLinear", "DynamicQuantizeLinear")
+declare(Trait.DEQUANTIZES, "DequantizeLinear")
 
 
 def _has_one_scale(call: Call) -> bool:
@@ -118,3 +129,8 @@ def quantizing_by_arithmetic(call: Call) -> Results:
     steps = x / aligned(scale)
     codes = op.Where(op.IsNaN(steps), steps, op.Round(steps) + shift).cast(TensorProto.FLOAT)
     return op.QuantizeLinear(codes, np.float32(1), np.zeros((), call.dtype))
+
+
+@layout_of(*_BOTH)
+def per_tensor_layout(call: Call) -> Layout | None:
+    return Layout() if known_in(call.shape(1), ((), (1,))) else None

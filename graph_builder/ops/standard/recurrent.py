@@ -8,13 +8,11 @@ from onnx import TensorProto
 
 from graph_builder.dims import Size, differ
 from graph_builder.errors import ShapeError
-from graph_builder.ops.argument_rules import choices
+from graph_builder.ops.argument_rules import choices, zero_if_omitted
 from graph_builder.ops.axes import Sizes
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.operands import Operand
-from graph_builder.ops.opset_changes import (
-    new_at,
-)
+from graph_builder.ops.opset_changes import new_at
 from graph_builder.ops.registry import (
     BatchAxis,
     Results,
@@ -31,6 +29,7 @@ from graph_builder.ops.transform_calls import TransformCall
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 choices("direction", "forward reverse bidirectional", *_GATES)
+zero_if_omitted("B initial_h initial_c P", *_GATES)
 
 
 @infers(*_GATES, since=7)

@@ -18,6 +18,7 @@ from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import again, axes_from_the_front, known, new_at, put
 from graph_builder.ops.registry import (
     Compute,
+    Layout,
     Results,
     Trait,
     body_of,
@@ -26,10 +27,11 @@ from graph_builder.ops.registry import (
     declare,
     gradient_of,
     infers,
+    layout_of,
     legalizes,
 )
 from graph_builder.ops.tensor_ops import only_where, product_of_others, spread, wide
-from graph_builder.ops.trait_rules import reduced_axes
+from graph_builder.ops.trait_rules import reduced_axes, reduction_layout
 from graph_builder.ops.transform_calls import Backward, Gradients
 from graph_builder.targets import has_kernel_for
 from graph_builder.types import Array, is_float, is_integer
@@ -41,6 +43,7 @@ declare(Trait.IGNORES_SIGNED_ZERO, "ReduceL1", "ReduceL2", "ReduceSumSquare", "R
 declare(Trait.WIDENS, "ReduceMax", "ReduceMin")
 declare(Trait.SINGULAR, "ReduceLogSum")
 declare(Trait.GROWS, "ReduceSum", "ReduceSumSquare", "ReduceProd", "ReduceL1", "ReduceL2")
+declare(Trait.KEEPS_SINGLE_ELEMENT, "ReduceSum", "ReduceMean", "ReduceProd")
 new_at(11, *REDUCTIONS)(axes_from_the_front)
 _ON_SIZES: dict[str, Callable[[Any], Any]] = {
     "ReduceProd": math.prod,
@@ -236,3 +239,9 @@ def reduce_prod_gradient(call: Backward, dy: Operand) -> Gradients:
         return dy
     product = partial(call.op.ReduceProd, axes=axes)
     return _kept(call, dy) * product_of_others(call.input(), product, partial(_total, call))
+
+
+@layout_of("ReduceMax", "ReduceMin", "ReduceLogSumExp")
+def layout_of_integers(call: Call) -> Layout | None:
+    """In runtimes, the maximum of floats with a NaN among them depends on the order of the elements."""
+    return reduction_layout(call) if is_integer(call.input_type(0)) else None

@@ -16,15 +16,10 @@ from graph_builder.ops.axes import same_size
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.interpolation import tap_weights, taps_around
 from graph_builder.ops.operands import Operand
-from graph_builder.ops.opset_changes import (
-    again,
-    gone_at,
-    known,
-    new_at,
-    put,
-)
+from graph_builder.ops.opset_changes import again, gone_at, known, new_at, put
 from graph_builder.ops.registry import (
     BatchAxis,
+    Layout,
     Results,
     Trait,
     batch_axes_of,
@@ -35,10 +30,11 @@ from graph_builder.ops.registry import (
     decomposes,
     gradient_of,
     infers,
+    layout_of,
     legalizes,
 )
 from graph_builder.ops.tensor_ops import along, flat, framed, iota, move_axis, only_where, summed
-from graph_builder.ops.trait_rules import by_positions
+from graph_builder.ops.trait_rules import by_positions, per_axis_layout
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.schemas import history
 from graph_builder.types import is_float
@@ -260,6 +256,13 @@ def unresized_axes(call: Call) -> Iterator[BatchAxis]:
         yield BatchAxis(
             [axis], [axis], sized_by=(call.schema.positions["sizes"], axes.index(axis)) if is_listed else None
         )
+
+
+@layout_of("Resize")
+def resize_layout(call: Call) -> Layout | None:
+    """Not every mode of a runtime can resize the batch and the channels."""
+    layout = None if _crops(call) else per_axis_layout(call, "scales", "sizes")
+    return layout and layout._replace(accumulates=True, fixed_leading_axes=2)
 
 
 @batching_of("Resize", "Upsample")

@@ -10,14 +10,10 @@ from graph_builder.dims import Size, same
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.operands import Operand
-from graph_builder.ops.opset_changes import (
-    again,
-    axis_from_the_front,
-    new_at,
-    reshape_exactly,
-)
+from graph_builder.ops.opset_changes import again, axis_from_the_front, new_at, reshape_exactly
 from graph_builder.ops.registry import (
     BatchAxis,
+    Layout,
     Results,
     Trait,
     batch_axes_of,
@@ -29,9 +25,10 @@ from graph_builder.ops.registry import (
     gradient_of,
     has,
     infers,
+    layout_of,
 )
 from graph_builder.ops.tensor_ops import only_where, summed
-from graph_builder.ops.trait_rules import batch_axes_at
+from graph_builder.ops.trait_rules import axis_layout, batch_axes_at
 from graph_builder.ops.transform_calls import Backward, Gradients
 from graph_builder.types import DTYPES, Array
 
@@ -39,6 +36,9 @@ _KINDS = ("Softmax", "LogSoftmax", "Hardmax")
 declare(Trait.ALONG_AXIS, *_KINDS, "LpNormalization")
 declare(Trait.SELECTS_BY_ORDER | Trait.WIDENS, "Hardmax")
 declare(Trait.IGNORES_SIGNED_ZERO, "Softmax", "LogSoftmax")
+declare(Trait.ZERO_GRADIENT, "Hardmax")
+declare(Trait.BOUNDED, "Softmax", "Hardmax")
+declare(Trait.BOUNDED | Trait.GROWS, "LpNormalization")
 new_at(11, *_KINDS)(axis_from_the_front)
 
 
@@ -95,9 +95,9 @@ def beside_the_normalized_axes(call: Call) -> Iterator[BatchAxis]:
     return batch_axes_at(call, (axis for axis in range(rank) if axis not in call.axes(rank, _normalized_axes(call))))
 
 
-declare(Trait.ZERO_GRADIENT, "Hardmax")
-declare(Trait.BOUNDED, "Softmax", "Hardmax")
-declare(Trait.BOUNDED | Trait.GROWS, "LpNormalization")
+@layout_of(*_KINDS)
+def softmax_layout(call: Call) -> Layout:
+    return axis_layout(call)._replace(prefers_last_axis=True)
 
 
 @gradient_of("Softmax")

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.traversal import RecursiveGraphIterator
+from graph_builder.ops import Trait, has
 from graph_builder.passes.context import Context
 from graph_builder.passes.report import Obstacle
 from graph_builder.passes.rules import (
@@ -40,10 +41,7 @@ BUILT_IN = (*_SIMPLIFYING, *_FUSING, *_ABSORBING)
 def _quantizes(root: Graph) -> bool:
     """Whether computed values are quantized. Every layer then ends in a step, so nothing is fused at any distance."""
     return any(
-        node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear")
-        and node.inputs
-        and node.inputs[0]
-        and node.inputs[0].producer
+        has(node, Trait.QUANTIZES) and node.inputs and node.inputs[0] and node.inputs[0].producer
         for node in RecursiveGraphIterator(root)
     )
 

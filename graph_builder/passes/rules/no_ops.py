@@ -9,7 +9,7 @@ from graph_builder.dims import same
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import reaches
-from graph_builder.ops import Trait, has
+from graph_builder.ops import Trait, has, having
 from graph_builder.passes.queries import FILLED, any_call, fill_of, fits_into
 from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.prefilters import keeps_shape, may_read
@@ -18,7 +18,6 @@ from graph_builder.rewrite.patterns import traced
 from graph_builder.rewrite.rule import Function
 from graph_builder.types import NUMPY_TYPES, is_float, is_integer
 
-_DIVISORS = {"Div": 1, "Reciprocal": 0}
 _WITHOUT_SIGNED_ZERO = (TensorProto.BOOL, *filter(is_integer, NUMPY_TYPES))
 
 
@@ -51,7 +50,8 @@ def _sign_of_zero_matters(result: Var) -> bool:
         if node.op_type == "Pow":
             return index == 0 and not (other_number(node, index) or -1) > 0
         spells = node.op_type == "BitCast" or node.attrs.get("to") == TensorProto.STRING
-        return spells or index == _DIVISORS.get(node.op_type) or bool(node.domain or node.subgraphs)
+        is_divisor = has(node, Trait.DIVIDES) and index == len(node.inputs) - 1
+        return spells or is_divisor or bool(node.domain or node.subgraphs)
 
     def keeps_sign(node: Node, index: int) -> bool:
         term = other_number(node, index) if node.op_type == "Add" else None
@@ -96,7 +96,7 @@ def _twice(op_type: str) -> Function:
     return lambda x: traced(op_type, traced(op_type, x))
 
 
-@rule(*map(_twice, ("Relu", "Abs", "Floor", "Ceil", "Round", "Sign")))
+@rule(*map(_twice, having(Trait.IDEMPOTENT)))
 def drop_repeated(x: Var, *, matched: Var) -> Var | None:
     node = matched.value.producer
     return Var(emitter_of(x), node.inputs[0]) if node and node.inputs[0] else None
@@ -120,7 +120,7 @@ def drop_decided_where(test: Var, a: Var, b: Var, *, matched: Var) -> Var | None
     return op.Expand(chosen, list(matched.shape)) if is_fixed and matched.elem_type in NUMPY_TYPES else None
 
 
-@rule(*map(any_call, ("ReduceSum", "ReduceMean", "ReduceProd", "GlobalAveragePool")), screen=keeps_shape)
+@rule(*map(any_call, having(Trait.KEEPS_SINGLE_ELEMENT)), screen=keeps_shape)
 def drop_reduction_of_single_elements(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
     # Equal shapes mean that each reduced axis has the size 1. onnxruntime rounds large integers even then.
     return operands[0] if is_float(matched.elem_type) else None

@@ -36,7 +36,7 @@ from graph_builder.types import NUMPY_TYPES, Array
 _RESHAPES = tuple(name for name in having(Trait.RESHAPES) if name != "Identity")  # which cleaning removes
 _VIEWS = (*_RESHAPES, "Transpose", "Expand")
 _REDUCTIONS = having(Trait.REDUCES)
-_WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
+_WINDOWED = having(Trait.SLIDING_WINDOW)
 _SPREADING = ("Expand", "ConstantOfShape")
 
 

@@ -31,9 +31,10 @@ from graph_builder.ops.registry import (
     gradient_of,
     has,
     infers,
+    layout_of,
 )
 from graph_builder.ops.tensor_ops import only_where
-from graph_builder.ops.trait_rules import all_axes, broadcast_axes, on_first_input
+from graph_builder.ops.trait_rules import all_axes, broadcast_axes, broadcast_layout, first_input_layout, on_first_input
 from graph_builder.ops.transform_calls import Backward, Gradients
 from graph_builder.types import DTYPES, Array, is_float, is_integer
 
@@ -47,6 +48,7 @@ declare(Trait.DISCONTINUOUS, "ThresholdedRelu", "Shrink")
 declare(Trait.IGNORES_SIGNED_ZERO, "Sigmoid", "Softplus")
 declare(Trait.WIDENS, "Relu", "Celu", "Clip")
 declare(Trait.BOUNDED, "Sigmoid", "HardSigmoid", "Softsign")
+declare(Trait.IDEMPOTENT, "Relu")
 declare(Trait.KEEPS_SCALE, "Relu", "LeakyRelu")
 declare(Trait.KEEPS_ROUNDING, "Clip", "PRelu")
 choices("approximate", "none tanh", "Gelu", "GeGLU")
@@ -123,6 +125,8 @@ def swish(call: Call) -> Results:
 batching_of("Clip")(on_first_input)
 batch_axes_of("Clip")(all_axes)
 batch_axes_of("PRelu")(broadcast_axes)
+layout_of("Clip")(first_input_layout)
+layout_of("PRelu")(broadcast_layout)
 
 
 @gradient_of("Clip")

@@ -28,7 +28,7 @@ from graph_builder.ops.trait_rules import all_axes, on_first_input
 from graph_builder.ops.transform_calls import Backward, Gradients
 from graph_builder.types import DTYPES, Array, TensorType, elem_name
 
-declare(Trait.KEEPS_ROUNDING, "Cast", "CastLike")
+declare(Trait.CASTS | Trait.KEEPS_ROUNDING, "Cast", "CastLike")
 choices("round_mode", "up down nearest", "Cast", "CastLike")
 
 

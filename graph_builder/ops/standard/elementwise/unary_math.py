@@ -29,6 +29,8 @@ declare(Trait.WIDENS, "Round")
 declare(Trait.BOUNDED, "Tanh", "Erf", "Sign", "Sin", "Cos", "Atan", "Asinh", "Log")
 declare(Trait.GROWS, "Exp", "Sinh", "Cosh")
 declare(Trait.SINGULAR, "Log", "Sqrt", "Reciprocal", "Tan", "Asin", "Acos", "Acosh", "Atanh")
+declare(Trait.IDEMPOTENT, "Abs", "Floor", "Ceil", "Round", "Sign")
+declare(Trait.DIVIDES, "Reciprocal")
 
 numpy_kernels(Neg=np.negative, Abs=np.abs, Sqrt=np.sqrt, Reciprocal=np.reciprocal)
 numpy_kernels(Floor=np.floor, Ceil=np.ceil, Round=np.rint)

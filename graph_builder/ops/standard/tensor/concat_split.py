@@ -18,6 +18,7 @@ from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import axis_from_the_front, known, new_at, put, size_along
 from graph_builder.ops.registry import (
     BatchAxis,
+    Layout,
     Results,
     Trait,
     batch_axes_of,
@@ -26,10 +27,11 @@ from graph_builder.ops.registry import (
     declare,
     gradient_of,
     infers,
+    layout_of,
 )
 from graph_builder.ops.size_arguments import is_small, output_sizes, target_sizes
 from graph_builder.ops.tensor_ops import full_like, sliced, sum_to, summed
-from graph_builder.ops.trait_rules import batch_axes_at
+from graph_builder.ops.trait_rules import batch_axes_at, per_axis_layout
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.types import Array
 
@@ -215,6 +217,11 @@ def tile_of_rows(call: Batch) -> Results:
 @batch_axes_of("Tile")
 def unrepeated_axes(call: Call) -> Iterator[BatchAxis]:
     return batch_axes_at(call, (axis for axis, count in enumerate(call.content(1) or ()) if dims.same(count, 1)))
+
+
+@layout_of("Tile")
+def tile_layout(call: Call) -> Layout | None:
+    return per_axis_layout(call, "repeats")
 
 
 @gradient_of("Concat")

@@ -15,6 +15,7 @@ from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import axis_from_the_front, known, new_at, put, size_along
 from graph_builder.ops.registry import (
     BatchAxis,
+    Layout,
     Results,
     Trait,
     batch_axes_of,
@@ -23,6 +24,7 @@ from graph_builder.ops.registry import (
     declare,
     gradient_of,
     infers,
+    layout_of,
     weights_of,
 )
 from graph_builder.ops.scatter_add import add_along, add_at, from_zero
@@ -107,6 +109,12 @@ def gathered_axes(call: Call) -> Iterator[BatchAxis]:
     axis = call.axis(rank)
     yield from (BatchAxis([each], [each + (count - 1) * (each > axis)]) for each in range(rank) if each != axis)
     yield from (BatchAxis([None, each], [axis + each]) for each in range(count))
+
+
+@layout_of("Gather")
+def gather_layout(call: Call) -> Layout | None:
+    axis, rank = call.axis(len(call.shape())), len(call.shape(1))
+    return Layout(axis_arguments={"axis": axis}, dropped=frozenset(() if rank else [axis])) if rank <= 1 else None
 
 
 @weights_of("Gather")

@@ -41,6 +41,8 @@ declare(Trait.KEEPS_ROUNDING, "Trilu", "Compress")
 declare(Trait.DISCONTINUOUS, "NonZero", "Unique")
 declare(Trait.OPTIONAL_OUTPUTS, "Unique")
 declare(Trait.WIDENS, "Trilu", "Compress")
+declare(Trait.SELECTS_BY_VALUE, "NonZero", "Compress", "Unique")
+declare(Trait.INSERTS_AXES, "OneHot")
 choices("mode", "linear circular", "TensorScatter")
 new_at(11, "Compress")(axis_from_the_front)
 

@@ -15,6 +15,7 @@ from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import holds, known, new_at, put, size_along
 from graph_builder.ops.registry import (
     BatchAxis,
+    Layout,
     Results,
     Trait,
     batch_axes_of,
@@ -25,10 +26,11 @@ from graph_builder.ops.registry import (
     decomposes,
     gradient_of,
     infers,
+    layout_of,
 )
 from graph_builder.ops.size_arguments import target_sizes
 from graph_builder.ops.tensor_ops import full, full_like
-from graph_builder.ops.trait_rules import batch_axes_at, by_positions
+from graph_builder.ops.trait_rules import batch_axes_at, by_positions, per_axis_layout
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients, TransformCall
 from graph_builder.types import Array
 
@@ -159,6 +161,11 @@ def unpadded_axes(call: Call) -> Iterator[BatchAxis]:
     axes = call.axes(rank, call.get("axes") or range(rank))
     padded = {axis for axis, amount in zip(axes * 2, pads, strict=True) if not same(amount, 0)}
     return batch_axes_at(call, (axis for axis in range(rank) if axis not in padded))
+
+
+@layout_of("Pad")
+def pad_layout(call: Call) -> Layout | None:
+    return per_axis_layout(call, "pads")
 
 
 gradient_of("CenterCropPad")(by_positions)

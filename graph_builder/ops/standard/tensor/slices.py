@@ -15,6 +15,7 @@ from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import axes_from_the_front, new_at, put
 from graph_builder.ops.registry import (
     BatchAxis,
+    Layout,
     Results,
     Trait,
     batch_axes_of,
@@ -23,6 +24,7 @@ from graph_builder.ops.registry import (
     declare,
     gradient_of,
     infers,
+    layout_of,
 )
 from graph_builder.ops.tensor_ops import framed, full, iota, typed
 from graph_builder.ops.trait_rules import batch_axes_at
@@ -161,3 +163,8 @@ def slice_of_rows(call: Batch) -> Results:
 @batch_axes_of("Slice")
 def unsliced_axes(call: Call) -> Iterator[BatchAxis]:
     return batch_axes_at(call, (axis for axis in range(len(call.shape())) if axis not in _sliced_axes(call)))
+
+
+@layout_of("Slice")
+def slice_layout(call: Call) -> Layout:
+    return Layout(axis_arguments={"axes": call.get("axes") or list(range(len(call.get("starts"))))})
