@@ -206,6 +206,21 @@ def test_a_model_that_is_only_loaded_stays_as_it_is(name):
     assert gb.load(model).to_onnx(optimize=False) == model
 
 
+@pytest.mark.parametrize("write", [gb.optimize, lambda model: embedded(model).to_onnx()])
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "q = QuantizeLinear <block_size = 2> (t, s)  m = Cast <to = 1> (q)",
+        "q = Cast <to = 2> (t)  m = DequantizeLinear <block_size = 2> (q, s)",
+    ],
+)
+def test_blocks_between_transposes_keep_their_scales(middle, write):
+    body = f"t = Transpose(x)  {middle}  y = Transpose(m)"
+    model = parse(f"(float[4, 2] x) => (float[4, 2] y) <float[2, 2] s = {{1, 2, 3, 4}}> {{ {body} }}", 21)
+    feeds = {"x": np.arange(12, 108, 12, dtype=np.float32).reshape(4, 2)}
+    assert_sessions_agree(runtime(write(model)).run(None, feeds), reference(model).run(None, feeds))
+
+
 def test_each_way_out_has_the_workarounds(tmp_path):
     model, feeds = pattern("transposed times vector", "float")
     expected, g = reference(model).run(None, feeds), embedded(model)

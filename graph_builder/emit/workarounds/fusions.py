@@ -17,6 +17,13 @@ _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
 _MODEST = 2.0**32  # a factor past this, or below its inverse, may be what keeps a product within range
 
 
+@works_around("QuantizeLinear", "DequantizeLinear")
+def transposed_blocks(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """`TransposeOptimizer` moves a Transpose across blocked quantization, and does not transpose the scales."""
+    is_affected = node.attrs.get("block_size") and flow.may_be_transposed(x) and not flow.is_constant(x)
+    return transpose_barrier(0) if is_affected else None
+
+
 @works_around("MatMul", inputs=2)
 def transposed_operand(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
     """`MatmulTransposeFusion` writes a FusedMatMul, which multiplies a transposed matrix and a vector wrongly.
