@@ -3,7 +3,7 @@ import pytest
 from oracle import run
 
 import graph_builder as gb
-from graph_builder.numpy.array_api.special import NAMES
+from graph_builder.scipy.special import NAMES
 
 special = pytest.importorskip("scipy.special")
 

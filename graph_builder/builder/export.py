@@ -12,6 +12,7 @@ from graph_builder.builder.embed import as_function
 from graph_builder.builder.type_updates import FollowingEmitter
 from graph_builder.builder.value_queries import Knowledge
 from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.expansion import expand_composites, without_composites
 from graph_builder.emit.interface import correct_output, import_domains
 from graph_builder.emit.workarounds import with_workarounds
 from graph_builder.errors import DTypeError
@@ -47,11 +48,12 @@ def exportable(emitter: FollowingEmitter, options: OptimizationOptions | None, t
         _check_typed(emitter, value)
     rewrites = bool(options and (options.constant_folding or options.simplify))
     is_only_loaded = model.is_as_loaded() and not rewrites
+    model = without_composites(model)
     if options and (rewrites or any(map(has_leftovers, model.roots))):
         from graph_builder.passes.pipeline import optimize
         from graph_builder.passes.request import Request
 
-        model = model.clone()
+        model = model.clone() if model is emitter.model else model
         optimize(model, Request(options, reports=False))
     return model if is_only_loaded or not typed else with_workarounds(model)
 
@@ -91,21 +93,13 @@ def function_proto(emitter: FollowingEmitter, options: OptimizationOptions | Non
     return Writer().function(FunctionProto(), as_function(model, domain, model.graph.name))
 
 
-def _remember_names(emitter: Emitter) -> None:
-    """Before values are removed: a name or Var that a user holds leads to what took its place, or to a clear error."""
-    emitter.journal.clear()
-    emitter.revision += 1
-    emitter.namer.former.update(emitter.root.names)
-    emitter.namer.successors.update((value, name) for name, value in emitter.root.names.items())
-
-
 def clean(emitter: FollowingEmitter, remove: Callable[[Graph], None]) -> None:
     """One cleaning pass. It takes a graph that is out of order, unless that leaves open which value a name means."""
     model = emitter.model
     with emitter.keeping_types():
         if any(graph.twins for root in model.roots for graph in all_graphs(root)):
             model.check_order()
-        _remember_names(emitter)
+        emitter.remember_names()
         for root in model.roots:
             remove(root)
 
@@ -116,6 +110,7 @@ def fold(emitter: FollowingEmitter, constant_size: int) -> None:
 
     model = emitter.model
     model.check_order()
+    emitter.expand_composites()
     emitter.follow_edits()
     budget = Budget(weight_bytes(model), constant_size)
     with _keeping_names(emitter):
@@ -149,18 +144,20 @@ def freeze(emitter: FollowingEmitter, names: Sequence[str]) -> None:
     emitter.needs_types = True
 
 
-def strip(model: Model) -> None:
+def strip(emitter: FollowingEmitter) -> None:
     from graph_builder.passes import strip_metadata
 
-    model.check_order()
-    strip_metadata.strip(model)
+    emitter.model.check_order()
+    emitter.expand_composites()
+    strip_metadata.strip(emitter.model)
 
 
 def optimize_in_place(emitter: FollowingEmitter, request: Request, verify: bool = False, feeds: Any = None) -> Report:
     from graph_builder.passes.pipeline import optimize
 
-    _remember_names(emitter)
+    emitter.remember_names()
     if request.only_cleans and not verify:
+        emitter.expand_composites()
         with emitter.keeping_types():
             return optimize(emitter.model, request)
     with _all_or_nothing(emitter):
@@ -171,8 +168,9 @@ def expand(emitter: FollowingEmitter, domains: Sequence[str]) -> None:
     from graph_builder.passes import expansion
 
     emitter.model.check_order()
-    _remember_names(emitter)
+    emitter.remember_names()
     with _all_or_nothing(emitter):
+        expand_composites(emitter.model)
         expansion.expand(emitter.model, domains)
 
 
@@ -192,7 +190,7 @@ def _all_or_nothing(emitter: FollowingEmitter) -> Iterator[None]:
 
 def take_over(emitter: FollowingEmitter, changed: Model) -> None:
     """A changed copy becomes the builder's model."""
-    _remember_names(emitter)
+    emitter.remember_names()
     emitter.examples = {value: array for value, array in emitter.examples.items() if value.name in changed.graph.names}
     _restore(emitter, changed)
     emitter.invalidate()
@@ -204,6 +202,7 @@ def _restore(emitter: Emitter, backup: Model) -> None:
     model, examples = emitter.model, {value.name: array for value, array in emitter.examples.items()}
     model.graph.discard()
     model.graph, model.functions, model.ir_version = backup.graph, backup.functions, backup.ir_version
+    model.has_composites = backup.has_composites
     model.opsets.clear()
     model.opsets.update(backup.opsets)
     emitter.root = emitter.cursor.graph = model.graph

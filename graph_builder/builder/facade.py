@@ -19,7 +19,7 @@ from graph_builder.builder.compat.node_patterns import NodePattern
 from graph_builder.builder.embed import embed
 from graph_builder.builder.fields import ProtoField
 from graph_builder.builder.reserved_names import Names
-from graph_builder.builder.sources import Builder, own_model, starting_model
+from graph_builder.builder.sources import Builder, copy_of, own_model, starting_model
 from graph_builder.builder.type_updates import FollowingEmitter
 from graph_builder.builder.value_queries import Knowledge
 from graph_builder.dims import Size, Truth
@@ -27,6 +27,7 @@ from graph_builder.dims.views import compared_by_name
 from graph_builder.dsl import declaring
 from graph_builder.dsl.namespaces import Operators
 from graph_builder.dsl.var import Var
+from graph_builder.emit.expansion import without_composites
 from graph_builder.errors import GraphBuilderError, drop_our_frames, methods_at_users_line
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model
@@ -98,7 +99,7 @@ class GraphBuilder(Builder):
         self.ml: MlOperators = Operators(emitter, ML_DOMAIN, builder=self)  # type: ignore[assignment]
 
     def __deepcopy__(self, memo: dict[int, object]) -> GraphBuilder:
-        model: Any = own_model(self)
+        model: Any = copy_of(self)
         options = copy(self.optimization_options)
         other = GraphBuilder(model, self._names.for_inputs, self.as_function, options, self.input_args, self.verbose)
         memo[id(self._emitter)] = other._emitter  # for the Vars that are copied with it
@@ -491,8 +492,9 @@ class GraphBuilder(Builder):
 
         request = Request(to, feeds, tolerance, skip)
         with self._mirrors.editing(typed=True) as model:
-            quantized, report = pipeline.quantize(model, request)
-            if quantized is not model:
+            standard = without_composites(model)
+            quantized, report = pipeline.quantize(standard, request)
+            if quantized is not standard:
                 export.take_over(self._emitter, quantized)
         self._log(f"quantize\n{report}")
         return report
@@ -520,7 +522,7 @@ class GraphBuilder(Builder):
         0
         """
         with self._mirrors.editing(typed=True):
-            export.strip(self._emitter.model)
+            export.strip(self._emitter)
 
     def expand(self, *domains: str) -> None:
         """Writes the operators of these domains in standard ones; with no argument, all that are not standard.

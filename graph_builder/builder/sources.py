@@ -9,6 +9,7 @@ from onnx import FunctionProto, ModelProto
 
 from graph_builder.builder.compat.proto_views import Mirrors
 from graph_builder.builder.type_updates import FollowingEmitter
+from graph_builder.emit.expansion import expand_composites
 from graph_builder.emit.opsets.conversion import check_opset
 from graph_builder.emit.opsets.versions import DEFAULT_OPSET
 from graph_builder.errors import GraphBuilderError, OpsetError, SignatureError, UnsupportedError
@@ -45,6 +46,10 @@ def model_of(builder: Builder, typed: bool = True) -> Model:
     return builder._mirrors.current(typed)
 
 
+def copy_of(builder: Builder) -> Model:
+    return builder._mirrors.initializers.detach(model_of(builder).clone())
+
+
 def starting_model(start: Any, input_names: Sequence[str] | None = None) -> Model:
     """The model that `GraphBuilder(start, input_names)` begins with."""
     if isinstance(input_names, str):
@@ -78,7 +83,7 @@ def checked_opsets(opsets: Mapping[str, Any]) -> dict[str, int]:
 
 
 def own_model(source: Any) -> Model:
-    """A model that may be changed, from a path, a proto, or a builder, be it ours or onnx-array-api's."""
+    """A model without composites that may be changed, from a path, a proto, our builder or onnx-array-api's."""
     if isinstance(source, (str, os.PathLike)):
         from graph_builder.serde.loader import load_model
 
@@ -86,7 +91,9 @@ def own_model(source: Any) -> Model:
     if isinstance(source, (ModelProto, FunctionProto)):
         return starting_model(source)
     if isinstance(source, Builder):
-        return source._mirrors.initializers.detach(model_of(source).clone())
+        model = copy_of(source)
+        expand_composites(model)
+        return model
     if hasattr(source, "to_onnx"):
         return starting_model(source.to_onnx(optimize=False))
     raise UnsupportedError(f"a model is given as a path, a ModelProto or a builder, not as a {type(source).__name__}.")

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from graph_builder.dims import same
 from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.expansion import expand_composites
 from graph_builder.errors import GraphBuilderError
 from graph_builder.infer import Inference
 from graph_builder.ir.graph import Graph
@@ -69,6 +70,23 @@ class FollowingEmitter(Emitter):
         """Before passes run, after which the old types can no longer tell what an edit has changed."""
         if not self.needs_types:
             self.refresh()
+
+    def remember_names(self) -> None:
+        """Before values are removed: a name or Var that a user holds leads to its successor, or to a clear error."""
+        self.journal.clear()
+        self.revision += 1
+        self.namer.former.update(self.root.names)
+        self.namer.successors.update((value, name) for name, value in self.root.names.items())
+
+    def expand_composites(self) -> None:
+        """For a caller that goes on to read or change standard nodes, unless a subgraph is being written."""
+        if self.model.has_composites and self.graph is self.model.graph:
+            self.follow_edits()
+            self.remember_names()
+            expand_composites(self.model, reserved=[*self.namer.reserved, *self.namer.former])
+            self.reusable.clear()
+            self.invalidate()
+            self.needs_types = True
 
     def refresh(self) -> None:
         if not self.is_stale:

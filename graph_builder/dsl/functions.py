@@ -14,6 +14,7 @@ from graph_builder.dsl.sizes_inside import SizesInside
 from graph_builder.dsl.tracing import as_value, set_outputs
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.expansion import expand_composites
 from graph_builder.errors import GraphError, SignatureError, at_users_line
 from graph_builder.ir.graph import Function
 from graph_builder.serde.writer import Writer
@@ -79,6 +80,7 @@ def _call(emitter: Emitter, local: Function, body: Callable[..., Any], bound: in
         if not results.count:
             raise SignatureError(f"the function {local.name!r} returns nothing.")
         set_outputs(emitter, local, results.operands())
+    expand_composites(emitter.model, local)  # a stored body serves calls of other shapes, and has no types
     stored = _stored(emitter, local)
     values = emitter.call(stored.domain, stored.name, actuals, {})
     # A stored body may serve other shapes, so what was stated in it, as by `with_shape`, is stated for each call.

@@ -34,7 +34,7 @@ def find(name: str) -> Callable[..., Any] | None:
     """The function of this name. Modules are loaded, the likeliest first, until one has it."""
     if name not in FUNCTIONS:
         for module in _modules(name.partition(".")[0]):
-            import_module(f"{_PACKAGE}.{module}")
+            import_module(module)
             if name in FUNCTIONS:
                 break
     return FUNCTIONS.get(name)
@@ -92,8 +92,9 @@ def refused_arguments(name: str, function: Callable[..., Any], keywords: Iterabl
 
 
 def _modules(family: str) -> Iterator[str]:
-    yield from _MOST_USED
+    yield from (f"{_PACKAGE}.{module}" for module in _MOST_USED)
+    yield "graph_builder.scipy.special"
     from pkgutil import iter_modules
 
     found = [module.name for module in iter_modules(import_module(_PACKAGE).__path__)]
-    yield from sorted(found, key=lambda module: not module.startswith(family))
+    yield from (f"{_PACKAGE}.{module}" for module in sorted(found, key=lambda module: not module.startswith(family)))

@@ -1,27 +1,77 @@
 """Writes operators that are not the standard's as their bodies, until only standard ones are left."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.inline import inline_calls
-from graph_builder.emit.opsets.bodies import write_body
+from graph_builder.emit.opsets.bodies import state_types, write_body
 from graph_builder.emit.opsets.op_writer import writer_for
+from graph_builder.emit.recognition import mark_body
 from graph_builder.errors import GraphBuilderError, SignatureError, UnsupportedError, suggestion, warn
 from graph_builder.ir.call_size import checked_inlined_size
-from graph_builder.ir.graph import Function
+from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.splice import remove_if_unused, substitute
-from graph_builder.ir.traversal import RecursiveGraphIterator
+from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call
-from graph_builder.schemas import canonical_domain, find_schema, forerunner, newest_opset
+from graph_builder.ops.registry import operator
+from graph_builder.schemas import COMPOSITE, canonical_domain, find_schema, forerunner, newest_opset
 
 
 def is_standard(model: Model, node: Node) -> bool:
     """False also for a standard operator that onnxruntime wrote at an opset that does not have it yet."""
     schema = find_schema(node.domain, node.op_type, model.opsets.get(node.domain) or newest_opset())
     return schema is not None and schema.is_standard
+
+
+def without_composites(model: Model) -> Model:
+    """The model itself if it holds no composite operator. Otherwise, a copy in which they are written out."""
+    if not model.has_composites or not _composites_in(model.graph):
+        return model
+    model = model.clone()
+    expand_composites(model)
+    return model
+
+
+def expand_composites(model: Model, function: Function | None = None, reserved: Iterable[str] = ()) -> None:
+    """In the main graph, or in a function that is being written. No new value gets a `reserved` name."""
+    root = function or model.graph
+    if model.has_composites and _composites_in(root):
+        emitter = Emitter(model, root)
+        emitter.namer.reserved.update(reserved, *(graph.names for graph in all_graphs(root)[1:]))
+        emitter.refresh()
+        lower_composites(emitter)
+    model.has_composites &= function is not None
+
+
+def lower_composites(emitter: Emitter) -> None:
+    """The one place where composite operators become standard ones. The emitter's types must be up to date."""
+    for node in _composites_in(emitter.root) if emitter.model.has_composites else ():
+        _lower_composite(emitter, node)
+
+
+def _composites_in(root: Graph) -> list[Node]:
+    return [node for node in RecursiveGraphIterator(root) if node.domain == COMPOSITE]
+
+
+def _expand_node(emitter: Emitter, node: Node) -> list[Node]:
+    return _lower_composite(emitter, node) if node.domain == COMPOSITE else replace_node(emitter, node, _written)
+
+
+def _lower_composite(emitter: Emitter, node: Node) -> list[Node]:
+    """Returns the nodes that took its place."""
+    graph, inputs, names = node.graph, list(filter(None, node.inputs)), [value.name for value in node.outputs]
+    assert graph is not None
+    with emitter.keeping_types():
+        written = replace_node(emitter, node, _written)
+    made = [
+        part for each in written for part in (_lower_composite(emitter, each) if each.domain == COMPOSITE else [each])
+    ]
+    if operator(COMPOSITE, node.op_type).marks_body:
+        mark_body(emitter.model, node, inputs, set(made), [graph.value(name).producer for name in names])
+    return made
 
 
 def expand_domains(model: Model, domains: Collection[str]) -> None:
@@ -55,7 +105,7 @@ def expand(model: Model, is_asked: Callable[[Node], bool]) -> dict[Node, GraphBu
     while pending:
         node = pending.pop()
         try:
-            made = replace_node(emitter, node, _written) if node.graph is not None else []
+            made = _expand_node(emitter, node) if node.graph is not None else []
         except GraphBuilderError as error:
             failures[node] = error
         else:
@@ -117,4 +167,6 @@ def _written(emitter: Emitter, node: Node) -> Sequence[Value]:
     results = write_body(emitter, call)
     if results is None:
         raise UnsupportedError("it has no body, or none for these attributes and for what is known of its inputs.")
+    if node.domain == COMPOSITE:
+        state_types(emitter, call, results, [value.type for value in node.outputs])
     return results

@@ -17,6 +17,7 @@ from graph_builder.interop import native
 from graph_builder.ir import name_resolution
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import GENERATED, LOADED, PINNED, Value
+from graph_builder.schemas import COMPOSITE
 from graph_builder.serde.annotations import rename_mentions
 from graph_builder.tensors import Tensor
 from graph_builder.types import (
@@ -135,7 +136,8 @@ def _replace_data(emitter: Emitter, value: Value, tensor: Tensor) -> Value:
 def import_domains(emitter: Emitter, nodes: Iterable[Node]) -> None:
     """Imports what is missing for nodes that were placed unchecked, and for those in their subgraphs."""
     for node in nodes:
-        if node._domain not in emitter.inference.opsets and not emitter.inference.opset(node.domain):
+        domain = node._domain
+        if domain not in emitter.inference.opsets and domain != COMPOSITE and not emitter.inference.opset(domain):
             emitter.import_opset(node.domain, usual_version(emitter, node.domain))
         for subgraph in node.subgraphs:
             import_domains(emitter, subgraph)

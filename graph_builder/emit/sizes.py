@@ -29,6 +29,8 @@ def size_value(emitter: Draft, size: Size, rank: int) -> Value:
     value = emitter.reusable.computed((size, rank), emitter.cursor)
     if value is None or not same(value.content, (size,)):
         source = emitter.inference.symbols.source(size, emitter.graph)
+        if source and not (size.atom and size.atom.name) and not emitter.cursor.follows(source[0]):
+            source = None  # nodes are being inserted ahead of it
         value = axis_size(emitter, *source, rank) if source else _computed(emitter, size, rank)
         value.content = (size,)
         emitter.reusable.keep((size, rank), value)

@@ -31,6 +31,7 @@ class Model:
     fields: dict[str, Any] = field(default_factory=dict)  # the other fields of the proto, by name
     prefers_external: bool = False  # saving writes a data file, however small the weights are
     assumptions: Assumptions = NO_ASSUMPTIONS  # about the sizes; a file holds them in its metadata
+    has_composites: bool = False  # whether the main graph may hold a composite operator; no function does
     data_files: tuple[DataFile, ...] = ()  # that it was loaded with; no save may overwrite them while it lives
 
     @property

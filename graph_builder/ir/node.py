@@ -9,6 +9,7 @@ from onnx import AttributeProto
 
 from graph_builder.errors import GraphError, OutOfRangeError, SignatureError
 from graph_builder.ir.attributes import KINDS, Attributes, as_attribute_of
+from graph_builder.ir.provenance import MARK, parse_mark, with_mark
 from graph_builder.ir.value import GENERATED, Value
 
 if TYPE_CHECKING:
@@ -183,8 +184,10 @@ class Node:
         return f"node {name!r} ({self.op_type})"
 
     def annotate_like(self, other: Node) -> None:
-        """Takes over the doc string and metadata of `other`, where this node has none of its own."""
+        """Takes over the doc string, metadata and provenance of `other`, where this node has none of its own."""
         self.doc_string = self.doc_string or other.doc_string
+        if MARK in other.name and MARK not in self.name and self.outputs:
+            self.name = with_mark(self.name or self.outputs[0].name, parse_mark(other.name)[0])
         if other._metadata:
             self._metadata = other._metadata | (self._metadata or {})
 

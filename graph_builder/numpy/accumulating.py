@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dims import at_least
+from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.control import scan, while_loop
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, apply, dtype_of, sizes
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.arguments import along, axes_of, axis_of, flat_or_along
-from graph_builder.numpy.assertions import failing_unless
 from graph_builder.numpy.promotion import accumulator, lift, select, widened
 from graph_builder.numpy.reducing import mask_for
 from graph_builder.numpy.registering import dtype_from_numpy, on_arrays
@@ -59,7 +59,7 @@ def _one_by_one(combine: _Combine, x: Var, axis: int) -> Var:
         return (total, False), total
 
     rows = xp.moveaxis(x, axis, 0)
-    blank = xp.zeros_like(x, shape=rows.shape[1:])
+    blank = xp.ones_like(x, shape=rows.shape[1:])  # dividing by a 0 would put NaN into the gradient
     padded = op.Concat(rows, blank[None], axis=0)  # onnxruntime cannot scan nothing
     return xp.moveaxis(scan(step, (blank, lift(x, True)), padded)[1][:-1], 0, axis)
 

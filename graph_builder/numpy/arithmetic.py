@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dims import Dim, at_least, same
+from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.control import while_loop
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.errors import DTypeError
-from graph_builder.numpy.assertions import failing_unless
 from graph_builder.numpy.promotion import compute, lift, select
 from graph_builder.numpy.spelling import op, xp
 

@@ -1,25 +1,17 @@
-"""Run-time assertions: where NumPy raises because of data or of symbolic sizes, the model's run fails.
+"""Run-time assertions: where NumPy raises because of symbolic sizes, the model's run fails.
 
-ONNX has no operator for that, so an assertion is a Gather whose index is out of range unless the condition holds. It
-copies the value that passes through it, so callers give it a small one where they can.
+An assertion copies the value that passes through it, so callers give it a small one where they can.
 """
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
 
-import numpy as np
-
 from graph_builder.dims import Size, at_least, differ, same
+from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError
 from graph_builder.numpy.promotion import lift
 from graph_builder.numpy.spelling import op
-
-
-def failing_unless(condition: Var, x: Var, reason: str) -> Var:
-    """`x`, or a model that stops. The reason names the node that the runtime blames."""
-    row = op.Unsqueeze(x, axes=[0])
-    return op.Gather(row, op.Not(condition).astype(np.int64), name=reason.replace(" ", "_"))
 
 
 def _failing_unless_all(conditions: list[Var], x: Var, reason: str) -> Var:

@@ -13,7 +13,8 @@ from graph_builder.numpy.assertions import require_equal
 from graph_builder.numpy.promotion import inexact, is_weak, lift, select
 from graph_builder.numpy.registering import on_arrays, one_of
 from graph_builder.numpy.spelling import Axes, Number, op, xp
-from graph_builder.numpy.tables import count_below, lookup
+from graph_builder.numpy.tables import lookup
+from graph_builder.ops.composite.interp import Interp
 
 
 @on_arrays("diff")
@@ -98,25 +99,13 @@ def interp(
     x, knots, values = (each.astype(np.float64) for each in (x, xp, fp))
     values = require_equal(values, fp.shape, xp.shape, "interp needs xp and fp of one length")
     if period is None:
-        return _interpolated(x, knots, values, left, right)
+        found = Interp(x, knots, values, values[:1] if left is None else left.astype(np.float64).reshape(1))
+        return found if right is None else select(x > knots[-1], right.astype(np.float64), found)
     period = abs(period)
     order = (knots % period).argsort()
     knots, values = lookup(knots % period, order), lookup(values, order)
     knots = op.Concat(knots[-1:] - period, knots, knots[:1] + period, axis=0)
-    return _interpolated(x % period, knots, op.Concat(values[-1:], values, values[:1], axis=0), None, None)
-
-
-def _interpolated(x: Var, knots: Var, values: Var, left: Var | None, right: Var | None) -> Var:
-    """Each stretch, and each of the two outsides, has a line: where it starts, its value there, and its slope."""
-    start, end = values[:-1], values[1:]
-    is_flat = (start == end) | (xp.isinf(start) & xp.isfinite(end))  # beside infinity, the slope would give NaN
-    slopes = op.Pad(select(is_flat, 0, (end - start) / diff(knots)), [1, 1])
-    outside = values[:1] if left is None else left.astype(np.float64).reshape(1)
-    stretch = count_below(knots, x, or_equal=True)
-    offset = x.clip(knots[0], knots[-1]) - lookup(op.Concat(knots[:1], knots, axis=0), stretch)
-    rise = select(offset == 0, 0, lookup(slopes, stretch) * offset)
-    found = lookup(op.Concat(outside, values, axis=0), stretch) + rise
-    return found if right is None else select(x > knots[-1], right.astype(np.float64), found)
+    return Interp(x % period, knots, op.Concat(values[-1:], values, values[:1], axis=0), values[-1:])
 
 
 @on_arrays("unwrap")

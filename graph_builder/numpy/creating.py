@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dims import Dim
+from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import ShapeError, warn
 from graph_builder.numpy.arguments import size_list
 from graph_builder.numpy.arranging import broadcast_to, with_rank
-from graph_builder.numpy.assertions import failing_unless
 from graph_builder.numpy.promotion import common_dtype, holds_unknowns, lift, promoted, select
 from graph_builder.numpy.registering import flag
 from graph_builder.numpy.spelling import AnyDType, Count, Counts, Operand, op, xp

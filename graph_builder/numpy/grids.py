@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dims import differ
+from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import DTypeError, ShapeError, UnsupportedError
 from graph_builder.numpy.arguments import size_list
-from graph_builder.numpy.assertions import failing_unless, require_equal
+from graph_builder.numpy.assertions import require_equal
 from graph_builder.numpy.creating import arange, full, linspace, tri
 from graph_builder.numpy.promotion import common_dtype, is_weak, lift
 from graph_builder.numpy.registering import on_arrays, one_of

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from graph_builder import dims
+from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError, UnsupportedError, warn
 from graph_builder.numpy.arguments import along, axis_of, integers, size_list
 from graph_builder.numpy.arranging import expand_dims, moveaxis, with_rank
-from graph_builder.numpy.assertions import failing_unless, require_equal
+from graph_builder.numpy.assertions import require_equal
 from graph_builder.numpy.promotion import common_dtype, lift
 from graph_builder.numpy.registering import on_arrays
 from graph_builder.numpy.spelling import AnyDType, Axes, Casting, Counts, Operand, op, xp

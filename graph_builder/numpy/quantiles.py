@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dims import Dim, at_least, maximum
+from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import SignatureError
 from graph_builder.numpy.arguments import axes_of, size_list
-from graph_builder.numpy.assertions import failing_unless
 from graph_builder.numpy.promotion import holds_unknowns, inexact, kind_of, lift, select
 from graph_builder.numpy.registering import dtype_from_numpy, flag
 from graph_builder.numpy.sorting import top_k

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dims import Dim, Size, at_least, same
+from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.registry import FUNCTIONS
 from graph_builder.dsl.var import Var, dtype_of, emitter_of, sizes
 from graph_builder.emit.opsets.versions import FIRST_LOWERED
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.arguments import axes_of, axis_of
-from graph_builder.numpy.assertions import failing_unless, require_broadcasts_to
+from graph_builder.numpy.assertions import require_broadcasts_to
 from graph_builder.numpy.integer_reductions import exact_max, exact_min, exact_product, exact_sum
 from graph_builder.numpy.promotion import accumulator, compute, fits_int32, inexact, lift, orderable, restored, select
 from graph_builder.numpy.registering import on_arrays

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from graph_builder import dims
+from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import DTypeError, OutOfRangeError, ShapeError
 from graph_builder.numpy.arguments import along, flat_or_along, size_list
 from graph_builder.numpy.arranging import with_rank
-from graph_builder.numpy.assertions import failing_unless, require_equal
+from graph_builder.numpy.assertions import require_equal
 from graph_builder.numpy.creating import arange
 from graph_builder.numpy.promotion import lift, select
 from graph_builder.numpy.registering import on_arrays

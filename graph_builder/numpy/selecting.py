@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import DTypeError, ShapeError
 from graph_builder.numpy.arguments import along, axes_of, flat_or_along
-from graph_builder.numpy.assertions import failing_unless
 from graph_builder.numpy.promotion import lift, promoted, select
 from graph_builder.numpy.registering import on_arrays, one_of
 from graph_builder.numpy.spelling import Axes, Operand, op, xp

@@ -13,10 +13,12 @@ from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError
 from graph_builder.numpy.assertions import require_at_least
 from graph_builder.numpy.creating import arange
-from graph_builder.numpy.promotion import inexact, lift, promoted, select, widened
+from graph_builder.numpy.promotion import inexact, lift, promoted, widened
 from graph_builder.numpy.registering import on_arrays, one_of
-from graph_builder.numpy.special import bessel_i0
 from graph_builder.numpy.spelling import Count, Operand, op, xp
+from graph_builder.ops.composite.elementary import Sinc
+from graph_builder.ops.composite.matrices import sign_of
+from graph_builder.ops.special_functions import smooth
 
 _MOST_UNROLLED = 16
 
@@ -99,9 +101,17 @@ def correlate(a: Var, v: Var, mode: str = "valid") -> Var:
 
 @on_arrays("sinc")
 def sinc(x: Var) -> Var:
-    angle = inexact(x) * math.pi
-    safe = select(angle == 0, 1, angle)
-    return select(angle == 0, 1, xp.sin(safe) / safe)
+    return Sinc(inexact(x) * math.pi)
+
+
+def _i0_factor(x: float) -> float:
+    return float(np.i0(x)) * math.exp(-x) * math.sqrt(1 + x)
+
+
+def bessel_i0(x: Var) -> Var:
+    size = (wide := x.astype(np.float64)) * sign_of(wide)  # Abs would lose the second derivative at 0
+    factor: Var = smooth(_i0_factor, size, 6.0, 700.0, 36)
+    return (factor * op.Exp(size) / op.Sqrt(1 + size)).astype(x.dtype)
 
 
 @on_arrays("i0")

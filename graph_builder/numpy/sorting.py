@@ -1,23 +1,23 @@
 """NumPy's functions that sort, and that search what is sorted."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from graph_builder import dims
+from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.control import cond
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import OutOfRangeError, ShapeError, warn
 from graph_builder.numpy.arguments import flat_or_along, size_list
-from graph_builder.numpy.assertions import failing_unless, require_equal
+from graph_builder.numpy.assertions import require_equal
 from graph_builder.numpy.creating import arange
 from graph_builder.numpy.promotion import lift, orderable, promoted, restored, select
 from graph_builder.numpy.registering import on_arrays, one_of
 from graph_builder.numpy.spelling import Count, Counts, op, xp
 from graph_builder.numpy.tables import count_below, lookup
+from graph_builder.ops.composite.sort import Sort, guarded_top_k, nan_as_infinity
 
 _ALWAYS_SORTED = 256  # so many elements are put in order by a partition: it costs next to nothing
 
@@ -34,19 +34,7 @@ def ranks(*arrays: Var) -> list[Var]:
 
 def top_k(x: Var, count: Count, axis: int, largest: bool, ordered: bool = True) -> tuple[Var, Var]:
     """The operator TopK, for keys that hold no NaN."""
-    k: Any = count
-    if x.shape is not None:
-        shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
-        if dims.same(x.size, 0):  # onnx's checker wants k to be positive
-            return x.reshape(shape), xp.zeros_like(x, np.int64).reshape(shape)
-        # onnxruntime 1.23 divides by the number of rows, unless k is 0.
-        if not dims.at_least(math.prod(x.shape[:axis] + x.shape[axis + 1 :]), 1):
-            k = op.Min(op.Size(x), count)
-    keys = orderable("TopK", x)
-    values, places = op.TopK(keys, [k], axis=axis, largest=int(largest), sorted=None if ordered else 0)
-    if k is not count:
-        target = op.Shape(x) if not isinstance(count, Var) and dims.same(count, x.shape[axis]) else shape
-        values, places = (op.Reshape(each, target, allowzero=1) for each in (values, places))
+    values, places = guarded_top_k(orderable("TopK", x), count, axis, largest, ordered)
     return restored(values, x.dtype), places
 
 
@@ -59,12 +47,8 @@ def _top_indices(x: Var, count: Count, axis: int, largest: bool) -> Var:
         return top_k(op.Where(is_nan, np.inf, op.Min(wide, 1e300)), count, axis, largest)[1]
     # A tie goes to the lower index, so each NaN is first moved to where it wins or loses against infinity.
     order = _stable_partition(is_nan if largest else ~is_nan, axis)
-    keys = op.GatherElements(_nan_as_infinity(x), order, axis=axis)
+    keys = op.GatherElements(nan_as_infinity(x), order, axis=axis)
     return op.GatherElements(order, top_k(keys, count, axis, largest)[1], axis=axis)
-
-
-def _nan_as_infinity(x: Var) -> Var:
-    return op.Where(xp.isnan(x), np.inf, x)
 
 
 def _one_end(x: Var, count: Count, largest: bool) -> Var:
@@ -72,7 +56,7 @@ def _one_end(x: Var, count: Count, largest: bool) -> Var:
     exactly = partial(_top_indices, x, count, x.ndim - 1, largest)
     if x.dtype != np.float64:
         return exactly()
-    places: Var = cond((x == np.inf).any(), exactly, lambda: top_k(_nan_as_infinity(x), count, x.ndim - 1, largest)[1])
+    places: Var = cond((x == np.inf).any(), exactly, lambda: top_k(nan_as_infinity(x), count, x.ndim - 1, largest)[1])
     return places
 
 
@@ -113,9 +97,7 @@ def sort(
         return op.GatherElements(x, _order(x, axis, descending), axis=axis)
     if x.dtype.kind != "f":
         return top_k(x, x.shape[axis], axis, largest=False)[0]
-    values = top_k(_nan_as_infinity(x), x.shape[axis], axis, largest=False)[0]
-    places = op.Range(lift(x, 0), x.shape[axis], 1)[(..., *[None] * (x.ndim - axis - 1))]
-    return op.Where(places >= (x == x).sum(axis, keepdims=True), np.nan, values)
+    return Sort(x, axis=axis)
 
 
 @on_arrays("argsort")

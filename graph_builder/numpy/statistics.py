@@ -3,14 +3,16 @@
 import numpy as np
 
 from graph_builder.dims import differ, same
+from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.arguments import axes_of
-from graph_builder.numpy.assertions import failing_unless, require_equal
-from graph_builder.numpy.promotion import inexact, lift, select
+from graph_builder.numpy.assertions import require_equal
+from graph_builder.numpy.promotion import inexact, lift
 from graph_builder.numpy.reducing import count_of
 from graph_builder.numpy.registering import on_arrays
 from graph_builder.numpy.spelling import AnyDType, Axes, Number, Operand, xp
+from graph_builder.ops.composite.elementary import Norm, Override
 
 
 @on_arrays("var")
@@ -42,7 +44,7 @@ def deviation(
     correction: Number | None = None,
 ) -> Var:
     dtype = np.dtype(dtype or inexact(a).dtype)
-    return xp.sqrt(_variance(a, axis, dtype, ddof, keepdims, where, mean, correction)).astype(dtype)
+    return Norm(_variance(a, axis, dtype, ddof, keepdims, where, mean, correction)).astype(dtype)
 
 
 def _variance(
@@ -159,4 +161,4 @@ def corrcoef(x: Var, y: Var | None = None, rowvar: bool = True, *, dtype: AnyDTy
     matrix = _covariances(x, y, rowvar, 1, [None, None], dtype)
     spread = xp.sqrt(matrix.diagonal())
     ratios = matrix / spread[:, None] / spread
-    return _squeezed(select(abs(ratios) > 1, xp.sign(ratios), ratios))
+    return _squeezed(Override(abs(ratios) > 1, xp.sign(ratios), ratios))

@@ -7,11 +7,11 @@ from itertools import groupby
 
 import numpy as np
 
+from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.control import fori_loop, while_loop
 from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import DTypeError, SignatureError, UnsupportedError
-from graph_builder.numpy.assertions import failing_unless
 from graph_builder.numpy.promotion import lift, select
 from graph_builder.numpy.sorting import ranks
 from graph_builder.numpy.spelling import Count, Operand, op, xp

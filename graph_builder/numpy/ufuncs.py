@@ -186,6 +186,12 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     **float_parts.KERNELS,
     **mathematics.KERNELS,
 }
-FUNCTIONS.update({name: partial(_call, name, kernel) for name, kernel in _KERNELS.items()})
+
+
+def register_ufuncs(kernels: dict[str, Callable[..., Any]]) -> None:
+    FUNCTIONS.update({name: partial(_call, name, kernel) for name, kernel in kernels.items()})
+
+
+register_ufuncs(_KERNELS)
 BINARY = [name for name in _KERNELS if (_numpys(name).nin, _numpys(name).nout, _numpys(name).signature) == (2, 1, None)]
 FUNCTIONS.update({f"{name}.outer": partial(_outer, name) for name in BINARY})

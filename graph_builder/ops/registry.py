@@ -136,6 +136,7 @@ class Operator:
     inferred_since: int = 1
     kernel: Kernel | None = None
     body: Write | None = None
+    marks_body: bool = False  # of a composite whose body has other derivatives than it has
     changes: list[Change] = field(default_factory=list)
     legalizer: Legalize | None = None
     arguments: ArgumentRules = field(default_factory=ArgumentRules)
@@ -168,9 +169,10 @@ _Part = TypeVar("_Part")
 
 @cache
 def all_operators() -> dict[tuple[str, str], Operator]:
-    """The entries by domain and op type. The first call imports every module of this package, to fill them."""
+    """The entries by domain and op type. The first call imports the families, to fill them. Composites load on use."""
     for module in pkgutil.walk_packages([os.path.dirname(__file__)], f"{__package__}."):
-        import_module(module.name)
+        if ".composite." not in module.name:
+            import_module(module.name)
     return _OPERATORS
 
 

@@ -38,12 +38,13 @@ def _erfc_factor(x: float) -> float:
     return math.erfc(x) * math.exp(x * x) * (1 + 2 * x)
 
 
-def erfc_of_magnitude(op: Any, x: Any) -> Any:
-    size = op.Min(op.Abs(x), 28.0)
+def erfc_of_magnitude(op: Any, size: Any) -> Any:
+    size = op.Min(size, 28.0)
     return smooth(_erfc_factor, size, 3.5, 26.0, 22) * op.Exp(-size * size) / (1 + 2 * size)
 
 
 def erf(op: Any, x: Any) -> Any:
     """Near 0, 1 - erfc would lose digits, so the Taylor series takes over."""
     series = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(13)]
-    return op.Where(op.Abs(x) < 0.5, x * horner(series, x * x), op.Sign(x) * (1 - erfc_of_magnitude(op, x)))
+    size = op.Abs(x)
+    return op.Where(size < 0.5, x * horner(series, x * x), op.Sign(x) * (1 - erfc_of_magnitude(op, size)))

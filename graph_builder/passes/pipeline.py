@@ -10,6 +10,7 @@ from typing import NamedTuple
 from graph_builder.analysis.sample_inputs import Feeds
 from graph_builder.analysis.verifier import Baseline
 from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.expansion import expand_composites, lower_composites
 from graph_builder.errors import OrderError, SignatureError, VerificationError, suggestion
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.malformed import check_well_formed
@@ -105,6 +106,7 @@ def optimize(model: Model, request: Request, verify: bool = False, feeds: Feeds 
     """Changes the model in place."""
     _check_skipped(request)
     model.check_order()
+    expand_composites(model)
     if not request.only_cleans:
         check_well_formed(model)
     if not verify and feeds is None:
@@ -274,6 +276,8 @@ class _Run:
         self._announce("rules")
         started, spent = time.perf_counter(), sum(entry.seconds for entry in self._report)
         changed = rewriter.run(rules) > 0
+        lower_composites(rewriter.emitter)  # that a replacement in NumPy has written
+        self._model.has_composites = False
         self._recount(changed)
         applying = sum(entry.seconds for entry in self._report) - spent
         self._report.add("matching", 0, 0, time.perf_counter() - started - applying)

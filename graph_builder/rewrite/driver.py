@@ -52,7 +52,7 @@ class _Index:
 
 class Rewriter:
     def __init__(self, emitter: Emitter, listener: Listener) -> None:
-        self._emitter, self._listener = emitter, listener
+        self.emitter, self._listener = emitter, listener
         self._matcher = Matcher(emitter.inference)
         self._lineage: dict[Node, tuple[Rule, ...]] = {}  # the rules that led to a node
         self._spent: set[tuple[Rule, Node]] = set()  # the rule would match there for ever
@@ -60,8 +60,8 @@ class Rewriter:
 
     def run(self, rules: Iterable[Rule]) -> int:
         """Applies the rules until none does, and returns how often one did."""
-        index, count = _Index(rules, self._emitter.opset), 0
-        nodes = [node for node in RecursiveGraphIterator(self._emitter.root) if node.op_type in index.by_root]
+        index, count = _Index(rules, self.emitter.opset), 0
+        nodes = [node for node in RecursiveGraphIterator(self.emitter.root) if node.op_type in index.by_root]
         pending = dict.fromkeys(reversed(nodes))
         while pending:
             node, _ = pending.popitem()
@@ -72,7 +72,7 @@ class Rewriter:
         return count
 
     def _visit(self, node: Node, candidates: list[tuple[Rule, Pattern]]) -> Change | None:
-        emitter, problems = self._emitter, self._emitter.inference.problems
+        emitter, problems = self.emitter, self.emitter.inference.problems
         for rule, pattern in candidates:
             if (rule.screen and not rule.screen(node)) or (self._spent and (rule, node) in self._spent):
                 continue

@@ -14,8 +14,9 @@ from onnx import TensorProto
 
 from graph_builder.dims import symbols_of
 from graph_builder.dsl.registry import find
-from graph_builder.dsl.var import Var, apply
+from graph_builder.dsl.var import Var, apply, emitter_of
 from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.expansion import lower_composites
 from graph_builder.emit.opsets.versions import DEFAULT_OPSET
 from graph_builder.errors import GraphBuilderError
 from graph_builder.ir.graph import Graph
@@ -58,7 +59,11 @@ def _try_build(build: Callable[[], object]) -> Value | None:
             result = build()
     except (GraphBuilderError, TypeError, ValueError, IndexError):
         return None
-    return result.value if isinstance(result, Var) else None
+    if not isinstance(result, Var):
+        return None
+    emitter, name = emitter_of(result), result.name
+    lower_composites(emitter)
+    return emitter.root.names.get(name, result.value)
 
 
 def _arguments(call: NumpyCall) -> tuple[dict[str, Any], dict[str, Any]] | None:

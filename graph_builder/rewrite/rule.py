@@ -11,6 +11,7 @@ from onnx import ModelProto, NodeProto
 
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.expansion import expand_composites
 from graph_builder.errors import GraphError, RewriteError, UnsupportedError
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
@@ -116,6 +117,7 @@ class Rule:
         if not isinstance(model, ModelProto) and not hasattr(model, "_current"):
             raise UnsupportedError(f"explain takes a builder or a ModelProto, not a {type(model).__name__}.")
         copy = Reader().model(model) if isinstance(model, ModelProto) else model._current().clone()
+        expand_composites(copy)
         found = _find(copy, node)
         label, reason = found.label, self._objection(copy, found)
         return f"{self.name!r} does not apply at {label}: {reason}." if reason else f"{self.name!r} applies at {label}."

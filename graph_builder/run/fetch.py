@@ -7,6 +7,7 @@ import numpy as np
 from onnx import TensorProto
 
 from graph_builder.dims import same
+from graph_builder.emit.expansion import expand_composites
 from graph_builder.emit.literals import as_array, converted
 from graph_builder.emit.workarounds import with_workarounds
 from graph_builder.errors import GraphBuilderError, RunError, some_of, suggestion
@@ -118,6 +119,7 @@ def compute(model: Model, known: Mapping[Value, Any], wanted: Sequence[Value], o
         graph.check_order()
         part = model.with_graph(graph, model.functions_used_by(graph))
         part.fields, part.ir_version = {}, None
+        expand_composites(part)
         if optimized and not model.is_as_loaded():  # as on exporting, and while the part still has its shapes
             part = with_workarounds(part)
         _leave_shapes_open(part)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.emit.expansion import expand
+from graph_builder.emit.expansion import expand, without_composites
 from graph_builder.emit.workarounds import with_workarounds
 from graph_builder.errors import RunError
 from graph_builder.ir.model import Model
@@ -62,7 +62,7 @@ class Runtime:
     ) -> None:
         if not all(tensor.is_readable for tensor in model.tensors()):
             raise RunError("the weights are in an external file. Give gb.load the model's path, not its proto.")
-        model = _without_users_operators(model)
+        model = _without_users_operators(without_composites(model))
         model = with_workarounds(model) if optimized and workarounds else model
         onnxruntime = _onnxruntime()
         if (save or "enable_profiling" in (settings or {})) and not onnxruntime:

@@ -11,6 +11,7 @@ from onnx import AttributeProto, TensorProto, defs, helper
 from graph_builder.schemas import onnxruntime
 
 ML_DOMAIN = "ai.onnx.ml"
+COMPOSITE = "graph_builder"  # the domain of the operators that export writes out; no model imports it
 MICROSOFT = onnxruntime.MICROSOFT
 ANY_KIND = AttributeProto.UNDEFINED  # of an attribute of a user's operator
 _ELEM_TYPES = {f"tensor({name.lower()})": code for name, code in TensorProto.DataType.items()}

@@ -17,8 +17,8 @@ from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import SignatureError, UnsupportedError, some_of
 from graph_builder.interop.scipy_guards import guard_scipy
-from graph_builder.numpy.array_api import special
 from graph_builder.numpy.spelling import AnyDType
+from graph_builder.scipy import special
 from graph_builder.tracing import entry  # noqa: F401  # it loads all handlers
 from graph_builder.tracing.array_functions import call, promote_weak
 from graph_builder.tracing.handlers import name_of, perform

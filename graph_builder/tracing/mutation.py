@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from graph_builder.dims import Size, at_least, same
+from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.var import Var
 from graph_builder.errors import DTypeError, ShapeError, SignatureError
 from graph_builder.numpy.arguments import axis_of
-from graph_builder.numpy.assertions import failing_unless
 from graph_builder.numpy.complex import ComplexVar
 from graph_builder.numpy.promotion import lift
 from graph_builder.numpy.scattering import assigned_along, fitted

@@ -6,12 +6,15 @@ from functools import partial
 from onnx import TensorProto
 
 from graph_builder.dims import known_in, same
+from graph_builder.emit.recognition import recognize
 from graph_builder.errors import ShapeError, UnsupportedError
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
+from graph_builder.ir.provenance import MARK, parse_mark
 from graph_builder.ir.traversal import reads
 from graph_builder.ir.value import OMITTED, Value
 from graph_builder.ops.call import UnknownError
+from graph_builder.ops.composite.definition import find_composite
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import reshape_exactly
 from graph_builder.ops.registry import Trait, has, operator
@@ -71,8 +74,8 @@ class Sweep:
     """The gradients of some results for the `sources`, over one list of nodes."""
 
     def __init__(self, bench: Workbench, sources: Iterable[Value], stop: Collection[Value] = ()) -> None:
-        self.bench, self._stop = bench, stop
-        self._varying, self._cotangents = _Varying(bench.emitter.model, sources, stop), Cotangents()
+        self.bench, self._sources, self._stop = bench, set(sources), stop
+        self._varying, self._cotangents = _Varying(bench.emitter.model, self._sources, stop), Cotangents()
 
     def within(self, sources: Iterable[Value]) -> "Sweep":
         """A sweep of its own, for the copy of a subgraph."""
@@ -116,7 +119,9 @@ class Sweep:
                 f"it reads {codes.name!r}, which is quantized to {elem_name(codes.elem_type)}, and no gradient flows "
                 "through quantized activations. Take the gradient of the float model, or keep it out with stop=."
             )
-        if kind := control_kind(node):
+        if MARK in node.name and any(map(self._wants, reads(node))):
+            self._as_composite(node)
+        elif kind := control_kind(node):
             check_repeatable(self.bench, node)
             dys = [self.gradient(value) if self._flows_back(value) else None for value in node.outputs]
             for value, gradient in CONTROL_GRADIENTS[kind](self, node, dys):
@@ -125,6 +130,20 @@ class Sweep:
             return  # it computes a source, and nothing before it is asked for
         elif not self._by_rule(node) and not self._by_parts(node):
             raise UnsupportedError(self._why_not(node))
+
+    def _as_composite(self, node: Node) -> None:
+        """The derivative of a marked body is not that of its operator."""
+        found = recognize(self.bench.emitter.model, node)
+        inner = {*found.values} - {*found.leaves, *node.outputs} if found else set()
+        if (
+            not (found and find_composite(found.op_type))
+            or inner & {*self._sources, *self._stop}
+            or not self._by_parts(node)
+        ):
+            raise UnsupportedError(
+                f"it is a part of {parse_mark(node.name)[0]}, which was written out in standard operators and has been "
+                "changed since. Take the gradient before the model is optimized or converted."
+            )
 
     def _by_rule(self, node: Node) -> bool:
         arguments, rules = self.bench.arguments(node), gradient_rules(operator(node.domain, node.op_type))

@@ -10,9 +10,11 @@ from functools import partial
 from onnx import TensorProto
 
 from graph_builder.dims import Dim, known_in
+from graph_builder.emit.recognition import recognize
 from graph_builder.errors import OpsetError, UnsupportedError
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
+from graph_builder.ir.provenance import MARK
 from graph_builder.ir.traversal import ancestry, reads
 from graph_builder.ir.value import OMITTED, Value
 from graph_builder.ops.call import UnknownError
@@ -43,7 +45,19 @@ def batch_graph(batch: BatchValues, graph: Graph, outputs: Sequence[Value]) -> N
             batch.known[value] = batch.bench.emitter.constant(value.tensor)
     for node in graph.in_order(nodes):
         with naming(node, "batched"):
-            _node(batch, node)
+            (_part_of_composite if MARK in node.name else _node)(batch, node)
+
+
+def _part_of_composite(batch: BatchValues, node: Node) -> None:
+    """The operator is batched in the place of its body, or else the nodes that are written get the mark."""
+    emitter = batch.bench.emitter
+    found, start = recognize(emitter.model, node), emitter.mark()
+    if found and any(map(batch.is_batched, found.inputs)) and _by_parts(batch, node):
+        return
+    _node(batch, node)
+    for each in emitter.made_since(start):
+        if not has(each, Trait.MOVES | Trait.RESHAPES):  # other readers may share these
+            each.annotate_like(node)
 
 
 def _node(batch: BatchValues, node: Node) -> None:

@@ -5,13 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 from graph_builder.dims import same
+from graph_builder.dsl.var import Var
+from graph_builder.emit.recognition import recognize
 from graph_builder.errors import UnsupportedError
 from graph_builder.ir.clone import Copier
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.node import Node
+from graph_builder.ir.provenance import MARK
 from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
 from graph_builder.ir.value import GENERATED, INITIALIZER, INPUT, OMITTED, Value
 from graph_builder.ops.call import UnknownError
+from graph_builder.ops.composite.definition import find_composite
 from graph_builder.ops.transform_calls import TransformCall
 from graph_builder.schemas import find_schema
 from graph_builder.transforms.writing import Workbench
@@ -49,7 +53,7 @@ class Replay:
 
     def node(self, node: Node) -> Node:
         emitter, copy = self._bench.emitter, self._copier.node(node)
-        copy.name = ""
+        copy.name = node.name if MARK in node.name else ""
         for value in copy.outputs:
             self._renew(value, node.op_type.lower())
         for graph in (graph for subgraph in copy.subgraphs for graph in all_graphs(subgraph)):
@@ -75,8 +79,14 @@ class Replay:
 
 
 def written_out(bench: Workbench, node: Node, inputs: Sequence[Value | None]) -> list[Value | None] | None:
-    """Writes a call in simpler operators: as its decomposition, its body or its function. None if it has none."""
+    """Writes a call in simpler operators: as its decomposition, its body or its function. None if it has none.
+
+    A node that ends the body of a composite operator is written as that operator.
+    """
     emitter, arguments = bench.emitter, bench.arguments(node)
+    if (found := recognize(emitter.model, node)) and (composite := find_composite(found.op_type)):
+        operands = [Var(emitter, value) for value in found.inputs]
+        return [composite.with_attributes(operands, found.attributes)[found.output].value]
     if arguments is None:
         function = emitter.model.callee(node)
         return None if function is None else list(_inlined(bench, node, function, inputs))

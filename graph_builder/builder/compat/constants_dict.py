@@ -4,21 +4,22 @@ from collections.abc import Callable, Iterator, MutableMapping
 
 from onnx import NodeProto
 
+from graph_builder.builder.type_updates import FollowingEmitter
 from graph_builder.builder.value_queries import Knowledge
-from graph_builder.emit.emitter import Emitter
 from graph_builder.ir.node import Node
 
 
 class ConstantsDict(MutableMapping[str, NodeProto | None]):
     """It follows from the graph, so the writes with which converters keep it up to date do nothing."""
 
-    def __init__(self, emitter: Emitter, knowledge: Knowledge, lend: Callable[[Node], NodeProto]) -> None:
+    def __init__(self, emitter: FollowingEmitter, knowledge: Knowledge, lend: Callable[[Node], NodeProto]) -> None:
         self._emitter, self._knowledge, self._lend = emitter, knowledge, lend
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and self._knowledge.is_constant(name)
 
     def __getitem__(self, name: str) -> NodeProto | None:
+        self._emitter.expand_composites()
         value = self._knowledge.value(name)
         if value is None or name not in self:
             raise KeyError(name)

@@ -85,6 +85,7 @@ class Nodes(ProtoList[Node, NodeProto]):
         self._listed_at: object = None
 
     def __len__(self) -> int:
+        self._emitter.expand_composites()  # every access asks for the length first
         return len(self._emitter.model.graph)
 
     def _version(self) -> object:

@@ -10,6 +10,7 @@ from graph_builder.emit.signature import Arguments, fit
 from graph_builder.errors import OpsetError, UnknownOperatorError, suggestion, warn
 from graph_builder.ir.node import Node
 from graph_builder.schemas import (
+    COMPOSITE,
     MICROSOFT,
     ML_DOMAIN,
     Schema,
@@ -42,7 +43,7 @@ def schema_for(draft: Draft, domain: str, op_type: str, keywords: dict[str, Any]
         if (hint := suggestion(op_type, operator_names(domain))) or domain == MICROSOFT:
             warn(f"{domain} has no known operator {op_type!r}, so the call is not checked.{hint}")
         return None
-    if not draft.inference.opset(domain) or domain in draft.open_domains:
+    if domain != COMPOSITE and (not draft.inference.opset(domain) or domain in draft.open_domains):
         _choose_version(draft, domain, versions, keywords)
     opset = draft.inference.opset(domain)
     schema = find_schema(domain, op_type, opset)

@@ -7,6 +7,7 @@ see through. They are applied at export, to a copy, so that the builder and our 
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.inline import inline_calls
 from graph_builder.emit.opsets.op_writer import writer_for
+from graph_builder.emit.recognition import keeping_records
 from graph_builder.emit.workarounds import fusions  # noqa: F401 (it fills the registry)
 from graph_builder.emit.workarounds.detection import find_edits
 from graph_builder.emit.workarounds.eliminations import stale_declarations
@@ -52,11 +53,12 @@ def _in_main_graph(model: Model) -> Model:
     emitter = Emitter(model, cautious=True)
     emitter.lowers_at_any_opset = True
     emitter.inference.run()  # so that the emitter knows where each symbolic size comes from
-    for _ in range(_MOST_ROUNDS):
-        edits = find_edits(model)
-        for node, edit in edits:
-            with emitter.inserting_before(node):
-                edit(Operators(writer_for(emitter)), node)
-        if not edits:
-            break
+    with keeping_records(model):
+        for _ in range(_MOST_ROUNDS):
+            edits = find_edits(model)
+            for node, edit in edits:
+                with emitter.inserting_before(node):
+                    edit(Operators(writer_for(emitter)), node)
+            if not edits:
+                break
     return model

@@ -6,8 +6,7 @@ from graph_builder.dsl.registry import implements
 from graph_builder.dsl.var import Var
 from graph_builder.errors import SignatureError, UnsupportedError
 from graph_builder.numpy.complex import AnyOperand, AnyVar, real_part
-from graph_builder.numpy.linalg import elimination, spectra
-from graph_builder.numpy.linalg.householder import QR
+from graph_builder.numpy.linalg import elimination
 from graph_builder.numpy.linalg.matrices import (
     from_real,
     matrices,
@@ -18,6 +17,8 @@ from graph_builder.numpy.linalg.matrices import (
     values_from_real,
 )
 from graph_builder.numpy.spelling import xp
+from graph_builder.ops.composite.householder import QR
+from graph_builder.ops.composite.spectral import Eigh, Svd
 
 
 class QRResult(NamedTuple):
@@ -66,7 +67,7 @@ def _from_triangle(a: AnyVar, which: str) -> AnyVar:
 @implements("linalg.eigh")
 def eigh(anchor: Var, a: AnyOperand, UPLO: str = "L") -> EighResult:  # noqa: N803
     a = matrices(anchor, a, square=True)
-    parts = spectra.eigh(real_part(_from_triangle(only_real(a, "eigh"), UPLO)))
+    parts = Eigh(real_part(_from_triangle(only_real(a, "eigh"), UPLO)))
     return EighResult(*(part.astype(result_dtype(a)) for part in parts))
 
 
@@ -74,7 +75,7 @@ def eigh(anchor: Var, a: AnyOperand, UPLO: str = "L") -> EighResult:  # noqa: N8
 def eigvalsh(anchor: Var, a: AnyOperand, UPLO: str = "L") -> Var:  # noqa: N803
     a = matrices(anchor, a, square=True)
     dtype = result_dtype(a)
-    return values_from_real(spectra.eigh(to_real(_from_triangle(a, UPLO), dtype))[0], dtype)
+    return values_from_real(Eigh(to_real(_from_triangle(a, UPLO), dtype))[0], dtype)
 
 
 @implements("linalg.eig", "linalg.eigvals", "roots")
@@ -94,7 +95,7 @@ def svd(
     a = matrices(anchor, a, square=hermitian)
     dtype = result_dtype(a)
     a = mirrored(a) if hermitian else a
-    u, s, v = (part.astype(dtype) for part in spectra.svd(only_real(a, "svd"), full_matrices))
+    u, s, v = (part.astype(dtype) for part in Svd(only_real(a, "svd"), full=int(bool(full_matrices))))
     return SVDResult(u, s, v.mT)
 
 
@@ -106,4 +107,4 @@ def svdvals(anchor: Var, x: AnyOperand) -> Var:
 def singular_values(anchor: Var, a: AnyOperand, hermitian: bool) -> Var:
     a = matrices(anchor, a, square=hermitian)
     dtype = result_dtype(a)
-    return values_from_real(spectra.svd(to_real(mirrored(a) if hermitian else a, dtype))[1], dtype)
+    return values_from_real(Svd(to_real(mirrored(a) if hermitian else a, dtype), full=0)[1], dtype)

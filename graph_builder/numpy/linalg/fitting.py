@@ -19,13 +19,14 @@ from graph_builder.numpy.linalg.matrices import (
     operand,
     real_dtype,
     result_dtype,
+    rounding_error,
     to_real,
     values_from_real,
 )
 from graph_builder.numpy.linalg.solving import inv
-from graph_builder.numpy.linalg.spectra import Pseudoinverse, rounding_error
 from graph_builder.numpy.promotion import lift, select
 from graph_builder.numpy.spelling import Number, Operand, xp
+from graph_builder.ops.composite.spectral import Pinv
 
 
 @implements("linalg.pinv")
@@ -44,8 +45,8 @@ def pinv(
     if rtol is None:
         rtol = rounding_error(anchor, dtype, *a.shape[-2:])
     cutoff = lift(anchor, rcond if rcond is not None else 1e-15 if rtol is ... else rtol, np.float64)
-    inverse = Pseudoinverse(to_real(mirrored(a) if hermitian else a, dtype), cutoff[..., None])
-    return from_real(inverse.left @ inverse.right, dtype)
+    inverse = Pinv(to_real(mirrored(a) if hermitian else a, dtype), cutoff[..., None, None])[0]
+    return from_real(inverse, dtype)
 
 
 @implements("linalg.lstsq")
@@ -56,17 +57,16 @@ def lstsq(anchor: Var, a: AnyOperand, b: AnyOperand, rcond: Number | None = None
     (m, n), dtype = a.shape, result_dtype(a, b)
     cutoff = rounding_error(anchor, np.float64, m, n) if rcond is None else lift(anchor, rcond, np.float64)
     design, sides = to_real(a, dtype), to_real(b[:, None] if b.ndim == 1 else b, dtype)
-    inverse = Pseudoinverse(design, select(cutoff < 0, np.finfo(np.float64).eps / 2, cutoff))
-    x = inverse.left @ (inverse.right @ sides)
+    x, rank, values = Pinv(design, select(cutoff < 0, np.finfo(np.float64).eps / 2, cutoff).reshape(1, 1), sides)
     copies = 2 if dtype.kind == "c" else 1
-    rank = inverse.rank // copies if copies > 1 else inverse.rank
+    rank = rank // copies if copies > 1 else rank
     residuals = xp.square(sides - design @ x).sum(0)[::copies].astype(real_dtype(dtype))
     # NumPy gives them only for more equations than unknowns, and full rank.
     has_residuals = (rank == n) & (lift(anchor, m) > n)
     residuals = residuals[:0] if at_least(n, m) else residuals[xp.broadcast_to(has_residuals, residuals.shape)]
     solution = from_real(x, dtype)
     solution = solution[:, 0] if b.ndim == 1 else solution
-    return solution, residuals, rank.astype(np.int32), values_from_real(inverse.values, dtype)
+    return solution, residuals, rank.astype(np.int32), values_from_real(values, dtype)
 
 
 @implements("polyfit")

@@ -1,11 +1,8 @@
-"""What the methods share: NumPy's operands as float64 matrices, the layout for loops, and exact scaling."""
-
-import math
+"""NumPy's operands as float64 matrices, and the results in NumPy's types."""
 
 import numpy as np
 
-from graph_builder.dims import Size, differ, same
-from graph_builder.dsl import namespaces
+from graph_builder.dims import Size, differ, maximum, same
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import DTypeError, ShapeError, UnsupportedError
 from graph_builder.numpy.assertions import require_equal
@@ -17,8 +14,8 @@ from graph_builder.numpy.complex import (
     as_operand,
     real_part,
 )
-from graph_builder.numpy.promotion import compute, lift, select
-from graph_builder.numpy.spelling import op, xp
+from graph_builder.numpy.promotion import lift
+from graph_builder.numpy.spelling import xp
 from graph_builder.types import DType
 
 
@@ -106,47 +103,6 @@ def _symmetric(a: Var, lower: bool) -> Var:
     return xp.tril(a) + xp.tril(a, -1).mT if lower else xp.triu(a) + xp.triu(a, 1).mT
 
 
-def indices(like: Var, stop: Size, start: Size = 0) -> Var:
-    """Computed by the model, so that the file does not grow with the matrix."""
-    steps: Var = namespaces.op(like).Range(start, stop, 1)
-    return steps
-
-
-def identity(like: Var, n: Size) -> Var:
-    at = indices(like, n)
-    return (at[:, None] == at).astype(np.float64)
-
-
-def batch_last(a: Var) -> Var:
-    """The layout inside the loops. Runtimes are fast along the last axis, and a batch is often the longest one."""
-    return xp.moveaxis(a, (-2, -1), (0, 1))
-
-
-def batch_first(a: Var, axes: int = 2) -> Var:
-    return xp.moveaxis(a, range(axes), range(-axes, 0))
-
-
-def for_batch(x: Var, batch_axes: int) -> Var:
-    """With axes of size 1 where `batch_last` has the batch."""
-    return x[(..., *[None] * batch_axes)]
-
-
-def as_float(condition: Var) -> Var:
-    return condition.astype(np.float64)
-
-
-def sign_of(x: Var) -> Var:
-    """1 or -1, and never 0."""
-    return 1 - 2 * as_float(x < 0)
-
-
-def frozen(x: Var) -> Var:
-    """The same numbers, through which no derivative flows. ONNX has no such operator, but Round has no derivative."""
-    whole = select(abs(x) < 2.0**53, 2.0**900, 1.0)  # times this, any float above 1e-255 is an integer
-    return op.Round(x * whole) / whole
-
-
-def unit_of(a: Var, axes: list[int]) -> Var:
-    """A power of two near the largest entry. Dividing by it is exact, and keeps squares from overflowing."""
-    largest = compute("ReduceMax", abs(a), axes=axes, keepdims=1)
-    return op.Pow(lift(a, 2.0), op.Round(op.Log(op.Min(op.Max(largest, 1e-300), 1e300)) / math.log(2)))
+def rounding_error(like: Var, dtype: DType | type[np.float64], m: Size, n: Size) -> Var:
+    """How far below the largest a singular value can be told from zero: NumPy's default cutoff."""
+    return lift(like, maximum(m, n), np.float64) * float(np.finfo(dtype).eps)

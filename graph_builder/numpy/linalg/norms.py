@@ -20,11 +20,11 @@ from graph_builder.numpy.complex import (
     real_part,
 )
 from graph_builder.numpy.linalg.decomposing import singular_values, svdvals
-from graph_builder.numpy.linalg.matrices import matrices, operand
+from graph_builder.numpy.linalg.matrices import matrices, operand, rounding_error
 from graph_builder.numpy.linalg.solving import inverse
-from graph_builder.numpy.linalg.spectra import rounding_error
-from graph_builder.numpy.promotion import compute, lift, select
+from graph_builder.numpy.promotion import lift, select
 from graph_builder.numpy.spelling import Axes, Operand, xp
+from graph_builder.ops.composite.elementary import Norm
 
 _Order: TypeAlias = float | str | None
 
@@ -49,12 +49,12 @@ def vector_norm(anchor: Var, x: AnyOperand, *, axis: Axes = None, keepdims: bool
     if isinstance(ord, str):
         raise SignatureError(f"the order of a vector's norm is a number, not {ord!r}.")
     if ord is None or ord == 2:
-        return compute("Sqrt", (x * x).sum(axis, keepdims=keepdims))
+        return Norm((x * x).sum(axis, keepdims=keepdims))
     if math.isinf(ord):
         return _extreme(abs(x), axis, keepdims, largest=ord > 0)
     terms = (x != 0).astype(x.dtype) if ord == 0 else abs(x) if ord == 1 else abs(x) ** float(ord)
     total = terms.sum(axis, keepdims=keepdims)
-    return total if ord in (0, 1) else total ** (1 / float(ord))
+    return total if ord in (0, 1) else Norm(total, lift(x, 1 / float(ord), total.dtype))
 
 
 @implements("linalg.norm")

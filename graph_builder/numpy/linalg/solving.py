@@ -13,7 +13,6 @@ from graph_builder.numpy.complex import AnyOperand, AnyVar, numpy_for
 from graph_builder.numpy.linalg import elimination
 from graph_builder.numpy.linalg.matrices import (
     from_real,
-    identity,
     matrices,
     only_real,
     operand,
@@ -23,6 +22,8 @@ from graph_builder.numpy.linalg.matrices import (
 )
 from graph_builder.numpy.spelling import xp
 from graph_builder.ops.axes import broadcast_shapes, normalize_axes
+from graph_builder.ops.composite.matrices import identity
+from graph_builder.ops.composite.solve import Solve
 
 
 class SlogdetResult(NamedTuple):
@@ -39,7 +40,7 @@ def solve(anchor: Var, a: AnyOperand, b: AnyOperand) -> AnyVar:
     broadcast_shapes(a.shape[:-2], sides.shape[:-2])
     sides = with_sizes(sides, a.shape[-1], sides.shape[-1], "solve needs as many right sides as rows")
     dtype = result_dtype(a, b)
-    x = from_real(elimination.solve(to_real(a, dtype), to_real(sides, dtype)), dtype)
+    x = from_real(Solve(to_real(a, dtype), to_real(sides, dtype), allow_singular=0), dtype)
     return x[..., 0] if b.ndim == 1 else x
 
 
@@ -52,7 +53,7 @@ def inverse(anchor: Var, a: AnyOperand, allow_singular: bool) -> AnyVar:
     a = matrices(anchor, a, square=True)
     dtype = result_dtype(a)
     real = to_real(a, dtype)
-    return from_real(elimination.solve(real, identity(anchor, real.shape[-1]), allow_singular), dtype)
+    return from_real(Solve(real, identity(anchor, real.shape[-1]), allow_singular=int(allow_singular)), dtype)
 
 
 @implements("linalg.det")

@@ -9,6 +9,7 @@ from graph_builder.ir.attributes import AttributeRef, EmptyList
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
+from graph_builder.ir.provenance import MARK
 from graph_builder.ir.value import Value
 from graph_builder.schemas import find_schema, history
 from graph_builder.serde.scopes import new_names
@@ -105,13 +106,13 @@ class _Writer:
         inference = self._inference
         if node in inference.problems or node.subgraphs or not is_callable(inference.model, inference.opsets, node):
             return call(f"{builder}.nodes.append", self._proto(node))
-        keywords = _texts(node, "domain", "overload")
+        keywords = _node_texts(node)
         keywords |= {name: self._source.attribute(name, value) for name, value in node.attrs.items()}
         arguments = literal(node.op_type), self._names(node.inputs), self._names(node.outputs)
         return call(f"{builder}.make_node", *arguments, keywords=keywords)
 
     def _proto(self, node: Node) -> str:
-        fields = _texts(node, "domain", "overload")
+        fields = _node_texts(node)
         op_type, inputs, outputs = literal(node.op_type), self._names(node.inputs), self._names(node.outputs)
         needs_kinds = any(isinstance(value, (AttributeRef, EmptyList)) for value in node.attrs.values())
         if _ARGUMENTS.isdisjoint(node.attrs) and not needs_kinds:
@@ -162,3 +163,7 @@ def initializer(source: Source, builder: str, value: Value) -> str:
     exists = {"exists": "True"} if value.is_graph_input() else {}
     array = source.array(value.tensor, value.name)
     return call(f"{builder}.make_initializer", array, literal(value.name), keywords=exists)
+
+
+def _node_texts(node: Node) -> dict[str, str]:
+    return _texts(node, "domain", "overload", *["name"] * (MARK in node.name))

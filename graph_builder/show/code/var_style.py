@@ -11,6 +11,7 @@ from graph_builder.infer import Inference
 from graph_builder.ir.constants import constant_of, constant_tensor
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.node import Node
+from graph_builder.ir.provenance import MARK
 from graph_builder.ir.traversal import all_graphs, reads
 from graph_builder.ir.value import Value
 from graph_builder.schemas import ML_DOMAIN, Schema
@@ -221,9 +222,11 @@ class _Writer:
         callee, schema = self._model.callee(node), _standard_schema(self._inference, node)
         if callee is not None and callee in self._variables:
             return call(self._variables[callee], *operands)
-        if schema and self._has_operator(node):
+        if MARK in node.name:
+            keywords["name"] = literal(node.name)
+        elif schema and self._has_operator(node):
             return _OPERATORS[node.op_type][0].format(*operands)
-        if schema and node.op_type == "If":
+        elif schema and node.op_type == "If":
             return call("gb.cond", operands[0], keywords["then_branch"], keywords["else_branch"])
         keywords |= self._outputs(node)
         if node.overload:

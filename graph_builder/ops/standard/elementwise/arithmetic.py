@@ -183,8 +183,10 @@ def power_gradient(call: Backward, dy: Operand) -> Gradients:
         lowered = x if fixed == 2 else x * x if fixed == 3 else op.Pow(x, float(fixed - 1))
         return [None if fixed == 0 else dy if fixed == 1 else dy * fixed * lowered, None]
     base = op.Where(op.Equal(x, 0) & ~(power < 0), 1, x)
+    # The slope of x ** 0 is 0, also where x has no reciprocal.
+    invertible = op.Where(op.Equal(power, 0) & op.IsNaN(op.Reciprocal(x) * 0), 1, x)
     return [
-        dy * op.Where(op.Equal(power, 0), 0, power * op.Pow(x, power - 1)) if call.wants(0) else None,
+        dy * (power * op.Pow(invertible, power - 1)) if call.wants(0) else None,
         dy * call.output() * op.Log(base) if call.wants(1) else None,
     ]
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from graph_builder.dims import maximum
 from graph_builder.dsl.control import scan, while_loop
+from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
-from graph_builder.numpy.linalg.matrices import as_float, batch_first, batch_last, for_batch, identity, indices
-from graph_builder.numpy.promotion import lift
-from graph_builder.numpy.spelling import op, xp
+from graph_builder.ops.composite.definition import constant
+from graph_builder.ops.composite.matrices import as_float, batch_first, batch_last, for_batch, identity, indices
 
 _MOST_SWEEPS = 60  # 5 to 15 are usual
 _RELATIVE = 2e-15  # an entry this far below the two on the diagonal is rounding
@@ -58,7 +58,7 @@ def _sweep_until_still(step: Callable[[list[Var], _Round], tuple[list[Var], _Rot
         state, amounts = scan(one_round, carry[0], rounds)
         return state, (amounts > 0).any(), carry[2] + 1
 
-    start = state, lift(a, True), lift(a, 0)
+    start = state, constant(a, True), constant(a, 0)
     final: list[Var] = while_loop(lambda carry: carry[1] & (carry[2] < _MOST_SWEEPS), sweep, start)[0]
     return final
 

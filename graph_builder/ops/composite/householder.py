@@ -2,9 +2,9 @@
 
 from graph_builder.dims import Size, minimum
 from graph_builder.dsl.control import scan
+from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
-from graph_builder.numpy.linalg.matrices import as_float, batch_first, batch_last, for_batch, indices, sign_of, unit_of
-from graph_builder.numpy.spelling import op, xp
+from graph_builder.ops.composite.matrices import as_float, batch_first, batch_last, for_batch, indices, sign_of, unit_of
 
 _NEGLIGIBLE = 1e-200  # as a squared length, beside columns that are scaled to 1
 

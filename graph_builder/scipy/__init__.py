@@ -1,0 +1,1 @@
+"""SciPy's compiled functions on Vars, in modules named as SciPy's are."""
