@@ -150,7 +150,7 @@ def test_it_returns_the_arrays_of_gb_trace():
     "write",
     [
         "xp.flip(y, axis=1)[:, 0] = 7",
-        "xp.unstack(y, axis=1)[2][...] = 7",
+        "xp.moveaxis(y, 1, 0)[2][...] = 7",
         "xp.split(y, 2, axis=1)[1][0] += 7",
         "xp.astype(y, xp.float32, copy=False)[0] = 7",
         "xp.expand_dims(y, axis=0)[0, 1] = 7",
@@ -197,6 +197,8 @@ def test_a_write_that_would_be_lost_is_refused(write):
         ("gb.vmap(lambda row: assign(xp.asarray(row), 9))(y)", assign(X.T.copy(), 9).T),
         ("gb.cond(y.shape[0] > 1, lambda: y * 2, lambda: y)", 2 * X),
         ("gb.fori_loop(0, y.shape[0], lambda i, total: total + y[i], xp.zeros(4, dtype=y.dtype))", X.sum(0)),
+        ("gb.fori_loop(0, 2, lambda i, z: z * 1j, assign(xp.asarray(x + 0j), 1)).real", -assign(X.copy(), 1)),
+        ("gb.vmap(lambda z: z * 1j)(xp.asarray(x + 0j)).imag", X),
         ("x * y.shape[0] ** -2.0", X / 4),
         ("x.at[0].set(y[1])[: y.shape[0] - 1]", X[1:]),
         ("g.constant(y.sum().item())", np.float64(7)),

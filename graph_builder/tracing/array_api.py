@@ -28,7 +28,7 @@ from graph_builder.types import DType
 
 _VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _AS_IN_NUMPY = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128
-    e inf nan newaxis pi isdtype __array_namespace_info__""".split()
+    e inf nan newaxis pi isdtype""".split()
 _UFUNC_METHODS = ("accumulate", "at", "outer", "reduce", "reduceat")
 _NAMESPACES: WeakKeyDictionary[Emitter, ModuleType] = WeakKeyDictionary()
 
@@ -57,6 +57,7 @@ def _main_namespace(emitter: Emitter) -> ModuleType:
         fft=_Namespace(emitter, "fft", _traced_functions(np.fft), np.fft),
         special=_Namespace(emitter, "special", {name: partial(_special, name) for name in special.NAMES}),
         Device=str,
+        __array_namespace_info__=lambda: np.__array_namespace_info__(),  # looked up on use, since NumPy 2.0 lacks it
         __array_api_version__=_VERSIONS[-1],
         __version__=sys.modules["graph_builder"].__version__,
     )
