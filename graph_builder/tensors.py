@@ -126,7 +126,7 @@ class Tensor:
         return count != self.size * (2 if DTYPES[self.elem_type].kind == "c" else 1)
 
     @property
-    def is_at_hand(self) -> bool:
+    def is_materializable(self) -> bool:
         """Whether `numpy` can give the values, in no more memory than they take in a file."""
         return self.is_readable
 
@@ -227,7 +227,7 @@ class SparseTensor(Tensor):
         return self.values.is_readable and (self.indices is None or self.indices.is_readable)
 
     @property
-    def is_at_hand(self) -> bool:
+    def is_materializable(self) -> bool:
         return False
 
     @property

@@ -189,7 +189,7 @@ class ContainerType(Type):
 
     __slots__ = ("element",)
     _field: ClassVar[str]
-    _spelling: ClassVar[str]
+    _schema_name: ClassVar[str]
     element: Type | None
 
     def __new__(cls, element: Type | None) -> ContainerType:
@@ -198,7 +198,7 @@ class ContainerType(Type):
     def _setup(self, *parts: Any) -> None:
         (self.element,) = parts
         inner = self.element and self.element.signature
-        self.signature = f"{self._spelling}({inner})" if inner else ""
+        self.signature = f"{self._schema_name}({inner})" if inner else ""
 
     def _fill(self, proto: TypeProto) -> None:
         field = getattr(proto, f"{self._field}_type")
@@ -224,7 +224,7 @@ class SequenceType(ContainerType):
     """
 
     __slots__ = ()
-    _field, _spelling = "sequence", "seq"
+    _field, _schema_name = "sequence", "seq"
 
 
 class OptionalType(ContainerType):
@@ -235,7 +235,7 @@ class OptionalType(ContainerType):
     """
 
     __slots__ = ()
-    _field = _spelling = "optional"
+    _field = _schema_name = "optional"
 
 
 class MapType(Type):

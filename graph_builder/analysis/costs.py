@@ -19,7 +19,7 @@ from graph_builder.ir.traversal import all_graphs, reads
 from graph_builder.ir.value import Value
 from graph_builder.types import DTYPES
 
-_FEW_MOMENTS = 4
+_FEW_CANDIDATES = 4
 _NOT_PARAMETERS = (TensorProto.INT64, TensorProto.BOOL, TensorProto.STRING)  # shapes, axes, masks and labels
 
 
@@ -101,24 +101,24 @@ def parameters(model: Model) -> int:
 
 def peak_bytes(graph: Graph) -> Size:
     """The most that inputs and computed values take at once, if each is freed after its last use."""
-    moments = sorted(set(_bytes_alive(graph)), key=str)
-    return dims.maximum(*(moments if len(moments) <= _FEW_MOMENTS else _decisive(moments)))
+    candidates = sorted(set(_live_bytes(graph)), key=str)
+    return dims.maximum(*(candidates if len(candidates) <= _FEW_CANDIDATES else _dominant(candidates)))
 
 
-def _decisive(moments: list[Size]) -> list[Size]:
+def _dominant(candidates: list[Size]) -> list[Size]:
     """The formulas that are the largest at some sizes. All that cannot be proved smaller would fill a page."""
-    symbols, rng, kept = sorted(dims.symbols_of(moments)), random.Random(0), set[Size]()
+    symbols, rng, kept = sorted(dims.symbols_of(candidates)), random.Random(0), set[Size]()
     samples = [dict.fromkeys(symbols, 4**power) for power in range(7, -1, -1)]
     samples += [{name: 4 ** rng.randrange(8) for name in symbols} for _ in range(24 * (len(symbols) > 1))]
     for sizes in samples:
-        counts = {moment: int(dims.substitute(moment, sizes)) for moment in moments}
-        largest = max(moments, key=counts.__getitem__)
-        if not kept or counts[largest] > 1.01 * max(counts[moment] for moment in kept):
+        counts = {candidate: int(dims.substitute(candidate, sizes)) for candidate in candidates}
+        largest = max(candidates, key=counts.__getitem__)
+        if not kept or counts[largest] > 1.01 * max(counts[candidate] for candidate in kept):
             kept.add(largest)
     return list(kept)
 
 
-def _bytes_alive(graph: Graph) -> Iterator[Size]:
+def _live_bytes(graph: Graph) -> Iterator[Size]:
     last_reader = {value: node for node in graph for value in reads(node)}
     held = {value: bytes_of(value) for value in graph.inputs if not value.is_initializer()}
     alive: Size = sum(held.values())

@@ -57,7 +57,7 @@ class Rounding(NamedTuple):
 
     share: float
     floor: float
-    last_digit: float
+    ulp: float
 
 
 SINGLE, HALF, COARSE = Rounding(1e-3, 0.1, 2**-23), Rounding(2e-2, 1, 2**-10), Rounding(1e-1, 1, 2**-7)

@@ -5,7 +5,7 @@ from typing import Any
 
 from graph_builder.ir.model import Model
 from graph_builder.ir.value import LOADED
-from graph_builder.run.extended_dtypes import foreign_type
+from graph_builder.run.extended_dtypes import extended_type
 from graph_builder.run.runtime import Runtime
 from graph_builder.types import without_shape
 
@@ -38,7 +38,7 @@ def shared_values(a: Model, b: Model) -> list[str]:
         return [
             value.name
             for value in values
-            if value.name and (value.is_graph_output() or (value.elem_type and not foreign_type(value)))
+            if value.name and (value.is_graph_output() or (value.elem_type and not extended_type(value)))
         ]
 
     theirs = set(computed(b))

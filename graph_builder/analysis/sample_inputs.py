@@ -13,11 +13,10 @@ from graph_builder.infer import Inference
 from graph_builder.ir.model import Model
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has
-from graph_builder.run.feeds import TRIALS, made_up_feeds, trial_sizes
-from graph_builder.run.feeds import Trial as Recipe
+from graph_builder.run.feeds import TRIALS, FeedSpec, random_feeds, trial_sizes
 from graph_builder.run.fetch import checked_feeds
 from graph_builder.run.runtime import Runtime
-from graph_builder.run.window_sizes import Lengths
+from graph_builder.run.window_sizes import WindowSizes
 from graph_builder.types import Type, refined, type_from_proto, without_shape
 
 _MOST_EMPTIED = 4  # symbols
@@ -81,10 +80,10 @@ def trials(model: Model, feeds: Feeds, narrowed_to: Model | None = None) -> Iter
         return
     if narrowed_to is not None:
         _fix_sizes(typed, narrowed_to)
-    yield from _MadeUp(typed, expected).trials()
+    yield from _GeneratedTrials(typed, expected).trials()
 
 
-class _MadeUp:
+class _GeneratedTrials:
     """The made-up feeds that a typed model runs on."""
 
     def __init__(self, typed: Model, run: Callable[[Feed], list[Any]]) -> None:
@@ -95,7 +94,7 @@ class _MadeUp:
         informative = False
         ran: list[dict[str, int]] = []
         for trial in chain(self._usual(ran), self._longer(ran)):
-            informative |= not trial.is_special and any(map(_says_something, trial.expected))
+            informative |= not trial.is_special and any(map(_is_informative, trial.expected))
             yield trial
         if not informative:
             raise VerificationError(
@@ -111,7 +110,7 @@ class _MadeUp:
 
     def _longer(self, ran: list[dict[str, int]]) -> Iterator[Trial]:
         """If the usual sizes were too short for some window, each kind of numbers at the first length that serves."""
-        lengths = Lengths(self._typed)
+        lengths = WindowSizes(self._typed)
         if not all(map(lengths.are_too_short, ran)):
             return
         for sizes in lengths.candidates():
@@ -123,8 +122,8 @@ class _MadeUp:
                         yield trial
                 return
 
-    def _try(self, kind: Recipe, seed: int, sizes: dict[str, int] | None = None) -> Trial | None:
-        feed = made_up_feeds(self._typed, kind, seed, sizes)
+    def _try(self, kind: FeedSpec, seed: int, sizes: dict[str, int] | None = None) -> Trial | None:
+        feed = random_feeds(self._typed, kind, seed, sizes)
         try:
             return Trial(feed, self._run(feed), kind.numbers == "special", trial_sizes(self._typed, kind, sizes))
         except RunError as error:
@@ -139,7 +138,7 @@ def empty_trials(model: Model, sizes: dict[str, int], narrowed_to: Model | None 
         _fix_sizes(typed, narrowed_to)
     names = list(sizes)[:_MOST_EMPTIED]
     emptied = [sizes | {name: 0} for name in names if not trial_sizes(typed, kind, sizes | {name: 0})[name]]
-    feeds = [made_up_feeds(typed, kind, 0, each) for each in emptied]
+    feeds = [random_feeds(typed, kind, 0, each) for each in emptied]
     results = Runtime(model, isolated=True).run_each(feeds) if feeds else []
     return [Trial(feed, found) for feed, found in zip(feeds, results, strict=True) if not isinstance(found, RunError)]
 
@@ -178,5 +177,5 @@ def _has_elements(trial: Trial) -> bool:
     return any(getattr(result, "size", 1) for result in trial.expected)
 
 
-def _says_something(result: Any) -> bool:
+def _is_informative(result: Any) -> bool:
     return not isinstance(result, np.ndarray) or bool((result == result).any())

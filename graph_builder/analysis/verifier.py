@@ -31,7 +31,7 @@ from graph_builder.ir.traversal import reads
 from graph_builder.run.runtime import Runtime, has_onnxruntime
 
 # Two ways to compute a value differ by several last digits, where a nudge moves an input by one.
-_DIGITS = 16
+_ULPS = 16
 _AMPLIFIED = 128  # last digits; a value that a nudge moves further than this is sensitive
 
 
@@ -74,7 +74,7 @@ class Baseline:
                 results += Runtime(other, isolated=True).run_each([trial.feed for trial in self._empty])
         except GraphBuilderError as error:
             raise VerificationError(f"the second model fails where the original runs: {error}") from None
-        largest = self._judge(typed, [*tried, *self._empty], results, rounding, tolerance)
+        largest = self._check_results(typed, [*tried, *self._empty], results, rounding, tolerance)
         # onnxruntime's fused kernels need not keep the place of each NaN either.
         ordinary = [trial for trial in (*tried, *self._empty) if not trial.is_special]
         if has_onnxruntime():
@@ -103,13 +103,13 @@ class Baseline:
                         found[index] = meant
             kept.append((trial, found))
         try:
-            self._judge(typed, [trial for trial, _ in kept], [found for _, found in kept], rounding, tolerance)
+            self._check_results(typed, [trial for trial, _ in kept], [found for _, found in kept], rounding, tolerance)
         except VerificationError as error:
             raise VerificationError(f"in onnxruntime's default session, {error}", error.differences) from None
         if changed:
             warn("onnxruntime's optimizations change the results of both models, which agree with them switched off.")
 
-    def _judge(
+    def _check_results(
         self,
         typed: Model,
         tried: list[Trial],
@@ -151,21 +151,21 @@ class Baseline:
         self, other: Model, output: str, trial: Trial, rounding: Rounding, tolerance: float | None, fault: str
     ) -> str | None:
         """The fault, or None if the original moves as far by itself, and the models agree up to where that starts."""
-        nudged = _nudged(trial.feed)
-        if nudged is None or any(trial is each for each in self._empty):
+        perturbed = _perturbed(trial.feed)
+        if perturbed is None or any(trial is each for each in self._empty):
             return fault
         shared = shared_values(self._model, other)
         try:
             probe = Probe(self._model, shared)
-            ours, moved, theirs = probe.run(trial.feed), probe.run(nudged), Probe(other, shared).run(trial.feed)
+            ours, moved, theirs = probe.run(trial.feed), probe.run(perturbed), Probe(other, shared).run(trial.feed)
         except RunError:
             return fault
 
         def movement(name: str) -> float:
             return difference(ours[name], moved[name]).relative
 
-        least, gap = _AMPLIFIED * rounding.last_digit, difference(ours[output], theirs[output]).relative
-        if movement(output) <= least or movement(output) * _DIGITS < gap:
+        least, gap = _AMPLIFIED * rounding.ulp, difference(ours[output], theirs[output]).relative
+        if movement(output) <= least or movement(output) * _ULPS < gap:
             return fault
         sensitive = [name for name in ours if movement(name) > least]
         steady = [name for name in self._before(sensitive) if name in theirs]
@@ -200,7 +200,7 @@ def _is_allowed(gap: Difference, tolerance: float | None) -> bool:
     return gap.is_rounding if tolerance is None else gap.relative <= tolerance and not gap.is_discrete
 
 
-def _nudged(feed: Feed) -> Feed | None:
+def _perturbed(feed: Feed) -> Feed | None:
     """The feed with each float moved by one last digit, or None if there is none to move.
 
     Whole numbers stay, since they are masks, counts and the edges of steps, which no rounding moves.

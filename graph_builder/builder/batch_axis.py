@@ -4,13 +4,13 @@ from typing import Any
 
 from graph_builder.builder.export import take_over
 from graph_builder.builder.surgery import specialize
-from graph_builder.builder.type_updates import FollowingEmitter
+from graph_builder.builder.type_updates import BuilderEmitter
 from graph_builder.dims import Dim
 from graph_builder.ir.value import Value
 from graph_builder.types import TensorType
 
 
-def generalize(emitter: FollowingEmitter, symbol: str, inputs: Any, axis: Any) -> None:
+def generalize(emitter: BuilderEmitter, symbol: str, inputs: Any, axis: Any) -> None:
     from graph_builder.transforms.generalizing import batch_axes, generalized
 
     emitter.model.check_order()
@@ -23,9 +23,9 @@ def generalize(emitter: FollowingEmitter, symbol: str, inputs: Any, axis: Any) -
     emitter.fixed_sizes.pop(symbol, None)
 
 
-def _for_one_row(emitter: FollowingEmitter, free: dict[Value, int]) -> FollowingEmitter:
+def _for_one_row(emitter: BuilderEmitter, free: dict[Value, int]) -> BuilderEmitter:
     """A copy with these axes fixed at 1, which is the one size that the nodes are sure to take."""
-    copy, sizes = FollowingEmitter(emitter.model.clone()), {}
+    copy, sizes = BuilderEmitter(emitter.model.clone()), {}
     copy.namer.serial, copy.namer.reserved = emitter.namer.serial, emitter.namer.reserved
     for value, axis in free.items():
         size, own = (value.shape or ())[axis], copy.root.value(value.name)

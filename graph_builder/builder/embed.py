@@ -43,7 +43,7 @@ def embed(emitter: Emitter, guest: Model, inputs: Sequence[Any], prefix: str, st
         check_nesting(_depth(emitter.graph) + max(map(_depth, all_graphs(body))))
         spliced = copy_body(body, actuals, body.parameters if isinstance(body, Function) else None)
         for value in spliced.initializers:
-            _take_in(emitter, value, prefix)
+            _import_value(emitter, value, prefix)
             emitter.add_initializer(value)
             emitter.inference.initializer(value)
         for node in spliced.nodes:
@@ -56,7 +56,7 @@ def embed(emitter: Emitter, guest: Model, inputs: Sequence[Any], prefix: str, st
         _carry_annotations(emitter, body, actuals, spliced)
         for key in [key for key in guest.metadata if key not in emitter.model.metadata]:
             emitter.model.metadata[key] = guest.metadata[key]
-            emitter.journal.append(partial(emitter.model.metadata.pop, key))
+            emitter.undo_log.append(partial(emitter.model.metadata.pop, key))
         if guest.assumptions:
             inherit(emitter, guest, _copies_by_name(body, actuals, spliced))
         return spliced.outputs
@@ -85,7 +85,7 @@ def _carry_annotations(emitter: Emitter, body: Graph, actuals: Mapping[Value, Va
         subgraph.extra[key] = _renamed_annotations(emitter, subgraph.extra[key], scopes)
     if body.extra.get(key) and not isinstance(emitter.root, Function):  # a function has no place for them
         carried = _renamed_annotations(emitter, [a for a in body.extra[key] if a.tensor_name not in taken], by_name)
-        emitter.journal.append(partial(setattr, graph, "extra", graph.extra))
+        emitter.undo_log.append(partial(setattr, graph, "extra", graph.extra))
         graph.extra = graph.extra | {key: [*graph.extra.get(key, ()), *carried]}
 
 
@@ -103,7 +103,7 @@ def _renamed_annotations(
                 entry.value = by_name[entry.value].name
             carried.append(annotation)
             for value in map(by_name.__getitem__, names):
-                emitter.journal.append(partial(setattr, value, "flags", value.flags))
+                emitter.undo_log.append(partial(setattr, value, "flags", value.flags))
                 value.flags |= PINNED
     return carried
 
@@ -151,7 +151,7 @@ def _place(emitter: Emitter, node: Node, prefix: str) -> None:
         node.metadata[SCOPE_KEY] = "/".join(filter(None, (emitter.scope[:-1], node.metadata.get(SCOPE_KEY))))
     hints = [_declared(value) for value in node.outputs]
     for value in node.outputs:
-        _take_in(emitter, value, prefix)
+        _import_value(emitter, value, prefix)
     for graph in (graph for subgraph in node.subgraphs for graph in all_graphs(subgraph)):
         for value in graph.names.values():
             _forget_symbols(value)
@@ -165,11 +165,11 @@ def _place(emitter: Emitter, node: Node, prefix: str) -> None:
             emitter.inference.assign(value, value.type)
 
 
-def _take_in(emitter: Emitter, value: Value, prefix: str) -> None:
+def _import_value(emitter: Emitter, value: Value, prefix: str) -> None:
     """Gives a copied value a free name, which gives way to a user's, and keeps only the words of its declaration."""
     if value.name:
         name = emitter.scope + prefix + value.name
-        waiting = (emitter.root.awaited, emitter.namer.reserved, emitter.namer.former)
+        waiting = (emitter.root.forward_refs, emitter.namer.reserved, emitter.namer.former)
         is_taken = name_resolution.find(emitter.graph, name) or any(name in names for names in waiting)
         value._name = emitter.fresh_name(prefix + value.name) if is_taken else name
         value.flags = GENERATED

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from onnx import FunctionProto
 
 from graph_builder.builder.embed import as_function
-from graph_builder.builder.type_updates import FollowingEmitter
-from graph_builder.builder.value_queries import Knowledge
+from graph_builder.builder.type_updates import BuilderEmitter
+from graph_builder.builder.value_queries import ValueQueries
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.expansion import expand_composites, without_composites
 from graph_builder.emit.interface import correct_output, import_domains
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from graph_builder.passes.request import Request
 
 
-def exportable(emitter: FollowingEmitter, options: OptimizationOptions | None, typed: bool = True) -> Model:
+def exportable(emitter: BuilderEmitter, options: OptimizationOptions | None, typed: bool = True) -> Model:
     """The builder's model, checked; or if the optimizer has anything to do, an optimized copy."""
     model = emitter.model
     model.check_order()
@@ -86,45 +86,45 @@ def _check_typed(emitter: Emitter, value: Value) -> None:
         )
 
 
-def function_proto(emitter: FollowingEmitter, options: OptimizationOptions | None, domain: str | None) -> FunctionProto:
+def function_proto(emitter: BuilderEmitter, options: OptimizationOptions | None, domain: str | None) -> FunctionProto:
     model = exportable(emitter, options, typed=False)
     if domain is None:
         domain = model.graph.domain if isinstance(model.graph, Function) else "local"
     return Writer().function(FunctionProto(), as_function(model, domain, model.graph.name))
 
 
-def clean(emitter: FollowingEmitter, remove: Callable[[Graph], None]) -> None:
+def clean(emitter: BuilderEmitter, remove: Callable[[Graph], None]) -> None:
     """One cleaning pass. It takes a graph that is out of order, unless that leaves open which value a name means."""
     model = emitter.model
-    with emitter.keeping_types():
-        if any(graph.twins for root in model.roots for graph in all_graphs(root)):
+    with emitter.preserving_types():
+        if any(graph.redefinitions for root in model.roots for graph in all_graphs(root)):
             model.check_order()
         emitter.remember_names()
         for root in model.roots:
             remove(root)
 
 
-def fold(emitter: FollowingEmitter, constant_size: int) -> None:
+def fold(emitter: BuilderEmitter, constant_size: int) -> None:
     """Folding alone. It removes no name, since a converter may go on to use a weight that it has folded once."""
     from graph_builder.passes import constant_folding
 
     model = emitter.model
     model.check_order()
     emitter.expand_composites()
-    emitter.follow_edits()
+    emitter.sync_edits()
     budget = Budget(weight_bytes(model), constant_size)
     with _keeping_names(emitter):
         for root in model.roots:
             constant_folding.constants_to_initializers(root)
-            constant_folding.fold_constants(Inference(model, root, cautious=True), budget, inline_branches=False)
+            constant_folding.fold_constants(Inference(model, root, conservative=True), budget, inline_branches=False)
 
 
 @contextmanager
 def _keeping_names(emitter: Emitter) -> Iterator[None]:
     """Computed values count as outputs meanwhile. Weights are put back instead, so that a fold counts them as freed."""
-    graph, knowledge = emitter.model.graph, Knowledge(emitter)
+    graph, queries = emitter.model.graph, ValueQueries(emitter)
     values, count = list(graph.names.values()), len(graph.outputs)
-    graph.outputs += [value for value in values if value.producer and not knowledge.is_constant(value.name)]
+    graph.outputs += [value for value in values if value.producer and not queries.is_constant(value.name)]
     try:
         yield
     finally:
@@ -132,11 +132,11 @@ def _keeping_names(emitter: Emitter) -> Iterator[None]:
         for value in values:
             if value.tensor and not value.is_defined():
                 graph.initializers.add(value)
-        emitter.journal.clear()
+        emitter.undo_log.clear()
         emitter.needs_types = True
 
 
-def freeze(emitter: FollowingEmitter, names: Sequence[str]) -> None:
+def freeze(emitter: BuilderEmitter, names: Sequence[str]) -> None:
     from graph_builder.passes import overridable
 
     overridable.freeze(emitter.model, names)
@@ -144,7 +144,7 @@ def freeze(emitter: FollowingEmitter, names: Sequence[str]) -> None:
     emitter.needs_types = True
 
 
-def strip(emitter: FollowingEmitter) -> None:
+def strip(emitter: BuilderEmitter) -> None:
     from graph_builder.passes import strip_metadata
 
     emitter.model.check_order()
@@ -152,19 +152,19 @@ def strip(emitter: FollowingEmitter) -> None:
     strip_metadata.strip(emitter.model)
 
 
-def optimize_in_place(emitter: FollowingEmitter, request: Request, verify: bool = False, feeds: Any = None) -> Report:
+def optimize_in_place(emitter: BuilderEmitter, request: Request, verify: bool = False, feeds: Any = None) -> Report:
     from graph_builder.passes.pipeline import optimize
 
     emitter.remember_names()
     if request.only_cleans and not verify:
         emitter.expand_composites()
-        with emitter.keeping_types():
+        with emitter.preserving_types():
             return optimize(emitter.model, request)
     with _all_or_nothing(emitter):
         return optimize(emitter.model, request, verify, feeds)
 
 
-def expand(emitter: FollowingEmitter, domains: Sequence[str]) -> None:
+def expand(emitter: BuilderEmitter, domains: Sequence[str]) -> None:
     from graph_builder.passes import expansion
 
     emitter.model.check_order()
@@ -175,8 +175,8 @@ def expand(emitter: FollowingEmitter, domains: Sequence[str]) -> None:
 
 
 @contextmanager
-def _all_or_nothing(emitter: FollowingEmitter) -> Iterator[None]:
-    emitter.follow_edits()
+def _all_or_nothing(emitter: BuilderEmitter) -> Iterator[None]:
+    emitter.sync_edits()
     backup = emitter.model.clone()
     try:
         yield
@@ -188,7 +188,7 @@ def _all_or_nothing(emitter: FollowingEmitter) -> Iterator[None]:
         emitter.needs_types = True
 
 
-def take_over(emitter: FollowingEmitter, changed: Model) -> None:
+def take_over(emitter: BuilderEmitter, changed: Model) -> None:
     """A changed copy becomes the builder's model."""
     emitter.remember_names()
     emitter.examples = {value: array for value, array in emitter.examples.items() if value.name in changed.graph.names}
@@ -207,5 +207,5 @@ def _restore(emitter: Emitter, backup: Model) -> None:
     model.opsets.update(backup.opsets)
     emitter.root = emitter.cursor.graph = model.graph
     emitter.inference = Inference(model)
-    emitter.reusable.clear()
+    emitter.value_cache.clear()
     emitter.examples = {model.graph.value(name): array for name, array in examples.items()}

@@ -20,8 +20,8 @@ from graph_builder.builder.embed import embed
 from graph_builder.builder.fields import ProtoField
 from graph_builder.builder.reserved_names import Names
 from graph_builder.builder.sources import Builder, copy_of, own_model, starting_model
-from graph_builder.builder.type_updates import FollowingEmitter
-from graph_builder.builder.value_queries import Knowledge
+from graph_builder.builder.type_updates import BuilderEmitter
+from graph_builder.builder.value_queries import ValueQueries
 from graph_builder.dims import Size, Truth
 from graph_builder.dims.views import compared_by_name
 from graph_builder.dsl import declaring
@@ -83,14 +83,14 @@ class GraphBuilder(Builder):
         model = starting_model(target_opset_or_existing_proto, input_names)
         super().__init__(model)
         emitter = self._emitter
-        self._knowledge = Knowledge(emitter)
+        self._queries = ValueQueries(emitter)
         self._names = Names(emitter, input_names or ())
         self._vars = by_var.Vars(emitter)
         self._functions: LocalFunctions[GraphBuilder] = LocalFunctions(emitter, GraphBuilder)
-        self._nodes: ListHandle[NodeProto] = ListHandle(self._mirrors.nodes)
-        self._inputs: ListHandle[ValueInfoProto] = ListHandle(self._mirrors.inputs)
-        self._outputs: ListHandle[ValueInfoProto] = ListHandle(self._mirrors.outputs)
-        self._initializers: DictHandle[Any] = DictHandle(self._mirrors.initializers)
+        self._nodes: ListHandle[NodeProto] = ListHandle(self._views.nodes)
+        self._inputs: ListHandle[ValueInfoProto] = ListHandle(self._views.inputs)
+        self._outputs: ListHandle[ValueInfoProto] = ListHandle(self._views.outputs)
+        self._initializers: DictHandle[Any] = DictHandle(self._views.initializers)
         self.ir_version = ir_version or model.ir_version
         self.optimization_options = optimization_options or OptimizationOptions()
         self.as_function = as_function or isinstance(model.graph, Function)
@@ -111,9 +111,9 @@ class GraphBuilder(Builder):
 
     def _current(self, typed: bool = True) -> Model:
         """The model, with the changes inside lent protos read back."""
-        return self._mirrors.current(typed)
+        return self._views.current(typed)
 
-    def _synced(self, typed: bool = True) -> FollowingEmitter:
+    def _synced(self, typed: bool = True) -> BuilderEmitter:
         self._current(typed)
         return self._emitter
 
@@ -152,7 +152,7 @@ class GraphBuilder(Builder):
     @property
     def opsets(self) -> dict[str, int]:
         """The version of each imported domain. Changing one converts nothing; `optimize(opset=)` does."""
-        return fields.lend_opsets(self._emitter)
+        return fields.mutable_opsets(self._emitter)
 
     @opsets.setter
     def opsets(self, opsets: Mapping[str, int]) -> None:
@@ -217,7 +217,7 @@ class GraphBuilder(Builder):
     @property
     def constants_(self) -> MutableMapping[str, NodeProto | None]:
         """For each constant, the node that computes it, or None for an initializer. It follows from the graph."""
-        return ConstantsDict(self._emitter, self._knowledge, self._mirrors.nodes.lend)
+        return ConstantsDict(self._emitter, self._queries, self._views.nodes.proto_of)
 
     @property
     def functions_(self) -> Mapping[tuple[str, str], GraphBuilder]:
@@ -260,7 +260,7 @@ class GraphBuilder(Builder):
         >>> x[:8].shape
         (8,)
         """
-        with self._mirrors.editing(typed=True):
+        with self._views.editing(typed=True):
             assumptions.assume(self._emitter, condition)
 
     def scope(self, name: str) -> AbstractContextManager[None]:
@@ -356,7 +356,7 @@ class GraphBuilder(Builder):
         >>> g.has_name(g.make_tensor_input("x", "float32")), g.has_name("y")
         (True, False)
         """
-        return self._knowledge.has_name(name)
+        return self._queries.has_name(name)
 
     def value_as_shape(self, name: str) -> tuple[Size, ...] | None:
         """The elements of a small integer vector or scalar, as ints and `Dim`s, or None unless all are known.
@@ -365,44 +365,44 @@ class GraphBuilder(Builder):
         >>> g.value_as_shape(g.op.Shape(g.make_tensor_input("x", "float32", ("batch", 4))))
         (batch, 4)
         """
-        return (sizes := self._knowledge.as_shape(name)) and compared_by_name(sizes)
+        return (sizes := self._queries.as_shape(name)) and compared_by_name(sizes)
 
     def has_shape(self, name: str) -> bool:
         """Whether the rank is known."""
-        return self._knowledge.has_shape(name)
+        return self._queries.has_shape(name)
 
     def get_shape(self, name: str) -> tuple[Any, ...]:
         """A tuple of ints and `Dim`s, which compare by name. An input's size that was given as None stays None."""
-        return compared_by_name(self._knowledge.shape(name))
+        return compared_by_name(self._queries.shape(name))
 
     def set_shape(self, name: str, shape: Sequence[Any]) -> None:
         """States a shape that inference cannot know. Raises if it is known to be another."""
-        self._knowledge.state(name, None, shape)
+        self._queries.state(name, None, shape)
 
     def rank(self, name: str) -> int:
         return len(self.get_shape(name))
 
     def has_type(self, name: str) -> bool:
-        return self._knowledge.has_type(name)
+        return self._queries.has_type(name)
 
     def get_type(self, name: str) -> int:
         """ONNX's code for the element type."""
-        return self._knowledge.elem_type(name)
+        return self._queries.elem_type(name)
 
     def set_type(self, name: str, dtype: Any) -> None:
         """States an element type that inference cannot know. Raises if it is known to be another."""
-        self._knowledge.state(name, dtype, None)
+        self._queries.state(name, dtype, None)
 
     def _get_type(self, elem_type: Any, exc: bool = True) -> Any:
         return by_name.elem_type(elem_type, exc)
 
     def is_constant(self, name: str) -> bool:
         """Whether a value is an initializer, or is computed from initializers alone."""
-        return self._knowledge.is_constant(name)
+        return self._queries.is_constant(name)
 
     def get_constant(self, name: str) -> Array:
         """A constant's values, computed if need be. The array is read-only."""
-        return self._knowledge.constant(name)
+        return self._queries.constant(name)
 
     def from_array(self, arr: Any, name: str | None = None) -> TensorProto:
         """An array as a proto."""
@@ -426,13 +426,13 @@ class GraphBuilder(Builder):
     def update_attribute(self, pat: NodePattern, recursive: bool = False, **kwargs: Any) -> int:
         """Sets attributes on the nodes that match, with `recursive` in subgraphs too. Returns how many there were."""
         count = node_patterns.update_matches(self, pat, recursive, kwargs)
-        self._mirrors.nodes.read_back()
+        self._views.nodes.read_back()
         return count
 
     def update_node(self, node: NodeProto, **kwargs: Any) -> bool:
         """Sets attributes on one proto, such as one of `g.nodes`. The node is not validated again."""
         node_patterns.update([node], kwargs)
-        self._mirrors.nodes.read_back(node)
+        self._views.nodes.read_back(node)
         return True
 
     # Order and optimizing
@@ -450,7 +450,7 @@ class GraphBuilder(Builder):
         >>> [node.op_type for node in g.nodes]
         ['Abs', 'Neg']
         """
-        with self._mirrors.editing(typed=False) as model:
+        with self._views.editing(typed=False) as model:
             model.sort()
 
     def optimize(
@@ -471,7 +471,7 @@ class GraphBuilder(Builder):
         from graph_builder.passes.request import Request
 
         request = Request(self._options(), opset, rules, check_order, skip=skip, assume_finite=assume_finite)
-        with self._mirrors.editing(typed=False):
+        with self._views.editing(typed=False):
             report = export.optimize_in_place(self._emitter, request, verify, feeds)
         self._log(f"optimize\n{report}")
         return report
@@ -491,7 +491,7 @@ class GraphBuilder(Builder):
         from graph_builder.quantization.request import Request
 
         request = Request(to, feeds, tolerance, skip)
-        with self._mirrors.editing(typed=True) as model:
+        with self._views.editing(typed=True) as model:
             standard = without_composites(model)
             quantized, report = pipeline.quantize(standard, request)
             if quantized is not standard:
@@ -509,7 +509,7 @@ class GraphBuilder(Builder):
         >>> [value.name for value in g.to_onnx().graph.input]
         ['x']
         """
-        with self._mirrors.editing(typed=False):
+        with self._views.editing(typed=False):
             export.freeze(self._emitter, [getattr(name, "name", name) for name in names])
 
     def strip(self) -> None:
@@ -521,7 +521,7 @@ class GraphBuilder(Builder):
         >>> len(g.to_onnx().graph.value_info)
         0
         """
-        with self._mirrors.editing(typed=True):
+        with self._views.editing(typed=True):
             export.strip(self._emitter)
 
     def expand(self, *domains: str) -> None:
@@ -533,29 +533,29 @@ class GraphBuilder(Builder):
         >>> [node.op_type for node in g.to_onnx().graph.node]
         ['Gelu']
         """
-        with self._mirrors.editing(typed=False):
+        with self._views.editing(typed=False):
             export.expand(self._emitter, domains)
 
     def constant_folding(self) -> None:
         """Computes what depends on constants alone, whatever the options say. Every name stays usable."""
-        with self._mirrors.editing(typed=False):
+        with self._views.editing(typed=False):
             export.fold(self._emitter, self._options().constant_size)
 
     def remove_identity_nodes(self) -> None:
         """Removes each `Identity` that no public name depends on."""
-        with self._mirrors.editing(typed=False):
+        with self._views.editing(typed=False):
             export.clean(self._emitter, cleanup.remove_identities)
 
     def remove_unused(self) -> None:
         """Removes the nodes and initializers that no output depends on, at every depth."""
-        with self._mirrors.editing(typed=False):
+        with self._views.editing(typed=False):
             export.clean(self._emitter, cleanup.remove_unused)
 
     # Editing
 
     def extract(self, inputs: Name | Sequence[Name], outputs: Name | Sequence[Name]) -> GraphBuilder:
         """A new builder with the part that computes `outputs` from `inputs`. Weights are shared, not copied."""
-        part = self._mirrors.initializers.detach(surgery.extract(self._synced(), inputs, outputs))
+        part = self._views.initializers.detach(surgery.extract(self._synced(), inputs, outputs))
         return _around(part, self.optimization_options)
 
     def embed(self, other: Any, *inputs: Any, prefix: str = "") -> Any:
@@ -564,16 +564,16 @@ class GraphBuilder(Builder):
 
     def replace(self, old: Name, new: Any) -> None:
         """Makes what reads `old` read `new`, except the nodes that compute `new`. An output keeps its name."""
-        with self._mirrors.editing(typed=True):
+        with self._views.editing(typed=True):
             surgery.replace(self._emitter, old, new)
 
     def rename(self, old: Name, new: str) -> None:
         """Renames a value, be it an input, an output, a weight or an intermediate one."""
-        self._mirrors.show_renamed(surgery.rename(self._synced(typed=False), old, new))
+        self._views.show_renamed(surgery.rename(self._synced(typed=False), old, new))
 
     def specialize(self, /, **sizes: int) -> None:
         """Fixes symbols of the inputs, as in `g.specialize(batch=1)`."""
-        with self._mirrors.editing(typed=True):
+        with self._views.editing(typed=True):
             surgery.specialize(self._emitter, sizes)
 
     def generalize(
@@ -591,7 +591,7 @@ class GraphBuilder(Builder):
         >>> y.shape
         (batch, 12)
         """
-        with self._mirrors.editing(typed=True):
+        with self._views.editing(typed=True):
             batch_axis.generalize(self._emitter, symbol, inputs, axis)
 
     # Exporting

@@ -48,7 +48,7 @@ def checked_ir_version(version: Any) -> int | None:
     return number or None
 
 
-def lend_opsets(emitter: Emitter) -> dict[str, int]:
+def mutable_opsets(emitter: Emitter) -> dict[str, int]:
     """The model's own dict. The user may change it, so calls that were checked against it are checked anew."""
     emitter.checked.clear()
     return emitter.model.opsets

@@ -24,7 +24,7 @@ def adopt(emitter: Emitter, guest: Model) -> None:
     check_well_formed(guest, unused_too=True)
     if guest.functions:
         checked_inlined_size(guest)  # each call is inferred with its own arguments
-    _spell_standard_domain_as_empty(guest)
+    _canonicalize_standard_domain(guest)
     if opset := emitter.opset or max(standard_opset(guest.opsets_of(root)) or 0 for root in guest.roots):
         emitter.import_opset("", opset)
         _convert(guest, opset)
@@ -45,7 +45,7 @@ def use_host_versions(emitter: Emitter, function: Function) -> None:
     function.opsets.update({domain: host[domain] for domain in function.opsets if domain in host})
 
 
-def _spell_standard_domain_as_empty(model: Model) -> None:
+def _canonicalize_standard_domain(model: Model) -> None:
     for root in model.roots:
         opsets = model.opsets_of(root)
         if "ai.onnx" in opsets:
@@ -104,12 +104,12 @@ def _store(emitter: Emitter, guest: Model, function: Function) -> None:
     for number in count(2):
         holder = emitter.model.functions.get(function.key)
         is_reserved = function.key != own_key and function.key in guest.functions
-        if not is_reserved and (holder is None or _spelled(holder) == _spelled(function)):
+        if not is_reserved and (holder is None or _serialized(holder) == _serialized(function)):
             break
         function.name = f"{own_key[1]}_{number}"
     if holder is None:
         emitter.add_function(function)
 
 
-def _spelled(function: Function) -> bytes:
+def _serialized(function: Function) -> bytes:
     return Writer().function(FunctionProto(), function).SerializeToString()

@@ -26,7 +26,7 @@ class Names:
         if not isinstance(prefix, str):
             raise GraphError(f"a name is a string, not {prefix!r:.60}.")
         emitter, name = self._emitter, prefix
-        taken = emitter.root.names, emitter.root.awaited, emitter.namer.reserved, emitter.namer.former
+        taken = emitter.root.names, emitter.root.forward_refs, emitter.namer.reserved, emitter.namer.former
         while not name or any(name in names for names in taken):
             self._counters[prefix] = self._counters.get(prefix, 1) + 1
             name = f"{prefix}{self._counters[prefix]}"

@@ -7,8 +7,8 @@ from typing import Any
 
 from onnx import FunctionProto, ModelProto
 
-from graph_builder.builder.compat.proto_views import Mirrors
-from graph_builder.builder.type_updates import FollowingEmitter
+from graph_builder.builder.compat.proto_views import ProtoViews
+from graph_builder.builder.type_updates import BuilderEmitter
 from graph_builder.emit.expansion import expand_composites
 from graph_builder.emit.opsets.conversion import check_opset
 from graph_builder.emit.opsets.versions import DEFAULT_OPSET
@@ -22,7 +22,7 @@ class NotAModelError(GraphBuilderError, NotImplementedError, TypeError):
     """What `GraphBuilder(...)` raises for an argument of the wrong kind."""
 
 
-class _OwnedEmitter(FollowingEmitter):
+class _OwnedEmitter(BuilderEmitter):
     """It is pickled as a part of its builder, so that Vars find the builder that they are unpickled with."""
 
     def __init__(self, model: Model, builder: "Builder") -> None:
@@ -37,17 +37,17 @@ class Builder:
     """What the rest of this package knows of `GraphBuilder`, whose own members are all for users."""
 
     def __init__(self, model: Model) -> None:
-        self._emitter: FollowingEmitter = _OwnedEmitter(model, self)
-        self._mirrors = Mirrors(self._emitter)
+        self._emitter: BuilderEmitter = _OwnedEmitter(model, self)
+        self._views = ProtoViews(self._emitter)
 
 
 def model_of(builder: Builder, typed: bool = True) -> Model:
     """A builder's own model, with the changes inside lent protos read back."""
-    return builder._mirrors.current(typed)
+    return builder._views.current(typed)
 
 
 def copy_of(builder: Builder) -> Model:
-    return builder._mirrors.initializers.detach(model_of(builder).clone())
+    return builder._views.initializers.detach(model_of(builder).clone())
 
 
 def starting_model(start: Any, input_names: Sequence[str] | None = None) -> Model:

@@ -9,11 +9,11 @@ from typing import Any
 from graph_builder import dims
 from graph_builder.builder.assumptions import restrict
 from graph_builder.builder.type_updates import (
-    FollowingEmitter,
-    following_types,
+    BuilderEmitter,
     keeps_types,
     redeclare_changes,
     try_on_copy,
+    updating_declarations,
 )
 from graph_builder.dsl.tracing import as_value
 from graph_builder.dsl.var import Var
@@ -98,7 +98,7 @@ def _declare_end(value: Value, original: Value) -> None:
     value.flags |= LOADED
 
 
-def replace(emitter: FollowingEmitter, old: Any, new: Any) -> None:
+def replace(emitter: BuilderEmitter, old: Any, new: Any) -> None:
     root, source = emitter.root, _value_of(emitter, old)
     with emitter.atomic():
         target = own_value(emitter, new, source.elem_type)
@@ -113,13 +113,13 @@ def replace(emitter: FollowingEmitter, old: Any, new: Any) -> None:
                 f"with {target.type or target.name} in the place of {source.name!r}",
             )
         if not emitter.is_sorted:
-            with emitter.keeping_types():
+            with emitter.preserving_types():
                 root.sort()
-    with emitter.keeping_types() if is_local else following_types(emitter):
+    with emitter.preserving_types() if is_local else updating_declarations(emitter):
         _redirect(root, source, target)
         if source.is_graph_output():
             emitter.namer.former[target.name] = target
-            root.hand_over(source, target)
+            root.transfer_name(source, target)
             source.declared = None
     emitter.revision += 1
     emitter.is_sorted = True
@@ -147,7 +147,7 @@ def replace_weight(emitter: Emitter, weight: Value, data: Any) -> Value:
         with emitter.atomic():
             emitter.rename(weight, emitter.fresh_name("value"), GENERATED)
             return emitter.constant(tensor, name)
-    with following_types(emitter) if tensor.type is not weight.type else nullcontext():
+    with updating_declarations(emitter) if tensor.type is not weight.type else nullcontext():
         add_named_initializer(emitter, tensor, name, exists=True)
     if tensor.size <= MAX_CONTENT and weight.is_needed():  # such as the scales of a Resize, which decide a shape
         emitter.root.touch()
@@ -200,7 +200,7 @@ def rename(emitter: Emitter, old: Any, new: str) -> list[Value]:
         return []
     with emitter.atomic():
         emitter.claim(new)
-        if new in emitter.root.awaited and emitter.root.awaited[new].is_needed():
+        if new in emitter.root.forward_refs and emitter.root.forward_refs[new].is_needed():
             raise GraphError(f"the name {new!r} is not free: it is used, and waits for its definition.")
         if value.flags & PINNED:
             rename_mentions(emitter.model, value.name, new)
@@ -222,7 +222,7 @@ def specialize(emitter: Emitter, sizes: Mapping[str, Any]) -> None:
     if not fixed:
         return
     try_on_copy(emitter, lambda trial: _fix(emitter, trial, fixed), "with these sizes")
-    with following_types(emitter):
+    with updating_declarations(emitter):
         _fix(emitter, emitter.model, fixed)
         emitter.invalidate()
     emitter.fixed_sizes.update(fixed)

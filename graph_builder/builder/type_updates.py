@@ -47,33 +47,33 @@ def _is_inner(value: Value) -> bool:
     return not value.is_graph_input() and not value.is_graph_output()
 
 
-class FollowingEmitter(Emitter):
+class BuilderEmitter(Emitter):
     """A builder's emitter. Where an edit changes a loaded value's shape, what the file declared for it follows."""
 
     is_sorted = False  # since the last edit that could change the order, so that a series of `replace` sorts once
-    _noted: _DeclaredTypes | None = None
+    _snapshot: _DeclaredTypes | None = None
 
-    def note_types(self) -> None:
+    def snapshot_types(self) -> None:
         """Before an edit that infers types as it goes, so that `refresh` could not tell what it has changed."""
         self.ensure_types()
-        if self._noted is None:
-            self._noted = _DeclaredTypes(self.model.graph, _is_inner)
+        if self._snapshot is None:
+            self._snapshot = _DeclaredTypes(self.model.graph, _is_inner)
 
-    def follow_noted(self) -> None:
+    def sync_declarations(self) -> None:
         """After any number of such edits."""
-        noted, self._noted = self._noted, None
-        if noted:
+        snapshot, self._snapshot = self._snapshot, None
+        if snapshot:
             self.refresh()
-            noted.follow(_is_inner)
+            snapshot.follow(_is_inner)
 
-    def follow_edits(self) -> None:
+    def sync_edits(self) -> None:
         """Before passes run, after which the old types can no longer tell what an edit has changed."""
         if not self.needs_types:
             self.refresh()
 
     def remember_names(self) -> None:
         """Before values are removed: a name or Var that a user holds leads to its successor, or to a clear error."""
-        self.journal.clear()
+        self.undo_log.clear()
         self.revision += 1
         self.namer.former.update(self.root.names)
         self.namer.successors.update((value, name) for name, value in self.root.names.items())
@@ -81,10 +81,10 @@ class FollowingEmitter(Emitter):
     def expand_composites(self) -> None:
         """For a caller that goes on to read or change standard nodes, unless a subgraph is being written."""
         if self.model.has_composites and self.graph is self.model.graph:
-            self.follow_edits()
+            self.sync_edits()
             self.remember_names()
             expand_composites(self.model, reserved=[*self.namer.reserved, *self.namer.former])
-            self.reusable.clear()
+            self.value_cache.clear()
             self.invalidate()
             self.needs_types = True
 
@@ -134,12 +134,12 @@ def try_on_copy(emitter: Emitter, edit: Callable[[Model], object], what: str) ->
 
 
 @contextmanager
-def following_types(emitter: Emitter) -> Iterator[None]:
+def updating_declarations(emitter: Emitter) -> Iterator[None]:
     """After the block, types are inferred anew, and what was declared for a value whose type changed follows it."""
     before = _DeclaredTypes(emitter.root)
     yield
     emitter.root.touch()
-    emitter.reusable.clear()  # it finds sizes by their symbols, in values that may have other shapes now
+    emitter.value_cache.clear()  # it finds sizes by their symbols, in values that may have other shapes now
     emitter.refresh()
     before.follow()
 

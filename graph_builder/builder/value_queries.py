@@ -22,7 +22,7 @@ from graph_builder.types import Array, Shape, Type, contradicts, is_integer, ref
 _HOW_TO_STATE = "g.set_shape and g.set_type state what inference cannot know."
 
 
-class Knowledge:
+class ValueQueries:
     def __init__(self, emitter: Emitter) -> None:
         self._emitter = emitter
         self._constant: dict[Value, bool] = {}
@@ -35,8 +35,8 @@ class Knowledge:
         name = name if isinstance(name, str) else getattr(name, "name", name)
         if not isinstance(name, str):
             return None
-        value = emitter.root.names.get(name) or emitter.root.awaited.get(name) or emitter.namer.former.get(name)
-        return value if value is None or value.is_defined() or name in emitter.root.awaited else None
+        value = emitter.root.names.get(name) or emitter.root.forward_refs.get(name) or emitter.namer.former.get(name)
+        return value if value is None or value.is_defined() or name in emitter.root.forward_refs else None
 
     def _existing(self, name: str) -> Value:
         return self.value(name) or named_value(self._emitter, name)
@@ -92,7 +92,7 @@ class Knowledge:
         stated = parse_type(emitter, dtype, shape)
         if not isinstance(name, str) or not name:
             name = self._existing(name).name
-        value = self.value(name) or emitter.root.awaited.setdefault(name, Value(name))
+        value = self.value(name) or emitter.root.forward_refs.setdefault(name, Value(name))
         if contradicts(value.type, stated):
             raise (DTypeError if shape is None else ShapeError)(f"{name!r} is {value.type}, so it cannot be {stated}.")
         before = value.type

@@ -58,9 +58,9 @@ def call(
     if emitter.needs_types:
         emitter.refresh()
     namer = emitter.namer
-    mark = len(emitter.journal), namer.serial  # `Draft.mark`
+    mark = len(emitter.undo_log), namer.serial  # `IRBuilder.mark`
     namer.stem = "" if by_var else BY_NAME_PREFIX  # as `Namer.using` does, which costs too much here
-    legalized, emitter.legalizes = emitter.legalizes, by_var and not emitter.inference.cautious
+    legalized, emitter.legalizes = emitter.legalizes, by_var and not emitter.inference.conservative
     try:
         defined = emitter.cursor.graph.names
         operands = []

@@ -21,7 +21,7 @@ from graph_builder.dsl.sizes_inside import SizesInside
 from graph_builder.dsl.tracing import as_value
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
-from graph_builder.emit.opsets.op_writer import draft_of
+from graph_builder.emit.opsets.op_writer import emitter_for
 from graph_builder.emit.opsets.versions import DEFAULT_OPSET
 from graph_builder.errors import GraphBuilderError, GraphError, LimitError, SignatureError, at_users_line
 from graph_builder.ir.graph import Graph
@@ -335,6 +335,6 @@ def _is_plain(attribute: object) -> bool:
 
 
 def _emitter_of(call: Call) -> Emitter:
-    emitter = draft_of(call)
+    emitter = emitter_for(call)
     assert isinstance(emitter, Emitter)
     return emitter

@@ -381,9 +381,9 @@ class Var(ArrayOperators["Var"]):
     def __repr__(self) -> str:
         if not self._emitter.examples:
             return self._label()
-        from graph_builder.run.examples import glimpse
+        from graph_builder.run.examples import example_preview
 
-        return self._label() + glimpse(self._emitter, self.value)
+        return self._label() + example_preview(self._emitter, self.value)
 
     __round__ = round = _method("round")
     sum, prod, mean, var, std = _method("sum"), _method("prod"), _method("mean"), _method("var"), _method("std")

@@ -11,7 +11,7 @@ from onnx import AttributeProto, GraphProto
 from graph_builder.emit import literals
 from graph_builder.emit.checked_calls import Source, checked_call_of, token
 from graph_builder.emit.error_context import located
-from graph_builder.emit.ir_builder import Draft, Mark, Names, Outputs
+from graph_builder.emit.ir_builder import IRBuilder, Mark, Names, Outputs
 from graph_builder.emit.opsets.bodies import state_types
 from graph_builder.emit.opsets.legalization import legalize
 from graph_builder.emit.opsets.lowering import lower
@@ -30,9 +30,9 @@ from graph_builder.schemas import Schema, history
 from graph_builder.serde.reader import Reader
 
 
-class Emitter(Draft):
-    def __init__(self, model: Model, root: Graph | None = None, cautious: bool = False) -> None:
-        super().__init__(model, root, cautious)
+class Emitter(IRBuilder):
+    def __init__(self, model: Model, root: Graph | None = None, conservative: bool = False) -> None:
+        super().__init__(model, root, conservative)
         self.function_bodies: dict[tuple[str, bytes], Function] = {}
 
     def literal(self, literal: Any, elem_type: int = 0) -> Value:
@@ -52,7 +52,7 @@ class Emitter(Draft):
             if type(operand) is Value:
                 key += operand._type, operand.content
             elif type(operand) is np.ndarray:
-                operand = self.reusable.constant(operand, self.root)
+                operand = self.value_cache.constant(operand, self.root)
                 key += operand._type, operand.content
             elif mark := token(operand):
                 key.append(mark)
@@ -78,7 +78,7 @@ class Emitter(Draft):
     def _known_input(self, source: Source, operands: Sequence[Value]) -> Value | None:
         if source is None:
             return None
-        value = operands[source] if isinstance(source, int) else self.reusable.constant(source, self.root)
+        value = operands[source] if isinstance(source, int) else self.value_cache.constant(source, self.root)
         return self.add_initializer(value) if value.tensor and not value.flags else value
 
     def checked_call(
@@ -111,11 +111,11 @@ class Emitter(Draft):
                 return tuple(map(read, value))
             if isinstance(value, GraphProto):
                 value = Reader().graph(value, self.graph)
-                self.journal.append(value.discard)
+                self.undo_log.append(value.discard)
                 for node in RecursiveGraphIterator(value):
                     require_operator(self, node)
             elif isinstance(value, Graph):
-                self.journal.append(value.discard)
+                self.undo_log.append(value.discard)
             return value
 
         return {name: read(value) for name, value in keywords.items()}
@@ -178,7 +178,7 @@ class Emitter(Draft):
         node = self.add_node(domain, op_type, inputs, call.attrs or NO_ATTRS, facts, names)
         node.overload = overload
         if any(kind_of(value) in (AttributeProto.GRAPH, AttributeProto.GRAPHS) for value in call.attrs.values()):
-            with self.keeping_types():
+            with self.preserving_types():
                 node.set_attrs(call.attrs)
         return node.outputs
 
@@ -188,7 +188,7 @@ class Emitter(Draft):
         results = []
         for index, value in enumerate(values):
             name = None if names is None else names[index]
-            if value.producer not in made or value in results or name in self.graph.awaited:
+            if value.producer not in made or value in results or name in self.graph.forward_refs:
                 value = self.call("", "Identity", [value], {}, (name and [name]) or None)[0]
             elif name:
                 self.rename(value, name)

@@ -17,7 +17,7 @@ from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call
 from graph_builder.ops.registry import operator
-from graph_builder.schemas import COMPOSITE, canonical_domain, find_schema, forerunner, newest_opset
+from graph_builder.schemas import COMPOSITE, canonical_domain, find_schema, newest_opset, prestandard_schema
 
 
 def is_standard(model: Model, node: Node) -> bool:
@@ -64,7 +64,7 @@ def _lower_composite(emitter: Emitter, node: Node) -> list[Node]:
     """Returns the nodes that took its place."""
     graph, inputs, names = node.graph, list(filter(None, node.inputs)), [value.name for value in node.outputs]
     assert graph is not None
-    with emitter.keeping_types():
+    with emitter.preserving_types():
         written = replace_node(emitter, node, _written)
     made = [
         part for each in written for part in (_lower_composite(emitter, each) if each.domain == COMPOSITE else [each])
@@ -96,7 +96,7 @@ def expand(model: Model, is_asked: Callable[[Node], bool]) -> dict[Node, GraphBu
     """Returns the nodes that stay as they are, each with the reason."""
     domains = {node.domain for node in model.nodes()}
     inline_functions_that_hold(model, is_asked)
-    emitter = Emitter(model, cautious=True)
+    emitter = Emitter(model, conservative=True)
     emitter.lowers_at_any_opset = True
     pending = list(filter(is_asked, model.nodes()))[::-1]
     if pending:
@@ -162,7 +162,7 @@ def _written(emitter: Emitter, node: Node) -> Sequence[Value]:
     call = Call.of(node, emitter.inference, writer_for(emitter))
     if call is None:
         raise UnsupportedError("it has no body. gb.operator can give it one.")
-    if not node.domain and call.schema is forerunner(node.op_type):
+    if not node.domain and call.schema is prestandard_schema(node.op_type):
         return emitter.call("", node.op_type, node.inputs, dict(node.attrs), call.count)
     results = write_body(emitter, call)
     if results is None:

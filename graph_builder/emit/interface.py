@@ -206,7 +206,12 @@ def add_output(emitter: Emitter, value: Value, name: str | None, replace: bool) 
         emitter.rename(old, vacant, GENERATED)
     if old is not value:
         emitter.claim(name)
-        if value.flags & GENERATED and value.producer and value.can_take_name_in(graph) and name not in graph.awaited:
+        if (
+            value.flags & GENERATED
+            and value.producer
+            and value.can_take_name_in(graph)
+            and name not in graph.forward_refs
+        ):
             emitter.namer.former[value.name] = value
             emitter.rename(value, name)
         else:
@@ -217,7 +222,7 @@ def add_output(emitter: Emitter, value: Value, name: str | None, replace: bool) 
             value.flags &= ~LOADED  # so that exporting asks for its type
     value.flags &= ~GENERATED
     graph.loaded_length = -1
-    with emitter.keeping_types():
+    with emitter.preserving_types():
         for place in places:
             graph.outputs[place] = value
     if not places:

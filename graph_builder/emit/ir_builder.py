@@ -1,4 +1,4 @@
-"""`Draft`: a model that is being written. It adds nodes that were checked, and can take them back."""
+"""`IRBuilder`: a model that is being written. It adds nodes that were checked, and can take them back."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from graph_builder.dims import Size
 from graph_builder.emit.checked_calls import CheckedCalls
 from graph_builder.emit.cursor import Cursor
 from graph_builder.emit.namer import Namer
-from graph_builder.emit.undo_log import Journal
-from graph_builder.emit.value_cache import Reusable
+from graph_builder.emit.undo_log import UndoLog
+from graph_builder.emit.value_cache import ValueCache
 from graph_builder.errors import GraphError, LimitError
 from graph_builder.infer import Inference
 from graph_builder.infer.declarations import contradicted
@@ -31,24 +31,24 @@ Names = Sequence[str] | None  # of a call's outputs; None asks for made-up ones
 Outputs = int | Names
 
 
-class Draft(ABC):
-    """A `cautious` draft is one that passes write to: it believes no declared size, and never infers by itself.
+class IRBuilder(ABC):
+    """A `conservative` draft is one that passes write to: it believes no declared size, and never infers by itself.
 
-    Literals and lowering call operators, and a call needs both. So they see a `Draft`, and `Emitter` completes it.
+    Literals and lowering call operators, and a call needs both. So they see a `IRBuilder`, and `Emitter` completes it.
     """
 
-    def __init__(self, model: Model, root: Graph | None = None, cautious: bool = False) -> None:
+    def __init__(self, model: Model, root: Graph | None = None, conservative: bool = False) -> None:
         self.model = model
         self.root = root or model.graph
-        self.inference = Inference(model, self.root, cautious)
+        self.inference = Inference(model, self.root, conservative)
         self.cursor = Cursor(self.root)
-        self.journal = Journal()
+        self.undo_log = UndoLog()
         self.namer = Namer()
-        if cautious:  # it writes into subgraphs that have names already
+        if conservative:  # it writes into subgraphs that have names already
             self.namer.reserved.update(name for graph in all_graphs(self.root)[1:] for name in graph.names)
-        self.reusable = Reusable()
+        self.value_cache = ValueCache()
         self.checked = CheckedCalls()
-        self.needs_types = not cautious and bool(self.root.names)  # it was loaded, and nobody has asked yet
+        self.needs_types = not conservative and bool(self.root.names)  # it was loaded, and nobody has asked yet
         self.revision = 0  # counts the times that values may have changed their meaning
         self.unchecked: dict[Node, None] = {}  # they read a name before it was defined
         self.fixed_sizes: dict[str, Size] = {}  # by `specialize`
@@ -84,7 +84,7 @@ class Draft(ABC):
 
         value.stated = type_
         self.inference.assign(value, value.type, value.content)
-        self.journal.append(undo)
+        self.undo_log.append(undo)
 
     @property
     def graph(self) -> Graph:
@@ -106,7 +106,7 @@ class Draft(ABC):
     @property
     def is_stale(self) -> bool:
         """Whether the graph was edited since its types were inferred. Passes keep types true by themselves."""
-        return self._inferred_at != self.root.edits and self.cursor.depth == 0 and not self.inference.cautious
+        return self._inferred_at != self.root.edits and self.cursor.depth == 0 and not self.inference.conservative
 
     def ensure_types(self) -> None:
         """Infers a loaded model's types, once."""
@@ -131,7 +131,7 @@ class Draft(ABC):
         self._inferred_at = -1
 
     @contextmanager
-    def keeping_types(self) -> Iterator[None]:
+    def preserving_types(self) -> Iterator[None]:
         """For edits that leave every type true."""
         fresh = self._inferred_at == self.root.edits
         yield
@@ -139,16 +139,16 @@ class Draft(ABC):
             self._inferred_at = self.root.edits
 
     def mark(self) -> Mark:
-        return len(self.journal), self.namer.serial
+        return len(self.undo_log), self.namer.serial
 
     def rollback(self, mark: Mark) -> None:
         """Undoes everything that was written since the mark."""
         length, self.namer.serial = mark
-        with self.keeping_types():
-            self.journal.undo_from(length, self.inference.symbols)
-        awaited = self.root.awaited
-        for name in [name for name, value in awaited.items() if not value.is_needed() and not value.stated]:
-            del awaited[name]
+        with self.preserving_types():
+            self.undo_log.undo_from(length, self.inference.symbols)
+        forward_refs = self.root.forward_refs
+        for name in [name for name, value in forward_refs.items() if not value.is_needed() and not value.stated]:
+            del forward_refs[name]
 
     @contextmanager
     def atomic(self) -> Iterator[Mark]:
@@ -161,10 +161,10 @@ class Draft(ABC):
 
     def prune(self, mark: Mark, keep: Sequence[Value]) -> None:
         """Removes what was written since the mark and is not needed for `keep`."""
-        self.journal.prune_from(mark[0], keep, self.inference.symbols)
+        self.undo_log.prune_from(mark[0], keep, self.inference.symbols)
 
     def made_since(self, mark: Mark) -> list[Node]:
-        return self.journal.nodes_from(mark[0])
+        return self.undo_log.nodes_from(mark[0])
 
     def fresh_name(self, word: str) -> str:
         return self.namer.fresh(word, self.root)
@@ -187,12 +187,12 @@ class Draft(ABC):
         old_name, old_flags = value.name, value.flags & GENERATED
 
         def apply(name: str, flags: int) -> None:
-            with self.keeping_types():
+            with self.preserving_types():
                 value.name = name
             value.flags |= flags
 
         apply(name, flags)
-        self.journal.append(lambda: apply(old_name, old_flags))
+        self.undo_log.append(lambda: apply(old_name, old_flags))
 
     def lookup(self, name: str) -> Value | None:
         """The value that a name stands for, if it is defined. Raises for one that the optimizer removed."""
@@ -200,7 +200,7 @@ class Draft(ABC):
         if (
             value is None
             and name in self.namer.former
-            and name not in self.root.awaited
+            and name not in self.root.forward_refs
             and self.root is self.model.graph
         ):
             value = self.namer.former[name]
@@ -218,13 +218,13 @@ class Draft(ABC):
             value._name = self.namer.fresh(word, self.root)
             value.flags |= 0 if self.namer.stem else GENERATED
         graph.initializers.add(value)
-        self.journal.append(value)
+        self.undo_log.append(value)
         return value
 
     def constant(self, tensor: Tensor, name: str = "") -> Value:
-        value = self.reusable.value_of(tensor, name)
-        if name in self.cursor.graph.awaited:
-            made, value = value, self.graph.awaited.pop(name)
+        value = self.value_cache.value_of(tensor, name)
+        if name in self.cursor.graph.forward_refs:
+            made, value = value, self.graph.forward_refs.pop(name)
             value._tensor, value._type, value.content = tensor, made.type, made.content
             self.note_readers(value)
         return self.add_initializer(value)
@@ -248,7 +248,7 @@ class Draft(ABC):
                 value = Value(namer.fresh(op_type.lower(), self.root), type_)
                 if not namer.stem:
                     value.flags = GENERATED
-            elif (name := names[len(outputs)]) and name not in graph.awaited:
+            elif (name := names[len(outputs)]) and name not in graph.forward_refs:
                 value = Value(name, type_)
             else:
                 value = name_resolution.define(graph, name)
@@ -264,7 +264,7 @@ class Draft(ABC):
             node.name = outputs[0]._name if names is None else self.fresh_name(op_type.lower())
             node.metadata[SCOPE_KEY] = self.scope[:-1]
         graph.attach(node, cursor.anchor)
-        self.journal.append(node)
+        self.undo_log.append(node)
         if is_open:
             for value in outputs:
                 self.inference.assign(value, value.type, value.content)
@@ -279,7 +279,7 @@ class Draft(ABC):
     def place(self, node: Node) -> None:
         """Writes a node that was made elsewhere, without checking it."""
         self.graph.attach(node, self.cursor.anchor)
-        self.journal.append(node)
+        self.undo_log.append(node)
         self.inference.node(node)
 
     def import_opset(self, domain: str, version: int) -> None:
@@ -287,7 +287,7 @@ class Draft(ABC):
             old = opsets.get(domain)
             if old != version and (old is None or opsets is self.inference.opsets):
                 opsets[domain] = version
-                self.journal.append(lambda o=opsets, old=old: self._restore_opset(o, domain, old))  # type: ignore[misc]
+                self.undo_log.append(lambda o=opsets, old=old: self._restore_opset(o, domain, old))  # type: ignore[misc]
                 if old is not None:
                     self.invalidate()
 
@@ -297,11 +297,11 @@ class Draft(ABC):
 
     def add_function(self, function: Function) -> None:
         self.model.functions[function.key] = function
-        self.journal += [lambda: self.inference.forget(), lambda: self.model.functions.pop(function.key)]
+        self.undo_log += [lambda: self.inference.forget(), lambda: self.model.functions.pop(function.key)]
         for domain, version in {function.domain: 1, **function.opsets}.items():
             if domain not in self.model.opsets:
                 self.model.opsets[domain] = version
-                self.journal.append(lambda d=domain: self._restore_opset(self.model.opsets, d, None))  # type: ignore[misc]
+                self.undo_log.append(lambda d=domain: self._restore_opset(self.model.opsets, d, None))  # type: ignore[misc]
 
     def add_input(self, name: str, type_: Type | None) -> Value:
         """An input of the subgraph or function that is being written."""
@@ -314,7 +314,7 @@ class Draft(ABC):
         check_nesting(self.cursor.depth + 1)
         graph = Graph(name=name)
         graph.around = self.graph
-        self.journal.append(graph.discard)
+        self.undo_log.append(graph.discard)
         return graph
 
     @contextmanager
@@ -335,17 +335,17 @@ class Draft(ABC):
                 f"calls of the function {function.name!r} nest past the limit of {MAX_CALL_DEPTH}. "
                 "ONNX has no recursion: use gb.while_loop."
             )
-        outer = self.root, self.cursor, self.inference, self.reusable, self.checked, self._inferred_at
-        journal, self.journal = self.journal, Journal()
+        outer = self.root, self.cursor, self.inference, self.value_cache, self.checked, self._inferred_at
+        undo_log, self.undo_log = self.undo_log, UndoLog()
         self.root, self.cursor = function, Cursor(function, self.cursor.depth + 1)
-        self.inference, self.reusable, self.checked = Inference(self.model, function), Reusable(), CheckedCalls()
+        self.inference, self.value_cache, self.checked = Inference(self.model, function), ValueCache(), CheckedCalls()
         try:
             with self.namer.afresh():
                 yield
         finally:
-            journal += filter(callable, self.journal)  # opsets and functions that it added to the model
-            self.journal = journal
-            self.root, self.cursor, self.inference, self.reusable, self.checked, self._inferred_at = outer
+            undo_log += filter(callable, self.undo_log)  # opsets and functions that it added to the model
+            self.undo_log = undo_log
+            self.root, self.cursor, self.inference, self.value_cache, self.checked, self._inferred_at = outer
 
 
 def removed_error(name: str) -> GraphError:

@@ -10,7 +10,7 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto
 
 from graph_builder.dims import Condition, Dim
-from graph_builder.emit.ir_builder import Draft
+from graph_builder.emit.ir_builder import IRBuilder
 from graph_builder.emit.precision import warn_of_float64
 from graph_builder.emit.sizes import condition_value, size_value, vector_value
 from graph_builder.errors import DTypeError, SignatureError
@@ -24,8 +24,8 @@ from graph_builder.types import DTYPES, Array, elem_name, elem_type_of, is_float
 _DEFAULTS = (TensorProto.INT64, TensorProto.FLOAT, TensorProto.INT32, TensorProto.DOUBLE)
 
 
-def constant(emitter: Draft, array: Array, source: Array | None = None) -> Value:
-    value = emitter.reusable.constant(array, emitter.root, source)
+def constant(emitter: IRBuilder, array: Array, source: Array | None = None) -> Value:
+    value = emitter.value_cache.constant(array, emitter.root, source)
     return value if value.flags else emitter.add_initializer(value)
 
 
@@ -80,7 +80,7 @@ def converted(array: Array, elem_type: int) -> Array:
     return result
 
 
-def literal_value(emitter: Draft, literal: Any, elem_type: int = 0) -> Value:
+def literal_value(emitter: IRBuilder, literal: Any, elem_type: int = 0) -> Value:
     """A value for a literal, of the given type or else of its own."""
     literal = native(literal)
     if is_symbolic(literal):
@@ -126,7 +126,7 @@ def _chosen_type(formal: Formal, literals: Sequence[Any]) -> int:
     return next((elem_type for elem_type in candidates if is_float(elem_type) == is_float(wanted)), candidates[0])
 
 
-def input_values(emitter: Draft, schema: Schema | None, operands: Sequence[Any]) -> tuple[Value | None, ...]:
+def input_values(emitter: IRBuilder, schema: Schema | None, operands: Sequence[Any]) -> tuple[Value | None, ...]:
     inputs: list[Value | None] = []
     for index, operand in enumerate(operands):
         if operand is None or isinstance(operand, Value):
@@ -147,7 +147,7 @@ def _follows_the_data(schema: Schema, literal: Any) -> bool:
     return rules.literals_follow_data and _is_weak(literal)
 
 
-def _typed_literal(emitter: Draft, schema: Schema, operands: Sequence[Any], index: int) -> Value:
+def _typed_literal(emitter: IRBuilder, schema: Schema, operands: Sequence[Any], index: int) -> Value:
     literal, formal = native(operands[index]), schema.input(index)
     peers = [
         operand

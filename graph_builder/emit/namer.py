@@ -28,7 +28,7 @@ class Namer:
             name = f"{self.scope}{self.stem}{word}_{self.serial}"
             if (
                 name not in root.names
-                and name not in root.awaited
+                and name not in root.forward_refs
                 and name not in self.reserved
                 and name not in self.former
             ):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from onnx import TensorProto
 
 from graph_builder import targets
-from graph_builder.emit.ir_builder import Draft
+from graph_builder.emit.ir_builder import IRBuilder
 from graph_builder.errors import warn
 from graph_builder.ir.value import GENERATED, Value
 from graph_builder.schemas import Schema
@@ -14,11 +14,13 @@ from graph_builder.types import elem_name, is_float
 _FARTHEST = 200  # values that the search for a cause visits
 
 
-def warn_of_float64(emitter: Draft, schema: Schema, inputs: Sequence[Value | None], operands: Sequence[object]) -> None:
+def warn_of_float64(
+    emitter: IRBuilder, schema: Schema, inputs: Sequence[Value | None], operands: Sequence[object]
+) -> None:
     """Warns if onnxruntime runs a call in float32 only, and its float64 came from promotion or widens a weight."""
     wide = [index for index, value in enumerate(inputs) if value and value.elem_type == TensorProto.DOUBLE]
     computed = [value for index in wide if isinstance(value := operands[index], Value)]
-    if not computed or emitter.inference.cautious or emitter.legalizes:
+    if not computed or emitter.inference.conservative or emitter.legalizes:
         return
     variables = [schema.input(index).variable for index in wide]
     if (

@@ -12,32 +12,32 @@ from onnx import TensorProto
 
 from graph_builder.dims import Atom, Condition, Dim, Size, at_least, differ, same, substitute, symbols_of
 from graph_builder.dims.algebra import from_terms
-from graph_builder.emit.ir_builder import Draft
+from graph_builder.emit.ir_builder import IRBuilder
 from graph_builder.errors import DTypeError, GraphError, SignatureError
 from graph_builder.ir.graph import Function
 from graph_builder.ir.value import Value
 from graph_builder.types import Shape, is_float
 
 
-def size_value(emitter: Draft, size: Size, rank: int) -> Value:
+def size_value(emitter: IRBuilder, size: Size, rank: int) -> Value:
     """An int64 value that holds the size: a scalar, or a vector of one element."""
     size = substitute(size, emitter.fixed_sizes)
     if emitter.inference.assumptions:
         size = emitter.inference.assumptions.simplify(size)
     if isinstance(size, int):
         return emitter.literal(np.full((1,) * rank, size, np.int64))
-    value = emitter.reusable.computed((size, rank), emitter.cursor)
+    value = emitter.value_cache.computed((size, rank), emitter.cursor)
     if value is None or not same(value.content, (size,)):
         source = emitter.inference.symbols.source(size, emitter.graph)
         if source and not (size.atom and size.atom.name) and not emitter.cursor.follows(source[0]):
             source = None  # nodes are being inserted ahead of it
         value = axis_size(emitter, *source, rank) if source else _computed(emitter, size, rank)
         value.content = (size,)
-        emitter.reusable.keep((size, rank), value)
+        emitter.value_cache.keep((size, rank), value)
     return value
 
 
-def is_computable(emitter: Draft, size: object) -> bool:
+def is_computable(emitter: IRBuilder, size: object) -> bool:
     """Whether a node that is written now could compute this size."""
     if not isinstance(size, Dim):
         return size is not None
@@ -45,16 +45,16 @@ def is_computable(emitter: Draft, size: object) -> bool:
     return bool(source(size, graph)) or all(source(Dim(name), graph) for name in symbols_of([size]))
 
 
-def axis_size(emitter: Draft, value: Value, axis: int, rank: int) -> Value:
+def axis_size(emitter: IRBuilder, value: Value, axis: int, rank: int) -> Value:
     if rank == 1 and emitter.opset >= 15:
         return emitter.op("Shape", value, start=axis, end=axis + 1 or None)
-    shape = emitter.reusable.computed(("shape", value), emitter.cursor)
+    shape = emitter.value_cache.computed(("shape", value), emitter.cursor)
     if shape is None or shape.producer is None or shape.producer.inputs != (value,):
-        shape = emitter.reusable.keep(("shape", value), emitter.op("Shape", value))
+        shape = emitter.value_cache.keep(("shape", value), emitter.op("Shape", value))
     return emitter.op("Gather", shape, [axis] if rank else axis)
 
 
-def _computed(emitter: Draft, size: Dim, rank: int) -> Value:
+def _computed(emitter: IRBuilder, size: Dim, rank: int) -> Value:
     if size.atom:
         return _atom_value(emitter, size.atom, rank)
     *others, (atoms, factor) = terms = list(size.terms.items())
@@ -72,7 +72,7 @@ def _computed(emitter: Draft, size: Dim, rank: int) -> Value:
     return emitter.op("Mul", *(size_value(emitter, part, rank) for part in parts))
 
 
-def _atom_value(emitter: Draft, atom: Atom, rank: int) -> Value:
+def _atom_value(emitter: IRBuilder, atom: Atom, rank: int) -> Value:
     if atom.name:
         hint = " Pass the size as a positional argument." if isinstance(emitter.root, Function) else ""
         raise GraphError(
@@ -93,14 +93,14 @@ def _atom_value(emitter: Draft, atom: Atom, rank: int) -> Value:
     return emitter.op("Div", *args)
 
 
-def _extreme(emitter: Draft, op_type: str, values: list[Value]) -> Value:
+def _extreme(emitter: IRBuilder, op_type: str, values: list[Value]) -> Value:
     if emitter.opset >= 12:
         return emitter.op(op_type, *values)
     test = "Less" if op_type == "Min" else "Greater"
     return reduce(lambda a, b: emitter.op("Where", emitter.op(test, a, b), a, b), values)
 
 
-def condition_value(emitter: Draft, condition: Condition) -> Value:
+def condition_value(emitter: IRBuilder, condition: Condition) -> Value:
     """A boolean scalar that holds the condition."""
     truth = emitter.model.assumptions.decide(condition.map_sizes(lambda size: substitute(size, emitter.fixed_sizes)))
     if not isinstance(truth, Condition):
@@ -116,11 +116,11 @@ def condition_value(emitter: Draft, condition: Condition) -> Value:
     return emitter.op({"==": "Equal", "<": "Less", ">": "Greater"}[truth.relation], *sides)
 
 
-def vector_value(emitter: Draft, items: Sequence[Any], elem_type: int = TensorProto.INT64) -> Value:
+def vector_value(emitter: IRBuilder, items: Sequence[Any], elem_type: int = TensorProto.INT64) -> Value:
     """A vector of numbers, Dims, conditions and scalar values."""
     items = [condition_value(emitter, item) if isinstance(item, Condition) else item for item in items]
     key = (elem_type, *items) if all(isinstance(item, (int, Dim)) for item in items) else None
-    known = emitter.reusable.computed(key, emitter.cursor)
+    known = emitter.value_cache.computed(key, emitter.cursor)
     if known is not None and same(known.content, tuple(items)):
         return known
     pieces = []
@@ -142,7 +142,7 @@ def vector_value(emitter: Draft, items: Sequence[Any], elem_type: int = TensorPr
             )
     vector = emitter.op("Concat", *pieces, axis=0) if len(pieces) > 1 else pieces[0]
     if key:
-        emitter.reusable.keep(key, vector)
+        emitter.value_cache.keep(key, vector)
     return vector
 
 

@@ -1,4 +1,4 @@
-"""`Journal`: what was written, in order, so that a failed call can be undone."""
+"""`UndoLog`: what was written, in order, so that a failed call can be undone."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from graph_builder.ir.value import Value
 Entry: TypeAlias = Node | Value | Callable[[], object]  # a node, an initializer, or the step that undoes anything else
 
 
-class Journal(list[Entry]):
+class UndoLog(list[Entry]):
     def undo_from(self, start: int, symbols: Symbols) -> None:
         while len(self) > start:
             _undo(self.pop(), symbols)

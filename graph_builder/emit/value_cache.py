@@ -1,4 +1,4 @@
-"""`Reusable`: the constants and computed sizes that a graph has, so that none is written twice."""
+"""`ValueCache`: the constants and computed sizes that a graph has, so that none is written twice."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class _Weight(NamedTuple):
     tensor: Tensor
 
 
-class Reusable:
+class ValueCache:
     __slots__ = ("_computed", "_constants", "_small_weights", "_types", "_weights")
 
     def __init__(self) -> None:

@@ -20,7 +20,7 @@ def output_elem_types(schema: Schema, inputs: Sequence[Value | None], count: int
         first = bound.setdefault(formal.variable, value.type)
         if formal.variable and first.signature != value.type.signature:
             raise DTypeError(
-                f"the inputs must have one type, not {_spelled(first)} and {_spelled(value.type)}. Cast one."
+                f"the inputs must have one type, not {_type_name(first)} and {_type_name(value.type)}. Cast one."
             )
     return [_elem_type(schema.output(index), bound) for index in range(count)]
 
@@ -32,7 +32,7 @@ def _elem_type(formal: Formal, bound: dict[str, Type]) -> int:
     return formal.elem_types[0] if len(formal.allowed) == len(formal.elem_types) == 1 else 0
 
 
-def _spelled(type_: Type) -> str:
+def _type_name(type_: Type) -> str:
     return elem_name(type_.elem_type) if type(type_) is TensorType else str(without_shape(type_))
 
 
@@ -40,6 +40,6 @@ def _refusal(schema: Schema, index: int, type_: Type) -> str:
     formal = schema.input(index)
     for later in history(schema.domain, schema.name):
         if later.since > schema.since and type_.signature in later.input(index).allowed:
-            return f"{_spelled(type_)} as the input {formal.name} needs opset {later.since}."
+            return f"{_type_name(type_)} as the input {formal.name} needs opset {later.since}."
     allowed = ", ".join(map(elem_name, formal.elem_types[:10])) + ", ..." * (len(formal.elem_types) > 10)
-    return f"the input {formal.name} cannot be {_spelled(type_)}. It takes {allowed or 'no plain tensor'}."
+    return f"the input {formal.name} cannot be {_type_name(type_)}. It takes {allowed or 'no plain tensor'}."

@@ -29,46 +29,48 @@ class Rounding(IntEnum):
     REGROUPED = 3  # products and sums are taken in another order, so that exact results may become inexact
 
 
-class Steps:
+class Discontinuities:
     """A value's distance is the number of layers between it and the nearest step."""
 
     def __init__(self, model: Model, root: Graph) -> None:
         self._model = model
         self._nearest: dict[Value, tuple[int, Node]] = {}
-        self._in_calls = next((node for node in model.nodes() if _is_step(node)), None) if model.functions else None
+        self._in_calls = (
+            next((node for node in model.nodes() if _is_discontinuous(node)), None) if model.functions else None
+        )
         if self._in_calls and root is not model.graph:  # any caller may hand the results to it
-            self._spread(root.outputs, 0, self._in_calls)
+            self._propagate(root.outputs, 0, self._in_calls)
         for node in RecursiveGraphIterator(root):
             self._start_at(node)
 
     def near(self, value: Value, rounding: Rounding) -> Node | None:
         """The step, if any, that is too near for a value to be rounded so."""
-        distance, step = self._nearest.get(value, (rounding, None))
-        return step if distance < rounding else None
+        distance, discontinuity = self._nearest.get(value, (rounding, None))
+        return discontinuity if distance < rounding else None
 
     def follow(self, olds: Iterable[Value], news: Iterable[Value]) -> None:
         """Takes in a rewrite."""
         for old, new in zip(olds, news, strict=True):
             if old in self._nearest:
-                self._spread([new], *self._nearest[old])
+                self._propagate([new], *self._nearest[old])
 
     def _start_at(self, node: Node) -> None:
         if has(node, Trait.SELECTS_BY_ORDER):
-            self._spread(node.inputs, _TIE, node)
-        elif _is_step(node):
-            self._spread(node.inputs, 0, node)
+            self._propagate(node.inputs, _TIE, node)
+        elif _is_discontinuous(node):
+            self._propagate(node.inputs, 0, node)
         elif self._in_calls and self._model.callee(node):
-            self._spread(node.inputs, 0, self._in_calls)
+            self._propagate(node.inputs, 0, self._in_calls)
 
-    def _spread(self, values: Iterable[Value | None], distance: int, step: Node) -> None:
+    def _propagate(self, values: Iterable[Value | None], distance: int, discontinuity: Node) -> None:
         pending = [(value, distance) for value in values]
         while pending:
             value, distance = pending.pop()
             if value is None or (value.elem_type and not is_float(value.elem_type)):
                 continue
-            if distance >= self._nearest.get(value, (Rounding.REGROUPED, step))[0]:
+            if distance >= self._nearest.get(value, (Rounding.REGROUPED, discontinuity))[0]:
                 continue
-            self._nearest[value] = distance, step
+            self._nearest[value] = distance, discontinuity
             node = value.producer or (value.graph.parent if value.graph and value.is_graph_input() else None)
             if node is not None and not has(node, Trait.SHAPE_ONLY):
                 farther = distance + (not node.subgraphs and not has(node, _NO_LAYER))
@@ -76,7 +78,7 @@ class Steps:
                 pending += [(source, farther) for source in (*node.inputs, *results)]
 
 
-def _is_step(node: Node) -> bool:
+def _is_discontinuous(node: Node) -> bool:
     if has(node, Trait.CASTS) and node.inputs and node.outputs:
         like = node.inputs[-1]
         to = node.attrs.get("to", like.elem_type if like else 0)

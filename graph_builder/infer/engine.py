@@ -29,8 +29,8 @@ from graph_builder.schemas import (
     Schema,
     canonical_domain,
     find_schema,
-    forerunner,
     history,
+    prestandard_schema,
 )
 from graph_builder.tensors import Tensor
 from graph_builder.types import TensorType, Type, contradicts, refined, type_from_proto, without_shape
@@ -44,14 +44,14 @@ class Inference:
     """Types the values of a model's main graph, or of one function.
 
     Only the inputs' declarations are facts. Other declarations fill in where no shape can be inferred; while
-    `cautious`, as it is for the optimizer, their sizes are not believed even there.
+    `conservative`, as it is for the optimizer, their sizes are not believed even there.
     """
 
-    def __init__(self, model: Model, root: Graph | None = None, cautious: bool = False) -> None:
+    def __init__(self, model: Model, root: Graph | None = None, conservative: bool = False) -> None:
         self.model = model
         self.root = root or model.graph
         self.opsets = model.opsets_of(self.root)
-        self.cautious = cautious
+        self.conservative = conservative
         self.symbols = Symbols()
         self.problems: dict[Node, GraphBuilderError] = {}
         self.has_problems_in_calls = False
@@ -64,7 +64,7 @@ class Inference:
     @property
     def assumptions(self) -> Assumptions:
         """The author's promises are about the main graph's sizes. A stored function may be called with any others."""
-        return NO_ASSUMPTIONS if self.cautious and self.root is not self.model.graph else self.model.assumptions
+        return NO_ASSUMPTIONS if self.conservative and self.root is not self.model.graph else self.model.assumptions
 
     def opset(self, domain: str = "") -> int:
         return self.opsets.get(domain) or (
@@ -75,7 +75,7 @@ class Inference:
         """None for an operator that is not known, and for a call of a local function."""
         schema = find_schema(domain, op_type, self.opset(domain))
         if schema is None:
-            return forerunner(op_type) if not domain and MICROSOFT in self.model.opsets else None
+            return prestandard_schema(op_type) if not domain and MICROSOFT in self.model.opsets else None
         return schema if schema.is_standard or (domain, op_type, "") not in self.model.functions else None
 
     def run(self) -> None:
@@ -102,7 +102,7 @@ class Inference:
                 self.assign(value, tensor.type, content_of(tensor))
                 continue
             known = self.read_type(value.declared.type) if value.declared else type_
-            if known and self.cautious and value.tensor:  # a default need not have the sizes of the other inputs
+            if known and self.conservative and value.tensor:  # a default need not have the sizes of the other inputs
                 known = known.map_sizes(lambda size: size if isinstance(size, int) else None)
             self.assign(value, known, source=True)
 
@@ -164,7 +164,7 @@ class Inference:
 
     def _hint(self, value: Value, proto: TypeProto) -> Type | None:
         hint, node = self.read_type(proto), value.producer
-        if hint is None or not self.cautious:
+        if hint is None or not self.conservative:
             return hint
         schema = node and self.schema(node.domain, node.op_type)
         is_opaque = node is not None and not (schema and (schema.is_standard or inference_of(schema)))
@@ -241,7 +241,7 @@ class Inference:
         spent[0] += len(function)
         copier = Copier(function.parameters | attrs)
         body = copier.graph(function)
-        inner = Inference(self.model, body, cautious=True)
+        inner = Inference(self.model, body, conservative=True)
         inner._spent, inner._depth = spent, self._depth + 1
         inner._memo = self._memo if function.opsets.items() <= self.opsets.items() else inner._memo
         known = symbols_of(size for value in inputs if value and value.type for size in value.type.sizes())

@@ -13,7 +13,7 @@ class Symbols:
         self.sources: dict[Size, dict[tuple[Value, int], None]] = {}
         self.declared: set[str] = set()  # the symbols that inputs name
         self._fresh: dict[tuple[Value, int], Dim] = {}
-        self._births: dict[str, Value] = {}
+        self._origins: dict[str, Value] = {}
         self._suffixes: dict[str, int] = {}
 
     def fresh(self, value: Value, axis: int) -> Dim:
@@ -22,11 +22,11 @@ class Symbols:
         if dim is None or str(dim) in self.declared:
             stem = re.sub(r"[^A-Za-z0-9]+", "_", value.name)[-32:].strip("_")
             name = stem = f"{stem if stem[:1].isalpha() else f'v{stem}'}_dim{axis}"
-            while name in self._births or name in self.declared:
+            while name in self._origins or name in self.declared:
                 self._suffixes[stem] = self._suffixes.get(stem, 0) + 1
                 name = f"{stem}_{self._suffixes[stem]}"
             dim = self._fresh[value, axis] = Dim(name)
-            self._births[name] = value
+            self._origins[name] = value
         return dim
 
     def fill(self, value: Value, type_: TensorType) -> TensorType:
@@ -63,5 +63,5 @@ class Symbols:
         """Frees the names of the symbols of a value whose creation was undone."""
         for axis in range(len(value.shape or ())):
             if (dim := self._fresh.pop((value, axis), None)) is not None:
-                del self._births[str(dim)]
+                del self._origins[str(dim)]
                 self.sources.pop(dim, None)

@@ -54,7 +54,7 @@ class Copier:
     def graph(self, graph: Graph) -> Graph:
         copy = graph.empty_copy()
         copy.extra = dict(graph.extra)
-        copy.awaited = {name: self.defined(value) for name, value in graph.awaited.items()}
+        copy.forward_refs = {name: self.defined(value) for name, value in graph.forward_refs.items()}
         self.fill(copy, graph.inputs, graph.initializers.values(), list(graph), graph.outputs)
         copy.loaded_length = len(copy) if graph.is_as_loaded() and self._arguments is None else -1
         return copy

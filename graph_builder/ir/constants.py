@@ -20,7 +20,7 @@ def constant_tensor(model: Model, value: Value | None) -> Tensor | None:
     if value is None or value.producer is None:
         return model.constant(value)
     tensor = constant_of(value.producer)
-    return tensor if tensor and tensor.is_at_hand else None
+    return tensor if tensor and tensor.is_materializable else None
 
 
 def constant_of(node: Node) -> Tensor | None:

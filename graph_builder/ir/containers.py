@@ -178,7 +178,7 @@ class Initializers(MutableMapping[str, Value]):
         old = self.by_name.get(name)
         if not isinstance(value, Value):
             tensor = value if isinstance(value, Tensor) else Tensor(value)
-            value = old or self._graph.names.get(name) or self._graph.awaited.pop(name, None) or Value(name)
+            value = old or self._graph.names.get(name) or self._graph.forward_refs.pop(name, None) or Value(name)
             _check(self._graph, value, "initializer")
             value._tensor, value.content = tensor, None
             if not value.is_graph_input():  # whose type says what may be fed in place of the default

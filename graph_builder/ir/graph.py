@@ -34,17 +34,17 @@ class Graph:
         "_inputs",
         "_outputs",
         "around",
-        "awaited",
         "doc_string",
         "edits",
         "extra",
+        "forward_refs",
         "links",
         "loaded_length",
         "metadata",
         "name",
         "names",
         "parent",
-        "twins",
+        "redefinitions",
     )
 
     def __init__(
@@ -62,8 +62,8 @@ class Graph:
         self.parent: Node | None = None  # the node that holds this graph as an attribute
         self.around: Graph | None = None  # the enclosing graph, while there is no such node yet
         self.names: dict[str, Value] = {}  # every value that this graph defines
-        self.twins: dict[str, list[Value]] = {}  # further definitions of a name, which `check_order` refuses
-        self.awaited: dict[str, Value] = {}  # names that are read, and not defined yet
+        self.redefinitions: dict[str, list[Value]] = {}  # further definitions of a name, which `check_order` refuses
+        self.forward_refs: dict[str, Value] = {}  # names that are read, and not defined yet
         self.edits = 0  # counts the changes that may outdate inferred types
         self.loaded_length = -1
         self._counters: dict[str, int] = {}
@@ -193,7 +193,7 @@ class Graph:
         while True:
             self._counters[prefix] = count = self._counters.get(prefix, 0) + 1
             name = f"{prefix}_{count}"
-            if name not in self.names and name not in self.awaited:
+            if name not in self.names and name not in self.forward_refs:
                 return name
 
     def attach(self, node: Node, before: Node | None = None) -> None:
@@ -242,21 +242,21 @@ class Graph:
             value._name = self.fresh_name(value.producer.op_type.lower() if value.producer else "value")
             value.flags |= GENERATED
         if self.names.setdefault(value._name, value) is not value:
-            self.twins.setdefault(value._name, []).append(value)
+            self.redefinitions.setdefault(value._name, []).append(value)
 
     def unregister(self, value: Value) -> None:
         name = value._name
-        twins = self.twins.get(name)
-        if twins is None:
+        redefinitions = self.redefinitions.get(name)
+        if redefinitions is None:
             if self.names.get(name) is value:
                 del self.names[name]
             return
         if self.names[name] is value:
-            self.names[name] = twins.pop(0)
-        elif value in twins:
-            twins.remove(value)
-        if not twins:
-            del self.twins[name]
+            self.names[name] = redefinitions.pop(0)
+        elif value in redefinitions:
+            redefinitions.remove(value)
+        if not redefinitions:
+            del self.redefinitions[name]
 
     def rename_value(self, value: Value, name: str) -> None:
         """What setting `value.name` does within a graph."""
@@ -274,7 +274,7 @@ class Graph:
             self.register(value)
         self.touch()
 
-    def hand_over(self, old: Value, new: Value) -> None:
+    def transfer_name(self, old: Value, new: Value) -> None:
         """Makes `new` stand for the public value `old`, under the same name."""
         if old.is_graph_input():  # an input keeps its name, so the output cannot
             name = new.name if new.graph is self else ""

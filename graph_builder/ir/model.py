@@ -71,7 +71,7 @@ class Model:
         """The data of a fixed initializer, if a pass may read it and use it in the initializer's place."""
         if value is None or value.flags & PINNED or not self.is_fixed(value):
             return None
-        return value.tensor if value.tensor and value.tensor.is_at_hand else None
+        return value.tensor if value.tensor and value.tensor.is_materializable else None
 
     def clone(self) -> Model:
         functions = {key: function.clone() for key, function in self.functions.items()}

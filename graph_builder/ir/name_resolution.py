@@ -21,12 +21,12 @@ def find(graph: Graph | None, name: str) -> Value | None:
 
 def refer(graph: Graph, name: str) -> Value:
     """The value to read for a name."""
-    return find(graph, name) or graph.awaited.setdefault(name, Value(name))
+    return find(graph, name) or graph.forward_refs.setdefault(name, Value(name))
 
 
 def define(graph: Graph, name: str) -> Value:
     """The value to give a definition of a name. The empty name is an omitted output."""
-    value = graph.awaited.pop(name, None) or Value(name)
+    value = graph.forward_refs.pop(name, None) or Value(name)
     if not name:
         value.flags = OMITTED
     return value
@@ -34,11 +34,11 @@ def define(graph: Graph, name: str) -> Value:
 
 def close(subgraph: Graph, outer: Graph) -> None:
     """Leaves the names that a finished subgraph still awaits to the graph around it."""
-    for name, value in subgraph.awaited.items():
-        awaited = outer.awaited.setdefault(name, value)
-        if awaited is not value:
-            redirect(value, awaited)
-    subgraph.awaited.clear()
+    for name, value in subgraph.forward_refs.items():
+        forward_refs = outer.forward_refs.setdefault(name, value)
+        if forward_refs is not value:
+            redirect(value, forward_refs)
+    subgraph.forward_refs.clear()
 
 
 def release(graph: Graph, value: Value) -> None:
@@ -47,7 +47,7 @@ def release(graph: Graph, value: Value) -> None:
     value.set_inferred(None)
     if not value.name:
         return
-    heir = graph.names.get(value.name) or graph.awaited.setdefault(value.name, value)
+    heir = graph.names.get(value.name) or graph.forward_refs.setdefault(value.name, value)
     if heir is not value:
         redirect(value, heir)
 

@@ -27,8 +27,8 @@ def order_problems(root: Graph) -> Iterator[str]:
 
 
 def _problems(root: Graph, graph: Graph, defined: set[Value | None]) -> Iterator[str]:
-    for name, twins in graph.twins.items():
-        first, second = _definition(graph.names[name]), _definition(twins[0])
+    for name, redefinitions in graph.redefinitions.items():
+        first, second = _definition(graph.names[name]), _definition(redefinitions[0])
         yield f"{name!r} is defined twice{place(graph)}: by {first} and by {second}."
     if len(set(graph.inputs)) < len(graph.inputs):
         twice = next(value for value in graph.inputs if graph.inputs.count(value) > 1)

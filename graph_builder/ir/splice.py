@@ -60,7 +60,7 @@ def substitute(olds: Sequence[Value], news: Sequence[Value], made: set[Node]) ->
         if graph is None or not name or new is old:
             continue
         if was_public:
-            graph.hand_over(old, new)
+            graph.transfer_name(old, new)
         elif new.producer in made and not new.is_public() and new not in heirs:
             old.name, new.name = graph.fresh_name(name), name
             new.declared, new.stated = old.declared, old.stated or new.stated

@@ -210,7 +210,7 @@ class Value:
             if node is not other.producer:
                 node.replace_input(index, other)
         if self.is_public() and self.graph is not None:
-            self.graph.hand_over(self, other)
+            self.graph.transfer_name(self, other)
 
     def __repr__(self) -> str:
         return f"Value({self._name!r}, {self.type or '?'})"

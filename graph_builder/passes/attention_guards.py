@@ -30,7 +30,7 @@ def guard_attention(context: Context) -> None:
         guard = _Guard(context)
         for node in [node for node in graph if node in context.fused_attention]:
             guard.apply(node)
-    context.emitter.journal.clear()
+    context.emitter.undo_log.clear()
 
 
 def _maybe_zero(x: Var) -> _MaybeZero:

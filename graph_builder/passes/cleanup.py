@@ -35,7 +35,9 @@ def remove_identities(root: Graph) -> None:
 
 def remove_restatements(graph: Graph) -> None:
     """Removes each `y = Identity(y)` written after `y` was defined, which is how onnx-array-api's translator ends."""
-    for value in [value for twins in graph.twins.values() for value in twins if not value.flags & LOADED]:
+    for value in [
+        value for redefinitions in graph.redefinitions.values() for value in redefinitions if not value.flags & LOADED
+    ]:
         node = value.producer
         if node and node.op_type == "Identity" and node.inputs == (graph.names[value.name],) and not value.is_needed():
             node.destroy()

@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 from graph_builder.dims import known_in, same
 from graph_builder.infer import Inference
-from graph_builder.infer.discontinuities import Rounding, Steps
+from graph_builder.infer.discontinuities import Discontinuities, Rounding
 from graph_builder.ir.constants import constant_of
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
@@ -60,8 +60,8 @@ class _Folder:
         self._unrounded: dict[Value, Array] = {}
 
     @cached_property
-    def _steps(self) -> Steps:
-        return Steps(self._inference.model, self._inference.root)
+    def _steps(self) -> Discontinuities:
+        return Discontinuities(self._inference.model, self._inference.root)
 
     def graph(self, graph: Graph) -> None:
         for value in graph.initializers.by_name.values():

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from graph_builder.emit.emitter import Emitter
-from graph_builder.infer.discontinuities import Steps
+from graph_builder.infer.discontinuities import Discontinuities
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator
@@ -33,8 +33,8 @@ class Context:
         return Duplicates(self.emitter.model)
 
     @cached_property
-    def steps(self) -> Steps:
-        return Steps(self.emitter.model, self.emitter.root)
+    def steps(self) -> Discontinuities:
+        return Discontinuities(self.emitter.model, self.emitter.root)
 
     @cached_property
     def nonfinite_constant(self) -> Value | None:

@@ -62,7 +62,7 @@ def _fold_arguments(model: Model, root: Graph, opset: int) -> None:
     ]
     if not arguments:
         return
-    inference = Inference(model, root, cautious=True)
+    inference = Inference(model, root, conservative=True)
     inference.run()
     arrays: dict[Value, Array | None] = {}
     for value in arguments:

@@ -10,7 +10,7 @@ from graph_builder.ir.splice import remove_if_unused
 from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has, operator_of
-from graph_builder.passes.queries import fill_of, is_at_hand, small_constant
+from graph_builder.passes.queries import fill_of, is_materializable, small_constant
 from graph_builder.passes.slice_ranges import bounds_of
 
 _K_IS_AN_INPUT = 10
@@ -22,12 +22,12 @@ def shorten_sorts(emitter: Emitter) -> None:
     for node in [node for node in RecursiveGraphIterator(emitter.root) if node.op_type == "TopK"]:
         with emitter.inserting_before(node):
             _shorten(emitter, node)
-    emitter.journal.clear()
+    emitter.undo_log.clear()
 
 
 def _shorten(emitter: Emitter, node: Node) -> None:
     first = Var(emitter, node.outputs[0])
-    if not is_at_hand(first, node) or not first.shape or not node.attrs.get("sorted", 1):
+    if not is_materializable(first, node) or not first.shape or not node.attrs.get("sorted", 1):
         return
     axis = node.attrs.get("axis", -1) % first.ndim
     uses = [use for value in node.outputs for use in value.uses]
@@ -52,7 +52,7 @@ def _shorten(emitter: Emitter, node: Node) -> None:
 def _reach(emitter: Emitter, reader: Node, axis: int) -> int | None:
     """How many elements from the front of an axis a node needs, if it needs no others."""
     result = Var(emitter, reader.outputs[0])
-    if reader.op_type == "Gather" and is_at_hand(result, reader) and all(reader.inputs):
+    if reader.op_type == "Gather" and is_materializable(result, reader) and all(reader.inputs):
         data, index = (Var(emitter, value) for value in reader.inputs if value)
         array = small_constant(index) if reader.attrs.get("axis", 0) % data.ndim == axis else None
         return int(array.max()) + 1 if array is not None and array.size and array.min() >= 0 else None
@@ -74,7 +74,7 @@ def drop_zero_states(emitter: Emitter) -> None:
         if schema is None or not (names := operator_of(schema).arguments.zero_if_omitted):
             continue
         with emitter.inserting_before(node):
-            if not is_at_hand(Var(emitter, node.outputs[0]), node):
+            if not is_materializable(Var(emitter, node.outputs[0]), node):
                 continue
         for position in (schema.positions.get(name, len(node.inputs)) for name in names):
             value = node.inputs[position] if position < len(node.inputs) else None

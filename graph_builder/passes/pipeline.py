@@ -184,7 +184,7 @@ class _Run:
         return report
 
     def _context(self, root: Graph) -> Context:
-        emitter, request = Emitter(self._model, root, cautious=True), self._request
+        emitter, request = Emitter(self._model, root, conservative=True), self._request
         return Context(emitter, self._budget, request.assume_finite, request.options.simplify)
 
     def _rewrite_calls(self) -> None:

@@ -26,10 +26,10 @@ def made_by(var: Var | None, *op_types: str) -> Node | None:
     """The node that computes a Var, if it is one of these standard ops and is in the graph that is being rewritten."""
     if var is None or (node := var.value.producer) is None:
         return None
-    return node if node.op_type in op_types and is_at_hand(var, node) else None
+    return node if node.op_type in op_types and is_materializable(var, node) else None
 
 
-def is_at_hand(like: Var, node: Node) -> bool:
+def is_materializable(like: Var, node: Node) -> bool:
     """Whether a rule may look into a node: a standard op that can run, of a reviewed version, in the same graph."""
     emitter = emitter_of(like)
     in_reach = not node.domain and node.graph is emitter.graph and node not in emitter.inference.problems

@@ -26,7 +26,7 @@ _FIRST_OPSET = 9
 def share_shape_computations(emitter: Emitter) -> None:
     if emitter.opset >= _FIRST_OPSET:
         _Sharer(emitter).graph(emitter.root)
-        emitter.journal.clear()
+        emitter.undo_log.clear()
 
 
 def _is_symbolic(value: Value | None) -> bool:

@@ -25,7 +25,7 @@ def slices_to_splits(emitter: Emitter) -> None:
                 groups.setdefault((part.whole.value, part.axis), {}).setdefault(part.start, (part.end, node))
         for (_, axis), cuts in groups.items():
             _split(emitter, axis, cuts)
-    emitter.journal.clear()
+    emitter.undo_log.clear()
 
 
 def _split(emitter: Emitter, axis: int, cuts: Cuts) -> None:

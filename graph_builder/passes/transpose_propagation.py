@@ -33,7 +33,7 @@ def push_transposes(context: Context) -> None:
     if emitter.opset >= _FIRST_OPSET and is_reviewed("Transpose", emitter.opset):
         for graph in list(all_graphs(emitter.root)):
             _Pusher(context, graph).run()
-        emitter.journal.clear()
+        emitter.undo_log.clear()
 
 
 def _perm_of(node: Node | None) -> Perm | None:

@@ -23,7 +23,7 @@ class Editor:
     def __init__(self, original: Model) -> None:
         self.model = original.clone()
         self.twins = dict(zip(original.nodes(), self.model.nodes(), strict=True))
-        self._emitter = Emitter(self.model, cautious=True)
+        self._emitter = Emitter(self.model, conservative=True)
         self.op = Operators(writer_for(self._emitter))
         self._stored: dict[Tensor, Value] = {}
         self._dropped: list[Value] = []

@@ -77,7 +77,7 @@ class Rewriter:
             if (rule.screen and not rule.screen(node)) or (self._spent and (rule, node) in self._spent):
                 continue
             for bindings in self._matcher.matches(pattern, node):
-                if self._users_rule_applied and self._gives_way(rule, bindings):
+                if self._users_rule_applied and self._yields_to_user_rule(rule, bindings):
                     continue
                 if problems and rule.is_built_in and not problems.keys().isdisjoint(matched_nodes(bindings)):
                     continue  # a node that cannot run is for `check` to tell of
@@ -92,7 +92,7 @@ class Rewriter:
                     return change
         return None
 
-    def _gives_way(self, rule: Rule, bindings: Bindings) -> bool:
+    def _yields_to_user_rule(self, rule: Rule, bindings: Bindings) -> bool:
         """Whether this is a rule of ours that a user's rule has undone here before."""
         lineages = [self._lineage.get(node, ()) for node in matched_nodes(bindings)] if rule.is_built_in else []
         return any(
@@ -114,5 +114,5 @@ class Rewriter:
 def _affected(change: Change) -> list[Node]:
     """The nodes at which a rule may apply now, though none did before."""
     results = [value for value in change.results if value.producer in change.made or len(value.uses) < _MOST_READERS]
-    lonely = [value for value in change.sources if len(value.uses) == 1]
-    return [*change.made, *(reader for value in (*results, *lonely) for reader, _ in value.uses)]
+    single_use = [value for value in change.sources if len(value.uses) == 1]
+    return [*change.made, *(reader for value in (*results, *single_use) for reader, _ in value.uses)]

@@ -44,7 +44,7 @@ class Pattern:
             )
         self.steps = steps = list(dict.fromkeys(output.step for output in self.outputs))
         for step in steps:
-            _spell_plainly(step, only=plain)
+            _as_single_operator(step, only=plain)
             steps += [inner for inner in dict.fromkeys(step.steps()) if inner not in steps]
         self.root = root = steps[0]
         self.title = root.op_type or (root.call.name if root.call else "")
@@ -61,7 +61,7 @@ class Pattern:
         return [bindings.get(output) or bindings[output.step].outputs[output.index] for output in self.outputs]
 
 
-def _spell_plainly(step: Step, only: bool) -> None:
+def _as_single_operator(step: Step, only: bool) -> None:
     plain = plain_step(step.call) if step.call else None
     if plain is not None:
         vars(step).update(vars(plain), call=None if only else step.call)

@@ -63,10 +63,10 @@ def replace(emitter: Emitter, rule: Replacer, pattern: Pattern, bindings: Bindin
         reason = (
             _mismatch(rule, olds, news) or _too_early(rule, last, made, news) or _unknown(rule, made, emitter.opset)
         )
-        if reason := reason or _loss(rule, matched, olds, news, made) or _settle(made, olds, news):
+        if reason := reason or _unprofitable(rule, matched, olds, news, made) or _hoist(made, olds, news):
             emitter.rollback(mark)
             return reason
-    emitter.journal.clear()
+    emitter.undo_log.clear()
     return _commit(emitter, matched, made, olds, news)
 
 
@@ -117,7 +117,7 @@ def _build(
         if node in emitter.inference.problems:
             return f"its replacement is not valid here: {error}"
         if rule.is_built_in and not isinstance(error, ModelFileError):
-            return _fault(rule, f"it failed at {node.label}: {str(error).rstrip('.')}")
+            return _invalid(rule, f"it failed at {node.label}: {str(error).rstrip('.')}")
         raise RewriteError(f"the rule {rule.name!r} failed at {node.label}: {error}") from error
 
 
@@ -133,7 +133,7 @@ def _mismatch(rule: Replacer, olds: list[Value], news: list[Value]) -> str | Non
         return "its replacement is what it matched"
     for old, new in zip(olds, news, strict=True):
         if contradicts(old.type, new.type):
-            return _fault(rule, f"it would replace {old.name!r}, which is {old.type}, with {new.type}")
+            return _invalid(rule, f"it would replace {old.name!r}, which is {old.type}, with {new.type}")
     return None
 
 
@@ -141,11 +141,11 @@ def _too_early(rule: Replacer, anchor: Node, made: list[Node], news: list[Value]
     for value in (*(value for node in made for value in reads(node)), *news):
         node = value.producer
         if node and node not in made and not (node.is_before(anchor) or (node is anchor and value in news)):
-            return _fault(rule, f"its replacement reads {value.name!r}, which is not computed before {anchor.label}")
+            return _invalid(rule, f"its replacement reads {value.name!r}, which is not computed before {anchor.label}")
     return None
 
 
-def _fault(rule: Replacer, reason: str) -> str:
+def _invalid(rule: Replacer, reason: str) -> str:
     """A user's rule raises. A fault in one of ours only warns, since the model is right without that rewrite."""
     if not rule.is_built_in:
         raise RewriteError(f"the rule {rule.name!r} is not valid: {reason}.")
@@ -157,24 +157,26 @@ def _later_first(a: Node, b: Node) -> int:
     return 1 if a.is_before(b) else -1
 
 
-def _loss(rule: Replacer, matched: list[Node], olds: list[Value], news: list[Value], made: list[Node]) -> str | None:
+def _unprofitable(
+    rule: Replacer, matched: list[Node], olds: list[Value], news: list[Value], made: list[Node]
+) -> str | None:
     """Objects to computing twice what others still need, and to trading one Identity for another."""
-    doomed = {old.producer for old in olds}
+    dead = {old.producer for old in olds}
     kept: Value | None = None
     for node in sorted(set(matched), key=cmp_to_key(_later_first)):
         needed = [
             value
             for value in node.outputs
-            if value not in olds and (value.is_public() or any(reader not in doomed for reader, _ in value.uses))
+            if value not in olds and (value.is_public() or any(reader not in dead for reader, _ in value.uses))
         ]
         if needed or not set(news).isdisjoint(node.outputs):
-            doomed.discard(node)
+            dead.discard(node)
         else:
-            doomed.add(node)
+            dead.add(node)
         for value in needed:
-            if value.is_public() or any(reader not in made and reader not in doomed for reader, _ in value.uses):
+            if value.is_public() or any(reader not in made and reader not in dead for reader, _ in value.uses):
                 kept = kept or value
-    if kept is not None and len(made) >= len(doomed) + rule.shared:
+    if kept is not None and len(made) >= len(dead) + rule.shared:
         return f"{kept.name!r} is used elsewhere too, so nothing would be saved"
     only_names = not made and matched[0].op_type == "Identity" and olds[0].is_public()
     if only_names and not news[0].can_take_name_in(olds[0].graph):
@@ -182,7 +184,7 @@ def _loss(rule: Replacer, matched: list[Node], olds: list[Value], news: list[Val
     return None
 
 
-def _settle(made: list[Node], olds: list[Value], news: Sequence[Value]) -> str | None:
+def _hoist(made: list[Node], olds: list[Value], news: Sequence[Value]) -> str | None:
     """A replacement for several nodes is written at the last of them. It moves up if a reader comes before that."""
     readers = [reader for old in olds for reader, _ in old.uses if reader not in made] if len(olds) > 1 else []
     late = [new.producer for new in news if new.producer is not None]

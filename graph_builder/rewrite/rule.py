@@ -119,13 +119,13 @@ class Rule:
         copy = Reader().model(model) if isinstance(model, ModelProto) else model._current().clone()
         expand_composites(copy)
         found = _find(copy, node)
-        label, reason = found.label, self._objection(copy, found)
+        label, reason = found.label, self._failure_reason(copy, found)
         return f"{self.name!r} does not apply at {label}: {reason}." if reason else f"{self.name!r} applies at {label}."
 
-    def _objection(self, model: Model, node: Node) -> str | None:
+    def _failure_reason(self, model: Model, node: Node) -> str | None:
         """What stopped the attempt that got furthest."""
         root = next(root for root in model.roots if node.graph and node.graph.is_within(root))
-        emitter = Emitter(model, root, cautious=True)
+        emitter = Emitter(model, root, conservative=True)
         emitter.inference.run()
         if max(emitter.opset, 1) < self.since:
             return f"it needs opset {self.since}"

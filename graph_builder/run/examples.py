@@ -9,11 +9,11 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import GraphBuilderError, RunError, some_of
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import Value
-from graph_builder.run.extended_dtypes import foreign_type
+from graph_builder.run.extended_dtypes import extended_type
 from graph_builder.run.fetch import compute, unfed
 from graph_builder.run.size_checks import check_assumptions, check_symbols
 
-_MOST_GLIMPSED = 6  # elements
+_MOST_PREVIEWED = 6  # elements
 
 
 class _LiveValues:
@@ -49,7 +49,7 @@ def example_of(emitter: Emitter, value: Value) -> Any:
         check_symbols({each: live.starts[each] for each in sources if each in emitter.examples})
         # What is computed on the way is kept too, so that the examples of a random op's readers agree with its own.
         passed = [each for node in nodes for each in node.outputs if each.name and each not in live.starts]
-        wanted = [value, *(each for each in passed if each.elem_type and not foreign_type(each))]
+        wanted = [value, *(each for each in passed if each.elem_type and not extended_type(each))]
         for each, result in zip(wanted, compute(model, live.starts, wanted, optimized=True), strict=True):
             (live.starts if each.elem_type else live.others)[each] = _read_only(result)
     return live.starts[value] if value in live.starts else live.others[value]
@@ -63,7 +63,7 @@ def _read_only(example: object) -> object:
     return example
 
 
-def glimpse(emitter: Emitter, value: Value) -> str:
+def example_preview(emitter: Emitter, value: Value) -> str:
     """A line that shows the first elements of the example, or nothing if there is none."""
     try:
         array = example_of(emitter, value)
@@ -72,6 +72,6 @@ def glimpse(emitter: Emitter, value: Value) -> str:
     if not isinstance(array, np.ndarray):
         return ""
     items = [
-        f"{item:.4g}" if isinstance(item, float) else f"{item!r:.24}" for item in array.flat[:_MOST_GLIMPSED].tolist()
+        f"{item:.4g}" if isinstance(item, float) else f"{item!r:.24}" for item in array.flat[:_MOST_PREVIEWED].tolist()
     ]
-    return f"\n  example {list(array.shape)}: {', '.join(items) or 'empty'}{', ...' * (array.size > _MOST_GLIMPSED)}"
+    return f"\n  example {list(array.shape)}: {', '.join(items) or 'empty'}{', ...' * (array.size > _MOST_PREVIEWED)}"

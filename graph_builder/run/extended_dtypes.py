@@ -16,13 +16,13 @@ from graph_builder.ir.value import Value
 from graph_builder.types import DTYPES, DType, TensorType, elem_name
 
 
-def foreign_type(value: Value) -> TensorType | None:
+def extended_type(value: Value) -> TensorType | None:
     """A value's type if it is one of those. The model need not have been inferred."""
     type_ = value.type if value.elem_type else value.declared_type
     return type_ if type(type_) is TensorType and type_.elem_type >= TensorProto.BFLOAT16 else None
 
 
-class Carriers:
+class ExtendedDtypeAdapter:
     """Converts the feeds and the results of the model that it has `fitted`."""
 
     def __init__(self) -> None:
@@ -32,9 +32,9 @@ class Carriers:
     def fitted(self, model: Model) -> Model:
         """The model, or a copy in which the foreign inputs, under their own names, and outputs are float32."""
         graph = model.graph
-        self._inputs = {value.name for value in graph.inputs if foreign_type(value) and not model.is_fixed(value)}
+        self._inputs = {value.name for value in graph.inputs if extended_type(value) and not model.is_fixed(value)}
         self._outputs = {
-            index: DTYPES[type_.elem_type] for index, type_ in enumerate(map(foreign_type, graph.outputs)) if type_
+            index: DTYPES[type_.elem_type] for index, type_ in enumerate(map(extended_type, graph.outputs)) if type_
         }
         model = model.clone() if self._inputs or self._outputs else model
         graph = model.graph
@@ -44,7 +44,7 @@ class Carriers:
             graph.outputs[index] = cast.outputs[0]
         for index, value in enumerate(graph.inputs):
             if value.name in self._inputs:
-                _carry_in(graph, index)
+                _cast_input(graph, index)
         return model
 
     def feeds(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
@@ -54,16 +54,16 @@ class Carriers:
         return [each.astype(self._outputs[i]) if i in self._outputs else each for i, each in enumerate(results)]
 
 
-def _carry_in(graph: Graph, index: int) -> None:
+def _cast_input(graph: Graph, index: int) -> None:
     value = graph.inputs[index]
-    type_ = foreign_type(value)
+    type_ = extended_type(value)
     assert type_ is not None
-    carrier = Value(value.name, TensorType(TensorProto.FLOAT, type_.shape))
+    as_float32 = Value(value.name, TensorType(TensorProto.FLOAT, type_.shape))
     keep_infinities = {"saturate": 0} if "float8" in elem_name(type_.elem_type) else {}
-    cast = Node("Cast", [carrier], {"to": type_.elem_type, **keep_infinities})
+    cast = Node("Cast", [as_float32], {"to": type_.elem_type, **keep_infinities})
     graph.attach(cast, next(iter(graph), None))
     value.replace_all_uses_with(cast.outputs[0])
-    graph.inputs[index] = carrier
+    graph.inputs[index] = as_float32
     if value.tensor:
         graph.initializers.remove(value)
-        graph.initializers[carrier.name] = value.tensor.numpy().astype(np.float32)
+        graph.initializers[as_float32.name] = value.tensor.numpy().astype(np.float32)

@@ -11,14 +11,14 @@ from graph_builder.errors import VerificationError
 from graph_builder.ir.model import Model
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has
-from graph_builder.run.extended_dtypes import foreign_type
+from graph_builder.run.extended_dtypes import extended_type
 from graph_builder.types import DTYPES, Array, ContainerType, OptionalType, TensorType, Type, is_integer
 
 _FARTHEST = 200  # values through which an input's numbers are followed
 MOST_ELEMENTS = 2**24
 
 
-class Trial(NamedTuple):
+class FeedSpec(NamedTuple):
     sizes: tuple[int, ...]  # the symbols take these in turn
     numbers: str  # "signed", "positive", or "special" for NaN and infinities too
     overridden: str = ""  # the kinds of dtype for which an input that has a default is fed
@@ -27,34 +27,34 @@ class Trial(NamedTuple):
 # In each row the later trials stand in for the first, if the model will not run on it.
 TRIALS = (
     (
-        Trial((3, 5, 4, 2), "signed"),
-        Trial((4,), "signed"),
-        Trial((2, 32, 32, 32), "signed"),
-        Trial((1, 224, 224), "signed"),
+        FeedSpec((3, 5, 4, 2), "signed"),
+        FeedSpec((4,), "signed"),
+        FeedSpec((2, 32, 32, 32), "signed"),
+        FeedSpec((1, 224, 224), "signed"),
     ),
-    (Trial((1,), "signed"), Trial((1, 64, 64, 64), "signed")),
+    (FeedSpec((1,), "signed"), FeedSpec((1, 64, 64, 64), "signed")),
     (
-        Trial((2, 7, 6, 3), "positive"),
-        Trial((8,), "positive"),
-        Trial((1, 32, 32, 32), "positive"),
-        Trial((1,), "positive"),
+        FeedSpec((2, 7, 6, 3), "positive"),
+        FeedSpec((8,), "positive"),
+        FeedSpec((1, 32, 32, 32), "positive"),
+        FeedSpec((1,), "positive"),
     ),
-    (Trial((6,), "signed", "fbiu"), Trial((6,), "signed", "f"), Trial((6,), "signed")),
-    (Trial((4,), "special"),),
+    (FeedSpec((6,), "signed", "fbiu"), FeedSpec((6,), "signed", "f"), FeedSpec((6,), "signed")),
+    (FeedSpec((4,), "special"),),
 )
 
 
-def made_up_feeds(model: Model, trial: Trial, seed: int, sizes: dict[str, int] | None = None) -> dict[str, Any]:
+def random_feeds(model: Model, spec: FeedSpec, seed: int, sizes: dict[str, int] | None = None) -> dict[str, Any]:
     """Feeds for a model whose inputs are typed. `sizes` take the place of the trial's."""
-    rng, sizes = np.random.default_rng(seed), trial_sizes(model, trial, sizes)
-    return {value.name: _feed(value, value.type, sizes, trial, rng) for value in _fed(model, trial.overridden)}
+    rng, sizes = np.random.default_rng(seed), trial_sizes(model, spec, sizes)
+    return {value.name: _feed(value, value.type, sizes, spec, rng) for value in _fed(model, spec.overridden)}
 
 
-def trial_sizes(model: Model, trial: Trial, chosen: dict[str, int] | None = None) -> dict[str, int]:
+def trial_sizes(model: Model, spec: FeedSpec, chosen: dict[str, int] | None = None) -> dict[str, int]:
     """A size for each symbol of the inputs. They keep the model's assumptions, where a short search can."""
-    symbols = input_symbols(model, trial.overridden)
-    sizes = {name: trial.sizes[index % len(trial.sizes)] for index, name in enumerate(symbols)} | (chosen or {})
-    sizes |= _mask_lengths(_fed(model, trial.overridden), sizes)
+    symbols = input_symbols(model, spec.overridden)
+    sizes = {name: spec.sizes[index % len(spec.sizes)] for index, name in enumerate(symbols)} | (chosen or {})
+    sizes |= _mask_lengths(_fed(model, spec.overridden), sizes)
     if chosen and model.assumptions.broken_by(sizes) is None:
         return sizes
     return model.assumptions.nearest_sizes(sizes) or sizes
@@ -89,16 +89,16 @@ def _symbols(type_: Type | None) -> Iterator[str]:
         yield from sorted(dims.symbols_of([size]))
 
 
-def _feed(value: Value, type_: Type | None, sizes: dict[str, int], trial: Trial, rng: np.random.Generator) -> object:
+def _feed(value: Value, type_: Type | None, sizes: dict[str, int], spec: FeedSpec, rng: np.random.Generator) -> object:
     if isinstance(type_, ContainerType):
-        items = [_feed(value, type_.element, sizes, trial, rng) for _ in range(2)]
+        items = [_feed(value, type_.element, sizes, spec, rng) for _ in range(2)]
         return items[0] if isinstance(type_, OptionalType) else items
     if not isinstance(type_, TensorType) or type_.dtype is None:
         raise VerificationError(
             f"inputs of the type {type_ or '?'}, as {value.name!r} has, cannot be made up. Give feeds=."
         )
     declared = [None, None] if type_.shape is None else type_.shape
-    shape = [trial.sizes[0] if size is None else max(int(dims.substitute(size, sizes)), 0) for size in declared]
+    shape = [spec.sizes[0] if size is None else max(int(dims.substitute(size, sizes)), 0) for size in declared]
     dtype = DTYPES[type_.elem_type]
     if value.tensor and value.tensor.is_readable:
         default = value.tensor.numpy()
@@ -106,13 +106,13 @@ def _feed(value: Value, type_: Type | None, sizes: dict[str, int], trial: Trial,
         return np.asarray(other, dtype)
     if sizes and np.prod(shape, dtype=float) > MOST_ELEMENTS:
         shape = [size if isinstance(named, int) else min(size, 4) for size, named in zip(shape, declared, strict=True)]
-    if foreign_type(value) and is_integer(type_.elem_type):  # these wrap around, and so take each of their few values
+    if extended_type(value) and is_integer(type_.elem_type):  # these wrap around, and so take each of their few values
         return np.asarray(rng.integers(0, 16, shape, np.uint8)).astype(dtype)
-    return np.asarray(_numbers(value, dtype, shape, sizes, trial, rng)).astype(dtype)
+    return np.asarray(_numbers(value, dtype, shape, sizes, spec, rng)).astype(dtype)
 
 
 def _numbers(
-    value: Value, dtype: Any, shape: list[int], sizes: dict[str, int], trial: Trial, rng: np.random.Generator
+    value: Value, dtype: Any, shape: list[int], sizes: dict[str, int], spec: FeedSpec, rng: np.random.Generator
 ) -> ArrayLike:
     name = value.name.lower()
     if dtype.kind == "O":
@@ -120,10 +120,10 @@ def _numbers(
     if "mask" in name and shape:
         return _padding_mask(shape)
     if dtype.kind == "b":
-        return rng.random(shape) < 0.5 if np.prod(shape) > 1 else np.full(shape, trial.sizes[0] % 2 == 1)
+        return rng.random(shape) < 0.5 if np.prod(shape) > 1 else np.full(shape, spec.sizes[0] % 2 == 1)
     if dtype.kind not in "iu":
-        numbers = np.asarray(rng.uniform(0.1, 1, shape) if trial.numbers == "positive" else rng.normal(0, 1.5, shape))
-        if trial.numbers == "special":
+        numbers = np.asarray(rng.uniform(0.1, 1, shape) if spec.numbers == "positive" else rng.normal(0, 1.5, shape))
+        if spec.numbers == "special":
             numbers.flat[rng.permutation(numbers.size)[:3]] = [np.nan, np.inf, -np.inf]
         return numbers
     if "len" in name and sizes:
@@ -132,7 +132,7 @@ def _numbers(
         return rng.integers(0, min(limit, np.iinfo(dtype).max), shape)
     return (
         rng.integers(1, 3, shape)
-        if trial.numbers == "positive"
+        if spec.numbers == "positive"
         else rng.integers(-9 if dtype.kind == "i" else 0, 10, shape)
     )
 

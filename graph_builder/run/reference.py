@@ -43,7 +43,7 @@ def reference_evaluator(proto: ModelProto) -> Any:
     model = Reader().model(proto)
     expand(model, lambda node: not is_standard(model, node) and not model.callee(node))
     for node in list(model.nodes()):
-        _spell_out(model, node)
+        _make_defaults_explicit(model, node)
     if model.functions:
         model = Reader().model(inliner.inline_local_functions(to_proto(model)))
     lowest = max([FIRST_LOWERED, *(_FIRST_OPSETS.get(node.op_type, 0) for node in model.nodes())])
@@ -92,7 +92,7 @@ class Squeeze(OpRun):
         return (np.squeeze(data, None if axes is None else tuple(np.ravel(axes)) or None),)
 
 
-def _spell_out(model: Model, node: Node) -> None:
+def _make_defaults_explicit(model: Model, node: Node) -> None:
     """Gives a node what it leaves to a default."""
     if callee := model.callee(node):
         for name, default in callee.parameters.items():

@@ -18,7 +18,7 @@ from graph_builder.errors import RunError
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.run import isolation
-from graph_builder.run.extended_dtypes import Carriers
+from graph_builder.run.extended_dtypes import ExtendedDtypeAdapter
 from graph_builder.run.worker import open_session
 from graph_builder.schemas import is_defined_by_user
 from graph_builder.serde import saver
@@ -68,8 +68,8 @@ class Runtime:
         if (save or "enable_profiling" in (settings or {})) and not onnxruntime:
             raise RunError("measuring a model on feeds needs onnxruntime: pip install onnxruntime.")
         self._name = "onnxruntime" if onnxruntime else "the reference evaluator"
-        self._carriers = Carriers()
-        model = self._carriers.fitted(model)
+        self._adapter = ExtendedDtypeAdapter()
+        model = self._adapter.fitted(model)
         with ExitStack() as files:
             source: Any = None
             if save:
@@ -96,11 +96,11 @@ class Runtime:
 
     def run_each(self, feeds: Sequence[Mapping[str, Any]]) -> list[list[Any] | RunError]:
         """For each feed, the results or the error."""
-        carried = list(map(self._carriers.feeds, feeds))
+        carried = list(map(self._adapter.feeds, feeds))
         return [
             RunError(f"{self._name} cannot run the model: {_reason(reply)}")
             if isinstance(reply, str)
-            else self._carriers.results(reply)
+            else self._adapter.results(reply)
             for reply in (self._isolated(carried) if self._isolated else map(self._reply, carried))
         ]
 

@@ -14,7 +14,7 @@ _MOST_INSIDE = 2**27  # elements of a computed value
 _MOST_ALONE = 4  # symbols that grow while the others stay 1
 
 
-class Lengths:
+class WindowSizes:
     """Knows the shapes of a typed model, as far as they follow from its inputs' symbols."""
 
     def __init__(self, typed: Model) -> None:

@@ -146,7 +146,7 @@ def newest_defined(domain: str) -> int:
     return max((versions[-1].since for (of, _), versions in _DEFINED.items() if of == domain), default=1)
 
 
-def forerunner(name: str) -> Schema | None:
+def prestandard_schema(name: str) -> Schema | None:
     """onnxruntime runs, and writes, a few standard operators at opsets from before they were standard."""
     return next(iter(_of_onnxruntime("", name)), None) if defs.has(name) else None
 

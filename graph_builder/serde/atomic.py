@@ -53,7 +53,7 @@ def check_target(path: Path) -> None:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file under a temporary name, which becomes `path` if the block ends well."""
     with writing(path) as write:
-        yield (file := write.draft())
+        yield (file := write.temp_file())
         write.publish(file)
 
 
@@ -75,24 +75,24 @@ def writing(path: Path) -> Iterator[Write]:
 
 class Write:
     def __init__(self, path: Path, files: ExitStack) -> None:
-        self._path, self._files, self._drafts = path, files, 0
+        self._path, self._files, self._temp_count = path, files, 0
         self._log = _new_log(path)
         files.callback(_finish, self._log)
 
-    def draft(self) -> BinaryIO:
+    def temp_file(self) -> BinaryIO:
         """A new hidden file."""
-        self._drafts += 1
-        return self._files.enter_context(Path(self._log.name).with_suffix(f".{self._drafts}.tmp").open("xb"))
+        self._temp_count += 1
+        return self._files.enter_context(Path(self._log.name).with_suffix(f".{self._temp_count}.tmp").open("xb"))
 
-    def place(self, draft: BinaryIO, companion: Path, may_be_taken: bool) -> bool:
+    def place(self, temp_file: BinaryIO, companion: Path, may_be_taken: bool) -> bool:
         """Gives a draft a name beside the target, until the write fails. False if another file has that name."""
-        self._close(draft)
-        self._note("unless", companion.name, os.stat(draft.name))
+        self._close(temp_file)
+        self._note("unless", companion.name, os.stat(temp_file.name))
         if not may_be_taken:
-            os.replace(draft.name, companion)
+            os.replace(temp_file.name, companion)
             return True
         try:
-            os.link(draft.name, companion)  # unlike a rename, this never replaces a file
+            os.link(temp_file.name, companion)  # unlike a rename, this never replaces a file
         except FileExistsError:
             return False
         except OSError:  # this file system has no links, so an empty file holds the name
@@ -100,8 +100,8 @@ class Write:
                 companion.open("xb").close()
             except FileExistsError:
                 return False
-            os.replace(draft.name, companion)
-        Path(draft.name).unlink(missing_ok=True)
+            os.replace(temp_file.name, companion)
+        Path(temp_file.name).unlink(missing_ok=True)
         return True
 
     def retire(self, companions: Collection[Path]) -> None:
@@ -116,20 +116,20 @@ class Write:
                 if companion.name not in placed:
                     self._note("if", companion.name, companion.lstat())
 
-    def publish(self, draft: BinaryIO) -> None:
-        self._close(draft)
-        self._note("last", Path(draft.name).name, os.stat(draft.name))
-        os.replace(draft.name, self._path)
+    def publish(self, temp_file: BinaryIO) -> None:
+        self._close(temp_file)
+        self._note("last", Path(temp_file.name).name, os.stat(temp_file.name))
+        os.replace(temp_file.name, self._path)
 
-    def _close(self, draft: BinaryIO) -> None:
+    def _close(self, temp_file: BinaryIO) -> None:
         """What the target holds may go only once the draft is on the disk."""
-        if not draft.closed:
-            draft.flush()
+        if not temp_file.closed:
+            temp_file.flush()
             if self._path.exists():
-                os.fsync(draft.fileno())
+                os.fsync(temp_file.fileno())
                 with suppress(OSError):  # some file systems have no modes
-                    shutil.copymode(self._path, draft.name)
-            draft.close()
+                    shutil.copymode(self._path, temp_file.name)
+            temp_file.close()
 
     def _note(self, kind: str, name: str, status: os.stat_result) -> None:
         self._log.write(json.dumps([kind, name, data_files.stamp(status)]).encode() + b"\n")
@@ -171,8 +171,8 @@ def _finish(log: BinaryIO) -> None:
                 if data_files.stamp(file.lstat()) == stale[file]:
                     data_files.delete(file)
         log.truncate(0)
-        for draft in path.parent.glob(f"{path.stem}.*.tmp"):
-            draft.unlink(missing_ok=True)
+        for temp_file in path.parent.glob(f"{path.stem}.*.tmp"):
+            temp_file.unlink(missing_ok=True)
     with suppress(OSError):
         path.unlink()
 

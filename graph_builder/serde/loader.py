@@ -37,7 +37,14 @@ def _texts(model: Model) -> list[object]:
     for function in model.functions.values():
         texts += (*function.key, *function.opsets, *function.parameters)
     for graph in (graph for root in model.roots for graph in all_graphs(root)):
-        texts += (graph.name, graph.doc_string, *graph.names, *graph.awaited, *graph.metadata, *graph.metadata.values())
+        texts += (
+            graph.name,
+            graph.doc_string,
+            *graph.names,
+            *graph.forward_refs,
+            *graph.metadata,
+            *graph.metadata.values(),
+        )
         for value in graph.names.values():
             if value.declared is not None:
                 texts += [dim.dim_param for dim in value.declared.type.tensor_type.shape.dim[:]]

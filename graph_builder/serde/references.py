@@ -25,7 +25,7 @@ _TEXT_STARTS = {  # how a model begins
     "textproto": re.compile(rf"(\s|#.*\n)*({_FIELD})\s*[:{{]"),
 }
 _SUFFIXES = (".onnx", ".onnxtxt", ".textproto")
-_DRAFT = re.compile(r"\.[0-9a-f]{8}\.[0-9a-f]{12}\.\d+\.tmp")  # of a save that has not finished
+_TEMP_FILE = re.compile(r"\.[0-9a-f]{8}\.[0-9a-f]{12}\.\d+\.tmp")  # of a save that has not finished
 _EXTERNAL_DATA = TensorProto.DESCRIPTOR.fields_by_name["external_data"]
 
 _Bytes = bytes | mmap.mmap
@@ -134,7 +134,7 @@ def _real(path: Path) -> Path:
 
 def _files_near(folder: Path) -> Iterator[Path]:
     """All files of a folder. Then, up to a limit, those of the folders above it, below it and beside it."""
-    own = [entry for entry in _entries(folder) if not _DRAFT.fullmatch(entry.name)]
+    own = [entry for entry in _entries(folder) if not _TEMP_FILE.fullmatch(entry.name)]
     yield from (Path(entry) for entry in own if os.path.isfile(entry))
     above = list(islice((entry for parent in folder.parents[:3] for entry in _entries(parent)), _MOST_ENTRIES))
     beside = [entry for entry in above if Path(entry).parent == folder.parent and Path(entry) != folder]

@@ -66,16 +66,16 @@ def save_model(
     with atomic.writing(path) as write:
         store = _with_bare_references(model, path)
         if _needs_data_file(model) if external_data is None else external_data:
-            weights = _DataWriter(model, write.draft(), store, progress)
+            weights = _DataWriter(model, write.temp_file(), store, progress)
             proto = Writer(weights.store).model(model)
             weights.finish(write, path)
         else:
             proto = to_proto(model, store)
-        draft = write.draft()
-        draft.write(file_formats.serialize(proto, path))
+        temp_file = write.temp_file()
+        temp_file.write(file_formats.serialize(proto, path))
         if os.path.lexists(path):  # else the files of this name are those of a model that was moved
             write.retire(data_names.written_for(path))
-        write.publish(draft)
+        write.publish(temp_file)
 
 
 def _needs_data_file(model: Model) -> bool:

@@ -33,8 +33,8 @@ def write(proto: ModelProto) -> str:
         read_back = parse(text)
     except (*ERRORS, TypeError):
         text, read_back = "", ModelProto()
-    if _essence(read_back, ()) != _essence(proto, ()):
-        if _essence(read_back, _DESCRIPTIONS) != _essence(proto, _DESCRIPTIONS):
+    if _canonical(read_back, ()) != _canonical(proto, ()):
+        if _canonical(read_back, _DESCRIPTIONS) != _canonical(proto, _DESCRIPTIONS):
             raise ModelFileError(f"ONNX's text syntax cannot hold this model exactly. {_ADVICE}")
         warn(f"ONNX's text syntax has no place for some doc strings and metadata. {_ADVICE}")
     return text
@@ -58,14 +58,14 @@ def _printed_function(function: FunctionProto) -> str:
     return printer.to_text(marked).replace("__defaults__", holder[holder.index("<") + 1 : holder.rindex(">")], 1)
 
 
-def _essence(proto: Any, ignored: tuple[str, ...]) -> object:
+def _canonical(proto: Any, ignored: tuple[str, ...]) -> object:
     """What a message says, however it is encoded."""
     if isinstance(proto, TensorProto) and (tensor := Tensor(proto)).is_readable:
         notes = [getattr(proto, name) for name in ("doc_string", "metadata_props") if name not in ignored]
         return proto.name, tensor.type, b"".join(tensor.chunks()), notes
     if isinstance(proto, Message):
         fields = [(field.name, value) for field, value in proto.ListFields() if field.name not in ignored]
-        return {name: _essence(value, ignored) for name, value in fields if not isinstance(value, str) or value}
+        return {name: _canonical(value, ignored) for name, value in fields if not isinstance(value, str) or value}
     if isinstance(proto, (str, bytes, int, float)):
         return repr(proto) if isinstance(proto, float) else proto
-    return [_essence(item, ignored) for item in proto]
+    return [_canonical(item, ignored) for item in proto]

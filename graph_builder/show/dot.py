@@ -89,10 +89,10 @@ def _carried(node: Node, body: Graph) -> list[tuple[Value, Value]]:
     elif node.op_type == "Scan":
         starts = body.inputs[: len(body.inputs) - node.attrs.get("num_scan_inputs", 0)]
     # What the body only hands on, as most do with the condition, is left out.
-    return [(end, start) for end, start in zip(body.outputs, starts, strict=False) if not _hands_on(end, start)]
+    return [(end, start) for end, start in zip(body.outputs, starts, strict=False) if not _passes_through(end, start)]
 
 
-def _hands_on(end: Value, start: Value) -> bool:
+def _passes_through(end: Value, start: Value) -> bool:
     return end is start or bool(end.producer and end.producer.op_type == "Identity" and end.producer.inputs == (start,))
 
 

@@ -230,10 +230,10 @@ class Sweep:
 
     def _ask_for(self, node: Node, index: int) -> Operand:
         emitter = self.bench.emitter
-        with emitter.keeping_types():
+        with emitter.preserving_types():
             while len(node.outputs) <= index:
                 node.add_output()
-                emitter.journal.append(partial(node.erase_output, len(node.outputs) - 1))
+                emitter.undo_log.append(partial(node.erase_output, len(node.outputs) - 1))
         value = node.outputs[index]
         if value.flags & OMITTED:
             emitter.rename(value, emitter.fresh_name(node.op_type.lower()))

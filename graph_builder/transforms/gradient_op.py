@@ -24,7 +24,7 @@ from graph_builder.types import is_float
 def expand_gradients(model: Model) -> None:
     """Raises for a node that cannot be expanded, and leaves the model half done."""
     inline_functions_that_hold(model, is_gradient)
-    emitter, named = Emitter(model, cautious=True), list[Value]()
+    emitter, named = Emitter(model, conservative=True), list[Value]()
     while pending := list(filter(is_gradient, RecursiveGraphIterator(model.graph))):
         node = next((each for each in pending if not _is_of_higher_order(model, each)), None)
         if node is None:

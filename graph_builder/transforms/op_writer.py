@@ -7,14 +7,14 @@ from typing import Any
 
 from graph_builder.dims import Size
 from graph_builder.emit.emitter import Emitter
-from graph_builder.emit.opsets.op_writer import DraftWriter
+from graph_builder.emit.opsets.op_writer import EmitterWriter
 from graph_builder.errors import UnsupportedError
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.transforms.empty_tensors import PendingCall, Write, write_for_any_size
 
 
-class OpWriter(DraftWriter):
+class OpWriter(EmitterWriter):
     """A call that legalization refuses is written as its decomposition, if it has one."""
 
     def __init__(self, emitter: Emitter, decompose: Callable[[Node], Sequence[Value | None] | None]) -> None:
@@ -24,11 +24,11 @@ class OpWriter(DraftWriter):
 
     @contextmanager
     def legalizing(self, is_on: bool = True) -> Iterator[None]:
-        was_on, self.draft.legalizes = self.draft.legalizes, is_on
+        was_on, self.emitter.legalizes = self.emitter.legalizes, is_on
         try:
             yield
         finally:
-            self.draft.legalizes = was_on
+            self.emitter.legalizes = was_on
 
     def call(
         self, domain: str, op_type: str, operands: Sequence[Any], keywords: dict[str, Any], outputs: int | None = None
@@ -37,7 +37,7 @@ class OpWriter(DraftWriter):
         if domain or "body" in keywords:
             return write(operands, keywords)
         try:
-            with self.draft.atomic(), self.legalizing():
+            with self.emitter.atomic(), self.legalizing():
                 return self.for_any_size(op_type, operands, keywords, write)
         except UnsupportedError:
             with self.legalizing(False):

@@ -92,7 +92,7 @@ class Workbench:
             name = size.atom.name if isinstance(size, Dim) and size.atom else ""
             if name and name not in fixed and isinstance(number, int) and not self.knows([size]):
                 fixed[name] = number
-                self.emitter.journal.append(partial(fixed.pop, name))
+                self.emitter.undo_log.append(partial(fixed.pop, name))
 
     def subgraph(self, name: str, types: Types, write: Step) -> Graph:
         graph = self.emitter.new_subgraph(name)

@@ -40,7 +40,7 @@ def make_node(
     aside = _read_attributes(op_type, attributes, keywords) if attributes else None
     names = call(emitter, domain or "", op_type, inputs, keywords, has_vars(inputs), outputs)
     if aside:
-        with emitter.keeping_types():
+        with emitter.preserving_types():
             next(reversed(emitter.graph)).attributes.update(aside)
     return names
 

@@ -4,26 +4,26 @@ from collections.abc import Callable, Iterator, MutableMapping
 
 from onnx import NodeProto
 
-from graph_builder.builder.type_updates import FollowingEmitter
-from graph_builder.builder.value_queries import Knowledge
+from graph_builder.builder.type_updates import BuilderEmitter
+from graph_builder.builder.value_queries import ValueQueries
 from graph_builder.ir.node import Node
 
 
 class ConstantsDict(MutableMapping[str, NodeProto | None]):
     """It follows from the graph, so the writes with which converters keep it up to date do nothing."""
 
-    def __init__(self, emitter: FollowingEmitter, knowledge: Knowledge, lend: Callable[[Node], NodeProto]) -> None:
-        self._emitter, self._knowledge, self._lend = emitter, knowledge, lend
+    def __init__(self, emitter: BuilderEmitter, queries: ValueQueries, proto_of: Callable[[Node], NodeProto]) -> None:
+        self._emitter, self._queries, self._proto_of = emitter, queries, proto_of
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and self._knowledge.is_constant(name)
+        return isinstance(name, str) and self._queries.is_constant(name)
 
     def __getitem__(self, name: str) -> NodeProto | None:
         self._emitter.expand_composites()
-        value = self._knowledge.value(name)
+        value = self._queries.value(name)
         if value is None or name not in self:
             raise KeyError(name)
-        return self._lend(value.producer) if value.producer else None
+        return self._proto_of(value.producer) if value.producer else None
 
     def __iter__(self) -> Iterator[str]:
         return filter(self.__contains__, list(self._emitter.root.names))

@@ -22,10 +22,10 @@ class ListHandle(MutableSequence[_T]):
         """The handle that takes over the mirror, which then holds `items`."""
         if items is self:  # as it is after `+=`
             return self
-        mirror, former = self._items, self.copy()
-        mirror[:] = items
+        view, former = self._items, self.copy()
+        view[:] = items
         self._items = former
-        return ListHandle(mirror)
+        return ListHandle(view)
 
     def __len__(self) -> int:
         return len(self._items)
@@ -88,10 +88,10 @@ class DictHandle(MutableMapping[str, _T]):
         """The handle that takes over the mirror, which then holds `items`."""
         if items is self:
             return self
-        mirror, former = self._items, self.copy()
-        mirror.assign(items)
+        view, former = self._items, self.copy()
+        view.assign(items)
         self._items = former
-        return DictHandle(mirror)
+        return DictHandle(view)
 
     def __len__(self) -> int:
         return len(self._items)

@@ -6,7 +6,7 @@ from typing import Any
 
 from onnx import SparseTensorProto, TensorProto
 
-from graph_builder.builder.type_updates import FollowingEmitter
+from graph_builder.builder.type_updates import BuilderEmitter
 from graph_builder.dims import same
 from graph_builder.emit import interface
 from graph_builder.emit.literals import as_tensor
@@ -23,9 +23,9 @@ from graph_builder.types import Array
 class InitializersDict(MutableMapping[str, Any]):
     """Each initializer as it was given: an array, or for a loaded one a proto. Either may be changed in place."""
 
-    def __init__(self, emitter: FollowingEmitter) -> None:
+    def __init__(self, emitter: BuilderEmitter) -> None:
         self._emitter = emitter
-        self._lent: dict[Value, tuple[Any, Tensor]] = {}
+        self._exposed: dict[Value, tuple[Any, Tensor]] = {}
 
     @property
     def _initializers(self) -> Initializers:
@@ -35,38 +35,38 @@ class InitializersDict(MutableMapping[str, Any]):
         value = self._initializers[name]
         if value.tensor is None:
             return None
-        if value not in self._lent or self._lent[value][1] is not value.tensor:
-            self._hold(value, _changeable(value.tensor, name))
-        return self._lent[value][0]
+        if value not in self._exposed or self._exposed[value][1] is not value.tensor:
+            self._hold(value, _mutable_copy(value.tensor, name))
+        return self._exposed[value][0]
 
     def _hold(self, value: Value, held: Any) -> Tensor:
         """Makes what the user holds the storage of the initializer."""
         value._tensor = tensor = _sharing(held)
-        self._lent[value] = held, tensor
+        self._exposed[value] = held, tensor
         return tensor
 
     def read_back(self) -> None:
         """The data is shared already, and this notes what follows from it: types, and the elements of small tensors."""
-        for value, (held, old) in list(self._lent.items()):
+        for value, (held, old) in list(self._exposed.items()):
             if value.tensor is not old or value.graph is None:
-                del self._lent[value]
+                del self._exposed[value]
                 continue
             new = self._hold(value, held)
             self._emitter.revision += 1
             if new.type is not old.type or (value.content is not None and not same(value.content, content_of(new))):
-                self._emitter.note_types()
+                self._emitter.snapshot_types()
                 value.graph.touch()
 
     def detach(self, copy: Model) -> Model:
         """Gives a copy of the model, or of a part, its own data for the initializers that the user may yet change."""
-        lent = {tensor: held for held, tensor in self._lent.values()}
-        for value in copy.graph.initializers.values() if lent else ():
-            if value.tensor in lent:
-                value._tensor = as_tensor(deepcopy(lent[value.tensor]))
+        exposed = {tensor: held for held, tensor in self._exposed.values()}
+        for value in copy.graph.initializers.values() if exposed else ():
+            if value.tensor in exposed:
+                value._tensor = as_tensor(deepcopy(exposed[value.tensor]))
         return copy
 
     def __setitem__(self, name: str, data: Any) -> None:
-        self._emitter.note_types()
+        self._emitter.snapshot_types()
         holder = self._emitter.model.graph.names.get(name)
         if name not in self and (not name or (holder is not None and holder.producer is not None)):
             # A converter that folds a node stores the result, and then removes the node.
@@ -75,7 +75,7 @@ class InitializersDict(MutableMapping[str, Any]):
             interface.add_named_initializer(self._emitter, data, name, exists=True)
 
     def __delitem__(self, name: str) -> None:
-        self._emitter.note_types()
+        self._emitter.snapshot_types()
         value = self._initializers.pop(name)
         value.tensor = None
         if not value.is_defined():
@@ -92,8 +92,10 @@ class InitializersDict(MutableMapping[str, Any]):
 
     def assign(self, weights: Mapping[str, Any]) -> None:
         """Whatever is assigned back as it was lent stays live."""
-        lent = {value.name: held for value, (held, tensor) in self._lent.items() if value.tensor is tensor}
-        new = {name: as_tensor(data) for name, data in weights.items() if name not in lent or lent[name] is not data}
+        exposed = {value.name: held for value, (held, tensor) in self._exposed.items() if value.tensor is tensor}
+        new = {
+            name: as_tensor(data) for name, data in weights.items() if name not in exposed or exposed[name] is not data
+        }
         self._emitter.ensure_types()
         for name, tensor in new.items():  # whatever is refused must be so before anything is changed
             if not isinstance(name, str) or not name:
@@ -113,7 +115,7 @@ def _sharing(held: Array | TensorProto | SparseTensorProto) -> Tensor:
     return Tensor(held) if isinstance(held, TensorProto) else Tensor.sharing(held)
 
 
-def _changeable(tensor: Tensor, name: str) -> Array | TensorProto | SparseTensorProto:
+def _mutable_copy(tensor: Tensor, name: str) -> Array | TensorProto | SparseTensorProto:
     """The tensor in a form that the user may change without changing a loaded proto or a borrowed array."""
     if isinstance(tensor, SparseTensor):
         sparse = SparseTensorProto(dims=tensor.shape)

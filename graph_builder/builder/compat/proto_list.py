@@ -18,9 +18,9 @@ _Item = TypeVar("_Item")
 _Proto = TypeVar("_Proto", bound=Message)
 
 
-class _Loan(NamedTuple):
+class _Snapshot(NamedTuple):
     proto: Any
-    agreed: bytes
+    synced: bytes
     state: object
     ours: bool  # a proto that the user brought may be part of another model, so it is never written to
 
@@ -29,8 +29,8 @@ class ProtoList(Generic[_Item, _Proto]):
     _kind: type[_Proto]
 
     def __init__(self) -> None:
-        self._loans: dict[_Item, _Loan] = {}
-        self._lenders: dict[int, _Item] = {}  # by the id of the proto
+        self._snapshots: dict[_Item, _Snapshot] = {}
+        self._items_by_proto: dict[int, _Item] = {}  # by the id of the proto
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -53,69 +53,71 @@ class ProtoList(Generic[_Item, _Proto]):
         """Puts the protos in the place of the items from `start` to `stop`, and returns an item for each."""
         raise NotImplementedError
 
-    def lend(self, item: _Item) -> _Proto:
+    def proto_of(self, item: _Item) -> _Proto:
         """The item's proto, with what has happened to the item since it was last asked for."""
-        loan = self._loans.get(item)
-        if loan is not None and loan.state == self._state(item):
-            return loan.proto  # type: ignore[no-any-return]
+        snapshot = self._snapshots.get(item)
+        if snapshot is not None and snapshot.state == self._state(item):
+            return snapshot.proto  # type: ignore[no-any-return]
         proto = self._render(item)
-        agreed, ours = proto.SerializeToString(), True
-        if loan is not None:
-            proto = _merged(self._kind.FromString(loan.agreed), loan.proto, proto)
-            if proto == loan.proto:
-                proto, ours = loan.proto, loan.ours
-            elif loan.ours:
-                loan.proto.CopyFrom(proto)
-                proto = loan.proto
-        self._open(item, proto, agreed, ours)
+        synced, ours = proto.SerializeToString(), True
+        if snapshot is not None:
+            proto = _merged(self._kind.FromString(snapshot.synced), snapshot.proto, proto)
+            if proto == snapshot.proto:
+                proto, ours = snapshot.proto, snapshot.ours
+            elif snapshot.ours:
+                snapshot.proto.CopyFrom(proto)
+                proto = snapshot.proto
+        self._open(item, proto, synced, ours)
         return proto
 
-    def _open(self, item: _Item, proto: _Proto, agreed: bytes, ours: bool) -> None:
+    def _open(self, item: _Item, proto: _Proto, synced: bytes, ours: bool) -> None:
         self._close(item)
-        self._loans[item], self._lenders[id(proto)] = _Loan(proto, agreed, self._state(item), ours), item
+        self._snapshots[item], self._items_by_proto[id(proto)] = _Snapshot(proto, synced, self._state(item), ours), item
 
     def _close(self, item: _Item) -> None:
-        if (loan := self._loans.pop(item, None)) and self._lenders.get(id(loan.proto)) is item:
-            del self._lenders[id(loan.proto)]
+        if (snapshot := self._snapshots.pop(item, None)) and self._items_by_proto.get(id(snapshot.proto)) is item:
+            del self._items_by_proto[id(snapshot.proto)]
 
     def _is_changed(self, item: _Item) -> bool:
-        loan = self._loans[item]
-        return bool(loan.proto.SerializeToString() != loan.agreed)
+        snapshot = self._snapshots[item]
+        return bool(snapshot.proto.SerializeToString() != snapshot.synced)
 
     def read_back(self, proto: _Proto | None = None) -> None:
         """Carries the changes inside the lent protos, or inside one, over to the items."""
         if proto is None:
             items: list[Any] = [
-                item for item, loan in self._loans.items() if loan.proto.SerializeToString() != loan.agreed
+                item
+                for item, snapshot in self._snapshots.items()
+                if snapshot.proto.SerializeToString() != snapshot.synced
             ]
         else:
-            items = [self._lenders.get(id(proto))]
+            items = [self._items_by_proto.get(id(proto))]
         for item in items:
-            if item in self._loans and self._is_changed(item) and (position := self._find(item)) is not None:
+            if item in self._snapshots and self._is_changed(item) and (position := self._find(item)) is not None:
                 self[position] = self[position]
 
     def refresh(self) -> None:
         """Carries the changes to the items over to the lent protos."""
-        present = set(self._items(0, len(self))) if self._loans else set()
-        for item in list(self._loans):
+        present = set(self._items(0, len(self))) if self._snapshots else set()
+        for item in list(self._snapshots):
             if item in present:
-                self.lend(item)
+                self.proto_of(item)
             else:
                 self._close(item)
 
     def refresh_some(self, items: Iterable[_Item]) -> None:
         for item in dict.fromkeys(items):
-            if item in self._loans:
-                self.lend(item)
+            if item in self._snapshots:
+                self.proto_of(item)
 
     def _splice(self, start: int, stop: int, given: Iterable[_Proto]) -> None:
         protos, ours = [], []
         for proto in list(given):
             if not isinstance(proto, self._kind):
                 raise GraphError(f"this list holds {self._kind.__name__}s, not {type(proto).__name__}s.")
-            lender = self._lenders.get(id(proto))
-            protos.append(proto if lender is None else self.lend(lender))
-            ours.append(lender is not None and self._loans[lender].ours)
+            item = self._items_by_proto.get(id(proto))
+            protos.append(proto if item is None else self.proto_of(item))
+            ours.append(item is not None and self._snapshots[item].ours)
         olds = self._items(start, stop)
         news = self._replace(start, stop, protos)
         for item in olds:
@@ -138,7 +140,7 @@ class ProtoList(Generic[_Item, _Proto]):
 
     def __getitem__(self, index: Any) -> Any:
         span = self._span(index)
-        protos = list(map(self.lend, self._items(*span) if span else self._items(0, len(self))[index]))
+        protos = list(map(self.proto_of, self._items(*span) if span else self._items(0, len(self))[index]))
         return protos if isinstance(index, slice) else protos[0]
 
     def __setitem__(self, index: Any, given: Any) -> None:
@@ -159,8 +161,8 @@ class ProtoList(Generic[_Item, _Proto]):
         self[:] = protos
 
     def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
-        lender = self._lenders.get(id(value))
-        position = None if lender is None else self._find(lender)
+        item = self._items_by_proto.get(id(value))
+        position = None if item is None else self._find(item)
         if position is not None and position in range(len(self))[start:stop]:
             return position
         for position in range(len(self))[start:stop]:

@@ -16,7 +16,7 @@ from onnx import NodeProto, ValueInfoProto
 
 from graph_builder.builder.compat.initializers_dict import InitializersDict
 from graph_builder.builder.compat.proto_list import ProtoList
-from graph_builder.builder.type_updates import FollowingEmitter
+from graph_builder.builder.type_updates import BuilderEmitter
 from graph_builder.dims import same
 from graph_builder.emit import interface
 from graph_builder.errors import GraphError
@@ -34,10 +34,10 @@ from graph_builder.serde.writer import Writer
 _NEAR = 64  # nodes this close to an end of the graph are found by walking there
 
 
-class Mirrors:
+class ProtoViews:
     """The lists of protos that mirror one builder's graph. Changes on either side are carried over to the other."""
 
-    def __init__(self, emitter: FollowingEmitter) -> None:
+    def __init__(self, emitter: BuilderEmitter) -> None:
         self._emitter = emitter
         self.nodes, self.inputs, self.outputs = Nodes(emitter), Inputs(emitter), Outputs(emitter)
         self.initializers = InitializersDict(emitter)
@@ -49,11 +49,11 @@ class Mirrors:
             raise GraphError(
                 "this call works on the whole model, and cannot be made inside a branch, loop body or function."
             )
-        for mirror in (self.inputs, self.initializers, self.nodes, self.outputs):
-            mirror.read_back()
+        for view in (self.inputs, self.initializers, self.nodes, self.outputs):
+            view.read_back()
         remove_restatements(emitter.model.graph)
         pin_differentiated(emitter.model)
-        emitter.follow_noted()
+        emitter.sync_declarations()
         if typed:
             emitter.refresh()
         return emitter.model
@@ -64,8 +64,8 @@ class Mirrors:
         try:
             yield self.current(typed)
         finally:
-            for mirror in (self.inputs, self.nodes, self.outputs):
-                mirror.refresh()
+            for view in (self.inputs, self.nodes, self.outputs):
+                view.refresh()
 
     def show_renamed(self, values: list[Value]) -> None:
         """`editing` for a rename, which brings up to date only the lent protos that have the name."""
@@ -78,7 +78,7 @@ class Mirrors:
 class Nodes(ProtoList[Node, NodeProto]):
     _kind = NodeProto
 
-    def __init__(self, emitter: FollowingEmitter) -> None:
+    def __init__(self, emitter: BuilderEmitter) -> None:
         super().__init__()
         self._emitter = emitter
         self._listed: list[Node] = []  # for access far from the ends
@@ -133,13 +133,13 @@ class Nodes(ProtoList[Node, NodeProto]):
         anchor, leaving = next(iter(following), None), dict.fromkeys(olds)
         sources = [self._source(proto, leaving) for proto in protos]
         if olds:
-            self._emitter.note_types()
+            self._emitter.snapshot_types()
             emitter.revision += 1
-            emitter.reusable.clear()
+            emitter.value_cache.clear()
         emitter.ensure_types()
         was_listed = self._listed_at == self._version()
         facts = {value: (value.type, value.content) for node in leaving for value in node.outputs if value.uses}
-        with emitter.keeping_types():
+        with emitter.preserving_types():
             for node in leaving:
                 emitter.namer.successors.update((value, value.name) for value in node.outputs)
                 name_resolution.remove_node(graph, node)
@@ -154,7 +154,7 @@ class Nodes(ProtoList[Node, NodeProto]):
 
     def _source(self, proto: NodeProto, leaving: dict[Node, None]) -> Node | NodeProto:
         """The proto's own node, if that merely moves. Otherwise a copy, since the graph holds weights by reference."""
-        node = self._lenders.get(id(proto))
+        node = self._items_by_proto.get(id(proto))
         if node is not None and node in leaving and not self._is_changed(node):
             del leaving[node]
             return node
@@ -168,7 +168,9 @@ class Nodes(ProtoList[Node, NodeProto]):
             graph.detach(source)
             graph.attach(source, anchor)
             return source
-        loaded = {name for name in source.output if name in graph.awaited and graph.awaited[name].flags & LOADED}
+        loaded = {
+            name for name in source.output if name in graph.forward_refs and graph.forward_refs[name].flags & LOADED
+        }
         node = Reader().node(source, graph)
         for value in node.outputs:
             if value.name not in loaded:
@@ -182,7 +184,7 @@ class Nodes(ProtoList[Node, NodeProto]):
 class _Interface(ProtoList[Value, ValueInfoProto]):
     _kind = ValueInfoProto
 
-    def __init__(self, emitter: FollowingEmitter) -> None:
+    def __init__(self, emitter: BuilderEmitter) -> None:
         super().__init__()
         self._emitter = emitter
 
@@ -212,7 +214,7 @@ class Inputs(_Interface):
     def _replace(self, start: int, stop: int, protos: list[ValueInfoProto]) -> list[Value]:
         graph = self._emitter.model.graph
         if olds := graph.inputs[start:stop]:
-            self._emitter.note_types()
+            self._emitter.snapshot_types()
             del graph.inputs[start:stop]
         for value in olds:
             value.declared = None
@@ -240,6 +242,6 @@ class Outputs(_Interface):
                 value.declared = deepcopy(proto)
                 value.flags &= ~LOADED
                 emitter.inference.assign(value, value.type, value.content)
-        with emitter.keeping_types():
+        with emitter.preserving_types():
             graph.outputs[start:stop] = values
         return values

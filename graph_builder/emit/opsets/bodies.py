@@ -11,7 +11,7 @@ import numpy as np
 from onnx import FunctionProto, TensorProto, TypeProto, helper
 
 from graph_builder.dims import Dim, at_least, divide_exactly, known_in, same
-from graph_builder.emit.ir_builder import Draft
+from graph_builder.emit.ir_builder import IRBuilder
 from graph_builder.emit.literals import converted
 from graph_builder.emit.opsets.op_writer import writer_for
 from graph_builder.emit.opsets.version_adapters import values_of
@@ -28,7 +28,7 @@ from graph_builder.serde.writer import Writer
 from graph_builder.types import DTYPES, TensorType, Type, is_float
 
 
-def write_body(draft: Draft, call: Call) -> Sequence[Value] | None:
+def write_body(emitter: IRBuilder, call: Call) -> Sequence[Value] | None:
     """The results, or None, with nothing written, if the operator has no body for this call.
 
     The list is short of `call.count` only by outputs that nothing reads. `OpsetError` means that the body needs a
@@ -38,24 +38,24 @@ def write_body(draft: Draft, call: Call) -> Sequence[Value] | None:
         return None  # a body depends on the values of its attributes, and the function's caller may give none
     needed = 1 + max((index for index, value in enumerate(call.outputs) if value.is_needed()), default=0)
     for write in (_registered_body, _function_body):
-        with draft.atomic() as mark:
-            results = write(draft, replace(call, attrs=dict(call.attrs), writer=call.writer or writer_for(draft)))
+        with emitter.atomic() as mark:
+            results = write(emitter, replace(call, attrs=dict(call.attrs), writer=call.writer or writer_for(emitter)))
         if results is not None and len(results) >= (needed if call.outputs else call.count):
-            draft.prune(mark, results[: call.count])
-            draft.expansions += 1
+            emitter.prune(mark, results[: call.count])
+            emitter.expansions += 1
             return results[: call.count]
-        draft.rollback(mark)
+        emitter.rollback(mark)
     return None
 
 
-def state_types(draft: Draft, call: Call, results: Sequence[Value], types: Sequence[Type | None]) -> None:
+def state_types(emitter: IRBuilder, call: Call, results: Sequence[Value], types: Sequence[Type | None]) -> None:
     """An operator's own rule often knows more about its results than inference finds by going through its body."""
     for value, type_ in zip(results, types, strict=False):
         if isinstance(type_, TensorType) and value.type is not type_ and value.producer and value not in call.inputs:
-            draft.with_type_stated(value, type_)
+            emitter.with_type_stated(value, type_)
 
 
-def _registered_body(draft: Draft, call: Call) -> Sequence[Value] | None:
+def _registered_body(emitter: IRBuilder, call: Call) -> Sequence[Value] | None:
     body = operator_of(call.schema).body
     if body is None:
         return None
@@ -65,7 +65,7 @@ def _registered_body(draft: Draft, call: Call) -> Sequence[Value] | None:
         return None
 
 
-def _function_body(draft: Draft, call: Call) -> Sequence[Value] | None:
+def _function_body(emitter: IRBuilder, call: Call) -> Sequence[Value] | None:
     """It is simplified for the types at hand."""
     proto = _body(call.schema, call.inputs, call.attrs, call.count)
     body = None if proto is None else Reader().function(proto)
@@ -75,7 +75,7 @@ def _function_body(draft: Draft, call: Call) -> Sequence[Value] | None:
     values: dict[Value | None, Value | None] = dict(zip(body.inputs, call.inputs, strict=False))
     for node in body:
         attrs = {name: arguments.get(v.name) if isinstance(v, AttributeRef) else v for name, v in node.attrs.items()}
-        results = _write(draft, node, [values.get(value) for value in node.inputs], attrs)
+        results = _write(emitter, node, [values.get(value) for value in node.inputs], attrs)
         values.update(zip(node.outputs, results, strict=True))
     return [value for output in body.outputs[: call.count] if (value := values.get(output))]
 
@@ -98,21 +98,21 @@ def _body(schema: Schema, inputs: Sequence[Value | None], attrs: dict[str, Any],
     return proto if proto.node else None
 
 
-def _write(draft: Draft, node: Node, inputs: list[Any], attrs: dict[str, Any]) -> Sequence[Value]:
+def _write(emitter: IRBuilder, node: Node, inputs: list[Any], attrs: dict[str, Any]) -> Sequence[Value]:
     op_type = node.op_type
     if op_type == "Constant" and (tensor := constant_attribute(attrs)):
-        return [draft.literal(tensor.numpy())]
+        return [emitter.literal(tensor.numpy())]
     if op_type == "Identity":
         return inputs
     if op_type in ("Cast", "CastLike") and (to := attrs.get("to") or inputs[1].elem_type):
         known = static_value(inputs[0]) if inputs[0].tensor and inputs[0].tensor.size == 1 and is_float(to) else None
-        return [draft.cast(inputs[0], to) if known is None else draft.literal(converted(known, to), to)]
+        return [emitter.cast(inputs[0], to) if known is None else emitter.literal(converted(known, to), to)]
     if op_type == "Mul" and same(inputs[0].content, (1,)) and inputs[0].shape == ():
         return inputs[1:]
     if op_type == "Reshape":
         inputs[1], attrs = _exact_target(inputs[0], inputs[1], attrs)
-    mark = draft.mark()
-    results = writer_for(draft).call("", op_type, inputs, attrs, len(node.outputs))
+    mark = emitter.mark()
+    results = writer_for(emitter).call("", op_type, inputs, attrs, len(node.outputs))
     if (
         len(results) == 1
         and results[0].elem_type in (TensorProto.INT64, TensorProto.BOOL)
@@ -120,8 +120,8 @@ def _write(draft: Draft, node: Node, inputs: list[Any], attrs: dict[str, Any]) -
     ):
         content, shape, elem_type = results[0].content, results[0].shape, results[0].elem_type
         if all(isinstance(item, int) for item in content):
-            draft.rollback(mark)
-            return [draft.literal(np.array(content, DTYPES[elem_type]).reshape(shape))]
+            emitter.rollback(mark)
+            return [emitter.literal(np.array(content, DTYPES[elem_type]).reshape(shape))]
     return results
 
 

@@ -24,7 +24,7 @@ from graph_builder.ir.splice import substitute
 from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import Value
 from graph_builder.ops import Call, Trait, operator_of
-from graph_builder.schemas import Schema, canonical_domain, find_schema, forerunner, history, newest_opset
+from graph_builder.schemas import Schema, canonical_domain, find_schema, history, newest_opset, prestandard_schema
 from graph_builder.serde import ir_version
 from graph_builder.types import elem_name, without_shape
 
@@ -56,19 +56,19 @@ def convert_opset(model: Model, opset: int) -> list[str]:
     source = standard_opset(model.opsets) or opset
     has_calls = any(standard_opset(function.opsets) not in (None, opset) for function in model.functions.values())
     calls_were_sound = has_calls and _calls_are_sound(model)
-    stranded = [name for root in model.roots for name in convert_root(model, root, opset)]
+    unrunnable = [name for root in model.roots for name in convert_root(model, root, opset)]
     if calls_were_sound and not _calls_are_sound(model):
         raise OpsetError(
             f"opset {source} cannot be converted to {opset}: a function is called with types that it lacks."
         )
     if model.ir_version is not None:
         model.ir_version = _ir_version(model, model.ir_version, is_lowered=opset < source)
-    return list(dict.fromkeys(stranded))
+    return list(dict.fromkeys(unrunnable))
 
 
 def _calls_are_sound(model: Model) -> bool:
     """A function is converted without knowing the types of its inputs. Only its calls can show a type to be wrong."""
-    inference = Inference(model, cautious=True)
+    inference = Inference(model, conservative=True)
     inference.run()
     return not inference.has_problems_in_calls
 
@@ -109,7 +109,7 @@ def convert_root(model: Model, root: Graph, opset: int) -> list[str]:
     if source > newest_opset():
         raise OpsetError(f"the model has opset {source}, and this onnx knows them only up to {newest_opset()}.")
     try:
-        return _convert_nodes(Emitter(model, root, cautious=True), opset)
+        return _convert_nodes(Emitter(model, root, conservative=True), opset)
     except OpsetError as error:
         raise OpsetError(f"opset {source} cannot be converted to {opset}, because of {error}") from None
 
@@ -120,12 +120,12 @@ def _convert_nodes(emitter: Emitter, opset: int) -> list[str]:
     emitter.inference.run()
     opsets.update({domain: opset for domain in opsets if not canonical_domain(domain)})
     emitter.inference.forget()
-    stranded: list[Node] = []
+    unrunnable: list[Node] = []
     # Readers go first: an input that turns into an attribute may leave its producer with nothing to do.
     for node in reversed(list(RecursiveGraphIterator(root))):
         if canonical_domain(node.domain) or model.callee(node):
             continue
-        old = find_schema("", node.op_type, source) or forerunner(node.op_type)
+        old = find_schema("", node.op_type, source) or prestandard_schema(node.op_type)
         new = find_schema("", node.op_type, opset)
         if old is None:
             continue
@@ -138,13 +138,13 @@ def _convert_nodes(emitter: Emitter, opset: int) -> list[str]:
             except NoKernelError:  # the user chose the opset, perhaps for another runtime
                 emitter.legalizes = False
                 written = _convert_node(emitter, node, old, new, ran)
-            stranded += [each for each in written if ran and not _runs(each, opset)]
+            unrunnable += [each for each in written if ran and not _runs(each, opset)]
         except GraphBuilderError as error:
             if node.graph is None or any(value.is_needed() for value in node.outputs):
                 raise OpsetError(f"{node.label}: {getattr(error, 'reason', error)}") from None
             node.destroy()
     root.touch()
-    return [_described(node) for node in reversed(stranded) if any(value.is_needed() for value in node.outputs)]
+    return [_described(node) for node in reversed(unrunnable) if any(value.is_needed() for value in node.outputs)]
 
 
 def _described(node: Node) -> str:
@@ -157,7 +157,7 @@ def _elem_types(node: Node) -> tuple[list[int], list[int]]:
 
 
 def _runs(node: Node, opset: int) -> bool:
-    schema = find_schema(node.domain, node.op_type, opset) or forerunner(node.op_type)
+    schema = find_schema(node.domain, node.op_type, opset) or prestandard_schema(node.op_type)
     return schema is None or targets.runs_call(schema, opset, *_elem_types(node))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from onnx import TensorProto
 
 from graph_builder import targets
-from graph_builder.emit.ir_builder import Draft
+from graph_builder.emit.ir_builder import IRBuilder
 from graph_builder.emit.opsets.bodies import write_body
 from graph_builder.emit.opsets.op_writer import writer_for
 from graph_builder.emit.opsets.upcast import widening_for, write_widened
@@ -28,51 +28,53 @@ class NoKernelError(UnsupportedError):
     """The call is valid, and onnxruntime runs it in no form."""
 
 
-def legalize(draft: Draft, call: Call) -> Sequence[Value] | None:
+def legalize(emitter: IRBuilder, call: Call) -> Sequence[Value] | None:
     """The results, if other nodes were written for the call. Else None, and its arguments may have been changed."""
-    schema, opset, inputs = call.schema, draft.opset, _input_types(call)
+    schema, opset, inputs = call.schema, emitter.opset, _input_types(call)
     if schema.domain or opset > targets.newest_opset() or not _CPU_TYPES.issuperset([*inputs, *call.elem_types]):
         return None
     if any(isinstance(value, (AttributeRef, Graph)) for value in call.attrs.values()):
         return None
     legalizer, given = operator_of(schema).legalizer, call.inputs
-    if legalizer and not legalizer(call) and (results := write_body(draft, call)) is not None:
-        draft.legalized += 1
+    if legalizer and not legalizer(call) and (results := write_body(emitter, call)) is not None:
+        emitter.legalized += 1
         return results
     for index, value in enumerate(call.inputs):
         if value and value.producer and value not in given:  # so that an error of the runtime says what it was for
-            value.producer.name = draft.fresh_name(f"{schema.name}_{schema.input(index).name}")
+            value.producer.name = emitter.fresh_name(f"{schema.name}_{schema.input(index).name}")
     if targets.has_kernel_for(schema, _input_types(call), call.elem_types):
         return None
     if widening := widening_for(schema, opset, call.inputs, for_runtime=True):
-        return write_widened(draft, schema, widening, call.inputs, call.attrs, call.count)
-    mark, before = draft.mark(), draft.legalized
-    results = write_body(draft, call)
-    if targets.runs_as_function(schema, opset) and (results is None or draft.legalized == before):
-        draft.rollback(mark)  # onnxruntime writes the body out by itself, and has a kernel for each node of it
+        return write_widened(emitter, schema, widening, call.inputs, call.attrs, call.count)
+    mark, before = emitter.mark(), emitter.legalized
+    results = write_body(emitter, call)
+    if targets.runs_as_function(schema, opset) and (results is None or emitter.legalized == before):
+        emitter.rollback(mark)  # onnxruntime writes the body out by itself, and has a kernel for each node of it
         return None
     if results is None:
         raise NoKernelError(_no_kernel(call, opset))
-    draft.legalized += 1
+    emitter.legalized += 1
     return results
 
 
-def is_legal(draft: Draft, node: Node) -> bool:
+def is_legal(emitter: IRBuilder, node: Node) -> bool:
     """Whether legalizing would leave a typed node's call as it is. The draft stays as it was."""
-    call, mark, legalizes = Call.of(node, draft.inference, writer_for(draft)), draft.mark(), draft.legalizes
+    call, mark, legalizes = Call.of(node, emitter.inference, writer_for(emitter)), emitter.mark(), emitter.legalizes
     if call is None:
         return True
-    call.attrs, draft.legalizes = dict(call.attrs), True
+    call.attrs, emitter.legalizes = dict(call.attrs), True
     try:
-        with draft.inserting_before(node):
+        with emitter.inserting_before(node):
             return (
-                legalize(draft, call) is None and call.inputs is node.inputs and call.attrs.keys() == node.attrs.keys()
+                legalize(emitter, call) is None
+                and call.inputs is node.inputs
+                and call.attrs.keys() == node.attrs.keys()
             )
     except GraphBuilderError:
         return False
     finally:
-        draft.rollback(mark)
-        draft.legalizes = legalizes
+        emitter.rollback(mark)
+        emitter.legalizes = legalizes
 
 
 def _input_types(call: Call) -> list[int]:

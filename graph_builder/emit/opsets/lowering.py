@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from graph_builder import targets
-from graph_builder.emit.ir_builder import Draft
+from graph_builder.emit.ir_builder import IRBuilder
 from graph_builder.emit.opsets.bodies import state_types, write_body
 from graph_builder.emit.opsets.op_writer import typed_call
 from graph_builder.emit.opsets.version_adapters import apply_changes, changes_between
@@ -15,15 +15,15 @@ from graph_builder.ops.registry import operator_of
 from graph_builder.schemas import Schema, history
 
 
-def lower(draft: Draft, schema: Schema, arguments: Arguments, count: int) -> Sequence[Value] | None:
+def lower(emitter: IRBuilder, schema: Schema, arguments: Arguments, count: int) -> Sequence[Value] | None:
     """Writes a call that one node of the target opset cannot express. Returns None if one can."""
-    opset = draft.inference.opset(schema.domain)
-    may_lower = not schema.domain and (opset >= FIRST_LOWERED or draft.lowers_at_any_opset)
+    opset = emitter.inference.opset(schema.domain)
+    may_lower = not schema.domain and (opset >= FIRST_LOWERED or emitter.lowers_at_any_opset)
     check_choices(schema, arguments.attrs, opset)
     if schema.since <= opset and not arguments.newer:
         if may_lower and operator_of(schema).body and count == 1 and targets.has_stale_function(schema, opset):
-            draft.legalized += 1
-            return _written_out(draft, schema, arguments, count)
+            emitter.legalized += 1
+            return _expanded(emitter, schema, arguments, count)
         return None
     keywords = arguments.attrs | arguments.newer
     found = version_taking(history(schema.domain, schema.name), opset + 1, arguments.operands, keywords)
@@ -33,38 +33,38 @@ def lower(draft: Draft, schema: Schema, arguments: Arguments, count: int) -> Seq
     check_complete(version, whole)
     check_choices(version, whole.attrs, opset)
     if may_lower:
-        results = _without_what_is_new(draft, version, whole, count) or _written_out(draft, version, whole, count)
+        results = _downgraded(emitter, version, whole, count) or _expanded(emitter, version, whole, count)
         if results is not None:
             return results
     what = f"{', '.join(map(repr, arguments.newer))}, as given," if schema.since <= opset else "it"
     raise OpsetError(f"{what} needs opset {version.since}, and the target is {opset}.")
 
 
-def _without_what_is_new(draft: Draft, version: Schema, arguments: Arguments, count: int) -> Sequence[Value] | None:
+def _downgraded(emitter: IRBuilder, version: Schema, arguments: Arguments, count: int) -> Sequence[Value] | None:
     """Only the changes that undo an addition apply: a caller who names no version means what the target does."""
-    changes = [change for change in changes_between(version, draft.opset) if not change.upward]
-    target = draft.inference.schema("", version.name)
+    changes = [change for change in changes_between(version, emitter.opset) if not change.upward]
+    target = emitter.inference.schema("", version.name)
     if not changes or target is None:
         return None
-    call, _ = typed_call(draft, version, arguments, count)
+    call, _ = typed_call(emitter, version, arguments, count)
     try:
         results = apply_changes(call, changes)
     except OpsetError:
         return None
     if results is None and not fit(target, call.inputs, call.attrs).newer:
-        return draft.call("", version.name, call.inputs, call.attrs, call.count)
+        return emitter.call("", version.name, call.inputs, call.attrs, call.count)
     return results
 
 
-def _written_out(draft: Draft, version: Schema, arguments: Arguments, count: int) -> Sequence[Value] | None:
-    mark = draft.mark()
-    call, facts = typed_call(draft, version, arguments, count)
+def _expanded(emitter: IRBuilder, version: Schema, arguments: Arguments, count: int) -> Sequence[Value] | None:
+    mark = emitter.mark()
+    call, facts = typed_call(emitter, version, arguments, count)
     try:
-        results = write_body(draft, call)
+        results = write_body(emitter, call)
     except OpsetError:
         results = None
     if results is None:
-        draft.rollback(mark)
+        emitter.rollback(mark)
     else:
-        state_types(draft, call, results, [fact.type for fact in facts])
+        state_types(emitter, call, results, [fact.type for fact in facts])
     return results

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from graph_builder.emit.ir_builder import Draft
+from graph_builder.emit.ir_builder import IRBuilder
 from graph_builder.emit.literals import input_values
 from graph_builder.emit.opsets.upcast import widening_for, write_widened
 from graph_builder.emit.opsets.version_adapters import apply_changes, changes_between
@@ -17,56 +17,58 @@ from graph_builder.schemas import Schema, history
 from graph_builder.types import TensorType, Type
 
 
-def writer_for(draft: Draft) -> Writer:
+def writer_for(emitter: IRBuilder) -> Writer:
     """It reads each call as the opsets from 13 on mean it, and writes what the draft's opset has for that."""
-    return DraftWriter(draft)
+    return EmitterWriter(emitter)
 
 
-def draft_of(call: Call) -> Draft:
+def emitter_for(call: Call) -> IRBuilder:
     """What a call writes to, for a part that was written with Vars."""
-    assert isinstance(call.writer, DraftWriter)
-    return call.writer.draft
+    assert isinstance(call.writer, EmitterWriter)
+    return call.writer.emitter
 
 
-class DraftWriter:
-    def __init__(self, draft: Draft) -> None:
-        self.draft = draft
+class EmitterWriter:
+    def __init__(self, emitter: IRBuilder) -> None:
+        self.emitter = emitter
 
     @property
     def opset(self) -> int:
-        return self.draft.opset
+        return self.emitter.opset
 
     def call(
         self, domain: str, op_type: str, operands: Sequence[Any], keywords: dict[str, Any], outputs: int | None = None
     ) -> Sequence[Value]:
-        draft = self.draft
-        versions = () if domain or draft.opset >= FIRST_LOWERED else history(domain, op_type)
+        emitter = self.emitter
+        versions = () if domain or emitter.opset >= FIRST_LOWERED else history(domain, op_type)
         found = version_taking(versions, FIRST_LOWERED, operands, keywords)
         if found is None:
-            return _write(draft, domain, op_type, operands, keywords, outputs)
+            return _write(emitter, domain, op_type, operands, keywords, outputs)
         schema, arguments = found
         count = output_count(schema, arguments, outputs)
-        if not changes_between(schema, draft.opset):
-            return _write(draft, domain, op_type, operands, keywords, count)
-        with draft.atomic() as mark:
-            results = write_across(draft, typed_call(draft, schema, arguments, count)[0])
-        draft.prune(mark, results)
+        if not changes_between(schema, emitter.opset):
+            return _write(emitter, domain, op_type, operands, keywords, count)
+        with emitter.atomic() as mark:
+            results = write_across(emitter, typed_call(emitter, schema, arguments, count)[0])
+        emitter.prune(mark, results)
         return results
 
     def literal(self, literal: Any, elem_type: int = 0) -> Value:
-        return self.draft.literal(literal, elem_type)
+        return self.emitter.literal(literal, elem_type)
 
     def with_type_stated(self, value: Value, type_: Type | None) -> None:
-        self.draft.with_type_stated(value, type_)
+        self.emitter.with_type_stated(value, type_)
 
 
-def typed_call(draft: Draft, schema: Schema, arguments: Arguments, count: int) -> tuple[Call, list[Fact]]:
+def typed_call(emitter: IRBuilder, schema: Schema, arguments: Arguments, count: int) -> tuple[Call, list[Fact]]:
     """A checked call of a version that the draft's opset need not have, and what it gives."""
     check_complete(schema, arguments)
-    inputs = input_values(draft, schema, arguments.operands)
-    facts = draft.inference.rule_facts(schema, inputs, arguments.attrs, count)[:count]
+    inputs = input_values(emitter, schema, arguments.operands)
+    facts = emitter.inference.rule_facts(schema, inputs, arguments.attrs, count)[:count]
     elem_types = elem_types_of(facts, count)
-    return Call(schema, inputs, arguments.attrs, count, elem_types, draft.inference, writer=writer_for(draft)), facts
+    return Call(
+        schema, inputs, arguments.attrs, count, elem_types, emitter.inference, writer=writer_for(emitter)
+    ), facts
 
 
 def elem_types_of(facts: Sequence[Fact], count: int) -> list[int]:
@@ -74,15 +76,15 @@ def elem_types_of(facts: Sequence[Fact], count: int) -> list[int]:
     return known + [0] * (count - len(known))
 
 
-def write_across(draft: Draft, call: Call, for_runtime: bool = True) -> Sequence[Value]:
+def write_across(emitter: IRBuilder, call: Call, for_runtime: bool = True) -> Sequence[Value]:
     """Writes a call of any version at the draft's opset. `for_runtime` allows casts to a type that has a kernel."""
     schema = call.schema
-    call.attrs = _unspoken(schema, draft.inference.schema(schema.domain, schema.name)) | call.attrs
-    results = apply_changes(call, changes_between(schema, draft.inference.opset(schema.domain)))
-    return results or _write(draft, schema.domain, call.schema.name, call.inputs, call.attrs, call.count, for_runtime)
+    call.attrs = _implied_attributes(schema, emitter.inference.schema(schema.domain, schema.name)) | call.attrs
+    results = apply_changes(call, changes_between(schema, emitter.inference.opset(schema.domain)))
+    return results or _write(emitter, schema.domain, call.schema.name, call.inputs, call.attrs, call.count, for_runtime)
 
 
-def _unspoken(source: Schema, target: Schema | None) -> dict[str, object]:
+def _implied_attributes(source: Schema, target: Schema | None) -> dict[str, object]:
     """What a call means by an attribute that it does not give, where only one of the versions has that attribute."""
     return {
         name: source.default(name) if name in source.attributes else implied
@@ -92,7 +94,7 @@ def _unspoken(source: Schema, target: Schema | None) -> dict[str, object]:
 
 
 def _write(
-    draft: Draft,
+    emitter: IRBuilder,
     domain: str,
     op_type: str,
     operands: Sequence[Any],
@@ -100,13 +102,13 @@ def _write(
     count: int | None,
     for_runtime: bool = True,
 ) -> Sequence[Value]:
-    schema = draft.inference.schema(domain, op_type) or next(iter(history(domain, op_type)), None)
-    widening = None if schema is None else widening_for(schema, draft.opset, operands, for_runtime)
-    was_allowed, draft.lowers_at_any_opset = draft.lowers_at_any_opset, True
+    schema = emitter.inference.schema(domain, op_type) or next(iter(history(domain, op_type)), None)
+    widening = None if schema is None else widening_for(schema, emitter.opset, operands, for_runtime)
+    was_allowed, emitter.lowers_at_any_opset = emitter.lowers_at_any_opset, True
     try:
         if schema is None or widening is None:
-            return draft.call(domain, op_type, operands, keywords, count)
-        with draft.atomic():
-            return write_widened(draft, schema, widening, operands, keywords, count)
+            return emitter.call(domain, op_type, operands, keywords, count)
+        with emitter.atomic():
+            return write_widened(emitter, schema, widening, operands, keywords, count)
     finally:
-        draft.lowers_at_any_opset = was_allowed
+        emitter.lowers_at_any_opset = was_allowed

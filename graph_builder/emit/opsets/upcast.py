@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from onnx import TensorProto
 
 from graph_builder import targets
-from graph_builder.emit.ir_builder import Draft
+from graph_builder.emit.ir_builder import IRBuilder
 from graph_builder.ir.value import Value
 from graph_builder.ops.registry import Trait, operator_of
 from graph_builder.schemas import Schema
@@ -50,7 +50,7 @@ def widening_for(
 
 
 def write_widened(
-    draft: Draft,
+    emitter: IRBuilder,
     schema: Schema,
     widening: tuple[str, int, int],
     operands: Sequence[object],
@@ -59,14 +59,16 @@ def write_widened(
 ) -> list[Value]:
     """Casts the data to the wider type, and the results back."""
     variable, narrow, wide = widening
-    draft.legalized += 1
+    emitter.legalized += 1
 
     def widened(index: int, operand: object) -> object:
         is_data = index < schema.max_inputs and schema.input(index).variable == variable
-        return draft.cast(operand, wide) if is_data and isinstance(operand, Value) else operand
+        return emitter.cast(operand, wide) if is_data and isinstance(operand, Value) else operand
 
-    results = draft.call(schema.domain, schema.name, [widened(*each) for each in enumerate(operands)], keywords, count)
+    results = emitter.call(
+        schema.domain, schema.name, [widened(*each) for each in enumerate(operands)], keywords, count
+    )
     return [
-        draft.cast(value, narrow) if schema.output(index).variable == variable else value
+        emitter.cast(value, narrow) if schema.output(index).variable == variable else value
         for index, value in enumerate(results)
     ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from graph_builder.emit.ir_builder import Draft
+from graph_builder.emit.ir_builder import IRBuilder
 from graph_builder.emit.signature import Arguments, fit
 from graph_builder.errors import OpsetError, UnknownOperatorError, suggestion, warn
 from graph_builder.ir.node import Node
@@ -35,7 +35,7 @@ def check_operator(domain: str, op_type: str) -> None:
         raise UnknownOperatorError(f"there is no operator {op_type!r}.{hint}")
 
 
-def schema_for(draft: Draft, domain: str, op_type: str, keywords: dict[str, Any]) -> Schema | None:
+def schema_for(emitter: IRBuilder, domain: str, op_type: str, keywords: dict[str, Any]) -> Schema | None:
     """The op's version at the target opset; if the target has none, the first later one. None for a custom op."""
     versions = history(domain, op_type)
     if not versions:
@@ -43,9 +43,9 @@ def schema_for(draft: Draft, domain: str, op_type: str, keywords: dict[str, Any]
         if (hint := suggestion(op_type, operator_names(domain))) or domain == MICROSOFT:
             warn(f"{domain} has no known operator {op_type!r}, so the call is not checked.{hint}")
         return None
-    if domain != COMPOSITE and (not draft.inference.opset(domain) or domain in draft.open_domains):
-        _choose_version(draft, domain, versions, keywords)
-    opset = draft.inference.opset(domain)
+    if domain != COMPOSITE and (not emitter.inference.opset(domain) or domain in emitter.open_domains):
+        _choose_version(emitter, domain, versions, keywords)
+    opset = emitter.inference.opset(domain)
     schema = find_schema(domain, op_type, opset)
     if schema and not schema.deprecated:
         return schema
@@ -55,33 +55,33 @@ def schema_for(draft: Draft, domain: str, op_type: str, keywords: dict[str, Any]
     return later
 
 
-def require_operator(draft: Draft, node: Node) -> None:
+def require_operator(emitter: IRBuilder, node: Node) -> None:
     """For a node that came as a proto, and so is not lowered: its op must be in the target, and its domain imported."""
-    schema = None if draft.model.callee(node) else schema_for(draft, node.domain, node.op_type, node.attrs)
-    if schema is not None and schema.since > draft.inference.opset(node.domain):
+    schema = None if emitter.model.callee(node) else schema_for(emitter, node.domain, node.op_type, node.attrs)
+    if schema is not None and schema.since > emitter.inference.opset(node.domain):
         raise OpsetError(f"{node.label} in its subgraph needs opset {schema.since}.")
-    if canonical_domain(node.domain) and node.domain not in draft.inference.opsets:
-        draft.import_opset(node.domain, draft.model.opsets.get(node.domain, 1))
+    if canonical_domain(node.domain) and node.domain not in emitter.inference.opsets:
+        emitter.import_opset(node.domain, emitter.model.opsets.get(node.domain, 1))
 
 
-def usual_version(draft: Draft, domain: str) -> int:
+def usual_version(emitter: IRBuilder, domain: str) -> int:
     """The version of a domain that is imported when the user names none."""
     if domain == ML_DOMAIN:
-        return min(ml_opset_for(draft.opset or DEFAULT_OPSET), _LAST_ML_WITH_TREES)
-    return newest_defined(domain) if canonical_domain(domain) else draft.opset or DEFAULT_OPSET
+        return min(ml_opset_for(emitter.opset or DEFAULT_OPSET), _LAST_ML_WITH_TREES)
+    return newest_defined(domain) if canonical_domain(domain) else emitter.opset or DEFAULT_OPSET
 
 
-def _choose_version(draft: Draft, domain: str, versions: Sequence[Schema], keywords: dict[str, Any]) -> None:
+def _choose_version(emitter: IRBuilder, domain: str, versions: Sequence[Schema], keywords: dict[str, Any]) -> None:
     given = {name for name, value in keywords.items() if value is not None}
     needed = next((v.since for v in versions if given <= {*v.attributes, *v.positions}), versions[0].since)
-    current = draft.model.opsets.get(domain)
-    version = max(needed, current or usual_version(draft, domain))
-    for node in draft.model.nodes() if current and version > current else ():
+    current = emitter.model.opsets.get(domain)
+    version = max(needed, current or usual_version(emitter, domain))
+    for node in emitter.model.nodes() if current and version > current else ():
         if node.domain == domain and any(v.deprecated and v.since <= version for v in history(domain, node.op_type)):
             raise OpsetError(f"it needs version {version} of {domain}, which no longer has {node.op_type}.")
     if domain and current is None:
-        draft.open_domains.add(domain)
-    draft.import_opset(domain, version)
+        emitter.open_domains.add(domain)
+    emitter.import_opset(domain, version)
 
 
 def version_taking(

@@ -40,7 +40,7 @@ def _inlined(model: Model) -> Model | None:
         return None
     flat = model.clone()
     inline_calls(flat, flat.functions_callees_first())
-    Inference(flat, cautious=True).run()
+    Inference(flat, conservative=True).run()
     return flat
 
 
@@ -50,7 +50,7 @@ def _in_main_graph(model: Model) -> Model:
     model = model.clone()
     for value in stale_declarations(model):
         value.declare(value.type)
-    emitter = Emitter(model, cautious=True)
+    emitter = Emitter(model, conservative=True)
     emitter.lowers_at_any_opset = True
     emitter.inference.run()  # so that the emitter knows where each symbolic size comes from
     with keeping_records(model):

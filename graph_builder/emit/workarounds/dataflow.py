@@ -4,7 +4,7 @@ import math
 from functools import cached_property, lru_cache
 from typing import Any
 
-from graph_builder.infer.discontinuities import Rounding, Steps
+from graph_builder.infer.discontinuities import Discontinuities, Rounding
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
@@ -52,9 +52,9 @@ class Dataflow:
         """Whether a Transpose computes it, or may once transposes have been pushed down the graph."""
         return value.producer is not None and value in self._transposed
 
-    def reaches_step(self, value: Value) -> bool:
+    def reaches_discontinuity(self, value: Value) -> bool:
         """Whether a change of its last digit can become a whole unit."""
-        return self._steps.near(value, Rounding.FUSED) is not None
+        return self._discontinuities.near(value, Rounding.FUSED) is not None
 
     def passed_on(self, node: Node) -> Value | None:
         """The input that takes a node's place if that is removed as a no-op."""
@@ -71,8 +71,8 @@ class Dataflow:
         return None
 
     @cached_property
-    def _steps(self) -> Steps:
-        return Steps(self.model, self.model.graph)
+    def _discontinuities(self) -> Discontinuities:
+        return Discontinuities(self.model, self.model.graph)
 
     @cached_property
     def _folded(self) -> set[Value]:

@@ -101,7 +101,7 @@ def scaled_operand(node: Node, flow: Dataflow, *operands: Value) -> Edit | None:
 
 
 @works_around("Mul", "Div", inputs=2, after=("MatMul", "Mul", "Div"), small=True)
-def scaled_product(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
+def scaled_matmul(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
     """The same for a factor that follows the product."""
     scaled = _scaled(node, flow)
     if scaled is None:
@@ -131,11 +131,11 @@ def _must_stay(scaling: Node, factor: Value, last: Node, flow: Dataflow) -> bool
         return True
     is_exact = number is not None and abs(math.frexp(number)[0]) == 0.5
     is_regrouped = scaling.op_type == "Div" or scaling is not last
-    return is_regrouped and not is_exact and flow.reaches_step(last.outputs[0])
+    return is_regrouped and not is_exact and flow.reaches_discontinuity(last.outputs[0])
 
 
 @works_around("MatMul", inputs=2, small=True)
-def bias_after_empty_product(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
+def bias_after_empty_matmul(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
     """In 1.23, `MatMulAddFusion` flattens the batch axes by a Reshape that takes an inner size of 0 for a copy."""
     is_biased = any(reader.op_type == "Add" for reader, _ in node.outputs[0].uses)
     if is_biased and element_count(a.type) == 0 and (rank(a) or 0) > 2:
@@ -153,7 +153,7 @@ def times_reciprocal(node: Node, flow: Dataflow, *operands: Value) -> Edit | Non
             continue
         if flow.number(one) in (1, None) and flow.is_constant(one):
             is_plain = is_float(one.elem_type) and count == 1 and not _adds_axes(one, division.inputs[-1])
-            if not is_plain or flow.reaches_step(node.outputs[0]):
+            if not is_plain or flow.reaches_discontinuity(node.outputs[0]):
                 return barrier(index)
     return None
 

@@ -11,7 +11,7 @@ from graph_builder.dsl import calls
 from graph_builder.dsl.custom_schema import schema_of
 from graph_builder.dsl.var import Var, apply, emitter_of
 from graph_builder.emit.emitter import Emitter
-from graph_builder.emit.opsets.op_writer import draft_of
+from graph_builder.emit.opsets.op_writer import emitter_for
 from graph_builder.ops.axes import broadcast_shapes
 from graph_builder.ops.call import Call, Fact, UnknownError
 from graph_builder.ops.operands import Operand
@@ -144,7 +144,7 @@ def _listed(results: Any) -> Sequence[Any]:
 
 
 def _emitter_of(call: Call) -> Emitter:
-    return cast(Emitter, draft_of(call))
+    return cast(Emitter, emitter_for(call))
 
 
 def _inputs(call: Call) -> list[Var | None]:

@@ -66,12 +66,12 @@ def array_literal(array: Array, elem_type: int) -> str:
     dtype = dtype_name(elem_type)
     if not array.size:
         return call("np.zeros", literal(array.shape), dtype)
-    if elem_type == TensorProto.STRING or _survives_spelling(array):
+    if elem_type == TensorProto.STRING or _round_trips_as_text(array):
         return call("np.array", literal(array.tolist(), array.dtype), dtype)
     return f"np.frombuffer(bytes.fromhex({literal(array.tobytes().hex())}), {dtype}).reshape({array.shape})"
 
 
-def _survives_spelling(array: Array) -> bool:
+def _round_trips_as_text(array: Array) -> bool:
     """False for a NaN with a sign or a payload, which `np.nan` does not give back, and for complex numbers."""
     with np.errstate(all="ignore"):
         items = [np.nan if item != item else item for item in array.ravel().tolist()]

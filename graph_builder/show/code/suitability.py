@@ -31,7 +31,7 @@ def model_suits_vars(inference: Inference) -> bool:
 
 def _is_legal(model: Model) -> bool:
     """By Var, a call that onnxruntime does not take would be written in another form, or refused."""
-    emitter = Emitter(model.clone(), cautious=True)
+    emitter = Emitter(model.clone(), conservative=True)
     emitter.inference.run()
     return all(is_legal(emitter, node) for node in list(RecursiveGraphIterator(emitter.root)))
 

@@ -115,7 +115,7 @@ class _Writer:
 
     def _output(self, value: Value, declared: Type | None) -> None:
         variable, name = self._variables[value], literal(value.name)
-        if isinstance(declared, TensorType) and self._says_more(declared, value):
+        if isinstance(declared, TensorType) and self._is_more_specific(declared, value):
             # Unlike `with_shape`, a declaration is not believed, and the model's may be stale.
             is_named = value.producer and not all(each.name for each in value.producer.outputs)
             named = name if is_named else call("op.Identity", variable, keywords={"outputs": name})
@@ -125,7 +125,7 @@ class _Writer:
             self._source.line(call("g.set_type", f"{variable}.name", *type_arguments(declared)))
         self._source.line(call("g.output", variable, name))
 
-    def _says_more(self, declared: TensorType, value: Value) -> bool:
+    def _is_more_specific(self, declared: TensorType, value: Value) -> bool:
         """Whether an output's declaration has what inference lacks, or a name for a size that it made one up for."""
         if value.producer is None or contradicts(declared, value.type):
             return False
