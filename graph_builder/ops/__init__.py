@@ -1,4 +1,4 @@
-"""What each operator means. A family's module fills the registry when that is first asked, and the engines ask it."""
+"""The operator registry, and what operator definitions share. The definitions load when it is first queried."""
 
 from graph_builder.ops.call import Call
 from graph_builder.ops.registry import Trait, flops, has, having, operator, operator_of

@@ -1,4 +1,4 @@
-"""How a family declares what the schemas do not say about an operator's arguments."""
+"""Declares what the schemas do not say about an operator's arguments: enums, synonyms and defaults."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -40,7 +40,7 @@ def follows_the_data(*op_types: str, doubles: bool = False) -> None:
 
 
 def canonicalizes(*op_types: str, domain: str = "") -> Callable[[Canonicalize], Canonicalize]:
-    """Edits each call that is about to be written, into the spelling that its version, or the checker, insists on.
+    """Edits each call that is about to be emitted into the form that its version, or onnx's checker, requires.
 
     It is also the place for a warning, since it does not run for the nodes of a loaded model.
     """

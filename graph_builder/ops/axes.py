@@ -24,7 +24,7 @@ def normalize_axes(axes: Iterable[int], rank: int) -> list[int]:
 
 
 def same_size(sizes: Iterable[Size], what: str) -> Size:
-    """The size that all of these must be, in its plainest spelling."""
+    """The simplest of these expressions for one size. It raises if two of them provably differ."""
     distinct = list(dict.fromkeys(sizes))
     best = min(distinct, key=lambda size: (not isinstance(size, int), len(str(size))))
     for size in distinct:

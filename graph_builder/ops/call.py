@@ -1,4 +1,4 @@
-"""`Call`: one use of an operator, as each of its parts sees it."""
+"""`Call`: the view of a node, or of a node to be, that an operator's inference, kernel and other rules get."""
 
 from __future__ import annotations
 
@@ -39,11 +39,11 @@ class Fact(NamedTuple):
 
 
 class UnknownError(Exception):
-    """Raised inside a part that lacks a rank or a constant. In inference, onnx's own then has a try."""
+    """Raised by a rule that needs a rank or a constant that is not known. Inference then falls back to onnx's."""
 
 
 def has_content(tensor: Tensor) -> bool:
-    """Whether inference follows the elements of a tensor of this type and shape."""
+    """Whether inference propagates the values of a tensor of this type and shape."""
     tracked = MAX_CONTENT if tensor.elem_type in EXACT_TYPES else 1 if tensor.elem_type in _FLOAT_TYPES else -1
     return tensor.size <= tracked
 
@@ -52,7 +52,7 @@ def content_of(tensor: Tensor) -> Content | None:
     return tuple(tensor.numpy().ravel().tolist()) if has_content(tensor) and tensor.is_readable else None
 
 
-class Surroundings(Protocol):
+class InferenceContext(Protocol):
     """What a call needs from the inference of the model that it is in."""
 
     opsets: dict[str, int]
@@ -77,7 +77,7 @@ class Call:
     attrs: dict[str, Any]
     count: int  # of outputs
     elem_types: list[int]  # of the outputs, where the schema's type constraints decide them
-    inference: Surroundings
+    inference: InferenceContext
     outputs: Sequence[Value] = ()
     arrays: Sequence[Array | None] = ()
     writer: Writer | None = None
@@ -85,7 +85,7 @@ class Call:
 
     @classmethod
     def of(
-        cls, node: Node, inference: Surroundings, writer: Writer | None = None, arrays: Sequence[Array | None] = ()
+        cls, node: Node, inference: InferenceContext, writer: Writer | None = None, arrays: Sequence[Array | None] = ()
     ) -> Call | None:
         """The call that a typed node makes, or None if its operator has no schema."""
         schema, outputs = inference.schema(node.domain, node.op_type), node.outputs

@@ -27,7 +27,7 @@ def are_equal(a: Any, b: Any) -> bool | None:
 
 
 def fitted(item: Any, elem_type: int) -> Any:
-    """An element, unless it would overflow. Sizes are taken to fit in 32 bits."""
+    """An element of a shape tensor, or None if it would overflow. Sizes are taken to fit in 32 bits."""
     limit = 2**31 if elem_type == TensorProto.INT32 else 2**63
     if isinstance(item, Dim):
         return item if len(str(item)) < 200 and all(abs(factor) < 2**31 for factor in item.terms.values()) else None
@@ -50,7 +50,7 @@ def _content(call: Call, on_sizes: OnSizes) -> Array | None:
 
 
 def unless_unordered(compute: Compute) -> Compute:
-    """Runtimes differ on which of nothing, or of NaN and a number, is larger."""
+    """Makes a kernel decline empty arrays and NaN, for which runtimes give different maxima and minima."""
     return lambda call, *arrays: (
         compute(call, *arrays) if all(a is None or (a.size and (a == a).all()) for a in arrays) else None
     )

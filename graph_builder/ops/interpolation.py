@@ -1,4 +1,4 @@
-"""Reading a tensor between its elements, as weighted sums of the nearest ones. Transforms see through that."""
+"""Linear and cubic interpolation as gathers and weighted sums, which can be differentiated and batched."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ def taps_around(places: Operand, reach: int | Operand) -> tuple[Operand, Operand
     op, places = places.op, places.op.Unsqueeze(places, [-1])
     steps = op.literal(np.arange(1 - reach, reach + 1)) if isinstance(reach, int) else op.Range(1 - reach, reach + 1, 1)
     below = op.Floor(places)
-    # Abs would have no slope at a place that is on an element.
+    # Abs would have a gradient of 0 at a coordinate that is an integer.
     distances = (steps.cast(places.elem_type) - (places - below)) * ((steps > 0).cast(places.elem_type) * 2 - 1)
     return below.cast(TensorProto.INT64) + steps, distances
 

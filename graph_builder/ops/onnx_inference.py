@@ -1,7 +1,7 @@
 """onnx's own inference, for the ops that have no rule here.
 
 Sizes go in under neutral names and are translated back, so that no name of onnx's making is taken for a symbol. Some of
-its rules read a size that they do not know as 0, so it is not believed blindly while sizes are symbolic.
+its rules read a size that they do not know as 0, so it is not trusted while sizes are symbolic.
 """
 
 import re
@@ -27,13 +27,13 @@ def infer_with_onnx(call: Call) -> list[Fact]:
     def alias(size: Size | None) -> Size | None:
         return aliases.setdefault(size, Dim(f"s{len(aliases)}")) if isinstance(size, Dim) else size
 
-    def believed(size: Size | None) -> Size | None:
+    def trusted(size: Size | None) -> Size | None:
         if isinstance(size, int):
             return None if lacks_a_rank or (size == 0 and aliases) else size
         return next((original for original, neutral in aliases.items() if same(neutral, size)), None)
 
     try:
-        found = [type_ and type_.map_sizes(believed) for type_ in _ask(call, alias)]
+        found = [type_ and type_.map_sizes(trusted) for type_ in _ask(call, alias)]
     except GraphBuilderError:
         if lacks_a_rank:
             return list(map(Fact, vague))
@@ -45,13 +45,13 @@ def infer_with_onnx(call: Call) -> list[Fact]:
     return [Fact(refined(*pair)) for pair in zip(found, vague, strict=True)]
 
 
-def _ask(call: Call, spell: Callable[[Size | None], Size | None]) -> list[Type | None]:
+def _ask(call: Call, map_size: Callable[[Size | None], Size | None]) -> list[Type | None]:
     types, data = {}, {}
     for index, value in enumerate(call.inputs):
         if value is None or value.type is None:
             continue
         name, shape = f"in{index}", value.shape or ()
-        types[name] = value.type.map_sizes(spell).proto
+        types[name] = value.type.map_sizes(map_size).proto
         if value.content is not None and all(isinstance(item, (int, float)) for item in value.content):
             data[name] = helper.make_tensor(name, value.elem_type, shape, value.content)  # type: ignore[arg-type]
         elif value.elem_type and len(shape) < 2 and all(isinstance(size, int) for size in shape):

@@ -1,4 +1,4 @@
-"""What an operator's parts write nodes with: a small protocol, and values that know it."""
+"""What an operator's rules emit nodes with: the `Writer` protocol, and `Operand`, a value with arithmetic."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from graph_builder.types import Type
 
 
 class Writer(Protocol):
-    """It takes any opset's spelling, and turns numbers, lists, arrays and Dims into inputs."""
+    """It takes a call in the form of any opset, and turns numbers, lists, arrays and Dims into inputs."""
 
     @property
     def opset(self) -> int: ...

@@ -1,6 +1,6 @@
-"""What the families share to take a call from one opset to another.
+"""What version adapters share to convert a call from one opset to another.
 
-A change gets the call as the source opset spells it, and `call.op.opset` is the target. It either writes the results,
+A change gets the call in the source opset's form, and `call.op.opset` is the target. It either writes the results,
 or edits `call.attrs`, `call.inputs`, `call.count` or `call.schema` and returns None. Else it raises `OpsetError`.
 
 What it writes is read as opsets from 13 on mean it, and is converted in its turn. So a change that writes its own
@@ -22,12 +22,12 @@ from graph_builder.types import DTYPES, TensorType
 
 
 def new_at(since: int, *op_types: str) -> Callable[[Write], Write]:
-    """Does without what an opset brought. It serves conversions downward, and calls that are newer than the builder."""
+    """Emulates a feature that an opset added, for downward conversion and for calls newer than the builder."""
     return changed_at(since, *op_types, upward=False)
 
 
 def gone_at(since: int, *op_types: str) -> Callable[[Write], Write]:
-    """Does without what an opset took away. It serves conversions upward."""
+    """Emulates a feature that an opset removed, for upward conversion."""
     return changed_at(since, *op_types, downward=False)
 
 

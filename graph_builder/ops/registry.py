@@ -1,4 +1,4 @@
-"""The registry: one entry for each operator, which its family's module fills and the engines ask."""
+"""The registry: one entry for each operator, filled by one module and queried by passes and transforms."""
 
 from __future__ import annotations
 
@@ -31,9 +31,9 @@ class Trait(IntFlag):
     MOVES = auto()  # it only copies, drops or repeats elements
     RESHAPES = auto()  # it keeps the elements in their order
     REDUCES = auto()  # along `axes`, with `keepdims`
-    DISCONTINUOUS = auto()  # a difference in the last digit of an input can become a whole unit
-    KEEPS_ROUNDING = auto()  # a difference in the last digit of an input is one in the result
-    SELECTS_BY_ORDER = auto()  # it picks by order, so a difference in the last digit can break a tie
+    DISCONTINUOUS = auto()  # a rounding error in an input can change the result by a whole unit
+    KEEPS_ROUNDING = auto()  # a rounding error in an input is passed on to the result
+    SELECTS_BY_ORDER = auto()  # it sorts or picks extremes, so a rounding error can break a tie
     SHAPE_ONLY = auto()  # it reads only the shape of its input
     ALONG_AXIS = auto()  # it works along `axis`, and treats all other axes alike
     IGNORES_SIGNED_ZERO = auto()  # -0.0 and 0.0 give the same result, up to the order of summation
@@ -42,7 +42,7 @@ class Trait(IntFlag):
     QUANTIZES = auto()  # its integers stand for the floats that it reads, so its derivative of 0 is of no use
     WIDENS = auto()  # computing in a wider type, and casting back, gives the same results
     WRAPS = auto()  # its integers wrap around or are truncated, so no float can stand in for them
-    EXPERIMENTAL = auto()  # it was on trial in the first opsets, and a conversion always writes it out
+    EXPERIMENTAL = auto()  # it is an experimental op of the first opsets, which conversion always expands
     BOUNDED = auto()  # its results are of modest size, however large its inputs are
     GROWS = auto()  # its results can be larger than its inputs by many orders of magnitude
     SINGULAR = auto()  # it gives NaN or an infinity for some modest inputs
@@ -68,10 +68,10 @@ Transform: TypeAlias = Callable[..., Any]  # `ops/transform_calls.py` has the ca
 
 
 class BatchAxis(NamedTuple):
-    """An axis along which a call treats each position by itself, as Conv does the images of a batch.
+    """An axis whose positions a call processes independently, as Conv does the images of a batch.
 
-    It has a place in each input and output, or None in an input that serves all positions. Inputs that are not listed
-    do too. Where the call `broadcasts`, an input may have the size 1 there, or lack the axis: its place is negative.
+    `inputs` and `outputs` give its index in each tensor. An input with None, or that is not listed, is shared by all
+    positions. An input in `broadcasts` may have the size 1 there, or lack the axis, which a negative index means.
     """
 
     inputs: Sequence[int | None]
@@ -100,11 +100,11 @@ LayoutRule: TypeAlias = Callable[[Call], Layout | None]
 
 class Kernel(NamedTuple):
     compute: Compute
-    rounds: bool  # whether its last digit differs between runtimes
+    rounds: bool  # whether its rounding differs between runtimes
 
 
 class Change(NamedTuple):
-    """How a call is taken across the opset `since`. It gives the results, or else edits the call and gives None."""
+    """A version adapter for the opset `since`. `write` returns the results, or edits the call and returns None."""
 
     since: int
     write: Write
@@ -221,7 +221,7 @@ def registering(
 
 
 def infers(*op_types: str, since: int = 1, domain: str = "") -> Callable[[Infer], Infer]:
-    """What is known of the outputs, from the version `since` on. It raises only for what is provably wrong."""
+    """Shape and type inference, from the version `since` on. It raises only for what is provably wrong."""
 
     def store(entry: Operator, rule: Infer) -> None:
         entry.infer, entry.inferred_since = rule, since
@@ -230,7 +230,7 @@ def infers(*op_types: str, since: int = 1, domain: str = "") -> Callable[[Infer]
 
 
 def computes(*op_types: str, rounds: bool = False, domain: str = "") -> Callable[[Compute], Compute]:
-    """A NumPy kernel for folding: a function of the call and its arrays. It gives None where runtimes may differ."""
+    """A NumPy kernel for constant folding, `kernel(call, *arrays)`. It gives None where runtimes may differ."""
     return registering(op_types, domain, lambda entry, compute: setattr(entry, "kernel", Kernel(compute, rounds)))
 
 
@@ -283,12 +283,12 @@ def batching_of(*op_types: str, domain: str = "") -> Callable[[Transform], Trans
 
 
 def batch_axes_of(*op_types: str, domain: str = "") -> Callable[[BatchAxes], BatchAxes]:
-    """The axes that can hold a batch while the node stays as it is."""
+    """The axes that a batch can be merged into without changing the node."""
     return registering(op_types, domain, lambda entry, batch_axes: setattr(entry, "batch_axes", batch_axes))
 
 
 def decomposes(*op_types: str, domain: str = "") -> Callable[[Transform], Transform]:
-    """The call in simpler operators, for transforms only: unlike a body, it need not be fit to stand in a model."""
+    """A decomposition for `grad` and `vmap` only. Unlike a body, it may be too slow to replace the node at export."""
     return registering(op_types, domain, lambda entry, write: setattr(entry, "decomposition", write))
 
 

@@ -1,4 +1,4 @@
-"""Adding values up at given positions, which may repeat. It is the gradient of every way of gathering.
+"""Scatter-add at positions that may repeat, at any opset. It is the gradient of every gather.
 
 A scatter without a reduction never gets one position twice, which the specification forbids. ScatterND is not used,
 since onnxruntime's threads may lose one of two additions to the same place.

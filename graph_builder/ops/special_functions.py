@@ -44,7 +44,7 @@ def erfc_of_magnitude(op: Any, size: Any) -> Any:
 
 
 def erf(op: Any, x: Any) -> Any:
-    """Near 0, 1 - erfc would lose digits, so the Taylor series takes over."""
+    """Near 0, 1 - erfc would lose precision, so the Taylor series takes over."""
     series = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(13)]
     size = op.Abs(x)
     return op.Where(size < 0.5, x * horner(series, x * x), op.Sign(x) * (1 - erfc_of_magnitude(op, size)))

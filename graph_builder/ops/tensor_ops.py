@@ -1,4 +1,4 @@
-"""Small computations that the families' gradients and batching rules share."""
+"""Tensor helpers that gradients, batching rules and decompositions share."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from graph_builder.types import TensorType
 
 
 def typed(x: Operand, shape: Sequence[Size]) -> Operand:
-    """Vouches for the shape of a result, where inference spells its sizes in another way or not at all."""
+    """Annotates a result with its shape, where inference finds other expressions for its sizes, or none."""
     if not same(x.value.shape, tuple(shape)):
         x = x if x.value.producer and not x.value.is_needed() else x.op.Identity(x)
         x.op.writer.with_type_stated(x.value, TensorType(x.elem_type, shape))
@@ -92,7 +92,7 @@ def sliced(x: Operand, axis: int, start: Size, length: Size) -> Operand:
 
 
 def framed(x: Operand, starts: Sequence[Size], sizes: Sequence[Size]) -> Operand:
-    """Puts x at these places of the last axes, in zeros of these sizes. What sticks out is cut off."""
+    """Pads with zeros, or crops, so that the last axes have these sizes and x is at these offsets in them."""
     kept = x.ndim - len(sizes)
     ends = [size - start - own for size, start, own in zip(sizes, starts, x.shape[kept:], strict=True)]
     if all(same(amount, 0) for amount in (*starts, *ends)):
@@ -105,7 +105,7 @@ def only_where(condition: Operand, x: Operand) -> Operand:
 
 
 def wide(x: Operand) -> Operand:
-    """Sums of many 16-bit floats overflow, or lose their digits."""
+    """Casts 16-bit floats to float32, since long sums of them overflow or lose precision."""
     return x.cast(TensorProto.FLOAT) if x.elem_type in (TensorProto.FLOAT16, TensorProto.BFLOAT16) else x
 
 
@@ -120,5 +120,5 @@ def product_of_others(
     op, is_zero = x.op, x.op.Equal(x, 0)
     factors, own, zeros = op.Where(is_zero, 1, x), is_zero.cast(x.elem_type), only_where(is_zero, x)
     count = total(own) - own
-    # The one other 0 stands for itself, and so has its part in the second derivative.
+    # A single other 0 stays a factor, and not a constant, so that the second derivative is right.
     return product(factors) / factors * op.Where(count < 1, 1, only_where(count < 2, total(zeros) - zeros))

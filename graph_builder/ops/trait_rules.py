@@ -34,7 +34,7 @@ def reshaped_back(call: Backward, dy: Operand) -> Gradients:
 
 
 def by_positions(call: Backward, dy: Operand, *more: Operand | None, **changed: object) -> Gradients:
-    """An operator that only moves data is run on its elements' numbers, and so tells where each result came from."""
+    """The gradient of data movement: the operator is run on element indices, which tell where to scatter-add."""
     if more:
         return None
     op, schema, inputs = call.op, call.schema, call.others(0)
@@ -87,7 +87,7 @@ def reduced_axes(call: Call) -> list[int]:
     return sorted({call.axis(rank, axis) for axis in np.ravel(given).tolist()})
 
 
-def reducing_rows(call: Batch) -> Results:
+def batched_reduction(call: Batch) -> Results:
     if call.sizes("axes"):
         return call.again(call.rows(), axes=call.moved("axes"))
     if axes := reduced_axes(call):
@@ -181,7 +181,7 @@ _GRADIENTS: dict[Trait, Transform] = {Trait.RESHAPES: reshaped_back, Trait.MOVES
 _BATCHING: dict[Trait, Transform] = {
     Trait.UNARY: on_first_input,
     Trait.BROADCASTS: on_broadcast_inputs,
-    Trait.REDUCES: reducing_rows,
+    Trait.REDUCES: batched_reduction,
     Trait.ALONG_AXIS: on_next_axis,
 }
 _BATCH_AXES: dict[Trait, BatchAxes] = {

@@ -18,7 +18,7 @@ Step: TypeAlias = Callable[..., Sequence[Operand]]
 class Selected:
     """A gradient that counts only where the condition is `taken`, and is 0 elsewhere.
 
-    The zeros are put in as late as can be, so that the infinite slope of a branch that was not taken makes no NaN.
+    The mask is applied as late as possible, so that the infinite gradient of a branch that was not taken makes no NaN.
     """
 
     gradient: Operand
@@ -43,7 +43,7 @@ class TransformWriter(Protocol):
 
 @dataclass(slots=True, kw_only=True)
 class TransformCall(Call):
-    """A call that is to be written in other operators."""
+    """A call that a transform rewrites. Decompositions get it, and `Backward` and `Batch` extend it."""
 
     transform: TransformWriter
 

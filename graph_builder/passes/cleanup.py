@@ -1,4 +1,4 @@
-"""Removing identities and whatever nothing uses, at every depth."""
+"""Identity elimination and dead code elimination, in subgraphs too."""
 
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
@@ -15,7 +15,7 @@ def _removable_identity(node: Node) -> Value | None:
         return None
     source, result = node.inputs[0], node.outputs[0]
     if source is None or not source.is_defined() or (source.producer and result in source.producer.inputs):
-        return None  # the graph is out of order, which is for `check_order` to tell
+        return None  # the graph is out of order, which `check_order` reports
     return source if not result.is_public() or source.can_take_name_in(node.graph) else None
 
 

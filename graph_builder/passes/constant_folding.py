@@ -113,7 +113,7 @@ class _Folder:
         if size is None or node in self._budget.spent_in_vain or not self._budget.grant(sources, size, [node]):
             return None
         arrays = self._results(node, sources)
-        if arrays is None or _overflows_half(node, arrays[0]) or self._meets_a_step(node, arrays):
+        if arrays is None or _overflows_half(node, arrays[0]) or self._reaches_discontinuity(node, arrays):
             self._budget.spent_in_vain.add(node)
             return None
         return arrays
@@ -137,7 +137,7 @@ class _Folder:
         return arrays
 
     def _in_single(self, node: Node, inputs: list[Array | None]) -> list[Array] | None:
-        """None also where rounding to float16 costs more than its last digit, or where that digit is a whole step."""
+        """Computes in float32. None if rounding to float16 loses over one ulp, or reaches a discontinuous op."""
         widened = [
             self._unrounded.get(value, x.astype(np.float32)) if value and x is not None and x.dtype == np.float16 else x
             for value, x in zip(node.inputs, inputs, strict=True)
@@ -153,8 +153,8 @@ class _Folder:
                 self._unrounded[value] = wide
         return arrays
 
-    def _meets_a_step(self, node: Node, arrays: list[Array]) -> bool:
-        """Whether the last digit of a result depends on who computes it, and could become a whole unit."""
+    def _reaches_discontinuity(self, node: Node, arrays: list[Array]) -> bool:
+        """Whether a result's rounding depends on the runtime, and reaches a discontinuous operator such as Floor."""
         return not operator(node.domain, node.op_type).is_exact and any(
             array.dtype.kind == "f" and (array % 1 != 0).any() and self._steps.near(value, Rounding.FUSED)
             for array, value in zip(arrays, node.outputs, strict=True)
@@ -205,7 +205,7 @@ def _dequantizes(node: Node, sources: list[Value]) -> bool:
 
 
 def evaluate(inference: Inference, node: Node, inputs: list[Array | None]) -> list[Array] | None:
-    """A typed node's results for these arrays, or None where no kernel vouches for them."""
+    """A typed node's results for these arrays, or None where no kernel can compute them reliably."""
     try:
         return by_kernel(inference, node, inputs)
     except CannotRunError:

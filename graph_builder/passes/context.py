@@ -53,7 +53,7 @@ class Context:
         return self.inlines_branches and all(node.graph in (None, self.emitter.root) for node in self.fused_attention)
 
     def forget_steps(self) -> None:
-        """After a pass, which unlike a rule does not say what it changed."""
+        """Invalidates the analysis after a pass, which unlike a rule does not report what it changed."""
         vars(self).pop("steps", None)
 
     def follow(self, change: Change) -> None:

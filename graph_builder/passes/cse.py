@@ -1,4 +1,4 @@
-"""Equal initializers and equal nodes are kept once."""
+"""Common subexpression elimination, and deduplication of initializers."""
 
 import hashlib
 from collections import ChainMap

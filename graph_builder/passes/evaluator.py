@@ -1,4 +1,4 @@
-"""The results of one node on constants: from its operator's kernel, or else from the runtime."""
+"""Evaluates one node on constants, with its operator's NumPy kernel or else with the runtime."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from graph_builder.ops.registry import flops
 from graph_builder.types import DTYPES, Array, TensorType
 
 _MOST_FLOPS = 2**32
-_MOST_TURNS = 1024  # of a loop
+_MOST_TRIPS = 1024  # of a loop
 _LARGEST_INSIDE = 2**20  # elements of a value in a body
 
 
@@ -31,7 +31,7 @@ class CannotRunError(Exception):
 def by_kernel(
     inference: Inference, node: Node, inputs: Sequence[Array | None], wide: bool = False
 ) -> list[Array] | None:
-    """A typed node's results for these arrays, or None where no kernel vouches for them.
+    """A typed node's results for these arrays, or None where no kernel can compute them reliably.
 
     With `wide`, results of float16 come in float32.
     """
@@ -119,23 +119,23 @@ def _is_deterministic(inference: Inference, node: Node) -> bool:
 
 
 def _is_quick(inference: Inference, node: Node) -> bool:
-    turns, inside = _turns(node), _inside(node)
-    if turns is None or turns > _MOST_TURNS or any(_turns(each) != 1 for each in inside):
+    trips, inside = _trip_count(node), _inside(node)
+    if trips is None or trips > _MOST_TRIPS or any(_trip_count(each) != 1 for each in inside):
         return False
     sizes = [_fixed_size(value) for each in inside for value in each.outputs if value.name]
     if any(size is None or size > _LARGEST_INSIDE for size in sizes):
         return False
     calls = [Call.of(each, inference) for each in inside or [node]]
     counts = [flops(call) for call in calls if call]
-    return turns * sum(count for count in counts if isinstance(count, int)) <= _MOST_FLOPS
+    return trips * sum(count for count in counts if isinstance(count, int)) <= _MOST_FLOPS
 
 
-def _turns(node: Node) -> int | None:
+def _trip_count(node: Node) -> int | None:
     """How often a node runs its subgraphs at most."""
     if not node.subgraphs or node.op_type == "If":
         return 1
     if node.op_type == "Scan":
         sizes = [size for value in node.inputs if value for size in value.shape or [None]]
-        return max(filter(None, (size if isinstance(size, int) else _MOST_TURNS + 1 for size in sizes)), default=1)
+        return max(filter(None, (size if isinstance(size, int) else _MOST_TRIPS + 1 for size in sizes)), default=1)
     (count, *_) = (node.op_type == "Loop" and node.inputs[0] and node.inputs[0].content) or [None]
     return count if isinstance(count, int) else None

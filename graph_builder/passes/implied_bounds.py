@@ -17,7 +17,7 @@ from graph_builder.ir.node import Node
 
 @contextmanager
 def for_this_run(model: Model) -> Iterator[None]:
-    """Afterwards the model has only its author's promises again."""
+    """Restores the model's own assumptions on exit."""
     promised = model.assumptions
     try:
         yield
@@ -33,7 +33,7 @@ def assume_implied_bounds(inference: Inference) -> None:
         for node in inference.root:
             for size in () if node.domain or node in inference.problems else _positive_sizes(node, inference):
                 if model.assumptions.decide(size >= 1) is not True:
-                    with suppress(ShapeError):  # the model cannot run, which is for `check` to tell
+                    with suppress(ShapeError):  # the model cannot run, which `check` reports
                         model.assumptions = model.assumptions.also(size >= 1)
         if model.assumptions is before:
             return

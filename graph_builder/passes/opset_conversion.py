@@ -1,4 +1,4 @@
-"""Converts a model's opset for a user: what stands in the way is folded or inlined first, and losses are told."""
+"""Opset conversion, with the constant folding and inlining that it needs, and warnings of what is lost."""
 
 import math
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Nodes that are asked for more than is used, or told what they would assume anyway."""
+"""Peephole passes: shrinks the `k` of a `TopK` to what is read, and drops inputs that equal their default."""
 
 import numpy as np
 

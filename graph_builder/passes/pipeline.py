@@ -1,4 +1,4 @@
-"""The order of the passes, the report on them, and the search for the step that changed a result."""
+"""The order of the passes, the report on them, and the bisection for the step that changed a result."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What passes and rules ask about a value, and about the node that computes it."""
+"""Queries on a value and its producer, which passes and rules share."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,7 +30,7 @@ def made_by(var: Var | None, *op_types: str) -> Node | None:
 
 
 def is_materializable(like: Var, node: Node) -> bool:
-    """Whether a rule may look into a node: a standard op that can run, of a reviewed version, in the same graph."""
+    """Whether a rule may match a node: a standard op that can run, of a reviewed version, in the same graph."""
     emitter = emitter_of(like)
     in_reach = not node.domain and node.graph is emitter.graph and node not in emitter.inference.problems
     return in_reach and is_reviewed(node.op_type, emitter.opset)

@@ -1,4 +1,4 @@
-"""What each pass and each rule did, and what stood in the way of more."""
+"""The optimizer's report: what each pass and rule did, and the missed optimizations."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Entry:
 
 
 class Obstacle(NamedTuple):
-    """Why one thing was not done. The parts make up a sentence."""
+    """A missed optimization. The parts make up a sentence."""
 
     thing: str  # "attention block"
     undone: str  # "fused"

@@ -1,4 +1,4 @@
-"""What one run of the optimizer is asked for."""
+"""The arguments of one run of the optimizer."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Shape computations that depend on symbols are written anew, from what inference knows their results to be.
+"""Rebuilds symbolic shape computations from their inferred values, and shares the equal ones.
 
 However an exporter got to `[batch, seq, 4, 8]`, it is the first two sizes of some tensor, and two numbers. Each such
 vector is built once, from the longest runs of sizes that one tensor has, and the old chain is left for removal.

@@ -1,4 +1,4 @@
-"""Which part of a tensor the result of a `Slice` or a `Split` is."""
+"""Finds the index range of its source that the result of a `Slice` or a `Split` covers."""
 
 from typing import Any, NamedTuple
 
@@ -21,8 +21,8 @@ def bounds_of(var: Var) -> dict[int, tuple[int, int, int]] | None:
     return {axis % var.ndim: (start, end, step) for axis, start, end, step in zip(*columns, strict=True)}
 
 
-class Stretch(NamedTuple):
-    """A stretch of one axis of `whole`, whose size is fixed."""
+class SliceRange(NamedTuple):
+    """A contiguous range on one axis of `whole`, whose size is fixed."""
 
     whole: Var
     axis: int
@@ -30,7 +30,7 @@ class Stretch(NamedTuple):
     end: int
 
 
-def stretch_of(var: Var) -> Stretch | None:
+def range_of(var: Var) -> SliceRange | None:
     node = made_by(var, "Slice", "Split")
     whole = inputs_of(var, node)[0] if node else None
     if node is None or whole is None or whole.shape is None or var.shape is None:
@@ -43,11 +43,13 @@ def stretch_of(var: Var) -> Stretch | None:
             (value.shape or var.shape)[axis] for value in node.outputs[: node.outputs.index(var.value) + 1]
         ]
         return (
-            Stretch(whole, axis, sum(sizes[:-1]), sum(sizes)) if all(isinstance(size, int) for size in sizes) else None
+            SliceRange(whole, axis, sum(sizes[:-1]), sum(sizes))
+            if all(isinstance(size, int) for size in sizes)
+            else None
         )
     bounds = bounds_of(var) or {}
     for axis, (start, end, step) in bounds.items() if len(bounds) == 1 else ():
         if step == 1 and isinstance(whole.shape[axis], int):
             start, end, _ = slice(start, end).indices(whole.shape[axis])
-            return Stretch(whole, axis, start, max(start, end))
+            return SliceRange(whole, axis, start, max(start, end))
     return None

@@ -1,4 +1,4 @@
-"""Slices that share an axis of one tensor between them become one `Split`."""
+"""Merges the slices that partition an axis of one tensor into one `Split`."""
 
 from graph_builder.dims import same
 from graph_builder.dsl.var import Var
@@ -7,7 +7,7 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.splice import remove_if_unused, substitute
 from graph_builder.ir.traversal import all_graphs
 from graph_builder.ir.value import Value
-from graph_builder.passes.slice_ranges import stretch_of
+from graph_builder.passes.slice_ranges import range_of
 
 _FIRST_OPSET = 11
 Cuts = dict[int, tuple[int, Node]]  # by its start: the end of a slice, and its node
@@ -20,7 +20,7 @@ def slices_to_splits(emitter: Emitter) -> None:
             if node.op_type != "Slice" or not node.outputs:
                 continue
             with emitter.inserting_before(node):
-                part = stretch_of(Var(emitter, node.outputs[0]))
+                part = range_of(Var(emitter, node.outputs[0]))
             if part and part.start < part.end:
                 groups.setdefault((part.whole.value, part.axis), {}).setdefault(part.start, (part.end, node))
         for (_, axis), cuts in groups.items():

@@ -1,7 +1,7 @@
-"""Pushes transposes through whole regions, as models from TensorFlow need, which have two around each convolution.
+"""Transpose propagation. Models from TensorFlow need it, since they have two transposes around each convolution.
 
 A region is a connected set of nodes that can work with their axes in another order. Where that leaves fewer
-transposes at its edge, and moves no more elements, all of it is written anew in that order.
+transposes at its edge, and moves no more elements, all of it is rewritten in that layout.
 """
 
 import math
@@ -42,12 +42,14 @@ def _perm_of(node: Node | None) -> Perm | None:
     return tuple(node.attrs.get("perm", range(len(node.outputs[0].shape))[::-1]))
 
 
-def _is_absorbed(turn: Node) -> bool:
-    """Whether a node only transposes matrices for a product, which runtimes do at no cost."""
-    perm = _perm_of(turn) or ()
+def _is_absorbed(transpose: Node) -> bool:
+    """Whether a node only transposes the operands of a MatMul, which runtimes do at no cost."""
+    perm = _perm_of(transpose) or ()
     swaps = perm == (*range(len(perm) - 2), len(perm) - 1, len(perm) - 2)
     return (
-        swaps and not turn.outputs[0].is_public() and all(node.op_type == "MatMul" for node, _ in turn.outputs[0].uses)
+        swaps
+        and not transpose.outputs[0].is_public()
+        and all(node.op_type == "MatMul" for node, _ in transpose.outputs[0].uses)
     )
 
 
@@ -75,10 +77,15 @@ class _Pusher:
         self._order = {node: index for index, node in enumerate(graph)}
 
     def run(self) -> None:
-        for turn in [node for node in self._graph if node.op_type == "Transpose"]:
-            if turn.graph is None or not (perm := _perm_of(turn)) or turn.inputs[0] is None or _is_absorbed(turn):
+        for transpose in [node for node in self._graph if node.op_type == "Transpose"]:
+            if (
+                transpose.graph is None
+                or not (perm := _perm_of(transpose))
+                or transpose.inputs[0] is None
+                or _is_absorbed(transpose)
+            ):
                 continue
-            for start in [*self._neighbours(turn.outputs[0]), *self._neighbours(turn.inputs[0])]:
+            for start in [*self._neighbours(transpose.outputs[0]), *self._neighbours(transpose.inputs[0])]:
                 if start not in self._seen and start.graph is not None:
                     self._improve(self._region_around(start, len(perm)), len(perm))
 
@@ -175,7 +182,7 @@ class _Pusher:
                 saved.append((undone - stays, value))
         adds_one = any(count < 0 for count, _ in saved)
         if adds_one and any(has(node, Trait.QUANTIZES | Trait.DEQUANTIZES) for node in region):
-            return 0, 0  # a new transpose could part an operator from the nodes that say that it runs in integers
+            return 0, 0  # a new transpose could separate an operator from its quantize and dequantize nodes
         hidden = sum(plan.transposes_inside(perm) * _elements(node.outputs[0]) for node, plan in region.items())
         return sum(count for count, _ in saved), sum(count * _elements(value) for count, value in saved) - hidden
 
@@ -194,7 +201,7 @@ class _Pusher:
     def _permute(self, region: Region, perm: Perm) -> None:
         """Each node in turn is put between transposes. Those between two such nodes cancel."""
         permuted: dict[Value, Value] = {}
-        turns: list[Value] = []
+        transposes: list[Value] = []
         for node, plan in region.items():
             plan.call.inputs = node.inputs  # of which some have been replaced by now
             data = _data(node, plan)
@@ -204,11 +211,13 @@ class _Pusher:
                 news = plan.write(self._emitter, [permuted[value] for value in data], perm)
                 backs = [self._transposed(new, plan.output_perm(perm)) for new in news]
             self._take_place(node, news, backs)
-            turns += backs
-        for turn in turns:
-            for reader in [reader for reader, _ in turn.uses if _perm_of(turn.producer) and self._adapts(reader)]:
-                self._adapt(reader, turn)
-        remove_if_unused(turns)
+            transposes += backs
+        for transpose in transposes:
+            for reader in [
+                reader for reader, _ in transpose.uses if _perm_of(transpose.producer) and self._adapts(reader)
+            ]:
+                self._adapt(reader, transpose)
+        remove_if_unused(transposes)
         self._context.forget_steps()
 
     def _take_place(self, node: Node, news: Sequence[Value], results: Sequence[Value]) -> None:
@@ -221,18 +230,18 @@ class _Pusher:
         substitute(olds, results, made)
         remove_if_unused(olds)
 
-    def _adapt(self, reader: Node, turn: Value) -> None:
+    def _adapt(self, reader: Node, transpose: Value) -> None:
         """A transpose or a `Shape` of a transpose reads what was there before that."""
-        emitter, (old,), back = self._emitter, reader.outputs, _perm_of(turn.producer)
-        assert back and turn.producer
+        emitter, (old,), back = self._emitter, reader.outputs, _perm_of(transpose.producer)
+        assert back and transpose.producer
         with emitter.inserting_before(reader):
             mark = emitter.mark()
             if perm := _perm_of(reader):
-                new = self._transposed(turn, perm)
+                new = self._transposed(transpose, perm)
             else:
                 axes = list(back[reader.attrs.get("start") : reader.attrs.get("end")])
                 new = emitter.op(
-                    "Gather", emitter.op("Shape", turn.producer.inputs[0]), emitter.literal(axes, old.elem_type)
+                    "Gather", emitter.op("Shape", transpose.producer.inputs[0]), emitter.literal(axes, old.elem_type)
                 )
         substitute([old], [new], set(emitter.made_since(mark)))
         remove_if_unused([old])

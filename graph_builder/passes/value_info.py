@@ -1,4 +1,4 @@
-"""After optimizing, the model declares what has become known, and nothing that has become wrong."""
+"""Updates the declared types after optimization: corrects stale ones, and adds the sizes that became known."""
 
 from graph_builder.dims import assuming_nonempty
 from graph_builder.infer import Inference

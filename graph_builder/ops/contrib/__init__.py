@@ -1,1 +1,1 @@
-"""onnxruntime's own operators. Many are a standard one with more built in, and are described in its terms."""
+"""onnxruntime's contrib operators. Many are fused forms of standard ones, and are defined in their terms."""

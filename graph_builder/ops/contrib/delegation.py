@@ -1,4 +1,4 @@
-"""Asks a standard operator's parts about a call of one of onnxruntime's."""
+"""Delegates the inference or the cost of a contrib operator to a standard one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -29,7 +29,7 @@ def infer_as(call: Call, op_type: str, inputs: Sequence[Value | None], /, **attr
 
 
 def shaped(shape: Sequence[Size]) -> Value:
-    """A stand-in for an input that the operator rearranges or unpacks before it uses it."""
+    """A placeholder for an input that the operator rearranges or unpacks before it uses it."""
     return Value("", TensorType(0, shape))
 
 

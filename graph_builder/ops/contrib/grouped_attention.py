@@ -46,7 +46,7 @@ def _normalized(call: Call, x: Operand, side: str) -> Operand:
 
 
 def _by_group(x: Operand, shared: Size) -> Operand:
-    """The query heads that share a key become more rows of one product, so that no key is repeated."""
+    """The query heads that share a key become more rows of one MatMul, so that no key is repeated."""
     batch, heads, length, size = x.shape
     return x.reshape(batch, shared, heads // shared * length, size)
 

@@ -1,4 +1,4 @@
-"""Products and convolutions that have a transposition, a factor or an activation built in."""
+"""Matrix multiplications and convolutions with a fused transpose, scale or activation, and other linear algebra."""
 
 import math
 from collections.abc import Sequence

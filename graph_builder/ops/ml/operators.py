@@ -81,7 +81,7 @@ def _with_lengths(*op_types: str, shapes: Infer = infer_with_onnx) -> Callable[[
             return shapes(call)
 
         @canonicalizes(*op_types, domain=ML_DOMAIN)
-        def doubt(call: Call) -> None:
+        def warn_of_lengths(call: Call) -> None:
             if not any(_mismatches(call, lengths, tolerated=False)):
                 for message in _mismatches(call, lengths, tolerated=True):
                     warn(f"{call.schema.name}: {message}")
@@ -250,7 +250,7 @@ def scaler_by_arithmetic(call: Call) -> Results:
 
 
 @decomposes("LinearRegressor", domain=ML_DOMAIN)
-def regressor_as_a_product(call: Call) -> Results:
+def regressor_as_matmul(call: Call) -> Results:
     if call.attr("post_transform") != "NONE":
         return None
     weights = np.reshape(np.float32(call.attr("coefficients")), (call.attr("targets"), -1))

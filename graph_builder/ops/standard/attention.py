@@ -1,4 +1,4 @@
-"""Attention, and the positions that it is given."""
+"""Attention, LinearAttention and RotaryEmbedding."""
 
 import math
 from collections.abc import Iterator
@@ -77,7 +77,7 @@ def rotary_embedding(call: Call) -> Fact:
 
 
 @legalizes("RotaryEmbedding")
-def a_row_for_each_token(call: Call) -> bool:
+def legalize_rotary_embedding(call: Call) -> bool:
     """The kernel broadcasts neither the tables nor the positions, and wants a table as long as the sequence."""
     x, tables = call.input(), ("cos_cache", "sin_cache")
     if call.attr("rotary_embedding_dim") and not call.attr("num_heads"):  # which onnxruntime 1.23 then asks for
@@ -168,7 +168,7 @@ def _runs_as_a_kernel(call: Call, opset: int) -> bool:
 @changed_at(23, "Attention")
 @changed_at(25, "Attention")
 def masks_of_the_lowest_float(call: Call) -> None:
-    """To onnxruntime's kernel, the lowest float closes a key, and it reports that for a closed one. In the body, which
+    """To onnxruntime's kernel, the lowest float masks a key, and is reported for a masked one. In the body, which
     runs at the other opsets, only -inf does either. So a query whose mask is all lowest gets zeros, or else a mean.
     """
     was_kernel, mask = _runs_as_a_kernel(call, call.schema.since), call.optional("attn_mask")
@@ -185,7 +185,7 @@ def masks_of_the_lowest_float(call: Call) -> None:
 
 
 @body_of("Attention")
-def what_onnx_leaves_out(call: Call) -> Results:
+def attention_edge_cases(call: Call) -> Results:
     """Its body takes no scalar mask, and reshapes wrongly if there are no keys."""
     mask = call.optional("attn_mask")
     if mask is not None and mask.value.shape == ():
@@ -207,7 +207,7 @@ def body_with_the_kernels_mask(call: TransformCall) -> Results:
 
 
 @legalizes("Attention")
-def as_the_kernel_takes_it(call: Call) -> bool:
+def legalize_attention(call: Call) -> bool:
     """The kernel refuses empty tensors, and does not broadcast the last two axes of a mask.
 
     In onnxruntime 1.23 it also caps the mask with the scores, reports other scores, and keeps no cache without a past.
@@ -231,7 +231,7 @@ def as_the_kernel_takes_it(call: Call) -> bool:
 
 @costs("Attention")
 def attention_cost(call: Call) -> Size:
-    """Two products and a softmax, over all of the scores: a causal mask saves nothing here."""
+    """Two matrix multiplications and a softmax, over all of the scores: a causal mask saves nothing here."""
     q, v = _heads(call, 0, "q_num_heads"), _heads(call, 2, "kv_num_heads")
     total = v[2] + (call.shape("past_key")[2] if call.operand("past_key") else 0)
     return math.prod(q[:3]) * total * (2 * q[3] + 2 * v[3] + 5)

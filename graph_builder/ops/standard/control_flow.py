@@ -1,4 +1,7 @@
-"""Ops with subgraphs. What a body declares about its inputs is not believed: they get the types that flow in."""
+"""If, Loop, Scan and SequenceMap, and optionals.
+
+The declared types of a subgraph's inputs are ignored: they get the types that flow in.
+"""
 
 from collections.abc import Mapping, Sequence
 from itertools import count
@@ -28,7 +31,7 @@ from graph_builder.types import (
 )
 
 COUNTER, FLAG = TensorType(TensorProto.INT64, ()), TensorType(TensorProto.BOOL, ())
-_PATIENT_ROUNDS = 8
+_PRECISE_ROUNDS = 8
 Types = Sequence[Type | None]
 
 
@@ -89,13 +92,13 @@ def widened(carried: Types, returned: Types) -> list[Type | None]:
     return [merged(a, b, "a carried value changes its type") for a, b in zip(carried, returned, strict=False)]
 
 
-def hastened(body: Graph, first: int, carried: Types, wider: Types, rounds: int) -> list[Type | None]:
+def widened_faster(body: Graph, first: int, carried: Types, wider: Types, rounds: int) -> list[Type | None]:
     """`wider`, or after many rounds, without the sizes of all that a changed carry flows into.
 
     A change moves on by one carry in each round, and each round visits the whole body. `first` is the place of the
     first carry among the body's inputs.
     """
-    if rounds < _PATIENT_ROUNDS:
+    if rounds < _PRECISE_ROUNDS:
         return list(wider)
     inputs, outputs = body.inputs[first:], body.outputs[first // 2 :]  # a Loop takes two others, and returns one
     next_round: dict[Value, list[Value]] = {}
@@ -113,7 +116,7 @@ def hastened(body: Graph, first: int, carried: Types, wider: Types, rounds: int)
             pending += [output for node in readers if node for output in node.outputs]
 
     def loosened(type_: Type | None) -> Type | None:
-        return type_ and (type_.map_sizes(lambda _: None) if rounds < 2 * _PATIENT_ROUNDS else without_shape(type_))
+        return type_ and (type_.map_sizes(lambda _: None) if rounds < 2 * _PRECISE_ROUNDS else without_shape(type_))
 
     return [loosened(type_) if value in reached else type_ for value, type_ in zip(inputs, wider, strict=False)]
 
@@ -126,8 +129,10 @@ def _as_wide(type_: Type | None, earlier: Type | None) -> Type | None:
     return either(type_, earlier)
 
 
-def _settle(call: Call, body: Graph, before: Types, carried: Types, after: Types, first: int) -> tuple[Types, Types]:
-    """Widens the carried types until the body gives back what it gets. Returns them, and the body's other outputs.
+def _fixed_point(
+    call: Call, body: Graph, before: Types, carried: Types, after: Types, first: int
+) -> tuple[Types, Types]:
+    """Widens the loop-carried types to a fixed point. Returns them, and the types of the body's other outputs.
 
     An inner loop is inferred again for each round of an outer one. It goes on from where it was, or else the rounds
     would multiply with each level.
@@ -141,7 +146,7 @@ def _settle(call: Call, body: Graph, before: Types, carried: Types, after: Types
             wider = widened(carried, found)
             if wider == carried:
                 break
-            settled[body] = carried = hastened(body, len(before), carried, wider, rounds)
+            settled[body] = carried = widened_faster(body, len(before), carried, wider, rounds)
         return carried, found[len(carried) :]
     finally:
         if is_outermost:
@@ -172,7 +177,7 @@ def loop(call: Call) -> list[Fact]:
         raise SignatureError(f"it carries {len(call.inputs) - 2} values, but has {call.count} outputs.")
     call.check_scalar("M")
     call.check_scalar("cond")
-    carried, scanned = _settle(call, body, before, types_of(call.inputs[2:]), (), first=1)
+    carried, scanned = _fixed_point(call, body, before, types_of(call.inputs[2:]), (), first=1)
     (trips,), keeps_going = call.content(0) or (None,), body.outputs[0]
     while (node := keeps_going.producer) and node.op_type == "Identity" and node.inputs:
         source = node.inputs[0]
@@ -223,7 +228,7 @@ def scan(call: Call) -> list[Fact]:
     if not 0 <= states <= min(call.count, len(call.inputs) - 1):
         raise SignatureError(f"num_scan_inputs does not fit {len(call.inputs)} inputs and {call.count} outputs.")
     slices, length = scan_slices(call.inputs[states:], call.attr("scan_input_axes"))
-    carried, scanned = _settle(call, body, (), types_of(call.inputs[:states]), slices, first=0)
+    carried, scanned = _fixed_point(call, body, (), types_of(call.inputs[:states]), slices, first=0)
     axes = call.attr("scan_output_axes") or [0] * len(scanned)
     return [*map(Fact, carried), *(_stacked(type_, length, axis) for type_, axis in zip(scanned, axes, strict=False))]
 

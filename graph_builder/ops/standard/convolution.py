@@ -134,7 +134,7 @@ def _mirrored(geometry: Geometry) -> Geometry:
 def _filter_gradient(x: Operand, dy: Operand, geometry: Geometry, group: int) -> Operand:
     """With groups it is a convolution: the batch takes the place of the channels, and dy that of the filters."""
     if group == 1:
-        return _filter_gradient_as_a_product(x, dy, geometry)
+        return _filter_gradient_by_matmul(x, dy, geometry)
     batch, channels, *sizes = x.shape
     grouped = x.reshape(batch, group, channels // group, *sizes).transpose(2, 1, 0, *range(3, x.ndim + 1))
     images = grouped.reshape(channels // group, group * batch, *sizes)
@@ -142,8 +142,8 @@ def _filter_gradient(x: Operand, dy: Operand, geometry: Geometry, group: int) ->
     return move_axis(convolved(images, move_axis(dy, 0, 1), swapped, geometry.kernel, group), 0, 1)
 
 
-def _filter_gradient_as_a_product(x: Operand, dy: Operand, geometry: Geometry) -> Operand:
-    """One large product is several times as fast as that convolution. With the channels last, Gather copies runs."""
+def _filter_gradient_by_matmul(x: Operand, dy: Operand, geometry: Geometry) -> Operand:
+    """im2col and one MatMul are several times as fast as a Conv. With the channels last, Gather copies runs."""
     op, (batch, channels, *_), (_, filters, *counts) = x.op, x.shape, dy.shape
     spans, rank, points = geometry.spans(counts), len(counts), batch * math.prod(counts)
     pixels = move_axis(framed(x, geometry.befores, spans), 1, -1).reshape(batch, math.prod(spans), channels)
@@ -194,7 +194,7 @@ def _filtered(call: Call, windows: Operand) -> Operand:
 
 
 @decomposes("Conv")
-def conv_as_a_product(call: Call) -> Results:
+def conv_as_matmul(call: Call) -> Results:
     counts = call.output_shape()[2:]
     return _filtered(
         call, patches(call.input(), geometry_of(call, call.shape(1)[2:], call.shape()[2:], counts), counts)

@@ -42,7 +42,7 @@ def cumsum_kernel(call: Call, x: Array, axis: Array) -> Array | None:
 
 
 @batching_of("CumSum", "CumProd")
-def cumulative_of_rows(call: Batch) -> Results:
+def batched_cumulative(call: Batch) -> Results:
     return call.again(call.rows(), call.moved())
 
 

@@ -106,7 +106,7 @@ def einsum_gradient(call: Backward, dy: Operand) -> Gradients:
 
 
 @batching_of("Einsum")
-def einsum_of_rows(call: Batch) -> Results:
+def batched_einsum(call: Batch) -> Results:
     terms, result, (row, *_) = _terms(call)
     inputs = [call.rows(index) if call.is_batched(index) else call.input(index) for index in range(len(terms))]
     left = ",".join(row * call.is_batched(index) + term for index, term in enumerate(terms))

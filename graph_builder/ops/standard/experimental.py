@@ -1,4 +1,4 @@
-"""Operators that the first opsets had on trial, and that old published models still hold."""
+"""The experimental operators of the first opsets, which old published models still hold."""
 
 import numpy as np
 

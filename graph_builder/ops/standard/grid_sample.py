@@ -1,4 +1,4 @@
-"""Ops that read an image at places, or in regions, that another input gives."""
+"""GridSample, AffineGrid, RoiAlign and the other operators on image coordinates and regions."""
 
 import math
 from collections.abc import Iterator
@@ -50,7 +50,7 @@ def mode_of_this_version(call: Call) -> None:
 
 @changed_at(20, "GridSample")
 def renamed_modes(call: Call) -> None:
-    call.attr("mode")  # this raises for a mode that a function's caller gives, which cannot be respelled
+    call.attr("mode")  # this raises for a mode that a function's caller gives, which cannot be renamed
     if call.op.opset < 20 and len(call.shape()) != 4:
         raise OpsetError("only images can be sampled before opset 20.")
 

@@ -93,7 +93,7 @@ def _epsilon(call: Call) -> float:
 
 @body_of("LayerNormalization")
 def centered_first(call: Call) -> Results:
-    """onnx's own body takes the variance as E[x²] - E[x]², which loses its digits where the mean is large."""
+    """onnx's own body takes the variance as E[x²] - E[x]², which cancels catastrophically for a large mean."""
     op, x, bias, stash_type = call.op, call.input(), call.optional(2), call.attr("stash_type")
     if not x.elem_type:
         return None

@@ -108,14 +108,14 @@ def matmul_gradient(call: Backward, dy: Operand) -> Gradients:
     da = sum_to(dy @ swap_last(b), left).reshape(*call.shape(0)) if call.wants(0) else None
     if not call.wants(1):
         return da
-    if len(right) == 2:  # one product for the whole batch, and no sum after it
+    if len(right) == 2:  # one MatMul for the whole batch, and no sum after it
         rows = math.prod(left[:-1])
         a, dy = a.reshape(rows, left[-1]), dy.reshape(rows, right[-1])
     return [da, sum_to(swap_last(a) @ dy, right).reshape(*call.shape(1))]
 
 
 @batching_of("MatMul")
-def matmul_of_rows(call: Batch) -> Results:
+def batched_matmul(call: Batch) -> Results:
     (left, right), size = _as_matrices(call.shape(0), call.shape(1)), call.size
     if not call.is_batched(1) and len(right) == 2:
         return call.rows(0) @ call.input(1)
@@ -132,7 +132,7 @@ def matmul_of_rows(call: Batch) -> Results:
 
 
 @batch_axes_of("MatMul", "MatMulInteger", "QLinearMatMul")
-def product_axes(call: Call) -> Iterator[BatchAxis]:
+def matmul_axes(call: Call) -> Iterator[BatchAxis]:
     """The axes of the batch, and then the rows and the columns."""
     second = 3 if call.schema.name == "QLinearMatMul" else 1
     if any(
@@ -152,7 +152,7 @@ def product_axes(call: Call) -> Iterator[BatchAxis]:
 
 
 @decomposes("MatMulInteger")
-def product_of_differences(call: Call) -> Results:
+def integer_matmul_in_double(call: Call) -> Results:
     """float64 holds each sum exactly, and runtimes multiply it much faster than integers."""
     if len((call.operand(2) and call.shape(2)) or ()) > 0 and not dims.same(math.prod(call.shape(2)), 1):
         return None
@@ -163,10 +163,10 @@ def product_of_differences(call: Call) -> Results:
 
 @gradient_of("Gemm")
 def gemm_gradient(call: Backward, dy: Operand) -> Gradients:
-    a, b, turns_a, turns_b = call.input(0), call.input(1), call.attr("transA"), call.attr("transB")
+    a, b, trans_a, trans_b = call.input(0), call.input(1), call.attr("transA"), call.attr("transB")
     product = partial(call.op.Gemm, alpha=call.attrs.get("alpha"))
-    da = product(b, dy, transA=turns_b, transB=1) if turns_a else product(dy, b, transB=int(not turns_b))
-    db = product(dy, a, transA=1, transB=turns_a) if turns_b else product(a, dy, transA=int(not turns_a))
+    da = product(b, dy, transA=trans_b, transB=1) if trans_a else product(dy, b, transB=int(not trans_b))
+    db = product(dy, a, transA=1, transB=trans_a) if trans_b else product(a, dy, transA=int(not trans_a))
     return [da, db, _times(sum_to(dy, call.shape(2)), call.attr("beta")) if call.wants(2) else None]
 
 

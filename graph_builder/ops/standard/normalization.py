@@ -62,7 +62,7 @@ def statistics_for_each_position(call: Call) -> Results:
 
 @gone_at(14, "BatchNormalization")
 def training_by_attribute(call: Call) -> None:
-    """It used to train whenever it had more than one output, and could give the batch's own statistics too."""
+    """Before opset 14, more than one output means training, and the batch's own statistics can be outputs too."""
     if is_needed(call, 3) or is_needed(call, 4):
         raise OpsetError("its outputs saved_mean and saved_var were dropped in opset 14.")
     if call.count > 1:
@@ -120,7 +120,7 @@ def plain_normalization(call: Call) -> Fact:
 @gone_at(13, "MeanVarianceNormalization")
 @canonicalizes("MeanVarianceNormalization")
 def default_axes(call: Call) -> None:
-    """onnx's checker refuses the op unless its axes are spelled out."""
+    """onnx's checker refuses the op unless its axes are explicit."""
     call.attrs.setdefault("axes", call.schema.default("axes"))
 
 

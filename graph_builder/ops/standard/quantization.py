@@ -1,4 +1,4 @@
-"""Ops that map between floats and small integers."""
+"""QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear."""
 
 import math
 from collections.abc import Iterator

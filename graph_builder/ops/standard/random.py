@@ -1,4 +1,4 @@
-"""Ops that may give other results on each run."""
+"""Random number generators, and Dropout."""
 
 from graph_builder.dims import same
 from graph_builder.errors import OpsetError

@@ -103,8 +103,10 @@ def _activated(name: str, alpha: float | None, beta: float | None, x: Operand) -
 
 def _activations(call: Call, directions: int) -> list[Activation]:
     """The numbers in the attributes go, in their order, to the functions that take any."""
-    spelled = {name.lower(): name for name in _NAMES.split()}
-    names = [spelled[name.lower()] for name in call.attrs.get("activations") or _USUAL[call.schema.name] * directions]
+    by_lowercase = {name.lower(): name for name in _NAMES.split()}
+    names = [
+        by_lowercase[name.lower()] for name in call.attrs.get("activations") or _USUAL[call.schema.name] * directions
+    ]
     alphas, betas = iter(call.attr("activation_alpha", ())), iter(call.attr("activation_beta", ()))
     return [
         partial(
@@ -118,7 +120,7 @@ def _activations(call: Call, directions: int) -> list[Activation]:
 
 
 class _Cell:
-    """One direction of a layer. A step gets the input's product with W already, and gives the next states."""
+    """One direction of a layer. A step gets the input already multiplied by W, and gives the next states."""
 
     def __init__(self, call: Call, direction: int, activations: Sequence[Activation]) -> None:
         def weights(name: str) -> Operand:

@@ -1,4 +1,4 @@
-"""Ops that sample an image at other places."""
+"""Resize, and its predecessor Upsample."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -266,7 +266,7 @@ def resize_layout(call: Call) -> Layout | None:
 
 
 @batching_of("Resize", "Upsample")
-def nearest_of_rows(call: Batch) -> Results:
+def batched_nearest(call: Batch) -> Results:
     """Runtimes interpolate only along a few axes, but find the nearest element along any."""
     op, axes = call.op, _resized_axes(call)
     if call.attr("mode") != "nearest":

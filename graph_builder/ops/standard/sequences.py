@@ -1,4 +1,4 @@
-"""Sequences, as far as transforms can see through them to the tensors that they were made of."""
+"""Decompositions of sequence operators, where the tensors that a sequence holds are known statically."""
 
 from itertools import accumulate
 

@@ -1,4 +1,4 @@
-"""Ops of signal processing whose inputs give the sizes of their results."""
+"""Signal processing: DFT, STFT, window functions and mel filter banks."""
 
 import math
 from collections.abc import Iterator
@@ -123,7 +123,7 @@ def _signal_axis(call: Call) -> int | Operand:
 
 
 @batching_of("DFT")
-def transform_of_rows(call: Batch) -> Results:
+def batched_transform(call: Batch) -> Results:
     return call.again(call.rows(), call.optional("dft_length"), axis=_signal_axis(call) + 1)
 
 

@@ -1,4 +1,4 @@
-"""Softmax and its kin."""
+"""Softmax, LogSoftmax, Hardmax and LpNormalization, which normalize along an axis."""
 
 import math
 from collections.abc import Iterator
@@ -52,7 +52,7 @@ def along_an_axis(call: Call) -> Fact:
 @computes("Softmax", rounds=True)
 def softmax_kernel(call: Call, x: Array) -> Array | None:
     x, axis = x.astype(np.float64), call.axis(x.ndim)
-    axes = axis if call.schema.since >= 13 else tuple(range(axis, x.ndim))  # it used to flatten from its axis on
+    axes = axis if call.schema.since >= 13 else tuple(range(axis, x.ndim))  # older versions flatten there
     if not x.size or not np.isfinite(x).all():
         return None
     powers: Array = np.exp(x - x.max(axes, keepdims=True))

@@ -34,12 +34,12 @@ def _rules_of(*families: object) -> list[BuiltIn]:
 
 _SIMPLIFYING = _rules_of(no_ops, arithmetic, casts, reshapes, slices, gathers, sequences)
 _FUSING = _rules_of(activations, normalization, rotary, attention, attention_heads)
-_ABSORBING = _rules_of(weight_fusion, matmul)
-BUILT_IN = (*_SIMPLIFYING, *_FUSING, *_ABSORBING)
+_WEIGHT_FUSING = _rules_of(weight_fusion, matmul)
+BUILT_IN = (*_SIMPLIFYING, *_FUSING, *_WEIGHT_FUSING)
 
 
 def _quantizes(root: Graph) -> bool:
-    """Whether computed values are quantized. Every layer then ends in a step, so nothing is fused at any distance."""
+    """Whether activations are quantized. Every layer then ends in a rounding to integers, so nothing is fused."""
     return any(
         has(node, Trait.QUANTIZES) and node.inputs and node.inputs[0] and node.inputs[0].producer
         for node in RecursiveGraphIterator(root)
@@ -47,7 +47,7 @@ def _quantizes(root: Graph) -> bool:
 
 
 def rules_for(context: Context) -> list[Rule]:
-    chosen = (*_SIMPLIFYING, *_ABSORBING) if _quantizes(context.emitter.root) else BUILT_IN
+    chosen = (*_SIMPLIFYING, *_WEIGHT_FUSING) if _quantizes(context.emitter.root) else BUILT_IN
     return [each.within(context) for each in chosen]
 
 

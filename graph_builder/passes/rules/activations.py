@@ -1,4 +1,4 @@
-"""Activations that exporters spell out, fused into the standard op.
+"""Fuses the activations that exporters decompose into the standard op.
 
 Not `Swish`: onnxruntime fuses `x * Sigmoid(x)` by itself, into something faster than what it runs for that op.
 """
@@ -13,7 +13,7 @@ from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.typed_op import op
 
 _ACTIVATION = "activation"
-_CUBIC, _SLOPE = 0.044715, math.sqrt(2 / math.pi)
+_CUBIC, _TANH_SCALE = 0.044715, math.sqrt(2 / math.pi)
 Pattern = Callable[[Var], Var]
 
 
@@ -51,11 +51,11 @@ def gelu(x: Var) -> Var | None:
 
 @rule(
     *_half_of_x_times(
-        lambda x: op.Tanh(_SLOPE * (x + _CUBIC * x**3)),
-        lambda x: op.Tanh(_SLOPE * (x + _CUBIC * (x * x * x))),
-        lambda x: op.Tanh(_SLOPE * (x + _CUBIC * x * x * x)),
-        lambda x: op.Tanh(_SLOPE * x * (1 + _CUBIC * x * x)),
-        lambda x: op.Tanh(_SLOPE * x * (1 + _CUBIC * (x * x))),
+        lambda x: op.Tanh(_TANH_SCALE * (x + _CUBIC * x**3)),
+        lambda x: op.Tanh(_TANH_SCALE * (x + _CUBIC * (x * x * x))),
+        lambda x: op.Tanh(_TANH_SCALE * (x + _CUBIC * x * x * x)),
+        lambda x: op.Tanh(_TANH_SCALE * x * (1 + _CUBIC * x * x)),
+        lambda x: op.Tanh(_TANH_SCALE * x * (1 + _CUBIC * (x * x))),
     ),
     since=20,
     fuses=_ACTIVATION,

@@ -1,4 +1,4 @@
-"""Two elementwise ops that one can do."""
+"""Algebraic simplification of pairs of elementwise ops."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from graph_builder.passes.rules.typed_op import op
 
 @rule(lambda x, y: op.Sum(x, y), since=7)
 def add_instead_of_sum(x: Var, y: Var) -> Var | None:
-    # No node is saved, but the other patterns need to know only one spelling.
+    # No node is saved, but the other patterns need to match only one form.
     return op.Add(x, y)
 
 
@@ -34,7 +34,7 @@ def scale_both_choices(test: Var, a: Var, b: Var, c: Var) -> Var | None:
 def divide_by_root(x: Var, y: Var, *, matched: Var) -> Var | None:
     # The reciprocal of another number may overflow where the quotient does not; that of a root cannot.
     # Dividing is slower than multiplying, so it pays only if there are no more divisions than before, or in a
-    # normalization, which we and onnxruntime both fuse from this spelling.
+    # normalization, which we and onnxruntime both fuse from this form.
     sum_ = made_by(y, "Add")
     normalizes = sum_ and any(made_by(term, "ReduceMean") for term in inputs_of(y, sum_))
     return op.Div(x, op.Sqrt(y)) if normalizes or same(y.shape, matched.shape) else None

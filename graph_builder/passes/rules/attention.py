@@ -1,4 +1,4 @@
-"""`softmax(q @ kᵀ * scale + mask) @ v` becomes `Attention`. The rules of `heads` then take in what surrounds it.
+"""`softmax(q @ kᵀ * scale + mask) @ v` becomes `Attention`. `attention_heads` then fuses the ops around it.
 
 onnxruntime refuses empty tensors here, so `passes/attention_guards.py` guards what these rules make.
 """
@@ -28,7 +28,7 @@ from graph_builder.passes.rules.attention_scores import (
 from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.reshapes import view_as, viewed
 from graph_builder.passes.rules.typed_op import op
-from graph_builder.passes.slice_ranges import stretch_of
+from graph_builder.passes.slice_ranges import range_of
 from graph_builder.types import is_float
 
 _BLOCK = "attention block"
@@ -55,7 +55,7 @@ def _nan_source(found: Scores, heads: list[Var], context: Context) -> Value | No
     if len(sources) == 1 and None not in sources and not added:
         return None
     pending = [each.value for each in (heads[1], heads[2], heads[0], *added)]
-    for value in pending:  # the nearest one says most
+    for value in pending:  # the nearest one makes the best message
         if value.is_graph_input() and is_float(value.elem_type):
             return value
         if value.producer and len(pending) < _LONGEST_SEARCH:
@@ -67,8 +67,8 @@ def _normalization_behind(x: Var) -> Node | None:
     """The normalization whose result, times weights and plus a bias, was split into the heads x."""
     flat = unsplit(ungrouped(x))
     if flat is not None and made_by(flat, "Slice", "Split"):
-        stretch = stretch_of(flat)
-        flat = stretch.whole if stretch and stretch.axis == 2 else None
+        span = range_of(flat)
+        flat = span.whole if span and span.axis == 2 else None
     tokens, is_projected = None if flat is None else sizes_of(flat)[:2], False
     while flat is not None and (node := made_by(flat, "Add", "Mul", "MatMul", "Gemm", "Reshape")):
         a, b, *bias = inputs_of(x, node)

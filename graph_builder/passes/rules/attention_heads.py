@@ -1,4 +1,4 @@
-"""`Attention` takes in what surrounds it: the repetition of grouped heads, the cache, and the splitting into heads."""
+"""Fuses into `Attention` the repetition of grouped heads, the key-value cache, and the splitting into heads."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.gathers import repetition
 from graph_builder.passes.rules.reshapes import viewed
 from graph_builder.passes.rules.typed_op import op
-from graph_builder.passes.slice_ranges import stretch_of
+from graph_builder.passes.slice_ranges import range_of
 from graph_builder.rewrite.rule import Function
 
 _SPLIT_HEADS = (0, 2, 1, 3)
@@ -140,12 +140,12 @@ def _is_computed_from(later: Var, earlier: Var) -> bool:
 
 def unsplit(x: Var) -> Var | None:
     """The [batch, seq, hidden] tensor that was split into the heads x."""
-    (batch, heads, seq, size), turn = sizes_of(x), made_by(x, "Transpose")
-    if turn is None:
+    (batch, heads, seq, size), transpose = sizes_of(x), made_by(x, "Transpose")
+    if transpose is None:
         return _unpacked(x)
-    if turn.attrs.get("perm") != _SPLIT_HEADS:
+    if transpose.attrs.get("perm") != _SPLIT_HEADS:
         return None
-    by_token = inputs_of(x, turn)[0]
+    by_token = inputs_of(x, transpose)[0]
     flat = viewed(by_token)
     if flat is not None and same(sizes_of(flat), (batch, seq, heads * size)):
         return flat
@@ -155,16 +155,16 @@ def unsplit(x: Var) -> Var | None:
 def _unpacked(x: Var) -> Var | None:
     """`unsplit` for a projection that makes queries, keys and values at once, and is split into heads as a whole."""
     gather, source = made_by(x, "Gather"), viewed(x)
-    stretch = None if source is None or source.ndim != 5 else stretch_of(source)
+    span = None if source is None or source.ndim != 5 else range_of(source)
     if gather and not gather.attrs.get("axis"):
         packed, picked = inputs_of(x, gather)
         index = number(picked)
-    elif stretch and stretch.axis == 0 and stretch.end == stretch.start + 1 and same(stretch.whole.shape[1:], x.shape):
-        packed, index = stretch.whole, stretch.start
+    elif span and span.axis == 0 and span.end == span.start + 1 and same(span.whole.shape[1:], x.shape):
+        packed, index = span.whole, span.start
     else:
         return None
-    turn = made_by(packed, "Transpose")
-    flat = viewed(inputs_of(x, turn)[0]) if turn and turn.attrs.get("perm") == _UNPACK else None
+    transpose = made_by(packed, "Transpose")
+    flat = viewed(inputs_of(x, transpose)[0]) if transpose and transpose.attrs.get("perm") == _UNPACK else None
     if flat is None or index is None or index < 0:
         return None
     count, batch, heads, seq, size = sizes_of(packed)

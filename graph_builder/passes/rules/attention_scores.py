@@ -18,7 +18,7 @@ from graph_builder.passes.rules.typed_op import op
 
 _LOWEST = float(np.finfo(np.float32).min)
 _OUT_OF_REACH = -1e9  # no score is taken to be as low
-_MOST_STEPS = 6  # between the product and the Softmax
+_MOST_STEPS = 6  # between the MatMul and the Softmax
 
 
 class Overwriting(NamedTuple):
@@ -37,7 +37,7 @@ class Scores(NamedTuple):
     scale: float
     softcap: float = 0.0
     terms: tuple[Var | Overwriting, ...] = ()  # a Var is added
-    unfolded: Var | None = None  # the scores with the batch and the heads apart, if the product has them as one axis
+    unfolded: Var | None = None  # the scores with the batch and the heads apart, if the MatMul has them as one axis
 
 
 def narrowed(x: Var) -> Var:

@@ -1,4 +1,4 @@
-"""What our own rules have beyond a user's: the run's context, care about rounding, and a newest operator version."""
+"""What built-in rules add to a user's `Rule`: the pass context, rounding checks and an opset limit."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from graph_builder.rewrite.rule import Function, Rule
 
 
 class BuiltIn(Rule):
-    """Its patterns are recorded when a model first needs them."""
+    """A built-in rule. Its patterns are traced when a model first needs them."""
 
     is_built_in = True
     rounding = Rounding.SAME
@@ -75,7 +75,7 @@ def rule(
 
     `after` saves time: the rule is tried only where one of these ops computes an input of the pattern's last node.
     An initializer counts as a "Constant". So does a `screen`, which that node must pass.
-    A rule whose results may differ in the last digit says how, in `rounding`.
+    A rule that changes the rounding of its results declares how, in `rounding`.
     A fusion gives in `fuses` what the report calls one match, and rounds as fusions do.
     """
 

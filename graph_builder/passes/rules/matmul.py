@@ -1,4 +1,4 @@
-"""Products of matrices take in the additions, transpositions and reshapes around them."""
+"""Fuses additions, transposes and reshapes into matrix multiplications."""
 
 from typing import Any
 

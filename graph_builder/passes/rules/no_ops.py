@@ -1,4 +1,4 @@
-"""Ops that do nothing, or undo each other. Not `x * 0` or `x - x`: they are NaN where x is not finite."""
+"""Removes no-ops and inverse pairs. Not `x * 0` or `x - x`: they are NaN where x is not finite."""
 
 from typing import Any
 
@@ -49,9 +49,9 @@ def _sign_of_zero_matters(result: Var) -> bool:
             return True
         if node.op_type == "Pow":
             return index == 0 and not (other_number(node, index) or -1) > 0
-        spells = node.op_type == "BitCast" or node.attrs.get("to") == TensorProto.STRING
+        shows_bits = node.op_type == "BitCast" or node.attrs.get("to") == TensorProto.STRING
         is_divisor = has(node, Trait.DIVIDES) and index == len(node.inputs) - 1
-        return spells or is_divisor or bool(node.domain or node.subgraphs)
+        return shows_bits or is_divisor or bool(node.domain or node.subgraphs)
 
     def keeps_sign(node: Node, index: int) -> bool:
         term = other_number(node, index) if node.op_type == "Add" else None

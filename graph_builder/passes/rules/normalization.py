@@ -1,4 +1,4 @@
-"""Layer and RMS normalization. The core is fused with a scale of ones, and then takes in the scale and the bias."""
+"""Layer and RMS normalization. The core is fused with a scale of ones, and then the scale and the bias."""
 
 from collections.abc import Callable, Iterator
 from itertools import permutations
@@ -58,7 +58,7 @@ def layer_normalization(x: Var, epsilon: Var, axes: Axes, again: Axes, *, matche
 
 
 def _centered_first(x: Var, scale: Array, axis: int, epsilon: float) -> Var:
-    """onnxruntime 1.23 takes the variance as E[x²] - E[x]², which loses its digits unless the mean is small."""
+    """onnxruntime 1.23 takes the variance as E[x²] - E[x]², which cancels badly unless the mean is small."""
     mean = _mean(x, tuple(range(x.ndim + axis, x.ndim)))
     return op.LayerNormalization(x - mean, scale, axis=axis, epsilon=epsilon)
 
@@ -188,7 +188,7 @@ def scale_of_layer_normalization(x: Var, ones: Var, scale: Var, **attributes: An
     rounding=Rounding.FUSED,
 )
 def scale_and_bias_of_layer_normalization(x: Var, ones: Var, scale: Var, bias: Var, **attributes: Any) -> Var | None:
-    """For a core that two normalizations of one tensor share, where taking in the scale alone would save nothing."""
+    """For a core that two normalizations of one tensor share, where fusing the scale alone would save nothing."""
     weight, shift = (_like_scale(x, ones, each) if fill_of(ones) == 1 else None for each in (scale, bias))
     return None if weight is None or shift is None else op.LayerNormalization(x, weight, shift, **attributes)
 

@@ -1,4 +1,4 @@
-"""Quick tests of the node where a pattern would end. They spare the matching where a rule cannot apply."""
+"""Cheap predicates on a pattern's root node, which skip the matching where a rule cannot apply."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Chains of ops that only give the same elements another shape, another order of axes, or more copies."""
+"""Simplifies chains of reshapes, transposes and broadcasts."""
 
 import operator
 from collections import Counter
@@ -179,7 +179,7 @@ def drop_plain_transpose(x: Var, perm: Sequence[int]) -> Var:
 
 @rule(lambda x, shape: op.Expand(x, shape))
 def expand_to_constant(x: Var, shape: Var, *, matched: Var) -> Var | None:
-    """Expand needs to be told only the sizes that change."""
+    """Expand's target needs only the sizes that change, and 1 for the others."""
     if shape.value.producer is None or x.shape is None or matched.shape is None:
         return None
     old = (1,) * (matched.ndim - x.ndim) + x.shape

@@ -12,7 +12,7 @@ from graph_builder.passes.reviewed_versions import is_reviewed
 from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.reshapes import view_as, viewed
 from graph_builder.passes.rules.typed_op import op
-from graph_builder.passes.slice_ranges import bounds_of, stretch_of
+from graph_builder.passes.slice_ranges import bounds_of, range_of
 from graph_builder.rewrite.rule import Function
 from graph_builder.types import Array
 
@@ -84,14 +84,14 @@ def _cache(half: Var, x: Var, heads_axis: int) -> Var | None:
 
 def _whole_of_halves(low: Var, high: Var) -> Var | None:
     """The tensor whose last axis these are the two halves of."""
-    first, second = stretch_of(low), stretch_of(high)
+    first, second = range_of(low), range_of(high)
     if first is None or second is None or first.whole.value is not second.whole.value:
         return None
     axis, size = first.whole.ndim - 1, first.whole.shape[-1]
     return first.whole if same((first[1:], second[1:]), ((axis, 0, size // 2), (axis, size // 2, size))) else None
 
 
-def _lane(var: Var) -> tuple[Var, int] | None:
+def _every_second(var: Var) -> tuple[Var, int] | None:
     """If a Var is every second element along the last axis of a tensor: that tensor, and where it starts."""
     source = viewed(var) if same((var.shape or ())[-1:], (1,)) or made_by(var, "Squeeze") else None
     var = var if source is None else source
@@ -103,17 +103,17 @@ def _lane(var: Var) -> tuple[Var, int] | None:
     if len(bounds) == 1 and step == 2:
         size = whole.shape[-1] if whole.shape else None
         return (whole, start) if isinstance(size, int) and end >= size - 1 + start else None
-    x, stretch = viewed(whole), stretch_of(var)
+    x, span = viewed(whole), range_of(var)
     if x is None or not x.shape or not same(whole.shape, (*x.shape[:-1], x.shape[-1] // 2, 2)):
         return None
-    if stretch:
-        return (x, stretch.start) if (stretch.axis, stretch.end - stretch.start) == (x.ndim, 1) else None
+    if span:
+        return (x, span.start) if (span.axis, span.end - span.start) == (x.ndim, 1) else None
     index = number(others[0], 1) if node.op_type == "Gather" and node.attrs.get("axis") in (-1, x.ndim) else None
     return None if index is None else (x, index % 2)
 
 
-def _whole_of_lanes(even: Var, odd: Var) -> Var | None:
-    first, second = _lane(even), _lane(odd)
+def _whole_of_pairs(even: Var, odd: Var) -> Var | None:
+    first, second = _every_second(even), _every_second(odd)
     if first is None or second is None or first[0].value is not second[0].value or not same(even.shape, odd.shape):
         return None
     x = first[0]
@@ -171,8 +171,8 @@ def interleaved_rotary_embedding(x: Var, cos: Var, turned: Var, sin: Var, *, mat
     negation = made_by(a, "Neg") or made_by(viewed(a), "Neg")
     if negation is None or not same(pairs.shape, (*x.shape[:3], x.shape[3] // 2, 2)):
         return None
-    lanes = _lane(even), _lane(inputs_of(x, negation)[0])
-    if [lane and (lane[0].value, lane[1]) for lane in lanes] != [(x.value, 0), (x.value, 1)]:
+    halves = _every_second(even), _every_second(inputs_of(x, negation)[0])
+    if [half and (half[0].value, half[1]) for half in halves] != [(x.value, 0), (x.value, 1)]:
         return None
     return _rotated(x, matched, cos, sin, interleaved=True, doubled=True)
 
@@ -193,7 +193,7 @@ def interleaved_rotary_embedding_by_pairs(
     even: Var, odd: Var, cos: Var, sin: Var, axis: int, shape: Var, allowzero: int, axes: Axes, *, matched: Var
 ) -> Var | None:
     """As a product of complex numbers, which is how Llama was first written."""
-    x = _whole_of_lanes(even, odd)
+    x = _whole_of_pairs(even, odd)
     if x is None or axis not in (4, -1) or axes not in (((4,), (-1,)) if even.ndim == 4 else (None,)):
         return None
     if even.ndim == 5:
@@ -217,7 +217,7 @@ def _swapped(x: Var) -> Var:
     since=23,
 )
 def rotate_a_part(head: Var, cos: Var, sin: Var, tail: Var, axis: int, interleaved: int, *, matched: Var) -> Var | None:
-    first, second, node = stretch_of(head), stretch_of(tail), made_by(matched, "Concat")
+    first, second, node = range_of(head), range_of(tail), made_by(matched, "Concat")
     if not first or not second or axis not in (3, -1) or head.ndim != 4 or first.whole.value is not second.whole.value:
         return None
     if node is None or (first.axis, second.axis, first.end) != (3, 3, second.start):

@@ -1,4 +1,4 @@
-"""Sequences that are made only to be taken apart again."""
+"""Removes sequences that are constructed only to be indexed or concatenated."""
 
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.passes.queries import made_by, number, small_constant

@@ -11,7 +11,7 @@ from graph_builder.passes.queries import any_call, fill_of, inputs_of, is_exclus
 from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.prefilters import keeps_shape
 from graph_builder.passes.rules.typed_op import op
-from graph_builder.passes.slice_ranges import MOST_PARTS, bounds_of, stretch_of
+from graph_builder.passes.slice_ranges import MOST_PARTS, bounds_of, range_of
 
 _END = np.iinfo(np.int64).max
 
@@ -30,7 +30,7 @@ def merge_slices(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
     outer = bounds_of(matched) if inner else None
     if node is None or not inner or not outer:
         return None
-    # A slice that stays is cheaper to cut than its source, and patterns such as a rotation's look for its parts.
+    # A kept slice is cheaper to slice again than its source, and patterns such as a rotation's look for its parts.
     if x.value.is_public() or any(reader.op_type != "Slice" for reader, _ in islice(x.value.uses, 16)):
         return None
     whole = inputs_of(x, node)[0]
@@ -51,7 +51,7 @@ def merge_slices(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
 
 @rule(any_call("Slice"), after=("Concat",))
 def slice_out_of_concat(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
-    node, part = made_by(operands[0], "Concat"), stretch_of(matched)
+    node, part = made_by(operands[0], "Concat"), range_of(matched)
     if not node or not part or len(node.inputs) > MOST_PARTS or node.attrs["axis"] % matched.ndim != part.axis:
         return None
     start: Size = 0
@@ -77,7 +77,7 @@ def simplify_concat(*parts: Var, axis: int, matched: Var) -> Var | None:
     if matched.shape is None or any(part.shape is None for part in parts):
         return None
     axis %= matched.ndim
-    if _is_nested(matched, axis):  # the outermost of a chain takes them all in at once
+    if _is_nested(matched, axis):  # the outermost Concat of a chain merges them all at once
         return _rejoined(list(parts), axis)
     flat: list[Any] = []
     pending = list(reversed(parts))
@@ -117,8 +117,8 @@ def _rejoined(parts: list[Var], axis: int) -> Var | None:
     ):
         return inputs_of(parts[0], node)[0]  # type: ignore[no-any-return]
     reached: Size = 0
-    first = stretch_of(parts[0]) if parts else None
-    for part in map(stretch_of, parts) if first else ():
+    first = range_of(parts[0]) if parts else None
+    for part in map(range_of, parts) if first else ():
         if (
             not part
             or not first

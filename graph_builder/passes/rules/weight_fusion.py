@@ -1,4 +1,4 @@
-"""Convolutions and products absorb what follows or precedes them, into their weights.
+"""Folds scales, biases, batch normalization and padding into convolutions and matrix multiplications.
 
 Only in single and double precision, where rounding the new weights costs no more than the ops themselves did.
 """
@@ -30,7 +30,7 @@ from graph_builder.types import Array, DType
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization")
 _MOST_CANCELLED = 1e3
 _MOST_GAIN = 1e8  # of a layer's sums over its inputs, so that inputs up to 1e30 overflow neither before nor after
-_LARGEST_BIAS = 1e4  # that a factor may bring about; where the sum cancels it, its last digit is what is left
+_LARGEST_BIAS = 1e4  # that a factor may bring about; where the sum cancels it, only its rounding error is left
 
 
 def _is_precise(x: Var) -> bool:
@@ -52,7 +52,7 @@ def _per_channel(y: Var, operand: Var) -> Array | None:
     return np.broadcast_to(array.ravel(), channels).astype(np.float64) if fits else None
 
 
-def _absorb(context: Context, y: Var, scale: Array | None, shift: Array | None) -> Var | None:
+def _fold_affine(context: Context, y: Var, scale: Array | None, shift: Array | None) -> Var | None:
     """The layer that computes `y`, changed to give `y * scale + shift`."""
     node = made_by(y, *_LAYERS)
     if node is None or len(node.outputs) > 1 or not is_exclusive(y) or not _is_precise(y):
@@ -143,19 +143,19 @@ def fold_batch_normalization(
     gain, offset, center, variance = (np.asarray(array, np.float64) for array in arrays)
     with np.errstate(all="ignore"):
         factor = gain / np.sqrt(variance + attributes.get("epsilon", 1e-5))
-        return _absorb(context, y, factor, offset - center * factor)
+        return _fold_affine(context, y, factor, offset - center * factor)
 
 
 @rule(lambda y, factor: y * factor, since=7, screen=reads_a_constant, after=_LAYERS, rounding=Rounding.REGROUPED)
 def fold_mul_into_weights(y: Var, factor: Var, *, context: Context) -> Var | None:
     scale = _per_channel(y, factor) if made_by(y, *_LAYERS) else None
-    return None if scale is None else _absorb(context, y, scale, None)
+    return None if scale is None else _fold_affine(context, y, scale, None)
 
 
 @rule(lambda y, divisor: y / divisor, since=7, screen=reads_a_constant, after=_LAYERS, rounding=Rounding.REGROUPED)
 def fold_div_into_weights(y: Var, divisor: Var, *, context: Context) -> Var | None:
     scale = _per_channel(y, divisor) if made_by(y, *_LAYERS) else None
-    return None if scale is None or not scale.all() else _absorb(context, y, 1 / scale, None)
+    return None if scale is None or not scale.all() else _fold_affine(context, y, 1 / scale, None)
 
 
 @rule(
@@ -172,7 +172,7 @@ def fold_mul_into_biased_product(biased: Var, factor: Var, *, context: Context) 
         bias = (
             None if scale is None or shift is None or _inflates(shift, scale, None) else _cast(shift * scale, y.dtype)
         )
-        if bias is not None and (scaled := _absorb(context, y, scale, None)) is not None:
+        if bias is not None and (scaled := _fold_affine(context, y, scale, None)) is not None:
             return op.Add(scaled, bias)
     return None
 
@@ -180,13 +180,13 @@ def fold_mul_into_biased_product(biased: Var, factor: Var, *, context: Context) 
 @rule(lambda y, term: y + term, since=7, screen=reads_a_constant, after=_LAYERS, rounding=Rounding.REGROUPED)
 def fold_add_into_bias(y: Var, term: Var, *, context: Context) -> Var | None:
     shift = _per_channel(y, term) if made_by(y, *_LAYERS) else None
-    return None if shift is None else _absorb(context, y, None, shift)
+    return None if shift is None else _fold_affine(context, y, None, shift)
 
 
 @rule(lambda y, term: y - term, since=7, screen=reads_a_constant, after=_LAYERS, rounding=Rounding.REGROUPED)
 def fold_sub_into_bias(y: Var, term: Var, *, context: Context) -> Var | None:
     shift = _per_channel(y, term) if made_by(y, *_LAYERS) else None
-    return None if shift is None else _absorb(context, y, None, -shift)
+    return None if shift is None else _fold_affine(context, y, None, -shift)
 
 
 @rule(

@@ -160,7 +160,7 @@ _LAYERS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "MaxPool", "AveragePool", 
 
 @gradient_of("Relu")
 def relu_gradient(call: Backward, dy: Operand) -> Gradients:
-    """Mul is much faster than Where, but makes NaN of an infinite slope, such as Sqrt's at 0. A layer has none."""
+    """Mul is far faster than Where, but gives NaN for an infinite gradient, such as Sqrt's at 0. Layers give none."""
     y = call.output()
     if any(node.op_type in _LAYERS for node, _ in y.value.uses) and not any(
         has(node, Trait.UNARY) or node.op_type in ("Pow", "Div") for node, _ in y.value.uses
@@ -178,8 +178,8 @@ def leaky_relu_gradient(call: Backward, dy: Operand) -> Gradients:
 def exponential_unit_gradient(call: Backward, dy: Operand) -> Gradients:
     op, x, alpha = call.op, call.input(), call.attr("alpha")
     below = op.Exp(x / alpha) if call.schema.name == "Celu" else op.Exp(x) * alpha
-    slope = op.Where(x > 0, 1, below)
-    return dy * (slope * call.attr("gamma") if call.schema.name == "Selu" else slope)
+    derivative = op.Where(x > 0, 1, below)
+    return dy * (derivative * call.attr("gamma") if call.schema.name == "Selu" else derivative)
 
 
 @gradient_of("HardSigmoid")

@@ -152,12 +152,12 @@ def mean_gradient(call: Backward, dy: Operand) -> Gradients:
 
 
 @gradient_of("Sub")
-def difference_gradient(call: Backward, dy: Operand) -> Gradients:
+def sub_gradient(call: Backward, dy: Operand) -> Gradients:
     return [dy, -dy if call.wants(1) else None]
 
 
 @gradient_of("Mul")
-def product_gradient(call: Backward, dy: Operand) -> Gradients:
+def mul_gradient(call: Backward, dy: Operand) -> Gradients:
     a, b = call.input(0), call.input(1)
     if a.value is b.value:
         return [dy * 2 * a, None]
@@ -165,7 +165,7 @@ def product_gradient(call: Backward, dy: Operand) -> Gradients:
 
 
 @gradient_of("Div")
-def quotient_gradient(call: Backward, dy: Operand) -> Gradients:
+def div_gradient(call: Backward, dy: Operand) -> Gradients:
     share = dy / call.input(1)
     return [share, -(share * call.output()) if call.wants(1) else None]
 

@@ -1,4 +1,4 @@
-"""Ops that change the element type."""
+"""Cast, CastLike and BitCast."""
 
 from typing import Any
 

@@ -76,5 +76,5 @@ def is_infinite(call: Call) -> Results:
 
 
 @gradient_of("Where")
-def choice_gradient(call: Backward, dy: Operand) -> Gradients:
+def where_gradient(call: Backward, dy: Operand) -> Gradients:
     return [None, Selected(dy, call.input(0), taken=True), Selected(dy, call.input(0), taken=False)]

@@ -58,7 +58,7 @@ def round_half_to_even(call: Call) -> Results:
 
 @body_of("Expm1")
 def exp_minus_one(call: Call) -> Results:
-    """Near 0, `Exp(x) - 1` loses its digits, and Tanh keeps them."""
+    """Near 0, `Exp(x) - 1` loses precision by cancellation, and the form with Tanh does not."""
     op, x = call.op, call.input()
     half = op.Tanh(x * 0.5)
     return op.Where(op.Abs(x) < 0.5, 2 * half / (1 - half), op.Exp(x) - 1)

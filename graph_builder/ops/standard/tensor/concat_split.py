@@ -1,4 +1,4 @@
-"""Ops that join, split or repeat tensors."""
+"""Concat, Split, Expand and Tile."""
 
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
@@ -149,16 +149,16 @@ def split_without_parts(call: Call) -> None:
     if call.schema.since >= 18:
         call.attrs.setdefault("num_outputs", call.count)
     elif "split" in call.schema.positions or differ((_split_size(call) or 0) % call.count, 0):
-        _spell_out_parts(call)
+        _make_parts_explicit(call)
 
 
 @new_at(18, "Split")
 def parts_for_a_number(call: Call) -> None:
     if call.attrs.pop("num_outputs", None) is not None:
-        _spell_out_parts(call)
+        _make_parts_explicit(call)
 
 
-def _spell_out_parts(call: Call) -> None:
+def _make_parts_explicit(call: Call) -> None:
     """Before opset 18, a Split without them makes equal parts only."""
     count, total = call.count, _split_size(call)
     if total is None:
@@ -187,7 +187,7 @@ def expand_gradient(call: Backward, dy: Operand) -> Gradients:
 
 
 @batching_of("Expand")
-def expand_of_rows(call: Batch) -> Results:
+def batched_expand(call: Batch) -> Results:
     return call.again(call.aligned(0, len(call.output_shape())), call.input(1))
 
 
@@ -210,7 +210,7 @@ def tile_gradient(call: Backward, dy: Operand) -> Gradients:
 
 
 @batching_of("Tile")
-def tile_of_rows(call: Batch) -> Results:
+def batched_tile(call: Batch) -> Results:
     return call.again(call.rows(), call.op.Concat([1], call.input(1), axis=0))
 
 

@@ -1,4 +1,4 @@
-"""Ops that make a tensor out of attributes and sizes, or read the sizes of one."""
+"""Constant, ConstantOfShape, EyeLike and Range, which create tensors, and Shape and Size."""
 
 import math
 
@@ -163,7 +163,7 @@ def range_kernel(call: Call, start: Array, limit: Array, delta: Array) -> Array 
 
 @body_of("Range")
 def range_by_counting(call: Call) -> Results:
-    """The places of a vector of ones are 0, 1, 2 and so on. onnx's own body is a Loop."""
+    """The indices that NonZero finds in a vector of ones are 0, 1, 2 and so on. onnx's own body is a Loop."""
     op, (start, limit, delta) = call.op, map(call.input, range(3))
     steps = op.Ceil((limit - start).cast(TensorProto.DOUBLE) / delta.cast(TensorProto.DOUBLE))
     ones = filled(op.Reshape(op.Max(steps, 0).cast(TensorProto.INT64), [1]), True, TensorProto.BOOL)
@@ -174,7 +174,7 @@ declare(Trait.ZERO_GRADIENT, "EyeLike")
 
 
 @batching_of("EyeLike")
-def eye_of_rows(call: Batch) -> Results:
+def batched_eye(call: Batch) -> Results:
     (eye,) = call.again(full(call.op, call.shape(), 0, call.input_type(0)))
     return spread(eye, (call.size, *call.shape()))
 

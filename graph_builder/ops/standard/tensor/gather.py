@@ -91,7 +91,7 @@ def gather_gradient(call: Backward, dy: Operand) -> Gradients:
 
 
 @batching_of("Gather")
-def gather_of_rows(call: Batch) -> Results:
+def batched_gather(call: Batch) -> Results:
     op, shape = call.op, call.shape()
     axis = call.axis(len(shape))
     if not call.is_batched(1):
@@ -144,7 +144,7 @@ def gather_elements_gradient(call: Backward, dy: Operand) -> Gradients:
 
 
 @batching_of("GatherElements")
-def elements_of_rows(call: Batch) -> Results:
+def batched_elements(call: Batch) -> Results:
     return call.again(*map(call.rows, range(len(call.inputs))), axis=call.moved())
 
 
@@ -192,7 +192,7 @@ def gather_nd_gradient(call: Backward, dy: Operand) -> Gradients:
 
 
 @batching_of("GatherND")
-def gather_nd_of_rows(call: Batch) -> Results:
+def batched_gather_nd(call: Batch) -> Results:
     batch = call.attr("batch_dims", 0)
     if not batch and not call.is_batched(0):
         return call.again(call.input(), call.rows(1))

@@ -92,7 +92,7 @@ batch_axes_of("TensorScatter")(first_axis(0, 1, 2))
 
 
 @gradient_of("Trilu", "ReverseSequence")
-def the_same_moves(call: Backward, dy: Operand) -> Gradients:
+def self_adjoint_gradient(call: Backward, dy: Operand) -> Gradients:
     return call.again(dy, *call.others())
 
 
@@ -103,14 +103,14 @@ def sequences(call: Call) -> Iterator[BatchAxis]:
 
 
 @batching_of("Compress")
-def compress_of_rows(call: Batch) -> Results:
+def batched_compress(call: Batch) -> Results:
     if "axis" in call.attrs:
         return on_next_axis(call)
     return call.again(call.rows().reshape(call.size, math.prod(call.shape())), call.input(1), axis=1)
 
 
 @batching_of("OneHot")
-def one_hot_of_rows(call: Batch) -> Results:
+def batched_one_hot(call: Batch) -> Results:
     return on_next_axis(call)
 
 

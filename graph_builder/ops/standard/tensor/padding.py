@@ -1,4 +1,4 @@
-"""Ops that add or remove a border."""
+"""Pad and CenterCropPad."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -131,7 +131,7 @@ def pad_gradient(call: Backward, dy: Operand) -> Gradients:
 
 
 @batching_of("Pad")
-def pad_of_rows(call: Batch) -> Results:
+def batched_pad(call: Batch) -> Results:
     op, rank, amounts = call.op, len(call.shape()), call.sizes("pads") or ()
     if call.is_batched("constant_value"):
         return None
@@ -172,6 +172,6 @@ gradient_of("CenterCropPad")(by_positions)
 
 
 @batching_of("CenterCropPad")
-def center_of_rows(call: Batch) -> Results:
+def batched_center(call: Batch) -> Results:
     rank = len(call.shape())
     return call.again(call.rows(), call.input(1), axes=[axis % rank + 1 for axis in call.attr("axes") or range(rank)])

@@ -1,4 +1,4 @@
-"""Ops that give the same elements another shape or order."""
+"""Reshape, Flatten, Squeeze, Unsqueeze, Transpose and Identity."""
 
 import math
 from collections.abc import Iterator
@@ -209,7 +209,7 @@ def first_axis_that_stays(call: Call) -> Iterator[BatchAxis]:
 
 
 @batching_of("Reshape")
-def reshape_of_rows(call: Batch) -> Results:
+def batched_reshape(call: Batch) -> Results:
     """The shape comes from one row, since an empty batch would leave a -1 open."""
     op, rows = call.op, call.rows()
     (row,) = call.again(op.Expand(False, op.Slice(op.Shape(rows), [1], [FAR])), call.input(1))
@@ -217,7 +217,7 @@ def reshape_of_rows(call: Batch) -> Results:
 
 
 @batching_of("Squeeze", "Unsqueeze")
-def ones_of_rows(call: Batch) -> Results:
+def batched_ones(call: Batch) -> Results:
     return call.again(call.rows(), axes=call.moved("axes")) if call.sizes("axes") else None
 
 
@@ -231,7 +231,7 @@ def transpose_gradient(call: Backward, dy: Operand) -> Gradients:
 
 
 @batching_of("Transpose")
-def transpose_of_rows(call: Batch) -> Results:
+def batched_transpose(call: Batch) -> Results:
     return call.op.Transpose(call.rows(), perm=[0, *(axis + 1 for axis in _order(call))])
 
 

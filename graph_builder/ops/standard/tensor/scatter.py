@@ -27,8 +27,8 @@ from graph_builder.ops.registry import (
 )
 from graph_builder.ops.scatter_add import offsets_along
 from graph_builder.ops.standard.tensor.gather import (
+    batched_elements,
     check_coordinates,
-    elements_of_rows,
     gather_elements,
     whole_axes,
     with_row_numbers,
@@ -42,7 +42,7 @@ declare(Trait.KEEPS_ROUNDING, "ScatterElements")
 choices("reduction", "none add mul", "ScatterElements", "ScatterND")
 choices("reduction", "max min", "ScatterElements", "ScatterND", since=18)
 choices("reduction", "mean", "ScatterElements", "ScatterND", since=29)
-batching_of("ScatterElements", "Scatter")(elements_of_rows)
+batching_of("ScatterElements", "Scatter")(batched_elements)
 batch_axes_of("ScatterElements", "Scatter")(whole_axes)
 
 
@@ -92,7 +92,7 @@ def scatter_nd_kernel(call: Call, data: Array, indices: Array, updates: Array) -
 
 
 @batching_of("ScatterND")
-def scatter_nd_of_rows(call: Batch) -> Results:
+def batched_scatter_nd(call: Batch) -> Results:
     return call.again(call.rows(), with_row_numbers(call), call.rows(2))
 
 

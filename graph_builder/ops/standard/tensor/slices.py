@@ -155,7 +155,7 @@ def _entry(call: Call, name: str, index: int) -> Operand | list[int] | None:
 
 
 @batching_of("Slice")
-def slice_of_rows(call: Batch) -> Results:
+def batched_slice(call: Batch) -> Results:
     axes = call.moved("axes") if call.sizes("axes") else [axis + 1 for axis in _sliced_axes(call)]
     return call.again(call.rows(), *call.others()[:2], axes=axes, steps=call.optional("steps"))
 
