@@ -3,10 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 
 from graph_builder import dims
 from graph_builder.dims import Size, at_least
@@ -14,7 +13,6 @@ from graph_builder.errors import OpsetError, ShapeError, SignatureError
 from graph_builder.ops.argument_rules import choices, implied_before
 from graph_builder.ops.axes import same_size
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.interpolation import tap_weights, taps_around
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import again, gone_at, known, new_at, put
 from graph_builder.ops.registry import (
@@ -33,22 +31,33 @@ from graph_builder.ops.registry import (
     layout_of,
     legalizes,
 )
-from graph_builder.ops.tensor_ops import along, flat, framed, iota, move_axis, only_where, summed
+from graph_builder.ops.standard.resize_coordinates import (
+    COORDINATES,
+    axis_taps,
+    crops,
+    is_unchanged,
+    resized_axes,
+    transposed_taps,
+    weighted_sum,
+)
+from graph_builder.ops.tensor_ops import framed, move_axis, only_where, summed
 from graph_builder.ops.trait_rules import by_positions, per_axis_layout
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.schemas import history
 from graph_builder.types import is_float
 
-_COORDINATES = "coordinate_transformation_mode"
+_REPEATING = (("asymmetric", "floor"), ("half_pixel", "round"), ("pytorch_half_pixel", "round"))
+_SHORT = 256
+
 declare(Trait.KEEPS_ROUNDING, "Resize")
 choices("mode", "nearest linear", "Resize", "Upsample")
 choices("mode", "bilinear", "Upsample")
 choices("mode", "cubic", "Resize", since=11)
 choices("nearest_mode", "round_prefer_floor round_prefer_ceil floor ceil", "Resize")
 choices("keep_aspect_ratio_policy", "stretch not_larger not_smaller", "Resize")
-choices(_COORDINATES, "half_pixel pytorch_half_pixel align_corners asymmetric tf_crop_and_resize", "Resize")
-choices(_COORDINATES, "tf_half_pixel_for_nn", "Resize", until=13)
-choices(_COORDINATES, "half_pixel_symmetric", "Resize", since=19)
+choices(COORDINATES, "half_pixel pytorch_half_pixel align_corners asymmetric tf_crop_and_resize", "Resize")
+choices(COORDINATES, "tf_half_pixel_for_nn", "Resize", until=13)
+choices(COORDINATES, "half_pixel_symmetric", "Resize", since=19)
 implied_before("Resize", coordinate_transformation_mode="asymmetric")
 
 
@@ -90,7 +99,7 @@ def upsample_as_resize(call: Call) -> Results:
     scales = call.optional("scales") or call.attr("scales")
     if scales is None:  # the first version took only images
         scales = [1.0, 1.0, call.attr("height_scale"), call.attr("width_scale")]
-    modes = {"mode": call.attr("mode").removeprefix("bi"), _COORDINATES: "asymmetric", "nearest_mode": "floor"}
+    modes = {"mode": call.attr("mode").removeprefix("bi"), COORDINATES: "asymmetric", "nearest_mode": "floor"}
     return call.op.Resize(call.input(), None, scales, **modes)
 
 
@@ -136,8 +145,8 @@ def _are_whole(scales: list[float] | None) -> bool:
 
 @new_at(19, "Resize")
 def symmetric_where_nothing_is_cut_off(call: Call) -> None:
-    if call.attr(_COORDINATES) == "half_pixel_symmetric" and _are_whole(_scales(call)):
-        call.attrs[_COORDINATES] = "half_pixel"
+    if call.attr(COORDINATES) == "half_pixel_symmetric" and _are_whole(_scales(call)):
+        call.attrs[COORDINATES] = "half_pixel"
 
 
 @legalizes("Resize")
@@ -169,7 +178,7 @@ def resize_all_axes(call: Call) -> None:
             put(call, name, call.op.Gather(call.op.Concat(list(others), call.input(name), axis=0), picks))
 
     spread(*(("sizes", call.shape()) if by_sizes else ("scales", [1.0] * rank)))
-    if call.attr(_COORDINATES) == "tf_crop_and_resize":
+    if call.attr(COORDINATES) == "tf_crop_and_resize":
         spread("roi", [0.0] * rank + [1.0] * rank)
     else:
         put(call, "roi", None)
@@ -182,10 +191,10 @@ def optional_inputs(call: Call) -> None:
         value = call.operand(name)
         if value is None or dims.same(value.shape, (0,)) or (name == "scales" and call.operand("sizes")):
             put(call, name, np.zeros(0, np.float32) if call.op.opset < 13 else None)
-    if call.attr(_COORDINATES) == "tf_half_pixel_for_nn" and call.op.opset >= 13:
+    if call.attr(COORDINATES) == "tf_half_pixel_for_nn" and call.op.opset >= 13:
         if (call.attr("mode"), call.attr("nearest_mode")) != ("nearest", "floor"):
             raise OpsetError("the mode 'tf_half_pixel_for_nn' was dropped in opset 13.")
-        call.attrs |= {_COORDINATES: "half_pixel", "nearest_mode": "round_prefer_ceil"}
+        call.attrs |= {COORDINATES: "half_pixel", "nearest_mode": "round_prefer_ceil"}
 
 
 @new_at(11, "Resize")
@@ -194,7 +203,7 @@ def only_asymmetric(call: Call) -> Results:
     scales, mode, (coordinates, rounding) = (
         _scales(call),
         call.attr("mode"),
-        map(call.attr, (_COORDINATES, "nearest_mode")),
+        map(call.attr, (COORDINATES, "nearest_mode")),
     )
     grows, shrinks = (not scales or max(scales) > 1), (not scales or min(scales) < 1)
     if mode == "linear":
@@ -224,34 +233,10 @@ def resize_as_upsample(call: Call) -> Results:
     return call.op.Upsample(call.input(), scales, mode=call.attr("mode"))
 
 
-def _resized_axes(call: Call) -> list[int]:
-    rank = len(call.shape())
-    return call.axes(rank, call.attr("axes") or range(rank))
-
-
-def _crops(call: Call) -> bool:
-    return bool(call.attr(_COORDINATES) == "tf_crop_and_resize")
-
-
-def _stays(call: Call, axis: int) -> bool:
-    """Whether an axis is known to be left as it is."""
-    axes, sizes = _resized_axes(call), call.sizes("sizes")
-    if axis not in axes:
-        return True
-    entry, region = axes.index(axis), known(call, "roi") if _crops(call) else [0.0] * len(axes) + [1.0] * len(axes)
-    if region is None or region[entry :: len(axes)] != [0, 1]:
-        return False
-    if sizes:
-        return dims.same(
-            (sizes[entry], call.attr("keep_aspect_ratio_policy", "stretch")), (call.shape()[axis], "stretch")
-        )
-    return (known(call, "scales") or [0] * len(axes))[entry] == 1
-
-
 @batch_axes_of("Resize", "Upsample")
 def unresized_axes(call: Call) -> Iterator[BatchAxis]:
-    axes = _resized_axes(call)
-    for axis in filter(partial(_stays, call), range(len(call.shape()))):
+    axes = resized_axes(call)
+    for axis in filter(partial(is_unchanged, call), range(len(call.shape()))):
         is_listed = call.sizes("sizes") and axis in axes
         yield BatchAxis(
             [axis], [axis], sized_by=(call.schema.positions["sizes"], axes.index(axis)) if is_listed else None
@@ -261,20 +246,20 @@ def unresized_axes(call: Call) -> Iterator[BatchAxis]:
 @layout_of("Resize")
 def resize_layout(call: Call) -> Layout | None:
     """Not every mode of a runtime can resize the batch and the channels."""
-    layout = None if _crops(call) else per_axis_layout(call, "scales", "sizes")
+    layout = None if crops(call) else per_axis_layout(call, "scales", "sizes")
     return layout and layout._replace(accumulates=True, fixed_leading_axes=2)
 
 
 @batching_of("Resize", "Upsample")
 def batched_nearest(call: Batch) -> Results:
     """Runtimes interpolate only along a few axes, but find the nearest element along any."""
-    op, axes = call.op, _resized_axes(call)
+    op, axes = call.op, resized_axes(call)
     if call.attr("mode") != "nearest":
         return None
     if call.schema.since >= 18:
         return call.again(call.rows(), *call.others(), axes=[axis + 1 for axis in axes])
     inputs, by_sizes = call.others(), bool(call.sizes("sizes"))
-    if _crops(call) or not inputs:
+    if crops(call) or not inputs:
         return None
     place = call.schema.positions["sizes" if by_sizes else "scales"]
     inputs[place - 1] = op.Concat([call.size if by_sizes else 1], call.input(place), axis=0)
@@ -285,7 +270,7 @@ def batched_nearest(call: Batch) -> Results:
 def resize_gradient(call: Backward, dy: Operand) -> Gradients:
     if call.attr("mode") != "nearest":
         return _interpolation_gradient(call, dy)
-    how = call.attr(_COORDINATES, "asymmetric"), call.attr("nearest_mode", "floor")[:5]
+    how = call.attr(COORDINATES, "asymmetric"), call.attr("nearest_mode", "floor")[:5]
     scales = _scales(call)
     if scales and _are_whole(scales) and how in _REPEATING:
         view = [size for own, whole in zip(call.shape(), dy.shape, strict=True) for size in (own, whole // own)]
@@ -293,93 +278,22 @@ def resize_gradient(call: Backward, dy: Operand) -> Gradients:
     return by_positions(call, dy, extrapolation_value=None)
 
 
-_REPEATING = (("asymmetric", "floor"), ("half_pixel", "round"), ("pytorch_half_pixel", "round"))
-
-
-def _factors(call: Call) -> list[Operand]:
-    """For each of the resized axes."""
-    op, axes = call.op, _resized_axes(call)
-    if not call.sizes("sizes"):
-        scales = call.optional("scales") or op.literal(call.attr("scales"))
-        return [op.Gather(scales, entry) for entry in range(len(axes))]
-    sizes, policy = call.input("sizes").cast(TensorProto.FLOAT), call.attr("keep_aspect_ratio_policy", "stretch")
-    ratios = [op.Gather(sizes, entry) / call.shape()[axis] for entry, axis in enumerate(axes)]
-    return ratios if policy == "stretch" else [op.one("Min" if policy == "not_larger" else "Max", *ratios)] * len(axes)
-
-
-def _coordinates(call: Call, axis: int, scale: Operand) -> Operand:
-    """Where each element of the result lies in the input."""
-    op, mode, axes = call.op, call.attr(_COORDINATES, "asymmetric"), _resized_axes(call)
-    old, new = (op.literal(shape[axis], TensorProto.FLOAT) for shape in (call.shape(), call.output_shape()))
-    steps = iota(op, call.output_shape()[axis]).cast(TensorProto.FLOAT)
-    shares, centered = steps / op.Max(new - 1, 1), (steps + 0.5) / scale - 0.5
-    if _crops(call):
-        start, end = (
-            op.Gather(call.input("roi"), axes.index(axis) + side).cast(old.elem_type) for side in (0, len(axes))
-        )
-        return start * (old - 1) + op.Where(
-            new > 1, steps * (end - start) * (old - 1) / (new - 1), (end - start) * (old - 1) / 2
-        )
-    return {
-        "asymmetric": steps / scale,
-        "align_corners": shares * (old - 1),
-        "half_pixel": centered,
-        "pytorch_half_pixel": only_where(new > 1, centered),
-        "half_pixel_symmetric": centered + (old - new / scale) / 2,
-        "tf_half_pixel_for_nn": centered + 0.5,
-    }[mode]
-
-
-class _Taps(NamedTuple):
-    """How one axis is interpolated."""
-
-    axis: int
-    indices: Operand  # [the new size, taps]
-    weights: Operand
-    outside: Operand | None  # the results that are extrapolated
-
-
-def _taps(call: Call) -> Iterator[_Taps]:
-    op, x, mode = call.op, call.input(), call.attr("mode").removeprefix("bi")
-    for axis, scale in zip(_resized_axes(call), _factors(call), strict=True):
-        if _stays(call, axis):
-            continue
-        size, places, reach = x.shape[axis], _coordinates(call, axis, scale), 1 if mode == "linear" else 2
-        if call.attr("antialias"):  # shrinking widens the filter
-            narrowing = op.Min(scale, 1)
-            indices, distances = taps_around(places, op.Ceil(reach / narrowing).cast(TensorProto.INT64))
-            distances = distances * narrowing
-        else:
-            indices, distances = taps_around(places, reach)
-        weights = tap_weights(distances, mode, call.attr("cubic_coeff_a"))
-        weights = only_where((indices > -1) & (indices < size), weights) if call.attr("exclude_outside") else weights
-        weights = (weights / summed(weights, [1])).cast(x.elem_type)
-        outside = along((places < 0) | (places > size - 1), axis, x.ndim) if _crops(call) else None
-        yield _Taps(axis, op.Min(op.Max(indices, 0), size - 1), weights, outside)
-
-
 @decomposes("Resize", "Upsample")
 def one_axis_after_the_other(call: Call) -> Results:
     x = call.input()
     if call.attr("mode") == "nearest" or not is_float(x.elem_type):
         return None
-    axes = list(_taps(call))
+    axes = list(axis_taps(call))
     for axis, indices, weights, _ in axes:
-        x = _weighted(x, axis, indices, weights)
+        x = weighted_sum(x, axis, indices, weights)
     for outside in filter(None, (taps.outside for taps in axes)):
         x = call.op.Where(outside, call.attr("extrapolation_value"), x)
     return x
 
 
-def _weighted(x: Operand, axis: int, indices: Operand, weights: Operand) -> Operand:
-    """A multiplication by a matrix of the weights would spread one NaN over the whole axis."""
-    rest = [1] * (x.ndim - axis - 1)
-    return summed(x.op.Gather(x, indices, axis=axis) * weights.reshape(*weights.shape, *rest), [axis + 1], keep=False)
-
-
 def _interpolation_gradient(call: Backward, dy: Operand) -> Gradients:
     """Along short axes it gathers with the transposed weights, which is faster than the decomposition's scatter."""
-    axes, shape = list(_taps(call)), call.shape()
+    axes, shape = list(axis_taps(call)), call.shape()
     if not all(at_least(_SHORT, shape[taps.axis]) and at_least(dy.shape[taps.axis], 1) for taps in axes):
         return None
     for outside in filter(None, (taps.outside for taps in axes)):
@@ -387,19 +301,7 @@ def _interpolation_gradient(call: Backward, dy: Operand) -> Gradients:
     for taps in axes:
         rows = move_axis(dy, taps.axis, 0)  # so that Gather copies long runs
         with_zeros = framed(rows, [0] * rows.ndim, (rows.shape[0] + 1, *rows.shape[1:]))
-        dy = move_axis(_weighted(with_zeros, 0, *_transposed(taps, shape[taps.axis], rows.shape[0])), 0, taps.axis)
+        dy = move_axis(
+            weighted_sum(with_zeros, 0, *transposed_taps(taps, shape[taps.axis], rows.shape[0])), 0, taps.axis
+        )
     return dy
-
-
-def _transposed(taps: _Taps, old: Size, new: Size) -> tuple[Operand, Operand]:
-    """For each element of the input, the run of results that read it, and their weights. `new` is the index of none."""
-    op = taps.indices.op
-    matrix = summed(only_where(op.Equal(iota(op, old, 0, 3), taps.indices), taps.weights), [2], keep=False)
-    is_read = (op.Abs(matrix) > 0).cast(TensorProto.FLOAT)
-    first, last = (op.ArgMax(x, axis=1) for x in (is_read, is_read * (iota(op, new) + 1).cast(TensorProto.FLOAT)))
-    picks = first + op.Range(0, op.ReduceMax(last - first, keepdims=0) + 1, 1)
-    weights = only_where(picks < new, op.Gather(flat(matrix), op.Min(picks, new - 1) + iota(op, old, 0, 2) * new))
-    return op.Where(op.Abs(weights) > 0, picks, new), weights
-
-
-_SHORT = 256
