@@ -50,6 +50,9 @@ class Trait(IntFlag):
     CASTS = auto()  # it converts its first input to another element type
     DEQUANTIZES = auto()  # it reads quantized values, and gives the floats that they stand for
     IDEMPOTENT = auto()  # f(f(x)) is f(x)
+    EXPONENTIAL = auto()  # a small absolute error in its input is a small relative one in its result
+    LOGARITHMIC = auto()  # the reverse: it needs small inputs to keep their relative precision
+    PROPAGATES_NAN = auto()  # it is elementwise, and a NaN in any input gives NaN in runtimes too
     DIVIDES = auto()  # its last input is a divisor
     KEEPS_SINGLE_ELEMENT = auto()  # it is a reduction, and that of one element is that element, even a NaN
     SELECTS_BY_VALUE = auto()  # its output's size depends on the data, but is at most one index per input element

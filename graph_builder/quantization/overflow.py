@@ -89,7 +89,7 @@ class Overflow:
             return _reach_of_constant(held)
         if has(node, Trait.BOUNDED | Trait.SHAPE_ONLY):
             return Reach.NARROW
-        if is_op(node, "Cast", "CastLike") and first:
+        if has(node, Trait.CASTS) and first:
             is_count = not is_float(first.elem_type) and first.elem_type not in _SMALL_INTEGERS
             return Reach.WIDE if is_count else self.reach(first)
         if is_op(node, "Clip"):  # whose bounds are often the greatest floats

@@ -18,8 +18,6 @@ from graph_builder.schemas import find_schema
 from graph_builder.types import is_float
 
 _PASSES_DIGITS = Trait.UNARY | Trait.BROADCASTS | Trait.MOVES | Trait.REDUCES | Trait.KEEPS_ROUNDING
-# A small absolute error in their input is a small relative one in their result, which is all that a Log needs.
-_EXPONENTIAL = ("Exp", "Sigmoid", "Softplus", "Cosh", "Softmax")
 
 
 def sensitive_nodes(model: Model) -> dict[Node, str]:
@@ -29,10 +27,10 @@ def sensitive_nodes(model: Model) -> dict[Node, str]:
         return has(node, _PASSES_DIGITS)
 
     def keeps_small_values(node: Node) -> bool:
-        return (keeps_digits(node) and not is_op(node, *_EXPONENTIAL)) or _is_filter_bank(model, node)
+        return (keeps_digits(node) and not has(node, Trait.EXPONENTIAL)) or _is_filter_bank(model, node)
 
     nodes = list(RecursiveGraphIterator(model.graph))
-    logs = [(node, node.inputs[0]) for node in nodes if is_op(node, "Log", "ReduceLogSum")]
+    logs = [(node, node.inputs[0]) for node in nodes if has(node, Trait.LOGARITHMIC)]
     steps = [(node, value) for node in nodes for value in _exact_inputs(model, node)]
     return _with_reasons(logs, keeps_small_values) | _with_reasons(steps, keeps_digits)
 
@@ -40,15 +38,13 @@ def sensitive_nodes(model: Model) -> dict[Node, str]:
 def _with_reasons(uses: Iterable[tuple[Node, Value | None]], passes: Callable[[Node], bool]) -> dict[Node, str]:
     found, seen = dict[Node, str](), set[Value]()
     for reader, value in uses:
-        reason = f"it leads to {'a cast to integers' if is_op(reader, 'Cast', 'CastLike') else reader.op_type}"
+        reason = f"it leads to {'a cast to integers' if has(reader, Trait.CASTS) else reader.op_type}"
         found |= dict.fromkeys(_leading_to(value, passes, seen) + [reader] * _is_step(reader), reason)
     return found
 
 
 def _is_step(node: Node) -> bool:
-    return has(node, Trait.DISCONTINUOUS) or (
-        is_op(node, "Cast", "CastLike") and not is_float(node.outputs[0].elem_type)
-    )
+    return has(node, Trait.DISCONTINUOUS) or (has(node, Trait.CASTS) and not is_float(node.outputs[0].elem_type))
 
 
 def _exact_inputs(model: Model, node: Node) -> list[Value]:

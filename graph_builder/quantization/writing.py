@@ -11,6 +11,7 @@ from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
+from graph_builder.ops import Trait, has
 from graph_builder.ops.contrib.quantized import unpacked
 from graph_builder.ops.operands import Operand
 from graph_builder.quantization.editing import Editor
@@ -207,6 +208,6 @@ def _nan_fills_rows(editor: Editor, value: Value | None, depth: int = 8) -> bool
     if value in editor.poisoned or node is None:
         return value in editor.poisoned
     is_normalized = is_op(node, "LayerNormalization")
-    if not is_normalized and not is_op(node, "Add", "Mul", "Gelu", "Relu", "Sigmoid", "Tanh", "Erf", "Swish"):
+    if not is_normalized and not has(node, Trait.PROPAGATES_NAN):
         return False
     return all(_nan_fills_rows(editor, each, depth - 1) for each in node.inputs[is_normalized:] if each)

@@ -30,6 +30,9 @@ declare(Trait.BOUNDED, "Tanh", "Erf", "Sign", "Sin", "Cos", "Atan", "Asinh", "Lo
 declare(Trait.GROWS, "Exp", "Sinh", "Cosh")
 declare(Trait.SINGULAR, "Log", "Sqrt", "Reciprocal", "Tan", "Asin", "Acos", "Acosh", "Atanh")
 declare(Trait.IDEMPOTENT, "Abs", "Floor", "Ceil", "Round", "Sign")
+declare(Trait.EXPONENTIAL, "Exp", "Cosh")
+declare(Trait.LOGARITHMIC, "Log")
+declare(Trait.PROPAGATES_NAN, "Tanh", "Erf")
 declare(Trait.DIVIDES, "Reciprocal")
 
 numpy_kernels(Neg=np.negative, Abs=np.abs, Sqrt=np.sqrt, Reciprocal=np.reciprocal)
