@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from graph_builder.dims import differ, same
+from graph_builder.dims import at_least, differ, same
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError
 from graph_builder.numpy.arguments import axes_of
@@ -87,6 +87,6 @@ def cross(a: Var, b: Var, axisa: int = -1, axisb: int = -1, axisc: int = -1, axi
         raise ShapeError("the number of components must be known. State it with .with_shape(...).")
     if same(a.shape[-1], b.shape[-1]) and same(b.shape[-1], 2):
         return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
-    u, v = ([x[..., at : at + 1] if at < x.shape[-1] else 0 for at in range(3)] for x in (a, b))
+    u, v = ([x[..., at : at + 1] if at_least(x.shape[-1], at + 1) else 0 for at in range(3)] for x in (a, b))
     parts = xp.broadcast_arrays(*(u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))))
     return xp.moveaxis(op.Concat(*parts, axis=-1), -1, axisc)

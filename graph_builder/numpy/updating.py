@@ -153,7 +153,7 @@ def _replaced(x: Var, axis: int, item: Any, part: Var) -> Var:
     known = all(isinstance(each, int) for each in (size, *(each for each in bounds if each is not None)))
     start, step = 0 if bounds[0] is None else bounds[0], bounds[2]
     indices: Any
-    if known and size <= 2**16:
+    if known and at_least(2**16, size):
         indices = np.arange(size)[slice(*bounds)]
     elif Var not in map(type, (start, step)) and at_least(start, 0) and at_least(step, 1):
         indices = op.Range(lift(x, start), start + step * part.shape[axis], step)

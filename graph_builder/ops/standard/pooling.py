@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import Size, same
+from graph_builder.dims import Size, at_least, same
 from graph_builder.errors import OpsetError
 from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.call import Call, Fact
@@ -119,9 +119,9 @@ def no_window_in_the_padding(call: Call) -> None:
     for axis, (_, reach, stride, before, after) in enumerate(_spatial_windows(call)):
         size = shape[axis + 2] if shape else None
         if isinstance(size, int):
-            may_overshoot = -((reach - size - before - after) // stride) * stride >= size + before
+            may_overshoot = at_least(-((reach - size - before - after) // stride) * stride, size + before)
         else:
-            may_overshoot = after + stride > reach
+            may_overshoot = not at_least(reach, after + stride)
         if may_overshoot:
             rounding_down(call)
             return

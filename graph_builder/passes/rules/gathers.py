@@ -140,6 +140,6 @@ def repeat_by_gather(*operands: Var, matched: Var, **attributes: Any) -> Var | N
     if found is None:
         return None
     x, axis, times = found
-    if not 0 < x.shape[axis] * times <= _MOST_REPEATED:
+    if not isinstance(count := x.shape[axis] * times, int) or not 0 < count <= _MOST_REPEATED:
         return None
     return op.Gather(x, np.arange(x.shape[axis], dtype=np.int64).repeat(times), axis=axis)

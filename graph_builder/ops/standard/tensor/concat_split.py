@@ -148,7 +148,7 @@ def split_without_parts(call: Call) -> None:
         return
     if call.schema.since >= 18:
         call.attrs.setdefault("num_outputs", call.count)
-    elif "split" in call.schema.positions or differ((_split_size(call) or 0) % call.count, 0):
+    elif "split" in call.schema.positions or ((size := _split_size(call)) is not None and differ(size % call.count, 0)):
         _make_parts_explicit(call)
 
 
