@@ -99,18 +99,19 @@ def test_known_is_true_only_for_what_is_proved():
         n = x.shape[0]
         proved = [n + 1 > 0, x.size == 3 * n, x.shape[1] == 3, 2 * n != 1, n + 1, x.shape == (n, 3)]
         others = [n == 1, n != 1, n > 0, n < 0, n, (n == 1) | (n > 4), x.shape == (n, 4), x.sum() > 0]
+        others += [x.shape == (2, 3), x.shape != (2, 3)]
         assert [gb.known(each) for each in proved + others] == [True] * len(proved) + [False] * len(others)
         return x
 
     _, x = start()
     gb.trace(answers)(answers(x))
-    assert gb.known(x.shape == (2, 3)) is False and gb.known(x.shape != (2, 3)) is False
     with pytest.raises(gb.UnsupportedError, match="comparison of sizes"):
         gb.known("n == 1")
 
 
 def test_shapes_that_differ_in_one_axis_or_in_rank_are_unequal():
-    _, x = start()
+    g, x = start()
+    assert g.input("y", np.float32, ("n", "m")).shape != ("n", 3)
     assert (x.shape == (2, 4), x.shape == (2,), x.shape != (2, 3, 1)) == (False, False, True)
     assert x.shape == ("n", 3) and x.shape != ("m", 3) and {x.shape: 1}["n", 3] == 1
 
@@ -141,6 +142,30 @@ def test_the_interface_by_name_compares_by_name():
     w = g.input("w", np.float32, g.get_shape("x"))
     with pytest.raises(gb.ShapeError):
         bool(w.shape[0] == 1)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize(
+    "function", [lambda x, k: np.insert(x[0], k, x[1]), lambda x, k: np.polyint(x[0], 2, k).astype(np.float32)]
+)
+def test_a_symbolic_size_may_be_the_one_that_numpy_treats_apart(function, count):
+    (g, x), k = start(), np.int64([1, 0, 3][:count])
+    g.output(function(x, g.input("k", np.int64, ("m",))), "y")
+    assert_close(run(g, x=ARRAYS[2], k=k), [function(ARRAYS[2], k)])
+
+
+def test_two_counts_of_bins_are_not_taken_for_edges():
+    g, x = start()
+    g.output(np.histogram2d(x[0], x[1], g.input("bins", np.int64, ("m",)))[0], "y")
+    with pytest.raises(gb.RunError, match="pair_of_counts"):
+        g.run({"x": ARRAYS[2], "bins": np.int64([2, 3])})
+
+
+def test_an_old_split_takes_a_symbolic_size():
+    g, x = start(11)
+    for part in gb.op.Split(x, axis=0, outputs=2):
+        g.output(part)
+    assert_close(run(g, x=ARRAYS[3]), np.split(ARRAYS[3], 2))
 
 
 def test_the_inverse_of_a_decided_comparison_warns():

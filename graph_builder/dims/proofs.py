@@ -5,6 +5,7 @@ of `same` is therefore "may differ". That sizes do differ is what `differ` prove
 """
 
 from collections.abc import Iterable
+from itertools import repeat
 
 from graph_builder.dims.algebra import Dim
 from graph_builder.dims.conditions import Condition, Truth
@@ -28,13 +29,15 @@ def same(a: object, b: object) -> bool:
         return True
     if type(a) is int and type(b) is int:
         return a == b
-    if isinstance(a, _SEQUENCES):
-        return isinstance(b, _SEQUENCES) and len(a) == len(b) and all(map(same, a, b))
     if isinstance(a, Dim):
         return a.key == b.key if isinstance(b, Dim) else isinstance(b, str) and str(a) == b
+    if isinstance(a, _SEQUENCES):
+        return isinstance(b, _SEQUENCES) and len(a) == len(b) and all(map(same, a, b))
     return same(b, a) if isinstance(b, Dim) else bool(a == b)
 
 
 def known_in(size: object, sizes: Iterable[object]) -> bool:
     """Whether one of `sizes` is the `same` as `size`."""
-    return any(same(each, size) for each in sizes)
+    if type(size) is int:  # the usual question is for a 0, a 1 or a -1, which no Dim is
+        return size in [each for each in sizes if not isinstance(each, Dim)]
+    return any(map(same, sizes, repeat(size)))

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from graph_builder.dims.algebra import Dim
-from graph_builder.dims.conditions import Condition, Context, Truth, negated
+from graph_builder.dims.conditions import Condition, Context, Truth
+from graph_builder.dims.proofs import same
 
 _T = TypeVar("_T")
 
@@ -52,7 +55,10 @@ for _name in ("min", "max", *(f"__{each}__" for each in _ARITHMETIC)):
 
 
 class SymbolicShape(tuple[Any, ...]):
-    """A shape with symbols. Its `==` gives one condition for all axes, where a tuple's asks `bool()` of each."""
+    """A shape with symbols. Its `==` gives one condition for all axes, where a tuple's asks `bool()` of each.
+
+    Against a tuple with a string in it, it goes by name.
+    """
 
     __slots__ = ()
 
@@ -61,15 +67,17 @@ class SymbolicShape(tuple[Any, ...]):
             return NotImplemented
         if len(self) != len(other):
             return False
-        equal: Truth = True
+        if any(isinstance(size, str) for size in other):
+            return same(self, other)
+        equal: Any = True
         for a, b in zip(self, other, strict=True):
             if a is not b:
-                equal &= truth if isinstance(truth := a == b, Condition) else bool(truth)
-        return equal
+                equal = equal & (bool(truth) if isinstance(truth := a == b, np.bool_) else truth)
+        return equal  # type: ignore[no-any-return]
 
     def __ne__(self, other: object) -> Truth:  # type: ignore[override]
         equal = self.__eq__(other)
-        return equal if equal is NotImplemented else negated(equal)
+        return equal if equal is NotImplemented else equal ^ True
 
     __hash__ = tuple.__hash__
 

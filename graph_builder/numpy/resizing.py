@@ -74,6 +74,8 @@ def insert(arr: Var, obj: Any, values: Operand, axis: int | None = None) -> Var:
         new, (place,) = xp.broadcast_to(new, _resized(x, axis, new.shape[axis])), size_list(x, places)
         joined = op.Concat(x[along(axis, slice(place))], new, x[along(axis, slice(place, None))], axis=axis)
         return joined.with_shape(_resized(x, axis, length + new.shape[axis]))
+    if isinstance(places.size, dims.Dim):  # it may be one place, for all the values
+        places = xp.broadcast_to(places, [dims.broadcast(places.size, new.shape[axis])])
     # In a stable sort of their places, the new elements come before the old ones that they push aside.
     order = op.Concat(from_front(places, length), arange(x, length), axis=0).argsort()
     return op.Concat(xp.broadcast_to(new, _resized(x, axis, places.size)), x, axis=axis).take(order, axis)

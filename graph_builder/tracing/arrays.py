@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graph_builder.dims import Dim
+from graph_builder.dims.views import SymbolicShape
 from graph_builder.dsl.array_operators import PythonOperator
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.emit.emitter import Emitter
@@ -87,7 +88,8 @@ class Array(Traced, Var):  # type: ignore[misc]
 
     @property
     def shape(self) -> tuple[int | Number, ...]:
-        return tuple(number(size, self.origin) for size in self.place.layout.shape)
+        shape = tuple(number(size, self.origin) for size in self.place.layout.shape)
+        return shape if all(type(size) is int for size in shape) else SymbolicShape(shape)
 
     @shape.setter
     def shape(self, shape: object) -> None:
