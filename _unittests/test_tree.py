@@ -242,6 +242,12 @@ def test_a_number_in_a_dataclass_is_carried_only_if_the_body_changes_it():
     assert_gives(g, [last.x, last.step, last.steps_so_far, branch.x, branch.step], [wanted.x, 3, 3, X, 0])
 
 
+def test_a_trace_passes_on_the_numbers_of_a_dataclass_that_it_leaves_alone():
+    _, x = start()
+    result = gb.trace(lambda s: dataclasses.replace(s, b=7))(Frozen(x, 2))
+    assert (result.heads, result.shape) == (3, (3, 1)) and isinstance(result.b, gb.Var)
+
+
 def test_dicts_match_by_key_and_keep_their_order():
     g, x = start()
     last = gb.fori_loop(0, 1, lambda i, d: {"a": d["a"] + 1, "b": d["b"] * 3}, collections.OrderedDict(b=x, a=-x))
@@ -281,11 +287,12 @@ def test_an_operator_of_nested_values_is_one_node_with_its_own_gradient():
     ("first", "second", "message"),
     [
         (lambda x: (x, x), lambda x: (x, x, x), "a tuple of 2 and a tuple of 3"),
-        (lambda x: ((x, x), x), lambda x: (x, (x, x)), r"at \[0\] have a tuple of 2 and a single value"),
-        (lambda x: {"k": Plain(x, x)}, lambda x: {"k": Plain(x, None)}, r"at \['k'\]\.b have a single value and None"),
+        (lambda x: ((x, x), x), lambda x: (x, (x, x)), r"at \[0\] are a tuple of 2 and a single value"),
+        (lambda x: {"k": Plain(x, x)}, lambda x: {"k": Plain(x, None)}, r"at \['k'\]\.b are a single value and None"),
         (lambda x: {"a": x}, lambda x: {"b": x}, "a dict of 'a' and a dict of 'b'"),
         (lambda x: Plain(x, x), lambda x: {"a": x, "b": x}, "a Plain of 'a', 'b' and a dict"),
         (lambda x: Frozen(x, x), lambda x: Frozen(x, x, "other"), r"at \.label: 'frozen' and 'other'"),
+        (lambda x: Plain(x, x), lambda x: Plain(x, "x"), r"differ at \.b"),
         (lambda x: Registered(x, x), lambda x: Registered(x, x, "s"), "with 'm' and .* with 's'"),
     ],
 )

@@ -161,7 +161,7 @@ def matching_leaves(
         return [other]
     if ours is None or theirs is None or ours.keys() != theirs.keys() or not _are_alike(tree, other):
         where = f" at {path_text(path)}" if path else ""
-        raise SignatureError(f"{what} must have one structure, and{where} have {_outline(tree)} and {_outline(other)}.")
+        raise SignatureError(f"{what} must have one structure, but{where} are {_outline(tree)} and {_outline(other)}.")
     return [leaf for key in ours for leaf in matching_leaves(ours[key], theirs[key], what, is_prefix, (*path, key))]
 
 
@@ -187,6 +187,11 @@ def structure_text(tree: Any) -> str:
     parts = [f"{key!r}: {structure_text(child)}" for key, child in below.items()]
     static = _static_data(tree)
     return f"{type(tree).__name__}({', '.join(parts if static is None else [*parts, repr(static)])})"
+
+
+def is_in_field(path: Path) -> bool:
+    """Whether the path leads through a field of a dataclass."""
+    return any(isinstance(key, Attribute) for key in path)
 
 
 def path_text(path: Path) -> str:

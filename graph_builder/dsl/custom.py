@@ -4,7 +4,7 @@ import inspect
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import update_wrapper
 from typing import Any, NamedTuple, TypeVar
 
@@ -137,12 +137,14 @@ class CustomOperator:
             padded = zip(call.outputs, [*dys, *[None] * call.count], strict=False)
             seeds = [Var(emitter, dy.value) if dy else np.zeros_like(Var(emitter, output)) for output, dy in padded]
             inputs = self._inputs(emitter, call.inputs, call)
-            found = rule(_rebuilt(self._results(call).nested, seeds), *inputs, **self._attributes(call))
+            nested = None
+            with suppress(UnknownError):
+                nested = self._results(call).nested
+            found = rule(_rebuilt(nested, seeds), *inputs, **self._attributes(call))
             if STRUCTURE in call.attrs:
                 found = _flat_gradients(self._structure(call), found)
-                inputs = found
             found = list(found) if isinstance(found, (tuple, list)) else [found]
-            if not len(call.inputs) <= len(found) <= len(inputs):
+            if STRUCTURE not in call.attrs and not len(call.inputs) <= len(found) <= len(inputs):
                 raise SignatureError(
                     f"the gradient of {self._schema.name} must return a Var or None for each of its "
                     f"{len(inputs)} inputs, and returns {len(found)}."
@@ -159,7 +161,7 @@ class CustomOperator:
 
     def _in_numpy(self, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
         returned = self._function(*inputs, **attributes)
-        if _are_types(tree.leaves(returned)):
+        if _are_types(Nested(returned).operands()):
             raise GraphError(f"{self._schema.name} has no body to compute arrays with. Make them Vars with g.constant.")
         return returned
 

@@ -47,7 +47,7 @@ class Nested:
         self.leaves = [native(leaf) for _, leaf in found]
         self.value = tree.unflatten(value, [leaf for _, leaf in found])  # a body may change the user's containers
         self.widths = [
-            _width(leaf) if _is_array(leaf) or not any(isinstance(key, tree.Attribute) for key in path) else _STATIC
+            _width(leaf) if _is_array(leaf) or not tree.is_in_field(path) else _STATIC
             for path, leaf in zip(self.paths, self.leaves, strict=True)
         ]
 
@@ -91,14 +91,14 @@ class Nested:
         """
         leaves = list(map(native, tree.matching_leaves(self.value, other, what)))
         for index, (own, leaf) in enumerate(zip(self.leaves, leaves, strict=True)):
-            if self.widths[index] == _STATIC:
-                if _is_same_constant(own, leaf):
-                    continue
-                if not isinstance(own, _NUMBERS) or not (isinstance(leaf, _NUMBERS) or _is_array(leaf)):
-                    raise SignatureError(
-                        f"{what} differ at {tree.path_text(self.paths[index])}: {own!r:.40} and {leaf!r:.40}. "
-                        "Only arrays and numbers can change while the model runs."
-                    )
+            if self.widths[index] == _STATIC and _is_same_constant(own, leaf):
+                continue
+            path = self.paths[index]
+            if tree.is_in_field(path) and not all(isinstance(x, _NUMBERS) or _is_array(x) for x in (own, leaf)):
+                raise SignatureError(
+                    f"{what} differ at {tree.path_text(path)}: {own!r:.40} and {leaf!r:.40}. "
+                    "Only arrays and numbers can change while the model runs."
+                )
             self.widths[index] = max(self.widths[index], _width(own), _width(leaf))
         return leaves
 

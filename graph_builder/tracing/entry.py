@@ -25,7 +25,8 @@ from graph_builder.tracing.proxies import resolve, unwrapped, wrapped
 from graph_builder.tracing.skip_list import INSTRUMENTER
 from graph_builder.tracing.state import ACTIVE, Trace, writing_to
 from graph_builder.tracing.tracers import Traced
-from graph_builder.tree import leaves, map_leaves
+from graph_builder.tree import Attribute, leaves, leaves_with_paths, map_leaves
+from graph_builder.tree import Path as TreePath
 
 _FOLDERS = Path(np.__file__).parent, Path(__file__).parents[1]
 _LIBRARIES = (*(f"{folder}{os.sep}" for folder in _FOLDERS), contextlib.__file__, functools.__file__)
@@ -91,8 +92,17 @@ def _run(state: Trace, fn: Callable[..., object], args: tuple[object, ...], kwar
         is_constant = isinstance(item, (np.ndarray, np.generic, int, float, complex, Dim, Condition))
         return as_operand(state.first, item) if is_constant else item
 
+    given = {_number_in_field(*pair) for pair in leaves_with_paths((args, kwargs))} - {None}
     args, kwargs = map_leaves(argument, (args, kwargs))
-    return map_leaves(result, resolve(callee(fn)(*args, **kwargs)))
+    returned = resolve(callee(fn)(*args, **kwargs))
+    is_unchanged = iter([_number_in_field(*pair) in given for pair in leaves_with_paths(returned)])
+    return map_leaves(lambda item: item if next(is_unchanged) else result(item), returned)
+
+
+def _number_in_field(path: TreePath, leaf: object) -> tuple[TreePath, str] | None:
+    """The field of a dataclass that holds a Python number, and that number. One that is passed on stays a number."""
+    fields = [index for index, key in enumerate(path) if isinstance(key, Attribute)]
+    return (path[fields[-1] :], repr(leaf)) if fields and isinstance(leaf, (int, float, complex)) else None
 
 
 def _prune(state: Trace, results: object) -> None:
