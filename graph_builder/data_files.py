@@ -23,9 +23,9 @@ class DataFile:
 
     def __init__(self, path: Path, model: Path) -> None:
         status = path.stat()
-        self.model = model  # the file that refers to it
+        self.model = model  # the model file that refers to this one
         self.path, self.size, self._modified = path, status.st_size, status.st_mtime_ns
-        self.checks: list[Callable[[DataFile], None]] = []  # of its content, that it has yet to pass
+        self.checks: list[Callable[[DataFile], None]] = []  # pending checks of the content
         self._held: BufferedReader | None = None
         self._on_release: list[Callable[[], None]] = []
         with _lock:
@@ -49,7 +49,7 @@ class DataFile:
             return file.read(length)
 
     def chunks(self, offset: int, length: int, verified: bool = True) -> Iterator[memoryview]:
-        """A stretch of the file, through one buffer that fits the CPU's cache. Each chunk overwrites the one before."""
+        """Streams a byte range through one buffer that fits the CPU's cache. Each chunk overwrites the previous one."""
         if verified:
             self.verify()
         buffer, end = memoryview(bytearray(min(length, _CHUNK_BYTES))), offset + length
@@ -109,14 +109,14 @@ def readers_of(path: Path) -> list[DataFile]:
 
 
 def stamp(status: os.stat_result) -> list[int]:
-    """Tells a file from a later one of the same name."""
+    """A fingerprint that distinguishes a file from a later one of the same name."""
     return [status.st_ino, status.st_size, status.st_mtime_ns]
 
 
 def delete(path: Path) -> None:
     """Deletes a data file. Models that were loaded from it keep it open, and so can still read it.
 
-    Windows deletes no file that is open. There it goes with the last of those models.
+    Windows cannot delete an open file, so there it is deleted when the last of those models is released.
     """
     path, readers, before = path.absolute(), readers_of(path), stamp(path.lstat())
 

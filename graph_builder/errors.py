@@ -125,7 +125,7 @@ def at_users_line(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
 
 def methods_at_users_line(*but: str) -> Callable[[type[_R]], type[_R]]:
-    """`at_users_line` for a class's public and special methods. Those in `but` are too hot for one more call."""
+    """`at_users_line` for a class's public and special methods. `but` names hot paths, which skip the wrapper."""
 
     def decorate(cls: type[_R]) -> type[_R]:
         for name, member in list(vars(cls).items()):

@@ -1,4 +1,4 @@
-"""Weights, held by reference: an array, a proto, or a stretch of a file. Nothing is decoded until it is needed."""
+"""Weights, held by reference: an array, a proto, or a byte range of a file. Nothing is decoded until it is needed."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _PLAIN = {
 
 
 def _checksum_of(array: Array) -> int:
-    """Of every element, in the order of the memory, and with no copy of more than a chunk."""
+    """The CRC of every element, in memory order, copying at most a chunk at a time."""
     array = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]  # undoes broadcasting
     parts: Any = np.nditer(array, ["external_loop", "buffered"], order="K", buffersize=_CHUNK_BYTES // 16)
     checksum = 0
@@ -42,7 +42,7 @@ def _checksum_of(array: Array) -> int:
 class Tensor:
     """A constant tensor. `Tensor(array)` copies a small array, and borrows one of 1 MB or more.
 
-    A borrowed array is held against its checksum at each read, which raises if it has changed.
+    A borrowed array is verified against its checksum at each read, which raises if it has changed.
 
     >>> tensor = Tensor(np.eye(2, dtype=np.float16))
     >>> tensor, tensor.nbytes
@@ -127,7 +127,7 @@ class Tensor:
 
     @property
     def is_materializable(self) -> bool:
-        """Whether `numpy` can give the values, in no more memory than they take in a file."""
+        """Whether `numpy()` can return the values, in no more memory than they take in a file."""
         return self.is_readable
 
     def numpy(self) -> Array:
@@ -151,7 +151,7 @@ class Tensor:
                 return np.frombuffer(data, DTYPES[self.elem_type]).reshape(self.shape)
             proto = TensorProto(data_type=self.elem_type, dims=self.shape, raw_data=data)
         try:
-            if min(self.shape, default=0) < 0:  # NumPy would work such a size out
+            if min(self.shape, default=0) < 0:  # NumPy would infer a negative size
                 raise ValueError("a size is negative")
             return numpy_helper.to_array(proto)
         except (ValueError, TypeError, KeyError, OverflowError, IndexError) as error:

@@ -118,7 +118,10 @@ _AS_HELD = frozenset((int, Dim, type(None)))
 
 
 def _size(size: Any) -> Size | None:
-    """NumPy's integers equal Python's, so whichever came first would be shared with everyone. They become ints."""
+    """Normalizes a size.
+
+    NumPy's integers become ints: they equal Python's, so interning would share whichever came first.
+    """
     if isinstance(size, str):
         return None if size in ANONYMOUS else Dim(size)
     size = native(size)
@@ -330,7 +333,7 @@ def refined(main: Type | None, other: Type | None) -> Type | None:
 
 
 def either(a: Type | None, b: Type | None) -> Type | None:
-    """What holds for a value that has one type or the other."""
+    """The join of two types: what holds for a value that has one or the other."""
     if a is b:
         return a
     if isinstance(a, TensorType) and isinstance(b, TensorType):

@@ -1,4 +1,4 @@
-"""How far two models are apart at each output, and where they first part."""
+"""Compares two models: the difference at each output, and the first value at which they diverge."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Comparison(Printable):
     outputs: dict[str, Difference]
     values: dict[str, Difference]
     first_difference: str | None
-    _source: str = ""  # what computes the first difference in either model
+    _source: str = ""  # names the operators that compute the first differing value
 
     def _parts(self) -> Sequence[str | Table]:
         rows = [[shortened(name), f"{gap.absolute:.3g}", f"{gap.relative:.3g}"] for name, gap in self.outputs.items()]
@@ -44,7 +44,7 @@ def compare(a: Model, b: Model, feeds: Feeds = None) -> Comparison:
     tried = [trial.feed for trial in trials(a, feeds, narrowed_to=b) if not trial.is_special]
     try:
         probes = Probe(first, shared), Probe(second, shared)
-        # Handing out inner values blocks fusions, so the outputs come from the sessions that users open.
+        # Exposing intermediate values blocks fusions, so the outputs are taken from default sessions instead.
         sessions = (Runtime(model, optimized=True, isolated=True).run_each(tried) for model in (a, b))
         for feed, seen, other in zip(tried, *sessions, strict=True):
             ours, theirs = (probe.run(feed) for probe in probes)

@@ -24,7 +24,7 @@ _NOT_PARAMETERS = (TensorProto.INT64, TensorProto.BOOL, TensorProto.STRING)  # s
 
 
 class Costs:
-    """Types a model, and counts the operations of each node. `unknown` lists those whose shapes do not tell."""
+    """Infers a model's types and counts each node's FLOPs. `unknown` lists the nodes whose shapes are unknown."""
 
     def __init__(self, model: Model) -> None:
         self._model, self._calls = model, dict[tuple[Any, ...], Size]()
@@ -35,7 +35,7 @@ class Costs:
         self.total = self._of_graph(model.graph, inference, 1)
 
     def _of_graph(self, graph: Graph, inference: Inference, times: Size) -> Size:
-        """`times` is how often the loops around the graph run it. Of two branches, the dearer one counts."""
+        """`times` is the trip count of the enclosing loops. Of two branches, the more expensive one counts."""
         total: Size = 0
         for node in graph:
             own = self.flops[node] = times * self._of_node(node, inference)
@@ -54,12 +54,12 @@ class Costs:
         return flops
 
     def _of_call(self, node: Node, function: Function) -> Size:
-        """The body is typed for this call's arguments, once for each kind of call."""
+        """The cost of a function call. The body is inferred once for each distinct signature."""
         key = (function, str(node.attrs), *(value and (value.type, value.content) for value in node.inputs))
         if key not in self._calls:
             body = Copier(function.parameters | node.attrs).graph(function)
             for value in body.names.values():
-                value.declared = value.stated = None  # they spoke of another call
+                value.declared = value.stated = None  # these types belong to another call site
             for formal, actual in zip(body.inputs, node.inputs, strict=False):
                 formal.type, formal.content = (actual.type, actual.content) if actual else (None, None)
             inference = Inference(self._model, body)
@@ -69,7 +69,7 @@ class Costs:
 
 
 def _iterations(node: Node) -> Size:
-    """How often a node runs its subgraph at most. Where only the data tell, that is a symbol of its own."""
+    """The most times that a node runs its subgraph. A data-dependent trip count becomes a new symbol."""
     first = node.inputs[0] if node.inputs else None
     count: Size | None = None
     if node.op_type == "If":
@@ -78,13 +78,14 @@ def _iterations(node: Node) -> Size:
         count = first.content[0]
     elif node.op_type == "Scan" and (scanned := node.inputs[-node.attrs["num_scan_inputs"]]) and scanned.shape:
         count = scanned.shape[node.attrs.get("scan_input_axes", (0,))[0]]
-    is_bounded = count is not None and not (isinstance(count, int) and count >= 2**31 - 1)  # how exporters say "while"
+    # Exporters write "while" as a huge trip count.
+    is_bounded = count is not None and not (isinstance(count, int) and count >= 2**31 - 1)
     name = "".join(c if c.isalnum() else "_" for c in node.name or node.outputs[0].name)
     return count if count is not None and is_bounded else Dim(f"iterations_of_{name}")
 
 
 def bytes_of(value: Value) -> Size:
-    """0 for what is not a tensor of a known shape."""
+    """A value's size in bytes, or 0 unless it is a tensor of known shape."""
     sizes = [size for size in value.shape or () if size is not None]
     if value.shape is None or len(sizes) < len(value.shape) or not value.elem_type:
         return 0
@@ -92,7 +93,7 @@ def bytes_of(value: Value) -> Size:
 
 
 def parameters(model: Model) -> int:
-    """The elements of the weights. A tensor that several nodes read counts once, and a scalar is no weight."""
+    """The number of weight elements. A tensor with several uses counts once, and scalars do not count."""
     graphs = [graph for root in model.roots for graph in all_graphs(root)]
     tensors = {value.tensor for graph in graphs for value in graph.initializers.values()}
     tensors.update(map(constant_of, model.nodes()))
@@ -100,13 +101,16 @@ def parameters(model: Model) -> int:
 
 
 def peak_bytes(graph: Graph) -> Size:
-    """The most that inputs and computed values take at once, if each is freed after its last use."""
+    """The peak memory of inputs and intermediate values, if each is freed after its last use."""
     candidates = sorted(set(_live_bytes(graph)), key=str)
     return dims.maximum(*(candidates if len(candidates) <= _FEW_CANDIDATES else _dominant(candidates)))
 
 
 def _dominant(candidates: list[Size]) -> list[Size]:
-    """The formulas that are the largest at some sizes. All that cannot be proved smaller would fill a page."""
+    """The formulas that are the largest at some sampled sizes.
+
+    Keeping all that are not provably smaller would fill a page.
+    """
     symbols, rng, kept = sorted(dims.symbols_of(candidates)), random.Random(0), set[Size]()
     samples = [dict.fromkeys(symbols, 4**power) for power in range(7, -1, -1)]
     samples += [{name: 4 ** rng.randrange(8) for name in symbols} for _ in range(24 * (len(symbols) > 1))]

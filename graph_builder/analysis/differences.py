@@ -27,7 +27,7 @@ class Difference:
 
     absolute: float = 0.0
     squared: float = field(default=0.0, repr=False)  # the squared norm of the difference
-    reference: float = field(default=0.0, repr=False)  # and that of the first result
+    reference: float = field(default=0.0, repr=False)  # the squared norm of the first result
     is_rounding: bool = field(default=True, repr=False)
     is_discrete: bool = field(default=False, repr=False)  # whether integers, booleans or strings differ
 
@@ -53,7 +53,7 @@ _UNLIKE = Difference(math.inf, math.inf, 0.0, is_rounding=False, is_discrete=Tru
 
 
 class Rounding(NamedTuple):
-    """An element may be off by `share` of its own size, plus `share * floor` of the typical element's."""
+    """A rounding tolerance: an element may be off by `share` of its magnitude, plus `share * floor` of the median's."""
 
     share: float
     floor: float
@@ -64,12 +64,12 @@ SINGLE, HALF, COARSE = Rounding(1e-3, 0.1, 2**-23), Rounding(2e-2, 1, 2**-10), R
 
 
 def rounding_in(model: Model) -> Rounding:
-    """That of the lowest precision which a typed model computes in. Weights that are only stored so round nothing."""
+    """The tolerance for the lowest precision that a typed model computes in. Storage types of weights do not count."""
     found = SINGLE
     for graph in (graph for root in model.roots for graph in all_graphs(root)):
         for value in graph.names.values():
             node = value.producer
-            # The values of a function have no types, so there its casts tell.
+            # Values in a function body are untyped, so there the targets of its casts are used.
             elem_type = value.elem_type or (node.attrs.get("to", 0) if node and node.op_type == "Cast" else 0)
             if node and node.op_type != "Constant" and is_float(elem_type) and elem_name(elem_type) not in _WIDE:
                 found = max(found, HALF if elem_type == TensorProto.FLOAT16 else COARSE)
@@ -95,7 +95,7 @@ def checked_tolerance(tolerance: Any) -> float | None:
 
 
 def difference(a: Any, b: Any, rounding: Rounding | None = None) -> Difference:
-    """Of two arrays, sequences or maps. Without `rounding`, only equal results count as rounded."""
+    """The difference of two arrays, sequences or maps. Without `rounding`, any difference counts as an error."""
     if isinstance(a, dict) and isinstance(b, dict) and a.keys() == b.keys():
         a, b = list(a.values()), [b[key] for key in a]
     if isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
@@ -125,7 +125,7 @@ def _of_numbers(a: Array, b: Array, rounding: Rounding | None) -> Difference:
 
 
 def _within(gaps: Array, sizes: Array, rounding: Rounding) -> bool:
-    # Rounding errors follow the size of the typical element, also where the result cancels to nearly nothing.
+    # Rounding errors scale with the typical element, even where cancellation leaves a result near zero.
     nonzero = sizes[sizes != 0]
     typical = min(float(np.median(nonzero)), 1e3) if nonzero.size else 0.0
     return bool((gaps <= rounding.share * (sizes + rounding.floor * typical + 0.01)).all())

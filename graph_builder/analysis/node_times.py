@@ -1,7 +1,7 @@
 """The time that onnxruntime spends on each node of a model.
 
-The runtime fuses nodes, drops some and adds its own, and times those *kernels*. It derives their names from the names
-of the nodes and values that they stand for. So each node gets a number in its names, which leads back to it.
+The runtime fuses, removes and inserts nodes, and times the resulting *kernels*. It derives their names from those of
+the original nodes and values. So each node is numbered in its names, which maps a kernel back to it.
 """
 
 import json
@@ -21,7 +21,7 @@ from graph_builder.run.runtime import Runtime
 from graph_builder.serde.file_formats import read_proto
 from graph_builder.serde.reader import Reader
 
-_ROUNDS = 5  # the fastest counts
+_ROUNDS = 5  # runs for each feed, of which the fastest counts
 _NUMBER = re.compile(r"~(\d+)~")
 
 
@@ -31,7 +31,7 @@ class Timing(NamedTuple):
 
 
 def time_nodes(model: Model, feeds: Sequence[Feed], weights: Mapping[Node, float]) -> dict[Node, Timing]:
-    """The mean over the feeds. Nodes that were fused share their kernel's time, in proportion to their `weights`."""
+    """Each node's mean time over the feeds. Fused nodes share their kernel's time in proportion to their `weights`."""
     nodes = list(RecursiveGraphIterator(model.graph))
     kernels, seconds = _profiled(_numbered(model), feeds)
     ends = {kernel: nodes[number] for kernel in kernels if (number := _last_number(kernel)) is not None}
@@ -61,7 +61,7 @@ def _numbered(model: Model) -> Model:
 
 
 def _profiled(model: Model, feeds: Sequence[Feed]) -> tuple[list[Node], Counter[str]]:
-    """The runtime's own nodes, and the seconds of each by its name."""
+    """The nodes of the runtime's optimized graph, and the seconds of each by name."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         path = Path(folder, "optimized.onnx")
         settings = {
@@ -81,7 +81,7 @@ def _profiled(model: Model, feeds: Sequence[Feed]) -> tuple[list[Node], Counter[
     for start in range(0, len(runs), _ROUNDS):
         rounds = runs[start : start + _ROUNDS]
         seconds.update({name: min(each[name] for each in rounds) * 1e-6 / len(feeds) for name in rounds[0]})
-    return [kernel for kernel in kernels if kernel.name in seconds], seconds  # not those of a branch not taken
+    return [kernel for kernel in kernels if kernel.name in seconds], seconds  # leaves out branches not taken
 
 
 def _runs(events: list[dict[str, Any]]) -> Iterator[Counter[str]]:
@@ -101,13 +101,13 @@ def _runs(events: list[dict[str, Any]]) -> Iterator[Counter[str]]:
 
 
 def _last_number(kernel: Node) -> int | None:
-    """Of the last node that a kernel stands for."""
+    """The number of the last original node that was fused into a kernel."""
     numbers = _NUMBER.findall(" ".join([kernel.name, *(value.name for value in kernel.outputs)]))
     return max(map(int, numbers), default=None)
 
 
 def _nearest(kernel: Node, ends: Mapping[Node, Node]) -> Node | None:
-    """The node of the nearest kernel that has one: among the readers, else among the producers."""
+    """The original node of the nearest kernel that has one, searching consumers first and then producers."""
 
     def readers(node: Node) -> Iterable[Node]:
         return (reader for value in node.outputs for reader, _ in value.uses)
@@ -126,7 +126,7 @@ def _nearest(kernel: Node, ends: Mapping[Node, Node]) -> Node | None:
 
 
 def _computed_from_constants(nodes: Iterable[Node]) -> set[Node]:
-    """The runtime computes these once, as it loads the model."""
+    """The nodes that the runtime constant-folds when it loads the model."""
     found: set[Node] = set()
 
     def is_constant(value: Value) -> bool:
@@ -139,7 +139,7 @@ def _computed_from_constants(nodes: Iterable[Node]) -> set[Node]:
 
 
 def _fused_into(end: Node, claimed: set[Node], constants: set[Node]) -> Iterator[Node]:
-    """A kernel's last node, and those before it that have no kernel. They are added to `claimed`."""
+    """A kernel's last node, and its predecessors that have no kernel of their own. They are added to `claimed`."""
     pending = [end]
     for node in pending:
         yield node

@@ -1,4 +1,4 @@
-"""A model that hands out its inner values, for any number of feeds."""
+"""Runs a model with its intermediate values exposed as outputs."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,19 +11,19 @@ from graph_builder.types import without_shape
 
 
 class Probe:
-    """Gives the outputs of a typed model by name, and with them the values of its main graph that have these names."""
+    """Runs a typed model, and returns by name its outputs and the named values of its main graph."""
 
     def __init__(self, typed: Model, names: Iterable[str]) -> None:
         model = typed.clone()
         graph = model.graph
         for value in map(graph.value, dict.fromkeys(names)):
             if not value.is_graph_output():
-                # No stale declaration of an inner value reaches the runtime.
+                # A stale declaration of an intermediate value must not reach the runtime.
                 value.declared, value.type, value.flags = None, without_shape(value.type), value.flags | LOADED
                 graph.outputs.append(value)
         graph.touch()
         self._names = [value.name for value in graph.outputs]
-        # The runtime's pool of memory would hold on to every value of the largest run.
+        # The runtime's memory arena would hold on to every value of the largest run.
         self._runtime = Runtime(model, {"enable_cpu_mem_arena": False, "enable_mem_pattern": False})
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from graph_builder.show.reports import Printable, Table, shortened
 from graph_builder.show.tables import byte_size
 from graph_builder.show.text import counted
 
-_USUAL_SIZE = 64  # stands for a symbol that no feed tells, where formulas must be ranked
+_USUAL_SIZE = 64  # the value of a symbol that no feed binds, for sorting formulas
 _MOST_ROWS, _MOST_SCOPES = 12, 16
 
 
@@ -90,7 +90,7 @@ class Profile(Printable):
         return self.rows[key] if isinstance(key, int) else {row.name: row for row in self.rows}[key]
 
     def by_op_type(self) -> dict[str, Total]:
-        """The sums for each op type, the dearest first."""
+        """The sums for each op type, the most expensive first."""
         return self._totals(lambda row: row.op_type)
 
     def by_kernel(self) -> dict[str, Total]:
@@ -98,7 +98,10 @@ class Profile(Printable):
         return self._totals(lambda row: row.kernel or "")
 
     def by_scope(self, depth: int | None = None) -> dict[str, Total]:
-        """The sums for each scope, the dearest first. With `depth`, deeper scopes count to the one around them."""
+        """The sums for each scope, the most expensive first.
+
+        With `depth`, deeper scopes are merged into their parent.
+        """
         return self._totals(lambda row: "/".join(row.scope.split("/")[:depth]))
 
     def to_svg(self) -> str:
@@ -149,7 +152,7 @@ class Profile(Printable):
         return [*parts, self._table("node", nodes)]
 
     def _overview(self) -> dict[str, Total]:
-        """The scopes at the first depth where the model falls into several parts of some weight."""
+        """The scopes at the shallowest depth where none accounts for more than half of the cost."""
         scopes: dict[str, Total] = {}
         for depth in range(1, 1 + max((row.scope.count("/") + 1 for row in self.rows), default=0)):
             scopes = self.by_scope(depth)
@@ -170,12 +173,12 @@ class Profile(Printable):
 
 
 def name_of(node: Node) -> str:
-    """A node without a name goes by that of its first result."""
+    """A node's name, or else the name of its first output."""
     return node.name or next((value.name for value in node.outputs if value.name), "")
 
 
 def sizes_in(typed: Model, feed: Feed) -> dict[str, int]:
-    """What each symbol of the inputs is in a feed."""
+    """The value that a feed gives each symbol of the inputs."""
     return {
         str(size): actual
         for value in typed.graph.inputs

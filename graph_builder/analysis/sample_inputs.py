@@ -1,4 +1,4 @@
-"""The inputs that models are tried on: the user's, checked, or else made-up ones that the original runs on."""
+"""The inputs that models are compared on: the user's, validated, or else generated ones that the original runs on."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
@@ -19,7 +19,7 @@ from graph_builder.run.runtime import Runtime
 from graph_builder.run.window_sizes import WindowSizes
 from graph_builder.types import Type, refined, type_from_proto, without_shape
 
-_MOST_EMPTIED = 4  # symbols
+_MOST_EMPTIED = 4  # the most symbols that are each tried at size 0
 
 Feed = Mapping[str, Any]
 Feeds = Feed | Sequence[Feed] | None
@@ -29,7 +29,7 @@ class Trial(NamedTuple):
     feed: Feed
     expected: list[Any]  # the original's outputs
     is_special: bool = False  # whether NaN and infinities were put in on purpose
-    sizes: dict[str, int] | None = None  # of the symbols, if the feed was made up
+    sizes: dict[str, int] | None = None  # the symbols' values, if the feed was generated
 
 
 def typed_copy(model: Model) -> Model:
@@ -49,7 +49,7 @@ def listed_feeds(feeds: Any) -> Sequence[Feed]:
 
 
 def fitted(typed: Model, feed: Feed) -> dict[str, Any]:
-    """A feed as arrays. Raises unless it has each input that lacks a default, in the declared type."""
+    """Converts a feed to arrays. Raises unless it has each input that lacks a default, in the declared type."""
     arrays = {value.name: array for value, array in checked_feeds(typed, feed).items()}
     lacking = [value.name for value in typed.graph.inputs if value.name not in arrays and not value.is_initializer()]
     if required := [name for name in lacking if not str(typed.graph.value(name).type).startswith("optional")]:
@@ -58,7 +58,7 @@ def fitted(typed: Model, feed: Feed) -> dict[str, Any]:
 
 
 def trials(model: Model, feeds: Feeds, narrowed_to: Model | None = None) -> Iterator[Trial]:
-    """Runs the original on each feed. Made-up feeds have the sizes that the inputs of `narrowed_to` fix."""
+    """Runs the original on each feed. Generated feeds have the sizes that the inputs of `narrowed_to` fix."""
     try:
         typed, runtime = typed_copy(model), Runtime(model)
     except GraphBuilderError as error:
@@ -84,7 +84,7 @@ def trials(model: Model, feeds: Feeds, narrowed_to: Model | None = None) -> Iter
 
 
 class _GeneratedTrials:
-    """The made-up feeds that a typed model runs on."""
+    """Generates feeds, and keeps those that a typed model runs on."""
 
     def __init__(self, typed: Model, run: Callable[[Feed], list[Any]]) -> None:
         self._typed, self._run = typed, run
@@ -102,14 +102,14 @@ class _GeneratedTrials:
             )
 
     def _usual(self, ran: list[dict[str, int]]) -> Iterator[Trial]:
-        """Notes in `ran` the sizes at which the results were not empty."""
+        """Tries the default sizes, and appends to `ran` those at which the results were not empty."""
         for seed, row in enumerate(TRIALS):
             if trial := next(filter(None, (self._try(kind, seed) for kind in row)), None):
                 ran += [trial.sizes or {}] * _has_elements(trial)
                 yield trial
 
     def _longer(self, ran: list[dict[str, int]]) -> Iterator[Trial]:
-        """If the usual sizes were too short for some window, each kind of numbers at the first length that serves."""
+        """If the default sizes were too short for some sliding window, retries at the first length that works."""
         lengths = WindowSizes(self._typed)
         if not all(map(lengths.are_too_short, ran)):
             return
@@ -132,7 +132,7 @@ class _GeneratedTrials:
 
 
 def empty_trials(model: Model, sizes: dict[str, int], narrowed_to: Model | None = None) -> list[Trial]:
-    """Those that the original runs on, with one of these sizes at 0 at a time. onnxruntime crashes on some."""
+    """The trials with one size at a time set to 0 that the original runs on. onnxruntime crashes on some."""
     typed, kind = typed_copy(model), TRIALS[0][0]
     if narrowed_to is not None:
         _fix_sizes(typed, narrowed_to)

@@ -1,4 +1,4 @@
-"""Holds one model against another, and raises unless their results are the same."""
+"""Checks that two models are equivalent, and raises unless their results are the same."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -30,17 +30,17 @@ from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import reads
 from graph_builder.run.runtime import Runtime, has_onnxruntime
 
-# Two ways to compute a value differ by several last digits, where a nudge moves an input by one.
+# Two ways to compute a value differ by several ULPs (units in the last place); a perturbation moves an input by one.
 _ULPS = 16
-_AMPLIFIED = 128  # last digits; a value that a nudge moves further than this is sensitive
+_AMPLIFIED = 128  # in ULPs; a value that a perturbation moves further than this is ill-conditioned
 
 
 class Baseline:
-    """An original model, and what it gives on each set of feeds that it runs on.
+    """An original model, and its reference results for each feed that it runs on.
 
-    That is what it gives with onnxruntime's optimizations off. Another model must give the same both with them off and
-    in the default session. Made-up feeds have the sizes that the inputs of `narrowed_to` fix.
-    With `finite`, they hold no NaN or infinity.
+    The reference is computed with onnxruntime's optimizations off. Another model must give the same both with them off
+    and in the default session. Generated feeds have the sizes that the inputs of `narrowed_to` fix. With `finite`, they
+    hold no NaN or infinity.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class Baseline:
         self._empty = empty_trials(model, sizes, narrowed_to) if sizes else []
         self._original, self._model = model, typed_copy(model)
         self._outputs = [value.name for value in model.graph.outputs]
-        # Where a model quantizes, the last digit of a value can become a whole step.
+        # In a model that quantizes, an error of one ULP can become a whole quantization step.
         self._rounding = max(rounding_in(self._model), HALF if rounds_to_bytes(self._model) else SINGLE)
 
     def compare(self, other: Model, tolerance: float | None = None, may_round: bool = False) -> dict[str, float]:
@@ -66,7 +66,7 @@ class Baseline:
             raise VerificationError(f"the second model fails where the original runs: {error}") from None
         check_same_interface(self._model, typed)
         rounding = max(self._rounding, rounding_in(typed)) if may_round else self._rounding
-        # A tolerance speaks of ordinary numbers: no lossy model keeps the place of each NaN.
+        # A tolerance applies to finite numbers: no lossy model preserves the position of each NaN.
         tried = [trial for trial in self._trials if tolerance is None or not trial.is_special]
         try:
             results = Runtime(other).run_each([trial.feed for trial in tried])
@@ -75,7 +75,7 @@ class Baseline:
         except GraphBuilderError as error:
             raise VerificationError(f"the second model fails where the original runs: {error}") from None
         largest = self._check_results(typed, [*tried, *self._empty], results, rounding, tolerance)
-        # onnxruntime's fused kernels need not keep the place of each NaN either.
+        # onnxruntime's fused kernels need not preserve the position of each NaN either.
         ordinary = [trial for trial in (*tried, *self._empty) if not trial.is_special]
         if has_onnxruntime():
             self._compare_optimized(other, typed, ordinary, rounding, tolerance)
@@ -84,7 +84,7 @@ class Baseline:
     def _compare_optimized(
         self, other: Model, typed: Model, tried: list[Trial], rounding: Rounding, tolerance: float | None
     ) -> None:
-        """The other model is not at fault for what the default session makes of the original too."""
+        """Compares in the default session. Errors that this session also causes in the original are not counted."""
         feeds = [trial.feed for trial in tried]
         results = Runtime(other, optimized=True, isolated=True).run_each(feeds)
         if all(_agrees(trial.expected, found, SINGLE) for trial, found in zip(tried, results, strict=True)):
@@ -150,7 +150,10 @@ class Baseline:
     def _unless_sensitive(
         self, other: Model, output: str, trial: Trial, rounding: Rounding, tolerance: float | None, fault: str
     ) -> str | None:
-        """The fault, or None if the original moves as far by itself, and the models agree up to where that starts."""
+        """The error message, or None if the original is as sensitive to a one-ULP perturbation of its inputs.
+
+        The models must then agree on every value before the sensitive ones.
+        """
         perturbed = _perturbed(trial.feed)
         if perturbed is None or any(trial is each for each in self._empty):
             return fault
@@ -183,7 +186,7 @@ class Baseline:
         return None
 
     def _before(self, names: list[str]) -> list[str]:
-        """The computed values that are none of these, and follow from none of them."""
+        """The computed values that are not among `names` and do not depend on them."""
         graph = self._model.graph
         after = set(map(graph.value, names))
         for node in graph:
@@ -201,9 +204,9 @@ def _is_allowed(gap: Difference, tolerance: float | None) -> bool:
 
 
 def _perturbed(feed: Feed) -> Feed | None:
-    """The feed with each float moved by one last digit, or None if there is none to move.
+    """The feed with each float moved by one ULP, or None if there is none to move.
 
-    Whole numbers stay, since they are masks, counts and the edges of steps, which no rounding moves.
+    Whole numbers are left alone: they are masks, counts and thresholds, which rounding does not affect.
     """
     rng, moved = np.random.default_rng(0), {}
     for name, array in feed.items():

@@ -1,4 +1,4 @@
-"""`g.assume`: taking the author's word about sizes, and passing it on to parts and hosts of the model."""
+"""`g.assume`: records assumptions about sizes, and carries them into extracted and embedded models."""
 
 from collections.abc import Container, Mapping
 from typing import Any
@@ -35,7 +35,7 @@ def assume(emitter: Emitter, promise: Any) -> None:
     more = emitter.model.assumptions.also(promise, derived=computed)
     if more is emitter.model.assumptions:
         return
-    # The name of a size that no input declares is made up from its value's name. Stated, it outlasts a renaming.
+    # A symbol that no input declares is named after its value. Stating the type keeps that name across a rename.
     before = {value: value.stated for value in named.values()}
     for value in before:
         value.stated = value.type if value.producer else refined(value.stated, _only(value.type, named))
@@ -56,9 +56,9 @@ def _only(type_: Type | None, symbols: Container[str]) -> Type | None:
 
 
 def inherit(emitter: Emitter, guest: Model, copies: Mapping[str, Value]) -> None:
-    """The promises of an embedded model become the host's, in its sizes. `copies` has the host's values by old names.
+    """Adds an embedded model's assumptions to the host, in the host's sizes. `copies` maps old names to host values.
 
-    Inside a branch, loop body or function they do not, since that may run for only some sizes.
+    Nothing is added inside a branch, loop body or function, since that may run for only some sizes.
     """
     if emitter.graph is not emitter.model.graph:
         return
@@ -85,7 +85,10 @@ def inherit(emitter: Emitter, guest: Model, copies: Mapping[str, Value]) -> None
 
 
 def restrict(part: Model) -> None:
-    """Leaves a cut the promises about its own sizes. One about `n` passes to an input that is declared as `n - 3`."""
+    """Keeps the assumptions about an extracted model's own sizes.
+
+    One about `n` carries over to an input of size `n - 3`.
+    """
     if not part.assumptions:
         return
     inference = Inference(part)

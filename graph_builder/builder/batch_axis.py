@@ -24,13 +24,13 @@ def generalize(emitter: BuilderEmitter, symbol: str, inputs: Any, axis: Any) -> 
 
 
 def _for_one_row(emitter: BuilderEmitter, free: dict[Value, int]) -> BuilderEmitter:
-    """A copy with these axes fixed at 1, which is the one size that the nodes are sure to take."""
+    """A copy with these axes fixed at 1, the only size that the nodes are known to accept."""
     copy, sizes = BuilderEmitter(emitter.model.clone()), {}
     copy.namer.serial, copy.namer.reserved = emitter.namer.serial, emitter.namer.reserved
     for value, axis in free.items():
         size, own = (value.shape or ())[axis], copy.root.value(value.name)
         assert isinstance(size, Dim) and size.atom
-        if size.atom.name not in emitter.inference.symbols.declared:  # it has no name, or a placeholder
+        if size.atom.name not in emitter.inference.symbols.declared:  # anonymous, or a placeholder
             declared = list((own.declared_type or value.type or TensorType(0)).sizes())
             own.declare(TensorType(value.elem_type, [*declared[:axis], size, *declared[axis + 1 :]]))
         sizes[size.atom.name] = 1

@@ -1,4 +1,4 @@
-"""Where Vars enter and leave a builder."""
+"""The `Var` side of `GraphBuilder`: inputs, constants and outputs."""
 
 from collections.abc import Sequence
 from typing import Any

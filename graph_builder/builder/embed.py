@@ -29,7 +29,10 @@ from graph_builder.types import TensorType, Type, contradicts, type_from_proto, 
 
 
 def embed(emitter: Emitter, guest: Model, inputs: Sequence[Any], prefix: str, strict: bool = True) -> list[Value]:
-    """Copies in a model that may be changed, and returns its outputs. Unless `strict`, inputs may be defined later."""
+    """Copies in `guest`, which may be modified, and returns its outputs.
+
+    Unless `strict`, inputs may be forward references.
+    """
     if not isinstance(prefix, str):
         raise GraphError(f"a prefix is a string, not {prefix!r:.60}.")
     if strict and not guest.graph.outputs:
@@ -83,7 +86,7 @@ def _carry_annotations(emitter: Emitter, body: Graph, actuals: Mapping[Value, Va
             scopes.maps.insert(-1, scope.names)
             scope = scope.outer
         subgraph.extra[key] = _renamed_annotations(emitter, subgraph.extra[key], scopes)
-    if body.extra.get(key) and not isinstance(emitter.root, Function):  # a function has no place for them
+    if body.extra.get(key) and not isinstance(emitter.root, Function):  # a FunctionProto cannot hold annotations
         carried = _renamed_annotations(emitter, [a for a in body.extra[key] if a.tensor_name not in taken], by_name)
         emitter.undo_log.append(partial(setattr, graph, "extra", graph.extra))
         graph.extra = graph.extra | {key: [*graph.extra.get(key, ()), *carried]}
@@ -92,7 +95,7 @@ def _carry_annotations(emitter: Emitter, body: Graph, actuals: Mapping[Value, Va
 def _renamed_annotations(
     emitter: Emitter, annotations: Sequence[TensorAnnotation], by_name: Mapping[str, Value]
 ) -> list[TensorAnnotation]:
-    """Copies that have the new names of the values, which are pinned."""
+    """Copies of the annotations with the values' new names. Those values are pinned."""
     carried = []
     for annotation in map(deepcopy, annotations):
         scales = annotation.quant_parameter_tensor_names
@@ -113,7 +116,7 @@ def _depth(graph: Graph) -> int:
 
 
 def _actuals(emitter: Emitter, guest: Model, inputs: Sequence[Any], strict: bool) -> dict[Value, Value | None]:
-    """What each input of the guest reads. Those with defaults are either all given, or all left out."""
+    """Binds each input of the guest to a value. Inputs with defaults are either all given, or all left out."""
     if any(isinstance(each, (list, tuple)) and each and isinstance(each[0], str) for each in inputs):
         raise SignatureError("the inputs are separate arguments, not a list: g.embed(model, *inputs).")
     formals = list(guest.graph.inputs)
@@ -141,7 +144,7 @@ def _actuals(emitter: Emitter, guest: Model, inputs: Sequence[Any], strict: bool
 
 
 def _declared(value: Value) -> Type | None:
-    """What the guest declared for a value, but for its symbols, which mean nothing here."""
+    """The type that the guest declared for a value, without its symbols, which mean nothing in the host."""
     return type_from_proto(value.declared.type, lambda _: None) if value.declared else None
 
 
@@ -166,7 +169,10 @@ def _place(emitter: Emitter, node: Node, prefix: str) -> None:
 
 
 def _import_value(emitter: Emitter, value: Value, prefix: str) -> None:
-    """Gives a copied value a free name, which gives way to a user's, and keeps only the words of its declaration."""
+    """Gives a copied value a fresh name, which yields to a user's.
+
+    Its declaration stays only for a doc string or metadata.
+    """
     if value.name:
         name = emitter.scope + prefix + value.name
         waiting = (emitter.root.forward_refs, emitter.namer.reserved, emitter.namer.former)
@@ -219,7 +225,7 @@ def as_function(model: Model, domain: str, name: str) -> Function:
             function.append(identity := Node("Identity", [value]))
             function.outputs[index] = identity.outputs[0]
     for value in function.names.values() if not isinstance(graph, Function) else ():
-        value.declared = value.stated = None  # a function serves any types
+        value.declared = value.stated = None  # a function is generic over types
     for node in RecursiveGraphIterator(function):
         for reference in node.attrs.values():
             if isinstance(reference, AttributeRef):
@@ -242,4 +248,4 @@ def add_function(emitter: Emitter, guest: Model, key: tuple[str, str, str], defa
         }
         emitter.add_function(function)
         emitter.model.functions_callees_first()
-    emitter.invalidate()  # calls that came before it can be inferred now
+    emitter.invalidate()  # earlier calls of this function can now be inferred

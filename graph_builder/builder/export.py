@@ -1,4 +1,4 @@
-"""What must hold before a model leaves the builder, and optimizing with or without the builder noticing."""
+"""The checks before a model is exported, and optimization of the builder's model, in place or on a copy."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def exportable(emitter: BuilderEmitter, options: OptimizationOptions | None, typ
 
 
 def _check_late_nodes(emitter: Emitter) -> None:
-    """A call that read a name before its definition could not be checked then, nor could those that follow it."""
+    """Raises for nodes that could not be checked when written: those with a forward reference, and their users."""
     if not emitter.unchecked or not emitter.inference.problems:
         return
     late: set[Value | None] = set()
@@ -94,7 +94,7 @@ def function_proto(emitter: BuilderEmitter, options: OptimizationOptions | None,
 
 
 def clean(emitter: BuilderEmitter, remove: Callable[[Graph], None]) -> None:
-    """One cleaning pass. It takes a graph that is out of order, unless that leaves open which value a name means."""
+    """Runs one cleanup pass. The graph may be out of order, unless that makes a name ambiguous."""
     model = emitter.model
     with emitter.preserving_types():
         if any(graph.redefinitions for root in model.roots for graph in all_graphs(root)):
@@ -105,7 +105,7 @@ def clean(emitter: BuilderEmitter, remove: Callable[[Graph], None]) -> None:
 
 
 def fold(emitter: BuilderEmitter, constant_size: int) -> None:
-    """Folding alone. It removes no name, since a converter may go on to use a weight that it has folded once."""
+    """Constant folding alone. It removes no name, since a converter may keep using a weight after folding it."""
     from graph_builder.passes import constant_folding
 
     model = emitter.model
@@ -121,7 +121,10 @@ def fold(emitter: BuilderEmitter, constant_size: int) -> None:
 
 @contextmanager
 def _keeping_names(emitter: Emitter) -> Iterator[None]:
-    """Computed values count as outputs meanwhile. Weights are put back instead, so that a fold counts them as freed."""
+    """Keeps computed values alive as temporary outputs.
+
+    Weights are restored afterwards instead, so that folding counts them as freed.
+    """
     graph, queries = emitter.model.graph, ValueQueries(emitter)
     values, count = list(graph.names.values()), len(graph.outputs)
     graph.outputs += [value for value in values if value.producer and not queries.is_constant(value.name)]
@@ -189,7 +192,7 @@ def _all_or_nothing(emitter: BuilderEmitter) -> Iterator[None]:
 
 
 def take_over(emitter: BuilderEmitter, changed: Model) -> None:
-    """A changed copy becomes the builder's model."""
+    """Replaces the builder's model with a transformed copy."""
     emitter.remember_names()
     emitter.examples = {value: array for value, array in emitter.examples.items() if value.name in changed.graph.names}
     _restore(emitter, changed)
@@ -198,7 +201,7 @@ def take_over(emitter: BuilderEmitter, changed: Model) -> None:
 
 
 def _restore(emitter: Emitter, backup: Model) -> None:
-    """The half-optimized graph gives way to its backup. Vars find their values again by name."""
+    """Replaces the half-optimized graph with its backup. Vars look their values up again by name."""
     model, examples = emitter.model, {value.name: array for value, array in emitter.examples.items()}
     model.graph.discard()
     model.graph, model.functions, model.ir_version = backup.graph, backup.functions, backup.ir_version

@@ -110,7 +110,7 @@ class GraphBuilder(Builder):
         return GraphBuilder, (self.to_onnx(optimize=False), *arguments)
 
     def _current(self, typed: bool = True) -> Model:
-        """The model, with the changes inside lent protos read back."""
+        """The model, after reading back the user's changes to live protos."""
         return self._views.current(typed)
 
     def _synced(self, typed: bool = True) -> BuilderEmitter:
@@ -624,7 +624,7 @@ class GraphBuilder(Builder):
         model = export.exportable(self._synced(typed=False), self._options() if optimize else None)
         saver.save_model(model, path, external_data)
 
-    # Looking
+    # Running and displaying
 
     def run(self, feeds: Mapping[Any, Any] | None = None, fetch: Name | Sequence[Name] | None = None) -> dict[str, Any]:
         """Computes any values, by default the outputs, and returns arrays by name. The builder stays as it is.

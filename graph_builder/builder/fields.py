@@ -49,7 +49,7 @@ def checked_ir_version(version: Any) -> int | None:
 
 
 def mutable_opsets(emitter: Emitter) -> dict[str, int]:
-    """The model's own dict. The user may change it, so calls that were checked against it are checked anew."""
+    """Returns the model's own dict of opsets. The user may change it, so the cache of checked calls is cleared."""
     emitter.checked.clear()
     return emitter.model.opsets
 

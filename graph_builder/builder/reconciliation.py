@@ -56,7 +56,8 @@ def _canonicalize_standard_domain(model: Model) -> None:
 
 def _convert(guest: Model, opset: int) -> None:
     if any(standard_opset(guest.opsets_of(root)) not in (None, opset) for root in guest.roots):
-        from graph_builder.passes.opset_conversion import convert  # the passes load only when they are used
+        # Imported late, so that the passes load only when used.
+        from graph_builder.passes.opset_conversion import convert
 
         convert(guest, opset)
 
@@ -72,7 +73,10 @@ def _other_domains(emitter: Emitter, guest: Model) -> dict[str, int]:
 
 
 def _common_version(host: Model, guest: Model, domain: str, theirs: int) -> int:
-    """Only the standard domain can be converted. In another, the nodes of one side must hold at the other's version."""
+    """The version of a domain that both models can use.
+
+    Only the standard domain can be converted: in any other, one model's nodes must be valid at the other's version.
+    """
     ours = host.opsets.get(domain, theirs)
     obstacle = ours != theirs and _obstacle(guest, domain, theirs, ours)
     if not obstacle:
@@ -86,7 +90,7 @@ def _common_version(host: Model, guest: Model, domain: str, theirs: int) -> int:
 
 
 def _obstacle(model: Model, domain: str, version: int, other: int) -> Node | None:
-    """A node that may not hold at the other version of its domain."""
+    """A node that may not be valid at the other version of its domain."""
 
     def holds(node: Node) -> bool:
         old, new = find_schema(domain, node.op_type, version), find_schema(domain, node.op_type, other)

@@ -1,4 +1,4 @@
-"""The names that a user holds apart from the graph: reserved ones, those of inputs to come, and scopes."""
+"""Names that exist outside the graph: reserved names, names for future inputs, and scopes."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ class Names:
         self.for_inputs = list(for_inputs)
 
     def of_inputs(self) -> list[str]:
-        """Those of the inputs so far, and of the inputs to come."""
+        """The names of the inputs declared so far, then those set aside for future inputs."""
         names = [value.name for value in self._emitter.model.graph.inputs]
         return names + self.for_inputs[len(names) :]
 

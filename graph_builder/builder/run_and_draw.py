@@ -7,7 +7,7 @@ from graph_builder.builder.surgery import listed, values_of
 from graph_builder.emit.emitter import Emitter
 from graph_builder.ir.model import Model
 
-_MOST_TYPED = 20_000  # nodes; a picture of more is not worth waiting for inference
+_MOST_TYPED = 20_000  # in nodes; larger graphs are drawn without waiting for inference
 
 
 def run(emitter: Emitter, feeds: Mapping[Any, Any] | None, fetch: Any) -> dict[str, Any]:

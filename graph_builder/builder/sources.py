@@ -1,4 +1,4 @@
-"""Whatever users call a model, as a `Model` of the IR."""
+"""Converts a path, a proto or a builder to a `Model` of the IR."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ class NotAModelError(GraphBuilderError, NotImplementedError, TypeError):
 
 
 class _OwnedEmitter(BuilderEmitter):
-    """It is pickled as a part of its builder, so that Vars find the builder that they are unpickled with."""
+    """An emitter that is pickled as part of its builder, so that unpickled Vars refer to the unpickled builder."""
 
     def __init__(self, model: Model, builder: "Builder") -> None:
         super().__init__(model)
@@ -34,7 +34,7 @@ class _OwnedEmitter(BuilderEmitter):
 
 
 class Builder:
-    """What the rest of this package knows of `GraphBuilder`, whose own members are all for users."""
+    """The internal base class of `GraphBuilder`, whose own members are all public."""
 
     def __init__(self, model: Model) -> None:
         self._emitter: BuilderEmitter = _OwnedEmitter(model, self)
@@ -42,7 +42,7 @@ class Builder:
 
 
 def model_of(builder: Builder, typed: bool = True) -> Model:
-    """A builder's own model, with the changes inside lent protos read back."""
+    """A builder's own model, after reading back the user's changes to live protos."""
     return builder._views.current(typed)
 
 

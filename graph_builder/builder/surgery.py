@@ -1,4 +1,4 @@
-"""Cutting, redirecting, renaming, and fixing symbols."""
+"""Graph surgery: extracting a subgraph, replacing and renaming values, and fixing symbolic sizes."""
 
 import operator
 from collections.abc import Iterable, Mapping
@@ -49,7 +49,7 @@ def _value_of(emitter: Emitter, given: Any) -> Value:
 
 
 def own_value(emitter: Emitter, given: Any, elem_type: int = 0) -> Value:
-    """`as_value`, for what a user gives: a `Value` of the IR may be another graph's."""
+    """`as_value` for a user's argument, which rejects a `Value` that belongs to another graph."""
     if isinstance(given, Value) and not emitter.graph.is_within(given.graph):
         raise GraphError(f"{given.name!r} is not a value of this graph. g.embed copies from another builder.")
     return as_value(emitter, given, elem_type)
@@ -73,7 +73,7 @@ def extract(emitter: Emitter, inputs: Any, outputs: Any) -> Model:
 
 
 def _copy_annotations(graph: Graph, cut: Graph) -> None:
-    """The quantization annotations of the values in a cut, with the scales that they name and no node may read."""
+    """Copies the quantization annotations of extracted values, and the scales that they name, even if unread."""
     for annotation in graph.extra.get("quantization_annotation", ()):
         missing = [entry.value for entry in annotation.quant_parameter_tensor_names if entry.value not in cut.names]
         if annotation.tensor_name in cut.names and all(name in graph.initializers for name in missing):
@@ -83,7 +83,10 @@ def _copy_annotations(graph: Graph, cut: Graph) -> None:
 
 
 def _declare_end(value: Value, original: Value) -> None:
-    """Types an input or output of a cut. One that has the same role in the whole model keeps its declaration."""
+    """Declares an input or output of an extracted graph.
+
+    One with the same role in the original keeps its declaration.
+    """
     if original.is_graph_input() and value.declared is not None:
         return
     declared = value.declared_type
@@ -126,7 +129,10 @@ def replace(emitter: BuilderEmitter, old: Any, new: Any) -> None:
 
 
 def replace_weight(emitter: Emitter, weight: Value, data: Any) -> Value:
-    """Gives a weight other values. If what reads it cannot take them, it stays for those, under a made-up name."""
+    """Replaces a weight's data.
+
+    If its consumers cannot accept the new data, they keep the old under a generated name.
+    """
     if not weight.is_initializer() or isinstance(data, Var) or is_symbolic(data):
         what = "is not a weight" if not weight.is_initializer() else "is a weight, and takes only an array"
         raise GraphError(f"{weight.name!r} {what}, so replace=True does not apply. g.replace redirects any value.")
@@ -143,7 +149,7 @@ def replace_weight(emitter: Emitter, weight: Value, data: Any) -> Value:
     except GraphBuilderError:
         if weight.is_public():
             raise
-        # A cell that is run again with other sizes goes on to write new readers, and to replace the outputs.
+        # A notebook cell that is rerun with other sizes goes on to add new consumers, and to replace the outputs.
         with emitter.atomic():
             emitter.rename(weight, emitter.fresh_name("value"), GENERATED)
             return emitter.constant(tensor, name)
@@ -167,7 +173,7 @@ def _redirect_by_name(graph: Graph, source: str, target: str) -> None:
 
 
 def _redirect(graph: Graph, source: Value, target: Value) -> None:
-    """In a graph that is in order, moves the uses that do not compute `target` to it, and keeps the order."""
+    """Redirects the uses of `source` to `target`, except those that compute `target`. A sorted graph stays sorted."""
     readers = {use: reader for use in source.uses if (reader := use[0].enclosing()[-1]) in graph}
     if not readers:
         return
@@ -182,7 +188,7 @@ def _redirect(graph: Graph, source: Value, target: Value) -> None:
 
 
 def _producers_from(start: Node, value: Value) -> set[Node]:
-    """The nodes that compute a value, but for those that stand before `start`."""
+    """The nodes that compute a value, except those before `start`."""
     nodes, pending = set(), [value]
     while pending:
         node = pending.pop().producer
@@ -193,7 +199,7 @@ def _producers_from(start: Node, value: Value) -> set[Node]:
 
 
 def rename(emitter: Emitter, old: Any, new: str) -> list[Value]:
-    """Returns the values whose names changed: this one, and any whose made-up name gave way."""
+    """Renames a value. Returns it, and any value whose generated name had to change to make room."""
     value = _value_of(emitter, old)
     holder = emitter.root.names.get(new) if isinstance(new, str) else None
     if holder is value:
@@ -240,7 +246,10 @@ def _input_sizes(emitter: Emitter, value: Value) -> list[dims.Size | None]:
 
 
 def _placeholders(value: Value) -> dict[int, str]:
-    """The axes of an input whose size has a name such as "None". That name still serves to fix all of them."""
+    """The axes of an input that have a placeholder name such as "None".
+
+    `specialize` accepts that name for all of them.
+    """
     axes = value.declared.type.tensor_type.shape.dim if value.declared else ()
     return {axis: dim.dim_param for axis, dim in enumerate(axes) if dim.dim_param and dim.dim_param in ANONYMOUS}
 
@@ -256,7 +265,7 @@ def _fits(value: Value, example: Any) -> bool:
 
 
 def _fix(emitter: Emitter, model: Model, sizes: Mapping[str, int]) -> None:
-    """Puts the numbers into all that is declared or stated."""
+    """Substitutes the sizes into every declared or stated type."""
 
     def fixed(type_: Type | None) -> Type | None:
         return type_ and type_.map_sizes(lambda size: size if size is None else dims.substitute(size, sizes))

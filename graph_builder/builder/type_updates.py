@@ -1,7 +1,7 @@
-"""For edits that may change shapes: trying one first, and making the declarations follow it.
+"""Supports edits that may change shapes: dry runs on a copy, and keeping declared types up to date.
 
-Declarations follow in one way: `_DeclaredTypes` notes the types before an edit, and declares what has changed after it.
-Runtimes share buffers between values whose declared symbols agree, so a stale symbol can stop a model.
+`_DeclaredTypes` takes a snapshot of the types before an edit, and redeclares those that changed after it. Runtimes
+share buffers between values whose declared symbols agree, so a stale symbol can make a run fail.
 """
 
 from collections.abc import Callable, Iterator
@@ -20,11 +20,11 @@ from graph_builder.types import TensorType, Type, without_shape
 
 
 class _DeclaredTypes:
-    """The present types of the chosen values that have a declaration. The main graph's inputs are never among them."""
+    """A snapshot of the types of the chosen values that have a declaration, except the main graph's inputs."""
 
     def __init__(self, root: Graph, chosen: Callable[[Value], object] = bool) -> None:
         self._root = root
-        # An output is found again by its name, which may pass to another value.
+        # Outputs are keyed by name, since an edit may transfer the name to another value.
         self._types: dict[Value | str, Type | None] = {
             value.name if graph is root and value.is_graph_output() else value: value.type
             for graph in all_graphs(root)
@@ -36,7 +36,7 @@ class _DeclaredTypes:
         return bool(self._types)
 
     def follow(self, chosen: Callable[[Value], object] = bool) -> None:
-        """Once the types are inferred anew."""
+        """Redeclares the values whose types changed. Call it after inference has run again."""
         for key, old in self._types.items():
             value = self._root.names.get(key) if isinstance(key, str) else key
             if value is not None and chosen(value):
@@ -48,26 +48,26 @@ def _is_inner(value: Value) -> bool:
 
 
 class BuilderEmitter(Emitter):
-    """A builder's emitter. Where an edit changes a loaded value's shape, what the file declared for it follows."""
+    """A builder's emitter. When an edit changes a loaded value's shape, it updates the type that the file declared."""
 
-    is_sorted = False  # since the last edit that could change the order, so that a series of `replace` sorts once
+    is_sorted = False  # cleared by edits that may break the order, so that a series of `replace` sorts once
     _snapshot: _DeclaredTypes | None = None
 
     def snapshot_types(self) -> None:
-        """Before an edit that infers types as it goes, so that `refresh` could not tell what it has changed."""
+        """Call before an edit that infers types incrementally, after which `refresh` could not detect what changed."""
         self.ensure_types()
         if self._snapshot is None:
             self._snapshot = _DeclaredTypes(self.model.graph, _is_inner)
 
     def sync_declarations(self) -> None:
-        """After any number of such edits."""
+        """Updates the declarations that changed since `snapshot_types`."""
         snapshot, self._snapshot = self._snapshot, None
         if snapshot:
             self.refresh()
             snapshot.follow(_is_inner)
 
     def sync_edits(self) -> None:
-        """Before passes run, after which the old types can no longer tell what an edit has changed."""
+        """Updates the declarations after edits. Call it before passes run, since they overwrite the old types."""
         if not self.needs_types:
             self.refresh()
 
@@ -99,7 +99,7 @@ class BuilderEmitter(Emitter):
 
 
 def keeps_types(emitter: Emitter, source: Value, target: Value) -> bool:
-    """Whether no type can change if `target` is read in the place of `source`. Only the readers are looked at."""
+    """Whether replacing `source` with `target` leaves every type unchanged. Only direct consumers are checked."""
     inference = emitter.inference
     is_alike = target.type is source.type and same(target.content, source.content)
     if is_alike and inference.small_constant(source) is None:
@@ -122,7 +122,10 @@ def keeps_types(emitter: Emitter, source: Value, target: Value) -> bool:
 
 
 def try_on_copy(emitter: Emitter, edit: Callable[[Model], object], what: str) -> None:
-    """Raises if the edit would leave a node that provably cannot run, in the main graph, where no branch spares it."""
+    """Dry-runs an edit on a copy, and raises if it makes a node of the main graph provably invalid.
+
+    Nodes in subgraphs do not count, since they may never run.
+    """
     trial = emitter.model.clone()
     originals = dict(zip(trial.graph, emitter.root, strict=True))
     edit(trial)
@@ -135,11 +138,11 @@ def try_on_copy(emitter: Emitter, edit: Callable[[Model], object], what: str) ->
 
 @contextmanager
 def updating_declarations(emitter: Emitter) -> Iterator[None]:
-    """After the block, types are inferred anew, and what was declared for a value whose type changed follows it."""
+    """After the block, reruns inference and updates the declaration of each value whose type changed."""
     before = _DeclaredTypes(emitter.root)
     yield
     emitter.root.touch()
-    emitter.value_cache.clear()  # it finds sizes by their symbols, in values that may have other shapes now
+    emitter.value_cache.clear()  # it caches sizes by symbol, in values whose shapes may have changed
     emitter.refresh()
     before.follow()
 

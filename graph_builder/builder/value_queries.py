@@ -1,4 +1,4 @@
-"""What is known about a name: its type, its shape, and whether it is a constant."""
+"""Queries by name: a value's type, its shape, and whether it is a constant."""
 
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
@@ -29,7 +29,7 @@ class ValueQueries:
         self._constant_at: object = None
 
     def value(self, name: Any) -> Value | None:
-        """The value of a name that is defined, or that is waiting to be."""
+        """The value of a name that is defined, or is a forward reference."""
         emitter = self._emitter
         emitter.refresh()
         name = name if isinstance(name, str) else getattr(name, "name", name)
@@ -42,7 +42,7 @@ class ValueQueries:
         return self.value(name) or named_value(self._emitter, name)
 
     def has_name(self, name: str) -> bool:
-        """This needs no inference, so that a converter may ask at every node."""
+        """Whether a name is defined. This runs no inference, so that a converter may call it at every node."""
         emitter = self._emitter
         name = name if isinstance(name, str) else getattr(name, "name", "")
         names = (emitter.scope + name, name)
@@ -87,7 +87,7 @@ class ValueQueries:
         return elem_type
 
     def state(self, name: str, dtype: Any, shape: Sequence[Any] | None) -> None:
-        """Takes the user's word for what inference cannot know. The name may be defined later."""
+        """Records a user's type annotation, for what inference cannot know. The name may be defined later."""
         emitter = self._emitter
         stated = parse_type(emitter, dtype, shape)
         if not isinstance(name, str) or not name:
@@ -121,7 +121,7 @@ class ValueQueries:
             if node is None or not self._is_pure(node):
                 known[each] = node is None and self._emitter.model.is_fixed(each)
             elif missing := [source for source in node.inputs if source is not None and source not in known]:
-                known[each] = False  # until its inputs are known, which also ends a cycle
+                known[each] = False  # provisional until its inputs are known; this also breaks cycles
                 pending += missing
                 continue
             else:
@@ -153,7 +153,7 @@ class ValueQueries:
             inputs = [arrays[each] if each else None for each in node.inputs]
             with np.errstate(all="ignore"):
                 results = [tensor.numpy()] if tensor else evaluate(emitter.inference, node, inputs)
-            if results is None:  # no kernel of ours vouches for it
+            if results is None:  # we have no NumPy kernel for it, so the runtime computes it
                 from graph_builder.run.fetch import compute
 
                 return np.asarray(compute(emitter.model, {}, [value])[0])
@@ -162,7 +162,10 @@ class ValueQueries:
 
 
 def _warn_if_ignored(value: Value, stated: Type) -> None:
-    """Stating a shape adds to what is known. Who states another for a model's input or output wants an edit."""
+    """Warns if `set_shape` conflicts with a model's input or output.
+
+    `set_shape` only refines a type, and the user wants an edit.
+    """
     is_loaded_input = value.is_graph_input() and value.flags & LOADED
     for size, wanted in zip(value.shape or (), stated.sizes(), strict=False):
         if isinstance(size, int) and not isinstance(wanted, int) and (wanted is not None or is_loaded_input):

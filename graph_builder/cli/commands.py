@@ -125,7 +125,7 @@ def _sort_if_needed(model: Model, console: Console) -> None:
     try:
         model.check_order()
     except OrderError:
-        with suppress(OrderError):  # the check says more about a cycle
+        with suppress(OrderError):  # check_order explains a cycle better
             model.sort()
         model.check_order()
         console.result("sorted: the nodes were out of order")
@@ -242,6 +242,6 @@ def _load(path: Path, console: Console) -> GraphBuilder:
 
 
 def _save(model: Model, path: Path, was_external: bool, console: Console) -> None:
-    """A model that came with a data file leaves with one."""
+    """Saves a model. One that was loaded with a data file is saved with one."""
     console.progress(f"writing {path.name}")
     saver.save_model(with_workarounds(model), path, was_external or None, console.progress)

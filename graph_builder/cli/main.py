@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _with_flags(message: str) -> str:
-    """A message that names keywords, in the words of the command line."""
+    """Rewrites the Python keywords in a message as command-line flags."""
     return re.sub(r"\b(feeds|tolerance|skip)=(?![\w'\"\[{])", r"--\1", message)
 
 

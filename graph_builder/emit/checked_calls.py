@@ -1,4 +1,4 @@
-"""What is kept of a checked call, so that the next one with the same types and literals need not be checked."""
+"""The cache of checked calls: a call with the same types and literals as an earlier one is not checked again."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from graph_builder.ops.call import Fact
 from graph_builder.types import Array
 
 _INT = frozenset([int])
-Source = int | Array | None  # of an input: the operand at this position, a constant, or nothing
+Source = int | Array | None  # where an input comes from: an operand's index, a constant, or nothing
 
 
 class CheckedCall(NamedTuple):
@@ -21,11 +21,14 @@ class CheckedCall(NamedTuple):
 
 
 class CheckedCalls(dict[tuple[Any, ...], CheckedCall | None]):
-    """By signature: the operator, the types and contents of its values, and the tokens of its literals."""
+    """Keyed by signature: the operator, the types and contents of its values, and the tokens of its literals."""
 
 
 def token(literal: Any) -> tuple[Any, ...] | None:
-    """What tells a plain Python value from any other, as 1 from True and 0.0 from -0.0. None if it is not plain."""
+    """A cache key for a plain Python value, which distinguishes 1 from True and 0.0 from -0.0.
+
+    None for any other value.
+    """
     kind = type(literal)
     if kind is list or kind is tuple:
         return (list, *literal) if _INT.issuperset(map(type, literal)) else None
@@ -37,7 +40,7 @@ def token(literal: Any) -> tuple[Any, ...] | None:
 def checked_call_of(
     operands: Sequence[Any], inputs: Sequence[Value | None], attrs: dict[str, Any], facts: Sequence[Fact]
 ) -> CheckedCall | None:
-    """None unless each value and array went in as it was given, and each other input is a plain constant."""
+    """The cache entry for a call. None unless values and arrays became inputs unchanged, and the rest constants."""
     given = [index for index, operand in enumerate(operands) if type(operand) in (Value, np.ndarray)]
     if not all(index < len(inputs) and _is_as_given(inputs[index], operands[index]) for index in given):
         return None

@@ -1,4 +1,4 @@
-"""`Cursor`: the place where new nodes go."""
+"""`Cursor`: the insertion point for new nodes."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ class Cursor:
 
     def __init__(self, graph: Graph, depth: int = 0) -> None:
         self.graph = graph
-        self.anchor: Node | None = None  # nodes go before it, or else to the end
-        self.depth = depth  # the subgraphs and function bodies that are being written, one within the other
+        self.anchor: Node | None = None  # nodes are inserted before it, or at the end if None
+        self.depth = depth  # the nesting depth of the subgraphs and function bodies being written
 
     @contextmanager
     def at(self, graph: Graph, anchor: Node | None = None, deeper: bool = False) -> Iterator[None]:
@@ -28,7 +28,7 @@ class Cursor:
             self.graph, self.anchor, self.depth = saved
 
     def follows(self, value: Value) -> bool:
-        """Whether a node that is written here could read the value."""
+        """Whether the value dominates the insertion point, so that a node inserted here can read it."""
         if not value.is_defined() or not self.graph.is_within(value.graph):
             return False
         return self.anchor is None or value.producer is None or value.producer.is_before(self.anchor)

@@ -1,4 +1,4 @@
-"""`Emitter`: checks one op call and writes its nodes, or raises and leaves the draft as it was."""
+"""`Emitter`: checks one op call and writes its nodes, or raises and leaves the model unchanged."""
 
 from __future__ import annotations
 
@@ -91,7 +91,7 @@ class Emitter(IRBuilder):
         signature: tuple[Any, ...] | None = None,
         overload: str = "",
     ) -> Sequence[Value]:
-        """The plain way of `call`. It notes the outcome under `signature`, if that can stand for the call."""
+        """The slow path of `call`. It caches the outcome under `signature`, if that determines it."""
         mark = self.mark()
         try:
             return self._call(domain, op_type, operands, self._with_graphs(keywords), outputs, signature, overload)
@@ -99,7 +99,7 @@ class Emitter(IRBuilder):
             self.rollback(mark)
             if not isinstance(error, GraphBuilderError):
                 raise
-            # An edit may have outdated the types that the call was refused for.
+            # The call may have been rejected for types that an edit has made stale.
             if self.is_stale and not any(isinstance(value, Graph) for value in keywords.values()):
                 self.refresh()
                 return self.checked_call(domain, op_type, operands, keywords, outputs, None, overload)

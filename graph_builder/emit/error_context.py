@@ -1,4 +1,4 @@
-"""Errors say which call they are about, where it is, and what went in."""
+"""Adds context to an error: the call, its scope, and its operands."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ _MOST_OPERANDS = 8
 
 
 def located(error: GraphBuilderError, what: str, scope: str, operands: Sequence[tuple[str, Any]]) -> GraphBuilderError:
-    """The error for a call of `what`, with a row for each operand, which comes with the name of its parameter."""
+    """The error for a call of `what`, with a row for each (parameter name, operand) pair."""
     rows = [(f"{formal}:", *_describe(operand)) for formal, operand in operands[:_MOST_OPERANDS] if operand is not None]
     formals, names = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
     table = "".join(f"\n  {formal:<{formals}} {name:<{names}}  {type_}" for formal, name, type_ in rows)

@@ -1,4 +1,4 @@
-"""Writes operators that are not the standard's as their bodies, until only standard ones are left."""
+"""Expands non-standard operators into their bodies, until only standard ones are left."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 
@@ -21,7 +21,7 @@ from graph_builder.schemas import COMPOSITE, canonical_domain, find_schema, newe
 
 
 def is_standard(model: Model, node: Node) -> bool:
-    """False also for a standard operator that onnxruntime wrote at an opset that does not have it yet."""
+    """Whether a node is a standard operator. False if onnxruntime wrote it at an opset from before it was standard."""
     schema = find_schema(node.domain, node.op_type, model.opsets.get(node.domain) or newest_opset())
     return schema is not None and schema.is_standard
 
@@ -93,7 +93,7 @@ def expand_domains(model: Model, domains: Collection[str]) -> None:
 
 
 def expand(model: Model, is_asked: Callable[[Node], bool]) -> dict[Node, GraphBuilderError]:
-    """Returns the nodes that stay as they are, each with the reason."""
+    """Expands the selected nodes. Returns those that could not be expanded, each with its error."""
     domains = {node.domain for node in model.nodes()}
     inline_functions_that_hold(model, is_asked)
     emitter = Emitter(model, conservative=True)
@@ -111,7 +111,7 @@ def expand(model: Model, is_asked: Callable[[Node], bool]) -> dict[Node, GraphBu
         else:
             calls.update(filter(model.callee, made))
             pending += [each for each in reversed(made) if each not in calls and not is_standard(model, each)]
-    if calls:  # of local functions that the bodies brought
+    if calls:  # the bodies added calls of local functions
         failures = expand(model, lambda node: node in calls or is_asked(node))
     domains -= {node.domain for node in model.nodes()} | {function.domain for function in model.functions.values()}
     for domain in filter(canonical_domain, domains):
@@ -121,7 +121,7 @@ def expand(model: Model, is_asked: Callable[[Node], bool]) -> dict[Node, GraphBu
 
 
 def inline_functions_that_hold(model: Model, is_asked: Callable[[Node], bool]) -> None:
-    """A body is written for the types of one call, which a function's nodes do not have."""
+    """Inlines the functions that contain selected nodes: expansion needs types, and function bodies are untyped."""
     called = {callee for node in model.nodes() if (callee := model.callee(node)) and is_asked(node)}
     holders: dict[Function, None] = {}
     for function in model.functions_callees_first():
@@ -139,7 +139,7 @@ def inline_functions_that_hold(model: Model, is_asked: Callable[[Node], bool]) -
 
 
 def replace_node(emitter: Emitter, node: Node, write: Callable[[Emitter, Node], Sequence[Value]]) -> list[Node]:
-    """Returns the nodes that took its place, those of their subgraphs too."""
+    """Replaces a node with what `write` emits. Returns the new nodes, including those in their subgraphs."""
     if emitter.model.callee(node) or not (node.graph and node.graph.is_within(emitter.root)):
         raise UnsupportedError("its function cannot be inlined, because of its opsets or of how deeply it nests.")
     if node in emitter.inference.problems:

@@ -15,7 +15,7 @@ from graph_builder.serde.annotations import TRAINING_DOMAIN, is_gradient, named_
 
 
 def inline_calls(model: Model, functions: Iterable[Function]) -> None:
-    """In the main graph. A call stays if its body needs opsets that the model cannot have, or would nest too deeply."""
+    """Inlines calls in the main graph. A call stays if its body needs incompatible opsets, or would nest too deeply."""
     bodies = {function: _with_opsets_of(model, function) for function in functions}
     heights = {function: max(map(_depth, all_graphs(function))) for function in bodies}
     pending = list(RecursiveGraphIterator(model.graph))[::-1]
@@ -71,7 +71,7 @@ def _inline_call(node: Node, body: Function) -> list[Node]:
         *(value for each in spliced.nodes for value in each.outputs),
         *(v for graph in inner for v in graph.names.values()),
     ]:
-        value._type = value.stated = value.content = None  # they spoke of another call
+        value._type = value.stated = value.content = None  # these belong to another call site
         if value.graph is None:
             value.declared = None
     inline(node, spliced)

@@ -62,7 +62,7 @@ def parse_type(emitter: Emitter, dtype: Any, shape: Any) -> Type | None:
 
 
 def declaration(emitter: Emitter, name: str, dtype: Any, shape: Any) -> ValueInfoProto:
-    """What a user wrote, as a proto. Sizes keep their spelling."""
+    """A user's declaration as a proto. Symbolic sizes keep their original text."""
     info = ValueInfoProto(name=name)
     type_ = parse_type(emitter, dtype, shape)
     if isinstance(dtype, TypeProto):
@@ -90,7 +90,7 @@ def add_input(emitter: Emitter, info: ValueInfoProto, index: int | None = None) 
     graph.loaded_length = -1
     emitter.inference.declare_inputs([value])
     if value.is_needed() or any(not same(parse_size(text, symbols), Dim(text)) for text in unparsed):
-        graph.touch()  # what was inferred before may read differently now
+        graph.touch()  # earlier inference results may be stale
     return value
 
 
@@ -108,7 +108,8 @@ def add_named_initializer(emitter: Emitter, data: Any, name: str, exists: bool) 
         return _replace_data(emitter, holder, tensor)
     with emitter.namer.using(emitter.scope, BY_NAME_PREFIX):
         is_computed = holder is not None and holder.producer is not None and not holder.flags & GENERATED
-        if name and (name in graph.initializers or not is_computed):  # a node's name waits for `check_order`
+        # A clash with a node's output is left to `check_order`.
+        if name and (name in graph.initializers or not is_computed):
             emitter.claim(name)
         graph.loaded_length = -1
         return emitter.constant(tensor, name)
@@ -134,7 +135,7 @@ def _replace_data(emitter: Emitter, value: Value, tensor: Tensor) -> Value:
 
 
 def import_domains(emitter: Emitter, nodes: Iterable[Node]) -> None:
-    """Imports what is missing for nodes that were placed unchecked, and for those in their subgraphs."""
+    """Imports the domains that are missing for nodes that were inserted unchecked, also in their subgraphs."""
     for node in nodes:
         domain = node._domain
         if domain not in emitter.inference.opsets and domain != COMPOSITE and not emitter.inference.opset(domain):
@@ -155,7 +156,7 @@ def declare_output(emitter: Emitter, info: ValueInfoProto) -> Value:
     """Makes a name an output of the main graph, whether it is defined yet or not."""
     graph = emitter.model.graph
     value = emitter.lookup(info.name) or name_resolution.refer(graph, info.name)
-    if value.name != info.name:  # it was renamed since, and the output has the name that the user knows
+    if value.name != info.name:  # the value was renamed, and the output needs the name that the user gave
         value = emitter.call("", "Identity", [value], {}, [info.name])[0]
     if not value.is_graph_input():
         value.declared, value.flags = info, value.flags & ~(LOADED | GENERATED)
@@ -180,7 +181,10 @@ def correct_output(emitter: Emitter, value: Value) -> None:
 
 
 def add_output(emitter: Emitter, value: Value, name: str | None, replace: bool) -> Value:
-    """Makes a value an output of the main graph. It takes the name itself if its own was made up."""
+    """Makes a value an output of the main graph.
+
+    It is renamed if its name was generated, and else gets an `Identity`.
+    """
     graph = emitter.model.graph
     if emitter.graph is not graph:
         raise GraphError(
@@ -238,7 +242,7 @@ def state_shape(emitter: Emitter, value: Value, shape: Sequence[Any]) -> Value:
     stated = parse_type(emitter, value.elem_type, shape)
     if contradicts(value.type, stated):
         raise ShapeError(f"{value.name!r} is {value.type}, so it cannot have the shape {list(shape)}.")
-    if value.producer is None or value.graph is not emitter.graph:  # the statement may hold only in this branch
+    if value.producer is None or value.graph is not emitter.graph:  # the annotation may hold only in this branch
         value = emitter.op("Identity", value)
     emitter.with_type_stated(value, refined(stated, value.stated))
     return value

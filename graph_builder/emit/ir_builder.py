@@ -1,4 +1,4 @@
-"""`IRBuilder`: a model that is being written. It adds nodes that were checked, and can take them back."""
+"""`IRBuilder`: inserts checked nodes into a model, and can roll them back."""
 
 from __future__ import annotations
 
@@ -27,14 +27,15 @@ from graph_builder.tensors import Tensor
 from graph_builder.types import Array, Type
 
 Mark = tuple[int, int]
-Names = Sequence[str] | None  # of a call's outputs; None asks for made-up ones
+Names = Sequence[str] | None  # the names of a call's outputs; None generates them
 Outputs = int | Names
 
 
 class IRBuilder(ABC):
-    """A `conservative` draft is one that passes write to: it believes no declared size, and never infers by itself.
+    """Passes write through a `conservative` builder, which trusts no declared size and never reruns inference itself.
 
-    Literals and lowering call operators, and a call needs both. So they see a `IRBuilder`, and `Emitter` completes it.
+    Literals and lowering emit calls, and a call needs both. To break that cycle they depend on this abstract class,
+    which `Emitter` implements.
     """
 
     def __init__(self, model: Model, root: Graph | None = None, conservative: bool = False) -> None:
@@ -44,20 +45,20 @@ class IRBuilder(ABC):
         self.cursor = Cursor(self.root)
         self.undo_log = UndoLog()
         self.namer = Namer()
-        if conservative:  # it writes into subgraphs that have names already
+        if conservative:  # passes insert into subgraphs whose names exist already
             self.namer.reserved.update(name for graph in all_graphs(self.root)[1:] for name in graph.names)
         self.value_cache = ValueCache()
         self.checked = CheckedCalls()
-        self.needs_types = not conservative and bool(self.root.names)  # it was loaded, and nobody has asked yet
-        self.revision = 0  # counts the times that values may have changed their meaning
-        self.unchecked: dict[Node, None] = {}  # they read a name before it was defined
-        self.fixed_sizes: dict[str, Size] = {}  # by `specialize`
-        self.examples: dict[Value, Array] = {}  # of the inputs
-        self.open_domains: set[str] = set()  # their version was not chosen by the user, and may go up
-        self.lowers_at_any_opset = False  # a user's own calls are lowered only to the recent ones
-        self.legalizes = False  # whether calls are written so that onnxruntime runs them, or else refused
-        self.legalized = 0  # counts the calls that it had no kernel for
-        self.expansions = 0  # counts the calls that were written as their operators' bodies
+        self.needs_types = not conservative and bool(self.root.names)  # a loaded model is inferred on first use
+        self.revision = 0  # incremented whenever values may have changed
+        self.unchecked: dict[Node, None] = {}  # nodes with a forward reference
+        self.fixed_sizes: dict[str, Size] = {}  # symbols that `specialize` has fixed
+        self.examples: dict[Value, Array] = {}  # example arrays for the inputs
+        self.open_domains: set[str] = set()  # domains whose version the user did not choose, so it may be raised
+        self.lowers_at_any_opset = False  # if false, calls are lowered only to recent opsets
+        self.legalizes = False  # whether calls are legalized for onnxruntime, or rejected if they cannot be
+        self.legalized = 0  # counts the calls that onnxruntime had no kernel for
+        self.expansions = 0  # counts the calls that were expanded into their operators' bodies
         self._inferred_at = -1 if self.needs_types else self.root.edits
 
     @abstractmethod
@@ -76,7 +77,7 @@ class IRBuilder(ABC):
         return value if value.elem_type == elem_type else self.op("Cast", value, to=elem_type)
 
     def with_type_stated(self, value: Value, type_: Type | None) -> None:
-        """Vouches for a value's type, where inference cannot know it."""
+        """Annotates a value with a type that inference cannot derive."""
         previous = value.type, value.stated
 
         def undo() -> None:
@@ -88,7 +89,7 @@ class IRBuilder(ABC):
 
     @property
     def graph(self) -> Graph:
-        """The graph that nodes go to: `root`, or one within it."""
+        """The graph that nodes are inserted into: `root`, or a subgraph of it."""
         return self.cursor.graph
 
     @property
@@ -105,7 +106,7 @@ class IRBuilder(ABC):
 
     @property
     def is_stale(self) -> bool:
-        """Whether the graph was edited since its types were inferred. Passes keep types true by themselves."""
+        """Whether the graph was edited since its types were inferred. Passes maintain types themselves."""
         return self._inferred_at != self.root.edits and self.cursor.depth == 0 and not self.inference.conservative
 
     def ensure_types(self) -> None:
@@ -125,14 +126,14 @@ class IRBuilder(ABC):
             self._inferred_at = self.root.edits
 
     def invalidate(self) -> None:
-        """After the opsets or the functions changed, nothing that was inferred or checked before holds."""
+        """Drops cached inference results and checked calls. Call it after the opsets or the functions change."""
         self.checked.clear()
         self.inference.forget()
         self._inferred_at = -1
 
     @contextmanager
     def preserving_types(self) -> Iterator[None]:
-        """For edits that leave every type true."""
+        """Wraps edits that keep every inferred type valid, so that they do not trigger inference."""
         fresh = self._inferred_at == self.root.edits
         yield
         if fresh:
@@ -170,7 +171,7 @@ class IRBuilder(ABC):
         return self.namer.fresh(word, self.root)
 
     def claim(self, name: str) -> str:
-        """Makes sure that a user's name is free. A made-up name gives way."""
+        """Frees a name for the user. A value that has it as a generated name is renamed."""
         if not isinstance(name, str) or not name:
             raise GraphError(f"a name is a non-empty string, not {name!r}.")
         holder = name_resolution.find(self.graph, name)
@@ -238,11 +239,11 @@ class IRBuilder(ABC):
         facts: Sequence[Fact],
         names: Names,
     ) -> Node:
-        """Writes a node that was checked, with what is known of its outputs."""
+        """Inserts a checked node, with the inferred types and contents of its outputs."""
         cursor, namer = self.cursor, self.namer
         graph = cursor.graph
         outputs: list[Value] = []
-        is_open = False  # whether a type needs fresh symbols, or has a declaration to meet
+        is_open = False  # whether a type needs fresh symbols, or must be merged with a declaration
         for type_, content in facts:
             if names is None:
                 value = Value(namer.fresh(op_type.lower(), self.root), type_)
@@ -271,13 +272,13 @@ class IRBuilder(ABC):
         return node
 
     def note_readers(self, value: Value) -> None:
-        """Whatever read a name before it was defined was inferred without it."""
+        """Marks the nodes that read a value as a forward reference, since they were inferred without its type."""
         if value._uses:
             self.unchecked.update((node, None) for node, _ in value.uses)
             self.graph.touch()
 
     def place(self, node: Node) -> None:
-        """Writes a node that was made elsewhere, without checking it."""
+        """Inserts an existing node, without checking it."""
         self.graph.attach(node, self.cursor.anchor)
         self.undo_log.append(node)
         self.inference.node(node)
@@ -319,7 +320,7 @@ class IRBuilder(ABC):
 
     @contextmanager
     def inside(self, graph: Graph) -> Iterator[None]:
-        """Sends nodes to the end of a subgraph."""
+        """Moves the insertion point to the end of a subgraph."""
         try:
             with self.cursor.at(graph, deeper=True), self.namer.using(self.scope, ""):
                 yield
@@ -329,7 +330,7 @@ class IRBuilder(ABC):
 
     @contextmanager
     def function_body(self, function: Function) -> Iterator[None]:
-        """Sends nodes to a function, which sees nothing of the graph around it."""
+        """Moves the insertion point into a function, which is isolated from the enclosing graph."""
         if self.cursor.depth >= MAX_CALL_DEPTH:
             raise LimitError(
                 f"calls of the function {function.name!r} nest past the limit of {MAX_CALL_DEPTH}. "
@@ -343,7 +344,7 @@ class IRBuilder(ABC):
             with self.namer.afresh():
                 yield
         finally:
-            undo_log += filter(callable, self.undo_log)  # opsets and functions that it added to the model
+            undo_log += filter(callable, self.undo_log)  # keeps the undo steps for added opsets and functions
             self.undo_log = undo_log
             self.root, self.cursor, self.inference, self.value_cache, self.checked, self._inferred_at = outer
 

@@ -117,7 +117,7 @@ def _is_weak(literal: Any) -> bool:
 
 
 def _chosen_type(formal: Formal, literals: Sequence[Any]) -> int:
-    """The type for literals that no value pins down: an array's own, else the widest kind among them."""
+    """The type for literals that no value constrains: an array's own, else the widest kind among them."""
     own = [_own_type(literal) for literal in sorted(literals, key=_is_weak)]
     wanted = own[0] if not _is_weak(min(literals, key=_is_weak)) else next(filter(is_float, own), own[0])
     if wanted in formal.elem_types or not formal.elem_types:

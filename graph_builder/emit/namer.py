@@ -1,4 +1,4 @@
-"""`Namer`: makes up names, and remembers those that the graph no longer has."""
+"""`Namer`: generates unique names, and remembers those that were renamed or removed."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import Value
 
-BY_NAME_PREFIX = "_onx_"  # a name that a user holds as a string cannot give way later, so it keeps out of theirs
+# Users hold these names as strings, so they cannot be renamed later and must not clash with users' own.
+BY_NAME_PREFIX = "_onx_"
 
 
 class Namer:
@@ -16,11 +17,11 @@ class Namer:
 
     def __init__(self) -> None:
         self.scope = ""  # the enclosing scopes, each followed by a slash
-        self.stem = ""  # starts each made-up name
-        self.serial = 0  # ends the last one
+        self.stem = ""  # the prefix of each generated name
+        self.serial = 0  # the suffix of the last generated name
         self.reserved: set[str] = set()
-        self.former: dict[str, Value] = {}  # by the names that they had before they were renamed or removed
-        self.successors: dict[Value, str] = {}  # for a removed value, the name of what may stand for it now
+        self.former: dict[str, Value] = {}  # renamed and removed values, by their old names
+        self.successors: dict[Value, str] = {}  # for a removed value, the name of its possible replacement
 
     def fresh(self, word: str, root: Graph) -> str:
         while True:
@@ -45,7 +46,7 @@ class Namer:
 
     @contextmanager
     def afresh(self) -> Iterator[None]:
-        """Names start over, so that equal function bodies come out equal."""
+        """Restarts the numbering, so that equal function bodies get equal names."""
         serial, self.serial = self.serial, 0
         try:
             with self.using("", ""):

@@ -1,4 +1,4 @@
-"""The warning for float64 that nobody asked for, and that keeps a model from loading."""
+"""Warns of unintended float64 that keeps a model from loading in onnxruntime."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from graph_builder.ir.value import GENERATED, Value
 from graph_builder.schemas import Schema
 from graph_builder.types import elem_name, is_float
 
-_FARTHEST = 200  # values that the search for a cause visits
+_FARTHEST = 200  # the most values that the search for the cause visits
 
 
 def warn_of_float64(

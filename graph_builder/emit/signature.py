@@ -1,4 +1,4 @@
-"""Fits a call's arguments to a schema, whichever opset's spelling they have."""
+"""Binds a call's arguments to a schema, whether they are given as an older or a newer opset takes them."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _ITEM_KINDS = {plural: single for single, plural in LIST_KINDS.items()}
 
 @dataclass
 class Arguments:
-    """A call in one schema's spelling. `newer` holds what only later versions of the op can take."""
+    """A call's arguments, bound to one schema. `newer` holds those that only later versions of the op accept."""
 
     operands: list[Any]
     attrs: dict[str, Any]

@@ -58,7 +58,7 @@ def _computed(emitter: IRBuilder, size: Dim, rank: int) -> Value:
     if size.atom:
         return _atom_value(emitter, size.atom, rank)
     *others, (atoms, factor) = terms = list(size.terms.items())
-    if len(terms) > 16:  # in halves, so that a long sum needs neither deep recursion nor each partial sum
+    if len(terms) > 16:  # split in halves, which avoids deep recursion and a cache entry for each partial sum
         halves = terms[: len(terms) // 2], terms[len(terms) // 2 :]
         return emitter.op("Add", *(size_value(emitter, from_terms(dict(half)), rank) for half in halves))
     if others:
@@ -111,7 +111,7 @@ def condition_value(emitter: IRBuilder, condition: Condition) -> Value:
     if truth.relation in ("!=", "<=", ">="):  # the operators for the last two came only with opset 12
         return emitter.op("Not", condition_value(emitter, ~truth))
     sides = [size_value(emitter, side, rank=0) for side in (truth.left, truth.right)]
-    if truth.relation != "==" and emitter.opset < 9:  # these took floats only
+    if truth.relation != "==" and emitter.opset < 9:  # before opset 9, Less and Greater take only floats
         sides = [emitter.cast(emitter.op("Sub", *sides), TensorProto.FLOAT), emitter.literal(0.0)]
     return emitter.op({"==": "Equal", "<": "Less", ">": "Greater"}[truth.relation], *sides)
 
@@ -157,5 +157,5 @@ def shortest_target(old: Shape | None, new: Sequence[Size]) -> list[int] | None:
     if -1 not in target:
         return target
     others = [size for size, entry in zip(new, target, strict=True) if entry != -1]
-    # Beside a size of 0, the rest could be anything.
+    # If another size is 0, the -1 is ambiguous.
     return target if len(others) == len(new) - 1 and all(at_least(size, 1) for size in others) else None

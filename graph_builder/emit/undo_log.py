@@ -1,4 +1,4 @@
-"""`UndoLog`: what was written, in order, so that a failed call can be undone."""
+"""`UndoLog`: a record of what was inserted, in order, so that a failed call can be rolled back."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from graph_builder.ir import name_resolution
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 
-Entry: TypeAlias = Node | Value | Callable[[], object]  # a node, an initializer, or the step that undoes anything else
+Entry: TypeAlias = Node | Value | Callable[[], object]  # a node, an initializer, or an undo callback
 
 
 class UndoLog(list[Entry]):

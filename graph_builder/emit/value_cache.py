@@ -1,4 +1,4 @@
-"""`ValueCache`: the constants and computed sizes that a graph has, so that none is written twice."""
+"""`ValueCache`: deduplicates a graph's constants and computed sizes."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from graph_builder.ops.call import content_of, has_content
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array, TensorType
 
-_SHARED_SIZE = 8  # equal lists of axes and sizes are shared; weights only if they are one array
-_SMALL_BYTES, _MOST_SMALL = 1024, 512  # to remember every such array would cost more than to store some twice
+_SHARED_SIZE = 8  # equal lists of axes and sizes up to this length are shared; weights only if they are the same array
+_SMALL_BYTES, _MOST_SMALL = 1024, 512  # caching every small array would cost more than storing some twice
 
 
 class _Weight(NamedTuple):
-    owner: ref[object]  # of the array's memory, whose id may pass to another object once it is gone
+    owner: ref[object]  # the owner of the array's memory, whose id may be reused once it is freed
     value: Value
     tensor: Tensor
 
@@ -31,7 +31,7 @@ class ValueCache:
 
     def __init__(self) -> None:
         self._constants: dict[Hashable, tuple[Value, Tensor]] = {}
-        self._weights: dict[Hashable, _Weight] = {}  # by where the user's array lies
+        self._weights: dict[Hashable, _Weight] = {}  # keyed by the address of the user's array
         self._small_weights: dict[Hashable, _Weight] = {}
         self._computed: dict[Hashable, Value] = {}
         self._types: dict[tuple[int, tuple[int, ...]], tuple[TensorType, bool]] = {}
@@ -78,7 +78,7 @@ class ValueCache:
         return value
 
     def computed(self, key: Hashable, cursor: Cursor) -> Value | None:
-        """The value that was kept under a key, if a node at the cursor can read it."""
+        """The value cached under a key, if it dominates the insertion point."""
         value = self._computed.get(key)
         return value if value is not None and cursor.follows(value) else None
 

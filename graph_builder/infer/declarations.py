@@ -10,7 +10,7 @@ from graph_builder.types import Type, contradicts
 
 def contradicted(inference: Inference) -> Iterator[tuple[Value, Type | None]]:
     """Each value whose declared type is provably wrong, with that type."""
-    read: dict[bytes, Type | None] = {}  # a model declares few types, many times each
+    read: dict[bytes, Type | None] = {}  # a cache: few distinct types are declared
     for graph in all_graphs(inference.root):
         for value in graph.names.values():
             if value.declared is not None and not (graph is inference.root and value.is_graph_input()):

@@ -18,7 +18,7 @@ from graph_builder.types import TensorType, contradicts, type_from_proto
 
 
 def problems(model: Model) -> Iterator[str]:
-    """A sentence for each problem. The model is sorted on the way."""
+    """Yields a message for each problem. It sorts the model as a side effect."""
     checked_inlined_size(model)  # each call is checked with its own arguments
     yield from _interface_problems(model.graph)
     for root in model.roots:

@@ -1,8 +1,8 @@
-"""Which values reach a step, such as `Floor` or a comparison, that would turn a last digit into a whole unit.
+"""Finds the values that reach a discontinuity, such as `Floor` or a comparison, where a rounding error becomes a jump.
 
-A rewrite that rounds differently asks here about its result. In a network nearly everything reaches some step in the
-end, if only the `ArgMax` behind a classifier. But a last digit matters where values fall exactly on a step's edge, as
-41 / 41 does, and they rarely still do after a few layers have mixed them. So each value gets a distance.
+A rewrite that changes rounding checks its result here. In a network nearly every value reaches a discontinuity
+eventually, if only a classifier's `ArgMax`. But rounding matters where values fall exactly on a threshold, as 41 / 41
+does, which is rare once a few layers have mixed them. So each value gets a distance.
 """
 
 from collections.abc import Iterable
@@ -18,19 +18,19 @@ from graph_builder.schemas import ML_DOMAIN
 from graph_builder.types import is_float
 
 _NO_LAYER = Trait.UNARY | Trait.BROADCASTS | Trait.MOVES | Trait.REDUCES | Trait.KEEPS_ROUNDING
-_TIE = 2  # the distance of what is only ranked
+_TIE = 2  # the distance for inputs that are only ranked, as by TopK
 
 
 class Rounding(IntEnum):
-    """How a rewrite changes the last digits, as the distance from a step that it needs."""
+    """How much a rewrite changes rounding, as the least distance from a discontinuity at which it is safe."""
 
     SAME = 0
-    FUSED = 1  # a function that has no exact results, such as Gelu, is computed by other steps
-    REGROUPED = 3  # products and sums are taken in another order, so that exact results may become inexact
+    FUSED = 1  # an inexact function, such as Gelu, is computed by another formula
+    REGROUPED = 3  # sums and products are reassociated, so exact results may become inexact
 
 
 class Discontinuities:
-    """A value's distance is the number of layers between it and the nearest step."""
+    """Each value's distance, which is the number of layers between it and the nearest discontinuity."""
 
     def __init__(self, model: Model, root: Graph) -> None:
         self._model = model
@@ -38,18 +38,18 @@ class Discontinuities:
         self._in_calls = (
             next((node for node in model.nodes() if _is_discontinuous(node)), None) if model.functions else None
         )
-        if self._in_calls and root is not model.graph:  # any caller may hand the results to it
+        if self._in_calls and root is not model.graph:  # any caller may pass the results on to it
             self._propagate(root.outputs, 0, self._in_calls)
         for node in RecursiveGraphIterator(root):
             self._start_at(node)
 
     def near(self, value: Value, rounding: Rounding) -> Node | None:
-        """The step, if any, that is too near for a value to be rounded so."""
+        """The discontinuous node, if any, that is too near the value for this change in rounding."""
         distance, discontinuity = self._nearest.get(value, (rounding, None))
         return discontinuity if distance < rounding else None
 
     def follow(self, olds: Iterable[Value], news: Iterable[Value]) -> None:
-        """Takes in a rewrite."""
+        """Updates the distances after a rewrite has replaced `olds` with `news`."""
         for old, new in zip(olds, news, strict=True):
             if old in self._nearest:
                 self._propagate([new], *self._nearest[old])
@@ -83,4 +83,4 @@ def _is_discontinuous(node: Node) -> bool:
         like = node.inputs[-1]
         to = node.attrs.get("to", like.elem_type if like else 0)
         return not isinstance(to, int) or not is_float(to)
-    return has(node, Trait.DISCONTINUOUS) or node.domain == ML_DOMAIN  # where trees compare with thresholds
+    return has(node, Trait.DISCONTINUOUS) or node.domain == ML_DOMAIN  # tree ensembles compare with thresholds

@@ -36,15 +36,15 @@ from graph_builder.tensors import Tensor
 from graph_builder.types import TensorType, Type, contradicts, refined, type_from_proto, without_shape
 
 _NOTHING = Fact(None)
-_DEEPEST_CALL = 70  # past this many calls and subgraphs, the results of a call are unknown: the stack would overflow
-_MOST_NODES_PER_CALL = 20_000  # nested calls can multiply without end; past this, their results are unknown
+_DEEPEST_CALL = 70  # calls and subgraphs nested deeper get unknown types, to avoid a stack overflow
+_MOST_NODES_PER_CALL = 20_000  # nested calls multiply; past this many nodes, results get unknown types
 
 
 class Inference:
-    """Types the values of a model's main graph, or of one function.
+    """Infers the types in a model's main graph, or in one function.
 
-    Only the inputs' declarations are facts. Other declarations fill in where no shape can be inferred; while
-    `conservative`, as it is for the optimizer, their sizes are not believed even there.
+    Only the inputs' declarations are trusted. Other declarations fill in where no shape can be inferred. In
+    `conservative` mode, which the optimizer uses, their sizes are ignored even there.
     """
 
     def __init__(self, model: Model, root: Graph | None = None, conservative: bool = False) -> None:
@@ -55,15 +55,17 @@ class Inference:
         self.symbols = Symbols()
         self.problems: dict[Node, GraphBuilderError] = {}
         self.has_problems_in_calls = False
-        self.carried: dict[Graph, Sequence[Type | None]] = {}  # for each loop body in the nest that is being inferred
-        self.memoized = False  # whether the last facts depend on nothing but the inputs' types and contents
+        # The loop-carried types of each body in the current loop nest.
+        self.carried: dict[Graph, Sequence[Type | None]] = {}
+        self.memoized = False  # whether the last result depends only on the inputs' types and contents
         self._memo: dict[tuple[Any, ...], Sequence[Fact]] = {}
-        self._depth = 0  # of the calls and subgraphs around what is being inferred
-        self._spent: list[int] | None = None  # inside a call: the nodes inferred for the outermost one so far
+        self._depth = 0  # the current nesting depth of calls and subgraphs
+        # Inside a call, the number of nodes inferred for the outermost call so far.
+        self._spent: list[int] | None = None
 
     @property
     def assumptions(self) -> Assumptions:
-        """The author's promises are about the main graph's sizes. A stored function may be called with any others."""
+        """The assumptions in force. They are about the main graph's sizes; a function may be called with others."""
         return NO_ASSUMPTIONS if self.conservative and self.root is not self.model.graph else self.model.assumptions
 
     def opset(self, domain: str = "") -> int:
@@ -183,7 +185,7 @@ class Inference:
         count: int,
         overload: str = "",
     ) -> Sequence[Fact]:
-        """What a call gives. Raises if the call is provably wrong."""
+        """The inferred type and content of each output of a call. Raises if the call is provably invalid."""
         key: tuple[Any, ...] | None = (
             op_type,
             domain,
@@ -197,7 +199,7 @@ class Inference:
             return self._memo[key]  # type: ignore[index]
         except KeyError:
             pass
-        except TypeError:  # a proto among the attributes
+        except TypeError:  # an unhashable proto among the attributes
             key = None
         function = self.model.functions.get((domain, op_type, overload))
         graphs = [item for value in attrs.values() for item in _items(value) if isinstance(item, Graph)]
@@ -228,7 +230,7 @@ class Inference:
     def rule_facts(
         self, schema: Schema, inputs: Sequence[Value | None], attrs: dict[str, Any], count: int
     ) -> list[Fact]:
-        """What a call of a given version of an op gives, whichever opset the model has."""
+        """The inferred outputs of a call to a given version of an op, whichever opset the model has."""
         return _apply_rule(Call(schema, inputs, attrs, count, output_elem_types(schema, inputs, count), self))
 
     def _call_function(self, function: Function, inputs: Sequence[Value | None], attrs: dict[str, Any]) -> list[Fact]:
@@ -249,7 +251,7 @@ class Inference:
         inner.symbols.declared = known
         for value in copier.values.values():
             if value is not None:
-                value.declared = value.stated = None  # they spoke of another call
+                value.declared = value.stated = None  # these types belong to another call site
         for index, formal in enumerate(body.inputs):
             actual = inputs[index] if index < len(inputs) else None
             if actual is not None:
@@ -312,7 +314,7 @@ def _only_elem_types(call: Call) -> list[Fact]:
 
 
 def _with_stated(inferred: Type | None, stated: Type) -> Type | None:
-    """What the author states wins over everything but a known number."""
+    """Merges a user's annotation into an inferred type. It overrides every size except a known number."""
 
     def numbers_only(size: Size | None) -> Size | None:
         return size if isinstance(size, int) else None

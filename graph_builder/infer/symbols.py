@@ -1,4 +1,4 @@
-"""Fresh symbols, and for every symbol a value whose shape tells it when the model runs."""
+"""Creates fresh symbols, and records for each symbol the values from whose shapes it can be read at run time."""
 
 import re
 
@@ -30,7 +30,7 @@ class Symbols:
         return dim
 
     def fill(self, value: Value, type_: TensorType) -> TensorType:
-        """The type with a fresh symbol in each gap, and the value noted as a source of its sizes."""
+        """The type with a fresh symbol for each unknown size. The value is recorded as a source of its sizes."""
         sizes = [self.fresh(value, axis) if size is None else size for axis, size in enumerate(type_.sizes())]
         for axis, size in enumerate(sizes):
             if isinstance(size, Dim):
@@ -41,7 +41,7 @@ class Symbols:
         """A value that `graph` can read, and the axis of it that has this size."""
         for value, axis in self.sources.get(size, ()):
             found = (value.shape or ())[axis : axis + 1]
-            # `with_shape` may have given the axis another name since its symbol was handed out.
+            # `with_shape` may have given the axis another name since its symbol was created.
             holds = same(found, (size,)) or (found and same(self._fresh.get((value, axis)), size))
             if holds and value.is_defined() and graph.is_within(value.graph):
                 return value, axis

@@ -28,7 +28,7 @@ LIST_KINDS: dict[int, int] = {
     AttributeProto.GRAPH: AttributeProto.GRAPHS,
     AttributeProto.TYPE_PROTO: AttributeProto.TYPE_PROTOS,
 }
-# `Graph` adds itself.
+# The attribute type of each Python type. `Graph` registers itself, to avoid an import cycle.
 KINDS: dict[type, int] = {
     int: AttributeProto.INT,
     float: AttributeProto.FLOAT,
@@ -52,7 +52,7 @@ class AttributeRef:
 
 
 class EmptyList(tuple[Any, ...]):
-    """A list without items, which still has to say what it is a list of."""
+    """An empty list attribute, which still needs an attribute type."""
 
     kind: int
 

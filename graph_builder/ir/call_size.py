@@ -1,4 +1,4 @@
-"""How large a model is once each call stands for its function's body. A small file can hold billions of nodes so."""
+"""A model's size after inlining its functions. Through nested calls, a small file can stand for billions of nodes."""
 
 from graph_builder.errors import LimitError
 from graph_builder.ir.graph import Function, Graph

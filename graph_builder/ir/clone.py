@@ -33,7 +33,7 @@ class Copier:
         return self.values.get(value) or self.define(value)
 
     def node(self, node: Node) -> Node:
-        """A copy that is in no graph. What it reads must have been defined, unless it is to read the original."""
+        """A copy that is in no graph. Inputs that were not copied before refer to the original values."""
         values = self.values
         inputs = tuple([value and values.get(value, value) for value in node.inputs])
         copy = blank().wire(node._op_type, node._domain, inputs, node.attrs, tuple(map(self.defined, node.outputs)))
@@ -71,7 +71,7 @@ class Copier:
             copy.inputs.add(self.defined(value))
         for value in initializers:
             copy.initializers.add(self.defined(value))
-        for node in nodes:  # first, since nodes may be out of order
+        for node in nodes:  # define all outputs first, since nodes may be out of order
             for value in node.outputs:
                 self.defined(value)
         for node in nodes:

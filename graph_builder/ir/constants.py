@@ -1,6 +1,6 @@
-"""Whether a value is a constant, and its data. `constant_tensor` is the question to ask.
+"""Whether a value is a constant, and its data. `constant_tensor` is the entry point.
 
-Its two halves are `Model.constant`, for initializers, and `constant_of`, for `Constant` nodes.
+It combines `Model.constant`, for initializers, and `constant_of`, for `Constant` nodes.
 """
 
 from typing import Any

@@ -1,4 +1,4 @@
-"""A graph's inputs, outputs and initializers: a list and a dict that tell each value its owner and its role."""
+"""A graph's inputs, outputs and initializers: a list and a dict that keep each value's owner and role up to date."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _set_role(graph: Graph, value: Value, flag: int, on: bool) -> None:
 
 
 class _ValueList(list[Value]):
-    """Each change checks the values that come, before anything is changed."""
+    """A list of values that validates new items before it changes anything."""
 
     __slots__ = ("_graph",)
 
@@ -140,7 +140,7 @@ class Outputs(_ValueList):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
-        self._places: dict[Value, int] = {}  # where each value was when last looked for
+        self._places: dict[Value, int] = {}  # a cache of each value's position
 
     def replace(self, old: Value, new: Value) -> None:
         """Puts `new` wherever `old` is. Replacing each of many outputs takes linear time."""
@@ -181,7 +181,7 @@ class Initializers(MutableMapping[str, Value]):
             value = old or self._graph.names.get(name) or self._graph.forward_refs.pop(name, None) or Value(name)
             _check(self._graph, value, "initializer")
             value._tensor, value.content = tensor, None
-            if not value.is_graph_input():  # whose type says what may be fed in place of the default
+            if not value.is_graph_input():  # an input's type constrains the feeds, not just the default
                 value.set_inferred(tensor.type)
         _check(self._graph, value, "initializer")
         if value.name and value.name != name:

@@ -58,11 +58,11 @@ class Graph:
         self.name = name
         self.doc_string = ""
         self.metadata: dict[str, str] = {}
-        self.extra: dict[str, Any] = {}  # fields of the proto that the IR only carries along
+        self.extra: dict[str, Any] = {}  # proto fields that the IR only passes through
         self.parent: Node | None = None  # the node that holds this graph as an attribute
-        self.around: Graph | None = None  # the enclosing graph, while there is no such node yet
+        self.around: Graph | None = None  # the enclosing graph, until a node holds this one
         self.names: dict[str, Value] = {}  # every value that this graph defines
-        self.redefinitions: dict[str, list[Value]] = {}  # further definitions of a name, which `check_order` refuses
+        self.redefinitions: dict[str, list[Value]] = {}  # duplicate definitions of a name, which `check_order` rejects
         self.forward_refs: dict[str, Value] = {}  # names that are read, and not defined yet
         self.edits = 0  # counts the changes that may outdate inferred types
         self.loaded_length = -1
@@ -125,7 +125,7 @@ class Graph:
         return self.links.forward((node and node._link) or self.links.end)
 
     def in_order(self, nodes: Iterable[Node]) -> list[Node]:
-        """Those of the nodes that are this graph's, as they stand in it. The others are not visited."""
+        """Those of the nodes that belong to this graph, in its order. It does not walk the graph."""
         return sorted((node for node in nodes if node.graph is self), key=attrgetter("_link.rank"))
 
     def append(self, node: Node) -> None:
@@ -170,7 +170,7 @@ class Graph:
 
     @property
     def place(self) -> str:
-        """Where a message says that a root graph is. The main graph needs no words."""
+        """The location of a root graph in messages. It is empty for the main graph."""
         return ""
 
     def is_within(self, other: Graph | None) -> bool:
@@ -235,7 +235,7 @@ class Graph:
             raise GraphError(f"{node.label} cannot be placed inside its own subgraph.")
 
     def register(self, value: Value) -> None:
-        """Enters a value under its name, or under a made-up one if it has none."""
+        """Adds a value to the symbol table, under a generated name if it has none."""
         if not value._name:
             if value.flags & OMITTED:
                 return
@@ -275,7 +275,7 @@ class Graph:
         self.touch()
 
     def transfer_name(self, old: Value, new: Value) -> None:
-        """Makes `new` stand for the public value `old`, under the same name."""
+        """Makes `new` replace the graph output or pinned value `old`, and take its name."""
         if old.is_graph_input():  # an input keeps its name, so the output cannot
             name = new.name if new.graph is self else ""
         else:

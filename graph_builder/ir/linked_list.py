@@ -1,6 +1,6 @@
 """The doubly linked list that holds a graph's nodes.
 
-A removed link keeps its pointers, so an iterator that stands on it carries on from where the node was.
+A removed link keeps its pointers, so an iterator that is at it continues from where the node was.
 """
 
 from __future__ import annotations
@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from graph_builder.ir.node import Node
 
-_GAP = 2**32  # between the ranks of appended links
+_GAP = 2**32  # the rank step between appended links
 
 
 class Link:
     __slots__ = ("next", "node", "previous", "rank")
     previous: Link
     next: Link
-    node: Node | None  # None in the list's end, and once removed
-    rank: int  # grows along the list
+    node: Node | None  # None for the sentinel, and after removal
+    rank: int  # increases along the list, for O(1) order queries
 
 
 class NodeList:
@@ -43,7 +43,7 @@ class NodeList:
         return link
 
     def _spread(self, first: Link) -> None:
-        """Ranks a new link. Where ranks are crowded, as few links as possible move up, as Dietz and Sleator do it."""
+        """Ranks a new link, relabelling as few successors as possible, as in Dietz and Sleator's order maintenance."""
         base, crowd, link = first.previous.rank, [first], first.next
         while link is not self.end and link.rank - base < (len(crowd) + 1) ** 2:
             crowd.append(link)

@@ -1,4 +1,4 @@
-"""Nodes and tensors that break ONNX's form, whatever the types are. Passes are written for those that do not."""
+"""Structural checks of nodes and tensors, independent of types. Passes assume a well-formed model."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ def check_well_formed(model: Model, unused_too: bool = False) -> None:
     """Raises for the first malformed node or initializer that an output depends on, or for any such node."""
     for root in model.roots:
         opsets = {canonical_domain(domain): version for domain, version in model.opsets_of(root).items()}
-        if opsets.get("", 0) > newest_opset():  # what its operators take is not known
+        if opsets.get("", 0) > newest_opset():  # its schemas are not known
             del opsets[""]
         for graph in all_graphs(root):
             _check_graph(graph, opsets, unused_too)
@@ -25,7 +25,7 @@ def check_well_formed(model: Model, unused_too: bool = False) -> None:
 
 def _check_graph(graph: Graph, opsets: dict[str, int], unused_too: bool) -> None:
     nodes: dict[Node, str] = {}
-    sound = set[object]()  # the forms of nodes without attributes, which most nodes share with many others
+    sound = set[object]()  # signatures of attribute-free nodes that passed already
     for node in graph:
         form = (
             not node.attrs

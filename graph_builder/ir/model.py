@@ -30,9 +30,9 @@ class Model:
     metadata: dict[str, str] = field(default_factory=dict)
     fields: dict[str, Any] = field(default_factory=dict)  # the other fields of the proto, by name
     prefers_external: bool = False  # saving writes a data file, however small the weights are
-    assumptions: Assumptions = NO_ASSUMPTIONS  # about the sizes; a file holds them in its metadata
+    assumptions: Assumptions = NO_ASSUMPTIONS  # assumptions about sizes, saved in the metadata
     has_composites: bool = False  # whether the main graph may hold a composite operator; no function does
-    data_files: tuple[DataFile, ...] = ()  # that it was loaded with; no save may overwrite them while it lives
+    data_files: tuple[DataFile, ...] = ()  # the files it was loaded from; no save may overwrite them while it lives
 
     @property
     def roots(self) -> list[Graph]:

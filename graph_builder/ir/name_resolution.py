@@ -1,7 +1,7 @@
-"""From names to edges, for graphs that are read from protos or built by name.
+"""Resolves names to values, for graphs that are read from protos or built by name.
 
-A name may be read before it is defined. The reader gets a value that nothing defines yet, and the definition, when it
-comes, takes that very value over.
+A name may be read before it is defined. Such a forward reference gets a placeholder value, which the definition later
+adopts.
 """
 
 from graph_builder.ir.graph import Graph
@@ -20,12 +20,12 @@ def find(graph: Graph | None, name: str) -> Value | None:
 
 
 def refer(graph: Graph, name: str) -> Value:
-    """The value to read for a name."""
+    """The value that a use of a name refers to, which may be a new forward reference."""
     return find(graph, name) or graph.forward_refs.setdefault(name, Value(name))
 
 
 def define(graph: Graph, name: str) -> Value:
-    """The value to give a definition of a name. The empty name is an omitted output."""
+    """The value for a definition of a name, adopting any forward reference. The empty name is an omitted output."""
     value = graph.forward_refs.pop(name, None) or Value(name)
     if not name:
         value.flags = OMITTED
@@ -33,7 +33,7 @@ def define(graph: Graph, name: str) -> Value:
 
 
 def close(subgraph: Graph, outer: Graph) -> None:
-    """Leaves the names that a finished subgraph still awaits to the graph around it."""
+    """Moves a finished subgraph's unresolved forward references to the enclosing graph."""
     for name, value in subgraph.forward_refs.items():
         forward_refs = outer.forward_refs.setdefault(name, value)
         if forward_refs is not value:
@@ -42,7 +42,7 @@ def close(subgraph: Graph, outer: Graph) -> None:
 
 
 def release(graph: Graph, value: Value) -> None:
-    """After a value lost its definition: its readers get another definition of the name, or wait for one."""
+    """Rebinds the uses of a value that lost its definition: to another of its name, or to a forward reference."""
     value.producer = value.tensor = value.content = None
     value.set_inferred(None)
     if not value.name:

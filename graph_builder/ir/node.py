@@ -55,7 +55,7 @@ class Node:
     attrs: dict[str, Any]  # `attributes`, for reading only: the dict may be shared
     subgraphs: tuple[Graph, ...]
     graph: Graph | None
-    extra: dict[str, Any] | None  # fields of the proto that the IR only carries along
+    extra: dict[str, Any] | None  # proto fields that the IR only passes through
     _metadata: dict[str, str] | None
     _link: Link | None
 
@@ -85,7 +85,7 @@ class Node:
         attrs: dict[str, Any],
         outputs: tuple[Value, ...],
     ) -> Node:
-        """Sets up a `blank()` node from parts that are known to be sound, and that hold no subgraph."""
+        """Initializes a `blank()` node, without checks, from valid parts that hold no subgraph."""
         self._op_type = op_type
         self._domain = domain
         self.inputs = inputs
@@ -334,7 +334,7 @@ class Node:
 
 
 def blank() -> Node:
-    """A node that is yet to be wired. This skips the constructor's checks."""
+    """An uninitialized node, for `wire`. This skips the constructor's checks."""
     return object.__new__(Node)
 
 

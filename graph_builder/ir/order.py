@@ -21,7 +21,7 @@ def check_order(graph: Graph) -> None:
 
 
 def order_problems(root: Graph) -> Iterator[str]:
-    """A sentence for each read or definition that is out of order."""
+    """Yields a message for each use or definition that is out of order."""
     outside = [value for value in captures(root) if root.is_within(value.graph)] if root.outer else []
     return _problems(root, root, set(outside))
 

@@ -98,9 +98,9 @@ def ancestry(values: Iterable[Value], stop: Container[Value] = ()) -> tuple[dict
 def reaches(
     value: Value, goal: Callable[[Node, int], bool], through: Callable[[Node, int], bool], too_far: bool
 ) -> bool:
-    """Whether a value flows to a use that is a `goal`, by way of uses that let it `through`.
+    """Whether a value flows to a use that satisfies `goal`, passing only uses that satisfy `through`.
 
-    The search is short, so that a pass may ask at every node. `too_far` is the answer if it does not come to an end.
+    The search is bounded, so that a pass may run it at every node. If it hits the bound, the result is `too_far`.
     """
     values, steps = [value], 0
     for each in values:

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 
 INPUT = 1
 INITIALIZER = 2
-OMITTED = 4  # an optional output that nobody asked for
+OMITTED = 4  # an optional output that is not requested
 PINNED = 8  # named by an annotation or by training info, so it keeps its name and is not a constant
-GENERATED = 16  # its name was made up, and gives way to a user's
+GENERATED = 16  # its name was generated, and is changed if a user claims it
 LOADED = 32  # came from a proto, so it is exported with the value_info that it had, or none
 
 Use: TypeAlias = "tuple[Node, int]"
@@ -62,10 +62,10 @@ class Value:
         self._use_index = -1
         self.content: tuple[Any, ...] | None = None  # the elements of a small tensor, as far as inference knows them
         self.declared: ValueInfoProto | None = None  # what a file or a user declared; never changed in place
-        self.stated: Type | None = None  # what the author vouches for, where inference cannot know
+        self.stated: Type | None = None  # a user's type annotation, for what inference cannot know
         self.flags = 0
         self.owner: Graph | None = None  # the graph whose inputs, outputs or initializers hold it
-        self.output_count = 0  # how often it stands among the outputs
+        self.output_count = 0  # how often it occurs among the graph's outputs
 
     @property
     def name(self) -> str:
@@ -106,7 +106,7 @@ class Value:
     def tensor(self, data: Any) -> None:
         self._tensor = data if data is None or isinstance(data, Tensor) else Tensor(data)
         if self.flags & INITIALIZER and self.graph is not None:
-            if self._tensor and not self.flags & INPUT:  # whose type says what may be fed in place of the default
+            if self._tensor and not self.flags & INPUT:  # an input's type constrains the feeds, not just the default
                 self._type = self._tensor.type
             self.content = None
             self.graph.touch()
@@ -117,7 +117,7 @@ class Value:
         return None if self.declared is None else type_from_proto(self.declared.type)
 
     def set_inferred(self, type_: Type | None) -> None:
-        """Sets `type` as inference does: nothing is declared or stated, and it is no edit."""
+        """Sets `type` as inference does, without declaring or annotating it, and without counting as an edit."""
         self._type = type_
 
     def declare(self, type_: Type | None) -> None:
@@ -170,7 +170,7 @@ class Value:
         )
 
     def is_public(self) -> bool:
-        """Whether something other than nodes refers to it by name."""
+        """Whether it is a graph output or pinned, so that something other than nodes refers to it by name."""
         return self.output_count > 0 or bool(self.flags & PINNED)
 
     def is_needed(self) -> bool:

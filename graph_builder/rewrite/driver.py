@@ -1,6 +1,6 @@
 """One worklist for all rules.
 
-A node meets only the rules whose pattern ends in its op, and is met again only if something beside it changed.
+A node is tried only against the rules whose pattern is rooted at its op, and is revisited only if a neighbour changed.
 """
 
 from __future__ import annotations
@@ -17,13 +17,13 @@ from graph_builder.rewrite.patterns import Pattern
 from graph_builder.rewrite.replacement import Change, replace
 from graph_builder.rewrite.rule import Rule
 
-_MOST_GENERATIONS = 200  # of rewrites that each work on nothing but what the ones before made
-_MOST_READERS = 32  # a value that was there before, and has more, does not send them all back to the worklist
-Listener = Callable[[Rule, Change, float], None]  # the last is the seconds that it took
+_MOST_GENERATIONS = 200  # the longest chain of rewrites that each consume only the results of earlier ones
+_MOST_READERS = 32  # an existing value with more consumers does not put them all back on the worklist
+Listener = Callable[[Rule, Change, float], None]  # the float is the time taken, in seconds
 
 
 class _Index:
-    """The patterns that could end at a node, by its op and the ops that compute its inputs."""
+    """An index of the patterns that could be rooted at a node, by its op and the ops of its inputs' producers."""
 
     def __init__(self, rules: Iterable[Rule], opset: int) -> None:
         self.by_root: dict[str, list[tuple[Rule, Pattern]]] = {}
@@ -55,11 +55,11 @@ class Rewriter:
         self.emitter, self._listener = emitter, listener
         self._matcher = Matcher(emitter.inference)
         self._lineage: dict[Node, tuple[Rule, ...]] = {}  # the rules that led to a node
-        self._spent: set[tuple[Rule, Node]] = set()  # the rule would match there for ever
+        self._spent: set[tuple[Rule, Node]] = set()  # pairs at which the rule would match forever
         self._users_rule_applied = False
 
     def run(self, rules: Iterable[Rule]) -> int:
-        """Applies the rules until none does, and returns how often one did."""
+        """Applies the rules to a fixed point, and returns the number of rewrites."""
         index, count = _Index(rules, self.emitter.opset), 0
         nodes = [node for node in RecursiveGraphIterator(self.emitter.root) if node.op_type in index.by_root]
         pending = dict.fromkeys(reversed(nodes))
@@ -80,7 +80,7 @@ class Rewriter:
                 if self._users_rule_applied and self._yields_to_user_rule(rule, bindings):
                     continue
                 if problems and rule.is_built_in and not problems.keys().isdisjoint(matched_nodes(bindings)):
-                    continue  # a node that cannot run is for `check` to tell of
+                    continue  # an invalid node is left for `check` to report
                 started, expansions = time.perf_counter(), emitter.expansions
                 change = replace(emitter, rule, pattern, bindings)
                 if isinstance(change, Change):
@@ -93,14 +93,17 @@ class Rewriter:
         return None
 
     def _yields_to_user_rule(self, rule: Rule, bindings: Bindings) -> bool:
-        """Whether this is a rule of ours that a user's rule has undone here before."""
+        """Whether this is a built-in rule that a user's rule has already undone here."""
         lineages = [self._lineage.get(node, ()) for node in matched_nodes(bindings)] if rule.is_built_in else []
         return any(
             rule in each and not all(later.is_built_in for later in each[each.index(rule) :]) for each in lineages
         )
 
     def _record_lineage(self, rule: Rule, made: list[Node], removed: list[Node]) -> None:
-        """A rewrite that uses up a node of the original is progress. Any other adds to the lineage of what it makes."""
+        """Detects non-termination.
+
+        A rewrite that consumes an original node is progress; any other extends the lineage of its new nodes.
+        """
         self._users_rule_applied |= not rule.is_built_in
         lineage = (*min((self._lineage.pop(node, ()) for node in removed), key=len), rule)
         if len(lineage) > _MOST_GENERATIONS:

@@ -23,18 +23,21 @@ from graph_builder.schemas import canonical_domain, history
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array, elem_type_of
 
-Bindings = dict[Term | Step, Any]  # the value of a variable or of a call's result, and a step's node
-_MOST_FOLLOWERS = 64  # nodes that are tried for a further result of a pattern, if that is a NumPy call
+Bindings = dict[Term | Step, Any]  # maps variables and call results to values, and steps to nodes
+_MOST_FOLLOWERS = 64  # the most nodes tried for a pattern's further result that is a NumPy call
 _CLOSE = 2e-6  # exporters write constants such as √2 with six digits or more
 
 
 def matched_nodes(bindings: Bindings) -> list[Node]:
-    """The node where the pattern ends comes first."""
+    """The matched nodes, with the pattern's root first."""
     return list({node: None for key, node in bindings.items() if type(key) is Step})
 
 
 class Matcher:
-    """If `reasons` is a list, it gets an entry for each dead end, with how much of the pattern had matched by then."""
+    """Matches patterns.
+
+    If `reasons` is a list, each failed attempt adds its reason and how much had matched by then.
+    """
 
     def __init__(self, inference: Inference, reasons: list[tuple[int, str]] | None = None) -> None:
         self._inference, self._reasons = inference, reasons
@@ -86,7 +89,7 @@ class Matcher:
         return []
 
     def _ending_at(self, term: Output, node: Node, bindings: Bindings) -> Iterator[Bindings]:
-        """A result of the pattern that is a NumPy call. A call that emits no node cannot be one."""
+        """Matches a pattern result that is a NumPy call, rooted at a node. A call that emits no node cannot match."""
         for value in node.outputs:
             yield from (more for more in self._numpy_call(term, value, node, bindings) if term.step in more)
 
@@ -111,7 +114,7 @@ class Matcher:
         if step.op_type and node is not None and node.outputs[0] is value:
             yield from self._step(step, node, bindings)
         quiet = copy(self)
-        quiet._reasons = None  # the dead ends of guessed types explain nothing
+        quiet._reasons = None  # failures for guessed types would be misleading
         for expansion in self._expander.expansions(step, value):
             if isinstance(expansion, Typed):
                 yield from quiet._all([expansion], [value], 0, reader, bindings)
@@ -119,7 +122,7 @@ class Matcher:
                 yield from quiet._all([expansion], [value], 0, reader, {**bindings, step: node})
 
     def _fail(self, bindings: Bindings, reason: str, *parts: Any) -> None:
-        """Notes a dead end."""
+        """Records why a match attempt failed."""
         if self._reasons is not None:
             self._reasons.append((len(bindings), reason.format(*(getattr(part, "label", part) for part in parts))))
 
@@ -146,9 +149,9 @@ class Matcher:
         return None
 
     def _pair(self, step: Step, node: Node) -> tuple[Sequence[Any], Sequence[Any]] | str:
-        """The pattern's arguments and what the node has for each, be it an input or an attribute at its opset.
+        """Pairs the pattern's arguments with the node's operands, each an input or an attribute depending on the opset.
 
-        Where they cannot be paired, the reason.
+        Returns the reason as a string if they cannot be paired.
         """
         terms, attrs, count = step.args, node.attrs, len(step.args)
         inputs = (*node.inputs[: count - 1], node.inputs[count - 1 :]) if step.is_variadic else node.inputs
@@ -272,7 +275,7 @@ def _with_followers(nodes: list[Node]) -> list[Node]:
 
 
 class _Attribute:
-    """What a node has for a keyword of the pattern."""
+    """Wraps a node's attribute value, to distinguish it from an input."""
 
     __slots__ = ("value",)
 
@@ -281,7 +284,10 @@ class _Attribute:
 
 
 def _names_same_axes(node: Node, wanted: Any, found: Any) -> bool:
-    """An axis may be counted from either end. A reduction takes its axes in any order, and none means all."""
+    """Whether two axis arguments are equivalent.
+
+    Axes may be negative; a reduction's may be in any order, and none means all.
+    """
     shape = node.inputs[0].shape if node.inputs and node.inputs[0] else None
     if shape is None or node.domain or has(node, Trait.INSERTS_AXES):
         return False

@@ -30,7 +30,7 @@ from graph_builder.tensors import Tensor
 from graph_builder.tree import map_leaves
 from graph_builder.types import TensorType, Type, elem_type_of
 
-# These mean one operator at any rank, and so also match where an exporter wrote just that operator.
+# These functions are one operator at any rank, so they also match where an exporter wrote just that operator.
 _PLAIN_FUNCTIONS = ("where", "concatenate", "clip", "sum", "mean", "max", "min", "prod", "transpose", "astype")
 # Their parameters that become attributes: the attribute's names, and a value to try the function with.
 _SETTINGS: dict[str, tuple[tuple[str, ...], object]] = {
@@ -40,9 +40,9 @@ _SETTINGS: dict[str, tuple[tuple[str, ...], object]] = {
     "dtype": (("to",), np.float16),
 }
 _FLOAT, _BOOL, _INT = TensorProto.FLOAT, TensorProto.BOOL, TensorProto.INT32
-_MOST_NODES = 150  # the matcher recurses along them
-_MOST_TYPES = 8  # that are tried for an operand
-_MOST_TRIES = 256  # combinations of them
+_MOST_NODES = 150  # the matcher recurses once for each node
+_MOST_TYPES = 8  # the most types tried for an operand
+_MOST_TRIES = 256  # the most combinations of types tried
 
 
 def _scratch(opset: int, types: Sequence[Type]) -> list[Var]:
@@ -172,7 +172,10 @@ def _replay_call(call: NumpyCall, substitutes: Mapping[Term, object]) -> object:
 
 
 class CallExpander:
-    """What a Var writes depends on its operands' types. They are among the types that lie upstream of the result."""
+    """Expands a NumPy call into the subgraphs that it may emit.
+
+    These depend on the operands' types, which are guessed from the types upstream of the result.
+    """
 
     def __init__(self, opset: int) -> None:
         self._opset = opset or DEFAULT_OPSET
@@ -197,7 +200,10 @@ class CallExpander:
         return [term for term, elem_type in self._by_candidates.get(key, ()) if elem_type == result.elem_type]
 
     def _types_near(self, result: Value) -> tuple[Type, ...]:
-        """The nearest come first. Those of constants come last, since most are the call's own."""
+        """Candidate operand types, nearest first.
+
+        Those of constants come last, since the call itself emits most constants.
+        """
         known, pending = self._upstream, [result]
         while pending:
             value = pending[-1]

@@ -1,4 +1,4 @@
-"""A pattern is a Python function that is called once with stand-ins, which record what is done to them."""
+"""A pattern is a Python function that is traced once, with symbolic arguments that record the calls on them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def traced(op_type: str, *args: Any, **keywords: Any) -> Any:
 
 
 class Pattern:
-    """A NumPy call in it matches whatever it emits on Vars. In a `plain` one, it matches one operator only."""
+    """A traced pattern. A NumPy call in it matches whatever it emits on Vars, or if `plain` only a single operator."""
 
     def __init__(self, function: Callable[..., Any], plain: bool = False) -> None:
         if not callable(function):
@@ -48,8 +48,8 @@ class Pattern:
             steps += [inner for inner in dict.fromkeys(step.steps()) if inner not in steps]
         self.root = root = steps[0]
         self.title = root.op_type or (root.call.name if root.call else "")
-        self.endings = operator_names("") if root.call else (root.op_type,)  # the ops that its last node may have
-        # What must compute the inputs of that node.
+        self.endings = operator_names("") if root.call else (root.op_type,)  # the ops that its root may have
+        # The ops that must produce the root's inputs.
         self.feeding = frozenset(step.op_type for step in root.steps() if not step.call and not root.call)
         used = {id(arg) for step in steps for arg in (*step.args, *step.keywords.values(), step.rest)}
         for variable in self.variables:
@@ -57,7 +57,7 @@ class Pattern:
                 raise RewriteError(f"the pattern does not use its parameter {variable.name!r}.")
 
     def results(self, bindings: Mapping[Any, Any]) -> list[Value]:
-        """The values that it stands for in a match."""
+        """The values that a match binds to the pattern's outputs."""
         return [bindings.get(output) or bindings[output.step].outputs[output.index] for output in self.outputs]
 
 

@@ -41,12 +41,12 @@ class Change(NamedTuple):
     made: list[Node]
     removed: list[Node]
     replaced: list[Value]
-    results: list[Value]  # they stand for those
-    sources: list[Value]  # the matched nodes read them
+    results: list[Value]  # the replacements of `replaced`
+    sources: list[Value]  # the inputs of the matched nodes
 
 
 def replace(emitter: Emitter, rule: Replacer, pattern: Pattern, bindings: Bindings) -> Change | str:
-    """What was changed, or else the reason why nothing was."""
+    """Applies a rule at one match. Returns the change, or the reason why it was declined."""
     olds = pattern.results(bindings)
     last = bindings[pattern.root]
     for old in olds[1:]:
@@ -146,7 +146,7 @@ def _too_early(rule: Replacer, anchor: Node, made: list[Node], news: list[Value]
 
 
 def _invalid(rule: Replacer, reason: str) -> str:
-    """A user's rule raises. A fault in one of ours only warns, since the model is right without that rewrite."""
+    """Raises for an invalid user's rule. A built-in one only warns, since the model is correct without the rewrite."""
     if not rule.is_built_in:
         raise RewriteError(f"the rule {rule.name!r} is not valid: {reason}.")
     warn(f"the built-in rule {rule.name!r} was left out here, because of a bug in it: {reason}.")
@@ -160,7 +160,7 @@ def _later_first(a: Node, b: Node) -> int:
 def _unprofitable(
     rule: Replacer, matched: list[Node], olds: list[Value], news: list[Value], made: list[Node]
 ) -> str | None:
-    """Objects to computing twice what others still need, and to trading one Identity for another."""
+    """Why the rewrite does not pay: it recomputes what other nodes still use, or trades one Identity for another."""
     dead = {old.producer for old in olds}
     kept: Value | None = None
     for node in sorted(set(matched), key=cmp_to_key(_later_first)):
@@ -185,7 +185,7 @@ def _unprofitable(
 
 
 def _hoist(made: list[Node], olds: list[Value], news: Sequence[Value]) -> str | None:
-    """A replacement for several nodes is written at the last of them. It moves up if a reader comes before that."""
+    """Hoists a multi-output replacement, which is emitted at the last matched node, above any earlier consumer."""
     readers = [reader for old in olds for reader, _ in old.uses if reader not in made] if len(olds) > 1 else []
     late = [new.producer for new in news if new.producer is not None]
     if all(node.is_before(reader) for reader in readers for node in late):

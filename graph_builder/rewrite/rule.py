@@ -48,7 +48,7 @@ class Rule:
 
     is_built_in = False
     after: Collection[str] = ()  # if given, one of these ops must compute an input of the pattern's last node
-    screen: Callable[[Node], bool] | None = None  # if given, that node must pass it
+    screen: Callable[[Node], bool] | None = None  # if given, a cheap filter that the pattern's root must pass
 
     def __init__(
         self,
@@ -123,7 +123,7 @@ class Rule:
         return f"{self.name!r} does not apply at {label}: {reason}." if reason else f"{self.name!r} applies at {label}."
 
     def _failure_reason(self, model: Model, node: Node) -> str | None:
-        """What stopped the attempt that got furthest."""
+        """Why the rule does not apply at a node: the failure of the attempt that matched most. None if it applies."""
         root = next(root for root in model.roots if node.graph and node.graph.is_within(root))
         emitter = Emitter(model, root, conservative=True)
         emitter.inference.run()

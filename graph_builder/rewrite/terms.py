@@ -31,7 +31,7 @@ class NumpyCall(NamedTuple):
     takes_operands: bool = False  # all its arguments are arrays, as those of an operator or a ufunc are
 
     def terms(self) -> list[Term]:
-        """Those that stand for values, each once."""
+        """The terms among the arguments that stand for values, without duplicates."""
         return list({id(term): term for term in _terms_in([self.args, list(self.keywords.values())])}.values())
 
 
@@ -91,7 +91,7 @@ class Term(ArrayOperators["Term"]):
 
     @staticmethod
     def _trace_call(domain: str, op_type: str, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        """`gb.op` hands a call over to this."""
+        """Records a call of `gb.op` that has a term among its arguments."""
         keywords = dict(keywords)
         domain = canonical_domain(keywords.pop("domain", domain))
         count = keywords.pop("outputs", keywords.get("num_outputs"))
@@ -113,20 +113,20 @@ class Term(ArrayOperators["Term"]):
 @dataclass(eq=False)
 class Variable(Term):
     name: str
-    kind: Any  # of the Python parameter
+    kind: Any  # the kind of the Python parameter
     optional: bool  # it has a default, so it also matches an omitted input
 
 
 @dataclass(eq=False)
 class Static(Term):
-    """What is known of a Var while it is written, such as `x.shape[0] // 2`."""
+    """A property of a Var that is known at build time, such as `x.shape[0] // 2`."""
 
     call: NumpyCall
 
 
 @dataclass(eq=False)
 class Step:
-    """One node of a pattern. With a `call`, it also stands for the nodes that a Var writes for that."""
+    """One node of a pattern. With a `call`, it also matches the subgraph that this NumPy call emits."""
 
     domain: str
     op_type: str  # "" if only its NumPy call identifies it
@@ -141,7 +141,7 @@ class Step:
         self.is_variadic = type(last) is Variable and last.kind == inspect.Parameter.VAR_POSITIONAL
 
     def steps(self) -> list[Step]:
-        """Those that compute its arguments."""
+        """The steps that compute its arguments."""
         return [arg.step for arg in (*self.args, *self.keywords.values()) if isinstance(arg, Output)]
 
 
@@ -152,7 +152,7 @@ class Output(Term):
 
 
 class Typed(NamedTuple):
-    """A term that matches only a value of the type that the nodes around it were written for."""
+    """A term that matches only a value of one type: the one that the surrounding pattern was expanded for."""
 
     term: Term
     type: Type

@@ -1,4 +1,4 @@
-"""Live values: what each value is when the inputs are their examples. A run starts from what is known already."""
+"""Eager evaluation on the inputs' examples. Results are cached, and a run starts from those that are known."""
 
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,16 +13,16 @@ from graph_builder.run.extended_dtypes import extended_type
 from graph_builder.run.fetch import compute, unfed
 from graph_builder.run.size_checks import check_assumptions, check_symbols
 
-_MOST_PREVIEWED = 6  # elements
+_MOST_PREVIEWED = 6  # the most elements in a preview
 
 
 class _LiveValues:
-    """The examples of one revision of a model. A later run may start from any of the `starts`."""
+    """The cached examples for one revision of a model. Those in `starts` can be fed to a later run."""
 
     def __init__(self, revision: int) -> None:
         self.revision = revision
         self.starts: dict[Value, Any] = {}
-        self.others: dict[Value, Any] = {}  # sequences, maps, and whatever else cannot be fed for certain
+        self.others: dict[Value, Any] = {}  # sequences, maps, and other values that may not be feedable
 
 
 _LIVE: WeakKeyDictionary[Emitter, _LiveValues] = WeakKeyDictionary()
@@ -47,7 +47,7 @@ def example_of(emitter: Emitter, value: Value) -> Any:
             raise RunError(f"{value.name!r} needs an example of {some_of(lacking)}. Give g.input one with example=.")
         check_assumptions(model, emitter.examples)
         check_symbols({each: live.starts[each] for each in sources if each in emitter.examples})
-        # What is computed on the way is kept too, so that the examples of a random op's readers agree with its own.
+        # Intermediate results are cached too, so that the examples of a random op and of its consumers agree.
         passed = [each for node in nodes for each in node.outputs if each.name and each not in live.starts]
         wanted = [value, *(each for each in passed if each.elem_type and not extended_type(each))]
         for each, result in zip(wanted, compute(model, live.starts, wanted, optimized=True), strict=True):

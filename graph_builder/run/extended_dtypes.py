@@ -17,20 +17,20 @@ from graph_builder.types import DTYPES, DType, TensorType, elem_name
 
 
 def extended_type(value: Value) -> TensorType | None:
-    """A value's type if it is one of those. The model need not have been inferred."""
+    """A value's type if NumPy lacks its element type, and else None. The model need not have been inferred."""
     type_ = value.type if value.elem_type else value.declared_type
     return type_ if type(type_) is TensorType and type_.elem_type >= TensorProto.BFLOAT16 else None
 
 
 class ExtendedDtypeAdapter:
-    """Converts the feeds and the results of the model that it has `fitted`."""
+    """Converts the feeds and results of the model that `fitted` returned, to and from float32."""
 
     def __init__(self) -> None:
         self._inputs: set[str] = set()
         self._outputs: dict[int, DType] = {}
 
     def fitted(self, model: Model) -> Model:
-        """The model, or a copy in which the foreign inputs, under their own names, and outputs are float32."""
+        """The model, or a copy in which inputs and outputs of extended types are float32. Inputs keep their names."""
         graph = model.graph
         self._inputs = {value.name for value in graph.inputs if extended_type(value) and not model.is_fixed(value)}
         self._outputs = {

@@ -1,4 +1,4 @@
-"""Made-up inputs that real models accept: token ids in range, masks with padding, and several sizes."""
+"""Random inputs that real models accept: token ids in range, masks with padding, and several sizes."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -14,17 +14,17 @@ from graph_builder.ops import Trait, has
 from graph_builder.run.extended_dtypes import extended_type
 from graph_builder.types import DTYPES, Array, ContainerType, OptionalType, TensorType, Type, is_integer
 
-_FARTHEST = 200  # values through which an input's numbers are followed
+_FARTHEST = 200  # the most values visited when following an input to a lookup
 MOST_ELEMENTS = 2**24
 
 
 class FeedSpec(NamedTuple):
-    sizes: tuple[int, ...]  # the symbols take these in turn
+    sizes: tuple[int, ...]  # assigned to the symbols in turn
     numbers: str  # "signed", "positive", or "special" for NaN and infinities too
     overridden: str = ""  # the kinds of dtype for which an input that has a default is fed
 
 
-# In each row the later trials stand in for the first, if the model will not run on it.
+# In each row, the later specs are fallbacks for a model that does not run on the first.
 TRIALS = (
     (
         FeedSpec((3, 5, 4, 2), "signed"),
@@ -45,13 +45,16 @@ TRIALS = (
 
 
 def random_feeds(model: Model, spec: FeedSpec, seed: int, sizes: dict[str, int] | None = None) -> dict[str, Any]:
-    """Feeds for a model whose inputs are typed. `sizes` take the place of the trial's."""
+    """Random feeds for a model whose inputs are typed. `sizes` overrides the sizes of the spec."""
     rng, sizes = np.random.default_rng(seed), trial_sizes(model, spec, sizes)
     return {value.name: _feed(value, value.type, sizes, spec, rng) for value in _fed(model, spec.overridden)}
 
 
 def trial_sizes(model: Model, spec: FeedSpec, chosen: dict[str, int] | None = None) -> dict[str, int]:
-    """A size for each symbol of the inputs. They keep the model's assumptions, where a short search can."""
+    """A size for each symbol of the inputs.
+
+    They satisfy the model's assumptions, if a short search finds such sizes.
+    """
     symbols = input_symbols(model, spec.overridden)
     sizes = {name: spec.sizes[index % len(spec.sizes)] for index, name in enumerate(symbols)} | (chosen or {})
     sizes |= _mask_lengths(_fed(model, spec.overridden), sizes)
@@ -73,7 +76,7 @@ def _fed(model: Model, overridden: str) -> list[Value]:
 
 
 def _mask_lengths(inputs: list[Value], sizes: dict[str, int]) -> dict[str, int]:
-    """In a decoder with a cache, the mask spans the past tokens and the new ones, though its size may not say so."""
+    """Sizes that make a decoder's mask span the cached and the new tokens, which its declared shape may not say."""
     masks = [value.shape for value in inputs if "mask" in value.name.lower() and value.shape]
     others = [value.shape for value in inputs if "mask" not in value.name.lower() and value.shape]
     new = [shape[1] for shape in others if len(shape) in (2, 3)]

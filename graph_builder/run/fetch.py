@@ -52,7 +52,7 @@ def checked_feeds(model: Model, feeds: Mapping[str, Any]) -> dict[Value, Any]:
 
 
 def checked_feed(value: Value, feed: Any, what: str = "feed") -> Any:
-    """Numbers and lists take the input's element type. An array must have it."""
+    """Validates one feed. Numbers and lists are converted to the input's element type, and an array must have it."""
     return _fitted(value.type, feed, f"the {what} for {value.name!r}")
 
 
@@ -91,7 +91,7 @@ def fetch_values(model: Model, feeds: Mapping[str, Any], wanted: Sequence[Value]
     known = checked_feeds(model, feeds)
     if not wanted:
         raise RunError("there is nothing to compute. Declare an output, or name values with fetch=.")
-    # A broken promise could stop the run, so the values that it speaks of are computed first.
+    # A violated assumption could make the run fail, so the values that assumptions refer to are computed first.
     promised = [value for value in promised_about(model) if not unfed(model, ancestry([value], known)[1], known)]
     if promised:
         check_assumptions(model, known | dict(zip(promised, compute(model, known, promised), strict=True)))
@@ -107,7 +107,7 @@ def unfed(model: Model, sources: Mapping[Value, None], known: Container[Value]) 
 
 
 def compute(model: Model, known: Mapping[Value, Any], wanted: Sequence[Value], optimized: bool = False) -> list[Any]:
-    """The arrays of `wanted`, given those of inputs or of values further on. `optimized` is as for `Runtime`."""
+    """The arrays of `wanted`, given those of inputs or of intermediate values. `optimized` is as for `Runtime`."""
     found = {value: known[value] for value in wanted if value in known}
     found |= {value: _stored(value.tensor, value.name) for value in wanted if value.tensor and value not in found}
     if missing := [value for value in dict.fromkeys(wanted) if value not in found]:
@@ -120,7 +120,7 @@ def compute(model: Model, known: Mapping[Value, Any], wanted: Sequence[Value], o
         part = model.with_graph(graph, model.functions_used_by(graph))
         part.fields, part.ir_version = {}, None
         expand_composites(part)
-        if optimized and not model.is_as_loaded():  # as on exporting, and while the part still has its shapes
+        if optimized and not model.is_as_loaded():  # as at export, and before the shapes are dropped
             part = with_workarounds(part)
         _leave_shapes_open(part)
         for value, copy in zip(fed, part.graph.inputs, strict=True):
@@ -139,7 +139,10 @@ def _stored(tensor: Tensor, name: str) -> Array:
 
 
 def _as_fed(value: Value, feed: Any) -> Type | None:
-    """The rank, and the fixed sizes, which some ops need. A branch that is not taken might not load with the others."""
+    """The type for a fed input: its rank and static sizes, which some ops need.
+
+    Other sizes stay open, since a branch that is not taken might fail to load with them.
+    """
     if not value.elem_type:
         return without_shape(value.type)
     known = value.shape or ()
@@ -149,7 +152,7 @@ def _as_fed(value: Value, feed: Any) -> Type | None:
 
 
 def _leave_shapes_open(part: Model) -> None:
-    """No stale declaration reaches the runtime, and its errors get a name for each node."""
+    """Drops shape declarations, which may be stale, and names each node for the runtime's error messages."""
     for value in part.graph.names.values():
         node = value.producer
         if node is None or value.is_graph_output() or part.callee(node) or not node.domain:

@@ -13,7 +13,7 @@ from typing import Any
 from graph_builder.run import worker
 
 _lock = threading.Lock()
-_workers: dict[int, "subprocess.Popen[bytes]"] = {}  # by the process that started it, since a fork needs its own
+_workers: dict[int, "subprocess.Popen[bytes]"] = {}  # keyed by the parent's pid, since a fork needs its own
 
 
 def run(source: str | bytes, optimized: bool, feeds: Sequence[Mapping[str, Any]]) -> list[list[Any] | str]:

@@ -26,11 +26,11 @@ from graph_builder.serde.reader import Reader
 from graph_builder.serde.saver import to_proto
 from graph_builder.types import Array
 
-# It gives each of these its newest meaning, or has no older version of it.
+# The evaluator implements these operators only from this opset on, and gives older ones the same meaning or fails.
 _FIRST_OPSETS = {"BatchNormalization": 15, "RoiAlign": 16, "DequantizeLinear": 19, "DFT": 20, "GridSample": 20}
 _POOLING = {"ceil_mode": 0, "auto_pad": "NOTSET"}
 _RECURRENT = {"clip": None, "activations": None, "input_forget": 0}
-# For each operator, the attributes that it gets right at one value only.
+# For each operator, the attributes that the evaluator gets right at one value only.
 _MISCOMPUTED: dict[str, Mapping[str, object]] = {
     **dict.fromkeys(["AveragePool", "LpPool", "MaxPool"], _POOLING),
     **dict.fromkeys(["RNN", "GRU", "LSTM"], _RECURRENT),
@@ -67,7 +67,7 @@ def _refuse_if_miscomputed(node: Node) -> None:
 
 class QuantizeLinear(QuantizeLinear_25):
     def _run(self, *inputs: Any, **attributes: Any) -> Any:
-        """Its own kernel goes through int32, which wraps around where the result should saturate."""
+        """Clips first: the evaluator's kernel goes through int32, which wraps around where it should saturate."""
         x, scale, *zero_point = inputs
         if not zero_point or zero_point[0] is None or zero_point[0].dtype.kind in "iu":
             with np.errstate(over="ignore"):
@@ -93,7 +93,7 @@ class Squeeze(OpRun):
 
 
 def _make_defaults_explicit(model: Model, node: Node) -> None:
-    """Gives a node what it leaves to a default."""
+    """Makes explicit what a node leaves to a default: a function's attributes, and a Loop's condition."""
     if callee := model.callee(node):
         for name, default in callee.parameters.items():
             if default is not None:

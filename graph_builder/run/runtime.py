@@ -46,8 +46,8 @@ class Runtime:
     """Loads a model once, and runs it on any number of feeds. Whatever the runtime raises becomes a `RunError`.
 
     `settings` are onnxruntime's session options and, where the name has a dot, its configuration entries. `optimized`
-    asks for the default session, which users open, and the model then gets the `workarounds` of exporting. Without it,
-    the results are what the model means. `save` writes the file to load, in a way of the caller's own. An `isolated`
+    asks for the default session, which users open, and the model then gets the `workarounds` that export applies.
+    Without it, graph optimizations are off. `save` writes the file to load, in the caller's own way. An `isolated`
     model is loaded for each call, with no settings, in another process, so that a crash is only an error.
     """
 
@@ -117,7 +117,7 @@ class Runtime:
 
 
 def _without_users_operators(model: Model) -> Model:
-    """No runtime has their kernels, so their bodies run in their place."""
+    """Expands users' operators into their bodies, since no runtime has kernels for them."""
 
     def is_users(node: Node) -> bool:
         return bool(node.domain) and is_defined_by_user(node.domain, node.op_type) and not model.callee(node)
@@ -139,6 +139,9 @@ def _load(onnxruntime: Any, source: Any, settings: Mapping[str, Any], optimized:
 
 
 def _reason(error: Exception | str) -> str:
-    """A runtime's message on one line, without places in C++. The reason comes last, so a long one is cut before."""
+    """A runtime's message on one line, without C++ source locations.
+
+    A long one is cut in the middle: the cause comes last.
+    """
     text = _PLACE.sub("", " ".join(str(error).split()))
     return text if len(text) <= 900 else f"{text[:300]} ... {text[-600:]}"

@@ -1,4 +1,4 @@
-"""The sizes of a run's arrays: each symbol has one value, and the author's promises hold."""
+"""Checks the shapes of a run's arrays: each symbol has one value, and the model's assumptions hold."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -27,13 +27,13 @@ def check_symbols(arrays: Mapping[Value, Any]) -> None:
 
 
 def check_assumptions(model: Model, arrays: Mapping[Value, Any]) -> None:
-    """Raises if the shapes of the arrays, or of the defaults of other inputs, break a promise of `g.assume`."""
+    """Raises if the shapes of the arrays, or of the defaults of other inputs, violate a `g.assume`."""
     if not model.assumptions:
         return
     sizes: dict[str, int] = {}
     defaults = {value: value.tensor for value in model.graph.inputs if value.tensor and value not in arrays}
     for value, array in (defaults | dict(arrays)).items():
-        # Inference has put the promises into a value's type, so the sizes are read as they were named before.
+        # Inference has simplified `value.type` with the assumptions, so stated and declared names of sizes come first.
         named = zip(*(_sizes(type_, array) for type_ in (value.stated, value.declared_type, value.type)), strict=True)
         for actual, spellings in zip(getattr(array, "shape", ()), named, strict=True):
             size = next(filter(lambda size: size is not None, spellings), None)
@@ -50,7 +50,7 @@ def _sizes(type_: Type | None, array: Any) -> list[dims.Size | None]:
 
 
 def promised_about(model: Model) -> list[Value]:
-    """The computed values with a size that depends on data, and that a promise speaks of."""
+    """The computed values that have a data-dependent size which an assumption refers to."""
     derived = model.assumptions.derived
     return [
         value

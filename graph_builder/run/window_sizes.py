@@ -1,4 +1,4 @@
-"""Sizes at which made-up inputs are long enough for a model's windows and strides."""
+"""Sizes at which random inputs are long enough for a model's windows and strides."""
 
 import math
 from collections.abc import Iterator
@@ -9,13 +9,13 @@ from graph_builder.ir.traversal import all_graphs
 from graph_builder.run.feeds import MOST_ELEMENTS, input_symbols
 
 _LENGTHS = [2**power for power in range(4, 25)]
-_MOST_GUESSED = 2**18  # elements of an input; a longer one is tried only where inference asks for it
+_MOST_GUESSED = 2**18  # elements of an input; a longer one is tried only if the inferred shapes require it
 _MOST_INSIDE = 2**27  # elements of a computed value
-_MOST_ALONE = 4  # symbols that grow while the others stay 1
+_MOST_ALONE = 4  # the most symbols that are each grown alone, while the others stay 1
 
 
 class WindowSizes:
-    """Knows the shapes of a typed model, as far as they follow from its inputs' symbols."""
+    """Evaluates the shapes of a typed model that follow from its inputs' symbols, at candidate sizes."""
 
     def __init__(self, typed: Model) -> None:
         self._symbols = input_symbols(typed)
@@ -27,11 +27,11 @@ class WindowSizes:
         self._growing = [size for size in sizes if _at(size, longest) > 0]
 
     def are_too_short(self, sizes: dict[str, int]) -> bool:
-        """Whether these leave nothing of a value that longer inputs would fill."""
+        """Whether these sizes leave a value empty that longer inputs would fill."""
         return any(_at(size, sizes) < 1 for size in self._growing)
 
     def candidates(self) -> Iterator[dict[str, int]]:
-        """The shortest first. All symbols but the batch grow together, or one alone, or all."""
+        """Yields sizes, shortest first. All symbols but the batch grow together, then each alone, then all."""
         batch = symbols_of(shape[0] for shape in self._inputs if len(shape) > 1)
         alone = [(name,) for name in self._symbols[-_MOST_ALONE:]]
         groups = [tuple(name for name in self._symbols if name not in batch), *alone, tuple(self._symbols)]

@@ -1,4 +1,4 @@
-"""Operators' signatures, digested once per op and opset: the standard's, onnxruntime's, and those that users define."""
+"""Operators' schemas, cached by op and opset: the standard's, onnxruntime's, and those that users define."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from graph_builder.schemas import onnxruntime
 ML_DOMAIN = "ai.onnx.ml"
 COMPOSITE = "graph_builder"  # the domain of the operators that export writes out; no model imports it
 MICROSOFT = onnxruntime.MICROSOFT
-ANY_KIND = AttributeProto.UNDEFINED  # of an attribute of a user's operator
+ANY_KIND = AttributeProto.UNDEFINED  # the attribute type for users' operators
 _ELEM_TYPES = {f"tensor({name.lower()})": code for name, code in TensorProto.DataType.items()}
 
 
@@ -23,7 +23,7 @@ class Formal(NamedTuple):
     name: str
     variable: str  # "" if each value may have its own type
     allowed: frozenset[str]
-    elem_types: tuple[int, ...]  # of the tensors among `allowed`
+    elem_types: tuple[int, ...]  # the element types of the tensors in `allowed`
     optional: bool
     variadic: bool
 
@@ -45,7 +45,7 @@ class Schema:
     inputs: tuple[Formal, ...]
     outputs: tuple[Formal, ...]
     attributes: dict[str, AttributeSpec]
-    positions: dict[str, int]  # of the inputs, by name
+    positions: dict[str, int]  # each input's position, by name
     min_inputs: int
     max_inputs: int
     min_outputs: int
@@ -147,7 +147,7 @@ def newest_defined(domain: str) -> int:
 
 
 def prestandard_schema(name: str) -> Schema | None:
-    """onnxruntime runs, and writes, a few standard operators at opsets from before they were standard."""
+    """onnxruntime's schema for a standard operator that it also uses at opsets from before it was standard."""
     return next(iter(_of_onnxruntime("", name)), None) if defs.has(name) else None
 
 
@@ -177,7 +177,7 @@ def history(domain: str, name: str) -> tuple[Schema, ...]:
 
 @lru_cache(maxsize=16)
 def operator_names(domain: str) -> tuple[str, ...]:
-    """In the standard's domains, only the standard's."""
+    """The operators of a domain. For the standard's domains, onnxruntime's additions are left out."""
     standard = {schema.name for schema in defs.get_all_schemas() if schema.domain == domain}
     return tuple(sorted(standard or {*onnxruntime.names(domain), *(name for of, name in _DEFINED if of == domain)}))
 

@@ -43,7 +43,10 @@ def rename_in_attributes(node: Node, renamed: Mapping[str, str]) -> None:
 
 
 def has_gradient(model: Model, root: Graph) -> bool:
-    """Such a graph cannot be simplified: a rewrite may keep every value, and lose how one depends on another."""
+    """Whether a graph has a Gradient node.
+
+    It then cannot be simplified: a rewrite may keep every value, yet lose how one depends on another.
+    """
     return TRAINING_DOMAIN in model.opsets_of(root) and any(map(is_gradient, RecursiveGraphIterator(root)))
 
 
@@ -97,7 +100,7 @@ def _trained(model: Model) -> set[str]:
 
 
 def pin_annotated(model: Model) -> None:
-    """Marks the values that are referred to by name, so that passes leave them be."""
+    """Pins the values that are referred to by name, so that passes leave them alone."""
     mentioned = [(model.graph, name) for name in _trained(model)]
     for root in model.roots:
         mentioned += [(graph, getattr(*mention)) for graph in all_graphs(root) for mention in _mentions(graph)]

@@ -1,8 +1,8 @@
-"""The promises of `g.assume`, as one entry of a model's metadata. It is parsed as Python, and never evaluated.
+"""The assumptions of `g.assume`, as one entry of a model's metadata. It is parsed as Python, and never evaluated.
 
     n >= 8; kept_dim0 >= 2; shape['kept'] = [kept_dim0, None]
 
-Each comparison is a promise. Each assignment says which axis a symbol stands for, where no input declares it.
+Each comparison is an assumption. Each assignment says which axis a symbol stands for, where no input declares it.
 """
 
 import ast
@@ -19,7 +19,7 @@ KEY = "graph_builder.assumptions"
 
 
 def stated_axes(model: Model) -> dict[str, tuple[Value, int]]:
-    """For each promised symbol that no input declares, a value of the main graph and the axis that has this size."""
+    """For each assumed symbol that no input declares, a value of the main graph and the axis that has this size."""
     wanted = model.assumptions.symbols - _declared_symbols(model)
     found: dict[str, tuple[Value, int]] = {}
     for value in model.graph.names.values() if wanted else ():
@@ -30,7 +30,7 @@ def stated_axes(model: Model) -> dict[str, tuple[Value, int]]:
 
 
 def applicable_promises(model: Model) -> list[Condition]:
-    """Those about sizes that the model has. An edit may have removed the others' values."""
+    """The assumptions about sizes that the model still has. An edit may have removed the values of the others."""
     known = _declared_symbols(model) | stated_axes(model).keys() if model.assumptions else set()
     return [part for part in model.assumptions.conjuncts if part.symbols <= known]
 

@@ -1,8 +1,8 @@
 """Replacing a file as a whole, or not at all, and clearing up after writers that were killed.
 
-A writer keeps a hidden log beside its target, and holds a lock on it, which the system frees when the process ends. The
-log names the files that must go if the write fails, and those that must go if it succeeds. So whoever finds a log
-without a lock can finish that write's clearing up. A file that a model refers to stays, whatever the log says.
+A writer keeps a hidden log beside its target, and holds a lock on it, which the system releases when the process ends.
+The log lists the files to delete if the write fails, and those to delete if it succeeds. So any process that finds an
+unlocked log can finish that write's cleanup. A file that a model refers to is never deleted.
 """
 
 from __future__ import annotations
@@ -26,7 +26,8 @@ if sys.platform != "win32":
     import fcntl
 
 _LOG = re.compile(r"\.[0-9a-f]{8}\.[0-9a-f]{12}\.log")
-_FIRST_RELEASE = re.compile(r"\.[0-9a-f]{8}\.(?:[0-9a-f]{8}\.(\d+)\.tmp|\d+\.lock)")  # its drafts, and its locks
+# The first release's temporary and lock files.
+_FIRST_RELEASE = re.compile(r"\.[0-9a-f]{8}\.(?:[0-9a-f]{8}\.(\d+)\.tmp|\d+\.lock)")
 
 
 class NoFolderError(ModelFileError, FileNotFoundError):
@@ -80,12 +81,12 @@ class Write:
         files.callback(_finish, self._log)
 
     def temp_file(self) -> BinaryIO:
-        """A new hidden file."""
+        """Opens a new hidden temporary file."""
         self._temp_count += 1
         return self._files.enter_context(Path(self._log.name).with_suffix(f".{self._temp_count}.tmp").open("xb"))
 
     def place(self, temp_file: BinaryIO, companion: Path, may_be_taken: bool) -> bool:
-        """Gives a draft a name beside the target, until the write fails. False if another file has that name."""
+        """Moves a temporary file beside the target, to be deleted if the write fails. False if the name is taken."""
         self._close(temp_file)
         self._note("unless", companion.name, os.stat(temp_file.name))
         if not may_be_taken:
@@ -95,7 +96,7 @@ class Write:
             os.link(temp_file.name, companion)  # unlike a rename, this never replaces a file
         except FileExistsError:
             return False
-        except OSError:  # this file system has no links, so an empty file holds the name
+        except OSError:  # this file system has no hard links, so an empty file reserves the name
             try:
                 companion.open("xb").close()
             except FileExistsError:
@@ -105,7 +106,7 @@ class Write:
         return True
 
     def retire(self, companions: Collection[Path]) -> None:
-        """Has files beside the target deleted once the write has succeeded, but for those of unfinished writes."""
+        """Schedules files beside the target for deletion once the write succeeds, except those of unfinished writes."""
         placed: set[str] = set()
         for log in self._path.parent.glob(".*.log") if companions else ():
             with suppress(OSError):
@@ -122,7 +123,10 @@ class Write:
         os.replace(temp_file.name, self._path)
 
     def _close(self, temp_file: BinaryIO) -> None:
-        """What the target holds may go only once the draft is on the disk."""
+        """Closes a temporary file.
+
+        If the target exists, it is synced first: the old content must outlast a crash until then.
+        """
         if not temp_file.closed:
             temp_file.flush()
             if self._path.exists():
@@ -140,7 +144,8 @@ def _new_log(path: Path) -> BinaryIO:
         # The name is short, however long the target's is.
         name = f".{zlib.crc32(os.fsencode(path.name)):08x}.{os.urandom(6).hex()}.log"
         log = path.with_name(name).open("xb+", buffering=0)
-        if _lock(log) is not False and os.path.exists(log.name):  # else it was taken for a killed writer's
+        # Else another process took it for a killed writer's log.
+        if _lock(log) is not False and os.path.exists(log.name):
             return log
         log.close()
 
@@ -157,12 +162,12 @@ def _lock(log: BinaryIO) -> bool | None:
 
 
 def _finish(log: BinaryIO) -> None:
-    """Deletes what a log says must go. Each step can be repeated, should this be killed too."""
+    """Deletes the files that a log lists for the write's outcome. It is idempotent, in case it is killed too."""
     path = Path(log.name)
     with log, suppress(OSError):
         log.seek(0)
         entries = _entries(log.read(2**20))
-        # The last step renames a draft, so the write succeeded if that draft is gone.
+        # The last step renames a temporary file, so the write succeeded if that file is gone.
         succeeded = any(kind == "last" and not path.with_name(name).exists() for kind, name, _ in entries)
         due = "if" if succeeded else "unless"
         stale = {path.with_name(name): stamp for kind, name, stamp in entries if kind == due}
@@ -178,7 +183,7 @@ def _finish(log: BinaryIO) -> None:
 
 
 def _entries(text: bytes) -> list[tuple[str, str, list[int]]]:
-    """The whole lines of a log. Whatever it says, only data files and drafts in its own folder are meant."""
+    """The complete entries of a log. Only those for data files and temporary files in its own folder are accepted."""
     entries = []
     for line in text.splitlines():
         with suppress(ValueError, TypeError, AttributeError):

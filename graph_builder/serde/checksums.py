@@ -47,7 +47,7 @@ def sha1_of(file: DataFile, length: int) -> str:
 
 
 def expect(file: DataFile, checksum: str, extents: Extents) -> None:
-    """Has a file verified before it is read, or at once where that is cheap. A checksum of another form is ignored."""
+    """Schedules a checksum's verification before the first read, or runs it now if cheap. Unknown forms are ignored."""
     if _SHA1.fullmatch(checksum):
         file.checks.append(partial(_verify_sha1, checksum.lower(), extents))
         if file.size <= _VERIFIED_ON_LOADING:

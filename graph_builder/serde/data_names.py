@@ -1,4 +1,4 @@
-"""The names of a model's data files. None is given out again, so a copy of an old model never gets new weights."""
+"""The names of a model's data files. No name is reused, so a copy of an old model never gets new weights."""
 
 import os
 import re
@@ -9,9 +9,9 @@ from pathlib import Path
 from graph_builder.serde.checksums import has_trailer
 from graph_builder.serde.references import locations_in
 
-# What onnx or onnxruntime would read as a drive, a folder or an address in memory, or what is not UTF-8.
+# Characters that onnx or onnxruntime would read as a drive, a folder or a memory address, or that are not UTF-8.
 _UNFIT = re.compile(r"[:\\\x00-\x1f\ud800-\udfff]|\.(?=\.|$)|^#")
-_LONGEST = 200  # bytes, which leaves room for the ending
+_LONGEST = 200  # bytes, which leaves room for the suffix
 
 
 def _stem(path: Path) -> str:
@@ -20,7 +20,7 @@ def _stem(path: Path) -> str:
 
 
 def first_name(path: Path) -> Path:
-    """For a model that replaces none."""
+    """The data file's name for a model that does not overwrite another."""
     return path.with_name(f"{_stem(path)}.data")
 
 

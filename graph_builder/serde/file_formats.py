@@ -13,7 +13,7 @@ from graph_builder.serde import text_syntax
 
 PROTO_LIMIT = 2**31 - 1
 PARSE_ERRORS = (message.Error, json_format.Error, text_format.Error, *text_syntax.ERRORS)
-_TOO_DEEP = re.compile(r"MaxDepth|recursion depth|too deep")  # in the words of each parser
+_TOO_DEEP = re.compile(r"MaxDepth|recursion depth|too deep")  # how each parser reports excessive nesting
 
 
 def format_of(path: Path) -> str:

@@ -99,7 +99,7 @@ class Locator:
         return FileRange(file, int(offset))
 
     def expect_checksums(self) -> None:
-        """Once all tensors are located."""
+        """Registers the checksums with their files. Call it once all tensors are located."""
         for file, checksum in self._checksums:
             checksums.expect(file, checksum, self._extents[file])
 

@@ -56,7 +56,10 @@ def read_opsets(proto: ModelProto | FunctionProto) -> dict[str, int]:
 
 
 class Reader:
-    """`locate` finds the file of a tensor with external data. Without it, such a tensor stays a bare reference."""
+    """Reads protos into the IR.
+
+    `locate` finds a tensor's external data; without it, the tensor stays an unresolved reference.
+    """
 
     def __init__(self, locate: Callable[[TensorProto], FileRange | None] | None = None) -> None:
         self._locate = locate
@@ -95,7 +98,8 @@ class Reader:
         check_nesting(self._depth)
         graph = Graph(name=proto.name)
         graph.around, graph.extra = outer, _other_fields(proto, _GRAPH_FIELDS)
-        interface = GraphProto(input=proto.input, output=proto.output)  # people go on to edit these in their proto
+        # Copied, since users go on to edit these in their proto.
+        interface = GraphProto(input=proto.input, output=proto.output)
         graph.extra["output"] = interface.output[:]
         for info in interface.input:
             value = _loaded(graph, info.name)

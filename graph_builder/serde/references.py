@@ -1,4 +1,4 @@
-"""Which data files the models on the disk refer to. A model may have any name, so each file is told by its content."""
+"""Which data files the models on the disk refer to. A model may have any name, so it is recognized by its content."""
 
 import json
 import mmap
@@ -14,9 +14,9 @@ from onnx import ModelProto, TensorProto
 
 from graph_builder.serde import file_formats
 
-_MOST_ENTRIES = 2000  # that are looked at outside the folder of the data
-_LARGEST_TEXT = 2**24  # bytes of a text file outside that folder that is read
-_HEAD = 1024  # bytes that tell a model from another file
+_MOST_ENTRIES = 2000  # the most entries examined outside the data's folder
+_LARGEST_TEXT = 2**24  # in bytes, the largest text file read outside that folder
+_HEAD = 1024  # the bytes read to recognize a model
 _SEARCHED = 2**16  # bytes; a message up to this size is searched for the key before it is decoded
 _FIELD = "|".join(name for field in ModelProto.DESCRIPTOR.fields for name in (field.name, field.json_name))
 _TEXT_STARTS = {  # how a model begins
@@ -25,7 +25,7 @@ _TEXT_STARTS = {  # how a model begins
     "textproto": re.compile(rf"(\s|#.*\n)*({_FIELD})\s*[:{{]"),
 }
 _SUFFIXES = (".onnx", ".onnxtxt", ".textproto")
-_TEMP_FILE = re.compile(r"\.[0-9a-f]{8}\.[0-9a-f]{12}\.\d+\.tmp")  # of a save that has not finished
+_TEMP_FILE = re.compile(r"\.[0-9a-f]{8}\.[0-9a-f]{12}\.\d+\.tmp")  # a temporary file of an unfinished save
 _EXTERNAL_DATA = TensorProto.DESCRIPTOR.fields_by_name["external_data"]
 
 _Bytes = bytes | mmap.mmap
@@ -80,7 +80,7 @@ def _locations(data: _Bytes, start: int, end: int, message: Any) -> Iterator[str
 
 
 def _delimited_fields(data: _Bytes, position: int, end: int) -> Iterator[tuple[int, int, int]]:
-    """The number, the start and the end of each field that has a length. It stops at what no model has."""
+    """The number, the start and the end of each field that has a length. It stops at a tag that no model has."""
     while position < end:
         tag, position = _varint(data, position)
         if tag < 8 or tag & 7 not in (0, 1, 2, 5):
@@ -129,7 +129,7 @@ def _needed_by(path: Path, folder: Path) -> Iterator[Path]:
 
 
 def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))  # unlike `resolve`, this takes a loop of links
+    return Path(os.path.realpath(path))  # unlike `resolve`, this tolerates a loop of symlinks
 
 
 def _files_near(folder: Path) -> Iterator[Path]:

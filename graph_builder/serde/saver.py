@@ -25,7 +25,8 @@ from graph_builder.serde.writer import Writer
 from graph_builder.tensors import Tensor
 
 EXTERNAL_THRESHOLD = file_formats.PROTO_LIMIT - 2**27  # leaves room for what the estimate of the size misses
-STAYS_EXTERNAL = 2**26  # more weights than this are not moved from a data file into the model, through memory
+# External weights above this size are not moved into the model file, which would go through memory.
+STAYS_EXTERNAL = 2**26
 _NODE_BYTES = 200
 _SMALLEST_EXTERNAL = 1024  # runtimes infer shapes from small tensors, and want them inside the model
 
@@ -43,7 +44,7 @@ def external_bytes(model: Model) -> int:
 
 def to_proto(model: Model, write: Store = Tensor.write) -> ModelProto:
     """The model with all its data inside."""
-    unchecked = file_formats.PROTO_LIMIT // 64  # most models never get this far, and are spared a walk
+    unchecked = file_formats.PROTO_LIMIT // 64  # most models stay below this, and are spared a walk over all tensors
 
     def store(tensor: Tensor, proto: TensorProto) -> None:
         nonlocal unchecked
@@ -87,7 +88,10 @@ def _needs_data_file(model: Model) -> bool:
 
 
 def _with_bare_references(model: Model, path: Path) -> Store:
-    """A proto that was loaded without its data files can only go on referring to them, with checksums that fit."""
+    """A store for a proto that was loaded without its data files.
+
+    It keeps the references, and updates their checksums.
+    """
     locator = loader.Locator(path)
     files: dict[Tensor, DataFile] = {}
     for tensor in model.tensors():
@@ -120,7 +124,8 @@ class _DataWriter:
 
     def __init__(self, model: Model, file: BinaryIO, inline: Store, progress: Progress | None) -> None:
         self._file, self._inline, self._progress = file, inline, progress
-        self._waiting: list[tuple[StringStringEntryProto, TensorProto]] = []  # for the file's name and checksum
+        # Entries that still need the file's name and checksum.
+        self._waiting: list[tuple[StringStringEntryProto, TensorProto]] = []
         self._digest = hashlib.sha1(usedforsecurity=False)
         self._movable = _movable(model)
         self._offsets: dict[Tensor, int] = {}

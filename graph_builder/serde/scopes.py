@@ -32,7 +32,7 @@ def new_names(root: Graph) -> dict[Value, str]:
 
 
 def _may_shadow(inner: Value, outer: Value) -> bool:
-    """What the checker allows, and so what an untouched model keeps."""
+    """Whether onnx's checker allows this shadowing. An unedited model keeps it."""
     return inner.producer is None or (outer.producer is not None and not outer.producer.is_before(inner.producer))
 
 
@@ -61,7 +61,7 @@ def node_names(nodes: list[Node], loaded_too: bool = False) -> list[str]:
 
 
 def name_nodes(root: Graph) -> None:
-    """Also the loaded ones, for a graph that has been rewritten."""
+    """Names every node, loaded ones too, for a graph that has been rewritten."""
     for nodes in map(list, all_graphs(root)):
         for node, name in zip(nodes, node_names(nodes, loaded_too=True), strict=True):
             node.name = name

@@ -1,4 +1,7 @@
-"""ONNX's text syntax. onnx's printer drops in silence what it cannot say, so each text is read back first."""
+"""ONNX's text syntax.
+
+onnx's printer silently drops what it cannot express, so each text is parsed back and compared.
+"""
 
 import re
 from typing import Any
@@ -27,7 +30,7 @@ def cause_of(error: parser.ParseError) -> str:
 
 
 def write(proto: ModelProto) -> str:
-    """Raises unless the text says what the proto does. A loss of doc strings or metadata alone gives a warning."""
+    """Prints a model, and raises unless the text round-trips. Losing only doc strings or metadata gives a warning."""
     try:
         text = _printed(proto)
         read_back = parse(text)
@@ -48,7 +51,11 @@ def _printed(proto: ModelProto) -> str:
 
 
 def _printed_function(function: FunctionProto) -> str:
-    """The parser reads the defaults of attributes. The printer leaves them out, but spells a node's in the same way."""
+    """Prints a function with its attributes' defaults.
+
+    The parser reads them but the printer omits them, so they are printed as a node's attributes, which have the same
+    syntax.
+    """
     if not function.attribute_proto:
         return printer.to_text(function)
     holder = printer.to_text(GraphProto(node=[NodeProto(attribute=function.attribute_proto)]))
@@ -59,7 +66,7 @@ def _printed_function(function: FunctionProto) -> str:
 
 
 def _canonical(proto: Any, ignored: tuple[str, ...]) -> object:
-    """What a message says, however it is encoded."""
+    """A canonical form of a message, for comparison regardless of its encoding."""
     if isinstance(proto, TensorProto) and (tensor := Tensor(proto)).is_readable:
         notes = [getattr(proto, name) for name in ("doc_string", "metadata_props") if name not in ignored]
         return proto.name, tensor.type, b"".join(tensor.chunks()), notes

@@ -1,7 +1,7 @@
 """The fast path of writing: plain nodes and their types go straight to protobuf's wire format.
 
-Each call into protobuf costs more than a string does, and it parses a long stretch in almost no time. A field is its
-tag, its length and its bytes, and here the bytes are held as Latin-1 text. What is not plain goes the ordinary way.
+A call into protobuf costs more than building a string, and protobuf parses a long buffer in almost no time. A field is
+its tag, its length and its bytes, which are held here as Latin-1 text. Anything unusual takes the slow path.
 """
 
 from collections.abc import Callable, Iterable
@@ -20,7 +20,7 @@ class _Varints(dict[int, str]):
 
 
 class Wire:
-    """Appends to a graph's proto. `flush` before anything else does, and at the end."""
+    """Appends to a graph's proto. Call `flush` before anything else appends to it, and at the end."""
 
     def __init__(self, proto: GraphProto) -> None:
         self._proto, self._varints = proto, _Varints()
@@ -33,7 +33,7 @@ class Wire:
             self._parts.clear()
 
     def add_nodes(self, nodes: Iterable[tuple[Node, str]], write: Callable[[Node, str], NodeProto]) -> None:
-        """`write` adds a node the ordinary way. Those that share its operator and attributes then copy its bytes."""
+        """`write` adds a node by the slow path. Later nodes with the same operator and attributes reuse its bytes."""
         parts, varints = self._parts, self._varints
         firsts: dict[tuple[str, int], NodeProto] = {}
         tails: dict[tuple[str, int], str] = {}
@@ -53,7 +53,7 @@ class Wire:
             if tail is None and key in firsts:
                 rest = NodeProto(op_type=node._op_type, attribute=firsts[key].attribute)
                 tail = tails[key] = rest.SerializeToString().decode("latin-1")
-            if tail is None or not names.isascii():  # which a length from 128 up is not, either
+            if tail is None or not names.isascii():  # a length of 128 or more is not ASCII either
                 self.flush()
                 firsts[key] = write(node, name)
                 continue

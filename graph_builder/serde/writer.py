@@ -33,7 +33,7 @@ class Writer:
         self._in_function = False
         self._free_initializers = True  # whether an initializer may be there without being an input
         self._types: set[Type | None] = set()
-        self._needs = {3}  # the IR versions that the content asks for
+        self._needs = {3}  # the IR versions that the content requires
 
     def model(self, model: Model) -> ModelProto:
         graph, own = model.graph, model.ir_version
@@ -190,7 +190,7 @@ class Writer:
     def value_info(self, proto: ValueInfoProto, value: Value) -> ValueInfoProto:
         type_ = value.type
         if value.declared is None:
-            type_ = without_shape(type_) if self._in_function else type_  # a function serves any shape
+            type_ = without_shape(type_) if self._in_function else type_  # a function is generic over shapes
         else:
             proto.CopyFrom(value.declared)
             type_ = _completed(value, value.declared)
@@ -303,7 +303,7 @@ def _add_pairs(proto: Any, metadata: Mapping[str, str]) -> None:
 
 
 def _set_opsets(proto: ModelProto | FunctionProto, opsets: Mapping[str, int]) -> None:
-    """Imports that were loaded keep their spelling, as long as they hold."""
+    """Sets the opset imports. Loaded ones are kept verbatim if they are unchanged."""
     if read_opsets(proto) != opsets:
         del proto.opset_import[:]
         for domain, version in opsets.items():

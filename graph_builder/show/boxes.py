@@ -12,7 +12,7 @@ from graph_builder.ir.traversal import RecursiveGraphIterator
 MOST_BOXES = 150  # Graphviz lays out that many within a second
 _OVERVIEW = 50  # boxes; what a collapsed picture aims at
 _MOST_COLLAPSED = 60_000  # nodes; going over more takes too long
-_DEEPEST = 8  # scopes below that count as part of the one around them
+_DEEPEST = 8  # deeper scopes are merged into their parent
 _SHORTEST_RUN = 4
 Path = tuple[str, ...]
 

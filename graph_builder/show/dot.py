@@ -20,7 +20,7 @@ _FILLS = {"input": "#cdeccf", "output": "#ffd9b3", "op": "#dbe7fb", "collapsed":
 _COLD, _HOT = (0xF3, 0xF4, 0xF6), (0xF2, 0x7C, 0x4E)
 _CARRIED = 'style=dashed, color="#7a4fc0", fontcolor="#7a4fc0", constraint=false'
 _MOST_EDGES, _MOST_FRAMES = 300, 120
-_MOST_CROSSED = 800  # rows that edges pass by; Graphviz places a hidden box for each
+_MOST_CROSSED = 800  # the most ranks that edges may span; Graphviz adds a dummy node for each
 _MOST_DETAILS, _LONGEST_LINE = 6, 56
 _Frame = tuple[object, ...]  # the scopes and subgraphs around a box, from the outside in
 _SCOPE = 'style="filled,rounded"; color="#d3d8e0"'
@@ -88,7 +88,7 @@ def _carried(node: Node, body: Graph) -> list[tuple[Value, Value]]:
         starts = body.inputs[1:]
     elif node.op_type == "Scan":
         starts = body.inputs[: len(body.inputs) - node.attrs.get("num_scan_inputs", 0)]
-    # What the body only hands on, as most do with the condition, is left out.
+    # Values that the body passes through unchanged, as most do the condition, are left out.
     return [(end, start) for end, start in zip(body.outputs, starts, strict=False) if not _passes_through(end, start)]
 
 
@@ -161,7 +161,7 @@ class Drawing:
         return frame
 
     def _share(self, nodes: Iterable[Node]) -> float:
-        """Of these nodes, with their subgraphs."""
+        """The summed share of these nodes and of those in their subgraphs."""
         if not (shares := self._shares):
             return 0.0
         inner = (each for node in nodes for graph in node.subgraphs for each in RecursiveGraphIterator(graph))
@@ -209,7 +209,10 @@ class Drawing:
         self._connect(self._box(frame, "op", node.op_type, details, node.outputs, [node]), sources, node.outputs)
 
     def _loop(self, node: Node, body: Graph, sources: list[Value]) -> list[str]:
-        """Leads values into a body, and back from its end. Updates the node's `sources`, and gives its lines."""
+        """Connects the values that enter a loop body, and its back edges.
+
+        Updates `sources`, and returns the label's lines.
+        """
         starts = {inner: outer for outer, inner in _passed_in(node, body) if inner in self._sources}
         carried = [(end, start) for end, start in _carried(node, body) if start in self._sources]
         for inner, outer in starts.items():

@@ -13,7 +13,7 @@ from graph_builder.show import text
 from graph_builder.show.boxes import views
 from graph_builder.show.dot import INK, LINE, PAPER, Drawing
 
-_LONGEST_LINE = 120  # of a summary
+_LONGEST_LINE = 120  # the line limit for a summary
 
 
 def display(model: Model) -> dict[str, str]:
@@ -43,7 +43,7 @@ def _drawn(model: Model, shares: Mapping[Node, float] | None = None) -> str | No
     svg: str = graph.draw(format="svg", prog="dot").decode()
 
     def tip(title: re.Match[str]) -> str:
-        """Graphviz titles each thing with its id, which a browser would show under the pointer."""
+        """Replaces the id that Graphviz puts into each title, which a browser shows as a tooltip."""
         return f"<title>{html.escape(drawing.tips[title[1]])}</title>\n" if title[1] in drawing.tips else ""
 
     return re.sub(r"<title>(.*)</title>\n|<!--.*-->\n", tip, svg[svg.index("<svg") :])

@@ -1,4 +1,4 @@
-"""Progress on a terminal, in one line that each step takes over."""
+"""Progress on a terminal, in one line that each step overwrites."""
 
 import shutil
 import sys

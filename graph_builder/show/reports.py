@@ -8,7 +8,7 @@ from graph_builder.show.text import printable
 
 
 class Table(NamedTuple):
-    """The first row is the heading. Numbers are set to the right, and the columns in `words` to the left."""
+    """The first row is the heading. Numbers are aligned to the right, and the columns in `words` to the left."""
 
     rows: Sequence[Sequence[str]]
     words: Sequence[int] = (0,)

@@ -13,7 +13,8 @@ from onnx import FunctionProto, TensorProto
 
 from graph_builder.schemas import Schema, find_schema
 
-Kernel = tuple[int, int, dict[str, list[int]]]  # its first and last version, and the types of each type variable
+# Its first and last version, and the allowed types for each type variable.
+Kernel = tuple[int, int, dict[str, list[int]]]
 _OPEN = 2**31 - 1
 
 
@@ -30,7 +31,10 @@ def newest_opset() -> int:
 
 
 def _serves(first: int, last: int, since: int) -> bool:
-    """A kernel with an open end serves only the version that it was written for. The future gets the doubt."""
+    """Whether a kernel's version range covers an operator's version.
+
+    An open-ended kernel covers only its first version, and versions newer than the table.
+    """
     return first == since or (first < since <= last and (last != _OPEN or since > newest_opset()))
 
 
@@ -71,7 +75,7 @@ def runs_call(schema: Schema, opset: int, inputs: Sequence[int], outputs: Sequen
 
 
 def has_kernel_for(schema: Schema, inputs: Sequence[int], outputs: Sequence[int] = ()) -> bool:
-    """Whether it runs such a node as one, and not as a function."""
+    """Whether onnxruntime runs such a node with a kernel, rather than through its function body."""
     return _has_kernel_for(schema, tuple(inputs), tuple(outputs))
 
 
@@ -92,7 +96,7 @@ def has_stale_function(schema: Schema, opset: int) -> bool:
 
 @cache
 def has_kernel(op_type: str, opset: int, elem_type: int, domain: str = "") -> bool:
-    """The same, for data of one type: that of the first input, or else output, that may have several.
+    """Whether there is a kernel for one data type: that of the first input, or else output, that allows several.
 
     >>> has_kernel("Erf", 21, TensorProto.FLOAT), has_kernel("Erf", 21, TensorProto.DOUBLE)
     (True, False)

@@ -10,7 +10,7 @@ from graph_builder.ir.node import Node
 
 
 class ConstantsDict(MutableMapping[str, NodeProto | None]):
-    """It follows from the graph, so the writes with which converters keep it up to date do nothing."""
+    """A view derived from the graph. Converters write to it to keep it up to date, so writes are ignored."""
 
     def __init__(self, emitter: BuilderEmitter, queries: ValueQueries, proto_of: Callable[[Node], NodeProto]) -> None:
         self._emitter, self._queries, self._proto_of = emitter, queries, proto_of

@@ -1,6 +1,6 @@
-"""The objects that users get for `g.nodes` and its like: a mirror behind the whole interface of a list or a dict.
+"""The objects behind `g.nodes` and similar attributes: a live view with the full interface of a list or a dict.
 
-Assigning to such an attribute rebinds it, as it would a plain one: who holds the old handle keeps the old items.
+Assigning to such an attribute rebinds it, as with a plain list: the old handle keeps the old items.
 """
 
 from __future__ import annotations
@@ -13,14 +13,14 @@ _T = TypeVar("_T")
 
 
 class ListHandle(MutableSequence[_T]):
-    """`items` has a length and `index`, and takes positions and slices."""
+    """A list interface over `items`, which needs a length, `index`, and indexing by position and slice."""
 
     def __init__(self, items: Any) -> None:
         self._items = items
 
     def rebound(self, items: Iterable[_T]) -> ListHandle[_T]:
-        """The handle that takes over the mirror, which then holds `items`."""
-        if items is self:  # as it is after `+=`
+        """A new handle that takes over the live view, which then holds `items`."""
+        if items is self:  # the case after `+=`
             return self
         view, former = self._items, self.copy()
         view[:] = items
@@ -79,13 +79,13 @@ class ListHandle(MutableSequence[_T]):
 
 
 class DictHandle(MutableMapping[str, _T]):
-    """`items` is a mapping with `assign`."""
+    """A dict interface over `items`, a mapping with an `assign` method."""
 
     def __init__(self, items: Any) -> None:
         self._items = items
 
     def rebound(self, items: Mapping[str, _T]) -> DictHandle[_T]:
-        """The handle that takes over the mirror, which then holds `items`."""
+        """A new handle that takes over the live view, which then holds `items`."""
         if items is self:
             return self
         view, former = self._items, self.copy()

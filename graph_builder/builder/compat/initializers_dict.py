@@ -40,13 +40,13 @@ class InitializersDict(MutableMapping[str, Any]):
         return self._exposed[value][0]
 
     def _hold(self, value: Value, held: Any) -> Tensor:
-        """Makes what the user holds the storage of the initializer."""
+        """Makes the object that the user holds the initializer's storage."""
         value._tensor = tensor = _sharing(held)
         self._exposed[value] = held, tensor
         return tensor
 
     def read_back(self) -> None:
-        """The data is shared already, and this notes what follows from it: types, and the elements of small tensors."""
+        """Updates types and known contents after in-place changes by the user. The data itself is shared already."""
         for value, (held, old) in list(self._exposed.items()):
             if value.tensor is not old or value.graph is None:
                 del self._exposed[value]
@@ -91,13 +91,13 @@ class InitializersDict(MutableMapping[str, Any]):
         return len(self._initializers)
 
     def assign(self, weights: Mapping[str, Any]) -> None:
-        """Whatever is assigned back as it was lent stays live."""
+        """Replaces all initializers. An object that came from this dict and is assigned back stays live."""
         exposed = {value.name: held for value, (held, tensor) in self._exposed.items() if value.tensor is tensor}
         new = {
             name: as_tensor(data) for name, data in weights.items() if name not in exposed or exposed[name] is not data
         }
         self._emitter.ensure_types()
-        for name, tensor in new.items():  # whatever is refused must be so before anything is changed
+        for name, tensor in new.items():  # validate everything before the first change
             if not isinstance(name, str) or not name:
                 raise GraphError(f"an initializer's name is a non-empty string, not {name!r}.")
             interface.check_default(self._emitter.model.graph.names.get(name), tensor)
@@ -116,7 +116,7 @@ def _sharing(held: Array | TensorProto | SparseTensorProto) -> Tensor:
 
 
 def _mutable_copy(tensor: Tensor, name: str) -> Array | TensorProto | SparseTensorProto:
-    """The tensor in a form that the user may change without changing a loaded proto or a borrowed array."""
+    """A copy of the tensor that the user may mutate without affecting a loaded proto or a borrowed array."""
     if isinstance(tensor, SparseTensor):
         sparse = SparseTensorProto(dims=tensor.shape)
         tensor.values.write(sparse.values)

@@ -88,7 +88,7 @@ def _attribute(node: NodeProto, name: str, value: Any) -> AttributeProto:
 
 
 def _fitted(node: NodeProto, name: str, value: Any) -> object:
-    """The value, of the kind that the operator takes if it can be, else of the kind that the node has now."""
+    """Converts a value to the attribute type in the operator's schema if possible, else to the node's current one."""
     for schema in history(node.domain, node.op_type):
         if name in schema.attributes:
             with suppress(GraphBuilderError):

@@ -1,7 +1,7 @@
-"""A list of protos that stands for a list of IR objects.
+"""A list of protos that is a live view of a list of IR objects.
 
-A proto is made when it is asked for, and stays live. Its loan remembers both sides as they were when they last agreed,
-so that a change to either one can be told, and carried over to the other.
+A proto is created on first access and stays live. Its snapshot records both sides at their last synchronization, so
+that a change to either can be detected and copied to the other.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ class _Snapshot(NamedTuple):
     proto: Any
     synced: bytes
     state: object
-    ours: bool  # a proto that the user brought may be part of another model, so it is never written to
+    ours: bool  # false for a user's own proto, which may belong to another model and is never written to
 
 
 class ProtoList(Generic[_Item, _Proto]):
@@ -30,7 +30,7 @@ class ProtoList(Generic[_Item, _Proto]):
 
     def __init__(self) -> None:
         self._snapshots: dict[_Item, _Snapshot] = {}
-        self._items_by_proto: dict[int, _Item] = {}  # by the id of the proto
+        self._items_by_proto: dict[int, _Item] = {}  # keyed by the proto's id
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -46,7 +46,7 @@ class ProtoList(Generic[_Item, _Proto]):
         raise NotImplementedError
 
     def _state(self, item: _Item) -> object:
-        """Something quick to make, which differs whenever the item's proto would."""
+        """A cheap fingerprint, which changes whenever the item's proto would."""
         raise NotImplementedError
 
     def _replace(self, start: int, stop: int, protos: list[_Proto]) -> list[_Item]:
@@ -54,7 +54,7 @@ class ProtoList(Generic[_Item, _Proto]):
         raise NotImplementedError
 
     def proto_of(self, item: _Item) -> _Proto:
-        """The item's proto, with what has happened to the item since it was last asked for."""
+        """The item's live proto, updated with any changes to the item since the last access."""
         snapshot = self._snapshots.get(item)
         if snapshot is not None and snapshot.state == self._state(item):
             return snapshot.proto  # type: ignore[no-any-return]
@@ -83,7 +83,7 @@ class ProtoList(Generic[_Item, _Proto]):
         return bool(snapshot.proto.SerializeToString() != snapshot.synced)
 
     def read_back(self, proto: _Proto | None = None) -> None:
-        """Carries the changes inside the lent protos, or inside one, over to the items."""
+        """Applies the user's changes in the live protos, or in just one, to the IR items."""
         if proto is None:
             items: list[Any] = [
                 item
@@ -97,7 +97,7 @@ class ProtoList(Generic[_Item, _Proto]):
                 self[position] = self[position]
 
     def refresh(self) -> None:
-        """Carries the changes to the items over to the lent protos."""
+        """Applies changes in the IR items to their live protos."""
         present = set(self._items(0, len(self))) if self._snapshots else set()
         for item in list(self._snapshots):
             if item in present:
@@ -172,7 +172,7 @@ class ProtoList(Generic[_Item, _Proto]):
 
 
 def _merged(base: _Proto, edited: _Proto, current: _Proto) -> _Proto:
-    """`current`, with the fields that `edited` has changed from `base`."""
+    """A three-way merge: `current`, with the fields that `edited` has changed from `base`."""
     if edited == base:
         return current
     was, theirs, ours = ({field.name: value for field, value in p.ListFields()} for p in (base, edited, current))

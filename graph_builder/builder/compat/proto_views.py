@@ -1,7 +1,7 @@
 """`g.nodes`, `g.inputs` and `g.outputs`: the main graph as lists of protos.
 
-Changes to the lists count at once, and work by name, as if the nodes were lines of text. Changes inside a proto are
-read back by the calls that go over the whole graph anyway, so that building stays linear.
+Changes to the lists apply at once, and are resolved by name, as if the nodes were lines of text. Changes inside a proto
+are read back only by calls that visit the whole graph anyway, so that building takes linear time.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ _NEAR = 64  # nodes this close to an end of the graph are found by walking there
 
 
 class ProtoViews:
-    """The lists of protos that mirror one builder's graph. Changes on either side are carried over to the other."""
+    """The live proto views of one builder's graph. Changes on either side are copied to the other."""
 
     def __init__(self, emitter: BuilderEmitter) -> None:
         self._emitter = emitter
@@ -43,7 +43,7 @@ class ProtoViews:
         self.initializers = InitializersDict(emitter)
 
     def current(self, typed: bool) -> Model:
-        """The model, with the changes inside lent protos read back."""
+        """The model, after reading back the user's changes to live protos."""
         emitter = self._emitter
         if emitter.graph is not emitter.model.graph:
             raise GraphError(
@@ -60,7 +60,7 @@ class ProtoViews:
 
     @contextmanager
     def editing(self, typed: bool) -> Iterator[Model]:
-        """For a call that changes the graph, after which the lent protos show the change."""
+        """Wraps a call that edits the graph, and then updates the live protos."""
         try:
             yield self.current(typed)
         finally:
@@ -68,7 +68,7 @@ class ProtoViews:
                 view.refresh()
 
     def show_renamed(self, values: list[Value]) -> None:
-        """`editing` for a rename, which brings up to date only the lent protos that have the name."""
+        """Like `editing`, for a rename: updates only the live protos that mention the name."""
         nodes = [node for value in values for node in (value.producer, *(node for node, _ in value.uses)) if node]
         self.nodes.refresh_some(node.enclosing()[-1] for node in nodes)
         self.inputs.refresh_some(values)
@@ -81,7 +81,7 @@ class Nodes(ProtoList[Node, NodeProto]):
     def __init__(self, emitter: BuilderEmitter) -> None:
         super().__init__()
         self._emitter = emitter
-        self._listed: list[Node] = []  # for access far from the ends
+        self._listed: list[Node] = []  # a cache, for random access far from the ends
         self._listed_at: object = None
 
     def __len__(self) -> int:
@@ -153,13 +153,16 @@ class Nodes(ProtoList[Node, NodeProto]):
         return nodes
 
     def _source(self, proto: NodeProto, leaving: dict[Node, None]) -> Node | NodeProto:
-        """The proto's own node, if that merely moves. Otherwise a copy, since the graph holds weights by reference."""
+        """The proto's own node, if it is only being moved.
+
+        Else a copy of the proto: the graph holds weights by reference.
+        """
         node = self._items_by_proto.get(id(proto))
         if node is not None and node in leaving and not self._is_changed(node):
             del leaving[node]
             return node
         if any(attribute.HasField("g") or attribute.graphs for attribute in proto.attribute):
-            Reader().node(proto, Graph())  # whatever is refused must be so before anything is removed
+            Reader().node(proto, Graph())  # validate before anything is removed
         return deepcopy(proto)
 
     def _place(self, source: Node | NodeProto, anchor: Node | None) -> Node:
@@ -237,7 +240,7 @@ class Outputs(_Interface):
         values = [name_resolution.refer(graph, proto.name) for proto in protos]
         for value, proto in zip(values, protos, strict=True):
             if not value.is_graph_input() and proto != value.declared:
-                if value.declared is not None or value.type is None:  # its type may rest on the declaration
+                if value.declared is not None or value.type is None:  # its type may come from the declaration
                     graph.touch()
                 value.declared = deepcopy(proto)
                 value.flags &= ~LOADED

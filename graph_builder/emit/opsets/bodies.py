@@ -1,4 +1,4 @@
-"""Writes a call as its operator's body: the registry's, or else the function that `onnx.defs` gives it."""
+"""Expands a call into its operator's body: the registered one, or else the function body from `onnx.defs`."""
 
 from __future__ import annotations
 
@@ -31,8 +31,7 @@ from graph_builder.types import DTYPES, TensorType, Type, is_float
 def write_body(emitter: IRBuilder, call: Call) -> Sequence[Value] | None:
     """The results, or None, with nothing written, if the operator has no body for this call.
 
-    The list is short of `call.count` only by outputs that nothing reads. `OpsetError` means that the body needs a
-    newer opset.
+    The list is shorter than `call.count` only by unused outputs. `OpsetError` means that the body needs a newer opset.
     """
     if any(isinstance(value, AttributeRef) for value in call.attrs.values()):
         return None  # a body depends on the values of its attributes, and the function's caller may give none
@@ -49,7 +48,7 @@ def write_body(emitter: IRBuilder, call: Call) -> Sequence[Value] | None:
 
 
 def state_types(emitter: IRBuilder, call: Call, results: Sequence[Value], types: Sequence[Type | None]) -> None:
-    """An operator's own rule often knows more about its results than inference finds by going through its body."""
+    """Annotates a body's results with `types`: an operator's own rule often infers more than its body does."""
     for value, type_ in zip(results, types, strict=False):
         if isinstance(type_, TensorType) and value.type is not type_ and value.producer and value not in call.inputs:
             emitter.with_type_stated(value, type_)
@@ -66,7 +65,7 @@ def _registered_body(emitter: IRBuilder, call: Call) -> Sequence[Value] | None:
 
 
 def _function_body(emitter: IRBuilder, call: Call) -> Sequence[Value] | None:
-    """It is simplified for the types at hand."""
+    """Expands the function body from `onnx.defs`, simplified for the types of this call."""
     proto = _body(call.schema, call.inputs, call.attrs, call.count)
     body = None if proto is None else Reader().function(proto)
     if body is None or any(node.subgraphs for node in body):
@@ -126,7 +125,10 @@ def _write(emitter: IRBuilder, node: Node, inputs: list[Any], attrs: dict[str, A
 
 
 def _exact_target(x: Value, target: Value, attrs: dict[str, object]) -> tuple[object, dict[str, object]]:
-    """The bodies reshape to sizes that they read from shapes, and do not reckon with one of them being 0."""
+    """Corrects a Reshape's target for empty tensors.
+
+    onnx's bodies reshape to sizes read from shapes, and ignore that one may be 0.
+    """
     sizes = target.content
     if sizes is None or x.shape is None or None in sizes or None in x.shape or attrs.get("allowzero"):
         return target, attrs

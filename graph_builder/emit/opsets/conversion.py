@@ -1,6 +1,6 @@
 """Converts a model to another opset, up or down.
 
-A node whose operator differs between the two is written again, across the changes that `ops/` has for it.
+A node whose operator differs between the two opsets is rewritten by the version adapters (`Change`s) in `ops/`.
 """
 
 from collections.abc import Sequence
@@ -51,7 +51,7 @@ def standard_opset(opsets: dict[str, int]) -> int | None:
 def convert_opset(model: Model, opset: int) -> list[str]:
     """Changes the model in place. If this raises, the model is half converted.
 
-    It gives the operators that onnxruntime has no kernel for, in place of nodes that it ran.
+    Returns the operators that onnxruntime has no kernel for after the conversion, although it ran the original nodes.
     """
     source = standard_opset(model.opsets) or opset
     has_calls = any(standard_opset(function.opsets) not in (None, opset) for function in model.functions.values())
@@ -121,7 +121,7 @@ def _convert_nodes(emitter: Emitter, opset: int) -> list[str]:
     opsets.update({domain: opset for domain in opsets if not canonical_domain(domain)})
     emitter.inference.forget()
     unrunnable: list[Node] = []
-    # Readers go first: an input that turns into an attribute may leave its producer with nothing to do.
+    # Consumers are converted first: an input that becomes an attribute may leave its producer dead.
     for node in reversed(list(RecursiveGraphIterator(root))):
         if canonical_domain(node.domain) or model.callee(node):
             continue
@@ -129,7 +129,7 @@ def _convert_nodes(emitter: Emitter, opset: int) -> list[str]:
         new = find_schema("", node.op_type, opset)
         if old is None:
             continue
-        # What onnxruntime ran must still run. From one kernel to another, a call needs no care.
+        # What onnxruntime ran must still run. A call with a kernel at both versions needs no legalization.
         ran = _runs(node, source)
         emitter.legalizes = ran and not (_has_kernel(node, old) and new and _has_kernel(node, new))
         try:
@@ -166,7 +166,7 @@ def _has_kernel(node: Node, schema: Schema) -> bool:
 
 
 def _convert_node(emitter: Emitter, node: Node, old: Schema, new: Schema | None, ran: bool) -> list[Node]:
-    """Gives the nodes that stand in its place."""
+    """Converts one node, and returns the nodes that replace it."""
     changes = changes_between(old, emitter.opset)
     may_stay = new is not None and not changes and _stays_as_it_is(node, old, new, emitter.opset)
     if may_stay and (not emitter.legalizes or (new is old and _runs(node, emitter.opset))):
@@ -212,7 +212,7 @@ def _write(emitter: Emitter, call: Call, new: Schema | None, ran: bool) -> Seque
 
 
 def _stays_as_it_is(node: Node, old: Schema, new: Schema, opset: int) -> bool:
-    """Whether the node is a call of the new version too, given that its meaning did not change."""
+    """Whether the node is valid as it is at the new version, given that the operator's meaning did not change."""
     entry = operator_of(old)
     if entry.traits & Trait.EXPERIMENTAL or (entry.body and targets.has_stale_function(new, opset)):
         return False
@@ -238,7 +238,7 @@ def _check_outputs(schema: Schema, node: Node) -> None:
 
 
 def _as_input(emitter: Emitter, reference: AttributeRef) -> Value:
-    """A function's attribute, for an op that takes it as an input now. Unlike an attribute, it cannot be left out."""
+    """Turns a reference to a function's attribute into an input. Unlike an attribute, an input cannot be left unset."""
     name = _CONSTANT_ATTRIBUTES.get(kind_of(reference))
     if name is None or not _is_always_given(emitter.model, emitter.root, reference.name):
         raise OpsetError(f"the function's attribute {reference.name!r} would have to become an input.")

@@ -20,7 +20,7 @@ from graph_builder.ops.registry import operator_of
 from graph_builder.schemas import history
 from graph_builder.types import NUMPY_TYPES, elem_name
 
-# Narrower floats and integers are for accelerators, of which the table of kernels says nothing.
+# Narrower floats and integers are for accelerators, which the kernel table does not cover.
 _CPU_TYPES = frozenset([0, TensorProto.STRING, *NUMPY_TYPES])
 
 
@@ -29,7 +29,10 @@ class NoKernelError(UnsupportedError):
 
 
 def legalize(emitter: IRBuilder, call: Call) -> Sequence[Value] | None:
-    """The results, if other nodes were written for the call. Else None, and its arguments may have been changed."""
+    """Returns the results if the call was replaced by other nodes.
+
+    Else None, and its arguments may have been changed.
+    """
     schema, opset, inputs = call.schema, emitter.opset, _input_types(call)
     if schema.domain or opset > targets.newest_opset() or not _CPU_TYPES.issuperset([*inputs, *call.elem_types]):
         return None
@@ -40,7 +43,7 @@ def legalize(emitter: IRBuilder, call: Call) -> Sequence[Value] | None:
         emitter.legalized += 1
         return results
     for index, value in enumerate(call.inputs):
-        if value and value.producer and value not in given:  # so that an error of the runtime says what it was for
+        if value and value.producer and value not in given:  # so that a runtime error names the node's purpose
             value.producer.name = emitter.fresh_name(f"{schema.name}_{schema.input(index).name}")
     if targets.has_kernel_for(schema, _input_types(call), call.elem_types):
         return None
@@ -49,7 +52,7 @@ def legalize(emitter: IRBuilder, call: Call) -> Sequence[Value] | None:
     mark, before = emitter.mark(), emitter.legalized
     results = write_body(emitter, call)
     if targets.runs_as_function(schema, opset) and (results is None or emitter.legalized == before):
-        emitter.rollback(mark)  # onnxruntime writes the body out by itself, and has a kernel for each node of it
+        emitter.rollback(mark)  # onnxruntime expands the body itself, and has a kernel for each of its nodes
         return None
     if results is None:
         raise NoKernelError(_no_kernel(call, opset))
@@ -58,7 +61,7 @@ def legalize(emitter: IRBuilder, call: Call) -> Sequence[Value] | None:
 
 
 def is_legal(emitter: IRBuilder, node: Node) -> bool:
-    """Whether legalizing would leave a typed node's call as it is. The draft stays as it was."""
+    """Whether legalization would leave a typed node unchanged. The model is not modified."""
     call, mark, legalizes = Call.of(node, emitter.inference, writer_for(emitter)), emitter.mark(), emitter.legalizes
     if call is None:
         return True

@@ -1,4 +1,4 @@
-"""A call that the target opset lacks is written with what that opset has."""
+"""Lowers a call that the target opset lacks to operators that it has."""
 
 from collections.abc import Sequence
 
@@ -41,7 +41,10 @@ def lower(emitter: IRBuilder, schema: Schema, arguments: Arguments, count: int) 
 
 
 def _downgraded(emitter: IRBuilder, version: Schema, arguments: Arguments, count: int) -> Sequence[Value] | None:
-    """Only the changes that undo an addition apply: a caller who names no version means what the target does."""
+    """Rewrites a call to the target's version by undoing added features.
+
+    Changes of meaning do not apply: a caller who names no version means the target's.
+    """
     changes = [change for change in changes_between(version, emitter.opset) if not change.upward]
     target = emitter.inference.schema("", version.name)
     if not changes or target is None:

@@ -1,4 +1,4 @@
-"""The `Writer` that operators' parts and transforms write nodes with, at any opset from 7 on."""
+"""The `Writer` through which operators' rules and transforms emit nodes, at any opset from 7 on."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,12 +18,12 @@ from graph_builder.types import TensorType, Type
 
 
 def writer_for(emitter: IRBuilder) -> Writer:
-    """It reads each call as the opsets from 13 on mean it, and writes what the draft's opset has for that."""
+    """A writer that interprets each call as opsets 13 and later do, and emits its equivalent at the model's opset."""
     return EmitterWriter(emitter)
 
 
 def emitter_for(call: Call) -> IRBuilder:
-    """What a call writes to, for a part that was written with Vars."""
+    """The builder that a call emits into, for an operator's rule that is written with Vars."""
     assert isinstance(call.writer, EmitterWriter)
     return call.writer.emitter
 
@@ -61,7 +61,7 @@ class EmitterWriter:
 
 
 def typed_call(emitter: IRBuilder, schema: Schema, arguments: Arguments, count: int) -> tuple[Call, list[Fact]]:
-    """A checked call of a version that the draft's opset need not have, and what it gives."""
+    """A checked call of a version that the model's opset need not have, and its inferred outputs."""
     check_complete(schema, arguments)
     inputs = input_values(emitter, schema, arguments.operands)
     facts = emitter.inference.rule_facts(schema, inputs, arguments.attrs, count)[:count]
@@ -77,7 +77,7 @@ def elem_types_of(facts: Sequence[Fact], count: int) -> list[int]:
 
 
 def write_across(emitter: IRBuilder, call: Call, for_runtime: bool = True) -> Sequence[Value]:
-    """Writes a call of any version at the draft's opset. `for_runtime` allows casts to a type that has a kernel."""
+    """Writes a call of any version at the model's opset. `for_runtime` allows casts to a type that has a kernel."""
     schema = call.schema
     call.attrs = _implied_attributes(schema, emitter.inference.schema(schema.domain, schema.name)) | call.attrs
     results = apply_changes(call, changes_between(schema, emitter.inference.opset(schema.domain)))
@@ -85,7 +85,7 @@ def write_across(emitter: IRBuilder, call: Call, for_runtime: bool = True) -> Se
 
 
 def _implied_attributes(source: Schema, target: Schema | None) -> dict[str, object]:
-    """What a call means by an attribute that it does not give, where only one of the versions has that attribute."""
+    """The implied values of omitted attributes that only one of the two versions has."""
     return {
         name: source.default(name) if name in source.attributes else implied
         for name, implied in operator_of(source).arguments.implied.items()

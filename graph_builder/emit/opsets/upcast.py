@@ -1,4 +1,4 @@
-"""Computes in a wider type what an opset does not take in the type at hand."""
+"""Upcasts: computes in a wider type where an opset or onnxruntime does not support the given one."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from graph_builder.types import is_float
 
 _INT32, _INT64, _FLOAT, _DOUBLE = TensorProto.INT32, TensorProto.INT64, TensorProto.FLOAT, TensorProto.DOUBLE
 _SMALL = (TensorProto.BOOL, TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16)
-# The types that hold each value of a type.
+# For each type, the wider types that represent all its values exactly.
 _WIDER: dict[int, tuple[int, ...]] = {
     **dict.fromkeys(_SMALL, (_INT32, _INT64, _FLOAT)),
     _INT32: (_INT64, _DOUBLE),

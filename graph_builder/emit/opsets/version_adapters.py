@@ -1,4 +1,4 @@
-"""Runs the changes that lie between a call's version and the opset that it is written at."""
+"""Version adapters: applies the changes of an operator between a call's version and the target opset."""
 
 from collections.abc import Iterable, Sequence
 
@@ -12,7 +12,7 @@ from graph_builder.schemas import Schema
 
 
 def changes_between(schema: Schema, opset: int) -> list[Change]:
-    """In the order that they are met, going from the version to the opset."""
+    """The changes from a schema's version to an opset, in the order in which they apply."""
     changes = operator_of(schema).changes
     if schema.since <= opset:
         upward = (change for change in changes if change.upward and schema.since < change.since <= opset)
@@ -22,7 +22,7 @@ def changes_between(schema: Schema, opset: int) -> list[Change]:
 
 
 def apply_changes(call: Call, changes: Iterable[Change]) -> list[Value] | None:
-    """The results, once a change has written them. None if the changes only edited the call."""
+    """The results, if a change emitted nodes for them. None if the changes only edited the call."""
     for change in changes:
         call.attrs = _Attributes(call.attrs)
         try:
@@ -37,7 +37,7 @@ def apply_changes(call: Call, changes: Iterable[Change]) -> list[Value] | None:
 
 
 def values_of(results: Results) -> list[Value] | None:
-    """What a body or a change gave, up to the first output that it left out."""
+    """The values that a body or a change returned, up to the first omitted output."""
     if results is None:
         return None
     operands: Sequence[Operand | None] = [results] if isinstance(results, Operand) else results
@@ -50,7 +50,10 @@ def values_of(results: Results) -> list[Value] | None:
 
 
 class _Attributes(dict[str, object]):
-    """A change may pass on an attribute that a function's caller gives, but nothing that it does may depend on it."""
+    """Attributes that raise when a reference to a function's attribute is read.
+
+    A change may forward one, but must not depend on its value.
+    """
 
     def _check(self, name: str) -> None:
         if isinstance(reference := super().get(name), AttributeRef):

@@ -56,7 +56,10 @@ def schema_for(emitter: IRBuilder, domain: str, op_type: str, keywords: dict[str
 
 
 def require_operator(emitter: IRBuilder, node: Node) -> None:
-    """For a node that came as a proto, and so is not lowered: its op must be in the target, and its domain imported."""
+    """Checks that the target opset has the operator of a node given as a proto, which is not lowered.
+
+    It also imports the node's domain.
+    """
     schema = None if emitter.model.callee(node) else schema_for(emitter, node.domain, node.op_type, node.attrs)
     if schema is not None and schema.since > emitter.inference.opset(node.domain):
         raise OpsetError(f"{node.label} in its subgraph needs opset {schema.since}.")
@@ -87,7 +90,7 @@ def _choose_version(emitter: IRBuilder, domain: str, versions: Sequence[Schema],
 def version_taking(
     versions: Sequence[Schema], opset: int, operands: Sequence[Any], keywords: dict[str, Any]
 ) -> tuple[Schema, Arguments] | None:
-    """The first version, from the one that `opset` has on, that takes all of these arguments."""
+    """The first version that accepts all these arguments, starting from the one in `opset`."""
     first = max((version.since for version in versions if version.since <= opset), default=0)
     for version in versions:
         if version.since >= first and not version.deprecated:

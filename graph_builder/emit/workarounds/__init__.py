@@ -1,7 +1,7 @@
 """Keeps a model right in onnxruntime's default session, whose graph optimizer miscompiles some valid patterns.
 
-Each workaround finds one such pattern, and gives an edit that keeps the model's meaning and that the optimizer does not
-see through. They are applied at export, to a copy, so that the builder and our own passes never see them.
+Each workaround detects one such pattern, and returns a semantics-preserving edit that hides it from the optimizer.
+Workarounds are applied to a copy at export, so that the builder and our own passes never see them.
 """
 
 from graph_builder.emit.emitter import Emitter
@@ -17,8 +17,8 @@ from graph_builder.ir.call_size import checked_inlined_size
 from graph_builder.ir.model import Model
 from graph_builder.ops.operands import Operators
 
-_OLDEST_OPSET = 7  # that onnxruntime loads
-_MOST_ROUNDS = 4  # a node gets one edit in each
+_OLDEST_OPSET = 7  # the oldest that onnxruntime loads
+_MOST_ROUNDS = 4  # a node gets at most one edit in each round
 
 
 def with_workarounds(model: Model) -> Model:
@@ -52,7 +52,7 @@ def _in_main_graph(model: Model) -> Model:
         value.declare(value.type)
     emitter = Emitter(model, conservative=True)
     emitter.lowers_at_any_opset = True
-    emitter.inference.run()  # so that the emitter knows where each symbolic size comes from
+    emitter.inference.run()  # finds the source of each symbolic size
     with keeping_records(model):
         for _ in range(_MOST_ROUNDS):
             edits = find_edits(model)

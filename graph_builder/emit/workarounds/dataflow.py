@@ -1,4 +1,7 @@
-"""What onnxruntime's optimizer may know of a value, once its earlier passes have run. In doubt, it is taken to know."""
+"""Models what onnxruntime's optimizer may know about a value after its earlier passes.
+
+In doubt, it is assumed to know.
+"""
 
 import math
 from functools import cached_property, lru_cache
@@ -15,13 +18,13 @@ from graph_builder.types import TensorType, Type
 
 MAY_BE_NO_OPS = {"Identity", "Dropout", "Cast", "CastLike", "Transpose", "Expand", "Slice"}  # transposes may cancel
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
-# What a Transpose is moved across, beside the operators that have one of these traits.
+# The operators that onnxruntime moves a Transpose across: those with one of these traits, and those listed.
 _COMMUTES = Trait.UNARY | Trait.BROADCASTS | Trait.REDUCES | Trait.ALONG_AXIS | Trait.KEEPS_ROUNDING
 _ALSO_COMMUTES = {*MAY_BE_NO_OPS, "Reshape", "Squeeze", "Unsqueeze", "Tile", "Gather", "DequantizeLinear"}
 
 
 class Dataflow:
-    """The analyses that need a pass over the model run when they are first asked, which most models never do."""
+    """Dataflow queries on a model. Whole-model analyses run lazily, and most models never need them."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -53,7 +56,7 @@ class Dataflow:
         return value.producer is not None and value in self._transposed
 
     def reaches_discontinuity(self, value: Value) -> bool:
-        """Whether a change of its last digit can become a whole unit."""
+        """Whether a rounding error in the value can reach a discontinuity, such as `Floor` or a comparison."""
         return self._discontinuities.near(value, Rounding.FUSED) is not None
 
     def passed_on(self, node: Node) -> Value | None:
@@ -97,7 +100,7 @@ class Dataflow:
 
 @lru_cache(maxsize=4096)
 def element_count(type_: Type | None) -> int | None:
-    """None unless it is the same in every run."""
+    """A tensor's number of elements, or None unless it is static."""
     if not isinstance(type_, TensorType) or type_.shape is None:
         return None
     fixed = [size for size in type_.shape if type(size) is int]

@@ -10,7 +10,7 @@ from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 
 Find: TypeAlias = Callable[..., Edit | None]
-_ANY = "*"  # stands for the op type of a producer that may be removed
+_ANY = "*"  # a wildcard for a producer that may be removed as a no-op
 
 
 class _Workaround(NamedTuple):
@@ -26,9 +26,11 @@ _WORKAROUNDS: dict[str, list[_Workaround]] = {}
 def works_around(
     *op_types: str, inputs: int = 1, after: tuple[str, ...] = (), small: bool = False
 ) -> Callable[[Find], Find]:
-    """`find(node, flow, *inputs)` gives an edit, or None. It must not find its pattern again after that edit.
+    """Registers a workaround.
 
-    It is asked only if one of the first two inputs comes from an operator in `after`, and with `small`, only if one of
+    `find(node, flow, *inputs)` returns an edit or None, and must not match again after that edit.
+
+    It is called only if one of the first two inputs comes from an operator in `after`, and with `small`, only if one of
     them has at most one element.
     """
 
@@ -50,7 +52,7 @@ def _candidates(op_type: str, first: str, second: str, has_small: bool) -> list[
 
 
 def find_edits(model: Model) -> list[tuple[Node, Edit]]:
-    """For the main graph and those within it."""
+    """The edits that the main graph and its subgraphs need."""
     flow, edits, graphs = Dataflow(model), [], [model.graph]
     no_ops: set[Node] = set()
     for graph in graphs:

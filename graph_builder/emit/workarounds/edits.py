@@ -7,7 +7,7 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.splice import substitute
 from graph_builder.ops.operands import Operand, Operators
 
-Edit: TypeAlias = Callable[[Operators, Node], None]  # new nodes go in front of the node
+Edit: TypeAlias = Callable[[Operators, Node], None]  # new nodes are inserted before the node
 
 
 def same_shape(x: Operand) -> Operand:
@@ -21,17 +21,17 @@ def _flattened_and_back(x: Operand) -> Operand:
 
 
 def barrier(index: int, write: Callable[[Operand], Operand] = same_shape) -> Edit:
-    """Separates the node from what computes one of its inputs."""
+    """An edit that puts a fusion barrier between the node and the producer of one of its inputs."""
     return lambda op, node: node.replace_input(index, write(_operands(op, node)[index]).value)
 
 
 def transpose_barrier(index: int) -> Edit:
-    """The same after a Transpose, which would absorb a plain `Reshape`. It does not absorb a `Flatten`."""
+    """A barrier after a Transpose, which would absorb a plain `Reshape` but not a `Flatten`."""
     return barrier(index, _flattened_and_back)
 
 
 def replacement(write: Callable[..., Operand | list[Operand]]) -> Edit:
-    """`write(op, *inputs)` gives what takes the place of the node's outputs."""
+    """An edit that replaces the node's outputs with the results of `write(op, *inputs)`."""
 
     def edit(op: Operators, node: Node) -> None:
         written = write(op, *_operands(op, node))

@@ -112,7 +112,7 @@ def undilated_padding(node: Node, flow: Dataflow, x: Value) -> Edit | None:
 
 
 def _with_unknown_sizes(x: Operand) -> Operand:
-    """The sum of none of its elements is a 0 that is not folded."""
+    """Hides the static sizes of `x`, by adding to its shape a 0 that is not folded: the sum of an empty slice."""
     op = x.op
     zero = op.ReduceSum(op.Slice(x, [0], [0], [0]).cast(TensorProto.FLOAT), keepdims=0).cast(TensorProto.INT64)
     return op.Reshape(x, op.Shape(x) + zero)

@@ -14,7 +14,7 @@ from graph_builder.types import is_float
 
 _FUSED_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16)
 _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
-_MODEST = 2.0**32  # a factor past this, or below its inverse, may be what keeps a product within range
+_MODEST = 2.0**32  # a factor above this, or below its inverse, may be what keeps a MatMul within range
 
 
 @works_around("QuantizeLinear", "DequantizeLinear")
@@ -39,9 +39,9 @@ def transposed_operand(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit |
 
 @works_around("MatMul", inputs=2, after=("Transpose",))
 def transposed_batch(node: Node, flow: Dataflow, *operands: Value) -> Edit | None:
-    """The same fusion crashes on a Transpose that moves the first axis behind the batch axes.
+    """`MatmulTransposeFusion` crashes on a Transpose that moves the first axis behind the batch axes.
 
-    It does where a Cast comes between, as one does for float16, and in 1.23 where that axis is empty.
+    It crashes if a Cast comes between, as one does for float16, and in 1.23 if that axis is empty.
     """
     for index, x in enumerate(operands):
         transpose = flow.producer(x, "Transpose") if (rank(x) or 0) > 2 else None
@@ -90,7 +90,7 @@ def transpose_that_keeps_the_order(node: Node, flow: Dataflow, x: Value) -> Edit
 
 @works_around("MatMul", inputs=2, after=("Mul", "Div"))
 def scaled_operand(node: Node, flow: Dataflow, *operands: Value) -> Edit | None:
-    """`MatMulScaleFusion` moves a factor to the other side of a product, and multiplies by a divisor's inverse."""
+    """`MatMulScaleFusion` moves a factor to the other side of a MatMul, and multiplies by a divisor's inverse."""
     for index, x in enumerate(operands):
         scaling = flow.producer(x, "Mul", "Div")
         while scaling and (scaled := _scaled(scaling, flow)):
@@ -102,7 +102,7 @@ def scaled_operand(node: Node, flow: Dataflow, *operands: Value) -> Edit | None:
 
 @works_around("Mul", "Div", inputs=2, after=("MatMul", "Mul", "Div"), small=True)
 def scaled_matmul(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
-    """The same for a factor that follows the product."""
+    """`MatMulScaleFusion` does the same with a factor that follows the MatMul."""
     scaled = _scaled(node, flow)
     if scaled is None:
         return None
@@ -173,7 +173,7 @@ def float64_swish(node: Node, flow: Dataflow, *operands: Value) -> Edit | None:
 
 @works_around("Sigmoid", "Erf", after=("Mul", "Div"))
 def activation_with_added_axes(node: Node, flow: Dataflow, x: Value) -> Edit | None:
-    """The fusions of Gelu and its kin lose the axes that a constant of one element adds."""
+    """The fusions of Gelu and similar activations drop the axes that a one-element constant adds by broadcasting."""
     scaling = flow.producer(x, "Mul", "Div")
     scaled = scaling and _scaled(scaling, flow)
     return barrier(0) if scaled and _adds_axes(scaled[1], scaled[0]) else None
@@ -215,7 +215,7 @@ def empty_reshape(node: Node, flow: Dataflow, x: Value, shape: Value) -> Edit | 
 
 @works_around(*_RESHAPES, after=_RESHAPES)
 def reshape_after_a_computed_one(node: Node, flow: Dataflow, x: Value) -> Edit | None:
-    """In 1.23, the same pass merges reshapes that end in a fixed shape, and keeps a stale edge to a computed one."""
+    """In 1.23, `ReshapeFusion` merges reshapes that end in a fixed shape, and keeps a stale edge to a computed one."""
     shape = node.outputs[0].shape
     earlier = flow.producer(x, *_RESHAPES) if shape is not None and all(type(n) is int for n in shape) else None
     while earlier and not (earlier.op_type == "Reshape" and (to := earlier.inputs[-1]) and not flow.is_constant(to)):

@@ -17,7 +17,7 @@ _FIELDS = ("doc_string", "producer_name", "producer_version", "model_version")
 def to_code(model: Model, weights_file: str | None = None) -> tuple[str, dict[str, Tensor]]:
     """The source, and the large weights by key. It holds them too, unless it is to read them from `weights_file`.
 
-    The model is used up: what it declares of its values may be gone afterwards.
+    The model is consumed: its values' declarations may be removed.
     """
     if isinstance(model.graph, Function):
         raise UnsupportedError("to_code takes a model, not a function. Give it a model that calls the function.")

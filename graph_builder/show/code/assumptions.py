@@ -1,4 +1,4 @@
-"""The calls of `g.assume` that give a rebuilt model its promises."""
+"""The calls of `g.assume` that restore a rebuilt model's assumptions."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
@@ -13,7 +13,7 @@ from graph_builder.show.code.source import Source
 def write(
     source: Source, promises: Sequence[Condition], axes: Mapping[str, tuple[Value, int]], var: Callable[[Value], str]
 ) -> None:
-    """`axes` tells the symbols that no input declares, and `var` gives the expression for a value."""
+    """`axes` locates the symbols that no input declares, and `var` returns the expression for a value."""
 
     def symbol(name: str) -> str:
         return f"{var(axes[name][0])}.shape[{axes[name][1]}]" if name in axes else call("gb.Dim", literal(name))

@@ -26,7 +26,7 @@ def is_plain(name: str) -> bool:
 
 
 def literal(value: object, dtype: DTypeLike = np.float32) -> str:
-    """A plain Python value. A float is spelled as briefly as gives the same number in `dtype`."""
+    """The literal for a plain Python value. A float gets the shortest text that round-trips in `dtype`."""
     if isinstance(value, str):
         spelled = repr(value)
         return spelled if '"' in value else f'"{spelled[1:-1]}"'

@@ -1,4 +1,4 @@
-"""Source that builds by name, for what Vars cannot say. Subgraphs are written with `onnx.helper`."""
+"""Source that builds by name, for what Vars cannot express. Subgraphs are written with `onnx.helper`."""
 
 from collections.abc import Callable, Iterable
 

@@ -140,7 +140,7 @@ class Source:
 
 def _strings(tensor: Tensor) -> Array:
     """onnx cannot read a tensor whose strings are not UTF-8."""
-    if tensor.proto is None or tensor.is_malformed:  # for which this raises
+    if tensor.proto is None or tensor.is_malformed:  # `numpy()` raises for a malformed tensor
         return tensor.numpy()
     return np.array(list(map(_text_or_bytes, tensor.proto.string_data)), object).reshape(tensor.shape)
 

@@ -1,4 +1,4 @@
-"""Which graphs and functions Vars can say. The rest is written by name."""
+"""Decides which graphs and functions can be written with Vars. The rest is written by name."""
 
 from collections import Counter
 
@@ -30,14 +30,17 @@ def model_suits_vars(inference: Inference) -> bool:
 
 
 def _is_legal(model: Model) -> bool:
-    """By Var, a call that onnxruntime does not take would be written in another form, or refused."""
+    """Whether every node is legal as it is.
+
+    With Vars, a call that onnxruntime rejects would be rewritten or refused.
+    """
     emitter = Emitter(model.clone(), conservative=True)
     emitter.inference.run()
     return all(is_legal(emitter, node) for node in list(RecursiveGraphIterator(emitter.root)))
 
 
 def functions_suiting_vars(inference: Inference) -> set[Function]:
-    """Those that can be a `@gb.function`, which comes to exist only when it is called with Vars."""
+    """The functions that can be written as a `@gb.function`, which is only defined once it is called with Vars."""
     model, suiting = inference.model, set()
     refused: set[Function] = set()
     traces: Counter[Graph] = Counter({model.graph: 1})

@@ -35,7 +35,7 @@ _OPERATORS = {
     "Neg": ("-{}", _NUMBERS),
 }
 _MOST_LISTED = 8  # elements of an input that is written as a list
-_NOT_OPERATORS = ("opset", "builder", "make_node", "Initializer")  # what else a domain's namespace has
+_NOT_OPERATORS = ("opset", "builder", "make_node", "Initializer")  # other attributes of a domain's namespace
 
 
 def write(source: Source, inference: Inference) -> Callable[[Value], str]:
@@ -66,7 +66,7 @@ def _is_custom(inference: Inference, node: Node) -> bool:
 
 
 def _standard_schema(inference: Inference, node: Node) -> Schema | None:
-    """The source must also run where a user's operator is not defined."""
+    """A node's schema if it is standard, since the source must also run where a user's operator is not defined."""
     schema = inference.schema(node.domain, node.op_type)
     return schema if schema and schema.is_standard else None
 
@@ -86,7 +86,7 @@ class _Writer:
         input_types = filter(None, map(declared_type, self._model.graph.inputs))
         self._input_symbols = symbols_of(size for type_ in input_types for size in type_.sizes())
         self._captured: set[Value] = set()
-        self._typed = True  # false in a function, which serves any types
+        self._typed = True  # false in a function, which is generic over types
 
     def variable(self, value: Value) -> str:
         return self._variables[value]
@@ -116,7 +116,7 @@ class _Writer:
     def _output(self, value: Value, declared: Type | None) -> None:
         variable, name = self._variables[value], literal(value.name)
         if isinstance(declared, TensorType) and self._is_more_specific(declared, value):
-            # Unlike `with_shape`, a declaration is not believed, and the model's may be stale.
+            # Unlike `with_shape`, a declaration is not trusted, and the model's may be stale.
             is_named = value.producer and not all(each.name for each in value.producer.outputs)
             named = name if is_named else call("op.Identity", variable, keywords={"outputs": name})
             self._source.line(call("g.make_tensor_output", named, *type_arguments(declared)))
@@ -126,7 +126,7 @@ class _Writer:
         self._source.line(call("g.output", variable, name))
 
     def _is_more_specific(self, declared: TensorType, value: Value) -> bool:
-        """Whether an output's declaration has what inference lacks, or a name for a size that it made one up for."""
+        """Whether an output's declaration has more than inference found, or names a size that got a fresh symbol."""
         if value.producer is None or contradicts(declared, value.type):
             return False
         if not value.elem_type or value.shape is None or declared.shape is None:
