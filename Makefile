@@ -20,12 +20,15 @@ test-large: .venv/dev.stamp .venv-models/stamp
 	.venv-models/bin/pytest -q -m "" $$(grep -rlE --include="*.py" 'importorskip\("(torch|transformers)"' _unittests)
 
 # The tests, with each dependency at its lower bound. Those that need what a newer onnx or NumPy brought are skipped.
+# Then those that are about the faults of onnxruntime 1.23, which Python 3.10 gets, run in that.
 test-oldest:
 	$(PYTHON) -m venv --clear .venv-oldest
 	$(PYTHON) .ci/oldest.py > .venv-oldest/constraints.txt
 	.venv-oldest/bin/python -m pip install --quiet --constraint .venv-oldest/constraints.txt --editable ".[run,plot]" \
-		einops hypothesis pytest pytest-xdist safetensors scikit-learn
+		einops huggingface_hub hypothesis pillow pytest pytest-xdist safetensors scikit-learn "tokenizers>=1.0"
 	.venv-oldest/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	.venv-oldest/bin/python -m pip install --quiet onnxruntime==1.23.2
+	.venv-oldest/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal -m old_runtime
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check
