@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from graph_builder.dsl.registry import INSTEAD, all_functions, public_name
+from graph_builder.dsl.numpy_dispatch import INSTEAD, find, function_names, public_name
 from graph_builder.numpy.ufuncs import BINARY
 
 TARGET = Path(__file__).parents[1] / "_doc" / "numpy_functions.md"
@@ -38,7 +38,8 @@ def listed(names: list[str] | set[str]) -> str:
 def page() -> str:
     titles = {module: title for title, modules in FAMILIES.items() for module in modules.split()}
     families, advice = defaultdict(set), defaultdict(list)
-    for name, function in all_functions().items():
+    for name in function_names():
+        function = find(name)
         is_public = (
             name not in {*INTERNAL, *SCIPY, *EIGENVALUES} and name[0] != "_" and module_of(function) != "array_api"
         )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
-from graph_builder.dsl.registry import all_functions
+from graph_builder.dsl.numpy_dispatch import function_names
 
 ROUND = [0.0, 1, -1, 0.5, 2]
 VECTORS = [[0, 1, -1, 0.5, 2], [1, 1, 2, 0.5, 2], [0, 0, 0, 0, 0], [1, 1, 1, 1, 1]]
@@ -147,7 +147,7 @@ def generate():
     cases += [Case("ldexp", "np.ldexp(a, 3)", [[np.array(ROUND)]], "a", True)]
     listed = {*NO_DERIVATIVE, *NOT_CALLED, *" ".join(_CALLS.values()).split(), *(case.name for case in cases)}
     unlisted = []
-    for name, function in all_functions().items():
+    for name, function in function_names().items():
         stem, _, method = name.partition(".")
         module = "np" if hasattr(np, stem) else "special"
         ufunc = getattr(np if module == "np" else scipy.special, stem, None)

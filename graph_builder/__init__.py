@@ -1,13 +1,15 @@
 """Build, edit, optimize and export ONNX models, with every shape known and every mistake raised on its line."""
 
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from graph_builder import ir, tree
+from graph_builder import function_index, ir, tree
 from graph_builder.api import compare, load, optimize, profile, quantize, to_code, verify
 from graph_builder.builder.compat.node_patterns import NodePattern
 from graph_builder.builder.facade import GraphBuilder
 from graph_builder.dims import Dim
+from graph_builder.dsl import numpy_dispatch
 from graph_builder.dsl.control import cond, fori_loop, known, scan, while_loop
 from graph_builder.dsl.functions import function
 from graph_builder.dsl.var import Var
@@ -62,6 +64,10 @@ _LOADED_ON_USE: dict[str, str] = {
     "trace": "tracing.entry",
     "vmap": "transforms.mapping",
 }
+
+# `Var` is in a lower layer than the functions that it dispatches to, so they are connected here.
+for _module, _names in function_index.MODULES.items():
+    numpy_dispatch.register_lazily(_names.split(), partial(import_module, f"graph_builder.{_module}"))
 
 __version__ = "0.1.0"
 __all__ = [

@@ -6,9 +6,9 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from like_numpy import DTYPES, OPSETS, assert_expression, assert_like_numpy, in_numpy, sample
 
-from graph_builder.dsl.registry import all_functions
+from graph_builder.dsl.numpy_dispatch import function_names
 
-KNOWN = all_functions()
+KNOWN = function_names()
 UFUNCS = [f for name, f in sorted(vars(np).items()) if isinstance(f, np.ufunc) and name == f.__name__ in KNOWN]
 # Where NumPy's own result depends on the processor, or onnxruntime's Pow is not exact.
 SPECIAL = {"reciprocal": lambda x: x != 0, "power": lambda x: (x >= 0) & (x < 9)}

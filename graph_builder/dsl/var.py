@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from importlib import import_module
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,11 +14,11 @@ from graph_builder.dims.conditions import Context
 from graph_builder.dims.views import SymbolicShape, in_context
 from graph_builder.dsl.array_operators import ArrayOperators, PythonOperator
 from graph_builder.dsl.direct import OPERATORS, is_plain_product, need_no_promotion
-from graph_builder.dsl.registry import (
+from graph_builder.dsl.numpy_dispatch import (
     FUNCTIONS,
     accepts,
     find,
-    from_out_on_by_name,
+    keywords_from_out,
     missing_function,
     refused_arguments,
 )
@@ -45,9 +44,9 @@ class ComplexOperandError(DTypeError):
         super().__init__(message)
 
 
-def apply(anchor: Var, name: str, args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:
-    """Runs one of NumPy's functions in the builder of `anchor`, as a whole or not at all."""
-    function, emitter = FUNCTIONS.get(name) or find(name), anchor._emitter
+def apply(like: Var, name: str, args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:
+    """Runs one of NumPy's functions in the builder of `like`, as a whole or not at all."""
+    function, emitter = FUNCTIONS.get(name) or find(name), like._emitter
     if function is None:
         raise missing_function(name)
     if any_imported():
@@ -55,35 +54,35 @@ def apply(anchor: Var, name: str, args: Sequence[Any], kwargs: dict[str, Any] | 
     mark = emitter.mark()
     try:
         if not kwargs:
-            return function(anchor, *args)
+            return function(like, *args)
         if kwargs.get("out") is None:
             kwargs.pop("out", None)
-        return function(anchor, *args, **kwargs)
+        return function(like, *args, **kwargs)
     except BaseException as error:
         emitter.rollback(mark)
         if type(error) is TypeError and not accepts(function, args, kwargs or {}):
-            if moved := from_out_on_by_name(name, args):
-                return apply(anchor, name, args[: -len(moved)], moved | (kwargs or {}))
+            if moved := keywords_from_out(name, args):
+                return apply(like, name, args[: -len(moved)], moved | (kwargs or {}))
             raise refused_arguments(name, function, kwargs or ()) from None
         if isinstance(error, (ShapeError, DTypeError)) and not is_located(error):
-            if not isinstance(error, ComplexOperandError) or name == "complex" or not find("complex"):
+            if not isinstance(error, ComplexOperandError) or name == "complex":
                 operands = [(str(i), arg._value) for i, arg in enumerate(args) if isinstance(arg, Var)]
                 what = "indexing" if name == "getitem" else f"numpy.{name}"
                 raise located(error, what, emitter.scope, operands) from None
         else:
             raise
-    return apply(anchor, "complex", (name, args, kwargs or {}))
+    return apply(like, "complex", (name, args, kwargs or {}))
 
 
-def apply_directly(anchor: Var, name: str, args: Sequence[object]) -> Var | None:
+def apply_directly(like: Var, name: str, args: Sequence[object]) -> Var | None:
     """The result of a ufunc, if the fast path can give it."""
-    emitter = anchor._emitter
+    emitter = like._emitter
     if name not in OPERATORS or emitter.is_stale:
         return None
     operands = []
     for arg in args:  # before Python 3.12, a comprehension costs a call
         operands.append(readable(emitter, arg) if type(arg) is Var else arg)
-    if not need_no_promotion(operands, anchor._value) or (name == "matmul" and not is_plain_product(*operands)):
+    if not need_no_promotion(operands, like._value) or (name == "matmul" and not is_plain_product(*operands)):
         return None
     return Var(emitter, emitter.call("", OPERATORS[name], operands, {})[0])
 
@@ -309,7 +308,7 @@ class Var(ArrayOperators["Var"]):
         >>> x.__array_namespace__().linalg.vector_norm(x, axis=1).shape
         (n,)
         """
-        return import_module("graph_builder.tracing.array_api").namespace_of(self._emitter, api_version)
+        return apply(self, "__array_namespace__", (api_version,))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs and (result := apply_directly(self, ufunc.__name__, inputs)) is not None:

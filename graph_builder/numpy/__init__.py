@@ -1,1 +1,1 @@
-"""NumPy on `Var`s. Each module registers one family of functions in `dsl.registry`, which loads it on first use."""
+"""NumPy on `Var`s. Each module registers one family of functions in `dsl.numpy_dispatch`, which loads it on first use."""

@@ -9,7 +9,7 @@ import numpy as np
 from graph_builder.dims import at_least
 from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.control import scan, while_loop
-from graph_builder.dsl.registry import implements
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, apply, dtype_of, sizes
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.arguments import along, axes_of, axis_of, flat_or_along

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from graph_builder import dims
-from graph_builder.dsl.registry import implements
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, emitter_of, readable, sizes
 from graph_builder.emit.sizes import shortest_target
 from graph_builder.errors import ShapeError, UnsupportedError

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from graph_builder.dims import differ, known_in, same
 from graph_builder.dsl.control import cond
-from graph_builder.dsl.registry import implements
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import ComplexOperandError, Var, dtype_of, sizes
 from graph_builder.numpy.promotion import common_dtype, lift, promoted
 from graph_builder.numpy.registering import on_arrays

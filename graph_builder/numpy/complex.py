@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from graph_builder.dims import Dim, Size, same
 from graph_builder.dsl.array_operators import ArrayOperators, PythonOperator
-from graph_builder.dsl.registry import implements
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, apply
 from graph_builder.errors import DTypeError, UnsupportedError
 from graph_builder.numpy.promotion import common_dtype, lift

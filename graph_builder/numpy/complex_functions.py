@@ -8,7 +8,7 @@ from typing import Any, TypeGuard
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graph_builder.dsl.registry import find, implements
+from graph_builder.dsl.numpy_dispatch import find, implements
 from graph_builder.dsl.var import Var, apply
 from graph_builder.errors import UnsupportedError
 from graph_builder.numpy.complex import (

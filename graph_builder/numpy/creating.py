@@ -8,7 +8,7 @@ import numpy as np
 
 from graph_builder.dims import Dim
 from graph_builder.dsl.assertions import failing_unless
-from graph_builder.dsl.registry import implements
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import ShapeError, warn
 from graph_builder.numpy.arguments import size_list

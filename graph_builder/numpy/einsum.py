@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from graph_builder import dims
-from graph_builder.dsl.registry import implements
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.numpy.assertions import require_equal
 from graph_builder.numpy.promotion import compute, lift, promoted

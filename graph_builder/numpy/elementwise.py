@@ -3,7 +3,7 @@
 import numpy as np
 
 from graph_builder.dims.conditions import check_truth
-from graph_builder.dsl.registry import implements
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.errors import SignatureError, warn
 from graph_builder.numpy.arithmetic import is_integral

@@ -7,7 +7,7 @@ from types import EllipsisType
 import numpy as np
 
 from graph_builder.dims import Size, at_least, maximum, same
-from graph_builder.dsl.registry import FUNCTIONS, implements
+from graph_builder.dsl.numpy_dispatch import FUNCTIONS, implements
 from graph_builder.dsl.var import Var, apply, sizes
 from graph_builder.errors import DTypeError, ShapeError, SignatureError, UnsupportedError
 from graph_builder.numpy.arguments import axes_of, integers, size_list

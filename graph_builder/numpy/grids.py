@@ -9,7 +9,7 @@ import numpy as np
 
 from graph_builder.dims import differ
 from graph_builder.dsl.assertions import failing_unless
-from graph_builder.dsl.registry import implements
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import DTypeError, ShapeError, UnsupportedError
 from graph_builder.numpy.arguments import size_list

@@ -8,7 +8,7 @@ import numpy as np
 
 from graph_builder.dims import Dim, at_least, differ, same
 from graph_builder.dsl.assertions import failing_unless
-from graph_builder.dsl.registry import implements
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import DTypeError, ShapeError, SignatureError, UnsupportedError, some_of
 from graph_builder.numpy.assertions import require_at_least, require_equal

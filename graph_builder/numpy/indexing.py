@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graph_builder.dims import Dim, Size, at_least, differ, known_in, minimum, same
-from graph_builder.dsl.registry import implements
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, dtype_of, emitter_of, readable, sizes
 from graph_builder.emit.literals import as_array
 from graph_builder.errors import DTypeError, OutOfRangeError, ShapeError, SignatureError, UnsupportedError

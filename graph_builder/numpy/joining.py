@@ -8,7 +8,7 @@ import numpy as np
 
 from graph_builder import dims
 from graph_builder.dsl.assertions import failing_unless
-from graph_builder.dsl.registry import implements
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError, UnsupportedError, warn
 from graph_builder.numpy.arguments import along, axis_of, integers, size_list

@@ -9,7 +9,7 @@ import numpy as np
 
 from graph_builder.dims import Dim, at_least, maximum
 from graph_builder.dsl.assertions import failing_unless
-from graph_builder.dsl.registry import implements
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import SignatureError
 from graph_builder.numpy.arguments import axes_of, size_list

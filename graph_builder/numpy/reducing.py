@@ -8,7 +8,7 @@ import numpy as np
 
 from graph_builder.dims import Dim, Size, at_least, same
 from graph_builder.dsl.assertions import failing_unless
-from graph_builder.dsl.registry import FUNCTIONS
+from graph_builder.dsl.numpy_dispatch import FUNCTIONS
 from graph_builder.dsl.var import Var, dtype_of, emitter_of, sizes
 from graph_builder.emit.opsets.versions import FIRST_LOWERED
 from graph_builder.errors import ShapeError, SignatureError

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graph_builder.dims import Condition
-from graph_builder.dsl.registry import implements
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, dtype_of
 from graph_builder.errors import DTypeError, SignatureError, UnsupportedError
 from graph_builder.numpy.promotion import lift

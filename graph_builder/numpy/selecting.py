@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dsl.assertions import failing_unless
-from graph_builder.dsl.registry import implements
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import DTypeError, ShapeError
 from graph_builder.numpy.arguments import along, axes_of, flat_or_along

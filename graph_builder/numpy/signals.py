@@ -8,7 +8,7 @@ import numpy as np
 
 from graph_builder import dims
 from graph_builder.dsl.control import cond, fori_loop
-from graph_builder.dsl.registry import implements
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError
 from graph_builder.numpy.assertions import require_at_least

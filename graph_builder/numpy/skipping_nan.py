@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dsl.assertions import failing_unless
-from graph_builder.dsl.registry import implements
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, apply, dtype_of
 from graph_builder.numpy.promotion import lift, select
 from graph_builder.numpy.spelling import Axes, Operand, xp

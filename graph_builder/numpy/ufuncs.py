@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dims import Dim
-from graph_builder.dsl.registry import FUNCTIONS
+from graph_builder.dsl.numpy_dispatch import FUNCTIONS
 from graph_builder.dsl.var import ComplexOperandError, Var, apply
 from graph_builder.errors import DTypeError
 from graph_builder.numpy import arithmetic, float_parts, mathematics

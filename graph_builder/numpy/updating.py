@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dims import at_least, maximum, same
-from graph_builder.dsl.registry import implements
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, apply, dtype_of, emitter_of, sizes
 from graph_builder.numpy.arguments import size_list
 from graph_builder.numpy.arranging import flip

@@ -13,7 +13,7 @@ import numpy as np
 from onnx import TensorProto
 
 from graph_builder.dims import symbols_of
-from graph_builder.dsl.registry import find
+from graph_builder.dsl.numpy_dispatch import find
 from graph_builder.dsl.var import Var, apply, emitter_of
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.expansion import lower_composites

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graph_builder.dsl.registry import implements
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var
 from graph_builder.numpy.mathematics import with_kernel
 from graph_builder.numpy.promotion import common_dtype, lift, select

@@ -12,8 +12,8 @@ from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
-from graph_builder.dsl.registry import all_functions
-from graph_builder.dsl.var import Var
+from graph_builder.dsl.numpy_dispatch import function_names, implements
+from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import SignatureError, UnsupportedError, some_of
 from graph_builder.interop.scipy_guards import guard_scipy
@@ -35,10 +35,12 @@ _NAMESPACES: WeakKeyDictionary[Emitter, ModuleType] = WeakKeyDictionary()
 _Functions = Mapping[str, Callable[..., object]]
 
 
-def namespace_of(emitter: Emitter, api_version: str | None = None) -> ModuleType:
+@implements("__array_namespace__")
+def namespace_of(like: Var, api_version: str | None) -> ModuleType:
     if api_version not in (None, *_VERSIONS):
         raise SignatureError(f"the version of the Array API is one of {some_of(_VERSIONS)}, not {api_version!r}.")
     guard_scipy(_is_lazy)
+    emitter = emitter_of(like)
     if emitter not in _NAMESPACES:
         _NAMESPACES[emitter] = _main_namespace(emitter)
     return _NAMESPACES[emitter]
@@ -67,7 +69,7 @@ def _main_namespace(emitter: Emitter) -> ModuleType:
 
 def _traced_functions(module: ModuleType) -> _Functions:
     """Those of a module's functions that Vars have."""
-    known, members = all_functions(), {name: vars(module).get(name) for name in module.__all__}
+    known, members = function_names(), {name: vars(module).get(name) for name in module.__all__}
     return {
         name: partial(_perform, member)
         for name, member in members.items()

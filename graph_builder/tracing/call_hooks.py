@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from graph_builder.dsl.array_operators import BINARY
-from graph_builder.dsl.registry import find, missing_function
+from graph_builder.dsl.numpy_dispatch import find, missing_function
 from graph_builder.dsl.var import Var
 from graph_builder.errors import UnsupportedError
 from graph_builder.tracing import numpy_calls

@@ -1,4 +1,4 @@
-"""The table of what each of NumPy's functions does with traced arrays, by the name that `dsl.registry` uses."""
+"""The table of what each of NumPy's functions does with traced arrays, by the name that `dsl.numpy_dispatch` uses."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, NoReturn
 
-from graph_builder.dsl.registry import implements
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var
 from graph_builder.errors import SignatureError, UnsupportedError
 from graph_builder.numpy.complex import AnyOperand, AnyVar, real_part

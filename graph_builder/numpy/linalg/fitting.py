@@ -5,7 +5,7 @@ from types import EllipsisType
 import numpy as np
 
 from graph_builder.dims import at_least, differ
-from graph_builder.dsl.registry import implements
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.arguments import integers

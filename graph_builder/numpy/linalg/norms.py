@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from graph_builder.dims import at_least
-from graph_builder.dsl.registry import implements
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, dtype_of
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.arguments import axes_of

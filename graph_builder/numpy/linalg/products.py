@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from graph_builder.dims import differ
-from graph_builder.dsl.registry import implements
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, apply
 from graph_builder.errors import ShapeError
 from graph_builder.numpy.complex import AnyOperand, AnyVar

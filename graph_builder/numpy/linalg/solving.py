@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, SupportsIndex
 
 from graph_builder.dims import differ
-from graph_builder.dsl.registry import implements
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var
 from graph_builder.errors import DTypeError, ShapeError
 from graph_builder.numpy.complex import AnyOperand, AnyVar, numpy_for
