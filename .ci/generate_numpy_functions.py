@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from graph_builder.dsl.numpy_dispatch import INSTEAD, find, function_names, public_name
-from graph_builder.numpy.ufuncs import BINARY
+from graph_builder.numpy.ufuncs.type_resolution import BINARY
 
 TARGET = Path(__file__).parents[1] / "_doc" / "numpy_functions.md"
 TEMPLATE = Path(__file__).with_name("numpy_functions.md.in")

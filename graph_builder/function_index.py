@@ -2,7 +2,78 @@
 """For each module that implements functions of a `Var`, their names. A call imports only the module that it needs."""
 
 MODULES = {
-    "numpy.accumulating": """
+    "numpy.bitwise": "packbits unpackbits",
+    "numpy.common.reductions": "all amax amin any argmax argmin count_nonzero max mean min prod sum",
+    "numpy.complex.complex_var": "complex_from_parts",
+    "numpy.complex.overloads": "complex",
+    "numpy.creation.from_shape": """
+        arange array asanyarray asarray asarray_chkfinite ascontiguousarray asfortranarray astype copy empty empty_like
+        eye fromiter full full_like geomspace identity linspace logspace ones ones_like require tri zeros zeros_like
+    """,
+    "numpy.fft.routines": """
+        fft.fft fft.fft2 fft.fftfreq fft.fftn fft.fftshift fft.hfft fft.ifft fft.ifft2 fft.ifftn fft.ifftshift fft.ihfft
+        fft.irfft fft.irfft2 fft.irfftn fft.rfft fft.rfft2 fft.rfftfreq fft.rfftn
+    """,
+    "numpy.functional": "apply_along_axis apply_over_axes",
+    "numpy.indexing.assignment": "at at[...]",
+    "numpy.indexing.getitem": "diagonal getitem nonzero take take_along_axis trace",
+    "numpy.indexing.index_arrays": """
+        c_ diag_indices diag_indices_from fromfunction indices ix_ mask_indices meshgrid mgrid ogrid r_
+        ravel_multi_index tril_indices tril_indices_from triu_indices triu_indices_from unravel_index
+    """,
+    "numpy.indexing.selection": "argwhere choose compress extract flatnonzero piecewise select trim_zeros",
+    "numpy.indexing.stride_tricks": "lib.stride_tricks.sliding_window_view",
+    "numpy.linalg.array_api": """
+        linalg.cross linalg.diagonal linalg.matmul linalg.matrix_transpose linalg.multi_dot linalg.outer
+        linalg.tensordot linalg.trace linalg.vecdot
+    """,
+    "numpy.linalg.decompositions": """
+        linalg.cholesky linalg.eig linalg.eigh linalg.eigvals linalg.eigvalsh linalg.qr linalg.svd linalg.svdvals roots
+    """,
+    "numpy.linalg.einsum": "einsum",
+    "numpy.linalg.least_squares": "linalg.lstsq linalg.pinv polyfit",
+    "numpy.linalg.norms": "linalg.cond linalg.matrix_norm linalg.matrix_rank linalg.norm linalg.vector_norm",
+    "numpy.linalg.products": "cross dot inner kron matvec outer tensordot vdot vecdot vecmat",
+    "numpy.linalg.solvers": """
+        linalg.det linalg.inv linalg.matrix_power linalg.slogdet linalg.solve linalg.tensorinv linalg.tensorsolve
+    """,
+    "numpy.logic": """
+        allclose angle array_equal array_equiv can_cast common_type imag isclose iscomplex iscomplexobj isneginf
+        isposinf isreal isrealobj real real_if_close result_type
+    """,
+    "numpy.manipulation.concat_split": """
+        array_split block column_stack concat concatenate dsplit dstack hsplit hstack repeat roll row_stack split stack
+        tile unstack vsplit vstack
+    """,
+    "numpy.manipulation.insert_delete": "append delete diag diagflat insert resize",
+    "numpy.manipulation.padding": "pad tril triu",
+    "numpy.manipulation.shapes": """
+        atleast_1d atleast_2d atleast_3d broadcast_arrays broadcast_shapes broadcast_to expand_dims flip fliplr flipud
+        matrix_transpose moveaxis ndim permute_dims ravel reshape rollaxis rot90 shape size squeeze swapaxes transpose
+    """,
+    "numpy.mathematics.convolution": "bartlett blackman convolve correlate hamming hanning i0 kaiser sinc",
+    "numpy.mathematics.differences": "diff ediff1d gradient interp trapezoid trapz unwrap",
+    "numpy.mathematics.extrema": """
+        nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmin nanprod nanstd nansum nanvar
+    """,
+    "numpy.mathematics.miscellaneous": "around clip fix nan_to_num round where",
+    "numpy.polynomials": "poly polyadd polyder polydiv polyint polymul polysub polyval vander",
+    "numpy.sets": """
+        in1d intersect1d isin setdiff1d setxor1d union1d unique unique_all unique_counts unique_inverse unique_values
+    """,
+    "numpy.sorting.sort": "argpartition argsort digitize lexsort partition searchsorted sort",
+    "numpy.statistics.averages": "average corrcoef cov ptp std var",
+    "numpy.statistics.histograms": "bincount histogram histogram2d histogram_bin_edges histogramdd",
+    "numpy.statistics.quantiles": "median nanmedian nanpercentile nanquantile percentile quantile",
+    "numpy.strings": """
+        _lstrip_chars _lstrip_whitespace _rstrip_chars _rstrip_whitespace _strip_chars _strip_whitespace char.equal
+        char.greater char.greater_equal char.less char.less_equal char.not_equal count endswith find isalnum isalpha
+        isdecimal isdigit islower isnumeric isspace isupper startswith str_len strings.add strings.center strings.equal
+        strings.greater strings.greater_equal strings.less strings.less_equal strings.ljust strings.lower strings.lstrip
+        strings.multiply strings.not_equal strings.partition strings.replace strings.rjust strings.rstrip strings.strip
+        strings.upper strings.zfill
+    """,
+    "numpy.ufuncs.methods": """
         add.accumulate add.reduce add.reduceat arctan2.accumulate arctan2.reduce arctan2.reduceat bitwise_and.accumulate
         bitwise_and.reduce bitwise_and.reduceat bitwise_or.accumulate bitwise_or.reduce bitwise_or.reduceat
         bitwise_xor.accumulate bitwise_xor.reduce bitwise_xor.reduceat copysign.accumulate copysign.reduce
@@ -24,70 +95,7 @@ MODULES = {
         remainder.reduceat right_shift.accumulate right_shift.reduce right_shift.reduceat subtract.accumulate
         subtract.reduce subtract.reduceat
     """,
-    "numpy.applying": "apply_along_axis apply_over_axes",
-    "numpy.arranging": """
-        atleast_1d atleast_2d atleast_3d broadcast_arrays broadcast_shapes broadcast_to expand_dims flip fliplr flipud
-        matrix_transpose moveaxis ndim permute_dims ravel reshape rollaxis rot90 shape size squeeze swapaxes transpose
-    """,
-    "numpy.bits": "packbits unpackbits",
-    "numpy.calculus": "diff ediff1d gradient interp trapezoid trapz unwrap",
-    "numpy.comparing": """
-        allclose angle array_equal array_equiv can_cast common_type imag isclose iscomplex iscomplexobj isneginf
-        isposinf isreal isrealobj real real_if_close result_type
-    """,
-    "numpy.complex": "complex_from_parts",
-    "numpy.complex_functions": "complex",
-    "numpy.creating": """
-        arange array asanyarray asarray asarray_chkfinite ascontiguousarray asfortranarray astype copy empty empty_like
-        eye fromiter full full_like geomspace identity linspace logspace ones ones_like require tri zeros zeros_like
-    """,
-    "numpy.einsum": "einsum",
-    "numpy.elementwise": "around clip fix nan_to_num round where",
-    "numpy.fft": """
-        fft.fft fft.fft2 fft.fftfreq fft.fftn fft.fftshift fft.hfft fft.ifft fft.ifft2 fft.ifftn fft.ifftshift fft.ihfft
-        fft.irfft fft.irfft2 fft.irfftn fft.rfft fft.rfft2 fft.rfftfreq fft.rfftn
-    """,
-    "numpy.grids": """
-        c_ diag_indices diag_indices_from fromfunction indices ix_ mask_indices meshgrid mgrid ogrid r_
-        ravel_multi_index tril_indices tril_indices_from triu_indices triu_indices_from unravel_index
-    """,
-    "numpy.histograms": "bincount histogram histogram2d histogram_bin_edges histogramdd",
-    "numpy.indexing": "diagonal getitem nonzero take take_along_axis trace",
-    "numpy.joining": """
-        array_split block column_stack concat concatenate dsplit dstack hsplit hstack repeat roll row_stack split stack
-        tile unstack vsplit vstack
-    """,
-    "numpy.linalg.decomposing": """
-        linalg.cholesky linalg.cond linalg.cross linalg.det linalg.diagonal linalg.eig linalg.eigh linalg.eigvals
-        linalg.eigvalsh linalg.inv linalg.lstsq linalg.matmul linalg.matrix_norm linalg.matrix_power linalg.matrix_rank
-        linalg.matrix_transpose linalg.multi_dot linalg.norm linalg.outer linalg.pinv linalg.qr linalg.slogdet
-        linalg.solve linalg.svd linalg.svdvals linalg.tensordot linalg.tensorinv linalg.tensorsolve linalg.trace
-        linalg.vecdot linalg.vector_norm polyfit roots
-    """,
-    "numpy.padding": "pad tril triu",
-    "numpy.polynomials": "poly polyadd polyder polydiv polyint polymul polysub polyval vander",
-    "numpy.products": "cross dot inner kron matvec outer tensordot vdot vecdot vecmat",
-    "numpy.quantiles": "median nanmedian nanpercentile nanquantile percentile quantile",
-    "numpy.reducing": "all amax amin any argmax argmin count_nonzero max mean min prod sum",
-    "numpy.resizing": "append delete diag diagflat insert resize",
-    "numpy.selecting": "argwhere choose compress extract flatnonzero piecewise select trim_zeros",
-    "numpy.sets": """
-        in1d intersect1d isin setdiff1d setxor1d union1d unique unique_all unique_counts unique_inverse unique_values
-    """,
-    "numpy.signals": "bartlett blackman convolve correlate hamming hanning i0 kaiser sinc",
-    "numpy.skipping_nan": "nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmin nanprod nanstd nansum nanvar",
-    "numpy.sliding": "lib.stride_tricks.sliding_window_view",
-    "numpy.sorting": "argpartition argsort digitize lexsort partition searchsorted sort",
-    "numpy.statistics": "average corrcoef cov ptp std var",
-    "numpy.strings": """
-        _lstrip_chars _lstrip_whitespace _rstrip_chars _rstrip_whitespace _strip_chars _strip_whitespace char.equal
-        char.greater char.greater_equal char.less char.less_equal char.not_equal count endswith find isalnum isalpha
-        isdecimal isdigit islower isnumeric isspace isupper startswith str_len strings.add strings.center strings.equal
-        strings.greater strings.greater_equal strings.less strings.less_equal strings.ljust strings.lower strings.lstrip
-        strings.multiply strings.not_equal strings.partition strings.replace strings.rjust strings.rstrip strings.strip
-        strings.upper strings.zfill
-    """,
-    "numpy.ufuncs": """
+    "numpy.ufuncs.type_resolution": """
         absolute add add.outer arccos arccosh arcsin arcsinh arctan arctan2 arctan2.outer arctanh bitwise_and
         bitwise_and.outer bitwise_count bitwise_or bitwise_or.outer bitwise_xor bitwise_xor.outer cbrt ceil conjugate
         copysign copysign.outer cos cosh deg2rad degrees divide divide.outer divmod equal equal.outer exp exp2 expm1
@@ -101,7 +109,6 @@ MODULES = {
         remainder remainder.outer right_shift right_shift.outer rint sign signbit sin sinh spacing sqrt square subtract
         subtract.outer tan tanh trunc
     """,
-    "numpy.updating": "at at[...]",
     "scipy.special": """
         beta betainc betaincc betaln boxcox boxcox1p chdtr chdtrc cosm1 entr erf erfc erfcinv erfcx erfinv exp10 expit
         exprel fdtr fdtrc gamma gammainc gammaincc gammaln gammasgn huber inv_boxcox inv_boxcox1p kl_div log_expit

@@ -9,10 +9,10 @@ from graph_builder import dims
 from graph_builder.dsl.control import fori_loop, scan
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError, SignatureError, UnsupportedError
-from graph_builder.numpy.creating import arange
-from graph_builder.numpy.promotion import lift, promoted, select
-from graph_builder.numpy.registering import on_arrays
-from graph_builder.numpy.spelling import Count, op, xp
+from graph_builder.numpy.common.promotion import lift, promoted, select
+from graph_builder.numpy.common.registration import on_arrays
+from graph_builder.numpy.common.static_types import Count, op, xp
+from graph_builder.numpy.creation.from_shape import arange
 
 _MOST_UNROLLED = 64
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from graph_builder.dims import at_least
 from graph_builder.dsl.var import Var, dtype_of, sizes
-from graph_builder.numpy.arguments import axis_of
-from graph_builder.numpy.promotion import lift, promoted
-from graph_builder.numpy.registering import on_arrays, one_of
-from graph_builder.numpy.sorting import argsort, ranks, sort
-from graph_builder.numpy.spelling import op, xp
-from graph_builder.numpy.tables import count_below, lookup, totals_by_index
+from graph_builder.numpy.common.arguments import axis_of
+from graph_builder.numpy.common.lookup_tables import count_below, lookup, totals_by_index
+from graph_builder.numpy.common.promotion import lift, promoted
+from graph_builder.numpy.common.registration import on_arrays, one_of
+from graph_builder.numpy.common.static_types import op, xp
+from graph_builder.numpy.sorting.sort import argsort, ranks, sort
 
 _MOST_COMPARED = 12  # with more candidates than these, a search is faster than comparing with each
 _WIDEST_TABLE = 2**16

@@ -12,9 +12,9 @@ from graph_builder.dsl.control import fori_loop, while_loop
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import DTypeError, SignatureError, UnsupportedError
-from graph_builder.numpy.promotion import lift, select
-from graph_builder.numpy.sorting import ranks
-from graph_builder.numpy.spelling import Count, Operand, op, xp
+from graph_builder.numpy.common.promotion import lift, select
+from graph_builder.numpy.common.static_types import Count, Operand, op, xp
+from graph_builder.numpy.sorting.sort import ranks
 
 _END = np.iinfo(np.int64).max  # what NumPy passes for "up to the end"
 _LENGTH_DIGITS = 10  # for more, the regular expressions outgrow RE2's memory

@@ -11,10 +11,10 @@ import numpy as np
 
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var
-from graph_builder.numpy.mathematics import with_kernel
-from graph_builder.numpy.promotion import common_dtype, lift, select
-from graph_builder.numpy.spelling import Operand, op, xp
-from graph_builder.numpy.ufuncs import register_ufuncs
+from graph_builder.numpy.common.promotion import common_dtype, lift, select
+from graph_builder.numpy.common.static_types import Operand, op, xp
+from graph_builder.numpy.mathematics.elementary import with_kernel
+from graph_builder.numpy.ufuncs.type_resolution import register_ufuncs
 from graph_builder.ops.composite import gamma
 from graph_builder.ops.composite.definition import constant
 from graph_builder.ops.composite.elementary import LogSigmoid, Override, Scaled

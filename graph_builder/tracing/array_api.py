@@ -17,7 +17,7 @@ from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import SignatureError, UnsupportedError, some_of
 from graph_builder.interop.scipy_guards import guard_scipy
-from graph_builder.numpy.spelling import AnyDType
+from graph_builder.numpy.common.static_types import AnyDType
 from graph_builder.scipy import special
 from graph_builder.tracing import entry  # noqa: F401  # it loads all handlers
 from graph_builder.tracing.array_functions import call, promote_weak

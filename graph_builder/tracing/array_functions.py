@@ -12,9 +12,9 @@ from graph_builder.dims import differ, same
 from graph_builder.dsl.array_operators import COMPARISONS
 from graph_builder.dsl.var import Var, apply, apply_directly
 from graph_builder.errors import DTypeError, ShapeError
-from graph_builder.numpy.complex import ComplexVar
-from graph_builder.numpy.scattering import fitted
-from graph_builder.numpy.spelling import Casting
+from graph_builder.numpy.common.static_types import Casting
+from graph_builder.numpy.complex.complex_var import ComplexVar
+from graph_builder.numpy.indexing.scatter import fitted
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.constant_values import has_static_shape, with_static_shape
 from graph_builder.tracing.handlers import handles, name_of

@@ -17,7 +17,7 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import DTypeError, GraphBuilderError
 from graph_builder.interop import register
 from graph_builder.ir.value import Value
-from graph_builder.numpy.complex import ComplexVar
+from graph_builder.numpy.complex.complex_var import ComplexVar
 from graph_builder.tracing.handlers import assumptions_in_force
 from graph_builder.tracing.memory import View
 from graph_builder.tracing.state import active_origin, writing_to

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from graph_builder.errors import DTypeError, ShapeError
 from graph_builder.interop import native
-from graph_builder.numpy.spelling import AnyDType, Casting
+from graph_builder.numpy.common.static_types import AnyDType, Casting
 from graph_builder.tracing.array_functions import call, compute
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.handlers import HANDLERS, handles

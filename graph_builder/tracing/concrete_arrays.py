@@ -16,7 +16,7 @@ import numpy as np
 
 from graph_builder.dsl.var import Var, apply
 from graph_builder.ir.graph import Graph
-from graph_builder.numpy.complex import as_operand
+from graph_builder.numpy.complex.complex_var import as_operand
 from graph_builder.tracing.memory import IN_A_BODY, Buffer, Memory, Poison, State, View, is_readable
 from graph_builder.tracing.strides import Layout, dense
 from graph_builder.tracing.unsupported import refuse

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.traversal import ancestry
-from graph_builder.numpy.promotion import lift
+from graph_builder.numpy.common.promotion import lift
 from graph_builder.ops.registry import Trait, has
 from graph_builder.run.fetch import compute
 

@@ -14,7 +14,7 @@ import numpy as np
 from graph_builder.dims import Condition, Dim
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.errors import GraphBuilderError, SignatureError, at_users_line
-from graph_builder.numpy.complex import ComplexVar, as_operand
+from graph_builder.numpy.complex.complex_var import ComplexVar, as_operand
 from graph_builder.tracing import asarray, stride_tricks  # noqa: F401  # they register their rules
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.call_hooks import ORIGINALS, callee

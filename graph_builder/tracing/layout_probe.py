@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from graph_builder.dims import Dim, Size, same
 from graph_builder.dsl.var import Var
-from graph_builder.numpy.complex import ComplexVar
+from graph_builder.numpy.complex.complex_var import ComplexVar
 from graph_builder.tracing.arrays import Array, Flat, Scalar
 from graph_builder.tracing.concrete_arrays import layout_of
 from graph_builder.tracing.memory import MayAlias

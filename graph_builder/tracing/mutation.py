@@ -8,12 +8,12 @@ from graph_builder.dims import Size, at_least, same
 from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.var import Var
 from graph_builder.errors import DTypeError, ShapeError, SignatureError
-from graph_builder.numpy.arguments import axis_of
-from graph_builder.numpy.complex import ComplexVar
-from graph_builder.numpy.promotion import lift
-from graph_builder.numpy.scattering import assigned_along, fitted
-from graph_builder.numpy.spelling import Casting, xp
-from graph_builder.numpy.updating import updated
+from graph_builder.numpy.common.arguments import axis_of
+from graph_builder.numpy.common.promotion import lift
+from graph_builder.numpy.common.static_types import Casting, xp
+from graph_builder.numpy.complex.complex_var import ComplexVar
+from graph_builder.numpy.indexing.assignment import updated
+from graph_builder.numpy.indexing.scatter import assigned_along, fitted
 from graph_builder.tracing.array_functions import call, compute, copy_into, destination
 from graph_builder.tracing.arrays import Array, ReadOnlyError
 from graph_builder.tracing.handlers import handles

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from graph_builder.dims import Condition, Dim
 from graph_builder.dims.views import DimInContext
 from graph_builder.dsl.var import Var, sizes
-from graph_builder.numpy.complex import ComplexVar, as_operand
+from graph_builder.numpy.complex.complex_var import ComplexVar, as_operand
 from graph_builder.tracing.arrays import Array, Flat, Scalar
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.memory import Buffer, MayAlias, View

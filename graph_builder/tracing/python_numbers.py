@@ -13,8 +13,8 @@ from graph_builder.dims import Condition, Dim, Truth
 from graph_builder.dsl.array_operators import BINARY, COMPARISONS, UNARY
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.errors import DTypeError, ShapeError
-from graph_builder.numpy.complex import as_complex
-from graph_builder.numpy.promotion import lift
+from graph_builder.numpy.common.promotion import lift
+from graph_builder.numpy.complex.complex_var import as_complex
 from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.arrays import Array, Flat, Scalar
 from graph_builder.tracing.constant_values import constant_values

@@ -6,8 +6,8 @@ import numpy as np
 
 from graph_builder.dims import Size, divide_exactly, same
 from graph_builder.dsl.var import Var, apply
-from graph_builder.numpy.arguments import axes_of, integers, size_list
-from graph_builder.numpy.spelling import Axes
+from graph_builder.numpy.common.arguments import axes_of, integers, size_list
+from graph_builder.numpy.common.static_types import Axes
 from graph_builder.tracing.array_functions import call, compute
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.handlers import handles

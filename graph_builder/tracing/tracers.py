@@ -13,8 +13,8 @@ from graph_builder.dims import Condition, Dim
 from graph_builder.dsl.array_operators import ArrayOperators, PythonOperator
 from graph_builder.dsl.var import Var
 from graph_builder.interop import register
-from graph_builder.numpy.complex import ComplexVar
-from graph_builder.numpy.spelling import AnyDType
+from graph_builder.numpy.common.static_types import AnyDType
+from graph_builder.numpy.complex.complex_var import ComplexVar
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.state import ACTIVE, Origin, active_origin, writing_to
 from graph_builder.tracing.unsupported import refuse

@@ -8,12 +8,12 @@ import numpy as np
 
 from graph_builder.dims import Dim, Size, same
 from graph_builder.dsl.var import Var, apply
-from graph_builder.numpy.complex import ComplexVar, as_complex
-from graph_builder.numpy.indexing import parse_index
-from graph_builder.numpy.pieces import take_from_pieces
-from graph_builder.numpy.promotion import lift
-from graph_builder.numpy.spelling import Count, xp
-from graph_builder.numpy.updating import updated
+from graph_builder.numpy.common.promotion import lift
+from graph_builder.numpy.common.static_types import Count, xp
+from graph_builder.numpy.complex.complex_var import ComplexVar, as_complex
+from graph_builder.numpy.indexing.assignment import updated
+from graph_builder.numpy.indexing.getitem import parse_index
+from graph_builder.numpy.indexing.segments import take_from_pieces
 from graph_builder.tracing.strides import Layout, unknown_stride
 from graph_builder.types import DType
 

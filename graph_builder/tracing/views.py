@@ -12,10 +12,10 @@ import numpy as np
 from graph_builder.dims import Dim, Size, Truth, known_in
 from graph_builder.dsl.var import Var
 from graph_builder.errors import ShapeError, SignatureError
-from graph_builder.numpy.arguments import along, axes_of, axis_of, size_list
-from graph_builder.numpy.arranging import END
-from graph_builder.numpy.promotion import select
-from graph_builder.numpy.spelling import Axes, Count
+from graph_builder.numpy.common.arguments import along, axes_of, axis_of, size_list
+from graph_builder.numpy.common.promotion import select
+from graph_builder.numpy.common.static_types import Axes, Count
+from graph_builder.numpy.manipulation.shapes import END
 from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.arrays import Array, Scalar
 from graph_builder.tracing.handlers import HANDLERS, handles

@@ -1,7 +1,5 @@
-"""`numpy.linalg`. ONNX has no operator for a decomposition, so each is a loop whose size is the same for any matrix.
+"""`numpy.linalg`, and the matrix and vector products of NumPy's main namespace.
 
-`solving`, `decomposing`, `fitting`, `norms` and `products` have NumPy's signatures. The other modules have the methods,
-which work on stacks of real float64 matrices.
+ONNX has no operator for a decomposition, so each is a loop whose node count is the same for any matrix. The algorithms
+work on stacks of real float64 matrices, and are in `elimination` and `ops.composite`.
 """
-
-from graph_builder.numpy.linalg import decomposing, fitting, norms, products, solving  # noqa: F401

@@ -5,8 +5,8 @@ import numpy as np
 from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.control import scan
 from graph_builder.dsl.var import Var
-from graph_builder.numpy.promotion import lift, select
-from graph_builder.numpy.spelling import op
+from graph_builder.numpy.common.promotion import lift, select
+from graph_builder.numpy.common.static_types import op
 from graph_builder.ops.composite.elementary import Override
 from graph_builder.ops.composite.matrices import as_float, batch_first, batch_last, for_batch, indices
 from graph_builder.ops.composite.solve import first_state, pivot_row, row_at

@@ -5,8 +5,10 @@ import numpy as np
 from graph_builder.dims import Size, differ, maximum, same
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import DTypeError, ShapeError, UnsupportedError
-from graph_builder.numpy.assertions import require_equal
-from graph_builder.numpy.complex import (
+from graph_builder.numpy.common.assertions import require_equal
+from graph_builder.numpy.common.promotion import lift
+from graph_builder.numpy.common.static_types import xp
+from graph_builder.numpy.complex.complex_var import (
     AnyOperand,
     AnyVar,
     ComplexVar,
@@ -14,8 +16,6 @@ from graph_builder.numpy.complex import (
     as_operand,
     real_part,
 )
-from graph_builder.numpy.promotion import lift
-from graph_builder.numpy.spelling import xp
 from graph_builder.types import DType
 
 

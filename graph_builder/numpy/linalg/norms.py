@@ -9,9 +9,11 @@ from graph_builder.dims import at_least
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, dtype_of
 from graph_builder.errors import ShapeError, SignatureError
-from graph_builder.numpy.arguments import axes_of
-from graph_builder.numpy.assertions import require_at_least
-from graph_builder.numpy.complex import (
+from graph_builder.numpy.common.arguments import axes_of
+from graph_builder.numpy.common.assertions import require_at_least
+from graph_builder.numpy.common.promotion import lift, select
+from graph_builder.numpy.common.static_types import Axes, Operand, xp
+from graph_builder.numpy.complex.complex_var import (
     AnyOperand,
     as_complex,
     as_operand,
@@ -19,11 +21,9 @@ from graph_builder.numpy.complex import (
     numpy_for,
     real_part,
 )
-from graph_builder.numpy.linalg.decomposing import singular_values, svdvals
+from graph_builder.numpy.linalg.decompositions import singular_values, svdvals
 from graph_builder.numpy.linalg.matrices import matrices, operand, rounding_error
-from graph_builder.numpy.linalg.solving import inverse
-from graph_builder.numpy.promotion import lift, select
-from graph_builder.numpy.spelling import Axes, Operand, xp
+from graph_builder.numpy.linalg.solvers import inverse
 from graph_builder.ops.composite.elementary import Norm
 
 _Order: TypeAlias = float | str | None

@@ -1,95 +1,92 @@
-"""`numpy.linalg`'s products. Most are the Array API's spellings of functions that NumPy's main namespace has."""
+"""NumPy's products of tensors."""
 
-from collections.abc import Sequence
-from functools import cache
+import math
 
-from graph_builder.dims import differ
-from graph_builder.dsl.numpy_dispatch import implements
-from graph_builder.dsl.var import Var, apply
+import numpy as np
+
+from graph_builder.dims import differ, same
+from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError
-from graph_builder.numpy.complex import AnyOperand, AnyVar
-from graph_builder.numpy.linalg.matrices import MatrixShapeError, operand
-from graph_builder.numpy.promotion import lift
-from graph_builder.numpy.spelling import AnyDType, Axes, Operand, xp
-from graph_builder.ops.axes import normalize_axis
-
-_TYPICAL_SIZE = 1000  # what a symbolic size counts as, when the order of products is chosen
-
-
-@implements("linalg.matmul")
-def matmul(anchor: Var, x1: Operand, x2: Operand) -> Var:
-    product: Var = apply(anchor, "matmul", (x1, x2))
-    return product
+from graph_builder.numpy.common.arguments import axes_of
+from graph_builder.numpy.common.assertions import require_equal
+from graph_builder.numpy.common.promotion import promoted
+from graph_builder.numpy.common.registration import on_arrays
+from graph_builder.numpy.common.static_types import Axes, op, xp
+from graph_builder.numpy.manipulation.shapes import with_rank
 
 
-@implements("linalg.vecdot")
-def vecdot(anchor: Var, x1: Operand, x2: Operand, *, axis: int = -1) -> Var:
-    product: Var = apply(anchor, "vecdot", (x1, x2), {"axis": axis})
-    return product
+@on_arrays("tensordot")
+def tensordot(a: Var, b: Var, axes: int | tuple[Axes, Axes] = 2) -> Var:
+    over_a, over_b = (range(-axes, 0), range(axes)) if isinstance(axes, (int, np.integer)) else axes
+    over_a, over_b = axes_of(a, over_a), axes_of(b, over_b)
+    left, right = [sizes(a)[axis] for axis in over_a], [sizes(b)[axis] for axis in over_b]
+    if len(left) != len(right) or any(map(differ, left, right)):
+        raise ShapeError(f"the axes that are summed must have the same sizes on both sides, not {left} and {right}.")
+    a, b = xp.moveaxis(a, over_a, range(-len(left), 0)), xp.moveaxis(b, over_b, range(len(right)))
+    rows, columns = a.shape[: a.ndim - len(left)], b.shape[len(right) :]
+    if len(left) > 1:  # MatMul sees only the products of the sizes
+        b = require_equal(b, left, right, "tensordot needs equal sizes")
+    product = a.reshape(*rows, math.prod(left)) @ b.reshape(math.prod(right), math.prod(columns))
+    return product.reshape([*rows, *columns])
 
 
-@implements("linalg.tensordot")
-def tensordot(anchor: Var, x1: Operand, x2: Operand, *, axes: int | Sequence[Axes] = 2) -> Var:
-    product: Var = apply(anchor, "tensordot", (x1, x2, axes))
-    return product
+@on_arrays("dot")
+def dot(a: Var, b: Var) -> Var:
+    if not sizes(a) or not sizes(b):
+        return a * b
+    return a @ b if b.ndim <= 2 else tensordot(a, b, (-1, -2))
 
 
-@implements("linalg.matrix_transpose")
-def matrix_transpose(anchor: Var, x: Operand) -> Var:
-    return lift(anchor, x).mT
+@on_arrays("vdot")
+def vdot(a: Var, b: Var) -> Var:
+    return a.ravel() @ b.ravel()
 
 
-@implements("linalg.diagonal")
-def diagonal(anchor: Var, x: Operand, *, offset: int = 0) -> Var:
-    return lift(anchor, x).diagonal(offset, -2, -1)
+@on_arrays("outer")
+def outer(a: Var, b: Var) -> Var:
+    return a.ravel()[:, None] * b.ravel()
 
 
-@implements("linalg.trace")
-def trace(anchor: Var, x: Operand, *, offset: int = 0, dtype: AnyDType = None) -> Var:
-    return lift(anchor, x).trace(offset, -2, -1, dtype)
+@on_arrays("inner")
+def inner(a: Var, b: Var) -> Var:
+    return tensordot(a, b, (-1, -1)) if sizes(a) and sizes(b) else a * b
 
 
-@implements("linalg.outer")
-def outer(anchor: Var, x1: AnyOperand, x2: AnyOperand) -> AnyVar:
-    a, b = operand(anchor, x1), operand(anchor, x2)
-    if (a.ndim, b.ndim) != (1, 1):
-        raise ShapeError(f"it takes two vectors, not arrays of {a.ndim} and {b.ndim} axes.")
-    return a[:, None] * b
+@on_arrays("vecdot")
+def vecdot(x1: Var, x2: Var, *, axis: int = -1, keepdims: bool = False) -> Var:
+    found = (xp.moveaxis(x1, axis, -1)[..., None, :] @ xp.moveaxis(x2, axis, -1)[..., None])[..., 0, 0]
+    return xp.expand_dims(found, axis) if keepdims else found
 
 
-@implements("linalg.cross")
-def cross(anchor: Var, x1: AnyOperand, x2: AnyOperand, *, axis: int = -1) -> AnyVar:
-    a, b = operand(anchor, x1), operand(anchor, x2)
-    if any(differ(x.shape[normalize_axis(axis, x.ndim)], 3) for x in (a, b)):
-        raise ShapeError(f"it takes vectors of 3 entries, not the shapes {list(a.shape)} and {list(b.shape)}.")
-    return xp.cross(a, b, axis=axis)
+@on_arrays("matvec")
+def matvec(x1: Var, x2: Var) -> Var:
+    return (x1 @ x2[..., None]).squeeze(-1)
 
 
-@implements("linalg.multi_dot")
-def multi_dot(anchor: Var, arrays: Sequence[AnyOperand]) -> AnyVar:
-    """In the order that needs the fewest multiplications."""
-    factors = [operand(anchor, array) for array in arrays]
-    if len(factors) < 2:
-        raise ShapeError("it takes two arrays or more.")
-    if len(factors) == 2:
-        return xp.dot(*factors)
-    if any(x.ndim != 2 for x in factors[1:-1]) or not {factors[0].ndim, factors[-1].ndim} <= {1, 2}:
-        raise MatrixShapeError("it takes matrices, of which the first and the last may be vectors.")
-    ends = [x.shape[side] if x.ndim == 2 else 1 for x, side in ((factors[0], 0), (factors[-1], 1))]
-    edges = [ends[0], *(x.shape[0] for x in factors[1:]), ends[1]]
-    counts = [size if isinstance(size, int) else _TYPICAL_SIZE for size in edges]
+@on_arrays("vecmat")
+def vecmat(x1: Var, x2: Var) -> Var:
+    return (x1[..., None, :] @ x2)[..., 0, :]
 
-    @cache
-    def best_cut(start: int, stop: int) -> tuple[int, int]:
-        """The cost of the product of these factors, and where its last multiplication is."""
-        costs = (
-            (best_cut(start, cut)[0] + best_cut(cut, stop)[0] + counts[start] * counts[cut] * counts[stop], cut)
-            for cut in range(start + 1, stop)
-        )
-        return min(costs, default=(0, start))
 
-    def product(start: int, stop: int) -> AnyVar:
-        cut = best_cut(start, stop)[1]
-        return factors[start] if cut == start else product(start, cut) @ product(cut, stop)
+@on_arrays("kron")
+def kron(a: Var, b: Var) -> Var:
+    rank = max(len(sizes(a)), len(sizes(b)))
+    a, b = with_rank(a, rank), with_rank(b, rank)
+    blocks = xp.expand_dims(a, range(1, 2 * rank, 2)) * xp.expand_dims(b, range(0, 2 * rank, 2))
+    return blocks.reshape([n * m for n, m in zip(a.shape, b.shape, strict=True)])
 
-    return product(0, len(factors))
+
+@on_arrays("cross")
+def cross(a: Var, b: Var, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Var:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = promoted(a, [xp.moveaxis(a, axisa, -1), xp.moveaxis(b, axisb, -1)])
+    if any(differ(x.shape[-1], 2) and differ(x.shape[-1], 3) for x in (a, b)):
+        raise ShapeError(f"the vectors must have 3 components, not {a.shape[-1]} and {b.shape[-1]}.")
+    if not all(isinstance(x.shape[-1], int) for x in (a, b)):
+        raise ShapeError("the number of components must be known. State it with .with_shape(...).")
+    if same(a.shape[-1], b.shape[-1]) and same(b.shape[-1], 2):
+        return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
+    u, v = ([x[..., at : at + 1] if at < x.shape[-1] else 0 for at in range(3)] for x in (a, b))
+    parts = xp.broadcast_arrays(*(u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))))
+    return xp.moveaxis(op.Concat(*parts, axis=-1), -1, axisc)

@@ -1,0 +1,63 @@
+"""NumPy's `axis=` and `shape=` arguments, in any of the ways that they may be given."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dims import Dim
+from graph_builder.dsl.var import Var, emitter_of, readable, sizes
+from graph_builder.errors import DTypeError
+from graph_builder.numpy.common.static_types import Axes
+from graph_builder.ops.axes import normalize_axes
+
+
+def _listed(given: Any) -> list[Any]:
+    is_list = isinstance(given, (list, tuple, range)) or (isinstance(given, np.ndarray) and given.ndim)
+    return list(given) if is_list else [given]
+
+
+def integers(given: object) -> list[int]:
+    """One axis or several."""
+    try:
+        return [operator.index(item) for item in _listed(given)]
+    except TypeError:
+        raise DTypeError(f"an axis is a Python int, not {given!r:.60}.") from None
+
+
+def axes_of(x: Var, axis: Axes) -> list[int]:
+    """The axes, counted from the front where the rank is known. None means all of them."""
+    axes = list(range(len(sizes(x)))) if axis is None else integers(axis)
+    return axes if x.shape is None else normalize_axes(axes, x.ndim)
+
+
+def axis_of(x: Var, axis: int) -> int:
+    return axes_of(x, [axis])[0]
+
+
+def flat_or_along(x: Var, axis: int | None) -> tuple[Var, int]:
+    """For functions where `axis=None` means the flattened tensor."""
+    return (x.ravel(), 0) if axis is None else (x, axis_of(x, axis))
+
+
+def along(axis: int, item: object) -> tuple[object, ...]:
+    """The index that applies `item` to one axis."""
+    return (*[slice(None)] * axis, item)
+
+
+def size_list(like: Var, shape: object) -> list[Any]:
+    """Sizes as a list of ints, Dims, and scalar Vars whose values are not known."""
+    if isinstance(shape, Var) and shape.ndim == 1:
+        content = readable(emitter_of(like), shape).content
+        shape = content if content and None not in content else list(shape)
+    try:
+        return [_size(like, item) for item in _listed(shape)]
+    except TypeError:
+        raise DTypeError(f"sizes are ints, Dims or scalar Vars of integers, not {shape!r:.60}.") from None
+
+
+def _size(like: Var, item: Any) -> Any:
+    if isinstance(item, Var) and (item.dtype is None or item.dtype.kind in "iu"):
+        (known, *_) = readable(emitter_of(like), item).content or (None,)
+        return known if item.shape == () and known is not None else item.astype(np.int64)
+    return item if isinstance(item, Dim) else operator.index(item)

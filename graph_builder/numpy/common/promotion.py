@@ -1,0 +1,138 @@
+"""NumPy's rules for the type of a result, and the casts that let runtimes compute in it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dims import Condition, Dim
+from graph_builder.dsl.var import ComplexOperandError, Var, dtype_of, emitter_of, readable
+from graph_builder.emit.literals import as_array, is_symbolic
+from graph_builder.errors import DTypeError
+from graph_builder.numpy.common.static_types import AnyDType, Operand, op, xp
+from graph_builder.targets import has_kernel
+from graph_builder.types import DTYPES, DType, elem_type_of
+
+_FLOAT = elem_type_of(np.float32)
+# Kernels that onnxruntime 1.23 lacks, and that a wider type replaces at little cost.
+_NEWER_KERNELS = {"TopK": (np.int8, np.uint8, np.int16), "Trilu": (np.int32,), "Where": (np.int8, np.uint32)}
+
+
+def is_weak(item: object) -> bool:
+    """Whether an operand is a Python number, which adapts to the type of the others. A Dim counts as an int."""
+    return type(item) in (int, float, complex) or isinstance(item, Dim)
+
+
+def holds_unknowns(item: object) -> bool:
+    """Whether an item is a list with a Var or a Dim in it, at any depth."""
+    return isinstance(item, (list, tuple)) and any(
+        isinstance(each, (Var, Dim, Condition)) or holds_unknowns(each) for each in item
+    )
+
+
+def kind_of(item: object) -> Any:
+    """An operand's dtype, or for a weak one its Python type."""
+    if isinstance(item, Var):
+        return dtype_of(item)
+    if isinstance(item, Condition):
+        return np.dtype(bool)
+    if is_weak(item):
+        return int if isinstance(item, Dim) else type(item)
+    if isinstance(item, (list, tuple)) and holds_unknowns(item):
+        return common_dtype([np.zeros((), kind_of(each)) for each in item])  # in a list, no number is weak
+    return as_array(item).dtype
+
+
+def common_dtype(items: Sequence[object]) -> DType:
+    kinds = map(kind_of, items)
+    try:
+        return np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds))
+    except TypeError as error:
+        raise DTypeError(str(error)) from None
+
+
+def lift(like: Var, item: Any, dtype: AnyDType = None) -> Var:
+    """Anything that NumPy takes for an array, as a Var in the builder of `like`."""
+    emitter = emitter_of(like)
+    if isinstance(item, Var):
+        value = readable(emitter, item)
+        if dtype is None or (elem_type := elem_type_of(dtype)) == value.elem_type:
+            return item
+        if DTYPES[elem_type].kind == "c":
+            raise ComplexOperandError
+        return Var(emitter, emitter.cast(value, elem_type))
+    dtype = np.dtype(kind_of(item)) if dtype is None else np.dtype(dtype)
+    if dtype.kind == "c" and like.dtype != dtype:
+        raise ComplexOperandError
+    if holds_unknowns(item) and not (dtype.kind == "i" and all(isinstance(each, (int, Dim)) for each in item)):
+        return xp.stack([lift(like, each, dtype) for each in item])
+    # `literal` makes floats of an array by itself, and can then tell that it has stored that array before.
+    if not is_symbolic(item) and not (type(item) is np.ndarray and dtype.kind == "f" and item.dtype.kind in "biuf"):
+        try:
+            with np.errstate(over="ignore"):
+                item = np.asarray(item, dtype)
+        except OverflowError as error:
+            raise DTypeError(f"{error}.") from None
+    return Var(emitter, emitter.literal(item, elem_type_of(dtype)))
+
+
+def promoted(like: Var, items: Sequence[object]) -> list[Var]:
+    dtype = common_dtype(items)
+    return [lift(like, item, dtype) for item in items]
+
+
+def inexact(x: Var, dtype: AnyDType = None) -> Var:
+    """Means and the like of integers are in double precision."""
+    return x.astype(dtype or (np.float64 if dtype_of(x).kind in "biu" else x.dtype))
+
+
+def accumulator(x: Var, dtype: AnyDType = None) -> Var:
+    """Sums and products of narrow integers are 64 bits wide."""
+    return x.astype(dtype or {"b": np.int64, "i": np.int64, "u": np.uint64}.get(dtype_of(x).kind, x.dtype))
+
+
+def fits_int32(x: Var) -> bool:
+    """Whether integers are known to: they were cast from a narrow type, or are sizes or small constants."""
+    value = x.value
+    node, content = value.producer, value.content
+    if content is not None:
+        return all(isinstance(item, Dim) or (isinstance(item, int) and abs(item) < 2**31) for item in content)
+    source = node.inputs[0] if node and (node.domain, node.op_type) == ("", "Cast") else value
+    return source is not None and source.elem_type in DTYPES and np.can_cast(DTYPES[source.elem_type], np.int32)
+
+
+def runs_on(op_type: str, x: Var) -> bool:
+    """Whether onnxruntime has a kernel for this op on the type of `x`, at the builder's opset."""
+    return x.dtype not in _NEWER_KERNELS.get(op_type, ()) and has_kernel(op_type, emitter_of(x).opset, x.elem_type)
+
+
+def widened(op_type: str, x: Var) -> Var:
+    """Integers in a type that the op has a kernel for. They wrap around again when they are cast back."""
+    dtype = dtype_of(x)
+    if dtype.kind not in "biu" or dtype == np.int64 or runs_on(op_type, x):
+        return x
+    fits = np.can_cast(dtype, np.int32) and np.int32 not in _NEWER_KERNELS.get(op_type, ())
+    return x.astype(np.int32 if fits else np.int64)
+
+
+def orderable(op_type: str, x: Var) -> Var:
+    """Like `widened`, for ops that compare: uint64 is shifted into the range of int64. `restored` undoes both."""
+    return (x + 2**63).astype(np.int64) if x.dtype == np.uint64 else widened(op_type, x)
+
+
+def restored(x: Var, dtype: AnyDType) -> Var:
+    return x.astype(dtype) + 2**63 if dtype == np.uint64 else x.astype(dtype)
+
+
+def compute(op_type: str, x: Var, *others: Var, **attributes: object) -> Var:
+    """An op on operands of one type, whose result has that type too, computed in a type that has a kernel."""
+    wide = [widened(op_type, each) for each in (x, *others)]
+    if x.dtype == np.float64 and not runs_on(op_type, x) and has_kernel(op_type, emitter_of(x).opset, _FLOAT):
+        wide = [each.astype(np.float32) for each in wide]
+    result: Var = getattr(op, op_type)(*wide, **attributes)
+    return result if wide[0] is x else result.astype(x.dtype)
+
+
+def select(condition: Var, a: Operand, b: Operand) -> Var:
+    a, b = promoted(condition, [a, b])
+    return op.Where(condition, widened("Where", a), widened("Where", b)).astype(a.dtype)

@@ -1,0 +1,1 @@
+"""Complex arrays, each a pair of real `Var`s, and NumPy's functions on them."""

@@ -1,0 +1,168 @@
+"""`numpy.fft`: lengths, axes and scaling. `fft_methods` computes the transforms."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import EllipsisType
+
+import numpy as np
+
+from graph_builder.dims import Size, at_least, maximum, same
+from graph_builder.dsl.numpy_dispatch import FUNCTIONS, implements
+from graph_builder.dsl.var import Var, apply, sizes
+from graph_builder.errors import DTypeError, ShapeError, SignatureError, UnsupportedError
+from graph_builder.numpy.common.arguments import axes_of, integers, size_list
+from graph_builder.numpy.common.assertions import require_at_least
+from graph_builder.numpy.common.promotion import lift
+from graph_builder.numpy.common.static_types import Axes, Count, Number, Operand, xp
+from graph_builder.numpy.complex.complex_var import (
+    AnyOperand,
+    AnyVar,
+    ComplexVar,
+    SameVar,
+    as_complex,
+    as_operand,
+    numpy_for,
+    part_dtype,
+    real_part,
+)
+from graph_builder.numpy.fft.algorithms import NEEDS_POINTS, backward, backward_to_real, forward
+from graph_builder.ops.axes import normalize_axis
+
+_OPPOSITE = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
+
+
+def _signal(anchor: Var, a: AnyOperand, axis: int) -> AnyVar:
+    """In the precision that NumPy transforms it in, with the axis last."""
+    x = as_operand(anchor, a)
+    sizes(real_part(x))
+    x = as_operand(anchor, x, part_dtype(x.dtype) if x.dtype.kind in "fc" else np.float64)
+    return numpy_for(x).moveaxis(x, normalize_axis(integers(axis)[0], x.ndim), -1)
+
+
+def _length(anchor: Var, n: Count | None, default: Size) -> Size:
+    (length,) = [default] if n is None else size_list(anchor, n)
+    if isinstance(length, Var):
+        raise UnsupportedError("the length of a Fourier transform is an int or a size, not a computed value.")
+    if at_least(0, length):
+        raise ShapeError(f"a Fourier transform needs at least one point, not {length}.")
+    return length
+
+
+def _resized(x: AnyVar, n: Size) -> AnyVar:
+    """Cut, or padded with zeros."""
+    *batch, size = x.shape
+    if not at_least(size, n):
+        x = numpy_for(x).pad(x, [*[(0, 0)] * len(batch), (0, maximum(n - size, 0))])
+    return x if same(x.shape[-1], n) else x[..., :n].with_shape([*batch, n])
+
+
+def _finished(anchor: Var, y: SameVar, n: Size, axis: int, norm: str | None, is_inverse: bool) -> SameVar:
+    if norm not in _OPPOSITE:
+        raise SignatureError(f"norm is 'backward', 'ortho' or 'forward', not {norm!r}.")
+    if norm == "ortho" or (norm == "forward") != is_inverse:
+        count = n if isinstance(n, int) else lift(anchor, n, part_dtype(y.dtype))
+        y = numpy_for(y).divide(y, count**0.5 if norm == "ortho" else count)
+    return numpy_for(y).moveaxis(y, -1, axis)
+
+
+@implements("fft.fft")
+def fft(anchor: Var, a: AnyOperand, n: Count | None = None, axis: int = -1, norm: str | None = None) -> ComplexVar:
+    x = _signal(anchor, a, axis)
+    n = _length(anchor, n, x.shape[-1])
+    return _finished(anchor, forward(_resized(x, n)), n, axis, norm, is_inverse=False)
+
+
+@implements("fft.ifft")
+def ifft(anchor: Var, a: AnyOperand, n: Count | None = None, axis: int = -1, norm: str | None = None) -> ComplexVar:
+    x = _signal(anchor, a, axis)
+    n = _length(anchor, n, x.shape[-1])
+    x = _resized(x, n)
+    y = backward(x) if isinstance(x, ComplexVar) else forward(x).conj()
+    return _finished(anchor, y, n, axis, norm, is_inverse=True)
+
+
+@implements("fft.rfft")
+def rfft(anchor: Var, a: AnyOperand, n: Count | None = None, axis: int = -1, norm: str | None = None) -> ComplexVar:
+    x = _signal(anchor, a, axis)
+    if isinstance(x, ComplexVar):
+        raise DTypeError("numpy.fft.rfft takes real numbers. For complex ones, use numpy.fft.fft.")
+    n = _length(anchor, n, x.shape[-1])
+    return _finished(anchor, forward(_resized(x, n), half=True), n, axis, norm, is_inverse=False)
+
+
+@implements("fft.irfft")
+def irfft(anchor: Var, a: AnyOperand, n: Count | None = None, axis: int = -1, norm: str | None = None) -> Var:
+    z = as_complex(anchor, _signal(anchor, a, axis))
+    n = _length(anchor, n, 2 * z.shape[-1] - 2)
+    z = as_complex(anchor, _resized(z, n // 2 + 1))
+    z = ComplexVar(require_at_least(z.real, n, 1, NEEDS_POINTS), z.imag)
+    y = _finished(anchor, backward_to_real(z, n), n, axis, norm, is_inverse=True)
+    return y.astype(np.float16) if getattr(a, "dtype", None) == np.float16 else y
+
+
+@implements("fft.hfft")
+def hfft(anchor: Var, a: AnyOperand, n: Count | None = None, axis: int = -1, norm: str | None = None) -> Var:
+    return irfft(anchor, as_operand(anchor, a).conj(), n, axis, _OPPOSITE.get(norm, norm))
+
+
+@implements("fft.ihfft")
+def ihfft(anchor: Var, a: AnyOperand, n: Count | None = None, axis: int = -1, norm: str | None = None) -> ComplexVar:
+    return rfft(anchor, a, n, axis, _OPPOSITE.get(norm, norm)).conj()
+
+
+def _over_axes(
+    of_last: Callable[..., AnyVar],
+    of_others: Callable[..., AnyVar],
+    default_axes: Sequence[int] | None,
+    anchor: Var,
+    a: AnyOperand,
+    s: Sequence[Count | None] | None = None,
+    axes: Sequence[int] | EllipsisType | None = ...,
+    norm: str | None = None,
+) -> AnyVar:
+    x = as_operand(anchor, a)
+    axes = default_axes if axes is ... else axes
+    axes = range(-len(x.shape if s is None else s), 0) if axes is None else axes
+    lengths = [None] * len(axes) if s is None else list(s)
+    if len(lengths) != len(axes):
+        raise ShapeError(f"s has {len(lengths)} lengths, for {len(axes)} axes.")
+    steps = []
+    for n, axis in zip(lengths, integers(axes), strict=True):
+        is_whole = isinstance(n, (int, np.integer)) and n == -1
+        steps.append((of_others, x.shape[normalize_axis(axis, x.ndim)] if is_whole else n, axis))
+    steps[-1:] = [(of_last, *step[1:]) for step in steps[-1:]]
+    # The real side of a transform is its last axis, so that comes first on the way out and last on the way back.
+    for transform, n, axis in steps if of_last is irfft else reversed(steps):
+        x = transform(anchor, x, n, axis, norm)
+    return x
+
+
+for _last, _others in ((fft, fft), (ifft, ifft), (rfft, fft), (irfft, ifft)):
+    FUNCTIONS[f"fft.{_last.__name__}n"] = partial(_over_axes, _last, _others, None)
+    FUNCTIONS[f"fft.{_last.__name__}2"] = partial(_over_axes, _last, _others, (-2, -1))
+
+
+def _shifted(sign: int, anchor: Var, x: Operand, axes: Axes = None) -> Var:
+    x = lift(anchor, x)
+    for axis in axes_of(x, axes):
+        x = xp.roll(x, sign * (x.shape[axis] // 2), axis)
+    return x
+
+
+FUNCTIONS["fft.fftshift"], FUNCTIONS["fft.ifftshift"] = partial(_shifted, 1), partial(_shifted, -1)
+
+
+@implements("fft.fftfreq")
+def fftfreq(anchor: Var, n: Count, d: Number = 1.0, device: str | None = None) -> Var:
+    (n,) = size_list(anchor, n)
+    return _per_duration((apply(anchor, "arange", (n,)) + n // 2) % n - n // 2, n, d)
+
+
+@implements("fft.rfftfreq")
+def rfftfreq(anchor: Var, n: Count, d: Number = 1.0, device: str | None = None) -> Var:
+    (n,) = size_list(anchor, n)
+    return _per_duration(apply(anchor, "arange", (n // 2 + 1,)), n, d)
+
+
+def _per_duration(cycles: Var, n: Count, spacing: Number) -> Var:
+    return require_at_least(cycles, n, 1, NEEDS_POINTS) * (1 / (lift(cycles, n, np.float64) * spacing))

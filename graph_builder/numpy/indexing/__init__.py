@@ -1,0 +1,1 @@
+"""Reading and assigning by index, and NumPy's indexing routines."""

@@ -1,0 +1,277 @@
+"""NumPy's indexing. Slices become one Slice, new axes one Unsqueeze, and indices a Gather or a GatherND."""
+
+from types import EllipsisType
+from typing import Any, NamedTuple, TypeAlias, TypeGuard, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graph_builder.dims import Dim, Size, at_least, differ, known_in, minimum, same
+from graph_builder.dsl.numpy_dispatch import implements
+from graph_builder.dsl.var import Var, dtype_of, emitter_of, readable, sizes
+from graph_builder.emit.literals import as_array
+from graph_builder.errors import DTypeError, OutOfRangeError, ShapeError, SignatureError, UnsupportedError
+from graph_builder.numpy.common.arguments import axis_of, size_list
+from graph_builder.numpy.common.assertions import require_equal
+from graph_builder.numpy.common.promotion import holds_unknowns, lift
+from graph_builder.numpy.common.static_types import AnyDType, Count, Operand, op
+from graph_builder.numpy.indexing.stride_tricks import sliced_windows
+from graph_builder.numpy.manipulation.shapes import END, broadcast_arrays, expanded, moveaxis
+from graph_builder.ops.axes import broadcast_shapes
+from graph_builder.ops.standard.tensor.slices import FAR
+
+Indices: TypeAlias = Var | NDArray[Any]  # integers or a mask
+Item: TypeAlias = int | Dim | slice | EllipsisType | Indices | None  # one part of a key
+
+
+class _IndexTypeError(DTypeError, IndexError):
+    """NumPy raises IndexError for an index of the wrong type."""
+
+
+class Index(NamedTuple):
+    """An index in two steps: the basic items first, and then the arrays on what those leave."""
+
+    basic: list[Item]  # a slice or a single index for each of the first axes, and None for each new axis
+    arrays: dict[int, Indices]  # integer arrays and masks, by the first axis that each covers
+    adjacent: bool  # the picked axes stay where they were if the indices stand together, and else go to the front
+
+
+@implements("getitem")
+def getitem(first: Var, x: Var, key: object) -> Var:
+    items = _items(x, key)
+    dots = [position for position, item in enumerate(items) if item is ...]
+    if x.shape is None and dots and not any(map(_is_array, items)):
+        front, back = items[: dots[0]], items[dots[0] + 1 :]
+        return take_basic(take_basic(x, front), back, from_end=True)
+    x, index = _parsed(x, items)
+    return take_arrays(take_basic(x, index.basic), index)
+
+
+def parse_index(x: Var, key: object) -> tuple[Var, Index]:
+    """`x`, with a new axis for each single boolean in the key, and the index into that."""
+    return _parsed(x, _items(x, key))
+
+
+def _items(x: Var, key: object) -> list[Item]:
+    items = [_as_index(x, item) for item in (key if isinstance(key, tuple) else (key,))]
+    if sum(item is ... for item in items) > 1:
+        raise OutOfRangeError("an index can have only one ellipsis.")
+    return items
+
+
+def _parsed(x: Var, items: list[Item]) -> tuple[Var, Index]:
+    picking = [position for position, item in enumerate(items) if _picks(item)]
+    used = sum(_axes_covered(item) for item in items)
+    if x.shape is not None and used > x.ndim:
+        raise OutOfRangeError(f"too many indices: there are {x.ndim} axes, and {used} are indexed.")
+    rest = len(sizes(x)) - used if any(item is ... for item in items) else 0
+    index = Index([], {}, not picking or picking[-1] - picking[0] + 1 == len(picking))
+    for item in items:
+        axis = sum(each is not None for each in index.basic)
+        if is_mask(item) and item.ndim == 0:
+            x, item = op.Unsqueeze(x, axes=[axis]), item[None]
+        if is_mask(item):
+            x = _masked_by(x, item, axis)
+        if _is_array(item):
+            index.arrays[sum(not _picks(each) for each in index.basic)] = item
+            index.basic.extend([slice(None)] * (item.ndim if is_mask(item) else 1))
+        else:
+            index.basic.extend([slice(None)] * rest if item is ... else [item])
+    return x, index
+
+
+def _axes_covered(item: Item) -> int:
+    if is_mask(item):
+        return len(sizes(item)) if isinstance(item, Var) else item.ndim
+    return int(item is not None and item is not ...)
+
+
+def take_basic(x: Var, items: list[Item], from_end: bool = False) -> Var:
+    """Slices, new axes and single indices, for the first axes or else for the last."""
+
+    def numbered(items: list[Item]) -> list[tuple[int, Item]]:
+        return list(enumerate(items, -len(items) if from_end else 0))
+
+    present = numbered([item for item in items if item is not None])
+    x = _slice(x, {axis: item for axis, item in present if isinstance(item, slice)})
+    for axis, item in present if from_end else reversed(present):
+        x = op.Gather(x, item, axis=axis) if _picks(item) else x
+    new_axes = [axis for axis, item in numbered([item for item in items if not _picks(item)]) if item is None]
+    return op.Unsqueeze(x, axes=new_axes) if new_axes else x
+
+
+def take_arrays(x: Var, index: Index) -> Var:
+    if not index.arrays:
+        return x
+    if list(index.arrays) == [0] and is_mask(mask := index.arrays[0]) and mask.ndim > 1:
+        return op.GatherND(x, _true_places(lift(x, mask)).T)
+    arrays = integer_arrays(x, index)
+    axes = list(arrays)
+    if len(axes) == 1 and index.adjacent:
+        return op.Gather(x, arrays[axes[0]], axis=axes[0])
+    picked = range(len(common_shape(arrays)))
+    known = not any(isinstance(each, Var) for each in arrays.values())
+    indices = np.broadcast_arrays(*arrays.values()) if known else broadcast_arrays(x, *arrays.values())
+    x = op.GatherND(moveaxis(x, x, axes, range(len(axes))), np.stack(indices, -1))
+    return moveaxis(x, x, picked, [axes[0] + axis for axis in picked]) if index.adjacent else x
+
+
+def integer_arrays(x: Var, index: Index) -> dict[int, Indices]:
+    """One array of integers for each picked axis. A mask gives the indices of what it selects."""
+    arrays: dict[int, Indices] = {}
+    for axis, item in index.arrays.items():
+        arrays.update(enumerate(item.nonzero() if is_mask(item) else [item], axis))
+    for axis, item in arrays.items():
+        _check_range(x, item, axis)
+    return arrays
+
+
+def common_shape(arrays: dict[int, Any]) -> list[Size]:
+    try:
+        return cast(list[Size], broadcast_shapes(*map(sizes, arrays.values())))  # no size given is unknown
+    except ShapeError as error:
+        raise OutOfRangeError(f"the index arrays do not fit together: {error}") from None
+
+
+def _true_places(mask: Var) -> Var:
+    """A mask that is used again gives the same count, so that `x[mask]` and `y[mask]` are known to be of one size."""
+    emitter = emitter_of(mask)
+    for node, _ in readable(emitter, mask).uses:
+        if (node.domain, node.op_type) == ("", "NonZero") and emitter.cursor.follows(node.outputs[0]):
+            return Var(emitter, node.outputs[0])
+    return op.NonZero(mask)
+
+
+def _is_array(item: object) -> TypeGuard[Indices]:
+    return isinstance(item, (Var, np.ndarray)) and item.ndim != 0
+
+
+def _picks(item: object) -> bool:
+    return item is not None and item is not ... and not isinstance(item, slice)
+
+
+def _as_index(x: Var, item: object) -> Item:
+    if item is None or isinstance(item, (EllipsisType, slice, Dim)) or type(item) is int:
+        return item
+    if holds_unknowns(item):
+        item = lift(x, item)
+    index: Indices = lift(x, item) if isinstance(item, Var) else as_array(item)
+    if isinstance(item, (list, tuple)) and same(index.size, 0):
+        return index.astype(np.int64)
+    kind = (dtype_of(index) if isinstance(index, Var) else index.dtype).kind
+    if kind not in "biu":
+        raise _IndexTypeError(
+            f"an index is an integer, a slice, None, ..., or an array of integers or booleans, not {item!r:.60}."
+        )
+    return index if kind == "b" else index.astype(np.int64)
+
+
+def is_mask(item: object) -> TypeGuard[Indices]:
+    return isinstance(item, (Var, np.ndarray)) and item.dtype == bool
+
+
+def _masked_by(x: Var, mask: Indices, axis: int) -> Var:
+    """`x`, if the mask fits it. The mask itself stays as it is, so that its uses are known to select as many."""
+    covered = mask.shape if x.shape is None else x.shape[axis : axis + mask.ndim]
+    # As in NumPy, an axis of the mask that is empty fits any.
+    wanted = [
+        size if same(own, size) else size * minimum(own, 1) for own, size in zip(mask.shape, covered, strict=False)
+    ]
+    if len(covered) < mask.ndim or any(map(differ, mask.shape, wanted)):
+        raise OutOfRangeError(f"a mask of shape {list(mask.shape)} does not fit from axis {axis} on.")
+    return require_equal(x, mask.shape, wanted, "indexing needs a mask of the same length")
+
+
+def _slice(x: Var, slices: dict[int, slice]) -> Var:
+    rows = []
+    x, slices = sliced_windows(x, slices) if x.shape is not None and slices else (x, slices)
+    for axis, item in slices.items():
+        start, stop, step = (None if b is None else size_list(x, [b])[0] for b in (item.start, item.stop, item.step))
+        step = 1 if step is None else step
+        if isinstance(step, Var) or not (at_least(step, 0) or at_least(0, step)):
+            if start is None or stop is None:
+                raise UnsupportedError("a slice whose step has an unknown sign needs both its start and its stop.")
+            rows.append((start, stop, axis, step))
+        elif at_least(step, 0):
+            if stop is not None or not same(step, 1) or isinstance(start, Var) or not known_in(start, (None, 0)):
+                rows.append((_bound(start, 0), _bound(stop, END), axis, _bound(step)))
+        elif start is None or (not isinstance(start, Var) and at_least(start, -1)):
+            rows.append((_bound(start, -1), _bound(stop, -END, FAR - 1), axis, _bound(step)))
+        else:  # from before the first element, ONNX would go back from that element, and NumPy finds nothing
+            x = op.Slice(x, [-1], [-END], [axis], [-1])
+            rows.append((_bound(-1 - start), END if stop is None else _bound(-1 - stop), axis, _bound(-step)))
+    if not rows:
+        return x
+    starts, stops, axes, steps = map(list, zip(*rows, strict=True))
+    return op.Slice(x, starts, stops, axes, None if all(type(step) is int and step == 1 for step in steps) else steps)
+
+
+def _bound(given: Count | None, default: int = 0, highest: int = END) -> Count:
+    return max(-END, min(given, highest)) if isinstance(given, int) else default if given is None else given
+
+
+def _check_range(x: Var, index: object, axis: int) -> None:
+    size = None if x.shape is None else x.shape[axis]
+    if (
+        isinstance(index, np.ndarray)
+        and index.size
+        and isinstance(size, int)
+        and not -size <= index.min() <= index.max() < size
+    ):
+        worst = index.max() if index.max() >= size else index.min()
+        raise OutOfRangeError(f"the index {worst} is out of range for axis {axis}, whose size is {size}.")
+
+
+def _gather(x: Var, index: Item, axis: int) -> Var:
+    _check_range(x, index, axis)
+    return op.Gather(x, index, axis=axis)
+
+
+@implements("nonzero")
+def nonzero(first: Var, a: Var) -> tuple[Var, ...]:
+    if a.shape == ():
+        raise ShapeError("a scalar has no axis to give indices for.")
+    found = _true_places(a.astype(bool))
+    return tuple(found[axis] for axis in range(len(sizes(a))))
+
+
+@implements("take")
+def take(first: Var, a: Operand, indices: Operand, axis: int | None = None, *, mode: str = "raise") -> Var:
+    x = lift(first, a) if axis is not None else lift(first, a).ravel()
+    axis = axis_of(x, axis or 0)
+    index = _as_index(x, indices.astype(np.int64) if is_mask(indices) else indices)
+    if mode not in ("raise", "wrap", "clip"):
+        raise SignatureError(f"the mode of numpy.take is 'raise', 'wrap' or 'clip', not {mode!r}.")
+    if mode != "raise":
+        index = lift(x, index) % sizes(x)[axis] if mode == "wrap" else lift(x, index).clip(0, sizes(x)[axis] - 1)
+    return _gather(x, index, axis)
+
+
+@implements("take_along_axis")
+def take_along_axis(first: Var, arr: Operand, indices: Operand, axis: int | None = -1) -> Var:
+    x = lift(first, arr) if axis is not None else lift(first, arr).ravel()
+    axis = axis_of(x, axis or 0)
+    _check_range(x, indices, axis)
+    index = lift(first, _as_index(x, indices))
+    if len(sizes(index)) != len(sizes(x)):
+        raise ShapeError(f"the indices must have {x.ndim} axes, as the array has, not {index.ndim}.")
+    others = broadcast_shapes(*([1 if i == axis else size for i, size in enumerate(each.shape)] for each in (x, index)))
+    x, index = (
+        each
+        if all(i == axis or same(a, b) for i, (a, b) in enumerate(zip(each.shape, others, strict=True)))
+        else expanded(each, others)
+        for each in (x, index)
+    )
+    return op.GatherElements(x, index, axis=axis)
+
+
+@implements("diagonal")
+def diagonal(first: Var, a: Var, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var:
+    x = moveaxis(a, a, (axis1, axis2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
+    at = op.Range(lift(x, 0), minimum(*x.shape[-2:]), 1)
+    return x[..., at, at]
+
+
+@implements("trace")
+def trace(first: Var, a: Var, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: AnyDType = None) -> Var:
+    return diagonal(first, a, offset, axis1, axis2).sum(-1, dtype)

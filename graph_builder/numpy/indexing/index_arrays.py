@@ -1,0 +1,160 @@
+"""NumPy's functions that make coordinates and indices."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dims import differ
+from graph_builder.dsl.assertions import failing_unless
+from graph_builder.dsl.numpy_dispatch import implements
+from graph_builder.dsl.var import Var, sizes
+from graph_builder.errors import DTypeError, ShapeError, UnsupportedError
+from graph_builder.numpy.common.arguments import size_list
+from graph_builder.numpy.common.assertions import require_equal
+from graph_builder.numpy.common.promotion import common_dtype, is_weak, lift
+from graph_builder.numpy.common.registration import on_arrays, one_of
+from graph_builder.numpy.common.static_types import AnyDType, Count, Counts, Operand, op, xp
+from graph_builder.numpy.creation.from_shape import arange, full, linspace, tri
+
+
+@on_arrays("meshgrid")
+def meshgrid(*xi: Var, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Var, ...]:
+    one_of("the indexing of numpy.meshgrid", indexing, "xy", "ij")
+    axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
+    lines = [
+        xp.expand_dims(x.ravel(), [each for each in axes if each != axis]) for x, axis in zip(xi, axes, strict=True)
+    ]
+    return tuple(lines if sparse else xp.broadcast_arrays(*lines))
+
+
+@implements("indices")
+def indices(first: Var, dimensions: Counts, dtype: AnyDType = int, sparse: bool = False) -> Var | tuple[Var, ...]:
+    lines = [arange(first, size, dtype=dtype) for size in size_list(first, dimensions)]
+    grids = meshgrid(*lines, sparse=sparse, indexing="ij")
+    return grids if sparse else xp.stack(grids)
+
+
+@implements("fromfunction")
+def fromfunction(
+    first: Var, function: Callable[..., Any], shape: Counts, *, dtype: AnyDType = float, **kwargs: object
+) -> Any:
+    return function(*indices(first, shape, dtype), **kwargs)
+
+
+@on_arrays("ix_")
+def ix_(*args: Var) -> tuple[Var, ...]:
+    if any(len(sizes(x)) != 1 for x in args):
+        raise ShapeError("each index must lie along one axis.")
+    return meshgrid(*(x.nonzero()[0] if x.dtype == bool else x for x in args), sparse=True, indexing="ij")
+
+
+def _spelled_out(first: Var, span: slice) -> Var:
+    """`start:stop:step`, where an imaginary step is a number of points."""
+    start = 0 if span.start is None else span.start
+    if isinstance(span.step, complex):
+        return lift(first, linspace(first, start, span.stop, int(abs(span.step))))
+    return arange(first, start, span.stop, span.step)
+
+
+def _grid(sparse: bool, first: Var, key: Any) -> Var | tuple[Var, ...]:
+    if isinstance(key, slice):
+        return _spelled_out(first, key)
+    lines = [_spelled_out(first, span) for span in key]
+    grids = meshgrid(*(line.astype(common_dtype(lines)) for line in lines), sparse=sparse, indexing="ij")
+    return grids if sparse else xp.stack(grids)
+
+
+def _joined(join: Callable[[Sequence[Var]], Var], first: Var, key: Any) -> Var:
+    items = list(key) if isinstance(key, tuple) else [key]
+    if isinstance(items[0], str):
+        raise UnsupportedError(f"the directive {items[0]!r} is not supported on a Var. Use np.concatenate.")
+    items = [_spelled_out(first, item) if isinstance(item, slice) else item for item in items]
+    dtype = common_dtype([item if is_weak(item) else lift(first, item) for item in items])
+    return join([xp.atleast_1d(lift(first, item, dtype)) for item in items])
+
+
+implements("mgrid")(partial(_grid, False))
+implements("ogrid")(partial(_grid, True))
+implements("r_")(partial(_joined, xp.concatenate))
+implements("c_")(partial(_joined, lambda parts: xp.concatenate([x[:, None] if x.ndim == 1 else x for x in parts], -1)))
+
+
+@implements("diag_indices")
+def diag_indices(first: Var, n: Count, ndim: int = 2) -> tuple[Var, ...]:
+    return (arange(first, n),) * ndim
+
+
+@on_arrays("diag_indices_from")
+def diag_indices_from(arr: Var) -> tuple[Var, ...]:
+    if len(sizes(arr)) < 2 or any(differ(size, arr.shape[0]) for size in arr.shape):
+        raise ShapeError("there must be two axes or more, all of one size.")
+    length, rank = arr.shape[0], len(arr.shape)
+    return (require_equal(arange(arr, length), arr.shape, [length] * rank, "the sizes must all be equal"),) * rank
+
+
+def _triangle_indices(upper: bool, first: Var, n: Count, k: Count = 0, m: Count | None = None) -> tuple[Var, ...]:
+    if isinstance(n, int) and isinstance(k, int) and isinstance(m, int | None):
+        return tuple(lift(first, each) for each in (np.triu_indices if upper else np.tril_indices)(n, k, m))
+    return tuple((~tri(first, n, m, k - 1, bool) if upper else tri(first, n, m, k, bool)).nonzero())
+
+
+def _triangle_indices_from(upper: bool, first: Var, arr: Operand, k: Count = 0) -> tuple[Var, ...]:
+    shape = sizes(lift(first, arr))
+    if len(shape) != 2:
+        raise ShapeError(f"it takes a matrix, which has 2 axes and not {len(shape)}.")
+    return _triangle_indices(upper, first, shape[0], k, shape[1])
+
+
+for _name, _upper in (("triu", True), ("tril", False)):
+    implements(f"{_name}_indices")(partial(_triangle_indices, _upper))
+    implements(f"{_name}_indices_from")(partial(_triangle_indices_from, _upper))
+
+
+@implements("mask_indices")
+def mask_indices(first: Var, n: Count, mask_func: Callable[[Var, Any], Var], k: Count = 0) -> tuple[Var, ...]:
+    return tuple(mask_func(full(first, (n, n), 1), k).nonzero())
+
+
+def _as_index(x: Var) -> Var:
+    if x.dtype.kind not in "biu":
+        raise DTypeError(f"indices are integers, not {x.dtype}.")
+    return x.astype(np.int64)
+
+
+def _within(index: Var, size: Any, what: str) -> Var:
+    return index + failing_unless(
+        ((index >= 0) & (index < size)).all(), lift(index, 0), f"{what} needs indices in range"
+    )
+
+
+@on_arrays("unravel_index")
+def unravel_index(indices: Var, shape: Counts, order: str = "C") -> tuple[Var, ...]:
+    one_of("the order", order, "C", "F")
+    lengths, found = size_list(indices, shape), []
+    rest = _within(_as_index(indices), math.prod(lengths), "unravel_index")
+    for length in lengths[:0:-1] if order == "C" else lengths[:-1]:
+        whole = op.Div(rest, length)
+        found.append(rest - whole * length)
+        rest = whole
+    return (rest, *found[::-1]) if order == "C" else (*found, rest)
+
+
+@on_arrays("ravel_multi_index")
+def ravel_multi_index(multi_index: Sequence[Var], dims: Counts, mode: Any = "raise", order: str = "C") -> Var:
+    one_of("the order", order, "C", "F")
+    lengths, flat = size_list(multi_index[0], dims), lift(multi_index[0], 0)
+    modes = [mode] * len(lengths) if isinstance(mode, str) else mode
+    if not len(multi_index) == len(modes) == len(lengths):
+        raise ShapeError(f"there must be indices, and a mode, for each of the {len(lengths)} axes.")
+    for index, length, how in list(zip(map(_as_index, multi_index), lengths, modes, strict=True))[
+        :: 1 if order == "C" else -1
+    ]:
+        one_of("the mode", how, "raise", "wrap", "clip")
+        if how == "raise":
+            flat = flat * length + _within(index, length, "ravel_multi_index")
+        else:
+            flat = flat * length + (index % length if how == "wrap" else index.clip(0, length - 1))
+    return flat

@@ -1,0 +1,102 @@
+"""`numpy.linalg`'s functions that rest on elimination: systems, inverses, determinants and powers."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple, SupportsIndex
+
+from graph_builder.dims import differ
+from graph_builder.dsl.numpy_dispatch import implements
+from graph_builder.dsl.var import Var
+from graph_builder.errors import DTypeError, ShapeError
+from graph_builder.numpy.common.static_types import xp
+from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, numpy_for
+from graph_builder.numpy.linalg import elimination
+from graph_builder.numpy.linalg.matrices import (
+    from_real,
+    matrices,
+    only_real,
+    operand,
+    result_dtype,
+    to_real,
+    with_sizes,
+)
+from graph_builder.ops.axes import broadcast_shapes, normalize_axes
+from graph_builder.ops.composite.matrices import identity
+from graph_builder.ops.composite.solve import Solve
+
+
+class SlogdetResult(NamedTuple):
+    sign: Var
+    logabsdet: Var
+
+
+@implements("linalg.solve")
+def solve(anchor: Var, a: AnyOperand, b: AnyOperand) -> AnyVar:
+    a, b = matrices(anchor, a, square=True), operand(anchor, b)
+    sides = matrices(anchor, b[:, None] if b.ndim == 1 else b)
+    if differ(a.shape[-1], sides.shape[-2]):
+        raise ShapeError(f"the matrix has {a.shape[-1]} rows, and the right side has {sides.shape[-2]}.")
+    broadcast_shapes(a.shape[:-2], sides.shape[:-2])
+    sides = with_sizes(sides, a.shape[-1], sides.shape[-1], "solve needs as many right sides as rows")
+    dtype = result_dtype(a, b)
+    x = from_real(Solve(to_real(a, dtype), to_real(sides, dtype), allow_singular=0), dtype)
+    return x[..., 0] if b.ndim == 1 else x
+
+
+@implements("linalg.inv")
+def inv(anchor: Var, a: AnyOperand) -> AnyVar:
+    return inverse(anchor, a, allow_singular=False)
+
+
+def inverse(anchor: Var, a: AnyOperand, allow_singular: bool) -> AnyVar:
+    a = matrices(anchor, a, square=True)
+    dtype = result_dtype(a)
+    real = to_real(a, dtype)
+    return from_real(Solve(real, identity(anchor, real.shape[-1]), allow_singular=int(allow_singular)), dtype)
+
+
+@implements("linalg.det")
+def det(anchor: Var, a: AnyOperand) -> Var:
+    a = matrices(anchor, a, square=True)
+    return elimination.determinant(only_real(a, "det")).astype(result_dtype(a))
+
+
+@implements("linalg.slogdet")
+def slogdet(anchor: Var, a: AnyOperand) -> SlogdetResult:
+    a = matrices(anchor, a, square=True)
+    parts = elimination.sign_and_log_determinant(only_real(a, "slogdet"))
+    return SlogdetResult(*(part.astype(result_dtype(a)) for part in parts))
+
+
+@implements("linalg.matrix_power")
+def matrix_power(anchor: Var, a: AnyOperand, n: SupportsIndex) -> AnyVar:
+    a = matrices(anchor, a, square=True)
+    try:
+        exponent = operator.index(n)
+    except TypeError:
+        raise DTypeError(f"the exponent is a Python int, not {n!r:.60}.") from None
+    if exponent == 0:
+        return xp.broadcast_to(identity(anchor, a.shape[-1]), a.shape).astype(a.dtype)
+    result = a = a if exponent > 0 else inv(anchor, a)
+    for bit in f"{abs(exponent):b}"[1:]:
+        result = result @ result @ a if bit == "1" else result @ result
+    return result
+
+
+@implements("linalg.tensorinv")
+def tensorinv(anchor: Var, a: AnyOperand, ind: int = 2) -> AnyVar:
+    a = operand(anchor, a)
+    if ind <= 0:
+        raise ShapeError(f"ind must be positive, not {ind}.")
+    front, back = a.shape[:ind], a.shape[ind:]
+    return inv(anchor, a.reshape(math.prod(front), math.prod(back))).reshape(*back, *front)
+
+
+@implements("linalg.tensorsolve")
+def tensorsolve(anchor: Var, a: AnyOperand, b: AnyOperand, axes: Sequence[int] | None = None) -> AnyVar:
+    a, b = operand(anchor, a), operand(anchor, b)
+    if axes is not None:
+        a = numpy_for(a).moveaxis(a, normalize_axes(axes, a.ndim), range(-len(axes), 0))
+    shape = a.shape[b.ndim :]
+    return solve(anchor, a.reshape(math.prod(a.shape[: b.ndim]), math.prod(shape)), b.ravel()).reshape(shape)

@@ -1,0 +1,120 @@
+"""NumPy's functions that give a tensor more elements or fewer: inserting, deleting and laying out on a diagonal."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from graph_builder import dims
+from graph_builder.dsl.assertions import failing_unless
+from graph_builder.dsl.var import Var, sizes
+from graph_builder.errors import DTypeError, OutOfRangeError, ShapeError
+from graph_builder.numpy.common.arguments import along, flat_or_along, size_list
+from graph_builder.numpy.common.assertions import require_equal
+from graph_builder.numpy.common.lookup_tables import from_front
+from graph_builder.numpy.common.promotion import lift, select
+from graph_builder.numpy.common.registration import on_arrays
+from graph_builder.numpy.common.static_types import Counts, Operand, op, xp
+from graph_builder.numpy.creation.from_shape import arange
+from graph_builder.numpy.manipulation.shapes import with_rank
+
+
+@on_arrays("append")
+def append(arr: Var, values: Var, axis: int | None = None) -> Var:
+    return xp.concatenate([arr, values], axis)
+
+
+def _places(x: Var, obj: Any, length: dims.Size, is_deleted: bool = False) -> Var:
+    """The indices that a slice, a mask or some integers stand for."""
+    if isinstance(obj, slice):
+        is_fixed = isinstance(length, int) and _is_fixed(obj)
+        return lift(x, np.arange(int(length))[obj]) if is_fixed else arange(x, length)[obj]
+    index = lift(x, obj)
+    if index.dtype.kind not in "biu" and not dims.same(index.size, 0):
+        raise DTypeError(f"the places are integers, a slice or a mask, not {index.dtype}.")
+    if index.dtype == bool and is_deleted:
+        if index.ndim != 1 or dims.differ(index.size, length):
+            raise ShapeError(f"the mask must have the shape [{length}], not {list(index.shape)}.")
+        index = require_equal(index, [index.size], [length], "delete needs a mask of the same length")
+    if index.constant is not None:
+        return lift(x, np.flatnonzero(index.constant) if index.dtype == bool else index.constant, np.int64)
+    return xp.flatnonzero(index) if index.dtype == bool else index.astype(np.int64)
+
+
+def _is_fixed(span: slice) -> bool:
+    return all(isinstance(each, (int, type(None))) for each in (span.start, span.stop, span.step))
+
+
+def _with_places(x: Var, places: Var, length: dims.Size, highest: dims.Size) -> Var:
+    """`x`, if the places are in range. A slice would take one that is not."""
+    known = places.constant
+    ends = () if known is None or not known.size else (int(known.min()), int(known.max()))
+    for place in ends:
+        if dims.at_least(place - 1, highest) or dims.at_least(-place - 1, length):
+            raise OutOfRangeError(f"the index {place} is out of range for an axis of size {length}.")
+    if known is not None and all(dims.at_least(highest, end) and dims.at_least(length, -end) for end in ends):
+        return x
+    return failing_unless(((places >= -length) & (places <= highest)).all(), x, "the places must be in range")
+
+
+def _resized(x: Var, axis: int, size: dims.Size) -> list[dims.Size]:
+    return [*x.shape[:axis], size, *x.shape[axis + 1 :]]
+
+
+@on_arrays("insert")
+def insert(arr: Var, obj: Any, values: Operand, axis: int | None = None) -> Var:
+    x, axis = flat_or_along(arr, axis)
+    length = sizes(x)[axis]
+    places, new = _places(x, obj, length), with_rank(lift(x, values, x.dtype), x.ndim)
+    x = _with_places(x, places, length, length)
+    if places.ndim > 1:
+        raise ShapeError("the places must lie along one axis.")
+    if dims.same(places.size, 1):
+        new = xp.moveaxis(new, 0, axis) if places.ndim == 0 else new
+        new, (place,) = xp.broadcast_to(new, _resized(x, axis, new.shape[axis])), size_list(x, places)
+        joined = op.Concat(x[along(axis, slice(place))], new, x[along(axis, slice(place, None))], axis=axis)
+        return joined.with_shape(_resized(x, axis, length + new.shape[axis]))
+    if isinstance(places.size, dims.Dim):  # it may be one place, for all the values
+        places = xp.broadcast_to(places, [dims.broadcast(places.size, new.shape[axis])])
+    # In a stable sort of their places, the new elements come before the old ones that they push aside.
+    order = op.Concat(from_front(places, length), arange(x, length), axis=0).argsort()
+    return op.Concat(xp.broadcast_to(new, _resized(x, axis, places.size)), x, axis=axis).take(order, axis)
+
+
+@on_arrays("delete")
+def delete(arr: Var, obj: Any, axis: int | None = None) -> Var:
+    x, axis = flat_or_along(arr, axis)
+    length = sizes(x)[axis]
+    places = _places(x, obj, length, is_deleted=True)
+    x = _with_places(x, places, length, length - 1)
+    if isinstance(length, int) and places.constant is not None:
+        return x.take(np.delete(np.arange(length), places.constant), axis)
+    if dims.same(places.size, 1) and places.constant is not None:
+        place = int(places.constant.item())
+        parts = [slice(place)] + [slice(place + 1, None)] * (place != -1)
+        kept = op.Concat(*(x[along(axis, part)] for part in parts), axis=axis)
+    else:
+        stays = op.Expand(lift(x, True), [length]).at[places.ravel()].set(False)
+        kept = op.Compress(x, stays, axis=axis)
+    return kept.with_shape(_resized(x, axis, length - 1)) if dims.same(places.size, 1) else kept
+
+
+@on_arrays("resize")
+def resize(a: Var, new_shape: Counts) -> Var:
+    shape = size_list(a, new_shape)
+    flat = a.ravel() if dims.at_least(a.size, 1) else xp.pad(a.ravel(), (0, dims.maximum(1 - a.size, 0)))
+    return flat[arange(a, math.prod(shape)) % flat.size].reshape(shape)
+
+
+@on_arrays("diagflat")
+def diagflat(v: Var, k: int = 0) -> Var:
+    line = xp.pad(v.ravel(), (max(k, 0), max(-k, 0)))
+    at = arange(v, line.size)
+    return select(at - k == at[:, None], line, np.zeros((), v.dtype))
+
+
+@on_arrays("diag")
+def diag(v: Var, k: int = 0) -> Var:
+    if len(sizes(v)) not in (1, 2):
+        raise ShapeError(f"it takes a vector or a matrix, not a tensor of {v.ndim} axes.")
+    return diagflat(v, k) if v.ndim == 1 else v.diagonal(k)

@@ -1,0 +1,88 @@
+"""The ufuncs of real analysis, for operands that have one float type.
+
+Where onnxruntime has a function in single precision only, it is written in double precision with those that it has.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from graph_builder.dsl.var import Var
+from graph_builder.numpy.common.promotion import compute, runs_on, select
+from graph_builder.numpy.common.static_types import op
+from graph_builder.ops.composite.elementary import Atan2, Hypot, LogAddExp
+from graph_builder.ops.composite.matrices import sign_of
+
+
+def with_kernel(op_type: str, in_double: Callable[[Var], Var] | None = None) -> Callable[[Var], Var]:
+    def kernel(x: Var) -> Var:
+        return in_double(x) if in_double and x.dtype == np.float64 and not runs_on(op_type, x) else compute(op_type, x)
+
+    return kernel
+
+
+def _log1p(x: Var) -> Var:
+    """Near 0, a correction makes up for the rounding of the sum. In exact arithmetic it is 0, as are its slopes."""
+    u = x + 1
+    return op.Log(u) + select(abs(x) < 0.5, (x - (u - 1)) / u, 0)
+
+
+def _expm1(x: Var) -> Var:
+    u = op.Exp(x)
+    return u - 1 + select(abs(x) < 0.5, u * (x - op.Log(u)), 0)
+
+
+def _arctan_in_double(x: Var) -> Var:
+    """The single-precision result, corrected by the tangent of what it is off by."""
+    x = op.Min(op.Max(x, -1e30), 1e30)
+    guess = op.Atan(x.astype(np.float32)).astype(np.float64)
+    cos, sin = op.Cos(guess), op.Sin(guess)
+    return guess + (x * cos - sin) / (cos + x * sin)
+
+
+_arctan = with_kernel("Atan", _arctan_in_double)
+
+
+def _arcsinh_in_double(x: Var) -> Var:
+    sign = sign_of(x)  # Abs and Sign would have no slope at 0
+    size = x * sign
+    return sign * select(size > 1e150, op.Log(size) + math.log(2), _log1p(size + x * x / (1 + op.Sqrt(1 + x * x))))
+
+
+def _signbit(x: Var) -> Var:
+    return (x < 0) | (1 / x < 0)
+
+
+def _copysign(a: Var, b: Var) -> Var:
+    return abs(a) * (1 - 2 * _signbit(b).astype(a.dtype))
+
+
+KERNELS: dict[str, Callable[..., Var]] = {
+    **{name: with_kernel(name.title()) for name in ("sqrt", "exp", "log", "sin", "cos", "tanh")},
+    "tan": with_kernel("Tan", lambda x: op.Sin(x) / op.Cos(x)),
+    "arctan": _arctan,
+    "arcsin": with_kernel("Asin", lambda x: _arctan(x / op.Sqrt((1 - x) * (1 + x)))),
+    "arccos": with_kernel("Acos", lambda x: 2 * _arctan(op.Sqrt((1 - x) / (1 + x)))),
+    "sinh": with_kernel("Sinh", lambda x: (_expm1(x) - _expm1(-x)) / 2),
+    "cosh": with_kernel("Cosh", lambda x: (op.Exp(x) + op.Exp(-x)) / 2),
+    "arcsinh": with_kernel("Asinh", _arcsinh_in_double),
+    "arccosh": with_kernel("Acosh", lambda x: op.Log(x + op.Sqrt(x - 1) * op.Sqrt(x + 1))),
+    "arctanh": with_kernel("Atanh", lambda x: (_log1p(x) - _log1p(-x)) / 2),
+    "log1p": _log1p,
+    "expm1": _expm1,
+    "exp2": lambda x: 2.0**x,
+    "log2": lambda x: op.Log(x) / math.log(2),
+    "log10": lambda x: op.Log(x) / math.log(10),
+    "cbrt": lambda x: op.Sign(x) * abs(x) ** (1 / 3),
+    "arctan2": Atan2,
+    "hypot": Hypot,
+    "logaddexp": partial(LogAddExp, base_two=0),
+    "logaddexp2": partial(LogAddExp, base_two=1),
+    "signbit": _signbit,
+    "copysign": _copysign,
+    "heaviside": lambda x, at_zero: select(x == 0, at_zero, select(x != x, x, (x > 0).astype(x.dtype))),
+    **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (math.pi / 180)),
+    **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / math.pi)),
+}

@@ -1,0 +1,1 @@
+"""NumPy's sorting, searching and counting."""

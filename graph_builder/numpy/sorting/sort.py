@@ -1,0 +1,194 @@
+"""NumPy's functions that sort, and that search what is sorted."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from graph_builder import dims
+from graph_builder.dsl.assertions import failing_unless
+from graph_builder.dsl.control import cond
+from graph_builder.dsl.var import Var, dtype_of, sizes
+from graph_builder.errors import OutOfRangeError, ShapeError, warn
+from graph_builder.numpy.common.arguments import flat_or_along, size_list
+from graph_builder.numpy.common.assertions import require_equal
+from graph_builder.numpy.common.lookup_tables import count_below, lookup
+from graph_builder.numpy.common.promotion import lift, orderable, promoted, restored, select
+from graph_builder.numpy.common.registration import on_arrays, one_of
+from graph_builder.numpy.common.static_types import Count, Counts, op, xp
+from graph_builder.numpy.creation.from_shape import arange
+from graph_builder.ops.composite.sort import Sort, guarded_top_k, nan_as_infinity
+
+_ALWAYS_SORTED = 256  # so many elements are put in order by a partition: it costs next to nothing
+
+
+def ranks(*arrays: Var) -> list[Var]:
+    """Integers that compare as the elements do, for strings, which ONNX can order in no other way."""
+    flat = op.Concat(*(x.ravel() for x in arrays), axis=0)
+    codes, start, found = op.Unique(flat, outputs=3)[2], 0, []
+    for x in arrays:
+        found.append(codes[start : start + x.size].with_shape((x.size,)).reshape(sizes(x)))
+        start = start + x.size  # type: ignore[assignment]
+    return found
+
+
+def top_k(x: Var, count: Count, axis: int, largest: bool, ordered: bool = True) -> tuple[Var, Var]:
+    """The operator TopK, for keys that hold no NaN."""
+    values, places = guarded_top_k(orderable("TopK", x), count, axis, largest, ordered)
+    return restored(values, x.dtype), places
+
+
+def _top_indices(x: Var, count: Count, axis: int, largest: bool) -> Var:
+    """Where the smallest or largest elements are, with NaN above infinity. ONNX gives NaN no place in TopK's order."""
+    if x.dtype.kind != "f":
+        return top_k(x, count, axis, largest)[1]
+    is_nan = xp.isnan(wide := x.astype(np.float64))
+    if x.dtype != np.float64:  # then float64 has room for infinity between the numbers and NaN
+        return top_k(op.Where(is_nan, np.inf, op.Min(wide, 1e300)), count, axis, largest)[1]
+    # A tie goes to the lower index, so each NaN is first moved to where it wins or loses against infinity.
+    order = _stable_partition(is_nan if largest else ~is_nan, axis)
+    keys = op.GatherElements(nan_as_infinity(x), order, axis=axis)
+    return op.GatherElements(order, top_k(keys, count, axis, largest)[1], axis=axis)
+
+
+def _one_end(x: Var, count: Count, largest: bool) -> Var:
+    """`_top_indices` of the last axis. Moving NaN aside costs more than a short selection, so it waits for a tie."""
+    exactly = partial(_top_indices, x, count, x.ndim - 1, largest)
+    if x.dtype != np.float64:
+        return exactly()
+    places: Var = cond((x == np.inf).any(), exactly, lambda: top_k(nan_as_infinity(x), count, x.ndim - 1, largest)[1])
+    return places
+
+
+def _stable_partition(goes_first: Var, axis: int) -> Var:
+    """The argsort of `~goes_first`, in linear time."""
+    flags = goes_first.astype(np.int64)
+    ahead, index = op.CumSum(flags, axis, exclusive=1), op.CumSum(xp.ones_like(flags), axis, exclusive=1)
+    targets = op.Where(goes_first, ahead, index + op.CumSum(flags, axis, reverse=1))
+    return op.ScatterElements(index, targets, index, axis=axis)
+
+
+def _check_method(kind: str | None, order: str | None) -> None:
+    """TopK is stable, which is right for every `kind`."""
+    if order is not None or (kind is not None and str(kind)[:1].lower() not in tuple("qmhs")):
+        warn(f"kind={kind!r} and order={order!r} are ignored: NumPy would refuse them for this array.")
+
+
+def _order(x: Var, axis: int, descending: bool | None) -> Var:
+    keys = ranks(x)[0] if dtype_of(x).kind == "O" else x
+    if descending:
+        keys = -keys if keys.dtype.kind == "f" else ~keys  # NaN stays last
+    return _top_indices(keys, op.Shape(x)[axis] if x.shape is None else x.shape[axis], axis, largest=False)
+
+
+@on_arrays("sort")
+def sort(
+    a: Var,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: str | None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = None,
+) -> Var:
+    _check_method(kind, order)
+    x, axis = flat_or_along(a, axis)
+    if descending or dtype_of(x).kind == "O" or x.shape is None:
+        return op.GatherElements(x, _order(x, axis, descending), axis=axis)
+    if x.dtype.kind != "f":
+        return top_k(x, x.shape[axis], axis, largest=False)[0]
+    return Sort(x, axis=axis)
+
+
+@on_arrays("argsort")
+def argsort(
+    a: Var,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: str | None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = None,
+) -> Var:
+    _check_method(kind, order)
+    return _order(*flat_or_along(a, None if a.ndim == 0 else axis), descending)
+
+
+@on_arrays("lexsort")
+def lexsort(keys: Sequence[Var], axis: int = -1) -> Var:
+    if not keys:
+        raise ShapeError("there must be at least one key.")
+    if any(len(sizes(key)) != keys[0].ndim or any(map(dims.differ, key.shape, keys[0].shape)) for key in keys):
+        raise ShapeError("the keys must all have one shape.")
+    order = argsort(keys[0], axis)
+    for key in keys[1:]:
+        key = require_equal(key, key.shape, order.shape, "lexsort needs keys of one shape")
+        order = xp.take_along_axis(order, argsort(xp.take_along_axis(key, order, axis), axis), axis)
+    return order
+
+
+@on_arrays("argpartition")
+def argpartition(
+    a: Var, kth: Counts, axis: int | None = -1, kind: str = "introselect", order: str | None = None
+) -> Var:
+    """One end of each row is found and sorted, and the other elements keep their order."""
+    one_of("the kind of a partition", kind, "introselect")
+    x, axis = flat_or_along(a, axis)
+    length, places = sizes(x)[axis], size_list(a, kth)
+    known = [place for place in places if not isinstance(place, Var)]
+    if not dims.same(x.size, 0) and any(
+        dims.at_least(place, length) or dims.at_least(-place - 1, length) for place in known
+    ):
+        raise OutOfRangeError(f"kth={kth} is out of range for an axis of size {length}.")
+    for place in places:  # NumPy takes any kth for an empty array
+        if isinstance(place, Var) or not (dims.at_least(length - 1, place) and dims.at_least(place, -length)):
+            fits = (lift(x, place) < length) & (lift(x, place) >= -length)
+            x = failing_unless(fits | (lift(x, x.size) == 0), x, "partition needs a kth in range")
+    from_end = all(dims.at_least(-1, place) for place in known)
+    one_end = known and len(known) == len(places) and (from_end or all(dims.at_least(place, 0) for place in known))
+    if not one_end or dims.at_least(_ALWAYS_SORTED, length) or dtype_of(x).kind == "O":
+        return argsort(x, axis, None, order)
+    count = dims.maximum(*(-place if from_end else place + 1 for place in known), dims.minimum(length, _ALWAYS_SORTED))
+    count = count * dims.minimum(length, 1)  # NumPy takes any kth for an empty axis
+    x = xp.moveaxis(x, axis, -1)
+    end = _one_end(x, count, largest=from_end)
+    is_left = op.ScatterElements(xp.ones_like(x, bool), end, xp.zeros_like(end, bool), axis=-1)
+    rest = op.Compress(xp.broadcast_to(arange(x, length), x.shape), is_left.ravel())
+    rest = rest.reshape(*x.shape[:-1], dims.maximum(length - count, 0))
+    joined = op.Concat(rest, end[..., ::-1], axis=-1) if from_end else op.Concat(end, rest, axis=-1)
+    return xp.moveaxis(joined.with_shape(x.shape), -1, axis)
+
+
+@on_arrays("partition")
+def partition(a: Var, kth: Counts, axis: int | None = -1, kind: str = "introselect", order: str | None = None) -> Var:
+    x, axis = flat_or_along(a, axis)
+    return op.GatherElements(x, argpartition(x, kth, axis, kind, order), axis=axis)
+
+
+@on_arrays("searchsorted")
+def searchsorted(a: Var, v: Var, side: str = "left", sorter: Var | None = None) -> Var:
+    one_of("the side of numpy.searchsorted", side, "left", "right")
+    if len(sizes(a)) != 1:
+        raise ShapeError(f"what is searched must have one axis, not {a.ndim}.")
+    if sorter is not None:
+        a = lookup(a, require_equal(sorter, [sorter.size], [a.size], "searchsorted needs a sorter of the same length"))
+    table, values = ranks(a, v) if dtype_of(a).kind == "O" else promoted(a, [a, v])
+    return count_below(table, values, or_equal=side == "right")
+
+
+@on_arrays("digitize")
+def digitize(x: Var, bins: Var, right: bool = False) -> Var:
+    side, edges = "left" if right else "right", bins.constant
+    if len(sizes(bins)) != 1:
+        raise ShapeError(f"the bins must have one axis, not {bins.ndim}.")
+    if edges is None:
+        is_falling = (bins[:1] > bins[-1:]).any()
+        goes_back = select(is_falling, bins[1:] > bins[:-1], bins[1:] < bins[:-1]).any()
+        is_falling = failing_unless(~goes_back, is_falling, "digitize needs bins that rise or fall")
+        found = searchsorted(select(is_falling, bins[::-1], bins), x, side)
+        return found * select(is_falling, -1, 1) + is_falling * lift(x, bins.shape[0])
+    if not (edges[1:] < edges[:-1]).any():
+        return searchsorted(bins, x, side)
+    if (edges[1:] > edges[:-1]).any():
+        raise ShapeError("the bins must rise or fall, and not do both.")
+    return len(edges) - searchsorted(lift(x, edges[::-1]), x, side)
