@@ -2,69 +2,96 @@
 """For each module that implements functions of a `Var`, their names. A call imports only the module that it needs."""
 
 MODULES = {
-    "numpy.bitwise": "packbits unpackbits",
-    "numpy.common.reductions": "all amax amin any argmax argmin count_nonzero max mean min prod sum",
+    "numpy.bitwise": """
+        bitwise_and bitwise_count bitwise_or bitwise_xor invert left_shift packbits right_shift unpackbits
+    """,
     "numpy.complex.complex_var": "complex_from_parts",
     "numpy.complex.overloads": "complex",
-    "numpy.creation.from_shape": """
-        arange array asanyarray asarray asarray_chkfinite ascontiguousarray asfortranarray astype copy empty empty_like
-        eye fromiter full full_like geomspace identity linspace logspace ones ones_like require tri zeros zeros_like
+    "numpy.creation.from_data": """
+        array asanyarray asarray asarray_chkfinite ascontiguousarray asfortranarray astype copy fromfunction fromiter
+        require
     """,
+    "numpy.creation.from_shape": "empty empty_like eye full full_like identity ones ones_like zeros zeros_like",
+    "numpy.creation.matrices": "diag diagflat tri tril triu vander",
+    "numpy.creation.ranges": "arange geomspace linspace logspace meshgrid mgrid ogrid",
+    "numpy.data_types": "can_cast common_type result_type",
     "numpy.fft.routines": """
         fft.fft fft.fft2 fft.fftfreq fft.fftn fft.fftshift fft.hfft fft.ifft fft.ifft2 fft.ifftn fft.ifftshift fft.ihfft
         fft.irfft fft.irfft2 fft.irfftn fft.rfft fft.rfft2 fft.rfftfreq fft.rfftn
     """,
-    "numpy.functional": "apply_along_axis apply_over_axes",
+    "numpy.functional": "apply_along_axis apply_over_axes piecewise",
     "numpy.indexing.assignment": "at at[...]",
-    "numpy.indexing.getitem": "diagonal getitem nonzero take take_along_axis trace",
+    "numpy.indexing.getitem": "getitem",
     "numpy.indexing.index_arrays": """
-        c_ diag_indices diag_indices_from fromfunction indices ix_ mask_indices meshgrid mgrid ogrid r_
-        ravel_multi_index tril_indices tril_indices_from triu_indices triu_indices_from unravel_index
+        c_ diag_indices diag_indices_from indices ix_ mask_indices r_ ravel_multi_index tril_indices tril_indices_from
+        triu_indices triu_indices_from unravel_index
     """,
-    "numpy.indexing.selection": "argwhere choose compress extract flatnonzero piecewise select trim_zeros",
+    "numpy.indexing.selection": "choose compress diagonal select take take_along_axis",
     "numpy.indexing.stride_tricks": "lib.stride_tricks.sliding_window_view",
     "numpy.linalg.array_api": """
-        linalg.cross linalg.diagonal linalg.matmul linalg.matrix_transpose linalg.multi_dot linalg.outer
-        linalg.tensordot linalg.trace linalg.vecdot
+        linalg.cross linalg.diagonal linalg.matmul linalg.matrix_transpose linalg.outer linalg.tensordot linalg.trace
+        linalg.vecdot
     """,
     "numpy.linalg.decompositions": """
         linalg.cholesky linalg.eig linalg.eigh linalg.eigvals linalg.eigvalsh linalg.qr linalg.svd linalg.svdvals roots
     """,
     "numpy.linalg.einsum": "einsum",
-    "numpy.linalg.least_squares": "linalg.lstsq linalg.pinv polyfit",
+    "numpy.linalg.least_squares": "linalg.lstsq linalg.pinv",
+    "numpy.linalg.matmul": "matmul",
     "numpy.linalg.norms": "linalg.cond linalg.matrix_norm linalg.matrix_rank linalg.norm linalg.vector_norm",
-    "numpy.linalg.products": "cross dot inner kron matvec outer tensordot vdot vecdot vecmat",
+    "numpy.linalg.products": "dot inner kron linalg.multi_dot matvec outer tensordot trace vdot vecdot vecmat",
     "numpy.linalg.solvers": """
         linalg.det linalg.inv linalg.matrix_power linalg.slogdet linalg.solve linalg.tensorinv linalg.tensorsolve
     """,
-    "numpy.logic": """
-        allclose angle array_equal array_equiv can_cast common_type imag isclose iscomplex iscomplexobj isneginf
-        isposinf isreal isrealobj real real_if_close result_type
+    "numpy.logic.comparisons": """
+        allclose array_equal array_equiv equal greater greater_equal isclose less less_equal logical_and logical_not
+        logical_or logical_xor not_equal
     """,
+    "numpy.logic.contents": "iscomplex iscomplexobj isfinite isinf isnan isneginf isposinf isreal isrealobj",
+    "numpy.logic.truth_values": "all any",
     "numpy.manipulation.concat_split": """
-        array_split block column_stack concat concatenate dsplit dstack hsplit hstack repeat roll row_stack split stack
-        tile unstack vsplit vstack
+        array_split block column_stack concat concatenate dsplit dstack hsplit hstack row_stack split stack unstack
+        vsplit vstack
     """,
-    "numpy.manipulation.insert_delete": "append delete diag diagflat insert resize",
-    "numpy.manipulation.padding": "pad tril triu",
+    "numpy.manipulation.insert_delete": "append delete insert resize trim_zeros",
+    "numpy.manipulation.padding": "pad",
+    "numpy.manipulation.rearrange": "flip fliplr flipud roll rot90",
     "numpy.manipulation.shapes": """
-        atleast_1d atleast_2d atleast_3d broadcast_arrays broadcast_shapes broadcast_to expand_dims flip fliplr flipud
-        matrix_transpose moveaxis ndim permute_dims ravel reshape rollaxis rot90 shape size squeeze swapaxes transpose
+        atleast_1d atleast_2d atleast_3d broadcast_arrays broadcast_shapes broadcast_to expand_dims matrix_transpose
+        moveaxis ndim permute_dims ravel reshape rollaxis shape size squeeze swapaxes transpose
     """,
-    "numpy.mathematics.convolution": "bartlett blackman convolve correlate hamming hanning i0 kaiser sinc",
-    "numpy.mathematics.differences": "diff ediff1d gradient interp trapezoid trapz unwrap",
-    "numpy.mathematics.extrema": """
-        nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmin nanprod nanstd nansum nanvar
+    "numpy.manipulation.tile_repeat": "repeat tile",
+    "numpy.mathematics.arithmetic": """
+        absolute add conjugate divide divmod fabs float_power floor_divide fmod gcd lcm multiply negative positive power
+        reciprocal remainder sign square subtract
     """,
-    "numpy.mathematics.miscellaneous": "around clip fix nan_to_num round where",
-    "numpy.polynomials": "poly polyadd polyder polydiv polyint polymul polysub polyval vander",
+    "numpy.mathematics.complex_parts": "angle imag real real_if_close",
+    "numpy.mathematics.convolution": "convolve correlate",
+    "numpy.mathematics.differences": "cross diff ediff1d gradient trapezoid trapz",
+    "numpy.mathematics.elementary": """
+        arccos arccosh arcsin arcsinh arctan arctan2 arctanh cbrt cos cosh deg2rad degrees exp exp2 expm1 heaviside
+        hypot log log10 log1p log2 logaddexp logaddexp2 rad2deg radians sin sinh sqrt tan tanh unwrap
+    """,
+    "numpy.mathematics.extrema": "amax amin fmax fmin max maximum min minimum nanmax nanmin",
+    "numpy.mathematics.floating_point": "copysign frexp ldexp nextafter signbit spacing",
+    "numpy.mathematics.floor_ceil": "around ceil fix floor modf rint round trunc",
+    "numpy.mathematics.miscellaneous": "clip interp nan_to_num",
+    "numpy.mathematics.special": "i0 sinc",
+    "numpy.mathematics.sums": """
+        cumprod cumsum cumulative_prod cumulative_sum nancumprod nancumsum nanprod nansum prod sum
+    """,
+    "numpy.polynomials": "poly polyadd polyder polydiv polyfit polyint polymul polysub polyval",
     "numpy.sets": """
         in1d intersect1d isin setdiff1d setxor1d union1d unique unique_all unique_counts unique_inverse unique_values
     """,
-    "numpy.sorting.sort": "argpartition argsort digitize lexsort partition searchsorted sort",
-    "numpy.statistics.averages": "average corrcoef cov ptp std var",
-    "numpy.statistics.histograms": "bincount histogram histogram2d histogram_bin_edges histogramdd",
-    "numpy.statistics.quantiles": "median nanmedian nanpercentile nanquantile percentile quantile",
+    "numpy.sorting.search": """
+        argmax argmin argwhere count_nonzero extract flatnonzero nanargmax nanargmin nonzero searchsorted where
+    """,
+    "numpy.sorting.sort": "argpartition argsort lexsort partition sort",
+    "numpy.statistics.averages": "average mean nanmean nanstd nanvar std var",
+    "numpy.statistics.correlation": "corrcoef cov",
+    "numpy.statistics.histograms": "bincount digitize histogram histogram2d histogram_bin_edges histogramdd",
+    "numpy.statistics.quantiles": "median nanmedian nanpercentile nanquantile percentile ptp quantile",
     "numpy.strings": """
         _lstrip_chars _lstrip_whitespace _rstrip_chars _rstrip_whitespace _strip_chars _strip_whitespace char.equal
         char.greater char.greater_equal char.less char.less_equal char.not_equal count endswith find isalnum isalpha
@@ -74,41 +101,33 @@ MODULES = {
         strings.upper strings.zfill
     """,
     "numpy.ufuncs.methods": """
-        add.accumulate add.reduce add.reduceat arctan2.accumulate arctan2.reduce arctan2.reduceat bitwise_and.accumulate
-        bitwise_and.reduce bitwise_and.reduceat bitwise_or.accumulate bitwise_or.reduce bitwise_or.reduceat
-        bitwise_xor.accumulate bitwise_xor.reduce bitwise_xor.reduceat copysign.accumulate copysign.reduce
-        copysign.reduceat cumprod cumsum cumulative_prod cumulative_sum divide.accumulate divide.reduce divide.reduceat
-        equal.accumulate equal.reduce equal.reduceat float_power.accumulate float_power.reduce float_power.reduceat
-        floor_divide.accumulate floor_divide.reduce floor_divide.reduceat fmax.accumulate fmax.reduce fmax.reduceat
-        fmin.accumulate fmin.reduce fmin.reduceat fmod.accumulate fmod.reduce fmod.reduceat gcd.accumulate gcd.reduce
-        gcd.reduceat greater.accumulate greater.reduce greater.reduceat greater_equal.accumulate greater_equal.reduce
-        greater_equal.reduceat heaviside.accumulate heaviside.reduce heaviside.reduceat hypot.accumulate hypot.reduce
-        hypot.reduceat lcm.accumulate lcm.reduce lcm.reduceat ldexp.accumulate ldexp.reduce ldexp.reduceat
-        left_shift.accumulate left_shift.reduce left_shift.reduceat less.accumulate less.reduce less.reduceat
-        less_equal.accumulate less_equal.reduce less_equal.reduceat logaddexp.accumulate logaddexp.reduce
-        logaddexp.reduceat logaddexp2.accumulate logaddexp2.reduce logaddexp2.reduceat logical_and.accumulate
-        logical_and.reduce logical_and.reduceat logical_or.accumulate logical_or.reduce logical_or.reduceat
-        logical_xor.accumulate logical_xor.reduce logical_xor.reduceat maximum.accumulate maximum.reduce
-        maximum.reduceat minimum.accumulate minimum.reduce minimum.reduceat multiply.accumulate multiply.reduce
-        multiply.reduceat nextafter.accumulate nextafter.reduce nextafter.reduceat not_equal.accumulate not_equal.reduce
-        not_equal.reduceat power.accumulate power.reduce power.reduceat remainder.accumulate remainder.reduce
-        remainder.reduceat right_shift.accumulate right_shift.reduce right_shift.reduceat subtract.accumulate
-        subtract.reduce subtract.reduceat
+        add.accumulate add.outer add.reduce add.reduceat arctan2.accumulate arctan2.outer arctan2.reduce
+        arctan2.reduceat bitwise_and.accumulate bitwise_and.outer bitwise_and.reduce bitwise_and.reduceat
+        bitwise_or.accumulate bitwise_or.outer bitwise_or.reduce bitwise_or.reduceat bitwise_xor.accumulate
+        bitwise_xor.outer bitwise_xor.reduce bitwise_xor.reduceat copysign.accumulate copysign.outer copysign.reduce
+        copysign.reduceat divide.accumulate divide.outer divide.reduce divide.reduceat equal.accumulate equal.outer
+        equal.reduce equal.reduceat float_power.accumulate float_power.outer float_power.reduce float_power.reduceat
+        floor_divide.accumulate floor_divide.outer floor_divide.reduce floor_divide.reduceat fmax.accumulate fmax.outer
+        fmax.reduce fmax.reduceat fmin.accumulate fmin.outer fmin.reduce fmin.reduceat fmod.accumulate fmod.outer
+        fmod.reduce fmod.reduceat gcd.accumulate gcd.outer gcd.reduce gcd.reduceat greater.accumulate greater.outer
+        greater.reduce greater.reduceat greater_equal.accumulate greater_equal.outer greater_equal.reduce
+        greater_equal.reduceat heaviside.accumulate heaviside.outer heaviside.reduce heaviside.reduceat hypot.accumulate
+        hypot.outer hypot.reduce hypot.reduceat lcm.accumulate lcm.outer lcm.reduce lcm.reduceat ldexp.accumulate
+        ldexp.outer ldexp.reduce ldexp.reduceat left_shift.accumulate left_shift.outer left_shift.reduce
+        left_shift.reduceat less.accumulate less.outer less.reduce less.reduceat less_equal.accumulate less_equal.outer
+        less_equal.reduce less_equal.reduceat logaddexp.accumulate logaddexp.outer logaddexp.reduce logaddexp.reduceat
+        logaddexp2.accumulate logaddexp2.outer logaddexp2.reduce logaddexp2.reduceat logical_and.accumulate
+        logical_and.outer logical_and.reduce logical_and.reduceat logical_or.accumulate logical_or.outer
+        logical_or.reduce logical_or.reduceat logical_xor.accumulate logical_xor.outer logical_xor.reduce
+        logical_xor.reduceat maximum.accumulate maximum.outer maximum.reduce maximum.reduceat minimum.accumulate
+        minimum.outer minimum.reduce minimum.reduceat multiply.accumulate multiply.outer multiply.reduce
+        multiply.reduceat nextafter.accumulate nextafter.outer nextafter.reduce nextafter.reduceat not_equal.accumulate
+        not_equal.outer not_equal.reduce not_equal.reduceat power.accumulate power.outer power.reduce power.reduceat
+        remainder.accumulate remainder.outer remainder.reduce remainder.reduceat right_shift.accumulate
+        right_shift.outer right_shift.reduce right_shift.reduceat subtract.accumulate subtract.outer subtract.reduce
+        subtract.reduceat
     """,
-    "numpy.ufuncs.type_resolution": """
-        absolute add add.outer arccos arccosh arcsin arcsinh arctan arctan2 arctan2.outer arctanh bitwise_and
-        bitwise_and.outer bitwise_count bitwise_or bitwise_or.outer bitwise_xor bitwise_xor.outer cbrt ceil conjugate
-        copysign copysign.outer cos cosh deg2rad degrees divide divide.outer divmod equal equal.outer exp exp2 expm1
-        fabs float_power float_power.outer floor floor_divide floor_divide.outer fmax fmax.outer fmin fmin.outer fmod
-        fmod.outer frexp gcd gcd.outer greater greater.outer greater_equal greater_equal.outer heaviside heaviside.outer
-        hypot hypot.outer invert isfinite isinf isnan lcm lcm.outer ldexp ldexp.outer left_shift left_shift.outer less
-        less.outer less_equal less_equal.outer log log10 log1p log2 logaddexp logaddexp.outer logaddexp2
-        logaddexp2.outer logical_and logical_and.outer logical_not logical_or logical_or.outer logical_xor
-        logical_xor.outer matmul maximum maximum.outer minimum minimum.outer modf multiply multiply.outer negative
-        nextafter nextafter.outer not_equal not_equal.outer positive power power.outer rad2deg radians reciprocal
-        remainder remainder.outer right_shift right_shift.outer rint sign signbit sin sinh spacing sqrt square subtract
-        subtract.outer tan tanh trunc
-    """,
+    "numpy.windows": "bartlett blackman hamming hanning kaiser",
     "scipy.special": """
         beta betainc betaincc betaln boxcox boxcox1p chdtr chdtrc cosm1 entr erf erfc erfcinv erfcx erfinv exp10 expit
         exprel fdtr fdtrc gamma gammainc gammaincc gammaln gammasgn huber inv_boxcox inv_boxcox1p kl_div log_expit

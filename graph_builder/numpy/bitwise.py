@@ -1,16 +1,40 @@
-"""Packing booleans into bytes, and back."""
+"""Bit-wise operations, and packing booleans into bytes."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from graph_builder import dims
-from graph_builder.dsl.var import Var, dtype_of
+from graph_builder.dsl.var import Var, dtype_of, emitter_of
 from graph_builder.errors import DTypeError
-from graph_builder.numpy.common.arguments import flat_or_along
-from graph_builder.numpy.common.promotion import lift
-from graph_builder.numpy.common.registration import on_arrays, one_of
-from graph_builder.numpy.common.static_types import xp
+from graph_builder.numpy.common.arguments import flat_or_along, one_of
+from graph_builder.numpy.common.promotion import lift, numeric_or_logical
+from graph_builder.numpy.common.registration import on_arrays
+from graph_builder.numpy.common.static_types import op, xp
+from graph_builder.numpy.mathematics.arithmetic import shift
+from graph_builder.numpy.ufuncs.type_resolution import register_ufuncs
+
+
+def _bitwise(op_type: str, for_bools: str, common_bits: Callable[[Var, Var, Var], Var]) -> Callable[[Var, Var], Var]:
+    """Before opset 18, `common_bits` gives the result from the operands and their `a & b`, which goes bit by bit."""
+
+    def kernel(a: Var, b: Var) -> Var:
+        if a.dtype == bool or emitter_of(a).opset >= 18:
+            return numeric_or_logical(op_type, for_bools)(a, b)
+        weights = np.uint64(1) << np.arange(8 * a.dtype.itemsize, dtype=np.uint64)
+        left, right = (op.Mod(op.Div(each.astype(np.uint64)[..., None], weights), 2) for each in (a, b))
+        return common_bits(a, b, (left * right).dot(weights).astype(a.dtype))
+
+    return kernel
+
+
+def _bit_count(x: Var) -> Var:
+    in_byte = lift(x, np.bitwise_count(np.arange(256)))
+    rest = abs(x) if x.dtype == np.uint64 else abs(x.astype(np.int64)).astype(np.uint64)
+    counts = [in_byte[((rest // 256**place) % 256).astype(np.int64)] for place in range(x.dtype.itemsize)]
+    return sum(counts[1:], counts[0])
 
 
 def _padded(x: Var, count: dims.Size) -> Var:
@@ -42,3 +66,16 @@ def unpackbits(a: Var, axis: int | None = None, count: Any = None, bitorder: Any
     if count is not None:
         bits = _padded(bits, dims.maximum(count - bits.shape[-1], 0))[..., :count]
     return xp.moveaxis(bits, -1, axis)
+
+
+register_ufuncs(
+    {
+        "bitwise_and": _bitwise("BitwiseAnd", "And", lambda a, b, both: both),
+        "bitwise_or": _bitwise("BitwiseOr", "Or", lambda a, b, both: a + b - both),
+        "bitwise_xor": _bitwise("BitwiseXor", "Xor", lambda a, b, both: a + b - both - both),
+        "bitwise_count": _bit_count,
+        "invert": lambda x: op.Not(x) if x.dtype == bool else -x - 1,
+        "left_shift": partial(shift, left=True),
+        "right_shift": partial(shift, left=False),
+    }
+)

@@ -1,7 +1,8 @@
-"""NumPy's functions that call the user's function along axes."""
+"""Functional programming: NumPy's functions that call a function of the user's."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 from graph_builder.dsl.control import scan
@@ -9,9 +10,9 @@ from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError
 from graph_builder.numpy.common.arguments import axes_of, axis_of
 from graph_builder.numpy.common.assertions import require_at_least
-from graph_builder.numpy.common.promotion import lift
+from graph_builder.numpy.common.promotion import lift, select
 from graph_builder.numpy.common.registration import on_arrays
-from graph_builder.numpy.common.static_types import Axes, xp
+from graph_builder.numpy.common.static_types import Axes, op, xp
 
 
 @on_arrays("apply_along_axis")
@@ -33,3 +34,23 @@ def apply_over_axes(func: Callable[..., Any], a: Var, axes: Axes) -> Var:
             raise ShapeError(f"the function must give {a.ndim} or {a.ndim - 1} axes, not {result.ndim}.")
         a = result if result.ndim == a.ndim else xp.expand_dims(result, axis)
     return a
+
+
+@on_arrays("piecewise")
+def piecewise(x: Var, condlist: Any, funclist: Sequence[Any], *args: object, **kw: object) -> Var:
+    is_one = not isinstance(condlist, (list, tuple)) and lift(x, condlist).ndim == x.ndim
+    conditions = [lift(x, condition, bool) for condition in ([condlist] if is_one else condlist)]
+    if len(funclist) == len(conditions) + 1:
+        conditions.append(~reduce(xp.logical_or, conditions))
+    if len(funclist) != len(conditions):
+        raise ShapeError(f"{len(conditions)} conditions need as many functions, or one more, not {len(funclist)}.")
+    flat = x.ravel()
+    found = xp.zeros_like(flat)
+    for condition, piece in zip(conditions, funclist, strict=True):
+        if callable(piece):  # it sees only its own elements, as in NumPy
+            places = xp.flatnonzero(condition)
+            values = lift(x, piece(flat[places], *args, **kw), x.dtype)
+            found = op.ScatterElements(found, places, xp.broadcast_to(values, places.shape))
+        else:
+            found = select(condition.ravel(), lift(x, piece, x.dtype), found)
+    return found.reshape(x.shape)

@@ -6,13 +6,21 @@ from typing import Any
 import numpy as np
 
 from graph_builder import dims
+from graph_builder.dims import at_least
 from graph_builder.dsl.control import fori_loop, scan
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError, SignatureError, UnsupportedError
+from graph_builder.numpy.common.arguments import integers
+from graph_builder.numpy.common.assertions import require_at_least, require_equal
 from graph_builder.numpy.common.promotion import lift, promoted, select
 from graph_builder.numpy.common.registration import on_arrays
-from graph_builder.numpy.common.static_types import Count, op, xp
-from graph_builder.numpy.creation.from_shape import arange
+from graph_builder.numpy.common.static_types import Number, Operand, op, xp
+from graph_builder.numpy.complex.complex_var import AnyVar
+from graph_builder.numpy.creation.ranges import arange
+from graph_builder.numpy.linalg.least_squares import lstsq
+from graph_builder.numpy.linalg.matrices import rounding_error
+from graph_builder.numpy.linalg.solvers import inv
 
 _MOST_UNROLLED = 64
 
@@ -111,15 +119,43 @@ def polyint(p: Var, m: int = 1, k: Var | None = None) -> Var:
     return p
 
 
-@on_arrays("vander")
-def vander(x: Var, N: Count | None = None, increasing: bool = False) -> Var:  # noqa: N803
-    if len(sizes(x)) != 1:
-        raise ShapeError(f"it takes values along one axis, not {x.ndim}.")
-    x, count = x.astype(np.promote_types(x.dtype, int)), x.size if N is None else N
-    if isinstance(count, int) and 0 < count <= _MOST_UNROLLED:
-        columns = [xp.ones_like(x)]
-        for _ in range(count - 1):
-            columns.append(columns[-1] * x)
-        return xp.stack(columns if increasing else columns[::-1], 1)
-    powers = xp.where(arange(x, count) == 0, 1, x[:, None]).cumprod(1)
-    return powers if increasing else powers[:, ::-1]
+@implements("polyfit")
+def polyfit(
+    anchor: Var,
+    x: Operand,
+    y: Operand,
+    deg: int,
+    rcond: Number | None = None,
+    full: bool = False,
+    w: Operand | None = None,
+    cov: bool | str = False,
+) -> AnyVar | tuple[AnyVar, ...]:
+    x, y, count = lift(anchor, x) + 0.0, lift(anchor, y) + 0.0, integers(deg)[0] + 1
+    weights = None if w is None else lift(anchor, w) + 0.0
+    if count < 1:
+        raise ShapeError(f"the degree cannot be negative: {deg}.")
+    if x.ndim != 1 or y.ndim not in (1, 2) or (weights is not None and weights.ndim != 1):
+        raise ShapeError("x and w must be vectors, and y a vector or a matrix.")
+    rcond = rounding_error(anchor, x.dtype, x.shape[0], 0).astype(x.dtype) if rcond is None else rcond
+    x = require_at_least(x, x.size, 1, "polyfit needs points")
+    for other in (y,) if weights is None else (y, weights):
+        x = require_equal(x, x.shape, other.shape[:1], "polyfit needs operands of one length")
+    powers = x.astype(np.float64)[:, None] ** np.arange(count)[::-1]
+    for_sides = (..., *[None] * (y.ndim - 1))
+    if weights is not None:
+        powers, y = powers * weights[:, None], y * weights[for_sides]
+    lengths = xp.sqrt((powers * powers).sum(0))  # columns of one length are much better conditioned
+    powers = powers / lengths
+    scaled, residuals, rank, values = lstsq(anchor, powers, y, rcond)
+    coefficients = scaled / lengths[for_sides]
+    if full:
+        return coefficients, residuals, rank, values, lift(anchor, rcond)
+    if not cov:
+        return coefficients
+    covariance = (inv(anchor, powers.T @ powers) / (lengths[:, None] * lengths))[for_sides]
+    if cov == "unscaled":
+        return coefficients, covariance
+    if at_least(count, x.shape[0]):
+        raise ShapeError("to scale the covariance, there must be more points than coefficients.")
+    freedom = require_at_least(lift(x, x.shape[0] - count), x.shape[0], count + 1, "polyfit needs more points")
+    return coefficients, covariance * xp.square(y - powers @ scaled).sum(0) / freedom

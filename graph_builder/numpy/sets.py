@@ -8,10 +8,10 @@ import numpy as np
 
 from graph_builder.dims import at_least
 from graph_builder.dsl.var import Var, dtype_of, sizes
-from graph_builder.numpy.common.arguments import axis_of
+from graph_builder.numpy.common.arguments import axis_of, one_of
 from graph_builder.numpy.common.lookup_tables import count_below, lookup, totals_by_index
 from graph_builder.numpy.common.promotion import lift, promoted
-from graph_builder.numpy.common.registration import on_arrays, one_of
+from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import op, xp
 from graph_builder.numpy.sorting.sort import argsort, ranks, sort
 

@@ -1,13 +1,14 @@
-"""NumPy's `axis=` and `shape=` arguments, in any of the ways that they may be given."""
+"""Parsing NumPy's arguments: `axis=` and `shape=` in any of their forms, and options."""
 
 import operator
 from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Dim
+from graph_builder import dims
+from graph_builder.dims import Condition, Dim
 from graph_builder.dsl.var import Var, emitter_of, readable, sizes
-from graph_builder.errors import DTypeError
+from graph_builder.errors import DTypeError, SignatureError, UnsupportedError, warn
 from graph_builder.numpy.common.static_types import Axes
 from graph_builder.ops.axes import normalize_axes
 
@@ -61,3 +62,26 @@ def _size(like: Var, item: Any) -> Any:
         (known, *_) = readable(emitter_of(like), item).content or (None,)
         return known if item.shape == () and known is not None else item.astype(np.int64)
     return item if isinstance(item, Dim) else operator.index(item)
+
+
+def shape_with(x: Var, axis: int, size: dims.Size) -> list[dims.Size]:
+    return [*x.shape[:axis], size, *x.shape[axis + 1 :]]
+
+
+def flag(given: object) -> object:
+    """An option that chooses what is built. As a bool, `n == 1` would be False whatever `n` turns out to be."""
+    if isinstance(given, Condition):
+        raise UnsupportedError(
+            f"an option is True or False, and {given} is known only when the model runs. Use gb.cond."
+        )
+    return given
+
+
+def one_of(what: str, given: Any, *choices: Any) -> None:
+    if not any(given == choice for choice in choices):
+        raise SignatureError(f"{what} is one of {', '.join(map(repr, choices))}, not {given!r:.60}.")
+
+
+def check_device(device: str | None) -> None:
+    if device not in (None, "cpu"):
+        warn(f"device={device!r} is ignored: the runtime decides where a model runs.")

@@ -5,7 +5,7 @@ import numpy as np
 from graph_builder.dims import Size, at_least
 from graph_builder.dsl.control import while_loop
 from graph_builder.dsl.var import Var, emitter_of, sizes
-from graph_builder.numpy.common.promotion import lift, select, widened
+from graph_builder.numpy.common.promotion import lift, widened
 from graph_builder.numpy.common.static_types import op, xp
 
 _LONGEST_UNROLLED = 1024  # the search of a longer table is a loop
@@ -54,8 +54,3 @@ def totals_by_index(index: Var, length: Var | Size, weights: Var | None = None) 
     terms = terms.astype(np.float32) if terms.dtype == np.float16 else widened("Add", terms)
     totals = op.ScatterElements(xp.zeros_like(terms, shape=[length]), index, terms, reduction="add")
     return totals if weights is None else totals.astype(weights.dtype)
-
-
-def from_front(index: Var, length: Size) -> Var:
-    """Indices, with the negative ones counted from the front."""
-    return select(index < 0, index + length, index)

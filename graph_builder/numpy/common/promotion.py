@@ -1,6 +1,6 @@
 """NumPy's rules for the type of a result, and the casts that let runtimes compute in it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -136,3 +136,15 @@ def compute(op_type: str, x: Var, *others: Var, **attributes: object) -> Var:
 def select(condition: Var, a: Operand, b: Operand) -> Var:
     a, b = promoted(condition, [a, b])
     return op.Where(condition, widened("Where", a), widened("Where", b)).astype(a.dtype)
+
+
+def is_integral(x: Var) -> bool:
+    return bool(x.dtype.kind in "biu")
+
+
+def numeric_or_logical(op_type: str, for_bools: str) -> Callable[..., Var]:
+    return lambda a, *rest: getattr(op, for_bools)(a, *rest) if a.dtype == bool else compute(op_type, a, *rest)
+
+
+def float_test(op_type: str) -> Callable[[Var], Var]:
+    return lambda x: getattr(op, op_type)(x if x.dtype in (np.float32, np.float64) else x.astype(np.float32))

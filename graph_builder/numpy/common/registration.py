@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from graph_builder.dims import Condition
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, dtype_of
-from graph_builder.errors import DTypeError, SignatureError, UnsupportedError
+from graph_builder.errors import DTypeError, SignatureError
+from graph_builder.numpy.common.arguments import flag
 from graph_builder.numpy.common.promotion import lift
 from graph_builder.types import DType
 
@@ -67,17 +67,3 @@ def dtype_from_numpy(function: Callable[..., Any], *args: Any, **kwargs: Any) ->
         kind = DTypeError if isinstance(error, TypeError) else SignatureError
         raise kind(f"NumPy refuses these arguments: {error}") from None
     return np.asarray(result).dtype
-
-
-def flag(given: object) -> object:
-    """An option that chooses what is built. As a bool, `n == 1` would be False whatever `n` turns out to be."""
-    if isinstance(given, Condition):
-        raise UnsupportedError(
-            f"an option is True or False, and {given} is known only when the model runs. Use gb.cond."
-        )
-    return given
-
-
-def one_of(what: str, given: Any, *choices: Any) -> None:
-    if not any(given == choice for choice in choices):
-        raise SignatureError(f"{what} is one of {', '.join(map(repr, choices))}, not {given!r:.60}.")

@@ -16,7 +16,7 @@ from graph_builder.numpy.indexing.getitem import Index, integer_arrays, is_mask,
 from graph_builder.numpy.indexing.masked_assignment import assigned_where
 from graph_builder.numpy.indexing.scatter import combined, fitted, scattered, scattered_along, without_surplus
 from graph_builder.numpy.indexing.segments import shaped_as, span_of, spliced, take_from_pieces
-from graph_builder.numpy.manipulation.shapes import flip
+from graph_builder.numpy.manipulation.rearrange import flip
 
 
 @dataclass(frozen=True, eq=False)

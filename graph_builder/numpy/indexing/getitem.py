@@ -10,13 +10,13 @@ from graph_builder.dims import Dim, Size, at_least, differ, known_in, minimum, s
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, dtype_of, emitter_of, readable, sizes
 from graph_builder.emit.literals import as_array
-from graph_builder.errors import DTypeError, OutOfRangeError, ShapeError, SignatureError, UnsupportedError
-from graph_builder.numpy.common.arguments import axis_of, size_list
+from graph_builder.errors import DTypeError, OutOfRangeError, ShapeError, UnsupportedError
+from graph_builder.numpy.common.arguments import size_list
 from graph_builder.numpy.common.assertions import require_equal
 from graph_builder.numpy.common.promotion import holds_unknowns, lift
-from graph_builder.numpy.common.static_types import AnyDType, Count, Operand, op
+from graph_builder.numpy.common.static_types import Count, op
 from graph_builder.numpy.indexing.stride_tricks import sliced_windows
-from graph_builder.numpy.manipulation.shapes import END, broadcast_arrays, expanded, moveaxis
+from graph_builder.numpy.manipulation.shapes import END, broadcast_arrays, moveaxis
 from graph_builder.ops.axes import broadcast_shapes
 from graph_builder.ops.standard.tensor.slices import FAR
 
@@ -53,7 +53,7 @@ def parse_index(x: Var, key: object) -> tuple[Var, Index]:
 
 
 def _items(x: Var, key: object) -> list[Item]:
-    items = [_as_index(x, item) for item in (key if isinstance(key, tuple) else (key,))]
+    items = [as_index(x, item) for item in (key if isinstance(key, tuple) else (key,))]
     if sum(item is ... for item in items) > 1:
         raise OutOfRangeError("an index can have only one ellipsis.")
     return items
@@ -104,7 +104,7 @@ def take_arrays(x: Var, index: Index) -> Var:
     if not index.arrays:
         return x
     if list(index.arrays) == [0] and is_mask(mask := index.arrays[0]) and mask.ndim > 1:
-        return op.GatherND(x, _true_places(lift(x, mask)).T)
+        return op.GatherND(x, true_indices(lift(x, mask)).T)
     arrays = integer_arrays(x, index)
     axes = list(arrays)
     if len(axes) == 1 and index.adjacent:
@@ -122,7 +122,7 @@ def integer_arrays(x: Var, index: Index) -> dict[int, Indices]:
     for axis, item in index.arrays.items():
         arrays.update(enumerate(item.nonzero() if is_mask(item) else [item], axis))
     for axis, item in arrays.items():
-        _check_range(x, item, axis)
+        check_range(x, item, axis)
     return arrays
 
 
@@ -133,7 +133,7 @@ def common_shape(arrays: dict[int, Any]) -> list[Size]:
         raise OutOfRangeError(f"the index arrays do not fit together: {error}") from None
 
 
-def _true_places(mask: Var) -> Var:
+def true_indices(mask: Var) -> Var:
     """A mask that is used again gives the same count, so that `x[mask]` and `y[mask]` are known to be of one size."""
     emitter = emitter_of(mask)
     for node, _ in readable(emitter, mask).uses:
@@ -150,7 +150,7 @@ def _picks(item: object) -> bool:
     return item is not None and item is not ... and not isinstance(item, slice)
 
 
-def _as_index(x: Var, item: object) -> Item:
+def as_index(x: Var, item: object) -> Item:
     if item is None or isinstance(item, (EllipsisType, slice, Dim)) or type(item) is int:
         return item
     if holds_unknowns(item):
@@ -210,7 +210,7 @@ def _bound(given: Count | None, default: int = 0, highest: int = END) -> Count:
     return max(-END, min(given, highest)) if isinstance(given, int) else default if given is None else given
 
 
-def _check_range(x: Var, index: object, axis: int) -> None:
+def check_range(x: Var, index: object, axis: int) -> None:
     size = None if x.shape is None else x.shape[axis]
     if (
         isinstance(index, np.ndarray)
@@ -220,58 +220,3 @@ def _check_range(x: Var, index: object, axis: int) -> None:
     ):
         worst = index.max() if index.max() >= size else index.min()
         raise OutOfRangeError(f"the index {worst} is out of range for axis {axis}, whose size is {size}.")
-
-
-def _gather(x: Var, index: Item, axis: int) -> Var:
-    _check_range(x, index, axis)
-    return op.Gather(x, index, axis=axis)
-
-
-@implements("nonzero")
-def nonzero(first: Var, a: Var) -> tuple[Var, ...]:
-    if a.shape == ():
-        raise ShapeError("a scalar has no axis to give indices for.")
-    found = _true_places(a.astype(bool))
-    return tuple(found[axis] for axis in range(len(sizes(a))))
-
-
-@implements("take")
-def take(first: Var, a: Operand, indices: Operand, axis: int | None = None, *, mode: str = "raise") -> Var:
-    x = lift(first, a) if axis is not None else lift(first, a).ravel()
-    axis = axis_of(x, axis or 0)
-    index = _as_index(x, indices.astype(np.int64) if is_mask(indices) else indices)
-    if mode not in ("raise", "wrap", "clip"):
-        raise SignatureError(f"the mode of numpy.take is 'raise', 'wrap' or 'clip', not {mode!r}.")
-    if mode != "raise":
-        index = lift(x, index) % sizes(x)[axis] if mode == "wrap" else lift(x, index).clip(0, sizes(x)[axis] - 1)
-    return _gather(x, index, axis)
-
-
-@implements("take_along_axis")
-def take_along_axis(first: Var, arr: Operand, indices: Operand, axis: int | None = -1) -> Var:
-    x = lift(first, arr) if axis is not None else lift(first, arr).ravel()
-    axis = axis_of(x, axis or 0)
-    _check_range(x, indices, axis)
-    index = lift(first, _as_index(x, indices))
-    if len(sizes(index)) != len(sizes(x)):
-        raise ShapeError(f"the indices must have {x.ndim} axes, as the array has, not {index.ndim}.")
-    others = broadcast_shapes(*([1 if i == axis else size for i, size in enumerate(each.shape)] for each in (x, index)))
-    x, index = (
-        each
-        if all(i == axis or same(a, b) for i, (a, b) in enumerate(zip(each.shape, others, strict=True)))
-        else expanded(each, others)
-        for each in (x, index)
-    )
-    return op.GatherElements(x, index, axis=axis)
-
-
-@implements("diagonal")
-def diagonal(first: Var, a: Var, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var:
-    x = moveaxis(a, a, (axis1, axis2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
-    at = op.Range(lift(x, 0), minimum(*x.shape[-2:]), 1)
-    return x[..., at, at]
-
-
-@implements("trace")
-def trace(first: Var, a: Var, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: AnyDType = None) -> Var:
-    return diagonal(first, a, offset, axis1, axis2).sum(-1, dtype)

@@ -1,4 +1,4 @@
-"""NumPy's functions that make coordinates and indices."""
+"""Generating index arrays, and converting between flat indices and coordinates."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,22 +12,14 @@ from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import DTypeError, ShapeError, UnsupportedError
-from graph_builder.numpy.common.arguments import size_list
+from graph_builder.numpy.common.arguments import one_of, size_list
 from graph_builder.numpy.common.assertions import require_equal
 from graph_builder.numpy.common.promotion import common_dtype, is_weak, lift
-from graph_builder.numpy.common.registration import on_arrays, one_of
+from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import AnyDType, Count, Counts, Operand, op, xp
-from graph_builder.numpy.creation.from_shape import arange, full, linspace, tri
-
-
-@on_arrays("meshgrid")
-def meshgrid(*xi: Var, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Var, ...]:
-    one_of("the indexing of numpy.meshgrid", indexing, "xy", "ij")
-    axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
-    lines = [
-        xp.expand_dims(x.ravel(), [each for each in axes if each != axis]) for x, axis in zip(xi, axes, strict=True)
-    ]
-    return tuple(lines if sparse else xp.broadcast_arrays(*lines))
+from graph_builder.numpy.creation.from_shape import full
+from graph_builder.numpy.creation.matrices import tri
+from graph_builder.numpy.creation.ranges import arange, meshgrid, slice_to_range
 
 
 @implements("indices")
@@ -37,13 +29,6 @@ def indices(first: Var, dimensions: Counts, dtype: AnyDType = int, sparse: bool 
     return grids if sparse else xp.stack(grids)
 
 
-@implements("fromfunction")
-def fromfunction(
-    first: Var, function: Callable[..., Any], shape: Counts, *, dtype: AnyDType = float, **kwargs: object
-) -> Any:
-    return function(*indices(first, shape, dtype), **kwargs)
-
-
 @on_arrays("ix_")
 def ix_(*args: Var) -> tuple[Var, ...]:
     if any(len(sizes(x)) != 1 for x in args):
@@ -51,33 +36,15 @@ def ix_(*args: Var) -> tuple[Var, ...]:
     return meshgrid(*(x.nonzero()[0] if x.dtype == bool else x for x in args), sparse=True, indexing="ij")
 
 
-def _spelled_out(first: Var, span: slice) -> Var:
-    """`start:stop:step`, where an imaginary step is a number of points."""
-    start = 0 if span.start is None else span.start
-    if isinstance(span.step, complex):
-        return lift(first, linspace(first, start, span.stop, int(abs(span.step))))
-    return arange(first, start, span.stop, span.step)
-
-
-def _grid(sparse: bool, first: Var, key: Any) -> Var | tuple[Var, ...]:
-    if isinstance(key, slice):
-        return _spelled_out(first, key)
-    lines = [_spelled_out(first, span) for span in key]
-    grids = meshgrid(*(line.astype(common_dtype(lines)) for line in lines), sparse=sparse, indexing="ij")
-    return grids if sparse else xp.stack(grids)
-
-
 def _joined(join: Callable[[Sequence[Var]], Var], first: Var, key: Any) -> Var:
     items = list(key) if isinstance(key, tuple) else [key]
     if isinstance(items[0], str):
         raise UnsupportedError(f"the directive {items[0]!r} is not supported on a Var. Use np.concatenate.")
-    items = [_spelled_out(first, item) if isinstance(item, slice) else item for item in items]
+    items = [slice_to_range(first, item) if isinstance(item, slice) else item for item in items]
     dtype = common_dtype([item if is_weak(item) else lift(first, item) for item in items])
     return join([xp.atleast_1d(lift(first, item, dtype)) for item in items])
 
 
-implements("mgrid")(partial(_grid, False))
-implements("ogrid")(partial(_grid, True))
 implements("r_")(partial(_joined, xp.concatenate))
 implements("c_")(partial(_joined, lambda parts: xp.concatenate([x[:, None] if x.ndim == 1 else x for x in parts], -1)))
 

@@ -4,8 +4,9 @@ from graph_builder.dims import same
 from graph_builder.dsl.var import Var, emitter_of, readable, sizes
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
+from graph_builder.numpy.common.producers import operands, producer
 from graph_builder.numpy.common.promotion import select
-from graph_builder.numpy.indexing.segments import operands, producer, shaped_as
+from graph_builder.numpy.indexing.segments import shaped_as
 from graph_builder.ops import Trait, has
 from graph_builder.types import is_integer
 

@@ -11,10 +11,11 @@ from graph_builder.dsl.var import Var, apply, emitter_of, sizes
 from graph_builder.errors import ShapeError
 from graph_builder.numpy.common.arguments import along
 from graph_builder.numpy.common.lookup_tables import lookup
+from graph_builder.numpy.common.producers import operands, producer
 from graph_builder.numpy.common.promotion import lift, select
 from graph_builder.numpy.common.static_types import op, xp
 from graph_builder.numpy.indexing.getitem import Indices, common_shape
-from graph_builder.numpy.indexing.segments import operands, producer, shaped_as, span_of, spliced
+from graph_builder.numpy.indexing.segments import shaped_as, span_of, spliced
 from graph_builder.numpy.manipulation.shapes import broadcast_to, moveaxis
 
 # By ufunc, the reduction of ScatterElements and the opset that brought it.

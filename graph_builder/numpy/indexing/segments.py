@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from graph_builder.dims import Dim, Size, at_least, same
-from graph_builder.dsl.var import Var, emitter_of, readable
-from graph_builder.ir.node import Node
+from graph_builder.dsl.var import Var
+from graph_builder.numpy.common.producers import operands, producer
 from graph_builder.numpy.common.static_types import op
 from graph_builder.numpy.indexing.getitem import take_basic
 from graph_builder.numpy.manipulation.shapes import END, broadcast_to
@@ -101,16 +101,6 @@ def _is_column(x: Var, item: Any) -> bool:
     """Whether a known index into the last axis picks many elements."""
     is_within = type(item) is int and span_of(item, x.shape[-1]) is not None
     return is_within and not at_least(_FEW * x.shape[-1], x.size)
-
-
-def producer(x: Var, op_type: str) -> Node | None:
-    """The node that computes `x`, if it is of this standard operator."""
-    node = readable(emitter_of(x), x).producer
-    return node if node is not None and (node.domain, node.op_type) == ("", op_type) else None
-
-
-def operands(x: Var, node: Node) -> list[Var]:
-    return [Var(emitter_of(x), value) for value in node.inputs if value is not None]
 
 
 def _joined_axis(x: Var) -> int | None:

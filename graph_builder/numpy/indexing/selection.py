@@ -1,29 +1,63 @@
-"""NumPy's functions that pick elements by a condition."""
+"""Indexing-like operations: selecting elements by index or by condition."""
 
-from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from graph_builder.dims import minimum, same
 from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
-from graph_builder.errors import DTypeError, ShapeError
-from graph_builder.numpy.common.arguments import along, axes_of, flat_or_along
+from graph_builder.errors import DTypeError, ShapeError, SignatureError
+from graph_builder.numpy.common.arguments import axis_of, flat_or_along, one_of
 from graph_builder.numpy.common.promotion import lift, promoted, select
-from graph_builder.numpy.common.registration import on_arrays, one_of
-from graph_builder.numpy.common.static_types import Axes, Operand, op, xp
+from graph_builder.numpy.common.registration import on_arrays
+from graph_builder.numpy.common.static_types import Operand, op, xp
+from graph_builder.numpy.indexing.getitem import Item, as_index, check_range, is_mask
+from graph_builder.numpy.manipulation.shapes import expanded, moveaxis
+from graph_builder.ops.axes import broadcast_shapes
 
 
-@on_arrays("argwhere")
-def argwhere(a: Var) -> Var:
-    return op.NonZero(a.astype(bool)).T if sizes(a) else argwhere(a[None])[:, :0]
+def _gather(x: Var, index: Item, axis: int) -> Var:
+    check_range(x, index, axis)
+    return op.Gather(x, index, axis=axis)
 
 
-@on_arrays("flatnonzero")
-def flatnonzero(a: Var) -> Var:
-    return a.ravel().nonzero()[0]
+@implements("take")
+def take(first: Var, a: Operand, indices: Operand, axis: int | None = None, *, mode: str = "raise") -> Var:
+    x = lift(first, a) if axis is not None else lift(first, a).ravel()
+    axis = axis_of(x, axis or 0)
+    index = as_index(x, indices.astype(np.int64) if is_mask(indices) else indices)
+    if mode not in ("raise", "wrap", "clip"):
+        raise SignatureError(f"the mode of numpy.take is 'raise', 'wrap' or 'clip', not {mode!r}.")
+    if mode != "raise":
+        index = lift(x, index) % sizes(x)[axis] if mode == "wrap" else lift(x, index).clip(0, sizes(x)[axis] - 1)
+    return _gather(x, index, axis)
+
+
+@implements("take_along_axis")
+def take_along_axis(first: Var, arr: Operand, indices: Operand, axis: int | None = -1) -> Var:
+    x = lift(first, arr) if axis is not None else lift(first, arr).ravel()
+    axis = axis_of(x, axis or 0)
+    check_range(x, indices, axis)
+    index = lift(first, as_index(x, indices))
+    if len(sizes(index)) != len(sizes(x)):
+        raise ShapeError(f"the indices must have {x.ndim} axes, as the array has, not {index.ndim}.")
+    others = broadcast_shapes(*([1 if i == axis else size for i, size in enumerate(each.shape)] for each in (x, index)))
+    x, index = (
+        each
+        if all(i == axis or same(a, b) for i, (a, b) in enumerate(zip(each.shape, others, strict=True)))
+        else expanded(each, others)
+        for each in (x, index)
+    )
+    return op.GatherElements(x, index, axis=axis)
+
+
+@implements("diagonal")
+def diagonal(first: Var, a: Var, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var:
+    x = moveaxis(a, a, (axis1, axis2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
+    at = op.Range(lift(x, 0), minimum(*x.shape[-2:]), 1)
+    return x[..., at, at]
 
 
 @on_arrays("compress")
@@ -32,12 +66,7 @@ def compress(condition: Var, a: Var, axis: int | None = None) -> Var:
         raise ShapeError(f"the condition must lie along one axis, not {condition.ndim}.")
     x, axis = flat_or_along(a, axis)
     known = condition.constant
-    return x.take(flatnonzero(condition) if known is None else np.flatnonzero(known), axis)
-
-
-@on_arrays("extract")
-def extract(condition: Var, arr: Var) -> Var:
-    return compress(condition.ravel(), arr)
+    return x.take(xp.flatnonzero(condition) if known is None else np.flatnonzero(known), axis)
 
 
 @implements("select")
@@ -68,35 +97,3 @@ def choose(a: Var, choices: Any, *, mode: str = "raise") -> Var:
     rank = max(len(sizes(index)), table.ndim - 1)
     table = xp.expand_dims(table, range(1, rank + 2 - table.ndim))
     return xp.take_along_axis(table, index[(None,) * (rank + 1 - index.ndim)], 0)[0]
-
-
-@on_arrays("piecewise")
-def piecewise(x: Var, condlist: Any, funclist: Sequence[Any], *args: object, **kw: object) -> Var:
-    is_one = not isinstance(condlist, (list, tuple)) and lift(x, condlist).ndim == x.ndim
-    conditions = [lift(x, condition, bool) for condition in ([condlist] if is_one else condlist)]
-    if len(funclist) == len(conditions) + 1:
-        conditions.append(~reduce(xp.logical_or, conditions))
-    if len(funclist) != len(conditions):
-        raise ShapeError(f"{len(conditions)} conditions need as many functions, or one more, not {len(funclist)}.")
-    flat = x.ravel()
-    found = xp.zeros_like(flat)
-    for condition, piece in zip(conditions, funclist, strict=True):
-        if callable(piece):  # it sees only its own elements, as in NumPy
-            places = flatnonzero(condition)
-            values = lift(x, piece(flat[places], *args, **kw), x.dtype)
-            found = op.ScatterElements(found, places, xp.broadcast_to(values, places.shape))
-        else:
-            found = select(condition.ravel(), lift(x, piece, x.dtype), found)
-    return found.reshape(x.shape)
-
-
-@on_arrays("trim_zeros")
-def trim_zeros(filt: Var, trim: str = "fb", axis: Axes = None) -> Var:
-    one_of("the trim of numpy.trim_zeros", trim := trim.lower(), "fb", "bf", "f", "b")
-    found = filt
-    for index in axes_of(filt, axis):
-        is_used = filt.any(tuple(other for other in range(filt.ndim) if other != index))
-        start = (is_used.cumsum() == 0).sum() if "f" in trim else None
-        stop = (is_used[::-1].cumsum() > 0).sum() if "b" in trim else None
-        found = found[along(index, slice(start, stop))]
-    return found

@@ -8,10 +8,10 @@ import numpy as np
 from graph_builder import dims
 from graph_builder.dsl.var import Var, emitter_of, sizes
 from graph_builder.errors import ShapeError
-from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.numpy.common.arguments import along, axis_of, integers, size_list
 from graph_builder.numpy.common.assertions import require_at_least
+from graph_builder.numpy.common.producers import producer_of
 from graph_builder.numpy.common.promotion import lift
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Axes, Counts, op, xp
@@ -39,22 +39,17 @@ def sliding_window_view(
     return x
 
 
-def _made_by(op_type: str, value: Value | None) -> Node | None:
-    node = value and value.producer
-    return node if node and node.op_type == op_type and not node.domain else None
-
-
 def _counts_up(value: Value | None) -> bool:
-    node = _made_by("Range", value)
+    node = producer_of(value, "Range")
     return node is not None and dims.same([each and each.content for each in node.inputs[::2]], [(0,), (1,)])
 
 
 def sliced_windows(x: Var, slices: dict[int, slice]) -> tuple[Var, dict[int, slice]]:
     """If `x` is all windows of a tensor, the ones that a slice keeps, made anew, and the slices left to do."""
-    moved = _made_by("Transpose", x.value)
-    gather = _made_by("Gather", moved.inputs[0] if moved else x.value)
-    add = gather and _made_by("Add", gather.inputs[1])
-    column = add and _made_by("Unsqueeze", add.inputs[0])
+    moved = producer_of(x.value, "Transpose")
+    gather = producer_of(moved.inputs[0] if moved else x.value, "Gather")
+    add = gather and producer_of(gather.inputs[1], "Add")
+    column = add and producer_of(add.inputs[0], "Unsqueeze")
     if not (gather and add and column and _counts_up(column.inputs[0]) and _counts_up(add.inputs[1])):
         return x, slices
     values = gather.inputs[0], add.inputs[0], add.inputs[1]

@@ -1,4 +1,4 @@
-"""Least squares: `pinv`, `lstsq` and `polyfit`."""
+"""Least squares: `pinv` and `lstsq`."""
 
 from types import EllipsisType
 
@@ -7,9 +7,7 @@ import numpy as np
 from graph_builder.dims import at_least, differ
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var
-from graph_builder.errors import ShapeError, SignatureError
-from graph_builder.numpy.common.arguments import integers
-from graph_builder.numpy.common.assertions import require_at_least, require_equal
+from graph_builder.errors import SignatureError
 from graph_builder.numpy.common.promotion import lift, select
 from graph_builder.numpy.common.static_types import Number, Operand, xp
 from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar
@@ -25,7 +23,6 @@ from graph_builder.numpy.linalg.matrices import (
     to_real,
     values_from_real,
 )
-from graph_builder.numpy.linalg.solvers import inv
 from graph_builder.ops.composite.spectral import Pinv
 
 
@@ -67,45 +64,3 @@ def lstsq(anchor: Var, a: AnyOperand, b: AnyOperand, rcond: Number | None = None
     solution = from_real(x, dtype)
     solution = solution[:, 0] if b.ndim == 1 else solution
     return solution, residuals, rank.astype(np.int32), values_from_real(values, dtype)
-
-
-@implements("polyfit")
-def polyfit(
-    anchor: Var,
-    x: Operand,
-    y: Operand,
-    deg: int,
-    rcond: Number | None = None,
-    full: bool = False,
-    w: Operand | None = None,
-    cov: bool | str = False,
-) -> AnyVar | tuple[AnyVar, ...]:
-    x, y, count = lift(anchor, x) + 0.0, lift(anchor, y) + 0.0, integers(deg)[0] + 1
-    weights = None if w is None else lift(anchor, w) + 0.0
-    if count < 1:
-        raise ShapeError(f"the degree cannot be negative: {deg}.")
-    if x.ndim != 1 or y.ndim not in (1, 2) or (weights is not None and weights.ndim != 1):
-        raise ShapeError("x and w must be vectors, and y a vector or a matrix.")
-    rcond = rounding_error(anchor, x.dtype, x.shape[0], 0).astype(x.dtype) if rcond is None else rcond
-    x = require_at_least(x, x.size, 1, "polyfit needs points")
-    for other in (y,) if weights is None else (y, weights):
-        x = require_equal(x, x.shape, other.shape[:1], "polyfit needs operands of one length")
-    powers = x.astype(np.float64)[:, None] ** np.arange(count)[::-1]
-    for_sides = (..., *[None] * (y.ndim - 1))
-    if weights is not None:
-        powers, y = powers * weights[:, None], y * weights[for_sides]
-    lengths = xp.sqrt((powers * powers).sum(0))  # columns of one length are much better conditioned
-    powers = powers / lengths
-    scaled, residuals, rank, values = lstsq(anchor, powers, y, rcond)
-    coefficients = scaled / lengths[for_sides]
-    if full:
-        return coefficients, residuals, rank, values, lift(anchor, rcond)
-    if not cov:
-        return coefficients
-    covariance = (inv(anchor, powers.T @ powers) / (lengths[:, None] * lengths))[for_sides]
-    if cov == "unscaled":
-        return coefficients, covariance
-    if at_least(count, x.shape[0]):
-        raise ShapeError("to scale the covariance, there must be more points than coefficients.")
-    freedom = require_at_least(lift(x, x.shape[0] - count), x.shape[0], count + 1, "polyfit needs more points")
-    return coefficients, covariance * xp.square(y - powers @ scaled).sum(0) / freedom

@@ -8,6 +8,7 @@ from graph_builder.numpy.common.assertions import require_equal
 from graph_builder.numpy.common.promotion import compute, lift, select
 from graph_builder.numpy.common.static_types import xp
 from graph_builder.numpy.manipulation.shapes import expanded
+from graph_builder.numpy.ufuncs.type_resolution import register_ufuncs
 
 
 def matmul(a: Var, b: Var) -> Var:
@@ -38,3 +39,6 @@ def _ready_for_batch(x: Var, other: Var) -> Var:
     pairs = zip((*x.shape[-3::-1], *[1] * other.ndim), other.shape[-3::-1], strict=False)
     batch: list[Size] = [1 if same(own, size) or differ(own, 1) else minimum(size, 1) for own, size in pairs][::-1]
     return x if all(same(size, 1) for size in batch) else expanded(x, [*batch, 1, 1])
+
+
+register_ufuncs({"matmul": matmul})

@@ -8,14 +8,7 @@ from graph_builder.errors import DTypeError, ShapeError, UnsupportedError
 from graph_builder.numpy.common.assertions import require_equal
 from graph_builder.numpy.common.promotion import lift
 from graph_builder.numpy.common.static_types import xp
-from graph_builder.numpy.complex.complex_var import (
-    AnyOperand,
-    AnyVar,
-    ComplexVar,
-    as_complex,
-    as_operand,
-    real_part,
-)
+from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, ComplexVar, as_complex, as_operand, real_part
 from graph_builder.types import DType
 
 

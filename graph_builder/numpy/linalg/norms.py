@@ -13,14 +13,7 @@ from graph_builder.numpy.common.arguments import axes_of
 from graph_builder.numpy.common.assertions import require_at_least
 from graph_builder.numpy.common.promotion import lift, select
 from graph_builder.numpy.common.static_types import Axes, Operand, xp
-from graph_builder.numpy.complex.complex_var import (
-    AnyOperand,
-    as_complex,
-    as_operand,
-    is_complex,
-    numpy_for,
-    real_part,
-)
+from graph_builder.numpy.complex.complex_var import AnyOperand, as_complex, as_operand, is_complex, numpy_for, real_part
 from graph_builder.numpy.linalg.decompositions import singular_values, svdvals
 from graph_builder.numpy.linalg.matrices import matrices, operand, rounding_error
 from graph_builder.numpy.linalg.solvers import inverse

@@ -1,18 +1,25 @@
-"""NumPy's products of tensors."""
+"""The matrix and vector products of NumPy's main namespace, `multi_dot`, and `trace`."""
 
 import math
+from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
-from graph_builder.dims import differ, same
+from graph_builder.dims import differ
+from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError
 from graph_builder.numpy.common.arguments import axes_of
 from graph_builder.numpy.common.assertions import require_equal
-from graph_builder.numpy.common.promotion import promoted
 from graph_builder.numpy.common.registration import on_arrays
-from graph_builder.numpy.common.static_types import Axes, op, xp
+from graph_builder.numpy.common.static_types import AnyDType, Axes, xp
+from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar
+from graph_builder.numpy.indexing.selection import diagonal
+from graph_builder.numpy.linalg.matrices import MatrixShapeError, operand
 from graph_builder.numpy.manipulation.shapes import with_rank
+
+_TYPICAL_SIZE = 1000  # what a symbolic size counts as, when the order of products is chosen
 
 
 @on_arrays("tensordot")
@@ -76,17 +83,36 @@ def kron(a: Var, b: Var) -> Var:
     return blocks.reshape([n * m for n, m in zip(a.shape, b.shape, strict=True)])
 
 
-@on_arrays("cross")
-def cross(a: Var, b: Var, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Var:
-    if axis is not None:
-        axisa = axisb = axisc = axis
-    a, b = promoted(a, [xp.moveaxis(a, axisa, -1), xp.moveaxis(b, axisb, -1)])
-    if any(differ(x.shape[-1], 2) and differ(x.shape[-1], 3) for x in (a, b)):
-        raise ShapeError(f"the vectors must have 3 components, not {a.shape[-1]} and {b.shape[-1]}.")
-    if not all(isinstance(x.shape[-1], int) for x in (a, b)):
-        raise ShapeError("the number of components must be known. State it with .with_shape(...).")
-    if same(a.shape[-1], b.shape[-1]) and same(b.shape[-1], 2):
-        return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
-    u, v = ([x[..., at : at + 1] if at < x.shape[-1] else 0 for at in range(3)] for x in (a, b))
-    parts = xp.broadcast_arrays(*(u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))))
-    return xp.moveaxis(op.Concat(*parts, axis=-1), -1, axisc)
+@implements("linalg.multi_dot")
+def multi_dot(anchor: Var, arrays: Sequence[AnyOperand]) -> AnyVar:
+    """In the order that needs the fewest multiplications."""
+    factors = [operand(anchor, array) for array in arrays]
+    if len(factors) < 2:
+        raise ShapeError("it takes two arrays or more.")
+    if len(factors) == 2:
+        return xp.dot(*factors)
+    if any(x.ndim != 2 for x in factors[1:-1]) or not {factors[0].ndim, factors[-1].ndim} <= {1, 2}:
+        raise MatrixShapeError("it takes matrices, of which the first and the last may be vectors.")
+    ends = [x.shape[side] if x.ndim == 2 else 1 for x, side in ((factors[0], 0), (factors[-1], 1))]
+    edges = [ends[0], *(x.shape[0] for x in factors[1:]), ends[1]]
+    counts = [size if isinstance(size, int) else _TYPICAL_SIZE for size in edges]
+
+    @cache
+    def best_cut(start: int, stop: int) -> tuple[int, int]:
+        """The cost of the product of these factors, and where its last multiplication is."""
+        costs = (
+            (best_cut(start, cut)[0] + best_cut(cut, stop)[0] + counts[start] * counts[cut] * counts[stop], cut)
+            for cut in range(start + 1, stop)
+        )
+        return min(costs, default=(0, start))
+
+    def product(start: int, stop: int) -> AnyVar:
+        cut = best_cut(start, stop)[1]
+        return factors[start] if cut == start else product(start, cut) @ product(cut, stop)
+
+    return product(0, len(factors))
+
+
+@implements("trace")
+def trace(first: Var, a: Var, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: AnyDType = None) -> Var:
+    return diagonal(first, a, offset, axis1, axis2).sum(-1, dtype)

@@ -1,4 +1,4 @@
-"""NumPy's functions that join, split and repeat tensors."""
+"""Joining and splitting arrays."""
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
@@ -7,20 +7,16 @@ from typing import Any
 import numpy as np
 
 from graph_builder import dims
-from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError, UnsupportedError, warn
-from graph_builder.numpy.common.arguments import along, axis_of, integers, size_list
+from graph_builder.numpy.common.arguments import along, axis_of, size_list
 from graph_builder.numpy.common.assertions import require_equal
-from graph_builder.numpy.common.lookup_tables import totals_by_index
 from graph_builder.numpy.common.promotion import common_dtype, lift
 from graph_builder.numpy.common.registration import on_arrays
-from graph_builder.numpy.common.static_types import AnyDType, Axes, Casting, Counts, Operand, op, xp
+from graph_builder.numpy.common.static_types import AnyDType, Casting, Counts, Operand, op, xp
 from graph_builder.numpy.manipulation.shapes import expand_dims, moveaxis, with_rank
 from graph_builder.ops.axes import normalize_axis
-
-_MOST_JOINED = 8
 
 
 @implements("concatenate", "concat")
@@ -149,58 +145,3 @@ def dsplit(ary: Var, indices_or_sections: Counts) -> list[Var]:
 @on_arrays("unstack")
 def unstack(x: Var, *, axis: int = 0) -> tuple[Var, ...]:
     return tuple(moveaxis(x, x, axis, 0))
-
-
-@on_arrays("roll")
-def roll(a: Var, shift: Counts, axis: Axes = None) -> Var:
-    if axis is None:
-        return roll(a.ravel(), sum(size_list(a, shift)), 0).reshape(sizes(a))
-    shifts, axes = size_list(a, shift), integers(axis)
-    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
-        raise ShapeError(f"there are {len(shifts)} shifts for {len(axes)} axes.")
-    for turn in range(max(len(shifts), len(axes))):
-        index = normalize_axis(axes[turn % len(axes)], len(sizes(a)))
-        cut = -shifts[turn % len(shifts)] % dims.maximum(a.shape[index], 1)
-        a = op.Concat(a[along(index, slice(cut, None))], a[along(index, slice(cut))], axis=index).with_shape(a.shape)
-    return a
-
-
-@implements("tile")
-def tile(first: Var, A: Operand, reps: Counts) -> Var:  # noqa: N803
-    times = size_list(first, reps)
-    x = with_rank(lift(first, A), len(times))
-    wide = x.astype(np.float32) if x.dtype == np.float16 else x
-    return op.Tile(wide, [1] * (x.ndim - len(times)) + times).astype(x.dtype) if times else x
-
-
-def _repeated_indices(counts: Var) -> Var:
-    """Each index as often as its count says. Where a run starts, the index steps up by the runs that end there."""
-    ends = counts.cumsum()
-    return totals_by_index(ends, counts.sum() + 1).cumsum()[:-1]
-
-
-@implements("repeat")
-def repeat(first: Var, a: Operand, repeats: Counts, axis: int | None = None) -> Var:
-    x = lift(first, a) if axis is not None else lift(first, a).ravel()
-    axis = axis_of(x, axis or 0)
-    before, size, after = sizes(x)[:axis], x.shape[axis], x.shape[axis + 1 :]
-    if isinstance(repeats, Var) and not dims.known_in(repeats.shape, ((), (1,))):
-        each = xp.broadcast_to(repeats.astype(np.int64), [size])
-        each = failing_unless((each >= 0).all(), each, "repeat needs counts that are not negative")
-        return x.take(_repeated_indices(each), axis)
-    counts = size_list(first, repeats)
-    if any(isinstance(count, int) and count < 0 for count in counts):
-        raise ShapeError("repeats cannot be negative.")
-    if len(counts) != 1:
-        if dims.differ(size, len(counts)):
-            raise ShapeError(f"repeats has {len(counts)} entries for an axis of size {size}.")
-        x = require_equal(x, [size], [len(counts)], "repeat needs a count for each element")
-        return x.take(np.repeat(np.arange(len(counts)), counts), axis)
-    column = expand_dims(first, x, axis + 1)
-    if isinstance(counts[0], int) and 1 < counts[0] <= _MOST_JOINED:  # onnxruntime's Expand is slow for short runs
-        spread = op.Concat(*[column] * counts[0], axis=axis + 1)
-    elif isinstance(counts[0], int) and counts[0] == 0:
-        return x.take(np.zeros(0, np.int64), axis)
-    else:
-        spread = op.Expand(column, [counts[0], *[1] * len(after)])
-    return spread.reshape(*before, size * spread.shape[axis + 1], *after)

@@ -1,4 +1,4 @@
-"""NumPy's functions that give a tensor more elements or fewer: inserting, deleting and laying out on a diagonal."""
+"""Adding and removing elements."""
 
 import math
 from typing import Any
@@ -6,17 +6,22 @@ from typing import Any
 import numpy as np
 
 from graph_builder import dims
+from graph_builder.dims import Size
 from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import DTypeError, OutOfRangeError, ShapeError
-from graph_builder.numpy.common.arguments import along, flat_or_along, size_list
+from graph_builder.numpy.common.arguments import along, axes_of, flat_or_along, one_of, shape_with, size_list
 from graph_builder.numpy.common.assertions import require_equal
-from graph_builder.numpy.common.lookup_tables import from_front
 from graph_builder.numpy.common.promotion import lift, select
 from graph_builder.numpy.common.registration import on_arrays
-from graph_builder.numpy.common.static_types import Counts, Operand, op, xp
-from graph_builder.numpy.creation.from_shape import arange
+from graph_builder.numpy.common.static_types import Axes, Counts, Operand, op, xp
+from graph_builder.numpy.creation.ranges import arange
 from graph_builder.numpy.manipulation.shapes import with_rank
+
+
+def _wrap_negative(index: Var, length: Size) -> Var:
+    """Indices, with the negative ones counted from the front."""
+    return select(index < 0, index + length, index)
 
 
 @on_arrays("append")
@@ -57,10 +62,6 @@ def _with_places(x: Var, places: Var, length: dims.Size, highest: dims.Size) -> 
     return failing_unless(((places >= -length) & (places <= highest)).all(), x, "the places must be in range")
 
 
-def _resized(x: Var, axis: int, size: dims.Size) -> list[dims.Size]:
-    return [*x.shape[:axis], size, *x.shape[axis + 1 :]]
-
-
 @on_arrays("insert")
 def insert(arr: Var, obj: Any, values: Operand, axis: int | None = None) -> Var:
     x, axis = flat_or_along(arr, axis)
@@ -71,14 +72,14 @@ def insert(arr: Var, obj: Any, values: Operand, axis: int | None = None) -> Var:
         raise ShapeError("the places must lie along one axis.")
     if dims.same(places.size, 1):
         new = xp.moveaxis(new, 0, axis) if places.ndim == 0 else new
-        new, (place,) = xp.broadcast_to(new, _resized(x, axis, new.shape[axis])), size_list(x, places)
+        new, (place,) = xp.broadcast_to(new, shape_with(x, axis, new.shape[axis])), size_list(x, places)
         joined = op.Concat(x[along(axis, slice(place))], new, x[along(axis, slice(place, None))], axis=axis)
-        return joined.with_shape(_resized(x, axis, length + new.shape[axis]))
+        return joined.with_shape(shape_with(x, axis, length + new.shape[axis]))
     if isinstance(places.size, dims.Dim):  # it may be one place, for all the values
         places = xp.broadcast_to(places, [dims.broadcast(places.size, new.shape[axis])])
     # In a stable sort of their places, the new elements come before the old ones that they push aside.
-    order = op.Concat(from_front(places, length), arange(x, length), axis=0).argsort()
-    return op.Concat(xp.broadcast_to(new, _resized(x, axis, places.size)), x, axis=axis).take(order, axis)
+    order = op.Concat(_wrap_negative(places, length), arange(x, length), axis=0).argsort()
+    return op.Concat(xp.broadcast_to(new, shape_with(x, axis, places.size)), x, axis=axis).take(order, axis)
 
 
 @on_arrays("delete")
@@ -96,7 +97,7 @@ def delete(arr: Var, obj: Any, axis: int | None = None) -> Var:
     else:
         stays = op.Expand(lift(x, True), [length]).at[places.ravel()].set(False)
         kept = op.Compress(x, stays, axis=axis)
-    return kept.with_shape(_resized(x, axis, length - 1)) if dims.same(places.size, 1) else kept
+    return kept.with_shape(shape_with(x, axis, length - 1)) if dims.same(places.size, 1) else kept
 
 
 @on_arrays("resize")
@@ -106,15 +107,13 @@ def resize(a: Var, new_shape: Counts) -> Var:
     return flat[arange(a, math.prod(shape)) % flat.size].reshape(shape)
 
 
-@on_arrays("diagflat")
-def diagflat(v: Var, k: int = 0) -> Var:
-    line = xp.pad(v.ravel(), (max(k, 0), max(-k, 0)))
-    at = arange(v, line.size)
-    return select(at - k == at[:, None], line, np.zeros((), v.dtype))
-
-
-@on_arrays("diag")
-def diag(v: Var, k: int = 0) -> Var:
-    if len(sizes(v)) not in (1, 2):
-        raise ShapeError(f"it takes a vector or a matrix, not a tensor of {v.ndim} axes.")
-    return diagflat(v, k) if v.ndim == 1 else v.diagonal(k)
+@on_arrays("trim_zeros")
+def trim_zeros(filt: Var, trim: str = "fb", axis: Axes = None) -> Var:
+    one_of("the trim of numpy.trim_zeros", trim := trim.lower(), "fb", "bf", "f", "b")
+    found = filt
+    for index in axes_of(filt, axis):
+        is_used = filt.any(tuple(other for other in range(filt.ndim) if other != index))
+        start = (is_used.cumsum() == 0).sum() if "f" in trim else None
+        stop = (is_used[::-1].cumsum() > 0).sum() if "b" in trim else None
+        found = found[along(index, slice(start, stop))]
+    return found

@@ -1,18 +1,18 @@
-"""NumPy's functions that fill a part of a tensor: its borders, or one side of its diagonal."""
+"""`np.pad`."""
 
 from typing import Any
 
 import numpy as np
 
 from graph_builder import dims
-from graph_builder.dsl.var import Var, emitter_of, sizes
+from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError, UnsupportedError, some_of, warn
-from graph_builder.numpy.common.arguments import along, size_list
+from graph_builder.numpy.common.arguments import along, one_of, size_list
 from graph_builder.numpy.common.assertions import require_at_least
 from graph_builder.numpy.common.promotion import lift, select, widened
-from graph_builder.numpy.common.registration import on_arrays, one_of
+from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Count, op, xp
-from graph_builder.numpy.creation.from_shape import arange
+from graph_builder.numpy.creation.ranges import arange
 from graph_builder.ops.axes import normalize_axis
 
 _STATISTICS = ("maximum", "minimum", "mean", "median")
@@ -111,24 +111,3 @@ def _pairs(given: Any, rank: int) -> list[list[Any]]:
     if len(rows) not in (1, rank) or any(len(row) not in (1, 2) for row in rows):
         raise ShapeError(f"{given!r:.60} is not a (before, after) pair for each of {rank} axes.")
     return [[row[0], row[-1]] for row in rows] * (rank if len(rows) == 1 else 1)
-
-
-def _triangle(m: Var, k: Count, upper: bool) -> Var:
-    x = op.Expand(m, [m.shape[0]] * 2) if m.ndim == 1 else m
-    if emitter_of(x).opset >= 14:
-        return op.Trilu(widened("Trilu", x), k, upper=int(upper)).astype(x.dtype)
-    if len(sizes(x)) < 2:
-        raise ShapeError("a scalar has no diagonal.")
-    rows, columns = (arange(x, size) for size in sizes(x)[-2:])
-    offset = columns - rows[:, None]
-    return select(offset >= k if upper else offset <= k, x, np.zeros((), x.dtype))
-
-
-@on_arrays("tril")
-def tril(m: Var, k: Count = 0) -> Var:
-    return _triangle(m, k, upper=False)
-
-
-@on_arrays("triu")
-def triu(m: Var, k: Count = 0) -> Var:
-    return _triangle(m, k, upper=True)

@@ -1,4 +1,4 @@
-"""NumPy's functions that see the same elements in another shape or order."""
+"""Changing an array's shape, the order of its axes or their number."""
 
 import math
 from collections.abc import Sequence
@@ -202,31 +202,6 @@ def expanded(x: Var, shape: Sequence[Any]) -> Var:
 def with_rank(x: Var, rank: int) -> Var:
     """With axes of size 1 in front, until there are `rank`."""
     return x[(None,) * max(rank - len(sizes(x)), 0)]
-
-
-@on_arrays("flip")
-def flip(m: Var, axis: Axes = None) -> Var:
-    axes = axes_of(m, axis)
-    return op.Slice(m, [-1] * len(axes), [-END] * len(axes), axes, [-1] * len(axes)) if axes else m
-
-
-@on_arrays("flipud")
-def flipud(m: Var) -> Var:
-    return flip(m, 0)
-
-
-@on_arrays("fliplr")
-def fliplr(m: Var) -> Var:
-    return flip(m, 1)
-
-
-@on_arrays("rot90")
-def rot90(m: Var, k: int = 1, axes: Axes = (0, 1)) -> Var:
-    plane = axes_of(m, axes)
-    if len(plane) != 2:
-        raise ShapeError(f"a rotation has a plane of two axes, not {axes}.")
-    turned = flip(m, [[], plane[1:], plane, plane[:1]][k % 4])
-    return swapaxes(turned, *plane) if k % 2 else turned
 
 
 @on_arrays("rollaxis")

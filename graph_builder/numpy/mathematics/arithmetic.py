@@ -1,26 +1,17 @@
-"""The ufuncs that follow Python's integer arithmetic: floored division, powers, shifts and bits."""
+"""Arithmetic ufuncs, with `gcd` and `lcm`. Division and remainder round down, as Python's do."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from graph_builder.dims import Dim, at_least, same
 from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.control import while_loop
-from graph_builder.dsl.var import Var, emitter_of
+from graph_builder.dsl.var import Var
 from graph_builder.errors import DTypeError
-from graph_builder.numpy.common.promotion import compute, lift, select
+from graph_builder.numpy.common.promotion import compute, float_test, is_integral, lift, numeric_or_logical, select
 from graph_builder.numpy.common.static_types import op, xp
-
-
-def is_integral(x: Var) -> bool:
-    return bool(x.dtype.kind in "biu")
-
-
-def by_kind(op_type: str, for_bools: str) -> Callable[..., Var]:
-    return lambda a, *rest: getattr(op, for_bools)(a, *rest) if a.dtype == bool else compute(op_type, a, *rest)
+from graph_builder.numpy.ufuncs.type_resolution import register_ufuncs
 
 
 def _divisor(b: Var) -> Var:
@@ -51,7 +42,7 @@ def _remainder(a: Var, b: Var) -> Var:
     return select(_rounds_down(b, rest), rest + b, rest)
 
 
-def _floor_divide(a: Var, b: Var) -> Var:
+def floor_divide(a: Var, b: Var) -> Var:
     if not is_integral(a):
         rest = _fmod(a, b)
         return select(b == 0, a / b, op.Round((a - rest) / b) - _rounds_down(b, rest).astype(a.dtype))
@@ -79,7 +70,7 @@ def _power(a: Var, b: Var) -> Var:
     if b.dtype.kind == "i":
         b = failing_unless((b >= 0).all(), b, "a power of integers needs an exponent that is not negative")
     if is_base_two:
-        return _shift(lift(a, 1, a.dtype), b, left=True)
+        return shift(lift(a, 1, a.dtype), b, left=True)
 
     def step(state: tuple[Var, Var, Var]) -> tuple[Var, Var, Var]:
         result, square, rest = state
@@ -94,12 +85,12 @@ def _power(a: Var, b: Var) -> Var:
     return exact
 
 
-def _shift(a: Var, b: Var, left: bool) -> Var:
+def shift(a: Var, b: Var, left: bool) -> Var:
     """BitShift takes unsigned integers only, until opset 28."""
     known = b.constant
     if known is not None and known.size and known.min() >= 0 and known.max() < 8 * a.dtype.itemsize - 1:
         factor = lift(a, np.ones_like(known) << known)
-        return a * factor if left else _floor_divide(a, factor)
+        return a * factor if left else floor_divide(a, factor)
     powers = lift(a, np.append(np.int64(1) << np.arange(64), 0))
     wide, count = a.astype(np.uint64 if a.dtype == np.uint64 else np.int64), b.astype(np.int64)
     if left:
@@ -108,19 +99,6 @@ def _shift(a: Var, b: Var, left: bool) -> Var:
     for half in (count // 2, count - count // 2):
         wide = wide // powers[half].astype(wide.dtype)
     return wide.astype(a.dtype)
-
-
-def _bitwise(op_type: str, for_bools: str, common_bits: Callable[[Var, Var, Var], Var]) -> Callable[[Var, Var], Var]:
-    """Before opset 18, `common_bits` gives the result from the operands and their `a & b`, which goes bit by bit."""
-
-    def kernel(a: Var, b: Var) -> Var:
-        if a.dtype == bool or emitter_of(a).opset >= 18:
-            return by_kind(op_type, for_bools)(a, b)
-        weights = np.uint64(1) << np.arange(8 * a.dtype.itemsize, dtype=np.uint64)
-        left, right = (op.Mod(op.Div(each.astype(np.uint64)[..., None], weights), 2) for each in (a, b))
-        return common_bits(a, b, (left * right).dot(weights).astype(a.dtype))
-
-    return kernel
 
 
 def _gcd(a: Var, b: Var) -> Var:
@@ -133,27 +111,38 @@ def _gcd(a: Var, b: Var) -> Var:
     return abs(found)  # the lowest integer has no absolute value, and may have passed its sign on
 
 
-def _bit_count(x: Var) -> Var:
-    in_byte = lift(x, np.bitwise_count(np.arange(256)))
-    rest = abs(x) if x.dtype == np.uint64 else abs(x.astype(np.int64)).astype(np.uint64)
-    counts = [in_byte[((rest // 256**place) % 256).astype(np.int64)] for place in range(x.dtype.itemsize)]
-    return sum(counts[1:], counts[0])
+def _reciprocal(x: Var) -> Var:
+    return x * (abs(x) == 1).astype(x.dtype) if is_integral(x) else op.Reciprocal(x)
 
 
-KERNELS: dict[str, Callable[..., Any]] = {
-    "bitwise_and": _bitwise("BitwiseAnd", "And", lambda a, b, both: both),
-    "bitwise_or": _bitwise("BitwiseOr", "Or", lambda a, b, both: a + b - both),
-    "bitwise_xor": _bitwise("BitwiseXor", "Xor", lambda a, b, both: a + b - both - both),
-    "bitwise_count": _bit_count,
-    "invert": lambda x: op.Not(x) if x.dtype == bool else -x - 1,
-    "left_shift": partial(_shift, left=True),
-    "right_shift": partial(_shift, left=False),
-    "power": _power,
-    "float_power": _power,
-    "fmod": _fmod,
-    "remainder": _remainder,
-    "floor_divide": _floor_divide,
-    "divmod": lambda a, b: (_floor_divide(a, b), _remainder(a, b)),
-    "gcd": _gcd,
-    "lcm": lambda a, b: abs(a) // _gcd(a, b) * abs(b),
-}
+def _sign(x: Var) -> Var:
+    """ONNX does not say what the Sign of NaN is, and onnxruntime 1.23 reads it from bit 31 of some int64 values."""
+    if is_integral(x):
+        return (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
+    return op.Where(float_test("IsNaN")(x), x, compute("Sign", x))
+
+
+register_ufuncs(
+    {
+        "add": numeric_or_logical("Add", "Or"),
+        "subtract": partial(compute, "Sub"),
+        "multiply": numeric_or_logical("Mul", "And"),
+        "divide": partial(compute, "Div"),
+        "positive": lambda x: x,
+        "negative": partial(compute, "Neg"),
+        "conjugate": lambda x: x,
+        "absolute": numeric_or_logical("Abs", "Identity"),
+        "fabs": partial(compute, "Abs"),
+        "sign": _sign,
+        "square": lambda x: x * x,
+        "reciprocal": _reciprocal,
+        "power": _power,
+        "float_power": _power,
+        "fmod": _fmod,
+        "remainder": _remainder,
+        "floor_divide": floor_divide,
+        "divmod": lambda a, b: (floor_divide(a, b), _remainder(a, b)),
+        "gcd": _gcd,
+        "lcm": lambda a, b: abs(a) // _gcd(a, b) * abs(b),
+    }
+)

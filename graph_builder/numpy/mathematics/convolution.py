@@ -1,24 +1,18 @@
-"""Convolution, and the windows and kernels of signal processing."""
+"""`np.convolve` and `np.correlate`, which are one algorithm."""
 
-import math
-from collections.abc import Callable
-from functools import partial, reduce
+from functools import reduce
 
 import numpy as np
 
 from graph_builder import dims
 from graph_builder.dsl.control import cond, fori_loop
-from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError
+from graph_builder.numpy.common.arguments import one_of
 from graph_builder.numpy.common.assertions import require_at_least
-from graph_builder.numpy.common.promotion import inexact, lift, promoted, widened
-from graph_builder.numpy.common.registration import on_arrays, one_of
-from graph_builder.numpy.common.static_types import Count, Operand, op, xp
-from graph_builder.numpy.creation.from_shape import arange
-from graph_builder.ops.composite.elementary import Sinc
-from graph_builder.ops.composite.matrices import sign_of
-from graph_builder.ops.special_functions import smooth
+from graph_builder.numpy.common.promotion import lift, promoted, widened
+from graph_builder.numpy.common.registration import on_arrays
+from graph_builder.numpy.common.static_types import op, xp
 
 _MOST_UNROLLED = 16
 
@@ -60,7 +54,7 @@ def _slide(signal: Var, taps: Var, mode: str, is_mirrored: bool = False) -> Var:
     return found
 
 
-def _correlation(a: Var, v: Var, mode: str, flips: bool) -> Var:
+def cross_correlation(a: Var, v: Var, mode: str, flips: bool) -> Var:
     """NumPy slides the shorter operand along the longer one, whichever that turns out to be."""
     one_of("the mode", mode, "full", "same", "valid")
     if len(sizes(a)) != 1 or len(sizes(v)) != 1 or dims.known_in(0, (a.size, v.size)):
@@ -91,51 +85,9 @@ def _flipped(x: Var) -> Var:
 
 @on_arrays("convolve")
 def convolve(a: Var, v: Var, mode: str = "full") -> Var:
-    return _correlation(xp.atleast_1d(a), xp.atleast_1d(v), mode, flips=True)
+    return cross_correlation(xp.atleast_1d(a), xp.atleast_1d(v), mode, flips=True)
 
 
 @on_arrays("correlate")
 def correlate(a: Var, v: Var, mode: str = "valid") -> Var:
-    return _correlation(a, v, mode, flips=False)
-
-
-@on_arrays("sinc")
-def sinc(x: Var) -> Var:
-    return Sinc(inexact(x) * math.pi)
-
-
-def _i0_factor(x: float) -> float:
-    return float(np.i0(x)) * math.exp(-x) * math.sqrt(1 + x)
-
-
-def bessel_i0(x: Var) -> Var:
-    size = (wide := x.astype(np.float64)) * sign_of(wide)  # Abs would lose the second derivative at 0
-    factor: Var = smooth(_i0_factor, size, 6.0, 700.0, 36)
-    return (factor * op.Exp(size) / op.Sqrt(1 + size)).astype(x.dtype)
-
-
-@on_arrays("i0")
-def i0(x: Var) -> Var:
-    return bessel_i0(inexact(x))
-
-
-def _window(shape: Callable[[Var], Var], first: Var, M: Count) -> Var:  # noqa: N803
-    """`shape` gives the window from -1 to 1. A window of one sample is its middle."""
-    last = lift(first, M - 1, np.float64)
-    return shape((2 * arange(first, M) - last) / xp.maximum(last, 1))
-
-
-@implements("kaiser")
-def kaiser(first: Var, M: Count, beta: Operand) -> Var:  # noqa: N803
-    beta = lift(first, beta, np.float64)
-    return _window(lambda t: bessel_i0(beta * xp.sqrt(1 - t * t)) / bessel_i0(beta), first, M)
-
-
-_WINDOWS: dict[str, Callable[[Var], Var]] = {
-    "hanning": lambda t: 0.5 + 0.5 * xp.cos(math.pi * t),
-    "hamming": lambda t: 0.54 + 0.46 * xp.cos(math.pi * t),
-    "blackman": lambda t: 0.42 + 0.5 * xp.cos(math.pi * t) + 0.08 * xp.cos(2 * math.pi * t),
-    "bartlett": lambda t: 1 - abs(t),
-}
-for _name, _shape in _WINDOWS.items():
-    implements(_name)(partial(_window, _shape))
+    return cross_correlation(a, v, mode, flips=False)

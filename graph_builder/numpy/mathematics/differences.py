@@ -1,20 +1,15 @@
-"""Differences, derivatives, integrals and interpolation of sampled functions."""
+"""Differences, derivatives and integrals of sampled functions, and the cross product."""
 
-import math
 from typing import Any
 
-import numpy as np
-
-from graph_builder.dims import Dim, at_least, differ
+from graph_builder.dims import Dim, at_least, differ, same
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError, SignatureError
-from graph_builder.numpy.common.arguments import along, axes_of, axis_of
+from graph_builder.numpy.common.arguments import along, axes_of, axis_of, one_of
 from graph_builder.numpy.common.assertions import require_equal
-from graph_builder.numpy.common.lookup_tables import lookup
-from graph_builder.numpy.common.promotion import inexact, is_weak, lift, select
-from graph_builder.numpy.common.registration import on_arrays, one_of
+from graph_builder.numpy.common.promotion import inexact, is_weak, lift, promoted
+from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Axes, Number, op, xp
-from graph_builder.ops.composite.interp import Interp
 
 
 @on_arrays("diff")
@@ -90,32 +85,17 @@ def trapezoid(y: Var, x: Var | None = None, dx: Number = 1.0, axis: int = -1) ->
     return xp.sum((y[along(axis, slice(1, None))] + y[along(axis, slice(-1))]) * dx / 2.0, axis - y.ndim)
 
 
-@on_arrays("interp")
-def interp(
-    x: Var, xp: Var, fp: Var, left: Var | None = None, right: Var | None = None, period: Number | None = None
-) -> Var:
-    if len(sizes(xp)) != 1 or len(sizes(fp)) != 1 or differ(xp.size, fp.size) or at_least(0, xp.size):
-        raise ShapeError("xp and fp must lie along one axis, have the same length, and not be empty.")
-    x, knots, values = (each.astype(np.float64) for each in (x, xp, fp))
-    values = require_equal(values, fp.shape, xp.shape, "interp needs xp and fp of one length")
-    if period is None:
-        found = Interp(x, knots, values, values[:1] if left is None else left.astype(np.float64).reshape(1))
-        return found if right is None else select(x > knots[-1], right.astype(np.float64), found)
-    period = abs(period)
-    order = (knots % period).argsort()
-    knots, values = lookup(knots % period, order), lookup(values, order)
-    knots = op.Concat(knots[-1:] - period, knots, knots[:1] + period, axis=0)
-    return Interp(x % period, knots, op.Concat(values[-1:], values, values[:1], axis=0), values[-1:])
-
-
-@on_arrays("unwrap")
-def unwrap(p: Var, discont: Number | None = None, axis: int = -1, *, period: float = 2 * math.pi) -> Var:
-    steps, axis = diff(p, axis=axis), axis_of(p, axis)
-    dtype = np.result_type(steps.dtype, period)
-    half = period // 2 if dtype.kind in "iu" else period / 2
-    wrapped = (steps + half) % period - half
-    if dtype.kind == "f" or period % 2 == 0:  # a step of just half a period keeps its sign
-        wrapped = select((wrapped == -half) & (steps > 0), half, wrapped)
-    fixes = select(abs(steps) < (period / 2 if discont is None else discont), 0, wrapped - steps).cumsum(axis)
-    parts = p[along(axis, slice(1))], p[along(axis, slice(1, None))] + fixes
-    return op.Concat(*(part.astype(dtype) for part in parts), axis=axis).with_shape(p.shape)
+@on_arrays("cross")
+def cross(a: Var, b: Var, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Var:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = promoted(a, [xp.moveaxis(a, axisa, -1), xp.moveaxis(b, axisb, -1)])
+    if any(differ(x.shape[-1], 2) and differ(x.shape[-1], 3) for x in (a, b)):
+        raise ShapeError(f"the vectors must have 3 components, not {a.shape[-1]} and {b.shape[-1]}.")
+    if not all(isinstance(x.shape[-1], int) for x in (a, b)):
+        raise ShapeError("the number of components must be known. State it with .with_shape(...).")
+    if same(a.shape[-1], b.shape[-1]) and same(b.shape[-1], 2):
+        return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
+    u, v = ([x[..., at : at + 1] if at_least(x.shape[-1], at + 1) else 0 for at in range(3)] for x in (a, b))
+    parts = xp.broadcast_arrays(*(u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))))
+    return xp.moveaxis(op.Concat(*parts, axis=-1), -1, axisc)

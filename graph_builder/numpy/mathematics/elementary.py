@@ -1,6 +1,6 @@
-"""The ufuncs of real analysis, for operands that have one float type.
+"""Trigonometric and hyperbolic functions, exponentials, logarithms and roots. Kernels get operands of one float type.
 
-Where onnxruntime has a function in single precision only, it is written in double precision with those that it has.
+Where onnxruntime has only a float32 kernel, the float64 function is built from those that it does have in float64.
 """
 
 import math
@@ -10,8 +10,12 @@ from functools import partial
 import numpy as np
 
 from graph_builder.dsl.var import Var
+from graph_builder.numpy.common.arguments import along, axis_of
 from graph_builder.numpy.common.promotion import compute, runs_on, select
-from graph_builder.numpy.common.static_types import op
+from graph_builder.numpy.common.registration import on_arrays
+from graph_builder.numpy.common.static_types import Number, op
+from graph_builder.numpy.mathematics.differences import diff
+from graph_builder.numpy.ufuncs.type_resolution import register_ufuncs
 from graph_builder.ops.composite.elementary import Atan2, Hypot, LogAddExp
 from graph_builder.ops.composite.matrices import sign_of
 
@@ -51,14 +55,6 @@ def _arcsinh_in_double(x: Var) -> Var:
     return sign * select(size > 1e150, op.Log(size) + math.log(2), _log1p(size + x * x / (1 + op.Sqrt(1 + x * x))))
 
 
-def _signbit(x: Var) -> Var:
-    return (x < 0) | (1 / x < 0)
-
-
-def _copysign(a: Var, b: Var) -> Var:
-    return abs(a) * (1 - 2 * _signbit(b).astype(a.dtype))
-
-
 KERNELS: dict[str, Callable[..., Var]] = {
     **{name: with_kernel(name.title()) for name in ("sqrt", "exp", "log", "sin", "cos", "tanh")},
     "tan": with_kernel("Tan", lambda x: op.Sin(x) / op.Cos(x)),
@@ -80,9 +76,22 @@ KERNELS: dict[str, Callable[..., Var]] = {
     "hypot": Hypot,
     "logaddexp": partial(LogAddExp, base_two=0),
     "logaddexp2": partial(LogAddExp, base_two=1),
-    "signbit": _signbit,
-    "copysign": _copysign,
     "heaviside": lambda x, at_zero: select(x == 0, at_zero, select(x != x, x, (x > 0).astype(x.dtype))),
     **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (math.pi / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / math.pi)),
 }
+
+register_ufuncs(KERNELS)
+
+
+@on_arrays("unwrap")
+def unwrap(p: Var, discont: Number | None = None, axis: int = -1, *, period: float = 2 * math.pi) -> Var:
+    steps, axis = diff(p, axis=axis), axis_of(p, axis)
+    dtype = np.result_type(steps.dtype, period)
+    half = period // 2 if dtype.kind in "iu" else period / 2
+    wrapped = (steps + half) % period - half
+    if dtype.kind == "f" or period % 2 == 0:  # a step of just half a period keeps its sign
+        wrapped = select((wrapped == -half) & (steps > 0), half, wrapped)
+    fixes = select(abs(steps) < (period / 2 if discont is None else discont), 0, wrapped - steps).cumsum(axis)
+    parts = p[along(axis, slice(1))], p[along(axis, slice(1, None))] + fixes
+    return op.Concat(*(part.astype(dtype) for part in parts), axis=axis).with_shape(p.shape)

@@ -1,49 +1,57 @@
-"""NumPy's reductions that leave NaN out. Those that need a sort are in `quantiles`."""
+"""Maxima and minima: of two arrays elementwise, and of one along axes."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from graph_builder.dsl.assertions import failing_unless
+from graph_builder.dims import at_least
 from graph_builder.dsl.numpy_dispatch import implements
-from graph_builder.dsl.var import Var, apply, dtype_of
-from graph_builder.numpy.common.promotion import lift, select
-from graph_builder.numpy.common.static_types import Axes, Operand, xp
+from graph_builder.dsl.var import Var
+from graph_builder.errors import SignatureError
+from graph_builder.numpy.common.promotion import (
+    fits_int32,
+    is_integral,
+    lift,
+    numeric_or_logical,
+    orderable,
+    restored,
+    select,
+)
+from graph_builder.numpy.common.reductions import (
+    any_flag,
+    check_not_empty,
+    masked,
+    nan_flags,
+    reduce_axes,
+    reduce_exactly,
+    reduced_size,
+    replace_nan,
+    require_elements,
+)
+from graph_builder.numpy.common.static_types import Axes, Operand, op, xp
+from graph_builder.numpy.ufuncs.type_resolution import register_ufuncs
 
 
-def _call(first: Var, name: str, args: tuple[object, ...], kwargs: dict[str, Any]) -> Var:
-    result: Var = apply(first, name, args, kwargs)
-    return result
+def _pairwise_extreme(op_type: str, for_bools: str, comparison: str) -> Callable[[Var, Var], Var]:
+    """onnxruntime 1.23 misorders int64 values that differ in bit 31, but for scalars, and in Less and Greater."""
+
+    def kernel(a: Var, b: Var) -> Var:
+        if a.dtype == np.int64 and not (a.ndim == b.ndim == 0 or (fits_int32(a) and fits_int32(b))):
+            wins: Var = getattr(op, comparison)(a, b)
+            return b + (a - b) * wins.astype(np.int64)  # faster than Where, and as exact
+        return numeric_or_logical(op_type, for_bools)(a, b)
+
+    return kernel
 
 
-def _filled(x: Var, fill: float) -> Var:
-    return select(xp.isnan(x), fill, x) if dtype_of(x).kind == "f" else x
-
-
-def _with_neutral(name: str, neutral: int, first: Var, a: Operand, *args: object, **kwargs: object) -> Var:
-    return _call(first, name, (_filled(lift(first, a), neutral), *args), kwargs)
-
-
-def _with_mask(name: str, first: Var, a: Operand, *args: object, where: Operand = True, **kwargs: object) -> Var:
-    x = lift(first, a)
-    if dtype_of(x).kind == "f":
-        where = x == x if where is True else (x == x) & where
-    return _call(first, name, (x, *args), {**kwargs, "where": where})
-
-
-def _spread(name: str, first: Var, a: Operand, *args: object, **kwargs: Any) -> Var:
-    """With no more values than `ddof`, `var` divides by 0, and `nanvar` gives NaN."""
-    x, ddof = lift(first, a), kwargs.get("correction", kwargs.get("ddof"))
-    spread = _with_mask(name, first, x, *args, **kwargs)
-    if ddof is None or x.dtype.kind != "f":
-        return spread
-    along = {key: kwargs[key] for key in ("axis", "keepdims", "where") if key in kwargs}
-    return select((x == x).sum(*args[:1], **along) > ddof, spread, np.nan)
+def _skipping_nan(kernel: Callable[[Var, Var], Any]) -> Callable[[Var, Var], Var]:
+    return lambda a, b: kernel(a, b) if is_integral(a) else select(a != a, b, select(b != b, a, kernel(a, b)))
 
 
 def _extreme(
-    name: str,
+    op_type: str,
     first: Var,
     a: Operand,
     axis: Axes = None,
@@ -53,28 +61,53 @@ def _extreme(
     where: Operand = True,
 ) -> Var:
     x = lift(first, a)
-    keywords = {"keepdims": keepdims, "initial": initial, "where": where}
-    found = _call(first, name, (_filled(x, np.inf if name == "min" else -np.inf), axis), keywords)
+    if initial is None and where is not True:
+        raise SignatureError("with where=, the largest or smallest element needs initial= too.")
+    if initial is None:
+        check_not_empty(x, axis)
+    x = masked(x, where, initial)
+    keys = orderable(op_type, x.astype(np.uint8) if x.dtype == bool else x)  # onnxruntime fails on zero booleans
+    # In onnxruntime 1.23, the extreme of no integers is 0.
+    may_be_empty = initial is not None and not (x.shape is not None and at_least(reduced_size(x, axis), 1))
+    if keys.dtype.kind in "iu" and (may_be_empty or (keys.dtype == np.int64 and not fits_int32(keys))):
+        found = reduce_exactly(op_type, keys.astype(np.int64), axis, keepdims)
+    else:
+        found = reduce_axes(op_type, keys, axis, keepdims)
+    if found is not x and (flags := nan_flags(x)) is not None:
+        nan = lift(x, np.nan, x.dtype)  # as the cheapest value to pass through the assertion
+        nan = require_elements(nan, x, axis) if initial is None else nan
+        found = op.Where(any_flag(flags, axis, keepdims), nan, found)
+    elif initial is None:
+        found = require_elements(found, x, axis)
+    if initial is not None:  # in the wider type, whose own limit is what an empty axis gives
+        extreme = xp.maximum if op_type == "ReduceMax" else xp.minimum
+        found = extreme(found, orderable(op_type, lift(x, initial, x.dtype)).astype(found.dtype))
+    return restored(found, x.dtype)
+
+
+def _nan_extreme(
+    op_type: str,
+    first: Var,
+    a: Operand,
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    initial: Operand | None = None,
+    where: Operand = True,
+) -> Var:
+    x = lift(first, a)
+    numbers = replace_nan(x, np.inf if op_type == "ReduceMin" else -np.inf)
+    found = _extreme(op_type, first, numbers, axis, keepdims=keepdims, initial=initial, where=where)
     if x.dtype.kind != "f" or initial is not None:
         return found
     return select((x == x).any(axis, keepdims=keepdims), found, np.nan)
 
 
-def _arg_extreme(name: str, first: Var, a: Operand, axis: int | None = None, *, keepdims: bool = False) -> Var:
-    x = lift(first, a)
-    found = _call(first, name, (_filled(x, np.inf if name == "argmin" else -np.inf), axis), {"keepdims": keepdims})
-    if x.dtype.kind != "f":
-        return found
-    return failing_unless((x == x).any(axis).all(), found, f"nan{name} needs a value that is not NaN")
-
-
-for _name, _neutral in (("sum", 0), ("cumsum", 0), ("prod", 1), ("cumprod", 1)):
-    implements(f"nan{_name}")(partial(_with_neutral, _name, _neutral))
-for _form, _names in (
-    (_with_mask, "mean"),
-    (_spread, "var std"),
-    (_extreme, "min max"),
-    (_arg_extreme, "argmin argmax"),
-):
-    for _name in _names.split():
-        implements(f"nan{_name}")(partial(_form, _name))
+_maximum = _pairwise_extreme("Max", "Or", "Greater")
+_minimum = _pairwise_extreme("Min", "And", "Less")
+register_ufuncs(
+    {"maximum": _maximum, "minimum": _minimum, "fmax": _skipping_nan(_maximum), "fmin": _skipping_nan(_minimum)}
+)
+for _name, _op_type in (("max", "ReduceMax"), ("min", "ReduceMin")):
+    implements(_name, f"a{_name}")(partial(_extreme, _op_type))
+    implements(f"nan{_name}")(partial(_nan_extreme, _op_type))

@@ -1,13 +1,19 @@
-"""The ufuncs that take a float apart into its digits and its exponent. They compute in double precision."""
-
-from collections.abc import Callable
-from typing import Any
+"""Floating point routines: a float's sign, mantissa and exponent. The last two are computed in float64."""
 
 import numpy as np
 
 from graph_builder.dsl.var import Var
 from graph_builder.numpy.common.promotion import select
 from graph_builder.numpy.common.static_types import op, xp
+from graph_builder.numpy.ufuncs.type_resolution import register_ufuncs
+
+
+def _signbit(x: Var) -> Var:
+    return (x < 0) | (1 / x < 0)
+
+
+def _copysign(a: Var, b: Var) -> Var:
+    return abs(a) * (1 - 2 * _signbit(b).astype(a.dtype))
 
 
 def _times_power_of_two(x: Var, exponent: Var) -> Var:
@@ -51,9 +57,13 @@ def _spacing(x: Var) -> Var:
     return _nextafter(x, away.astype(x.dtype)) - x
 
 
-KERNELS: dict[str, Callable[..., Any]] = {
-    "frexp": _frexp,
-    "ldexp": _ldexp,
-    "nextafter": _nextafter,
-    "spacing": _spacing,
-}
+register_ufuncs(
+    {
+        "signbit": _signbit,
+        "copysign": _copysign,
+        "frexp": _frexp,
+        "ldexp": _ldexp,
+        "nextafter": _nextafter,
+        "spacing": _spacing,
+    }
+)

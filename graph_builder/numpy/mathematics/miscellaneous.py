@@ -1,24 +1,17 @@
-"""NumPy's functions that work element by element, and are not ufuncs."""
+"""Clipping, replacing NaN, and interpolation."""
 
 import numpy as np
 
-from graph_builder.dims.conditions import check_truth
+from graph_builder.dims import at_least, differ
 from graph_builder.dsl.numpy_dispatch import implements
-from graph_builder.dsl.var import Var, emitter_of
-from graph_builder.errors import SignatureError, warn
-from graph_builder.numpy.common.promotion import compute, lift, promoted, select
+from graph_builder.dsl.var import Var, emitter_of, sizes
+from graph_builder.errors import ShapeError, warn
+from graph_builder.numpy.common.assertions import require_equal
+from graph_builder.numpy.common.lookup_tables import lookup
+from graph_builder.numpy.common.promotion import compute, is_integral, lift, promoted, select
 from graph_builder.numpy.common.registration import on_arrays
-from graph_builder.numpy.common.static_types import AnyDType, Operand, op, xp
-from graph_builder.numpy.mathematics.arithmetic import is_integral
-
-
-@implements("where")
-def where(first: Var, condition: Operand, x: Operand | None = None, y: Operand | None = None) -> Var | tuple[Var, ...]:
-    if (x is None) != (y is None):
-        raise SignatureError("numpy.where takes both of x and y, or neither.")
-    check_truth(condition, "numpy.where")
-    flags = lift(first, condition, bool)
-    return flags.nonzero() if x is None or y is None else select(flags, x, y)
+from graph_builder.numpy.common.static_types import AnyDType, Number, Operand, op, xp
+from graph_builder.ops.composite.interp import Interp
 
 
 @implements("clip")
@@ -53,21 +46,6 @@ def clip(
     return x if high is None else xp.minimum(x, bounds[-1])
 
 
-@on_arrays("round", "around")
-def round_(a: Var, decimals: int = 0) -> Var:
-    if is_integral(a) and decimals >= 0:
-        return a
-    if decimals == 0:
-        return compute("Round", a)
-    scale = 10.0 ** abs(decimals)
-    return (op.Round(a * scale) / scale if decimals > 0 else op.Round(a / scale) * scale).astype(a.dtype)
-
-
-@on_arrays("fix")
-def fix(x: Var) -> Var:
-    return xp.trunc(x)
-
-
 @on_arrays("nan_to_num")
 def nan_to_num(
     x: Var, copy: bool | None = True, nan: Operand = 0.0, posinf: Operand | None = None, neginf: Operand | None = None
@@ -82,3 +60,21 @@ def nan_to_num(
         return clip(x, found, -largest, largest)
     found = select(x == np.inf, lift(x, largest if posinf is None else posinf, x.dtype), found)
     return select(x == -np.inf, lift(x, -largest if neginf is None else neginf, x.dtype), found)
+
+
+@on_arrays("interp")
+def interp(
+    x: Var, xp: Var, fp: Var, left: Var | None = None, right: Var | None = None, period: Number | None = None
+) -> Var:
+    if len(sizes(xp)) != 1 or len(sizes(fp)) != 1 or differ(xp.size, fp.size) or at_least(0, xp.size):
+        raise ShapeError("xp and fp must lie along one axis, have the same length, and not be empty.")
+    x, knots, values = (each.astype(np.float64) for each in (x, xp, fp))
+    values = require_equal(values, fp.shape, xp.shape, "interp needs xp and fp of one length")
+    if period is None:
+        found = Interp(x, knots, values, values[:1] if left is None else left.astype(np.float64).reshape(1))
+        return found if right is None else select(x > knots[-1], right.astype(np.float64), found)
+    period = abs(period)
+    order = (knots % period).argsort()
+    knots, values = lookup(knots % period, order), lookup(values, order)
+    knots = op.Concat(knots[-1:] - period, knots, knots[:1] + period, axis=0)
+    return Interp(x % period, knots, op.Concat(values[-1:], values, values[:1], axis=0), values[-1:])

@@ -1,4 +1,4 @@
-"""NumPy's functions that sort, and that search what is sorted."""
+"""Sorting and partitioning, with TopK."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -10,13 +10,12 @@ from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.control import cond
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import OutOfRangeError, ShapeError, warn
-from graph_builder.numpy.common.arguments import flat_or_along, size_list
+from graph_builder.numpy.common.arguments import flat_or_along, one_of, size_list
 from graph_builder.numpy.common.assertions import require_equal
-from graph_builder.numpy.common.lookup_tables import count_below, lookup
-from graph_builder.numpy.common.promotion import lift, orderable, promoted, restored, select
-from graph_builder.numpy.common.registration import on_arrays, one_of
+from graph_builder.numpy.common.promotion import lift, orderable, restored
+from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Count, Counts, op, xp
-from graph_builder.numpy.creation.from_shape import arange
+from graph_builder.numpy.creation.ranges import arange
 from graph_builder.ops.composite.sort import Sort, guarded_top_k, nan_as_infinity
 
 _ALWAYS_SORTED = 256  # so many elements are put in order by a partition: it costs next to nothing
@@ -163,32 +162,3 @@ def argpartition(
 def partition(a: Var, kth: Counts, axis: int | None = -1, kind: str = "introselect", order: str | None = None) -> Var:
     x, axis = flat_or_along(a, axis)
     return op.GatherElements(x, argpartition(x, kth, axis, kind, order), axis=axis)
-
-
-@on_arrays("searchsorted")
-def searchsorted(a: Var, v: Var, side: str = "left", sorter: Var | None = None) -> Var:
-    one_of("the side of numpy.searchsorted", side, "left", "right")
-    if len(sizes(a)) != 1:
-        raise ShapeError(f"what is searched must have one axis, not {a.ndim}.")
-    if sorter is not None:
-        a = lookup(a, require_equal(sorter, [sorter.size], [a.size], "searchsorted needs a sorter of the same length"))
-    table, values = ranks(a, v) if dtype_of(a).kind == "O" else promoted(a, [a, v])
-    return count_below(table, values, or_equal=side == "right")
-
-
-@on_arrays("digitize")
-def digitize(x: Var, bins: Var, right: bool = False) -> Var:
-    side, edges = "left" if right else "right", bins.constant
-    if len(sizes(bins)) != 1:
-        raise ShapeError(f"the bins must have one axis, not {bins.ndim}.")
-    if edges is None:
-        is_falling = (bins[:1] > bins[-1:]).any()
-        goes_back = select(is_falling, bins[1:] > bins[:-1], bins[1:] < bins[:-1]).any()
-        is_falling = failing_unless(~goes_back, is_falling, "digitize needs bins that rise or fall")
-        found = searchsorted(select(is_falling, bins[::-1], bins), x, side)
-        return found * select(is_falling, -1, 1) + is_falling * lift(x, bins.shape[0])
-    if not (edges[1:] < edges[:-1]).any():
-        return searchsorted(bins, x, side)
-    if (edges[1:] > edges[:-1]).any():
-        raise ShapeError("the bins must rise or fall, and not do both.")
-    return len(edges) - searchsorted(lift(x, edges[::-1]), x, side)

@@ -1,18 +1,32 @@
-"""Weighted means, spreads and covariances."""
+"""Means and variances, and their forms that skip NaN."""
+
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import differ, same
+from graph_builder.dims import at_least, differ
 from graph_builder.dsl.assertions import failing_unless
-from graph_builder.dsl.var import Var, dtype_of, sizes
+from graph_builder.dsl.numpy_dispatch import implements
+from graph_builder.dsl.var import Var, apply, dtype_of, sizes
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.common.arguments import axes_of
 from graph_builder.numpy.common.assertions import require_equal
-from graph_builder.numpy.common.promotion import inexact, lift
-from graph_builder.numpy.common.reductions import count_of
+from graph_builder.numpy.common.promotion import inexact, lift, select
+from graph_builder.numpy.common.reductions import count_of, masked, reduce_axes, reduce_exactly, reduced_size
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import AnyDType, Axes, Number, Operand, xp
-from graph_builder.ops.composite.elementary import Norm, Override
+from graph_builder.ops.composite.elementary import Norm
+
+
+@on_arrays("mean")
+def mean(a: Var, axis: Axes = None, dtype: AnyDType = None, *, keepdims: bool = False, where: Operand = True) -> Var:
+    x = inexact(a, dtype)
+    if where is True and x.dtype.kind not in "biu" and (x.shape is None or at_least(reduced_size(x, axis), 1)):
+        return reduce_axes("ReduceMean", x, axis, keepdims)
+    wide = x.astype(np.float32) if x.dtype == np.float16 else x  # the mean of nothing is NaN, and ReduceMean gives 0
+    count = lift(x, count_of(x, axis, keepdims, where), wide.dtype if wide.dtype.kind == "f" else np.float64)
+    return (reduce_exactly("ReduceSum", masked(wide, where, 0), axis, keepdims) / count).astype(x.dtype)
 
 
 @on_arrays("var")
@@ -70,11 +84,6 @@ def _variance(
     return squares.sum(axis, keepdims=keepdims, where=where) / xp.maximum(freedom, 0).astype(x.dtype)
 
 
-@on_arrays("ptp")
-def peak_to_peak(a: Var, axis: Axes = None, *, keepdims: bool = False) -> Var:
-    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
-
-
 @on_arrays("average")
 def average(
     a: Var, axis: Axes = None, weights: Var | None = None, returned: bool = False, *, keepdims: bool = False
@@ -100,65 +109,23 @@ def aligned_weights(weights: Var, a: Var, axis: Axes) -> Var:
     return xp.expand_dims(weights.transpose(np.argsort(axes)), [index for index in range(a.ndim) if index not in axes])
 
 
-def _covariances(m: Var, y: Var | None, rowvar: bool, ddof: Number, weights: list[Var | None], dtype: AnyDType) -> Var:
-    given = [m] if y is None else [m, y]
-    if any(len(sizes(x)) > 2 for x in given):
-        raise ShapeError("the observations can have at most two axes.")
-    dtype = dtype or np.float64
-    parts = [xp.atleast_2d(x if rowvar else x.T).astype(dtype) for x in given]
-    x = parts[0] if y is None else xp.concatenate(parts)
-    frequencies, importances = (None if each is None else _checked_weights(each, x, dtype) for each in weights)
-    if frequencies is not None and weights[0] is not None and weights[0].dtype.kind == "f":
-        are_whole = (frequencies == xp.rint(frequencies)).all()
-        frequencies = failing_unless(are_whole, frequencies, "cov needs whole fweights")
-    both = frequencies if importances is None else importances if frequencies is None else frequencies * importances
-    if both is None:
-        x = x - x.mean(1, keepdims=True)
-        products, freedom = x @ x.T, lift(x, x.shape[1], dtype) - ddof
-    else:
-        total = both.sum()
-        total = failing_unless(total != 0, total, "cov needs weights whose sum is not zero")
-        x = x - (x * both).sum(1, keepdims=True) / total
-        products = x @ (x * both).T
-        freedom = total - (ddof if importances is None else ddof * (both * importances).sum() / total)
-    return products / xp.maximum(freedom, 0)
+def _skipping_nan(name: str, first: Var, a: Operand, *args: object, where: Operand = True, **kwargs: object) -> Any:
+    x = lift(first, a)
+    if dtype_of(x).kind == "f":
+        where = x == x if where is True else (x == x) & where
+    return apply(first, name, (x, *args), {**kwargs, "where": where})
 
 
-def _checked_weights(weights: Var, x: Var, dtype: AnyDType) -> Var:
-    if len(sizes(weights)) != 1:
-        raise ShapeError(f"the weights must lie along one axis, not {weights.ndim}.")
-    weights = aligned_weights(weights.astype(dtype), x, 1)[0]
-    return failing_unless(~(weights < 0).any(), weights, "cov needs weights that are not negative")
+def _nan_variance(name: str, first: Var, a: Operand, *args: object, **kwargs: Any) -> Var:
+    """With no more values than `ddof`, `var` divides by 0, and `nanvar` gives NaN."""
+    x, ddof = lift(first, a), kwargs.get("correction", kwargs.get("ddof"))
+    found: Var = _skipping_nan(name, first, x, *args, **kwargs)
+    if ddof is None or x.dtype.kind != "f":
+        return found
+    along = {key: kwargs[key] for key in ("axis", "keepdims", "where") if key in kwargs}
+    return select((x == x).sum(*args[:1], **along) > ddof, found, np.nan)
 
 
-def _squeezed(matrix: Var) -> Var:
-    """For one variable NumPy gives a scalar, and the rank of a model's value cannot depend on a symbolic size."""
-    count = matrix.shape[0]
-    if same(count, 1):
-        return matrix[0, 0]
-    if differ(count, 1):
-        return matrix
-    return failing_unless(lift(matrix, count) != 1, matrix, "the cov of one variable needs that number to be fixed")
-
-
-@on_arrays("cov")
-def cov(
-    m: Var,
-    y: Var | None = None,
-    rowvar: bool = True,
-    bias: bool = False,
-    ddof: int | None = None,
-    fweights: Var | None = None,
-    aweights: Var | None = None,
-    *,
-    dtype: AnyDType = None,
-) -> Var:
-    return _squeezed(_covariances(m, y, rowvar, int(not bias) if ddof is None else ddof, [fweights, aweights], dtype))
-
-
-@on_arrays("corrcoef")
-def corrcoef(x: Var, y: Var | None = None, rowvar: bool = True, *, dtype: AnyDType = None) -> Var:
-    matrix = _covariances(x, y, rowvar, 1, [None, None], dtype)
-    spread = xp.sqrt(matrix.diagonal())
-    ratios = matrix / spread[:, None] / spread
-    return _squeezed(Override(abs(ratios) > 1, xp.sign(ratios), ratios))
+implements("nanmean")(partial(_skipping_nan, "mean"))
+implements("nanvar")(partial(_nan_variance, "var"))
+implements("nanstd")(partial(_nan_variance, "std"))

@@ -1,4 +1,4 @@
-"""NumPy's functions that count values into bins."""
+"""Histograms: counting values into bins."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -16,7 +16,8 @@ from graph_builder.numpy.common.lookup_tables import count_below, lookup, totals
 from graph_builder.numpy.common.promotion import common_dtype, inexact, lift, promoted, select
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Count, Operand, op, xp
-from graph_builder.numpy.creation.from_shape import linspace
+from graph_builder.numpy.creation.ranges import linspace
+from graph_builder.numpy.sorting.search import searchsorted
 
 
 def _weighted_by(x: Var, weights: Var | None) -> Var:
@@ -177,3 +178,21 @@ def histogram2d(
         bins = failing_unless(lift(x, bins.shape[0]) != 2, bins, "a pair of counts of bins needs a fixed length")
     counts, edges = histogramdd(x, [x, y], bins if is_pair else [bins, bins], range, density, weights)
     return counts, *edges
+
+
+@on_arrays("digitize")
+def digitize(x: Var, bins: Var, right: bool = False) -> Var:
+    side, edges = "left" if right else "right", bins.constant
+    if len(sizes(bins)) != 1:
+        raise ShapeError(f"the bins must have one axis, not {bins.ndim}.")
+    if edges is None:
+        is_falling = (bins[:1] > bins[-1:]).any()
+        goes_back = select(is_falling, bins[1:] > bins[:-1], bins[1:] < bins[:-1]).any()
+        is_falling = failing_unless(~goes_back, is_falling, "digitize needs bins that rise or fall")
+        found = searchsorted(select(is_falling, bins[::-1], bins), x, side)
+        return found * select(is_falling, -1, 1) + is_falling * lift(x, bins.shape[0])
+    if not (edges[1:] < edges[:-1]).any():
+        return searchsorted(bins, x, side)
+    if (edges[1:] > edges[:-1]).any():
+        raise ShapeError("the bins must rise or fall, and not do both.")
+    return len(edges) - searchsorted(lift(x, edges[::-1]), x, side)

@@ -1,4 +1,4 @@
-"""Medians, quantiles and percentiles, and their forms that skip NaN."""
+"""Order statistics: ranges, medians, quantiles and percentiles, and their forms that skip NaN."""
 
 import math
 from collections.abc import Callable
@@ -12,9 +12,9 @@ from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import SignatureError
-from graph_builder.numpy.common.arguments import axes_of, size_list
+from graph_builder.numpy.common.arguments import axes_of, flag, size_list
 from graph_builder.numpy.common.promotion import holds_unknowns, inexact, kind_of, lift, select
-from graph_builder.numpy.common.registration import dtype_from_numpy, flag
+from graph_builder.numpy.common.registration import dtype_from_numpy, on_arrays
 from graph_builder.numpy.common.static_types import Axes, Operand, xp
 from graph_builder.numpy.sorting.sort import top_k
 from graph_builder.numpy.statistics.averages import aligned_weights
@@ -165,3 +165,8 @@ for _name in ("quantile", "percentile", "nanquantile", "nanpercentile"):
     implements(_name)(partial(_quantile, _name))
 implements("median")(partial(_median, False))
 implements("nanmedian")(partial(_median, True))
+
+
+@on_arrays("ptp")
+def peak_to_peak(a: Var, axis: Axes = None, *, keepdims: bool = False) -> Var:
+    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)

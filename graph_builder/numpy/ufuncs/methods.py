@@ -1,4 +1,4 @@
-"""Running sums and products, and the methods `reduce`, `accumulate` and `reduceat` of ufuncs."""
+"""The methods of binary ufuncs: `outer`, `accumulate`, `reduce` and `reduceat`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,19 +8,17 @@ import numpy as np
 
 from graph_builder.dims import at_least
 from graph_builder.dsl.assertions import failing_unless
-from graph_builder.dsl.control import scan, while_loop
+from graph_builder.dsl.control import scan
 from graph_builder.dsl.numpy_dispatch import implements
-from graph_builder.dsl.var import Var, apply, dtype_of, sizes
+from graph_builder.dsl.var import Var, apply, dtype_of
 from graph_builder.errors import ShapeError, SignatureError
-from graph_builder.numpy.common.arguments import along, axes_of, axis_of, flat_or_along
-from graph_builder.numpy.common.promotion import accumulator, lift, select, widened
+from graph_builder.numpy.common.arguments import along, axes_of, axis_of
+from graph_builder.numpy.common.promotion import lift, select
 from graph_builder.numpy.common.reductions import mask_for
-from graph_builder.numpy.common.registration import dtype_from_numpy, on_arrays
+from graph_builder.numpy.common.registration import dtype_from_numpy
 from graph_builder.numpy.common.static_types import AnyDType, Axes, Operand, op, xp
-from graph_builder.numpy.ufuncs.type_resolution import BINARY
+from graph_builder.numpy.mathematics.sums import Combine, cumprod, cumsum, prefix_scan
 
-_Combine = Callable[[Var, Var], Var]
-_LONGEST_UNROLLED = 256
 _ASSOCIATIVE = frozenset(
     "add multiply maximum minimum fmax fmin logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor "
     "logaddexp logaddexp2 hypot gcd lcm".split()
@@ -36,24 +34,7 @@ _REDUCTIONS = {
 }
 
 
-def _by_doubling(combine: _Combine, x: Var, axis: int) -> Var:
-    """Each element takes in the one 1 before it, then 2, then 4: few steps, each over the whole tensor."""
-
-    def step(total: Var, reach: Any) -> tuple[Var, Any]:
-        later = combine(total[along(axis, slice(-reach))], total[along(axis, slice(reach, None))])
-        return op.Concat(total[along(axis, slice(reach))], later, axis=axis).with_shape(x.shape), reach * 2
-
-    length = sizes(x)[axis]
-    state: tuple[Var, Any] = x, 1
-    if not isinstance(length, int) or length > _LONGEST_UNROLLED:
-        total: Var = while_loop(lambda state: state[1] < length, lambda state: step(*state), (x, lift(x, 1)))[0]
-        return total
-    while state[1] < length:
-        state = step(*state)
-    return state[0]
-
-
-def _one_by_one(combine: _Combine, x: Var, axis: int) -> Var:
+def _one_by_one(combine: Combine, x: Var, axis: int) -> Var:
     def step(state: tuple[Var, Var], row: Var) -> tuple[tuple[Var, bool], Var]:
         total = select(state[1], row, combine(state[0], row))
         return (total, False), total
@@ -62,46 +43,6 @@ def _one_by_one(combine: _Combine, x: Var, axis: int) -> Var:
     blank = xp.ones_like(x, shape=rows.shape[1:])  # dividing by a 0 would put NaN into the gradient
     padded = op.Concat(rows, blank[None], axis=0)  # onnxruntime cannot scan nothing
     return xp.moveaxis(scan(step, (blank, lift(x, True)), padded)[1][:-1], 0, axis)
-
-
-@on_arrays("cumsum")
-def cumsum(a: Var, axis: int | None = None, dtype: AnyDType = None) -> Var:
-    x, axis = flat_or_along(accumulator(a, dtype), None if a.ndim == 0 else axis)
-    wide = x.astype(np.float32) if x.dtype == np.float16 else widened("CumSum", x)
-    return op.CumSum(wide, axis).astype(x.dtype)
-
-
-@on_arrays("cumprod")
-def cumprod(a: Var, axis: int | None = None, dtype: AnyDType = None) -> Var:
-    x, axis = flat_or_along(accumulator(a, dtype), None if a.ndim == 0 else axis)
-    if x.dtype.kind != "f":
-        return _by_doubling(xp.multiply, x, axis)
-    # After a 0 the product stays 0, even where a later stretch alone overflows, and 0 * inf would give NaN.
-    wide = x.astype(np.float64)
-    products = _by_doubling(xp.multiply, wide, axis)
-    is_false_nan = xp.isnan(products) & (cumsum(wide * 0, axis) == 0)
-    return select(is_false_nan, 0, products).astype(x.dtype)
-
-
-def _cumulative(
-    running: Callable[..., Var],
-    neutral: int,
-    first: Var,
-    x: Operand,
-    *,
-    axis: int | None = None,
-    dtype: AnyDType = None,
-    include_initial: bool = False,
-) -> Var:
-    x = xp.atleast_1d(lift(first, x))
-    if axis is None and x.ndim > 1:
-        raise SignatureError("with more than one axis, axis= must say which.")
-    axis = axis_of(x, axis or 0)
-    found = running(x, axis, dtype)
-    if not include_initial:
-        return found
-    start = xp.full_like(found, neutral, shape=[1 if index == axis else size for index, size in enumerate(x.shape)])
-    return op.Concat(start, found, axis=axis)
 
 
 def _in_type_of(method: Callable[..., Any], x: Var, dtype: AnyDType) -> Var:
@@ -113,7 +54,7 @@ def _accumulate(name: str, first: Var, array: Operand, axis: int = 0, dtype: Any
     x = _in_type_of(ufunc.accumulate, lift(first, array), dtype)
     if name in ("add", "multiply"):
         return (cumsum if name == "add" else cumprod)(x, axis_of(x, axis), x.dtype)
-    return (_by_doubling if name in _ASSOCIATIVE else _one_by_one)(ufunc, x, axis_of(x, axis))
+    return (prefix_scan if name in _ASSOCIATIVE else _one_by_one)(ufunc, x, axis_of(x, axis))
 
 
 def _reduce(name: str, first: Var, array: Operand, axis: Axes = 0, dtype: AnyDType = None, **keywords: Any) -> Any:
@@ -163,8 +104,18 @@ def _reduceat(name: str, first: Var, array: Operand, indices: Operand, axis: int
     return xp.moveaxis(scan(segment, None, (starts, xp.maximum(stops, starts + 1)))[1], 0, axis)
 
 
-implements("cumulative_sum")(partial(_cumulative, cumsum, 0))
-implements("cumulative_prod")(partial(_cumulative, cumprod, 1))
-for _name in BINARY:
-    for _method, _function in (("accumulate", _accumulate), ("reduce", _reduce), ("reduceat", _reduceat)):
-        implements(f"{_name}.{_method}")(partial(_function, _name))
+def _outer(name: str, first: Var, a: Operand, b: Operand, **keywords: object) -> Any:
+    a, b = lift(first, a), lift(first, b)
+    return apply(first, name, (a[(..., *[None] * b.ndim)], b), keywords)
+
+
+_METHODS: dict[str, Callable[..., Any]] = {
+    "outer": _outer,
+    "accumulate": _accumulate,
+    "reduce": _reduce,
+    "reduceat": _reduceat,
+}
+for _ufunc in vars(np).values():
+    if isinstance(_ufunc, np.ufunc) and (_ufunc.nin, _ufunc.nout, _ufunc.signature) == (2, 1, None):
+        for _method, _function in _METHODS.items():
+            implements(f"{_ufunc.__name__}.{_method}")(partial(_function, _ufunc.__name__))

@@ -1,17 +1,17 @@
-"""NumPy's functions that compare whole tensors, or ask what kind of numbers they hold."""
+"""Comparisons, elementwise and of whole arrays, and logical operations."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from graph_builder.dims import differ, known_in, same
 from graph_builder.dsl.control import cond
 from graph_builder.dsl.numpy_dispatch import implements
-from graph_builder.dsl.var import ComplexOperandError, Var, dtype_of, sizes
-from graph_builder.numpy.common.promotion import common_dtype, lift, promoted
+from graph_builder.dsl.var import Var, sizes
+from graph_builder.numpy.common.promotion import lift, promoted, widened
 from graph_builder.numpy.common.registration import on_arrays
-from graph_builder.numpy.common.static_types import Casting, Number, Operand, xp
+from graph_builder.numpy.common.static_types import Number, Operand, op, xp
+from graph_builder.numpy.ufuncs.type_resolution import COMPARISONS, register_ufuncs
 
 
 @implements("isclose")
@@ -60,69 +60,18 @@ def array_equiv(a1: Var, a2: Var) -> Var:
     return _all_equal_if([lift(a1, (n - m) * (n - 1) * (m - 1)) == 0 for n, m in pairs], a1, a2, False)
 
 
-@on_arrays("isposinf")
-def isposinf(x: Var) -> Var:
-    return x == np.inf
+def _compare(op_type: str) -> Callable[[Var, Var], Var]:
+    return lambda a, b: getattr(op, op_type)(widened(op_type, a), widened(op_type, b))
 
 
-@on_arrays("isneginf")
-def isneginf(x: Var) -> Var:
-    return x == -np.inf
+def _logical(op_type: str) -> Callable[..., Var]:
+    return lambda *operands: getattr(op, op_type)(*(each.astype(bool) for each in operands))
 
 
-@on_arrays("real")
-def real(val: Var) -> Var:
-    if iscomplexobj(val):
-        raise ComplexOperandError
-    return val
-
-
-@on_arrays("real_if_close")
-def real_if_close(a: Var, tol: float = 100) -> Var:
-    return real(a)
-
-
-@on_arrays("imag")
-def imag(val: Var) -> Var:
-    return xp.zeros_like(real(val))
-
-
-@on_arrays("angle")
-def angle(z: Var, deg: bool = False) -> Var:
-    radians = xp.arctan2(0, real(z))
-    return xp.degrees(radians) if deg else radians
-
-
-@on_arrays("isreal")
-def isreal(x: Var) -> Var:
-    return xp.ones_like(real(x), bool)
-
-
-@on_arrays("iscomplex")
-def iscomplex(x: Var) -> Var:
-    return xp.zeros_like(real(x), bool)
-
-
-@on_arrays("iscomplexobj")
-def iscomplexobj(x: Var) -> bool:
-    return dtype_of(x).kind == "c"
-
-
-@on_arrays("isrealobj")
-def isrealobj(x: Var) -> bool:
-    return not iscomplexobj(x)
-
-
-@implements("result_type")
-def result_type(first: Var, *items: Any) -> np.dtype[Any]:
-    return common_dtype([np.empty((), item) if isinstance(item, (type, str, np.dtype)) else item for item in items])
-
-
-@implements("can_cast")
-def can_cast(first: Var, from_: Var | DTypeLike, to: DTypeLike, casting: Casting = "safe") -> bool:
-    return np.can_cast(dtype_of(from_) if isinstance(from_, Var) else from_, to, casting)
-
-
-@on_arrays("common_type")
-def common_type(*arrays: Var) -> type:
-    return np.common_type(*(np.empty((), dtype_of(x)) for x in arrays))
+register_ufuncs(
+    {
+        "not_equal": lambda a, b: op.Not(_compare("Equal")(a, b)),
+        **{name: _compare(op_type) for name, op_type in COMPARISONS.items()},
+        **{f"logical_{name}": _logical(name.title()) for name in ("and", "or", "xor", "not")},
+    }
+)
