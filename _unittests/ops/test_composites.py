@@ -102,7 +102,7 @@ def test_a_way_out_writes_standard_operators(way, place):
     try:
         np.testing.assert_allclose(loaded_slopes(model), SLOPES, 1e-6)
     except gb.UnsupportedError as error:
-        assert way in ("gb.optimize", "converted", "embed") and "a part of Atan2" in str(error)
+        assert way in ("gb.optimize", "converted") and "a part of Atan2" in str(error)
 
 
 @pytest.mark.parametrize("place", PLACES)
@@ -220,3 +220,34 @@ def test_sizes_that_depend_on_the_data(opset):
     g = built(function, opset)
     np.testing.assert_allclose(run(g, x=X)[0], function(X), 1e-5)
     np.testing.assert_allclose(g.var("y").example, function(X), 1e-5)
+
+
+def test_generalizing_keeps_the_operator():
+    g = gb.GraphBuilder()
+    g.output(angle(g.input("x", np.float32, (1, 2))), "y")
+    g.generalize("n")
+    assert composites(g) == ["Atan2"]
+    np.testing.assert_allclose(loaded_slopes(g), SLOPES, 1e-6)
+
+
+def test_the_standards_gradient_node_through_a_saved_body():
+    g = gb.load(built(lambda x: angle(x).sum()).to_onnx())
+    g.make_node("Gradient", ["x"], ["slopes"], domain="ai.onnx.preview.training", xs=["x"], y="y")
+    g.make_tensor_output("slopes", np.float32, ("n", 2))
+    g.expand("ai.onnx.preview.training")
+    assert not composites(g)
+    np.testing.assert_allclose(run(g, x=X)[1], SLOPES, 1e-6)
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (3, 2)])
+def test_singular_vectors_of_a_matrix_of_any_size(shape):
+    def loss(a):
+        u, s, vh = np.linalg.svd(a)
+        return np.sin(u[:, :2] * s[:2] ** 2 @ vh[:2]).sum() + (u**4).sum() + (vh**4).sum()
+
+    g = gb.GraphBuilder()
+    a = g.input("a", np.float64, ("m", "n"))
+    g.output(gb.grad(loss(a), a))
+    point, step = np.random.default_rng(0).normal(size=(2, *shape))
+    expected = (loss(point + step * 1e-6) - loss(point - step * 1e-6)) / 2e-6
+    assert (run(g, a=point)[0] * step).sum() == pytest.approx(expected, rel=1e-6)

@@ -11,6 +11,7 @@ import graph_builder as gb
 
 pytest.importorskip("scipy")
 from derivative_cases import assert_derivative, generate, loss, slopes
+from scipy import special
 
 CASES, UNLISTED = generate()
 TOLERANCES = {"float32": 1e-4, "float64": 1e-7}
@@ -140,6 +141,12 @@ def test_vmap(case):
         ("np.linalg.norm(x, 1)", [0, -2], [0, -1]),
         ("np.std(x) + np.nanstd(x, ddof=1)", [1, 1], [0, 0]),
         ("np.arctan2(x[0], x[1]) + np.hypot(x[0], x[1])", [0, 0], [0, 0]),
+        ("np.linalg.norm(x, 0.5)", [0, 1], [0, 1]),
+        ("np.std(x + 1j)", [1, 1], [0, 0]),
+        ("np.fmax(x[0], x[1]) + np.linalg.norm(x, np.inf)", [1, 1], [1, 1]),
+        ("np.arcsin(x) - np.arccos(x)", [1, -1], [np.inf, np.inf]),
+        ("np.cbrt(x)", [0], [np.inf]),
+        ("special.entr(x)", [0], [np.inf]),
         ("abs(x)", [0], [0]),
         ("np.maximum(x[0], x[1]) + np.min(x)", [1, 1], [1, 1]),
         ("np.clip(x, 0, 1)", [0, 1], [1, 1]),
@@ -151,5 +158,5 @@ def test_vmap(case):
 def test_conventions_at_kinks(source, point, expected, dtype):
     g = gb.GraphBuilder()
     x = g.input("x", dtype, np.shape(point))
-    g.output(gb.grad(eval(source).sum(), x))
+    g.output(gb.grad(eval(source, {"np": np, "special": special, "x": x}).sum(), x))
     np.testing.assert_allclose(run(g, x=np.array(point, dtype))[0], expected, 1e-6)

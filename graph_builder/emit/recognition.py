@@ -15,6 +15,7 @@ from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.provenance import MARK, parse_mark, with_mark
+from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import Value
 from graph_builder.schemas import COMPOSITE, history
 from graph_builder.tensors import Tensor
@@ -70,9 +71,10 @@ def recognize(model: Model, node: Node) -> Recognized | None:
 
 
 @contextmanager
-def keeping_records(model: Model) -> Iterator[None]:
+def keeping_records(model: Model, root: Graph) -> Iterator[None]:
     """For edits that leave the meaning of every value as it is."""
-    calls = {node: call for node in model.nodes() if MARK in node.name and (call := recognize(model, node))}
+    marked = [node for node in RecursiveGraphIterator(root) if MARK in node.name]
+    calls = {node: call for node in marked if (call := recognize(model, node))}
     yield
     for node, call in calls.items():
         if node.graph is not None:

@@ -17,7 +17,7 @@ from graph_builder.numpy.mathematics.elementary import with_kernel
 from graph_builder.numpy.ufuncs.type_resolution import register_ufuncs
 from graph_builder.ops.composite import gamma
 from graph_builder.ops.composite.definition import constant
-from graph_builder.ops.composite.elementary import LogSigmoid, Override, Scaled
+from graph_builder.ops.composite.elementary import Entropy, LogSigmoid, Override, Scaled
 from graph_builder.ops.composite.error_functions import Erfc, ErfInv
 from graph_builder.ops.composite.gamma import IncompleteBeta, IncompleteGamma, StudentT, shares
 from graph_builder.ops.special_functions import erf, horner
@@ -90,7 +90,7 @@ _FUNCTIONS: dict[str, Callable[..., Var]] = {
     "logit": _logit,
     "xlogy": lambda x, y: _times(x, xp.log(y), y),
     "xlog1py": lambda x, y: _times(x, xp.log1p(y), y),
-    "entr": lambda x: select(x < 0, -np.inf, -_times(x, xp.log(x), x)),
+    "entr": Entropy,
     "rel_entr": _rel_entr,
     "kl_div": _kl_div,
     "huber": _huber,

@@ -13,6 +13,7 @@ from graph_builder.emit.opsets.bodies import state_types, write_body
 from graph_builder.emit.opsets.legalization import NoKernelError
 from graph_builder.emit.opsets.op_writer import write_across, writer_for
 from graph_builder.emit.opsets.version_adapters import apply_changes, changes_between
+from graph_builder.emit.recognition import keeping_records
 from graph_builder.errors import GraphBuilderError, OpsetError
 from graph_builder.infer import Inference
 from graph_builder.infer.constraints import output_elem_types
@@ -109,7 +110,8 @@ def convert_root(model: Model, root: Graph, opset: int) -> list[str]:
     if source > newest_opset():
         raise OpsetError(f"the model has opset {source}, and this onnx knows them only up to {newest_opset()}.")
     try:
-        return _convert_nodes(Emitter(model, root, conservative=True), opset)
+        with keeping_records(model, root):
+            return _convert_nodes(Emitter(model, root, conservative=True), opset)
     except OpsetError as error:
         raise OpsetError(f"opset {source} cannot be converted to {opset}, because of {error}") from None
 

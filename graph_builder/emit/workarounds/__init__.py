@@ -53,7 +53,7 @@ def _in_main_graph(model: Model) -> Model:
     emitter = Emitter(model, conservative=True)
     emitter.lowers_at_any_opset = True
     emitter.inference.run()  # finds the source of each symbolic size
-    with keeping_records(model):
+    with keeping_records(model, model.graph):
         for _ in range(_MOST_ROUNDS):
             edits = find_edits(model)
             for node, edit in edits:

@@ -25,6 +25,7 @@ from graph_builder.numpy.complex.complex_var import (
     zp,
 )
 from graph_builder.numpy.complex.ufunc_kernels import KERNELS, MIXED, conjugate, product
+from graph_builder.ops.composite.elementary import Norm
 from graph_builder.types import DType
 
 # For each linear function, the positions of the arguments that hold numbers, rather than axes, sizes or indices.
@@ -253,7 +254,7 @@ COMPLEX_FUNCTIONS: dict[str, Callable[..., object]] = {
     "result_type": lambda anchor, *items: result_dtype([np.zeros((), x) if _is_dtype(x) else x for x in items]),
     "einsum": _einsum,
     "var": _variance,
-    "std": lambda *args, **kwargs: xp.sqrt(_variance(*args, **kwargs)),
+    "std": lambda *args, **kwargs: Norm(_variance(*args, **kwargs)),
     "prod": partial(_multiplied, "prod", "sum"),
     "cumprod": partial(_multiplied, "cumprod", "cumsum"),
     "isclose": _isclose,

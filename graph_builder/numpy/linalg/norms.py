@@ -46,6 +46,7 @@ def vector_norm(anchor: Var, x: AnyOperand, *, axis: Axes = None, keepdims: bool
     if math.isinf(ord):
         return _extreme(abs(x), axis, keepdims, largest=ord > 0)
     terms = (x != 0).astype(x.dtype) if ord == 0 else abs(x) if ord == 1 else abs(x) ** float(ord)
+    terms = select(x == 0, 0, terms) if 0 < ord < 1 else terms  # which keeps out the infinite slope there
     total = terms.sum(axis, keepdims=keepdims)
     return total if ord in (0, 1) else Norm(total, lift(x, 1 / float(ord), total.dtype))
 

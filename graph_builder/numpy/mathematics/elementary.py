@@ -16,7 +16,7 @@ from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Number, op
 from graph_builder.numpy.mathematics.differences import diff
 from graph_builder.numpy.ufuncs.type_resolution import register_ufuncs
-from graph_builder.ops.composite.elementary import Atan2, Hypot, LogAddExp
+from graph_builder.ops.composite.elementary import Arcsine, Atan2, Cbrt, Hypot, LogAddExp
 from graph_builder.ops.composite.matrices import sign_of
 
 
@@ -46,9 +46,6 @@ def _arctan_in_double(x: Var) -> Var:
     return guess + (x * cos - sin) / (cos + x * sin)
 
 
-_arctan = with_kernel("Atan", _arctan_in_double)
-
-
 def _arcsinh_in_double(x: Var) -> Var:
     sign = sign_of(x)  # Abs and Sign would have no slope at 0
     size = x * sign
@@ -58,9 +55,9 @@ def _arcsinh_in_double(x: Var) -> Var:
 KERNELS: dict[str, Callable[..., Var]] = {
     **{name: with_kernel(name.title()) for name in ("sqrt", "exp", "log", "sin", "cos", "tanh")},
     "tan": with_kernel("Tan", lambda x: op.Sin(x) / op.Cos(x)),
-    "arctan": _arctan,
-    "arcsin": with_kernel("Asin", lambda x: _arctan(x / op.Sqrt((1 - x) * (1 + x)))),
-    "arccos": with_kernel("Acos", lambda x: 2 * _arctan(op.Sqrt((1 - x) / (1 + x)))),
+    "arctan": with_kernel("Atan", _arctan_in_double),
+    "arcsin": with_kernel("Asin", partial(Arcsine, complement=0)),
+    "arccos": with_kernel("Acos", partial(Arcsine, complement=1)),
     "sinh": with_kernel("Sinh", lambda x: (_expm1(x) - _expm1(-x)) / 2),
     "cosh": with_kernel("Cosh", lambda x: (op.Exp(x) + op.Exp(-x)) / 2),
     "arcsinh": with_kernel("Asinh", _arcsinh_in_double),
@@ -71,7 +68,7 @@ KERNELS: dict[str, Callable[..., Var]] = {
     "exp2": lambda x: 2.0**x,
     "log2": lambda x: op.Log(x) / math.log(2),
     "log10": lambda x: op.Log(x) / math.log(10),
-    "cbrt": lambda x: op.Sign(x) * abs(x) ** (1 / 3),
+    "cbrt": Cbrt,
     "arctan2": Atan2,
     "hypot": Hypot,
     "logaddexp": partial(LogAddExp, base_two=0),

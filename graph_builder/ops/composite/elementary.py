@@ -30,8 +30,9 @@ def _nonzero(x: Var) -> Var:
 
 @elementwise()
 def Atan2(y: Var, x: Var) -> Var:
-    slope = xp.where(y == 0, abs(y), xp.where(abs(y) == abs(x), 1, abs(y / x)))
-    angle = xp.where(x != x, x, xp.arctan(slope))
+    rise = abs(y)
+    slope = xp.where(y == 0, rise, xp.where(rise == abs(x), 1, abs(y / x)))
+    angle = xp.where(xp.isnan(x), x, xp.arctan(slope))
     return xp.copysign(xp.where(xp.signbit(x), math.pi - angle, angle), y)
 
 
@@ -39,6 +40,37 @@ def Atan2(y: Var, x: Var) -> Var:
 def _atan2_gradient(dy: Var, angle: Var, y: Var, x: Var) -> tuple[Var, Var]:
     length = _nonzero(Hypot(y, x))
     return dy * (x / length / length), -dy * (y / length / length)
+
+
+@elementwise()
+def Arcsine(x: Var, *, complement: int) -> Var:
+    """Or the arccosine. It is for float64, in which the operators Asin and Acos have no kernel."""
+    return 2 * xp.arctan(op.Sqrt((1 - x) / (1 + x))) if complement else xp.arctan(x / op.Sqrt((1 - x) * (1 + x)))
+
+
+@Arcsine.gradient
+def _arcsine_gradient(dy: Var, y: Var, x: Var, *, complement: int) -> Var:
+    return (-dy if complement else dy) / op.Sqrt((1 - x) * (1 + x))
+
+
+@elementwise()
+def Cbrt(x: Var) -> Var:
+    return op.Sign(x) * abs(x) ** (1 / 3)
+
+
+@Cbrt.gradient
+def _cube_root_gradient(dy: Var, y: Var, x: Var) -> Var:
+    return dy / (3 * y * y)
+
+
+@elementwise()
+def Entropy(x: Var) -> Var:
+    return xp.where(x < 0, -np.inf, -x * xp.where(x == 0, 0, xp.log(x)))
+
+
+@Entropy.gradient
+def _entropy_gradient(dy: Var, y: Var, x: Var) -> Var:
+    return -dy * (1 + xp.log(x))
 
 
 @elementwise()

@@ -7,7 +7,7 @@ import numpy as np
 
 from graph_builder.dsl.control import while_loop
 from graph_builder.dsl.typed_namespaces import xp
-from graph_builder.dsl.var import Var
+from graph_builder.dsl.var import Var, sizes
 from graph_builder.ops.composite.definition import constant, elementwise
 from graph_builder.ops.composite.elementary import Override
 from graph_builder.ops.composite.error_functions import Erfc
@@ -96,14 +96,14 @@ def _either_tail(is_low: Var, small: Var, upper: int) -> Var:
     return xp.where(is_low, 1 - small, small) if upper else xp.where(is_low, small, 1 - small)
 
 
-def _slope_in_parameter(function: Callable[[Var], Var], a: Var) -> Var:
+def _slope_in_parameter(function: Callable[[Var], Var], a: Var, y: Var) -> Var:
     """It has no closed form, and a fraction that ends early has another slope than its limit. So it is a difference.
 
     That is of the fourth order, with a step that follows the function's width, and has about ten digits.
     """
     step = 2.0 ** (xp.floor(xp.log2(xp.minimum(a, xp.sqrt(a)))) - 10)
-    near, far = (function(a + each) - function(a - each) for each in (step, 2 * step))
-    return (8 * near - far) / (12 * step)
+    around = function(a + step * np.reshape([1.0, -1, 2, -2], (4, *[1] * len(sizes(y)))))
+    return (8 * (around[0] - around[1]) - (around[2] - around[3])) / (12 * step)
 
 
 def _power(x: Var, logarithm: Var) -> Var:
@@ -133,7 +133,9 @@ def IncompleteGamma(a: Var, x: Var, *, upper: int) -> Var:
 @IncompleteGamma.gradient
 def _incomplete_gamma_gradient(dy: Var, y: Var, a: Var, x: Var, *, upper: int) -> tuple[Var, Var]:
     density = xp.where(x == np.inf, 0, xp.exp(_power(a - 1, xp.log(x)) - x - gammaln(a)))
-    return dy * _slope_in_parameter(lambda a: IncompleteGamma(a, x, upper=upper), a), (-dy if upper else dy) * density
+    return dy * _slope_in_parameter(lambda a: IncompleteGamma(a, x, upper=upper), a, y), (
+        -dy if upper else dy
+    ) * density
 
 
 @elementwise()
@@ -157,8 +159,8 @@ def IncompleteBeta(a: Var, b: Var, x: Var, rest: Var, *, upper: int) -> Var:
 def _incomplete_beta_gradient(dy: Var, y: Var, a: Var, b: Var, x: Var, rest: Var, *, upper: int) -> list[Var | None]:
     density = xp.exp(_power(a - 1, xp.log(x)) + _power(b - 1, xp.log(rest)) - betaln(a, b))
     return [
-        dy * _slope_in_parameter(lambda a: IncompleteBeta(a, b, x, rest, upper=upper), a),
-        dy * _slope_in_parameter(lambda b: IncompleteBeta(a, b, x, rest, upper=upper), b),
+        dy * _slope_in_parameter(lambda a: IncompleteBeta(a, b, x, rest, upper=upper), a, y),
+        dy * _slope_in_parameter(lambda b: IncompleteBeta(a, b, x, rest, upper=upper), b, y),
         (-dy if upper else dy) * density,
         None,
     ]
@@ -181,4 +183,4 @@ def StudentT(df: Var, t: Var) -> Var:
 def _student_gradient(dy: Var, y: Var, df: Var, t: Var) -> tuple[Var, Var]:
     logarithm = -(df + 1) / 2 * xp.log1p(t * t / df) - xp.log(df) / 2 - betaln(df / 2, constant(df, 0.5))
     density = xp.exp(xp.where(df == np.inf, -(t * t + math.log(2 * math.pi)) / 2, logarithm))
-    return dy * _slope_in_parameter(lambda df: StudentT(df, t), df), dy * density
+    return dy * _slope_in_parameter(lambda df: StudentT(df, t), df, y), dy * density
