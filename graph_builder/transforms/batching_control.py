@@ -19,14 +19,14 @@ from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import Trait, has
 from graph_builder.ops.standard.control_flow import types_of
 from graph_builder.ops.tensor_ops import along, full, iota, summed
-from graph_builder.transforms.batching.batch_values import BatchValues
-from graph_builder.transforms.dependence import Dependence, find_random_node, state_count
+from graph_builder.transforms.batch_values import BatchValues
+from graph_builder.transforms.dependence import Dependence, random_part, state_count
 from graph_builder.types import TensorType
 
-BatchGraph: TypeAlias = Callable[[BatchValues, Graph, Sequence[Value]], None]
+Walk: TypeAlias = Callable[[BatchValues, Graph, Sequence[Value]], None]
 
 
-class _BatchedValues(Dependence):
+class _Differing(Dependence):
     """The values in and after a node that differ between the rows."""
 
     def __init__(self, batch: BatchValues, node: Node) -> None:
@@ -35,13 +35,11 @@ class _BatchedValues(Dependence):
         self.visit([node])
 
     def passes(self, node: Node, is_fed: bool) -> bool:
-        return (is_fed and not has(node, Trait.SHAPE_ONLY)) or bool(
-            find_random_node(self._batch.builder.emitter.model, node)
-        )
+        return (is_fed and not has(node, Trait.SHAPE_ONLY)) or bool(random_part(self._batch.bench.emitter.model, node))
 
     def read(self, batch: BatchValues, value: Value | None, formal: Value) -> Operand:
         """A value with rows, if the one that it becomes has them."""
-        if value is None or batch.is_ragged(value):
+        if value is None or batch.is_uneven(value):
             raise UnknownError
         if formal not in self:
             return batch.shared(value)
@@ -63,7 +61,7 @@ def _any(flags: Operand) -> Operand:
     return summed(flags.cast(TensorProto.FLOAT), [0], keep=False) > 0
 
 
-def _mask_inactive_rows(batch: BatchValues, flags: Operand, values: Iterable[Value]) -> BatchValues:
+def _only_for(batch: BatchValues, flags: Operand, values: Iterable[Value]) -> BatchValues:
     """The rows without their flag take the values of the first row that has it."""
     op, inner = flags.op, batch.within()
     picks = op.Where(flags, iota(op, batch.size), op.ArgMax(flags.cast(TensorProto.FLOAT), axis=0, keepdims=1))
@@ -72,66 +70,66 @@ def _mask_inactive_rows(batch: BatchValues, flags: Operand, values: Iterable[Val
     return inner
 
 
-def _select(flags: Operand, a: Operand, b: Operand) -> Operand:
+def _choose(flags: Operand, a: Operand, b: Operand) -> Operand:
     return flags.op.Where(along(flags, 0, a.ndim), a, b)
 
 
-def _branch(batch: BatchValues, node: Node, walk: BatchGraph) -> bool:
-    builder, batched, condition = batch.builder, _BatchedValues(batch, node), reads(node)[0]
+def _branch(batch: BatchValues, node: Node, walk: Walk) -> bool:
+    bench, differing, condition = batch.bench, _Differing(batch, node), reads(node)[0]
     graphs = [node.attrs[name] for name in ("then_branch", "else_branch")]
 
     def results(graph: Graph, flags: Operand | None = None) -> list[Operand]:
-        inner = batch.within() if flags is None else _mask_inactive_rows(batch, flags, captures(graph))
+        inner = batch.within() if flags is None else _only_for(batch, flags, captures(graph))
         walk(inner, graph, graph.outputs)
-        return [batched.read(inner, *pair) for pair in zip(graph.outputs, node.outputs, strict=True)]
+        return [differing.read(inner, *pair) for pair in zip(graph.outputs, node.outputs, strict=True)]
 
     if not batch.is_batched(condition):
         branches = (partial(results, graph) for graph in graphs)
-        batched.take(batch, node.outputs, builder.branch(batch.shared(condition), *branches))
+        differing.take(batch, node.outputs, bench.branch(batch.shared(condition), *branches))
         return True
-    if not all(builder.can_compute(value.shape) for value in node.outputs):
+    if not all(bench.knows(value.shape) for value in node.outputs):
         raise UnknownError
 
     def blanks() -> list[Operand]:
-        shapes = [(batch.size, *builder.op.wrap(value).shape) for value in node.outputs]
-        return [full(builder.op, shape, 0, value.elem_type) for shape, value in zip(shapes, node.outputs, strict=True)]
+        shapes = [(batch.size, *bench.op.wrap(value).shape) for value in node.outputs]
+        return [full(bench.op, shape, 0, value.elem_type) for shape, value in zip(shapes, node.outputs, strict=True)]
 
     taken = _flags(batch, condition)
     then, otherwise = (
-        builder.branch(_any(flags), partial(results, graph, flags), blanks)
+        bench.branch(_any(flags), partial(results, graph, flags), blanks)
         for graph, flags in zip(graphs, (taken, ~taken), strict=True)
     )
-    batched.take(batch, node.outputs, map(partial(_select, taken), then, otherwise))
+    differing.take(batch, node.outputs, map(partial(_choose, taken), then, otherwise))
     return True
 
 
-def _loop(batch: BatchValues, node: Node, walk: BatchGraph) -> bool:
-    body, batched = node.attrs["body"], _BatchedValues(batch, node)
-    limit, condition, *_ = *node.inputs, None, None
-    initial = [batched.read(batch, *pair) for pair in zip(node.inputs[2:], body.inputs[2:], strict=True)]
-    if any(value in batched for value in (limit, condition, body.outputs[0])):
-        return _divergent_loop(batch, node, walk, initial)
+def _loop(batch: BatchValues, node: Node, walk: Walk) -> bool:
+    body, differing = node.attrs["body"], _Differing(batch, node)
+    limit, going, *_ = *node.inputs, None, None
+    initial = [differing.read(batch, *pair) for pair in zip(node.inputs[2:], body.inputs[2:], strict=True)]
+    if any(value in differing for value in (limit, going, body.outputs[0])):
+        return _uneven_loop(batch, node, walk, initial)
 
     def step(*arguments: Operand) -> list[Operand]:
         inner = batch.within()
-        batched.take(inner, body.inputs, arguments)
+        differing.take(inner, body.inputs, arguments)
         walk(inner, body, body.outputs)
         formals = [body.outputs[0], *node.outputs]
-        return [batched.read(inner, *pair) for pair in zip(body.outputs, formals, strict=True)]
+        return [differing.read(inner, *pair) for pair in zip(body.outputs, formals, strict=True)]
 
-    bounds = [value and batch.shared(value) for value in (limit, condition)]
-    results = batch.builder.loop(bounds[0], bounds[1], initial, step, types_of(body.inputs[:2]))
-    batched.take(batch, node.outputs[: len(initial)], results)
-    batched.take(batch, node.outputs[len(initial) :], results[len(initial) :], axis=1)
+    bounds = [value and batch.shared(value) for value in (limit, going)]
+    results = batch.bench.loop(bounds[0], bounds[1], initial, step, types_of(body.inputs[:2]))
+    differing.take(batch, node.outputs[: len(initial)], results)
+    differing.take(batch, node.outputs[len(initial) :], results[len(initial) :], axis=1)
     return True
 
 
-def _divergent_loop(batch: BatchValues, node: Node, walk: BatchGraph, initial: Sequence[Operand]) -> bool:
+def _uneven_loop(batch: BatchValues, node: Node, walk: Walk, initial: Sequence[Operand]) -> bool:
     """It goes on while any row does, and a row that is done keeps its values."""
-    builder, op, body = batch.builder, batch.builder.op, node.attrs["body"]
-    limit, condition, *_ = *node.inputs, None, None
+    bench, op, body = batch.bench, batch.bench.op, node.attrs["body"]
+    limit, going, *_ = *node.inputs, None, None
     formals = body.inputs[2:]
-    if len(node.outputs) > len(initial) or not all(builder.can_compute(value.shape) for value in formals):
+    if len(node.outputs) > len(initial) or not all(bench.knows(value.shape) for value in formals):
         raise UnknownError
     limits = None if limit is None else _flags(batch, limit)
 
@@ -139,42 +137,42 @@ def _divergent_loop(batch: BatchValues, node: Node, walk: BatchGraph, initial: S
         outer = batch.within()
         for formal, tensor in zip(formals, carried, strict=True):
             outer.bind(formal, tensor)
-        inner = _mask_inactive_rows(outer, running, [*formals, *captures(body)])
+        inner = _only_for(outer, running, [*formals, *captures(body)])
         for formal, scalar in zip(body.inputs, (trip, still), strict=False):
             inner.share(formal, scalar.reshape(*op.wrap(formal).shape))
         walk(inner, body, body.outputs)
-        if any(map(inner.is_ragged, body.outputs)):
+        if any(map(inner.is_uneven, body.outputs)):
             raise UnknownError
-        kept = [_select(running, inner.stacked(new), old) for new, old in zip(body.outputs[1:], carried, strict=True)]
+        kept = [_choose(running, inner.stacked(new), old) for new, old in zip(body.outputs[1:], carried, strict=True)]
         running = running & _flags(inner, body.outputs[0])
         running = running if limits is None else running & (trip + 1 < limits)
         return [_any(running), running, *kept]
 
-    running = _flags(batch, condition) if condition else full(op, [batch.size], True, TensorProto.BOOL)
+    running = _flags(batch, going) if going else full(op, [batch.size], True, TensorProto.BOOL)
     running = running if limits is None else running & (limits > 0)
-    results = builder.loop(None, _any(running), [running, *initial], step)
+    results = bench.loop(None, _any(running), [running, *initial], step)
     for value, tensor in zip(node.outputs, results[1:], strict=True):
         batch.bind(value, tensor)
     return True
 
 
-def _scan(batch: BatchValues, node: Node, walk: BatchGraph) -> bool:
-    body, batched, count = node.attrs["body"], _BatchedValues(batch, node), state_count(node)
+def _scan(batch: BatchValues, node: Node, walk: Walk) -> bool:
+    body, differing, count = node.attrs["body"], _Differing(batch, node), state_count(node)
     if len(node.inputs) != len(body.inputs):
         raise UnknownError
-    inputs = [batched.read(batch, *pair) for pair in zip(node.inputs, body.inputs, strict=True)]
+    inputs = [differing.read(batch, *pair) for pair in zip(node.inputs, body.inputs, strict=True)]
 
     def step(*arguments: Operand) -> list[Operand]:
         inner = batch.within()
-        batched.take(inner, body.inputs, arguments)
+        differing.take(inner, body.inputs, arguments)
         walk(inner, body, body.outputs)
-        return [batched.read(inner, *pair) for pair in zip(body.outputs, node.outputs, strict=True)]
+        return [differing.read(inner, *pair) for pair in zip(body.outputs, node.outputs, strict=True)]
 
     def moved(name: str, values: Sequence[Value]) -> list[int]:
         axes = node.attrs.get(name) or [0] * len(values)
-        return [axis + (axis >= 0 and value in batched) for axis, value in zip(axes, values, strict=True)]
+        return [axis + (axis >= 0 and value in differing) for axis, value in zip(axes, values, strict=True)]
 
-    results = batch.builder.scan(
+    results = batch.bench.scan(
         step,
         inputs[:count],
         inputs[count:],
@@ -183,12 +181,8 @@ def _scan(batch: BatchValues, node: Node, walk: BatchGraph) -> bool:
         scan_input_directions=node.attrs.get("scan_input_directions"),
         scan_output_directions=node.attrs.get("scan_output_directions"),
     )
-    batched.take(batch, node.outputs, results)
+    differing.take(batch, node.outputs, results)
     return True
 
 
-CONTROL_BATCHING: dict[str, Callable[[BatchValues, Node, BatchGraph], bool]] = {
-    "If": _branch,
-    "Loop": _loop,
-    "Scan": _scan,
-}
+CONTROL_BATCHING: dict[str, Callable[[BatchValues, Node, Walk], bool]] = {"If": _branch, "Loop": _loop, "Scan": _scan}

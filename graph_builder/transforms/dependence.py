@@ -32,7 +32,7 @@ def in_order(nodes: Iterable[Node]) -> list[Node]:
     return [node for graph in graphs for node in graph.in_order(groups[graph])]
 
 
-def find_random_node(model: Model, node: Node) -> Node | None:
+def random_part(model: Model, node: Node) -> Node | None:
     """A node that draws random numbers: this one, or one in its subgraphs or its function."""
     return find_within(model, node, draws)
 

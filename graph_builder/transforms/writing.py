@@ -25,16 +25,16 @@ from graph_builder.ops.standard.control_flow import COUNTER, FLAG, Types, scan_s
 from graph_builder.ops.tensor_ops import move_axis
 from graph_builder.ops.transform_calls import Step, TransformCall
 from graph_builder.transforms.empty_tensors import Write
-from graph_builder.transforms.rule_writer import RuleWriter
+from graph_builder.transforms.op_writer import OpWriter
 from graph_builder.types import TensorType, Type
 
 
-class TransformBuilder:
+class Workbench:
     """An emitter, with what both transforms do to it."""
 
     def __init__(self, emitter: Emitter) -> None:
         self.emitter = emitter
-        self._writer = RuleWriter(emitter, lambda node: self.decomposed(node, node.inputs))
+        self._writer = OpWriter(emitter, lambda node: self.decomposed(node, node.inputs))
         self.op = Operators(self._writer)
 
     def arguments(self, node: Node) -> dict[str, Any] | None:
@@ -47,13 +47,13 @@ class TransformBuilder:
         )
 
     def repeat(self, call: Call, inputs: Sequence[object], attrs: dict[str, object]) -> list[Operand]:
-        def materialize(item: object) -> object:
+        def plain(item: object) -> object:
             return item.value if isinstance(item, Operand) else item
 
-        keywords, schema = {name: materialize(item) for name, item in attrs.items()}, call.schema
+        keywords, schema = {name: plain(item) for name, item in attrs.items()}, call.schema
         write: Write = partial(self.emitter.call, schema.domain, schema.name, outputs=call.count)
         write = write if schema.domain else partial(self._writer.for_any_size, schema.name, write=write)
-        return [self.op.wrap(value) for value in write(list(map(materialize, inputs)), keywords)]
+        return [self.op.wrap(value) for value in write(list(map(plain, inputs)), keywords)]
 
     def decomposed(self, node: Node, inputs: Sequence[Value | None]) -> list[Value | None] | None:
         """Writes a node's decomposition for these inputs. None if it has none."""
@@ -61,7 +61,7 @@ class TransformBuilder:
         if decompose is None or arguments is None:
             return None
         results = self.attempt(partial(decompose, replace(TransformCall(**arguments), inputs=inputs)), UnknownError)
-        return [result and result.value for result in as_list(results)] or None
+        return [result and result.value for result in listed(results)] or None
 
     def body(self, call: Call) -> list[Operand] | None:
         """Writes the body of a call's operator. None if it has none."""
@@ -69,28 +69,28 @@ class TransformBuilder:
             results = write_body(self.emitter, call)
         return None if results is None else list(map(self.op.wrap, results))
 
-    def can_compute(self, sizes: Sequence[object] | None) -> bool:
+    def knows(self, sizes: Sequence[object] | None) -> bool:
         """Whether a node that is written now could compute these sizes."""
         return sizes is not None and all(is_computable(self.emitter, size) for size in sizes)
 
-    def computable_type(self, type_: Type | None) -> Type | None:
-        return type_ and type_.map_sizes(lambda size: size if self.can_compute([size]) else None)
+    def known_part(self, type_: Type | None) -> Type | None:
+        return type_ and type_.map_sizes(lambda size: size if self.knows([size]) else None)
 
-    def with_type(self, x: Operand, type_: Type | None) -> Operand:
+    def stating(self, x: Operand, type_: Type | None) -> Operand:
         """Vouches for the type of a result."""
         if x.value.type is type_ or not isinstance(type_, TensorType) or type_.shape is None:
             return x
         x = x if x.value.producer and x.value.graph is self.emitter.graph else self.op.Identity(x)
         self.emitter.with_type_stated(x.value, type_)
-        self.bind_symbols(type_.shape, x)
+        self.learn(type_.shape, x)
         return x
 
-    def bind_symbols(self, shape: Sequence[object], x: Operand) -> None:
+    def learn(self, shape: Sequence[object], x: Operand) -> None:
         """A symbol of this shape, for which x turns out to have a number, can from now on be written as that."""
         fixed = self.emitter.fixed_sizes
         for size, number in zip(shape, x.value.shape or (), strict=False):
             name = size.atom.name if isinstance(size, Dim) and size.atom else ""
-            if name and name not in fixed and isinstance(number, int) and not self.can_compute([size]):
+            if name and name not in fixed and isinstance(number, int) and not self.knows([size]):
                 fixed[name] = number
                 self.emitter.undo_log.append(partial(fixed.pop, name))
 
@@ -111,11 +111,11 @@ class TransformBuilder:
         return self.op.many("If", None, condition, then_branch=first, else_branch=self.subgraph("else", (), otherwise))
 
     def loop(
-        self, trips: object, condition: object, carried: Sequence[Operand], step: Step, before: Types = (COUNTER, FLAG)
+        self, trips: object, going: object, carried: Sequence[Operand], step: Step, before: Types = (COUNTER, FLAG)
     ) -> list[Operand]:
         """`step(count, going, *carried)` gives the condition, the carried values, and what to stack."""
         body = self._body(before, carried, (), step)
-        results = self.op.many("Loop", None, trips, condition, *carried, body=body)
+        results = self.op.many("Loop", None, trips, going, *carried, body=body)
         stacked = map(self._stacked_from, results[len(carried) :], body.outputs[1 + len(carried) :])
         return [*results[: len(carried)], *stacked]
 
@@ -124,7 +124,7 @@ class TransformBuilder:
         if x.value.shape is None or one.shape is None:
             return x
         sizes = zip(x.shape, (None, *one.shape), strict=True)
-        return x.reshape(*(size if size is not None and self.can_compute([size]) else own for own, size in sizes))
+        return x.reshape(*(size if size is not None and self.knows([size]) else own for own, size in sizes))
 
     def scan(
         self, step: Step, states: Sequence[Operand], xs: Sequence[Operand], reverse: bool = False, **attrs: Any
@@ -166,7 +166,7 @@ class TransformBuilder:
         return result
 
 
-def as_list(results: Any) -> list[Any]:
+def listed(results: Any) -> list[Any]:
     return [results] if isinstance(results, Operand) else list(results or ())
 
 
@@ -175,7 +175,7 @@ class RefusalError(UnsupportedError):
 
 
 @contextmanager
-def attribute_errors_to(node: Node, what: str) -> Iterator[None]:
+def naming(node: Node, what: str) -> Iterator[None]:
     """What goes wrong for a node names it, and the node that it is a part of."""
     try:
         yield
