@@ -16,8 +16,8 @@ from graph_builder.passes.options import OptimizationOptions
 from graph_builder.serde.saver import to_proto
 
 if TYPE_CHECKING:
-    from graph_builder.analysis.compare import Comparison
-    from graph_builder.analysis.profiler import Profile
+    from graph_builder.analysis.comparing import Comparison
+    from graph_builder.analysis.profiling import Profile
     from graph_builder.rewrite.rule import Rule
 
 Source = ModelProto | GraphBuilder | str | os.PathLike[str]
@@ -107,7 +107,7 @@ def compare(a: Source, b: Source, feeds: Feeds = None) -> Comparison:
     >>> report.first_difference, report.outputs["y"].relative > 0.1
     ('t', True)
     """
-    from graph_builder.analysis.compare import compare
+    from graph_builder.analysis.comparing import compare
 
     return compare(own_model(a), own_model(b), feeds)
 
@@ -125,7 +125,7 @@ def profile(model: Source, feeds: Feeds = None) -> Profile:
     >>> report.flops, report.parameters, report.peak_bytes
     (64*N, 32, 48*N)
     """
-    from graph_builder.analysis.profiler import Profile
+    from graph_builder.analysis.profiling import Profile
 
     return Profile(own_model(model), feeds)
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, TypeProto, helper
 
 from graph_builder.dims import Dim, Size, differ, same
-from graph_builder.dims.views import SymbolicShape
+from graph_builder.dims.dim_in_context import SymbolicShape
 from graph_builder.errors import UnknownDTypeError
 from graph_builder.interop import native
 

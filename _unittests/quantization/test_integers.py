@@ -5,7 +5,7 @@ from oracle import sessions
 from quantized import error_of, kernels, model_with, normal, weight_types
 
 import graph_builder as gb
-from graph_builder.quantization import rounding, storage
+from graph_builder.quantization import quantizers, storage
 
 X = "(float[N, 64] x) => (float[N, 64] y)"
 MLP = X + "{ a = MatMul(x, w64x96)  b = Add(a, v96)  c = Relu(b)  y = MatMul(c, w96x64) }"
@@ -125,7 +125,7 @@ def test_products_of_neighbouring_bytes_fit_16_bits(feeds):
 
 def test_packing_is_onnx_s():
     codes = np.random.default_rng(0).integers(0, 16, (3, 4), np.uint8)
-    proto = onnx.TensorProto(data_type=onnx.TensorProto.UINT4, dims=(3, 4), raw_data=rounding.packed(codes).tobytes())
+    proto = onnx.TensorProto(data_type=onnx.TensorProto.UINT4, dims=(3, 4), raw_data=quantizers.packed(codes).tobytes())
     np.testing.assert_array_equal(onnx.numpy_helper.to_array(proto).astype(np.uint8), codes)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graph_builder.builder.surgery import own_value, replace_weight, values_of
-from graph_builder.dsl.declaring import declare_constant, declare_input
+from graph_builder.dsl.declare import declare_constant, declare_input
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import add_output

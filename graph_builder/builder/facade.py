@@ -23,8 +23,8 @@ from graph_builder.builder.sources import Builder, copy_of, own_model, starting_
 from graph_builder.builder.type_updates import BuilderEmitter
 from graph_builder.builder.value_queries import ValueQueries
 from graph_builder.dims import Size, Truth
-from graph_builder.dims.views import compared_by_name
-from graph_builder.dsl import declaring
+from graph_builder.dims.dim_in_context import compared_by_name
+from graph_builder.dsl import declare
 from graph_builder.dsl.namespaces import Operators
 from graph_builder.dsl.var import Var
 from graph_builder.emit.expansion import without_composites
@@ -269,14 +269,14 @@ class GraphBuilder(Builder):
 
     def domain(self, name: str, version: int | None = None) -> Any:
         """The operators of another domain, which is imported. Calls take `output_types=` for what is not inferred."""
-        declaring.declare_domain(self._emitter, name, version)
+        declare.declare_domain(self._emitter, name, version)
         return Operators(self._emitter, name, builder=self)
 
     # By name
 
     def make_tensor_input(self, name: str, elem_type: Any = None, shape: Sequence[Any] | None = None) -> str:
         """Declares an input. If `input_names` has a name for it, that is the public one, and `name` an alias."""
-        declaring.declare_named_input(self._emitter, self._names.of_next_input(name), name, elem_type, shape)
+        declare.declare_named_input(self._emitter, self._names.of_next_input(name), name, elem_type, shape)
         self._log(f"make_tensor_input:{name}[{elem_type}:{shape}]")
         return name
 

@@ -15,7 +15,7 @@ from graph_builder.builder.type_updates import (
     try_on_copy,
     updating_declarations,
 )
-from graph_builder.dsl.tracing import as_value
+from graph_builder.dsl.subgraphs import as_value
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import add_named_initializer, check_default

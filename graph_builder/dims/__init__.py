@@ -4,7 +4,7 @@ from graph_builder.dims.algebra import Atom, Dim, Size, divide_exactly, maximum,
 from graph_builder.dims.assumptions import NO_ASSUMPTIONS, Assumptions, at_least, differ
 from graph_builder.dims.broadcasting import broadcast
 from graph_builder.dims.conditions import Condition, Truth, negated
-from graph_builder.dims.parsing import parse_size
+from graph_builder.dims.parser import parse_size
 from graph_builder.dims.proofs import known, known_in, same
 from graph_builder.dims.substitution import assuming_nonempty, plainest, substitute, symbols_of, when_nonempty
 

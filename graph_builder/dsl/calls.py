@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dims import Condition, Dim
-from graph_builder.dsl.tracing import named_operand, trace_attributes
+from graph_builder.dsl.subgraphs import named_operand, trace_attributes
 from graph_builder.dsl.var import Var, readable
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.interface import parse_type

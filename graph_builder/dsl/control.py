@@ -18,7 +18,7 @@ from graph_builder.dims.conditions import check_truth
 from graph_builder.dsl.empty_guards import guarded_scan
 from graph_builder.dsl.namespaces import find_emitter
 from graph_builder.dsl.nested import Nested, vars_in
-from graph_builder.dsl.tracing import as_value, trace_body, trace_branches
+from graph_builder.dsl.subgraphs import as_value, trace_body, trace_branches
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import DTypeError, GraphError, ShapeError, SignatureError, UnsupportedError, at_users_line

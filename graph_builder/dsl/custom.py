@@ -13,12 +13,12 @@ from onnx import TypeProto, defs
 
 from graph_builder import tree
 from graph_builder.dims import same, symbols_of
+from graph_builder.dsl.body_sizes import SizesInside
 from graph_builder.dsl.calls import parse_output_types
 from graph_builder.dsl.custom_schema import STRUCTURE, python_value, schema_of, with_nested_inputs
 from graph_builder.dsl.namespaces import Operators
 from graph_builder.dsl.nested import Nested, is_complex
-from graph_builder.dsl.sizes_inside import SizesInside
-from graph_builder.dsl.tracing import as_value
+from graph_builder.dsl.subgraphs import as_value
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.opsets.op_writer import emitter_for

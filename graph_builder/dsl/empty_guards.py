@@ -8,7 +8,7 @@ from typing import Any
 from onnx import TensorProto
 
 from graph_builder.dims import Dim, Size, divide_exactly, same
-from graph_builder.dsl.tracing import as_value, set_outputs, trace
+from graph_builder.dsl.subgraphs import as_value, set_outputs, trace
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.opsets.op_writer import writer_for
 from graph_builder.emit.sizes import is_computable

@@ -8,10 +8,10 @@ from typing import Any, TypeVar, overload
 
 from onnx import FunctionProto
 
+from graph_builder.dsl.body_sizes import SizesInside
 from graph_builder.dsl.namespaces import find_emitter
 from graph_builder.dsl.nested import Nested
-from graph_builder.dsl.sizes_inside import SizesInside
-from graph_builder.dsl.tracing import as_value, set_outputs
+from graph_builder.dsl.subgraphs import as_value, set_outputs
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.expansion import expand_composites

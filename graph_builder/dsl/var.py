@@ -11,9 +11,9 @@ from numpy.typing import DTypeLike
 
 from graph_builder.dims import Condition, Dim, Size
 from graph_builder.dims.conditions import Context
-from graph_builder.dims.views import SymbolicShape, in_context
+from graph_builder.dims.dim_in_context import SymbolicShape, in_context
 from graph_builder.dsl.array_operators import ArrayOperators, PythonOperator
-from graph_builder.dsl.direct import OPERATORS, is_plain_product, need_no_promotion
+from graph_builder.dsl.fast_path import OPERATORS, is_plain_product, need_no_promotion
 from graph_builder.dsl.numpy_dispatch import (
     FUNCTIONS,
     accepts,

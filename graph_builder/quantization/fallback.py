@@ -19,8 +19,8 @@ from graph_builder.ir.traversal import RecursiveGraphIterator, ancestry, reads
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has
 from graph_builder.ops.operands import Operand
-from graph_builder.quantization.editing import Editor
-from graph_builder.quantization.encoding import Encoded
+from graph_builder.quantization.editor import Editor
+from graph_builder.quantization.encoded_weights import Encoded
 from graph_builder.quantization.layers import Weight
 from graph_builder.quantization.regions import Range, Region, factors_taken, guarded_inputs
 from graph_builder.types import is_float

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from onnx import TensorProto
 
-from graph_builder.analysis.profiler import name_of
+from graph_builder.analysis.profiling import name_of
 from graph_builder.analysis.sample_inputs import Feed, fitted, listed_feeds, typed_copy
 from graph_builder.emit.opsets.conversion import convert_opset, standard_opset
 from graph_builder.errors import ModelFileError, OpsetError, RunError, SignatureError, UnsupportedError, some_of, warn
@@ -18,17 +18,17 @@ from graph_builder.ir.malformed import check_well_formed
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.passes import cleanup, inliner, overridable
-from graph_builder.quantization import samples, skipping
+from graph_builder.quantization import samples, skipped_nodes
 from graph_builder.quantization.constant_weights import fold_weights
+from graph_builder.quantization.error_meter import Judge
 from graph_builder.quantization.formats import Format
-from graph_builder.quantization.judging import Judge
 from graph_builder.quantization.layers import Layer, Role, find_layers, gather_weights, integer_weights
-from graph_builder.quantization.planning import BLOCKED_OPSET, Planner, fuses_in_four_bits
+from graph_builder.quantization.mixed_precision import Search
+from graph_builder.quantization.planner import BLOCKED_OPSET, Planner, fuses_in_four_bits
 from graph_builder.quantization.report import QuantizationReport, Row
 from graph_builder.quantization.request import Request
 from graph_builder.quantization.schemes import Float16, Integers, Outcome, Scheme
 from graph_builder.quantization.sensitivity import sensitive_nodes
-from graph_builder.quantization.tolerance import Search
 from graph_builder.serde import ir_version
 from graph_builder.serde.saver import weight_bytes
 from graph_builder.show.progress import Bar
@@ -60,9 +60,9 @@ def _quantize(original: Model, request: Request, bar: Bar) -> tuple[Model, Quant
     check_well_formed(original)
     model = typed_copy(original)
     feeds: list[Feed] = [] if request.feeds is None else [fitted(model, feed) for feed in listed_feeds(request.feeds)]
-    skipping.mark(model, request.skip)
+    skipped_nodes.mark(model, request.skip)
     model = _prepared(model, request)
-    kept = sensitive_nodes(model) | dict.fromkeys(skipping.take_marked(model), "skipped")
+    kept = sensitive_nodes(model) | dict.fromkeys(skipped_nodes.take_marked(model), "skipped")
     layers = find_layers(model, kept)
     if earlier := _earlier_format(model, layers, request.to):
         return _unchanged(original, [], f"it is quantized already, to {earlier}")
@@ -109,7 +109,7 @@ def _prepared(model: Model, request: Request) -> Model:
         inliner.inline_functions(model)
         cleanup.remove_unused_functions(model)
         Inference(model).run()
-    fold_weights(model, skipping.marked(model))
+    fold_weights(model, skipped_nodes.marked(model))
     layers = [layer for layer in find_layers(model, sensitive_nodes(model)) if not layer.obstacle]
     roles = {layer.role for layer in layers}
     if request.to == "float16" or not roles:

@@ -13,17 +13,17 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.quantization import regions
 from graph_builder.quantization.calibration import observe
-from graph_builder.quantization.editing import Editor
+from graph_builder.quantization.editor import Editor
 from graph_builder.quantization.fallback import FallbackWriter
+from graph_builder.quantization.float16 import Halves, half_inputs, halve
 from graph_builder.quantization.formats import Format
-from graph_builder.quantization.halving import Halves, half_inputs, halve
+from graph_builder.quantization.layer_writer import UnitWriter
 from graph_builder.quantization.layers import Layer, Role, is_op
+from graph_builder.quantization.mixed_precision import Mix, Part
 from graph_builder.quantization.overflow import Overflow, reach_of
-from graph_builder.quantization.planning import Planner
-from graph_builder.quantization.smoothing import absorbers
-from graph_builder.quantization.tolerance import Mix, Part
-from graph_builder.quantization.writing import UnitWriter
-from graph_builder.quantization.writing_regions import RegionWriter
+from graph_builder.quantization.planner import Planner
+from graph_builder.quantization.region_writer import RegionWriter
+from graph_builder.quantization.smoothquant import absorbers
 from graph_builder.show.progress import Bar
 
 _STRETCHES = 24

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 from graph_builder.ir.graph import Graph
 from graph_builder.quantization.calibration import Activations
-from graph_builder.quantization.encoding import Encoded
+from graph_builder.quantization.encoded_weights import Encoded
 from graph_builder.quantization.formats import Format
 from graph_builder.quantization.layers import Layer, Role, Weight
-from graph_builder.quantization.smoothing import CENTRE, Smoothing
+from graph_builder.quantization.smoothquant import CENTRE, Smoothing
 from graph_builder.types import Array
 
 # The time of a multiply-add, over that in float32, and of a pass over an activation. They rank the choices, on any CPU.

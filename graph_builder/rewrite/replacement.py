@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from graph_builder.dsl.tracing import as_value
+from graph_builder.dsl.subgraphs import as_value
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import GraphBuilderError, ModelFileError, OpsetError, RewriteError, warn

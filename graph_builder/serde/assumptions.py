@@ -9,7 +9,7 @@ import ast
 from collections.abc import Mapping
 
 from graph_builder.dims import Assumptions, Condition, Dim, symbols_of
-from graph_builder.dims.parsing import condition_source, read_condition, read_size, symbol_source
+from graph_builder.dims.parser import condition_source, read_condition, read_size, symbol_source
 from graph_builder.errors import warn
 from graph_builder.ir.model import Model
 from graph_builder.ir.value import Value

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graph_builder.dims import Dim
-from graph_builder.dims.views import SymbolicShape
+from graph_builder.dims.dim_in_context import SymbolicShape
 from graph_builder.dsl.array_operators import PythonOperator
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.emit.emitter import Emitter

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graph_builder.dims import Condition, Dim
-from graph_builder.dims.views import DimInContext
+from graph_builder.dims.dim_in_context import DimInContext
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.numpy.complex.complex_var import ComplexVar, as_operand
 from graph_builder.tracing.arrays import Array, Flat, Scalar

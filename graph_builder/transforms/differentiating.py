@@ -9,7 +9,7 @@ import numpy as np
 from graph_builder import tree
 from graph_builder.dims import same
 from graph_builder.dsl.nested import Nested, from_parts, is_complex, vars_in
-from graph_builder.dsl.tracing import as_value
+from graph_builder.dsl.subgraphs import as_value
 from graph_builder.dsl.var import Var, emitter_of, readable
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import DTypeError, ShapeError, SignatureError, at_users_line

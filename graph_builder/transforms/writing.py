@@ -9,7 +9,7 @@ from typing import Any
 
 from graph_builder.dims import Dim
 from graph_builder.dsl.empty_guards import guarded_scan, guarded_size
-from graph_builder.dsl.tracing import set_outputs, trace_body
+from graph_builder.dsl.subgraphs import set_outputs, trace_body
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.opsets.bodies import write_body

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import AttributeProto, TensorProto
 
 from graph_builder.builder.embed import embed
-from graph_builder.dsl import declaring
+from graph_builder.dsl import declare
 from graph_builder.dsl.calls import call, has_vars
 from graph_builder.dsl.var import Var
 from graph_builder.emit import interface
@@ -77,7 +77,7 @@ def make_outputs(emitter: Emitter, given: Any, dtype: Any, shape: Any) -> str | 
     """Declares a name or a Var, or a list of them, and returns the name or the names."""
     several = isinstance(given, (list, tuple))
     names: list[str] = [each.name if isinstance(each, Var) else each for each in (given if several else [given])]
-    declaring.declare_named_outputs(emitter, names, dtype, shape)
+    declare.declare_named_outputs(emitter, names, dtype, shape)
     return names if several else names[0]
 
 

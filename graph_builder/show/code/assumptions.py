@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 
 from graph_builder.dims import Condition
-from graph_builder.dims.parsing import condition_source
+from graph_builder.dims.parser import condition_source
 from graph_builder.ir.value import Value
 from graph_builder.show.code.expressions import call, literal
 from graph_builder.show.code.source import Source

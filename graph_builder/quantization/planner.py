@@ -18,12 +18,12 @@ from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has
 from graph_builder.quantization import regions
 from graph_builder.quantization.calibration import Activations, Extent, normalized, observe, rows_of, usual_images
-from graph_builder.quantization.encoding import Encoded, Guidance, in_blocks, in_bytes
+from graph_builder.quantization.encoded_weights import Encoded, Guidance, in_blocks, in_bytes
 from graph_builder.quantization.equalization import FEWEST_CHANNELS, equalizing_factors
 from graph_builder.quantization.formats import Format
 from graph_builder.quantization.layers import Layer, Role, Weight, is_op
-from graph_builder.quantization.rounding import feedback_for
-from graph_builder.quantization.smoothing import BLOCK, Estimator, Smoothing, absorbers, activation_steps
+from graph_builder.quantization.quantizers import feedback_for
+from graph_builder.quantization.smoothquant import BLOCK, Estimator, Smoothing, absorbers, activation_steps
 from graph_builder.quantization.storage import Shelf
 from graph_builder.quantization.units import Unit, into_units
 from graph_builder.show.progress import Bar

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from graph_builder.dsl.tracing import set_outputs
+from graph_builder.dsl.subgraphs import set_outputs
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.opsets.op_writer import writer_for
 from graph_builder.ir.clone import Copier

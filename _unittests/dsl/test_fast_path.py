@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import graph_builder as gb
-from graph_builder.dsl.direct import OPERATORS
+from graph_builder.dsl.fast_path import OPERATORS
 from graph_builder.dsl.var import apply
 
 

@@ -16,7 +16,7 @@ from graph_builder.ops import Trait, has
 from graph_builder.quantization.calibration import Activations
 from graph_builder.quantization.formats import Format
 from graph_builder.quantization.layers import Layer, Weight, is_op
-from graph_builder.quantization.rounding import column_scales
+from graph_builder.quantization.quantizers import column_scales
 from graph_builder.types import Array
 
 BLOCK = {Format.BLOCKS4: 32, Format.BLOCKS8: 64}

@@ -8,8 +8,8 @@ from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops.operands import Operand
-from graph_builder.quantization.editing import Editor
-from graph_builder.quantization.encoding import Encoded
+from graph_builder.quantization.editor import Editor
+from graph_builder.quantization.encoded_weights import Encoded
 from graph_builder.quantization.layers import Weight
 from graph_builder.quantization.regions import Range, Region, bias_of, operands
 from graph_builder.tensors import Tensor

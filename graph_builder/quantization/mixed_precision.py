@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graph_builder.ir.model import Model
-from graph_builder.quantization.judging import Judge
+from graph_builder.quantization.error_meter import Judge
 from graph_builder.show.progress import Bar
 from graph_builder.types import Array
 

@@ -14,11 +14,11 @@ from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has
 from graph_builder.ops.contrib.quantized import unpacked
 from graph_builder.ops.operands import Operand
-from graph_builder.quantization.editing import Editor
-from graph_builder.quantization.encoding import Encoded
+from graph_builder.quantization.editor import Editor
+from graph_builder.quantization.encoded_weights import Encoded
 from graph_builder.quantization.formats import Format
 from graph_builder.quantization.layers import Layer, Role, Weight, between, is_op
-from graph_builder.quantization.smoothing import Place
+from graph_builder.quantization.smoothquant import Place
 from graph_builder.schemas import MICROSOFT
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array

@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 from graph_builder.quantization.calibration import Activations
 from graph_builder.quantization.layers import Weight
-from graph_builder.quantization.rounding import Feedback, column_scales, packed, to_blocks, to_bytes
+from graph_builder.quantization.quantizers import Feedback, column_scales, packed, to_blocks, to_bytes
 from graph_builder.quantization.storage import Shelf, flat_pieces
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from graph_builder.dsl.tracing import as_value
+from graph_builder.dsl.subgraphs import as_value
 from graph_builder.dsl.var import Var
 from graph_builder.emit import interface
 from graph_builder.emit.emitter import Emitter
