@@ -7,7 +7,7 @@ from graph_builder.dims import Dim, Size, substitute, symbols_of
 from graph_builder.types import Type
 
 
-class SizesInside:
+class BodySizes:
     """Inside, a size can be read only from the inputs' shapes. One whose symbols cannot becomes a symbol itself."""
 
     def __init__(self, actuals: Iterable[Type | None]) -> None:

@@ -13,7 +13,7 @@ from onnx import TypeProto, defs
 
 from graph_builder import tree
 from graph_builder.dims import same, symbols_of
-from graph_builder.dsl.body_sizes import SizesInside
+from graph_builder.dsl.body_sizes import BodySizes
 from graph_builder.dsl.calls import parse_output_types
 from graph_builder.dsl.custom_schema import STRUCTURE, python_value, schema_of, with_nested_inputs
 from graph_builder.dsl.namespaces import Operators
@@ -272,7 +272,7 @@ class CustomOperator:
     def _tried(self, call: Call, opset: int) -> _Results:
         """Writes the body into a graph of its own, whose inputs have the call's types."""
         emitter = Emitter(Model(Graph(), {"": opset}))
-        inside = SizesInside(value.type if value else None for value in call.inputs)
+        inside = BodySizes(value.type if value else None for value in call.inputs)
         emitter.inference.symbols.declared |= inside.symbols
         formals: list[Value | None] = []
         for index, (actual, type_) in enumerate(zip(call.inputs, inside.types, strict=True)):

@@ -32,7 +32,7 @@ OPERATORS = {
 }
 
 
-def is_plain_product(a: object, b: object) -> bool:
+def is_plain_matmul(a: object, b: object) -> bool:
     """Whether the right operand of `@` is a matrix, or a stack like the left one with a fixed, positive inner size."""
     left, right = list(getattr(a, "shape", None) or ()), list(getattr(b, "shape", None) or ())
     return len(right) == 2 or (

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, overload
 
 from onnx import FunctionProto
 
-from graph_builder.dsl.body_sizes import SizesInside
+from graph_builder.dsl.body_sizes import BodySizes
 from graph_builder.dsl.namespaces import find_emitter
 from graph_builder.dsl.nested import Nested
 from graph_builder.dsl.subgraphs import as_value, set_outputs
@@ -71,7 +71,7 @@ def _call(emitter: Emitter, local: Function, body: Callable[..., Any], bound: in
         name for name in bound.arguments if bound.signature.parameters[name].kind <= inspect.Parameter.VAR_POSITIONAL
     ]
     local.doc_string = inspect.getdoc(body) or ""
-    inside = SizesInside(value.type for value in actuals)
+    inside = BodySizes(value.type for value in actuals)
     with emitter.function_body(local):
         emitter.inference.symbols.declared |= inside.symbols
         labels = names if len(names) == len(leaves) else [f"input{index}" for index in range(len(leaves))]

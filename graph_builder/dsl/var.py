@@ -13,7 +13,7 @@ from graph_builder.dims import Condition, Dim, Size
 from graph_builder.dims.conditions import Context
 from graph_builder.dims.dim_in_context import SymbolicShape, in_context
 from graph_builder.dsl.array_operators import ArrayOperators, PythonOperator
-from graph_builder.dsl.fast_path import OPERATORS, is_plain_product, need_no_promotion
+from graph_builder.dsl.fast_path import OPERATORS, is_plain_matmul, need_no_promotion
 from graph_builder.dsl.numpy_dispatch import (
     FUNCTIONS,
     accepts,
@@ -82,7 +82,7 @@ def apply_directly(like: Var, name: str, args: Sequence[object]) -> Var | None:
     operands = []
     for arg in args:  # before Python 3.12, a comprehension costs a call
         operands.append(readable(emitter, arg) if type(arg) is Var else arg)
-    if not need_no_promotion(operands, like._value) or (name == "matmul" and not is_plain_product(*operands)):
+    if not need_no_promotion(operands, like._value) or (name == "matmul" and not is_plain_matmul(*operands)):
         return None
     return Var(emitter, emitter.call("", OPERATORS[name], operands, {})[0])
 

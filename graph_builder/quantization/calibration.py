@@ -18,11 +18,11 @@ from graph_builder.types import Array
 _SAMPLE = 192  # rows
 _MOST_ROWS = 2048  # of one feed
 _LONGEST = 4  # times the usual row; a longer one counts as if it were that long
-_LOUDEST = 3  # times the peak of the usual image
+_OUTLIER_FACTOR = 3  # times the peak of the usual image
 _WIDEST = 1024  # columns whose products with each other are kept
 
 
-class Extent:
+class ChannelStats:
     """The least and the greatest number of each channel, with 0 between them, and its mean square."""
 
     def __init__(self, channels: int) -> None:
@@ -55,12 +55,12 @@ class Activations:
     """The rows that are multiplied with a weight: their extent, a sample, and the sums of their columns' products."""
 
     def __init__(self, depth: int) -> None:
-        self.extent, self.summed = Extent(depth), 0
+        self.extent, self.summed = ChannelStats(depth), 0
         width = 32 * math.ceil(depth / math.ceil(depth / _WIDEST) / 32)
         self.spans = [slice(start, min(start + width, depth)) for start in range(0, depth, width)]
-        self.products = [np.zeros((span.stop - span.start,) * 2, np.float32) for span in self.spans]
+        self.gram = [np.zeros((span.stop - span.start,) * 2, np.float32) for span in self.spans]
         self._rng = np.random.default_rng(0)
-        self._sample, self._lots = np.full((_SAMPLE, depth), 0, np.float32), np.full(_SAMPLE, np.inf)
+        self._sample, self._priorities = np.full((_SAMPLE, depth), 0, np.float32), np.full(_SAMPLE, np.inf)
 
     def add(self, rows: Array) -> None:
         if not len(rows := normalized(rows)):
@@ -68,12 +68,12 @@ class Activations:
         self.extent.add(rows)
         if len(rows) > _MOST_ROWS:
             rows = rows[self._rng.choice(len(rows), _MOST_ROWS, replace=False)]
-        lots = np.concatenate([self._lots, self._rng.random(len(rows))])
-        winners = np.argsort(lots)[:_SAMPLE]
-        self._sample[:], self._lots = np.concatenate([self._sample, rows])[winners], lots[winners]
+        priorities = np.concatenate([self._priorities, self._rng.random(len(rows))])
+        winners = np.argsort(priorities)[:_SAMPLE]
+        self._sample[:], self._priorities = np.concatenate([self._sample, rows])[winners], priorities[winners]
         self.summed += len(rows)
-        for span, products in zip(self.spans, self.products, strict=True):
-            products += rows[:, span].T @ rows[:, span]
+        for span, gram in zip(self.spans, self.gram, strict=True):
+            gram += rows[:, span].T @ rows[:, span]
 
     @property
     def sample(self) -> Array:
@@ -82,10 +82,10 @@ class Activations:
     @property
     def power(self) -> Array:
         """The mean square of each column."""
-        return np.concatenate([np.diagonal(each) / self.summed for each in self.products])
+        return np.concatenate([np.diagonal(each) / self.summed for each in self.gram])
 
     def add_from(self, layer: Layer, array: Array) -> None:
-        if layer.role is Role.PRODUCT:
+        if layer.role is Role.MATMUL:
             self.add(rows_of(layer, array))
         elif array.size:
             self.add(self._patches(layer, np.asarray(array, np.float32)))
@@ -132,7 +132,7 @@ def usual_images(model: Model, values: Collection[Value], feeds: Sequence[Feed])
         seen = np.concatenate([each[value] for each in peaks])
         if not (seen := seen[np.isfinite(seen) & (seen > 0)]).size:
             return None
-        limit = _LOUDEST * float(np.quantile(seen, 0.5, method="lower"))
+        limit = _OUTLIER_FACTOR * float(np.quantile(seen, 0.5, method="lower"))
         for masks, each in zip(usual, peaks, strict=True):
             masks[len(each[value])] = masks.get(len(each[value]), True) & (each[value] <= limit)
     return usual

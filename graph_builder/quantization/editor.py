@@ -22,13 +22,13 @@ from graph_builder.types import Array
 class Editor:
     def __init__(self, original: Model) -> None:
         self.model = original.clone()
-        self.twins = dict(zip(original.nodes(), self.model.nodes(), strict=True))
+        self.clones = dict(zip(original.nodes(), self.model.nodes(), strict=True))
         self._emitter = Emitter(self.model, conservative=True)
         self.op = Operators(writer_for(self._emitter))
         self._stored: dict[Tensor, Value] = {}
         self._dropped: list[Value] = []
         self._one: Operand | None = None
-        self.poisoned: set[Value] = set()  # results whose rows are finite, or else NaN throughout
+        self.nan_by_row: set[Value] = set()  # results whose rows are finite, or else NaN throughout
 
     def constant(self, data: Tensor | Array, name: str) -> Operand:
         """A tensor is stored once, in the main graph."""

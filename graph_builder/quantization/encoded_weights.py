@@ -9,7 +9,7 @@ from onnx import TensorProto
 from graph_builder.quantization.calibration import Activations
 from graph_builder.quantization.layers import Weight
 from graph_builder.quantization.quantizers import Feedback, column_scales, packed, to_blocks, to_bytes
-from graph_builder.quantization.storage import Shelf, flat_pieces
+from graph_builder.quantization.storage import TensorStore, flat_pieces
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array
 
@@ -66,7 +66,9 @@ class _Error:
         return float(np.sqrt(self._noise / self._signal)) if self._signal else 0.0
 
 
-def in_bytes(weight: Weight, shelf: Shelf, guidance: Guidance, paired: bool, least: Array | None = None) -> Encoded:
+def quantize_per_channel(
+    weight: Weight, store: TensorStore, guidance: Guidance, paired: bool, least: Array | None = None
+) -> Encoded:
     """With a scale for each channel, of at least `least`. `paired` is for integer products."""
     # The matrix is filled in the order in which it is stored, so that it is not copied again.
     codes = np.empty((weight.depth, weight.channels), np.int8, "C" if weight.layout == weight.order else "F")
@@ -76,16 +78,20 @@ def in_bytes(weight: Weight, shelf: Shelf, guidance: Guidance, paired: bool, lea
         scales[span] = np.maximum(column_scales(matrix, paired), 0 if least is None else least[span])
         codes[:, span] = to_bytes(matrix, scales[span], paired, guidance.feedback)
         error.add(matrix, codes[:, span] * scales[span])
-    return Encoded(shelf.tensor(np.ascontiguousarray(weight.laid_out(codes))), Tensor(scales), error.relative)
+    return Encoded(store.tensor(np.ascontiguousarray(weight.laid_out(codes))), Tensor(scales), error.relative)
 
 
-def in_blocks(weight: Weight, shelf: Shelf, guidance: Guidance, bits: int, block: int, is_standard: bool) -> Encoded:
+def quantize_blockwise(
+    weight: Weight, store: TensorStore, guidance: Guidance, bits: int, block: int, is_standard: bool
+) -> Encoded:
     depth, channels, count = weight.depth, weight.channels, -(-weight.depth // block)
     # MatMulNBits gives wrong results unless its scales are constants, which rules out a cast from float16.
-    halved = is_standard and 2**-11 < max(float(np.abs(piece).max()) for piece in flat_pieces(weight.tensor)) < 2**8
+    half_scales = (
+        is_standard and 2**-11 < max(float(np.abs(piece).max()) for piece in flat_pieces(weight.tensor)) < 2**8
+    )
     codes = np.empty((depth, channels // 2) if is_standard else (channels, count * block * bits // 8), np.uint8)
     scales, zeros = (
-        np.empty((count, channels), np.float16 if halved else np.float32),
+        np.empty((count, channels), np.float16 if half_scales else np.float32),
         np.empty((count, channels), np.uint8),
     )
     importance, error = guidance.activations.power if guidance.activations else None, _Error(guidance)
@@ -93,7 +99,7 @@ def in_blocks(weight: Weight, shelf: Shelf, guidance: Guidance, bits: int, block
         importance = importance / np.square(guidance.factors)
     for span, piece in weight.pieces():
         matrix = guidance.smoothed(piece, span)
-        blocks = to_blocks(matrix, bits, block, halved, importance, guidance.feedback)
+        blocks = to_blocks(matrix, bits, block, half_scales, importance, guidance.feedback)
         error.add(matrix, blocks.floats(block))
         scales[:, span], zeros[:, span] = blocks.scales, blocks.zeros
         if is_standard:
@@ -102,11 +108,11 @@ def in_blocks(weight: Weight, shelf: Shelf, guidance: Guidance, bits: int, block
             rows = np.pad(blocks.codes.T, [(0, 0), (0, -depth % block)])
             codes[span] = packed(rows) if bits == 4 else rows
     if is_standard:
-        stored = shelf.of_pieces(TensorProto.UINT4, (depth, channels), iter([codes]))
-        offsets = shelf.of_pieces(TensorProto.UINT4, zeros.shape, iter([packed(zeros)]))
+        stored = store.of_pieces(TensorProto.UINT4, (depth, channels), iter([codes]))
+        offsets = store.of_pieces(TensorProto.UINT4, zeros.shape, iter([packed(zeros)]))
     else:
-        stored, scales = shelf.tensor(codes.reshape(channels, count, -1)), scales.T
-        offsets = shelf.tensor(np.ascontiguousarray(packed(zeros.T) if bits == 4 else zeros.T))
+        stored, scales = store.tensor(codes.reshape(channels, count, -1)), scales.T
+        offsets = store.tensor(np.ascontiguousarray(packed(zeros.T) if bits == 4 else zeros.T))
     return Encoded(
-        stored, shelf.tensor(np.ascontiguousarray(scales)), error.relative, offsets, bits, block, is_standard
+        stored, store.tensor(np.ascontiguousarray(scales)), error.relative, offsets, bits, block, is_standard
     )

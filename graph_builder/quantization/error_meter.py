@@ -1,4 +1,4 @@
-"""`Judge`: how far the outputs of many versions of one model are from the original's."""
+"""`ErrorMeter`: how far the outputs of many versions of one model are from the original's."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -20,11 +20,11 @@ from graph_builder.types import Array
 
 _KEPT_FEEDS = 4  # whose results stay in memory
 _SMALLEST_EXTERNAL, _PAGE = 2**14, 4096
-_LOUDEST = 4  # times the norm of the usual row
+_OUTLIER_FACTOR = 4  # times the norm of the usual row
 Run = tuple[Feed, list[Any], list[Any]]  # with the outputs of the original, and of another version
 
 
-class Judge:
+class ErrorMeter:
     """The versions share their weights through one file in `folder`, so that loading another copies nothing."""
 
     def __init__(self, original: Model, feeds: Sequence[Feed], folder: Path) -> None:
@@ -38,7 +38,7 @@ class Judge:
         ]
         self.outputs = [values[at].name for at in self._positions]
         self._expected = results
-        self.is_blind = all(is_blank(each[at]) for each in results for at in self._positions)
+        self.has_no_signal = all(is_blank(each[at]) for each in results for at in self._positions)
 
     def errors(self, model: Model) -> tuple[dict[str, float], dict[str, float]]:
         """Over the last few feeds: the relative error of each float output, and how much of each other one changed."""
@@ -51,7 +51,7 @@ class Judge:
                 changes[value.name] = int(changed.sum()) / max(changed.size, 1)
         return dict(zip(self.outputs, self._over_feeds(runs), strict=True)), changes
 
-    def roughly(self, model: Model, feeds: int = _KEPT_FEEDS) -> Array:
+    def estimate(self, model: Model, feeds: int = _KEPT_FEEDS) -> Array:
         """The relative errors for fewer feeds, and in a runtime that is quick to load."""
         return np.array(self._over_feeds(self._runs(model, False, min(feeds, _KEPT_FEEDS))))
 
@@ -135,6 +135,6 @@ def _by_row(expected: Any, actual: Any, feed: Feed) -> Array:
 def _relative(rows: Array) -> float:
     """The error of all rows, or if that is greater, of those that are not loud: a loud one would hide them."""
     noise, signal = rows
-    limit = _LOUDEST**2 * np.quantile(signal[signal > 0], 0.5, method="lower") if signal.any() else 0
+    limit = _OUTLIER_FACTOR**2 * np.quantile(signal[signal > 0], 0.5, method="lower") if signal.any() else 0
     sums = [(noise[chosen].sum(), signal[chosen].sum()) for chosen in (slice(None), signal <= limit)]
     return max(float(np.sqrt(a / b)) if b else np.inf if a else 0.0 for a, b in sums)

@@ -36,9 +36,9 @@ class FallbackWriter:
     def __init__(self, editor: Editor, original: Model, region: Region, ranges: Mapping[Value, Range]) -> None:
         self._editor, self._op, self._region, self._ranges = editor, editor.op, region, ranges
         self._guarded = {
-            twin: ranges[value]
+            clone: ranges[value]
             for value, (reader, index) in guarded_inputs(original, region).items()
-            if (twin := editor.twins[reader].inputs[index])
+            if (clone := editor.clones[reader].inputs[index])
         }
 
     def write(self, convolutions: Mapping[Node, tuple[Weight, Encoded]]) -> None:
@@ -71,8 +71,8 @@ class FallbackWriter:
 
     def _span(self) -> list[Node]:
         """The nodes of the region, and all that lie between them, in order."""
-        twins = self._editor.twins
-        span = {twins[node] for pair in self._region.nodes.items() for node in pair if node}
+        clones = self._editor.clones
+        span = {clones[node] for pair in self._region.nodes.items() for node in pair if node}
         before, _ = ancestry(node.outputs[0] for node in span)
         for node in self._editor.model.graph:
             if node in before and any(value.producer in span for value in reads(node)):
@@ -111,7 +111,7 @@ class FallbackWriter:
         self, span: Sequence[Node], convolutions: Mapping[Node, tuple[Weight, Encoded]]
     ) -> dict[Value, Operand]:
         editor, copier = self._editor, Copier()
-        weights = {editor.twins[node]: self._floats(node, *pair) for node, pair in convolutions.items()}
+        weights = {editor.clones[node]: self._floats(node, *pair) for node, pair in convolutions.items()}
         for node in span:
             copy = editor.add_copy(copier, node, "in_floats")
             if node in weights:

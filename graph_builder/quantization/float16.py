@@ -14,7 +14,7 @@ from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import LOADED, Value
 from graph_builder.ops import Trait, has
 from graph_builder.quantization.layers import is_op
-from graph_builder.quantization.storage import Shelf, flat_pieces
+from graph_builder.quantization.storage import TensorStore, flat_pieces
 from graph_builder.schemas import ML_DOMAIN, canonical_domain, find_schema
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array, TensorType
@@ -42,21 +42,21 @@ def half_inputs(model: Model, node: Node) -> list[int]:
     if not given or not given <= free or (domain and not targets.runs(schema, dict.fromkeys(free, _HALF))):
         return []
     # Beside an input that must be float32, such as the scales of Resize, others of its kind stay so too.
-    halved = free if all(formal.variable in free for formal in formals.values()) else given
-    return [at for at, formal in formals.items() if formal.variable in halved]
+    converted = free if all(formal.variable in free for formal in formals.values()) else given
+    return [at for at, formal in formals.items() if formal.variable in converted]
 
 
-class Halves:
+class Float16Weights:
     """The float16 form of each tensor, made once for all versions of a model."""
 
     def __init__(self, model: Model) -> None:
-        self._shelf = Shelf(model)
+        self._store = TensorStore(model)
         self._made: dict[Tensor, Tensor] = {}
         self.errors: dict[Tensor, float] = {}
 
     def of(self, tensor: Tensor) -> Tensor:
         if tensor not in self._made:
-            self._made[tensor] = self._shelf.of_pieces(_HALF, tensor.shape, self._pieces(tensor))
+            self._made[tensor] = self._store.of_pieces(_HALF, tensor.shape, self._pieces(tensor))
         return self._made[tensor]
 
     def _pieces(self, tensor: Tensor) -> Iterator[Array]:
@@ -69,31 +69,31 @@ class Halves:
         self.errors[tensor] = (noise / signal) ** 0.5 if 0 < signal < np.inf else 0.0
 
 
-def halve(
-    original: Model, nodes: Mapping[Node, list[int]], stored: Collection[tuple[Node, int]], halves: Halves
+def to_float16(
+    original: Model, nodes: Mapping[Node, list[int]], stored: Collection[tuple[Node, int]], half_weights: Float16Weights
 ) -> Model:
     """A copy in which `nodes` compute in float16. The weights at `stored` are float16 too, behind a cast."""
     model = original.clone()
-    halver = _Halver(model, halves)
-    for node, twin in list(
+    converter = _Float16Converter(model, half_weights)
+    for node, clone in list(
         zip(RecursiveGraphIterator(original.graph), RecursiveGraphIterator(model.graph), strict=True)
     ):
         if node in nodes:
-            halver.convert(twin, nodes[node])
+            converter.convert(clone, nodes[node])
         elif is_op(node, "Cast") or has(node, Trait.SHAPE_ONLY):
-            halver.read_directly(twin)
+            converter.read_directly(clone)
         for index in range(len(node.inputs)):
             if (node, index) in stored:
-                halver.store(twin, index)
-    halver.finish()
+                converter.store(clone, index)
+    converter.finish()
     return model
 
 
-class _Halver:
+class _Float16Converter:
     """Each float16 result is cast back for all its readers. Those in float16 look past the cast, which may then go."""
 
-    def __init__(self, model: Model, halves: Halves) -> None:
-        self._model, self._halves = model, halves
+    def __init__(self, model: Model, half_weights: Float16Weights) -> None:
+        self._model, self._half_weights = model, half_weights
         self._narrow: dict[Value, Value] = {}
         self._widened: set[Value] = set()
         self._restored: dict[Value, Value] = {}
@@ -130,7 +130,7 @@ class _Halver:
             source = value.producer.inputs[0] if value.producer and is_op(value.producer, "Cast") else None
             if tensor := constant_tensor(self._model, value):
                 self._narrow[value] = Value(
-                    value.graph.fresh_name(f"{value.name}_float16"), tensor=self._halves.of(tensor)
+                    value.graph.fresh_name(f"{value.name}_float16"), tensor=self._half_weights.of(tensor)
                 )
                 value.graph.initializers.add(self._narrow[value])
             elif source and source.elem_type == _HALF:

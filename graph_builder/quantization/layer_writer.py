@@ -58,24 +58,24 @@ class UnitWriter:
         if self._factors is None or not places:
             return
         for original, index in places:
-            node = editor.twins[original]
+            node = editor.clones[original]
             value = node.inputs[index]
             tensor = constant_tensor(editor.model, value)
             assert value and tensor
             divided = (tensor.numpy() / self._factors).astype(tensor.numpy().dtype)
             editor.feed(node, index, editor.constant(divided, f"{value.name}_smoothed"))
         for original in dict(places):
-            editor.rename(editor.twins[original].outputs[0], "smoothed")
+            editor.rename(editor.clones[original].outputs[0], "smoothed")
         self._is_absorbed = True
 
     def write(self, encoded: Mapping[Weight, Encoded]) -> None:
         editor = self._editor
         for weight, form in encoded.items():
             for layer in weight.layers:
-                node = editor.twins[layer.node]
+                node = editor.clones[layer.node]
                 with editor.before(node) as made:
-                    if layer.role is Role.PRODUCT and self._format is not Format.STORED:
-                        result, heir = self._product(node, weight, form)
+                    if layer.role is Role.MATMUL and self._format is not Format.STORED:
+                        result, heir = self._matmul(node, weight, form)
                     elif layer.role is Role.LOOKUP:
                         result, heir = self._lookup(node, weight, form)
                     else:
@@ -93,7 +93,7 @@ class UnitWriter:
             return operand
         return operand * self._editor.constant(self._inverse, f"{weight.name}_smoothing")
 
-    def _product(self, node: Node, weight: Weight, form: Encoded) -> tuple[Operand, Operand]:
+    def _matmul(self, node: Node, weight: Weight, form: Encoded) -> tuple[Operand, Operand]:
         """The result, and that of the node which multiplies."""
         op, (codes, scales, *zeros) = self._op, self._tensors(weight, form)
         x, by_row, zero_point = self._activations(node, weight)
@@ -114,7 +114,7 @@ class UnitWriter:
         # onnxruntime would make a Gemm in floats of a MatMul and an Add.
         y = y - by_row if zero_point is None else y * by_row
         y = y if alpha == 1 else y * alpha
-        self._editor.poisoned.add(y.value)
+        self._editor.nan_by_row.add(y.value)
         y = y.cast(node.outputs[0].elem_type or _FLOAT)
         if len(node.inputs) > 2 and node.inputs[2] and beta:
             y += op.wrap(node.inputs[2]) if beta == 1 else op.wrap(node.inputs[2]) * beta
@@ -205,8 +205,8 @@ def _nan_fills_rows(editor: Editor, value: Value | None, depth: int = 8) -> bool
     if tensor := constant_tensor(editor.model, value):
         return len(tensor.shape) < 2 and bool(np.isfinite(tensor.numpy()).all())
     node = value.producer
-    if value in editor.poisoned or node is None:
-        return value in editor.poisoned
+    if value in editor.nan_by_row or node is None:
+        return value in editor.nan_by_row
     is_normalized = is_op(node, "LayerNormalization")
     if not is_normalized and not has(node, Trait.PROPAGATES_NAN):
         return False

@@ -26,13 +26,13 @@ from graph_builder.types import Array
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
 INTEGERS = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT4, TensorProto.UINT4)
 _FEWEST, _SHALLOWEST = 64, 4  # elements in all, and for each scale
-_DEEPEST_PRODUCT = 2**16  # a longer sum of products of bytes may overflow int32
+_DEEPEST_MATMUL = 2**16  # a longer sum of products of bytes may overflow int32
 _LARGEST = 1e20  # what is larger is a mask
 Perm = tuple[int, ...]
 
 
 class Role(Enum):
-    PRODUCT = auto()  # x @ weight
+    MATMUL = auto()  # x @ weight
     CONVOLUTION = auto()
     LOOKUP = auto()  # of rows
     OTHER = auto()  # onnxruntime has no integer kernel for it, so it reads the weight as floats
@@ -124,7 +124,7 @@ def find_layers(model: Model, kept: Mapping[Node, str]) -> list[Layer]:
             layer = Layer(node, index, role, stored.tensor, stored.value.name, stored.perm, stored.perm[axis])
             layer.obstacle = kept.get(node) or _obstacle(model, stored)
             layers.append(layer)
-            if role is Role.PRODUCT:  # its other input counts as activations, even if it is constant
+            if role is Role.MATMUL:  # its other input counts as activations, even if it is constant
                 break
     return layers
 
@@ -173,8 +173,8 @@ def _role(node: Node, index: int, tensor: Tensor, channels: int, axis: int) -> R
         return Role.CONVOLUTION
     if len(tensor.shape) != 2:
         return Role.OTHER
-    if is_op(node, "MatMul", "Gemm") and index == 1 and tensor.shape[1 - channels] <= _DEEPEST_PRODUCT:
-        return Role.PRODUCT
+    if is_op(node, "MatMul", "Gemm") and index == 1 and tensor.shape[1 - channels] <= _DEEPEST_MATMUL:
+        return Role.MATMUL
     is_ranked = all(value and value.shape is not None for value in node.inputs)
     return Role.LOOKUP if is_op(node, "Gather") and axis % 2 == 0 and is_ranked else Role.OTHER
 
@@ -212,7 +212,7 @@ def _weight(layers: list[Layer]) -> Weight:
     # An integer convolution sums over the channels first, and a lookup wants each row in one piece.
     order = (*others[1:], others[0], first.axis) if first.role is Role.CONVOLUTION else (*others, first.axis)
     lookups = [layer for layer in layers if layer.role is Role.LOOKUP]
-    layout = lookups[0].perm if lookups else order if first.role is Role.PRODUCT else first.perm
+    layout = lookups[0].perm if lookups else order if first.role is Role.MATMUL else first.perm
     return Weight(first.tensor, first.name, first.axis, order, layout, layers)
 
 
@@ -228,7 +228,7 @@ def _tie_copies(layers: list[Layer]) -> None:
     """Exporters often store a tied embedding twice, once transposed. The product then reads the table."""
     tables = {_sizes(layer): layer for layer in layers if layer.role is Role.LOOKUP}
     for layer in layers:
-        table = tables.get(_sizes(layer)) if layer.role is Role.PRODUCT else None
+        table = tables.get(_sizes(layer)) if layer.role is Role.MATMUL else None
         if table and table.tensor is not layer.tensor and _holds_the_same(table, layer):
             layer.perm = layer.perm if layer.axis == table.axis else layer.perm[::-1]
             layer.tensor, layer.name, layer.axis = table.tensor, table.name, table.axis

@@ -20,7 +20,7 @@ from graph_builder.ir.node import Node
 from graph_builder.passes import cleanup, inliner, overridable
 from graph_builder.quantization import samples, skipped_nodes
 from graph_builder.quantization.constant_weights import fold_weights
-from graph_builder.quantization.error_meter import Judge
+from graph_builder.quantization.error_meter import ErrorMeter
 from graph_builder.quantization.formats import Format
 from graph_builder.quantization.layers import Layer, Role, find_layers, gather_weights, integer_weights
 from graph_builder.quantization.mixed_precision import Search
@@ -69,24 +69,24 @@ def _quantize(original: Model, request: Request, bar: Bar) -> tuple[Model, Quant
     feeds = feeds and samples.informative(model, layers, feeds)
     trials, why_unmeasured = (feeds, "") if feeds else samples.made_up(model)
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        judge = Judge(model, trials, Path(folder)) if trials else None
-        if request.tolerance is not None and judge and not judge.outputs:
+        meter = ErrorMeter(model, trials, Path(folder)) if trials else None
+        if request.tolerance is not None and meter and not meter.outputs:
             raise SignatureError("a tolerance bounds the error of the float outputs, and this model has none.")
-        if request.tolerance is not None and judge and judge.is_blind:
+        if request.tolerance is not None and meter and meter.has_no_signal:
             raise RunError("on these feeds the outputs are empty, or all zero or NaN, so they can show no error.")
         scheme = _scheme(model, layers, kept, trials, request, bar)
         mix = [0] * len(scheme.parts)
         if not mix:
             return _unchanged(original, layers, _why_nothing(layers, request.to))
-        if request.tolerance is not None and judge:
+        if request.tolerance is not None and meter:
             limit = request.tolerance * (_MARGIN if len(feeds) > 1 else _MARGIN_OF_ONE_FEED)
-            mix = Search(scheme.parts, scheme.build, judge, bar).run(limit, scheme.work)
-            if all(rung == len(part.errors) - 1 for part, rung in zip(scheme.parts, mix, strict=True)):
+            mix = Search(scheme.parts, scheme.build, meter, bar).run(limit, scheme.work)
+            if all(level == len(part.errors) - 1 for part, level in zip(scheme.parts, mix, strict=True)):
                 reason = f"nothing can be quantized within the tolerance of {request.tolerance:g}"
                 return _unchanged(original, layers, reason)
         bar.stage("writing", 1)
         quantized = scheme.build(mix)
-        errors, changes = judge.errors(quantized) if judge else ({}, {})
+        errors, changes = meter.errors(quantized) if meter else ({}, {})
     rows = _rows(layers, dict(scheme.outcomes(mix)))
     notes = _notes(original, quantized, layers, request)
     notes += [f"Of the elements of {name!r}, {share:.1%} changed." for name, share in changes.items()]
@@ -159,7 +159,7 @@ def _scheme(
     total = sum(unit.size for unit in planner.units)
     for unit in planner.units:
         progress(done / total)
-        planner.encoded(unit, unit.ladder[0])
+        planner.encoded(unit, unit.formats[0])
         done += unit.size
     return Integers(planner)
 

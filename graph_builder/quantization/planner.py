@@ -17,14 +17,14 @@ from graph_builder.ir.traversal import reaches, reads
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has
 from graph_builder.quantization import regions
-from graph_builder.quantization.calibration import Activations, Extent, normalized, observe, rows_of, usual_images
-from graph_builder.quantization.encoded_weights import Encoded, Guidance, in_blocks, in_bytes
+from graph_builder.quantization.calibration import Activations, ChannelStats, normalized, observe, rows_of, usual_images
+from graph_builder.quantization.encoded_weights import Encoded, Guidance, quantize_blockwise, quantize_per_channel
 from graph_builder.quantization.equalization import FEWEST_CHANNELS, equalizing_factors
 from graph_builder.quantization.formats import Format
 from graph_builder.quantization.layers import Layer, Role, Weight, is_op
 from graph_builder.quantization.quantizers import feedback_for
 from graph_builder.quantization.smoothquant import BLOCK, Estimator, Smoothing, absorbers, activation_steps
-from graph_builder.quantization.storage import Shelf
+from graph_builder.quantization.storage import TensorStore
 from graph_builder.quantization.units import Unit, into_units
 from graph_builder.show.progress import Bar
 from graph_builder.types import Array
@@ -43,7 +43,7 @@ class Planner:
         self.model, self.skipped, self.units = model, skipped, into_units(weights)
         self.ranges: dict[Value, regions.Range] = {}
         self.is_decoder = any(map(_extends_an_input, model.graph.outputs))
-        self._bar, self._shelf = bar, Shelf(model)
+        self._bar, self._store = bar, TensorStore(model)
         self._calibrated: set[Unit] = set()
         self._results: dict[Node, Value] = {}  # of each calibrated node
 
@@ -60,22 +60,22 @@ class Planner:
         watched = {unit: layers for unit in self.units if (layers := self._watched(unit))}
         results = [layer.node.outputs[0] for unit in convolutions for layer in unit.having(Role.CONVOLUTION)]
         values = [*region.values, *results, *(layer.source for layers in watched.values() for layer in layers)]
-        extents: dict[Value, Extent] = {}
+        extents: dict[Value, ChannelStats] = {}
         rows = dict.fromkeys(self.units, 0.0)
         for masks, arrays in zip(usual, observe(model, values, feeds, self._bar.stage("observing", 0.15)), strict=True):
             for value in region.values:
                 images = arrays[value][masks.get(len(arrays[value]), slice(None))]
-                extents.setdefault(value, Extent(images.shape[1])).add(images)
+                extents.setdefault(value, ChannelStats(images.shape[1])).add(images)
             for unit, layers in watched.items():
                 unit.activations = unit.activations or Activations(unit.weights[0].depth)
                 for layer in (layer for layer in layers if layer.source in arrays):
                     unit.activations.add_from(layer, arrays[layer.source])
-                    rows[unit] += arrays[layer.source].size / unit.weights[0].depth * (layer.role is Role.PRODUCT)
+                    rows[unit] += arrays[layer.source].size / unit.weights[0].depth * (layer.role is Role.MATMUL)
             for unit in convolutions:
                 rows[unit] += sum(arrays[node.outputs[0]].size for node in _nodes([unit])) / unit.weights[0].channels
         most = max(rows.values())
         for unit in self.units:
-            unit.rows = (rows[unit] or most * bool(unit.having(Role.PRODUCT))) / len(feeds)
+            unit.rows = (rows[unit] or most * bool(unit.having(Role.MATMUL))) / len(feeds)
             if unit.activations and not unit.activations.summed:
                 unit.activations, unit.is_unexercised = None, True
         self._choose_convolutions(convolutions, region, extents)
@@ -83,7 +83,7 @@ class Planner:
     def choose_zero_points(self, feed: Feed) -> None:
         """All that a made-up feed is trusted with: to show on which side of 0 the activations reach further."""
         watched = {
-            unit: layers[0] for unit in self.units if unit.having(Role.PRODUCT) and (layers := self._watched(unit))
+            unit: layers[0] for unit in self.units if unit.having(Role.MATMUL) and (layers := self._watched(unit))
         }
         for arrays in observe(self.model, [layer.source for layer in watched.values()], [feed], lambda _: None):
             for unit, layer in watched.items():
@@ -100,10 +100,12 @@ class Planner:
     def _watched(self, unit: Unit) -> list[Layer]:
         """A layer for each value that a unit's weights are multiplied with."""
         plain = [layer for layer in unit.having(Role.CONVOLUTION) if layer.node.attrs.get("group", 1) == 1]
-        layers = unit.having(Role.PRODUCT) or [layer for layer in plain if layer.perm == unit.weights[0].layout]
+        layers = unit.having(Role.MATMUL) or [layer for layer in plain if layer.perm == unit.weights[0].layout]
         return list({layer.source: layer for layer in layers if layer.source.graph is self.model.graph}.values())
 
-    def _choose_convolutions(self, units: list[Unit], region: regions.Region, extents: dict[Value, Extent]) -> None:
+    def _choose_convolutions(
+        self, units: list[Unit], region: regions.Region, extents: dict[Value, ChannelStats]
+    ) -> None:
         work = sum(unit.rows * unit.size for unit in self.units)
         if sum(unit.rows * unit.size for unit in units) < _CONVOLUTIONAL * work:
             for unit in units:
@@ -136,23 +138,23 @@ class Planner:
         total = sum(unit.size for unit in self.units)
         for done, unit in enumerate(self.units):
             progress(done / len(self.units))
-            ladder = [Format.BLOCKS4] * (unit in coarse)
-            ladder += [Format.STORED] if unit in uneven else self._eight_bit_formats(unit)
+            formats = [Format.BLOCKS4] * (unit in coarse)
+            formats += [Format.STORED] if unit in uneven else self._eight_bit_formats(unit)
             if unit in uneven:
                 unit.remark = "the rows of its weight differ much in scale"
-                unit.smoothings = {each: Smoothing(uneven[unit], unit.expected_error(each), 0) for each in ladder}
-            elif unit.activations and (products := unit.having(Role.PRODUCT)):
-                estimator = Estimator(unit.weights, unit.activations, is_free=bool(absorbers(self.model, products)))
-                unit.smoothings = {format: estimator.best(format) for format in ladder[: None if has_tolerance else 1]}
-            elif ladder[0] is Format.STORED and unit.having(Role.LOOKUP) and unit.size < _SMALL_TABLE * total:
-                ladder = ladder[1:]  # such as one of positions, whose rows have outliers
-            unit.ladder = [*ladder, Format.FLOAT]
+                unit.smoothings = {each: Smoothing(uneven[unit], unit.expected_error(each), 0) for each in formats}
+            elif unit.activations and (matmuls := unit.having(Role.MATMUL)):
+                estimator = Estimator(unit.weights, unit.activations, is_free=bool(absorbers(self.model, matmuls)))
+                unit.smoothings = {format: estimator.best(format) for format in formats[: None if has_tolerance else 1]}
+            elif formats[0] is Format.STORED and unit.having(Role.LOOKUP) and unit.size < _SMALL_TABLE * total:
+                formats = formats[1:]  # such as one of positions, whose rows have outliers
+            unit.formats = [*formats, Format.FLOAT]
 
     def _set_apart_uneven_weights(self) -> dict[Unit, Array]:
         """Where no activations guide the factors, a weight that needs some becomes a unit of its own."""
         uneven, units = {}, []
         for unit in self.units:
-            is_guided = unit in self._calibrated or (unit.activations and unit.having(Role.PRODUCT))
+            is_guided = unit in self._calibrated or (unit.activations and unit.having(Role.MATMUL))
             for weight in () if is_guided else list(unit.weights):
                 if (factors := equalizing_factors(weight)) is not None:
                     unit.weights.remove(weight)
@@ -168,7 +170,7 @@ class Planner:
             layer.obstacle = reason
 
     def _eight_bit_formats(self, unit: Unit) -> list[Format]:
-        if not unit.having(Role.PRODUCT):
+        if not unit.having(Role.MATMUL):
             return [Format.STATIC] if unit in self._calibrated else [Format.STORED, Format.BLOCKS8]
         return [Format.ROWS, Format.BLOCKS8] if self.is_decoder else [Format.ROWS]
 
@@ -207,11 +209,13 @@ class Planner:
             if format in BLOCK:
                 block = min(BLOCK[format], max(_SMALLEST_BLOCK, 2 ** math.ceil(math.log2(weight.depth))))
                 bits = 4 if format is Format.BLOCKS4 else 8
-                encoded[weight] = in_blocks(
-                    weight, self._shelf, guidance, bits, block, bits == 4 and self._is_standard(weight)
+                encoded[weight] = quantize_blockwise(
+                    weight, self._store, guidance, bits, block, bits == 4 and self._is_standard(weight)
                 )
             else:
-                encoded[weight] = in_bytes(weight, self._shelf, guidance, format is not Format.STORED, least)
+                encoded[weight] = quantize_per_channel(
+                    weight, self._store, guidance, format is not Format.STORED, least
+                )
         return encoded
 
     def _is_standard(self, weight: Weight) -> bool:
@@ -233,7 +237,7 @@ def fuses_in_four_bits(model: Model, layer: Layer) -> bool:
 
     It does not in a subgraph, nor where it would rather fuse a product of matrices with the activation after it.
     """
-    if layer.role is not Role.PRODUCT or layer.node.graph is not model.graph or layer.tensor.shape[layer.axis] % 2:
+    if layer.role is not Role.MATMUL or layer.node.graph is not model.graph or layer.tensor.shape[layer.axis] % 2:
         return False
     return len(layer.source.shape or ()) > 2 or not reaches(
         layer.node.outputs[0],

@@ -16,14 +16,14 @@ _BATCH = 32  # rows whose errors are handed on together
 _TINY = np.float32(1e-30)
 
 
-class Stretch(NamedTuple):
+class RowGroup(NamedTuple):
     """Rows in the order to round them in. `shares[i, j]` is how much of the error of the j-th the i-th makes up for."""
 
     rows: Array
     shares: Array
 
 
-Feedback = list[Stretch]
+Feedback = list[RowGroup]
 
 
 def feedback_for(activations: Activations, factors: Array | None = None) -> Feedback:
@@ -32,19 +32,19 @@ def feedback_for(activations: Activations, factors: Array | None = None) -> Feed
     This is the method of GPTQ. The activations are divided by `factors`.
     """
     found = []
-    for span, products in zip(activations.spans, activations.products, strict=True):
-        moments = products / (1 if factors is None else np.outer(factors[span], factors[span]))
+    for span, gram in zip(activations.spans, activations.gram, strict=True):
+        moments = gram / (1 if factors is None else np.outer(factors[span], factors[span]))
         powers = np.diagonal(moments).astype(np.float64)
         rising = np.argsort(powers)
         moments = moments[np.ix_(rising, rising)].astype(np.float64)
         # The fewer rows were seen, the more of what goes together in them is chance.
-        doubt = 0.02 + 0.25 * len(powers) / activations.summed
+        damping = 0.02 + 0.25 * len(powers) / activations.summed
         moments[np.diag_indices_from(moments)] += (
-            doubt * powers[rising] + 0.01 * np.median(powers) + 1e-6 * powers.max() + _TINY
+            damping * powers[rising] + 0.01 * np.median(powers) + 1e-6 * powers.max() + _TINY
         )
         lower = np.linalg.cholesky(moments)
         shares = np.ascontiguousarray((lower / np.diagonal(lower)).T[::-1, ::-1], np.float32)
-        found.append(Stretch(span.start + rising[::-1], shares))
+        found.append(RowGroup(span.start + rising[::-1], shares))
     return found
 
 
@@ -97,13 +97,13 @@ class Blocks(NamedTuple):
 
 
 def to_blocks(
-    matrix: Array, bits: int, block: int, halved: bool, importance: Array | None, feedback: Feedback | None
+    matrix: Array, bits: int, block: int, half_scales: bool, importance: Array | None, feedback: Feedback | None
 ) -> Blocks:
-    """With `halved` the scales fit float16. `importance` says how much the error in each row counts."""
+    """With `half_scales` the scales fit float16. `importance` says how much the error in each row counts."""
     depth, top, padding = len(matrix), 2**bits - 1, -len(matrix) % block
     blocks = np.ascontiguousarray(np.pad(matrix, [(0, padding), (0, 0)])).reshape(-1, block, matrix.shape[1])
     counts = np.ones(depth, np.float32) if importance is None else importance + np.median(importance) + _TINY
-    scales, zeros = _ranges(blocks, top, halved, np.pad(counts / counts.max(), (0, padding)).reshape(-1, 1, block))
+    scales, zeros = _ranges(blocks, top, half_scales, np.pad(counts / counts.max(), (0, padding)).reshape(-1, 1, block))
     if feedback is None:
         codes = np.clip(np.rint(blocks / scales) + zeros, 0, top).astype(np.uint8).reshape(depth + padding, -1)[:depth]
     else:
@@ -119,13 +119,13 @@ def to_blocks(
     return Blocks(codes, scales[:, 0], zeros[:, 0].astype(np.uint8))
 
 
-def _ranges(blocks: Array, top: int, halved: bool, counts: Array) -> tuple[Array, Array]:
+def _ranges(blocks: Array, top: int, half_scales: bool, counts: Array) -> tuple[Array, Array]:
     """The scale and zero of each block. With few bits, it pays to cut off the ends for the sake of finer steps."""
     low, high = blocks.min(1, keepdims=True, initial=0), blocks.max(1, keepdims=True, initial=0)
     work, tried = np.empty_like(blocks), []
     for part in (1.03, 0.98, 0.93, 0.87) if top < 16 else (1.005,):
         scales = (high - low) * np.float32(part / top)
-        scales = np.maximum(scales.astype(np.float16), 2**-24).astype(np.float32) if halved else scales + _TINY
+        scales = np.maximum(scales.astype(np.float16), 2**-24).astype(np.float32) if half_scales else scales + _TINY
         zeros = np.clip(np.rint(top / 2 - (low + high) / (2 * scales)), 0, top)
         np.rint(np.divide(blocks, scales, out=work), out=work)
         np.minimum(np.maximum(work, -zeros, out=work), top - zeros, out=work)

@@ -25,7 +25,7 @@ class RegionWriter:
     def write(self, convolutions: Mapping[Node, tuple[Weight, Encoded]]) -> None:
         editor = self._editor
         for original in self._region.nodes:
-            node = editor.twins[original]
+            node = editor.clones[original]
             with editor.before(node):
                 for index, value in enumerate(operands(original)):
                     if value not in self._bytes:
@@ -35,9 +35,9 @@ class RegionWriter:
                     self._weights(original, *convolutions[original])
             self._leave(original)
 
-    def _enter(self, value: Value, twin: Value | None) -> None:
-        assert twin is not None
-        x, factors = self._op.wrap(twin), self._ranges[value].factors
+    def _enter(self, value: Value, clone: Value | None) -> None:
+        assert clone is not None
+        x, factors = self._op.wrap(clone), self._ranges[value].factors
         self._quantize(value, x if factors is None else x * self._by_channel(1 / factors, value))
 
     def _quantize(self, value: Value, x: Operand) -> None:
@@ -51,7 +51,7 @@ class RegionWriter:
 
     def _weights(self, original: Node, weight: Weight, form: Encoded) -> None:
         editor, before = self._editor, self._ranges[operands(original)[0]]
-        node, scales = editor.twins[original], form.scales.numpy()
+        node, scales = editor.clones[original], form.scales.numpy()
 
         name = weight.name
         parts = {
@@ -69,7 +69,7 @@ class RegionWriter:
     def _leave(self, original: Node) -> None:
         """Quantizes a node's result. What reads it from outside the region gets floats again."""
         editor, value, end = self._editor, self._region.result(original), self._region.nodes[original]
-        node, factors = editor.twins[original], self._ranges[value].factors
+        node, factors = editor.clones[original], self._ranges[value].factors
         # This stands for the result until it is known: the Relu or Clip, whose work the bytes do, or else an Identity.
         if end is None:
             last = Node("Identity", node.outputs[:1])
@@ -81,7 +81,7 @@ class RegionWriter:
                 editor.rename(node.outputs[0], "unrounded")
                 last.outputs[0].name = name
         else:
-            last = editor.twins[end]
+            last = editor.clones[end]
             if factors is not None:
                 editor.rename(node.outputs[0], "evened")
         with editor.before(last, serving=node) as made:

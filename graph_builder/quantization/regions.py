@@ -17,7 +17,7 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import reads
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has
-from graph_builder.quantization.calibration import Extent
+from graph_builder.quantization.calibration import ChannelStats
 from graph_builder.quantization.layers import Layer, Role, Weight, is_op
 from graph_builder.types import Array
 
@@ -78,17 +78,19 @@ def guarded_inputs(model: Model, region: Region) -> dict[Value, tuple[Node, int]
     The others come from its own results or from guarded values, by operators that keep modest numbers modest.
     """
     guarded: dict[Value, tuple[Node, int]] = {}
-    wild = set(model.graph.inputs)
+    unbounded = set(model.graph.inputs)
     for node in model.graph:
         if node in region.nodes:
-            guarded |= {value: (node, at) for at, value in enumerate(operands(node)) if value in wild}
-            wild.difference_update(operands(node))
-        elif not has(node, Trait.SHAPE_ONLY) and (not wild.isdisjoint(reads(node)) or not _is_tame(model, node)):
-            wild.update(node.outputs)
+            guarded |= {value: (node, at) for at, value in enumerate(operands(node)) if value in unbounded}
+            unbounded.difference_update(operands(node))
+        elif not has(node, Trait.SHAPE_ONLY) and (
+            not unbounded.isdisjoint(reads(node)) or not _preserves_bounds(model, node)
+        ):
+            unbounded.update(node.outputs)
     return guarded
 
 
-def _is_tame(model: Model, node: Node) -> bool:
+def _preserves_bounds(model: Model, node: Node) -> bool:
     if is_op(node, "Div"):
         return constant_tensor(model, node.inputs[1]) is not None
     is_unbounded = has(node, Trait.GROWS) and not has(node, Trait.BOUNDED)
@@ -131,7 +133,7 @@ class Range(NamedTuple):
 
 
 def ranges_in(
-    model: Model, region: Region, extents: Mapping[Value, Extent], shared: Collection[Node]
+    model: Model, region: Region, extents: Mapping[Value, ChannelStats], shared: Collection[Node]
 ) -> dict[Value, Range]:
     """The convolutions in `shared` have their weights in common with others, and so cannot take factors."""
     ranges: dict[Value, Range] = {}
@@ -173,7 +175,7 @@ def _tied(region: Region) -> Iterable[list[Value]]:
     return ordered.values()
 
 
-def _factors(extents: Sequence[Extent], takes_nodes: bool) -> Array | None:
+def _factors(extents: Sequence[ChannelStats], takes_nodes: bool) -> Array | None:
     peaks = np.max([extent.peak / (extent.peak.max() or 1) for extent in extents], axis=0)
     if not peaks.any():
         return None
@@ -184,7 +186,7 @@ def _factors(extents: Sequence[Extent], takes_nodes: bool) -> Array | None:
     return None if takes_nodes and left > _WORTH_A_NODE else factors
 
 
-def _range(extent: Extent, factors: Array | None, ceiling: float) -> Range:
+def _range(extent: ChannelStats, factors: Array | None, ceiling: float) -> Range:
     """No factor is above 1, so no channel passes the ceiling."""
     by = np.ones_like(extent.low) if factors is None else factors
     low, high = _HEADROOM * float((extent.low / by).min()), min(_HEADROOM * float((extent.high / by).max()), ceiling)

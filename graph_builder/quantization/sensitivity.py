@@ -39,17 +39,17 @@ def _with_reasons(uses: Iterable[tuple[Node, Value | None]], passes: Callable[[N
     found, seen = dict[Node, str](), set[Value]()
     for reader, value in uses:
         reason = f"it leads to {'a cast to integers' if has(reader, Trait.CASTS) else reader.op_type}"
-        found |= dict.fromkeys(_leading_to(value, passes, seen) + [reader] * _is_step(reader), reason)
+        found |= dict.fromkeys(_leading_to(value, passes, seen) + [reader] * _is_discontinuous(reader), reason)
     return found
 
 
-def _is_step(node: Node) -> bool:
+def _is_discontinuous(node: Node) -> bool:
     return has(node, Trait.DISCONTINUOUS) or (has(node, Trait.CASTS) and not is_float(node.outputs[0].elem_type))
 
 
 def _exact_inputs(model: Model, node: Node) -> list[Value]:
     """Those in which a last digit can become a whole unit."""
-    if _is_step(node):
+    if _is_discontinuous(node):
         return [] if _joins_pieces(model, node) else list(filter(None, node.inputs))
     schema = find_schema(node.domain, node.op_type, model.opsets.get(node.domain, 1))
     only_float = (TensorProto.FLOAT,)  # as the scales of Resize

@@ -50,7 +50,7 @@ def slabs(tensor: Tensor, axis: int) -> Iterator[tuple[slice, Array]]:
         yield span, np.frombuffer(data, dtype).reshape(*tensor.shape[:axis], -1, *tensor.shape[axis + 1 :])
 
 
-class Shelf:
+class TensorStore:
     """Makes the new tensors of a model. If its weights are large and on the disk, they go to a temporary file."""
 
     def __init__(self, model: Model) -> None:

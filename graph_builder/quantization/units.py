@@ -15,7 +15,7 @@ from graph_builder.quantization.smoothquant import CENTRE, Smoothing
 from graph_builder.types import Array
 
 # The time of a multiply-add, over that in float32, and of a pass over an activation. They rank the choices, on any CPU.
-_PRODUCT_TIME = {Format.ROWS: 0.35, Format.STATIC: 0.35, Format.BLOCKS8: 0.45, Format.BLOCKS4: 0.25}
+_MATMUL_TIME = {Format.ROWS: 0.35, Format.STATIC: 0.35, Format.BLOCKS8: 0.45, Format.BLOCKS4: 0.25}
 _PASS_TIME = {Format.ROWS: 30}
 _SLOWEST = 0.9  # so that a small layer, which gains no time, still shrinks
 _BYTE_TIME = 0.02  # a smaller file is worth a little too
@@ -26,7 +26,7 @@ _USUAL_ERRORS = {Format.FLOAT: 0.0, Format.BLOCKS8: 0.006, Format.BLOCKS4: 0.08}
 @dataclass(eq=False)
 class Unit:
     weights: list[Weight]
-    ladder: list[Format] = field(default_factory=list)  # the fastest first, and FLOAT last
+    formats: list[Format] = field(default_factory=list)  # the fastest first, and FLOAT last
     activations: Activations | None = None
     is_unexercised: bool = False  # whether it was watched on the feeds, and met only zeros
     rows: float = 1  # that one run multiplies with the weights
@@ -60,10 +60,10 @@ class Unit:
         """A decoder's time goes into reading the weights for one token."""
         elements = self.weights[0].depth + sum(weight.channels for weight in self.weights)
         passes = 0 if is_decoder else _PASS_TIME.get(format, 0) * elements
-        time = min(_PRODUCT_TIME.get(format, 1) * self.size + passes, _SLOWEST * self.size)
-        if format not in _PRODUCT_TIME or (format is not Format.STATIC and not self.having(Role.PRODUCT)):
+        time = min(_MATMUL_TIME.get(format, 1) * self.size + passes, _SLOWEST * self.size)
+        if format not in _MATMUL_TIME or (format is not Format.STATIC and not self.having(Role.MATMUL)):
             time = self.size  # it computes in floats
-        multiplies = bool(self.having(Role.PRODUCT) or self.having(Role.CONVOLUTION))
+        multiplies = bool(self.having(Role.MATMUL) or self.having(Role.CONVOLUTION))
         return multiplies * (1 if is_decoder else self.rows) * time + _BYTE_TIME * _BYTES.get(format, 1) * self.size
 
     def expected_error(self, format: Format) -> float:
@@ -79,7 +79,7 @@ def into_units(weights: Sequence[Weight]) -> list[Unit]:
     units: list[Unit] = []
     by_sources: dict[Hashable, Unit] = {}
     for weight in weights:
-        sources = frozenset(layer.source for layer in weight.having(Role.PRODUCT))
+        sources = frozenset(layer.source for layer in weight.having(Role.MATMUL))
         key = sources, weight.depth, frozenset(layer.node.graph for layer in weight.layers)
         unit = by_sources.get(key) if sources else None
         if unit is None:
