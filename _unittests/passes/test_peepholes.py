@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
-from oracle import CASES, assert_optimizes_safely, op_types, read_case
+from oracle import CASES, assert_optimizes_safely, op_types, read_case, run
 from rewriting import model_of, optimized
+
+import graph_builder as gb
 
 SORT = "v, i = TopK(x, at_9) "
 
@@ -57,3 +59,18 @@ def test_a_state_that_is_not_zero_stays():
     body = "h = Expand(zero, at_1_1_2)  y = LSTM <hidden_size = 2> (x, w1x8x2, w1x8x2_r, , , h, w1x1x2)"
     result, _ = optimized(model_of("float[T, 1, 2] x", body))
     assert list(result.graph.node[0].input[3:]) == ["", "", "", "w1x1x2"]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
+@pytest.mark.parametrize("shape", [("n", 9), (3, 9), ("n", "m")])
+@pytest.mark.parametrize("top", [lambda x: np.sort(x)[:, :2], lambda x: np.argsort(-x, stable=True)[:, 1:4]])
+def test_numpys_sorts_find_only_what_is_read(top, shape, dtype):
+    g = gb.GraphBuilder()
+    g.output(top(g.input("x", dtype, shape)), "y")
+    model, fired = optimized(g.to_onnx())
+    assert "shorten_sorts" in fired
+    x = np.random.default_rng(0).integers(0, 5, (3, 9)).astype(dtype)
+    if dtype != np.int64:
+        x[0, 1:], x[1, :2] = np.nan, (np.nan, np.inf)
+    for part in [x, x[:0]][: 1 + (shape[0] == "n")] + [x[:, :3], x[:, :0]] * (shape[1] == "m"):
+        np.testing.assert_array_equal(run(model, x=part)[0], top(part), strict=True)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graph_builder.dims import known_in
+from graph_builder.dims import known_in, same
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.ir.node import Node
@@ -14,6 +14,7 @@ from graph_builder.passes.queries import fill_of, is_materializable, small_const
 from graph_builder.passes.slice_ranges import bounds_of
 
 _K_IS_AN_INPUT = 10
+_MOST_BETWEEN = 8  # nodes that are written again for a shorter sort
 _LONGEST_SORT = 2**31 - 1  # exporters write "to the end" as this, or as more
 
 
@@ -30,11 +31,8 @@ def _shorten(emitter: Emitter, node: Node) -> None:
     if not is_materializable(first, node) or not first.shape or not node.attrs.get("sorted", 1):
         return
     axis = node.attrs.get("axis", -1) % first.ndim
-    uses = [use for value in node.outputs for use in value.uses]
-    reaches = [None if index else _reach(emitter, reader, axis) for reader, index in uses]
-    if None in reaches or any(value.is_public() for value in node.outputs):
-        return
-    wanted, k = max(filter(None, reaches), default=0), first.shape[axis]
+    between, wanted = _needed_prefix(emitter, node, axis)
+    k = first.shape[axis]
     if not wanted or (wanted >= k if isinstance(k, int) else _is_bounded(emitter, node.inputs[-1], wanted)):
         return
     count = [wanted] if isinstance(k, int) else emitter.op("Min", node.inputs[1], np.array([wanted], np.int64))
@@ -43,10 +41,65 @@ def _shorten(emitter: Emitter, node: Node) -> None:
     assert news[0].producer
     news[0].producer.name = node.name
     news[0].producer.annotate_like(node)
-    for old, new in zip(node.outputs, news, strict=False):
-        for reader, index in list(old.uses):
+    shortened = dict(zip(node.outputs, news, strict=False))
+    for each in between:
+        with emitter.inserting_before(each):
+            shortened[each.outputs[0]] = _on_prefix(emitter, each, shortened, axis - first.ndim, wanted)
+    for old, new in shortened.items():
+        for reader, index in [use for use in old.uses if use[0] not in between]:
             reader.replace_input(index, new)
-    remove_if_unused(node.outputs)
+    remove_if_unused(shortened)
+
+
+def _needed_prefix(emitter: Emitter, sort: Node, axis: int) -> tuple[list[Node], int]:
+    """The nodes between a sort and those that read only its front, and the length of that front, or else 0."""
+    between: dict[Node, None] = {}
+    values, wanted = list(sort.outputs), 0
+    for value in values:
+        if value.is_public():
+            return [], 0
+        for reader, index in value.uses:
+            is_near = reader.graph is sort.graph and len(between) < _MOST_BETWEEN and emitter.opset >= 12
+            if is_near and _keeps_positions(reader, index, axis):
+                values += [] if reader in between else reader.outputs
+                between[reader] = None
+            elif index == 0 and (reach := _reach(emitter, reader, axis)):
+                wanted = max(wanted, reach)
+            else:
+                return [], 0
+    assert sort.graph is not None
+    return sort.graph.in_order(between), wanted
+
+
+def _keeps_positions(node: Node, index: int, axis: int) -> bool:
+    """Whether the front of its result along an axis needs only the front of this input."""
+    x, y = node.inputs[index], node.outputs[0]
+    if node.domain or x is None or x.shape is None or y.shape is None or len(x.shape) != len(y.shape):
+        return False
+    if node.op_type == "Reshape":  # which restores the axis where `k` was made 0 for an empty tensor
+        return index == 0 and same(x.shape[:axis] + x.shape[axis + 1 :], y.shape[:axis] + y.shape[axis + 1 :])
+    if node.op_type == "GatherElements":
+        return index == 1 and node.inputs[0] is not x and node.attrs.get("axis", 0) % len(y.shape) == axis
+    has_ranks = all(each and each.shape is not None for each in node.inputs)
+    return has(node, Trait.UNARY | Trait.BROADCASTS) and has_ranks and same(x.shape[axis], y.shape[axis])
+
+
+def _on_prefix(emitter: Emitter, node: Node, shortened: dict[Value, Value], axis: int, length: int) -> Value:
+    """A node that keeps positions, written again for the first few of them. The axis counts from the end."""
+    first, *others = inputs = [value for value in node.inputs if value]
+    if node.op_type == "Reshape":
+        limits = np.full(len(first.shape or ()), np.iinfo(np.int64).max)
+        limits[axis] = length
+        inputs = [shortened[first], emitter.op("Min", others[0], limits)]
+    elif node.op_type == "GatherElements":
+        inputs = [first, shortened[others[0]]]
+    else:
+        for index, value in enumerate(inputs):
+            if value in shortened:
+                inputs[index] = shortened[value]
+            elif len(value.shape or ()) >= -axis:
+                inputs[index] = emitter.op("Slice", value, [0], [length], [axis])
+    return emitter.op(node.op_type, *inputs, **node.attrs)
 
 
 def _reach(emitter: Emitter, reader: Node, axis: int) -> int | None:
