@@ -184,6 +184,27 @@ def test_a_model_is_not_embedded_where_its_promise_fails_and_binds_no_branch():
     assert [g.run({"x": ones(n)})["y"][0] for n in (2, 8)] == [1, -1]
 
 
+@pytest.mark.parametrize("inside", ["vmap", "cond", "function"])
+def test_an_assumption_is_checked_where_the_host_cannot_make_it(inside):
+    guest, x = start()
+    guest.assume(x.shape[0] >= 8)
+    guest.output(x[:8].sum() / x[:8].shape[0], "y")
+    g, x = start()
+    calls = {
+        "vmap": lambda mean: gb.vmap(mean)(x[None])[0],
+        "cond": lambda mean: gb.cond(x[0] > 0, lambda: mean(x), lambda: x[0]),
+        "function": lambda mean: gb.function(mean)(x),
+    }
+
+    def mean(x):
+        return g.embed(guest, x)
+
+    g.output(calls[inside](mean), "y")
+    assert g.run({"x": ones(9)})["y"] == 1
+    with pytest.raises(gb.RunError, match="Gather"):
+        g.run({"x": ones(4)})
+
+
 @pytest.mark.parametrize("text", ["n >=", "exit()", "n >= 8; n < 2", "n // 0 > 1", "(" * 500, "1 > 2", "n = 1", "\0"])
 def test_a_damaged_promise_warns_and_stays_in_the_metadata(text):
     model = parse("(float[n] x) => (float[n] y) { y = Neg(x) }")

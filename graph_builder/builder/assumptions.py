@@ -9,6 +9,8 @@ from graph_builder.builder.type_updates import try_on_copy
 from graph_builder.dims import Assumptions, Condition, Dim, Size, Truth, parse_size, substitute
 from graph_builder.dims.assumptions import linear
 from graph_builder.dims.conditions import check_truth
+from graph_builder.dsl.assertions import failing_unless
+from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import ShapeError, UnsupportedError
 from graph_builder.infer import Inference
@@ -55,13 +57,11 @@ def _only(type_: Type | None, symbols: Container[str]) -> Type | None:
     return type_ and type_.map_sizes(lambda size: size if str(size) in symbols else None)
 
 
-def inherit(emitter: Emitter, guest: Model, copies: Mapping[str, Value]) -> None:
+def inherit(emitter: Emitter, guest: Model, copies: Mapping[str, Value], outputs: list[Value]) -> list[Value]:
     """Adds an embedded model's assumptions to the host, in the host's sizes. `copies` maps old names to host values.
 
-    Nothing is added inside a branch, loop body or function, since that may run for only some sizes.
+    A branch, loop body or function may run for only some sizes. There the `outputs` pass through a run-time assertion.
     """
-    if emitter.graph is not emitter.model.graph:
-        return
     axes = {
         size.atom.name: (value, axis)
         for value in guest.graph.inputs
@@ -81,7 +81,12 @@ def inherit(emitter: Emitter, guest: Model, copies: Mapping[str, Value]) -> None
                 given = ", ".join(f"{name} is {sizes[name]}" for name in sorted(promise.symbols))
                 raise ShapeError(f"the model assumes {promise}, and {given}.")
             truth = truth & own
-    assume(emitter, truth)
+    if emitter.graph is emitter.model.graph:
+        assume(emitter, truth)
+    elif isinstance(truth, Condition):
+        holds, reason = Var(emitter, emitter.literal(truth)), "an assumption of the embedded model"
+        return [failing_unless(holds, Var(emitter, y), reason).value if y.elem_type else y for y in outputs]
+    return outputs
 
 
 def restrict(part: Model) -> None:

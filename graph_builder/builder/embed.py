@@ -61,7 +61,7 @@ def embed(emitter: Emitter, guest: Model, inputs: Sequence[Any], prefix: str, st
             emitter.model.metadata[key] = guest.metadata[key]
             emitter.undo_log.append(partial(emitter.model.metadata.pop, key))
         if guest.assumptions:
-            inherit(emitter, guest, _copies_by_name(body, actuals, spliced))
+            return inherit(emitter, guest, _copies_by_name(body, actuals, spliced), spliced.outputs)
         return spliced.outputs
 
 
