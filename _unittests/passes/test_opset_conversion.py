@@ -202,6 +202,8 @@ FAR = np.array([[800.1, 790.3, 1 / 3], [-900.7, -np.inf, -901.1]])
         ("Clip(x, third)", np.array([np.inf, 0.1]), 13, 10),
         ("Pad(x, at_1_1, eighth)", np.array([0.1]), 13, 10),
         ("Pow(x, n16777217)", np.float32([-1, 1]), 15, 11),
+        ("Pow(x, n2)", np.array([5, 2**31 + 3]), 15, 11),
+        ("Pow(x, n3)", np.array([-5, 2**20 + 3]), 15, 11),
         ("Sign(x)", np.float32([np.nan, -np.inf, 0]), 13, 8),
         ("ReduceMax(x)", np.zeros(0, np.int8), 13, 11),
         ("ReduceMin(x)", np.zeros(0, np.int8), 18, 10),

@@ -124,6 +124,12 @@ def integers_by_comparing(call: Call) -> Results:
 def exponent_of_the_same_type(call: Call) -> Results:
     x, y = operands_of(call)
     exponents = known(call, "Y")
+    if x.elem_type == TensorProto.INT64:  # onnxruntime squares and cubes by multiplying, which no float64 matches
+        if exponents is None:
+            raise OpsetError("a power of int64 with a computed exponent needs opset 12.")
+        if exponents in ([2], [3]):
+            square = x * x.op.Expand(x, x.op.Shape(y))
+            return square if exponents == [2] else square * x
     is_narrowed = x.elem_type and y.elem_type and not np.can_cast(DTYPES[y.elem_type], DTYPES[x.elem_type])
     if is_integer(x.elem_type) or (is_narrowed and (exponents is None or not holds(x.elem_type, exponents))):
         # onnxruntime computes these in float64 too.
