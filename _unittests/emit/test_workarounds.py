@@ -12,6 +12,8 @@ import graph_builder as gb
 from graph_builder.cli.main import main
 from graph_builder.dims import substitute
 
+pytestmark = pytest.mark.old_runtime
+
 NORM = """m = ReduceMean(x, last)  d = Sub(x, m)  p = Pow(d, two)  v = ReduceMean(p, last)  e = Add(v, eps)
           s = Sqrt(e)  q = Div(d, s)  t = Mul(q, w)  y = Add(t, w)"""
 RMS = "p = Pow(x, two)  v = ReduceMean(p, last)  e = Add(v, eps)  s = Sqrt(e)  q = Div(x, s)  y = Mul(q, w)"
@@ -256,6 +258,34 @@ def test_usual_layers_stay_as_they_are_written():
     g.output(gb.function(lambda x: gb.op.LayerNormalization(x + x, w, w))(x), "y")
     model = g.to_onnx()
     assert op_types(model) == [node.op_type for node in g.graph] and len(model.functions) == 1
+
+
+def test_a_float64_factor_is_kept_from_the_product():
+    """The web's build would round it to float32."""
+    g = gb.GraphBuilder()
+    x = g.input("x", np.float64, (3, 3))
+    g.output(x @ x / 3, "y")
+    assert op_types(g) == ["MatMul", "Reshape", "Div"]
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize("fused", [False, True])
+def test_grouped_attention_takes_a_mask_for_each_head(groups, fused):
+    def attend(q, k, mask):
+        k = np.repeat(k, 4 // groups, axis=1) if groups > 1 else k
+        scores = q @ k.mT * np.float32(8**-0.5) + mask
+        if isinstance(q, gb.Var):
+            return gb.op.Softmax(scores) @ k
+        return np.exp(scores) / np.exp(scores).sum(-1, keepdims=True) @ k
+
+    rng, g = np.random.default_rng(0), gb.GraphBuilder(23)
+    feeds = {
+        name: rng.random((2, *shape), np.float32)
+        for name, shape in zip("qkm", [(4, 3, 8), (groups, 3, 8), (4, 3, 3)], strict=True)
+    }
+    q, k, mask = (g.input(name, np.float32, x.shape) for name, x in feeds.items())
+    g.output(attend(q, k, mask) if fused else gb.op.Attention(q, k, k, mask), "y")
+    assert_sessions_agree(run(gb.optimize(g), **feeds), [attend(*feeds.values())])
 
 
 def test_a_range_past_the_end_fails_as_in_numpy():

@@ -130,6 +130,8 @@ def _must_stay(scaling: Node, factor: Value, last: Node, flow: Dataflow) -> bool
     if number is not None and not 1 / _MODEST < abs(number) < _MODEST:
         return True
     is_exact = number is not None and abs(math.frexp(number)[0]) == 0.5
+    if factor.elem_type == TensorProto.DOUBLE:  # the web's build rounds the factor to float32
+        return not is_exact
     is_regrouped = scaling.op_type == "Div" or scaling is not last
     return is_regrouped and not is_exact and flow.reaches_discontinuity(last.outputs[0])
 

@@ -36,7 +36,7 @@ from graph_builder.ops.tensor_ops import full, move_axis, spread, swap_last, wid
 from graph_builder.ops.trait_rules import first_axis
 from graph_builder.ops.transform_calls import TransformCall
 from graph_builder.targets import has_kernel
-from graph_builder.types import DTYPES, is_float
+from graph_builder.types import DTYPES, Shape, is_float
 
 _MASKED_SCORES = 2  # of `qk_matmul_output_mode`
 
@@ -206,6 +206,18 @@ def body_with_the_kernels_mask(call: TransformCall) -> Results:
     return call.transform.body(call)
 
 
+def varies_by_head(mask: Shape | None) -> bool:
+    """onnxruntime 1.23 refuses such a mask where several query heads share their keys."""
+    return mask is not None and len(mask) > 2 and not same(mask[-3], 1)
+
+
+def _groups_heads(call: Call) -> bool:
+    try:
+        return not same(_heads(call, 0, "q_num_heads")[1], _heads(call, 1, "kv_num_heads")[1])
+    except UnknownError:
+        return False
+
+
 @legalizes("Attention")
 def legalize_attention(call: Call) -> bool:
     """The kernel refuses empty tensors, and does not broadcast the last two axes of a mask.
@@ -219,6 +231,8 @@ def legalize_attention(call: Call) -> bool:
         return False
     caps_a_mask = call.attr("softcap") and (mask or call.attr("is_causal"))
     if caps_a_mask or call.count != (3 if call.operand("past_key") else 1):
+        return False
+    if mask is not None and varies_by_head(mask.value.shape) and _groups_heads(call):
         return False
     if mask is not None and call.schema.since >= 24:
         mask_of_full_length(call)

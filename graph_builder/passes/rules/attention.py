@@ -12,6 +12,7 @@ from graph_builder.dims import Size, at_least, known_in, same
 from graph_builder.dsl.var import Var
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
+from graph_builder.ops.standard.attention import varies_by_head
 from graph_builder.passes.context import Context
 from graph_builder.passes.queries import fill_of, inputs_of, is_constant, made_by, sizes_of
 from graph_builder.passes.report import Obstacle
@@ -162,6 +163,8 @@ def _fused(
         return None
     if same(ungrouped(k).shape[1], ungrouped(v).shape[1]):
         k, v = ungrouped(k), ungrouped(v)
+    if mask is not None and varies_by_head(mask.shape) and not same(q.shape[1], k.shape[1]):
+        return None
     y = op.Attention(q, k, v, mask, scale=found.scale, softcap=found.softcap or None)
     if y.value.producer:
         context.fused_attention[y.value.producer] = zeros != "none" and any(map(may_be_infinite, found.terms))

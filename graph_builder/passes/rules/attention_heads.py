@@ -7,6 +7,7 @@ import numpy as np
 from graph_builder.dims import at_least, known_in, same
 from graph_builder.dsl.var import Var
 from graph_builder.ir.traversal import reads
+from graph_builder.ops.standard.attention import varies_by_head
 from graph_builder.passes.queries import (
     FILLED,
     fill_of,
@@ -57,7 +58,7 @@ def attention_groups_heads(q: Var, k: Var, v: Var, mask: Var | None, *, matched:
     if node is None or len(node.outputs) > 1 or not k.ndim == v.ndim == 4:
         return None
     keys, values = ungrouped(k), ungrouped(v)
-    if keys is k or not same(keys.shape[1], values.shape[1]):
+    if keys is k or not same(keys.shape[1], values.shape[1]) or (mask is not None and varies_by_head(mask.shape)):
         return None
     attributes |= {"q_num_heads": None, "kv_num_heads": None}
     return op.Attention(q, keys, values, mask, **attributes)
