@@ -35,6 +35,7 @@ lint: .venv/dev.stamp
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python .ci/check_size_comparisons.py
 	for script in .ci/generate_*.py; do $(BIN)/python $$script --check || exit 1; done
 
 docs: .venv/dev.stamp
