@@ -19,8 +19,8 @@ import numpy as np
 from graph_builder.dims.conditions import Condition, Context, Truth, negated
 from graph_builder.errors import ShapeError, UnsupportedError, at_users_line
 
-_LONGEST_PRODUCT = 2000  # characters; a product of sums doubles with each factor, so a longer one is not multiplied out
-MOST_COMPARED = 16  # arguments of a min, a max or a broadcast; among more, nobody looks for those that cannot matter
+_LONGEST_PRODUCT = 2000  # in characters; a product of sums doubles with each factor, so a longer one is not expanded
+MOST_COMPARED = 16  # a min, max or broadcast with more arguments is not searched for redundant ones
 
 
 class Atom(str):
@@ -28,7 +28,7 @@ class Atom(str):
 
     kind: str  # "symbol", "//", "%", "*", "min", "max" or "broadcast"
     args: tuple[Size, ...]
-    operation: Callable[..., Size]  # makes the atom from its args
+    operation: Callable[..., Size]  # rebuilds the atom from its args
     name: str  # a symbol's text as it was written
     symbols: frozenset[str]
     low: float
@@ -51,7 +51,7 @@ def opaque(
     return _dim({(atom,): 1})
 
 
-# Each turns another library's symbolic integer into a size, and returns anything else as it is.
+# Hooks that convert another library's symbolic integer to a size, and return anything else unchanged.
 SIZE_READERS: list[Callable[[object], object]] = []
 
 
@@ -168,7 +168,7 @@ class Dim:
     __slots__ = ("_hash", "_text", "atom", "key", "symbols", "terms")
     terms: Terms
     atom: Atom | None  # set if the Dim is one atom and nothing else
-    key: str  # unlike the text, it tells the symbol 'a + b' from the sum
+    key: str  # unlike the text, it distinguishes the symbol 'a + b' from the sum
     symbols: frozenset[str]
     _text: str
     _hash: int
@@ -234,7 +234,7 @@ class Dim:
         )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        """Integer arithmetic, element by element. With a Var among the operands, it is the Var's turn."""
+        """Elementwise integer arithmetic. It defers to a Var among the operands."""
         if any(hasattr(each, "__array_ufunc__") and not isinstance(each, (Dim, np.ndarray)) for each in inputs):
             return NotImplemented
         name = ufunc.__name__
@@ -328,7 +328,7 @@ _RELATIONS = {
 
 @lru_cache(maxsize=4096)
 def _equality(a: Dim, b: Size) -> Truth:
-    """`a == b`, for sizes that are spelled differently."""
+    """`a == b`, for sizes that are different expressions."""
     is_open = _is_symbol(a) and (b >= 0 if isinstance(b, int) else _is_symbol(b))  # the usual case needs no proof
     return Condition("==", a, b) if is_open or not differ(a, b) else False
 
@@ -340,13 +340,13 @@ def _is_symbol(size: Dim) -> bool:
 def _collision(a: Dim, b: Size) -> Condition:
     """`a == b` for two sizes with one hash, such as a sum and a symbol that is named like it.
 
-    Dicts and sets ask `bool()` of this to tell their keys apart, so it goes by name and never raises.
+    Dicts and sets call `bool()` on this to distinguish their keys, so it compares by name and never raises.
     """
     return Condition("==", a, b, Context(by_name=True))
 
 
 def _compare_elements(relation: Callable[[Any, Any], Any], *sides: Any) -> Any:
-    """NumPy would take the truth of each result, and so turn a condition into False."""
+    """Compares elementwise and keeps conditions, where NumPy would call `bool()` on each result."""
     arrays = np.broadcast_arrays(*(np.asarray(side).astype(object) for side in sides))
     truths = list(map(relation, *(array.flat for array in arrays)))
     dtype = object if any(isinstance(truth, Condition) for truth in truths) else bool
@@ -363,7 +363,7 @@ def from_terms(terms: Terms) -> Size:
 
 
 def total(sizes: Iterable[Size]) -> Size:
-    """The sum, in linear time. Python's `sum` spells out each partial one."""
+    """The sum, in linear time. Python's `sum` would build the text of each partial sum."""
     terms: Terms = {}
     for size in sizes:
         for atoms, factor in terms_of(size).items():
@@ -438,13 +438,13 @@ def _interval(size: Size) -> tuple[float, float]:
 
 @lru_cache(maxsize=4096)
 def is_nonnegative(size: Size, depth: int = 4) -> bool:
-    """Intervals decide most cases. Where they do not, one atom at a time gives way to what bounds it."""
+    """Proves `size >= 0` by interval arithmetic, and if that fails by replacing one atom at a time with its bounds."""
     if _interval(size)[0] >= 0:
         return True
     if len(str(size)) > _LONGEST_PRODUCT:
         return False
     terms = [(atoms[0], factor) for atoms, factor in terms_of(size).items() if len(atoms) == 1 and depth]
-    # A case for each argument loses nothing, so such atoms come before those that only have bounds.
+    # A case split over the arguments is exact, so such atoms come before those that only have bounds.
     for atom, factor in sorted(terms, key=lambda term: term[0].kind != ("min" if term[1] > 0 else "max")):
         if atom.kind in ("min", "max"):
             rest = size - from_terms({(atom,): factor})
@@ -457,7 +457,7 @@ def is_nonnegative(size: Size, depth: int = 4) -> bool:
 
 
 def at_least(a: Size, b: Size) -> bool:
-    """Whether a >= b holds for all sizes. The package's `at_least` also knows what the author has promised."""
+    """Whether a >= b holds for all sizes. `dims.at_least` also uses the assumptions in force."""
     gap = a if type(b) is int and not b else a - b
     return gap >= 0 if isinstance(gap, int) else is_nonnegative(gap)
 
@@ -475,7 +475,10 @@ def differ(a: Size, b: Size) -> bool:
 
 
 def _arguments(kind: str, size: Size) -> Iterable[Size]:
-    """A number that is added to a min or a max is added to each of its arguments."""
+    """The arguments that a size contributes to an operation of this kind.
+
+    A constant added to a min or max is distributed over them.
+    """
     if isinstance(size, int):
         return [size]
     offset = size.terms.get((), 0) if kind != "broadcast" else 0
@@ -486,7 +489,7 @@ def _arguments(kind: str, size: Size) -> Iterable[Size]:
 
 
 def flattened(kind: str, sizes: Iterable[Size]) -> list[Size]:
-    """The arguments of an operation for which order, grouping and repeats make no difference."""
+    """The sorted, distinct arguments of an associative, commutative and idempotent operation."""
     parts = {part for size in sizes for part in _arguments(kind, size)}
     return sorted(parts, key=lambda size: (isinstance(size, int), str(size)))
 

@@ -1,7 +1,7 @@
-"""What an author promises about sizes, and what follows from it.
+"""Assumptions about sizes, and what follows from them.
 
-The algebra knows one thing about a symbol: that it is 0 or more. So a promise is used by a change of variables. Given
-`n >= 8` and `n % 4 == 0`, a size is rewritten with `4*q + 8` for `n`, simplified as always, and rewritten back.
+The algebra knows one thing about a symbol: that it is 0 or more. So an assumption is applied by a change of variables.
+Given `n >= 8` and `n % 4 == 0`, a size is rewritten with `4*q + 8` for `n`, simplified as always, and rewritten back.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ def at_least(a: Size, b: Size) -> bool:
 
 
 def differ(a: Size, b: Size) -> bool:
-    """Whether a != b is provable, in the same way. False means equal, or not known."""
+    """Whether a != b is provable, from the algebra or from the assumptions in force. False means equal, or unknown."""
     gap = 0 if a is b else a - b
     if isinstance(gap, int):
         return gap != 0
@@ -59,16 +59,16 @@ class _Range:
 
 
 class Assumptions:
-    """An immutable set of promises. The symbols in `derived` are the first to give way where two sizes are equal."""
+    """An immutable set of assumptions. When an equality eliminates a symbol, those in `derived` go first."""
 
     def __init__(self, promises: Iterable[Condition] = (), derived: Collection[str] = ()) -> None:
         self.promises = tuple(promises)
         self.derived = frozenset(derived)
         self.symbols = frozenset(name for promise in self.promises for name in promise.symbols)
         self.conjuncts = [part for promise in self.promises for part in _conjuncts(promise)]
-        self._equal: dict[str, Size] = {}  # the symbols that an equality has replaced
+        self._equal: dict[str, Size] = {}  # the symbols that equalities have eliminated
         self._ranges: dict[str, _Range] = {}
-        self._remainders: dict[Atom, int] = {}  # of anything but one symbol by a number
+        self._remainders: dict[Atom, int] = {}  # known remainders, other than of one symbol by a number
         self._nonnegative: list[Size] = []  # the other bounds, such as m - n for n <= m
         self._nonzero: list[Size] = []
         self._digest(self.conjuncts)
@@ -82,7 +82,7 @@ class Assumptions:
         return Assumptions, (self.promises, self.derived)
 
     def also(self, promise: Truth, derived: Collection[str] = ()) -> Assumptions:
-        """These and one more. Raises if they provably cannot all hold."""
+        """These assumptions plus one. Raises if they provably cannot all hold."""
         if self.decide(promise) is False:
             given = f", given {self}" if self and promise is not False else ""
             raise ShapeError(f"{promise if isinstance(promise, Condition) else 'the condition'} never holds{given}.")
@@ -91,7 +91,7 @@ class Assumptions:
         return Assumptions([*self.promises, promise], self.derived | set(derived))
 
     def with_sizes(self, sizes: Mapping[str, Size]) -> Assumptions:
-        """What is left to promise once some symbols are fixed. Raises if the sizes break a promise."""
+        """The assumptions that remain once some symbols are fixed. Raises if the sizes violate one."""
         left = Assumptions(derived=self.derived)
         for promise in self.promises:
             truth = promise.map_sizes(lambda size: substitute(size, sizes))
@@ -101,14 +101,14 @@ class Assumptions:
         return left
 
     def broken_by(self, sizes: Mapping[str, Size]) -> Condition | None:
-        """The first promise that the given sizes break, if any."""
+        """The first assumption that the given sizes violate, if any."""
         for promise in self.promises:
             if promise.map_sizes(lambda size: substitute(size, sizes)) is False:
                 return promise
         return None
 
     def nearest_sizes(self, wanted: Mapping[str, int]) -> dict[str, int] | None:
-        """Sizes near the wanted ones that keep the promises. None if a short search finds none."""
+        """Sizes near the wanted ones that satisfy the assumptions. None if a short search finds none."""
         sizes: dict[str, int] = dict(wanted)
         for name in [name for name in wanted if name in self._ranges]:
             span = self._ranges[name]
@@ -170,7 +170,7 @@ class Assumptions:
     def __repr__(self) -> str:
         return ", ".join(map(str, self.promises))
 
-    # Reading the promises
+    # Turning assumptions into constraints
 
     def _digest(self, parts: list[Condition]) -> None:
         others = [part for part in parts if part.relation != "==" or not self._eliminate(part)]
@@ -185,7 +185,7 @@ class Assumptions:
                 raise ShapeError(f"{self} cannot all hold.")
 
     def _eliminate(self, equality: Condition) -> bool:
-        """Solves an equality for one of its symbols, if that takes no division but by a number's factor."""
+        """Eliminates a symbol by solving an equality for it, if that needs no division but by a common factor."""
         gap = substitute(equality.left - equality.right, self._equal)
         if isinstance(gap, int):
             return False
@@ -218,7 +218,7 @@ class Assumptions:
                     self._note_bound(side - 1)
 
     def _note_remainder(self, gap: Size) -> bool:
-        """Takes `gap == 0` in, if it has the form `a % b == rest`."""
+        """Records `gap == 0`, if it has the form `a % b == rest`."""
         rest = -terms_of(gap).get((), 0)
         modulo = gap + rest
         if not isinstance(modulo, Dim) or modulo.atom is None or modulo.atom.kind != "%":
@@ -232,7 +232,7 @@ class Assumptions:
         return True
 
     def _note_bound(self, excess: Size) -> None:
-        """Takes `excess >= 0` in."""
+        """Records `excess >= 0`."""
         line = linear(excess)
         if line is None:
             self._nonnegative.append(excess)
@@ -252,7 +252,7 @@ class Assumptions:
         counters: dict[str, Size] = {}
         for name, span in self._ranges.items():
             last = (span.high - span.first) // span.step if span.high < math.inf else math.inf
-            text = f"[\0{name} up to {last}]"  # the algebra's caches tell atoms apart by their text alone
+            text = f"[\0{name} up to {last}]"  # the algebra's caches identify atoms by their text alone
             counters[name] = opaque(text, "symbol", Dim, (), 0, last, text) if last else 0
         return counters
 
@@ -288,7 +288,7 @@ class Assumptions:
         return self._follows(self._inner(size))
 
     def _follows(self, inner: Size) -> bool:
-        """Whether a size is at least 0, by itself or after one or two of the other bounds are taken from it."""
+        """Whether a size is provably at least 0, by itself or after subtracting one or two of the other bounds."""
         if algebra.at_least(inner, 0):
             return True
         bounds = list(map(self._inner, self._nonnegative))

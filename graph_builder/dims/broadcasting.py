@@ -23,7 +23,7 @@ def broadcast(*sizes: Size) -> Size:
 
 
 def _one_implies_one(a: Size, b: Size) -> bool:
-    """Whether b is 1 whenever a is, so that b never stretches a."""
+    """Whether b is 1 whenever a is, so that a is never broadcast to b."""
     if isinstance(b, Dim) and b.atom and b.atom.kind == "min" and known_in(a, b.atom.args):  # as with table[:a]
         return all(same(arg, a) or at_least(arg, 1) for arg in b.atom.args)
     if not isinstance(a, Dim) or len(a.terms) != 1:

@@ -31,7 +31,7 @@ class Context(NamedTuple):
     """What decides a condition that the algebra leaves open."""
 
     assumptions: Assumptions | None = None
-    by_name: bool = False  # whether sizes that are spelled differently count as unequal
+    by_name: bool = False  # whether different expressions count as unequal
 
 
 _NO_CONTEXT = Context()
@@ -148,7 +148,7 @@ class Condition:
     __mul__, __rmul__ = _counting(operator.mul), _counting(operator.mul, True)
 
     def key(self) -> tuple[object, ...]:
-        """Plain data that is equal for conditions of one spelling."""
+        """A hashable key, which is equal for structurally identical conditions."""
         if self.is_compound:
             return self.relation, self.left.key(), self.right.key()
         return self.relation, self.left.key, getattr(self.right, "key", self.right)
@@ -169,7 +169,7 @@ class Condition:
         self._has_no_value()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: object) -> object:
-        """With a Var among the operands, it is the Var's turn."""
+        """Applies logical and arithmetic ufuncs. It defers to a Var among the operands."""
         if not all(map(_is_scalar, inputs)):
             is_array = [isinstance(each, np.ndarray) or not hasattr(each, "__array_ufunc__") for each in inputs]
             if not all(plain or _is_scalar(each) for plain, each in zip(is_array, inputs, strict=True)):
@@ -219,7 +219,7 @@ def negated(truth: Truth) -> Truth:
 
 
 def check_truth(given: object, what: str) -> None:
-    """Warns of `~` on a comparison that the sizes decide, which is a plain bool."""
+    """Warns if `~` was applied to a decided comparison: that is a plain bool, and `~True` is -2."""
     if type(given) is int and given == -2:
         warn(f"{what} got -2, which is true, and is what Python makes of ~True. Compare the other way round.")
 

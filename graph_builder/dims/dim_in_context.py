@@ -1,4 +1,4 @@
-"""Sizes and shapes as users get them. A plain `Dim` is shared by all models, so these carry what one model adds."""
+"""Sizes and shapes as users get them. A plain `Dim` is shared by all models, so these add one model's assumptions."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def in_context(item: _T, context: Context) -> _T:
 
 
 class DimInContext(Dim):
-    """A Dim that hands its context on to the sizes and conditions that are computed from it."""
+    """A Dim that propagates its context to the sizes and conditions that are computed from it."""
 
     __slots__ = ("_plain", "context")
     _plain: Dim
@@ -83,5 +83,5 @@ class SymbolicShape(tuple[Any, ...]):
 
 
 def compared_by_name(sizes: Iterable[_T]) -> tuple[_T, ...]:
-    """Sizes that Python takes to be equal if they are spelled alike, and else to be unequal."""
+    """Sizes that compare equal if they are the same expression, and otherwise unequal."""
     return tuple(in_context(size, Context(by_name=True)) for size in sizes)

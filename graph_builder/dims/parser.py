@@ -9,7 +9,7 @@ from graph_builder.dims.algebra import Atom, Dim, Size, maximum, minimum, terms_
 from graph_builder.dims.broadcasting import broadcast
 from graph_builder.dims.conditions import OPERATIONS, Condition, Truth
 
-_LONGEST = 160  # a product of sums grows exponentially with its text
+_LONGEST = 160  # in characters; an expanded product of sums grows exponentially with its text
 _OPERATORS: dict[type, Callable[[Size, Size], Size]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -22,7 +22,7 @@ _RELATIONS: dict[type, str] = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.L
 
 
 def parse_size(text: str, symbols: Container[str]) -> Dim:
-    """The expression that `text` spells over `symbols`, or else one symbol named `text`."""
+    """Parses `text` as an expression over `symbols`, or else returns one symbol named `text`."""
     if text.isidentifier() or len(text) > _LONGEST or not set(text).isdisjoint("#\\'\""):
         return Dim(text)
     try:
@@ -60,7 +60,7 @@ def read_condition(tree: ast.expr) -> Truth:
 
 
 def symbol_source(name: str) -> str:
-    """A name that Python would not read back as it is gets quotes."""
+    """A symbol's name in source, quoted unless it is a plain Python identifier."""
     return name if name.isascii() and name.isidentifier() and not keyword.iskeyword(name) else repr(name)
 
 

@@ -1,4 +1,4 @@
-"""Putting values in for symbols."""
+"""Substitutes values for symbols."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache

@@ -7,6 +7,9 @@ from graph_builder.dsl.var import Var
 
 
 def failing_unless(condition: Var, x: Var, reason: str) -> Var:
-    """A copy of `x`, or a model that stops. The reason names the node that the runtime blames."""
+    """A copy of `x` that fails the run unless `condition` holds.
+
+    `reason` names the node, so it appears in the error.
+    """
     row = op.Unsqueeze(x, axes=[0])
     return op.Gather(row, op.Not(condition).astype(np.int64), name=reason.replace(" ", "_"))

@@ -1,4 +1,4 @@
-"""The sizes that a body sees of its arguments, when it is written apart from the graph that calls it."""
+"""Maps a caller's sizes into a body that is traced apart from the calling graph, and back."""
 
 from collections.abc import Iterable
 from itertools import count
@@ -8,7 +8,10 @@ from graph_builder.types import Type
 
 
 class BodySizes:
-    """Inside, a size can be read only from the inputs' shapes. One whose symbols cannot becomes a symbol itself."""
+    """A body can read sizes only from its inputs' shapes.
+
+    An expression whose symbols cannot be read there gets a new symbol.
+    """
 
     def __init__(self, actuals: Iterable[Type | None]) -> None:
         outer = list(actuals)
@@ -21,5 +24,5 @@ class BodySizes:
         self.symbols = symbols_of(size for type_ in self.types if type_ for size in type_.sizes())
 
     def outside(self, size: Size | None) -> Size | None:
-        """A size of the body as its caller knows it, or None if it arose inside."""
+        """A size of the body in the caller's symbols, or None if it originated inside."""
         return substitute(size, self._originals) if size is not None and symbols_of([size]) <= self.symbols else None

@@ -51,15 +51,15 @@ def call(
     by_var: bool,
     outputs: Any = None,
 ) -> Any:
-    """Returns one name or Var, or several. `keywords` is used up, and may hold `outputs` too.
+    """Emits one call, and returns a name or a Var, or several. `keywords` is consumed, and may hold `outputs` too.
 
-    A call by name is written as it is told. One by Var is legalized, unless it is part of a rewrite.
+    A call by name is emitted as given. A call with Vars is legalized, unless it is part of a rewrite.
     """
     if emitter.needs_types:
         emitter.refresh()
     namer = emitter.namer
-    mark = len(emitter.undo_log), namer.serial  # `IRBuilder.mark`
-    namer.stem = "" if by_var else BY_NAME_PREFIX  # as `Namer.using` does, which costs too much here
+    mark = len(emitter.undo_log), namer.serial  # `IRBuilder.mark`, inlined for speed
+    namer.stem = "" if by_var else BY_NAME_PREFIX  # `Namer.using`, inlined for speed
     legalized, emitter.legalizes = emitter.legalizes, by_var and not emitter.inference.conservative
     try:
         defined = emitter.cursor.graph.names

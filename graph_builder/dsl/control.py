@@ -203,7 +203,7 @@ def _emitter_of(what: str, args: list[Any], *functions: Any) -> Emitter:
 
 
 def _vars_reached_by(functions: Sequence[Any]) -> list[Var]:
-    """The nearest Vars among what the functions hold: in closures, defaults, bound arguments and their containers."""
+    """The nearest Vars that the functions capture: in closures, globals, defaults, bound arguments and containers."""
     level = list(functions)
     for _ in range(8):
         level = [held for each in {id(each): each for each in level}.values() for held in _held_by(each)]
@@ -244,7 +244,7 @@ def _scalar(emitter: Emitter, value: Value, elem_type: int, what: str) -> Value:
 
 
 def _of_length(emitter: Emitter, scanned: list[Value], length: Any) -> list[Value]:
-    """The values to go over. If there are none, a vector of the given length stands in."""
+    """The values to scan over. If there are none, a dummy vector of the given length is added."""
     if isinstance(length, bool) or not is_integer((steps := as_value(emitter, length)).elem_type):
         raise DTypeError(f"the length of gb.scan is an integer, not {length!r:.60}.")
     steps = _scalar(emitter, steps, TensorProto.INT64, "the length of gb.scan")
@@ -273,7 +273,10 @@ class _CarryWidenedError(Exception):
 
 
 def _with_carry(emitter: Emitter, init: Any, write: Callable[[Nested], _T]) -> _T:
-    """Writes a loop, and writes it again as long as its body changes a static number or makes a real leaf complex."""
+    """Emits a loop, and retries until the carry is stable.
+
+    The body may change a static number or make a leaf complex.
+    """
     carry = Nested(init)
     if not carry.count:
         carry.make_numbers_operands()
@@ -285,7 +288,7 @@ def _with_carry(emitter: Emitter, init: Any, write: Callable[[Nested], _T]) -> _
 def _trace_loop(
     emitter: Emitter, before: Types, carry: Nested, after: Types, step: Callable[..., Any]
 ) -> tuple[Graph, list[Value]]:
-    """The body, and the values that the carry starts from."""
+    """Traces a loop. Returns its body and the initial values of the carry."""
     leaves = carry.operands()
     if before and not leaves:
         raise SignatureError("the loop carries nothing, so it has no result.")

@@ -34,7 +34,7 @@ from graph_builder.schemas import canonical_domain, define, history
 from graph_builder.types import TensorType, is_float, is_integer
 
 _Gradient = TypeVar("_Gradient", bound=Callable[..., Any])
-_MOST_REMEMBERED = 256  # calls of one operator, by their types
+_MOST_REMEMBERED = 256  # the size of each operator's inference cache
 _VERSIONS: dict[tuple[str, str, int], Operator] = {}
 
 
@@ -63,7 +63,7 @@ def operator(domain: str, version: int = 1) -> Callable[[Callable[..., Any]], "C
 
 
 def _entry_for_all_versions() -> Operator:
-    """A model may import an older version of the domain, so each part asks the definition that the call has."""
+    """A registry entry that dispatches on each call's version, since a model may import an older one."""
 
     def by_version(part: str) -> Callable[..., Any]:
         def ask(call: Call, *more: object) -> Any:
@@ -79,7 +79,7 @@ def _entry_for_all_versions() -> Operator:
 
 
 def _write_defaults(call: Call) -> None:
-    """The runtime that has the kernel knows nothing of the function's defaults."""
+    """Writes default attributes explicitly, since the runtime's kernel does not know the function's defaults."""
     defaults = {name: spec.default for name, spec in call.schema.attributes.items() if spec.default is not None}
     call.attrs = defaults | call.attrs
 
@@ -96,7 +96,7 @@ class CustomOperator:
         self._function, self._schema = function, schema_of(function, domain, version)
         self._parameters = inspect.signature(function).parameters
         self._facts: dict[tuple[object, ...], _Results] = {}
-        self._structures: dict[str, Nested] = {}  # of the calls with nested arguments, by their attribute
+        self._structures: dict[str, Nested] = {}  # the structures of calls with nested arguments, by attribute value
         self._thread = threading.local()
         self._entry = _VERSIONS[domain, self._schema.name, version] = Operator(infer=self._infer, body=self._write)
         all_operators()[domain, self._schema.name] = _entry_for_all_versions()
@@ -113,7 +113,7 @@ class CustomOperator:
             attributes[STRUCTURE] = self._remember(Nested(inputs))
         floats = next((each.dtype for each in leaves if isinstance(each, Var) and is_float(each.elem_type)), None)
         typed = [np.asarray(each, floats) if floats and type(each) is float else each for each in leaves]
-        self._thread.nested = None  # inference says how the results are nested
+        self._thread.nested = None  # set by inference, to the structure of the results
         found = Operators(None, self._schema.domain, by_var=True).make_node(self._schema.name, *typed, **attributes)
         outputs = found if isinstance(found, tuple) else (found,)
         return _rebuilt(self._thread.nested, outputs) if isinstance(outputs[0], Var) else found
@@ -175,7 +175,7 @@ class CustomOperator:
         return nested
 
     def _remember(self, arguments: Nested) -> str:
-        """The attribute that tells a node how to nest its inputs again."""
+        """Records the structure of nested arguments, and returns the attribute value that identifies it on a node."""
         if not self._structures:
             newer = [
                 each for each in history(self._schema.domain, self._schema.name) if each.since > self._schema.since
@@ -188,7 +188,7 @@ class CustomOperator:
         return text
 
     def _inputs(self, emitter: Emitter, values: Sequence[Value | None], call: Call) -> list[Any]:
-        """An input that a call leaves out has the function's default."""
+        """The function's arguments for a call's inputs. An omitted input gets the function's default."""
         given = [value and Var(emitter, value) for value in values]
         if STRUCTURE in call.attrs:
             given = list(self._structure(call).rebuild(given))
@@ -229,7 +229,7 @@ class CustomOperator:
             self._thread.is_running = False
 
     def _run(self, emitter: Emitter, inputs: Sequence[Value | None], call: Call) -> tuple[Any, list[Value] | None]:
-        """What the function returns, and the values that this is, or None if it is only types."""
+        """Calls the function. Returns its result, and that result's values, or None if it is only types."""
         arguments, attributes = self._inputs(emitter, inputs, call), self._attributes(call)
         with self._running():
             returned = self._function(*arguments, **attributes)
@@ -270,7 +270,7 @@ class CustomOperator:
         return results
 
     def _tried(self, call: Call, opset: int) -> _Results:
-        """Writes the body into a graph of its own, whose inputs have the call's types."""
+        """Infers a call by tracing the body into a scratch graph whose inputs have the call's types."""
         emitter = Emitter(Model(Graph(), {"": opset}))
         inside = BodySizes(value.type if value else None for value in call.inputs)
         emitter.inference.symbols.declared |= inside.symbols
@@ -282,7 +282,7 @@ class CustomOperator:
             formals.append(formal)
         returned, values = self._run(emitter, formals, call)
         if values is None or any(has(node, Trait.RANDOM) for node in emitter.model.nodes()):
-            declare(Trait.RANDOM, self._schema.name, domain=self._schema.domain)  # two calls may differ
+            declare(Trait.RANDOM, self._schema.name, domain=self._schema.domain)  # two calls may give different results
         if values is None:
             types, nested = parse_output_types(emitter, returned), None
         else:
@@ -297,7 +297,7 @@ class CustomOperator:
 
 
 def _is_nested(item: object) -> bool:
-    """Whether it is taken apart. A list of numbers and sizes is one tensor, as it is for any operator."""
+    """Whether an argument is flattened. A list of numbers and sizes is one tensor, as it is for any operator."""
     if isinstance(item, (list, tuple)) and not hasattr(item, "_make"):
         return any(each is None or _is_nested(each) or not _is_entry(each) for each in item)
     return is_complex(item) or (item is not None and tree.children(item) is not None)
@@ -332,7 +332,7 @@ def _are_types(leaves: list[Any]) -> bool:
 
 
 def _is_plain(attribute: object) -> bool:
-    """Whether its `repr` tells it from any other."""
+    """Whether an attribute's `repr` identifies it, and so can be a cache key."""
     return all(map(_is_plain, attribute)) if isinstance(attribute, tuple) else isinstance(attribute, (int, float, str))
 
 

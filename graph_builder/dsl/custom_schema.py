@@ -31,7 +31,7 @@ _ANNOTATED_KINDS: dict[object, int] = {
 
 
 def schema_of(function: Callable[..., object], domain: str, version: int) -> Schema:
-    """Each input and output may have any type: it is for the function to refuse one."""
+    """The schema for a function. Inputs and outputs may have any type, and the function itself rejects wrong ones."""
     name, parameters = getattr(function, "__name__", ""), list(inspect.signature(function).parameters.values())
     if not name.isidentifier() or name.startswith("_"):
         raise SignatureError(f"an operator is named after its function, and {name!r} cannot be an op type.")
@@ -55,7 +55,7 @@ def schema_of(function: Callable[..., object], domain: str, version: int) -> Sch
 
 
 def with_nested_inputs(schema: Schema) -> Schema:
-    """The schema for calls too whose inputs are the leaves of nested arguments, in any number."""
+    """Extends a schema to also accept any number of inputs, which are the leaves of nested arguments."""
     rest = schema.outputs[0]._replace(name="leaves")
     inputs = [formal if formal.variadic else formal._replace(optional=True) for formal in schema.inputs]
     return replace(
@@ -78,7 +78,7 @@ def _formal(parameter: Parameter) -> OpSchema.FormalParameter:
 
 
 def _spec(parameter: Parameter) -> AttributeSpec:
-    """The kind is the annotation's, or else the default's. Without either, each call decides."""
+    """An attribute's type comes from its annotation, or else its default. Without either, each call decides."""
     default, kind = parameter.default, _annotated_kind(parameter.annotation)
     if default is Parameter.empty or default is None:
         return AttributeSpec(kind, default is Parameter.empty, None)
@@ -103,7 +103,7 @@ def _is_dtype(item: object) -> bool:
 
 
 def python_value(parameter: Parameter, held: object) -> object:
-    """An attribute as the function expects it. A float is the same before the file rounds it and after."""
+    """An attribute as the function expects it. A float is the same before and after a save rounds it to float32."""
     if isinstance(held, tuple):
         return tuple(python_value(parameter, item) for item in held)
     if isinstance(held, float):

@@ -38,7 +38,7 @@ def declare_input(emitter: Emitter, name: str, dtype: Any, shape: Any, example: 
             from graph_builder.run.size_checks import check_symbols
 
             example = checked_feed(stand_in, example, "example")
-            # When a cell is run again with other sizes, the examples of its later inputs are yet to follow.
+            # When a notebook cell is rerun with other sizes, the examples of its later inputs are still the old ones.
             check_symbols({**({} if known else emitter.examples), stand_in: example})
     value = known or interface.add_input(emitter, info)
     if example is not None:
@@ -51,7 +51,7 @@ def declare_named_input(emitter: Emitter, public: str, name: str, dtype: Any, sh
     _check_at_top(emitter)
     with emitter.atomic():
         for each in dict.fromkeys((public, name)):
-            # An initializer becomes the input's default, and a name that a node has too waits for `check_order`.
+            # An initializer becomes the input's default. A clash with a node's output is left to `check_order`.
             holder = emitter.root.names.get(each) if isinstance(each, str) else None
             if holder is None or holder.flags & (INPUT | GENERATED):
                 emitter.claim(each)

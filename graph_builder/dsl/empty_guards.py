@@ -1,4 +1,4 @@
-"""Keeps empty tensors from the kernels of onnxruntime that fail on them: an If gives the result without the kernel."""
+"""Guards the onnxruntime kernels that fail on empty tensors with an If, which computes that case without them."""
 
 import operator
 from collections.abc import Callable, Collection, Sequence
@@ -27,7 +27,7 @@ def guarded_scan(
     write: Write,
     positive: Collection[Size | None] = (),
 ) -> Sequence[Value]:
-    """The results of the Scan that `write` adds, for a length of 0 too. The sizes in `positive` are not 0."""
+    """The results of the Scan that `write` emits, guarded for a length of 0. The sizes in `positive` are not 0."""
     lengths = {value.shape[0] if value.shape else value: value for value in scanned}
     sizes = [size for size in lengths if size is not None and not isinstance(size, Value)]
     if any(is_positive(emitter, size, positive) for size in sizes):
@@ -46,7 +46,7 @@ def guarded_scan(
 def unless_zero(
     emitter: Emitter, size: Operand, write: Write, otherwise: Callable[[Sequence[Type | None]], Sequence[Value]]
 ) -> Sequence[Value]:
-    """What `write` gives if the size is above 0. Else what `otherwise` gives, which gets the types of those results."""
+    """Emits `write()` if the size is above 0, and else `otherwise(types)`, with the types of `write`'s results."""
     mark = emitter.mark()
     then, results = trace(emitter, "then", (), write)
     types = [emitter.inference.symbols.outside(then, value.type) for value in results]
@@ -60,7 +60,7 @@ def unless_zero(
 
 
 def guarded_size(condition: Value) -> Size | None:
-    """The size that is above 0 where a condition such as that of `unless_zero` holds."""
+    """The size that a condition such as that of `unless_zero` tests for being above 0."""
     node = condition.producer
     if node is None or (node.domain, node.op_type) != ("", "Greater"):
         return None
@@ -77,7 +77,7 @@ def is_positive(emitter: Emitter, size: Size, positive: Collection[Size | None] 
 
 
 def zeros(emitter: Emitter, type_: Type | None, unknown: Value | int = 0) -> Value:
-    """`unknown` stands for each size that only the skipped nodes could tell."""
+    """Zeros of a type. `unknown` replaces each size that only the skipped nodes could compute."""
     shape = type_.shape if isinstance(type_, TensorType) and type_.shape is not None else [0]
     op, elem_type = Operators(writer_for(emitter)), _elem_type(type_)
     known = [size if is_computable(emitter, size) else unknown for size in shape]

@@ -1,6 +1,6 @@
-"""The fast path of NumPy's syntax: on floats of one type, the commonest ufuncs are just one operator.
+"""The fast path for ufuncs: on floats of one type, the most common ones are a single operator.
 
-It needs no promotion, and so none of the `numpy` layer. A test holds it equal to the plain path, `numpy.ufuncs`.
+It needs no type promotion, and so none of the `numpy` layer. A test checks it against the general path there.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from graph_builder.ir.value import Value
 from graph_builder.types import DTYPES
 
 _FLOATS = frozenset([TensorProto.FLOAT, TensorProto.DOUBLE])
-_LARGEST_EXACT = 2**24  # larger Python ints take the plain path, which rounds them as NumPy does
+_LARGEST_EXACT = 2**24  # larger Python ints take the general path, which rounds them as NumPy does
 
 OPERATORS = {
     "add": "Add",

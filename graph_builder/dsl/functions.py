@@ -83,7 +83,7 @@ def _call(emitter: Emitter, local: Function, body: Callable[..., Any], bound: in
     expand_composites(emitter.model, local)  # a stored body serves calls of other shapes, and has no types
     stored = _stored(emitter, local)
     values = emitter.call(stored.domain, stored.name, actuals, {})
-    # A stored body may serve other shapes, so what was stated in it, as by `with_shape`, is stated for each call.
+    # A stored body is shared by calls of other shapes, so its annotations, as from `with_shape`, go on each call.
     for value, traced in zip(values, local.outputs, strict=True):
         if traced.type and (type_ := traced.type.map_sizes(inside.outside)) is not value.type:
             emitter.with_type_stated(value, type_)

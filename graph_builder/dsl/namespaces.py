@@ -76,7 +76,7 @@ class Operators:
     def _bound(self, op_type: str) -> Callable[..., Any]:
         emitter, domain, always = self._emitter, self._domain, self._by_var
         assert emitter is not None
-        gives_indices = op_type == "MaxPool"  # by name, as onnx-array-api does
+        gives_indices = op_type == "MaxPool"  # calls by name get the indices too, as in onnx-array-api
 
         def operator(*args: Any, **keywords: Any) -> Any:
             by_var = always or has_vars(args) or (has_vars(keywords.values()) if keywords else False)
@@ -98,7 +98,7 @@ class Operators:
             if args and type(args[0]) is Var:
                 return call(args[0]._emitter, domain, op_type, args, keywords, True)
             for arg in (*args, *keywords.values()):
-                if trace := getattr(type(arg), "_trace_call", None):  # a rule's pattern is being written
+                if trace := getattr(type(arg), "_trace_call", None):  # a rule's pattern is being traced
                     return trace(domain, op_type, args, keywords)
             try:
                 emitter = find_emitter([args, keywords], op_type)

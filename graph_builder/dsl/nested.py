@@ -63,7 +63,7 @@ class Nested:
         return operands
 
     def per_operand(self, items: Iterable[Any]) -> list[Any]:
-        """One item for each leaf, as one for each operand."""
+        """Expands one item for each leaf to one for each operand."""
         return [item for item, width in zip(items, self.widths, strict=True) for _ in range(width)]
 
     def rebuild(self, operands: Iterable[Any]) -> Any:

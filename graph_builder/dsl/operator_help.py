@@ -11,7 +11,7 @@ from graph_builder.schemas import history
 
 @lru_cache(maxsize=512)
 def signature(domain: str, op_type: str) -> inspect.Signature:
-    """The newest version's inputs, then the attributes of each version that Vars may target."""
+    """An operator's Python signature: the newest version's inputs, then the attributes of every supported version."""
     versions = history(domain, op_type)
     newest, parameters, optional = versions[-1], [], False
     for formal in newest.inputs:

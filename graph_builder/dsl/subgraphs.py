@@ -1,4 +1,4 @@
-"""Python closures become subgraphs: each is called with Vars while nodes go to a new graph."""
+"""Traces Python closures into subgraphs: each is called with Vars while nodes are inserted into a new graph."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -28,7 +28,7 @@ def as_value(emitter: Emitter, item: Any, elem_type: int = 0) -> Value:
 
 
 def named_operand(emitter: Emitter, name: str) -> Value:
-    """The value for a str that stands among Vars, where the user may have meant the text itself."""
+    """The value that a str names in a call with Vars. The error explains how to write a string literal instead."""
     try:
         return named_value(emitter, name)
     except GraphError as error:
@@ -119,10 +119,12 @@ def trace_body(
                 if contradicts(type_, value.type):
                     raise ShapeError(f"the carry of a scan must keep its shape, not go from {type_} to {value.type}.")
         if wider == list(carried):
-            for value in graph.inputs[: len(before)]:  # runtimes need these types even in a function, which has none
+            # Runtimes need these types even in a function, which is otherwise untyped.
+            for value in graph.inputs[: len(before)]:
                 value.declare(value.type)
             for value in graph.outputs if isinstance(emitter.root, Function) and not before else ():
-                value.declare(value.type and value.type.map_sizes(lambda _: None))  # and the ranks of a Scan's
+                # They also need the ranks of a Scan's outputs.
+                value.declare(value.type and value.type.map_sizes(lambda _: None))
             return graph
         emitter.rollback(mark)
         carried = wider

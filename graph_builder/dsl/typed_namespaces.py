@@ -1,4 +1,4 @@
-"""`op` and `xp`: `gb.op` and NumPy, typed as giving the `Var`s that they give."""
+"""`op` and `xp`: `gb.op` and NumPy, with type annotations that say that they return `Var`s."""
 
 from collections.abc import Callable
 from typing import Protocol, TypeVar, cast
@@ -12,7 +12,7 @@ _Result = TypeVar("_Result", covariant=True)
 
 
 class Gives(Protocol[_Result]):
-    """A namespace whose functions all give one type."""
+    """A namespace whose functions all return one type."""
 
     def __getattr__(self, name: str) -> Callable[..., _Result]: ...
 

@@ -38,14 +38,14 @@ _COMPLEX = (elem_type_of(np.complex64), elem_type_of(np.complex128))
 
 
 class ComplexOperandError(DTypeError):
-    """A function met a complex number. `apply` then hands the whole call to the function named "complex"."""
+    """A function got a complex operand. `apply` then dispatches the whole call to the function named "complex"."""
 
     def __init__(self, message: str = "ONNX has no operator that computes with complex numbers.") -> None:
         super().__init__(message)
 
 
 def apply(like: Var, name: str, args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:
-    """Runs one of NumPy's functions in the builder of `like`, as a whole or not at all."""
+    """Runs one of NumPy's functions in the builder of `anchor`, atomically."""
     function, emitter = FUNCTIONS.get(name) or find(name), like._emitter
     if function is None:
         raise missing_function(name)
@@ -429,7 +429,7 @@ def readable(emitter: Emitter, var: Var) -> Value:
 
 
 def emitter_of(var: Var) -> Emitter:
-    """What writes the nodes of a Var's builder."""
+    """The emitter of a Var's builder."""
     return var._emitter
 
 

@@ -1,4 +1,4 @@
-"""What the activations are like on the feeds. The memory that this takes does not depend on the number of feeds."""
+"""Statistics of the activations on the calibration feeds. Their memory does not depend on the number of feeds."""
 
 from __future__ import annotations
 
@@ -15,23 +15,23 @@ from graph_builder.ir.value import Value
 from graph_builder.quantization.layers import Layer, Role
 from graph_builder.types import Array
 
-_SAMPLE = 192  # rows
-_MOST_ROWS = 2048  # of one feed
-_LONGEST = 4  # times the usual row; a longer one counts as if it were that long
-_OUTLIER_FACTOR = 3  # times the peak of the usual image
-_WIDEST = 1024  # columns whose products with each other are kept
+_SAMPLE = 192  # rows in the reservoir sample
+_MOST_ROWS = 2048  # the most rows taken from one feed
+_LONGEST = 4  # a row's norm is clipped to this many times the median
+_OUTLIER_FACTOR = 3  # an image is an outlier if its peak is this many times the median
+_WIDEST = 1024  # the widest block of the Gram matrix that is kept
 
 
 class ChannelStats:
-    """The least and the greatest number of each channel, with 0 between them, and its mean square."""
+    """Each channel's minimum and maximum, extended to include 0, and its mean square."""
 
     def __init__(self, channels: int) -> None:
         self.low, self.high = np.zeros(channels, np.float32), np.zeros(channels, np.float32)
         self.count, self._squares = 0, np.zeros(channels)  # for each channel
-        self.greatest_power = np.zeros(channels)  # the mean square of the image that has the greatest
+        self.greatest_power = np.zeros(channels)  # the largest mean square of any one image
 
     def add(self, array: Array) -> None:
-        """Rows or images, with the channels on the second axis."""
+        """Accumulates rows or images, with the channels on the second axis."""
         others = (0, *range(2, array.ndim))
         finite = array if np.isfinite(array).all() else np.nan_to_num(array, posinf=0, neginf=0)
         np.minimum(self.low, finite.min(others, initial=0), out=self.low)
@@ -52,7 +52,7 @@ class ChannelStats:
 
 
 class Activations:
-    """The rows that are multiplied with a weight: their extent, a sample, and the sums of their columns' products."""
+    """The rows that are multiplied with a weight: their range, a sample, and diagonal blocks of their Gram matrix."""
 
     def __init__(self, depth: int) -> None:
         self.extent, self.summed = ChannelStats(depth), 0
@@ -91,7 +91,10 @@ class Activations:
             self.add(self._patches(layer, np.asarray(array, np.float32)))
 
     def _patches(self, layer: Layer, images: Array) -> Array:
-        """Some of what a convolution's kernel lies over. For statistics, it need not be padded as the node does."""
+        """A sample of a convolution's input patches, as in im2col.
+
+        For statistics, the padding need not match the node's.
+        """
         kernel = [layer.tensor.shape[axis] for axis in layer.perm[2:]]
         dilations = layer.node.attrs.get("dilations") or [1] * len(kernel)
         reach = [(size - 1) * step + 1 for size, step in zip(kernel, dilations, strict=True)]
@@ -105,13 +108,16 @@ class Activations:
 
 
 def rows_of(layer: Layer, array: Array) -> Array:
-    """What a product multiplies with its weight."""
+    """The activations that a matrix multiplication multiplies with its weight, as a matrix of rows."""
     rows = array.T if layer.node.attrs.get("transA") else array
     return np.asarray(rows, np.float32).reshape(-1, rows.shape[-1])
 
 
 def normalized(rows: Array) -> Array:
-    """Those that are finite and not zero, over the usual length. A loud one must not decide for the rest."""
+    """The finite, nonzero rows, divided by the median norm.
+
+    Outliers are scaled down further, so that they do not dominate.
+    """
     norms = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
     usable = np.isfinite(norms) & (norms > 0)
     usual = np.quantile(norms[usable], 0.5, method="lower") if usable.any() else 1
@@ -119,9 +125,9 @@ def normalized(rows: Array) -> Array:
 
 
 def usual_images(model: Model, values: Collection[Value], feeds: Sequence[Feed]) -> list[dict[int, Array]] | None:
-    """For each feed, and each size of batch among these values, the images that are finite and not loud.
+    """For each feed, and each batch size among these values, a mask of the images that are finite and not outliers.
 
-    The ranges are fitted to those alone. It gives None if one of the values has none but zeros.
+    The ranges are calibrated on those images alone. Returns None if one of the values is always zero.
     """
     peaks = [
         {value: np.abs(array).max(tuple(range(1, array.ndim)), initial=0) for value, array in arrays.items()}
@@ -151,4 +157,4 @@ def observe(
         arrays = {value: results[value.name] for value in wanted if value.name in results}
         del results
         yield arrays
-        arrays.clear()  # before the next run makes as many again
+        arrays.clear()  # frees them before the next run allocates as many again

@@ -1,4 +1,4 @@
-"""Weights that constant nodes compute, such as the reordered gates of an LSTM, become tensors that can be quantized."""
+"""Constant-folds computed weights, such as the reordered gates of an LSTM, so that they can be quantized."""
 
 from collections.abc import Collection
 
@@ -16,13 +16,16 @@ from graph_builder.passes.evaluator import by_runtime, most_bytes
 from graph_builder.quantization.layers import FLOATS, INTEGERS, stored_behind, weight_inputs
 from graph_builder.tensors import Tensor
 
-_GROWTH = 2  # past that, as for a product of two thin matrices, the nodes are the smaller form
+_GROWTH = 2  # a weight that grows more, such as a product of two thin matrices, is not folded
 
 
 def fold_weights(model: Model, skipped: Collection[Node]) -> None:
-    """Of a typed model. A weight that is only transposed or cast needs none of this, and stays on the disk."""
+    """Folds the weights of a typed model.
+
+    One that is only transposed or cast needs no folding, and stays on the disk.
+    """
     inference, nodes = Inference(model), list(RecursiveGraphIterator(model.graph))
-    constant: dict[Node, int] = {}  # with their positions
+    constant: dict[Node, int] = {}  # each constant node's position
     for at, node in enumerate(nodes):
         is_known = all(value.producer in constant or model.constant(value) for value in reads(node))
         if is_known and not has(node, Trait.RANDOM):

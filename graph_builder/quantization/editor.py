@@ -28,10 +28,10 @@ class Editor:
         self._stored: dict[Tensor, Value] = {}
         self._dropped: list[Value] = []
         self._one: Operand | None = None
-        self.nan_by_row: set[Value] = set()  # results whose rows are finite, or else NaN throughout
+        self.nan_by_row: set[Value] = set()  # results whose rows are each either finite or all NaN
 
     def constant(self, data: Tensor | Array, name: str) -> Operand:
-        """A tensor is stored once, in the main graph."""
+        """Stores a tensor as an initializer of the main graph, once."""
         tensor = data if isinstance(data, Tensor) else Tensor(data)
         if tensor not in self._stored:
             graph = self.model.graph
@@ -40,16 +40,19 @@ class Editor:
         return self.op.wrap(self._stored[tensor])
 
     def unfoldable_one(self) -> Operand:
-        """A scalar 1 that constant folding leaves alone, since it leaves every DequantizeLinear."""
+        """A scalar 1 that is not constant-folded, since onnxruntime never folds a DequantizeLinear."""
         if self._one is None:
             with self._emitter.inserting_before(next(iter(self.model.graph))):
-                # onnxruntime copies a DequantizeLinear for each of its readers, so it has only one.
+                # onnxruntime duplicates a DequantizeLinear for each consumer, so the Abs is its only one.
                 self._one = self.op.Abs(self.op.DequantizeLinear(np.uint8(1), np.float32(1)))
         return self._one
 
     @contextmanager
     def before(self, node: Node, serving: Node | None = None) -> Iterator[list[Node]]:
-        """New nodes go before `node`, into its scope or that of `serving`. The list has them once the block is over."""
+        """Inserts new nodes before `node`, in its scope or that of `serving`.
+
+        The list is filled when the block ends.
+        """
         made: list[Node] = []
         with self._emitter.inserting_before(node), self._emitter.atomic() as mark:
             yield made
@@ -68,7 +71,7 @@ class Editor:
         return graph
 
     def add_copy(self, copier: Copier, node: Node, suffix: str) -> Node:
-        """At the end of the subgraph that is being written."""
+        """Appends a copy of a node to the subgraph that is being written."""
         copy = copier.node(node)
         copy.name = node.name and f"{node.name}_{suffix}"
         for value in (value for value in copy.outputs if value.name):
@@ -78,7 +81,7 @@ class Editor:
         return copy
 
     def replace(self, node: Node, result: Operand, made: list[Node], heir: Node | None) -> None:
-        """`heir` takes the name and the notes of the node."""
+        """Replaces a node with `result`. `heir` takes over the node's name and metadata."""
         if heir:
             heir.name = node.name
             heir.annotate_like(node)
@@ -91,7 +94,7 @@ class Editor:
         node.replace_input(index, operand.value)
 
     def rename(self, value: Value, suffix: str) -> None:
-        """For a value whose numbers change on purpose, so that `compare` does not take it for the original's."""
+        """Renames a value whose numbers change on purpose, so that `compare` does not match it with the original's."""
         assert value.graph is not None
         value.name = value.graph.fresh_name(f"{value.name}_{suffix}")
 

@@ -1,4 +1,4 @@
-"""A weight in a format: the tensors that stand for it, and the error that they leave."""
+"""A quantized weight: its codes, scales and zero points, and its quantization error."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,7 +16,9 @@ from graph_builder.types import Array
 
 @dataclass(eq=False)
 class Encoded:
-    """`error` is relative: that of the products with the sample of activations, or without one that of the weights.
+    """A quantized weight.
+
+    `error` is the relative error of its MatMul with sampled activations, or else of the weight itself.
 
     With no `block`, the codes are int8 in the weight's `layout`. Blocks are laid out as `MatMulNBits` takes them, or if
     `is_standard`, as `DequantizeLinear` does.
@@ -36,7 +38,10 @@ class Encoded:
 
 
 class Guidance(NamedTuple):
-    """What the feeds tell. The weight's rows are multiplied by `factors`, which may differ by column too."""
+    """What calibration contributes to quantizing a weight.
+
+    Its rows are multiplied by `factors`, which may differ by column too.
+    """
 
     activations: Activations | None = None
     feedback: Feedback | None = None
@@ -69,7 +74,7 @@ class _Error:
 def quantize_per_channel(
     weight: Weight, store: TensorStore, guidance: Guidance, paired: bool, least: Array | None = None
 ) -> Encoded:
-    """With a scale for each channel, of at least `least`. `paired` is for integer products."""
+    """Quantizes to int8 with a scale for each channel, of at least `least`. `paired` is for integer MatMuls."""
     # The matrix is filled in the order in which it is stored, so that it is not copied again.
     codes = np.empty((weight.depth, weight.channels), np.int8, "C" if weight.layout == weight.order else "F")
     scales, error = np.empty(weight.channels, np.float32), _Error(guidance)

@@ -1,4 +1,4 @@
-"""`ErrorMeter`: how far the outputs of many versions of one model are from the original's."""
+"""`ErrorMeter`: measures the output error of candidate quantized models against the original."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -18,14 +18,17 @@ from graph_builder.serde.writer import Writer
 from graph_builder.tensors import SparseTensor, Tensor
 from graph_builder.types import Array
 
-_KEPT_FEEDS = 4  # whose results stay in memory
+_KEPT_FEEDS = 4  # feeds whose reference results stay in memory
 _SMALLEST_EXTERNAL, _PAGE = 2**14, 4096
-_OUTLIER_FACTOR = 4  # times the norm of the usual row
-Run = tuple[Feed, list[Any], list[Any]]  # with the outputs of the original, and of another version
+_OUTLIER_FACTOR = 4  # a row is an outlier if its norm is this many times the median
+Run = tuple[Feed, list[Any], list[Any]]  # a feed, the original's outputs, and a candidate's
 
 
 class ErrorMeter:
-    """The versions share their weights through one file in `folder`, so that loading another copies nothing."""
+    """Runs candidate models.
+
+    They share their weights through one file in `folder`, so that loading one copies nothing.
+    """
 
     def __init__(self, original: Model, feeds: Sequence[Feed], folder: Path) -> None:
         self._original, self._feeds, self._folder = original, feeds[::-1], folder
@@ -41,7 +44,7 @@ class ErrorMeter:
         self.has_no_signal = all(is_blank(each[at]) for each in results for at in self._positions)
 
     def errors(self, model: Model) -> tuple[dict[str, float], dict[str, float]]:
-        """Over the last few feeds: the relative error of each float output, and how much of each other one changed."""
+        """On the last few feeds: each float output's relative error, and the changed fraction of each other one."""
         runs = list(self._runs(model, True, _KEPT_FEEDS))
         changes = {}
         for at, value in enumerate(self._original.graph.outputs):
@@ -52,11 +55,11 @@ class ErrorMeter:
         return dict(zip(self.outputs, self._over_feeds(runs), strict=True)), changes
 
     def estimate(self, model: Model, feeds: int = _KEPT_FEEDS) -> Array:
-        """The relative errors for fewer feeds, and in a runtime that is quick to load."""
+        """A quick estimate of the relative errors, on fewer feeds and with the runtime's optimizations off."""
         return np.array(self._over_feeds(self._runs(model, False, min(feeds, _KEPT_FEEDS))))
 
     def seems_to_hold(self, model: Model, limit: float) -> bool:
-        """Whether each output is within the limit on each of the last few feeds, as users run the model."""
+        """Whether each output is within the limit on each of the last few feeds, in the default session."""
         return all(max(self._over_feeds([run])) <= limit for run in self._runs(model, True, _KEPT_FEEDS))
 
     def holds(self, model: Model, limit: float) -> bool:
@@ -115,9 +118,9 @@ def _is_floats(data: Any) -> bool:
 
 
 def _by_row(expected: Any, actual: Any, feed: Feed) -> Array:
-    """The squared norms of the difference and of what is expected, for each position on the first axis.
+    """The squared norms of the error and of the expected result, for each index of the first axis.
 
-    An infinity in a feed makes NaN of its row in integers. So numbers count only where both sides are finite.
+    With integer kernels, an infinity in a feed turns its row into NaN. So elements count only where both are finite.
     """
     if not _is_floats(expected) or not expected.size or np.shape(actual) != expected.shape:
         gap = difference(expected, actual)
@@ -133,7 +136,7 @@ def _by_row(expected: Any, actual: Any, feed: Feed) -> Array:
 
 
 def _relative(rows: Array) -> float:
-    """The error of all rows, or if that is greater, of those that are not loud: a loud one would hide them."""
+    """The relative error of all rows or, if greater, of the rows that are not outliers, which an outlier would hide."""
     noise, signal = rows
     limit = _OUTLIER_FACTOR**2 * np.quantile(signal[signal > 0], 0.5, method="lower") if signal.any() else 0
     sums = [(noise[chosen].sum(), signal[chosen].sum()) for chosen in (slice(None), signal <= limit)]

@@ -1,7 +1,7 @@
-"""Images that do not fit the calibrated ranges take the convolutions in floats, with the same weights.
+"""A float fallback: images outside the calibrated ranges run the convolutions in floats, with the same weights.
 
-Bytes saturate, and hold no NaN. So each image is checked where it enters them. One `If` computes all that lies between
-the first convolution and the last once more, if any image fails, and takes that result for those images alone.
+8-bit values saturate, and cannot hold NaN. So each image is checked where it is first quantized. If any image fails,
+one `If` recomputes everything from the first convolution to the last in floats, and uses that for the failed images.
 """
 
 from collections import defaultdict
@@ -25,13 +25,13 @@ from graph_builder.quantization.layers import Weight
 from graph_builder.quantization.regions import Range, Region, factors_taken, guarded_inputs
 from graph_builder.types import is_float
 
-_LEAST_LIMIT = 0.03  # of the relative error that bytes may leave in an image
+_LEAST_LIMIT = 0.03  # the floor of the relative quantization error that an image may have
 _OVER_THE_USUAL = 2.5
-_STRONGEST = 2  # times the root mean square of the feeds; past that, the later ranges would not hold
+_STRONGEST = 2  # times the feeds' root mean square; past that, later ranges would saturate
 
 
 class FallbackWriter:
-    """It writes while the region is still in floats."""
+    """Emits the fallback. It must run before the region is quantized, since it copies the float nodes."""
 
     def __init__(self, editor: Editor, original: Model, region: Region, ranges: Mapping[Value, Range]) -> None:
         self._editor, self._op, self._region, self._ranges = editor, editor.op, region, ranges
@@ -97,7 +97,7 @@ class FallbackWriter:
         }
 
     def _fits(self, x: Operand, range_: Range) -> Operand:
-        """For each image, whether bytes hold it well. A loud or a faint one fails, and so does a NaN."""
+        """For each image, whether it quantizes well. One that is too large or too small fails, and so does a NaN."""
         op, axes = self._op, list(range(1, len(x.value.shape or ())))
         if range_.factors is not None:
             x = x * (1 / range_.factors).reshape(-1, *[1] * (len(axes) - 1))
@@ -119,7 +119,7 @@ class FallbackWriter:
         return {value: self._op.wrap(copy) for value, copy in copier.values.items() if copy}
 
     def _floats(self, node: Node, weight: Weight, form: Encoded) -> Operand:
-        """A convolution's weight, without the factors that even out its channels. It takes no memory until it runs."""
+        """A convolution's dequantized weight, without its equalization factors. It takes no memory until it runs."""
         before, after = (self._ranges[value] for value in (weight.layers[0].source, self._region.result(node)))
         scales = form.scales.numpy() * (1 if after.factors is None else after.factors)
         editor, name = self._editor, weight.name
@@ -131,7 +131,7 @@ class FallbackWriter:
         return floats / editor.constant(taken.reshape(*taken.shape, *[1] * (codes.ndim - 2)), f"{name}_factors")
 
     def _merged(self, quantized: Operand, exact: Operand, guards: Sequence[tuple[Operand, Operand]]) -> Operand:
-        """An image that fits keeps its result, whatever its neighbours are, if the shapes show which result that is."""
+        """Selects the float result for the images that failed if the shapes allow, and else for the whole batch."""
         op, shape = self._op, quantized.value.shape
         if not shape or not is_float(quantized.elem_type):
             return exact

@@ -1,4 +1,4 @@
-"""A model in float16. Inputs, outputs, sequences and what control flow hands on stay float32, behind casts."""
+"""Converts a model to float16. Inputs, outputs, sequences and control-flow values stay float32, behind casts."""
 
 from collections.abc import Collection, Iterator, Mapping
 
@@ -23,12 +23,12 @@ _FLOAT, _HALF = TensorProto.FLOAT, TensorProto.FLOAT16
 
 
 def half_inputs(model: Model, node: Node) -> list[int]:
-    """The positions of the inputs that become float16 with a node's results. There are none if it cannot be halved."""
+    """The positions of the inputs that become float16 with a node's results. Empty if the node cannot be converted."""
     domain, results = canonical_domain(node.domain), [value for value in node.outputs if value.name]
     schema = find_schema(domain, node.op_type, model.opsets.get(node.domain) or model.opsets.get(domain, 1))
     if schema is None or node.subgraphs or model.callee(node) or has(node, Trait.RANDOM) or is_op(node, "Cast"):
         return []
-    if domain == ML_DOMAIN:  # whose thresholds and coefficients are attributes
+    if domain == ML_DOMAIN:  # its thresholds and coefficients are attributes
         return []
     if not domain and targets.refuses_float16(node.op_type, node.attrs, len(node.outputs)):
         return []
@@ -41,13 +41,13 @@ def half_inputs(model: Model, node: Node) -> list[int]:
     }
     if not given or not given <= free or (domain and not targets.runs(schema, dict.fromkeys(free, _HALF))):
         return []
-    # Beside an input that must be float32, such as the scales of Resize, others of its kind stay so too.
+    # If an input must be float32, such as the scales of Resize, only inputs that share the results' type are converted.
     converted = free if all(formal.variable in free for formal in formals.values()) else given
     return [at for at, formal in formals.items() if formal.variable in converted]
 
 
 class Float16Weights:
-    """The float16 form of each tensor, made once for all versions of a model."""
+    """The float16 copy of each tensor, cached for all candidate models."""
 
     def __init__(self, model: Model) -> None:
         self._store = TensorStore(model)
@@ -63,7 +63,7 @@ class Float16Weights:
         noise = signal = 0.0
         for piece in flat_pieces(tensor):
             yield (half := piece.astype(np.float16))
-            with np.errstate(invalid="ignore"):  # infinities
+            with np.errstate(invalid="ignore"):  # subtracting infinities warns
                 gaps = half - piece
                 noise, signal = noise + float(gaps @ gaps), signal + float(piece @ piece)
         self.errors[tensor] = (noise / signal) ** 0.5 if 0 < signal < np.inf else 0.0
@@ -90,7 +90,7 @@ def to_float16(
 
 
 class _Float16Converter:
-    """Each float16 result is cast back for all its readers. Those in float16 look past the cast, which may then go."""
+    """Casts each float16 result back to float32. Consumers in float16 bypass that cast, which may leave it dead."""
 
     def __init__(self, model: Model, half_weights: Float16Weights) -> None:
         self._model, self._half_weights = model, half_weights
@@ -109,7 +109,7 @@ class _Float16Converter:
             self._widened.add(wide)
 
     def read_directly(self, node: Node) -> None:
-        """A cast or a measure takes its input in any type. A cast that changes nothing goes."""
+        """Lets a cast or a shape query, which take any type, read the float16 value. A no-op cast is removed."""
         value, result = node.inputs[0], node.outputs[0]
         if value and is_op(node, "Cast") and value.elem_type == node.attrs["to"] and not result.is_public():
             result.replace_all_uses_with(value)
@@ -153,7 +153,7 @@ class _Float16Converter:
 
 
 def _cast(value: Value, elem_type: int, suffix: str) -> Value:
-    """It comes right after the value's definition, where each reader of the value can reach it."""
+    """Inserts a cast right after the value's definition, where it dominates all the value's uses."""
     graph, producer = value.graph, value.producer
     assert graph is not None
     node = Node("Cast", [value], {"to": elem_type}, outputs=[graph.fresh_name(f"{value.name}_{suffix}")])

@@ -1,10 +1,10 @@
-"""The forms that a layer can take."""
+"""The formats that a layer can be quantized to."""
 
 from enum import Enum
 
 
 class Format(Enum):
-    """Each has the type of the weights, and what the report says of it."""
+    """Each format has the dtype of its weights, and its description in the report."""
 
     FLOAT = "", "kept for the tolerance"
     HALF = "float16", "computed in float16"

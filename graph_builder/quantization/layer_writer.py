@@ -1,4 +1,4 @@
-"""The nodes that stand for a product, a lookup or any other layer, once its weight is quantized."""
+"""Emits the nodes for a matrix multiplication, a lookup or any other layer whose weight is quantized."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -29,10 +29,10 @@ _RESHAPES_EMPTY = 14  # the first opset whose Reshape can take a size of 0 liter
 
 
 class _Rows(NamedTuple):
-    """Activations as a product reads them: floats, or bytes with a zero point.
+    """Activations as a MatMul reads them: floats, or 8-bit codes with a zero point.
 
-    Integers hold no NaN, so `by_row` is NaN for each row that is not finite. For any other row, it is the step of its
-    bytes, or 0 for floats.
+    Integers hold no NaN, so `by_row` is NaN for each row that is not finite. For any other row, it is the quantization
+    scale, or 0 for floats.
     """
 
     data: Operand
@@ -41,7 +41,7 @@ class _Rows(NamedTuple):
 
 
 class UnitWriter:
-    """Writes the layers of one unit. Products that read one value share the nodes that prepare it."""
+    """Emits the layers of one unit. MatMuls that read one value share the nodes that quantize it."""
 
     def __init__(
         self, editor: Editor, format: Format, factors: Array | None, zero_point: int, has_few_rows: bool
@@ -88,18 +88,18 @@ class UnitWriter:
         return [self._editor.constant(tensor, f"{weight.name}_{part}") for part, tensor in parts.items() if tensor]
 
     def _unsmoothed(self, operand: Operand, weight: Weight) -> Operand:
-        """Divided along its last axis by the factors."""
+        """Divides an operand by the smoothing factors, along its last axis."""
         if self._inverse is None:
             return operand
         return operand * self._editor.constant(self._inverse, f"{weight.name}_smoothing")
 
     def _matmul(self, node: Node, weight: Weight, form: Encoded) -> tuple[Operand, Operand]:
-        """The result, and that of the node which multiplies."""
+        """Emits a quantized MatMul. Returns the final result, and the output of the multiplying node."""
         op, (codes, scales, *zeros) = self._op, self._tensors(weight, form)
         x, by_row, zero_point = self._activations(node, weight)
         if zero_point is not None:
             product = op.MatMulInteger(x, codes.transpose(*between(weight.layout, weight.order)), zero_point)
-            # onnxruntime makes one kernel of these only if it sees two scales. With one for each row, that kernel
+            # onnxruntime fuses these into one kernel only if it sees two scales. With one for each row, that kernel
             # would scale a bias too.
             y = product.cast(_FLOAT) * (self._editor.unfoldable_one() * scales)
         elif form.is_standard:
@@ -111,7 +111,7 @@ class UnitWriter:
                 "MatMulNBits", 1, *inputs, domain=MICROSOFT, accuracy_level=_INT8_ACTIVATIONS, **sizes
             )[0]
         alpha, beta = node.attrs.get("alpha", 1), node.attrs.get("beta", 1)
-        # onnxruntime would make a Gemm in floats of a MatMul and an Add.
+        # Subtracts rather than adds, since onnxruntime would fuse a MatMul and an Add into a float Gemm.
         y = y - by_row if zero_point is None else y * by_row
         y = y if alpha == 1 else y * alpha
         self._editor.nan_by_row.add(y.value)
@@ -137,18 +137,18 @@ class UnitWriter:
         return rows
 
     def _in_bytes(self, x: Operand, zero: int, is_uniform: bool) -> _Rows:
-        """Each row is scaled to fit around a fixed zero point, so nothing in it depends on another row.
+        """Quantizes each row dynamically around a fixed zero point, so that no row depends on another.
 
-        A row whose step is 0 or NaN gets any bytes, and its result is then multiplied by that step.
+        A row whose scale is 0 or NaN gets arbitrary codes, and its result is then multiplied by that scale.
         """
         op, zero_point = self._op, self._op.literal(np.uint8(zero))
         steps = op.ReduceMax(x, axes=_last(x)) * (1 / (255 - zero))
         steps = op.Max(steps, op.ReduceMin(x, axes=_last(x)) * (-1 / zero)) if zero else steps
-        if not is_uniform:  # a maximum may pass over a NaN among numbers
+        if not is_uniform:  # ReduceMax may skip a NaN among numbers
             steps += op.ReduceSum(x, axes=_last(x)) * 0
         if self._has_few_rows or op.opset < _RESHAPES_EMPTY:
             return _Rows(op.QuantizeLinear(x / steps, np.float32(1), zero_point), steps, zero_point)
-        # This takes more nodes, and one pass less. Its scales must lie along one axis.
+        # Per-axis quantization takes more nodes but one pass less. Its scales must lie along one axis.
         scales, shape = op.Reshape(steps, [-1]), x.value.shape or ()
         zeros = op.Expand(zero_point, op.Shape(scales))
         if len(shape) > 1 and set(shape[:-2]) <= {1}:
@@ -157,7 +157,7 @@ class UnitWriter:
         return _Rows(op.Reshape(codes, op.Shape(x), allowzero=1), steps, zero_point)
 
     def _lookup(self, node: Node, weight: Weight, form: Encoded) -> tuple[Operand, Operand]:
-        """Only the rows that are asked for become floats."""
+        """Emits a quantized lookup, which dequantizes only the gathered rows."""
         parts = [self._op.Gather(tensor, node.inputs[1]) for tensor in self._tensors(weight, form)]
         if form.block:
             rows = self._from_blocks(parts, weight, form)
@@ -166,7 +166,7 @@ class UnitWriter:
         return self._unsmoothed(rows, weight).cast(node.outputs[0].elem_type), parts[0]
 
     def _widened(self, layer: Layer, weight: Weight, form: Encoded) -> Operand:
-        """The whole weight in floats. onnxruntime computes that as it loads the model, unlike a DequantizeLinear."""
+        """Dequantizes the whole weight. onnxruntime folds these nodes on loading, unlike a DequantizeLinear."""
         parts, shape, axes = self._tensors(weight, form), weight.tensor.shape, (weight.axis, *weight.order[:-1])
         if form.block:
             floats = self._from_blocks(parts, weight, form).reshape(*(shape[axis] for axis in axes))
@@ -194,12 +194,12 @@ class UnitWriter:
 
 
 def _last(x: Operand) -> list[int]:
-    """onnxruntime 1.23 does not reduce an empty tensor along a negative axis."""
+    """The last axis, as a positive index: onnxruntime 1.23 does not reduce an empty tensor along a negative one."""
     return [len(x.value.shape or ()) - 1]
 
 
 def _nan_fills_rows(editor: Editor, value: Value | None, depth: int = 8) -> bool:
-    """Whether a row that has a NaN has nothing else. Its maximum then tells, which saves a pass over it."""
+    """Whether a row with a NaN is all NaN. Its maximum then reveals that, which saves a pass over it."""
     if value is None or value.elem_type != _FLOAT or not depth:
         return False
     if tensor := constant_tensor(editor.model, value):

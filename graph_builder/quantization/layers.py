@@ -25,16 +25,16 @@ from graph_builder.types import Array
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
 INTEGERS = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT4, TensorProto.UINT4)
-_FEWEST, _SHALLOWEST = 64, 4  # elements in all, and for each scale
-_DEEPEST_MATMUL = 2**16  # a longer sum of products of bytes may overflow int32
-_LARGEST = 1e20  # what is larger is a mask
+_FEWEST, _SHALLOWEST = 64, 4  # the fewest elements in a weight, and for each scale
+_DEEPEST_MATMUL = 2**16  # a longer dot product of 8-bit values may overflow int32
+_LARGEST = 1e20  # larger values are taken for masks
 Perm = tuple[int, ...]
 
 
 class Role(Enum):
     MATMUL = auto()  # x @ weight
     CONVOLUTION = auto()
-    LOOKUP = auto()  # of rows
+    LOOKUP = auto()  # a Gather of rows
     OTHER = auto()  # onnxruntime has no integer kernel for it, so it reads the weight as floats
 
 
@@ -46,10 +46,10 @@ class Layer:
     index: int
     role: Role
     tensor: Tensor
-    name: str  # of the weight
+    name: str  # the weight's name
     perm: Perm
     axis: int
-    obstacle: str = ""  # why it is left alone
+    obstacle: str = ""  # why it is not quantized
 
     @property
     def source(self) -> Value:
@@ -63,14 +63,14 @@ class Layer:
 class Weight:
     """A tensor, which is stored once however many layers read it.
 
-    It is rounded as a matrix of `depth` rows, with one column for each of its `channels`.
+    It is quantized as a matrix of `depth` rows, with one column for each of its `channels`.
     """
 
     tensor: Tensor
     name: str
     axis: int
-    order: Perm  # the tensor's axes as the matrix has them
-    layout: Perm  # and as its 8-bit form has them
+    order: Perm  # the order of the tensor's axes in the matrix
+    layout: Perm  # their order in the 8-bit form
     layers: list[Layer] = field(default_factory=list)
 
     @property
@@ -90,7 +90,7 @@ class Weight:
             yield span, np.asarray(slab.transpose(self.order), np.float32).reshape(self.depth, -1)
 
     def laid_out(self, matrix: Array) -> Array:
-        """A matrix with the axes of the tensor again, in the order of `layout`."""
+        """Reshapes a matrix back to the tensor's axes, in the order of `layout`."""
         return matrix.reshape([self.tensor.shape[axis] for axis in self.order]).transpose(
             between(self.order, self.layout)
         )
@@ -113,7 +113,7 @@ def weight_inputs(model: Model, inference: Inference, node: Node) -> dict[int, i
 
 
 def find_layers(model: Model, kept: Mapping[Node, str]) -> list[Layer]:
-    """Those of a typed model, in its subgraphs too. `kept` has the nodes to leave alone, each with the reason."""
+    """The layers of a typed model, also in subgraphs. `kept` has the nodes to leave alone, each with the reason."""
     inference, layers = Inference(model), []
     for node in RecursiveGraphIterator(model.graph):
         for index, axis in weight_inputs(model, inference, node).items():
@@ -130,7 +130,10 @@ def find_layers(model: Model, kept: Mapping[Node, str]) -> list[Layer]:
 
 
 def integer_weights(model: Model) -> Iterator[Tensor]:
-    """What an earlier quantization left. Old exporters store masks in bytes too, but those become booleans."""
+    """The weights that are quantized already.
+
+    Masks, which old exporters store in 8 bits and cast to bool, do not count.
+    """
 
     def moves(node: Node, index: int) -> bool:
         return ops.has(node, ops.Trait.MOVES)
@@ -152,7 +155,7 @@ class _Stored(NamedTuple):
 
 
 def stored_behind(value: Value | None) -> _Stored | None:
-    """The float tensor that a value is, but for transpositions and casts."""
+    """The float constant behind a value, looking through transposes and casts."""
     if value is None or value.elem_type not in FLOATS:
         return None
     node = value.producer
@@ -188,7 +191,7 @@ def _obstacle(model: Model, stored: _Stored) -> str:
 
 
 def gather_weights(layers: list[Layer]) -> list[Weight]:
-    """The weights of the layers that nothing stands in the way of. The others get their `obstacle`."""
+    """The weights of the layers that can be quantized. The other layers get their `obstacle` set."""
     free = [layer for layer in layers if not layer.obstacle]
     _tie_copies(free)
     by_tensor: dict[Tensor, list[Layer]] = defaultdict(list)
@@ -206,10 +209,10 @@ def gather_weights(layers: list[Layer]) -> list[Weight]:
 def _weight(layers: list[Layer]) -> Weight:
     first = min(layers, key=lambda layer: layer.role.value)
     for layer in layers:
-        if layer.axis != first.axis:  # the scales would lie along the axis that it sums over
+        if layer.axis != first.axis:  # the scales would lie along its reduction axis
             layer.role = Role.OTHER
     others = tuple(axis for axis in first.perm if axis != first.axis)
-    # An integer convolution sums over the channels first, and a lookup wants each row in one piece.
+    # An integer convolution sums over the channels first, and a lookup needs each row contiguous.
     order = (*others[1:], others[0], first.axis) if first.role is Role.CONVOLUTION else (*others, first.axis)
     lookups = [layer for layer in layers if layer.role is Role.LOOKUP]
     layout = lookups[0].perm if lookups else order if first.role is Role.MATMUL else first.perm
@@ -225,7 +228,7 @@ def _unfit(weight: Weight) -> str:
 
 
 def _tie_copies(layers: list[Layer]) -> None:
-    """Exporters often store a tied embedding twice, once transposed. The product then reads the table."""
+    """Exporters often store a tied embedding twice, once transposed. This makes the MatMul share the lookup table."""
     tables = {_sizes(layer): layer for layer in layers if layer.role is Role.LOOKUP}
     for layer in layers:
         table = tables.get(_sizes(layer)) if layer.role is Role.MATMUL else None

@@ -1,8 +1,8 @@
-"""The fastest mix of precisions that keeps a tolerance.
+"""Mixed-precision search: the fastest choice of formats that stays within a tolerance.
 
-Each part of the model has a ladder of formats, which ends with leaving it alone. The parts are quantized one at a time
-to see what each does to the outputs. That puts all steps up the ladders in order, by what they gain for the time that
-they cost. How many of those steps are needed is then measured.
+Each part of the model has a list of formats, the last of which leaves it unquantized. The parts are quantized one at a
+time, to measure each one's effect on the outputs. That ranks all upgrades to a more precise format by the error that
+they remove for the time that they cost. A bisection then measures how many upgrades are needed.
 """
 
 import math
@@ -16,18 +16,18 @@ from graph_builder.quantization.error_meter import ErrorMeter
 from graph_builder.show.progress import Bar
 from graph_builder.types import Array
 
-_BUDGET = 7e11  # multiply-adds, for finding what each part does
-_NODE_WORK = 1e7  # what loading a node takes, in multiply-adds
+_BUDGET = 7e11  # multiply-adds for the sensitivity analysis
+_NODE_WORK = 1e7  # the cost of loading a node, in multiply-adds
 _FEWEST_TRIALS, _MOST_TRIALS = 12, 200
 _BISECTIONS = 6
-Mix = list[int]  # the rung of each part
+Mix = list[int]  # each part's level, an index into its formats
 
 
 class Part(NamedTuple):
-    errors: Sequence[float]  # of its own results on each rung, squared, down to 0 on the last
+    errors: Sequence[float]  # the squared error of its own results at each level, 0 at the last
     costs: Sequence[float]
     kind: Hashable = None
-    subgraphs: Hashable = None  # that it lies in, unless the main graph runs it too
+    subgraphs: Hashable = None  # the subgraphs that it is in, unless the main graph runs it too
 
 
 class Search:
@@ -61,7 +61,7 @@ class Search:
         return after(enough)
 
     def _first_mix(self) -> Mix:
-        """The fastest, but for the branches that the feeds do not take: nothing shows the error of those."""
+        """The fastest mix. Branches that the feeds never take stay exact, since their error cannot be measured."""
         mix = [0] * len(self._parts)
         for subgraphs in dict.fromkeys(part.subgraphs for part in self._parts if part.subgraphs):
             inside = np.array([part.subgraphs == subgraphs for part in self._parts])
@@ -70,7 +70,7 @@ class Search:
         return mix
 
     def _sensitivities(self, work: float, trial_work: float) -> Array:
-        """For each part on its first rung, and each output, the squared error that it causes there."""
+        """For each part at its first level, and each output, the squared error that it causes there."""
         count = min(max(int(_BUDGET / trial_work), _FEWEST_TRIALS), _MOST_TRIALS, len(self._parts))
         feeds = max(1, int(_BUDGET / 4 / count / max(work, 1)))
         sensitivities, progress = (
@@ -95,7 +95,7 @@ class Search:
         return [indices[start : start + size] for indices in alike for start in range(0, len(indices), size)]
 
     def _steps(self, sensitivities: Array) -> list[tuple[int, int]]:
-        """Each step is a part and its new rung. After the last one, nothing is quantized."""
+        """The greedy order of upgrades, each a part and its new level. After the last one, nothing is quantized."""
         width = max(self._exact) + 1
         shares, costs = np.zeros((len(self._parts), width)), np.zeros((len(self._parts), width))
         for index, part in enumerate(self._parts):

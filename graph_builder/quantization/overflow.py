@@ -1,4 +1,4 @@
-"""The nodes that stay in float32, since float16 would overflow there or lose what their numbers mean."""
+"""Range analysis for float16: finds the nodes that must stay in float32 because they could overflow or underflow."""
 
 from collections.abc import Iterable
 from enum import IntEnum
@@ -17,18 +17,18 @@ from graph_builder.quantization.storage import flat_pieces
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array, is_float
 
-_LARGEST = 2.0**15  # half of what float16 holds
-_SMALLEST = 2.0**-14  # below that it loses digits
+_LARGEST = 2.0**15  # half of float16's maximum
+_SMALLEST = 2.0**-14  # float16's smallest normal number
 _SMALL_INTEGERS = (TensorProto.BOOL, TensorProto.INT8, TensorProto.UINT8)
 
 
 class Magnitude(IntEnum):
-    """What a value may hold."""
+    """The lattice of the range analysis: how large a value may be."""
 
     NARROW = 0  # it fits float16
-    INVERSE = 1  # one over a sum, which scales the terms of that sum back
+    INVERSE = 1  # the reciprocal of a sum, which scales that sum's terms back
     SUM = 2  # a sum, a power or an epsilon, until something is divided by it
-    WIDE = 3  # a mask's large number or a count, until something bounds it
+    WIDE = 3  # a mask's large constant or a count, until something bounds it
 
 
 def magnitude_of(pieces: Iterable[Array]) -> Magnitude:
@@ -45,7 +45,7 @@ def _magnitude_of_constant(tensor: Tensor) -> Magnitude:
 
 
 class Overflow:
-    """`kept` has the nodes of a typed model that need float32."""
+    """Runs the range analysis on a typed model. `kept` has the nodes that need float32."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -72,7 +72,7 @@ class Overflow:
                 )
 
     def _follow_subgraphs(self, node: Node, read: Magnitude) -> Magnitude:
-        """What a body gives may come back to it as any of its inputs."""
+        """Iterates to a fixed point, since a body's outputs may come back as any of its inputs."""
         while True:
             for graph in node.subgraphs:
                 self._magnitudes.update(
@@ -94,7 +94,7 @@ class Overflow:
         if has(node, Trait.CASTS) and first:
             is_count = not is_float(first.elem_type) and first.elem_type not in _SMALL_INTEGERS
             return Magnitude.WIDE if is_count else self.magnitude(first)
-        if is_op(node, "Clip"):  # whose bounds are often the greatest floats
+        if is_op(node, "Clip"):  # its bounds are often the largest floats
             return max(
                 self.magnitude(first), Magnitude.SUM if self.magnitude(second) is Magnitude.SUM else Magnitude.NARROW
             )

@@ -1,4 +1,4 @@
-"""The steps of quantizing: prepare a copy, find its layers, observe it on the feeds, choose a mix, and report."""
+"""The steps of quantizing: prepare a copy, find its layers, calibrate on the feeds, choose precisions, and report."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -37,7 +37,7 @@ from graph_builder.types import elem_name
 
 _DYNAMIC_OPSET, _CALIBRATED_OPSET, _HALF_OPSET = 11, 13, 7
 _MARGIN, _MARGIN_OF_ONE_FEED = 0.95, 0.75
-_ALARMING = 0.5  # a relative error
+_ALARMING = 0.5  # the relative error above which we warn
 
 
 def quantize(original: Model, request: Request) -> tuple[Model, QuantizationReport]:
@@ -99,7 +99,7 @@ def _quantize(original: Model, request: Request, bar: Bar) -> tuple[Model, Quant
 
 
 def _prepared(model: Model, request: Request) -> Model:
-    """Typed, with its functions inlined and its weights folded, and at an opset that has what the format needs."""
+    """The model typed, with functions inlined and weights folded, and at an opset that supports the format."""
     if (model.ir_version or ir_version.FREE_INITIALIZERS) < ir_version.FREE_INITIALIZERS:
         overridable.freeze(model, ())
         model.ir_version = ir_version.FREE_INITIALIZERS
@@ -115,7 +115,7 @@ def _prepared(model: Model, request: Request) -> Model:
     if request.to == "float16" or not roles:
         return _raised(model, _HALF_OPSET) if request.to == "float16" else model
     if request.to == "int4" and any(fuses_in_four_bits(model, layer) for layer in layers):
-        with suppress(OpsetError):  # onnxruntime's own operator will do
+        with suppress(OpsetError):  # falls back on onnxruntime's own operator
             return _raised(model, BLOCKED_OPSET)
     is_calibrated = request.to == "int8" and Role.CONVOLUTION in roles and request.feeds is not None
     return _raised(model, _CALIBRATED_OPSET if is_calibrated else _DYNAMIC_OPSET)
@@ -131,7 +131,7 @@ def _raised(model: Model, opset: int) -> Model:
 
 
 def _earlier_format(model: Model, layers: Sequence[Layer], to: str) -> str:
-    """The type that a good part of the weights have, if that is one that quantizing leaves."""
+    """The quantized type that a substantial part of the weights have already, or ""."""
     sizes = Counter[int]()
     for tensor in {layer.tensor for layer in layers}:
         sizes[tensor.elem_type] += tensor.size
@@ -144,8 +144,11 @@ def _earlier_format(model: Model, layers: Sequence[Layer], to: str) -> str:
 def _scheme(
     model: Model, layers: list[Layer], skipped: Collection[Node], feeds: Sequence[Feed], request: Request, bar: Bar
 ) -> Scheme:
-    """The feeds are made up if the request has none. They can show an overflow, but not the ranges of real ones."""
-    # A tolerance is also measured on feeds that nothing was fitted to.
+    """Builds the scheme for a request.
+
+    Without user feeds they are random, which can show an overflow but not real ranges.
+    """
+    # With a tolerance, some feeds are held out from calibration.
     unseen = 0 if request.tolerance is None or len(feeds) < 2 else max(1, len(feeds) // 4)
     if request.to == "float16":
         return Float16(model, layers, skipped, feeds, bar)

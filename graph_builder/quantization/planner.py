@@ -1,4 +1,4 @@
-"""`Planner`: the formats that suit each unit of a model, and its weights in those formats."""
+"""`Planner`: chooses the candidate formats for each unit of a model, and quantizes its weights in those formats."""
 
 from __future__ import annotations
 
@@ -29,13 +29,13 @@ from graph_builder.quantization.units import Unit, into_units
 from graph_builder.show.progress import Bar
 from graph_builder.types import Array
 
-BLOCKED_OPSET = 21  # the first whose DequantizeLinear has 4 bits and blocks
-_CONVOLUTIONAL = 0.3  # the share of the multiplications from which a model's convolutions are calibrated
-_SMALL_TABLE = 0.03  # of all weights; up to that, finer blocks cost nothing worth saving
+BLOCKED_OPSET = 21  # the first opset whose DequantizeLinear supports 4 bits and blocks
+_CONVOLUTIONAL = 0.3  # convolutions are calibrated if they do at least this share of the multiplications
+_SMALL_TABLE = 0.03  # a table below this share of all weights gets finer blocks, which cost little
 _SMALLEST_BLOCK = 16
-_INT4_SIZE = 0.195  # of float32; what 4 bits and their scales leave of this keeps lookup tables at 8 bits
+_INT4_SIZE = 0.195  # the size budget relative to float32; what is left over keeps lookup tables at 8 bits
 _LARGEST_BIAS = 2**30
-_MISMATCHED = 50  # times the squared error that a convolution has if its input channels are even
+_MISMATCHED = 50  # the most that uneven input channels may multiply a convolution's squared error by
 
 
 class Planner:
@@ -45,10 +45,13 @@ class Planner:
         self.is_decoder = any(map(_extends_an_input, model.graph.outputs))
         self._bar, self._store = bar, TensorStore(model)
         self._calibrated: set[Unit] = set()
-        self._results: dict[Node, Value] = {}  # of each calibrated node
+        self._results: dict[Node, Value] = {}  # the result of each calibrated node
 
     def calibrate(self, feeds: Sequence[Feed], to: str) -> None:
-        """Layers in subgraphs are not seen, and get what needs no feeds."""
+        """Collects activation statistics.
+
+        Layers in subgraphs are not observed, and get formats that need no calibration.
+        """
         model = self.model
         convolutions = [unit for unit in self.units if to == "int8" and self._can_be_calibrated(unit)]
         region = regions.find_region(model, _nodes(convolutions), self.skipped)
@@ -81,7 +84,7 @@ class Planner:
         self._choose_convolutions(convolutions, region, extents)
 
     def choose_zero_points(self, feed: Feed) -> None:
-        """All that a made-up feed is trusted with: to show on which side of 0 the activations reach further."""
+        """Chooses zero points. A random feed is trusted only to show on which side of 0 activations reach further."""
         watched = {
             unit: layers[0] for unit in self.units if unit.having(Role.MATMUL) and (layers := self._watched(unit))
         }
@@ -127,7 +130,7 @@ class Planner:
         self._results = {node: region.result(node) for node in region.nodes}
 
     def choose(self, to: str, has_tolerance: bool) -> None:
-        """Gives each unit its ladder. Without a tolerance, only the first rung is used."""
+        """Gives each unit its candidate formats, fastest first. Without a tolerance, only the first is used."""
         uneven = self._set_apart_uneven_weights()
         for unit in list(self.units):
             if has_tolerance and unit.is_unexercised:
@@ -147,11 +150,11 @@ class Planner:
                 estimator = Estimator(unit.weights, unit.activations, is_free=bool(absorbers(self.model, matmuls)))
                 unit.smoothings = {format: estimator.best(format) for format in formats[: None if has_tolerance else 1]}
             elif formats[0] is Format.STORED and unit.having(Role.LOOKUP) and unit.size < _SMALL_TABLE * total:
-                formats = formats[1:]  # such as one of positions, whose rows have outliers
+                formats = formats[1:]  # such as position embeddings, whose rows have outliers
             unit.formats = [*formats, Format.FLOAT]
 
     def _set_apart_uneven_weights(self) -> dict[Unit, Array]:
-        """Where no activations guide the factors, a weight that needs some becomes a unit of its own."""
+        """Splits off each weight that needs equalization into its own unit, unless activations guide its factors."""
         uneven, units = {}, []
         for unit in self.units:
             is_guided = unit in self._calibrated or (unit.activations and unit.having(Role.MATMUL))
@@ -175,11 +178,14 @@ class Planner:
         return [Format.ROWS, Format.BLOCKS8] if self.is_decoder else [Format.ROWS]
 
     def _four_bit_units(self) -> set[Unit]:
-        """No later weight can make up for the error in a row that is looked up, so those are the first to be spared."""
+        """The units that get 4 bits.
+
+        Lookup tables are the first to stay at 8: error feedback cannot correct their rows.
+        """
         coarse = {unit for unit in self.units if unit.weights[0].depth >= _SMALLEST_BLOCK}
 
         def size(unit: Unit) -> float:
-            """With a zero and a scale for each block."""
+            """A unit's bytes at 4 bits, with a zero point and a scale for each block."""
             scales = ((each, 2 if self._is_standard(each) else 4) for each in unit.weights)
             return sum(each.tensor.size * (0.5 + (0.5 + scale) / BLOCK[Format.BLOCKS4]) for each, scale in scales)
 
@@ -204,7 +210,7 @@ class Planner:
             )
         encoded = {}
         for weight in unit.weights:
-            # Making up for errors serves the products, and leaves the single rows of a table worse off.
+            # Error feedback helps MatMuls, but makes the individual rows of a lookup table worse.
             guidance = Guidance(unit.activations, None if weight.having(Role.LOOKUP) else feedback, factors)
             if format in BLOCK:
                 block = min(BLOCK[format], max(_SMALLEST_BLOCK, 2 ** math.ceil(math.log2(weight.depth))))
@@ -233,9 +239,9 @@ class Planner:
 
 
 def fuses_in_four_bits(model: Model, layer: Layer) -> bool:
-    """Whether onnxruntime makes one integer kernel of a DequantizeLinear and this product.
+    """Whether onnxruntime fuses a DequantizeLinear and this MatMul into one integer kernel.
 
-    It does not in a subgraph, nor where it would rather fuse a product of matrices with the activation after it.
+    It does not in a subgraph, nor where it prefers to fuse a 2-D MatMul with the activation function after it.
     """
     if layer.role is not Role.MATMUL or layer.node.graph is not model.graph or layer.tensor.shape[layer.axis] % 2:
         return False
@@ -258,7 +264,7 @@ def _nodes(units: Sequence[Unit]) -> set[Node]:
 
 
 def _extends_an_input(output: Value) -> bool:
-    """As the keys and values of a decoder's cache do: batch, heads, tokens, and the size of a head."""
+    """Whether an output extends an input, as a decoder's key-value cache does: (batch, heads, tokens, head size)."""
     shape, read = output.shape or (), reads(output.producer) if output.producer else ()
     pasts = (value.shape or () for value in read if value.is_graph_input())
     return len(shape) == 4 and any(

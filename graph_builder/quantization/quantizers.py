@@ -1,4 +1,4 @@
-"""Matrices of floats to integers: 8 bits with a scale for each column, or a scale for each block of a column."""
+"""Quantizes float matrices to integers: 8 bits with a scale for each column, or a scale for each block of a column."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,12 +12,12 @@ from graph_builder.types import Array
 # that cannot happen while neighbouring weights of one sign add up to 128 at most. This costs half a bit, where the
 # usual remedy of 7-bit weights costs a whole one.
 _PAIR = 128
-_BATCH = 32  # rows whose errors are handed on together
+_BATCH = 32  # rows whose errors are propagated together
 _TINY = np.float32(1e-30)
 
 
 class RowGroup(NamedTuple):
-    """Rows in the order to round them in. `shares[i, j]` is how much of the error of the j-th the i-th makes up for."""
+    """Rows, in the order to round them. `shares[i, j]` is how much of the j-th row's error the i-th compensates for."""
 
     rows: Array
     shares: Array
@@ -27,7 +27,7 @@ Feedback = list[RowGroup]
 
 
 def feedback_for(activations: Activations, factors: Array | None = None) -> Feedback:
-    """How later weights can make up for the rounding of earlier ones, where their activations go together.
+    """Error feedback: how later weights can compensate for rounding earlier ones, where their activations correlate.
 
     This is the method of GPTQ. The activations are divided by `factors`.
     """
@@ -37,7 +37,7 @@ def feedback_for(activations: Activations, factors: Array | None = None) -> Feed
         powers = np.diagonal(moments).astype(np.float64)
         rising = np.argsort(powers)
         moments = moments[np.ix_(rising, rising)].astype(np.float64)
-        # The fewer rows were seen, the more of what goes together in them is chance.
+        # The fewer rows were seen, the more of their correlation is chance.
         damping = 0.02 + 0.25 * len(powers) / activations.summed
         moments[np.diag_indices_from(moments)] += (
             damping * powers[rising] + 0.01 * np.median(powers) + 1e-6 * powers.max() + _TINY
@@ -49,7 +49,7 @@ def feedback_for(activations: Activations, factors: Array | None = None) -> Feed
 
 
 def _round_in_turn(matrix: Array, feedback: Feedback, round_row: Callable[[int, Array], Array]) -> None:
-    """Calls `round_row` with each row's index and corrected weights. It gives the weights that they became."""
+    """Calls `round_row` with each row's index and error-corrected weights. It returns the rounded weights."""
     for rows, shares in feedback:
         errors = matrix[rows]  # each row holds the weights until it is rounded
         for start in range(0, len(rows), _BATCH):
@@ -60,7 +60,7 @@ def _round_in_turn(matrix: Array, feedback: Feedback, round_row: Callable[[int, 
 
 
 def column_scales(matrix: Array, paired: bool) -> Array:
-    """`paired` is for weights that go into integer products."""
+    """The scale of each column. `paired` is for integer MatMuls, where neighbouring weights must not saturate."""
     peaks = np.maximum(matrix.max(0), -matrix.min(0))
     if paired and len(matrix) > 1:
         sums = matrix[:-1:2] + matrix[1::2]
@@ -99,7 +99,7 @@ class Blocks(NamedTuple):
 def to_blocks(
     matrix: Array, bits: int, block: int, half_scales: bool, importance: Array | None, feedback: Feedback | None
 ) -> Blocks:
-    """With `half_scales` the scales fit float16. `importance` says how much the error in each row counts."""
+    """Quantizes blockwise. With `half_scales` the scales fit float16. `importance` weights the error of each row."""
     depth, top, padding = len(matrix), 2**bits - 1, -len(matrix) % block
     blocks = np.ascontiguousarray(np.pad(matrix, [(0, padding), (0, 0)])).reshape(-1, block, matrix.shape[1])
     counts = np.ones(depth, np.float32) if importance is None else importance + np.median(importance) + _TINY
@@ -120,7 +120,7 @@ def to_blocks(
 
 
 def _ranges(blocks: Array, top: int, half_scales: bool, counts: Array) -> tuple[Array, Array]:
-    """The scale and zero of each block. With few bits, it pays to cut off the ends for the sake of finer steps."""
+    """The scale and zero point of each block. With few bits, clipping the extremes pays off in finer steps."""
     low, high = blocks.min(1, keepdims=True, initial=0), blocks.max(1, keepdims=True, initial=0)
     work, tried = np.empty_like(blocks), []
     for part in (1.03, 0.98, 0.93, 0.87) if top < 16 else (1.005,):

@@ -20,7 +20,7 @@ class RegionWriter:
     def __init__(self, editor: Editor, original: Model, region: Region, ranges: Mapping[Value, Range]) -> None:
         self._editor, self._op, self._original = editor, editor.op, original
         self._region, self._ranges = region, ranges
-        self._bytes: dict[Value, list[Operand]] = {}  # with their scale and zero, by the original's value
+        self._bytes: dict[Value, list[Operand]] = {}  # codes, scale and zero point, by the original value
 
     def write(self, convolutions: Mapping[Node, tuple[Weight, Encoded]]) -> None:
         editor = self._editor
@@ -70,7 +70,7 @@ class RegionWriter:
         """Quantizes a node's result. What reads it from outside the region gets floats again."""
         editor, value, end = self._editor, self._region.result(original), self._region.nodes[original]
         node, factors = editor.clones[original], self._ranges[value].factors
-        # This stands for the result until it is known: the Relu or Clip, whose work the bytes do, or else an Identity.
+        # A placeholder for the result: the Relu or Clip that saturation replaces, or else an Identity.
         if end is None:
             last = Node("Identity", node.outputs[:1])
             last.insert_after(node)

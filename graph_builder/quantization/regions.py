@@ -1,7 +1,7 @@
-"""Convolutional networks: which values stay in bytes between the convolutions, and in which ranges.
+"""Convolutional networks: which values stay in 8 bits between the convolutions, and in which ranges.
 
-onnxruntime's integer convolutions take one scale for all channels of a value. So each channel is divided by a factor
-that evens them out: the convolution before it takes that into its weights, and the one after it takes it out again.
+onnxruntime's integer convolutions take one scale for all channels of a value. So each channel is divided by an
+equalization factor, which is folded into the weights of the convolution before it, and undone in those of the next.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -21,14 +21,17 @@ from graph_builder.quantization.calibration import ChannelStats
 from graph_builder.quantization.layers import Layer, Role, Weight, is_op
 from graph_builder.types import Array
 
-_EVENED = 0.3  # the power of a channel's peak that it is divided by; all of it would fit the feeds too closely
-_WORTH_A_NODE = 0.3  # of the squared error
-_HEADROOM = 1.25  # for inputs that go further than the feeds
+_EVENED = 0.3  # a channel is divided by its peak to this power; 1 would overfit the feeds
+_WORTH_A_NODE = 0.3  # factors that need their own node must cut the squared error to this fraction
+_HEADROOM = 1.25  # a margin for inputs beyond the feeds' range
 
 
 @dataclass
 class Region:
-    """Nodes that compute in bytes, each with the Relu or Clip that ends it, if any. `values` are held in bytes."""
+    """Nodes that compute in 8 bits, each with the Relu or Clip that is fused into it, if any.
+
+    `values` are in 8 bits.
+    """
 
     nodes: dict[Node, Node | None] = field(default_factory=dict)
     values: dict[Value, None] = field(default_factory=dict)
@@ -38,7 +41,7 @@ class Region:
 
 
 def operands(node: Node) -> list[Value]:
-    """What a node of a region reads in bytes."""
+    """The inputs that a node of a region reads in 8 bits."""
     return [value for value in (node.inputs[:1] if is_op(node, "Conv") else node.inputs) if value]
 
 
@@ -55,7 +58,7 @@ def can_be_calibrated(model: Model, layer: Layer) -> bool:
 
 
 def find_region(model: Model, convolutions: Collection[Node], skipped: Collection[Node]) -> Region:
-    """These convolutions, and what lies between them and treats each channel by itself."""
+    """The region of these convolutions, and of the channel-wise nodes between them."""
     region, wanted = Region(), set[Value]()
     for node in reversed(model.graph):
         if node in convolutions or (
@@ -73,9 +76,9 @@ def find_region(model: Model, convolutions: Collection[Node], skipped: Collectio
 
 
 def guarded_inputs(model: Model, region: Region) -> dict[Value, tuple[Node, int]]:
-    """The values that enter the region and may hold anything, each with a use there.
+    """The values that enter the region and may be unbounded, each with a use there.
 
-    The others come from its own results or from guarded values, by operators that keep modest numbers modest.
+    The other inputs come from the region's results or from guarded values, through operators that keep them bounded.
     """
     guarded: dict[Value, tuple[Node, int]] = {}
     unbounded = set(model.graph.inputs)
@@ -103,7 +106,7 @@ def _passes_on(node: Node) -> bool:
 
 
 def _end(model: Model, node: Node, skipped: Collection[Node]) -> Node | None:
-    """Bytes cut off at both ends, which does the work of a Relu or a Clip."""
+    """The Relu or Clip after a node, if quantization's saturation can replace it."""
     result = node.outputs[0]
     if len(result.uses) != 1 or result.is_public() or not is_op(node, "Conv", "Add"):
         return None
@@ -112,7 +115,7 @@ def _end(model: Model, node: Node, skipped: Collection[Node]) -> Node | None:
 
 
 def _ceiling(model: Model, node: Node) -> float | None:
-    """The greatest result of a node that only cuts off below 0, and perhaps above."""
+    """The upper bound of a node that clips at 0 from below, and perhaps from above. None for any other node."""
     if not is_op(node, "Clip"):
         return np.inf if is_op(node, "Relu") else None
     bounds = [tensor.numpy().item() for value in node.inputs[1:] if (tensor := constant_tensor(model, value))]
@@ -135,7 +138,7 @@ class Range(NamedTuple):
 def ranges_in(
     model: Model, region: Region, extents: Mapping[Value, ChannelStats], shared: Collection[Node]
 ) -> dict[Value, Range]:
-    """The convolutions in `shared` have their weights in common with others, and so cannot take factors."""
+    """The range of each value in a region. The convolutions in `shared` share weights, and so cannot absorb factors."""
     ranges: dict[Value, Range] = {}
     results = {region.result(node): node for node in region.nodes}
     for tied in _tied(region):
@@ -153,7 +156,7 @@ def ranges_in(
         for value in tied:
             node = results.get(value)
             end = region.nodes[node] if node else None
-            if node and is_op(node, "MaxPool"):  # which onnxruntime runs on bytes only if their range stays
+            if node and is_op(node, "MaxPool"):  # onnxruntime runs it in 8 bits only if the range is unchanged
                 ranges[value] = ranges[operands(node)[0]]
             else:
                 ranges[value] = _range(extents[value], factors, (end and _ceiling(model, end)) or np.inf)
@@ -179,7 +182,7 @@ def _factors(extents: Sequence[ChannelStats], takes_nodes: bool) -> Array | None
     peaks = np.max([extent.peak / (extent.peak.max() or 1) for extent in extents], axis=0)
     if not peaks.any():
         return None
-    # A channel that was quiet on the feeds need not be on other inputs.
+    # A channel that was small on the feeds may be large on other inputs.
     peaks = np.maximum(peaks, 0.5 * np.median(peaks[peaks > 0]))
     factors = np.asarray(peaks**_EVENED, np.float32)
     left = np.square(factors / peaks).sum() / np.square(1 / peaks).sum()
@@ -187,7 +190,7 @@ def _factors(extents: Sequence[ChannelStats], takes_nodes: bool) -> Array | None
 
 
 def _range(extent: ChannelStats, factors: Array | None, ceiling: float) -> Range:
-    """No factor is above 1, so no channel passes the ceiling."""
+    """A value's quantization range. No factor is above 1, so no channel exceeds the ceiling."""
     by = np.ones_like(extent.low) if factors is None else factors
     low, high = _HEADROOM * float((extent.low / by).min()), min(_HEADROOM * float((extent.high / by).max()), ceiling)
     scale = (high - low) / 255 or min(1.0, ceiling) / 255
@@ -207,7 +210,7 @@ def weight_factors(weight: Weight, before: Range, after: Range) -> Array | None:
 
 
 def factors_taken(weight: Weight, before: Range) -> Array:
-    """Those of a convolution's input, by output channel and input channel. With one group, one row serves all."""
+    """The factors of a convolution's input, by output channel and input channel. With one group, there is one row."""
     groups, each = weight.layers[0].node.attrs.get("group", 1), weight.tensor.shape[weight.order[-2]]
     taken = (np.ones(groups * each, np.float32) if before.factors is None else before.factors).reshape(groups, each)
     return taken if groups == 1 else np.repeat(taken, weight.channels // groups, 0)

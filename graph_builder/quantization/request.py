@@ -1,4 +1,4 @@
-"""What one call of `quantize` is asked for, checked."""
+"""The validated arguments of one call of `quantize`."""
 
 from collections.abc import Collection
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The inputs that a model is measured on: the user's feeds, if they say anything, or else made-up ones."""
+"""The inputs that a model is measured on: the user's feeds, if they are informative, or else random ones."""
 
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -16,7 +16,7 @@ from graph_builder.quantization.layers import Layer, is_op
 from graph_builder.serde.saver import weight_bytes
 from graph_builder.show.tables import byte_size
 
-_LARGEST_MEASURED = 2**30  # bytes of weights; without feeds, a larger model need not fit into memory
+_LARGEST_MEASURED = 2**30  # in bytes of weights; a larger model is not run without feeds, so need not fit into memory
 _MOST_TURNS = 2**16
 
 
@@ -30,7 +30,7 @@ def is_blank(data: Any) -> bool:
 
 
 def informative(model: Model, layers: Sequence[Layer], feeds: Sequence[Feed]) -> list[Feed]:
-    """The feeds that give the first layers something to work on. Raises if there is none."""
+    """The feeds that are not blank for the first layers. Raises if there is none."""
     names = _data_inputs(model, layers)
     found = [feed for feed in feeds if not names or not all(is_blank(feed.get(name)) for name in names)]
     if not found:
@@ -42,7 +42,7 @@ def informative(model: Model, layers: Sequence[Layer], feeds: Sequence[Feed]) ->
 
 
 def _data_inputs(model: Model, layers: Sequence[Layer]) -> list[str]:
-    """Those that the layers with no other before them read. A mask or a length often only joins in later."""
+    """The inputs that the first layers read. A mask or a length often joins in only later."""
     inputs = [value for value in model.graph.inputs if not value.is_initializer()]
     nodes, behind = {layer.node for layer in layers}, set[Node | None]()
     for node in RecursiveGraphIterator(model.graph):
@@ -56,7 +56,7 @@ def _data_inputs(model: Model, layers: Sequence[Layer]) -> list[str]:
 
 
 def made_up(model: Model) -> tuple[list[Feed], str]:
-    """Feeds that the model runs on, or else why there are none."""
+    """Random feeds that the model runs on, or else the reason why there are none."""
     if not find_spec("onnxruntime"):
         return [], "that needs onnxruntime"
     if weight_bytes(model) > _LARGEST_MEASURED:

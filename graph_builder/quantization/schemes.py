@@ -1,4 +1,7 @@
-"""The two ways to quantize a model: to integers, and to float16. Each offers its parts, and builds any mix of them."""
+"""The two quantization schemes, integers and float16.
+
+Each splits a model into parts, and builds any mix of precisions.
+"""
 
 import math
 from collections.abc import Collection, Iterator, Sequence
@@ -97,7 +100,7 @@ class Integers:
 
 
 class Float16:
-    """Its parts are stretches of consecutive nodes."""
+    """The float16 scheme. Its parts are segments of consecutive nodes."""
 
     def __init__(
         self, model: Model, layers: Sequence[Layer], skipped: Collection[Node], feeds: Sequence[Feed], bar: Bar
@@ -159,7 +162,7 @@ class Float16:
 
 
 def _ending_at(nodes: list[Node], layers: Collection[Node]) -> list[list[Node]]:
-    """Stretches with equally many layers, or without those, equally many nodes."""
+    """Splits nodes into segments with equally many layers or, if there are none, equally many nodes."""
     ends = [at + 1 for at, node in enumerate(nodes) if node in layers or not layers]
     bounds = [0, *ends[:: math.ceil(len(ends) / _SEGMENTS)], len(nodes)]
     return [nodes[start:end] for start, end in pairwise(bounds) if end > start]

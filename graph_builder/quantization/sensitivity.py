@@ -1,4 +1,4 @@
-"""The nodes where a rounding error can become much larger, as far as the graph shows it. They keep their precision."""
+"""Finds the nodes whose rounding errors would be amplified, judging by the graph alone. They keep their precision."""
 
 from collections.abc import Callable, Iterable
 
@@ -21,7 +21,7 @@ _PASSES_DIGITS = Trait.UNARY | Trait.BROADCASTS | Trait.MOVES | Trait.REDUCES | 
 
 
 def sensitive_nodes(model: Model) -> dict[Node, str]:
-    """Those of a typed model, each with the reason. The search goes back as far as the nearest layer."""
+    """The sensitive nodes of a typed model, each with the reason. The search goes back as far as the nearest layer."""
 
     def keeps_digits(node: Node) -> bool:
         return has(node, _PASSES_DIGITS)
@@ -48,7 +48,7 @@ def _is_discontinuous(node: Node) -> bool:
 
 
 def _exact_inputs(model: Model, node: Node) -> list[Value]:
-    """Those in which a last digit can become a whole unit."""
+    """The inputs of a node in which a rounding error can become a jump."""
     if _is_discontinuous(node):
         return [] if _joins_pieces(model, node) else list(filter(None, node.inputs))
     schema = find_schema(node.domain, node.op_type, model.opsets.get(node.domain, 1))
@@ -59,7 +59,7 @@ def _exact_inputs(model: Model, node: Node) -> list[Value]:
 
 
 def _joins_pieces(model: Model, node: Node) -> bool:
-    """Whether a comparison only chooses between its own operand and another formula, as in `where(x > 0, x, x / 9)`."""
+    """Whether a comparison only joins the pieces of a continuous function, as in `where(x > 0, x, x / 9)`."""
     if not is_op(node, "Less", "Greater", "LessOrEqual", "GreaterOrEqual") or node.outputs[0].is_public():
         return False
     bounds = {value: tensor.numpy() for value in node.inputs if (tensor := constant_tensor(model, value))}
@@ -83,7 +83,7 @@ def _leading_to(start: Value | None, passes: Callable[[Node], bool], seen: set[V
         if node is None or node.subgraphs:
             pending += _across_subgraphs(value)
         elif passes(node) or not value.elem_type or any(each and not each.elem_type for each in node.inputs):
-            nodes.append(node)  # the last two are the operators on sequences
+            nodes.append(node)  # the last two conditions cover operators on sequences
             pending += node.inputs
         elif ops.operator(node.domain, node.op_type).weights:
             nodes.append(node)
@@ -91,7 +91,7 @@ def _leading_to(start: Value | None, passes: Callable[[Node], bool], seen: set[V
 
 
 def _across_subgraphs(value: Value) -> Iterable[Value | None]:
-    """What a result of control flow, or an input of its body, stands for. Their lists line up at the end."""
+    """The values that flow into a control-flow result, or into an input of its body. The lists align at their ends."""
     if node := value.producer:
         at = node.outputs.index(value) - len(node.outputs)
         return [graph.outputs[at] for graph in node.subgraphs if -at <= len(graph.outputs)]
@@ -104,7 +104,7 @@ def _across_subgraphs(value: Value) -> Iterable[Value | None]:
 
 
 def _is_filter_bank(model: Model, node: Node) -> bool:
-    """A layer without negative weights adds up energies, and so hands on the small ones."""
+    """Whether a layer has no negative weights. It then sums energies, and so preserves small values."""
     if not is_op(node, "MatMul", "Gemm", "Conv"):
         return False
     for value in node.inputs[:2]:

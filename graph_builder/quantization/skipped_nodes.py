@@ -1,4 +1,4 @@
-"""The nodes that `skip=` names. They are marked in their metadata, which inlining and conversion hand on."""
+"""The nodes that `skip=` names. They are marked in their metadata, which survives inlining and conversion."""
 
 from collections.abc import Collection, Iterator
 
@@ -15,7 +15,7 @@ def mark(model: Model, names: Collection[str]) -> None:
     if not names:
         return
     wanted, known = {name.strip("/") for name in names}, set[str]()
-    weights: dict[Node | None, set[str]] = {}  # that each constant node is computed from
+    weights: dict[Node | None, set[str]] = {}  # the weights that each constant node is computed from
     for node in model.nodes():
         inputs = list(filter(None, node.inputs))
         read = {value.name for value in inputs if value.is_initializer()}
@@ -50,7 +50,7 @@ def marked(model: Model) -> set[Node]:
 
 
 def take_marked(model: Model) -> set[Node]:
-    """The same, and the marks are removed."""
+    """Like `marked`, and removes the marks."""
     found = marked(model)
     for node in found:
         node.metadata.pop(_MARK, None)

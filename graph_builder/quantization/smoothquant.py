@@ -21,18 +21,18 @@ from graph_builder.types import Array
 
 BLOCK = {Format.BLOCKS4: 32, Format.BLOCKS8: 64}
 CENTRE = 128
-_ZERO_POINTS = (CENTRE, 96, 160, 64, 192, 32, 224)  # none at the very end, since other inputs may have the other sign
-_COLUMNS = 128  # of the weights, which stand for all
+_ZERO_POINTS = (CENTRE, 96, 160, 64, 192, 32, 224)  # no extreme ones, since other inputs may have the other sign
+_COLUMNS = 128  # weight columns sampled
 _OUTLYING = 6
-_LEFT_BY_FEEDBACK = 0.6  # of the squared error of rounding the weights
-_WORTH_A_NODE = 0.45  # of the squared error
+_LEFT_BY_FEEDBACK = 0.6  # the fraction of the weights' squared error that error feedback leaves
+_WORTH_A_NODE = 0.45  # factors that need their own node must cut the squared error to this fraction
 
 
 class Smoothing(NamedTuple):
     factors: Array | None
-    of_weights: float  # the errors of the product, relative and squared
+    of_weights: float  # the MatMul's relative squared errors, by cause
     of_activations: float
-    zero_point: int = CENTRE  # of the activations' bytes
+    zero_point: int = CENTRE  # for the 8-bit activations
 
     @property
     def error(self) -> float:
@@ -40,10 +40,10 @@ class Smoothing(NamedTuple):
 
 
 class Estimator:
-    """Tries formats and factors on a sample of the activations, and on some columns of the weights that they meet."""
+    """Estimates the error of formats and factors, on samples of the activations and of the weights' columns."""
 
     def __init__(self, weights: Sequence[Weight], activations: Activations, is_free: bool) -> None:
-        """`is_free` says that dividing the activations takes no node."""
+        """`is_free` means that dividing the activations needs no extra node."""
         step = max(1, sum(weight.channels for weight in weights) // _COLUMNS)
         self._matrix = np.hstack([_some_columns(piece, step) for weight in weights for _, piece in weight.pieces()])
         self._activations, self._is_free = activations, is_free
@@ -60,12 +60,12 @@ class Estimator:
         sizes = np.sqrt(self._activations.power) if format is Format.BLOCKS4 else self._activations.extent.peak
         if not sizes.any() or not self._strengths.any():
             return
-        # A channel that was quiet on the feeds need not be on other inputs.
+        # A channel that was small on the feeds may be large on other inputs.
         sizes = np.maximum(sizes / np.median(sizes[sizes > 0]), 0.7)
         strengths = np.sqrt(self._strengths / np.median(self._strengths[self._strengths > 0]))
         for moved in (0.2, 0.35, 0.5) if format is Format.BLOCKS4 else (0.4, 0.55, 0.7, 0.85, 1):
             yield (sizes**moved / np.maximum(strengths, 0.1) ** min(moved, 1 - moved)).astype(np.float32)
-        # Where the weights make up for the units of the channels, the quiet ones matter as much as the others.
+        # Where the weights compensate for the channels' units, small channels matter as much as the others.
         yield (1 / np.where(strengths > 0, np.maximum(strengths, 1e-8), 1)).astype(np.float32)
 
     def _tried(self, format: Format, factors: Array) -> Smoothing:
@@ -86,7 +86,7 @@ class Estimator:
 
 
 def activation_steps(format: Format, rows: Array) -> tuple[Array, int]:
-    """What the activations are rounded to multiples of, and the zero point that makes those smallest."""
+    """The activations' quantization steps, and the zero point that minimizes them."""
     if format in BLOCK:
         peaks = np.maximum.reduceat(np.abs(rows), np.arange(0, rows.shape[1], BLOCK[format]), axis=1)
         return np.asarray(np.repeat(peaks, BLOCK[format], 1)[:, : rows.shape[1]] / 127), CENTRE
@@ -96,7 +96,7 @@ def activation_steps(format: Format, rows: Array) -> tuple[Array, int]:
 
 
 def _some_columns(matrix: Array, step: int) -> Array:
-    """Those with the largest weights, where one outlier can cause most of the error, and a sample for all others."""
+    """The columns with the largest weights, where one outlier can cause most of the error, and a sample of the rest."""
     falling = np.argsort(-np.maximum(matrix.max(0), -matrix.min(0)))
     return np.hstack([matrix[:, falling[:_OUTLYING]], matrix[:, falling[_OUTLYING + step // 2 :: step]] * step**0.5])
 
@@ -105,7 +105,7 @@ Place = tuple[Node, int]
 
 
 def absorbers(model: Model, layers: Sequence[Layer]) -> list[Place]:
-    """The constant inputs that, once divided by the factors, divide the activations of these products by them.
+    """The constant inputs that the smoothing factors can be folded into, for the activations of these MatMuls.
 
     They are the scale and bias of a normalization that nothing else reads. The list is empty if there are none.
     """

@@ -20,7 +20,7 @@ from graph_builder.types import DTYPES, ELEM_TYPES, Array
 
 PIECE = 2**21  # elements
 _READ_WHOLE = 2**26  # bytes
-_HELD_IN_MEMORY = 2**28  # bytes of external weights, up to which their new form is not sent to a file
+_HELD_IN_MEMORY = 2**28  # above this many bytes of external weights, the new weights go to a file
 _SMALLEST_IN_FILE = 2**16
 
 
@@ -33,7 +33,7 @@ def flat_pieces(tensor: Tensor) -> Iterator[Array]:
 
 
 def slabs(tensor: Tensor, axis: int) -> Iterator[tuple[slice, Array]]:
-    """The tensor, cut along an axis at even places."""
+    """Yields slices of a tensor along an axis, cut at even indices."""
     length, dtype = tensor.shape[axis], DTYPES[tensor.elem_type]
     step = max(64, PIECE * length // tensor.size // 64 * 64)
     whole = tensor.numpy() if tensor.file is None or tensor.nbytes <= _READ_WHOLE or axis > 1 else None
@@ -63,7 +63,7 @@ class TensorStore:
         return self.of_pieces(ELEM_TYPES[array.dtype], array.shape, iter([array]))
 
     def of_pieces(self, elem_type: int, shape: tuple[int, ...], pieces: Iterator[Array]) -> Tensor:
-        """The pieces hold the bytes of the tensor as a file does."""
+        """A tensor from pieces, which hold its bytes in file order."""
         proto = TensorProto(data_type=elem_type, dims=shape)
         if not self._uses_file:
             proto.raw_data = b"".join(piece.tobytes() for piece in pieces)

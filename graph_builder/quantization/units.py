@@ -1,4 +1,4 @@
-"""`Unit`: weights that meet the same activations, and so take one format together."""
+"""`Unit`: weights that multiply the same activations, and so share one format."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from graph_builder.quantization.layers import Layer, Role, Weight
 from graph_builder.quantization.smoothquant import CENTRE, Smoothing
 from graph_builder.types import Array
 
-# The time of a multiply-add, over that in float32, and of a pass over an activation. They rank the choices, on any CPU.
+# A cost model, relative to a float32 multiply-add: a multiply-add in each format, and a pass over an activation. It
+# only ranks the choices, so it serves on any CPU.
 _MATMUL_TIME = {Format.ROWS: 0.35, Format.STATIC: 0.35, Format.BLOCKS8: 0.45, Format.BLOCKS4: 0.25}
 _PASS_TIME = {Format.ROWS: 30}
 _SLOWEST = 0.9  # so that a small layer, which gains no time, still shrinks
@@ -28,8 +29,8 @@ class Unit:
     weights: list[Weight]
     formats: list[Format] = field(default_factory=list)  # the fastest first, and FLOAT last
     activations: Activations | None = None
-    is_unexercised: bool = False  # whether it was watched on the feeds, and met only zeros
-    rows: float = 1  # that one run multiplies with the weights
+    is_unexercised: bool = False  # whether its activations on the feeds were all zero
+    rows: float = 1  # activation rows in one run
     smoothings: dict[Format, Smoothing] = field(default_factory=dict)
     encodings: dict[Format, dict[Weight, Encoded]] = field(default_factory=dict)
     remark: str = ""
@@ -43,7 +44,7 @@ class Unit:
 
     @property
     def kind(self) -> tuple[tuple[int, int], ...]:
-        """The same for the units that do one job in the repeated blocks of a model."""
+        """A key that is equal for the corresponding units in the repeated blocks of a model."""
         return tuple((weight.depth, weight.channels) for weight in self.weights)
 
     @property
@@ -57,7 +58,7 @@ class Unit:
         return self.smoothings[format].zero_point if format in self.smoothings else CENTRE
 
     def cost(self, format: Format, is_decoder: bool) -> float:
-        """A decoder's time goes into reading the weights for one token."""
+        """The estimated cost in a format. A decoder's time is dominated by reading the weights for one token."""
         elements = self.weights[0].depth + sum(weight.channels for weight in self.weights)
         passes = 0 if is_decoder else _PASS_TIME.get(format, 0) * elements
         time = min(_MATMUL_TIME.get(format, 1) * self.size + passes, _SLOWEST * self.size)
@@ -67,7 +68,7 @@ class Unit:
         return multiplies * (1 if is_decoder else self.rows) * time + _BYTE_TIME * _BYTES.get(format, 1) * self.size
 
     def expected_error(self, format: Format) -> float:
-        """Relative and squared. Without a sample of the activations, it is that of normally distributed numbers."""
+        """The relative squared error in a format. Without sampled activations, it assumes a normal distribution."""
         return self.smoothings[format].error if format in self.smoothings else _USUAL_ERRORS.get(format, 0.01) ** 2
 
     def error(self, weight: Weight, format: Format) -> float:
