@@ -37,8 +37,8 @@ if TYPE_CHECKING:
     from graph_builder.dsl.operators import MlVarOperators, StandardVarOperators
     from graph_builder.rewrite.rule import Rule
     from graph_builder.tracing.entry import trace
-    from graph_builder.transforms.differentiating import grad, jacobian
-    from graph_builder.transforms.mapping import vmap
+    from graph_builder.transforms.autodiff.grad import grad, jacobian
+    from graph_builder.transforms.batching.vmap import vmap
 
     op: StandardVarOperators
     ml: MlVarOperators
@@ -58,11 +58,11 @@ else:
 # A public name, and its module. Editors and mypy get it from the imports above.
 _LOADED_ON_USE: dict[str, str] = {
     "Rule": "rewrite.rule",
-    "grad": "transforms.differentiating",
-    "jacobian": "transforms.differentiating",
+    "grad": "transforms.autodiff.grad",
+    "jacobian": "transforms.autodiff.grad",
     "operator": "dsl.custom",
     "trace": "tracing.entry",
-    "vmap": "transforms.mapping",
+    "vmap": "transforms.batching.vmap",
 }
 
 # `Var` is in a lower layer than the functions that it dispatches to, so they are connected here.

@@ -11,7 +11,7 @@ from graph_builder.types import TensorType
 
 
 def generalize(emitter: BuilderEmitter, symbol: str, inputs: Any, axis: Any) -> None:
-    from graph_builder.transforms.generalizing import batch_axes, generalized
+    from graph_builder.transforms.batching.generalize import batch_axes, generalized
 
     emitter.model.check_order()
     axes = batch_axes(emitter.root, symbol, inputs, axis)

@@ -11,7 +11,7 @@ def expand(model: Model, domains: Collection[str]) -> None:
     """With no domains, it expands all. Raises for a node that cannot be, and leaves the model half done."""
     differentiates = (not domains or TRAINING_DOMAIN in domains) and any(map(is_gradient, model.nodes()))
     if differentiates:
-        from graph_builder.transforms.gradient_op import expand_gradients
+        from graph_builder.transforms.autodiff.gradient_op import expand_gradients
 
         expand_gradients(model)
         expand_composites(model)  # that the gradient has recognized

@@ -18,11 +18,11 @@ from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import Value
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.tensor_ops import full_like, iota, spread
-from graph_builder.transforms.backward import Sweep
+from graph_builder.transforms.autodiff.reverse_mode import Sweep
+from graph_builder.transforms.batching.vmap import vmap
 from graph_builder.transforms.dependence import in_order
-from graph_builder.transforms.mapping import vmap
-from graph_builder.transforms.trees import as_results
-from graph_builder.transforms.writing import Workbench
+from graph_builder.transforms.results import as_results
+from graph_builder.transforms.transform_builder import Workbench
 from graph_builder.types import contradicts, is_float
 
 

@@ -17,7 +17,7 @@ from graph_builder.ops.axes import Sizes
 from graph_builder.ops.call import UnknownError
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.tensor_ops import move_axis, replaced, typed
-from graph_builder.transforms.writing import Workbench
+from graph_builder.transforms.transform_builder import Workbench
 
 Form: TypeAlias = tuple[Size, Sizes | None]  # `outer`, and the shape of the tensor that holds all rows
 

@@ -19,7 +19,7 @@ from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import Trait, has
 from graph_builder.ops.standard.control_flow import types_of
 from graph_builder.ops.tensor_ops import along, full, iota, summed
-from graph_builder.transforms.batch_values import BatchValues
+from graph_builder.transforms.batching.batch_values import BatchValues
 from graph_builder.transforms.dependence import Dependence, random_part, state_count
 from graph_builder.types import TensorType
 

@@ -13,11 +13,11 @@ from graph_builder.ir.traversal import RecursiveGraphIterator, ancestry, reads
 from graph_builder.ir.value import Value
 from graph_builder.ops.tensor_ops import full_like
 from graph_builder.serde.annotations import is_gradient, named_by, unpin
-from graph_builder.transforms.backward import Sweep
+from graph_builder.transforms.autodiff.reverse_mode import Sweep
 from graph_builder.transforms.dependence import find_within, in_order
-from graph_builder.transforms.replaying import Replay
-from graph_builder.transforms.writing import Workbench
-from graph_builder.transforms.writing import naming as blaming
+from graph_builder.transforms.replay import Replay
+from graph_builder.transforms.transform_builder import Workbench
+from graph_builder.transforms.transform_builder import naming as blaming
 from graph_builder.types import is_float
 
 

@@ -18,7 +18,7 @@ from graph_builder.ops.call import UnknownError
 from graph_builder.ops.composite.definition import find_composite
 from graph_builder.ops.transform_calls import TransformCall
 from graph_builder.schemas import find_schema
-from graph_builder.transforms.writing import Workbench
+from graph_builder.transforms.transform_builder import Workbench
 from graph_builder.types import TensorType
 
 

@@ -25,7 +25,7 @@ from graph_builder.ops.standard.control_flow import COUNTER, FLAG, Types, scan_s
 from graph_builder.ops.tensor_ops import move_axis
 from graph_builder.ops.transform_calls import Step, TransformCall
 from graph_builder.transforms.empty_tensors import Write
-from graph_builder.transforms.op_writer import OpWriter
+from graph_builder.transforms.rule_writer import OpWriter
 from graph_builder.types import TensorType, Type
 
 

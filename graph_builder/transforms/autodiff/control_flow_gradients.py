@@ -21,12 +21,12 @@ from graph_builder.ops.opset_changes import reshape_exactly
 from graph_builder.ops.standard.control_flow import types_of
 from graph_builder.ops.tensor_ops import full, full_like
 from graph_builder.transforms.dependence import random_part, state_count
-from graph_builder.transforms.replaying import Replay
-from graph_builder.transforms.writing import Workbench
+from graph_builder.transforms.replay import Replay
+from graph_builder.transforms.transform_builder import Workbench
 from graph_builder.types import TensorType
 
 if TYPE_CHECKING:
-    from graph_builder.transforms.backward import Sweep
+    from graph_builder.transforms.autodiff.reverse_mode import Sweep
 
 Seeds: TypeAlias = Sequence[Operand | None]
 Found: TypeAlias = Iterable[tuple[Value, Operand]]

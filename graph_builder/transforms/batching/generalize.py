@@ -13,11 +13,11 @@ from graph_builder.ir.malformed import check_well_formed
 from graph_builder.ir.value import GENERATED, PINNED, Value
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.tensor_ops import replaced
-from graph_builder.transforms.batch_values import BatchValues
-from graph_builder.transforms.batching import batch_graph
-from graph_builder.transforms.mapping import warn_of_loops
-from graph_builder.transforms.replaying import Replay
-from graph_builder.transforms.writing import Workbench
+from graph_builder.transforms.batching.batch_values import BatchValues
+from graph_builder.transforms.batching.vectorizer import batch_graph
+from graph_builder.transforms.batching.vmap import warn_of_loops
+from graph_builder.transforms.replay import Replay
+from graph_builder.transforms.transform_builder import Workbench
 from graph_builder.types import TensorType
 
 _CHOICE = "Choose the inputs and their axes with axis={'x': 0} (`--batch-axis x=0`)."

@@ -18,10 +18,10 @@ from graph_builder.ir.value import Value
 from graph_builder.ops.axes import same_size
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.tensor_ops import replaced
-from graph_builder.transforms.batch_values import BatchValues
-from graph_builder.transforms.batching import batch_graph
-from graph_builder.transforms.trees import as_results
-from graph_builder.transforms.writing import Workbench
+from graph_builder.transforms.batching.batch_values import BatchValues
+from graph_builder.transforms.batching.vectorizer import batch_graph
+from graph_builder.transforms.results import as_results
+from graph_builder.transforms.transform_builder import Workbench
 from graph_builder.types import TensorType
 
 

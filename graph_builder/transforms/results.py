@@ -7,7 +7,7 @@ from graph_builder.dsl.nested import Nested
 from graph_builder.dsl.var import Var
 from graph_builder.emit.ir_builder import Mark
 from graph_builder.ops.operands import Operand
-from graph_builder.transforms.writing import Workbench
+from graph_builder.transforms.transform_builder import Workbench
 
 
 def as_results(bench: Workbench, mark: Mark, nested: Nested, results: Sequence[Operand]) -> Any:

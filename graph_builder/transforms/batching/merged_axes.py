@@ -12,8 +12,8 @@ from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import BatchAxes, BatchAxis
 from graph_builder.ops.tensor_ops import replaced, spread
 from graph_builder.ops.transform_calls import Batch
-from graph_builder.transforms.batch_values import BatchValues
-from graph_builder.transforms.rows import Rows, quotient
+from graph_builder.transforms.batching.batch_values import BatchValues
+from graph_builder.transforms.batching.batched_tensor import Rows, quotient
 
 _REPEATING = 4  # the cost of repeating a shared input for each row, on the scale of `Rows.cost`
 

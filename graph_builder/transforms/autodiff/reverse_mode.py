@@ -22,11 +22,11 @@ from graph_builder.ops.scatter_add import add_flat
 from graph_builder.ops.tensor_ops import full_like, iota, sum_to
 from graph_builder.ops.trait_rules import gradient_rules
 from graph_builder.ops.transform_calls import Backward, Selected
-from graph_builder.transforms.backward_control import CONTROL_GRADIENTS, check_repeatable
-from graph_builder.transforms.cotangents import Cotangents, Mask, Term
+from graph_builder.transforms.autodiff.control_flow_gradients import CONTROL_GRADIENTS, check_repeatable
+from graph_builder.transforms.autodiff.cotangents import Cotangents, Mask, Term
 from graph_builder.transforms.dependence import Dependence, control_kind, find_within
-from graph_builder.transforms.replaying import written_out
-from graph_builder.transforms.writing import Workbench, listed, naming
+from graph_builder.transforms.replay import written_out
+from graph_builder.transforms.transform_builder import Workbench, listed, naming
 from graph_builder.types import DTYPES, TensorType, contradicts, elem_name, is_float, is_integer
 
 _COMPUTED_AXES = 13  # the opset from which ReduceSum takes its axes as an input

@@ -17,10 +17,10 @@ from graph_builder.ir.value import Value
 from graph_builder.ops.call import UnknownError
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.tensor_ops import spread
+from graph_builder.transforms.batching.batched_tensor import Rows
 from graph_builder.transforms.dependence import in_order
-from graph_builder.transforms.replaying import Replay
-from graph_builder.transforms.rows import Rows
-from graph_builder.transforms.writing import Workbench
+from graph_builder.transforms.replay import Replay
+from graph_builder.transforms.transform_builder import Workbench
 from graph_builder.types import TensorType
 
 

@@ -24,13 +24,13 @@ from graph_builder.ops.tensor_ops import full
 from graph_builder.ops.trait_rules import batch_axes_rule, batching_rule
 from graph_builder.ops.transform_calls import Batch
 from graph_builder.schemas import is_defined_by_user
-from graph_builder.transforms.batch_values import BatchValues, Uneven, Where
-from graph_builder.transforms.batching_control import CONTROL_BATCHING
+from graph_builder.transforms.batching.batch_values import BatchValues, Uneven, Where
+from graph_builder.transforms.batching.batched_tensor import Rows
+from graph_builder.transforms.batching.control_flow_rules import CONTROL_BATCHING
+from graph_builder.transforms.batching.merged_axes import best_folding, fold
 from graph_builder.transforms.dependence import control_kind, random_part
-from graph_builder.transforms.lanes import best_folding, fold
-from graph_builder.transforms.replaying import Replay, written_out
-from graph_builder.transforms.rows import Rows
-from graph_builder.transforms.writing import listed, naming
+from graph_builder.transforms.replay import Replay, written_out
+from graph_builder.transforms.transform_builder import listed, naming
 from graph_builder.types import TensorType
 
 

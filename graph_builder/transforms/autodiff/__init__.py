@@ -1,0 +1,1 @@
+"""Reverse-mode automatic differentiation: `gb.grad`, `gb.jacobian` and the `Gradient` node."""

@@ -1,0 +1,1 @@
+"""Automatic vectorization: `gb.vmap` and `g.generalize`."""
