@@ -11,13 +11,13 @@ from graph_builder.types import TensorType
 
 
 def generalize(emitter: BuilderEmitter, symbol: str, inputs: Any, axis: Any) -> None:
-    from graph_builder.transforms.batching.generalize import batch_axes, generalized
+    from graph_builder.transforms.batching.generalize import batch_axes, generalize_model
 
     emitter.model.check_order()
     axes = batch_axes(emitter.root, symbol, inputs, axis)
     free = {value: index for value, index in axes.items() if isinstance((value.shape or ())[index], Dim)}
     by_name = {value.name: index for value, index in axes.items()}
-    other = generalized(_for_one_row(emitter, free) if free else emitter, symbol, None, by_name)
+    other = generalize_model(_for_one_row(emitter, free) if free else emitter, symbol, None, by_name)
     take_over(emitter, other.model)
     emitter.namer.serial = other.namer.serial
     emitter.fixed_sizes.pop(symbol, None)

@@ -1,1 +1,1 @@
-"""Gradients and batching. The engines are here, and what they do for each operator is in `ops`."""
+"""Graph transforms: `autodiff` and `batching`, and the builder that they share. Each operator's rules are in `ops`."""

@@ -1,4 +1,4 @@
-"""Which values depend on given ones, through branches and around loops."""
+"""Forward dependence analysis: which values depend on given ones, to a fixed point in loops."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -23,7 +23,7 @@ def state_count(scan: Node) -> int:
 
 
 def in_order(nodes: Iterable[Node]) -> list[Node]:
-    """Nodes of graphs that lie one within the other, as they stand there, and the outer ones first."""
+    """Sorts nodes of nested graphs: the outer graph's first, and each graph's in its own order."""
     groups: dict[Graph, list[Node]] = {}
     for node in nodes:
         assert node.graph is not None
@@ -32,7 +32,7 @@ def in_order(nodes: Iterable[Node]) -> list[Node]:
     return [node for graph in graphs for node in graph.in_order(groups[graph])]
 
 
-def random_part(model: Model, node: Node) -> Node | None:
+def find_random_node(model: Model, node: Node) -> Node | None:
     """A node that draws random numbers: this one, or one in its subgraphs or its function."""
     return find_within(model, node, draws)
 
@@ -62,7 +62,7 @@ class Dependence(ABC):
         return True
 
     def reach(self, value: Value) -> bool:
-        """Says whether the value is new."""
+        """Adds a value to the set, and returns whether it was new."""
         is_new = value not in self._reached and self.takes(value)
         if is_new:
             self._reached.add(value)

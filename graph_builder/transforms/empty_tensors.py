@@ -1,4 +1,4 @@
-"""Forms of the calls that onnxruntime gets wrong, fails on or dies of where a size is 0."""
+"""Rewrites the calls on which onnxruntime gives wrong results, fails or crashes where a size is 0."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence

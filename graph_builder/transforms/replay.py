@@ -1,4 +1,4 @@
-"""Writing nodes again with other inputs: one node, a subgraph, or what a call stands for."""
+"""Re-emits nodes with other inputs: one node, a subgraph, or the decomposition of a call."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -18,20 +18,23 @@ from graph_builder.ops.call import UnknownError
 from graph_builder.ops.composite.definition import find_composite
 from graph_builder.ops.transform_calls import TransformCall
 from graph_builder.schemas import find_schema
-from graph_builder.transforms.transform_builder import Workbench
+from graph_builder.transforms.transform_builder import TransformBuilder
 from graph_builder.types import TensorType
 
 
 class Replay:
-    """Copies nodes to where the emitter writes. `values` says what they read; any other value is read as it is.
+    """Clones nodes at the emitter's insertion point. `values` remaps their inputs; any other value is read as it is.
 
-    With `arguments` the nodes are a function's, whose types spoke of another call.
+    With `arguments`, the attributes of a function's call, the nodes' recorded types are dropped and inferred again.
     """
 
     def __init__(
-        self, bench: Workbench, values: Mapping[Value, Value | None], arguments: Mapping[str, Any] | None = None
+        self,
+        builder: TransformBuilder,
+        values: Mapping[Value, Value | None],
+        arguments: Mapping[str, Any] | None = None,
     ) -> None:
-        self._bench, self._copier, self._has_types = bench, Copier(arguments), arguments is None
+        self._builder, self._copier, self._has_types = builder, Copier(arguments), arguments is None
         self.values = self._copier.values
         self.values.update(values)
         self.nodes: list[Node] = []
@@ -43,7 +46,7 @@ class Replay:
         """Copies the initializers and nodes, and gives the outputs."""
         for value in graph.initializers.values():
             if value not in self.values and value.tensor:
-                self.values[value] = self._bench.emitter.constant(value.tensor)
+                self.values[value] = self._builder.emitter.constant(value.tensor)
         self.all(graph)
         return [self[value] for value in graph.outputs]
 
@@ -52,25 +55,25 @@ class Replay:
             self.node(node)
 
     def node(self, node: Node) -> Node:
-        emitter, copy = self._bench.emitter, self._copier.node(node)
+        emitter, copy = self._builder.emitter, self._copier.node(node)
         copy.name = node.name if MARK in node.name else ""
         for value in copy.outputs:
-            self._renew(value, node.op_type.lower())
+            self._rename_copy(value, node.op_type.lower())
         for graph in (graph for subgraph in copy.subgraphs for graph in all_graphs(subgraph)):
             for value in list(graph.names.values()):
-                self._renew(value, "value")
+                self._rename_copy(value, "value")
         emitter.place(copy)
         for old, new in zip(node.outputs, copy.outputs, strict=True):
             if self._has_types and new.shape is None and isinstance(old.type, TensorType):
-                emitter.with_type_stated(new, self._bench.known_part(old.type))
+                emitter.with_type_stated(new, self._builder.computable_type(old.type))
         self.nodes.append(copy)
         return copy
 
-    def _renew(self, value: Value, word: str) -> None:
+    def _rename_copy(self, value: Value, word: str) -> None:
         if not value.flags & OMITTED:
-            value.name = self._bench.emitter.fresh_name(word)
+            value.name = self._builder.emitter.fresh_name(word)
             value.flags = value.flags & (INPUT | INITIALIZER) | GENERATED
-        value.stated = self._bench.known_part(value.stated) if self._has_types else None
+        value.stated = self._builder.computable_type(value.stated) if self._has_types else None
         # Runtimes need the declared ranks of what a subgraph takes and gives.
         declared = value.declared_type if value.is_graph_input() or value.is_graph_output() else None
         value.declared = None
@@ -78,27 +81,27 @@ class Replay:
             value.declare(declared.map_sizes(lambda size: size if same(size, 1) and value.is_graph_input() else None))
 
 
-def written_out(bench: Workbench, node: Node, inputs: Sequence[Value | None]) -> list[Value | None] | None:
+def decompose_node(builder: TransformBuilder, node: Node, inputs: Sequence[Value | None]) -> list[Value | None] | None:
     """Writes a call in simpler operators: as its decomposition, its body or its function. None if it has none.
 
     A node that ends the body of a composite operator is written as that operator.
     """
-    emitter, arguments = bench.emitter, bench.arguments(node)
+    emitter, arguments = builder.emitter, builder.arguments(node)
     if (found := recognize(emitter.model, node)) and (composite := find_composite(found.op_type)):
         operands = [Var(emitter, value) for value in found.inputs]
         return [composite.with_attributes(operands, found.attributes)[found.output].value]
     if arguments is None:
         function = emitter.model.callee(node)
-        return None if function is None else list(_inlined(bench, node, function, inputs))
-    if results := bench.decomposed(node, inputs):
+        return None if function is None else list(_inlined(builder, node, function, inputs))
+    if results := builder.decomposed(node, inputs):
         return results
     call = replace(TransformCall(**arguments), inputs=inputs)
-    body = bench.attempt(lambda: bench.body(call), UnknownError)
+    body = builder.attempt(lambda: builder.body(call), UnknownError)
     return body and [result.value for result in body]
 
 
-def _inlined(bench: Workbench, node: Node, function: Function, inputs: Sequence[Value | None]) -> list[Value]:
-    emitter = bench.emitter
+def _inlined(builder: TransformBuilder, node: Node, function: Function, inputs: Sequence[Value | None]) -> list[Value]:
+    emitter = builder.emitter
     emitter.model.functions_callees_first()  # which raises if they call themselves
     for domain, version in function.opsets.items():
         if not emitter.inference.opset(domain):
@@ -110,4 +113,4 @@ def _inlined(bench: Workbench, node: Node, function: Function, inputs: Sequence[
                 f"its {inner.op_type} is of another opset than the model. g.optimize(opset={emitter.opset}) mends that."
             )
     actuals = dict(zip(function.inputs, [*inputs, *[None] * len(function.inputs)], strict=False))
-    return Replay(bench, actuals, function.parameters | node.attrs).graph(function)
+    return Replay(builder, actuals, function.parameters | node.attrs).graph(function)

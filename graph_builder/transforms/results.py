@@ -1,4 +1,4 @@
-"""Hands the results of a transform to the user, in the structure that was asked for."""
+"""Returns a transform's results as Vars, in the nested structure that was asked for."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,11 +7,11 @@ from graph_builder.dsl.nested import Nested
 from graph_builder.dsl.var import Var
 from graph_builder.emit.ir_builder import Mark
 from graph_builder.ops.operands import Operand
-from graph_builder.transforms.transform_builder import Workbench
+from graph_builder.transforms.transform_builder import TransformBuilder
 
 
-def as_results(bench: Workbench, mark: Mark, nested: Nested, results: Sequence[Operand]) -> Any:
+def as_results(builder: TransformBuilder, mark: Mark, nested: Nested, results: Sequence[Operand]) -> Any:
     """Vars for the results. All else that was written since the mark, and that they do not need, is removed."""
     values = [result.value for result in results]
-    bench.emitter.prune(mark, values)
-    return nested.rebuild(Var(bench.emitter, value) for value in values)
+    builder.emitter.prune(mark, values)
+    return nested.rebuild(Var(builder.emitter, value) for value in values)

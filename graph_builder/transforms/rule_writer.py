@@ -14,7 +14,7 @@ from graph_builder.ir.value import Value
 from graph_builder.transforms.empty_tensors import PendingCall, Write, write_for_any_size
 
 
-class OpWriter(EmitterWriter):
+class RuleWriter(EmitterWriter):
     """A call that legalization refuses is written as its decomposition, if it has one."""
 
     def __init__(self, emitter: Emitter, decompose: Callable[[Node], Sequence[Value | None] | None]) -> None:

@@ -1,4 +1,4 @@
-"""How the transforms write nodes and subgraphs."""
+"""`TransformBuilder`: how the transforms emit nodes, subgraphs and control flow."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,16 +25,16 @@ from graph_builder.ops.standard.control_flow import COUNTER, FLAG, Types, scan_s
 from graph_builder.ops.tensor_ops import move_axis
 from graph_builder.ops.transform_calls import Step, TransformCall
 from graph_builder.transforms.empty_tensors import Write
-from graph_builder.transforms.rule_writer import OpWriter
+from graph_builder.transforms.rule_writer import RuleWriter
 from graph_builder.types import TensorType, Type
 
 
-class Workbench:
-    """An emitter, with what both transforms do to it."""
+class TransformBuilder:
+    """Wraps an emitter with the operations that autodiff and batching share."""
 
     def __init__(self, emitter: Emitter) -> None:
         self.emitter = emitter
-        self._writer = OpWriter(emitter, lambda node: self.decomposed(node, node.inputs))
+        self._writer = RuleWriter(emitter, lambda node: self.decomposed(node, node.inputs))
         self.op = Operators(self._writer)
 
     def arguments(self, node: Node) -> dict[str, Any] | None:
@@ -47,13 +47,13 @@ class Workbench:
         )
 
     def repeat(self, call: Call, inputs: Sequence[object], attrs: dict[str, object]) -> list[Operand]:
-        def plain(item: object) -> object:
+        def unwrap(item: object) -> object:
             return item.value if isinstance(item, Operand) else item
 
-        keywords, schema = {name: plain(item) for name, item in attrs.items()}, call.schema
+        keywords, schema = {name: unwrap(item) for name, item in attrs.items()}, call.schema
         write: Write = partial(self.emitter.call, schema.domain, schema.name, outputs=call.count)
         write = write if schema.domain else partial(self._writer.for_any_size, schema.name, write=write)
-        return [self.op.wrap(value) for value in write(list(map(plain, inputs)), keywords)]
+        return [self.op.wrap(value) for value in write(list(map(unwrap, inputs)), keywords)]
 
     def decomposed(self, node: Node, inputs: Sequence[Value | None]) -> list[Value | None] | None:
         """Writes a node's decomposition for these inputs. None if it has none."""
@@ -61,7 +61,7 @@ class Workbench:
         if decompose is None or arguments is None:
             return None
         results = self.attempt(partial(decompose, replace(TransformCall(**arguments), inputs=inputs)), UnknownError)
-        return [result and result.value for result in listed(results)] or None
+        return [result and result.value for result in as_list(results)] or None
 
     def body(self, call: Call) -> list[Operand] | None:
         """Writes the body of a call's operator. None if it has none."""
@@ -69,28 +69,28 @@ class Workbench:
             results = write_body(self.emitter, call)
         return None if results is None else list(map(self.op.wrap, results))
 
-    def knows(self, sizes: Sequence[object] | None) -> bool:
+    def can_compute(self, sizes: Sequence[object] | None) -> bool:
         """Whether a node that is written now could compute these sizes."""
         return sizes is not None and all(is_computable(self.emitter, size) for size in sizes)
 
-    def known_part(self, type_: Type | None) -> Type | None:
-        return type_ and type_.map_sizes(lambda size: size if self.knows([size]) else None)
+    def computable_type(self, type_: Type | None) -> Type | None:
+        return type_ and type_.map_sizes(lambda size: size if self.can_compute([size]) else None)
 
-    def stating(self, x: Operand, type_: Type | None) -> Operand:
-        """Vouches for the type of a result."""
+    def with_type(self, x: Operand, type_: Type | None) -> Operand:
+        """Asserts the type of a result, where inference cannot derive it."""
         if x.value.type is type_ or not isinstance(type_, TensorType) or type_.shape is None:
             return x
         x = x if x.value.producer and x.value.graph is self.emitter.graph else self.op.Identity(x)
         self.emitter.with_type_stated(x.value, type_)
-        self.learn(type_.shape, x)
+        self.bind_symbols(type_.shape, x)
         return x
 
-    def learn(self, shape: Sequence[object], x: Operand) -> None:
-        """A symbol of this shape, for which x turns out to have a number, can from now on be written as that."""
+    def bind_symbols(self, shape: Sequence[object], x: Operand) -> None:
+        """Binds each symbol of the shape that no node can compute to the constant size that x has there."""
         fixed = self.emitter.fixed_sizes
         for size, number in zip(shape, x.value.shape or (), strict=False):
             name = size.atom.name if isinstance(size, Dim) and size.atom else ""
-            if name and name not in fixed and isinstance(number, int) and not self.knows([size]):
+            if name and name not in fixed and isinstance(number, int) and not self.can_compute([size]):
                 fixed[name] = number
                 self.emitter.undo_log.append(partial(fixed.pop, name))
 
@@ -111,25 +111,25 @@ class Workbench:
         return self.op.many("If", None, condition, then_branch=first, else_branch=self.subgraph("else", (), otherwise))
 
     def loop(
-        self, trips: object, going: object, carried: Sequence[Operand], step: Step, before: Types = (COUNTER, FLAG)
+        self, trips: object, condition: object, carried: Sequence[Operand], step: Step, before: Types = (COUNTER, FLAG)
     ) -> list[Operand]:
-        """`step(count, going, *carried)` gives the condition, the carried values, and what to stack."""
+        """`step(count, condition, *carried)` gives the condition, the carried values, and the scan outputs."""
         body = self._body(before, carried, (), step)
-        results = self.op.many("Loop", None, trips, going, *carried, body=body)
+        results = self.op.many("Loop", None, trips, condition, *carried, body=body)
         stacked = map(self._stacked_from, results[len(carried) :], body.outputs[1 + len(carried) :])
         return [*results[: len(carried)], *stacked]
 
     def _stacked_from(self, x: Operand, one: Value) -> Operand:
-        """After no trip at all, onnxruntime gives 0 for each symbolic size of what it would have stacked."""
+        """After zero iterations, onnxruntime gives 0 for each symbolic size of a scan output."""
         if x.value.shape is None or one.shape is None:
             return x
         sizes = zip(x.shape, (None, *one.shape), strict=True)
-        return x.reshape(*(size if size is not None and self.knows([size]) else own for own, size in sizes))
+        return x.reshape(*(size if size is not None and self.can_compute([size]) else own for own, size in sizes))
 
     def scan(
         self, step: Step, states: Sequence[Operand], xs: Sequence[Operand], reverse: bool = False, **attrs: Any
     ) -> list[Operand]:
-        """The axes become Transposes. onnxruntime's Scan transposes too, and dies of it on an empty tensor."""
+        """The axes become Transposes. onnxruntime's Scan transposes too, and then crashes on an empty tensor."""
         input_axes, output_axes = (chain(attrs.pop(f"scan_{side}_axes", ()), repeat(0)) for side in ("input", "output"))
         scanned = [(move_axis(x, axis, 0) if axis else x).value for x, axis in zip(xs, input_axes, strict=False)]
         initial = [x.value for x in states]
@@ -155,7 +155,7 @@ class Workbench:
         return trace_body(self.emitter, before, [each.value.type for each in carried], after, with_vars)
 
     def attempt(self, write: Callable[[], Any], *declining: type[Exception]) -> Any:
-        """What a rule gives. If that is None, or it raises one of these, all that it wrote is taken back."""
+        """Runs a rule. If it returns None, or raises one of these errors, its nodes are rolled back."""
         mark = self.emitter.mark()
         try:
             result = write()
@@ -166,7 +166,7 @@ class Workbench:
         return result
 
 
-def listed(results: Any) -> list[Any]:
+def as_list(results: Any) -> list[Any]:
     return [results] if isinstance(results, Operand) else list(results or ())
 
 
@@ -175,8 +175,8 @@ class RefusalError(UnsupportedError):
 
 
 @contextmanager
-def naming(node: Node, what: str) -> Iterator[None]:
-    """What goes wrong for a node names it, and the node that it is a part of."""
+def attribute_errors_to(node: Node, what: str) -> Iterator[None]:
+    """Prefixes errors with the node, and with the node whose decomposition it belongs to."""
     try:
         yield
     except RefusalError as error:

@@ -1,4 +1,4 @@
-"""The gradients that have reached each value so far, as terms that are added up once all have arrived."""
+"""Accumulates each value's cotangents. The masks of `Where` are applied late, so that 0 * inf makes no NaN."""
 
 import operator
 from functools import reduce
@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeAlias
 from graph_builder.ir.value import Value
 from graph_builder.ops.operands import Operand
 
-Mask: TypeAlias = tuple[Value, bool]  # a condition, and the truth that it has where a term counts
+Mask: TypeAlias = tuple[Value, bool]  # a condition, and its value at the elements where the cotangent applies
 
 
-class Term(NamedTuple):
-    """A gradient that is 0 outside its masks, whatever numbers it has there."""
+class Cotangent(NamedTuple):
+    """A gradient that stands for 0 outside its masks, whatever numbers it holds there."""
 
     gradient: Operand
     masks: tuple[Mask, ...] = ()
@@ -19,30 +19,33 @@ class Term(NamedTuple):
 
 class Cotangents:
     def __init__(self) -> None:
-        self._terms: dict[Value, list[Term]] = {}
+        self._terms: dict[Value, list[Cotangent]] = {}
         self._applied: dict[tuple[Value, Mask], Operand] = {}
 
     def __contains__(self, value: Value) -> bool:
         return value in self._terms
 
-    def add(self, value: Value, term: Term) -> None:
+    def add(self, value: Value, term: Cotangent) -> None:
         self._terms.setdefault(value, []).append(term)
 
     def is_masked(self, value: Value) -> bool:
         """Whether any term of the value has a mask."""
         return any(term.masks for term in self._terms.get(value, ()))
 
-    def total(self, value: Value) -> Term:
-        """The sum of the terms, with the masks that all of them have left open."""
+    def total(self, value: Value) -> Cotangent:
+        """The sum of the terms. The masks that they all share stay unapplied."""
         terms = self._terms[value]
         if len(terms) > 1:
             common = tuple(mask for mask in terms[0].masks if all(mask in term.masks for term in terms))
-            parts = [self.plain(Term(x, tuple(mask for mask in masks if mask not in common))) for x, masks in terms]
-            terms[:] = [Term(reduce(operator.add, parts), common)]
+            parts = [
+                self.materialize(Cotangent(x, tuple(mask for mask in masks if mask not in common)))
+                for x, masks in terms
+            ]
+            terms[:] = [Cotangent(reduce(operator.add, parts), common)]
         return terms[0]
 
-    def plain(self, term: Term) -> Operand:
-        """The gradient with its zeros put in."""
+    def materialize(self, term: Cotangent) -> Operand:
+        """The gradient with its masks applied."""
         x = term.gradient
         for mask in term.masks:
             known = self._applied.get((x.value, mask))

@@ -18,11 +18,11 @@ from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import Value
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.tensor_ops import full_like, iota, spread
-from graph_builder.transforms.autodiff.reverse_mode import Sweep
+from graph_builder.transforms.autodiff.reverse_mode import ReversePass
 from graph_builder.transforms.batching.vmap import vmap
 from graph_builder.transforms.dependence import in_order
 from graph_builder.transforms.results import as_results
-from graph_builder.transforms.transform_builder import Workbench
+from graph_builder.transforms.transform_builder import TransformBuilder
 from graph_builder.types import contradicts, is_float
 
 
@@ -43,20 +43,20 @@ def grad(y: Any, x: Any, seed: Any = None, stop: Any = ()) -> Any:
     """
     emitter = _emitter_of(y, "gb.grad")
     with emitter.atomic() as mark:
-        bench, ys, xs = Workbench(emitter), Nested(y), Nested(x)
+        builder, ys, xs = TransformBuilder(emitter), Nested(y), Nested(x)
         results, sources = _floats(emitter, ys, "y"), _floats(emitter, xs, "x")
         stopped = set(_values(emitter, Nested(list(stop) if isinstance(stop, (set, frozenset)) else stop), "stop"))
-        seeds = [(result, _seed(bench, result, each)) for result, each in zip(results, _seeds(ys, seed), strict=True)]
+        seeds = [(result, _seed(builder, result, each)) for result, each in zip(results, _seeds(ys, seed), strict=True)]
 
         def gradients(wanted: Sequence[Value], held: set[Value]) -> list[Operand]:
-            sweep = Sweep(bench, wanted, held)
-            sweep.run(in_order(ancestry(results, held)[0]), seeds)
-            return [sweep.gradient(value) for value in wanted]
+            reverse = ReversePass(builder, wanted, held)
+            reverse.run(in_order(ancestry(results, held)[0]), seeds)
+            return [reverse.gradient(value) for value in wanted]
 
         found = dict(zip(sources, gradients(sources, stopped), strict=True))
         for part, other in _dependent_parts(xs, sources):  # a partial derivative holds the other part fixed
             (found[part],) = gradients([part], {*stopped, other})
-        return as_results(bench, mark, xs, [found[value] for value in sources])
+        return as_results(builder, mark, xs, [found[value] for value in sources])
 
 
 @at_users_line
@@ -73,7 +73,7 @@ def jacobian(y: Any, x: Any) -> Any:
     """
     emitter = _emitter_of(y, "gb.jacobian")
     with emitter.atomic() as mark:
-        bench, ys, xs = Workbench(emitter), Nested(y), Nested(x)
+        builder, ys, xs = TransformBuilder(emitter), Nested(y), Nested(x)
         results, sources = _floats(emitter, ys, "y"), _floats(emitter, xs, "x")
         for value in (*results, *sources):
             if value.shape is None:
@@ -85,16 +85,16 @@ def jacobian(y: Any, x: Any) -> Any:
             if is_complex(leaf):
                 parts = zip(derivatives(leaf.real).operands(), derivatives(leaf.imag).operands(), strict=True)
                 return Nested(xs.rebuild(from_parts(*pair) for pair in parts))
-            return Nested(xs.rebuild(_rows(bench, leaf, xs, sources)))
+            return Nested(xs.rebuild(_jacobian_blocks(builder, leaf, xs, sources)))
 
         blocks = [derivatives(leaf).value if width else leaf for leaf, width in zip(ys.leaves, ys.widths, strict=True)]
         found = Nested(tree.unflatten(ys.value, blocks))
-        return as_results(bench, mark, found, [bench.op.wrap(each.value) for each in found.operands()])
+        return as_results(builder, mark, found, [builder.op.wrap(each.value) for each in found.operands()])
 
 
-def _rows(bench: Workbench, y: Var, xs: Nested, sources: Sequence[Value]) -> list[Var]:
+def _jacobian_blocks(builder: TransformBuilder, y: Var, xs: Nested, sources: Sequence[Value]) -> list[Var]:
     """The Jacobian of one real array for each source."""
-    op, emitter, shape = bench.op, bench.emitter, bench.op.wrap(y.value).shape
+    op, emitter, shape = builder.op, builder.emitter, builder.op.wrap(y.value).shape
     count = math.prod(shape)
     seeds = op.Equal(iota(op, count, 0, 2), iota(op, count)).cast(y.elem_type).reshape(count, *shape)
     rows = vmap(lambda seed: Nested(grad(y, xs.value, seed)).operands())(Var(emitter, seeds.value)) if sources else []
@@ -154,13 +154,13 @@ def _seeds(ys: Nested, seed: Any) -> list[Any]:
     return ys.operands(list(map(native, leaves)))
 
 
-def _seed(bench: Workbench, y: Value, seed: Any) -> Operand:
-    op = bench.op
+def _seed(builder: TransformBuilder, y: Value, seed: Any) -> Operand:
+    op = builder.op
     if seed is None:
         if any(not same(size, 1) for size in y.shape or ()):
             raise ShapeError(f"y must be a scalar, and {y.name!r} is {y.type}. Sum it, or give a seed of its shape.")
         return full_like(op.wrap(y), 1)
-    given = op.wrap(as_value(bench.emitter, seed, y.elem_type)).cast(y.elem_type)
+    given = op.wrap(as_value(builder.emitter, seed, y.elem_type)).cast(y.elem_type)
     if given.value.shape == ():
         return op.Expand(given, op.Shape(y)) if y.shape is None else spread(given, op.wrap(y).shape)
     if contradicts(given.value.type, y.type):

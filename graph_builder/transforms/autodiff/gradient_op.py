@@ -13,11 +13,10 @@ from graph_builder.ir.traversal import RecursiveGraphIterator, ancestry, reads
 from graph_builder.ir.value import Value
 from graph_builder.ops.tensor_ops import full_like
 from graph_builder.serde.annotations import is_gradient, named_by, unpin
-from graph_builder.transforms.autodiff.reverse_mode import Sweep
+from graph_builder.transforms.autodiff.reverse_mode import ReversePass
 from graph_builder.transforms.dependence import find_within, in_order
 from graph_builder.transforms.replay import Replay
-from graph_builder.transforms.transform_builder import Workbench
-from graph_builder.transforms.transform_builder import naming as blaming
+from graph_builder.transforms.transform_builder import TransformBuilder, attribute_errors_to
 from graph_builder.types import is_float
 
 
@@ -31,7 +30,7 @@ def expand_gradients(model: Model) -> None:
             raise GraphError(f"{pending[0].label} cannot be expanded: its y depends on its own result.")
         named += named_by(node)
         emitter.inference.run()
-        with blaming(node, "expanded"):
+        with attribute_errors_to(node, "expanded"):
             replace_node(emitter, node, _gradients)
     if left := next(filter(is_gradient, model.nodes()), None):
         raise UnsupportedError(f"{left.label} cannot be expanded: its function cannot be inlined.")
@@ -63,24 +62,26 @@ def _gradients(emitter: Emitter, node: Node) -> Sequence[Value]:
         raise SignatureError("it needs a y, and xs and zs that name no value twice.")
     if len(reads(node)) != len(variables) or len(node.outputs) > len(xs):
         raise SignatureError(f"it takes {len(variables)} inputs, for xs and zs, and has at most {len(xs)} outputs.")
-    bench = Workbench(emitter)
-    replay, forward = _forward_pass(bench, node, dict(zip(variables, reads(node), strict=True)), ys[0])
+    builder = TransformBuilder(emitter)
+    replay, forward = _forward_pass(builder, node, dict(zip(variables, reads(node), strict=True)), ys[0])
     y, wanted = replay[ys[0]], [replay[x] for x, output in zip(xs, node.outputs, strict=False) if output.is_needed()]
     for value, named in zip((y, *map(replay.__getitem__, xs)), (*ys, *xs), strict=True):
         if (value is y or value in wanted) and not is_float(value.elem_type):
             raise DTypeError(f"only floats have gradients, and {named.name!r} is {value.type or '?'}.")
-    sweep = Sweep(bench, wanted, {replay[value] for value in variables})
-    sweep.run(forward, [(y, full_like(bench.op.wrap(y), 1))])
-    return [sweep.gradient(replay[x]).value if replay[x] in wanted else replay[x] for x in xs]
+    reverse = ReversePass(builder, wanted, {replay[value] for value in variables})
+    reverse.run(forward, [(y, full_like(builder.op.wrap(y), 1))])
+    return [reverse.gradient(replay[x]).value if replay[x] in wanted else replay[x] for x in xs]
 
 
-def _forward_pass(bench: Workbench, node: Node, fed: dict[Value, Value], y: Value) -> tuple[Replay, list[Node]]:
+def _forward_pass(
+    builder: TransformBuilder, node: Node, fed: dict[Value, Value], y: Value
+) -> tuple[Replay, list[Node]]:
     """The nodes that compute y from the values that are fed. Those that already do so before `node` are reused."""
-    op = bench.op
+    op = builder.op
     # Each variable is independent, even if one value is fed for two.
     changed = {named: op.Identity(value).value for named, value in fed.items() if value is not named}
     keeps_types = all(named.type is value.type for named, value in fed.items())
-    replay, forward = Replay(bench, changed, None if keeps_types else {}), []
+    replay, forward = Replay(builder, changed, None if keeps_types else {}), []
     for each in in_order(ancestry([y], fed)[0]):
         is_reusable = each.is_before(node) and not any(value in replay.values for value in reads(each))
         forward.append(each if is_reusable else replay.node(each))

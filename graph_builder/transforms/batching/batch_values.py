@@ -1,4 +1,4 @@
-"""`BatchValues`: what has become of each value of the row, in the graph that computes all rows."""
+"""`BatchValues`: the environment that maps each value of the unbatched graph to its counterpart in the batched one."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from graph_builder.ir.value import Value
 from graph_builder.ops.call import UnknownError
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.tensor_ops import spread
-from graph_builder.transforms.batching.batched_tensor import Rows
+from graph_builder.transforms.batching.batched_tensor import BatchedTensor
 from graph_builder.transforms.dependence import in_order
 from graph_builder.transforms.replay import Replay
-from graph_builder.transforms.transform_builder import Workbench
+from graph_builder.transforms.transform_builder import TransformBuilder
 from graph_builder.types import TensorType
 
 
-class Uneven(NamedTuple):
+class Ragged(NamedTuple):
     """A value that no tensor can hold for all rows: a sequence, or one whose shape depends on the row's numbers.
 
     It is computed in a loop over the rows, together with the first values after it that a tensor can hold.
@@ -33,7 +33,7 @@ class Uneven(NamedTuple):
     cause: Node
 
 
-class Where:
+class Predicate:
     """The values for which a test holds, as a container."""
 
     def __init__(self, test: Callable[[Value], bool]) -> None:
@@ -45,69 +45,71 @@ class Where:
 
 @dataclass
 class BatchValues:
-    """A value that `known` lacks is from outside, and all rows read it as it is.
+    """A row is one element of the batch. A value that `known` lacks is captured from outside, and is unbatched.
 
-    With `folds`, a node stays as it is wherever that costs no more than giving the rows an axis of their own.
+    With `prefers_merges`, the batch is merged into an existing axis wherever that costs no more than a new axis.
     """
 
-    bench: Workbench
+    builder: TransformBuilder
     size: Size
-    folds: bool = False
-    known: ChainMap[Value | None, Value | Rows | Uneven] = field(default_factory=ChainMap)
+    prefers_merges: bool = False
+    known: ChainMap[Value | None, Value | BatchedTensor | Ragged] = field(default_factory=ChainMap)
     looped: dict[str, None] = field(default_factory=dict)  # the operators that had to be looped over
     copies: dict[Node, Node] = field(default_factory=dict)  # of the nodes that stayed as they were
 
     def within(self) -> BatchValues:
-        """For a subgraph. What it learns is forgotten with it."""
+        """A nested scope, for a subgraph."""
         return replace(self, known=self.known.new_child(), copies={})
 
     def is_batched(self, value: Value | None) -> bool:
-        return isinstance(self.known.get(value), (Rows, Uneven))
+        return isinstance(self.known.get(value), (BatchedTensor, Ragged))
 
-    def is_uneven(self, value: Value | None) -> bool:
-        return isinstance(self.known.get(value), Uneven)
+    def is_ragged(self, value: Value | None) -> bool:
+        return isinstance(self.known.get(value), Ragged)
 
     def shared(self, value: Value) -> Operand:
         found = self.known.get(value, value)
         if not isinstance(found, Value):
             raise UnknownError
-        return self.bench.op.wrap(found)
+        return self.builder.op.wrap(found)
 
-    def rows(self, value: Value) -> Rows:
-        """A value for all rows. One that they share is repeated."""
+    def rows(self, value: Value) -> BatchedTensor:
+        """A value in batched form. An unbatched one is broadcast."""
         found = self.known.get(value, value)
-        if isinstance(found, Rows):
+        if isinstance(found, BatchedTensor):
             return found
-        if isinstance(found, Uneven):
+        if isinstance(found, Ragged):
             self.loop([value], found.cause)
             return self.rows(value)
         _check_tensor(value)
-        op, rows = self.bench.op, self.empty(value)
+        op, rows = self.builder.op, self.empty(value)
         if value.shape is None:
-            return rows.keep(rows.form_at(0), op.Expand(found, op.Concat([self.size], op.Shape(found), axis=0)))
-        return rows.keep(rows.form_at(0), spread(op.wrap(found), (self.size, *rows.shape)))
+            return rows.keep(
+                rows.layout_with_axis(0), op.Expand(found, op.Concat([self.size], op.Shape(found), axis=0))
+            )
+        return rows.keep(rows.layout_with_axis(0), spread(op.wrap(found), (self.size, *rows.shape)))
 
     def stacked(self, value: Value) -> Operand:
         rows = self.rows(value)
-        return rows.tensor(rows.form_at(0))
+        return rows.tensor(rows.layout_with_axis(0))
 
-    def empty(self, value: Value) -> Rows:
-        return Rows(self.bench, self.size, value, {})
+    def empty(self, value: Value) -> BatchedTensor:
+        return BatchedTensor(self.builder, self.size, value, {})
 
     def bind(self, value: Value, tensor: Operand, axis: int = 0) -> None:
-        """Takes a tensor that has the rows of a value along an axis of their own."""
+        """Maps a value to a tensor that has the batch along this axis."""
         rows = self.empty(value)
-        self.known[value] = rows.keep(rows.form_at(axis), tensor)
+        self.known[value] = rows.keep(rows.layout_with_axis(axis), tensor)
 
     def share(self, value: Value, tensor: Operand) -> None:
-        self.known[value] = self.bench.stating(tensor, value.type).value
+        self.known[value] = self.builder.with_type(tensor, value.type).value
 
     def loop(self, values: Sequence[Value], cause: Node) -> None:
-        """Computes uneven values for one row after the other, and stacks them."""
+        """Computes ragged values for one row after the other, and stacks them."""
         for value in values:
             _check_tensor(value)
-        bench, op = self.bench, self.bench.op
-        nodes, sources = ancestry(values, Where(lambda value: not self.is_uneven(value)))
+        builder, op = self.builder, self.builder.op
+        nodes, sources = ancestry(values, Predicate(lambda value: not self.is_ragged(value)))
         tensors = {value: self.stacked(value) for value in sources if self.is_batched(value)}
 
         def one_of(x: Operand, row: Operand) -> Operand:
@@ -118,15 +120,15 @@ class BatchValues:
                 else op.Gather(x, row)
             )
 
-        def step(row: Operand, going: Operand, *spare: Operand) -> list[Operand]:
-            given = {value: bench.stating(one_of(x, row), value.type) for value, x in tensors.items()}
-            replay = Replay(bench, {value: (given.get(value) or self.shared(value)).value for value in sources})
+        def step(row: Operand, condition: Operand, *spare: Operand) -> list[Operand]:
+            given = {value: builder.with_type(one_of(x, row), value.type) for value, x in tensors.items()}
+            replay = Replay(builder, {value: (given.get(value) or self.shared(value)).value for value in sources})
             replay.all(in_order(nodes))
-            return [going, *spare, *(op.wrap(replay[value]) for value in values)]
+            return [condition, *spare, *(op.wrap(replay[value]) for value in values)]
 
         self.looped[cause.op_type] = None
-        spare = [op.literal(0.0)] if op.opset < 11 else []  # a Loop had to carry something
-        for value, result in zip(values, bench.loop(self.size, True, spare, step)[len(spare) :], strict=True):
+        spare = [op.literal(0.0)] if op.opset < 11 else []  # there a Loop needs a loop-carried value
+        for value, result in zip(values, builder.loop(self.size, True, spare, step)[len(spare) :], strict=True):
             self.bind(value, result)
 
 

@@ -1,7 +1,7 @@
-"""Batches If, Loop and Scan. Each gives True, or raises `UnknownError` where the rows' results could not be stacked.
+"""Batches If, Loop and Scan. Each rule returns True, or raises `UnknownError` if the results are ragged.
 
-Where the rows disagree on a branch or on the number of trips, a subgraph runs for all of them. A row that has no
-business there takes the inputs of one that has, so that nothing is computed that no single row would compute.
+Where control flow diverges between the rows, a subgraph runs for all of them, and a mask selects the results. An
+inactive row takes the inputs of an active one, so that nothing is computed that no single row would compute.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -20,14 +20,14 @@ from graph_builder.ops.registry import Trait, has
 from graph_builder.ops.standard.control_flow import types_of
 from graph_builder.ops.tensor_ops import along, full, iota, summed
 from graph_builder.transforms.batching.batch_values import BatchValues
-from graph_builder.transforms.dependence import Dependence, random_part, state_count
+from graph_builder.transforms.dependence import Dependence, find_random_node, state_count
 from graph_builder.types import TensorType
 
-Walk: TypeAlias = Callable[[BatchValues, Graph, Sequence[Value]], None]
+BatchGraph: TypeAlias = Callable[[BatchValues, Graph, Sequence[Value]], None]
 
 
-class _Differing(Dependence):
-    """The values in and after a node that differ between the rows."""
+class _BatchedValues(Dependence):
+    """The values in a node's subgraphs, and its outputs, that depend on the batch."""
 
     def __init__(self, batch: BatchValues, node: Node) -> None:
         super().__init__(filter(batch.is_batched, reads(node)))
@@ -35,11 +35,13 @@ class _Differing(Dependence):
         self.visit([node])
 
     def passes(self, node: Node, is_fed: bool) -> bool:
-        return (is_fed and not has(node, Trait.SHAPE_ONLY)) or bool(random_part(self._batch.bench.emitter.model, node))
+        return (is_fed and not has(node, Trait.SHAPE_ONLY)) or bool(
+            find_random_node(self._batch.builder.emitter.model, node)
+        )
 
     def read(self, batch: BatchValues, value: Value | None, formal: Value) -> Operand:
-        """A value with rows, if the one that it becomes has them."""
-        if value is None or batch.is_uneven(value):
+        """The value, batched if the parameter or result that it is passed to is."""
+        if value is None or batch.is_ragged(value):
             raise UnknownError
         if formal not in self:
             return batch.shared(value)
@@ -53,7 +55,7 @@ class _Differing(Dependence):
 
 
 def _flags(batch: BatchValues, value: Value) -> Operand:
-    """The one element that each row has."""
+    """A batched scalar, as a vector."""
     return batch.stacked(value).reshape(batch.size)
 
 
@@ -61,8 +63,8 @@ def _any(flags: Operand) -> Operand:
     return summed(flags.cast(TensorProto.FLOAT), [0], keep=False) > 0
 
 
-def _only_for(batch: BatchValues, flags: Operand, values: Iterable[Value]) -> BatchValues:
-    """The rows without their flag take the values of the first row that has it."""
+def _mask_inactive_rows(batch: BatchValues, flags: Operand, values: Iterable[Value]) -> BatchValues:
+    """The inactive rows take the values of the first active one."""
     op, inner = flags.op, batch.within()
     picks = op.Where(flags, iota(op, batch.size), op.ArgMax(flags.cast(TensorProto.FLOAT), axis=0, keepdims=1))
     for value in filter(batch.is_batched, values):
@@ -70,66 +72,66 @@ def _only_for(batch: BatchValues, flags: Operand, values: Iterable[Value]) -> Ba
     return inner
 
 
-def _choose(flags: Operand, a: Operand, b: Operand) -> Operand:
+def _select(flags: Operand, a: Operand, b: Operand) -> Operand:
     return flags.op.Where(along(flags, 0, a.ndim), a, b)
 
 
-def _branch(batch: BatchValues, node: Node, walk: Walk) -> bool:
-    bench, differing, condition = batch.bench, _Differing(batch, node), reads(node)[0]
+def _branch(batch: BatchValues, node: Node, walk: BatchGraph) -> bool:
+    builder, batched, condition = batch.builder, _BatchedValues(batch, node), reads(node)[0]
     graphs = [node.attrs[name] for name in ("then_branch", "else_branch")]
 
     def results(graph: Graph, flags: Operand | None = None) -> list[Operand]:
-        inner = batch.within() if flags is None else _only_for(batch, flags, captures(graph))
+        inner = batch.within() if flags is None else _mask_inactive_rows(batch, flags, captures(graph))
         walk(inner, graph, graph.outputs)
-        return [differing.read(inner, *pair) for pair in zip(graph.outputs, node.outputs, strict=True)]
+        return [batched.read(inner, *pair) for pair in zip(graph.outputs, node.outputs, strict=True)]
 
     if not batch.is_batched(condition):
         branches = (partial(results, graph) for graph in graphs)
-        differing.take(batch, node.outputs, bench.branch(batch.shared(condition), *branches))
+        batched.take(batch, node.outputs, builder.branch(batch.shared(condition), *branches))
         return True
-    if not all(bench.knows(value.shape) for value in node.outputs):
+    if not all(builder.can_compute(value.shape) for value in node.outputs):
         raise UnknownError
 
     def blanks() -> list[Operand]:
-        shapes = [(batch.size, *bench.op.wrap(value).shape) for value in node.outputs]
-        return [full(bench.op, shape, 0, value.elem_type) for shape, value in zip(shapes, node.outputs, strict=True)]
+        shapes = [(batch.size, *builder.op.wrap(value).shape) for value in node.outputs]
+        return [full(builder.op, shape, 0, value.elem_type) for shape, value in zip(shapes, node.outputs, strict=True)]
 
     taken = _flags(batch, condition)
     then, otherwise = (
-        bench.branch(_any(flags), partial(results, graph, flags), blanks)
+        builder.branch(_any(flags), partial(results, graph, flags), blanks)
         for graph, flags in zip(graphs, (taken, ~taken), strict=True)
     )
-    differing.take(batch, node.outputs, map(partial(_choose, taken), then, otherwise))
+    batched.take(batch, node.outputs, map(partial(_select, taken), then, otherwise))
     return True
 
 
-def _loop(batch: BatchValues, node: Node, walk: Walk) -> bool:
-    body, differing = node.attrs["body"], _Differing(batch, node)
-    limit, going, *_ = *node.inputs, None, None
-    initial = [differing.read(batch, *pair) for pair in zip(node.inputs[2:], body.inputs[2:], strict=True)]
-    if any(value in differing for value in (limit, going, body.outputs[0])):
-        return _uneven_loop(batch, node, walk, initial)
+def _loop(batch: BatchValues, node: Node, walk: BatchGraph) -> bool:
+    body, batched = node.attrs["body"], _BatchedValues(batch, node)
+    limit, condition, *_ = *node.inputs, None, None
+    initial = [batched.read(batch, *pair) for pair in zip(node.inputs[2:], body.inputs[2:], strict=True)]
+    if any(value in batched for value in (limit, condition, body.outputs[0])):
+        return _divergent_loop(batch, node, walk, initial)
 
     def step(*arguments: Operand) -> list[Operand]:
         inner = batch.within()
-        differing.take(inner, body.inputs, arguments)
+        batched.take(inner, body.inputs, arguments)
         walk(inner, body, body.outputs)
         formals = [body.outputs[0], *node.outputs]
-        return [differing.read(inner, *pair) for pair in zip(body.outputs, formals, strict=True)]
+        return [batched.read(inner, *pair) for pair in zip(body.outputs, formals, strict=True)]
 
-    bounds = [value and batch.shared(value) for value in (limit, going)]
-    results = batch.bench.loop(bounds[0], bounds[1], initial, step, types_of(body.inputs[:2]))
-    differing.take(batch, node.outputs[: len(initial)], results)
-    differing.take(batch, node.outputs[len(initial) :], results[len(initial) :], axis=1)
+    bounds = [value and batch.shared(value) for value in (limit, condition)]
+    results = batch.builder.loop(bounds[0], bounds[1], initial, step, types_of(body.inputs[:2]))
+    batched.take(batch, node.outputs[: len(initial)], results)
+    batched.take(batch, node.outputs[len(initial) :], results[len(initial) :], axis=1)
     return True
 
 
-def _uneven_loop(batch: BatchValues, node: Node, walk: Walk, initial: Sequence[Operand]) -> bool:
-    """It goes on while any row does, and a row that is done keeps its values."""
-    bench, op, body = batch.bench, batch.bench.op, node.attrs["body"]
-    limit, going, *_ = *node.inputs, None, None
+def _divergent_loop(batch: BatchValues, node: Node, walk: BatchGraph, initial: Sequence[Operand]) -> bool:
+    """The loop runs while any row is active, and a finished row keeps its values."""
+    builder, op, body = batch.builder, batch.builder.op, node.attrs["body"]
+    limit, condition, *_ = *node.inputs, None, None
     formals = body.inputs[2:]
-    if len(node.outputs) > len(initial) or not all(bench.knows(value.shape) for value in formals):
+    if len(node.outputs) > len(initial) or not all(builder.can_compute(value.shape) for value in formals):
         raise UnknownError
     limits = None if limit is None else _flags(batch, limit)
 
@@ -137,42 +139,42 @@ def _uneven_loop(batch: BatchValues, node: Node, walk: Walk, initial: Sequence[O
         outer = batch.within()
         for formal, tensor in zip(formals, carried, strict=True):
             outer.bind(formal, tensor)
-        inner = _only_for(outer, running, [*formals, *captures(body)])
+        inner = _mask_inactive_rows(outer, running, [*formals, *captures(body)])
         for formal, scalar in zip(body.inputs, (trip, still), strict=False):
             inner.share(formal, scalar.reshape(*op.wrap(formal).shape))
         walk(inner, body, body.outputs)
-        if any(map(inner.is_uneven, body.outputs)):
+        if any(map(inner.is_ragged, body.outputs)):
             raise UnknownError
-        kept = [_choose(running, inner.stacked(new), old) for new, old in zip(body.outputs[1:], carried, strict=True)]
+        kept = [_select(running, inner.stacked(new), old) for new, old in zip(body.outputs[1:], carried, strict=True)]
         running = running & _flags(inner, body.outputs[0])
         running = running if limits is None else running & (trip + 1 < limits)
         return [_any(running), running, *kept]
 
-    running = _flags(batch, going) if going else full(op, [batch.size], True, TensorProto.BOOL)
+    running = _flags(batch, condition) if condition else full(op, [batch.size], True, TensorProto.BOOL)
     running = running if limits is None else running & (limits > 0)
-    results = bench.loop(None, _any(running), [running, *initial], step)
+    results = builder.loop(None, _any(running), [running, *initial], step)
     for value, tensor in zip(node.outputs, results[1:], strict=True):
         batch.bind(value, tensor)
     return True
 
 
-def _scan(batch: BatchValues, node: Node, walk: Walk) -> bool:
-    body, differing, count = node.attrs["body"], _Differing(batch, node), state_count(node)
+def _scan(batch: BatchValues, node: Node, walk: BatchGraph) -> bool:
+    body, batched, count = node.attrs["body"], _BatchedValues(batch, node), state_count(node)
     if len(node.inputs) != len(body.inputs):
         raise UnknownError
-    inputs = [differing.read(batch, *pair) for pair in zip(node.inputs, body.inputs, strict=True)]
+    inputs = [batched.read(batch, *pair) for pair in zip(node.inputs, body.inputs, strict=True)]
 
     def step(*arguments: Operand) -> list[Operand]:
         inner = batch.within()
-        differing.take(inner, body.inputs, arguments)
+        batched.take(inner, body.inputs, arguments)
         walk(inner, body, body.outputs)
-        return [differing.read(inner, *pair) for pair in zip(body.outputs, node.outputs, strict=True)]
+        return [batched.read(inner, *pair) for pair in zip(body.outputs, node.outputs, strict=True)]
 
     def moved(name: str, values: Sequence[Value]) -> list[int]:
         axes = node.attrs.get(name) or [0] * len(values)
-        return [axis + (axis >= 0 and value in differing) for axis, value in zip(axes, values, strict=True)]
+        return [axis + (axis >= 0 and value in batched) for axis, value in zip(axes, values, strict=True)]
 
-    results = batch.bench.scan(
+    results = batch.builder.scan(
         step,
         inputs[:count],
         inputs[count:],
@@ -181,8 +183,12 @@ def _scan(batch: BatchValues, node: Node, walk: Walk) -> bool:
         scan_input_directions=node.attrs.get("scan_input_directions"),
         scan_output_directions=node.attrs.get("scan_output_directions"),
     )
-    differing.take(batch, node.outputs, results)
+    batched.take(batch, node.outputs, results)
     return True
 
 
-CONTROL_BATCHING: dict[str, Callable[[BatchValues, Node, Walk], bool]] = {"If": _branch, "Loop": _loop, "Scan": _scan}
+CONTROL_BATCHING: dict[str, Callable[[BatchValues, Node, BatchGraph], bool]] = {
+    "If": _branch,
+    "Loop": _loop,
+    "Scan": _scan,
+}

@@ -1,4 +1,4 @@
-"""Gives a batch axis to a model that was made for one row."""
+"""`g.generalize`: gives a dynamic batch axis to a model that was exported for a batch of 1."""
 
 import math
 from collections.abc import Mapping
@@ -17,31 +17,31 @@ from graph_builder.transforms.batching.batch_values import BatchValues
 from graph_builder.transforms.batching.vectorizer import batch_graph
 from graph_builder.transforms.batching.vmap import warn_of_loops
 from graph_builder.transforms.replay import Replay
-from graph_builder.transforms.transform_builder import Workbench
+from graph_builder.transforms.transform_builder import TransformBuilder
 from graph_builder.types import TensorType
 
 _CHOICE = "Choose the inputs and their axes with axis={'x': 0} (`--batch-axis x=0`)."
 
 
-def generalized(source: Emitter, symbol: str, inputs: Any, axis: Any) -> Emitter:
+def generalize_model(source: Emitter, symbol: str, inputs: Any, axis: Any) -> Emitter:
     """An emitter with a new model, which shares its weights and functions with the old one."""
     old = source.root
     source.model.check_order()
     check_well_formed(source.model)
     axes = batch_axes(old, symbol, inputs, axis)
-    emitter, sources = _with_the_same_sources(source, axes, symbol)
-    bench, mark = Workbench(emitter), emitter.mark()
-    batch, row = BatchValues(bench, Dim(symbol), folds=True), emitter.new_subgraph("row")
+    emitter, sources = _copy_inputs(source, axes, symbol)
+    builder, mark = TransformBuilder(emitter), emitter.mark()
+    batch, row = BatchValues(builder, Dim(symbol), prefers_merges=True), emitter.new_subgraph("row")
     with emitter.inside(row):
         singles = {}
         for value, place in axes.items():
-            tensor = bench.op.wrap(sources[value])
+            tensor = builder.op.wrap(sources[value])
             single = emitter.add_input(
                 emitter.fresh_name("row"), TensorType(value.elem_type, replaced(tensor.shape, place, 1))
             )
             rows, singles[value] = batch.empty(single), single
-            batch.known[single] = rows.keep(rows.form_within(place), tensor)
-        replay = Replay(bench, sources | singles)
+            batch.known[single] = rows.keep(rows.layout_merged_into(place), tensor)
+        replay = Replay(builder, sources | singles)
         replay.all(old)
     for node, copy in zip(old, replay.nodes, strict=True):
         copy.name = node.name
@@ -108,9 +108,7 @@ def _not_one(value: Value, axis: int) -> str:
     return f"the input {value.name!r} is {value.type or 'of no known type'}, and its axis {axis} is not 1"
 
 
-def _with_the_same_sources(
-    source: Emitter, axes: Mapping[Value, int], symbol: str
-) -> tuple[Emitter, dict[Value, Value]]:
+def _copy_inputs(source: Emitter, axes: Mapping[Value, int], symbol: str) -> tuple[Emitter, dict[Value, Value]]:
     """An emitter for a graph with copies of the inputs and initializers, and no nodes yet."""
     old, graph, copier = source.root, Graph(name=source.root.name), Copier()
     graph.doc_string, graph.metadata, graph.extra = old.doc_string, dict(old.metadata), dict(old.extra)
@@ -132,7 +130,7 @@ def _with_batch_axis(batch: BatchValues, value: Value, preferred: int) -> Operan
     ones = [axis for axis, size in enumerate(shape) if same(size, 1)]
     natural = [axis for axis in ones if known_in(math.prod(rows.shape[:axis]), rows.outers())]
     places = [preferred] if preferred in ones else natural or [axis for axis in ones if axis == 0]
-    return rows.tensor(rows.form_within(places[0]) if places else rows.form_at(0))
+    return rows.tensor(rows.layout_merged_into(places[0]) if places else rows.layout_with_axis(0))
 
 
 def _finish(emitter: Emitter, old: Graph, results: list[Operand]) -> None:

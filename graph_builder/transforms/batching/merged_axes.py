@@ -1,4 +1,4 @@
-"""Batches a node by leaving it as it is, and folding the rows into an axis that it treats as a batch anyway."""
+"""Batches a node by leaving it as it is, and merging the batch into an axis that it treats as a batch anyway."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -13,13 +13,13 @@ from graph_builder.ops.registry import BatchAxes, BatchAxis
 from graph_builder.ops.tensor_ops import replaced, spread
 from graph_builder.ops.transform_calls import Batch
 from graph_builder.transforms.batching.batch_values import BatchValues
-from graph_builder.transforms.batching.batched_tensor import Rows, quotient
+from graph_builder.transforms.batching.batched_tensor import BatchedTensor, quotient
 
-_REPEATING = 4  # the cost of repeating a shared input for each row, on the scale of `Rows.cost`
+_BROADCAST_COST = 4  # of broadcasting an unbatched input, on the scale of `BatchedTensor.cost`
 
 
-class Folding(NamedTuple):
-    """A batch axis, and how the rows go into it."""
+class AxisMerge(NamedTuple):
+    """An operator's own batch axis, and how the new batch is merged into it."""
 
     cost: int
     batch_axis: BatchAxis
@@ -27,54 +27,54 @@ class Folding(NamedTuple):
     places: dict[int, int]  # the axis of each input that must hold the rows
 
 
-def best_folding(call: Call, batch_axes: BatchAxes, batched: Mapping[int, Rows]) -> Folding | None:
-    def preference(folding: Folding) -> tuple[int, bool, bool]:
+def cheapest_merge(call: Call, batch_axes: BatchAxes, batched: Mapping[int, BatchedTensor]) -> AxisMerge | None:
+    def preference(merge: AxisMerge) -> tuple[int, bool, bool]:
         return (
-            folding.cost,
-            not same(folding.before, 1),
-            not same(call.output_shape()[folding.batch_axis.outputs[0]], 1),
+            merge.cost,
+            not same(merge.before, 1),
+            not same(call.output_shape()[merge.batch_axis.outputs[0]], 1),
         )
 
     try:
-        found = [folding for batch_axis in batch_axes(call) for folding in _foldings(call, batch_axis, batched)]
+        found = [merge for batch_axis in batch_axes(call) for merge in _merges(call, batch_axis, batched)]
     except UnknownError:
         return None
     return min(found, key=preference, default=None)
 
 
-def fold(batch: BatchValues, node: Node, call: Batch, folding: Folding) -> None:
-    def folded(index: int, value: Value) -> Operand:
-        axis = folding.places.get(index)
+def write_merged(batch: BatchValues, node: Node, call: Batch, merge: AxisMerge) -> None:
+    def merged(index: int, value: Value) -> Operand:
+        axis = merge.places.get(index)
         if axis is None:
             return batch.shared(value)
         if not batch.is_batched(value) and same(call.shape(index)[axis], 1):
             return spread(batch.shared(value), replaced(call.shape(index), axis, batch.size))
         rows = batch.rows(value)
-        return rows.tensor(rows.form_within(axis, folding.before))
+        return rows.tensor(rows.layout_merged_into(axis, merge.before))
 
-    inputs = [value and folded(index, value) for index, value in enumerate(node.inputs)]
-    if folding.batch_axis.sized_by is not None:
-        index, entry = folding.batch_axis.sized_by
+    inputs = [value and merged(index, value) for index, value in enumerate(node.inputs)]
+    if merge.batch_axis.sized_by is not None:
+        index, entry = merge.batch_axis.sized_by
         sizes = call.sizes(call.schema.input(index).name) or ()
         inputs[index] = (
             call.op.literal(list(replaced(sizes, entry, sizes[entry] * batch.size)))
-            if batch.bench.knows(sizes)
+            if batch.builder.can_compute(sizes)
             else (call.input(index) * list(replaced([1] * len(sizes), entry, batch.size)))
         )
     results = call.again(*inputs)
     if (copy := results[0].value.producer) is not None and copy.op_type in (
         node.op_type,
         "If",
-    ):  # a guard stands for it
+    ):  # an If that guards against empty tensors takes its place
         copy.annotate_like(node)
         batch.copies[node] = copy
-    for value, axis, result in zip(node.outputs, folding.batch_axis.outputs, results, strict=False):
+    for value, axis, result in zip(node.outputs, merge.batch_axis.outputs, results, strict=False):
         view = batch.known.get(value)
-        rows = view if isinstance(view, Rows) else batch.empty(value)
-        batch.known[value] = rows.keep(rows.form_within(axis, folding.before), result)
+        rows = view if isinstance(view, BatchedTensor) else batch.empty(value)
+        batch.known[value] = rows.keep(rows.layout_merged_into(axis, merge.before), result)
 
 
-def _foldings(call: Call, batch_axis: BatchAxis, batched: Mapping[int, Rows]) -> Iterator[Folding]:
+def _merges(call: Call, batch_axis: BatchAxis, batched: Mapping[int, BatchedTensor]) -> Iterator[AxisMerge]:
     size, places = call.output_shape()[batch_axis.outputs[0]], {}
     if len(batch_axis.outputs) < call.count:
         return
@@ -96,7 +96,7 @@ def _foldings(call: Call, batch_axis: BatchAxis, batched: Mapping[int, Rows]) ->
         if (before := quotient(outer, math.prod(rows.shape[: places[index]]))) is not None
         and quotient(size, before) is not None
     }
-    repeating = (len(places) - len(batched)) * (1 if same(size, 1) else _REPEATING)
+    repeating = (len(places) - len(batched)) * (1 if same(size, 1) else _BROADCAST_COST)
     for before in befores | {1: None}:
-        cost = sum(rows.cost(rows.form_within(places[index], before)) for index, rows in batched.items())
-        yield Folding(cost + repeating, batch_axis, before, places)
+        cost = sum(rows.cost(rows.layout_merged_into(places[index], before)) for index, rows in batched.items())
+        yield AxisMerge(cost + repeating, batch_axis, before, places)

@@ -1,7 +1,7 @@
-"""Walks the nodes that compute one row, and writes nodes that compute all rows at once.
+"""Vectorizes a graph: visits the nodes that compute one row of a batch, and emits nodes that compute all rows.
 
-A node is batched by its rule or through a batch axis, whichever moves less data. Failing that, it is written out
-in simpler operators, and failing that too, it runs in a loop.
+A node is batched by its batching rule, or by merging the batch into one of its own batch axes, whichever moves less
+data. Failing that, it is decomposed into simpler operators, and failing that too, it runs in a loop.
 """
 
 from collections.abc import Sequence
@@ -24,13 +24,13 @@ from graph_builder.ops.tensor_ops import full
 from graph_builder.ops.trait_rules import batch_axes_rule, batching_rule
 from graph_builder.ops.transform_calls import Batch
 from graph_builder.schemas import is_defined_by_user
-from graph_builder.transforms.batching.batch_values import BatchValues, Uneven, Where
-from graph_builder.transforms.batching.batched_tensor import Rows
+from graph_builder.transforms.batching.batch_values import BatchValues, Predicate, Ragged
+from graph_builder.transforms.batching.batched_tensor import BatchedTensor
 from graph_builder.transforms.batching.control_flow_rules import CONTROL_BATCHING
-from graph_builder.transforms.batching.merged_axes import best_folding, fold
-from graph_builder.transforms.dependence import control_kind, random_part
-from graph_builder.transforms.replay import Replay, written_out
-from graph_builder.transforms.transform_builder import listed, naming
+from graph_builder.transforms.batching.merged_axes import cheapest_merge, write_merged
+from graph_builder.transforms.dependence import control_kind, find_random_node
+from graph_builder.transforms.replay import Replay, decompose_node
+from graph_builder.transforms.transform_builder import as_list, attribute_errors_to
 from graph_builder.types import TensorType
 
 
@@ -39,20 +39,20 @@ def batch_graph(batch: BatchValues, graph: Graph, outputs: Sequence[Value]) -> N
     for value in outputs:
         if value.graph is graph and not value.is_needed():  # rules ask whether an optional output is needed
             graph.outputs.add(value)
-    nodes, sources = ancestry(outputs, Where(lambda value: value.graph is not graph))
+    nodes, sources = ancestry(outputs, Predicate(lambda value: value.graph is not graph))
     for value in sources:
         if value.graph is graph and value.tensor and value not in batch.known:
-            batch.known[value] = batch.bench.emitter.constant(value.tensor)
+            batch.known[value] = batch.builder.emitter.constant(value.tensor)
     for node in graph.in_order(nodes):
-        with naming(node, "batched"):
+        with attribute_errors_to(node, "batched"):
             (_part_of_composite if MARK in node.name else _node)(batch, node)
 
 
 def _part_of_composite(batch: BatchValues, node: Node) -> None:
     """The operator is batched in the place of its body, or else the nodes that are written get the mark."""
-    emitter = batch.bench.emitter
+    emitter = batch.builder.emitter
     found, start = recognize(emitter.model, node), emitter.mark()
-    if found and any(map(batch.is_batched, found.inputs)) and _by_parts(batch, node):
+    if found and any(map(batch.is_batched, found.inputs)) and _decompose(batch, node):
         return
     _node(batch, node)
     for each in emitter.made_since(start):
@@ -61,95 +61,99 @@ def _part_of_composite(batch: BatchValues, node: Node) -> None:
 
 
 def _node(batch: BatchValues, node: Node) -> None:
-    emitter, read = batch.bench.emitter, reads(node)
-    if not any(map(batch.is_batched, read)) and not random_part(emitter.model, node):  # each row draws its own numbers
-        replay = Replay(batch.bench, {value: batch.shared(value).value for value in read})
+    emitter, read = batch.builder.emitter, reads(node)
+    if not any(map(batch.is_batched, read)) and not find_random_node(
+        emitter.model, node
+    ):  # each row draws its own numbers
+        replay = Replay(batch.builder, {value: batch.shared(value).value for value in read})
         batch.copies[node] = copy = replay.node(node)
         for old, new in zip(node.outputs, copy.outputs, strict=True):
-            batch.share(old, batch.bench.op.wrap(new))
+            batch.share(old, batch.builder.op.wrap(new))
         return
     if problem := emitter.inference.problems.get(node):
         raise problem
     if not has(node, Trait.SHAPE_ONLY) and all(_is_empty(batch, value) for value in node.outputs):
         for value in node.outputs:
-            batch.bind(value, full(batch.bench.op, (batch.size, *batch.empty(value).shape), 0, value.elem_type))
+            batch.bind(value, full(batch.builder.op, (batch.size, *batch.empty(value).shape), 0, value.elem_type))
         return
-    uneven = {value: found for value in read if isinstance(found := batch.known.get(value), Uneven)}
-    if not uneven and _directly(batch, node):
+    ragged = {value: found for value in read if isinstance(found := batch.known.get(value), Ragged)}
+    if not ragged and _apply_rule(batch, node):
         return
     # What reads a sequence may be written as reading the tensors that the sequence was made of.
-    if not any(isinstance(value.type, TensorType) for value in uneven) and _by_parts(batch, node):
+    if not any(isinstance(value.type, TensorType) for value in ragged) and _decompose(batch, node):
         return
     outputs = [value for value in node.outputs if not value.flags & OMITTED]
-    mark = next(iter(uneven.values()), Uneven(node))
+    mark = next(iter(ragged.values()), Ragged(node))
     batch.known.update(dict.fromkeys(outputs, mark))
     sizes = [item for value in outputs for item in value.content or () if isinstance(item, Dim)]
-    if batch.bench.knows(sizes) and all(batch.bench.knows(value.shape) for value in outputs):
+    if batch.builder.can_compute(sizes) and all(batch.builder.can_compute(value.shape) for value in outputs):
         batch.loop(outputs, mark.cause)
 
 
 def _is_empty(batch: BatchValues, value: Value) -> bool:
-    """Whether its rows are known to hold no element, so that no kernel need run."""
+    """Whether the batched value is known to be empty, so that no kernel need run."""
     is_plain = value.elem_type not in (0, TensorProto.STRING) and isinstance(value.type, TensorType)
-    return is_plain and known_in(0, (batch.size, *(value.shape or ()))) and batch.bench.knows(value.shape)
+    return is_plain and known_in(0, (batch.size, *(value.shape or ()))) and batch.builder.can_compute(value.shape)
 
 
-def _directly(batch: BatchValues, node: Node) -> bool:
-    bench = batch.bench
+def _apply_rule(batch: BatchValues, node: Node) -> bool:
+    builder = batch.builder
     if kind := control_kind(node):
-        return bool(bench.attempt(partial(CONTROL_BATCHING[kind], batch, node, batch_graph), UnknownError))
-    arguments, entry = bench.arguments(node), operator(node.domain, node.op_type)
+        return bool(builder.attempt(partial(CONTROL_BATCHING[kind], batch, node, batch_graph), UnknownError))
+    arguments, entry = builder.arguments(node), operator(node.domain, node.op_type)
     if arguments is None or node.subgraphs:
         return False
     call, result = Batch(**arguments, batcher=batch), node.outputs[0]
     if has(node, Trait.SHAPE_ONLY):
-        _measure(batch, call)
+        _shape_query(batch, call)
         return True
-    batched = {i: rows for i, value in enumerate(node.inputs) if isinstance(rows := batch.known.get(value), Rows)}
+    batched = {
+        i: rows for i, value in enumerate(node.inputs) if isinstance(rows := batch.known.get(value), BatchedTensor)
+    }
     batch_axes, rule = batch_axes_rule(entry), batching_rule(entry)
-    folding = best_folding(call, batch_axes, batched) if batch_axes and batched else None
-    is_view = has(node, Trait.RESHAPES) and 0 in batched and bench.knows(reads(node)[0].shape)
-    if is_view and bench.knows(result.shape):
+    merge = cheapest_merge(call, batch_axes, batched) if batch_axes and batched else None
+    is_view = has(node, Trait.RESHAPES) and 0 in batched and builder.can_compute(reads(node)[0].shape)
+    if is_view and builder.can_compute(result.shape):
         batch.known[result] = batched[0].as_value(result)
-        if batch.folds and folding and folding.cost == 0:
-            fold(batch, node, call, folding)
+        if batch.prefers_merges and merge and merge.cost == 0:
+            write_merged(batch, node, call, merge)
         return True
-    stacking = sum(rows.cost(rows.form_at(0)) for rows in batched.values())
-    if rule and (folding is None or folding.cost >= stacking + batch.folds):
-        results = listed(bench.attempt(partial(rule, call), UnknownError, OpsetError))
+    stacking = sum(rows.cost(rows.layout_with_axis(0)) for rows in batched.values())
+    if rule and (merge is None or merge.cost >= stacking + batch.prefers_merges):
+        results = as_list(builder.attempt(partial(rule, call), UnknownError, OpsetError))
         for value, tensor in zip(node.outputs, results, strict=False):
             batch.bind(value, tensor)
         if results:
             return True
-    if folding:
-        fold(batch, node, call, folding)
-    return folding is not None
+    if merge:
+        write_merged(batch, node, call, merge)
+    return merge is not None
 
 
-def _measure(batch: BatchValues, call: Batch) -> None:
-    """All rows have one shape, and so they share the result."""
+def _shape_query(batch: BatchValues, call: Batch) -> None:
+    """All rows have one shape, so the result of a shape query is unbatched."""
     op, result = call.op, call.outputs[0]
-    if result.content is not None and batch.bench.knows(result.content):
+    if result.content is not None and batch.builder.can_compute(result.content):
         batch.known[result] = op.literal(list(result.content) if result.shape else result.content[0]).value
     else:
         batch.share(result, call.again(op.Expand(False, op.Slice(op.Shape(call.rows()), [1], [FAR])))[0])
 
 
-def _by_parts(batch: BatchValues, node: Node) -> bool:
-    bench, emitter = batch.bench, batch.bench.emitter
+def _decompose(batch: BatchValues, node: Node) -> bool:
+    builder, emitter = batch.builder, batch.builder.emitter
     assert node.graph is not None
     with emitter.cursor.at(node.graph):
         parts = emitter.new_subgraph("parts")
     try:
         with emitter.inside(parts):
-            results = bench.attempt(lambda: written_out(bench, node, node.inputs), UnsupportedError, OpsetError)
+            results = builder.attempt(lambda: decompose_node(builder, node, node.inputs), UnsupportedError, OpsetError)
         found = {value: result for value, result in zip(node.outputs, results or (), strict=False) if result}
         if not found or any(value.is_needed() and value not in found for value in node.outputs):
             return False
         if any(value in node.outputs for part in parts for value in reads(part)):  # for a size that only the node tells
             return False
         if operator(node.domain, node.op_type).gradient and is_defined_by_user(node.domain, node.op_type):
-            return _keeping_the_call(batch, node, parts)
+            return _batch_user_operator(batch, node, parts)
         batch_graph(batch, parts, list(found.values()))
         for value, result in found.items():
             _alias(batch, node, value, result)
@@ -160,19 +164,22 @@ def _by_parts(batch: BatchValues, node: Node) -> bool:
 
 def _alias(batch: BatchValues, node: Node, value: Value, result: Value) -> None:
     found = batch.known.get(result, result)
-    if isinstance(found, Uneven):
-        batch.known[value] = Uneven(node)
+    if isinstance(found, Ragged):
+        batch.known[value] = Ragged(node)
     elif isinstance(found, Value):
-        batch.share(value, batch.bench.op.wrap(found))
-    elif batch.bench.knows(value.shape) and result.shape is not None:
+        batch.share(value, batch.builder.op.wrap(found))
+    elif batch.builder.can_compute(value.shape) and result.shape is not None:
         batch.known[value] = found.as_value(value)
     else:
         batch.bind(value, batch.stacked(result))
 
 
-def _keeping_the_call(batch: BatchValues, node: Node, parts: Graph) -> bool:
-    """Written out, a user's operator would lose its own gradient. One that works on each element need not be."""
-    arguments, shapes = batch.bench.arguments(node), {value and value.shape for value in (*node.inputs, *node.outputs)}
+def _batch_user_operator(batch: BatchValues, node: Node, parts: Graph) -> bool:
+    """Decomposed, a user's operator would lose its custom gradient. An elementwise one can stay a single call."""
+    arguments, shapes = (
+        batch.builder.arguments(node),
+        {value and value.shape for value in (*node.inputs, *node.outputs)},
+    )
     if arguments is None or len(shapes) > 1 or None in shapes:
         return False
     if not all(has(part, Trait.UNARY | Trait.BROADCASTS) for part in parts):

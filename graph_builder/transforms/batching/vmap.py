@@ -21,7 +21,7 @@ from graph_builder.ops.tensor_ops import replaced
 from graph_builder.transforms.batching.batch_values import BatchValues
 from graph_builder.transforms.batching.vectorizer import batch_graph
 from graph_builder.transforms.results import as_results
-from graph_builder.transforms.transform_builder import Workbench
+from graph_builder.transforms.transform_builder import TransformBuilder
 from graph_builder.types import TensorType
 
 
@@ -55,9 +55,9 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
         emitter = emitter_of(anchor)
         emitter.refresh()
         with emitter.atomic() as mark:
-            bench = Workbench(emitter)
-            tensors = {i: _mapped(bench, leaves[i], axis) for i, axis in enumerate(axes)}
-            batch, row = BatchValues(bench, _row_count(tensors)), emitter.new_subgraph("row")
+            builder = TransformBuilder(emitter)
+            tensors = {i: _mapped(builder, leaves[i], axis) for i, axis in enumerate(axes)}
+            batch, row = BatchValues(builder, _row_count(tensors)), emitter.new_subgraph("row")
             with emitter.inside(row):
                 for index, (x, axis) in tensors.items():
                     value = emitter.add_input(
@@ -76,7 +76,7 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
             results = [_result(batch, value, axis) for value, axis in pairs]
             row.discard()
             warn_of_loops(batch)
-            return as_results(bench, mark, returned, results)
+            return as_results(builder, mark, returned, results)
 
     return mapped
 
@@ -102,8 +102,8 @@ def _axes(axes: Any, value: Any, what: str) -> list[int | None]:
     return [int(entry) if entry is not None and _is_axis(entry) else None for entry in entries]
 
 
-def _mapped(bench: Workbench, leaf: Any, axis: int) -> tuple[Operand, int]:
-    x = bench.op.wrap(as_value(bench.emitter, leaf))
+def _mapped(builder: TransformBuilder, leaf: Any, axis: int) -> tuple[Operand, int]:
+    x = builder.op.wrap(as_value(builder.emitter, leaf))
     if x.value.shape is None:
         raise ShapeError(f"gb.vmap needs a tensor of known rank, and {x.value.name!r} is {x.value.type or '?'}.")
     if not -x.ndim <= axis < x.ndim:
@@ -139,4 +139,4 @@ def _result(batch: BatchValues, value: Value, axis: int | None) -> Operand:
     rows = batch.rows(value)
     if axis != 0 and (value.shape is None or not -len(value.shape) - 1 <= axis <= len(value.shape)):
         raise OutOfRangeError(f"out_axes has {axis}, and the result of one row is {value.type}.")
-    return rows.tensor(rows.form_at(axis and axis % (len(rows.shape) + 1)))
+    return rows.tensor(rows.layout_with_axis(axis and axis % (len(rows.shape) + 1)))
