@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
-from graph_builder.dsl.numpy_dispatch import function_names
+from graph_builder.dsl.numpy_dispatch import find, function_names
 
 ROUND = [0.0, 1, -1, 0.5, 2]
 VECTORS = [[0, 1, -1, 0.5, 2], [1, 1, 2, 0.5, 2], [0, 0, 0, 0, 0], [1, 1, 1, 1, 1]]
@@ -147,11 +147,11 @@ def generate():
     cases += [Case("ldexp", "np.ldexp(a, 3)", [[np.array(ROUND)]], "a", True)]
     listed = {*NO_DERIVATIVE, *NOT_CALLED, *" ".join(_CALLS.values()).split(), *(case.name for case in cases)}
     unlisted = []
-    for name, function in function_names().items():
+    for name in function_names():
         stem, _, method = name.partition(".")
         module = "np" if hasattr(np, stem) else "special"
         ufunc = getattr(np if module == "np" else scipy.special, stem, None)
-        if name in listed or getattr(function, "func", function).__module__.endswith("strings"):
+        if name in listed or ".strings" in getattr(find(name), "func", find(name)).__module__:
             continue
         if not isinstance(ufunc, np.ufunc):
             unlisted += [name] * hasattr(np, stem)

@@ -67,7 +67,9 @@ def test_gradient(case):
         assert_gradients(case, with_gradients(g, y, xs), expected, dtype)
 
 
-COMPOSITE = list(filter(has_composites, CASES))
+# These call the operators of gammainc and betainc, whose loops take long to write out.
+ALIKE = ("gammaincc", "chdtr", "chdtrc", "betaincc", "fdtr", "fdtrc")
+COMPOSITE = [case for case in CASES if case.name not in ALIKE and has_composites(case)]
 composite_case = pytest.mark.parametrize("case", COMPOSITE, ids=lambda case: case.source[:50])
 
 
@@ -97,7 +99,7 @@ def test_after_saving_a_gradient_is_right_or_refused(case):
 
 @pytest.mark.parametrize(
     "case",
-    [case for case in CASES if case.is_elementwise or case in COMPOSITE],
+    [case for case in CASES if case.name not in ALIKE and (case.is_elementwise or has_composites(case))],
     ids=lambda case: case.source[:50],
 )
 def test_second_derivatives(case):
