@@ -10,30 +10,30 @@ from graph_builder import dims
 from graph_builder.dsl.var import Var, dtype_of, emitter_of
 from graph_builder.errors import DTypeError
 from graph_builder.numpy.common.arguments import flat_or_along, one_of
-from graph_builder.numpy.common.promotion import lift, numeric_or_logical
+from graph_builder.numpy.common.promotion import as_var, numeric_or_logical
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import op, xp
 from graph_builder.numpy.mathematics.arithmetic import shift
 from graph_builder.numpy.ufuncs.type_resolution import register_ufuncs
 
 
-def _bitwise(op_type: str, for_bools: str, common_bits: Callable[[Var, Var, Var], Var]) -> Callable[[Var, Var], Var]:
-    """Before opset 18, `common_bits` gives the result from the operands and their `a & b`, which goes bit by bit."""
+def _bitwise(op_type: str, for_bools: str, from_and: Callable[[Var, Var, Var], Var]) -> Callable[[Var, Var], Var]:
+    """Before opset 18, `a & b` is emulated bit by bit, and `from_and` derives the result from `a`, `b` and that."""
 
     def kernel(a: Var, b: Var) -> Var:
         if a.dtype == bool or emitter_of(a).opset >= 18:
             return numeric_or_logical(op_type, for_bools)(a, b)
         weights = np.uint64(1) << np.arange(8 * a.dtype.itemsize, dtype=np.uint64)
         left, right = (op.Mod(op.Div(each.astype(np.uint64)[..., None], weights), 2) for each in (a, b))
-        return common_bits(a, b, (left * right).dot(weights).astype(a.dtype))
+        return from_and(a, b, (left * right).dot(weights).astype(a.dtype))
 
     return kernel
 
 
 def _bit_count(x: Var) -> Var:
-    in_byte = lift(x, np.bitwise_count(np.arange(256)))
+    in_byte = as_var(x, np.bitwise_count(np.arange(256)))
     rest = abs(x) if x.dtype == np.uint64 else abs(x.astype(np.int64)).astype(np.uint64)
-    counts = [in_byte[((rest // 256**place) % 256).astype(np.int64)] for place in range(x.dtype.itemsize)]
+    counts = [in_byte[((rest // 256**byte) % 256).astype(np.int64)] for byte in range(x.dtype.itemsize)]
     return sum(counts[1:], counts[0])
 
 
@@ -61,7 +61,7 @@ def unpackbits(a: Var, axis: int | None = None, count: Any = None, bitorder: Any
         raise DTypeError(f"it unpacks uint8, not {a.dtype}.")
     x, axis = flat_or_along(a, axis)
     x = xp.moveaxis(x, axis, -1)
-    table = lift(x, np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitorder=bitorder))
+    table = as_var(x, np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitorder=bitorder))
     bits = table[x].reshape(*x.shape[:-1], 8 * x.shape[-1])
     if count is not None:
         bits = _padded(bits, dims.maximum(count - bits.shape[-1], 0))[..., :count]

@@ -13,12 +13,12 @@ from graph_builder.numpy.common.static_types import Casting
 
 
 @implements("result_type")
-def result_type(first: Var, *items: Any) -> np.dtype[Any]:
+def result_type(like: Var, *items: Any) -> np.dtype[Any]:
     return common_dtype([np.empty((), item) if isinstance(item, (type, str, np.dtype)) else item for item in items])
 
 
 @implements("can_cast")
-def can_cast(first: Var, from_: Var | DTypeLike, to: DTypeLike, casting: Casting = "safe") -> bool:
+def can_cast(like: Var, from_: Var | DTypeLike, to: DTypeLike, casting: Casting = "safe") -> bool:
     return np.can_cast(dtype_of(from_) if isinstance(from_, Var) else from_, to, casting)
 
 

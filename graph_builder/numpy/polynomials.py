@@ -13,7 +13,7 @@ from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError, SignatureError, UnsupportedError
 from graph_builder.numpy.common.arguments import integers
 from graph_builder.numpy.common.assertions import require_at_least, require_equal
-from graph_builder.numpy.common.promotion import lift, promoted, select
+from graph_builder.numpy.common.promotion import as_var, promoted, select
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Number, Operand, op, xp
 from graph_builder.numpy.complex.complex_var import AnyVar
@@ -33,12 +33,12 @@ def polyval(p: Var, x: Var) -> Var:
     p, x = promoted(x, [p, x])
     if isinstance(count, int) and 0 < count <= _MOST_UNROLLED:
         rows: Any = p if known is None else known.astype(x.dtype)
-        return reduce(lambda total, row: total * x + row, rows, lift(x, 0, x.dtype))
+        return reduce(lambda total, row: total * x + row, rows, as_var(x, 0, x.dtype))
     total: Var = scan(lambda total, row: (total * x + row, None), xp.zeros_like(x + p.sum(0), x.dtype), p)[0]
     return total
 
 
-def _lined_up(a1: Var, a2: Var) -> list[Var]:
+def _padded_to_same_degree(a1: Var, a2: Var) -> list[Var]:
     both = [xp.atleast_1d(each) for each in (a1, a2)]
     length = dims.maximum(*(each.size for each in both))
     return [xp.pad(each, (length - each.size, 0)) for each in both]
@@ -46,18 +46,18 @@ def _lined_up(a1: Var, a2: Var) -> list[Var]:
 
 @on_arrays("polyadd")
 def polyadd(a1: Var, a2: Var) -> Var:
-    return xp.add(*_lined_up(a1, a2))
+    return xp.add(*_padded_to_same_degree(a1, a2))
 
 
 @on_arrays("polysub")
 def polysub(a1: Var, a2: Var) -> Var:
-    return xp.subtract(*_lined_up(a1, a2))
+    return xp.subtract(*_padded_to_same_degree(a1, a2))
 
 
 def _without_leading_zeros(p: Var) -> Var:
     if p.constant is not None:
-        return lift(p, np.poly1d(p.constant).coeffs)
-    p = xp.pad(xp.atleast_1d(p), (1, 0))  # no coefficients stand for 0
+        return as_var(p, np.poly1d(p.constant).coeffs)
+    p = xp.pad(xp.atleast_1d(p), (1, 0))  # an empty polynomial is 0
     return p[op.Concat(p[:-1] != 0, np.array([True]), axis=0).argmax() :]
 
 
@@ -75,7 +75,7 @@ def polydiv(u: Var, v: Var) -> tuple[Var, Var]:
     is_reached = (arange(u, u.size) < v.size) & (count > 0)
 
     def step(rest: Var, _: None) -> tuple[Var, Var]:
-        factor = select(lift(u, count > 0), rest[0] / v[0], 0)
+        factor = select(as_var(u, count > 0), rest[0] / v[0], 0)
         return xp.roll(select(is_reached, rest - factor * divisor, rest), -1), factor
 
     rest, quotient = scan(step, u, length=dims.maximum(count, 1))
@@ -93,7 +93,7 @@ def poly(seq_of_zeros: Var) -> Var:
     def times_factor(index: Var, p: Var) -> Var:
         return p - xp.pad(p[:-1] * roots[index], (1, 0)).with_shape(p.shape)
 
-    found: Var = fori_loop(0, roots.size, times_factor, xp.pad(lift(roots, [1], roots.dtype), (0, roots.size)))
+    found: Var = fori_loop(0, roots.size, times_factor, xp.pad(as_var(roots, [1], roots.dtype), (0, roots.size)))
     return found
 
 
@@ -113,7 +113,7 @@ def polyder(p: Var, m: int = 1) -> Var:
 @on_arrays("polyint")
 def polyint(p: Var, m: int = 1, k: Var | None = None) -> Var:
     _check_order(m)
-    constants = lift(p, [0.0]) if k is None else xp.atleast_1d(k)
+    constants = as_var(p, [0.0]) if k is None else xp.atleast_1d(k)
     for index in range(m):
         p = xp.append(p / arange(p, p.size, 0, -1), constants[index * (constants.size != 1)])
     return p
@@ -121,7 +121,7 @@ def polyint(p: Var, m: int = 1, k: Var | None = None) -> Var:
 
 @implements("polyfit")
 def polyfit(
-    anchor: Var,
+    like: Var,
     x: Operand,
     y: Operand,
     deg: int,
@@ -130,13 +130,13 @@ def polyfit(
     w: Operand | None = None,
     cov: bool | str = False,
 ) -> AnyVar | tuple[AnyVar, ...]:
-    x, y, count = lift(anchor, x) + 0.0, lift(anchor, y) + 0.0, integers(deg)[0] + 1
-    weights = None if w is None else lift(anchor, w) + 0.0
+    x, y, count = as_var(like, x) + 0.0, as_var(like, y) + 0.0, integers(deg)[0] + 1
+    weights = None if w is None else as_var(like, w) + 0.0
     if count < 1:
         raise ShapeError(f"the degree cannot be negative: {deg}.")
     if x.ndim != 1 or y.ndim not in (1, 2) or (weights is not None and weights.ndim != 1):
         raise ShapeError("x and w must be vectors, and y a vector or a matrix.")
-    rcond = rounding_error(anchor, x.dtype, x.shape[0], 0).astype(x.dtype) if rcond is None else rcond
+    rcond = rounding_error(like, x.dtype, x.shape[0], 0).astype(x.dtype) if rcond is None else rcond
     x = require_at_least(x, x.size, 1, "polyfit needs points")
     for other in (y,) if weights is None else (y, weights):
         x = require_equal(x, x.shape, other.shape[:1], "polyfit needs operands of one length")
@@ -144,18 +144,18 @@ def polyfit(
     for_sides = (..., *[None] * (y.ndim - 1))
     if weights is not None:
         powers, y = powers * weights[:, None], y * weights[for_sides]
-    lengths = xp.sqrt((powers * powers).sum(0))  # columns of one length are much better conditioned
+    lengths = xp.sqrt((powers * powers).sum(0))  # normalized columns are much better conditioned
     powers = powers / lengths
-    scaled, residuals, rank, values = lstsq(anchor, powers, y, rcond)
+    scaled, residuals, rank, values = lstsq(like, powers, y, rcond)
     coefficients = scaled / lengths[for_sides]
     if full:
-        return coefficients, residuals, rank, values, lift(anchor, rcond)
+        return coefficients, residuals, rank, values, as_var(like, rcond)
     if not cov:
         return coefficients
-    covariance = (inv(anchor, powers.T @ powers) / (lengths[:, None] * lengths))[for_sides]
+    covariance = (inv(like, powers.T @ powers) / (lengths[:, None] * lengths))[for_sides]
     if cov == "unscaled":
         return coefficients, covariance
     if at_least(count, x.shape[0]):
         raise ShapeError("to scale the covariance, there must be more points than coefficients.")
-    freedom = require_at_least(lift(x, x.shape[0] - count), x.shape[0], count + 1, "polyfit needs more points")
+    freedom = require_at_least(as_var(x, x.shape[0] - count), x.shape[0], count + 1, "polyfit needs more points")
     return coefficients, covariance * xp.square(y - powers @ scaled).sum(0) / freedom

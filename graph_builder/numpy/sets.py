@@ -10,7 +10,7 @@ from graph_builder.dims import at_least
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.numpy.common.arguments import axis_of, one_of
 from graph_builder.numpy.common.lookup_tables import count_below, lookup, totals_by_index
-from graph_builder.numpy.common.promotion import lift, promoted
+from graph_builder.numpy.common.promotion import as_var, promoted
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import op, xp
 from graph_builder.numpy.sorting.sort import argsort, ranks, sort
@@ -37,7 +37,7 @@ class UniqueInverseResult(NamedTuple):
 
 
 def _by_operator(x: Var, keys: Var) -> UniqueAllResult:
-    """The distinct rows of `x`, which are told apart by the rows of `keys`."""
+    """The distinct rows of `x`, by the operator Unique on the corresponding rows of `keys`."""
     if keys.ndim == 1 or at_least(keys.size, 1):
         _, first, inverse, counts = op.Unique(keys, axis=0 if keys.ndim > 1 else None, outputs=4)
     else:  # onnxruntime aborts on an empty matrix, so this one gets a first column, and a row that sorts last
@@ -127,11 +127,11 @@ def _is_among(x: Var, candidates: Var) -> Var:
         low, high = int(known.min()) - 1, int(known.max()) + 1
         if high - low < _WIDEST_TABLE and max(-low, high) < 2**62:
             flags = np.isin(np.arange(low, high + 1), known)
-            return lookup(lift(x, flags), x.astype(np.int64).clip(low, high) - low)
-    table = sort(table) if known is None else lift(x, np.sort(known, axis=None), x.dtype)
-    place = count_below(table, x, or_equal=False)
+            return lookup(as_var(x, flags), x.astype(np.int64).clip(low, high) - low)
+    table = sort(table) if known is None else as_var(x, np.sort(known, axis=None), x.dtype)
+    position = count_below(table, x, or_equal=False)
     last = table[-1:] if at_least(count, 1) else np.zeros(1, x.dtype)
-    return (lookup(op.Concat(table, last, axis=0), place) == x) & (place < count)
+    return (lookup(op.Concat(table, last, axis=0), position) == x) & (position < count)
 
 
 @on_arrays("isin")

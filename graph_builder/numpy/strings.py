@@ -12,7 +12,7 @@ from graph_builder.dsl.control import fori_loop, while_loop
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import DTypeError, SignatureError, UnsupportedError
-from graph_builder.numpy.common.promotion import lift, select
+from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.common.static_types import Count, Operand, op, xp
 from graph_builder.numpy.sorting.sort import ranks
 
@@ -22,15 +22,15 @@ _MARK = "\U0010ffff"  # marks the end of a string: Unicode keeps it out of texts
 _BLANKS = " \t\n\v\f\r"
 
 
-def _text(first: Var, item: Operand) -> Var:
-    x = lift(first, item)
+def _text(like: Var, item: Operand) -> Var:
+    x = as_var(like, item)
     if dtype_of(x).kind != "O":
         raise DTypeError(f"it works on strings, and {x.name!r} is {x.dtype}. Use .astype(str).")
     return x
 
 
-def _fixed(item: object, start: int = 0, end: int | None = None) -> str:
-    """An argument that becomes an attribute."""
+def _static_string(item: object, start: int = 0, end: int | None = None) -> str:
+    """Checks that an argument is a Python string, since it becomes a node's attribute."""
     item = item.item() if isinstance(item, np.ndarray) and item.ndim == 0 else item
     if not isinstance(item, str) or not isinstance(start, int) or start or end not in (None, _END):
         raise UnsupportedError("on a Var, what is looked for must be one Python string, without a start or an end.")
@@ -38,14 +38,14 @@ def _fixed(item: object, start: int = 0, end: int | None = None) -> str:
 
 
 @implements("strings.add")
-def add(first: Var, x1: Operand, x2: Operand) -> Var:
-    return op.StringConcat(_text(first, x1), _text(first, x2))
+def add(like: Var, x1: Operand, x2: Operand) -> Var:
+    return op.StringConcat(_text(like, x1), _text(like, x2))
 
 
 @implements("strings.multiply")
-def multiply(first: Var, a: Operand, i: Operand) -> Var:
+def multiply(like: Var, a: Operand, i: Operand) -> Var:
     a, i = (i, a) if isinstance(a, int) else (a, i)
-    x, times = xp.broadcast_arrays(_text(first, a), lift(first, i, np.int64))
+    x, times = xp.broadcast_arrays(_text(like, a), as_var(like, i, np.int64))
 
     def once_more(done: Var, text: Var) -> Var:
         return select(times > done, text + x, text)
@@ -54,17 +54,17 @@ def multiply(first: Var, a: Operand, i: Operand) -> Var:
     return found
 
 
-def _compare(name: str, first: Var, x1: Operand, x2: Operand) -> Var:
-    a, b = _text(first, x1), _text(first, x2)
+def _compare(name: str, like: Var, x1: Operand, x2: Operand) -> Var:
+    a, b = _text(like, x1), _text(like, x2)
     if name in ("equal", "not_equal"):
         return op.Equal(a, b) if name == "equal" else ~op.Equal(a, b)
     result: Var = getattr(xp, name)(*ranks(a, b))
     return result
 
 
-def _with_case(action: str, first: Var, a: Operand) -> Var:
+def _with_case(action: str, like: Var, a: Operand) -> Var:
     """The operator takes a vector, and gives one empty string for an empty one, so an entry is added and dropped."""
-    x = _text(first, a)
+    x = _text(like, a)
     changed = op.StringNormalizer(xp.append(x, ["."]), case_change_action=action, is_case_sensitive=1, locale="C.UTF-8")
     return changed.with_shape((x.size + 1,))[:-1].reshape(sizes(x))
 
@@ -75,65 +75,65 @@ def _escaped(text: str) -> str:
 
 @cache
 def _characters(test: Callable[[str], bool]) -> str:
-    """The ranges of the characters that pass, for a regular expression. Python's own tables decide."""
+    """The ranges of the characters that pass, for a regular expression. Python's Unicode data decides."""
     runs = (list(run) for passes, run in groupby(map(chr, range(sys.maxunicode + 1)), test) if passes)
     return "".join(_escaped(run[0]) + (f"-{_escaped(run[-1])}" if len(run) > 1 else "") for run in runs)
 
 
-def _consists_of(test: Callable[[str], bool], first: Var, a: Operand) -> Var:
-    return op.RegexFullMatch(_text(first, a), pattern=f"[{_characters(test)}]+")
+def _consists_of(test: Callable[[str], bool], like: Var, a: Operand) -> Var:
+    return op.RegexFullMatch(_text(like, a), pattern=f"[{_characters(test)}]+")
 
 
-def _has_case(test: Callable[[str], bool], opposite: Callable[[str], bool], first: Var, a: Operand) -> Var:
+def _has_case(test: Callable[[str], bool], opposite: Callable[[str], bool], like: Var, a: Operand) -> Var:
     others = f"[^{_characters(opposite)}\\p{{Lt}}]*"
-    return op.RegexFullMatch(_text(first, a), pattern=f"{others}[{_characters(test)}]{others}")
+    return op.RegexFullMatch(_text(like, a), pattern=f"{others}[{_characters(test)}]{others}")
 
 
 @implements("startswith")
-def startswith(first: Var, a: Operand, prefix: str, start: int = 0, end: int | None = None) -> Var:
-    return op.RegexFullMatch(_text(first, a), pattern=f"(?s){_escaped(_fixed(prefix, start, end))}.*")
+def startswith(like: Var, a: Operand, prefix: str, start: int = 0, end: int | None = None) -> Var:
+    return op.RegexFullMatch(_text(like, a), pattern=f"(?s){_escaped(_static_string(prefix, start, end))}.*")
 
 
 @implements("endswith")
-def endswith(first: Var, a: Operand, suffix: str, start: int = 0, end: int | None = None) -> Var:
-    return op.RegexFullMatch(_text(first, a), pattern=f"(?s).*{_escaped(_fixed(suffix, start, end))}")
+def endswith(like: Var, a: Operand, suffix: str, start: int = 0, end: int | None = None) -> Var:
+    return op.RegexFullMatch(_text(like, a), pattern=f"(?s).*{_escaped(_static_string(suffix, start, end))}")
 
 
-def _pieces(x: Var, separator: str, most: int = -1) -> tuple[Var, Var]:
+def _split(x: Var, separator: str, most: int = -1) -> tuple[Var, Var]:
     """The parts between the separators along a new last axis, padded with empty strings, and how many there are."""
     if not separator:
         raise UnsupportedError("on a Var, what is looked for cannot be the empty string.")
-    pieces, counts = op.StringSplit(x, delimiter=separator, maxsplit=most if most >= 0 else None)
-    return xp.concatenate([pieces, xp.zeros_like(x, shape=(*sizes(x), 2))], -1), counts
+    parts, counts = op.StringSplit(x, delimiter=separator, maxsplit=most if most >= 0 else None)
+    return xp.concatenate([parts, xp.zeros_like(x, shape=(*sizes(x), 2))], -1), counts
 
 
 @implements("count")
-def count(first: Var, a: Operand, sub: str, start: int = 0, end: int | None = None) -> Var:
-    return xp.maximum(_pieces(_text(first, a), _fixed(sub, start, end))[1] - 1, 0)
+def count(like: Var, a: Operand, sub: str, start: int = 0, end: int | None = None) -> Var:
+    return xp.maximum(_split(_text(like, a), _static_string(sub, start, end))[1] - 1, 0)
 
 
 @implements("strings.replace")
-def replace(first: Var, a: Operand, old: str, new: str, count: int = -1) -> Var:
-    x, filler = _text(first, a), _text(first, _fixed(new))
-    pieces, counts = _pieces(x, _fixed(old), count)
+def replace(like: Var, a: Operand, old: str, new: str, count: int = -1) -> Var:
+    x, filler = _text(like, a), _text(like, _static_string(new))
+    parts, counts = _split(x, _static_string(old), count)
 
     def join_next(at: Var, text: Var) -> Var:
-        return select(counts > at, reduce(xp.add, (text, filler, pieces[..., at])), text)
+        return select(counts > at, reduce(xp.add, (text, filler, parts[..., at])), text)
 
-    found: Var = fori_loop(1, counts.max(initial=0), join_next, pieces[..., 0])
+    found: Var = fori_loop(1, counts.max(initial=0), join_next, parts[..., 0])
     return found
 
 
 @implements("strings.partition")
-def partition(first: Var, a: Operand, sep: str) -> tuple[Var, Var, Var]:
-    pieces, counts = _pieces(_text(first, a), _fixed(sep), 1)
-    return pieces[..., 0], select(counts > 1, _fixed(sep), ""), pieces[..., 1]
+def partition(like: Var, a: Operand, sep: str) -> tuple[Var, Var, Var]:
+    parts, counts = _split(_text(like, a), _static_string(sep), 1)
+    return parts[..., 0], select(counts > 1, _static_string(sep), ""), parts[..., 1]
 
 
 @implements("str_len")
-def str_len(first: Var, a: Operand) -> Var:
-    """Each binary digit of the length has a regular expression. The model stops at a string that is too long."""
-    x = _text(first, a)
+def str_len(like: Var, a: Operand) -> Var:
+    """Each binary digit of the length has a regular expression. The run fails on a string that is too long."""
+    x = _text(like, a)
 
     def has_digit(value: int) -> Var:
         pattern = f"(?s)(?:{_any_characters(2 * value)})*{_any_characters(value)}{_any_characters(value - 1, '0,')}"
@@ -150,13 +150,13 @@ def _any_characters(count: int, at_least: str = "") -> str:
 
 
 @implements("find")
-def find(first: Var, a: Operand, sub: str, start: int = 0, end: int | None = None) -> Var:
-    pieces, counts = _pieces(_text(first, a), _fixed(sub, start, end), 1)
-    return select(counts > 1, str_len(first, select(counts > 1, pieces[..., 0], "")), -1)
+def find(like: Var, a: Operand, sub: str, start: int = 0, end: int | None = None) -> Var:
+    parts, counts = _split(_text(like, a), _static_string(sub, start, end), 1)
+    return select(counts > 1, str_len(like, select(counts > 1, parts[..., 0], "")), -1)
 
 
-def _stripped(sides: str, first: Var, a: Operand, chars: str | None = None) -> Var:
-    x, unwanted = _text(first, a), sorted(set(_whitespace() if chars is None else _fixed(chars)))
+def _stripped(sides: str, like: Var, a: Operand, chars: str | None = None) -> Var:
+    x, unwanted = _text(like, a), sorted(set(_whitespace() if chars is None else _static_string(chars)))
     for side in sides if unwanted else "":
         one = f"[{_escaped(''.join(unwanted))}]"
         pattern = f"(?s){one}.*" if side == "l" else f"(?s).*{one}"
@@ -174,33 +174,33 @@ def _any_match(pattern: str, x: Var) -> Var:
 
 def _without_one(side: str, x: Var, character: str) -> Var:
     if side == "l":
-        return select(startswith(x, x, character), _pieces(x, character, 1)[0][..., 1], x)
-    return select(endswith(x, x, character), _pieces(add(x, x, _MARK), character + _MARK, 1)[0][..., 0], x)
+        return select(startswith(x, x, character), _split(x, character, 1)[0][..., 1], x)
+    return select(endswith(x, x, character), _split(add(x, x, _MARK), character + _MARK, 1)[0][..., 0], x)
 
 
-def _justified(name: str, first: Var, a: Operand, width: Count, fillchar: str = " ") -> Var:
-    x, width = _text(first, a), lift(first, width, np.int64)
-    if len(_fixed(fillchar)) != 1:
+def _justified(name: str, like: Var, a: Operand, width: Count, fillchar: str = " ") -> Var:
+    x, width = _text(like, a), as_var(like, width, np.int64)
+    if len(_static_string(fillchar)) != 1:
         raise SignatureError(f"what fills is one character, not {fillchar!r:.60}.")
-    gap = xp.maximum(width - str_len(first, x), 0)
+    gap = xp.maximum(width - str_len(like, x), 0)
     left = {"ljust": xp.zeros_like, "rjust": xp.positive, "center": lambda gap: (gap + width % 2) // 2}[name](gap)
-    return multiply(first, fillchar, left) + x + multiply(first, fillchar, gap - left)
+    return multiply(like, fillchar, left) + x + multiply(like, fillchar, gap - left)
 
 
 @implements("strings.zfill")
-def zfill(first: Var, a: Operand, width: Count) -> Var:
-    x = _text(first, a)
+def zfill(like: Var, a: Operand, width: Count) -> Var:
+    x = _text(like, a)
     sign = select(startswith(x, x, "-"), "-", select(startswith(x, x, "+"), "+", ""))
     digits = select(sign == "-", _without_one("l", x, "-"), _without_one("l", x, "+"))
-    return sign + _justified("rjust", x, digits, lift(x, width, np.int64) - (sign != ""), "0")
+    return sign + _justified("rjust", x, digits, as_var(x, width, np.int64) - (sign != ""), "0")
 
 
-def _compare_trimmed(name: str, first: Var, x1: Operand, x2: Operand) -> Var:
-    """Those of `np.char` overlook ASCII whitespace at the ends."""
+def _compare_trimmed(name: str, like: Var, x1: Operand, x2: Operand) -> Var:
+    """The comparisons of `np.char` ignore trailing ASCII whitespace."""
     trimmed = (
-        each.rstrip(_BLANKS) if isinstance(each, str) else _stripped("r", first, each, _BLANKS) for each in (x1, x2)
+        each.rstrip(_BLANKS) if isinstance(each, str) else _stripped("r", like, each, _BLANKS) for each in (x1, x2)
     )
-    return _compare(name, first, *trimmed)
+    return _compare(name, like, *trimmed)
 
 
 for _name in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"):

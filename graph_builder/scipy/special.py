@@ -11,7 +11,7 @@ import numpy as np
 
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var
-from graph_builder.numpy.common.promotion import common_dtype, lift, select
+from graph_builder.numpy.common.promotion import as_var, common_dtype, select
 from graph_builder.numpy.common.static_types import Operand, op, xp
 from graph_builder.numpy.mathematics.elementary import with_kernel
 from graph_builder.numpy.ufuncs.type_resolution import register_ufuncs
@@ -130,9 +130,9 @@ _IN_OWN_TYPE: dict[str, Callable[..., Var]] = {
 NAMES = (*_FUNCTIONS, *_IN_OWN_TYPE, "cbrt", "exp2", "i0", "sinc")
 
 
-def _in_double(function: Callable[..., Var], anchor: Var, *operands: Operand) -> Var:
+def _in_double(function: Callable[..., Var], like: Var, *operands: Operand) -> Var:
     dtype = common_dtype(operands)
-    result = function(*(lift(anchor, operand, np.float64) for operand in operands))
+    result = function(*(as_var(like, operand, np.float64) for operand in operands))
     return result.astype(np.float32 if dtype in (np.float16, np.float32) else np.float64)
 
 

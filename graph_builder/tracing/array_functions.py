@@ -14,7 +14,7 @@ from graph_builder.dsl.var import Var, apply, apply_directly
 from graph_builder.errors import DTypeError, ShapeError
 from graph_builder.numpy.common.static_types import Casting
 from graph_builder.numpy.complex.complex_var import ComplexVar
-from graph_builder.numpy.indexing.scatter import fitted
+from graph_builder.numpy.indexing.scatter import broadcast_to_target
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.constant_values import has_static_shape, with_static_shape
 from graph_builder.tracing.handlers import handles, name_of
@@ -186,8 +186,8 @@ def copy_into(target: Array, source: object, mask: object = True, casting: Casti
     old = target.read()
     new = content_like(old, source)
     if mask is not True:
-        new = call("where", (unwrapped(mask), by_parts(lambda part: fitted(part, old.shape), new), old))
-    target.write(by_parts(lambda part: fitted(part, old.shape), new))
+        new = call("where", (unwrapped(mask), by_parts(lambda part: broadcast_to_target(part, old.shape), new), old))
+    target.write(by_parts(lambda part: broadcast_to_target(part, old.shape), new))
 
 
 @handles("ndarray.compress")

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.traversal import ancestry
-from graph_builder.numpy.common.promotion import lift
+from graph_builder.numpy.common.promotion import as_var
 from graph_builder.ops.registry import Trait, has
 from graph_builder.run.fetch import compute
 
@@ -29,4 +29,4 @@ def with_static_shape(item: object) -> object:
     """A size that follows from constants, such as the number of classes among known labels, becomes an int."""
     if not isinstance(item, Var) or has_static_shape(item):
         return item
-    return item if (known := constant_values(item)) is None else lift(item, known)
+    return item if (known := constant_values(item)) is None else as_var(item, known)

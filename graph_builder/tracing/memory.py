@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from graph_builder.dims import Truth, same
 from graph_builder.dsl.var import emitter_of
-from graph_builder.numpy.common.promotion import lift, select
+from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.tracing.strides import Layout, is_computable
 from graph_builder.tracing.unsupported import refuse
 from graph_builder.tracing.view_ops import Content, ViewOp, by_parts, real_part
@@ -111,7 +111,7 @@ class Buffer(Memory):
 
 
 def _either(condition: Truth, a: Content, b: Content) -> Content:
-    return by_parts(lambda x, y: select(lift(x, condition), x, y), a, b)
+    return by_parts(lambda x, y: select(as_var(x, condition), x, y), a, b)
 
 
 class View:

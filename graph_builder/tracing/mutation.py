@@ -9,11 +9,11 @@ from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.var import Var
 from graph_builder.errors import DTypeError, ShapeError, SignatureError
 from graph_builder.numpy.common.arguments import axis_of
-from graph_builder.numpy.common.promotion import lift
+from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import Casting, xp
 from graph_builder.numpy.complex.complex_var import ComplexVar
 from graph_builder.numpy.indexing.assignment import updated
-from graph_builder.numpy.indexing.scatter import assigned_along, fitted
+from graph_builder.numpy.indexing.scatter import assigned_along, broadcast_to_target
 from graph_builder.tracing.array_functions import call, compute, copy_into, destination
 from graph_builder.tracing.arrays import Array, ReadOnlyError
 from graph_builder.tracing.handlers import handles
@@ -45,7 +45,7 @@ def _cycled(x: Content, values: object, shape: tuple[Size, ...]) -> Content:
 def _has_values(x: Content, values: object) -> Var | None:
     """Without values to cycle through, NumPy writes nothing. None where there are known to be some."""
     count = content_like(x, unwrapped(values)).size
-    return None if at_least(count, 1) else lift(real_part(x), count) > 0
+    return None if at_least(count, 1) else as_var(real_part(x), count) > 0
 
 
 def _check_apart(target: Array, values: object) -> None:
@@ -81,7 +81,7 @@ def _put(
     values: object = None,
 ) -> None:
     target = destination(a)
-    index = lift(real_part(target.read()), unwrapped(indices if ind is None else ind), np.int64).reshape(-1)
+    index = as_var(real_part(target.read()), unwrapped(indices if ind is None else ind), np.int64).reshape(-1)
     if mode not in ("raise", "wrap", "clip"):
         raise SignatureError(f"the mode of numpy.put is 'raise', 'wrap' or 'clip', not {mode!r}.")
     size = target.read().size
@@ -90,7 +90,7 @@ def _put(
 
 
 def _mask_for(x: Content, mask: object) -> Var:
-    return lift(real_part(x), unwrapped(mask), bool).reshape(x.shape)
+    return as_var(real_part(x), unwrapped(mask), bool).reshape(x.shape)
 
 
 @handles("putmask")
@@ -109,7 +109,7 @@ def _place(arr: object, mask: object, vals: object) -> None:
         chosen = failing_unless(has_values | ~chosen.any(), chosen, "place needs values")
     if not same(values.size, 1):
         padded = call("concatenate", ([values, np.zeros(1, old.dtype)],))  # there may be none, if none is chosen
-        values = padded[(chosen.cumsum().reshape(old.shape) - 1) % xp.maximum(lift(chosen, values.size), 1)]
+        values = padded[(chosen.cumsum().reshape(old.shape) - 1) % xp.maximum(as_var(chosen, values.size), 1)]
     copy_into(target, values, chosen)
 
 
@@ -131,15 +131,17 @@ def _fill(a: Array, value: object) -> None:
 def _put_along_axis(arr: object, indices: object, values: object, axis: int | None) -> None:
     whole = (target := destination(arr)).read()
     old = whole.reshape(-1) if axis is None else whole
-    index, at = lift(real_part(old), unwrapped(indices)), axis_of(real_part(old), axis or 0)
+    index, at = as_var(real_part(old), unwrapped(indices)), axis_of(real_part(old), axis or 0)
     if index.dtype.kind not in "iu":
         raise DTypeError(f"the indices are integers, not {index.dtype}.")
     if index.ndim != old.ndim:
         raise ShapeError(f"the indices must have {old.ndim} axes, as the array has, not {index.ndim}.")
     shape = (*old.shape[:at], index.shape[at], *old.shape[at + 1 :])
-    places = fitted(index.astype(np.int64), shape)
+    places = broadcast_to_target(index.astype(np.int64), shape)
     new = by_parts(
-        lambda x, v: assigned_along(x, at, places, fitted(v, shape)), old, content_like(old, unwrapped(values))
+        lambda x, v: assigned_along(x, at, places, broadcast_to_target(v, shape)),
+        old,
+        content_like(old, unwrapped(values)),
     )
     target.write(new.reshape(whole.shape))
 

@@ -13,7 +13,7 @@ from graph_builder.dims import Condition, Dim, Truth
 from graph_builder.dsl.array_operators import BINARY, COMPARISONS, UNARY
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.errors import DTypeError, ShapeError
-from graph_builder.numpy.common.promotion import lift
+from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.complex.complex_var import as_complex
 from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.arrays import Array, Flat, Scalar
@@ -89,7 +89,7 @@ def _of_python_numbers(name: str, items: list[object]) -> object:
         if kinds == {bool} and name in _BITWISE
         else int
     )
-    values = [lift(active().anchor(), each, _DTYPES[kind]) for each in contents]
+    values = [as_var(active().anchor(), each, _DTYPES[kind]) for each in contents]
     return Number(call(_UFUNCS[name].__name__, values))
 
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from graph_builder.dims import Dim, Size, same
 from graph_builder.dsl.var import Var, apply
-from graph_builder.numpy.common.promotion import lift
+from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import Count, xp
 from graph_builder.numpy.complex.complex_var import ComplexVar, as_complex
 from graph_builder.numpy.indexing.assignment import updated
 from graph_builder.numpy.indexing.getitem import parse_index
-from graph_builder.numpy.indexing.segments import take_from_pieces
+from graph_builder.numpy.indexing.segments import take_from_segments
 from graph_builder.tracing.strides import Layout, unknown_stride
 from graph_builder.types import DType
 
@@ -33,7 +33,7 @@ def content_like(x: Content, item: Any) -> Content:
     """Anything that can be assigned to `x`, in its dtype."""
     if isinstance(x, ComplexVar):
         return as_complex(x.real, item, x.dtype)
-    return lift(x, item.astype(x.dtype) if isinstance(item, ComplexVar) else item, x.dtype)
+    return as_var(x, item.astype(x.dtype) if isinstance(item, ComplexVar) else item, x.dtype)
 
 
 def assigned(x: Content, key: object, value: object) -> Content:
@@ -60,7 +60,7 @@ class Index(ViewOp):
         self.key = key
 
     def forward(self, x: Content) -> Content:
-        return by_parts(lambda part: take_from_pieces(part, parse_index(part, self.key)[1].basic), x)
+        return by_parts(lambda part: take_from_segments(part, parse_index(part, self.key)[1].basic), x)
 
     def backward(self, x: Content, view: Content) -> Content:
         return assigned(x, self.key, view)

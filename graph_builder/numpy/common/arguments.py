@@ -19,7 +19,7 @@ def _listed(given: Any) -> list[Any]:
 
 
 def integers(given: object) -> list[int]:
-    """One axis or several."""
+    """One axis or several, as a list of ints."""
     try:
         return [operator.index(item) for item in _listed(given)]
     except TypeError:
@@ -27,7 +27,7 @@ def integers(given: object) -> list[int]:
 
 
 def axes_of(x: Var, axis: Axes) -> list[int]:
-    """The axes, counted from the front where the rank is known. None means all of them."""
+    """The axes, made non-negative if the rank is known. None means all of them."""
     axes = list(range(len(sizes(x)))) if axis is None else integers(axis)
     return axes if x.shape is None else normalize_axes(axes, x.ndim)
 
@@ -69,7 +69,7 @@ def shape_with(x: Var, axis: int, size: dims.Size) -> list[dims.Size]:
 
 
 def flag(given: object) -> object:
-    """An option that chooses what is built. As a bool, `n == 1` would be False whatever `n` turns out to be."""
+    """Checks that a boolean option is known at build time: a condition on symbolic sizes, like `n == 1`, is not."""
     if isinstance(given, Condition):
         raise UnsupportedError(
             f"an option is True or False, and {given} is known only when the model runs. Use gb.cond."

@@ -11,13 +11,13 @@ import numpy as np
 from graph_builder.dims import at_least
 from graph_builder.dsl.control import while_loop
 from graph_builder.dsl.var import Var
-from graph_builder.numpy.common.promotion import lift
+from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import op
 from graph_builder.numpy.manipulation.shapes import END
 
 
-def _after_identity(x: Var, axis: int, identity: int) -> Var:
-    """With the reduction's identity put first, unless the axis is known to have elements."""
+def _with_identity(x: Var, axis: int, identity: int) -> Var:
+    """`x` with the reduction's identity prepended, unless the axis is proved non-empty."""
     if x.shape is not None and at_least(x.shape[axis], 1):
         return x
     zeros = op.ReduceSum(op.Gather(x, np.zeros(0, np.int64), axis=axis), axes=[axis], keepdims=1)
@@ -25,17 +25,17 @@ def _after_identity(x: Var, axis: int, identity: int) -> Var:
 
 
 def _last(x: Var, axis: int, identity: int) -> Var:
-    return op.Gather(_after_identity(op.Slice(x, [-1], [END], [axis]), axis, identity), [-1], axis=axis)
+    return op.Gather(_with_identity(op.Slice(x, [-1], [END], [axis]), axis, identity), [-1], axis=axis)
 
 
 def exact_sum(x: Var, axis: int) -> Var:
-    if x.shape is not None and axis == x.ndim - 1:  # several times as fast as the other way, for short rows
-        return op.MatMul(x, op.Expand(lift(x, 1, x.dtype), [x.shape[axis], 1]))
+    if x.shape is not None and axis == x.ndim - 1:  # for short rows, several times as fast as CumSum
+        return op.MatMul(x, op.Expand(as_var(x, 1, x.dtype), [x.shape[axis], 1]))
     return _last(op.CumSum(x, axis), axis, 0)
 
 
 def exact_product(x: Var, axis: int) -> Var:
-    """Multiplies one half by the other until one element is left."""
+    """A tree reduction: multiplies one half by the other until one element is left."""
 
     def halve(x: Var, length: Any) -> tuple[Var, Any]:
         half = length // 2
@@ -45,15 +45,15 @@ def exact_product(x: Var, axis: int) -> Var:
 
     length = op.Shape(x)[axis] if x.shape is None else x.shape[axis]
     if not isinstance(length, int):
-        rest, _ = while_loop(lambda state: state[1] > 1, lambda state: halve(*state), (x, lift(x, length)))
+        rest, _ = while_loop(lambda state: state[1] > 1, lambda state: halve(*state), (x, as_var(x, length)))
         return _last(rest, axis, 1)
     while length > 1:
         x, length = halve(x, length)
-    return _after_identity(x, axis, 1)
+    return _with_identity(x, axis, 1)
 
 
 def _extreme(search: str, identity: int, x: Var, axis: int) -> Var:
-    x = _after_identity(x, axis, identity)
+    x = _with_identity(x, axis, identity)
     return op.GatherElements(x, getattr(op, search)(x, axis=axis), axis=axis)
 
 

@@ -1,11 +1,11 @@
-"""Reading from and adding into vectors by index, which searches, histograms and sets are made of."""
+"""Gather, binary search and scatter-add on vectors: the primitives of searches, histograms and sets."""
 
 import numpy as np
 
 from graph_builder.dims import Size, at_least
 from graph_builder.dsl.control import while_loop
 from graph_builder.dsl.var import Var, emitter_of, sizes
-from graph_builder.numpy.common.promotion import lift, widened
+from graph_builder.numpy.common.promotion import as_var, widened
 from graph_builder.numpy.common.static_types import op, xp
 
 _LONGEST_UNROLLED = 1024  # the search of a longer table is a loop
@@ -32,11 +32,11 @@ def count_below(table: Var, values: Var, or_equal: bool) -> Var:
         return start + is_below(start + (half - 1)) * half, span - half
 
     if isinstance(length, int) and length <= _LONGEST_UNROLLED:
-        start, span = lift(table, [0]), length
+        start, span = as_var(table, [0]), length
         while span > 1:
             start, span = halve(start, span)  # type: ignore[assignment]
     else:
-        first = xp.zeros_like(flat, np.int64), lift(table, length)
+        first = xp.zeros_like(flat, np.int64), as_var(table, length)
         start = while_loop(lambda state: state[1] > 1, lambda state: halve(*state), first)[0]
     count = start + is_below(start)
     count = count if padded is table else xp.minimum(count, length)
@@ -48,7 +48,7 @@ def count_below(table: Var, values: Var, or_equal: bool) -> Var:
 def totals_by_index(index: Var, length: Var | Size, weights: Var | None = None) -> Var:
     """How often each number below `length` is in the vector `index`, or the sum of the weights that it has."""
     if weights is None and emitter_of(index).opset < 16:  # ScatterElements cannot add yet
-        ends = count_below(xp.sort(index), op.Range(lift(index, 0), length + 1, 1), or_equal=False)
+        ends = count_below(xp.sort(index), op.Range(as_var(index, 0), length + 1, 1), or_equal=False)
         return ends[1:] - ends[:-1]
     terms = xp.ones_like(index) if weights is None else weights
     terms = terms.astype(np.float32) if terms.dtype == np.float16 else widened("Add", terms)

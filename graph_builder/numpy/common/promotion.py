@@ -1,4 +1,4 @@
-"""NumPy's rules for the type of a result, and the casts that let runtimes compute in it."""
+"""NumPy's rules for the type of a result, and the casts to the types that runtimes have kernels for."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,14 +19,14 @@ _NEWER_KERNELS = {"TopK": (np.int8, np.uint8, np.int16), "Trilu": (np.int32,), "
 
 
 def is_weak(item: object) -> bool:
-    """Whether an operand is a Python number, which adapts to the type of the others. A Dim counts as an int."""
+    """Whether an operand is weakly typed: a Python number, which takes the others' type. A Dim counts as an int."""
     return type(item) in (int, float, complex) or isinstance(item, Dim)
 
 
-def holds_unknowns(item: object) -> bool:
+def contains_symbolic(item: object) -> bool:
     """Whether an item is a list with a Var or a Dim in it, at any depth."""
     return isinstance(item, (list, tuple)) and any(
-        isinstance(each, (Var, Dim, Condition)) or holds_unknowns(each) for each in item
+        isinstance(each, (Var, Dim, Condition)) or contains_symbolic(each) for each in item
     )
 
 
@@ -38,7 +38,7 @@ def kind_of(item: object) -> Any:
         return np.dtype(bool)
     if is_weak(item):
         return int if isinstance(item, Dim) else type(item)
-    if isinstance(item, (list, tuple)) and holds_unknowns(item):
+    if isinstance(item, (list, tuple)) and contains_symbolic(item):
         return common_dtype([np.zeros((), kind_of(each)) for each in item])  # in a list, no number is weak
     return as_array(item).dtype
 
@@ -51,7 +51,7 @@ def common_dtype(items: Sequence[object]) -> DType:
         raise DTypeError(str(error)) from None
 
 
-def lift(like: Var, item: Any, dtype: AnyDType = None) -> Var:
+def as_var(like: Var, item: Any, dtype: AnyDType = None) -> Var:
     """Anything that NumPy takes for an array, as a Var in the builder of `like`."""
     emitter = emitter_of(like)
     if isinstance(item, Var):
@@ -64,9 +64,9 @@ def lift(like: Var, item: Any, dtype: AnyDType = None) -> Var:
     dtype = np.dtype(kind_of(item)) if dtype is None else np.dtype(dtype)
     if dtype.kind == "c" and like.dtype != dtype:
         raise ComplexOperandError
-    if holds_unknowns(item) and not (dtype.kind == "i" and all(isinstance(each, (int, Dim)) for each in item)):
-        return xp.stack([lift(like, each, dtype) for each in item])
-    # `literal` makes floats of an array by itself, and can then tell that it has stored that array before.
+    if contains_symbolic(item) and not (dtype.kind == "i" and all(isinstance(each, (int, Dim)) for each in item)):
+        return xp.stack([as_var(like, each, dtype) for each in item])
+    # `literal` converts an array to floats itself. Given the original, it can reuse the initializer that it made of it.
     if not is_symbolic(item) and not (type(item) is np.ndarray and dtype.kind == "f" and item.dtype.kind in "biuf"):
         try:
             with np.errstate(over="ignore"):
@@ -78,21 +78,21 @@ def lift(like: Var, item: Any, dtype: AnyDType = None) -> Var:
 
 def promoted(like: Var, items: Sequence[object]) -> list[Var]:
     dtype = common_dtype(items)
-    return [lift(like, item, dtype) for item in items]
+    return [as_var(like, item, dtype) for item in items]
 
 
 def inexact(x: Var, dtype: AnyDType = None) -> Var:
-    """Means and the like of integers are in double precision."""
+    """`x` in the dtype of its mean: float64 for integers and booleans."""
     return x.astype(dtype or (np.float64 if dtype_of(x).kind in "biu" else x.dtype))
 
 
 def accumulator(x: Var, dtype: AnyDType = None) -> Var:
-    """Sums and products of narrow integers are 64 bits wide."""
+    """`x` in the dtype that NumPy sums and multiplies it in: 64 bits for integers and booleans."""
     return x.astype(dtype or {"b": np.int64, "i": np.int64, "u": np.uint64}.get(dtype_of(x).kind, x.dtype))
 
 
 def fits_int32(x: Var) -> bool:
-    """Whether integers are known to: they were cast from a narrow type, or are sizes or small constants."""
+    """Whether integers provably fit int32: they were cast from a narrow type, or are sizes or small constants."""
     value = x.value
     node, content = value.producer, value.content
     if content is not None:
@@ -107,7 +107,7 @@ def runs_on(op_type: str, x: Var) -> bool:
 
 
 def widened(op_type: str, x: Var) -> Var:
-    """Integers in a type that the op has a kernel for. They wrap around again when they are cast back."""
+    """Upcasts integers to a type that the op has a kernel for. Casting the result back restores the wraparound."""
     dtype = dtype_of(x)
     if dtype.kind not in "biu" or dtype == np.int64 or runs_on(op_type, x):
         return x
@@ -125,7 +125,7 @@ def restored(x: Var, dtype: AnyDType) -> Var:
 
 
 def compute(op_type: str, x: Var, *others: Var, **attributes: object) -> Var:
-    """An op on operands of one type, whose result has that type too, computed in a type that has a kernel."""
+    """Emits an op whose operands and result have one type, with casts around it if that type has no kernel."""
     wide = [widened(op_type, each) for each in (x, *others)]
     if x.dtype == np.float64 and not runs_on(op_type, x) and has_kernel(op_type, emitter_of(x).opset, _FLOAT):
         wide = [each.astype(np.float32) for each in wide]

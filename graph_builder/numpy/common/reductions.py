@@ -13,7 +13,7 @@ from graph_builder.errors import ShapeError
 from graph_builder.numpy.common.arguments import axes_of
 from graph_builder.numpy.common.assertions import require_broadcasts_to
 from graph_builder.numpy.common.integer_reductions import exact_max, exact_min, exact_product, exact_sum
-from graph_builder.numpy.common.promotion import compute, lift, select
+from graph_builder.numpy.common.promotion import as_var, compute, select
 from graph_builder.numpy.common.static_types import Axes, Operand, op, xp
 from graph_builder.ops.axes import check_broadcasts_into
 
@@ -31,7 +31,7 @@ def reduce_axes(op_type: str, x: Var, axis: Axes, keepdims: bool) -> Var:
 
 
 def reduce_exactly(op_type: str, x: Var, axis: Axes, keepdims: bool) -> Var:
-    """For integers of any magnitude. Sizes keep the plain operator, through which inference follows them."""
+    """For integers of any magnitude. Symbolic sizes keep the plain operator, which inference can evaluate."""
     if dtype_of(x).kind not in "biu" or any(isinstance(each, Dim) for each in x.value.content or ()):
         return reduce_axes(op_type, x, axis, keepdims)
     wide = x if x.dtype == np.int32 else x.astype(np.int64)
@@ -48,7 +48,7 @@ def reduced_size(x: Var, axis: Axes) -> Size:
 
 
 def mask_for(x: Var, where: Operand) -> Var:
-    mask = lift(x, where, bool)
+    mask = as_var(x, where, bool)
     if x.shape is None or mask.shape is None:
         return mask
     check_broadcasts_into(mask.shape, x.shape, "where=")
@@ -56,7 +56,7 @@ def mask_for(x: Var, where: Operand) -> Var:
 
 
 def masked(x: Var, where: Operand, neutral: Any) -> Var:
-    return x if where is True else select(mask_for(x, where), x, lift(x, neutral, x.dtype))
+    return x if where is True else select(mask_for(x, where), x, as_var(x, neutral, x.dtype))
 
 
 def check_not_empty(x: Var, axis: Axes) -> None:
@@ -65,7 +65,7 @@ def check_not_empty(x: Var, axis: Axes) -> None:
 
 
 def require_elements(result: Var, x: Var, axis: Axes) -> Var:
-    """The sizes are read from `x` itself, and not from wherever they are at hand, so that patterns can match."""
+    """Guards `result` against an empty axis. The sizes come from `x` itself, so that rewrite patterns can match."""
     if x.shape is not None and at_least(reduced_size(x, axis), 1):
         return result
     count = op.Size(x) if axis is None else op.Shape(x)[axes_of(x, axis)]
@@ -73,7 +73,7 @@ def require_elements(result: Var, x: Var, axis: Axes) -> Var:
 
 
 def nan_flags(x: Var) -> Var | None:
-    """1 for each NaN, which runtimes pass over when they look for an extreme. None if `x` can hold none."""
+    """1 for each NaN, which runtimes ignore in a maximum or a minimum. None if `x` can hold no NaN."""
     return op.IsNaN(x).astype(np.uint8) if dtype_of(x).kind == "f" and emitter_of(x).opset >= FIRST_LOWERED else None
 
 
@@ -86,7 +86,7 @@ def count_of(x: Var, axis: Axes, keepdims: bool = False, where: Operand = True) 
     """How many elements go into each result."""
     if where is True:
         return reduced_size(x, axis)
-    return reduce_axes("ReduceSum", xp.broadcast_to(lift(x, where, bool), sizes(x)).astype(np.int64), axis, keepdims)
+    return reduce_axes("ReduceSum", xp.broadcast_to(as_var(x, where, bool), sizes(x)).astype(np.int64), axis, keepdims)
 
 
 def replace_nan(x: Var, fill: float) -> Var:

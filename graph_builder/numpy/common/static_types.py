@@ -1,4 +1,4 @@
-"""The types of NumPy's arguments, and `op` and `xp`: `gb.op` and NumPy, typed as giving the `Var`s that they give."""
+"""Type aliases for NumPy's arguments, and `op` and `xp`: `gb.op` and NumPy, typed as returning `Var`s."""
 
 from collections.abc import Sequence
 from typing import Literal, TypeAlias

@@ -14,7 +14,7 @@ from graph_builder.dsl.array_operators import ArrayOperators, PythonOperator
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, apply
 from graph_builder.errors import DTypeError, UnsupportedError
-from graph_builder.numpy.common.promotion import common_dtype, lift
+from graph_builder.numpy.common.promotion import as_var, common_dtype
 from graph_builder.numpy.common.static_types import AnyDType, Axes, Counts, Gives, Operand
 from graph_builder.types import Array, DType
 
@@ -47,7 +47,7 @@ class ComplexVar(ArrayOperators[Var]):
     __slots__ = ("_imag", "_real")
 
     def __init__(self, real: Var, imag: Var) -> None:
-        if not same(real.shape, imag.shape) and real.ndim == imag.ndim:  # sizes that only the run decides got two names
+        if not same(real.shape, imag.shape) and real.ndim == imag.ndim:  # two symbols for one dynamic size
             imag = imag.with_shape(real.shape)
         self._real, self._imag = real, imag
 
@@ -151,7 +151,7 @@ class ComplexVar(ArrayOperators[Var]):
         return item
 
     def __setitem__(self, key: object, value: object) -> None:
-        self._real[key] = value  # which refuses, and says what to write
+        self._real[key] = value  # raises, with advice on what to use instead
 
     def __len__(self) -> int:
         return len(self._real)
@@ -190,8 +190,8 @@ class ComplexVar(ArrayOperators[Var]):
 
 
 @implements("complex_from_parts")
-def _from_parts(anchor: Var, real: Var, imag: Var) -> ComplexVar:
-    """For the layer below, which takes complex arrays apart to carry them through a loop or a call."""
+def _from_parts(like: Var, real: Var, imag: Var) -> ComplexVar:
+    """For `dsl.nested`, which flattens a complex array into two operands of a loop or a call, and rebuilds it."""
     return ComplexVar(real, imag)
 
 
@@ -253,14 +253,14 @@ def as_complex(like: Var, item: object, dtype: AnyDType = None) -> ComplexVar:
     """Anything that NumPy takes for an array, as a complex one in the builder of `like`."""
     part = part_dtype(result_dtype([item]) if dtype is None else dtype)
     if not is_complex(item):
-        real = lift(like, item, part)
+        real = as_var(like, item, part)
         return ComplexVar(real, apply(like, "zeros_like", (real,)))
     if isinstance(item, Var):
         raise DTypeError(
             f"no operator computes with {item.name!r}, which is {item.dtype}. "
             "Declare its two parts as real inputs, and write real + 1j * imag."
         )
-    return ComplexVar(lift(like, _part(item, "real"), part), lift(like, _part(item, "imag"), part))
+    return ComplexVar(as_var(like, _part(item, "real"), part), as_var(like, _part(item, "imag"), part))
 
 
 def _part(item: Any, which: str) -> object:
@@ -275,4 +275,4 @@ def as_operand(like: Var, item: object, dtype: AnyDType = None) -> AnyVar:
     """A ComplexVar for what is complex, and a Var for what is not. With `dtype`, both get its precision."""
     if is_complex(item):
         return as_complex(like, item, dtype)
-    return lift(like, item, None if dtype is None else part_dtype(dtype))
+    return as_var(like, item, None if dtype is None else part_dtype(dtype))

@@ -1,4 +1,4 @@
-"""NumPy's functions on complex arrays. Most are linear, and so are the real function, once for each part."""
+"""NumPy's functions on complex arrays. Most are linear: the real function is applied to each of the two parts."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -24,7 +24,7 @@ from graph_builder.numpy.complex.complex_var import (
     result_dtype,
     zp,
 )
-from graph_builder.numpy.complex.ufunc_kernels import KERNELS, MIXED, conjugate, product
+from graph_builder.numpy.complex.ufunc_kernels import KERNELS, MIXED_KERNELS, bilinear, conjugate
 from graph_builder.ops.composite.elementary import Norm
 from graph_builder.types import DType
 
@@ -46,35 +46,35 @@ _LINEAR: dict[str, tuple[int, ...]] = {
     "where": (1, 2),
     "interp": (2, 3, 4),
 }
-_JOINS = "concatenate concat stack vstack hstack dstack column_stack".split()  # of a list of arrays
+_CONCATENATIONS = "concatenate concat stack vstack hstack dstack column_stack".split()  # of a list of arrays
 _NUMBER_KEYWORDS = "initial constant_values end_values prepend append to_begin to_end fill_value values left right"
-_PRODUCTS = """matmul dot inner outer tensordot kron cross convolve matvec multiply.outer
+_BILINEAR = """matmul dot inner outer tensordot kron cross convolve matvec multiply.outer
     linalg.matmul linalg.outer linalg.tensordot linalg.cross""".split()
-_CONJUGATED = {"vdot": 0, "vecdot": 0, "linalg.vecdot": 0, "vecmat": 0, "correlate": 1}  # which operand
-_OF_TRUTH = "any all count_nonzero nonzero flatnonzero argwhere logical_and logical_or logical_xor logical_not".split()
+_CONJUGATED = {"vdot": 0, "vecdot": 0, "linalg.vecdot": 0, "vecmat": 0, "correlate": 1}  # by operand position
+_BOOLEAN = "any all count_nonzero nonzero flatnonzero argwhere logical_and logical_or logical_xor logical_not".split()
 _REAL_VALUED = "zeros empty ones ones_like eye identity tri arange".split()  # only their dtype is complex
 
 
 @implements("complex")
-def call_with_complex(anchor: Var, name: str, args: Sequence[object], kwargs: dict[str, object]) -> object:
+def call_with_complex(like: Var, name: str, args: Sequence[object], kwargs: dict[str, object]) -> object:
     """Every call that has a complex operand or dtype comes here."""
     kwargs = {key: value for key, value in kwargs.items() if key != "out" or value is not None}
     function = COMPLEX_FUNCTIONS.get(name)
     if function is None and name.startswith(("fft.", "linalg.")):
-        function = find(name)  # these look at their operands themselves
+        function = find(name)  # these handle complex operands themselves
     if function is None:
         raise UnsupportedError(f"numpy.{name} is not supported on a complex array. Apply it to .real and .imag.")
     try:
-        result = function(anchor, *args, **kwargs)
+        result = function(like, *args, **kwargs)
     except TypeError as error:
         if type(error) is TypeError and error.__traceback__ and error.__traceback__.tb_next is None:
             raise UnsupportedError(f"numpy.{name} is not supported on a complex array with these arguments.") from None
         raise
-    return _with_own_parts(result, args) if isinstance(result, ComplexVar) else result
+    return _unaliased(result, args) if isinstance(result, ComplexVar) else result
 
 
-def _with_own_parts(z: ComplexVar, args: Sequence[object]) -> ComplexVar:
-    """`w + x` may keep the imaginary part of `w`, and the gradient for the sum must not count other uses of `w`."""
+def _unaliased(z: ComplexVar, args: Sequence[object]) -> ComplexVar:
+    """Copies parts that alias an operand, as in `w + x`: the gradient for the sum must not count other uses of `w`."""
     parts = z.real.value, z.imag.value
     given = [(x.real.value, x.imag.value) for x in args if isinstance(x, ComplexVar)]
     if parts in given or all(part.tensor for part in parts):
@@ -94,7 +94,7 @@ def _is_dtype(item: object) -> TypeGuard[DTypeLike]:
 def _without_dtype(
     args: Sequence[object], kwargs: dict[str, Any]
 ) -> tuple[DType | None, list[object], dict[str, object]]:
-    """The dtype that a call asks for, if any, and its arguments with the type of that dtype's parts in its place."""
+    """The dtype that a call asks for, if any, and its arguments with a complex dtype replaced by that of its parts."""
     given = next((item for item in args if _is_dtype(item)), kwargs.get("dtype"))
     if given is None:
         return None, list(args), dict(kwargs)
@@ -103,25 +103,27 @@ def _without_dtype(
     return np.dtype(given), [part if item is given else item for item in args], keywords
 
 
-def _linear(name: str, anchor: Var, *args: object, **kwargs: object) -> object:
+def _linear(name: str, like: Var, *args: object, **kwargs: object) -> object:
     takes_order = name in ("reshape", "ravel", "copy")  # the order "F" is also the code of a dtype
     asked, listed, keywords = (None, args, kwargs) if takes_order else _without_dtype(args, kwargs)
     given: dict[int | str, object] = dict([*enumerate(listed), *keywords.items()])
     candidates: list[int | str] = [*_LINEAR[name], *_NUMBER_KEYWORDS.split()]
-    places = [key for key in candidates if given.get(key) is not None]
+    positions = [key for key in candidates if given.get(key) is not None]
     is_ordered = name == "pad" and given.get(2, given.get("mode")) in ("maximum", "minimum", "median")
-    if is_ordered or any(is_complex(item) for key, item in given.items() if key not in places and not _is_dtype(item)):
+    if is_ordered or any(
+        is_complex(item) for key, item in given.items() if key not in positions and not _is_dtype(item)
+    ):
         raise UnsupportedError(f"numpy.{name} is not supported on a complex array with these arguments.")
     # What is padded or inserted into an array takes that array's type.
-    leading = [given[key] for key in (places[:1] if name in ("pad", "insert", "full_like") else places)]
+    leading = [given[key] for key in (positions[:1] if name in ("pad", "insert", "full_like") else positions)]
     dtype = result_dtype(leading) if asked is None else asked
     if dtype.kind == "b":
-        return as_complex(anchor, given[places[0]]) != 0
-    numbers = {key: _parts(anchor, given[key], dtype if dtype.kind == "c" else None) for key in places}
+        return as_complex(like, given[positions[0]]) != 0
+    numbers = {key: _parts(like, given[key], dtype if dtype.kind == "c" else None) for key in positions}
 
     def on_part(which: int) -> object:
         chosen = {key: numbers[key][which] if key in numbers else item for key, item in given.items()}
-        return apply(anchor, name, [chosen[i] for i in range(len(args))], {key: chosen[key] for key in keywords})
+        return apply(like, name, [chosen[i] for i in range(len(args))], {key: chosen[key] for key in keywords})
 
     if dtype.kind != "c":
         warnings.warn("Casting complex values to real discards the imaginary part", np.exceptions.ComplexWarning, 5)
@@ -129,12 +131,12 @@ def _linear(name: str, anchor: Var, *args: object, **kwargs: object) -> object:
     return _paired(on_part(0), on_part(1))
 
 
-def _parts(anchor: Var, item: object, dtype: AnyDType) -> tuple[Operand, Operand]:
-    """Known numbers stay NumPy's, since some arguments cannot be Vars."""
+def _parts(like: Var, item: object, dtype: AnyDType) -> tuple[Operand, Operand]:
+    """The real and imaginary parts. Scalar constants stay NumPy scalars, since some arguments cannot be Vars."""
     if isinstance(item, (int, float, complex, np.generic)):
         number = np.asarray(item, dtype)[()]
         return number.real, number.imag
-    z = as_complex(anchor, item, dtype)
+    z = as_complex(like, item, dtype)
     return z.real, z.imag
 
 
@@ -144,119 +146,119 @@ def _paired(real: Any, imag: Any) -> ComplexVar | Sequence[object]:
     return ComplexVar(real, imag)
 
 
-def _joined(
-    name: str, anchor: Var, arrays: Sequence[AnyOperand], *args: object, dtype: AnyDType = None, **kwargs: object
+def _concatenated(
+    name: str, like: Var, arrays: Sequence[AnyOperand], *args: object, dtype: AnyDType = None, **kwargs: object
 ) -> ComplexVar:
-    first, *rest = (as_complex(anchor, array, dtype or result_dtype(list(arrays))) for array in arrays)
-    return first.map(lambda *parts: apply(anchor, name, (parts, *args), kwargs), *rest)
+    first, *rest = (as_complex(like, array, dtype or result_dtype(list(arrays))) for array in arrays)
+    return first.map(lambda *parts: apply(like, name, (parts, *args), kwargs), *rest)
 
 
-def _promoted(anchor: Var, operands: Sequence[AnyOperand], dtype: AnyDType = None) -> list[AnyVar]:
+def _promoted(like: Var, operands: Sequence[AnyOperand], dtype: AnyDType = None) -> list[AnyVar]:
     common = dtype or result_dtype(operands)
-    return [as_operand(anchor, operand, common) for operand in operands]
+    return [as_operand(like, operand, common) for operand in operands]
 
 
-def _ufunc(name: str, anchor: Var, *operands: AnyOperand, dtype: AnyDType = None) -> AnyVar:
-    if name in MIXED and any(map(is_complex, operands)):
-        return MIXED[name](*_promoted(anchor, operands, dtype))
+def _ufunc(name: str, like: Var, *operands: AnyOperand, dtype: AnyDType = None) -> AnyVar:
+    if name in MIXED_KERNELS and any(map(is_complex, operands)):
+        return MIXED_KERNELS[name](*_promoted(like, operands, dtype))
     common = dtype or result_dtype(operands)
-    return (KERNELS | MIXED)[name](*(as_complex(anchor, operand, common) for operand in operands))
+    return (KERNELS | MIXED_KERNELS)[name](*(as_complex(like, operand, common) for operand in operands))
 
 
-def _product(name: str, anchor: Var, a: AnyOperand, b: AnyOperand, *args: object, **kwargs: object) -> AnyVar:
-    operands = _promoted(anchor, [a, b])
+def _bilinear(name: str, like: Var, a: AnyOperand, b: AnyOperand, *args: object, **kwargs: object) -> AnyVar:
+    operands = _promoted(like, [a, b])
     if name in _CONJUGATED and isinstance(z := operands[_CONJUGATED[name]], ComplexVar):
         operands[_CONJUGATED[name]] = conjugate(z)
-    return product(lambda x, y: apply(anchor, name, (x, y, *args), dict(kwargs)), *operands)
+    return bilinear(lambda x, y: apply(like, name, (x, y, *args), dict(kwargs)), *operands)
 
 
-def _einsum(anchor: Var, subscripts: str, *operands: AnyOperand, optimize: object = False) -> AnyVar:
-    """It is linear in each operand, so the complex ones are taken apart one at a time."""
-    arrays = _promoted(anchor, operands)
-    place = next((i for i, array in enumerate(arrays) if isinstance(array, ComplexVar)), None)
-    if place is None:
+def _einsum(like: Var, subscripts: str, *operands: AnyOperand, optimize: object = False) -> AnyVar:
+    """`einsum` is linear in each operand, so the complex ones are split into their parts one at a time."""
+    arrays = _promoted(like, operands)
+    position = next((i for i, array in enumerate(arrays) if isinstance(array, ComplexVar)), None)
+    if position is None:
         return xp.einsum(subscripts, *arrays)
-    z = arrays[place]
-    a, b = (_einsum(anchor, subscripts, *arrays[:place], part, *arrays[place + 1 :]) for part in (z.real, z.imag))
+    z = arrays[position]
+    a, b = (_einsum(like, subscripts, *arrays[:position], part, *arrays[position + 1 :]) for part in (z.real, z.imag))
     if isinstance(a, Var) and isinstance(b, Var):
         return ComplexVar(a, b)
     return ComplexVar(a.real - b.imag, a.imag + b.real)
 
 
-def _of_truth(name: str, anchor: Var, *args: object, **kwargs: object) -> object:
-    return apply(anchor, name, [as_complex(anchor, x) != 0 if is_complex(x) else x for x in args], kwargs)
+def _on_booleans(name: str, like: Var, *args: object, **kwargs: object) -> object:
+    return apply(like, name, [as_complex(like, x) != 0 if is_complex(x) else x for x in args], kwargs)
 
 
-def _real_valued(name: str, anchor: Var, *args: object, **kwargs: object) -> AnyVar:
+def _real_valued(name: str, like: Var, *args: object, **kwargs: object) -> AnyVar:
     asked, listed, keywords = _without_dtype(args, kwargs)
-    real: Var = apply(anchor, name, [x.real if isinstance(x, ComplexVar) else x for x in listed], keywords)
-    return real if asked is not None and asked.kind != "c" else as_complex(anchor, real)
+    real: Var = apply(like, name, [x.real if isinstance(x, ComplexVar) else x for x in listed], keywords)
+    return real if asked is not None and asked.kind != "c" else as_complex(like, real)
 
 
-def _of_real_part(name: str, anchor: Var, z: ComplexVar, *args: object, **kwargs: object) -> object:
-    return apply(anchor, name, (z.real, *args), kwargs)
+def _of_real_part(name: str, like: Var, z: ComplexVar, *args: object, **kwargs: object) -> object:
+    return apply(like, name, (z.real, *args), kwargs)
 
 
-def _variance(anchor: Var, z: ComplexVar, *args: object, **kwargs: object) -> Var:
+def _variance(like: Var, z: ComplexVar, *args: object, **kwargs: object) -> Var:
     return z.real.var(*args, **kwargs) + z.imag.var(*args, **kwargs)
 
 
-def _multiplied(name: str, total: str, anchor: Var, z: ComplexVar, axis: Axes = None, **kwargs: object) -> ComplexVar:
-    """The lengths multiply, and the angles add up."""
+def _polar_product(name: str, total: str, like: Var, z: ComplexVar, axis: Axes = None, **kwargs: object) -> ComplexVar:
+    """A product in polar form: the magnitudes multiply, and the angles add up."""
     wide = z.astype(np.complex128)
-    angle = apply(anchor, total, (_angle(anchor, wide), axis), dict(kwargs))
-    length: Var = apply(anchor, name, (abs(wide), axis), kwargs)
+    angle = apply(like, total, (_angle(like, wide), axis), dict(kwargs))
+    length: Var = apply(like, name, (abs(wide), axis), kwargs)
     return (zp.exp(1j * angle) * length).astype(z.dtype)
 
 
-def _angle(anchor: Var, z: ComplexVar, deg: bool = False) -> Var:
+def _angle(like: Var, z: ComplexVar, deg: bool = False) -> Var:
     angle = xp.arctan2(z.imag, z.real)
     return xp.degrees(angle) if deg else angle
 
 
 def _isclose(
-    anchor: Var, a: AnyOperand, b: AnyOperand, rtol: Number = 1e-5, atol: Number = 1e-8, equal_nan: bool = False
+    like: Var, a: AnyOperand, b: AnyOperand, rtol: Number = 1e-5, atol: Number = 1e-8, equal_nan: bool = False
 ) -> Var:
-    a, b = _promoted(anchor, [a, b])
+    a, b = _promoted(like, [a, b])
     close = ((abs(a - b) <= atol + rtol * abs(b)) & xp.isfinite(b)) | (a == b)
     return close | (xp.isnan(a) & xp.isnan(b)) if equal_nan else close
 
 
-def _polyval(anchor: Var, p: AnyOperand, x: AnyOperand) -> AnyVar:
-    p, x = _promoted(anchor, [p, x])
+def _polyval(like: Var, p: AnyOperand, x: AnyOperand) -> AnyVar:
+    p, x = _promoted(like, [p, x])
     total: AnyVar = xp.zeros_like(x)
     for coefficient in p:
         total = total * x + coefficient
     return total
 
 
-def _broadcast_arrays(anchor: Var, *arrays: AnyOperand) -> tuple[AnyVar, ...]:
-    operands = [as_operand(anchor, array) for array in arrays]
-    shape = apply(anchor, "broadcast_arrays", [real_part(x) for x in operands])[0].shape
+def _broadcast_arrays(like: Var, *arrays: AnyOperand) -> tuple[AnyVar, ...]:
+    operands = [as_operand(like, array) for array in arrays]
+    shape = apply(like, "broadcast_arrays", [real_part(x) for x in operands])[0].shape
     return tuple(xp.broadcast_to(operand, shape) for operand in operands)
 
 
 COMPLEX_FUNCTIONS: dict[str, Callable[..., object]] = {
     **{name: partial(_linear, name) for name in _LINEAR},
-    **{name: partial(_joined, name) for name in _JOINS},
-    **{name: partial(_ufunc, name) for name in KERNELS | MIXED},
-    **{name: partial(_product, name) for name in (*_PRODUCTS, *_CONJUGATED)},
-    **{name: partial(_of_truth, name) for name in _OF_TRUTH},
+    **{name: partial(_concatenated, name) for name in _CONCATENATIONS},
+    **{name: partial(_ufunc, name) for name in KERNELS | MIXED_KERNELS},
+    **{name: partial(_bilinear, name) for name in (*_BILINEAR, *_CONJUGATED)},
+    **{name: partial(_on_booleans, name) for name in _BOOLEAN},
     **{name: partial(_real_valued, name) for name in _REAL_VALUED},
     **{name: partial(_of_real_part, name) for name in ("shape", "ndim", "size")},
-    "real": lambda anchor, z: z.real,
-    "imag": lambda anchor, z: z.imag,
+    "real": lambda like, z: z.real,
+    "imag": lambda like, z: z.imag,
     "angle": _angle,
-    "iscomplexobj": lambda anchor, z: True,
-    "isrealobj": lambda anchor, z: False,
-    "iscomplex": lambda anchor, z: z.imag != 0,
-    "isreal": lambda anchor, z: z.imag == 0,
-    "result_type": lambda anchor, *items: result_dtype([np.zeros((), x) if _is_dtype(x) else x for x in items]),
+    "iscomplexobj": lambda like, z: True,
+    "isrealobj": lambda like, z: False,
+    "iscomplex": lambda like, z: z.imag != 0,
+    "isreal": lambda like, z: z.imag == 0,
+    "result_type": lambda like, *items: result_dtype([np.zeros((), x) if _is_dtype(x) else x for x in items]),
     "einsum": _einsum,
     "var": _variance,
     "std": lambda *args, **kwargs: Norm(_variance(*args, **kwargs)),
-    "prod": partial(_multiplied, "prod", "sum"),
-    "cumprod": partial(_multiplied, "cumprod", "cumsum"),
+    "prod": partial(_polar_product, "prod", "sum"),
+    "cumprod": partial(_polar_product, "cumprod", "cumsum"),
     "isclose": _isclose,
     "allclose": lambda *args, **kwargs: _isclose(*args, **kwargs).all(),
     "polyval": _polyval,

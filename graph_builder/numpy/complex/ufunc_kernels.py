@@ -15,19 +15,19 @@ from graph_builder.numpy.complex.complex_var import AnyVar, ComplexVar, as_compl
 _TINY = 1e-300  # under a square root, it is lost in rounding, and keeps the derivative at zero finite
 
 
-def _pair(real: Var, imag: Var) -> ComplexVar:
-    """Of parts that may still have to be broadcast."""
+def _from_parts(real: Var, imag: Var) -> ComplexVar:
+    """A complex array from two parts, which are broadcast to one shape."""
     return ComplexVar(real, imag) if same(real.shape, imag.shape) else ComplexVar(*xp.broadcast_arrays(real, imag))
 
 
 def _sum(function: Callable[[Number, Var], Var], a: AnyVar, b: AnyVar) -> ComplexVar:
     if isinstance(a, Var):
-        return _pair(function(a, b.real), function(0, b.imag))
-    return _pair(function(a.real, b), a.imag) if isinstance(b, Var) else a.map(function, b)
+        return _from_parts(function(a, b.real), function(0, b.imag))
+    return _from_parts(function(a.real, b), a.imag) if isinstance(b, Var) else a.map(function, b)
 
 
-def product(function: Callable[[Var, Var], Var], a: AnyVar, b: AnyVar) -> AnyVar:
-    """Extends a real function that is linear in both operands. Either of them may be real."""
+def bilinear(function: Callable[[Var, Var], Var], a: AnyVar, b: AnyVar) -> AnyVar:
+    """Extends a real bilinear function, such as a matrix multiplication, to operands that may be complex."""
     if not isinstance(a, ComplexVar):
         return b.map(partial(function, a)) if isinstance(b, ComplexVar) else function(a, b)
     if not isinstance(b, ComplexVar):
@@ -43,7 +43,7 @@ def conjugate(z: ComplexVar) -> ComplexVar:
 
 def _divide(a: AnyVar, b: AnyVar) -> AnyVar:
     if isinstance(b, Var):
-        return product(xp.divide, a, b)
+        return bilinear(xp.divide, a, b)
     size = abs(b.real) + abs(b.imag)
     unit = b / size  # so that no square overflows
     return a * conjugate(unit) / (unit.real * b.real + unit.imag * b.imag)
@@ -65,16 +65,16 @@ def _sign(z: ComplexVar) -> ComplexVar:
 
 
 def _exp(z: ComplexVar) -> ComplexVar:
-    return _pair(xp.cos(z.imag), xp.sin(z.imag)) * xp.exp(z.real)
+    return _from_parts(xp.cos(z.imag), xp.sin(z.imag)) * xp.exp(z.real)
 
 
 def _expm1(z: ComplexVar) -> ComplexVar:
     x, y = z.real, z.imag
-    return _pair(xp.expm1(x) * xp.cos(y) - 2 * xp.square(xp.sin(y / 2)), xp.exp(x) * xp.sin(y))
+    return _from_parts(xp.expm1(x) * xp.cos(y) - 2 * xp.square(xp.sin(y / 2)), xp.exp(x) * xp.sin(y))
 
 
 def _log(z: ComplexVar) -> ComplexVar:
-    return _pair(xp.log(abs(z)), xp.arctan2(z.imag, z.real))
+    return _from_parts(xp.log(abs(z)), xp.arctan2(z.imag, z.real))
 
 
 def _sqrt(z: ComplexVar) -> ComplexVar:
@@ -82,7 +82,7 @@ def _sqrt(z: ComplexVar) -> ComplexVar:
     large = xp.sqrt(abs(z) / 2 + abs(z.real) / 2)
     small = abs(z.imag) / select(large == 0, 1, 2 * large)
     right = z.real >= 0
-    return _pair(select(right, large, small), xp.copysign(select(right, small, large), z.imag))
+    return _from_parts(select(right, large, small), xp.copysign(select(right, small, large), z.imag))
 
 
 def _power(a: AnyVar, b: AnyVar) -> AnyVar:
@@ -98,15 +98,15 @@ def _power(a: AnyVar, b: AnyVar) -> AnyVar:
 
 
 def _sinh(z: ComplexVar) -> ComplexVar:
-    return _pair(xp.sinh(z.real) * xp.cos(z.imag), xp.cosh(z.real) * xp.sin(z.imag))
+    return _from_parts(xp.sinh(z.real) * xp.cos(z.imag), xp.cosh(z.real) * xp.sin(z.imag))
 
 
 def _cosh(z: ComplexVar) -> ComplexVar:
-    return _pair(xp.cosh(z.real) * xp.cos(z.imag), xp.sinh(z.real) * xp.sin(z.imag))
+    return _from_parts(xp.cosh(z.real) * xp.cos(z.imag), xp.sinh(z.real) * xp.sin(z.imag))
 
 
 def _tanh(z: ComplexVar) -> ComplexVar:
-    z = _pair(z.real.clip(-40, 40), z.imag)  # further out the result is ±1, and the quotient would overflow
+    z = _from_parts(z.real.clip(-40, 40), z.imag)  # further out the result is ±1, and the quotient would overflow
     return _sinh(z) / _cosh(z)
 
 
@@ -114,34 +114,36 @@ def _times_i(z: ComplexVar) -> ComplexVar:
     return ComplexVar(-z.imag, z.real)
 
 
-def _turned(function: Callable[[ComplexVar], ComplexVar]) -> Callable[[ComplexVar], ComplexVar]:
-    """`function(i z) / i`, which makes an odd circular function of a hyperbolic one, and the reverse."""
+def _rotated(function: Callable[[ComplexVar], ComplexVar]) -> Callable[[ComplexVar], ComplexVar]:
+    """`function(i z) / i`, which turns an odd hyperbolic function into its trigonometric one, and the reverse."""
     return lambda z: -_times_i(function(_times_i(z)))
 
 
-def _roots_beside_one(z: ComplexVar) -> tuple[ComplexVar, ComplexVar]:
-    """Of 1 - z and 1 + z. The sign of a zero imaginary part picks the side of the branch cut, so it is kept."""
-    return _sqrt(_pair(1 - z.real, -z.imag)), _sqrt(z + 1)
+def _branch_roots(z: ComplexVar) -> tuple[ComplexVar, ComplexVar]:
+    """sqrt(1 - z) and sqrt(1 + z). The sign of a zero imaginary part is kept: it picks the side of the branch cut."""
+    return _sqrt(_from_parts(1 - z.real, -z.imag)), _sqrt(z + 1)
 
 
 def _arcsin(z: ComplexVar) -> ComplexVar:
-    a, b = _roots_beside_one(z)
-    return _pair(xp.arctan2(z.real, (a * b).real), xp.arcsinh((conjugate(a) * b).imag))
+    a, b = _branch_roots(z)
+    return _from_parts(xp.arctan2(z.real, (a * b).real), xp.arcsinh((conjugate(a) * b).imag))
 
 
 def _arccos(z: ComplexVar) -> ComplexVar:
-    a, b = _roots_beside_one(z)
-    return _pair(2 * xp.arctan2(a.real, b.real), xp.arcsinh((conjugate(b) * a).imag))
+    a, b = _branch_roots(z)
+    return _from_parts(2 * xp.arctan2(a.real, b.real), xp.arcsinh((conjugate(b) * a).imag))
 
 
 def _arccosh(z: ComplexVar) -> ComplexVar:
     a, b = _sqrt(z - 1), _sqrt(z + 1)
-    return _pair(xp.arcsinh((conjugate(a) * b).real), 2 * xp.arctan2(a.imag, b.real))
+    return _from_parts(xp.arcsinh((conjugate(a) * b).real), 2 * xp.arctan2(a.imag, b.real))
 
 
 def _arctanh(z: ComplexVar) -> ComplexVar:
     x, y = z.real, z.imag
-    return _pair(xp.log1p(4 * x / (xp.square(1 - x) + y * y)) / 4, xp.arctan2(2 * y, (1 - x) * (1 + x) - y * y) / 2)
+    return _from_parts(
+        xp.log1p(4 * x / (xp.square(1 - x) + y * y)) / 4, xp.arctan2(2 * y, (1 - x) * (1 + x) - y * y) / 2
+    )
 
 
 def _precedes(last: Callable[[Var, Var], Var], a: ComplexVar, b: ComplexVar) -> Var:
@@ -150,11 +152,11 @@ def _precedes(last: Callable[[Var, Var], Var], a: ComplexVar, b: ComplexVar) -> 
     return ((a.real < b.real) & has_order) | ((a.real == b.real) & last(a.imag, b.imag))
 
 
-# These take a real operand as it is, which saves the work on its imaginary part.
-MIXED: dict[str, Callable[..., AnyVar]] = {
+# These accept a real operand, which saves computing with an imaginary part of zeros.
+MIXED_KERNELS: dict[str, Callable[..., AnyVar]] = {
     "add": partial(_sum, xp.add),
     "subtract": partial(_sum, xp.subtract),
-    "multiply": partial(product, xp.multiply),
+    "multiply": partial(bilinear, xp.multiply),
     "divide": _divide,
     "power": _power,
 }
@@ -178,13 +180,13 @@ KERNELS: dict[str, Callable[..., AnyVar]] = {
     "sinh": _sinh,
     "cosh": _cosh,
     "tanh": _tanh,
-    "sin": _turned(_sinh),
+    "sin": _rotated(_sinh),
     "cos": lambda z: _cosh(_times_i(z)),
-    "tan": _turned(_tanh),
+    "tan": _rotated(_tanh),
     "arcsin": _arcsin,
     "arccos": _arccos,
-    "arctan": _turned(_arctanh),
-    "arcsinh": _turned(_arcsin),
+    "arctan": _rotated(_arctanh),
+    "arcsinh": _rotated(_arcsin),
     "arccosh": _arccosh,
     "arctanh": _arctanh,
     "isnan": lambda z: xp.isnan(z.real) | xp.isnan(z.imag),

@@ -11,7 +11,7 @@ from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var
 from graph_builder.errors import ShapeError
 from graph_builder.numpy.common.arguments import check_device
-from graph_builder.numpy.common.promotion import lift
+from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import AnyDType, Counts, Operand, xp
 from graph_builder.numpy.indexing.index_arrays import indices
 from graph_builder.numpy.manipulation.shapes import with_rank
@@ -28,7 +28,7 @@ def array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> Var:
-    x = lift(like, object, dtype)
+    x = as_var(like, object, dtype)
     return with_rank(x, ndmin) if ndmin else x
 
 
@@ -43,24 +43,24 @@ def asarray(
     copy: bool | None = None,
 ) -> Var:
     check_device(device)
-    return lift(like, a, dtype)
+    return as_var(like, a, dtype)
 
 
 @implements("ascontiguousarray", "asfortranarray")
 def ascontiguousarray(like: Var, a: Operand, dtype: AnyDType = None) -> Var:
-    x = lift(like, a, dtype)
+    x = as_var(like, a, dtype)
     return x[None] if x.shape == () else x
 
 
 @implements("asarray_chkfinite")
 def asarray_chkfinite(like: Var, a: Operand, dtype: AnyDType = None, order: str | None = None) -> Var:
-    x = lift(like, a, dtype)
+    x = as_var(like, a, dtype)
     return failing_unless(xp.isfinite(x).all(), x, "asarray_chkfinite needs finite values")
 
 
 @implements("require")
 def require(like: Var, a: Operand, dtype: AnyDType = None, requirements: Any = None) -> Var:
-    return lift(like, a, dtype)
+    return as_var(like, a, dtype)
 
 
 @implements("astype")
@@ -70,7 +70,7 @@ def astype(like: Var, x: Operand, dtype: AnyDType, *, copy: bool = True, device:
 
 @implements("copy")
 def copy(like: Var, a: Operand, order: str | None = "K", subok: bool = False) -> Var:
-    return lift(like, a)
+    return as_var(like, a)
 
 
 @implements("fromiter")
@@ -78,11 +78,11 @@ def fromiter(like: Var, iter: Iterable[Any], dtype: AnyDType, count: int = -1) -
     items = list(iter) if count < 0 else [item for _, item in zip(range(count), iter, strict=False)]
     if len(items) < count:
         raise ShapeError(f"there are {len(items)} items, not {count}.")
-    return lift(like, items, dtype)
+    return as_var(like, items, dtype)
 
 
 @implements("fromfunction")
 def fromfunction(
-    first: Var, function: Callable[..., Any], shape: Counts, *, dtype: AnyDType = float, **kwargs: object
+    like: Var, function: Callable[..., Any], shape: Counts, *, dtype: AnyDType = float, **kwargs: object
 ) -> Any:
-    return function(*indices(first, shape, dtype), **kwargs)
+    return function(*indices(like, shape, dtype), **kwargs)

@@ -8,7 +8,7 @@ import numpy as np
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, dtype_of
 from graph_builder.numpy.common.arguments import check_device
-from graph_builder.numpy.common.promotion import lift
+from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import AnyDType, Count, Counts, Operand, op, xp
 from graph_builder.numpy.creation.ranges import arange
 from graph_builder.numpy.manipulation.shapes import broadcast_to
@@ -25,7 +25,7 @@ def full(
     device: str | None = None,
 ) -> Var:
     check_device(device)
-    return broadcast_to(like, lift(like, fill_value, dtype), shape)
+    return broadcast_to(like, as_var(like, fill_value, dtype), shape)
 
 
 @implements("full_like")
@@ -41,8 +41,8 @@ def full_like(
     device: str | None = None,
 ) -> Var:
     check_device(device)
-    x = lift(like, a)
-    fill = lift(like, fill_value, dtype or dtype_of(x))
+    x = as_var(like, a)
+    fill = as_var(like, fill_value, dtype or dtype_of(x))
     if shape is not None or (x.shape is not None and (fill.ndim or all(isinstance(size, int) for size in x.shape))):
         return broadcast_to(like, fill, x.shape if shape is None else shape)
     return op.Expand(fill, op.Shape(x))
@@ -65,7 +65,7 @@ def _filled_like(
     *,
     device: str | None = None,
 ) -> Var:
-    is_text = np.dtype(dtype or dtype_of(lift(like, a))).kind in "OU"
+    is_text = np.dtype(dtype or dtype_of(as_var(like, a))).kind in "OU"
     return full_like(like, a, "1" * fill if is_text else fill, dtype, shape=shape, device=device)
 
 
@@ -75,7 +75,7 @@ for _name, _fill in (("zeros", 0), ("ones", 1), ("empty", 0)):
 
 
 def columns_and_rows(like: Var, rows: Any, columns: Any, k: Count) -> tuple[Var, Var]:
-    """Two lines that are equal on the diagonal `k`. Comparing them needs no matrix of integers."""
+    """A row and a column of indices that are equal on the diagonal `k`. Comparing them needs no integer matrix."""
     row = arange(like, rows)[:, None]
     return arange(like, rows if columns is None else columns), row if isinstance(k, int) and k == 0 else row + k
 

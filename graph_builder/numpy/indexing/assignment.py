@@ -1,4 +1,4 @@
-"""`x.at[index].set(v)` and its family: assignment for any of NumPy's indices, as a new Var."""
+"""`x.at[index].set(v)` and its family: functional updates, which give a new Var, for any of NumPy's indices."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,17 +10,23 @@ from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, apply, dtype_of, emitter_of, sizes
 from graph_builder.numpy.common.arguments import size_list
 from graph_builder.numpy.common.assertions import require_broadcasts_to
-from graph_builder.numpy.common.promotion import lift
+from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import op, xp
 from graph_builder.numpy.indexing.getitem import Index, integer_arrays, is_mask, parse_index, take_basic
 from graph_builder.numpy.indexing.masked_assignment import assigned_where
-from graph_builder.numpy.indexing.scatter import combined, fitted, scattered, scattered_along, without_surplus
-from graph_builder.numpy.indexing.segments import shaped_as, span_of, spliced, take_from_pieces
+from graph_builder.numpy.indexing.scatter import (
+    broadcast_to_target,
+    combined,
+    scattered,
+    scattered_along,
+    without_extra_axes,
+)
+from graph_builder.numpy.indexing.segments import shaped_as, span_of, spliced, take_from_segments
 from graph_builder.numpy.manipulation.rearrange import flip
 
 
 @dataclass(frozen=True, eq=False)
-class Places:
+class IndexedUpdate:
     """What `x.at[index]` gives. Each method returns a new Var, of the shape and dtype of `x`.
 
     Where an index is repeated, `set` keeps the last value, and the other methods combine them all.
@@ -34,8 +40,8 @@ class Places:
     array: Var
     index: Any = ...
 
-    def __getitem__(self, index: Any) -> "Places":
-        return Places(self.array, index)
+    def __getitem__(self, index: Any) -> "IndexedUpdate":
+        return IndexedUpdate(self.array, index)
 
     def get(self) -> Var:
         return self.array[self.index]
@@ -63,14 +69,14 @@ class Places:
 
 
 @implements("at")
-def at(first: Var, x: Var) -> Places:
-    return Places(x)
+def at(like: Var, x: Var) -> IndexedUpdate:
+    return IndexedUpdate(x)
 
 
 @implements("at[...]")
-def _update_as_jax(first: Var, x: Var, key: Any, values: Any, ufunc: str) -> Var:
+def _update_as_jax(like: Var, x: Var, key: Any, values: Any, ufunc: str) -> Var:
     """As in JAX, the values take the array's dtype before they are combined with it."""
-    return updated(x, key, lift(x, values, dtype_of(x)), ufunc)
+    return updated(x, key, as_var(x, values, dtype_of(x)), ufunc)
 
 
 def updated(x: Var, key: Any, value: Var, ufunc: str = "") -> Var:
@@ -79,15 +85,15 @@ def updated(x: Var, key: Any, value: Var, ufunc: str = "") -> Var:
         widened, index = parse_index(x, key)
         sizes(widened)
         value = value if ufunc else value.astype(dtype_of(x))
-        part = take_from_pieces(widened, index.basic)
+        part = take_from_segments(widened, index.basic)
         if index.arrays:
-            new = _with_arrays(part, index, value, ufunc)
+            new = _assign_advanced(part, index, value, ufunc)
         else:
-            new = fitted(combined(part, value, ufunc), part.shape)
-        return _put_back(widened, index.basic, new).reshape(x.shape)
+            new = broadcast_to_target(combined(part, value, ufunc), part.shape)
+        return _assign_basic(widened, index.basic, new).reshape(x.shape)
 
 
-def _with_arrays(x: Var, index: Index, value: Var, ufunc: str) -> Var:
+def _assign_advanced(x: Var, index: Index, value: Var, ufunc: str) -> Var:
     (axis, mask), *others = index.arrays.items()
     if others or not is_mask(mask):
         if ufunc == "subtract" and value.dtype == x.dtype:
@@ -95,9 +101,9 @@ def _with_arrays(x: Var, index: Index, value: Var, ufunc: str) -> Var:
         return scattered(x, integer_arrays(x, index), index.adjacent, value, ufunc)
     if not index.adjacent:
         covered, front = range(axis, axis + mask.ndim), range(mask.ndim)
-        moved = _with_arrays(xp.moveaxis(x, covered, front), Index([], {0: mask}, True), value, ufunc)
+        moved = _assign_advanced(xp.moveaxis(x, covered, front), Index([], {0: mask}, True), value, ufunc)
         return xp.moveaxis(moved, front, covered)
-    mask, covered = lift(x, mask), x.shape[axis : axis + mask.ndim]
+    mask, covered = as_var(x, mask), x.shape[axis : axis + mask.ndim]
     if not same(mask.shape, covered):  # it has that shape when the model runs, unless it is empty
         missing = [(0, maximum(size - own, 0)) for own, size in zip(mask.shape, covered, strict=True)]
         mask = xp.pad(mask, missing).with_shape(covered)
@@ -105,13 +111,13 @@ def _with_arrays(x: Var, index: Index, value: Var, ufunc: str) -> Var:
         value = combined(x[(*[slice(None)] * axis, mask)], value, ufunc)
     count = value.shape[axis + mask.ndim - x.ndim - 1] if len(sizes(value)) > x.ndim - axis - mask.ndim else 1
     shape = (*x.shape[:axis], count, *x.shape[axis + mask.ndim :])
-    value = require_broadcasts_to(without_surplus(value, shape), shape, "assignment needs values that fit")
+    value = require_broadcasts_to(without_extra_axes(value, shape), shape, "assignment needs values that fit")
     result = assigned_where(x, axis, mask, value)
     return scattered(x, integer_arrays(x, index), True, value, distinct=True) if result is None else result
 
 
-def _put_back(x: Var, items: list[Any], part: Var) -> Var:
-    """`x` with `part` in the place of `x[items]`, for basic items."""
+def _assign_basic(x: Var, items: list[Any], part: Var) -> Var:
+    """`x` after `x[items] = part`, for basic indexing."""
     added = [axis for axis, item in enumerate(i for i in items if i is None or isinstance(i, slice)) if item is None]
     items = [item for item in items if item is not None]
     dropped = [axis for axis, item in enumerate(items) if not isinstance(item, slice)]
@@ -129,11 +135,11 @@ def _put_back(x: Var, items: list[Any], part: Var) -> Var:
 
 
 def _narrowed(x: Var, axis: int, item: Any) -> Any:
-    """`x` indexed at one axis, which it keeps."""
+    """`x` indexed along one axis, without dropping that axis."""
     span = span_of(item, x.shape[axis])
     if span is None and not isinstance(item, slice):
-        return op.Gather(x, lift(x, item)[None], axis=axis)
-    return take_from_pieces(x, [*[slice(None)] * axis, item if span is None else slice(*span)])
+        return op.Gather(x, as_var(x, item)[None], axis=axis)
+    return take_from_segments(x, [*[slice(None)] * axis, item if span is None else slice(*span)])
 
 
 def _replaced(x: Var, axis: int, item: Any, part: Var) -> Var:
@@ -141,7 +147,7 @@ def _replaced(x: Var, axis: int, item: Any, part: Var) -> Var:
     if span := span_of(item, size):
         return spliced(x, axis, span, part)
     if not isinstance(item, slice):
-        return scattered_along(x, axis, lift(x, item)[None], part)
+        return scattered_along(x, axis, as_var(x, item)[None], part)
     bounds = [None if each is None else size_list(x, [each])[0] for each in (item.start, item.stop, item.step)]
     if Var not in map(type, bounds) and same(bounds, [None, None, -1]):
         return flip(part, axis)
@@ -156,9 +162,9 @@ def _replaced(x: Var, axis: int, item: Any, part: Var) -> Var:
     if known and at_least(2**16, size):
         indices = np.arange(size)[slice(*bounds)]
     elif Var not in map(type, (start, step)) and at_least(start, 0) and at_least(step, 1):
-        indices = op.Range(lift(x, start), start + step * part.shape[axis], step)
+        indices = op.Range(as_var(x, start), start + step * part.shape[axis], step)
     else:
-        indices = op.Range(lift(x, 0), size, 1)[item]
+        indices = op.Range(as_var(x, 0), size, 1)[item]
     if isinstance(indices, Var) and not same(indices.shape, (part.shape[axis],)):
         indices = indices.with_shape([part.shape[axis]])
     return scattered_along(x, axis, indices, part, distinct=True)

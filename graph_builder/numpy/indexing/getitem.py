@@ -1,4 +1,4 @@
-"""NumPy's indexing. Slices become one Slice, new axes one Unsqueeze, and indices a Gather or a GatherND."""
+"""`x[key]`. Slices become one Slice, new axes one Unsqueeze, and indices a Gather or a GatherND."""
 
 from types import EllipsisType
 from typing import Any, NamedTuple, TypeAlias, TypeGuard, cast
@@ -13,7 +13,7 @@ from graph_builder.emit.literals import as_array
 from graph_builder.errors import DTypeError, OutOfRangeError, ShapeError, UnsupportedError
 from graph_builder.numpy.common.arguments import size_list
 from graph_builder.numpy.common.assertions import require_equal
-from graph_builder.numpy.common.promotion import holds_unknowns, lift
+from graph_builder.numpy.common.promotion import as_var, contains_symbolic
 from graph_builder.numpy.common.static_types import Count, op
 from graph_builder.numpy.indexing.stride_tricks import sliced_windows
 from graph_builder.numpy.manipulation.shapes import END, broadcast_arrays, moveaxis
@@ -29,15 +29,15 @@ class _IndexTypeError(DTypeError, IndexError):
 
 
 class Index(NamedTuple):
-    """An index in two steps: the basic items first, and then the arrays on what those leave."""
+    """A parsed key: basic indexing is applied first, and then advanced indexing to its result."""
 
     basic: list[Item]  # a slice or a single index for each of the first axes, and None for each new axis
     arrays: dict[int, Indices]  # integer arrays and masks, by the first axis that each covers
-    adjacent: bool  # the picked axes stay where they were if the indices stand together, and else go to the front
+    adjacent: bool  # whether the advanced indices are adjacent; if not, their axes go to the front of the result
 
 
 @implements("getitem")
-def getitem(first: Var, x: Var, key: object) -> Var:
+def getitem(like: Var, x: Var, key: object) -> Var:
     items = _items(x, key)
     dots = [position for position, item in enumerate(items) if item is ...]
     if x.shape is None and dots and not any(map(_is_array, items)):
@@ -60,12 +60,12 @@ def _items(x: Var, key: object) -> list[Item]:
 
 
 def _parsed(x: Var, items: list[Item]) -> tuple[Var, Index]:
-    picking = [position for position, item in enumerate(items) if _picks(item)]
+    advanced = [position for position, item in enumerate(items) if _is_scalar_or_array(item)]
     used = sum(_axes_covered(item) for item in items)
     if x.shape is not None and used > x.ndim:
         raise OutOfRangeError(f"too many indices: there are {x.ndim} axes, and {used} are indexed.")
     rest = len(sizes(x)) - used if any(item is ... for item in items) else 0
-    index = Index([], {}, not picking or picking[-1] - picking[0] + 1 == len(picking))
+    index = Index([], {}, not advanced or advanced[-1] - advanced[0] + 1 == len(advanced))
     for item in items:
         axis = sum(each is not None for each in index.basic)
         if is_mask(item) and item.ndim == 0:
@@ -73,7 +73,7 @@ def _parsed(x: Var, items: list[Item]) -> tuple[Var, Index]:
         if is_mask(item):
             x = _masked_by(x, item, axis)
         if _is_array(item):
-            index.arrays[sum(not _picks(each) for each in index.basic)] = item
+            index.arrays[sum(not _is_scalar_or_array(each) for each in index.basic)] = item
             index.basic.extend([slice(None)] * (item.ndim if is_mask(item) else 1))
         else:
             index.basic.extend([slice(None)] * rest if item is ... else [item])
@@ -87,7 +87,7 @@ def _axes_covered(item: Item) -> int:
 
 
 def take_basic(x: Var, items: list[Item], from_end: bool = False) -> Var:
-    """Slices, new axes and single indices, for the first axes or else for the last."""
+    """Basic indexing (slices, new axes and scalar indices) of the first axes, or with `from_end` of the last."""
 
     def numbered(items: list[Item]) -> list[tuple[int, Item]]:
         return list(enumerate(items, -len(items) if from_end else 0))
@@ -95,8 +95,10 @@ def take_basic(x: Var, items: list[Item], from_end: bool = False) -> Var:
     present = numbered([item for item in items if item is not None])
     x = _slice(x, {axis: item for axis, item in present if isinstance(item, slice)})
     for axis, item in present if from_end else reversed(present):
-        x = op.Gather(x, item, axis=axis) if _picks(item) else x
-    new_axes = [axis for axis, item in numbered([item for item in items if not _picks(item)]) if item is None]
+        x = op.Gather(x, item, axis=axis) if _is_scalar_or_array(item) else x
+    new_axes = [
+        axis for axis, item in numbered([item for item in items if not _is_scalar_or_array(item)]) if item is None
+    ]
     return op.Unsqueeze(x, axes=new_axes) if new_axes else x
 
 
@@ -104,7 +106,7 @@ def take_arrays(x: Var, index: Index) -> Var:
     if not index.arrays:
         return x
     if list(index.arrays) == [0] and is_mask(mask := index.arrays[0]) and mask.ndim > 1:
-        return op.GatherND(x, true_indices(lift(x, mask)).T)
+        return op.GatherND(x, true_indices(as_var(x, mask)).T)
     arrays = integer_arrays(x, index)
     axes = list(arrays)
     if len(axes) == 1 and index.adjacent:
@@ -117,7 +119,7 @@ def take_arrays(x: Var, index: Index) -> Var:
 
 
 def integer_arrays(x: Var, index: Index) -> dict[int, Indices]:
-    """One array of integers for each picked axis. A mask gives the indices of what it selects."""
+    """One array of integers for each axis with an advanced index. A mask gives the indices of what it selects."""
     arrays: dict[int, Indices] = {}
     for axis, item in index.arrays.items():
         arrays.update(enumerate(item.nonzero() if is_mask(item) else [item], axis))
@@ -134,7 +136,7 @@ def common_shape(arrays: dict[int, Any]) -> list[Size]:
 
 
 def true_indices(mask: Var) -> Var:
-    """A mask that is used again gives the same count, so that `x[mask]` and `y[mask]` are known to be of one size."""
+    """The mask's NonZero. An existing node is reused, so that `x[mask]` and `y[mask]` share one symbolic size."""
     emitter = emitter_of(mask)
     for node, _ in readable(emitter, mask).uses:
         if (node.domain, node.op_type) == ("", "NonZero") and emitter.cursor.follows(node.outputs[0]):
@@ -146,16 +148,16 @@ def _is_array(item: object) -> TypeGuard[Indices]:
     return isinstance(item, (Var, np.ndarray)) and item.ndim != 0
 
 
-def _picks(item: object) -> bool:
+def _is_scalar_or_array(item: object) -> bool:
     return item is not None and item is not ... and not isinstance(item, slice)
 
 
 def as_index(x: Var, item: object) -> Item:
     if item is None or isinstance(item, (EllipsisType, slice, Dim)) or type(item) is int:
         return item
-    if holds_unknowns(item):
-        item = lift(x, item)
-    index: Indices = lift(x, item) if isinstance(item, Var) else as_array(item)
+    if contains_symbolic(item):
+        item = as_var(x, item)
+    index: Indices = as_var(x, item) if isinstance(item, Var) else as_array(item)
     if isinstance(item, (list, tuple)) and same(index.size, 0):
         return index.astype(np.int64)
     kind = (dtype_of(index) if isinstance(index, Var) else index.dtype).kind
@@ -171,7 +173,7 @@ def is_mask(item: object) -> TypeGuard[Indices]:
 
 
 def _masked_by(x: Var, mask: Indices, axis: int) -> Var:
-    """`x`, if the mask fits it. The mask itself stays as it is, so that its uses are known to select as many."""
+    """`x`, guarded by a check of the mask's shape. Guarding the mask would keep its uses from sharing a NonZero."""
     covered = mask.shape if x.shape is None else x.shape[axis : axis + mask.ndim]
     # As in NumPy, an axis of the mask that is empty fits any.
     wanted = [
@@ -197,7 +199,7 @@ def _slice(x: Var, slices: dict[int, slice]) -> Var:
                 rows.append((_bound(start, 0), _bound(stop, END), axis, _bound(step)))
         elif start is None or (not isinstance(start, Var) and at_least(start, -1)):
             rows.append((_bound(start, -1), _bound(stop, -END, FAR - 1), axis, _bound(step)))
-        else:  # from before the first element, ONNX would go back from that element, and NumPy finds nothing
+        else:  # reverse first: ONNX clamps a start before the first element to it, where NumPy gives an empty slice
             x = op.Slice(x, [-1], [-END], [axis], [-1])
             rows.append((_bound(-1 - start), END if stop is None else _bound(-1 - stop), axis, _bound(-step)))
     if not rows:

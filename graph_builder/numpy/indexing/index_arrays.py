@@ -14,7 +14,7 @@ from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import DTypeError, ShapeError, UnsupportedError
 from graph_builder.numpy.common.arguments import one_of, size_list
 from graph_builder.numpy.common.assertions import require_equal
-from graph_builder.numpy.common.promotion import common_dtype, is_weak, lift
+from graph_builder.numpy.common.promotion import as_var, common_dtype, is_weak
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import AnyDType, Count, Counts, Operand, op, xp
 from graph_builder.numpy.creation.from_shape import full
@@ -23,9 +23,9 @@ from graph_builder.numpy.creation.ranges import arange, meshgrid, slice_to_range
 
 
 @implements("indices")
-def indices(first: Var, dimensions: Counts, dtype: AnyDType = int, sparse: bool = False) -> Var | tuple[Var, ...]:
-    lines = [arange(first, size, dtype=dtype) for size in size_list(first, dimensions)]
-    grids = meshgrid(*lines, sparse=sparse, indexing="ij")
+def indices(like: Var, dimensions: Counts, dtype: AnyDType = int, sparse: bool = False) -> Var | tuple[Var, ...]:
+    vectors = [arange(like, size, dtype=dtype) for size in size_list(like, dimensions)]
+    grids = meshgrid(*vectors, sparse=sparse, indexing="ij")
     return grids if sparse else xp.stack(grids)
 
 
@@ -36,13 +36,13 @@ def ix_(*args: Var) -> tuple[Var, ...]:
     return meshgrid(*(x.nonzero()[0] if x.dtype == bool else x for x in args), sparse=True, indexing="ij")
 
 
-def _joined(join: Callable[[Sequence[Var]], Var], first: Var, key: Any) -> Var:
+def _joined(join: Callable[[Sequence[Var]], Var], like: Var, key: Any) -> Var:
     items = list(key) if isinstance(key, tuple) else [key]
     if isinstance(items[0], str):
         raise UnsupportedError(f"the directive {items[0]!r} is not supported on a Var. Use np.concatenate.")
-    items = [slice_to_range(first, item) if isinstance(item, slice) else item for item in items]
-    dtype = common_dtype([item if is_weak(item) else lift(first, item) for item in items])
-    return join([xp.atleast_1d(lift(first, item, dtype)) for item in items])
+    items = [slice_to_range(like, item) if isinstance(item, slice) else item for item in items]
+    dtype = common_dtype([item if is_weak(item) else as_var(like, item) for item in items])
+    return join([xp.atleast_1d(as_var(like, item, dtype)) for item in items])
 
 
 implements("r_")(partial(_joined, xp.concatenate))
@@ -50,8 +50,8 @@ implements("c_")(partial(_joined, lambda parts: xp.concatenate([x[:, None] if x.
 
 
 @implements("diag_indices")
-def diag_indices(first: Var, n: Count, ndim: int = 2) -> tuple[Var, ...]:
-    return (arange(first, n),) * ndim
+def diag_indices(like: Var, n: Count, ndim: int = 2) -> tuple[Var, ...]:
+    return (arange(like, n),) * ndim
 
 
 @on_arrays("diag_indices_from")
@@ -62,17 +62,17 @@ def diag_indices_from(arr: Var) -> tuple[Var, ...]:
     return (require_equal(arange(arr, length), arr.shape, [length] * rank, "the sizes must all be equal"),) * rank
 
 
-def _triangle_indices(upper: bool, first: Var, n: Count, k: Count = 0, m: Count | None = None) -> tuple[Var, ...]:
+def _triangle_indices(upper: bool, like: Var, n: Count, k: Count = 0, m: Count | None = None) -> tuple[Var, ...]:
     if isinstance(n, int) and isinstance(k, int) and isinstance(m, int | None):
-        return tuple(lift(first, each) for each in (np.triu_indices if upper else np.tril_indices)(n, k, m))
-    return tuple((~tri(first, n, m, k - 1, bool) if upper else tri(first, n, m, k, bool)).nonzero())
+        return tuple(as_var(like, each) for each in (np.triu_indices if upper else np.tril_indices)(n, k, m))
+    return tuple((~tri(like, n, m, k - 1, bool) if upper else tri(like, n, m, k, bool)).nonzero())
 
 
-def _triangle_indices_from(upper: bool, first: Var, arr: Operand, k: Count = 0) -> tuple[Var, ...]:
-    shape = sizes(lift(first, arr))
+def _triangle_indices_from(upper: bool, like: Var, arr: Operand, k: Count = 0) -> tuple[Var, ...]:
+    shape = sizes(as_var(like, arr))
     if len(shape) != 2:
         raise ShapeError(f"it takes a matrix, which has 2 axes and not {len(shape)}.")
-    return _triangle_indices(upper, first, shape[0], k, shape[1])
+    return _triangle_indices(upper, like, shape[0], k, shape[1])
 
 
 for _name, _upper in (("triu", True), ("tril", False)):
@@ -81,8 +81,8 @@ for _name, _upper in (("triu", True), ("tril", False)):
 
 
 @implements("mask_indices")
-def mask_indices(first: Var, n: Count, mask_func: Callable[[Var, Any], Var], k: Count = 0) -> tuple[Var, ...]:
-    return tuple(mask_func(full(first, (n, n), 1), k).nonzero())
+def mask_indices(like: Var, n: Count, mask_func: Callable[[Var, Any], Var], k: Count = 0) -> tuple[Var, ...]:
+    return tuple(mask_func(full(like, (n, n), 1), k).nonzero())
 
 
 def _as_index(x: Var) -> Var:
@@ -91,9 +91,9 @@ def _as_index(x: Var) -> Var:
     return x.astype(np.int64)
 
 
-def _within(index: Var, size: Any, what: str) -> Var:
+def _bounds_checked(index: Var, size: Any, what: str) -> Var:
     return index + failing_unless(
-        ((index >= 0) & (index < size)).all(), lift(index, 0), f"{what} needs indices in range"
+        ((index >= 0) & (index < size)).all(), as_var(index, 0), f"{what} needs indices in range"
     )
 
 
@@ -101,7 +101,7 @@ def _within(index: Var, size: Any, what: str) -> Var:
 def unravel_index(indices: Var, shape: Counts, order: str = "C") -> tuple[Var, ...]:
     one_of("the order", order, "C", "F")
     lengths, found = size_list(indices, shape), []
-    rest = _within(_as_index(indices), math.prod(lengths), "unravel_index")
+    rest = _bounds_checked(_as_index(indices), math.prod(lengths), "unravel_index")
     for length in lengths[:0:-1] if order == "C" else lengths[:-1]:
         whole = op.Div(rest, length)
         found.append(rest - whole * length)
@@ -112,7 +112,7 @@ def unravel_index(indices: Var, shape: Counts, order: str = "C") -> tuple[Var, .
 @on_arrays("ravel_multi_index")
 def ravel_multi_index(multi_index: Sequence[Var], dims: Counts, mode: Any = "raise", order: str = "C") -> Var:
     one_of("the order", order, "C", "F")
-    lengths, flat = size_list(multi_index[0], dims), lift(multi_index[0], 0)
+    lengths, flat = size_list(multi_index[0], dims), as_var(multi_index[0], 0)
     modes = [mode] * len(lengths) if isinstance(mode, str) else mode
     if not len(multi_index) == len(modes) == len(lengths):
         raise ShapeError(f"there must be indices, and a mode, for each of the {len(lengths)} axes.")
@@ -121,7 +121,7 @@ def ravel_multi_index(multi_index: Sequence[Var], dims: Counts, mode: Any = "rai
     ]:
         one_of("the mode", how, "raise", "wrap", "clip")
         if how == "raise":
-            flat = flat * length + _within(index, length, "ravel_multi_index")
+            flat = flat * length + _bounds_checked(index, length, "ravel_multi_index")
         else:
             flat = flat * length + (index % length if how == "wrap" else index.clip(0, length - 1))
     return flat

@@ -1,4 +1,4 @@
-"""Writing to the places that arrays of indices name, with NumPy's treatment of an index that is repeated."""
+"""Scatters: assigning through index arrays, with NumPy's treatment of an index that is repeated."""
 
 import math
 from typing import Any
@@ -12,7 +12,7 @@ from graph_builder.errors import ShapeError
 from graph_builder.numpy.common.arguments import along
 from graph_builder.numpy.common.lookup_tables import lookup
 from graph_builder.numpy.common.producers import operands, producer
-from graph_builder.numpy.common.promotion import lift, select
+from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.common.static_types import op, xp
 from graph_builder.numpy.indexing.getitem import Indices, common_shape
 from graph_builder.numpy.indexing.segments import shaped_as, span_of, spliced
@@ -20,16 +20,16 @@ from graph_builder.numpy.manipulation.shapes import broadcast_to, moveaxis
 
 # By ufunc, the reduction of ScatterElements and the opset that brought it.
 _REDUCTIONS = {"add": ("add", 16), "multiply": ("mul", 16), "maximum": ("max", 18), "minimum": ("min", 18)}
-_MOST_SPLICED = 4  # known indices that are written as slices
-_LONGEST_REORDERED = 4096  # an axis for which a table says where each element comes from
+_MOST_SPLICED = 4  # up to so many constant indices are written as slices
+_LONGEST_REORDERED = 4096  # up to this axis size, a scatter at constant indices is a Concat and a Gather
 
 
-def fitted(value: Var, shape: Any) -> Var:
-    """A value broadcast to the shape of the places that it is assigned to. Surplus axes of size 1 are dropped."""
-    return broadcast_to(value, without_surplus(value, shape), shape)
+def broadcast_to_target(value: Var, shape: Any) -> Var:
+    """A value broadcast to the shape of the target that it is assigned to. Extra leading axes of size 1 are dropped."""
+    return broadcast_to(value, without_extra_axes(value, shape), shape)
 
 
-def without_surplus(value: Var, shape: Any) -> Var:
+def without_extra_axes(value: Var, shape: Any) -> Var:
     surplus = range(len(sizes(value)) - len(shape))
     targets = [*[1] * len(surplus), *shape][::-1]
     if any(differ(size, 1) and differ(size, target) for size, target in zip(value.shape[::-1], targets, strict=False)):
@@ -38,7 +38,7 @@ def without_surplus(value: Var, shape: Any) -> Var:
 
 
 def combined(old: Var, value: Var, ufunc: str) -> Var:
-    """What places hold after they are assigned a value, or are combined with it. A unary ufunc ignores the value."""
+    """The updated elements: `value`, or with a ufunc, `ufunc(old, value)`. A unary ufunc ignores `value`."""
     if not ufunc:
         return value
     result: Var = apply(old, ufunc, (old, value)[: getattr(np, ufunc).nin])
@@ -48,7 +48,7 @@ def combined(old: Var, value: Var, ufunc: str) -> Var:
 def scattered(
     x: Var, arrays: dict[int, Any], adjacent: bool, value: Var, ufunc: str = "", distinct: bool = False
 ) -> Var:
-    """`x` with `value` at the indexed places, or combined with them by a ufunc. `distinct` promises no repeats."""
+    """`x` with `value` at the indexed positions, or combined with them by a ufunc. `distinct` promises no repeats."""
     axes, picked = list(arrays), common_shape(arrays)
     first = axes[0] if adjacent else 0
     together = list(range(first, first + len(axes)))
@@ -56,15 +56,15 @@ def scattered(
     before, indexed, after = moved.shape[:first], moved.shape[first : together[-1] + 1], moved.shape[together[-1] + 1 :]
     count = math.prod(picked)
     distinct = distinct or any(same(each.size, count) and _are_distinct(each) for each in arrays.values())
-    indices = _linear(x, list(arrays.values()), indexed)
-    values = fitted(value, (*before, *picked, *after)).reshape(*before, count, *after)
+    indices = _linearized(x, list(arrays.values()), indexed)
+    values = broadcast_to_target(value, (*before, *picked, *after)).reshape(*before, count, *after)
     flat = moved.reshape(*before, math.prod(indexed), *after)
     flat = scattered_along(flat, first, indices.reshape(-1), values, ufunc, distinct)
     return shaped_as(x, moveaxis(x, flat.reshape(moved.shape), together, axes))
 
 
 def _are_distinct(indices: Indices) -> bool:
-    """Whether no two indices can name one place, by their values or by the operator that made them."""
+    """Whether no two indices can alias, as proved by their values or by their producer."""
     if at_least(1, indices.size):
         return True
     known = indices.constant if isinstance(indices, Var) else indices
@@ -85,20 +85,22 @@ def _are_distinct(indices: Indices) -> bool:
     return indices.ndim == 1 and (node := producer(indices, "TopK")) is not None and indices.value is node.outputs[1]
 
 
-def _linear(x: Var, arrays: list[Any], lengths: Any) -> Any:
+def _linearized(x: Var, arrays: list[Any], lengths: Any) -> Any:
     """The indices into several axes, as one index into those axes merged."""
     if len(arrays) == 1:
         return arrays[0]
     if all(isinstance(each, np.ndarray) for each in arrays) and all(isinstance(length, int) for length in lengths):
         return np.ravel_multi_index(arrays, lengths, mode="wrap") if all(lengths) else sum(arrays)
     # Looking an offset up counts a negative index from the end, and fails for one that is out of range.
-    offsets = [op.Range(lift(x, 0), length, 1) * math.prod(lengths[axis + 1 :]) for axis, length in enumerate(lengths)]
+    offsets = [
+        op.Range(as_var(x, 0), length, 1) * math.prod(lengths[axis + 1 :]) for axis, length in enumerate(lengths)
+    ]
     first, *others = (op.Gather(table, each) for table, each in zip(offsets, arrays, strict=True))
     return sum(others, first)
 
 
 def scattered_along(x: Var, axis: int, indices: Any, values: Var, ufunc: str = "", distinct: bool = False) -> Var:
-    """The same for one vector of indices. `values` has the shape of `x`, but for their number at `axis`."""
+    """`scattered` for one vector of indices. `values` has the shape of `x`, except for the vector's size at `axis`."""
     size, front = x.shape[axis], [slice(None)] * axis
     if isinstance(indices, np.ndarray) and not ufunc:
         spans = [span_of(index, size) for index in indices[: _MOST_SPLICED + 1]]
@@ -110,45 +112,45 @@ def scattered_along(x: Var, axis: int, indices: Any, values: Var, ufunc: str = "
             order = np.arange(size)
             order[indices] = size + np.arange(len(indices))
             return op.Gather(op.Concat(x, values, axis=axis), order, axis=axis)
-    indices = lift(x, indices)
+    indices = as_var(x, indices)
     if not ufunc and not distinct and not at_least(1, indices.shape[0]):
         joined, sources = op.Concat(x, values, axis=axis), _last_writes(indices, 0, size)
         return lookup(joined, sources) if x.ndim == 1 else op.Gather(joined, sources, axis=axis)
     if not ufunc and axis == 0:  # it copies whole rows
         return op.ScatterND(x, indices[:, None], values)
     if ufunc and not _can_reduce(x, values, ufunc):
-        return _one_by_one(x, axis, indices, values, ufunc)
-    places = indices[(slice(None), *[None] * (x.ndim - axis - 1))]
-    return scattered_elements(x, axis, broadcast_to(x, places, values.shape), values, ufunc)
+        return _scatter_loop(x, axis, indices, values, ufunc)
+    positions = indices[(slice(None), *[None] * (x.ndim - axis - 1))]
+    return scattered_elements(x, axis, broadcast_to(x, positions, values.shape), values, ufunc)
 
 
-def assigned_along(x: Var, axis: int, places: Var, values: Var) -> Var:
-    """`np.put_along_axis`, for places and values that have the shape of `x` but for one axis."""
-    if at_least(1, places.shape[axis]):
-        return scattered_elements(x, axis, places, values)
-    return op.GatherElements(op.Concat(x, values, axis=axis), _last_writes(places, axis, x.shape[axis]), axis=axis)
+def assigned_along(x: Var, axis: int, positions: Var, values: Var) -> Var:
+    """`np.put_along_axis`, for positions and values that have the shape of `x` but for one axis."""
+    if at_least(1, positions.shape[axis]):
+        return scattered_elements(x, axis, positions, values)
+    return op.GatherElements(op.Concat(x, values, axis=axis), _last_writes(positions, axis, x.shape[axis]), axis=axis)
 
 
-def _last_writes(places: Var, axis: int, size: Size) -> Var:
-    """For each of `size` elements, its own index, or `size` plus the index of the last place that names it.
+def _last_writes(positions: Var, axis: int, size: Size) -> Var:
+    """For each of `size` elements, its own index, or `size` plus the index of the last write to it.
 
     Without a reduction, ONNX forbids a scatter to write one element twice.
     """
-    before, count, after = places.shape[:axis], places.shape[axis], places.shape[axis + 1 :]
+    before, count, after = positions.shape[:axis], positions.shape[axis], positions.shape[axis + 1 :]
 
-    def counted(start: Size, length: Size) -> Var:
-        line = op.Range(lift(places, start), start + length, 1).with_shape([length])
-        return broadcast_to(places, line[(..., *[None] * len(after))], (*before, length, *after))
+    def iota(start: Size, length: Size) -> Var:
+        line = op.Range(as_var(positions, start), start + length, 1).with_shape([length])
+        return broadcast_to(positions, line[(..., *[None] * len(after))], (*before, length, *after))
 
-    if emitter_of(places).opset >= _REDUCTIONS["maximum"][1]:
-        return op.ScatterElements(counted(0, size), places, counted(size, count), axis=axis, reduction="max")
-    # A stable sort puts the last of equal places last. Each of the others gets a spare element to itself.
-    places = op.GatherElements(counted(0, size), places, axis=axis)  # from the front, and in range
-    order = places.argsort(axis)
-    ordered = op.GatherElements(places, order, axis=axis)
-    following = op.Concat(ordered, counted(size, 1), axis=axis)[along(axis, slice(1, None))].with_shape(places.shape)
-    targets = op.Where(ordered == following, counted(size, count), ordered)
-    table = op.ScatterElements(counted(0, size + count), targets, order + size, axis=axis)
+    if emitter_of(positions).opset >= _REDUCTIONS["maximum"][1]:
+        return op.ScatterElements(iota(0, size), positions, iota(size, count), axis=axis, reduction="max")
+    # A stable sort puts the last write to an element last. Each earlier one is redirected to its own scratch element.
+    positions = op.GatherElements(iota(0, size), positions, axis=axis)  # wraps negative indices, and checks bounds
+    order = positions.argsort(axis)
+    ordered = op.GatherElements(positions, order, axis=axis)
+    following = op.Concat(ordered, iota(size, 1), axis=axis)[along(axis, slice(1, None))].with_shape(positions.shape)
+    targets = op.Where(ordered == following, iota(size, count), ordered)
+    table = op.ScatterElements(iota(0, size + count), targets, order + size, axis=axis)
     return table[along(axis, slice(size))].with_shape((*before, size, *after))
 
 
@@ -156,21 +158,21 @@ def _can_reduce(x: Var, values: Var, ufunc: str) -> bool:
     return ufunc in _REDUCTIONS and emitter_of(x).opset >= _REDUCTIONS[ufunc][1] and values.dtype == x.dtype
 
 
-def scattered_elements(x: Var, axis: int, places: Var, values: Var, ufunc: str = "") -> Var:
-    """Without a ufunc, the places must be distinct."""
+def scattered_elements(x: Var, axis: int, positions: Var, values: Var, ufunc: str = "") -> Var:
+    """Without a ufunc, the positions must be distinct."""
     if not ufunc:
-        return op.ScatterElements(x, places, values, axis=axis)
+        return op.ScatterElements(x, positions, values, axis=axis)
     if x.dtype in (bool, np.float16):  # onnxruntime lacks reductions of these
         wide = np.int32 if x.dtype == bool else np.float32
-        return scattered_elements(x.astype(wide), axis, places, values.astype(wide), ufunc).astype(x.dtype)
-    result = op.ScatterElements(x, places, values, axis=axis, reduction=_REDUCTIONS[ufunc][0])
+        return scattered_elements(x.astype(wide), axis, positions, values.astype(wide), ufunc).astype(x.dtype)
+    result = op.ScatterElements(x, positions, values, axis=axis, reduction=_REDUCTIONS[ufunc][0])
     if ufunc in ("maximum", "minimum") and x.dtype.kind == "f":  # the runtime skips a NaN, and NumPy keeps it
-        return scattered_elements(result, axis, places, select(xp.isnan(values), values, 0), "add")
+        return scattered_elements(result, axis, positions, select(xp.isnan(values), values, 0), "add")
     return result
 
 
-def _one_by_one(x: Var, axis: int, indices: Var, values: Var, ufunc: str) -> Var:
-    """For what no reduction of ScatterElements does: a loop over the indices."""
+def _scatter_loop(x: Var, axis: int, indices: Var, values: Var, ufunc: str) -> Var:
+    """The fallback where ScatterElements has no such reduction: a loop over the indices."""
 
     def step(at: Var, current: Var) -> Any:
         index = indices[at[None]]

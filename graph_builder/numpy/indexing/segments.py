@@ -1,7 +1,7 @@
-"""Stretches of an array along one axis, taken from whatever the array was put together from.
+"""Store-to-load forwarding for slices: a segment of an array along one axis is read from the values that built it.
 
-Assigning to a slice joins the new values to the stretches around them. Because those are found in the earlier
-assignments' operands, an array that is filled column by column ends as one Concat, and the earlier ones go unused.
+Assigning to a slice concatenates the new values and the segments around them. Since those come from the earlier
+assignments' operands, an array that is filled column by column ends as one Concat, and the earlier ones are dead.
 """
 
 from collections.abc import Sequence
@@ -15,26 +15,26 @@ from graph_builder.numpy.indexing.getitem import take_basic
 from graph_builder.numpy.manipulation.shapes import END, broadcast_to
 
 Span = tuple[Size, Size]
-_FEW = 256
+_FEW_ELEMENTS = 256
 _MOST_PARTS = 32  # of one Concat, so that each of many assignments costs the same
 
 
 def span_of(item: Any, size: Size) -> Span | None:
-    """The start and the stop of a single index or a slice without gaps, if they provably lie within the axis."""
+    """The start and the stop of a single index or a slice of step 1, if they provably lie within the axis."""
     if not isinstance(item, slice):
-        start = _from_front(item, size)
+        start = _non_negative(item, size)
         return (start, start + 1) if start is not None and at_least(size, start + 1) else None
     if item.step is not None and not (type(item.step) is int and item.step == 1):
         return None
-    start = 0 if item.start is None else _from_front(item.start, size)
-    stop = size if item.stop is None else _from_front(item.stop, size)
+    start = 0 if item.start is None else _non_negative(item.start, size)
+    stop = size if item.stop is None else _non_negative(item.stop, size)
     if stop is not None and at_least(stop, size):
         stop = size
     fits = start is not None and stop is not None and at_least(stop, start) and at_least(size, stop)
     return (start, stop) if fits else None  # type: ignore[return-value]
 
 
-def _from_front(bound: Any, size: Size) -> Size | None:
+def _non_negative(bound: Any, size: Size) -> Size | None:
     if getattr(bound, "shape", None) == () and not isinstance(bound, Var):
         bound = int(bound)
     if not isinstance(bound, (int, Dim)):
@@ -44,8 +44,8 @@ def _from_front(bound: Any, size: Size) -> Size | None:
     return size + bound if at_least(-1, bound) and at_least(size + bound, 0) else None
 
 
-def pieces(x: Var, axis: int, start: Size, stop: Size) -> list[Var]:
-    """Arrays that give the stretch from `start` to `stop` when they are joined."""
+def _segments(x: Var, axis: int, start: Size, stop: Size) -> list[Var]:
+    """Arrays whose concatenation is the segment of `x` from `start` to `stop`."""
     found, pending = [], [(x, start, stop)]
     while pending:
         x, start, stop = pending.pop()
@@ -63,36 +63,36 @@ def pieces(x: Var, axis: int, start: Size, stop: Size) -> list[Var]:
 
 
 def spliced(x: Var, axis: int, span: Span, new: Var) -> Var:
-    """`x` with `new` in place of a stretch."""
-    sides = pieces(x, axis, 0, span[0]), pieces(x, axis, span[1], x.shape[axis])
+    """`x` with the segment `span` replaced by `new`."""
+    sides = _segments(x, axis, 0, span[0]), _segments(x, axis, span[1], x.shape[axis])
     before, after = ([op.Concat(*side, axis=axis)] if len(side) >= _MOST_PARTS else side for side in sides)
     return shaped_as(x, op.Concat(*before, new, *after, axis=axis)) if before or after else new
 
 
 def shaped_as(x: Var, result: Var) -> Var:
-    """States that a result has the shape of `x`, where inference does not see it."""
+    """Annotates a result with the shape of `x`, unless inference has found it."""
     return result if same(result.shape, x.shape) else result.with_shape(x.shape)
 
 
-def take_from_pieces(x: Var, items: Sequence[Any]) -> Any:
-    """Basic indexing that reads a piece where it can, so that reading back one row does not need all the others."""
+def take_from_segments(x: Var, items: Sequence[Any]) -> Any:
+    """Basic indexing that reads a Concat's operand where it can, so that one row does not depend on all the others."""
     items = list(items)
-    places = [place for place, item in enumerate(items) if item is not None]
-    while (axis := _joined_axis(x)) is not None and axis < len(places):
-        item = items[places[axis]]
+    positions = [position for position, item in enumerate(items) if item is not None]
+    while (axis := _concat_axis(x)) is not None and axis < len(positions):
+        item = items[positions[axis]]
         span = span_of(item, x.shape[axis])
         sources = span and _sources(x, axis, *span)
         if not sources or len(sources) != 1:
             break
         x, start, stop = sources[0]
         whole = same(start, 0) and same(stop, x.shape[axis])
-        items[places[axis]] = (slice(None) if whole else slice(start, stop)) if isinstance(item, slice) else start
+        items[positions[axis]] = (slice(None) if whole else slice(start, stop)) if isinstance(item, slice) else start
         if whole and not isinstance(item, slice) and (inner := _without_axis(x, axis)) is not None:
-            return take_from_pieces(inner, items[: places[axis]] + items[places[axis] + 1 :])
-    if x.ndim and x.ndim > 1 and len(places) == x.ndim and _is_column(x, item := items[places[-1]]):
+            return take_from_segments(inner, items[: positions[axis]] + items[positions[axis] + 1 :])
+    if x.ndim and x.ndim > 1 and len(positions) == x.ndim and _is_column(x, item := items[positions[-1]]):
         # onnxruntime's Gather copies single elements several times more slowly than its Slice.
-        items[places[-1]] = slice(item, item + 1 or None)
-        axis = sum(each is None or isinstance(each, slice) for each in items[: places[-1]])
+        items[positions[-1]] = slice(item, item + 1 or None)
+        axis = sum(each is None or isinstance(each, slice) for each in items[: positions[-1]])
         return op.Squeeze(take_basic(x, items), axes=[axis])
     return take_basic(x, items)
 
@@ -100,10 +100,10 @@ def take_from_pieces(x: Var, items: Sequence[Any]) -> Any:
 def _is_column(x: Var, item: Any) -> bool:
     """Whether a known index into the last axis picks many elements."""
     is_within = type(item) is int and span_of(item, x.shape[-1]) is not None
-    return is_within and not at_least(_FEW * x.shape[-1], x.size)
+    return is_within and not at_least(_FEW_ELEMENTS * x.shape[-1], x.size)
 
 
-def _joined_axis(x: Var) -> int | None:
+def _concat_axis(x: Var) -> int | None:
     node = producer(x, "Concat")
     return node.attrs["axis"] % x.ndim if node and x.ndim and isinstance(node.attrs.get("axis"), int) else None
 
@@ -124,7 +124,7 @@ def _fill_of(x: Var) -> list[Var]:
 
 
 def _sources(x: Var, axis: int, start: Size, stop: Size) -> list[tuple[Var, Size, Size]] | None:
-    """The stretches of other arrays that this one was copied from, if that is provable."""
+    """The segments of other arrays that this segment of a Slice or a Concat was copied from, if that is provable."""
     if (node := producer(x, "Slice")) and len(node.inputs) == 4:
         source, starts, _, axes = operands(x, node)
         (offset, *more) = starts.value.content or (None,)
@@ -137,7 +137,7 @@ def _sources(x: Var, axis: int, start: Size, stop: Size) -> list[tuple[Var, Size
         ):
             return None
         return [(source, start + offset, stop + offset)] if at_least(source.shape[axis], stop + offset) else None
-    if _joined_axis(x) != axis or not (node := producer(x, "Concat")):
+    if _concat_axis(x) != axis or not (node := producer(x, "Concat")):
         return None
     found: list[tuple[Var, Size, Size]] = []
     for part in operands(x, node):

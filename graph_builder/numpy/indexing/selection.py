@@ -10,7 +10,7 @@ from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import DTypeError, ShapeError, SignatureError
 from graph_builder.numpy.common.arguments import axis_of, flat_or_along, one_of
-from graph_builder.numpy.common.promotion import lift, promoted, select
+from graph_builder.numpy.common.promotion import as_var, promoted, select
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Operand, op, xp
 from graph_builder.numpy.indexing.getitem import Item, as_index, check_range, is_mask
@@ -24,23 +24,23 @@ def _gather(x: Var, index: Item, axis: int) -> Var:
 
 
 @implements("take")
-def take(first: Var, a: Operand, indices: Operand, axis: int | None = None, *, mode: str = "raise") -> Var:
-    x = lift(first, a) if axis is not None else lift(first, a).ravel()
+def take(like: Var, a: Operand, indices: Operand, axis: int | None = None, *, mode: str = "raise") -> Var:
+    x = as_var(like, a) if axis is not None else as_var(like, a).ravel()
     axis = axis_of(x, axis or 0)
     index = as_index(x, indices.astype(np.int64) if is_mask(indices) else indices)
     if mode not in ("raise", "wrap", "clip"):
         raise SignatureError(f"the mode of numpy.take is 'raise', 'wrap' or 'clip', not {mode!r}.")
     if mode != "raise":
-        index = lift(x, index) % sizes(x)[axis] if mode == "wrap" else lift(x, index).clip(0, sizes(x)[axis] - 1)
+        index = as_var(x, index) % sizes(x)[axis] if mode == "wrap" else as_var(x, index).clip(0, sizes(x)[axis] - 1)
     return _gather(x, index, axis)
 
 
 @implements("take_along_axis")
-def take_along_axis(first: Var, arr: Operand, indices: Operand, axis: int | None = -1) -> Var:
-    x = lift(first, arr) if axis is not None else lift(first, arr).ravel()
+def take_along_axis(like: Var, arr: Operand, indices: Operand, axis: int | None = -1) -> Var:
+    x = as_var(like, arr) if axis is not None else as_var(like, arr).ravel()
     axis = axis_of(x, axis or 0)
     check_range(x, indices, axis)
-    index = lift(first, as_index(x, indices))
+    index = as_var(like, as_index(x, indices))
     if len(sizes(index)) != len(sizes(x)):
         raise ShapeError(f"the indices must have {x.ndim} axes, as the array has, not {index.ndim}.")
     others = broadcast_shapes(*([1 if i == axis else size for i, size in enumerate(each.shape)] for each in (x, index)))
@@ -54,9 +54,9 @@ def take_along_axis(first: Var, arr: Operand, indices: Operand, axis: int | None
 
 
 @implements("diagonal")
-def diagonal(first: Var, a: Var, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var:
+def diagonal(like: Var, a: Var, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Var:
     x = moveaxis(a, a, (axis1, axis2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
-    at = op.Range(lift(x, 0), minimum(*x.shape[-2:]), 1)
+    at = op.Range(as_var(x, 0), minimum(*x.shape[-2:]), 1)
     return x[..., at, at]
 
 
@@ -70,13 +70,13 @@ def compress(condition: Var, a: Var, axis: int | None = None) -> Var:
 
 
 @implements("select")
-def select_first(first: Var, condlist: Any, choicelist: Any, default: Operand = 0) -> Var:
-    conditions = [lift(first, condition) for condition in condlist]
+def select_first(like: Var, condlist: Any, choicelist: Any, default: Operand = 0) -> Var:
+    conditions = [as_var(like, condition) for condition in condlist]
     if not conditions or len(conditions) != len(choicelist):
         raise ShapeError("there must be as many choices as conditions, and at least one.")
     if any(dtype_of(condition).kind != "b" for condition in conditions):
         raise DTypeError("the conditions must be booleans.")
-    *choices, found = promoted(first, [*choicelist, default])
+    *choices, found = promoted(like, [*choicelist, default])
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
         found = select(condition, choice, found)
     return found
@@ -88,7 +88,7 @@ def choose(a: Var, choices: Any, *, mode: str = "raise") -> Var:
     if dtype_of(a).kind not in "biu":
         raise DTypeError(f"the choices are picked by integers, not {a.dtype}.")
     is_list = isinstance(choices, (list, tuple))
-    table = xp.stack(xp.broadcast_arrays(*promoted(a, choices))) if is_list else lift(a, choices)
+    table = xp.stack(xp.broadcast_arrays(*promoted(a, choices))) if is_list else as_var(a, choices)
     index, count = a.astype(np.int64), sizes(table)[0]
     if mode == "raise":
         index = failing_unless((index >= 0).all(), index, "choose needs indices that are not negative")

@@ -1,4 +1,4 @@
-"""Sliding windows. NumPy's are a view, so code makes all and keeps a few. Here only those that are kept are made."""
+"""Sliding windows. NumPy's are a view, so users take all and slice a few: that slice is fused into the Gather."""
 
 import math
 from typing import Any
@@ -12,13 +12,13 @@ from graph_builder.ir.value import Value
 from graph_builder.numpy.common.arguments import along, axis_of, integers, size_list
 from graph_builder.numpy.common.assertions import require_at_least
 from graph_builder.numpy.common.producers import producer_of
-from graph_builder.numpy.common.promotion import lift
+from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Axes, Counts, op, xp
 
 
 def _range(like: Var, count: Any) -> Var:
-    return op.Range(lift(like, 0), count, 1)
+    return op.Range(as_var(like, 0), count, 1)
 
 
 @on_arrays("lib.stride_tricks.sliding_window_view")
@@ -39,26 +39,31 @@ def sliding_window_view(
     return x
 
 
-def _counts_up(value: Value | None) -> bool:
+def _is_iota(value: Value | None) -> bool:
     node = producer_of(value, "Range")
     return node is not None and dims.same([each and each.content for each in node.inputs[::2]], [(0,), (1,)])
 
 
 def sliced_windows(x: Var, slices: dict[int, slice]) -> tuple[Var, dict[int, slice]]:
-    """If `x` is all windows of a tensor, the ones that a slice keeps, made anew, and the slices left to do."""
+    """If `x` is a `sliding_window_view`, gathers just the windows that a slice keeps. Also gives the other slices."""
     moved = producer_of(x.value, "Transpose")
     gather = producer_of(moved.inputs[0] if moved else x.value, "Gather")
     add = gather and producer_of(gather.inputs[1], "Add")
     column = add and producer_of(add.inputs[0], "Unsqueeze")
-    if not (gather and add and column and _counts_up(column.inputs[0]) and _counts_up(add.inputs[1])):
+    if not (gather and add and column and _is_iota(column.inputs[0]) and _is_iota(add.inputs[1])):
         return x, slices
     values = gather.inputs[0], add.inputs[0], add.inputs[1]
     source, starts, offsets = (Var(emitter_of(x), value) for value in values if value)
     axis, perm = gather.attrs.get("axis", 0), moved.attrs.get("perm") if moved else range(x.ndim or 0)
-    if axis < 0 or not perm or not dims.same(starts.shape[1:], (1,)) or (place := list(perm).index(axis)) not in slices:
+    if (
+        axis < 0
+        or not perm
+        or not dims.same(starts.shape[1:], (1,))
+        or (position := list(perm).index(axis)) not in slices
+    ):
         return x, slices
-    windows = _in_blocks(source, axis, starts[slices[place]], offsets, slices[place])
-    return windows.transpose(list(perm)), {index: item for index, item in slices.items() if index != place}
+    windows = _in_blocks(source, axis, starts[slices[position]], offsets, slices[position])
+    return windows.transpose(list(perm)), {index: item for index, item in slices.items() if index != position}
 
 
 def _in_blocks(source: Var, axis: int, starts: Var, offsets: Var, span: slice) -> Var:

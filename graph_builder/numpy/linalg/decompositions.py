@@ -38,18 +38,18 @@ class SVDResult(NamedTuple):
 
 
 @implements("linalg.cholesky")
-def cholesky(anchor: Var, a: AnyOperand, *, upper: bool = False) -> AnyVar:
-    a = matrices(anchor, a, square=True)
+def cholesky(like: Var, a: AnyOperand, *, upper: bool = False) -> AnyVar:
+    a = matrices(like, a, square=True)
     dtype = result_dtype(a)
     lower = elimination.cholesky(to_real(mirrored(a, lower=not upper), dtype))
     return from_real(lower.mT if upper else lower, dtype)
 
 
 @implements("linalg.qr")
-def qr(anchor: Var, a: AnyOperand, mode: str = "reduced") -> QRResult | Var:
+def qr(like: Var, a: AnyOperand, mode: str = "reduced") -> QRResult | Var:
     if mode not in ("reduced", "complete", "r"):
         raise UnsupportedError(f"the mode of numpy.linalg.qr on a Var is 'reduced', 'complete' or 'r', not {mode!r}.")
-    a = matrices(anchor, a)
+    a = matrices(like, a)
     (*batch, m, n), dtype = a.shape, result_dtype(a)
     factors = QR(only_real(a, "qr"))
     r = factors.r.astype(dtype)
@@ -65,21 +65,21 @@ def _from_triangle(a: AnyVar, which: str) -> AnyVar:
 
 
 @implements("linalg.eigh")
-def eigh(anchor: Var, a: AnyOperand, UPLO: str = "L") -> EighResult:  # noqa: N803
-    a = matrices(anchor, a, square=True)
+def eigh(like: Var, a: AnyOperand, UPLO: str = "L") -> EighResult:  # noqa: N803
+    a = matrices(like, a, square=True)
     parts = Eigh(real_part(_from_triangle(only_real(a, "eigh"), UPLO)))
     return EighResult(*(part.astype(result_dtype(a)) for part in parts))
 
 
 @implements("linalg.eigvalsh")
-def eigvalsh(anchor: Var, a: AnyOperand, UPLO: str = "L") -> Var:  # noqa: N803
-    a = matrices(anchor, a, square=True)
+def eigvalsh(like: Var, a: AnyOperand, UPLO: str = "L") -> Var:  # noqa: N803
+    a = matrices(like, a, square=True)
     dtype = result_dtype(a)
     return values_from_real(Eigh(to_real(_from_triangle(a, UPLO), dtype))[0], dtype)
 
 
 @implements("linalg.eig", "linalg.eigvals", "roots")
-def _general_eigenvalues(anchor: Var, a: AnyOperand) -> NoReturn:
+def _general_eigenvalues(like: Var, a: AnyOperand) -> NoReturn:
     raise UnsupportedError(
         "the eigenvalues of a general matrix, and so a polynomial's roots, are real or complex depending on the data, "
         "which a model cannot express. For a symmetric matrix, use numpy.linalg.eigh or eigvalsh."
@@ -88,11 +88,11 @@ def _general_eigenvalues(anchor: Var, a: AnyOperand) -> NoReturn:
 
 @implements("linalg.svd")
 def svd(
-    anchor: Var, a: AnyOperand, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+    like: Var, a: AnyOperand, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> SVDResult | Var:
     if not compute_uv:
-        return singular_values(anchor, a, hermitian)
-    a = matrices(anchor, a, square=hermitian)
+        return singular_values(like, a, hermitian)
+    a = matrices(like, a, square=hermitian)
     dtype = result_dtype(a)
     a = mirrored(a) if hermitian else a
     u, s, v = (part.astype(dtype) for part in Svd(only_real(a, "svd"), full=int(bool(full_matrices))))
@@ -100,11 +100,11 @@ def svd(
 
 
 @implements("linalg.svdvals")
-def svdvals(anchor: Var, x: AnyOperand) -> Var:
-    return singular_values(anchor, x, hermitian=False)
+def svdvals(like: Var, x: AnyOperand) -> Var:
+    return singular_values(like, x, hermitian=False)
 
 
-def singular_values(anchor: Var, a: AnyOperand, hermitian: bool) -> Var:
-    a = matrices(anchor, a, square=hermitian)
+def singular_values(like: Var, a: AnyOperand, hermitian: bool) -> Var:
+    a = matrices(like, a, square=hermitian)
     dtype = result_dtype(a)
     return values_from_real(Svd(to_real(mirrored(a) if hermitian else a, dtype), full=0)[1], dtype)

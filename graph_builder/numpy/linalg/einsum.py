@@ -13,11 +13,11 @@ from graph_builder import dims
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.numpy.common.assertions import require_equal
-from graph_builder.numpy.common.promotion import compute, lift, promoted
+from graph_builder.numpy.common.promotion import as_var, compute, promoted
 from graph_builder.numpy.common.static_types import AnyDType, xp
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in the order that NumPy numbers them
-_Label = str | int  # a letter, or the place of an axis under the ellipsis, counted from its end
+_Label = str | int  # a letter, or the negative index of an axis within the ellipsis
 
 
 class _Term(NamedTuple):
@@ -40,7 +40,7 @@ class _Term(NamedTuple):
 
 
 def _equation(items: Sequence[Any]) -> tuple[str, Sequence[Any]]:
-    """From the form in which each operand is followed by a list of numbers, and the result's list comes last."""
+    """The equation and operands of the sublist form: `einsum(a, [0, 1], b, [1, 2], [0, 2])`."""
 
     def term(numbers: Any) -> str:
         return "".join("..." if number is ... else _LETTERS[number] for number in numbers)
@@ -50,15 +50,15 @@ def _equation(items: Sequence[Any]) -> tuple[str, Sequence[Any]]:
 
 
 @implements("einsum")
-def einsum(first: Var, *operands: Any, dtype: AnyDType = None, order: str = "K", optimize: Any = False) -> Var:
+def einsum(like: Var, *operands: Any, dtype: AnyDType = None, order: str = "K", optimize: Any = False) -> Var:
     equation, given = (operands[0], operands[1:]) if isinstance(operands[0], str) else _equation(operands)
-    equation, arrays = equation.replace(" ", ""), promoted(first, [lift(first, operand, dtype) for operand in given])
-    mark = emitter_of(first).mark()
+    equation, arrays = equation.replace(" ", ""), promoted(like, [as_var(like, operand, dtype) for operand in given])
+    mark = emitter_of(like).mark()
     by_operator = compute("Einsum", *arrays, equation=equation)  # its inference checks the equation and the sizes
     if any(x.shape is None for x in arrays):
         return by_operator
-    emitter_of(first).rollback(mark)
-    return _by_products(equation, arrays)
+    emitter_of(like).rollback(mark)
+    return _as_matmuls(equation, arrays)
 
 
 def _labels(term: str, rank: int) -> list[_Label]:
@@ -66,7 +66,7 @@ def _labels(term: str, rank: int) -> list[_Label]:
     return [*head, *range(len(head) + len(tail) - rank if dots else 0, 0), *tail]
 
 
-def _by_products(equation: str, arrays: Sequence[Var]) -> Var:
+def _as_matmuls(equation: str, arrays: Sequence[Var]) -> Var:
     left, arrow, right = equation.partition("->")
     terms = [_diagonals(x, _labels(term, x.ndim)) for x, term in zip(arrays, left.split(","), strict=True)]
     if not arrow:
@@ -81,7 +81,7 @@ def _by_products(equation: str, arrays: Sequence[Var]) -> Var:
 
 
 def _diagonals(x: Var, labels: list[_Label]) -> _Term:
-    """A term in which no label is repeated."""
+    """Takes a diagonal for each repeated label, so that none is repeated."""
     for label, count in Counter(labels).items():
         for _ in range(count - 1):
             i, j = [axis for axis, each in enumerate(labels) if each == label][:2]

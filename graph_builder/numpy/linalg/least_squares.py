@@ -8,7 +8,7 @@ from graph_builder.dims import at_least, differ
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var
 from graph_builder.errors import SignatureError
-from graph_builder.numpy.common.promotion import lift, select
+from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.common.static_types import Number, Operand, xp
 from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar
 from graph_builder.numpy.linalg.matrices import (
@@ -28,38 +28,38 @@ from graph_builder.ops.composite.spectral import Pinv
 
 @implements("linalg.pinv")
 def pinv(
-    anchor: Var,
+    like: Var,
     a: AnyOperand,
     rcond: Operand | None = None,
     hermitian: bool = False,
     *,
     rtol: Operand | EllipsisType | None = ...,
 ) -> AnyVar:
-    a = matrices(anchor, a, square=hermitian)
+    a = matrices(like, a, square=hermitian)
     dtype = result_dtype(a)
     if rcond is not None and rtol is not ...:
         raise SignatureError("numpy.linalg.pinv takes rcond or rtol, not both.")
     if rtol is None:
-        rtol = rounding_error(anchor, dtype, *a.shape[-2:])
-    cutoff = lift(anchor, rcond if rcond is not None else 1e-15 if rtol is ... else rtol, np.float64)
+        rtol = rounding_error(like, dtype, *a.shape[-2:])
+    cutoff = as_var(like, rcond if rcond is not None else 1e-15 if rtol is ... else rtol, np.float64)
     inverse = Pinv(to_real(mirrored(a) if hermitian else a, dtype), cutoff[..., None, None])[0]
     return from_real(inverse, dtype)
 
 
 @implements("linalg.lstsq")
-def lstsq(anchor: Var, a: AnyOperand, b: AnyOperand, rcond: Number | None = None) -> tuple[AnyVar, Var, Var, Var]:
-    a, b = operand(anchor, a), operand(anchor, b)
+def lstsq(like: Var, a: AnyOperand, b: AnyOperand, rcond: Number | None = None) -> tuple[AnyVar, Var, Var, Var]:
+    a, b = operand(like, a), operand(like, b)
     if a.ndim != 2 or b.ndim not in (1, 2) or differ(a.shape[0], b.shape[0]):
         raise MatrixShapeError(f"it takes a matrix, and as many right sides, not {list(a.shape)} and {list(b.shape)}.")
     (m, n), dtype = a.shape, result_dtype(a, b)
-    cutoff = rounding_error(anchor, np.float64, m, n) if rcond is None else lift(anchor, rcond, np.float64)
+    cutoff = rounding_error(like, np.float64, m, n) if rcond is None else as_var(like, rcond, np.float64)
     design, sides = to_real(a, dtype), to_real(b[:, None] if b.ndim == 1 else b, dtype)
     x, rank, values = Pinv(design, select(cutoff < 0, np.finfo(np.float64).eps / 2, cutoff).reshape(1, 1), sides)
     copies = 2 if dtype.kind == "c" else 1
     rank = rank // copies if copies > 1 else rank
     residuals = xp.square(sides - design @ x).sum(0)[::copies].astype(real_dtype(dtype))
     # NumPy gives them only for more equations than unknowns, and full rank.
-    has_residuals = (rank == n) & (lift(anchor, m) > n)
+    has_residuals = (rank == n) & (as_var(like, m) > n)
     residuals = residuals[:0] if at_least(n, m) else residuals[xp.broadcast_to(has_residuals, residuals.shape)]
     solution = from_real(x, dtype)
     solution = solution[:, 0] if b.ndim == 1 else solution

@@ -6,7 +6,7 @@ from graph_builder.dims import Size, differ, maximum, same
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import DTypeError, ShapeError, UnsupportedError
 from graph_builder.numpy.common.assertions import require_equal
-from graph_builder.numpy.common.promotion import lift
+from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import xp
 from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, ComplexVar, as_complex, as_operand, real_part
 from graph_builder.types import DType
@@ -16,9 +16,9 @@ class MatrixShapeError(ShapeError, np.linalg.LinAlgError):
     """NumPy raises LinAlgError for an operand that is no matrix, or not square."""
 
 
-def operand(anchor: Var, item: AnyOperand) -> AnyVar:
+def operand(like: Var, item: AnyOperand) -> AnyVar:
     """A Var or a ComplexVar, whose type and rank are known."""
-    x = as_operand(anchor, item)
+    x = as_operand(like, item)
     if isinstance(x, Var):
         sizes(x)
         if dtype_of(x).kind not in "biuf":
@@ -26,19 +26,19 @@ def operand(anchor: Var, item: AnyOperand) -> AnyVar:
     return x
 
 
-def matrices(anchor: Var, item: AnyOperand, square: bool = False) -> AnyVar:
-    a = operand(anchor, item)
+def matrices(like: Var, item: AnyOperand, square: bool = False) -> AnyVar:
+    a = operand(like, item)
     if a.ndim < 2 or (square and differ(*a.shape[-2:])):
         what = "square matrix" if square else "matrix"
         raise MatrixShapeError(f"it takes a {what}, or a stack of them, not the shape {list(a.shape)}.")
-    if square and not same(a.shape[-1], a.shape[-2]):  # the two sizes may have different names: the run checks them
+    if square and not same(a.shape[-1], a.shape[-2]):  # two symbols may be equal: checked at run time
         n = min(a.shape[-2:], key=lambda size: not isinstance(size, int))
         a = with_sizes(a, n, n, "LinAlgError matrix is not square")
     return a
 
 
 def with_sizes(a: AnyVar, rows: Size, columns: Size, reason: str) -> AnyVar:
-    """`a`, whose matrices have these sizes or make the run fail."""
+    """`a`, guarded by a check that its matrices have these sizes."""
     if same(a.shape[-2:], (rows, columns)):
         return a
     if isinstance(a, ComplexVar):
@@ -56,7 +56,7 @@ def real_dtype(dtype: DType) -> DType:
 
 
 def to_real(a: AnyVar, dtype: DType) -> Var:
-    """In float64. For a complex `dtype`, each entry x + iy becomes the block [[x, -y], [y, x]].
+    """The real float64 form of a matrix. For a complex `dtype`, each entry x + iy becomes the block [[x, -y], [y, x]].
 
     Products, inverses and conjugate transposes keep that form, and each singular value occurs twice.
     """
@@ -84,7 +84,7 @@ def only_real(a: AnyVar, name: str) -> Var:
 
 
 def mirrored(a: AnyVar, lower: bool = True) -> AnyVar:
-    """The Hermitian matrix that one triangle stands for. The other is never read."""
+    """The Hermitian matrix that one triangle defines. The other is never read."""
     if isinstance(a, ComplexVar):
         half = xp.tril(a.imag, -1) if lower else xp.triu(a.imag, 1)
         return ComplexVar(_symmetric(a.real, lower), half - half.mT)
@@ -97,5 +97,5 @@ def _symmetric(a: Var, lower: bool) -> Var:
 
 
 def rounding_error(like: Var, dtype: DType | type[np.float64], m: Size, n: Size) -> Var:
-    """How far below the largest a singular value can be told from zero: NumPy's default cutoff."""
-    return lift(like, maximum(m, n), np.float64) * float(np.finfo(dtype).eps)
+    """NumPy's default cutoff: below this fraction of the largest singular value, one counts as zero."""
+    return as_var(like, maximum(m, n), np.float64) * float(np.finfo(dtype).eps)

@@ -19,7 +19,7 @@ from graph_builder.numpy.indexing.selection import diagonal
 from graph_builder.numpy.linalg.matrices import MatrixShapeError, operand
 from graph_builder.numpy.manipulation.shapes import with_rank
 
-_TYPICAL_SIZE = 1000  # what a symbolic size counts as, when the order of products is chosen
+_TYPICAL_SIZE = 1000  # the estimate of a symbolic size in the cost model of multi_dot
 
 
 @on_arrays("tensordot")
@@ -84,9 +84,9 @@ def kron(a: Var, b: Var) -> Var:
 
 
 @implements("linalg.multi_dot")
-def multi_dot(anchor: Var, arrays: Sequence[AnyOperand]) -> AnyVar:
-    """In the order that needs the fewest multiplications."""
-    factors = [operand(anchor, array) for array in arrays]
+def multi_dot(like: Var, arrays: Sequence[AnyOperand]) -> AnyVar:
+    """Matrix chain multiplication, in the order that needs the fewest scalar multiplications."""
+    factors = [operand(like, array) for array in arrays]
     if len(factors) < 2:
         raise ShapeError("it takes two arrays or more.")
     if len(factors) == 2:
@@ -114,5 +114,5 @@ def multi_dot(anchor: Var, arrays: Sequence[AnyOperand]) -> AnyVar:
 
 
 @implements("trace")
-def trace(first: Var, a: Var, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: AnyDType = None) -> Var:
-    return diagonal(first, a, offset, axis1, axis2).sum(-1, dtype)
+def trace(like: Var, a: Var, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: AnyDType = None) -> Var:
+    return diagonal(like, a, offset, axis1, axis2).sum(-1, dtype)

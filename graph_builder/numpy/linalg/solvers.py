@@ -1,4 +1,4 @@
-"""`numpy.linalg`'s functions that rest on elimination: systems, inverses, determinants and powers."""
+"""`numpy.linalg`'s functions that use Gaussian elimination: systems, inverses, determinants and powers."""
 
 import math
 import operator
@@ -32,9 +32,9 @@ class SlogdetResult(NamedTuple):
 
 
 @implements("linalg.solve")
-def solve(anchor: Var, a: AnyOperand, b: AnyOperand) -> AnyVar:
-    a, b = matrices(anchor, a, square=True), operand(anchor, b)
-    sides = matrices(anchor, b[:, None] if b.ndim == 1 else b)
+def solve(like: Var, a: AnyOperand, b: AnyOperand) -> AnyVar:
+    a, b = matrices(like, a, square=True), operand(like, b)
+    sides = matrices(like, b[:, None] if b.ndim == 1 else b)
     if differ(a.shape[-1], sides.shape[-2]):
         raise ShapeError(f"the matrix has {a.shape[-1]} rows, and the right side has {sides.shape[-2]}.")
     broadcast_shapes(a.shape[:-2], sides.shape[:-2])
@@ -45,58 +45,58 @@ def solve(anchor: Var, a: AnyOperand, b: AnyOperand) -> AnyVar:
 
 
 @implements("linalg.inv")
-def inv(anchor: Var, a: AnyOperand) -> AnyVar:
-    return inverse(anchor, a, allow_singular=False)
+def inv(like: Var, a: AnyOperand) -> AnyVar:
+    return inverse(like, a, allow_singular=False)
 
 
-def inverse(anchor: Var, a: AnyOperand, allow_singular: bool) -> AnyVar:
-    a = matrices(anchor, a, square=True)
+def inverse(like: Var, a: AnyOperand, allow_singular: bool) -> AnyVar:
+    a = matrices(like, a, square=True)
     dtype = result_dtype(a)
     real = to_real(a, dtype)
-    return from_real(Solve(real, identity(anchor, real.shape[-1]), allow_singular=int(allow_singular)), dtype)
+    return from_real(Solve(real, identity(like, real.shape[-1]), allow_singular=int(allow_singular)), dtype)
 
 
 @implements("linalg.det")
-def det(anchor: Var, a: AnyOperand) -> Var:
-    a = matrices(anchor, a, square=True)
+def det(like: Var, a: AnyOperand) -> Var:
+    a = matrices(like, a, square=True)
     return elimination.determinant(only_real(a, "det")).astype(result_dtype(a))
 
 
 @implements("linalg.slogdet")
-def slogdet(anchor: Var, a: AnyOperand) -> SlogdetResult:
-    a = matrices(anchor, a, square=True)
+def slogdet(like: Var, a: AnyOperand) -> SlogdetResult:
+    a = matrices(like, a, square=True)
     parts = elimination.sign_and_log_determinant(only_real(a, "slogdet"))
     return SlogdetResult(*(part.astype(result_dtype(a)) for part in parts))
 
 
 @implements("linalg.matrix_power")
-def matrix_power(anchor: Var, a: AnyOperand, n: SupportsIndex) -> AnyVar:
-    a = matrices(anchor, a, square=True)
+def matrix_power(like: Var, a: AnyOperand, n: SupportsIndex) -> AnyVar:
+    a = matrices(like, a, square=True)
     try:
         exponent = operator.index(n)
     except TypeError:
         raise DTypeError(f"the exponent is a Python int, not {n!r:.60}.") from None
     if exponent == 0:
-        return xp.broadcast_to(identity(anchor, a.shape[-1]), a.shape).astype(a.dtype)
-    result = a = a if exponent > 0 else inv(anchor, a)
+        return xp.broadcast_to(identity(like, a.shape[-1]), a.shape).astype(a.dtype)
+    result = a = a if exponent > 0 else inv(like, a)
     for bit in f"{abs(exponent):b}"[1:]:
         result = result @ result @ a if bit == "1" else result @ result
     return result
 
 
 @implements("linalg.tensorinv")
-def tensorinv(anchor: Var, a: AnyOperand, ind: int = 2) -> AnyVar:
-    a = operand(anchor, a)
+def tensorinv(like: Var, a: AnyOperand, ind: int = 2) -> AnyVar:
+    a = operand(like, a)
     if ind <= 0:
         raise ShapeError(f"ind must be positive, not {ind}.")
     front, back = a.shape[:ind], a.shape[ind:]
-    return inv(anchor, a.reshape(math.prod(front), math.prod(back))).reshape(*back, *front)
+    return inv(like, a.reshape(math.prod(front), math.prod(back))).reshape(*back, *front)
 
 
 @implements("linalg.tensorsolve")
-def tensorsolve(anchor: Var, a: AnyOperand, b: AnyOperand, axes: Sequence[int] | None = None) -> AnyVar:
-    a, b = operand(anchor, a), operand(anchor, b)
+def tensorsolve(like: Var, a: AnyOperand, b: AnyOperand, axes: Sequence[int] | None = None) -> AnyVar:
+    a, b = operand(like, a), operand(like, b)
     if axes is not None:
         a = numpy_for(a).moveaxis(a, normalize_axes(axes, a.ndim), range(-len(axes), 0))
     shape = a.shape[b.ndim :]
-    return solve(anchor, a.reshape(math.prod(a.shape[: b.ndim]), math.prod(shape)), b.ravel()).reshape(shape)
+    return solve(like, a.reshape(math.prod(a.shape[: b.ndim]), math.prod(shape)), b.ravel()).reshape(shape)

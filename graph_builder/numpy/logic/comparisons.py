@@ -8,7 +8,7 @@ from graph_builder.dims import differ, known_in, same
 from graph_builder.dsl.control import cond
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, sizes
-from graph_builder.numpy.common.promotion import lift, promoted, widened
+from graph_builder.numpy.common.promotion import as_var, promoted, widened
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Number, Operand, op, xp
 from graph_builder.numpy.ufuncs.type_resolution import COMPARISONS, register_ufuncs
@@ -16,35 +16,35 @@ from graph_builder.numpy.ufuncs.type_resolution import COMPARISONS, register_ufu
 
 @implements("isclose")
 def isclose(
-    first: Var, a: Operand, b: Operand, rtol: Number = 1e-5, atol: Number = 1e-8, equal_nan: bool = False
+    like: Var, a: Operand, b: Operand, rtol: Number = 1e-5, atol: Number = 1e-8, equal_nan: bool = False
 ) -> Var:
-    x, y, _ = promoted(first, [a, b, 1.0])
+    x, y, _ = promoted(like, [a, b, 1.0])
     close: Var = ((abs(x - y) <= atol + rtol * abs(y)) & (abs(y) != np.inf)) | (x == y)
     return close | ((x != x) & (y != y)) if equal_nan else close
 
 
 @implements("allclose")
 def allclose(
-    first: Var, a: Operand, b: Operand, rtol: Number = 1e-5, atol: Number = 1e-8, equal_nan: bool = False
+    like: Var, a: Operand, b: Operand, rtol: Number = 1e-5, atol: Number = 1e-8, equal_nan: bool = False
 ) -> Var:
-    return isclose(first, a, b, rtol, atol, equal_nan).all()
+    return isclose(like, a, b, rtol, atol, equal_nan).all()
 
 
 def _all_equal_if(fit: list[Var], a1: Var, a2: Var, equal_nan: bool) -> Var:
-    """The elements are compared only if the sizes fit, since the comparison would fail otherwise."""
+    """Compares the elements in a branch that runs only if the sizes match, since Equal would fail otherwise."""
 
     def all_equal() -> Var:
         return ((a1 == a2) | ((a1 != a1) & (a2 != a2)) if equal_nan else a1 == a2).all()
 
-    found: Var = cond(xp.stack(fit).all(), all_equal, lambda: lift(a1, False)) if fit else all_equal()
+    found: Var = cond(xp.stack(fit).all(), all_equal, lambda: as_var(a1, False)) if fit else all_equal()
     return found
 
 
 @on_arrays("array_equal")
 def array_equal(a1: Var, a2: Var, equal_nan: bool = False) -> Var:
     if len(sizes(a1)) != len(sizes(a2)) or any(map(differ, a1.shape, a2.shape)):
-        return lift(a1, False)
-    fit = [lift(a1, n) == m for n, m in zip(a1.shape, a2.shape, strict=True) if not same(n, m)]
+        return as_var(a1, False)
+    fit = [as_var(a1, n) == m for n, m in zip(a1.shape, a2.shape, strict=True) if not same(n, m)]
     return _all_equal_if(fit, a1, a2, equal_nan)
 
 
@@ -56,8 +56,8 @@ def array_equiv(a1: Var, a2: Var) -> Var:
         if not same(n, m) and not known_in(1, (n, m))
     ]
     if any(differ(n, m) and differ(n, 1) and differ(m, 1) for n, m in pairs):
-        return lift(a1, False)
-    return _all_equal_if([lift(a1, (n - m) * (n - 1) * (m - 1)) == 0 for n, m in pairs], a1, a2, False)
+        return as_var(a1, False)
+    return _all_equal_if([as_var(a1, (n - m) * (n - 1) * (m - 1)) == 0 for n, m in pairs], a1, a2, False)
 
 
 def _compare(op_type: str) -> Callable[[Var, Var], Var]:

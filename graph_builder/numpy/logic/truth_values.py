@@ -11,7 +11,7 @@ from graph_builder.numpy.common.static_types import Axes, Operand
 @on_arrays("any")
 def any_(a: Var, axis: Axes = None, *, keepdims: bool = False, where: Operand = True) -> Var:
     flags = a.astype(bool) if where is True else a.astype(bool) & mask_for(a, where)
-    # Since opset 18 the standard says that the largest of no bytes is 0, and bytes are ten times as fast as sums.
+    # Since opset 18, ReduceMax of an empty uint8 tensor is defined as 0. It is ten times as fast as a sum.
     if emitter_of(a).opset >= 18:
         return reduce_axes("ReduceMax", flags.astype(np.uint8), axis, keepdims).astype(bool)
     return flags.sum(axis, keepdims=keepdims) > 0

@@ -12,7 +12,7 @@ from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError, UnsupportedError, warn
 from graph_builder.numpy.common.arguments import along, axis_of, size_list
 from graph_builder.numpy.common.assertions import require_equal
-from graph_builder.numpy.common.promotion import common_dtype, lift
+from graph_builder.numpy.common.promotion import as_var, common_dtype
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import AnyDType, Casting, Counts, Operand, op, xp
 from graph_builder.numpy.manipulation.shapes import expand_dims, moveaxis, with_rank
@@ -21,25 +21,25 @@ from graph_builder.ops.axes import normalize_axis
 
 @implements("concatenate", "concat")
 def concatenate(
-    first: Var,
+    like: Var,
     arrays: Iterable[Operand],
     axis: int | None = 0,
     *,
     dtype: AnyDType = None,
     casting: Casting = "same_kind",
 ) -> Var:
-    parts = [lift(first, part) for part in arrays]
+    parts = [as_var(like, part) for part in arrays]
     if not parts:
         raise ShapeError("there must be something to join.")
     target = np.dtype(dtype or common_dtype(parts))
     if (dtype or casting != "same_kind") and not all(np.can_cast(part.dtype, target, casting) for part in parts):
         warn(f"NumPy would refuse to join these as {target} with casting={casting!r}. Say casting='unsafe'.")
-    parts = [lift(first, part.ravel() if axis is None else part, target) for part in parts]
+    parts = [as_var(like, part.ravel() if axis is None else part, target) for part in parts]
     return op.Concat(*_with_equal_sizes(parts, axis or 0), axis=axis or 0)
 
 
 def _with_equal_sizes(parts: list[Var], axis: int) -> list[Var]:
-    """onnxruntime's Concat does not look at the sizes of a part that is empty."""
+    """The parts, guarded by checks of their other sizes: onnxruntime's Concat does not check an empty operand."""
     shape = parts[0].shape
     if not shape or any(part.ndim != len(shape) for part in parts) or all(dims.at_least(x.size, 1) for x in parts):
         return parts
@@ -50,9 +50,9 @@ def _with_equal_sizes(parts: list[Var], axis: int) -> list[Var]:
 
 @implements("stack")
 def stack(
-    first: Var, arrays: Iterable[Operand], axis: int = 0, *, dtype: AnyDType = None, casting: Casting = "same_kind"
+    like: Var, arrays: Iterable[Operand], axis: int = 0, *, dtype: AnyDType = None, casting: Casting = "same_kind"
 ) -> Var:
-    return concatenate(first, [expand_dims(first, part, axis) for part in arrays], axis, dtype=dtype, casting=casting)
+    return concatenate(like, [expand_dims(like, part, axis) for part in arrays], axis, dtype=dtype, casting=casting)
 
 
 @on_arrays("vstack", "row_stack")
@@ -77,12 +77,12 @@ def column_stack(tup: Sequence[Var]) -> Var:
 
 
 @implements("block")
-def block(first: Var, arrays: Any) -> Var:
-    def lifted(item: Any) -> tuple[Any, int, int]:
-        """The nested lists with Vars in them, how deep they go, and the highest rank in them."""
+def block(like: Var, arrays: Any) -> Var:
+    def converted(item: Any) -> tuple[Any, int, int]:
+        """The nested lists converted to Vars, how deep they go, and the highest rank in them."""
         if not isinstance(item, list):
-            return (x := lift(first, item)), 0, len(sizes(x))
-        parts, depths, ranks = zip(*map(lifted, item), strict=True) if item else ((), (), ())
+            return (x := as_var(like, item)), 0, len(sizes(x))
+        parts, depths, ranks = zip(*map(converted, item), strict=True) if item else ((), (), ())
         if len(set(depths)) != 1:
             raise ShapeError("the lists must all be nested equally deep, and none can be empty.")
         return parts, depths[0] + 1, max(ranks)
@@ -90,9 +90,9 @@ def block(first: Var, arrays: Any) -> Var:
     def joined(item: Any, depth: int, rank: int) -> Var:
         if not depth:
             return with_rank(item, rank)
-        return concatenate(first, [joined(each, depth - 1, rank) for each in item], rank - depth)
+        return concatenate(like, [joined(each, depth - 1, rank) for each in item], rank - depth)
 
-    nested, depth, rank = lifted(arrays)
+    nested, depth, rank = converted(arrays)
     return joined(nested, depth, max(depth, rank))
 
 

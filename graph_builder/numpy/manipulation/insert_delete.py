@@ -12,7 +12,7 @@ from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import DTypeError, OutOfRangeError, ShapeError
 from graph_builder.numpy.common.arguments import along, axes_of, flat_or_along, one_of, shape_with, size_list
 from graph_builder.numpy.common.assertions import require_equal
-from graph_builder.numpy.common.promotion import lift, select
+from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Axes, Counts, Operand, op, xp
 from graph_builder.numpy.creation.ranges import arange
@@ -20,7 +20,7 @@ from graph_builder.numpy.manipulation.shapes import with_rank
 
 
 def _wrap_negative(index: Var, length: Size) -> Var:
-    """Indices, with the negative ones counted from the front."""
+    """The indices, with `length` added to the negative ones."""
     return select(index < 0, index + length, index)
 
 
@@ -29,12 +29,12 @@ def append(arr: Var, values: Var, axis: int | None = None) -> Var:
     return xp.concatenate([arr, values], axis)
 
 
-def _places(x: Var, obj: Any, length: dims.Size, is_deleted: bool = False) -> Var:
+def _positions(x: Var, obj: Any, length: dims.Size, is_deleted: bool = False) -> Var:
     """The indices that a slice, a mask or some integers stand for."""
     if isinstance(obj, slice):
-        is_fixed = isinstance(length, int) and _is_fixed(obj)
-        return lift(x, np.arange(int(length))[obj]) if is_fixed else arange(x, length)[obj]
-    index = lift(x, obj)
+        is_static = isinstance(length, int) and _is_static(obj)
+        return as_var(x, np.arange(int(length))[obj]) if is_static else arange(x, length)[obj]
+    index = as_var(x, obj)
     if index.dtype.kind not in "biu" and not dims.same(index.size, 0):
         raise DTypeError(f"the places are integers, a slice or a mask, not {index.dtype}.")
     if index.dtype == bool and is_deleted:
@@ -42,62 +42,62 @@ def _places(x: Var, obj: Any, length: dims.Size, is_deleted: bool = False) -> Va
             raise ShapeError(f"the mask must have the shape [{length}], not {list(index.shape)}.")
         index = require_equal(index, [index.size], [length], "delete needs a mask of the same length")
     if index.constant is not None:
-        return lift(x, np.flatnonzero(index.constant) if index.dtype == bool else index.constant, np.int64)
+        return as_var(x, np.flatnonzero(index.constant) if index.dtype == bool else index.constant, np.int64)
     return xp.flatnonzero(index) if index.dtype == bool else index.astype(np.int64)
 
 
-def _is_fixed(span: slice) -> bool:
+def _is_static(span: slice) -> bool:
     return all(isinstance(each, (int, type(None))) for each in (span.start, span.stop, span.step))
 
 
-def _with_places(x: Var, places: Var, length: dims.Size, highest: dims.Size) -> Var:
-    """`x`, if the places are in range. A slice would take one that is not."""
-    known = places.constant
+def _bounds_checked(x: Var, positions: Var, length: dims.Size, highest: dims.Size) -> Var:
+    """`x`, guarded by a bounds check of the positions. A Slice would silently clamp them."""
+    known = positions.constant
     ends = () if known is None or not known.size else (int(known.min()), int(known.max()))
-    for place in ends:
-        if dims.at_least(place - 1, highest) or dims.at_least(-place - 1, length):
-            raise OutOfRangeError(f"the index {place} is out of range for an axis of size {length}.")
+    for position in ends:
+        if dims.at_least(position - 1, highest) or dims.at_least(-position - 1, length):
+            raise OutOfRangeError(f"the index {position} is out of range for an axis of size {length}.")
     if known is not None and all(dims.at_least(highest, end) and dims.at_least(length, -end) for end in ends):
         return x
-    return failing_unless(((places >= -length) & (places <= highest)).all(), x, "the places must be in range")
+    return failing_unless(((positions >= -length) & (positions <= highest)).all(), x, "the places must be in range")
 
 
 @on_arrays("insert")
 def insert(arr: Var, obj: Any, values: Operand, axis: int | None = None) -> Var:
     x, axis = flat_or_along(arr, axis)
     length = sizes(x)[axis]
-    places, new = _places(x, obj, length), with_rank(lift(x, values, x.dtype), x.ndim)
-    x = _with_places(x, places, length, length)
-    if places.ndim > 1:
+    positions, new = _positions(x, obj, length), with_rank(as_var(x, values, x.dtype), x.ndim)
+    x = _bounds_checked(x, positions, length, length)
+    if positions.ndim > 1:
         raise ShapeError("the places must lie along one axis.")
-    if dims.same(places.size, 1):
-        new = xp.moveaxis(new, 0, axis) if places.ndim == 0 else new
-        new, (place,) = xp.broadcast_to(new, shape_with(x, axis, new.shape[axis])), size_list(x, places)
-        joined = op.Concat(x[along(axis, slice(place))], new, x[along(axis, slice(place, None))], axis=axis)
+    if dims.same(positions.size, 1):
+        new = xp.moveaxis(new, 0, axis) if positions.ndim == 0 else new
+        new, (position,) = xp.broadcast_to(new, shape_with(x, axis, new.shape[axis])), size_list(x, positions)
+        joined = op.Concat(x[along(axis, slice(position))], new, x[along(axis, slice(position, None))], axis=axis)
         return joined.with_shape(shape_with(x, axis, length + new.shape[axis]))
-    if isinstance(places.size, dims.Dim):  # it may be one place, for all the values
-        places = xp.broadcast_to(places, [dims.broadcast(places.size, new.shape[axis])])
-    # In a stable sort of their places, the new elements come before the old ones that they push aside.
-    order = op.Concat(_wrap_negative(places, length), arange(x, length), axis=0).argsort()
-    return op.Concat(xp.broadcast_to(new, shape_with(x, axis, places.size)), x, axis=axis).take(order, axis)
+    if isinstance(positions.size, dims.Dim):  # it may be one position, for all the values
+        positions = xp.broadcast_to(positions, [dims.broadcast(positions.size, new.shape[axis])])
+    # In a stable sort of their positions, the new elements come before the old ones that they push aside.
+    order = op.Concat(_wrap_negative(positions, length), arange(x, length), axis=0).argsort()
+    return op.Concat(xp.broadcast_to(new, shape_with(x, axis, positions.size)), x, axis=axis).take(order, axis)
 
 
 @on_arrays("delete")
 def delete(arr: Var, obj: Any, axis: int | None = None) -> Var:
     x, axis = flat_or_along(arr, axis)
     length = sizes(x)[axis]
-    places = _places(x, obj, length, is_deleted=True)
-    x = _with_places(x, places, length, length - 1)
-    if isinstance(length, int) and places.constant is not None:
-        return x.take(np.delete(np.arange(length), places.constant), axis)
-    if dims.same(places.size, 1) and places.constant is not None:
-        place = int(places.constant.item())
-        parts = [slice(place)] + [slice(place + 1, None)] * (place != -1)
+    positions = _positions(x, obj, length, is_deleted=True)
+    x = _bounds_checked(x, positions, length, length - 1)
+    if isinstance(length, int) and positions.constant is not None:
+        return x.take(np.delete(np.arange(length), positions.constant), axis)
+    if dims.same(positions.size, 1) and positions.constant is not None:
+        position = int(positions.constant.item())
+        parts = [slice(position)] + [slice(position + 1, None)] * (position != -1)
         kept = op.Concat(*(x[along(axis, part)] for part in parts), axis=axis)
     else:
-        stays = op.Expand(lift(x, True), [length]).at[places.ravel()].set(False)
+        stays = op.Expand(as_var(x, True), [length]).at[positions.ravel()].set(False)
         kept = op.Compress(x, stays, axis=axis)
-    return kept.with_shape(shape_with(x, axis, length - 1)) if dims.same(places.size, 1) else kept
+    return kept.with_shape(shape_with(x, axis, length - 1)) if dims.same(positions.size, 1) else kept
 
 
 @on_arrays("resize")

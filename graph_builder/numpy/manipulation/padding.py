@@ -9,7 +9,7 @@ from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError, UnsupportedError, some_of, warn
 from graph_builder.numpy.common.arguments import along, one_of, size_list
 from graph_builder.numpy.common.assertions import require_at_least
-from graph_builder.numpy.common.promotion import lift, select, widened
+from graph_builder.numpy.common.promotion import as_var, select, widened
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Count, op, xp
 from graph_builder.numpy.creation.ranges import arange
@@ -45,7 +45,7 @@ def pad(array: Var, pad_width: Any, mode: str = "constant", **kwargs: object) ->
         sides = [(side, width) for side, width in enumerate(widths[axis]) if not _is_zero(width)]
         if sides and dims.at_least(0, size):
             raise ShapeError(f"an empty axis cannot be padded in the mode {mode!r}.")
-        if sides and mode in _STATISTICS:  # the other modes fail where they take an element
+        if sides and mode in _STATISTICS:  # in the other modes, the Gather fails
             array = require_at_least(array, size, 1, "pad needs an axis that is not empty")
         borders = {side: [_border(array, axis, side, width, mode, options[axis][side])] for side, width in sides}
         array = op.Concat(*borders.get(0, ()), array, *borders.get(1, ()), axis=axis) if sides else array
@@ -59,15 +59,15 @@ def _is_zero(width: Count) -> bool:
 def _with_constants(array: Var, widths: list[list[Any]], fills: list[list[Any]]) -> Var:
     x, flat = widened("Pad", array), [width for side in zip(*widths, strict=True) for width in side]
     if all(fill is fills[0][0] for pair in fills for fill in pair):
-        return op.Pad(x, flat, lift(x, fills[0][0], array.dtype).astype(x.dtype)).astype(array.dtype)
+        return op.Pad(x, flat, as_var(x, fills[0][0], array.dtype).astype(x.dtype)).astype(array.dtype)
     for axis, side in np.ndindex(array.ndim, 2):
         only = [width if index == axis + side * array.ndim else 0 for index, width in enumerate(flat)]
-        x = op.Pad(x, only, lift(x, fills[axis][side], array.dtype).astype(x.dtype))
+        x = op.Pad(x, only, as_var(x, fills[axis][side], array.dtype).astype(x.dtype))
     return x.astype(array.dtype)
 
 
 def _border(x: Var, axis: int, side: int, width: Count, mode: str, option: Any) -> Var:
-    """What goes before (side 0) or after (side 1) an axis. Pad cannot reach further than the axis is long."""
+    """The padding before (side 0) or after (side 1) an axis. Pad's modes cannot pad by more than the axis's size."""
     size, shape = x.shape[axis], [*x.shape[:axis], width, *x.shape[axis + 1 :]]
     if mode in ("wrap", "reflect", "symmetric"):
         one_of("the reflect_type", option, None, "even", "odd")
@@ -86,7 +86,7 @@ def _border(x: Var, axis: int, side: int, width: Count, mode: str, option: Any) 
 
 
 def _mirrored(x: Var, axis: int, at: Any, mode: str, is_odd: bool) -> Var:
-    """The elements at places beyond the ends. An odd reflection also turns upside down, so it climbs in each period."""
+    """The reflected elements at indices beyond the ends. An odd reflection negates too, adding an offset per period."""
     repeats_edge = int(mode == "symmetric")
     period = dims.maximum(2 * (x.shape[axis] - 1 + repeats_edge), 1)
     phase = at % period
@@ -94,8 +94,8 @@ def _mirrored(x: Var, axis: int, at: Any, mode: str, is_odd: bool) -> Var:
     if not is_odd:
         return found
     first, last, spread = x.take([0], axis), x.take([-1], axis), (..., *[None] * (x.ndim - 1 - axis))
-    climb = lift(x, (at // period)[spread], x.dtype) * 2 * (last - first)
-    return select(lift(x, (phase >= x.shape[axis])[spread]), 2 * last - found, found) + climb
+    offset = as_var(x, (at // period)[spread], x.dtype) * 2 * (last - first)
+    return select(as_var(x, (phase >= x.shape[axis])[spread]), 2 * last - found, found) + offset
 
 
 def _pairs(given: Any, rank: int) -> list[list[Any]]:

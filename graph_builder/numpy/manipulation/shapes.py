@@ -14,7 +14,7 @@ from graph_builder.emit.sizes import shortest_target
 from graph_builder.errors import ShapeError, UnsupportedError
 from graph_builder.numpy.common.arguments import axes_of, axis_of, integers, size_list
 from graph_builder.numpy.common.assertions import require_broadcasts_to
-from graph_builder.numpy.common.promotion import lift
+from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Axes, Counts, Operand, op
 from graph_builder.ops.axes import broadcast_shapes, check_broadcasts_into, normalize_axes
@@ -26,7 +26,7 @@ END = 2**63 - 1  # as the bound of a slice
 
 @implements("reshape")
 def reshape(
-    first: Var,
+    like: Var,
     a: Operand,
     shape: Counts | None = None,
     order: str | None = "C",
@@ -34,7 +34,7 @@ def reshape(
     newshape: Counts | None = None,
     copy: bool | None = None,
 ) -> Var:
-    return _reshape(a if a is first else lift(first, a), newshape if shape is None else shape, order)
+    return _reshape(a if a is like else as_var(like, a), newshape if shape is None else shape, order)
 
 
 def _reshape(a: Var, shape: Any, order: str | None) -> Var:
@@ -65,7 +65,7 @@ def _reshape(a: Var, shape: Any, order: str | None) -> Var:
 
 @lru_cache(maxsize=4096)
 def _target(old: Shape | None, given: tuple[dims.Size, ...]) -> tuple[tuple[dims.Size, ...], Array | None]:
-    """The new shape, with its -1 worked out where it can be, and the constant that gives it, if there is one."""
+    """The new shape, with -1 resolved where possible, and Reshape's operand for it, if that can be a constant."""
     target = list(given)
     if any(dims.at_least(-2, size) for size in target):
         raise ShapeError(f"a size cannot be negative, but for one -1: {target}.")
@@ -78,7 +78,7 @@ def _target(old: Shape | None, given: tuple[dims.Size, ...]) -> tuple[tuple[dims
             raise ShapeError(f"{count} elements cannot take the shape {target}.")
     if dims.known_in(-1, target) and dims.known_in(0, target):
         raise ShapeError(f"the -1 in {target} could be any size, since another size is 0.")
-    # A constant that leaves a size to the runtime would accept any number of elements.
+    # A constant with a -1 for a symbolic size accepts any element count, so the counts must be proved equal.
     is_sure = old is None or dims.known_in(-1, target) or dims.same(count, math.prod(target))
     constant = shortest_target(old, target) if is_sure else None
     return tuple(target), None if constant is None else np.array(constant, np.int64)
@@ -89,8 +89,8 @@ def _allowzero(a: Var) -> int | None:
 
 
 @implements("ravel")
-def ravel(first: Var, a: Operand, order: str = "C") -> Var:
-    return reshape(first, a, -1, order)
+def ravel(like: Var, a: Operand, order: str = "C") -> Var:
+    return reshape(like, a, -1, order)
 
 
 @on_arrays("shape")
@@ -109,13 +109,13 @@ def size_of(a: Var, axis: Axes = None) -> dims.Size:
 
 
 @implements("broadcast_shapes")
-def broadcast_sizes(first: Var, *args: object) -> tuple[Any, ...]:
-    return tuple(broadcast_shapes(*(size_list(first, shape) for shape in args)))
+def broadcast_sizes(like: Var, *args: object) -> tuple[Any, ...]:
+    return tuple(broadcast_shapes(*(size_list(like, shape) for shape in args)))
 
 
 @implements("transpose", "permute_dims")
-def transpose(first: Var, a: Operand, axes: Axes = None) -> Var:
-    return _transpose(a if a is first else lift(first, a), axes)
+def transpose(like: Var, a: Operand, axes: Axes = None) -> Var:
+    return _transpose(a if a is like else as_var(like, a), axes)
 
 
 def _transpose(a: Var, axes: Any) -> Var:
@@ -144,20 +144,20 @@ def matrix_transpose(x: Var) -> Var:
 
 
 @implements("moveaxis")
-def moveaxis(first: Var, a: Operand, source: Axes, destination: Axes) -> Var:
-    a = lift(first, a)
-    moved, places = axes_of(a, source), axes_of(a, destination)
-    if len(moved) != len(places):
+def moveaxis(like: Var, a: Operand, source: Axes, destination: Axes) -> Var:
+    a = as_var(like, a)
+    moved, positions = axes_of(a, source), axes_of(a, destination)
+    if len(moved) != len(positions):
         raise ShapeError("source and destination must name as many axes.")
     perm = [axis for axis in range(len(sizes(a))) if axis not in moved]
-    for place, axis in sorted(zip(places, moved, strict=True)):
-        perm.insert(place, axis)
-    return transpose(first, a, perm)
+    for position, axis in sorted(zip(positions, moved, strict=True)):
+        perm.insert(position, axis)
+    return transpose(like, a, perm)
 
 
 @implements("expand_dims")
-def expand_dims(first: Var, a: Operand, axis: Axes) -> Var:
-    a, axes = lift(first, a), integers(axis)
+def expand_dims(like: Var, a: Operand, axis: Axes) -> Var:
+    a, axes = as_var(like, a), integers(axis)
     return op.Unsqueeze(a, axes=axes if a.shape is None else normalize_axes(axes, a.ndim + len(axes))) if axes else a
 
 
@@ -168,8 +168,8 @@ def squeeze(a: Var, axis: Axes = None) -> Var:
 
 
 @implements("broadcast_to")
-def broadcast_to(first: Var, array: Operand, shape: Counts, subok: bool = False) -> Var:
-    x, target = lift(first, array), size_list(first, shape)
+def broadcast_to(like: Var, array: Operand, shape: Counts, subok: bool = False) -> Var:
+    x, target = as_var(like, array), size_list(like, shape)
     known = [None if isinstance(size, Var) else size for size in target]
     if any(size is not None and dims.at_least(-1, size) for size in known):
         raise ShapeError(f"a size cannot be negative: {target}.")
@@ -182,25 +182,25 @@ def broadcast_to(first: Var, array: Operand, shape: Counts, subok: bool = False)
 
 
 @implements("broadcast_arrays")
-def broadcast_arrays(first: Var, *args: object, subok: bool = False) -> tuple[Var, ...]:
-    arrays = [lift(first, arg) for arg in args]
+def broadcast_arrays(like: Var, *args: object, subok: bool = False) -> tuple[Var, ...]:
+    arrays = [as_var(like, arg) for arg in args]
     shape = broadcast_shapes(*map(sizes, arrays))
     return tuple(x if dims.same(x.shape, tuple(shape)) else expanded(x, shape) for x in arrays)
 
 
 def expanded(x: Var, shape: Sequence[Any]) -> Var:
-    """Expand, but for a fixed shape without elements: onnxruntime removes an Expand from 1 to a constant 0."""
+    """An Expand, or a constant if the shape is static and empty: onnxruntime drops an Expand from 1 to a constant 0."""
     if (
         x.dtype is not None
         and all(isinstance(size, int) for size in (*shape, *(x.shape or ())))
         and dims.known_in(0, shape)
     ):
-        return lift(x, np.empty(np.broadcast_shapes(x.shape or (), tuple(shape)), x.dtype))
+        return as_var(x, np.empty(np.broadcast_shapes(x.shape or (), tuple(shape)), x.dtype))
     return op.Expand(x, shape)
 
 
 def with_rank(x: Var, rank: int) -> Var:
-    """With axes of size 1 in front, until there are `rank`."""
+    """`x` with leading axes of size 1 added, up to `rank`."""
     return x[(None,) * max(rank - len(sizes(x)), 0)]
 
 
@@ -211,7 +211,7 @@ def rollaxis(a: Var, axis: int, start: int = 0) -> Var:
 
 
 def _each_with_rank(rank: int, arys: Sequence[Var]) -> Var | tuple[Var, ...]:
-    """A third axis goes at the end, and the first two in front."""
+    """New axes are prepended up to rank 2, and a third is appended, as in `np.atleast_3d`."""
     results = [with_rank(x, min(rank, 2)) for x in arys]
     results = [x[..., None] if x.ndim < rank else x for x in results]
     return results[0] if len(results) == 1 else tuple(results)

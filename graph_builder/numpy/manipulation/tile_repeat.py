@@ -10,37 +10,37 @@ from graph_builder.errors import ShapeError
 from graph_builder.numpy.common.arguments import axis_of, size_list
 from graph_builder.numpy.common.assertions import require_equal
 from graph_builder.numpy.common.lookup_tables import totals_by_index
-from graph_builder.numpy.common.promotion import lift
+from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import Counts, Operand, op, xp
 from graph_builder.numpy.manipulation.shapes import expand_dims, with_rank
 
-_MOST_JOINED = 8
+_MOST_CONCATENATED = 8
 
 
 @implements("tile")
-def tile(first: Var, A: Operand, reps: Counts) -> Var:  # noqa: N803
-    times = size_list(first, reps)
-    x = with_rank(lift(first, A), len(times))
+def tile(like: Var, A: Operand, reps: Counts) -> Var:  # noqa: N803
+    times = size_list(like, reps)
+    x = with_rank(as_var(like, A), len(times))
     wide = x.astype(np.float32) if x.dtype == np.float16 else x
     return op.Tile(wide, [1] * (x.ndim - len(times)) + times).astype(x.dtype) if times else x
 
 
 def _repeated_indices(counts: Var) -> Var:
-    """Each index as often as its count says. Where a run starts, the index steps up by the runs that end there."""
+    """Run-length decoding: index `i`, `counts[i]` times. The index at a position is the number of runs ended by it."""
     ends = counts.cumsum()
     return totals_by_index(ends, counts.sum() + 1).cumsum()[:-1]
 
 
 @implements("repeat")
-def repeat(first: Var, a: Operand, repeats: Counts, axis: int | None = None) -> Var:
-    x = lift(first, a) if axis is not None else lift(first, a).ravel()
+def repeat(like: Var, a: Operand, repeats: Counts, axis: int | None = None) -> Var:
+    x = as_var(like, a) if axis is not None else as_var(like, a).ravel()
     axis = axis_of(x, axis or 0)
     before, size, after = sizes(x)[:axis], x.shape[axis], x.shape[axis + 1 :]
     if isinstance(repeats, Var) and not dims.known_in(repeats.shape, ((), (1,))):
         each = xp.broadcast_to(repeats.astype(np.int64), [size])
         each = failing_unless((each >= 0).all(), each, "repeat needs counts that are not negative")
         return x.take(_repeated_indices(each), axis)
-    counts = size_list(first, repeats)
+    counts = size_list(like, repeats)
     if any(isinstance(count, int) and count < 0 for count in counts):
         raise ShapeError("repeats cannot be negative.")
     if len(counts) != 1:
@@ -48,8 +48,10 @@ def repeat(first: Var, a: Operand, repeats: Counts, axis: int | None = None) -> 
             raise ShapeError(f"repeats has {len(counts)} entries for an axis of size {size}.")
         x = require_equal(x, [size], [len(counts)], "repeat needs a count for each element")
         return x.take(np.repeat(np.arange(len(counts)), counts), axis)
-    column = expand_dims(first, x, axis + 1)
-    if isinstance(counts[0], int) and 1 < counts[0] <= _MOST_JOINED:  # onnxruntime's Expand is slow for short runs
+    column = expand_dims(like, x, axis + 1)
+    if (
+        isinstance(counts[0], int) and 1 < counts[0] <= _MOST_CONCATENATED
+    ):  # onnxruntime's Expand is slow for short runs
         spread = op.Concat(*[column] * counts[0], axis=axis + 1)
     elif isinstance(counts[0], int) and counts[0] == 0:
         return x.take(np.zeros(0, np.int64), axis)

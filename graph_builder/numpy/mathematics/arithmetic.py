@@ -9,13 +9,13 @@ from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.control import while_loop
 from graph_builder.dsl.var import Var
 from graph_builder.errors import DTypeError
-from graph_builder.numpy.common.promotion import compute, float_test, is_integral, lift, numeric_or_logical, select
+from graph_builder.numpy.common.promotion import as_var, compute, float_test, is_integral, numeric_or_logical, select
 from graph_builder.numpy.common.static_types import op, xp
 from graph_builder.numpy.ufuncs.type_resolution import register_ufuncs
 
 
-def _divisor(b: Var) -> Var:
-    """With 1 in place of 0 and -1. Runtimes stop at a division by 0, and crash on the lowest integer over -1."""
+def _safe_divisor(b: Var) -> Var:
+    """`b` with 1 instead of 0 and -1. Runtimes fail on integer division by 0, and crash on INT_MIN / -1."""
     known, content = b.constant, b.value.content
     if known is not None and not np.isin(known, (0, -1)).any():
         return b
@@ -31,13 +31,13 @@ def _rounds_down(b: Var, rest: Var) -> Var:
 def _fmod(a: Var, b: Var) -> Var:
     if not is_integral(a):
         return compute("Mod", a, b, fmod=1)
-    b = _divisor(b)
+    b = _safe_divisor(b)
     return a - compute("Div", a, b) * b
 
 
 def _remainder(a: Var, b: Var) -> Var:
     if is_integral(a):
-        return compute("Mod", a, _divisor(b))
+        return compute("Mod", a, _safe_divisor(b))
     rest = _fmod(a, b)
     return select(_rounds_down(b, rest), rest + b, rest)
 
@@ -46,13 +46,13 @@ def floor_divide(a: Var, b: Var) -> Var:
     if not is_integral(a):
         rest = _fmod(a, b)
         return select(b == 0, a / b, op.Round((a - rest) / b) - _rounds_down(b, rest).astype(a.dtype))
-    safe = _divisor(b)
+    safe = _safe_divisor(b)
     quotient = compute("Div", a, safe)
     if a.dtype.kind == "i":
         known, product = safe.constant, quotient * safe
         is_too_high = product > a if known is not None and (known > 0).all() else _rounds_down(safe, a - product)
         quotient = quotient - is_too_high.astype(a.dtype)
-    return quotient if safe is b else quotient * select(safe == b, 1, b)  # NumPy divides by 0 to get 0
+    return quotient if safe is b else quotient * select(safe == b, 1, b)  # in NumPy, an integer // 0 is 0
 
 
 def _power(a: Var, b: Var) -> Var:
@@ -70,14 +70,14 @@ def _power(a: Var, b: Var) -> Var:
     if b.dtype.kind == "i":
         b = failing_unless((b >= 0).all(), b, "a power of integers needs an exponent that is not negative")
     if is_base_two:
-        return shift(lift(a, 1, a.dtype), b, left=True)
+        return shift(as_var(a, 1, a.dtype), b, left=True)
 
     def step(state: tuple[Var, Var, Var]) -> tuple[Var, Var, Var]:
         result, square, rest = state
         return (
             select(rest % 2 == 1, result * square, result),
             square * square,
-            compute("Div", rest, lift(a, 2, a.dtype)),
+            compute("Div", rest, as_var(a, 2, a.dtype)),
         )
 
     start = xp.ones_like(b), a + xp.zeros_like(b), b
@@ -89,9 +89,9 @@ def shift(a: Var, b: Var, left: bool) -> Var:
     """BitShift takes unsigned integers only, until opset 28."""
     known = b.constant
     if known is not None and known.size and known.min() >= 0 and known.max() < 8 * a.dtype.itemsize - 1:
-        factor = lift(a, np.ones_like(known) << known)
+        factor = as_var(a, np.ones_like(known) << known)
         return a * factor if left else floor_divide(a, factor)
-    powers = lift(a, np.append(np.int64(1) << np.arange(64), 0))
+    powers = as_var(a, np.append(np.int64(1) << np.arange(64), 0))
     wide, count = a.astype(np.uint64 if a.dtype == np.uint64 else np.int64), b.astype(np.int64)
     if left:
         return (wide * powers[select((count < 0) | (count > 64), 64, count)].astype(wide.dtype)).astype(a.dtype)
@@ -102,13 +102,13 @@ def shift(a: Var, b: Var, left: bool) -> Var:
 
 
 def _gcd(a: Var, b: Var) -> Var:
-    """Euclid's algorithm, until it has ended for every element."""
+    """Euclid's algorithm, in a loop that runs until every element has converged."""
 
     def step(pair: tuple[Var, Var]) -> tuple[Var, Var]:
         return select(pair[1] == 0, *pair), _remainder(*pair)
 
     found: Var = while_loop(lambda pair: pair[1].any(), step, tuple(xp.broadcast_arrays(abs(a), abs(b))))[0]
-    return abs(found)  # the lowest integer has no absolute value, and may have passed its sign on
+    return abs(found)  # abs(INT_MIN) overflows and stays negative, so the result may be negative too
 
 
 def _reciprocal(x: Var) -> Var:

@@ -10,7 +10,7 @@ from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError
 from graph_builder.numpy.common.arguments import one_of
 from graph_builder.numpy.common.assertions import require_at_least
-from graph_builder.numpy.common.promotion import lift, promoted, widened
+from graph_builder.numpy.common.promotion import as_var, promoted, widened
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import op, xp
 
@@ -26,7 +26,7 @@ def _slide(signal: Var, taps: Var, mode: str, is_mirrored: bool = False) -> Var:
     known = taps.constant
     reason = "convolve and correlate need operands that are not empty"  # onnxruntime's Conv hangs on an empty kernel
     taps, signal = require_at_least(taps, count, 1, reason), require_at_least(signal, signal.size, 1, reason)
-    # Zeros around the signal would spread a tap that is NaN or infinite. Where one may be, the products are padded.
+    # A padded 0 times a NaN or infinite tap is NaN. If there may be such a tap, the padding follows the multiplication.
     can_pad = mode == "valid" or (known is not None and np.isfinite(known).all())
     padded = xp.pad(signal, (before, after)) if can_pad else None
 
@@ -69,18 +69,18 @@ def cross_correlation(a: Var, v: Var, mode: str, flips: bool) -> Var:
     def along_v() -> Var:
         return _slide(v, _flipped(a), mode) if flips else _slide(_flipped(v), _flipped(a), mode, is_mirrored=True)
 
-    if mode == "full" and not dims.at_least(m, n) and isinstance(m, int):  # either way gives the same here
+    if mode == "full" and not dims.at_least(m, n) and isinstance(m, int):  # this mode is symmetric in the operands
         return along_a().astype(dtype)
     if dims.at_least(n, m) or dims.at_least(m, n + 1):
         return (along_a() if dims.at_least(n, m) else along_v()).astype(dtype)
     longer, shorter = dims.maximum(n, m), dims.minimum(n, m)
     length = {"full": n + m - 1, "same": longer, "valid": longer - shorter + 1}[mode]
-    found: Var = cond(lift(a, n) >= m, along_a, along_v)
+    found: Var = cond(as_var(a, n) >= m, along_a, along_v)
     return found.with_shape((length,)).astype(dtype)
 
 
 def _flipped(x: Var) -> Var:
-    return x[::-1] if x.constant is None else lift(x, x.constant[::-1])
+    return x[::-1] if x.constant is None else as_var(x, x.constant[::-1])
 
 
 @on_arrays("convolve")

@@ -7,7 +7,7 @@ from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.common.arguments import along, axes_of, axis_of, one_of
 from graph_builder.numpy.common.assertions import require_equal
-from graph_builder.numpy.common.promotion import inexact, is_weak, lift, promoted
+from graph_builder.numpy.common.promotion import as_var, inexact, is_weak, promoted
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Axes, Number, op, xp
 
@@ -35,7 +35,7 @@ def ediff1d(ary: Var, to_end: Var | None = None, to_begin: Var | None = None) ->
 
 
 def _even_derivative(f: Var, axis: int, step: Any, edge_order: int) -> list[Var]:
-    """At the first sample, at the inner ones, and at the last."""
+    """Finite differences for a uniform step: at the first sample, at the inner ones, and at the last."""
     a, b, c, x, y, z = (f.take([index], axis) for index in (0, 1, edge_order, -1 - edge_order, -2, -1))
     inner = (f[along(axis, slice(2, None))] - f[along(axis, slice(-2))]) / (2.0 * step)
     if edge_order == 1:
@@ -43,27 +43,29 @@ def _even_derivative(f: Var, axis: int, step: Any, edge_order: int) -> list[Var]
     return [(2 * b - 1.5 * a - 0.5 * c) / step, inner, (0.5 * x - 2 * y + 1.5 * z) / step]
 
 
-def _uneven_derivative(f: Var, axis: int, places: Var, edge_order: int) -> list[Var]:
-    """The slopes of the parabola through each three neighbours, from the slopes of its two chords."""
-    if places.ndim != 1 or differ(places.shape[0], f.shape[axis]):
+def _uneven_derivative(f: Var, axis: int, coordinates: Var, edge_order: int) -> list[Var]:
+    """The same for uneven coordinates: the derivative of the parabola through each three neighbouring samples."""
+    if coordinates.ndim != 1 or differ(coordinates.shape[0], f.shape[axis]):
         raise ShapeError(f"the coordinates along axis {axis} must have the shape [{f.shape[axis]}].")
-    places = require_equal(places, places.shape, [f.shape[axis]], "gradient needs a coordinate for each sample")
-    steps = diff(inexact(places))[(..., *[None] * (f.ndim - 1 - axis))]
+    coordinates = require_equal(
+        coordinates, coordinates.shape, [f.shape[axis]], "gradient needs a coordinate for each sample"
+    )
+    steps = diff(inexact(coordinates))[(..., *[None] * (f.ndim - 1 - axis))]
     slopes = diff(f, axis=axis) / steps
     left, right = slopes[along(axis, slice(-1))], slopes[along(axis, slice(1, None))]
-    bend = (right - left) / (steps[:-1] + steps[1:])
+    curvature = (right - left) / (steps[:-1] + steps[1:])
     first, last = slopes.take([0], axis), slopes.take([-1], axis)
     if edge_order == 2:
-        first, last = first - bend.take([0], axis) * steps[0], last + bend.take([-1], axis) * steps[-1]
-    return [first, left + bend * steps[:-1], last]
+        first, last = first - curvature.take([0], axis) * steps[0], last + curvature.take([-1], axis) * steps[-1]
+    return [first, left + curvature * steps[:-1], last]
 
 
 @on_arrays("gradient")
 def gradient(f: Var, *varargs: Any, axis: Axes = None, edge_order: int = 1) -> Var | tuple[Var, ...]:
     one_of("the edge_order of numpy.gradient", edge_order, 1, 2)
     f, axes = inexact(f), axes_of(f, axis)
-    spacings: list[Any] = [each if is_weak(each) else lift(f, each) for each in varargs or [1.0]]
-    spacings = [lift(f, each, f.dtype) if isinstance(each, Dim) else each for each in spacings]
+    spacings: list[Any] = [each if is_weak(each) else as_var(f, each) for each in varargs or [1.0]]
+    spacings = [as_var(f, each, f.dtype) if isinstance(each, Dim) else each for each in spacings]
     spacings *= len(axes) if len(spacings) == 1 and not getattr(spacings[0], "ndim", 0) else 1
     if len(spacings) != len(axes):
         raise SignatureError(f"numpy.gradient takes one step, or a spacing for each of the {len(axes)} axes.")

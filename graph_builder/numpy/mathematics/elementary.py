@@ -28,7 +28,7 @@ def with_kernel(op_type: str, in_double: Callable[[Var], Var] | None = None) -> 
 
 
 def _log1p(x: Var) -> Var:
-    """Near 0, a correction makes up for the rounding of the sum. In exact arithmetic it is 0, as are its slopes."""
+    """Near 0, a term corrects the rounding of `x + 1`. In exact arithmetic it is 0, as are its derivatives."""
     u = x + 1
     return op.Log(u) + select(abs(x) < 0.5, (x - (u - 1)) / u, 0)
 
@@ -39,7 +39,7 @@ def _expm1(x: Var) -> Var:
 
 
 def _arctan_in_double(x: Var) -> Var:
-    """The single-precision result, corrected by the tangent of what it is off by."""
+    """The float32 result, refined by adding the tangent of its error."""
     x = op.Min(op.Max(x, -1e30), 1e30)
     guess = op.Atan(x.astype(np.float32)).astype(np.float64)
     cos, sin = op.Cos(guess), op.Sin(guess)
@@ -47,7 +47,7 @@ def _arctan_in_double(x: Var) -> Var:
 
 
 def _arcsinh_in_double(x: Var) -> Var:
-    sign = sign_of(x)  # Abs and Sign would have no slope at 0
+    sign = sign_of(x)  # with Abs and Sign, the gradient at 0 would be 0
     size = x * sign
     return sign * select(size > 1e150, op.Log(size) + math.log(2), _log1p(size + x * x / (1 + op.Sqrt(1 + x * x))))
 

@@ -11,9 +11,9 @@ from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var
 from graph_builder.errors import SignatureError
 from graph_builder.numpy.common.promotion import (
+    as_var,
     fits_int32,
     is_integral,
-    lift,
     numeric_or_logical,
     orderable,
     restored,
@@ -35,7 +35,7 @@ from graph_builder.numpy.ufuncs.type_resolution import register_ufuncs
 
 
 def _pairwise_extreme(op_type: str, for_bools: str, comparison: str) -> Callable[[Var, Var], Var]:
-    """onnxruntime 1.23 misorders int64 values that differ in bit 31, but for scalars, and in Less and Greater."""
+    """onnxruntime 1.23 misorders int64 values that differ in bit 31. Scalars, Less and Greater are right."""
 
     def kernel(a: Var, b: Var) -> Var:
         if a.dtype == np.int64 and not (a.ndim == b.ndim == 0 or (fits_int32(a) and fits_int32(b))):
@@ -52,7 +52,7 @@ def _skipping_nan(kernel: Callable[[Var, Var], Any]) -> Callable[[Var, Var], Var
 
 def _extreme(
     op_type: str,
-    first: Var,
+    like: Var,
     a: Operand,
     axis: Axes = None,
     *,
@@ -60,34 +60,34 @@ def _extreme(
     initial: Operand | None = None,
     where: Operand = True,
 ) -> Var:
-    x = lift(first, a)
+    x = as_var(like, a)
     if initial is None and where is not True:
         raise SignatureError("with where=, the largest or smallest element needs initial= too.")
     if initial is None:
         check_not_empty(x, axis)
     x = masked(x, where, initial)
-    keys = orderable(op_type, x.astype(np.uint8) if x.dtype == bool else x)  # onnxruntime fails on zero booleans
-    # In onnxruntime 1.23, the extreme of no integers is 0.
+    keys = orderable(op_type, x.astype(np.uint8) if x.dtype == bool else x)  # onnxruntime fails on empty booleans
+    # In onnxruntime 1.23, ReduceMax and ReduceMin of empty integers give 0.
     may_be_empty = initial is not None and not (x.shape is not None and at_least(reduced_size(x, axis), 1))
     if keys.dtype.kind in "iu" and (may_be_empty or (keys.dtype == np.int64 and not fits_int32(keys))):
         found = reduce_exactly(op_type, keys.astype(np.int64), axis, keepdims)
     else:
         found = reduce_axes(op_type, keys, axis, keepdims)
     if found is not x and (flags := nan_flags(x)) is not None:
-        nan = lift(x, np.nan, x.dtype)  # as the cheapest value to pass through the assertion
+        nan = as_var(x, np.nan, x.dtype)  # as the cheapest value to pass through the assertion
         nan = require_elements(nan, x, axis) if initial is None else nan
         found = op.Where(any_flag(flags, axis, keepdims), nan, found)
     elif initial is None:
         found = require_elements(found, x, axis)
-    if initial is not None:  # in the wider type, whose own limit is what an empty axis gives
+    if initial is not None:  # before casting back: an empty axis gives the wider type's limit
         extreme = xp.maximum if op_type == "ReduceMax" else xp.minimum
-        found = extreme(found, orderable(op_type, lift(x, initial, x.dtype)).astype(found.dtype))
+        found = extreme(found, orderable(op_type, as_var(x, initial, x.dtype)).astype(found.dtype))
     return restored(found, x.dtype)
 
 
 def _nan_extreme(
     op_type: str,
-    first: Var,
+    like: Var,
     a: Operand,
     axis: Axes = None,
     *,
@@ -95,9 +95,9 @@ def _nan_extreme(
     initial: Operand | None = None,
     where: Operand = True,
 ) -> Var:
-    x = lift(first, a)
+    x = as_var(like, a)
     numbers = replace_nan(x, np.inf if op_type == "ReduceMin" else -np.inf)
-    found = _extreme(op_type, first, numbers, axis, keepdims=keepdims, initial=initial, where=where)
+    found = _extreme(op_type, like, numbers, axis, keepdims=keepdims, initial=initial, where=where)
     if x.dtype.kind != "f" or initial is not None:
         return found
     return select((x == x).any(axis, keepdims=keepdims), found, np.nan)

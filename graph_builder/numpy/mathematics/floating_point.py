@@ -23,8 +23,8 @@ def _times_power_of_two(x: Var, exponent: Var) -> Var:
     return x * factor * factor * 2.0 ** (exponent - 2 * third)
 
 
-def _parts(x: Var) -> tuple[Var, Var]:
-    """A fraction from 0.5 up to 1, and an exponent. The logarithm is right to within 1, and the fraction shows how."""
+def _mantissa_and_exponent(x: Var) -> tuple[Var, Var]:
+    """A mantissa in [0.5, 1) and an exponent. The exponent from log2 may be off by 1, which the mantissa reveals."""
     x = x.astype(np.float64)
     is_regular = xp.isfinite(x) & (x != 0)
     exponent = select(is_regular, op.Floor(xp.log2(abs(x))) + 1, 0)
@@ -34,8 +34,8 @@ def _parts(x: Var) -> tuple[Var, Var]:
 
 
 def _frexp(x: Var) -> tuple[Var, Var]:
-    fraction, exponent = _parts(x)
-    return fraction.astype(x.dtype), exponent.astype(np.int32)
+    mantissa, exponent = _mantissa_and_exponent(x)
+    return mantissa.astype(x.dtype), exponent.astype(np.int32)
 
 
 def _ldexp(x: Var, exponent: Var) -> Var:
@@ -44,16 +44,16 @@ def _ldexp(x: Var, exponent: Var) -> Var:
 
 def _nextafter(x: Var, target: Var) -> Var:
     info, wide = np.finfo(x.dtype), x.astype(np.float64)
-    fraction, exponent = _parts(x)
+    mantissa, exponent = _mantissa_and_exponent(x)
     direction = select(target > x, 1.0, -1.0)
-    exponent = exponent - (fraction * direction == -0.5)  # below a power of two, the steps are half as long
+    exponent = exponent - (mantissa * direction == -0.5)  # below a power of two, the steps are half as long
     step = 2.0 ** xp.maximum(select(x == 0, info.minexp, exponent - 1), info.minexp) * float(info.eps)
     moved = select(xp.isinf(x), xp.sign(wide) * float(info.max), wide + direction * step).astype(x.dtype)
     return select((x == target) | (target != target), target, moved)
 
 
 def _spacing(x: Var) -> Var:
-    away = select(x < 0, -np.inf, np.inf) if x.dtype != np.float16 else x * 0 + np.inf  # as NumPy has it
+    away = select(x < 0, -np.inf, np.inf) if x.dtype != np.float16 else x * 0 + np.inf  # as in NumPy
     return _nextafter(x, away.astype(x.dtype)) - x
 
 

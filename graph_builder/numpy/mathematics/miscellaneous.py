@@ -8,7 +8,7 @@ from graph_builder.dsl.var import Var, emitter_of, sizes
 from graph_builder.errors import ShapeError, warn
 from graph_builder.numpy.common.assertions import require_equal
 from graph_builder.numpy.common.lookup_tables import lookup
-from graph_builder.numpy.common.promotion import compute, is_integral, lift, promoted, select
+from graph_builder.numpy.common.promotion import as_var, compute, is_integral, promoted, select
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import AnyDType, Number, Operand, op, xp
 from graph_builder.ops.composite.interp import Interp
@@ -16,7 +16,7 @@ from graph_builder.ops.composite.interp import Interp
 
 @implements("clip")
 def clip(
-    first: Var,
+    like: Var,
     a: Operand,
     a_min: Operand | None = None,
     a_max: Operand | None = None,
@@ -28,11 +28,11 @@ def clip(
     if (a_min is not None and min is not None) or (a_max is not None and max is not None):
         warn("a bound of numpy.clip is given twice, which NumPy would refuse. a_min and a_max are the ones used.")
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
-    x = lift(first, a, dtype)
+    x = as_var(like, a, dtype)
     if is_integral(x) and x.dtype != bool:  # a bound outside the type's range has no effect
         low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
-    x, *bounds = promoted(first, [x, *(bound for bound in (low, high) if bound is not None)])
+    x, *bounds = promoted(like, [x, *(bound for bound in (low, high) if bound is not None)])
     if (
         bounds
         and all(bound.shape == () and bound.value.tensor for bound in bounds)
@@ -55,11 +55,11 @@ def nan_to_num(
     if is_integral(x):
         return x
     largest = float(np.finfo(x.dtype).max)
-    found = select(x != x, lift(x, nan, x.dtype), x)
+    found = select(x != x, as_var(x, nan, x.dtype), x)
     if posinf is None and neginf is None and isinstance(nan, (int, float)) and abs(nan) <= largest:
         return clip(x, found, -largest, largest)
-    found = select(x == np.inf, lift(x, largest if posinf is None else posinf, x.dtype), found)
-    return select(x == -np.inf, lift(x, -largest if neginf is None else neginf, x.dtype), found)
+    found = select(x == np.inf, as_var(x, largest if posinf is None else posinf, x.dtype), found)
+    return select(x == -np.inf, as_var(x, -largest if neginf is None else neginf, x.dtype), found)
 
 
 @on_arrays("interp")

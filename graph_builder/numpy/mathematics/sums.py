@@ -11,7 +11,7 @@ from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, apply, sizes
 from graph_builder.errors import SignatureError
 from graph_builder.numpy.common.arguments import along, axis_of, flat_or_along
-from graph_builder.numpy.common.promotion import accumulator, lift, select, widened
+from graph_builder.numpy.common.promotion import accumulator, as_var, select, widened
 from graph_builder.numpy.common.reductions import masked, reduce_axes, reduce_exactly, replace_nan
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import AnyDType, Axes, Operand, op, xp
@@ -20,9 +20,9 @@ Combine = Callable[[Var, Var], Var]
 _LONGEST_UNROLLED = 256
 
 
-def _total(
+def _sum_or_product(
     op_type: str,
-    first: Var,
+    like: Var,
     a: Operand,
     axis: Axes = None,
     dtype: AnyDType = None,
@@ -31,7 +31,7 @@ def _total(
     initial: Operand | None = None,
     where: Operand = True,
 ) -> Var:
-    given = lift(first, a)
+    given = as_var(like, a)
     x, is_sum = accumulator(given, dtype), op_type == "ReduceSum"
     terms = masked(x, where, 0 if is_sum else 1)
     # float64 holds the sum of 2³⁷ integers of 16 bits.
@@ -39,20 +39,20 @@ def _total(
     total = (reduce_axes if is_small else reduce_exactly)(op_type, terms, axis, keepdims)
     if initial is None:
         return total
-    return total + lift(x, initial, x.dtype) if is_sum else total * lift(x, initial, x.dtype)
+    return total + as_var(x, initial, x.dtype) if is_sum else total * as_var(x, initial, x.dtype)
 
 
 def prefix_scan(combine: Combine, x: Var, axis: int) -> Var:
-    """Each element takes in the one 1 before it, then 2, then 4: few steps, each over the whole tensor."""
+    """A Hillis–Steele scan, in log2(n) steps: each element is combined with the one 1, 2, 4... before it."""
 
-    def step(total: Var, reach: Any) -> tuple[Var, Any]:
-        later = combine(total[along(axis, slice(-reach))], total[along(axis, slice(reach, None))])
-        return op.Concat(total[along(axis, slice(reach))], later, axis=axis).with_shape(x.shape), reach * 2
+    def step(total: Var, offset: Any) -> tuple[Var, Any]:
+        later = combine(total[along(axis, slice(-offset))], total[along(axis, slice(offset, None))])
+        return op.Concat(total[along(axis, slice(offset))], later, axis=axis).with_shape(x.shape), offset * 2
 
     length = sizes(x)[axis]
     state: tuple[Var, Any] = x, 1
     if not isinstance(length, int) or length > _LONGEST_UNROLLED:
-        total: Var = while_loop(lambda state: state[1] < length, lambda state: step(*state), (x, lift(x, 1)))[0]
+        total: Var = while_loop(lambda state: state[1] < length, lambda state: step(*state), (x, as_var(x, 1)))[0]
         return total
     while state[1] < length:
         state = step(*state)
@@ -71,7 +71,7 @@ def cumprod(a: Var, axis: int | None = None, dtype: AnyDType = None) -> Var:
     x, axis = flat_or_along(accumulator(a, dtype), None if a.ndim == 0 else axis)
     if x.dtype.kind != "f":
         return prefix_scan(xp.multiply, x, axis)
-    # After a 0 the product stays 0, even where a later stretch alone overflows, and 0 * inf would give NaN.
+    # After a 0 the product stays 0, even if the later elements' own product overflows, and 0 * inf would give NaN.
     wide = x.astype(np.float64)
     products = prefix_scan(xp.multiply, wide, axis)
     is_false_nan = xp.isnan(products) & (cumsum(wide * 0, axis) == 0)
@@ -81,14 +81,14 @@ def cumprod(a: Var, axis: int | None = None, dtype: AnyDType = None) -> Var:
 def _cumulative(
     running: Callable[..., Var],
     neutral: int,
-    first: Var,
+    like: Var,
     x: Operand,
     *,
     axis: int | None = None,
     dtype: AnyDType = None,
     include_initial: bool = False,
 ) -> Var:
-    x = xp.atleast_1d(lift(first, x))
+    x = xp.atleast_1d(as_var(like, x))
     if axis is None and x.ndim > 1:
         raise SignatureError("with more than one axis, axis= must say which.")
     axis = axis_of(x, axis or 0)
@@ -99,12 +99,12 @@ def _cumulative(
     return op.Concat(start, found, axis=axis)
 
 
-def _skipping_nan(name: str, neutral: int, first: Var, a: Operand, *args: object, **kwargs: object) -> Any:
-    return apply(first, name, (replace_nan(lift(first, a), neutral), *args), kwargs)
+def _skipping_nan(name: str, neutral: int, like: Var, a: Operand, *args: object, **kwargs: object) -> Any:
+    return apply(like, name, (replace_nan(as_var(like, a), neutral), *args), kwargs)
 
 
-implements("sum")(partial(_total, "ReduceSum"))
-implements("prod")(partial(_total, "ReduceProd"))
+implements("sum")(partial(_sum_or_product, "ReduceSum"))
+implements("prod")(partial(_sum_or_product, "ReduceProd"))
 
 
 implements("cumulative_sum")(partial(_cumulative, cumsum, 0))

@@ -12,7 +12,7 @@ from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.common.arguments import axis_of, one_of
 from graph_builder.numpy.common.assertions import require_equal
 from graph_builder.numpy.common.lookup_tables import count_below, lookup
-from graph_builder.numpy.common.promotion import lift, orderable, promoted, select
+from graph_builder.numpy.common.promotion import as_var, orderable, promoted, select
 from graph_builder.numpy.common.reductions import any_flag, check_not_empty, nan_flags, replace_nan, require_elements
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Axes, Operand, op
@@ -21,8 +21,8 @@ from graph_builder.numpy.indexing.selection import compress
 from graph_builder.numpy.sorting.sort import ranks
 
 
-def _arg_extreme(op_type: str, first: Var, a: Operand, axis: int | None = None, *, keepdims: bool = False) -> Var:
-    a = lift(first, a)
+def _arg_extreme(op_type: str, like: Var, a: Operand, axis: int | None = None, *, keepdims: bool = False) -> Var:
+    a = as_var(like, a)
     x, along = (a.ravel(), 0) if axis is None or a.ndim == 0 else (a, axis_of(a, axis))
     check_not_empty(x, along)
     index: Var = getattr(op, op_type)(orderable(op_type, x), axis=along, keepdims=int(keepdims))
@@ -34,10 +34,10 @@ def _arg_extreme(op_type: str, first: Var, a: Operand, axis: int | None = None, 
     return index.reshape([1] * len(sizes(a))) if keepdims and x is not a else index
 
 
-def _nan_arg_extreme(op_type: str, first: Var, a: Operand, axis: int | None = None, *, keepdims: bool = False) -> Var:
-    x = lift(first, a)
+def _nan_arg_extreme(op_type: str, like: Var, a: Operand, axis: int | None = None, *, keepdims: bool = False) -> Var:
+    x = as_var(like, a)
     numbers = replace_nan(x, np.inf if op_type == "ArgMin" else -np.inf)
-    found = _arg_extreme(op_type, first, numbers, axis, keepdims=keepdims)
+    found = _arg_extreme(op_type, like, numbers, axis, keepdims=keepdims)
     if x.dtype.kind != "f":
         return found
     return failing_unless((x == x).any(axis).all(), found, f"nan{op_type.lower()} needs a value that is not NaN")
@@ -49,7 +49,7 @@ for _op_type in ("ArgMax", "ArgMin"):
 
 
 @implements("nonzero")
-def nonzero(first: Var, a: Var) -> tuple[Var, ...]:
+def nonzero(like: Var, a: Var) -> tuple[Var, ...]:
     if a.shape == ():
         raise ShapeError("a scalar has no axis to give indices for.")
     found = true_indices(a.astype(bool))
@@ -67,11 +67,11 @@ def flatnonzero(a: Var) -> Var:
 
 
 @implements("where")
-def where(first: Var, condition: Operand, x: Operand | None = None, y: Operand | None = None) -> Var | tuple[Var, ...]:
+def where(like: Var, condition: Operand, x: Operand | None = None, y: Operand | None = None) -> Var | tuple[Var, ...]:
     if (x is None) != (y is None):
         raise SignatureError("numpy.where takes both of x and y, or neither.")
     check_truth(condition, "numpy.where")
-    flags = lift(first, condition, bool)
+    flags = as_var(like, condition, bool)
     return flags.nonzero() if x is None or y is None else select(flags, x, y)
 
 

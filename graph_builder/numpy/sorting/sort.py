@@ -12,13 +12,13 @@ from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import OutOfRangeError, ShapeError, warn
 from graph_builder.numpy.common.arguments import flat_or_along, one_of, size_list
 from graph_builder.numpy.common.assertions import require_equal
-from graph_builder.numpy.common.promotion import lift, orderable, restored
+from graph_builder.numpy.common.promotion import as_var, orderable, restored
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Count, Counts, op, xp
 from graph_builder.numpy.creation.ranges import arange
 from graph_builder.ops.composite.sort import Sort, guarded_top_k, nan_as_infinity
 
-_ALWAYS_SORTED = 256  # so many elements are put in order by a partition: it costs next to nothing
+_ALWAYS_SORTED = 256  # a partition sorts at least so many elements, which costs next to nothing
 
 
 def ranks(*arrays: Var) -> list[Var]:
@@ -33,12 +33,12 @@ def ranks(*arrays: Var) -> list[Var]:
 
 def top_k(x: Var, count: Count, axis: int, largest: bool, ordered: bool = True) -> tuple[Var, Var]:
     """The operator TopK, for keys that hold no NaN."""
-    values, places = guarded_top_k(orderable("TopK", x), count, axis, largest, ordered)
-    return restored(values, x.dtype), places
+    values, positions = guarded_top_k(orderable("TopK", x), count, axis, largest, ordered)
+    return restored(values, x.dtype), positions
 
 
 def _top_indices(x: Var, count: Count, axis: int, largest: bool) -> Var:
-    """Where the smallest or largest elements are, with NaN above infinity. ONNX gives NaN no place in TopK's order."""
+    """Where the smallest or largest elements are, with NaN above infinity. TopK's order of NaN is unspecified."""
     if x.dtype.kind != "f":
         return top_k(x, count, axis, largest)[1]
     is_nan = xp.isnan(wide := x.astype(np.float64))
@@ -51,12 +51,14 @@ def _top_indices(x: Var, count: Count, axis: int, largest: bool) -> Var:
 
 
 def _one_end(x: Var, count: Count, largest: bool) -> Var:
-    """`_top_indices` of the last axis. Moving NaN aside costs more than a short selection, so it waits for a tie."""
+    """`_top_indices` of the last axis. Moving NaN is slow, so it is done only if an infinity could tie with one."""
     exactly = partial(_top_indices, x, count, x.ndim - 1, largest)
     if x.dtype != np.float64:
         return exactly()
-    places: Var = cond((x == np.inf).any(), exactly, lambda: top_k(nan_as_infinity(x), count, x.ndim - 1, largest)[1])
-    return places
+    positions: Var = cond(
+        (x == np.inf).any(), exactly, lambda: top_k(nan_as_infinity(x), count, x.ndim - 1, largest)[1]
+    )
+    return positions
 
 
 def _stable_partition(goes_first: Var, axis: int) -> Var:
@@ -133,21 +135,25 @@ def argpartition(
     """One end of each row is found and sorted, and the other elements keep their order."""
     one_of("the kind of a partition", kind, "introselect")
     x, axis = flat_or_along(a, axis)
-    length, places = sizes(x)[axis], size_list(a, kth)
-    known = [place for place in places if not isinstance(place, Var)]
+    length, positions = sizes(x)[axis], size_list(a, kth)
+    known = [position for position in positions if not isinstance(position, Var)]
     if not dims.same(x.size, 0) and any(
-        dims.at_least(place, length) or dims.at_least(-place - 1, length) for place in known
+        dims.at_least(position, length) or dims.at_least(-position - 1, length) for position in known
     ):
         raise OutOfRangeError(f"kth={kth} is out of range for an axis of size {length}.")
-    for place in places:  # NumPy takes any kth for an empty array
-        if isinstance(place, Var) or not (dims.at_least(length - 1, place) and dims.at_least(place, -length)):
-            fits = (lift(x, place) < length) & (lift(x, place) >= -length)
-            x = failing_unless(fits | (lift(x, x.size) == 0), x, "partition needs a kth in range")
-    from_end = all(dims.at_least(-1, place) for place in known)
-    one_end = known and len(known) == len(places) and (from_end or all(dims.at_least(place, 0) for place in known))
+    for position in positions:  # NumPy takes any kth for an empty array
+        if isinstance(position, Var) or not (dims.at_least(length - 1, position) and dims.at_least(position, -length)):
+            fits = (as_var(x, position) < length) & (as_var(x, position) >= -length)
+            x = failing_unless(fits | (as_var(x, x.size) == 0), x, "partition needs a kth in range")
+    from_end = all(dims.at_least(-1, position) for position in known)
+    one_end = (
+        known and len(known) == len(positions) and (from_end or all(dims.at_least(position, 0) for position in known))
+    )
     if not one_end or dims.at_least(_ALWAYS_SORTED, length) or dtype_of(x).kind == "O":
         return argsort(x, axis, None, order)
-    count = dims.maximum(*(-place if from_end else place + 1 for place in known), dims.minimum(length, _ALWAYS_SORTED))
+    count = dims.maximum(
+        *(-position if from_end else position + 1 for position in known), dims.minimum(length, _ALWAYS_SORTED)
+    )
     count = count * dims.minimum(length, 1)  # NumPy takes any kth for an empty axis
     x = xp.moveaxis(x, axis, -1)
     end = _one_end(x, count, largest=from_end)

@@ -12,7 +12,7 @@ from graph_builder.dsl.var import Var, apply, dtype_of, sizes
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.common.arguments import axes_of
 from graph_builder.numpy.common.assertions import require_equal
-from graph_builder.numpy.common.promotion import inexact, lift, select
+from graph_builder.numpy.common.promotion import as_var, inexact, select
 from graph_builder.numpy.common.reductions import count_of, masked, reduce_axes, reduce_exactly, reduced_size
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import AnyDType, Axes, Number, Operand, xp
@@ -24,8 +24,8 @@ def mean(a: Var, axis: Axes = None, dtype: AnyDType = None, *, keepdims: bool = 
     x = inexact(a, dtype)
     if where is True and x.dtype.kind not in "biu" and (x.shape is None or at_least(reduced_size(x, axis), 1)):
         return reduce_axes("ReduceMean", x, axis, keepdims)
-    wide = x.astype(np.float32) if x.dtype == np.float16 else x  # the mean of nothing is NaN, and ReduceMean gives 0
-    count = lift(x, count_of(x, axis, keepdims, where), wide.dtype if wide.dtype.kind == "f" else np.float64)
+    wide = x.astype(np.float32) if x.dtype == np.float16 else x  # an empty mean is NaN, but ReduceMean gives 0
+    count = as_var(x, count_of(x, axis, keepdims, where), wide.dtype if wide.dtype.kind == "f" else np.float64)
     return (reduce_exactly("ReduceSum", masked(wide, where, 0), axis, keepdims) / count).astype(x.dtype)
 
 
@@ -71,7 +71,7 @@ def _variance(
     mean: Var | None,
     correction: Number | None,
 ) -> Var:
-    """In single precision at least: float16 can hold neither a large count nor a large sum of squares."""
+    """Computed in at least float32: float16 can hold neither a large count nor a large sum of squares."""
     is_plain = isinstance(ddof, (int, float)) and ddof == 0
     if correction is not None and not is_plain:
         raise SignatureError("ddof and correction are the same thing. Give one of them.")
@@ -80,7 +80,7 @@ def _variance(
     squares = centered * centered
     if is_plain and correction is None:
         return squares.mean(axis, keepdims=keepdims, where=where)
-    freedom = lift(x, count_of(x, axis, keepdims, where)) - (ddof if correction is None else correction)
+    freedom = as_var(x, count_of(x, axis, keepdims, where)) - (ddof if correction is None else correction)
     return squares.sum(axis, keepdims=keepdims, where=where) / xp.maximum(freedom, 0).astype(x.dtype)
 
 
@@ -90,7 +90,7 @@ def average(
 ) -> Var | tuple[Var, Var]:
     if weights is None:
         mean = a.mean(axis, keepdims=keepdims)
-        total = lift(a, count_of(a, axis), mean.dtype)
+        total = as_var(a, count_of(a, axis), mean.dtype)
     else:
         dtype = np.result_type(inexact(a).dtype, dtype_of(weights))
         weights = aligned_weights(weights, a, axis).astype(dtype)
@@ -109,17 +109,17 @@ def aligned_weights(weights: Var, a: Var, axis: Axes) -> Var:
     return xp.expand_dims(weights.transpose(np.argsort(axes)), [index for index in range(a.ndim) if index not in axes])
 
 
-def _skipping_nan(name: str, first: Var, a: Operand, *args: object, where: Operand = True, **kwargs: object) -> Any:
-    x = lift(first, a)
+def _skipping_nan(name: str, like: Var, a: Operand, *args: object, where: Operand = True, **kwargs: object) -> Any:
+    x = as_var(like, a)
     if dtype_of(x).kind == "f":
         where = x == x if where is True else (x == x) & where
-    return apply(first, name, (x, *args), {**kwargs, "where": where})
+    return apply(like, name, (x, *args), {**kwargs, "where": where})
 
 
-def _nan_variance(name: str, first: Var, a: Operand, *args: object, **kwargs: Any) -> Var:
+def _nan_variance(name: str, like: Var, a: Operand, *args: object, **kwargs: Any) -> Var:
     """With no more values than `ddof`, `var` divides by 0, and `nanvar` gives NaN."""
-    x, ddof = lift(first, a), kwargs.get("correction", kwargs.get("ddof"))
-    found: Var = _skipping_nan(name, first, x, *args, **kwargs)
+    x, ddof = as_var(like, a), kwargs.get("correction", kwargs.get("ddof"))
+    found: Var = _skipping_nan(name, like, x, *args, **kwargs)
     if ddof is None or x.dtype.kind != "f":
         return found
     along = {key: kwargs[key] for key in ("axis", "keepdims", "where") if key in kwargs}

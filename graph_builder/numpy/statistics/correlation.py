@@ -6,7 +6,7 @@ from graph_builder.dims import differ, same
 from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError
-from graph_builder.numpy.common.promotion import lift
+from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import AnyDType, Number, xp
 from graph_builder.numpy.statistics.averages import aligned_weights
@@ -27,7 +27,7 @@ def _covariances(m: Var, y: Var | None, rowvar: bool, ddof: Number, weights: lis
     both = frequencies if importances is None else importances if frequencies is None else frequencies * importances
     if both is None:
         x = x - x.mean(1, keepdims=True)
-        products, freedom = x @ x.T, lift(x, x.shape[1], dtype) - ddof
+        products, freedom = x @ x.T, as_var(x, x.shape[1], dtype) - ddof
     else:
         total = both.sum()
         total = failing_unless(total != 0, total, "cov needs weights whose sum is not zero")
@@ -51,7 +51,7 @@ def _squeezed(matrix: Var) -> Var:
         return matrix[0, 0]
     if differ(count, 1):
         return matrix
-    return failing_unless(lift(matrix, count) != 1, matrix, "the cov of one variable needs that number to be fixed")
+    return failing_unless(as_var(matrix, count) != 1, matrix, "the cov of one variable needs that number to be fixed")
 
 
 @on_arrays("cov")

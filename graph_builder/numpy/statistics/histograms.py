@@ -13,7 +13,7 @@ from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import DTypeError, ShapeError, SignatureError, UnsupportedError, some_of
 from graph_builder.numpy.common.assertions import require_at_least, require_equal
 from graph_builder.numpy.common.lookup_tables import count_below, lookup, totals_by_index
-from graph_builder.numpy.common.promotion import common_dtype, inexact, lift, promoted, select
+from graph_builder.numpy.common.promotion import as_var, common_dtype, inexact, promoted, select
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Count, Operand, op, xp
 from graph_builder.numpy.creation.ranges import linspace
@@ -21,7 +21,7 @@ from graph_builder.numpy.sorting.search import searchsorted
 
 
 def _weighted_by(x: Var, weights: Var | None) -> Var:
-    """`x`, if the weights have its shape."""
+    """`x`, guarded by a check that the weights have its shape."""
     if weights is None:
         return x
     if len(sizes(weights)) != len(sizes(x)) or any(map(differ, weights.shape, x.shape)):
@@ -57,7 +57,7 @@ def _ends(x: Var, span: Sequence[Any] | None) -> tuple[Any, Any]:
     ends = (values.min(initial=np.inf), values.max(initial=-np.inf)) if span is None else span
     low, high = promoted(x, [*ends, 0.5])[:2]
     if span is None and not at_least(x.size, 1):
-        is_empty = lift(x, x.size) == 0
+        is_empty = as_var(x, x.size) == 0
         low, high = select(is_empty, 0, low), select(is_empty, 1, high)
     low = failing_unless(xp.isfinite(low) & xp.isfinite(high) & (low <= high), low, "histogram needs a finite range")
     margin = (low == high).astype(low.dtype) / 2
@@ -84,14 +84,14 @@ _WIDTHS: dict[str, Callable[[Var, Var, Var], Var]] = {
 def _estimated_count(x: Var, rule: str, length: Var | float) -> Var:
     if rule not in _WIDTHS:
         raise UnsupportedError(f"bins={rule!r} is not supported on a Var. It has {some_of(_WIDTHS, 7)}.")
-    values, n = inexact(x), lift(x, x.size)
+    values, n = inexact(x), as_var(x, x.size)
     width = _WIDTHS[rule](values, n.astype(np.float64), values.max(initial=-np.inf) - values.min(initial=np.inf))
     return select(width > 0, xp.ceil(length / (width if x.dtype.kind == "f" else xp.maximum(width, 1))), 1).astype(int)
 
 
 def _edges(x: Var, bins: Any, span: Sequence[Any] | None, in_type_of_data: bool = True) -> Var:
     if not _is_count(bins):
-        edges = lift(x, bins)
+        edges = as_var(x, bins)
         known = edges.constant
         if edges.ndim != 1 or (known is not None and (known[:-1] > known[1:]).any()):
             raise ShapeError("the edges of the bins must lie along one axis, and must not fall.")
@@ -104,7 +104,7 @@ def _edges(x: Var, bins: Any, span: Sequence[Any] | None, in_type_of_data: bool 
     if isinstance(bins, str):
         bins = _estimated_count(x.ravel() if span is None else x[(x >= low) & (x <= high)], bins, high - low)
     dtype = common_dtype([low, high, 0.5, x]) if in_type_of_data else None
-    edges = lift(x, linspace(x, low, high, bins + 1, dtype=dtype))
+    edges = as_var(x, linspace(x, low, high, bins + 1, dtype=dtype))
     return require_at_least(edges, edges.shape[0], 2, "histogram needs a positive number of bins")
 
 
@@ -114,7 +114,7 @@ def _bin_of(x: Var, edges: Var, are_even: bool) -> Var:
     count = edges.shape[0] - 1
     if not are_even or x.dtype == np.float16 or not at_least(100_000, count):
         return count_below(edges, x, or_equal=True) - (x == edges[-1])
-    # Division finds the bin but for rounding, which a comparison with its two edges mends.
+    # Division finds the bin up to rounding. Comparing with that bin's two edges corrects it.
     guess = (x - edges[0]) * (count / (edges[-1] - edges[0]))
     guess = select(guess == guess, guess, 0).clip(0, count - 1).astype(np.int64)  # NaN has no cast to an integer
     found: Var = guess + (x >= lookup(edges, guess)) + (x >= lookup(edges[1:], guess)) - (x == edges[-1])
@@ -143,22 +143,22 @@ def histogram(
 
 @implements("histogramdd")
 def histogramdd(
-    first: Var,
+    like: Var,
     sample: Operand,
     bins: Any = 10,
     range: Any = None,
     density: bool | None = None,
     weights: Operand | None = None,
 ) -> tuple[Var, list[Var]]:
-    columns = list(xp.atleast_2d(lift(first, sample) if isinstance(sample, (list, tuple)) else lift(first, sample).T))
+    columns = list(xp.atleast_2d(as_var(like, sample) if isinstance(sample, (list, tuple)) else as_var(like, sample).T))
     bins, spans = [bins] * len(columns) if _is_count(bins) else bins, [None] * len(columns) if range is None else range
     if len(bins) != len(columns) or len(spans) != len(columns):
         raise ShapeError(f"bins and range must have an entry for each of the {len(columns)} coordinates.")
     edges = [_edges(*each, in_type_of_data=False) for each in zip(columns, bins, spans, strict=True)]
-    shape, index = [each.shape[0] + 1 for each in edges], lift(first, 0)
+    shape, index = [each.shape[0] + 1 for each in edges], as_var(like, 0)
     for column, each, size in zip(columns, edges, shape, strict=True):
         index = index * size + _bin_of(column, each, are_even=False)
-    terms = None if weights is None else lift(first, weights, np.float64)
+    terms = None if weights is None else as_var(like, weights, np.float64)
     index = _weighted_by(index, terms)
     counts = totals_by_index(index, math.prod(shape), terms).reshape(shape)[(slice(1, -1),) * len(shape)]
     counts = counts.astype(np.float64)
@@ -175,7 +175,7 @@ def histogram2d(
 ) -> tuple[Var, ...]:
     is_pair = not _is_count(bins) and same(bins.shape[0] if isinstance(bins, Var) else len(bins), 2)
     if isinstance(bins, Var) and bins.ndim == 1 and not is_pair and not differ(bins.shape[0], 2):
-        bins = failing_unless(lift(x, bins.shape[0]) != 2, bins, "a pair of counts of bins needs a fixed length")
+        bins = failing_unless(as_var(x, bins.shape[0]) != 2, bins, "a pair of counts of bins needs a fixed length")
     counts, edges = histogramdd(x, [x, y], bins if is_pair else [bins, bins], range, density, weights)
     return counts, *edges
 
@@ -190,9 +190,9 @@ def digitize(x: Var, bins: Var, right: bool = False) -> Var:
         goes_back = select(is_falling, bins[1:] > bins[:-1], bins[1:] < bins[:-1]).any()
         is_falling = failing_unless(~goes_back, is_falling, "digitize needs bins that rise or fall")
         found = searchsorted(select(is_falling, bins[::-1], bins), x, side)
-        return found * select(is_falling, -1, 1) + is_falling * lift(x, bins.shape[0])
+        return found * select(is_falling, -1, 1) + is_falling * as_var(x, bins.shape[0])
     if not (edges[1:] < edges[:-1]).any():
         return searchsorted(bins, x, side)
     if (edges[1:] > edges[:-1]).any():
         raise ShapeError("the bins must rise or fall, and not do both.")
-    return len(edges) - searchsorted(lift(x, edges[::-1]), x, side)
+    return len(edges) - searchsorted(as_var(x, edges[::-1]), x, side)

@@ -13,7 +13,7 @@ from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import SignatureError
 from graph_builder.numpy.common.arguments import axes_of, flag, size_list
-from graph_builder.numpy.common.promotion import holds_unknowns, inexact, kind_of, lift, select
+from graph_builder.numpy.common.promotion import as_var, contains_symbolic, inexact, kind_of, select
 from graph_builder.numpy.common.registration import dtype_from_numpy, on_arrays
 from graph_builder.numpy.common.static_types import Axes, Operand, xp
 from graph_builder.numpy.sorting.sort import top_k
@@ -44,7 +44,7 @@ _POSITIONS: dict[str, Callable[[Any, Any], Any]] = {
     "median_unbiased": _plotting_position(1 / 3, 1 / 3),
     "normal_unbiased": _plotting_position(3 / 8, 3 / 8),
 }
-_WITHOUT_FRACTIONS = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
+_DISCRETE_METHODS = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
 
 
 def _as_rows(x: Var, axis: Axes) -> tuple[Var, list[Any]]:
@@ -56,7 +56,7 @@ def _as_rows(x: Var, axis: Axes) -> tuple[Var, list[Any]]:
 
 
 def _selected(rows: Var, low: Any, high: Any) -> tuple[Var, Var]:
-    """What a sort would put at neighbouring places. A TopK that need not sort takes linear time."""
+    """The order statistics `low` and `high`, by selection: an unsorted TopK takes linear time."""
     pairs = []
     for at in range(low.shape[0]):
         last, gap = size_list(rows, [high[at], (high - low)[at]])
@@ -69,30 +69,30 @@ def _selected(rows: Var, low: Any, high: Any) -> tuple[Var, Var]:
 def _neighbours(rows: Var, q: Var | Array, method: str, skip_nan: bool) -> tuple[Var, Var, Any]:
     """The values on both sides of each quantile, along the last axis, and how far it lies from the lower one."""
     length, has_nan = rows.shape[-1], dtype_of(rows).kind == "f"
-    count: Any = length if isinstance(length, int) else lift(rows, length, np.float64)
+    count: Any = length if isinstance(length, int) else as_var(rows, length, np.float64)
     if skip_nan and has_nan:
         count = (rows == rows).sum(-1, keepdims=True).astype(np.float64)
     position = np.maximum(np.minimum(_POSITIONS[method](count, q), count - 1), 0)
     low = np.floor(position).astype(np.int64)
-    high = low if method in _WITHOUT_FRACTIONS else np.minimum(low + 1, np.maximum(count - 1, 0)).astype(np.int64)
+    high = low if method in _DISCRETE_METHODS else np.minimum(low + 1, np.maximum(count - 1, 0)).astype(np.int64)
     if skip_nan and has_nan:
         ordered = xp.sort(rows)
-        below, above = (xp.take_along_axis(ordered, place, -1) for place in (low, high))
+        below, above = (xp.take_along_axis(ordered, index, -1) for index in (low, high))
         return below, above, position - low
-    keys = select(xp.isnan(rows), 0, rows) if has_nan else rows  # TopK has no place for NaN, which spoils its row
+    keys = select(xp.isnan(rows), 0, rows) if has_nan else rows  # TopK cannot order NaN; such rows are set below
     if isinstance(q.size, int) and 0 < q.size <= _MOST_SELECTED and not at_least(_LONGEST_SORTED, length):
         below, above = _selected(keys, low, high)
     else:
         ordered = top_k(keys, length, rows.ndim - 1, largest=False)[0]
         below, above = ordered[..., low], ordered[..., high]
     if has_nan:
-        is_spoiled = xp.isnan(rows).any(-1, keepdims=True)
-        below, above = select(is_spoiled, np.nan, below), select(is_spoiled, np.nan, above)
+        is_nan_row = xp.isnan(rows).any(-1, keepdims=True)
+        below, above = select(is_nan_row, np.nan, below), select(is_nan_row, np.nan, above)
     return below, above, position - low
 
 
 def _never_empty(rows: Var) -> Var:
-    """With one NaN in place of no values, so that the result is NaN."""
+    """Pads empty rows with one NaN, so that their result is NaN."""
     length = rows.shape[-1]
     if at_least(length, 1):
         return rows
@@ -109,27 +109,27 @@ def _weighted(rows: Var, weights: Var, q: Var, skip_nan: bool) -> Var:
     is_usable = is_usable | (ordered[..., :1] != ordered[..., :1]) if skip_nan else is_usable
     whole = failing_unless((weights >= 0).all() & is_usable.all(), whole, "quantile needs positive and finite weights")
     shares = (totals / whole)[..., None, :]
-    places = ((shares < q[:, None]) | (shares == 0)).sum(-1)
-    found = xp.take_along_axis(ordered, xp.minimum(places, rows.shape[-1] - 1), -1)
+    positions = ((shares < q[:, None]) | (shares == 0)).sum(-1)
+    found = xp.take_along_axis(ordered, xp.minimum(positions, rows.shape[-1] - 1), -1)
     return found if skip_nan or rows.dtype.kind != "f" else select(xp.isnan(ordered[..., -1:]), np.nan, found)
 
 
 def _quantile(
     name: str,
-    first: Var,
+    like: Var,
     a: Operand,
     q: Operand,
     axis: Axes = None,
     *,
-    overwrite_input: bool = False,  # it only allows NumPy to spoil the input
+    overwrite_input: bool = False,  # it only permits NumPy to overwrite the input
     method: str = "linear",
     keepdims: bool = False,
     weights: Operand | None = None,
 ) -> Var:
     if weights is not None and method != "inverted_cdf":
         raise SignatureError("as in NumPy, weights need method='inverted_cdf'.")
-    x = lift(first, a)
-    q = lift(first, q) if isinstance(q, (Var, Dim)) or holds_unknowns(q) else q
+    x = as_var(like, a)
+    q = as_var(like, q) if isinstance(q, (Var, Dim)) or contains_symbolic(q) else q
     dtype = dtype_from_numpy(getattr(np, name), x, q, method=method)
     fractions = (q if isinstance(q, Var) else np.asarray(q)).astype(np.float64) / (100 if "percent" in name else 1)
     rows, kept = _as_rows(x, axis)
@@ -137,27 +137,27 @@ def _quantile(
     if isinstance(fractions, Var):
         fractions = failing_unless(((fractions >= 0) & (fractions <= 1)).all(), fractions, f"{name} needs q in range")
     if weights is not None:
-        shares = _as_rows(xp.broadcast_to(aligned_weights(lift(x, weights, np.float64), x, axis), x.shape), axis)[0]
-        found = _weighted(rows, shares, lift(x, fractions.ravel()), skips_nan)
+        shares = _as_rows(xp.broadcast_to(aligned_weights(as_var(x, weights, np.float64), x, axis), x.shape), axis)[0]
+        found = _weighted(rows, shares, as_var(x, fractions.ravel()), skips_nan)
     else:
         rows = _never_empty(rows) if skips_nan and dtype.kind == "f" else rows
         below, above, part = _neighbours(rows, fractions.ravel(), method, skips_nan)
         found = below.astype(dtype)
         is_end = method == "linear" and "quantile" in name and np.dtype(kind_of(q)).kind != "f"
-        if method not in _WITHOUT_FRACTIONS and not is_end:  # from the nearer value, so that both ends are exact
-            part, gap = lift(x, part, dtype), above.astype(dtype) - found
+        if method not in _DISCRETE_METHODS and not is_end:  # from the nearer value, so that both ends are exact
+            part, gap = as_var(x, part, dtype), above.astype(dtype) - found
             found = select(part < 0.5, found + gap * part, above.astype(dtype) - gap * (1 - part))
     return xp.moveaxis(found, -1, 0).reshape((*fractions.shape, *(kept if flag(keepdims) else rows.shape[:-1])))
 
 
 def _median(
-    skip_nan: bool, first: Var, a: Operand, axis: Axes = None, *, overwrite_input: bool = False, keepdims: bool = False
+    skip_nan: bool, like: Var, a: Operand, axis: Axes = None, *, overwrite_input: bool = False, keepdims: bool = False
 ) -> Var:
-    rows, kept = _as_rows(lift(first, a), axis)
+    rows, kept = _as_rows(as_var(like, a), axis)
     below, above, part = _neighbours(_never_empty(rows), np.array([0.5]), "linear", skip_nan)
     dtype = rows.dtype if rows.dtype.kind == "f" else np.float64
     below, above = (end.astype(np.promote_types(dtype, np.float32)) for end in (below, above))
-    middle = select(lift(rows, part == 0), below, (below + above) / 2)
+    middle = select(as_var(rows, part == 0), below, (below + above) / 2)
     return middle.astype(dtype).reshape(kept if flag(keepdims) else rows.shape[:-1])
 
 

@@ -13,7 +13,7 @@ from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, apply, dtype_of
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.common.arguments import along, axes_of, axis_of
-from graph_builder.numpy.common.promotion import lift, select
+from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.common.reductions import mask_for
 from graph_builder.numpy.common.registration import dtype_from_numpy
 from graph_builder.numpy.common.static_types import AnyDType, Axes, Operand, op, xp
@@ -34,40 +34,40 @@ _REDUCTIONS = {
 }
 
 
-def _one_by_one(combine: Combine, x: Var, axis: int) -> Var:
+def _sequential_scan(combine: Combine, x: Var, axis: int) -> Var:
     def step(state: tuple[Var, Var], row: Var) -> tuple[tuple[Var, bool], Var]:
         total = select(state[1], row, combine(state[0], row))
         return (total, False), total
 
     rows = xp.moveaxis(x, axis, 0)
-    blank = xp.ones_like(x, shape=rows.shape[1:])  # dividing by a 0 would put NaN into the gradient
-    padded = op.Concat(rows, blank[None], axis=0)  # onnxruntime cannot scan nothing
-    return xp.moveaxis(scan(step, (blank, lift(x, True)), padded)[1][:-1], 0, axis)
+    dummy = xp.ones_like(x, shape=rows.shape[1:])  # dividing by a 0 would put NaN into the gradient
+    padded = op.Concat(rows, dummy[None], axis=0)  # onnxruntime fails on a Scan of length 0
+    return xp.moveaxis(scan(step, (dummy, as_var(x, True)), padded)[1][:-1], 0, axis)
 
 
-def _in_type_of(method: Callable[..., Any], x: Var, dtype: AnyDType) -> Var:
+def _in_result_dtype(method: Callable[..., Any], x: Var, dtype: AnyDType) -> Var:
     return x.astype(dtype_from_numpy(method, x.ravel(), dtype=dtype))
 
 
-def _accumulate(name: str, first: Var, array: Operand, axis: int = 0, dtype: AnyDType = None) -> Var:
+def _accumulate(name: str, like: Var, array: Operand, axis: int = 0, dtype: AnyDType = None) -> Var:
     ufunc = getattr(np, name)
-    x = _in_type_of(ufunc.accumulate, lift(first, array), dtype)
+    x = _in_result_dtype(ufunc.accumulate, as_var(like, array), dtype)
     if name in ("add", "multiply"):
         return (cumsum if name == "add" else cumprod)(x, axis_of(x, axis), x.dtype)
-    return (prefix_scan if name in _ASSOCIATIVE else _one_by_one)(ufunc, x, axis_of(x, axis))
+    return (prefix_scan if name in _ASSOCIATIVE else _sequential_scan)(ufunc, x, axis_of(x, axis))
 
 
-def _reduce(name: str, first: Var, array: Operand, axis: Axes = 0, dtype: AnyDType = None, **keywords: Any) -> Any:
+def _reduce(name: str, like: Var, array: Operand, axis: Axes = 0, dtype: AnyDType = None, **keywords: Any) -> Any:
     ufunc = getattr(np, name)
     if name == "add":
-        return apply(first, "sum", (array, axis, dtype), keywords)
-    x = _in_type_of(ufunc.reduce, lift(first, array), dtype)
+        return apply(like, "sum", (array, axis, dtype), keywords)
+    x = _in_result_dtype(ufunc.reduce, as_var(like, array), dtype)
     if name in _REDUCTIONS:
-        return apply(first, _REDUCTIONS[name], (x, axis), keywords).astype(x.dtype)
-    return _reduce_in_steps(ufunc, x, axis, **keywords)
+        return apply(like, _REDUCTIONS[name], (x, axis), keywords).astype(x.dtype)
+    return _reduce_by_scan(ufunc, x, axis, **keywords)
 
 
-def _reduce_in_steps(
+def _reduce_by_scan(
     ufunc: np.ufunc,
     x: Var,
     axis: Axes,
@@ -92,8 +92,8 @@ def _reduce_in_steps(
     return x if keepdims else x.squeeze(tuple(axes))
 
 
-def _reduceat(name: str, first: Var, array: Operand, indices: Operand, axis: int = 0, dtype: AnyDType = None) -> Var:
-    x, starts = lift(first, array), lift(first, indices, np.int64)
+def _reduceat(name: str, like: Var, array: Operand, indices: Operand, axis: int = 0, dtype: AnyDType = None) -> Var:
+    x, starts = as_var(like, array), as_var(like, indices, np.int64)
     axis = axis_of(x, axis)
     starts = failing_unless(((starts >= 0) & (starts < x.shape[axis])).all(), starts, "reduceat needs indices in range")
     stops = op.Concat(starts, [x.shape[axis]], axis=0)[1:].with_shape(starts.shape)
@@ -104,9 +104,9 @@ def _reduceat(name: str, first: Var, array: Operand, indices: Operand, axis: int
     return xp.moveaxis(scan(segment, None, (starts, xp.maximum(stops, starts + 1)))[1], 0, axis)
 
 
-def _outer(name: str, first: Var, a: Operand, b: Operand, **keywords: object) -> Any:
-    a, b = lift(first, a), lift(first, b)
-    return apply(first, name, (a[(..., *[None] * b.ndim)], b), keywords)
+def _outer(name: str, like: Var, a: Operand, b: Operand, **keywords: object) -> Any:
+    a, b = as_var(like, a), as_var(like, b)
+    return apply(like, name, (a[(..., *[None] * b.ndim)], b), keywords)
 
 
 _METHODS: dict[str, Callable[..., Any]] = {

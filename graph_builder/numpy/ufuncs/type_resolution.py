@@ -10,7 +10,7 @@ from graph_builder.dims import Dim
 from graph_builder.dsl.numpy_dispatch import FUNCTIONS
 from graph_builder.dsl.var import ComplexOperandError, Var, apply
 from graph_builder.errors import DTypeError
-from graph_builder.numpy.common.promotion import kind_of, lift, select
+from graph_builder.numpy.common.promotion import as_var, kind_of, select
 from graph_builder.numpy.common.static_types import AnyDType, Casting, Operand, op, xp
 
 COMPARISONS = {
@@ -25,7 +25,7 @@ _FOR_BOOLS = {"subtract": " Use ^, or np.logical_xor.", "negative": " Use ~, or 
 
 
 def _numpy_ufunc(name: str, count: int = 1) -> np.ufunc:
-    """The ufunc that says which types to compute in. SciPy's promote as NumPy's functions of real analysis do."""
+    """The NumPy ufunc that resolves the dtypes. SciPy's ufuncs promote as `np.exp` and `np.hypot` do."""
     ufunc: np.ufunc = getattr(np, name, np.exp if count == 1 else np.hypot)
     return ufunc
 
@@ -33,7 +33,7 @@ def _numpy_ufunc(name: str, count: int = 1) -> np.ufunc:
 def _call(
     name: str,
     kernel: Callable[..., Any],
-    first: Var,
+    like: Var,
     *operands: Any,
     dtype: AnyDType = None,
     casting: Casting = "same_kind",
@@ -45,15 +45,15 @@ def _call(
         return getattr(op, (_DIRECT | COMPARISONS)[name])(*operands)
     kinds = [kind_of(each) for each in operands]
     if any(getattr(kind, "kind", "") in ("O", "U") for kind in kinds):
-        return apply(first, f"strings.{name}", operands)
+        return apply(like, f"strings.{name}", operands)
     if any(np.dtype(kind).kind == "c" for kind in (*kinds, dtype)):
         raise ComplexOperandError
     dtypes = _operand_types(_numpy_ufunc(name, len(operands)), tuple(kinds), dtype and np.dtype(dtype), casting)
     if name in (*COMPARISONS, "not_equal"):
-        if (outcome := _compared_by_value(name, first, operands, dtypes)) is not None:
+        if (outcome := _compared_by_value(name, like, operands, dtypes)) is not None:
             return outcome
         dtypes = (_comparable(operands, dtypes),) * 2
-    result = kernel(*(lift(first, each, wanted) for each, wanted in zip(operands, dtypes, strict=True)))
+    result = kernel(*(as_var(like, each, wanted) for each, wanted in zip(operands, dtypes, strict=True)))
     return _exact_at_powers(result) if name in ("log2", "log10") and np.dtype(kinds[0]).kind in "iu" else result
 
 
@@ -69,23 +69,23 @@ def _operand_types(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: AnyDType, cas
 
 
 def _exact_at_powers(log: Var) -> Var:
-    """The logarithm of an integer is often rounded up or down next, where log(1000) / log(10) < 3 would show."""
+    """Snaps to a whole number within rounding error: log(1000) / log(10) < 3, and users often take the floor."""
     whole = op.Round(log)
     return select(abs(log - whole) <= whole * float(np.finfo(log.dtype).eps), whole, log)
 
 
-def _compared_by_value(name: str, first: Var, operands: tuple[Any, ...], dtypes: tuple[Any, ...]) -> Var | None:
-    """NumPy compares integers by value. This is for those that no one integer type holds, and None for the others."""
+def _compared_by_value(name: str, like: Var, operands: tuple[Any, ...], dtypes: tuple[Any, ...]) -> Var | None:
+    """NumPy compares integers by value. This handles operands with no common integer type, else gives None."""
     if any(dtype.kind not in "iu" for dtype in dtypes):
         return None
     compare = getattr(np, name)
     for side, (each, dtype) in enumerate(zip(operands, dtypes, strict=True)):
         if type(each) is int and not np.iinfo(dtype).min <= each <= np.iinfo(dtype).max:
             outcome = compare(0.0, each) if side else compare(each, 0.0)
-            return xp.full_like(lift(first, operands[1 - side]), outcome, bool)
+            return xp.full_like(as_var(like, operands[1 - side]), outcome, bool)
     if np.result_type(*dtypes).kind != "f":
         return None
-    a, b = (lift(first, each, dtype) for each, dtype in zip(operands, dtypes, strict=True))
+    a, b = (as_var(like, each, dtype) for each, dtype in zip(operands, dtypes, strict=True))
     is_negative, outcome = (a < 0, compare(-1, 0)) if a.dtype.kind == "i" else (b < 0, compare(0, -1))
     unsigned: Var = compare(a.astype(np.uint64), b.astype(np.uint64))
     return unsigned | is_negative if outcome else unsigned & ~is_negative
