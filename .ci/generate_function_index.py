@@ -6,6 +6,8 @@ from collections import defaultdict
 from importlib import import_module
 from pathlib import Path
 
+from freshness import write_or_check
+
 from graph_builder.dsl.numpy_dispatch import FUNCTIONS
 
 PACKAGE = Path(__file__).parents[1] / "graph_builder"
@@ -51,7 +53,4 @@ def source() -> str:
 
 
 if __name__ == "__main__":
-    if "--check" not in sys.argv:
-        TARGET.write_text(source())
-    elif TARGET.read_text() != source():
-        sys.exit(f"{TARGET.name} is out of date. Run `make generated`.")
+    write_or_check(TARGET, source())

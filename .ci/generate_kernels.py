@@ -1,9 +1,9 @@
 """Writes the table of onnxruntime's CPU kernels. With --check, it fails if that file is out of date."""
 
 import json
-import sys
 from pathlib import Path
 
+from freshness import write_or_check
 from onnx import TensorProto
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
@@ -26,7 +26,4 @@ def table() -> str:
 
 
 if __name__ == "__main__":
-    if "--check" not in sys.argv:
-        TARGET.write_text(table())
-    elif TARGET.read_text() != table():
-        sys.exit(f"{TARGET.name} is out of date. Run `make generated`.")
+    write_or_check(TARGET, table())

@@ -1,10 +1,11 @@
 """Writes the manual's list of NumPy's functions from their index. With --check, fails if the page is out of date."""
 
-import sys
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
+
+from freshness import write_or_check
 
 from graph_builder.dsl.numpy_dispatch import INSTEAD, public_name
 from graph_builder.function_index import MODULES
@@ -62,7 +63,4 @@ def page() -> str:
 
 
 if __name__ == "__main__":
-    if "--check" not in sys.argv:
-        TARGET.write_text(page())
-    elif TARGET.read_text() != page():
-        sys.exit(f"{TARGET.name} is out of date. Run `make generated`.")
+    write_or_check(TARGET, page())

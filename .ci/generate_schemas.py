@@ -1,10 +1,10 @@
 """Writes the table of onnxruntime's own operators. With --check, it fails if that file is out of date."""
 
 import json
-import sys
 from pathlib import Path
 from typing import Any
 
+from freshness import write_or_check
 from onnx import AttributeProto, defs, helper
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
@@ -45,7 +45,4 @@ def table() -> str:
 
 
 if __name__ == "__main__":
-    if "--check" not in sys.argv:
-        TARGET.write_text(table())
-    elif TARGET.read_text() != table():
-        sys.exit(f"{TARGET.name} is out of date. Run `make generated`.")
+    write_or_check(TARGET, table())

@@ -1,8 +1,8 @@
 """Writes graph_builder/dsl/operators.pyi from onnx.defs. With --check, it fails if that file is out of date."""
 
-import sys
 from pathlib import Path
 
+from freshness import write_or_check
 from onnx import AttributeProto
 
 from graph_builder.schemas import ML_DOMAIN, Schema, history, operator_names
@@ -105,7 +105,4 @@ def stubs() -> str:
 
 
 if __name__ == "__main__":
-    if "--check" not in sys.argv:
-        TARGET.write_text(stubs())
-    elif TARGET.read_text() != stubs():
-        sys.exit(f"{TARGET.name} is out of date. Run `make generated`.")
+    write_or_check(TARGET, stubs())

@@ -7,7 +7,7 @@ and in brackets the ratio to onnx.helper with `infer_shapes`. A dash marks a too
 from pathlib import Path
 
 from builders import BASELINE, BUILDERS, by_var, make_blocks
-from measuring import cpu_seconds, in_new_process, in_turns, peak_megabytes, table
+from harness import cpu_seconds, in_new_process, in_turns, peak_megabytes, table
 
 WORKLOADS = {
     "1,000": (1_000, False),

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from measuring import table
+from harness import table
 
 import graph_builder as gb
 from graph_builder import op

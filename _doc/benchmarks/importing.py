@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 
-from measuring import table
+from harness import table
 
 import graph_builder
 

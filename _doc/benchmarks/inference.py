@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import onnx
-from measuring import table
+from harness import table
 from models import samples
 
 import graph_builder as gb

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from measuring import in_new_process, peak_megabytes, table
+from harness import in_new_process, peak_megabytes, table
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from measuring import cpu_seconds, table
+from harness import cpu_seconds, table
 from models import folder
 
 import graph_builder as gb

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from measuring import table
+from harness import table
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 import graph_builder as gb

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from measuring import cpu_seconds, in_turns, table
+from harness import cpu_seconds, in_turns, table
 from models import samples
 
 import graph_builder as gb

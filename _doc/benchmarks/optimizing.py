@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from measuring import cpu_seconds, in_new_process, in_turns, peak_megabytes, table
+from harness import cpu_seconds, in_new_process, in_turns, peak_megabytes, table
 from models import Sample, samples, session
 
 OURS, OURS_AT_23 = "graph_builder", "with opset=23"

@@ -13,7 +13,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from measuring import in_new_process, table
+from harness import in_new_process, table
 from models import folder
 from quantized_models import Result, feeds, mean, measure, ours, peer
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from measuring import cpu_seconds, in_new_process, peak_megabytes, table
+from harness import cpu_seconds, in_new_process, peak_megabytes, table
 from onnx import TensorProto, helper
 
 import graph_builder as gb

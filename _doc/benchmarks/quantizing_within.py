@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from measuring import in_new_process, table
+from harness import in_new_process, table
 from models import folder
 from quantized_models import mean, measure, ours
 

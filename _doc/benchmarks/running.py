@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from measuring import in_new_process, table
+from harness import in_new_process, table
 from models import folder
 
 _ROUNDS, _SECONDS = 9, 10

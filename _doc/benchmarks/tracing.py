@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from measuring import cpu_seconds, table
+from harness import cpu_seconds, table
 from routines import ROUTINES, Routine
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 

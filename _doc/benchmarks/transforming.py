@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from measuring import cpu_seconds, table
+from harness import cpu_seconds, table
 
 import graph_builder as gb
 

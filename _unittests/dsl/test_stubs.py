@@ -44,7 +44,8 @@ gb.op.Concat(x, x)  # axis
 
 
 @pytest.mark.skipif(not onnx.__version__.startswith("1.24."), reason="the stub is generated from onnx 1.24")
-def test_the_stub_is_fresh():
+def test_the_stub_is_fresh(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / ".ci")
     generator = runpy.run_path(str(ROOT / ".ci" / "generate_stubs.py"))
     assert generator["TARGET"].read_text() == generator["stubs"]()
 

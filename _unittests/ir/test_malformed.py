@@ -1,7 +1,7 @@
 import numpy as np
 import onnx
 import pytest
-from damaging import raw_errors
+from model_fuzzer import raw_errors
 from onnx import TensorProto, helper, numpy_helper
 from oracle import INVALID, VALID, assert_close, op_types, parse, read_case, run
 

@@ -17,10 +17,15 @@ def located(error: GraphBuilderError, what: str, scope: str, operands: Sequence[
     formals, names = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
     table = "".join(f"\n  {formal:<{formals}} {name:<{names}}  {type_}" for formal, name, type_ in rows)
     where = f" in scope {scope[:-1]!r}" if scope else ""
-    reason = getattr(error, "reason", str(error))  # a lowering's inner call has located it already
+    reason = reason_of(error)  # a lowering's inner call may have located it already
     result = type(error)(f"{what}{where}: {reason}{table}")
     vars(result)["reason"] = reason
     return result
+
+
+def reason_of(error: GraphBuilderError) -> str:
+    """An error's message without the context that `located` has added."""
+    return getattr(error, "reason", str(error))
 
 
 def is_located(error: GraphBuilderError) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.error_context import reason_of
 from graph_builder.emit.inline import inline_calls
 from graph_builder.emit.opsets.bodies import state_types, write_body
 from graph_builder.emit.opsets.op_writer import writer_for
@@ -88,8 +89,7 @@ def expand_domains(model: Model, domains: Collection[str]) -> None:
         return domain in named if named and domain else (not named or "" in named) and not is_standard(model, node)
 
     for node, error in expand(model, is_asked).items():
-        reason = getattr(error, "reason", error)
-        raise type(error)(f"{node.label} of the domain {node.domain!r} cannot be expanded: {reason}")
+        raise type(error)(f"{node.label} of the domain {node.domain!r} cannot be expanded: {reason_of(error)}")
 
 
 def expand(model: Model, is_asked: Callable[[Node], bool]) -> dict[Node, GraphBuilderError]:

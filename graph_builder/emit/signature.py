@@ -13,7 +13,7 @@ from graph_builder.dims import same
 from graph_builder.emit.literals import as_tensor, is_symbolic
 from graph_builder.errors import OpsetError, SignatureError, suggestion
 from graph_builder.interop import native
-from graph_builder.ir.attributes import LIST_KINDS, AttributeRef, EmptyList, as_attribute, kind_of
+from graph_builder.ir.attributes import ITEM_KINDS, AttributeRef, EmptyList, as_attribute, kind_of
 from graph_builder.ir.constants import constant_of
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import INPUT, Value
@@ -21,8 +21,6 @@ from graph_builder.ops import operator_of
 from graph_builder.schemas import ANY_KIND, Schema, history
 from graph_builder.tensors import Tensor
 from graph_builder.types import elem_type_of
-
-_ITEM_KINDS = {plural: single for single, plural in LIST_KINDS.items()}
 
 
 @dataclass
@@ -125,10 +123,10 @@ def attribute_value(name: str, kind: int, value: Any) -> Any:
         return value
     if isinstance(value, Value) or is_symbolic(value):
         raise SignatureError(f"the attribute {name!r} must be known now, and cannot depend on the model's inputs.")
-    if kind in _ITEM_KINDS:
+    if kind in ITEM_KINDS:
         items = value.ravel().tolist() if isinstance(value, np.ndarray) else value
         items = items if isinstance(items, (list, tuple, range)) else [items]
-        return tuple(attribute_value(name, _ITEM_KINDS[kind], item) for item in items) or EmptyList(kind)
+        return tuple(attribute_value(name, ITEM_KINDS[kind], item) for item in items) or EmptyList(kind)
     if kind == AttributeProto.TENSOR and not isinstance(value, (str, Graph)):
         return as_tensor(value)
     if isinstance(value, np.ndarray) and value.size == 1 and kind != ANY_KIND:

@@ -28,6 +28,7 @@ LIST_KINDS: dict[int, int] = {
     AttributeProto.GRAPH: AttributeProto.GRAPHS,
     AttributeProto.TYPE_PROTO: AttributeProto.TYPE_PROTOS,
 }
+ITEM_KINDS = {plural: single for single, plural in LIST_KINDS.items()}
 # The attribute type of each Python type. `Graph` registers itself, to avoid an import cycle.
 KINDS: dict[type, int] = {
     int: AttributeProto.INT,

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from graph_builder.emit.error_context import reason_of
 from graph_builder.emit.expansion import expand, without_composites
 from graph_builder.emit.workarounds import with_workarounds
 from graph_builder.errors import RunError
@@ -126,7 +127,7 @@ def _without_users_operators(model: Model) -> Model:
         return model
     expanded = model.clone()
     for node, error in expand(expanded, is_users).items():
-        raise RunError(f"{node.label} cannot run: {getattr(error, 'reason', error)}")
+        raise RunError(f"{node.label} cannot run: {reason_of(error)}")
     return expanded
 
 

@@ -7,7 +7,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 
 from graph_builder.data_files import FileRange
 from graph_builder.ir import name_resolution
-from graph_builder.ir.attributes import LIST_KINDS, AttributeRef, EmptyList
+from graph_builder.ir.attributes import ITEM_KINDS, AttributeRef, EmptyList
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model, check_nesting
 from graph_builder.ir.node import NO_ATTRS, Node, blank
@@ -32,7 +32,6 @@ ATTRIBUTE_FIELDS: dict[int, str] = {
     AttributeProto.GRAPHS: "graphs",
     AttributeProto.TYPE_PROTOS: "type_protos",
 }
-_ITEM_KINDS = {plural: single for single, plural in LIST_KINDS.items()}
 _GRAPH_FIELDS = {"node", "name", "doc_string", "metadata_props", "input", "output", "initializer", "sparse_initializer"}
 _FUNCTION_FIELDS = _GRAPH_FIELDS | {"attribute", "attribute_proto", "domain", "overload"}
 _MODEL_FIELDS = {"graph", "ir_version", "functions", "metadata_props"}
@@ -165,11 +164,11 @@ class Reader:
             AttributeProto.INTS,
         )
         held = getattr(proto, ATTRIBUTE_FIELDS[kind])
-        if kind not in _ITEM_KINDS:
+        if kind not in ITEM_KINDS:
             return self._item(kind, held, graph)
         if kind in (AttributeProto.INTS, AttributeProto.FLOATS):
             return tuple(held[:]) or EmptyList(kind)
-        return tuple(self._item(_ITEM_KINDS[kind], item, graph) for item in held) or EmptyList(kind)
+        return tuple(self._item(ITEM_KINDS[kind], item, graph) for item in held) or EmptyList(kind)
 
     def _item(self, kind: int, item: Any, graph: Graph) -> Any:
         if kind == AttributeProto.TENSOR:

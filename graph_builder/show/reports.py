@@ -4,6 +4,7 @@ import html
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from graph_builder.show.tables import table
 from graph_builder.show.text import printable
 
 
@@ -14,15 +15,7 @@ class Table(NamedTuple):
     words: Sequence[int] = (0,)
 
     def text(self) -> str:
-        rows = [list(map(printable, row)) for row in self.rows]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join(
-            "  ".join(
-                cell.ljust(widths[column]) if column in self.words else cell.rjust(widths[column])
-                for column, cell in enumerate(row)
-            ).rstrip()
-            for row in rows
-        )
+        return table([list(map(printable, row)) for row in self.rows], self.words)
 
     def html(self) -> str:
         def cell(tag: str, column: int, text: str) -> str:

@@ -1,13 +1,17 @@
 """Plain-text tables and sizes in bytes."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
-    """The first column is set to the left, and the others to the right."""
+def table(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> str:
+    """The columns in `left` are aligned to the left, and the others to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
+        "  ".join(
+            cell.ljust(widths[column]) if column in left else cell.rjust(widths[column])
+            for column, cell in enumerate(row)
+        ).rstrip()
+        for row in rows
     )
 
 

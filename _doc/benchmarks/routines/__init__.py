@@ -1,7 +1,7 @@
 """NumPy code that is written with no thought of ONNX. The tests trace it, and the benchmark times it."""
 
 from routines import basics, geometry, learning, signals, simulation, statistics, text, vision
-from routines.listing import ROUTINES, Routine
+from routines.registry import ROUTINES, Routine
 
 __all__ = [
     "ROUTINES",

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from routines.listing import routine
+from routines.registry import routine
 
 
 @routine(("float", ("n", 4)))

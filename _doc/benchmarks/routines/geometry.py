@@ -6,7 +6,7 @@ from collections import namedtuple
 
 import numpy as np
 
-from routines.listing import routine
+from routines.registry import routine
 
 
 @routine(("float", ("n", 4)))

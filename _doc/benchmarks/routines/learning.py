@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from routines.listing import routine
+from routines.registry import routine
 
 
 @routine(("float", ("n", 4)), size=20_000)

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from routines.listing import routine
+from routines.registry import routine
 
 
 def _mel_filters(bands, n_fft, rate):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from routines.listing import routine
+from routines.registry import routine
 
 
 def _accelerations(positions, masses):

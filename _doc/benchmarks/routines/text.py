@@ -3,7 +3,7 @@
 
 import numpy as np
 
-from routines.listing import routine
+from routines.registry import routine
 
 
 @routine(("float", ("n", 12, 32)), ("label", ("n", 12)), size=500)

@@ -3,7 +3,7 @@
 
 import numpy as np
 
-from routines.listing import routine
+from routines.registry import routine
 
 
 @routine(("pixel", ("n", 320, 3)), size=480)

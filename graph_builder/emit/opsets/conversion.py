@@ -9,6 +9,7 @@ from onnx import AttributeProto
 
 from graph_builder import targets
 from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.error_context import reason_of
 from graph_builder.emit.opsets.bodies import state_types, write_body
 from graph_builder.emit.opsets.legalization import NoKernelError
 from graph_builder.emit.opsets.op_writer import write_across, writer_for
@@ -143,7 +144,7 @@ def _convert_nodes(emitter: Emitter, opset: int) -> list[str]:
             unrunnable += [each for each in written if ran and not _runs(each, opset)]
         except GraphBuilderError as error:
             if node.graph is None or any(value.is_needed() for value in node.outputs):
-                raise OpsetError(f"{node.label}: {getattr(error, 'reason', error)}") from None
+                raise OpsetError(f"{node.label}: {reason_of(error)}") from None
             node.destroy()
     root.touch()
     return [_described(node) for node in reversed(unrunnable) if any(value.is_needed() for value in node.outputs)]

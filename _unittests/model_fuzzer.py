@@ -1,4 +1,4 @@
-"""Seeded damage to valid models. `python _unittests/damaging.py FIRST COUNT` looks for raw errors in many of them."""
+"""Seeded damage to valid models. `python _unittests/model_fuzzer.py FIRST COUNT` looks for raw errors in many."""
 
 import random
 import sys
