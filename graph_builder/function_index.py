@@ -67,12 +67,12 @@ MODULES = {
     """,
     "numpy.mathematics.complex_parts": "angle imag real real_if_close",
     "numpy.mathematics.convolution": "convolve correlate",
-    "numpy.mathematics.differences": "cross diff ediff1d gradient trapezoid trapz",
     "numpy.mathematics.elementary": """
         arccos arccosh arcsin arcsinh arctan arctan2 arctanh cbrt cos cosh deg2rad degrees exp exp2 expm1 heaviside
         hypot log log10 log1p log2 logaddexp logaddexp2 rad2deg radians sin sinh sqrt tan tanh unwrap
     """,
     "numpy.mathematics.extrema": "amax amin fmax fmin max maximum min minimum nanmax nanmin",
+    "numpy.mathematics.finite_differences": "cross diff ediff1d gradient trapezoid trapz",
     "numpy.mathematics.floating_point": "copysign frexp ldexp nextafter signbit spacing",
     "numpy.mathematics.floor_ceil": "around ceil fix floor modf rint round trunc",
     "numpy.mathematics.miscellaneous": "clip interp nan_to_num",

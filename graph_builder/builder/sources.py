@@ -83,7 +83,7 @@ def checked_opsets(opsets: Mapping[str, Any]) -> dict[str, int]:
 
 
 def own_model(source: Any) -> Model:
-    """A model without composites that may be changed, from a path, a proto, our builder or onnx-array-api's."""
+    """A mutable model without composites, from a path, a proto, our builder or onnx-array-api's."""
     if isinstance(source, (str, os.PathLike)):
         from graph_builder.serde.loader import load_model
 

@@ -72,7 +72,7 @@ class BuilderEmitter(Emitter):
             self.refresh()
 
     def remember_names(self) -> None:
-        """Before values are removed: a name or Var that a user holds leads to its successor, or to a clear error."""
+        """Call before removing values, so that a user's name or Var leads to the replacement or to a clear error."""
         self.undo_log.clear()
         self.revision += 1
         self.namer.former.update(self.root.names)

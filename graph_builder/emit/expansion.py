@@ -62,7 +62,7 @@ def _expand_node(emitter: Emitter, node: Node) -> list[Node]:
 
 
 def _lower_composite(emitter: Emitter, node: Node) -> list[Node]:
-    """Returns the nodes that took its place."""
+    """Expands one composite operator, and returns the new nodes."""
     graph, inputs, names = node.graph, list(filter(None, node.inputs)), [value.name for value in node.outputs]
     assert graph is not None
     with emitter.preserving_types():

@@ -26,14 +26,14 @@ class Recognized(NamedTuple):
     inputs: list[Value]
     attributes: list[int]  # in the order of its schema
     output: int
-    values: Collection[Value] = ()  # that the result is computed from, up to the leaves
+    values: Collection[Value] = ()  # the result's ancestors, back to the leaves
     leaves: Collection[Value] = ()  # the inputs, and whatever else the body reads, such as sizes
 
 
 def mark_body(
     model: Model, call: Node, inputs: list[Value], made: Collection[Node], ends: Sequence[Node | None]
 ) -> None:
-    """`made` took the place of the `call`, and the `ends` among them compute its outputs."""
+    """Marks the nodes `made` as the expansion of `call`. The `ends` among them compute its outputs."""
     for node in made:
         if MARK not in node.name:  # else it is a part of a composite that this one calls
             node.name = with_mark(node.name or node.outputs[0].name, call.op_type)
@@ -72,7 +72,7 @@ def recognize(model: Model, node: Node) -> Recognized | None:
 
 @contextmanager
 def keeping_records(model: Model, root: Graph) -> Iterator[None]:
-    """For edits that leave the meaning of every value as it is."""
+    """Wraps edits that preserve the meaning of every value, and then updates the records."""
     marked = [node for node in RecursiveGraphIterator(root) if MARK in node.name]
     calls = {node: call for node in marked if (call := recognize(model, node))}
     yield

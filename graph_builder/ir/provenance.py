@@ -1,6 +1,6 @@
 """Marks on the nodes that a composite operator was written out as, where their derivative is not the operator's.
 
-The mark ends a node's name, which every IR version and file format keeps, and which passes hand on. `emit/recognition`
+The mark ends a node's name, which every IR version and file format keeps, and which passes preserve. `emit/recognition`
 writes and reads what may follow it.
 """
 

@@ -14,7 +14,7 @@ from graph_builder.numpy.common.arguments import along, axis_of
 from graph_builder.numpy.common.promotion import compute, runs_on, select
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Number, op
-from graph_builder.numpy.mathematics.differences import diff
+from graph_builder.numpy.mathematics.finite_differences import diff
 from graph_builder.numpy.ufuncs.type_resolution import register_ufuncs
 from graph_builder.ops.composite.elementary import Arcsine, Atan2, Cbrt, Hypot, LogAddExp
 from graph_builder.ops.composite.matrices import sign_of
