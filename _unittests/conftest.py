@@ -26,7 +26,9 @@ def pytest_terminal_summary(terminalreporter, config):
 
 # The tests are written for the versions in the `dev` extra. `make test-oldest` runs them at the lower bounds.
 IS_OLD = onnx.defs.onnx_opset_version() < 29 or np.lib.NumpyVersion(np.__version__) < "2.4.0"
-_TOO_NEW = re.compile(r"this onnx knows|ParseError at position|^stof$|module 'numpy[a-z.]*' has no attribute")
+_TOO_NEW = re.compile(
+    r"implementation for Cos\(|this onnx knows|ParseError at position|^stof$|module 'numpy[a-z.]*' has no attribute"
+)
 _LISTED = {line.split()[0] for line in Path(__file__).with_name("too_new.txt").read_text().splitlines()}
 
 

@@ -23,8 +23,8 @@ _CALLS = {
         fft.hfft fft.ihfft fft.fftshift fft.ifftshift unique unique_values trim_zeros histogram_bin_edges""",
     "m": """transpose matrix_transpose flipud fliplr rot90 diagonal trace tril triu unstack cov corrcoef concatenate
         concat stack vstack hstack dstack column_stack fft.fftn fft.fft2 fft.ifftn fft.ifft2 fft.rfftn
-        fft.rfft2 fft.irfftn fft.irfft2 linalg.inv linalg.det linalg.slogdet linalg.pinv linalg.qr linalg.svdvals
-        linalg.eigvalsh linalg.cholesky linalg.matrix_norm linalg.cond linalg.matrix_transpose linalg.diagonal
+        fft.rfft2 fft.irfftn fft.irfft2 linalg.inv linalg.det linalg.slogdet linalg.pinv linalg.qr
+        linalg.cholesky linalg.matrix_norm linalg.cond linalg.matrix_transpose linalg.diagonal
         linalg.trace""",
     "v, v[::-1]": """dot vdot outer inner vecdot kron convolve correlate polyval polyadd polysub polymul append meshgrid
         broadcast_arrays linalg.vecdot linalg.outer""",
@@ -75,6 +75,8 @@ _CALLS = {
 }
 _EXPRESSIONS = {
     "getitem": "v[[0, 3, 3]], v[::-2]",
+    "linalg.svdvals": "np.exp(np.linalg.svdvals(m) ** 2 / 4).sum()",  # the sums are smooth where values tie
+    "linalg.eigvalsh": "np.exp(np.linalg.eigvalsh(m)).sum()",
     "frexp": "np.frexp(v + 0.1)[0]",
     "complex": "(v + 1j) ** 2",
     "partition": "np.partition(v, 2)[2]",
@@ -105,6 +107,9 @@ _METHODS = {"outer": "v, v[1:3] + 2", "reduce": "v[:2] + 2", "accumulate": "v[:3
 _BY_ORDER = "sort partition median nanmedian quantile nanquantile percentile nanpercentile unique unique_values"
 _FEWER_POINTS = {**dict.fromkeys(_BY_ORDER.split(), slice(1)), "trim_zeros": slice(1, 2), "linalg.qr": slice(3)}
 
+# beta has poles at 0 and -1, and SciPy's versions disagree on chdtrc below 0.
+_OTHER_VALUES = {"beta": [0.5, 1, 2, -0.25], "betaln": [0.5, 1, 2, -0.25], "chdtrc": [0.0, 1, 0.5, 2]}
+
 
 class Case(NamedTuple):
     name: str
@@ -133,7 +138,7 @@ def _case(name, source):
 
 
 def _elementwise(name, module, count):
-    values = [0.5, 1, 2, -0.25] if name in ("beta", "betaln") else ROUND  # which have poles at 0 and -1
+    values = _OTHER_VALUES.get(name, ROUND)
     grid = np.array(list(itertools.product(values, repeat=count))).T
     return Case(name, f"{module}.{name}({', '.join('abc'[:count])})", [list(grid)], "abc"[:count], True)
 
@@ -169,7 +174,7 @@ def loss(case, operands):
     parts = case(*operands)
     if case.is_elementwise:
         return sum(part * (1 + index) for index, part in enumerate(parts))
-    return sum((part * (1 + np.cos(np.cumsum(np.ones_like(part))) / 2)).sum() for part in parts)
+    return sum((part * (1 + np.sin(np.cumsum(np.ones_like(part))) / 2)).sum() for part in parts)
 
 
 def slopes(function, point, index, is_elementwise, step=_STEP):

@@ -42,7 +42,7 @@ def _arctan_in_double(x: Var) -> Var:
     """The float32 result, refined by adding the tangent of its error."""
     x = op.Min(op.Max(x, -1e30), 1e30)
     guess = op.Atan(x.astype(np.float32)).astype(np.float64)
-    cos, sin = op.Cos(guess), op.Sin(guess)
+    cos, sin = op.Sin(guess + math.pi / 2), op.Sin(guess)  # onnxruntime 1.23 has no Cos of float64
     return guess + (x * cos - sin) / (cos + x * sin)
 
 
