@@ -66,7 +66,7 @@ MODULES = {
         reciprocal remainder sign square subtract
     """,
     "numpy.mathematics.complex_parts": "angle imag real real_if_close",
-    "numpy.mathematics.convolution": "convolve correlate",
+    "numpy.mathematics.convolution": "convolve",
     "numpy.mathematics.elementary": """
         arccos arccosh arcsin arcsinh arctan arctan2 arctanh cbrt cos cosh deg2rad degrees exp exp2 expm1 heaviside
         hypot log log10 log1p log2 logaddexp logaddexp2 rad2deg radians sin sinh sqrt tan tanh unwrap
@@ -89,7 +89,7 @@ MODULES = {
     """,
     "numpy.sorting.sort": "argpartition argsort lexsort partition sort",
     "numpy.statistics.averages": "average mean nanmean nanstd nanvar std var",
-    "numpy.statistics.correlation": "corrcoef cov",
+    "numpy.statistics.correlation": "corrcoef correlate cov",
     "numpy.statistics.histograms": "bincount digitize histogram histogram2d histogram_bin_edges histogramdd",
     "numpy.statistics.quantiles": "median nanmedian nanpercentile nanquantile percentile ptp quantile",
     "numpy.strings": """

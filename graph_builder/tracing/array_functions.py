@@ -13,7 +13,7 @@ from graph_builder.dsl.array_operators import COMPARISONS
 from graph_builder.dsl.var import Var, apply, apply_directly
 from graph_builder.errors import DTypeError, ShapeError
 from graph_builder.numpy.common.static_types import Casting
-from graph_builder.numpy.complex.complex_var import ComplexVar
+from graph_builder.numpy.complex.complex_var import ComplexVar, real_part
 from graph_builder.numpy.indexing.scatter import broadcast_to_target
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.constant_values import has_static_shape, with_static_shape
@@ -24,7 +24,7 @@ from graph_builder.tracing.state import active
 from graph_builder.tracing.strides import dense
 from graph_builder.tracing.tracers import Number
 from graph_builder.tracing.unsupported import refuse
-from graph_builder.tracing.view_ops import Content, by_parts, content_like, real_part
+from graph_builder.tracing.view_ops import Content, by_parts, content_like
 from graph_builder.tree import leaves, map_leaves
 from graph_builder.types import DType
 
@@ -38,12 +38,12 @@ _FROM_SIZES = "zeros ones empty full eye identity tri arange".split()
 def call(name: str, args: Sequence[object], kwargs: dict[str, object] | None = None) -> Any:
     """Runs the function of this name on Vars."""
     contents = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, (Var, ComplexVar))]
-    anchor = real_part(contents[0]) if contents else active().anchor()
+    like = real_part(contents[0]) if contents else active().any_var()
     if any(isinstance(each, ComplexVar) for each in contents):
-        return apply(anchor, "complex", (name, args, kwargs or {}))
-    if contents and not kwargs and (direct := apply_directly(anchor, name, args)) is not None:
+        return apply(like, "complex", (name, args, kwargs or {}))
+    if contents and not kwargs and (direct := apply_directly(like, name, args)) is not None:
         return direct
-    result = apply(anchor, name, args, kwargs)
+    result = apply(like, name, args, kwargs)
     return map_leaves(with_static_shape, result) if active().origin and all(map(has_static_shape, contents)) else result
 
 

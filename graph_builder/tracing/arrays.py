@@ -17,14 +17,14 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import DTypeError, GraphBuilderError
 from graph_builder.interop import register
 from graph_builder.ir.value import Value
-from graph_builder.numpy.complex.complex_var import ComplexVar
+from graph_builder.numpy.complex.complex_var import ComplexVar, real_part
 from graph_builder.tracing.handlers import assumptions_in_force
 from graph_builder.tracing.memory import View
 from graph_builder.tracing.state import active_origin, writing_to
 from graph_builder.tracing.strides import is_computable
 from graph_builder.tracing.tracers import Number, Traced, number
 from graph_builder.tracing.unsupported import refuse
-from graph_builder.tracing.view_ops import Content, real_part
+from graph_builder.tracing.view_ops import Content
 from graph_builder.types import DType
 
 _FUNCTIONS = """all any argmax argmin argpartition argsort choose clip cumprod cumsum diagonal dot max mean min nonzero

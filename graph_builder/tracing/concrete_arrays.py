@@ -47,8 +47,8 @@ def _same_bits(a: Array, b: Array) -> bool:
 
 
 class ConcreteArrays:
-    def __init__(self, anchor: Callable[[], Var], graph: Callable[[], Graph | None]) -> None:
-        self._anchor = anchor
+    def __init__(self, any_var: Callable[[], Var], graph: Callable[[], Graph | None]) -> None:
+        self._any_var = any_var
         self._graph = graph  # the branch or loop body that is being built, if any
         self._replaced: dict[int, tuple[Array, View]] = {}  # by the id of an owner
         self._constants: dict[tuple[Any, ...], tuple[Array, Content]] = {}
@@ -74,10 +74,10 @@ class ConcreteArrays:
         return known[1]
 
     def _stored(self, array: Array) -> Content:
-        anchor, flat = self._anchor(), array.reshape(-1)
+        like, flat = self._any_var(), array.reshape(-1)
         if array.size > _MAX_STORED_IN_FULL and array.dtype.kind in "biufc" and _same_bits(flat[:-1], flat[1:]):
-            return by_parts(lambda x: apply(x, "broadcast_to", (x, array.shape)), as_operand(anchor, flat[0]))
-        result: Content = as_operand(anchor, array)
+            return by_parts(lambda x: apply(x, "broadcast_to", (x, array.shape)), as_operand(like, flat[0]))
+        result: Content = as_operand(like, array)
         return result
 
     def view(self, array: Array) -> View:

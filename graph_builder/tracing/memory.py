@@ -12,9 +12,10 @@ from weakref import WeakKeyDictionary
 from graph_builder.dims import Truth, same
 from graph_builder.dsl.var import emitter_of
 from graph_builder.numpy.common.promotion import as_var, select
+from graph_builder.numpy.complex.complex_var import real_part
 from graph_builder.tracing.strides import Layout, is_computable
 from graph_builder.tracing.unsupported import refuse
-from graph_builder.tracing.view_ops import Content, ViewOp, by_parts, real_part
+from graph_builder.tracing.view_ops import Content, ViewOp, by_parts
 
 IN_A_BODY = (
     "a branch or a loop body cannot change an array that was made outside it, since it is built once and may run any "

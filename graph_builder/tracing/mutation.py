@@ -7,11 +7,11 @@ import numpy as np
 from graph_builder.dims import Size, at_least, same
 from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.var import Var
-from graph_builder.errors import DTypeError, ShapeError, SignatureError
-from graph_builder.numpy.common.arguments import axis_of
+from graph_builder.errors import DTypeError, ShapeError
+from graph_builder.numpy.common.arguments import apply_index_mode, axis_of, shape_with
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import Casting, xp
-from graph_builder.numpy.complex.complex_var import ComplexVar
+from graph_builder.numpy.complex.complex_var import ComplexVar, real_part
 from graph_builder.numpy.indexing.assignment import updated
 from graph_builder.numpy.indexing.scatter import assigned_along, broadcast_to_target
 from graph_builder.tracing.array_functions import call, compute, copy_into, destination
@@ -20,7 +20,7 @@ from graph_builder.tracing.handlers import handles
 from graph_builder.tracing.proxies import as_array, resolve, unwrapped
 from graph_builder.tracing.tracers import Traced
 from graph_builder.tracing.unsupported import refuse
-from graph_builder.tracing.view_ops import Content, Index, assigned, by_parts, content_like, real_part
+from graph_builder.tracing.view_ops import Content, Index, assigned, by_parts, content_like
 from graph_builder.tracing.views import basic_key
 
 
@@ -82,11 +82,7 @@ def _put(
 ) -> None:
     target = destination(a)
     index = as_var(real_part(target.read()), unwrapped(indices if ind is None else ind), np.int64).reshape(-1)
-    if mode not in ("raise", "wrap", "clip"):
-        raise SignatureError(f"the mode of numpy.put is 'raise', 'wrap' or 'clip', not {mode!r}.")
-    size = target.read().size
-    index = index % size if mode == "wrap" else index.clip(0, size - 1) if mode == "clip" else index
-    _set_flat(target, index, values if v is None else v)
+    _set_flat(target, apply_index_mode(index, target.read().size, mode), values if v is None else v)
 
 
 def _mask_for(x: Content, mask: object) -> Var:
@@ -136,7 +132,7 @@ def _put_along_axis(arr: object, indices: object, values: object, axis: int | No
         raise DTypeError(f"the indices are integers, not {index.dtype}.")
     if index.ndim != old.ndim:
         raise ShapeError(f"the indices must have {old.ndim} axes, as the array has, not {index.ndim}.")
-    shape = (*old.shape[:at], index.shape[at], *old.shape[at + 1 :])
+    shape = shape_with(real_part(old), at, index.shape[at])
     places = broadcast_to_target(index.astype(np.int64), shape)
     new = by_parts(
         lambda x, v: assigned_along(x, at, places, broadcast_to_target(v, shape)),

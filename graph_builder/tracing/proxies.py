@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from graph_builder.dims import Condition, Dim
 from graph_builder.dims.dim_in_context import DimInContext
 from graph_builder.dsl.var import Var, sizes
-from graph_builder.numpy.complex.complex_var import ComplexVar, as_operand
+from graph_builder.numpy.complex.complex_var import ComplexVar, as_operand, real_part
 from graph_builder.tracing.arrays import Array, Flat, Scalar
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.memory import Buffer, MayAlias, View
 from graph_builder.tracing.state import ACTIVE, active
 from graph_builder.tracing.strides import Layout, dense
 from graph_builder.tracing.tracers import Number, Range, Traced, number
-from graph_builder.tracing.view_ops import Content, real_part
+from graph_builder.tracing.view_ops import Content
 from graph_builder.tree import map_leaves
 
 _CONVERTED = frozenset([np.ndarray, np.memmap, np.flatiter, Var, ComplexVar, Dim, DimInContext, Condition])
@@ -55,7 +55,7 @@ def proxy_for(array: NDArray[np.generic]) -> Array:
     """The proxy for a plain array."""
     trace = active()
     if id(array) not in trace.proxies and trace.origin:  # an eager trace ends too soon to track NumPy's memory
-        trace.proxies[id(array)] = array, new_array(as_operand(trace.anchor(), array))
+        trace.proxies[id(array)] = array, new_array(as_operand(trace.any_var(), array))
     elif id(array) not in trace.proxies:
         trace.proxies[id(array)] = (
             array,
@@ -120,11 +120,11 @@ def is_traced(item: object) -> bool:
 def on_vars(function: Callable[..., object], hooked: Callable[..., object] | None = None) -> Callable[..., Any]:
     """A function of traced arrays, for this package to call with Vars, as the body of a loop or a branch."""
     trace = active()
-    anchor = trace.first  # control flow looks for a Var in the closure when it has no other
+    like = trace.first  # control flow looks for a Var in the closure when it has no other
 
     @wraps(function, updated=())
     def body(*args: object, **kwargs: object) -> object:
-        assert anchor is trace.first or anchor is None
+        assert like is trace.first or like is None
         result = unwrapped((hooked or function)(*map_leaves(wrapped, args), **map_leaves(wrapped, kwargs)))
         trace.concrete.check_unchanged()
         return result

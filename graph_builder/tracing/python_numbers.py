@@ -69,7 +69,9 @@ def _operate(name: str, *operands: object) -> object:
 def _of_python_numbers(name: str, items: list[object]) -> object:
     contents, kinds = unwrapped(items), set(map(kind_of, items))
     if complex in kinds:
-        return Number(call(_UFUNCS[name].__name__, [as_complex(active().anchor(), x, np.complex128) for x in contents]))
+        return Number(
+            call(_UFUNCS[name].__name__, [as_complex(active().any_var(), x, np.complex128) for x in contents])
+        )
     if float not in kinds and not any(isinstance(each, Var) for each in contents):
         is_power = name == "pow" and isinstance(contents[1], int) and contents[1] >= 0
         if name in ("lshift", "rshift") and isinstance(contents[1], int):
@@ -89,7 +91,7 @@ def _of_python_numbers(name: str, items: list[object]) -> object:
         if kinds == {bool} and name in _BITWISE
         else int
     )
-    values = [as_var(active().anchor(), each, _DTYPES[kind]) for each in contents]
+    values = [as_var(active().any_var(), each, _DTYPES[kind]) for each in contents]
     return Number(call(_UFUNCS[name].__name__, values))
 
 

@@ -33,7 +33,7 @@ class Trace:
         self.origin = origin  # set if the trace is eager
         self.first: Var | None = None  # the first Var that it saw, which identifies the builder
         self.start: tuple[Mark, Graph] | None = None  # that builder's position at the time
-        self.concrete: ConcreteArrays = outer.concrete if outer else ConcreteArrays(self.anchor, self._body)
+        self.concrete: ConcreteArrays = outer.concrete if outer else ConcreteArrays(self.any_var, self._body)
         self.proxies: dict[int, tuple[Any, Any]] = outer.proxies if outer else {}  # for Vars and arrays, by id
         self.buffers: WeakSet[Buffer] = outer.buffers if outer else WeakSet()
         self.escaped: list[Value] = outer.escaped if outer else []  # values that code outside the trace has seen
@@ -45,19 +45,19 @@ class Trace:
             if self.outer:
                 self.outer.attach(var)
 
-    def anchor(self) -> Var:
+    def any_var(self) -> Var:
         """Any Var of the builder to write into."""
         if self.first is None:
             if self.outer is None:
                 refuse("gb.trace has met no Var, so it cannot tell which builder is meant. Pass one in.")
-            self.attach(self.outer.anchor())
+            self.attach(self.outer.any_var())
         assert self.first is not None
         return self.first
 
     def forget_arrays(self) -> None:
         """At the end, so that only the buffers that the code itself has kept stay alive."""
         self.proxies.clear()
-        self.concrete = ConcreteArrays(self.anchor, self._body)
+        self.concrete = ConcreteArrays(self.any_var, self._body)
 
     def _body(self) -> Graph | None:
         if self.first is None or self.start is None:

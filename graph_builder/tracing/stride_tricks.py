@@ -8,13 +8,14 @@ from graph_builder.dims import Size, divide_exactly, same
 from graph_builder.dsl.var import Var, apply
 from graph_builder.numpy.common.arguments import axes_of, integers, size_list
 from graph_builder.numpy.common.static_types import Axes
+from graph_builder.numpy.complex.complex_var import real_part
 from graph_builder.tracing.array_functions import call, compute
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.handlers import handles
 from graph_builder.tracing.proxies import as_array, unwrapped
 from graph_builder.tracing.strides import Layout
 from graph_builder.tracing.unsupported import refuse
-from graph_builder.tracing.view_ops import Rearrange, real_part
+from graph_builder.tracing.view_ops import Rearrange
 from graph_builder.tracing.views import view
 
 

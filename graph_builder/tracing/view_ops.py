@@ -10,7 +10,7 @@ from graph_builder.dims import Dim, Size, same
 from graph_builder.dsl.var import Var, apply
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import Count, xp
-from graph_builder.numpy.complex.complex_var import ComplexVar, as_complex
+from graph_builder.numpy.complex.complex_var import ComplexVar, as_complex, real_part
 from graph_builder.numpy.indexing.assignment import updated
 from graph_builder.numpy.indexing.getitem import parse_index
 from graph_builder.numpy.indexing.segments import take_from_segments
@@ -18,10 +18,6 @@ from graph_builder.tracing.strides import Layout, unknown_stride
 from graph_builder.types import DType
 
 Content: TypeAlias = Var | ComplexVar
-
-
-def real_part(x: Content) -> Var:
-    return x.real if isinstance(x, ComplexVar) else x
 
 
 def by_parts(function: Callable[..., Var], x: Content, *others: Content) -> Content:

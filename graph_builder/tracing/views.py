@@ -15,6 +15,7 @@ from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.common.arguments import along, axes_of, axis_of, size_list
 from graph_builder.numpy.common.promotion import select
 from graph_builder.numpy.common.static_types import Axes, Count
+from graph_builder.numpy.complex.complex_var import real_part
 from graph_builder.numpy.manipulation.shapes import END
 from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.arrays import Array, Scalar
@@ -25,7 +26,7 @@ from graph_builder.tracing.proxies import as_array, is_traced, new_array, resolv
 from graph_builder.tracing.strides import Layout, dense, unknown
 from graph_builder.tracing.tracers import Number
 from graph_builder.tracing.unsupported import refuse
-from graph_builder.tracing.view_ops import Content, Index, Reshape, Transpose, ViewOp, real_part
+from graph_builder.tracing.view_ops import Content, Index, Reshape, Transpose, ViewOp
 
 
 def view(a: Array, step: ViewOp, strides: Iterable[Size] | None = None, is_writeable: bool = True) -> Array:

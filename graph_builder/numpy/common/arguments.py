@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder import dims
 from graph_builder.dims import Condition, Dim
 from graph_builder.dsl.var import Var, emitter_of, readable, sizes
 from graph_builder.errors import DTypeError, SignatureError, UnsupportedError, warn
-from graph_builder.numpy.common.static_types import Axes
+from graph_builder.numpy.common.static_types import Axes, Count
 from graph_builder.ops.axes import normalize_axes
 
 
@@ -64,8 +63,17 @@ def _size(like: Var, item: Any) -> Any:
     return item if isinstance(item, Dim) else operator.index(item)
 
 
-def shape_with(x: Var, axis: int, size: dims.Size) -> list[dims.Size]:
-    return [*x.shape[:axis], size, *x.shape[axis + 1 :]]
+def shape_with(x: Var, axis: int, size: Count) -> tuple[Any, ...]:
+    """The shape of `x`, with another size at `axis`."""
+    return (*x.shape[:axis], size, *x.shape[axis + 1 :])
+
+
+def apply_index_mode(index: Var, size: Count, mode: str) -> Var:
+    """NumPy's `mode=` for indices that are out of range. For "raise", the bounds check is left to the caller."""
+    one_of("the mode", mode, "raise", "wrap", "clip")
+    if mode == "raise":
+        return index
+    return index % size if mode == "wrap" else index.clip(0, size - 1)
 
 
 def flag(given: object) -> object:

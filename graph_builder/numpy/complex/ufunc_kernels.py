@@ -11,6 +11,7 @@ from graph_builder.dsl.var import Var
 from graph_builder.numpy.common.promotion import select
 from graph_builder.numpy.common.static_types import Number, xp
 from graph_builder.numpy.complex.complex_var import AnyVar, ComplexVar, as_complex, real_part, zp
+from graph_builder.numpy.mathematics.arithmetic import repeated_squaring
 
 _TINY = 1e-300  # under a square root, it is lost in rounding, and keeps the derivative at zero finite
 
@@ -88,9 +89,7 @@ def _sqrt(z: ComplexVar) -> ComplexVar:
 def _power(a: AnyVar, b: AnyVar) -> AnyVar:
     known = b.constant if isinstance(b, Var) and b.shape == () else None
     if known is not None and float(known).is_integer() and 0 < abs(known) < 100:
-        result = a
-        for bit in f"{abs(int(known)):b}"[1:]:
-            result = result * result * a if bit == "1" else result * result
+        result = repeated_squaring(a, abs(int(known)))
         return result if known > 0 else 1 / result
     a = as_complex(real_part(a), a)
     at_zero = a == 0

@@ -8,7 +8,7 @@ import numpy as np
 from graph_builder.dims import at_least, maximum, same
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, apply, dtype_of, emitter_of, sizes
-from graph_builder.numpy.common.arguments import size_list
+from graph_builder.numpy.common.arguments import shape_with, size_list
 from graph_builder.numpy.common.assertions import require_broadcasts_to
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import op, xp
@@ -129,7 +129,7 @@ def _assign_basic(x: Var, items: list[Any], part: Var) -> Var:
             levels.append((x, axis, item))
             x = _narrowed(x, axis, item)
     for outer, axis, item in reversed(levels):
-        shape = (*outer.shape[:axis], part.shape[axis], *outer.shape[axis + 1 :])
+        shape = shape_with(outer, axis, part.shape[axis])
         part = _replaced(outer, axis, item, part if same(part.shape, shape) else part.with_shape(shape))
     return part
 

@@ -12,7 +12,7 @@ from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import DTypeError, ShapeError, UnsupportedError
-from graph_builder.numpy.common.arguments import one_of, size_list
+from graph_builder.numpy.common.arguments import apply_index_mode, one_of, size_list
 from graph_builder.numpy.common.assertions import require_equal
 from graph_builder.numpy.common.promotion import as_var, common_dtype, is_weak
 from graph_builder.numpy.common.registration import on_arrays
@@ -116,12 +116,8 @@ def ravel_multi_index(multi_index: Sequence[Var], dims: Counts, mode: Any = "rai
     modes = [mode] * len(lengths) if isinstance(mode, str) else mode
     if not len(multi_index) == len(modes) == len(lengths):
         raise ShapeError(f"there must be indices, and a mode, for each of the {len(lengths)} axes.")
-    for index, length, how in list(zip(map(_as_index, multi_index), lengths, modes, strict=True))[
-        :: 1 if order == "C" else -1
-    ]:
-        one_of("the mode", how, "raise", "wrap", "clip")
-        if how == "raise":
-            flat = flat * length + _bounds_checked(index, length, "ravel_multi_index")
-        else:
-            flat = flat * length + (index % length if how == "wrap" else index.clip(0, length - 1))
+    axes = list(zip(map(_as_index, multi_index), lengths, modes, strict=True))
+    for index, length, how in axes if order == "C" else axes[::-1]:
+        index = _bounds_checked(index, length, "ravel_multi_index") if how == "raise" else index
+        flat = flat * length + apply_index_mode(index, length, how)
     return flat

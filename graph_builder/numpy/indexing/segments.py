@@ -9,6 +9,7 @@ from typing import Any
 
 from graph_builder.dims import Dim, Size, at_least, same
 from graph_builder.dsl.var import Var
+from graph_builder.numpy.common.arguments import shape_with
 from graph_builder.numpy.common.producers import operands, producer
 from graph_builder.numpy.common.static_types import op
 from graph_builder.numpy.indexing.getitem import take_basic
@@ -56,7 +57,7 @@ def _segments(x: Var, axis: int, start: Size, stop: Size) -> list[Var]:
         elif (sources := _sources(x, axis, start, stop)) is not None:
             pending += reversed(sources)
         elif fill := _fill_of(x):
-            found.append(broadcast_to(x, fill[0], (*x.shape[:axis], stop - start, *x.shape[axis + 1 :])))
+            found.append(broadcast_to(x, fill[0], shape_with(x, axis, stop - start)))
         else:
             found.append(op.Slice(x, [start], [END if same(stop, x.shape[axis]) else stop], [axis]))
     return found

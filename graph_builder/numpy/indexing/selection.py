@@ -8,42 +8,34 @@ from graph_builder.dims import minimum, same
 from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, dtype_of, sizes
-from graph_builder.errors import DTypeError, ShapeError, SignatureError
-from graph_builder.numpy.common.arguments import axis_of, flat_or_along, one_of
+from graph_builder.errors import DTypeError, ShapeError
+from graph_builder.numpy.common.arguments import apply_index_mode, flat_or_along, shape_with
 from graph_builder.numpy.common.promotion import as_var, promoted, select
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Operand, op, xp
-from graph_builder.numpy.indexing.getitem import Item, as_index, check_range, is_mask
+from graph_builder.numpy.indexing.getitem import as_index, check_range, is_mask
 from graph_builder.numpy.manipulation.shapes import expanded, moveaxis
 from graph_builder.ops.axes import broadcast_shapes
 
 
-def _gather(x: Var, index: Item, axis: int) -> Var:
+@implements("take")
+def take(like: Var, a: Operand, indices: Operand, axis: int | None = None, *, mode: str = "raise") -> Var:
+    x, axis = flat_or_along(as_var(like, a), axis)
+    index = as_index(x, indices.astype(np.int64) if is_mask(indices) else indices)
+    if mode != "raise":
+        index = apply_index_mode(as_var(x, index), sizes(x)[axis], mode)
     check_range(x, index, axis)
     return op.Gather(x, index, axis=axis)
 
 
-@implements("take")
-def take(like: Var, a: Operand, indices: Operand, axis: int | None = None, *, mode: str = "raise") -> Var:
-    x = as_var(like, a) if axis is not None else as_var(like, a).ravel()
-    axis = axis_of(x, axis or 0)
-    index = as_index(x, indices.astype(np.int64) if is_mask(indices) else indices)
-    if mode not in ("raise", "wrap", "clip"):
-        raise SignatureError(f"the mode of numpy.take is 'raise', 'wrap' or 'clip', not {mode!r}.")
-    if mode != "raise":
-        index = as_var(x, index) % sizes(x)[axis] if mode == "wrap" else as_var(x, index).clip(0, sizes(x)[axis] - 1)
-    return _gather(x, index, axis)
-
-
 @implements("take_along_axis")
 def take_along_axis(like: Var, arr: Operand, indices: Operand, axis: int | None = -1) -> Var:
-    x = as_var(like, arr) if axis is not None else as_var(like, arr).ravel()
-    axis = axis_of(x, axis or 0)
+    x, axis = flat_or_along(as_var(like, arr), axis)
     check_range(x, indices, axis)
     index = as_var(like, as_index(x, indices))
     if len(sizes(index)) != len(sizes(x)):
         raise ShapeError(f"the indices must have {x.ndim} axes, as the array has, not {index.ndim}.")
-    others = broadcast_shapes(*([1 if i == axis else size for i, size in enumerate(each.shape)] for each in (x, index)))
+    others = broadcast_shapes(shape_with(x, axis, 1), shape_with(index, axis, 1))
     x, index = (
         each
         if all(i == axis or same(a, b) for i, (a, b) in enumerate(zip(each.shape, others, strict=True)))
@@ -84,16 +76,13 @@ def select_first(like: Var, condlist: Any, choicelist: Any, default: Operand = 0
 
 @on_arrays("choose")
 def choose(a: Var, choices: Any, *, mode: str = "raise") -> Var:
-    one_of("the mode of numpy.choose", mode, "raise", "wrap", "clip")
     if dtype_of(a).kind not in "biu":
         raise DTypeError(f"the choices are picked by integers, not {a.dtype}.")
     is_list = isinstance(choices, (list, tuple))
     table = xp.stack(xp.broadcast_arrays(*promoted(a, choices))) if is_list else as_var(a, choices)
-    index, count = a.astype(np.int64), sizes(table)[0]
+    index = apply_index_mode(a.astype(np.int64), sizes(table)[0], mode)
     if mode == "raise":
         index = failing_unless((index >= 0).all(), index, "choose needs indices that are not negative")
-    else:
-        index = index % count if mode == "wrap" else index.clip(0, count - 1)
     rank = max(len(sizes(index)), table.ndim - 1)
     table = xp.expand_dims(table, range(1, rank + 2 - table.ndim))
     return xp.take_along_axis(table, index[(None,) * (rank + 1 - index.ndim)], 0)[0]

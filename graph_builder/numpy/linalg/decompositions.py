@@ -10,10 +10,10 @@ from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, real_par
 from graph_builder.numpy.linalg import elimination
 from graph_builder.numpy.linalg.matrices import (
     from_real,
+    linalg_dtype,
     matrices,
     mirrored,
     only_real,
-    result_dtype,
     to_real,
     values_from_real,
 )
@@ -40,7 +40,7 @@ class SVDResult(NamedTuple):
 @implements("linalg.cholesky")
 def cholesky(like: Var, a: AnyOperand, *, upper: bool = False) -> AnyVar:
     a = matrices(like, a, square=True)
-    dtype = result_dtype(a)
+    dtype = linalg_dtype(a)
     lower = elimination.cholesky(to_real(mirrored(a, lower=not upper), dtype))
     return from_real(lower.mT if upper else lower, dtype)
 
@@ -50,7 +50,7 @@ def qr(like: Var, a: AnyOperand, mode: str = "reduced") -> QRResult | Var:
     if mode not in ("reduced", "complete", "r"):
         raise UnsupportedError(f"the mode of numpy.linalg.qr on a Var is 'reduced', 'complete' or 'r', not {mode!r}.")
     a = matrices(like, a)
-    (*batch, m, n), dtype = a.shape, result_dtype(a)
+    (*batch, m, n), dtype = a.shape, linalg_dtype(a)
     factors = QR(only_real(a, "qr"))
     r = factors.r.astype(dtype)
     if mode == "complete":
@@ -68,13 +68,13 @@ def _from_triangle(a: AnyVar, which: str) -> AnyVar:
 def eigh(like: Var, a: AnyOperand, UPLO: str = "L") -> EighResult:  # noqa: N803
     a = matrices(like, a, square=True)
     parts = Eigh(real_part(_from_triangle(only_real(a, "eigh"), UPLO)))
-    return EighResult(*(part.astype(result_dtype(a)) for part in parts))
+    return EighResult(*(part.astype(linalg_dtype(a)) for part in parts))
 
 
 @implements("linalg.eigvalsh")
 def eigvalsh(like: Var, a: AnyOperand, UPLO: str = "L") -> Var:  # noqa: N803
     a = matrices(like, a, square=True)
-    dtype = result_dtype(a)
+    dtype = linalg_dtype(a)
     return values_from_real(Eigh(to_real(_from_triangle(a, UPLO), dtype))[0], dtype)
 
 
@@ -93,7 +93,7 @@ def svd(
     if not compute_uv:
         return singular_values(like, a, hermitian)
     a = matrices(like, a, square=hermitian)
-    dtype = result_dtype(a)
+    dtype = linalg_dtype(a)
     a = mirrored(a) if hermitian else a
     u, s, v = (part.astype(dtype) for part in Svd(only_real(a, "svd"), full=int(bool(full_matrices))))
     return SVDResult(u, s, v.mT)
@@ -106,5 +106,5 @@ def svdvals(like: Var, x: AnyOperand) -> Var:
 
 def singular_values(like: Var, a: AnyOperand, hermitian: bool) -> Var:
     a = matrices(like, a, square=hermitian)
-    dtype = result_dtype(a)
+    dtype = linalg_dtype(a)
     return values_from_real(Svd(to_real(mirrored(a) if hermitian else a, dtype), full=0)[1], dtype)

@@ -14,11 +14,11 @@ from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar
 from graph_builder.numpy.linalg.matrices import (
     MatrixShapeError,
     from_real,
+    linalg_dtype,
     matrices,
     mirrored,
     operand,
     real_dtype,
-    result_dtype,
     rounding_error,
     to_real,
     values_from_real,
@@ -36,7 +36,7 @@ def pinv(
     rtol: Operand | EllipsisType | None = ...,
 ) -> AnyVar:
     a = matrices(like, a, square=hermitian)
-    dtype = result_dtype(a)
+    dtype = linalg_dtype(a)
     if rcond is not None and rtol is not ...:
         raise SignatureError("numpy.linalg.pinv takes rcond or rtol, not both.")
     if rtol is None:
@@ -51,7 +51,7 @@ def lstsq(like: Var, a: AnyOperand, b: AnyOperand, rcond: Number | None = None) 
     a, b = operand(like, a), operand(like, b)
     if a.ndim != 2 or b.ndim not in (1, 2) or differ(a.shape[0], b.shape[0]):
         raise MatrixShapeError(f"it takes a matrix, and as many right sides, not {list(a.shape)} and {list(b.shape)}.")
-    (m, n), dtype = a.shape, result_dtype(a, b)
+    (m, n), dtype = a.shape, linalg_dtype(a, b)
     cutoff = rounding_error(like, np.float64, m, n) if rcond is None else as_var(like, rcond, np.float64)
     design, sides = to_real(a, dtype), to_real(b[:, None] if b.ndim == 1 else b, dtype)
     x, rank, values = Pinv(design, select(cutoff < 0, np.finfo(np.float64).eps / 2, cutoff).reshape(1, 1), sides)

@@ -46,7 +46,7 @@ def with_sizes(a: AnyVar, rows: Size, columns: Size, reason: str) -> AnyVar:
     return require_equal(a, a.shape[-2:], (rows, columns), reason).with_shape([*a.shape[:-2], rows, columns])
 
 
-def result_dtype(*operands: AnyVar) -> DType:
+def linalg_dtype(*operands: AnyVar) -> DType:
     """As in NumPy, the work is done in float64, and the result is narrow only if all operands are."""
     return np.result_type(*(x.dtype if x.dtype.kind in "fc" else np.float64 for x in operands))
 

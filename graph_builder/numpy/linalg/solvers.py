@@ -14,13 +14,14 @@ from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, numpy_fo
 from graph_builder.numpy.linalg import elimination
 from graph_builder.numpy.linalg.matrices import (
     from_real,
+    linalg_dtype,
     matrices,
     only_real,
     operand,
-    result_dtype,
     to_real,
     with_sizes,
 )
+from graph_builder.numpy.mathematics.arithmetic import repeated_squaring
 from graph_builder.ops.axes import broadcast_shapes, normalize_axes
 from graph_builder.ops.composite.matrices import identity
 from graph_builder.ops.composite.solve import Solve
@@ -39,7 +40,7 @@ def solve(like: Var, a: AnyOperand, b: AnyOperand) -> AnyVar:
         raise ShapeError(f"the matrix has {a.shape[-1]} rows, and the right side has {sides.shape[-2]}.")
     broadcast_shapes(a.shape[:-2], sides.shape[:-2])
     sides = with_sizes(sides, a.shape[-1], sides.shape[-1], "solve needs as many right sides as rows")
-    dtype = result_dtype(a, b)
+    dtype = linalg_dtype(a, b)
     x = from_real(Solve(to_real(a, dtype), to_real(sides, dtype), allow_singular=0), dtype)
     return x[..., 0] if b.ndim == 1 else x
 
@@ -51,7 +52,7 @@ def inv(like: Var, a: AnyOperand) -> AnyVar:
 
 def inverse(like: Var, a: AnyOperand, allow_singular: bool) -> AnyVar:
     a = matrices(like, a, square=True)
-    dtype = result_dtype(a)
+    dtype = linalg_dtype(a)
     real = to_real(a, dtype)
     return from_real(Solve(real, identity(like, real.shape[-1]), allow_singular=int(allow_singular)), dtype)
 
@@ -59,14 +60,14 @@ def inverse(like: Var, a: AnyOperand, allow_singular: bool) -> AnyVar:
 @implements("linalg.det")
 def det(like: Var, a: AnyOperand) -> Var:
     a = matrices(like, a, square=True)
-    return elimination.determinant(only_real(a, "det")).astype(result_dtype(a))
+    return elimination.determinant(only_real(a, "det")).astype(linalg_dtype(a))
 
 
 @implements("linalg.slogdet")
 def slogdet(like: Var, a: AnyOperand) -> SlogdetResult:
     a = matrices(like, a, square=True)
     parts = elimination.sign_and_log_determinant(only_real(a, "slogdet"))
-    return SlogdetResult(*(part.astype(result_dtype(a)) for part in parts))
+    return SlogdetResult(*(part.astype(linalg_dtype(a)) for part in parts))
 
 
 @implements("linalg.matrix_power")
@@ -78,10 +79,7 @@ def matrix_power(like: Var, a: AnyOperand, n: SupportsIndex) -> AnyVar:
         raise DTypeError(f"the exponent is a Python int, not {n!r:.60}.") from None
     if exponent == 0:
         return xp.broadcast_to(identity(like, a.shape[-1]), a.shape).astype(a.dtype)
-    result = a = a if exponent > 0 else inv(like, a)
-    for bit in f"{abs(exponent):b}"[1:]:
-        result = result @ result @ a if bit == "1" else result @ result
-    return result
+    return repeated_squaring(a if exponent > 0 else inv(like, a), abs(exponent), operator.matmul)
 
 
 @implements("linalg.tensorinv")

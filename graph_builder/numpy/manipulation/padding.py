@@ -7,7 +7,7 @@ import numpy as np
 from graph_builder import dims
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError, UnsupportedError, some_of, warn
-from graph_builder.numpy.common.arguments import along, one_of, size_list
+from graph_builder.numpy.common.arguments import along, one_of, shape_with, size_list
 from graph_builder.numpy.common.assertions import require_at_least
 from graph_builder.numpy.common.promotion import as_var, select, widened
 from graph_builder.numpy.common.registration import on_arrays
@@ -68,7 +68,7 @@ def _with_constants(array: Var, widths: list[list[Any]], fills: list[list[Any]])
 
 def _border(x: Var, axis: int, side: int, width: Count, mode: str, option: Any) -> Var:
     """The padding before (side 0) or after (side 1) an axis. Pad's modes cannot pad by more than the axis's size."""
-    size, shape = x.shape[axis], [*x.shape[:axis], width, *x.shape[axis + 1 :]]
+    size, shape = x.shape[axis], shape_with(x, axis, width)
     if mode in ("wrap", "reflect", "symmetric"):
         one_of("the reflect_type", option, None, "even", "odd")
         bounds = (size, size + width) if side else (-width, 0)

@@ -7,7 +7,7 @@ from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import ShapeError
-from graph_builder.numpy.common.arguments import axis_of, size_list
+from graph_builder.numpy.common.arguments import flat_or_along, size_list
 from graph_builder.numpy.common.assertions import require_equal
 from graph_builder.numpy.common.lookup_tables import totals_by_index
 from graph_builder.numpy.common.promotion import as_var
@@ -33,8 +33,7 @@ def _repeated_indices(counts: Var) -> Var:
 
 @implements("repeat")
 def repeat(like: Var, a: Operand, repeats: Counts, axis: int | None = None) -> Var:
-    x = as_var(like, a) if axis is not None else as_var(like, a).ravel()
-    axis = axis_of(x, axis or 0)
+    x, axis = flat_or_along(as_var(like, a), axis)
     before, size, after = sizes(x)[:axis], x.shape[axis], x.shape[axis + 1 :]
     if isinstance(repeats, Var) and not dims.known_in(repeats.shape, ((), (1,))):
         each = xp.broadcast_to(repeats.astype(np.int64), [size])

@@ -1,6 +1,9 @@
 """Arithmetic ufuncs, with `gcd` and `lcm`. Division and remainder round down, as Python's do."""
 
+import operator
+from collections.abc import Callable
 from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +15,8 @@ from graph_builder.errors import DTypeError
 from graph_builder.numpy.common.promotion import as_var, compute, float_test, is_integral, numeric_or_logical, select
 from graph_builder.numpy.common.static_types import op, xp
 from graph_builder.numpy.ufuncs.type_resolution import register_ufuncs
+
+_Base = TypeVar("_Base")
 
 
 def _safe_divisor(b: Var) -> Var:
@@ -55,14 +60,21 @@ def floor_divide(a: Var, b: Var) -> Var:
     return quotient if safe is b else quotient * select(safe == b, 1, b)  # in NumPy, an integer // 0 is 0
 
 
+def repeated_squaring(base: _Base, exponent: int, multiply: Callable[[Any, Any], Any] = operator.mul) -> _Base:
+    """`base` to a positive power, in a logarithmic number of multiplications."""
+    result = base
+    for bit in f"{exponent:b}"[1:]:
+        result = multiply(result, result)
+        if bit == "1":
+            result = multiply(result, base)
+    return result
+
+
 def _power(a: Var, b: Var) -> Var:
     if is_integral(a) and any(isinstance(item, int) and item < 0 for item in b.value.content or ()):
         raise DTypeError("integers cannot be raised to negative powers. Cast the base to a float type.")
     if is_integral(a) and b.shape == () and (exponent := b.constant):  # a runtime's Pow rounds large integers
-        result = a
-        for bit in f"{int(exponent):b}"[1:]:
-            result = result * result * a if bit == "1" else result * result
-        return result
+        return repeated_squaring(a, int(exponent))
     if not is_integral(a):
         return compute("Pow", a, b)
     is_base_two = a.shape == () and same(a.value.content, (2,))

@@ -1,4 +1,4 @@
-"""`np.convolve` and `np.correlate`, which are one algorithm."""
+"""`np.convolve`, and the cross-correlation that it shares with `np.correlate`."""
 
 from functools import reduce
 
@@ -86,8 +86,3 @@ def _flipped(x: Var) -> Var:
 @on_arrays("convolve")
 def convolve(a: Var, v: Var, mode: str = "full") -> Var:
     return cross_correlation(xp.atleast_1d(a), xp.atleast_1d(v), mode, flips=True)
-
-
-@on_arrays("correlate")
-def correlate(a: Var, v: Var, mode: str = "valid") -> Var:
-    return cross_correlation(a, v, mode, flips=False)

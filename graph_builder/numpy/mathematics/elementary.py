@@ -13,8 +13,7 @@ from graph_builder.dsl.var import Var
 from graph_builder.numpy.common.arguments import along, axis_of
 from graph_builder.numpy.common.promotion import compute, runs_on, select
 from graph_builder.numpy.common.registration import on_arrays
-from graph_builder.numpy.common.static_types import Number, op
-from graph_builder.numpy.mathematics.finite_differences import diff
+from graph_builder.numpy.common.static_types import Number, op, xp
 from graph_builder.numpy.ufuncs.type_resolution import register_ufuncs
 from graph_builder.ops.composite.elementary import Arcsine, Atan2, Cbrt, Hypot, LogAddExp
 from graph_builder.ops.composite.matrices import sign_of
@@ -52,7 +51,7 @@ def _arcsinh_in_double(x: Var) -> Var:
     return sign * select(size > 1e150, op.Log(size) + math.log(2), _log1p(size + x * x / (1 + op.Sqrt(1 + x * x))))
 
 
-KERNELS: dict[str, Callable[..., Var]] = {
+_KERNELS: dict[str, Callable[..., Var]] = {
     **{name: with_kernel(name.title()) for name in ("sqrt", "exp", "log", "sin", "cos", "tanh")},
     "tan": with_kernel("Tan", lambda x: op.Sin(x) / op.Cos(x)),
     "arctan": with_kernel("Atan", _arctan_in_double),
@@ -78,12 +77,12 @@ KERNELS: dict[str, Callable[..., Var]] = {
     **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / math.pi)),
 }
 
-register_ufuncs(KERNELS)
+register_ufuncs(_KERNELS)
 
 
 @on_arrays("unwrap")
 def unwrap(p: Var, discont: Number | None = None, axis: int = -1, *, period: float = 2 * math.pi) -> Var:
-    steps, axis = diff(p, axis=axis), axis_of(p, axis)
+    steps, axis = xp.diff(p, axis=axis), axis_of(p, axis)
     dtype = np.result_type(steps.dtype, period)
     half = period // 2 if dtype.kind in "iu" else period / 2
     wrapped = (steps + half) % period - half

@@ -10,7 +10,7 @@ from graph_builder.dsl.control import while_loop
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, apply, sizes
 from graph_builder.errors import SignatureError
-from graph_builder.numpy.common.arguments import along, axis_of, flat_or_along
+from graph_builder.numpy.common.arguments import along, axis_of, flat_or_along, shape_with
 from graph_builder.numpy.common.promotion import accumulator, as_var, select, widened
 from graph_builder.numpy.common.reductions import masked, reduce_axes, reduce_exactly, replace_nan
 from graph_builder.numpy.common.registration import on_arrays
@@ -95,7 +95,7 @@ def _cumulative(
     found = running(x, axis, dtype)
     if not include_initial:
         return found
-    start = xp.full_like(found, neutral, shape=[1 if index == axis else size for index, size in enumerate(x.shape)])
+    start = xp.full_like(found, neutral, shape=shape_with(x, axis, 1))
     return op.Concat(start, found, axis=axis)
 
 

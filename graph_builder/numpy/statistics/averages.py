@@ -10,7 +10,7 @@ from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, apply, dtype_of, sizes
 from graph_builder.errors import ShapeError, SignatureError
-from graph_builder.numpy.common.arguments import axes_of
+from graph_builder.numpy.common.arguments import axes_of, flag
 from graph_builder.numpy.common.assertions import require_equal
 from graph_builder.numpy.common.promotion import as_var, inexact, select
 from graph_builder.numpy.common.reductions import count_of, masked, reduce_axes, reduce_exactly, reduced_size
@@ -29,59 +29,34 @@ def mean(a: Var, axis: Axes = None, dtype: AnyDType = None, *, keepdims: bool = 
     return (reduce_exactly("ReduceSum", masked(wide, where, 0), axis, keepdims) / count).astype(x.dtype)
 
 
-@on_arrays("var")
-def variance(
-    a: Var,
-    axis: Axes = None,
-    dtype: AnyDType = None,
-    *,
-    ddof: Number = 0,
-    keepdims: bool = False,
-    where: Operand = True,
-    mean: Var | None = None,
-    correction: Number | None = None,
-) -> Var:
-    dtype = np.dtype(dtype or inexact(a).dtype)
-    return _variance(a, axis, dtype, ddof, keepdims, where, mean, correction).astype(dtype)
-
-
-@on_arrays("std")
-def deviation(
-    a: Var,
-    axis: Axes = None,
-    dtype: AnyDType = None,
-    *,
-    ddof: Number = 0,
-    keepdims: bool = False,
-    where: Operand = True,
-    mean: Var | None = None,
-    correction: Number | None = None,
-) -> Var:
-    dtype = np.dtype(dtype or inexact(a).dtype)
-    return Norm(_variance(a, axis, dtype, ddof, keepdims, where, mean, correction)).astype(dtype)
-
-
 def _variance(
-    a: Var,
-    axis: Axes,
-    dtype: AnyDType,
-    ddof: Number,
-    keepdims: bool,
-    where: Operand,
-    mean: Var | None,
-    correction: Number | None,
+    is_std: bool,
+    like: Var,
+    a: Operand,
+    axis: Axes = None,
+    dtype: AnyDType = None,
+    *,
+    ddof: Number = 0,
+    keepdims: bool = False,
+    where: Operand = True,
+    mean: Operand | None = None,
+    correction: Number | None = None,
 ) -> Var:
-    """Computed in at least float32: float16 can hold neither a large count nor a large sum of squares."""
+    """`var` or `std`, computed in at least float32: float16 can hold neither a large count nor a sum of squares."""
+    a, keepdims = as_var(like, a), bool(flag(keepdims))
     is_plain = isinstance(ddof, (int, float)) and ddof == 0
     if correction is not None and not is_plain:
         raise SignatureError("ddof and correction are the same thing. Give one of them.")
+    dtype = np.dtype(dtype or inexact(a).dtype)
     x = a.astype(np.float32 if dtype == np.float16 else dtype)
-    centered = x - (x.mean(axis, keepdims=True, where=where) if mean is None else mean.astype(x.dtype))
+    centered = x - (x.mean(axis, keepdims=True, where=where) if mean is None else as_var(x, mean).astype(x.dtype))
     squares = centered * centered
     if is_plain and correction is None:
-        return squares.mean(axis, keepdims=keepdims, where=where)
-    freedom = as_var(x, count_of(x, axis, keepdims, where)) - (ddof if correction is None else correction)
-    return squares.sum(axis, keepdims=keepdims, where=where) / xp.maximum(freedom, 0).astype(x.dtype)
+        variance = squares.mean(axis, keepdims=keepdims, where=where)
+    else:
+        freedom = as_var(x, count_of(x, axis, keepdims, where)) - (ddof if correction is None else correction)
+        variance = squares.sum(axis, keepdims=keepdims, where=where) / xp.maximum(freedom, 0).astype(x.dtype)
+    return (Norm(variance) if is_std else variance).astype(dtype)
 
 
 @on_arrays("average")
@@ -126,6 +101,8 @@ def _nan_variance(name: str, like: Var, a: Operand, *args: object, **kwargs: Any
     return select((x == x).sum(*args[:1], **along) > ddof, found, np.nan)
 
 
+implements("var")(partial(_variance, False))
+implements("std")(partial(_variance, True))
 implements("nanmean")(partial(_skipping_nan, "mean"))
 implements("nanvar")(partial(_nan_variance, "var"))
 implements("nanstd")(partial(_nan_variance, "std"))

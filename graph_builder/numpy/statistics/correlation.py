@@ -1,4 +1,4 @@
-"""Covariances and correlation coefficients."""
+"""Covariances, correlation coefficients and cross-correlation."""
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from graph_builder.errors import ShapeError
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import AnyDType, Number, xp
+from graph_builder.numpy.mathematics.convolution import cross_correlation
 from graph_builder.numpy.statistics.averages import aligned_weights
 from graph_builder.ops.composite.elementary import Override
 
@@ -75,3 +76,8 @@ def corrcoef(x: Var, y: Var | None = None, rowvar: bool = True, *, dtype: AnyDTy
     spread = xp.sqrt(matrix.diagonal())
     ratios = matrix / spread[:, None] / spread
     return _squeezed(Override(abs(ratios) > 1, xp.sign(ratios), ratios))
+
+
+@on_arrays("correlate")
+def correlate(a: Var, v: Var, mode: str = "valid") -> Var:
+    return cross_correlation(a, v, mode, flips=False)

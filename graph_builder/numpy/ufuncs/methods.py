@@ -12,7 +12,7 @@ from graph_builder.dsl.control import scan
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var, apply, dtype_of
 from graph_builder.errors import ShapeError, SignatureError
-from graph_builder.numpy.common.arguments import along, axes_of, axis_of
+from graph_builder.numpy.common.arguments import along, axes_of, axis_of, shape_with
 from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.common.reductions import mask_for
 from graph_builder.numpy.common.registration import dtype_from_numpy
@@ -84,8 +84,7 @@ def _reduce_by_scan(
     for index in axes:
         start = initial if initial is not None and index == axes[-1] else neutral
         if start is not None:
-            shape = [1 if each == index else size for each, size in enumerate(x.shape)]
-            x = op.Concat(xp.full_like(x, start, shape=shape), x, axis=index)
+            x = op.Concat(xp.full_like(x, start, shape=shape_with(x, index, 1)), x, axis=index)
         elif at_least(0, x.shape[index]):
             raise ShapeError("there are no elements along that axis, so initial= is needed.")
         x = _accumulate(name, x, x, index, x.dtype).take([-1], index)
