@@ -19,7 +19,7 @@ from graph_builder.numpy.common.static_types import Number, Operand, op, xp
 from graph_builder.numpy.complex.complex_var import AnyVar
 from graph_builder.numpy.creation.ranges import arange
 from graph_builder.numpy.linalg.least_squares import lstsq
-from graph_builder.numpy.linalg.matrices import rounding_error
+from graph_builder.numpy.linalg.matrix_operands import rounding_error
 from graph_builder.numpy.linalg.solvers import inv
 
 _MOST_UNROLLED = 64

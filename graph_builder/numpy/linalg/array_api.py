@@ -9,7 +9,7 @@ from graph_builder.errors import ShapeError
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import AnyDType, Axes, Operand, xp
 from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar
-from graph_builder.numpy.linalg.matrices import operand
+from graph_builder.numpy.linalg.matrix_operands import operand
 from graph_builder.ops.axes import normalize_axis
 
 

@@ -8,7 +8,7 @@ from graph_builder.errors import SignatureError, UnsupportedError
 from graph_builder.numpy.common.static_types import xp
 from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, real_part
 from graph_builder.numpy.linalg import elimination
-from graph_builder.numpy.linalg.matrices import (
+from graph_builder.numpy.linalg.matrix_operands import (
     from_real,
     linalg_dtype,
     matrices,

@@ -11,7 +11,7 @@ from graph_builder.errors import SignatureError
 from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.common.static_types import Number, Operand, xp
 from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar
-from graph_builder.numpy.linalg.matrices import (
+from graph_builder.numpy.linalg.matrix_operands import (
     MatrixShapeError,
     from_real,
     linalg_dtype,

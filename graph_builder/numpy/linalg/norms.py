@@ -15,7 +15,7 @@ from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.common.static_types import Axes, Operand, xp
 from graph_builder.numpy.complex.complex_var import AnyOperand, as_complex, as_operand, is_complex, numpy_for, real_part
 from graph_builder.numpy.linalg.decompositions import singular_values, svdvals
-from graph_builder.numpy.linalg.matrices import matrices, operand, rounding_error
+from graph_builder.numpy.linalg.matrix_operands import matrices, operand, rounding_error
 from graph_builder.numpy.linalg.solvers import inverse
 from graph_builder.ops.composite.elementary import Norm
 

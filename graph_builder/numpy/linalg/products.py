@@ -16,7 +16,7 @@ from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import AnyDType, Axes, xp
 from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar
 from graph_builder.numpy.indexing.selection import diagonal
-from graph_builder.numpy.linalg.matrices import MatrixShapeError, operand
+from graph_builder.numpy.linalg.matrix_operands import MatrixShapeError, operand
 from graph_builder.numpy.manipulation.shapes import with_rank
 
 _TYPICAL_SIZE = 1000  # the estimate of a symbolic size in the cost model of multi_dot
