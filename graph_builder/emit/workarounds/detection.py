@@ -18,13 +18,14 @@ class _Workaround(NamedTuple):
     inputs: int
     after: tuple[str, ...]
     small: bool
+    domain: str
 
 
 _WORKAROUNDS: dict[str, list[_Workaround]] = {}
 
 
 def works_around(
-    *op_types: str, inputs: int = 1, after: tuple[str, ...] = (), small: bool = False
+    *op_types: str, inputs: int = 1, after: tuple[str, ...] = (), small: bool = False, domain: str = ""
 ) -> Callable[[Find], Find]:
     """Registers a workaround.
 
@@ -36,18 +37,20 @@ def works_around(
 
     def register(find: Find) -> Find:
         for op_type in op_types:
-            _WORKAROUNDS.setdefault(op_type, []).append(_Workaround(find, inputs, after, small))
+            _WORKAROUNDS.setdefault(op_type, []).append(_Workaround(find, inputs, after, small, domain))
         return find
 
     return register
 
 
 @cache
-def _candidates(op_type: str, first: str, second: str, has_small: bool) -> list[_Workaround]:
+def _candidates(domain: str, op_type: str, first: str, second: str, has_small: bool) -> list[_Workaround]:
     return [
         each
         for each in _WORKAROUNDS[op_type]
-        if (has_small or not each.small) and not (each.after and {first, second}.isdisjoint((*each.after, _ANY)))
+        if each.domain == domain
+        and (has_small or not each.small)
+        and not (each.after and {first, second}.isdisjoint((*each.after, _ANY)))
     ]
 
 
@@ -64,15 +67,15 @@ def find_edits(model: Model) -> list[tuple[Node, Edit]]:
                 graphs += node.subgraphs
                 continue
             inputs = node.inputs
-            if node._domain or not node.outputs or not inputs or (a := inputs[0]) is None:
+            if not node.outputs or not inputs or (a := inputs[0]) is None:
                 continue
             b = (len(inputs) > 1 and inputs[1]) or a
             has_small, p, q = is_small(a._type) or is_small(b._type), a.producer, b.producer
-            if has_small and flow.passed_on(node):
+            if has_small and not node._domain and flow.passed_on(node):
                 no_ops.add(node)
             first = "" if p is None else _ANY if p in no_ops else p._op_type
             second = "" if q is None else _ANY if q in no_ops else q._op_type
-            for find, count, _, _ in _candidates(op_type, first, second, has_small):
+            for find, count, _, _, _ in _candidates(node._domain, op_type, first, second, has_small):
                 if edit := find(node, flow, a) if count == 1 else len(inputs) > 1 and find(node, flow, a, b):
                     edits.append((node, edit))
                     break

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from graph_builder.ir.node import Node
-from graph_builder.ir.splice import substitute
+from graph_builder.ir.splice import remove_if_unused, substitute
+from graph_builder.ir.value import Value
 from graph_builder.ops.operands import Operand, Operators
+from graph_builder.tensors import Tensor
 
 Edit: TypeAlias = Callable[[Operators, Node], None]  # new nodes are inserted before the node
 
@@ -28,6 +30,22 @@ def barrier(index: int, write: Callable[[Operand], Operand] = same_shape) -> Edi
 def transpose_barrier(index: int) -> Edit:
     """A barrier after a Transpose, which would absorb a plain `Reshape` but not a `Flatten`."""
     return barrier(index, _flattened_and_back)
+
+
+def local_copy(value: Value, tensor: Tensor) -> Edit:
+    """An edit that gives the node's graph its own copy of a constant from an outer scope."""
+
+    def edit(op: Operators, node: Node) -> None:
+        graph = node.graph
+        assert graph is not None
+        if uses := [(reader, index) for reader, index in value.uses if reader.graph is graph]:
+            copy = Value(graph.fresh_name(value.name), tensor=tensor)
+            graph.initializers.add(copy)
+            for reader, index in uses:
+                reader.replace_input(index, copy)
+            remove_if_unused([value])
+
+    return edit
 
 
 def replacement(write: Callable[..., Operand | list[Operand]]) -> Edit:

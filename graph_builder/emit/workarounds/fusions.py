@@ -7,9 +7,11 @@ from onnx import TensorProto
 from graph_builder.dims import Size, at_least, same
 from graph_builder.emit.workarounds.dataflow import Dataflow, element_count, rank
 from graph_builder.emit.workarounds.detection import works_around
-from graph_builder.emit.workarounds.edits import Edit, barrier, replacement, same_shape, transpose_barrier
+from graph_builder.emit.workarounds.edits import Edit, barrier, local_copy, replacement, same_shape, transpose_barrier
+from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
+from graph_builder.schemas import MICROSOFT
 from graph_builder.types import is_float
 
 _FUSED_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16)
@@ -22,6 +24,14 @@ def transposed_blocks(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     """`TransposeOptimizer` moves a Transpose across blocked quantization, and does not transpose the scales."""
     is_affected = node.attrs.get("block_size") and flow.may_be_transposed(x) and not flow.is_constant(x)
     return transpose_barrier(0) if is_affected else None
+
+
+@works_around("MatMulNBits", domain=MICROSOFT)
+def outer_zero_points(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """In 1.23, the kernel that prepacks the weight ignores zero points that come from an outer scope."""
+    zeros = node.inputs[3] if len(node.inputs) > 3 else None
+    tensor = constant_tensor(flow.model, zeros) if zeros and zeros.graph is not node.graph else None
+    return local_copy(zeros, tensor) if zeros and tensor else None
 
 
 @works_around("MatMul", inputs=2)
