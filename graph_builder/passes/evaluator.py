@@ -52,14 +52,19 @@ def by_kernel(
     return [result.astype(np.float32 if dtype == np.float16 else dtype) for result, dtype in exact] if wide else arrays
 
 
-def by_runtime(inference: Inference, node: Node) -> list[Array] | None:
-    """The results of a node that reads only constants, unless they may vary from run to run or take long."""
+def by_runtime(inference: Inference, node: Node, before: Sequence[Node] = ()) -> list[Array] | None:
+    """The results of a node that reads only constants, unless they may vary from run to run or take long.
+
+    It may also read the results of the nodes `before`, such as sequences, which no constant can hold.
+    """
     from graph_builder.run.runtime import Runtime
 
-    if not _is_deterministic(inference, node) or not _is_quick(inference, node):
+    nodes = [*before, node]
+    if not all(_is_deterministic(inference, each) and _is_quick(inference, each) for each in nodes):
         return None
     graph = Graph(name="node")
-    Copier().fill(graph, [], dict.fromkeys(reads(node)), [node], [value for value in node.outputs if value.name])
+    constants = dict.fromkeys(value for each in nodes for value in reads(each) if value.producer not in before)
+    Copier().fill(graph, [], constants, nodes, [value for value in node.outputs if value.name])
     for value in graph.outputs:
         value.declare(TensorType(value.elem_type, None))
     domains = {"", *(each.domain for each in RecursiveGraphIterator(graph))}

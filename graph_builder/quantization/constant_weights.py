@@ -8,12 +8,13 @@ from graph_builder.infer import Inference
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
+from graph_builder.ir.splice import substitute
 from graph_builder.ir.traversal import RecursiveGraphIterator, ancestry, reads
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has
 from graph_builder.passes.constant_folding import evaluate, make_initializers
 from graph_builder.passes.evaluator import by_runtime, most_bytes
-from graph_builder.quantization.layers import FLOATS, INTEGERS, stored_behind, weight_inputs
+from graph_builder.quantization.layers import FLOATS, INTEGERS, is_op, stored_behind, weight_inputs
 from graph_builder.tensors import Tensor
 
 _GROWTH = 2  # a weight that grows more, such as a product of two thin matrices, is not folded
@@ -27,6 +28,8 @@ def fold_weights(model: Model, skipped: Collection[Node]) -> None:
     inference, nodes = Inference(model), list(RecursiveGraphIterator(model.graph))
     constant: dict[Node, int] = {}  # each constant node's position
     for at, node in enumerate(nodes):
+        if is_op(node, "CastLike") and (x := node.inputs[0]) and (x.producer in constant or model.constant(x)):
+            nodes[at] = node = _as_cast(node)
         is_known = all(value.producer in constant or model.constant(value) for value in reads(node))
         if is_known and not has(node, Trait.RANDOM):
             constant[node] = at
@@ -39,6 +42,20 @@ def fold_weights(model: Model, skipped: Collection[Node]) -> None:
                     _fold(inference, sorted(makers, key=constant.__getitem__))
 
 
+def _as_cast(node: Node) -> Node:
+    """A CastLike reads only the type of its second input, which need not be constant."""
+    old = node.outputs[0]
+    if not old.elem_type:
+        return node
+    cast = Node("Cast", node.inputs[:1], {**node.attrs, "to": old.elem_type}, name=node.name)
+    cast.annotate_like(node)
+    cast.insert_after(node)
+    cast.outputs[0].type = old.type
+    substitute([old], cast.outputs, {cast})
+    node.destroy()
+    return cast
+
+
 def _is_worth_it(model: Model, weight: Value, before: list[Value]) -> bool:
     tensors = [tensor for value in before if (tensor := constant_tensor(model, value))]
     size = most_bytes(weight.producer) if weight.producer else None
@@ -49,7 +66,13 @@ def _is_worth_it(model: Model, weight: Value, before: list[Value]) -> bool:
 def _fold(inference: Inference, nodes: list[Node]) -> None:
     for node in nodes:
         inference.node(node)
-        if held := constant_tensor(inference.model, node.outputs[0]):
+        if not all(value.elem_type for value in node.outputs if value.name):
+            continue  # a sequence is computed with the node that reads it
+        if before := ancestry(reads(node))[0]:
+            if (arrays := by_runtime(inference, node, sorted(before, key=nodes.index))) is None:
+                return
+            tensors = list(map(Tensor, arrays))
+        elif held := constant_tensor(inference.model, node.outputs[0]):
             tensors = [held]
         else:
             inputs = [value.tensor.numpy() if value and value.tensor else None for value in node.inputs]

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from graph_builder.errors import SignatureError, suggestion
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
+from graph_builder.ops import Trait, has
 from graph_builder.schemas import history
 from graph_builder.show.boxes import scope_of
 
@@ -17,7 +18,7 @@ def mark(model: Model, names: Collection[str]) -> None:
     wanted, known = {name.strip("/") for name in names}, set[str]()
     weights: dict[Node | None, set[str]] = {}  # the weights that each constant node is computed from
     for node in model.nodes():
-        inputs = list(filter(None, node.inputs))
+        inputs = list(filter(None, node.inputs[:1] if has(node, Trait.CASTS) else node.inputs))
         read = {value.name for value in inputs if value.is_initializer()}
         read.update(*(weights.get(value.producer, ()) for value in inputs))
         if all(value.is_initializer() or value.producer in weights for value in inputs):
