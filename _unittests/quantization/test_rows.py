@@ -154,3 +154,24 @@ def test_recurrent_layers_and_tables_keep_their_rows_apart(to):
         (clean,), (found,) = session.run(None, feed), session.run(None, odd)
         np.testing.assert_array_equal(found[:, :, 2:], clean[:, :, 2:])
         np.testing.assert_array_equal(np.isnan(found), np.isnan(expected))
+
+
+@pytest.mark.parametrize("fitted", [1e-30, 1e-9, 1e-6, 1e-3, 1, 1e20])
+@pytest.mark.parametrize("name", ["conv", "conv 1d", "classifier", "gemm"])
+def test_inputs_of_another_magnitude_than_the_feeds_are_right(name, fitted):
+    model, row = network(name)
+    quantized = gb.quantize(model, "int8", feeds={"x": normal(48, *row) * np.float32(fitted)})
+    for size in (1e-30, 1e-26, 1, 1e20, 1e24):
+        assert error_of(model, quantized, {"x": normal(4, *row, seed=1) * np.float32(size)}) < 0.1, size
+
+
+@pytest.mark.old_runtime
+@pytest.mark.parametrize("to", ["int8", "int4"])
+@pytest.mark.parametrize("body", [IN_LOOP, IN_BRANCH], ids=["loop", "branch"])
+def test_a_weight_that_a_subgraph_shares_with_the_main_graph_is_right(body, to):
+    header = "(float[N, 32] z, bool yes) => (float[N, 32] y) <int64 two = {2}>"
+    model = model_with(f"{header} {{ x = MatMul(z, w32x32)  {body} }}")
+    quantized, feed = gb.quantize(model, to), {"z": normal(8, 32), "yes": np.array(True)}
+    for each in (quantized, gb.optimize(quantized)):
+        assert error_of(model, each, feed) < {"int8": 0.03, "int4": 0.16}[to]
+        assert each.ByteSize() < model.ByteSize() + 1000

@@ -27,6 +27,7 @@ from graph_builder.types import is_float
 
 _LEAST_LIMIT = 0.03  # the floor of the relative quantization error that an image may have
 _OVER_THE_USUAL = 2.5
+_LEAST_POWER = 1e-30  # below it the check's squares underflow, and above its inverse they overflow
 _STRONGEST = 2  # times the feeds' root mean square; past that, later ranges would saturate
 
 
@@ -105,7 +106,8 @@ class FallbackWriter:
         error = op.DequantizeLinear(op.QuantizeLinear(x, *parameters), *parameters) - x
         noise, signal = (op.ReduceMean(each * each, axes=axes, keepdims=0) for each in (error, x))
         is_held = noise <= signal * max(_LEAST_LIMIT**2, _OVER_THE_USUAL**2 * range_.noise)
-        return is_held & (signal <= _STRONGEST**2 * range_.power)
+        is_measured = (signal >= _LEAST_POWER) | (op.ReduceL1(x, axes=axes, keepdims=0) <= 0)
+        return is_held & is_measured & (signal <= min(_STRONGEST**2 * range_.power, 1 / _LEAST_POWER))
 
     def _copies(
         self, span: Sequence[Node], convolutions: Mapping[Node, tuple[Weight, Encoded]]

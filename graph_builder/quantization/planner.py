@@ -35,6 +35,7 @@ _SMALL_TABLE = 0.03  # a table below this share of all weights gets finer blocks
 _SMALLEST_BLOCK = 16
 _INT4_SIZE = 0.195  # the size budget relative to float32; what is left over keeps lookup tables at 8 bits
 _LARGEST_BIAS = 2**30
+_ERASED = 0.01  # the relative error in a weight that fitting its bias may cost
 _MISMATCHED = 50  # the most that uneven input channels may multiply a convolution's squared error by
 
 
@@ -116,6 +117,7 @@ class Planner:
             return
         shared = _nodes([unit for unit in units if len(unit.weights[0].layers) > 1])
         self.ranges = regions.ranges_in(self.model, region, extents, shared)
+        self._results = {node: region.result(node) for node in region.nodes}
         for unit in units:
             results = [region.result(node) for node in _nodes([unit])]
             if any(value.is_graph_output() for value in results) and unit.rows * unit.size < 0.1 * work:
@@ -124,10 +126,12 @@ class Planner:
             if unit.activations and _mismatch(unit.weights[0], unit.activations) > _MISMATCHED:
                 unit.remark = "its input channels differ much in scale"
                 continue
+            if _is_erased(unit.weights[0], *self._static(unit.weights[0])):
+                unit.remark = "on the feeds, its products vanish beside its bias"
+                continue
             self._calibrated.add(unit)
             noise = self.ranges[results[0]].noise + self.ranges[unit.weights[0].layers[0].source].noise
             unit.smoothings[Format.STATIC] = Smoothing(None, 0.01**2, noise)
-        self._results = {node: region.result(node) for node in region.nodes}
 
     def choose(self, to: str, has_tolerance: bool) -> None:
         """Gives each unit its candidate formats, fastest first. Without a tolerance, only the first is used."""
@@ -257,6 +261,13 @@ def _mismatch(weight: Weight, activations: Activations) -> float:
     """How much the squared error grows because large activations meet small weights, and small ones large weights."""
     strengths = np.sum([np.square(piece, dtype=np.float64).sum(1) for _, piece in weight.pieces()], axis=0)
     return float(strengths.mean() * activations.power.mean() / ((strengths * activations.power).mean() or np.inf))
+
+
+def _is_erased(weight: Weight, factors: Array | None, least: Array) -> bool:
+    """Whether the least scales are too coarse for the weight, which the float fallback reads too."""
+    scaled = (piece if factors is None else piece * factors[:, span] for span, piece in weight.pieces())
+    signal = np.concatenate([np.square(piece, dtype=np.float64).mean(0) for piece in scaled])
+    return bool(np.minimum(np.square(least, dtype=np.float64) / 12, signal).sum() > _ERASED**2 * signal.sum())
 
 
 def _nodes(units: Sequence[Unit]) -> set[Node]:
