@@ -88,18 +88,28 @@ FRAGILE = {
     "out of a branch": in_branch("p = Abs(h)", "r") + "  t = Log(r)",
     "into a loop": """t = Loop(one, "", h) < body = b (int64 i, bool c, float[N, 32] k)
         => (bool d, float[N, 32] f) { d = Identity(c)  f = Ceil(k) } >""",
+    "normalized filter bank": "p = Mul(h, h)  e = MatMul(p, bank)  n = LpNormalization <p = 1> (e)  t = Log(n)",
+    "compressed magnitude": "p = Abs(h)  r = Sqrt(p)  t = Pow(r, third)",
+    "after a softmax": "s = Softmax(h)  m = Mul(s, ten)  i = Cast <to = 7> (m)  t = Cast <to = 1> (i)",
+    "after a log softmax": "s = LogSoftmax(h)  t = Round(s)",
+    "after a layer norm": "n = LayerNormalization(h, u32)  t = Floor(n)",
+    "after a batch norm": "a = Abs(u32)  n = BatchNormalization(h, u32, u32, u32, a)  t = Floor(n)",
+    "after an einsum": 'n = Einsum <equation = "ij,ij->ij"> (h, x)  t = Floor(n)',
     "through a sequence": "s = SequenceConstruct(x, h)  e = SequenceAt(s, one)  t = Floor(e)",
 }
 ROBUST = {
     "log of a softmax": "s = Softmax(h)  t = Log(s)",
     "softplus": "e = Exp(h)  s = Add(e, ten)  t = Log(s)",
     "clipped": "c = Greater(h, ten)  t = Where(c, ten, h)",
+    "layer norm": "s = Mul(h, h)  m = ReduceMean(s)  r = Sqrt(m)  t = Div(h, r)",
+    "inverse root": "s = Mul(h, h)  m = ReduceMean(s)  n = Neg(third)  r = Pow(m, n)  t = Mul(h, r)",
+    "magnitude": "s = Mul(h, h)  t = Sqrt(s)",
     "leaky": "c = Greater(h, tiny)  s = Div(h, ten)  t = Where(c, h, s)",
 }
 
 
 def ending_in(nodes, layer="h = MatMul(x, w32x32)"):
-    constants = "<float tiny = {1e-10}, float ten = {10}, bool yes = {1}, int64 one = {1}>"
+    constants = "<float tiny = {1e-10}, float third = {0.3}, float ten = {10}, bool yes = {1}, int64 one = {1}>"
     header = "(float[N, 32] x) => (float[N, 32] t, float[N, 32] y)"
     bank = {"bank": np.abs(normal(32, 32)) * np.eye(32, dtype=np.float32)} if "bank" in nodes else {}
     return model_with(f"{header} {constants} {{ {layer}  {nodes}  y = MatMul(x, u32x32) }}", **bank)
@@ -123,6 +133,79 @@ def test_what_only_looks_like_that_is_quantized(name):
     g = gb.load(model := ending_in(ROBUST[name]))
     assert [row.format for row in g.quantize("int8")] == ["int8", "int8"]
     assert error_of(model, g.to_onnx(), FEED) < 0.03
+
+
+COMPRESSORS = {
+    "power": "t = Pow(e, third)",
+    "computed power": "k = Neg(third)  t = Pow(e, k)",
+    "root": "r = Sqrt(e)  t = Sqrt(r)",
+    "asinh": "m = Mul(e, ten)  t = Asinh(m)",
+    "reciprocal": "t = Reciprocal(e)",
+    "gain control": "s = Add(e, third)  t = Div(e, s)",
+    "in a branch": in_branch("p = Sqrt(e)", "t"),
+    "after a branch": in_branch("p = Abs(e)", "r") + "  t = Sqrt(r)",
+}
+
+
+@pytest.mark.parametrize("to", FORMATS)
+@pytest.mark.parametrize("name", COMPRESSORS)
+def test_a_compressed_filter_bank_is_exact(name, to):
+    bank = "b = CastLike(bank, x)  e = MatMul(s2, b)" if to == "int4" else "e = MatMul(s2, bank)"
+    g = gb.load(model := ending_in(f"s2 = Mul(h, h)  {bank}  {COMPRESSORS[name]}"))
+    assert [row.format for row in g.quantize(to)] == ["float32", "float32", to]
+    feed = {"x": FEED["x"] * np.geomspace(1, 1e-3, 32, dtype=np.float32)}
+    for session in sessions(g.to_onnx()):
+        np.testing.assert_allclose(session.run(None, feed)[0], reference(model).run(None, feed)[0], rtol=1e-3)
+
+
+@pytest.mark.parametrize("nodes", ["t = Pow(e, ten)", "t = Div(e, ten)", "t = Relu(e)"])
+def test_a_filter_bank_that_is_not_compressed_is_quantized(nodes):
+    assert {row.format for row in gb.load(ending_in(f"e = MatMul(h, bank)  {nodes}")).quantize("int8")} == {"int8"}
+
+
+def test_the_thresholds_of_classical_models_are_steps():
+    g = gb.GraphBuilder(21)
+    x = g.input("x", np.float32, ("n", 32))
+    g.output(gb.ml.Binarizer(gb.ml.Normalizer(x @ normal(32, 32), norm="L2"), threshold=0.1), "t")
+    g.output(x @ normal(32, 32, seed=1), "y")
+    assert [row.format for row in g.quantize("int8")] == ["float32", "int8"]
+
+
+CENTRED = {
+    "add": "a = MatMul(x, w)  t = Add(b, a)",
+    "sub": "a = MatMul(x, w)  t = Sub(a, mean)",
+    "gemm": "t = Gemm(x, w, b)",
+    "batch norm": "a = MatMul(x, w)  t = BatchNormalization(a, ones, v32, mean, ones)",
+}
+
+
+def centred(nodes, w, mean):
+    given = {"w": w, "mean": (product := np.full(32, mean, np.float32) @ w), "b": -product, "ones": np.ones(32, "f")}
+    header = "(float[N, 32] x) => (float[N, 32] t, float[N, 32] y)"
+    return gb.load(model_with(f"{header} {{ {nodes}  y = MatMul(x, u32x32) }}", **given))
+
+
+@pytest.mark.parametrize("is_guided", [False, True])
+@pytest.mark.parametrize(("to", "spread", "gain"), [("int8", 1, 1), ("int4", 1e-3, 1e3), ("float16", 50, 0.02)])
+@pytest.mark.parametrize("name", CENTRED)
+def test_a_layer_with_the_mean_of_its_features_folded_in_is_exact(name, to, spread, gain, is_guided):
+    g, feed = centred(CENTRED[name], normal(32, 32) / 6 * gain, 300 * spread), {"x": (FEED["x"] + 300) * spread}
+    model = g.to_onnx()
+    first, other = g.quantize(to, feeds=feed if is_guided else None)
+    assert (first.format, other.format) == ("float32", to) and "cancel" in first.reason
+    for session in sessions(g.to_onnx()):
+        np.testing.assert_allclose(session.run(None, feed)[0], reference(model).run(None, feed)[0], atol=2e-3)
+
+
+def test_a_small_bias_that_is_large_for_its_weight_counts_too():
+    assert next(iter(centred(CENTRED["gemm"], normal(32, 32) / 6000, 300).quantize("int8"))).format == "float32"
+
+
+@pytest.mark.parametrize("name", CENTRED)
+def test_feeds_show_that_a_large_bias_cancels_nothing(name):
+    assert {row.format for row in centred(CENTRED[name], normal(32, 32) / 6, 300).quantize("int8", feeds=FEED)} == {
+        "int8"
+    }
 
 
 @pytest.mark.parametrize("to", FORMATS)
@@ -252,6 +335,11 @@ COMPUTED = {
     "sliced": "s = Constant <value_ints = [32]> ()  e = Constant <value_ints = [64]> ()  w = Slice(w64x32, s, e)",
     "normalized": "n = ReduceL2(w32x32)  d = Div(w32x32, n)  w = Mul(d, v32)",
     "adapted": "d = MatMul(w32x4, w4x32)  w = Add(w32x32, d)",
+    "cast like the input": "w = CastLike(w32x32, x)",
+    "with such a factor": "k = CastLike(v32, x)  w = Mul(w32x32, k)",
+    "from a sequence": "s = SequenceConstruct(w16x32, u16x32)  w = ConcatFromSequence <axis = 0> (s)",
+    "split into a sequence": """s = SplitToSequence <keepdims = 0> (w2x32x32)  i = Constant <value_int = 1> ()
+        a = SequenceAt(s, i)  t = SequenceInsert(s, a)  w = SequenceAt(t, i)""",
     "by its shape": "s = Shape(w32x32)  c = ConstantOfShape <value = float[1] {2}> (s)  w = Mul(w32x32, c)",
 }
 
@@ -268,7 +356,7 @@ def test_weights_behind_constant_nodes_are_quantized(name, reader, to):
     assert 0 < error_of(model, g.to_onnx(), FEED) < LIMITS[to]
 
 
-@pytest.mark.parametrize("nodes", [COMPUTED["reordered"], "w = Transpose(w32x32)"])
+@pytest.mark.parametrize("nodes", [COMPUTED["reordered"], "w = Transpose(w32x32)", "w = CastLike(w32x32, x)"])
 def test_such_a_weight_is_skipped_by_the_name_that_it_is_stored_under(nodes):
     g = gb.load(model_with(f"{X} {{ {nodes}  h = MatMul(x, w)  y = MatMul(h, u32x32) }}"))
     g.quantize("int8", skip="w32x32")

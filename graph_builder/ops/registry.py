@@ -52,6 +52,7 @@ class Trait(IntFlag):
     IDEMPOTENT = auto()  # f(f(x)) is f(x)
     EXPONENTIAL = auto()  # a small absolute error in its input is a small relative one in its result
     LOGARITHMIC = auto()  # the reverse: it needs small inputs to keep their relative precision
+    COMPRESSES = auto()  # it narrows a wide range of positive inputs, so small ones weigh more in its result
     PROPAGATES_NAN = auto()  # it is elementwise, and a NaN in any input gives NaN in runtimes too
     DIVIDES = auto()  # its last input is a divisor
     KEEPS_SINGLE_ELEMENT = auto()  # it is a reduction, and that of one element is that element, even a NaN

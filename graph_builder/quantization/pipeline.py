@@ -19,6 +19,7 @@ from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.passes import cleanup, inliner, overridable
 from graph_builder.quantization import samples, skipped_nodes
+from graph_builder.quantization.cancellation import cancelling_nodes
 from graph_builder.quantization.constant_weights import fold_weights
 from graph_builder.quantization.error_meter import ErrorMeter
 from graph_builder.quantization.formats import Format
@@ -67,6 +68,9 @@ def _quantize(original: Model, request: Request, bar: Bar) -> tuple[Model, Quant
     if earlier := _earlier_format(model, layers, request.to):
         return _unchanged(original, [], f"it is quantized already, to {earlier}")
     feeds = feeds and samples.informative(model, layers, feeds)
+    kept |= cancelling_nodes(model, layers, feeds)
+    for layer in layers:
+        layer.obstacle = kept.get(layer.node, layer.obstacle)
     trials, why_unmeasured = (feeds, "") if feeds else samples.made_up(model)
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         meter = ErrorMeter(model, trials, Path(folder)) if trials else None

@@ -1,6 +1,7 @@
 """Finds the nodes whose rounding errors would be amplified, judging by the graph alone. They keep their precision."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 
 import numpy as np
 from onnx import TensorProto
@@ -15,24 +16,69 @@ from graph_builder.ops import Trait, has
 from graph_builder.quantization.layers import is_op
 from graph_builder.quantization.storage import flat_pieces
 from graph_builder.schemas import find_schema
+from graph_builder.tensors import Tensor
 from graph_builder.types import is_float
 
-_PASSES_DIGITS = Trait.UNARY | Trait.BROADCASTS | Trait.MOVES | Trait.REDUCES | Trait.KEEPS_ROUNDING
+_ELEMENTWISE = Trait.UNARY | Trait.BROADCASTS | Trait.MOVES | Trait.CASTS
 
 
 def sensitive_nodes(model: Model) -> dict[Node, str]:
-    """The sensitive nodes of a typed model, each with the reason. The search goes back as far as the nearest layer."""
+    """Those of a typed model, each with the reason. The search goes back as far as the nearest layer."""
 
-    def keeps_digits(node: Node) -> bool:
-        return has(node, _PASSES_DIGITS)
+    @cache
+    def is_filter_bank(node: Node) -> bool:
+        return _is_filter_bank(model, node)
 
     def keeps_small_values(node: Node) -> bool:
-        return (keeps_digits(node) and not has(node, Trait.EXPONENTIAL)) or _is_filter_bank(model, node)
+        return (_is_no_layer(node) and not has(node, Trait.EXPONENTIAL)) or is_filter_bank(node)
+
+    def maps_small_values(node: Node) -> bool:
+        return has(node, _ELEMENTWISE) and keeps_small_values(node)
 
     nodes = list(RecursiveGraphIterator(model.graph))
     logs = [(node, node.inputs[0]) for node in nodes if has(node, Trait.LOGARITHMIC)]
     steps = [(node, value) for node in nodes for value in _exact_inputs(model, node)]
-    return _with_reasons(logs, keeps_small_values) | _with_reasons(steps, keeps_digits)
+    powers = [(node, node.inputs[0]) for node in nodes if _is_fractional_power(model, node)]
+    # Every normalization has a root or a divisor, so those count only behind a filter bank.
+    compressed = [(node, value) for node in nodes if (value := _compressed_input(model, node))]
+    banks = filter(is_filter_bank, _with_reasons(compressed, keeps_small_values))
+    energies = _downstream(banks, keeps_small_values)
+    logs += [(node, value) for node, value in compressed if value in energies]
+    found = _with_reasons(powers, maps_small_values) | _with_reasons(logs, keeps_small_values)
+    return found | _with_reasons(steps, _is_no_layer)
+
+
+def _is_no_layer(node: Node) -> bool:
+    return has(node, Trait.MOVES) or not ops.operator(node.domain, node.op_type).weights
+
+
+def _compressed_input(model: Model, node: Node) -> Value | None:
+    """The input whose small values weigh more in the result than its large ones."""
+    if is_op(node, "Pow"):
+        exponent = _constant_behind(model, node.inputs[1])
+        return None if exponent and (exponent.numpy() >= 1).all() else node.inputs[0]
+    return node.inputs[-1] if has(node, Trait.COMPRESSES | Trait.DIVIDES) else None
+
+
+def _is_fractional_power(model: Model, node: Node) -> bool:
+    """As in a compressed spectrum. A square root mostly undoes a square, and does not count."""
+    exponent = _constant_behind(model, node.inputs[1]) if is_op(node, "Pow") else None
+    return exponent is not None and any(0 < each < 1 and each != 0.5 for each in np.unique(exponent.numpy()))
+
+
+def _downstream(starts: Iterable[Node], passes: Callable[[Node], bool]) -> set[Value]:
+    """The results of these nodes, and what is computed from them up to the next layer, in control flow too."""
+    found, pending = set[Value](), [value for node in starts for value in node.outputs]
+    for value in pending:
+        if value in found:
+            continue
+        found.add(value)
+        readers = [reader for reader, _ in value.uses if passes(reader) and not has(reader, Trait.SHAPE_ONLY)]
+        if value.is_graph_output() and value.graph and value.graph.parent:
+            readers.append(value.graph.parent)
+        for reader in readers:
+            pending += [*reader.outputs, *(each for graph in reader.subgraphs for each in graph.inputs)]
+    return found
 
 
 def _with_reasons(uses: Iterable[tuple[Node, Value | None]], passes: Callable[[Node], bool]) -> dict[Node, str]:
@@ -82,10 +128,10 @@ def _leading_to(start: Value | None, passes: Callable[[Node], bool], seen: set[V
         node = value.producer
         if node is None or node.subgraphs:
             pending += _across_subgraphs(value)
-        elif passes(node) or not value.elem_type or any(each and not each.elem_type for each in node.inputs):
-            nodes.append(node)  # the last two conditions cover operators on sequences
+        elif passes(node):
+            nodes.append(node)
             pending += node.inputs
-        elif ops.operator(node.domain, node.op_type).weights:
+        elif not _is_no_layer(node):
             nodes.append(node)
     return nodes
 
@@ -105,11 +151,13 @@ def _across_subgraphs(value: Value) -> Iterable[Value | None]:
 
 def _is_filter_bank(model: Model, node: Node) -> bool:
     """Whether a layer has no negative weights. It then sums energies, and so preserves small values."""
-    if not is_op(node, "MatMul", "Gemm", "Conv"):
-        return False
-    for value in node.inputs[:2]:
-        while value and value.producer and has(value.producer, Trait.MOVES):
-            value = value.producer.inputs[0]
-        if tensor := constant_tensor(model, value):
+    for value in () if _is_no_layer(node) else node.inputs[:2]:
+        if tensor := _constant_behind(model, value):
             return all((piece >= 0).all() for piece in flat_pieces(tensor))
     return False
+
+
+def _constant_behind(model: Model, value: Value | None) -> Tensor | None:
+    while value and value.producer and has(value.producer, Trait.MOVES | Trait.CASTS):
+        value = value.producer.inputs[0]
+    return constant_tensor(model, value)

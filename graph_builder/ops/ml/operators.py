@@ -227,6 +227,8 @@ def trees(call: Call) -> Iterator[Length]:
 
 
 declare(Trait.ZERO_GRADIENT, "Binarizer", domain=ML_DOMAIN)
+declare(Trait.DISCONTINUOUS, "Binarizer", "LabelEncoder", "OneHotEncoder", domain=ML_DOMAIN)
+declare(Trait.DISCONTINUOUS, "TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor", domain=ML_DOMAIN)
 batching_of("Binarizer", "LabelEncoder", "CategoryMapper", "OneHotEncoder", domain=ML_DOMAIN)(on_first_input)
 batch_axes_of("Binarizer", "LabelEncoder", "CategoryMapper", "OneHotEncoder", domain=ML_DOMAIN)(all_axes)
 _ON_SAMPLES = """ArrayFeatureExtractor Imputer LinearClassifier LinearRegressor Normalizer SVMClassifier SVMRegressor

@@ -32,6 +32,7 @@ declare(Trait.SINGULAR, "Log", "Sqrt", "Reciprocal", "Tan", "Asin", "Acos", "Aco
 declare(Trait.IDEMPOTENT, "Abs", "Floor", "Ceil", "Round", "Sign")
 declare(Trait.EXPONENTIAL, "Exp", "Cosh")
 declare(Trait.LOGARITHMIC, "Log")
+declare(Trait.COMPRESSES, "Sqrt", "Asinh", "Acosh")
 declare(Trait.PROPAGATES_NAN, "Tanh", "Erf")
 declare(Trait.DIVIDES, "Reciprocal")
 
