@@ -251,3 +251,11 @@ def test_singular_vectors_of_a_matrix_of_any_size(shape):
     point, step = np.random.default_rng(0).normal(size=(2, *shape))
     expected = (loss(point + step * 1e-6) - loss(point - step * 1e-6)) / 2e-6
     assert (run(g, a=point)[0] * step).sum() == pytest.approx(expected, rel=1e-6)
+
+
+def test_a_body_is_named_in_the_scope_of_its_call():
+    g = gb.GraphBuilder()
+    x = g.input("x", np.float32, ("n", 2))
+    with g.scope("polar"):
+        g.output(angle(x))
+    assert all(node.name.startswith("polar/") for node in g.to_onnx().graph.node)

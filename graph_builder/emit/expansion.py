@@ -12,7 +12,7 @@ from graph_builder.errors import GraphBuilderError, SignatureError, UnsupportedE
 from graph_builder.ir.call_size import checked_inlined_size
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model
-from graph_builder.ir.node import Node
+from graph_builder.ir.node import SCOPE_KEY, Node
 from graph_builder.ir.splice import remove_if_unused, substitute
 from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
 from graph_builder.ir.value import Value
@@ -65,7 +65,8 @@ def _lower_composite(emitter: Emitter, node: Node) -> list[Node]:
     """Expands one composite operator, and returns the new nodes."""
     graph, inputs, names = node.graph, list(filter(None, node.inputs)), [value.name for value in node.outputs]
     assert graph is not None
-    with emitter.preserving_types():
+    scope = node.metadata.get(SCOPE_KEY, "")
+    with emitter.preserving_types(), emitter.namer.using(scope and f"{scope}/", ""):
         written = replace_node(emitter, node, _written)
     made = [
         part for each in written for part in (_lower_composite(emitter, each) if each.domain == COMPOSITE else [each])
