@@ -13,7 +13,7 @@ from graph_builder.builder.sources import own_model
 from graph_builder.emit.workarounds import with_workarounds
 from graph_builder.errors import at_users_line
 from graph_builder.passes.options import OptimizationOptions
-from graph_builder.serde.saver import to_proto
+from graph_builder.serde.in_memory import to_proto
 
 if TYPE_CHECKING:
     from graph_builder.analysis.comparing import Comparison

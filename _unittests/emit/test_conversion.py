@@ -4,8 +4,8 @@ from oracle import assert_close, op_types, parse, reference, runtime, trial_feed
 
 import graph_builder as gb
 from graph_builder.emit.opsets.conversion import convert_opset
+from graph_builder.serde.in_memory import to_proto
 from graph_builder.serde.reader import Reader
-from graph_builder.serde.saver import to_proto
 
 
 def case(body, opset, weights="", dtype="float"):

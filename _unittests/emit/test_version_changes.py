@@ -14,8 +14,8 @@ import graph_builder as gb
 from graph_builder import targets
 from graph_builder.passes.opset_conversion import convert
 from graph_builder.schemas import history, operator_names
+from graph_builder.serde.in_memory import to_proto
 from graph_builder.serde.reader import Reader
-from graph_builder.serde.saver import to_proto
 
 TRIES = 4
 

@@ -16,7 +16,7 @@ from graph_builder.errors import some_of
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator
-from graph_builder.serde.saver import weight_bytes
+from graph_builder.serde.in_memory import weight_bytes
 from graph_builder.show import picture
 from graph_builder.show.boxes import scope_of
 from graph_builder.show.reports import Printable, Table, shortened

@@ -24,7 +24,7 @@ from graph_builder.ir.value import LOADED, Value
 from graph_builder.passes.budget import Budget
 from graph_builder.passes.cleanup import has_leftovers
 from graph_builder.passes.options import OptimizationOptions
-from graph_builder.serde.saver import weight_bytes
+from graph_builder.serde.in_memory import weight_bytes
 from graph_builder.serde.writer import Writer
 from graph_builder.types import TensorType
 

@@ -34,7 +34,7 @@ from graph_builder.ir.model import Model
 from graph_builder.passes import cleanup
 from graph_builder.passes.options import OptimizationOptions, as_options
 from graph_builder.schemas import ML_DOMAIN
-from graph_builder.serde import saver
+from graph_builder.serde import in_memory
 from graph_builder.serde.annotations import names_read_by
 from graph_builder.types import Array
 
@@ -614,13 +614,15 @@ class GraphBuilder(Builder):
         options = self._options() if optimize else None
         if as_function or self.as_function:
             return export.function_proto(self._synced(typed=False), options, domain)
-        return saver.to_proto(export.exportable(self._synced(typed=False), options))
+        return in_memory.to_proto(export.exportable(self._synced(typed=False), options))
 
     def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None, optimize: bool = True) -> None:
         """Writes what `to_onnx` gives, in the format that the extension names. The path always holds a whole model.
 
         Near 2 GB the weights go to a data file beside it. `external_data` forces that, or forbids it.
         """
+        from graph_builder.serde import saver
+
         model = export.exportable(self._synced(typed=False), self._options() if optimize else None)
         saver.save_model(model, path, external_data)
 

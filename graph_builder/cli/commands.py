@@ -19,7 +19,7 @@ from graph_builder.ir.value import Value
 from graph_builder.passes import pipeline, strip_metadata
 from graph_builder.passes.options import OptimizationOptions
 from graph_builder.passes.request import Request
-from graph_builder.serde import atomic, saver
+from graph_builder.serde import atomic, in_memory, saver
 from graph_builder.serde.loader import load_model
 from graph_builder.serde.references import locations_in
 from graph_builder.show import text
@@ -51,8 +51,8 @@ def _facts(model: Model) -> dict[str, object]:
         "ops": dict(counts.most_common()),
         "functions": [f"{function.domain}.{function.name}" for function in model.functions.values()],
         "initializers": len(graph.initializers),
-        "weight_bytes": saver.weight_bytes(model),
-        "external_bytes": saver.external_bytes(model),
+        "weight_bytes": in_memory.weight_bytes(model),
+        "external_bytes": in_memory.external_bytes(model),
     }
 
 
@@ -90,7 +90,7 @@ def optimize(arguments: Namespace, console: Console) -> int:
     before, sizes_before = text.op_counts(model), _sizes(model, arguments.model)
     if arguments.dim:
         g.specialize(**dict(arguments.dim))
-    was_external = saver.external_bytes(model) > 0
+    was_external = in_memory.external_bytes(model) > 0
     if arguments.freeze is not None:
         g.freeze(*arguments.freeze)
     if arguments.dynamic_batch is not None or arguments.batch_axis:
@@ -134,7 +134,7 @@ def _sort_if_needed(model: Model, console: Console) -> None:
 def _sizes(model: Model, path: Path) -> dict[str, int]:
     return {
         "nodes": sum(1 for _ in model.nodes()),
-        "weight bytes": saver.weight_bytes(model),
+        "weight bytes": in_memory.weight_bytes(model),
         "model file bytes": path.stat().st_size,
         "data file bytes": sum((path.parent / each).stat().st_size for each in locations_in(path)),
     }
@@ -150,7 +150,7 @@ def quantize(arguments: Namespace, console: Console) -> int:
     console.progress(f"reading {arguments.model.name}")
     model = load_model(arguments.model)
     quantized, report = pipeline.quantize(model, request)
-    _save(quantized, arguments.output, saver.external_bytes(model) > 0, console)
+    _save(quantized, arguments.output, in_memory.external_bytes(model) > 0, console)
     console.result(str(report))
     return 0
 
@@ -163,7 +163,7 @@ def extract(arguments: Namespace, console: Console) -> int:
         _, needed = ancestry(map(g.graph.value, outputs))
         inputs = [value.name for value in g.graph.inputs if value in needed]
     part = model_of(g.extract(inputs, outputs))
-    _save(part, arguments.output, saver.external_bytes(part) > 0, console)
+    _save(part, arguments.output, in_memory.external_bytes(part) > 0, console)
     console.result(text.headline(part))
     return 0
 

@@ -3,7 +3,7 @@
 from graph_builder.emit.inline import inline_calls
 from graph_builder.ir.call_size import checked_inlined_size
 from graph_builder.ir.model import Model
-from graph_builder.serde.saver import weight_bytes
+from graph_builder.serde.in_memory import weight_bytes
 
 _NODE_BYTES = 50  # about what a node takes in a file
 _FREE_GROWTH = 2**20

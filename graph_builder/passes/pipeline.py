@@ -37,7 +37,7 @@ from graph_builder.rewrite.driver import Rewriter
 from graph_builder.rewrite.replacement import Change
 from graph_builder.rewrite.rule import Rule
 from graph_builder.serde.annotations import has_gradient
-from graph_builder.serde.saver import weight_bytes
+from graph_builder.serde.in_memory import weight_bytes
 from graph_builder.serde.scopes import name_nodes
 from graph_builder.show.text import counted
 

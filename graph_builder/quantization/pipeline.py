@@ -31,7 +31,7 @@ from graph_builder.quantization.request import Request
 from graph_builder.quantization.schemes import Float16, Integers, Outcome, Scheme
 from graph_builder.quantization.sensitivity import sensitive_nodes
 from graph_builder.serde import ir_version
-from graph_builder.serde.saver import weight_bytes
+from graph_builder.serde.in_memory import weight_bytes
 from graph_builder.show.progress import Bar
 from graph_builder.tensors import Tensor
 from graph_builder.types import elem_name

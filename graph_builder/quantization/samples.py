@@ -13,7 +13,7 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator, ancestry, reads
 from graph_builder.ops import Trait, has
 from graph_builder.quantization.layers import Layer, is_op
-from graph_builder.serde.saver import weight_bytes
+from graph_builder.serde.in_memory import weight_bytes
 from graph_builder.show.tables import byte_size
 
 _LARGEST_MEASURED = 2**30  # in bytes of weights; a larger model is not run without feeds, so need not fit into memory

@@ -14,7 +14,7 @@ from onnx import TensorProto
 from graph_builder.data_files import DataFile, FileRange
 from graph_builder.errors import ModelFileError
 from graph_builder.ir.model import Model
-from graph_builder.serde.saver import external_bytes
+from graph_builder.serde.in_memory import external_bytes
 from graph_builder.tensors import Tensor
 from graph_builder.types import DTYPES, ELEM_TYPES, Array
 

@@ -22,8 +22,8 @@ from graph_builder.errors import RunError
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ops.standard.tensor.slices import python_slice
+from graph_builder.serde.in_memory import to_proto
 from graph_builder.serde.reader import Reader
-from graph_builder.serde.saver import to_proto
 from graph_builder.types import Array
 
 # The evaluator implements these operators only from this opset on, and gives older ones the same meaning or fails.

@@ -22,7 +22,7 @@ from graph_builder.run import isolation
 from graph_builder.run.extended_dtypes import ExtendedDtypeAdapter
 from graph_builder.run.worker import open_session
 from graph_builder.schemas import is_defined_by_user
-from graph_builder.serde import saver
+from graph_builder.serde import in_memory, saver
 
 _IN_MEMORY = 2**29  # larger weights reach the runtime through a file
 # A file and a line, and after them perhaps a function's signature, with its template arguments.
@@ -75,11 +75,11 @@ class Runtime:
             source: Any = None
             if save:
                 source = str(save(model))
-            elif onnxruntime and saver.weight_bytes(model) > _IN_MEMORY:
+            elif onnxruntime and in_memory.weight_bytes(model) > _IN_MEMORY:
                 folder = files.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
                 saver.save_model(model, source := str(Path(folder, "model.onnx")), external_data=True)
             else:
-                source = saver.to_proto(model).SerializeToString() if onnxruntime else saver.to_proto(model)
+                source = in_memory.to_proto(model).SerializeToString() if onnxruntime else in_memory.to_proto(model)
             self._isolated = partial(isolation.run, source, optimized) if isolated and onnxruntime else None
             if self._isolated:
                 weakref.finalize(self, files.pop_all().close)

@@ -13,14 +13,15 @@ from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
-from onnx import ModelProto, StringStringEntryProto, TensorProto
+from onnx import StringStringEntryProto, TensorProto
 
 from graph_builder.data_files import DataFile
-from graph_builder.errors import LimitError, ModelFileError
+from graph_builder.errors import ModelFileError
 from graph_builder.ir.constants import constant_of
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import all_graphs
 from graph_builder.serde import atomic, checksums, data_names, file_formats, loader
+from graph_builder.serde.in_memory import Store, external_bytes, to_proto, weight_bytes
 from graph_builder.serde.writer import Writer
 from graph_builder.tensors import Tensor
 
@@ -31,33 +32,6 @@ _NODE_BYTES = 200
 _SMALLEST_EXTERNAL = 1024  # runtimes infer shapes from small tensors, and want them inside the model
 
 Progress = Callable[[str], object]
-Store = Callable[[Tensor, TensorProto], None]
-
-
-def weight_bytes(model: Model) -> int:
-    return sum(tensor.nbytes for tensor in model.tensors() if tensor.is_readable)
-
-
-def external_bytes(model: Model) -> int:
-    return sum(tensor.nbytes for tensor in model.tensors() if tensor.file)
-
-
-def to_proto(model: Model, write: Store = Tensor.write) -> ModelProto:
-    """The model with all its data inside."""
-    unchecked = file_formats.PROTO_LIMIT // 64  # most models stay below this, and are spared a walk over all tensors
-
-    def store(tensor: Tensor, proto: TensorProto) -> None:
-        nonlocal unchecked
-        if unchecked >= 0:
-            unchecked -= tensor.nbytes
-            if unchecked < 0 and (total := weight_bytes(model)) > file_formats.PROTO_LIMIT:
-                raise LimitError(
-                    f"the weights take {total / 1e9:.2f} GB, and a proto holds 2 GB at most. "
-                    "Use g.save(path), and let it write them as external data."
-                )
-        write(tensor, proto)
-
-    return Writer(store).model(model)
 
 
 def save_model(

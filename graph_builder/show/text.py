@@ -12,7 +12,7 @@ from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
-from graph_builder.serde.saver import weight_bytes
+from graph_builder.serde.in_memory import weight_bytes
 from graph_builder.show.tables import byte_size, table
 from graph_builder.tensors import Tensor
 from graph_builder.types import elem_name, type_from_proto
