@@ -7,7 +7,7 @@ release = graph_builder.__version__
 extensions = ["myst_nb", "sphinx.ext.autodoc"]
 exclude_patterns = ["_build"]
 default_role = "literal"
-myst_heading_anchors = 2
+myst_heading_anchors = 3
 
 nb_execution_mode = "force"
 nb_execution_in_temp = True
