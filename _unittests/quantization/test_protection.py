@@ -141,6 +141,8 @@ COMPRESSORS = {
     "root": "r = Sqrt(e)  t = Sqrt(r)",
     "asinh": "m = Mul(e, ten)  t = Asinh(m)",
     "reciprocal": "t = Reciprocal(e)",
+    "saturation": "m = Mul(e, ten)  t = Tanh(m)",
+    "ceiling": "t = Min(third, e)",
     "gain control": "s = Add(e, third)  t = Div(e, s)",
     "in a branch": in_branch("p = Sqrt(e)", "t"),
     "after a branch": in_branch("p = Abs(e)", "r") + "  t = Sqrt(r)",
@@ -161,6 +163,11 @@ def test_a_compressed_filter_bank_is_exact(name, to):
 @pytest.mark.parametrize("nodes", ["t = Pow(e, ten)", "t = Div(e, ten)", "t = Relu(e)"])
 def test_a_filter_bank_that_is_not_compressed_is_quantized(nodes):
     assert {row.format for row in gb.load(ending_in(f"e = MatMul(h, bank)  {nodes}")).quantize("int8")} == {"int8"}
+
+
+def test_a_dense_positive_weight_before_an_activation_is_quantized():
+    model = model_with(X + "{ a = MatMul(x, w)  y = Tanh(a) }", w=np.abs(normal(32, 32)) / 6)
+    assert [row.format for row in gb.load(model).quantize("int8")] == ["int8"]
 
 
 def test_the_thresholds_of_classical_models_are_steps():

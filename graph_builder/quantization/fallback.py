@@ -106,7 +106,7 @@ class FallbackWriter:
         error = op.DequantizeLinear(op.QuantizeLinear(x, *parameters), *parameters) - x
         noise, signal = (op.ReduceMean(each * each, axes=axes, keepdims=0) for each in (error, x))
         is_held = noise <= signal * max(_LEAST_LIMIT**2, _OVER_THE_USUAL**2 * range_.noise)
-        is_measured = (signal >= _LEAST_POWER) | (op.ReduceL1(x, axes=axes, keepdims=0) <= 0)
+        is_measured = (signal >= _LEAST_POWER) | (op.ReduceSum(op.Abs(x), axes=axes, keepdims=0) <= 0)
         return is_held & is_measured & (signal <= min(_STRONGEST**2 * range_.power, 1 / _LEAST_POWER))
 
     def _copies(

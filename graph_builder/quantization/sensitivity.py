@@ -19,6 +19,7 @@ from graph_builder.schemas import find_schema
 from graph_builder.tensors import Tensor
 from graph_builder.types import is_float
 
+_Uses = list[tuple[Node, Value | None]]
 _ELEMENTWISE = Trait.UNARY | Trait.BROADCASTS | Trait.MOVES | Trait.CASTS
 
 
@@ -28,6 +29,10 @@ def sensitive_nodes(model: Model) -> dict[Node, str]:
     @cache
     def is_filter_bank(node: Node) -> bool:
         return _is_filter_bank(model, node)
+
+    def has_narrow_bands(node: Node) -> bool:
+        tensor = _weight_of(model, node) if is_filter_bank(node) else None
+        return tensor is not None and bool(np.median(piece := next(flat_pieces(tensor))) < piece.mean() / 4)
 
     def keeps_small_values(node: Node) -> bool:
         return (_is_no_layer(node) and not has(node, Trait.EXPONENTIAL)) or is_filter_bank(node)
@@ -40,10 +45,11 @@ def sensitive_nodes(model: Model) -> dict[Node, str]:
     steps = [(node, value) for node in nodes for value in _exact_inputs(model, node)]
     powers = [(node, node.inputs[0]) for node in nodes if _is_fractional_power(model, node)]
     # Every normalization has a root or a divisor, so those count only behind a filter bank.
-    compressed = [(node, value) for node in nodes if (value := _compressed_input(model, node))]
-    banks = filter(is_filter_bank, _with_reasons(compressed, keeps_small_values))
-    energies = _downstream(banks, keeps_small_values)
-    logs += [(node, value) for node, value in compressed if value in energies]
+    compressed: _Uses = [(node, value) for node in nodes if (value := _compressed_input(model, node))]
+    saturated: _Uses = [(node, value) for node in nodes if _saturates(node) for value in node.inputs]
+    for uses, counts in ((compressed, is_filter_bank), (saturated, has_narrow_bands)):
+        energies = _downstream(filter(counts, _with_reasons(uses, keeps_small_values)), keeps_small_values)
+        logs += [(node, value) for node, value in uses if value in energies]
     found = _with_reasons(powers, maps_small_values) | _with_reasons(logs, keeps_small_values)
     return found | _with_reasons(steps, _is_no_layer)
 
@@ -58,6 +64,11 @@ def _compressed_input(model: Model, node: Node) -> Value | None:
         exponent = _constant_behind(model, node.inputs[1])
         return None if exponent and (exponent.numpy() >= 1).all() else node.inputs[0]
     return node.inputs[-1] if has(node, Trait.COMPRESSES | Trait.DIVIDES) else None
+
+
+def _saturates(node: Node) -> bool:
+    is_bounded = has(node, Trait.UNARY) and has(node, Trait.BOUNDED)
+    return is_bounded or is_op(node, "Min", "Clip")
 
 
 def _is_fractional_power(model: Model, node: Node) -> bool:
@@ -151,10 +162,13 @@ def _across_subgraphs(value: Value) -> Iterable[Value | None]:
 
 def _is_filter_bank(model: Model, node: Node) -> bool:
     """Whether a layer has no negative weights. It then sums energies, and so preserves small values."""
-    for value in () if _is_no_layer(node) else node.inputs[:2]:
-        if tensor := _constant_behind(model, value):
-            return all((piece >= 0).all() for piece in flat_pieces(tensor))
-    return False
+    tensor = _weight_of(model, node)
+    return tensor is not None and all((piece >= 0).all() for piece in flat_pieces(tensor))
+
+
+def _weight_of(model: Model, node: Node) -> Tensor | None:
+    tensors = (_constant_behind(model, value) for value in node.inputs[:2] if not _is_no_layer(node))
+    return next((tensor for tensor in tensors if tensor and tensor.size), None)
 
 
 def _constant_behind(model: Model, value: Value | None) -> Tensor | None:
