@@ -4,6 +4,7 @@ onnx's printer silently drops what it cannot express, so each text is parsed bac
 """
 
 import re
+from itertools import accumulate
 from typing import Any
 
 from google.protobuf.message import Message
@@ -13,11 +14,16 @@ from graph_builder.errors import ModelFileError, warn
 from graph_builder.tensors import Tensor
 
 ERRORS = (parser.ParseError, ValueError, RuntimeError, IndexError)  # the last is for a number that is out of range
+_BRACES = re.compile(r'[{}]|"(?:[^"\\]|\\.)*"|#.*')  # and the strings and comments that may hide some
+_DEEPEST = 200  # braces; far past this, the parser of onnx 1.23 overflows its stack
 _DESCRIPTIONS = ("doc_string", "metadata_props", "denotation")
 _ADVICE = "The formats .onnx, .json and .textproto hold everything."
 
 
 def parse(text: str) -> ModelProto:
+    steps = ({"{": 1, "}": -1}.get(token, 0) for token in _BRACES.findall(text))
+    if max(accumulate(steps), default=0) > _DEEPEST:
+        raise ValueError("it nests too deep")
     return parser.parse_model(re.sub("\r\n?", "\n", text))
 
 
