@@ -7,6 +7,7 @@ import numpy as np
 import scipy.special
 
 from graph_builder.dsl.numpy_dispatch import find, function_names
+from graph_builder.numpy.complex.ufunc_kernels import KERNELS, MIXED_KERNELS
 
 ROUND = [0.0, 1, -1, 0.5, 2]
 VECTORS = [[0, 1, -1, 0.5, 2], [1, 1, 2, 0.5, 2], [0, 0, 0, 0, 0], [1, 1, 1, 1, 1]]
@@ -143,6 +144,23 @@ def _elementwise(name, module, count):
     return Case(name, f"{module}.{name}({', '.join('abc'[:count])})", [list(grid)], "abc"[:count], True)
 
 
+def _complex_cases():
+    """The functions that are not linear."""
+    ufuncs = [getattr(np, name) for name in KERNELS | MIXED_KERNELS if name not in ("maximum", "minimum")]
+    calls = [(each.__name__, each.nin) for each in ufuncs if not each.types[0].endswith("?")]
+    for name, count in [*calls, ("angle", 1)]:
+        grid = np.array(list(itertools.product(ROUND, repeat=2 * count))).T
+        operands = ", ".join(["a + 1j * b", "c + 1j * d"][:count])
+        yield Case(f"complex.{name}", f"np.{name}({operands})", [list(grid)], "abcd"[: 2 * count], True)
+    for name in ("prod", "cumprod", "var", "std", "linalg.norm"):
+        yield _case(f"complex.{name}", f"np.{name}(v + 1j * v * v[::-1])")
+    for name in ("prod", "cumprod"):
+        yield _case(f"complex.{name}", f"np.{name}(v[:3] * (v[1:4] - 1 + 1j * v[2:]))")
+    for source in ("np.maximum(v + 1j, 0.25 - v * 1j)", "np.minimum(v + 1j, 0.25)", "np.polyval(v + 1j, v * 1j)"):
+        yield _case("complex.mixed", source)
+    yield _case("complex.power", "(v[:, None] * (1 + 1j)) ** np.arange(4)")
+
+
 def generate():
     """The cases, and the names of the registered functions that have none and are not listed as needing none."""
     cases = [_case(name, f"np.{name}({given})") for given, names in _CALLS.items() for name in names.split()]
@@ -150,6 +168,7 @@ def generate():
     cases += [_case(*pair) for pair in _EXPRESSIONS.items()]
     cases += [_elementwise("sinc", "np", 1), _elementwise("i0", "np", 1)]
     cases += [Case("ldexp", "np.ldexp(a, 3)", [[np.array(ROUND)]], "a", True)]
+    cases += _complex_cases()
     listed = {*NO_DERIVATIVE, *NOT_CALLED, *" ".join(_CALLS.values()).split(), *(case.name for case in cases)}
     unlisted = []
     for name in function_names():

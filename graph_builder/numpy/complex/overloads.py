@@ -204,11 +204,23 @@ def _variance(like: Var, z: ComplexVar, *args: object, **kwargs: object) -> Var:
 
 
 def _polar_product(name: str, total: str, like: Var, z: ComplexVar, axis: Axes = None, **kwargs: object) -> ComplexVar:
-    """A product in polar form: the magnitudes multiply, and the angles add up."""
+    """A product in polar form: the magnitudes multiply, and the angles add up.
+
+    That form has no derivative at 0, so the zeros are multiplied apart, by polynomials that are exact for up to two.
+    """
+
+    def added(x: Var) -> Var:
+        result: Var = apply(like, total, (x, axis), dict(kwargs))
+        return result
+
     wide = z.astype(np.complex128)
-    angle = apply(like, total, (_angle(like, wide), axis), dict(kwargs))
-    length: Var = apply(like, name, (abs(wide), axis), kwargs)
-    return (zp.exp(1j * angle) * length).astype(z.dtype)
+    is_zero = wide == 0
+    zeros, others = zp.where(is_zero, wide, 0), zp.where(is_zero, 1, wide)
+    count, one = added(is_zero.astype(np.float64)), zeros.map(added)
+    two = (one * one - (zeros * zeros).map(added)) / 2
+    length: Var = apply(like, name, (abs(others), axis), dict(kwargs))
+    of_zeros = zp.where(count == 1, one, zp.where(count == 2, two, count == 0))
+    return (zp.exp(1j * added(_angle(like, others))) * length * of_zeros).astype(z.dtype)
 
 
 def _angle(like: Var, z: ComplexVar, deg: bool = False) -> Var:

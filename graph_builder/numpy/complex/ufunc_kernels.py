@@ -80,10 +80,11 @@ def _log(z: ComplexVar) -> ComplexVar:
 
 def _sqrt(z: ComplexVar) -> ComplexVar:
     """The larger part comes from a sum of two positive numbers, and the smaller from a division, so nothing cancels."""
-    large = xp.sqrt(abs(z) / 2 + abs(z.real) / 2)
-    small = abs(z.imag) / select(large == 0, 1, 2 * large)
-    right = z.real >= 0
-    return _from_parts(select(right, large, small), xp.copysign(select(right, small, large), z.imag))
+    # Signs are factors here: the derivatives of `abs` and `copysign` are 0 on the axes, where the root is smooth.
+    right, side = z.real >= 0, xp.copysign(1, z.imag)
+    large = xp.sqrt(abs(z) / 2 + select(right, z.real, -z.real) / 2)
+    small = z.imag * side / select(large == 0, 1, 2 * large)
+    return _from_parts(select(right, large, small), select(right, small, large) * side)
 
 
 def _power(a: AnyVar, b: AnyVar) -> AnyVar:
@@ -93,7 +94,8 @@ def _power(a: AnyVar, b: AnyVar) -> AnyVar:
         return result if known > 0 else 1 / result
     a = as_complex(real_part(a), a)
     at_zero = a == 0
-    return zp.where(at_zero, b == 0, _exp(zp.multiply(b, _log(zp.where(at_zero, 1, a)))))
+    near_zero = zp.where(b == 1, a, zp.where(b == 2, a * a, b == 0))  # with the first two derivatives
+    return zp.where(at_zero, near_zero, _exp(zp.multiply(b, _log(zp.where(at_zero, 1, a)))))
 
 
 def _sinh(z: ComplexVar) -> ComplexVar:
