@@ -124,3 +124,40 @@ def test_an_inlined_model_is_checked_optimized_and_exported():
     g.check_order()
     assert op_types(g) == ["Identity", "If", "If"]
     assert_equivalent(model, g.to_onnx())
+
+
+def running_total(a):
+    return gb.scan(lambda total, row: (total + row, total), a[0], a)[1]
+
+
+@pytest.mark.parametrize("way", ["added", "proto", "decorated"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda a: np.linalg.eigh(a)[0],
+        lambda a: np.linalg.svd(a)[1],
+        lambda a: gb.fori_loop(0, 2, lambda _, b: running_total(b), a),
+        lambda a: running_total(gb.fori_loop(0, 2, lambda _, b: b + b, a)),
+    ],
+)
+def test_a_scan_runs_where_the_runtime_infers_no_rank(body, way):
+    matrix = np.float32([[2, 0, 1], [0, 2, 0.5], [1, 0.5, 4]])
+    f, g = gb.GraphBuilder(21), gb.GraphBuilder(21)
+    f.output(body(f.input("x", np.float32, (3, 3))), "y")
+    x = g.input("x", np.float32, (3, 3))
+    if way == "decorated":
+        g.output(gb.function(body)(x))
+    else:
+        g.add_local_function("local", "F", f if way == "added" else f.to_onnx(as_function=True))
+        g.make_tensor_output(g.make_node("F", ["x"], ["y"], domain="local"))
+    assert_close(run(g, x=matrix), run(f, x=matrix))
+
+
+def test_a_function_with_a_scan_takes_other_sizes():
+    f, g = gb.GraphBuilder(21), gb.GraphBuilder(21)
+    f.output(running_total(f.input("x", np.float32, (4, 5))), "y")
+    g.add_local_function("local", "F", f)
+    g.input("x", np.float32, (3, 2))
+    g.make_tensor_output(g.make_node("F", ["x"], ["y"], domain="local"))
+    ones = np.ones((3, 2), np.float32)
+    assert_close(run(g, x=ones), [ones.cumsum(0)])

@@ -190,7 +190,7 @@ class Writer:
     def value_info(self, proto: ValueInfoProto, value: Value) -> ValueInfoProto:
         type_ = value.type
         if value.declared is None:
-            type_ = without_shape(type_) if self._in_function else type_  # a function is generic over shapes
+            type_ = _generic(value) if self._in_function else type_
         else:
             proto.CopyFrom(value.declared)
             type_ = _completed(value, value.declared)
@@ -268,6 +268,14 @@ class Writer:
             self.graph(proto, item)
         else:
             proto.CopyFrom(item)
+
+
+def _generic(value: Value) -> Type | None:
+    """A function is generic over shapes. But onnxruntime runs a Scan only if its body's results have known ranks."""
+    owner = value.graph and value.graph.parent
+    if value.type and owner and owner.op_type == "Scan" and value.is_graph_output():
+        return value.type.map_sizes(lambda size: None)
+    return without_shape(value.type)
 
 
 def _completed(value: Value, info: ValueInfoProto) -> Type | None:
