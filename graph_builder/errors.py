@@ -21,6 +21,12 @@ class ShapeError(GraphBuilderError, ValueError):
     """Sizes or ranks that cannot fit together."""
 
 
+class UndecidedError(ShapeError):
+    """A comparison of sizes whose truth is asked for, and depends on the run."""
+
+    condition: str
+
+
 class OutOfRangeError(ShapeError, IndexError):
     """An axis or an index that the tensor does not have."""
 

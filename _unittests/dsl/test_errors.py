@@ -209,3 +209,19 @@ def test_an_error_says_what_where_and_with_which_operands():
         "numpy.mean in scope 'layer3/attention': axis 3 is out of range for rank 3.",
         "  0: q  float32[batch, seq, 64]",
     ]
+
+
+@pytest.mark.parametrize("name", ["diag", "diagonal", "trace", "diff", "round"])
+@pytest.mark.parametrize("factor", [1, 1j])
+def test_a_symbolic_size_for_a_plain_integer(name, factor):
+    g = gb.GraphBuilder()
+    a, n = g.input("a", np.float32, (3, 3)) * factor, g.input("b", np.float32, ("n",)).shape[0]
+    with pytest.raises(gb.ShapeError, match=f"^numpy.{name} needs a plain integer") as caught:
+        getattr(np, name)(a, n)
+    assert "gb.cond" not in str(caught.value)
+
+
+def test_an_if_in_a_callback_is_the_users_own():
+    a = gb.GraphBuilder().input("a", np.float32, ("n", 3))
+    with pytest.raises(gb.ShapeError, match=r"Give it to gb\.cond"):
+        np.apply_over_axes(lambda x, axis: x.sum(axis) if a.shape[0] > 2 else x, a, [1])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
-from graph_builder.errors import ShapeError, UnsupportedError, at_users_line, warn
+from graph_builder.errors import ShapeError, UndecidedError, UnsupportedError, at_users_line, warn
 
 if TYPE_CHECKING:
     from graph_builder.dims import Assumptions, Size
@@ -206,11 +206,13 @@ Truth: TypeAlias = bool | Condition
 
 
 def undecided(condition: Condition) -> ShapeError:
-    return ShapeError(
+    error = UndecidedError(
         f"whether {condition} depends on the sizes that the model is run with, so `if`, `not`, `and`, `or` and `in` "
         "cannot test it. Give it to gb.cond or np.where, joined to others with & and |. Or promise it with g.assume "
         "before you read the shape, or ask gb.known whether it is proved. Code written for NumPy goes through gb.trace."
     )
+    error.condition = str(condition)
+    return error
 
 
 def negated(truth: Truth) -> Truth:

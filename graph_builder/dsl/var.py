@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from traceback import walk_tb
 from typing import Any, NoReturn
 
 import numpy as np
@@ -26,7 +27,15 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.error_context import is_located, located
 from graph_builder.emit.interface import state_shape
 from graph_builder.emit.ir_builder import removed_error
-from graph_builder.errors import DTypeError, GraphError, ShapeError, UnsupportedError, methods_at_users_line
+from graph_builder.errors import (
+    DTypeError,
+    GraphError,
+    ShapeError,
+    UndecidedError,
+    UnsupportedError,
+    is_ours,
+    methods_at_users_line,
+)
 from graph_builder.interop import any_imported, is_convertible, native
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.graph import Function
@@ -42,6 +51,10 @@ class ComplexOperandError(DTypeError):
 
     def __init__(self, message: str = "ONNX has no operator that computes with complex numbers.") -> None:
         super().__init__(message)
+
+
+def _label(name: str) -> str:
+    return "indexing" if name == "getitem" else f"numpy.{name}"
 
 
 def apply(like: Var, name: str, args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:
@@ -64,11 +77,17 @@ def apply(like: Var, name: str, args: Sequence[Any], kwargs: dict[str, Any] | No
             if moved := keywords_from_out(name, args):
                 return apply(like, name, args[: -len(moved)], moved | (kwargs or {}))
             raise refused_arguments(name, function, kwargs or ()) from None
+        if isinstance(error, UndecidedError) and all(is_ours(frame) for frame, _ in walk_tb(error.__traceback__)):
+            error.args = (  # the `if` is ours, so the advice on how to write it is of no use
+                f"{_label(args[0] if name == 'complex' else name)} needs a plain integer where it got a "
+                f"symbolic size: whether {error.condition} is known only when the model runs. "
+                "Pass a Python int, or give the input a fixed size.",
+            )
+            raise
         if isinstance(error, (ShapeError, DTypeError)) and not is_located(error):
             if not isinstance(error, ComplexOperandError) or name == "complex":
                 operands = [(str(i), arg._value) for i, arg in enumerate(args) if isinstance(arg, Var)]
-                what = "indexing" if name == "getitem" else f"numpy.{name}"
-                raise located(error, what, emitter.scope, operands) from None
+                raise located(error, _label(name), emitter.scope, operands) from None
         else:
             raise
     return apply(like, "complex", (name, args, kwargs or {}))
