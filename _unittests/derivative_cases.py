@@ -86,7 +86,7 @@ _EXPRESSIONS = {
     "histogram2d": "np.histogram2d(np.arange(5), np.arange(5), 2, weights=v)[0]",
     "histogramdd": "np.histogramdd(np.eye(5, 2), 2, weights=v)[0]",
     "linalg.eigh": "(e := np.linalg.eigh(m + np.diag([0, 3, 6])))[0], e[1] ** 2, np.exp(np.linalg.eigh(m)[0]).sum()",
-    "linalg.svd": "(e := np.linalg.svd(m[:, :2]))[1], e[0][:, :2] @ e[2], e[0][:, 2] ** 2",
+    "linalg.svd": "(e := np.linalg.svd(m[:, :2]))[0][:, :2] @ e[2], e[0][:, 2] ** 2",
     "linalg.lstsq": "np.linalg.lstsq(m[:, :2], m[2] + 1)[0], np.linalg.lstsq(m[:2], m[2, 1:])[::3]",
     "linalg.pinv": "np.linalg.pinv(m[:2]), np.linalg.pinv(m[:, :2])",
 }

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import onnx
 import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 from oracle import run, sessions
 
 import graph_builder as gb
@@ -110,15 +111,18 @@ def test_second_derivatives(case):
     g.output(mixed if case.is_elementwise else mixed.sum(), "mixed")
     first = sessions(g.to_onnx())[1]
     second = sessions(with_gradients(g, mixed.sum(), xs))
-    # Where eigenvalues or singular values are equal, the part that their vectors have in it is left out.
-    for point, firsts in expected_of(case)[1:3] if case.arguments == "m" else expected_of(case):
+    for point, firsts in expected_of(case):
         with np.errstate(invalid="ignore"):
             is_smooth = np.all([abs(left - right) < 1e-3 * (1 + abs(left)) for left, right, *_ in firsts], 0)
         for index in range(len(xs)) if case.is_elementwise or is_smooth.all() else ():
             differences = slopes(lambda x: first.run(None, feeds(case, x))[0], point, index, case.is_elementwise, 1e-4)
             for session in second:
-                found = session.run(None, feeds(case, point))[1 + index]
-                assert_derivative(found, np.where(is_smooth, differences, np.nan), 1e-4)
+                try:
+                    found = session.run(None, feeds(case, point))[1 + index]
+                except (Fail, InvalidArgument) as error:
+                    assert "at_repeated_eigenvalues" in str(error) and np.array_equal(point[0], np.eye(3))
+                else:
+                    assert_derivative(found, np.where(is_smooth, differences, np.nan), 1e-4)
 
 
 @composite_case

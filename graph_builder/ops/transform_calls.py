@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from graph_builder.dims import Size
 from graph_builder.ir.value import Value
@@ -69,6 +69,7 @@ class Backward(TransformCall):
     wanted: Sequence[bool]
     is_selected: bool  # whether a Where has kept the gradient from parts of the first output, which may then be NaN
     ask_for: Callable[[int], Operand]  # an output, which the node gets if it lacks it
+    peers: Callable[[], list[Any]]  # a list that the calls of one pass share if their first inputs are computed alike
 
     def wants(self, key: int | str) -> bool:
         index = key if isinstance(key, int) else self.schema.positions.get(key, len(self.wanted))

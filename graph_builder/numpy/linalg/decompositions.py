@@ -67,7 +67,7 @@ def _from_triangle(a: AnyVar, which: str) -> AnyVar:
 @implements("linalg.eigh")
 def eigh(like: Var, a: AnyOperand, UPLO: str = "L") -> EighResult:  # noqa: N803
     a = matrices(like, a, square=True)
-    parts = Eigh(real_part(_from_triangle(only_real(a, "eigh"), UPLO)))
+    parts = Eigh(real_part(_from_triangle(only_real(a, "eigh"), UPLO)), paired=0)
     return EighResult(*(part.astype(linalg_dtype(a)) for part in parts))
 
 
@@ -75,7 +75,7 @@ def eigh(like: Var, a: AnyOperand, UPLO: str = "L") -> EighResult:  # noqa: N803
 def eigvalsh(like: Var, a: AnyOperand, UPLO: str = "L") -> Var:  # noqa: N803
     a = matrices(like, a, square=True)
     dtype = linalg_dtype(a)
-    return values_from_real(Eigh(to_real(_from_triangle(a, UPLO), dtype))[0], dtype)
+    return values_from_real(Eigh(to_real(_from_triangle(a, UPLO), dtype), paired=int(dtype.kind == "c"))[0], dtype)
 
 
 @implements("linalg.eig", "linalg.eigvals", "roots")
@@ -95,7 +95,7 @@ def svd(
     a = matrices(like, a, square=hermitian)
     dtype = linalg_dtype(a)
     a = mirrored(a) if hermitian else a
-    u, s, v = (part.astype(dtype) for part in Svd(only_real(a, "svd"), full=int(bool(full_matrices))))
+    u, s, v = (part.astype(dtype) for part in Svd(only_real(a, "svd"), full=int(bool(full_matrices)), paired=0))
     return SVDResult(u, s, v.mT)
 
 
@@ -107,4 +107,5 @@ def svdvals(like: Var, x: AnyOperand) -> Var:
 def singular_values(like: Var, a: AnyOperand, hermitian: bool) -> Var:
     a = matrices(like, a, square=hermitian)
     dtype = linalg_dtype(a)
-    return values_from_real(Svd(to_real(mirrored(a) if hermitian else a, dtype), full=0)[1], dtype)
+    real = to_real(mirrored(a) if hermitian else a, dtype)
+    return values_from_real(Svd(real, full=0, paired=int(dtype.kind == "c"))[1], dtype)

@@ -42,7 +42,9 @@ def pinv(
     if rtol is None:
         rtol = rounding_error(like, dtype, *a.shape[-2:])
     cutoff = as_var(like, rcond if rcond is not None else 1e-15 if rtol is ... else rtol, np.float64)
-    inverse = Pinv(to_real(mirrored(a) if hermitian else a, dtype), cutoff[..., None, None])[0]
+    inverse = Pinv(
+        to_real(mirrored(a) if hermitian else a, dtype), cutoff[..., None, None], paired=int(dtype.kind == "c")
+    )[0]
     return from_real(inverse, dtype)
 
 
@@ -54,8 +56,9 @@ def lstsq(like: Var, a: AnyOperand, b: AnyOperand, rcond: Number | None = None) 
     (m, n), dtype = a.shape, linalg_dtype(a, b)
     cutoff = rounding_error(like, np.float64, m, n) if rcond is None else as_var(like, rcond, np.float64)
     design, sides = to_real(a, dtype), to_real(b[:, None] if b.ndim == 1 else b, dtype)
-    x, rank, values = Pinv(design, select(cutoff < 0, np.finfo(np.float64).eps / 2, cutoff).reshape(1, 1), sides)
+    cutoff = select(cutoff < 0, np.finfo(np.float64).eps / 2, cutoff).reshape(1, 1)
     copies = 2 if dtype.kind == "c" else 1
+    x, rank, values = Pinv(design, cutoff, sides, paired=copies - 1)
     rank = rank // copies if copies > 1 else rank
     residuals = xp.square(sides - design @ x).sum(0)[::copies].astype(real_dtype(dtype))
     # NumPy gives them only for more equations than unknowns, and full rank.

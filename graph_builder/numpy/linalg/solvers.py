@@ -23,6 +23,7 @@ from graph_builder.numpy.linalg.matrix_operands import (
 )
 from graph_builder.numpy.mathematics.arithmetic import repeated_squaring
 from graph_builder.ops.axes import broadcast_shapes, normalize_axes
+from graph_builder.ops.composite.determinant import Determinant
 from graph_builder.ops.composite.matrices import identity
 from graph_builder.ops.composite.solve import Solve
 
@@ -60,7 +61,7 @@ def inverse(like: Var, a: AnyOperand, allow_singular: bool) -> AnyVar:
 @implements("linalg.det")
 def det(like: Var, a: AnyOperand) -> Var:
     a = matrices(like, a, square=True)
-    return elimination.determinant(only_real(a, "det")).astype(linalg_dtype(a))
+    return Determinant(only_real(a, "det")).astype(linalg_dtype(a))
 
 
 @implements("linalg.slogdet")

@@ -1,5 +1,6 @@
 """`Composite`: a function of Vars becomes an entry of the registry, whose body it is."""
 
+import inspect
 import os
 import pkgutil
 from collections.abc import Callable, Sequence
@@ -74,15 +75,18 @@ class Composite(Generic[_Result]):
     def gradient(self, rule: _Rule) -> _Rule:
         """`rule(dy, y, *inputs, **attributes)` gives a Var or None for each input, which may be broadcast.
 
-        With several outputs, `dy` and `y` are lists, and `dy` has None for an output that has no gradient.
+        With several outputs, `dy` and `y` are lists, and `dy` has None for an output that has no gradient. A rule
+        with the keyword `peers` gets a list that it shares with the other calls on an equal first input.
         """
+        takes_peers = "peers" in inspect.signature(rule).parameters
 
         def gradient(call: Backward, *dys: Operand | None) -> list[Operand | None]:
             emitter = _emitter_of(call)
             seeds = [dy and Var(emitter, dy.value) for dy in (*dys, *[None] * (call.count - len(dys)))]
             results = [Var(emitter, value) for value in call.outputs]
             first = (seeds, results) if call.count > 1 else (seeds[0], results[0])
-            found = _listed(rule(*first, *_inputs(call), **call.attrs))
+            peers = {"peers": call.peers()} if takes_peers else {}
+            found = _listed(rule(*first, *_inputs(call), **call.attrs, **peers))
             return [self._fitted(call, index, each) for index, each in enumerate(found[: len(call.inputs)])]
 
         self._entry.gradient, self._entry.marks_body = gradient, not self._differentiable_body

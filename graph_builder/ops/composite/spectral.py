@@ -2,11 +2,16 @@
 
 The derivative of an iteration that stops early is not that of its limit, so each has its gradient in closed form. Where
 two values are equal their vectors have no derivative, and the part that would be infinite is left out.
+
+A function of both the values and the vectors can be smooth there, as `(v * f(w)) @ v.T` is. Its gradient has a term
+with the slope of f, which no cotangent holds, so the run fails. `paired` says that the matrix is the real form of a
+complex one: each value comes twice, stays so, and is not counted as repeated for that.
 """
 
 import operator
 from collections.abc import Iterable
 from functools import reduce
+from typing import NamedTuple
 
 from onnx import TensorProto
 
@@ -16,7 +21,7 @@ from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var, sizes
 from graph_builder.ops.axes import broadcast_shapes
 from graph_builder.ops.call import Call, Fact
-from graph_builder.ops.composite.definition import composite, constant
+from graph_builder.ops.composite.definition import composite, constant, elementwise
 from graph_builder.ops.composite.householder import QR
 from graph_builder.ops.composite.jacobi import diagonalize, orthogonalize
 from graph_builder.ops.composite.matrices import as_float, on_stacks, sign_of, unit_of
@@ -32,14 +37,58 @@ def _scaled(a: Var) -> tuple[Var, Var]:
     return unit, a / unit
 
 
+def _resolution(values: Var) -> Var:
+    return _RESOLUTION * abs(values).max(-1, keepdims=True, initial=0)[..., None]
+
+
 def _reciprocal(x: Var, values: Var) -> Var:
     """1 / x, or 0 where x is lost in the rounding of `values`."""
-    is_clear = as_float(abs(x) > _RESOLUTION * abs(values).max(-1, keepdims=True, initial=0)[..., None])
+    is_clear = as_float(abs(x) > _resolution(values))
     return is_clear / (x * is_clear + (1 - is_clear))
 
 
 def _total(terms: Iterable[Var]) -> Var:
     return reduce(operator.add, terms)
+
+
+class _Spectrum(NamedTuple):
+    """The values of one decomposition, and the cotangents that it has."""
+
+    values: Var
+    of_values: Var | None
+    of_vectors: list[Var]
+    paired: int
+    has_null_space: Var | None = None  # as a matrix that is not square has, and then a value of 0 is a repeated one
+
+    def reaches_repeated(self) -> Var:
+        w, resolution = self.values, _resolution(self.values)
+        is_repeated = (abs(w[..., None, :] - w[..., None]) <= resolution).sum(-1) > 1 + self.paired
+        if self.has_null_space is not None:
+            is_repeated |= self.has_null_space & (w <= resolution[..., 0])
+        reached = [(each != 0).any(-2) for each in self.of_vectors]
+        reached += [] if self.of_values is None else [self.of_values != 0]
+        return (is_repeated & reduce(operator.or_, reached)).any()
+
+
+@elementwise()
+def SpectralCheck(is_incomplete: Var, gradient: Var) -> Var:
+    """An operator, so that the error keeps its reason under `gb.vmap`."""
+    reason = "no gradient through both the values and the vectors at repeated eigenvalues or singular values"
+    return failing_unless(~is_incomplete.any(), xp.broadcast_arrays(is_incomplete, gradient)[1], reason)
+
+
+@SpectralCheck.gradient
+def _checked_too(dy: Var, y: Var, is_incomplete: Var, gradient: Var) -> tuple[None, Var]:
+    return None, SpectralCheck(is_incomplete, dy)
+
+
+def _checked(gradient: Var, own: _Spectrum, peers: list[_Spectrum]) -> Var:
+    """The values may come from one call, and the vectors from another call on the same matrix."""
+    peers.append(own)
+    if all(each.of_values is None for each in peers) or not any(each.of_vectors for each in peers):
+        return gradient
+    is_incomplete = reduce(operator.or_, (each.reaches_repeated() for each in peers))
+    return SpectralCheck(is_incomplete, gradient)
 
 
 def _without_nan(a: Var) -> Var:
@@ -69,7 +118,7 @@ def _eigenpairs(call: Call) -> list[Fact]:
 
 
 @composite(_eigenpairs, batching=on_stacks, outputs=2)
-def Eigh(a: Var) -> tuple[Var, Var]:
+def Eigh(a: Var, *, paired: int) -> tuple[Var, Var]:
     """Of a symmetric matrix: the values in ascending order, and the vectors as columns."""
     unit, scaled = _scaled(a)
     values, rows = diagonalize(scaled)
@@ -79,12 +128,12 @@ def Eigh(a: Var) -> tuple[Var, Var]:
 
 
 @Eigh.gradient
-def _eigh_gradient(dys: list[Var | None], ys: list[Var], a: Var) -> Var:
+def _eigh_gradient(dys: list[Var | None], ys: list[Var], a: Var, *, paired: int, peers: list[_Spectrum]) -> Var:
     (dw, dv), (w, v) = dys, ys
     terms = [] if dw is None else [v * dw[..., None, :]]
     if dv is not None:
         terms.append(v @ (_reciprocal(w[..., None, :] - w[..., None], w) * (v.mT @ dv)))
-    return _total(terms) @ v.mT
+    return _checked(_total(terms) @ v.mT, _Spectrum(w, dw, [] if dv is None else [dv], paired), peers)
 
 
 def _is_wide(a: Var) -> bool:
@@ -124,7 +173,7 @@ def _singular_triple(call: Call) -> list[Fact]:
 
 
 @composite(_singular_triple, batching=on_stacks, outputs=3)
-def Svd(a: Var, *, full: int) -> tuple[Var, Var, Var]:
+def Svd(a: Var, *, full: int, paired: int) -> tuple[Var, Var, Var]:
     """u, s and v, where `a = u s vᵀ` and the values descend."""
     is_wide = _is_wide(a)
     unit, scaled = _scaled(_without_nan(a.mT if is_wide else a))
@@ -146,7 +195,9 @@ def _thin(columns: Var, gradient: Var | None, s: Var) -> tuple[Var, Var | None]:
 
 
 @Svd.gradient
-def _svd_gradient(dys: list[Var | None], ys: list[Var], a: Var, *, full: int) -> Var:
+def _svd_gradient(
+    dys: list[Var | None], ys: list[Var], a: Var, *, full: int, paired: int, peers: list[_Spectrum]
+) -> Var:
     s, ds = ys[1], dys[1]
     (u, du), (v, dv) = _thin(ys[0], dys[0], s), _thin(ys[2], dys[2], s)
     row, column = s[..., None, :], s[..., None]
@@ -161,7 +212,10 @@ def _svd_gradient(dys: list[Var | None], ys: list[Var], a: Var, *, full: int) ->
     terms = [] if ds is None else [(u * ds[..., None, :]) @ v.mT]
     terms += [] if du is None else [through_vectors(u, du, v)]
     terms += [] if dv is None else [through_vectors(v, dv, u).mT]
-    return _total(terms)
+    m, n = sizes(a)[-2:]
+    has_null_space = None if same(m, n) else constant(a, m) != constant(a, n)
+    own = _Spectrum(s, ds, [each for each in (du, dv) if each is not None], paired, has_null_space)
+    return _checked(_total(terms), own, peers)
 
 
 def _least_squares(call: Call) -> list[Fact]:
@@ -173,12 +227,12 @@ def _least_squares(call: Call) -> list[Fact]:
 
 
 @composite(_least_squares, batching=on_stacks, outputs=3)
-def Pinv(a: Var, cutoff: Var, b: Var | None = None) -> tuple[Var, Var, Var]:
+def Pinv(a: Var, cutoff: Var, b: Var | None = None, *, paired: int) -> tuple[Var, Var, Var]:
     """The pseudoinverse, times `b` if that is given; the rank; and the singular values.
 
     Values up to `cutoff` times the largest count as zero. `cutoff` is a stack of 1 × 1 matrices.
     """
-    u, s, v = Svd(a, full=0)
+    u, s, v = Svd(a, full=0, paired=paired)
     is_kept = s > s[..., :1] * cutoff[..., 0]
     kept = as_float(is_kept)
     left = v * (kept / (s * kept + (1 - kept)))[..., None, :]
@@ -186,14 +240,24 @@ def Pinv(a: Var, cutoff: Var, b: Var | None = None) -> tuple[Var, Var, Var]:
 
 
 @Pinv.gradient
-def _pinv_gradient(dys: list[Var | None], ys: list[Var], a: Var, cutoff: Var, b: Var | None = None) -> list[Var | None]:
+def _pinv_gradient(
+    dys: list[Var | None],
+    ys: list[Var],
+    a: Var,
+    cutoff: Var,
+    b: Var | None = None,
+    *,
+    paired: int,
+    peers: list[_Spectrum],
+) -> list[Var | None]:
     """As long as the rank stays. Unlike the singular vectors, it has a derivative where values are equal."""
     (dx, _, ds), x, db = dys, ys[0], None
     terms = []
     if ds is not None:
-        terms.append(_svd_gradient([None, ds, None], list(Svd(a, full=0)), a, full=0))
+        parts = list(Svd(a, full=0, paired=paired))
+        terms.append(_svd_gradient([None, ds, None], parts, a, full=0, paired=paired, peers=peers))
     if dx is not None:
-        p = x if b is None else Pinv(a, cutoff)[0]
+        p = x if b is None else Pinv(a, cutoff, paired=paired)[0]
         back = p @ p.mT @ dx
         if b is None:
             terms += [-(p.mT @ (dx @ p.mT)), back.mT - a @ (p @ back.mT), p.mT @ (p @ (dx - a.mT @ (p.mT @ dx)).mT)]

@@ -22,6 +22,7 @@ from graph_builder.ops.transform_calls import Backward, Selected
 from graph_builder.transforms.autodiff.activity import ActiveValues, is_quantized
 from graph_builder.transforms.autodiff.control_flow_gradients import CONTROL_GRADIENTS, check_deterministic
 from graph_builder.transforms.autodiff.cotangents import Cotangent, Cotangents, Mask
+from graph_builder.transforms.autodiff.value_numbering import ValueNumbering
 from graph_builder.transforms.dependence import control_kind
 from graph_builder.transforms.replay import decompose_node
 from graph_builder.transforms.transform_builder import TransformBuilder, as_list, attribute_errors_to
@@ -42,6 +43,8 @@ class ReversePass:
     def __init__(self, builder: TransformBuilder, sources: Iterable[Value], stop: Collection[Value] = ()) -> None:
         self.builder, self._sources, self._stop = builder, set(sources), stop
         self._active, self._cotangents = ActiveValues(builder.emitter.model, self._sources, stop), Cotangents()
+        self._numbering = ValueNumbering()
+        self._peers: dict[int, list[object]] = {}
 
     def within(self, sources: Iterable[Value]) -> "ReversePass":
         """A separate pass, for the copy of a subgraph."""
@@ -118,7 +121,11 @@ class ReversePass:
         wanted = list(map(self._wants, node.inputs))
         is_selected = self._cotangents.is_masked(node.outputs[0])
         call = Backward(
-            **arguments, wanted=wanted, is_selected=is_selected, ask_for=partial(self._require_output, node)
+            **arguments,
+            wanted=wanted,
+            is_selected=is_selected,
+            ask_for=partial(self._require_output, node),
+            peers=lambda: self._peers.setdefault(self._numbering.number(node.inputs[0]), []),
         )
         masks: tuple[Mask, ...] = ()
         dys: list[Operand | None]
