@@ -164,3 +164,18 @@ def test_two_derivatives_of_a_determinant_at_every_rank(size):
     for point, *found in zip(points, *run(g, a=points, along=weights((size, size), 1)), strict=True):
         for order in (1, 2):
             np.testing.assert_allclose(found[order - 1], differences(la.det, point, order), 1e-4, 1e-4)
+
+
+def test_the_hessians_of_a_batch_of_determinants_and_a_third_derivative():
+    def hessian(a):
+        return gb.jacobian(gb.grad(la.det(a), a), a)
+
+    g = gb.GraphBuilder()
+    a = g.input("a", "float64", (2, 3, 3))
+    g.output(gb.vmap(hessian)(a))
+    g.output(gb.grad(hessian(a[0])[0, 0, 1, 1], a)[0])
+    points = np.stack([EYE, np.ones((3, 3))])
+    second, third = run(g, a=points)
+    signs = la.det(EYE[np.indices((3, 3, 3)).transpose(1, 2, 3, 0)])  # the Levi-Civita symbol
+    np.testing.assert_allclose(second, np.einsum("ikm,jln,bmn->bijkl", signs, signs, points), atol=1e-12)
+    np.testing.assert_allclose(third, np.diag([0, 0, 1]), atol=1e-12)

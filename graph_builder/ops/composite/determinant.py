@@ -12,6 +12,7 @@ from graph_builder.ops.composite.solve import Solve, first_state, pivot_row, row
 from graph_builder.ops.composite.spectral import Svd
 
 _SMALLEST = 1e-290  # a determinant below this may have lost digits to underflow
+_WORST_CONDITION = 1e5  # a second derivative by the inverse loses as many digits as the condition number has
 
 
 def signed_pivots(a: Var) -> tuple[Var, Var]:
@@ -76,11 +77,24 @@ def Cofactors(a: Var, determinant: Var) -> Var:
 
 @Cofactors.gradient
 def _cofactors_gradient(dy: Var, y: Var, a: Var, determinant: Var) -> tuple[Var, None]:
+    def largest(x: Var) -> Var:
+        return abs(x).max((-2, -1), keepdims=True, initial=0)
+
+    def by_inverse() -> Var:
+        inverse = Solve(a, identity(a, a.shape[-1]), allow_singular=1).mT
+        return (dy * y).sum((-2, -1), keepdims=True) * inverse - y @ dy.mT @ inverse
+
+    is_regular = (abs(determinant) > _SMALLEST) & (largest(a) * largest(y) < _WORST_CONDITION * abs(determinant))
+    return cond(is_regular.all(), by_inverse, lambda: _second_derivative_by_values(dy, a)), None
+
+
+def _second_derivative_by_values(dy: Var, a: Var) -> Var:
     """Between u and v the matrix is diagonal, and a second derivative is the product of all its values but two."""
-    u, s, v, sign = _rotations(a)
+    is_finite = xp.isfinite(a).all((-2, -1), keepdims=True)
+    u, s, v, sign = _rotations(xp.where(is_finite, a, 0))
     eye = identity(a, a.shape[-1])
     is_left_out = (eye[:, None] + eye).astype(np.bool_)
     others = xp.where(is_left_out, 1, s[..., None, None, :]).prod(-1) * (1 - eye)
     inside = u.mT @ dy @ v
     on_diagonal = others @ (inside * eye).sum(-1, keepdims=True)
-    return sign * (u @ (eye * on_diagonal - others * inside.mT) @ v.mT), None
+    return xp.where(is_finite, sign, np.nan) * (u @ (eye * on_diagonal - others * inside.mT) @ v.mT)
