@@ -1,6 +1,7 @@
 """Each pattern that a release of onnxruntime miscompiles. `make test-oldest` runs them in the oldest one."""
 
 import contextlib
+import itertools
 import random
 
 import numpy as np
@@ -27,9 +28,28 @@ PATTERNS = {
     "over almost one": ("double", "T x", "T c = {1.000000001}", "y = Div(x, c)"),
     "folded to almost one": ("double", "T[3] x", "T c = {-0.999999999}", "d = Neg(c)  y = Mul(x, d)"),
     "sign of zero": ("float double", "T[3] x", "T c = {0}", "z = Mul(x, c)  a = Add(z, c)  y = Reciprocal(a)"),
+    "empty backwards": (
+        "float",
+        "T[0, 3] x",
+        "int64[1] s = {-1}, int64[1] e = {-99}, int64[1] a = {0}",
+        "r = Slice(x, s, e, a, s)  d = Shape(r)  y = ConstantOfShape(d)",
+    ),
+    "chosen divisor": ("float", "T[3] x, T[3] z", "", "c = Less(x, z)  w = Where(c, x, z)  y = Reciprocal(w)"),
     "plus empty": ("float int64", "T[3, 1] x", "T[0] c = {}", "y = Add(x, c)"),
     "expand to empty": ("float int32", "T[N, 1] x", "int64[2] s = {1, 0}", "y = Expand(x, s)"),
     "expand the last axis to empty": ("float", "T[2, 3, 1] x", "int64[1] s = {0}", "y = Expand(x, s)"),
+    "pad of one axis between transposes": (
+        "float int64",
+        "T[N, 3] x",
+        "int64[2] p = {1, 2}, int64[1] a = {0}",
+        't = Transpose <perm = [1, 0]> (x)  u = Pad(t, p, "", a)  y = Transpose <perm = [1, 0]> (u)',
+    ),
+    "pad of permuted axes between transposes": (
+        "float",
+        "T[2, 3, 4] x",
+        "int64[6] p = {1, 2, 3, 0, 0, 1}, int64[3] a = {1, 0, 2}",
+        't = Transpose <perm = [1, 2, 0]> (x)  u = Pad(t, p, "", a)  y = Transpose <perm = [2, 0, 1]> (u)',
+    ),
     "transposed times vector": ("float double float16", "T[4, 3] x, T[4] v", "", "t = Transpose(x)  y = MatMul(t, v)"),
     "transposed stack times vector": (
         "float",
@@ -258,6 +278,40 @@ def test_usual_layers_stay_as_they_are_written():
     g.output(gb.function(lambda x: gb.op.LayerNormalization(x + x, w, w))(x), "y")
     model = g.to_onnx()
     assert op_types(model) == [node.op_type for node in g.graph] and len(model.functions) == 1
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("reader", ["1 / {}", "np.signbit({})", "np.copysign(x, {})", "(-{}) ** -1"])
+def test_where_keeps_the_sign_of_a_zero_that_is_read(reader, dtype, optimize):
+    branches = ["z", "z[0]", "-z[:, None]", "2.0", "0.0", "-0.0", "np.where(x > 1, z, -z)"]
+    cases = itertools.product(["x < 0", "~(x < 0)", "x[0] < 0", "x[0] > 0"], branches, branches)
+    sources = [
+        reader.format(f"np.where({c}, {a}, {b})") for c, a, b in random.Random(reader + dtype).sample([*cases], 40)
+    ]
+    arrays = {"x": np.array([-1, 2, -3, 1, -1, 2], dtype), "z": np.array([-0.0, -0.0, 0, 0, np.inf, -2], dtype)}
+    g = gb.GraphBuilder()
+    inputs = {name: g.input(name, dtype, ("n",)) for name in arrays}
+    for index, source in enumerate(sources):
+        g.output(eval(source, {"np": np, **inputs}), f"y{index}")
+    for source, found in zip(sources, run(g.to_onnx(optimize=optimize), **arrays), strict=True):
+        with np.errstate(all="ignore"):
+            np.testing.assert_array_equal(found, eval(source, {"np": np, **arrays}), err_msg=source)
+
+
+def test_a_where_that_is_not_divided_by_or_guards_a_divisor_stays():
+    g = gb.GraphBuilder()
+    x = g.input("x", np.float32, ("n",))
+    g.output(np.where(x < 0, x * 2, x) ** 2.5 / np.where(x == 0, 1, x), "y")
+    assert op_types(g) == [node.op_type for node in g.graph]
+
+
+@pytest.mark.parametrize("key", ["[::-1]", "[::-2, ::-1]", "[-1::-1, 1:]", "[3:0:-1]", ".T[:, ::-1]"])
+def test_an_empty_axis_stays_empty_backwards(key):
+    g, x = gb.GraphBuilder(), np.ones((0, 3), np.int64)
+    y = -eval(f"x{key}", {"x": g.input("x", x.dtype, x.shape)})
+    g.output(gb.op.Shape(y), "shape")
+    assert tuple(*run(g, x=x)) == eval(f"x{key}").shape
 
 
 def test_a_float64_factor_is_kept_from_the_product():

@@ -1,9 +1,9 @@
-"""Nodes that onnxruntime takes for no-ops although they are not, and shapes that it folds to the wrong constants."""
+"""What onnxruntime drops although it matters: nodes that look like no-ops, signs of zeros, and sizes that it folds."""
 
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder.dims import Dim, symbols_of
+from graph_builder.dims import Dim, same, symbols_of
 from graph_builder.emit.workarounds.dataflow import Dataflow, element_count, rank
 from graph_builder.emit.workarounds.detection import works_around
 from graph_builder.emit.workarounds.edits import Edit, barrier, replacement
@@ -18,7 +18,6 @@ from graph_builder.ops.sliding_windows import windows_of
 from graph_builder.types import is_float
 
 _FLOAT32_EPSILON, _FLOAT32_SMALLEST = 2.0**-23, 2.0**-149
-_DIVISORS = {"Div": 1, "Reciprocal": 0}
 
 
 @works_around("Add", "Sub", "Mul", "Div", inputs=2, small=True)
@@ -45,16 +44,23 @@ def _looks_neutral(node: Node, c: Value, flow: Dataflow) -> bool:
     if is_factor:
         return bool(0 < abs(number - 1) < _FLOAT32_EPSILON)
     if number == 0:  # -0.0 + 0.0 is 0.0
-        return is_float(c.elem_type) and reaches(node.outputs[0], _divides, _keeps_zeros, too_far=False)
+        return is_float(c.elem_type) and _reaches_divisor(node.outputs[0], flow)
     return bool(abs(number) < _FLOAT32_SMALLEST)
 
 
-def _divides(node: Node, index: int) -> bool:
-    return index == _DIVISORS.get(node.op_type) or (node.op_type == "Pow" and index == 0)
+def _reaches_divisor(value: Value, flow: Dataflow) -> bool:
+    """Whether the sign of a zero may become that of an infinity, which is also how `signbit` reads it."""
+
+    def divides(node: Node, index: int) -> bool:
+        if node.op_type == "Pow":
+            return index == 0 and (flow.number(node.inputs[-1]) or -1) < 0
+        return has(node, Trait.DIVIDES) and index == len(node.inputs) - 1
+
+    return reaches(value, divides, _keeps_zeros, too_far=False)
 
 
 def _keeps_zeros(node: Node, index: int) -> bool:
-    return has(node, Trait.MOVES) or node.op_type in ("Cast", "Neg", "Mul", "Div", "Sqrt")
+    return has(node, Trait.MOVES) or node.op_type in ("Cast", "Neg", "Mul", "Div", "Sqrt", "Pow", "Where")
 
 
 def _with_leading_axis(node: Node, index: int, count: int) -> Edit:
@@ -65,6 +71,35 @@ def _with_leading_axis(node: Node, index: int, count: int) -> Edit:
         return op.Squeeze(op.one(node.op_type, *lifted), [0])
 
     return replacement(write)
+
+
+@works_around("Where")
+def dropped_sign_of_zero(node: Node, flow: Dataflow, condition: Value) -> Edit | None:
+    """The kernel merges its branches by which is not 0, and so turns -0.0 into 0.0.
+
+    It keeps the sign in the second branch if the first is a scalar, unless `NotWhereFusion` swaps them.
+    """
+    if len(node.inputs) != 3 or not is_float(node.outputs[0].elem_type) or not _reaches_divisor(node.outputs[0], flow):
+        return None
+    first, second = (flow.number(value) for value in node.inputs[1:])
+    is_first_safe, is_second_safe = (n is not None and not (n == 0 and np.signbit(n)) for n in (first, second))
+    if is_first_safe:
+        is_swapped = not is_second_safe and flow.producer(condition, "Not")
+        return barrier(0, lambda flags: flags.op.And(flags, flags)) if is_swapped else None
+
+    def edit(op: Operators, node: Node) -> None:
+        """In place, since the record of a composite may refer to the result."""
+        flags, x, y = (op.wrap(value) for value in node.inputs if value)
+        opposite = op.Xor(flags, np.array(True))
+        operands = [opposite, y, x]
+        if not is_second_safe:
+            operands = [op.Where(opposite, 1, x), op.Where(op.And(flags, flags), 1, y)]
+            node.remove_input(2)
+            node.op_type = "Mul"
+        for index, operand in enumerate(operands):
+            node.replace_input(index, operand.value)
+
+    return edit
 
 
 @works_around("Expand", inputs=2)
@@ -78,6 +113,21 @@ def dropped_expand(node: Node, flow: Dataflow, x: Value, shape: Value) -> Edit |
         return None
     ones = np.ones(x_rank + 1 - len(sizes), np.int64)
     return replacement(lambda op, x, shape: op.Squeeze(op.Expand(x, op.Concat(ones, shape, axis=0)), [0]))
+
+
+@works_around("Slice", small=True)
+def reversed_empty_axis(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """In 1.23, inference may give an empty axis one element if it is sliced backwards. Forwards, it stays empty."""
+    if len(node.inputs) < 5 or not x.shape or not (steps := node.inputs[4]) or not steps.content:
+        return None
+    axes = node.inputs[3].content if node.inputs[3] else range(len(steps.content))
+    empty = [a for a in range(-len(x.shape), len(x.shape)) if same(x.shape[a], 0)]
+    if not axes or not all(type(each) is int for each in (*axes, *steps.content)):
+        return None
+    forwards = tuple(1 if a in empty and step < 0 else step for a, step in zip(axes, steps.content, strict=False))
+    if forwards == steps.content:
+        return None
+    return lambda op, node: node.replace_input(4, op.literal(list(forwards), steps.elem_type).value)
 
 
 @works_around("MaxPool", "AveragePool", "LpPool")

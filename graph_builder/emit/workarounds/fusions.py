@@ -26,6 +26,13 @@ def transposed_blocks(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     return transpose_barrier(0) if is_affected else None
 
 
+@works_around("Pad")
+def transposed_pads(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """`TransposeOptimizer` moves a Transpose across a Pad, and permutes the pads as if there were no `axes`."""
+    has_axes = len(node.inputs) > 3 and node.inputs[3] is not None
+    return transpose_barrier(0) if has_axes and flow.may_be_transposed(x) else None
+
+
 @works_around("MatMulNBits", domain=MICROSOFT)
 def outer_zero_points(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     """In 1.23, the kernel that prepacks the weight ignores zero points that come from an outer scope."""
