@@ -120,15 +120,22 @@ class BatchValues:
                 else op.Gather(x, row)
             )
 
-        def step(row: Operand, condition: Operand, *spare: Operand) -> list[Operand]:
-            given = {value: builder.with_type(one_of(x, row), value.type) for value, x in tensors.items()}
+        def on_row(*rows: Operand) -> list[Operand]:
+            given = {value: builder.with_type(x, value.type) for value, x in zip(tensors, rows, strict=True)}
             replay = Replay(builder, {value: (given.get(value) or self.shared(value)).value for value in sources})
             replay.all(in_order(nodes))
-            return [condition, *spare, *(op.wrap(replay[value]) for value in values)]
+            return [op.wrap(replay[value]) for value in values]
+
+        def step(row: Operand, condition: Operand, *spare: Operand) -> list[Operand]:
+            return [condition, *spare, *on_row(*(one_of(x, row) for x in tensors.values()))]
 
         self.looped[cause.op_type] = None
-        spare = [op.literal(0.0)] if op.opset < 11 else []  # there a Loop needs a loop-carried value
-        for value, result in zip(values, builder.loop(self.size, True, spare, step)[len(spare) :], strict=True):
+        if tensors and any(value.elem_type == TensorProto.STRING for value in values):
+            results = builder.scan(on_row, [], list(tensors.values()))  # in 1.23, a Loop that stacks strings crashes
+        else:
+            spare = [op.literal(0.0)] if op.opset < 11 else []  # there a Loop needs a loop-carried value
+            results = builder.loop(self.size, True, spare, step)[len(spare) :]
+        for value, result in zip(values, results, strict=True):
             self.bind(value, result)
 
 
