@@ -2,10 +2,10 @@ import re
 from collections import Counter
 from pathlib import Path
 
-import numpy as np
 import onnx
 import pytest
 from hypothesis import HealthCheck, settings
+from old_versions import IS_OLD_NUMPY, missing_kernel
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -25,19 +25,21 @@ def pytest_terminal_summary(terminalreporter, config):
 
 
 # The tests are written for the versions in the `dev` extra. `make test-oldest` runs them at the lower bounds.
-IS_OLD = onnx.defs.onnx_opset_version() < 29 or np.lib.NumpyVersion(np.__version__) < "2.4.0"
+IS_OLD = onnx.defs.onnx_opset_version() < 29 or IS_OLD_NUMPY
 _TOO_NEW = re.compile(
-    r"implementation for Cos\(|this onnx knows|ParseError at position|^stof$|module 'numpy[a-z.]*' has no attribute"
+    r"this onnx knows|ParseError at position|^stof$|Unsupported model IR|module 'numpy[a-z.]*' has no attribute"
 )
 _LISTED = {line.split()[0] for line in Path(__file__).with_name("too_new.txt").read_text().splitlines()}
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
-    """With an older onnx or NumPy, a test is skipped if it fails for lack of an opset, a syntax or a function."""
+    """At the lower bounds, a test is skipped if it fails for lack of an opset, a syntax, a function or a kernel."""
     try:
         return (yield)
     except (Exception, pytest.fail.Exception) as error:
+        if op_type := missing_kernel(error):
+            pytest.skip(f"onnxruntime 1.23 lacks a kernel of {op_type}")
         if IS_OLD and (_TOO_NEW.search(str(error)) or item.name.partition("[")[0] in _LISTED):
             pytest.skip("it needs a newer onnx or NumPy")
         raise

@@ -5,6 +5,8 @@ import re
 import pytest
 from edge_sizes import CALLS, differences
 
+pytestmark = pytest.mark.old_runtime
+
 _RAISES = "gives a result where NumPy raises"
 # By the start of a call, the differences that are known, as patterns.
 _KNOWN = {

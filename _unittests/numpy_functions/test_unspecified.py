@@ -13,6 +13,8 @@ from oracle import op_types, reference, run
 
 import graph_builder as gb
 
+pytestmark = pytest.mark.old_runtime
+
 
 def _function(source):
     return eval(f"lambda x, y=None: ({source})", {"np": np})

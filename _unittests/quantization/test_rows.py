@@ -7,6 +7,8 @@ from quantized import error_of, kernels, model_with, normal, relative
 
 import graph_builder as gb
 
+pytestmark = pytest.mark.old_runtime
+
 SAME = "<pads = [1, 1, 1, 1]>"
 IN_LOOP = """y = Loop(two, "", x) < body = b (int64 i, bool c, float[N, 32] h)
     => (bool d, float[N, 32] k) { d = Identity(c)  m = MatMul(h, w32x32)  k = Add(m, v32) } >"""
@@ -165,7 +167,6 @@ def test_inputs_of_another_magnitude_than_the_feeds_are_right(name, fitted):
         assert error_of(model, quantized, {"x": normal(4, *row, seed=1) * np.float32(size)}) < 0.1, size
 
 
-@pytest.mark.old_runtime
 @pytest.mark.parametrize("to", ["int8", "int4"])
 @pytest.mark.parametrize("body", [IN_LOOP, IN_BRANCH], ids=["loop", "branch"])
 def test_a_weight_that_a_subgraph_shares_with_the_main_graph_is_right(body, to):

@@ -15,6 +15,8 @@ import graph_builder as gb
 from graph_builder import op
 from graph_builder.ops import Trait, having
 
+pytestmark = pytest.mark.old_runtime
+
 # Given an empty tensor, these kill the process, run where the specification forbids it, or give uninitialized memory.
 _UNRELIABLE = ["Concat", "Conv", "ConvTranspose", "GRU", "LSTM", "RNN", "RoiAlign"]
 if onnxruntime.__version__.startswith("1.23."):
@@ -155,3 +157,16 @@ def test_generalize_leaves_no_minus_one_beside_an_empty_batch():
     g.output(op.Reshape(g.input("x", np.float32, (1, 2, 3)), [0, -1]), "y")
     g.generalize("batch")
     assert run(g, x=np.zeros((0, 2, 3), np.float32))[0].shape == (0, 6)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 3])
+@pytest.mark.parametrize("length", [1, 40])
+def test_a_loop_over_rows_stacks_strings(rows, length):
+    g, word = gb.GraphBuilder(21), "a" * length
+    with pytest.warns(UserWarning, match="in a loop"):
+        parts, counts = gb.vmap(lambda row: op.StringSplit(row, delimiter="."))(g.input("x", object, ("n", 2)))
+    g.output(parts, "parts")
+    g.output(counts, "counts")
+    parts, counts = run(g, x=np.array([[f"{word}.{row}", "b"] for row in range(rows)], object).reshape(rows, 2))
+    assert parts.tolist() == [[[word, str(row)], ["b", ""]] for row in range(rows)]
+    assert counts.tolist() == [[2, 1]] * rows

@@ -9,6 +9,8 @@ from transform_oracle import assert_transforms, build, normal
 import graph_builder as gb
 from graph_builder import op
 
+pytestmark = pytest.mark.old_runtime
+
 OPSETS = [9, 10, 11, 13, 16, 21]
 
 
