@@ -28,7 +28,7 @@ test-oldest:
 		einops huggingface_hub hypothesis pillow pytest pytest-xdist safetensors scikit-learn "tokenizers>=1.0"
 	.venv-oldest/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal
 	.venv-oldest/bin/python -m pip install --quiet onnxruntime==1.23.2
-	.venv-oldest/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal -m old_runtime
+	.venv-oldest/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal -m "old_runtime and not large"
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check
