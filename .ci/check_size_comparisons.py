@@ -4,6 +4,7 @@ mypy says which expressions are sizes. Such a line should ask `dims.same`, `know
 """
 
 import ast
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -85,6 +86,7 @@ def may_raise(node: ast.AST, is_tested: bool, type_of: TypeOf) -> bool:
 def main() -> int:
     sources, options = process_options(["graph_builder"])
     options.preserve_asts, options.export_types, options.incremental = True, True, False
+    options.cache_dir = os.devnull  # or the next run of mypy would read the altered types
     (var,) = (source for source in sources if source.module == "graph_builder.dsl.var")
     var.text = Path(str(var.path)).read_text(encoding="utf-8")
     for vague, precise in PRECISE.items():
