@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.serde.in_memory import weight_bytes
 from graph_builder.show import picture
 from graph_builder.show.boxes import scope_of
-from graph_builder.show.reports import Printable, Table, shortened
+from graph_builder.show.reports import NodeReport, Table, shortened
 from graph_builder.show.tables import byte_size
 from graph_builder.show.text import counted
 
@@ -46,7 +46,7 @@ class Total(NamedTuple):
     seconds: float | None
 
 
-class Profile(Printable):
+class Profile(NodeReport[Row]):
     """What `gb.profile` finds. It iterates over its `rows`, one for each node, and prints as tables.
 
     `flops`, `parameters` and `peak_bytes` are those of the model, and `seconds` is None without feeds.
@@ -78,16 +78,6 @@ class Profile(Printable):
             )
             for node in self._nodes
         ]
-
-    def __iter__(self) -> Iterator[Row]:
-        return iter(self.rows)
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, key: int | str) -> Row:
-        """A row by its position, or by its node's name."""
-        return self.rows[key] if isinstance(key, int) else {row.name: row for row in self.rows}[key]
 
     def by_op_type(self) -> dict[str, Total]:
         """The sums for each op type, the most expensive first."""

@@ -1,10 +1,10 @@
 """What became of each layer, and why."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from graph_builder.show.reports import Printable, Table, shortened
+from graph_builder.show.reports import NodeReport, Table, shortened
 from graph_builder.show.tables import byte_size
 from graph_builder.show.text import counted
 
@@ -26,7 +26,7 @@ class Row:
 
 
 @dataclass(repr=False)
-class QuantizationReport(Printable):
+class QuantizationReport(NodeReport[Row]):
     """What `g.quantize` did. It iterates over its `rows`, and prints as a table.
 
     `errors` has the relative error of each float output, on the last four feeds. Without feeds the inputs are made
@@ -39,16 +39,6 @@ class QuantizationReport(Printable):
     errors: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     inputs_are_made_up: bool = False
-
-    def __iter__(self) -> Iterator[Row]:
-        return iter(self.rows)
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, key: int | str) -> Row:
-        """A row by its position, or by its node's name."""
-        return self.rows[key] if isinstance(key, int) else {row.name: row for row in self.rows}[key]
 
     def _parts(self) -> Sequence[str | Table]:
         formats = ", ".join(f"{count:,} in {name}" for name, count in Counter(row.format for row in self).most_common())

@@ -1,8 +1,8 @@
 """Reports that print as tables, in a terminal and in a notebook."""
 
 import html
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from graph_builder.show.tables import table
 from graph_builder.show.text import printable
@@ -42,6 +42,30 @@ class Printable:
         return "".join(
             f"<p>{html.escape(printable(part))}</p>" if isinstance(part, str) else part.html() for part in self._parts()
         )
+
+
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+Row = TypeVar("Row", bound=_Named)
+
+
+class NodeReport(Printable, Generic[Row]):
+    """A report with a row for each of some nodes."""
+
+    rows: list[Row]
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, key: int | str) -> Row:
+        """A row by its position, or by its node's name."""
+        return self.rows[key] if isinstance(key, int) else {row.name: row for row in self.rows}[key]
 
 
 def shortened(name: str, most: int = 48) -> str:
