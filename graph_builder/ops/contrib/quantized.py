@@ -4,18 +4,20 @@ import math
 
 from onnx import TensorProto
 
-from graph_builder.dims import Size, known_in, same
+from graph_builder.dims import known_in, same
 from graph_builder.errors import SignatureError
 from graph_builder.ops.axes import broadcast_shapes, same_size
 from graph_builder.ops.call import Call, Fact, UnknownError
 from graph_builder.ops.contrib.delegation import check_shape, infer_as, shaped
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import Trait, batch_axes_of, body_of, costs, declare, infers
+from graph_builder.ops.standard.matmul import matmul_cost
 from graph_builder.ops.trait_rules import all_but_last_axis
 from graph_builder.schemas import MICROSOFT
 from graph_builder.types import TensorType
 
 batch_axes_of("MatMulNBits", "MatMulBnb4", domain=MICROSOFT)(all_but_last_axis)
+costs("MatMulNBits", "MatMulBnb4", "DynamicQuantizeMatMul", "MatMulIntegerToFloat", domain=MICROSOFT)(matmul_cost)
 declare(Trait.DISCONTINUOUS | Trait.QUANTIZES, "QuantizeLinear", "QuantizeWithOrder", "QuantizeBFP", domain=MICROSOFT)
 declare(Trait.DEQUANTIZES, "DequantizeLinear", domain=MICROSOFT)
 
@@ -150,11 +152,6 @@ def matmul_with_blocks_body(call: Call) -> Operand | None:
         steps = by_column(call.input("B"), depth) - (2 ** (bits - 1) if zeros is None else spread(zeros))
         y = x @ (steps * spread(call.input("scales"))).transpose(1, 0).cast(x.elem_type)
     return y + call.input("bias") if call.operand("bias") else y
-
-
-@costs("MatMulNBits", "MatMulBnb4", "DynamicQuantizeMatMul", "MatMulIntegerToFloat", domain=MICROSOFT)
-def matmul_cost(call: Call) -> Size:
-    return 2 * math.prod(call.output_shape()) * call.shape()[-1]
 
 
 @infers("MatMulFpQ4", domain=MICROSOFT)
