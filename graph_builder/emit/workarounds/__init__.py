@@ -16,18 +16,21 @@ from graph_builder.infer import Inference
 from graph_builder.ir.call_size import checked_inlined_size
 from graph_builder.ir.model import Model
 from graph_builder.ops.operands import Operators
+from graph_builder.targets import find_target
+from graph_builder.targets.target import Target
 
 _OLDEST_OPSET = 7  # the oldest that onnxruntime loads
 _MOST_ROUNDS = 4  # a node gets at most one edit in each round
 
 
-def with_workarounds(model: Model) -> Model:
+def with_workarounds(model: Model, target: Target | None = None) -> Model:
     """The model itself if it is as it was loaded, or has none of the patterns. Otherwise, an edited copy."""
     if model.is_as_loaded():
         return model
-    model = _in_main_graph(model)
+    faults = (target or find_target(None)).faults
+    model = _in_main_graph(model, faults)
     # onnxruntime inlines functions first, and a body has types only once it is inlined.
-    if model.functions and (flat := _inlined(model)) and (edited := _in_main_graph(flat)) is not flat:
+    if model.functions and (flat := _inlined(model)) and (edited := _in_main_graph(flat, faults)) is not flat:
         edited.functions = edited.functions_used_by(edited.graph)
         return edited
     return model
@@ -44,8 +47,8 @@ def _inlined(model: Model) -> Model | None:
     return flat
 
 
-def _in_main_graph(model: Model) -> Model:
-    if Inference(model).opset() < _OLDEST_OPSET or not (find_edits(model) or stale_declarations(model)):
+def _in_main_graph(model: Model, faults: frozenset[str]) -> Model:
+    if Inference(model).opset() < _OLDEST_OPSET or not (find_edits(model, faults) or stale_declarations(model)):
         return model
     model = model.clone()
     for value in stale_declarations(model):
@@ -55,7 +58,7 @@ def _in_main_graph(model: Model) -> Model:
     emitter.inference.run()  # finds the source of each symbolic size
     with keeping_records(model, model.graph):
         for _ in range(_MOST_ROUNDS):
-            edits = find_edits(model)
+            edits = find_edits(model, faults)
             for node, edit in edits:
                 with emitter.inserting_before(node):
                     edit(Operators(writer_for(emitter)), node)

@@ -19,15 +19,21 @@ class _Workaround(NamedTuple):
     after: tuple[str, ...]
     small: bool
     domain: str
+    fault: str
 
 
 _WORKAROUNDS: dict[str, list[_Workaround]] = {}
 
 
 def works_around(
-    *op_types: str, inputs: int = 1, after: tuple[str, ...] = (), small: bool = False, domain: str = ""
+    *op_types: str,
+    inputs: int = 1,
+    after: tuple[str, ...] = (),
+    small: bool = False,
+    domain: str = "",
+    fault: str = "onnxruntime's rewrites",
 ) -> Callable[[Find], Find]:
-    """Registers a workaround.
+    """Registers a workaround, for the targets that have this `fault`.
 
     `find(node, flow, *inputs)` returns an edit or None, and must not match again after that edit.
 
@@ -37,24 +43,27 @@ def works_around(
 
     def register(find: Find) -> Find:
         for op_type in op_types:
-            _WORKAROUNDS.setdefault(op_type, []).append(_Workaround(find, inputs, after, small, domain))
+            _WORKAROUNDS.setdefault(op_type, []).append(_Workaround(find, inputs, after, small, domain, fault))
         return find
 
     return register
 
 
 @cache
-def _candidates(domain: str, op_type: str, first: str, second: str, has_small: bool) -> list[_Workaround]:
+def _candidates(
+    faults: frozenset[str], domain: str, op_type: str, first: str, second: str, has_small: bool
+) -> list[_Workaround]:
     return [
         each
         for each in _WORKAROUNDS[op_type]
         if each.domain == domain
+        and each.fault in faults
         and (has_small or not each.small)
         and not (each.after and {first, second}.isdisjoint((*each.after, _ANY)))
     ]
 
 
-def find_edits(model: Model) -> list[tuple[Node, Edit]]:
+def find_edits(model: Model, faults: frozenset[str]) -> list[tuple[Node, Edit]]:
     """The edits that the main graph and its subgraphs need."""
     flow, edits, graphs = Dataflow(model), [], [model.graph]
     no_ops: set[Node] = set()
@@ -75,7 +84,7 @@ def find_edits(model: Model) -> list[tuple[Node, Edit]]:
                 no_ops.add(node)
             first = "" if p is None else _ANY if p in no_ops else p._op_type
             second = "" if q is None else _ANY if q in no_ops else q._op_type
-            for find, count, _, _, _ in _candidates(node._domain, op_type, first, second, has_small):
+            for find, count, _, _, _, _ in _candidates(faults, node._domain, op_type, first, second, has_small):
                 if edit := find(node, flow, a) if count == 1 else len(inputs) > 1 and find(node, flow, a, b):
                     edits.append((node, edit))
                     break

@@ -1,0 +1,52 @@
+"""A runtime's table of kernels, by operator, version, element type and attribute.
+
+The files in `tables/` are generated, so that a model can be exported for a runtime that is not installed.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from graph_builder.schemas import Schema
+
+# Its first and last version, and the allowed types for each type variable.
+Kernel: TypeAlias = tuple[int, int, dict[str, list[int]]]
+_OPEN = 2**31 - 1
+
+
+@dataclass(frozen=True, eq=False)
+class KernelTable:
+    ir_version: int  # the highest that the runtime loads
+    opsets: Mapping[str, int]  # the highest of each domain
+    kernels: Mapping[str, list[Kernel]]  # by "domain:name"
+    # By "domain:name", the attributes with which a kernel fails or is wrong. An entry matches a call that has them all.
+    refused: Mapping[str, list[dict[str, Any]]] = field(default_factory=dict)
+
+    def has_kernel(self, schema: Schema, types: Mapping[str, int]) -> bool:
+        """Whether there is a kernel for a version of an operator, with these element types for its type variables."""
+        return any(
+            self._serves(first, last, schema.since)
+            and all(each in allowed.get(v, (each,)) for v, each in types.items())
+            for first, last, allowed in self.kernels.get(f"{schema.domain}:{schema.name}", ())
+        )
+
+    def _serves(self, first: int, last: int, since: int) -> bool:
+        """An open-ended kernel covers only its first version, and versions newer than the table."""
+        return first == since or (first < since <= last and (last != _OPEN or since > self.opsets[""]))
+
+    def refused_attributes(self, schema: Schema, attrs: Mapping[str, Any]) -> dict[str, Any] | None:
+        """Those among a call's attributes that the kernel does not take, if there are any."""
+        for entry in self.refused.get(f"{schema.domain}:{schema.name}", ()):
+            if all(
+                name in schema.attributes and attrs.get(name, schema.default(name)) == entry[name] for name in entry
+            ):
+                return entry
+        return None
+
+
+@cache
+def load_table(name: str) -> KernelTable:
+    return KernelTable(**json.loads((Path(__file__).parent / "tables" / f"{name}.json").read_bytes()))
