@@ -47,7 +47,7 @@ def source() -> str:
     rows = []
     for module, names in sorted(index().items()):
         row = f'    "{module}": "{" ".join(names)}",'
-        wrapped = textwrap.indent(textwrap.fill(" ".join(names), 112), " " * 8)
+        wrapped = textwrap.indent(textwrap.fill(" ".join(names), 112, break_long_words=False), " " * 8)
         rows.append(row if len(row) <= 120 else f'    "{module}": """\n{wrapped}\n    """,')
     return HEADER + "\n".join(["MODULES = {", *rows, "}\n"])
 

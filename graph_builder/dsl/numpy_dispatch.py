@@ -2,12 +2,14 @@
 
 Higher layers implement them, and are loaded on first use: the package's `__init__` gives `register_lazily` a loader for
 each name. An implementation takes `like`, which is any Var of the builder to write into, and then NumPy's arguments.
+
+Another library's function is named as an entry point is, "scipy.signal._sigtools:_linear_filter". Only traces call it.
 """
 
 import difflib
 import inspect
 from collections.abc import Callable, Iterable, KeysView, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -50,6 +52,37 @@ def implements(*names: str) -> Callable[[_F], _F]:
     return register
 
 
+class Replacement(NamedTuple):
+    """Our implementation of another library's function, and how a trace calls it."""
+
+    function: Callable[..., Any]
+    writes: tuple[str, ...]
+    is_traced: bool
+
+    def __call__(self, *args: object, **kwargs: object) -> Any:
+        return self.function(*args, **kwargs)
+
+
+def replaces(*names: str, writes: str = "", traced: bool = False) -> Callable[[_F], _F]:
+    """Registers what a trace calls in place of "module:function" or "module:Class.method", if an argument is traced.
+
+    The implementation takes `like` and then the function's arguments, with Vars and `Dim`s for those that are traced.
+    It may return `NotImplemented`, and the call goes on as if there were none.
+
+    `writes` names the parameters, separated by spaces, of the arrays that the function overwrites. The implementation
+    returns their new values, as a tuple if there are several, and the call returns None.
+
+    With `traced`, the implementation is NumPy code that is itself traced. It takes no `like`, and gets the arguments as
+    they are, so it can change them and call the library. The functions of this package that it calls get Vars.
+    """
+
+    def register(function: _F) -> _F:
+        implements(*names)(Replacement(function, tuple(writes.split()), traced))
+        return function
+
+    return register
+
+
 def register_lazily(names: Iterable[str], load: Callable[[], object]) -> None:
     """Declares functions without importing them. `load` must register all of them with `implements`."""
     _LOADERS.update(dict.fromkeys(names, load))
@@ -78,7 +111,8 @@ def missing_function(name: str) -> UnsupportedError:
     family, _, last = name.rpartition(".")
     advice = INSTEAD.get(name) or INSTEAD.get(family) or INSTEAD.get(last)
     if advice is None:
-        close = difflib.get_close_matches(name, [each for each in function_names() if each[0] != "_"], n=1)
+        offered = [each for each in function_names() if each[0] != "_" and ":" not in each]
+        close = difflib.get_close_matches(name, offered, n=1)
         advice = (
             "".join(f"The nearest that works is np.{each}. " for each in close) + "gb.op has all of ONNX's operators."
         )

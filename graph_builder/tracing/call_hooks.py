@@ -20,6 +20,7 @@ from graph_builder.tracing import numpy_calls
 from graph_builder.tracing.array_functions import compute, is_callback, promote_weak
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.builtin_overrides import OVERRIDES
+from graph_builder.tracing.foreign_calls import call_replacement, guarded, replaced_name
 from graph_builder.tracing.handlers import OTHERS, handles, name_of
 from graph_builder.tracing.mutation import ufunc_at
 from graph_builder.tracing.operator_hooks import MIRRORED, iterable, operate
@@ -47,6 +48,13 @@ def callee(function: Any) -> Any:
     """What to call in place of a function. Anything else stays as it is."""
     if ACTIVE.get() is None or not callable(function):
         return function
+    if replaced := replaced_name(function):
+        return partial(call_replacement, function, *replaced, _followed)
+    return _followed(function)
+
+
+def _followed(function: Any) -> Any:
+    """The traced version of a function that has no replacement."""
     if isinstance(function, FunctionType):
         return _python_function(function)
     if isinstance(getattr(function, "__self__", None), (np.random.Generator, np.random.RandomState)):
@@ -64,14 +72,14 @@ def callee(function: Any) -> Any:
         return found
     if isinstance(function, type):
         is_plain = type(function).__call__ is type.__call__ and is_instrumented(function.__init__)  # type: ignore[misc]
-        return partial(_construct, function) if is_plain else function
+        return partial(_construct, function) if is_plain else guarded(function)
     if hasattr(function, "cache_info") and hasattr(function, "__wrapped__"):
         return lambda *args, **kwargs: (
             callee(function.__wrapped__) if is_traced((args, [*kwargs.values()])) else function
         )(*args, **kwargs)
     if package_of(type(function)) == "graph_builder" and not type(function).__module__.startswith(__package__):
         return partial(_call_with_vars, function)
-    return own_method(function, "__call__") or _compiled(function)
+    return own_method(function, "__call__") or guarded(function)
 
 
 def _python_function(function: FunctionType) -> Callable[..., object]:
@@ -146,17 +154,6 @@ def _call_numpy(function: Callable[..., object], /, *args: object, **kwargs: obj
     if function in (np.apply_along_axis, np.apply_over_axes, np.fromfunction, np.piecewise):
         args, kwargs = map_leaves(lambda item: _callback(item) if is_callback(item) else item, (args, kwargs))
     return numpy_calls.call_function(function, *args, **kwargs)
-
-
-def _compiled(function: Callable[..., object]) -> Callable[..., object]:
-    """Another library's compiled code must not read plain arrays that are out of date."""
-    if (
-        package_of(function) in sys.stdlib_module_names
-        or not package_of(function)
-        or not active().concrete.any_replaced
-    ):
-        return function
-    return lambda *args, **kwargs: function(*map_leaves(resolve, args), **map_leaves(resolve, kwargs))
 
 
 def _construct(kind: type[object], /, *args: object, **kwargs: object) -> object:
