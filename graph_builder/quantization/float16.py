@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Mapping
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder import targets
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import SCOPE_KEY, Node
@@ -16,13 +15,14 @@ from graph_builder.ops import Trait, has
 from graph_builder.quantization.layers import is_op
 from graph_builder.quantization.storage import TensorStore, flat_pieces
 from graph_builder.schemas import ML_DOMAIN, canonical_domain, find_schema
+from graph_builder.targets.target import Target
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array, TensorType
 
 _FLOAT, _HALF = TensorProto.FLOAT, TensorProto.FLOAT16
 
 
-def half_inputs(model: Model, node: Node) -> list[int]:
+def half_inputs(model: Model, node: Node, target: Target) -> list[int]:
     """The positions of the inputs that become float16 with a node's results. Empty if the node cannot be converted."""
     domain, results = canonical_domain(node.domain), [value for value in node.outputs if value.name]
     schema = find_schema(domain, node.op_type, model.opsets.get(node.domain) or model.opsets.get(domain, 1))
@@ -30,7 +30,7 @@ def half_inputs(model: Model, node: Node) -> list[int]:
         return []
     if domain == ML_DOMAIN:  # its thresholds and coefficients are attributes
         return []
-    if not domain and targets.refuses_float16(node.op_type, node.attrs, len(node.outputs)):
+    if _needs_float32(node):
         return []
     if not all(value.elem_type for value in (*node.inputs, *results) if value):
         return []
@@ -39,11 +39,20 @@ def half_inputs(model: Model, node: Node) -> list[int]:
     given = {
         schema.output(at).variable for at, value in enumerate(node.outputs) if value.name and value.elem_type == _FLOAT
     }
-    if not given or not given <= free or (domain and not targets.runs(schema, dict.fromkeys(free, _HALF))):
+    if not given or not given <= free or (domain and not target.has_kernel(schema, dict.fromkeys(free, _HALF))):
         return []
     # If an input must be float32, such as the scales of Resize, only inputs that share the results' type are converted.
     converted = free if all(formal.variable in free for formal in formals.values()) else given
     return [at for at, formal in formals.items() if formal.variable in converted]
+
+
+def _needs_float32(node: Node) -> bool:
+    """Whether a node is of those that float16 kernels refuse or get wrong."""
+    if is_op(node, "ScatterND", "ScatterElements"):
+        return bool(node.attrs.get("reduction", "none") != "none")
+    if is_op(node, "Attention"):
+        return bool(node.attrs.get("softcap")) or len(node.outputs) > 3
+    return is_op(node, "BatchNormalization") and len(node.outputs) > 1  # for its running statistics
 
 
 class Float16Weights:

@@ -155,7 +155,7 @@ def _scheme(
     # With a tolerance, some feeds are held out from calibration.
     unseen = 0 if request.tolerance is None or len(feeds) < 2 else max(1, len(feeds) // 4)
     if request.to == "float16":
-        return Float16(model, layers, skipped, feeds, bar)
+        return Float16(model, layers, skipped, feeds, request.target, bar)
     planner = Planner(model, gather_weights(layers), skipped, bar)
     if request.feeds is not None and planner.units:
         planner.calibrate(feeds[: len(feeds) - unseen], request.to)

@@ -1,13 +1,15 @@
 """The validated arguments of one call of `quantize`."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from graph_builder.analysis.differences import checked_tolerance
 from graph_builder.analysis.sample_inputs import Feeds
 from graph_builder.errors import SignatureError, suggestion
+from graph_builder.targets import find_target
+from graph_builder.targets.target import Target
 
-TARGETS = ("int8", "int4", "float16")
+FORMATS = ("int8", "int4", "float16")
 _OTHER_SPELLINGS = {"fp16": "float16", "half": "float16", "f16": "float16"}
 
 
@@ -17,10 +19,11 @@ class Request:
     feeds: Feeds = None
     tolerance: float | None = None
     skip: Collection[str] = ()
+    target: Target = field(default_factory=lambda: find_target(None))
 
     def __post_init__(self) -> None:
-        if not isinstance(self.to, str) or self.to not in TARGETS:
-            hint = suggestion(_OTHER_SPELLINGS.get(str(self.to), str(self.to)), TARGETS)
+        if not isinstance(self.to, str) or self.to not in FORMATS:
+            hint = suggestion(_OTHER_SPELLINGS.get(str(self.to), str(self.to)), FORMATS)
             raise SignatureError(f"there is no format {self.to!r:.60}: choose 'int8', 'int4' or 'float16'.{hint}")
         self.tolerance = checked_tolerance(self.tolerance)
         if self.tolerance is not None and self.feeds is None:

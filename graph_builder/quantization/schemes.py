@@ -28,6 +28,7 @@ from graph_builder.quantization.planner import Planner
 from graph_builder.quantization.region_writer import RegionWriter
 from graph_builder.quantization.smoothquant import absorbers
 from graph_builder.show.progress import Bar
+from graph_builder.targets.target import Target
 
 _SEGMENTS = 24
 
@@ -103,12 +104,20 @@ class Float16:
     """The float16 scheme. Its parts are segments of consecutive nodes."""
 
     def __init__(
-        self, model: Model, layers: Sequence[Layer], skipped: Collection[Node], feeds: Sequence[Feed], bar: Bar
+        self,
+        model: Model,
+        layers: Sequence[Layer],
+        skipped: Collection[Node],
+        feeds: Sequence[Feed],
+        target: Target,
+        bar: Bar,
     ) -> None:
         self._model, self._half_weights = model, Float16Weights(model)
         overflow, nodes = Overflow(model), list(RecursiveGraphIterator(model.graph))
         kept = overflow.kept | set(skipped) | self._seen_to_overflow(feeds, bar)
-        self._nodes = {node: found for node in nodes if node not in kept and (found := half_inputs(model, node))}
+        self._nodes = {
+            node: found for node in nodes if node not in kept and (found := half_inputs(model, node, target))
+        }
         self._layers: list[Layer] = []
         self._untouched = [layer for layer in layers if layer.node in skipped]
         for layer in layers:
