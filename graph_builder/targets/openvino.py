@@ -1,0 +1,97 @@
+"""OpenVINO's CPU plugin, reading the ONNX file."""
+
+import importlib
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+
+from graph_builder.errors import RunError
+from graph_builder.targets.kernels import load_table
+from graph_builder.targets.target import Target
+
+FAULTS: frozenset[str] = frozenset()
+# On some CPUs the default precision is bfloat16, which leaves two or three digits.
+_SETTINGS = {"INFERENCE_PRECISION_HINT": "f32"}
+_CONVERTER = "openvino.tools.ovc"
+
+
+def names() -> list[str]:
+    return ["openvino"]
+
+
+def target(name: str) -> Target:
+    return Target(name, (load_table("openvino"),), FAULTS, open=Session, expands_functions=False, int8="qdq")
+
+
+class Session:
+    """A compiled model that takes and gives arrays as the ONNX file declares them."""
+
+    def __init__(self, source: str | bytes) -> None:
+        self._openvino = _import_openvino()
+        core = self._openvino.Core()
+        self._compiled = core.compile_model(core.read_model(source), "CPU", _SETTINGS)
+        self._request = self._compiled.create_infer_request()
+        model = (
+            onnx.load(source, load_external_data=False) if isinstance(source, str) else onnx.load_from_string(source)
+        )
+        self._constants = {tensor.name for tensor in model.graph.initializer}
+        self._output_types = [value.type.tensor_type.elem_type for value in model.graph.output]
+        # OpenVINO drops the inputs that nothing reads, and may give one the name of a no-op's result.
+        self._input_of = {value.name: value.name for value in model.graph.input}
+        for node in model.graph.node:
+            if node.input and node.output and node.input[0] in self._input_of:
+                self._input_of[node.output[0]] = self._input_of[node.input[0]]
+
+    def run(self, names: None, feeds: Mapping[str, Any]) -> list[Any]:
+        if overridden := sorted(self._constants.intersection(feeds)):
+            raise RunError(f"OpenVINO takes the default of the input {overridden[0]!r} for a constant.")
+        for port in self._compiled.inputs:
+            name = next(self._input_of[each] for each in port.names if each in self._input_of)
+            self._request.set_tensor(port, self._tensor(feeds[name], port))
+        self._request.infer()
+        return [
+            _array(self._request.get_output_tensor(index), elem_type)
+            for index, elem_type in enumerate(self._output_types)
+        ]
+
+    def _tensor(self, array: Any, port: Any) -> Any:
+        """A copy, bit for bit: OpenVINO would convert the values of a dtype that NumPy itself lacks."""
+        array = np.asarray(array)
+        if array.dtype.hasobject or array.dtype.kind in "SU":
+            raise RunError("OpenVINO does not take strings.")
+        tensor = self._openvino.Tensor(port.element_type, array.shape)
+        tensor.data[...] = array.view(tensor.data.dtype)
+        return tensor
+
+
+def _array(tensor: Any, elem_type: int) -> Any:
+    array = np.array(tensor.data)
+    if not elem_type:
+        return array
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(elem_type)
+    is_raw = tensor.element_type.get_type_name() in ("bf16", "f8e4m3", "f8e5m2", "f8e8m0")
+    return array.view(dtype) if is_raw else array.astype(dtype, copy=False)
+
+
+def _import_openvino() -> Any:
+    """The package without its model converter, whose import sends telemetry. That then loads on first use."""
+    if "openvino" in sys.modules:
+        return importlib.import_module("openvino")
+    sys.modules[_CONVERTER] = None  # type: ignore[assignment]
+    try:
+        openvino = importlib.import_module("openvino")
+    except ImportError:
+        raise RunError("running a model in OpenVINO needs its package: pip install --no-deps openvino.") from None
+    finally:
+        del sys.modules[_CONVERTER]
+    vars(openvino).setdefault("__getattr__", _converter_attribute)
+    return openvino
+
+
+def _converter_attribute(name: str) -> Any:
+    if name != "convert_model":
+        raise AttributeError(f"module 'openvino' has no attribute {name!r}")
+    return importlib.import_module(_CONVERTER).convert_model
