@@ -1,31 +1,160 @@
-"""Writes the table of onnxruntime's CPU kernels. With --check, it fails if that file is out of date."""
+"""Writes the table of onnxruntime's CPU kernels and limits, for which it installs each release and asks it.
+
+With --check, it asks the installed release alone, and fails if that part of the table is out of date.
+"""
 
 import json
+import pickle
+import subprocess
+import sys
+from collections import defaultdict
 from pathlib import Path
+from typing import Any, TypeAlias
 
-from freshness import write_or_check
-from onnx import TensorProto
+import onnx
+import onnxruntime
+from onnx import TensorProto, helper
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
-TARGET = Path(__file__).parents[1] / "graph_builder" / "targets" / "tables" / "onnxruntime.json"
-CODES = {f"tensor({name.lower()})": code for name, code in TensorProto.DataType.items()}
+ROOT = Path(__file__).parents[1]
+TABLE = ROOT / "graph_builder" / "targets" / "tables" / "onnxruntime.json"
+CODES = {f"tensor({name.lower()})": code for name, code in TensorProto.DataType.items() if code}
+VERSION = ""
+
+# The versions of the operator that a kernel serves, under `VERSION`, and the types of each variable that it constrains.
+Kernel: TypeAlias = dict[str, frozenset[int]]
+Kernels: TypeAlias = dict[str, list[Kernel]]
+Limits: TypeAlias = dict[str, Any]
+
+
+def loads(ir_version: int = 8, domain: str = "", opset: int = 13, elem_type: int = TensorProto.FLOAT) -> bool:
+    """Whether the imported onnxruntime loads a model that returns its input."""
+    value = helper.make_tensor_value_info("x", elem_type, [2])
+    opsets = [helper.make_opsetid(*each) for each in ({"": 13} | {domain: opset}).items()]
+    model = helper.make_model(helper.make_graph([], "g", [value], [value]), opset_imports=opsets, ir_version=ir_version)
+    try:
+        onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    except Exception:  # its exceptions have no common base
+        return False
+    return True
+
+
+def measured_limits() -> Limits:
+    onnxruntime.set_default_logger_severity(4)
+    domains = ("", "ai.onnx.ml", "com.microsoft")
+    return {
+        "ir_version": max(each for each in range(8, 30) if loads(ir_version=each)),
+        "opsets": {name: max(each for each in range(1, 40) if loads(domain=name, opset=each)) for name in domains},
+        "unknown_types": sorted(code for code in CODES.values() if not loads(elem_type=code)),
+    }
+
+
+def registered_kernels() -> Kernels:
+    versions = defaultdict(set)
+    for schema in onnx.defs.get_all_schemas_with_history():
+        versions[schema.domain, schema.name].add(schema.since_version)
+    kernels: Kernels = defaultdict(list)
+    for kernel in get_all_opkernel_def():
+        if kernel.provider == "CPUExecutionProvider" and not kernel.domain.endswith(("nchwc", "nhwc")):
+            first, last = kernel.version_range
+            last = first if last == 2**31 - 1 else last  # an open-ended kernel serves its first version alone
+            served = {first} | {each for each in versions[kernel.domain, kernel.op_name] if first < each <= last}
+            types = {
+                variable: frozenset(CODES[name] for name in names if name in CODES)
+                for variable, names in kernel.type_constraints.items()
+            }
+            kernels[f"{kernel.domain}:{kernel.op_name}"] += [{VERSION: frozenset([each]), **types} for each in served]
+    return dict(kernels)
+
+
+def common(ours: list[Kernel], theirs: list[Kernel]) -> list[Kernel]:
+    """The kernels for the calls that both lists have one for."""
+    found = []
+    for a in ours:
+        for b in theirs:
+            shared = {key: a[key] & b[key] for key in a.keys() & b.keys()}
+            if all(each or not a[key] or not b[key] for key, each in shared.items()):  # a sequence's has no types
+                found.append(a | b | shared)
+    return found
+
+
+def rows(kernels: list[Kernel]) -> list[str]:
+    """As few kernels as serve the same calls, as JSON: the first version, the last, and the types."""
+    for key in sorted({key for kernel in kernels for key in kernel}, reverse=True):
+        if key != VERSION:
+            kernels = merged(kernels, key)
+    found: list[list[Any]] = []
+    for version in sorted({each for kernel in kernels for each in kernel[VERSION]}):
+        previous = max((last for _, last, _ in found), default=0)
+        for kernel in kernels:
+            if version in kernel[VERSION]:
+                types = {key: sorted(each) for key, each in sorted(kernel.items()) if key != VERSION}
+                if extended := next((row for row in found if row[1:] == [previous, types]), None):
+                    extended[1] = version
+                else:
+                    found.append([version, version, types])
+    return sorted(json.dumps(row, separators=(",", ":"))[1:-1] for row in found)
+
+
+def merged(kernels: list[Kernel], key: str) -> list[Kernel]:
+    """Those that differ in one type variable alone become one."""
+    groups: dict[object, Kernel] = {}
+    for kernel in kernels:
+        group = groups.setdefault(frozenset((k, v if k != key else None) for k, v in kernel.items()), dict(kernel))
+        if key in kernel:
+            group[key] |= kernel[key]
+    return list(groups.values())
+
+
+def described(release: int) -> tuple[Limits, Kernels]:
+    sys.path.insert(0, str(ROOT / "_unittests"))
+    from installed_runtimes import environment
+
+    env = environment(f"onnxruntime-1.{release}")
+    answer = subprocess.run([sys.executable, __file__, "--describe"], env=env, stdout=subprocess.PIPE, check=True)
+    limits, kernels = pickle.loads(answer.stdout)
+    return limits, kernels
 
 
 def table() -> str:
-    kernels: dict[str, set[str]] = {}
-    for kernel in get_all_opkernel_def():
-        if kernel.provider == "CPUExecutionProvider" and not kernel.domain.endswith(("nchwc", "nhwc")):
-            types = {
-                variable: sorted(CODES[name] for name in names if name in CODES)
-                for variable, names in kernel.type_constraints.items()
-            }
-            row = json.dumps([*kernel.version_range, types], sort_keys=True, separators=(",", ":"))
-            kernels.setdefault(f"{kernel.domain}:{kernel.op_name}", set()).add(row)
-    lines = [f'"{name}": [{",".join(sorted(rows))}]' for name, rows in sorted(kernels.items())]
-    newest = max(json.loads(row)[0] for name, rows in kernels.items() if name.startswith(":") for row in rows)
-    limits = f'"ir_version": 13, "opsets": {json.dumps({"": newest, "ai.onnx.ml": 5, "com.microsoft": 1})}'
-    return "{" + limits + ', "kernels": {\n' + ",\n".join(lines) + "\n}}\n"
+    from graph_builder.targets.onnxruntime import RELEASES
+
+    limits: list[str] = []
+    spans: dict[str, list[list[Any]]] = defaultdict(list)
+    lasting: Kernels | None = None  # what this release and all later ones have
+    for release in reversed(RELEASES):
+        own_limits, own = described(release)
+        limits.insert(0, f'"{release}": {json.dumps(own_limits)}')
+        lasting = own if lasting is None else {name: common(own[name], lasting.get(name, [])) for name in own}
+        for name, kernels in lasting.items():
+            for row in rows(kernels):
+                if span := next((each for each in spans[name] if each[::2] == [release + 1, row]), None):
+                    span[0] = release
+                else:
+                    spans[name].append([release, release, row])
+    lines = [
+        f'"{name}": [{",".join(f"[{oldest},{newest},{row}]" for oldest, newest, row in sorted(spans[name]))}]'
+        for name in sorted(spans)
+    ]
+    return '{"limits": {\n' + ",\n".join(limits) + '\n}, "kernels": {\n' + ",\n".join(lines) + "\n}}\n"
+
+
+def is_fresh() -> bool:
+    stored, release = json.loads(TABLE.read_text()), int(onnxruntime.__version__.split(".")[1])
+    listed = {
+        (name, json.dumps(row, separators=(",", ":"))[1:-1])
+        for name, spans in stored["kernels"].items()
+        for oldest, newest, *row in spans
+        if oldest <= release <= newest
+    }
+    registered = {(name, row) for name, kernels in registered_kernels().items() for row in rows(kernels)}
+    return listed == registered and stored["limits"].get(str(release)) == measured_limits()
 
 
 if __name__ == "__main__":
-    write_or_check(TARGET, table())
+    if "--describe" in sys.argv:
+        sys.stdout.buffer.write(pickle.dumps((measured_limits(), registered_kernels())))
+    elif "--check" not in sys.argv:
+        TABLE.write_text(table())
+    elif not is_fresh():
+        sys.exit(f"{TABLE.name} is out of date. Run `make generated`.")

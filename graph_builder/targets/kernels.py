@@ -4,7 +4,7 @@ The files in `tables/` are generated, so that a model can be exported for a runt
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -12,9 +12,8 @@ from typing import Any, TypeAlias
 
 from graph_builder.schemas import Schema
 
-# Its first and last version, and the allowed types for each type variable.
+# The first and last version of the operator, and the allowed types for each type variable.
 Kernel: TypeAlias = tuple[int, int, dict[str, list[int]]]
-_OPEN = 2**31 - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,18 +23,17 @@ class KernelTable:
     kernels: Mapping[str, list[Kernel]]  # by "domain:name"
     # By "domain:name", the attributes with which a kernel fails or is wrong. An entry matches a call that has them all.
     refused: Mapping[str, list[dict[str, Any]]] = field(default_factory=dict)
+    unknown_types: Collection[int] = ()  # a model with a value of one of these does not load
 
     def has_kernel(self, schema: Schema, types: Mapping[str, int]) -> bool:
         """Whether there is a kernel for a version of an operator, with these element types for its type variables."""
-        return any(
-            self._serves(first, last, schema.since)
-            and all(each in allowed.get(v, (each,)) for v, each in types.items())
-            for first, last, allowed in self.kernels.get(f"{schema.domain}:{schema.name}", ())
+        kernels, version = self.kernels.get(f"{schema.domain}:{schema.name}", ()), schema.since
+        if kernels and version > self.opsets.get(schema.domain, version):
+            version = max(last for _, last, _ in kernels)  # a later release is taken to keep its kernels
+        return not any(each in self.unknown_types for each in types.values()) and any(
+            first <= version <= last and all(each in allowed.get(v, (each,)) for v, each in types.items())
+            for first, last, allowed in kernels
         )
-
-    def _serves(self, first: int, last: int, since: int) -> bool:
-        """An open-ended kernel covers only its first version, and versions newer than the table."""
-        return first == since or (first < since <= last and (last != _OPEN or since > self.opsets[""]))
 
     def refused_attributes(self, schema: Schema, attrs: Mapping[str, Any]) -> dict[str, Any] | None:
         """Those among a call's attributes that the kernel does not take, if there are any."""
@@ -48,5 +46,10 @@ class KernelTable:
 
 
 @cache
+def read_table(name: str) -> Any:
+    return json.loads((Path(__file__).parent / "tables" / f"{name}.json").read_bytes())
+
+
+@cache
 def load_table(name: str) -> KernelTable:
-    return KernelTable(**json.loads((Path(__file__).parent / "tables" / f"{name}.json").read_bytes()))
+    return KernelTable(**read_table(name))

@@ -1,14 +1,36 @@
-"""onnxruntime's CPU provider."""
+"""onnxruntime's CPU provider. "onnxruntime-1.20" is that release and every newer one, and "onnxruntime" the newest.
 
-from graph_builder.targets.kernels import load_table
+A release goes by its minor version here. One table serves them all: each kernel has the targets that it holds for.
+"""
+
+from graph_builder.targets.kernels import KernelTable, read_table
 from graph_builder.targets.target import Target
 
-FAULTS = frozenset(["onnxruntime's rewrites"])
+RELEASES = range(18, 33)
+_NEWEST = RELEASES[-1]
+
+# Each fault, with the last release that has it.
+_FAULTS = {"onnxruntime's rewrites": _NEWEST}
 
 
 def names() -> list[str]:
-    return ["onnxruntime"]
+    return ["onnxruntime", *(f"onnxruntime-1.{release}" for release in RELEASES)]
 
 
 def target(name: str) -> Target:
-    return Target(name, (load_table("onnxruntime"),), FAULTS)
+    release = _NEWEST if name == "onnxruntime" else int(name.rpartition(".")[2])
+    return Target(name, (_table(release),), faults_since(release))
+
+
+def faults_since(release: int) -> frozenset[str]:
+    """The faults of a release and of those after it."""
+    return frozenset(fault for fault, last in _FAULTS.items() if release <= last)
+
+
+def _table(release: int) -> KernelTable:
+    table = read_table("onnxruntime")
+    kernels = {
+        name: [(first, last, types) for oldest, newest, first, last, types in rows if oldest <= release <= newest]
+        for name, rows in table["kernels"].items()
+    }
+    return KernelTable(kernels=kernels, **table["limits"][str(release)])
