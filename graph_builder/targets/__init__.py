@@ -12,10 +12,10 @@ from onnx import TensorProto  # noqa: F401
 
 from graph_builder.errors import SignatureError, some_of, suggestion
 from graph_builder.schemas import Schema, find_schema
-from graph_builder.targets import onnxruntime, openvino
+from graph_builder.targets import onnxruntime, openvino, web
 from graph_builder.targets.target import Target
 
-_RUNTIMES = (onnxruntime, openvino)
+_RUNTIMES = (onnxruntime, web, openvino)
 _BY_DEFAULT = ("onnxruntime",)  # the oldest release that pyproject.toml allows, and the web's
 
 
