@@ -295,9 +295,7 @@ def test_a_trace_works_in_a_loop_body_and_in_a_function():
         ("for row in x: pass", "gb.scan"),
         ("[1, 2][i[0]]", "make the list an array"),
         ("[0] * len(x)", "np.full"),
-        ("{5: 1}.get(len(x))", "dict"),
         ("x.tobytes()", "tobytes"),
-        ("np.random.rand(len(x))", "random"),
         ("np.linalg.eig(x)", "eig"),
         ("np.ma.masked_less(x, 0)", "not supported"),
         ("x + np.ma.masked_less(np.ones(4), 0)", "MaskedArray"),
@@ -332,12 +330,6 @@ def test_an_undecided_equality_raises_and_a_promise_decides_it():
     with pytest.raises(gb.ShapeError, match=r"(?s)n == 0.*<string>:2"):
         build(compiled("if len(x) == 0: return -x"))
     assert_traces(compiled("if len(x) == 0 or not len(x) or len(x) < 2 or x.size == 0: return -x"), least=2)
-
-
-def test_random_numbers_warn_unless_they_are_seeded():
-    with pytest.warns(UserWarning, match="drawn once"):
-        build(compiled("x += np.random.normal(size=4)"))
-    assert_traces(compiled("x += np.random.default_rng(0).normal(size=4)"))
 
 
 def test_the_guide_runs_as_it_is_written():

@@ -14,6 +14,8 @@ each view operation in turn and gives the buffer a new Var. Views read the buffe
 | `python_numbers`, `builtin_overrides` | Python's arithmetic; the builtins and `math` |
 | `bytecode`, `instrumentation`, `skip_list` | an instrumented copy of the user's code; the code that gets none |
 | `call_hooks`, `operator_hooks`, `numpy_calls` | what the instrumented code's calls and operators do |
+| `queries`, `containers`, `text` | what an array is and shares; sets and dicts with traced keys; messages |
+| `random_numbers` | draws from generators, as constants or as random operators |
 | `foreign_calls` | other libraries' compiled code: our implementation in its place, or an error |
 | `constant_values` | the values of arrays that depend on constants alone |
 | `entry`, `array_api` | the two ways in: `gb.trace`, and the Array API's namespace |

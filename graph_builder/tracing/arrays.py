@@ -271,18 +271,53 @@ class Flags:
     def writeable(self, write: bool) -> None:
         self._array.setflags(write)
 
-    def __getattr__(self, name: str) -> int | Number:
-        order = {"c": "C", "contiguous": "C", "c_contiguous": "C", "f": "F", "f_contiguous": "F"}.get(name)
+    @property
+    def c_contiguous(self) -> Any:
+        return self._is_contiguous("C")
+
+    @property
+    def f_contiguous(self) -> Any:
+        return self._is_contiguous("F")
+
+    def _is_contiguous(self, order: str) -> int | Number:
         with writing_to(self._array.origin), assumptions_in_force():
-            if order is None or not is_computable(truth := self._array.place.layout.is_contiguous(order)):
-                refuse(f"the flag {name!r} of a traced array is not known.")
+            if not is_computable(truth := self._array.place.layout.is_contiguous(order)):
+                refuse("whether NumPy would lay this array out contiguously is not known. Make it so with .copy().")
         return number(truth, self._array.origin)
 
+    def __getattr__(self, name: str) -> Any:
+        if name not in _FLAGS:
+            raise AttributeError(f"an array has no flag {name!r}.")
+        return _FLAGS[name](self)
+
     def __getitem__(self, name: str) -> object:
-        return getattr(self, name.lower())
+        return getattr(self, _SHORT_FLAGS.get(name, name.lower()))
 
     def __setitem__(self, name: str, value: bool) -> None:
-        setattr(self, name.lower(), value)
+        setattr(self, _SHORT_FLAGS.get(name, name.lower()), value)
+
+
+_FLAGS: dict[str, Callable[[Flags], object]] = {
+    "aligned": lambda flags: True,
+    "writebackifcopy": lambda flags: False,
+    "owndata": lambda flags: flags._array.base is None,
+    "contiguous": lambda flags: flags.c_contiguous,
+    "fortran": lambda flags: flags.f_contiguous,
+    "forc": lambda flags: flags.f_contiguous | flags.c_contiguous,
+    "fnc": lambda flags: flags.f_contiguous & (flags.c_contiguous ^ True),
+    "behaved": lambda flags: flags.writeable,
+    "carray": lambda flags: flags.writeable and flags.c_contiguous,
+}
+_SHORT_FLAGS = {
+    "C": "c_contiguous",
+    "F": "f_contiguous",
+    "W": "writeable",
+    "A": "aligned",
+    "O": "owndata",
+    "B": "behaved",
+    "X": "writebackifcopy",
+    "CA": "carray",
+}
 
 
 class _At:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from functools import partial, reduce
 from types import UnionType
 from typing import Any, TypeGuard
@@ -13,11 +13,15 @@ from graph_builder.dims import Dim
 from graph_builder.dsl.var import Var
 from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.arrays import Array, Flat
+from graph_builder.tracing.containers import is_keyed, make_set
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.proxies import is_traced, resolve, unwrapped
 from graph_builder.tracing.python_numbers import kind_of, python_number
-from graph_builder.tracing.tracers import Number, Traced
+from graph_builder.tracing.text import Message, interpolated
+from graph_builder.tracing.tracers import Number, Proxy, Traced
+from graph_builder.tree import leaves, map_leaves
 
+_OF_CLASSES = frozenset(dir(type)) - frozenset(dir(object)) - {"__or__", "__ror__"}  # which no instance inherits
 _numpy: Any = np  # its stubs know nothing of traced arrays
 
 
@@ -31,6 +35,10 @@ def _is_iterable_array(item: object) -> TypeGuard[Array]:
 
 
 def _len(item: Sized) -> int | Number:
+    if type(item) is Message:
+        item.refuse()
+    if is_keyed(item):
+        return item.length()  # type: ignore[attr-defined, no-any-return]
     if isinstance(item, Flat):
         return item.base.size
     return item.shape[0] if _is_iterable_array(item) else len(item)
@@ -38,6 +46,8 @@ def _len(item: Sized) -> int | Number:
 
 def _isinstance(item: object, kinds: type | UnionType | tuple[type, ...]) -> bool:
     """A traced value passes for what NumPy code expects, and for what code that is written for Vars does."""
+    if isinstance(item, Proxy):
+        return issubclass(item.python_type, kinds)
     if not isinstance(item, Traced):
         return isinstance(item, kinds)
     if isinstance(item, Number):
@@ -45,8 +55,50 @@ def _isinstance(item: object, kinds: type | UnionType | tuple[type, ...]) -> boo
     return issubclass(item.python_type, kinds) or issubclass(Var, kinds)
 
 
+def _hasattr(item: object, name: str) -> bool:
+    """Duck typing must not find a tracer's own attributes, such as `name`, `value` and `read`."""
+    return (
+        hasattr(item.python_type, name) and name not in _OF_CLASSES if isinstance(item, Traced) else hasattr(item, name)
+    )
+
+
+def _getattr(item: object, name: str, /, *default: object) -> object:
+    if not isinstance(item, Traced):
+        return getattr(item, name, *default)
+    if default and not _hasattr(item, name):
+        return default[0]
+    return item.python_type if name == "__class__" else getattr(item, name)
+
+
+def _shows_traced(*items: object) -> bool:
+    return any(type(leaf) is Message or is_traced(leaf) for leaf in leaves(items))
+
+
+def call_formatter(function: Callable[..., str], /, *args: object, **kwargs: object) -> str:
+    """A function that makes text, which is marked if it shows a traced value."""
+    args = tuple(
+        list(item) if isinstance(item, Iterator) and function.__name__ == "join" else resolve(item) for item in args
+    )
+    text = function(*args, **kwargs)
+    return Message(text) if _shows_traced(args, kwargs) else text
+
+
+def percent_format(template: str, values: object) -> str:
+    """`template % values`"""
+    values = map_leaves(resolve, values)
+    return interpolated(template, values, Traced) if _shows_traced(values) else template % values
+
+
+def call_logger(function: Callable[..., None], /, *args: object, **kwargs: object) -> None:
+    """`logging` formats the message itself, with the arguments that follow it."""
+    at = next((index for index, item in enumerate(args) if isinstance(item, str)), len(args))
+    if is_traced(args[at + 1 :]):
+        args = (*args[:at], str.__str__(percent_format(str(args[at]), args[at + 1 :])))
+    function(*args, **kwargs)
+
+
 def _type(*args: Any, **kwargs: Any) -> type:
-    return kind_of(args[0]) if len(args) == 1 else type(*args, **kwargs)
+    return (str if type(args[0]) is Message else kind_of(args[0])) if len(args) == 1 else type(*args, **kwargs)
 
 
 def _converter(kind: type) -> Callable[..., object]:
@@ -120,6 +172,10 @@ def _of_floats(function: Callable[..., object], kind: type = float) -> Callable[
     return lambda *args: python_number(function(*(python_number(each, float) for each in args)), kind)
 
 
+def _float_test(ufunc: np.ufunc, x: object) -> object:
+    return python_number(ufunc(x if kind_of(x) in (bool, int) else python_number(x, float)), bool)
+
+
 def _special(name: str) -> Callable[[object], object]:
     return lambda x: Number(call(name, (unwrapped(x),)))
 
@@ -145,7 +201,7 @@ _UFUNCS = "sqrt exp expm1 log2 log10 log1p sin cos tan sinh cosh tanh fabs copys
 _MATH: dict[str, Callable[..., Any]] = {
     **{name: _of_floats(getattr(np, name)) for name in _UFUNCS.split()},
     **{f"a{name}": _of_floats(getattr(np, f"arc{name}")) for name in "sin cos tan sinh cosh tanh tan2".split()},
-    **{name: _of_floats(getattr(np, name), bool) for name in ("isnan", "isinf", "isfinite")},
+    **{name: partial(_float_test, getattr(np, name)) for name in ("isnan", "isinf", "isfinite")},
     **{name: _of_floats(_special(name)) for name in ("erf", "erfc")},
     "pow": _of_floats(np.power),
     "log": _of_floats(lambda x, *base: _numpy.log(x) / _numpy.log(*base) if base else _numpy.log(x)),
@@ -184,6 +240,10 @@ OVERRIDES: dict[Any, Callable[..., Any]] = {
     len: _len,
     range: _if_traced(range, lambda *bounds: perform("python.range", bounds)),
     isinstance: _isinstance,
+    hasattr: _hasattr,
+    getattr: _getattr,
+    **{kind: partial(make_set, kind) for kind in (set, frozenset)},
+    **{function: partial(call_formatter, function) for function in (str, repr, format)},
     type: _type,
     min: partial(_extreme, min, "lt"),
     max: partial(_extreme, max, "gt"),

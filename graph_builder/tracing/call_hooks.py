@@ -4,6 +4,7 @@ import functools
 import itertools
 import operator
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType
@@ -16,15 +17,16 @@ from graph_builder.dsl.array_operators import BINARY
 from graph_builder.dsl.numpy_dispatch import find, missing_function
 from graph_builder.dsl.var import Var
 from graph_builder.errors import UnsupportedError
-from graph_builder.tracing import numpy_calls
+from graph_builder.tracing import containers, numpy_calls, queries  # noqa: F401  # it registers its handlers
 from graph_builder.tracing.array_functions import compute, is_callback, promote_weak
 from graph_builder.tracing.arrays import Array
-from graph_builder.tracing.builtin_overrides import OVERRIDES
-from graph_builder.tracing.foreign_calls import call_replacement, guarded, replaced_name
+from graph_builder.tracing.builtin_overrides import OVERRIDES, call_formatter, call_logger
+from graph_builder.tracing.foreign_calls import call_replacement, guarded, refuse_compiled, replaced_name
 from graph_builder.tracing.handlers import OTHERS, handles, name_of
 from graph_builder.tracing.mutation import ufunc_at
 from graph_builder.tracing.operator_hooks import MIRRORED, iterable, operate
 from graph_builder.tracing.proxies import is_traced, on_vars, resolve, unwrapped, wrapped
+from graph_builder.tracing.random_numbers import random_function
 from graph_builder.tracing.skip_list import INSTRUMENTER, is_instrumented, own_method, package_of
 from graph_builder.tracing.state import ACTIVE, active
 from graph_builder.tracing.tracers import Number, Traced
@@ -34,6 +36,7 @@ from graph_builder.tree import children, leaves, map_leaves
 ORIGINALS: WeakKeyDictionary[Any, Callable[..., Any]] = WeakKeyDictionary()  # of what `gb.trace` returned
 
 _HIGHER_ORDER = frozenset([map, filter, functools.reduce, itertools.starmap, itertools.accumulate, sorted, min, max])
+_LOGGING = frozenset("debug info warning error exception critical log".split())
 _ITERATING = frozenset([enumerate, zip, iter])
 _BY_METHOD = {len: "__len__", abs: "__abs__", float: "__float__", int: "__int__", iter: "__iter__", next: "__next__"}
 _OPERATOR_NAMES = {
@@ -41,7 +44,7 @@ _OPERATOR_NAMES = {
 }
 # NumPy writes these in terms of indexing and `transpose`, so following its own code gives the very views that it gives.
 _BY_SOURCE = """flip fliplr flipud rot90 moveaxis rollaxis expand_dims atleast_1d atleast_2d atleast_3d unstack
-    matrix_transpose linalg.matrix_transpose linalg.diagonal fill_diagonal isscalar iterable require""".split()
+    matrix_transpose linalg.matrix_transpose linalg.diagonal fill_diagonal isscalar require""".split()
 
 
 def callee(function: Any) -> Any:
@@ -55,10 +58,14 @@ def callee(function: Any) -> Any:
 
 def _followed(function: Any) -> Any:
     """The traced version of a function that has no replacement."""
+    if found := random_function(function):
+        return found
     if isinstance(function, FunctionType):
         return _python_function(function)
-    if isinstance(getattr(function, "__self__", None), (np.random.Generator, np.random.RandomState)):
-        return partial(numpy_calls.draw, function)
+    if type(owner := getattr(function, "__self__", None)) in (set, frozenset, dict, defaultdict):
+        return partial(containers.call_method, owner, function.__name__)
+    if isinstance(owner, str) and function.__name__ in ("format", "format_map", "join"):
+        return partial(call_formatter, function)
     if isinstance(function, MethodType):
         inner = function.__func__ if isinstance(function.__self__, Traced) else callee(function.__func__)
         return function if inner is function.__func__ else MethodType(inner, function.__self__)
@@ -71,7 +78,9 @@ def _followed(function: Any) -> Any:
     if found := _of_numpy(function):
         return found
     if isinstance(function, type):
-        is_plain = type(function).__call__ is type.__call__ and is_instrumented(function.__init__)  # type: ignore[misc]
+        is_plain = type(function).__call__ is type.__call__ and any(
+            is_instrumented(getattr(function, each)) for each in ("__new__", "__init__")
+        )
         return partial(_construct, function) if is_plain else guarded(function)
     if hasattr(function, "cache_info") and hasattr(function, "__wrapped__"):
         return lambda *args, **kwargs: (
@@ -89,6 +98,8 @@ def _python_function(function: FunctionType) -> Callable[..., object]:
     package = package_of(function)
     if package == "graph_builder":
         return function if function.__globals__["__package__"] == __package__ else partial(_call_with_vars, function)
+    if package == "logging" and function.__name__ in _LOGGING:
+        return partial(call_logger, function)
     if package == "numpy":
         is_public = getattr(sys.modules.get(function.__module__), function.__name__, None) is function
         is_method = "." in function.__qualname__ and not is_public
@@ -139,11 +150,7 @@ def _of_numpy(function: Any) -> Callable[..., object] | None:
         return partial(numpy_calls.call_vectorized, function, callee(function.pyfunc))
     if isinstance(function, type):
         is_known = function is np.ndarray or issubclass(function, (np.number, np.bool_))
-        return (
-            partial(_call_numpy, function)
-            if is_known or function in (np.random.RandomState, np.random.Generator)
-            else None
-        )
+        return partial(_call_numpy, function) if is_known else None
     is_numpys = isinstance(function, np.ufunc) or isinstance(owner, np.ufunc) or package_of(function) == "numpy"
     if is_numpys and not hasattr(function, "__name__"):  # an object that can be called
         return MethodType(callee(type(function).__call__), function)
@@ -158,7 +165,7 @@ def _call_numpy(function: Callable[..., object], /, *args: object, **kwargs: obj
 
 def _construct(kind: type[object], /, *args: object, **kwargs: object) -> object:
     made = callee(kind.__new__)(kind, *args, **kwargs)
-    if isinstance(made, kind):
+    if isinstance(made, kind) and type(made).__init__ is not object.__init__:
         callee(type(made).__init__)(made, *args, **kwargs)
     return made
 
@@ -194,6 +201,8 @@ def _call_without_a_handler(function: Any, args: Sequence[object], kwargs: dict[
         return None
     if name not in _BY_SOURCE and find(name):
         return compute(function, args, kwargs)
+    if isinstance(function, np.ufunc) and not hasattr(np, name) and not hasattr(np.strings, name):
+        refuse_compiled(f"the ufunc {name}")
     if not isinstance(source, FunctionType) or name.startswith(("ma.", "testing.", "random.")):
         raise missing_function(name)
     try:

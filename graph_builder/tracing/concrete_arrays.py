@@ -130,6 +130,13 @@ class _ConcreteMemory(Memory):
         else:
             self._replacement().write(state)
 
+    def owners(self) -> list[object]:
+        return [owner_of(self._array)]
+
+    @property
+    def offset(self) -> int:
+        return (_address(self._array) - _address(owner_of(self._array))) // self._array.itemsize
+
     def _replacement(self) -> View:
         self._view = self._view or self._arrays.replacement(self._array)
         return self._view

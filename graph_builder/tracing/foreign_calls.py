@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from functools import partial, reduce
 from types import BuiltinFunctionType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from graph_builder.dsl.numpy_dispatch import Replacement, find, function_names
 from graph_builder.dsl.var import Var, emitter_of
@@ -18,6 +18,7 @@ from graph_builder.tracing.array_functions import copy_into, destination
 from graph_builder.tracing.constant_values import constant_values
 from graph_builder.tracing.handlers import assumptions_in_force
 from graph_builder.tracing.proxies import is_traced, resolve, unwrapped, wrapped
+from graph_builder.tracing.random_numbers import is_seeded, is_source
 from graph_builder.tracing.skip_list import INSTRUMENTER
 from graph_builder.tracing.state import active
 from graph_builder.tracing.tracers import Traced
@@ -143,16 +144,22 @@ def _is_library(module: str) -> bool:
     return package not in sys.stdlib_module_names and package not in ("graph_builder", "numpy")
 
 
+def refuse_compiled(name: str) -> NoReturn:
+    refuse(
+        f"{name} is compiled code, which gb.trace cannot follow, and it is given values that are known only when the "
+        "model runs. Write that step with NumPy's functions, or with gb.op."
+    )
+
+
 def _call_compiled(function: _Function, /, *args: object, **kwargs: object) -> object:
     def concrete(item: object) -> object:
+        if is_source(item) and not is_seeded(item):
+            refuse(f"{_label(function)} is compiled code, and would draw its random numbers once. Seed the generator.")
         if not is_traced(item):
             return item
         content = unwrapped(resolve(item))
         if not isinstance(content, Var) or (values := constant_values(content)) is None:
-            refuse(
-                f"{_label(function)} is compiled code, which gb.trace cannot follow, and it is given {resolve(item)}, "
-                "which has no values until the model runs. Write that step with NumPy's functions, or with gb.op."
-            )
+            refuse_compiled(_label(function))
         copies.append((item, values := values.copy(), values.tobytes()))
         is_array = not isinstance(item, Traced) or item.python_type.__name__ == "ndarray"
         return values if is_array else item.python_type(values)  # type: ignore[attr-defined]

@@ -44,6 +44,15 @@ class Memory(ABC):
     @abstractmethod
     def store(self, state: State) -> None: ...
 
+    def owners(self) -> list[object]:
+        """What may own its elements. Two memories that have none of these in common are apart."""
+        return [self]
+
+    @property
+    def offset(self) -> int:
+        """Where its first element lies in its owner."""
+        return 0
+
 
 class MayAlias(NamedTuple):
     """An array aliases `source` where the condition holds, and is a copy of it elsewhere."""
@@ -104,6 +113,9 @@ class Buffer(Memory):
             else:
                 source.write(_either(condition, state, source.read()))
             self._seen = source.memory.load()
+
+    def owners(self) -> list[object]:
+        return [self, *(self._link.source.memory.owners() if self._link else ())]
 
     def _replace(self, state: State) -> None:
         for log in _undo_logs.get():

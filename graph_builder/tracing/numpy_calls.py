@@ -1,24 +1,19 @@
 """Calls into NumPy from traced code. Without a tracer among the arguments, NumPy itself runs."""
 
 from collections.abc import Callable, Iterable
-from types import MethodType
 from typing import Any
 
 import numpy as np
 
 from graph_builder.dsl.control import scan
-from graph_builder.errors import warn
 from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.proxies import as_array, is_traced, on_vars, resolve, unwrapped, wrapped
-from graph_builder.tracing.state import active
 from graph_builder.tracing.unsupported import refuse
 
 # These return uninitialized memory, which a model would store.
 _ZERO_FILLED: dict[Any, Any] = {np.empty: np.zeros, np.empty_like: np.zeros_like, np.ndarray: np.zeros}
-_SEEDING = (np.random.default_rng, np.random.RandomState, np.random.Generator, np.random.seed)
-_GLOBAL_GENERATOR = np.random.random.__self__  # type: ignore[attr-defined]
 
 
 def call_function(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
@@ -34,10 +29,7 @@ def call_function(function: Callable[..., object], /, *args: object, **kwargs: o
         if isinstance(function, type) and issubclass(function, np.generic):
             return wrapped(call("asarray", (unwrapped(*args), function)))
         return perform(function, args, kwargs)
-    result = function(*args, **kwargs)
-    if function in _SEEDING and any(each is not None for each in (*args, *kwargs.values())):
-        active().seeded.append(_GLOBAL_GENERATOR if result is None else result)
-    return result
+    return function(*args, **kwargs)
 
 
 class _Polynomial:
@@ -62,20 +54,6 @@ def call_method(owner: object, name: str, /, *args: object, **kwargs: object) ->
     if not is_traced((owner, args, list(kwargs.values()))):
         return getattr(owner, name)(*args, **kwargs)
     return getattr(as_array(owner), name)(*args, **kwargs)
-
-
-def draw(method: MethodType, /, *args: object, **kwargs: object) -> object:
-    """A method of a generator of random numbers."""
-    if is_traced((args, list(kwargs.values()))):
-        refuse(
-            "NumPy draws its random numbers now, and cannot for sizes or values that only the run decides. "
-            "Pass the numbers in as an input, or use gb.op.RandomNormalLike or gb.op.RandomUniformLike."
-        )
-    if method.__name__ == "seed":
-        active().seeded.append(method.__self__)
-    elif not any(method.__self__ is each for each in active().seeded):
-        warn("these random numbers are drawn once, and the model uses the same in every run.")
-    return method(*args, **kwargs)
 
 
 def call_vectorized(

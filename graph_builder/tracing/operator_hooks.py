@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from graph_builder.dsl.array_operators import BINARY
 from graph_builder.tracing.array_functions import call
+from graph_builder.tracing.builtin_overrides import percent_format
+from graph_builder.tracing.containers import keyed
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.proxies import as_array, is_traced, resolve, unwrapped, wrapped
 from graph_builder.tracing.skip_list import INSTRUMENTER, is_instrumented, own_method
@@ -29,6 +31,8 @@ def operate(name: str, operands: tuple[object, ...]) -> object:
     first = operands[0]
     if ACTIVE.get() is None or (type(first) in _SIMPLE and type(operands[-1]) in _SIMPLE):
         return getattr(operator, f"__{name}__")(*operands)
+    if name in ("mod", "imod") and isinstance(first, str):
+        return percent_format(first, operands[1])
     if name in ("getitem", "setitem"):
         return resolve(_subscript(name, resolve(first), *operands[1:]))
     operands = tuple(map(resolve, operands))
@@ -55,6 +59,8 @@ def _subscript(name: str, owner: object, *rest: object) -> object:
     if isinstance(owner, (np.ndarray, np.flatiter)) and is_traced(rest):
         array = as_array(owner.base).flat if isinstance(owner, np.flatiter) else as_array(owner)
         return getattr(array, f"__{name}__")(*rest)
+    if isinstance(owner, dict) and is_traced(rest[0]):
+        owner = keyed(owner, name == "setitem")
     if id(owner) in _GRIDS and is_traced(rest):
         return map_leaves(wrapped, call(_GRIDS[id(owner)], unwrapped(rest)))
     method = own_method(owner, f"__{name}__")

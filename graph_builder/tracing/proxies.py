@@ -1,6 +1,6 @@
 """Converts Vars, sizes and plain arrays to tracers, and back."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -22,6 +22,7 @@ from graph_builder.tracing.view_ops import Content
 from graph_builder.tree import map_leaves
 
 _CONVERTED = frozenset([np.ndarray, np.memmap, np.flatiter, Var, ComplexVar, Dim, DimInContext, Condition])
+_KEYED = frozenset([set, frozenset, dict, defaultdict])  # `containers` gives one with a traced key a proxy
 _SEQUENCES = (list, tuple, deque)
 
 
@@ -37,6 +38,8 @@ def new_array(
 
 def resolve(item: object) -> object:
     """The proxy for an object, or else the object. Each object has one proxy, so that `is` holds."""
+    if type(item) in _KEYED and (trace := ACTIVE.get()) is not None:
+        return trace.proxies[id(item)][1] if id(item) in trace.proxies else item
     if type(item) not in _CONVERTED or (trace := ACTIVE.get()) is None:
         return item
     if isinstance(item, (Dim, Condition)):

@@ -21,7 +21,7 @@ from graph_builder.tracing.constant_values import constant_values
 from graph_builder.tracing.handlers import handles, perform
 from graph_builder.tracing.proxies import as_array, resolve, unwrapped, wrapped
 from graph_builder.tracing.state import active
-from graph_builder.tracing.tracers import Number, Range, Traced, number
+from graph_builder.tracing.tracers import Number, Proxy, Range, Traced, number
 from graph_builder.tracing.unsupported import record, refuse
 
 _UFUNCS = {name: getattr(np, op.ufunc) for name, op in (BINARY | COMPARISONS | UNARY).items()}
@@ -32,7 +32,7 @@ _DTYPES: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64, c
 
 def kind_of(item: object) -> type:
     """The type that NumPy code would see."""
-    return item.python_type if isinstance(item, Traced) else type(item)
+    return item.python_type if isinstance(item, (Traced, Proxy)) else type(item)
 
 
 @handles("python.operator")

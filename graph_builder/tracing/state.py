@@ -37,7 +37,8 @@ class Trace:
         self.proxies: dict[int, tuple[Any, Any]] = outer.proxies if outer else {}  # for Vars and arrays, by id
         self.buffers: WeakSet[Buffer] = outer.buffers if outer else WeakSet()
         self.escaped: list[Value] = outer.escaped if outer else []  # values that code outside the trace has seen
-        self.seeded: list[object] = []  # the sources of random numbers that give the same on each call
+        # By id, the generators that give the same numbers on each call, and the graph in which each was seeded.
+        self.seeded: dict[int, tuple[object, object]] = outer.seeded if outer else {}
 
     def attach(self, var: Var) -> None:
         if self.first is None:

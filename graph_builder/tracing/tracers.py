@@ -17,7 +17,14 @@ from graph_builder.numpy.common.static_types import AnyDType
 from graph_builder.numpy.complex.complex_var import ComplexVar
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.state import ACTIVE, Origin, active_origin, writing_to
+from graph_builder.tracing.text import Message
 from graph_builder.tracing.unsupported import refuse
+
+
+class Proxy:
+    """Stands for an object of another type, which is no number or array."""
+
+    python_type: type
 
 
 class Traced(ArrayOperators[Any]):
@@ -72,7 +79,10 @@ class Traced(ArrayOperators[Any]):
         return complex(self.__array__())
 
     def __format__(self, format_spec: str) -> str:
-        return repr(self)
+        return str(self)
+
+    def __str__(self) -> str:
+        return Message(repr(self))
 
     def __round__(self, ndigits: int | None = None) -> object:
         return self.perform("python.round", (self, ndigits))

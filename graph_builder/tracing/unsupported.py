@@ -32,6 +32,9 @@ def reraise_if_caught() -> Iterator[None]:
     before = len(recorded)
     try:
         yield
+    except Exception as error:  # a library may wrap it in an error of its own
+        if isinstance(error, GraphBuilderError) or not recorded[before:]:
+            raise
     finally:
         _recorded.reset(token)
     if recorded[before:]:

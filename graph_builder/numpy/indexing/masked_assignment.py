@@ -61,7 +61,7 @@ class _IfConverter:
                 node = key.producer
                 assert node is not None
                 inputs = [each and self.convert(Var(emitter, each)).value for each in node.inputs]
-                whole = Var(emitter, emitter.op(node.op_type, *inputs, **node.attrs))
+                whole = Var(emitter, emitter.call(node.domain, node.op_type, inputs, dict(node.attrs))[0])
             self._converted[key] = whole
         return self._converted[key]
 

@@ -1,0 +1,90 @@
+"""What libraries ask about an array or a size has NumPy's answer."""
+
+import logging
+
+import numpy as np
+import pytest
+from traced_like_numpy import assert_traces, build, compiled
+
+import graph_builder as gb
+
+ARRAYS = "x x[1:] x[::2] x[1::2] x[:,0] x[:,1] x.T x[::-1] x[:2] x[2:] x.copy() x.ravel()[3:] x[0,0] i x[:0]".split()
+KNOWN = [
+    "np.may_share_memory(x, x), np.may_share_memory(x, x + 1), np.shares_memory(x, np.zeros(3))",
+    "np.may_share_memory(x, [1]), np.may_share_memory(np.asarray(x, np.float64), x)",
+    "np.ma.isMaskedArray(x), np.ma.isMA(x), np.ma.is_masked(x), np.ma.getmask(x) is np.ma.nomask",
+    "np.iterable(x), np.iterable(x.sum()), np.iterable(len(x)), np.iterable(np.asarray(x.sum()))",
+    "[x.flags[name] for name in 'ALIGNED A W C_CONTIGUOUS WRITEBACKIFCOPY BEHAVED CARRAY'.split()]",
+    "(x + 1).flags.owndata, x[1:].flags.owndata, x[:, 0].flags.aligned, x[0].flags.fortran, x[0].flags.forc",
+    "[hasattr(each, name) for each in (x, x.sum(), len(x), float(x[0, 0])) for name in names]",
+    "[getattr(each, name, None) is None for each in (x, len(x)) for name in 'name value values origin ndim'.split()]",
+    "math.isnan(len(x)), math.isinf(x.size), math.isfinite(len(x)), np.isnan(len(x)), np.isfinite(i[0])",
+    "len(set([x.shape, (x + 1).shape])) == 1, len(set([len(x), len(i), len(x) + 1])) == 2",
+    "isinstance(set([len(x)]), set), type(frozenset([len(x)])) is frozenset, set([len(x)]) == set([len(i)])",
+    "'%d rows' % len(x), '%5.2f%% of %s' % (x.sum(), 'x'), '%(n)d' % {'n': len(x)}, '%*d' % (3, len(x))",
+    "f'{len(x):d} {x.mean():.3f}', '{:>4}'.format(len(x)), str(x.shape), repr(x), np.array2string(x)",
+]
+NAMES = "__len__ __iter__ __index__ shape dtype tobytes name value read write at index type __name__ real".split()
+
+
+@pytest.mark.parametrize("source", KNOWN)
+def test_it_is_answered_while_the_model_is_built(source):
+    answers = []
+    function = compiled(f"names = {NAMES}\nanswers.append([bool(a) for a in gb.tree.leaves([{source}])])")
+    function.__globals__["answers"] = answers
+    build(function)
+    function(np.ones((5, 4), np.float32), np.arange(5))
+    assert [each is True for each in answers[0]] == answers[1]
+    assert {type(each) for each in answers[0]} == {bool}
+
+
+@pytest.mark.parametrize("function", ["may_share_memory", "shares_memory"])
+def test_views_overlap_as_in_numpy(function):
+    pairs = ", ".join(f"np.{function}({a}, {b})" for at, a in enumerate(ARRAYS) for b in ARRAYS[at % 3 :: 3])
+    assert_traces(compiled(f"return np.array([{pairs}])"), sizes=(1, 2, 5))
+
+
+def test_views_of_a_plain_array_overlap_after_it_was_written_to():
+    body = "a = np.zeros(8); b, c, d = a[:4], a[4:], a[3:5]; b[:] = x[0]"
+    assert_traces(compiled(f"{body}\nreturn np.array([np.shares_memory(b, c), np.shares_memory(c, d)])"))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "return len(set([len(x), 5, 8])), len(set([x.shape, (5, 4)])), len(set([i[0], i[1], i[2]]))",
+        "seen = set(); seen.add(x.shape); seen.add((x * 2).shape); return len(seen), seen.pop()[0]",
+        "cache = {}; cache[x.shape] = x * 2; return cache[x.shape], cache.get((x + 1).shape), len(cache)",
+        "counts = {}\nfor a in (x, i): counts[len(a)] = counts.get(len(a), 0) + 1\nreturn counts[len(x)]",
+        "return set([len(x)]) == {5}, set([len(x)]) <= {5, 6}, max(set([len(x), len(x) + 1]))",
+    ],
+)
+def test_sets_and_dicts_take_traced_keys(source):
+    assert_traces(compiled(source))
+
+
+def test_a_cache_from_outside_keeps_no_traced_key():
+    cache = {}
+    build(lambda x, i: cache.setdefault(x.shape, x))
+    assert cache == {}
+
+
+@pytest.mark.parametrize("source", ["len(str(len(x)))", "f'{len(x)}' == '5'", "int('%d' % len(x))", "{5: 1}[len(x)]"])
+def test_what_only_the_run_decides_is_not_answered(source):
+    with pytest.raises(gb.GraphBuilderError):
+        build(compiled(f"return x * ({source})"))
+
+
+def test_a_size_can_be_logged(caplog):
+    build(lambda x, i: logging.getLogger("rows").warning("%d rows of %d", *x.shape) or x)
+    assert caplog.messages == ["n rows of 4"]
+
+
+def test_a_refusal_that_a_library_wraps_comes_out_as_it_was():
+    with pytest.raises(gb.UnsupportedError, match="tobytes"):
+        build(compiled("try: x.tobytes()\nexcept Exception as error: raise ValueError('no') from error"))
+
+
+@pytest.mark.parametrize("function", ["cbrt", "sinc", "arctan", "expm1"])
+def test_a_composite_is_assigned_through_a_mask(function):
+    assert_traces(compiled(f"x[x > 0] = np.{function}(x[x > 0])"))
