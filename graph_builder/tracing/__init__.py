@@ -12,8 +12,8 @@ each view operation in turn and gives the buffer a new Var. Views read the buffe
 | `array_functions`, `layout_probe` | functions that compute a new array; the layout that NumPy would give it |
 | `views`, `stride_tricks`, `asarray`, `mutation` | functions that may return a view, and those that write |
 | `python_numbers`, `builtin_overrides` | Python's arithmetic; the builtins and `math` |
-| `bytecode`, `instrumentation`, `skip_list` | an instrumented copy of the user's code; the code that gets none |
-| `call_hooks`, `operator_hooks`, `numpy_calls` | what the instrumented code's calls and operators do |
+| `interpreter`, `stubs`, `skip_list` | runs the user's bytecode; the functions that call it; the code that it skips |
+| `call_hooks`, `numpy_calls`, `operator_hooks`, `attributes` | what calls, operators and attributes do in traced code |
 | `queries`, `containers`, `text` | what an array is and shares; sets and dicts with traced keys; messages |
 | `random_numbers` | draws from generators, as constants or as random operators |
 | `foreign_calls` | other libraries' compiled code: our implementation in its place, or an error |

@@ -11,6 +11,7 @@ import numpy as np
 
 from graph_builder.dims import Dim
 from graph_builder.dsl.var import Var
+from graph_builder.tracing import attributes
 from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.arrays import Array, Flat
 from graph_builder.tracing.containers import is_keyed, make_set
@@ -22,6 +23,7 @@ from graph_builder.tracing.tracers import Number, Proxy, Traced
 from graph_builder.tree import leaves, map_leaves
 
 _OF_CLASSES = frozenset(dir(type)) - frozenset(dir(object)) - {"__or__", "__ror__"}  # which no instance inherits
+_MISSING = object()
 _numpy: Any = np  # its stubs know nothing of traced arrays
 
 
@@ -57,17 +59,20 @@ def _isinstance(item: object, kinds: type | UnionType | tuple[type, ...]) -> boo
 
 def _hasattr(item: object, name: str) -> bool:
     """Duck typing must not find a tracer's own attributes, such as `name`, `value` and `read`."""
-    return (
-        hasattr(item.python_type, name) and name not in _OF_CLASSES if isinstance(item, Traced) else hasattr(item, name)
-    )
+    if isinstance(item, Traced):
+        return hasattr(item.python_type, name) and name not in _OF_CLASSES
+    return _getattr(item, name, _MISSING) is not _MISSING
 
 
 def _getattr(item: object, name: str, /, *default: object) -> object:
-    if not isinstance(item, Traced):
-        return getattr(item, name, *default)
-    if default and not _hasattr(item, name):
+    if default and isinstance(item, Traced) and not _hasattr(item, name):
         return default[0]
-    return item.python_type if name == "__class__" else getattr(item, name)
+    try:
+        return attributes.load(name, item)
+    except AttributeError:
+        if default:
+            return default[0]
+        raise
 
 
 def _shows_traced(*items: object) -> bool:
@@ -242,6 +247,8 @@ OVERRIDES: dict[Any, Callable[..., Any]] = {
     isinstance: _isinstance,
     hasattr: _hasattr,
     getattr: _getattr,
+    setattr: lambda item, name, value: attributes.store(name, value, item),
+    delattr: lambda item, name: attributes.delete(name, item),
     **{kind: partial(make_set, kind) for kind in (set, frozenset)},
     **{function: partial(call_formatter, function) for function in (str, repr, format)},
     type: _type,

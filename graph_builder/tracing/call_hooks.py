@@ -27,8 +27,9 @@ from graph_builder.tracing.mutation import ufunc_at
 from graph_builder.tracing.operator_hooks import MIRRORED, iterable, operate
 from graph_builder.tracing.proxies import is_traced, on_vars, resolve, unwrapped, wrapped
 from graph_builder.tracing.random_numbers import random_function
-from graph_builder.tracing.skip_list import INSTRUMENTER, is_instrumented, own_method, package_of
+from graph_builder.tracing.skip_list import is_followed, own_method, package_of
 from graph_builder.tracing.state import ACTIVE, active
+from graph_builder.tracing.stubs import followed
 from graph_builder.tracing.tracers import Number, Traced
 from graph_builder.tracing.unsupported import record
 from graph_builder.tree import children, leaves, map_leaves
@@ -52,11 +53,11 @@ def callee(function: Any) -> Any:
     if ACTIVE.get() is None or not callable(function):
         return function
     if replaced := replaced_name(function):
-        return partial(call_replacement, function, *replaced, _followed)
-    return _followed(function)
+        return partial(call_replacement, function, *replaced, _traced)
+    return _traced(function)
 
 
-def _followed(function: Any) -> Any:
+def _traced(function: Any) -> Any:
     """The traced version of a function that has no replacement."""
     if found := random_function(function):
         return found
@@ -79,7 +80,7 @@ def _followed(function: Any) -> Any:
         return found
     if isinstance(function, type):
         is_plain = type(function).__call__ is type.__call__ and any(
-            is_instrumented(getattr(function, each)) for each in ("__new__", "__init__")
+            is_followed(getattr(function, each)) for each in ("__new__", "__init__")
         )
         return partial(_construct, function) if is_plain else guarded(function)
     if hasattr(function, "cache_info") and hasattr(function, "__wrapped__"):
@@ -104,12 +105,12 @@ def _python_function(function: FunctionType) -> Callable[..., object]:
         is_public = getattr(sys.modules.get(function.__module__), function.__name__, None) is function
         is_method = "." in function.__qualname__ and not is_public
         return _numpy_method(function) if is_method else partial(_call_numpy, function)
-    return INSTRUMENTER.copy(function) if is_instrumented(function) else function
+    return followed(function) if is_followed(function) else function
 
 
 def _numpy_method(function: FunctionType) -> Callable[..., object]:
     """Of one of NumPy's classes, such as a polynomial."""
-    return lambda *args, **kwargs: (INSTRUMENTER.copy(function) if is_traced(args) else function)(*args, **kwargs)
+    return lambda *args, **kwargs: (followed(function) if is_traced(args) else function)(*args, **kwargs)
 
 
 def _builtin(function: Callable[..., object]) -> Callable[..., object] | None:
@@ -134,7 +135,7 @@ def _call_builtin(function: Callable[..., object], /, *args: object, **kwargs: o
 
 
 def _callback(item: object) -> object:
-    """Wraps a callback, so that it is traced when uninstrumented code calls it."""
+    """Wraps a callback, so that it is traced when code that is not followed calls it."""
     return (lambda *args, **kwargs: callee(item)(*map(resolve, args), **kwargs)) if callable(item) else item
 
 
@@ -206,7 +207,7 @@ def _call_without_a_handler(function: Any, args: Sequence[object], kwargs: dict[
     if not isinstance(source, FunctionType) or name.startswith(("ma.", "testing.", "random.")):
         raise missing_function(name)
     try:
-        return INSTRUMENTER.copy(source)(*args, **kwargs)
+        return followed(source)(*args, **kwargs)
     except UnsupportedError:
         if name in _BY_SOURCE or "._" in f".{name}":
             raise

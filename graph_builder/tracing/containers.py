@@ -23,12 +23,12 @@ _Truth = bool | Number
 _VIEWS = (type({}.keys()), type({}.values()))
 
 
-def _equal(a: Any, b: Any) -> _Truth:
+def equal(a: Any, b: Any) -> _Truth:
     if a is b:
         return True
     kinds = [kind for kind in (tuple, list) if isinstance(a, kind) and isinstance(b, kind)]
     if kinds:
-        return len(a) == len(b) and _all(map(_equal, a, b))
+        return len(a) == len(b) and _all(map(equal, a, b))
     if isinstance(a, tuple) != isinstance(b, tuple) and np.ndarray not in (kind_of(a), kind_of(b)):
         return False
     truth: _Truth = python_number(resolve(a) == resolve(b), bool)
@@ -66,20 +66,20 @@ class _Keyed(Proxy):
 
     def has(self, key: object) -> _Truth:
         _check_hashable(key)
-        return _any(_equal(key, each) for each, _ in self.entries)
+        return _any(equal(key, each) for each, _ in self.entries)
 
     def _index(self, key: object) -> int | None:
         """It raises if that depends on the run."""
         if not self.has(key):
             return None
-        return next(at for at, (each, _) in enumerate(self.entries) if _equal(key, each) is True or _equal(key, each))
+        return next(at for at, (each, _) in enumerate(self.entries) if equal(key, each) is True or equal(key, each))
 
     def _remove(self, index: int) -> None:
         self.entries = self.entries[:index] + self.entries[index + 1 :]
 
     def _repeats(self) -> list[_Truth]:
         keys = [key for key, _ in self.entries]
-        return [_any(_equal(key, earlier) for earlier in keys[:at]) for at, key in enumerate(keys)]
+        return [_any(equal(key, earlier) for earlier in keys[:at]) for at, key in enumerate(keys)]
 
     def length(self) -> int | Number:
         return reduce(operator.sub, self._repeats(), len(self.entries))
@@ -240,10 +240,10 @@ def contains(container: Any, item: Any) -> object:
     if kind_of(container) is np.ndarray and is_traced((container, item)):
         return python_number(perform(np.any, (perform(np.equal, (container, item)),)), bool)
     if isinstance(container, (tuple, list, *_VIEWS)) and is_traced((item, list(container))):
-        return _any(_equal(each, item) for each in container)
+        return _any(equal(each, item) for each in container)
     if isinstance(container, (set, frozenset, dict)) and is_traced(item):
         _check_hashable(item)
-        return _any(_equal(each, item) for each in container)
+        return _any(equal(each, item) for each in container)
     if isinstance(container, Range) or (isinstance(container, range) and isinstance(item, (Number, Array))):
         return _in_range(container, item)
     return item in container

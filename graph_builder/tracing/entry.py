@@ -18,12 +18,12 @@ from graph_builder.numpy.complex.complex_var import ComplexVar, as_operand
 from graph_builder.tracing import asarray, stride_tricks  # noqa: F401  # they register their rules
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.call_hooks import ORIGINALS, callee
-from graph_builder.tracing.instrumentation import Hooks
+from graph_builder.tracing.interpreter import functions
+from graph_builder.tracing.interpreter.frames import without_interpreter
 from graph_builder.tracing.memory import Poison
-from graph_builder.tracing.operator_hooks import iterable, manager, operate, owner
 from graph_builder.tracing.proxies import resolve, unwrapped, wrapped
-from graph_builder.tracing.skip_list import INSTRUMENTER
 from graph_builder.tracing.state import ACTIVE, Trace, writing_to
+from graph_builder.tracing.stubs import Body
 from graph_builder.tracing.tracers import Traced
 from graph_builder.tree import Attribute, leaves, leaves_with_paths, map_leaves
 from graph_builder.tree import Path as TreePath
@@ -31,7 +31,7 @@ from graph_builder.tree import Path as TreePath
 _FOLDERS = Path(np.__file__).parent, Path(__file__).parents[1]
 _LIBRARIES = (*(f"{folder}{os.sep}" for folder in _FOLDERS), contextlib.__file__, functools.__file__)
 
-INSTRUMENTER.connect(Hooks(resolve, callee, owner, iterable, manager), operate)
+Body.interpreter = functions
 
 
 @at_users_line
@@ -61,8 +61,10 @@ def trace(fn: Callable[..., Any]) -> Callable[..., Any]:
         try:
             with state.activated():
                 results = _run(state, fn, args, kwargs)
-        except GraphBuilderError as error:
-            _point_at_the_users_line(error)
+        except BaseException as error:
+            error.__traceback__ = without_interpreter(error.__traceback__)
+            if isinstance(error, GraphBuilderError):
+                _point_at_the_users_line(error)
             raise
         if state.outer is None:
             _prune(state, results)

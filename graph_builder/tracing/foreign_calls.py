@@ -19,8 +19,8 @@ from graph_builder.tracing.constant_values import constant_values
 from graph_builder.tracing.handlers import assumptions_in_force
 from graph_builder.tracing.proxies import is_traced, resolve, unwrapped, wrapped
 from graph_builder.tracing.random_numbers import is_seeded, is_source
-from graph_builder.tracing.skip_list import INSTRUMENTER
 from graph_builder.tracing.state import active
+from graph_builder.tracing.stubs import followed
 from graph_builder.tracing.tracers import Traced
 from graph_builder.tracing.unsupported import record, refuse
 from graph_builder.tree import leaves, map_leaves
@@ -72,12 +72,12 @@ def call_replacement(
     function: _Function,
     name: str,
     bound: tuple[object, ...],
-    followed: Callable[[_Function], _Function],
+    fallback: Callable[[_Function], _Function],
     /,
     *args: object,
     **kwargs: object,
 ) -> object:
-    """`followed` gives what to call where the replacement does not apply."""
+    """`fallback` gives what to call where the replacement does not apply."""
     if any(map(_holds_traced, leaves((bound, args, kwargs)))):
         replacement = find(name)
         assert isinstance(replacement, Replacement)
@@ -88,7 +88,7 @@ def call_replacement(
             raise
         if result is not NotImplemented:
             return result
-    return followed(function)(*args, **kwargs)
+    return fallback(function)(*args, **kwargs)
 
 
 def _holds_traced(item: object) -> bool:
@@ -105,7 +105,7 @@ def _run(replacement: Replacement, name: str, args: tuple[object, ...], kwargs: 
     except TypeError as error:
         refuse(f"{name.replace(':', '.')} is not supported on traced arrays with these arguments: {error}.")
     if replacement.is_traced:
-        return INSTRUMENTER.copy(function)(*args, **kwargs)
+        return followed(function)(*args, **kwargs)
     with assumptions_in_force(), emitter_of(like[0]).atomic():
         result = function(*like, *unwrapped(args), **unwrapped(kwargs))
         if not replacement.writes or result is NotImplemented:

@@ -1,17 +1,18 @@
-"""The Python code that a trace does not instrument: this package, a few libraries, and most of the standard one."""
+"""The Python code that a trace does not follow: this package, a few libraries, and most of the standard one."""
 
 import sys
+from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_ITERABLE_COROUTINE
 from types import FunctionType, MethodType
 from typing import TypeGuard
 
-from graph_builder.tracing.instrumentation import Instrumenter
+from graph_builder.tracing.stubs import followed
 
 # These call the user's functions, or iterate over its objects.
-_INSTRUMENTED_STANDARD = frozenset(["copy", "contextlib", "functools"])
-_SKIPPED = (sys.stdlib_module_names - _INSTRUMENTED_STANDARD) | {"graph_builder", "numpy", "onnx", "torch"}
+_FOLLOWED_STANDARD = frozenset(["copy", "contextlib", "functools"])
+_SKIPPED = (sys.stdlib_module_names - _FOLLOWED_STANDARD) | {"graph_builder", "numpy", "onnx", "torch"}
+HEAP_TYPE = 1 << 9  # the flag of a class that was made at run time, as those written in Python are
+ASYNCHRONOUS = CO_COROUTINE | CO_ITERABLE_COROUTINE | CO_ASYNC_GENERATOR
 _STANDARD_FOLDER = sys.modules["os"].__file__.removesuffix("os.py")  # type: ignore[union-attr]
-
-INSTRUMENTER = Instrumenter()  # `entry` connects it to the hooks, which themselves need it
 
 
 def package_of(item: object) -> str:
@@ -21,8 +22,8 @@ def package_of(item: object) -> str:
     return module.partition(".")[0] if isinstance(module, str) else ""
 
 
-def is_instrumented(item: object) -> TypeGuard[FunctionType]:
-    if not isinstance(item, FunctionType):
+def is_followed(item: object) -> TypeGuard[FunctionType]:
+    if not isinstance(item, FunctionType) or item.__code__.co_flags & ASYNCHRONOUS:
         return False
     package = package_of(item)
     if package in _SKIPPED and package in sys.stdlib_module_names:  # a user's module may have such a name
@@ -32,7 +33,5 @@ def is_instrumented(item: object) -> TypeGuard[FunctionType]:
 
 def own_method(item: object, name: str) -> MethodType | None:
     """A special method of an object, bound and hooked, if it is Python code that is followed."""
-    method = getattr(type(item), name, None)
-    return (
-        MethodType(INSTRUMENTER.copy(method), item) if is_instrumented(method) and not isinstance(item, type) else None
-    )
+    method = getattr(type(item), name, None) if type(item).__flags__ & HEAP_TYPE else None
+    return MethodType(followed(method), item) if is_followed(method) and not isinstance(item, type) else None

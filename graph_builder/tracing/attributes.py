@@ -1,0 +1,87 @@
+"""Python's lookup of attributes, done by hand where it runs code that is followed: properties and other descriptors,
+`__getattribute__`, `__getattr__`, `__setattr__` and `__delattr__`.
+"""
+
+from types import FunctionType
+from typing import Any
+
+from graph_builder.tracing.proxies import resolve
+from graph_builder.tracing.skip_list import HEAP_TYPE, is_followed
+from graph_builder.tracing.stubs import followed
+from graph_builder.tracing.tracers import Traced
+
+_ACCESSORS = {"__get__": "fget", "__set__": "fset", "__delete__": "fdel"}
+
+
+def class_member(kind: type, name: str, after: type | None = None) -> Any:
+    """What a class or one of its bases defines under this name, or None."""
+    for base in kind.__mro__[kind.__mro__.index(after) + 1 :] if after else kind.__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return None
+
+
+def special_method(item: object, name: str) -> Any:
+    """Bound, or None."""
+    method = class_member(type(item), name)
+    return method.__get__(item, type(item)) if hasattr(method, "__get__") else method
+
+
+def _access(descriptor: Any, method: str, item: object, *rest: object) -> Any:
+    """Calls a method of a descriptor. It gives NotImplemented if no code that is followed stands behind that."""
+    kind = type(descriptor)
+    if kind is property and is_followed(accessor := getattr(descriptor, _ACCESSORS[method])):
+        return followed(accessor)(item, *(() if method == "__get__" else rest))
+    if kind.__flags__ & HEAP_TYPE and is_followed(function := getattr(kind, method, None)):
+        return followed(function)(descriptor, item, *rest)
+    return NotImplemented
+
+
+def load(name: str, item: Any) -> object:
+    kind = type(item)
+    if kind is super and not isinstance(item.__self__, type) and item.__self__ is not None:
+        member = class_member(item.__self_class__, name, item.__thisclass__)
+        if (found := _access(member, "__get__", item.__self__, item.__self_class__)) is not NotImplemented:
+            return resolve(found)
+    if not kind.__flags__ & HEAP_TYPE:
+        return resolve(getattr(item, name))
+    if issubclass(kind, Traced):
+        return item.python_type if name == "__class__" else resolve(getattr(item, name))
+    try:
+        return resolve(_look_up(item, kind, name))
+    except AttributeError:
+        if (fallback := class_member(kind, "__getattr__")) is None:
+            raise
+    return resolve((followed(fallback) if is_followed(fallback) else fallback).__get__(item, kind)(name))
+
+
+def _look_up(item: Any, kind: Any, name: str) -> object:
+    getter = kind.__getattribute__
+    if is_followed(getter):
+        return followed(getter)(item, name)
+    member = class_member(kind, name)
+    if member is not None and type(member) is not FunctionType and hasattr(type(member), "__get__"):
+        wins = hasattr(type(member), "__set__") or name not in getattr(item, "__dict__", ())
+        if wins and (found := _access(member, "__get__", item, kind)) is not NotImplemented:
+            return found
+    return getter(item, name)
+
+
+def store(name: str, value: object, item: object) -> None:
+    if not _is_intercepted(item, name, "__setattr__", "__set__", value):
+        setattr(item, name, value)
+
+
+def delete(name: str, item: object) -> None:
+    if not _is_intercepted(item, name, "__delattr__", "__delete__"):
+        delattr(item, name)
+
+
+def _is_intercepted(item: object, name: str, of_class: str, of_descriptor: str, *value: object) -> bool:
+    """Runs the followed code that a change to an attribute goes through, if there is any."""
+    method = class_member(type(item), of_class)
+    if is_followed(method):
+        followed(method)(item, name, *value)
+        return True
+    member = None if isinstance(method, FunctionType) else class_member(type(item), name)
+    return _access(member, of_descriptor, item, *value) is not NotImplemented

@@ -1,0 +1,105 @@
+"""The state of a traced call, and the real frames that stand for it in tracebacks and under the calls that it makes."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from types import CellType, CodeType, FrameType, FunctionType, TracebackType
+from typing import Any
+
+import bytecode
+
+from graph_builder.tracing.interpreter.ir import FIRST_VARIABLE, SCOPE, UNBOUND, Block, Instruction, Program
+from graph_builder.tracing.stubs import is_stub, relocated
+
+
+class Frame:
+    __slots__ = ("block", "caller", "instruction", "program", "registers")
+    # Where it is, while it waits for a call that it has made.
+    block: Block
+    instruction: Instruction
+
+    def __init__(self, program: Program, registers: list[Any]) -> None:
+        self.program, self.registers = program, registers
+        self.caller: Frame | None = None  # the nearest traced frame under it
+
+    @property
+    def globals(self) -> dict[str, Any]:
+        scope: FunctionType = self.registers[SCOPE]
+        return scope.__globals__
+
+    def variables(self) -> dict[str, object]:
+        """As `locals()`."""
+        code, found = self.program.code, {}
+        for name, value in zip(self.program.variables, self.registers[FIRST_VARIABLE:], strict=False):
+            if type(value) is CellType and (name in code.co_cellvars or name in code.co_freevars):
+                value = UNBOUND if value == CellType() else value.cell_contents
+            if value is not UNBOUND:
+                found[name] = value
+        return found
+
+
+RUNNING: ContextVar[Frame | None] = ContextVar("frame", default=None)
+
+
+@dataclass(eq=False, slots=True)
+class Path:
+    """A place that a frame has reached, with its registers there."""
+
+    frame: Frame
+    registers: list[Any]
+    block: Block
+    index: int = 0  # of the next instruction
+    is_paused: bool = False  # whether that is one which the executor leaves to its caller
+
+    @property
+    def instruction(self) -> Instruction:
+        return self.block.instructions[self.index]
+
+
+def _without_columns(code: CodeType) -> CodeType:
+    """A traceback would underline them in the user's line."""
+    listed: Any = bytecode.Bytecode.from_code(code)
+    for each in listed:
+        each.location = bytecode.instr.InstrLocation(1, None, None, None)
+    return listed.to_code()  # type: ignore[no-any-return]
+
+
+_CALL = _without_columns(eval("lambda _call, args, kwargs: _call(*args, **kwargs)").__code__)
+_EVALUATE = _without_columns(compile("'call'.__call__()", "", "eval", dont_inherit=True))
+
+
+def call_site(frame: Frame) -> FunctionType:
+    """A function that makes a call from the frame's line, with its globals. Warnings and logs name their caller."""
+    instruction = frame.instruction
+    if instruction.site is None:
+        instruction.site = relocated(_CALL, frame.program.code, instruction.line)
+    return FunctionType(instruction.site, frame.globals)
+
+
+def call_in_scope(frame: Frame, function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
+    """Calls a builtin from a real frame that has this one's line and variables."""
+    constants = tuple(partial(function, *args, **kwargs) if each == "call" else each for each in _EVALUATE.co_consts)
+    code = relocated(_EVALUATE, frame.program.code, frame.instruction.line).replace(co_consts=constants)
+    return eval(code, frame.globals, frame.variables())
+
+
+def add_to_traceback(error: BaseException, frame: Frame) -> None:
+    real: FrameType = call_in_scope(frame, sys._getframe)
+    error.__traceback__ = TracebackType(error.__traceback__, real, real.f_lasti, frame.instruction.line)
+
+
+def without_interpreter(entry: TracebackType | None) -> TracebackType | None:
+    """Takes the interpreter's own frames out of a traceback, as far as the first that stands for a traced one."""
+    kept = []
+    while entry is not None and (code := entry.tb_frame.f_code).co_names != _EVALUATE.co_names:
+        is_ours = entry.tb_frame.f_globals.get("__package__") == __package__
+        if not (is_ours or is_stub(code) or code.co_varnames == _CALL.co_varnames):
+            kept.append(entry)
+        entry = entry.tb_next
+    for each in reversed(kept):
+        each.tb_next, entry = entry, each
+    return entry
