@@ -31,7 +31,18 @@ def loads(ir_version: int = 8, domain: str = "", opset: int = 13, elem_type: int
     """Whether the imported onnxruntime loads a model that returns its input."""
     value = helper.make_tensor_value_info("x", elem_type, [2])
     opsets = [helper.make_opsetid(*each) for each in ({"": 13} | {domain: opset}).items()]
-    model = helper.make_model(helper.make_graph([], "g", [value], [value]), opset_imports=opsets, ir_version=ir_version)
+    graph = helper.make_graph([], "g", [value], [value])
+    return opens(helper.make_model(graph, opset_imports=opsets, ir_version=ir_version))
+
+
+def has_packed_weights(bits: int) -> bool:
+    text = f"""<ir_version: 8, opset_import: ["": 13, "com.microsoft": 1]>
+        g (float[1, 32] x, uint8[1, 1, {4 * bits}] w, float[1] s) => (float[1, 1] y)
+        {{ y = com.microsoft.MatMulNBits <K = 32, N = 1, bits = {bits}, block_size = 32> (x, w, s) }}"""
+    return opens(onnx.parser.parse_model(text))
+
+
+def opens(model: onnx.ModelProto) -> bool:
     try:
         onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     except Exception:  # its exceptions have no common base
@@ -46,6 +57,9 @@ def measured_limits() -> Limits:
         "ir_version": max(each for each in range(8, 30) if loads(ir_version=each)),
         "opsets": {name: max(each for each in range(1, 40) if loads(domain=name, opset=each)) for name in domains},
         "unknown_types": sorted(code for code in CODES.values() if not loads(elem_type=code)),
+        "refused": {
+            "com.microsoft:MatMulNBits": [{"bits": bits} for bits in (2, 4, 8) if not has_packed_weights(bits)]
+        },
     }
 
 
