@@ -10,7 +10,7 @@ RELEASES = range(18, 33)
 _NEWEST = RELEASES[-1]
 
 # Each fault, with the last release that has it.
-_FAULTS = {"onnxruntime's rewrites": _NEWEST}
+_FAULTS = {"onnxruntime's rewrites": _NEWEST, "normalization without a bias": 18}
 
 
 def names() -> list[str]:

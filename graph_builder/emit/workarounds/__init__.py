@@ -8,7 +8,7 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.inline import inline_calls
 from graph_builder.emit.opsets.op_writer import writer_for
 from graph_builder.emit.recognition import keeping_records
-from graph_builder.emit.workarounds import fusions  # noqa: F401 (it fills the registry)
+from graph_builder.emit.workarounds import buffer_reuse, fusions, quantized_weights  # noqa: F401 (they fill the registry)
 from graph_builder.emit.workarounds.detection import find_edits
 from graph_builder.emit.workarounds.eliminations import stale_declarations
 from graph_builder.errors import LimitError

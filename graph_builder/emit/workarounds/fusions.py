@@ -11,6 +11,7 @@ from graph_builder.emit.workarounds.edits import Edit, barrier, local_copy, repl
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
+from graph_builder.ops.operands import Operators
 from graph_builder.schemas import MICROSOFT
 from graph_builder.types import is_float
 
@@ -301,3 +302,16 @@ def normalized_sum(node: Node, flow: Dataflow, x: Value, scale: Value) -> Edit |
     weights = [value for value in node.inputs[1:] if value]
     is_whole = all(rank(value) == 1 and (element_count(value.type) != 1 or same(x.shape[-1], 1)) for value in weights)
     return None if is_last and is_whole else barrier(0)
+
+
+@works_around("LayerNormalization", inputs=2, fault="normalization without a bias")
+def missing_bias(node: Node, flow: Dataflow, x: Value, scale: Value) -> Edit | None:
+    """In 1.18, `AttentionFusion` aborts the process on reading a bias that was left out."""
+
+    def edit(op: Operators, node: Node) -> None:
+        zeros = op.Expand(op.literal(0, scale.elem_type), op.Shape(scale))
+        if len(node.inputs) < 3:
+            node.add_input(None)
+        node.replace_input(2, zeros.value)
+
+    return edit if len(node.inputs) < 3 or node.inputs[2] is None else None
