@@ -7,6 +7,7 @@ import numpy as np
 from onnx import TensorProto
 
 from graph_builder import dims
+from graph_builder.emit.workarounds.dataflow import rank
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
@@ -25,6 +26,7 @@ from graph_builder.types import Array
 
 _FLOAT = TensorProto.FLOAT
 _INT8_ACTIVATIONS = 4  # MatMulNBits's accuracy level
+_LEAST_STEP = np.finfo(np.float32).tiny
 _RESHAPES_EMPTY = 14  # the first opset whose Reshape can take a size of 0 literally
 
 
@@ -41,13 +43,17 @@ class _Rows(NamedTuple):
 
 
 class UnitWriter:
-    """Emits the layers of one unit. MatMuls that read one value share the nodes that quantize it."""
+    """Emits the layers of one unit. MatMuls that read one value share the nodes that quantize it.
+
+    With `is_qdq`, an 8-bit MatMul is a float one between DequantizeLinear nodes of constant scales, which the runtime
+    fuses with it. Each row is still scaled at run time, before the QuantizeLinear and after the MatMul.
+    """
 
     def __init__(
-        self, editor: Editor, format: Format, factors: Array | None, zero_point: int, has_few_rows: bool
+        self, editor: Editor, format: Format, factors: Array | None, zero_point: int, has_few_rows: bool, is_qdq: bool
     ) -> None:
         self._editor, self._op, self._format = editor, editor.op, format
-        self._zero_point, self._has_few_rows = zero_point, has_few_rows
+        self._zero_point, self._has_few_rows, self._is_qdq = zero_point, has_few_rows, is_qdq
         self._factors, self._is_absorbed = factors, False
         self._inverse = None if factors is None else Tensor(1 / factors)
         self._prepared: dict[tuple[Value, Graph | None, bool], _Rows] = {}
@@ -97,7 +103,11 @@ class UnitWriter:
         """Emits a quantized MatMul. Returns the final result, and the output of the multiplying node."""
         op, (codes, scales, *zeros) = self._op, self._tensors(weight, form)
         x, by_row, zero_point = self._activations(node, weight)
-        if zero_point is not None:
+        if zero_point is not None and self._is_qdq:
+            x = op.DequantizeLinear(x, np.float32(1), zero_point)
+            matrix = op.DequantizeLinear(codes, scales, axis=weight.layout.index(weight.axis))
+            y = product = x @ matrix.transpose(*between(weight.layout, weight.order))
+        elif zero_point is not None:
             product = op.MatMulInteger(x, codes.transpose(*between(weight.layout, weight.order)), zero_point)
             # onnxruntime fuses these into one kernel only if it sees two scales. With one for each row, that kernel
             # would scale a bias too.
@@ -113,6 +123,7 @@ class UnitWriter:
         alpha, beta = node.attrs.get("alpha", 1), node.attrs.get("beta", 1)
         # Subtracts rather than adds, since onnxruntime would fuse a MatMul and an Add into a float Gemm.
         y = y - by_row if zero_point is None else y * by_row
+        y = op.Squeeze(y, axes=[0]) if self._is_lifted(node) else y
         y = y if alpha == 1 else y * alpha
         self._editor.nan_by_row.add(y.value)
         y = y.cast(node.outputs[0].elem_type or _FLOAT)
@@ -120,15 +131,20 @@ class UnitWriter:
             y += op.wrap(node.inputs[2]) if beta == 1 else op.wrap(node.inputs[2]) * beta
         return y, product
 
+    def _is_lifted(self, node: Node) -> bool:
+        """Whether a vector is multiplied as a matrix of one row. OpenVINO's integer kernel would add that axis."""
+        return self._is_qdq and rank(node.inputs[0]) == 1
+
     def _activations(self, node: Node, weight: Weight) -> _Rows:
         op, source, is_transposed = self._op, node.inputs[0], bool(node.attrs.get("transA"))
         assert source is not None
         rows = self._prepared.get(key := (source, node.graph, is_transposed))
         if rows is None or not (last := rows.by_row.value.producer) or not last.is_before(node):
             x = op.wrap(source).cast(_FLOAT)
-            x = x.transpose(1, 0) if is_transposed else x
+            x = x.transpose(1, 0) if is_transposed else op.Unsqueeze(x, axes=[0]) if self._is_lifted(node) else x
             x = x if self._is_absorbed else self._unsmoothed(x, weight)
-            is_uniform = _nan_fills_rows(self._editor, source) and not is_transposed
+            # OpenVINO's ReduceMax skips NaN even in a row of nothing else.
+            is_uniform = not is_transposed and not self._is_qdq and _nan_fills_rows(self._editor, source)
             if self._format is Format.ROWS:
                 rows = self._in_bytes(x, 0 if is_op(source.producer, "Relu") else self._zero_point, is_uniform)
             else:
@@ -144,9 +160,11 @@ class UnitWriter:
         op, zero_point = self._op, self._op.literal(np.uint8(zero))
         steps = op.ReduceMax(x, axes=_last(x)) * (1 / (255 - zero))
         steps = op.Max(steps, op.ReduceMin(x, axes=_last(x)) * (-1 / zero)) if zero else steps
+        if self._is_qdq:  # a runtime may keep such codes in floats, where 0 / 0 would stay NaN
+            steps = op.Max(steps, _LEAST_STEP)
         if not is_uniform:  # ReduceMax may skip a NaN among numbers
             steps += op.ReduceSum(x, axes=_last(x)) * 0
-        if self._has_few_rows or op.opset < _RESHAPES_EMPTY:
+        if self._has_few_rows or self._is_qdq or op.opset < _RESHAPES_EMPTY:
             return _Rows(op.QuantizeLinear(x / steps, np.float32(1), zero_point), steps, zero_point)
         # Per-axis quantization takes more nodes but one pass less. Its scales must lie along one axis.
         scales, shape = op.Reshape(steps, [-1]), x.value.shape or ()

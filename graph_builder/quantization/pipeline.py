@@ -36,7 +36,7 @@ from graph_builder.show.progress import Bar
 from graph_builder.tensors import Tensor
 from graph_builder.types import elem_name
 
-_DYNAMIC_OPSET, _CALIBRATED_OPSET, _HALF_OPSET = 11, 13, 7
+_DYNAMIC_OPSET, _PER_AXIS_OPSET, _HALF_OPSET = 11, 13, 7
 _MARGIN, _MARGIN_OF_ONE_FEED = 0.95, 0.75
 _ALARMING = 0.5  # the relative error above which we warn
 
@@ -108,7 +108,7 @@ def _prepared(model: Model, request: Request) -> Model:
         overridable.freeze(model, ())
         model.ir_version = ir_version.FREE_INITIALIZERS
     if standard_opset(model.opsets) is None and not model.functions:
-        model.opsets[""] = _CALIBRATED_OPSET  # for the casts
+        model.opsets[""] = _PER_AXIS_OPSET  # for the casts
     if model.functions:
         inliner.inline_functions(model)
         cleanup.remove_unused_functions(model)
@@ -118,11 +118,12 @@ def _prepared(model: Model, request: Request) -> Model:
     roles = {layer.role for layer in layers}
     if request.to == "float16" or not roles:
         return _raised(model, _HALF_OPSET) if request.to == "float16" else model
-    if request.to == "int4" and any(fuses_in_four_bits(model, layer) for layer in layers):
+    if request.to == "int4" and any(fuses_in_four_bits(model, layer, request.target) for layer in layers):
         with suppress(OpsetError):  # falls back on onnxruntime's own operator
             return _raised(model, BLOCKED_OPSET)
     is_calibrated = request.to == "int8" and Role.CONVOLUTION in roles and request.feeds is not None
-    return _raised(model, _CALIBRATED_OPSET if is_calibrated else _DYNAMIC_OPSET)
+    is_qdq = request.target.int8 == "qdq" and Role.MATMUL in roles
+    return _raised(model, _PER_AXIS_OPSET if is_calibrated or is_qdq else _DYNAMIC_OPSET)
 
 
 def _raised(model: Model, opset: int) -> Model:
@@ -156,7 +157,7 @@ def _scheme(
     unseen = 0 if request.tolerance is None or len(feeds) < 2 else max(1, len(feeds) // 4)
     if request.to == "float16":
         return Float16(model, layers, skipped, feeds, request.target, bar)
-    planner = Planner(model, gather_weights(layers), skipped, bar)
+    planner = Planner(model, gather_weights(layers), skipped, request.target, bar)
     if request.feeds is not None and planner.units:
         planner.calibrate(feeds[: len(feeds) - unseen], request.to)
     elif feeds and request.to == "int8":

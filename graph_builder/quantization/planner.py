@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
+from onnx import TensorProto
 
 from graph_builder.analysis.sample_inputs import Feed
 from graph_builder.dims import same
@@ -26,7 +27,9 @@ from graph_builder.quantization.quantizers import feedback_for
 from graph_builder.quantization.smoothquant import BLOCK, Estimator, Smoothing, absorbers, activation_steps
 from graph_builder.quantization.storage import TensorStore
 from graph_builder.quantization.units import Unit, into_units
+from graph_builder.schemas import MICROSOFT, find_schema
 from graph_builder.show.progress import Bar
+from graph_builder.targets.target import Target
 from graph_builder.types import Array
 
 BLOCKED_OPSET = 21  # the first opset whose DequantizeLinear supports 4 bits and blocks
@@ -40,8 +43,10 @@ _MISMATCHED = 50  # the most that uneven input channels may multiply a convoluti
 
 
 class Planner:
-    def __init__(self, model: Model, weights: Sequence[Weight], skipped: Collection[Node], bar: Bar) -> None:
-        self.model, self.skipped, self.units = model, skipped, into_units(weights)
+    def __init__(
+        self, model: Model, weights: Sequence[Weight], skipped: Collection[Node], target: Target, bar: Bar
+    ) -> None:
+        self.model, self.skipped, self.units, self.target = model, skipped, into_units(weights), target
         self.ranges: dict[Value, regions.Range] = {}
         self.is_decoder = any(map(_extends_an_input, model.graph.outputs))
         self._bar, self._store = bar, TensorStore(model)
@@ -179,7 +184,7 @@ class Planner:
     def _eight_bit_formats(self, unit: Unit) -> list[Format]:
         if not unit.having(Role.MATMUL):
             return [Format.STATIC] if unit in self._calibrated else [Format.STORED, Format.BLOCKS8]
-        return [Format.ROWS, Format.BLOCKS8] if self.is_decoder else [Format.ROWS]
+        return [Format.ROWS, Format.BLOCKS8] if self.is_decoder and _runs_packed(self.target, 8) else [Format.ROWS]
 
     def _four_bit_units(self) -> set[Unit]:
         """The units that get 4 bits.
@@ -217,7 +222,7 @@ class Planner:
             # Error feedback helps MatMuls, but makes the individual rows of a lookup table worse.
             guidance = Guidance(unit.activations, None if weight.having(Role.LOOKUP) else feedback, factors)
             if format in BLOCK:
-                block = min(BLOCK[format], max(_SMALLEST_BLOCK, 2 ** math.ceil(math.log2(weight.depth))))
+                block = _block_size(format, weight.depth)
                 bits = 4 if format is Format.BLOCKS4 else 8
                 encoded[weight] = quantize_blockwise(
                     weight, self._store, guidance, bits, block, bits == 4 and self._is_standard(weight)
@@ -230,7 +235,7 @@ class Planner:
 
     def _is_standard(self, weight: Weight) -> bool:
         is_new = (standard_opset(self.model.opsets) or 0) >= BLOCKED_OPSET
-        return is_new and len(weight.layers) == 1 and fuses_in_four_bits(self.model, weight.layers[0])
+        return is_new and len(weight.layers) == 1 and fuses_in_four_bits(self.model, weight.layers[0], self.target)
 
     def _static(self, weight: Weight) -> tuple[Array | None, Array]:
         """A calibrated convolution's factors, and the least scales at which its bias fits int32."""
@@ -242,11 +247,27 @@ class Planner:
         return regions.weight_factors(weight, before, after), least
 
 
-def fuses_in_four_bits(model: Model, layer: Layer) -> bool:
-    """Whether onnxruntime fuses a DequantizeLinear and this MatMul into one integer kernel.
+def _block_size(format: Format, depth: int) -> int:
+    return min(BLOCK[format], max(_SMALLEST_BLOCK, 1 << math.ceil(math.log2(depth))))
 
-    It does not in a subgraph, nor where it prefers to fuse a 2-D MatMul with the activation function after it.
+
+def _runs_packed(target: Target, bits: int) -> bool:
+    """Whether a target has a MatMulNBits for weights of so many bits."""
+    schema = find_schema(MICROSOFT, "MatMulNBits", 1)
+    return bool(schema and target.has_kernel(schema, {}) and not target.refused_attributes(schema, {"bits": bits}))
+
+
+def fuses_in_four_bits(model: Model, layer: Layer, target: Target) -> bool:
+    """Whether the target has 4-bit types, and a DequantizeLinear and this MatMul fuse into one integer kernel.
+
+    onnxruntime does not fuse them in a subgraph, nor a 2-D MatMul that it can fuse with the activation after it.
     """
+    schema = find_schema("", "DequantizeLinear", BLOCKED_OPSET)
+    if not schema or not target.has_kernel(schema, {"T1": TensorProto.UINT4}):
+        return False
+    depth = layer.tensor.size // layer.tensor.shape[layer.axis]
+    if depth % _block_size(Format.BLOCKS4, depth) and "ragged blocks" in target.faults:
+        return False
     if layer.role is not Role.MATMUL or layer.node.graph is not model.graph or layer.tensor.shape[layer.axis] % 2:
         return False
     return len(layer.source.shape or ()) > 2 or not reaches(

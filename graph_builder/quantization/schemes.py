@@ -72,7 +72,14 @@ class Integers:
                 pairs = planner.encoded(unit, format).items()
                 convolutions.update({layer.node: (weight, form) for weight, form in pairs for layer in weight.layers})
             elif format is not Format.FLOAT:
-                writer = UnitWriter(editor, format, unit.factors(format), unit.zero_point(format), planner.is_decoder)
+                writer = UnitWriter(
+                    editor,
+                    format,
+                    unit.factors(format),
+                    unit.zero_point(format),
+                    planner.is_decoder,
+                    planner.target.int8 == "qdq",
+                )
                 writers.append((writer, planner.encoded(unit, format)))
                 if unit.factors(format) is not None and format is not Format.STORED and unit.having(Role.MATMUL):
                     writer.absorb(absorbers(model, unit.having(Role.MATMUL)))
