@@ -128,6 +128,25 @@ MODULES = {
         subtract.reduceat
     """,
     "numpy.windows": "bartlett blackman hamming hanning kaiser",
+    "scipy.fft": """
+        scipy.fft:dct scipy.fft:dctn scipy.fft:dst scipy.fft:dstn scipy.fft:fft scipy.fft:fft2 scipy.fft:fftn
+        scipy.fft:hfft scipy.fft:hfft2 scipy.fft:hfftn scipy.fft:idct scipy.fft:idctn scipy.fft:idst scipy.fft:idstn
+        scipy.fft:ifft scipy.fft:ifft2 scipy.fft:ifftn scipy.fft:ihfft scipy.fft:ihfft2 scipy.fft:ihfftn scipy.fft:irfft
+        scipy.fft:irfft2 scipy.fft:irfftn scipy.fft:next_fast_len scipy.fft:rfft scipy.fft:rfft2 scipy.fft:rfftn
+        scipy.fftpack:dct scipy.fftpack:dctn scipy.fftpack:dst scipy.fftpack:dstn scipy.fftpack:fft scipy.fftpack:fftn
+        scipy.fftpack:idct scipy.fftpack:idctn scipy.fftpack:idst scipy.fftpack:idstn scipy.fftpack:ifft
+        scipy.fftpack:ifftn scipy.fftpack:next_fast_len
+    """,
+    "scipy.signal.convolution": """
+        scipy.signal._signaltools:convolve scipy.signal._signaltools:convolve2d scipy.signal._signaltools:correlate
+        scipy.signal._signaltools:correlate2d scipy.signal._signaltools:fftconvolve scipy.signal._signaltools:oaconvolve
+        scipy.signal:convolve scipy.signal:convolve2d scipy.signal:correlate scipy.signal:correlate2d
+        scipy.signal:fftconvolve scipy.signal:oaconvolve
+    """,
+    "scipy.signal.filters": """
+        scipy.signal._signaltools:lfilter scipy.signal._signaltools:sosfilt scipy.signal._upfirdn:upfirdn
+        scipy.signal._upfirdn_apply:_output_len scipy.signal:lfilter scipy.signal:sosfilt scipy.signal:upfirdn
+    """,
     "scipy.special": """
         beta betainc betaincc betaln boxcox boxcox1p chdtr chdtrc cosm1 entr erf erfc erfcinv erfcx erfinv exp10 expit
         exprel fdtr fdtrc gamma gammainc gammaincc gammaln gammasgn huber inv_boxcox inv_boxcox1p kl_div log_expit

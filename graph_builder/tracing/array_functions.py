@@ -64,8 +64,6 @@ def compute(function: Callable[..., object], args: Sequence[Any], kwargs: dict[s
         bounds = [key for key in ("a_min", "a_max", "min", "max") if key in kwargs]
         kwargs.update(zip(bounds, promote_weak([*args[:1], *map(kwargs.get, bounds)])[1:], strict=False))
     given = map_leaves(_as_body, unwrapped((operands, kwargs)))
-    if name.startswith("fft."):
-        given = [*given[0][:1], *map_leaves(_as_size, given[0][1:])], map_leaves(_as_size, given[1])
     result = call(name, *given)
     if out is not None:
         return _written(
@@ -84,13 +82,6 @@ def is_callback(item: object) -> TypeGuard[Callable[..., object]]:
 
 def _as_body(item: object) -> object:
     return on_vars(item) if is_callback(item) else item
-
-
-def _as_size(item: object) -> object:
-    """A computed integer as a symbol: the length of an array that has no elements."""
-    if not isinstance(item, Var) or item.shape != () or item.dtype.kind not in "iu":
-        return item
-    return apply(item, "zeros", ((item, 0), np.float32)).shape[0]
 
 
 @cache

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Condition, Dim
-from graph_builder.dsl.var import Var, emitter_of, readable, sizes
+from graph_builder.dims import Condition, Dim, Size
+from graph_builder.dsl.var import Var, apply, emitter_of, readable, sizes
 from graph_builder.errors import DTypeError, SignatureError, UnsupportedError, warn
 from graph_builder.numpy.common.static_types import Axes, Count
 from graph_builder.ops.axes import normalize_axes
@@ -61,6 +61,12 @@ def _size(like: Var, item: Any) -> Any:
         (known, *_) = readable(emitter_of(like), item).content or (None,)
         return known if item.shape == () and known is not None else item.astype(np.int64)
     return item if isinstance(item, Dim) else operator.index(item)
+
+
+def as_size(count: Count) -> Size:
+    """A computed integer as a symbol: the length of an array that has no elements."""
+    size: Size = apply(count, "zeros", ((count, 0), np.float32)).shape[0] if isinstance(count, Var) else count
+    return size
 
 
 def shape_with(x: Var, axis: int, size: Count) -> tuple[Any, ...]:

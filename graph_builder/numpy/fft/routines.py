@@ -9,8 +9,8 @@ import numpy as np
 from graph_builder.dims import Size, at_least, maximum, same
 from graph_builder.dsl.numpy_dispatch import FUNCTIONS, implements
 from graph_builder.dsl.var import Var, apply, sizes
-from graph_builder.errors import DTypeError, ShapeError, SignatureError, UnsupportedError
-from graph_builder.numpy.common.arguments import axes_of, integers, size_list
+from graph_builder.errors import DTypeError, ShapeError, SignatureError
+from graph_builder.numpy.common.arguments import as_size, axes_of, integers, size_list
 from graph_builder.numpy.common.assertions import require_at_least
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import Axes, Count, Number, Operand, xp
@@ -39,16 +39,14 @@ def _signal(like: Var, a: AnyOperand, axis: int) -> AnyVar:
     return numpy_for(x).moveaxis(x, normalize_axis(integers(axis)[0], x.ndim), -1)
 
 
-def _length(like: Var, n: Count | None, default: Size) -> Size:
-    (length,) = [default] if n is None else size_list(like, n)
-    if isinstance(length, Var):
-        raise UnsupportedError("the length of a Fourier transform is an int or a size, not a computed value.")
+def transform_length(like: Var, n: Count | None, default: Size) -> Size:
+    (length,) = [default] if n is None else map(as_size, size_list(like, n))
     if at_least(0, length):
         raise ShapeError(f"a Fourier transform needs at least one point, not {length}.")
     return length
 
 
-def _resized(x: AnyVar, n: Size) -> AnyVar:
+def resized(x: AnyVar, n: Size) -> AnyVar:
     """`x` truncated or zero-padded to the length `n` along its last axis."""
     *batch, size = x.shape
     if not at_least(size, n):
@@ -56,7 +54,7 @@ def _resized(x: AnyVar, n: Size) -> AnyVar:
     return x if same(x.shape[-1], n) else x[..., :n].with_shape([*batch, n])
 
 
-def _normalized(like: Var, y: SameVar, n: Size, axis: int, norm: str | None, is_inverse: bool) -> SameVar:
+def normalized(like: Var, y: SameVar, n: Size, axis: int, norm: str | None, is_inverse: bool) -> SameVar:
     if norm not in _OPPOSITE:
         raise SignatureError(f"norm is 'backward', 'ortho' or 'forward', not {norm!r}.")
     if norm == "ortho" or (norm == "forward") != is_inverse:
@@ -68,17 +66,17 @@ def _normalized(like: Var, y: SameVar, n: Size, axis: int, norm: str | None, is_
 @implements("fft.fft")
 def fft(like: Var, a: AnyOperand, n: Count | None = None, axis: int = -1, norm: str | None = None) -> ComplexVar:
     x = _signal(like, a, axis)
-    n = _length(like, n, x.shape[-1])
-    return _normalized(like, forward(_resized(x, n)), n, axis, norm, is_inverse=False)
+    n = transform_length(like, n, x.shape[-1])
+    return normalized(like, forward(resized(x, n)), n, axis, norm, is_inverse=False)
 
 
 @implements("fft.ifft")
 def ifft(like: Var, a: AnyOperand, n: Count | None = None, axis: int = -1, norm: str | None = None) -> ComplexVar:
     x = _signal(like, a, axis)
-    n = _length(like, n, x.shape[-1])
-    x = _resized(x, n)
+    n = transform_length(like, n, x.shape[-1])
+    x = resized(x, n)
     y = backward(x) if isinstance(x, ComplexVar) else forward(x).conj()
-    return _normalized(like, y, n, axis, norm, is_inverse=True)
+    return normalized(like, y, n, axis, norm, is_inverse=True)
 
 
 @implements("fft.rfft")
@@ -86,17 +84,17 @@ def rfft(like: Var, a: AnyOperand, n: Count | None = None, axis: int = -1, norm:
     x = _signal(like, a, axis)
     if isinstance(x, ComplexVar):
         raise DTypeError("numpy.fft.rfft takes real numbers. For complex ones, use numpy.fft.fft.")
-    n = _length(like, n, x.shape[-1])
-    return _normalized(like, forward(_resized(x, n), half=True), n, axis, norm, is_inverse=False)
+    n = transform_length(like, n, x.shape[-1])
+    return normalized(like, forward(resized(x, n), half=True), n, axis, norm, is_inverse=False)
 
 
 @implements("fft.irfft")
 def irfft(like: Var, a: AnyOperand, n: Count | None = None, axis: int = -1, norm: str | None = None) -> Var:
     z = as_complex(like, _signal(like, a, axis))
-    n = _length(like, n, 2 * z.shape[-1] - 2)
-    z = as_complex(like, _resized(z, n // 2 + 1))
+    n = transform_length(like, n, 2 * z.shape[-1] - 2)
+    z = as_complex(like, resized(z, n // 2 + 1))
     z = ComplexVar(require_at_least(z.real, n, 1, NEEDS_POINTS), z.imag)
-    y = _normalized(like, backward_to_real(z, n), n, axis, norm, is_inverse=True)
+    y = normalized(like, backward_to_real(z, n), n, axis, norm, is_inverse=True)
     return y.astype(np.float16) if getattr(a, "dtype", None) == np.float16 else y
 
 

@@ -1,0 +1,47 @@
+"""Operands that may be known or traced, real or complex, and checks on them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dims import Condition
+from graph_builder.dsl.assertions import failing_unless
+from graph_builder.dsl.var import Var, emitter_of
+from graph_builder.errors import SignatureError
+from graph_builder.numpy.common.promotion import as_var
+from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, ComplexVar, as_complex, as_operand, real_part
+from graph_builder.tree import leaves
+from graph_builder.types import DType
+
+
+def known_or_traced(like: Var, item: AnyOperand) -> Any:
+    """A NumPy array if the values are known, and else a Var or a ComplexVar."""
+    if all(isinstance(leaf, (np.ndarray, np.generic, int, float, complex)) for leaf in leaves(item)):
+        return np.asarray(item)
+    x = as_operand(like, item)
+    return x.constant if isinstance(x, Var) and x.constant is not None else x
+
+
+def each_part(function: Callable[[Var], Var], x: AnyVar) -> AnyVar:
+    return x.map(function) if isinstance(x, ComplexVar) else function(x)
+
+
+def cast(x: AnyVar, dtype: DType) -> AnyVar:
+    return as_complex(real_part(x), x, dtype) if dtype.kind == "c" else x.astype(dtype)
+
+
+def holds(like: AnyVar, condition: bool | Condition) -> bool | Var:
+    """A comparison of sizes: a bool if it is decided, and else a Var."""
+    if isinstance(condition, Condition):
+        condition = emitter_of(real_part(like)).model.assumptions.decide(condition)
+    return condition if isinstance(condition, bool) else as_var(real_part(like), condition)
+
+
+def require(condition: Any, x: AnyVar, reason: str) -> AnyVar:
+    """`x`, guarded by a check. One that is known to fail raises at once."""
+    if isinstance(condition, Var):
+        return each_part(lambda part: failing_unless(condition, part, reason), x)
+    if not condition:
+        raise SignatureError(f"{reason}.")
+    return x
