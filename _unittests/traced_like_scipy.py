@@ -64,7 +64,7 @@ class Traced:
 
 
 def assert_like_scipy(function, *shapes, sizes=(), dtype="float64", make=noise, tolerance=None, free=True):
-    """`shapes` name their free sizes "n" and "m". Each of `sizes` is n, or n and m. The first is also traced as fixed."""
+    """`shapes` name their free sizes "n" and "m". Each of `sizes` is n, or n and m; the first is fixed too."""
     dtypes = [dtype] * len(shapes) if isinstance(dtype, str) else dtype
 
     def arrays(size):

@@ -59,7 +59,11 @@ def test_a_long_cosine_transform_stores_no_matrix():
 
 def test_next_fast_len_of_a_free_size():
     def function(x):
-        return scipy.fft.next_fast_len(len(x)), scipy.fft.next_fast_len(len(x), True), scipy.fftpack.next_fast_len(len(x))
+        return (
+            scipy.fft.next_fast_len(len(x)),
+            scipy.fft.next_fast_len(len(x), True),
+            scipy.fftpack.next_fast_len(len(x)),
+        )
 
     traced = Traced(function, ["float32"], [("n", 0)])
     for n in [*range(70), *(2**k + d for k in (10, 20, 30) for d in (-1, 0, 1)), 3**15, 11**8 - 1, 123456789]:

@@ -122,7 +122,13 @@ def test_upfirdn(seed):
     h = noise(int(rng.integers(1, 12 * up + 30)), rng.choice(["float32", "float64", "complex64"]))
     mode, cval = MODES[seed % 9], seed % 2 * 1.5
     dtype = str(rng.choice(["float32", "float64", "int16", "complex128"]))
-    assert_like_scipy(lambda x: signal.upfirdn(h, x, up, down, 0, mode, cval), ("n", 2), sizes=(50, 2, 3, 333), dtype=dtype, tolerance=2e-5)
+    assert_like_scipy(
+        lambda x: signal.upfirdn(h, x, up, down, 0, mode, cval),
+        ("n", 2),
+        sizes=(50, 2, 3, 333),
+        dtype=dtype,
+        tolerance=2e-5,
+    )
 
 
 def test_upfirdn_with_taps_of_a_free_length():

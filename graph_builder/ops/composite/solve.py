@@ -51,16 +51,23 @@ def Solve(a: Var, b: Var, *, allow_singular: int) -> Var:
         factors = (a[:, k] / row_a[k])[:, None]
         return (a - factors * row_a, b - factors * row_b, free - mask), (row_a, row_b, row_a[k])
 
+    _, (upper, y, pivots) = scan(eliminate, (a, b, all_free), steps)
+    if not allow_singular:
+        is_singular = (pivots == 0).any(0) & ~xp.isnan(a).any((0, 1))
+        y = failing_unless(~is_singular.any(), y, "LinAlgError singular matrix")
+    return batch_first(substituted(upper, y, steps, is_upper=True))
+
+
+def substituted(triangle: Var, y: Var, steps: Var, is_upper: bool) -> Var:
+    """The solution of a triangular system, with the batch last. The other triangle has no part in it."""
+
     def substitute(y: Var, step: tuple[Var, Var]) -> tuple[Var, Var]:
         k, column = step
         x = y[k] / column[k]
         return y - column[:, None] * x, x
 
-    _, (upper, y, pivots) = scan(eliminate, (a, b, all_free), steps)
-    if not allow_singular:
-        is_singular = (pivots == 0).any(0) & ~xp.isnan(a).any((0, 1))
-        y = failing_unless(~is_singular.any(), y, "LinAlgError singular matrix")
-    return batch_first(scan(substitute, y, (steps, upper.swapaxes(0, 1)), reverse=True)[1])
+    solution: Var = scan(substitute, y, (steps, triangle.swapaxes(0, 1)), reverse=is_upper)[1]
+    return solution
 
 
 @Solve.gradient

@@ -41,8 +41,8 @@ def convolved(
 ) -> AnyVar:
     """A part of the full convolution of the last axes of `x` with `h`. Both have one precision.
 
-    Output i of the last axis is the sum of `x[j] * h[start + i * down - j * up]`. With `spreads_nan`, an element that is
-    not finite may spoil outputs that it has no part in.
+    Output i of the last axis is the sum of `x[j] * h[start + i * down - j * up]`. With `spreads_nan`, an element that
+    is not finite may spoil outputs that it has no part in.
     """
 
     def of_parts(x: Var, h: Var) -> Var:

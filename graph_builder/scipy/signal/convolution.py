@@ -51,7 +51,9 @@ def _nested(x: AnyVar, pairs: Sequence[tuple[Size, Size]], ignores_ones: bool = 
         return reduce(operator.and_, each, True)
 
     is_nested = len(pairs) < 2 or covers(pairs) | covers([pair[::-1] for pair in pairs])
-    return require(is_nested, x, "in the mode valid, one operand must be at least as large as the other along each axis")
+    return require(
+        is_nested, x, "in the mode valid, one operand must be at least as large as the other along each axis"
+    )
 
 
 def _span(mode: str, n: Size, m: Size) -> tuple[Size, Size]:

@@ -1,8 +1,8 @@
 """Recursive filters along the last axis, in blocks.
 
-A loop with a step for each sample is a thousand times slower than SciPy. So a filter is written as a state-space system,
-whose response to a block of samples is a matrix product. The states between the blocks follow from a parallel prefix
-sum, whose steps grow with the logarithm of the length.
+A loop with a step for each sample is a thousand times slower than SciPy. So a filter is written as a state-space
+system, whose response to a block of samples is a matrix product. The states between the blocks follow from a parallel
+prefix sum, whose steps grow with the logarithm of the length.
 
 The matrices are computed by NumPy where the coefficients are known, and else by the model, from the same code.
 """
@@ -64,9 +64,9 @@ class _System(NamedTuple):
 
 
 def filtered(sections: Sequence[Section], x: AnyVar, state: AnyVar) -> tuple[AnyVar, AnyVar]:
-    """Runs a cascade over the rows of a matrix. A row of `state` has those of all sections, in direct form II transposed.
+    """Runs a cascade over the rows of a matrix. Gives the output and the last state.
 
-    Gives the output and the last state.
+    A row of `state` has those of all sections, in the transposed direct form II.
     """
 
     def by_samples() -> tuple[AnyVar, AnyVar]:
@@ -111,8 +111,8 @@ def _leja_ordered(poles: Array) -> list[complex]:
 def _system(section: Section) -> _System:
     """The section in the Newton basis of its poles, where its matrix is nearly bidiagonal.
 
-    In the direct form, the powers of a narrow filter's matrix have huge entries that cancel. Here a state holds the next
-    output, and its divided differences. The poles need not be exact, since the change of basis is.
+    In the direct form, the powers of a narrow filter's matrix have huge entries that cancel. Here a state holds the
+    next output, and its divided differences. The poles need not be exact, since the change of basis is.
     """
     n = section.order
     if section.is_exact:
@@ -126,7 +126,9 @@ def _system(section: Section) -> _System:
         steps = [(-a[1] / n, 0)] * n
 
     def dot(u: Sequence[Any], v: Sequence[Any]) -> Any:
-        return sum(p * q for p, q in zip(u, v, strict=False) if not any(type(each) is int and not each for each in (p, q)))
+        return sum(
+            p * q for p, q in zip(u, v, strict=False) if not any(type(each) is int and not each for each in (p, q))
+        )
 
     def advanced(row: list[Any]) -> list[Any]:
         """A linear function of the next state, as one of this state."""
@@ -139,7 +141,9 @@ def _system(section: Section) -> _System:
     inverse: list[list[Any]] = []  # `rows` is a lower triangle, with ones on its diagonal
     for k, row in enumerate(rows):
         inverse.append([int(j == k) - dot(row[:k], [each[j] for each in inverse]) for j in range(n)])
-    transition: list[list[Any]] = [[{k + 1: 1, k: steps[k][0], k - 1: steps[k][1]}.get(j, 0) for j in range(n)] for k in range(n - 1)]
+    transition: list[list[Any]] = [
+        [{k + 1: 1, k: steps[k][0], k - 1: steps[k][1]}.get(j, 0) for j in range(n)] for k in range(n - 1)
+    ]
     last = advanced(rows[-1])
     transition.append([dot(last, column) for column in zip(*inverse, strict=True)])
     direct = [each - b[0] * other for each, other in zip(b[1:], a[1:], strict=True)]
@@ -185,7 +189,9 @@ def _by_blocks(system: _System, x: AnyVar, state: AnyVar) -> tuple[AnyVar, AnyVa
     count, rest = n // _BLOCK + 1, n % _BLOCK
     blocks = xp.pad(x, [(0, 0), (0, count * _BLOCK - n)]).reshape(rows, count, _BLOCK)
     inputs = (blocks @ to_state[::-1]).swapaxes(0, 1)[:-1]
-    starts = _prefix_states(xp.concatenate([(state @ system.basis)[None], inputs]).with_shape((count, rows, order)), leap)
+    starts = _prefix_states(
+        xp.concatenate([(state @ system.basis)[None], inputs]).with_shape((count, rows, order)), leap
+    )
     y = blocks @ response[_BLOCK + at - at[:, None]] + starts.swapaxes(0, 1) @ to_output
 
     def taken(table: Coefficients, index: Any) -> Coefficients:
