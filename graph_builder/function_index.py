@@ -148,9 +148,10 @@ MODULES = {
         scipy.signal._upfirdn_apply:_output_len scipy.signal:lfilter scipy.signal:sosfilt scipy.signal:upfirdn
     """,
     "scipy.special": """
-        beta betainc betaincc betaln boxcox boxcox1p chdtr chdtrc cosm1 entr erf erfc erfcinv erfcx erfinv exp10 expit
-        exprel fdtr fdtrc gamma gammainc gammaincc gammaln gammasgn huber inv_boxcox inv_boxcox1p kl_div log_expit
-        log_ndtr loggamma logit ndtr ndtri pseudo_huber psi rel_entr rgamma stdtr xlog1py xlogy
+        _beta_pdf _binom_cdf _binom_pmf _binom_sf _nbinom_cdf _nbinom_pmf _nbinom_sf beta betainc betaincc betaln binom
+        boxcox boxcox1p chdtr chdtrc cosdg cosm1 entr erf erfc erfcinv erfcx erfinv exp10 expit exprel fdtr fdtrc gamma
+        gammainc gammaincc gammaln gammasgn huber i0e i1 i1e inv_boxcox inv_boxcox1p kl_div log_expit log_ndtr loggamma
+        logit ndtr ndtri pdtr pdtrc poch pseudo_huber psi rel_entr rgamma sindg stdtr wrightomega xlog1py xlogy
     """,
     "tracing.array_api": "__array_namespace__",
 }

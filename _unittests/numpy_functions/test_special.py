@@ -41,6 +41,9 @@ OPERANDS = {
     **dict.fromkeys("gammainc gammaincc chdtr chdtrc".split(), ([-1, *POSITIVE], TAIL)),
     **dict.fromkeys("betainc betaincc fdtr fdtrc".split(), (POSITIVE, [-1, *POSITIVE], TAIL)),
     "stdtr": ([*POSITIVE, -1, np.inf], [*TAIL[3:], 0, -30, -np.inf]),
+    **dict.fromkeys(["binom", "poch"], ([-2, 1e9, *FINITE], [-2, -1, *FINITE[:-2]])),
+    **dict.fromkeys(["pdtr", "pdtrc"], (FINITE, TAIL[:-2])),
+    **dict.fromkeys(["sindg", "cosdg"], ([*FINITE, -270, 90, 180, 200, 1e4],)),
     "i0": (FINITE,),
     "sinc": (FINITE,),
     "expit": (FINITE,),
@@ -72,3 +75,11 @@ def test_scipys_own_ufuncs_take_vars(dtype):
         found = computed(function, [x])
         assert found.dtype == function(x).dtype
         np.testing.assert_allclose(found, function(x), 1e-6)
+
+
+@pytest.mark.parametrize("method", ["pmf", "cdf", "sf"])
+@pytest.mark.parametrize("name", ["binom", "nbinom"])
+def test_the_ufuncs_of_distributions(name, method):
+    function = getattr(special._ufuncs, f"_{name}_{method}")
+    arrays = np.ix_([0.0, 1, 4, 7], [7.0, 30], [0.01, 0.4, 1])
+    np.testing.assert_allclose(computed(function, arrays), function(*arrays), 1e-10)

@@ -20,7 +20,8 @@ from graph_builder.ops.composite.definition import constant
 from graph_builder.ops.composite.elementary import Entropy, LogSigmoid, Override, Scaled
 from graph_builder.ops.composite.error_functions import Erfc, ErfInv
 from graph_builder.ops.composite.gamma import IncompleteBeta, IncompleteGamma, StudentT, shares
-from graph_builder.ops.special_functions import erf, horner
+from graph_builder.ops.composite.matrices import sign_of
+from graph_builder.ops.special_functions import erf, horner, smooth
 
 _ROOT_2, _ROOT_PI = math.sqrt(2), math.sqrt(math.pi)
 
@@ -81,6 +82,95 @@ def _fisher(dfn: Var, dfd: Var, x: Var, upper: int) -> Var:
     return IncompleteBeta(*halves, *shares(above * x, below), upper=upper)
 
 
+def _is_whole(x: Var) -> Var:
+    return x == xp.floor(x)
+
+
+def _log_rising(z: Var, m: Var) -> Var:
+    """`gammaln(z + m) - gammaln(z)`. For large arguments, their Stirling series are subtracted term by term."""
+    is_far = (z > 1e4) & (z + m > 1e4)
+    far, step = select(is_far, z, 1), select(is_far, m, 0)
+    series = (far - 0.5) * xp.log1p(step / far) + step * (xp.log(far + step) - 1) - step / (12 * far * (far + step))
+    return select(is_far, series, gamma.gammaln(z + m) - gamma.gammaln(z))
+
+
+def _binom(n: Var, k: Var) -> Var:
+    rest = n - k + 1
+    small = select(k < n - k, k, n - k)
+    size = xp.exp(_log_rising(n - small + 1, small) - gamma.gammaln(small + 1))
+    size = Override(_is_whole(n) & _is_whole(k) & (size < 1e12), xp.rint(size), size)
+    signed = size * gamma.gammasgn(n + 1) * gamma.gammasgn(k + 1) * gamma.gammasgn(rest)
+    is_zero = (_is_whole(k) & (k < 0)) | (_is_whole(rest) & (rest <= 0))
+    return select(xp.isnan(n) | (_is_whole(n) & (n < 0)), np.nan, select(is_zero, 0, signed))
+
+
+def _poch(z: Var, m: Var) -> Var:
+    """Between two poles of the gamma function, the reflection formula gives the finite ratio."""
+    is_top, is_bottom = (_is_whole(x) & (x <= 0) for x in (z + m, z))
+    is_both = is_top & is_bottom
+    top, bottom = select(is_both, 1 - z, z + m), select(is_both, 1 - z - m, z)
+    ratio = xp.exp(_log_rising(bottom, m)) * gamma.gammasgn(top) * gamma.gammasgn(bottom)
+    ratio = select(is_both, ratio * (1 - 2 * (m % 2)), select(is_top, np.inf, select(is_bottom, 0, ratio)))
+    return select(xp.isnan(z + m), select(m == 0, 1.0, np.nan), ratio)
+
+
+def _beta_kernel(x: Var, a: Var, b: Var) -> Var:
+    """The logarithm of `x**a * (1 - x)**b`."""
+    return _times(a, xp.log(x), x) + _times(b, xp.log1p(-x), x)
+
+
+def _binomial_tail(k: Var, n: Var, p: Var, upper: int) -> Var:
+    tail = IncompleteBeta(k + 1, select(k < n, n - k, 1), p, 1 - p, upper=1 - upper)
+    return select(k < n, tail, select(k == n, 1.0 - upper, np.nan))
+
+
+def _poisson_tail(k: Var, mean: Var, upper: int) -> Var:
+    return IncompleteGamma(select(k < 0, np.nan, select(mean == 0, 1, xp.floor(k) + 1)), mean, upper=1 - upper)
+
+
+def _sindg(x: Var, quarters: int = 0) -> Var:
+    """It is exact at the multiples of 90 degrees."""
+    turns = xp.rint(x / 90)
+    angle, turns = xp.deg2rad(x - 90 * turns), (turns + quarters) % 4
+    return select(turns % 2 == 0, xp.sin(angle), xp.cos(angle)) * select(turns < 2, 1.0, -1.0)
+
+
+def _scaled_bessel(order: int, x: float) -> float:
+    """`exp(-x) * I(x) / x**order`, by its power series or its asymptotic one."""
+    if x < 30:
+        terms = ((x / 2) ** (2 * k) / (math.factorial(k) * math.factorial(k + order)) for k in range(80))
+        return math.fsum(terms) * math.exp(-x) / 2**order
+    factors = [((2 * k - 1) ** 2 - 4 * order) / (8 * k * x) for k in range(1, 25)]
+    return (1 + math.fsum(np.cumprod(factors))) / math.sqrt(2 * math.pi * x) / x**order
+
+
+def _i0e_factor(x: float) -> float:
+    return _scaled_bessel(0, x) * math.sqrt(1 + x)
+
+
+def _i1e_factor(x: float) -> float:
+    return _scaled_bessel(1, x) * math.sqrt(1 + x) ** 3
+
+
+def _i0e(x: Var) -> Var:
+    size = x * sign_of(x)
+    return select(xp.isinf(x), 0, smooth(_i0e_factor, size, 6.0, 1e15, 36) / xp.sqrt(1 + size))
+
+
+def _i1e(x: Var) -> Var:
+    size = x * sign_of(x)
+    return select(xp.isinf(x), 0, smooth(_i1e_factor, size, 6.0, 1e15, 36) * (x / (1 + size)) / xp.sqrt(1 + size))
+
+
+def _wright_omega(x: Var) -> Var:
+    """The w for which `w + log(w) = x`, by Newton's method on its logarithm."""
+    finite = select(xp.isinf(x), 0, x)
+    u = select(finite > 1, xp.log(xp.maximum(finite, 1)), finite - 0.5)
+    for _ in range(7):
+        u = u - (xp.exp(u) + u - finite) / (xp.exp(u) + 1)
+    return select(xp.isinf(x), xp.exp(x), xp.exp(u))
+
+
 _FUNCTIONS: dict[str, Callable[..., Var]] = {
     "erfcx": _erfcx,
     "log_ndtr": _log_ndtr,
@@ -117,8 +207,28 @@ _FUNCTIONS: dict[str, Callable[..., Var]] = {
     "betainc": lambda a, b, x: IncompleteBeta(a, b, x, 1 - x, upper=0),
     "betaincc": lambda a, b, x: IncompleteBeta(a, b, x, 1 - x, upper=1),
     "stdtr": StudentT,
+    "binom": _binom,
+    "poch": _poch,
+    "pdtr": functools.partial(_poisson_tail, upper=0),
+    "pdtrc": functools.partial(_poisson_tail, upper=1),
+    "sindg": _sindg,
+    "cosdg": functools.partial(_sindg, quarters=1),
+    "i0e": _i0e,
+    "i1e": _i1e,
+    "i1": lambda x: _i1e(x) * xp.exp(abs(x)),
+    "wrightomega": _wright_omega,
     "fdtr": functools.partial(_fisher, upper=0),
     "fdtrc": functools.partial(_fisher, upper=1),
+}
+# What the distributions of `scipy.stats` call, once they have checked the arguments.
+_OF_DISTRIBUTIONS: dict[str, Callable[..., Var]] = {
+    "_beta_pdf": lambda x, a, b: xp.exp(_beta_kernel(x, a - 1, b - 1) - gamma.betaln(a, b)),
+    "_binom_pmf": lambda k, n, p: xp.exp(_beta_kernel(p, k, n - k) - gamma.betaln(k + 1, n - k + 1)) / (n + 1),
+    "_binom_cdf": functools.partial(_binomial_tail, upper=0),
+    "_binom_sf": functools.partial(_binomial_tail, upper=1),
+    "_nbinom_pmf": lambda k, n, p: xp.exp(_beta_kernel(p, n, k) - gamma.betaln(k + 1, n)) / (n + k),
+    "_nbinom_cdf": lambda k, n, p: IncompleteBeta(n, k + 1, p, 1 - p, upper=0),
+    "_nbinom_sf": lambda k, n, p: IncompleteBeta(n, k + 1, p, 1 - p, upper=1),
 }
 _IN_OWN_TYPE: dict[str, Callable[..., Var]] = {
     "erf": with_kernel("Erf", functools.partial(erf, op)),
@@ -136,6 +246,6 @@ def _in_double(function: Callable[..., Var], like: Var, *operands: Operand) -> V
     return result.astype(np.float32 if dtype in (np.float16, np.float32) else np.float64)
 
 
-for _name, _function in _FUNCTIONS.items():
+for _name, _function in (_FUNCTIONS | _OF_DISTRIBUTIONS).items():
     implements(_name)(functools.partial(_in_double, _function))
 register_ufuncs(_IN_OWN_TYPE)

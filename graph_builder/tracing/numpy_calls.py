@@ -1,6 +1,7 @@
 """Calls into NumPy from traced code. Without a tracer among the arguments, NumPy itself runs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,9 @@ _ZERO_FILLED: dict[Any, Any] = {np.empty: np.zeros, np.empty_like: np.zeros_like
 
 
 def call_function(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
-    reads_all = function is np.fromiter and 0 < len(args) < 3 and "count" not in kwargs  # else it may never end
-    if reads_all and isinstance(args[0], Iterable) and not isinstance(args[0], Array):
-        args = (list(args[0]), *args[1:])
+    if function is np.fromiter and args and isinstance(args[0], Iterator):
+        count = kwargs.get("count", args[2] if len(args) > 2 else -1)
+        args = (list(islice(args[0], count) if isinstance(count, int) and count >= 0 else args[0]), *args[1:])
     if function in (np.empty, np.empty_like) or (
         function is np.ndarray and len(args) <= 2 and set(kwargs) <= {"shape", "dtype"}
     ):

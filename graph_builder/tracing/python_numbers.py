@@ -14,6 +14,7 @@ from graph_builder.dsl.array_operators import BINARY, COMPARISONS, UNARY
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.errors import DTypeError, ShapeError
 from graph_builder.numpy.common.promotion import as_var
+from graph_builder.numpy.common.symbolic_values import symbolic_values
 from graph_builder.numpy.complex.complex_var import as_complex
 from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.arrays import Array, Flat, Scalar
@@ -92,7 +93,8 @@ def _of_python_numbers(name: str, items: list[object]) -> object:
         else int
     )
     values = [as_var(active().any_var(), each, _DTYPES[kind]) for each in contents]
-    return Number(call(_UFUNCS[name].__name__, values))
+    result = Number(call(_UFUNCS[name].__name__, values))
+    return result if name not in COMPARISONS or (known := _known(result)) is None else _size(known)
 
 
 def _size(content: int | Dim | Condition) -> int | Number:
@@ -109,8 +111,7 @@ def _known(item: object) -> int | Dim | Condition | None:
     """The int or the size that a traced integer is known to be, or None."""
     content = unwrapped(item)
     if isinstance(content, Var):
-        is_integer = content.shape == () and content.dtype.kind in "iu"
-        (content,) = (content.value.content or (None,)) if is_integer else (None,)
+        (content,) = (symbolic_values(content) or (None,)) if content.shape == () else (None,)
     if isinstance(content, Dim) and (first := active().first) is not None:
         return emitter_of(first).model.assumptions.simplify(content)
     return content if isinstance(content, (int, Dim, Condition)) else None
@@ -194,8 +195,10 @@ def python_number(item: object, kind: type) -> Any:
         raise DTypeError(f"a complex number cannot become {kind.__name__}.")
     if kind in (bool, int) and (known := _known(item)) is not None:
         size = known.indicator() if isinstance(known, Condition) else known
-        return _size(size if kind is int else size != 0)
-    return Number(call("asarray", (unwrapped(item), _DTYPES[kind])).reshape(()))
+        return _size(size if kind is int else known if isinstance(known, Condition) else size != 0)
+    converted = Number(call("asarray", (unwrapped(item), _DTYPES[kind])).reshape(()))
+    known = _known(converted) if kind in (bool, int) else None
+    return converted if known is None else _size(known)
 
 
 @handles("python.whole")

@@ -9,6 +9,7 @@ from graph_builder.dims import Condition, Dim, Size
 from graph_builder.dsl.var import Var, apply, emitter_of, readable, sizes
 from graph_builder.errors import DTypeError, SignatureError, UnsupportedError, warn
 from graph_builder.numpy.common.static_types import Axes, Count
+from graph_builder.numpy.common.symbolic_values import symbolic_values
 from graph_builder.ops.axes import normalize_axes
 
 
@@ -48,8 +49,8 @@ def along(axis: int, item: object) -> tuple[object, ...]:
 def size_list(like: Var, shape: object) -> list[Any]:
     """Sizes as a list of ints, Dims, and scalar Vars whose values are not known."""
     if isinstance(shape, Var) and shape.ndim == 1:
-        content = readable(emitter_of(like), shape).content
-        shape = content if content and None not in content else list(shape)
+        readable(emitter_of(like), shape)
+        shape = symbolic_values(shape) or list(shape)
     try:
         return [_size(like, item) for item in _listed(shape)]
     except TypeError:
@@ -58,8 +59,9 @@ def size_list(like: Var, shape: object) -> list[Any]:
 
 def _size(like: Var, item: Any) -> Any:
     if isinstance(item, Var) and (item.dtype is None or item.dtype.kind in "iu"):
-        (known, *_) = readable(emitter_of(like), item).content or (None,)
-        return known if item.shape == () and known is not None else item.astype(np.int64)
+        readable(emitter_of(like), item)
+        known = symbolic_values(item) if item.shape == () else None
+        return known[0] if known else item.astype(np.int64)
     return item if isinstance(item, Dim) else operator.index(item)
 
 
