@@ -94,24 +94,33 @@ def _log_rising(z: Var, m: Var) -> Var:
     return select(is_far, series, gamma.gammaln(z + m) - gamma.gammaln(z))
 
 
+def _is_pole(x: Var) -> Var:
+    return _is_whole(x) & (x <= 0)
+
+
+def _zero_at_poles(is_zero: Var, elsewhere: Var, above: Var, *below: Var) -> Var:
+    """A quotient of gamma functions is 0 at a pole of its divisor, where `rgamma` has the slope."""
+    factors = (gamma.rgamma(select(is_zero, x, 1)) for x in below)
+    sloped = math.prod(factors, start=gamma.gamma(select(is_zero, above, 1)))
+    return Override(is_zero, constant(above, 0.0), select(is_zero, sloped, elsewhere))
+
+
 def _binom(n: Var, k: Var) -> Var:
-    rest = n - k + 1
-    small = select(k < n - k, k, n - k)
-    size = xp.exp(_log_rising(n - small + 1, small) - gamma.gammaln(small + 1))
+    is_zero = _is_pole(k + 1) | _is_pole(n - k + 1)
+    whole, part = select(is_zero, 0, n), select(is_zero, 0, select(k < n - k, k, n - k))
+    size = xp.exp(_log_rising(whole - part + 1, part) - gamma.gammaln(part + 1))
     size = Override(_is_whole(n) & _is_whole(k) & (size < 1e12), xp.rint(size), size)
-    signed = size * gamma.gammasgn(n + 1) * gamma.gammasgn(k + 1) * gamma.gammasgn(rest)
-    is_zero = (_is_whole(k) & (k < 0)) | (_is_whole(rest) & (rest <= 0))
-    return select(xp.isnan(n) | (_is_whole(n) & (n < 0)), np.nan, select(is_zero, 0, signed))
+    signed = math.prod((gamma.gammasgn(x + 1) for x in (whole, part, whole - part)), start=size)
+    return select(xp.isnan(n) | _is_pole(n + 1), np.nan, _zero_at_poles(is_zero, signed, n + 1, k + 1, n - k + 1))
 
 
 def _poch(z: Var, m: Var) -> Var:
-    """Between two poles of the gamma function, the reflection formula gives the finite ratio."""
-    is_top, is_bottom = (_is_whole(x) & (x <= 0) for x in (z + m, z))
-    is_both = is_top & is_bottom
-    top, bottom = select(is_both, 1 - z, z + m), select(is_both, 1 - z - m, z)
-    ratio = xp.exp(_log_rising(bottom, m)) * gamma.gammasgn(top) * gamma.gammasgn(bottom)
-    ratio = select(is_both, ratio * (1 - 2 * (m % 2)), select(is_top, np.inf, select(is_bottom, 0, ratio)))
-    return select(xp.isnan(z + m), select(m == 0, 1.0, np.nan), ratio)
+    """From one pole of the gamma function to another, the reflection formula gives the finite ratio."""
+    is_both, is_zero = _is_pole(z) & _is_pole(z + m), _is_pole(z) & ~_is_pole(z + m)
+    start, step = select(is_both, 1 - z - m, select(is_zero, 1, z)), select(is_zero, 0, m)
+    ratio = xp.exp(_log_rising(start, step)) * gamma.gammasgn(start) * gamma.gammasgn(start + step)
+    ratio = select(is_both, ratio * (1 - 2 * (xp.rint(m) % 2)), select(_is_pole(z + m), np.inf, ratio))
+    return select(xp.isnan(z) & (m == 0), 1.0, _zero_at_poles(is_zero, ratio, z + m, z))
 
 
 def _beta_kernel(x: Var, a: Var, b: Var) -> Var:
@@ -215,7 +224,7 @@ _FUNCTIONS: dict[str, Callable[..., Var]] = {
     "cosdg": functools.partial(_sindg, quarters=1),
     "i0e": _i0e,
     "i1e": _i1e,
-    "i1": lambda x: _i1e(x) * xp.exp(abs(x)),
+    "i1": lambda x: _i1e(x) * xp.exp(x * sign_of(x)),
     "wrightomega": _wright_omega,
     "fdtr": functools.partial(_fisher, upper=0),
     "fdtrc": functools.partial(_fisher, upper=1),
