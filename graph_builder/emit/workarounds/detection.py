@@ -72,8 +72,8 @@ def find_edits(model: Model, faults: frozenset[str]) -> list[tuple[Node, Edit]]:
             op_type = node._op_type
             if op_type in MAY_BE_NO_OPS:
                 no_ops.add(node)
+            graphs += node.subgraphs
             if op_type not in _WORKAROUNDS:
-                graphs += node.subgraphs
                 continue
             inputs = node.inputs
             if not node.outputs or not inputs or (a := inputs[0]) is None:
