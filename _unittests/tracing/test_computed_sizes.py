@@ -62,3 +62,7 @@ def test_shapes_that_are_broadcast_in_an_array_stay_equal():
         return x if np.broadcast_to(x[0], tuple(shape)).shape == x.shape else None
     """
     assert_traces(compiled(body))
+
+
+def test_a_long_chain_of_choices_does_not_grow_exponentially():
+    assert_traces(compiled("k = len(x)\nfor j in range(40): k = int(np.where(k % 3 == 0, k // 2, k + j))\nreturn k"))

@@ -26,6 +26,7 @@ from graph_builder.types import DTYPES
 
 _Elements = NDArray[np.object_]
 _MAX_NODES = 200
+_MAX_TEXT = 160  # of an expression. Each step may double it, and little can be proved about a long one
 _MAX_TERM = 2**20  # of a constant's numerator and denominator, so that arithmetic with sizes is exact in float64
 
 
@@ -98,7 +99,10 @@ class _Evaluator:
 
 def _mapped(function: Callable[..., object], inputs: list[_Elements]) -> _Elements:
     columns = [each.ravel().tolist() for each in np.broadcast_arrays(*inputs)]
-    return np.fromiter(map(function, *columns), object)
+    found = np.fromiter(map(function, *columns), object)
+    if any(len(str(item)) > _MAX_TEXT for item in found):
+        raise _UnknownError
+    return found
 
 
 def _constant_ratio(number: float) -> _Ratio:
@@ -196,6 +200,10 @@ def _where(condition: Any, a: Any, b: Any) -> object:
         return a if condition else b
     if isinstance(a, _Ratio):
         raise _UnknownError
+    if isinstance(condition, Condition) and condition.relation in ("<", "<=", ">", ">="):
+        gap = (condition.left - condition.right) * (1 if condition.relation[0] == ">" else -1)
+        if same(gap, _size(a) - _size(b)) or same(-gap, _size(a) - _size(b)):
+            return (dims.maximum if same(gap, _size(a) - _size(b)) else dims.minimum)(_size(a), _size(b))
     return _size(b) + _size(condition) * (_size(a) - _size(b))
 
 
