@@ -137,6 +137,25 @@ MODULES = {
         scipy.fftpack:idct scipy.fftpack:idctn scipy.fftpack:idst scipy.fftpack:idstn scipy.fftpack:ifft
         scipy.fftpack:ifftn scipy.fftpack:next_fast_len
     """,
+    "scipy.interpolate.bsplines": """
+        scipy.interpolate._fitpack_impl:splev scipy.interpolate:BSpline.__call__
+        scipy.interpolate:BivariateSpline.__call__ scipy.interpolate:NdBSpline.__call__
+        scipy.interpolate:UnivariateSpline.__call__
+    """,
+    "scipy.interpolate.piecewise": """
+        scipy.interpolate._interpnd:_ndim_coords_from_arrays scipy.interpolate._ppoly:evaluate
+        scipy.interpolate._ppoly:evaluate_bernstein scipy.interpolate._rgi_cython:evaluate_linear_2d
+        scipy.interpolate._rgi_cython:find_indices scipy.interpolate.interpnd:_ndim_coords_from_arrays
+    """,
+    "scipy.linalg.decompositions": """
+        scipy.linalg:cho_factor scipy.linalg:cholesky scipy.linalg:eigh scipy.linalg:expm scipy.linalg:lu
+        scipy.linalg:lu_factor scipy.linalg:norm scipy.linalg:qr scipy.linalg:svd
+    """,
+    "scipy.linalg.solvers": """
+        scipy.linalg:cho_solve scipy.linalg:det scipy.linalg:inv scipy.linalg:lstsq scipy.linalg:lu_solve
+        scipy.linalg:pinv scipy.linalg:pinvh scipy.linalg:solve scipy.linalg:solve_banded scipy.linalg:solve_toeplitz
+        scipy.linalg:solve_triangular
+    """,
     "scipy.signal.convolution": """
         scipy.signal._signaltools:convolve scipy.signal._signaltools:convolve2d scipy.signal._signaltools:correlate
         scipy.signal._signaltools:correlate2d scipy.signal._signaltools:fftconvolve scipy.signal._signaltools:oaconvolve

@@ -45,3 +45,8 @@ def require(condition: Any, x: AnyVar, reason: str) -> AnyVar:
     if not condition:
         raise SignatureError(f"{reason}.")
     return x
+
+
+def wide(x: Any) -> Any:
+    """In double precision, and still real or complex."""
+    return x.astype(np.complex128 if x.dtype.kind == "c" else np.float64)

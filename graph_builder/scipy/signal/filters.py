@@ -16,9 +16,9 @@ from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.common.static_types import xp
 from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, as_operand, part_dtype, real_part
 from graph_builder.ops.axes import normalize_axis
-from graph_builder.scipy.operands import cast, each_part, known_or_traced, require
+from graph_builder.scipy.operands import cast, each_part, known_or_traced, require, wide
 from graph_builder.scipy.signal.banded import convolved
-from graph_builder.scipy.signal.recurrence import Coefficients, Section, filtered
+from graph_builder.scipy.signal.recurrence import Section, filtered
 from graph_builder.types import DType
 
 _PAD_MODES = {"symmetric": "symmetric", "edge": "edge", "wrap": "wrap", "reflect": "reflect", "antireflect": "reflect"}
@@ -35,15 +35,11 @@ def _filter_dtype(*operands: Any) -> DType:
     return np.result_type(*(each.dtype for each in operands if each is not None))
 
 
-def _wide(x: Coefficients) -> Coefficients:
-    return x.astype(np.complex128 if x.dtype.kind == "c" else np.float64)
-
-
 def _run(sections: Sequence[Section], x: AnyVar, state: AnyVar | None) -> tuple[AnyVar, AnyVar]:
     """`filtered` for any number of leading axes, in double precision."""
     *batch, n = x.shape
     order, rows = sum(each.order for each in sections), math.prod(batch)
-    dtype = _filter_dtype(_wide(x), state, *(part for each in sections for part in each))
+    dtype = _filter_dtype(wide(x), state, *(part for each in sections for part in each))
     state = apply(real_part(x), "zeros", ((*batch, order),)) if state is None else state
     y, last = filtered(sections, cast(x, dtype).reshape(rows, n), cast(state, dtype).reshape(rows, order))
     return y.reshape(*batch, n), last.reshape(*batch, order)
@@ -76,7 +72,7 @@ def lfilter(
     top, bottom = (each.astype(dtype if each.dtype.kind == "c" else part_dtype(dtype)) for each in (top, bottom))
     if is_recursive:
         signal = require(bottom[0] != 0, signal, "the first coefficient of the denominator cannot be 0")
-        section = Section(*(_wide(np.pad(each / bottom[0], (0, order + 1 - each.size))) for each in (top, bottom)))
+        section = Section(*(wide(np.pad(each / bottom[0], (0, order + 1 - each.size))) for each in (top, bottom)))
         y, last = _run([section], signal, state)
     else:
         n = signal.shape[-1]
@@ -108,7 +104,7 @@ def sosfilt(
             raise ShapeError(f"zi needs the shape {list(shape)}, not {list(state.shape)}.")
         state = each_part(lambda part: require_equal(part, part.shape, shape, "zi has the wrong shape"), state)
         state = xp.moveaxis(state, (0, axis + 1), (-2, -1)).reshape(*batch, 2 * count)
-    y, last = _run([Section(row[:3], row[3:]) for row in _wide(table)], signal, state)
+    y, last = _run([Section(row[:3], row[3:]) for row in wide(table)], signal, state)
     y = xp.moveaxis(cast(y, dtype), -1, axis)
     return y if zi is None else (y, xp.moveaxis(cast(last, dtype).reshape(*batch, count, 2), (-2, -1), (0, axis + 1)))
 

@@ -1,0 +1,1 @@
+"""`scipy.interpolate`: the evaluation of splines, and of values on a grid."""
