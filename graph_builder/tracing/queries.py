@@ -65,7 +65,7 @@ def _overlap(is_exact: bool, a: object, b: object, max_work: object = None) -> b
         return False
     if first is second and not is_exact:
         return True  # a false positive for an empty array, which this function is allowed
-    x, y = _addresses(first), _addresses(second)
+    x, y = addresses(first), addresses(second)
     if is_exact:
         overlap = xp.isin(x, y).any()
     else:
@@ -74,10 +74,10 @@ def _overlap(is_exact: bool, a: object, b: object, max_work: object = None) -> b
     return Number(overlap) if (known := constant_values(overlap)) is None else bool(known)
 
 
-def _addresses(view: View) -> Var:
+def addresses(view: View) -> Var:
     """Where each element lies in the memory. The view's operations select them as they select the values."""
     if view.parent is not None and view.step is not None and not isinstance(view.step, Part):
-        outer = _addresses(view.parent)
+        outer = addresses(view.parent)
         return outer if isinstance(view.step, Reinterpret) else real_part(view.step.forward(outer))
     like, start = active().any_var(), view.memory.offset
     if view.parent is not None or len(view.memory.owners()) > 1 or not view.layout.is_known:

@@ -1,22 +1,25 @@
 """NumPy's views that repeat or skip elements: broadcasts, diagonals and windows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from graph_builder.dims import Size, divide_exactly, same
+from graph_builder.dims import Size, at_least, divide_exactly, same
 from graph_builder.dsl.var import Var, apply
 from graph_builder.numpy.common.arguments import axes_of, integers, size_list
-from graph_builder.numpy.common.static_types import Axes
+from graph_builder.numpy.common.static_types import Axes, Count
 from graph_builder.numpy.complex.complex_var import real_part
 from graph_builder.tracing.array_functions import call, compute
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.handlers import handles
 from graph_builder.tracing.proxies import as_array, unwrapped
+from graph_builder.tracing.queries import addresses
 from graph_builder.tracing.strides import Layout
 from graph_builder.tracing.unsupported import refuse
 from graph_builder.tracing.view_ops import Rearrange
 from graph_builder.tracing.views import view
+
+_NEEDS_STRIDES = "as_strided needs a contiguous array, and a stride of whole elements for each axis. Use .copy() first."
 
 
 def _rearranged(
@@ -87,13 +90,39 @@ def _as_strided(
     like, layout = real_part(a.read()), a.place.layout
     sizes = layout.shape if shape is None else size_list(like, unwrapped(shape))
     in_bytes = size_list(like, unwrapped(a.strides if strides is None else strides))
+    if len(in_bytes) != len(sizes) or any(isinstance(each, Var) for each in in_bytes):
+        refuse(_NEEDS_STRIDES)
+    if (axis := _window_axis(a, sizes, in_bytes)) is not None:
+        return _windows(a, sizes[-1], axis, writeable=writeable)
+    source = a.place
+    first: int | Var = 0
     unit = layout.strides[0] if a.ndim == 1 and layout.is_known else 1 if layout.is_contiguous() is True else 0
-    steps = [None if isinstance(each, Var) else divide_exactly(each, unit * a.itemsize) for each in in_bytes]
-    if None in steps or len(steps) != len(sizes):
-        refuse("as_strided needs a contiguous array, and a stride of whole elements for each axis. Use .copy() first.")
+    steps = [divide_exactly(each, unit * a.itemsize) for each in in_bytes]
+    if not all(step is not None and at_least(step, 0) for step in steps):  # it reads outside `a`, from its base
+        while source.parent is not None:
+            source = source.parent
+        if source.layout.is_contiguous() is not True or source.memory.offset or source.read().dtype != a.dtype:
+            refuse(_NEEDS_STRIDES)
+        unit, first = 1, addresses(a.place).reshape(-1)[:1].sum()
+        steps = [divide_exactly(each, a.itemsize) for each in in_bytes]
+    if any(step is None for step in steps):
+        refuse(_NEEDS_STRIDES)
 
     def picked(x: Var) -> Var:
         lines = apply(x, "ix_", [apply(x, "arange", (size,)) for size in sizes])
-        return x.reshape(-1)[sum(line * step for line, step in zip(lines, steps, strict=True))]
+        return x.reshape(-1)[sum((line * step for line, step in zip(lines, steps, strict=True)), first)]
 
-    return view(a, Rearrange(picked), [unit * step for step in steps if step is not None], writeable)
+    whole = a if source is a.place else a.viewed(source)
+    return view(whole, Rearrange(picked), [unit * step for step in steps if step is not None], writeable)
+
+
+def _window_axis(a: Array, sizes: Sequence[Count], in_bytes: Sequence[Size]) -> int | None:
+    """The axis of which these are all windows, if they are. A slice of such a view gathers only what it keeps."""
+    shape, strides = a.place.layout.shape, [stride * a.itemsize for stride in a.place.layout.strides]
+    if any(isinstance(size, Var) for size in sizes) or not a.place.layout.is_known or not same(in_bytes[:-1], strides):
+        return None
+    for axis, (size, stride) in enumerate(zip(shape, strides, strict=True)):
+        fewer = (*shape[:axis], size - sizes[-1] + 1, *shape[axis + 1 :])
+        if same(in_bytes[-1], stride) and same(sizes[:-1], fewer) and not at_least(0, fewer[axis]):
+            return axis
+    return None
