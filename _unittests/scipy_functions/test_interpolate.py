@@ -33,7 +33,11 @@ def assert_evaluates(function, points=POINTS):
 @pytest.mark.parametrize("name", CURVES)
 def test_curves(name):
     spline = CURVES[name]
-    assert_evaluates(lambda x: (spline(x), spline(x[:, None], 1, True), spline(x, 2, False), spline(x.sum(), 4)))
+    beyond = getattr(spline, "k", 3) + 1
+    nus = 1, min(2, beyond), beyond
+    assert_evaluates(
+        lambda x: (spline(x), spline(x[:, None], nus[0], True), spline(x, nus[1], False), spline(x.sum(), nus[2]))
+    )
 
 
 @pytest.mark.parametrize("k", [1, 3, 4])

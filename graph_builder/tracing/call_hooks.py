@@ -89,7 +89,9 @@ def _traced(function: Any) -> Any:
         )(*args, **kwargs)
     if package_of(type(function)) == "graph_builder" and not type(function).__module__.startswith(__package__):
         return partial(_call_with_vars, function)
-    return own_method(function, "__call__") or guarded(function)
+    if own_method(function, "__call__"):  # which may have a replacement
+        return MethodType(callee(type(function).__call__), function)
+    return guarded(function)
 
 
 def _python_function(function: FunctionType) -> Callable[..., object]:
