@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graph_builder.dims import differ
+from graph_builder.dims import differ, same
 from graph_builder.dsl.numpy_dispatch import replaces
 from graph_builder.dsl.var import Var
 from graph_builder.errors import ShapeError, SignatureError
@@ -21,7 +21,7 @@ from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.common.static_types import Operand, xp
 from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, as_operand, real_part
 from graph_builder.scipy.interpolate.piecewise import interval_of, nan_outside
-from graph_builder.scipy.operands import known_or_traced, require, wide
+from graph_builder.scipy.operands import holds, known_or_traced, require, wide
 from graph_builder.tree import leaves
 
 
@@ -162,6 +162,17 @@ def univariate(x: Operand, tck: Sequence[Any], nu: int, ext: int) -> Any:
 @replaces("scipy.interpolate:BivariateSpline.__call__", traced=True)
 def _call_bivariate(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool = True) -> Any:
     return bivariate(self.tck[:3], self.degrees, x, y, (dx, dy), grid)
+
+
+@replaces("scipy.interpolate._fitpack_impl:bisplev")
+def _bisplev(like: Var, x: Operand, y: Operand, tck: Sequence[Any], dx: int = 0, dy: int = 0) -> AnyVar:
+    """SciPy drops a first axis of size 1, and then a second. A free size counts as larger."""
+    z = bivariate(tck[:3], tck[3:], as_var(like, x), y, (dx, dy), grid=True)
+    for _ in range(2):
+        if not same(z.shape[0], 1):
+            return require(holds(z, z.shape[0] > 1), z, "bisplev gives another rank for one point")
+        z = z[0]
+    return z
 
 
 def bivariate(

@@ -16,7 +16,7 @@ from graph_builder.numpy.common.static_types import Number, Operand, xp
 from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, ComplexVar, real_part
 from graph_builder.numpy.linalg import least_squares, solvers
 from graph_builder.numpy.linalg.decompositions import cholesky, svdvals
-from graph_builder.numpy.linalg.matrix_operands import from_real, matrices, mirrored, rounding_error, to_real
+from graph_builder.numpy.linalg.matrix_operands import from_real, matrices, mirrored, operand, rounding_error, to_real
 from graph_builder.ops.composite.matrices import batch_first, batch_last, identity, indices
 from graph_builder.ops.composite.solve import substituted
 from graph_builder.scipy.linalg.operands import adjoint, checked, lapack_dtype, like_right_side, right_sides, square
@@ -239,6 +239,14 @@ def solve_banded(
     x = scan(substitute, xp.zeros_like(system, shape=(width - 1, sides.shape[1])), upper, reverse=True)[1]
     dtype = np.result_type(lapack_dtype(bands, b), *(np.float64 for each in (bands, b) if each.dtype.kind not in "fc"))
     return like_right_side(x.with_shape(sides.shape), b, dtype)
+
+
+@replaces("scipy.linalg._flapack:dgbsv", "scipy.linalg._flapack:zgbsv")
+def _gbsv(
+    like: Var, kl: int, ku: int, ab: AnyOperand, b: AnyOperand, overwrite_ab: bool = False, overwrite_b: bool = False
+) -> tuple[None, None, AnyVar, int]:
+    """What `make_interp_spline` solves its system with. It gives no factors."""
+    return None, None, solve_banded(like, (kl, ku), operand(like, ab)[kl:], wide(operand(like, b)), check_finite=False), 0
 
 
 @replaces("scipy.linalg:det")

@@ -1,6 +1,8 @@
-"""`lfilter`, `sosfilt` and `upfirdn`."""
+"""`lfilter`, `sosfilt`, `upfirdn`, `detrend` and `medfilt2d`."""
 
+import itertools
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -162,3 +164,36 @@ def upfirdn(
         signal, start = _extended(signal, taps.size // up, mode, cval), taps.size
     taps = each_part(lambda part: require_at_least(part, count, 0, "the signal of upfirdn is too short"), taps)
     return xp.moveaxis(convolved(signal, taps, [start], [count], up, down), -1, axis)
+
+
+@replaces("scipy.signal._signaltools:detrend", "scipy.signal:detrend")
+def detrend(
+    like: Var, data: AnyOperand, axis: int = -1, type: str = "linear", bp: Any = 0, overwrite_data: bool = False
+) -> Any:
+    """The lines have a closed form, where SciPy solves a least-squares problem for each."""
+    if type not in ("linear", "l") or overwrite_data:
+        return NotImplemented
+    x, axis = _time_last(as_operand(like, data), axis)
+    dtype, n, cuts = x.dtype if x.dtype.char in "fdFD" else np.dtype(np.float64), x.shape[-1], known_or_traced(like, bp)
+    if not isinstance(cuts, np.ndarray) or cuts.dtype.kind not in "iu" or (cuts < 0).any():
+        return NotImplemented
+    edges = [*np.union1d(cuts, [0]).tolist(), n]
+    x = each_part(lambda part: require_at_least(part, n, edges[-2], "a breakpoint is beyond the signal"), wide(x))
+
+    def without_line(piece: AnyVar) -> AnyVar:
+        count = as_var(like, piece.shape[-1], np.float64)
+        time = apply(like, "arange", (piece.shape[-1],)) - (count - 1) / 2
+        level = piece - piece.sum(-1, keepdims=True) / count
+        slope = (level * time).sum(-1, keepdims=True) / xp.maximum((time * time).sum(), 0.5)
+        flat: AnyVar = level - slope * time
+        return flat
+
+    pieces = [without_line(x[..., start:stop]) for start, stop in itertools.pairwise(edges)]
+    return xp.moveaxis(xp.concatenate(pieces, -1).with_shape(x.shape).astype(dtype), -1, axis)
+
+
+@replaces("scipy.signal._sigtools:_medfilt2d", traced=True)
+def _median_in_two_dimensions(image: Any, size: Any) -> Any:
+    if image.ndim != 2:
+        raise ValueError(f"medfilt2d takes two axes, not {image.ndim}.")
+    return sys.modules["scipy.ndimage"].median_filter(image, tuple(size), mode="constant")
