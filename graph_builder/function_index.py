@@ -138,7 +138,7 @@ MODULES = {
         scipy.fftpack:ifftn scipy.fftpack:next_fast_len
     """,
     "scipy.interpolate.bsplines": """
-        scipy.interpolate._fitpack_impl:splev scipy.interpolate:BSpline.__call__
+        scipy.interpolate._fitpack_impl:bisplev scipy.interpolate._fitpack_impl:splev scipy.interpolate:BSpline.__call__
         scipy.interpolate:BivariateSpline.__call__ scipy.interpolate:NdBSpline.__call__
         scipy.interpolate:UnivariateSpline.__call__
     """,
@@ -151,10 +151,13 @@ MODULES = {
         scipy.linalg:cho_factor scipy.linalg:cholesky scipy.linalg:eigh scipy.linalg:expm scipy.linalg:lu
         scipy.linalg:lu_factor scipy.linalg:norm scipy.linalg:qr scipy.linalg:svd
     """,
+    "scipy.linalg.least_squares": "scipy.linalg:lstsq scipy.linalg:pinv scipy.linalg:pinvh",
     "scipy.linalg.solvers": """
-        scipy.linalg:cho_solve scipy.linalg:det scipy.linalg:inv scipy.linalg:lstsq scipy.linalg:lu_solve
-        scipy.linalg:pinv scipy.linalg:pinvh scipy.linalg:solve scipy.linalg:solve_banded scipy.linalg:solve_toeplitz
+        scipy.linalg:cho_solve scipy.linalg:det scipy.linalg:inv scipy.linalg:lu_solve scipy.linalg:solve
         scipy.linalg:solve_triangular
+    """,
+    "scipy.linalg.structured": """
+        scipy.linalg._flapack:dgbsv scipy.linalg._flapack:zgbsv scipy.linalg:solve_banded scipy.linalg:solve_toeplitz
     """,
     "scipy.signal.convolution": """
         scipy.signal._signaltools:convolve scipy.signal._signaltools:convolve2d scipy.signal._signaltools:correlate
@@ -163,8 +166,13 @@ MODULES = {
         scipy.signal:fftconvolve scipy.signal:oaconvolve
     """,
     "scipy.signal.filters": """
-        scipy.signal._signaltools:lfilter scipy.signal._signaltools:sosfilt scipy.signal._upfirdn:upfirdn
-        scipy.signal._upfirdn_apply:_output_len scipy.signal:lfilter scipy.signal:sosfilt scipy.signal:upfirdn
+        scipy.signal._signaltools:detrend scipy.signal._signaltools:lfilter scipy.signal._signaltools:sosfilt
+        scipy.signal._sigtools:_medfilt2d scipy.signal._upfirdn:upfirdn scipy.signal._upfirdn_apply:_output_len
+        scipy.signal:detrend scipy.signal:lfilter scipy.signal:sosfilt scipy.signal:upfirdn
+    """,
+    "scipy.signal.peaks": """
+        scipy.signal._peak_finding_utils:_local_maxima_1d scipy.signal._peak_finding_utils:_peak_prominences
+        scipy.signal._peak_finding_utils:_peak_widths scipy.signal._peak_finding_utils:_select_by_peak_distance
     """,
     "scipy.special": """
         _beta_pdf _binom_cdf _binom_pmf _binom_sf _nbinom_cdf _nbinom_pmf _nbinom_sf beta betainc betaincc betaln binom

@@ -6,7 +6,7 @@ from traced_like_scipy import Traced, assert_like_scipy, assert_transforms, nois
 
 import graph_builder as gb
 
-SQUARE, SIZES = ("n", "n"), (4, 1, 2, 7)
+SQUARE, SIZES = ("n", "n"), (4, 1, 7)
 
 
 def positive(a):

@@ -1,5 +1,6 @@
 """Operands that may be known or traced, real or complex, and checks on them."""
 
+import typing
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,15 @@ from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.errors import SignatureError
 from graph_builder.numpy.common.promotion import as_var
-from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, ComplexVar, as_complex, as_operand, real_part
+from graph_builder.numpy.complex.complex_var import (
+    AnyOperand,
+    AnyVar,
+    ComplexVar,
+    SameVar,
+    as_complex,
+    as_operand,
+    real_part,
+)
 from graph_builder.tree import leaves
 from graph_builder.types import DType
 
@@ -23,8 +32,8 @@ def known_or_traced(like: Var, item: AnyOperand) -> Any:
     return x.constant if isinstance(x, Var) and x.constant is not None else x
 
 
-def each_part(function: Callable[[Var], Var], x: AnyVar) -> AnyVar:
-    return x.map(function) if isinstance(x, ComplexVar) else function(x)
+def each_part(function: Callable[[Var], Var], x: SameVar) -> SameVar:
+    return typing.cast(SameVar, x.map(function) if isinstance(x, ComplexVar) else function(real_part(x)))
 
 
 def cast(x: AnyVar, dtype: DType) -> AnyVar:
@@ -38,7 +47,7 @@ def holds(like: AnyVar, condition: bool | Condition) -> bool | Var:
     return condition if isinstance(condition, bool) else as_var(real_part(like), condition)
 
 
-def require(condition: Any, x: AnyVar, reason: str) -> AnyVar:
+def require(condition: Any, x: SameVar, reason: str) -> SameVar:
     """`x`, guarded by a check. One that is known to fail raises at once."""
     if isinstance(condition, Var):
         return each_part(lambda part: failing_unless(condition, part, reason), x)

@@ -1,13 +1,14 @@
 """NumPy's views that repeat or skip elements: broadcasts, diagonals and windows."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from graph_builder.dims import Size, at_least, divide_exactly, same
 from graph_builder.dsl.var import Var, apply
 from graph_builder.numpy.common.arguments import axes_of, integers, size_list
-from graph_builder.numpy.common.static_types import Axes, Count
+from graph_builder.numpy.common.static_types import Axes
 from graph_builder.numpy.complex.complex_var import real_part
 from graph_builder.tracing.array_functions import call, compute
 from graph_builder.tracing.arrays import Array
@@ -116,7 +117,7 @@ def _as_strided(
     return view(whole, Rearrange(picked), [unit * step for step in steps if step is not None], writeable)
 
 
-def _window_axis(a: Array, sizes: Sequence[Count], in_bytes: Sequence[Size]) -> int | None:
+def _window_axis(a: Array, sizes: Sequence[Any], in_bytes: Sequence[Size]) -> int | None:
     """The axis of which these are all windows, if they are. A slice of such a view gathers only what it keeps."""
     shape, strides = a.place.layout.shape, [stride * a.itemsize for stride in a.place.layout.strides]
     if any(isinstance(size, Var) for size in sizes) or not a.place.layout.is_known or not same(in_bytes[:-1], strides):

@@ -45,7 +45,7 @@ class _Axis(NamedTuple):
         return xp.clip(x, self.base[0], self.base[-1])
 
     def basis(self, x: Var) -> list[tuple[Var, Var]]:
-        """The index and the value of each B-spline that is not zero at the points, by the recurrence of Cox and de Boor."""
+        """The index and the value of each B-spline that is not zero at the points, by de Boor's recurrence."""
         k, table = self.degree, as_var(x, self.knots)
         first = interval_of(as_var(x, self.base), x)
         if self.nu > k:

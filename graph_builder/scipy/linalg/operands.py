@@ -7,7 +7,7 @@ from graph_builder.dsl.var import Var
 from graph_builder.errors import ShapeError
 from graph_builder.numpy.common.static_types import xp
 from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar
-from graph_builder.numpy.linalg.matrix_operands import matrices, operand, with_sizes
+from graph_builder.numpy.linalg.matrix_operands import linalg_dtype, matrices, operand, with_sizes
 from graph_builder.scipy.operands import require, wide
 from graph_builder.types import DType
 
@@ -16,13 +16,19 @@ def checked(like: Var, item: AnyOperand, check_finite: bool) -> AnyVar:
     x = operand(like, item)
     if not check_finite or x.dtype.kind not in "fc":
         return x
-    is_known = isinstance(item, np.ndarray)
-    return require(np.isfinite(item if is_known else x).all(), x, "array must not contain infs or NaNs")
+    return require(
+        xp.isfinite(item if isinstance(item, np.ndarray) else x).all(), x, "array must not contain infs or NaNs"
+    )
 
 
 def lapack_dtype(*operands: AnyVar) -> DType:
     """The narrowest of LAPACK's four types that holds the operands."""
     return np.result_type(np.float32, *(each.dtype for each in operands))
+
+
+def solution_dtype(*operands: AnyVar) -> DType:
+    """As `lapack_dtype`, for the functions that take any integers as float64."""
+    return np.result_type(np.float32, linalg_dtype(*operands))
 
 
 def square(like: Var, item: AnyOperand, check_finite: bool) -> AnyVar:
@@ -34,7 +40,8 @@ def right_sides(b: AnyVar, rows: Size) -> AnyVar:
     sides = xp.atleast_1d(b)[:, None] if b.ndim < 2 else b
     if differ(sides.shape[-2], rows):
         raise ShapeError(f"the matrix has {rows} rows, and the right side has {sides.shape[-2]}.")
-    return wide(with_sizes(sides, rows, sides.shape[-1], "a system needs as many right sides as rows"))
+    sides = wide(sides)
+    return with_sizes(sides, rows, sides.shape[-1], "a system needs as many right sides as rows")
 
 
 def like_right_side(x: AnyVar, b: AnyVar, dtype: DType) -> AnyVar:

@@ -1,32 +1,39 @@
-"""Linear systems, inverses, determinants and least squares."""
+"""Linear systems, inverses and determinants."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Size, at_least, broadcast, differ
+from graph_builder.dims import Size, broadcast
 from graph_builder.dsl.control import scan
 from graph_builder.dsl.numpy_dispatch import replaces
 from graph_builder.dsl.var import Var
-from graph_builder.errors import ShapeError, UnsupportedError
+from graph_builder.errors import UnsupportedError
 from graph_builder.numpy.common.arguments import one_of
 from graph_builder.numpy.common.promotion import as_var, select
-from graph_builder.numpy.common.static_types import Number, Operand, xp
+from graph_builder.numpy.common.static_types import xp
 from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, ComplexVar, real_part
-from graph_builder.numpy.linalg import least_squares, solvers
-from graph_builder.numpy.linalg.decompositions import cholesky, svdvals
-from graph_builder.numpy.linalg.matrix_operands import from_real, matrices, mirrored, operand, rounding_error, to_real
+from graph_builder.numpy.linalg import solvers
+from graph_builder.numpy.linalg.decompositions import cholesky
+from graph_builder.numpy.linalg.matrix_operands import from_real, matrices, mirrored, to_real
 from graph_builder.ops.composite.matrices import batch_first, batch_last, identity, indices
 from graph_builder.ops.composite.solve import substituted
-from graph_builder.scipy.linalg.operands import adjoint, checked, lapack_dtype, like_right_side, right_sides, square
+from graph_builder.scipy.linalg.operands import (
+    adjoint,
+    checked,
+    lapack_dtype,
+    like_right_side,
+    right_sides,
+    solution_dtype,
+    square,
+)
 from graph_builder.scipy.operands import each_part, require, wide
 
 _BANDS = {"diagonal": (0, 0), "tridiagonal": (1, 1)}
 _GENERAL = (None, "gen", "general", "banded")
 _SYMMETRIC, _HERMITIAN, _POSITIVE = ("sym", "symmetric"), ("her", "hermitian"), ("pos", "positive definite")
 _TRIANGLES = ("lower triangular", "upper triangular")
-_NO_RESIDUAL = "lstsq has a residual only for full rank and more rows than columns"
 
 
 def triangular_solution(a: AnyVar, b: AnyVar, lower: bool, unit_diagonal: bool = False) -> AnyVar:
@@ -84,7 +91,7 @@ def solve(
     transposed: bool = False,
 ) -> AnyVar:
     a, b = square(like, a, check_finite), checked(like, b, check_finite)
-    dtype = np.result_type(lapack_dtype(a, b), *(np.float64 for each in (a, b) if each.dtype.kind not in "fc"))
+    dtype = solution_dtype(a, b)
     if transposed and dtype.kind == "c":
         raise UnsupportedError("scipy.linalg.solve does not transpose a complex system.")
     x = _structured_solution(wide(a), right_sides(b, a.shape[-1]), assume_a, lower, bool(transposed))
@@ -182,144 +189,6 @@ def lu_solve(
     return like_right_side(in_order(x, xp.argsort(order)) if is_flipped else x, b, lapack_dtype(packed, b))
 
 
-@replaces("scipy.linalg:solve_toeplitz")
-def solve_toeplitz(like: Var, c_or_cr: Any, b: AnyOperand, check_finite: bool = True) -> AnyVar:
-    column, row = (checked(like, each, check_finite) for each in (c_or_cr if type(c_or_cr) is tuple else [c_or_cr] * 2))
-    row = row.conj() if type(c_or_cr) is not tuple and row.dtype.kind == "c" else row
-    if column.ndim != 1 or row.ndim != 1:
-        raise UnsupportedError("scipy.linalg.solve_toeplitz takes one matrix. For a stack of them, use gb.vmap.")
-    b, n = checked(like, b, check_finite), column.size
-    at = indices(like, n)
-    entries = xp.concatenate([right_sides(row, n)[:0:-1, 0], wide(column)])
-    x = solvers.solve(like, entries.take(at[:, None] - at + (n - 1)), right_sides(b, n))
-    return like_right_side(x, b, x.dtype)
-
-
-@replaces("scipy.linalg:solve_banded")
-def solve_banded(
-    like: Var,
-    l_and_u: Sequence[int],
-    ab: AnyOperand,
-    b: AnyOperand,
-    overwrite_ab: bool = False,
-    overwrite_b: bool = False,
-    check_finite: bool = True,
-) -> AnyVar:
-    """Gaussian elimination with partial pivoting. A step sees only the rows that reach its column."""
-    (below, above), bands, b = l_and_u, checked(like, ab, check_finite), checked(like, b, check_finite)
-    if bands.ndim > 2 or b.ndim > 2:
-        raise UnsupportedError("scipy.linalg.solve_banded takes one system. For a stack of them, use gb.vmap.")
-    if bands.ndim != 2 or differ(bands.shape[0], below + above + 1):
-        raise ShapeError(
-            f"ab needs {below + above + 1} rows, one for each diagonal, not the shape {list(bands.shape)}."
-        )
-    n, pending = bands.shape[1], max(below, 1)
-    width, sides = pending + above + 1, right_sides(b, n)
-    # Each row from the first column that a step sees it in, and then its right sides.
-    rows = indices(like, n + pending)[:, None]
-    columns = xp.maximum(rows - pending, 0) + np.arange(width)
-    band = above + rows - columns
-    is_entry = (band >= 0) & (band <= below + above) & (rows < n) & (columns < n)
-    entries = xp.pad(wide(bands).ravel(), (1, 0)).take(select(is_entry, band * n + columns + 1, 0))
-    system = xp.concatenate([entries, xp.pad(sides, [(0, pending), (0, 0)])], 1)
-
-    def eliminate(others: AnyVar, row: AnyVar) -> tuple[AnyVar, AnyVar]:
-        seen = xp.concatenate([others, row[None]])
-        chosen = abs(seen[:, 0]).argmax()
-        pivot, others = seen[chosen], seen[np.arange(pending) + (chosen <= np.arange(pending))]
-        others = others - others[:, :1] / pivot[0] * pivot
-        return xp.concatenate([xp.pad(others[:, 1:width], [(0, 0), (0, 1)]), others[:, width:]], 1), pivot
-
-    def substitute(later: AnyVar, row: AnyVar) -> tuple[AnyVar, AnyVar]:
-        x = (row[width:] - (row[1:width, None] * later).sum(0)) / row[0]
-        return xp.concatenate([x[None], later[:-1]]), x
-
-    upper = scan(eliminate, system[:pending], system[pending:])[1]
-    upper = require((upper[:, 0] != 0).all(), upper, "LinAlgError singular matrix")
-    x = scan(substitute, xp.zeros_like(system, shape=(width - 1, sides.shape[1])), upper, reverse=True)[1]
-    dtype = np.result_type(lapack_dtype(bands, b), *(np.float64 for each in (bands, b) if each.dtype.kind not in "fc"))
-    return like_right_side(x.with_shape(sides.shape), b, dtype)
-
-
-@replaces("scipy.linalg._flapack:dgbsv", "scipy.linalg._flapack:zgbsv")
-def _gbsv(
-    like: Var, kl: int, ku: int, ab: AnyOperand, b: AnyOperand, overwrite_ab: bool = False, overwrite_b: bool = False
-) -> tuple[None, None, AnyVar, int]:
-    """What `make_interp_spline` solves its system with. It gives no factors."""
-    return None, None, solve_banded(like, (kl, ku), operand(like, ab)[kl:], wide(operand(like, b)), check_finite=False), 0
-
-
 @replaces("scipy.linalg:det")
 def det(like: Var, a: AnyOperand, overwrite_a: bool = False, check_finite: bool = True) -> Var:
     return solvers.det(like, wide(checked(like, a, check_finite)))
-
-
-@replaces("scipy.linalg:lstsq")
-def lstsq(
-    like: Var,
-    a: AnyOperand,
-    b: AnyOperand,
-    cond: Number | None = None,
-    overwrite_a: bool = False,
-    overwrite_b: bool = False,
-    check_finite: bool = True,
-    lapack_driver: str | None = None,
-) -> tuple[AnyVar, Var, Var, Var | None]:
-    one_of("the driver", lapack_driver, None, "gelsd", "gelss", "gelsy")
-    a, b = checked(like, a, check_finite), checked(like, b, check_finite)
-    dtype = lapack_dtype(a, b)
-    real = np.finfo(dtype)
-    x, residuals, rank, values = least_squares.lstsq(like, wide(a), wide(b), real.eps if cond is None else cond)
-    if lapack_driver == "gelsy":
-        return x.astype(dtype), residuals[:0].astype(dtype), rank.astype(np.int64), None
-    if b.ndim == 1 and not at_least(a.shape[1], a.shape[0]):
-        # SciPy gives a scalar if there is a residual, and else an empty array, which has another rank.
-        residuals = require(as_var(like, residuals.size) == 1, residuals, _NO_RESIDUAL).sum()
-    is_empty = at_least(0, residuals.size)
-    return (
-        x.astype(dtype),
-        residuals.astype(dtype if is_empty else real.dtype),
-        rank.astype(np.int64),
-        values.astype(real.dtype),
-    )
-
-
-def _pseudoinverse(
-    a: AnyVar, dtype: np.dtype[Any], atol: Operand | None, rtol: Operand | None, return_rank: bool
-) -> Any:
-    like = real_part(a)
-    cutoff = rounding_error(like, dtype, *a.shape[-2:]) if rtol is None else as_var(like, rtol, np.float64)
-    if atol is not None or return_rank:
-        values = svdvals(like, a)
-        largest = values.max(-1, initial=0)
-        cutoff = cutoff + (0 if atol is None else atol) / select(largest > 0, largest, 1)
-    inverse = least_squares.pinv(like, a, cutoff).astype(dtype)
-    return (inverse, (values > (largest * cutoff)[..., None]).sum(-1)) if return_rank else inverse
-
-
-@replaces("scipy.linalg:pinv")
-def pinv(
-    like: Var,
-    a: AnyOperand,
-    *,
-    atol: Operand | None = None,
-    rtol: Operand | None = None,
-    return_rank: bool = False,
-    check_finite: bool = True,
-) -> Any:
-    a = matrices(like, checked(like, a, check_finite))
-    return _pseudoinverse(wide(a), lapack_dtype(a), atol, rtol, return_rank)
-
-
-@replaces("scipy.linalg:pinvh")
-def pinvh(
-    like: Var,
-    a: AnyOperand,
-    atol: Operand | None = None,
-    rtol: Operand | None = None,
-    lower: bool = True,
-    return_rank: bool = False,
-    check_finite: bool = True,
-) -> Any:
-    a = square(like, a, check_finite)
-    return _pseudoinverse(mirrored(wide(a), lower), lapack_dtype(a), atol, rtol, return_rank)

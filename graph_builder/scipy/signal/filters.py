@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import at_least, differ
+from graph_builder.dims import Size, at_least, differ
 from graph_builder.dsl.numpy_dispatch import replaces
 from graph_builder.dsl.var import Var, apply
 from graph_builder.errors import DTypeError, ShapeError, SignatureError, UnsupportedError
@@ -125,7 +125,7 @@ def _extended(x: AnyVar, width: Any, mode: str, cval: Any) -> AnyVar:
         return xp.pad(x, widths, _PAD_MODES[mode], **{"reflect_type": "odd"} if mode == "antireflect" else {})
     at = apply(like, "arange", (n + 2 * width,)) - width
     if mode == "antisymmetric":
-        return xp.pad(x, widths, "symmetric") * (1 - at // n % 2 * 2).astype(like.dtype)
+        return xp.multiply(xp.pad(x, widths, "symmetric"), (1 - at // n % 2 * 2).astype(like.dtype))
     x = each_part(lambda part: require_at_least(part, n, 2, f"the mode {mode} needs two samples"), x)
     if mode == "line":
         left = right = (x.take([-1], -1) - x.take([0], -1)) / as_var(like, n - 1, like.dtype)
@@ -157,7 +157,8 @@ def upfirdn(
     dtype = np.result_type(taps.dtype, signal.dtype, np.float32)
     taps, signal = as_operand(like, taps, dtype), as_operand(like, signal, dtype)
     taps = each_part(lambda part: require_at_least(part, part.size, 1, "upfirdn needs a tap"), taps)
-    count, start = output_length(like, taps.size, signal.shape[-1], up, down), 0
+    count = output_length(like, taps.size, signal.shape[-1], up, down)
+    start: Size = 0
     taps = xp.pad(taps, (0, -taps.size % up))  # as in SciPy, where these zeros carry a NaN further
     if mode != "constant" or isinstance(cval, AnyVar) or cval != 0:
         signal = cast(signal, dtype) if np.iscomplexobj(cval) else signal

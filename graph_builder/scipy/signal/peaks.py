@@ -5,7 +5,7 @@ import numpy as np
 from graph_builder.dsl.control import scan
 from graph_builder.dsl.numpy_dispatch import replaces
 from graph_builder.dsl.var import Var, apply
-from graph_builder.numpy.common.assertions import require_at_least, require_equal
+from graph_builder.numpy.common.assertions import require_equal
 from graph_builder.numpy.common.lookup_tables import lookup
 from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.common.static_types import Operand, op, xp
@@ -34,7 +34,8 @@ def _far_enough(like: Var, peaks: Operand, priority: Operand, distance: Operand)
     boxes = xp.stack([xp.zeros_like(at), at, xp.ones_like(at), ends], -1).astype(np.float32)
     ranks = xp.argsort(xp.argsort(as_var(like, priority))).astype(np.float32)
     kept = op.NonMaxSuppression(boxes[None], ranks[None, None], [_EXACT_IN_FLOAT32], np.zeros(1, np.float32))[:, 2]
-    return xp.zeros_like(at, bool).at[kept].set(True)
+    is_kept: Var = xp.zeros_like(at, bool).at[kept].set(True)
+    return is_kept
 
 
 def _walk(x: Var, start: Var, end: Var, direction: int, ceiling: Var, is_strict: bool) -> tuple[Var, Var]:
@@ -57,18 +58,23 @@ def _walk(x: Var, start: Var, end: Var, direction: int, ceiling: Var, is_strict:
         inside = place.clip(0, x.size - 1)
         top = lookup(highest, inside)
         moves = ((end - place) * direction >= length - 1) & (top < ceiling if is_strict else top <= ceiling)
-        return (select(moves, place + direction * length, place), select(moves, lower(best, lookup(lowest, inside)), best)), None
+        return (
+            select(moves, place + direction * length, place),
+            select(moves, lower(best, lookup(lowest, inside)), best),
+        ), None
 
     powers = as_var(x, 2 ** np.arange(48))
     lengths = powers[: (powers <= x.size).sum()]
-    found: tuple[Var, Var] = scan(advance, (start, start), (lengths, scan(double, (x, at), lengths)[1]), reverse=True)[0]
+    found: tuple[Var, Var] = scan(advance, (start, start), (lengths, scan(double, (x, at), lengths)[1]), reverse=True)[
+        0
+    ]
     return found
 
 
 @replaces(f"{_MODULE}:_peak_prominences")
 def _prominences(like: Var, x: Operand, peaks: Operand, wlen: Operand) -> tuple[Var, Var, Var]:
     signal, at, window = as_var(like, x), as_var(like, peaks), as_var(like, wlen, np.int64)
-    at = as_var(like, require(((at >= 0) & (at < signal.size)).all(), at, "a peak is not an index of the signal"))
+    at = require(((at >= 0) & (at < signal.size)).all(), at, "a peak is not an index of the signal")
     heights, reach = lookup(signal, at), select(window >= 2, window // 2, as_var(like, signal.size))
     left, right = (
         _walk(signal, at, (at + direction * reach).clip(0, signal.size - 1), direction, heights, is_strict=False)[1]
@@ -85,11 +91,13 @@ def _widths(
     at = require_equal(at, [each.size for each in (rises, *bases)], [at.size] * 3, "each peak needs its prominence")
     rises, *bases = (each.with_shape(at.shape) for each in (rises, *bases))
     is_valid = (bases[0] >= 0) & (bases[0] <= at) & (at <= bases[1]) & (bases[1] < signal.size)
-    at = require_at_least(at, as_var(like, is_valid.all() & (share >= 0), np.int64), 1, "invalid data for peak widths")
+    at = require(is_valid.all() & (share >= 0), at, "the bases of a peak or its relative height are invalid")
     heights, crossings = lookup(signal, at) - rises * share, []
     for direction, base in zip((-1, 1), bases, strict=True):
         index = _walk(-signal, at, base - direction, direction, -heights, is_strict=True)[0]
         outer, inner = lookup(signal, index), lookup(signal, (index - direction).clip(0, signal.size - 1))
         is_below = outer < heights
-        crossings.append(index - direction * select(is_below, (heights - outer) / select(is_below, inner - outer, 1), 0))
+        crossings.append(
+            index - direction * select(is_below, (heights - outer) / select(is_below, inner - outer, 1), 0)
+        )
     return crossings[1] - crossings[0], heights, crossings[0], crossings[1]
