@@ -108,23 +108,24 @@ def single_nodes(cases):
     return [case for case in cases if len(case.model.graph.node) == 1]
 
 
+@pytest.mark.filterwarnings("ignore:.*only recent releases")
 def test_each_single_node_can_be_written_by_var():
     def check(case):
-        try:
-            g, outputs = rebuilt(case)
-        except gb.UnsupportedError:
-            with pytest.raises(Exception, match=r"NOT_IMPLEMENTED|Kernel not found"):
-                reference(case.model)
-            return
+        g, outputs = rebuilt(case)
         for var, expected in zip(outputs, case.data_sets[0][1], strict=True):
             assert var.type is not None
             assert_fits(var, expected)
         if all(var.shape is not None or not var.elem_type for var in outputs):
-            onnx.checker.check_model(g.to_onnx(), full_check=True)
+            try:
+                onnx.checker.check_model(g.to_onnx(), full_check=True)
+            except gb.UnsupportedError:
+                with pytest.raises(Exception, match=r"NOT_IMPLEMENTED|Kernel not found"):
+                    reference(case.model)
 
     assert failures(single_nodes(node_cases()), check) == {}
 
 
+@pytest.mark.filterwarnings("ignore:.*only recent releases")
 @pytest.mark.parametrize("opset", [13, 17, 22])
 def test_each_single_node_gives_the_same_at_an_older_opset_or_says_what_it_needs(opset):
     written = []
@@ -132,11 +133,12 @@ def test_each_single_node_gives_the_same_at_an_older_opset_or_says_what_it_needs
     def check(case):
         try:
             g, _ = rebuilt(case, opset, constant=True)
+            model = g.to_onnx()
         except (gb.OpsetError, gb.DTypeError, gb.UnsupportedError) as error:
             assert "opset" in str(error)
             return
         try:
-            older = runtime(g.to_onnx())
+            older = runtime(model)
         except Exception as error:
             assert "NOT_IMPLEMENTED" in str(error)
             return

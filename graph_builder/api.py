@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 from onnx import FunctionProto, ModelProto
 
 from graph_builder.builder.facade import GraphBuilder
-from graph_builder.builder.sources import own_model
-from graph_builder.emit.workarounds import with_workarounds
+from graph_builder.builder.sources import Builder, own_model
 from graph_builder.errors import at_users_line
+from graph_builder.passes.legalization import chosen_target, legalized
 from graph_builder.passes.options import OptimizationOptions
 from graph_builder.serde.in_memory import to_proto
+from graph_builder.targets import find_target
 
 if TYPE_CHECKING:
     from graph_builder.analysis.comparing import Comparison
@@ -48,6 +49,7 @@ def optimize(
     feeds: Feeds = None,
     skip: Collection[str] = (),
     assume_finite: bool = False,
+    target: str | None = None,
 ) -> ModelProto:
     """A new model with the same inputs, outputs and results, and fewer nodes.
 
@@ -55,7 +57,8 @@ def optimize(
     `verify` compares the result with the original, as `gb.verify` does, and names the pass or rule at fault.
     Giving `feeds` turns it on too. `skip` names passes and rules to leave out, as the report of `g.optimize` has them.
     `assume_finite` promises that no float input holds a NaN, or an infinity outside a mask. The attention of a decoder
-    with a cache is fused only then.
+    with a cache is fused only then. `target` names the runtime that the model is for, and without `opset` picks the
+    one that serves it best.
 
     >>> import onnx.parser
     >>> text = '<ir_version: 8, opset_import: ["": 18]> g (float[N] x) => (float[N] y)'
@@ -68,17 +71,21 @@ def optimize(
 
     request = Request(OptimizationOptions.full(), opset, rules, skip=skip, assume_finite=assume_finite, reports=False)
     own = own_model(model)
+    request.target, request.picks_opset, request.exports = chosen_target(own, target), target is not None, True
     pipeline.optimize(own, request, verify, feeds)
-    return to_proto(with_workarounds(own))
+    return to_proto(legalized(own, request.target))
 
 
 @at_users_line
-def verify(a: Source, b: Source, feeds: Feeds = None, *, tolerance: float | None = None) -> dict[str, float]:
+def verify(
+    a: Source, b: Source, feeds: Feeds = None, *, tolerance: float | None = None, target: str | None = None
+) -> dict[str, float]:
     """Runs two models, and returns the largest difference for each output. Raises `VerificationError` past rounding.
 
     `feeds` is a dict of arrays, or a list of such dicts. Without it, inputs are made up at several sizes. If the first
     model runs on none of them, that is an error too. A size that either model fixes has that value throughout. Empty
     inputs are tried too. The second model runs both in onnxruntime's default session and with its optimizations off.
+    With a `target` it runs in that runtime: a builder as it is exported for it, and a file or a proto as it is.
 
     What counts as rounding follows the lowest precision inside either model. `tolerance` bounds `compare`'s `relative`
     instead. If the first model moves as far when its inputs move by one last digit, a warning says so, and the values
@@ -92,7 +99,9 @@ def verify(a: Source, b: Source, feeds: Feeds = None, *, tolerance: float | None
     from graph_builder.analysis.verifier import Baseline
 
     first, second = own_model(a), own_model(b)
-    return Baseline(first, feeds, narrowed_to=second).compare(second, tolerance, may_round=True)
+    chosen = chosen_target(second, target)
+    second = legalized(second, chosen) if chosen and isinstance(b, Builder) else second
+    return Baseline(first, feeds, narrowed_to=second).compare(second, tolerance, may_round=True, target=chosen)
 
 
 @at_users_line
@@ -132,14 +141,21 @@ def profile(model: Source, feeds: Feeds = None) -> Profile:
 
 @at_users_line
 def quantize(
-    model: Source, to: str, *, feeds: Feeds = None, tolerance: float | None = None, skip: Collection[str] = ()
+    model: Source,
+    to: str,
+    *,
+    feeds: Feeds = None,
+    tolerance: float | None = None,
+    skip: Collection[str] = (),
+    target: str | None = None,
 ) -> ModelProto:
     """A new model in "int8", "int4" or "float16". Its inputs and outputs keep their names and types.
 
     `feeds` are sample inputs, which guide the choices. `tolerance` needs them, and bounds `compare`'s `relative` for
     each float output: the layers that hurt most keep a higher precision. `skip` names nodes, scopes or op types to
     leave alone. A model with nothing to quantize, or one that is quantized already, comes back as it is with a warning.
-    Without feeds the outputs are measured on made-up inputs, and an error past 50% is warned of.
+    Without feeds the outputs are measured on made-up inputs, and an error past 50% is warned of. `target` names the
+    runtime that the model is for, which decides the form of the quantized layers.
 
     >>> import numpy as np
     >>> rng, g = np.random.default_rng(0), GraphBuilder()
@@ -151,8 +167,10 @@ def quantize(
     from graph_builder.quantization import pipeline
     from graph_builder.quantization.request import Request
 
-    request = Request(to, feeds, tolerance, skip)
-    return to_proto(with_workarounds(pipeline.quantize(own_model(model), request)[0]))
+    own = own_model(model)
+    chosen = chosen_target(own, target)
+    quantized, _ = pipeline.quantize(own, Request(to, feeds, tolerance, skip, chosen or find_target(None)))
+    return to_proto(legalized(quantized, chosen))
 
 
 @at_users_line

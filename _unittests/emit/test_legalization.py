@@ -8,11 +8,12 @@ import numpy as np
 import onnx
 import pytest
 from like_numpy import sample
-from oracle import assert_close, failures, op_types, parse, reference, run, runtime, snapshot
+from oracle import assert_close, failures, op_types, parse, reference, run, runtime
 from random_calls import CALLS, random_model
 
 import graph_builder as gb
-from graph_builder import op, targets
+from graph_builder import op
+from graph_builder.targets import find_target
 
 OPSETS = [opset for opset in (21, 23, 24, 25) if opset <= onnx.defs.onnx_opset_version()]
 
@@ -120,13 +121,13 @@ def test_a_call_that_the_kernel_takes_is_one_node():
     assert op_types(built(23, op.HardSwish, [Q])) == ["HardSwish"]
 
 
-def test_a_call_without_a_kernel_is_refused_and_leaves_nothing():
+def test_a_call_without_a_kernel_is_refused_at_export_with_its_line():
     g = gb.GraphBuilder(22)
-    g.output(op.Relu(x := g.input("x", np.float32, (2,))), "y")
-    before = snapshot(g)
-    with pytest.raises(gb.UnsupportedError, match=r"RandomUniformLike of float32 at opset 22\. It has one at opset 21"):
-        op.Bernoulli(x)
-    assert snapshot(g) == before
+    g.output(op.Bernoulli(g.input("x", np.float32, (2,))), "y")
+    before = g.to_text()
+    with pytest.raises(gb.UnsupportedError, match=r"(?s)'y' \(Bernoulli\).*test_legalization.py:\d+.*op.Bernoulli\(g"):
+        g.to_onnx()
+    assert g.to_text() == before
 
 
 def test_by_name_the_node_is_written_as_it_is_told_whatever_came_before():
@@ -134,8 +135,9 @@ def test_by_name_the_node_is_written_as_it_is_told_whatever_came_before():
     x, mask = g.input("x", np.float32, Q.shape), g.input("mask", np.float32, (3,))
     op.Attention(x, x, x, mask)
     g.op.Attention("x", "x", "x", "mask")
-    op.Attention(x, x, x, mask)
-    assert [node.op_type for node in g.graph] == ["Expand", "Attention", "Attention", "Expand", "Attention"]
+    g.output(op.Attention(x, x, x, mask), "y")
+    assert [node.op_type for node in g.graph] == ["Attention"] * 3
+    assert op_types(g.to_onnx(optimize=False)) == ["Expand", "Attention", "Attention", "Expand", "Attention"]
 
 
 @pytest.mark.parametrize("call", ["RandomNormalLike(x)", "Attention(x, x, x, x)"])
@@ -145,6 +147,7 @@ def test_generated_code_keeps_a_call_that_would_be_legalized(call):
     assert op_types(names["build"]()) == op_types(model)
 
 
+@pytest.mark.filterwarnings("ignore:.*only recent releases")
 def test_random_calls_load_or_are_refused():
     loaded = []
 
@@ -157,19 +160,20 @@ def test_random_calls_load_or_are_refused():
         attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
         try:
             ys = getattr(op(g), op_type)(*map(values.get, node.input), outputs=len(node.output), **attributes)
+            g.output(ys[0] if isinstance(ys, tuple) else ys, "y")
+            exported = g.to_onnx()
         except gb.UnsupportedError:
             with pytest.raises(Exception, match="ONNXRuntimeError"):
                 reference(model)
         except gb.GraphBuilderError:
             pass  # the call is not valid
         else:
-            g.output(ys[0] if isinstance(ys, tuple) else ys, "y")
-            loaded.append(runtime(g.to_onnx()))
+            loaded.append(runtime(exported))
 
     cases = [
         SimpleNamespace(name=(op_type, opset, opset + seed))
         for op_type in CALLS
-        for opset in (18, 23, min(targets.newest_opset(), onnx.defs.onnx_opset_version()))
+        for opset in (18, 23, min(find_target("onnxruntime").opsets[""], onnx.defs.onnx_opset_version()))
         if onnx.defs.has(op_type, opset) and op_type != "Reshape"  # which may be given both 0 and -1
         for seed in (0, 100, 200)
     ]

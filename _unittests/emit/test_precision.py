@@ -1,50 +1,45 @@
+"""float64 in an operator that the runtime has in float32 only."""
+
 import numpy as np
-import onnxruntime
 import pytest
-from oracle import run, runtime
+from like_numpy import sample
+from oracle import assert_close, op_types, run
 
 import graph_builder as gb
 
 KERNEL = np.ones((1, 1, 2, 2), np.float32)
+IMAGE = sample((1, 1, 4, 4)).astype(np.float64) + 1e-9
 
 
-def start(dtype=np.uint8):
+def built(call, dtype):
     g = gb.GraphBuilder()
-    return g, g.input("image", dtype, (1, 1, 4, 4))
+    g.output(call(g.input("image", dtype, IMAGE.shape)), "y")
+    return g
 
 
-@pytest.mark.parametrize(
-    "call",
-    [
-        lambda x: gb.op.Conv(x / 255, KERNEL),
-        lambda x: gb.op.Conv((x / 255 - 0.5) * 2, KERNEL.astype(np.float64)),
-        lambda x: gb.op.ConvTranspose(x.astype(np.float32) - np.zeros(4), KERNEL),
-        lambda x: gb.op.GlobalAveragePool(x / 255),
-    ],
-)
-def test_float64_from_promotion_is_refused_where_the_model_would_not_load(call):
-    with pytest.raises(gb.UnsupportedError, match=r"float64.*ever since '.*' \((uint8|float32)\)"):
-        call(start()[1])
+def window_sums(x):
+    return x[..., :-1, :-1] + x[..., 1:, :-1] + x[..., :-1, 1:] + x[..., 1:, 1:]
 
 
-def test_by_name_float64_from_promotion_warns():
-    g, x = start()
-    with pytest.warns(UserWarning, match=r"float64.*ever since 'image' \(uint8\)") as caught:
-        g.make_tensor_output(g.op.Erf((x * 0.5).name), np.float64)
-    assert caught[0].filename == __file__
-    with pytest.raises(onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented):
-        runtime(g.to_onnx())
+def test_float64_from_promotion_of_float32_is_narrowed():
+    g, image = built(lambda x: gb.op.Conv(x - np.zeros(4), KERNEL), np.float32), IMAGE.astype(np.float32)
+    assert "Conv" in op_types(g)
+    assert_close(run(g, image=image), [window_sums(image.astype(np.float64))], 1e-6, 1e-6)
 
 
-def test_by_name_widening_a_weight_for_a_float64_input_warns():
-    g, _ = start(np.float64)
-    with pytest.warns(UserWarning, match="W had to be widened, because 'image' is float64"):
-        g.op.Conv("image", KERNEL)
+@pytest.mark.parametrize("image", [IMAGE, (abs(IMAGE) * 50).astype(np.uint8)])
+def test_other_float64_keeps_its_digits(image):
+    g = built(lambda x: gb.op.Conv(x / 255, KERNEL), image.dtype)
+    assert_close(run(g, image=image), [window_sums(image / 255)], 1e-14, 1e-16)
 
 
-def test_float64_that_runs_or_was_asked_for_does_not_warn():
-    g, x = start()
-    g.output(gb.op.MatMul(x / 255, np.ones((4, 2), np.float32)), "y")
-    g.output(gb.op.Conv(x.astype(np.float32) / 255, KERNEL), "z")
-    assert [y.dtype for y in run(g, image=np.ones((1, 1, 4, 4), np.uint8))] == [np.float64, np.float32]
-    assert gb.op.Erf(start(np.float64)[1]).dtype == np.float64
+def test_what_cannot_keep_its_digits_is_refused_with_the_cause():
+    g = built(lambda x: gb.op.LpPool(x / 255, kernel_shape=[2, 2]), np.uint8)
+    with pytest.raises(gb.UnsupportedError, match=r"float64, ever since 'image' \(uint8\)"):
+        g.to_onnx()
+
+
+def test_by_name_float64_is_written_as_it_is_told():
+    g = gb.GraphBuilder()
+    g.make_tensor_output(g.op.Erf(g.make_tensor_input("x", np.float64, (2,))), np.float64)
+    assert op_types(g) == ["Erf"]

@@ -11,18 +11,19 @@ from oracle import assert_close, case_feeds, failures, node_cases, reference, ru
 from random_calls import CALLS, declare_outputs, random_model
 
 import graph_builder as gb
-from graph_builder import targets
+from graph_builder.passes.legalization import legalized
 from graph_builder.passes.opset_conversion import convert
 from graph_builder.schemas import history, operator_names
 from graph_builder.serde.in_memory import to_proto
 from graph_builder.serde.reader import Reader
+from graph_builder.targets import NEWEST, find_target
 
 TRIES = 4
 
 
 def boundaries(op_type):
     """The opsets at which an operator came, changed or went."""
-    return [schema.since for schema in history("", op_type) if 7 < schema.since <= targets.newest_opset()]
+    return [schema.since for schema in history("", op_type) if 7 < schema.since <= find_target(NEWEST).opsets[""]]
 
 
 def converted_alike(model, feeds, expected, opset):
@@ -34,7 +35,7 @@ def converted_alike(model, feeds, expected, opset):
             convert(subject, opset)
         except gb.OpsetError:
             return None
-    after = to_proto(subject)
+        after = to_proto(legalized(subject))
     onnx.checker.check_model(after, full_check=True)
     if caught:
         with pytest.raises(Exception, match="NOT_IMPLEMENTED"):

@@ -28,7 +28,8 @@ from graph_builder.analysis.sample_inputs import (
 from graph_builder.errors import GraphBuilderError, RunError, VerificationError, warn
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import reads
-from graph_builder.run.runtime import Runtime, has_onnxruntime
+from graph_builder.run.runtime import LoadError, Runtime, check_installed, has_onnxruntime
+from graph_builder.targets.target import Target
 
 # Two ways to compute a value differ by several ULPs (units in the last place); a perturbation moves an input by one.
 _ULPS = 16
@@ -54,10 +55,13 @@ class Baseline:
         # In a model that quantizes, an error of one ULP can become a whole quantization step.
         self._rounding = max(rounding_in(self._model), HALF if rounds_to_bytes(self._model) else SINGLE)
 
-    def compare(self, other: Model, tolerance: float | None = None, may_round: bool = False) -> dict[str, float]:
+    def compare(
+        self, other: Model, tolerance: float | None = None, may_round: bool = False, target: Target | None = None
+    ) -> dict[str, float]:
         """The largest difference for each output. Raises `VerificationError` if one is more than rounding.
 
-        `tolerance` bounds the relative error instead. With `may_round`, the other model's precision counts too.
+        `tolerance` bounds the relative error instead. With `may_round`, the other model's precision counts too. It runs
+        in the `target`, if one is given.
         """
         tolerance = checked_tolerance(tolerance)
         try:
@@ -68,10 +72,14 @@ class Baseline:
         rounding = max(self._rounding, rounding_in(typed)) if may_round else self._rounding
         # A tolerance applies to finite numbers: no lossy model preserves the position of each NaN.
         tried = [trial for trial in self._trials if tolerance is None or not trial.is_special]
+        if target and target.open:
+            return self._compare_in(target, other, typed, rounding, tolerance)
+        if target:
+            check_installed(target)
         try:
-            results = Runtime(other).run_each([trial.feed for trial in tried])
+            results = Runtime(other, target=target).run_each([trial.feed for trial in tried])
             if self._empty:
-                results += Runtime(other, isolated=True).run_each([trial.feed for trial in self._empty])
+                results += Runtime(other, isolated=True, target=target).run_each([trial.feed for trial in self._empty])
         except GraphBuilderError as error:
             raise VerificationError(f"the second model fails where the original runs: {error}") from None
         largest = self._check_results(typed, [*tried, *self._empty], results, rounding, tolerance)
@@ -80,6 +88,21 @@ class Baseline:
         if has_onnxruntime():
             self._compare_optimized(other, typed, ordinary, rounding, tolerance)
         return largest
+
+    def _compare_in(
+        self, target: Target, other: Model, typed: Model, rounding: Rounding, tolerance: float | None
+    ) -> dict[str, float]:
+        """Another runtime has only its default settings. Made-up NaNs and empty tensors are not tried there."""
+        tried = [trial for trial in self._trials if not trial.is_special]
+        try:
+            results = Runtime(other, target=target).run_each([trial.feed for trial in tried])
+        except LoadError as error:
+            raise VerificationError(f"the second model fails where the original runs: {error}") from None
+        rounding = max(rounding, SINGLE) if target.float64_as_float32 else rounding
+        try:
+            return self._check_results(typed, tried, results, rounding, tolerance)
+        except VerificationError as error:
+            raise VerificationError(f"in {target.name}, {error}", error.differences) from None
 
     def _compare_optimized(
         self, other: Model, typed: Model, tried: list[Trial], rounding: Rounding, tolerance: float | None

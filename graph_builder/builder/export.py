@@ -14,7 +14,7 @@ from graph_builder.builder.value_queries import ValueQueries
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.expansion import expand_composites, without_composites
 from graph_builder.emit.interface import correct_output, import_domains
-from graph_builder.emit.workarounds import with_workarounds
+from graph_builder.emit.legalization.nodes import NodeLegalization
 from graph_builder.errors import DTypeError
 from graph_builder.infer import Inference
 from graph_builder.ir.graph import Function, Graph
@@ -23,6 +23,7 @@ from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs, ances
 from graph_builder.ir.value import LOADED, Value
 from graph_builder.passes.budget import Budget
 from graph_builder.passes.cleanup import has_leftovers
+from graph_builder.passes.legalization import chosen_target, legalized
 from graph_builder.passes.options import OptimizationOptions
 from graph_builder.serde.in_memory import weight_bytes
 from graph_builder.serde.writer import Writer
@@ -33,9 +34,12 @@ if TYPE_CHECKING:
     from graph_builder.passes.request import Request
 
 
-def exportable(emitter: BuilderEmitter, options: OptimizationOptions | None, typed: bool = True) -> Model:
-    """The builder's model, checked; or if the optimizer has anything to do, an optimized copy."""
+def exportable(
+    emitter: BuilderEmitter, options: OptimizationOptions | None, target: str | None = None, typed: bool = True
+) -> Model:
+    """The builder's model, checked; or if the optimizer or legalization has anything to do, a changed copy."""
     model = emitter.model
+    chosen = chosen_target(model, target)
     model.check_order()
     if model.graph.edits:
         import_domains(emitter, model.graph)
@@ -54,8 +58,15 @@ def exportable(emitter: BuilderEmitter, options: OptimizationOptions | None, typ
         from graph_builder.passes.request import Request
 
         model = model.clone() if model is emitter.model else model
-        optimize(model, Request(options, reports=False))
-    return model if is_only_loaded or not typed else with_workarounds(model)
+        optimize(model, Request(options, target=chosen, exports=True, reports=False))
+    if is_only_loaded and not chosen:
+        return model
+    if typed or chosen:
+        return legalized(model, chosen)
+    legalization = NodeLegalization(None, workarounds=False)  # which would depend on the function's callers
+    model = legalization(model)
+    legalization.raise_errors()
+    return model
 
 
 def _check_late_nodes(emitter: Emitter) -> None:
@@ -86,8 +97,10 @@ def _check_typed(emitter: Emitter, value: Value) -> None:
         )
 
 
-def function_proto(emitter: BuilderEmitter, options: OptimizationOptions | None, domain: str | None) -> FunctionProto:
-    model = exportable(emitter, options, typed=False)
+def function_proto(
+    emitter: BuilderEmitter, options: OptimizationOptions | None, domain: str | None, target: str | None
+) -> FunctionProto:
+    model = exportable(emitter, options, target, typed=False)
     if domain is None:
         domain = model.graph.domain if isinstance(model.graph, Function) else "local"
     return Writer().function(FunctionProto(), as_function(model, domain, model.graph.name))
@@ -205,7 +218,7 @@ def _restore(emitter: Emitter, backup: Model) -> None:
     model, examples = emitter.model, {value.name: array for value, array in emitter.examples.items()}
     model.graph.discard()
     model.graph, model.functions, model.ir_version = backup.graph, backup.functions, backup.ir_version
-    model.has_composites = backup.has_composites
+    model.has_composites, model.target = backup.has_composites, backup.target
     model.opsets.clear()
     model.opsets.update(backup.opsets)
     emitter.root = emitter.cursor.graph = model.graph

@@ -32,10 +32,12 @@ from graph_builder.errors import GraphBuilderError, drop_our_frames, methods_at_
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model
 from graph_builder.passes import cleanup
+from graph_builder.passes.legalization import chosen_target
 from graph_builder.passes.options import OptimizationOptions, as_options
 from graph_builder.schemas import ML_DOMAIN
 from graph_builder.serde import in_memory
 from graph_builder.serde.annotations import names_read_by
+from graph_builder.targets import find_target
 from graph_builder.types import Array
 
 if TYPE_CHECKING:
@@ -463,21 +465,31 @@ class GraphBuilder(Builder):
         feeds: Any = None,
         skip: Collection[str] = (),
         assume_finite: bool = False,
+        target: str | None = None,
     ) -> Report:
         """Optimizes in place, as `optimization_options` says. If it fails, the builder is as it was.
 
         `check_order` checks after each pass, and names the one that broke the order. The rest is as for `gb.optimize`.
+        The builder keeps a `target`, and is exported for it until another is named.
         """
         from graph_builder.passes.request import Request
 
         request = Request(self._options(), opset, rules, check_order, skip=skip, assume_finite=assume_finite)
-        with self._views.editing(typed=False):
+        with self._views.editing(typed=False) as model:
+            request.target, request.picks_opset = chosen_target(model, target), target is not None
             report = export.optimize_in_place(self._emitter, request, verify, feeds)
+            model.target = target or model.target
         self._log(f"optimize\n{report}")
         return report
 
     def quantize(
-        self, to: str, *, feeds: Any = None, tolerance: float | None = None, skip: Collection[str] = ()
+        self,
+        to: str,
+        *,
+        feeds: Any = None,
+        tolerance: float | None = None,
+        skip: Collection[str] = (),
+        target: str | None = None,
     ) -> QuantizationReport:
         """Quantizes in place, as `gb.quantize` does, and says what became of each layer. A failure changes nothing.
 
@@ -490,12 +502,13 @@ class GraphBuilder(Builder):
         from graph_builder.quantization import pipeline
         from graph_builder.quantization.request import Request
 
-        request = Request(to, feeds, tolerance, skip)
         with self._views.editing(typed=True) as model:
+            request = Request(to, feeds, tolerance, skip, chosen_target(model, target) or find_target(None))
             standard = without_composites(model)
             quantized, report = pipeline.quantize(standard, request)
             if quantized is not standard:
                 export.take_over(self._emitter, quantized)
+            model.target = target or model.target
         self._log(f"quantize\n{report}")
         return report
 
@@ -597,43 +610,61 @@ class GraphBuilder(Builder):
     # Exporting
 
     @overload
-    def to_onnx(self, as_function: Literal[False] = False, optimize: bool = True) -> ModelProto: ...
+    def to_onnx(
+        self, as_function: Literal[False] = False, optimize: bool = True, *, target: str | None = None
+    ) -> ModelProto: ...
     @overload
     def to_onnx(
-        self, as_function: Literal[True], optimize: bool = True, *, domain: str | None = None
+        self, as_function: Literal[True], optimize: bool = True, *, domain: str | None = None, target: str | None = None
     ) -> FunctionProto: ...
     @overload
     def to_onnx(
-        self, as_function: bool, optimize: bool = True, *, domain: str | None = None
+        self, as_function: bool, optimize: bool = True, *, domain: str | None = None, target: str | None = None
     ) -> ModelProto | FunctionProto: ...
-    def to_onnx(self, as_function: bool = False, optimize: bool = True, *, domain: str | None = None) -> Any:
+    def to_onnx(
+        self, as_function: bool = False, optimize: bool = True, *, domain: str | None = None, target: str | None = None
+    ) -> Any:
         """The model as a proto, optimized as `optimization_options` says. The builder stays as it is.
 
         With `as_function`, here or in the constructor, it is a `FunctionProto` named `g.name`, in `domain` or "local".
+        `target` names the runtime that it is for, such as "onnxruntime-1.18", "onnxruntime-web" or "openvino".
         """
         options = self._options() if optimize else None
         if as_function or self.as_function:
-            return export.function_proto(self._synced(typed=False), options, domain)
-        return in_memory.to_proto(export.exportable(self._synced(typed=False), options))
+            return export.function_proto(self._synced(typed=False), options, domain, target)
+        return in_memory.to_proto(export.exportable(self._synced(typed=False), options, target))
 
-    def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None, optimize: bool = True) -> None:
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        external_data: bool | None = None,
+        optimize: bool = True,
+        target: str | None = None,
+    ) -> None:
         """Writes what `to_onnx` gives, in the format that the extension names. The path always holds a whole model.
 
         Near 2 GB the weights go to a data file beside it. `external_data` forces that, or forbids it.
         """
         from graph_builder.serde import saver
 
-        model = export.exportable(self._synced(typed=False), self._options() if optimize else None)
+        model = export.exportable(self._synced(typed=False), self._options() if optimize else None, target)
         saver.save_model(model, path, external_data)
 
     # Running and displaying
 
-    def run(self, feeds: Mapping[Any, Any] | None = None, fetch: Name | Sequence[Name] | None = None) -> dict[str, Any]:
+    def run(
+        self,
+        feeds: Mapping[Any, Any] | None = None,
+        fetch: Name | Sequence[Name] | None = None,
+        *,
+        target: str | None = None,
+    ) -> dict[str, Any]:
         """Computes any values, by default the outputs, and returns arrays by name. The builder stays as it is.
 
-        It uses onnxruntime's default session, with the graph optimizations on.
+        It uses onnxruntime's default session, with the graph optimizations on, or the runtime that `target` names.
         """
-        return run_and_draw.run(self._synced(), feeds, fetch)
+        return run_and_draw.run(self._synced(), feeds, fetch, target)
 
     def to_text(self) -> str:
         """The model as text, a node to a line, with each value's type."""

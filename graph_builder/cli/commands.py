@@ -10,13 +10,14 @@ from graph_builder.builder.facade import GraphBuilder
 from graph_builder.builder.sources import model_of
 from graph_builder.cli.console import Console
 from graph_builder.cli.feed_files import read_feeds
-from graph_builder.emit.workarounds import with_workarounds
+from graph_builder.emit.legalization.report import obstacles
 from graph_builder.errors import ModelFileError, OrderError, VerificationError
 from graph_builder.infer.diagnosis import problems
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import Value
 from graph_builder.passes import pipeline, strip_metadata
+from graph_builder.passes.legalization import legalized
 from graph_builder.passes.options import OptimizationOptions
 from graph_builder.passes.request import Request
 from graph_builder.serde import atomic, in_memory, saver
@@ -26,6 +27,8 @@ from graph_builder.show import text
 from graph_builder.show.code import to_code
 from graph_builder.show.code.archive import write_weights
 from graph_builder.show.tables import table
+from graph_builder.targets import find_target
+from graph_builder.targets.target import Target
 from graph_builder.types import elem_name
 
 
@@ -76,6 +79,11 @@ def check(arguments: Namespace, console: Console) -> int:
             file.verify()
         except ModelFileError as error:
             found.append(str(error))
+    doubts: list[str] = []
+    for obstacle in obstacles(model, arguments.target) if arguments.target and not found else ():
+        (found if obstacle.is_certain else doubts).append(obstacle.message)
+    for message in doubts:
+        console.complain("warning", message)
     verdict = f"{arguments.model}: {text.counted(len(found), 'problem') if found else 'ok'}"
     console.result("\n".join(map(text.printable, [*found, verdict])))
     return 1 if found else 0
@@ -103,11 +111,14 @@ def optimize(arguments: Namespace, console: Console) -> int:
         skip=arguments.skip,
         assume_finite=arguments.assume_finite,
         expand=arguments.expand,
+        target=arguments.target,
+        picks_opset=arguments.target is not None,
+        exports=True,
     )
     report = pipeline.optimize(model, request, verifies, feeds)
     if arguments.strip:
         strip_metadata.strip(model)
-    _save(model, arguments.output, was_external, console)
+    model = _save(model, arguments.output, was_external, console, arguments.target)
     after, sizes_after = text.op_counts(model), _sizes(model, arguments.output)
     rows = [(text.printable(name), before[name], after[name]) for name, _ in (before + after).most_common()]
     rows += [(name, sizes_before[name], sizes_after[name]) for name in sizes_before]
@@ -146,11 +157,17 @@ def quantize(arguments: Namespace, console: Console) -> int:
     from graph_builder.quantization.request import Request
 
     atomic.check_target(arguments.output)
-    request = Request(arguments.to, read_feeds(arguments.feeds), arguments.tolerance, arguments.skip)
+    request = Request(
+        arguments.to,
+        read_feeds(arguments.feeds),
+        arguments.tolerance,
+        arguments.skip,
+        arguments.target or find_target(None),
+    )
     console.progress(f"reading {arguments.model.name}")
     model = load_model(arguments.model)
     quantized, report = pipeline.quantize(model, request)
-    _save(quantized, arguments.output, in_memory.external_bytes(model) > 0, console)
+    _save(quantized, arguments.output, in_memory.external_bytes(model) > 0, console, arguments.target)
     console.result(str(report))
     return 0
 
@@ -177,7 +194,15 @@ def verify(arguments: Namespace, console: Console) -> int:
 
     console.progress("running both models")
     try:
-        report(api.verify(arguments.a, arguments.b, read_feeds(arguments.feeds), tolerance=arguments.tolerance))
+        report(
+            api.verify(
+                arguments.a,
+                arguments.b,
+                read_feeds(arguments.feeds),
+                tolerance=arguments.tolerance,
+                target=arguments.target and arguments.target.name,
+            )
+        )
     except VerificationError as error:
         if error.differences:
             report(error.differences)
@@ -241,7 +266,9 @@ def _load(path: Path, console: Console) -> GraphBuilder:
     return api.load(path)
 
 
-def _save(model: Model, path: Path, was_external: bool, console: Console) -> None:
-    """Saves a model. One that was loaded with a data file is saved with one."""
+def _save(model: Model, path: Path, was_external: bool, console: Console, target: Target | None = None) -> Model:
+    """Saves a model, and returns what was written. One that was loaded with a data file is saved with one."""
     console.progress(f"writing {path.name}")
-    saver.save_model(with_workarounds(model), path, was_external or None, console.progress)
+    model = legalized(model, target)
+    saver.save_model(model, path, was_external or None, console.progress)
+    return model

@@ -14,6 +14,8 @@ from graph_builder.cli import commands
 from graph_builder.cli.console import Console
 from graph_builder.emit.opsets.conversion import check_opset
 from graph_builder.errors import GraphBuilderError
+from graph_builder.targets import find_target
+from graph_builder.targets.target import Target
 
 _INTERRUPTED = 130  # what a shell reports for Ctrl-C
 
@@ -45,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _with_flags(message: str) -> str:
     """Rewrites the Python keywords in a message as command-line flags."""
-    return re.sub(r"\b(feeds|tolerance|skip)=(?![\w'\"\[{])", r"--\1", message)
+    return re.sub(r"\b(feeds|tolerance|skip|target)=(?![\w'\"\[{])", r"--\1", message)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -65,7 +67,7 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     command(commands.info).add_argument("--json", action="store_true", help="print JSON")
-    command(commands.check)
+    _add_target(command(commands.check), "list the nodes that will not run in this runtime")
 
     sub = command(commands.optimize)
     _add_output(sub)
@@ -110,11 +112,13 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--strip", action="store_true", help="drop doc strings, nodes' metadata and inferable value_info")
     _add_dims(sub)
     _add_feeds(sub)
+    _add_target(sub)
 
     sub = command(commands.quantize)
     _add_output(sub)
     sub.add_argument("--to", required=True, choices=("int8", "int4", "float16"), help="the format")
     _add_feeds(sub, "which guide the choices")
+    _add_target(sub)
     sub.add_argument("--tolerance", type=_tolerance, metavar="T", help="the relative error that each output may have")
     sub.add_argument(
         "--skip",
@@ -131,6 +135,7 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument(option, nargs=nargs, action="extend", metavar="NAME", help=f"values; by default, {default}")
 
     sub = command(commands.verify, "a", "b")
+    _add_target(sub, "run B in this runtime")
     _add_feeds(sub)
     sub.add_argument("--tolerance", type=_tolerance, metavar="T", help="the relative error that each output may have")
     _add_feeds(command(commands.compare, "a", "b"))
@@ -151,6 +156,18 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help="the model to write")
+
+
+def _add_target(sub: argparse.ArgumentParser, purpose: str = "the runtime that the model is for") -> None:
+    examples = "onnxruntime, onnxruntime-1.18 or a later release, onnxruntime-web or openvino"
+    sub.add_argument("--target", type=_target, metavar="T", help=f"{purpose}: {examples}")
+
+
+def _target(name: str) -> Target:
+    try:
+        return find_target(name)
+    except GraphBuilderError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _add_dims(parser: argparse.ArgumentParser) -> None:

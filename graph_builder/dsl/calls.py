@@ -51,16 +51,12 @@ def call(
     by_var: bool,
     outputs: Any = None,
 ) -> Any:
-    """Emits one call, and returns a name or a Var, or several. `keywords` is consumed, and may hold `outputs` too.
-
-    A call by name is emitted as given. A call with Vars is legalized, unless it is part of a rewrite.
-    """
+    """Emits one call, and returns a name or a Var, or several. `keywords` is consumed, and may hold `outputs` too."""
     if emitter.needs_types:
         emitter.refresh()
     namer = emitter.namer
     mark = len(emitter.undo_log), namer.serial  # `IRBuilder.mark`, inlined for speed
     namer.stem = "" if by_var else BY_NAME_PREFIX  # `Namer.using`, inlined for speed
-    legalized, emitter.legalizes = emitter.legalizes, by_var and not emitter.inference.conservative
     try:
         defined = emitter.cursor.graph.names
         operands = []
@@ -83,7 +79,7 @@ def call(
         emitter.rollback(mark)
         raise
     finally:
-        namer.stem, emitter.legalizes = "", legalized
+        namer.stem = ""
     if len(values) == 1:
         return Var(emitter, values[0]) if by_var else values[0]._name
     return tuple(Var(emitter, value) for value in values) if by_var else [value.name for value in values]

@@ -13,7 +13,6 @@ from graph_builder.emit.checked_calls import Source, checked_call_of, token
 from graph_builder.emit.error_context import located
 from graph_builder.emit.ir_builder import IRBuilder, Mark, Names, Outputs
 from graph_builder.emit.opsets.bodies import state_types
-from graph_builder.emit.opsets.legalization import legalize
 from graph_builder.emit.opsets.lowering import lower
 from graph_builder.emit.opsets.op_writer import elem_types_of, writer_for
 from graph_builder.emit.opsets.versions import require_operator, schema_for
@@ -31,12 +30,18 @@ from graph_builder.serde.reader import Reader
 
 
 class Emitter(IRBuilder):
+    legalizes = False  # whether `legalized` is asked
+
     def __init__(self, model: Model, root: Graph | None = None, conservative: bool = False) -> None:
         super().__init__(model, root, conservative)
         self.function_bodies: dict[tuple[str, bytes], Function] = {}
 
     def literal(self, literal: Any, elem_type: int = 0) -> Value:
         return literals.literal_value(self, literal, elem_type)
+
+    def legalized(self, call: Call) -> Sequence[Value] | None:
+        """The results, if a checked call was written as other nodes. Else None, and its arguments may have changed."""
+        return None
 
     def call(
         self, domain: str, op_type: str, operands: Sequence[Any], keywords: dict[str, Any], outputs: Outputs = None
@@ -46,7 +51,7 @@ class Emitter(IRBuilder):
         A call whose types and attributes were checked before skips straight to writing the node.
         """
         names = None if outputs is None or isinstance(outputs, int) else outputs
-        key: list[Any] = [op_type, domain, self.legalizes, outputs if names is None else len(names)]
+        key: list[Any] = [op_type, domain, outputs if names is None else len(names)]
         inputs: list[Any] = []
         for operand in operands:
             if type(operand) is Value:
@@ -167,7 +172,7 @@ class Emitter(IRBuilder):
         if schema and self.legalizes:
             legal = Call(schema, inputs, call.attrs, count, elem_types_of(facts, count), self.inference)
             legal.writer = writer_for(self)
-            if (written := legalize(self, legal)) is not None:
+            if (written := self.legalized(legal)) is not None:
                 self.prune(mark, written)
                 state_types(self, legal, written, [fact.type for fact in facts])
                 return self._named(written, names, mark)

@@ -18,7 +18,14 @@ from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call
 from graph_builder.ops.registry import operator
-from graph_builder.schemas import COMPOSITE, canonical_domain, find_schema, newest_opset, prestandard_schema
+from graph_builder.schemas import (
+    COMPOSITE,
+    canonical_domain,
+    find_schema,
+    is_defined_by_user,
+    newest_opset,
+    prestandard_schema,
+)
 
 
 def is_standard(model: Model, node: Node) -> bool:
@@ -34,6 +41,20 @@ def without_composites(model: Model) -> Model:
     model = model.clone()
     expand_composites(model)
     return model
+
+
+def without_users_operators(model: Model) -> Model:
+    """The same for the operators that users have defined, since no runtime has kernels for them."""
+
+    def is_users(node: Node) -> bool:
+        return bool(node.domain) and is_defined_by_user(node.domain, node.op_type) and not model.callee(node)
+
+    if not any(map(is_users, model.nodes())):
+        return model
+    expanded = model.clone()
+    for node, error in expand(expanded, is_users).items():
+        raise UnsupportedError(f"{node.label} cannot run: {reason_of(error)}{node.origin.place}")
+    return expanded
 
 
 def expand_composites(model: Model, function: Function | None = None, reserved: Iterable[str] = ()) -> None:
@@ -58,7 +79,7 @@ def _composites_in(root: Graph) -> list[Node]:
 
 
 def _expand_node(emitter: Emitter, node: Node) -> list[Node]:
-    return _lower_composite(emitter, node) if node.domain == COMPOSITE else replace_node(emitter, node, _written)
+    return _lower_composite(emitter, node) if node.domain == COMPOSITE else replace_node(emitter, node, written_body)
 
 
 def _lower_composite(emitter: Emitter, node: Node) -> list[Node]:
@@ -67,7 +88,7 @@ def _lower_composite(emitter: Emitter, node: Node) -> list[Node]:
     assert graph is not None
     scope = node.metadata.get(SCOPE_KEY, "")
     with emitter.preserving_types(), emitter.namer.using(scope and f"{scope}/", ""):
-        written = replace_node(emitter, node, _written)
+        written = replace_node(emitter, node, written_body)
     made = [
         part for each in written for part in (_lower_composite(emitter, each) if each.domain == COMPOSITE else [each])
     ]
@@ -159,7 +180,7 @@ def replace_node(emitter: Emitter, node: Node, write: Callable[[Emitter, Node], 
     return made
 
 
-def _written(emitter: Emitter, node: Node) -> Sequence[Value]:
+def written_body(emitter: Emitter, node: Node) -> Sequence[Value]:
     call = Call.of(node, emitter.inference, writer_for(emitter))
     if call is None:
         raise UnsupportedError("it has no body. gb.operator can give it one.")

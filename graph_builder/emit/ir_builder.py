@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from graph_builder.dims import Size
@@ -20,6 +20,7 @@ from graph_builder.ir import name_resolution
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import MAX_CALL_DEPTH, Model, check_nesting
 from graph_builder.ir.node import SCOPE_KEY, Node, blank
+from graph_builder.ir.origin import FROM_FILE, Author, users_origin
 from graph_builder.ir.traversal import all_graphs
 from graph_builder.ir.value import GENERATED, LOADED, Value
 from graph_builder.ops.call import Fact
@@ -29,6 +30,7 @@ from graph_builder.types import Array, Type
 Mark = tuple[int, int]
 Names = Sequence[str] | None  # the names of a call's outputs; None generates them
 Outputs = int | Names
+_VERBATIM, _VARS = Author.VERBATIM, Author.VARS  # a global is quicker to read than a member
 
 
 class IRBuilder(ABC):
@@ -56,8 +58,7 @@ class IRBuilder(ABC):
         self.examples: dict[Value, Array] = {}  # example arrays for the inputs
         self.open_domains: set[str] = set()  # domains whose version the user did not choose, so it may be raised
         self.lowers_at_any_opset = False  # if false, calls are lowered only to recent opsets
-        self.legalizes = False  # whether calls are legalized for onnxruntime, or rejected if they cannot be
-        self.legalized = 0  # counts the calls that onnxruntime had no kernel for
+        self.origin = FROM_FILE.derived() if conservative else None  # of new nodes; None asks for the user's line
         self.expansions = 0  # counts the calls that were expanded into their operators' bodies
         self._inferred_at = -1 if self.needs_types else self.root.edits
 
@@ -96,9 +97,16 @@ class IRBuilder(ABC):
     def scope(self) -> str:
         return self.namer.scope
 
-    def inserting_before(self, node: Node) -> AbstractContextManager[None]:
+    @contextmanager
+    def inserting_before(self, node: Node) -> Iterator[None]:
+        """For nodes that replace `node` or prepare its inputs. They inherit its origin."""
         assert node.graph is not None
-        return self.cursor.at(node.graph, node)
+        outer, self.origin = self.origin, node.origin.derived()
+        try:
+            with self.cursor.at(node.graph, node):
+                yield
+        finally:
+            self.origin = outer
 
     @property
     def opset(self) -> int:
@@ -261,6 +269,7 @@ class IRBuilder(ABC):
                 is_open = True
             outputs.append(value)
         node = blank().wire(op_type, domain, inputs, attrs, tuple(outputs))
+        node.origin = self.origin or users_origin(_VERBATIM if namer.stem else _VARS)
         if namer.scope and outputs:
             node.name = outputs[0]._name if names is None else self.fresh_name(op_type.lower())
             node.metadata[SCOPE_KEY] = self.scope[:-1]

@@ -11,7 +11,6 @@ from onnx import SparseTensorProto, TensorProto
 
 from graph_builder.dims import Condition, Dim
 from graph_builder.emit.ir_builder import IRBuilder
-from graph_builder.emit.precision import warn_of_float64
 from graph_builder.emit.sizes import condition_value, size_value, vector_value
 from graph_builder.errors import DTypeError, SignatureError
 from graph_builder.interop import native
@@ -135,8 +134,6 @@ def input_values(emitter: IRBuilder, schema: Schema | None, operands: Sequence[A
             inputs.append(literal_value(emitter, operand))
         else:
             inputs.append(_typed_literal(emitter, schema, operands, index))
-    if schema is not None and schema.inputs:
-        warn_of_float64(emitter, schema, inputs, operands)
     return tuple(inputs)
 
 

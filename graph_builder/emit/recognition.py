@@ -75,10 +75,19 @@ def keeping_records(model: Model, root: Graph) -> Iterator[None]:
     """Wraps edits that preserve the meaning of every value, and then updates the records."""
     marked = [node for node in RecursiveGraphIterator(root) if MARK in node.name]
     calls = {node: call for node in marked if (call := recognize(model, node))}
+    # A value that replaces another takes over its name.
+    places = {value: (value.graph, value.name) for call in calls.values() for value in call.values}
     yield
+
+    def successor(value: Value) -> Value:
+        graph, name = places[value]
+        return graph.names.get(name, value) if graph is not None and not value.is_defined() else value
+
     for node, call in calls.items():
-        if node.graph is not None:
-            _record(model, node, call, call.leaves.__contains__)
+        if (end := successor(next(iter(call.values))).producer) and end.graph is not None and len(end.outputs) == 1:
+            end.name = end.name or node.name
+            leaves = set(map(successor, call.leaves))
+            _record(model, end, call._replace(inputs=list(map(successor, call.inputs))), leaves.__contains__)
 
 
 def _walk(model: Model, result: Value, is_leaf: Callable[[int, Value], bool]) -> tuple[list[Value], list[int], int]:

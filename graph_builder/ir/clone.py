@@ -37,7 +37,7 @@ class Copier:
         values = self.values
         inputs = tuple([value and values.get(value, value) for value in node.inputs])
         copy = blank().wire(node._op_type, node._domain, inputs, node.attrs, tuple(map(self.defined, node.outputs)))
-        copy.name, copy.overload, copy.extra = node.name, node.overload, node.extra
+        copy.name, copy.overload, copy.extra, copy.origin = node.name, node.overload, node.extra, node.origin
         copy.annotate_like(node)
         if node.subgraphs or (self._arguments is not None and node.attrs):
             attrs = ((name, self.attribute(value)) for name, value in node.attrs.items())

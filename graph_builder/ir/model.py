@@ -32,6 +32,7 @@ class Model:
     prefers_external: bool = False  # saving writes a data file, however small the weights are
     assumptions: Assumptions = NO_ASSUMPTIONS  # assumptions about sizes, saved in the metadata
     has_composites: bool = False  # whether the main graph may hold a composite operator; no function does
+    target: str | None = None  # the runtime that it was optimized or quantized for, and so is exported for
     data_files: tuple[DataFile, ...] = ()  # the files it was loaded from; no save may overwrite them while it lives
 
     @property

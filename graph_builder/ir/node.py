@@ -9,6 +9,7 @@ from onnx import AttributeProto
 
 from graph_builder.errors import GraphError, OutOfRangeError, SignatureError
 from graph_builder.ir.attributes import KINDS, Attributes, as_attribute_of
+from graph_builder.ir.origin import FROM_FILE, Origin
 from graph_builder.ir.provenance import MARK, parse_mark, with_mark
 from graph_builder.ir.value import GENERATED, Value
 
@@ -41,6 +42,7 @@ class Node:
         "graph",
         "inputs",
         "name",
+        "origin",
         "outputs",
         "overload",
         "subgraphs",
@@ -55,6 +57,7 @@ class Node:
     attrs: dict[str, Any]  # `attributes`, for reading only: the dict may be shared
     subgraphs: tuple[Graph, ...]
     graph: Graph | None
+    origin: Origin
     extra: dict[str, Any] | None  # proto fields that the IR only passes through
     _metadata: dict[str, str] | None
     _link: Link | None
@@ -93,6 +96,7 @@ class Node:
         self.outputs = outputs
         self.name = self.overload = self.doc_string = ""
         self.subgraphs = ()
+        self.origin = FROM_FILE
         self.graph = self.extra = self._metadata = self._link = None
         index = 0
         for value in inputs:

@@ -42,6 +42,7 @@ class Trait(IntFlag):
     QUANTIZES = auto()  # its integers stand for the floats that it reads, so its derivative of 0 is of no use
     WIDENS = auto()  # computing in a wider type, and casting back, gives the same results
     WRAPS = auto()  # its integers wrap around or are truncated, so no float can stand in for them
+    IGNORES_SIGNEDNESS = auto()  # signed and unsigned integers of the same bits give results of the same bits
     EXPERIMENTAL = auto()  # it is an experimental op of the first opsets, which conversion always expands
     BOUNDED = auto()  # its results are of modest size, however large its inputs are
     GROWS = auto()  # its results can be larger than its inputs by many orders of magnitude
@@ -65,7 +66,7 @@ Results: TypeAlias = Operand | Sequence[Operand | None] | None
 Infer: TypeAlias = Callable[[Call], Fact | list[Fact]]
 Compute: TypeAlias = Callable[..., ArrayLike | list[ArrayLike] | None]
 Write: TypeAlias = Callable[[Call], Results]
-Legalize: TypeAlias = Callable[[Call], bool]
+Legalize: TypeAlias = Callable[[Call, bool], bool]
 Cost: TypeAlias = Callable[[Call], Size]
 Weights: TypeAlias = Callable[[Call], dict[int, int]]
 Transform: TypeAlias = Callable[..., Any]  # `ops/transform_calls.py` has the calls that these get
@@ -150,6 +151,7 @@ class Operator:
     batching: Transform | None = None
     batch_axes: BatchAxes | None = None
     decomposition: Transform | None = None
+    decomposition_needs_transform: bool = False
     layout: LayoutRule | None = None
 
     @property
@@ -253,10 +255,10 @@ def changed_at(
 
 
 def legalizes(*op_types: str) -> Callable[[Legalize], Legalize]:
-    """For an operator of which onnxruntime's kernel takes less than the specification allows.
+    """For an operator of which runtimes take less than the specification allows.
 
-    It changes the call's arguments into a form that the kernel takes. If there is none, it gives False, and the body is
-    written.
+    `rule(call, has_kernel)` changes the call's arguments into a form that they take. If there is none, it gives False,
+    and the body is written. `has_kernel` says whether the target has one for the call's types.
     """
     return registering(op_types, "", lambda entry, legalizer: setattr(entry, "legalizer", legalizer))
 
@@ -291,9 +293,16 @@ def batch_axes_of(*op_types: str, domain: str = "") -> Callable[[BatchAxes], Bat
     return registering(op_types, domain, lambda entry, batch_axes: setattr(entry, "batch_axes", batch_axes))
 
 
-def decomposes(*op_types: str, domain: str = "") -> Callable[[Transform], Transform]:
-    """A decomposition for `grad` and `vmap` only. Unlike a body, it may be too slow to replace the node at export."""
-    return registering(op_types, domain, lambda entry, write: setattr(entry, "decomposition", write))
+def decomposes(*op_types: str, domain: str = "", needs_transform: bool = False) -> Callable[[Transform], Transform]:
+    """A decomposition for `grad` and `vmap`. Unlike a body it may be slow, so export takes it as a last resort.
+
+    One that `needs_transform` gets a `TransformCall`, and is of no use to export.
+    """
+
+    def store(entry: Operator, write: Transform) -> None:
+        entry.decomposition, entry.decomposition_needs_transform = write, needs_transform
+
+    return registering(op_types, domain, store)
 
 
 def layout_of(*op_types: str) -> Callable[[LayoutRule], LayoutRule]:

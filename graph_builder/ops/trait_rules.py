@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from onnx import TensorProto
 
-from graph_builder import targets
 from graph_builder.dims import Size
 from graph_builder.ops.call import Call
 from graph_builder.ops.operands import Operand
@@ -25,27 +24,26 @@ from graph_builder.ops.scatter_add import add_flat
 from graph_builder.ops.tensor_ops import iota, sliced, typed
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 
-_NUMBERING = (TensorProto.INT64, TensorProto.INT32, TensorProto.DOUBLE)
-
 
 def reshaped_back(call: Backward, dy: Operand) -> Gradients:
     x = call.input()
     return call.op.Reshape(dy, call.op.Shape(x), allowzero=1) if x.value.shape is None else dy.reshape(*x.shape)
 
 
-def by_positions(call: Backward, dy: Operand, *more: Operand | None, **changed: object) -> Gradients:
+def by_positions(
+    call: Backward, dy: Operand, *more: Operand | None, numbered_in: int = TensorProto.INT64, **changed: object
+) -> Gradients:
     """The gradient of data movement: the operator is run on element indices, which tell where to scatter-add."""
     if more:
         return None
     op, schema, inputs = call.op, call.schema, call.others(0)
     variable = schema.output(0).variable
-    exact = next((each for each in _NUMBERING if targets.runs(schema, {variable: each})), TensorProto.INT64)
     starts: dict[int, Size] = {}
     total: Size = 1  # the number 0 is left for the zeros that the operator fills in
     for index, x in enumerate(inputs):
         if x is not None and schema.input(index).variable == variable:
             starts[index], count = total, math.prod(x.shape)
-            inputs[index] = (iota(op, count) + total).reshape(*x.shape).cast(exact)
+            inputs[index] = (iota(op, count) + total).reshape(*x.shape).cast(numbered_in)
             total += count
     sources = typed(call.again(*inputs, **changed)[0], dy.shape).cast(TensorProto.INT64)
     sums = add_flat(call, [total], sources, dy)

@@ -1,13 +1,12 @@
-"""Opset conversion, with the constant folding and inlining that it needs, and warnings of what is lost."""
+"""Opset conversion, with the constant folding and inlining that it needs."""
 
 import math
 from contextlib import suppress
 
 import numpy as np
 
-from graph_builder import targets
 from graph_builder.emit.opsets.conversion import convert_opset, needs_constants, standard_opset
-from graph_builder.errors import OpsetError, some_of, warn
+from graph_builder.errors import OpsetError
 from graph_builder.infer import Inference
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.graph import Graph
@@ -27,17 +26,12 @@ _LONGEST_CHAIN = 64
 def convert(model: Model, opset: int) -> None:
     """Changes the model in place. If this raises, the model is half converted."""
     check_well_formed(model, unused_too=True)
-    source = standard_opset(model.opsets) or opset
     if model.functions and not _converts_with_functions(model, opset):
         inline_functions(model)
         model.functions = model.functions_used_by(model.graph)
     for root in model.roots:
         _fold_arguments(model, root, opset)
-    stranded = convert_opset(model, opset)
-    if source <= targets.newest_opset() < opset:
-        warn(f"onnxruntime runs opsets up to {targets.newest_opset()}, and will not load the model at {opset}.")
-    elif stranded:
-        warn(f"onnxruntime ran the model at opset {source}, and has no kernel for {some_of(stranded)} at {opset}.")
+    convert_opset(model, opset)
 
 
 def _converts_with_functions(model: Model, opset: int) -> bool:

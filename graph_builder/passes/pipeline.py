@@ -11,7 +11,10 @@ from graph_builder.analysis.sample_inputs import Feeds
 from graph_builder.analysis.verifier import Baseline
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.expansion import expand_composites, lower_composites
+from graph_builder.emit.legalization.nodes import NodeLegalization
+from graph_builder.emit.opsets.conversion import standard_opset
 from graph_builder.errors import OrderError, SignatureError, VerificationError, suggestion
+from graph_builder.infer import Inference
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.malformed import check_well_formed
 from graph_builder.ir.model import Model
@@ -21,6 +24,7 @@ from graph_builder.passes import (
     cse,
     implied_bounds,
     inliner,
+    legalization,
     opset_conversion,
     overridable,
     peepholes,
@@ -86,7 +90,7 @@ LAST_RESORTS = (
     Pass("push_transposes", "simplify", transpose_propagation.push_transposes),
 )
 FINISHING = (Pass("slices_to_splits", "simplify", lambda c: slices_to_split.slices_to_splits(c.emitter)),)
-_OTHER_NAMES = ("inline_functions", "remove_unused_functions", "convert_opset", "expand", "matching")
+_OTHER_NAMES = ("inline_functions", "remove_unused_functions", "convert_opset", "expand", "legalize", "matching")
 
 
 def _check_skipped(request: Request) -> None:
@@ -158,12 +162,14 @@ class _Run:
             self._rewrite_calls()
             self._record("inline_functions", inliner.inline_functions, model)
             self._record("remove_unused_functions", cleanup.remove_unused_functions, model)
-        if request.opset is not None:
-            self._record("convert_opset", opset_conversion.convert, model, request.opset)
+        if (opset := self._opset()) is not None:
+            self._record("convert_opset", opset_conversion.convert, model, opset)
         if request.expand is not None:
             from graph_builder.passes.expansion import expand
 
             self._record("expand", expand, model, request.expand)
+        if request.exports and not request.only_cleans and (request.target or not model.is_as_loaded()):
+            self._record("legalize", self._legalize)
         for root in model.roots:
             context = self._context(root)
             self._passes(CLEANING, context)
@@ -176,12 +182,32 @@ class _Run:
             overridable.drop_unread(model, read_weights)
         if request.options.constant_folding:
             report.add_obstacles(overridable.obstacles(model))
-        if request.options.simplify or request.opset is not None:
+        if request.options.simplify or opset is not None:
             model.graph.touch()  # even if no pass changed it, it leaves as a model that we wrote, with the workarounds
             if self.steps:
                 name_nodes(model.graph)
         report.nodes_after, report.bytes_after = len(self._nodes), weight_bytes(model) if request.reports else 0
         return report
+
+    def _opset(self) -> int | None:
+        """The opset to convert to, if there is one."""
+        model, target, own = self._model, self._request.target, standard_opset(self._model.opsets)
+        if self._request.opset is not None:
+            if target is None:
+                legalization.warn_if_too_new(own or 0, self._request.opset)
+            return self._request.opset
+        if target is None or own is None or self._request.only_cleans:
+            return None
+        opset = legalization.best_opset(model, target, self._request.picks_opset)
+        return None if opset == own else opset
+
+    def _legalize(self) -> None:
+        """What fails here may yet be folded or dropped. If not, export reports it."""
+        model, target = self._model, self._request.target
+        if target is None or standard_opset(model.opsets) == legalization.loadable_opset(model, target):
+            if target:
+                Inference(model, conservative=True).run()
+            NodeLegalization(target, workarounds=False).in_place(model)
 
     def _context(self, root: Graph) -> Context:
         emitter, request = Emitter(self._model, root, conservative=True), self._request

@@ -7,6 +7,7 @@ from graph_builder.emit.opsets.conversion import check_opset
 from graph_builder.errors import RewriteError, SignatureError
 from graph_builder.passes.options import OptimizationOptions
 from graph_builder.rewrite.rule import Rule
+from graph_builder.targets.target import Target
 
 
 @dataclass
@@ -19,6 +20,9 @@ class Request:
     skip: Collection[str] = ()
     assume_finite: bool = False
     expand: Sequence[str] | None = None  # the domains to write out in standard operators; if empty, all others
+    target: Target | None = None
+    picks_opset: bool = False  # whether it goes to the target's best opset, or only as far as it must to load there
+    exports: bool = False  # whether the result is exported, and so may as well be legalized before it is simplified
     reports: bool = True  # whether anyone will read the report, and so what was left undone is worth looking for
 
     def __post_init__(self) -> None:
@@ -33,4 +37,6 @@ class Request:
 
     @property
     def only_cleans(self) -> bool:
-        return not (self.options.constant_folding or self.options.simplify or self.rules or self.opset)
+        return not (
+            self.options.constant_folding or self.options.simplify or self.rules or self.opset or self.picks_opset
+        )

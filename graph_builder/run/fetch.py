@@ -1,7 +1,7 @@
 """Computes any values of a model from feeds, on a copy of the part that they need."""
 
-from collections.abc import Container, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto
@@ -9,15 +9,15 @@ from onnx import TensorProto
 from graph_builder.dims import same
 from graph_builder.emit.expansion import expand_composites
 from graph_builder.emit.literals import as_array, converted
-from graph_builder.emit.workarounds import with_workarounds
 from graph_builder.errors import GraphBuilderError, RunError, some_of, suggestion
 from graph_builder.interop import native
 from graph_builder.ir.extraction import extract
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import LOADED, Value
-from graph_builder.run.runtime import Runtime
+from graph_builder.run.runtime import Runtime, runnable
 from graph_builder.run.size_checks import check_assumptions, check_symbols, promised_about
+from graph_builder.targets.target import Target
 from graph_builder.tensors import Tensor
 from graph_builder.types import (
     DTYPES,
@@ -30,6 +30,13 @@ from graph_builder.types import (
     elem_type_of,
     without_shape,
 )
+
+
+class Export(NamedTuple):
+    """A runtime other than the default one, and what makes a model fit for it."""
+
+    target: Target
+    legalize: Callable[[Model], Model]
 
 
 def checked_feeds(model: Model, feeds: Mapping[str, Any]) -> dict[Value, Any]:
@@ -87,7 +94,9 @@ def _as_text(array: Array, subject: str) -> Array:
     return np.fromiter(texts, object).reshape(array.shape)
 
 
-def fetch_values(model: Model, feeds: Mapping[str, Any], wanted: Sequence[Value]) -> list[Any]:
+def fetch_values(
+    model: Model, feeds: Mapping[str, Any], wanted: Sequence[Value], export: Export | None = None
+) -> list[Any]:
     known = checked_feeds(model, feeds)
     if not wanted:
         raise RunError("there is nothing to compute. Declare an output, or name values with fetch=.")
@@ -95,7 +104,7 @@ def fetch_values(model: Model, feeds: Mapping[str, Any], wanted: Sequence[Value]
     promised = [value for value in promised_about(model) if not unfed(model, ancestry([value], known)[1], known)]
     if promised:
         check_assumptions(model, known | dict(zip(promised, compute(model, known, promised), strict=True)))
-    return compute(model, known, wanted, optimized=True)
+    return compute(model, known, wanted, optimized=True, export=export)
 
 
 def unfed(model: Model, sources: Mapping[Value, None], known: Container[Value]) -> list[str]:
@@ -106,7 +115,13 @@ def unfed(model: Model, sources: Mapping[Value, None], known: Container[Value]) 
     return sorted(value.name for value in lacking)
 
 
-def compute(model: Model, known: Mapping[Value, Any], wanted: Sequence[Value], optimized: bool = False) -> list[Any]:
+def compute(
+    model: Model,
+    known: Mapping[Value, Any],
+    wanted: Sequence[Value],
+    optimized: bool = False,
+    export: Export | None = None,
+) -> list[Any]:
     """The arrays of `wanted`, given those of inputs or of intermediate values. `optimized` is as for `Runtime`."""
     found = {value: known[value] for value in wanted if value in known}
     found |= {value: _stored(value.tensor, value.name) for value in wanted if value.tensor and value not in found}
@@ -120,13 +135,15 @@ def compute(model: Model, known: Mapping[Value, Any], wanted: Sequence[Value], o
         part = model.with_graph(graph, model.functions_used_by(graph))
         part.fields, part.ir_version = {}, None
         expand_composites(part)
-        if optimized and not model.is_as_loaded():  # as at export, and before the shapes are dropped
-            part = with_workarounds(part)
-        _leave_shapes_open(part)
-        for value, copy in zip(fed, part.graph.inputs, strict=True):
-            copy.set_inferred(_as_fed(value, fed[value]))
+        if export:
+            part = export.legalize(part)
+        else:
+            part = part if model.is_as_loaded() else runnable(part, workarounds=optimized)  # while it has its shapes
+            _leave_shapes_open(part)
+            for value, copy in zip(fed, part.graph.inputs, strict=True):
+                copy.set_inferred(_as_fed(value, fed[value]))
         feeds = {value.name: feed for value, feed in fed.items()}
-        results = Runtime(part, optimized=optimized, workarounds=False).run(feeds)
+        results = Runtime(part, optimized=optimized, legalizes=False, target=export and export.target).run(feeds)
         for value, result in zip(missing, results, strict=True):
             found[value] = np.asarray(result, DTYPES[value.elem_type]) if value.elem_type else result
     return [found[value] for value in wanted]

@@ -12,17 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.emit.error_context import reason_of
-from graph_builder.emit.expansion import expand, without_composites
-from graph_builder.emit.workarounds import with_workarounds
-from graph_builder.errors import RunError
+from graph_builder.emit.expansion import without_composites, without_users_operators
+from graph_builder.emit.legalization.nodes import NodeLegalization
+from graph_builder.errors import RunError, UnsupportedError
 from graph_builder.ir.model import Model
-from graph_builder.ir.node import Node
 from graph_builder.run import isolation
 from graph_builder.run.extended_dtypes import ExtendedDtypeAdapter
 from graph_builder.run.worker import open_session
-from graph_builder.schemas import is_defined_by_user
 from graph_builder.serde import in_memory, saver
+from graph_builder.targets.onnxruntime import check_version
+from graph_builder.targets.target import Target
 
 _IN_MEMORY = 2**29  # larger weights reach the runtime through a file
 # A file and a line, and after them perhaps a function's signature, with its template arguments.
@@ -43,13 +42,23 @@ def has_onnxruntime() -> bool:
     return _onnxruntime() is not None
 
 
+def check_installed(target: Target) -> None:
+    """Raises unless the installed onnxruntime is one of the releases that the target stands for."""
+    check_version(target, getattr(_onnxruntime(), "__version__", None))
+
+
+class LoadError(RunError):
+    """The runtime is there, and does not load the model."""
+
+
 class Runtime:
     """Loads a model once, and runs it on any number of feeds. Whatever the runtime raises becomes a `RunError`.
 
     `settings` are onnxruntime's session options and, where the name has a dot, its configuration entries. `optimized`
-    asks for the default session, which users open, and the model then gets the `workarounds` that export applies.
+    asks for the default session, which users open, and the model then gets the workarounds that export applies.
     Without it, graph optimizations are off. `save` writes the file to load, in the caller's own way. An `isolated`
-    model is loaded for each call, with no settings, in another process, so that a crash is only an error.
+    model is loaded for each call, with no settings, in another process, so that a crash is only an error. Unless it
+    `legalizes`, the nodes stay as they are. So they do with a `target`, which names the runtime.
     """
 
     def __init__(
@@ -59,35 +68,41 @@ class Runtime:
         optimized: bool = False,
         save: Callable[[Model], Path] | None = None,
         isolated: bool = False,
-        workarounds: bool = True,
+        legalizes: bool = True,
+        target: Target | None = None,
     ) -> None:
         if not all(tensor.is_readable for tensor in model.tensors()):
             raise RunError("the weights are in an external file. Give gb.load the model's path, not its proto.")
-        model = _without_users_operators(without_composites(model))
-        model = with_workarounds(model) if optimized and workarounds else model
-        onnxruntime = _onnxruntime()
+        onnxruntime = None if target and target.open else _onnxruntime()
+        model = runnable(model, workarounds=optimized) if legalizes and target is None else _with_standard_nodes(model)
         if (save or "enable_profiling" in (settings or {})) and not onnxruntime:
             raise RunError("measuring a model on feeds needs onnxruntime: pip install onnxruntime.")
-        self._name = "onnxruntime" if onnxruntime else "the reference evaluator"
+        if target and not target.open:
+            check_installed(target)
+        opens = target.open if target else None
+        self._name = target.name if target and opens else "onnxruntime" if onnxruntime else "the reference evaluator"
         self._adapter = ExtendedDtypeAdapter()
-        model = self._adapter.fitted(model)
+        model = model if opens else self._adapter.fitted(model)
         with ExitStack() as files:
             source: Any = None
             if save:
                 source = str(save(model))
-            elif onnxruntime and in_memory.weight_bytes(model) > _IN_MEMORY:
+            elif (onnxruntime or opens) and in_memory.weight_bytes(model) > _IN_MEMORY:
                 folder = files.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
                 saver.save_model(model, source := str(Path(folder, "model.onnx")), external_data=True)
             else:
-                source = in_memory.to_proto(model).SerializeToString() if onnxruntime else in_memory.to_proto(model)
+                source = in_memory.to_proto(model)
+                source = source.SerializeToString() if onnxruntime or opens else source
             self._isolated = partial(isolation.run, source, optimized) if isolated and onnxruntime else None
             if self._isolated:
                 weakref.finalize(self, files.pop_all().close)
                 return
             try:
-                self._evaluator = _load(onnxruntime, source, settings or {}, optimized)
+                self._evaluator: Any = opens(source) if opens else _load(onnxruntime, source, settings or {}, optimized)
+            except RunError:
+                raise
             except Exception as error:
-                raise RunError(f"{self._name} cannot load the model: {_reason(error)}") from None
+                raise LoadError(f"{self._name} cannot load the model: {_reason(error)}") from None
 
     def run(self, feeds: Mapping[str, Any]) -> list[Any]:
         (results,) = self.run_each([feeds])
@@ -117,18 +132,20 @@ class Runtime:
         return Path(self._evaluator.end_profiling())
 
 
-def _without_users_operators(model: Model) -> Model:
-    """Expands users' operators into their bodies, since no runtime has kernels for them."""
+def runnable(model: Model, workarounds: bool) -> Model:
+    """The model with the nodes that export would write for the installed onnxruntime."""
+    model = _with_standard_nodes(model)
+    legalization = NodeLegalization(None, workarounds)
+    model = legalization(model) if has_onnxruntime() else model
+    legalization.raise_errors()
+    return model
 
-    def is_users(node: Node) -> bool:
-        return bool(node.domain) and is_defined_by_user(node.domain, node.op_type) and not model.callee(node)
 
-    if not any(map(is_users, model.nodes())):
-        return model
-    expanded = model.clone()
-    for node, error in expand(expanded, is_users).items():
-        raise RunError(f"{node.label} cannot run: {reason_of(error)}")
-    return expanded
+def _with_standard_nodes(model: Model) -> Model:
+    try:
+        return without_users_operators(without_composites(model))
+    except UnsupportedError as error:
+        raise RunError(str(error)) from None
 
 
 def _load(onnxruntime: Any, source: Any, settings: Mapping[str, Any], optimized: bool) -> Any:

@@ -13,7 +13,6 @@ from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var
 from graph_builder.numpy.common.promotion import as_var, common_dtype, select
 from graph_builder.numpy.common.static_types import Operand, op, xp
-from graph_builder.numpy.mathematics.elementary import with_kernel
 from graph_builder.numpy.ufuncs.type_resolution import register_ufuncs
 from graph_builder.ops.composite import gamma
 from graph_builder.ops.composite.definition import constant
@@ -21,7 +20,7 @@ from graph_builder.ops.composite.elementary import Entropy, LogSigmoid, Override
 from graph_builder.ops.composite.error_functions import Erfc, ErfInv
 from graph_builder.ops.composite.gamma import IncompleteBeta, IncompleteGamma, StudentT, shares
 from graph_builder.ops.composite.matrices import sign_of
-from graph_builder.ops.special_functions import erf, horner, smooth
+from graph_builder.ops.special_functions import horner, smooth
 
 _ROOT_2, _ROOT_PI = math.sqrt(2), math.sqrt(math.pi)
 
@@ -240,10 +239,10 @@ _OF_DISTRIBUTIONS: dict[str, Callable[..., Var]] = {
     "_nbinom_sf": lambda k, n, p: IncompleteBeta(n, k + 1, p, 1 - p, upper=1),
 }
 _IN_OWN_TYPE: dict[str, Callable[..., Var]] = {
-    "erf": with_kernel("Erf", functools.partial(erf, op)),
+    "erf": op.Erf,
     "erfc": Erfc,
     "ndtr": lambda x: Erfc(x * -math.sqrt(0.5)) / 2,
-    "expit": with_kernel("Sigmoid"),
+    "expit": op.Sigmoid,
     "log_expit": LogSigmoid,
 }
 NAMES = (*_FUNCTIONS, *_IN_OWN_TYPE, "cbrt", "exp2", "i0", "sinc")

@@ -3,6 +3,7 @@
 A release goes by its minor version here. One table serves them all: each kernel has the targets that it holds for.
 """
 
+from graph_builder.errors import RunError
 from graph_builder.targets.kernels import KernelTable, read_table
 from graph_builder.targets.target import Target
 
@@ -18,8 +19,22 @@ def names() -> list[str]:
 
 
 def target(name: str) -> Target:
-    release = _NEWEST if name == "onnxruntime" else int(name.rpartition(".")[2])
+    release = _release(name)
     return Target(name, (_table(release),), faults_since(release))
+
+
+def _release(name: str) -> int:
+    return _NEWEST if name == "onnxruntime" else int(name.rpartition(".")[2])
+
+
+def check_version(target: Target, version: str | None) -> None:
+    """Raises unless the installed version, if there is one, is among those that the target stands for."""
+    release = _release(target.name)
+    if not version or [int(part) for part in version.split(".")[:2]] < [1, release]:
+        found = f"{version} is installed" if version else "it is not installed"
+        raise RunError(
+            f"this target needs onnxruntime 1.{release}, and {found}: pip install 'onnxruntime>=1.{release}'."
+        )
 
 
 def faults_since(release: int) -> frozenset[str]:

@@ -23,7 +23,15 @@ def names() -> list[str]:
 
 
 def target(name: str) -> Target:
-    return Target(name, (load_table("openvino"),), FAULTS, open=Session, expands_functions=False, int8="qdq")
+    return Target(
+        name,
+        (load_table("openvino"),),
+        FAULTS,
+        open=Session,
+        expands_functions=False,
+        float64_as_float32=True,
+        int8="qdq",
+    )
 
 
 class Session:

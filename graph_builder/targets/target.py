@@ -10,6 +10,8 @@ from onnx import FunctionProto, TensorProto
 from graph_builder.schemas import Schema, find_schema
 from graph_builder.targets.kernels import KernelTable
 
+OLDEST_OPSET = 7  # the oldest that onnxruntime loads
+
 
 class Session(Protocol):
     """A model that a runtime has loaded."""
@@ -27,6 +29,8 @@ class Target:
     # onnxruntime, which `run.Runtime` opens.
     open: Callable[[str | bytes], Session] | None = None
     expands_functions: bool = True  # whether it runs an operator that it has no kernel for as onnx's function body
+    float64_as_float32: bool = False  # whether it takes float64, and computes it in float32
+    preferred_opset: int = 23  # the one to optimize at, unless it is too new for the runtime
     int8: Literal["dynamic", "qdq"] = "dynamic"  # the form in which it runs matrix multiplications of int8 fast
 
     @cached_property
@@ -39,6 +43,11 @@ class Target:
         shared = [domain for domain in self.tables[0].opsets if all(domain in each.opsets for each in self.tables)]
         return {domain: min(table.opsets[domain] for table in self.tables) for domain in shared}
 
+    @cached_property
+    def unknown_types(self) -> frozenset[int]:
+        """The element types that no value may have."""
+        return frozenset(each for table in self.tables for each in table.unknown_types)
+
     def has_kernel(self, schema: Schema, types: Mapping[str, int]) -> bool:
         """Whether there is a kernel for a version of an operator, with these element types for its type variables."""
         # Runtimes compute in float32 what they cannot in float16.
@@ -47,6 +56,9 @@ class Target:
 
     def refused_attributes(self, schema: Schema, attrs: Mapping[str, Any]) -> dict[str, Any] | None:
         return next(filter(None, (table.refused_attributes(schema, attrs) for table in self.tables)), None)
+
+    def refuses_some_attributes(self, schema: Schema) -> bool:
+        return any(f"{schema.domain}:{schema.name}" in table.refused for table in self.tables)
 
     def runs_as_function(self, schema: Schema, opset: int) -> bool:
         return self.expands_functions and _has_current_body(schema, opset)

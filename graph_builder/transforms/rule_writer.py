@@ -1,34 +1,21 @@
-"""The `Writer` of the transforms. Its calls are legalized as calls by Var are, and also run on empty tensors."""
+"""The `Writer` of the transforms. Its calls also run on empty tensors."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from graph_builder.dims import Size
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.opsets.op_writer import EmitterWriter
-from graph_builder.errors import UnsupportedError
-from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.transforms.empty_tensors import PendingCall, Write, write_for_any_size
 
 
 class RuleWriter(EmitterWriter):
-    """A call that legalization refuses is written as its decomposition, if it has one."""
-
-    def __init__(self, emitter: Emitter, decompose: Callable[[Node], Sequence[Value | None] | None]) -> None:
+    def __init__(self, emitter: Emitter) -> None:
         super().__init__(emitter)
         self.positive: list[Size | None] = []  # the sizes that the branches around the cursor have found to be above 0
-        self._emitter, self._decompose = emitter, decompose
-
-    @contextmanager
-    def legalizing(self, is_on: bool = True) -> Iterator[None]:
-        was_on, self.emitter.legalizes = self.emitter.legalizes, is_on
-        try:
-            yield
-        finally:
-            self.emitter.legalizes = was_on
+        self._emitter = emitter
 
     def call(
         self, domain: str, op_type: str, operands: Sequence[Any], keywords: dict[str, Any], outputs: int | None = None
@@ -36,15 +23,8 @@ class RuleWriter(EmitterWriter):
         write = partial(super().call, domain, op_type, outputs=outputs)
         if domain or "body" in keywords:
             return write(operands, keywords)
-        try:
-            with self.emitter.atomic(), self.legalizing():
-                return self.for_any_size(op_type, operands, keywords, write)
-        except UnsupportedError:
-            with self.legalizing(False):
-                node = write(operands, keywords)[0].producer
-            if node is None or node.op_type != op_type or not (results := self._decompose(node)):
-                raise
-            return list(filter(None, results))
+        with self.emitter.atomic():
+            return self.for_any_size(op_type, operands, keywords, write)
 
     def for_any_size(
         self, op_type: str, operands: Sequence[Any], keywords: dict[str, Any], write: Write

@@ -34,7 +34,7 @@ class TransformBuilder:
 
     def __init__(self, emitter: Emitter) -> None:
         self.emitter = emitter
-        self._writer = RuleWriter(emitter, lambda node: self.decomposed(node, node.inputs))
+        self._writer = RuleWriter(emitter)
         self.op = Operators(self._writer)
 
     def arguments(self, node: Node) -> dict[str, Any] | None:
@@ -65,8 +65,7 @@ class TransformBuilder:
 
     def body(self, call: Call) -> list[Operand] | None:
         """Writes the body of a call's operator. None if it has none."""
-        with self._writer.legalizing():
-            results = write_body(self.emitter, call)
+        results = write_body(self.emitter, call)
         return None if results is None else list(map(self.op.wrap, results))
 
     def can_compute(self, sizes: Sequence[object] | None) -> bool:

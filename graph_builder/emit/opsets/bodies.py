@@ -35,16 +35,21 @@ def write_body(emitter: IRBuilder, call: Call) -> Sequence[Value] | None:
     """
     if any(isinstance(value, AttributeRef) for value in call.attrs.values()):
         return None  # a body depends on the values of its attributes, and the function's caller may give none
-    needed = 1 + max((index for index, value in enumerate(call.outputs) if value.is_needed()), default=0)
     for write in (_registered_body, _function_body):
         with emitter.atomic() as mark:
             results = write(emitter, replace(call, attrs=dict(call.attrs), writer=call.writer or writer_for(emitter)))
-        if results is not None and len(results) >= (needed if call.outputs else call.count):
+        if results is not None and len(results) >= needed_outputs(call):
             emitter.prune(mark, results[: call.count])
             emitter.expansions += 1
             return results[: call.count]
         emitter.rollback(mark)
     return None
+
+
+def needed_outputs(call: Call) -> int:
+    """How many results a form of the call must give: up to the last that is read."""
+    read = (index for index, value in enumerate(call.outputs) if value.is_needed())
+    return 1 + max(read, default=0) if call.outputs else call.count
 
 
 def state_types(emitter: IRBuilder, call: Call, results: Sequence[Value], types: Sequence[Type | None]) -> None:

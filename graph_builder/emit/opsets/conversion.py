@@ -7,11 +7,9 @@ from collections.abc import Sequence
 
 from onnx import AttributeProto
 
-from graph_builder import targets
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.error_context import reason_of
 from graph_builder.emit.opsets.bodies import state_types, write_body
-from graph_builder.emit.opsets.legalization import NoKernelError
 from graph_builder.emit.opsets.op_writer import write_across, writer_for
 from graph_builder.emit.opsets.version_adapters import apply_changes, changes_between
 from graph_builder.emit.recognition import keeping_records
@@ -28,7 +26,7 @@ from graph_builder.ir.value import Value
 from graph_builder.ops import Call, Trait, operator_of
 from graph_builder.schemas import Schema, canonical_domain, find_schema, history, newest_opset, prestandard_schema
 from graph_builder.serde import ir_version
-from graph_builder.types import elem_name, without_shape
+from graph_builder.types import without_shape
 
 _OLDEST = 7
 _WITHOUT_EFFECT = ("consumed_inputs", "is_test", "output_sequence")  # attributes of the first opsets
@@ -50,22 +48,19 @@ def standard_opset(opsets: dict[str, int]) -> int | None:
     return opsets.get("") or opsets.get("ai.onnx")
 
 
-def convert_opset(model: Model, opset: int) -> list[str]:
-    """Changes the model in place. If this raises, the model is half converted.
-
-    Returns the operators that onnxruntime has no kernel for after the conversion, although it ran the original nodes.
-    """
+def convert_opset(model: Model, opset: int) -> None:
+    """Changes the model in place. If this raises, the model is half converted."""
     source = standard_opset(model.opsets) or opset
     has_calls = any(standard_opset(function.opsets) not in (None, opset) for function in model.functions.values())
     calls_were_sound = has_calls and _calls_are_sound(model)
-    unrunnable = [name for root in model.roots for name in convert_root(model, root, opset)]
+    for root in model.roots:
+        convert_root(model, root, opset)
     if calls_were_sound and not _calls_are_sound(model):
         raise OpsetError(
             f"opset {source} cannot be converted to {opset}: a function is called with types that it lacks."
         )
     if model.ir_version is not None:
-        model.ir_version = _ir_version(model, model.ir_version, is_lowered=opset < source)
-    return list(dict.fromkeys(unrunnable))
+        model.ir_version = ir_version_for(model, model.ir_version, is_lowered=opset < source)
 
 
 def _calls_are_sound(model: Model) -> bool:
@@ -75,7 +70,8 @@ def _calls_are_sound(model: Model) -> bool:
     return not inference.has_problems_in_calls
 
 
-def _ir_version(model: Model, own: int, is_lowered: bool) -> int:
+def ir_version_for(model: Model, own: int, is_lowered: bool) -> int:
+    """The IR version that follows `own` once the opset has changed. A lowered model gets the lowest that fits."""
     needed = max(ir_version.for_opsets(model.opsets_of(root)) for root in model.roots)
     if own < ir_version.FREE_INITIALIZERS:
         return own  # at version 4 the initializers among its inputs would turn from constants into defaults
@@ -102,78 +98,49 @@ def needs_constants(node: Node, source: int, opset: int) -> bool:
     return new is None or new.deprecated or len(node.inputs) > new.max_inputs or bool(changes_between(old, opset))
 
 
-def convert_root(model: Model, root: Graph, opset: int) -> list[str]:
+def convert_root(model: Model, root: Graph, opset: int) -> None:
     """Converts the main graph, or one function."""
     source = standard_opset(model.opsets_of(root))
     if source is None or source == opset:
-        return []
+        return
     check_opset(opset, min(_OLDEST, source))
     if source > newest_opset():
         raise OpsetError(f"the model has opset {source}, and this onnx knows them only up to {newest_opset()}.")
     try:
         with keeping_records(model, root):
-            return _convert_nodes(Emitter(model, root, conservative=True), opset)
+            _convert_nodes(Emitter(model, root, conservative=True), opset)
     except OpsetError as error:
         raise OpsetError(f"opset {source} cannot be converted to {opset}, because of {error}") from None
 
 
-def _convert_nodes(emitter: Emitter, opset: int) -> list[str]:
+def _convert_nodes(emitter: Emitter, opset: int) -> None:
     model, root, source = emitter.model, emitter.root, emitter.opset
     opsets = model.opsets_of(root)
     emitter.inference.run()
     opsets.update({domain: opset for domain in opsets if not canonical_domain(domain)})
     emitter.inference.forget()
-    unrunnable: list[Node] = []
     # Consumers are converted first: an input that becomes an attribute may leave its producer dead.
     for node in reversed(list(RecursiveGraphIterator(root))):
         if canonical_domain(node.domain) or model.callee(node):
             continue
         old = find_schema("", node.op_type, source) or prestandard_schema(node.op_type)
-        new = find_schema("", node.op_type, opset)
         if old is None:
             continue
-        # What onnxruntime ran must still run. A call with a kernel at both versions needs no legalization.
-        ran = _runs(node, source)
-        emitter.legalizes = ran and not (_has_kernel(node, old) and new and _has_kernel(node, new))
+        if not node.origin.converted_from:  # what ran there must still run, which legalization sees to
+            node.origin = node.origin._replace(converted_from=source)
         try:
-            try:
-                written = _convert_node(emitter, node, old, new, ran)
-            except NoKernelError:  # the user chose the opset, perhaps for another runtime
-                emitter.legalizes = False
-                written = _convert_node(emitter, node, old, new, ran)
-            unrunnable += [each for each in written if ran and not _runs(each, opset)]
+            _convert_node(emitter, node, old, find_schema("", node.op_type, opset))
         except GraphBuilderError as error:
             if node.graph is None or any(value.is_needed() for value in node.outputs):
-                raise OpsetError(f"{node.label}: {reason_of(error)}") from None
+                raise OpsetError(f"{node.label}: {reason_of(error)}{node.origin.place}") from None
             node.destroy()
     root.touch()
-    return [_described(node) for node in reversed(unrunnable) if any(value.is_needed() for value in node.outputs)]
 
 
-def _described(node: Node) -> str:
-    data = next((value.elem_type for value in (*node.inputs, *node.outputs) if value and value.elem_type), 0)
-    return f"{node.op_type} of {elem_name(data)}" if data else node.op_type
-
-
-def _elem_types(node: Node) -> tuple[list[int], list[int]]:
-    return [value.elem_type if value else 0 for value in node.inputs], [value.elem_type for value in node.outputs]
-
-
-def _runs(node: Node, opset: int) -> bool:
-    schema = find_schema(node.domain, node.op_type, opset) or prestandard_schema(node.op_type)
-    return schema is None or targets.runs_call(schema, opset, *_elem_types(node))
-
-
-def _has_kernel(node: Node, schema: Schema) -> bool:
-    return targets.has_kernel_for(schema, *_elem_types(node))
-
-
-def _convert_node(emitter: Emitter, node: Node, old: Schema, new: Schema | None, ran: bool) -> list[Node]:
-    """Converts one node, and returns the nodes that replace it."""
+def _convert_node(emitter: Emitter, node: Node, old: Schema, new: Schema | None) -> None:
     changes = changes_between(old, emitter.opset)
-    may_stay = new is not None and not changes and _stays_as_it_is(node, old, new, emitter.opset)
-    if may_stay and (not emitter.legalizes or (new is old and _runs(node, emitter.opset))):
-        return [node]
+    if new is not None and not changes and _stays_as_it_is(node, old, new):
+        return
     count = 1 + max((index for index, value in enumerate(node.outputs) if value.name), default=0)
     attrs = {name: value for name, value in node.attrs.items() if name not in _WITHOUT_EFFECT}
     elem_types = [value.elem_type for value in node.outputs]
@@ -184,9 +151,9 @@ def _convert_node(emitter: Emitter, node: Node, old: Schema, new: Schema | None,
         _check_outputs(new, node)
         if call.attrs != node.attrs:
             node.set_attrs(call.attrs)
-        return [node]
+        return
     with emitter.inserting_before(node), emitter.atomic() as mark:
-        results = _write(emitter, call, new, ran)
+        results = _write(emitter, call, new)
         emitter.prune(mark, results)
         made = emitter.made_since(mark)
         for each in made:
@@ -197,10 +164,9 @@ def _convert_node(emitter: Emitter, node: Node, old: Schema, new: Schema | None,
     if made:
         made[-1].name = node.name
     node.destroy()
-    return made
 
 
-def _write(emitter: Emitter, call: Call, new: Schema | None, ran: bool) -> Sequence[Value]:
+def _write(emitter: Emitter, call: Call, new: Schema | None) -> Sequence[Value]:
     entry = operator_of(call.schema)
     is_gone = entry.traits & Trait.EXPERIMENTAL or (
         new is not None and history("", new.name)[-1].deprecated and new.deprecated
@@ -211,13 +177,13 @@ def _write(emitter: Emitter, call: Call, new: Schema | None, ran: bool) -> Seque
     for name, value in call.attrs.items():
         if isinstance(value, AttributeRef) and new and entry.arguments.synonyms.get(name, name) in new.positions:
             call.attrs[name] = _as_input(emitter, value)
-    return write_across(emitter, call, for_runtime=ran)
+    return write_across(emitter, call)
 
 
-def _stays_as_it_is(node: Node, old: Schema, new: Schema, opset: int) -> bool:
+def _stays_as_it_is(node: Node, old: Schema, new: Schema) -> bool:
     """Whether the node is valid as it is at the new version, given that the operator's meaning did not change."""
     entry = operator_of(old)
-    if entry.traits & Trait.EXPERIMENTAL or (entry.body and targets.has_stale_function(new, opset)):
+    if entry.traits & Trait.EXPERIMENTAL:
         return False
     if new is old:
         return True

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from graph_builder import targets
 from graph_builder.emit.ir_builder import IRBuilder
 from graph_builder.emit.opsets.bodies import state_types, write_body
 from graph_builder.emit.opsets.op_writer import typed_call
@@ -11,7 +10,6 @@ from graph_builder.emit.opsets.versions import FIRST_LOWERED, version_taking
 from graph_builder.emit.signature import Arguments, check_choices, check_complete, fit
 from graph_builder.errors import OpsetError
 from graph_builder.ir.value import Value
-from graph_builder.ops.registry import operator_of
 from graph_builder.schemas import Schema, history
 
 
@@ -21,9 +19,6 @@ def lower(emitter: IRBuilder, schema: Schema, arguments: Arguments, count: int) 
     may_lower = not schema.domain and (opset >= FIRST_LOWERED or emitter.lowers_at_any_opset)
     check_choices(schema, arguments.attrs, opset)
     if schema.since <= opset and not arguments.newer:
-        if may_lower and operator_of(schema).body and count == 1 and targets.has_stale_function(schema, opset):
-            emitter.legalized += 1
-            return _expanded(emitter, schema, arguments, count)
         return None
     keywords = arguments.attrs | arguments.newer
     found = version_taking(history(schema.domain, schema.name), opset + 1, arguments.operands, keywords)

@@ -5,7 +5,7 @@ from typing import Any
 
 from graph_builder.emit.ir_builder import IRBuilder
 from graph_builder.emit.literals import input_values
-from graph_builder.emit.opsets.upcast import widening_for, write_widened
+from graph_builder.emit.opsets.upcast import widening_for, write_in_type
 from graph_builder.emit.opsets.version_adapters import apply_changes, changes_between
 from graph_builder.emit.opsets.versions import FIRST_LOWERED, version_taking
 from graph_builder.emit.signature import Arguments, check_complete, output_count
@@ -76,12 +76,12 @@ def elem_types_of(facts: Sequence[Fact], count: int) -> list[int]:
     return known + [0] * (count - len(known))
 
 
-def write_across(emitter: IRBuilder, call: Call, for_runtime: bool = True) -> Sequence[Value]:
-    """Writes a call of any version at the model's opset. `for_runtime` allows casts to a type that has a kernel."""
+def write_across(emitter: IRBuilder, call: Call) -> Sequence[Value]:
+    """Writes a call of any version at the model's opset."""
     schema = call.schema
     call.attrs = _implied_attributes(schema, emitter.inference.schema(schema.domain, schema.name)) | call.attrs
     results = apply_changes(call, changes_between(schema, emitter.inference.opset(schema.domain)))
-    return results or _write(emitter, schema.domain, call.schema.name, call.inputs, call.attrs, call.count, for_runtime)
+    return results or _write(emitter, schema.domain, call.schema.name, call.inputs, call.attrs, call.count)
 
 
 def _implied_attributes(source: Schema, target: Schema | None) -> dict[str, object]:
@@ -100,15 +100,14 @@ def _write(
     operands: Sequence[Any],
     keywords: dict[str, Any],
     count: int | None,
-    for_runtime: bool = True,
 ) -> Sequence[Value]:
     schema = emitter.inference.schema(domain, op_type) or next(iter(history(domain, op_type)), None)
-    widening = None if schema is None else widening_for(schema, emitter.opset, operands, for_runtime)
+    widening = None if schema is None else widening_for(schema, operands)
     was_allowed, emitter.lowers_at_any_opset = emitter.lowers_at_any_opset, True
     try:
         if schema is None or widening is None:
             return emitter.call(domain, op_type, operands, keywords, count)
         with emitter.atomic():
-            return write_widened(emitter, schema, widening, operands, keywords, count)
+            return write_in_type(emitter, schema, widening, operands, keywords, count)
     finally:
         emitter.lowers_at_any_opset = was_allowed

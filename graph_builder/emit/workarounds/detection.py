@@ -13,16 +13,17 @@ Find: TypeAlias = Callable[..., Edit | None]
 _ANY = "*"  # a wildcard for a producer that may be removed as a no-op
 
 
-class _Workaround(NamedTuple):
+class Workaround(NamedTuple):
     find: Find
     inputs: int
     after: tuple[str, ...]
     small: bool
     domain: str
     fault: str
+    is_certain: bool
 
 
-_WORKAROUNDS: dict[str, list[_Workaround]] = {}
+_WORKAROUNDS: dict[str, list[Workaround]] = {}
 
 
 def works_around(
@@ -32,18 +33,21 @@ def works_around(
     small: bool = False,
     domain: str = "",
     fault: str = "onnxruntime's rewrites",
+    is_certain: bool = False,
 ) -> Callable[[Find], Find]:
     """Registers a workaround, for the targets that have this `fault`.
 
     `find(node, flow, *inputs)` returns an edit or None, and must not match again after that edit.
 
     It is called only if one of the first two inputs comes from an operator in `after`, and with `small`, only if one of
-    them has at most one element.
+    them has at most one element. A pattern that `is_certain` goes wrong on any feeds, and fails `check --target`.
     """
 
     def register(find: Find) -> Find:
         for op_type in op_types:
-            _WORKAROUNDS.setdefault(op_type, []).append(_Workaround(find, inputs, after, small, domain, fault))
+            _WORKAROUNDS.setdefault(op_type, []).append(
+                Workaround(find, inputs, after, small, domain, fault, is_certain)
+            )
         return find
 
     return register
@@ -52,7 +56,7 @@ def works_around(
 @cache
 def _candidates(
     faults: frozenset[str], domain: str, op_type: str, first: str, second: str, has_small: bool
-) -> list[_Workaround]:
+) -> list[Workaround]:
     return [
         each
         for each in _WORKAROUNDS[op_type]
@@ -63,7 +67,7 @@ def _candidates(
     ]
 
 
-def find_edits(model: Model, faults: frozenset[str]) -> list[tuple[Node, Edit]]:
+def find_edits(model: Model, faults: frozenset[str]) -> list[tuple[Node, Edit, Workaround]]:
     """The edits that the main graph and its subgraphs need."""
     flow, edits, graphs = Dataflow(model), [], [model.graph]
     no_ops: set[Node] = set()
@@ -84,8 +88,12 @@ def find_edits(model: Model, faults: frozenset[str]) -> list[tuple[Node, Edit]]:
                 no_ops.add(node)
             first = "" if p is None else _ANY if p in no_ops else p._op_type
             second = "" if q is None else _ANY if q in no_ops else q._op_type
-            for find, count, _, _, _, _ in _candidates(faults, node._domain, op_type, first, second, has_small):
-                if edit := find(node, flow, a) if count == 1 else len(inputs) > 1 and find(node, flow, a, b):
-                    edits.append((node, edit))
+            for each in _candidates(faults, node._domain, op_type, first, second, has_small):
+                if (
+                    edit := each.find(node, flow, a)
+                    if each.inputs == 1
+                    else len(inputs) > 1 and each.find(node, flow, a, b)
+                ):
+                    edits.append((node, edit, each))
                     break
     return edits

@@ -3,6 +3,10 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
+from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.expansion import replace_node, written_body
+from graph_builder.emit.opsets.op_writer import EmitterWriter
+from graph_builder.errors import UnsupportedError
 from graph_builder.ir.node import Node
 from graph_builder.ir.splice import remove_if_unused, substitute
 from graph_builder.ir.value import Value
@@ -60,6 +64,21 @@ def replacement(write: Callable[..., Operand | list[Operand]]) -> Edit:
             each.name = node.name
         substitute(node.outputs, results, made)
         node.destroy()
+
+    return edit
+
+
+def expansion(op: Operators, node: Node) -> None:
+    """An edit that replaces the node with its operator's body."""
+    assert isinstance(op.writer, EmitterWriter) and isinstance(op.writer.emitter, Emitter)
+    replace_node(op.writer.emitter, node, written_body)
+
+
+def refusal(reason: str) -> Edit:
+    """For a pattern that has no form which the runtime gets right. The reason is a sentence."""
+
+    def edit(op: Operators, node: Node) -> None:
+        raise UnsupportedError(reason)
 
     return edit
 

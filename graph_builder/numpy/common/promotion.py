@@ -1,6 +1,7 @@
-"""NumPy's rules for the type of a result, and the casts to the types that runtimes have kernels for."""
+"""NumPy's rules for the type of a result, and the casts to the types that operators take."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,8 @@ from graph_builder.dsl.var import ComplexOperandError, Var, dtype_of, emitter_of
 from graph_builder.emit.literals import as_array, is_symbolic
 from graph_builder.errors import DTypeError
 from graph_builder.numpy.common.static_types import AnyDType, Operand, op, xp
-from graph_builder.targets import has_kernel
+from graph_builder.schemas import find_schema
 from graph_builder.types import DTYPES, DType, elem_type_of
-
-_FLOAT = elem_type_of(np.float32)
-# Kernels that onnxruntime 1.23 lacks, and that a wider type replaces at little cost.
-_NEWER_KERNELS = {"TopK": (np.int8, np.uint8, np.int16), "Trilu": (np.int32,), "Where": (np.int8, np.uint32)}
 
 
 def is_weak(item: object) -> bool:
@@ -101,18 +98,19 @@ def fits_int32(x: Var) -> bool:
     return source is not None and source.elem_type in DTYPES and np.can_cast(DTYPES[source.elem_type], np.int32)
 
 
-def runs_on(op_type: str, x: Var) -> bool:
-    """Whether onnxruntime has a kernel for this op on the type of `x`, at the builder's opset."""
-    return x.dtype not in _NEWER_KERNELS.get(op_type, ()) and has_kernel(op_type, emitter_of(x).opset, x.elem_type)
-
-
 def widened(op_type: str, x: Var) -> Var:
-    """Upcasts integers to a type that the op has a kernel for. Casting the result back restores the wraparound."""
+    """Upcasts integers that the op does not take at the builder's opset. Casting back restores the wraparound."""
     dtype = dtype_of(x)
-    if dtype.kind not in "biu" or dtype == np.int64 or runs_on(op_type, x):
+    if dtype.kind not in "biu" or dtype == np.int64 or _takes(op_type, emitter_of(x).opset, x.elem_type):
         return x
-    fits = np.can_cast(dtype, np.int32) and np.int32 not in _NEWER_KERNELS.get(op_type, ())
-    return x.astype(np.int32 if fits else np.int64)
+    return x.astype(np.int32 if np.can_cast(dtype, np.int32) else np.int64)
+
+
+@cache
+def _takes(op_type: str, opset: int, elem_type: int) -> bool:
+    schema = find_schema("", op_type, opset)
+    formals = schema.inputs if schema else ()
+    return elem_type in next((formal.elem_types for formal in formals if len(formal.elem_types) > 1), ())
 
 
 def orderable(op_type: str, x: Var) -> Var:
@@ -125,17 +123,15 @@ def restored(x: Var, dtype: AnyDType) -> Var:
 
 
 def compute(op_type: str, x: Var, *others: Var, **attributes: object) -> Var:
-    """Emits an op whose operands and result have one type, with casts around it if that type has no kernel."""
+    """Emits an op whose operands and result have one type, with casts around it if it does not take that type."""
     wide = [widened(op_type, each) for each in (x, *others)]
-    if x.dtype == np.float64 and not runs_on(op_type, x) and has_kernel(op_type, emitter_of(x).opset, _FLOAT):
-        wide = [each.astype(np.float32) for each in wide]
     result: Var = getattr(op, op_type)(*wide, **attributes)
     return result if wide[0] is x else result.astype(x.dtype)
 
 
 def select(condition: Var, a: Operand, b: Operand) -> Var:
     a, b = promoted(condition, [a, b])
-    return op.Where(condition, widened("Where", a), widened("Where", b)).astype(a.dtype)
+    return op.Where(condition, a, b)
 
 
 def is_integral(x: Var) -> bool:

@@ -27,7 +27,11 @@ def reduced_axes(x: Var, axis: Axes) -> list[int]:
 
 def reduce_axes(op_type: str, x: Var, axis: Axes, keepdims: bool) -> Var:
     axes = None if axis is None and x.shape is None else reduced_axes(x, axis)
-    return x if axes == [] else compute(op_type, x, axes=axes, keepdims=int(keepdims))
+    if axes == []:
+        return x
+    is_unsigned_total = x.dtype.kind == "u" and op_type in ("ReduceSum", "ReduceProd")  # which wraps as int64 does
+    wide = x.astype(np.int64) if is_unsigned_total else x
+    return compute(op_type, wide, axes=axes, keepdims=int(keepdims)).astype(x.dtype)
 
 
 def reduce_exactly(op_type: str, x: Var, axis: Axes, keepdims: bool) -> Var:

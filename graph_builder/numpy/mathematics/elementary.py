@@ -1,7 +1,4 @@
-"""Trigonometric and hyperbolic functions, exponentials, logarithms and roots. Kernels get operands of one float type.
-
-Where onnxruntime has only a float32 kernel, the float64 function is built from those that it does have in float64.
-"""
+"""Trigonometric and hyperbolic functions, exponentials, logarithms and roots, of operands of one float type."""
 
 import math
 from collections.abc import Callable
@@ -11,19 +8,11 @@ import numpy as np
 
 from graph_builder.dsl.var import Var
 from graph_builder.numpy.common.arguments import along, axis_of
-from graph_builder.numpy.common.promotion import compute, runs_on, select
+from graph_builder.numpy.common.promotion import select
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Number, op, xp
 from graph_builder.numpy.ufuncs.type_resolution import register_ufuncs
-from graph_builder.ops.composite.elementary import Arcsine, Atan2, Cbrt, Hypot, LogAddExp
-from graph_builder.ops.composite.matrices import sign_of
-
-
-def with_kernel(op_type: str, in_double: Callable[[Var], Var] | None = None) -> Callable[[Var], Var]:
-    def kernel(x: Var) -> Var:
-        return in_double(x) if in_double and x.dtype == np.float64 and not runs_on(op_type, x) else compute(op_type, x)
-
-    return kernel
+from graph_builder.ops.composite.elementary import Atan2, Cbrt, Hypot, LogAddExp
 
 
 def _log1p(x: Var) -> Var:
@@ -37,31 +26,9 @@ def _expm1(x: Var) -> Var:
     return u - 1 + select(abs(x) < 0.5, u * (x - op.Log(u)), 0)
 
 
-def _arctan_in_double(x: Var) -> Var:
-    """The float32 result, refined by adding the tangent of its error."""
-    x = op.Min(op.Max(x, -1e30), 1e30)
-    guess = op.Atan(x.astype(np.float32)).astype(np.float64)
-    cos, sin = op.Sin(guess + math.pi / 2), op.Sin(guess)  # onnxruntime 1.23 has no Cos of float64
-    return guess + (x * cos - sin) / (cos + x * sin)
-
-
-def _arcsinh_in_double(x: Var) -> Var:
-    sign = sign_of(x)  # with Abs and Sign, the gradient at 0 would be 0
-    size = x * sign
-    return sign * select(size > 1e150, op.Log(size) + math.log(2), _log1p(size + x * x / (1 + op.Sqrt(1 + x * x))))
-
-
 _KERNELS: dict[str, Callable[..., Var]] = {
-    **{name: with_kernel(name.title()) for name in ("sqrt", "exp", "log", "sin", "cos", "tanh")},
-    "tan": with_kernel("Tan", lambda x: op.Sin(x) / op.Cos(x)),
-    "arctan": with_kernel("Atan", _arctan_in_double),
-    "arcsin": with_kernel("Asin", partial(Arcsine, complement=0)),
-    "arccos": with_kernel("Acos", partial(Arcsine, complement=1)),
-    "sinh": with_kernel("Sinh", lambda x: (_expm1(x) - _expm1(-x)) / 2),
-    "cosh": with_kernel("Cosh", lambda x: (op.Exp(x) + op.Exp(-x)) / 2),
-    "arcsinh": with_kernel("Asinh", _arcsinh_in_double),
-    "arccosh": with_kernel("Acosh", lambda x: op.Log(x + op.Sqrt(x - 1) * op.Sqrt(x + 1))),
-    "arctanh": with_kernel("Atanh", lambda x: (_log1p(x) - _log1p(-x)) / 2),
+    **{name: getattr(op, name.title()) for name in "sqrt exp log sin cos tan sinh cosh tanh".split()},
+    **{f"arc{name}": getattr(op, f"A{name}") for name in "sin cos tan sinh cosh tanh".split()},
     "log1p": _log1p,
     "expm1": _expm1,
     "exp2": lambda x: 2.0**x,

@@ -43,17 +43,6 @@ def _atan2_gradient(dy: Var, angle: Var, y: Var, x: Var) -> tuple[Var, Var]:
 
 
 @elementwise()
-def Arcsine(x: Var, *, complement: int) -> Var:
-    """Or the arccosine. It is for float64, in which the operators Asin and Acos have no kernel."""
-    return 2 * xp.arctan(op.Sqrt((1 - x) / (1 + x))) if complement else xp.arctan(x / op.Sqrt((1 - x) * (1 + x)))
-
-
-@Arcsine.gradient
-def _arcsine_gradient(dy: Var, y: Var, x: Var, *, complement: int) -> Var:
-    return (-dy if complement else dy) / op.Sqrt((1 - x) * (1 + x))
-
-
-@elementwise()
 def Cbrt(x: Var) -> Var:
     return op.Sign(x) * abs(x) ** (1 / 3)
 

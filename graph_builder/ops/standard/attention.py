@@ -35,7 +35,6 @@ from graph_builder.ops.registry import (
 from graph_builder.ops.tensor_ops import full, move_axis, spread, swap_last, wide
 from graph_builder.ops.trait_rules import first_axis
 from graph_builder.ops.transform_calls import TransformCall
-from graph_builder.targets import has_kernel
 from graph_builder.types import DTYPES, Shape, is_float
 
 _MASKED_SCORES = 2  # of `qk_matmul_output_mode`
@@ -77,7 +76,7 @@ def rotary_embedding(call: Call) -> Fact:
 
 
 @legalizes("RotaryEmbedding")
-def legalize_rotary_embedding(call: Call) -> bool:
+def legalize_rotary_embedding(call: Call, has_kernel: bool) -> bool:
     """The kernel broadcasts neither the tables nor the positions, and wants a table as long as the sequence."""
     x, tables = call.input(), ("cos_cache", "sin_cache")
     if call.attr("rotary_embedding_dim") and not call.attr("num_heads"):  # which onnxruntime 1.23 then asks for
@@ -162,7 +161,8 @@ def _covers_the_keys(call: Call) -> bool:
 
 
 def _runs_as_a_kernel(call: Call, opset: int) -> bool:
-    return has_kernel("Attention", opset, call.input_type(0))
+    """Whether the call means what onnxruntime's kernel computes, which differs from the body in its masks."""
+    return 23 <= opset < 25 and call.input_type(0) in (TensorProto.FLOAT, TensorProto.FLOAT16)
 
 
 @changed_at(23, "Attention")
@@ -196,7 +196,7 @@ def attention_edge_cases(call: Call) -> Results:
     return full(call.op, _result_shape(call), 0, call.input_type(0))
 
 
-@decomposes("Attention")
+@decomposes("Attention", needs_transform=True)
 def body_with_the_kernels_mask(call: TransformCall) -> Results:
     """The kernel gives zeros for a query whose mask is the lowest float throughout, as the body does for -inf."""
     mask = call.optional("attn_mask")
@@ -219,13 +219,13 @@ def _groups_heads(call: Call) -> bool:
 
 
 @legalizes("Attention")
-def legalize_attention(call: Call) -> bool:
+def legalize_attention(call: Call, has_kernel: bool) -> bool:
     """The kernel refuses empty tensors, and does not broadcast the last two axes of a mask.
 
     In onnxruntime 1.23 it also caps the mask with the scores, reports other scores, and keeps no cache without a past.
     """
     mask, q = call.optional("attn_mask"), call.input()
-    if not _runs_as_a_kernel(call, call.schema.since):
+    if not has_kernel:
         return mask is None or mask.value.shape != ()
     if any(known_in(0, call.input(name).value.shape or ()) for name in "QKV"):
         return False
@@ -277,7 +277,7 @@ def rotary_batch(call: Call) -> Iterator[BatchAxis]:
     yield BatchAxis([0, None, None, 0] if call.operand("position_ids") else [0, 0, 0], [0])
 
 
-@decomposes("LinearAttention")
+@decomposes("LinearAttention", needs_transform=True)
 def token_by_token(call: TransformCall) -> Results:
     op, (batch, length, _), key_heads = call.op, call.shape(), call.attr("kv_num_heads")
     heads, query_heads = call.attr("v_num_heads") or key_heads, call.attr("q_num_heads")

@@ -25,7 +25,7 @@ from graph_builder.ops.trait_rules import batch_axes_at
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.types import Array
 
-declare(Trait.KEEPS_ROUNDING | Trait.GROWS, "CumSum")
+declare(Trait.KEEPS_ROUNDING | Trait.GROWS | Trait.WIDENS | Trait.WRAPS | Trait.IGNORES_SIGNEDNESS, "CumSum")
 
 
 @infers("CumSum", "CumProd")

@@ -14,9 +14,21 @@ from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.ops.axes import Sizes, broadcast_shapes, same_size
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.operands import Operand
-from graph_builder.ops.registry import BatchAxis, Results, batch_axes_of, batching_of, costs, gradient_of, infers
+from graph_builder.ops.registry import (
+    BatchAxis,
+    Results,
+    Trait,
+    batch_axes_of,
+    batching_of,
+    costs,
+    declare,
+    gradient_of,
+    infers,
+)
 from graph_builder.ops.tensor_ops import iota, only_where, spread, sum_to
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
+
+declare(Trait.WIDENS | Trait.WRAPS | Trait.IGNORES_SIGNEDNESS, "Einsum")
 
 
 @infers("Einsum")

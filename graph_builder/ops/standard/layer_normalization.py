@@ -52,7 +52,7 @@ def layer_normalization(call: Call) -> list[Fact]:
 
 
 @legalizes("LayerNormalization", "RMSNormalization")
-def one_weight_for_each_element(call: Call) -> bool:
+def one_weight_for_each_element(call: Call, has_kernel: bool) -> bool:
     """onnxruntime 1.23 broadcasts neither the scale nor the bias, and normalizes no fewer than two elements."""
     try:
         normalized = call.shape()[call.attr("axis") :]

@@ -28,7 +28,6 @@ from graph_builder.ops.registry import (
 from graph_builder.ops.size_arguments import check_per_channel
 from graph_builder.ops.tensor_ops import along, framed, sliced, wide
 from graph_builder.ops.trait_rules import batch_axes_at, first_axis
-from graph_builder.targets import has_kernel_for
 
 declare(Trait.BOUNDED, "BatchNormalization", "GroupNormalization")
 declare(Trait.BOUNDED | Trait.GROWS, "InstanceNormalization", "MeanVarianceNormalization")
@@ -125,7 +124,7 @@ def default_axes(call: Call) -> None:
 
 
 @legalizes("MeanVarianceNormalization")
-def is_in_single_precision(call: Call) -> bool:
+def is_in_single_precision(call: Call, has_kernel: bool) -> bool:
     """For other types onnxruntime takes onnx's body, which adds an epsilon of the wrong type."""
     return call.input_type(0) in (0, TensorProto.FLOAT)
 
@@ -136,7 +135,8 @@ def mean_variance_normalization(call: Call) -> Results:
     wide = x.cast(TensorProto.FLOAT) if x.elem_type in (TensorProto.FLOAT16, TensorProto.BFLOAT16) else x
     centered = wide - op.ReduceMean(wide, axes=axes)
     deviation = op.Sqrt(op.ReduceMean(centered * centered, axes=axes))
-    if not has_kernel_for(call.schema, [x.elem_type]) or "epsilon" in call.schema.attributes:  # the kernel adds none
+    # In single precision it means what onnxruntime's kernel computes, which adds no epsilon.
+    if x.elem_type not in (TensorProto.FLOAT, TensorProto.FLOAT16) or "epsilon" in call.schema.attributes:
         deviation = deviation + float(call.attr("epsilon", 1e-9))
     return (centered / deviation).cast(x.elem_type)
 

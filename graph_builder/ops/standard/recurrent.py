@@ -58,7 +58,7 @@ def recurrent(call: Call) -> list[Fact]:
 
 
 @legalizes(*_GATES)
-def has_steps_first(call: Call) -> bool:
+def has_steps_first(call: Call, has_kernel: bool) -> bool:
     return not call.attr("layout")
 
 
@@ -190,7 +190,7 @@ def _one_direction(call: TransformCall, direction: int, activations: Sequence[Ac
     return [y, *(state if lengths is None else only_where(lengths > 0, state) for state in last)]
 
 
-@decomposes(*_GATES)
+@decomposes(*_GATES, needs_transform=True)
 def step_by_step(call: TransformCall) -> Results:
     if call.attr("layout"):
         return None

@@ -33,7 +33,6 @@ from graph_builder.ops.registry import (
 from graph_builder.ops.tensor_ops import only_where, product_of_others, spread, wide
 from graph_builder.ops.trait_rules import reduced_axes, reduction_layout
 from graph_builder.ops.transform_calls import Backward, Gradients
-from graph_builder.targets import has_kernel_for
 from graph_builder.types import Array, is_float, is_integer
 
 _KINDS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
@@ -89,10 +88,14 @@ def reduce_nothing(call: Call) -> Results:
 
 
 @body_of("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare")
-def integers_need_known_axes(call: Call) -> None:
-    """Computed axes leave only onnx's function, whose integers overflow where those of the kernel do not."""
-    if is_integer(call.input_type(0)):
+def by_a_plain_sum(call: Call) -> Results:
+    """onnx's own bodies overflow in integers where the kernels do not, and take the root of float64 in float32."""
+    op, x = call.op, call.input()
+    if is_integer(x.elem_type):
         _check_known_axes(call)
+    if call.schema.name != "ReduceL2" or x.elem_type != TensorProto.DOUBLE:
+        return None
+    return op.Sqrt(op.ReduceSum(x * x, call.optional("axes"), **call.attrs))
 
 
 def _check_known_axes(call: Call) -> None:
@@ -101,8 +104,9 @@ def _check_known_axes(call: Call) -> None:
 
 
 @legalizes("ReduceLogSumExp")
-def has_a_kernel(call: Call) -> bool:
-    return has_kernel_for(call.schema, [call.input_type(0)])
+def has_a_kernel(call: Call, has_kernel: bool) -> bool:
+    """Without one, runtimes take onnx's body, which overflows."""
+    return has_kernel
 
 
 @body_of("ReduceLogSumExp")

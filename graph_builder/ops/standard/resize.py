@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from graph_builder import dims
 from graph_builder.dims import Size, at_least
@@ -150,7 +151,7 @@ def symmetric_where_nothing_is_cut_off(call: Call) -> None:
 
 
 @legalizes("Resize")
-def without_idle_attributes(call: Call) -> bool:
+def without_idle_attributes(call: Call, has_kernel: bool) -> bool:
     if not call.operand("sizes"):
         call.attrs.pop("keep_aspect_ratio_policy", None)
     if call.attr("antialias") and call.attr("mode") == "nearest":
@@ -161,7 +162,7 @@ def without_idle_attributes(call: Call) -> bool:
 @new_at(18, "Resize")
 def resize_all_axes(call: Call) -> None:
     by_sizes = bool(call.operand("sizes"))
-    without_idle_attributes(call)
+    without_idle_attributes(call, True)
     if "axes" not in call.attrs or call.attr("keep_aspect_ratio_policy") != "stretch":
         return
     rank = len(call.shape())
@@ -275,7 +276,7 @@ def resize_gradient(call: Backward, dy: Operand) -> Gradients:
     if scales and _are_whole(scales) and how in _REPEATING:
         view = [size for own, whole in zip(call.shape(), dy.shape, strict=True) for size in (own, whole // own)]
         return [summed(dy.reshape(*view), range(1, len(view), 2), keep=False), None, None]
-    return by_positions(call, dy, extrapolation_value=None)
+    return by_positions(call, dy, numbered_in=TensorProto.INT32, extrapolation_value=None)  # no runtime resizes int64
 
 
 @decomposes("Resize", "Upsample")

@@ -10,7 +10,7 @@ from graph_builder.ops.argument_rules import renamed
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import again, axis_from_the_front, new_at, size_along
-from graph_builder.ops.registry import Results, Trait, costs, declare, gradient_of, infers
+from graph_builder.ops.registry import Results, Trait, body_of, costs, declare, gradient_of, infers
 from graph_builder.ops.standard.reductions import one_for_each_input_element
 from graph_builder.ops.tensor_ops import full_like
 from graph_builder.ops.transform_calls import Backward, Gradients
@@ -37,6 +37,18 @@ def first_from_the_end(call: Call) -> Results:
     x, axis = call.input(), call.attr("axis")
     reverse = call.op.Slice(x, [-1], [np.iinfo(np.int64).min], [axis], [-1])
     return size_along(x, axis) - 1 - again(call, reverse, select_last_index=None)
+
+
+@body_of("ArgMax", "ArgMin")
+def by_top_k(call: Call) -> Results:
+    """For integers, which have no NaN. Of equal elements, TopK takes the first."""
+    if is_float(call.input_type(0)):
+        return None
+    if call.attr("select_last_index"):
+        return first_from_the_end(call)
+    axis, largest = call.attr("axis"), int(call.schema.name == "ArgMax")
+    _, index = call.op.many("TopK", 2, call.input(), [1], axis=axis, largest=largest)
+    return index if call.attr("keepdims") else call.op.Squeeze(index, [axis])
 
 
 @infers("TopK")

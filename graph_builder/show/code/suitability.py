@@ -2,8 +2,7 @@
 
 from collections import Counter
 
-from graph_builder.emit.emitter import Emitter
-from graph_builder.emit.opsets.legalization import is_legal
+from graph_builder.emit.legalization.report import is_legal
 from graph_builder.emit.opsets.versions import FIRST_LOWERED
 from graph_builder.infer import Inference
 from graph_builder.ir.graph import Function, Graph
@@ -25,18 +24,8 @@ def model_suits_vars(inference: Inference) -> bool:
             value.elem_type or not (value.type is None or isinstance(value.type, TensorType)) for value in graph.inputs
         )
         and _nodes_suit_vars(inference.model, graph)
-        and _is_legal(inference.model)
+        and is_legal(inference.model)  # with Vars, export would rewrite or refuse the other nodes
     )
-
-
-def _is_legal(model: Model) -> bool:
-    """Whether every node is legal as it is.
-
-    With Vars, a call that onnxruntime rejects would be rewritten or refused.
-    """
-    emitter = Emitter(model.clone(), conservative=True)
-    emitter.inference.run()
-    return all(is_legal(emitter, node) for node in list(RecursiveGraphIterator(emitter.root)))
 
 
 def functions_suiting_vars(inference: Inference) -> set[Function]:

@@ -14,6 +14,7 @@ from graph_builder.types import DTYPES
 
 declare_unary("BitwiseNot", {})
 declare_broadcasting("BitwiseAnd BitwiseOr BitwiseXor BitShift", {})
+declare(Trait.WIDENS | Trait.WRAPS, "BitShift")
 declare(Trait.COMMUTATIVE, "BitwiseAnd", "BitwiseOr", "BitwiseXor")
 choices("direction", "LEFT RIGHT", "BitShift")
 

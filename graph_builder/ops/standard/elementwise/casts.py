@@ -80,7 +80,7 @@ def only_float8_saturates(call: Call) -> None:
 
 
 @legalizes("Cast")
-def without_idle_saturation(call: Call) -> bool:
+def without_idle_saturation(call: Call, has_kernel: bool) -> bool:
     only_float8_saturates(call)
     return True
 

@@ -50,7 +50,8 @@ declare_broadcasting("Equal Less Greater LessOrEqual GreaterOrEqual And Or Xor W
 declare(Trait.COMMUTATIVE, "Equal", "And", "Or", "Xor")
 declare(Trait.DISCONTINUOUS, *_COMPARISONS)
 declare(Trait.IGNORES_SIGNED_ZERO, *_COMPARISONS, "IsNaN", "IsInf")
-declare(Trait.WIDENS, "Equal", "Less", "Greater", "IsInf", "IsNaN")
+declare(Trait.WIDENS, *_COMPARISONS, "IsInf", "IsNaN")
+declare(Trait.IGNORES_SIGNEDNESS, "Equal")
 declare(Trait.MOVES, "Where")
 gone_at(7, "And", "Or", "Xor", "Equal", "Less", "Greater")(broadcast_from_an_axis)
 
@@ -65,6 +66,13 @@ def equal_by_ordering(call: Call) -> Results:
     if not is_float(a.elem_type):
         return None
     return ~((a < b) | (a > b) | op.IsNaN(a) | op.IsNaN(b))
+
+
+@body_of("Less", "Greater")
+def unsigned_by_shifting(call: Call) -> Results:
+    if call.input_type(0) != TensorProto.UINT64:
+        return None
+    return call.op.one(call.schema.name, *(each.cast(TensorProto.INT64) + -(2**63) for each in operands_of(call)))
 
 
 @body_of("IsInf")

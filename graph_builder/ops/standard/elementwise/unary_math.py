@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 
 import numpy as np
 from onnx import TensorProto
 
 from graph_builder.ops.call import Call
 from graph_builder.ops.elementwise import OnSizes, declare_unary, numpy_kernels, unary_gradients
-from graph_builder.ops.operands import Operand
+from graph_builder.ops.operands import Operand, Operators
 from graph_builder.ops.registry import Results, Trait, body_of, declare
 from graph_builder.ops.special_functions import erf
 from graph_builder.types import is_float
@@ -25,7 +26,8 @@ declare_unary("Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh", {})
 declare(Trait.DISCONTINUOUS | Trait.ZERO_GRADIENT, "Floor", "Ceil", "Round", "Sign")
 declare(Trait.KEEPS_ROUNDING, "Neg", "Abs")
 declare(Trait.IGNORES_SIGNED_ZERO, "Exp", "Cos", "Cosh", "Abs", "Log")
-declare(Trait.WIDENS, "Round")
+declare(Trait.WIDENS, "Round", "Neg")
+declare(Trait.WRAPS, "Neg")
 declare(Trait.BOUNDED, "Tanh", "Erf", "Sign", "Sin", "Cos", "Atan", "Asinh", "Log")
 declare(Trait.GROWS, "Exp", "Sinh", "Cosh")
 declare(Trait.SINGULAR, "Log", "Sqrt", "Reciprocal", "Tan", "Asin", "Acos", "Acosh", "Atanh")
@@ -77,17 +79,46 @@ def log_of_one_plus(call: Call) -> Results:
     return op.Where(op.Abs(x) < 0.5, op.Where(op.Abs(kept) > 0, logarithm * (x / kept), x), logarithm)
 
 
-@body_of("Erf")
-def erf_in_double(call: Call) -> Results:
-    return erf(call.op, call.input()) if call.input_type(0) == TensorProto.DOUBLE else None
-
-
-def _cosine(x: Operand) -> Operand:
-    """In float64, onnxruntime 1.23 has Sin and no Cos."""
-    if x.elem_type != TensorProto.DOUBLE:
-        return x.op.Cos(x)
-    half = x.op.Sin(x * 0.5)
+def _cosine(op: Operators, x: Operand) -> Operand:
+    """Adding a quarter turn would round the angle, and halving it does not."""
+    half = op.Sin(x * 0.5)
     return 1 - half * half * 2
+
+
+def _arctangent(op: Operators, x: Operand) -> Operand:
+    """The float32 result, refined by adding the tangent of its error."""
+    x = op.Min(op.Max(x, -1e30), 1e30)
+    guess = op.Atan(x.cast(TensorProto.FLOAT)).cast(TensorProto.DOUBLE)
+    cos, sin = op.Sin(guess + math.pi / 2), op.Sin(guess)
+    return guess + (x * cos - sin) / (cos + x * sin)
+
+
+def _area_sine(op: Operators, x: Operand) -> Operand:
+    sign = 1 - 2 * (x < 0).cast(x.elem_type)  # with Abs and Sign, the gradient at 0 would be 0
+    size = x * sign
+    near = op.Log1p(size + x * x / (1 + op.Sqrt(1 + x * x)))
+    return sign * op.Where(size > 1e150, op.Log(size) + math.log(2), near)
+
+
+# Runtimes have few of these in float64. Each is written in functions that more of them have.
+_IN_DOUBLE: dict[str, Callable[[Operators, Operand], Operand]] = {
+    "Erf": erf,
+    "Cos": _cosine,
+    "Tan": lambda op, x: op.Sin(x) / op.Cos(x),
+    "Atan": _arctangent,
+    "Asin": lambda op, x: op.Atan(x / op.Sqrt((1 - x) * (1 + x))),
+    "Acos": lambda op, x: 2 * op.Atan(op.Sqrt((1 - x) / (1 + x))),
+    "Sinh": lambda op, x: (op.Expm1(x) - op.Expm1(-x)) / 2,
+    "Cosh": lambda op, x: (op.Exp(x) + op.Exp(-x)) / 2,
+    "Asinh": _area_sine,
+    "Acosh": lambda op, x: op.Log(x + op.Sqrt(x - 1) * op.Sqrt(x + 1)),
+    "Atanh": lambda op, x: (op.Log1p(x) - op.Log1p(-x)) / 2,
+}
+
+
+@body_of(*_IN_DOUBLE)
+def in_double(call: Call) -> Results:
+    return _IN_DOUBLE[call.schema.name](call.op, call.input()) if call.input_type(0) == TensorProto.DOUBLE else None
 
 
 unary_gradients(
@@ -99,7 +130,7 @@ unary_gradients(
     Expm1=lambda op, dy, x, y: dy * op.Exp(x),
     Log=lambda op, dy, x, y: dy / x,
     Log1p=lambda op, dy, x, y: dy / (x + 1),
-    Sin=lambda op, dy, x, y: dy * _cosine(x),
+    Sin=lambda op, dy, x, y: dy * op.Cos(x),
     Cos=lambda op, dy, x, y: -dy * op.Sin(x),
     Tan=lambda op, dy, x, y: dy * (y * y + 1),
     Asin=lambda op, dy, x, y: dy / op.Sqrt((1 - x) * (1 + x)),

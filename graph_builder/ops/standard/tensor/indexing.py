@@ -9,7 +9,7 @@ from onnx import TensorProto
 from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.operands import Operand
-from graph_builder.ops.opset_changes import axis_from_the_front, from_the_front, new_at, put, size_along
+from graph_builder.ops.opset_changes import axis_from_the_front, from_the_front, new_at, size_along
 from graph_builder.ops.registry import (
     BatchAxis,
     Results,
@@ -21,7 +21,6 @@ from graph_builder.ops.registry import (
     declare,
     gradient_of,
     infers,
-    legalizes,
 )
 from graph_builder.ops.scatter_add import add_at, add_flat
 from graph_builder.ops.tensor_ops import only_where, typed
@@ -34,13 +33,12 @@ from graph_builder.ops.trait_rules import (
     on_next_axis,
 )
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
-from graph_builder.targets import has_kernel_for
 from graph_builder.types import Array
 
 declare(Trait.KEEPS_ROUNDING, "Trilu", "Compress")
 declare(Trait.DISCONTINUOUS, "NonZero", "Unique")
 declare(Trait.OPTIONAL_OUTPUTS, "Unique")
-declare(Trait.WIDENS, "Trilu", "Compress")
+declare(Trait.WIDENS | Trait.IGNORES_SIGNEDNESS, "Trilu", "Compress")
 declare(Trait.SELECTS_BY_VALUE, "NonZero", "Compress", "Unique")
 declare(Trait.INSERTS_AXES, "OneHot")
 choices("mode", "linear circular", "TensorScatter")
@@ -72,11 +70,9 @@ def trilu_by_mask(call: Call) -> Results:
     return x & ~dropped if x.elem_type == TensorProto.BOOL else op.Where(dropped, 0, x)
 
 
-@legalizes("NonZero")
-def of_booleans(call: Call) -> bool:
-    if not has_kernel_for(call.schema, [call.input_type(0)]):
-        put(call, "X", call.input().cast(TensorProto.BOOL))
-    return True
+@body_of("NonZero")
+def of_booleans(call: Call) -> Results:
+    return None if call.input_type(0) == TensorProto.BOOL else call.op.NonZero(call.input().cast(TensorProto.BOOL))
 
 
 @new_at(11, "OneHot")

@@ -34,7 +34,7 @@ from graph_builder.ops.trait_rules import batch_axes_at, by_positions, per_axis_
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients, TransformCall
 from graph_builder.types import Array
 
-declare(Trait.KEEPS_ROUNDING | Trait.WIDENS, "Pad")
+declare(Trait.KEEPS_ROUNDING | Trait.WIDENS | Trait.IGNORES_SIGNEDNESS, "Pad")
 choices("mode", "constant reflect edge", "Pad")
 choices("mode", "wrap", "Pad", since=19)
 renamed("Pad", "value", "constant_value")
@@ -145,7 +145,7 @@ def batched_pad(call: Batch) -> Results:
     return call.again(call.rows(), pads=pads, constant_value=call.optional("constant_value"))
 
 
-@decomposes("Pad")
+@decomposes("Pad", needs_transform=True)
 def border_by_choosing(call: TransformCall) -> Results:
     fill, x = call.optional("constant_value"), call.input()
     if fill is None:

@@ -1,0 +1,191 @@
+"""Legalizes the nodes of a model, at its own opset: first for the target's kernels, and then for its faults."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from graph_builder.emit.error_context import reason_of
+from graph_builder.emit.expansion import replace_node
+from graph_builder.emit.inline import inline_calls
+from graph_builder.emit.legalization.calls import Legalizer, NoKernelError
+from graph_builder.emit.legalization.selection import doubtful_nodes
+from graph_builder.emit.legalization.support import has_kernel, older_opset_with_kernel, runs_at
+from graph_builder.emit.opsets.bodies import state_types
+from graph_builder.emit.opsets.op_writer import writer_for
+from graph_builder.emit.recognition import keeping_records
+from graph_builder.emit.workarounds.detection import find_edits
+from graph_builder.emit.workarounds.edits import Edit
+from graph_builder.emit.workarounds.eliminations import stale_declarations
+from graph_builder.errors import GraphBuilderError, LimitError, UnsupportedError
+from graph_builder.infer import Inference
+from graph_builder.ir.call_size import checked_inlined_size
+from graph_builder.ir.model import Model
+from graph_builder.ir.node import Node
+from graph_builder.ir.origin import Author
+from graph_builder.ir.value import Value
+from graph_builder.ops.call import Call
+from graph_builder.ops.operands import Operators
+from graph_builder.targets import NEWEST, default_target, find_target
+from graph_builder.targets.target import OLDEST_OPSET, Target
+
+_MOST_ROUNDS = 6  # a node gets at most one workaround in each round
+
+
+class Failure(NamedTuple):
+    """A node that the target runs in no form."""
+
+    message: str
+    is_error: bool  # else the user may know better, and gets a warning
+    older_opset: int = 0  # at which it has a kernel
+
+
+class NodeLegalization:
+    """One run over a model. With no `target`, it serves the default one, and spares verbatim nodes where it can."""
+
+    def __init__(self, target: Target | None, workarounds: bool = True) -> None:
+        self._chosen, self._workarounds = target, workarounds
+        self.failures: list[Failure] = []
+
+    def __call__(self, model: Model) -> Model:
+        """The model itself if nothing needs to change. Otherwise, an edited copy."""
+        if self._chosen is None and model.is_as_loaded():
+            return model
+        # Runtimes inline functions first, and a body has types only once it is inlined.
+        flat = model.functions and inlined(model)
+        if flat and self._needs_work(flat):
+            edited = self._on_a_copy(model)
+            if not self._needs_work(flat := inlined(edited) or flat):
+                return edited
+            self.failures.clear()
+            if not self.in_place(flat):
+                return edited
+            flat.functions = flat.functions_used_by(flat.graph)
+            return flat
+        return model if flat else self._on_a_copy(model)
+
+    def _on_a_copy(self, model: Model) -> Model:
+        return copy if self._needs_work(model) and self.in_place(copy := model.clone()) else model
+
+    def _target_for(self, model: Model) -> Target:
+        return self._chosen or default_target(Inference(model).opset())
+
+    def _doubtful(self, model: Model) -> list[Node]:
+        target = self._target_for(model)
+        is_loadable = self._chosen or Inference(model).opset() <= target.opsets[""]
+        return list(doubtful_nodes(model, target, every_node=bool(self._chosen))) if is_loadable else []
+
+    def _needs_work(self, model: Model) -> bool:
+        if Inference(model).opset() < OLDEST_OPSET and not self._chosen:
+            return False
+        faults = self._target_for(model).faults
+        return bool(
+            self._doubtful(model) or (self._workarounds and (find_edits(model, faults) or stale_declarations(model)))
+        )
+
+    def in_place(self, model: Model) -> bool:
+        """Legalizes the main graph and its subgraphs, and says whether they changed."""
+        if not self._workarounds and not self._doubtful(model):
+            return False
+        stale = list(stale_declarations(model)) if self._workarounds else []
+        for value in stale:
+            value.declare(value.type)
+        emitter, changed = Legalizer(model, self._target_for(model)), bool(stale)
+        emitter.inference.run()  # finds the source of each symbolic size
+        with keeping_records(model, model.graph):
+            for node in self._doubtful(model):
+                changed |= self._legalize(emitter, node)
+            refused: set[Node] = set()
+            for _ in range(_MOST_ROUNDS if self._workarounds else 0):
+                edits = [
+                    (node, edit) for node, edit, _ in find_edits(model, emitter.target.faults) if node not in refused
+                ]
+                for node, edit in edits:
+                    if node.graph is not None and not self._work_around(emitter, node, edit):
+                        refused.add(node)
+                changed |= bool(edits)
+                if not edits:
+                    break
+        return changed
+
+    def _legalize(self, emitter: Legalizer, node: Node) -> bool:
+        call = Call.of(node, emitter.inference, writer_for(emitter))
+        if call is None:
+            domain = f" of the domain {node.domain!r}" if node.domain else ""
+            self._fail(node, f"{emitter.target.name} has no operator {node.op_type!r}{domain}.")
+        elif node.graph is not None and node not in emitter.inference.problems:
+            try:
+                replace_node(emitter, node, lambda emitter_, node_: _legal_form(emitter, call))
+                return True
+            except _LegalAsItIs:
+                pass
+            except GraphBuilderError as error:
+                self._note_missing_kernel(emitter, node, call, reason_of(error))
+        return False
+
+    def _note_missing_kernel(self, emitter: Legalizer, node: Node, call: Call, reason: str) -> None:
+        newest, source = find_target(NEWEST), node.origin.converted_from
+        if self._chosen:
+            self._fail(node, reason, older_opset=older_opset_with_kernel(emitter.target, call))
+        elif node.origin.author is Author.VARS and has_kernel(newest, call):
+            self._fail(node, f"only recent releases of onnxruntime run it. Pass target={NEWEST!r} for those.", False)
+        elif node.origin.author is Author.VARS:
+            self._fail(node, reason)
+        elif source and runs_at(newest, call, source) and not has_kernel(newest, call):
+            self._fail(node, f"onnxruntime ran the model at opset {source}, and {reason.partition(' ')[2]}", False)
+
+    def _work_around(self, emitter: Legalizer, node: Node, edit: Edit) -> bool:
+        try:
+            _apply(emitter, node, edit)
+        except NoKernelError as error:
+            if self._chosen:
+                return self._fail(node, reason_of(error))
+            with emitter.verbatim():  # the node is for another runtime
+                _apply(emitter, node, edit)
+        except GraphBuilderError as error:
+            return self._fail(node, reason_of(error))
+        return True
+
+    def _fail(self, node: Node, reason: str, is_error: bool = True, older_opset: int = 0) -> bool:
+        self.failures.append(Failure(f"{node.label}: {reason}{node.origin.place}", is_error, older_opset))
+        return False
+
+    def raise_errors(self, report_warning: Callable[[str], object] | None = None) -> None:
+        errors = [each.message for each in self.failures if each.is_error]
+        if errors:
+            more = [f"{len(errors) - 3:,} more nodes do not run either."] * (len(errors) > 4)
+            raise UnsupportedError("\n".join([*errors[: 3 if more else 4], *more]))
+        if self.failures and report_warning:
+            report_warning(self.failures[0].message)
+
+
+class _LegalAsItIs(Exception):  # noqa: N818
+    pass
+
+
+def _legal_form(emitter: Legalizer, call: Call) -> list[Value]:
+    inputs, attrs, schema = call.inputs, call.attrs, call.schema
+    call.attrs = dict(attrs)
+    results = emitter.legalized(call)
+    if results is None:
+        if call.inputs is inputs and call.attrs.keys() == attrs.keys():
+            raise _LegalAsItIs
+        with emitter.verbatim():
+            results = emitter.call(schema.domain, schema.name, call.inputs, call.attrs, call.count)
+    state_types(emitter, call, results, [value.type for value in call.outputs])
+    return list(results)
+
+
+def _apply(emitter: Legalizer, node: Node, edit: Edit) -> None:
+    with emitter.inserting_before(node), emitter.atomic():
+        edit(Operators(writer_for(emitter)), node)
+
+
+def inlined(model: Model) -> Model | None:
+    """A typed copy without calls of local functions. None if it would be so large that no runtime loads the model."""
+    try:
+        checked_inlined_size(model)
+    except LimitError:
+        return None
+    flat = model.clone()
+    inline_calls(flat, flat.functions_callees_first())
+    Inference(flat, conservative=True).run()
+    return flat

@@ -1,0 +1,50 @@
+"""Who wrote a node, and on which line. Export uses it to decide what it may rewrite, and to place its errors."""
+
+import linecache
+import os
+import sys
+from enum import Enum, auto
+from types import CodeType
+from typing import NamedTuple
+
+import numpy as np
+
+_LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep)
+
+
+class Author(Enum):
+    VERBATIM = auto()  # the user chose this very node: it was loaded, or called by name
+    VARS = auto()  # the user said what to compute
+    PASS = auto()  # a pass wrote it in the place of verbatim nodes
+
+
+class Origin(NamedTuple):
+    author: Author
+    code: CodeType | None = None
+    offset: int = 0  # in the bytecode; a line number costs a search through the function, so it is found on demand
+    converted_from: int = 0  # the opset that the node was written for, if it has another now
+
+    @property
+    def place(self) -> str:
+        """A line for the end of a message that quotes the user's code, or nothing for a node that was loaded."""
+        if self.code is None:
+            return ""
+        path = self.code.co_filename
+        line = next((line for start, end, line in self.code.co_lines() if start <= self.offset < end), 0) or 0
+        source = linecache.getline(path, line).strip()
+        return f"\n  at {path}:{line}, in {self.code.co_name}{source and ': '}{source}"
+
+    def derived(self) -> "Origin":
+        """The origin of the nodes that replace this one."""
+        return self._replace(author=Author.PASS) if self.author is Author.VERBATIM else self
+
+
+FROM_FILE = Origin(Author.VERBATIM)
+
+
+def users_origin(author: Author) -> Origin:
+    """The origin of a node that is being written now. Its line is the innermost outside this package and NumPy."""
+    frame = sys._getframe(3)
+    while frame.f_code.co_filename.startswith(_LIBRARIES) and frame.f_back:
+        frame = frame.f_back
+    return tuple.__new__(Origin, (author, frame.f_code, frame.f_lasti, 0))  # three times as fast as `Origin(...)`
