@@ -20,7 +20,7 @@ from graph_builder.ir import name_resolution
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import MAX_CALL_DEPTH, Model, check_nesting
 from graph_builder.ir.node import SCOPE_KEY, Node, blank
-from graph_builder.ir.origin import FROM_FILE, Author, users_origin
+from graph_builder.ir.origin import FROM_FILE, Author, Origin, users_origin
 from graph_builder.ir.traversal import all_graphs
 from graph_builder.ir.value import GENERATED, LOADED, Value
 from graph_builder.ops.call import Fact
@@ -59,6 +59,7 @@ class IRBuilder(ABC):
         self.open_domains: set[str] = set()  # domains whose version the user did not choose, so it may be raised
         self.lowers_at_any_opset = False  # if false, calls are lowered only to recent opsets
         self.origin = FROM_FILE.derived() if conservative else None  # of new nodes; None asks for the user's line
+        self._origins: dict[int, Origin] = {}
         self.expansions = 0  # counts the calls that were expanded into their operators' bodies
         self._inferred_at = -1 if self.needs_types else self.root.edits
 
@@ -269,7 +270,7 @@ class IRBuilder(ABC):
                 is_open = True
             outputs.append(value)
         node = blank().wire(op_type, domain, inputs, attrs, tuple(outputs))
-        node.origin = self.origin or users_origin(_VERBATIM if namer.stem else _VARS)
+        node.origin = self.origin or users_origin(_VERBATIM if namer.stem else _VARS, self._origins)
         if namer.scope and outputs:
             node.name = outputs[0]._name if names is None else self.fresh_name(op_type.lower())
             node.metadata[SCOPE_KEY] = self.scope[:-1]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 _LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep)
+_NEAREST_CALLER = 5  # no public call adds a node in fewer frames, and each frame that is looked at takes time
 
 
 class Author(Enum):
@@ -42,9 +43,17 @@ class Origin(NamedTuple):
 FROM_FILE = Origin(Author.VERBATIM)
 
 
-def users_origin(author: Author) -> Origin:
-    """The origin of a node that is being written now. Its line is the innermost outside this package and NumPy."""
-    frame = sys._getframe(3)
-    while frame.f_code.co_filename.startswith(_LIBRARIES) and frame.f_back:
+def users_origin(author: Author, seen: dict[int, Origin]) -> Origin:
+    """The origin of a node that is being added now. Its line is the innermost outside this package and NumPy.
+
+    `seen` has earlier origins by their offset, so that the nodes of a loop share one.
+    """
+    frame = sys._getframe(_NEAREST_CALLER)
+    while True:
+        known = seen.get(frame.f_lasti)
+        if known and known[1] is frame.f_code and known[0] is author:
+            return known
+        if not frame.f_code.co_filename.startswith(_LIBRARIES) or not frame.f_back:
+            known = seen[frame.f_lasti] = Origin(author, frame.f_code, frame.f_lasti)
+            return known
         frame = frame.f_back
-    return tuple.__new__(Origin, (author, frame.f_code, frame.f_lasti, 0))  # three times as fast as `Origin(...)`
