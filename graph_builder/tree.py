@@ -115,6 +115,13 @@ def children(tree: Any) -> _Children | None:
     return None if node_type is None else node_type.children(tree)
 
 
+def with_children(node: Any, new: _Children) -> Any:
+    """A copy of a node, with other children under the same keys."""
+    node_type = _node_type(type(node))  # type: ignore[arg-type]
+    assert node_type is not None
+    return node_type.rebuild(node, new)
+
+
 def leaves(tree: Any) -> list[Any]:
     """The leaves, depth first."""
     below = children(tree)

@@ -300,9 +300,8 @@ def test_a_trace_works_in_a_loop_body_and_in_a_function():
         ("np.ma.masked_less(x, 0)", "not supported"),
         ("x + np.ma.masked_less(np.ones(4), 0)", "MaskedArray"),
         ("x.flat[::2] = x[0]", "overlap"),
-        ("gb.cond(i[0] > 0, lambda: (x.fill(0), x)[1], lambda: x)", "made outside"),
-        ("a = np.zeros(4); gb.fori_loop(0, len(x), lambda k, c: (a.fill(1), c)[1], x)", "made outside"),
-        ("a = np.zeros(4); gb.fori_loop(0, len(x), lambda k, c: (a.fill(k), c)[1], x)", "made outside"),
+        ("gb.vmap(lambda row: (x.fill(0), row)[1])(x)", "made outside"),
+        ("a = np.zeros(4); gb.vmap(lambda row: (a.fill(1), row)[1])(x)", "made outside"),
         ("try: not x[0, 0]\nexcept Exception: pass", "np.where"),
     ],
 )

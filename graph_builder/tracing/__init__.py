@@ -18,5 +18,7 @@ each view operation in turn and gives the buffer a new Var. Views read the buffe
 | `random_numbers` | draws from generators, as constants or as random operators |
 | `foreign_calls` | other libraries' compiled code: our implementation in its place, or an error |
 | `constant_values` | the values of arrays that depend on constants alone |
+| `regions`, `heap`, `row_windows` | what a branch or a loop body changes; snapshots of objects; a step's own row |
+| `path_conditions`, `checks`, `control_flow` | what is known on a path; run-time checks; `If` and `Loop` |
 | `entry`, `array_api` | the two ways in: `gb.trace`, and the Array API's namespace |
 """

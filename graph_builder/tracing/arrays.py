@@ -20,7 +20,7 @@ from graph_builder.ir.value import Value
 from graph_builder.numpy.complex.complex_var import ComplexVar, real_part
 from graph_builder.tracing.handlers import assumptions_in_force
 from graph_builder.tracing.memory import View
-from graph_builder.tracing.state import active_origin, writing_to
+from graph_builder.tracing.state import ACTIVE, active_origin, writing_to
 from graph_builder.tracing.strides import is_computable
 from graph_builder.tracing.tracers import Number, Traced, number
 from graph_builder.tracing.unsupported import refuse
@@ -93,6 +93,8 @@ class Array(Traced, Var):  # type: ignore[misc]
 
     @shape.setter
     def shape(self, shape: object) -> None:
+        if (trace := ACTIVE.get()) and trace.regions and self.place.birth < trace.regions[-1].birth:
+            refuse("a branch or a loop body cannot set the shape of an array from outside it. Use reshape.")
         self.place = self.perform("reshape", (self, shape), {"copy": False}).place
 
     @property

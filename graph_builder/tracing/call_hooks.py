@@ -21,6 +21,8 @@ from graph_builder.tracing import containers, numpy_calls, queries  # noqa: F401
 from graph_builder.tracing.array_functions import compute, is_callback, promote_weak
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.builtin_overrides import OVERRIDES, call_formatter, call_logger
+from graph_builder.tracing.control_flow.combinators import COMBINATORS
+from graph_builder.tracing.control_flow.lists import LIST_BUILTINS, ListProxy, call_builtin
 from graph_builder.tracing.foreign_calls import call_replacement, guarded, refuse_compiled, replaced_name
 from graph_builder.tracing.handlers import OTHERS, handles, name_of
 from graph_builder.tracing.mutation import ufunc_at
@@ -99,6 +101,8 @@ def _python_function(function: FunctionType) -> Callable[..., object]:
         original: Callable[..., object] = callee(ORIGINALS[function])
         return original
     package = package_of(function)
+    if function in COMBINATORS:
+        return partial(COMBINATORS[function], callee)
     if package == "graph_builder":
         return function if function.__globals__["__package__"] == __package__ else partial(_call_with_vars, function)
     if package == "logging" and function.__name__ in _LOGGING:
@@ -118,6 +122,19 @@ def _numpy_method(function: FunctionType) -> Callable[..., object]:
 def _builtin(function: Callable[..., object]) -> Callable[..., object] | None:
     if type(function) is not BuiltinFunctionType and type(function) is not type:
         return None
+    if function in LIST_BUILTINS:
+        return partial(_call_on_list, function)
+    return _plain_builtin(function)
+
+
+def _call_on_list(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    plain = _plain_builtin(function) or function
+    if args and not kwargs and isinstance(items := resolve(args[0]), ListProxy):
+        return call_builtin(function, plain, items, *args[1:])
+    return plain(*args, **kwargs)
+
+
+def _plain_builtin(function: Callable[..., object]) -> Callable[..., object] | None:
     if function in _OPERATOR_NAMES:
         return lambda *operands: operate(_OPERATOR_NAMES[function], tuple(map(resolve, operands)))
     if function in OVERRIDES or function in _HIGHER_ORDER or function in _ITERATING or function in _BY_METHOD:

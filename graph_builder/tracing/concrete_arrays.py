@@ -7,20 +7,20 @@ buffer stands for all of the memory that it is a view of, and the real memory is
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
-from weakref import ref
 
 import numpy as np
 
-from graph_builder.dsl.var import Var, apply
-from graph_builder.ir.graph import Graph
+from graph_builder.dsl.var import Var, apply, emitter_of
+from graph_builder.emit.emitter import Emitter
 from graph_builder.numpy.complex.complex_var import as_operand
-from graph_builder.tracing.memory import IN_A_BODY, Buffer, Memory, Poison, State, View, is_readable
+from graph_builder.tracing.memory import Buffer, Memory, State, View, is_readable
 from graph_builder.tracing.strides import Layout, dense
 from graph_builder.tracing.unsupported import refuse
-from graph_builder.tracing.view_ops import Content, Index, Rearrange, Reshape, Transpose, by_parts
+from graph_builder.tracing.view_ops import Content, Index, Rearrange, Reshape, Transpose, ViewOp, by_parts
 from graph_builder.types import Array
 
 _MAX_STORED_IN_FULL = 8  # a larger array of equal elements is stored as one of them
@@ -42,31 +42,33 @@ def _address(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
 
 
+def _elements(array: Array) -> tuple[Any, ...]:
+    return _address(array), array.shape, array.strides, array.dtype
+
+
 def _same_bits(a: Array, b: Array) -> bool:
     return a.tobytes() == b.tobytes()
 
 
 class ConcreteArrays:
-    def __init__(self, any_var: Callable[[], Var], graph: Callable[[], Graph | None]) -> None:
+    def __init__(self, any_var: Callable[[], Var]) -> None:
         self._any_var = any_var
-        self._graph = graph  # the branch or loop body that is being built, if any
-        self._replaced: dict[int, tuple[Array, View]] = {}  # by the id of an owner
+        self._buffers: dict[int, PlainBuffer] = {}  # by the id of an owner
         self._constants: dict[tuple[Any, ...], tuple[Array, Content]] = {}
-        self._scopes: dict[int, tuple[ref[Array], Graph | None]] = {}  # the graph in which each owner was first seen
-        self._snapshots: dict[int, tuple[Array, Array]] = {}  # owners from outside a body, and what they held
 
     @property
     def any_replaced(self) -> bool:
-        return bool(self._replaced)
+        return bool(self._buffers)
 
     def is_replaced(self, array: Array) -> bool:
-        return bool(self._replaced) and id(owner_of(array)) in self._replaced
+        buffer = self._buffers.get(id(owner_of(array))) if self._buffers else None
+        return buffer is not None and buffer.saved.state is not None
 
     def constant(self, array: Array) -> Content:
         """What the array holds now. A weight that is used again is stored once."""
         if type(array) is not np.ndarray and not isinstance(array, np.memmap):
             refuse(f"a {type(array).__name__} cannot be combined with traced arrays. Use plain arrays.")
-        key = _address(array), array.shape, array.strides, array.dtype
+        key = _elements(array)
         known = self._constants.get(key)
         if known is None or not is_readable(known[1]) or not _same_bits(known[0], array):
             copy = np.array(array, order="C")
@@ -84,51 +86,44 @@ class ConcreteArrays:
         """The array as a traced one sees it. Reading that leaves it plain."""
         return View(_ConcreteMemory(self, array), layout_of(array))
 
-    def replacement(self, array: Array) -> View:
-        """The view of the buffer that stands for this array's memory from now on."""
+    def buffer(self, array: Array) -> PlainBuffer:
+        """The buffer for all the memory that an array is a view of."""
         owner = owner_of(array)
-        if id(owner) not in self._replaced:
-            if self._scope(owner) is not self._graph():
-                refuse(IN_A_BODY)
-            ordered = owner.transpose(layout_of(owner).axis_order())
-            self._replaced[id(owner)] = ordered, View(Buffer(self.constant(ordered)), dense(ordered.shape))
-        return _located(array, *self._replaced[id(owner)])
+        if id(owner) not in self._buffers:
+            self._buffers[id(owner)] = PlainBuffer(self, owner, emitter_of(self._any_var()))
+        return self._buffers[id(owner)]
 
-    def watch(self, array: Array) -> None:
-        """Takes a snapshot of an array from an outer scope, since the code may change it."""
-        owner = owner_of(array)
-        if self._scope(owner) is not self._graph() and id(owner) not in self._snapshots:
-            self._snapshots[id(owner)] = owner, owner.copy()
 
-    def check_unchanged(self) -> None:
-        """Compares the snapshots at the end of a body, since NumPy's writes to its own arrays cannot be intercepted."""
-        snapshots, self._snapshots = self._snapshots, {}
-        if not all(_same_bits(*pair) for pair in snapshots.values()):
-            refuse(IN_A_BODY)
+class PlainBuffer(Buffer):
+    """Until its first write it has no state, and the real memory counts. Its axes are in the order of memory."""
 
-    def _scope(self, owner: Array) -> Graph | None:
-        scope = self._scopes.get(id(owner))
-        if scope is None or scope[0]() is not owner:
-            scope = self._scopes[id(owner)] = ref(owner), self._graph()
-        return scope[1]
+    def __init__(self, arrays: ConcreteArrays, owner: Array, emitter: Emitter) -> None:
+        super().__init__(None, emitter)
+        self._arrays, self.owner = arrays, owner
+        self.ordered = owner.transpose(layout_of(owner).axis_order())
+
+    def load(self) -> State:
+        return self._arrays.constant(self.ordered) if self.saved.state is None else self.saved.state
+
+    def owners(self) -> list[object]:
+        return [self.owner]
+
+    def _is_at_home(self) -> bool:
+        """Where the array was made is not known here. A body that cannot change it checks that when it ends."""
+        return True
 
 
 class _ConcreteMemory(Memory):
     def __init__(self, arrays: ConcreteArrays, array: Array) -> None:
         self._arrays, self._array = arrays, array
-        self._view: View | None = None
 
-    def load(self) -> State:
-        if not self._arrays.is_replaced(self._array):
-            return self._arrays.constant(self._array)
-        view = self._replacement()
-        return state if isinstance(state := view.memory.load(), Poison) else view.read()
+    @property
+    def buffer(self) -> PlainBuffer:
+        return self._arrays.buffer(self._array)
 
-    def store(self, state: State) -> None:
-        if isinstance(state, Poison):
-            self._replacement().memory.store(state)
-        else:
-            self._replacement().write(state)
+    @property
+    def key(self) -> Hashable:
+        return _elements(self._array)
 
     def owners(self) -> list[object]:
         return [owner_of(self._array)]
@@ -137,9 +132,27 @@ class _ConcreteMemory(Memory):
     def offset(self) -> int:
         return (_address(self._array) - _address(owner_of(self._array))) // self._array.itemsize
 
-    def _replacement(self) -> View:
-        self._view = self._view or self._arrays.replacement(self._array)
-        return self._view
+    @cached_property
+    def _view(self) -> View:
+        buffer = self.buffer
+        whole = View(buffer, dense(buffer.ordered.shape))
+        is_whole = _elements(buffer.ordered) == _elements(self._array)
+        return whole if is_whole else _located(self._array, buffer.ordered, whole)
+
+    def load(self) -> State:
+        return self.buffer.load() if self._arrays.is_replaced(self._array) else self._arrays.constant(self._array)
+
+    def read(self, step: ViewOp | None) -> Content:
+        if self._arrays.is_replaced(self._array):
+            return self._view.read() if step is None else self._view.read_at(step)
+        content = self._arrays.constant(self._array)
+        return content if step is None else step.forward(content)
+
+    def write(self, step: ViewOp | None, content: Content) -> None:
+        if isinstance(step, Index):
+            self._view.write_at(step, content)
+        else:
+            self._view.write(content if step is None else step.backward(self.read(None), content))
 
 
 def _located(array: Array, owner: Array, whole: View) -> View:

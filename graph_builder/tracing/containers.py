@@ -14,10 +14,12 @@ import numpy as np
 
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.handlers import perform
+from graph_builder.tracing.memory import clock
 from graph_builder.tracing.proxies import is_traced, resolve
 from graph_builder.tracing.python_numbers import kind_of, python_number
 from graph_builder.tracing.state import active
 from graph_builder.tracing.tracers import Number, Proxy, Range, Traced
+from graph_builder.tracing.unsupported import refuse
 
 _Truth = bool | Number
 _VIEWS = (type({}.keys()), type({}.values()))
@@ -60,9 +62,16 @@ def _check_hashable(key: object) -> None:
 
 
 class _Keyed(Proxy):
-    """`entries` has no two keys that are known to be equal. A change replaces it, so a branch can undo that."""
+    """`entries` has no two keys that are known to be equal."""
 
     entries: tuple[tuple[Any, Any], ...] = ()
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not hasattr(self, "_birth"):
+            vars(self)["_birth"] = next(clock)
+        if (regions := active().regions) and vars(self)["_birth"] < regions[-1].birth:
+            refuse("a branch or a loop body cannot change a set or a dict with traced keys from outside it.")
+        super().__setattr__(name, value)
 
     def has(self, key: object) -> _Truth:
         _check_hashable(key)
@@ -208,6 +217,8 @@ def keyed(container: Any, is_written: bool = True) -> Any:
     else:
         return container
     if is_written:
+        if any(not region.is_new(container) for region in active().regions):
+            refuse("a branch or a loop body cannot put a traced key into a set or a dict from outside it.")
         active().proxies[id(container)] = container, proxy
     return proxy
 

@@ -18,11 +18,12 @@ from graph_builder.numpy.complex.complex_var import ComplexVar, as_operand
 from graph_builder.tracing import asarray, stride_tricks  # noqa: F401  # they register their rules
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.call_hooks import ORIGINALS, callee
+from graph_builder.tracing.checks import after_checks, order_after_checks
+from graph_builder.tracing.control_flow.dead_results import prune
 from graph_builder.tracing.interpreter import functions
 from graph_builder.tracing.interpreter.frames import without_interpreter
-from graph_builder.tracing.memory import Poison
-from graph_builder.tracing.proxies import resolve, unwrapped, wrapped
-from graph_builder.tracing.state import ACTIVE, Trace, writing_to
+from graph_builder.tracing.proxies import resolve, unwrapped, with_proxies, wrapped
+from graph_builder.tracing.state import ACTIVE, Trace, active, writing_to
 from graph_builder.tracing.stubs import Body
 from graph_builder.tracing.tracers import Traced
 from graph_builder.tree import Attribute, leaves, leaves_with_paths, map_leaves
@@ -35,11 +36,13 @@ Body.interpreter = functions
 
 
 @at_users_line
-def trace(fn: Callable[..., Any]) -> Callable[..., Any]:
+def trace(fn: Callable[..., Any], *, checks: bool = True) -> Callable[..., Any]:
     """Makes a function of Vars out of one that is written for NumPy's arrays. It works as a decorator too.
 
     Inside, arrays can be changed in place, views write through, and `np.zeros`, `np.asarray`, `len`, `math.sqrt` and
     the like take symbolic sizes. The result has the structure that `fn` returns, with Vars for arrays and numbers.
+    `if`, `for` and `while` may depend on the inputs. An `assert`, or an `if` that only raises, makes the run fail,
+    unless `checks` is false.
 
     >>> import graph_builder as gb
     >>> @gb.trace
@@ -53,11 +56,20 @@ def trace(fn: Callable[..., Any]) -> Callable[..., Any]:
     if not callable(fn):
         raise SignatureError(f"gb.trace takes a function, not {fn!r:.60}. Write gb.trace(fn)(x).")
 
+    def inline(*args: object, **kwargs: object) -> object:
+        """Within another trace."""
+        state = active()
+        outside, state.checks = state.checks, state.checks and checks
+        try:
+            return callee(fn)(*args, **kwargs)
+        finally:
+            state.checks = outside
+
     @functools.wraps(fn, updated=())
     def traced(*args: object, **kwargs: object) -> object:
         if any(isinstance(leaf, Traced) and leaf.origin is None for leaf in leaves((args, kwargs))):
-            return callee(fn)(*args, **kwargs)
-        state = Trace(ACTIVE.get())
+            return inline(*args, **kwargs)
+        state = Trace(ACTIVE.get(), checks=checks)
         try:
             with state.activated():
                 results = _run(state, fn, args, kwargs)
@@ -70,7 +82,7 @@ def trace(fn: Callable[..., Any]) -> Callable[..., Any]:
             _prune(state, results)
         return results
 
-    ORIGINALS[traced] = fn
+    ORIGINALS[traced] = fn if checks else inline
     return traced
 
 
@@ -96,9 +108,9 @@ def _run(state: Trace, fn: Callable[..., object], args: tuple[object, ...], kwar
 
     given = {_number_in_field(*pair) for pair in leaves_with_paths((args, kwargs))} - {None}
     args, kwargs = map_leaves(argument, (args, kwargs))
-    returned = resolve(callee(fn)(*args, **kwargs))
+    returned = with_proxies(resolve(callee(fn)(*args, **kwargs)))
     is_unchanged = iter([_number_in_field(*pair) in given for pair in leaves_with_paths(returned)])
-    return map_leaves(lambda item: item if next(is_unchanged) else result(item), returned)
+    return after_checks(map_leaves(lambda item: item if next(is_unchanged) else result(item), returned))
 
 
 def _number_in_field(path: TreePath, leaf: object) -> tuple[TreePath, str] | None:
@@ -112,10 +124,13 @@ def _prune(state: Trace, results: object) -> None:
     if state.first is None or state.start is None:
         return
     state.forget_arrays()
-    contents = [*leaves(results), *(buffer.state for buffer in state.buffers if not isinstance(buffer.state, Poison))]
+    contents = [*leaves(results), *(buffer.saved.state for buffer in state.buffers)]
     parts = [part for x in contents for part in ((x.real, x.imag) if isinstance(x, ComplexVar) else (x,))]
     kept = [*state.escaped, *(part.value for part in parts if isinstance(part, Var))]
-    emitter_of(state.first).prune(state.start[0], kept)
+    emitter, mark = emitter_of(state.first), state.start[0]
+    prune(emitter, mark, [value for value in kept if emitter.can_read(value)])
+    if state.tokens:
+        order_after_checks(emitter, emitter.made_since(mark), state.tokens)
 
 
 def _point_at_the_users_line(error: GraphBuilderError) -> None:

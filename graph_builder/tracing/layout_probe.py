@@ -18,7 +18,7 @@ from graph_builder.tracing.concrete_arrays import layout_of
 from graph_builder.tracing.memory import MayAlias
 from graph_builder.tracing.proxies import new_array, resolve, wrapped
 from graph_builder.tracing.strides import Layout, dense, unknown
-from graph_builder.tracing.tracers import Number, Range
+from graph_builder.tracing.tracers import Number, Range, TracedSequence
 from graph_builder.tree import map_leaves
 from graph_builder.types import DType
 
@@ -48,6 +48,7 @@ class LayoutProbe:
         item = resolve(item.copy() if isinstance(item, Flat) else item)
         if isinstance(item, Range):
             return [0] * _SIZE
+        item = item.as_array() if isinstance(item, TracedSequence) else item
         if isinstance(item, Number):
             self._has_numbers = True
             return _SIZE if isinstance(item.content, Dim) else item.python_type(1)

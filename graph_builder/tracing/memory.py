@@ -3,24 +3,37 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from itertools import count
 from typing import NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 from graph_builder.dims import Truth, same
-from graph_builder.dsl.var import emitter_of
+from graph_builder.dsl.control import cond
+from graph_builder.dsl.var import Var, emitter_of
+from graph_builder.emit.emitter import Emitter
+from graph_builder.errors import GraphError, ShapeError
+from graph_builder.ir.graph import Graph
 from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.complex.complex_var import real_part
+from graph_builder.tracing.row_windows import Key, Window
 from graph_builder.tracing.strides import Layout, is_computable
 from graph_builder.tracing.unsupported import refuse
-from graph_builder.tracing.view_ops import Content, ViewOp, by_parts
+from graph_builder.tracing.view_ops import Content, Index, ViewOp, by_parts
 
 IN_A_BODY = (
-    "a branch or a loop body cannot change an array that was made outside it, since it is built once and may run any "
+    "this branch or loop body cannot change an array that was made outside it, since it is built once and may run any "
     "number of times. Pass the array in as an operand or a carry, and return it."
 )
+MAY_SHARE = (
+    "this array may or may not share memory with another one that was changed: NumPy gives a view or a copy as it sees "
+    "fit, and a branch or a loop may have left two names for one array. Put .copy() before a reshape for a view, or "
+    "after it or an assignment for a copy."
+)
+
+clock = count(1)  # tells what was made before a branch or a loop body from what was made in it
 
 
 class Poison:
@@ -37,12 +50,26 @@ def is_readable(content: Content) -> bool:
 
 
 class Memory(ABC):
+    @property
     @abstractmethod
-    def load(self) -> State:
-        """The content. It is the same object until the next store."""
+    def buffer(self) -> Buffer:
+        """The buffer that a write ends in."""
+
+    @property
+    def key(self) -> Hashable:
+        """It is equal for two memories that are the same elements."""
+        return id(self)
 
     @abstractmethod
-    def store(self, state: State) -> None: ...
+    def load(self) -> State:
+        """The state. It is the same object until the next write."""
+
+    @abstractmethod
+    def read(self, step: ViewOp | None) -> Content:
+        """The content, or a view of it. The state is not `Poison`."""
+
+    @abstractmethod
+    def write(self, step: ViewOp | None, content: Content) -> None: ...
 
     def owners(self) -> list[object]:
         """What may own its elements. Two memories that have none of these in common are apart."""
@@ -58,73 +85,175 @@ class MayAlias(NamedTuple):
     """An array aliases `source` where the condition holds, and is a copy of it elsewhere."""
 
     source: View
-    condition: Truth | None  # None if nothing is known
+    condition: Truth | Var | None  # None if nothing is known
 
 
-UndoLog: TypeAlias = "WeakKeyDictionary[Buffer, tuple[State, State | None]]"
-_undo_logs: ContextVar[tuple[UndoLog, ...]] = ContextVar("undo_logs", default=())
+class Saved(NamedTuple):
+    """All of a buffer that changes."""
+
+    state: State | None
+    seen: tuple[State, ...]  # the states of the sources that it may alias, when it last agreed with them
+    windows: tuple[Window, ...]  # of the enclosing loops, from the outermost. The state is the innermost one's row.
+
+
+class Journal:
+    """What the buffers held before they were changed. `graph` is a subgraph whose changes are merged when it ends."""
+
+    def __init__(self, graph: Graph | None = None) -> None:
+        self.graph = graph
+        self.before: WeakKeyDictionary[Buffer, Saved] = WeakKeyDictionary()
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        token = _journals.set((*_journals.get(), self))
+        try:
+            yield
+        finally:
+            _journals.reset(token)
+
+
+_journals: ContextVar[tuple[Journal, ...]] = ContextVar("journals", default=())
 
 
 @contextmanager
-def transaction() -> Iterator[UndoLog]:
-    """Restores the buffers that the block has changed, if it fails. Those are the keys of the log."""
-    log: UndoLog = WeakKeyDictionary()
-    token = _undo_logs.set((*_undo_logs.get(), log))
+def transaction() -> Iterator[Journal]:
+    """Restores the buffers that the block has changed, if it fails."""
+    journal = Journal()
     try:
-        yield log
+        with journal.recording():
+            yield journal
     except BaseException:
-        for buffer, old in log.items():
-            buffer.state, buffer._seen = old
+        for buffer, old in journal.before.items():
+            buffer.saved = old
         raise
-    finally:
-        _undo_logs.reset(token)
+
+
+def _home(emitter: Emitter) -> Graph | None:
+    """The innermost graph that no change to a buffer can leave."""
+    graph: Graph | None = emitter.graph
+    for journal in reversed(_journals.get()):
+        graph = graph.outer if graph and journal.graph is graph else graph
+    return graph
 
 
 class Buffer(Memory):
-    def __init__(self, content: Content, link: MayAlias | None = None) -> None:
-        self.state: State = content
-        self._emitter = emitter_of(real_part(content))
-        self._graph = self._emitter.graph
-        if link and link.condition is not None and not is_computable(link.condition):
-            link = MayAlias(link.source, None)
-        self._link = link
-        self._seen = link.source.memory.load() if link else None
+    def __init__(self, state: State | None, emitter: Emitter, links: Sequence[MayAlias] = ()) -> None:
+        self.birth = next(clock)
+        self.links = [
+            link if isinstance(link.condition, Var | None) or is_computable(link.condition) else MayAlias(link[0], None)
+            for link in links
+        ]
+        self.saved = Saved(state, self._sources(), ())
+        self.last_key: Key | None = None  # of the latest write through an index
+        self._emitter, self._home = emitter, _home(emitter)
+
+    @property
+    def buffer(self) -> Buffer:
+        return self
 
     def load(self) -> State:
-        if self._link is None or (latest := self._link.source.memory.load()) is self._seen:
-            return self.state
-        source, condition = self._link
-        state: State = Poison()
-        if condition is not None and not isinstance(latest, Poison) and not isinstance(self.state, Poison):
-            state = _either(condition, source.read(), self.state)
-        if self._emitter.graph is self._graph:
-            self._replace(state)
-            self._seen = latest
+        state, seen, _ = self.saved
+        assert state is not None
+        if not self.links:
+            return state
+        changed = [link for link, new, old in zip(self.links, self._sources(), seen, strict=True) if new is not old]
+        for link in changed:
+            state = _after_write_to_source(link, state)
+        if changed and self._is_at_home():
+            self.install(state)
         return state
 
+    def read(self, step: ViewOp | None) -> Content:
+        content = self.load()
+        for window in self.saved.windows:
+            if (local := window.localized(step)) is None:
+                if (found := window.read_elsewhere(step)) is not None:
+                    return found
+                window.has_escaped, content = True, window.base
+                break
+            step = local
+        assert not isinstance(content, Poison)
+        return content if step is None else step.forward(content)
+
+    def write(self, step: ViewOp | None, content: Content) -> None:
+        self.last_key = step.key if isinstance(step, Index) else None
+        for window in self.saved.windows:
+            if (step := window.localized(step)) is None:
+                window.has_escaped = True
+                return
+        if step is not None:
+            old = _usable(self.load())
+            content = _with_shape_of(old, step.backward(old, content))
+        self.store(content)
+
     def store(self, state: State) -> None:
-        if self._emitter.graph is not self._graph:
+        """Replaces the state, also in the arrays that this one may alias."""
+        if not self._is_at_home():
             refuse(IN_A_BODY)
-        self._replace(state)
-        if self._link is not None:
-            source, condition = self._link
-            if condition is None or isinstance(state, Poison) or isinstance(source.memory.load(), Poison):
-                source.memory.store(Poison())
-            else:
-                source.write(_either(condition, state, source.read()))
-            self._seen = source.memory.load()
+        for link in self.links:
+            _write_through(link, state)
+        for window in self.saved.windows if isinstance(state, Poison) else ():
+            window.has_escaped = True
+        self.install(state)
+
+    def install(self, state: State, window: Window | None = None) -> None:
+        """Sets a state that agrees with those of the arrays that this one may alias."""
+        self.replace(Saved(state, self._sources(), (*self.saved.windows, window) if window else self.saved.windows))
+
+    def replace(self, saved: Saved) -> None:
+        for journal in _journals.get():
+            journal.before.setdefault(self, self.saved)
+        self.saved = saved
 
     def owners(self) -> list[object]:
-        return [self, *(self._link.source.memory.owners() if self._link else ())]
+        return [self, *(owner for link in self.links for owner in link.source.memory.owners())]
 
-    def _replace(self, state: State) -> None:
-        for log in _undo_logs.get():
-            log.setdefault(self, (self.state, self._seen))
-        self.state = state
+    def _sources(self) -> tuple[State, ...]:
+        return tuple(link.source.memory.load() for link in self.links)
+
+    def _is_at_home(self) -> bool:
+        return self._emitter.graph is self._home or _home(self._emitter) is self._home
+
+
+def _usable(state: State) -> Content:
+    if isinstance(state, Poison):
+        refuse(MAY_SHARE)
+    return state
+
+
+def _is_exact(link: MayAlias, state: State) -> bool:
+    return link.condition is not None and not any(isinstance(x, Poison) for x in (state, link.source.memory.load()))
+
+
+def _after_write_to_source(link: MayAlias, state: State) -> State:
+    source, condition = link
+    if condition is not None and _is_exact(link, state):
+        own = _usable(state)
+        if not isinstance(condition, Var):
+            return _either(condition, source.read(), own)
+        with suppress(GraphError, ShapeError):  # the view's index was computed in a branch that has ended
+            return _with_shape_of(own, cond(condition, source.read, lambda: own))
+    return Poison()
+
+
+def _write_through(link: MayAlias, state: State) -> None:
+    source, condition = link
+    if condition is not None and _is_exact(link, state):
+        own, whole = _usable(state), source.memory.read(None)
+        if not isinstance(condition, Var):
+            return source.write(_either(condition, own, source.read()))
+        with suppress(GraphError, ShapeError):
+            new = cond(condition, lambda: source.whole_with(own), lambda: whole)
+            return source.memory.write(None, _with_shape_of(whole, new))
+    return source.memory.buffer.store(Poison())
 
 
 def _either(condition: Truth, a: Content, b: Content) -> Content:
     return by_parts(lambda x, y: select(as_var(x, condition), x, y), a, b)
+
+
+def _with_shape_of(old: Content, new: Content) -> Content:
+    return new if same(new.shape, old.shape) else new.with_shape(old.shape)
 
 
 class View:
@@ -132,6 +261,7 @@ class View:
 
     def __init__(self, memory: Memory, layout: Layout, parent: View | None = None, step: ViewOp | None = None) -> None:
         self.memory, self.layout, self.parent, self.step = memory, layout, parent, step
+        self.birth = next(clock)
         self._known: tuple[State, Content] | None = None  # what the memory held, and this view of that
 
     def then(self, step: ViewOp, layout: Layout, content: Content | None = None) -> View:
@@ -140,14 +270,18 @@ class View:
         view._known = None if content is None else (self.memory.load(), content)
         return view
 
+    def rebased(self, base: View) -> View:
+        """The same view operations, applied to another array."""
+        for view in reversed(self._chain()):
+            assert view.step is not None
+            base = base.then(view.step, view.layout)
+        return base
+
     def read(self) -> Content:
-        state = self.memory.load()
-        if isinstance(state, Poison):
-            refuse(
-                "this array may or may not share memory with another one that was changed: NumPy gives a view or a "
-                "copy there, as it sees fit. Put .copy() before a reshape for a view, or after it for a copy."
-            )
-        view, content, outdated = self, state, []
+        state = _usable(self.memory.load())
+        if self.parent is None:
+            return self.memory.read(None)
+        view, content, outdated = self, None, []
         while view.parent is not None:
             if view._known and view._known[0] is state and is_readable(view._known[1]):
                 content = view._known[1]
@@ -156,21 +290,53 @@ class View:
             view = view.parent
         for view in reversed(outdated):
             assert view.step is not None
-            content = view._shaped(view.step.forward(content))
+            content = view._shaped(self.memory.read(view.step) if content is None else view.step.forward(content))
             view._known = state, content
+        assert content is not None
         return content
+
+    def read_at(self, step: ViewOp) -> Content:
+        """What a view of this one holds. Of a whole memory, no more than that is read."""
+        _usable(self.memory.load())
+        return self.memory.read(step) if self.parent is None else step.forward(self.read())
+
+    def write_at(self, step: Index, values: Content) -> None:
+        """`self[step] = values`, which are broadcast and cast."""
+        if self.parent is None:
+            self.memory.write(step, values)
+        else:
+            self.write(step.backward(self.read(), values))
 
     def write(self, content: Content) -> None:
         """Gives it new values, of its own shape and dtype."""
-        view, content, written = self, self._shaped(content), list[tuple[View, Content]]()
-        while view.parent is not None and view.step is not None:
+        content, step, written = self._shaped(content), None, list[tuple[View, Content]]()
+        for view in self._chain():
+            assert view.step is not None and view.parent is not None
             written = [*written, (view, content)] if view.step.is_injective else []
-            content = view.parent._shaped(view.step.backward(view.parent.read(), content))
-            view = view.parent
-        self.memory.store(content)
+            if view.parent.parent is None:
+                step = view.step
+            else:
+                content = view.parent._shaped(view.step.backward(view.parent.read(), content))
+        self.memory.write(step, content)
         state = self.memory.load()
         for view, content in written:
             view._known = state, content
+
+    def whole_with(self, content: Content) -> Content:
+        """What the memory would hold if this view were given new values."""
+        content = self._shaped(content)
+        for view in self._chain():
+            assert view.step is not None and view.parent is not None
+            content = view.parent._shaped(view.step.backward(view.parent.read(), content))
+        return content
+
+    def _chain(self) -> list[View]:
+        """This view and those that it is made from, without the whole memory."""
+        view, chain = self, []
+        while view.parent is not None:
+            chain.append(view)
+            view = view.parent
+        return chain
 
     def _shaped(self, content: Content) -> Content:
         """A data-dependent size keeps its first symbol."""

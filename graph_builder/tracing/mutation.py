@@ -15,7 +15,7 @@ from graph_builder.numpy.complex.complex_var import ComplexVar, real_part
 from graph_builder.numpy.indexing.assignment import updated
 from graph_builder.numpy.indexing.scatter import assigned_along, broadcast_to_target
 from graph_builder.tracing.array_functions import call, compute, copy_into, destination
-from graph_builder.tracing.arrays import Array, ReadOnlyError
+from graph_builder.tracing.arrays import Array, ReadOnlyError, Scalar
 from graph_builder.tracing.handlers import handles
 from graph_builder.tracing.proxies import as_array, resolve, unwrapped
 from graph_builder.tracing.tracers import Traced
@@ -30,7 +30,10 @@ def setitem(a: object, key: object, value: object) -> None:
     step = value.place.step if type(value) is Array and value.place.parent is target.place else None
     if basic is not None and isinstance(step, Index) and step.is_like(basic) and target.is_writeable:
         return  # the last step of `a[i] += b`, which has written through the view already
-    target.write(assigned(target.read(), unwrapped(key) if basic is None else basic, unwrapped(value)))
+    if basic is None or not target.is_writeable or isinstance(target, Scalar):
+        target.write(assigned(target.read(), unwrapped(key) if basic is None else basic, unwrapped(value)))
+    else:
+        target.place.write_at(Index(basic), unwrapped(value))
 
 
 def _cycled(x: Content, values: object, shape: tuple[Size, ...]) -> Content:

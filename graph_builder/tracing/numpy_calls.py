@@ -11,6 +11,7 @@ from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.proxies import as_array, is_traced, on_vars, resolve, unwrapped, wrapped
+from graph_builder.tracing.regions import computed
 from graph_builder.tracing.unsupported import refuse
 
 # These return uninitialized memory, which a model would store.
@@ -30,7 +31,7 @@ def call_function(function: Callable[..., object], /, *args: object, **kwargs: o
         if isinstance(function, type) and issubclass(function, np.generic):
             return wrapped(call("asarray", (unwrapped(*args), function)))
         return perform(function, args, kwargs)
-    return function(*args, **kwargs)
+    return computed(function(*args, **kwargs))
 
 
 class _Polynomial:
@@ -53,7 +54,7 @@ def polynomial(*args: Any, **kwargs: Any) -> _Polynomial | np.poly1d:
 def call_method(owner: object, name: str, /, *args: object, **kwargs: object) -> object:
     """A method of a plain array or scalar."""
     if not is_traced((owner, args, list(kwargs.values()))):
-        return getattr(owner, name)(*args, **kwargs)
+        return computed(getattr(owner, name)(*args, **kwargs))
     return getattr(as_array(owner), name)(*args, **kwargs)
 
 

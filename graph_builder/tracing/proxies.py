@@ -10,27 +10,31 @@ from numpy.typing import NDArray
 
 from graph_builder.dims import Condition, Dim
 from graph_builder.dims.dim_in_context import DimInContext
-from graph_builder.dsl.var import Var, sizes
+from graph_builder.dsl.nested import vars_in
+from graph_builder.dsl.var import Var, emitter_of, sizes
 from graph_builder.numpy.complex.complex_var import ComplexVar, as_operand, real_part
 from graph_builder.tracing.arrays import Array, Flat, Scalar
+from graph_builder.tracing.checks import after_checks
 from graph_builder.tracing.handlers import perform
-from graph_builder.tracing.memory import Buffer, MayAlias, View
+from graph_builder.tracing.memory import IN_A_BODY, Buffer, MayAlias, View
+from graph_builder.tracing.regions import Region, before_write
 from graph_builder.tracing.state import ACTIVE, active
 from graph_builder.tracing.strides import Layout, dense
-from graph_builder.tracing.tracers import Number, Range, Traced, number
+from graph_builder.tracing.tracers import Number, Traced, TracedSequence, number
+from graph_builder.tracing.unsupported import Conflict, refuse
 from graph_builder.tracing.view_ops import Content
-from graph_builder.tree import map_leaves
+from graph_builder.tree import children, map_leaves, with_children
 
-_CONVERTED = frozenset([np.ndarray, np.memmap, np.flatiter, Var, ComplexVar, Dim, DimInContext, Condition])
+_CONVERTED = frozenset([np.ndarray, np.memmap, np.flatiter, Var, ComplexVar, Dim, DimInContext, Condition, Conflict])
 _KEYED = frozenset([set, frozenset, dict, defaultdict])  # `containers` gives one with a traced key a proxy
 _SEQUENCES = (list, tuple, deque)
 
 
 def new_array(
-    content: Content, layout: Layout | None = None, link: MayAlias | None = None, kind: type[Array] = Array
+    content: Content, layout: Layout | None = None, *links: MayAlias | None, kind: type[Array] = Array
 ) -> Array:
     """An array with memory of its own."""
-    trace, buffer = active(), Buffer(content, link)
+    trace, buffer = active(), Buffer(content, emitter_of(real_part(content)), [link for link in links if link])
     trace.attach(real_part(content))
     trace.buffers.add(buffer)
     return kind(View(buffer, layout or dense(sizes(real_part(content)))), content.dtype)
@@ -38,19 +42,28 @@ def new_array(
 
 def resolve(item: object) -> object:
     """The proxy for an object, or else the object. Each object has one proxy, so that `is` holds."""
-    if type(item) in _KEYED and (trace := ACTIVE.get()) is not None:
-        return trace.proxies[id(item)][1] if id(item) in trace.proxies else item
-    if type(item) not in _CONVERTED or (trace := ACTIVE.get()) is None:
+    if (trace := ACTIVE.get()) is None:
         return item
+    if trace.watched and id(item) in trace.watched:
+        item = trace.watched[id(item)][1]()
+    if type(item) in _KEYED:
+        return trace.proxies[id(item)][1] if id(item) in trace.proxies else item
+    if type(item) not in _CONVERTED:
+        return item
+    if isinstance(item, Conflict):
+        item.fail()
     if isinstance(item, (Dim, Condition)):
         return number(item)
     if isinstance(item, np.flatiter):
         return Flat(base) if isinstance(base := resolve(item.base), Array) else item
     if isinstance(item, np.ndarray):
-        trace.concrete.watch(item)
+        if trace.regions and item.flags.writeable:  # NumPy's writes to its own arrays cannot be intercepted
+            before_write(item)
         return proxy_for(item) if trace.concrete.is_replaced(item) else item
     if id(item) not in trace.proxies:
-        trace.proxies[id(item)] = item, wrapped(item, Array)
+        trace.proxies[id(item)] = item, (proxy := wrapped(item, Array))
+        if isinstance(proxy, Array):  # it stands for a Var from before any branch or loop that is open
+            proxy.place.birth = proxy.place.memory.buffer.birth = 0
     return trace.proxies[id(item)][1]
 
 
@@ -64,6 +77,7 @@ def proxy_for(array: NDArray[np.generic]) -> Array:
             array,
             Array(trace.concrete.view(array), array.dtype, array.base, array.flags.writeable),
         )
+        trace.plain_arrays[id(trace.proxies[id(array)][1])] = array
     found: Array = trace.proxies[id(array)][1]
     return found
 
@@ -104,11 +118,21 @@ def unwrapped(item: object) -> Any:
             return np.array(item) if type(item) in _CONVERTED else active().concrete.constant(item)
         if isinstance(item, Flat):
             item = item.copy()
-        elif isinstance(item, Range):
+        elif isinstance(item, TracedSequence):
             item = item.as_array()
+        elif isinstance(item, Conflict):
+            item.fail()
         return item.read() if isinstance(item, Array) else item.content if isinstance(item, Number) else item
 
-    return map_leaves(leaf, item)
+    return map_leaves(leaf, with_proxies(item))
+
+
+def with_proxies(item: object) -> object:
+    """A nested value, with a proxy for each list of symbolic length in it."""
+    if (trace := ACTIVE.get()) is None or not trace.watched or (below := children(item := resolve(item))) is None:
+        return item
+    new = {key: with_proxies(child) for key, child in below.items()}
+    return item if all(new[key] is child for key, child in below.items()) else with_children(item, new)
 
 
 def is_traced(item: object) -> bool:
@@ -124,12 +148,23 @@ def on_vars(function: Callable[..., object], hooked: Callable[..., object] | Non
     """A function of traced arrays, for this package to call with Vars, as the body of a loop or a branch."""
     trace = active()
     like = trace.first  # control flow looks for a Var in the closure when it has no other
+    graph = None if like is None else emitter_of(like).graph
 
     @wraps(function, updated=())
     def body(*args: object, **kwargs: object) -> object:
         assert like is trace.first or like is None
-        result = unwrapped((hooked or function)(*map_leaves(wrapped, args), **map_leaves(wrapped, kwargs)))
-        trace.concrete.check_unchanged()
+        for var in vars_in((args, kwargs))[:1]:
+            trace.attach(var)
+        region = Region(None)
+        try:
+            result = (hooked or function)(*map_leaves(wrapped, args), **map_leaves(wrapped, kwargs))
+            result = after_checks(unwrapped(result))
+        finally:
+            region.close()
+        has_written = region.buffers or any(isinstance(change.item, np.ndarray) for change in region.objects.values())
+        if has_written and region.emitter.graph is not graph:
+            refuse(IN_A_BODY)
+        region.redo()
         return result
 
     return body

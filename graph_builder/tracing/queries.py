@@ -19,7 +19,7 @@ from graph_builder.tracing.memory import View
 from graph_builder.tracing.proxies import as_array, resolve
 from graph_builder.tracing.python_numbers import kind_of
 from graph_builder.tracing.state import active
-from graph_builder.tracing.tracers import Number, Range
+from graph_builder.tracing.tracers import Number, TracedSequence
 from graph_builder.tracing.unsupported import refuse
 from graph_builder.tracing.view_ops import Part, Reinterpret
 
@@ -37,7 +37,7 @@ HANDLERS.update({f"{module}.{name}": each for name, each in _NO_MASK.items() for
 @handles("iterable")
 def _iterable(y: object) -> bool:
     y = resolve(y)
-    return y.ndim > 0 if isinstance(y, Array) else isinstance(y, (Range, Flat)) or np.iterable(y)
+    return y.ndim > 0 if isinstance(y, Array) else isinstance(y, (TracedSequence, Flat)) or np.iterable(y)
 
 
 for _name in "array2string array_repr array_str format_float_positional format_float_scientific".split():

@@ -5,10 +5,10 @@ Outside `gb.trace`, each operation on a mutable array runs in an eager trace of 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakSet, ref
 
 from graph_builder.dsl.var import Var, emitter_of
@@ -19,7 +19,11 @@ from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import Value
 from graph_builder.tracing.concrete_arrays import ConcreteArrays
 from graph_builder.tracing.memory import Buffer, transaction
+from graph_builder.tracing.path_conditions import PathConditions
 from graph_builder.tracing.unsupported import refuse, reraise_if_caught
+
+if TYPE_CHECKING:
+    from graph_builder.tracing.regions import Region
 
 ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
@@ -28,17 +32,37 @@ Origin: TypeAlias = "ref[Emitter] | None"
 
 
 class Trace:
-    def __init__(self, outer: Trace | None = None, origin: Origin = None) -> None:
+    def __init__(self, outer: Trace | None = None, origin: Origin = None, checks: bool = True) -> None:
         self.outer = outer
+        self.checks: bool = checks and (outer is None or outer.checks)  # whether the code's checks are written
         self.origin = origin  # set if the trace is eager
         self.first: Var | None = None  # the first Var that it saw, which identifies the builder
         self.start: tuple[Mark, Graph] | None = None  # that builder's position at the time
-        self.concrete: ConcreteArrays = outer.concrete if outer else ConcreteArrays(self.any_var, self._body)
+        self.concrete: ConcreteArrays = outer.concrete if outer else ConcreteArrays(self.any_var)
         self.proxies: dict[int, tuple[Any, Any]] = outer.proxies if outer else {}  # for Vars and arrays, by id
         self.buffers: WeakSet[Buffer] = outer.buffers if outer else WeakSet()
         self.escaped: list[Value] = outer.escaped if outer else []  # values that code outside the trace has seen
         # By id, the generators that give the same numbers on each call, and the graph in which each was seeded.
         self.seeded: dict[int, tuple[object, object]] = outer.seeded if outer else {}
+        self.plain_arrays: dict[int, object] = outer.plain_arrays if outer else {}  # by the id of their proxy
+        self.regions: list[Region] = outer.regions if outer else []  # those that are open, from the outermost
+        self.births: dict[int, tuple[object, int]] = outer.births if outer else {}  # of objects made in regions, by id
+        self.path = PathConditions()
+        self.token: Var | None = None  # of the checks so far, in the graph that is being written
+        self.tokens: set[Value] = outer.tokens if outer else set()  # all that there have been
+        self.repairs: list[Callable[[], None]] = []  # of the user's objects, when the trace ends
+        # By id, objects that the code cannot load as they are, each with what gives its proxy or raises.
+        # It is replaced and never changed, so that a loop can go back to it.
+        self.watched: dict[int, tuple[object, Callable[[], object]]] = outer.watched if outer else {}
+
+    def watch(self, item: object, load: Callable[[], object]) -> None:
+        _, earlier = self.watched.get(id(item), (item, lambda: item))
+
+        def both() -> object:
+            first, second = earlier(), load()
+            return second if first is item else first
+
+        self.watched = self.watched | {id(item): (item, both)}
 
     def attach(self, var: Var) -> None:
         if self.first is None:
@@ -57,29 +81,31 @@ class Trace:
 
     def forget_arrays(self) -> None:
         """At the end, so that only the buffers that the code itself has kept stay alive."""
-        self.proxies.clear()
-        self.concrete = ConcreteArrays(self.any_var, self._body)
-
-    def _body(self) -> Graph | None:
-        if self.first is None or self.start is None:
-            return None
-        graph = emitter_of(self.first).graph
-        return None if graph is self.start[1] else graph
+        for table in (self.proxies, self.plain_arrays, self.births):
+            table.clear()
+        self.watched = {}
+        self.concrete = ConcreteArrays(self.any_var)
 
     @contextmanager
     def activated(self) -> Iterator[None]:
         """Runs a block in this trace. If it fails, the builder and all arrays are as they were before."""
         token = ACTIVE.set(self)
         try:
-            with transaction() as changed, reraise_if_caught():
+            with transaction() as journal, reraise_if_caught():
                 yield
-            self.buffers.update(changed)
+            self.buffers.update(journal.before)
         except BaseException:
             if self.first is not None and self.start is not None:
                 emitter_of(self.first).rollback(self.start[0])
             raise
         finally:
             ACTIVE.reset(token)
+            if self.first is not None and self.path.original is not None:
+                self.path.use(emitter_of(self.first), self.path.original)
+            while self.repairs:
+                self.repairs.pop()()
+            if self.outer:
+                self.outer.watched = self.watched
 
 
 def writing_to(origin: Origin) -> AbstractContextManager[None]:

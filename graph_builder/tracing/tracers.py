@@ -166,7 +166,20 @@ class _Size(Number):
     __slots__ = ()
 
 
-class Range(Traced):
+class TracedSequence(Traced):
+    """A Python sequence whose length only the run decides."""
+
+    __slots__ = ()
+
+    def as_array(self) -> object:
+        raise NotImplementedError
+
+    def symbolic_length(self) -> int | Number:
+        length: int | Number = self.as_array().shape[0]  # type: ignore[attr-defined]
+        return length
+
+
+class Range(TracedSequence):
     """A `range` with symbolic bounds. NumPy can take it for an array, as in `p[range(n), labels]`."""
 
     __slots__ = ("_bounds",)

@@ -24,6 +24,16 @@ def refuse(message: str) -> NoReturn:
     raise record(UnsupportedError(message))
 
 
+class Conflict:
+    """What two paths give where their values cannot be merged. It is an error only if the code reads it."""
+
+    def __init__(self, message: str) -> None:
+        self.message = message
+
+    def fail(self) -> NoReturn:
+        refuse(self.message)
+
+
 @contextmanager
 def reraise_if_caught() -> Iterator[None]:
     """Raises the first refusal of the block at its end, if the code in it caught that."""

@@ -81,7 +81,7 @@ def getitem(a: object, key: object) -> Array:
         picked: Array = probe.arrays(call("getitem", unwrapped((a, key))))
         return picked
     step = Index(basic)
-    content = step.forward(a.read())
+    content = a.place.read_at(step)
     if content.shape == () and not any(item is ... for item in basic):
         return new_array(content, kind=Scalar)
     return a.viewed(a.place.then(step, Layout(content.shape, step.strides(a.place.layout)), content))

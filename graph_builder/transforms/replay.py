@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from graph_builder.dims import same
+from graph_builder.dsl.assertions import failure_flag
 from graph_builder.dsl.var import Var
 from graph_builder.emit.recognition import recognize
 from graph_builder.errors import UnsupportedError
@@ -56,7 +57,7 @@ class Replay:
 
     def node(self, node: Node) -> Node:
         emitter, copy = self._builder.emitter, self._copier.node(node)
-        copy.name = node.name if MARK in node.name else ""
+        copy.name = node.name if MARK in node.name or failure_flag(node) else ""
         for value in copy.outputs:
             self._rename_copy(value, node.op_type.lower())
         for graph in (graph for subgraph in copy.subgraphs for graph in all_graphs(subgraph)):

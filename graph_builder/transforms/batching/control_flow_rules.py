@@ -59,7 +59,7 @@ def _flags(batch: BatchValues, value: Value) -> Operand:
     return batch.stacked(value).reshape(batch.size)
 
 
-def _any(flags: Operand) -> Operand:
+def any_of(flags: Operand) -> Operand:
     return summed(flags.cast(TensorProto.FLOAT), [0], keep=False) > 0
 
 
@@ -98,7 +98,7 @@ def _branch(batch: BatchValues, node: Node, walk: BatchGraph) -> bool:
 
     taken = _flags(batch, condition)
     then, otherwise = (
-        builder.branch(_any(flags), partial(results, graph, flags), blanks)
+        builder.branch(any_of(flags), partial(results, graph, flags), blanks)
         for graph, flags in zip(graphs, (taken, ~taken), strict=True)
     )
     batched.take(batch, node.outputs, map(partial(_select, taken), then, otherwise))
@@ -148,11 +148,11 @@ def _divergent_loop(batch: BatchValues, node: Node, walk: BatchGraph, initial: S
         kept = [_select(running, inner.stacked(new), old) for new, old in zip(body.outputs[1:], carried, strict=True)]
         running = running & _flags(inner, body.outputs[0])
         running = running if limits is None else running & (trip + 1 < limits)
-        return [_any(running), running, *kept]
+        return [any_of(running), running, *kept]
 
     running = _flags(batch, condition) if condition else full(op, [batch.size], True, TensorProto.BOOL)
     running = running if limits is None else running & (limits > 0)
-    results = builder.loop(None, _any(running), [running, *initial], step)
+    results = builder.loop(None, any_of(running), [running, *initial], step)
     for value, tensor in zip(node.outputs, results[1:], strict=True):
         batch.bind(value, tensor)
     return True

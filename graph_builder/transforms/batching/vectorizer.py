@@ -10,6 +10,8 @@ from functools import partial
 from onnx import TensorProto
 
 from graph_builder.dims import Dim, known_in
+from graph_builder.dsl.assertions import assertion, failure_flag
+from graph_builder.dsl.var import Var
 from graph_builder.emit.recognition import recognize
 from graph_builder.errors import OpsetError, UnsupportedError
 from graph_builder.ir.graph import Graph
@@ -26,7 +28,7 @@ from graph_builder.ops.transform_calls import Batch
 from graph_builder.schemas import is_defined_by_user
 from graph_builder.transforms.batching.batch_values import BatchValues, Predicate, Ragged
 from graph_builder.transforms.batching.batched_tensor import BatchedTensor
-from graph_builder.transforms.batching.control_flow_rules import CONTROL_BATCHING
+from graph_builder.transforms.batching.control_flow_rules import CONTROL_BATCHING, any_of
 from graph_builder.transforms.batching.merged_axes import cheapest_merge, write_merged
 from graph_builder.transforms.dependence import control_kind, find_random_node
 from graph_builder.transforms.replay import Replay, decompose_node
@@ -72,6 +74,8 @@ def _node(batch: BatchValues, node: Node) -> None:
         return
     if problem := emitter.inference.problems.get(node):
         raise problem
+    if (flag := failure_flag(node)) and not any(map(batch.is_ragged, (*read, flag))):
+        return _assertion(batch, node, flag)
     if not has(node, Trait.SHAPE_ONLY) and all(_is_empty(batch, value) for value in node.outputs):
         for value in node.outputs:
             batch.bind(value, full(batch.builder.op, (batch.size, *batch.empty(value).shape), 0, value.elem_type))
@@ -88,6 +92,15 @@ def _node(batch: BatchValues, node: Node) -> None:
     sizes = [item for value in outputs for item in value.content or () if isinstance(item, Dim)]
     if batch.builder.can_compute(sizes) and all(batch.builder.can_compute(value.shape) for value in outputs):
         batch.loop(outputs, mark.cause)
+
+
+def _assertion(batch: BatchValues, node: Node, flag: Value) -> None:
+    """It fails if any row does, and keeps its message."""
+    op, emitter, data = batch.builder.op, batch.builder.emitter, reads(node)[0]
+    fails = any_of(batch.stacked(flag)) if batch.is_batched(flag) else batch.shared(flag)
+    x = op.Squeeze(batch.stacked(data), [1]) if batch.is_batched(data) else op.Squeeze(batch.shared(data), [0])
+    result = op.wrap(assertion(Var(emitter, fails.value), Var(emitter, x.value), node.name).value)
+    (batch.bind if batch.is_batched(data) else batch.share)(node.outputs[0], result)
 
 
 def _is_empty(batch: BatchValues, value: Value) -> bool:

@@ -10,7 +10,7 @@ from graph_builder import dims
 from graph_builder.dims import Size, at_least, maximum, minimum
 from graph_builder.errors import OpsetError, ShapeError
 from graph_builder.ops.axes import same_size
-from graph_builder.ops.call import Call, Fact
+from graph_builder.ops.call import Call, Fact, UnknownError
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import axes_from_the_front, new_at, put
 from graph_builder.ops.registry import (
@@ -26,7 +26,7 @@ from graph_builder.ops.registry import (
     infers,
     layout_of,
 )
-from graph_builder.ops.tensor_ops import framed, full, iota, typed
+from graph_builder.ops.tensor_ops import framed, full, iota, move_axis, typed
 from graph_builder.ops.trait_rules import batch_axes_at
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.types import Array
@@ -156,8 +156,30 @@ def _entry(call: Call, name: str, index: int) -> Operand | list[int] | None:
 
 @batching_of("Slice")
 def batched_slice(call: Batch) -> Results:
+    if call.is_batched("starts") or call.is_batched("ends"):
+        return _moving_window(call)
     axes = call.moved("axes") if call.sizes("axes") else [axis + 1 for axis in _sliced_axes(call)]
     return call.again(call.rows(), *call.others()[:2], axes=axes, steps=call.optional("steps"))
+
+
+def _moving_window(call: Batch) -> Operand:
+    """Each row cuts a slice of the same length at a place of its own, which is a Gather."""
+    op, shape, axes, result = call.op, call.shape(), _sliced_axes(call), call.outputs[0].shape
+    steps = call.get("steps") or [1] * len(axes)
+    if result is None or not call.transform.can_compute(result) or min(steps) < 1:
+        raise UnknownError
+    starts, x = call.rows("starts").cast(TensorProto.INT64), None
+    for entry, (axis, step) in enumerate(zip(axes, steps, strict=True)):
+        first = op.Slice(starts, [entry], [entry + 1], [1])
+        first = op.Max(op.Where(first < 0, first + shape[axis], first), 0)
+        places = first + iota(op, result[axis]) * step
+        if x is None and not call.is_batched(0):
+            x = move_axis(op.Gather(call.input(), places, axis=axis), axis, 0)
+        else:
+            rows = move_axis(call.rows() if x is None else x, axis + 1, 1)
+            x = move_axis(op.GatherND(rows, op.Unsqueeze(places, [2]), batch_dims=1), 1, axis + 1)
+    assert x is not None
+    return x
 
 
 @batch_axes_of("Slice")

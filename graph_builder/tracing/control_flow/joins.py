@@ -1,0 +1,387 @@
+"""`Join`: places phis where two paths differ, in the values that they hand on and in the objects that they changed."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import islice
+from types import CellType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graph_builder.dims import Condition, Dim
+from graph_builder.dsl.var import Var
+from graph_builder.tracing import heap
+from graph_builder.tracing.arrays import Array
+from graph_builder.tracing.concrete_arrays import PlainBuffer
+from graph_builder.tracing.control_flow import lists
+from graph_builder.tracing.control_flow.lists import Run, RunPhi
+from graph_builder.tracing.control_flow.phis import (
+    ABSENT,
+    NUMBER_DTYPES,
+    AliasedPhi,
+    ArrayPhi,
+    BufferPhi,
+    NumberPhi,
+    Phi,
+    Site,
+    VarPhi,
+    Where,
+)
+from graph_builder.tracing.handlers import perform
+from graph_builder.tracing.memory import Buffer, Poison, View
+from graph_builder.tracing.proxies import resolve
+from graph_builder.tracing.regions import Region, before_write, created
+from graph_builder.tracing.state import active
+from graph_builder.tracing.strides import dense
+from graph_builder.tracing.tracers import Number, Range
+from graph_builder.tracing.unsupported import Conflict
+from graph_builder.types import Type
+
+_BY_VALUE = (str, bytes, bool, int, float, complex, range, np.generic, np.dtype, frozenset)
+_KEEP_APART = "Only numbers and arrays can be chosen when the model runs."
+
+
+@dataclass
+class _Same:
+    value: object
+
+
+@dataclass(eq=False)
+class _Container:
+    """One whose items are merged one by one. It is `template` itself if the paths changed that, and else a new one."""
+
+    template: Any
+    items: list[Plan] | dict[Any, Plan] = field(default_factory=list)
+    is_in_place: bool = False
+    sources: list[tuple[object, bool]] = field(default_factory=list)  # what it may be, and whether that lives on
+    conflict: Conflict | None = None
+
+
+Plan: TypeAlias = _Same | _Container | Phi
+
+
+class Join:
+    """`value` is called for each variable, then `settle`, `operands` for each path, and `build`."""
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.phis: list[Phi] = []
+        self.mistyped: list[Conflict] = []  # the conflicts that arise here
+        self._changed: list[_Container] = []
+        self._memo: dict[tuple[int, int], Plan] = {}
+        self._groups: list[tuple[int, ...]] = []  # of phis that may share memory
+
+    def value(self, a: Any, b: Any, where: Where) -> Plan:
+        a, b = _canonical(a), _canonical(b)
+        if a is b or _is_equal(a, b):
+            return _Same(a)
+        if conflict := next((each for each in (a, b) if isinstance(each, Conflict)), None):
+            return _Same(conflict)
+        present = [each for each in (a, b) if each is not ABSENT]
+        if len(present) == 1 and self._outlives(present[0], int(a is ABSENT)):
+            return _Same(present[0])
+        if all(isinstance(each, Number) or type(each) in NUMBER_DTYPES for each in present):
+            return self._phi(NumberPhi(self.site, where, (a, b)))
+        if (key := (id(a), id(b))) not in self._memo:
+            self._memo[key] = _Same(Conflict(f"{where.describe()[0]} holds itself, and differs between two paths."))
+            self._memo[key] = self._new_value(a, b, present, where)
+        return self._memo[key]
+
+    def _outlives(self, item: object, side: int) -> bool:
+        """Whether a value of one path can be used after the join as it is."""
+        edge = self.site.edges[side]
+        if isinstance(item, Array):
+            return item.place.birth < edge.birth
+        if isinstance(item, np.ndarray):
+            is_traced = active().concrete.is_replaced(item) and edge.is_new(active().concrete.buffer(item))
+            return not is_traced and (self.site.step is None or side == 0)
+        if isinstance(item, (Number, Var, tuple, slice, Range, Run)):
+            return False
+        return not edge.is_new(item) or heap.empty_like(item) is None or heap.contents(item) is None
+
+    def _new_value(self, a: Any, b: Any, present: list[Any], where: Where) -> Plan:
+        if all(isinstance(each, (Array, Number, np.ndarray, np.generic, *NUMBER_DTYPES)) for each in present):
+            return self._phi(ArrayPhi(self.site, where, (a, b)))
+        if all(isinstance(each, Var) for each in (a, b)):
+            return self._phi(VarPhi(self.site, where, [x.read() if isinstance(x, Array) else x for x in (a, b)]))
+        sides = [ABSENT if item is ABSENT else self._contents(item, side) for side, item in enumerate((a, b))]
+        template = present[0]
+        if len({_family(each) for each in present}) > 1 or any(each is None for each in sides):
+            return self._conflict(where, a, b)
+        plan = _Container(template)
+        if not isinstance(template, (tuple, slice, Range, range)):
+            edges = zip((a, b), self.site.edges, strict=True)
+            plan.sources = [(item, not edge.is_new(item)) for item, edge in edges if item is not ABSENT]
+        self._fill(plan, *sides, where)
+        if plan.conflict:
+            return _Same(plan.conflict)
+        is_unchanged = not plan.sources and isinstance(plan.items, list) and isinstance(sides[a is ABSENT], list)
+        pairs = zip(plan.items, sides[a is ABSENT], strict=False)  # type: ignore[arg-type]
+        return _Same(template) if is_unchanged and all(type(x) is _Same and x.value is y for x, y in pairs) else plan
+
+    def _contents(self, item: Any, side: int) -> list[Any] | dict[Any, Any] | None:
+        if isinstance(item, tuple):
+            return list(item)
+        if isinstance(item, (slice, Range, range)):
+            return list(item.bounds) if isinstance(item, Range) else [item.start, item.stop, item.step]
+        found = self.site.edges[side].contents(item)
+        return None if isinstance(found, heap.Opaque) or found is None or heap.empty_like(item) is None else found
+
+    def _fill(self, plan: _Container, a: Any, b: Any, where: Where) -> None:
+        """Merges the contents that a container has on the two paths."""
+        if isinstance(a, heap.Opaque) or isinstance(b, heap.Opaque):
+            plan.conflict = self._mistyped(where.conflict("changed", "not, or in another way,", _KEEP_APART))
+        elif isinstance(a, dict) or isinstance(b, dict):
+            self._fill_by_key(
+                plan,
+                *(dict.fromkeys(b, x) if x is ABSENT else x for x in (a,)),
+                dict.fromkeys(a, b) if b is ABSENT else b,
+                where,
+            )
+        else:
+            self._fill_by_position(plan, a, b, where)
+
+    def _fill_by_position(self, plan: _Container, a: Any, b: Any, where: Where) -> None:
+        if a is ABSENT or b is ABSENT:
+            present = b if a is ABSENT else a
+            count = next((at for at, item in enumerate(present) if type(item) is Run), len(present))
+            a, b = ([ABSENT] * count if each is ABSENT else each for each in (a, b))
+        else:
+            count = next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x is not y), min(len(a), len(b)))
+            count = len(a) if len(a) == len(b) and not lists.has_runs([*a[count:], *b[count:]]) else count
+        plan.items = [
+            _Same(a[at]) if a[at] is b[at] else self.value(a[at], b[at], where.below(at, f"[{at}]"))
+            for at in range(count)
+        ]
+        if len(a) == len(b) == count:
+            return
+        if isinstance(plan.template, list):
+            plan.items.append(self._phi(RunPhi(self.site, where, (a[count:], b[count:]))))
+        else:
+            name = type(plan.template).__name__
+            plan.conflict = self._mistyped(where.conflict(f"a {name} of {len(a)}", f"one of {len(b)}", _KEEP_APART))
+
+    def _fill_by_key(self, plan: _Container, a: dict[Any, Any], b: dict[Any, Any], where: Where) -> None:
+        is_mapping = isinstance(plan.template, dict) and "__builtins__" not in plan.template
+        if is_mapping and a.keys() != b.keys():
+            key = next(key for key in (*a, *b) if (key in a) != (key in b))
+            texts = [f"a dict with{'' if key in each else 'out'} {key!r:.40}" for each in (a, b)]
+            plan.conflict = self._mistyped(where.conflict(*texts, advice="Give it the same keys on both."))  # type: ignore[call-arg, misc]
+            return
+        plan.items = items = {}
+        for key in a | b:
+            if key in a and key in b and a[key] is b[key]:
+                items[key] = _Same(a[key])
+                continue
+            below = where.below(key, f"[{key!r}]" if is_mapping else "" if key is heap.CELL else f".{key}")
+            if key in a and key in b:
+                items[key] = self.value(a[key], b[key], below)
+            elif not _is_cache(plan.template, key):
+                texts = ["set" if key in each else "not set" for each in (a, b)]
+                items[key] = _Same(below.conflict(*texts, advice="Set it before the paths part."))  # type: ignore[call-arg, misc]
+
+    def _phi(self, phi: Phi) -> Phi:
+        self.phis.append(phi)
+        return phi
+
+    def _conflict(self, where: Where, a: object, b: object) -> Plan:
+        texts = ("not set" if each is ABSENT else f"{each!r:.40}" for each in (a, b))
+        return _Same(self._mistyped(where.conflict(*texts, advice=_KEEP_APART)))  # type: ignore[call-arg, misc]
+
+    def _mistyped(self, conflict: Conflict) -> Conflict:
+        self.mistyped.append(conflict)
+        return conflict
+
+    def settle(self, regions: Sequence[Region], apart: Sequence[Buffer] = ()) -> None:
+        """Adds what the regions changed, but for the buffers in `apart`, and finds the type of each phi."""
+        buffers = {buffer: None for region in regions for buffer in region.buffers}
+        for item in {key: change.item for region in regions for key, change in region.objects.items()}.values():
+            if isinstance(item, np.ndarray):
+                buffers[active().concrete.buffer(item)] = None
+            else:
+                self._changed.append(plan := _Container(item, is_in_place=True))
+                where = Where((id(item),), partial(_described, item))
+                self._fill(plan, *(edge.contents(item) for edge in self.site.edges), where)  # type: ignore[call-arg]
+        # An array that may alias another is set after that one.
+        for buffer in sorted(buffers.keys() - set(apart), key=lambda buffer: (bool(buffer.links), buffer.birth)):
+            self._phi(BufferPhi(self.site, Where((id(buffer),), lambda: ("an array", "", "")), buffer))
+        for side, edge in enumerate(self.site.edges if self.phis else ()):
+            with edge.resumed():
+                for phi in self.phis:
+                    phi.read(side)
+        members: dict[Hashable, list[int]] = {}
+        for index, phi in enumerate(self.phis):
+            phi.settle()
+            self.mistyped += [phi.conflict] if phi.conflict and phi.is_mistyped else []
+            for key in phi.aliases.new if isinstance(phi, AliasedPhi) and not phi.conflict else ():
+                members.setdefault(key, []).append(index)
+        self._groups = sorted({tuple(group) for group in members.values() if len(group) > 1})
+
+    @property
+    def slots(self) -> list[Type]:
+        return [slot for phi in self.phis for slot in phi.slots]
+
+    def operands(self, side: int) -> list[Var]:
+        """The value of each slot on one path. The insertion point must be at the end of that."""
+        return [operand for phi in self.phis if phi.slots for operand in phi.operands(side)]
+
+    def build(self, results: Sequence[Var], plans: Sequence[Plan], is_parameter: bool = False) -> list[object]:
+        """Given a Var for each slot, makes the changes to buffers and objects, and returns the merged values."""
+        remaining = iter(results)
+        own = {phi: list(islice(remaining, len(phi.slots))) for phi in self.phis}
+        aliases = {index: phi.aliases for index, phi in enumerate(self.phis) if isinstance(phi, AliasedPhi)}
+        for each in aliases.values():
+            each.shared = []
+        for group in self._groups:
+            stand_in = View(Buffer(Poison(), self.site.emitter), dense(()))  # a write to one member reaches the others
+            for index in group:
+                aliases[index].shared.append(stand_in)
+        for phi in self.phis:
+            if isinstance(phi, BufferPhi):
+                phi.build(own[phi], is_parameter)
+        builder = _Builder(lambda phi: phi.conflict or phi.build(own[phi], is_parameter))
+        values = [builder.build(plan) for plan in (*self._changed, *plans)]
+        builder.guard_copies()
+        return values[len(self._changed) :]
+
+    def signature(self, plans: Sequence[Plan]) -> object:
+        """It is equal for two joins that build the same."""
+        numbers: dict[int, int] = {id(phi): index for index, phi in enumerate(self.phis)}
+
+        def of(plan: Plan) -> object:
+            if isinstance(plan, _Same):
+                value = plan.value
+                return Conflict if isinstance(value, Conflict) else _key(value)
+            if id(plan) in numbers:
+                return numbers[id(plan)]
+            assert isinstance(plan, _Container)
+            numbers[id(plan)] = len(numbers)
+            items = plan.items.items() if isinstance(plan.items, dict) else enumerate(plan.items)
+            kind = id(plan.template) if plan.is_in_place else _family(plan.template)
+            return kind, plan.conflict is None, [(key, of(item)) for key, item in items]
+
+        return [*map(of, plans)], [*map(of, self._changed)], [phi.signature() for phi in self.phis], self._groups
+
+    def has_conflicts(self) -> Conflict | None:
+        """The first value that cannot be read after the join, if there is one."""
+        lost = (phi for phi in self.phis if isinstance(phi, BufferPhi) and not phi.slots)
+        plain = (phi.where.conflict("written", "aliased") for phi in lost if isinstance(phi.buffer, PlainBuffer))
+        return next(iter([*self.mistyped, *(phi.conflict for phi in self.phis if phi.conflict), *plain]), None)
+
+
+class _Builder:
+    def __init__(self, build_phi: Callable[[Phi], object]) -> None:
+        self._build_phi = build_phi
+        self._built: dict[Plan, object] = {}
+        self._copies: dict[int, list[object]] = {}  # by the id of a source, the objects that may be that one
+
+    def build(self, plan: Plan) -> object:
+        if isinstance(plan, _Same):
+            return plan.value
+        if plan not in self._built:
+            self._built[plan] = self._container(plan) if isinstance(plan, _Container) else self._build_phi(plan)
+        return self._built[plan]
+
+    def _container(self, plan: _Container) -> object:
+        template, trace = plan.template, active()
+        if plan.conflict:
+            trace.watch(template, plan.conflict.fail)
+            return template
+        items: Any = plan.items
+        items = (
+            {key: self.build(x) for key, x in items.items()} if isinstance(items, dict) else [*map(self.build, items)]
+        )
+        if isinstance(template, tuple):
+            return getattr(type(template), "_make", type(template))(items)
+        if isinstance(template, (slice, Range, range)):
+            return slice(*items) if isinstance(template, slice) else perform("python.range", items)
+        target = template if plan.is_in_place else heap.empty_like(template)
+        before_write(target) if plan.is_in_place else created(target)
+        if plan.is_in_place and any(
+            isinstance(x, Conflict) for x in (items.values() if isinstance(items, dict) else items)
+        ):
+            trace.repairs.append(partial(_repair, target, heap.contents(target)))
+        heap.restore(target, items)
+        if (
+            isinstance(target, list)
+            and isinstance(plan.items, list)
+            and plan.items
+            and isinstance(plan.items[-1], RunPhi)
+        ):
+            trace.watch(target, items[-1].fail) if isinstance(items[-1], Conflict) else lists.watch(target)
+        elif isinstance(target, list) and lists.has_runs(target):
+            lists.watch(target)
+        for source, lives_on in plan.sources:
+            self._copies.setdefault(id(source), [source] if lives_on else []).append(target)
+        return target
+
+    def guard_copies(self) -> None:
+        """A merged container is a copy of what it may be. Once one of these is changed, the others cannot be read."""
+        for group in self._copies.values():
+            snapshots = [(item, heap.contents(item)) for item in group] if len(group) > 1 else []
+            for item, _ in snapshots:
+                active().watch(item, partial(_unless_others_changed, item, snapshots))
+
+
+def _unless_others_changed(item: object, snapshots: list[tuple[object, Any]]) -> object:
+    if any(other is not item and not heap.is_same(heap.contents(other), old) for other, old in snapshots):  # type: ignore[arg-type]
+        Conflict(
+            f"this {type(item).__name__} may or may not be the same object as another one that was changed, depending "
+            "on a branch or a loop. Make a copy of it there."
+        ).fail()
+    return item
+
+
+def _repair(target: object, before: Any) -> None:
+    """When the trace ends, an object of the user's gets back the items that conflicts have replaced."""
+    present: Any = heap.contents(target)
+    if isinstance(present, dict):
+        kept = {key: before.get(key, x) if isinstance(x, Conflict) else x for key, x in present.items()}
+        heap.restore(target, {key: item for key, item in kept.items() if not isinstance(item, Conflict)})
+    elif any(isinstance(item, Conflict) for item in present):
+        heap.restore(target, before)
+
+
+def _canonical(item: object) -> object:
+    """The one object that stands for a value, whichever way the code has got it."""
+    if isinstance(item, (Var, Dim, Condition)) and not isinstance(item, Array):
+        return resolve(item)
+    if type(item) is Array and (plain := active().plain_arrays.get(id(item))) is not None:
+        return plain
+    return lists.real_list(item)
+
+
+def _key(item: object) -> object:
+    """It is equal for objects that no program can tell apart."""
+    if isinstance(item, Number):
+        return id(item.content) if not isinstance(item.content, (Dim, Condition)) else (Number, str(item.content))
+    if type(item) is tuple:
+        return tuple(map(_key, item))
+    return (type(item), repr(item)) if isinstance(item, _BY_VALUE) else id(item)
+
+
+def _is_equal(a: object, b: object) -> bool:
+    """Sizes are left to a phi, since their symbols may mean nothing outside."""
+    return type(a) is type(b) and isinstance(a, _BY_VALUE) and _key(a) == _key(b)
+
+
+def _family(item: object) -> type:
+    kind = type(item)
+    return range if kind is Range else tuple if kind.__name__ == "SymbolicShape" else kind
+
+
+def _is_cache(owner: object, name: Any) -> bool:
+    """Whether an attribute or a global is made again if it is missing."""
+    return name == "__warningregistry__" or isinstance(getattr(type(owner), str(name), None), cached_property)
+
+
+def _described(item: object) -> tuple[str, str, str]:
+    if isinstance(item, CellType):
+        return "a variable that an inner function uses", "", ""
+    if isinstance(item, dict) and "__builtins__" in item:
+        return str(item.get("__name__", "globals()")), "", ""
+    return f"a {type(item).__name__}" if isinstance(item, (list, dict, set, deque)) else type(item).__name__, "", ""

@@ -1,0 +1,515 @@
+"""A phi is a number or an array that comes from one of two paths. It is one or more results of an `If` or a `Loop`."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from graph_builder import dims
+from graph_builder.dims import Assumptions, Condition, Dim, Size, negated, same, substitute
+from graph_builder.dims.algebra import terms_of
+from graph_builder.dsl.var import Var, emitter_of, sizes
+from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.sizes import is_computable
+from graph_builder.errors import DTypeError
+from graph_builder.numpy.common.promotion import as_var
+from graph_builder.numpy.common.static_types import xp
+from graph_builder.numpy.complex.complex_var import ComplexVar, as_complex, real_part
+from graph_builder.ops.standard.control_flow import FLAG, merged
+from graph_builder.tracing import heap
+from graph_builder.tracing.arrays import Array, Scalar
+from graph_builder.tracing.control_flow.conditions import flag_var
+from graph_builder.tracing.memory import MAY_SHARE, Buffer, MayAlias, Poison, View
+from graph_builder.tracing.path_conditions import Flag
+from graph_builder.tracing.proxies import as_array, new_array
+from graph_builder.tracing.strides import dense, unknown
+from graph_builder.tracing.tracers import Number, number
+from graph_builder.tracing.unsupported import Conflict
+from graph_builder.tracing.view_ops import Content
+from graph_builder.types import DTYPES, DType, TensorType, Type, elem_type_of
+
+NUMBER_DTYPES: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
+_MOST_TERMS = 8  # of a size that stands for one of two others
+
+Shape = Sequence[Size | None]
+
+
+class _Absent(Enum):
+    ABSENT = "absent"
+
+
+ABSENT: Literal[_Absent.ABSENT] = _Absent.ABSENT  # there is no value on this path, and none will be read
+
+
+class Edge(Protocol):
+    """One of the two paths into a join, as it was at its end. A `Region` is one."""
+
+    birth: float
+    assumptions: Assumptions
+
+    def is_new(self, item: object) -> bool: ...
+
+    def contents(self, item: object) -> heap.Contents | None: ...
+
+    def resumed(self) -> AbstractContextManager[None]: ...
+
+
+@dataclass
+class Entry:
+    """The path from before a loop into its first step."""
+
+    assumptions: Assumptions
+    birth: float = math.inf
+
+    def is_new(self, item: object) -> bool:
+        return False
+
+    def contents(self, item: object) -> heap.Contents | None:
+        return heap.contents(item)
+
+    def resumed(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+
+class Where(NamedTuple):
+    """Which value a phi stands for."""
+
+    path: tuple[Hashable, ...]  # the same in each pass over a loop's body
+    describe: Callable[[], tuple[str, str, str]]  # its name, and the lines that gave it on the two paths
+    suffix: str = ""
+
+    def below(self, key: Hashable, text: str) -> Where:
+        return Where((*self.path, key), self.describe, self.suffix + text)
+
+    def conflict(self, first: str, second: str, advice: str = "") -> Conflict:
+        name, *lines = self.describe()
+        quoted = "".join(f"\n  {text} at {line}" for text, line in zip((first, second), lines, strict=True) if line)
+        advice = advice or "A model needs one type and one rank for both."
+        return Conflict(f"{name}{self.suffix} is {first} on one path and {second} on another. {advice}{quoted}")
+
+
+@dataclass
+class Site:
+    """The place where two paths meet: after a branch on `condition`, or at the head of a loop that counts `step`."""
+
+    like: Var
+    edges: tuple[Edge, Edge]
+    broadcasts: bool = False  # a value takes the higher rank and the wider dtype of the other
+    condition: Flag | None = None
+    step: Dim | None = None
+    count: Size | None = None  # of the loop's steps, if it cannot end early
+    strides: dict[Hashable, Size | None] = field(default_factory=dict)  # of the induction variables so far
+
+    @property
+    def emitter(self) -> Emitter:
+        return emitter_of(self.like)
+
+    def is_invariant(self, item: object) -> bool:
+        """Whether a number, a size or a condition can be computed outside, on whichever path."""
+        if isinstance(item, Condition):
+            return self.is_invariant(item.left) and self.is_invariant(item.right)
+        if isinstance(item, Dim):
+            return all(is_computable(self.emitter, Dim(name)) for name in item.symbols) and not _may_fail(item)
+        return isinstance(item, (int, float, complex))
+
+    def size(self, a: Size | None, b: Size | None) -> Size | None:
+        """A size that is `a` on the first path and `b` on the second."""
+        if a is None or b is None:
+            return None
+        a, b = plain(a), plain(b)
+        if same(a, b):
+            return a if is_computable(self.emitter, a) else None
+        candidates = [size for size in (a, b) if self.is_invariant(size)]
+        candidates += [dims.minimum(a, b), dims.maximum(a, b)] if len(candidates) == 2 else []
+        paths = list(zip(self.edges, (a, b), strict=True))
+        return next((size for size in candidates if all(_is_equal(edge, size, own) for edge, own in paths)), None)
+
+    def shape(self, shapes: Sequence[Shape]) -> list[Size | None]:
+        """That of the values of both paths, or of the only one that has a value."""
+        if len(shapes) == 1:
+            return [dims.maximum(plain(size), 0) if self.is_invariant(size) else None for size in shapes[0]]  # type: ignore[arg-type]
+        return [self.size(*pair) for pair in zip(*shapes, strict=True)]
+
+
+def plain(size: Size) -> Size:
+    return size.plain if isinstance(size, Dim) else size
+
+
+def _may_fail(size: Size) -> bool:
+    atoms = [atom for product in terms_of(size) for atom in product]
+    divides = any(atom.kind in ("//", "%") and not dims.differ(atom.args[1], 0) for atom in atoms)
+    return divides or any(_may_fail(arg) for atom in atoms for arg in atom.args)
+
+
+def _is_equal(edge: Edge, a: Size, b: Size) -> bool:
+    facts = edge.assumptions
+    return same(a, b) or same(facts.simplify(a), facts.simplify(b)) or facts.decide(a == b) is True
+
+
+def slots_for(dtype: DType, shape: Shape) -> list[Type]:
+    parts = [np.zeros((), dtype).real.dtype] * 2 if dtype.kind == "c" else [dtype]
+    return [TensorType(elem_type_of(part), shape) for part in parts]
+
+
+def parts_of(like: Var, item: object, dtype: DType) -> list[Var]:
+    """A number or an array as one Var of this dtype, or as two."""
+    if dtype.kind == "c":
+        whole = as_complex(like, item, dtype)
+        return [whole.real, whole.imag]
+    return [flag_var(item) if isinstance(item, Condition) and dtype.kind == "b" else as_var(like, item, dtype)]
+
+
+def from_parts(parts: Sequence[Var]) -> Content:
+    return ComplexVar(*parts) if len(parts) == 2 else parts[0]
+
+
+def placeholder(like: Var, slot: Type) -> Var:
+    """A value that is never read, or has no elements."""
+    assert isinstance(slot, TensorType) and slot.shape is not None
+    dtype = DTYPES[slot.elem_type]
+    zero = as_var(like, np.array("") if dtype.kind in "OU" else np.zeros((), dtype))
+    return xp.broadcast_to(zero, [0 if size is None else size for size in slot.shape]) if slot.shape else zero
+
+
+class Phi(ABC):
+    """Its steps: `read` on each path, `settle`, `operands` on each path, and `build` from the node's results."""
+
+    def __init__(self, site: Site, where: Where) -> None:
+        self.site, self.where = site, where
+        self.slots: list[Type] = []  # the types of the results that it takes
+        self.conflict: Conflict | None = None
+        self.is_mistyped = False  # the conflict is between the two paths, and was not met on one of them
+        self.is_plain = False  # Python may need its value, if that does not depend on the inputs
+
+    @abstractmethod
+    def read(self, side: int) -> None: ...
+
+    @abstractmethod
+    def settle(self) -> None: ...
+
+    @abstractmethod
+    def operands(self, side: int) -> list[Var]: ...
+
+    @abstractmethod
+    def build(self, results: Sequence[Var], is_parameter: bool) -> object:
+        """The merged value. With `is_parameter`, it is the one at the start of a loop's step."""
+
+    def signature(self) -> object:
+        """It is equal for two phis that build the same."""
+        return type(self), self.conflict is None, list(map(str, self.slots))
+
+    def mistyped(self, first: str, second: str) -> None:
+        self.conflict, self.is_mistyped = self.where.conflict(first, second), True
+
+    def placeholders(self) -> list[Var]:
+        return [placeholder(self.site.like, slot) for slot in self.slots]
+
+
+class BufferPhi(Phi):
+    """The content of a buffer that one of the paths has written to."""
+
+    def __init__(self, site: Site, where: Where, buffer: Buffer) -> None:
+        super().__init__(site, where)
+        self.buffer, self.is_plain = buffer, buffer.saved.state is None
+        self._states: dict[int, Any] = {}
+
+    def read(self, side: int) -> None:
+        self._states[side] = self.buffer.load()
+
+    def settle(self) -> None:
+        before = self.buffer.load()
+        if not isinstance(before, Poison) and not any(isinstance(each, Poison) for each in self._states.values()):
+            self.slots = slots_for(before.dtype, list(map(plain, before.shape)))
+
+    def operands(self, side: int) -> list[Var]:
+        return parts_of(self.site.like, self._states[side], self._states[side].dtype)
+
+    def build(self, results: Sequence[Var], is_parameter: bool) -> None:
+        self.buffer.install(from_parts(results) if results else Poison())
+
+    def signature(self) -> object:
+        return super().signature(), id(self.buffer)
+
+
+class VarPhi(Phi):
+    """Of Vars that are no arrays, such as sequences."""
+
+    def __init__(self, site: Site, where: Where, values: Sequence[Var]) -> None:
+        super().__init__(site, where)
+        self._values = values
+
+    def read(self, side: int) -> None:
+        pass
+
+    def settle(self) -> None:
+        first, second = (
+            var.type and var.type.map_sizes(lambda size: size if self.site.is_invariant(size) else None)
+            for var in self._values
+        )
+        try:
+            self.slots = [merged(first, second, "")]  # type: ignore[list-item]
+        except DTypeError:
+            self.mistyped(str(first), str(second))
+
+    def operands(self, side: int) -> list[Var]:
+        return [self._values[side]]
+
+    def build(self, results: Sequence[Var], is_parameter: bool) -> object:
+        return results[0]
+
+
+class NumberPhi(Phi):
+    """Of Python's numbers. Sizes and conditions stay symbolic where they can."""
+
+    def __init__(self, site: Site, where: Where, values: Sequence[object]) -> None:
+        super().__init__(site, where)
+        self._contents: list[Any] = [each.content if isinstance(each, Number) else each for each in values]
+        kinds = {each.python_type if isinstance(each, Number) else type(each) for each in values}
+        self._kind = [kind for kind in NUMBER_DTYPES if kind in kinds][-1]
+        self._result: Any = None  # if it needs no node
+        self._stride: Size | None = None
+
+    def read(self, side: int) -> None:
+        pass
+
+    def settle(self) -> None:
+        a, b = self._contents
+        if (a is ABSENT or b is ABSENT) and self.site.is_invariant(only := b if a is ABSENT else a):
+            self._result = only
+            return
+        if self.site.step is not None:
+            self._settle_in_loop(a, b, self.site.step)
+        elif all(map(self.site.is_invariant, (a, b))):
+            self._result = self._selected(a, b)
+        if self._result is None or self.site.step is not None:
+            self.slots = slots_for(np.dtype(NUMBER_DTYPES[self._kind]), ())
+        self.is_plain = self._result is None and type(a) in (bool, int)
+
+    def _selected(self, a: Any, b: Any) -> Any:
+        condition = self.site.condition
+        if self._kind is bool and isinstance(condition, Condition):
+            return (condition & a) | (~condition & b)
+        if self._kind is not int or any(isinstance(each, (bool, Condition)) for each in (a, b)):
+            return None
+        size = self.site.size(a, b)
+        if size is None and isinstance(condition, Condition):
+            size = plain(b) + plain(condition.indicator()) * (plain(a) - plain(b))
+        return size if size is not None and len(terms_of(size)) <= _MOST_TERMS and len(str(size)) < 200 else None
+
+    def _settle_in_loop(self, a: Any, b: Any, step: Dim) -> None:
+        """Finds an induction variable, and the value after the last step where that follows from the count."""
+        site, strides = self.site, self.site.strides
+        if all(type(each) is int or isinstance(each, Dim) for each in (a, b)):
+            a, b = plain(a), plain(b)
+            stride = strides.get(self.where.path, b - a)
+            is_first = self.where.path not in strides
+            holds = stride is not None and (is_first or _is_equal(site.edges[1], a + stride * (step + 1), b))
+            self._stride = stride if holds and site.is_invariant(stride) else None
+        strides[self.where.path] = self._stride
+        if site.count is None:
+            return
+        if self._stride is not None:
+            self._result = a + self._stride * site.count
+        elif site.edges[0].assumptions.decide(site.count >= 1) is True or a is ABSENT:
+            last = substitute(plain(b), {str(step): site.count - 1}) if isinstance(b, Dim) else b
+            self._result = last if site.is_invariant(last) and not isinstance(last, Condition) else None
+
+    def operands(self, side: int) -> list[Var]:
+        content = self._contents[side]
+        dtype = np.dtype(NUMBER_DTYPES[self._kind])
+        return self.placeholders() if content is ABSENT else parts_of(self.site.like, content, dtype)
+
+    def build(self, results: Sequence[Var], is_parameter: bool) -> object:
+        if is_parameter and self._stride is not None and self.site.step is not None:
+            return number(plain(self._contents[0]) + self._stride * self.site.step)
+        if self._result is None or (is_parameter and results):
+            return Number(from_parts(results))
+        result = self._result
+        return number(result.map_sizes(plain) if isinstance(result, Condition) else result)
+
+    def signature(self) -> object:
+        return super().signature(), str(self._stride), None if self.slots else str(self._result)
+
+
+class Aliases:
+    """The memory that a merged array may share, with arrays from before the paths or with other merged arrays."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self.exact: dict[Hashable, tuple[View, list[Flag]]] = {}  # with the condition for it on each path
+        self.inexact: dict[Hashable, View] = {}
+        self.new: dict[tuple[int, int], Buffer] = {}  # the buffers that a path has made, by that path and their id
+        self.shared: list[View] = []  # one for each group of merged arrays that it belongs to
+
+    def add(self, side: int, view: View, flag: Flag | None) -> None:
+        edge, buffer = self._site.edges[side], view.memory.buffer
+        if edge.is_new(buffer):
+            self.new[side, id(buffer)] = buffer
+            for source, condition in buffer.links:
+                is_exact = flag is not None and condition is not None
+                self.add(
+                    side, view.rebased(source) if is_exact else source, _both(flag, condition) if is_exact else None
+                )  # type: ignore[arg-type]
+        elif flag is None or (self._site.step is not None and view.parent is not None and view.birth > edge.birth):
+            self.inexact.setdefault(id(buffer), View(buffer, view.layout))  # each step makes another view
+        else:
+            flags = self.exact.setdefault(id(view) if view.parent else view.memory.key, (view, [False, False]))[1]
+            flags[side] = _not(_both(_not(flags[side]), _not(flag)))
+
+    def slots(self) -> list[Type]:
+        return [FLAG] * len(self.exact)
+
+    def operands(self, side: int) -> list[Var]:
+        return [flag_var(flags[side]) for _, flags in self.exact.values()]
+
+    def links(self, flags: Sequence[Var]) -> Iterator[MayAlias]:
+        yield from (MayAlias(view, flag) for (view, _), flag in zip(self.exact.values(), flags, strict=True))
+        yield from (MayAlias(view, None) for view in (*self.inexact.values(), *self.shared))
+
+    def signature(self) -> object:
+        return list(self.exact), set(self.inexact)
+
+
+def _both(a: Flag, b: Flag) -> Flag:
+    if isinstance(a, bool) or isinstance(b, bool):
+        return (a and b) if isinstance(a, bool) else (b and a)
+    return flag_var(a) & flag_var(b)
+
+
+def _not(flag: Flag) -> Flag:
+    return ~flag if isinstance(flag, Var) else negated(flag)
+
+
+class AliasedPhi(Phi):
+    def __init__(self, site: Site, where: Where) -> None:
+        super().__init__(site, where)
+        self.aliases = Aliases(site)
+
+    def content_of(self, side: int, array: Array, flag: Flag | None) -> Content | None:
+        """None if it cannot be read."""
+        if isinstance(array.place.memory.load(), Poison):
+            self.conflict = Conflict(MAY_SHARE)
+            return None
+        if not isinstance(array, Scalar):
+            self.aliases.add(side, array.place, flag)
+        return array.read()
+
+    def signature(self) -> object:
+        return super().signature(), self.conflict is None and self.aliases.signature()
+
+
+class _Sample(NamedTuple):
+    """An array, a NumPy scalar or a Python number at the end of a path."""
+
+    content: Any
+    kind: type  # Array, Scalar or that of a Python number
+    is_dense: bool = True
+    is_writeable: bool = True
+
+    @property
+    def shape(self) -> Shape:
+        return () if self.kind in NUMBER_DTYPES else sizes(real_part(self.content))
+
+    def __str__(self) -> str:
+        if self.kind in NUMBER_DTYPES:
+            return f"a Python {self.kind.__name__}"
+        return f"{self.content.dtype}{list(self.shape)}"
+
+
+class ArrayPhi(AliasedPhi):
+    """Of arrays and NumPy's scalars. A Python number on the other path takes their dtype."""
+
+    def __init__(self, site: Site, where: Where, values: Sequence[object]) -> None:
+        super().__init__(site, where)
+        self._values, self._samples = values, dict[int, _Sample]()
+        self._dtype: DType = np.dtype(bool)
+        self._shape: Shape = ()
+        self._kind: type[Array] = Array
+        self.is_plain = isinstance(values[0], (np.ndarray, np.integer, np.bool_))
+
+    def read(self, side: int) -> None:
+        item = self._values[side]
+        if isinstance(item, Number):
+            self._samples[side] = _Sample(item.content, item.python_type)
+        elif type(item) in NUMBER_DTYPES:
+            self._samples[side] = _Sample(item, type(item))
+        elif isinstance(item, np.generic):
+            self._samples[side] = _Sample(from_parts(parts_of(self.site.like, item, item.dtype)), Scalar)
+        elif item is not ABSENT:
+            array = item if isinstance(item, Array) else as_array(item)
+            if (content := self.content_of(side, array, True)) is not None:
+                is_dense = array.place.layout.is_contiguous() is True
+                self._samples[side] = _Sample(content, type(array), is_dense, array.is_writeable)
+
+    def settle(self) -> None:
+        if self.conflict:
+            return
+        samples = list(self._samples.values())
+        rank, dtype = max(len(each.shape) for each in samples), self._common_dtype(samples)
+        if dtype is None or (not self.site.broadcasts and any(len(each.shape) != rank for each in samples)):
+            return self.mistyped(*map(str, samples))
+        self._dtype = dtype
+        self._shape = self.site.shape([each.shape for each in samples if len(each.shape) == rank])
+        self._kind = Array if rank or all(each.kind is Array for each in samples) else Scalar
+        if self._kind is Scalar:
+            self.aliases = Aliases(self.site)
+        if any(len(each.shape) != rank for each in samples):  # what is broadcast is a new array
+            self.aliases.exact = {
+                key: pair for key, pair in self.aliases.exact.items() if len(pair[0].layout.shape) == rank
+            }
+        self.slots = [*slots_for(dtype, self._shape), *self.aliases.slots()]
+        return None
+
+    def _common_dtype(self, samples: Sequence[_Sample]) -> DType | None:
+        dtypes = [each.content.dtype for each in samples if each.kind not in NUMBER_DTYPES]
+        numbers = [each for each in samples if each.kind in NUMBER_DTYPES]
+        if len(set(dtypes)) > 1:
+            return (
+                dtypes[0]
+                if self.site.broadcasts and np.can_cast(*dtypes[::-1])
+                else dtypes[1]
+                if self.site.broadcasts and np.can_cast(*dtypes)
+                else None
+            )
+        if not numbers:
+            return dtypes[0]  # type: ignore[no-any-return]
+        if dtypes[0].kind not in "biufc":
+            return None
+        dtype, content = np.result_type(dtypes[0], numbers[0].kind()), numbers[0].content
+        if dtype.kind in "iu" and numbers[0].kind is int:
+            fits = isinstance(content, int) and np.iinfo(dtype).min <= content <= np.iinfo(dtype).max
+            return dtype if fits else np.dtype(np.int64)
+        return dtype
+
+    def operands(self, side: int) -> list[Var]:
+        if side not in self._samples:
+            return self.placeholders()
+        sample = self._samples[side]
+        parts = parts_of(self.site.like, sample.content, self._dtype)
+        if len(sample.shape) < len(self._shape):
+            own = [*[1] * (len(self._shape) - len(sample.shape)), *sample.shape]
+            shape = [mine if size is None else size for size, mine in zip(self._shape, own, strict=True)]
+            parts = [xp.broadcast_to(part, shape) for part in parts]
+        return [*parts, *self.aliases.operands(side)]
+
+    def _traits(self) -> tuple[bool, bool]:
+        samples = self._samples.values()
+        return all(each.is_dense for each in samples), all(each.is_writeable for each in samples)
+
+    def build(self, results: Sequence[Var], is_parameter: bool) -> object:
+        count = len(results) - len(self.aliases.exact)
+        content, (is_dense, is_writeable) = from_parts(results[:count]), self._traits()
+        layout = (dense if is_dense else unknown)(sizes(real_part(content)))
+        array = new_array(content, layout, *self.aliases.links(results[count:]), kind=self._kind)
+        array.is_writeable = is_writeable
+        return array
+
+    def signature(self) -> object:
+        return super().signature(), self._kind, self._traits()
