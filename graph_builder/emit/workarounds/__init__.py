@@ -9,4 +9,5 @@ from graph_builder.emit.workarounds import (  # noqa: F401 (they fill the regist
     eliminations,
     fusions,
     quantized_weights,
+    strides,
 )
