@@ -20,7 +20,7 @@ from graph_builder.numpy.complex.complex_var import as_operand
 from graph_builder.tracing.memory import Buffer, Memory, State, View, is_readable
 from graph_builder.tracing.strides import Layout, dense
 from graph_builder.tracing.unsupported import refuse
-from graph_builder.tracing.view_ops import Content, Index, Rearrange, Reshape, Transpose, ViewOp, by_parts
+from graph_builder.tracing.view_ops import Content, Index, Part, Rearrange, Reshape, Transpose, ViewOp, by_parts
 from graph_builder.types import Array
 
 _MAX_STORED_IN_FULL = 8  # a larger array of equal elements is stored as one of them
@@ -157,6 +157,11 @@ class _ConcreteMemory(Memory):
 
 def _located(array: Array, owner: Array, whole: View) -> View:
     """The view operations from an owner, with its axes in the order of memory, to a view that NumPy made of it."""
+    if owner.dtype.kind == "c" and array.dtype == owner.real.dtype and owner.flags.c_contiguous:
+        start, within = divmod(_address(array) - _address(owner), owner.itemsize)
+        if within % array.itemsize == 0 and not any(stride % owner.itemsize for stride in array.strides):
+            numbers = np.ndarray(array.shape, owner.dtype, owner, start * owner.itemsize, array.strides)
+            return _located(numbers, owner, whole).then(Part(within == 0), layout_of(array))
     offset, rest = divmod(_address(array) - _address(owner), owner.itemsize)
     is_aligned = not rest and not any(stride % owner.itemsize for stride in array.strides)
     if array.dtype != owner.dtype or not is_aligned or not owner.flags.c_contiguous:
