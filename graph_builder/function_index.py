@@ -128,6 +128,11 @@ MODULES = {
         subtract.reduceat
     """,
     "numpy.windows": "bartlett blackman hamming hanning kaiser",
+    "scipy.bottleneck": """
+        bottleneck:allnan bottleneck:anynan bottleneck:median bottleneck:nanargmax bottleneck:nanargmin
+        bottleneck:nanmax bottleneck:nanmean bottleneck:nanmedian bottleneck:nanmin bottleneck:nanrankdata
+        bottleneck:nanstd bottleneck:nansum bottleneck:nanvar bottleneck:ss
+    """,
     "scipy.fft": """
         scipy.fft:dct scipy.fft:dctn scipy.fft:dst scipy.fft:dstn scipy.fft:fft scipy.fft:fft2 scipy.fft:fftn
         scipy.fft:hfft scipy.fft:hfft2 scipy.fft:hfftn scipy.fft:idct scipy.fft:idctn scipy.fft:idst scipy.fft:idstn
@@ -159,6 +164,16 @@ MODULES = {
     "scipy.linalg.structured": """
         scipy.linalg._flapack:dgbsv scipy.linalg._flapack:zgbsv scipy.linalg:solve_banded scipy.linalg:solve_toeplitz
     """,
+    "scipy.ndimage.interpolation": "scipy.ndimage._nd_image:geometric_transform scipy.ndimage._nd_image:zoom_shift",
+    "scipy.ndimage.linear_filters": """
+        scipy.ndimage._nd_image:correlate scipy.ndimage._nd_image:correlate1d scipy.ndimage._nd_image:uniform_filter1d
+    """,
+    "scipy.ndimage.morphology": "scipy.ndimage._morphology:_binary_erosion scipy.ndimage._nd_image:binary_erosion",
+    "scipy.ndimage.rank_filters": """
+        scipy.ndimage._nd_image:min_or_max_filter scipy.ndimage._nd_image:min_or_max_filter1d
+        scipy.ndimage._nd_image:rank_filter scipy.ndimage._rank_filter_1d:rank_filter
+    """,
+    "scipy.ndimage.splines": "scipy.ndimage._nd_image:spline_filter1d",
     "scipy.signal.convolution": """
         scipy.signal._signaltools:convolve scipy.signal._signaltools:convolve2d scipy.signal._signaltools:correlate
         scipy.signal._signaltools:correlate2d scipy.signal._signaltools:fftconvolve scipy.signal._signaltools:oaconvolve
@@ -173,6 +188,45 @@ MODULES = {
     "scipy.signal.peaks": """
         scipy.signal._peak_finding_utils:_local_maxima_1d scipy.signal._peak_finding_utils:_peak_prominences
         scipy.signal._peak_finding_utils:_peak_widths scipy.signal._peak_finding_utils:_select_by_peak_distance
+    """,
+    "scipy.spatial.distance": """
+        scipy.spatial._distance_pybind:cdist_braycurtis scipy.spatial._distance_pybind:cdist_canberra
+        scipy.spatial._distance_pybind:cdist_chebyshev scipy.spatial._distance_pybind:cdist_cityblock
+        scipy.spatial._distance_pybind:cdist_dice scipy.spatial._distance_pybind:cdist_euclidean
+        scipy.spatial._distance_pybind:cdist_hamming scipy.spatial._distance_pybind:cdist_jaccard
+        scipy.spatial._distance_pybind:cdist_minkowski scipy.spatial._distance_pybind:cdist_rogerstanimoto
+        scipy.spatial._distance_pybind:cdist_russellrao scipy.spatial._distance_pybind:cdist_sokalsneath
+        scipy.spatial._distance_pybind:cdist_sqeuclidean scipy.spatial._distance_pybind:cdist_yule
+        scipy.spatial._distance_pybind:pdist_braycurtis scipy.spatial._distance_pybind:pdist_canberra
+        scipy.spatial._distance_pybind:pdist_chebyshev scipy.spatial._distance_pybind:pdist_cityblock
+        scipy.spatial._distance_pybind:pdist_dice scipy.spatial._distance_pybind:pdist_euclidean
+        scipy.spatial._distance_pybind:pdist_hamming scipy.spatial._distance_pybind:pdist_jaccard
+        scipy.spatial._distance_pybind:pdist_minkowski scipy.spatial._distance_pybind:pdist_rogerstanimoto
+        scipy.spatial._distance_pybind:pdist_russellrao scipy.spatial._distance_pybind:pdist_sokalsneath
+        scipy.spatial._distance_pybind:pdist_sqeuclidean scipy.spatial._distance_pybind:pdist_yule
+        scipy.spatial._distance_wrap:cdist_cosine_double_wrap
+        scipy.spatial._distance_wrap:cdist_jensenshannon_double_wrap
+        scipy.spatial._distance_wrap:cdist_mahalanobis_double_wrap
+        scipy.spatial._distance_wrap:cdist_seuclidean_double_wrap scipy.spatial._distance_wrap:pdist_cosine_double_wrap
+        scipy.spatial._distance_wrap:pdist_jensenshannon_double_wrap
+        scipy.spatial._distance_wrap:pdist_mahalanobis_double_wrap
+        scipy.spatial._distance_wrap:pdist_seuclidean_double_wrap
+        scipy.spatial._distance_wrap:to_squareform_from_vector_wrap
+        scipy.spatial._distance_wrap:to_vector_from_squareform_wrap scipy.spatial.distance:_cdist_callable
+        scipy.spatial.distance:_pdist_callable
+    """,
+    "scipy.spatial.transform": """
+        scipy.spatial.transform._rotation_cy:align_vectors scipy.spatial.transform._rotation_cy:apply
+        scipy.spatial.transform._rotation_cy:approx_equal scipy.spatial.transform._rotation_cy:as_davenport
+        scipy.spatial.transform._rotation_cy:as_euler scipy.spatial.transform._rotation_cy:as_matrix
+        scipy.spatial.transform._rotation_cy:as_mrp scipy.spatial.transform._rotation_cy:as_quat
+        scipy.spatial.transform._rotation_cy:as_rotvec scipy.spatial.transform._rotation_cy:compose_quat
+        scipy.spatial.transform._rotation_cy:from_davenport scipy.spatial.transform._rotation_cy:from_euler
+        scipy.spatial.transform._rotation_cy:from_matrix scipy.spatial.transform._rotation_cy:from_mrp
+        scipy.spatial.transform._rotation_cy:from_quat scipy.spatial.transform._rotation_cy:from_rotvec
+        scipy.spatial.transform._rotation_cy:inv scipy.spatial.transform._rotation_cy:magnitude
+        scipy.spatial.transform._rotation_cy:mean scipy.spatial.transform._rotation_cy:pow
+        scipy.spatial.transform._rotation_cy:reduce scipy.spatial.transform._rotation_cy:setitem
     """,
     "scipy.special": """
         _beta_pdf _binom_cdf _binom_pmf _binom_sf _nbinom_cdf _nbinom_pmf _nbinom_sf beta betainc betaincc betaln binom
