@@ -40,7 +40,7 @@ def operate(name: str, operands: Sequence[object]) -> object:
     operands = tuple(map(resolve, operands))
     stem = name[1:] if name[1:] in BINARY else name
     if len(operands) == 2 and any(isinstance(each, (np.ndarray, np.generic)) for each in operands):
-        operands = [perform(np.asarray, [x]) if type(x) in (list, tuple) and is_traced(x) else x for x in operands]
+        operands = tuple(perform(np.asarray, [x]) if type(x) in (list, tuple) and is_traced(x) else x for x in operands)
         first = operands[0]
     if isinstance(operands[-1], Traced) and isinstance(first, (np.ndarray, np.generic)) and len(operands) == 2:
         # NumPy would first try whether the other operand is a plain number.
