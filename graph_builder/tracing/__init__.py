@@ -16,7 +16,7 @@ each view operation in turn and gives the buffer a new Var. Views read the buffe
 | `call_hooks`, `numpy_calls`, `operator_hooks`, `attributes` | what calls, operators and attributes do in traced code |
 | `queries`, `containers`, `text` | what an array is and shares; sets and dicts with traced keys; messages |
 | `random_numbers` | draws from generators, as constants or as random operators |
-| `foreign_calls` | other libraries' compiled code: our implementation in its place, or an error |
+| `foreign_calls`, `numba_calls` | other libraries' compiled code: our implementation, its Python, or an error |
 | `constant_values` | the values of arrays that depend on constants alone |
 | `regions`, `heap`, `row_windows` | what a branch or a loop body changes; snapshots of objects; a step's own row |
 | `path_conditions`, `checks`, `control_flow` | what is known on a path; run-time checks; `If` and `Loop` |

@@ -26,6 +26,7 @@ from graph_builder.tracing.control_flow.lists import LIST_BUILTINS, ListProxy, c
 from graph_builder.tracing.foreign_calls import call_replacement, guarded, refuse_compiled, replaced_name
 from graph_builder.tracing.handlers import OTHERS, handles, name_of
 from graph_builder.tracing.mutation import ufunc_at
+from graph_builder.tracing.numba_calls import numba_function
 from graph_builder.tracing.operator_hooks import MIRRORED, iterable, operate
 from graph_builder.tracing.proxies import is_traced, on_vars, resolve, unwrapped, wrapped
 from graph_builder.tracing.random_numbers import random_function
@@ -78,7 +79,7 @@ def _traced(function: Any) -> Any:
         )
     if isinstance(function, (BuiltinFunctionType, type)) and (found := _builtin(function)):
         return found
-    if found := _of_numpy(function):
+    if found := numba_function(function) or _of_numpy(function):
         return found
     if isinstance(function, type):
         is_plain = type(function).__call__ is type.__call__ and any(
