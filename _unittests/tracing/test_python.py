@@ -293,7 +293,7 @@ def test_a_trace_works_in_a_loop_body_and_in_a_function():
         ("return range(len(x))[-1]", "gb.fori_loop"),
         ("return np.ma.masked_invalid(x)", "no masked arrays"),
         ("for row in x: pass", "gb.scan"),
-        ("[1, 2][i[0]]", "make the list an array"),
+        ("[x, x + 1][i[0]]", "make the list an array"),
         ("[0] * len(x)", "np.full"),
         ("x.tobytes()", "tobytes"),
         ("np.linalg.eig(x)", "eig"),

@@ -1,6 +1,7 @@
 """What libraries ask about an array or a size has NumPy's answer."""
 
 import logging
+from collections import abc
 
 import numpy as np
 import pytest
@@ -18,6 +19,8 @@ KNOWN = [
     "(x + 1).flags.owndata, x[1:].flags.owndata, x[:, 0].flags.aligned, x[0].flags.fortran, x[0].flags.forc",
     "[hasattr(each, name) for each in (x, x.sum(), len(x), float(x[0, 0])) for name in names]",
     "[getattr(each, name, None) is None for each in (x, len(x)) for name in 'name value values origin ndim'.split()]",
+    "[isinstance(a, b) for a in (x, x.sum(), len(x)) for b in (abc.Iterable, abc.Sized, abc.Hashable, int | float)]",
+    "np.broadcast(x, x[0]).shape == x.shape, np.finfo(x.sum()).bits == 32, x.__len__() == len(i)",
     "math.isnan(len(x)), math.isinf(x.size), math.isfinite(len(x)), np.isnan(len(x)), np.isfinite(i[0])",
     "len(set([x.shape, (x + 1).shape])) == 1, len(set([len(x), len(i), len(x) + 1])) == 2",
     "isinstance(set([len(x)]), set), type(frozenset([len(x)])) is frozenset, set([len(x)]) == set([len(i)])",
@@ -31,7 +34,7 @@ NAMES = "__len__ __iter__ __index__ shape dtype tobytes name value read write at
 def test_it_is_answered_while_the_model_is_built(source):
     answers = []
     function = compiled(f"names = {NAMES}\nanswers.append([bool(a) for a in gb.tree.leaves([{source}])])")
-    function.__globals__["answers"] = answers
+    function.__globals__.update(answers=answers, abc=abc)
     build(function)
     function(np.ones((5, 4), np.float32), np.arange(5))
     assert [each is True for each in answers[0]] == answers[1]
@@ -55,6 +58,7 @@ def test_views_of_a_plain_array_overlap_after_it_was_written_to():
         "return len(set([len(x), 5, 8])), len(set([x.shape, (5, 4)])), len(set([i[0], i[1], i[2]]))",
         "seen = set(); seen.add(x.shape); seen.add((x * 2).shape); return len(seen), seen.pop()[0]",
         "cache = {}; cache[x.shape] = x * 2; return cache[x.shape], cache.get((x + 1).shape), len(cache)",
+        "return dict(zip([len(x), len(x) + 1], [x, -x]))[len(i)], (4, 5, 6, 7)[i[0]]",
         "counts = {}\nfor a in (x, i): counts[len(a)] = counts.get(len(a), 0) + 1\nreturn counts[len(x)]",
         "return set([len(x)]) == {5}, set([len(x)]) <= {5, 6}, max(set([len(x), len(x) + 1]))",
     ],
@@ -88,3 +92,35 @@ def test_a_refusal_that_a_library_wraps_comes_out_as_it_was():
 @pytest.mark.parametrize("function", ["cbrt", "sinc", "arctan", "expm1"])
 def test_a_composite_is_assigned_through_a_mask(function):
     assert_traces(compiled(f"x[x > 0] = np.{function}(x[x > 0])"))
+
+
+def test_squeeze_keeps_a_symbolic_axis_and_the_run_fails_where_numpy_would_remove_it():
+    function = compiled("return x[:, :1].squeeze()")
+    assert_traces(function, sizes=(0, 2, 5))
+    with pytest.raises(gb.RunError, match="squeeze"):
+        build(function).run({"x": np.ones((1, 4), np.float32), "i": np.zeros(1, np.int64)})
+
+
+def test_an_object_gives_numpy_its_traced_array():
+    class Wrapper:
+        def __init__(self, array):
+            self.array = array
+
+        def __array__(self, dtype=None, copy=None):
+            return self.array.__array__(dtype)
+
+    assert_traces(lambda x, i: (np.asarray(Wrapper(x)) * 2, np.sum(Wrapper(x))))
+
+
+def test_numbers_do_not_become_an_array_of_objects_which_would_be_strings():
+    with pytest.raises(gb.UnsupportedError, match="objects"):
+        build(compiled("return x.astype(object) + x.astype(object)"))
+
+
+def test_vectorize_takes_keywords_and_exclusions():
+    assert_traces(compiled("return np.vectorize(lambda a, b, c: a * b + c[1], excluded=['c'])(x, b=x[0], c=[2, 3])"))
+
+
+def test_math_and_cmath_take_traced_numbers():
+    body = "import cmath; z = complex(x[0, 0], 1)"
+    assert_traces(compiled(f"{body}\nreturn math.lgamma(len(x)), *math.frexp(len(x)), cmath.phase(cmath.exp(z))"))

@@ -48,6 +48,8 @@ def _converted(source: object, dtype: AnyDType, copy: bool | None, order: str) -
         link = None if fits is False else MayAlias(source.place, fits)
     if copy is False:
         raise ShapeError("a copy cannot be avoided here. Use np.asarray.")
+    if dtype is not None and np.dtype(dtype).kind == "O" and call("asarray", [unwrapped(source)]).dtype.kind != "O":
+        refuse("a model has no arrays of Python objects, but for strings. Keep the numbers' own dtype.")
     content = call("asarray", (unwrapped(source), dtype))
     if link is not None:
         return new_array(content, dense(content.shape, None if order == "C" else range(content.ndim)[::-1]), link)

@@ -2,14 +2,25 @@
 `__getattribute__`, `__getattr__`, `__setattr__` and `__delattr__`.
 """
 
+from functools import partial
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
+from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.proxies import resolve
 from graph_builder.tracing.skip_list import HEAP_TYPE, is_followed
 from graph_builder.tracing.stubs import followed
 from graph_builder.tracing.tracers import Traced
 
+# Python and NumPy take only plain values from these methods. Traced code that calls one itself gets a tracer.
+_SPECIAL_METHODS: dict[str, Any] = {
+    "__array__": lambda item, dtype=None, copy=None: perform(np.asarray, (item, dtype), {"copy": copy}),
+    "__len__": lambda item: item.shape[0] if item.ndim else len(item),
+    "__float__": lambda item: perform("python.number", (item, float)),
+    "__int__": lambda item: perform("python.number", (item, int)),
+}
 _ACCESSORS = {"__get__": "fget", "__set__": "fset", "__delete__": "fdel"}
 
 
@@ -46,13 +57,23 @@ def load(name: str, item: Any) -> object:
     if not kind.__flags__ & HEAP_TYPE:
         return resolve(getattr(item, name))
     if issubclass(kind, Traced):
-        return item.python_type if name == "__class__" else resolve(getattr(item, name))
+        return _of_tracer(item, name)
     try:
         return resolve(_look_up(item, kind, name))
     except AttributeError:
         if (fallback := class_member(kind, "__getattr__")) is None:
             raise
     return resolve((followed(fallback) if is_followed(fallback) else fallback).__get__(item, kind)(name))
+
+
+def _of_tracer(item: Traced, name: str) -> object:
+    if (
+        name in _SPECIAL_METHODS
+        and issubclass(item.python_type, (np.ndarray, np.number, int, float))
+        and hasattr(item.python_type, name)
+    ):
+        return partial(_SPECIAL_METHODS[name], item)
+    return item.python_type if name == "__class__" else resolve(getattr(item, name))
 
 
 def _look_up(item: Any, kind: Any, name: str) -> object:

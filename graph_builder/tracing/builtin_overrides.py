@@ -1,11 +1,12 @@
 """Overrides of the builtins and of `math`, for calls with a tracer among the arguments."""
 
+import cmath
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sized
 from functools import partial, reduce
 from types import UnionType
-from typing import Any, TypeGuard
+from typing import Any, TypeGuard, get_args
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from graph_builder.dsl.var import Var
 from graph_builder.tracing import attributes
 from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.arrays import Array, Flat
-from graph_builder.tracing.containers import is_keyed, make_set
+from graph_builder.tracing.containers import is_keyed, make_dict, make_set
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.proxies import is_traced, resolve, unwrapped
 from graph_builder.tracing.python_numbers import kind_of, python_number
@@ -53,8 +54,14 @@ def _isinstance(item: object, kinds: type | UnionType | tuple[type, ...]) -> boo
     if not isinstance(item, Traced):
         return isinstance(item, kinds)
     if isinstance(item, Number):
-        return issubclass(item.python_type, kinds) or (isinstance(item.content, Dim) and issubclass(Dim, kinds))
-    return issubclass(item.python_type, kinds) or issubclass(Var, kinds)
+        return issubclass(item.python_type, kinds) or (isinstance(item.content, Dim) and _is_among(Dim, kinds))
+    return issubclass(item.python_type, kinds) or (isinstance(item, Array) and _is_among(Var, kinds))
+
+
+def _is_among(kind: type, kinds: object) -> bool:
+    """By name, and not through an abstract class such as `Iterable`."""
+    parts = kinds if isinstance(kinds, tuple) else get_args(kinds)
+    return kind is kinds or any(_is_among(kind, each) for each in parts)
 
 
 def _hasattr(item: object, name: str) -> bool:
@@ -208,6 +215,9 @@ _MATH: dict[str, Callable[..., Any]] = {
     **{f"a{name}": _of_floats(getattr(np, f"arc{name}")) for name in "sin cos tan sinh cosh tanh tan2".split()},
     **{name: partial(_float_test, getattr(np, name)) for name in ("isnan", "isinf", "isfinite")},
     **{name: _of_floats(_special(name)) for name in ("erf", "erfc")},
+    "gamma": _of_floats(_special("gamma")),
+    "lgamma": _of_floats(_special("gammaln")),
+    "frexp": lambda x: tuple(map(python_number, _numpy.frexp(python_number(x, float)), (float, int))),
     "pow": _of_floats(np.power),
     "log": _of_floats(lambda x, *base: _numpy.log(x) / _numpy.log(*base) if base else _numpy.log(x)),
     "hypot": _of_floats(lambda *sides: reduce(np.hypot, sides, 0.0)),
@@ -223,15 +233,26 @@ _MATH: dict[str, Callable[..., Any]] = {
 }
 
 
+def _of_complex(function: Callable[..., object], kind: type = complex) -> Callable[..., object]:
+    return lambda z: python_number(function(python_number(z, complex)), kind)
+
+
+_CMATH = {
+    **{name: _of_complex(getattr(np, name)) for name in "sqrt exp log10 sin cos tan sinh cosh tanh".split()},
+    "phase": _of_complex(np.angle, float),
+}
+
+
 def _if_traced(original: Callable[..., object], override: Callable[..., object]) -> Callable[..., object]:
     return lambda *args, **kwargs: (override if is_traced(args) else original)(*args, **kwargs)
 
 
 OVERRIDES: dict[Any, Callable[..., Any]] = {
     **{
-        getattr(math, name): _if_traced(getattr(math, name), each)
-        for name, each in _MATH.items()
-        if hasattr(math, name)
+        getattr(module, name): _if_traced(getattr(module, name), each)
+        for module, overrides in ((math, _MATH), (cmath, _CMATH))
+        for name, each in overrides.items()
+        if hasattr(module, name)
     },
     **{kind: _converter(kind) for kind in (bool, int, float)},
     math.prod: _prod,
@@ -245,6 +266,7 @@ OVERRIDES: dict[Any, Callable[..., Any]] = {
     len: _len,
     range: _if_traced(range, lambda *bounds: perform("python.range", bounds)),
     isinstance: _isinstance,
+    dict: make_dict,
     hasattr: _hasattr,
     getattr: _getattr,
     setattr: lambda item, name, value: attributes.store(name, value, item),

@@ -170,8 +170,7 @@ def _of_numpy(function: Any) -> Callable[..., object] | None:
     if isinstance(function, np.vectorize):
         return partial(numpy_calls.call_vectorized, function, callee(function.pyfunc))
     if isinstance(function, type):
-        is_known = function is np.ndarray or issubclass(function, (np.number, np.bool_))
-        return partial(_call_numpy, function) if is_known else None
+        return partial(_call_numpy, function) if numpy_calls.takes_traced(function) else None
     is_numpys = isinstance(function, np.ufunc) or isinstance(owner, np.ufunc) or package_of(function) == "numpy"
     if is_numpys and not hasattr(function, "__name__"):  # an object that can be called
         return MethodType(callee(type(function).__call__), function)

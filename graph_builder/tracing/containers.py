@@ -15,7 +15,7 @@ import numpy as np
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.memory import clock
-from graph_builder.tracing.proxies import is_traced, resolve
+from graph_builder.tracing.proxies import as_array, is_traced, resolve
 from graph_builder.tracing.python_numbers import kind_of, python_number
 from graph_builder.tracing.state import active
 from graph_builder.tracing.tracers import Number, Proxy, Range, Traced
@@ -241,6 +241,26 @@ def make_set(kind: type, items: Iterable[object] = (), /) -> object:
         return TracedSet(items, kind)
     items = items if isinstance(items, (set, frozenset, dict)) else list(items)
     return TracedSet(items, kind) if is_traced(items) else kind(items)
+
+
+def make_dict(entries: Any = (), /, **named: object) -> object:
+    if not isinstance(entries, (list, tuple, zip, TracedDict)):
+        return dict(entries, **named)
+    pairs = [tuple(pair) for pair in (entries.entries if isinstance(entries, TracedDict) else entries)]
+    made = TracedDict() if is_traced([pair[:1] for pair in pairs]) else {}
+    made.update(pairs, **named)
+    return made
+
+
+def item_at(items: list[object] | tuple[object, ...], index: Any) -> object:
+    """`items[index]` for a traced integer, if they are numbers of one type. Otherwise the index has to be known."""
+    kinds = {kind_of(resolve(item)) for item in items}
+    if len(kinds) != 1 or not issubclass(kind := kinds.pop(), (int, float, complex, np.number, np.bool_)):
+        return items[index]
+    if not isinstance(index := python_number(index, int), Number):
+        return items[index]
+    found = as_array(list(items))[index]
+    return found if issubclass(kind, np.generic) else python_number(found, kind)
 
 
 def contains(container: Any, item: Any) -> object:

@@ -1,5 +1,6 @@
 """Calls into NumPy from traced code. Without a tracer among the arguments, NumPy itself runs."""
 
+from collections import UserList
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
@@ -12,6 +13,8 @@ from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.proxies import as_array, is_traced, on_vars, resolve, unwrapped, wrapped
 from graph_builder.tracing.regions import computed
+from graph_builder.tracing.skip_list import HEAP_TYPE, own_method
+from graph_builder.tracing.tracers import Traced
 from graph_builder.tracing.unsupported import refuse
 
 # These return uninitialized memory, which a model would store.
@@ -27,11 +30,48 @@ def call_function(function: Callable[..., object], /, *args: object, **kwargs: o
     ):
         args = (kwargs.pop("prototype"), *args) if "prototype" in kwargs else args
         function = _ZERO_FILLED[function]
+    args = tuple(map(_through_protocol, args))
     if is_traced(args) or is_traced(list(kwargs.values())):
+        if function in _OF_CLASSES:
+            return _OF_CLASSES[function](*args, **kwargs)
         if isinstance(function, type) and issubclass(function, np.generic):
             return wrapped(call("asarray", (unwrapped(*args), function)))
         return perform(function, args, kwargs)
     return computed(function(*args, **kwargs))
+
+
+def _through_protocol(item: Any) -> object:
+    """NumPy would ask an object for its array, or go over its items, in code that is not followed."""
+    if not type(item).__flags__ & HEAP_TYPE or isinstance(item, (Traced, type)) or hasattr(item, "__array_ufunc__"):
+        return item
+    if isinstance(item, UserList):
+        return item.data
+    is_wrapper = (method := own_method(item, "__array__")) and is_traced(list(getattr(item, "__dict__", {}).values()))
+    return method() if method and is_wrapper else item
+
+
+class _Broadcast:
+    """What `np.broadcast` gives."""
+
+    def __init__(self, *operands: object) -> None:
+        self._arrays = perform(np.broadcast_arrays, operands)
+        first, self.numiter = self._arrays[0], len(operands)
+        self.shape, self.size, self.ndim, self.nd = first.shape, first.size, first.ndim, first.ndim
+
+    def __iter__(self) -> Iterator[tuple[object, ...]]:
+        return zip(*(each.flat for each in self._arrays), strict=True)
+
+
+_OF_CLASSES: dict[object, Callable[..., object]] = {
+    np.broadcast: _Broadcast,
+    np.finfo: lambda dtype: np.finfo(as_array(dtype).dtype),
+    np.ndenumerate: lambda arr: ((index, as_array(arr)[index]) for index in np.ndindex(*as_array(arr).shape)),
+}
+
+
+def takes_traced(kind: type) -> bool:
+    """Whether a call of one of NumPy's classes has to go through `call_function`."""
+    return kind is np.ndarray or kind in _OF_CLASSES or issubclass(kind, (np.number, np.bool_))
 
 
 class _Polynomial:
@@ -64,10 +104,17 @@ def call_vectorized(
     """`np.vectorize(function)`, as a loop over the elements."""
     if not is_traced((args, list(kwargs.values()))):
         return vectorized(*args, **kwargs)
-    if vectorized.signature or vectorized.excluded or kwargs:
-        refuse("np.vectorize is not supported on traced arrays with a signature, exclusions or keywords. Use gb.vmap.")
-    arrays = unwrapped(perform("broadcast_arrays", [resolve(each) for each in args]))
-    step = on_vars(lambda carry, elements: (None, function(*elements)))
+    if vectorized.signature:
+        refuse("np.vectorize is not supported on traced arrays with a signature. Use gb.vmap.")
+    given: dict[Any, object] = {**dict(enumerate(args)), **kwargs}
+    mapped = [key for key in given if key not in vectorized.excluded]
+
+    def on_elements(*elements: object) -> object:
+        values = given | dict(zip(mapped, elements, strict=True))
+        return function(*map(values.get, range(len(args))), **{key: values[key] for key in kwargs})
+
+    arrays = unwrapped(perform("broadcast_arrays", [resolve(given[key]) for key in mapped]))
+    step = on_vars(lambda carry, elements: (None, on_elements(*elements)))
     results = scan(step, None, [x.reshape(-1) for x in arrays])[1]
     listed = results if isinstance(results, tuple) else (results,)
     dtypes = vectorized.otypes or [x.dtype for x in listed]

@@ -10,7 +10,7 @@ from graph_builder.dsl.array_operators import BINARY
 from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.attributes import special_method
 from graph_builder.tracing.builtin_overrides import percent_format
-from graph_builder.tracing.containers import equal, keyed
+from graph_builder.tracing.containers import equal, item_at, keyed
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.proxies import as_array, is_traced, resolve, unwrapped, wrapped
 from graph_builder.tracing.python_numbers import kind_of
@@ -99,6 +99,9 @@ def _subscript(name: str, owner: object, *rest: object) -> object:
         return getattr(array, f"__{name}__")(*rest)
     if isinstance(owner, dict) and is_traced(rest[0]):
         owner = keyed(owner, name == "setitem")
+    is_index = isinstance(rest[0], Traced) and issubclass(kind_of(rest[0]), (int, np.integer))
+    if type(owner) in (list, tuple) and name == "getitem" and is_index:
+        return item_at(owner, rest[0])  # type: ignore[arg-type]
     if id(owner) in _GRIDS and is_traced(rest):
         return map_leaves(wrapped, call(_GRIDS[id(owner)], unwrapped(rest)))
     method = own_method(owner, f"__{name}__")

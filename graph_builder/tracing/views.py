@@ -19,6 +19,7 @@ from graph_builder.numpy.complex.complex_var import real_part
 from graph_builder.numpy.manipulation.shapes import END
 from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.arrays import Array, Scalar
+from graph_builder.tracing.control_flow import check, truth
 from graph_builder.tracing.handlers import HANDLERS, handles
 from graph_builder.tracing.layout_probe import LayoutProbe
 from graph_builder.tracing.memory import MayAlias
@@ -184,11 +185,19 @@ def _flatten(a: Array, order: str = "C") -> Array:
     return new_array(_in_order(a, order).read().reshape(-1))
 
 
+def _is_one(size: int | Number) -> bool:
+    """A model's rank cannot depend on a size. So an axis that need not be 1 stays, and the run fails if it is."""
+    if isinstance(is_one := truth(size == 1), bool):
+        return is_one
+    check(size != 1, f"squeeze would remove the axis of size {size} as well, so say which axis it is to remove")
+    return False
+
+
 @handles("squeeze")
 def _squeeze(a: object, axis: Axes = None) -> Array:
     x = as_array(a)
-    if axis is None:  # a model's rank cannot depend on a size, so this is an `if` on each
-        axis = [at for at, size in enumerate(x.shape) if size == 1]
+    if axis is None:
+        axis = [at for at, size in enumerate(x.shape) if _is_one(size)]
     axes = axes_of(real_part(x.read()), axis)
     strides = [stride for at, stride in enumerate(x.place.layout.strides) if at not in axes]
     return as_given(a, view(x, Reshape(call("squeeze", (x.read(), tuple(axes))).shape), strides))
