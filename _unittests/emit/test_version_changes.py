@@ -11,8 +11,7 @@ from oracle import assert_close, case_feeds, failures, node_cases, reference, ru
 from random_calls import CALLS, declare_outputs, random_model
 
 import graph_builder as gb
-from graph_builder.passes.legalization import legalized
-from graph_builder.passes.opset_conversion import convert
+from graph_builder.passes.legalization import convert_with_warnings, legalized
 from graph_builder.schemas import history, operator_names
 from graph_builder.serde.in_memory import to_proto
 from graph_builder.serde.reader import Reader
@@ -32,7 +31,7 @@ def converted_alike(model, feeds, expected, opset):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
-            convert(subject, opset)
+            convert_with_warnings(subject, opset)
         except gb.OpsetError:
             return None
         after = to_proto(legalized(subject))

@@ -38,7 +38,7 @@ def test_each_case_does_what_its_first_line_says(path, convert):
         with pytest.raises(gb.OpsetError, match=model.graph.node[0].op_type):
             convert(model, int(opset))
     elif how == ", with a warning":
-        with pytest.warns(UserWarning, match=f"no kernel for '{model.graph.node[0].op_type}"):
+        with pytest.warns(UserWarning, match=f"no kernel for {model.graph.node[0].op_type}"):
             convert(model, int(opset))
     else:
         after = convert(model, int(opset))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import parse, run
+from oracle import assert_close, parse, run
 from transform_oracle import assert_batches, assert_gradient, build, normal
 
 import graph_builder as gb
@@ -35,12 +35,10 @@ def test_a_float64_gradient_runs_in_float64_or_is_refused(name):
         assert_gradient(model, feeds, "x", tries=1)
 
 
-def test_a_gradient_without_a_kernel_is_refused_on_its_line():
-    g = gb.load(parse("(double[3] x) => (double[3] y) { y = Asin(x) }"))
-    g.output(gb.grad(g.var("y").sum(), g.var("x")), "fine")
-    g = gb.load(parse("(double[3] x) => (double[3] y) { y = Sinh(x) }"))
-    with pytest.raises(gb.UnsupportedError, match="no kernel for Cosh"):
-        gb.grad(g.var("y").sum(), g.var("x"))
+def test_a_gradient_without_a_kernel_is_legalized():
+    g, x = gb.load(parse("(double[3] x) => (double[3] y) { y = Sinh(x) }")), normal(3)
+    g.output(gb.grad(g.var("y").sum(), g.var("x")), "slope")
+    assert_close(run(g.extract("x", "slope"), x=x), [np.cosh(x)], 1e-14, 0)
 
 
 @pytest.mark.parametrize("opset", [11, 21])

@@ -103,7 +103,6 @@ def test_a_sample_outside_an_image_takes_nothing_from_its_edge():
     assert_close(run(g, grid=np.full((1, 1, 1, 2), 9, np.float32)), [np.zeros((1, 1, 1, 2), np.float32)])
 
 
-@pytest.mark.filterwarnings("ignore:.*float64")
 @pytest.mark.parametrize("stride", [1, 2])
 def test_a_gradient_in_float64_keeps_its_digits(stride):
     g, w, seed = gb.GraphBuilder(), normal(1, 1, 3), normal(1, 1, 4 // stride + 1)

@@ -15,6 +15,7 @@ from graph_builder.ir.malformed import check_well_formed
 from graph_builder.ir.model import FunctionKey, Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator
+from graph_builder.passes.legalization import convert_with_warnings
 from graph_builder.schemas import canonical_domain, find_schema
 from graph_builder.serde.writer import Writer
 
@@ -56,10 +57,7 @@ def _canonicalize_standard_domain(model: Model) -> None:
 
 def _convert(guest: Model, opset: int) -> None:
     if any(standard_opset(guest.opsets_of(root)) not in (None, opset) for root in guest.roots):
-        # Imported late, so that the passes load only when used.
-        from graph_builder.passes.opset_conversion import convert
-
-        convert(guest, opset)
+        convert_with_warnings(guest, opset)
 
 
 def _other_domains(emitter: Emitter, guest: Model) -> dict[str, int]:

@@ -6,7 +6,7 @@ from onnx import TensorProto
 
 from graph_builder.emit.expansion import without_composites, without_users_operators
 from graph_builder.emit.legalization.float64 import has_float32_data
-from graph_builder.emit.legalization.nodes import NodeLegalization
+from graph_builder.emit.legalization.nodes import NodeLegalization, Severity
 from graph_builder.emit.opsets.conversion import ir_version_for, standard_opset
 from graph_builder.errors import OpsetError, UnsupportedError, warn
 from graph_builder.infer import Inference
@@ -28,7 +28,9 @@ def legalized(model: Model, target: Target | None = None) -> Model:
     if target is None:
         legalization = NodeLegalization(None)
         model = legalization(model)
-        legalization.raise_errors(warn)
+        legalization.raise_errors()
+        for message in legalization.messages(Severity.RECENT_ONLY)[:1]:
+            warn(message)
         return model
     model = without_users_operators(model)
     opset = loadable_opset(model, target)
@@ -63,9 +65,18 @@ def best_opset(model: Model, target: Target, may_go_up: bool) -> int:
     return own
 
 
-def warn_if_too_new(source: int, opset: int) -> None:
-    if source <= (newest := find_target(NEWEST).opsets[""]) < opset:
+def convert_with_warnings(model: Model, opset: int) -> None:
+    """Converts in place to an opset that the user chose, and warns if onnxruntime then no longer runs the model."""
+    from graph_builder.passes.opset_conversion import convert
+
+    source, newest = standard_opset(model.opsets) or opset, find_target(NEWEST).opsets[""]
+    convert(model, opset)
+    if source <= newest < opset:
         warn(f"onnxruntime runs opsets up to {newest}, and will not load the model at {opset}.")
+    trial = NodeLegalization(None, workarounds=False)
+    trial(model)
+    for message in trial.messages(Severity.STRANDED)[:1]:
+        warn(message)
 
 
 def _at_opset(model: Model, opset: int, target: Target) -> Model:

@@ -163,7 +163,8 @@ class _Run:
             self._record("inline_functions", inliner.inline_functions, model)
             self._record("remove_unused_functions", cleanup.remove_unused_functions, model)
         if (opset := self._opset()) is not None:
-            self._record("convert_opset", opset_conversion.convert, model, opset)
+            convert = opset_conversion.convert if request.target else legalization.convert_with_warnings
+            self._record("convert_opset", convert, model, opset)
         if request.expand is not None:
             from graph_builder.passes.expansion import expand
 
@@ -193,8 +194,6 @@ class _Run:
         """The opset to convert to, if there is one."""
         model, target, own = self._model, self._request.target, standard_opset(self._model.opsets)
         if self._request.opset is not None:
-            if target is None:
-                legalization.warn_if_too_new(own or 0, self._request.opset)
             return self._request.opset
         if target is None or own is None or self._request.only_cleans:
             return None

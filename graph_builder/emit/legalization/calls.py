@@ -57,7 +57,7 @@ class Legalizer(Emitter):
             return results
         if has_kernel(self.target, call) or self.runs_as_function(call):
             return None
-        forms: list[Form] = [self._widened, partial(write_body, self), self._narrowed, _decomposed]
+        forms: list[Form] = [self._widened, partial(write_body, self), self._narrowed, self._decomposed]
         if (results := self._first_form(call, forms)) is not None:
             return results
         raise NoKernelError(why_no_kernel(self.target, call, self.inference.opset(schema.domain)))
@@ -116,13 +116,15 @@ class Legalizer(Emitter):
     def _narrowed(self, call: Call) -> Sequence[Value] | None:
         return write_narrowed(self, call) if self._may_narrow else None
 
-
-def _decomposed(call: Call) -> Sequence[Value] | None:
-    entry = operator_of(call.schema)
-    if entry.decomposition is None or entry.decomposition_needs_transform:
-        return None
-    results = values_of(entry.decomposition(call))
-    return results if results and len(results) >= needed_outputs(call) else None
+    def _decomposed(self, call: Call) -> Sequence[Value] | None:
+        schema, entry, needed = call.schema, operator_of(call.schema), needed_outputs(call)
+        if entry.decomposition is None or entry.decomposition_needs_transform:
+            return None
+        if not call.outputs:  # it is no node yet, and a decomposition may ask for the shapes of the results
+            facts = self.inference.facts(schema.domain, schema.name, call.inputs, call.attrs, call.count, "")
+            call.outputs = [Value("", fact.type) for fact in facts]
+        results = values_of(entry.decomposition(call))
+        return results if results and len(results) >= needed else None
 
 
 def _key(call: Call) -> tuple[object, ...]:

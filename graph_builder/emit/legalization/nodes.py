@@ -1,6 +1,6 @@
 """Legalizes the nodes of a model, at its own opset: first for the target's kernels, and then for its faults."""
 
-from collections.abc import Callable
+from enum import Enum, auto
 from typing import NamedTuple
 
 from graph_builder.emit.error_context import reason_of
@@ -30,11 +30,17 @@ from graph_builder.targets.target import OLDEST_OPSET, Target
 _MOST_ROUNDS = 6  # a node gets at most one workaround in each round
 
 
+class Severity(Enum):
+    ERROR = auto()
+    RECENT_ONLY = auto()  # some of the default runtimes run it, so export warns
+    STRANDED = auto()  # it ran before the user chose another opset, perhaps for another runtime, so conversion warns
+
+
 class Failure(NamedTuple):
     """A node that the target runs in no form."""
 
     message: str
-    is_error: bool  # else the user may know better, and gets a warning
+    severity: Severity
     older_opset: int = 0  # at which it has a kernel
 
 
@@ -125,12 +131,16 @@ class NodeLegalization:
         newest, source = find_target(NEWEST), node.origin.converted_from
         if self._chosen:
             self._fail(node, reason, older_opset=older_opset_with_kernel(emitter.target, call))
-        elif node.origin.author is Author.VARS and has_kernel(newest, call):
-            self._fail(node, f"only recent releases of onnxruntime run it. Pass target={NEWEST!r} for those.", False)
+        elif has_kernel(newest, call):
+            if node.origin.author is Author.VARS:
+                reason = f"only recent releases of onnxruntime run it. Pass target={NEWEST!r} for those."
+                self._fail(node, reason, Severity.RECENT_ONLY)
+        elif source and runs_at(newest, call, source):
+            if any(value.is_needed() for value in node.outputs):
+                reason = f"onnxruntime ran the model at opset {source}, and {reason.partition(' ')[2]}"
+                self._fail(node, reason, Severity.STRANDED)
         elif node.origin.author is Author.VARS:
             self._fail(node, reason)
-        elif source and runs_at(newest, call, source) and not has_kernel(newest, call):
-            self._fail(node, f"onnxruntime ran the model at opset {source}, and {reason.partition(' ')[2]}", False)
 
     def _work_around(self, emitter: Legalizer, node: Node, edit: Edit) -> bool:
         try:
@@ -144,17 +154,17 @@ class NodeLegalization:
             return self._fail(node, reason_of(error))
         return True
 
-    def _fail(self, node: Node, reason: str, is_error: bool = True, older_opset: int = 0) -> bool:
-        self.failures.append(Failure(f"{node.label}: {reason}{node.origin.place}", is_error, older_opset))
+    def _fail(self, node: Node, reason: str, severity: Severity = Severity.ERROR, older_opset: int = 0) -> bool:
+        self.failures.append(Failure(f"{node.label}: {reason}{node.origin.place}", severity, older_opset))
         return False
 
-    def raise_errors(self, report_warning: Callable[[str], object] | None = None) -> None:
-        errors = [each.message for each in self.failures if each.is_error]
-        if errors:
+    def messages(self, severity: Severity) -> list[str]:
+        return [each.message for each in self.failures if each.severity is severity]
+
+    def raise_errors(self) -> None:
+        if errors := self.messages(Severity.ERROR):
             more = [f"{len(errors) - 3:,} more nodes do not run either."] * (len(errors) > 4)
             raise UnsupportedError("\n".join([*errors[: 3 if more else 4], *more]))
-        if self.failures and report_warning:
-            report_warning(self.failures[0].message)
 
 
 class _LegalAsItIs(Exception):  # noqa: N818

@@ -48,7 +48,7 @@ def older_opset_with_kernel(target: Target, call: Call) -> int:
 
 def why_no_kernel(target: Target, call: Call, opset: int) -> str:
     schema = call.schema
-    what = _described(schema.name, input_types(call) or call.elem_types, target.refused_attributes(schema, call.attrs))
+    what = _described(schema.name, _chosen_types(call), target.refused_attributes(schema, call.attrs))
     message = f"{target.name} has no kernel for {what} at opset {opset}."
     if older := older_opset_with_kernel(target, call):
         return f"{message} It has one at opset {older}."
@@ -56,6 +56,13 @@ def why_no_kernel(target: Target, call: Call, opset: int) -> str:
     if double and target.has_kernel(schema, {schema.input(call.inputs.index(double)).variable: TensorProto.FLOAT}):
         return f"{message} {double.name!r} is float64{promotion_behind(double)}: call .astype(np.float32) on it."
     return message
+
+
+def _chosen_types(call: Call) -> list[int]:
+    """The element types of a call that could have been others: those of its inputs, or else of its outputs."""
+    formals = map(call.schema.input, range(len(call.inputs)))
+    chosen = [each for formal, each in zip(formals, input_types(call), strict=True) if len(formal.elem_types) > 1]
+    return chosen or call.elem_types
 
 
 def _described(op_type: str, elem_types: Sequence[int], attributes: Mapping[str, Any] | None) -> str:
