@@ -11,7 +11,27 @@ RELEASES = range(18, 33)
 _NEWEST = RELEASES[-1]
 
 # Each fault, with the last release that has it.
-_FAULTS = {"onnxruntime's rewrites": _NEWEST, "normalization without a bias": 18}
+_FAULTS = {
+    "normalization without a bias": 18,
+    "quantization in blocks": 18,
+    "results that nothing reads": 18,
+    "empty inner axes": 19,
+    "extremes that drop NaN": 19,
+    "approximate square roots": 20,
+    "averages past the padding": 20,
+    "BatchNormalization in a MatMul": 20,
+    "extremes of no elements": 20,
+    "logarithms of subnormal numbers": 20,
+    "factors that add axes to a MatMul": 22,
+    "Erf that drops NaN": 26,
+    "negative axes of Resize": 26,
+    "ReduceLogSumExp of infinity": 26,
+    "windows that start in the padding": 28,
+    "reductions along no axis": 29,
+    "Attention of opset 24 at opset 25": 31,
+    "negative axes of empty tensors": 31,
+    "onnxruntime's rewrites": _NEWEST,
+}
 
 
 def names() -> list[str]:

@@ -3,11 +3,3 @@
 Each workaround detects one such pattern, and returns an edit that keeps the meaning and avoids the fault. Legalization
 applies them to a copy at export, so that the builder and our own passes never see them.
 """
-
-from graph_builder.emit.workarounds import (  # noqa: F401 (they fill the registry)
-    buffer_reuse,
-    eliminations,
-    fusions,
-    quantized_weights,
-    strides,
-)

@@ -1,11 +1,15 @@
 """Values whose memory a runtime gives to others while they are still needed."""
 
+from onnx import TensorProto
+
 from graph_builder.emit.workarounds.dataflow import Dataflow, rank
-from graph_builder.emit.workarounds.detection import works_around
-from graph_builder.emit.workarounds.edits import Edit
+from graph_builder.emit.workarounds.detection import EVERY_OPERATOR, works_around
+from graph_builder.emit.workarounds.edits import Edit, emitter_of, replacement
 from graph_builder.ir.node import Node
+from graph_builder.ir.splice import remove_if_unused, substitute
 from graph_builder.ir.value import Value
-from graph_builder.ops.operands import Operators
+from graph_builder.ops import Trait, has
+from graph_builder.ops.operands import Operand, Operators
 
 
 @works_around("If", fault="lost results of branches")
@@ -35,3 +39,43 @@ def _is_exposed(value: Value) -> bool:
     shapes = {reader.outputs[0] for reader, _ in value.uses if reader.op_type == "Shape"}
     is_copied = any(reader.op_type == "Expand" and reader.inputs[1] in shapes for reader, _ in value.uses)
     return bool(value.uses) and not is_copied
+
+
+@works_around(EVERY_OPERATOR, fault="results that nothing reads")
+def unread_result(node: Node, flow: Dataflow) -> Edit | None:
+    """onnxruntime 1.18 gives such a result a buffer that it has freed. From the second run on, others overlap it.
+
+    A node of which nothing is read is removed. Otherwise a result that is read gets to depend on the others.
+    """
+    if not any(value.is_needed() for value in node.outputs):
+        return _removal
+    tensors = [value for value in node.outputs if value.name and value.elem_type]
+    unread = [value for value in tensors if not _is_read_at_run_time(value)]
+    anchor = next((value for value in tensors if value not in unread), None)
+    if not unread or anchor is None:
+        return None
+
+    def tie(op: Operators, x: Operand) -> Operand:
+        nothing = [op.Slice(op.Reshape(op.wrap(each), [-1]), [0], [0]).cast(TensorProto.INT64) for each in unread]
+        tied = op.Reshape(x, op.Concat(op.Shape(x), *nothing, axis=0))
+        op.writer.with_type_stated(tied.value, x.value.type)
+        return tied
+
+    def edit(op: Operators, node: Node) -> None:
+        copy = Node("Identity", [anchor])
+        copy.insert_after(node)
+        copy.outputs[0].type = anchor.type
+        substitute([anchor], copy.outputs, {copy})
+        with emitter_of(op).inserting_before(copy):
+            replacement(tie)(op, copy)
+
+    return edit
+
+
+def _removal(op: Operators, node: Node) -> None:
+    remove_if_unused(node.outputs)
+
+
+def _is_read_at_run_time(value: Value) -> bool:
+    """Constant folding may remove a reader that takes only the shape."""
+    return value.is_graph_output() or any(not has(reader, Trait.SHAPE_ONLY) for reader, _ in value.uses)

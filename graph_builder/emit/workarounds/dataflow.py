@@ -7,13 +7,16 @@ import math
 from functools import cached_property, lru_cache
 from typing import Any
 
+from graph_builder.dims import Size, at_least
+from graph_builder.infer import Inference
 from graph_builder.infer.discontinuities import Discontinuities, Rounding
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator, reads
 from graph_builder.ir.value import Value
-from graph_builder.ops import Trait, has
+from graph_builder.ops import Call, Trait, has
+from graph_builder.ops.call import UnknownError
 from graph_builder.types import TensorType, Type
 
 MAY_BE_NO_OPS = {"Identity", "Dropout", "Cast", "CastLike", "Transpose", "Expand", "Slice"}  # transposes may cancel
@@ -28,6 +31,15 @@ class Dataflow:
 
     def __init__(self, model: Model) -> None:
         self.model = model
+
+    @cached_property
+    def opset(self) -> int:
+        return self._inference.opset()
+
+    def call(self, node: Node) -> Call:
+        if (call := Call.of(node, self._inference)) is None:
+            raise UnknownError
+        return call
 
     def number(self, value: Value | None) -> Any:
         """The one element of a constant, or None."""
@@ -74,6 +86,10 @@ class Dataflow:
         return None
 
     @cached_property
+    def _inference(self) -> Inference:
+        return Inference(self.model)
+
+    @cached_property
     def _discontinuities(self) -> Discontinuities:
         return Discontinuities(self.model, self.model.graph)
 
@@ -115,6 +131,14 @@ def is_small(type_: Type | None) -> bool:
 def rank(value: Value | None) -> int | None:
     shape = value.shape if value else None
     return None if shape is None else len(shape)
+
+
+def may_be_zero(size: Size | None) -> bool:
+    return size is None or not at_least(size, 1)
+
+
+def is_read_only_by(value: Value, op_type: str, position: int) -> bool:
+    return not value.is_public() and all(node.op_type == op_type and index == position for node, index in value.uses)
 
 
 def _has_fixed_content(value: Value) -> bool:

@@ -1,7 +1,10 @@
 """The workarounds, and the search for their patterns. Every export runs it, so most nodes must cost only a look-up."""
 
+import importlib
+import pkgutil
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from graph_builder.emit.workarounds.dataflow import MAY_BE_NO_OPS, Dataflow, is_small
@@ -10,6 +13,7 @@ from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 
 Find: TypeAlias = Callable[..., Edit | None]
+EVERY_OPERATOR = ""  # in place of an op type. `find` then gets no inputs
 _ANY = "*"  # a wildcard for a producer that may be removed as a no-op
 
 
@@ -54,6 +58,13 @@ def works_around(
 
 
 @cache
+def _load_workarounds() -> None:
+    """Each module of this package registers its own."""
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        importlib.import_module(f"{__package__}.{module.name}")
+
+
+@cache
 def _candidates(
     faults: frozenset[str], domain: str, op_type: str, first: str, second: str, has_small: bool
 ) -> list[Workaround]:
@@ -71,6 +82,7 @@ def find_edits(model: Model, faults: frozenset[str]) -> list[tuple[Node, Edit, W
     """The edits that the main graph and its subgraphs need."""
     flow, edits, graphs = Dataflow(model), [], [model.graph]
     no_ops: set[Node] = set()
+    _load_workarounds()
     for graph in graphs:
         for node in graph:
             op_type = node._op_type
@@ -96,4 +108,8 @@ def find_edits(model: Model, faults: frozenset[str]) -> list[tuple[Node, Edit, W
                 ):
                     edits.append((node, edit, each))
                     break
+    # These come last, since the other edits may make work for them.
+    for each in () if edits else _WORKAROUNDS[EVERY_OPERATOR]:
+        if each.fault in faults:
+            edits += [(node, edit, each) for graph in graphs for node in graph if (edit := each.find(node, flow))]
     return edits

@@ -1,16 +1,19 @@
 """The edits that workarounds are made of. None changes what the model computes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.expansion import replace_node, written_body
-from graph_builder.emit.opsets.op_writer import EmitterWriter
+from graph_builder.emit.opsets.op_writer import EmitterWriter, writer_for
+from graph_builder.emit.opsets.version_adapters import values_of
 from graph_builder.errors import UnsupportedError
 from graph_builder.ir.node import Node
 from graph_builder.ir.splice import remove_if_unused, substitute
 from graph_builder.ir.value import Value
+from graph_builder.ops.call import Call
 from graph_builder.ops.operands import Operand, Operators
+from graph_builder.ops.registry import Write
 from graph_builder.tensors import Tensor
 
 Edit: TypeAlias = Callable[[Operators, Node], None]  # new nodes are inserted before the node
@@ -70,8 +73,27 @@ def replacement(write: Callable[..., Operand | list[Operand]]) -> Edit:
 
 def expansion(op: Operators, node: Node) -> None:
     """An edit that replaces the node with its operator's body."""
+    replace_node(emitter_of(op), node, written_body)
+
+
+def adaptation(change: Write) -> Edit:
+    """An edit by a version adapter, which either returns the results or edits the call."""
+
+    def write(emitter: Emitter, node: Node) -> Sequence[Value]:
+        call = Call.of(node, emitter.inference, writer_for(emitter))
+        assert call is not None
+        call.attrs = dict(call.attrs)
+        return values_of(change(call)) or emitter.call(node.domain, node.op_type, call.inputs, call.attrs, call.count)
+
+    def edit(op: Operators, node: Node) -> None:
+        replace_node(emitter_of(op), node, write)
+
+    return edit
+
+
+def emitter_of(op: Operators) -> Emitter:
     assert isinstance(op.writer, EmitterWriter) and isinstance(op.writer.emitter, Emitter)
-    replace_node(op.writer.emitter, node, written_body)
+    return op.writer.emitter
 
 
 def refusal(reason: str) -> Edit:

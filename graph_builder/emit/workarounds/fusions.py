@@ -4,12 +4,13 @@ import math
 
 from onnx import TensorProto
 
-from graph_builder.dims import Size, at_least, same
-from graph_builder.emit.workarounds.dataflow import Dataflow, element_count, rank
+from graph_builder.dims import at_least, same
+from graph_builder.emit.workarounds.dataflow import Dataflow, element_count, may_be_zero, rank
 from graph_builder.emit.workarounds.detection import works_around
 from graph_builder.emit.workarounds.edits import Edit, barrier, local_copy, replacement, same_shape, transpose_barrier
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
+from graph_builder.ir.traversal import reaches
 from graph_builder.ir.value import Value
 from graph_builder.ops.operands import Operators
 from graph_builder.schemas import MICROSOFT
@@ -66,7 +67,7 @@ def transposed_batch(node: Node, flow: Dataflow, *operands: Value) -> Edit | Non
         perm = transpose and transpose.attrs.get("perm")
         if transpose and perm and x.shape and list(perm[:-2]) == list(range(1, len(perm) - 1)) and 0 in perm[-2:]:
             is_cast = x.elem_type == TensorProto.FLOAT16 or x.producer is not transpose
-            may_be_empty = len(perm) == len(x.shape) and _may_be_zero(x.shape[perm.index(0)])
+            may_be_empty = len(perm) == len(x.shape) and may_be_zero(x.shape[perm.index(0)])
             if is_float(x.elem_type) and (is_cast or (may_be_empty and rank(operands[1 - index]) == len(perm))):
                 return transpose_barrier(index)
     return None
@@ -83,10 +84,10 @@ def transposed_stack(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | N
     if not a.shape or not b.shape or shape is None or len(shape) < 3:
         return None
     inner, front = a.shape[-1], list(map(str, shape[:-2]))
-    is_unset = _may_be_zero(inner) and str(inner) not in map(str, shape)
+    is_unset = may_be_zero(inner) and str(inner) not in map(str, shape)
     if (is_unset or "0" in front) and _swaps_last_axes(a, flow):
         return transpose_barrier(0)
-    is_misshapen = len(b.shape) > 2 and list(map(str, a.shape[:-2])) != front and _may_be_zero(shape[-1])
+    is_misshapen = len(b.shape) > 2 and list(map(str, a.shape[:-2])) != front and may_be_zero(shape[-1])
     return transpose_barrier(1) if (is_unset or is_misshapen) and _swaps_last_axes(b, flow) else None
 
 
@@ -94,10 +95,6 @@ def _swaps_last_axes(x: Value, flow: Dataflow) -> bool:
     transpose, count = flow.producer(x, "Transpose"), rank(x) or 0
     swapped = (*range(count - 2), count - 1, count - 2)
     return transpose is not None and transpose.attrs.get("perm", tuple(range(count))[::-1]) == swapped
-
-
-def _may_be_zero(size: Size | None) -> bool:
-    return size is None or not at_least(size, 1)
 
 
 @works_around("Transpose")
@@ -129,6 +126,35 @@ def scaled_matmul(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None
     while source and source.op_type != "MatMul":
         source = flow.producer(earlier[0], "MatMul", "Mul", "Div") if (earlier := _scaled(source, flow)) else None
     return barrier(0 if x is a else 1) if source and _must_stay(node, factor, node, flow) else None
+
+
+@works_around("MatMul", inputs=2, fault="factors that add axes to a MatMul")
+def factor_with_more_axes(node: Node, flow: Dataflow, *operands: Value) -> Edit | None:
+    """`MatMulScaleFusion` drops the axes that a factor of one element adds, before the MatMul or after it."""
+
+    def adds_axes(scaling: Node | None) -> bool:
+        scaled = _scaled(scaling, flow) if scaling and scaling.op_type in ("Mul", "Div") else None
+        return scaled is not None and _adds_axes(scaled[1], scaled[0])
+
+    for index, x in enumerate(operands):
+        if adds_axes(flow.producer(x, "Mul", "Div")):
+            return barrier(index)
+    is_affected = reaches(
+        node.outputs[0],
+        lambda reader, _: adds_axes(reader),
+        lambda reader, _: reader.op_type in ("Mul", "Div") or flow.passed_on(reader) is not None,
+        too_far=False,
+    )
+    return replacement(lambda op, a, b: same_shape(a @ b)) if is_affected else None
+
+
+@works_around("BatchNormalization", after=("MatMul", "Reshape", "Transpose"), fault="BatchNormalization in a MatMul")
+def normalized_product(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """`MatmulBNFusion` makes a Gemm of a MatMul of any rank, and skips the Reshapes and Transposes after it."""
+    source = first = flow.producer(x, "MatMul", "Reshape", "Transpose")
+    while source and source.op_type != "MatMul":
+        source = flow.producer(source.inputs[0], "MatMul", "Reshape", "Transpose")
+    return transpose_barrier(0) if source and (source is not first or rank(x) != 2) else None
 
 
 def _scaled(node: Node, flow: Dataflow) -> tuple[Value, Value] | None:

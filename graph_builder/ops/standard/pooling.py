@@ -113,9 +113,14 @@ def no_negative_padding(call: Call) -> None:
 @new_at(22, *_POOLS)
 def no_window_in_the_padding(call: Call) -> None:
     """Before opset 22, onnx counts a last window that starts in the padding, and onnxruntime does not."""
+    if may_start_in_the_padding(call):
+        rounding_down(call)
+
+
+def may_start_in_the_padding(call: Call) -> bool:
     if not call.attr("ceil_mode") or call.attr("auto_pad").startswith("SAME"):
-        return
-    shape = call.input().value.shape or ()
+        return False
+    shape = (x.shape if (x := call.operand(0)) else None) or ()
     for axis, (_, reach, stride, before, after) in enumerate(_spatial_windows(call)):
         size = shape[axis + 2] if shape else None
         if isinstance(size, int):
@@ -123,8 +128,8 @@ def no_window_in_the_padding(call: Call) -> None:
         else:
             may_overshoot = not at_least(reach, after + stride)
         if may_overshoot:
-            rounding_down(call)
-            return
+            return True
+    return False
 
 
 @new_at(10, "MaxPool", "AveragePool")

@@ -1,0 +1,58 @@
+"""Attributes that older onnxruntime releases ignore or misread. Most calls are written as for an older opset."""
+
+from graph_builder.emit.workarounds.dataflow import Dataflow, element_count, rank
+from graph_builder.emit.workarounds.detection import works_around
+from graph_builder.emit.workarounds.edits import Edit, adaptation, expansion, refusal
+from graph_builder.ir.node import Node
+from graph_builder.ir.value import Value
+from graph_builder.ops.opset_changes import axes_from_the_front
+from graph_builder.ops.standard.pooling import may_start_in_the_padding, rounding_down
+from graph_builder.ops.standard.quantization import without_blocks
+from graph_builder.ops.standard.reductions import REDUCTIONS, reduce_nothing
+
+_SLIDING_ATTENTION_SINCE = 25
+
+
+@works_around(*REDUCTIONS, fault="reductions along no axis")
+def reduction_along_no_axis(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """With `noop_with_empty_axes`, the kernel fails, reduces every axis, or skips the square or the logarithm."""
+    axes = node.inputs[1] if len(node.inputs) > 1 else None
+    has_no_axes = axes is None or element_count(axes.type) == 0
+    return adaptation(reduce_nothing) if node.attrs.get("noop_with_empty_axes") and has_no_axes else None
+
+
+@works_around("Resize", fault="negative axes of Resize", is_certain=True)
+def resized_from_the_end(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    is_affected = min(node.attrs.get("axes", ()), default=0) < 0 and rank(x) is not None
+    return adaptation(axes_from_the_front) if is_affected else None
+
+
+@works_around("MaxPool", "AveragePool", "LpPool", fault="windows that start in the padding")
+def window_in_the_padding(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """With `ceil_mode`, the kernel keeps a last window that holds nothing of the input."""
+    return (
+        adaptation(rounding_down) if node.attrs.get("ceil_mode") and may_start_in_the_padding(flow.call(node)) else None
+    )
+
+
+@works_around("AveragePool", fault="averages past the padding")
+def average_past_the_padding(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """Where `ceil_mode` lets a window reach past the padding, `count_include_pad` counts that part too."""
+    return adaptation(rounding_down) if node.attrs.get("ceil_mode") and node.attrs.get("count_include_pad") else None
+
+
+@works_around("QuantizeLinear", "DequantizeLinear", fault="quantization in blocks", is_certain=True)
+def blocks(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """The kernel ignores `block_size`, and so fails on the shape of the scales."""
+    if not node.attrs.get("block_size"):
+        return None
+    if node.op_type == "QuantizeLinear":
+        return refusal("quantizing in blocks needs onnxruntime 1.19.")
+    return adaptation(without_blocks)
+
+
+@works_around("Attention", fault="Attention of opset 24 at opset 25")
+def attention_of_an_older_version(node: Node, flow: Dataflow, q: Value) -> Edit | None:
+    """onnx added version 25 after the opset's release. So the kernel of version 24 runs, which takes less."""
+    is_plain = len(node.inputs) == 3 and len(node.outputs) == 1 and not any("window" in name for name in node.attrs)
+    return expansion if flow.opset >= _SLIDING_ATTENTION_SINCE and not is_plain else None

@@ -1,0 +1,79 @@
+"""Kernels of older onnxruntime releases that fail, or give other results, where a size is 0."""
+
+import numpy as np
+
+from graph_builder.dims import at_least
+from graph_builder.emit.workarounds.dataflow import Dataflow, is_read_only_by, may_be_zero
+from graph_builder.emit.workarounds.detection import works_around
+from graph_builder.emit.workarounds.edits import Edit, adaptation, replacement
+from graph_builder.ir.node import Node
+from graph_builder.ir.value import Value
+from graph_builder.ops.call import Call, UnknownError
+from graph_builder.ops.operands import Operand, Operators
+from graph_builder.ops.opset_changes import axes_from_the_front, axis_from_the_front, put, size_along
+from graph_builder.ops.standard.matmul import gemm_as_matmul
+from graph_builder.ops.standard.reductions import REDUCTIONS
+from graph_builder.ops.trait_rules import reduced_axes
+from graph_builder.types import DTYPES, is_float
+
+_PADS_OF_ANY_TYPE_SINCE = 13
+
+
+@works_around(*REDUCTIONS, "ArgMax", "ArgMin", fault="negative axes of empty tensors")
+def negative_axis(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """An empty tensor is not reduced along an axis that counts from the end."""
+    axes = node.inputs[1].content if len(node.inputs) > 1 and node.inputs[1] else node.attrs.get("axes")
+    axes = axes or [node.attrs.get("axis", 0)]
+    if not all(type(axis) is int for axis in axes) or min(axes) >= 0 or not any(map(may_be_zero, x.shape or ())):
+        return None
+    return adaptation(axis_from_the_front if "axis" in node.attrs else axes_from_the_front)
+
+
+@works_around("ReduceMax", "ReduceMin", fault="extremes of no elements")
+def extreme_of_nothing(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """ReduceMax fails, and ReduceMin of integers gives 0. An axis that may be empty gets the neutral element."""
+    if (node.op_type == "ReduceMin" and is_float(x.elem_type)) or flow.opset < _PADS_OF_ANY_TYPE_SINCE:
+        return None
+    try:
+        axes = reduced_axes(flow.call(node))
+    except UnknownError:
+        return None
+    shape = x.shape or ()
+    ends = [int(axis in axes and may_be_zero(size)) for axis, size in enumerate(shape)]
+    if not any(ends) or not x.elem_type or flow.producer(x, "Pad"):
+        return None
+    dtype = DTYPES[x.elem_type]
+    limits = (False, True) if dtype.kind == "b" else (-np.inf, np.inf) if is_float(x.elem_type) else _range_of(dtype)
+
+    def pad(call: Call) -> None:
+        neutral = np.array(limits[node.op_type == "ReduceMin"], dtype)
+        put(call, "data", call.op.Pad(call.input(), [0] * len(shape) + ends, neutral))
+
+    return adaptation(pad)
+
+
+def _range_of(dtype: np.dtype[np.integer]) -> tuple[int, int]:
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+
+@works_around("MatMul", "Gemm", inputs=2, fault="empty inner axes")
+def empty_inner_axis(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
+    """Gemm refuses an inner size of 0, and MatMul multiplies what was in its result's memory by 0."""
+    y = node.outputs[0]
+    if not a.shape or not b.shape or not is_float(a.elem_type) or flow.opset < _PADS_OF_ANY_TYPE_SINCE:
+        return None
+    inner = a.shape[0 if node.attrs.get("transA") else -1], b.shape[-1 if node.attrs.get("transB") else -2 :][0]
+    if not all(map(may_be_zero, inner)):
+        return None
+    if node.op_type == "Gemm":
+        return adaptation(gemm_as_matmul)
+    is_empty_then = any(
+        n is not None and size is not None and at_least(n, size) for n in inner for size in y.shape or ()
+    )
+    if is_empty_then or is_read_only_by(y, "Where", 1):
+        return None
+
+    def write(op: Operators, a: Operand, b: Operand) -> Operand:
+        return op.Where(size_along(a, -1) > 0, a @ b, 0)
+
+    return replacement(write)
