@@ -42,6 +42,12 @@ def has_packed_weights(bits: int) -> bool:
     return opens(onnx.parser.parse_model(text))
 
 
+def has_inverse_real_dft() -> bool:
+    text = """<ir_version: 8, opset_import: ["": 17]>
+        g (float[1, 3, 2] x) => (float[1, ?, 1] y) { y = DFT <inverse = 1, onesided = 1> (x) }"""
+    return opens(onnx.parser.parse_model(text))
+
+
 def opens(model: onnx.ModelProto) -> bool:
     try:
         onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
@@ -58,7 +64,8 @@ def measured_limits() -> Limits:
         "opsets": {name: max(each for each in range(1, 40) if loads(domain=name, opset=each)) for name in domains},
         "unknown_types": sorted(code for code in CODES.values() if not loads(elem_type=code)),
         "refused": {
-            "com.microsoft:MatMulNBits": [{"bits": bits} for bits in (2, 4, 8) if not has_packed_weights(bits)]
+            ":DFT": [] if has_inverse_real_dft() else [{"inverse": 1, "onesided": 1}],
+            "com.microsoft:MatMulNBits": [{"bits": bits} for bits in (2, 4, 8) if not has_packed_weights(bits)],
         },
     }
 

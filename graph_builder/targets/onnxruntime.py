@@ -24,12 +24,12 @@ _FAULTS = {
     "logarithms of subnormal numbers": 20,
     "factors that add axes to a MatMul": 22,
     "Erf that drops NaN": 26,
-    "negative axes of Resize": 26,
     "ReduceLogSumExp of infinity": 26,
     "windows that start in the padding": 28,
     "reductions along no axis": 29,
     "Attention of opset 24 at opset 25": 31,
     "negative axes of empty tensors": 31,
+    "negative axes of Resize": _NEWEST,
     "onnxruntime's rewrites": _NEWEST,
 }
 

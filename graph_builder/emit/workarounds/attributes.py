@@ -2,11 +2,10 @@
 
 from graph_builder.emit.workarounds.dataflow import Dataflow, element_count, rank
 from graph_builder.emit.workarounds.detection import works_around
-from graph_builder.emit.workarounds.edits import Edit, adaptation, expansion, refusal
+from graph_builder.emit.workarounds.edits import Edit, adaptation, expansion
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops.opset_changes import axes_from_the_front
-from graph_builder.ops.standard.pooling import may_start_in_the_padding, rounding_down
 from graph_builder.ops.standard.quantization import without_blocks
 from graph_builder.ops.standard.reductions import REDUCTIONS, reduce_nothing
 
@@ -21,24 +20,11 @@ def reduction_along_no_axis(node: Node, flow: Dataflow, x: Value) -> Edit | None
     return adaptation(reduce_nothing) if node.attrs.get("noop_with_empty_axes") and has_no_axes else None
 
 
-@works_around("Resize", fault="negative axes of Resize", is_certain=True)
+@works_around("Resize", fault="negative axes of Resize")
 def resized_from_the_end(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """Up to 1.26 the kernel fails. Later ones give another shape if they keep the aspect ratio."""
     is_affected = min(node.attrs.get("axes", ()), default=0) < 0 and rank(x) is not None
     return adaptation(axes_from_the_front) if is_affected else None
-
-
-@works_around("MaxPool", "AveragePool", "LpPool", fault="windows that start in the padding")
-def window_in_the_padding(node: Node, flow: Dataflow, x: Value) -> Edit | None:
-    """With `ceil_mode`, the kernel keeps a last window that holds nothing of the input."""
-    return (
-        adaptation(rounding_down) if node.attrs.get("ceil_mode") and may_start_in_the_padding(flow.call(node)) else None
-    )
-
-
-@works_around("AveragePool", fault="averages past the padding")
-def average_past_the_padding(node: Node, flow: Dataflow, x: Value) -> Edit | None:
-    """Where `ceil_mode` lets a window reach past the padding, `count_include_pad` counts that part too."""
-    return adaptation(rounding_down) if node.attrs.get("ceil_mode") and node.attrs.get("count_include_pad") else None
 
 
 @works_around("QuantizeLinear", "DequantizeLinear", fault="quantization in blocks", is_certain=True)
@@ -46,9 +32,7 @@ def blocks(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     """The kernel ignores `block_size`, and so fails on the shape of the scales."""
     if not node.attrs.get("block_size"):
         return None
-    if node.op_type == "QuantizeLinear":
-        return refusal("quantizing in blocks needs onnxruntime 1.19.")
-    return adaptation(without_blocks)
+    return expansion if node.op_type == "QuantizeLinear" else adaptation(without_blocks)
 
 
 @works_around("Attention", fault="Attention of opset 24 at opset 25")

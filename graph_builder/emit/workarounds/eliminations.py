@@ -7,15 +7,13 @@ from graph_builder.dims import Dim, same, symbols_of
 from graph_builder.emit.workarounds.dataflow import Dataflow, element_count, rank
 from graph_builder.emit.workarounds.detection import works_around
 from graph_builder.emit.workarounds.edits import Edit, barrier, replacement
-from graph_builder.infer import Inference
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import all_graphs, reaches
 from graph_builder.ir.value import LOADED, Value
-from graph_builder.ops import Call, Trait, has
+from graph_builder.ops import Trait, has
 from graph_builder.ops.operands import Operand, Operators
-from graph_builder.ops.sliding_windows import windows_of
-from graph_builder.types import is_float
+from graph_builder.types import DTYPES, is_float, is_integer
 
 _FLOAT32_EPSILON, _FLOAT32_SMALLEST = 2.0**-23, 2.0**-149
 
@@ -130,42 +128,15 @@ def reversed_empty_axis(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     return lambda op, node: node.replace_input(4, op.literal(list(forwards), steps.elem_type).value)
 
 
-@works_around("MaxPool", "AveragePool", "LpPool")
-def miscounted_windows(node: Node, flow: Dataflow, x: Value) -> Edit | None:
-    """Before opset 22, inference counts a pool's window that starts past the input. A Slice corrects the shape."""
-    y = node.outputs[0]
-    if not node.attrs.get("ceil_mode") or x.shape is None or y.shape is None:
-        return None
-    axes = [a for a in range(2, len(x.shape)) if type(x.shape[a]) is int and type(y.shape[a]) is not int]
-    call = axes and Call.of(node, Inference(flow.model))
-    if not call or call.attr("auto_pad").startswith("SAME"):
-        return None
-    if not any(value.is_public() or any(use.op_type != "Slice" for use, _ in value.uses) for value in node.outputs):
-        return None
-    windows = list(windows_of(call, call.shape()[2:], call.attr("kernel_shape")))
-    ends = [(window.size + window.before - 1) // window.stride + 1 for window in (windows[a - 2] for a in axes)]
-
-    def write(op: Operators, x: Operand) -> list[Operand]:
-        pooled = op.many(node.op_type, len(node.outputs), x, **node.attrs)
-        return [op.Slice(each, [0] * len(axes), ends, axes) for each in pooled]
-
-    return replacement(write)
-
-
-@works_around("MaxPool", "AveragePool", "LpPool")
-def undilated_padding(node: Node, flow: Dataflow, x: Value) -> Edit | None:
-    """The kernel leaves the dilations out of SAME padding, and inference does not. It must not learn the sizes."""
-    is_affected = node.attrs.get("auto_pad", "").startswith("SAME") and set(node.attrs.get("dilations", ())) - {1}
-    if not is_affected or not any(type(size) is int for size in (x.shape or ())[2:]):
-        return None
-    return barrier(0, _with_unknown_sizes)
-
-
-def _with_unknown_sizes(x: Operand) -> Operand:
-    """Hides the static sizes of `x`, by adding to its shape a 0 that is not folded: the sum of an empty slice."""
-    op = x.op
-    zero = op.ReduceSum(op.Slice(x, [0], [0], [0]).cast(TensorProto.FLOAT), keepdims=0).cast(TensorProto.INT64)
-    return op.Reshape(x, op.Shape(x) + zero)
+@works_around("Cast", "CastLike", after=("Cast", "CastLike"))
+def dropped_truncation(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """Casts from a float to an integer, and on to a narrower type, become one. It saturates, or takes 0.5 for true."""
+    to, source = node.outputs[0].elem_type, x
+    while is_integer(source.elem_type) and (cast := flow.producer(source, "Cast", "CastLike")) and cast.inputs[0]:
+        middle, source = source.elem_type, cast.inputs[0]
+        if is_float(source.elem_type) and (to == TensorProto.BOOL or is_integer(to)):
+            return None if np.can_cast(DTYPES[middle], DTYPES[to]) or x.content is not None else barrier(0)
+    return None
 
 
 def stale_declarations(model: Model) -> list[Value]:

@@ -18,6 +18,7 @@ from graph_builder.ops.registry import (
     Trait,
     batch_axes_of,
     batching_of,
+    body_of,
     declare,
     decomposes,
     layout_of,
@@ -49,17 +50,30 @@ def without_blocks(call: Call) -> Results:
 
 
 def _dequantized(call: Call) -> Operand:
-    op, x, scale, zero, rank = call.op, call.input(), call.input(1), call.optional(2), len(call.shape())
-    axis, block = call.axis(rank), call.attr("block_size")
+    steps, scale, zero = call.input().cast(TensorProto.FLOAT), call.input(1), call.optional(2)
+    return ((steps if zero is None else steps - _spread(call, zero)) * _spread(call, scale)).cast(scale.elem_type)
 
-    def spread(each: Operand) -> Operand:
-        each = each.cast(TensorProto.FLOAT)
-        if block:
-            return op.Gather(each, op.Range(0, size_along(x, axis), 1) / block, axis=axis)
-        return op.Reshape(each, [-1] + [1] * (rank - axis - 1))
 
-    steps = x.cast(TensorProto.FLOAT)
-    return ((steps if zero is None else steps - spread(zero)) * spread(scale)).cast(scale.elem_type)
+def _spread(call: Call, parameter: Operand) -> Operand:
+    """Scales or zero points, in float32, that broadcast against the data."""
+    op, parameter, rank = call.op, parameter.cast(TensorProto.FLOAT), len(call.shape())
+    if not call.attr("block_size") and parameter.value.shape is not None and same(math.prod(parameter.shape), 1):
+        return parameter.reshape()
+    axis = call.axis(rank)
+    if block := call.attr("block_size"):
+        return op.Gather(parameter, op.Range(0, size_along(call.input(), axis), 1) / block, axis=axis)
+    return op.Reshape(parameter, [-1] + [1] * (rank - axis - 1))
+
+
+@body_of("QuantizeLinear")
+def rounded_and_clipped(call: Call) -> Results:
+    op, zero = call.op, call.optional(2)
+    to = zero.elem_type if zero is not None else call.attr("output_dtype", 0) or TensorProto.UINT8
+    if DTYPES[to].kind not in "iu":
+        return None
+    steps = op.Round(call.input().cast(TensorProto.FLOAT) / _spread(call, call.input(1)))
+    limits = np.iinfo(DTYPES[to])
+    return op.Clip(steps if zero is None else steps + _spread(call, zero), limits.min, limits.max).cast(to)
 
 
 @new_at(19, "QuantizeLinear")

@@ -44,6 +44,7 @@ declare(Trait.SINGULAR | Trait.LOGARITHMIC, "ReduceLogSum")
 declare(Trait.GROWS, "ReduceSum", "ReduceSumSquare", "ReduceProd", "ReduceL1", "ReduceL2")
 declare(Trait.KEEPS_SINGLE_ELEMENT, "ReduceSum", "ReduceMean", "ReduceProd")
 new_at(11, *REDUCTIONS)(axes_from_the_front)
+_MOST_HALVINGS = 32
 _ON_SIZES: dict[str, Callable[[Any], Any]] = {
     "ReduceProd": math.prod,
     "ReduceSum": sum,
@@ -96,6 +97,32 @@ def by_a_plain_sum(call: Call) -> Results:
     if call.schema.name != "ReduceL2" or x.elem_type != TensorProto.DOUBLE:
         return None
     return op.Sqrt(op.ReduceSum(x * x, call.optional("axes"), **call.attrs))
+
+
+@body_of("ReduceMean")
+def mean_of_integers(call: Call) -> Results:
+    op, x = call.op, call.input()
+    if x.elem_type != TensorProto.INT64:
+        return None
+    total = op.ReduceSum(x, call.optional("axes"), **call.attrs)
+    return total / op.Max(op.Size(x) / op.Max(op.Size(total), 1), 1)
+
+
+@body_of("ReduceProd")
+def product_by_halving(call: Call) -> Results:
+    """A tree reduction. It has enough levels for any size that is not known, and the last ones cost little."""
+    op, x = call.op, call.input()
+    if x.elem_type != TensorProto.DOUBLE:
+        return None
+    axes, sizes = reduced_axes(call), x.shape
+    for axis in axes:
+        size, pads = sizes[axis], [int(each == len(sizes) + axis) for each in range(2 * len(sizes))]
+        x = x if at_least(size, 1) else op.Pad(x, pads, 1)
+        for _ in range(max(size - 1, 0).bit_length() if isinstance(size, int) else _MOST_HALVINGS):
+            x = op.Pad(x, pads, 1)
+            x = op.Slice(x, [0], [-1], [axis], [2]) * op.Slice(x, [1], [2**62], [axis], [2])
+    keeps = call.attr("keepdims")
+    return x.reshape(*(1 if axis in axes else size for axis, size in enumerate(sizes) if keeps or axis not in axes))
 
 
 def _check_known_axes(call: Call) -> None:

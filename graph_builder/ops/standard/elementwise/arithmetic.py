@@ -22,7 +22,7 @@ from graph_builder.ops.elementwise import (
 )
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import gone_at, holds, known, new_at, put
-from graph_builder.ops.registry import Results, Trait, computes, declare, gradient_of, infers
+from graph_builder.ops.registry import Results, Trait, body_of, computes, declare, gradient_of, infers
 from graph_builder.ops.transform_calls import Backward, Gradients, Selected
 from graph_builder.types import DTYPES, Array, elem_name, is_float, is_integer
 
@@ -162,6 +162,18 @@ def mean_gradient(call: Backward, dy: Operand) -> Gradients:
 @gradient_of("Sub")
 def sub_gradient(call: Backward, dy: Operand) -> Gradients:
     return [dy, -dy if call.wants(1) else None]
+
+
+@body_of("Div")
+def unsigned_by_halving(call: Call) -> Results:
+    """Half of a uint64 fits an int64. Twice the quotient of that half is right, or too small by 1."""
+    if call.input_type(0) != TensorProto.UINT64:
+        return None
+    op, (a, b) = call.op, operands_of(call)
+    half, divisor = op.BitShift(a, 1, direction="RIGHT").cast(TensorProto.INT64), b.cast(TensorProto.INT64)
+    guess = op.Where(divisor < 0, 0, half / divisor * 2)
+    rest = (a.cast(TensorProto.INT64) - guess * divisor).cast(TensorProto.UINT64)
+    return (guess + (~(rest < b)).cast(TensorProto.INT64)).cast(TensorProto.UINT64)
 
 
 @gradient_of("Mul")

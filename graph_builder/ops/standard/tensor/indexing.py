@@ -23,7 +23,7 @@ from graph_builder.ops.registry import (
     infers,
 )
 from graph_builder.ops.scatter_add import add_at, add_flat
-from graph_builder.ops.tensor_ops import only_where, typed
+from graph_builder.ops.tensor_ops import along, iota, only_where, typed
 from graph_builder.ops.trait_rules import (
     batch_axes_at,
     by_positions,
@@ -48,6 +48,16 @@ new_at(11, "Compress")(axis_from_the_front)
 @computes("NonZero")
 def nonzero_kernel(call: Call, x: Array) -> Array | None:
     return np.array(np.nonzero(x)) if x.ndim else None
+
+
+@body_of("TensorScatter")
+def scattered_by_elements(call: Call) -> Results:
+    op, cache, update, starts = call.op, call.input(0), call.input(1), call.optional(2)
+    axis = call.axis(cache.ndim)
+    places = iota(op, update.shape[axis], axis, cache.ndim)
+    places = places if starts is None else places + along(starts, 0, cache.ndim)
+    places = op.Mod(places, cache.shape[axis]) if call.attr("mode") == "circular" else places
+    return op.ScatterElements(cache, op.Expand(places, op.Shape(update)), update, axis=axis)
 
 
 @infers("Trilu")
