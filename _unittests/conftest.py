@@ -1,11 +1,14 @@
 import re
+import sys
 from collections import Counter
 from pathlib import Path
 
 import onnx
 import pytest
 from hypothesis import HealthCheck, settings
-from old_versions import IS_OLD_NUMPY, missing_kernel
+from old_versions import IS_OLD_NUMPY
+
+sys.path.append(str(Path(__file__).parents[1] / "_doc" / "benchmarks"))  # for the routines
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -34,12 +37,10 @@ _LISTED = {line.split()[0] for line in Path(__file__).with_name("too_new.txt").r
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
-    """At the lower bounds, a test is skipped if it fails for lack of an opset, a syntax, a function or a kernel."""
+    """At the lower bounds, a test is skipped if it fails for lack of an opset, a syntax or a function."""
     try:
         return (yield)
     except (Exception, pytest.fail.Exception) as error:
-        if op_type := missing_kernel(error):
-            pytest.skip(f"onnxruntime 1.23 lacks a kernel of {op_type}")
         if IS_OLD and (_TOO_NEW.search(str(error)) or item.name.partition("[")[0] in _LISTED):
             pytest.skip("it needs a newer onnx or NumPy")
         raise

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from like_numpy import DTYPES, assert_sizes_hold, sample
-from old_versions import missing_kernel, numpy_is_no_oracle
+from old_versions import numpy_is_no_oracle
 from oracle import runtime
 
 import graph_builder as gb
@@ -104,7 +104,11 @@ def _arrays(letters, dtype, n, odd):
     return {letter: _data(letter, dtype, n, odd) for letter in letters}
 
 
-def _compare_in_one_model(cases, dtype, opset, fixed, optimize):
+def _load(g, optimize):
+    return runtime(g.to_onnx(optimize=optimize))
+
+
+def _compare_in_one_model(cases, dtype, opset, fixed, optimize, load):
     g, letters, n = gb.GraphBuilder(opset), letters_of(cases), 7 if fixed else gb.Dim("n")
     shapes = {each: _data(each, dtype, 7, None).shape if fixed else SHAPES[each] for each in letters}
     inputs = {each: g.input(each, _OWN_DTYPES.get(each, dtype), shapes[each]) for each in letters}
@@ -112,7 +116,7 @@ def _compare_in_one_model(cases, dtype, opset, fixed, optimize):
     names = {**NAMES, **inputs, "n": n, "made": lambda name, *args: apply(sized, name, args)}
     results = [(call, result) for call in cases for result in flat(eval(call, names))]
     outputs = [g.output(result, f"result{index}") for index, (_, result) in enumerate(results)]
-    session = runtime(g.to_onnx(optimize=optimize))
+    session = load(g, optimize)
     for size, odd in next(iter(cases.values())):
         arrays = _arrays(letters, dtype, size, odd)
         feeds = {name: array.astype(object) if name == "z" else array for name, array in arrays.items()}
@@ -126,24 +130,14 @@ def _compare_in_one_model(cases, dtype, opset, fixed, optimize):
             raise AssertionError(f"{call} with n={size} and odd values {odd}: {error}") from error
 
 
-def _compare_where_kernels_exist(cases, *setting):
-    try:
-        _compare_in_one_model(cases, *setting)
-    except Exception as error:
-        if not missing_kernel(error):
-            raise
-        for call in cases if len(cases) > 1 else ():
-            _compare_where_kernels_exist({call: cases[call]}, *setting)
-
-
-def compare(calls, dtype, opset=21, fixed=False, optimize=False, extreme=False):
+def compare(calls, dtype, opset=21, fixed=False, optimize=False, extreme=False, load=_load):
     """Calls that NumPy can do at the same sizes share a model. Returns how many calls were compared."""
     groups = {}
     for call in calls:
         if cases := _cases(call, dtype, fixed, extreme):
             groups.setdefault(tuple(cases), {})[call] = cases
     for group in groups.values():
-        _compare_where_kernels_exist(group, dtype, opset, fixed, optimize)
+        _compare_in_one_model(group, dtype, opset, fixed, optimize, load)
     return sum(map(len, groups.values()))
 
 

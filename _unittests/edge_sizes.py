@@ -13,7 +13,7 @@ import numpy as np
 import scipy.special
 from differential import LINES, NAMES, SHAPES, assert_same, calls_of, flat, letters_of
 from like_numpy import sample
-from old_versions import missing_kernel, numpy_is_no_oracle
+from old_versions import numpy_is_no_oracle
 from oracle import session
 
 import graph_builder as gb
@@ -119,7 +119,7 @@ def _differences(call, how, dtype, opset, optimize, open_session):
             runtime = runtime or open_session(model)
             actual = runtime.run(None, {key: x.astype(object) if key == "z" else x for key, x in arrays.items()})
         except Exception as error:
-            if expected is not None and not missing_kernel(error):
+            if expected is not None:
                 yield f"{shapes}: fails: {str(error)[-150:]}"
             continue
         if expected is None:

@@ -3,11 +3,8 @@
 import re
 
 import numpy as np
-import onnxruntime
 
 IS_OLD_NUMPY = np.lib.NumpyVersion(np.__version__) < "2.4.0"
-_IS_OLD_RUNTIME = onnxruntime.__version__.startswith("1.23.")
-_NO_KERNEL = re.compile(r"NOT_IMPLEMENTED : Could not find an implementation for (Cos|Max|Min)\(")
 _OLD_NUMPY_CALLS = re.compile(
     r"\b(unstack|cumulative_sum|cumulative_prod|matvec|vecmat|strings\.partition)\("  # it lacks these
     r"|(strings|char)\.(multiply|upper|lower|replace|zfill|ljust|rjust|center)\("  # it does not dispatch these
@@ -16,12 +13,6 @@ _OLD_NUMPY_CALLS = re.compile(
     r"|histogram.*'auto'"  # it does not limit the number of bins
     r"|unique\(.*True, True, True, axis"  # its inverse has the rank of the array
 )
-
-
-def missing_kernel(error):
-    """The operator, if the error is that onnxruntime 1.23 has no kernel for one of its types."""
-    found = _IS_OLD_RUNTIME and _NO_KERNEL.search(str(error))
-    return found[1] if found else None
 
 
 def numpy_is_no_oracle(call, arrays):

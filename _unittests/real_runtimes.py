@@ -59,6 +59,16 @@ def run_each(target, model, trials, optimized=True):
     return reply
 
 
+class InRuntime:
+    """Stands in for a session. Each run is the second at its sizes, for which a runtime has planned its memory."""
+
+    def __init__(self, target, model):
+        self._target, self._model = target, model.SerializeToString()
+
+    def run(self, names, feeds):
+        return run_each(self._target, self._model, [feeds, feeds])[1]
+
+
 def _stop(target):
     with suppress(OSError), _children.pop(target) as child:
         os.killpg(child.pid, signal.SIGKILL)  # with node, which it may have started

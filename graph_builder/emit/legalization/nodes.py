@@ -8,7 +8,7 @@ from graph_builder.emit.expansion import replace_node
 from graph_builder.emit.inline import inline_calls
 from graph_builder.emit.legalization.calls import Legalizer, NoKernelError
 from graph_builder.emit.legalization.selection import doubtful_nodes
-from graph_builder.emit.legalization.support import has_kernel, older_opset_with_kernel, runs_at
+from graph_builder.emit.legalization.support import has_kernel, older_opset_with_kernel, runs_at, why_no_kernel
 from graph_builder.emit.opsets.bodies import state_types
 from graph_builder.emit.opsets.op_writer import writer_for
 from graph_builder.emit.recognition import keeping_records
@@ -22,6 +22,7 @@ from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.origin import Author
 from graph_builder.ir.value import Value
+from graph_builder.ops import Trait, has
 from graph_builder.ops.call import Call
 from graph_builder.ops.operands import Operators
 from graph_builder.targets import NEWEST, default_target, find_target
@@ -117,6 +118,8 @@ class NodeLegalization:
         if call is None:
             domain = f" of the domain {node.domain!r}" if node.domain else ""
             self._fail(node, f"{emitter.target.name} has no operator {node.op_type!r}{domain}.")
+        elif self._chosen and _is_better_at_an_older_opset(node, call, self._chosen):
+            self._note_missing_kernel(emitter, node, call, why_no_kernel(self._chosen, call, emitter.opset))
         elif node.graph is not None and node not in emitter.inference.problems:
             try:
                 replace_node(emitter, node, lambda emitter_, node_: _legal_form(emitter, call))
@@ -151,7 +154,7 @@ class NodeLegalization:
             with emitter.verbatim():  # the node is for another runtime
                 _apply(emitter, node, edit)
         except GraphBuilderError as error:
-            return self._fail(node, reason_of(error))
+            return self._fail(node, reason_of(error), Severity.ERROR if self._chosen else Severity.RECENT_ONLY)
         return True
 
     def _fail(self, node: Node, reason: str, severity: Severity = Severity.ERROR, older_opset: int = 0) -> bool:
@@ -165,6 +168,11 @@ class NodeLegalization:
         if errors := self.messages(Severity.ERROR):
             more = [f"{len(errors) - 3:,} more nodes do not run either."] * (len(errors) > 4)
             raise UnsupportedError("\n".join([*errors[: 3 if more else 4], *more]))
+
+
+def _is_better_at_an_older_opset(node: Node, call: Call, target: Target) -> bool:
+    """Runtimes fuse quantization into integer kernels, and would not know its body."""
+    return has(node, Trait.QUANTIZES) and not has_kernel(target, call) and bool(older_opset_with_kernel(target, call))
 
 
 class _LegalAsItIs(Exception):  # noqa: N818

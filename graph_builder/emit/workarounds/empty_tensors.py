@@ -2,21 +2,20 @@
 
 import numpy as np
 
-from graph_builder.dims import at_least
+from graph_builder.dims import Size, at_least
 from graph_builder.emit.workarounds.dataflow import Dataflow, is_read_only_by, may_be_zero
 from graph_builder.emit.workarounds.detection import works_around
 from graph_builder.emit.workarounds.edits import Edit, adaptation, replacement
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call, UnknownError
-from graph_builder.ops.operands import Operand, Operators
 from graph_builder.ops.opset_changes import axes_from_the_front, axis_from_the_front, put, size_along
 from graph_builder.ops.standard.matmul import gemm_as_matmul
 from graph_builder.ops.standard.reductions import REDUCTIONS
 from graph_builder.ops.trait_rules import reduced_axes
 from graph_builder.types import DTYPES, is_float
 
-_PADS_OF_ANY_TYPE_SINCE = 13
+_ANY_TYPE_SINCE = 13  # the opset from which Pad and Where take every type
 
 
 @works_around(*REDUCTIONS, "ArgMax", "ArgMin", fault="negative axes of empty tensors")
@@ -32,7 +31,7 @@ def negative_axis(node: Node, flow: Dataflow, x: Value) -> Edit | None:
 @works_around("ReduceMax", "ReduceMin", fault="extremes of no elements")
 def extreme_of_nothing(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     """ReduceMax fails, and ReduceMin of integers gives 0. An axis that may be empty gets the neutral element."""
-    if (node.op_type == "ReduceMin" and is_float(x.elem_type)) or flow.opset < _PADS_OF_ANY_TYPE_SINCE:
+    if (node.op_type == "ReduceMin" and is_float(x.elem_type)) or flow.opset < _ANY_TYPE_SINCE:
         return None
     try:
         axes = reduced_axes(flow.call(node))
@@ -59,21 +58,31 @@ def _range_of(dtype: np.dtype[np.integer]) -> tuple[int, int]:
 @works_around("MatMul", "Gemm", inputs=2, fault="empty inner axes")
 def empty_inner_axis(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
     """Gemm refuses an inner size of 0, and MatMul multiplies what was in its result's memory by 0."""
-    y = node.outputs[0]
-    if not a.shape or not b.shape or not is_float(a.elem_type) or flow.opset < _PADS_OF_ANY_TYPE_SINCE:
-        return None
-    inner = a.shape[0 if node.attrs.get("transA") else -1], b.shape[-1 if node.attrs.get("transB") else -2 :][0]
-    if not all(map(may_be_zero, inner)):
+    y, inner = node.outputs[0], _inner_size(node, a, b)
+    if (
+        not may_be_zero(inner)
+        or not is_float(a.elem_type)
+        or flow.opset < _ANY_TYPE_SINCE
+        or None in (a.shape, b.shape)
+    ):
         return None
     if node.op_type == "Gemm":
         return adaptation(gemm_as_matmul)
-    is_empty_then = any(
-        n is not None and size is not None and at_least(n, size) for n in inner for size in y.shape or ()
-    )
-    if is_empty_then or is_read_only_by(y, "Where", 1):
+    is_empty_too = inner is not None and any(size is not None and at_least(inner, size) for size in y.shape or ())
+    if is_empty_too or is_read_only_by(y, "Where", 1):
         return None
+    return replacement(lambda op, a, b: op.Where(size_along(a, -1) > 0, a @ b, 0))
 
-    def write(op: Operators, a: Operand, b: Operand) -> Operand:
-        return op.Where(size_along(a, -1) > 0, a @ b, 0)
 
-    return replacement(write)
+@works_around("Gemm", inputs=2, fault="beta beside an empty inner axis")
+def ignored_beta(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
+    """With an inner size of 0, the result is the bias as it is."""
+    is_affected = node.attrs.get("beta", 1) != 1 and len(node.inputs) > 2 and may_be_zero(_inner_size(node, a, b))
+    return adaptation(gemm_as_matmul) if is_affected and a.shape and b.shape else None
+
+
+def _inner_size(node: Node, a: Value, b: Value) -> Size | None:
+    """As the operand that says more has it."""
+    left = a.shape[0 if node.attrs.get("transA") else -1] if a.shape else None
+    right = b.shape[-1 if node.attrs.get("transB") else -2 :][0] if b.shape else None
+    return right if left is None or not may_be_zero(right) else left

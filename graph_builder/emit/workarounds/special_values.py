@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 from graph_builder.emit.workarounds.dataflow import Dataflow, is_read_only_by
 from graph_builder.emit.workarounds.detection import works_around
-from graph_builder.emit.workarounds.edits import Edit, expansion, replacement
+from graph_builder.emit.workarounds.edits import Edit, replacement
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import reaches
 from graph_builder.ir.value import Value
@@ -91,9 +91,3 @@ def _unscaled(x: Value | None, flow: Dataflow) -> Value | None:
     scaling = flow.producer(x, "Mul", "Div")
     variables = [each for each in scaling.inputs if each and not flow.is_constant(each)] if scaling else []
     return _unscaled(variables[0], flow) if len(variables) == 1 else x
-
-
-@works_around("ReduceLogSumExp", fault="ReduceLogSumExp of infinity")
-def log_sum_exp_of_infinity(node: Node, flow: Dataflow, x: Value) -> Edit | None:
-    """The kernel may subtract infinity from itself."""
-    return expansion if is_float(x.elem_type) else None

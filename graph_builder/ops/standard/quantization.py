@@ -69,7 +69,7 @@ def _spread(call: Call, parameter: Operand) -> Operand:
 def rounded_and_clipped(call: Call) -> Results:
     op, zero = call.op, call.optional(2)
     to = zero.elem_type if zero is not None else call.attr("output_dtype", 0) or TensorProto.UINT8
-    if DTYPES[to].kind not in "iu":
+    if DTYPES[to].kind not in "iu" or "axis" not in call.schema.attributes:
         return None
     steps = op.Round(call.input().cast(TensorProto.FLOAT) / _spread(call, call.input(1)))
     limits = np.iinfo(DTYPES[to])
