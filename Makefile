@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Most of what is installed is never imported, so modules are compiled when they first are.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-large test-oldest lint docs models bench generated
+.PHONY: demo test test-large test-oldest test-pythons lint docs models bench generated
 
 demo: .venv/run.stamp
 	$(BIN)/python _doc/examples/demo.py
@@ -29,6 +29,14 @@ test-oldest:
 	.venv-oldest/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal
 	.venv-oldest/bin/python -m pip install --quiet onnxruntime==1.23.2
 	.venv-oldest/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal -m "old_runtime and not large"
+
+# gb.trace reads bytecode, so its tests run on each version of Python. Where onnxruntime has no wheel, the models run in .venv.
+PYTHONS ?= 3.10 3.11 3.12 3.13 3.14 3.15
+test-pythons: .venv/dev.stamp $(PYTHONS:%=.venv-%/stamp)
+	for version in $(PYTHONS); do \
+		.venv-$$version/bin/python -c "import onnxruntime" 2>/dev/null && remote= || remote=_unittests/remote_runtime; \
+		PYTHONPATH=$$remote RUNTIME_PYTHON=$(abspath $(BIN))/python .venv-$$version/bin/python -m pytest -q _unittests/tracing || exit 1; \
+	done
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check
@@ -62,6 +70,12 @@ $(BIN)/python:
 .venv/bench.stamp: .venv/dev.stamp
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 	$(BIN)/python -m pip install --quiet --group bench
+	touch $@
+
+.venv-3.%/stamp: pyproject.toml
+	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge python=3.$* pip
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable . hypothesis pytest scipy
+	-$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[run]"
 	touch $@
 
 .venv-models/stamp: pyproject.toml

@@ -283,16 +283,10 @@ def test_a_trace_works_in_a_loop_body_and_in_a_function():
 @pytest.mark.parametrize(
     ("body", "advice"),
     [
-        ("if x.sum() > 0: pass", "np.where, gb.cond"),
-        ("while len(x[x > 0]) != 0: pass", "depends on the data"),
-        ("if len(x) > 3: pass", "g.assume"),
-        ("for k in range(len(x)): pass", "gb.fori_loop"),
-        ("for k in reversed(range(len(x))): pass", "gb.fori_loop"),
         ("return sum(range(len(x)))", "gb.fori_loop"),
         ("return range(len(x)) == range(3)", "gb.fori_loop"),
         ("return range(len(x))[-1]", "gb.fori_loop"),
         ("return np.ma.masked_invalid(x)", "no masked arrays"),
-        ("for row in x: pass", "gb.scan"),
         ("[x, x + 1][i[0]]", "make the list an array"),
         ("[0] * len(x)", "np.full"),
         ("x.tobytes()", "tobytes"),
@@ -302,7 +296,7 @@ def test_a_trace_works_in_a_loop_body_and_in_a_function():
         ("x.flat[::2] = x[0]", "overlap"),
         ("gb.vmap(lambda row: (x.fill(0), row)[1])(x)", "made outside"),
         ("a = np.zeros(4); gb.vmap(lambda row: (a.fill(1), row)[1])(x)", "made outside"),
-        ("try: not x[0, 0]\nexcept Exception: pass", "np.where"),
+        ("try: x.tobytes()\nexcept Exception: pass", "tobytes"),
     ],
 )
 def test_what_a_model_cannot_do_raises_on_its_line(body, advice):
@@ -325,10 +319,10 @@ def test_an_error_quotes_the_line_of_the_helper():
         build(lambda x, i: helper(x))
 
 
-def test_an_undecided_equality_raises_and_a_promise_decides_it():
-    with pytest.raises(gb.ShapeError, match=r"(?s)n == 0.*<string>:2"):
-        build(compiled("if len(x) == 0: return -x"))
-    assert_traces(compiled("if len(x) == 0 or not len(x) or len(x) < 2 or x.size == 0: return -x"), least=2)
+def test_a_promise_decides_a_condition():
+    function = compiled("if len(x) == 0 or not len(x) or len(x) < 2 or x.size == 0: return x[0]\nreturn -x")
+    assert op_types(build(function, least=2))[-1] == "Neg"
+    assert_traces(function, least=2)
 
 
 def test_the_guide_runs_as_it_is_written():

@@ -1,15 +1,36 @@
 """Run-time assertions. ONNX has no operator for one, so it is a Gather whose index is out of range if it fails."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 import numpy as np
 from onnx import TensorProto
 
 from graph_builder.dims import same
 from graph_builder.dsl.typed_namespaces import op
-from graph_builder.dsl.var import Var
+from graph_builder.dsl.var import Var, emitter_of
+from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 
 _LONGEST_MESSAGE = 1000
+_handled: ContextVar[tuple[str, Graph, list[Var]] | None] = ContextVar("handled", default=None)
+
+
+@contextmanager
+def handled(error: str, like: Var) -> Iterator[list[Var]]:
+    """The assertions whose reason starts with an error's name are left out, and their conditions collected."""
+    token = _handled.set((error, emitter_of(like).graph, conditions := []))
+    try:
+        yield conditions
+    finally:
+        _handled.reset(token)
+
+
+def is_handled(reason: str, like: Var) -> bool:
+    found = _handled.get()
+    return found is not None and reason.startswith(found[0]) and emitter_of(like).graph is found[1]
 
 
 def failing_unless(condition: Var, x: Var, reason: str) -> Var:
@@ -17,6 +38,9 @@ def failing_unless(condition: Var, x: Var, reason: str) -> Var:
 
     `reason` names the node, so it appears in the error.
     """
+    if (found := _handled.get()) and is_handled(reason, condition):
+        found[2].append(condition)
+        return x
     return assertion(op.Not(condition), x, reason.replace(" ", "_"))
 
 

@@ -16,6 +16,8 @@ each view operation in turn and gives the buffer a new Var. Views read the buffe
 | `call_hooks`, `numpy_calls`, `operator_hooks`, `attributes` | what calls, operators and attributes do in traced code |
 | `queries`, `containers`, `text` | what an array is and shares; sets and dicts with traced keys; messages |
 | `random_numbers` | draws from generators, as constants or as random operators |
+| `cursors`, `data_errors` | iterators that a Loop can index; errors that depend on values, for their handlers |
+| `unfollowed` | keeps Python code that is not interpreted from reading old values |
 | `foreign_calls`, `numba_calls` | other libraries' compiled code: our implementation, its Python, or an error |
 | `constant_values` | the values of arrays that depend on constants alone |
 | `regions`, `heap`, `row_windows` | what a branch or a loop body changes; snapshots of objects; a step's own row |

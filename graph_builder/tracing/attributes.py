@@ -3,13 +3,14 @@
 """
 
 from functools import partial
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.proxies import resolve
+from graph_builder.tracing.regions import before_write
 from graph_builder.tracing.skip_list import HEAP_TYPE, is_followed
 from graph_builder.tracing.stubs import followed
 from graph_builder.tracing.tracers import Traced
@@ -50,6 +51,8 @@ def _access(descriptor: Any, method: str, item: object, *rest: object) -> Any:
 
 def load(name: str, item: Any) -> object:
     kind = type(item)
+    if kind is ModuleType:
+        return resolve(getattr(item, name))
     if kind is super and not isinstance(item.__self__, type) and item.__self__ is not None:
         member = class_member(item.__self_class__, name, item.__thisclass__)
         if (found := _access(member, "__get__", item.__self__, item.__self_class__)) is not NotImplemented:
@@ -78,7 +81,7 @@ def _of_tracer(item: Traced, name: str) -> object:
 
 def _look_up(item: Any, kind: Any, name: str) -> object:
     getter = kind.__getattribute__
-    if is_followed(getter):
+    if getter is not object.__getattribute__ and is_followed(getter):
         return followed(getter)(item, name)
     member = class_member(kind, name)
     if member is not None and type(member) is not FunctionType and hasattr(type(member), "__get__"):
@@ -90,11 +93,13 @@ def _look_up(item: Any, kind: Any, name: str) -> object:
 
 def store(name: str, value: object, item: object) -> None:
     if not _is_intercepted(item, name, "__setattr__", "__set__", value):
+        before_write(item)
         setattr(item, name, value)
 
 
 def delete(name: str, item: object) -> None:
     if not _is_intercepted(item, name, "__delattr__", "__delete__"):
+        before_write(item)
         delattr(item, name)
 
 

@@ -7,7 +7,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -21,8 +21,10 @@ from graph_builder.tracing import containers, numpy_calls, queries  # noqa: F401
 from graph_builder.tracing.array_functions import compute, is_callback, promote_weak
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.builtin_overrides import OVERRIDES, call_formatter, call_logger
+from graph_builder.tracing.control_flow import created, depth
 from graph_builder.tracing.control_flow.combinators import COMBINATORS
 from graph_builder.tracing.control_flow.lists import LIST_BUILTINS, ListProxy, call_builtin
+from graph_builder.tracing.cursors import CURSORS
 from graph_builder.tracing.foreign_calls import call_replacement, guarded, refuse_compiled, replaced_name
 from graph_builder.tracing.handlers import OTHERS, handles, name_of
 from graph_builder.tracing.mutation import ufunc_at
@@ -32,7 +34,7 @@ from graph_builder.tracing.proxies import is_traced, on_vars, resolve, unwrapped
 from graph_builder.tracing.random_numbers import random_function
 from graph_builder.tracing.skip_list import is_followed, own_method, package_of
 from graph_builder.tracing.state import ACTIVE, active
-from graph_builder.tracing.stubs import followed
+from graph_builder.tracing.stubs import followed, is_stub
 from graph_builder.tracing.tracers import Number, Traced
 from graph_builder.tracing.unsupported import record
 from graph_builder.tree import children, leaves, map_leaves
@@ -40,8 +42,8 @@ from graph_builder.tree import children, leaves, map_leaves
 ORIGINALS: WeakKeyDictionary[Any, Callable[..., Any]] = WeakKeyDictionary()  # of what `gb.trace` returned
 
 _HIGHER_ORDER = frozenset([map, filter, functools.reduce, itertools.starmap, itertools.accumulate, sorted, min, max])
+_LASTING = (FunctionType, BuiltinFunctionType, type, np.ufunc, type(np.sum))  # the targets of these are cached
 _LOGGING = frozenset("debug info warning error exception critical log".split())
-_ITERATING = frozenset([enumerate, zip, iter])
 _BY_METHOD = {len: "__len__", abs: "__abs__", float: "__float__", int: "__int__", iter: "__iter__", next: "__next__"}
 _OPERATOR_NAMES = {
     getattr(operator, f"__{name}__"): name for name in (*BINARY, *MIRRORED, "getitem") if name != "divmod"
@@ -53,8 +55,20 @@ _BY_SOURCE = """flip fliplr flipud rot90 moveaxis rollaxis expand_dims atleast_1
 
 def callee(function: Any) -> Any:
     """What to call in place of a function. Anything else stays as it is."""
-    if ACTIVE.get() is None or not callable(function):
+    if (trace := ACTIVE.get()) is None or not callable(function):
         return function
+    if type(function) is MethodType and type(function.__func__) is FunctionType and is_followed(function.__func__):
+        return MethodType(callee(function.__func__), function.__self__)
+    if type(function) is FunctionType and is_stub(function.__code__):
+        return function
+    if (known := trace.callees.get(id(function))) is None:
+        known = function, _target(function)
+        is_lasting = type(function) in _LASTING and isinstance(getattr(function, "__self__", sys), ModuleType)
+        trace.callees |= {id(function): known} if is_lasting else {}
+    return known[1]
+
+
+def _target(function: Any) -> Any:
     if replaced := replaced_name(function):
         return partial(call_replacement, function, *replaced, _traced)
     return _traced(function)
@@ -105,14 +119,20 @@ def _python_function(function: FunctionType) -> Callable[..., object]:
     if function in COMBINATORS:
         return partial(COMBINATORS[function], callee)
     if package == "graph_builder":
-        return function if function.__globals__["__package__"] == __package__ else partial(_call_with_vars, function)
+        is_tracers = function.__globals__["__package__"].startswith(__package__)
+        return function if is_tracers else partial(_call_with_vars, function)
     if package == "logging" and function.__name__ in _LOGGING:
-        return partial(call_logger, function)
+        return partial(_log, function)
     if package == "numpy":
         is_public = getattr(sys.modules.get(function.__module__), function.__name__, None) is function
         is_method = "." in function.__qualname__ and not is_public
         return _numpy_method(function) if is_method else partial(_call_numpy, function)
     return followed(function) if is_followed(function) else function
+
+
+def _log(function: Callable[..., None], /, *args: object, **kwargs: object) -> None:
+    if not depth():  # under a traced condition, whether there is cause for it is not known
+        call_logger(function, *args, **kwargs)
 
 
 def _numpy_method(function: FunctionType) -> Callable[..., object]:
@@ -138,9 +158,9 @@ def _call_on_list(function: Callable[..., object], /, *args: object, **kwargs: o
 def _plain_builtin(function: Callable[..., object]) -> Callable[..., object] | None:
     if function in _OPERATOR_NAMES:
         return lambda *operands: operate(_OPERATOR_NAMES[function], tuple(map(resolve, operands)))
-    if function in OVERRIDES or function in _HIGHER_ORDER or function in _ITERATING or function in _BY_METHOD:
+    if function in _HIGHER_ORDER or function is iter or function in _BY_METHOD:
         return partial(_call_builtin, function)
-    return None
+    return CURSORS.get(function) or OVERRIDES.get(function)
 
 
 def _call_builtin(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
@@ -148,7 +168,7 @@ def _call_builtin(function: Callable[..., object], /, *args: object, **kwargs: o
         return method()
     if function in _HIGHER_ORDER:
         args, kwargs = tuple(map(_callback, args)), {key: _callback(item) for key, item in kwargs.items()}
-    elif function in _ITERATING:
+    elif function is iter:
         args = tuple(map(iterable, args))
     override: Callable[..., object] = OVERRIDES.get(function, function)
     return override(*args, **kwargs)
@@ -185,6 +205,8 @@ def _call_numpy(function: Callable[..., object], /, *args: object, **kwargs: obj
 
 def _construct(kind: type[object], /, *args: object, **kwargs: object) -> object:
     made = callee(kind.__new__)(kind, *args, **kwargs)
+    if depth() and not is_followed(kind.__new__):
+        created(made)
     if isinstance(made, kind) and type(made).__init__ is not object.__init__:
         callee(type(made).__init__)(made, *args, **kwargs)
     return made

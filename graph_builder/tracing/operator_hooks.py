@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,16 +15,18 @@ from graph_builder.tracing.containers import equal, item_at, keyed
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.proxies import as_array, is_traced, resolve, unwrapped, wrapped
 from graph_builder.tracing.python_numbers import kind_of
+from graph_builder.tracing.regions import before_write, computed
 from graph_builder.tracing.skip_list import HEAP_TYPE, own_method
 from graph_builder.tracing.state import ACTIVE
 from graph_builder.tracing.tracers import Number, Traced
+from graph_builder.tracing.unfollowed import call_watched
 from graph_builder.tree import map_leaves
 
 MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _GRIDS = {id(np.r_): "r_", id(np.c_): "c_", id(np.mgrid): "mgrid", id(np.ogrid): "ogrid"}
-_SIMPLE = frozenset([int, float, bool, str])
+SIMPLE = frozenset([int, float, bool, str])
 _SUBSCRIPTS = ("getitem", "setitem", "delitem")
-_NATIVE = {name.strip("_"): function for name, function in vars(operator).items() if name.startswith("__")}
+NATIVE = {name.strip("_"): function for name, function in vars(operator).items() if name.startswith("__")}
 
 _Attempt = tuple[object, str, Sequence[object]]  # an operand, its method, and the arguments for that
 
@@ -31,8 +34,10 @@ _Attempt = tuple[object, str, Sequence[object]]  # an operand, its method, and t
 def operate(name: str, operands: Sequence[object]) -> object:
     """Does the work of an operator, which has a name such as "iadd" or "getitem"."""
     first = operands[0]
-    if (type(first) in _SIMPLE and type(operands[-1]) in _SIMPLE) or ACTIVE.get() is None:
-        return _NATIVE[name](*operands)
+    if (type(first) in SIMPLE and type(operands[-1]) in SIMPLE) or ACTIVE.get() is None:
+        return NATIVE[name](*operands)
+    if name == "getitem" and type(first) in (list, tuple, dict) and type(operands[1]) in SIMPLE:
+        return resolve(resolve(first)[operands[1]])  # type: ignore[index]
     if name in _SUBSCRIPTS:
         return resolve(_subscript(name, resolve(first), *operands[1:]))
     if name in ("mod", "imod") and isinstance(first, str):
@@ -42,6 +47,8 @@ def operate(name: str, operands: Sequence[object]) -> object:
     if len(operands) == 2 and any(isinstance(each, (np.ndarray, np.generic)) for each in operands):
         operands = tuple(perform(np.asarray, [x]) if type(x) in (list, tuple) and is_traced(x) else x for x in operands)
         first = operands[0]
+    if name != stem:
+        before_write(operands[0])
     if isinstance(operands[-1], Traced) and isinstance(first, (np.ndarray, np.generic)) and len(operands) == 2:
         # NumPy would first try whether the other operand is a plain number.
         if name != stem and isinstance(first, np.ndarray):
@@ -53,7 +60,7 @@ def operate(name: str, operands: Sequence[object]) -> object:
         attempts = _attempts(name, stem, operands)
         if any(own_method(item, method) for item, method, _ in attempts):
             return resolve(_dispatch(name, operands, attempts))
-    return resolve(_NATIVE[name](*operands))
+    return resolve(computed(call_watched(NATIVE[name], *operands)))
 
 
 def _are_traced_sequences(a: object, b: object) -> bool:
@@ -93,7 +100,7 @@ def _dispatch(name: str, operands: Sequence[object], attempts: list[_Attempt]) -
     raise TypeError(f"unsupported operand types for {name}: {' and '.join(repr(type(x).__name__) for x in operands)}")
 
 
-def _subscript(name: str, owner: object, *rest: object) -> object:
+def _subscript(name: str, owner: Any, *rest: object) -> object:
     if isinstance(owner, (np.ndarray, np.flatiter)) and is_traced(rest):
         array = as_array(owner.base).flat if isinstance(owner, np.flatiter) else as_array(owner)
         return getattr(array, f"__{name}__")(*rest)
@@ -105,7 +112,11 @@ def _subscript(name: str, owner: object, *rest: object) -> object:
     if id(owner) in _GRIDS and is_traced(rest):
         return map_leaves(wrapped, call(_GRIDS[id(owner)], unwrapped(rest)))
     method = own_method(owner, f"__{name}__")
-    return method(*rest) if method else getattr(operator, name)(owner, *rest)
+    if name == "getitem" and not method and (missing := own_method(owner, "__missing__")) and rest[0] not in owner:
+        method = missing
+    if name != "getitem" and not method:
+        before_write(owner)
+    return method(*rest) if method else computed(call_watched(NATIVE[name], owner, *rest))
 
 
 def identical(a: object, b: object) -> object:
@@ -115,7 +126,7 @@ def identical(a: object, b: object) -> object:
     return a is b or (kind_of(a) is bool and kind_of(b) is bool and a == b)
 
 
-def iterable(item: object) -> object:
+def iterable(item: object) -> Any:
     """A plain array may be written to while a loop goes over it."""
     if type(item) is np.ndarray and item.ndim == 1 and ACTIVE.get() is not None:
         return _elements(item)

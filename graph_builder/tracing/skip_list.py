@@ -3,13 +3,13 @@
 import sys
 from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_ITERABLE_COROUTINE
 from types import FunctionType, MethodType
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 from graph_builder.tracing.stubs import followed
 
 # These call the user's functions, or iterate over its objects.
-_FOLLOWED_STANDARD = frozenset(["copy", "contextlib", "functools"])
-_SKIPPED = (sys.stdlib_module_names - _FOLLOWED_STANDARD) | {"graph_builder", "numpy", "onnx", "torch"}
+FOLLOWED_STANDARD = frozenset(["copy", "contextlib", "functools"])
+_SKIPPED = (sys.stdlib_module_names - FOLLOWED_STANDARD) | {"graph_builder", "numpy", "onnx", "torch"}
 HEAP_TYPE = 1 << 9  # the flag of a class that was made at run time, as those written in Python are
 ASYNCHRONOUS = CO_COROUTINE | CO_ITERABLE_COROUTINE | CO_ASYNC_GENERATOR
 _STANDARD_FOLDER = sys.modules["os"].__file__.removesuffix("os.py")  # type: ignore[union-attr]
@@ -23,11 +23,16 @@ def package_of(item: object) -> str:
 
 
 def is_followed(item: object) -> TypeGuard[FunctionType]:
-    if not isinstance(item, FunctionType) or item.__code__.co_flags & ASYNCHRONOUS:
+    if type(item) is not FunctionType or item.__code__.co_flags & ASYNCHRONOUS:
         return False
-    package = package_of(item)
+    return is_followed_module(item.__globals__) or item.__code__.co_filename.startswith("<doctest")
+
+
+def is_followed_module(names: dict[str, Any]) -> bool:
+    """By its globals."""
+    package = str(names.get("__name__")).partition(".")[0]
     if package in _SKIPPED and package in sys.stdlib_module_names:  # a user's module may have such a name
-        return not item.__globals__.get("__file__", _STANDARD_FOLDER).startswith(_STANDARD_FOLDER)
+        return not names.get("__file__", _STANDARD_FOLDER).startswith(_STANDARD_FOLDER)
     return package not in _SKIPPED
 
 

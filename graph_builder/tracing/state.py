@@ -43,6 +43,7 @@ class Trace:
         self.buffers: WeakSet[Buffer] = outer.buffers if outer else WeakSet()
         self.escaped: list[Value] = outer.escaped if outer else []  # values that code outside the trace has seen
         # By id, the generators that give the same numbers on each call, and the graph in which each was seeded.
+        self.callees: dict[int, tuple[object, Any]] = {}  # by id, functions and what is called in their place
         self.seeded: dict[int, tuple[object, object]] = outer.seeded if outer else {}
         self.plain_arrays: dict[int, object] = outer.plain_arrays if outer else {}  # by the id of their proxy
         self.regions: list[Region] = outer.regions if outer else []  # those that are open, from the outermost

@@ -20,11 +20,17 @@ class Body:
         self.code = code.replace()  # a copy, so that the cache does not keep its own key alive
 
 
+STAND_IN = object()  # the last constant of code that stands for a line of a traced frame
 _STUBS: dict[int, CodeType] = {}  # by the id of the user's code
 
 
 def is_stub(code: CodeType) -> bool:
-    return bool(code.co_consts) and type(code.co_consts[-1]) is Body
+    return bool(constants := code.co_consts) and type(constants[-1]) is Body
+
+
+def is_generated(code: CodeType) -> bool:
+    """Whether it only stands at a line of the user's."""
+    return is_stub(code) or code.co_consts[-1:] == (STAND_IN,)
 
 
 def followed(function: FunctionType) -> FunctionType:
@@ -35,6 +41,11 @@ def followed(function: FunctionType) -> FunctionType:
     copy = FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
     copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
     return copy
+
+
+def body_of(function: FunctionType) -> Body:
+    body: Body = followed(function).__code__.co_consts[-1]
+    return body
 
 
 def stub_for(code: CodeType) -> CodeType:

@@ -182,18 +182,18 @@ class TracedSequence(Traced):
 class Range(TracedSequence):
     """A `range` with symbolic bounds. NumPy can take it for an array, as in `p[range(n), labels]`."""
 
-    __slots__ = ("_bounds",)
+    __slots__ = ("bounds",)
     origin = None
 
     def __init__(self, bounds: Sequence[int | Number]) -> None:
-        self._bounds = bounds
+        self.bounds = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
 
     @property
     def python_type(self) -> type:
         return range
 
     def as_array(self) -> object:
-        return self.perform(np.arange, self._bounds)
+        return self.perform(np.arange, self.bounds)
 
     @staticmethod
     def refuse(*_: object) -> NoReturn:
@@ -206,7 +206,7 @@ class Range(TracedSequence):
     start = stop = step = index = count = property(refuse)
 
     def __repr__(self) -> str:
-        return f"range({', '.join(map(repr, self._bounds))})"
+        return f"range({', '.join(map(repr, self.bounds))})"
 
 
 def number(content: int | Dim | Condition | Var, origin: Origin = None) -> int | Number:

@@ -7,14 +7,15 @@ ends after one fails with it.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from graph_builder.errors import GraphBuilderError, UnsupportedError
 
-_recorded: ContextVar[list[GraphBuilderError] | None] = ContextVar("refusals", default=None)
+_E = TypeVar("_E", bound=BaseException)
+_recorded: ContextVar[list[BaseException] | None] = ContextVar("refusals", default=None)
 
 
-def record(error: GraphBuilderError) -> GraphBuilderError:
+def record(error: _E) -> _E:
     if (recorded := _recorded.get()) is not None:
         recorded.append(error)
     return error
@@ -32,6 +33,17 @@ class Conflict:
 
     def fail(self) -> NoReturn:
         refuse(self.message)
+
+
+@contextmanager
+def forgotten_on_error() -> Iterator[None]:
+    """For an attempt that is undone if it fails."""
+    before = len(_recorded.get() or ())
+    try:
+        yield
+    except Exception:
+        del (_recorded.get() or [])[before:]
+        raise
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, SupportsIndex
 
 from graph_builder.dims import differ
+from graph_builder.dsl.assertions import failing_unless, is_handled
 from graph_builder.dsl.numpy_dispatch import implements
 from graph_builder.dsl.var import Var
 from graph_builder.errors import DTypeError, ShapeError
@@ -23,9 +24,9 @@ from graph_builder.numpy.linalg.matrix_operands import (
 )
 from graph_builder.numpy.mathematics.arithmetic import repeated_squaring
 from graph_builder.ops.axes import broadcast_shapes, normalize_axes
-from graph_builder.ops.composite.determinant import Determinant
+from graph_builder.ops.composite.determinant import Determinant, signed_pivots
 from graph_builder.ops.composite.matrices import identity
-from graph_builder.ops.composite.solve import Solve
+from graph_builder.ops.composite.solve import SINGULAR, Solve
 
 
 class SlogdetResult(NamedTuple):
@@ -42,7 +43,7 @@ def solve(like: Var, a: AnyOperand, b: AnyOperand) -> AnyVar:
     broadcast_shapes(a.shape[:-2], sides.shape[:-2])
     sides = with_sizes(sides, a.shape[-1], sides.shape[-1], "solve needs as many right sides as rows")
     dtype = linalg_dtype(a, b)
-    x = from_real(Solve(to_real(a, dtype), to_real(sides, dtype), allow_singular=0), dtype)
+    x = from_real(_solution(to_real(a, dtype), to_real(sides, dtype)), dtype)
     return x[..., 0] if b.ndim == 1 else x
 
 
@@ -55,7 +56,14 @@ def inverse(like: Var, a: AnyOperand, allow_singular: bool) -> AnyVar:
     a = matrices(like, a, square=True)
     dtype = linalg_dtype(a)
     real = to_real(a, dtype)
-    return from_real(Solve(real, identity(like, real.shape[-1]), allow_singular=int(allow_singular)), dtype)
+    eye = identity(like, real.shape[-1])
+    return from_real(Solve(real, eye, allow_singular=1) if allow_singular else _solution(real, eye), dtype)
+
+
+def _solution(a: Var, b: Var) -> Var:
+    if not is_handled(SINGULAR, a):
+        return Solve(a, b, allow_singular=0)
+    return failing_unless(~signed_pivots(a)[1].any(), Solve(a, b, allow_singular=1), SINGULAR)
 
 
 @implements("linalg.det")

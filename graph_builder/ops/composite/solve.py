@@ -10,6 +10,8 @@ from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.composite.definition import composite
 from graph_builder.ops.composite.matrices import as_float, batch_first, batch_last, for_batch, indices, on_stacks
 
+SINGULAR = "LinAlgError singular matrix"
+
 
 def pivot_row(a: Var, free: Var, k: Var, rows: Var) -> tuple[Var, Var]:
     """The free row that is largest in column k, as an index and as a mask. Rows are never moved."""
@@ -54,7 +56,7 @@ def Solve(a: Var, b: Var, *, allow_singular: int) -> Var:
     _, (upper, y, pivots) = scan(eliminate, (a, b, all_free), steps)
     if not allow_singular:
         is_singular = (pivots == 0).any(0) & ~xp.isnan(a).any((0, 1))
-        y = failing_unless(~is_singular.any(), y, "LinAlgError singular matrix")
+        y = failing_unless(~is_singular.any(), y, SINGULAR)
     return batch_first(substituted(upper, y, steps, is_upper=True))
 
 

@@ -5,8 +5,12 @@ operator goes through a hook.
 
 | module | job |
 |---|---|
-| `ir`, `lowering` | a small register machine; CPython's bytecode as that, with all that depends on Python's version |
-| `operations`, `exceptions`, `patterns` | what the instructions do |
+| `ir` | a small register machine |
+| `lowering`, `opcodes` | CPython's bytecode as that; nothing else depends on Python's version |
+| `operations`, `iteration`, `exceptions`, `patterns` | what the instructions do |
 | `frames`, `calls`, `executor` | the state of a call and its tracebacks; what a call does; the loop over instructions |
+| `cfg`, `handlers` | dominators, loops and liveness; whether an exception would be caught |
+| `scheduler`, `loops` | turn jumps on traced conditions into branches and loops |
+| `joins`, `optional` | merge the registers of paths; a variable that has a value on only some |
 | `functions` | runs a function or a generator to its end |
 """

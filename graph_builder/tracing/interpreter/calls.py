@@ -1,15 +1,34 @@
 """Calls from a traced frame. What reads its caller's frame, or the exception being handled, sees the traced one's."""
 
+import math
 import sys
 import warnings
-from collections.abc import Callable
-from functools import partial
-from types import CellType
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from types import CellType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any, NoReturn
 
+import numpy as np
+
+from graph_builder.tracing import data_errors
+from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.call_hooks import callee
+from graph_builder.tracing.control_flow import before_write, depth
+from graph_builder.tracing.cursors import Cursor
+from graph_builder.tracing.data_errors import DataError
 from graph_builder.tracing.interpreter.frames import Frame, call_in_scope, call_site
-from graph_builder.tracing.interpreter.ir import FIRST_VARIABLE
+from graph_builder.tracing.interpreter.handlers import is_caught, is_caught_above
+from graph_builder.tracing.interpreter.ir import FIRST_VARIABLE, HANDLED
+from graph_builder.tracing.interpreter.iteration import as_list, is_over_symbolic
+from graph_builder.tracing.operator_hooks import operate
+from graph_builder.tracing.proxies import is_traced, resolve
+from graph_builder.tracing.state import ACTIVE
+from graph_builder.tracing.stubs import followed, is_stub
+from graph_builder.tracing.unfollowed import may_run_users_code, watched
+from graph_builder.tracing.unsupported import refuse
+
+_EVALUATORS = id(eval), id(exec)
+_READ_ALL = frozenset(map(id, [list, tuple, set, sorted, sum, min, max, math.fsum, math.prod]))
 
 
 def target_of(frame: Frame, function: Any) -> Any:
@@ -18,8 +37,70 @@ def target_of(frame: Frame, function: Any) -> Any:
     return partial(reader, frame, function) if reader else callee(function)
 
 
-def call(frame: Frame, target: Callable[..., object], args: list[Any], kwargs: dict[str, object]) -> object:
-    return call_site(frame)(target, args, kwargs)
+def prepare_direct_call(frame: Frame, target: Any) -> bool:
+    """Whether the interpreter runs the function. If so, it is told that nothing stands between it and this frame."""
+    function = target.__func__ if type(target) is MethodType else target
+    if type(function) is not FunctionType or not is_stub(function.__code__):
+        return False
+    frame.callee = function.__code__.co_consts[-1]
+    return True
+
+
+def call(frame: Frame, function: object, target: Any, args: list[Any], kwargs: dict[str, object]) -> object:
+    """Calls the target that stands for a function which the interpreter does not run."""
+    if args and type(args[0]) is GeneratorType and (id(function) in _READ_ALL or is_over_symbolic(args[0])):
+        args[0] = as_list(args[0])
+    operation = partial(call_site(frame), target, args, kwargs)
+    if (trace := ACTIVE.get()) is not None and (trace.concrete.any_replaced or depth()):
+        owner = getattr(function, "__self__", None)
+        arguments = (None if type(owner) is ModuleType else owner, *args, *kwargs.values())
+        for each in arguments if depth() else ():
+            if not isinstance(each, type) and not (type(each) is Cursor and each.is_symbolic):
+                before_write(each)
+        if may_run_users_code(arguments) or id(function) in _EVALUATORS:
+            operation = partial(watched, operation)
+    if frame.is_in_try or frame.block.handler:
+        once = cache(lambda: resolve(operation()))
+        return _in_try(frame, data_errors.of_call(function, args, kwargs, once), lambda: once())
+    return resolve(operation())
+
+
+def call_while_handling(frame: Frame, function: object, target: Any, args: list[Any], kwargs: dict[str, Any]) -> object:
+    if prepare_direct_call(frame, target):
+        return resolve(while_handling(frame.registers[HANDLED], partial(target, *args, **kwargs)))
+    return while_handling(frame.registers[HANDLED], call, frame, function, target, args, kwargs)
+
+
+def operate_in_try(frame: Frame, name: str, operands: Sequence[object]) -> object:
+    if not is_traced(operands):
+        return operate(name, operands)
+    return _in_try(frame, data_errors.of_operator(name, operands), lambda: operate(name, operands))
+
+
+def _in_try(frame: Frame, errors: list[DataError], operation: Callable[[], object]) -> object:
+    """Runs an operation behind a test for each of its errors that has a handler."""
+
+    def has_handler(error: Exception) -> bool:
+        return is_caught(error, frame, frame.registers, frame.block.handler) or is_caught_above(error, frame, False)
+
+    if errors := [each for each in errors if has_handler(each.error)]:
+        tested = followed(data_errors.tested)  # type: ignore[arg-type]
+        prepare_direct_call(frame, tested)
+        return resolve(tested(errors, operation))
+    result = resolve(operation())
+    if isinstance(result, Array) and result.dtype.kind in "fc" and frame.instruction.operand != "getitem":
+        is_raised = "raise" in np.geterr().values() and has_handler(FloatingPointError())
+        is_warned = _are_errors(RuntimeWarning) and has_handler(RuntimeWarning()) and not has_handler(Exception())
+        if is_raised or is_warned:
+            refuse(
+                "a model does not notice overflow, division by zero or an invalid value, so the handler for them "
+                "would never run. Test the values, as with np.isfinite."
+            )
+    return result
+
+
+def _are_errors(category: type[Warning]) -> bool:
+    return next((action for action, _, kind, *_ in warnings.filters if issubclass(category, kind)), "") == "error"
 
 
 def while_handling(error: BaseException, function: Callable[..., Any], *args: object) -> Any:
@@ -59,6 +140,8 @@ def _warn(
     frame: Frame, _: object, message: Any, category: Any = None, stacklevel: int = 1, source: Any = None, **more: Any
 ) -> None:
     """`stacklevel` counts the traced frames."""
+    if depth():  # whether there is cause for it is not known
+        return
     while stacklevel > 1 and frame.caller is not None:
         frame, stacklevel = frame.caller, stacklevel - 1
     call_in_scope(frame, warnings.warn, message, category, 1, source)

@@ -4,9 +4,13 @@ import builtins
 import sys
 from typing import Any
 
+from graph_builder.errors import OutOfRangeError
 from graph_builder.tracing.attributes import special_method
 from graph_builder.tracing.call_hooks import callee
+from graph_builder.tracing.control_flow import depth
 from graph_builder.tracing.interpreter.ir import UNBOUND
+
+_DELIBERATE = "_raised_under_a_condition"
 
 
 def instance(raised: object, cause: object = UNBOUND) -> BaseException:
@@ -14,7 +18,14 @@ def instance(raised: object, cause: object = UNBOUND) -> BaseException:
     error = _instantiated(raised, "exceptions")
     if cause is not UNBOUND:
         error.__cause__ = None if cause is None else _instantiated(cause, "exception causes")
+    if depth():
+        vars(error)[_DELIBERATE] = True
     return error
+
+
+def is_deliberate(error: BaseException) -> bool:
+    """Whether a `raise` statement raised it, or a size that the path fixes. Any other shows a mistake."""
+    return _DELIBERATE in vars(error) or isinstance(error, OutOfRangeError)
 
 
 def _instantiated(item: object, role: str) -> BaseException:
@@ -88,6 +99,15 @@ class Exit:
 
     def __init__(self, manager: object) -> None:
         self.manager, self.method = manager, _of_manager(manager, "__exit__")
+        self.depth = depth()
+
+    def take(self) -> Any:
+        """The method, the first time. A trace that fails may come by it again."""
+        method, self.method = self.method, _do_nothing
+        return method
+
+
+def _do_nothing(*_: object) -> None: ...
 
 
 def exit_arguments(args: list[Any]) -> dict[str, object]:

@@ -1,12 +1,24 @@
 """The loop that runs instructions."""
 
+import sys
 from contextlib import suppress
-from types import FunctionType, MethodType
+from dataclasses import replace
 from typing import Any
 
-from graph_builder.tracing.interpreter.calls import call, reraise, target_of, throw, while_handling
+from graph_builder.tracing.control_flow import created, depth, truth
+from graph_builder.tracing.cursors import Cursor
+from graph_builder.tracing.interpreter.calls import (
+    call,
+    call_while_handling,
+    operate_in_try,
+    prepare_direct_call,
+    reraise,
+    target_of,
+    throw,
+    while_handling,
+)
 from graph_builder.tracing.interpreter.exceptions import Exit
-from graph_builder.tracing.interpreter.frames import RUNNING, Path, add_to_traceback, without_interpreter
+from graph_builder.tracing.interpreter.frames import RUNNING, Frame, Path, add_to_traceback
 from graph_builder.tracing.interpreter.ir import (
     APPLY,
     BRANCH,
@@ -19,26 +31,39 @@ from graph_builder.tracing.interpreter.ir import (
     MOVE,
     NEXT,
     OPERATE,
+    PACK,
     RAISE,
     RAISED,
     RERAISE,
+    RESULT,
     UNBOUND,
     UNPACK,
+    Instruction,
 )
-from graph_builder.tracing.interpreter.operations import to_bool, unbound_error
-from graph_builder.tracing.operator_hooks import operate
+from graph_builder.tracing.interpreter.iteration import append, extend
+from graph_builder.tracing.interpreter.operations import negation, to_bool, unbound_error
+from graph_builder.tracing.interpreter.optional import Optional
+from graph_builder.tracing.operator_hooks import NATIVE, SIMPLE, operate
 from graph_builder.tracing.proxies import resolve
-from graph_builder.tracing.stubs import is_stub
+from graph_builder.tracing.tracers import Traced
 
 EVERYWHERE = ~0b11  # all blocks but the two in which a frame ends
 _PLAIN = frozenset([int, float, bool, str, tuple, type(None)])  # these never have a proxy
+_NO_VALUES = (Optional, type(UNBOUND))
+
+
+class ConditionalRaise(BaseException):
+    """How a function hands its caller the exceptions that it raises for some inputs, and its result for the others."""
+
+    def __init__(self, paths: list[Path]) -> None:
+        self.paths = paths
 
 
 def execute(path: Path, region: int = EVERYWHERE) -> list[Path]:
-    """Runs a path until it pauses, or jumps out of the region, which has a bit for each block."""
+    """Runs a path until it forks, pauses, or jumps out of the region, which has a bit for each block."""
     frame, registers, block = path.frame, path.registers, path.block
     frame.registers, instructions = registers, block.instructions[path.index :]
-    token = RUNNING.set(frame)
+    is_nested, token = depth() > 0, RUNNING.set(frame)
     try:
         while True:
             frame.block = block
@@ -47,76 +72,130 @@ def execute(path: Path, region: int = EVERYWHERE) -> list[Path]:
                     kind = this.kind
                     if kind is LOAD:
                         if type(value := registers[this.source]) not in _PLAIN:
-                            if value is UNBOUND:
-                                raise unbound_error(frame.program.variables[this.source - FIRST_VARIABLE])
-                            value = resolve(value)
+                            value = _loaded(frame, this, value) if type(value) in _NO_VALUES else resolve(value)
                         registers[this.output] = value
-                    elif kind is MOVE:
+                        continue
+                    if kind is MOVE:
                         registers[this.output] = registers[this.source]
-                    elif kind is CONSTANT:
+                        continue
+                    if kind is CONSTANT:
                         registers[this.output] = this.operand
-                    elif kind is APPLY:
-                        frame.instruction = this
-                        registers[this.output] = this.operand(*this.fetch(registers))
-                    elif kind is OPERATE:
-                        frame.instruction = this
-                        registers[this.output] = operate(this.operand, this.fetch(registers))
-                    elif kind is CALL:
-                        frame.instruction = this
-                        function, *args = this.fetch(registers)
-                        kwargs = this.operand(args) if this.operand else {}
-                        target = target_of(frame, function.method if type(function) is Exit else function)
-                        if registers[HANDLED] is not None:
-                            value = while_handling(registers[HANDLED], call, frame, target, args, kwargs)
-                        elif _is_interpreted(target):
-                            value = target(*args, **kwargs)
+                        continue
+                    frame.instruction = this
+                    if kind is OPERATE:
+                        value = this.fetch(registers)
+                        if type(value[0]) in SIMPLE and type(value[-1]) in SIMPLE:
+                            registers[this.output] = NATIVE[this.operand](*value)
+                            continue
+                        if frame.is_in_try or block.handler:
+                            registers[this.output] = operate_in_try(frame, this.operand, value)
                         else:
-                            value = call(frame, target, args, kwargs)
-                        registers[this.output] = resolve(value)
+                            registers[this.output] = operate(this.operand, value)
+                    elif kind is APPLY:
+                        registers[this.output] = this.operand(*this.fetch(registers))
                     elif kind is JUMP:
                         block = block.targets[0]
+                    elif kind is PACK:
+                        registers[this.output] = this.operand(this.fetch(registers))
+                    elif kind is CALL:
+                        function, *args = this.fetch(registers)
+                        if type(function) is Exit:
+                            if depth() > max(function.depth, frame.depth):
+                                return _paused(frame, this)
+                            function = function.take()
+                        kwargs = this.operand(args) if this.operand else {}
+                        target = target_of(frame, function)
+                        if registers[HANDLED] is not None:
+                            registers[this.output] = call_while_handling(frame, function, target, args, kwargs)
+                        elif prepare_direct_call(frame, target):
+                            registers[this.output] = resolve(target(*args, **kwargs))
+                        else:
+                            registers[this.output] = call(frame, function, target, args, kwargs)
                     elif kind is BRANCH:
-                        frame.instruction, value = this, registers[this.source]
-                        block = block.targets[not (value if type(value) is bool else to_bool(value))]
+                        if type(value := registers[this.source]) is not bool:
+                            value = truth(value) if isinstance(value, Traced) else to_bool(value)
+                            if type(value) is not bool:
+                                return _fork(frame, value)
+                        block = block.targets[not value]
                     elif kind is NEXT:
-                        frame.instruction = this
-                        registers[this.output] = value = next(registers[this.source], UNBOUND)
+                        if type(value := registers[this.source]) is Cursor:
+                            if value.wants_a_loop():
+                                return _paused(frame, this)
+                            registers[this.source] = value.simplified()
+                        registers[this.output] = value = next(value, UNBOUND)
                         block = block.targets[value is UNBOUND]
                     elif kind is UNPACK:
-                        frame.instruction = this
                         for output, value in zip(this.outputs, this.operand(*this.fetch(registers)), strict=True):
                             registers[output] = value
                     elif kind is RAISE:
-                        frame.instruction = this
                         raise this.operand(*this.fetch(registers))
                     elif kind is RERAISE:
                         reraise(registers[this.source])
+                    elif frame.collected is None:
+                        return _paused(frame, this)
                     else:
-                        return [Path(frame, registers, block, len(block.instructions) - 1, is_paused=True)]
+                        (extend if this.operand else append)(frame.collected, registers[this.source])
+                        registers[this.output], block = None, block.targets[0]
+                    if is_nested and this.outputs and sys.getrefcount(registers[this.output]) == 2:
+                        created(registers[this.output])  # nothing refers to it but the register, and the argument
+            except ConditionalRaise as outcome:
+                return [_after_call(frame, each) for each in outcome.paths]
             except BaseException as error:
-                frame.instruction = this
+                frame.instruction, frame.callee = this, None
                 block = unwind(Path(frame, registers, block), error).block
             if not region >> block.number & 1:
-                return [Path(frame, registers, block)]
+                return [Path(frame, registers, block, origin=frame.block)]
             instructions = block.instructions
     finally:
         RUNNING.reset(token)
 
 
-def _is_interpreted(function: Any) -> bool:
-    function = function.__func__ if type(function) is MethodType else function
-    return type(function) is FunctionType and is_stub(function.__code__)
+def _loaded(frame: Frame, this: Instruction, value: Any) -> object:
+    name = frame.program.variables[this.source - FIRST_VARIABLE]
+    if value is UNBOUND:
+        raise unbound_error(name)
+    return resolve(value.load(name, this.operand))
+
+
+def _paused(frame: Frame, this: Instruction) -> list[Path]:
+    return [Path(frame, frame.registers, frame.block, frame.block.instructions.index(this), is_paused=True)]
+
+
+def _fork(frame: Frame, condition: object) -> list[Path]:
+    block, tested = frame.block, frame.registers[frame.instruction.source]
+    if block.targets[0] is block.targets[1]:
+        return [Path(frame, frame.registers, block.targets[0], origin=block)]
+    return [
+        Path(
+            frame,
+            [each.given(tested, holds) if type(each) is Optional else each for each in frame.registers],
+            target,
+            guard=condition if holds else negation(condition),
+            origin=block,
+        )
+        for target, holds in zip(block.targets, (True, False), strict=True)
+    ]
+
+
+def _after_call(frame: Frame, outcome: Path) -> Path:
+    """The caller's path for one of those on which a function has ended."""
+    path = Path(frame, frame.registers.copy(), frame.block, frame.block.instructions.index(frame.instruction) + 1)
+    if (error := outcome.registers[RAISED]) is None:
+        path.registers[frame.instruction.output] = outcome.registers[RESULT]
+    else:
+        path = unwind(path, error)
+    return replace(path, guard=outcome.guard, origin=frame.block)
 
 
 def unwind(path: Path, error: BaseException) -> Path:
     """Where a path goes on after an exception at the frame's instruction."""
-    frame, handled = path.frame, path.registers[HANDLED]
-    traceback = without_interpreter(error.__traceback__)
-    if frame.instruction.kind is not RERAISE and handled is not None and frame.instruction.kind is not CALL:
+    frame, handled, kind = path.frame, path.registers[HANDLED], path.frame.instruction.kind
+    traceback = error.__traceback__
+    if handled is not None and kind not in (RERAISE, CALL):
         with suppress(BaseException):
             while_handling(handled, throw, error)  # for Python to set its context
     error.__traceback__ = traceback
-    if frame.instruction.kind is not RERAISE:
+    if kind is not RERAISE:
         add_to_traceback(error, frame)
     path.registers[RAISED] = error
     return Path(frame, path.registers, path.block.handler or frame.program.failed)

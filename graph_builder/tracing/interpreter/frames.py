@@ -12,19 +12,30 @@ from typing import Any
 
 import bytecode
 
+from graph_builder.tracing.control_flow import depth
+from graph_builder.tracing.interpreter.exceptions import Exit
 from graph_builder.tracing.interpreter.ir import FIRST_VARIABLE, SCOPE, UNBOUND, Block, Instruction, Program
-from graph_builder.tracing.stubs import is_stub, relocated
+from graph_builder.tracing.interpreter.optional import Optional
+from graph_builder.tracing.stubs import STAND_IN, is_generated, relocated
 
 
 class Frame:
-    __slots__ = ("block", "caller", "instruction", "program", "registers")
+    __slots__ = "block callee caller collected depth instruction is_direct is_in_try program registers".split()
     # Where it is, while it waits for a call that it has made.
     block: Block
     instruction: Instruction
 
     def __init__(self, program: Program, registers: list[Any]) -> None:
         self.program, self.registers = program, registers
-        self.caller: Frame | None = None  # the nearest traced frame under it
+        self.callee: object = None  # the body that it is about to call, or the list for a generator to fill
+        self.collected: list[object] | None = None  # what it has yielded, if it is run as a list
+        self.is_direct = False  # whether there is no other code between it and its caller
+        self.resume()
+
+    def resume(self) -> None:
+        caller = self.caller = RUNNING.get()  # the nearest traced frame under it
+        self.is_in_try: bool = caller is not None and (caller.is_in_try or caller.block.handler is not None)
+        self.depth = depth()  # of the branches and loops around it
 
     @property
     def globals(self) -> dict[str, Any]:
@@ -37,7 +48,7 @@ class Frame:
         for name, value in zip(self.program.variables, self.registers[FIRST_VARIABLE:], strict=False):
             if type(value) is CellType and (name in code.co_cellvars or name in code.co_freevars):
                 value = UNBOUND if value == CellType() else value.cell_contents
-            if value is not UNBOUND:
+            if value is not UNBOUND and type(value) is not Optional:
                 found[name] = value
         return found
 
@@ -54,6 +65,9 @@ class Path:
     block: Block
     index: int = 0  # of the next instruction
     is_paused: bool = False  # whether that is one which the executor leaves to its caller
+    guard: Any = True  # whether a run takes it, of those that enter the innermost branch or loop body
+    origin: Block | None = None  # the block that it came from
+    exit: Exit | None = None  # of a `with` that it is through with, and that other paths are still in
 
     @property
     def instruction(self) -> Instruction:
@@ -65,7 +79,8 @@ def _without_columns(code: CodeType) -> CodeType:
     listed: Any = bytecode.Bytecode.from_code(code)
     for each in listed:
         each.location = bytecode.instr.InstrLocation(1, None, None, None)
-    return listed.to_code()  # type: ignore[no-any-return]
+    code = listed.to_code()
+    return code.replace(co_consts=(*code.co_consts, STAND_IN))
 
 
 _CALL = _without_columns(eval("lambda _call, args, kwargs: _call(*args, **kwargs)").__code__)
@@ -77,7 +92,7 @@ def call_site(frame: Frame) -> FunctionType:
     instruction = frame.instruction
     if instruction.site is None:
         instruction.site = relocated(_CALL, frame.program.code, instruction.line)
-    return FunctionType(instruction.site, frame.globals)
+    return FunctionType(instruction.site, frame.registers[SCOPE].__globals__)
 
 
 def call_in_scope(frame: Frame, function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
@@ -89,15 +104,15 @@ def call_in_scope(frame: Frame, function: Callable[..., Any], /, *args: object, 
 
 def add_to_traceback(error: BaseException, frame: Frame) -> None:
     real: FrameType = call_in_scope(frame, sys._getframe)
-    error.__traceback__ = TracebackType(error.__traceback__, real, real.f_lasti, frame.instruction.line)
+    inner = without_interpreter(error.__traceback__)
+    error.__traceback__ = TracebackType(inner, real, real.f_lasti, frame.instruction.line)
 
 
 def without_interpreter(entry: TracebackType | None) -> TracebackType | None:
     """Takes the interpreter's own frames out of a traceback, as far as the first that stands for a traced one."""
     kept = []
-    while entry is not None and (code := entry.tb_frame.f_code).co_names != _EVALUATE.co_names:
-        is_ours = entry.tb_frame.f_globals.get("__package__") == __package__
-        if not (is_ours or is_stub(code) or code.co_varnames == _CALL.co_varnames):
+    while entry is not None and not (is_generated(code := entry.tb_frame.f_code) and code.co_names == ("__call__",)):
+        if not is_generated(code) and entry.tb_frame.f_globals.get("__package__") != __package__:
             kept.append(entry)
         entry = entry.tb_next
     for each in reversed(kept):

@@ -5,47 +5,64 @@ from types import FunctionType
 from typing import Any
 
 from graph_builder.tracing.interpreter.calls import reraise
-from graph_builder.tracing.interpreter.executor import execute, unwind
-from graph_builder.tracing.interpreter.frames import RUNNING, Frame, Path
-from graph_builder.tracing.interpreter.ir import FIRST_VARIABLE, RAISED, RESULT, UNBOUND
-from graph_builder.tracing.interpreter.lowering import lower
+from graph_builder.tracing.interpreter.executor import ConditionalRaise, execute, unwind
+from graph_builder.tracing.interpreter.frames import Frame, Path
+from graph_builder.tracing.interpreter.ir import FIRST_VARIABLE, RAISED, RESULT, UNBOUND, YIELD
+from graph_builder.tracing.interpreter.opcodes import program_of
+from graph_builder.tracing.interpreter.scheduler import run_forked
 from graph_builder.tracing.stubs import Body
 
 __all__ = ["execute", "finish", "generate", "start"]
 
 
 def start(body: Body, scope: FunctionType, args: list[object]) -> Path:
-    program = body.program = body.program or lower(body.code)
+    program = body.program or program_of(body)
     registers = [scope, None, None, None, None, *args]
     registers += [UNBOUND] * (program.size - len(registers))
     if closure := scope.__closure__:
         end = FIRST_VARIABLE + len(program.variables)
         registers[end - len(closure) : end] = closure
     frame = Frame(program, registers)
-    frame.caller = RUNNING.get()
+    if frame.caller is not None:
+        expected, frame.caller.callee = frame.caller.callee, None
+        frame.is_direct, frame.collected = expected is body, expected if type(expected) is list else None
     return Path(frame, registers, program.entry)
 
 
+def _run(paths: list[Path]) -> list[Path]:
+    """Until the frame has ended, or yields."""
+    while True:
+        path = paths[0]
+        if len(paths) == 1 and not path.is_paused and path.block.instructions:
+            paths = execute(path)
+        elif path.instruction.kind is YIELD if path.is_paused else not any(each.block.instructions for each in paths):
+            return paths
+        else:
+            paths = run_forked(paths)
+
+
 def finish(paths: list[Path]) -> object:
-    (path,) = paths
-    outcome = [path.registers[RESULT if path.block is path.frame.program.returned else RAISED]]
-    path.registers.clear()  # a traceback may keep the path alive
-    return outcome.pop() if path.block is path.frame.program.returned else reraise(outcome.pop())
+    if len(paths) > 1 or paths[0].block.instructions:
+        paths = _run(paths)
+    if len(paths) > 1:
+        raise ConditionalRaise(paths)
+    registers, has_returned = paths[0].registers, paths[0].block is paths[0].frame.program.returned
+    outcome = [registers[RESULT if has_returned else RAISED]]
+    registers.clear()  # a traceback may keep the path alive
+    return outcome.pop() if has_returned else reraise(outcome.pop())
 
 
 def generate(path: Path) -> Generator[Any, Any, object]:
     frame = path.frame
-    while path.block is not frame.program.failed:
-        frame.caller = RUNNING.get()
-        (path,) = execute(path)
-        if not path.is_paused:
-            break
+    frame.is_direct = False
+    while (path := _run([path])[0]).is_paused:
         this, registers = path.instruction, path.registers
+        frame.registers, frame.block, frame.instruction, frame.caller = registers, path.block, this, None
         try:
             value = registers[this.source]
             registers[this.output] = (yield from value) if this.operand else (yield value)
             path = Path(frame, registers, path.block.targets[0])
         except BaseException as error:
-            frame.instruction = this
             path = unwind(path, error)
+        frame.resume()
     return finish([path])

@@ -9,10 +9,11 @@ from types import CodeType
 from typing import Any, Final
 
 # The kinds of instruction. They are plain strings, since the executor compares them for each one that it runs.
-LOAD: Final = "load"  # reads a variable, which may be unbound or have a proxy
+LOAD: Final = "load"  # reads a variable, which may have a proxy; the operand tells whether for `is None`
 MOVE: Final = "move"
 CONSTANT: Final = "constant"
 APPLY: Final = "apply"  # output = operand(*inputs)
+PACK: Final = "pack"  # output = operand(inputs)
 UNPACK: Final = "unpack"  # *outputs = operand(*inputs)
 OPERATE: Final = "operate"  # the operand names one of Python's operators
 CALL: Final = "call"  # the first input is called; the operand, if any, takes the keywords out of the arguments
@@ -32,6 +33,7 @@ HANDLED: Final = 3  # the exception that is being handled, or None
 DISCARD: Final = 4
 FIRST_VARIABLE: Final = 5
 
+FREE = "free "  # in front of the names of the closure, which a comprehension's variables may have too
 UNBOUND: Final[Any] = type("Unbound", (), {"__repr__": lambda _: "<unbound>"})()
 
 
@@ -62,6 +64,7 @@ class Program:
     variables: list[str]  # the arguments come first, and the closure's variables last
     size: int  # the number of registers
     blocks: list[Block]
+    analysis: object = None  # for `cfg.graph_of`
 
     @property
     def entry(self) -> Block:

@@ -1,20 +1,23 @@
 """What the instructions on variables, containers, strings and functions do."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module as _import
 from inspect import CO_OPTIMIZED
-from itertools import islice
 from types import CellType, FunctionType
 from typing import Any, NoReturn
 
 from graph_builder.tracing import containers
 from graph_builder.tracing.call_hooks import callee
-from graph_builder.tracing.interpreter.ir import UNBOUND
-from graph_builder.tracing.operator_hooks import iterable, operate
-from graph_builder.tracing.proxies import resolve
+from graph_builder.tracing.control_flow import depth, truth
+from graph_builder.tracing.interpreter.ir import FREE, UNBOUND
+from graph_builder.tracing.operator_hooks import operate
+from graph_builder.tracing.proxies import is_traced, resolve
+from graph_builder.tracing.regions import before_write
 from graph_builder.tracing.skip_list import ASYNCHRONOUS, own_method
 from graph_builder.tracing.stubs import stub_for
+from graph_builder.tracing.tracers import Number, Traced
+from graph_builder.tracing.unfollowed import call_watched
 from graph_builder.tracing.unsupported import refuse
 
 _EMPTY = CellType()
@@ -29,17 +32,18 @@ def as_tuple(*items: object) -> tuple[object, ...]:
 
 
 def to_bool(item: Any) -> Any:
+    """A bool, or a traced one."""
+    if isinstance(item, Traced):
+        return item if type(item) is Number and item.python_type is bool else truth(item)
     if method := own_method(item, "__bool__"):
-        return method()
+        return to_bool(method())
+    if not hasattr(type(item), "__bool__") and (method := own_method(item, "__len__")):
+        return to_bool(method())
     return bool(item)
 
 
-def negation(item: object) -> object:
-    return not to_bool(item)
-
-
-def iterator(item: Any) -> Iterator[object]:
-    return iter(iterable(item))  # type: ignore[call-overload,no-any-return]
+def negation(item: object) -> Any:
+    return not holds if type(holds := to_bool(item)) is bool else Number(~holds.content)
 
 
 # Variables
@@ -63,17 +67,21 @@ def load_cell(name: str, cell: CellType) -> object:
 
 
 def _contents(name: str, cell: CellType) -> object:
+    if cell == _EMPTY and name.startswith(FREE):
+        raise NameError(f"cannot access {name.removeprefix(FREE)!r}, which has no value yet in the enclosing function")
     if cell == _EMPTY:
         raise unbound_error(name)
     return cell.cell_contents
 
 
 def store_cell(name: str, cell: CellType, value: object) -> None:
+    before_write(cell)
     cell.cell_contents = value
 
 
 def delete_cell(name: str, cell: CellType) -> None:
     _contents(name, cell)
+    before_write(cell)
     del cell.cell_contents
 
 
@@ -87,10 +95,12 @@ def load_global(name: str, scope: Any) -> object:
 
 
 def store_global(name: str, scope: FunctionType, value: object) -> None:
+    before_write(scope.__globals__)
     scope.__globals__[name] = value
 
 
 def delete_global(name: str, scope: FunctionType) -> None:
+    before_write(scope.__globals__)
     if scope.__globals__.pop(name, UNBOUND) is UNBOUND:
         raise NameError(f"name {name!r} is not defined", name=name)
 
@@ -112,11 +122,7 @@ def import_from(name: str, module: Any) -> object:
 
 def contains(item: object, container: object) -> object:
     method = own_method(container, "__contains__")
-    return to_bool(method(item)) if method else containers.contains(container, item)
-
-
-def list_of(*items: object) -> object:
-    return list(items)
+    return to_bool(method(item)) if method else call_watched(containers.contains, container, item)
 
 
 def set_of(*items: object) -> object:
@@ -124,31 +130,30 @@ def set_of(*items: object) -> object:
 
 
 def dict_of_pairs(*items: object) -> object:
-    made: dict[object, object] = {}
-    for key, value in zip(items[::2], items[1::2], strict=True):
-        set_item(made, key, value)
-    return resolve(made)
+    if not items:
+        return {}
+    pairs = zip(items[::2], items[1::2], strict=True)
+    if not is_traced(items[::2]):
+        return dict(pairs)
+    made = containers.TracedDict()
+    made.update(pairs)
+    return made
 
 
 def dict_of_keys(*items: Any) -> object:
     return dict_of_pairs(*(each for pair in zip(items[-1], items[:-1], strict=True) for each in pair))
 
 
-def set_item(container: object, key: object, value: object) -> None:
-    operate("setitem", (container, key, value))
+def set_item(container: Any, key: object, value: object) -> None:
+    if type(key) in (int, str) and resolve(container) is container and not depth():
+        container[key] = value
+    else:
+        operate("setitem", (container, key, value))
 
 
-def append(container: list[object], item: object) -> None:
-    container.append(item)
-
-
-def extend(container: list[object], items: object) -> None:
-    container.extend(iterator(items))
-
-
-def add_all(container: set[object], items: object) -> None:
-    for item in iterator(items):
-        containers.add(container, item)
+def add(container: set[object], item: object) -> None:
+    before_write(resolve(container))
+    containers.add(container, item)
 
 
 def update_dict(container: dict[object, object], other: Any) -> None:
@@ -166,21 +171,6 @@ def merge_keywords(container: dict[object, object], other: Mapping[object, objec
     container.update(added)
 
 
-def unpack(before: int, after: int | None, source: Any) -> Sequence[object]:
-    """The values for this many targets, and for a starred one and those after it."""
-    if after is None and type(source) is tuple and len(source) == before:
-        return source
-    items = list(islice(iterator(source), before + 1 if after is None else None))
-    if len(items) < before + (after or 0):
-        expected = before if after is None else f"at least {before + after}"
-        raise ValueError(f"not enough values to unpack (expected {expected}, got {len(items)})")
-    if after is not None:
-        return [*items[:before], items[before : len(items) - after], *items[len(items) - after :]]
-    if len(items) > before:
-        raise ValueError(f"too many values to unpack (expected {before})")
-    return items
-
-
 def formatted(value: object, spec: str = "", conversion: Callable[[object], str] | None = None) -> object:
     return callee(format)(callee(conversion)(value) if conversion else value, spec)
 
@@ -194,18 +184,13 @@ def template(strings: Sequence[str], interpolations: Sequence[object]) -> object
     return _import("string.templatelib").Template(*parts, strings[-1])
 
 
-# Functions. The first two turn the operands of a call into its arguments, in place, and give its keywords.
+# Functions
 
 
 def take_keywords(names: Sequence[str], args: list[Any]) -> dict[str, object]:
+    """Takes them off the end of a call's operands."""
     kwargs = dict(zip(names, args[-len(names) :], strict=True))
     del args[-len(names) :]
-    return kwargs
-
-
-def spread(args: list[Any]) -> dict[str, object]:
-    kwargs = args.pop() if len(args) == 2 else {}
-    args[:] = iterator(args[0])
     return kwargs
 
 

@@ -1,0 +1,100 @@
+"""What the instructions do that go over an iterable."""
+
+from collections.abc import Iterator, Sequence
+from inspect import GEN_CREATED, getgeneratorstate
+from itertools import count, islice
+from types import GeneratorType
+from typing import Any
+
+from graph_builder.tracing import cursors
+from graph_builder.tracing.control_flow import before_write, check, created, depth
+from graph_builder.tracing.interpreter.frames import RUNNING
+from graph_builder.tracing.interpreter.operations import add
+from graph_builder.tracing.proxies import resolve
+from graph_builder.tracing.skip_list import own_method
+from graph_builder.tracing.stubs import is_stub
+from graph_builder.tracing.unfollowed import WatchedIterator
+
+_PLAIN = frozenset([list, tuple, dict, set, str])
+
+
+def iterator(item: Any) -> Iterator[object]:
+    if type(item) in _PLAIN:
+        return iter(item)
+    if type(item) is GeneratorType and is_over_symbolic(item):
+        item = as_list(item)
+    if depth() and hasattr(type(item), "__next__") and not cursors.is_symbolic(item):
+        before_write(item)
+    if not hasattr(type(item), "__iter__") and (get := own_method(item, "__getitem__")):
+        return _by_index(get)
+    found = cursors.iterator(item)
+    if step := own_method(found, "__next__"):
+        return iter(step, object())
+    return WatchedIterator(found) if type(found) is GeneratorType and not is_stub(found.gi_code) else found
+
+
+def _by_index(get: Any) -> Iterator[object]:
+    try:
+        yield from map(get, count())
+    except IndexError:
+        return
+
+
+def is_over_symbolic(generator: Any) -> bool:
+    """Whether it is a generator expression, not yet started, over items whose number only the run decides."""
+    is_new = generator.gi_code.co_name == "<genexpr>" and getgeneratorstate(generator) == GEN_CREATED
+    return is_new and cursors.is_symbolic(generator.gi_frame.f_locals.get(".0"))
+
+
+def as_list(generator: Any) -> object:
+    """Runs a new generator to its end. Each `yield` appends, which it can do in a branch or a loop as well."""
+    frame, items = RUNNING.get(), list[object]()
+    if frame is None or not is_stub(generator.gi_code) or getgeneratorstate(generator) != GEN_CREATED:
+        return generator
+    if depth():
+        before_write(generator)
+        created(items)
+    frame.callee = items
+    next(generator, None)
+    return resolve(items)
+
+
+def append(container: list[object], item: object) -> None:
+    before_write(container := resolve(container))  # type: ignore[assignment]
+    container.append(item)
+
+
+def extend(container: list[object], items: object) -> None:
+    before_write(container := resolve(container))  # type: ignore[assignment]
+    container.extend(iterator(items))
+
+
+def spread(args: list[Any]) -> dict[str, object]:
+    """Turns the operands of a call with `*` into its arguments, in place, and gives its keywords."""
+    kwargs = args.pop() if len(args) == 2 else {}
+    args[:] = iterator(args[0])
+    return kwargs
+
+
+def unpack(before: int, after: int | None, source: Any) -> Sequence[object]:
+    """The values for this many targets, and for a starred one and those after it."""
+    if after is None and type(source) is tuple and len(source) == before:
+        return source
+    if after is None and cursors.is_symbolic(source):
+        cursor: Any = cursors.iterator(source)
+        check(cursor.length == before, f"expected {before} values to unpack")
+        return [cursor.at(index) for index in range(before)]
+    items = list(islice(iterator(source), before + 1 if after is None else None))
+    if len(items) < before + (after or 0):
+        expected = before if after is None else f"at least {before + after}"
+        raise ValueError(f"not enough values to unpack (expected {expected}, got {len(items)})")
+    if after is not None:
+        return [*items[:before], items[before : len(items) - after], *items[len(items) - after :]]
+    if len(items) > before:
+        raise ValueError(f"too many values to unpack (expected {before})")
+    return items
+
+
+def add_all(container: set[object], items: object) -> None:
+    for item in iterator(items):
+        add(container, item)
