@@ -266,7 +266,7 @@ def fuses_in_four_bits(model: Model, layer: Layer, target: Target) -> bool:
     if not schema or not target.has_kernel(schema, {"T1": TensorProto.UINT4}):
         return False
     depth = layer.tensor.size // layer.tensor.shape[layer.axis]
-    if depth % _block_size(Format.BLOCKS4, depth) and "ragged blocks" in target.faults:
+    if depth % _block_size(Format.BLOCKS4, depth) and "irregular blocks" in target.faults:
         return False
     if layer.role is not Role.MATMUL or layer.node.graph is not model.graph or layer.tensor.shape[layer.axis] % 2:
         return False

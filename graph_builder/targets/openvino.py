@@ -12,7 +12,16 @@ from graph_builder.errors import RunError
 from graph_builder.targets.kernels import load_table
 from graph_builder.targets.target import Target
 
-FAULTS = frozenset(["compressed recurrent weights", "lost results of branches", "propagated strides", "ragged blocks"])
+FAULTS = frozenset(
+    [
+        "compressed recurrent weights",
+        "lost results of branches",
+        "propagated strides",
+        "quantized biases",
+        "scales along a free size",
+        "irregular blocks",
+    ]
+)
 # On some CPUs the default precision is bfloat16, which leaves two or three digits.
 _SETTINGS = {"INFERENCE_PRECISION_HINT": "f32"}
 _CONVERTER = "openvino.tools.ovc"

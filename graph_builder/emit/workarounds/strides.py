@@ -11,7 +11,7 @@ from graph_builder.ops.operands import Operators
 _END = 2**31 - 1
 
 
-@works_around("Conv", fault="propagated strides")
+@works_around("Conv", fault="propagated strides", is_certain=True)
 def strided_pointwise(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     """OpenVINO moves a pointwise convolution's strides up through elementwise nodes.
 

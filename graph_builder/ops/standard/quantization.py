@@ -29,6 +29,7 @@ from graph_builder.ops.transform_calls import Batch
 from graph_builder.types import DTYPES
 
 _BOTH = ("QuantizeLinear", "DequantizeLinear")
+_BYTES: dict[int, type] = {TensorProto.INT4: np.int8, TensorProto.UINT4: np.uint8}
 declare(Trait.DISCONTINUOUS | Trait.QUANTIZES, "QuantizeLinear", "DynamicQuantizeLinear")
 declare(Trait.DEQUANTIZES, "DequantizeLinear")
 
@@ -49,14 +50,33 @@ def without_blocks(call: Call) -> Results:
     return _dequantized(call) if call.attr("block_size") else None
 
 
+@body_of("DequantizeLinear")
+def plainly_dequantized(call: Call) -> Results:
+    """Without blocks, and with 4-bit constants in bytes."""
+    if call.attr("block_size"):
+        return _dequantized(call)
+    x, zero = _in_bytes(call.input()), call.optional(2)
+    if x.elem_type == call.input_type(0):
+        return None
+    return call.op.DequantizeLinear(x, call.input(1), None if zero is None else _in_bytes(zero), **call.attrs)
+
+
+def _in_bytes(codes: Operand) -> Operand:
+    """A constant of 4 bits in 8. onnxruntime 1.18 has no such types, and OpenVINO crashes on folding them."""
+    tensor, dtype = codes.value.tensor, _BYTES.get(codes.elem_type)
+    if tensor is None or dtype is None or codes.value.is_graph_input():
+        return codes
+    return codes.op.literal(tensor.numpy().astype(dtype))
+
+
 def _dequantized(call: Call) -> Operand:
-    steps, scale, zero = call.input().cast(TensorProto.FLOAT), call.input(1), call.optional(2)
+    steps, scale, zero = _in_bytes(call.input()).cast(TensorProto.FLOAT), call.input(1), call.optional(2)
     return ((steps if zero is None else steps - _spread(call, zero)) * _spread(call, scale)).cast(scale.elem_type)
 
 
 def _spread(call: Call, parameter: Operand) -> Operand:
     """Scales or zero points, in float32, that broadcast against the data."""
-    op, parameter, rank = call.op, parameter.cast(TensorProto.FLOAT), len(call.shape())
+    op, parameter, rank = call.op, _in_bytes(parameter).cast(TensorProto.FLOAT), len(call.shape())
     if not call.attr("block_size") and parameter.value.shape is not None and same(math.prod(parameter.shape), 1):
         return parameter.reshape()
     axis = call.axis(rank)
