@@ -94,6 +94,7 @@ class _Network:
         sizes = self.pick([(32,), (12, 12), (12, 12), (16, 8), (4, 8, 8)])
         x = self.activation(self.convolved(self.input((self.pick([1, 3]), self.pick([3, 8]), *sizes)), 16))
         blocks = [self.residual, self.residual, self.separable, self.joined, self.excited, self.pooled, self.pointwise]
+        blocks += [self.by_batch_size, self.halves]
         for _ in range(self.pick([1, 2, 3])):
             x = self.pick(blocks)(x)
         if self.pick([0, 1]):
@@ -130,6 +131,14 @@ class _Network:
         if self.pick([0, 1]):
             return self.op.Resize(y, None, F([1, 1, *twos]))
         return self.op.ConvTranspose(y, self.weight(16, 16, *twos, depth=16), strides=twos)
+
+    def by_batch_size(self, x):
+        extra = np.broadcast_to(self.op.Identity(self.weight(1, 8, *x.shape[2:])), (x.shape[0], 8, *x.shape[2:]))
+        return self.op.Concat(x, extra, axis=1)
+
+    def halves(self, x):
+        first, second = np.split(self.convolved(x, 32), 2, axis=1)
+        return first + self.activation(second)
 
     def pointwise(self, x):
         return x + np.moveaxis(self.perceptron(self.normalized(np.moveaxis(x, 1, -1))), -1, 1)
