@@ -4,7 +4,7 @@ import logging
 import math
 import statistics
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,15 +36,17 @@ def feeds(original: Path, label: str) -> list[dict[str, Any]]:
     return [dict(np.load(file)) for file in sorted(original.parent.glob(f"{original.stem}.{label}*.npz"))]
 
 
-def ours(original: Path, target: Path, to: str, tolerance: float | None = None) -> float:
+def ours(
+    original: Path, result: Path, to: str, tolerance: float | None = None, target: str | None = None, fit: bool = True
+) -> float:
     """Returns the CPU seconds of quantizing."""
     g = gb.load(original)
     g.optimization_options = gb.OptimizationOptions.full()
-    g.optimize(opset=23, assume_finite=True)
+    g.optimize(opset=None if target else 23, assume_finite=True, target=target)
     start = time.process_time()
-    g.quantize(to, feeds=feeds(original, "fit"), tolerance=tolerance)
+    g.quantize(to, feeds=feeds(original, "fit") if fit else None, tolerance=tolerance)
     seconds = time.process_time() - start
-    g.save(target, optimize=False, external_data=False)
+    g.save(result, optimize=False, external_data=False)
     return seconds
 
 
@@ -73,11 +75,15 @@ def peer(original: Path, target: Path, way: str) -> None:
         quantization.quantize_dynamic(model, target, kinds, per_channel=by_channel, reduce_range=by_channel)
 
 
-def measure(original: Path, changed: list[Path]) -> list[Result]:
-    """The original's result comes first."""
+def _session(path: str) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    sessions = [onnxruntime.InferenceSession(path, options) for path in (original, *changed)]
+    return onnxruntime.InferenceSession(path, options)
+
+
+def measure(original: Path, changed: list[Path], load: Callable[[str], Any] = _session) -> list[Result]:
+    """The original's result comes first."""
+    sessions = [load(str(path)) for path in (original, *changed)]
     trials, steps = feeds(original, "test"), feeds(original, "step")
     outputs = [[session.run(None, trial)[0] for trial in trials] for session in sessions]
     best = [math.inf] * len(sessions)

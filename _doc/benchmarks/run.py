@@ -29,6 +29,7 @@ SECTIONS = {
     "fusions": "Fusions",
     "quantizing": "Quantizing",
     "quantizing_within": "Quantizing within a tolerance",
+    "quantizing_openvino": "Quantizing for OpenVINO",
     "quantizing_large": "Quantizing large models",
     "large_weights": "Large weights",
     "importing": "Importing",
