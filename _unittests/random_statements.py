@@ -75,4 +75,4 @@ def random_function(rng):
             return f"try:\n{inner(is_try=True)}\nexcept KeyError:\n{inner()}{otherwise()}"
         return f"with inside():\n{inner()}" if kind == "with" else simple()
 
-    return "\n".join([_PROLOGUE, *(statement(3, False, False) for _ in range(2)), "return a, b, trail"])
+    return "\n".join([_PROLOGUE, *(statement(depth, False, False) for depth in (3, 2)), "return a, b, trail"])

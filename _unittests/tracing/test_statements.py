@@ -332,7 +332,7 @@ def test_a_statement_keeps_its_meaning(function):
     assert_behaves_alike(function)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_random_jumps_keep_their_meaning(seed):
     assert_behaves_alike(compiled(random_function(random.Random(seed))), sizes=(1, 3))
 

@@ -4,7 +4,6 @@ import linecache
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from traceback import walk_tb
 from typing import Any, NamedTuple
 
 from graph_builder.tracing.control_flow import ABSENT
@@ -25,12 +24,12 @@ Table = dict[Hashable, Any]
 
 
 def place_of(path: Path) -> Hashable:
-    """Paths are merged if this is equal. Exceptions cannot be merged, so those that differ have paths of their own."""
-    errors = tuple(
-        (register, repr(error), *((frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)))
-        for register, error in _exceptions(path).items()
-    )
-    return path.block.number, path.index, errors, path.exit
+    """Paths are merged if this is equal. Those with different exceptions, iterators or managers cannot be."""
+    registers, stack = path.registers, FIRST_VARIABLE + len(path.frame.program.variables)
+    errors = tuple((register, type(error), repr(error)) for register, error in _exceptions(path).items())
+    held = (registers[each] for each in _live(path) if each >= stack)
+    statements = tuple(id(each) for each in held if type(each) is Exit or hasattr(type(each), "__next__"))
+    return path.block.number, path.index, errors, statements, path.exit
 
 
 def _live(path: Path) -> Iterator[int]:

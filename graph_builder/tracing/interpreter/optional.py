@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from graph_builder.tracing.control_flow import check, truth
@@ -17,10 +16,7 @@ class Optional:
     is_bound: Any  # a bool or a traced one, as the next is
     is_not_none: Any
     describe: Callable[[], tuple[str, str, str]] | None = None  # None if it is None only after a loop without steps
-
-    @cached_property
-    def is_none(self) -> Any:
-        return negation(self.is_not_none)
+    is_none: Any = None  # the result of the latest `is None`
 
     def simplified(self) -> object:
         if self.is_bound is True and type(self.is_not_none) is bool:
@@ -29,7 +25,7 @@ class Optional:
 
     def given(self, condition: object, holds: bool) -> object:
         """What it is on one side of a branch."""
-        if condition is self.is_not_none or condition is vars(self).get("is_none"):
+        if condition is self.is_not_none or condition is self.is_none:
             return Optional(self.value, self.is_bound, holds is (condition is self.is_not_none)).simplified()
         return self
 
@@ -50,7 +46,10 @@ class Optional:
 
 
 def is_none(value: object) -> object:
-    return value.is_none if type(value) is Optional else value is None
+    if type(value) is not Optional:
+        return value is None
+    value.is_none = negation(value.is_not_none)
+    return value.is_none
 
 
 def is_not_none(value: object) -> object:
