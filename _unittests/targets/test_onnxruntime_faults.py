@@ -168,6 +168,14 @@ def test_a_fault_is_listed_up_to_the_last_release_that_has_it(fault):
             assert_right(runtime, gb.load(source).to_onnx(optimize=False, target=runtime), source, feeds)
 
 
+def test_a_value_of_which_only_the_shape_is_read_stays_in_use():
+    """1.18 would take the shape from the input instead, and be left with a result that nothing reads."""
+    model = parse("(float[n] x) => (int64[1] a, int64[1] b) { a = Shape(x)  y = Neg(x)  b = Shape(y) }")
+    exported = gb.load(model).to_onnx(optimize=False, target="onnxruntime-1.18")
+    assert {node.op_type for node in exported.graph.node if "y" in node.input} == {"Shape", "Reshape"}
+    assert_right("onnxruntime-1.18", exported, model, {"x": ODD})
+
+
 def test_gelu_and_normalizations_keep_the_form_that_is_fused():
     model = parse("""(float[n, 4] x) => (float[n, 4] y) <float half = {0.5}, float one = {1}, float two = {2},
         float root = {1.4142135}, int64[1] last = {1}> {
@@ -206,6 +214,13 @@ WITHOUT_A_KERNEL = [
         for sizes, shape in (("n, 2, m", (5, 2, 1)), ("7, 2, 4", (7, 2, 4)), ("n, 2, m", (3, 2, 9)))
     ),
     case("(double[n, 2] x) => (double[1, 2] y) <int64[1] a = {0}> { y = ReduceProd(x, a) }", x=np.ones((0, 2))),
+    *(
+        case(
+            f"(int64[n, 3] x) => (int64[] y) {{ y = ArgMin <axis = -1, keepdims = {n % 2}> (x) }}",
+            x=sample((n, 3), "int64"),
+        )
+        for n in (0, 1, 4)
+    ),
     *(
         case(
             f"""(float[2, 2, 5, 3] cache, float[2, 2, n, 3] new, int64[2] at) => (float[2, 2, 5, 3] y)

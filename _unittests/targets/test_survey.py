@@ -50,6 +50,10 @@ def outcomes(names, check):
     return refused, wrong
 
 
+def report(failures):
+    return "\n".join(f"{name:.80}: {failure}" for name, failure in failures.items())
+
+
 @cache
 def traced(name, opset):
     routine = ROUTINES[name]
@@ -65,7 +69,7 @@ def check_routine(runtime, target, name, opset=21, optimize=False):
 @everywhere
 def test_some_routines(runtime, target):
     refused, wrong = outcomes(list(ROUTINES)[::7], lambda name: check_routine(runtime, target, name))
-    assert not wrong and not refused
+    assert not wrong and not refused, report(wrong | refused)
 
 
 @pytest.mark.large
@@ -73,7 +77,7 @@ def test_some_routines(runtime, target):
 @pytest.mark.parametrize(("opset", "optimize"), [(18, False), (21, False), (23, False), (21, True)])
 def test_all_routines(runtime, target, opset, optimize):
     refused, wrong = outcomes(ROUTINES, lambda name: check_routine(runtime, target, name, opset, optimize))
-    assert not wrong and len(refused) <= 0.03 * len(ROUTINES)
+    assert not wrong and len(refused) <= 0.03 * len(ROUTINES), report(wrong | refused)
 
 
 @pytest.mark.large
@@ -90,7 +94,7 @@ def test_all_calls_of_numpy(runtime, target, dtype):
         )
 
     refused, wrong = outcomes(LINES, check)
-    assert not wrong and not refused
+    assert not wrong and not refused, report(wrong | refused)
 
 
 def attention_block():

@@ -2,7 +2,7 @@
 
 from onnx import TensorProto
 
-from graph_builder.emit.workarounds.dataflow import Dataflow, rank
+from graph_builder.emit.workarounds.dataflow import Dataflow, element_count, rank
 from graph_builder.emit.workarounds.detection import EVERY_OPERATOR, works_around
 from graph_builder.emit.workarounds.edits import Edit, emitter_of, replacement
 from graph_builder.ir.node import Node
@@ -45,14 +45,17 @@ def _is_exposed(value: Value) -> bool:
 def unread_result(node: Node, flow: Dataflow) -> Edit | None:
     """onnxruntime 1.18 gives such a result a buffer that it has freed. From the second run on, others overlap it.
 
-    A node of which nothing is read is removed. Otherwise a result that is read gets to depend on the others.
+    A node of which nothing is read is removed. Otherwise a value that is read gets to depend on the others.
     """
     if not any(value.is_needed() for value in node.outputs):
         return _removal
     tensors = [value for value in node.outputs if value.name and value.elem_type]
     unread = [value for value in tensors if not _is_read_at_run_time(value)]
     anchor = next((value for value in tensors if value not in unread), None)
-    if not unread or anchor is None:
+    if not unread or (len(node.outputs) == 1 and element_count(unread[0].type) is not None):  # folded, with its node
+        return None
+    anchor = anchor or next((reader.outputs[0] for value in unread for reader, _ in value.uses), None)
+    if anchor is None or (source := anchor.producer) is None:
         return None
 
     def tie(op: Operators, x: Operand) -> Operand:
@@ -63,7 +66,7 @@ def unread_result(node: Node, flow: Dataflow) -> Edit | None:
 
     def edit(op: Operators, node: Node) -> None:
         copy = Node("Identity", [anchor])
-        copy.insert_after(node)
+        copy.insert_after(source)
         copy.outputs[0].type = anchor.type
         substitute([anchor], copy.outputs, {copy})
         with emitter_of(op).inserting_before(copy):
@@ -77,5 +80,5 @@ def _removal(op: Operators, node: Node) -> None:
 
 
 def _is_read_at_run_time(value: Value) -> bool:
-    """Constant folding may remove a reader that takes only the shape."""
+    """A reader that takes only the shape may be folded, or be given another value of that shape."""
     return value.is_graph_output() or any(not has(reader, Trait.SHAPE_ONLY) for reader, _ in value.uses)

@@ -47,8 +47,13 @@ def by_top_k(call: Call) -> Results:
     if call.attr("select_last_index"):
         return first_from_the_end(call)
     axis, largest = call.attr("axis"), int(call.schema.name == "ArgMax")
-    _, index = call.op.many("TopK", 2, call.input(), [1], axis=axis, largest=largest)
-    return index if call.attr("keepdims") else call.op.Squeeze(index, [axis])
+    op, x = call.op, call.input()
+    if all(size is not None and dims.at_least(size, 1) for size in x.value.shape or [None]):
+        _, index = op.many("TopK", 2, x, [1], axis=axis, largest=largest)
+    else:  # older runtimes divide by the number of rows, unless k is 0
+        _, index = op.many("TopK", 2, x, [op.Min(op.Size(x), 1)], axis=axis, largest=largest)
+        index = op.Reshape(index, op.ScatterElements(op.Shape(x), [axis], [1]), allowzero=1)
+    return index if call.attr("keepdims") else op.Squeeze(index, [axis])
 
 
 @infers("TopK")
