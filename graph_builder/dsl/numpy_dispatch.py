@@ -77,7 +77,7 @@ def replaces(*names: str, writes: str = "", traced: bool = False) -> Callable[[_
     """
 
     def register(function: _F) -> _F:
-        implements(*names)(Replacement(function, tuple(writes.split()), traced))
+        FUNCTIONS.update(dict.fromkeys(names, Replacement(function, tuple(writes.split()), traced)))
         return function
 
     return register

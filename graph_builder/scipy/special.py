@@ -147,7 +147,7 @@ def _scaled_bessel(order: int, x: float) -> float:
     """`exp(-x) * I(x) / x**order`, by its power series or its asymptotic one."""
     if x < 30:
         terms = ((x / 2) ** (2 * k) / (math.factorial(k) * math.factorial(k + order)) for k in range(80))
-        return math.fsum(terms) * math.exp(-x) / 2**order
+        return math.fsum(terms) * math.exp(-x) / 2.0**order
     factors = [((2 * k - 1) ** 2 - 4 * order) / (8 * k * x) for k in range(1, 25)]
     return (1 + math.fsum(np.cumprod(factors))) / math.sqrt(2 * math.pi * x) / x**order
 

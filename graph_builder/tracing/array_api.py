@@ -5,7 +5,7 @@ There is a namespace for each builder, since `xp.zeros` and `xp.asarray` have no
 
 import sys
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import partial, wraps
 from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary, ref
@@ -19,8 +19,9 @@ from graph_builder.errors import SignatureError, UnsupportedError, some_of
 from graph_builder.interop.scipy_guards import guard_scipy
 from graph_builder.numpy.common.static_types import AnyDType
 from graph_builder.scipy import special
-from graph_builder.tracing import entry  # noqa: F401  # it loads all handlers
+from graph_builder.tracing import entry
 from graph_builder.tracing.array_functions import call, promote_weak
+from graph_builder.tracing.call_hooks import ORIGINALS
 from graph_builder.tracing.handlers import name_of, perform
 from graph_builder.tracing.proxies import is_temporary, resolve, unwrapped, wrapped
 from graph_builder.tracing.state import ACTIVE, writing_to
@@ -39,16 +40,23 @@ _Functions = Mapping[str, Callable[..., object]]
 def namespace_of(like: Var, api_version: str | None) -> ModuleType:
     if api_version not in (None, *_VERSIONS):
         raise SignatureError(f"the version of the Array API is one of {some_of(_VERSIONS)}, not {api_version!r}.")
-    guard_scipy(_is_lazy)
+    guard_scipy(_guarded)
     emitter = emitter_of(like)
     if emitter not in _NAMESPACES:
         _NAMESPACES[emitter] = _main_namespace(emitter)
     return _NAMESPACES[emitter]
 
 
-def _is_lazy(item: object) -> bool:
-    """Under `gb.trace`, libraries take the arrays for NumPy's."""
-    return isinstance(item, Var) and ACTIVE.get() is None
+def _guarded(public: Callable[..., object], inner: Callable[..., object]) -> Callable[..., object]:
+    """Starts the call again under `gb.trace`, where libraries take the arrays for NumPy's. Others pass through."""
+
+    @wraps(inner)
+    def guard(*args: object, **kwargs: object) -> object:
+        is_lazy = any(isinstance(each, Var) for each in (*args, *kwargs.values()))
+        return (entry.trace(public) if is_lazy else inner)(*args, **kwargs)
+
+    ORIGINALS[guard] = inner
+    return guard
 
 
 def _main_namespace(emitter: Emitter) -> ModuleType:

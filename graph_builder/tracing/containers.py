@@ -22,7 +22,7 @@ from graph_builder.tracing.tracers import Number, Proxy, Range, Traced
 from graph_builder.tracing.unsupported import refuse
 
 _Truth = bool | Number
-_VIEWS = (type({}.keys()), type({}.values()))
+_VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()))
 
 
 def equal(a: Any, b: Any) -> _Truth:
@@ -224,7 +224,8 @@ def keyed(container: Any, is_written: bool = True) -> Any:
 
 
 def add(container: set[object], key: object) -> None:
-    (keyed(container) if is_traced(key) else resolve(container)).add(key)  # type: ignore[attr-defined]
+    owner: Any = keyed(container) if is_traced(key) else resolve(container)
+    owner.add(key)
 
 
 def call_method(container: object, name: str, /, *args: object, **kwargs: object) -> object:

@@ -106,7 +106,7 @@ def _run(replacement: Replacement, name: str, args: tuple[object, ...], kwargs: 
         refuse(f"{name.replace(':', '.')} is not supported on traced arrays with these arguments: {error}.")
     if replacement.is_traced:
         return followed(function)(*args, **kwargs)
-    with assumptions_in_force(), emitter_of(like[0]).atomic():
+    with assumptions_in_force(), emitter_of(active().any_var()).atomic():
         result = function(*like, *unwrapped(args), **unwrapped(kwargs))
         if not replacement.writes or result is NotImplemented:
             return map_leaves(wrapped, result)

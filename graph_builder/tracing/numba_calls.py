@@ -13,15 +13,16 @@ from typing import Any
 
 import numpy as np
 
+from graph_builder.tracing import stubs
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.proxies import as_array, is_traced, resolve
 from graph_builder.tracing.python_numbers import kind_of, python_number
-from graph_builder.tracing.stubs import followed
 from graph_builder.tracing.tracers import Traced
 from graph_builder.tracing.unsupported import refuse
 from graph_builder.tree import leaves, map_leaves
 
+followed: Callable[[Any], Any] = stubs.followed
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
 
@@ -113,7 +114,7 @@ def _loop(function: Any, kernel: Any, signature: str, given: Sequence[Any], kwar
     operands, outs = given[: len(before)], [*given[len(before) :], *[None] * len(after)][: len(after)]
     kinds = [kind_of(each) if kind_of(each) in (int, float) else as_array(each).dtype for each in operands]
     if getattr(function, "is_dynamic", False):
-        dtypes = [np.dtype(each) for each in (*kinds, *(out.dtype for out in outs))]
+        dtypes = [np.dtype(each) for each in (*kinds, *(as_array(out).dtype for out in outs))]
     else:
         dtypes = function.ufunc.resolve_dtypes((*kinds, *[None] * len(after)))
     arrays = [as_array(each).astype(dtype, copy=False) for each, dtype in zip(operands, dtypes, strict=False)]

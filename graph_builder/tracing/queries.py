@@ -1,6 +1,5 @@
 """NumPy's questions about what an array is, rather than what it holds. Most have an answer before the model runs."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -23,7 +22,7 @@ from graph_builder.tracing.tracers import Number, TracedSequence
 from graph_builder.tracing.unsupported import refuse
 from graph_builder.tracing.view_ops import Part, Reinterpret
 
-_NO_MASK: dict[str, Callable[..., object]] = {
+_NO_MASK: dict[str, Any] = {
     "isMaskedArray": lambda x: False,
     "is_masked": lambda x: False,
     "getmask": lambda a: np.False_,

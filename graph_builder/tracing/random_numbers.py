@@ -91,7 +91,7 @@ def _call_method(source: object, name: str, /, *args: object, **kwargs: object) 
         return _stored_draw(source, name, args, kwargs)
     elif name not in _NO_DRAWS:
         return _fresh_draw(source, name, args, kwargs)
-    return (np.random.seed if (source, name) == (_GLOBAL, "seed") else getattr(source, name))(*args, **kwargs)
+    return getattr(np.random if (source, name) == (_GLOBAL, "seed") else source, name)(*args, **kwargs)
 
 
 def _stored_draw(source: object, name: str, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
@@ -230,7 +230,7 @@ def _randrange(start: Any, stop: Any = None, step: Any = 1) -> Any:
     return start + step * python_number(_integers(-((start - stop) // step)), int)
 
 
-_OF_NUMPY: dict[str, Callable[..., object]] = {
+_OF_NUMPY: dict[str, Any] = {
     "random": _random,
     "random_sample": _random,
     "rand": lambda *sizes: _random(sizes or None),

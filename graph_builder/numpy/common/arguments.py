@@ -9,7 +9,6 @@ from graph_builder.dims import Condition, Dim, Size
 from graph_builder.dsl.var import Var, apply, emitter_of, readable, sizes
 from graph_builder.errors import DTypeError, SignatureError, UnsupportedError, warn
 from graph_builder.numpy.common.static_types import Axes, Count
-from graph_builder.numpy.common.symbolic_values import symbolic_values
 from graph_builder.ops.axes import normalize_axes
 
 
@@ -49,18 +48,23 @@ def along(axis: int, item: object) -> tuple[object, ...]:
 def size_list(like: Var, shape: object) -> list[Any]:
     """Sizes as a list of ints, Dims, and scalar Vars whose values are not known."""
     if isinstance(shape, Var) and shape.ndim == 1:
-        readable(emitter_of(like), shape)
-        shape = symbolic_values(shape) or list(shape)
+        shape = _known(like, shape) or list(shape)
     try:
         return [_size(like, item) for item in _listed(shape)]
     except TypeError:
         raise DTypeError(f"sizes are ints, Dims or scalar Vars of integers, not {shape!r:.60}.") from None
 
 
+def _known(like: Var, x: Var) -> list[Any] | None:
+    from graph_builder.numpy.common.symbolic_values import symbolic_values  # most programs give sizes as ints
+
+    readable(emitter_of(like), x)
+    return symbolic_values(x)
+
+
 def _size(like: Var, item: Any) -> Any:
     if isinstance(item, Var) and (item.dtype is None or item.dtype.kind in "iu"):
-        readable(emitter_of(like), item)
-        known = symbolic_values(item) if item.shape == () else None
+        known = _known(like, item) if item.shape == () else None
         return known[0] if known else item.astype(np.int64)
     return item if isinstance(item, Dim) else operator.index(item)
 

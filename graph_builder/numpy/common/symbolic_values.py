@@ -255,7 +255,8 @@ def _slice(node: Node, x: _Elements, *bounds: _Elements) -> _Elements:
     if len(bounds) < 2 or len(bounds) != len(node.inputs) - 1:
         raise _UnknownError
     starts, ends, *others = (_integers(each).tolist() for each in bounds)
-    axes, steps = [*others, *[range(len(starts)), [1] * len(starts)][len(others) :]]
+    axes = others[0] if others else range(len(starts))
+    steps = others[1] if others[1:] else [1] * len(starts)
     if min(steps, default=1) < 0:  # ONNX and Python clip such bounds differently
         starts = [max(start, -x.shape[axis]) for start, axis in zip(starts, axes, strict=True)]
     key = [slice(None)] * x.ndim
@@ -276,7 +277,7 @@ def _reduction(function: Callable[..., object]) -> Callable[..., _Elements]:
     return rule
 
 
-_OF_TENSORS: dict[str, Callable[..., _Elements]] = {
+_OF_TENSORS: dict[str, Any] = {
     "Concat": lambda node, *parts: np.concatenate(parts, node.attrs["axis"]),
     "Transpose": lambda node, x: x.transpose(node.attrs.get("perm")),
     "Gather": _gather,
