@@ -200,7 +200,14 @@ def _of_numpy(function: Any) -> Callable[..., object] | None:
 def _call_numpy(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
     if function in (np.apply_along_axis, np.apply_over_axes, np.fromfunction, np.piecewise):
         args, kwargs = map_leaves(lambda item: _callback(item) if is_callback(item) else item, (args, kwargs))
+    if function is np.apply_along_axis and args:
+        args = (partial(followed(_giving_an_array), args[0]), *args[1:])  # type: ignore[arg-type]
     return numpy_calls.call_function(function, *args, **kwargs)
+
+
+def _giving_an_array(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    """The function may return an array on one path and a tuple on another."""
+    return np.asanyarray(function(*args, **kwargs))
 
 
 def _construct(kind: type[object], /, *args: object, **kwargs: object) -> object:

@@ -110,6 +110,8 @@ def unwrapped(item: object) -> Any:
     """An argument for this package's functions. Plain arrays are copied, since the code may change them later."""
 
     def leaf(item: object) -> object:
+        if isinstance(item, Conflict):
+            return unwrapped(item.chosen())
         if isinstance(item, (Var, ComplexVar)):
             item = resolve(item)
         elif isinstance(item, np.ndarray) and type(item := resolve(item)) is not Array:
@@ -120,8 +122,6 @@ def unwrapped(item: object) -> Any:
             item = item.copy()
         elif isinstance(item, TracedSequence):
             item = item.as_array()
-        elif isinstance(item, Conflict):
-            item.fail()
         return item.read() if isinstance(item, Array) else item.content if isinstance(item, Number) else item
 
     return map_leaves(leaf, with_proxies(item))

@@ -20,7 +20,7 @@ from graph_builder.ir.value import Value
 from graph_builder.tracing.concrete_arrays import ConcreteArrays
 from graph_builder.tracing.memory import Buffer, transaction
 from graph_builder.tracing.path_conditions import PathConditions
-from graph_builder.tracing.unsupported import refuse, reraise_if_caught
+from graph_builder.tracing.unsupported import Conflict, refuse, reraise_if_caught
 
 if TYPE_CHECKING:
     from graph_builder.tracing.regions import Region
@@ -42,8 +42,9 @@ class Trace:
         self.proxies: dict[int, tuple[Any, Any]] = outer.proxies if outer else {}  # for Vars and arrays, by id
         self.buffers: WeakSet[Buffer] = outer.buffers if outer else WeakSet()
         self.escaped: list[Value] = outer.escaped if outer else []  # values that code outside the trace has seen
-        # By id, the generators that give the same numbers on each call, and the graph in which each was seeded.
         self.callees: dict[int, tuple[object, Any]] = {}  # by id, functions and what is called in their place
+        self.choices: list[Conflict] = outer.choices if outer else []  # while it is empty, no operand is one
+        # By id, the generators that give the same numbers on each call, and the graph in which each was seeded.
         self.seeded: dict[int, tuple[object, object]] = outer.seeded if outer else {}
         self.plain_arrays: dict[int, object] = outer.plain_arrays if outer else {}  # by the id of their proxy
         self.regions: list[Region] = outer.regions if outer else []  # those that are open, from the outermost

@@ -34,6 +34,10 @@ class Conflict:
     def fail(self) -> NoReturn:
         refuse(self.message)
 
+    def chosen(self) -> object:
+        """Its value on the path that is being traced."""
+        self.fail()
+
 
 @contextmanager
 def forgotten_on_error() -> Iterator[None]:

@@ -7,6 +7,7 @@ meet, a `Join` gives each variable, array and container that differs between the
 |---|---|
 | `conditions` | the truth of a traced value, and checks |
 | `phis`, `joins` | the phis of numbers and arrays; where they are needed among nested values and changed objects |
+| `choices` | Python objects that differ between paths |
 | `lists` | lists whose length only the run decides |
 | `branches`, `loops` | the two constructs, which the interpreter drives |
 | `branch_nodes`, `loop_nodes` | their nodes: `If` or `Where`; `Loop` or batched operators |

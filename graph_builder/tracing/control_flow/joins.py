@@ -18,6 +18,7 @@ from graph_builder.tracing import heap
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.concrete_arrays import PlainBuffer
 from graph_builder.tracing.control_flow import lists
+from graph_builder.tracing.control_flow.choices import MOST_ALTERNATIVES, Alternative, Choice, alternatives_of
 from graph_builder.tracing.control_flow.lists import Run, RunPhi
 from graph_builder.tracing.control_flow.phis import (
     ABSENT,
@@ -37,11 +38,13 @@ from graph_builder.tracing.proxies import resolve
 from graph_builder.tracing.regions import Region, before_write, created
 from graph_builder.tracing.state import active
 from graph_builder.tracing.strides import dense
+from graph_builder.tracing.text import Message
 from graph_builder.tracing.tracers import Number, Range
 from graph_builder.tracing.unsupported import Conflict
 from graph_builder.types import Type
 
 _BY_VALUE = (str, bytes, bool, int, float, complex, range, np.generic, np.dtype, frozenset)
+_NUMERIC = (Array, Number, np.ndarray, np.generic, *NUMBER_DTYPES)
 _KEEP_APART = "Only numbers and arrays can be chosen when the model runs."
 
 
@@ -61,7 +64,13 @@ class _Container:
     conflict: Conflict | None = None
 
 
-Plan: TypeAlias = _Same | _Container | Phi
+@dataclass(eq=False)
+class _Choice:
+    message: str
+    alternatives: list[tuple[Plan, Plan]]  # a guard and a value
+
+
+Plan: TypeAlias = _Same | _Container | _Choice | Phi
 
 
 class Join:
@@ -79,8 +88,9 @@ class Join:
         a, b = _canonical(a), _canonical(b)
         if a is b or _is_equal(a, b):
             return _Same(a)
-        if conflict := next((each for each in (a, b) if isinstance(each, Conflict)), None):
-            return _Same(conflict)
+        for each in (a, b):
+            if type(each) is Conflict or (type(each) is Choice and self.site.step is not None):
+                return _Same(each if type(each) is Conflict else Conflict(each.message))
         present = [each for each in (a, b) if each is not ABSENT]
         if len(present) == 1 and self._outlives(present[0], int(a is ABSENT)):
             return _Same(present[0])
@@ -94,6 +104,8 @@ class Join:
     def _outlives(self, item: object, side: int) -> bool:
         """Whether a value of one path can be used after the join as it is."""
         edge = self.site.edges[side]
+        if type(item) is Choice:
+            return item.birth < edge.birth
         if isinstance(item, Array):
             return item.place.birth < edge.birth
         if isinstance(item, np.ndarray):
@@ -104,7 +116,10 @@ class Join:
         return not edge.is_new(item) or heap.empty_like(item) is None or heap.contents(item) is None
 
     def _new_value(self, a: Any, b: Any, present: list[Any], where: Where) -> Plan:
-        if all(isinstance(each, (Array, Number, np.ndarray, np.generic, *NUMBER_DTYPES)) for each in present):
+        is_split = any(type(each) is Choice for each in present) or (present[1:] and not self._are_alike(a, b))
+        if is_split and self.site.step is None:
+            return self._choice(a, b, where)
+        if all(isinstance(each, _NUMERIC) for each in present):
             return self._phi(ArrayPhi(self.site, where, (a, b)))
         if all(isinstance(each, Var) for each in (a, b)):
             return self._phi(VarPhi(self.site, where, [x.read() if isinstance(x, Array) else x for x in (a, b)]))
@@ -122,6 +137,36 @@ class Join:
         is_unchanged = not plan.sources and isinstance(plan.items, list) and isinstance(sides[a is ABSENT], list)
         pairs = zip(plan.items, sides[a is ABSENT], strict=False)  # type: ignore[arg-type]
         return _Same(template) if is_unchanged and all(type(x) is _Same and x.value is y for x, y in pairs) else plan
+
+    def _are_alike(self, a: Any, b: Any) -> bool:
+        """Whether one value can stand for both, with phis for what differs."""
+        if a is b or _is_equal(a, b) or any(isinstance(a, kind) and isinstance(b, kind) for kind in (_NUMERIC, Var)):
+            return True
+        first, second = self._contents(a, 0), self._contents(b, 1)
+        if _family(a) is not _family(b) or first is None or second is None:
+            return False
+        if isinstance(a, (tuple, dict)):
+            return len(first) == len(second) and (isinstance(a, tuple) or set(first) == set(second))
+        is_old = not self.site.edges[0].is_new(a) and not self.site.edges[1].is_new(b)
+        return not is_old or isinstance(a, (list, slice, Range, range))  # an object from before keeps its identity
+
+    def _choice(self, a: Any, b: Any, where: Where) -> Plan:
+        """Pairs the alternatives of the two paths that are alike."""
+        missing = [Alternative(ABSENT if each is ABSENT else False, ABSENT) for each in (a, b)]
+        pairs = [[each, missing[1]] for each in (() if a is ABSENT else alternatives_of(a))]
+        for each in () if b is ABSENT else alternatives_of(b):
+            free = (pair for pair in pairs if pair[1] is missing[1] and self._are_alike(pair[0].value, each.value))
+            if (pair := next(free, None)) is None:
+                pairs.append([missing[0], each])
+            else:
+                pair[1] = each
+        earlier = (each.message for each in (a, b) if type(each) is Choice)
+        message = next(earlier, None) or where.conflict(f"{a!r:.40}", f"{b!r:.40}", _KEEP_APART).message
+        if len(pairs) > MOST_ALTERNATIVES:
+            texts = [each.value for pair in pairs for each in pair if each.value is not ABSENT]
+            return _Same(Message(texts[0]) if all(isinstance(x, str) for x in texts) else Conflict(message))
+        plans = [(self.value(x.guard, y.guard, where), self.value(x.value, y.value, where)) for x, y in pairs]
+        return _Choice(message, plans)
 
     def _contents(self, item: Any, side: int) -> list[Any] | dict[Any, Any] | None:
         if isinstance(item, tuple):
@@ -282,7 +327,10 @@ class _Builder:
     def build(self, plan: Plan) -> object:
         if isinstance(plan, _Same):
             return plan.value
-        if plan not in self._built:
+        if isinstance(plan, _Choice) and plan not in self._built:
+            alternatives = [Alternative(*map(self.build, pair)) for pair in plan.alternatives]
+            self._built[plan] = Choice(plan.message, alternatives)
+        elif plan not in self._built:
             self._built[plan] = self._container(plan) if isinstance(plan, _Container) else self._build_phi(plan)
         return self._built[plan]
 

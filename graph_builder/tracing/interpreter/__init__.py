@@ -12,5 +12,6 @@ operator goes through a hook.
 | `cfg`, `handlers` | dominators, loops and liveness; whether an exception would be caught |
 | `scheduler`, `loops` | turn jumps on traced conditions into branches and loops |
 | `joins`, `optional` | merge the registers of paths; a variable that has a value on only some |
+| `case_splits` | an instruction that uses an object which a traced condition chose |
 | `functions` | runs a function or a generator to its end |
 """

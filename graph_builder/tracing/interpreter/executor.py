@@ -17,6 +17,7 @@ from graph_builder.tracing.interpreter.calls import (
     throw,
     while_handling,
 )
+from graph_builder.tracing.interpreter.case_splits import choice_for, unpacked
 from graph_builder.tracing.interpreter.exceptions import Exit
 from graph_builder.tracing.interpreter.frames import RUNNING, Frame, Path, add_to_traceback
 from graph_builder.tracing.interpreter.ir import (
@@ -45,6 +46,7 @@ from graph_builder.tracing.interpreter.operations import negation, to_bool, unbo
 from graph_builder.tracing.interpreter.optional import Optional
 from graph_builder.tracing.operator_hooks import NATIVE, SIMPLE, operate
 from graph_builder.tracing.proxies import resolve
+from graph_builder.tracing.state import ACTIVE
 from graph_builder.tracing.tracers import Traced
 
 EVERYWHERE = ~0b11  # all blocks but the two in which a frame ends
@@ -59,10 +61,16 @@ class ConditionalRaise(BaseException):
         self.paths = paths
 
 
-def execute(path: Path, region: int = EVERYWHERE) -> list[Path]:
-    """Runs a path until it forks, pauses, or jumps out of the region, which has a bit for each block."""
+def execute(path: Path, region: int = EVERYWHERE, only_one: bool = False) -> list[Path]:
+    """Runs a path until it forks, pauses, or jumps out of the region, which has a bit for each block.
+
+    With `only_one`, it ends after one instruction.
+    """
     frame, registers, block = path.frame, path.registers, path.block
     frame.registers, instructions = registers, block.instructions[path.index :]
+    choices = () if (trace := ACTIVE.get()) is None else trace.choices
+    stops_within = only_one and len(instructions) > 1
+    instructions = instructions[:1] if only_one else instructions
     is_nested, token = depth() > 0, RUNNING.set(frame)
     try:
         while True:
@@ -82,6 +90,8 @@ def execute(path: Path, region: int = EVERYWHERE) -> list[Path]:
                         registers[this.output] = this.operand
                         continue
                     frame.instruction = this
+                    if choices and choice_for(this, registers) is not None:
+                        return _paused(frame, this)
                     if kind is OPERATE:
                         value = this.fetch(registers)
                         if type(value[0]) in SIMPLE and type(value[-1]) in SIMPLE:
@@ -104,6 +114,8 @@ def execute(path: Path, region: int = EVERYWHERE) -> list[Path]:
                                 return _paused(frame, this)
                             function = function.take()
                         kwargs = this.operand(args) if this.operand else {}
+                        if choices:
+                            args, kwargs = unpacked(function, args, kwargs)
                         target = target_of(frame, function)
                         if registers[HANDLED] is not None:
                             registers[this.output] = call_while_handling(frame, function, target, args, kwargs)
@@ -138,12 +150,14 @@ def execute(path: Path, region: int = EVERYWHERE) -> list[Path]:
                         registers[this.output], block = None, block.targets[0]
                     if is_nested and this.outputs and sys.getrefcount(registers[this.output]) == 2:
                         created(registers[this.output])  # nothing refers to it but the register, and the argument
+                if stops_within:
+                    return [Path(frame, registers, block, path.index + 1)]
             except ConditionalRaise as outcome:
                 return [_after_call(frame, each) for each in outcome.paths]
             except BaseException as error:
                 frame.instruction, frame.callee = this, None
                 block = unwind(Path(frame, registers, block), error).block
-            if not region >> block.number & 1:
+            if only_one or not region >> block.number & 1:
                 return [Path(frame, registers, block, origin=frame.block)]
             instructions = block.instructions
     finally:

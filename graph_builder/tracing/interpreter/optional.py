@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from graph_builder.tracing.control_flow import check, truth
+from graph_builder.tracing.control_flow.choices import Alternative, Choice, alternatives_of
 from graph_builder.tracing.interpreter.ir import UNBOUND
 from graph_builder.tracing.interpreter.operations import negation, unbound_error
-from graph_builder.tracing.unsupported import refuse
 
 
 @dataclass(eq=False)
@@ -37,10 +37,12 @@ class Optional:
             return self.value if is_not_none else None
         if self.describe is not None:
             _, *lines = self.describe()
-            refuse(
+            message = (
                 f"{name!r} is None on one path and not on another, so it must be tested with `is None` before it "
                 f"is used.\n  assigned at {lines[0]}\n  and at {lines[1]}"
             )
+            others = [Alternative(is_not_none & guard, value) for guard, value in alternatives_of(self.value)]
+            return Choice(message, [Alternative(negation(is_not_none), None), *others])
         check(is_not_none, f"{name!r} is None, since its loop did not assign it")
         return self.value
 

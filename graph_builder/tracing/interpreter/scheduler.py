@@ -8,11 +8,15 @@ that come out are merged with the others, place by place. So each block runs onc
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from graph_builder.errors import GraphBuilderError
 from graph_builder.tracing.call_hooks import callee
 from graph_builder.tracing.control_flow import ABSENT, Branch, check, depth, truth
+from graph_builder.tracing.control_flow.choices import Alternative, Choice
 from graph_builder.tracing.interpreter import exceptions, ir
+from graph_builder.tracing.interpreter.case_splits import case, choice_for
 from graph_builder.tracing.interpreter.cfg import NaturalLoop, bit, graph_of, has
 from graph_builder.tracing.interpreter.executor import EVERYWHERE, execute
 from graph_builder.tracing.interpreter.frames import Frame, Path, add_to_traceback
@@ -21,6 +25,7 @@ from graph_builder.tracing.interpreter.ir import RAISED
 from graph_builder.tracing.interpreter.joins import describe, flatten, open_exits, place_of, rebuild
 from graph_builder.tracing.interpreter.loops import Unrolling, loop_that_goes_on, roll_for
 from graph_builder.tracing.interpreter.operations import negation
+from graph_builder.tracing.state import active
 from graph_builder.tracing.unsupported import record, refuse
 
 _MOST_NESTED = 8  # deeper branches are put side by side, since protobuf limits the depth of a model
@@ -61,7 +66,7 @@ class _Scheduler:
                     if depth() == self.frame.depth and (not path.is_paused or path.instruction.kind is ir.YIELD):
                         return paths
                     at = path.instruction
-                    paths = self._resume(path) if path.is_paused else execute(path, region)
+                    paths = self._resume(path, region) if path.is_paused else execute(path, region)
                     at = self.frame.instruction
                 elif is_side and depth() >= _MOST_NESTED and not any(map(self._is_within_with, paths)):
                     return paths
@@ -89,8 +94,12 @@ class _Scheduler:
                 return answer
         return self.graph.reaches(first.block, second.block)
 
-    def _resume(self, path: Path) -> list[Path]:
+    def _resume(self, path: Path, region: int) -> list[Path]:
         """Runs an instruction at which the executor has paused."""
+        if (choice := choice_for(path.instruction, path.registers)) is not None:
+            paths = self._split(path, choice)
+            goes_on = len(paths) == 1 and region and paths[0].block is path.block and paths[0].index > path.index
+            return execute(paths[0], region) if goes_on else paths
         if path.instruction.kind is ir.NEXT:
             return roll_for(self, path)
         if path.instruction.kind is ir.CALL:
@@ -99,6 +108,29 @@ class _Scheduler:
             "how many items this generator yields is known only when the model runs. Append them to a list, or "
             "select them with a mask."
         )
+
+    def _split(self, path: Path, choice: Choice) -> list[Path]:
+        """Runs an instruction for each alternative of a choice that the path leaves open."""
+
+        def step(alternatives: list[Alternative]) -> list[Path]:
+            paths = self.run(execute(case(path, choice, alternatives), 0, only_one=True), 0, is_side=True)
+            error = paths[0].registers[RAISED]
+            if others and len(paths) == 1 and error is not None and is_mistake(error):
+                choice.fail()
+            return paths
+
+        def is_mistake(error: BaseException) -> bool:
+            is_pythons = isinstance(error, (TypeError, AttributeError)) and not isinstance(error, GraphBuilderError)
+            return is_pythons and not exceptions.is_deliberate(error) and not path.block.handler
+
+        first, *others = choice.possible()
+        if not others:
+            return step([first])
+        made = len(choices := active().choices)
+        paths = self._branch(first.guard, partial(step, [first]), partial(step, others), []) or step(others)
+        for each in choices[made:]:  # an error about a result names the lines that made the choice
+            each.message = choice.message
+        return paths
 
     # Checks
 

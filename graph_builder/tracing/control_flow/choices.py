@@ -1,0 +1,73 @@
+"""A Python object that a traced condition chooses, such as a string, a function or None.
+
+No `If` can give one. So it is carried as its alternatives, and an instruction that uses it runs once for each.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from graph_builder.tracing.control_flow.conditions import truth
+from graph_builder.tracing.memory import clock
+from graph_builder.tracing.state import active
+from graph_builder.tracing.unsupported import Conflict
+
+MOST_ALTERNATIVES = 8
+
+
+class Alternative(NamedTuple):
+    guard: Any  # a bool or a traced one. In each run, that of one alternative holds.
+    value: object
+
+
+class Choice(Conflict):
+    """To code that is not followed, and as the result of a trace, it is a conflict."""
+
+    def __init__(self, message: str, alternatives: Sequence[Alternative]) -> None:
+        super().__init__(message)
+        self.alternatives, self.birth = alternatives, next(clock)
+        active().choices.append(self)
+
+    def possible(self) -> list[Alternative]:
+        """The alternatives that the path which is being traced leaves open."""
+        found = [Alternative(truth(guard), value) for guard, value in self.alternatives]
+        certain = [each for each in found if each.guard is True]
+        return certain[:1] or [each for each in found if each.guard is not False] or found[:1]
+
+    def chosen(self) -> object:
+        first, *others = self.possible()
+        return self.fail() if others else first.value
+
+    def _unknown(self, *_: object, **__: object) -> NoReturn:
+        self.fail()
+
+
+for _name in "eq ne lt le gt ge bool len iter next contains getitem call index int float str repr format array".split():
+    setattr(Choice, f"__{_name}__", Choice._unknown)
+Choice.__hash__ = Choice._unknown  # type: ignore[method-assign, assignment]
+
+
+def alternatives_of(item: object) -> Sequence[Alternative]:
+    return item.alternatives if type(item) is Choice else [Alternative(True, item)]
+
+
+def find_choice(items: Sequence[object]) -> Choice | None:
+    """The first among these, or within a tuple or a slice among them."""
+    for item in items:
+        found = item if type(item) is Choice else find_choice(parts) if (parts := _parts(item)) else None
+        if found is not None:
+            return found
+    return None
+
+
+def substituted(item: Any, choice: Choice, value: object) -> object:
+    if item is choice:
+        return value
+    parts = _parts(item)
+    new = [substituted(part, choice, value) for part in parts]
+    if all(a is b for a, b in zip(new, parts, strict=True)):
+        return item
+    return slice(*new) if type(item) is slice else tuple(new)
+
+
+def _parts(item: Any) -> Sequence[object]:
+    return item if type(item) is tuple else (item.start, item.stop, item.step) if type(item) is slice else ()
