@@ -22,7 +22,7 @@ def dominant(shape, dtype, seed):
 SYSTEMS = {
     "solve": lambda a, b: (linalg.solve(a, b), linalg.solve(a, b[:, 0], check_finite=False)),
     "symmetric": lambda a, b: [linalg.solve(a, b, True, assume_a="sym"), linalg.solve(positive(a), b, assume_a="pos")],
-    "structured": lambda a, b: [linalg.solve(a, b, assume_a=each) for each in ("tridiagonal", "lower triangular")],
+    "structured": lambda a, b: [linalg.solve(a, b, assume_a=each) for each in ("diagonal", "lower triangular")],
     "triangular": lambda a, b: [linalg.solve_triangular(a, b, trans, trans != 1, trans == 2) for trans in range(3)],
     "cholesky": lambda a, b: [linalg.cholesky(positive(a)), linalg.cho_factor(positive(a), True)[0]],
     "cho_solve": lambda a, b: [linalg.cho_solve(linalg.cho_factor(positive(a), lower), b) for lower in (False, True)],
@@ -37,6 +37,10 @@ SYSTEMS = {
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_systems(name, dtype):
     assert_like_scipy(SYSTEMS[name], SQUARE, ("n", 3), sizes=SIZES, dtype=dtype, make=dominant, free=dtype == "float32")
+
+
+def test_only_the_assumed_entries_are_read():
+    assert_like_scipy(lambda a: linalg.solve(a, a[0], assume_a="tridiagonal", transposed=True), SQUARE, sizes=(5, 3))
 
 
 @pytest.mark.parametrize("dtype", ["int16", "int32", "float16"])

@@ -24,6 +24,11 @@ from graph_builder.tree import leaves
 from graph_builder.types import DType
 
 
+def any_var(*items: object) -> Var:
+    """For a function that a traced replacement calls, which gets no `like`."""
+    return next(real_part(leaf) for leaf in leaves(items) if isinstance(leaf, AnyVar))
+
+
 def known_or_traced(like: Var, item: AnyOperand) -> Any:
     """A NumPy array if the values are known, and else a Var or a ComplexVar."""
     if all(isinstance(leaf, (np.ndarray, np.generic, int, float, complex)) for leaf in leaves(item)):

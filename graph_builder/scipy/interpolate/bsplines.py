@@ -21,7 +21,7 @@ from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.common.static_types import Operand, xp
 from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, as_operand, real_part
 from graph_builder.scipy.interpolate.piecewise import interval_of, nan_outside
-from graph_builder.scipy.operands import holds, known_or_traced, require, wide
+from graph_builder.scipy.operands import any_var, holds, known_or_traced, require, wide
 from graph_builder.tree import leaves
 
 
@@ -89,10 +89,6 @@ def _evaluated(c: AnyVar, axes: Sequence[_Axis], points: Sequence[Var]) -> AnyVa
     return total(0, None)
 
 
-def _any_var(*items: object) -> Var:
-    return next(real_part(leaf) for leaf in leaves(items) if isinstance(leaf, AnyVar))
-
-
 @replaces("scipy.interpolate:BSpline.__call__", traced=True)
 def _call_bspline(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
@@ -100,7 +96,7 @@ def _call_bspline(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> An
 
 
 def bspline(t: Operand, c: AnyOperand, k: int, axis: int, x: Operand, nu: int, extrapolate: bool | str) -> AnyVar:
-    like = _any_var(t, c, x)
+    like = any_var(t, c, x)
     spline, given, table = _axis(like, t, k, nu), as_var(like, x, np.float64), wide(as_operand(like, c))
     points = given.ravel()
     if extrapolate == "periodic":
@@ -116,7 +112,7 @@ def _call_tensor_product(self: Any, xi: Any, *, nu: Any = None, extrapolate: Any
 
 
 def tensor_product(t: Sequence[Operand], c: AnyOperand, k: Any, xi: Operand, nu: Any, extrapolate: bool) -> AnyVar:
-    like = _any_var(t, c, xi)
+    like = any_var(t, c, xi)
     given, table, orders = as_var(like, xi, np.float64), wide(as_operand(like, c)), [0] * len(t) if nu is None else nu
     if given.ndim == 0 or differ(given.shape[-1], len(t)) or np.shape(orders) != (len(t),):
         raise ShapeError(f"each point, and nu, needs {len(t)} entries: one for each axis of the spline.")
@@ -156,7 +152,7 @@ def _call_univariate(self: Any, x: Any, nu: int = 0, ext: Any = None) -> Any:
 
 
 def univariate(x: Operand, tck: Sequence[Any], nu: int, ext: int) -> Any:
-    return splev(_any_var(x, tck), x, tck, nu, ext)
+    return splev(any_var(x, tck), x, tck, nu, ext)
 
 
 @replaces("scipy.interpolate:BivariateSpline.__call__", traced=True)
@@ -178,7 +174,7 @@ def _bisplev(like: Var, x: Operand, y: Operand, tck: Sequence[Any], dx: int = 0,
 def bivariate(
     tck: Sequence[Any], degrees: Sequence[int], x: Operand, y: Operand, nu: Sequence[int], grid: bool
 ) -> AnyVar:
-    like = _any_var(tck, x, y)
+    like = any_var(tck, x, y)
     if any(order >= degree for order, degree in zip(nu, degrees, strict=True)):
         raise SignatureError(f"the orders of the derivative must be below the degrees {tuple(degrees)}, not {nu}.")
     axes = [_axis(like, *each) for each in zip(tck, degrees, nu, strict=False)]

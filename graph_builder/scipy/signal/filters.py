@@ -26,7 +26,7 @@ from graph_builder.types import DType
 _PAD_MODES = {"symmetric": "symmetric", "edge": "edge", "wrap": "wrap", "reflect": "reflect", "antireflect": "reflect"}
 
 
-def _time_last(x: AnyVar, axis: int) -> tuple[AnyVar, int]:
+def time_last(x: AnyVar, axis: int) -> tuple[AnyVar, int]:
     if x.ndim == 0:
         raise ShapeError("a filter takes a signal with at least one axis.")
     axis = normalize_axis(integers(axis)[0], x.ndim)
@@ -54,7 +54,7 @@ def lfilter(
     top, bottom = (np.atleast_1d(known_or_traced(like, each)) for each in (b, a))
     if any(each.ndim != 1 or at_least(0, each.size) for each in (top, bottom)):
         raise ShapeError("the coefficients of lfilter lie along one axis, and are not empty.")
-    signal, axis = _time_last(as_operand(like, x), axis)
+    signal, axis = time_last(as_operand(like, x), axis)
     state = None if zi is None else as_operand(like, zi)
     dtype, is_recursive = _filter_dtype(top, bottom, signal, state), differ(bottom.size, 1)
     if dtype.char not in "fdFD":
@@ -94,7 +94,7 @@ def sosfilt(
         raise ShapeError(f"sos has six coefficients for each section, not the shape {list(table.shape)}.")
     if not isinstance(table.size, int):
         raise UnsupportedError("the number of sections must be known while the model is built.")
-    signal, axis = _time_last(as_operand(like, x), axis)
+    signal, axis = time_last(as_operand(like, x), axis)
     state = None if zi is None else as_operand(like, zi)
     dtype, count, batch = _filter_dtype(table, signal, state), len(table), signal.shape[:-1]
     if dtype.char not in "fdFD":
@@ -147,7 +147,7 @@ def upfirdn(
     mode: str = "constant",
     cval: Any = 0,
 ) -> AnyVar:
-    taps, (signal, axis) = as_operand(like, h), _time_last(as_operand(like, x), axis)
+    taps, (signal, axis) = as_operand(like, h), time_last(as_operand(like, x), axis)
     if taps.ndim != 1 or at_least(0, taps.size):
         raise ShapeError("the taps of upfirdn lie along one axis, and are not empty.")
     up, down, mode = int(up), int(down), mode.lower()
@@ -174,7 +174,7 @@ def detrend(
     """The lines have a closed form, where SciPy solves a least-squares problem for each."""
     if type not in ("linear", "l") or overwrite_data:
         return NotImplemented
-    x, axis = _time_last(as_operand(like, data), axis)
+    x, axis = time_last(as_operand(like, data), axis)
     dtype, n, cuts = x.dtype if x.dtype.char in "fdFD" else np.dtype(np.float64), x.shape[-1], known_or_traced(like, bp)
     if not isinstance(cuts, np.ndarray) or cuts.dtype.kind not in "iu" or (cuts < 0).any():
         return NotImplemented
