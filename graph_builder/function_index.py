@@ -153,13 +153,12 @@ MODULES = {
         scipy.interpolate._rgi_cython:find_indices scipy.interpolate.interpnd:_ndim_coords_from_arrays
     """,
     "scipy.linalg.decompositions": """
-        scipy.linalg:cho_factor scipy.linalg:cholesky scipy.linalg:eigh scipy.linalg:expm scipy.linalg:lu
-        scipy.linalg:lu_factor scipy.linalg:norm scipy.linalg:qr scipy.linalg:svd
+        scipy.linalg:cho_factor scipy.linalg:cholesky scipy.linalg:det scipy.linalg:eigh scipy.linalg:expm
+        scipy.linalg:lu scipy.linalg:lu_factor scipy.linalg:norm scipy.linalg:qr scipy.linalg:svd
     """,
     "scipy.linalg.least_squares": "scipy.linalg:lstsq scipy.linalg:pinv scipy.linalg:pinvh",
     "scipy.linalg.solvers": """
-        scipy.linalg:cho_solve scipy.linalg:det scipy.linalg:inv scipy.linalg:lu_solve scipy.linalg:solve
-        scipy.linalg:solve_triangular
+        scipy.linalg:cho_solve scipy.linalg:inv scipy.linalg:lu_solve scipy.linalg:solve scipy.linalg:solve_triangular
     """,
     "scipy.linalg.structured": """
         scipy.linalg._flapack:dgbsv scipy.linalg._flapack:zgbsv scipy.linalg:solve_banded scipy.linalg:solve_toeplitz
@@ -188,6 +187,10 @@ MODULES = {
     "scipy.signal.peaks": """
         scipy.signal._peak_finding_utils:_local_maxima_1d scipy.signal._peak_finding_utils:_peak_prominences
         scipy.signal._peak_finding_utils:_peak_widths scipy.signal._peak_finding_utils:_select_by_peak_distance
+    """,
+    "scipy.signal.spectral": """
+        scipy.signal._spectral_py:csd scipy.signal._spectral_py:spectrogram scipy.signal._spectral_py:stft
+        scipy.signal:ShortTimeFFT.k_max scipy.signal:ShortTimeFFT.p_max scipy.signal:ShortTimeFFT.stft_detrend
     """,
     "scipy.spatial.distance": """
         scipy.spatial._distance_pybind:cdist_braycurtis scipy.spatial._distance_pybind:cdist_canberra

@@ -27,7 +27,7 @@ SYSTEMS = {
     "cholesky": lambda a, b: [linalg.cholesky(positive(a)), linalg.cho_factor(positive(a), True)[0]],
     "cho_solve": lambda a, b: [linalg.cho_solve(linalg.cho_factor(positive(a), lower), b) for lower in (False, True)],
     "lu_solve": lambda a, b: [linalg.lu_solve(linalg.lu_factor(a[::-1]), b, trans) for trans in range(3)],
-    "inverses": lambda a, b: (linalg.inv(a), linalg.pinv(b), linalg.pinvh(positive(a))),
+    "inverses": lambda a, b: (linalg.inv(a), linalg.det(a[::-1]), linalg.pinv(b), linalg.pinvh(positive(a))),
     "toeplitz": lambda a, b: linalg.solve_toeplitz((a[:, 0], a[0]), b),
     "values": lambda a, b: (linalg.eigvalsh(positive(a), positive(a.T)), linalg.svdvals(b)),
 }

@@ -8,14 +8,14 @@ SPECTRA = {
     "welch": lambda x: signal.welch(x, 100),
     "median": lambda x: signal.welch(x, 8, "hamming", 15, 4, 20, "linear", scaling="spectrum", average="median"),
     "welch with a window": lambda x: signal.welch(x.T, window=WINDOW, detrend=False, return_onesided=False, axis=0),
-    "csd": lambda x: signal.csd(x, x[:1, 2:] ** 2, nperseg=16, average="median"),
+    "csd": lambda x: signal.csd(x, x[:, 2:] ** 2, nperseg=16, average="median"),
     "coherence": lambda x: signal.coherence(x, x**2, nperseg=6),
     "periodogram": lambda x: signal.periodogram(x[0], 10, ("kaiser", 4)),
     "spectrogram": lambda x: signal.spectrogram(x, 50, nperseg=32),
     "magnitudes": lambda x: signal.spectrogram(x.T, 2, WINDOW, noverlap=7, axis=0, mode="magnitude"),
     "stft": lambda x: signal.stft(x, nperseg=20),
     "odd stft": lambda x: signal.stft(x, 3, "bartlett", 9, 2, 16, "constant", boundary="odd", scaling="psd"),
-    "stft without padding": lambda x: signal.stft(x, window=WINDOW, boundary=None, padded=False),
+    "stft without padding": lambda x: signal.stft(x, window=WINDOW, nperseg=12, boundary=None, padded=False),
 }
 
 

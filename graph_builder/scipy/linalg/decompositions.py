@@ -15,7 +15,7 @@ from graph_builder.numpy.common.assertions import require_at_least
 from graph_builder.numpy.common.promotion import select
 from graph_builder.numpy.common.static_types import Axes, xp
 from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, ComplexVar
-from graph_builder.numpy.linalg import decompositions, norms
+from graph_builder.numpy.linalg import decompositions, norms, solvers
 from graph_builder.numpy.linalg.matrix_operands import from_real, matrices, mirrored, real_dtype, to_real
 from graph_builder.ops.composite.matrices import identity, indices
 from graph_builder.scipy.linalg.operands import adjoint, checked, lapack_dtype, square
@@ -81,6 +81,16 @@ def lu(
     if permute_l:
         return xp.take_along_axis(lower, order[..., None], -2), upper
     return order.astype(np.int32) if p_indices else (order[..., None] == rows).astype(real), lower, upper
+
+
+@replaces("scipy.linalg:det")
+def det(like: Var, a: AnyOperand, overwrite_a: bool = False, check_finite: bool = True) -> AnyVar:
+    a = matrices(like, wide(checked(like, a, check_finite)), square=True)
+    if isinstance(a, Var):
+        return solvers.det(like, a)
+    packed, pivots = lu_factor(like, a, check_finite=False)
+    diagonal = packed.diagonal(0, -2, -1)
+    return xp.where(pivots == indices(like, a.shape[-1]), diagonal, -diagonal).prod(-1)
 
 
 @replaces("scipy.linalg:qr")

@@ -1,4 +1,4 @@
-"""Linear systems, inverses and determinants."""
+"""Linear systems and inverses."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -187,8 +187,3 @@ def lu_solve(
     x = triangular_solution(factors, x if is_flipped else in_order(x, order), True, unit_diagonal=not is_flipped)
     x = triangular_solution(factors, x, False, unit_diagonal=is_flipped)
     return like_right_side(in_order(x, xp.argsort(order)) if is_flipped else x, b, lapack_dtype(packed, b))
-
-
-@replaces("scipy.linalg:det")
-def det(like: Var, a: AnyOperand, overwrite_a: bool = False, check_finite: bool = True) -> Var:
-    return solvers.det(like, wide(checked(like, a, check_finite)))

@@ -142,7 +142,7 @@ def _along_axes(like: Var, in1: AnyOperand, in2: AnyOperand, mode: str, axes: Ax
     if any(differ(n, m) and differ(n, 1) and differ(m, 1) for n, m in ((x.shape[i], h.shape[i]) for i in others)):
         raise ShapeError(f"the shapes {list(x.shape)} and {list(h.shape)} do not broadcast along the other axes.")
     pairs = [(x.shape[axis], h.shape[axis]) for axis in own]
-    h = _not_empty(h, [size for pair in pairs for size in pair])
+    h = _not_empty(h, [*x.shape, *h.shape])
     h = _nested(h, pairs, ignores_ones=True) if mode == "valid" else h
     if own:
         dtype = np.result_type(np.float32, *(each.dtype if each.dtype.kind in "fc" else float for each in (x, h)))
