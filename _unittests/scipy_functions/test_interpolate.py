@@ -63,6 +63,45 @@ def test_a_surface():
     assert_evaluates(function, POINTS[:-1])
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        interpolate.interp1d(KNOTS, TABLE, bounds_error=False),
+        interpolate.interp1d(KNOTS, VALUES, "cubic", fill_value="extrapolate"),
+        interpolate.interp1d(KNOTS, VALUES, "previous", bounds_error=False, fill_value=(1, 2)),
+    ],
+)
+def test_interp1d(function):
+    assert_evaluates(function)
+
+
+@pytest.mark.parametrize(
+    ("grid", "values", "method", "fill_value"),
+    [
+        ((KNOTS, KNOTS[::-1]), TABLE, "linear", None),
+        ((KNOTS, [0.0]), TABLE[:, :1], "linear", None),
+        ((KNOTS, KNOTS[:4]), TABLE.reshape(8, 4, 2), "linear", 7),
+        ((KNOTS, KNOTS), TABLE, "nearest", np.nan),
+        ((KNOTS, KNOTS), TABLE, "cubic", None),
+    ],
+)
+def test_a_regular_grid(grid, values, method, fill_value):
+    function = interpolate.RegularGridInterpolator(grid, values, method, False, fill_value)
+    assert_evaluates(lambda x: function((x, x[::-1])))
+
+
+def test_a_point_outside_the_grid_fails_the_run():
+    traced = Traced(interpolate.RegularGridInterpolator((KNOTS, KNOTS), TABLE), ["float32"], [("n", 2)])
+    traced.check(np.float32([[0.1, 2]]))
+    with pytest.raises(Exception, match="out.of.bounds"):
+        traced(np.float32([[0.1, 2.5]]))
+
+
+@pytest.mark.parametrize("fit", [interpolate.CubicSpline, interpolate.PchipInterpolator, interpolate.make_interp_spline])
+def test_a_fit_to_traced_values(fit):
+    Traced(lambda y: fit(KNOTS, y)(POINTS), ["float64"], [(8, 2)]).check(TABLE[:, :2])
+
+
 def test_coefficients_and_knots_that_are_inputs():
     def function(x, t, c):
         pieces = interpolate.PPoly.construct_fast(np.stack([c[1:], c[:-1]]), t)

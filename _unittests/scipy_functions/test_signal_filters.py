@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from oracle import run
 from scipy import signal
 from traced_like_scipy import Traced, assert_like_scipy, assert_transforms, noise
 
@@ -34,6 +35,7 @@ DESIGNS = {
         (B, A * [1, 1j, -1, -1j], "complex64"),
         ([1, -0.97], 1, "float32"),
         (signal.firwin(40, 0.2) * 1j, [2], "float64"),
+        (signal.firwin(50, 0.2), [2, -1], "float32"),
         ([1], [1, *[0] * 45, 0.5], "float64"),
     ],
 )
@@ -152,6 +154,34 @@ def test_upfirdn_with_taps_of_a_free_length():
 def test_bad_arguments_raise(call):
     with pytest.raises(gb.GraphBuilderError):
         Traced(call, ["float64"], [(4, "n")])
+
+
+COMPOSED = {
+    "filtfilt": lambda x: signal.filtfilt(B, A, x),
+    "sosfiltfilt": lambda x: signal.sosfiltfilt(SOS, x.T, 0, "even"),
+    "resample_poly": lambda x: signal.resample_poly(x, 3, 7, 1, padtype="mean"),
+    "resample": lambda x: signal.resample(x, 40, axis=1),
+    "decimate": lambda x: signal.decimate(x, 3),
+    "savgol_filter": lambda x: signal.savgol_filter(x, 7, 2, deriv=1),
+    "hilbert": signal.hilbert,
+    "detrend": lambda x: (signal.detrend(x), signal.detrend(x.T, 0, bp=[9, 8, 20])),
+    "medfilt": lambda x: (signal.medfilt(x[0], 5), signal.medfilt2d(x)),
+    "wiener": lambda x: signal.wiener(x, (1, 5)),
+    "istft": lambda x: signal.istft(signal.stft(x, nperseg=16)[2])[1],
+}
+
+
+@pytest.mark.parametrize(("index", "name"), list(enumerate(COMPOSED)))
+def test_scipys_python_above_the_filters(index, name):
+    assert_like_scipy(COMPOSED[name], (2, "n"), sizes=(40, 33, 150), dtype=("float64", "float32")[index % 2])
+
+
+def test_coefficients_that_are_weights_get_a_gradient():
+    g, x = gb.GraphBuilder(21), noise(40)
+    b = g.constant(np.array([0.5, 0.25]))
+    g.output(gb.grad(gb.trace(signal.lfilter)(b, [1, -0.5], g.input("x", np.float64, ("n",))).sum(), b))
+    expected = [signal.lfilter(unit, [1, -0.5], x).sum() for unit in np.eye(2)]
+    np.testing.assert_allclose(run(g, x=x)[0], expected)
 
 
 def test_gradients_and_batching():

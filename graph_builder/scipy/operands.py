@@ -30,11 +30,10 @@ def any_var(*items: object) -> Var:
 
 
 def known_or_traced(like: Var, item: AnyOperand) -> Any:
-    """A NumPy array if the values are known, and else a Var or a ComplexVar."""
+    """A NumPy array for plain numbers. A Var stays one even if it is a constant, since it may get a gradient."""
     if all(isinstance(leaf, (np.ndarray, np.generic, int, float, complex)) for leaf in leaves(item)):
         return np.asarray(item)
-    x = as_operand(like, item)
-    return x.constant if isinstance(x, Var) and x.constant is not None else x
+    return as_operand(like, item)
 
 
 def each_part(function: Callable[[Var], Var], x: SameVar) -> SameVar:

@@ -20,7 +20,7 @@ from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, as_opera
 from graph_builder.ops.axes import normalize_axis
 from graph_builder.scipy.operands import cast, each_part, known_or_traced, require, wide
 from graph_builder.scipy.signal.banded import convolved
-from graph_builder.scipy.signal.recurrence import Section, filtered
+from graph_builder.scipy.signal.recurrence import HIGHEST_ORDER, Section, filtered
 from graph_builder.types import DType
 
 _PAD_MODES = {"symmetric": "symmetric", "edge": "edge", "wrap": "wrap", "reflect": "reflect", "antireflect": "reflect"}
@@ -59,6 +59,9 @@ def lfilter(
     dtype, is_recursive = _filter_dtype(top, bottom, signal, state), differ(bottom.size, 1)
     if dtype.char not in "fdFD":
         raise DTypeError(f"lfilter takes float32, float64 or complex numbers, not {dtype}.")
+    if is_recursive and zi is None and not at_least(HIGHEST_ORDER, top.size):  # a long numerator needs no state
+        one = np.ones(1, dtype)
+        return lfilter(like, one, a, lfilter(like, b, one, x, axis), axis)
     if not isinstance(bottom.size, int) or (is_recursive and not isinstance(top.size, int)):
         raise UnsupportedError("the order of a recursive filter must be known while the model is built.")
     order = max(top.size, bottom.size) - 1 if is_recursive else top.size - 1

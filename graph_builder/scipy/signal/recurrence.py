@@ -25,7 +25,7 @@ Coefficients = Any  # an array, a Var or a ComplexVar
 
 _DOUBLINGS = 5
 _BLOCK = 2**_DOUBLINGS
-_HIGHEST_ORDER = 40  # of a section in blocks
+HIGHEST_ORDER = 40  # of a section in blocks
 
 
 class Section(NamedTuple):
@@ -46,7 +46,7 @@ class Section(NamedTuple):
     @property
     def suits_blocks(self) -> bool:
         is_finite = all(np.isfinite(each).all() for each in self if isinstance(each, np.ndarray))
-        return is_finite and self.order <= (_HIGHEST_ORDER if self.is_exact else 2)
+        return is_finite and self.order <= (HIGHEST_ORDER if self.is_exact else 2)
 
 
 class _System(NamedTuple):

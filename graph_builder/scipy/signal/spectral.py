@@ -25,6 +25,7 @@ from graph_builder.scipy.signal.filters import detrend as without_lines
 from graph_builder.scipy.signal.filters import time_last
 
 _DEFAULT_LENGTH = 256
+_OUTSIDE = "the signal must be as long as half the window, and have the slices from p0 to p1"
 _PADDINGS: dict[str, dict[str, str]] = {
     "zeros": {"mode": "constant"},
     "edge": {"mode": "edge"},
@@ -79,13 +80,14 @@ class _Transform:
     def __init__(self, like: Var, given: _Segments, window: Any, length: Size, overlap_divisor: int) -> None:
         one_of("the scaling", given.scaling, "density", "spectrum")
         self.like, self.given, self.length = like, given, length
-        self.hop = length - (length // overlap_divisor if given.noverlap is None else _size(like, given.noverlap))
+        self.overlap = (length // overlap_divisor if given.noverlap is None else _size(like, given.noverlap))
+        self.hop = maximum(length - self.overlap, 1)
         self.points = length if given.nfft is None else _size(like, given.nfft)
         power = given.fs * (abs(window) ** 2).sum() if given.scaling == "density" else abs(window.sum()) ** 2
         self.window = window / np.sqrt(power)
 
     def __call__(self, x: AnyVar, dtype: Any) -> AnyVar:
-        x = require(holds(x, self.hop >= 1), x, "noverlap must be less than nperseg")
+        x = require(holds(x, self.overlap < self.length), x, "noverlap must be less than nperseg")
         x = require(holds(x, self.points >= self.length), x, "nfft must be at least nperseg")
         x = require(holds(x, x.shape[-1] >= self.length), x, "the window is longer than the signal")
         segments = _detrended(frames(x, self.length, self.hop, (x.shape[-1] - self.length) // self.hop + 1), self.given.detrend)
@@ -151,7 +153,7 @@ def short_time(
         if boundary is not None:
             x = _padded(x, length // 2, length // 2, "edge" if boundary == "constant" else boundary)
         if is_padded:
-            x = _padded(x, 0, (length - x.shape[-1]) % maximum(hop, 1) % length, "zeros")
+            x = _padded(x, 0, (length - x.shape[-1]) % hop % length, "zeros")
         y = transform(x, dtype)
         if mode == "psd":
             y = transform.folded(y.real * y.real + y.imag * y.imag)
@@ -266,6 +268,22 @@ def _samples_end(like: Var, self: Any, n: Any) -> Size:
     return end
 
 
+@replaces("scipy.signal:ShortTimeFFT.t")
+def _slice_times(like: Var, self: Any, n: Any, p0: Any = None, p1: Any = None, k_offset: Any = 0) -> Var:
+    """SciPy's own would keep the traced result in the object."""
+    first, last, is_within = _slice_range(like, self, n, p0, p1)
+    times: Var = (apply(like, "arange", (first, last)) * self.hop + k_offset) * self.T
+    return require(is_within, times, _OUTSIDE)
+
+
+def _slice_range(like: Var, transform: Any, n: Any, p0: Any, p1: Any) -> tuple[Size, Size, bool | Var]:
+    """The first slice and the end, and whether the signal has them."""
+    end = _slices_end(like, transform, n)
+    first, last = transform.p_min if p0 is None else _size(like, p0), end if p1 is None else _size(like, p1)
+    is_long = holds(like, _size(like, n) >= transform.m_num - transform.m_num_mid)
+    return first, last, is_long & holds(like, first >= transform.p_min) & holds(like, last > first) & holds(like, end >= last)
+
+
 @replaces("scipy.signal:ShortTimeFFT.stft_detrend")
 def _sliced_transform(
     like: Var,
@@ -285,11 +303,8 @@ def _sliced_transform(
     if self.onesided_fft and isinstance(signal, ComplexVar):
         raise DTypeError(f"the fft_mode {self.fft_mode!r} takes real numbers.")
     n, middle, length = signal.shape[-1], self.m_num_mid, self.m_num
-    end = _slices_end(like, self, n)
-    first, last = self.p_min if p0 is None else _size(like, p0), end if p1 is None else _size(like, p1)
-    signal = require(holds(like, n >= length - middle), signal, "the signal must be as long as half the window")
-    is_within = holds(like, first >= self.p_min) & holds(like, last > first) & holds(like, end >= last)
-    signal = require(is_within, signal, "the slices from p0 to p1 must be those of the signal")
+    first, last, is_within = _slice_range(like, self, n, p0, p1)
+    signal = require(is_within, signal, _OUTSIDE)
     start = first * self.hop - middle + _size(like, k_offset)
     stop = start + (last - first) * self.hop + length
     read = _padded(signal[..., maximum(start, 0) : stop], maximum(-start, 0), maximum(stop - n, 0), padding)
