@@ -152,6 +152,7 @@ MODULES = {
         scipy.interpolate._ppoly:evaluate_bernstein scipy.interpolate._rgi_cython:evaluate_linear_2d
         scipy.interpolate._rgi_cython:find_indices scipy.interpolate.interpnd:_ndim_coords_from_arrays
     """,
+    "scipy.librosa": "librosa.core.spectrum:stft",
     "scipy.linalg.decompositions": """
         scipy.linalg:cho_factor scipy.linalg:cholesky scipy.linalg:det scipy.linalg:eigh scipy.linalg:expm
         scipy.linalg:lu scipy.linalg:lu_factor scipy.linalg:norm scipy.linalg:qr scipy.linalg:svd
@@ -191,6 +192,7 @@ MODULES = {
     "scipy.signal.spectral": """
         scipy.signal._spectral_py:csd scipy.signal._spectral_py:spectrogram scipy.signal._spectral_py:stft
         scipy.signal:ShortTimeFFT.k_max scipy.signal:ShortTimeFFT.p_max scipy.signal:ShortTimeFFT.stft_detrend
+        scipy.signal:ShortTimeFFT.t
     """,
     "scipy.spatial.distance": """
         scipy.spatial._distance_pybind:cdist_braycurtis scipy.spatial._distance_pybind:cdist_canberra

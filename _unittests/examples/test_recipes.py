@@ -148,6 +148,20 @@ def test_a_synthetic_voice_is_transcribed(follow):
 
 
 @pytest.mark.large
+def test_librosas_features_stand_in_front_of_a_model():
+    librosa, rng = pytest.importorskip("librosa"), np.random.default_rng(0)
+    model, weights = gb.GraphBuilder(18), rng.normal(size=(64, 3)).astype(np.float32)
+    model.output(model.input("features", np.float32, ("batch", 64, "frames")).mean(-1) @ weights)
+    g = functions("audio")["with_mel_features"](model)
+    for shape in (1, 512), (3, 16_000), (2, 160_001):
+        audio = rng.normal(0, 0.1, shape).astype(np.float32)
+        power = librosa.feature.melspectrogram(y=audio, sr=16_000, n_fft=512, hop_length=160, n_mels=64)
+        assert_close(run(g, audio=audio)[0], librosa.power_to_db(power).mean(-1) @ weights, atol=1e-3)
+    with pytest.raises(Exception, match=r"not.finite"):
+        run(g, audio=np.full((1, 600), np.nan, np.float32))
+
+
+@pytest.mark.large
 def test_the_smaller_model_finds_the_same_sentences(follow):
     pytest.importorskip("tokenizers", "1.0")  # transformers holds it at an older version
     prose = " ".join(line for line in "\n".join(topics.topics.values()).splitlines() if line[:1].isalpha())

@@ -93,11 +93,13 @@ def test_a_regular_grid(grid, values, method, fill_value):
 def test_a_point_outside_the_grid_fails_the_run():
     traced = Traced(interpolate.RegularGridInterpolator((KNOTS, KNOTS), TABLE), ["float32"], [("n", 2)])
     traced.check(np.float32([[0.1, 2]]))
-    with pytest.raises(Exception, match="out.of.bounds"):
+    with pytest.raises(Exception, match=r"out.of.bounds"):
         traced(np.float32([[0.1, 2.5]]))
 
 
-@pytest.mark.parametrize("fit", [interpolate.CubicSpline, interpolate.PchipInterpolator, interpolate.make_interp_spline])
+@pytest.mark.parametrize(
+    "fit", [interpolate.CubicSpline, interpolate.PchipInterpolator, interpolate.make_interp_spline]
+)
 def test_a_fit_to_traced_values(fit):
     Traced(lambda y: fit(KNOTS, y)(POINTS), ["float64"], [(8, 2)]).check(TABLE[:, :2])
 

@@ -28,8 +28,19 @@ def test_spectra(index, name):
 @pytest.mark.parametrize("seed", range(8))
 def test_short_time_fft(seed):
     window = np.pad(signal.get_window("hann", 9 + seed), (seed // 3 * 2, 0))
-    mode, padding = ("onesided", "twosided", "centered", "onesided2X")[seed % 4], ("zeros", "edge", "even", "odd")[seed // 2]
-    transform = signal.ShortTimeFFT(window, 1 + seed, 10, fft_mode=mode, mfft=len(window) + seed % 3, scale_to="psd", phase_shift=[0, None, 2][seed % 3])
+    mode, padding = (
+        ("onesided", "twosided", "centered", "onesided2X")[seed % 4],
+        ("zeros", "edge", "even", "odd")[seed // 2],
+    )
+    transform = signal.ShortTimeFFT(
+        window,
+        1 + seed,
+        10,
+        fft_mode=mode,
+        mfft=len(window) + seed % 3,
+        scale_to="psd",
+        phase_shift=[0, None, 2][seed % 3],
+    )
 
     def function(x):
         part = transform.spectrogram(x, detr="linear", p0=0, p1=2, k_offset=1)

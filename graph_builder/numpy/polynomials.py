@@ -1,7 +1,6 @@
 """NumPy's functions on the coefficients of polynomials, the highest power first."""
 
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
@@ -29,11 +28,10 @@ _MOST_UNROLLED = 64
 def polyval(p: Var, x: Var) -> Var:
     if not sizes(p):
         raise ShapeError("the coefficients must lie along an axis.")
-    known, count = p.constant, p.shape[0]
+    count = p.shape[0]
     p, x = promoted(x, [p, x])
     if isinstance(count, int) and 0 < count <= _MOST_UNROLLED:
-        rows: Any = p if known is None else known.astype(x.dtype)
-        return reduce(lambda total, row: total * x + row, rows, as_var(x, 0, x.dtype))
+        return reduce(lambda total, row: total * x + row, p, as_var(x, 0, x.dtype))
     total: Var = scan(lambda total, row: (total * x + row, None), xp.zeros_like(x + p.sum(0), x.dtype), p)[0]
     return total
 

@@ -30,7 +30,7 @@ def _stft(
     if out is not None or not librosa.util.is_positive_int(hop):
         return NotImplemented
     # librosa mirrors only the part of the signal that is in the last frames, which is too short after a long hop.
-    if center and pad_mode not in ("constant", "edge") and (pad_mode != "reflect" or 2 * hop > n_fft):
+    if center and pad_mode not in ("constant", "edge") and (pad_mode != "reflect" or 2 * hop >= n_fft):
         return NotImplemented
     librosa.util.valid_audio(y)
     taper = librosa.util.pad_center(librosa.filters.get_window(window, win_length, fftbins=True), size=n_fft)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from io import IOBase
@@ -121,7 +122,7 @@ def depth() -> int:
 def before_write(item: object) -> None:
     """To be called before an object may be changed, so that the open regions can undo that."""
     trace = ACTIVE.get()
-    if type(item) in _IMMUTABLE or trace is None or not trace.regions:
+    if type(item) in _IMMUTABLE or trace is None or not trace.regions or item is sys.modules:  # an import stays
         return
     item = owner_of(item) if isinstance(item, np.ndarray) else item
     for part in heap.parts_of(item):

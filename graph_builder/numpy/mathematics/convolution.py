@@ -17,13 +17,13 @@ from graph_builder.numpy.common.static_types import op, xp
 _MOST_UNROLLED = 16
 
 
-def _slide(signal: Var, taps: Var, mode: str, is_mirrored: bool = False) -> Var:
+def _slide(signal: Var, taps: Var, flips: bool, mode: str, is_mirrored: bool = False) -> Var:
     """The correlation with taps that are no longer than the signal. Memory grows with the signal alone."""
     count = taps.shape[0]
     half = count // 2 if not is_mirrored else (count - 1) // 2
     before, after = {"valid": (0, 0), "same": (half, count - 1 - half), "full": (count - 1, count - 1)}[mode]
     length = signal.shape[0] + before + after - count + 1
-    known = taps.constant
+    known, taps = taps.constant, taps[::-1] if flips else taps
     reason = "convolve and correlate need operands that are not empty"  # onnxruntime's Conv hangs on an empty kernel
     taps, signal = require_at_least(taps, count, 1, reason), require_at_least(signal, signal.size, 1, reason)
     # A padded 0 times a NaN or infinite tap is NaN. If there may be such a tap, the padding follows the multiplication.
@@ -35,7 +35,7 @@ def _slide(signal: Var, taps: Var, mode: str, is_mirrored: bool = False) -> Var:
         return op.Conv(source[None, None], taps[None, None]).ravel().with_shape((length,))
 
     def term(index: int | Var) -> Var:
-        tap = taps[index] if known is None or isinstance(index, Var) else known[index]
+        tap = taps[index]
         if padded is not None:
             return padded[index : index + length].with_shape((length,)) * tap
         return xp.pad(signal * tap, (before, after))[index : index + length].with_shape((length,))
@@ -64,10 +64,10 @@ def cross_correlation(a: Var, v: Var, mode: str, flips: bool) -> Var:
     a, v = widened("MatMul", a), widened("MatMul", v)
 
     def along_a() -> Var:
-        return _slide(a, _flipped(v) if flips else v, mode)
+        return _slide(a, v, flips, mode)
 
     def along_v() -> Var:
-        return _slide(v, _flipped(a), mode) if flips else _slide(_flipped(v), _flipped(a), mode, is_mirrored=True)
+        return _slide(v if flips else v[::-1], a, True, mode, is_mirrored=not flips)
 
     if mode == "full" and not dims.at_least(m, n) and isinstance(m, int):  # this mode is symmetric in the operands
         return along_a().astype(dtype)
@@ -77,10 +77,6 @@ def cross_correlation(a: Var, v: Var, mode: str, flips: bool) -> Var:
     length = {"full": n + m - 1, "same": longer, "valid": longer - shorter + 1}[mode]
     found: Var = cond(as_var(a, n) >= m, along_a, along_v)
     return found.with_shape((length,)).astype(dtype)
-
-
-def _flipped(x: Var) -> Var:
-    return x[::-1] if x.constant is None else as_var(x, x.constant[::-1])
 
 
 @on_arrays("convolve")

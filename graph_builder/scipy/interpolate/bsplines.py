@@ -19,10 +19,9 @@ from graph_builder.numpy.common.arguments import one_of
 from graph_builder.numpy.common.lookup_tables import lookup
 from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.common.static_types import Operand, xp
-from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, as_operand, real_part
+from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, as_operand
 from graph_builder.scipy.interpolate.piecewise import interval_of, nan_outside
 from graph_builder.scipy.operands import any_var, holds, known_or_traced, require, wide
-from graph_builder.tree import leaves
 
 
 class _Axis(NamedTuple):

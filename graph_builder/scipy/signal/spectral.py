@@ -51,7 +51,9 @@ def _detrended(segments: AnyVar, kind: str | bool | None) -> AnyVar:
         return segments
     one_of("detrend", kind, "constant", "c", "linear", "l")
     flat: AnyVar = (
-        without_lines(real_part(segments), segments) if kind in ("linear", "l") else segments - segments.mean(-1, keepdims=True)
+        without_lines(real_part(segments), segments)
+        if kind in ("linear", "l")
+        else segments - segments.mean(-1, keepdims=True)
     )
     return flat
 
@@ -80,7 +82,7 @@ class _Transform:
     def __init__(self, like: Var, given: _Segments, window: Any, length: Size, overlap_divisor: int) -> None:
         one_of("the scaling", given.scaling, "density", "spectrum")
         self.like, self.given, self.length = like, given, length
-        self.overlap = (length // overlap_divisor if given.noverlap is None else _size(like, given.noverlap))
+        self.overlap = length // overlap_divisor if given.noverlap is None else _size(like, given.noverlap)
         self.hop = maximum(length - self.overlap, 1)
         self.points = length if given.nfft is None else _size(like, given.nfft)
         power = given.fs * (abs(window) ** 2).sum() if given.scaling == "density" else abs(window.sum()) ** 2
@@ -90,9 +92,15 @@ class _Transform:
         x = require(holds(x, self.overlap < self.length), x, "noverlap must be less than nperseg")
         x = require(holds(x, self.points >= self.length), x, "nfft must be at least nperseg")
         x = require(holds(x, x.shape[-1] >= self.length), x, "the window is longer than the signal")
-        segments = _detrended(frames(x, self.length, self.hop, (x.shape[-1] - self.length) // self.hop + 1), self.given.detrend)
+        segments = _detrended(
+            frames(x, self.length, self.hop, (x.shape[-1] - self.length) // self.hop + 1), self.given.detrend
+        )
         tapered = as_operand(self.like, segments, dtype) * as_operand(self.like, self.window, dtype)
-        return rfft(self.like, tapered.real, self.points) if self.given.is_onesided else fft(self.like, tapered, self.points)
+        return (
+            rfft(self.like, tapered.real, self.points)
+            if self.given.is_onesided
+            else fft(self.like, tapered, self.points)
+        )
 
     def frequencies(self) -> Var:
         return (rfftfreq if self.given.is_onesided else fftfreq)(self.like, self.points, 1 / self.given.fs)
@@ -115,7 +123,11 @@ def _size(like: Var, given: Any) -> Size:
 
 
 def _fitted(
-    x: AnyVar, given: _Segments, get_window: Callable[..., Any], overlap_divisor: int, estimate: Callable[[_Transform], Any]
+    x: AnyVar,
+    given: _Segments,
+    get_window: Callable[..., Any],
+    overlap_divisor: int,
+    estimate: Callable[[_Transform], Any],
 ) -> Any:
     """Runs `estimate` with segments of the length that is asked for, or of the signal's if that is less."""
     like, n = real_part(x), x.shape[-1]
@@ -140,7 +152,14 @@ def _signal(like: Var, x: Any, axis: int) -> tuple[AnyVar, int]:
 
 
 def short_time(
-    x: Any, axis: int, options: tuple[Any, ...], get_window: Callable[..., Any], mode: str, boundary: str | None, is_padded: bool, overlap_divisor: int
+    x: Any,
+    axis: int,
+    options: tuple[Any, ...],
+    get_window: Callable[..., Any],
+    mode: str,
+    boundary: str | None,
+    is_padded: bool,
+    overlap_divisor: int,
 ) -> tuple[Var, Var, AnyVar]:
     one_of("the mode", mode, "psd", "complex", "magnitude", "angle", "phase")
     like, given = any_var(x, options), _Segments(*options)
@@ -213,7 +232,10 @@ def cross_spectrum(
     one_of("the average", average, "mean", "median")
     like, given = any_var(x, y, options), _Segments(*options)
     signals = [_signal(like, each, axis)[0] for each in (x, y) if each is not None]
-    n, dtype = maximum(signals[0].shape[-1], signals[-1].shape[-1]), np.result_type(np.complex64, *(each.dtype for each in signals))
+    n, dtype = (
+        maximum(signals[0].shape[-1], signals[-1].shape[-1]),
+        np.result_type(np.complex64, *(each.dtype for each in signals)),
+    )
     signals = [resized(each, n) for each in signals]
     given = given._replace(is_onesided=given.is_onesided and all(isinstance(each, Var) for each in signals))
 
@@ -281,7 +303,11 @@ def _slice_range(like: Var, transform: Any, n: Any, p0: Any, p1: Any) -> tuple[S
     end = _slices_end(like, transform, n)
     first, last = transform.p_min if p0 is None else _size(like, p0), end if p1 is None else _size(like, p1)
     is_long = holds(like, _size(like, n) >= transform.m_num - transform.m_num_mid)
-    return first, last, is_long & holds(like, first >= transform.p_min) & holds(like, last > first) & holds(like, end >= last)
+    return (
+        first,
+        last,
+        is_long & holds(like, first >= transform.p_min) & holds(like, last > first) & holds(like, end >= last),
+    )
 
 
 @replaces("scipy.signal:ShortTimeFFT.stft_detrend")
