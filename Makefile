@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Most of what is installed is never imported, so modules are compiled when they first are.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-large test-oldest test-pythons lint docs models bench generated
+.PHONY: demo test test-large test-oldest test-pythons lint docs models bench generated probed
 
 demo: .venv/run.stamp
 	$(BIN)/python _doc/examples/demo.py
@@ -59,6 +59,10 @@ bench: .venv/bench.stamp models
 
 generated: .venv/dev.stamp
 	for script in .ci/generate_*.py; do $(BIN)/python $$script || exit 1; done
+
+# The table of a runtime that does not list its kernels, in a few minutes: make probed TARGET=openvino
+probed: .venv/dev.stamp
+	$(BIN)/python .ci/probe_kernels.py $(TARGET)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

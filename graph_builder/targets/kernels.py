@@ -14,6 +14,7 @@ from graph_builder.schemas import Schema
 
 # The first and last version of the operator, and the allowed types for each type variable.
 Kernel: TypeAlias = tuple[int, int, dict[str, list[int]]]
+NOT_DEFAULT = "*"  # stands for every value of a refused attribute but its default
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +39,12 @@ class KernelTable:
     def refused_attributes(self, schema: Schema, attrs: Mapping[str, Any]) -> dict[str, Any] | None:
         """Those among a call's attributes that the kernel does not take, if there are any."""
         for entry in self.refused.get(f"{schema.domain}:{schema.name}", ()):
-            if all(
-                name in schema.attributes and attrs.get(name, schema.default(name)) == entry[name] for name in entry
+            found = {name: attrs.get(name, schema.default(name)) for name in entry if name in schema.attributes}
+            if len(found) == len(entry) and all(
+                value != schema.default(name) if entry[name] == NOT_DEFAULT else value == entry[name]
+                for name, value in found.items()
             ):
-                return entry
+                return found
         return None
 
 
