@@ -109,6 +109,11 @@ def wide(x: Operand) -> Operand:
     return x.cast(TensorProto.FLOAT) if x.elem_type in (TensorProto.FLOAT16, TensorProto.BFLOAT16) else x
 
 
+def signed_in_order(x: Operand) -> Operand:
+    """The int64s that are in the same order as these uint64s."""
+    return x.cast(TensorProto.INT64) + -(2**63)
+
+
 def flat(x: Operand) -> Operand:
     return x.reshape(math.prod(x.shape))
 

@@ -20,8 +20,11 @@ def _with_identity(x: Var, axis: int, identity: int) -> Var:
     """`x` with the reduction's identity prepended, unless the axis is proved non-empty."""
     if x.shape is not None and at_least(x.shape[axis], 1):
         return x
-    zeros = op.ReduceSum(op.Gather(x, np.zeros(0, np.int64), axis=axis), axes=[axis], keepdims=1)
-    return op.Concat(zeros + identity if identity else zeros, x, axis=axis)
+    empty = op.Gather(x, np.zeros(0, np.int64), axis=axis)
+    zeros = op.ReduceSum(empty.astype(np.int64), axes=[axis], keepdims=1).astype(x.dtype)
+    # Not a sum: a runtime with 32-bit integers can take a huge constant only as a bound.
+    filled = (op.Max if identity > 0 else op.Min)(zeros, identity) if identity else zeros
+    return op.Concat(filled, x, axis=axis)
 
 
 def _last(x: Var, axis: int, identity: int) -> Var:
@@ -58,8 +61,8 @@ def _extreme(search: str, identity: int, x: Var, axis: int) -> Var:
 
 
 def exact_max(x: Var, axis: int) -> Var:
-    return _extreme("ArgMax", -END - 1, x, axis)
+    return _extreme("ArgMax", int(np.iinfo(x.dtype).min), x, axis)
 
 
 def exact_min(x: Var, axis: int) -> Var:
-    return _extreme("ArgMin", END, x, axis)
+    return _extreme("ArgMin", int(np.iinfo(x.dtype).max), x, axis)

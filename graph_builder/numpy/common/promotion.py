@@ -113,15 +113,6 @@ def _takes(op_type: str, opset: int, elem_type: int) -> bool:
     return elem_type in next((formal.elem_types for formal in formals if len(formal.elem_types) > 1), ())
 
 
-def orderable(op_type: str, x: Var) -> Var:
-    """Like `widened`, for ops that compare: uint64 is shifted into the range of int64. `restored` undoes both."""
-    return (x + 2**63).astype(np.int64) if x.dtype == np.uint64 else widened(op_type, x)
-
-
-def restored(x: Var, dtype: AnyDType) -> Var:
-    return x.astype(dtype) + 2**63 if dtype == np.uint64 else x.astype(dtype)
-
-
 def compute(op_type: str, x: Var, *others: Var, **attributes: object) -> Var:
     """Emits an op whose operands and result have one type, with casts around it if it does not take that type."""
     wide = [widened(op_type, each) for each in (x, *others)]

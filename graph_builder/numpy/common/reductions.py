@@ -38,7 +38,8 @@ def reduce_exactly(op_type: str, x: Var, axis: Axes, keepdims: bool) -> Var:
     """For integers of any magnitude. Symbolic sizes keep the plain operator, which inference can evaluate."""
     if dtype_of(x).kind not in "biu" or any(isinstance(each, Dim) for each in x.value.content or ()):
         return reduce_axes(op_type, x, axis, keepdims)
-    wide = x if x.dtype == np.int32 else x.astype(np.int64)
+    is_by_order = x.dtype == np.uint64 and op_type in ("ReduceMax", "ReduceMin")
+    wide = x if x.dtype == np.int32 or is_by_order else x.astype(np.int64)
     if axis is None and not keepdims:
         return _EXACT[op_type](wide.ravel(), 0).reshape(()).astype(x.dtype)
     axes = sorted(reduced_axes(x, axis), reverse=True)

@@ -18,6 +18,7 @@ from graph_builder.numpy.linalg.decompositions import singular_values, svdvals
 from graph_builder.numpy.linalg.matrix_operands import matrices, operand, rounding_error
 from graph_builder.numpy.linalg.solvers import inverse
 from graph_builder.ops.composite.elementary import Norm
+from graph_builder.ops.composite.spectral import above_cutoff
 
 _Order: TypeAlias = float | str | None
 
@@ -108,4 +109,4 @@ def matrix_rank(
     if tol is not None:
         return (values > as_var(like, tol)[..., None]).sum(-1)
     relative = rounding_error(like, values.dtype, *a.shape[-2:]) if rtol is None else as_var(like, rtol)[..., None]
-    return (values > values[..., :1] * relative).sum(-1)
+    return above_cutoff(values, relative).sum(-1)

@@ -15,9 +15,8 @@ from graph_builder.numpy.common.promotion import (
     fits_int32,
     is_integral,
     numeric_or_logical,
-    orderable,
-    restored,
     select,
+    widened,
 )
 from graph_builder.numpy.common.reductions import (
     any_flag,
@@ -66,11 +65,11 @@ def _extreme(
     if initial is None:
         check_not_empty(x, axis)
     x = masked(x, where, initial)
-    keys = orderable(op_type, x.astype(np.uint8) if x.dtype == bool else x)  # onnxruntime fails on empty booleans
+    keys = widened(op_type, x.astype(np.uint8) if x.dtype == bool else x)  # onnxruntime fails on empty booleans
     # In onnxruntime 1.23, ReduceMax and ReduceMin of empty integers give 0.
     may_be_empty = initial is not None and not (x.shape is not None and at_least(reduced_size(x, axis), 1))
-    if keys.dtype.kind in "iu" and (may_be_empty or (keys.dtype == np.int64 and not fits_int32(keys))):
-        found = reduce_exactly(op_type, keys.astype(np.int64), axis, keepdims)
+    if keys.dtype.kind in "iu" and (may_be_empty or (keys.dtype.itemsize == 8 and not fits_int32(keys))):
+        found = reduce_exactly(op_type, keys if keys.dtype == np.uint64 else keys.astype(np.int64), axis, keepdims)
     else:
         found = reduce_axes(op_type, keys, axis, keepdims)
     if found is not x and (flags := nan_flags(x)) is not None:
@@ -81,8 +80,8 @@ def _extreme(
         found = require_elements(found, x, axis)
     if initial is not None:  # before casting back: an empty axis gives the wider type's limit
         extreme = xp.maximum if op_type == "ReduceMax" else xp.minimum
-        found = extreme(found, orderable(op_type, as_var(x, initial, x.dtype)).astype(found.dtype))
-    return restored(found, x.dtype)
+        found = extreme(found, as_var(x, initial, x.dtype).astype(found.dtype))
+    return found.astype(x.dtype)
 
 
 def _nan_extreme(

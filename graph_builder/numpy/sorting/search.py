@@ -12,7 +12,7 @@ from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.numpy.common.arguments import axis_of, one_of
 from graph_builder.numpy.common.assertions import require_equal
 from graph_builder.numpy.common.lookup_tables import count_below, lookup
-from graph_builder.numpy.common.promotion import as_var, orderable, promoted, select
+from graph_builder.numpy.common.promotion import as_var, promoted, select, widened
 from graph_builder.numpy.common.reductions import any_flag, check_not_empty, nan_flags, replace_nan, require_elements
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Axes, Operand, op
@@ -25,7 +25,7 @@ def _arg_extreme(op_type: str, like: Var, a: Operand, axis: int | None = None, *
     a = as_var(like, a)
     x, along = (a.ravel(), 0) if axis is None or a.ndim == 0 else (a, axis_of(a, axis))
     check_not_empty(x, along)
-    index: Var = getattr(op, op_type)(orderable(op_type, x), axis=along, keepdims=int(keepdims))
+    index: Var = getattr(op, op_type)(widened(op_type, x), axis=along, keepdims=int(keepdims))
     if x.ndim != 1:  # the operator fails on an empty axis only if the result has elements
         index = require_elements(index, x, along)
     if (flags := nan_flags(x)) is not None:

@@ -12,7 +12,7 @@ from graph_builder.dsl.var import Var, dtype_of, sizes
 from graph_builder.errors import OutOfRangeError, ShapeError, warn
 from graph_builder.numpy.common.arguments import flat_or_along, one_of, size_list
 from graph_builder.numpy.common.assertions import require_equal
-from graph_builder.numpy.common.promotion import as_var, orderable, restored
+from graph_builder.numpy.common.promotion import as_var, widened
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Count, Counts, op, xp
 from graph_builder.numpy.creation.ranges import arange
@@ -33,8 +33,8 @@ def ranks(*arrays: Var) -> list[Var]:
 
 def top_k(x: Var, count: Count, axis: int, largest: bool, ordered: bool = True) -> tuple[Var, Var]:
     """The operator TopK, for keys that hold no NaN."""
-    values, positions = guarded_top_k(orderable("TopK", x), count, axis, largest, ordered)
-    return restored(values, x.dtype), positions
+    values, positions = guarded_top_k(widened("TopK", x), count, axis, largest, ordered)
+    return values.astype(x.dtype), positions
 
 
 def _top_indices(x: Var, count: Count, axis: int, largest: bool) -> Var:

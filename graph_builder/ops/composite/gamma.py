@@ -12,6 +12,7 @@ from graph_builder.ops.composite.definition import constant, elementwise
 from graph_builder.ops.composite.elementary import Override
 from graph_builder.ops.composite.error_functions import Erfc
 from graph_builder.ops.special_functions import horner
+from graph_builder.ops.tolerances import CONVERGED
 
 _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6}
 _FAR = 10  # from here on, the asymptotic series are exact to rounding
@@ -84,7 +85,7 @@ def _continued_fraction(first: Var, terms: Callable[[Var], list[tuple[Var, Var |
         for a, b in terms(k):
             c, d = nonzero(b + a / c), 1 / nonzero(b + a * d)
             value = value * xp.where(is_moving, c * d, 1)  # further steps would only add rounding
-        return k + 1, value, c, d, is_moving & (abs(c * d - 1) > 1e-15)
+        return k + 1, value, c, d, is_moving & (abs(c * d - 1) > CONVERGED)
 
     first = nonzero(first)
     start = constant(first, 1.0), first, first, xp.zeros_like(first), xp.ones_like(first, bool)

@@ -13,10 +13,9 @@ from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.ops.composite.definition import constant
 from graph_builder.ops.composite.matrices import as_float, batch_first, batch_last, for_batch, identity, indices
+from graph_builder.ops.tolerances import NEGLIGIBLE, ROUNDING
 
 _MOST_SWEEPS = 60  # 5 to 15 are usual
-_RELATIVE = 2e-15  # an entry this far below the two on the diagonal is rounding
-_ABSOLUTE = 1e-60
 _TINY = 1e-200
 
 
@@ -30,7 +29,7 @@ class _Rotation:
 
     def __init__(self, pairs: _Round, diagonal: Var, coupling: Var) -> None:
         other = diagonal[pairs.partners]
-        coupling = coupling * as_float(abs(coupling) > op.Max(_RELATIVE * op.Sqrt(abs(diagonal * other)), _ABSOLUTE))
+        coupling = coupling * as_float(abs(coupling) > op.Max(ROUNDING * op.Sqrt(abs(diagonal * other)), NEGLIGIBLE))
         gap = other - diagonal
         # Of the two angles, this is the smaller. It is 0 for a row that is its own partner.
         reach = op.Max(abs(gap) + op.Sqrt(gap * gap + coupling * coupling), _TINY)

@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from functools import reduce
 from typing import NamedTuple
 
+import numpy as np
 from onnx import TensorProto
 
 from graph_builder.dims import at_least, minimum, same
@@ -26,8 +27,8 @@ from graph_builder.ops.composite.householder import QR
 from graph_builder.ops.composite.jacobi import diagonalize, orthogonalize
 from graph_builder.ops.composite.matrices import as_float, on_stacks, sign_of, unit_of
 from graph_builder.ops.composite.sort import guarded_top_k
+from graph_builder.ops.tolerances import NOISE, RESOLUTION
 
-_RESOLUTION = 1e-14  # values closer than this, relative to the largest, count as equal
 _DOUBLE = TensorProto.DOUBLE
 
 
@@ -38,7 +39,7 @@ def _scaled(a: Var) -> tuple[Var, Var]:
 
 
 def _resolution(values: Var) -> Var:
-    return _RESOLUTION * abs(values).max(-1, keepdims=True, initial=0)[..., None]
+    return RESOLUTION * abs(values).max(-1, keepdims=True, initial=0)[..., None]
 
 
 def _reciprocal(x: Var, values: Var) -> Var:
@@ -226,6 +227,12 @@ def _least_squares(call: Call) -> list[Fact]:
     return [call.result(shape, elem_type=elem_type) for shape, elem_type in types]
 
 
+def above_cutoff(values: Var, cutoff: Var) -> Var:
+    """Which of the singular values, in descending order, count towards the rank."""
+    largest = values[..., :1]
+    return (values > largest * cutoff) & ((values >= largest * NOISE) if values.dtype == np.float64 else True)
+
+
 @composite(_least_squares, batching=on_stacks, outputs=3)
 def Pinv(a: Var, cutoff: Var, b: Var | None = None, *, paired: int) -> tuple[Var, Var, Var]:
     """The pseudoinverse, times `b` if that is given; the rank; and the singular values.
@@ -233,7 +240,7 @@ def Pinv(a: Var, cutoff: Var, b: Var | None = None, *, paired: int) -> tuple[Var
     Values up to `cutoff` times the largest count as zero. `cutoff` is a stack of 1 × 1 matrices.
     """
     u, s, v = Svd(a, full=0, paired=paired)
-    is_kept = s > s[..., :1] * cutoff[..., 0]
+    is_kept = above_cutoff(s, cutoff[..., 0])
     kept = as_float(is_kept)
     left = v * (kept / (s * kept + (1 - kept)))[..., None, :]
     return left @ (u.mT if b is None else u.mT @ b), is_kept.sum(-1), s

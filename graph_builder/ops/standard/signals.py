@@ -30,6 +30,7 @@ from graph_builder.ops.scatter_add import from_zero
 from graph_builder.ops.tensor_ops import along, iota, sliced
 from graph_builder.ops.trait_rules import batch_axes_at, first_axis
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
+from graph_builder.types import DTYPES
 
 implied_before("HammingWindow", alpha=25 / 46, beta=21 / 46)
 _COSINE_SUMS = {
@@ -159,6 +160,34 @@ def adjoint_transform(call: Backward, dy: Operand) -> Gradients:
         dx = dx * op.Reshape(counts, op.Where(op.Equal(iota(op, x.ndim), axis), -1, 1))
     dx = fitted(dx, size_of(x))
     return sliced(dx, -1, 0, x.shape[-1])
+
+
+def with_length(signal: Operand, axis: int, length: Operand | None) -> Operand:
+    """Cut, or padded with zeros, to the length of a transform."""
+    if length is None:
+        return signal
+    op, length = signal.op, length.cast(TensorProto.INT64).reshape()
+    cut = op.Slice(signal, [0], [length], [axis])
+    return op.Pad(
+        cut, [*[0] * (signal.ndim + axis), op.Max(length - signal.shape[axis], 0), *[0] * (signal.ndim - axis - 1)]
+    )
+
+
+@decomposes("DFT")
+def from_both_sides(call: Call) -> Results:
+    """A one-sided transform is half of the whole one, whose other half is the conjugate of its mirror image."""
+    op, x, length = call.op, call.input(), call.optional("dft_length")
+    axis = _signal_axis(call)
+    if not call.attr("onesided") or not isinstance(axis, int):
+        return None
+    length = length and length.cast(TensorProto.INT64).reshape()
+    if not call.attr("inverse"):
+        half = (length or op.literal(x.shape[axis])) / 2 + 1
+        return op.Slice(op.DFT(x, length, axis=axis), [0], [half], [axis])
+    length = length or op.literal(2 * (x.shape[axis] - 1))
+    half = with_length(x, axis, length / 2 + 1)
+    mirrored = op.Slice(half, [(length - 1) / 2], [0], [axis], [-1]) * np.array([1, -1], DTYPES[x.elem_type])
+    return op.Slice(op.DFT(op.Concat(half, mirrored, axis=axis), axis=axis, inverse=1), [0], [1], [-1])
 
 
 @decomposes("STFT")

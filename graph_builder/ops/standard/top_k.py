@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from onnx import TensorProto
 
 from graph_builder import dims
 from graph_builder.errors import OutOfRangeError
@@ -12,7 +13,7 @@ from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import again, axis_from_the_front, new_at, size_along
 from graph_builder.ops.registry import Results, Trait, body_of, costs, declare, gradient_of, infers
 from graph_builder.ops.standard.reductions import one_for_each_input_element
-from graph_builder.ops.tensor_ops import full_like
+from graph_builder.ops.tensor_ops import full_like, signed_in_order
 from graph_builder.ops.transform_calls import Backward, Gradients
 from graph_builder.types import is_float
 
@@ -44,6 +45,8 @@ def by_top_k(call: Call) -> Results:
     """For integers, which have no NaN. Of equal elements, TopK takes the first."""
     if is_float(call.input_type(0)):
         return None
+    if call.input_type(0) == TensorProto.UINT64:
+        return again(call, signed_in_order(call.input()))
     if call.attr("select_last_index"):
         return first_from_the_end(call)
     axis, largest = call.attr("axis"), int(call.schema.name == "ArgMax")
@@ -54,6 +57,14 @@ def by_top_k(call: Call) -> Results:
         _, index = op.many("TopK", 2, x, [op.Min(op.Size(x), 1)], axis=axis, largest=largest)
         index = op.Reshape(index, op.ScatterElements(op.Shape(x), [axis], [1]), allowzero=1)
     return index if call.attr("keepdims") else op.Squeeze(index, [axis])
+
+
+@body_of("TopK")
+def top_unsigned(call: Call) -> Results:
+    if call.input_type(0) != TensorProto.UINT64:
+        return None
+    values, indices = call.op.many("TopK", 2, signed_in_order(call.input()), call.input(1), **call.attrs)
+    return [(values + -(2**63)).cast(TensorProto.UINT64), indices]
 
 
 @infers("TopK")

@@ -23,6 +23,7 @@ from graph_builder.ops.elementwise import (
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import gone_at, new_at
 from graph_builder.ops.registry import Results, Trait, body_of, declare, gradient_of
+from graph_builder.ops.tensor_ops import signed_in_order
 from graph_builder.ops.transform_calls import Backward, Gradients, Selected
 from graph_builder.types import DTYPES, is_float
 
@@ -72,7 +73,7 @@ def equal_by_ordering(call: Call) -> Results:
 def unsigned_by_shifting(call: Call) -> Results:
     if call.input_type(0) != TensorProto.UINT64:
         return None
-    return call.op.one(call.schema.name, *(each.cast(TensorProto.INT64) + -(2**63) for each in operands_of(call)))
+    return call.op.one(call.schema.name, *map(signed_in_order, operands_of(call)))
 
 
 @body_of("IsInf")
