@@ -17,7 +17,7 @@ import graph_builder as gb
 
 # The runtime, and the target. With none, a model must be right in the oldest release that we allow, and in the web's.
 SETTINGS = [
-    *((each, each) for each in REAL_RUNTIMES if each != "openvino"),
+    *((each, each) for each in REAL_RUNTIMES),
     ("onnxruntime-1.23", None),
     ("onnxruntime-web", None),
 ]

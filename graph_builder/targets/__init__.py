@@ -43,5 +43,5 @@ def default_target(opset: int) -> Target:
     oldest = next((each for each in releases if opset <= each.opsets[""]), None) or _named(NEWEST)
     targets = [oldest, *(each for each in map(_named, _ALSO_BY_DEFAULT) if opset <= each.opsets[""])]
     tables = tuple(table for target in targets for table in target.tables)
-    faults = frozenset(fault for target in targets for fault in target.faults)
+    faults = frozenset(fault for target in targets for fault in target.faults) | {openvino.WEIGHT_CACHE}
     return replace(oldest, name="onnxruntime", tables=tables, faults=faults)

@@ -3,28 +3,48 @@
 import importlib
 import sys
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
 import onnx
+from onnx import TensorProto
+from onnx.helper import tensor_dtype_to_np_dtype
 
 from graph_builder.errors import RunError
 from graph_builder.targets.kernels import load_table
 from graph_builder.targets.target import Target
 
+# Models are exported without this fault by default too: it spoils most gradients, and only costs a weight's copy.
+WEIGHT_CACHE = "weights cached by address"
 FAULTS = frozenset(
     [
+        WEIGHT_CACHE,
+        "32-bit integers",
+        "Abs sunk into a Concat",
+        "closed Scan bodies",
         "compressed recurrent weights",
+        "division by a reciprocal",
+        "empty constants read as scalars",
+        "finite extremes",
+        "irregular blocks",
+        "lost NaNs",
         "lost results of branches",
+        "NaN compares as greater",
+        "partial kernels",
         "propagated strides",
         "quantized biases",
+        "saturating conversions",
         "scales along a free size",
-        "irregular blocks",
+        "unchecked indices",
+        "unstable sorts",
     ]
 )
 # On some CPUs the default precision is bfloat16, which leaves two or three digits.
 _SETTINGS = {"INFERENCE_PRECISION_HINT": "f32"}
 _CONVERTER = "openvino.tools.ovc"
+# The types that NumPy itself lacks, whose bits OpenVINO gives as another dtype.
+_RAW_TYPES = {"bf16": TensorProto.BFLOAT16, "f8e4m3": TensorProto.FLOAT8E4M3FN, "f8e5m2": TensorProto.FLOAT8E5M2}
 
 
 def names() -> list[str]:
@@ -48,7 +68,7 @@ class Session:
 
     def __init__(self, source: str | bytes) -> None:
         self._openvino = _import_openvino()
-        core = self._openvino.Core()
+        core = _core()
         self._compiled = core.compile_model(core.read_model(source), "CPU", _SETTINGS)
         self._request = self._compiled.create_infer_request()
         model = (
@@ -67,18 +87,22 @@ class Session:
             raise RunError(f"OpenVINO takes the default of the input {overridden[0]!r} for a constant.")
         for port in self._compiled.inputs:
             name = next(self._input_of[each] for each in port.names if each in self._input_of)
-            self._request.set_tensor(port, self._tensor(feeds[name], port))
-        self._request.infer()
+            self._request.set_tensor(port, self._tensor(name, feeds[name], port))
+        # With one thread, `infer` swallows the run's errors and leaves garbage in the outputs.
+        self._request.start_async()
+        self._request.wait()
         return [
             _array(self._request.get_output_tensor(index), elem_type)
             for index, elem_type in enumerate(self._output_types)
         ]
 
-    def _tensor(self, array: Any, port: Any) -> Any:
+    def _tensor(self, name: str, array: Any, port: Any) -> Any:
         """A copy, bit for bit: OpenVINO would convert the values of a dtype that NumPy itself lacks."""
         array = np.asarray(array)
         if array.dtype.hasobject or array.dtype.kind in "SU":
             raise RunError("OpenVINO does not take strings.")
+        if array.dtype.kind in "iu" and array.itemsize == 8 and np.any(array != array.astype(np.int32)):
+            raise RunError(f"OpenVINO computes int64 in 32 bits, and the input {name!r} needs more.")
         tensor = self._openvino.Tensor(port.element_type, array.shape)
         tensor.data[...] = array.view(tensor.data.dtype)
         return tensor
@@ -86,11 +110,16 @@ class Session:
 
 def _array(tensor: Any, elem_type: int) -> Any:
     array = np.array(tensor.data)
-    if not elem_type:
-        return array
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(elem_type)
-    is_raw = tensor.element_type.get_type_name() in ("bf16", "f8e4m3", "f8e5m2", "f8e8m0")
-    return array.view(dtype) if is_raw else array.astype(dtype, copy=False)
+    if array.dtype == np.float64:  # the conversion from float32 saturates
+        array = np.where(np.abs(array) == np.finfo(np.float32).max, np.copysign(np.inf, array), array)
+    if raw_type := _RAW_TYPES.get(tensor.element_type.get_type_name()):
+        array = array.view(tensor_dtype_to_np_dtype(raw_type))
+    return array.astype(tensor_dtype_to_np_dtype(elem_type), copy=False) if elem_type else array
+
+
+@cache
+def _core() -> Any:
+    return _import_openvino().Core()
 
 
 def _import_openvino() -> Any:

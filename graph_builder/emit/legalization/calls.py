@@ -36,7 +36,7 @@ class Legalizer(Emitter):
         super().__init__(model, conservative=True)
         self.target, self.lowers_at_any_opset = target, True
         self.legalizes = True
-        self._may_narrow = has_float32_data(model)
+        self._may_narrow = target.float64_as_float32 or has_float32_data(model)
         self._rewritten = 0  # counts the calls that had to change
         self._under_way: list[tuple[object, ...]] = []  # a form that leads back to one of these calls is a dead end
 

@@ -12,7 +12,7 @@ from graph_builder.emit.legalization.support import has_kernel, older_opset_with
 from graph_builder.emit.opsets.bodies import state_types
 from graph_builder.emit.opsets.op_writer import writer_for
 from graph_builder.emit.recognition import keeping_records
-from graph_builder.emit.workarounds.detection import find_edits
+from graph_builder.emit.workarounds.detection import Stage, find_edits, later_stages
 from graph_builder.emit.workarounds.edits import Edit
 from graph_builder.emit.workarounds.eliminations import stale_declarations
 from graph_builder.errors import GraphBuilderError, LimitError, UnsupportedError
@@ -101,16 +101,23 @@ class NodeLegalization:
             for node in self._doubtful(model):
                 changed |= self._legalize(emitter, node)
             refused: set[Node] = set()
-            for _ in range(_MOST_ROUNDS if self._workarounds else 0):
-                edits = [
-                    (node, edit) for node, edit, _ in find_edits(model, emitter.target.faults) if node not in refused
-                ]
-                for node, edit in edits:
-                    if node.graph is not None and not self._work_around(emitter, node, edit):
-                        refused.add(node)
-                changed |= bool(edits)
-                if not edits:
-                    break
+            later = later_stages(emitter.target.faults)
+            stages = [Stage.REPEATED, *later, Stage.REPEATED] if later else [Stage.REPEATED]
+            for stage in stages if self._workarounds else ():
+                changed |= self._run_stage(emitter, stage, refused)
+        return changed
+
+    def _run_stage(self, emitter: Legalizer, stage: Stage, refused: set[Node]) -> bool:
+        changed = False
+        for _ in range(_MOST_ROUNDS if stage is Stage.REPEATED else 1):
+            found = find_edits(emitter.model, emitter.target.faults, stage)
+            edits = [(node, edit) for node, edit, _ in found if node not in refused]
+            if not edits:
+                break
+            for node, edit in edits:
+                if node.graph is not None and not self._work_around(emitter, node, edit):
+                    refused.add(node)
+            changed = True
         return changed
 
     def _legalize(self, emitter: Legalizer, node: Node) -> bool:

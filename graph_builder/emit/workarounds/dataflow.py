@@ -4,8 +4,9 @@ In doubt, it is assumed to know.
 """
 
 import math
+from collections.abc import Callable
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from graph_builder.dims import Size, at_least
 from graph_builder.infer import Inference
@@ -19,6 +20,8 @@ from graph_builder.ops import Call, Trait, has
 from graph_builder.ops.call import UnknownError
 from graph_builder.types import TensorType, Type
 
+_Result = TypeVar("_Result")
+
 MAY_BE_NO_OPS = {"Identity", "Dropout", "Cast", "CastLike", "Transpose", "Expand", "Slice"}  # transposes may cancel
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 # The operators that onnxruntime moves a Transpose across: those with one of these traits, and those listed.
@@ -31,6 +34,14 @@ class Dataflow:
 
     def __init__(self, model: Model) -> None:
         self.model = model
+        self._analyses: dict[object, Any] = {}
+
+    def analysis(self, compute: Callable[["Dataflow"], _Result]) -> _Result:
+        """The result of a whole-model analysis, which is computed once."""
+        if compute not in self._analyses:
+            self._analyses[compute] = compute(self)
+        result: _Result = self._analyses[compute]
+        return result
 
     @cached_property
     def opset(self) -> int:

@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 from collections.abc import Callable
+from enum import IntEnum
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -17,6 +18,20 @@ EVERY_OPERATOR = ""  # in place of an op type. `find` then gets no inputs
 _ANY = "*"  # a wildcard for a producer that may be removed as a no-op
 
 
+class Stage(IntEnum):
+    """When a workaround is applied. One of the later stages runs once, so its edit may contain its own pattern.
+
+    Each stage sees what the earlier ones wrote.
+    """
+
+    REPEATED = 0  # until nothing matches, before the others and after them
+    FORMS = 1
+    CHECKS = 2
+    INTEGERS = 3
+    FLOATS = 4
+    CONSTANTS = 5
+
+
 class Workaround(NamedTuple):
     find: Find
     inputs: int
@@ -25,6 +40,7 @@ class Workaround(NamedTuple):
     domain: str
     fault: str
     is_certain: bool
+    stage: Stage
 
 
 _WORKAROUNDS: dict[str, list[Workaround]] = {}
@@ -38,10 +54,11 @@ def works_around(
     domain: str = "",
     fault: str = "onnxruntime's rewrites",
     is_certain: bool = False,
+    stage: Stage = Stage.REPEATED,
 ) -> Callable[[Find], Find]:
     """Registers a workaround, for the targets that have this `fault`.
 
-    `find(node, flow, *inputs)` returns an edit or None, and must not match again after that edit.
+    `find(node, flow, *inputs)` returns an edit or None. Without a `stage`, it must not match again after that edit.
 
     It is called only if one of the first two inputs comes from an operator in `after`, and with `small`, only if one of
     them has at most one element. A pattern that `is_certain` goes wrong on any feeds, and fails `check --target`.
@@ -50,7 +67,7 @@ def works_around(
     def register(find: Find) -> Find:
         for op_type in op_types:
             _WORKAROUNDS.setdefault(op_type, []).append(
-                Workaround(find, inputs, after, small, domain, fault, is_certain)
+                Workaround(find, inputs, after, small, domain, fault, is_certain, stage)
             )
         return find
 
@@ -65,31 +82,45 @@ def _load_workarounds() -> None:
 
 
 @cache
+def _registered(faults: frozenset[str], stage: Stage | None) -> dict[str, list[Workaround]]:
+    """The workarounds for these faults, by operator. None stands for all stages."""
+    _load_workarounds()
+    chosen = {
+        op_type: [each for each in workarounds if each.fault in faults and stage in (None, each.stage)]
+        for op_type, workarounds in _WORKAROUNDS.items()
+    }
+    return {op_type: workarounds for op_type, workarounds in chosen.items() if workarounds}
+
+
+def later_stages(faults: frozenset[str]) -> list[Stage]:
+    return [stage for stage in Stage if stage and _registered(faults, stage)]
+
+
+@cache
 def _candidates(
-    faults: frozenset[str], domain: str, op_type: str, first: str, second: str, has_small: bool
+    faults: frozenset[str], stage: Stage | None, domain: str, op_type: str, first: str, second: str, has_small: bool
 ) -> list[Workaround]:
     return [
         each
-        for each in _WORKAROUNDS[op_type]
+        for each in _registered(faults, stage)[op_type]
         if each.domain == domain
-        and each.fault in faults
         and (has_small or not each.small)
         and not (each.after and {first, second}.isdisjoint((*each.after, _ANY)))
     ]
 
 
-def find_edits(model: Model, faults: frozenset[str]) -> list[tuple[Node, Edit, Workaround]]:
-    """The edits that the main graph and its subgraphs need."""
+def find_edits(model: Model, faults: frozenset[str], stage: Stage | None = None) -> list[tuple[Node, Edit, Workaround]]:
+    """The edits that the main graph and its subgraphs need, in one stage or in any."""
     flow, edits, graphs = Dataflow(model), [], [model.graph]
     no_ops: set[Node] = set()
-    _load_workarounds()
+    registered = _registered(faults, stage)
     for graph in graphs:
         for node in graph:
             op_type = node._op_type
             if op_type in MAY_BE_NO_OPS:
                 no_ops.add(node)
             graphs += node.subgraphs
-            if op_type not in _WORKAROUNDS:
+            if op_type not in registered:
                 continue
             inputs = node.inputs
             if not node.outputs or not inputs or (a := inputs[0]) is None:
@@ -100,7 +131,7 @@ def find_edits(model: Model, faults: frozenset[str]) -> list[tuple[Node, Edit, W
                 no_ops.add(node)
             first = "" if p is None else _ANY if p in no_ops else p._op_type
             second = "" if q is None else _ANY if q in no_ops else q._op_type
-            for each in _candidates(faults, node._domain, op_type, first, second, has_small):
+            for each in _candidates(faults, stage, node._domain, op_type, first, second, has_small):
                 if (
                     edit := each.find(node, flow, a)
                     if each.inputs == 1
@@ -109,7 +140,8 @@ def find_edits(model: Model, faults: frozenset[str]) -> list[tuple[Node, Edit, W
                     edits.append((node, edit, each))
                     break
     # These come last, since the other edits may make work for them.
-    for each in () if edits else _WORKAROUNDS[EVERY_OPERATOR]:
-        if each.fault in faults:
+    is_pending = bool(edits)
+    for each in registered.get(EVERY_OPERATOR, ()):
+        if each.stage or not is_pending:
             edits += [(node, edit, each) for graph in graphs for node in graph if (edit := each.find(node, flow))]
     return edits

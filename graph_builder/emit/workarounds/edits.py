@@ -5,15 +5,16 @@ from typing import TypeAlias
 
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.expansion import replace_node, written_body
+from graph_builder.emit.opsets.bodies import state_types
 from graph_builder.emit.opsets.op_writer import EmitterWriter, writer_for
 from graph_builder.emit.opsets.version_adapters import values_of
 from graph_builder.errors import UnsupportedError
 from graph_builder.ir.node import Node
 from graph_builder.ir.splice import remove_if_unused, substitute
 from graph_builder.ir.value import Value
-from graph_builder.ops.call import Call
+from graph_builder.ops.call import Call, UnknownError
 from graph_builder.ops.operands import Operand, Operators
-from graph_builder.ops.registry import Write
+from graph_builder.ops.registry import Results, Write, operator_of
 from graph_builder.tensors import Tensor
 
 Edit: TypeAlias = Callable[[Operators, Node], None]  # new nodes are inserted before the node
@@ -83,12 +84,34 @@ def adaptation(change: Write) -> Edit:
         call = Call.of(node, emitter.inference, writer_for(emitter))
         assert call is not None
         call.attrs = dict(call.attrs)
-        return values_of(change(call)) or emitter.call(node.domain, node.op_type, call.inputs, call.attrs, call.count)
+        try:
+            results = values_of(change(call))
+        except UnknownError:
+            raise UnsupportedError("its ranks and its axes must be known at export.") from None
+        results = results or list(emitter.call(node.domain, node.op_type, call.inputs, call.attrs, call.count))
+        state_types(emitter, call, results, [value.type for value in node.outputs])
+        return results
 
     def edit(op: Operators, node: Node) -> None:
         replace_node(emitter_of(op), node, write)
 
     return edit
+
+
+@adaptation
+def decomposition(call: Call) -> Results:
+    """An edit that replaces the node with its operator's decomposition."""
+    entry = operator_of(call.schema)
+    results: Results = entry.decomposition(call) if entry.decomposition else None
+    if results is None:
+        raise UnsupportedError("the runtime's kernel does not take these inputs, and the operator has no other form.")
+    return results
+
+
+def same_call(call: Call, *inputs: Operand | None, **attrs: object) -> list[Operand]:
+    """The call, with its first inputs and some attributes replaced."""
+    rest = [value and call.op.wrap(value) for value in call.inputs[len(inputs) :]]
+    return call.op.many(call.schema.name, call.count, *inputs, *rest, domain="", **call.attrs | attrs)
 
 
 def emitter_of(op: Operators) -> Emitter:

@@ -1,0 +1,297 @@
+"""Calls that OpenVINO has a kernel for by type and attribute, and that it fails on for their shapes or their inputs."""
+
+from functools import partial
+
+import numpy as np
+from onnx import TensorProto
+
+from graph_builder.dims import at_least, same
+from graph_builder.emit.workarounds.dataflow import Dataflow, element_count, rank
+from graph_builder.emit.workarounds.detection import EVERY_OPERATOR, Stage, works_around
+from graph_builder.emit.workarounds.edits import (
+    Edit,
+    adaptation,
+    decomposition,
+    expansion,
+    refusal,
+    replacement,
+    same_call,
+)
+from graph_builder.ir.constants import constant_tensor
+from graph_builder.ir.node import Node
+from graph_builder.ir.splice import remove_if_unused
+from graph_builder.ir.value import Value
+from graph_builder.ops import Call, Trait, has
+from graph_builder.ops.operands import Operand, Operators
+from graph_builder.ops.standard.signals import with_length
+from graph_builder.ops.tensor_ops import move_axis
+from graph_builder.types import DTYPES, TensorType, is_float
+
+FAULT = "partial kernels"
+_works_around = partial(works_around, fault=FAULT)
+_fails_always = partial(works_around, fault=FAULT, is_certain=True)
+
+
+def _is_fixed(value: Value | None, axes: slice = slice(None)) -> bool:
+    return value is None or (value.shape is not None and all(type(size) is int for size in value.shape[axes]))
+
+
+@_fails_always(EVERY_OPERATOR, stage=Stage.CHECKS)
+def unknown_rank(node: Node, flow: Dataflow) -> Edit | None:
+    """Only where the inputs do not decide it: inference may know less than OpenVINO."""
+    if node.op_type in ("Reshape", "Expand", "ConstantOfShape"):
+        is_open = not _is_fixed(node.inputs[-1]) and rank(node.inputs[-1]) == 1
+    elif node.op_type == "If":
+        results = zip(*(body.outputs for body in node.subgraphs), strict=True)
+        is_open = any(len({rank(each) for each in pair} - {None}) > 1 for pair in results)
+    else:
+        is_open = any(
+            v
+            and v.is_graph_input()
+            and v.graph is flow.model.graph
+            and isinstance(v.type, TensorType)
+            and v.shape is None
+            for v in node.inputs
+        )
+    return refusal("OpenVINO needs to know the rank of every value.") if is_open else None
+
+
+@_fails_always("DFT", stage=Stage.FORMS)
+def transform_along_the_second_axis(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """The kernel ignores the input `axis`, and takes only a constant length."""
+
+    def write(call: Call) -> Operand:
+        op, signal = call.op, call.input()
+        axis = call.axis(signal.ndim, call.get("axis", -2))
+        signal = with_length(signal, axis, call.optional("dft_length"))
+        if not same(signal.shape[-1], 2):
+            signal = op.Slice(op.Concat(signal, signal * 0, axis=-1), [0], [2], [-1])
+        lifted = op.Unsqueeze(move_axis(signal, axis, 0), [0])
+        return move_axis(op.Squeeze(op.DFT(lifted, axis=1, inverse=call.attr("inverse")), [0]), 0, axis)
+
+    call = flow.call(node)
+    axis = flow.number(call.operand("axis")) if call.operand("axis") else call.attr("axis", -2)
+    is_plain = x.shape and axis in (1, 1 - len(x.shape)) and not call.operand("dft_length")
+    return None if is_plain else adaptation(write)
+
+
+@_fails_always("STFT")
+def short_time_transform(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """The kernel needs fixed sizes, and is then unrolled for each frame."""
+    return decomposition
+
+
+@_fails_always("Conv", "ConvTranspose", inputs=2)
+def free_kernel_sizes(node: Node, flow: Dataflow, x: Value, w: Value) -> Edit | None:
+    if not _is_fixed(w):
+        return decomposition
+    if x.shape is None or w.shape is None or _is_fixed(x, slice(1, 2)):
+        return None
+    channels = w.shape[1] * node.attrs.get("group", 1) if node.op_type == "Conv" else w.shape[0]
+    sizes = [0, channels, *[0] * (len(x.shape) - 2)]
+    return lambda op, node: node.replace_input(0, op.Reshape(op.wrap(x), sizes).value)
+
+
+@_fails_always("Attention")
+def windows_or_free_heads(node: Node, flow: Dataflow, query: Value) -> Edit | None:
+    has_window = any(node.attrs.get(f"{side}_window_size", -1) != -1 for side in ("left", "right"))
+    heads = slice(1, 2) if rank(query) == 4 else slice(2, 3)
+    return expansion if has_window or not all(_is_fixed(each, heads) for each in node.inputs[:3]) else None
+
+
+@_fails_always("RotaryEmbedding", inputs=2)
+def free_head_size(node: Node, flow: Dataflow, x: Value, cosines: Value) -> Edit | None:
+    return None if _is_fixed(cosines, slice(-1, None)) else expansion
+
+
+@_fails_always("MatMul", inputs=2, stage=Stage.FORMS)
+def stack_of_weights(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
+    """A constant with batch axes must not have more axes than the other operand."""
+    if a.shape is None or b.shape is None or not 2 <= len(a.shape) < len(b.shape) or not flow.is_constant(b):
+        return None
+    axes = list(range(len(b.shape) - len(a.shape)))
+    return replacement(lambda op, a, b: op.Unsqueeze(a, axes) @ b)
+
+
+@_works_around("Pad", stage=Stage.FORMS)
+def negative_pads(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """A Pad that crops may crash."""
+    call = flow.call(node)
+    pads = node.attrs.get("pads") or call.content(1)
+    if pads and all(pad is not None and at_least(pad, 0) for pad in pads):
+        return None
+
+    def write(call: Call) -> Operand:
+        op, given = call.op, call.optional("pads") or call.op.literal(list(call.attr("pads")))
+        axes = call.optional("axes") or op.literal(list(range(len(call.shape()))))
+        before, after = (op.Gather(op.Reshape(op.Max(-given, 0), [2, -1]), side) for side in range(2))
+        ends = op.Gather(op.Shape(call.input()), axes) - after
+        attrs = {name: value for name, value in call.attrs.items() if name != "pads"}
+        rest = [value and op.wrap(value) for value in call.inputs[2:]]
+        if call.attr("mode") != "constant":
+            return op.Pad(
+                op.Slice(call.input(), before, ends, axes.cast(TensorProto.INT64)), op.Max(given, 0), *rest, **attrs
+            )
+        padded = op.Pad(call.input(), op.Max(given, 0), *rest, **attrs)
+        return op.Slice(padded, before, op.Gather(op.Shape(padded), axes) - after, axes.cast(TensorProto.INT64))
+
+    return adaptation(write)
+
+
+@_works_around("Split")
+def uneven_split(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """On a free size, the kernel takes only equal parts."""
+    axis, count = node.attrs.get("axis", 0), node.attrs.get("num_outputs")
+    if not count or (x.shape is not None and type(x.shape[axis]) is int):
+        return None
+
+    def write(call: Call) -> list[Operand]:
+        op = call.op
+        part = (op.Gather(op.Shape(call.input()), [axis]) + (count - 1)) / count
+        return [op.Slice(call.input(), part * index, part * (index + 1), [axis]) for index in range(count)]
+
+    return adaptation(write)
+
+
+@_fails_always("Softmax", "LogSoftmax")
+def softmax_over_several_axes(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """Before opset 13, it works along all axes from `axis` on. OpenVINO's takes that one axis."""
+    call = flow.call(node)
+    if call.schema.since >= 13 or call.attr("axis") in (-1, (rank(x) or 0) - 1):
+        return None
+    axis = call.attr("axis")
+    return replacement(lambda op, x: op.Reshape(op.one(node.op_type, op.Flatten(x, axis=axis), axis=1), op.Shape(x)))
+
+
+@_fails_always("Compress", inputs=2)
+def compress_without_an_axis(node: Node, flow: Dataflow, x: Value, flags: Value) -> Edit | None:
+    if "axis" in node.attrs:
+        return None
+    return replacement(lambda op, x, flags: op.Compress(op.Reshape(x, [-1]), flags, axis=0))
+
+
+@_fails_always("Mod", inputs=2)
+def floored_remainder_of_floats(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
+    def write(call: Call) -> Operand:
+        op, divisor = call.op, call.input(1)
+        (rest,) = same_call(call, fmod=1)
+        return op.Where(op.Sign(rest) * op.Sign(divisor) < 0, rest + divisor, rest)
+
+    return adaptation(write) if is_float(a.elem_type) and not node.attrs.get("fmod") else None
+
+
+@_works_around("PRelu", inputs=2)
+def slopes_of_the_last_axis(node: Node, flow: Dataflow, x: Value, slope: Value) -> Edit | None:
+    """The kernel takes a vector for one slope in each channel."""
+    if rank(slope) != 1 or (rank(x) or 0) < 3 or element_count(slope.type) == 1:
+        return None
+    return replacement(lambda op, x, slope: op.Where(x < 0, x * slope, x))
+
+
+@_works_around("MaxPool")
+def window_past_the_input(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """With `ceil_mode`, the kernel keeps a last window that starts in the padding."""
+    y, strides = node.outputs[0], node.attrs.get("strides", ())
+    if not node.attrs.get("ceil_mode") or y.shape is None or not strides or max(strides) == 1:
+        return None
+    is_cut = not y.is_public() and all(reader.op_type == "Slice" for reader, _ in y.uses)
+    ends, axes = list(y.shape[2:]), list(range(2, len(y.shape)))
+    return (
+        None
+        if is_cut
+        else adaptation(lambda call: [call.op.Slice(each, [0] * len(axes), ends, axes) for each in same_call(call)])
+    )
+
+
+@_fails_always("LSTM")
+def peepholes(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    return expansion if any(node.inputs[7:]) else None
+
+
+@_fails_always("Dropout")
+def dropout(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """OpenVINO gives the node's input the name of its output, so that a model's input can no longer be fed."""
+    if any(node.inputs[2:]) and flow.number(node.inputs[2]) is not False:
+        return refusal("OpenVINO has no Dropout in training mode.")
+    is_renamed = x.is_public() and not any(value.is_needed() for value in node.outputs[1:])
+    return adaptation(lambda call: call.op.Identity(call.input())) if is_renamed else None
+
+
+@_works_around("Unique", stage=Stage.FORMS)
+def unique_of_nothing(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """The kernel fails on an empty tensor. That gets one element, and no result is longer than the input."""
+    if not node.attrs.get("sorted", 1):
+        return refusal("OpenVINO's Unique is right only with sorted=1.")
+
+    def write(call: Call) -> list[Operand]:
+        op, axis = call.op, call.attr("axis")
+        rows = call.input() if axis is not None else op.Reshape(call.input(), [-1])
+        along = (axis or 0) % rows.ndim
+        length = op.Gather(op.Shape(rows), [along])
+        padded = with_length(rows, along, op.Max(length, 1))
+        results = same_call(call, padded)
+        return [op.Slice(y, [0], length, [0 if index else along]) for index, y in enumerate(results)]
+
+    return (
+        None
+        if x.shape is not None and all(size is not None and at_least(size, 1) for size in x.shape)
+        else adaptation(write)
+    )
+
+
+@_works_around("Range", stage=Stage.FORMS)
+def range_in_the_wrong_direction(node: Node, flow: Dataflow, first: Value) -> Edit | None:
+    """It must be empty. The kernel counts the steps by the distance alone."""
+    start, limit, delta = (value.content[0] if value and value.content else None for value in node.inputs)
+    is_whole = not is_float(first.elem_type) and None not in (start, limit, delta)
+    if flow.is_constant(node.outputs[0]) or (is_whole and at_least((limit - start) * delta, 0)):
+        return None
+
+    def write(op: Operators, start: Operand, limit: Operand, step: Operand) -> Operand:
+        if isinstance(delta, (int, float)):
+            return op.Range(start, (op.Max if delta > 0 else op.Min)(start, limit), step)
+        return op.Range(start, op.Where(step < 0, op.Min(start, limit), op.Max(start, limit)), step)
+
+    return replacement(write)
+
+
+@_fails_always("GridSample", "Col2Im", inputs=2)
+def not_an_image(node: Node, flow: Dataflow, x: Value, second: Value) -> Edit | None:
+    is_planar = rank(x) == 4 if node.op_type == "GridSample" else same(second.shape, (2,))
+    return None if is_planar else decomposition
+
+
+@works_around("Abs", fault="Abs sunk into a Concat", is_certain=True)
+def magnitude_of_a_concatenation(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """`AbsSinking` takes the Abs of the Concat's inputs instead, which changes it for its other readers too."""
+    source, is_shared = x, False
+    while (producer := source.producer) and producer.inputs and producer.inputs[0]:
+        is_shared |= len(source.uses) > 1 or source.is_public()
+        if producer.op_type == "Concat" and is_shared and DTYPES[x.elem_type].kind != "u":
+            return replacement(lambda op, x: op.Max(x, -x))
+        if not (has(producer, Trait.RESHAPES) or flow.passed_on(producer) is producer.inputs[0]):
+            break
+        source = producer.inputs[0]
+    return None
+
+
+@works_around(EVERY_OPERATOR, fault="empty constants read as scalars", is_certain=True)
+def empty_constant(node: Node, flow: Dataflow) -> Edit | None:
+    """That does no harm to a list of sizes or axes. Others become an empty slice of a constant that is not empty."""
+    empty = {
+        index: tensor
+        for index, value in enumerate(node.inputs)
+        if value and element_count(value.type) == 0 and (tensor := constant_tensor(flow.model, value))
+    }
+    if node.op_type in ("Reshape", "Resize", "Squeeze") or has(node, Trait.REDUCES):
+        empty = {index: tensor for index, tensor in empty.items() if index == 0}
+
+    def edit(op: Operators, node: Node) -> None:
+        given = [value for value in node.inputs if value]
+        for index, tensor in empty.items():
+            axes = [axis for axis, size in enumerate(tensor.shape) if size == 0]
+            zeros = op.literal(np.zeros([size or 1 for size in tensor.shape], DTYPES[tensor.elem_type]))
+            node.replace_input(index, op.Slice(zeros, [0] * len(axes), [0] * len(axes), axes).value)
+        remove_if_unused(given)
+
+    return edit if empty else None
