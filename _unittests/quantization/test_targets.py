@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from oracle import EXPORT_NAMES, op_types, read_export, reference
-from quantized import model_with, normal, relative
+from quantized import kernels, model_with, normal, relative
 from random_networks import random_network
 from real_runtimes import REAL_RUNTIMES, run, run_each
 
@@ -97,12 +97,13 @@ ROWS = {
 
 @pytest.mark.parametrize("to", ["int8", "int4"])
 @pytest.mark.parametrize("name", ROWS)
-@pytest.mark.parametrize("target", ["onnxruntime-1.18", "onnxruntime-web", "openvino"])
-def test_rows_stay_apart(target, name, to):
-    model, odd = model_with(ROWS[name]), TEST["x"] * np.float32([1, 1000, 1e-3, 0, 1, 1, 1, 1])[:, None, None]
+@pytest.mark.parametrize(("target", "runtime"), [PAIRS[0], *PAIRS[-3:]])
+def test_rows_stay_apart(target, runtime, name, to):
+    model = model_with(ROWS[name], 23, ir_version=11)
+    odd = TEST["x"] * np.float32([1, 1000, 1e-3, 0, 1, 1, 1, 1])[:, None, None]
     odd[0, 1, 5] = np.nan
     (expected,) = reference(model).run(None, {"x": odd})
-    (clean,), (found,) = run_each(target, gb.quantize(model, to, feeds=FIT, target=target), [TEST, {"x": odd}])
+    (clean,), (found,) = run_each(runtime, gb.quantize(model, to, feeds=FIT, target=target), [TEST, {"x": odd}])
     np.testing.assert_array_equal(found[4:], clean[4:])
     assert np.isnan(found[np.isnan(expected)]).all()
     for a, b in zip(found[1:], expected[1:], strict=True):
@@ -129,6 +130,17 @@ def test_the_opset_for_openvino(to, old, new):
     quantized = gb.quantize(model, to, target="openvino")
     assert quantized.opset_import[0].version == new
     assert_right(model, quantized, "openvino", TEST, to)
+
+
+@pytest.mark.parametrize("target", [None, "onnxruntime-1.23"])
+@pytest.mark.parametrize(
+    ("name", "opset", "kernel"), [("dense", 23, "MatMulIntegerToFloat"), ("convolution", 22, "QLinearConv")]
+)
+def test_integer_kernels_run_where_opset_23_has_no_quantize_linear(name, opset, kernel, target):
+    quantized = gb.quantize(model := model_with(ROWS[name], 23, ir_version=11), "int8", feeds=FIT, target=target)
+    assert [(each.domain, each.version) for each in quantized.opset_import] == [("", opset)]
+    assert kernel in kernels(quantized, TEST) and "Round" not in op_types(quantized)
+    assert_right(model, quantized, "onnxruntime-1.23", TEST, "int8")
 
 
 def test_four_bits_are_packed_into_bytes_where_there_is_no_such_type():

@@ -20,7 +20,9 @@ from graph_builder.quantization.encoded_weights import Encoded
 from graph_builder.quantization.formats import Format
 from graph_builder.quantization.layers import Layer, Role, Weight, between, is_op
 from graph_builder.quantization.smoothquant import Place
+from graph_builder.quantization.support import lacks_quantize_linear
 from graph_builder.schemas import MICROSOFT
+from graph_builder.targets.target import Target
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array
 
@@ -45,15 +47,16 @@ class _Rows(NamedTuple):
 class UnitWriter:
     """Emits the layers of one unit. MatMuls that read one value share the nodes that quantize it.
 
-    With `is_qdq`, an 8-bit MatMul is a float one between DequantizeLinear nodes of constant scales, which the runtime
-    fuses with it. Each row is still scaled at run time, before the QuantizeLinear and after the MatMul.
+    Where the target prefers that, an 8-bit MatMul is a float one after DequantizeLinear nodes of constant scales, which
+    the runtime fuses with it. Each row is still scaled at run time, before the QuantizeLinear and after the MatMul.
     """
 
     def __init__(
-        self, editor: Editor, format: Format, factors: Array | None, zero_point: int, has_few_rows: bool, is_qdq: bool
+        self, editor: Editor, format: Format, factors: Array | None, zero_point: int, has_few_rows: bool, target: Target
     ) -> None:
         self._editor, self._op, self._format = editor, editor.op, format
-        self._zero_point, self._has_few_rows, self._is_qdq = zero_point, has_few_rows, is_qdq
+        self._zero_point, self._has_few_rows, self._is_qdq = zero_point, has_few_rows, target.int8 == "qdq"
+        self._casts = lacks_quantize_linear(editor.model, target)
         self._factors, self._is_absorbed = factors, False
         self._inverse = None if factors is None else Tensor(1 / factors)
         self._prepared: dict[tuple[Value, Graph | None, bool], _Rows] = {}
@@ -164,6 +167,8 @@ class UnitWriter:
             steps = op.Max(steps, _LEAST_STEP)
         if not is_uniform:  # ReduceMax may skip a NaN among numbers
             steps += op.ReduceSum(x, axes=_last(x)) * 0
+        if self._casts:  # the quotients are in range, and a Cast rounds them down
+            return _Rows((x / steps + (zero + 0.5)).cast(TensorProto.UINT8), steps, zero_point)
         if self._has_few_rows or self._is_qdq or op.opset < _RESHAPES_EMPTY:
             return _Rows(op.QuantizeLinear(x / steps, np.float32(1), zero_point), steps, zero_point)
         # Per-axis quantization takes more nodes but one pass less. Its scales must lie along one axis.

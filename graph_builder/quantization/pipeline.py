@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from graph_builder.analysis.profiling import name_of
 from graph_builder.analysis.sample_inputs import Feed, fitted, listed_feeds, typed_copy
-from graph_builder.emit.opsets.conversion import convert_opset, standard_opset
+from graph_builder.emit.opsets.conversion import standard_opset
 from graph_builder.errors import ModelFileError, OpsetError, RunError, SignatureError, UnsupportedError, some_of, warn
 from graph_builder.infer import Inference
 from graph_builder.ir.graph import Function
@@ -25,11 +25,12 @@ from graph_builder.quantization.error_meter import ErrorMeter
 from graph_builder.quantization.formats import Format
 from graph_builder.quantization.layers import Layer, Role, find_layers, gather_weights, integer_weights
 from graph_builder.quantization.mixed_precision import Search
-from graph_builder.quantization.planner import BLOCKED_OPSET, Planner, fuses_in_four_bits
+from graph_builder.quantization.planner import Planner
 from graph_builder.quantization.report import QuantizationReport, Row
 from graph_builder.quantization.request import Request
 from graph_builder.quantization.schemes import Float16, Integers, Outcome, Scheme
 from graph_builder.quantization.sensitivity import sensitive_nodes
+from graph_builder.quantization.support import BLOCKED_OPSET, at_opset, fuses_in_four_bits
 from graph_builder.serde import ir_version
 from graph_builder.serde.in_memory import weight_bytes
 from graph_builder.show.progress import Bar
@@ -127,12 +128,7 @@ def _prepared(model: Model, request: Request) -> Model:
 
 
 def _raised(model: Model, opset: int) -> Model:
-    if (standard_opset(model.opsets) or opset) >= opset:
-        return model
-    converted = model.clone()
-    convert_opset(converted, opset)
-    Inference(converted).run()
-    return converted
+    return model if (standard_opset(model.opsets) or opset) >= opset else at_opset(model, opset)
 
 
 def _earlier_format(model: Model, layers: Sequence[Layer], to: str) -> str:
@@ -206,8 +202,9 @@ def _rows(layers: Sequence[Layer], outcomes: Mapping[Layer, Outcome]) -> list[Ro
 
 def _notes(original: Model, quantized: Model, layers: Sequence[Layer], request: Request) -> list[str]:
     notes = []
-    if (opset := standard_opset(quantized.opsets)) != (standard_opset(original.opsets) or opset):
-        notes.append(f"The opset was raised to {opset}, which the format needs.")
+    old, new = standard_opset(original.opsets), standard_opset(quantized.opsets)
+    if old and new and new != old:
+        notes.append(f"The opset was {'raised' if new > old else 'lowered'} to {new}, which the format needs.")
     if quantized.functions:
         notes.append(f"{some_of(key[1] for key in quantized.functions)} could not be inlined, and stayed in floats.")
     if request.to == "int8" and request.feeds is None and any(layer.role is Role.CONVOLUTION for layer in layers):

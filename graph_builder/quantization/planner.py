@@ -2,40 +2,41 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
-from onnx import TensorProto
 
 from graph_builder.analysis.sample_inputs import Feed
 from graph_builder.dims import same
 from graph_builder.emit.opsets.conversion import standard_opset
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
-from graph_builder.ir.traversal import reaches, reads
+from graph_builder.ir.traversal import reads
 from graph_builder.ir.value import Value
-from graph_builder.ops import Trait, has
 from graph_builder.quantization import regions
 from graph_builder.quantization.calibration import Activations, ChannelStats, normalized, observe, rows_of, usual_images
 from graph_builder.quantization.encoded_weights import Encoded, Guidance, quantize_blockwise, quantize_per_channel
 from graph_builder.quantization.equalization import FEWEST_CHANNELS, equalizing_factors
 from graph_builder.quantization.formats import Format
-from graph_builder.quantization.layers import Layer, Role, Weight, is_op
+from graph_builder.quantization.layers import Layer, Role, Weight
 from graph_builder.quantization.quantizers import feedback_for
 from graph_builder.quantization.smoothquant import BLOCK, Estimator, Smoothing, absorbers, activation_steps
 from graph_builder.quantization.storage import TensorStore
+from graph_builder.quantization.support import (
+    BLOCKED_OPSET,
+    SMALLEST_BLOCK,
+    block_size,
+    fuses_in_four_bits,
+    runs_packed,
+)
 from graph_builder.quantization.units import Unit, into_units
-from graph_builder.schemas import MICROSOFT, find_schema
 from graph_builder.show.progress import Bar
 from graph_builder.targets.target import Target
 from graph_builder.types import Array
 
-BLOCKED_OPSET = 21  # the first opset whose DequantizeLinear supports 4 bits and blocks
 _CONVOLUTIONAL = 0.3  # convolutions are calibrated if they do at least this share of the multiplications
 _SMALL_TABLE = 0.03  # a table below this share of all weights gets finer blocks, which cost little
-_SMALLEST_BLOCK = 16
 _INT4_SIZE = 0.195  # the size budget relative to float32; what is left over keeps lookup tables at 8 bits
 _LARGEST_BIAS = 2**30
 _ERASED = 0.01  # the relative error in a weight that fitting its bias may cost
@@ -184,14 +185,14 @@ class Planner:
     def _eight_bit_formats(self, unit: Unit) -> list[Format]:
         if not unit.having(Role.MATMUL):
             return [Format.STATIC] if unit in self._calibrated else [Format.STORED, Format.BLOCKS8]
-        return [Format.ROWS, Format.BLOCKS8] if self.is_decoder and _runs_packed(self.target, 8) else [Format.ROWS]
+        return [Format.ROWS, Format.BLOCKS8] if self.is_decoder and runs_packed(self.target, 8) else [Format.ROWS]
 
     def _four_bit_units(self) -> set[Unit]:
         """The units that get 4 bits.
 
         Lookup tables are the first to stay at 8: error feedback cannot correct their rows.
         """
-        coarse = {unit for unit in self.units if unit.weights[0].depth >= _SMALLEST_BLOCK}
+        coarse = {unit for unit in self.units if unit.weights[0].depth >= SMALLEST_BLOCK}
 
         def size(unit: Unit) -> float:
             """A unit's bytes at 4 bits, with a zero point and a scale for each block."""
@@ -222,7 +223,7 @@ class Planner:
             # Error feedback helps MatMuls, but makes the individual rows of a lookup table worse.
             guidance = Guidance(unit.activations, None if weight.having(Role.LOOKUP) else feedback, factors)
             if format in BLOCK:
-                block = _block_size(format, weight.depth)
+                block = block_size(format, weight.depth)
                 bits = 4 if format is Format.BLOCKS4 else 8
                 encoded[weight] = quantize_blockwise(
                     weight, self._store, guidance, bits, block, bits == 4 and self._is_standard(weight)
@@ -245,37 +246,6 @@ class Planner:
             if (bias := regions.bias_of(self.model, layer.node, after)) is not None:
                 least = np.maximum(least, np.abs(bias) / (before.scale * _LARGEST_BIAS))
         return regions.weight_factors(weight, before, after), least
-
-
-def _block_size(format: Format, depth: int) -> int:
-    return min(BLOCK[format], max(_SMALLEST_BLOCK, 1 << math.ceil(math.log2(depth))))
-
-
-def _runs_packed(target: Target, bits: int) -> bool:
-    """Whether a target has a MatMulNBits for weights of so many bits."""
-    schema = find_schema(MICROSOFT, "MatMulNBits", 1)
-    return bool(schema and target.has_kernel(schema, {}) and not target.refused_attributes(schema, {"bits": bits}))
-
-
-def fuses_in_four_bits(model: Model, layer: Layer, target: Target) -> bool:
-    """Whether the target has 4-bit types, and a DequantizeLinear and this MatMul fuse into one integer kernel.
-
-    onnxruntime does not fuse them in a subgraph, nor a 2-D MatMul that it can fuse with the activation after it.
-    """
-    schema = find_schema("", "DequantizeLinear", BLOCKED_OPSET)
-    if not schema or not target.has_kernel(schema, {"T1": TensorProto.UINT4}):
-        return False
-    depth = layer.tensor.size // layer.tensor.shape[layer.axis]
-    if depth % _block_size(Format.BLOCKS4, depth) and "irregular blocks" in target.faults:
-        return False
-    if layer.role is not Role.MATMUL or layer.node.graph is not model.graph or layer.tensor.shape[layer.axis] % 2:
-        return False
-    return len(layer.source.shape or ()) > 2 or not reaches(
-        layer.node.outputs[0],
-        goal=lambda node, _: has(node, Trait.UNARY) or is_op(node, "Clip"),
-        through=lambda node, _: is_op(node, "Add"),
-        too_far=True,
-    )
 
 
 def _mismatch(weight: Weight, activations: Activations) -> float:

@@ -5,12 +5,15 @@ Each splits a model into parts, and builds any mix of precisions.
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple, Protocol
 
 from onnx import TensorProto
 
 from graph_builder.analysis.sample_inputs import Feed
+from graph_builder.emit.opsets.conversion import standard_opset
+from graph_builder.errors import OpsetError
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator
@@ -27,6 +30,7 @@ from graph_builder.quantization.overflow import Overflow, magnitude_of
 from graph_builder.quantization.planner import Planner
 from graph_builder.quantization.region_writer import RegionWriter
 from graph_builder.quantization.smoothquant import absorbers
+from graph_builder.quantization.support import at_opset, lacks_quantize_linear
 from graph_builder.show.progress import Bar
 from graph_builder.targets.target import Target
 
@@ -78,7 +82,7 @@ class Integers:
                     unit.factors(format),
                     unit.zero_point(format),
                     planner.is_decoder,
-                    planner.target.int8 == "qdq",
+                    planner.target,
                 )
                 writers.append((writer, planner.encoded(unit, format)))
                 if unit.factors(format) is not None and format is not Format.STORED and unit.having(Role.MATMUL):
@@ -89,7 +93,11 @@ class Integers:
             region = regions.find_region(model, convolutions, planner.skipped)
             FallbackWriter(editor, model, region, planner.ranges).write(convolutions)
             RegionWriter(editor, model, region, planner.ranges).write(convolutions)
-        return editor.finish()
+        quantized = editor.finish()
+        if convolutions and lacks_quantize_linear(quantized, planner.target):
+            with suppress(OpsetError):  # export then writes it out, and the convolutions run in floats
+                return at_opset(quantized, (standard_opset(quantized.opsets) or 0) - 1)
+        return quantized
 
     def outcomes(self, mix: Mix) -> Iterator[tuple[Layer, Outcome]]:
         for unit, level in zip(self._planner.units, mix, strict=True):
