@@ -156,7 +156,7 @@ try:
     except* ValueError: raise TypeError
 except ExceptionGroup as group: return repr(group)""",
     (3, 12): "def first[T](items: list[T]) -> T: return items[0]\nreturn first([1]), first.__type_params__[0].__name__",
-    (3, 14): "v = 1; made = t'a{v!r:>3}b{v}'; return made.strings, repr(made.interpolations)",
+    (3, 14): "v = 1; made = t'a{v!s:>3}b{v}'; return made.strings, repr(made.interpolations)",
     (3, 15): "return [*part for part in ([1], [2, 3])], {**part for part in ({1: 2}, {3: 4})}",
 }
 

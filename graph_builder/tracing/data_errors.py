@@ -135,7 +135,7 @@ def _of_math(name: str, operation: Callable[[], Any], args: Sequence[Any]) -> li
 
 def _of_extreme(function: object, array: Array, rest: Sequence[Any], kwargs: dict[str, Any]) -> list[DataError]:
     if function in (min, max):
-        axis = () if rest or not array.ndim else 0
+        axis: Any = () if rest or not array.ndim else 0
     else:
         axis = kwargs.get("axis", rest[0] if rest else None)
     axes = range(array.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
