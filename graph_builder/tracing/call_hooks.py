@@ -225,6 +225,11 @@ def _giving_an_array(function: Callable[..., object], /, *args: object, **kwargs
     return np.asanyarray(function(*args, **kwargs))
 
 
+def is_constructor(target: object) -> bool:
+    """Whether `callee` gave it for a class whose `__init__` is followed."""
+    return type(target) is partial and target.func is _construct and is_followed(target.args[0].__init__)
+
+
 def _construct(kind: type[object], /, *args: object, **kwargs: object) -> object:
     made = callee(kind.__new__)(kind, *args, **kwargs)
     if depth() and not is_followed(kind.__new__):

@@ -44,6 +44,8 @@ def of_operator(name: str, operands: Sequence[Any]) -> list[DataError]:
 
 
 def _of_index(array: Any, key: Any) -> list[DataError]:
+    if type(array) in (list, tuple) and isinstance(key, Traced):
+        return [DataError(IndexError("an index is out of range"), lambda: (key < -len(array)) | (key >= len(array)))]
     if kind_of(array) is not np.ndarray:
         return []
     parts = [part for part in (key if isinstance(key, tuple) else (key,)) if part is not None]

@@ -40,6 +40,18 @@ def count(items: Sequence[object], value: object) -> int:
     return sum(bool(item is value or item == value) for item in items)
 
 
+def constructed(kind: Any, /, *args: object, **kwargs: object) -> object:
+    made = kind.__new__(kind, *args, **kwargs)
+    if isinstance(made, kind):
+        type(made).__init__(made, *args, **kwargs)
+    return made
+
+
+def applied(function: Any, /, *args: object, **kwargs: object) -> object:
+    """A `functools.partial`."""
+    return function.func(*function.args, *args, **function.keywords | kwargs)
+
+
 OPERATORS: dict[object, Callable[..., object]] = {
     operator.not_: lambda a: not a,
     operator.truth: lambda a: bool(a),

@@ -12,7 +12,7 @@ import numpy as np
 
 from graph_builder.tracing import data_errors, polyfills
 from graph_builder.tracing.arrays import Array
-from graph_builder.tracing.call_hooks import callee
+from graph_builder.tracing.call_hooks import callee, is_constructor
 from graph_builder.tracing.control_flow import before_write, depth
 from graph_builder.tracing.cursors import Cursor, is_symbolic
 from graph_builder.tracing.data_errors import DataError
@@ -63,6 +63,10 @@ def call(frame: Frame, function: object, target: Any, args: list[Any], kwargs: d
         if may_run_users_code(arguments) or id(function) in _EVALUATORS:
             operation = partial(watched, operation)
     if frame.is_in_try or frame.block.handler:
+        if type(function) is partial or is_constructor(target):  # so that an exception from within can be handed on
+            inner = followed(polyfills.applied if type(function) is partial else polyfills.constructed)
+            prepare_direct_call(frame, inner)
+            return resolve(inner(function, *args, **kwargs))
         once = cache(lambda: resolve(operation()))
         return _in_try(frame, data_errors.of_call(function, args, kwargs, once), lambda: once())
     return resolve(operation())
