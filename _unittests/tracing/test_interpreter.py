@@ -326,3 +326,9 @@ def test_code_that_is_not_followed_sees_no_old_values(body):
     except gb.GraphBuilderError:
         return
     assert_traces(with_reader(body))
+
+
+def test_a_node_knows_the_line_that_made_it():
+    g = build(compiled("y = x + 1\ny = np.tanh(y)\nreturn y[i]"))
+    lines = {node.op_type: node.origin.place for node in g.graph}
+    assert [f"<string>:{line}," in lines[name] for line, name in enumerate(["Add", "Tanh", "Gather"], 2)] == [True] * 3

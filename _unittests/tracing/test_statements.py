@@ -320,7 +320,9 @@ for k in range(len(x)):
 
 import functools
 class Checked:
-    def __init__(self, v): self.v = functools.partial(positive, v)()
+    def __init__(self, v):
+        self.v = v
+        self.v = functools.partial(positive, v)()
 try: return Checked(x[0, 0]).v
 except ValueError: return x[0, 1]
 

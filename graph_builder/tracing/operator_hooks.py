@@ -39,8 +39,6 @@ def operate(name: str, operands: Sequence[object]) -> object:
     first = operands[0]
     if (type(first) in SIMPLE and type(operands[-1]) in SIMPLE) or ACTIVE.get() is None:
         return NATIVE[name](*operands)
-    if name == "getitem" and type(first) in (list, tuple, dict) and type(operands[1]) in SIMPLE:
-        return resolve(resolve(first)[operands[1]])  # type: ignore[index]
     if name in _SUBSCRIPTS:
         return resolve(_subscript(name, resolve(first), *operands[1:]))
     if name in ("mod", "imod") and isinstance(first, str):

@@ -20,7 +20,7 @@ from graph_builder.tracing.interpreter.frames import Frame, call_in_scope, call_
 from graph_builder.tracing.interpreter.handlers import is_caught, is_caught_above
 from graph_builder.tracing.interpreter.ir import FIRST_VARIABLE, HANDLED
 from graph_builder.tracing.interpreter.iteration import as_list, is_over_symbolic
-from graph_builder.tracing.operator_hooks import operate
+from graph_builder.tracing.operator_hooks import SIMPLE, operate
 from graph_builder.tracing.proxies import is_traced, resolve
 from graph_builder.tracing.state import ACTIVE
 from graph_builder.tracing.stubs import followed, is_stub
@@ -83,10 +83,14 @@ def call_while_handling(frame: Frame, function: object, target: Any, args: list[
     return while_handling(frame.registers[HANDLED], call, frame, function, target, args, kwargs)
 
 
-def operate_in_try(frame: Frame, name: str, operands: Sequence[object]) -> object:
-    if not is_traced(operands):
-        return operate(name, operands)
-    return _in_try(frame, data_errors.of_operator(name, operands), lambda: operate(name, operands))
+def operate_from(frame: Frame, name: str, operands: Sequence[object]) -> object:
+    """A node records the line that it was made from."""
+    if name == "getitem" and type(operands[0]) in (list, tuple, dict) and type(operands[1]) in SIMPLE:
+        return resolve(resolve(operands[0])[operands[1]])  # type: ignore[index]
+    if (frame.is_in_try or frame.block.handler) and is_traced(operands):
+        site = call_site(frame)
+        return _in_try(frame, data_errors.of_operator(name, operands), lambda: site(operate, (name, operands), {}))
+    return call_site(frame)(operate, (name, operands), {})
 
 
 def _in_try(frame: Frame, errors: list[DataError], operation: Callable[[], object]) -> object:
