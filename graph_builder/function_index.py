@@ -164,7 +164,10 @@ MODULES = {
     "scipy.linalg.structured": """
         scipy.linalg._flapack:dgbsv scipy.linalg._flapack:zgbsv scipy.linalg:solve_banded scipy.linalg:solve_toeplitz
     """,
-    "scipy.ndimage.interpolation": "scipy.ndimage._nd_image:geometric_transform scipy.ndimage._nd_image:zoom_shift",
+    "scipy.ndimage.interpolation": """
+        scipy.ndimage._interpolation:rotate scipy.ndimage._nd_image:geometric_transform
+        scipy.ndimage._nd_image:zoom_shift
+    """,
     "scipy.ndimage.linear_filters": """
         scipy.ndimage._nd_image:correlate scipy.ndimage._nd_image:correlate1d scipy.ndimage._nd_image:uniform_filter1d
     """,
@@ -173,6 +176,7 @@ MODULES = {
         scipy.ndimage._nd_image:min_or_max_filter scipy.ndimage._nd_image:min_or_max_filter1d
         scipy.ndimage._nd_image:rank_filter scipy.ndimage._rank_filter_1d:rank_filter
     """,
+    "scipy.ndimage.separable": "scipy.ndimage._filters:gaussian_filter scipy.ndimage._filters:uniform_filter",
     "scipy.ndimage.splines": "scipy.ndimage._nd_image:spline_filter1d",
     "scipy.signal.convolution": """
         scipy.signal._signaltools:convolve scipy.signal._signaltools:convolve2d scipy.signal._signaltools:correlate

@@ -1,19 +1,23 @@
 """Resampling with splines: on a grid for `zoom` and `shift`, and at any points for the other transforms."""
 
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graph_builder import dims
 from graph_builder.dims import Size
+from graph_builder.dsl.control import scan
+from graph_builder.dsl.nested import vars_in
 from graph_builder.dsl.numpy_dispatch import replaces
 from graph_builder.dsl.var import Var
 from graph_builder.errors import UnsupportedError
 from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.common.static_types import Operand, op
+from graph_builder.numpy.complex.complex_var import as_operand
 from graph_builder.numpy.creation.ranges import arange
 from graph_builder.scipy.chunks import map_chunks
 from graph_builder.scipy.ndimage.operands import Output, fixed, image, rounded, unless_empty
@@ -177,3 +181,35 @@ def geometric_transform(
         return rounded(values.reshape(output.shape), output.dtype)
 
     return unless_empty(like, output, compute)
+
+
+def _each_plane(function: Callable[[Var], Var], planes: Operand, *others: object) -> Var:
+    stack = as_operand(vars_in([planes, others])[0], planes)
+    leading, plane = stack.shape[:-2], stack.shape[-2:]
+    results: Var = scan(lambda _, x: (None, function(x)), None, stack.reshape(math.prod(leading), *plane))[1]
+    return results.reshape(*leading, *results.shape[1:])
+
+
+@replaces("scipy.ndimage._interpolation:rotate", traced=True)
+def rotate(
+    input: Any, angle: Any, axes: Any = (1, 0), reshape: bool = True, output: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    """SciPy goes over the planes of a stack with itertools, which needs their number. Here that is a Scan."""
+    rank = np.ndim(input)
+    plane = sorted({int(axis) % rank for axis in axes if axis in range(-rank, rank)})
+    if rank <= 2 or len(plane) != 2 or len(axes) != 2:
+        return NotImplemented
+    in_two_axes = sys.modules["scipy.ndimage._interpolation"].rotate
+    dtype = output.dtype if isinstance(output, np.ndarray) else output
+    turned = _each_plane(
+        lambda x: in_two_axes(x, angle, (1, 0), reshape, dtype, *args, **kwargs),
+        np.moveaxis(np.asarray(input), plane, (-2, -1)),
+        [angle, output, args, kwargs],
+    )
+    result = np.moveaxis(turned, (-2, -1), plane)
+    if not isinstance(output, np.ndarray):
+        return result.copy()
+    if output.shape != result.shape:
+        raise RuntimeError("the output of rotate does not have the result's shape.")
+    output[...] = result
+    return output
