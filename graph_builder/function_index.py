@@ -244,4 +244,5 @@ MODULES = {
         logit ndtr ndtri pdtr pdtrc poch pseudo_huber psi rel_entr rgamma sindg stdtr wrightomega xlog1py xlogy
     """,
     "tracing.array_api": "__array_namespace__",
+    "tracing.sklearn_replacements": "sklearn.metrics.pairwise:_euclidean_distances_upcast",
 }

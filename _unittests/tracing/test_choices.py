@@ -94,3 +94,17 @@ def test_choices_in_a_row_cost_no_more_than_their_sum():
 def test_where_it_cannot_be_split_the_error_names_both_lines(use):
     with pytest.raises(gb.UnsupportedError, match=r"(?s)'y' is .*<string>:2.*<string>:3"):
         build(compiled(f"if x[0, 0] > 0: y = 'a'\nelse: y = x\n{use}"))
+
+
+def test_an_empty_short_cut_takes_the_dtype_of_other_results():
+    g = build(compiled("if len(x) == 0: return np.empty((0, 4))\nreturn x * 2"))
+    for n in (0, 3):
+        x = np.ones((n, 4), np.float32)
+        assert_same(*run(g, x=x, i=np.arange(n)), x * 2)
+
+
+def test_an_empty_short_cut_of_another_rank_fails_the_runs_that_use_it():
+    function = compiled("y = np.empty(0) if len(x) == 0 else x * 2\nreturn y.ndim + x")
+    assert_on_all_paths(function)
+    with pytest.raises(gb.RunError, match="empty"):
+        build(function).run({"x": np.ones((0, 4), np.float32), "i": np.arange(0)})

@@ -43,7 +43,7 @@ def shifted(x, by, y, first):
 
 def with_an_output(x, i):
     out = np.zeros(len(x))
-    return *leaky_sums(x, out), out
+    return *leaky_sums(x.astype(np.float64), out), out
 
 
 @pytest.mark.parametrize(

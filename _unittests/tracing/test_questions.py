@@ -124,3 +124,19 @@ def test_vectorize_takes_keywords_and_exclusions():
 def test_math_and_cmath_take_traced_numbers():
     body = "import cmath; z = complex(x[0, 0], 1)"
     assert_traces(compiled(f"{body}\nreturn math.lgamma(len(x)), *math.frexp(len(x)), cmath.phase(cmath.exp(z))"))
+
+
+def test_an_integer_is_compared_by_the_range_of_its_dtype():
+    assert_traces(compiled("if int(i.astype(np.uint8).min()) < 0: x.tobytes()\nif int(i[0]) < 0: x += 1"))
+
+
+def test_a_handler_for_an_invalid_result_is_replaced_by_a_check():
+    function = compiled("try:\n  with np.errstate(divide='raise'): return 1 / x\nexcept FloatingPointError: pass")
+    g, i = build(function), np.arange(1)
+    np.testing.assert_array_equal(g.run({"x": np.full((1, 4), 2, np.float32), "i": i})["y0"], 0.5)
+    with pytest.raises(gb.RunError, match="finite"):
+        g.run({"x": np.zeros((1, 4), np.float32), "i": i})
+
+
+def test_fromiter_takes_a_symbolic_count():
+    assert_traces(compiled("return np.fromiter((row.max() for row in x), np.float64, count=len(x))"))

@@ -12,6 +12,7 @@ from graph_builder.dims import differ, same
 from graph_builder.dsl.array_operators import COMPARISONS
 from graph_builder.dsl.var import Var, apply, apply_directly
 from graph_builder.errors import DTypeError, ShapeError
+from graph_builder.numpy.common.assertions import require_at_least
 from graph_builder.numpy.common.static_types import Casting
 from graph_builder.numpy.complex.complex_var import ComplexVar, real_part
 from graph_builder.numpy.indexing.scatter import broadcast_to_target
@@ -22,7 +23,7 @@ from graph_builder.tracing.layout_probe import LayoutProbe
 from graph_builder.tracing.proxies import is_temporary, new_array, on_vars, proxy_for, resolve, unwrapped, wrapped
 from graph_builder.tracing.state import active
 from graph_builder.tracing.strides import dense
-from graph_builder.tracing.tracers import Number
+from graph_builder.tracing.tracers import Number, TracedSequence
 from graph_builder.tracing.unsupported import refuse
 from graph_builder.tracing.view_ops import Content, by_parts, content_like
 from graph_builder.tree import leaves, map_leaves
@@ -202,8 +203,13 @@ def _at(a: Array, key: object, method: str, args: object, kwargs: dict[str, obje
 
 
 @handles("fromiter")
-def _fromiter(iter: Iterable[object], *args: object, **kwargs: object) -> object:
-    return wrapped(call("fromiter", *unwrapped(((list(iter), *args), kwargs))))
+def _fromiter(iter: Iterable[object], dtype: object, count: object = -1) -> object:
+    if not isinstance(items := resolve(iter), (Array, TracedSequence)):
+        return wrapped(call("fromiter", *unwrapped(((list(iter), dtype, count), {}))))
+    whole = call("asarray", (unwrapped(items), dtype))
+    if isinstance(count, int) and count < 0:
+        return wrapped(whole)
+    return wrapped(require_at_least(whole, whole.shape[0], unwrapped(count), "too few items")[: unwrapped(count)])
 
 
 @handles("result_type")

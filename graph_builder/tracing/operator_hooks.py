@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from graph_builder.dims.dim_in_context import SymbolicShape
 from graph_builder.dsl.array_operators import BINARY
 from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.attributes import special_method
@@ -107,7 +108,7 @@ def _subscript(name: str, owner: Any, *rest: object) -> object:
     if isinstance(owner, dict) and is_traced(rest[0]):
         owner = keyed(owner, name == "setitem")
     is_index = isinstance(rest[0], Traced) and issubclass(kind_of(rest[0]), (int, np.integer))
-    if type(owner) in (list, tuple) and name == "getitem" and is_index:
+    if type(owner) in (list, tuple, SymbolicShape) and name == "getitem" and is_index:
         return item_at(owner, rest[0])  # type: ignore[arg-type]
     if id(owner) in _GRIDS and is_traced(rest):
         return map_leaves(wrapped, call(_GRIDS[id(owner)], unwrapped(rest)))

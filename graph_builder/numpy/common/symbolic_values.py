@@ -80,6 +80,8 @@ class _Evaluator:
             raise _UnknownError
         if not has(node, Trait.RESHAPES) and node.op_type not in (*_ELEMENTWISE, *_OF_TENSORS, "Cast", "Expand"):
             raise _UnknownError
+        if not shape and (outcome := self._compared_by_range(node)) is not None:
+            return np.array(outcome, object)
         inputs = [self.elements(each) for each in node.inputs if each is not None]
         if has(node, Trait.RESHAPES):
             return inputs[0]
@@ -95,6 +97,27 @@ class _Evaluator:
             return _OF_TENSORS[node.op_type](node, *inputs)
         except IndexError:  # the run fails here
             raise _UnknownError from None
+
+    def _compared_by_range(self, node: Node) -> bool | None:
+        """An integer from the data may still be too narrow to reach a constant: no uint8 is less than 0."""
+        if node.op_type not in ("Less", "LessOrEqual", "Greater", "GreaterOrEqual"):
+            return None
+        left, right = (_range_of(each) for each in node.inputs if each)
+        outcomes = {_ELEMENTWISE[node.op_type](a, b) for a in left for b in right}
+        return bool(outcomes.pop()) if len(outcomes) == 1 else None
+
+
+def _range_of(value: Value) -> tuple[int, ...]:
+    """The least and the greatest that an integer scalar can be. Nothing for other types."""
+    dtype, node = DTYPES[value.elem_type], value.producer
+    if dtype.kind not in "iu":
+        return ()
+    if value.content and type(value.content[0]) is int:
+        return value.content
+    is_moved = node is not None and (node.op_type == "Cast" or has(node, Trait.RESHAPES))
+    source = node.inputs[0] if node and is_moved else None
+    inner = _range_of(source) if source and np.can_cast(DTYPES[source.elem_type], dtype) else ()
+    return inner or (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
 def _mapped(function: Callable[..., object], inputs: list[_Elements]) -> _Elements:

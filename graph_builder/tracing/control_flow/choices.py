@@ -4,9 +4,10 @@ No `If` can give one. So it is carried as its alternatives, and an instruction t
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
-from graph_builder.tracing.control_flow.conditions import truth
+from graph_builder.tracing.control_flow.conditions import check, truth
 from graph_builder.tracing.memory import clock
 from graph_builder.tracing.state import active
 from graph_builder.tracing.unsupported import Conflict
@@ -19,6 +20,13 @@ class Alternative(NamedTuple):
     value: object
 
 
+@dataclass
+class Excluded:
+    """In place of a value that the model cannot give. A run that uses it fails."""
+
+    reason: str
+
+
 class Choice(Conflict):
     """To code that is not followed, and as the result of a trace, it is a conflict."""
 
@@ -29,7 +37,12 @@ class Choice(Conflict):
 
     def possible(self) -> list[Alternative]:
         """The alternatives that the path which is being traced leaves open."""
-        found = [Alternative(truth(guard), value) for guard, value in self.alternatives]
+        for guard, value in self.alternatives:
+            if isinstance(value, Excluded):
+                check(guard ^ True, value.reason)
+        found = [Alternative(truth(guard), value) for guard, value in self.alternatives if type(value) is not Excluded]
+        if not found:
+            self.fail()
         certain = [each for each in found if each.guard is True]
         return certain[:1] or [each for each in found if each.guard is not False] or found[:1]
 

@@ -25,6 +25,7 @@ from graph_builder.numpy.complex.complex_var import ComplexVar, as_complex, real
 from graph_builder.ops.standard.control_flow import FLAG, merged
 from graph_builder.tracing import heap
 from graph_builder.tracing.arrays import Array, Scalar
+from graph_builder.tracing.control_flow.choices import Alternative, Choice, Excluded
 from graph_builder.tracing.control_flow.conditions import flag_var
 from graph_builder.tracing.memory import MAY_SHARE, Buffer, MayAlias, Poison, View
 from graph_builder.tracing.path_conditions import Flag
@@ -432,6 +433,8 @@ class ArrayPhi(AliasedPhi):
         self._dtype: DType = np.dtype(bool)
         self._shape: Shape = ()
         self._kind: type[Array] = Array
+        self._untyped: int | None = None  # a side whose dtype does not count
+        self._excluded: tuple[int, str] | None = None  # a side whose value cannot be given, and why
         self.is_plain = isinstance(values[0], (np.ndarray, np.integer, np.bool_))
 
     def read(self, side: int) -> None:
@@ -451,8 +454,10 @@ class ArrayPhi(AliasedPhi):
     def settle(self) -> None:
         if self.conflict:
             return
+        self._adapt_empty()
         samples = list(self._samples.values())
-        rank, dtype = max(len(each.shape) for each in samples), self._common_dtype(samples)
+        typed = [sample for side, sample in self._samples.items() if side != self._untyped]
+        rank, dtype = max(len(each.shape) for each in samples), self._common_dtype(typed)
         if dtype is None or (not self.site.broadcasts and any(len(each.shape) != rank for each in samples)):
             return self.mistyped(*map(str, samples))
         self._dtype = dtype
@@ -466,6 +471,21 @@ class ArrayPhi(AliasedPhi):
             }
         self.slots = [*slots_for(dtype, self._shape), *self.aliases.slots()]
         return None
+
+    def _adapt_empty(self) -> None:
+        """A short cut for an empty input often returns `np.empty(0)`, whatever the type and rank of other results.
+
+        Such an array takes the other's dtype. If it has another rank, a run that uses it fails.
+        """
+        empty = [side for side, sample in self._samples.items() if dims.known_in(0, sample.shape)]  # type: ignore[arg-type]
+        if self.site.step is not None or len(self._samples) < 2 or len(empty) != 1:
+            return
+        own, other = self._samples[empty[0]], self._samples[1 - empty[0]]
+        if len(own.shape) == len(other.shape) and not isinstance(own.content, ComplexVar):
+            self._untyped = empty[0]
+        elif len(own.shape) != len(other.shape) and not self.site.broadcasts:
+            self._excluded = empty[0], f"this input gives an empty {own} where others give {other}"
+            del self._samples[empty[0]]
 
     def _common_dtype(self, samples: Sequence[_Sample]) -> DType | None:
         dtypes = [each.content.dtype for each in samples if each.kind not in NUMBER_DTYPES]
@@ -509,7 +529,11 @@ class ArrayPhi(AliasedPhi):
         layout = (dense if is_dense else unknown)(sizes(real_part(content)))
         array = new_array(content, layout, *self.aliases.links(results[count:]), kind=self._kind)
         array.is_writeable = is_writeable
-        return array
+        if self._excluded is None:
+            return array
+        side, reason = self._excluded
+        guards = [number(flag) for flag in (self.site.condition, _not(self.site.condition))]  # type: ignore[arg-type]
+        return Choice(reason, [Alternative(guards[side], Excluded(reason)), Alternative(guards[1 - side], array)])
 
     def signature(self) -> object:
         return super().signature(), self._kind, self._traits()

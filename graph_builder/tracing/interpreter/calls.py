@@ -13,7 +13,7 @@ import numpy as np
 from graph_builder.tracing import data_errors
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.call_hooks import callee
-from graph_builder.tracing.control_flow import before_write, depth
+from graph_builder.tracing.control_flow import before_write, check, depth
 from graph_builder.tracing.cursors import Cursor
 from graph_builder.tracing.data_errors import DataError
 from graph_builder.tracing.interpreter.frames import Frame, call_in_scope, call_site
@@ -91,11 +91,13 @@ def _in_try(frame: Frame, errors: list[DataError], operation: Callable[[], objec
     if isinstance(result, Array) and result.dtype.kind in "fc" and frame.instruction.operand != "getitem":
         is_raised = "raise" in np.geterr().values() and has_handler(FloatingPointError())
         is_warned = _are_errors(RuntimeWarning) and has_handler(RuntimeWarning()) and not has_handler(Exception())
-        if is_raised or is_warned:
+        if (is_raised or is_warned) and np.geterr()["under"] != "ignore":
             refuse(
-                "a model does not notice overflow, division by zero or an invalid value, so the handler for them "
-                "would never run. Test the values, as with np.isfinite."
+                "a model does not notice underflow, so the handler for it would never run. Leave that ignored, or "
+                "test the values, as with np.isfinite."
             )
+        if is_raised or is_warned:
+            check(np.isfinite(result).all(), "a result is not finite, and a model cannot run the handler for that")
     return result
 
 
