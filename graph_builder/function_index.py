@@ -193,10 +193,13 @@ MODULES = {
         scipy.signal._peak_finding_utils:_local_maxima_1d scipy.signal._peak_finding_utils:_peak_prominences
         scipy.signal._peak_finding_utils:_peak_widths scipy.signal._peak_finding_utils:_select_by_peak_distance
     """,
-    "scipy.signal.spectral": """
-        scipy.signal._spectral_py:csd scipy.signal._spectral_py:spectrogram scipy.signal._spectral_py:stft
+    "scipy.signal.short_time_fft": """
         scipy.signal:ShortTimeFFT.k_max scipy.signal:ShortTimeFFT.p_max scipy.signal:ShortTimeFFT.stft_detrend
         scipy.signal:ShortTimeFFT.t
+    """,
+    "scipy.signal.spectral": """
+        scipy.signal._spectral_py:csd scipy.signal._spectral_py:periodogram scipy.signal._spectral_py:spectrogram
+        scipy.signal._spectral_py:stft
     """,
     "scipy.spatial.distance": """
         scipy.spatial._distance_pybind:cdist_braycurtis scipy.spatial._distance_pybind:cdist_canberra

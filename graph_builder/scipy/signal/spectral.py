@@ -1,4 +1,4 @@
-"""Short-time Fourier transforms and the spectra that stand on them, with all segments in one transform.
+"""`stft`, `spectrogram`, `periodogram` and `csd`, on which `welch` stands, with all segments in one transform.
 
 SciPy's own Python loops over the segments, and shortens them to fit a short signal. Followed at a free length, that
 would make each size a computed one. Here a short signal has a branch of its own.
@@ -10,57 +10,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graph_builder.dims import Size, maximum, minimum, same
+from graph_builder.dims import Size, differ, maximum, minimum
 from graph_builder.dsl.control import cond
 from graph_builder.dsl.numpy_dispatch import replaces
 from graph_builder.dsl.var import Var, apply
-from graph_builder.errors import DTypeError, ShapeError
-from graph_builder.numpy.common.arguments import as_size, one_of, size_list
+from graph_builder.errors import ShapeError
+from graph_builder.numpy.common.arguments import one_of
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import xp
-from graph_builder.numpy.complex.complex_var import AnyVar, ComplexVar, as_operand, part_dtype, real_part
+from graph_builder.numpy.complex.complex_var import AnyVar, as_operand, is_complex, part_dtype, real_part
 from graph_builder.numpy.fft.routines import fft, fftfreq, resized, rfft, rfftfreq
-from graph_builder.scipy.operands import any_var, each_part, holds, known_or_traced, require, wide
-from graph_builder.scipy.signal.filters import detrend as without_lines
+from graph_builder.scipy.operands import any_var, each_part, holds, known_or_traced, require
 from graph_builder.scipy.signal.filters import time_last
+from graph_builder.scipy.signal.segments import detrended, extended, frames, size_of
 
 _DEFAULT_LENGTH = 256
-_OUTSIDE = "the signal must be as long as half the window, and have the slices from p0 to p1"
-_PADDINGS: dict[str, dict[str, str]] = {
-    "zeros": {"mode": "constant"},
-    "edge": {"mode": "edge"},
-    "even": {"mode": "reflect"},
-    "odd": {"mode": "reflect", "reflect_type": "odd"},
-}
-
-
-def frames(x: AnyVar, length: Size, hop: Size, count: Size) -> AnyVar:
-    """The first windows of the last axis, along the two last axes of the result."""
-
-    def of_part(part: Var) -> Var:
-        if same(count, 1):
-            return part[..., None, :length]
-        windows: Var = apply(part, "lib.stride_tricks.sliding_window_view", (part, length, -1))
-        return windows[..., : (count - 1) * hop + 1 : hop, :]
-
-    return each_part(of_part, x).with_shape((*x.shape[:-1], count, length))
-
-
-def _detrended(segments: AnyVar, kind: str | bool | None) -> AnyVar:
-    if not kind:
-        return segments
-    one_of("detrend", kind, "constant", "c", "linear", "l")
-    flat: AnyVar = (
-        without_lines(real_part(segments), segments)
-        if kind in ("linear", "l")
-        else segments - segments.mean(-1, keepdims=True)
-    )
-    return flat
-
-
-def _padded(x: AnyVar, before: Size, after: Size, padding: str) -> AnyVar:
-    one_of("the padding", padding, *_PADDINGS)
-    return xp.pad(x, [*[(0, 0)] * (x.ndim - 1), (before, after)], **_PADDINGS[padding])
 
 
 class _Segments(NamedTuple):
@@ -82,17 +46,17 @@ class _Transform:
     def __init__(self, like: Var, given: _Segments, window: Any, length: Size, overlap_divisor: int) -> None:
         one_of("the scaling", given.scaling, "density", "spectrum")
         self.like, self.given, self.length = like, given, length
-        self.overlap = length // overlap_divisor if given.noverlap is None else _size(like, given.noverlap)
+        self.overlap = length // overlap_divisor if given.noverlap is None else size_of(like, given.noverlap)
         self.hop = maximum(length - self.overlap, 1)
-        self.points = length if given.nfft is None else _size(like, given.nfft)
-        power = given.fs * (abs(window) ** 2).sum() if given.scaling == "density" else abs(window.sum()) ** 2
+        self.points = length if given.nfft is None else size_of(like, given.nfft)
+        power = given.fs * (window * window).sum() if given.scaling == "density" else window.sum() ** 2
         self.window = window / np.sqrt(power)
 
     def __call__(self, x: AnyVar, dtype: Any) -> AnyVar:
         x = require(holds(x, self.overlap < self.length), x, "noverlap must be less than nperseg")
         x = require(holds(x, self.points >= self.length), x, "nfft must be at least nperseg")
         x = require(holds(x, x.shape[-1] >= self.length), x, "the window is longer than the signal")
-        segments = _detrended(
+        segments = detrended(
             frames(x, self.length, self.hop, (x.shape[-1] - self.length) // self.hop + 1), self.given.detrend
         )
         tapered = as_operand(self.like, segments, dtype) * as_operand(self.like, self.window, dtype)
@@ -118,8 +82,9 @@ class _Transform:
         return xp.multiply(power, (1 + has_twin).astype(part_dtype(power.dtype)))
 
 
-def _size(like: Var, given: Any) -> Size:
-    return as_size(size_list(like, int(given) if isinstance(given, float) else given)[0])
+def is_unusual(window: Any, detrend: object) -> bool:
+    """What these mean differs between SciPy's releases, so its own code is followed."""
+    return callable(detrend) or (not isinstance(window, (str, tuple)) and is_complex(window))
 
 
 def _fitted(
@@ -133,16 +98,23 @@ def _fitted(
     like, n = real_part(x), x.shape[-1]
     if not isinstance(given.window, (str, tuple)):
         window = known_or_traced(like, given.window)
-        if window.ndim != 1 or (given.nperseg is not None and not same(_size(like, given.nperseg), window.size)):
+        length = window.size if given.nperseg is None else size_of(like, given.nperseg)
+        if window.ndim != 1 or differ(length, window.size):
             raise ShapeError(f"the window must lie along one axis, of the length nperseg, not be {list(window.shape)}.")
+        fits = holds(like, length == window.size)
+        window = (
+            window if fits is True else require(fits, as_operand(like, window), "the window needs the length nperseg")
+        )
         return estimate(_Transform(like, given, window, window.size, overlap_divisor))
-    asked = _DEFAULT_LENGTH if given.nperseg is None else _size(like, given.nperseg)
+    asked = _DEFAULT_LENGTH if given.nperseg is None else size_of(like, given.nperseg)
 
     def with_length(length: Size) -> Any:
         return estimate(_Transform(like, given, get_window(given.window, length), length, overlap_divisor))
 
     if not isinstance(asked, int):
         return with_length(minimum(n, asked))
+    if given.window[0] in ("dpss", "dpss_periodic", "dpss_symmetric"):  # which has no formula for a free length
+        return with_length(asked)
     return cond(n >= asked, lambda: with_length(asked), lambda: with_length(n))
 
 
@@ -170,9 +142,9 @@ def short_time(
     def estimate(transform: _Transform) -> tuple[Var, Var, AnyVar]:
         x, length, hop = signal, transform.length, transform.hop
         if boundary is not None:
-            x = _padded(x, length // 2, length // 2, "edge" if boundary == "constant" else boundary)
+            x = extended(x, length // 2, length // 2, "edge" if boundary == "constant" else boundary)
         if is_padded:
-            x = _padded(x, 0, (length - x.shape[-1]) % hop % length, "zeros")
+            x = extended(x, 0, (length - x.shape[-1]) % hop % length, "zeros")
         y = transform(x, dtype)
         if mode == "psd":
             y = transform.folded(y.real * y.real + y.imag * y.imag)
@@ -199,7 +171,7 @@ def _stft(
     axis: int = -1,
     scaling: str = "spectrum",
 ) -> Any:
-    if callable(detrend) or scaling not in ("spectrum", "psd"):
+    if is_unusual(window, detrend) or scaling not in ("spectrum", "psd"):
         return NotImplemented
     options = fs, window, nperseg, noverlap, nfft, detrend, return_onesided, "density" if scaling == "psd" else scaling
     return short_time(x, axis, options, sys.modules["scipy.signal"].get_window, "complex", boundary, padded, 2)
@@ -219,7 +191,7 @@ def _spectrogram(
     axis: int = -1,
     mode: str = "psd",
 ) -> Any:
-    if callable(detrend):
+    if is_unusual(window, detrend):
         return NotImplemented
     options = fs, window, nperseg, noverlap, nfft, detrend, return_onesided, scaling
     return short_time(x, axis, options, sys.modules["scipy.signal"].get_window, mode, None, False, 8)
@@ -270,76 +242,27 @@ def _csd(
     axis: int = -1,
     average: str = "mean",
 ) -> Any:
-    if callable(detrend):
+    if is_unusual(window, detrend):
         return NotImplemented
     options = fs, window, nperseg, noverlap, nfft, detrend, return_onesided, scaling
     return cross_spectrum(x, None if y is x else y, axis, options, sys.modules["scipy.signal"].get_window, average)
 
 
-@replaces("scipy.signal:ShortTimeFFT.p_max")
-def _slices_end(like: Var, self: Any, n: Any) -> Size:
-    """The first slice whose window is zero all along the signal."""
-    leading_zeros = int(np.argmax(self.win != 0))
-    length = _size(like, n)
-    return maximum(length // self.hop + 1, (length - leading_zeros + self.m_num_mid + self.hop - 1) // self.hop)
-
-
-@replaces("scipy.signal:ShortTimeFFT.k_max")
-def _samples_end(like: Var, self: Any, n: Any) -> Size:
-    end: Size = (_slices_end(like, self, n) - 1) * self.hop - self.m_num_mid + self.m_num
-    return end
-
-
-@replaces("scipy.signal:ShortTimeFFT.t")
-def _slice_times(like: Var, self: Any, n: Any, p0: Any = None, p1: Any = None, k_offset: Any = 0) -> Var:
-    """SciPy's own would keep the traced result in the object."""
-    first, last, is_within = _slice_range(like, self, n, p0, p1)
-    times: Var = (apply(like, "arange", (first, last)) * self.hop + k_offset) * self.T
-    return require(is_within, times, _OUTSIDE)
-
-
-def _slice_range(like: Var, transform: Any, n: Any, p0: Any, p1: Any) -> tuple[Size, Size, bool | Var]:
-    """The first slice and the end, and whether the signal has them."""
-    end = _slices_end(like, transform, n)
-    first, last = transform.p_min if p0 is None else _size(like, p0), end if p1 is None else _size(like, p1)
-    is_long = holds(like, _size(like, n) >= transform.m_num - transform.m_num_mid)
-    return (
-        first,
-        last,
-        is_long & holds(like, first >= transform.p_min) & holds(like, last > first) & holds(like, end >= last),
-    )
-
-
-@replaces("scipy.signal:ShortTimeFFT.stft_detrend")
-def _sliced_transform(
-    like: Var,
-    self: Any,
+@replaces("scipy.signal._spectral_py:periodogram", traced=True)
+def _periodogram(
     x: Any,
-    detr: Any,
-    p0: Any = None,
-    p1: Any = None,
-    *,
-    k_offset: Any = 0,
-    padding: str = "zeros",
+    fs: Any = 1.0,
+    window: Any = "boxcar",
+    nfft: Any = None,
+    detrend: Any = "constant",
+    return_onesided: bool = True,
+    scaling: str = "density",
     axis: int = -1,
 ) -> Any:
-    if callable(detr) or not isinstance(self.win, np.ndarray):
+    if is_unusual(window, detrend):
         return NotImplemented
-    signal, axis = time_last(as_operand(like, x), axis)
-    if self.onesided_fft and isinstance(signal, ComplexVar):
-        raise DTypeError(f"the fft_mode {self.fft_mode!r} takes real numbers.")
-    n, middle, length = signal.shape[-1], self.m_num_mid, self.m_num
-    first, last, is_within = _slice_range(like, self, n, p0, p1)
-    signal = require(is_within, signal, _OUTSIDE)
-    start = first * self.hop - middle + _size(like, k_offset)
-    stop = start + (last - first) * self.hop + length
-    read = _padded(signal[..., maximum(start, 0) : stop], maximum(-start, 0), maximum(stop - n, 0), padding)
-    segments = wide(_detrended(frames(read, length, self.hop, last - first), detr)) * self.win.conj()
-    if self.phase_shift is not None:
-        segments = xp.roll(resized(segments, self.mfft), -((self.phase_shift + middle) % length), -1)
-    y = (rfft if self.onesided_fft else fft)(like, segments, self.mfft)
-    if self.fft_mode == "centered":
-        y = np.fft.fftshift(y, -1)  # type: ignore[call-overload]
-    elif self.fft_mode == "onesided2X":
-        y = y * np.where(2 * np.arange(self.f_pts) % self.mfft, np.sqrt(2) if self.scaling == "psd" else 2, 1)
-    return xp.moveaxis(y, -1, axis)
+    whole = np.asarray(x)
+    part = whole if nfft is None else whole[(slice(None),) * (axis % whole.ndim) + (slice(nfft),)]
+    length = part.shape[axis] if nfft is None or not isinstance(window, (str, tuple)) else nfft
+    options = fs, "boxcar" if window is None else window, length, 0, nfft, detrend, return_onesided, scaling
+    return cross_spectrum(part, None, axis, options, sys.modules["scipy.signal"].get_window, "mean")
