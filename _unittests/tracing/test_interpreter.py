@@ -156,7 +156,7 @@ try:
     except* ValueError: raise TypeError
 except ExceptionGroup as group: return repr(group)""",
     (3, 12): "def first[T](items: list[T]) -> T: return items[0]\nreturn first([1]), first.__type_params__[0].__name__",
-    (3, 14): "v = 1; made = t'a{v!r:>3}b{v}'; return made.strings, repr(made.interpolations)",
+    (3, 14): "v = 1; made = t'a{v!s:>3}b{v}'; return made.strings, repr(made.interpolations)",
     (3, 15): "return [*part for part in ([1], [2, 3])], {**part for part in ({1: 2}, {3: 4})}",
 }
 
@@ -326,3 +326,9 @@ def test_code_that_is_not_followed_sees_no_old_values(body):
     except gb.GraphBuilderError:
         return
     assert_traces(with_reader(body))
+
+
+def test_a_node_knows_the_line_that_made_it():
+    g = build(compiled("y = x + 1\ny = np.tanh(y)\nreturn y[i]"))
+    lines = {node.op_type: node.origin.place for node in g.graph}
+    assert [f"<string>:{line}," in lines[name] for line, name in enumerate(["Add", "Tanh", "Gather"], 2)] == [True] * 3

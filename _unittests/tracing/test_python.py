@@ -283,9 +283,8 @@ def test_a_trace_works_in_a_loop_body_and_in_a_function():
 @pytest.mark.parametrize(
     ("body", "advice"),
     [
-        ("return sum(range(len(x)))", "gb.fori_loop"),
-        ("return range(len(x)) == range(3)", "gb.fori_loop"),
-        ("return range(len(x))[-1]", "gb.fori_loop"),
+        ("return range(len(x)) == range(3)", "np.arange"),
+        ("return range(len(x))[-1]", "np.arange"),
         ("return np.ma.masked_invalid(x)", "no masked arrays"),
         ("[x, x + 1][i[0]]", "make the list an array"),
         ("[0] * len(x)", "np.full"),

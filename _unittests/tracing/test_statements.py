@@ -126,6 +126,15 @@ if Positive(): return -x
 
 return sum(v for v in x[0] if v > 0) + np.float32(0), sum(1 for v in x[0] if v)
 
+y = x if i[0] > 0 else x.copy()
+z = y if i[0] > 1 else x[:]
+return y is x, z is x, z is not y, x[:] is x
+
+return x.shape < (2, 5), [x[0, 0], 1] >= [x[0, 1], 2], [1, 2, 3].index(int(abs(i[0])) % 3 + 1), (0, 1).count(i[0])
+
+import operator
+return operator.not_(i[0]), operator.is_(bool(i[0]), True), operator.contains([1, 2], i[0])
+
 for k in range(40):
     if x[0, 0] * 9 + x[0, 1] == k - 20: return x * k
 """
@@ -227,6 +236,23 @@ return np.array([row.max() for row in x]), np.stack([x[k] * k for k in range(len
 
 return sum(row[0] * j for row, j in zip(x, i)), max(v * v for v in x[:, 0]), any(v > 3 for v in i)
 
+import itertools
+for a, b in itertools.product(range(len(x)), range(1, 4)): x[a, b] += x[a, b - 1]
+for index, v in np.ndenumerate(x): x[index] = v * index[0]
+
+return np.array(list(map(abs, x))), sum(filter(None, i.tolist())), len(range(1, len(x), 2)), sum(range(len(x)))
+
+class Tally:
+    def __init__(self): self.total, self.count = np.float32(0), 0
+    def add(self, v):
+        if v < 0: return False
+        self.total += v; self.count += 1
+        return True
+tally = Tally()
+for v in x[:, 0]:
+    if not tally.add(v): break
+return tally.total, tally.count
+
 def windows(a):
     for k in range(len(a)): yield a[k] * k
 return np.stack(list(windows(x)))
@@ -291,6 +317,17 @@ for k in range(len(x)):
     try: x[k] = (lambda v: positive(v) + 1)(x[k, 0])
     except ValueError: continue
     x[k] += 1
+
+import functools
+class Checked:
+    def __init__(self, v):
+        self.v = v
+        self.v = functools.partial(positive, v)()
+try: return Checked(x[0, 0]).v
+except ValueError: return x[0, 1]
+
+try: return [1.0, 2.0][i[0]] + int(x[0, 0] / x[0, 1])
+except (IndexError, ValueError, OverflowError): return 0.0
 
 with contextlib.suppress(ValueError):
     x[0] = positive(x[0, 0])

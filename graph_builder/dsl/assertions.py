@@ -21,7 +21,8 @@ _handled: ContextVar[tuple[str, Graph, list[Var]] | None] = ContextVar("handled"
 @contextmanager
 def handled(error: str, like: Var) -> Iterator[list[Var]]:
     """The assertions whose reason starts with an error's name are left out, and their conditions collected."""
-    token = _handled.set((error, emitter_of(like).graph, conditions := []))
+    conditions: list[Var] = []
+    token = _handled.set((error, emitter_of(like).graph, conditions))
     try:
         yield conditions
     finally:

@@ -182,8 +182,8 @@ class Array(Traced, Var):  # type: ignore[misc]
         length = self.place.layout.shape[0]
         if isinstance(length, Dim):
             refuse(
-                f"the length {length} is known only when the model runs, so Python cannot go over the array. "
-                "Work on the whole array, or use gb.scan or gb.fori_loop."
+                f"the length {length} is known only when the model runs, so only a `for` under gb.trace can go "
+                "over the array. Elsewhere, work on the whole array, or use gb.scan or gb.fori_loop."
             )
         return length
 

@@ -20,7 +20,7 @@ from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.proxies import is_traced, resolve, unwrapped
 from graph_builder.tracing.python_numbers import kind_of, python_number
 from graph_builder.tracing.text import Message, interpolated
-from graph_builder.tracing.tracers import Number, Proxy, Traced
+from graph_builder.tracing.tracers import Number, Proxy, Traced, TracedSequence
 from graph_builder.tree import leaves, map_leaves
 
 _OF_CLASSES = frozenset(dir(type)) - frozenset(dir(object)) - {"__or__", "__ror__"}  # which no instance inherits
@@ -42,6 +42,8 @@ def _len(item: Sized) -> int | Number:
         item.refuse()
     if is_keyed(item):
         return item.length()  # type: ignore[attr-defined, no-any-return]
+    if isinstance(item, TracedSequence):
+        return item.symbolic_length()
     if isinstance(item, Flat):
         return item.base.size
     return item.shape[0] if _is_iterable_array(item) else len(item)

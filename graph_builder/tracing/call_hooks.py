@@ -13,18 +13,19 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from graph_builder.dims.dim_in_context import SymbolicShape
 from graph_builder.dsl.array_operators import BINARY
 from graph_builder.dsl.numpy_dispatch import find, missing_function
 from graph_builder.dsl.var import Var
 from graph_builder.errors import UnsupportedError
-from graph_builder.tracing import containers, numpy_calls, queries  # noqa: F401  # it registers its handlers
+from graph_builder.tracing import containers, numpy_calls, polyfills, queries  # noqa: F401  # it registers its handlers
 from graph_builder.tracing.array_functions import compute, is_callback, promote_weak
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.builtin_overrides import OVERRIDES, call_formatter, call_logger
 from graph_builder.tracing.control_flow import created, depth
 from graph_builder.tracing.control_flow.combinators import COMBINATORS
 from graph_builder.tracing.control_flow.lists import LIST_BUILTINS, ListProxy, call_builtin
-from graph_builder.tracing.cursors import CURSORS
+from graph_builder.tracing.cursors import CURSORS, is_symbolic
 from graph_builder.tracing.foreign_calls import call_replacement, guarded, refuse_compiled, replaced_name
 from graph_builder.tracing.handlers import OTHERS, handles, name_of
 from graph_builder.tracing.mutation import ufunc_at
@@ -82,6 +83,8 @@ def _traced(function: Any) -> Any:
         return _python_function(function)
     if type(owner := getattr(function, "__self__", None)) in (set, frozenset, dict, defaultdict):
         return partial(containers.call_method, owner, function.__name__)
+    if type(owner) in (list, tuple, SymbolicShape) and function.__name__ in ("index", "count"):
+        return partial(_search, function)
     if isinstance(owner, str) and function.__name__ in ("format", "format_map", "join"):
         return partial(call_formatter, function)
     if isinstance(function, MethodType):
@@ -109,6 +112,12 @@ def _traced(function: Any) -> Any:
     if own_method(function, "__call__"):  # which may have a replacement
         return MethodType(callee(type(function).__call__), function)
     return guarded(function)
+
+
+def _search(method: Any, /, *args: object) -> object:
+    if len(args) == 1 and is_traced((method.__self__, args)):
+        return followed(getattr(polyfills, method.__name__))(method.__self__, *args)
+    return method(*args)
 
 
 def _python_function(function: FunctionType) -> Callable[..., object]:
@@ -156,6 +165,8 @@ def _call_on_list(function: Callable[..., object], /, *args: object, **kwargs: o
 
 
 def _plain_builtin(function: Callable[..., object]) -> Callable[..., object] | None:
+    if function in polyfills.OPERATORS:
+        return followed(polyfills.OPERATORS[function])
     if function in _OPERATOR_NAMES:
         return lambda *operands: operate(_OPERATOR_NAMES[function], tuple(map(resolve, operands)))
     if function in _HIGHER_ORDER or function is iter or function in _BY_METHOD:
@@ -166,6 +177,10 @@ def _plain_builtin(function: Callable[..., object]) -> Callable[..., object] | N
 def _call_builtin(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
     if function in _BY_METHOD and len(args) == 1 and (method := own_method(args[0], _BY_METHOD[function])):
         return method()
+    if function is map and any(map(is_symbolic, args[1:])):
+        return followed(polyfills.mapped)(*args)
+    if function is filter:
+        return followed(polyfills.filtered)(*args)
     if function in _HIGHER_ORDER:
         args, kwargs = tuple(map(_callback, args)), {key: _callback(item) for key, item in kwargs.items()}
     elif function is iter:
@@ -208,6 +223,11 @@ def _call_numpy(function: Callable[..., object], /, *args: object, **kwargs: obj
 def _giving_an_array(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
     """The function may return an array on one path and a tuple on another."""
     return np.asanyarray(function(*args, **kwargs))
+
+
+def is_constructor(target: object) -> bool:
+    """Whether `callee` gave it for a class whose `__init__` is followed."""
+    return type(target) is partial and target.func is _construct and is_followed(target.args[0].__init__)
 
 
 def _construct(kind: type[object], /, *args: object, **kwargs: object) -> object:

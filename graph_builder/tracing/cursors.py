@@ -14,9 +14,9 @@ from graph_builder.tracing.arrays import Array, Flat
 from graph_builder.tracing.builtin_overrides import OVERRIDES
 from graph_builder.tracing.control_flow import check, depth, progress, worth_rolling
 from graph_builder.tracing.operator_hooks import iterable, operate
-from graph_builder.tracing.proxies import resolve
+from graph_builder.tracing.proxies import is_traced, resolve
 from graph_builder.tracing.python_numbers import kind_of
-from graph_builder.tracing.tracers import Number, Range, Traced
+from graph_builder.tracing.tracers import Number, Range, Traced, TracedSequence
 from graph_builder.tracing.unsupported import refuse
 
 _SHORTEST = 8  # a loop of fewer steps is always unrolled, so it gets Python's own iterator
@@ -79,7 +79,8 @@ class Cursor:
         if not self._asked_at < self.position <= _LAST_TRY:
             return False
         mark, self._mark, self._asked_at = self._mark, progress(), self.position
-        return mark is not None and self._is_in_step() and worth_rolling(mark, self.length - self.position)
+        remaining: Any = self.remaining()
+        return mark is not None and self._is_in_step() and worth_rolling(mark, remaining)
 
     def _is_in_step(self) -> bool:
         return all(part.position == self.position and part._is_in_step() for part in self._parts)
@@ -92,25 +93,20 @@ class Cursor:
             part.use_up()
 
 
-def _range_length(start: Any, stop: Any, step: Any) -> Any:
-    check(step != 0, "range() arg 3 must not be zero")
-    return OVERRIDES[max](0, -((start - stop) // step))
-
-
-def _length(item: Any) -> Length:
+def _length(item: Any) -> Any:
     """Of what can be indexed. Anything else counts as empty."""
     kind = type(item)
     if kind is Cursor:
-        return item.length if item.position == 0 else 0  # type: ignore[no-any-return]
+        return item.length if item.position == 0 else 0
+    if kind is Range:
+        check(item.bounds[2] != 0, "range() arg 3 must not be zero")
     if kind is range:
         return len(item[: 1 << 62])
-    if kind is Range:
-        return _range_length(*item.bounds)  # type: ignore[no-any-return]
     if kind is np.ndarray or isinstance(item, Array):
-        return item.shape[0] if item.ndim else 0  # type: ignore[no-any-return]
+        return item.shape[0] if item.ndim else 0
     if kind is Flat:
-        return item.base.size  # type: ignore[no-any-return]
-    return item.symbolic_length() if isinstance(item, Traced) and hasattr(kind, "symbolic_length") else 0
+        return item.base.size
+    return item.symbolic_length() if isinstance(item, TracedSequence) else 0
 
 
 def _is_long(length: Length) -> bool:
@@ -156,21 +152,26 @@ def _zip(*items: Any, strict: bool = False) -> Iterator[object]:
     is_shared = len({id(item) for item in items if type(item) is Cursor}) < sum(type(x) is Cursor for x in items)
     if not items or not all(map(_is_long, lengths)) or is_shared or (strict and len(set(lengths)) > 1):
         return zip(*map(iterable, items), strict=strict)
-    shortest = min((each for each in lengths if each is not None), default=None)  # type: ignore[type-var]
+    shortest = min((each for each in lengths if each is not None), default=None)
     return _zipped(shortest, list(map(_cursor, items, lengths)))
 
 
-def _zip_symbolic(items: Sequence[Any], lengths: list[Any], strict: bool) -> Cursor:
+def _indexable(items: Sequence[Any], lengths: list[Any]) -> list[Cursor]:
     for item, length in zip(items, lengths, strict=True):
         if type(length) is int and not length and not isinstance(item, (range, np.ndarray, Array)):
             refuse(
-                f"a {type(item).__name__} cannot be zipped with items whose number is known only when the model "
+                f"a {type(item).__name__} cannot be combined with items whose number is known only when the model "
                 "runs. Make it an array."
             )
+    return list(map(_cursor, items, lengths))
+
+
+def _zip_symbolic(items: Sequence[Any], lengths: list[Any], strict: bool) -> Cursor:
+    parts = _indexable(items, lengths)
     finite = [each for each in lengths if each is not None]
     if strict:
         check(reduce(operator.and_, (each == finite[0] for each in finite)), "zip() arguments differ in length")
-    return _zipped(OVERRIDES[min](finite), list(map(_cursor, items, lengths)))
+    return _zipped(OVERRIDES[min](finite), parts)
 
 
 def _zipped(length: Length, parts: list[Cursor]) -> Cursor:
@@ -185,7 +186,7 @@ def _zipped(length: Length, parts: list[Cursor]) -> Cursor:
 def _reversed(item: Any) -> Iterator[object]:
     length: Any = 0 if type(item) is Cursor else _length(item)
     if not _is_long(length):
-        return reversed(item)  # type: ignore[no-any-return]
+        return reversed(item)
     at = _cursor(item, length).at
     return Cursor(length, lambda index: at(length - 1 - index), lambda: map(at, reversed(range(length))))
 
@@ -196,9 +197,38 @@ def _count(start: Any = 0, step: Any = 1) -> Iterator[object]:
     return Cursor(None, lambda index: start + index * step, lambda: (start + k * step for k in itertools.count()))
 
 
+def _product(*items: Any, repeat: int = 1) -> Iterator[object]:
+    lengths = [_length(item) for item in items]
+    if not any(isinstance(each, Traced) for each in lengths) or any(type(item) is Cursor for item in items):
+        return itertools.product(*items, repeat=repeat)
+    parts = _indexable(items, lengths) * repeat
+    sizes = lengths * repeat
+
+    def at(index: Any) -> object:
+        found = []
+        for part, size in zip(parts[:0:-1], sizes[:0:-1], strict=True):
+            index, rest = index // size, index % size
+            found.append(part.at(rest))
+        return parts[0].at(index), *reversed(found)
+
+    return Cursor(reduce(operator.mul, sizes), at, lambda: iter(()))
+
+
+def _ndindex(*shape: Any) -> Iterator[object]:
+    sizes = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    return _product(*map(OVERRIDES[range], sizes)) if is_traced(sizes) else np.ndindex(*shape)
+
+
+def _ndenumerate(arr: Any) -> Iterator[object]:
+    return _zip(_ndindex(arr.shape), arr.flat) if isinstance(arr, Array) else np.ndenumerate(arr)
+
+
 CURSORS: dict[object, Callable[..., Iterator[object]]] = {
     enumerate: lambda iterable, start=0: _enumerate(resolve(iterable), start),
     zip: _zip,
     reversed: _reversed,
     itertools.count: _count,
+    itertools.product: _product,
+    np.ndindex: _ndindex,
+    np.ndenumerate: _ndenumerate,
 }

@@ -44,6 +44,8 @@ def of_operator(name: str, operands: Sequence[Any]) -> list[DataError]:
 
 
 def _of_index(array: Any, key: Any) -> list[DataError]:
+    if type(array) in (list, tuple) and isinstance(key, Traced):
+        return [DataError(IndexError("an index is out of range"), lambda: (key < -len(array)) | (key >= len(array)))]
     if kind_of(array) is not np.ndarray:
         return []
     parts = [part for part in (key if isinstance(key, tuple) else (key,)) if part is not None]
@@ -135,7 +137,7 @@ def _of_math(name: str, operation: Callable[[], Any], args: Sequence[Any]) -> li
 
 def _of_extreme(function: object, array: Array, rest: Sequence[Any], kwargs: dict[str, Any]) -> list[DataError]:
     if function in (min, max):
-        axis = () if rest or not array.ndim else 0
+        axis: Any = () if rest or not array.ndim else 0
     else:
         axis = kwargs.get("axis", rest[0] if rest else None)
     axes = range(array.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)

@@ -146,7 +146,7 @@ def _instance_dict(item: object) -> dict[str, Any]:
 @lru_cache(maxsize=1024)
 def _has_users_attributes(kind: type) -> bool:
     package = str(kind.__module__).partition(".")[0]
-    if package in sys.stdlib_module_names:
+    if package in sys.stdlib_module_names and package != "builtins":  # as for a class that `exec` has made
         return package in ("types", "argparse", "collections", "_thread", "abc") and bool(kind.__dictoffset__)
     return package not in ("graph_builder", "numpy") and bool(kind.__dictoffset__ or _slots(kind))
 

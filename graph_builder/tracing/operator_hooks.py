@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from graph_builder.dims.dim_in_context import SymbolicShape
 from graph_builder.dsl.array_operators import BINARY
+from graph_builder.tracing import polyfills
 from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.attributes import special_method
 from graph_builder.tracing.builtin_overrides import percent_format
@@ -19,7 +20,8 @@ from graph_builder.tracing.python_numbers import kind_of
 from graph_builder.tracing.regions import before_write, computed
 from graph_builder.tracing.skip_list import HEAP_TYPE, own_method
 from graph_builder.tracing.state import ACTIVE
-from graph_builder.tracing.tracers import Number, Traced
+from graph_builder.tracing.stubs import followed
+from graph_builder.tracing.tracers import Traced
 from graph_builder.tracing.unfollowed import call_watched
 from graph_builder.tree import map_leaves
 
@@ -37,8 +39,6 @@ def operate(name: str, operands: Sequence[object]) -> object:
     first = operands[0]
     if (type(first) in SIMPLE and type(operands[-1]) in SIMPLE) or ACTIVE.get() is None:
         return NATIVE[name](*operands)
-    if name == "getitem" and type(first) in (list, tuple, dict) and type(operands[1]) in SIMPLE:
-        return resolve(resolve(first)[operands[1]])  # type: ignore[index]
     if name in _SUBSCRIPTS:
         return resolve(_subscript(name, resolve(first), *operands[1:]))
     if name in ("mod", "imod") and isinstance(first, str):
@@ -55,8 +55,11 @@ def operate(name: str, operands: Sequence[object]) -> object:
         if name != stem and isinstance(first, np.ndarray):
             return perform(getattr(np, BINARY[stem].ufunc), operands, {"out": operands[:1]})
         return getattr(operands[1], _reflected(stem))(operands[0])
-    if name in ("eq", "ne") and _are_traced_sequences(*operands):
-        return equal(*operands) ^ (name == "ne")
+    if name in MIRRORED and _are_traced_sequences(*operands):
+        if name not in ("eq", "ne"):
+            return followed(polyfills.compared)(NATIVE[name], *operands)
+        if SymbolicShape not in map(type, operands):  # that has its own
+            return equal(*operands) ^ (name == "ne")
     if _has_own_methods(operands[0]) or _has_own_methods(operands[-1]):
         attempts = _attempts(name, stem, operands)
         if any(own_method(item, method) for item, method, _ in attempts):
@@ -65,8 +68,9 @@ def operate(name: str, operands: Sequence[object]) -> object:
 
 
 def _are_traced_sequences(a: object, b: object) -> bool:
-    """Their own `==` would ask for the truth of each pair's."""
-    return type(a) is type(b) and type(a) in (tuple, list) and is_traced((a, b))
+    """Their own comparisons would ask for the truth of each pair's."""
+    kinds = {tuple if type(each) is SymbolicShape else type(each) for each in (a, b)}
+    return kinds in ({tuple}, {list}) and is_traced((a, b))
 
 
 def _has_own_methods(item: object) -> bool:
@@ -118,13 +122,6 @@ def _subscript(name: str, owner: Any, *rest: object) -> object:
     if name != "getitem" and not method:
         before_write(owner)
     return method(*rest) if method else computed(call_watched(NATIVE[name], owner, *rest))
-
-
-def identical(a: object, b: object) -> object:
-    """`a is b`. There is one True and one False, so a traced bool is the one that it equals."""
-    if type(a) is not Number and type(b) is not Number:
-        return a is b
-    return a is b or (kind_of(a) is bool and kind_of(b) is bool and a == b)
 
 
 def iterable(item: object) -> Any:

@@ -16,12 +16,14 @@ from graph_builder.errors import DTypeError, ShapeError
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.symbolic_values import symbolic_values
 from graph_builder.numpy.complex.complex_var import as_complex
+from graph_builder.tracing import polyfills
 from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.arrays import Array, Flat, Scalar
 from graph_builder.tracing.constant_values import constant_values
 from graph_builder.tracing.handlers import handles, perform
 from graph_builder.tracing.proxies import as_array, resolve, unwrapped, wrapped
 from graph_builder.tracing.state import active
+from graph_builder.tracing.stubs import followed
 from graph_builder.tracing.tracers import Number, Proxy, Range, Traced, number
 from graph_builder.tracing.unsupported import record, refuse
 
@@ -139,12 +141,14 @@ def _truth(item: object) -> bool:
     known = _known(item)
     if known is None and (values := _constant(item)) is not None:
         return bool(values)
+    trace = active()
+    where = f"{'Python' if trace.origin else 'code that gb.trace cannot follow'} cannot test it"
     if known is None:
         refuse(
-            f"whether {item} is true is known only when the model runs, so `if`, `while`, `and`, `or`, `not` and "
-            "`assert` cannot test it. Use np.where, gb.cond or gb.while_loop."
+            f"whether {item} is true is known only when the model runs, so {where}. "
+            "Use np.where, gb.cond or gb.while_loop."
         )
-    condition, trace = _decided(known if isinstance(known, Condition) else known != 0), active()
+    condition = _decided(known if isinstance(known, Condition) else known != 0)
     if isinstance(condition, bool):
         return condition
     if trace.first is None or condition.symbols <= emitter_of(trace.first).inference.symbols.declared:
@@ -152,8 +156,7 @@ def _truth(item: object) -> bool:
         advice = "Use np.where or gb.cond, promise it with g.assume, or ask gb.known whether it is proved."
     else:
         cause, advice = "the data", "Use np.where or gb.cond."
-    where = "" if trace.origin else " in gb.trace"
-    raise record(ShapeError(f"whether {condition} depends on {cause}, so Python cannot test it{where}. {advice}"))
+    raise record(ShapeError(f"whether {condition} depends on {cause}, so {where}. {advice}"))
 
 
 def _is_index(item: object) -> bool:
@@ -255,4 +258,4 @@ def _item(a: Array, *index: object) -> object:
 
 @handles("ndarray.tolist")
 def _tolist(a: Array) -> object:
-    return [_tolist(each) for each in a] if a.ndim else _item(a)
+    return followed(polyfills.listed)(a) if a.ndim else _item(a)

@@ -1,8 +1,8 @@
 """The Python code that a trace does not follow: this package, a few libraries, and most of the standard one."""
 
 import sys
-from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_ITERABLE_COROUTINE
-from types import FunctionType, MethodType
+from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_ITERABLE_COROUTINE, CO_OPTIMIZED
+from types import CodeType, FunctionType, MethodType
 from typing import Any, TypeGuard
 
 from graph_builder.tracing.stubs import followed
@@ -11,7 +11,7 @@ from graph_builder.tracing.stubs import followed
 FOLLOWED_STANDARD = frozenset(["copy", "contextlib", "functools"])
 _SKIPPED = (sys.stdlib_module_names - FOLLOWED_STANDARD) | {"bytecode", "graph_builder", "numpy", "onnx", "torch"}
 HEAP_TYPE = 1 << 9  # the flag of a class that was made at run time, as those written in Python are
-ASYNCHRONOUS = CO_COROUTINE | CO_ITERABLE_COROUTINE | CO_ASYNC_GENERATOR
+_ASYNCHRONOUS = CO_COROUTINE | CO_ITERABLE_COROUTINE | CO_ASYNC_GENERATOR
 _STANDARD_FOLDER = sys.modules["os"].__file__.removesuffix("os.py")  # type: ignore[union-attr]
 
 
@@ -22,8 +22,14 @@ def package_of(item: object) -> str:
     return module.partition(".")[0] if isinstance(module, str) else ""
 
 
+def is_ordinary(code: CodeType) -> bool:
+    """Not so are coroutines, the bodies of classes, and the code that makes annotations and type parameters."""
+    is_function = code.co_flags & (CO_OPTIMIZED | _ASYNCHRONOUS) == CO_OPTIMIZED
+    return is_function and not code.co_name.startswith(("__annotate__", "<generic"))
+
+
 def is_followed(item: object) -> TypeGuard[FunctionType]:
-    if type(item) is not FunctionType or item.__code__.co_flags & ASYNCHRONOUS:
+    if type(item) is not FunctionType or not is_ordinary(item.__code__):
         return False
     return is_followed_module(item.__globals__) or item.__code__.co_filename.startswith("<doctest")
 

@@ -33,7 +33,7 @@ def is_generated(code: CodeType) -> bool:
     return is_stub(code) or code.co_consts[-1:] == (STAND_IN,)
 
 
-def followed(function: FunctionType) -> FunctionType:
+def followed(function: Any) -> FunctionType:
     """A copy of the function that the interpreter runs. It shares the globals and the closure."""
     if is_stub(function.__code__):
         return function

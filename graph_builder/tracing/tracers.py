@@ -195,11 +195,16 @@ class Range(TracedSequence):
     def as_array(self) -> object:
         return self.perform(np.arange, self.bounds)
 
+    def symbolic_length(self) -> int | Number:
+        start, stop, step = self.bounds
+        length: int | Number = self.perform("python.extreme", ("gt", [0, -((start - stop) // step)]))
+        return length
+
     @staticmethod
     def refuse(*_: object) -> NoReturn:
         refuse(
-            "the length of this range is known only when the model runs, so Python cannot go over it or look into it. "
-            "Use np.arange, gb.fori_loop or gb.scan."
+            "the length of this range is known only when the model runs, so only `for` and `len` can take it. "
+            "Use np.arange."
         )
 
     __iter__ = __reversed__ = __len__ = __getitem__ = __hash__ = __bool__ = refuse

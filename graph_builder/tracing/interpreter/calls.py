@@ -10,20 +10,21 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from graph_builder.tracing import data_errors
+from graph_builder.tracing import data_errors, polyfills
 from graph_builder.tracing.arrays import Array
-from graph_builder.tracing.call_hooks import callee
+from graph_builder.tracing.call_hooks import callee, is_constructor
 from graph_builder.tracing.control_flow import before_write, check, depth
-from graph_builder.tracing.cursors import Cursor
+from graph_builder.tracing.cursors import Cursor, is_symbolic
 from graph_builder.tracing.data_errors import DataError
 from graph_builder.tracing.interpreter.frames import Frame, call_in_scope, call_site
 from graph_builder.tracing.interpreter.handlers import is_caught, is_caught_above
 from graph_builder.tracing.interpreter.ir import FIRST_VARIABLE, HANDLED
 from graph_builder.tracing.interpreter.iteration import as_list, is_over_symbolic
-from graph_builder.tracing.operator_hooks import operate
+from graph_builder.tracing.operator_hooks import SIMPLE, operate
 from graph_builder.tracing.proxies import is_traced, resolve
 from graph_builder.tracing.state import ACTIVE
 from graph_builder.tracing.stubs import followed, is_stub
+from graph_builder.tracing.tracers import Range
 from graph_builder.tracing.unfollowed import may_run_users_code, watched
 from graph_builder.tracing.unsupported import refuse
 
@@ -48,6 +49,8 @@ def prepare_direct_call(frame: Frame, target: Any) -> bool:
 
 def call(frame: Frame, function: object, target: Any, args: list[Any], kwargs: dict[str, object]) -> object:
     """Calls the target that stands for a function which the interpreter does not run."""
+    if args and id(function) in _READ_ALL and is_symbolic(args[0]) and _is_read_by_item(function, args[0]):
+        args[0] = followed(polyfills.each)(args[0])
     if args and type(args[0]) is GeneratorType and (id(function) in _READ_ALL or is_over_symbolic(args[0])):
         args[0] = as_list(args[0])
     operation = partial(call_site(frame), target, args, kwargs)
@@ -60,9 +63,18 @@ def call(frame: Frame, function: object, target: Any, args: list[Any], kwargs: d
         if may_run_users_code(arguments) or id(function) in _EVALUATORS:
             operation = partial(watched, operation)
     if frame.is_in_try or frame.block.handler:
+        if type(function) is partial or is_constructor(target):  # so that an exception from within can be handed on
+            inner = followed(polyfills.applied if type(function) is partial else polyfills.constructed)
+            prepare_direct_call(frame, inner)
+            return resolve(inner(function, *args, **kwargs))
         once = cache(lambda: resolve(operation()))
         return _in_try(frame, data_errors.of_call(function, args, kwargs, once), lambda: once())
     return resolve(operation())
+
+
+def _is_read_by_item(function: object, items: object) -> bool:
+    """The others have overrides that work on the whole."""
+    return type(items) in (Range, Cursor) or (function in (list, tuple) and isinstance(items, Array))
 
 
 def call_while_handling(frame: Frame, function: object, target: Any, args: list[Any], kwargs: dict[str, Any]) -> object:
@@ -71,10 +83,14 @@ def call_while_handling(frame: Frame, function: object, target: Any, args: list[
     return while_handling(frame.registers[HANDLED], call, frame, function, target, args, kwargs)
 
 
-def operate_in_try(frame: Frame, name: str, operands: Sequence[object]) -> object:
-    if not is_traced(operands):
-        return operate(name, operands)
-    return _in_try(frame, data_errors.of_operator(name, operands), lambda: operate(name, operands))
+def operate_from(frame: Frame, name: str, operands: Sequence[object]) -> object:
+    """A node records the line that it was made from."""
+    if name == "getitem" and type(operands[0]) in (list, tuple, dict) and type(operands[1]) in SIMPLE:
+        return resolve(resolve(operands[0])[operands[1]])  # type: ignore[index]
+    if (frame.is_in_try or frame.block.handler) and is_traced(operands):
+        site = call_site(frame)
+        return _in_try(frame, data_errors.of_operator(name, operands), lambda: site(operate, (name, operands), {}))
+    return call_site(frame)(operate, (name, operands), {})
 
 
 def _in_try(frame: Frame, errors: list[DataError], operation: Callable[[], object]) -> object:
@@ -84,7 +100,7 @@ def _in_try(frame: Frame, errors: list[DataError], operation: Callable[[], objec
         return is_caught(error, frame, frame.registers, frame.block.handler) or is_caught_above(error, frame, False)
 
     if errors := [each for each in errors if has_handler(each.error)]:
-        tested = followed(data_errors.tested)  # type: ignore[arg-type]
+        tested = followed(data_errors.tested)
         prepare_direct_call(frame, tested)
         return resolve(tested(errors, operation))
     result = resolve(operation())

@@ -10,7 +10,7 @@ from graph_builder.tracing.cursors import Cursor
 from graph_builder.tracing.interpreter.calls import (
     call,
     call_while_handling,
-    operate_in_try,
+    operate_from,
     prepare_direct_call,
     reraise,
     target_of,
@@ -44,7 +44,7 @@ from graph_builder.tracing.interpreter.ir import (
 from graph_builder.tracing.interpreter.iteration import append, extend
 from graph_builder.tracing.interpreter.operations import negation, to_bool, unbound_error
 from graph_builder.tracing.interpreter.optional import Optional
-from graph_builder.tracing.operator_hooks import NATIVE, SIMPLE, operate
+from graph_builder.tracing.operator_hooks import NATIVE, SIMPLE
 from graph_builder.tracing.proxies import resolve
 from graph_builder.tracing.state import ACTIVE
 from graph_builder.tracing.tracers import Traced
@@ -97,10 +97,7 @@ def execute(path: Path, region: int = EVERYWHERE, only_one: bool = False) -> lis
                         if type(value[0]) in SIMPLE and type(value[-1]) in SIMPLE:
                             registers[this.output] = NATIVE[this.operand](*value)
                             continue
-                        if frame.is_in_try or block.handler:
-                            registers[this.output] = operate_in_try(frame, this.operand, value)
-                        else:
-                            registers[this.output] = operate(this.operand, value)
+                        registers[this.output] = operate_from(frame, this.operand, value)
                     elif kind is APPLY:
                         registers[this.output] = this.operand(*this.fetch(registers))
                     elif kind is JUMP:

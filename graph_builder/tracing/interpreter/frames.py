@@ -79,8 +79,8 @@ def _without_columns(code: CodeType) -> CodeType:
     listed: Any = bytecode.Bytecode.from_code(code)
     for each in listed:
         each.location = bytecode.instr.InstrLocation(1, None, None, None)
-    code = listed.to_code()
-    return code.replace(co_consts=(*code.co_consts, STAND_IN))
+    plain: CodeType = listed.to_code()
+    return plain.replace(co_consts=(*plain.co_consts, STAND_IN))
 
 
 _CALL = _without_columns(eval("lambda _call, args, kwargs: _call(*args, **kwargs)").__code__)

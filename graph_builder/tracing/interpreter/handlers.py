@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 from inspect import unwrap
-from types import FunctionType, GeneratorType
+from types import GeneratorType
 from typing import Any
 
 from graph_builder.tracing.interpreter import exceptions, ir
 from graph_builder.tracing.interpreter.cfg import graph_of, has
 from graph_builder.tracing.interpreter.frames import Frame
-from graph_builder.tracing.interpreter.ir import Block, Instruction
+from graph_builder.tracing.interpreter.ir import Block, Instruction, Program
 from graph_builder.tracing.interpreter.opcodes import program_of
 from graph_builder.tracing.skip_list import is_followed
 from graph_builder.tracing.stubs import body_of
@@ -48,8 +48,8 @@ def _outcome(block: Block, error: BaseException, registers: list[Any]) -> bool |
     """Of the test at the end of a block, if it is that of `except` or of `with`."""
     for index, this in enumerate(block.instructions):
         if this.operand is exceptions.exit_arguments:
-            return swallows(registers[this.source], error) is not False
-        if this.operand is exceptions.matches:
+            return swallows(registers[this.source], error) is True
+        if id(this.operand) == id(exceptions.matches):
             with suppress(Exception):
                 return exceptions.matches(error, _evaluated(block.instructions[:index], registers)[this.inputs[1]])
     return None
@@ -71,7 +71,7 @@ def _evaluated(instructions: list[Instruction], registers: list[Any]) -> list[An
 
 
 def swallows(exit_: exceptions.Exit, error: BaseException) -> bool | None:
-    """Whether a context manager ends an exception. None if only calling it would tell."""
+    """Whether a context manager ends an exception. None if only calling it would tell what it makes of one."""
     manager = exit_.manager
     if isinstance(manager, suppress):
         return isinstance(error, vars(manager)["_exceptions"])
@@ -82,10 +82,12 @@ def swallows(exit_: exceptions.Exit, error: BaseException) -> bool | None:
         is_handled = isinstance(frame, Frame) and is_caught(error, frame, frame.registers, frame.block.handler)
         return None if is_handled else False
     function = unwrap(getattr(exit_.method, "__func__", exit_.method))
-    is_users = is_followed(function) and function.__module__ != "contextlib"
-    return None if is_users and _may_return_true(function) else False
+    return None if is_followed(function) and not _ignores_exceptions(program_of(body_of(function))) else False
 
 
-def _may_return_true(function: FunctionType) -> bool:
-    results = (x for block in program_of(body_of(function)).blocks for x in block.instructions if x.output == ir.RESULT)
-    return any(each.kind is not ir.CONSTANT or each.operand for each in results)
+def _ignores_exceptions(program: Program) -> bool:
+    """Whether an `__exit__` reads no argument but `self`, and returns something false."""
+    arguments = range(ir.FIRST_VARIABLE + 1, ir.FIRST_VARIABLE + len(program.variables) - len(program.code.co_freevars))
+    results = (each for block in program.blocks for each in block.instructions if each.output == ir.RESULT)
+    is_false = all(each.kind is ir.CONSTANT and not each.operand for each in results)
+    return is_false and not any(each in arguments for each in graph_of(program).live_registers(program.entry, 0))

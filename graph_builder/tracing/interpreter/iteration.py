@@ -20,7 +20,7 @@ _PLAIN = frozenset([list, tuple, dict, set, str])
 
 def iterator(item: Any) -> Iterator[object]:
     if type(item) in _PLAIN:
-        return iter(item)
+        return iter(item)  # type: ignore[no-any-return]
     if type(item) is GeneratorType and is_over_symbolic(item):
         item = as_list(item)
     if depth() and hasattr(type(item), "__next__") and not cursors.is_symbolic(item):

@@ -16,6 +16,7 @@ import bytecode
 
 from graph_builder.tracing.interpreter import exceptions, ir, operations
 from graph_builder.tracing.interpreter.ir import FREE, HANDLED, RAISED, Block, Instruction, Program
+from graph_builder.tracing.unsupported import refuse
 
 VERSION = sys.version_info[:2]
 Rule = Callable[["Lowering", Any], object]
@@ -72,7 +73,11 @@ class Lowering:
 
     def _decode(self, code: CodeType) -> None:
         entry = None
-        for item in bytecode.Bytecode.from_code(code, conserve_exception_block_stackdepth=True):
+        try:
+            items = bytecode.Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
+        except ValueError as error:  # such as for `!r` in a template string
+            refuse(f"the bytecode package cannot decode {code.co_name} ({code.co_filename}): {error}.")
+        for item in items:
             if isinstance(item, bytecode.Instr):
                 self.source.append(item)
                 self._table.append(entry)

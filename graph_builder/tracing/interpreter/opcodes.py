@@ -10,10 +10,11 @@ from typing import Any
 import bytecode
 
 from graph_builder.tracing import attributes, text
+from graph_builder.tracing.identity import identical
 from graph_builder.tracing.interpreter import exceptions, ir, iteration, operations, optional, patterns
 from graph_builder.tracing.interpreter.ir import HANDLED, SCOPE, UNBOUND, Program
 from graph_builder.tracing.interpreter.lowering import JUMPS, VERSION, Lowering, Rule, Try, name_in
-from graph_builder.tracing.operator_hooks import identical, iterable
+from graph_builder.tracing.operator_hooks import iterable
 from graph_builder.tracing.stubs import Body
 
 RULES: dict[str, Rule] = {}

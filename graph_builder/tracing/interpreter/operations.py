@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module as _import
-from inspect import CO_OPTIMIZED
 from types import CellType, FunctionType
 from typing import Any, NoReturn
 
@@ -14,7 +13,7 @@ from graph_builder.tracing.interpreter.ir import FREE, UNBOUND
 from graph_builder.tracing.operator_hooks import operate
 from graph_builder.tracing.proxies import is_traced, resolve
 from graph_builder.tracing.regions import before_write
-from graph_builder.tracing.skip_list import ASYNCHRONOUS, own_method
+from graph_builder.tracing.skip_list import is_ordinary, own_method
 from graph_builder.tracing.stubs import stub_for
 from graph_builder.tracing.tracers import Number, Traced
 from graph_builder.tracing.unfollowed import call_watched
@@ -144,8 +143,8 @@ def dict_of_keys(*items: Any) -> object:
     return dict_of_pairs(*(each for pair in zip(items[-1], items[:-1], strict=True) for each in pair))
 
 
-def set_item(container: Any, key: object, value: object) -> None:
-    if type(key) in (int, str) and resolve(container) is container and not depth():
+def set_item(container: Any, key: Any, value: object) -> None:
+    if type(key) in (int, str) and not depth() and id(resolve(container)) == id(container):
         container[key] = value
     else:
         operate("setitem", (container, key, value))
@@ -201,7 +200,6 @@ def make_function(names: Sequence[str], scope: FunctionType, *values: Any) -> Fu
     function = FunctionType(code, scope.__globals__, None, None, parts.pop("__closure__", None))
     for name, part in parts.items():
         setattr(function, name, dict(zip(part[::2], part[1::2], strict=True)) if name == "__annotations__" else part)
-    is_ordinary = code.co_flags & CO_OPTIMIZED and not code.co_flags & ASYNCHRONOUS  # and so no body of a class
-    if is_ordinary and not code.co_name.startswith(("__annotate__", "<generic")):
+    if is_ordinary(code):
         function.__code__ = stub_for(code)
     return function

@@ -11,11 +11,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from graph_builder.errors import GraphBuilderError
+from graph_builder.errors import GraphBuilderError, UnsupportedError
 from graph_builder.tracing.call_hooks import callee
 from graph_builder.tracing.control_flow import ABSENT, Branch, check, depth, truth
 from graph_builder.tracing.control_flow.choices import Alternative, Choice
 from graph_builder.tracing.interpreter import exceptions, ir
+from graph_builder.tracing.interpreter.calls import reraise
 from graph_builder.tracing.interpreter.case_splits import case, choice_for
 from graph_builder.tracing.interpreter.cfg import NaturalLoop, bit, graph_of, has
 from graph_builder.tracing.interpreter.executor import EVERYWHERE, execute
@@ -59,8 +60,11 @@ class _Scheduler:
                 loops = {loop: loops[loop] for loop in loops if any(has(loop.extent, path.block) for path in paths)}
                 inside = [path for path in paths if self._may_run(path, region)]
                 if not inside:
-                    if not self._leave_with(paths):
-                        return paths
+                    if self._leave_with(paths):
+                        continue
+                    if depth() > self.frame.depth:
+                        self._fails(paths[0])  # a mistake ends the trace here
+                    return paths
                 elif len(paths) == 1:
                     path = paths[0]
                     if depth() == self.frame.depth and (not path.is_paused or path.instruction.kind is ir.YIELD):
@@ -76,7 +80,7 @@ class _Scheduler:
             if error is not self._traced_error:
                 self._traced_error, self.frame.instruction = error, at
                 add_to_traceback(error, self.frame)
-            raise
+            reraise(error)  # in Python 3.10, a bare `raise` would go back to the traceback as it was
 
     def _may_run(self, path: Path, region: int) -> bool:
         return path.exit is None and (path.is_paused or has(region, path.block) or self._is_within_with(path))
@@ -153,7 +157,9 @@ class _Scheduler:
         if (error := path.registers[RAISED]) is None:
             return False
         handler = None if path.block is self.frame.program.failed else path.block
-        if is_caught(error, self.frame, path.registers, handler) or is_caught_above(error, self.frame, True):
+        if not isinstance(error, UnsupportedError) and (
+            is_caught(error, self.frame, path.registers, handler) or is_caught_above(error, self.frame, True)
+        ):
             return False
         if not exceptions.is_deliberate(error):  # a mistake, or something that a trace cannot do
             self._traced_error = error
