@@ -20,6 +20,13 @@ class Gain:
         self.factor = factor
 
 
+class Result(tuple):
+    def __new__(cls, value, *, unit):
+        made = super().__new__(cls, (value,))
+        made.unit = unit
+        return made
+
+
 def side_of(x):
     if x[0, 0] > 0:
         return Side.LEFT
@@ -65,6 +72,9 @@ def assert_on_all_paths(function):
         "f = np.abs if x[0, 0] > 0 else np.square\nfor k in range(len(x)): x[k] = f(x[k] - 2)",
         "mode = 'a' if x[0, 0] > 0 else 'b'\nif x[0, 1] > 0: mode = 'c'\nreturn mode == 'a', mode == 'b', mode == 'c'",
         "key = 'a' if x[0, 0] > 0 else 'b'\ntry: return {'a': x}[key]\nexcept KeyError: return -x",
+        "total = 0.0\nif x[0, 0] > 0: total += x.sum(0)\nreturn x + total, np.ndim(total)",
+        "y = x.astype(np.int32) if len(x) > 3 else x[0]; return (y * 2).sum().astype(float)",
+        "r = Result(x.sum(), unit=x.max()) if x[0, 0] > 0 else Result(x.min(), unit=-x.max()); return r[0], r.unit",
         "with np.errstate(all='ignore'): x = (np.abs if x[0, 0] > 0 else np.negative)(x)",
         "return np.apply_along_axis(lambda r: np.zeros(2, 'f') if r[0] > 0 else (r[1], r[2]), 1, x)",
     ],

@@ -107,17 +107,23 @@ class _Evaluator:
         return bool(outcomes.pop()) if len(outcomes) == 1 else None
 
 
-def _range_of(value: Value) -> tuple[int, ...]:
-    """The least and the greatest that an integer scalar can be. Nothing for other types."""
+def _range_of(value: Value, depth: int = 12) -> tuple[int, ...]:
+    """The least and the greatest that the integers of a tensor can be. Nothing for other types."""
     dtype, node = DTYPES[value.elem_type], value.producer
     if dtype.kind not in "iu":
         return ()
-    if value.content and type(value.content[0]) is int:
-        return value.content
-    is_moved = node is not None and (node.op_type == "Cast" or has(node, Trait.RESHAPES))
-    source = node.inputs[0] if node and is_moved else None
-    inner = _range_of(source) if source and np.can_cast(DTYPES[source.elem_type], dtype) else ()
-    return inner or (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+    if value.content and all(type(item) is int for item in value.content):
+        return min(value.content), max(value.content)
+    whole, source = (
+        (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)),
+        node.inputs[0] if node and node.inputs else None,
+    )
+    if node is None or source is None or not depth or not np.can_cast(DTYPES.get(source.elem_type, object), dtype):
+        return whole
+    if node.op_type == "Range" and node.inputs[2] and same(node.inputs[2].content, (1,)):
+        return _range_of(source, depth - 1)[0], whole[1]
+    is_moved = node.op_type in ("Cast", "Gather", "Slice") or has(node, Trait.RESHAPES)
+    return (is_moved and _range_of(source, depth - 1)) or whole
 
 
 def _mapped(function: Callable[..., object], inputs: list[_Elements]) -> _Elements:

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graph_builder.dims import Condition, Dim
+from graph_builder.dims import Condition, Dim, known_in
 from graph_builder.dsl.var import Var
 from graph_builder.tracing import heap
 from graph_builder.tracing.arrays import Array
@@ -35,6 +35,7 @@ from graph_builder.tracing.control_flow.phis import (
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.memory import Buffer, Poison, View
 from graph_builder.tracing.proxies import resolve
+from graph_builder.tracing.python_numbers import kind_of
 from graph_builder.tracing.regions import Region, before_write, created
 from graph_builder.tracing.state import active
 from graph_builder.tracing.strides import dense
@@ -113,7 +114,7 @@ class Join:
             return not is_traced and (self.site.step is None or side == 0)
         if isinstance(item, (Number, Var, tuple, slice, Range, Run)):
             return False
-        return not edge.is_new(item) or heap.empty_like(item) is None or heap.contents(item) is None
+        return not edge.is_new(item) or heap.contents(item) is None or heap.empty_like(item) is None
 
     def _new_value(self, a: Any, b: Any, present: list[Any], where: Where) -> Plan:
         is_split = any(type(each) is Choice for each in present) or (present[1:] and not self._are_alike(a, b))
@@ -140,7 +141,9 @@ class Join:
 
     def _are_alike(self, a: Any, b: Any) -> bool:
         """Whether one value can stand for both, with phis for what differs."""
-        if a is b or _is_equal(a, b) or any(isinstance(a, kind) and isinstance(b, kind) for kind in (_NUMERIC, Var)):
+        if isinstance(a, _NUMERIC) and isinstance(b, _NUMERIC):
+            return self.site.broadcasts or _have_one_type(a, b)
+        if a is b or _is_equal(a, b) or (isinstance(a, Var) and isinstance(b, Var)):
             return True
         first, second = self._contents(a, 0), self._contents(b, 1)
         if _family(a) is not _family(b) or first is None or second is None:
@@ -161,7 +164,8 @@ class Join:
             else:
                 pair[1] = each
         earlier = (each.message for each in (a, b) if type(each) is Choice)
-        message = next(earlier, None) or where.conflict(f"{a!r:.40}", f"{b!r:.40}", _KEEP_APART).message
+        advice = "" if isinstance(a, _NUMERIC) and isinstance(b, _NUMERIC) else _KEEP_APART
+        message = next(earlier, None) or where.conflict(_shown(a), _shown(b), advice).message
         if len(pairs) > MOST_ALTERNATIVES:
             texts = [each.value for pair in pairs for each in pair if each.value is not ABSENT]
             return _Same(Message(texts[0]) if all(isinstance(x, str) for x in texts) else Conflict(message))
@@ -169,8 +173,8 @@ class Join:
         return _Choice(message, plans)
 
     def _contents(self, item: Any, side: int) -> list[Any] | dict[Any, Any] | None:
-        if isinstance(item, tuple):
-            return list(item)
+        if isinstance(item, tuple):  # a subclass may have attributes, as SciPy's results do
+            return [*item, tuple(vars(item).items())] if hasattr(item, "__dict__") else list(item)
         if isinstance(item, (slice, Range, range)):
             return list(item.bounds) if isinstance(item, Range) else [item.start, item.stop, item.step]
         found = self.site.edges[side].contents(item)
@@ -344,7 +348,7 @@ class _Builder:
             {key: self.build(x) for key, x in items.items()} if isinstance(items, dict) else [*map(self.build, items)]
         )
         if isinstance(template, tuple):
-            return getattr(type(template), "_make", type(template))(items)
+            return _tuple_like(template, items)
         if isinstance(template, (slice, Range, range)):
             return slice(*items) if isinstance(template, slice) else perform("python.range", items)
         target = template if plan.is_in_place else heap.empty_like(template)
@@ -373,6 +377,27 @@ class _Builder:
             snapshots = [(item, heap.contents(item)) for item in group] if len(group) > 1 else []
             for item, _ in snapshots:
                 active().watch(item, partial(_unless_others_changed, item, snapshots))
+
+
+def _tuple_like(template: tuple[object, ...], items: list[Any]) -> object:
+    if not hasattr(template, "__dict__"):
+        return getattr(type(template), "_make", type(template))(items)
+    made = tuple.__new__(type(template), items[:-1])
+    vars(made).update(items[-1].chosen() if isinstance(items[-1], Conflict) else items[-1])
+    return made
+
+
+def _have_one_type(a: Any, b: Any) -> bool:
+    """Whether two numbers or arrays have one rank and dtype. A Python number and an empty array adapt."""
+    shapes = [each.place.layout.shape if isinstance(each, Array) else getattr(each, "shape", ()) for each in (a, b)]
+    dtypes = {each.dtype for each in (a, b) if hasattr(each, "dtype")}
+    return (len(shapes[0]) == len(shapes[1]) and len(dtypes) < 2) or any(known_in(0, shape) for shape in shapes)
+
+
+def _shown(item: object) -> str:
+    if isinstance(item, (Array, np.ndarray, np.generic)):
+        return f"{item.dtype}{list(item.shape)}"
+    return f"a Python {kind_of(item).__name__}" if isinstance(item, _NUMERIC) else f"{item!r:.40}"
 
 
 def _unless_others_changed(item: object, snapshots: list[tuple[object, Any]]) -> object:
