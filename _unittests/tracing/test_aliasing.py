@@ -1,8 +1,10 @@
+import itertools
+
 import numpy as np
 import pytest
 from like_numpy import assert_same
-from oracle import op_types, run
-from random_programs import Program, inputs
+from oracle import op_types, run, runtime
+from random_programs import BranchingProgram, Program, inputs
 from traced_like_numpy import assert_traces, build, compiled
 
 import graph_builder as gb
@@ -22,6 +24,20 @@ def test_a_random_program_agrees_with_numpy(seed):
     for n in sizes:
         found = run(model, **dict(zip("xy", inputs(n), strict=True)))
         for actual, wanted in zip(found, program.function()(*inputs(n)), strict=True):
+            np.testing.assert_array_equal(actual, np.asarray(wanted), program.source, strict=True)
+
+
+@pytest.mark.parametrize("seed", range(11))
+def test_a_random_program_with_branches_and_loops_agrees_with_numpy(seed):
+    sizes = [(5,), (8, 11), (1, 2, 5), (2, 3, 5)][seed % 4]
+    program, g = BranchingProgram(seed, sizes, blocks=2), gb.GraphBuilder(18)
+    x, y = g.input("x", np.float64, ("n" if len(sizes) > 1 else 5, 4, 3)), g.input("y", np.int64, (6, 4))
+    for index, result in enumerate(gb.trace(program.function())(x, y)):
+        g.output(result, f"y{index}")
+    session = runtime(g.to_onnx(optimize=seed % 3 == 0))
+    for n, draw in itertools.product(sizes, range(program.DRAWS)):
+        found = session.run(None, dict(zip("xy", inputs(n, draw), strict=True)))
+        for actual, wanted in zip(found, program.function()(*inputs(n, draw)), strict=True):
             np.testing.assert_array_equal(actual, np.asarray(wanted), program.source, strict=True)
 
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
+from weakref import proxy
 
 import numpy as np
 
@@ -99,7 +99,7 @@ class PlainBuffer(Buffer):
 
     def __init__(self, arrays: ConcreteArrays, owner: Array, emitter: Emitter) -> None:
         super().__init__(None, emitter)
-        self._arrays, self.owner = arrays, owner
+        self._arrays, self.owner = proxy(arrays), owner  # without a cycle, it is freed when the trace ends
         self.ordered = owner.transpose(layout_of(owner).axis_order())
 
     def load(self) -> State:
@@ -116,6 +116,7 @@ class PlainBuffer(Buffer):
 class _ConcreteMemory(Memory):
     def __init__(self, arrays: ConcreteArrays, array: Array) -> None:
         self._arrays, self._array = arrays, array
+        self._located: View | None = None
 
     @property
     def buffer(self) -> PlainBuffer:
@@ -132,12 +133,13 @@ class _ConcreteMemory(Memory):
     def offset(self) -> int:
         return (_address(self._array) - _address(owner_of(self._array))) // self._array.itemsize
 
-    @cached_property
+    @property
     def _view(self) -> View:
-        buffer = self.buffer
-        whole = View(buffer, dense(buffer.ordered.shape))
-        is_whole = _elements(buffer.ordered) == _elements(self._array)
-        return whole if is_whole else _located(self._array, buffer.ordered, whole)
+        if self._located is None:
+            ordered = self.buffer.ordered
+            whole = View(self.buffer, dense(ordered.shape))
+            self._located = whole if _elements(ordered) == self.key else _located(self._array, ordered, whole)
+        return self._located
 
     def load(self) -> State:
         return self.buffer.load() if self._arrays.is_replaced(self._array) else self._arrays.constant(self._array)

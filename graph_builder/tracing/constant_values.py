@@ -5,20 +5,37 @@ from numpy.typing import NDArray
 
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.ir.constants import constant_tensor
-from graph_builder.ir.traversal import ancestry
+from graph_builder.ir.model import Model
+from graph_builder.ir.node import Node
+from graph_builder.ir.traversal import reads
+from graph_builder.ir.value import Value
 from graph_builder.numpy.common.promotion import as_var
-from graph_builder.ops.registry import Trait, has
 from graph_builder.run.fetch import compute
+from graph_builder.transforms.dependence import find_random_node
 
 
 def constant_values(var: Var) -> NDArray[np.generic] | None:
     """The values, or None if they depend on an input or on chance."""
     model, value = emitter_of(var).model, var.value
-    nodes, sources = ancestry([value])
-    if any(has(node, Trait.RANDOM) for node in nodes) or not all(constant_tensor(model, each) for each in sources):
+    if not _depends_on_constants_alone(model, value):
         return None
     known = var.constant
     return compute(model, {}, [value])[0] if known is None and value.graph is model.graph else known
+
+
+def _depends_on_constants_alone(model: Model, value: Value) -> bool:
+    """It is asked at each branch, so it stops at the first input, and looks into subgraphs last."""
+    pending, holders, seen = [value], list[Node](), set[Node]()
+    while pending or holders:
+        pending = pending or reads(holders.pop())
+        node = (value := pending.pop()).producer
+        if node is None and not constant_tensor(model, value):
+            return False
+        if node is not None and node not in seen:
+            seen.add(node)
+            pending += filter(None, node.inputs)
+            holders += [node] if node.subgraphs else []
+    return not any(find_random_node(model, node) for node in seen)
 
 
 def has_static_shape(item: object) -> bool:

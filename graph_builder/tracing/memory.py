@@ -19,7 +19,7 @@ from graph_builder.ir.graph import Graph
 from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.complex.complex_var import real_part
 from graph_builder.tracing.row_windows import Key, Window
-from graph_builder.tracing.strides import Layout, is_computable
+from graph_builder.tracing.strides import Layout
 from graph_builder.tracing.unsupported import refuse
 from graph_builder.tracing.view_ops import Content, Index, ViewOp, by_parts
 
@@ -50,6 +50,8 @@ def is_readable(content: Content) -> bool:
 
 
 class Memory(ABC):
+    links: Sequence[MayAlias] = ()  # to all that it may alias and that is older, directly or not
+
     @property
     @abstractmethod
     def buffer(self) -> Buffer:
@@ -63,6 +65,10 @@ class Memory(ABC):
     @abstractmethod
     def load(self) -> State:
         """The state. It is the same object until the next write."""
+
+    def version(self) -> object:
+        """An object that changes with each write to this very memory."""
+        return self.load()
 
     @abstractmethod
     def read(self, step: ViewOp | None) -> Content:
@@ -87,12 +93,28 @@ class MayAlias(NamedTuple):
     source: View
     condition: Truth | Var | None  # None if nothing is known
 
+    def closure(self) -> Iterator[MayAlias]:
+        """This link, and one to each array that its source may alias in turn."""
+        yield self
+        for source, condition in self.source.memory.links:
+            if self.condition is None or condition is None:
+                yield MayAlias(source, None)
+            else:
+                yield MayAlias(self.source.rebased(source), both(self.condition, condition))
+
+
+def both(a: Truth | Var, b: Truth | Var) -> Truth | Var:
+    if isinstance(a, bool) or isinstance(b, bool):
+        return (a and b) if isinstance(a, bool) else (b and a)
+    like = a if isinstance(a, Var) else b
+    return as_var(like, a) & as_var(like, b) if isinstance(like, Var) else a & b
+
 
 class Saved(NamedTuple):
     """All of a buffer that changes."""
 
     state: State | None
-    seen: tuple[State, ...]  # the states of the sources that it may alias, when it last agreed with them
+    seen: tuple[object, ...]  # the versions of the sources that it may alias, when it last agreed with them
     windows: tuple[Window, ...]  # of the enclosing loops, from the outermost. The state is the innermost one's row.
 
 
@@ -102,6 +124,11 @@ class Journal:
     def __init__(self, graph: Graph | None = None) -> None:
         self.graph = graph
         self.before: WeakKeyDictionary[Buffer, Saved] = WeakKeyDictionary()
+
+    def undo(self) -> None:
+        for buffer, old in self.before.items():
+            buffer.saved = old
+        self.before.clear()
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -123,8 +150,7 @@ def transaction() -> Iterator[Journal]:
         with journal.recording():
             yield journal
     except BaseException:
-        for buffer, old in journal.before.items():
-            buffer.saved = old
+        journal.undo()
         raise
 
 
@@ -139,10 +165,7 @@ def _home(emitter: Emitter) -> Graph | None:
 class Buffer(Memory):
     def __init__(self, state: State | None, emitter: Emitter, links: Sequence[MayAlias] = ()) -> None:
         self.birth = next(clock)
-        self.links = [
-            link if isinstance(link.condition, Var | None) or is_computable(link.condition) else MayAlias(link[0], None)
-            for link in links
-        ]
+        self.links = sorted(links, key=lambda link: (not link.source.memory.links, -link.source.memory.buffer.birth))
         self.saved = Saved(state, self._sources(), ())
         self.last_key: Key | None = None  # of the latest write through an index
         self._emitter, self._home = emitter, _home(emitter)
@@ -188,13 +211,24 @@ class Buffer(Memory):
 
     def store(self, state: State) -> None:
         """Replaces the state, also in the arrays that this one may alias."""
+        for link in self.links:
+            link.source.memory.load()
+        for link in self.links:  # the newest first, while it still agrees with the older ones
+            _write_through(link, state)
+        for link in self.links:
+            if (source := link.source.memory.buffer).links and source.saved.state is not None:
+                source.install(source.saved.state)
+        self.overwrite(state)
+
+    def overwrite(self, state: State) -> None:
         if not self._is_at_home():
             refuse(IN_A_BODY)
-        for link in self.links:
-            _write_through(link, state)
         for window in self.saved.windows if isinstance(state, Poison) else ():
             window.has_escaped = True
         self.install(state)
+
+    def version(self) -> object:
+        return self.saved.state if self.links else self.load()
 
     def install(self, state: State, window: Window | None = None) -> None:
         """Sets a state that agrees with those of the arrays that this one may alias."""
@@ -206,10 +240,11 @@ class Buffer(Memory):
         self.saved = saved
 
     def owners(self) -> list[object]:
-        return [self, *(owner for link in self.links for owner in link.source.memory.owners())]
+        others = (link.source.memory for link in self.links)
+        return [self, *(owner for other in others for owner in ([other] if other.links else other.owners()))]
 
-    def _sources(self) -> tuple[State, ...]:
-        return tuple(link.source.memory.load() for link in self.links)
+    def _sources(self) -> tuple[object, ...]:
+        return tuple(link.source.memory.version() for link in self.links)
 
     def _is_at_home(self) -> bool:
         return self._emitter.graph is self._home or _home(self._emitter) is self._home
@@ -238,14 +273,18 @@ def _after_write_to_source(link: MayAlias, state: State) -> State:
 
 def _write_through(link: MayAlias, state: State) -> None:
     source, condition = link
+    new: State = Poison()
     if condition is not None and _is_exact(link, state):
         own, whole = _usable(state), source.memory.read(None)
         if not isinstance(condition, Var):
-            return source.write(_either(condition, own, source.read()))
-        with suppress(GraphError, ShapeError):
-            new = cond(condition, lambda: source.whole_with(own), lambda: whole)
-            return source.memory.write(None, _with_shape_of(whole, new))
-    return source.memory.buffer.store(Poison())
+            new = source.whole_with(_either(condition, own, source.read()))
+        else:
+            with suppress(GraphError, ShapeError):
+                new = _with_shape_of(whole, cond(condition, lambda: source.whole_with(own), lambda: whole))
+    if isinstance(new, Poison) or source.memory.links:
+        source.memory.buffer.overwrite(new)
+    else:
+        source.memory.write(None, new)
 
 
 def _either(condition: Truth, a: Content, b: Content) -> Content:

@@ -68,3 +68,19 @@ class PathConditions:
                 if node and node.op_type in ("Not", "And" if outcome else "Or"):
                     pending += [(each, outcome != (node.op_type == "Not")) for each in node.inputs if each]
             yield subject, outcome
+
+
+def decided(assumptions: Assumptions, condition: Condition) -> Truth:
+    """As `Assumptions.decide`, and also a bool if the other outcome would contradict them."""
+    truth = assumptions.decide(condition)
+    if isinstance(truth, Condition) and not truth.symbols.isdisjoint(assumptions.symbols):
+        return next((not outcome for outcome in (True, False) if _contradicts(assumptions, truth, outcome)), truth)
+    return truth
+
+
+def _contradicts(assumptions: Assumptions, condition: Condition, outcome: bool) -> bool:
+    try:
+        more = assumptions.also(condition if outcome else ~condition)
+    except ShapeError:
+        return True
+    return any(part.map_sizes(more.simplify) is False for part in more.conjuncts)

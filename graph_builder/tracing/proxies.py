@@ -1,7 +1,7 @@
 """Converts Vars, sizes and plain arrays to tracers, and back."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import Any
 
@@ -19,7 +19,7 @@ from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.memory import IN_A_BODY, Buffer, MayAlias, View
 from graph_builder.tracing.regions import Region, before_write
 from graph_builder.tracing.state import ACTIVE, active
-from graph_builder.tracing.strides import Layout, dense
+from graph_builder.tracing.strides import Layout, dense, is_computable
 from graph_builder.tracing.tracers import Number, Traced, TracedSequence, number
 from graph_builder.tracing.unsupported import Conflict, refuse
 from graph_builder.tracing.view_ops import Content
@@ -31,10 +31,16 @@ _SEQUENCES = (list, tuple, deque)
 
 
 def new_array(
-    content: Content, layout: Layout | None = None, *links: MayAlias | None, kind: type[Array] = Array
+    content: Content,
+    layout: Layout | None = None,
+    link: MayAlias | None = None,
+    kind: type[Array] = Array,
+    links: Iterable[MayAlias] = (),
 ) -> Array:
-    """An array with memory of its own."""
-    trace, buffer = active(), Buffer(content, emitter_of(real_part(content)), [link for link in links if link])
+    """An array with memory of its own. It may alias the source of `link`, or those of `links`, which are complete."""
+    if link and not isinstance(link.condition, Var | None) and not is_computable(link.condition):
+        link = MayAlias(link.source, None)
+    trace, buffer = active(), Buffer(content, emitter_of(real_part(content)), [*(link.closure() if link else links)])
     trace.attach(real_part(content))
     trace.buffers.add(buffer)
     return kind(View(buffer, layout or dense(sizes(real_part(content)))), content.dtype)

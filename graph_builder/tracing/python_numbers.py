@@ -1,7 +1,8 @@
 """Python's operators and conversions on traced values. Integer arithmetic on sizes stays symbolic."""
 
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Number as AnyNumber
 from typing import Any
 
@@ -9,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graph_builder import dims
-from graph_builder.dims import Condition, Dim, Truth
+from graph_builder.dims import Atom, Condition, Dim, Size, Truth
+from graph_builder.dims.algebra import terms_of
 from graph_builder.dsl.array_operators import BINARY, COMPARISONS, UNARY
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.errors import DTypeError, ShapeError
@@ -24,11 +26,12 @@ from graph_builder.tracing.handlers import handles, perform
 from graph_builder.tracing.proxies import as_array, resolve, unwrapped, wrapped
 from graph_builder.tracing.state import active
 from graph_builder.tracing.stubs import followed
-from graph_builder.tracing.tracers import Number, Proxy, Range, Traced, number
+from graph_builder.tracing.tracers import Number, Proxy, Range, Traced, TracedSequence, number
 from graph_builder.tracing.unsupported import record, refuse
 
 _UFUNCS = {name: getattr(np, op.ufunc) for name, op in (BINARY | COMPARISONS | UNARY).items()}
 _OF_SIZES = frozenset(["add", "sub", "mul", "floordiv", "mod", "neg", "pos", "abs", *COMPARISONS])
+_MOST_STEPS = 2**20
 _BITWISE = ("and", "or", "xor")
 _DTYPES: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
 
@@ -85,7 +88,9 @@ def _of_python_numbers(name: str, items: list[object]) -> object:
             return _size(~contents[0])
         if name in _OF_SIZES or is_power:
             sizes = [each.indicator() if isinstance(each, Condition) else each for each in contents]
-            return _size(getattr(operator, name)(*sizes))
+            result = getattr(operator, name)(*sizes)
+            _unroll_if(lambda: isinstance(result, Dim) and _magnitude(result) >= 2**63)
+            return _size(result)
     is_inverse = name == "pow" and isinstance(contents[1], (int, Dim)) and dims.at_least(-1, contents[1])
     kind = (
         float
@@ -94,9 +99,26 @@ def _of_python_numbers(name: str, items: list[object]) -> object:
         if kinds == {bool} and name in _BITWISE
         else int
     )
+    _unroll_if(lambda: kind is int and name in ("pow", "lshift"))
     values = [as_var(active().any_var(), each, _DTYPES[kind]) for each in contents]
     result = Number(call(_UFUNCS[name].__name__, values))
     return result if name not in COMPARISONS or (known := _known(result)) is None else _size(known)
+
+
+def _magnitude(size: Size) -> float:
+    """A bound of its absolute value, in a loop that can be unrolled."""
+
+    def of(atom: Atom) -> float:
+        args = atom.args[1:] if atom.kind == "%" else atom.args
+        return max(map(_magnitude, args), default=_MOST_STEPS)
+
+    return sum(abs(factor) * math.prod(map(of, atoms)) for atoms, factor in terms_of(size).items())
+
+
+def _unroll_if(may_overflow: Callable[[], bool]) -> None:
+    """Python's integers have no bound, and the index of a loop is one of them only if the loop is unrolled."""
+    if any(region.is_optional for region in active().regions) and may_overflow():
+        refuse("this integer may not fit 64 bits.")
 
 
 def _size(content: int | Dim | Condition) -> int | Number:
@@ -192,6 +214,8 @@ def python_number(item: object, kind: type) -> Any:
     """As `bool(item)`, `int(item)` or `float(item)`."""
     if not isinstance(item, Traced):
         return kind(item)
+    if isinstance(item, TracedSequence) and kind is bool:
+        return item.symbolic_length() > 0
     if item.python_type is kind:
         return item
     if isinstance(item, Array) and item.dtype.kind == "c" and kind in (int, float):

@@ -38,6 +38,7 @@ class Region:
         self.witness = witness  # gives a flag that is true in it, and is no constant
         self.is_optional = is_optional  # it is the body of a loop that could be unrolled instead
         self.trace = trace = active()
+        trace.has_regions = True
         self.emitter = emitter_of(trace.any_var())
         self.graph, self.birth = graph, next(clock)
         self.snapshots: dict[int, tuple[object, Contents]] = {}
@@ -50,6 +51,7 @@ class Region:
 
     def close(self) -> None:
         self._open.close()
+        self.witness = None
 
     def is_new(self, item: object) -> bool:
         """Whether an object or a buffer was made in it."""

@@ -49,6 +49,7 @@ class Trace:
         self.plain_arrays: dict[int, object] = outer.plain_arrays if outer else {}  # by the id of their proxy
         self.regions: list[Region] = outer.regions if outer else []  # those that are open, from the outermost
         self.births: dict[int, tuple[object, int]] = outer.births if outer else {}  # of objects made in regions, by id
+        self.has_regions = False
         self.path = PathConditions()
         self.token: Var | None = None  # of the checks so far, in the graph that is being written
         self.tokens: set[Value] = outer.tokens if outer else set()  # all that there have been

@@ -10,10 +10,10 @@ from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.checks import add_check
 from graph_builder.tracing.constant_values import constant_values
 from graph_builder.tracing.handlers import perform
-from graph_builder.tracing.path_conditions import Flag
+from graph_builder.tracing.path_conditions import Flag, decided
 from graph_builder.tracing.proxies import resolve
 from graph_builder.tracing.state import active
-from graph_builder.tracing.tracers import Number, Traced, TracedSequence
+from graph_builder.tracing.tracers import Number, Traced
 
 
 def truth(item: object) -> bool | Number:
@@ -26,14 +26,12 @@ def flag_of(item: object) -> Flag:
     item = resolve(item)
     if not isinstance(item, Traced):
         return bool(item)
-    if isinstance(item, TracedSequence):
-        return flag_of(item.symbolic_length())
     if isinstance(item, Array) and any(differ(size, 1) for size in item.place.layout.shape):
         raise ShapeError(f"the truth of {item} is ambiguous, since it does not have one element. Use .any() or .all().")
     trace, found = active(), perform("python.number", (item, bool))
     flag = found.content if isinstance(found, Number) else found
     if isinstance(flag, Condition):
-        return emitter_of(trace.any_var()).model.assumptions.decide(flag)
+        return decided(emitter_of(trace.any_var()).model.assumptions, flag)
     if isinstance(flag, Var):
         if (known := trace.path.decide(flag)) is not None:
             return known

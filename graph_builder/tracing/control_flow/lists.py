@@ -199,7 +199,7 @@ class RunPhi(AliasedPhi):
 
     def build(self, results: Sequence[Var], is_parameter: bool) -> Run:
         count = len(results) - (self._axis is not None)
-        data = new_array(from_parts(results[:count]), None, *self.aliases.links(()))
+        data = new_array(from_parts(results[:count]), links=self.aliases.links(()))
         return Run(data, self.kind, self._axis, None if self._axis is None else new_array(results[-1]))
 
     def signature(self) -> object:
@@ -335,6 +335,9 @@ class ListProxy(TracedSequence):
     def __iter__(self) -> Iterator[Any]:
         return iter(self._expanded())
 
+    def __bool__(self) -> bool:
+        return bool(self.symbolic_length())
+
     def __len__(self) -> int:
         length = self.symbolic_length()
         return length if isinstance(length, int) else _unsupported()
@@ -385,7 +388,7 @@ def _concatenated(items: list[Any], axis: int | None = 0, *args: object, **kwarg
             return item
         return item.joined(axis) if axis is not None else item.data if item.axis == 0 else item.rows()
 
-    return perform(np.concatenate, (list(map(part, items)), axis, *args), kwargs)
+    return perform(np.concatenate, (list(map(part, items)), axis), kwargs | dict(zip(["out"], args, strict=False)))
 
 
 def _rank_of(items: list[Any]) -> int:
@@ -395,7 +398,7 @@ def _rank_of(items: list[Any]) -> int:
 
 def _stack(items: list[Any], axis: int = 0, out: object = None, **kwargs: object) -> object:
     rows = _numpy.moveaxis(ListProxy(items).as_array(), 0, axis)
-    return perform(np.concatenate, ([rows], 0, out), kwargs)
+    return perform(np.concatenate, ([rows],), kwargs | {"out": out})
 
 
 _JOINS: dict[str, Callable[..., object]] = {

@@ -71,14 +71,16 @@ class LoopBody:
 def emit_loop(like: Var, loop: LoopBody) -> tuple[list[Var], list[Var]]:
     """The last value of each carry, and the stacked values."""
     emitter, carries, count = emitter_of(like), loop.carries, len(loop.stacked)
+    fixed = {x.parameter.value: x.initial for x in carries if x.following.value is x.parameter.value}
+    for parameter, initial in fixed.items():
+        _replace_uses(emitter, parameter, initial.value)
+    loop.carries = carries = [x._replace(following=fixed.get(x.following.value, x.following)) for x in carries]
+    loop.stacked = [x._replace(value=fixed.get(x.value.value, x.value)) for x in loop.stacked]
+    loop.goes_on = None if loop.goes_on is None else fixed.get(loop.goes_on.value, loop.goes_on)
     for carry in carries:
         _read_constant_parts_outside(emitter, carry)
     appended = _appended(emitter, loop)
-    kept = [
-        at
-        for at, carry in enumerate(carries)
-        if at not in appended and carry.following.value is not carry.parameter.value
-    ]
+    kept = [at for at, carry in enumerate(carries) if at not in appended and carry.parameter.value not in fixed]
     loop.carries, loop.stacked = [carries[at] for at in kept], [*loop.stacked, *appended.values()]
     if not loop.carries and not loop.stacked:
         discard(emitter, loop.graph)
@@ -109,10 +111,8 @@ def _replace_uses(emitter: Emitter, old: Value, new: Value) -> None:
 def _read_constant_parts_outside(emitter: Emitter, carry: Carry) -> None:
     """What every step hands on unchanged, such as the padding of a scratch buffer, is read from the initial value."""
     node, parameter = carry.following.value.producer, carry.parameter.value
-    if carry.following.value is parameter:
-        return _replace_uses(emitter, parameter, carry.initial.value)
     if node is None or node.op_type != "Concat" or not same(carry.following.shape, carry.initial.shape):
-        return None
+        return
     axis, offset = node.attrs["axis"], 0
     for part in filter(None, node.inputs):
         cut = part.producer
@@ -124,7 +124,6 @@ def _read_constant_parts_outside(emitter: Emitter, carry: Carry) -> None:
         if part.shape is None or not isinstance(size := part.shape[axis], int):
             break
         offset += size
-    return None
 
 
 def _appended(emitter: Emitter, loop: LoopBody) -> dict[int, Stacked]:

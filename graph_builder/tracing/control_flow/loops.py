@@ -47,7 +47,7 @@ from graph_builder.tracing.control_flow.phis import (
     plain,
     slots_for,
 )
-from graph_builder.tracing.memory import Buffer, Poison
+from graph_builder.tracing.memory import Buffer, Journal, Poison, State
 from graph_builder.tracing.proxies import unwrapped
 from graph_builder.tracing.regions import Region
 from graph_builder.tracing.row_windows import Window, positions
@@ -113,6 +113,8 @@ class Loop:
         self._step = Dim(emitter.fresh_name("step").replace("/", "_"))
         self._strides: dict[Hashable, Size | None] = {}
         self._windows: dict[Buffer, Window | None] = {}  # None for an array that must be carried whole
+        self._rows: dict[Buffer, _Rows] = {}
+        self._journal = Journal()  # of what a pass does outside the body
         self._passes = 0
         self._region: Region | None = None
         self._results: dict[Any, object] = {}
@@ -136,20 +138,31 @@ class Loop:
 
     def leave(self, goes_on: object, values: Mapping[Any, object]) -> bool:
         """Ends the body, with whether another step follows and the values for it. False if it must be traced again."""
-        region, emitter = self._region, self._emitter
+        region = self._region
         assert region is not None
         flag = flag_of(goes_on)
         going = None if flag is True else flag_var(flag)
         rows = {buffer: buffer.load() for buffer in self._rows}
         region.close()
         self._region = None
-        is_counted = flag is True and self._starts is True and not isinstance(self._count, Var)
+        with self._journal.recording():
+            is_settled = self._settle(region, going, values, rows)
+        if not is_settled:
+            self._undo(self._mark)
+        return is_settled
+
+    def _settle(
+        self, region: Region, going: Var | None, values: Mapping[Any, object], rows: Mapping[Buffer, State]
+    ) -> bool:
+        """Writes the loop if this pass had the parameters that it needs, and else notes them for the next."""
+        emitter = self._emitter
+        is_counted = going is None and self._starts is True and not isinstance(self._count, Var)
         edges = Entry(emitter.model.assumptions), region
         count = self._count if is_counted else None
         join = Join(Site(self._like, edges, self._broadcasts, None, self._step, count, self._strides))  # type: ignore[arg-type]
         plans = self._planned(join, values)
-        escaped = [buffer for buffer, each in self._rows.items() if each.window.has_escaped]
         join.settle([region], list(self._rows))
+        escaped = [buffer for buffer, each in self._rows.items() if each.window.has_escaped]
         self._check_types(join, plans)
         is_settled = (
             not escaped
@@ -168,7 +181,6 @@ class Loop:
             )
         self._windows.update(dict.fromkeys(escaped))
         self._join, self._plans = join, plans
-        self._undo(self._mark)
         return False
 
     def results(self) -> dict[Any, object]:
@@ -178,10 +190,11 @@ class Loop:
         """Leaves all as it was before the loop."""
         if self._region is not None:
             self._region.close()
-            self._region = None
+        self._region, self._windows, self._rows = None, {}, {}
         self._undo(self._start)
 
     def _undo(self, mark: Mark) -> None:
+        self._journal.undo()
         self._emitter.rollback(mark)
         self._trace.watched = self._watched
 
@@ -339,6 +352,7 @@ class Loop:
             count = len(slots_for(rows.first.dtype, ()))
             self._write_rows(buffer, from_parts(stacks[:count]))
             stacks = stacks[count:]
+        self._windows, self._rows = {}, {}
         self._results = dict(zip(plans, join.build(last[: len(join.slots)], list(plans.values())), strict=True))
 
     def _check_nothing_becomes_traced(self, body: LoopBody, join: Join) -> None:

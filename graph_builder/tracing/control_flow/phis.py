@@ -27,7 +27,7 @@ from graph_builder.tracing import heap
 from graph_builder.tracing.arrays import Array, Scalar
 from graph_builder.tracing.control_flow.choices import Alternative, Choice, Excluded
 from graph_builder.tracing.control_flow.conditions import flag_var
-from graph_builder.tracing.memory import MAY_SHARE, Buffer, MayAlias, Poison, View
+from graph_builder.tracing.memory import MAY_SHARE, Buffer, MayAlias, Poison, View, both
 from graph_builder.tracing.path_conditions import Flag
 from graph_builder.tracing.proxies import as_array, new_array
 from graph_builder.tracing.strides import dense, unknown
@@ -37,6 +37,7 @@ from graph_builder.tracing.view_ops import Content
 from graph_builder.types import DTYPES, DType, TensorType, Type, elem_type_of
 
 NUMBER_DTYPES: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
+_MOST_EXACT_ALIASES = 8  # a write to an array costs a branch for each. The others cannot be read after it.
 _MOST_TERMS = 8  # of a size that stands for one of two others
 
 Shape = Sequence[Size | None]
@@ -350,19 +351,18 @@ class Aliases:
         self.shared: list[View] = []  # one for each group of merged arrays that it belongs to
 
     def add(self, side: int, view: View, flag: Flag | None) -> None:
-        edge, buffer = self._site.edges[side], view.memory.buffer
-        if edge.is_new(buffer):
-            self.new[side, id(buffer)] = buffer
-            for source, condition in buffer.links:
-                is_exact = flag is not None and condition is not None
-                self.add(
-                    side, view.rebased(source) if is_exact else source, _both(flag, condition) if is_exact else None
-                )  # type: ignore[arg-type]
-        elif flag is None or (self._site.step is not None and view.parent is not None and view.birth > edge.birth):
-            self.inexact.setdefault(id(buffer), View(buffer, view.layout))  # each step makes another view
-        else:
-            flags = self.exact.setdefault(id(view) if view.parent else view.memory.key, (view, [False, False]))[1]
-            flags[side] = _not(_both(_not(flags[side]), _not(flag)))
+        edge = self._site.edges[side]
+        for source, condition in MayAlias(view, flag).closure():
+            buffer = source.memory.buffer
+            key = id(source) if source.parent else source.memory.key
+            varies = self._site.step is not None and source.parent is not None and source.birth > edge.birth
+            if edge.is_new(buffer):
+                self.new[side, id(buffer)] = buffer
+            elif condition is None or varies or (key not in self.exact and len(self.exact) == _MOST_EXACT_ALIASES):
+                self.inexact.setdefault(id(buffer), View(buffer, source.layout))
+            else:
+                flags = self.exact.setdefault(key, (source, [False, False]))[1]
+                flags[side] = _not(both(_not(flags[side]), _not(condition)))
 
     def slots(self) -> list[Type]:
         return [FLAG] * len(self.exact)
@@ -376,12 +376,6 @@ class Aliases:
 
     def signature(self) -> object:
         return list(self.exact), set(self.inexact)
-
-
-def _both(a: Flag, b: Flag) -> Flag:
-    if isinstance(a, bool) or isinstance(b, bool):
-        return (a and b) if isinstance(a, bool) else (b and a)
-    return flag_var(a) & flag_var(b)
 
 
 def _not(flag: Flag) -> Flag:
@@ -527,7 +521,7 @@ class ArrayPhi(AliasedPhi):
         count = len(results) - len(self.aliases.exact)
         content, (is_dense, is_writeable) = from_parts(results[:count]), self._traits()
         layout = (dense if is_dense else unknown)(sizes(real_part(content)))
-        array = new_array(content, layout, *self.aliases.links(results[count:]), kind=self._kind)
+        array = new_array(content, layout, kind=self._kind, links=self.aliases.links(results[count:]))
         array.is_writeable = is_writeable
         if self._excluded is None:
             return array
