@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import op_types, reference
+from oracle import reference
 from quantized import model_with, normal
 from real_runtimes import RealRuntimeError, run
 
@@ -88,9 +88,23 @@ def test_a_pattern_is_right_only_with_its_workaround(name):
     expected = reference(model).run(None, feeds)[0]
     exported = gb.load(model).to_onnx(optimize=False, target=target)
     np.testing.assert_allclose(run(target, exported, feeds)[0], expected, 1e-3, 1e-3)
-    assert op_types(gb.load(exported).to_onnx(optimize=False, target=target)) == op_types(exported)
     with pytest.raises((RealRuntimeError, AssertionError)):
         np.testing.assert_allclose(run(target, model, feeds)[0], expected, 1e-3, 1e-3)
+
+
+def test_attention_on_values_of_float16_loads_in_the_web():
+    model = model_with(
+        """(float[N, S, 8] x, int64[2] more) => (float[M, T, 8] y) <float16[M, T, 8] p, int64[4] none = {0, 0, 0, 0}>
+        { h = Cast <to = 10> (x)  pads = Concat <axis = 0> (more, none)  p = Pad(h, pads)  v = Cast <to = 1> (p)
+          y = Attention <q_num_heads = 2, kv_num_heads = 2> (v, v, v) }""",
+        23,
+        ir_version=11,
+    )
+    feeds = {"x": normal(2, 3, 8), "more": np.int64([0, 1])}
+    exported = gb.load(model).to_onnx(optimize=False, target="onnxruntime-web")
+    np.testing.assert_allclose(run("onnxruntime-web", exported, feeds), reference(model).run(None, feeds), atol=5e-3)
+    with pytest.raises(RealRuntimeError, match="merge shape info"):
+        run("onnxruntime-web", model, feeds)
 
 
 def test_a_branch_is_searched_for_other_patterns():

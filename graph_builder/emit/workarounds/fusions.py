@@ -341,3 +341,19 @@ def missing_bias(node: Node, flow: Dataflow, x: Value, scale: Value) -> Edit | N
         node.replace_input(2, zeros.value)
 
     return edit if len(node.inputs) < 3 or node.inputs[2] is None else None
+
+
+@works_around("Attention")
+def values_of_unknown_width(node: Node, flow: Dataflow, q: Value) -> Edit | None:
+    """`InsertCastTransformer` gives a node without a float16 kernel a new result, and drops its declared shape.
+
+    Attention's inference then takes the width of `V` for 0, which contradicts the declared result.
+    """
+    v = node.inputs[2] if len(node.inputs) > 2 else None
+    cast = flow.producer(v, "Cast")
+    source = cast.inputs[0] if cast else v
+    if not v or not source or source.elem_type != TensorProto.FLOAT16 or not v.shape or len(v.shape) != 3:
+        return None
+    width = v.shape[2]
+    is_affected = isinstance(width, int) and width and not flow.producer(source, "Reshape")
+    return barrier(2, lambda x: x.op.Reshape(x, [0, 0, width])) if is_affected else None
