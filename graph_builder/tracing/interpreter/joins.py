@@ -25,11 +25,15 @@ Table = dict[Hashable, Any]
 
 def place_of(path: Path) -> Any:
     """Paths are merged if this is equal. Those with different exceptions, iterators or managers cannot be."""
-    registers, stack = path.registers, FIRST_VARIABLE + len(path.frame.program.variables)
     errors = tuple((register, type(error), repr(error)) for register, error in _exceptions(path).items())
-    held = (registers[each] for each in _live(path) if each >= stack)
-    statements = tuple(id(each) for each in held if type(each) is Exit or hasattr(type(each), "__next__"))
-    return path.block.number, path.index, errors, statements, path.exit
+    return path.block.number, path.index, errors, open_statements(path), path.exit
+
+
+def open_statements(path: Path) -> frozenset[int]:
+    """The ids of the iterators and managers of the `for` and `with` statements that a path is in."""
+    stack = FIRST_VARIABLE + len(path.frame.program.variables)
+    held = (path.registers[each] for each in _live(path) if each >= stack)
+    return frozenset(id(each) for each in held if type(each) is Exit or hasattr(type(each), "__next__"))
 
 
 def _live(path: Path) -> Iterator[int]:

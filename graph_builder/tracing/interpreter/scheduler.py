@@ -23,7 +23,7 @@ from graph_builder.tracing.interpreter.executor import EVERYWHERE, execute
 from graph_builder.tracing.interpreter.frames import Frame, Path, add_to_traceback
 from graph_builder.tracing.interpreter.handlers import is_caught, is_caught_above, swallows
 from graph_builder.tracing.interpreter.ir import RAISED
-from graph_builder.tracing.interpreter.joins import describe, flatten, open_exits, place_of, rebuild
+from graph_builder.tracing.interpreter.joins import describe, flatten, open_exits, open_statements, place_of, rebuild
 from graph_builder.tracing.interpreter.loops import Unrolling, loop_that_goes_on, roll_for
 from graph_builder.tracing.interpreter.operations import negation
 from graph_builder.tracing.state import active
@@ -50,8 +50,11 @@ class _Scheduler:
         self.frame, self.graph = frame, graph_of(frame.program)
         self._traced_error: BaseException | None = None  # the last one whose traceback has this frame's line
 
-    def run(self, paths: list[Path], region: int, is_side: bool = False) -> list[Path]:
-        """Advances the paths until each has left the region."""
+    def run(self, paths: list[Path], region: int, around: frozenset[int] | None = None) -> list[Path]:
+        """Advances the paths until each has left the region.
+
+        `around` has the statements around a side. Paths that are in no others may be handed back early.
+        """
         loops: dict[NaturalLoop, Unrolling] = {}
         at = self.frame.instruction
         try:
@@ -72,7 +75,9 @@ class _Scheduler:
                     at = path.instruction
                     paths = self._resume(path, region) if path.is_paused else execute(path, region)
                     at = self.frame.instruction
-                elif is_side and depth() >= _MOST_NESTED and not any(map(self._is_within_with, paths)):
+                elif (
+                    around is not None and depth() >= _MOST_NESTED and all(open_statements(x) <= around for x in paths)
+                ):
                     return paths
                 else:
                     paths = self._advance(self._earliest(inside), paths, region, loops)
@@ -196,7 +201,7 @@ class _Scheduler:
             if has(own | bit(block), other.block):
                 own &= ~self.graph.ahead(other.block)
         start = replace(path, guard=True, registers=path.registers.copy())
-        return lambda: self.run(execute(start, own), own, is_side=True)
+        return lambda: self.run(execute(start, own), own, open_statements(path))
 
     def _branch(
         self,
