@@ -78,7 +78,7 @@ $(BIN)/python:
 
 .venv-3.%/stamp: pyproject.toml
 	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge python=3.$* pip
-	$(@D)/bin/python -m pip install --quiet --no-compile --editable . hypothesis pytest scipy
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable . einops hypothesis pytest scikit-learn
 	-$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[run]"
 	touch $@
 

@@ -212,6 +212,13 @@ while True:
     v = v + 1
 return v
 
+k = 0
+while k < len(x):
+    k += 1
+    for j in (1, 2):
+        if x[k - 1, j] > 2: return x * j
+return -x
+
 names, k = [1.0, 2.0, 3.0], 0
 while k < 3:
     if x[0, k] > 1: return x * names[k]

@@ -115,7 +115,10 @@ class ControlFlowGraph:
                     loop.extent |= bit(block)
             loop.extent |= loop.blocks
             loops.append(loop)
-        return loops[::-1]
+        loops.reverse()
+        for index, outer in enumerate(loops):
+            outer.extent |= _union(inner.extent for inner in loops[:index] if has(outer.blocks, inner.header))
+        return loops
 
     def loops_around(self, block: Block) -> list[NaturalLoop]:
         """The innermost first."""
@@ -149,11 +152,14 @@ class ControlFlowGraph:
     def _live_from(self, block: Block, index: int, known: dict[Block, int]) -> int:
         if block is self.program.returned:
             return 1 << ir.RESULT
-        live = _union(known[each] for each in block.targets)
-        for instruction in reversed(block.instructions[index:]):
-            live &= ~_union(1 << each for each in instruction.outputs)
-            live |= _union(1 << each for each in instruction.inputs)
-        return live | self._always_live | (known[block.handler] & ~(1 << ir.RAISED) if block.handler else 0)
+        live = _union(known[each] for each in block.targets) | self._always_live
+        for this in reversed(block.instructions[index:]):
+            read = this.inputs
+            if this.kind is ir.MOVE or this.operand is ir.moved:  # what is moved is read only if its copy is
+                read = [source for source, target in zip(read, this.outputs, strict=True) if live >> target & 1]
+            live = live & ~_union(1 << each for each in this.outputs) | _union(1 << each for each in read)
+            live |= self._always_live
+        return live | (known[block.handler] & ~(1 << ir.RAISED) if block.handler else 0)
 
     def live_registers(self, block: Block, index: int) -> Iterator[int]:
         """Those whose values before this instruction may still be read."""

@@ -37,6 +37,11 @@ FREE = "free "  # in front of the names of the closure, which a comprehension's 
 UNBOUND: Final[Any] = type("Unbound", (), {"__repr__": lambda _: "<unbound>"})()
 
 
+def moved(*values: object) -> tuple[object, ...]:
+    """The operand of an UNPACK that moves several values at once."""
+    return values
+
+
 class Instruction:
     __slots__ = ("fetch", "inputs", "kind", "line", "operand", "output", "outputs", "site", "source")
 

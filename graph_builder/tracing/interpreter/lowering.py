@@ -213,7 +213,7 @@ class Lowering:
         self.pop(count)
         outputs = [register for register, holds in zip(self.push(len(order)), slots, strict=True) if holds]
         self.stack[-len(order) :] = slots
-        self.emit(ir.UNPACK, operations.as_tuple, sources, outputs)
+        self.emit(ir.UNPACK, ir.moved, sources, outputs)
 
     def effect(self, jump: bool = False) -> int:
         return int(self.source[self.at].stack_effect(jump))

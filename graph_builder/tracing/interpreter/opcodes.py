@@ -405,7 +405,7 @@ def _raise(to: Lowering, count: int) -> None:
 @_rule("PUSH_EXC_INFO")
 def _start_handling(to: Lowering, _: None) -> None:
     (raised,) = to.pop()
-    to.emit(ir.UNPACK, operations.as_tuple, [HANDLED, raised, raised], [*to.push(2), HANDLED])
+    to.emit(ir.UNPACK, ir.moved, [HANDLED, raised, raised], [*to.push(2), HANDLED])
 
 
 @_rule("POP_EXCEPT")

@@ -26,10 +26,6 @@ def unknown_instruction(name: str) -> NoReturn:
     refuse(f"gb.trace cannot run this line, for which Python {sys.version.split()[0]} has the instruction {name}.")
 
 
-def as_tuple(*items: object) -> tuple[object, ...]:
-    return items
-
-
 def to_bool(item: Any) -> Any:
     """A bool, or a traced one."""
     if isinstance(item, Traced):

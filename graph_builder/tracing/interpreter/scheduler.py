@@ -75,9 +75,7 @@ class _Scheduler:
                     at = path.instruction
                     paths = self._resume(path, region) if path.is_paused else execute(path, region)
                     at = self.frame.instruction
-                elif (
-                    around is not None and depth() >= _MOST_NESTED and all(open_statements(x) <= around for x in paths)
-                ):
+                elif around is not None and depth() >= _MOST_NESTED and self._are_within(paths, around):
                     return paths
                 else:
                     paths = self._advance(self._earliest(inside), paths, region, loops)
@@ -86,6 +84,10 @@ class _Scheduler:
                 self._traced_error, self.frame.instruction = error, at
                 add_to_traceback(error, self.frame)
             reraise(error)  # in Python 3.10, a bare `raise` would go back to the traceback as it was
+
+    @staticmethod
+    def _are_within(paths: list[Path], statements: frozenset[int]) -> bool:
+        return all(open_statements(path) <= statements for path in paths)
 
     def _may_run(self, path: Path, region: int) -> bool:
         return path.exit is None and (path.is_paused or has(region, path.block) or self._is_within_with(path))
@@ -122,7 +124,7 @@ class _Scheduler:
         """Runs an instruction for each alternative of a choice that the path leaves open."""
 
         def step(alternatives: list[Alternative]) -> list[Path]:
-            paths = self.run(execute(case(path, choice, alternatives), 0, only_one=True), 0, is_side=True)
+            paths = self.run(execute(case(path, choice, alternatives), 0, only_one=True), 0, open_statements(path))
             error = paths[0].registers[RAISED]
             if others and len(paths) == 1 and error is not None and is_mistake(error):
                 choice.fail()
