@@ -8,13 +8,14 @@ import pickle
 import subprocess
 import sys
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import onnx
 import onnxruntime
 from onnx import TensorProto, helper
-from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema, get_all_opkernel_def
 
 ROOT = Path(__file__).parents[1]
 TABLE = ROOT / "graph_builder" / "targets" / "tables" / "onnxruntime.json"
@@ -25,6 +26,7 @@ VERSION = ""
 Kernel: TypeAlias = dict[str, frozenset[int]]
 Kernels: TypeAlias = dict[str, list[Kernel]]
 Limits: TypeAlias = dict[str, Any]
+Signatures: TypeAlias = dict[str, tuple[int, set[str]]]  # the most inputs, and the names of the attributes
 
 
 def loads(ir_version: int = 8, domain: str = "", opset: int = 13, elem_type: int = TensorProto.FLOAT) -> bool:
@@ -59,14 +61,15 @@ def opens(model: onnx.ModelProto) -> bool:
 def measured_limits() -> Limits:
     onnxruntime.set_default_logger_severity(4)
     domains = ("", "ai.onnx.ml", "com.microsoft")
+    refused = {
+        ":DFT": [] if has_inverse_real_dft() else [{"inverse": 1, "onesided": 1}],
+        "com.microsoft:MatMulNBits": [{"bits": bits} for bits in (2, 4, 8) if not has_packed_weights(bits)],
+    }
     return {
         "ir_version": max(each for each in range(8, 30) if loads(ir_version=each)),
         "opsets": {name: max(each for each in range(1, 40) if loads(domain=name, opset=each)) for name in domains},
         "unknown_types": sorted(code for code in CODES.values() if not loads(elem_type=code)),
-        "refused": {
-            ":DFT": [] if has_inverse_real_dft() else [{"inverse": 1, "onesided": 1}],
-            "com.microsoft:MatMulNBits": [{"bits": bits} for bits in (2, 4, 8) if not has_packed_weights(bits)],
-        },
+        "refused": {name: entries for name, entries in refused.items() if entries},
     }
 
 
@@ -86,6 +89,17 @@ def registered_kernels() -> Kernels:
             }
             kernels[f"{kernel.domain}:{kernel.op_name}"] += [{VERSION: frozenset([each]), **types} for each in served]
     return dict(kernels)
+
+
+def contrib_signatures() -> Signatures:
+    schemas = (each for each in get_all_operator_schema() if each.domain == "com.microsoft")
+    return {f"{each.domain}:{each.name}": (each.max_input, set(each.attributes)) for each in schemas}
+
+
+def narrower(own: Signatures, newest: Signatures, names: Iterable[str]) -> dict[str, tuple[int, list[str]]]:
+    """For the operators that have grown since, the most inputs and the attributes that are lacking."""
+    found = {name: (own[name][0], sorted(newest[name][1] - own[name][1])) for name in names if name in own}
+    return {name: (most, lacking) for name, (most, lacking) in found.items() if lacking or most < newest[name][0]}
 
 
 def common(ours: list[Kernel], theirs: list[Kernel]) -> list[Kernel]:
@@ -127,14 +141,14 @@ def merged(kernels: list[Kernel], key: str) -> list[Kernel]:
     return list(groups.values())
 
 
-def described(release: int) -> tuple[Limits, Kernels]:
+def described(release: int) -> tuple[Limits, Kernels, Signatures]:
     sys.path.insert(0, str(ROOT / "_unittests"))
     from installed_runtimes import environment
 
     env = environment(f"onnxruntime-1.{release}")
     answer = subprocess.run([sys.executable, __file__, "--describe"], env=env, stdout=subprocess.PIPE, check=True)
-    limits, kernels = pickle.loads(answer.stdout)
-    return limits, kernels
+    limits, kernels, signatures = pickle.loads(answer.stdout)
+    return limits, kernels, signatures
 
 
 def table() -> str:
@@ -142,11 +156,15 @@ def table() -> str:
 
     limits: list[str] = []
     spans: dict[str, list[list[Any]]] = defaultdict(list)
+    newest_signatures: Signatures = {}
     lasting: Kernels | None = None  # what this release and all later ones have
     for release in reversed(RELEASES):
-        own_limits, own = described(release)
-        limits.insert(0, f'"{release}": {json.dumps(own_limits)}')
+        own_limits, own, signatures = described(release)
+        newest_signatures = newest_signatures or signatures
         lasting = own if lasting is None else {name: common(own[name], lasting.get(name, [])) for name in own}
+        if grown := narrower(signatures, newest_signatures, sorted(name for name in lasting if lasting[name])):
+            own_limits["signatures"] = grown
+        limits.insert(0, f'"{release}": {json.dumps(own_limits)}')
         for name, kernels in lasting.items():
             for row in rows(kernels):
                 if span := next((each for each in spans[name] if each[::2] == [release + 1, row]), None):
@@ -174,7 +192,7 @@ def is_fresh() -> bool:
 
 if __name__ == "__main__":
     if "--describe" in sys.argv:
-        sys.stdout.buffer.write(pickle.dumps((measured_limits(), registered_kernels())))
+        sys.stdout.buffer.write(pickle.dumps((measured_limits(), registered_kernels(), contrib_signatures())))
     elif "--check" not in sys.argv:
         TABLE.write_text(table())
     elif not is_fresh():

@@ -176,6 +176,25 @@ def test_a_value_of_which_only_the_shape_is_read_stays_in_use():
     assert_right("onnxruntime-1.18", exported, model, {"x": ODD})
 
 
+def test_an_empty_product_is_not_fused_with_its_bias():
+    graph = "(float[2, n] x, float[n, n] w) => (float[2, n] y) { p = MatMul(x, w)  y = Add(p, x) }"
+    source, feeds = case(graph, x=sample((2, 0)), w=sample((0, 0)))
+    assert_right("onnxruntime-1.18", built(source).to_onnx(target="onnxruntime-1.18"), source, feeds)
+
+
+@pytest.mark.parametrize(("attribute", "is_kept"), [("", True), (", softcap = 2.0", False)])
+def test_an_operator_that_has_grown_since_a_release_is_written_as_its_body(attribute, is_kept):
+    source, feeds = case(
+        f"""(float[1, 3, 16] q) => (float[1, 3, 16] y) <int32[1] last = {{2}}, int32 total = {{3}}> {{
+        y, k, v = com.microsoft.GroupQueryAttention <num_heads = 2, kv_num_heads = 2 {attribute}>
+            (q, q, q, "", "", last, total) }}""",
+        q=sample((1, 3, 16)),
+    )
+    model = gb.load(source).to_onnx(target="onnxruntime-1.18")
+    assert ("GroupQueryAttention" in op_types(model)) == is_kept
+    assert_right("onnxruntime-1.18", model, source, feeds)
+
+
 def test_gelu_and_normalizations_keep_the_form_that_is_fused():
     model = parse("""(float[n, 4] x) => (float[n, 4] y) <float half = {0.5}, float one = {1}, float two = {2},
         float root = {1.4142135}, int64[1] last = {1}> {

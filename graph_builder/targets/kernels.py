@@ -25,6 +25,8 @@ class KernelTable:
     # By "domain:name", the attributes with which a kernel fails or is wrong. An entry matches a call that has them all.
     refused: Mapping[str, list[dict[str, Any]]] = field(default_factory=dict)
     unknown_types: Collection[int] = ()  # a model with a value of one of these does not load
+    # By "domain:name", for operators that have grown within one version: the most inputs, and the attributes it lacks.
+    signatures: Mapping[str, tuple[int, list[str]]] = field(default_factory=dict)
 
     def has_kernel(self, schema: Schema, types: Mapping[str, int]) -> bool:
         """Whether there is a kernel for a version of an operator, with these element types for its type variables."""
@@ -35,6 +37,10 @@ class KernelTable:
             first <= version <= last and all(each in allowed.get(v, (each,)) for v, each in types.items())
             for first, last, allowed in kernels
         )
+
+    def takes_arguments(self, schema: Schema, inputs: int, attrs: Collection[str]) -> bool:
+        most, lacking = self.signatures.get(f"{schema.domain}:{schema.name}", (schema.max_inputs, ()))
+        return inputs <= most and not any(name in attrs for name in lacking)
 
     def refused_attributes(self, schema: Schema, attrs: Mapping[str, Any]) -> dict[str, Any] | None:
         """Those among a call's attributes that the kernel does not take, if there are any."""

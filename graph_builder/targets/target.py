@@ -1,6 +1,6 @@
 """`Target`: what one runtime loads, has kernels for, gets wrong and runs fast, and how to run a model in it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, Literal, Protocol
@@ -57,8 +57,13 @@ class Target:
     def refused_attributes(self, schema: Schema, attrs: Mapping[str, Any]) -> dict[str, Any] | None:
         return next(filter(None, (table.refused_attributes(schema, attrs) for table in self.tables)), None)
 
+    def takes_arguments(self, schema: Schema, inputs: int, attrs: Collection[str]) -> bool:
+        """Whether it knows an operator with this many inputs, and with these attributes."""
+        return all(table.takes_arguments(schema, inputs, attrs) for table in self.tables)
+
     def refuses_some_attributes(self, schema: Schema) -> bool:
-        return any(f"{schema.domain}:{schema.name}" in table.refused for table in self.tables)
+        name = f"{schema.domain}:{schema.name}"
+        return any(name in table.refused or name in table.signatures for table in self.tables)
 
     def runs_as_function(self, schema: Schema, opset: int) -> bool:
         return self.expands_functions and _has_current_body(schema, opset)

@@ -28,7 +28,7 @@ def has_kernel(target: Target, call: Call, schema: Schema | None = None) -> bool
     """Whether there is a kernel for the call's types and attributes, at its own version or at that of `schema`."""
     schema = schema or call.schema
     return (
-        len(call.inputs) <= schema.max_inputs
+        target.takes_arguments(schema, len(call.inputs), call.attrs)
         and has_kernel_for_types(target, schema, input_types(call), tuple(call.elem_types))
         and not target.refused_attributes(schema, call.attrs)
     )
@@ -50,6 +50,8 @@ def why_no_kernel(target: Target, call: Call, opset: int) -> str:
     schema = call.schema
     what = _described(schema.name, _chosen_types(call), target.refused_attributes(schema, call.attrs))
     message = f"{target.name} has no kernel for {what} at opset {opset}."
+    if not target.takes_arguments(schema, len(call.inputs), call.attrs):
+        return f"{target.name} has an older {schema.name}, which lacks some of these inputs or attributes."
     if older := older_opset_with_kernel(target, call):
         return f"{message} It has one at opset {older}."
     double = next((value for value in call.inputs if value and value.elem_type == TensorProto.DOUBLE), None)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graph_builder.dims import Size, at_least
-from graph_builder.emit.workarounds.dataflow import Dataflow, is_read_only_by, may_be_zero
+from graph_builder.emit.workarounds.dataflow import Dataflow, is_read_only_by, may_be_zero, rank
 from graph_builder.emit.workarounds.detection import works_around
 from graph_builder.emit.workarounds.edits import Edit, adaptation, replacement
 from graph_builder.ir.node import Node
@@ -69,7 +69,8 @@ def empty_inner_axis(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | N
     if node.op_type == "Gemm":
         return adaptation(gemm_as_matmul)
     is_empty_too = inner is not None and any(size is not None and at_least(inner, size) for size in y.shape or ())
-    if is_empty_too or is_read_only_by(y, "Where", 1):
+    is_fused = rank(a) == rank(b) == 2 and any(reader.op_type == "Add" for reader, _ in y.uses)  # into a Gemm
+    if (is_empty_too and not is_fused) or is_read_only_by(y, "Where", 1):
         return None
     return replacement(lambda op, a, b: op.Where(size_along(a, -1) > 0, a @ b, 0))
 
