@@ -195,6 +195,18 @@ def test_an_operator_that_has_grown_since_a_release_is_written_as_its_body(attri
     assert_right("onnxruntime-1.18", model, source, feeds)
 
 
+@pytest.mark.parametrize("runtime", ["onnxruntime-1.23", "onnxruntime-1.32", "onnxruntime-web"])
+def test_a_loop_stacks_strings(runtime):
+    model = parse("""(string[n] x, int64 trips) => (int64 total, string[?, n] all, int64[?] steps, string[?] each)
+        <int64 zero = {0}> { total, all, steps, each = Loop(trips, "", zero) <body = body (int64 i, bool go, int64 sum)
+        => (bool on, int64 more, string[n] whole, int64 step, string one)
+        { on = Identity(go)  more = Add(sum, i)  whole = Identity(x)  step = Identity(i)  one = Gather(x, i) }> }""")
+    x = np.array(["a" * 50, "b", "Zoë"], object)
+    none, three = run_each(runtime, built(model).to_onnx(), [{"x": x, "trips": np.array(n)} for n in (0, 3)])
+    assert_close(three, [np.array(3), np.stack([x] * 3), np.arange(3), x])
+    assert [len(each) for each in none[1:]] == [0, 0, 0]
+
+
 def test_gelu_and_normalizations_keep_the_form_that_is_fused():
     model = parse("""(float[n, 4] x) => (float[n, 4] y) <float half = {0.5}, float one = {1}, float two = {2},
         float root = {1.4142135}, int64[1] last = {1}> {

@@ -1,7 +1,11 @@
 """Values whose memory a runtime gives to others while they are still needed."""
 
+import numpy as np
 from onnx import TensorProto
 
+from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.expansion import replace_node
+from graph_builder.emit.opsets.op_writer import writer_for
 from graph_builder.emit.workarounds.dataflow import Dataflow, element_count, rank
 from graph_builder.emit.workarounds.detection import EVERY_OPERATOR, works_around
 from graph_builder.emit.workarounds.edits import Edit, emitter_of, replacement
@@ -10,6 +14,10 @@ from graph_builder.ir.splice import remove_if_unused, substitute
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has
 from graph_builder.ops.operands import Operand, Operators
+from graph_builder.ops.opset_changes import filled
+from graph_builder.types import TensorType
+
+_GROWING_CARRIES_SINCE = 11
 
 
 @works_around("If", fault="lost results of branches")
@@ -82,3 +90,35 @@ def _removal(op: Operators, node: Node) -> None:
 def _is_read_at_run_time(value: Value) -> bool:
     """A reader that takes only the shape may be folded, or be given another value of that shape."""
     return value.is_graph_output() or any(not has(reader, Trait.SHAPE_ONLY) for reader, _ in value.uses)
+
+
+@works_around("Loop")
+def stacked_strings(node: Node, flow: Dataflow, first: Value) -> Edit | None:
+    """Up to 1.27 a Loop that stacks strings crashes. Later releases move the strings, and so empty a value in use.
+
+    The loop carries them in one flat list instead, and stacks flags of their shape.
+    """
+    carried = max(len(node.inputs) - 2, 0)
+    strings = [at for at, value in enumerate(node.outputs) if at >= carried and value.elem_type == TensorProto.STRING]
+    if not strings or flow.opset < _GROWING_CARRIES_SINCE:
+        return None
+
+    def write(emitter: Emitter, node: Node) -> list[Value]:
+        op, body = Operators(writer_for(emitter)), node.attrs["body"]
+        for count, at in enumerate(strings):
+            body.inputs.append(so_far := Value(body.fresh_name("strings"), TensorType(TensorProto.STRING, [None])))
+            with emitter.cursor.at(body):
+                item = op.wrap(body.outputs[1 + count + at])
+                body.outputs[1 + count + at] = filled(op.Shape(item), True, TensorProto.BOOL).value
+                body.outputs.insert(1 + count + carried, op.Concat(so_far, op.Reshape(item, [-1]), axis=0).value)
+        inputs = [*node.inputs, *[None] * (2 - len(node.inputs)), *[np.empty(0, object)] * len(strings)]
+        results = op.many("Loop", len(node.outputs) + len(strings), *inputs, body=body.clone())
+        flat = [results.pop(carried) for _ in strings]
+        for at, items in zip(strings, flat, strict=True):
+            results[at] = op.Reshape(items, op.Shape(results[at]), allowzero=1)
+        return [each.value for each in results]
+
+    def edit(op: Operators, node: Node) -> None:
+        replace_node(emitter_of(op), node, write)
+
+    return edit

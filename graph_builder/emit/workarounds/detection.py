@@ -123,7 +123,7 @@ def find_edits(model: Model, faults: frozenset[str], stage: Stage | None = None)
             if op_type not in registered:
                 continue
             inputs = node.inputs
-            if not node.outputs or not inputs or (a := inputs[0]) is None:
+            if not node.outputs or not inputs or (a := inputs[0] or next(filter(None, inputs), None)) is None:
                 continue
             b = (len(inputs) > 1 and inputs[1]) or a
             has_small, p, q = is_small(a._type) or is_small(b._type), a.producer, b.producer
