@@ -87,6 +87,8 @@ def registered_kernels() -> Kernels:
                 variable: frozenset(CODES[name] for name in names if name in CODES)
                 for variable, names in kernel.type_constraints.items()
             }
+            if kernel.op_name in ("GRU", "LSTM"):  # they are registered for float64, and raise when they get it
+                types["T"] -= {TensorProto.DOUBLE}
             kernels[f"{kernel.domain}:{kernel.op_name}"] += [{VERSION: frozenset([each]), **types} for each in served]
     return dict(kernels)
 

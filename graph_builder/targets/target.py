@@ -30,6 +30,7 @@ class Target:
     open: Callable[[str | bytes], Session] | None = None
     expands_functions: bool = True  # whether it runs an operator that it has no kernel for as onnx's function body
     float64_as_float32: bool = False  # whether it takes float64, and computes it in float32
+    interface_types: frozenset[int] | None = None  # if it takes and gives tensors alone, their element types
     preferred_opset: int = 23  # the one to optimize at, unless it is too new for the runtime
     int8: Literal["dynamic", "qdq"] = "dynamic"  # the form in which it runs matrix multiplications of int8 fast
 

@@ -52,6 +52,13 @@ def unloadable(model: Model, target: Target) -> Iterator[str]:
     for value in (*model.graph.inputs, *model.graph.initializers.values()):
         if value.elem_type in target.unknown_types:
             yield f"{value.name!r} is {elem_name(value.elem_type)}, a type that {target.name} does not have."
+    for value in (*model.graph.inputs, *model.graph.outputs) if target.interface_types else ():
+        if (
+            value.type is not None
+            and value.elem_type not in (target.interface_types or ())
+            and not model.is_fixed(value)
+        ):
+            yield f"{value.name!r} is {value.type}, which {target.name} cannot take or give."
 
 
 def _obstacle(emitter: Legalizer, node: Node) -> Obstacle | None:

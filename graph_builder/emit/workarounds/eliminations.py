@@ -139,6 +139,14 @@ def dropped_truncation(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     return None
 
 
+@works_around("Size", fault="shapes that are inferred wrongly")
+def size_of_a_shape(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """Inference takes the Size of a shape for the product of its entries. The web's build then refuses the model."""
+    if x.content is None or rank(x) != 1 or x.producer is None:
+        return None
+    return replacement(lambda op, _: op.Identity(op.literal(len(x.content or ()), TensorProto.INT64)))
+
+
 def stale_declarations(model: Model) -> list[Value]:
     """Loaded values that declare a number for a size that the inputs choose. `Shape` would be folded to that number."""
     free = symbols_of(size for value in model.graph.inputs if value.flags & LOADED for size in value.shape or ())

@@ -40,6 +40,16 @@ def miscounted_windows(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     return adaptation(_with_true_windows) if is_affected and not _is_sliced(node) else None
 
 
+@works_around(*_POOLS, fault="shapes that are inferred wrongly")
+def idle_ceil_mode(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """With SAME padding the kernel ignores `ceil_mode`, and inference does not."""
+    is_same = node.attrs.get("auto_pad", "").startswith("SAME") and set(node.attrs.get("dilations", ())) <= {1}
+    counts_padding = node.attrs.get("count_include_pad")  # only with `ceil_mode` may its padding be negative
+    if not is_same or not node.attrs.get("ceil_mode") or counts_padding:
+        return None
+    return adaptation(lambda call: put(call, "ceil_mode", None))
+
+
 def _rounds_up(node: Node, x: Value) -> bool:
     is_known = x.shape is not None and None not in x.shape[2:]
     return bool(node.attrs.get("ceil_mode")) and not node.attrs.get("auto_pad", "").startswith("SAME") and is_known
