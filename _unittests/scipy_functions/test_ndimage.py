@@ -103,7 +103,7 @@ def test_parameters_that_are_inputs(dtype):
             ndimage.uniform_filter(x, len(x) // 2 + 2, mode="constant", cval=abs(p)),
             ndimage.minimum_filter(x, 3, mode="constant", cval=abs(p)),
             ndimage.binary_erosion(x, iterations=int(9 * abs(p)) + 1),
-            ndimage.rotate(x, 50 * p, reshape=False, order=1, output=float),
+            ndimage.rotate(x, 50 * p, reshape=False, order=1, output=np.float64),
             ndimage.zoom(x, 1 + abs(p), order=0),
         )
 

@@ -201,7 +201,7 @@ def rotate(
         return NotImplemented
     in_two_axes = sys.modules["scipy.ndimage._interpolation"].rotate
     dtype = output.dtype if isinstance(output, np.ndarray) else output
-    turned = _each_plane(
+    turned: Any = _each_plane(
         lambda x: in_two_axes(x, angle, (1, 0), reshape, dtype, *args, **kwargs),
         np.moveaxis(np.asarray(input), plane, (-2, -1)),
         [angle, output, args, kwargs],

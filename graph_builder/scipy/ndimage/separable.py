@@ -30,8 +30,8 @@ def _axis_by_axis(name: str, width: str, narrowest: float) -> Callable[..., obje
         if not _is_traced(options.get(width)):
             return NotImplemented
         x, axes = np.asarray(options.pop("input")), options.pop("axes", None)
-        source = x.astype(np.result_type(x.dtype, np.float64))
         output = on_all_axes(x, narrowest, output=options.pop("output", None), axes=axes)  # a copy
+        source = x.astype(np.result_type(x.dtype, output.dtype))  # the first pass reads the input as it is
         axes = range(x.ndim) if axes is None else np.atleast_1d(axes).tolist()
         lists = {key: list(item) for key, item in options.items() if key in _PER_AXIS and np.ndim(item)}
         if any(len(each) != len(axes) for each in lists.values()):

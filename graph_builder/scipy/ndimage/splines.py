@@ -84,14 +84,14 @@ def _reflection_error(x: Var, pole: float, axis: int) -> Var:
 
 @replaces("scipy.ndimage._nd_image:spline_filter1d", writes="output")
 def spline_filter1d(like: Var, input: Operand, order: int, axis: int, output: Output, mode: int) -> Var:
-    x, extension = image(like, input).astype(np.float64), _EXTENSIONS.get(Mode(mode), Mode.MIRROR)
+    x, extension = image(like, input), _EXTENSIONS.get(Mode(mode), Mode.MIRROR)
 
     def compute() -> Var:
-        found = x
+        found = samples = x.astype(np.float64)
         for pole in _poles(int(fixed(order, "the order of the spline"))):
             is_exact = extension != Mode.REFLECT or dims.at_least(2 * x.shape[axis], _reach(pole))
             filtered = _filter_by_pole(found, pole, axis, extension)
             found = filtered if is_exact else filtered + _reflection_error(found, pole, axis)
-        return truncated(found + x.sum(axis, keepdims=True) * 0, output.dtype)  # a NaN spreads over its whole line
+        return truncated(found + samples.sum(axis, keepdims=True) * 0, output.dtype)  # a NaN fills its line
 
     return unless_empty(like, output, compute)
