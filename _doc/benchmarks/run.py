@@ -20,6 +20,7 @@ SECTIONS = {
     "tracing": "Traced NumPy code",
     "last_token": "Logits for the last token",
     "linear_algebra": "Linear algebra and FFT",
+    "scipy_calls": "SciPy in a trace",
     "signal_processing": "Signal processing",
     "transforming": "Gradients and batching",
     "building": "Building",
