@@ -200,7 +200,7 @@ def _probe(name: str, model: onnx.ModelProto, feeds: dict[str, Array]) -> Probe:
         formal = schema.input(at)
         is_operand = formal.variadic or operator_of(schema).traits & Trait.BROADCASTS
         is_weight = operator_of(schema).traits & Trait.SLIDING_WINDOW or (x.ndim < 2 and not is_operand)
-        return node.input[at] not in feeds or "(" in formal.variable or (at > 0 and bool(is_weight))
+        return node.input[at] not in feeds or (at > 0 and bool(is_weight))
 
     constants = frozenset(at for at, x in enumerate(inputs) if x is not None and is_argument(at, x))
     attrs = {each.name: helper.get_attribute_value(each) for each in node.attribute}

@@ -28,6 +28,7 @@ FAULTS = frozenset(
         "empty constants read as scalars",
         "finite extremes",
         "irregular blocks",
+        "loops of no steps",
         "lost NaNs",
         "lost results of branches",
         "NaN compares as greater",
@@ -124,8 +125,8 @@ def _core() -> Any:
 
 def _import_openvino() -> Any:
     """The package without its model converter, whose import sends telemetry. That then loads on first use."""
-    if "openvino" in sys.modules:
-        return importlib.import_module("openvino")
+    if loaded := sys.modules.get("openvino"):
+        return loaded
     sys.modules[_CONVERTER] = None  # type: ignore[assignment]
     try:
         openvino = importlib.import_module("openvino")

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from onnx import TensorProto
+
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.expansion import replace_node, written_body
 from graph_builder.emit.opsets.bodies import state_types
@@ -28,6 +30,11 @@ def same_shape(x: Operand) -> Operand:
 
 def _flattened_and_back(x: Operand) -> Operand:
     return same_shape(x) if x.value.shape is None else x.op.Flatten(x, axis=1).reshape(*x.shape)
+
+
+def opaque_zero(op: Operators) -> Operand:
+    """A float32 zero that OpenVINO does not fold, since it can evaluate Elu only in a compiled model."""
+    return op.Elu(op.literal(0.0, TensorProto.FLOAT))
 
 
 def barrier(index: int, write: Callable[[Operand], Operand] = same_shape) -> Edit:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
+from graph_builder.dims import same
 from graph_builder.emit.workarounds.dataflow import Dataflow
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.graph import Graph
@@ -92,6 +93,8 @@ class IntegerRanges:
             if node.op_type in ("If", "Loop", "Scan") and node.subgraphs:
                 self._visit_control_flow(node)
                 continue
+            for body in node.subgraphs:
+                self._visit(body)
             for index, value in enumerate(node.outputs):
                 if is_integer(value.elem_type) and node.op_type != "Constant":
                     self.unwrapped[value] = self._of_result(node, index, value)
@@ -134,6 +137,8 @@ class IntegerRanges:
 
     def _of_result(self, node: Node, index: int, value: Value) -> Range:
         op_type, content = node.op_type, value.content
+        if any(same(size, 0) for size in value.shape or ()):
+            return Range(0, 0, 0)
         if content and all(type(item) is int for item in content):
             return Range(min(content), max(content), max(map(abs, content)))
         if content and None not in content:  # sizes
@@ -162,7 +167,7 @@ def data_inputs(node: Node, elem_type: int) -> list[Value]:
         inputs = inputs[:3:2]
     elif node.op_type == "OneHot":
         inputs = inputs[2:]
-    elif node.op_type != "Concat" and (
+    elif node.op_type not in ("Concat", "Where") and (
         has(node, Trait.MOVES | Trait.REDUCES | Trait.ALONG_AXIS) or node.op_type in ("TopK", "CumSum", "Trilu")
     ):
         inputs = inputs[:1]
@@ -193,6 +198,8 @@ def _interval(node: Node, operands: list[Range], whole: Range) -> tuple[int, int
     """The lowest and the highest result and the typical magnitude, or None if there is no rule for them."""
     op_type, a, b = node.op_type, operands[0], operands[-1]
     reduction = node.attrs.get("reduction", "none")
+    if op_type == "GatherElements" and (at := node.inputs[1]) and at.producer and at.producer.op_type.startswith("Arg"):
+        op_type = "ReduceMax"
     if op_type in ("Min", "Max", "ReduceMax", "ReduceMin", "Clip") or reduction in ("min", "max"):
         # A huge operand of these is a sentinel that loses.
         typical = max((each.typical for each in operands if each.typical < 2**31 - 1), default=_ORDINARY)
@@ -206,7 +213,8 @@ def _interval(node: Node, operands: list[Range], whole: Range) -> tuple[int, int
         return min(0, count * whole.low), max(0, count * whole.high), whole.typical
     if op_type in ("Mul", "MatMul"):
         corners = [x * y * (_count(node) if op_type == "MatMul" else 1) for x in a[:2] for y in b[:2]]
-        return min(0, *corners), max(0, *corners), a.typical * b.typical
+        typical = a.typical * b.typical if max(a.typical, b.typical) > _ORDINARY else max(a.typical, b.typical)
+        return min(0, *corners), max(0, *corners), typical
     if op_type == "Add":
         return a.low + b.low, a.high + b.high, a.typical + b.typical
     if op_type == "Sub":
@@ -218,14 +226,8 @@ def _interval(node: Node, operands: list[Range], whole: Range) -> tuple[int, int
     if op_type == "Mod":  # a large modulus is there because numbers reach it
         low = 0 if b.low >= 0 and (a.low >= 0 or not node.attrs.get("fmod")) else -b.magnitude
         return low, b.magnitude - 1 if b.low > 0 else b.magnitude, b.typical
-    if op_type == "BitShift" and node.attrs["direction"] == "LEFT":
-        return (
-            a.low << min(b.magnitude, 64),
-            a.high << min(b.magnitude, 64),
-            a.typical << (min(b.high, 64) if b.low == b.high else 1),
-        )
-    if op_type in ("Div", "BitShift"):
-        divisor = max(1, b.low) if op_type == "Div" else 2 ** min(max(0, b.low), 64)
+    if op_type == "Div":
+        divisor = max(1, b.low)
         bound = a.magnitude // divisor
         return 0 if whole.low >= 0 else -bound - 1, bound, max(1, a.typical // divisor)
     if op_type == "Pow":

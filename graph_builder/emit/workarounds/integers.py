@@ -7,31 +7,51 @@ others are written in these, wherever their operands may be too large for float3
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 from onnx import TensorProto
 
 from graph_builder.dims import at_least, same
 from graph_builder.emit.workarounds.dataflow import Dataflow
 from graph_builder.emit.workarounds.detection import EVERY_OPERATOR, Stage, works_around
-from graph_builder.emit.workarounds.edits import Edit, adaptation, refusal, same_call
+from graph_builder.emit.workarounds.edits import Edit, adaptation, refusal, replacement, same_call
 from graph_builder.emit.workarounds.index_checks import checked
 from graph_builder.emit.workarounds.integer_ranges import IntegerRanges, Source, data_inputs, limits_of
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops import Call, Trait, has
-from graph_builder.ops.operands import Operand
+from graph_builder.ops.operands import Operand, Operators
 from graph_builder.ops.trait_rules import reduced_axes
-from graph_builder.types import is_integer
+from graph_builder.types import DTYPES, is_integer
 
 _INT32, _UINT32, _FLOAT = TensorProto.INT32, TensorProto.UINT32, TensorProto.FLOAT
 _IN_FLOAT32, _IN_INT32 = 2**24, 2**31  # the integers below these are exact
 _LONG = (TensorProto.INT64, TensorProto.UINT64)
 _COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 _BY_ORDER = ("Max", "Min", "Clip", "ReduceMax", "ReduceMin", "ArgMax", "ArgMin", "TopK", "Unique")
-_GROWING = ("Add", "Sub", "Mul", "MatMul", "Einsum", "Pow", "ReduceSum", "CumSum", "ReduceProd", "BitShift")
+_GROWING = ("Add", "Sub", "Mul", "MatMul", "Einsum", "Pow", "ReduceSum", "CumSum", "ReduceProd")
 _ARITHMETIC = (*_GROWING, "Div", "Mod", "Neg", "Abs", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot", "Range")
 _OVERFLOW = "an integer needs more than 32 bits"
 
 Write = Callable[[Call], Operand | list[Operand]]
+
+
+@works_around("BitShift", inputs=2, fault="32-bit integers", stage=Stage.FORMS)
+def shift_in_floats(node: Node, flow: Dataflow, x: Value, count: Value) -> Edit | None:
+    """The kernel multiplies or divides by a power of two in float32. The next stages make the same exact."""
+    low, high = limits_of(x.elem_type)
+    if low < 0:
+        return refusal("OpenVINO has no exact shift of signed integers.")
+    bits, number, is_left = high.bit_length(), flow.number(count), node.attrs["direction"] == "LEFT"
+
+    def write(op: Operators, x: Operand, count: Operand) -> Operand:
+        if number is not None and number < bits:
+            power = op.literal(np.full(count.shape, 2**number, DTYPES[x.elem_type]))
+            return x * power if is_left else x / power
+        table = op.literal(np.array([2**each for each in range(bits)], DTYPES[x.elem_type]))
+        power = op.Gather(table, op.Min(count, bits - 1).cast(TensorProto.INT64))
+        return (x * power if is_left else x / power) * (count < bits).cast(x.elem_type)
+
+    return replacement(write)
 
 
 @works_around(EVERY_OPERATOR, fault="32-bit integers", stage=Stage.INTEGERS)
@@ -78,7 +98,7 @@ def _may_grow(node: Node, ranges: IntegerRanges) -> bool:
     magnitudes = [ranges[x].magnitude for x in data_inputs(node, node.outputs[0].elem_type)]
     if node.op_type in ("Add", "Sub", "Mul"):
         return min(magnitudes) > (1 if node.op_type == "Mul" else _IN_FLOAT32)
-    return node.attrs.get("direction") != "RIGHT"
+    return True
 
 
 def _exact(node: Node, first: Value, ranges: IntegerRanges) -> Write | None:
@@ -217,11 +237,7 @@ def _estimate(call: Call) -> Operand:
     """The result's magnitude, in float32."""
     op, has_axes = call.op, call.schema.name == "CumSum" or call.schema.name.startswith("Reduce")
     floats = [x.cast(_FLOAT) for x in _operands(call)[: 1 if has_axes else None]]
-    return op.Abs(
-        floats[0] * op.Pow(op.literal(2.0, _FLOAT), floats[1])
-        if call.schema.name == "BitShift"
-        else same_call(call, *floats)[0]
-    )
+    return op.Abs(same_call(call, *floats)[0])
 
 
 def _checked_for_overflow(write: Write, call: Call) -> Operand:
@@ -251,8 +267,7 @@ def _wrapped(x: Operand, elem_type: int) -> Operand:
 
 
 def _in_32_bits(call: Call) -> Operand:
-    carrier = _UINT32 if call.schema.name == "BitShift" and limits_of(call.input_type(0))[0] == 0 else _INT32
-    operands = [x.cast(carrier) if is_integer(x.elem_type) else x for x in _operands(call)]
+    operands = [x.cast(_INT32) if is_integer(x.elem_type) else x for x in _operands(call)]
     return _wrapped(same_call(call, *operands)[0], call.input_type(0))
 
 
@@ -282,8 +297,6 @@ def _unsigned(node: Node, ranges: IntegerRanges) -> Write | None:
         return _by_signed_order
     if node.op_type in ("Div", "Mod"):
         return _unsigned_division
-    if node.attrs.get("direction") == "RIGHT":
-        return _logical_shift
     return None
 
 
@@ -307,17 +320,7 @@ def _halved(x: Operand) -> Operand:
     """Of uint32s, as int32s."""
     signed = x.cast(_INT32)
     is_high = (signed < 0).cast(_INT32)
-    return (
-        x.op.BitShift((signed + is_high * -_IN_INT32).cast(_UINT32), 1, direction="RIGHT").cast(_INT32)
-        + is_high * 2**30
-    )
-
-
-def _logical_shift(call: Call) -> Operand:
-    x, count = _operands(call)
-    moves = (~call.op.Equal(count, 0)).cast(_UINT32)
-    shifted = call.op.BitShift(_halved(x).cast(_UINT32), count - moves, direction="RIGHT")
-    return moves * shifted + (1 - moves) * x
+    return _divided(signed + is_high * -_IN_INT32, x.op.literal(2, _INT32)) + is_high * 2**30
 
 
 def _unsigned_division(call: Call) -> Operand:

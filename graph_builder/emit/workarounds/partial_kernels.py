@@ -1,5 +1,6 @@
 """Calls that OpenVINO has a kernel for by type and attribute, and that it fails on for their shapes or their inputs."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -11,12 +12,14 @@ from graph_builder.emit.workarounds.detection import EVERY_OPERATOR, Stage, work
 from graph_builder.emit.workarounds.edits import (
     Edit,
     adaptation,
+    barrier,
     decomposition,
     expansion,
     refusal,
     replacement,
     same_call,
 )
+from graph_builder.emit.workarounds.special_floats import Exposure
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
 from graph_builder.ir.splice import remove_if_unused
@@ -41,6 +44,8 @@ def unknown_rank(node: Node, flow: Dataflow) -> Edit | None:
     """Only where the inputs do not decide it: inference may know less than OpenVINO."""
     if node.op_type in ("Reshape", "Expand", "ConstantOfShape"):
         is_open = not _is_fixed(node.inputs[-1]) and rank(node.inputs[-1]) == 1
+    elif node.op_type in ("GatherND", "ScatterND"):
+        is_open = not _is_fixed(node.inputs[1], slice(-1, None))
     elif node.op_type == "If":
         results = zip(*(body.outputs for body in node.subgraphs), strict=True)
         is_open = any(len({rank(each) for each in pair} - {None}) > 1 for pair in results)
@@ -81,13 +86,14 @@ def short_time_transform(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     return decomposition
 
 
-@_fails_always("Conv", "ConvTranspose", inputs=2)
+@_fails_always("Conv", "ConvInteger", "ConvTranspose", inputs=2)
 def free_kernel_sizes(node: Node, flow: Dataflow, x: Value, w: Value) -> Edit | None:
-    if not _is_fixed(w):
+    is_padded_alike = node.op_type == "ConvTranspose" and node.attrs.get("auto_pad", "").startswith("SAME")
+    if not _is_fixed(w) or (is_padded_alike and not _is_fixed(x, slice(2, None))):
         return decomposition
     if x.shape is None or w.shape is None or _is_fixed(x, slice(1, 2)):
         return None
-    channels = w.shape[1] * node.attrs.get("group", 1) if node.op_type == "Conv" else w.shape[0]
+    channels = w.shape[0] if node.op_type == "ConvTranspose" else w.shape[1] * node.attrs.get("group", 1)
     sizes = [0, channels, *[0] * (len(x.shape) - 2)]
     return lambda op, node: node.replace_input(0, op.Reshape(op.wrap(x), sizes).value)
 
@@ -109,8 +115,26 @@ def stack_of_weights(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | N
     """A constant with batch axes must not have more axes than the other operand."""
     if a.shape is None or b.shape is None or not 2 <= len(a.shape) < len(b.shape) or not flow.is_constant(b):
         return None
-    axes = list(range(len(b.shape) - len(a.shape)))
-    return replacement(lambda op, a, b: op.Unsqueeze(a, axes) @ b)
+
+    def write(op: Operators, a: Operand, b: Operand) -> Operand:
+        """The extra axes join the columns, and come out in front again."""
+        extra = b.ndim - a.ndim
+        stacks, (*batch, depth, width) = b.shape[:extra], b.shape[extra:]
+        columns = move_axis(b.reshape(math.prod(stacks), *b.shape[extra:]), 0, -2)
+        product = a @ columns.reshape(*batch, depth, math.prod(stacks) * width)
+        rows = product.shape[:-1]
+        return move_axis(product.reshape(*rows, math.prod(stacks), width), -2, 0).reshape(*stacks, *rows, width)
+
+    return replacement(write)
+
+
+@_works_around("MatMul", inputs=2, stage=Stage.FLOATS)
+def sum_of_no_products(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
+    """It fails if the next node was fused into it. Attention needs its fusions, and has at least one key."""
+    depth = a.shape[-1] if a.shape else None
+    if depth is None or at_least(depth, 1) or node.outputs[0] in flow.analysis(Exposure).past_a_layer:
+        return None
+    return replacement(lambda op, a, b: op.Expand(product := a @ b, op.Shape(product)))
 
 
 @_works_around("Pad", stage=Stage.FORMS)
@@ -203,6 +227,36 @@ def window_past_the_input(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     )
 
 
+@_works_around("AveragePool")
+def window_past_the_padding(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """With `ceil_mode` and `count_include_pad`, the kernel also counts what lies beyond the padding."""
+
+    def write(call: Call) -> Operand:
+        op, spatial = call.op, len(call.shape()) - 2
+        pads = call.attr("pads", (0,) * 2 * spatial)
+        padded = op.Pad(call.input(), [0, 0, *pads[:spatial], 0, 0, *pads[spatial:]]) if any(pads) else call.input()
+        (means,) = same_call(call, padded, count_include_pad=0, pads=None)
+        return op.Slice(means, [0] * spatial, list(call.output_shape()[2:]), list(range(2, spatial + 2)))
+
+    is_affected = node.attrs.get("ceil_mode") and node.attrs.get("count_include_pad")
+    return adaptation(write) if is_affected and not node.attrs.get("auto_pad", "").startswith("SAME") else None
+
+
+@_fails_always("GlobalLpPool", "RoiAlign")
+def free_sizes(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    sized = x if node.op_type == "GlobalLpPool" else node.inputs[1]
+    return (
+        None
+        if _is_fixed(sized, slice(1, 2))
+        else refusal(f"OpenVINO needs a fixed size in the second axis of {sized and sized.name!r}.")
+    )
+
+
+@_fails_always("NonMaxSuppression")
+def free_box_size(node: Node, flow: Dataflow, boxes: Value) -> Edit | None:
+    return None if _is_fixed(boxes, slice(2, None)) else barrier(0, lambda x: x.op.Reshape(x, [0, 0, 4]))
+
+
 @_fails_always("LSTM")
 def peepholes(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     return expansion if any(node.inputs[7:]) else None
@@ -215,28 +269,6 @@ def dropout(node: Node, flow: Dataflow, x: Value) -> Edit | None:
         return refusal("OpenVINO has no Dropout in training mode.")
     is_renamed = x.is_public() and not any(value.is_needed() for value in node.outputs[1:])
     return adaptation(lambda call: call.op.Identity(call.input())) if is_renamed else None
-
-
-@_works_around("Unique", stage=Stage.FORMS)
-def unique_of_nothing(node: Node, flow: Dataflow, x: Value) -> Edit | None:
-    """The kernel fails on an empty tensor. That gets one element, and no result is longer than the input."""
-    if not node.attrs.get("sorted", 1):
-        return refusal("OpenVINO's Unique is right only with sorted=1.")
-
-    def write(call: Call) -> list[Operand]:
-        op, axis = call.op, call.attr("axis")
-        rows = call.input() if axis is not None else op.Reshape(call.input(), [-1])
-        along = (axis or 0) % rows.ndim
-        length = op.Gather(op.Shape(rows), [along])
-        padded = with_length(rows, along, op.Max(length, 1))
-        results = same_call(call, padded)
-        return [op.Slice(y, [0], length, [0 if index else along]) for index, y in enumerate(results)]
-
-    return (
-        None
-        if x.shape is not None and all(size is not None and at_least(size, 1) for size in x.shape)
-        else adaptation(write)
-    )
 
 
 @_works_around("Range", stage=Stage.FORMS)

@@ -5,7 +5,7 @@ from onnx import TensorProto
 
 from graph_builder.emit.workarounds.dataflow import Dataflow
 from graph_builder.emit.workarounds.detection import EVERY_OPERATOR, Stage, works_around
-from graph_builder.emit.workarounds.edits import Edit, refusal, replacement
+from graph_builder.emit.workarounds.edits import Edit, opaque_zero, refusal, replacement
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
 from graph_builder.ir.splice import remove_if_unused
@@ -44,7 +44,7 @@ def saturated_constant(node: Node, flow: Dataflow) -> Edit | None:
 
 @works_around(EVERY_OPERATOR, fault="saturating conversions", stage=Stage.CONSTANTS)
 def saturated_input(node: Node, flow: Dataflow) -> Edit | None:
-    """An infinity that is fed as float64 arrives as the largest float32. Twice that is infinite again."""
+    """An infinity that is fed as float64 arrives as the largest float32. Divided by 0, that is infinite again."""
     graph = flow.model.graph
     if node is not next(iter(graph)):
         return None
@@ -53,7 +53,7 @@ def saturated_input(node: Node, flow: Dataflow) -> Edit | None:
     def edit(op: Operators, node: Node) -> None:
         for x in map(op.wrap, inputs):
             readers = [(reader, index) for reader, index in x.value.uses if not has(reader, Trait.SHAPE_ONLY)]
-            restored = x * ((op.Abs(x) >= _LARGEST).cast(_DOUBLE) + 1)
+            restored = x / (op.Abs(x) < _LARGEST).cast(_DOUBLE)
             for reader, index in readers:
                 reader.replace_input(index, restored.value)
 
@@ -88,13 +88,13 @@ def _affected(tensor: Tensor | None, is_widened: bool) -> Array | None:
 def _preserved(op: Operators, x: Array) -> Operand:
     """A tiny number stays above 0 and a huge one below infinity, since such constants guard against those two.
 
-    The rest is computed after the conversion, from a zero that OpenVINO does not fold: Elu has no kernel for folding.
+    Infinities and large uint32s are computed after the conversion.
     """
     if x.dtype.kind == "u":
-        zero = op.Elu(op.literal(0.0, _FLOAT)).cast(TensorProto.INT32)
+        zero = opaque_zero(op).cast(TensorProto.INT32)
         return (op.literal(x.astype(np.int32)) + zero).cast(TensorProto.UINT32)
     narrow = np.where(_is_out_of_range(x), np.sign(x) * np.clip(np.abs(x), _SMALLEST, _LARGEST), x)
     if not np.isinf(x).any():
         return op.literal(narrow)
-    opaque = op.literal(narrow.astype(np.float32)) + op.Elu(op.literal(0.0, _FLOAT))
+    opaque = op.literal(narrow.astype(np.float32)) + opaque_zero(op)
     return opaque.cast(_DOUBLE if x.dtype == np.float64 else _FLOAT)

@@ -30,7 +30,7 @@ def greater_than_nan(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | N
     return replacement(lambda op, a, b: op.one(mirrored, b, a)) if is_float(a.elem_type) else None
 
 
-class _Exposure:
+class Exposure:
     """Which floats may be NaN or infinite, and have not passed through a layer."""
 
     def __init__(self, flow: Dataflow) -> None:
@@ -69,7 +69,7 @@ class _Exposure:
 
 @works_around("Max", "Min", "Relu", "Clip", "Exp", "HardSigmoid", fault="lost NaNs", stage=Stage.FLOATS)
 def dropped_nan(node: Node, flow: Dataflow, x: Value) -> Edit | None:
-    exposure = flow.analysis(_Exposure)
+    exposure = flow.analysis(Exposure)
     exposed = [index for index, value in enumerate(node.inputs) if value in exposure]
 
     def write(call: Call) -> Operand:
@@ -90,13 +90,14 @@ def nan_in_one_place(node: Node, flow: Dataflow, x: Value) -> Edit | None:
         total = call.op.ReduceSum(result, axes=[call.attr("axis")])
         return call.op.Where(call.op.IsNaN(total), total, result)
 
-    return adaptation(write) if x in flow.analysis(_Exposure) else None
+    return adaptation(write) if x in flow.analysis(Exposure) else None
 
 
 @works_around("Cast", fault="lost NaNs", stage=Stage.FLOATS)
 def nan_as_false(node: Node, flow: Dataflow, x: Value) -> Edit | None:
-    """The kernel also takes a fraction for its integer part."""
-    is_affected = node.attrs.get("to") == TensorProto.BOOL and is_float(x.elem_type)
+    """Nor does such a Cast compile after a node with several outputs."""
+    is_one_of_several = x.elem_type != TensorProto.BOOL and x.producer is not None and len(x.producer.outputs) > 1
+    is_affected = node.attrs.get("to") == TensorProto.BOOL and (is_float(x.elem_type) or is_one_of_several)
     return replacement(lambda op, x: ~op.Equal(x, 0)) if is_affected else None
 
 
@@ -108,7 +109,7 @@ def remainder_by_infinity(node: Node, flow: Dataflow, a: Value, b: Value) -> Edi
         op, x = call.op, call.input()
         return op.Where(op.Abs(x) < op.Abs(call.input(1)), x, same_call(call)[0])
 
-    return adaptation(write) if b in flow.analysis(_Exposure) else None
+    return adaptation(write) if b in flow.analysis(Exposure) else None
 
 
 @works_around("ReduceMax", "ReduceMin", fault="finite extremes", stage=Stage.FLOATS)
@@ -125,7 +126,7 @@ def extreme_of_infinities(node: Node, flow: Dataflow, x: Value) -> Edit | None:
         )
         return op.Where(op.Equal(count, 0), start, same_call(call)[0])
 
-    return adaptation(write) if x in flow.analysis(_Exposure) else None
+    return adaptation(write) if x in flow.analysis(Exposure) else None
 
 
 @works_around("Div", inputs=2, fault="division by a reciprocal", stage=Stage.FLOATS)
@@ -142,5 +143,5 @@ def inexact_quotient(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | N
         return call.op.Where(is_exact & ~call.op.Equal(nearest, 0), nearest, quotient)
 
     return (
-        adaptation(write) if flow.reaches_discontinuity(y) and y not in flow.analysis(_Exposure).past_a_layer else None
+        adaptation(write) if flow.reaches_discontinuity(y) and y not in flow.analysis(Exposure).past_a_layer else None
     )
