@@ -402,3 +402,12 @@ def test_the_sessions_agree_on_random_graphs(first):
         g, feeds = random_graph(seed)
         model = g.to_onnx()
         assert_sessions_agree(run(model, **feeds), reference(model).run(None, feeds))
+
+
+def test_a_slice_without_axes_keeps_its_steps():
+    g = gb.GraphBuilder(21)
+    x = g.input("x", np.float32, ("n",))
+    g.output(-gb.op.Slice(-x, [0], [2**63 - 1], None, [3]))
+    g.output(gb.grad(x[::3].sum(), x))
+    taken, gradient = run(g, x=np.arange(7, dtype=np.float32))
+    assert (taken.tolist(), gradient.tolist()) == ([0, 3, 6], [1, 0, 0, 1, 0, 0, 1])

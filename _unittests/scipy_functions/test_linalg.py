@@ -139,7 +139,21 @@ def test_what_scipy_refuses_fails_the_run(function, a, reason):
         traced(np.array(a, np.float64))
 
 
-def test_a_function_without_a_replacement_is_named():
+def test_a_failure_can_be_caught():
+    def function(a):
+        try:
+            return linalg.cho_solve(linalg.cho_factor(a), a[0])
+        except linalg.LinAlgError:
+            return -a[0]
+
+    traced = Traced(function, ["float64"], [(2, 2)])
+    for corner in (9.0, 1.0):
+        traced.check(np.array([[1, 2], [2, corner]]))
+
+
+def test_what_has_no_replacement_is_named():
+    with pytest.raises(gb.UnsupportedError, match="compiled code"):
+        Traced(linalg.schur, ["float64"], [(2, 2)])
     with pytest.raises(gb.UnsupportedError, match="pivoting"):
         Traced(lambda a: linalg.qr(a, pivoting=True), ["float64"], [(2, 2)])
 

@@ -128,6 +128,16 @@ def reversed_empty_axis(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     return lambda op, node: node.replace_input(4, op.literal(list(forwards), steps.elem_type).value)
 
 
+@works_around("Slice")
+def dropped_steps(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """`EliminateSlice` drops a slice from 0 to the end without a look at its steps, unless it has axes."""
+    if len(node.inputs) < 5 or node.inputs[3] or not (steps := node.inputs[4]):
+        return None
+    if (count := element_count(steps.type)) is None or same(steps.content, (1,) * count):
+        return None
+    return lambda op, node: node.replace_input(3, op.literal(list(range(count)), steps.elem_type).value)
+
+
 @works_around("Cast", "CastLike", after=("Cast", "CastLike"))
 def dropped_truncation(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     """Casts from a float to an integer, and on to a narrower type, become one. It saturates, or takes 0.5 for true."""

@@ -136,7 +136,7 @@ def _extended(x: AnyVar, width: Any, mode: str, cval: Any) -> AnyVar:
         left, right = (x.take([first + 1], -1) - x.take([first], -1) for first in (0, -2))
     beyond = (at - at.clip(0, n - 1)).astype(like.dtype)
     rise = each_part(lambda part: select(beyond == 0, 0, part), xp.where(beyond < 0, left, right) * beyond)
-    return xp.pad(x, widths, "edge") + rise
+    return xp.add(xp.pad(x, widths, "edge"), rise)
 
 
 @replaces("scipy.signal._upfirdn:upfirdn", "scipy.signal:upfirdn")

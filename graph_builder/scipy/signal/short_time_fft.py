@@ -81,7 +81,7 @@ def _sliced_transform(
         segments = xp.roll(resized(segments, self.mfft), -((self.phase_shift + middle) % length), -1)
     y = (rfft if self.onesided_fft else fft)(like, segments, self.mfft)
     if self.fft_mode == "centered":
-        y = np.fft.fftshift(y, -1)  # type: ignore[call-overload]
+        y = y.map(lambda part: xp.roll(part, self.mfft // 2, -1))
     elif self.fft_mode == "onesided2X":
         y = y * np.where(2 * np.arange(self.f_pts) % self.mfft, np.sqrt(2) if self.scaling == "psd" else 2, 1)
     return xp.moveaxis(y, -1, axis)

@@ -141,7 +141,7 @@ def slice_gradient(call: Backward, dy: Operand) -> Gradients:
             continue
         # Each element takes its gradient from the place that it went to, or from a 0 in front.
         start, end, stride = (_entry(call, name, entry) for name in ("starts", "ends", "steps"))
-        taken = typed(op.Slice(iota(op, size), start, end, None, stride), [length])
+        taken = typed(op.Slice(iota(op, size), start, end, [0], stride), [length])
         places = op.ScatterElements(full(op, [size], 0, TensorProto.INT64), taken, iota(op, length) + 1)
         led = framed(dy, [1, *[0] * (len(shape) - axis - 1)], [length + 1, *dy.shape[axis + 1 :]])
         dy = op.Gather(led, places, axis=axis)
