@@ -167,6 +167,20 @@ for row in x:
     v = v * 2
 return x, v
 
+y = x[x[:, 0].argmax()] if i[0] > 0 else x[0] * 2; y[1:] = 9; x[:, 0] = 3; return x, y
+
+rest = x
+while len(rest) > 1:
+    rest = rest[1:, ::-1]
+    rest[0] += x[0]
+return x, rest
+
+out = np.zeros_like(x); prev = out[0]
+for k in range(len(x)):
+    out[k] = x[k] + prev; out[k] += prev
+    prev = out[k]
+return out
+
 y = x
 for k in range(len(x) - 1): y = y + 1
 y[0] = 0; return x, y
@@ -228,6 +242,16 @@ return q[0], q[1]
 history = [0.0, 0.0]
 for row in x: history = history[1:] + [float(row[0]) + history[0]]
 return history[0], history[1]
+
+box = Box()
+if i[0] > 0: box.k = x[0]
+if i[0] > 0: x += box.k
+for row in x: box.last = y = row * 2
+return box.last, np.array([y * k for k in (1, 2)])
+
+box = Box()
+if i[0] > 0: box.k = 5
+return x * getattr(box, "k", 2), hasattr(box, "k")
 
 part = slice(0, 2) if i[0] > 0 else slice(1, 4)
 return x[:, part]
@@ -430,6 +454,23 @@ state = x[0] * 0; out = []
 for row in x: state += row; out.append(state.copy())
 return np.stack(out)
 
+found = [(k, row[:2], {"score": row.sum(), "name": "a"}) for k, row in enumerate(x) if row[0] > 0]
+return sum(k * len(d["name"]) for k, _, d in found), x[0, :2] + sum(box * d["score"] for _, box, d in found)
+
+out = [row for row in x]
+return np.array(out[::-1]), np.array([x[0], *out]), np.array(sorted([row[0] for row in out]))
+
+stack = []
+for v in x[:, 0]:
+    while stack and stack[-1] < v: stack.pop()
+    stack.append(v)
+return np.array(stack)
+
+out = [x[0]]
+for row in x: out.insert(0, row * 2)
+out[1] = x[0] + 1; out.insert(1, x[-1]); del out[int(i[0]) % 2]; out.reverse(); more = []; more.extend(out)
+return np.array(more)
+
 box = Box(log={"rows": []})
 for row in x: box.log["rows"].append(row[:2])
 return np.concatenate(box.log["rows"])
@@ -561,9 +602,13 @@ d = {}
 if i[0] > 0: d["k"] = 1
 return x, "k" in d
 
-box = Box()
-if i[0] > 0: box.k = 1
-return x, hasattr(box, "k")
+out = [{"a": row[0]} for row in x]
+for item in out: item["a"] = 0
+return sum(item["a"] for item in out)
+
+d = {"a": x[0, 0]}; out = []
+for row in x: d["a"] = row[0]; out.append(d)
+return sum(item["a"] for item in out)
 
 a, b = [1], [2]
 c = a if i[0] > 0 else b

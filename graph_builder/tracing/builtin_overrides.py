@@ -1,6 +1,7 @@
 """Overrides of the builtins and of `math`, for calls with a tracer among the arguments."""
 
 import cmath
+import inspect
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sized
@@ -16,9 +17,12 @@ from graph_builder.tracing import attributes
 from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.arrays import Array, Flat
 from graph_builder.tracing.containers import is_keyed, make_dict, make_set
+from graph_builder.tracing.control_flow.branches import branch
+from graph_builder.tracing.control_flow.choices import MaybeSet
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.proxies import is_traced, resolve, unwrapped
 from graph_builder.tracing.python_numbers import kind_of, python_number
+from graph_builder.tracing.state import active
 from graph_builder.tracing.text import Message, interpolated
 from graph_builder.tracing.tracers import Number, Proxy, Traced, TracedSequence
 from graph_builder.tree import leaves, map_leaves
@@ -66,16 +70,26 @@ def _is_among(kind: type, kinds: object) -> bool:
     return kind is kinds or any(_is_among(kind, each) for each in parts)
 
 
-def _hasattr(item: object, name: str) -> bool:
+def _maybe_set(item: object, name: str) -> object:
+    """An attribute, if that is one which only some paths have set, and which the class does not have."""
+    found = inspect.getattr_static(item, name, None) if active().watched else None
+    return found if isinstance(found, MaybeSet) and not hasattr(type(item), name) else None
+
+
+def _hasattr(item: object, name: str) -> object:
     """Duck typing must not find a tracer's own attributes, such as `name`, `value` and `read`."""
     if isinstance(item, Traced):
         return hasattr(item.python_type, name) and name not in _OF_CLASSES
+    if isinstance(found := _maybe_set(item, name), MaybeSet):
+        return found.is_set
     return _getattr(item, name, _MISSING) is not _MISSING
 
 
 def _getattr(item: object, name: str, /, *default: object) -> object:
     if default and isinstance(item, Traced) and not _hasattr(item, name):
         return default[0]
+    if default and isinstance(found := _maybe_set(item, name), MaybeSet):
+        return branch(found.is_set, found.chosen, lambda: default[0], name=name)
     try:
         return attributes.load(name, item)
     except AttributeError:

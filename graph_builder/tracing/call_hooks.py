@@ -24,7 +24,7 @@ from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.builtin_overrides import OVERRIDES, call_formatter, call_logger
 from graph_builder.tracing.control_flow import created, depth
 from graph_builder.tracing.control_flow.combinators import COMBINATORS
-from graph_builder.tracing.control_flow.lists import LIST_BUILTINS, ListProxy, call_builtin
+from graph_builder.tracing.control_flow.lists import LIST_BUILTINS, ListProxy, call_builtin, extend
 from graph_builder.tracing.cursors import CURSORS, is_symbolic
 from graph_builder.tracing.foreign_calls import call_replacement, guarded, refuse_compiled, replaced_name
 from graph_builder.tracing.handlers import OTHERS, handles, name_of
@@ -33,6 +33,7 @@ from graph_builder.tracing.numba_calls import numba_function
 from graph_builder.tracing.operator_hooks import MIRRORED, iterable, operate
 from graph_builder.tracing.proxies import is_traced, on_vars, resolve, unwrapped, wrapped
 from graph_builder.tracing.random_numbers import random_function
+from graph_builder.tracing.regions import before_write
 from graph_builder.tracing.skip_list import is_followed, own_method, package_of
 from graph_builder.tracing.state import ACTIVE, active
 from graph_builder.tracing.stubs import followed, is_stub
@@ -85,6 +86,8 @@ def _traced(function: Any) -> Any:
         return partial(containers.call_method, owner, function.__name__)
     if type(owner) in (list, tuple, SymbolicShape) and function.__name__ in ("index", "count"):
         return partial(_search, function)
+    if type(owner) is list and function.__name__ == "extend":
+        return partial(_extend, owner)
     if isinstance(owner, str) and function.__name__ in ("format", "format_map", "join"):
         return partial(call_formatter, function)
     if isinstance(function, MethodType):
@@ -155,6 +158,11 @@ def _builtin(function: Callable[..., object]) -> Callable[..., object] | None:
     if function in LIST_BUILTINS:
         return partial(_call_on_list, function)
     return _plain_builtin(function)
+
+
+def _extend(container: list[object], items: Any) -> None:
+    before_write(container)
+    return extend(container, items) if isinstance(items, ListProxy) else container.extend(items)
 
 
 def _call_on_list(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:

@@ -369,6 +369,13 @@ class View:
             content = view.parent._shaped(view.step.backward(view.parent.read(), content))
         return content
 
+    def root(self) -> View:
+        return self if self.parent is None else self._chain()[-1].parent or self
+
+    def steps(self) -> list[ViewOp]:
+        """The operations that lead to it from the whole memory."""
+        return [view.step for view in reversed(self._chain()) if view.step]
+
     def _chain(self) -> list[View]:
         """This view and those that it is made from, without the whole memory."""
         view, chain = self, []

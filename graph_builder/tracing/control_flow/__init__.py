@@ -6,9 +6,10 @@ meet, a `Join` gives each variable, array and container that differs between the
 | module | job |
 |---|---|
 | `conditions` | the truth of a traced value, and checks |
+| `sites`, `aliases` | where two paths meet; the memory that a merged array may share |
 | `phis`, `joins` | the phis of numbers and arrays; where they are needed among nested values and changed objects |
 | `choices` | Python objects that differ between paths |
-| `lists` | lists whose length only the run decides |
+| `lists`, `runs` | lists whose length only the run decides, and their items |
 | `branches`, `loops` | the two constructs, which the interpreter drives |
 | `branch_nodes`, `loop_nodes` | their nodes: `If` or `Where`; `Loop` or batched operators |
 | `combinators` | `gb.cond`, `gb.scan`, `gb.fori_loop` and `gb.while_loop` inside a trace |
@@ -16,9 +17,9 @@ meet, a `Join` gives each variable, array and container that differs between the
 """
 
 from graph_builder.tracing.control_flow.branches import Branch
+from graph_builder.tracing.control_flow.choices import ABSENT
 from graph_builder.tracing.control_flow.conditions import check, truth
 from graph_builder.tracing.control_flow.loops import Loop, progress, worth_rolling
-from graph_builder.tracing.control_flow.phis import ABSENT
 from graph_builder.tracing.regions import before_write, created, depth, poison
 from graph_builder.tracing.unsupported import Conflict
 

@@ -22,13 +22,20 @@ _FEW_ELEMENTS, _FEW_NODES = 16, 12
 _LINEAR = frozenset("Add Sub Neg Identity Cast Where".split())
 
 
-def choose(flag: Var, graphs: Sequence[Graph], sides: Sequence[Sequence[Var]], types: Sequence[Type]) -> list[Var]:
-    """For each pair of values of the two subgraphs, the first if `flag` holds and else the second."""
+def choose(
+    flag: Var, graphs: Sequence[Graph], sides: Sequence[Sequence[Var]], types: Sequence[Type], knows_sizes: bool
+) -> list[Var]:
+    """For each pair of values of the two subgraphs, the first if `flag` holds and else the second.
+
+    With `knows_sizes`, a side had assumptions of its own. The views that it has read must not be seen outside.
+    """
     emitter = emitter_of(flag)
     pairs = [(a.value, b.value) for a, b in zip(*sides, strict=True)]
     needed = [_nodes_for(graph, values) for graph, values in zip(graphs, zip(*pairs, strict=True), strict=False)]
     nodes = [node for side in needed for node in side]
-    if len(nodes) <= _FEW_NODES and all(map(_can_speculate, nodes)) and all(map(_is_small, sum(pairs, ()))):
+    is_cheap = len(nodes) <= _FEW_NODES and all(_is_small(value) for pair in pairs for value in pair)
+    has_views = knows_sizes and any(has(node, Trait.MOVES | Trait.RESHAPES) for node in nodes)
+    if is_cheap and not has_views and all(map(_can_speculate, nodes)):
         for graph, side in zip(graphs, needed, strict=False):
             hoist(emitter, graph, side)
     results = {pair: _without_branch(flag, *pair) for pair in pairs}

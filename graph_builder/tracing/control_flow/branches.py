@@ -12,7 +12,7 @@ from graph_builder.tracing.checks import add_token
 from graph_builder.tracing.control_flow.branch_nodes import choose, discard, hoist
 from graph_builder.tracing.control_flow.conditions import flag_of, flag_var
 from graph_builder.tracing.control_flow.joins import Join
-from graph_builder.tracing.control_flow.phis import Site, Where
+from graph_builder.tracing.control_flow.sites import Site, Where
 from graph_builder.tracing.regions import Region
 from graph_builder.tracing.state import active
 
@@ -68,7 +68,8 @@ class Branch:
                 token = as_var(self._flag, 0, np.int64) if region.token is None and has_checks else region.token
                 sides.append([*join.operands(side), *([] if token is None else [token])])
         graphs = [region.graph for region in regions if region.graph]
-        results = choose(self._flag, graphs, sides, [*join.slots, *[COUNTER] * has_checks])
+        knows_sizes = any(region.assumptions is not self._emitter.model.assumptions for region in regions)
+        results = choose(self._flag, graphs, sides, [*join.slots, *[COUNTER] * has_checks], knows_sizes)
         self._note_implications(results, *sides)
         if has_checks:
             add_token(results.pop())

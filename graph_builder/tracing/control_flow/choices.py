@@ -3,15 +3,23 @@
 No `If` can give one. So it is carried as its alternatives, and an instruction that uses it runs once for each.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from enum import Enum
+from typing import Any, Literal, NamedTuple, NoReturn
 
 from graph_builder.tracing.control_flow.conditions import check, truth
 from graph_builder.tracing.memory import clock
+from graph_builder.tracing.proxies import resolve
 from graph_builder.tracing.state import active
 from graph_builder.tracing.unsupported import Conflict
 
+
+class _Absent(Enum):
+    ABSENT = "absent"
+
+
+ABSENT: Literal[_Absent.ABSENT] = _Absent.ABSENT  # there is no value on this path, and none will be read
 MOST_ALTERNATIVES = 8
 
 
@@ -84,3 +92,28 @@ def substituted(item: Any, choice: Choice, value: object) -> object:
 
 def _parts(item: Any) -> Sequence[object]:
     return item if type(item) is tuple else (item.start, item.stop, item.step) if type(item) is slice else ()
+
+
+class MaybeSet(Conflict):
+    """An attribute or a cell that only some paths have set. Loading it is a check that the run took one of them."""
+
+    def __init__(self, name: str, is_set: object, value: object) -> None:
+        super().__init__(f"{name} is not set on the path that this input takes")
+        self._name, self.is_set, self._value = name, is_set, value
+
+    @staticmethod
+    def parts_of(attributes: Mapping[Any, object], key: object) -> tuple[object, object]:
+        """Whether one is set, and its value."""
+        item = attributes.get(key, ABSENT)
+        if isinstance(item, MaybeSet):
+            return item.is_set, item._value
+        return (ABSENT if key in attributes else False, item) if item is ABSENT else (True, item)
+
+    def with_parts(self, is_set: object, value: object) -> "MaybeSet":
+        new = MaybeSet(self._name, is_set, value)
+        active().watch(new, new.chosen)
+        return new
+
+    def chosen(self) -> object:
+        check(self.is_set, AttributeError(self.message))
+        return resolve(self._value)

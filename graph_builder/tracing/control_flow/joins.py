@@ -16,24 +16,29 @@ from graph_builder.dims import Condition, Dim, known_in
 from graph_builder.dsl.var import Var
 from graph_builder.tracing import heap
 from graph_builder.tracing.arrays import Array
-from graph_builder.tracing.concrete_arrays import PlainBuffer
 from graph_builder.tracing.control_flow import lists
-from graph_builder.tracing.control_flow.choices import MOST_ALTERNATIVES, Alternative, Choice, alternatives_of
-from graph_builder.tracing.control_flow.lists import Run, RunPhi
-from graph_builder.tracing.control_flow.phis import (
+from graph_builder.tracing.control_flow.choices import (
     ABSENT,
+    MOST_ALTERNATIVES,
+    Alternative,
+    Choice,
+    MaybeSet,
+    alternatives_of,
+)
+from graph_builder.tracing.control_flow.phis import (
     NUMBER_DTYPES,
     AliasedPhi,
     ArrayPhi,
     BufferPhi,
     NumberPhi,
     Phi,
-    Site,
     VarPhi,
-    Where,
+    common_text,
 )
+from graph_builder.tracing.control_flow.runs import Records, Run, RunPhi, has_runs, is_numeric
+from graph_builder.tracing.control_flow.sites import Site, Where
 from graph_builder.tracing.handlers import perform
-from graph_builder.tracing.memory import Buffer, Poison, View
+from graph_builder.tracing.memory import MAY_SHARE, Buffer, Poison, View
 from graph_builder.tracing.proxies import resolve
 from graph_builder.tracing.python_numbers import kind_of
 from graph_builder.tracing.regions import Region, before_write, created
@@ -46,6 +51,7 @@ from graph_builder.types import Type
 
 _BY_VALUE = (str, bytes, bool, int, float, complex, range, np.generic, np.dtype, frozenset)
 _NUMERIC = (Array, Number, np.ndarray, np.generic, *NUMBER_DTYPES)
+_MOST_COLUMNS = 8  # a longer sequence in a list of symbolic length is held as one array
 _KEEP_APART = "Only numbers and arrays can be chosen when the model runs."
 
 
@@ -61,6 +67,7 @@ class _Container:
     template: Any
     items: list[Plan] | dict[Any, Plan] = field(default_factory=list)
     is_in_place: bool = False
+    is_run: bool = False  # it stands for any number of containers, and its items are runs
     sources: list[tuple[object, bool]] = field(default_factory=list)  # what it may be, and whether that lives on
     conflict: Conflict | None = None
 
@@ -81,6 +88,7 @@ class Join:
         self.site = site
         self.phis: list[Phi] = []
         self.mistyped: list[Conflict] = []  # the conflicts that arise here
+        self._inherited: list[Conflict] = []  # those that arose on the second path
         self._changed: list[_Container] = []
         self._memo: dict[tuple[int, int], Plan] = {}
         self._groups: list[tuple[int, ...]] = []  # of phis that may share memory
@@ -91,6 +99,7 @@ class Join:
             return _Same(a)
         for each in (a, b):
             if type(each) is Conflict or (type(each) is Choice and self.site.step is not None):
+                self._inherited += [] if each is a else [each]
                 return _Same(each if type(each) is Conflict else Conflict(each.message))
         present = [each for each in (a, b) if each is not ABSENT]
         if len(present) == 1 and self._outlives(present[0], int(a is ABSENT)):
@@ -185,23 +194,19 @@ class Join:
         if isinstance(a, heap.Opaque) or isinstance(b, heap.Opaque):
             plan.conflict = self._mistyped(where.conflict("changed", "not, or in another way,", _KEEP_APART))
         elif isinstance(a, dict) or isinstance(b, dict):
-            self._fill_by_key(
-                plan,
-                *(dict.fromkeys(b, x) if x is ABSENT else x for x in (a,)),
-                dict.fromkeys(a, b) if b is ABSENT else b,
-                where,
-            )
+            a, b = (dict.fromkeys(other, own) if own is ABSENT else own for own, other in ((a, b), (b, a)))
+            self._fill_by_key(plan, a, b, where)
         else:
             self._fill_by_position(plan, a, b, where)
 
     def _fill_by_position(self, plan: _Container, a: Any, b: Any, where: Where) -> None:
         if a is ABSENT or b is ABSENT:
             present = b if a is ABSENT else a
-            count = next((at for at, item in enumerate(present) if type(item) is Run), len(present))
+            count = next((at for at, item in enumerate(present) if isinstance(item, Run)), len(present))
             a, b = ([ABSENT] * count if each is ABSENT else each for each in (a, b))
         else:
             count = next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x is not y), min(len(a), len(b)))
-            count = len(a) if len(a) == len(b) and not lists.has_runs([*a[count:], *b[count:]]) else count
+            count = len(a) if len(a) == len(b) and not has_runs([*a[count:], *b[count:]]) else count
         plan.items = [
             _Same(a[at]) if a[at] is b[at] else self.value(a[at], b[at], where.below(at, f"[{at}]"))
             for at in range(count)
@@ -209,10 +214,43 @@ class Join:
         if len(a) == len(b) == count:
             return
         if isinstance(plan.template, list):
-            plan.items.append(self._phi(RunPhi(self.site, where, (a[count:], b[count:]))))
+            plan.items.append(self._run((a[count:], b[count:]), where))
         else:
             name = type(plan.template).__name__
             plan.conflict = self._mistyped(where.conflict(f"a {name} of {len(a)}", f"one of {len(b)}", _KEEP_APART))
+
+    def _run(self, tails: Sequence[Sequence[Any]], where: Where) -> Plan:
+        """The ends of two lists as one run. Items that are containers are merged place by place."""
+        items = [(side, item) for side, tail in enumerate(tails) for item in tail]
+        forms = [
+            (item.template, item.columns) if isinstance(item, Records) else (item, self._record_contents(item, side))
+            for side, item in items
+        ]
+        template, first = forms[0]
+        if any(own is None or type(x) is not type(template) or _keys(own) != _keys(first) for x, own in forms):
+            return self._phi(RunPhi(self.site, where, tails))
+        columns: dict[Any, Plan] = {}
+        for key in _keys(first):
+            cells = [_canonical(own[key]) for _, own in forms]
+            is_constant = not is_numeric(cells[0]) and all(x is cells[0] or _is_equal(x, cells[0]) for x in cells)
+            is_constant &= not isinstance(cells[0], (Run, Conflict)) and heap.contents(cells[0]) is None
+            parts = cells[: len(tails[0])], cells[len(tails[0]) :]
+            columns[key] = _Same(cells[0]) if is_constant else self._run(parts, where.below(key, f"[{key!r}]"))
+        if all(isinstance(column, _Same) for column in columns.values()):
+            return self._phi(RunPhi(self.site, where, tails))
+        plan = _Container(template, columns if isinstance(first, dict) else list(columns.values()), is_run=True)
+        for side, item in items:
+            if isinstance(item, Records):
+                item.check_unchanged()
+                plan.sources += [(each, True) for each, _ in item.snapshots if not self.site.edges[side].is_new(each)]
+            elif not isinstance(item, tuple):
+                plan.sources.append((item, not self.site.edges[side].is_new(item)))
+        return plan
+
+    def _record_contents(self, item: object, side: int) -> Any:
+        found = None if isinstance(item, (slice, Range, range)) else self._contents(_canonical(item), side)
+        is_long = isinstance(found, list) and (len(found) > _MOST_COLUMNS or has_runs(found))
+        return None if not found or is_long else found
 
     def _fill_by_key(self, plan: _Container, a: dict[Any, Any], b: dict[Any, Any], where: Where) -> None:
         is_mapping = isinstance(plan.template, dict) and "__builtins__" not in plan.template
@@ -227,11 +265,13 @@ class Join:
                 items[key] = _Same(a[key])
                 continue
             below = where.below(key, f"[{key!r}]" if is_mapping else "" if key is heap.CELL else f".{key}")
-            if key in a and key in b:
+            if key in a and key in b and MaybeSet not in (type(a[key]), type(b[key])):
                 items[key] = self.value(a[key], b[key], below)
             elif not _is_cache(plan.template, key):
-                texts = ["set" if key in each else "not set" for each in (a, b)]
-                items[key] = _Same(below.conflict(*texts, advice="Set it before the paths part."))  # type: ignore[call-arg, misc]
+                pairs = zip(*(MaybeSet.parts_of(each, key) for each in (a, b)), strict=True)
+                name = f"{below.describe()[0]}{below.suffix}"
+                parts = [self.value(*pair, below.below(at, "")) for at, pair in enumerate(pairs)]
+                items[key] = _Container(MaybeSet(name, ABSENT, ABSENT), parts)
 
     def _phi(self, phi: Phi) -> Phi:
         self.phis.append(phi)
@@ -311,15 +351,15 @@ class Join:
             numbers[id(plan)] = len(numbers)
             items = plan.items.items() if isinstance(plan.items, dict) else enumerate(plan.items)
             kind = id(plan.template) if plan.is_in_place else _family(plan.template)
-            return kind, plan.conflict is None, [(key, of(item)) for key, item in items]
+            return kind, plan.is_run, plan.conflict is None, [(key, of(item)) for key, item in items]
 
         return [*map(of, plans)], [*map(of, self._changed)], [phi.signature() for phi in self.phis], self._groups
 
-    def has_conflicts(self) -> Conflict | None:
-        """The first value that cannot be read after the join, if there is one."""
-        lost = (phi for phi in self.phis if isinstance(phi, BufferPhi) and not phi.slots)
-        plain = (phi.where.conflict("written", "aliased") for phi in lost if isinstance(phi.buffer, PlainBuffer))
-        return next(iter([*self.mistyped, *(phi.conflict for phi in self.phis if phi.conflict), *plain]), None)
+    def conflicts(self) -> list[Conflict]:
+        """Why values that could be read on the first path cannot be read after the join."""
+        lost = [phi for phi in self.phis if isinstance(phi, BufferPhi) and not phi.slots and phi.is_plain]
+        aliased = [Conflict(MAY_SHARE) for _ in lost]
+        return [*self.mistyped, *self._inherited, *(phi.conflict for phi in self.phis if phi.conflict), *aliased]
 
 
 class _Builder:
@@ -347,25 +387,23 @@ class _Builder:
         items = (
             {key: self.build(x) for key, x in items.items()} if isinstance(items, dict) else [*map(self.build, items)]
         )
-        if isinstance(template, tuple):
-            return _tuple_like(template, items)
+        if isinstance(template, MaybeSet):
+            return template.with_parts(*items)
         if isinstance(template, (slice, Range, range)):
             return slice(*items) if isinstance(template, slice) else perform("python.range", items)
-        target = template if plan.is_in_place else heap.empty_like(template)
-        before_write(target) if plan.is_in_place else created(target)
-        if plan.is_in_place and any(
-            isinstance(x, Conflict) for x in (items.values() if isinstance(items, dict) else items)
-        ):
-            trace.repairs.append(partial(_repair, target, heap.contents(target)))
-        heap.restore(target, items)
-        if (
-            isinstance(target, list)
-            and isinstance(plan.items, list)
-            and plan.items
-            and isinstance(plan.items[-1], RunPhi)
-        ):
-            trace.watch(target, items[-1].fail) if isinstance(items[-1], Conflict) else lists.watch(target)
-        elif isinstance(target, list) and lists.has_runs(target):
+        listed = list(items.values()) if isinstance(items, dict) else items
+        conflict = next((item for item in listed if isinstance(item, Conflict)), None)
+        if plan.is_run:
+            target: Any = Records(template, items, _rebuilt) if conflict is None else conflict
+        elif plan.is_in_place:
+            before_write(target := template)
+            trace.repairs += [partial(_repair, target, heap.contents(target))] * (conflict is not None)
+            heap.restore(target, items)
+        else:
+            target = _rebuilt(template, items)
+        if isinstance(target, list) and listed and isinstance(listed[-1], Conflict) and _is_run(plan.items[-1]):
+            trace.watch(target, listed[-1].fail)
+        elif isinstance(target, list) and has_runs(target):
             lists.watch(target)
         for source, lives_on in plan.sources:
             self._copies.setdefault(id(source), [source] if lives_on else []).append(target)
@@ -374,9 +412,29 @@ class _Builder:
     def guard_copies(self) -> None:
         """A merged container is a copy of what it may be. Once one of these is changed, the others cannot be read."""
         for group in self._copies.values():
-            snapshots = [(item, heap.contents(item)) for item in group] if len(group) > 1 else []
-            for item, _ in snapshots:
+            snapshots = [(item, heap.contents(item)) for item in group if not isinstance(item, (Records, Conflict))]
+            for item, _ in snapshots if len(snapshots) > 1 else ():
                 active().watch(item, partial(_unless_others_changed, item, snapshots))
+            for run in group:
+                if isinstance(run, Records):
+                    run.snapshots += snapshots
+
+
+def _is_run(plan: Plan) -> bool:
+    return isinstance(plan, RunPhi) or (isinstance(plan, _Container) and plan.is_run)
+
+
+def _keys(contents: list[Any] | dict[Any, Any]) -> list[Any]:
+    return list(contents if isinstance(contents, dict) else range(len(contents)))
+
+
+def _rebuilt(template: Any, items: Any) -> object:
+    """A new container like another, with these contents."""
+    if isinstance(template, tuple):
+        return _tuple_like(template, items)
+    created(new := heap.empty_like(template))
+    heap.restore(new, items)
+    return new
 
 
 def _tuple_like(template: tuple[object, ...], items: list[Any]) -> object:
@@ -390,7 +448,7 @@ def _tuple_like(template: tuple[object, ...], items: list[Any]) -> object:
 def _have_one_type(a: Any, b: Any) -> bool:
     """Whether two numbers or arrays have one rank and dtype. A Python number and an empty array adapt."""
     shapes = [each.place.layout.shape if isinstance(each, Array) else getattr(each, "shape", ()) for each in (a, b)]
-    dtypes = {each.dtype for each in (a, b) if hasattr(each, "dtype")}
+    dtypes = {common_text(each.dtype) for each in (a, b) if hasattr(each, "dtype")}
     return (len(shapes[0]) == len(shapes[1]) and len(dtypes) < 2) or any(known_in(0, shape) for shape in shapes)
 
 

@@ -6,225 +6,50 @@ stands for any number of them. The traced code gets a `ListProxy` in its place.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
-from typing import Any, NamedTuple, NoReturn
+from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Size, same
 from graph_builder.dsl.array_operators import PythonOperator
-from graph_builder.dsl.var import Var, sizes
-from graph_builder.errors import SignatureError
-from graph_builder.numpy.common.promotion import as_var
-from graph_builder.numpy.common.static_types import xp
-from graph_builder.numpy.complex.complex_var import real_part
 from graph_builder.ops.tensor_ops import replaced
-from graph_builder.tracing.arrays import Array, Scalar
-from graph_builder.tracing.control_flow.conditions import check
-from graph_builder.tracing.control_flow.phis import (
-    NUMBER_DTYPES,
-    AliasedPhi,
-    Site,
-    Where,
-    from_parts,
-    parts_of,
-    placeholder,
-    plain,
-    slots_for,
-)
+from graph_builder.tracing.arrays import Array
+from graph_builder.tracing.control_flow.conditions import check, truth
+from graph_builder.tracing.control_flow.phis import NUMBER_DTYPES
+from graph_builder.tracing.control_flow.runs import Arrays, Records, Run, as_kind, has_runs, unsupported
 from graph_builder.tracing.handlers import HANDLERS, OTHERS, perform
-from graph_builder.tracing.proxies import as_array, new_array, resolve
-from graph_builder.tracing.python_numbers import kind_of, python_number
+from graph_builder.tracing.memory import MayAlias
+from graph_builder.tracing.proxies import as_array, is_traced, new_array, resolve
+from graph_builder.tracing.python_numbers import kind_of
 from graph_builder.tracing.regions import before_write, created
 from graph_builder.tracing.state import active
-from graph_builder.tracing.tracers import Number, Traced, TracedSequence
-from graph_builder.tracing.unsupported import Conflict, refuse
-from graph_builder.tracing.view_ops import Content, by_parts
-from graph_builder.types import DType
+from graph_builder.tracing.tracers import Number, TracedSequence
 
 _numpy: Any = np  # its stubs know nothing of traced arrays
-
-
-def _unsupported(*_: object) -> NoReturn:
-    refuse(
-        "the length of this list is known only when the model runs. It can be appended to, indexed, looped over, "
-        "summed, and given to np.array, np.stack or np.concatenate."
-    )
-
-
-@dataclass(eq=False, repr=False)
-class Run(Traced):
-    """Items of one shape, stacked. Or items that differ along `axis`, joined along that, which is then the first."""
-
-    data: Array
-    kind: type | None  # of the items: np.ndarray, np.generic or a Python number's. None if they were sequences.
-    axis: int | None = None
-    lengths: Array | None = None  # of each item along `axis`
-    origin = None
-
-    def perform(self, *_: object, **__: object) -> NoReturn:
-        _unsupported()
-
-    def __repr__(self) -> str:
-        return "..."
-
-    @property
-    def count(self) -> int | Number:
-        return (self.data if self.lengths is None else self.lengths).shape[0]
-
-    def item(self, index: Any) -> object:
-        if self.kind is None:
-            refuse("these items are sequences in a list of symbolic length. Convert that with np.array first.")
-        if self.lengths is None:
-            return as_kind(self.data[index], self.kind)
-        end = self.lengths.cumsum()[index]
-        return _numpy.moveaxis(self.data[end - self.lengths[index] : end], 0, self.axis)
-
-    def rows(self) -> Array:
-        """The items along a new first axis."""
-        if self.lengths is None or self.axis is None:
-            return self.data
-        length = self.lengths.max(initial=0)
-        check((self.lengths == length).all(), "all input arrays must have the same shape")
-        rows: Array = _numpy.moveaxis(self.data.reshape(self.count, length, *self.data.shape[1:]), 1, self.axis + 1)
-        return rows
-
-    def joined(self, axis: int) -> Array:
-        """The items, concatenated along one of their axes."""
-        rank = self.data.ndim - (self.axis is None)
-        if not -rank <= axis < rank:
-            raise SignatureError(f"arrays of {rank} axes cannot be concatenated along axis {axis}.")
-        axis %= rank
-        front = self.data if axis == self.axis else _merged(_numpy.moveaxis(self.rows(), axis + 1, 1))
-        whole: Array = _numpy.moveaxis(front, 0, axis)
-        return whole
-
-
-def _merged(rows: Any) -> Any:
-    return rows.reshape(rows.shape[0] * rows.shape[1], *rows.shape[2:])
-
-
-def as_kind(item: Any, kind: type | None) -> object:
-    """An element of a stacked list, as the type that the items had."""
-    return python_number(item, kind) if kind in NUMBER_DTYPES and isinstance(item, Scalar) else item
-
-
-class _Piece(NamedTuple):
-    """One item or a run, as a run."""
-
-    data: Content
-    kind: type | None
-    axis: int | None = None
-    lengths: Var | None = None
-
-    @property
-    def item_shape(self) -> list[Size | None]:
-        shape: list[Size | None] = list(map(plain, sizes(real_part(self.data))[1:]))
-        return shape if self.axis is None else [*shape[: self.axis], None, *shape[self.axis :]]
-
-    def __str__(self) -> str:
-        return f"a list of {self.data.dtype}{['?' if size is None else size for size in self.item_shape]}"
-
-
-class RunPhi(AliasedPhi):
-    """Of the ends of two lists that differ in length."""
-
-    def __init__(self, site: Site, where: Where, tails: Sequence[Sequence[object]]) -> None:
-        super().__init__(site, where)
-        self._tails, self._pieces = tails, (list[_Piece](), list[_Piece]())
-        self._dtype: DType = np.dtype(bool)
-        self._axis: int | None = None
-        self.kind: type | None = None
-        self.is_plain = True
-
-    def read(self, side: int) -> None:
-        for item in self._tails[side]:
-            if isinstance(item, Run):
-                lengths = None if item.lengths is None else real_part(item.lengths.read())
-                if (data := self.content_of(side, item.data, None)) is not None:
-                    self._pieces[side].append(_Piece(data, item.kind, item.axis, lengths))
-            elif isinstance(item, Conflict):
-                self.conflict = item
-            elif not _is_numeric(item):
-                what = f"a list with {item!r:.40} in it"
-                self.conflict = self.where.conflict(what, "a shorter one", "Only arrays and numbers can be appended.")
-            elif (data := self.content_of(side, as_array(item), None)) is not None:
-                kind = next(
-                    (each for each in (np.ndarray, np.generic, *NUMBER_DTYPES) if issubclass(kind_of(item), each)), None
-                )
-                self._pieces[side].append(_Piece(by_parts(lambda part: part[None], data), kind))
-
-    def settle(self) -> None:
-        if self.conflict:
-            return
-        first, *others = pieces = [*self._pieces[0], *self._pieces[1]]
-        shapes = [piece.item_shape for piece in pieces]
-        odd = next((piece for piece in others if len(piece.item_shape) != len(shapes[0])), None)
-        shape = [] if odd else [self._size(column) for column in zip(*shapes, strict=True)]
-        if odd or sum(size is None for size in shape) > 1:
-            self.mistyped(str(first), str(odd or pieces[-1]))
-            return
-        self._dtype = np.result_type(*(piece.data.dtype for piece in pieces))
-        kinds = {piece.kind for piece in pieces}
-        self.kind = first.kind if len(kinds) == 1 else None if None in kinds else np.generic
-        self._axis = next((axis for axis, size in enumerate(shape) if size is None), None)
-        self.slots = slots_for(self._dtype, [None, *(size for size in shape if size is not None)])
-        self.slots += [] if self._axis is None else slots_for(np.dtype(np.int64), [None])
-
-    def _size(self, column: Sequence[Size | None]) -> Size | None:
-        facts = [edge.assumptions for edge in self.site.edges]
-        (size,) = self.site.shape([column[:1]])
-        sides = [side for side in (0, 1) for _ in self._pieces[side]]
-        pairs = zip(sides, column, strict=True)
-        agree = size is not None and all(
-            own is not None and same(facts[side].simplify(own), facts[side].simplify(size)) for side, own in pairs
-        )
-        return size if agree else None
-
-    def operands(self, side: int) -> list[Var]:
-        columns = [self._columns(piece) for piece in self._pieces[side]]
-        if not columns:
-            return [placeholder(self.site.like, slot) for slot in self.slots]
-        return [xp.concatenate(column) if len(column) > 1 else column[0] for column in zip(*columns, strict=True)]
-
-    def _columns(self, piece: _Piece) -> list[Var]:
-        parts = parts_of(self.site.like, piece.data, self._dtype)
-        if self._axis is None or piece.lengths is not None:
-            return parts if piece.lengths is None else [*parts, piece.lengths]
-        count, length = parts[0].shape[0], parts[0].shape[self._axis + 1]
-        lengths = xp.broadcast_to(as_var(parts[0], length, np.int64), [count])
-        return [*(_merged(xp.moveaxis(part, self._axis + 1, 1)) for part in parts), lengths]
-
-    def build(self, results: Sequence[Var], is_parameter: bool) -> Run:
-        count = len(results) - (self._axis is not None)
-        data = new_array(from_parts(results[:count]), links=self.aliases.links(()))
-        return Run(data, self.kind, self._axis, None if self._axis is None else new_array(results[-1]))
-
-    def signature(self) -> object:
-        return super().signature(), self.kind, self._axis
-
-
-def _is_numeric(item: object) -> bool:
-    if isinstance(item := resolve(item), (list, tuple)):
-        return all(map(_is_numeric, item))
-    return isinstance(item, (Traced, np.ndarray, np.generic, int, float, complex))
-
-
-def has_runs(items: Iterable[object]) -> bool:
-    return any(type(item) is Run for item in items)
 
 
 def watch(items: list[Any]) -> list[Any]:
     """From here on the traced code gets a proxy for the list, whenever that has a run in it."""
     proxy = ListProxy(items)
-    active().watch(items, lambda: proxy if has_runs(items) else items)
+
+    def load() -> object:
+        for item in items:
+            if isinstance(item, Records):
+                item.check_unchanged()
+        return proxy if has_runs(items) else items
+
+    active().watch(items, load)
     return items
 
 
 def real_list(item: object) -> object:
     return item.items if isinstance(item, ListProxy) else item
+
+
+def extend(container: list[Any], items: ListProxy) -> None:
+    """`container.extend(items)`, for a list that may have had no run so far."""
+    ListProxy(watch(real_list(container))).extend(items)  # type: ignore[arg-type]
 
 
 def _new_list(items: list[Any]) -> object:
@@ -246,18 +71,22 @@ class ListProxy(TracedSequence):
         return repr(self.items)
 
     def symbolic_length(self) -> int | Number:
-        return sum(item.count if type(item) is Run else 1 for item in self.items)
+        return sum(item.count if isinstance(item, Run) else 1 for item in self.items)
 
     def as_array(self) -> Array:
-        rows = [item.rows() if type(item) is Run else as_array(item)[None] for item in self.items]
+        rows = [item.rows() if isinstance(item, Run) else as_array(item)[None] for item in self.items]
         whole: Array = perform(np.concatenate, (rows,))
         return whole
 
     @property
     def kind(self) -> type | None:
         """The type of Python number that all items have, if there is one."""
-        kinds = {item.kind if type(item) is Run else kind_of(item) for item in self.items}
+        kinds = {item.kind if isinstance(item, Run) else kind_of(item) for item in self.items}
         return kinds.pop() if len(kinds) == 1 and kinds <= NUMBER_DTYPES.keys() else None
+
+    @property
+    def has_containers(self) -> bool:
+        return any(isinstance(item, (Records, list, tuple)) for item in self.items)
 
     def append(self, item: object) -> None:
         self.extend([item])
@@ -289,35 +118,74 @@ class ListProxy(TracedSequence):
         self.extend(other)
         return self
 
-    def __getitem__(self, key: Any) -> object:
-        places = [at for at, item in enumerate(self.items) if type(item) is Run]
-        if not places or (type(key) is int and (0 <= key < places[0] or places[-1] - len(self.items) < key < 0)):
-            return self.items[key]
-        if not isinstance(key, slice) and (
-            len(self.items) == 1 or (type(key) is int and key == -1 and self._ends_with_an_item())
-        ):
-            return self.items[-1].item(key)
-        if isinstance(self.symbolic_length(), int) and not isinstance(key, Traced):
-            return self._expanded()[key]
-        if any(self.items[at].kind is None for at in places):
-            self.items[places[0]].item(0)
-        rows = self.as_array()
-        rows.is_writeable = False  # a write would not reach the list
-        return (
-            _new_list([Run(rows[key], self.kind or np.generic)])
-            if isinstance(key, slice)
-            else as_kind(rows[key], self.kind)
-        )
+    def _is_plain(self, index: object) -> bool:
+        """Whether an index lies before all runs, or counts from the end and lies after them."""
+        places = [at for at, item in enumerate(self.items) if isinstance(item, Run)]
+        if not places or type(index) is not int:
+            return not places
+        return 0 <= index < places[0] or places[-1] - len(self.items) < index < 0
 
-    def _ends_with_an_item(self) -> bool:
-        return (self.items[-1].count > 0) is True
+    def _as_one_run(self) -> Run:
+        """Unless it is one already, that is a copy. A write to it or to an item makes the other unreadable."""
+        first, *others = self.items
+        if not others and isinstance(first, Run):
+            return first
+        if any(isinstance(item, Run) and item.kind is None for item in self.items):
+            unsupported()
+        arrays = [item.data if isinstance(item, Arrays) else as_array(item) for item in self.items]
+        links = [link for x in arrays if type(x) is Array for link in MayAlias(x.place, None).closure()]
+        return Arrays(new_array(self.as_array().read(), links=links), self.kind or np.generic)
+
+    def __getitem__(self, key: Any) -> object:
+        if self._is_plain(key):
+            return self.items[key]
+        if isinstance(key, slice):
+            is_fixed = isinstance(self.symbolic_length(), int) and not is_traced(key)
+            return self._expanded()[key] if is_fixed else _new_list([self._as_one_run().part(key)])
+        if type(key) is int and key == -1 and truth(self.items[-1].count > 0) is True:
+            return self.items[-1].item(key)
+        is_fixed = isinstance(self.symbolic_length(), int) and len(self.items) > 1 and not is_traced(key)
+        return self._expanded()[key] if is_fixed else self._as_one_run().item(key)
+
+    def _splice(self, index: Any, new: list[object]) -> object:
+        """Puts other items in the place of one, which it returns."""
+        before_write(self.items)
+        if isinstance(self.symbolic_length(), int) and not is_traced(index):
+            self._expanded()
+        if self._is_plain(index):
+            old = self.items[index]
+            self.items[index : index + 1 or None] = new
+            return old
+        run = self._as_one_run()
+        check((index < run.count) & (index >= -run.count), IndexError("list index out of range"))
+        at = index % run.count if is_traced(index) else index
+        after = [] if type(at) is int and at == -1 else [run.part(slice(at + 1, None))]
+        self.items[:] = [run.part(slice(at)), *new, *after]
+        return run.item(at)
+
+    def pop(self, index: Any = -1) -> object:
+        return self._splice(index, [])
+
+    def insert(self, index: Any, item: object) -> None:
+        before_write(self.items)
+        if self._is_plain(index) or (type(index) is int and index == 0):
+            self.items.insert(index, item)
+        elif isinstance(self.symbolic_length(), int) and not is_traced(index):
+            self._expanded().insert(index, item)
+        else:
+            run = self._as_one_run()
+            self.items[:] = [run.part(slice(index)), item, run.part(slice(index, None))]
+
+    def reverse(self) -> None:
+        before_write(self.items)
+        self.items[:] = [x.part(slice(None, None, -1)) if isinstance(x, Run) else x for x in self.items[::-1]]
 
     def _expanded(self) -> list[Any]:
         """The real list, with its runs replaced by their items, which needs their lengths to be fixed."""
         if not isinstance(self.symbolic_length(), int):
-            _unsupported()
+            unsupported()
         before_write(self.items)
-        runs = ([item.item(at) for at in range(item.count)] if type(item) is Run else [item] for item in self.items)  # type: ignore[arg-type]
+        runs = ([item.item(at) for at in range(item.count)] if isinstance(item, Run) else [item] for item in self.items)  # type: ignore[arg-type]
         self.items[:] = [item for run in runs for item in run]
         return self.items
 
@@ -327,10 +195,16 @@ class ListProxy(TracedSequence):
         return getattr(self._expanded(), name)
 
     def __setitem__(self, key: Any, item: object) -> None:
-        self._expanded()[key] = item
+        if isinstance(key, slice):
+            self._expanded()[key] = item  # type: ignore[call-overload]
+        else:
+            self._splice(key, [item])
 
     def __delitem__(self, key: Any) -> None:
-        del self._expanded()[key]
+        if isinstance(key, slice):
+            del self._expanded()[key]
+        else:
+            self._splice(key, [])
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._expanded())
@@ -340,7 +214,7 @@ class ListProxy(TracedSequence):
 
     def __len__(self) -> int:
         length = self.symbolic_length()
-        return length if isinstance(length, int) else _unsupported()
+        return length if isinstance(length, int) else unsupported()
 
     __hash__ = None  # type: ignore[assignment]
 
@@ -351,9 +225,13 @@ def call_builtin(function: Callable[..., Any], override: Callable[..., Any], ite
         return items.symbolic_length()
     if function is list or (function is tuple and not isinstance(items.symbolic_length(), int)):
         return items.copy()
-    if function is tuple:
-        return tuple(items)
+    if function is tuple or (isinstance(items.symbolic_length(), int) and items.has_containers):
+        return override(list(items), *args)
+    if items.has_containers:  # Python compares and adds those in another way than NumPy
+        unsupported()
     result = override(items.as_array(), *args)
+    if function is sorted:
+        return result if isinstance(result, list) else _new_list([Arrays(result, items.kind or np.generic)])
     return (
         result
         if function in (any, all)
@@ -361,7 +239,7 @@ def call_builtin(function: Callable[..., Any], override: Callable[..., Any], ite
     )
 
 
-LIST_BUILTINS = frozenset([len, list, tuple, sum, min, max, any, all])
+LIST_BUILTINS = frozenset([len, list, tuple, sum, min, max, any, all, sorted])
 
 
 # NumPy's functions that take a list of arrays
@@ -369,31 +247,31 @@ LIST_BUILTINS = frozenset([len, list, tuple, sum, min, max, any, all])
 
 def _with_rank(item: Any, rank: int, axis: int) -> Any:
     """An item or a run, with new axes at `axis` up to this rank."""
-    if type(item) is not Run:
+    if not isinstance(item, Run):
         array = as_array(item)
         return (
             array.reshape(replaced((*array.shape[:axis], 1, *array.shape[axis:]), axis, *[1] * (rank - array.ndim)))
             if array.ndim < rank
             else array
         )  # type: ignore[arg-type]
-    if item.data.ndim - (item.axis is None) >= rank:
+    if item.rank >= rank:
         return item
     rows = item.rows()
-    return Run(_with_rank(rows, rank + 1, axis + 1), np.ndarray)
+    return Arrays(_with_rank(rows, rank + 1, axis + 1), np.ndarray)
 
 
 def _concatenated(items: list[Any], axis: int | None = 0, *args: object, **kwargs: object) -> object:
     def part(item: Any) -> object:
-        if type(item) is not Run:
+        if not isinstance(item, Run):
             return item
-        return item.joined(axis) if axis is not None else item.data if item.axis == 0 else item.rows()
+        return item.joined(axis) if axis is not None else item.joined(0) if item.rank else item.rows()
 
     return perform(np.concatenate, (list(map(part, items)), axis), kwargs | dict(zip(["out"], args, strict=False)))
 
 
 def _rank_of(items: list[Any]) -> int:
     first = items[0]
-    return first.data.ndim - (first.axis is None) if type(first) is Run else as_array(first).ndim
+    return first.rank if isinstance(first, Run) else as_array(first).ndim
 
 
 def _stack(items: list[Any], axis: int = 0, out: object = None, **kwargs: object) -> object:

@@ -23,7 +23,8 @@ from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import op, xp
 from graph_builder.ops.call import UnknownError
 from graph_builder.tracing.control_flow.branch_nodes import Outside, discard, with_type
-from graph_builder.tracing.control_flow.phis import placeholder, plain
+from graph_builder.tracing.control_flow.phis import placeholder
+from graph_builder.tracing.control_flow.sites import plain
 from graph_builder.tracing.state import active
 from graph_builder.transforms.batching.batch_values import BatchValues
 from graph_builder.transforms.batching.vectorizer import batch_graph

@@ -31,29 +31,20 @@ from graph_builder.numpy.complex.complex_var import real_part
 from graph_builder.ops.standard.control_flow import COUNTER, FLAG
 from graph_builder.tracing.checks import add_token
 from graph_builder.tracing.control_flow.branch_nodes import Outside
+from graph_builder.tracing.control_flow.choices import ABSENT
 from graph_builder.tracing.control_flow.conditions import flag_of, flag_var
 from graph_builder.tracing.control_flow.joins import Join, Plan
-from graph_builder.tracing.control_flow.lists import RunPhi
 from graph_builder.tracing.control_flow.loop_nodes import Carry, LoopBody, Stacked, emit_loop
-from graph_builder.tracing.control_flow.phis import (
-    ABSENT,
-    BufferPhi,
-    Entry,
-    Site,
-    Where,
-    from_parts,
-    parts_of,
-    placeholder,
-    plain,
-    slots_for,
-)
+from graph_builder.tracing.control_flow.phis import BufferPhi, from_parts, parts_of, placeholder, slots_for
+from graph_builder.tracing.control_flow.runs import RunPhi
+from graph_builder.tracing.control_flow.sites import Entry, Site, Where, plain
 from graph_builder.tracing.memory import Buffer, Journal, Poison, State
 from graph_builder.tracing.proxies import unwrapped
 from graph_builder.tracing.regions import Region
 from graph_builder.tracing.row_windows import Window, positions
 from graph_builder.tracing.state import active
 from graph_builder.tracing.tracers import Number, number
-from graph_builder.tracing.unsupported import Conflict, refuse
+from graph_builder.tracing.unsupported import refuse
 from graph_builder.tracing.view_ops import Content, assigned, by_parts
 from graph_builder.types import TensorType, Type
 
@@ -163,7 +154,8 @@ class Loop:
         plans = self._planned(join, values)
         join.settle([region], list(self._rows))
         escaped = [buffer for buffer, each in self._rows.items() if each.window.has_escaped]
-        self._check_types(join, plans)
+        for conflict in join.conflicts() if self.is_optional else join.mistyped:
+            conflict.fail()
         is_settled = (
             not escaped
             and not self._find_windows(join)
@@ -227,16 +219,6 @@ class Loop:
             count = _when_positive(self._count)
             self._trace.path.assume(emitter, count > 0)
             self._trace.path.assume(emitter, step < count)
-
-    def _check_types(self, join: Join, plans: Mapping[Any, Plan]) -> None:
-        conflict = next(iter(join.mistyped), None)
-        if self.is_optional:
-            lost = (plan.value for plan in plans.values() if isinstance(getattr(plan, "value", None), Conflict))  # type: ignore[union-attr]
-            conflict = join.has_conflicts() or next(
-                (x for x in lost if not any(x is y for y in self._initial.values())), None
-            )  # type: ignore[assignment]
-        if conflict:
-            conflict.fail()
 
     # Arrays of which each step writes its own rows
 

@@ -2,32 +2,27 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
-from enum import Enum
-from typing import Any, Literal, NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graph_builder import dims
-from graph_builder.dims import Assumptions, Condition, Dim, Size, negated, same, substitute
+from graph_builder.dims import Condition, Dim, Size, substitute
 from graph_builder.dims.algebra import terms_of
-from graph_builder.dsl.var import Var, emitter_of, sizes
-from graph_builder.emit.emitter import Emitter
-from graph_builder.emit.sizes import is_computable
+from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import DTypeError
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import xp
 from graph_builder.numpy.complex.complex_var import ComplexVar, as_complex, real_part
-from graph_builder.ops.standard.control_flow import FLAG, merged
-from graph_builder.tracing import heap
+from graph_builder.ops.standard.control_flow import merged
 from graph_builder.tracing.arrays import Array, Scalar
-from graph_builder.tracing.control_flow.choices import Alternative, Choice, Excluded
+from graph_builder.tracing.control_flow.aliases import Aliases, flipped
+from graph_builder.tracing.control_flow.choices import ABSENT, Alternative, Choice, Excluded
 from graph_builder.tracing.control_flow.conditions import flag_var
-from graph_builder.tracing.memory import MAY_SHARE, Buffer, MayAlias, Poison, View, both
+from graph_builder.tracing.control_flow.sites import Shape, Site, Where, are_equal, plain
+from graph_builder.tracing.memory import MAY_SHARE, Buffer, Poison
 from graph_builder.tracing.path_conditions import Flag
 from graph_builder.tracing.proxies import as_array, new_array
 from graph_builder.tracing.strides import dense, unknown
@@ -37,122 +32,12 @@ from graph_builder.tracing.view_ops import Content
 from graph_builder.types import DTYPES, DType, TensorType, Type, elem_type_of
 
 NUMBER_DTYPES: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
-_MOST_EXACT_ALIASES = 8  # a write to an array costs a branch for each. The others cannot be read after it.
 _MOST_TERMS = 8  # of a size that stands for one of two others
 
-Shape = Sequence[Size | None]
 
-
-class _Absent(Enum):
-    ABSENT = "absent"
-
-
-ABSENT: Literal[_Absent.ABSENT] = _Absent.ABSENT  # there is no value on this path, and none will be read
-
-
-class Edge(Protocol):
-    """One of the two paths into a join, as it was at its end. A `Region` is one."""
-
-    birth: float
-    assumptions: Assumptions
-
-    def is_new(self, item: object) -> bool: ...
-
-    def contents(self, item: object) -> heap.Contents | None: ...
-
-    def resumed(self) -> AbstractContextManager[None]: ...
-
-
-@dataclass
-class Entry:
-    """The path from before a loop into its first step."""
-
-    assumptions: Assumptions
-    birth: float = math.inf
-
-    def is_new(self, item: object) -> bool:
-        return False
-
-    def contents(self, item: object) -> heap.Contents | None:
-        return heap.contents(item)
-
-    def resumed(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
-
-class Where(NamedTuple):
-    """Which value a phi stands for."""
-
-    path: tuple[Hashable, ...]  # the same in each pass over a loop's body
-    describe: Callable[[], tuple[str, str, str]]  # its name, and the lines that gave it on the two paths
-    suffix: str = ""
-
-    def below(self, key: Hashable, text: str) -> Where:
-        return Where((*self.path, key), self.describe, self.suffix + text)
-
-    def conflict(self, first: str, second: str, advice: str = "") -> Conflict:
-        name, *lines = self.describe()
-        quoted = "".join(f"\n  {text} at {line}" for text, line in zip((first, second), lines, strict=True) if line)
-        advice = advice or "A model needs one type and one rank for both."
-        return Conflict(f"{name}{self.suffix} is {first} on one path and {second} on another. {advice}{quoted}")
-
-
-@dataclass
-class Site:
-    """The place where two paths meet: after a branch on `condition`, or at the head of a loop that counts `step`."""
-
-    like: Var
-    edges: tuple[Edge, Edge]
-    broadcasts: bool = False  # a value takes the higher rank and the wider dtype of the other
-    condition: Flag | None = None
-    step: Dim | None = None
-    count: Size | None = None  # of the loop's steps, if it cannot end early
-    strides: dict[Hashable, Size | None] = field(default_factory=dict)  # of the induction variables so far
-
-    @property
-    def emitter(self) -> Emitter:
-        return emitter_of(self.like)
-
-    def is_invariant(self, item: object) -> bool:
-        """Whether a number, a size or a condition can be computed outside, on whichever path."""
-        if isinstance(item, Condition):
-            return self.is_invariant(item.left) and self.is_invariant(item.right)
-        if isinstance(item, Dim):
-            return all(is_computable(self.emitter, Dim(name)) for name in item.symbols) and not _may_fail(item)
-        return isinstance(item, (int, float, complex))
-
-    def size(self, a: Size | None, b: Size | None) -> Size | None:
-        """A size that is `a` on the first path and `b` on the second."""
-        if a is None or b is None:
-            return None
-        a, b = plain(a), plain(b)
-        if same(a, b):
-            return a if is_computable(self.emitter, a) else None
-        candidates = [size for size in (a, b) if self.is_invariant(size)]
-        candidates += [dims.minimum(a, b), dims.maximum(a, b)] if len(candidates) == 2 else []
-        paths = list(zip(self.edges, (a, b), strict=True))
-        return next((size for size in candidates if all(_is_equal(edge, size, own) for edge, own in paths)), None)
-
-    def shape(self, shapes: Sequence[Shape]) -> list[Size | None]:
-        """That of the values of both paths, or of the only one that has a value."""
-        if len(shapes) == 1:
-            return [dims.maximum(plain(size), 0) if self.is_invariant(size) else None for size in shapes[0]]  # type: ignore[arg-type]
-        return [self.size(*pair) for pair in zip(*shapes, strict=True)]
-
-
-def plain(size: Size) -> Size:
-    return size.plain if isinstance(size, Dim) else size
-
-
-def _may_fail(size: Size) -> bool:
-    atoms = [atom for product in terms_of(size) for atom in product]
-    divides = any(atom.kind in ("//", "%") and not dims.differ(atom.args[1], 0) for atom in atoms)
-    return divides or any(_may_fail(arg) for atom in atoms for arg in atom.args)
-
-
-def _is_equal(edge: Edge, a: Size, b: Size) -> bool:
-    facts = edge.assumptions
-    return same(a, b) or same(facts.simplify(a), facts.simplify(b)) or facts.decide(a == b) is True
+def common_text(dtype: DType) -> DType:
+    """A model has one dtype for strings of all lengths."""
+    return np.dtype(object) if dtype.kind in "OUT" else dtype
 
 
 def slots_for(dtype: DType, shape: Shape) -> list[Type]:
@@ -312,7 +197,7 @@ class NumberPhi(Phi):
             a, b = plain(a), plain(b)
             stride = strides.get(self.where.path, b - a)
             is_first = self.where.path not in strides
-            holds = stride is not None and (is_first or _is_equal(site.edges[1], a + stride * (step + 1), b))
+            holds = stride is not None and (is_first or are_equal(site.edges[1], a + stride * (step + 1), b))
             self._stride = stride if holds and site.is_invariant(stride) else None
         strides[self.where.path] = self._stride
         if site.count is None:
@@ -338,48 +223,6 @@ class NumberPhi(Phi):
 
     def signature(self) -> object:
         return super().signature(), str(self._stride), None if self.slots else str(self._result)
-
-
-class Aliases:
-    """The memory that a merged array may share, with arrays from before the paths or with other merged arrays."""
-
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self.exact: dict[Hashable, tuple[View, list[Flag]]] = {}  # with the condition for it on each path
-        self.inexact: dict[Hashable, View] = {}
-        self.new: dict[tuple[int, int], Buffer] = {}  # the buffers that a path has made, by that path and their id
-        self.shared: list[View] = []  # one for each group of merged arrays that it belongs to
-
-    def add(self, side: int, view: View, flag: Flag | None) -> None:
-        edge = self._site.edges[side]
-        for source, condition in MayAlias(view, flag).closure():
-            buffer = source.memory.buffer
-            key = id(source) if source.parent else source.memory.key
-            varies = self._site.step is not None and source.parent is not None and source.birth > edge.birth
-            if edge.is_new(buffer):
-                self.new[side, id(buffer)] = buffer
-            elif condition is None or varies or (key not in self.exact and len(self.exact) == _MOST_EXACT_ALIASES):
-                self.inexact.setdefault(id(buffer), View(buffer, source.layout))
-            else:
-                flags = self.exact.setdefault(key, (source, [False, False]))[1]
-                flags[side] = _not(both(_not(flags[side]), _not(condition)))
-
-    def slots(self) -> list[Type]:
-        return [FLAG] * len(self.exact)
-
-    def operands(self, side: int) -> list[Var]:
-        return [flag_var(flags[side]) for _, flags in self.exact.values()]
-
-    def links(self, flags: Sequence[Var]) -> Iterator[MayAlias]:
-        yield from (MayAlias(view, flag) for (view, _), flag in zip(self.exact.values(), flags, strict=True))
-        yield from (MayAlias(view, None) for view in (*self.inexact.values(), *self.shared))
-
-    def signature(self) -> object:
-        return list(self.exact), set(self.inexact)
-
-
-def _not(flag: Flag) -> Flag:
-    return ~flag if isinstance(flag, Var) else negated(flag)
 
 
 class AliasedPhi(Phi):
@@ -459,11 +302,10 @@ class ArrayPhi(AliasedPhi):
         self._kind = Array if rank or all(each.kind is Array for each in samples) else Scalar
         if self._kind is Scalar:
             self.aliases = Aliases(self.site)
-        if any(len(each.shape) != rank for each in samples):  # what is broadcast is a new array
-            self.aliases.exact = {
-                key: pair for key, pair in self.aliases.exact.items() if len(pair[0].layout.shape) == rank
-            }
-        self.slots = [*slots_for(dtype, self._shape), *self.aliases.slots()]
+        for side, sample in self._samples.items():
+            if sample.kind is Array and (len(sample.shape) != rank or common_text(sample.content.dtype) != dtype):
+                self.aliases.blur(side)
+        self.slots = [*slots_for(dtype, self._shape), *self.aliases.slots(self._shape)]
         return None
 
     def _adapt_empty(self) -> None:
@@ -482,7 +324,7 @@ class ArrayPhi(AliasedPhi):
             del self._samples[empty[0]]
 
     def _common_dtype(self, samples: Sequence[_Sample]) -> DType | None:
-        dtypes = [each.content.dtype for each in samples if each.kind not in NUMBER_DTYPES]
+        dtypes = [common_text(each.content.dtype) for each in samples if each.kind not in NUMBER_DTYPES]
         numbers = [each for each in samples if each.kind in NUMBER_DTYPES]
         if len(set(dtypes)) > 1:
             return (
@@ -511,22 +353,22 @@ class ArrayPhi(AliasedPhi):
             own = [*[1] * (len(self._shape) - len(sample.shape)), *sample.shape]
             shape = [mine if size is None else size for size, mine in zip(self._shape, own, strict=True)]
             parts = [xp.broadcast_to(part, shape) for part in parts]
-        return [*parts, *self.aliases.operands(side)]
+        return [*parts, *self.aliases.operands(side, parts[0])]
 
     def _traits(self) -> tuple[bool, bool]:
         samples = self._samples.values()
         return all(each.is_dense for each in samples), all(each.is_writeable for each in samples)
 
     def build(self, results: Sequence[Var], is_parameter: bool) -> object:
-        count = len(results) - len(self.aliases.exact)
+        count = 1 + (self._dtype.kind == "c")
         content, (is_dense, is_writeable) = from_parts(results[:count]), self._traits()
         layout = (dense if is_dense else unknown)(sizes(real_part(content)))
-        array = new_array(content, layout, kind=self._kind, links=self.aliases.links(results[count:]))
+        array = new_array(content, layout, kind=self._kind, links=self.aliases.links(results[count:], layout))
         array.is_writeable = is_writeable
         if self._excluded is None:
             return array
         side, reason = self._excluded
-        guards = [number(flag) for flag in (self.site.condition, _not(self.site.condition))]  # type: ignore[arg-type]
+        guards = [number(flag) for flag in (self.site.condition, flipped(self.site.condition))]  # type: ignore[arg-type]
         return Choice(reason, [Alternative(guards[side], Excluded(reason)), Alternative(guards[1 - side], array)])
 
     def signature(self) -> object:

@@ -7,7 +7,7 @@ from types import GeneratorType
 from typing import Any
 
 from graph_builder.tracing import cursors
-from graph_builder.tracing.control_flow import before_write, check, created, depth
+from graph_builder.tracing.control_flow import before_write, check, created, depth, lists
 from graph_builder.tracing.interpreter.frames import RUNNING
 from graph_builder.tracing.interpreter.operations import add
 from graph_builder.tracing.proxies import resolve
@@ -66,6 +66,8 @@ def append(container: list[object], item: object) -> None:
 
 def extend(container: list[object], items: object) -> None:
     before_write(container := resolve(container))  # type: ignore[assignment]
+    if isinstance(items, lists.ListProxy):
+        return lists.extend(container, items)
     container.extend(iterator(items))
 
 
