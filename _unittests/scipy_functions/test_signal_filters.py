@@ -96,6 +96,7 @@ def test_coefficients_that_are_inputs():
         lambda x: signal.lfilter([1, 1], [1, -0.5], x),
         lambda x: signal.lfilter([1, 2, 3], 1, x),
         lambda x: signal.sosfilt(SOS, x),
+        lambda x: signal.sosfilt(SOS, x * (1 + 2j)).imag,
         lambda x: signal.upfirdn([1, 2, 3, 4, 5], x, 3, 2),
     ],
 )

@@ -10,7 +10,7 @@ from graph_builder.dims import Condition
 from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.errors import SignatureError
-from graph_builder.numpy.common.promotion import as_var
+from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.complex.complex_var import (
     AnyOperand,
     AnyVar,
@@ -42,6 +42,11 @@ def each_part(function: Callable[[Var], Var], x: SameVar) -> SameVar:
 
 def cast(x: AnyVar, dtype: DType) -> AnyVar:
     return as_complex(real_part(x), x, dtype) if dtype.kind == "c" else x.astype(dtype)
+
+
+def nan_where(condition: Var, x: SameVar) -> SameVar:
+    """Both parts of a complex number become NaN."""
+    return each_part(lambda part: select(condition, np.nan, part), x)
 
 
 def holds(like: AnyVar, condition: bool | Condition) -> bool | Var:

@@ -21,7 +21,7 @@ from graph_builder.numpy.common.static_types import Axes, xp
 from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, as_operand, real_part
 from graph_builder.ops.axes import normalize_axes
 from graph_builder.scipy.fft import smooth_length
-from graph_builder.scipy.operands import cast, each_part, holds, require
+from graph_builder.scipy.operands import cast, each_part, holds, nan_where, require
 from graph_builder.scipy.signal.banded import convolved, if_finite, window
 from graph_builder.types import DType
 
@@ -153,7 +153,7 @@ def _along_axes(like: Var, in1: AnyOperand, in2: AnyOperand, mode: str, axes: Ax
             kernel = h.reshape([h.shape[axis] for axis in own])
             y: AnyVar = convolved(xp.moveaxis(x, own, last), kernel, starts, counts, spreads_nan=spreads_nan)
             if spreads_nan:
-                y = xp.where(xp.isfinite(y.sum(tuple(last), keepdims=True)), y, np.nan)
+                y = nan_where(~xp.isfinite(y.sum(tuple(last), keepdims=True)), y)
             y = xp.moveaxis(y, last, own)
         else:
             y = _by_transforms(x, h, own, starts, counts)

@@ -18,6 +18,7 @@ from graph_builder.dsl.var import apply
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import xp
 from graph_builder.numpy.complex.complex_var import AnyVar, as_operand, real_part
+from graph_builder.scipy.operands import nan_where
 from graph_builder.scipy.signal.banded import if_finite
 from graph_builder.types import Array
 
@@ -79,7 +80,7 @@ def filtered(sections: Sequence[Section], x: AnyVar, state: AnyVar) -> tuple[Any
     with np.errstate(all="ignore"):
         y, last = _by_blocks(_cascade([_system(each) for each in sections]), xp.where(is_missing, 0, x), state)
     is_lost = is_missing.astype(np.int32).cumsum(-1, dtype=np.int32) > 0
-    found = xp.where(is_lost, np.nan, y), xp.where(is_lost[:, -1:].any(-1, keepdims=True), np.nan, last)
+    found = nan_where(is_lost, y), nan_where(is_lost[:, -1:].any(-1, keepdims=True), last)
     results: tuple[AnyVar, AnyVar] = if_finite([y, last], found, by_samples)
     return results
 
@@ -117,7 +118,7 @@ def _system(section: Section) -> _System:
     n = section.order
     if section.is_exact:
         b, a = ([Fraction(float(each)) for each in part] for part in section)
-        steps: list[tuple[Any, Any]] = []  # the factors of the two states before, in the recurrence of the basis
+        steps: list[tuple[Any, Any]] = []  # in the basis, row k + 1 is row k advanced, less these times rows k, k - 1
         for pole in _leja_ordered(np.roots(section.a)):
             real, imag = (Fraction(round(part * 2**48), 2**48) for part in (pole.real, pole.imag))
             steps += [(real, 0), (real, -imag * imag)] if pole.imag else [(real, 0)]
