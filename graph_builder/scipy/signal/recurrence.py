@@ -88,7 +88,8 @@ def filtered(sections: Sequence[Section], x: AnyVar, state: AnyVar) -> tuple[Any
 def _by_samples(sections: Sequence[Section], x: AnyVar, state: AnyVar) -> tuple[AnyVar, AnyVar]:
     def step(state: AnyVar, sample: AnyVar) -> tuple[AnyVar, AnyVar]:
         parts, start = [], 0
-        for b, a in sections:
+        for section in sections:
+            b, a = (each.astype(x.dtype) for each in section)  # a complex product makes NaN of an infinity
             own, start = state[:, start : start + len(a) - 1], start + len(a) - 1
             output = own[:, :1] + sample * b[0]
             parts.append(xp.pad(own[:, 1:], [(0, 0), (0, 1)]) + sample * b[1:] - output * a[1:])
