@@ -74,6 +74,7 @@ $(BIN)/python:
 .venv/bench.stamp: .venv/dev.stamp
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 	$(BIN)/python -m pip install --quiet --group bench
+	$(BIN)/python -m pip install --quiet --no-deps openvino==2026.4.1  # without its telemetry
 	touch $@
 
 .venv-3.%/stamp: pyproject.toml

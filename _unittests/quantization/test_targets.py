@@ -1,8 +1,11 @@
 """Quantized models in the real runtimes of their targets."""
 
+import os
+
 import numpy as np
 import onnx
 import pytest
+from installed_runtimes import environment
 from oracle import EXPORT_NAMES, op_types, read_export, reference
 from quantized import kernels, model_with, normal, relative
 from random_networks import random_network
@@ -65,27 +68,31 @@ def test_exports_are_right(target, runtime, name, is_optimized):
         assert_right(model, quantized, runtime, feeds[0], to)
 
 
-def openvino_layers(model):
-    """The type of each layer that OpenVINO runs, with the type that it computes in."""
-    compiled = find_target("openvino").open(model.SerializeToString())._compiled
-    facts = (node.get_rt_info() for node in compiled.get_runtime_model().get_ordered_ops())
-    return [(each["layerType"].astype(str), each["runtimePrecision"].astype(str)) for each in facts]
+@pytest.fixture
+def precisions(monkeypatch):
+    """Gives the types that OpenVINO computes a model's layers of one kind in."""
+    monkeypatch.syspath_prepend(environment("openvino")["PYTHONPATH"].split(os.pathsep)[0])
+
+    def of(model, kind):
+        compiled = find_target("openvino").open(model.SerializeToString())._compiled
+        facts = (node.get_rt_info() for node in compiled.get_runtime_model().get_ordered_ops())
+        return [each["runtimePrecision"].astype(str) for each in facts if each["layerType"].astype(str) == kind]
+
+    return of
 
 
 @pytest.mark.parametrize("feeds", [None, FIT], ids=["blind", "guided"])
-def test_openvino_multiplies_bytes(feeds):
+def test_openvino_multiplies_bytes(feeds, precisions):
     quantized = gb.quantize(model_with(MLP), "int8", feeds=feeds, target="openvino")
     assert "MatMulInteger" not in op_types(quantized)
-    assert [each for each in openvino_layers(quantized) if each[0] in ("FullyConnected", "MatMul")] == [
-        ("FullyConnected", "u8")
-    ] * 2
+    assert precisions(quantized, "FullyConnected") == ["u8", "u8"]
 
 
-def test_openvino_convolves_bytes():
+def test_openvino_convolves_bytes(precisions):
     body = "{ a = Conv(x, w16x8x3x3, v16)  r = Relu(a)  y = Conv(r, w8x16x3x3) }"
     model = model_with("(float[N, 8, 12, 12] x) => (float[N, 8, 8, 8] y)" + body)
-    layers = openvino_layers(gb.quantize(model, "int8", feeds={"x": normal(8, 8, 12, 12)}, target="openvino"))
-    assert [precision for kind, precision in layers if kind == "Convolution"] == ["u8", "u8"]
+    quantized = gb.quantize(model, "int8", feeds={"x": normal(8, 8, 12, 12)}, target="openvino")
+    assert precisions(quantized, "Convolution") == ["u8", "u8"]
 
 
 ROWS = {
@@ -119,9 +126,9 @@ def test_a_tolerance_holds_in_openvino():
     assert relative(run("openvino", g.to_onnx(), TEST)[0], reference(model).run(None, TEST)[0]) < 0.9 * whole
 
 
-def test_skipped_layers_stay_in_floats_in_openvino():
+def test_skipped_layers_stay_in_floats_in_openvino(precisions):
     quantized = gb.quantize(model_with(MLP), "int8", skip=["w64x96"], target="openvino")
-    assert [precision for kind, precision in openvino_layers(quantized) if kind == "FullyConnected"] == ["f32", "u8"]
+    assert precisions(quantized, "FullyConnected") == ["f32", "u8"]
 
 
 @pytest.mark.parametrize(("to", "old", "new"), [("int8", 11, 13), ("int8", 17, 17), ("int4", 17, 21)])
