@@ -579,6 +579,19 @@ def test_a_condition_on_sizes_is_known_on_its_path_alone():
     assert not gb.known(x.shape[0] > 0)
 
 
+def test_a_promise_within_a_trace_outlasts_its_checks():
+    g = gb.GraphBuilder()
+    x = g.input("x", np.float32, ("n",))
+
+    def function(x):
+        assert len(x) > 1
+        g.assume(len(x) < 9)
+        return x
+
+    gb.trace(function)(x)
+    assert gb.known(x.shape[0] < 9) and not gb.known(x.shape[0] > 1)
+
+
 # Values that cannot be merged
 
 
@@ -669,7 +682,7 @@ def test_many_branches_in_a_row_stay_small():
 
 
 def test_what_nothing_reads_is_no_result():
-    model = builder(function_of("y = x.copy()\nfor row in x:\n  y += row\n  i[0] += 1\nreturn i")).to_onnx()
+    model = builder(function_of("y = x.copy()\nfor row in x:\n  y += row\n  i += 1\nreturn i")).to_onnx()
     assert [len(node.output) for node in model.graph.node if node.op_type == "Loop"] == [1]
 
 
@@ -705,6 +718,16 @@ def test_a_recurrence_is_rolled_and_copies_no_whole_array():
     assert assert_like_numpy(body, 300)["Loop"] == 1
     (loop,) = (node for node in builder(function_of(body), 300).to_onnx().graph.node if node.op_type == "Loop")
     assert not {"Concat", "ScatterND", "ScatterElements"} & set(op_types(loop.attribute[0].g))
+
+
+@pytest.mark.parametrize("read", ["x[k, 0]", "x[k, 1:].sum()", "x.T[0, k]", "x[:, 2][k]", "x.max(1)[k] + x[0, 0]"])
+def test_a_step_computes_nothing_of_the_size_of_all_rows(read):
+    body = f"total = np.float32(0)\nfor k in range(len(x)): total = total / 2 + {read}\nreturn total"
+    assert_like_numpy(body, sizes=(0, 1, 5))
+    model = onnx.shape_inference.infer_shapes(builder(function_of(body), 1000).to_onnx(), data_prop=True)
+    (loop,) = (node for node in model.graph.node if node.op_type == "Loop")
+    sizes = [size.dim_value for value in loop.attribute[0].g.value_info for size in value.type.tensor_type.shape.dim]
+    assert loop.attribute[0].g.value_info and 1000 not in sizes
 
 
 def test_steps_that_would_need_too_much_memory_at_once_stay_a_loop():

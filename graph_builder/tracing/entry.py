@@ -125,8 +125,9 @@ def _prune(state: Trace, results: object) -> None:
     if state.first is None or state.start is None:
         return
     state.forget_arrays()
-    if state.buffers and state.has_regions:  # the exceptions of its paths may have left dead arrays in cycles
-        gc.collect()
+    for generation in (1, 2):
+        if state.buffers and state.has_regions:  # the exceptions of its paths may have left dead arrays in cycles
+            gc.collect(generation)
     contents = [*leaves(results), *(buffer.saved.state for buffer in state.buffers)]
     parts = [part for x in contents for part in ((x.real, x.imag) if isinstance(x, ComplexVar) else (x,))]
     kept = [*state.escaped, *(part.value for part in parts if isinstance(part, Var))]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TypeAlias
 
-from graph_builder.dims import Assumptions, Condition, Truth, negated
+from graph_builder.dims import Assumptions, Condition, Truth
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import ShapeError
@@ -19,7 +19,7 @@ class PathConditions:
 
     def __init__(self) -> None:
         self.flags: dict[Value, bool] = {}  # replaced and never changed, so that a region can keep it
-        self.original: Assumptions | None = None  # the model's own, once they have been added to
+        self._promises: dict[int, Condition] = {}  # by id, those of the model's assumptions that hold on a path alone
         self._implied: dict[tuple[Value, bool], list[_Literal]] = {}
 
     def note(self, flag: Var, outcome: bool, implied: Flag, holds: bool) -> None:
@@ -38,16 +38,24 @@ class PathConditions:
             else:
                 with suppress(ShapeError):  # no run takes this path
                     derived = subject.symbols - emitter.inference.symbols.declared
-                    assumptions = assumptions.also(subject if outcome else negated(subject), derived)
+                    promise = ~~subject if outcome else ~subject  # an object of its own
+                    self._promises[id(promise)] = promise
+                    assumptions = assumptions.also(promise, derived)
         self.use(emitter, assumptions)
 
     def use(self, emitter: Emitter, assumptions: Assumptions) -> None:
         """Changes the assumptions for the nodes to come. Those that are written keep their types."""
         if assumptions is not emitter.model.assumptions:
-            self.original = emitter.model.assumptions if self.original is None else self.original
             emitter.model.assumptions = assumptions
             emitter.checked.clear()
             emitter.inference.forget()
+
+    def forget(self, emitter: Emitter) -> None:
+        """When the trace ends. What `g.assume` has promised meanwhile stays."""
+        present = emitter.model.assumptions
+        kept = [promise for promise in present.promises if id(promise) not in self._promises]
+        if len(kept) < len(present.promises):
+            self.use(emitter, Assumptions(kept, present.derived & {name for each in kept for name in each.symbols}))
 
     def decide(self, flag: Var) -> bool | None:
         value, is_negated = flag.value, False

@@ -103,8 +103,8 @@ class Trace:
             raise
         finally:
             ACTIVE.reset(token)
-            if self.first is not None and self.path.original is not None:
-                self.path.use(emitter_of(self.first), self.path.original)
+            if self.first is not None:
+                self.path.forget(emitter_of(self.first))
             while self.repairs:
                 self.repairs.pop()()
             if self.outer:

@@ -92,6 +92,8 @@ def take_basic(x: Var, items: list[Item], from_end: bool = False) -> Var:
     def numbered(items: list[Item]) -> list[tuple[int, Item]]:
         return list(enumerate(items, -len(items) if from_end else 0))
 
+    if not from_end and picks_a_row(items):
+        return take_basic(op.Gather(x, items[0], axis=0), items[1:])
     present = numbered([item for item in items if item is not None])
     x = _slice(x, {axis: item for axis, item in present if isinstance(item, slice)})
     for axis, item in present if from_end else reversed(present):
@@ -100,6 +102,11 @@ def take_basic(x: Var, items: list[Item], from_end: bool = False) -> Var:
         axis for axis, item in numbered([item for item in items if not _is_scalar_or_array(item)]) if item is None
     ]
     return op.Unsqueeze(x, axes=new_axes) if new_axes else x
+
+
+def picks_a_row(items: list[Item]) -> bool:
+    """Whether to index the first axis first. A computed index is often a loop's, whose step must not read all rows."""
+    return len(items) > 1 and _is_scalar_or_array(items[0]) and any(isinstance(item, (Var, Dim)) for item in items)
 
 
 def take_arrays(x: Var, index: Index) -> Var:

@@ -12,7 +12,7 @@ from graph_builder.dsl.var import Var
 from graph_builder.numpy.common.arguments import shape_with
 from graph_builder.numpy.common.producers import operands, producer
 from graph_builder.numpy.common.static_types import op
-from graph_builder.numpy.indexing.getitem import take_basic
+from graph_builder.numpy.indexing.getitem import picks_a_row, take_basic
 from graph_builder.numpy.manipulation.shapes import END, broadcast_to
 
 Span = tuple[Size, Size]
@@ -90,6 +90,10 @@ def take_from_segments(x: Var, items: Sequence[Any]) -> Any:
         items[positions[axis]] = (slice(None) if whole else slice(start, stop)) if isinstance(item, slice) else start
         if whole and not isinstance(item, slice) and (inner := _without_axis(x, axis)) is not None:
             return take_from_segments(inner, items[: positions[axis]] + items[positions[axis] + 1 :])
+    if items and type(items[0]) is int and items[0] == 0 and (row := _without_axis(x, 0)) is not None:
+        return take_from_segments(row, items[1:])
+    if picks_a_row(items):
+        return take_from_segments(take_basic(x, items[:1]), items[1:])
     if x.ndim and x.ndim > 1 and len(positions) == x.ndim and _is_column(x, item := items[positions[-1]]):
         # onnxruntime's Gather copies single elements several times more slowly than its Slice.
         items[positions[-1]] = slice(item, item + 1 or None)

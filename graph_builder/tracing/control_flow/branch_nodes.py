@@ -33,7 +33,7 @@ def choose(
     pairs = [(a.value, b.value) for a, b in zip(*sides, strict=True)]
     needed = [_nodes_for(graph, values) for graph, values in zip(graphs, zip(*pairs, strict=True), strict=False)]
     nodes = [node for side in needed for node in side]
-    is_cheap = len(nodes) <= _FEW_NODES and all(_is_small(value) for pair in pairs for value in pair)
+    is_cheap = len(nodes) <= _FEW_NODES and all(is_small(value) for pair in pairs for value in pair)
     has_views = knows_sizes and any(has(node, Trait.MOVES | Trait.RESHAPES) for node in nodes)
     if is_cheap and not has_views and all(map(_can_speculate, nodes)):
         for graph, side in zip(graphs, needed, strict=False):
@@ -57,7 +57,7 @@ def _without_branch(flag: Var, first: Value, second: Value) -> Var | None:
     x, y = a.constant, b.constant
     if first is second or (x is not None and y is not None and x.shape == y.shape and x.tobytes() == y.tobytes()):
         return a
-    if not _is_small(first) or not _is_small(second) or not same(first.shape, second.shape):
+    if not is_small(first) or not is_small(second) or not same(first.shape, second.shape):
         return None
     if a.dtype != bool or a.shape != ():
         return select(flag, a, b)
@@ -82,7 +82,7 @@ class Outside:
         return isinstance(value, Value) and value.graph is not self._graph
 
 
-def _is_small(value: Value) -> bool:
+def is_small(value: Value) -> bool:
     if not isinstance(value.type, TensorType) or value.shape is None or DTYPES[value.elem_type].kind not in "biuf":
         return False
     return all(isinstance(size, int) for size in value.shape) and math.prod(value.shape) <= _FEW_ELEMENTS  # type: ignore[arg-type]
@@ -91,7 +91,7 @@ def _is_small(value: Value) -> bool:
 def _can_speculate(node: Node) -> bool:
     """Whether the node may run where its side is not taken."""
     inputs = [value for value in node.inputs if value]
-    if node.domain or node.subgraphs or not all(map(_is_small, (*inputs, *node.outputs))):
+    if node.domain or node.subgraphs or not all(map(is_small, (*inputs, *node.outputs))):
         return False
     if has(node, Trait.MOVES | Trait.RESHAPES):
         return node.op_type == "Concat" or all(value.tensor is not None for value in inputs[1:])

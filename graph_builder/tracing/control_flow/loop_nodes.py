@@ -17,17 +17,19 @@ from graph_builder.emit.sizes import is_computable
 from graph_builder.errors import GraphBuilderError, UnsupportedError
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
-from graph_builder.ir.traversal import all_graphs, ancestry, captures
+from graph_builder.ir.traversal import all_graphs, ancestry, captures, reads
 from graph_builder.ir.value import Value
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import op, xp
 from graph_builder.ops.call import UnknownError
-from graph_builder.tracing.control_flow.branch_nodes import Outside, discard, with_type
+from graph_builder.ops.registry import Trait, has
+from graph_builder.tracing.control_flow.branch_nodes import Outside, discard, hoist, is_small, with_type
 from graph_builder.tracing.control_flow.phis import placeholder
 from graph_builder.tracing.control_flow.sites import plain
 from graph_builder.tracing.state import active
 from graph_builder.transforms.batching.batch_values import BatchValues
 from graph_builder.transforms.batching.vectorizer import batch_graph
+from graph_builder.transforms.dependence import find_random_node
 from graph_builder.transforms.transform_builder import TransformBuilder
 from graph_builder.types import TensorType, Type
 
@@ -65,6 +67,10 @@ class LoopBody:
     def is_counted(self) -> bool:
         return self.count is not None and self.starts is None and self.goes_on is None
 
+    @property
+    def outputs(self) -> list[Var | None]:
+        return [self.goes_on, *(carry.following for carry in self.carries), *(each.value for each in self.stacked)]
+
     def parameters_read_by(self, values: Iterable[Var | None]) -> set[Value]:
         return set(ancestry([x.value for x in values if x is not None], Outside(self.graph))[1]) & {*self.graph.inputs}
 
@@ -86,7 +92,7 @@ def emit_loop(like: Var, loop: LoopBody) -> tuple[list[Var], list[Var]]:
     if not loop.carries and not loop.stacked:
         discard(emitter, loop.graph)
         return [carry.initial for carry in carries], []
-    results = _vectorized(like, loop) or _looped(like, loop)
+    results = _vectorized(like, loop) or _with_invariants_hoisted(like, loop)
     stacks = [_shaped(x, loop, each.shape) for x, each in zip(results[len(kept) :], loop.stacked, strict=True)]
     last = {at: carry.initial for at, carry in enumerate(carries)} | dict(zip(kept, results, strict=False))
     for at, rows in zip(appended, stacks[count:], strict=True):
@@ -148,7 +154,29 @@ def _appended(emitter: Emitter, loop: LoopBody) -> dict[int, Stacked]:
     return found
 
 
-def _looped(like: Var, loop: LoopBody) -> list[Var]:
+def _with_invariants_hoisted(like: Var, loop: LoopBody) -> list[Var]:
+    """A view such as `x.T` costs NumPy nothing, and a model a copy, so it must not be made in every step."""
+    emitter, graph = emitter_of(like), loop.graph
+    needed = ancestry([x.value for x in loop.outputs if x is not None], Outside(graph))[0]
+    invariant: dict[Node, None] = {}
+    for node in graph.in_order(needed):
+        if any(value in active().tokens for value in node.outputs):  # what follows a check may rely on it
+            break
+        is_varying = any(value.graph is graph and value.producer not in invariant for value in reads(node))
+        if not is_varying and not find_random_node(emitter.model, node):
+            invariant[node] = None
+    if all(has(node, Trait.SHAPE_ONLY) or all(map(is_small, node.outputs)) for node in invariant):
+        return [Var(emitter, value) for value in _looped(like, loop)]
+
+    def write() -> Sequence[Value]:
+        graph.around = emitter.graph
+        hoist(emitter, graph, invariant)
+        return _looped(like, loop)
+
+    return _unless_empty(like, loop, write)
+
+
+def _looped(like: Var, loop: LoopBody) -> Sequence[Value]:
     emitter, graph = emitter_of(like), loop.graph
     counter, condition = graph.inputs[:2]
     typed = [
@@ -170,7 +198,7 @@ def _looped(like: Var, loop: LoopBody) -> list[Var]:
         value.declare(value.type)
     count = None if loop.count is None else as_var(like, loop.count, np.int64).value
     operands = [count, True if loop.starts is None else loop.starts.value, *(x.initial.value for x in loop.carries)]
-    return [Var(emitter, value) for value in emitter.call("", "Loop", operands, {"body": graph})]
+    return emitter.call("", "Loop", operands, {"body": graph})
 
 
 def _vectorized(like: Var, loop: LoopBody) -> list[Var] | None:
@@ -216,15 +244,15 @@ def _batched(like: Var, loop: LoopBody, values: Sequence[Value]) -> list[Value]:
     return results
 
 
-def _unless_empty(like: Var, loop: LoopBody, write: Callable[[], list[Value]]) -> list[Var]:
+def _unless_empty(like: Var, loop: LoopBody, write: Callable[[], Sequence[Value]]) -> list[Var]:
     """What does not depend on the step would be computed even if there is none, and may fail then."""
-    emitter, path, count = emitter_of(like), active().path, loop.count
-    assert count is not None
+    emitter, path, count = emitter_of(like), active().path, 1 if loop.count is None else loop.count
+    count = count if loop.starts is None else loop.starts.astype(np.int64) * count
     outside = emitter.model.assumptions
     if not isinstance(count, Var) and outside.decide(count > 0) is True:
         return [Var(emitter, value) for value in write()]
 
-    def with_steps() -> list[Value]:
+    def with_steps() -> Sequence[Value]:
         path.assume(emitter, True if isinstance(count, Var) else count > 0)
         try:
             return write()

@@ -273,8 +273,7 @@ class Loop:
 
     def _out_of_range(self, body: LoopBody) -> list[Buffer]:
         """The windows whose old rows are read, though the steps that do not write may lie beyond the array."""
-        outputs = [body.goes_on, *(x.following for x in body.carries), *(x.value for x in body.stacked)]
-        needed = ancestry([x.value for x in outputs if x is not None], Outside(body.graph))[0]
+        needed = ancestry([x.value for x in body.outputs if x is not None], Outside(body.graph))[0]
         return [
             x
             for x, rows in self._rows.items()
