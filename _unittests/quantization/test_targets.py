@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from installed_runtimes import environment
 from oracle import EXPORT_NAMES, op_types, read_export, reference
@@ -14,6 +15,7 @@ from real_runtimes import REAL_RUNTIMES, run, run_each
 import graph_builder as gb
 from graph_builder.targets import find_target
 
+IS_OLD = onnxruntime.__version__.startswith("1.23.")  # which has no QuantizeLinear at opset 23
 LIMITS = {"int8": 0.12, "int4": 0.5, "float16": 0.01}
 # A target, and a runtime that it stands for.
 PAIRS = [*((each, each) for each in REAL_RUNTIMES), (None, "onnxruntime-1.23"), (None, "onnxruntime-web")]
@@ -26,7 +28,8 @@ FIT, TEST = {"x": normal(40, 3, 64)}, {"x": normal(8, 3, 64, seed=1)}
 def assert_right(model, quantized, runtime, feed, to):
     """The runtime adds little to the error that the quantized model has by the operators' definitions."""
     onnx.checker.check_model(quantized, full_check=True)
-    exact, defined = (reference(each).run(None, feed) for each in (model, quantized))
+    runnable = gb.load(quantized).to_onnx(optimize=False, target="onnxruntime-1.23") if IS_OLD else quantized
+    exact, defined = (reference(each).run(None, feed) for each in (model, runnable))
     for found, expected, own in zip(run(runtime, quantized, feed), exact, defined, strict=True):
         assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
         assert relative(found, expected) < min(LIMITS[to], 1.5 * relative(own, expected) + LIMITS[to] / 10)
@@ -131,7 +134,7 @@ def test_skipped_layers_stay_in_floats_in_openvino(precisions):
     assert precisions(quantized, "FullyConnected") == ["f32", "u8"]
 
 
-@pytest.mark.parametrize(("to", "old", "new"), [("int8", 11, 13), ("int8", 17, 17), ("int4", 17, 21)])
+@pytest.mark.parametrize(("to", "old", "new"), [("int8", 11, 13), ("int8", 17, 17), ("int4", 17, 17)])
 def test_the_opset_for_openvino(to, old, new):
     model = model_with(ROWS["dense"], old)
     quantized = gb.quantize(model, to, target="openvino")
@@ -156,12 +159,14 @@ def test_four_bits_are_packed_into_bytes_where_there_is_no_such_type():
     assert quantized.ByteSize() < model.ByteSize() / 4
 
 
-@pytest.mark.parametrize(("target", "has_blocks"), [("onnxruntime-1.20", False), ("onnxruntime-1.23", True)])
+@pytest.mark.parametrize(
+    ("target", "has_blocks"), [("onnxruntime-1.20", False), ("onnxruntime-1.23", True), ("openvino", True)]
+)
 def test_a_decoder_gets_blocks_of_eight_bits_only_where_they_run(target, has_blocks):
-    header = "(float[1, 1, T, 64] x, float[1, 1, P, 64] past) => (float[1, 1, S, 64] y)"
-    body = "{ k = MatMul(x, w64x64)  m = MatMul(k, u64x64)  y = Concat <axis = 2> (past, m) }"
+    header = "(float[1, 1, T, 70] x, float[1, 1, P, 64] past) => (float[1, 1, S, 64] y)"
+    body = "{ k = MatMul(x, w70x97)  m = MatMul(k, w97x64)  y = Concat <axis = 2> (past, m) }"
     model = model_with(header + body)
-    feeds = [{"x": normal(1, 1, 200, 64, seed=seed), "past": normal(1, 1, 2, 64)} for seed in range(4)]
+    feeds = [{"x": normal(1, 1, 200, 70, seed=seed), "past": normal(1, 1, 2, 64)} for seed in range(4)]
     whole = gb.load(model).quantize("int8", feeds=feeds, target=target).errors["y"]
     g = gb.load(model)
     g.quantize("int8", feeds=feeds, tolerance=0.95 * whole, target=target)

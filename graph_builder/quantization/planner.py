@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -23,13 +24,7 @@ from graph_builder.quantization.layers import Layer, Role, Weight
 from graph_builder.quantization.quantizers import feedback_for
 from graph_builder.quantization.smoothquant import BLOCK, Estimator, Smoothing, absorbers, activation_steps
 from graph_builder.quantization.storage import TensorStore
-from graph_builder.quantization.support import (
-    BLOCKED_OPSET,
-    SMALLEST_BLOCK,
-    block_size,
-    fuses_in_four_bits,
-    runs_packed,
-)
+from graph_builder.quantization.support import BLOCKED_OPSET, fuses_in_four_bits, runs_packed
 from graph_builder.quantization.units import Unit, into_units
 from graph_builder.show.progress import Bar
 from graph_builder.targets.target import Target
@@ -37,6 +32,7 @@ from graph_builder.types import Array
 
 _CONVOLUTIONAL = 0.3  # convolutions are calibrated if they do at least this share of the multiplications
 _SMALL_TABLE = 0.03  # a table below this share of all weights gets finer blocks, which cost little
+_SMALLEST_BLOCK = 16
 _INT4_SIZE = 0.195  # the size budget relative to float32; what is left over keeps lookup tables at 8 bits
 _LARGEST_BIAS = 2**30
 _ERASED = 0.01  # the relative error in a weight that fitting its bias may cost
@@ -192,7 +188,7 @@ class Planner:
 
         Lookup tables are the first to stay at 8: error feedback cannot correct their rows.
         """
-        coarse = {unit for unit in self.units if unit.weights[0].depth >= SMALLEST_BLOCK}
+        coarse = {unit for unit in self.units if unit.weights[0].depth >= _SMALLEST_BLOCK}
 
         def size(unit: Unit) -> float:
             """A unit's bytes at 4 bits, with a zero point and a scale for each block."""
@@ -223,7 +219,7 @@ class Planner:
             # Error feedback helps MatMuls, but makes the individual rows of a lookup table worse.
             guidance = Guidance(unit.activations, None if weight.having(Role.LOOKUP) else feedback, factors)
             if format in BLOCK:
-                block = block_size(format, weight.depth)
+                block = min(BLOCK[format], max(_SMALLEST_BLOCK, 2 ** math.ceil(math.log2(weight.depth))))
                 bits = 4 if format is Format.BLOCKS4 else 8
                 encoded[weight] = quantize_blockwise(
                     weight, self._store, guidance, bits, block, bits == 4 and self._is_standard(weight)

@@ -1,7 +1,5 @@
 """Which quantized forms a target runs and fuses into integer kernels, and at which opsets."""
 
-import math
-
 from onnx import TensorProto
 
 from graph_builder.emit.opsets.conversion import convert_opset, standard_opset
@@ -9,14 +7,11 @@ from graph_builder.infer import Inference
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import reaches
 from graph_builder.ops import Trait, has
-from graph_builder.quantization.formats import Format
 from graph_builder.quantization.layers import Layer, Role, is_op
-from graph_builder.quantization.smoothquant import BLOCK
 from graph_builder.schemas import MICROSOFT, find_schema
 from graph_builder.targets.target import Target, type_variables
 
 BLOCKED_OPSET = 21  # the first opset whose DequantizeLinear supports 4 bits and blocks
-SMALLEST_BLOCK = 16
 
 
 def at_opset(model: Model, opset: int) -> Model:
@@ -37,10 +32,6 @@ def lacks_quantize_linear(model: Model, target: Target) -> bool:
     return not target.has_kernel(schema, type_variables(schema, [floats, floats, codes], [codes]))
 
 
-def block_size(format: Format, depth: int) -> int:
-    return min(BLOCK[format], max(SMALLEST_BLOCK, 1 << math.ceil(math.log2(depth))))
-
-
 def runs_packed(target: Target, bits: int) -> bool:
     """Whether a target has a MatMulNBits for weights of so many bits."""
     schema = find_schema(MICROSOFT, "MatMulNBits", 1)
@@ -54,9 +45,6 @@ def fuses_in_four_bits(model: Model, layer: Layer, target: Target) -> bool:
     """
     schema = find_schema("", "DequantizeLinear", BLOCKED_OPSET)
     if not schema or not target.has_kernel(schema, {"T1": TensorProto.UINT4}):
-        return False
-    depth = layer.tensor.size // layer.tensor.shape[layer.axis]
-    if depth % block_size(Format.BLOCKS4, depth) and "irregular blocks" in target.faults:
         return False
     if layer.role is not Role.MATMUL or layer.node.graph is not model.graph or layer.tensor.shape[layer.axis] % 2:
         return False
