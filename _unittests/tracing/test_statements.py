@@ -260,6 +260,22 @@ for v in x[:, 0]:
     if not tally.add(v): break
 return tally.total, tally.count
 
+for total in (row.sum() for row in x): x[-1] += total
+for k, total in enumerate(map(np.sum, x)): x[-1] += k * total
+
+calls = np.zeros(())
+def is_large(v):
+    calls[...] += 1
+    return v > 1
+return any(is_large(v) for v in x[:, 0] if v), all(is_large(v) for v in x[0]), calls
+
+def totals():
+    total = np.zeros(4, np.float32)
+    for row in x:
+        total += row
+        yield total
+return sum(totals())
+
 def windows(a):
     for k in range(len(a)): yield a[k] * k
 return np.stack(list(windows(x)))
@@ -335,6 +351,15 @@ except ValueError: return x[0, 1]
 
 try: return [1.0, 2.0][i[0]] + int(x[0, 0] / x[0, 1])
 except (IndexError, ValueError, OverflowError): return 0.0
+
+try:
+    for k in range(3):
+        if x[0, k] > 1:
+            error = KeyError()
+            error.place = k
+            raise error
+except KeyError as found: return found.place
+return -1
 
 with contextlib.suppress(ValueError):
     x[0] = positive(x[0, 0])

@@ -1,10 +1,9 @@
 """Iterators that can give the item at any index, a traced one too. A `for` over one can become a Loop."""
 
-import copy
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,8 @@ Length = int | Number | None  # None if there is no end
 
 
 class Cursor:
+    python_type: type = object
+
     def __init__(
         self,
         length: Length,
@@ -39,6 +40,11 @@ class Cursor:
         self._parts = parts  # those that a step of this one advances
         self._depth, self._asked_at = depth(), -1
         self._mark: Mark | None = None
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """For `isinstance`."""
+        return self.python_type
 
     def __iter__(self) -> "Cursor":
         return self
@@ -54,7 +60,7 @@ class Cursor:
         return item
 
     def __length_hint__(self) -> Any:
-        return self.remaining() if isinstance(self.length, int) else NotImplemented
+        return max(self.length - self.position, 0) if isinstance(self.length, int) else NotImplemented
 
     def simplified(self) -> Iterator[object]:
         """Python's own iterator is faster, once the loop is certain to be unrolled."""
@@ -64,7 +70,8 @@ class Cursor:
         return None if self.length is None else self.length - self.position
 
     def after_first(self) -> "Cursor":
-        rest = copy.copy(self)
+        rest = object.__new__(Cursor)
+        vars(rest).update(vars(self))
         rest.position = 1
         return rest
 
@@ -223,7 +230,14 @@ def _ndenumerate(arr: Any) -> Iterator[object]:
     return _zip(_ndindex(arr.shape), arr.flat) if isinstance(arr, Array) else np.ndenumerate(arr)
 
 
-CURSORS: dict[object, Callable[..., Iterator[object]]] = {
+def _standing_for(kind: type, make: Callable[..., Iterator[object]], /, *args: object, **kwargs: object) -> object:
+    made = make(*args, **kwargs)
+    if type(made) is Cursor:
+        made.python_type = kind
+    return made
+
+
+_MAKERS: dict[type, Callable[..., Iterator[object]]] = {
     enumerate: lambda iterable, start=0: _enumerate(resolve(iterable), start),
     zip: _zip,
     reversed: _reversed,
@@ -231,4 +245,7 @@ CURSORS: dict[object, Callable[..., Iterator[object]]] = {
     itertools.product: _product,
     np.ndindex: _ndindex,
     np.ndenumerate: _ndenumerate,
+}
+CURSORS: dict[object, Callable[..., object]] = {
+    kind: partial(_standing_for, kind, make) for kind, make in _MAKERS.items()
 }

@@ -21,6 +21,15 @@ def filtered(function: Callable[[object], object] | None, items: Iterable[object
     return (item for item in items if (item if function is None else function(item)))
 
 
+def quantified(deciding: bool, parts: Iterable[Iterable[object]]) -> bool:
+    """`any` stops at the first item that is true, and `all` at the first that is false."""
+    for part in parts:
+        for item in part:
+            if bool(item) is deciding:
+                return deciding
+    return not deciding
+
+
 def compared(relation: Callable[[Any, Any], object], a: Sequence[object], b: Sequence[object]) -> object:
     """Sequences are ordered by their first items that differ."""
     for first, second in zip(a, b, strict=False):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from io import IOBase
+from io import BytesIO, IOBase, StringIO
 from typing import NamedTuple
 
 import numpy as np
@@ -134,6 +134,8 @@ def before_write(item: object) -> None:
         if id(item) in region.snapshots or region.is_new(item):
             continue
         if (contents := heap.contents(item) if contents is None else contents) is None:
+            if isinstance(item, (StringIO, BytesIO)):
+                refuse("a branch or a loop body cannot use a stream in memory that was made outside it.")
             if isinstance(item, Iterator) and not isinstance(item, IOBase):
                 refuse("a branch or a loop body cannot advance an iterator that was made outside it. Make it a list.")
             return

@@ -8,6 +8,7 @@ operator goes through a hook.
 | `ir` | a small register machine |
 | `lowering`, `opcodes` | CPython's bytecode as that; nothing else depends on Python's version |
 | `operations`, `iteration`, `exceptions`, `patterns` | what the instructions do |
+| `generators` | runs one as a list, or item by item within a Loop |
 | `frames`, `calls`, `executor` | the state of a call and its tracebacks; what a call does; the loop over instructions |
 | `cfg`, `handlers` | dominators, loops and liveness; whether an exception would be caught |
 | `scheduler`, `loops` | turn jumps on traced conditions into branches and loops |

@@ -1,11 +1,10 @@
 """Calls from a traced frame. What reads its caller's frame, or the exception being handled, sees the traced one's."""
 
-import math
 import sys
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from types import CellType, FunctionType, GeneratorType, MethodType, ModuleType
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,22 +13,20 @@ from graph_builder.tracing import data_errors, polyfills
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.call_hooks import callee, is_constructor
 from graph_builder.tracing.control_flow import before_write, check, depth
-from graph_builder.tracing.cursors import Cursor, is_symbolic
+from graph_builder.tracing.cursors import Cursor
 from graph_builder.tracing.data_errors import DataError
 from graph_builder.tracing.interpreter.frames import Frame, call_in_scope, call_site
+from graph_builder.tracing.interpreter.generators import may_have_effects, prepare_iterables, short_circuited
 from graph_builder.tracing.interpreter.handlers import is_caught, is_caught_above
 from graph_builder.tracing.interpreter.ir import FIRST_VARIABLE, HANDLED
-from graph_builder.tracing.interpreter.iteration import as_list, is_over_symbolic
 from graph_builder.tracing.operator_hooks import SIMPLE, operate
 from graph_builder.tracing.proxies import is_traced, resolve
 from graph_builder.tracing.state import ACTIVE
 from graph_builder.tracing.stubs import followed, is_stub
-from graph_builder.tracing.tracers import Range
 from graph_builder.tracing.unfollowed import may_run_users_code, watched
 from graph_builder.tracing.unsupported import refuse
 
 _EVALUATORS = id(eval), id(exec)
-_READ_ALL = frozenset(map(id, [list, tuple, set, sorted, sum, min, max, math.fsum, math.prod]))
 
 
 def target_of(frame: Frame, function: Any) -> Any:
@@ -49,10 +46,10 @@ def prepare_direct_call(frame: Frame, target: Any) -> bool:
 
 def call(frame: Frame, function: object, target: Any, args: list[Any], kwargs: dict[str, object]) -> object:
     """Calls the target that stands for a function which the interpreter does not run."""
-    if args and id(function) in _READ_ALL and is_symbolic(args[0]) and _is_read_by_item(function, args[0]):
-        args[0] = followed(polyfills.each)(args[0])
-    if args and type(args[0]) is GeneratorType and (id(function) in _READ_ALL or is_over_symbolic(args[0])):
-        args[0] = as_list(args[0])
+    if (function is any or function is all) and len(args) == 1 and may_have_effects(args[0]):
+        return short_circuited(function, args[0])
+    if args and type(args[0]) not in SIMPLE:
+        prepare_iterables(function, args)
     operation = partial(call_site(frame), target, args, kwargs)
     if (trace := ACTIVE.get()) is not None and (trace.concrete.any_replaced or depth()):
         owner = getattr(function, "__self__", None)
@@ -70,11 +67,6 @@ def call(frame: Frame, function: object, target: Any, args: list[Any], kwargs: d
         once = cache(lambda: resolve(operation()))
         return _in_try(frame, data_errors.of_call(function, args, kwargs, once), lambda: once())
     return resolve(operation())
-
-
-def _is_read_by_item(function: object, items: object) -> bool:
-    """The others have overrides that work on the whole."""
-    return type(items) in (Range, Cursor) or (function in (list, tuple) and isinstance(items, Array))
 
 
 def call_while_handling(frame: Frame, function: object, target: Any, args: list[Any], kwargs: dict[str, Any]) -> object:

@@ -10,7 +10,7 @@ from graph_builder.tracing.call_hooks import callee
 from graph_builder.tracing.control_flow import depth
 from graph_builder.tracing.interpreter.ir import UNBOUND
 
-_DELIBERATE = "_raised_under_a_condition"
+DELIBERATE = "_raised_under_a_condition"
 
 
 def instance(raised: object, cause: object = UNBOUND) -> BaseException:
@@ -19,13 +19,13 @@ def instance(raised: object, cause: object = UNBOUND) -> BaseException:
     if cause is not UNBOUND:
         error.__cause__ = None if cause is None else _instantiated(cause, "exception causes")
     if depth():
-        vars(error)[_DELIBERATE] = True
+        vars(error)[DELIBERATE] = True
     return error
 
 
 def is_deliberate(error: BaseException) -> bool:
     """Whether a `raise` statement raised it, or a size that the path fixes. Any other shows a mistake."""
-    return _DELIBERATE in vars(error) or isinstance(error, OutOfRangeError)
+    return DELIBERATE in vars(error) or isinstance(error, OutOfRangeError)
 
 
 def _instantiated(item: object, role: str) -> BaseException:

@@ -41,7 +41,7 @@ from graph_builder.tracing.interpreter.ir import (
     UNPACK,
     Instruction,
 )
-from graph_builder.tracing.interpreter.iteration import append, extend
+from graph_builder.tracing.interpreter.iteration import collect
 from graph_builder.tracing.interpreter.operations import negation, to_bool, unbound_error
 from graph_builder.tracing.interpreter.optional import Optional
 from graph_builder.tracing.operator_hooks import NATIVE, SIMPLE
@@ -140,10 +140,10 @@ def execute(path: Path, region: int = EVERYWHERE, only_one: bool = False) -> lis
                         raise this.operand(*this.fetch(registers))
                     elif kind is RERAISE:
                         reraise(registers[this.source])
-                    elif frame.collected is None:
+                    elif frame.collector is None:
                         return _paused(frame, this)
                     else:
-                        (extend if this.operand else append)(frame.collected, registers[this.source])
+                        collect(frame.collector, registers[this.source], this.operand)
                         registers[this.output], block = None, block.targets[0]
                     if is_nested and this.outputs and sys.getrefcount(registers[this.output]) == 2:
                         created(registers[this.output])  # nothing refers to it but the register, and the argument

@@ -19,16 +19,26 @@ from graph_builder.tracing.interpreter.optional import Optional
 from graph_builder.tracing.stubs import STAND_IN, is_generated, relocated
 
 
+@dataclass
+class Collector:
+    """Takes what a generator yields, which then runs to its end at once."""
+
+    items: list[object]
+    convert: Callable[[Any], object]
+    arguments: list[object] | None = None  # in place of the generator's own
+    scope: FunctionType | None = None  # the generator's, once it has started
+
+
 class Frame:
-    __slots__ = "block callee caller collected depth instruction is_direct is_in_try program registers".split()
+    __slots__ = "block callee caller collector depth instruction is_direct is_in_try program registers".split()
     # Where it is, while it waits for a call that it has made.
     block: Block
     instruction: Instruction
 
     def __init__(self, program: Program, registers: list[Any]) -> None:
         self.program, self.registers = program, registers
-        self.callee: object = None  # the body that it is about to call, or the list for a generator to fill
-        self.collected: list[object] | None = None  # what it has yielded, if it is run as a list
+        self.callee: object = None  # the body that it is about to call, or the collector for a generator
+        self.collector: Collector | None = None
         self.is_direct = False  # whether there is no other code between it and its caller
         self.resume()
 

@@ -6,26 +6,30 @@ from typing import Any
 
 from graph_builder.tracing.interpreter.calls import reraise
 from graph_builder.tracing.interpreter.executor import ConditionalRaise, execute, unwind
-from graph_builder.tracing.interpreter.frames import Frame, Path
+from graph_builder.tracing.interpreter.frames import RUNNING, Collector, Frame, Path
 from graph_builder.tracing.interpreter.ir import FIRST_VARIABLE, RAISED, RESULT, UNBOUND, YIELD
 from graph_builder.tracing.interpreter.opcodes import program_of
 from graph_builder.tracing.interpreter.scheduler import run_forked
 from graph_builder.tracing.stubs import Body
 
-__all__ = ["execute", "finish", "generate", "start"]
+__all__ = ["execute", "finish", "generate", "program_of", "start"]
 
 
 def start(body: Body, scope: FunctionType, args: list[object]) -> Path:
     program = body.program or program_of(body)
-    registers = [scope, None, None, None, None, *args]
+    caller = RUNNING.get()
+    expected = None if caller is None else caller.callee
+    collector = expected if type(expected) is Collector else None
+    registers = [scope, None, None, None, None, *((collector and collector.arguments) or args)]
     registers += [UNBOUND] * (program.size - len(registers))
     if closure := scope.__closure__:
         end = FIRST_VARIABLE + len(program.variables)
         registers[end - len(closure) : end] = closure
     frame = Frame(program, registers)
-    if frame.caller is not None:
-        expected, frame.caller.callee = frame.caller.callee, None
-        frame.is_direct, frame.collected = expected is body, expected if type(expected) is list else None
+    if caller is not None:
+        caller.callee, frame.is_direct, frame.collector = None, expected is body, collector
+    if collector is not None:
+        collector.scope = scope
     return Path(frame, registers, program.entry)
 
 

@@ -1,14 +1,14 @@
 """What the instructions do that go over an iterable."""
 
 from collections.abc import Iterator, Sequence
-from inspect import GEN_CREATED, getgeneratorstate
 from itertools import count, islice
 from types import GeneratorType
 from typing import Any
 
 from graph_builder.tracing import cursors
-from graph_builder.tracing.control_flow import before_write, check, created, depth, lists
-from graph_builder.tracing.interpreter.frames import RUNNING
+from graph_builder.tracing.control_flow import before_write, check, depth, lists
+from graph_builder.tracing.interpreter.frames import Collector
+from graph_builder.tracing.interpreter.generators import as_list, is_new, is_over_symbolic, lazily
 from graph_builder.tracing.interpreter.operations import add
 from graph_builder.tracing.proxies import resolve
 from graph_builder.tracing.skip_list import own_method
@@ -22,7 +22,7 @@ def iterator(item: Any) -> Iterator[object]:
     if type(item) in _PLAIN:
         return iter(item)  # type: ignore[no-any-return]
     if type(item) is GeneratorType and is_over_symbolic(item):
-        item = as_list(item)
+        return lazily(item)
     if depth() and hasattr(type(item), "__next__") and not cursors.is_symbolic(item):
         before_write(item)
     if not hasattr(type(item), "__iter__") and (get := own_method(item, "__getitem__")):
@@ -40,35 +40,27 @@ def _by_index(get: Any) -> Iterator[object]:
         return
 
 
-def is_over_symbolic(generator: Any) -> bool:
-    """Whether it is a generator expression, not yet started, over items whose number only the run decides."""
-    is_new = generator.gi_code.co_name == "<genexpr>" and getgeneratorstate(generator) == GEN_CREATED
-    return is_new and cursors.is_symbolic(generator.gi_frame.f_locals.get(".0"))
-
-
-def as_list(generator: Any) -> object:
-    """Runs a new generator to its end. Each `yield` appends, which it can do in a branch or a loop as well."""
-    frame, items = RUNNING.get(), list[object]()
-    if frame is None or not is_stub(generator.gi_code) or getgeneratorstate(generator) != GEN_CREATED:
-        return generator
-    if depth():
-        before_write(generator)
-        created(items)
-    frame.callee = items
-    next(generator, None)
-    return resolve(items)
-
-
 def append(container: list[object], item: object) -> None:
     before_write(container := resolve(container))  # type: ignore[assignment]
     container.append(item)
 
 
 def extend(container: list[object], items: object) -> None:
+    items = as_list(items) if is_over_symbolic(items) else items
     before_write(container := resolve(container))  # type: ignore[assignment]
     if isinstance(items, lists.ListProxy):
         return lists.extend(container, items)
     container.extend(iterator(items))
+
+
+def collect(collector: Collector, item: object, is_delegated: bool) -> None:
+    """`yield`, or `yield from`, in a generator that is run as a list."""
+    if not is_delegated:
+        append(collector.items, collector.convert(item))
+    elif is_new(item):
+        extend(collector.items, as_list(item, collector.convert))
+    else:
+        extend(collector.items, item)
 
 
 def spread(args: list[Any]) -> dict[str, object]:

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from graph_builder.tracing.control_flow import ABSENT
 from graph_builder.tracing.interpreter.cfg import graph_of
-from graph_builder.tracing.interpreter.exceptions import Exit
+from graph_builder.tracing.interpreter.exceptions import DELIBERATE, Exit
 from graph_builder.tracing.interpreter.frames import Frame, Path
 from graph_builder.tracing.interpreter.ir import FIRST_VARIABLE, HANDLED, RAISED, RESULT, UNBOUND
 from graph_builder.tracing.interpreter.optional import Optional
+from graph_builder.tree import leaves
 
 
 class Slot(NamedTuple):
@@ -25,8 +26,13 @@ Table = dict[Hashable, Any]
 
 def place_of(path: Path) -> Any:
     """Paths are merged if this is equal. Those with different exceptions, iterators or managers cannot be."""
-    errors = tuple((register, type(error), repr(error)) for register, error in _exceptions(path).items())
+    errors = tuple((register, type(error), _payload(error)) for register, error in _exceptions(path).items())
     return path.block.number, path.index, errors, open_statements(path), path.exit
+
+
+def _payload(error: BaseException) -> Hashable:
+    items = leaves([error.args, [item for name, item in vars(error).items() if name != DELIBERATE]])
+    return tuple(repr(item) if isinstance(item, (str, int, float, type(None))) else id(item) for item in items)
 
 
 def open_statements(path: Path) -> frozenset[int]:

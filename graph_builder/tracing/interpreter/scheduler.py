@@ -20,7 +20,7 @@ from graph_builder.tracing.interpreter.calls import reraise
 from graph_builder.tracing.interpreter.case_splits import case, choice_for
 from graph_builder.tracing.interpreter.cfg import NaturalLoop, bit, graph_of, has
 from graph_builder.tracing.interpreter.executor import EVERYWHERE, execute
-from graph_builder.tracing.interpreter.frames import Frame, Path, add_to_traceback
+from graph_builder.tracing.interpreter.frames import RUNNING, Frame, Path, add_to_traceback
 from graph_builder.tracing.interpreter.handlers import is_caught, is_caught_above, swallows
 from graph_builder.tracing.interpreter.ir import RAISED
 from graph_builder.tracing.interpreter.joins import describe, flatten, open_exits, open_statements, place_of, rebuild
@@ -37,12 +37,15 @@ def run_forked(paths: list[Path]) -> list[Path]:
     """Runs until one path is left, or until all have ended."""
     first = paths[0]
     start = replace(first, registers=first.registers.copy(), block=first.frame.block, guard=True, is_paused=False)
+    token = RUNNING.set(first.frame)
     try:
         return _Scheduler(first.frame).run(paths, EVERYWHERE)
     except BaseException as error:
         # It is raised where the paths parted, so that `with` and `finally` clean up. Catching it does not help.
         start.registers[RAISED] = record(error)
         return [replace(start, block=start.block.handler or first.frame.program.failed, index=0)]
+    finally:
+        RUNNING.reset(token)
 
 
 class _Scheduler:
