@@ -147,6 +147,10 @@ if len(x) < 2 or i[0] == 0: raise ValueError
 if i[0] > -2: return x * 2
 raise ValueError("negative")
 
+return 10 // int(i[0]), 1 / float(x[0, 0])
+
+return math.log(x[0, 0]), math.sqrt(x[0, 1] + 2), math.acos(x[0, 2] / 3)
+
 def fail(): raise KeyError("no")
 if i[0] > -2: x += 1
 else: fail()
@@ -275,6 +279,13 @@ def totals():
         total += row
         yield total
 return sum(totals())
+
+return next((k for k, v in enumerate(x[:, 0]) if v > 1), -1)
+
+import functools
+shared = functools.cache(lambda: np.zeros(2))
+if i[0] > 0: shared()[0] = 1
+return shared().copy()
 
 def windows(a):
     for k in range(len(a)): yield a[k] * k

@@ -107,14 +107,21 @@ def _traced(function: Any) -> Any:
         )
         return partial(_construct, function) if is_plain else guarded(function)
     if hasattr(function, "cache_info") and hasattr(function, "__wrapped__"):
-        return lambda *args, **kwargs: (
-            callee(function.__wrapped__) if is_traced((args, [*kwargs.values()])) else function
-        )(*args, **kwargs)
+        return partial(_call_cached, function)
     if package_of(type(function)) == "graph_builder" and not type(function).__module__.startswith(__package__):
         return partial(_call_with_vars, function)
     if own_method(function, "__call__"):  # which may have a replacement
         return MethodType(callee(type(function).__call__), function)
     return guarded(function)
+
+
+def _call_cached(function: Any, /, *args: object, **kwargs: object) -> object:
+    if is_traced((args, [*kwargs.values()])):
+        return callee(function.__wrapped__)(*args, **kwargs)
+    result = function(*args, **kwargs)
+    for item in (result, *leaves(result)) if depth() else ():  # the cache keeps it beyond the branch that made it
+        active().births.pop(id(item), None)
+    return result
 
 
 def _search(method: Any, /, *args: object) -> object:

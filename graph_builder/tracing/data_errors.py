@@ -1,6 +1,7 @@
 """The errors that Python and NumPy raise for some values, where a model's operators give NaN or fail.
 
 If the traced code has a handler for one, the operation runs behind a test of its operands, so the handler is a branch.
+Without one, a division by zero and a number outside the domain of `math`'s roots, logarithms and arcs are checks.
 """
 
 import math
@@ -20,11 +21,13 @@ from graph_builder.tracing.state import active
 from graph_builder.tracing.tracers import Traced
 
 _numpy: Any = np  # its stubs know nothing of traced arrays
+DIVISIONS = frozenset("truediv floordiv mod itruediv ifloordiv imod divmod".split())
 
 
 class DataError(NamedTuple):
     error: Exception
     occurs: Callable[[], object]  # gives a traced bool
+    is_checked: bool = False  # whether the run fails on it if there is no handler, where it would give some number
 
 
 def of_operator(name: str, operands: Sequence[Any]) -> list[DataError]:
@@ -33,8 +36,8 @@ def of_operator(name: str, operands: Sequence[Any]) -> list[DataError]:
     if not all(kind_of(each) in (bool, int, float, complex) for each in operands):
         return []
     name, left, right = name.removeprefix("i"), operands[0], operands[-1]
-    if name in ("truediv", "floordiv", "mod", "divmod"):
-        return [DataError(ZeroDivisionError("division by zero"), lambda: right == 0)]
+    if name in DIVISIONS:
+        return [DataError(ZeroDivisionError("division by zero"), lambda: right == 0, isinstance(right, Traced))]
     if name != "pow" or complex in map(kind_of, operands):
         return []
     return [
@@ -109,6 +112,12 @@ def _is_float(item: Any) -> bool:
 
 
 _MATH_DOMAINS = frozenset("sqrt isqrt log log2 log10 log1p asin acos acosh atanh sin cos tan fmod".split())
+_OUTSIDE: dict[str, Callable[[Any], object]] = {
+    **dict.fromkeys(["sqrt", "isqrt"], lambda x: x < 0),
+    **dict.fromkeys(["log", "log2", "log10"], lambda x: x <= 0),
+    **dict.fromkeys(["asin", "acos"], lambda x: abs(x) > 1),
+}
+CHECKED_CALLS = frozenset([id(divmod), *(id(getattr(math, name)) for name in _OUTSIDE)])
 _MATH_RANGES = frozenset("exp exp2 expm1 sinh cosh pow ldexp".split())
 _EXTREMES = frozenset("min max amin amax argmin argmax nanmin nanmax ptp".split())
 
@@ -123,13 +132,13 @@ def _of_math(name: str, operation: Callable[[], Any], args: Sequence[Any]) -> li
     """As CPython does it: NaN from numbers, or an infinity from finite ones, is an error."""
 
     def is_undefined() -> object:
-        if name == "isqrt":
-            return args[0] < 0
+        if name in _OUTSIDE and len(args) == 1:
+            return _OUTSIDE[name](args[0])
         is_new_nan = _numpy.isnan(operation()) & ~reduce(operator.or_, map(_numpy.isnan, args))
         is_pole = name in _MATH_DOMAINS or (name == "pow" and args[0] == 0)
         return is_new_nan | (is_pole & _overflows(operation(), *args))
 
-    errors = [DataError(ValueError("math domain error"), is_undefined)]
+    errors = [DataError(ValueError("math domain error"), is_undefined, name in _OUTSIDE)]
     if name in _MATH_RANGES:
         errors.append(DataError(OverflowError("math range error"), lambda: _overflows(operation(), *args)))
     return errors
@@ -148,7 +157,7 @@ def _of_extreme(function: object, array: Array, rest: Sequence[Any], kwargs: dic
 
 def tested(errors: Sequence[DataError], operation: Callable[[], object]) -> object:
     """The trace follows this function, as it does the user's."""
-    for error, occurs in errors:
+    for error, occurs, _ in errors:
         if occurs():
             raise error
     return operation()

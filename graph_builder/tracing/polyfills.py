@@ -30,6 +30,15 @@ def quantified(deciding: bool, parts: Iterable[Iterable[object]]) -> bool:
     return not deciding
 
 
+def first(parts: Iterable[Iterable[object]], *default: object) -> object:
+    for part in parts:
+        for item in part:
+            return item
+    if not default:
+        raise StopIteration
+    return default[0]
+
+
 def compared(relation: Callable[[Any, Any], object], a: Sequence[object], b: Sequence[object]) -> object:
     """Sequences are ordered by their first items that differ."""
     for first, second in zip(a, b, strict=False):

@@ -16,9 +16,16 @@ from graph_builder.tracing.control_flow import before_write, check, depth
 from graph_builder.tracing.cursors import Cursor
 from graph_builder.tracing.data_errors import DataError
 from graph_builder.tracing.interpreter.frames import Frame, call_in_scope, call_site
-from graph_builder.tracing.interpreter.generators import may_have_effects, prepare_iterables, short_circuited
+from graph_builder.tracing.interpreter.generators import (
+    first_of,
+    is_over_symbolic,
+    may_have_effects,
+    prepare_iterables,
+    short_circuited,
+)
 from graph_builder.tracing.interpreter.handlers import is_caught, is_caught_above
 from graph_builder.tracing.interpreter.ir import FIRST_VARIABLE, HANDLED
+from graph_builder.tracing.interpreter.operations import negation
 from graph_builder.tracing.operator_hooks import SIMPLE, operate
 from graph_builder.tracing.proxies import is_traced, resolve
 from graph_builder.tracing.state import ACTIVE
@@ -48,6 +55,8 @@ def call(frame: Frame, function: object, target: Any, args: list[Any], kwargs: d
     """Calls the target that stands for a function which the interpreter does not run."""
     if (function is any or function is all) and len(args) == 1 and may_have_effects(args[0]):
         return short_circuited(function, args[0])
+    if function is next and args and is_over_symbolic(args[0]):
+        return first_of(*args)
     if args and type(args[0]) not in SIMPLE:
         prepare_iterables(function, args)
     operation = partial(call_site(frame), target, args, kwargs)
@@ -59,13 +68,14 @@ def call(frame: Frame, function: object, target: Any, args: list[Any], kwargs: d
                 before_write(each)
         if may_run_users_code(arguments) or id(function) in _EVALUATORS:
             operation = partial(watched, operation)
-    if frame.is_in_try or frame.block.handler:
-        if type(function) is partial or is_constructor(target):  # so that an exception from within can be handed on
-            inner = followed(polyfills.applied if type(function) is partial else polyfills.constructed)
-            prepare_direct_call(frame, inner)
-            return resolve(inner(function, *args, **kwargs))
+    is_in_try = frame.is_in_try or frame.block.handler
+    if is_in_try and (type(function) is partial or is_constructor(target)):  # so that an exception can be handed on
+        inner = followed(polyfills.applied if type(function) is partial else polyfills.constructed)
+        prepare_direct_call(frame, inner)
+        return resolve(inner(function, *args, **kwargs))
+    if is_in_try or (id(function) in data_errors.CHECKED_CALLS and is_traced(args)):
         once = cache(lambda: resolve(operation()))
-        return _in_try(frame, data_errors.of_call(function, args, kwargs, once), lambda: once())
+        return _with_errors(frame, data_errors.of_call(function, args, kwargs, once), lambda: once())
     return resolve(operation())
 
 
@@ -79,22 +89,26 @@ def operate_from(frame: Frame, name: str, operands: Sequence[object]) -> object:
     """A node records the line that it was made from."""
     if name == "getitem" and type(operands[0]) in (list, tuple, dict) and type(operands[1]) in SIMPLE:
         return resolve(resolve(operands[0])[operands[1]])  # type: ignore[index]
-    if (frame.is_in_try or frame.block.handler) and is_traced(operands):
+    if (frame.is_in_try or frame.block.handler or name in data_errors.DIVISIONS) and is_traced(operands):
         site = call_site(frame)
-        return _in_try(frame, data_errors.of_operator(name, operands), lambda: site(operate, (name, operands), {}))
+        return _with_errors(frame, data_errors.of_operator(name, operands), lambda: site(operate, (name, operands), {}))
     return call_site(frame)(operate, (name, operands), {})
 
 
-def _in_try(frame: Frame, errors: list[DataError], operation: Callable[[], object]) -> object:
-    """Runs an operation behind a test for each of its errors that has a handler."""
+def _with_errors(frame: Frame, errors: list[DataError], operation: Callable[[], object]) -> object:
+    """Runs an operation behind a test for each of its errors that has a handler, or that the model must check for."""
 
     def has_handler(error: Exception) -> bool:
         return is_caught(error, frame, frame.registers, frame.block.handler) or is_caught_above(error, frame, False)
 
-    if errors := [each for each in errors if has_handler(each.error)]:
+    handled = [each for each in errors if has_handler(each.error)]
+    for each in errors:
+        if each.is_checked and not any(each is other for other in handled):
+            check(negation(each.occurs()), each.error)
+    if handled:
         tested = followed(data_errors.tested)
         prepare_direct_call(frame, tested)
-        return resolve(tested(errors, operation))
+        return resolve(tested(handled, operation))
     result = resolve(operation())
     if isinstance(result, Array) and result.dtype.kind in "fc" and frame.instruction.operand != "getitem":
         is_raised = "raise" in np.geterr().values() and has_handler(FloatingPointError())

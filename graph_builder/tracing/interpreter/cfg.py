@@ -165,21 +165,16 @@ class ControlFlowGraph:
         """Those whose values before this instruction may still be read."""
         return members(self._live_from(block, index, self._live) if index else self._live[block])
 
-    def assignment(self, register: int, block: Block) -> tuple[int, int]:
-        """The nearest line that may have given a register its value at the end of a block, and the register assigned.
-
-        The compiler copies a short `return y` into each side, so a load of a variable is looked through.
-        """
-        pending, seen, line = deque([block]), {block}, self.program.code.co_firstlineno
+    def line_of_assignment(self, register: int, block: Block) -> int:
+        """The line that gave a register the value that it has at the end of a block: the nearest that may have."""
+        pending, seen = deque([block]), {block}
         while pending:
-            for this in reversed((block := pending.popleft()).instructions):
-                if register in this.outputs:
-                    if this.kind is not ir.LOAD or register != ir.RESULT:
-                        return this.line, register
-                    register, line = this.source, this.line
+            for instruction in reversed((block := pending.popleft()).instructions):
+                if register in instruction.outputs:
+                    return instruction.line
             pending += (each for each in self._predecessors[block] if each not in seen)
             seen.update(pending)
-        return line, register
+        return self.program.code.co_firstlineno
 
 
 def graph_of(program: Program) -> ControlFlowGraph:

@@ -10,7 +10,7 @@ import numpy as np
 
 from graph_builder.tracing import cursors, polyfills
 from graph_builder.tracing.arrays import Array
-from graph_builder.tracing.control_flow import before_write, created, depth
+from graph_builder.tracing.control_flow import Conflict, before_write, created, depth, poison
 from graph_builder.tracing.cursors import Cursor
 from graph_builder.tracing.interpreter.frames import RUNNING, Collector
 from graph_builder.tracing.interpreter.ir import CALL
@@ -59,6 +59,7 @@ def _in_parts(generator: Any) -> Cursor:
     cursor: Any = lazily(source) if is_over_symbolic(source) else cursors.iterator(source)
     _run(generator, probe := Collector([], lambda item: item, arguments=[iter(())]))
     assert probe.scope is not None
+    poison(generator, Conflict("how far a loop has advanced this generator is known only when the model runs."))
     function = FunctionType(code, probe.scope.__globals__, None, None, probe.scope.__closure__)
 
     def at(index: Any) -> object:
@@ -104,6 +105,11 @@ def short_circuited(function: object, generator: Any) -> object:
     """`any` or `all`, which stops a generator at the item that decides."""
     parts = _in_parts(generator) if is_over_symbolic(generator) else [generator]
     return followed(polyfills.quantified)(function is any, parts)
+
+
+def first_of(generator: Any, *default: object) -> object:
+    """`next` of a generator expression over items whose number only the run decides."""
+    return followed(polyfills.first)(_in_parts(generator), *default)
 
 
 def may_have_effects(item: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from graph_builder.tracing.control_flow import ABSENT
 from graph_builder.tracing.interpreter.cfg import graph_of
 from graph_builder.tracing.interpreter.exceptions import DELIBERATE, Exit
-from graph_builder.tracing.interpreter.frames import Frame, Path
+from graph_builder.tracing.interpreter.frames import Path
 from graph_builder.tracing.interpreter.ir import FIRST_VARIABLE, HANDLED, RAISED, RESULT, UNBOUND
 from graph_builder.tracing.interpreter.optional import Optional
 from graph_builder.tree import leaves
@@ -106,15 +106,13 @@ def describe(slot: Hashable, *sides: Iterable[Path]) -> tuple[str, str, str]:
     first, second = (next((path for path in side if place_of(path) == slot.place), None) for side in sides)
     some = first or second
     assert some is not None
-    program, graph = some.frame.program, graph_of(some.frame.program)
-    found = [graph.assignment(slot.register, path.origin or path.block) for path in (first or some, second or some)]
-    (line, register), (other_line, other_register) = found
-    names = dict(enumerate(map(repr, program.variables), FIRST_VARIABLE)) | {RESULT: "the result"}
-    name = names.get(register if register == other_register else slot.register, "this expression")
-    return name, _quoted(some.frame, line), _quoted(some.frame, other_line)
+    names = dict(enumerate(map(repr, some.frame.program.variables), FIRST_VARIABLE)) | {RESULT: "the result"}
+    name = names.get(slot.register, "this expression")
+    return name, _quoted(first or some, slot.register), _quoted(second or some, slot.register)
 
 
-def _quoted(frame: Frame, line: int) -> str:
-    file = frame.program.code.co_filename
-    source = linecache.getline(file, line, frame.globals).strip()
-    return f"{file}:{line}{source and ': '}{source}"
+def _quoted(path: Path, register: int) -> str:
+    program = path.frame.program
+    line = graph_of(program).line_of_assignment(register, path.origin or path.block)
+    source = linecache.getline(program.code.co_filename, line, path.frame.globals).strip()
+    return f"{program.code.co_filename}:{line}{source and ': '}{source}"

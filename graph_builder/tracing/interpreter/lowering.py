@@ -7,6 +7,7 @@ is refused when it is reached.
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import CodeType
@@ -57,6 +58,7 @@ class Lowering:
         self._table: list[Any] = []  # the entry of the exception table for each instruction
         self._decode(code.replace(co_freevars=free))
         self._starts = {*self.labels.values(), *(at for at, each in enumerate(self.source) if each.name == "FOR_ITER")}
+        self._tails = self._copied_tails()
         self._blocks: dict[int, Block] = {}
         self._handlers: dict[tuple[Try, ...], Block] = {}
         self._pending: list[tuple[Block, _State]] = []
@@ -86,12 +88,27 @@ class Lowering:
             else:
                 entry = item if isinstance(item, bytecode.instr.TryBegin) else None
 
+    def _copied_tails(self) -> dict[int, int]:
+        """The compiler copies a short `return` into each branch before it. This maps each copy to the first."""
+        places: dict[str, list[int]] = {}
+        ends = [at for at, each in enumerate(self.source) if each.name == "RETURN_VALUE"]
+        lines = Counter(self.source[at].lineno for at in ends)
+        for end in (at for at in ends if lines[self.source[at].lineno] > 1):
+            for at in range(end - 1, -1, -1):
+                if self.source[at].lineno != self.source[end].lineno or self.source[at].has_jump() or at in ends:
+                    break
+                tail = [(each.name, each.arg, each.location) for each in self.source[at : end + 1]]
+                places.setdefault(repr(tail), []).append(at)
+        return {at: copies[0] for copies in places.values() if len(copies) > 1 for at in copies}
+
     def _fill(self, block: Block, state: _State) -> None:
         self.stack, self.tries, self.at = list(state.stack), state.tries, block.position
         tries = self._tries_here()
         block.handler = self._handler(tries)
         self.block = block
         while True:
+            if self.at in self._tails and not self.stack and not tries and block.position != self._tails[self.at]:
+                return self.end(ir.JUMP, targets=[self.block_at(self._tails[self.at])])
             this = self.source[self.at]
             self.line = this.lineno or self.line
             self.lower(this.name, this.arg)

@@ -68,8 +68,8 @@ class _Scheduler:
                 if not inside:
                     if self._leave_with(paths):
                         continue
-                    if depth() > self.frame.depth:
-                        self._fails(paths[0])  # a mistake ends the trace here
+                    if depth() > self.frame.depth and around is None:
+                        self._fails(paths[0])  # a mistake is no exit of a loop
                     return paths
                 elif len(paths) == 1:
                     path = paths[0]
