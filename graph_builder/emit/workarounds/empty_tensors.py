@@ -1,15 +1,18 @@
 """Kernels of older onnxruntime releases that fail, or give other results, where a size is 0."""
 
 import numpy as np
+from onnx import TensorProto
 
 from graph_builder.dims import Size, at_least
 from graph_builder.emit.workarounds.dataflow import Dataflow, is_read_only_by, may_be_zero, rank
 from graph_builder.emit.workarounds.detection import works_around
 from graph_builder.emit.workarounds.edits import Edit, adaptation, replacement
 from graph_builder.ir.node import Node
+from graph_builder.ir.splice import remove_if_unused
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Call, UnknownError
-from graph_builder.ops.opset_changes import axes_from_the_front, axis_from_the_front, put, size_along
+from graph_builder.ops.operands import Operators
+from graph_builder.ops.opset_changes import put, size_along
 from graph_builder.ops.standard.matmul import gemm_as_matmul
 from graph_builder.ops.standard.reductions import REDUCTIONS
 from graph_builder.ops.trait_rules import reduced_axes
@@ -25,7 +28,17 @@ def negative_axis(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     axes = axes or [node.attrs.get("axis", 0)]
     if not all(type(axis) is int for axis in axes) or min(axes) >= 0 or not any(map(may_be_zero, x.shape or ())):
         return None
-    return adaptation(axis_from_the_front if "axis" in node.attrs else axes_from_the_front)
+    positive = [axis % len(x.shape or ()) for axis in axes]
+
+    def edit(op: Operators, node: Node) -> None:
+        """In place, since a model may have thousands of these."""
+        if len(node.inputs) > 1 and (given := node.inputs[1]):
+            node.replace_input(1, op.literal(positive, TensorProto.INT64).value)
+            remove_if_unused([given])
+        else:
+            node.attributes.update({"axis": positive[0]} if "axis" in node.attrs else {"axes": positive})
+
+    return edit
 
 
 @works_around("ReduceMax", "ReduceMin", fault="extremes of no elements")
