@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx
 import pytest
 from hypothesis import HealthCheck, settings
+from installed_runtimes import UnavailableError
 from old_versions import IS_OLD_NUMPY
 
 sys.path.append(str(Path(__file__).parents[1] / "_doc" / "benchmarks"))  # for the routines
@@ -40,6 +41,8 @@ def pytest_runtest_call(item):
     """At the lower bounds, a test is skipped if it fails for lack of an opset, a syntax or a function."""
     try:
         return (yield)
+    except UnavailableError as error:
+        pytest.skip(str(error))
     except (Exception, pytest.fail.Exception) as error:
         if IS_OLD and (_TOO_NEW.search(str(error)) or item.name.partition("[")[0] in _LISTED):
             pytest.skip("it needs a newer onnx or NumPy")

@@ -16,14 +16,28 @@ PACKAGES["onnxruntime-1.18"] += ["numpy==1.26.4", "ml_dtypes==0.5.4"]  # it is c
 PACKAGES["onnxruntime-web"] = ["onnxruntime-web@1.30.0"]
 PACKAGES["openvino"] = ["openvino==2026.4.1"]
 
+# The versions of Python 3 that an old release has wheels for. The later ones need 3.11.
+_PYTHONS = dict.fromkeys(("1.18", "1.19"), range(10, 13)) | dict.fromkeys(
+    ("1.20", "1.21", "1.22", "1.23"), range(10, 14)
+)
+
+
+class UnavailableError(Exception):
+    """A runtime cannot be had on this machine. A test that needs it is skipped."""
+
 
 def environment(target: str) -> dict[str, str]:
     """The environment variables with which Python, or node, finds a runtime. It is installed if need be."""
     packages, quiet = PACKAGES[target], os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
     if target == "onnxruntime-web":
+        if not shutil.which("npm"):
+            raise UnavailableError("it needs Node.js")
         folder = CACHE / packages[0]
         _install(folder, ["npm", "install", *packages, "--ignore-scripts", "--no-audit", "--no-fund", "--prefix"])
         return quiet | {"NODE_PATH": str(folder / "node_modules")}
+    release = target.removeprefix("onnxruntime-")
+    if release != target and sys.version_info.minor not in _PYTHONS.get(release, range(11, 100)):
+        raise UnavailableError(f"{target} has no wheel for this Python")
     folder = CACHE / f"{packages[0].replace('==', '-')}-{sys.implementation.cache_tag}"
     options = ["--no-deps", "--no-compile", "--only-binary", ":all:", "--target"]
     _install(folder, [sys.executable, "-m", "pip", "install", *packages, *options])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from like_numpy import sample
 from oracle import assert_close, op_types, parse, reference
@@ -11,6 +12,9 @@ import graph_builder as gb
 from graph_builder.targets import find_target
 from graph_builder.targets.onnxruntime import RELEASES
 
+pytestmark = pytest.mark.skipif(
+    not onnxruntime.__version__.startswith("1.32."), reason="its oracle is onnxruntime 1.32"
+)
 ODD = np.float32([np.nan, np.inf, -np.inf, 0, 49, 1e-40, -2.5, 1] * 2)
 IMAGE = sample((1, 2, 5, 7))
 

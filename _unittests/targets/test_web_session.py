@@ -1,5 +1,7 @@
 """Running a model in onnxruntime-web, through node."""
 
+import shutil
+
 import numpy as np
 import onnx
 import pytest
@@ -15,6 +17,8 @@ X = np.arange(3, dtype=np.float32)
 
 @pytest.fixture
 def load(monkeypatch):
+    if not shutil.which("npm"):
+        pytest.skip("it needs Node.js")
     monkeypatch.setenv("NODE_PATH", environment("onnxruntime-web")["NODE_PATH"])
     return find_target("onnxruntime-web").open
 
