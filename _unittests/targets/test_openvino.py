@@ -94,9 +94,10 @@ FAULTS = {
             a=WORDS[0],
             b=WORDS[1],
         ),
-    ],
-    "saturating conversions": [
         case("y = BitwiseXor(a, c)  y1 = Mul(a, c)", constants={"c": np.uint32(0xEDB88320)}, a=WORDS[0]),
+    ],
+    "float64 converted carelessly": [
+        case("r = ReduceSum(x, a)  y = Div(r, k)", constants={"a": [1], "k": 3.0}, x=sample((5, 3, 9), "float64")),
         case("s = Add(x, c)  y = Cast <to = 1> (s)", constants={"c": -np.inf}, x=[1.0, 2.0]),
         case("s = Sub(x, z)  y = Cast <to = 1> (s)  y1 = IsInf(x)", x=[np.inf, 1.0, -np.inf], z=[np.inf, 2.0, 1.0]),
         case("s = Max(x, c)  y = Less(x, s)", constants={"c": 1e-300}, x=[0.0, 2.0]),
@@ -178,6 +179,12 @@ FAULTS = {
             x=sample((2, 1, 6)),
         ),
         case("v, i = TopK(x, k)  y = Cast <to = 9> (v)", constants={"k": [2]}, x=np.int32([0, 1, 0])),
+        case(
+            "y = NonMaxSuppression(boxes, scores, most)",
+            constants={"most": [9]},
+            boxes=np.float32([[[0, 0, 1, 1], [0, 1, 1, 2], [0, 0.5, 1, 1.5]]]),
+            scores=np.float32([[[3, 2, 1]]]),
+        ),
         case("y = Pad(x, p)", constants={"p": [-1, 2, 1, -1]}, x=sample((3, 4))),
         case("y, y1, y2 = Split <num_outputs = 3> (x)", x=ODD),
         case("y = Softmax <axis = 1> (x)", 11, x=sample((2, 3, 4))),

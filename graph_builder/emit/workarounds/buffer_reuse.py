@@ -30,23 +30,21 @@ def result_of_a_branch(node: Node, flow: Dataflow, condition: Value) -> Edit | N
 
     def edit(op: Operators, node: Node) -> None:
         for value in exposed:
-            readers = list(value.uses)
             shape = Node("Shape", [value])
             copy = Node("Expand", [value, shape.outputs[0]])
             shape.insert_after(node)
             copy.insert_after(shape)
             copy.outputs[0].type = value.type
-            for reader, index in readers:
-                reader.replace_input(index, copy.outputs[0])
+            substitute([value], copy.outputs, {shape, copy})
 
     return edit if exposed else None
 
 
 def _is_exposed(value: Value) -> bool:
-    """Whether a value has readers, and none is an Expand to its own shape."""
+    """Whether a value is needed, and no reader is an Expand to its own shape."""
     shapes = {reader.outputs[0] for reader, _ in value.uses if reader.op_type == "Shape"}
     is_copied = any(reader.op_type == "Expand" and reader.inputs[1] in shapes for reader, _ in value.uses)
-    return bool(value.uses) and not is_copied
+    return value.is_needed() and not is_copied
 
 
 @works_around(EVERY_OPERATOR, fault="results that nothing reads")

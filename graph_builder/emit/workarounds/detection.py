@@ -29,7 +29,7 @@ class Stage(IntEnum):
     CHECKS = 2
     INTEGERS = 3
     FLOATS = 4
-    CONSTANTS = 5
+    FLOAT64 = 5
 
 
 class Workaround(NamedTuple):

@@ -13,10 +13,12 @@ from onnx import TensorProto
 from graph_builder.dims import at_least, same
 from graph_builder.emit.workarounds.dataflow import Dataflow
 from graph_builder.emit.workarounds.detection import EVERY_OPERATOR, Stage, works_around
-from graph_builder.emit.workarounds.edits import Edit, adaptation, refusal, replacement, same_call
+from graph_builder.emit.workarounds.edits import Edit, adaptation, opaque_zero, refusal, replacement, same_call
 from graph_builder.emit.workarounds.index_checks import checked
 from graph_builder.emit.workarounds.integer_ranges import IntegerRanges, Source, data_inputs, limits_of
+from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
+from graph_builder.ir.splice import remove_if_unused
 from graph_builder.ir.value import Value
 from graph_builder.ops import Call, Trait, has
 from graph_builder.ops.operands import Operand, Operators
@@ -80,6 +82,22 @@ def inexact_integers(node: Node, flow: Dataflow) -> Edit | None:
             if found.magnitude >= _IN_INT32 and not found.source & Source.FLOATS and _may_grow(node, ranges):
                 write = partial(_checked_for_overflow, write or same_call)
     return write and adaptation(write)
+
+
+@works_around(EVERY_OPERATOR, fault="32-bit integers", stage=Stage.FLOATS)
+def saturated_constant(node: Node, flow: Dataflow) -> Edit | None:
+    """A uint32 constant is clipped to int32's range. So it is cast from its bits, after constant folding."""
+    tensors = {at: constant_tensor(flow.model, x) for at, x in enumerate(node.inputs) if x and x.elem_type == _UINT32}
+    large = {at: tensor.numpy() for at, tensor in tensors.items() if tensor and (tensor.numpy() >= _IN_INT32).any()}
+
+    def edit(op: Operators, node: Node) -> None:
+        given = [value for value in node.inputs if value]
+        for at, array in large.items():
+            bits = op.literal(array.astype(np.int32)) + opaque_zero(op).cast(_INT32)
+            node.replace_input(at, bits.cast(_UINT32).value)
+        remove_if_unused(given)
+
+    return edit if large else None
 
 
 def _needs_64_bits(node: Node, first: Value, ranges: IntegerRanges) -> bool:

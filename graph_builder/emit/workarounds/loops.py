@@ -16,12 +16,21 @@ from graph_builder.types import TensorType
 
 
 @works_around(EVERY_OPERATOR, fault="loops of no steps", stage=Stage.CHECKS)
-def constant_condition(node: Node, flow: Dataflow) -> Edit | None:
-    """A Loop whose first condition folds to false gets wrong shapes."""
-    going = node.inputs[1] if node.op_type == "Loop" else None
-    if going is None or not flow.is_constant(going) or flow.number(going):
+def constant_bounds(node: Node, flow: Dataflow) -> Edit | None:
+    """OpenVINO must not know at compile time that a Loop takes no step: it gives wrong shapes, or fails to fold it."""
+    if node.op_type != "Loop":
         return None
-    return lambda op, node: node.replace_input(1, (op.wrap(going) & (opaque_zero(op) < 1)).value)
+    count, going = node.inputs[:2]
+    hides_count = count is not None and flow.is_constant(count) and not flow.number(count)
+    hides_condition = going is not None and flow.is_constant(going) and not flow.number(going)
+
+    def edit(op: Operators, node: Node) -> None:
+        if count and hides_count:
+            node.replace_input(0, (op.wrap(count) + opaque_zero(op).cast(TensorProto.INT64)).value)
+        if going and hides_condition:
+            node.replace_input(1, (op.wrap(going) & (opaque_zero(op) < 1)).value)
+
+    return edit if hides_count or hides_condition else None
 
 
 @works_around(EVERY_OPERATOR, fault="loops of no steps", stage=Stage.FORMS)

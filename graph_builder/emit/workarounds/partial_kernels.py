@@ -12,7 +12,6 @@ from graph_builder.emit.workarounds.detection import EVERY_OPERATOR, Stage, work
 from graph_builder.emit.workarounds.edits import (
     Edit,
     adaptation,
-    barrier,
     decomposition,
     expansion,
     refusal,
@@ -252,9 +251,17 @@ def free_sizes(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     )
 
 
-@_fails_always("NonMaxSuppression")
-def free_box_size(node: Node, flow: Dataflow, boxes: Value) -> Edit | None:
-    return None if _is_fixed(boxes, slice(2, None)) else barrier(0, lambda x: x.op.Reshape(x, [0, 0, 4]))
+@_works_around("NonMaxSuppression", stage=Stage.FORMS)
+def overlap_at_the_threshold(node: Node, flow: Dataflow, boxes: Value) -> Edit | None:
+    """The kernel suppresses that too, and so every box if the threshold is 0. It also needs the size 4 to be fixed."""
+
+    def write(call: Call) -> list[Operand]:
+        op, given = call.op, call.optional("iou_threshold")
+        threshold = op.Max(given * (1 + 2.0**-23), 1e-30) if given else op.literal([1e-30], TensorProto.FLOAT)
+        boxes = op.Reshape(call.input(), [0, 0, 4])
+        return same_call(call, boxes, call.input(1), call.optional("max_output_boxes_per_class"), threshold)
+
+    return adaptation(write)
 
 
 @_fails_always("LSTM")

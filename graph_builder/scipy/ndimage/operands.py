@@ -41,9 +41,7 @@ def truncated(x: Var, dtype: DType) -> Var:
     if dtype == np.uint64 and x.dtype.kind == "f":
         is_large = x >= 2.0**63
         return select(is_large, x - 2.0**64, x).astype(np.int64).astype(dtype)
-    whole = x.astype(np.int64)
-    # Without the mask, onnxruntime merges the two casts into one that saturates.
-    return (whole if dtype.itemsize == 8 else whole & (256**dtype.itemsize - 1)).astype(dtype)
+    return x.astype(np.int64).astype(dtype)
 
 
 def rounded(x: Var, dtype: DType) -> Var:
