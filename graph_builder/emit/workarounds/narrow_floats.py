@@ -91,5 +91,6 @@ def _narrow_tensor(tensor: Tensor) -> Tensor:
     x = tensor.numpy()
     if x.size == 1 and x.item() in IN_FLOAT32:
         return Tensor(np.full(x.shape, IN_FLOAT32[x.item()], np.float32))
-    clipped = np.copysign(np.clip(np.abs(x), _SMALLEST, _LARGEST), x)
+    highest = float(np.nextafter(np.float32(_LARGEST), 0))  # in an output, the largest float32 stands for infinity
+    clipped = np.copysign(np.clip(np.abs(x), _SMALLEST, highest), x)
     return Tensor(np.where(np.isfinite(x) & (x != 0), clipped, x).astype(np.float32))

@@ -2,8 +2,8 @@
 
 import math
 from functools import partial
+from typing import Any
 
-import numpy as np
 from onnx import TensorProto
 
 from graph_builder.dims import at_least, same
@@ -19,15 +19,13 @@ from graph_builder.emit.workarounds.edits import (
     same_call,
 )
 from graph_builder.emit.workarounds.special_floats import Exposure
-from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
-from graph_builder.ir.splice import remove_if_unused
 from graph_builder.ir.value import Value
-from graph_builder.ops import Call, Trait, has
+from graph_builder.ops import Call
 from graph_builder.ops.operands import Operand, Operators
 from graph_builder.ops.standard.signals import with_length
 from graph_builder.ops.tensor_ops import move_axis
-from graph_builder.types import DTYPES, TensorType, is_float
+from graph_builder.types import TensorType, is_float
 
 FAULT = "partial kernels"
 _works_around = partial(works_around, fault=FAULT)
@@ -281,8 +279,9 @@ def dropout(node: Node, flow: Dataflow, x: Value) -> Edit | None:
 @_works_around("Range", stage=Stage.FORMS)
 def range_in_the_wrong_direction(node: Node, flow: Dataflow, first: Value) -> Edit | None:
     """It must be empty. The kernel counts the steps by the distance alone."""
-    start, limit, delta = (value.content[0] if value and value.content else None for value in node.inputs)
-    is_whole = not is_float(first.elem_type) and None not in (start, limit, delta)
+    known: list[Any] = [value.content[0] if value and value.content else None for value in node.inputs]
+    start, limit, delta = known
+    is_whole = not is_float(first.elem_type) and all(each is not None for each in known)
     if flow.is_constant(node.outputs[0]) or (is_whole and at_least((limit - start) * delta, 0)):
         return None
 
@@ -298,39 +297,3 @@ def range_in_the_wrong_direction(node: Node, flow: Dataflow, first: Value) -> Ed
 def not_an_image(node: Node, flow: Dataflow, x: Value, second: Value) -> Edit | None:
     is_planar = rank(x) == 4 if node.op_type == "GridSample" else same(second.shape, (2,))
     return None if is_planar else decomposition
-
-
-@works_around("Abs", fault="Abs sunk into a Concat", is_certain=True)
-def magnitude_of_a_concatenation(node: Node, flow: Dataflow, x: Value) -> Edit | None:
-    """`AbsSinking` takes the Abs of the Concat's inputs instead, which changes it for its other readers too."""
-    source, is_shared = x, False
-    while (producer := source.producer) and producer.inputs and producer.inputs[0]:
-        is_shared |= len(source.uses) > 1 or source.is_public()
-        if producer.op_type == "Concat" and is_shared and DTYPES[x.elem_type].kind != "u":
-            return replacement(lambda op, x: op.Max(x, -x))
-        if not (has(producer, Trait.RESHAPES) or flow.passed_on(producer) is producer.inputs[0]):
-            break
-        source = producer.inputs[0]
-    return None
-
-
-@works_around(EVERY_OPERATOR, fault="empty constants read as scalars", is_certain=True)
-def empty_constant(node: Node, flow: Dataflow) -> Edit | None:
-    """That does no harm to a list of sizes or axes. Others become an empty slice of a constant that is not empty."""
-    empty = {
-        index: tensor
-        for index, value in enumerate(node.inputs)
-        if value and element_count(value.type) == 0 and (tensor := constant_tensor(flow.model, value))
-    }
-    if node.op_type in ("Reshape", "Resize", "Squeeze") or has(node, Trait.REDUCES):
-        empty = {index: tensor for index, tensor in empty.items() if index == 0}
-
-    def edit(op: Operators, node: Node) -> None:
-        given = [value for value in node.inputs if value]
-        for index, tensor in empty.items():
-            axes = [axis for axis, size in enumerate(tensor.shape) if size == 0]
-            zeros = op.literal(np.zeros([size or 1 for size in tensor.shape], DTYPES[tensor.elem_type]))
-            node.replace_input(index, op.Slice(zeros, [0] * len(axes), [0] * len(axes), axes).value)
-        remove_if_unused(given)
-
-    return edit if empty else None

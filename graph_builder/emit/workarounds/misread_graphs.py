@@ -1,0 +1,53 @@
+"""Graphs whose meaning OpenVINO changes while it reads and simplifies them."""
+
+import numpy as np
+
+from graph_builder.emit.workarounds.dataflow import Dataflow, element_count
+from graph_builder.emit.workarounds.detection import EVERY_OPERATOR, works_around
+from graph_builder.emit.workarounds.edits import (
+    Edit,
+    replacement,
+)
+from graph_builder.ir.constants import constant_tensor
+from graph_builder.ir.node import Node
+from graph_builder.ir.splice import remove_if_unused
+from graph_builder.ir.value import Value
+from graph_builder.ops import Trait, has
+from graph_builder.ops.operands import Operators
+from graph_builder.types import DTYPES
+
+
+@works_around("Abs", fault="Abs sunk into a Concat", is_certain=True)
+def magnitude_of_a_concatenation(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """`AbsSinking` takes the Abs of the Concat's inputs instead, which changes it for its other readers too."""
+    source, is_shared = x, False
+    while (producer := source.producer) and producer.inputs and producer.inputs[0]:
+        is_shared |= len(source.uses) > 1 or source.is_public()
+        if producer.op_type == "Concat" and is_shared and DTYPES[x.elem_type].kind != "u":
+            return replacement(lambda op, x: op.Max(x, -x))
+        if not (has(producer, Trait.RESHAPES) or flow.passed_on(producer) is producer.inputs[0]):
+            break
+        source = producer.inputs[0]
+    return None
+
+
+@works_around(EVERY_OPERATOR, fault="empty constants read as scalars", is_certain=True)
+def empty_constant(node: Node, flow: Dataflow) -> Edit | None:
+    """That does no harm to a list of sizes or axes. Others become an empty slice of a constant that is not empty."""
+    empty = {
+        index: tensor
+        for index, value in enumerate(node.inputs)
+        if value and element_count(value.type) == 0 and (tensor := constant_tensor(flow.model, value))
+    }
+    if node.op_type in ("Reshape", "Resize", "Squeeze") or has(node, Trait.REDUCES):
+        empty = {index: tensor for index, tensor in empty.items() if index == 0}
+
+    def edit(op: Operators, node: Node) -> None:
+        given = [value for value in node.inputs if value]
+        for index, tensor in empty.items():
+            axes = [axis for axis, size in enumerate(tensor.shape) if size == 0]
+            zeros = op.literal(np.zeros([size or 1 for size in tensor.shape], DTYPES[tensor.elem_type]))
+            node.replace_input(index, op.Slice(zeros, [0] * len(axes), [0] * len(axes), axes).value)
+        remove_if_unused(given)
+
+    return edit if empty else None
