@@ -32,10 +32,11 @@ test-oldest:
 
 # gb.trace reads bytecode, so its tests run on each version of Python. Where onnxruntime has no wheel, the models run in .venv.
 PYTHONS ?= 3.10 3.11 3.12 3.13 3.14 3.15
+TESTS ?= _unittests/tracing
 test-pythons: .venv/dev.stamp $(PYTHONS:%=.venv-%/stamp)
 	for version in $(PYTHONS); do \
 		.venv-$$version/bin/python -c "import onnxruntime" 2>/dev/null && remote= || remote=_unittests/remote_runtime; \
-		PYTHONPATH=$$remote RUNTIME_PYTHON=$(abspath $(BIN))/python .venv-$$version/bin/python -m pytest -q _unittests/tracing || exit 1; \
+		PYTHONPATH=$$remote RUNTIME_PYTHON=$(abspath $(BIN))/python .venv-$$version/bin/python -m pytest -q $(TESTS) || exit 1; \
 	done
 
 lint: .venv/dev.stamp
