@@ -231,7 +231,7 @@ def _call_numpy(function: Callable[..., object], /, *args: object, **kwargs: obj
     if function in (np.apply_along_axis, np.apply_over_axes, np.fromfunction, np.piecewise):
         args, kwargs = map_leaves(lambda item: _callback(item) if is_callback(item) else item, (args, kwargs))
     if function is np.apply_along_axis and args:
-        args = (partial(followed(_giving_an_array), args[0]), *args[1:])  # type: ignore[arg-type]
+        args = (partial(followed(_giving_an_array), args[0]), *args[1:])
     return numpy_calls.call_function(function, *args, **kwargs)
 
 

@@ -193,7 +193,7 @@ def _zipped(length: Length, parts: list[Cursor]) -> Cursor:
 def _reversed(item: Any) -> Iterator[object]:
     length: Any = 0 if type(item) is Cursor else _length(item)
     if not _is_long(length):
-        return reversed(item)
+        return reversed(item)  # type: ignore[no-any-return]
     at = _cursor(item, length).at
     return Cursor(length, lambda index: at(length - 1 - index), lambda: map(at, reversed(range(length))))
 

@@ -1,7 +1,7 @@
 """The errors that Python and NumPy raise for some values, where a model's operators give NaN or fail.
 
 If the traced code has a handler for one, the operation runs behind a test of its operands, so the handler is a branch.
-Without one, a division by zero and a number outside the domain of `math`'s roots, logarithms and arcs are checks.
+Without one, a division by zero and a number outside the domain of `math`'s roots, logarithms and arcs fail the run.
 """
 
 import math
@@ -12,13 +12,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graph_builder.dsl.assertions import handled
+from graph_builder.dsl.assertions import assertion, handled
+from graph_builder.dsl.var import Var
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.builtin_overrides import OVERRIDES
+from graph_builder.tracing.control_flow.conditions import check, flag_of, flag_var
 from graph_builder.tracing.proxies import as_array, is_traced, wrapped
 from graph_builder.tracing.python_numbers import kind_of
 from graph_builder.tracing.state import active
-from graph_builder.tracing.tracers import Traced
+from graph_builder.tracing.tracers import Number, Traced
+from graph_builder.tree import map_leaves
 
 _numpy: Any = np  # its stubs know nothing of traced arrays
 DIVISIONS = frozenset("truediv floordiv mod itruediv ifloordiv imod divmod".split())
@@ -153,6 +156,23 @@ def _of_extreme(function: object, array: Array, rest: Sequence[Any], kwargs: dic
     count = OVERRIDES[math.prod]([array.shape[each] for each in axes])
     error = ValueError("there is no least or greatest of no values")
     return [DataError(error, lambda: count == 0)] if isinstance(count, Traced) else []
+
+
+def checked(errors: Sequence[DataError], operation: Callable[[], object]) -> object:
+    """The assertions stand on the number itself. A check of the whole model would cost a copy of its results."""
+
+    def guarded(item: object) -> object:
+        if not isinstance(item, Number) or not isinstance(item.content, Var):
+            return item
+        return Number(assertion(flag_var(fails), item.content, f"{type(error).__name__}: {error}"))
+
+    result = operation()
+    for error, occurs, _ in errors if active().checks else ():
+        if (fails := flag_of(occurs())) is True:
+            check(False, error)
+        elif fails is not False:
+            result = map_leaves(guarded, result)
+    return result
 
 
 def tested(errors: Sequence[DataError], operation: Callable[[], object]) -> object:

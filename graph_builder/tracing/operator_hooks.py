@@ -113,7 +113,7 @@ def _subscript(name: str, owner: Any, *rest: object) -> object:
         owner = keyed(owner, name == "setitem")
     is_index = isinstance(rest[0], Traced) and issubclass(kind_of(rest[0]), (int, np.integer))
     if type(owner) in (list, tuple, SymbolicShape) and name == "getitem" and is_index:
-        return item_at(owner, rest[0])  # type: ignore[arg-type]
+        return item_at(owner, rest[0])
     if id(owner) in _GRIDS and is_traced(rest):
         return map_leaves(wrapped, call(_GRIDS[id(owner)], unwrapped(rest)))
     method = own_method(owner, f"__{name}__")

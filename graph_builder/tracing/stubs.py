@@ -36,7 +36,7 @@ def is_generated(code: CodeType) -> bool:
 def followed(function: Any) -> FunctionType:
     """A copy of the function that the interpreter runs. It shares the globals and the closure."""
     if is_stub(function.__code__):
-        return function
+        return function  # type: ignore[no-any-return]
     code = stub_for(function.__code__)
     copy = FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
     copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__

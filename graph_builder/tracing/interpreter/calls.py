@@ -25,7 +25,6 @@ from graph_builder.tracing.interpreter.generators import (
 )
 from graph_builder.tracing.interpreter.handlers import is_caught, is_caught_above
 from graph_builder.tracing.interpreter.ir import FIRST_VARIABLE, HANDLED
-from graph_builder.tracing.interpreter.operations import negation
 from graph_builder.tracing.operator_hooks import SIMPLE, operate
 from graph_builder.tracing.proxies import is_traced, resolve
 from graph_builder.tracing.state import ACTIVE
@@ -102,9 +101,8 @@ def _with_errors(frame: Frame, errors: list[DataError], operation: Callable[[], 
         return is_caught(error, frame, frame.registers, frame.block.handler) or is_caught_above(error, frame, False)
 
     handled = [each for each in errors if has_handler(each.error)]
-    for each in errors:
-        if each.is_checked and not any(each is other for other in handled):
-            check(negation(each.occurs()), each.error)
+    if unhandled := [each for each in errors if each.is_checked and not any(each is other for other in handled)]:
+        operation = partial(data_errors.checked, unhandled, operation)
     if handled:
         tested = followed(data_errors.tested)
         prepare_direct_call(frame, tested)

@@ -76,7 +76,7 @@ def regroup(original: Any, raised: list[Any]) -> BaseException | None:
         errors = [each for each in errors if each.__traceback__ is not original.__traceback__]
         if kept:
             errors.append(original.subgroup(lambda leaf: any(_holds(each, leaf) for each in kept)))
-    return group("", errors) if len(errors) > 1 else next(iter(errors), None)  # type: ignore[no-any-return]
+    return group("", errors) if len(errors) > 1 else next(iter(errors), None)
 
 
 def _holds(error: BaseException, leaf: BaseException) -> bool:

@@ -26,7 +26,7 @@ class Collector:
     items: list[object]
     convert: Callable[[Any], object]
     arguments: list[object] | None = None  # in place of the generator's own
-    scope: FunctionType | None = None  # the generator's, once it has started
+    scope: Any = None  # the generator's, once it has started
 
 
 class Frame:

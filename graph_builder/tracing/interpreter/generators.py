@@ -58,7 +58,6 @@ def _in_parts(generator: Any) -> Cursor:
     source, code = generator.gi_frame.f_locals[".0"], generator.gi_code
     cursor: Any = lazily(source) if is_over_symbolic(source) else cursors.iterator(source)
     _run(generator, probe := Collector([], lambda item: item, arguments=[iter(())]))
-    assert probe.scope is not None
     poison(generator, Conflict("how far a loop has advanced this generator is known only when the model runs."))
     function = FunctionType(code, probe.scope.__globals__, None, None, probe.scope.__closure__)
 
