@@ -8,7 +8,7 @@ import graph_builder as gb
 
 
 @pytest.mark.parametrize(
-    "function", [np.convolve, np.correlate, lambda x, w: np.correlate(w, x), lambda x, w: np.polyval(w, x)]
+    "function", [np.convolve, np.correlate, np.polymul, lambda x, w: np.correlate(w, x), lambda x, w: np.polyval(w, x)]
 )
 def test_a_constant_gets_its_gradient(function):
     g, x = gb.GraphBuilder(21), np.arange(5.0)

@@ -53,8 +53,8 @@ def polysub(a1: Var, a2: Var) -> Var:
 
 
 def _without_leading_zeros(p: Var) -> Var:
-    if p.constant is not None:
-        return as_var(p, np.poly1d(p.constant).coeffs)
+    if p.constant is not None and p.constant.size:  # it is sliced, and not copied, so that it gets a gradient
+        return xp.atleast_1d(p)[-len(np.poly1d(p.constant).coeffs) :]
     p = xp.pad(xp.atleast_1d(p), (1, 0))  # an empty polynomial is 0
     return p[op.Concat(p[:-1] != 0, np.array([True]), axis=0).argmax() :]
 
