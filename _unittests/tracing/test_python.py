@@ -287,7 +287,7 @@ def test_a_trace_works_in_a_loop_body_and_in_a_function():
         ("return range(len(x))[-1]", "np.arange"),
         ("return np.ma.masked_invalid(x)", "no masked arrays"),
         ("[x, x + 1][i[0]]", "make the list an array"),
-        ("[0] * len(x)", "np.full"),
+        ("([0] * len(x)).append(1)", "np.full"),
         ("x.tobytes()", "tobytes"),
         ("np.linalg.eig(x)", "eig"),
         ("np.ma.masked_less(x, 0)", "not supported"),

@@ -140,3 +140,17 @@ def test_a_handler_for_an_invalid_result_is_replaced_by_a_check():
 
 def test_fromiter_takes_a_symbolic_count():
     assert_traces(compiled("return np.fromiter((row.max() for row in x), np.float64, count=len(x))"))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return np.vectorize(lambda a, b: (a * b, a.max()), signature='(n),()->(n),()')(x, x[:2, :1])",
+        "z = x.view(np.complex64); z *= 1j; return x, z.view(np.float32)",
+        "k = (i * 1001).astype(np.int16)[:, None].repeat(4, 1); k.view(np.uint8)[:, 1] += 1; return k.view(np.int64)",
+        "for row, gain in zip(x, [2.0] * len(x)): row *= gain\nreturn x, np.array((3,) * (len(x) - 2))",
+        "last = np.array([None])\nfor row in x: last = row * 2",
+    ],
+)
+def test_idioms_of_libraries(body):
+    assert_traces(compiled(body))

@@ -10,13 +10,14 @@ from graph_builder.interop import native
 from graph_builder.numpy.common.static_types import AnyDType, Casting
 from graph_builder.tracing.array_functions import call, compute
 from graph_builder.tracing.arrays import Array
+from graph_builder.tracing.control_flow import check
 from graph_builder.tracing.handlers import HANDLERS, handles
 from graph_builder.tracing.layout_probe import LayoutProbe
 from graph_builder.tracing.memory import MayAlias
 from graph_builder.tracing.proxies import as_array, new_array, resolve, unwrapped
 from graph_builder.tracing.strides import dense
 from graph_builder.tracing.unsupported import refuse
-from graph_builder.tracing.view_ops import Index, Part, Reinterpret
+from graph_builder.tracing.view_ops import Index, Part, Regroup, Reinterpret
 from graph_builder.tracing.views import as_given, getitem, view
 from graph_builder.types import DTYPES, elem_type_of
 
@@ -113,6 +114,14 @@ def _view_method(a: Array, dtype: AnyDType = None, type: object = None) -> Array
     wanted = a.dtype if dtype is None or dtype is np.ndarray else np.dtype(dtype)
     if wanted == a.dtype and type in (None, np.ndarray):
         return view(a, Index((...,)), a.place.layout.strides)
-    if wanted.itemsize != a.itemsize or a.dtype.kind not in "biu" or wanted.kind not in "iu":
+    are_integers = a.dtype.kind in "biu" and wanted.kind in "iu"
+    are_parts = {a.dtype.char, wanted.char} in ({"f", "F"}, {"d", "D"})
+    if a.ndim and wanted.itemsize != a.itemsize and (are_integers or are_parts):
+        check(a.shape[-1] * a.itemsize % wanted.itemsize == 0, f"the last axis does not divide into {wanted}")
+        result = view(a, Regroup(wanted))
+        if a.place.layout.is_contiguous() is True:
+            result.place.layout = dense(result.place.layout.shape)
+        return result
+    if wanted.itemsize != a.itemsize or not are_integers:
         refuse(f"a model cannot see the bytes of {a.dtype} as {wanted}. Use .astype to convert the values.")
     return view(a, Reinterpret(wanted), a.place.layout.strides)

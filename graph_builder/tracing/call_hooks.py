@@ -27,6 +27,7 @@ from graph_builder.tracing.control_flow.combinators import COMBINATORS
 from graph_builder.tracing.control_flow.lists import LIST_BUILTINS, ListProxy, call_builtin, extend
 from graph_builder.tracing.cursors import CURSORS, is_symbolic
 from graph_builder.tracing.foreign_calls import call_replacement, guarded, refuse_compiled, replaced_name
+from graph_builder.tracing.gufuncs import call_vectorized
 from graph_builder.tracing.handlers import OTHERS, handles, name_of
 from graph_builder.tracing.mutation import ufunc_at
 from graph_builder.tracing.numba_calls import numba_function
@@ -218,7 +219,7 @@ def _of_numpy(function: Any) -> Callable[..., object] | None:
     if function is np.poly1d:
         return numpy_calls.polynomial
     if isinstance(function, np.vectorize):
-        return partial(numpy_calls.call_vectorized, function, callee(function.pyfunc))
+        return partial(call_vectorized, function, callee(function.pyfunc))
     if isinstance(function, type):
         return partial(_call_numpy, function) if numpy_calls.takes_traced(function) else None
     is_numpys = isinstance(function, np.ufunc) or isinstance(owner, np.ufunc) or package_of(function) == "numpy"

@@ -4,8 +4,6 @@ It computes with scalars in 64 bits, where NumPy's narrow integers wrap around, 
 """
 
 import inspect
-import math
-import re
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,6 +13,7 @@ import numpy as np
 
 from graph_builder.tracing import stubs
 from graph_builder.tracing.arrays import Array
+from graph_builder.tracing.gufuncs import as_rows, parse_signature
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.proxies import as_array, is_traced, resolve
 from graph_builder.tracing.python_numbers import kind_of, python_number
@@ -108,9 +107,7 @@ def _loop(function: Any, kernel: Any, signature: str, given: Sequence[Any], kwar
     """A generalized ufunc: the kernel gets the core axes of each operand, for each place in the other axes."""
     if kwargs:
         refuse(f"{function.__name__}, which numba compiled, takes no {next(iter(kwargs))}= on traced arrays.")
-    before, after = (
-        [re.findall(r"\w+", each) for each in re.findall(r"\(.*?\)", side)] for side in signature.split("->")
-    )
+    before, after = parse_signature(signature)
     operands, outs = given[: len(before)], [*given[len(before) :], *[None] * len(after)][: len(after)]
     kinds = [kind_of(each) if kind_of(each) in (int, float) else as_array(each).dtype for each in operands]
     if getattr(function, "is_dynamic", False):
@@ -119,16 +116,11 @@ def _loop(function: Any, kernel: Any, signature: str, given: Sequence[Any], kwar
         dtypes = function.ufunc.resolve_dtypes((*kinds, *[None] * len(after)))
     arrays = [as_array(each).astype(dtype, copy=False) for each, dtype in zip(operands, dtypes, strict=False)]
     _check_wide(kernel, [x for x, core in zip(arrays, before, strict=True) if core])
-    cuts = [x.ndim - len(core) for x, core in zip(arrays, before, strict=True)]
-    shape = perform(np.broadcast_shapes, [x.shape[:cut] for x, cut in zip(arrays, cuts, strict=True)])
-    sizes = {
-        name: x.shape[at] for x, core in zip(arrays, before, strict=True) for at, name in enumerate(core, -len(core))
-    }
-    count = math.prod(shape)
-    rows = []
-    for each, x, cut, dtype in zip(operands, arrays, cuts, dtypes, strict=False):
-        spread = perform(np.broadcast_to, (x, (*shape, *x.shape[cut:]))).reshape(count, *x.shape[cut:])
-        rows.append(spread if x.ndim else _Repeated(_scalar(each, dtype)))
+    shape, count, spread, sizes = as_rows(arrays, before)
+    rows = [
+        row if x.ndim else _Repeated(_scalar(each, x.dtype))
+        for each, x, row in zip(operands, arrays, spread, strict=True)
+    ]
     cores = [[sizes[name] for name in core] for core in after]
     results = [
         perform(np.zeros, ((count, *(core or [1])), dtype))

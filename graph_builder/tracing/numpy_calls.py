@@ -7,15 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dsl.control import scan
 from graph_builder.tracing.array_functions import call
-from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.handlers import perform
-from graph_builder.tracing.proxies import as_array, is_traced, on_vars, resolve, unwrapped, wrapped
+from graph_builder.tracing.proxies import as_array, is_traced, unwrapped, wrapped
 from graph_builder.tracing.regions import computed
 from graph_builder.tracing.skip_list import HEAP_TYPE, own_method
 from graph_builder.tracing.tracers import Traced
-from graph_builder.tracing.unsupported import refuse
 
 # These return uninitialized memory, which a model would store.
 _ZERO_FILLED: dict[Any, Any] = {np.empty: np.zeros, np.empty_like: np.zeros_like, np.ndarray: np.zeros}
@@ -96,27 +93,3 @@ def call_method(owner: object, name: str, /, *args: object, **kwargs: object) ->
     if not is_traced((owner, args, list(kwargs.values()))):
         return computed(getattr(owner, name)(*args, **kwargs))
     return getattr(as_array(owner), name)(*args, **kwargs)
-
-
-def call_vectorized(
-    vectorized: np.vectorize, function: Callable[..., object], /, *args: object, **kwargs: object
-) -> object:
-    """`np.vectorize(function)`, as a loop over the elements."""
-    if not is_traced((args, list(kwargs.values()))):
-        return vectorized(*args, **kwargs)
-    if vectorized.signature:
-        refuse("np.vectorize is not supported on traced arrays with a signature. Use gb.vmap.")
-    given: dict[Any, object] = {**dict(enumerate(args)), **kwargs}
-    mapped = [key for key in given if key not in vectorized.excluded]
-
-    def on_elements(*elements: object) -> object:
-        values = given | dict(zip(mapped, elements, strict=True))
-        return function(*map(values.get, range(len(args))), **{key: values[key] for key in kwargs})
-
-    arrays = unwrapped(perform("broadcast_arrays", [resolve(given[key]) for key in mapped]))
-    step = on_vars(lambda carry, elements: (None, on_elements(*elements)))
-    results = scan(step, None, [x.reshape(-1) for x in arrays])[1]
-    listed = results if isinstance(results, tuple) else (results,)
-    dtypes = vectorized.otypes or [x.dtype for x in listed]
-    shaped = [wrapped(x.astype(dtype).reshape(arrays[0].shape), Array) for x, dtype in zip(listed, dtypes, strict=True)]
-    return tuple(shaped) if isinstance(results, tuple) else shaped[0]

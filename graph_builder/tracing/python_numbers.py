@@ -26,7 +26,7 @@ from graph_builder.tracing.handlers import handles, perform
 from graph_builder.tracing.proxies import as_array, resolve, unwrapped, wrapped
 from graph_builder.tracing.state import active
 from graph_builder.tracing.stubs import followed
-from graph_builder.tracing.tracers import Number, Proxy, Range, Traced, TracedSequence, number
+from graph_builder.tracing.tracers import Number, Proxy, Range, Repeated, Traced, TracedSequence, number
 from graph_builder.tracing.unsupported import record, refuse
 
 _UFUNCS = {name: getattr(np, op.ufunc) for name, op in (BINARY | COMPARISONS | UNARY).items()}
@@ -55,6 +55,9 @@ def _operate(name: str, *operands: object) -> object:
         return _of_python_numbers(name, items)
     if any(isinstance(item, (list, tuple)) for item in items) and np.ndarray not in map(kind_of, items):
         if name == "mul" and any(issubclass(kind_of(item), (int, np.integer)) for item in items):
+            sequence, count = items if isinstance(items[0], (list, tuple)) else items[::-1]
+            if len(sequence) == 1 and isinstance(count := extreme("gt", [python_number(count, int), 0]), Number):  # type: ignore[arg-type]
+                return Repeated(sequence, count)  # type: ignore[arg-type]
             refuse("a list cannot have a length that is known only when the model runs. Use np.full or np.tile.")
         if not any(isinstance(item, Scalar) for item in items):
             return NotImplemented

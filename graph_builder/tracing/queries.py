@@ -20,7 +20,7 @@ from graph_builder.tracing.python_numbers import kind_of
 from graph_builder.tracing.state import active
 from graph_builder.tracing.tracers import Number, TracedSequence
 from graph_builder.tracing.unsupported import refuse
-from graph_builder.tracing.view_ops import Part, Reinterpret
+from graph_builder.tracing.view_ops import Part, Regroup, Reinterpret
 
 _NO_MASK: dict[str, Any] = {
     "isMaskedArray": lambda x: False,
@@ -75,7 +75,7 @@ def _overlap(is_exact: bool, a: object, b: object, max_work: object = None) -> b
 
 def addresses(view: View) -> Var:
     """Where each element lies in the memory. The view's operations select them as they select the values."""
-    if view.parent is not None and view.step is not None and not isinstance(view.step, Part):
+    if view.parent is not None and view.step is not None and not isinstance(view.step, (Part, Regroup)):
         outer = addresses(view.parent)
         return outer if isinstance(view.step, Reinterpret) else real_part(view.step.forward(outer))
     like, start = active().any_var(), view.memory.offset

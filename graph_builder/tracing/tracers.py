@@ -214,6 +214,48 @@ class Range(TracedSequence):
         return f"range({', '.join(map(repr, self.bounds))})"
 
 
+class Repeated(TracedSequence):
+    """`[item] * n`, for a symbolic n. It can be read, but not changed."""
+
+    __slots__ = ("_count", "_item", "_kind")
+    origin = None
+
+    def __init__(self, items: list[object] | tuple[object, ...], count: int | Number) -> None:
+        (self._item,), self._kind, self._count = items, type(items), count
+
+    @property
+    def python_type(self) -> type:
+        return self._kind
+
+    def symbolic_length(self) -> int | Number:
+        return self._count
+
+    def as_array(self) -> object:
+        return self.perform(np.repeat, ([self._item], self._count, 0))
+
+    def __getitem__(self, index: Any) -> object:
+        if not issubclass(index.python_type if isinstance(index, Traced) else type(index), (int, np.integer)):
+            self.refuse()
+        self.perform("python.check", ((index < self._count) & (index >= -self._count), "list index out of range"))
+        return self._item
+
+    def refuse(self, *_: object) -> NoReturn:
+        refuse(
+            "the length of this list is known only when the model runs. It can be indexed, looped over and given to "
+            "np.array. To change it, make it with np.full."
+        )
+
+    def __getattr__(self, name: str) -> object:
+        if name.startswith("_") or not hasattr(list, name):
+            raise AttributeError(name)
+        self.refuse()
+
+    def __repr__(self) -> str:
+        return f"[{self._item!r}] * {self._count}"
+
+    __iter__ = __len__ = __setitem__ = __delitem__ = __hash__ = _operate = _operate_in_place = refuse
+
+
 def number(content: int | Dim | Condition | Var, origin: Origin = None) -> int | Number:
     """A size or a condition as the traced code sees it. One that is known stays a Python number."""
     if isinstance(content, Dim):

@@ -121,6 +121,35 @@ class Reinterpret(ViewOp):
         return real_part(view).astype(x.dtype)
 
 
+class Regroup(ViewOp):
+    """The last axis as integers of another width, with the low bytes first, or as complex numbers or their parts."""
+
+    def __init__(self, dtype: DType) -> None:
+        self._dtype = dtype
+
+    def forward(self, x: Content) -> Content:
+        return _regrouped(x, self._dtype)
+
+    def backward(self, x: Content, view: Content) -> Content:
+        return _regrouped(view, x.dtype)
+
+
+def _regrouped(x: Content, dtype: DType) -> Content:
+    *rows, length = x.shape
+    old, new = x.dtype.itemsize, dtype.itemsize
+    if isinstance(x, ComplexVar):
+        return xp.stack([x.real, x.imag], -1).reshape(*rows, 2 * length)
+    groups = x.reshape(*rows, length * old // new, new // old) if new > old else x[..., None]
+    if dtype.kind == "c":
+        return ComplexVar(groups[..., 0], groups[..., 1])
+    narrow, wide = (np.dtype(f"u{size}") for size in sorted((old, new)))
+    shifts = np.arange(0, 8 * wide.itemsize, 8 * narrow.itemsize, wide)
+    if new > old:
+        return (groups.astype(narrow).astype(wide) << shifts).sum(-1, wide).astype(dtype)
+    pieces = (groups.astype(wide) >> shifts) & np.iinfo(narrow).max
+    return pieces.astype(narrow).astype(dtype).reshape(*rows, length * old // new)
+
+
 class Part(ViewOp):
     """The real or the imaginary part of a complex array."""
 

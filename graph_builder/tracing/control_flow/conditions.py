@@ -9,7 +9,7 @@ from graph_builder.numpy.common.promotion import as_var
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.checks import add_check
 from graph_builder.tracing.constant_values import constant_values
-from graph_builder.tracing.handlers import perform
+from graph_builder.tracing.handlers import handles, perform
 from graph_builder.tracing.path_conditions import Flag, decided
 from graph_builder.tracing.proxies import resolve
 from graph_builder.tracing.state import active
@@ -51,6 +51,7 @@ def flag_var(flag: Flag) -> Var:
     return var
 
 
+@handles("python.check")
 def check(holds: object, error: BaseException | str) -> None:
     """The run fails unless `holds`, with the error's text in the runtime's message. What follows may rely on it."""
     trace, flag = active(), flag_of(holds)

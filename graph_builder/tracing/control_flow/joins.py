@@ -129,6 +129,8 @@ class Join:
         is_split = any(type(each) is Choice for each in present) or (present[1:] and not self._are_alike(a, b))
         if is_split and self.site.step is None:
             return self._choice(a, b, where)
+        if any(map(_holds_objects, present)):
+            return self._conflict(where, a, b) if present[1:] else _Same(present[0])
         if all(isinstance(each, _NUMERIC) for each in present):
             return self._phi(ArrayPhi(self.site, where, (a, b)))
         if all(isinstance(each, Var) for each in (a, b)):
@@ -150,6 +152,8 @@ class Join:
 
     def _are_alike(self, a: Any, b: Any) -> bool:
         """Whether one value can stand for both, with phis for what differs."""
+        if any(map(_holds_objects, (a, b))):
+            return a is b
         if isinstance(a, _NUMERIC) and isinstance(b, _NUMERIC):
             return self.site.broadcasts or _have_one_type(a, b)
         if a is b or _is_equal(a, b) or (isinstance(a, Var) and isinstance(b, Var)):
@@ -443,6 +447,11 @@ def _tuple_like(template: tuple[object, ...], items: list[Any]) -> object:
     made = tuple.__new__(type(template), items[:-1])
     vars(made).update(items[-1].chosen() if isinstance(items[-1], Conflict) else items[-1])
     return made
+
+
+def _holds_objects(item: object) -> bool:
+    """Whether it is a plain array that no tensor can stand for, such as one of None."""
+    return isinstance(item, np.ndarray) and item.dtype == object and not all(isinstance(x, str) for x in item.flat)
 
 
 def _have_one_type(a: Any, b: Any) -> bool:
