@@ -46,9 +46,10 @@ FIXED_SIZES = [
     "(gb.trace(metrics.r2_score) if isinstance(x, gb.Var) else metrics.r2_score)(x, y)",
     "metrics.r2_score(x, y, multioutput='raw_values'), pairwise.euclidean_distances(x)",
     "metrics.mean_squared_error(x, y, multioutput='raw_values')",
+    "*stats.kruskal(x, y), *stats.f_oneway(x, y), *stats.mode(x.round())",
+    "stats.tvar(z := np.where(x > 2, np.nan, x)), stats.tstd(z, (-1, 1)), stats.moment(z)",
 ]
 REFUSED = [
-    *("stats.kruskal(x, y)", "stats.f_oneway(x, y)", "stats.mode(x)", "stats.friedmanchisquare(x, y, x * y)"),
     *("stats.hmean(x + 2)", "stats.rankdata(x)", "stats.iqr(x)", "preprocessing.StandardScaler().fit_transform(x)"),
     *("metrics.mean_squared_error(x, y)", "pairwise.chi2_kernel(x)"),
 ]
@@ -96,5 +97,5 @@ if __name__ == "__main__":
         error = outcome(source, batch)
         if not isinstance(error, gb.GraphBuilderError if source in REFUSED else type(None)):
             print(source, *(traceback.format_exception(error, limit=-4) if error else ["was not refused"]), sep="\n")
-    stats.kruskal([1, 2], [3, 4])  # what refuses Vars still takes other arrays
+    stats.kruskal([1, 2], [3, 4])  # a guarded function still takes other arrays
     print(len(cases), "checked", file=sys.stderr)

@@ -100,7 +100,7 @@ def test_choices_in_a_row_cost_no_more_than_their_sum():
     assert size(12) < 4 * size(4)
 
 
-@pytest.mark.parametrize("use", ["return y", "return y + 1", "return str.upper(*[y]) == 'A'"])
+@pytest.mark.parametrize("use", ["return y", "x *= 2; x += y + 1", "return str.upper(*[y]) == 'A'"])
 def test_where_it_cannot_be_split_the_error_names_both_lines(use):
     with pytest.raises(gb.UnsupportedError, match=r"(?s)'y' is .*<string>:2.*<string>:3"):
         build(compiled(f"if x[0, 0] > 0: y = 'a'\nelse: y = x\n{use}"))

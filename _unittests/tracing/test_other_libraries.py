@@ -1,6 +1,7 @@
 """Other people's code, traced as it is installed."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -58,3 +59,14 @@ def test_compiled_code_takes_and_overwrites_a_traced_array_of_constants():
         return x * known
 
     assert_traces(function)
+
+
+def test_the_guide_runs_as_it_is_written():
+    pytest.importorskip("sklearn")
+    guide, names = (Path(__file__).parents[2] / "_doc" / "libraries.md").read_text(encoding="utf-8"), {}
+    for code in re.findall(r"```python\n(.*?)```", guide, re.DOTALL):
+        exec(code, names)
+    x = np.random.default_rng(0).normal(size=(6, 4)).astype(np.float32)
+    np.testing.assert_allclose(names["g"].run({"x": x})["kernel"], names["rbf_kernel"](x), 1e-5)
+    with pytest.raises(gb.RunError, match="contains NaN"):
+        names["g"].run({"x": x * np.nan})

@@ -149,6 +149,7 @@ def test_fromiter_takes_a_symbolic_count():
         "z = x.view(np.complex64); z *= 1j; return x, z.view(np.float32)",
         "k = (i * 1001).astype(np.int16)[:, None].repeat(4, 1); k.view(np.uint8)[:, 1] += 1; return k.view(np.int64)",
         "for row, gain in zip(x, [2.0] * len(x)): row *= gain\nreturn x, np.array((3,) * (len(x) - 2))",
+        "return np.round(x * 99, len(x) - 6), np.round(i * 37, i[0])",
         "last = np.array([None])\nfor row in x: last = row * 2",
     ],
 )

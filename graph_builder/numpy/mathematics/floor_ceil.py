@@ -5,15 +5,21 @@ from functools import partial
 
 import numpy as np
 
+from graph_builder.dims import Dim
 from graph_builder.dsl.var import Var
-from graph_builder.numpy.common.promotion import compute, is_integral, select
+from graph_builder.numpy.common.promotion import as_var, compute, inexact, is_integral, select
 from graph_builder.numpy.common.registration import on_arrays
-from graph_builder.numpy.common.static_types import op, xp
+from graph_builder.numpy.common.static_types import Count, op, xp
 from graph_builder.numpy.ufuncs.type_resolution import register_ufuncs
 
 
 @on_arrays("round", "around")
-def round_(a: Var, decimals: int = 0) -> Var:
+def round_(a: Var, decimals: Count = 0) -> Var:
+    if isinstance(decimals, (Var, Dim)):
+        digits, wide = as_var(a, decimals, np.int64), inexact(a)
+        factor = (10.0 ** abs(digits)).astype(wide.dtype)
+        rounded = select(digits >= 0, op.Round(wide * factor) / factor, op.Round(wide / factor) * factor)
+        return select(digits >= 0, a, rounded.astype(a.dtype)) if is_integral(a) else rounded
     if is_integral(a) and decimals >= 0:
         return a
     if decimals == 0:

@@ -127,11 +127,11 @@ class _Scheduler:
         """Runs an instruction for each alternative of a choice that the path leaves open."""
 
         def step(alternatives: list[Alternative]) -> list[Path]:
-            paths = self.run(execute(case(path, choice, alternatives), 0, only_one=True), 0, open_statements(path))
+            paths = execute(case(path, choice, alternatives), 0, only_one=True)
             error = paths[0].registers[RAISED]
             if others and len(paths) == 1 and error is not None and is_mistake(error):
                 choice.fail()
-            return paths
+            return self.run(paths, 0, open_statements(path))
 
         def is_mistake(error: BaseException) -> bool:
             is_pythons = isinstance(error, (TypeError, AttributeError)) and not isinstance(error, GraphBuilderError)
