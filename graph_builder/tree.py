@@ -44,6 +44,18 @@ def _with_items(node: Any, children: _Children) -> object:
     return new
 
 
+def _with_tuple_items(node: tuple[object, ...], children: _Children) -> object:
+    """A subclass may have attributes beside its items, as SciPy's results do. They are kept, and are no children."""
+    if not getattr(node, "__dict__", None):
+        return getattr(type(node), "_make", type(node))(children.values())
+    new, replaced = (
+        tuple.__new__(type(node), children.values()),
+        dict(zip(map(id, node), children.values(), strict=True)),
+    )
+    vars(new).update({name: replaced.get(id(item), item) for name, item in vars(node).items()})
+    return new
+
+
 def _is_cached(node: object, name: str) -> bool:
     return isinstance(getattr(type(node), name, None), cached_property)
 
@@ -66,7 +78,7 @@ def _with_attributes(node: object, children: _Children) -> object:
 
 _RECORD = _NodeType(_attributes, _with_attributes)
 _NODE_TYPES: dict[type, _NodeType] = {
-    tuple: _NodeType(_items, lambda node, new: getattr(type(node), "_make", type(node))(new.values())),
+    tuple: _NodeType(_items, _with_tuple_items),
     list: _NodeType(_items, _with_items),
     deque: _NodeType(_items, _with_items),
     dict: _NodeType(lambda node: node, _with_items),

@@ -23,7 +23,7 @@ class Gain:
 class Result(tuple):
     def __new__(cls, value, *, unit):
         made = super().__new__(cls, (value,))
-        made.unit = unit
+        vars(made)["unit"] = unit
         return made
 
 
@@ -75,6 +75,8 @@ def assert_on_all_paths(function):
         "total = 0.0\nif x[0, 0] > 0: total += x.sum(0)\nreturn x + total, np.ndim(total)",
         "y = x.astype(np.int32) if len(x) > 3 else x[0]; return (y * 2).sum().astype(float)",
         "r = Result(x.sum(), unit=x.max()) if x[0, 0] > 0 else Result(x.min(), unit=-x.max()); return r[0], r.unit",
+        "for k, f in enumerate((np.abs if x[0, 0] > 0 else np.negative, np.sin)): x[k] = f(x[k])",
+        "return [f(x) for f in (np.abs if x[0, 0] > 0 else np.negative, np.sin)]",
         "with np.errstate(all='ignore'): x = (np.abs if x[0, 0] > 0 else np.negative)(x)",
         "return np.apply_along_axis(lambda r: np.zeros(2, 'f') if r[0] > 0 else (r[1], r[2]), 1, x)",
     ],
@@ -118,3 +120,10 @@ def test_an_empty_short_cut_of_another_rank_fails_the_runs_that_use_it():
     assert_on_all_paths(function)
     with pytest.raises(gb.RunError, match="empty"):
         build(function).run({"x": np.ones((0, 4), np.float32), "i": np.arange(0)})
+
+
+def test_a_tuple_with_attributes_is_returned_with_vars_for_them():
+    g = gb.GraphBuilder()
+    result = gb.trace(lambda x: Result(x.sum(), unit=x.max() * 2))(g.input("x", np.float32, ("n",)))
+    g.output(result[0] + result.unit, "y")
+    assert g.run({"x": np.float32([1, 2])})["y"] == 7

@@ -27,6 +27,7 @@ def _install(stats: ModuleType, guarded: Callable[[_Function, _Function], _Funct
     for name in _NEED_THEIR_DECORATOR:
         public = getattr(stats, name)
         inner = inspect.unwrap(public)
-        for cell in public.__closure__ or ():
+        decorator = inspect.unwrap(public, stop=lambda each, inner=inner: each.__wrapped__ is inner)  # type: ignore[misc]
+        for cell in decorator.__closure__ or ():
             if cell.cell_contents is inner:
                 cell.cell_contents = guarded(public, inner)

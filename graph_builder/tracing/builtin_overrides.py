@@ -25,6 +25,7 @@ from graph_builder.tracing.python_numbers import kind_of, python_number
 from graph_builder.tracing.state import active
 from graph_builder.tracing.text import Message, interpolated
 from graph_builder.tracing.tracers import Number, Proxy, Traced, TracedSequence
+from graph_builder.tracing.unsupported import Conflict
 from graph_builder.tree import leaves, map_leaves
 
 _OF_CLASSES = frozenset(dir(type)) - frozenset(dir(object)) - {"__or__", "__ror__"}  # which no instance inherits
@@ -99,7 +100,7 @@ def _getattr(item: object, name: str, /, *default: object) -> object:
 
 
 def _shows_traced(*items: object) -> bool:
-    return any(type(leaf) is Message or is_traced(leaf) for leaf in leaves(items))
+    return any(isinstance(leaf, (Message, Conflict)) or is_traced(leaf) for leaf in leaves(items))
 
 
 def call_formatter(function: Callable[..., str], /, *args: object, **kwargs: object) -> str:

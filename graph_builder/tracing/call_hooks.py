@@ -23,6 +23,7 @@ from graph_builder.tracing.array_functions import compute, is_callback, promote_
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.builtin_overrides import OVERRIDES, call_formatter, call_logger
 from graph_builder.tracing.control_flow import created, depth
+from graph_builder.tracing.control_flow.choices import narrowest_float
 from graph_builder.tracing.control_flow.combinators import COMBINATORS
 from graph_builder.tracing.control_flow.lists import LIST_BUILTINS, ListProxy, call_builtin, extend
 from graph_builder.tracing.cursors import CURSORS, is_symbolic
@@ -237,8 +238,13 @@ def _call_numpy(function: Callable[..., object], /, *args: object, **kwargs: obj
 
 
 def _giving_an_array(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
-    """The function may return an array on one path and a tuple on another."""
-    return np.asanyarray(function(*args, **kwargs))
+    """The function may return an array on one path and a tuple on another.
+
+    NumPy casts all results to the dtype of the first. Where paths give floats of several widths, it is the narrowest.
+    """
+    result = np.asanyarray(function(*args, **kwargs))
+    dtype = narrowest_float(result)
+    return result if dtype is None else result.astype(dtype)
 
 
 def is_constructor(target: object) -> bool:

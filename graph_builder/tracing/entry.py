@@ -5,7 +5,7 @@ import functools
 import gc
 import linecache
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import GeneratorType, TracebackType
 from typing import Any
@@ -27,7 +27,7 @@ from graph_builder.tracing.proxies import resolve, unwrapped, with_proxies, wrap
 from graph_builder.tracing.state import ACTIVE, Trace, active, writing_to
 from graph_builder.tracing.stubs import Body
 from graph_builder.tracing.tracers import Traced
-from graph_builder.tree import Attribute, leaves, leaves_with_paths, map_leaves
+from graph_builder.tree import Attribute, children, leaves, leaves_with_paths, map_leaves
 from graph_builder.tree import Path as TreePath
 
 _FOLDERS = Path(np.__file__).parent, Path(__file__).parents[1]
@@ -111,7 +111,19 @@ def _run(state: Trace, fn: Callable[..., object], args: tuple[object, ...], kwar
     args, kwargs = map_leaves(argument, (args, kwargs))
     returned = with_proxies(resolve(callee(fn)(*args, **kwargs)))
     is_unchanged = iter([_number_in_field(*pair) in given for pair in leaves_with_paths(returned)])
-    return after_checks(map_leaves(lambda item: item if next(is_unchanged) else result(item), returned))
+    results = after_checks(map_leaves(lambda item: item if next(is_unchanged) else result(item), returned))
+    for attributes in _attributes_of_tuples(results):
+        attributes.update({name: after_checks(result(x)) for name, x in attributes.items() if isinstance(x, Traced)})
+        state.escaped += [each.value for each in attributes.values() if isinstance(each, Var)]
+    return results
+
+
+def _attributes_of_tuples(node: object) -> Iterator[dict[str, object]]:
+    """What subclasses of tuple hold beside their items, such as the `df` of SciPy's t-tests."""
+    if isinstance(node, tuple) and hasattr(node, "__dict__"):
+        yield vars(node)
+    for child in (children(node) or {}).values():
+        yield from _attributes_of_tuples(child)
 
 
 def _number_in_field(path: TreePath, leaf: object) -> tuple[TreePath, str] | None:

@@ -47,7 +47,7 @@ def contents(item: Any) -> Contents | None:
         return state
     if not isinstance(item, (type, ModuleType, FunctionType)) and not _has_users_attributes(type(item)):  # type: ignore[arg-type]
         return None
-    found = dict(_instance_dict(item))
+    found = dict(instance_dict(item))
     for name, slot in _slots(type(item)).items():  # type: ignore[arg-type]
         with suppress(AttributeError):
             found[name] = slot.__get__(item)
@@ -117,9 +117,9 @@ def _set_attribute(item: Any, name: str, *value: object) -> None:
     elif slot := _slots(type(item)).get(name):  # type: ignore[arg-type]
         (slot.__set__ if value else slot.__delete__)(item, *value)
     elif value:
-        _instance_dict(item)[name] = value[0]
+        instance_dict(item)[name] = value[0]
     else:
-        del _instance_dict(item)[name]
+        del instance_dict(item)[name]
 
 
 def empty_like(item: Any) -> Any:
@@ -135,7 +135,7 @@ def empty_like(item: Any) -> Any:
 _PLAIN_CONSTRUCTORS = (object.__new__, SimpleNamespace.__new__)
 
 
-def _instance_dict(item: object) -> dict[str, Any]:
+def instance_dict(item: object) -> dict[str, Any]:
     try:
         found: dict[str, Any] = vars(item) if isinstance(item, type) else object.__getattribute__(item, "__dict__")  # type: ignore[assignment]
     except AttributeError:

@@ -136,7 +136,7 @@ def before_write(item: object) -> None:
         if (contents := heap.contents(item) if contents is None else contents) is None:
             if isinstance(item, (StringIO, BytesIO)):
                 refuse("a branch or a loop body cannot use a stream in memory that was made outside it.")
-            if isinstance(item, Iterator) and not isinstance(item, IOBase):
+            if isinstance(item, Iterator) and not isinstance(item, (IOBase, Conflict)):
                 refuse("a branch or a loop body cannot advance an iterator that was made outside it. Make it a list.")
             return
         region.snapshots[id(item)] = item, contents
@@ -151,6 +151,8 @@ def created(item: object) -> None:
         trace.births[id(item)] = item, next(clock)
         for part in heap.parts_of(item):
             created(part)
+        if type(item).__dictoffset__ and not isinstance(item, type):  # code may write to `self.__dict__`
+            trace.births.setdefault(id(attributes := heap.instance_dict(item)), (attributes, next(clock)))
 
 
 def computed(result: object) -> object:

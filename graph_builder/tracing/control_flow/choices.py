@@ -6,12 +6,14 @@ No `If` can give one. So it is carried as its alternatives, and an instruction t
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple, NoReturn
 
 from graph_builder.tracing.control_flow.conditions import check, truth
 from graph_builder.tracing.memory import clock
 from graph_builder.tracing.proxies import resolve
 from graph_builder.tracing.state import active
+from graph_builder.tracing.text import Message
 from graph_builder.tracing.unsupported import Conflict
 
 
@@ -58,17 +60,27 @@ class Choice(Conflict):
         first, *others = self.possible()
         return self.fail() if others else first.value
 
+    def __repr__(self) -> str:
+        return Message(" or ".join(f"{value!r:.40}" for _, value in self.alternatives))
+
     def _unknown(self, *_: object, **__: object) -> NoReturn:
         self.fail()
 
 
-for _name in "eq ne lt le gt ge bool len iter next contains getitem call index int float str repr format array".split():
+for _name in "eq ne lt le gt ge bool len iter next contains getitem call index int float str format array".split():
     setattr(Choice, f"__{_name}__", Choice._unknown)
 Choice.__hash__ = Choice._unknown  # type: ignore[method-assign, assignment]
 
 
 def alternatives_of(item: object) -> Sequence[Alternative]:
     return item.alternatives if type(item) is Choice else [Alternative(True, item)]
+
+
+def narrowest_float(array: object) -> object:
+    """The dtype, if the array is a choice among floats. Otherwise None."""
+    dtypes = [getattr(value, "dtype", None) for _, value in alternatives_of(array)]
+    are_floats = len(dtypes) > 1 and all(dtype is not None and dtype.kind == "f" for dtype in dtypes)
+    return min(dtypes, key=attrgetter("itemsize")) if are_floats else None
 
 
 def find_choice(items: Sequence[object]) -> Choice | None:
