@@ -134,7 +134,7 @@ def test_a_handler_for_an_invalid_result_is_replaced_by_a_check():
     function = compiled("try:\n  with np.errstate(divide='raise'): return 1 / x\nexcept FloatingPointError: pass")
     g, i = build(function), np.arange(1)
     np.testing.assert_array_equal(g.run({"x": np.full((1, 4), 2, np.float32), "i": i})["y0"], 0.5)
-    with pytest.raises(gb.RunError, match="finite"):
+    with pytest.raises(gb.RunError, match=r"finite|divide"):
         g.run({"x": np.zeros((1, 4), np.float32), "i": i})
 
 
@@ -155,3 +155,22 @@ def test_fromiter_takes_a_symbolic_count():
 )
 def test_idioms_of_libraries(body):
     assert_traces(compiled(body))
+
+
+@pytest.mark.parametrize(
+    ("body", "bad", "message"),
+    [
+        ("return np.asarray_chkfinite(x)", np.nan, "infs or NaNs"),
+        ("with np.errstate(invalid='raise'): return np.sqrt(x), x / 0", -1, "invalid value encountered in sqrt"),
+        ("with np.errstate(divide='raise'): return np.log(x), np.exp(x * 999)", 0, "divide by zero"),
+        ("with np.errstate(over='raise'): x *= x", 1e30, "overflow"),
+        ("return np.vectorize(lambda v: 0 if v < 0 else v)(x)", -1, "otypes"),
+        ("return np.vectorize(lambda v: max(0, v))(x)", -1, "otypes"),
+    ],
+)
+def test_the_run_fails_where_numpy_raises_or_changes_its_dtype(body, bad, message):
+    g, feeds = build(compiled(body)), {"x": np.full((2, 4), 0.5, np.float32), "i": np.arange(2)}
+    g.run(feeds)
+    feeds["x"][0, 0] = bad
+    with pytest.raises(gb.RunError, match=message):
+        g.run(feeds)

@@ -21,7 +21,7 @@ each view operation in turn and gives the buffer a new Var. Views read the buffe
 | `unfollowed` | keeps Python code that is not interpreted from reading old values |
 | `foreign_calls`, `numba_calls` | other libraries' compiled code: our implementation, its Python, or an error |
 | `sklearn_replacements` | Python code of scikit-learn's that has a better form in a model |
-| `gufuncs` | `np.vectorize` |
+| `gufuncs`, `floating_point_errors` | `np.vectorize`; the checks that `np.errstate` asks for |
 | `constant_values` | the values of arrays that depend on constants alone |
 | `regions`, `heap`, `row_windows` | what a branch or a loop body changes; snapshots of objects; a step's own row |
 | `path_conditions`, `checks`, `control_flow` | what is known on a path; run-time checks; `If` and `Loop` |

@@ -18,6 +18,7 @@ from graph_builder.numpy.complex.complex_var import ComplexVar, real_part
 from graph_builder.numpy.indexing.scatter import broadcast_to_target
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.constant_values import has_static_shape, with_static_shape
+from graph_builder.tracing.floating_point_errors import check_result
 from graph_builder.tracing.handlers import handles, name_of
 from graph_builder.tracing.layout_probe import LayoutProbe
 from graph_builder.tracing.proxies import is_temporary, new_array, on_vars, proxy_for, resolve, unwrapped, wrapped
@@ -126,6 +127,8 @@ def _ufunc(ufunc: np.ufunc, args: list[object], kwargs: dict[str, Any]) -> objec
     outs, mask = outs if isinstance(outs, tuple) else (outs,), kwargs.pop("where", True)
     operands = args if _takes_by_value(ufunc, args) else promote_weak(args)
     result = call(ufunc.__name__, *unwrapped(([_weight(item) for item in operands], kwargs)))
+    if "raise" in np.geterr().values() and mask is True and ufunc.signature is None and not active().origin:
+        check_result(ufunc, args, wrapped(result))
     if all(out is None for out in outs):
         if ufunc.nout == 1 and "order" not in kwargs and all(map(_is_in_c_order, args)):
             return wrapped(result)

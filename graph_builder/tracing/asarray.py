@@ -73,6 +73,14 @@ def _asarray(
     return array(a, dtype, copy=copy, order=order or "K")
 
 
+@handles("asarray_chkfinite")
+def _asarray_chkfinite(a: object, dtype: AnyDType = None, order: str | None = None) -> Array:
+    result = _asarray(a, dtype, order)
+    if result.dtype.kind in "fc":
+        check(compute(np.isfinite, (result,), {}).all(), ValueError("array must not contain infs or NaNs"))
+    return result
+
+
 HANDLERS["ascontiguousarray"] = lambda a, dtype=None, *, like=None: array(a, dtype, copy=None, order="C", ndmin=1)
 HANDLERS["asfortranarray"] = lambda a, dtype=None, *, like=None: array(a, dtype, copy=None, order="F", ndmin=1)
 HANDLERS["copy"] = lambda a, order="K", subok=False: array(a, order=order)

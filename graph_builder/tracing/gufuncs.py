@@ -10,8 +10,10 @@ import numpy as np
 from graph_builder.dsl.control import scan
 from graph_builder.errors import ShapeError
 from graph_builder.tracing.arrays import Array
+from graph_builder.tracing.control_flow import check
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.proxies import as_array, is_traced, on_vars, unwrapped, wrapped
+from graph_builder.tracing.state import active
 
 
 def parse_signature(signature: str) -> list[list[list[str]]]:
@@ -53,8 +55,13 @@ def call_vectorized(
         values = given | dict(zip(mapped, elements, strict=True))
         return None, function(*map(values.get, range(len(args))), **{key: values[key] for key in kwargs})
 
+    widened = active().widened
     results = scan(on_vars(step), None, unwrapped(rows.operands))[1]
     stacked: list[Any] = [wrapped(x) for x in (results if isinstance(results, tuple) else (results,))]
+    for x in stacked if not vectorized.otypes and active().widened > widened else ():
+        if x.dtype.kind == "f":  # NumPy casts all results to the type of the first, which may be an int
+            is_whole = (x == np.floor(x)).ravel()
+            check(is_whole.all() | ~is_whole[:1].all(), "np.vectorize may truncate floats to ints here. Give it otypes")
     dtypes = vectorized.otypes or [x.dtype for x in stacked]
     results = [x.astype(dtype).reshape((*rows.shape, *x.shape[1:])) for x, dtype in zip(stacked, dtypes, strict=True)]
     return tuple(results) if len(results) > 1 else results[0]

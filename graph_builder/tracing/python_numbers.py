@@ -270,6 +270,7 @@ def _chosen(wins: object, a: object, b: object) -> object:
     if isinstance(wins, Array) and wins.ndim:
         wins = wins.reshape(())
     result = perform(np.where, (wins, a, b))
+    active().widened += result.dtype.kind == "f" and int in (kind_of(a), kind_of(b))
     if kind_of(a) in _DTYPES and kind_of(b) in _DTYPES:
         return Number(result.read())
     return wrapped(result.read())

@@ -43,6 +43,7 @@ class Trace:
         self.buffers: WeakSet[Buffer] = outer.buffers if outer else WeakSet()
         self.escaped: list[Value] = outer.escaped if outer else []  # values that code outside the trace has seen
         self.callees: dict[int, tuple[object, Any]] = {}  # by id, functions and what is called in their place
+        self.widened = 0  # how often an integer of one path has become a float, to join another path's
         self.choices: list[Conflict] = outer.choices if outer else []  # while it is empty, no operand is one
         # By id, the generators that give the same numbers on each call, and the graph in which each was seeded.
         self.seeded: dict[int, tuple[object, object]] = outer.seeded if outer else {}

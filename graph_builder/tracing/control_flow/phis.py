@@ -25,6 +25,7 @@ from graph_builder.tracing.control_flow.sites import Shape, Site, Where, are_equ
 from graph_builder.tracing.memory import MAY_SHARE, Buffer, Poison
 from graph_builder.tracing.path_conditions import Flag
 from graph_builder.tracing.proxies import as_array, new_array
+from graph_builder.tracing.state import active
 from graph_builder.tracing.strides import dense, unknown
 from graph_builder.tracing.tracers import Number, number
 from graph_builder.tracing.unsupported import Conflict
@@ -160,6 +161,7 @@ class NumberPhi(Phi):
         self._contents: list[Any] = [each.content if isinstance(each, Number) else each for each in values]
         kinds = {each.python_type if isinstance(each, Number) else type(each) for each in values}
         self._kind = [kind for kind in NUMBER_DTYPES if kind in kinds][-1]
+        active().widened += self._kind in (float, complex) and not kinds.isdisjoint([bool, int])
         self._result: Any = None  # if it needs no node
         self._stride: Size | None = None
 
@@ -339,6 +341,7 @@ class ArrayPhi(AliasedPhi):
         if dtypes[0].kind not in "biufc":
             return None
         dtype, content = np.result_type(dtypes[0], numbers[0].kind()), numbers[0].content
+        active().widened += dtype.kind in "fc" and numbers[0].kind in (bool, int)
         if dtype.kind in "iu" and numbers[0].kind is int:
             fits = isinstance(content, int) and np.iinfo(dtype).min <= content <= np.iinfo(dtype).max
             return dtype if fits else np.dtype(np.int64)
