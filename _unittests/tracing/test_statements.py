@@ -372,6 +372,26 @@ try:
 except KeyError as found: return found.place
 return -1
 
+try:
+    try: assert i[0] > 0
+    except AssertionError as error:
+        if len(x) > 1: raise TypeError from error
+        raise
+except TypeError: return -x
+
+import warnings
+with warnings.catch_warnings():
+    warnings.simplefilter("error")
+    try:
+        if i[0] > 0: warnings.warn("large")
+    except UserWarning: x = -x
+
+k, total = 0, np.float32(0)
+while True:
+    try: total += x[k, 0]
+    except IndexError: return total
+    k += 2
+
 with contextlib.suppress(ValueError):
     x[0] = positive(x[0, 0])
 
@@ -465,6 +485,7 @@ def test_values_that_cannot_be_merged_quote_both_lines(first, second):
         ("def down(v):\n    return down(v - 1) if v > 0 else v\nreturn down(i[0])", 3, "recursion"),
         ("it = iter([1, 2, 3])\nfor v in it:\n    if v > i[0]: break\nreturn next(it, 0)", 5, "iterator"),
         ("it = iter([1, 2, 3])\nif i[0] > 0:\n    x += next(it)", 4, "iterator"),
+        ("todo = [x[0, 0]]\nfor v in todo:\n    if v > 0: todo.append(v - 9)", 3, "list"),
         ("z = zip(x, i)\nfor a, b in z: a += b\nfor a, b in z: a += b", 4, "only one"),
         ("try:\n    with np.errstate(all='raise'): x = 1 / x\nexcept FloatingPointError: pass", 3, "isfinite"),
     ],

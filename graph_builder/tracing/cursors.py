@@ -15,17 +15,21 @@ from graph_builder.tracing.control_flow import check, depth, progress, worth_rol
 from graph_builder.tracing.operator_hooks import iterable, operate
 from graph_builder.tracing.proxies import is_traced, resolve
 from graph_builder.tracing.python_numbers import kind_of
+from graph_builder.tracing.state import Trace
 from graph_builder.tracing.tracers import Number, Range, Traced, TracedSequence
 from graph_builder.tracing.unsupported import refuse
 
 _SHORTEST = 8  # a loop of fewer steps is always unrolled, so it gets Python's own iterator
 _LAST_TRY = 2  # a loop may be rolled after one step or two; the first often differs from the others
 
+_GROWS = "a loop cannot go over a list whose length it changes in some runs. Use `while` with an index."
+
 Length = int | Number | None  # None if there is no end
 
 
 class Cursor:
     python_type: type = object
+    source: object = None  # the array or the list that it goes over
 
     def __init__(
         self,
@@ -94,6 +98,8 @@ class Cursor:
 
     def use_up(self) -> None:
         """After a Loop, where it stands is not known."""
+        if isinstance(self.source, TracedSequence):
+            check(_length(resolve(self.source)) == self.length, _GROWS)
         self._items, self.is_symbolic, self.length = None, False, 0
         self.position = _LAST_TRY + 1
         for part in self._parts:
@@ -124,7 +130,9 @@ def _cursor(item: Any, length: Length) -> Cursor:
     if type(item) is Cursor:
         return item
     if type(item) not in (range, Range):
-        return Cursor(length, lambda index: operate("getitem", (item, index)), lambda: iter(iterable(item)))
+        cursor = Cursor(length, lambda index: operate("getitem", (item, index)), lambda: iter(iterable(item)))
+        cursor.source = item
+        return cursor
     start, _, step = item.bounds if type(item) is Range else (item.start, item.stop, item.step)
 
     def at(index: Any) -> object:
@@ -141,6 +149,14 @@ def iterator(item: Any) -> Iterator[object]:
     return _cursor(item, length) if _is_long(length) or type(item) is Range else iter(iterable(item))
 
 
+def over_list(items: list[object], trace: Trace) -> Iterator[object]:
+    """A list that a branch appends to gets a proxy, and Python's own iterator would miss the new items."""
+    for item in items:
+        yield item
+        if trace.watched and resolve(items) is not items:
+            refuse(_GROWS)
+
+
 def is_symbolic(item: object) -> bool:
     return isinstance(_length(item), Traced)
 
@@ -154,9 +170,9 @@ def _enumerate(iterable_: Any, start: Any = 0) -> Iterator[object]:
 
 def _zip(*items: Any, strict: bool = False) -> Iterator[object]:
     lengths = [_length(item) for item in items]
-    if any(isinstance(each, Traced) for each in lengths):
-        return _zip_symbolic(items, lengths, strict)
     is_shared = len({id(item) for item in items if type(item) is Cursor}) < sum(type(x) is Cursor for x in items)
+    if not is_shared and any(isinstance(each, Traced) for each in lengths):
+        return _zip_symbolic(items, lengths, strict)
     if not items or not all(map(_is_long, lengths)) or is_shared or (strict and len(set(lengths)) > 1):
         return zip(*map(iterable, items), strict=strict)
     shortest = min((each for each in lengths if each is not None), default=None)
@@ -208,7 +224,8 @@ def _product(*items: Any, repeat: int = 1) -> Iterator[object]:
     lengths = [_length(item) for item in items]
     if not any(isinstance(each, Traced) for each in lengths) or any(type(item) is Cursor for item in items):
         return itertools.product(*items, repeat=repeat)
-    parts = _indexable(items, lengths) * repeat
+    taken = [x.copy() if kind_of(x) is np.ndarray and x.ndim == 1 else x for x in items]  # it takes them all at once
+    parts = _indexable(taken, lengths) * repeat
     sizes = lengths * repeat
 
     def at(index: Any) -> object:

@@ -15,6 +15,7 @@ from graph_builder.tracing.call_hooks import callee, is_constructor
 from graph_builder.tracing.control_flow import before_write, check, depth
 from graph_builder.tracing.cursors import Cursor
 from graph_builder.tracing.data_errors import DataError
+from graph_builder.tracing.interpreter.exceptions import instance
 from graph_builder.tracing.interpreter.frames import Frame, call_in_scope, call_site
 from graph_builder.tracing.interpreter.generators import (
     first_of,
@@ -23,7 +24,7 @@ from graph_builder.tracing.interpreter.generators import (
     prepare_iterables,
     short_circuited,
 )
-from graph_builder.tracing.interpreter.handlers import is_caught, is_caught_above
+from graph_builder.tracing.interpreter.handlers import is_recovered_from
 from graph_builder.tracing.interpreter.ir import FIRST_VARIABLE, HANDLED
 from graph_builder.tracing.operator_hooks import SIMPLE, operate
 from graph_builder.tracing.proxies import is_traced, resolve
@@ -96,10 +97,7 @@ def operate_from(frame: Frame, name: str, operands: Sequence[object]) -> object:
 
 def _with_errors(frame: Frame, errors: list[DataError], operation: Callable[[], object]) -> object:
     """Runs an operation behind a test for each of its errors that has a handler, or that the model must check for."""
-
-    def has_handler(error: Exception) -> bool:
-        return is_caught(error, frame, frame.registers, frame.block.handler) or is_caught_above(error, frame, False)
-
+    has_handler = partial(is_recovered_from, frame=frame)
     handled = [each for each in errors if has_handler(each.error)]
     if unhandled := [each for each in errors if each.is_checked and not any(each is other for other in handled)]:
         operation = partial(data_errors.checked, unhandled, operation)
@@ -163,6 +161,9 @@ def _warn(
 ) -> None:
     """`stacklevel` counts the traced frames."""
     if depth():  # whether there is cause for it is not known
+        warning = message if isinstance(message, Warning) else (category or UserWarning)(message)
+        if _are_errors(type(warning)) and is_recovered_from(warning, frame):
+            raise instance(warning)
         return
     while stacklevel > 1 and frame.caller is not None:
         frame, stacklevel = frame.caller, stacklevel - 1

@@ -14,8 +14,10 @@ from graph_builder.tracing.skip_list import is_followed
 from graph_builder.tracing.stubs import body_of
 
 
-def is_caught(error: BaseException, frame: Frame, registers: list[Any], handler: Block | None) -> bool:
-    """By this handler, or by one around it in the same frame."""
+def is_caught(
+    error: BaseException, frame: Frame, registers: list[Any], handler: Block | None, for_good: bool = False
+) -> bool:
+    """By this handler, or by one around it in the same frame. With `for_good`, raising another does not count."""
     graph = graph_of(frame.program)
     pending, seen = [(handler, handler)] if handler else [], set()
     while pending:
@@ -26,6 +28,8 @@ def is_caught(error: BaseException, frame: Frame, registers: list[Any], handler:
         if not has(graph.dominated[handler], block):  # the code goes on, or returns
             return True
         kind = block.instructions[-1].kind
+        if kind is ir.RAISE and not for_good:
+            return True
         if kind in (ir.RAISE, ir.RERAISE):
             pending += [(block.handler, block.handler)] if block.handler else []
         else:
@@ -35,12 +39,21 @@ def is_caught(error: BaseException, frame: Frame, registers: list[Any], handler:
     return False
 
 
-def is_caught_above(error: BaseException, frame: Frame, only_direct: bool) -> bool:
-    """By a caller. Only one that called directly can be handed an exception that occurs for some inputs."""
-    while frame.caller is not None and (frame.is_direct or not only_direct):
+def is_caught_above(error: BaseException, frame: Frame) -> bool:
+    """By a caller that can be handed an exception which occurs for some inputs, since it has called directly."""
+    while frame.caller is not None and frame.is_direct:
         frame = frame.caller
         if frame.block.handler and is_caught(error, frame, frame.registers, frame.block.handler):
             return True
+    return False
+
+
+def is_recovered_from(error: BaseException, frame: Frame | None) -> bool:
+    """Whether any traced frame would go on after the current instruction has raised it."""
+    while frame is not None:
+        if frame.block.handler and is_caught(error, frame, frame.registers, frame.block.handler, for_good=True):
+            return True
+        frame = frame.caller
     return False
 
 

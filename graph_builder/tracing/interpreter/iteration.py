@@ -12,15 +12,18 @@ from graph_builder.tracing.interpreter.generators import as_list, is_new, is_ove
 from graph_builder.tracing.interpreter.operations import add
 from graph_builder.tracing.proxies import resolve
 from graph_builder.tracing.skip_list import own_method
+from graph_builder.tracing.state import ACTIVE
 from graph_builder.tracing.stubs import is_stub
 from graph_builder.tracing.unfollowed import WatchedIterator
 
-_PLAIN = frozenset([list, tuple, dict, set, str])
+_PLAIN = frozenset([tuple, dict, set, str])
 
 
 def iterator(item: Any) -> Iterator[object]:
     if type(item) in _PLAIN:
         return iter(item)  # type: ignore[no-any-return]
+    if type(item) is list and (trace := ACTIVE.get()) is not None:
+        return cursors.over_list(item, trace)
     if type(item) is GeneratorType and is_over_symbolic(item):
         return lazily(item)
     if depth() and hasattr(type(item), "__next__") and not cursors.is_symbolic(item):

@@ -8,7 +8,7 @@ from types import GeneratorType
 from typing import Any, Protocol
 
 from graph_builder.tracing.control_flow import Conflict, Loop, poison, truth
-from graph_builder.tracing.cursors import Cursor
+from graph_builder.tracing.cursors import Cursor, over_list
 from graph_builder.tracing.interpreter.cfg import NaturalLoop, bit, graph_of, has
 from graph_builder.tracing.interpreter.executor import execute
 from graph_builder.tracing.interpreter.frames import Path
@@ -39,7 +39,7 @@ class Unrolling:
         if loop.is_for:
             iterator = path.registers[path.instruction.source]
             _spend(iterator)
-            self.steps *= length_hint(iterator, -1) < 0
+            self.steps *= length_hint(iterator, -1) < 0 and getattr(iterator, "gi_code", None) is not over_list.__code__
         elif self.steps <= _TRIES_TO_ROLL:
             try:
                 with forgotten_on_error():
@@ -117,7 +117,8 @@ def _roll(
     is_optional: bool = False,
 ) -> list[Path]:
     """A Loop whose body runs from a path's place until it is there again. `others` have left it already."""
-    region, start = loop.extent & ~bit(head.block), place_of(head)
+    # The spare bit keeps the region of a single block from being empty, which stands for one instruction.
+    region, start = loop.extent & ~bit(head.block) | 1 << len(head.frame.program.blocks), place_of(head)
     # The exit that needs no number: a `for` runs out of items, and a `while` has one at least.
     numbers: dict[Hashable, int] = {start: 0} | {place_of(each): 0 for each in others[:1]}
     paths: list[Path] = []

@@ -93,7 +93,8 @@ class _Scheduler:
         return all(open_statements(path) <= statements for path in paths)
 
     def _may_run(self, path: Path, region: int) -> bool:
-        return path.exit is None and (path.is_paused or has(region, path.block) or self._is_within_with(path))
+        is_under_way = path.is_paused or (path.index > 0 and region != 0)  # any region ends at a jump
+        return path.exit is None and (is_under_way or has(region, path.block) or self._is_within_with(path))
 
     def _earliest(self, paths: list[Path]) -> Path:
         ready = [path for path in paths if not any(self._precedes(other, path) for other in paths if other is not path)]
@@ -168,7 +169,7 @@ class _Scheduler:
             return False
         handler = None if path.block is self.frame.program.failed else path.block
         if not isinstance(error, UnsupportedError) and (
-            is_caught(error, self.frame, path.registers, handler) or is_caught_above(error, self.frame, True)
+            is_caught(error, self.frame, path.registers, handler) or is_caught_above(error, self.frame)
         ):
             return False
         if not exceptions.is_deliberate(error):  # a mistake, or something that a trace cannot do
