@@ -329,7 +329,8 @@ def test_the_guide_runs_as_it_is_written():
     for code in re.findall(r"```python\n(.*?)```", guide, re.DOTALL):
         exec(code, names)
     boxes = np.arange(12, dtype=np.float32).reshape(3, 4)
-    corners, smoothed, _ = run(names["g"], boxes=boxes)
+    corners, kept, smoothed, _ = run(names["g"], boxes=boxes, scores=np.float32([1, 3, 2]))
+    assert kept.tolist() == [1, 2, 0]
     np.testing.assert_allclose(corners, names["prepare"](boxes), rtol=1e-6)
     np.testing.assert_allclose(smoothed[1], 0.9 * boxes[0] + 0.1 * boxes[1], rtol=1e-6)
 

@@ -460,6 +460,15 @@ def test_a_check_has_the_users_message_and_can_be_left_out():
     assert runtime(model_of(function, checks=False)).run(None, feeds)[0].sum() == -4
 
 
+def test_each_raise_in_a_side_keeps_its_message():
+    session = runtime(
+        model_of(compiled("if i[0]:\n    if i[0] > 0: raise ValueError('high')\n    raise ValueError('low')"))
+    )
+    for value, word in ((1, "high"), (-1, "low")):
+        with pytest.raises(Exception, match=word):
+            session.run(None, {"x": np.ones((1, 4), np.float32), "i": np.array([value])})
+
+
 def test_a_side_that_only_warns_or_logs_leaves_nothing(caplog):
     def function(x, i):
         if (x > 1).any():

@@ -241,7 +241,13 @@ class _Scheduler:
         except BaseException:
             branch.abandon()
             raise
-        branch.abandon()
+        if side and active().token is not None:  # the checks that it has passed come first, with their own messages
+            branch.leave()
+            branch.enter(False)
+            branch.leave()
+            branch.merge([], [], describe)
+        else:
+            branch.abandon()
         return paths[0].registers[RAISED]  # type: ignore[no-any-return]
 
     def _merge(self, branch: Branch, taken: list[Path], not_taken: list[Path] | None, is_loop: bool) -> list[Path]:
