@@ -169,6 +169,14 @@ return x, v
 
 y = x[x[:, 0].argmax()] if i[0] > 0 else x[0] * 2; y[1:] = 9; x[:, 0] = 3; return x, y
 
+if i[0] > 0: a = x * 2; b = a[0]
+else: a = x * 3; b = a[-1]
+a[0] = 0; b[1] = 7; return a, b
+
+a = x if i[0] > 0 else x * 2
+b = a if i[-1] > 0 else x
+b[0] = 9; return a, b, x
+
 rest = x
 while len(rest) > 1:
     rest = rest[1:, ::-1]
@@ -320,6 +328,11 @@ for k in range(len(x)):
 for k in range(len(x)):
     if i[k] > 2: break
     x[k] = k
+
+stops = not i.sum() > 0
+for k in range(len(x)):
+    x[k] += 1
+    if stops: break
 
 for k in range(len(x) + 2):
     if k < len(x): x[k] = k
@@ -631,8 +644,8 @@ state = x[0] * 0; out = []
 for row in x: state += row; out.append(state)
 return np.stack(out)
 
-if i[0] > 0: a = x * 2; b = a[0]
-else: a = x * 3; b = a[-1]
+if i[0] > 0: t = x * 2; a, b = t[:, 0], t[0]
+else: t = x * 3; a, b = t[:, 1], t[-1]
 a[0] = 0; return b
 
 items = iter([1, 2])

@@ -2,11 +2,12 @@
 
 import array
 import copy
+import operator
 import sys
 from collections import ChainMap, OrderedDict, UserDict, UserList, deque
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from queue import Queue
 from types import CellType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
@@ -63,7 +64,7 @@ def _opaque_state(item: Any) -> Opaque | None:
         return Opaque(members, lambda: (set.clear(item), set.update(item, members)))
     if isinstance(item, (bytearray, array.array)):
         old = copy.copy(item)
-        return Opaque(bytes(old), lambda: item.__setitem__(slice(None), old))
+        return Opaque(bytes(old), partial(operator.setitem, item, slice(None), old))
     return None
 
 
@@ -126,7 +127,7 @@ def empty_like(item: Any) -> Any:
     """A new object of the same class, for `restore` to fill. None if the class has a state that only it can copy."""
     if isinstance(item, (list, deque, dict)):
         return copy.copy(item)
-    kind = type(item)
+    kind: Any = type(item)
     if isinstance(item, (type, ModuleType, FunctionType, CellType)) or kind.__new__ not in _PLAIN_CONSTRUCTORS:
         return None
     return kind.__new__(kind)

@@ -215,9 +215,8 @@ class Buffer(Memory):
             link.source.memory.load()
         for link in self.links:  # the newest first, while it still agrees with the older ones
             _write_through(link, state)
-        for link in self.links:
-            if (source := link.source.memory.buffer).links and source.saved.state is not None:
-                source.install(source.saved.state)
+        for link in self.links:  # they may alias each other too
+            link.source.memory.load()
         self.overwrite(state)
 
     def overwrite(self, state: State) -> None:

@@ -158,13 +158,11 @@ def created(item: object) -> None:
 def computed(result: object) -> object:
     """What NumPy gave for plain arguments. Its memory is new unless it is theirs, which has a snapshot."""
     trace = ACTIVE.get()
-    for item in leaves(result) if trace is not None and trace.regions else ():
-        if (
-            isinstance(item, np.ndarray)
-            and item.flags.writeable
-            and id(owner_of(item)) not in trace.regions[-1].snapshots
-        ):
-            created(owner_of(item))
+    if trace is not None and trace.regions:
+        for item in leaves(result):
+            is_array = isinstance(item, np.ndarray) and item.flags.writeable
+            if is_array and id(owner_of(item)) not in trace.regions[-1].snapshots:
+                created(owner_of(item))
     return result
 
 

@@ -179,11 +179,10 @@ def loop(call: Call) -> list[Fact]:
     call.check_scalar("cond")
     carried, scanned = _fixed_point(call, body, before, types_of(call.inputs[2:]), (), first=1)
     (trips,), keeps_going = call.content(0) or (None,), body.outputs[0]
-    while (node := keeps_going.producer) and node.op_type == "Identity" and node.inputs:
+    while (node := keeps_going.producer) and node.graph is body and node.op_type == "Identity" and node.inputs:
         source = node.inputs[0]
-        if source is None or (
-            source.producer and not source.producer.is_before(node)
-        ):  # a damaged body may have a cycle
+        earlier = source and source.producer
+        if source is None or (earlier and earlier.graph is body and not earlier.is_before(node)):  # a damaged cycle
             break
         keeps_going = source
     never_stops = (call.operand(1) is None or same(call.content(1), (True,))) and (

@@ -1,5 +1,7 @@
 """The truth of a traced value, as far as the path to it decides that, and checks that it holds."""
 
+from typing import Any, cast
+
 import numpy as np
 
 from graph_builder.dims import Condition, differ, same
@@ -29,7 +31,7 @@ def flag_of(item: object) -> Flag:
     if isinstance(item, Array) and any(differ(size, 1) for size in item.place.layout.shape):
         raise ShapeError(f"the truth of {item} is ambiguous, since it does not have one element. Use .any() or .all().")
     trace, found = active(), perform("python.number", (item, bool))
-    flag = found.content if isinstance(found, Number) else found
+    flag: Any = found.content if isinstance(found, Number) else found
     if isinstance(flag, Condition):
         return decided(emitter_of(trace.any_var()).model.assumptions, flag)
     if isinstance(flag, Var):
@@ -39,7 +41,7 @@ def flag_of(item: object) -> Flag:
             return same(flag.value.content, (True,))
         if (values := constant_values(flag)) is not None:
             return bool(values)
-    return flag  # type: ignore[no-any-return]
+    return cast(Flag, flag)
 
 
 def flag_var(flag: Flag) -> Var:

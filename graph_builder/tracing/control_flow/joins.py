@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import islice
@@ -14,9 +14,11 @@ import numpy as np
 
 from graph_builder.dims import Condition, Dim, known_in
 from graph_builder.dsl.var import Var
+from graph_builder.numpy.complex.complex_var import real_part
 from graph_builder.tracing import heap
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.control_flow import lists
+from graph_builder.tracing.control_flow.aliases import Sharing
 from graph_builder.tracing.control_flow.choices import (
     ABSENT,
     MOST_ALTERNATIVES,
@@ -38,12 +40,11 @@ from graph_builder.tracing.control_flow.phis import (
 from graph_builder.tracing.control_flow.runs import Records, Run, RunPhi, has_runs, is_numeric
 from graph_builder.tracing.control_flow.sites import Site, Where
 from graph_builder.tracing.handlers import perform
-from graph_builder.tracing.memory import MAY_SHARE, Buffer, Poison, View
+from graph_builder.tracing.memory import MAY_SHARE, Buffer, View
 from graph_builder.tracing.proxies import resolve
 from graph_builder.tracing.python_numbers import kind_of
 from graph_builder.tracing.regions import Region, before_write, created
 from graph_builder.tracing.state import active
-from graph_builder.tracing.strides import dense
 from graph_builder.tracing.text import Message
 from graph_builder.tracing.tracers import Number, Range
 from graph_builder.tracing.unsupported import Conflict
@@ -91,14 +92,18 @@ class Join:
         self._inherited: list[Conflict] = []  # those that arose on the second path
         self._changed: list[_Container] = []
         self._memo: dict[tuple[int, int], Plan] = {}
-        self._groups: list[tuple[int, ...]] = []  # of phis that may share memory
+        self._sharing = Sharing({})
 
     def value(self, a: Any, b: Any, where: Where) -> Plan:
         a, b = _canonical(a), _canonical(b)
         if a is b or _is_equal(a, b):
             return _Same(a)
+        if self.site.step is not None and where.path in self.site.lost:
+            self._inherited.append(lost := Conflict(MAY_SHARE))
+            return _Same(lost)
         for each in (a, b):
             if type(each) is Conflict or (type(each) is Choice and self.site.step is not None):
+                self.site.lost.update([where.path] * (each.message == MAY_SHARE))
                 self._inherited += [] if each is a else [each]
                 return _Same(each if type(each) is Conflict else Conflict(each.message))
         present = [each for each in (a, b) if each is not ABSENT]
@@ -134,7 +139,8 @@ class Join:
         if all(isinstance(each, _NUMERIC) for each in present):
             return self._phi(ArrayPhi(self.site, where, (a, b)))
         if all(isinstance(each, Var) for each in (a, b)):
-            return self._phi(VarPhi(self.site, where, [x.read() if isinstance(x, Array) else x for x in (a, b)]))
+            values = [real_part(x.read()) if isinstance(x, Array) else x for x in (a, b)]
+            return self._phi(VarPhi(self.site, where, values))
         sides = [ABSENT if item is ABSENT else self._contents(item, side) for side, item in enumerate((a, b))]
         template = present[0]
         if len({_family(each) for each in present}) > 1 or any(each is None for each in sides):
@@ -143,7 +149,7 @@ class Join:
         if not isinstance(template, (tuple, slice, Range, range)):
             edges = zip((a, b), self.site.edges, strict=True)
             plan.sources = [(item, not edge.is_new(item)) for item, edge in edges if item is not ABSENT]
-        self._fill(plan, *sides, where)
+        self._fill(plan, sides[0], sides[1], where)
         if plan.conflict:
             return _Same(plan.conflict)
         is_unchanged = not plan.sources and isinstance(plan.items, list) and isinstance(sides[a is ABSENT], list)
@@ -261,9 +267,10 @@ class Join:
         if is_mapping and a.keys() != b.keys():
             key = next(key for key in (*a, *b) if (key in a) != (key in b))
             texts = [f"a dict with{'' if key in each else 'out'} {key!r:.40}" for each in (a, b)]
-            plan.conflict = self._mistyped(where.conflict(*texts, advice="Give it the same keys on both."))  # type: ignore[call-arg, misc]
+            plan.conflict = self._mistyped(where.conflict(*texts, advice="Give it the same keys on both."))  # type: ignore[misc]
             return
-        plan.items = items = {}
+        items: dict[Any, Plan] = {}
+        plan.items = items
         for key in a | b:
             if key in a and key in b and a[key] is b[key]:
                 items[key] = _Same(a[key])
@@ -274,7 +281,7 @@ class Join:
             elif not _is_cache(plan.template, key):
                 pairs = zip(*(MaybeSet.parts_of(each, key) for each in (a, b)), strict=True)
                 name = f"{below.describe()[0]}{below.suffix}"
-                parts = [self.value(*pair, below.below(at, "")) for at, pair in enumerate(pairs)]
+                parts = [self.value(x, y, below.below(at, "")) for at, (x, y) in enumerate(pairs)]
                 items[key] = _Container(MaybeSet(name, ABSENT, ABSENT), parts)
 
     def _phi(self, phi: Phi) -> Phi:
@@ -283,7 +290,7 @@ class Join:
 
     def _conflict(self, where: Where, a: object, b: object) -> Plan:
         texts = ("not set" if each is ABSENT else f"{each!r:.40}" for each in (a, b))
-        return _Same(self._mistyped(where.conflict(*texts, advice=_KEEP_APART)))  # type: ignore[call-arg, misc]
+        return _Same(self._mistyped(where.conflict(*texts, advice=_KEEP_APART)))  # type: ignore[misc]
 
     def _mistyped(self, conflict: Conflict) -> Conflict:
         self.mistyped.append(conflict)
@@ -298,21 +305,20 @@ class Join:
             else:
                 self._changed.append(plan := _Container(item, is_in_place=True))
                 where = Where((id(item),), partial(_described, item))
-                self._fill(plan, *(edge.contents(item) for edge in self.site.edges), where)  # type: ignore[call-arg]
+                self._fill(plan, self.site.edges[0].contents(item), self.site.edges[1].contents(item), where)
         # An array that may alias another is set after that one.
         for buffer in sorted(buffers.keys() - set(apart), key=lambda buffer: (bool(buffer.links), buffer.birth)):
             self._phi(BufferPhi(self.site, Where((id(buffer),), lambda: ("an array", "", "")), buffer))
+        self._sharing = Sharing({at: phi.aliases for at, phi in enumerate(self.phis) if isinstance(phi, AliasedPhi)})
         for side, edge in enumerate(self.site.edges if self.phis else ()):
             with edge.resumed():
                 for phi in self.phis:
                     phi.read(side)
-        members: dict[Hashable, list[int]] = {}
-        for index, phi in enumerate(self.phis):
+                self._sharing.find(side)
+        for phi in self.phis:
             phi.settle()
             self.mistyped += [phi.conflict] if phi.conflict and phi.is_mistyped else []
-            for key in phi.aliases.new if isinstance(phi, AliasedPhi) and not phi.conflict else ():
-                members.setdefault(key, []).append(index)
-        self._groups = sorted({tuple(group) for group in members.values() if len(group) > 1})
+        self._sharing.settle({at for at, phi in enumerate(self.phis) if isinstance(phi, ArrayPhi) and phi.is_array})
 
     @property
     def slots(self) -> list[Type]:
@@ -326,17 +332,11 @@ class Join:
         """Given a Var for each slot, makes the changes to buffers and objects, and returns the merged values."""
         remaining = iter(results)
         own = {phi: list(islice(remaining, len(phi.slots))) for phi in self.phis}
-        aliases = {index: phi.aliases for index, phi in enumerate(self.phis) if isinstance(phi, AliasedPhi)}
-        for each in aliases.values():
-            each.shared = []
-        for group in self._groups:
-            stand_in = View(Buffer(Poison(), self.site.emitter), dense(()))  # a write to one member reaches the others
-            for index in group:
-                aliases[index].shared.append(stand_in)
         for phi in self.phis:
             if isinstance(phi, BufferPhi):
                 phi.build(own[phi], is_parameter)
         builder = _Builder(lambda phi: phi.conflict or phi.build(own[phi], is_parameter))
+        self._sharing.connect(lambda at: _view_of(builder.build(self.phis[at])), self.site.emitter)
         values = [builder.build(plan) for plan in (*self._changed, *plans)]
         builder.guard_copies()
         return values[len(self._changed) :]
@@ -357,7 +357,8 @@ class Join:
             kind = id(plan.template) if plan.is_in_place else _family(plan.template)
             return kind, plan.is_run, plan.conflict is None, [(key, of(item)) for key, item in items]
 
-        return [*map(of, plans)], [*map(of, self._changed)], [phi.signature() for phi in self.phis], self._groups
+        phis = [phi.signature() for phi in self.phis]
+        return [*map(of, plans)], [*map(of, self._changed)], phis, self._sharing.groups
 
     def conflicts(self) -> list[Conflict]:
         """Why values that could be read on the first path cannot be read after the join."""
@@ -378,7 +379,7 @@ class _Builder:
         if isinstance(plan, _Choice) and plan not in self._built:
             alternatives = [Alternative(*map(self.build, pair)) for pair in plan.alternatives]
             self._built[plan] = Choice(plan.message, alternatives)
-        elif plan not in self._built:
+        elif not isinstance(plan, _Choice) and plan not in self._built:
             self._built[plan] = self._container(plan) if isinstance(plan, _Container) else self._build_phi(plan)
         return self._built[plan]
 
@@ -424,6 +425,10 @@ class _Builder:
                     run.snapshots += snapshots
 
 
+def _view_of(item: object) -> View | None:
+    return item.place if type(item) is Array else None
+
+
 def _is_run(plan: Plan) -> bool:
     return isinstance(plan, RunPhi) or (isinstance(plan, _Container) and plan.is_run)
 
@@ -445,7 +450,8 @@ def _tuple_like(template: tuple[object, ...], items: list[Any]) -> object:
     if not hasattr(template, "__dict__"):
         return getattr(type(template), "_make", type(template))(items)
     made = tuple.__new__(type(template), items[:-1])
-    vars(made).update(items[-1].chosen() if isinstance(items[-1], Conflict) else items[-1])
+    attributes: Any = items[-1].chosen() if isinstance(items[-1], Conflict) else items[-1]
+    vars(made).update(attributes)
     return made
 
 

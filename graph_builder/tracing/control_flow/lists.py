@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dsl.array_operators import PythonOperator
-from graph_builder.ops.tensor_ops import replaced
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.control_flow.conditions import check, truth
 from graph_builder.tracing.control_flow.phis import NUMBER_DTYPES
@@ -185,7 +184,7 @@ class ListProxy(TracedSequence):
         if not isinstance(self.symbolic_length(), int):
             unsupported()
         before_write(self.items)
-        runs = ([item.item(at) for at in range(item.count)] if isinstance(item, Run) else [item] for item in self.items)  # type: ignore[arg-type]
+        runs = ([item.item(at) for at in range(item.count)] if isinstance(item, Run) else [item] for item in self.items)
         self.items[:] = [item for run in runs for item in run]
         return self.items
 
@@ -194,9 +193,9 @@ class ListProxy(TracedSequence):
             raise AttributeError(f"'list' object has no attribute {name!r}")
         return getattr(self._expanded(), name)
 
-    def __setitem__(self, key: Any, item: object) -> None:
+    def __setitem__(self, key: Any, item: Any) -> None:
         if isinstance(key, slice):
-            self._expanded()[key] = item  # type: ignore[call-overload]
+            self._expanded()[key] = item
         else:
             self._splice(key, [item])
 
@@ -249,11 +248,7 @@ def _with_rank(item: Any, rank: int, axis: int) -> Any:
     """An item or a run, with new axes at `axis` up to this rank."""
     if not isinstance(item, Run):
         array = as_array(item)
-        return (
-            array.reshape(replaced((*array.shape[:axis], 1, *array.shape[axis:]), axis, *[1] * (rank - array.ndim)))
-            if array.ndim < rank
-            else array
-        )  # type: ignore[arg-type]
+        return array.reshape(*array.shape[:axis], *[1] * (rank - array.ndim), *array.shape[axis:])
     if item.rank >= rank:
         return item
     rows = item.rows()

@@ -103,6 +103,7 @@ class Loop:
         self._initial, self._describe, self._broadcasts = dict(initial), describe, broadcasts
         self._step = Dim(emitter.fresh_name("step").replace("/", "_"))
         self._strides: dict[Hashable, Size | None] = {}
+        self._lost: set[Hashable] = set()
         self._windows: dict[Buffer, Window | None] = {}  # None for an array that must be carried whole
         self._rows: dict[Buffer, _Rows] = {}
         self._journal = Journal()  # of what a pass does outside the body
@@ -147,10 +148,10 @@ class Loop:
     ) -> bool:
         """Writes the loop if this pass had the parameters that it needs, and else notes them for the next."""
         emitter = self._emitter
-        is_counted = going is None and self._starts is True and not isinstance(self._count, Var)
+        is_counted = going is None and self._starts is True
         edges = Entry(emitter.model.assumptions), region
-        count = self._count if is_counted else None
-        join = Join(Site(self._like, edges, self._broadcasts, None, self._step, count, self._strides))  # type: ignore[arg-type]
+        count = self._count if is_counted and not isinstance(self._count, Var) else None
+        join = Join(Site(self._like, edges, self._broadcasts, None, self._step, count, self._strides, self._lost))
         plans = self._planned(join, values)
         join.settle([region], list(self._rows))
         escaped = [buffer for buffer, each in self._rows.items() if each.window.has_escaped]

@@ -26,7 +26,7 @@ from graph_builder.tracing.memory import MAY_SHARE, Buffer, Poison
 from graph_builder.tracing.path_conditions import Flag
 from graph_builder.tracing.proxies import as_array, new_array
 from graph_builder.tracing.state import active
-from graph_builder.tracing.strides import dense, unknown
+from graph_builder.tracing.strides import Layout, dense, unknown
 from graph_builder.tracing.tracers import Number, number
 from graph_builder.tracing.unsupported import Conflict
 from graph_builder.tracing.view_ops import Content
@@ -93,6 +93,13 @@ class Phi(ABC):
         """It is equal for two phis that build the same."""
         return type(self), self.conflict is None, list(map(str, self.slots))
 
+    def is_lost(self, *states: object) -> bool:
+        """Whether its values are not known. Once they are not in a loop, they stay so, or it might never settle."""
+        if any(isinstance(state, Poison) for state in states):
+            self.site.lost.add(self.where.path)
+            return True
+        return self.site.step is not None and self.where.path in self.site.lost
+
     def mistyped(self, first: str, second: str) -> None:
         self.conflict, self.is_mistyped = self.where.conflict(first, second), True
 
@@ -113,7 +120,7 @@ class BufferPhi(Phi):
 
     def settle(self) -> None:
         before = self.buffer.load()
-        if not isinstance(before, Poison) and not any(isinstance(each, Poison) for each in self._states.values()):
+        if not self.is_lost(before, *self._states.values()) and not isinstance(before, Poison):
             self.slots = slots_for(before.dtype, list(map(plain, before.shape)))
 
     def operands(self, side: int) -> list[Var]:
@@ -234,7 +241,7 @@ class AliasedPhi(Phi):
 
     def content_of(self, side: int, array: Array, flag: Flag | None) -> Content | None:
         """None if it cannot be read."""
-        if isinstance(array.place.memory.load(), Poison):
+        if self.is_lost(array.place.memory.load()):
             self.conflict = Conflict(MAY_SHARE)
             return None
         if not isinstance(array, Scalar):
@@ -250,7 +257,7 @@ class _Sample(NamedTuple):
 
     content: Any
     kind: type  # Array, Scalar or that of a Python number
-    is_dense: bool = True
+    layout: Layout = Layout((), ())
     is_writeable: bool = True
 
     @property
@@ -287,8 +294,7 @@ class ArrayPhi(AliasedPhi):
         elif item is not ABSENT:
             array = item if isinstance(item, Array) else as_array(item)
             if (content := self.content_of(side, array, True)) is not None:
-                is_dense = array.place.layout.is_contiguous() is True
-                self._samples[side] = _Sample(content, type(array), is_dense, array.is_writeable)
+                self._samples[side] = _Sample(content, type(array), array.place.layout, array.is_writeable)
 
     def settle(self) -> None:
         if self.conflict:
@@ -303,19 +309,23 @@ class ArrayPhi(AliasedPhi):
         self._shape = self.site.shape([each.shape for each in samples if len(each.shape) == rank])
         self._kind = Array if rank or all(each.kind is Array for each in samples) else Scalar
         if self._kind is Scalar:
-            self.aliases = Aliases(self.site)
+            self.aliases.forget()
         for side, sample in self._samples.items():
             if sample.kind is Array and (len(sample.shape) != rank or common_text(sample.content.dtype) != dtype):
                 self.aliases.blur(side)
         self.slots = [*slots_for(dtype, self._shape), *self.aliases.slots(self._shape)]
         return None
 
+    @property
+    def is_array(self) -> bool:
+        return self.conflict is None and self._kind is Array and self._excluded is None
+
     def _adapt_empty(self) -> None:
         """A short cut for an empty input often returns `np.empty(0)`, whatever the type and rank of other results.
 
         Such an array takes the other's dtype. If it has another rank, a run that uses it fails.
         """
-        empty = [side for side, sample in self._samples.items() if dims.known_in(0, sample.shape)]  # type: ignore[arg-type]
+        empty = [side for side, sample in self._samples.items() if dims.known_in(0, sample.shape)]
         if self.site.step is not None or len(self._samples) < 2 or len(empty) != 1:
             return
         own, other = self._samples[empty[0]], self._samples[1 - empty[0]]
@@ -329,15 +339,10 @@ class ArrayPhi(AliasedPhi):
         dtypes = [common_text(each.content.dtype) for each in samples if each.kind not in NUMBER_DTYPES]
         numbers = [each for each in samples if each.kind in NUMBER_DTYPES]
         if len(set(dtypes)) > 1:
-            return (
-                dtypes[0]
-                if self.site.broadcasts and np.can_cast(*dtypes[::-1])
-                else dtypes[1]
-                if self.site.broadcasts and np.can_cast(*dtypes)
-                else None
-            )
+            wider = np.result_type(*dtypes)
+            return wider if self.site.broadcasts and wider in dtypes else None
         if not numbers:
-            return dtypes[0]  # type: ignore[no-any-return]
+            return dtypes[0]
         if dtypes[0].kind not in "biufc":
             return None
         dtype, content = np.result_type(dtypes[0], numbers[0].kind()), numbers[0].content
@@ -358,14 +363,17 @@ class ArrayPhi(AliasedPhi):
             parts = [xp.broadcast_to(part, shape) for part in parts]
         return [*parts, *self.aliases.operands(side, parts[0])]
 
-    def _traits(self) -> tuple[bool, bool]:
+    def _traits(self) -> tuple[str | None, bool]:
+        """The order in which it is contiguous on both paths, if there is one, and whether it can be written to."""
         samples = self._samples.values()
-        return all(each.is_dense for each in samples), all(each.is_writeable for each in samples)
+        orders = (order for order in "CF" if all(each.layout.is_contiguous(order) is True for each in samples))
+        return next(orders, None), all(each.is_writeable for each in samples)
 
     def build(self, results: Sequence[Var], is_parameter: bool) -> object:
         count = 1 + (self._dtype.kind == "c")
-        content, (is_dense, is_writeable) = from_parts(results[:count]), self._traits()
-        layout = (dense if is_dense else unknown)(sizes(real_part(content)))
+        content, (order, is_writeable) = from_parts(results[:count]), self._traits()
+        shape = sizes(real_part(content))
+        layout = dense(shape, range(len(shape))[:: -1 if order == "F" else 1]) if order else unknown(shape)
         array = new_array(content, layout, kind=self._kind, links=self.aliases.links(results[count:], layout))
         array.is_writeable = is_writeable
         if self._excluded is None:

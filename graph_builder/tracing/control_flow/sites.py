@@ -24,8 +24,10 @@ Shape = Sequence[Size | None]
 class Edge(Protocol):
     """One of the two paths into a join, as it was at its end. A `Region` is one."""
 
-    birth: float
     assumptions: Assumptions
+
+    @property
+    def birth(self) -> float: ...
 
     def is_new(self, item: object) -> bool: ...
 
@@ -79,6 +81,7 @@ class Site:
     step: Dim | None = None
     count: Size | None = None  # of the loop's steps, if it cannot end early
     strides: dict[Hashable, Size | None] = field(default_factory=dict)  # of the induction variables so far
+    lost: set[Hashable] = field(default_factory=set)  # the arrays that a write to an alias has made unreadable so far
 
     @property
     def emitter(self) -> Emitter:

@@ -172,7 +172,7 @@ def _moving_window(call: Batch) -> Operand:
     for entry, (axis, step) in enumerate(zip(axes, steps, strict=True)):
         first = op.Slice(starts, [entry], [entry + 1], [1])
         first = op.Max(op.Where(first < 0, first + shape[axis], first), 0)
-        places = first + iota(op, result[axis]) * step
+        places = first + iota(op, op.wrap(call.outputs[0]).shape[axis]) * step
         if x is None and not call.is_batched(0):
             x = move_axis(op.Gather(call.input(), places, axis=axis), axis, 0)
         else:
