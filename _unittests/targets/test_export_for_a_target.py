@@ -71,6 +71,24 @@ def test_an_unknown_target_gets_a_suggestion(call):
         getattr(normalizer(), call)(target="OpenVino2")
 
 
+@pytest.mark.parametrize("name", ["web", "onnxruntime-1.17", "onnxruntime-1.40", 3])
+def test_the_error_for_an_unknown_target_lists_them_all(name):
+    with pytest.raises(gb.SignatureError, match=r"(\d'?|web')\. There are .*'openvino', and 'onnxruntime-1.18' to"):
+        normalizer().to_onnx(target=name)
+
+
+def test_openvino_warns_of_float64_unless_the_models_data_is_float32():
+    def exported(given, returned):
+        g = gb.GraphBuilder()
+        g.output((g.input("x", given, ("n",)).astype(np.float64) * 0.1).astype(returned), "y")
+        return g.to_onnx(target="openvino")
+
+    exported(np.float32, np.float32)
+    for dtypes in ((np.float64, np.float32), (np.float32, np.float64), (np.int32, np.int32)):
+        with pytest.warns(UserWarning, match="computes float64 in float32"):
+            exported(*dtypes)
+
+
 def test_the_opset_goes_down_to_where_there_is_a_kernel():
     g = gb.GraphBuilder(23)
     g.output(op.RandomNormalLike(g.input("x", np.float32, ("n", 8))), "y")
@@ -152,6 +170,8 @@ def test_run_and_verify_take_a_target():
     g = normalizer()
     assert_close([g.run({"x": X}, target=OLD)["y"]], [NORMALIZED])
     assert gb.verify(g, g, target=OLD)["y"] < 1e-5
+    with pytest.raises(gb.VerificationError, match="has opset 23"):
+        gb.verify(g, g.to_onnx(), target=OLD)
 
 
 def test_check_lists_each_node_that_will_not_run(tmp_path, capsys):

@@ -25,6 +25,7 @@ from graph_builder.analysis.sample_inputs import (
     trials,
     typed_copy,
 )
+from graph_builder.emit.legalization.report import obstacles
 from graph_builder.errors import GraphBuilderError, RunError, VerificationError, warn
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import reads
@@ -75,7 +76,9 @@ class Baseline:
         if target and target.open:
             return self._compare_in(target, other, typed, rounding, tolerance)
         if target:
-            check_installed(target)
+            check_installed(target)  # which may be a newer release than the target's oldest, and take more
+            for message in (each.message for each in obstacles(other, target) if each.is_certain):
+                raise VerificationError(f"the second model does not run in {target.name}: {message}")
         try:
             results = Runtime(other, target=target).run_each([trial.feed for trial in tried])
             if self._empty:

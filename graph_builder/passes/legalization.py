@@ -36,14 +36,14 @@ def legalized(model: Model, target: Target | None = None) -> Model:
     opset = loadable_opset(model, target)
     while True:
         legalization = NodeLegalization(target)
-        result = legalization(_at_opset(model, opset, target))
+        result = legalization(converted := _at_opset(model, opset, target))
         older = [failure.older_opset for failure in legalization.failures]
         if not older or not all(older):
             break
         opset = min(older)
     legalization.raise_errors()
     _fit_versions(result, target)
-    _warn_of_lost_digits(result, target)
+    _warn_of_lost_digits(converted, target)
     return result
 
 

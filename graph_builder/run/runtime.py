@@ -20,6 +20,7 @@ from graph_builder.run import isolation
 from graph_builder.run.extended_dtypes import ExtendedDtypeAdapter
 from graph_builder.run.worker import open_session
 from graph_builder.serde import in_memory, saver
+from graph_builder.targets import target_of_release
 from graph_builder.targets.onnxruntime import check_version
 from graph_builder.targets.target import Target
 
@@ -135,8 +136,10 @@ class Runtime:
 def runnable(model: Model, workarounds: bool) -> Model:
     """The model with the nodes that export would write for the installed onnxruntime."""
     model = _with_standard_nodes(model)
-    legalization = NodeLegalization(None, workarounds)
-    model = legalization(model) if has_onnxruntime() else model
+    if not (onnxruntime := _onnxruntime()):
+        return model
+    legalization = NodeLegalization(None, workarounds, default=target_of_release(onnxruntime.__version__))
+    model = legalization(model)
     legalization.raise_errors()
     return model
 

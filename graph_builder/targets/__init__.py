@@ -26,8 +26,18 @@ def find_target(name: object) -> Target:
         return default_target(0)
     if isinstance(name, str) and name in target_names():
         return _named(name)
-    hint = suggestion(str(name), target_names()) or f" There are {some_of(target_names())}."
-    raise SignatureError(f"there is no target {name!r:.60}.{hint}")
+    unnumbered = [each for each in target_names() if not each[-1].isdigit()]
+    hint = "" if str(name)[-1:].isdigit() and "-" in str(name) else suggestion(str(name), unnumbered)
+    oldest, newest = (f"onnxruntime-1.{onnxruntime.RELEASES[end]}" for end in (0, -1))
+    known = f"There are {some_of(unnumbered)}, and {oldest!r} to {newest!r}."
+    raise SignatureError(f"there is no target {name!r:.60}.{hint} {known}")
+
+
+def target_of_release(version: str) -> Target:
+    """The target that is closest to a version of onnxruntime, such as "1.23.2"."""
+    first, *_, last = onnxruntime.RELEASES
+    major, minor = map(int, version.split(".")[:2])
+    return _named(f"onnxruntime-1.{max(first, min(minor, last)) if major == 1 else last}")
 
 
 @cache

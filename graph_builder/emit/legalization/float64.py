@@ -17,9 +17,10 @@ _NEEDS_EVERY_DIGIT = Trait.DISCONTINUOUS | Trait.SELECTS_BY_ORDER | Trait.SELECT
 
 
 def has_float32_data(model: Model) -> bool:
-    """Whether the floats that users feed have no more digits than float32. Any float64 then comes from promotion."""
-    floats = {value.elem_type for value in model.graph.inputs if is_float(value.elem_type)}
-    return bool(floats) and TensorProto.DOUBLE not in floats
+    """Whether users feed floats, and neither these nor the results have more digits than float32."""
+    graph = model.graph
+    has_float64 = any(value.elem_type == TensorProto.DOUBLE for value in (*graph.inputs, *graph.outputs))
+    return not has_float64 and any(is_float(value.elem_type) for value in graph.inputs)
 
 
 def write_narrowed(emitter: IRBuilder, call: Call) -> Sequence[Value] | None:

@@ -46,34 +46,32 @@ class Failure(NamedTuple):
 
 
 class NodeLegalization:
-    """One run over a model. With no `target`, it serves the default one, and spares verbatim nodes where it can."""
+    """One run over a model. With no `target`, it serves the `default`, and spares verbatim nodes where it can."""
 
-    def __init__(self, target: Target | None, workarounds: bool = True) -> None:
-        self._chosen, self._workarounds = target, workarounds
+    def __init__(self, target: Target | None, workarounds: bool = True, default: Target | None = None) -> None:
+        self._chosen, self._workarounds, self._default = target, workarounds, default
         self.failures: list[Failure] = []
 
     def __call__(self, model: Model) -> Model:
         """The model itself if nothing needs to change. Otherwise, an edited copy."""
         if self._chosen is None and model.is_as_loaded():
             return model
-        # Runtimes inline functions first, and a body has types only once it is inlined.
-        flat = model.functions and inlined(model)
-        if flat and self._needs_work(flat):
-            edited = self._on_a_copy(model)
-            if not self._needs_work(flat := inlined(edited) or flat):
-                return edited
-            self.failures.clear()
-            if not self.in_place(flat):
-                return edited
-            flat.functions = flat.functions_used_by(flat.graph)
-            return flat
-        return model if flat else self._on_a_copy(model)
+        edited = self._on_a_copy(model)
+        # A function's body has types only once it is inlined, which runtimes do first too.
+        flat = inlined(edited) if edited.functions else None
+        if flat is None or not self._needs_work(flat):
+            return edited
+        self.failures.clear()  # they are found again
+        if not self.in_place(flat):
+            return edited
+        flat.functions = flat.functions_used_by(flat.graph)
+        return flat
 
     def _on_a_copy(self, model: Model) -> Model:
         return copy if self._needs_work(model) and self.in_place(copy := model.clone()) else model
 
     def _target_for(self, model: Model) -> Target:
-        return self._chosen or default_target(Inference(model).opset())
+        return self._chosen or self._default or default_target(Inference(model).opset())
 
     def _doubtful(self, model: Model) -> list[Node]:
         target = self._target_for(model)
