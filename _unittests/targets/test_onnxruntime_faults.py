@@ -1,5 +1,7 @@
 """What older releases of onnxruntime get wrong or lack, and that export mends it. The newest release is the oracle."""
 
+import itertools
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -81,6 +83,10 @@ FAULTS = {
         pool("MaxPool <ceil_mode = 1, kernel_shape = [1, 1], dilations = [2, 2], strides = [3, 4]>", 18),
         pool(
             "MaxPool <ceil_mode = 1, kernel_shape = [2, 2], dilations = [2, 1], pads = [0, 0, 1, 1], strides = [3, 2]>"
+        ),
+        pool(
+            "MaxPool <ceil_mode = 1, kernel_shape = [2, 2], dilations = [2, 1], pads = [0, 0, 1, 1], strides = [3, 2]>",
+            23,
         ),
         pool("LpPool <ceil_mode = 1, kernel_shape = [1, 2], strides = [3, 4]>"),
     ],
@@ -209,6 +215,23 @@ def test_a_loop_stacks_strings(runtime):
     none, three = run_each(runtime, built(model).to_onnx(), [{"x": x, "trips": np.array(n)} for n in (0, 3)])
     assert_close(three, [np.array(3), np.stack([x] * 3), np.arange(3), x])
     assert [len(each) for each in none[1:]] == [0, 0, 0]
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime-1.18", "onnxruntime-1.20", "onnxruntime-1.23"])
+@pytest.mark.parametrize("dilation", [1, 2])
+@pytest.mark.parametrize("sizes", [("h", "w"), (7, 6)])
+def test_pools_that_round_up_declare_the_sizes_that_they_have(runtime, dilation, sizes):
+    """A runtime lets values of the same declared shape share a buffer."""
+    g = gb.GraphBuilder(19)
+    x = g.input("x", np.float32, (1, 2, *sizes))
+    for index, (size, stride, pad) in enumerate(itertools.product((2, 3), (2, 3), (0, 1))):
+        window = {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": [pad] * 4, "dilations": [dilation] * 2}
+        g.output(-gb.op.MaxPool(x, ceil_mode=1, **window), f"largest{index}")
+        g.output(-gb.op.AveragePool(x, ceil_mode=1, count_include_pad=1, **window), f"mean{index}")
+    trials = [{"x": sample((1, 2, h, w))} for h, w in ((7, 6), (8, 9), (5, 10))[: 3 if "h" in sizes else 1]]
+    session = reference(g.to_onnx(target="onnxruntime"))
+    for model in (g.to_onnx(target=runtime), gb.optimize(g.to_onnx(), target=runtime)):
+        assert_close(run_each(runtime, model, trials), [session.run(None, each) for each in trials])
 
 
 def test_gelu_and_normalizations_keep_the_form_that_is_fused():

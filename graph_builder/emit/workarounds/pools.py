@@ -13,7 +13,7 @@ from graph_builder.ops.call import Call
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import put
 from graph_builder.ops.sliding_windows import windows_of
-from graph_builder.ops.standard.pooling import may_start_in_the_padding
+from graph_builder.ops.standard.pooling import may_start_in_the_padding, rounding_down
 
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
 
@@ -22,14 +22,17 @@ _POOLS = ("MaxPool", "AveragePool", "LpPool")
 def average_past_the_padding(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     """Where `ceil_mode` lets a window reach past the padding, `count_include_pad` counts that part too."""
     is_affected = _rounds_up(node, x) and node.attrs.get("count_include_pad")
-    return adaptation(partial(_with_true_windows, pads_first=True)) if is_affected else None
+    return adaptation(partial(_without_rounding_up, pads_first=True)) if is_affected else None
 
 
 @works_around(*_POOLS, fault="windows that start in the padding")
 def window_in_the_padding(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     """With `ceil_mode`, the kernel keeps a last window that holds nothing of the input."""
-    is_affected = _rounds_up(node, x) and not _is_sliced(node) and may_start_in_the_padding(flow.call(node))
-    return adaptation(_with_true_windows) if is_affected else None
+    hidden = flow.producer(x, "Reshape")
+    if hidden and flow.producer(hidden.inputs[1], "Add") and _is_sliced(node):
+        return None
+    is_affected = _rounds_up(node, x) and may_start_in_the_padding(flow.call(node))
+    return adaptation(_without_rounding_up) if is_affected else None
 
 
 @works_around(*_POOLS)
@@ -37,7 +40,7 @@ def miscounted_windows(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     """Before opset 22, inference counts such a window, where the kernel may not."""
     pairs = zip(x.shape or (), node.outputs[0].shape or (), strict=False)
     is_affected = _rounds_up(node, x) and any(type(old) is int and type(new) is not int for old, new in pairs)
-    return adaptation(_with_true_windows) if is_affected and not _is_sliced(node) else None
+    return adaptation(_without_rounding_up) if is_affected and not _is_sliced(node) else None
 
 
 @works_around(*_POOLS, fault="shapes that are inferred wrongly")
@@ -65,15 +68,26 @@ def _is_sliced(node: Node) -> bool:
     )
 
 
-def _with_true_windows(call: Call, pads_first: bool = False) -> list[Operand]:
-    """A Slice leaves those that start inside the input, or in the padding before it."""
+def _without_rounding_up(call: Call, pads_first: bool = False) -> list[Operand] | None:
+    """More padding takes its place, unless a dilated window would need more of it than the kernel takes."""
+    if set(call.attr("dilations", ())) <= {1}:
+        rounding_down(call)
+        return None
+    return _with_true_windows(call, pads_first)
+
+
+def _with_true_windows(call: Call, pads_first: bool) -> list[Operand]:
+    """A Slice leaves those that start inside the input, or in the padding before it.
+
+    The pool's own sizes stay unknown: values share buffers by their sizes, on which kernel and inference differ.
+    """
     op, windows = call.op, list(windows_of(call, call.shape()[2:], call.attr("kernel_shape")))
     if pads_first:
         pads = [0, 0, *(each.before for each in windows), 0, 0, *(each.after for each in windows)]
         put(call, "X", op.Pad(call.input(), pads) if any(pads) else call.input())
         call.attrs |= {"pads": None, "count_include_pad": None}
     ends = [(window.size + window.before - 1) // window.stride + 1 for window in windows]
-    pooled = op.many(call.schema.name, call.count, call.input(), **call.attrs)
+    pooled = op.many(call.schema.name, call.count, _with_unknown_sizes(call.input()), **call.attrs)
     return [op.Slice(each, [0] * len(ends), ends, list(range(2, 2 + len(ends)))) for each in pooled]
 
 

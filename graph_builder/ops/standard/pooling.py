@@ -113,7 +113,9 @@ def no_negative_padding(call: Call) -> None:
 @new_at(22, *_POOLS)
 def no_window_in_the_padding(call: Call) -> None:
     """Before opset 22, onnx counts a last window that starts in the padding, and onnxruntime does not."""
-    if may_start_in_the_padding(call):
+    pairs = zip(_spatial_windows(call), call.attr("kernel_shape"), strict=True)
+    # Runtimes take less padding than the kernel's size, whatever its dilation. Export then slices the result.
+    if may_start_in_the_padding(call) and all(min(each.after + each.stride, int(each.reach)) <= k for each, k in pairs):
         rounding_down(call)
 
 
