@@ -74,6 +74,11 @@ FAULTS = {
         case("y = Div(a, b)  y1 = Mod(a, b)  y2 = Mod <fmod = 1> (a, b)  y3 = Div(a, c)", a=LARGE, b=SMALL, c=NEAR),
         case("y = Div(a, b)  y1 = Mod(a, b)", a=LARGE.astype(np.int64), b=SMALL.astype(np.int64)),
         case("y = ReduceMax(a)  y1 = ReduceMin <keepdims = 0> (a)  y2 = Clip(a, c)", constants={"c": NEAR[0]}, a=LARGE),
+        case(
+            "y = Clip(a, low, high)  m = Min(a, high)  y1 = Max(m, low)",
+            constants={"low": LARGE.min() + 9, "high": LARGE.max() - 9},
+            a=LARGE,
+        ),
         case("w = Cast <to = 7> (a)  y = ReduceSum(w)", a=RNG.integers(0, 256, (3, 70_000), np.uint8)),
         case("y = MatMul(a, b)  y1 = Pow(b, c)", constants={"c": np.int32(3)}, a=LARGE >> 16, b=SMALL),
         *(
@@ -161,8 +166,19 @@ FAULTS = {
             x=ODD[3:],
         )
     ],
+    "IsInf fused without its attributes": [
+        case("q = Reciprocal(x)  y = IsInf(q)  y1 = IsInf <detect_negative = 0> (x)", x=ODD)
+    ],
     "Abs sunk into a Concat": [case("c = Concat <axis = 0> (a, a)  m = Abs(c)  y = Add(m, c)", a=sample((5,)))],
-    "empty constants read as scalars": [case("y = Gather(x, e)", constants={"e": np.zeros(0, np.int64)}, x=ODD)],
+    "empty constants read as scalars": [
+        case("y = Gather(x, e)", constants={"e": np.zeros(0, np.int64)}, x=ODD),
+        case(
+            "s = Slice(x, a, a)  y = Gather <axis = 1> (s, i)",
+            fixed=True,
+            constants={"a": [1], "i": 0},
+            x=sample((6, 4), "int64"),
+        ),
+    ],
     "partial kernels": [
         case("y = DFT(x)", x=sample((2, 3, 6, 2))),
         case("y = DFT <onesided = 1> (x)", x=sample((2, 7, 1))),
@@ -185,6 +201,18 @@ FAULTS = {
             boxes=np.float32([[[0, 0, 1, 1], [0, 1, 1, 2], [0, 0.5, 1, 1.5]]]),
             scores=np.float32([[[3, 2, 1]]]),
         ),
+        case("t = Transpose(a)  y = MatMul(t, a)", a=np.zeros((0, 4), np.int64)),
+        case(
+            'y = ConvTranspose <strides = [2], auto_pad = "SAME_UPPER"> (x, w)',
+            constants={"w": sample((4, 2, 3))},
+            x=sample((2, 4, 7)),
+        ),
+        case(
+            "y = ConvTranspose <strides = [2], output_shape = [14]> (x, w)",
+            constants={"w": sample((4, 2, 3))},
+            x=sample((2, 4, 7)),
+        ),
+        case("y = GlobalLpPool <p = 3> (x)", x=sample((2, 4, 7))),
         case("y = Pad(x, p)", constants={"p": [-1, 2, 1, -1]}, x=sample((3, 4))),
         case("y, y1, y2 = Split <num_outputs = 3> (x)", x=ODD),
         case("y = Softmax <axis = 1> (x)", 11, x=sample((2, 3, 4))),
@@ -317,6 +345,17 @@ def test_our_own_forms_need_no_more_than_32_bits(function, x):
     expected = function(x)
     found = run("openvino", exported(function, x), feeds_of(x))
     assert_same(found, list(map(np.asarray, expected if isinstance(expected, tuple) else [expected])))
+
+
+def test_sequences_of_several_lengths_fail_the_run():
+    weights = {"w": sample((1, 3, 6)) / 4, "r": sample((1, 3, 3)) / 4}
+    model, feeds = case(
+        "y = RNN <hidden_size = 3> (x, w, r, , n)", constants=weights, x=sample((4, 2, 6)), n=np.int32([4, 4])
+    )
+    fitted = gb.load(model).to_onnx(target="openvino")
+    assert_same(run("openvino", fitted, feeds), expected_of(model, feeds))
+    with pytest.raises(RealRuntimeError, match="ignores_sequence_lens"):
+        run("openvino", fitted, feeds | {"n": np.int32([4, 2])})
 
 
 def test_the_session_keeps_to_the_files_interface():

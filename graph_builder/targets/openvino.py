@@ -22,6 +22,7 @@ FAULTS = frozenset(
         WEIGHT_CACHE,
         "32-bit integers",
         "Abs sunk into a Concat",
+        "averages past the padding",
         "closed Scan bodies",
         "compressed recurrent weights",
         "division by a reciprocal",
@@ -29,6 +30,7 @@ FAULTS = frozenset(
         "finite extremes",
         "float64 converted carelessly",
         "irregular blocks",
+        "IsInf fused without its attributes",
         "loops of no steps",
         "lost NaNs",
         "lost results of branches",
@@ -39,6 +41,7 @@ FAULTS = frozenset(
         "scales along a free size",
         "unchecked indices",
         "unstable sorts",
+        "windows that start in the padding",
     ]
 )
 # On some CPUs the default precision is bfloat16, which leaves two or three digits.

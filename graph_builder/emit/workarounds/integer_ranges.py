@@ -18,7 +18,7 @@ from graph_builder.tensors import Tensor
 from graph_builder.types import DTYPES, is_integer
 
 LONGEST = 2**20  # what a free size is taken to stay below
-_ORDINARY = 16  # the magnitude of everyday data, and of everyday sizes
+_ORDINARY = 100  # the magnitude of everyday data, and of everyday sizes
 _POSITIONS = ("ArgMax", "ArgMin", "NonZero", "Shape", "Size", "TopK", "Unique", "MaxPool", "NonMaxSuppression")
 _SELECTIONS = ("Where", "Max", "Min", "Clip", "ReduceMax", "ReduceMin", "TopK", "Unique", "OneHot", "Range")
 
@@ -216,9 +216,9 @@ def _interval(node: Node, operands: list[Range], whole: Range) -> tuple[int, int
         typical = a.typical * b.typical if max(a.typical, b.typical) > _ORDINARY else max(a.typical, b.typical)
         return min(0, *corners), max(0, *corners), typical
     if op_type == "Add":
-        return a.low + b.low, a.high + b.high, a.typical + b.typical
+        return a.low + b.low, a.high + b.high, whole.typical
     if op_type == "Sub":
-        return a.low - b.high, a.high - b.low, max(a.typical, b.typical)
+        return a.low - b.high, a.high - b.low, whole.typical
     if op_type in ("Neg", "BitwiseNot"):
         return -a.high - (op_type != "Neg"), -a.low, a.typical
     if op_type in ("Abs", "Sign"):

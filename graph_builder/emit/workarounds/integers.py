@@ -139,6 +139,8 @@ def _exact(node: Node, first: Value, ranges: IntegerRanges) -> Write | None:
             if any(are_wide)
             else None
         )
+    if op_type == "Min" and len(operands) == 2 and any(are_wide) and _is_next_to_a_max(node):
+        return lambda call: _extreme("Min", *_operands(call))
     if ranges.unwrapped[y].magnitude <= _IN_FLOAT32:
         return None
     if op_type == "ReduceSum":
@@ -156,6 +158,11 @@ def _exact(node: Node, first: Value, ranges: IntegerRanges) -> Write | None:
         has(node, Trait.REDUCES) and op_type not in _BY_ORDER
     )
     return _checked_in_float32 if is_rounded else None
+
+
+def _is_next_to_a_max(node: Node) -> bool:
+    neighbours = [*(x.producer for x in node.inputs if x), *(reader for reader, _ in node.outputs[0].uses)]
+    return any(each and each.op_type == "Max" for each in neighbours)
 
 
 def _operands(call: Call) -> list[Operand]:
@@ -183,8 +190,13 @@ def _where(call: Call) -> Operand:
 def _clip(call: Call, convert: Callable[[Operand], Operand] = lambda x: x) -> Operand:
     x = convert(call.input())
     for op_type, bound in (("Max", call.optional("min")), ("Min", call.optional("max"))):
-        x = call.op.one(op_type, x, convert(bound)) if bound else x
+        x = _extreme(op_type, x, convert(bound)) if bound else x
     return x
+
+
+def _extreme(op_type: str, a: Operand, b: Operand) -> Operand:
+    """Min is written with Max, since the two together would be fused into a Clip."""
+    return a.op.Max(a, b) if op_type == "Max" else a + b - a.op.Max(a, b)
 
 
 def _divided(a: Operand, b: Operand) -> Operand:

@@ -1,19 +1,18 @@
 """Graphs whose meaning OpenVINO changes while it reads and simplifies them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from graph_builder.emit.workarounds.dataflow import Dataflow, element_count
-from graph_builder.emit.workarounds.detection import EVERY_OPERATOR, works_around
-from graph_builder.emit.workarounds.edits import (
-    Edit,
-    replacement,
-)
+from graph_builder.emit.workarounds.detection import EVERY_OPERATOR, Stage, works_around
+from graph_builder.emit.workarounds.edits import Edit, expansion, replacement
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
 from graph_builder.ir.splice import remove_if_unused
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has
-from graph_builder.ops.operands import Operators
+from graph_builder.ops.operands import Operand, Operators
 from graph_builder.types import DTYPES
 
 
@@ -45,9 +44,35 @@ def empty_constant(node: Node, flow: Dataflow) -> Edit | None:
     def edit(op: Operators, node: Node) -> None:
         given = [value for value in node.inputs if value]
         for index, tensor in empty.items():
-            axes = [axis for axis, size in enumerate(tensor.shape) if size == 0]
-            zeros = op.literal(np.zeros([size or 1 for size in tensor.shape], DTYPES[tensor.elem_type]))
-            node.replace_input(index, op.Slice(zeros, [0] * len(axes), [0] * len(axes), axes).value)
+            node.replace_input(index, _nothing(op, tensor.shape, tensor.elem_type).value)
         remove_if_unused(given)
 
     return edit if empty else None
+
+
+@works_around(EVERY_OPERATOR, fault="empty constants read as scalars", stage=Stage.FORMS)
+def empty_result(node: Node, flow: Dataflow) -> Edit | None:
+    """Kernels may crash on a tensor that is empty at compile time, so none is left to compute one."""
+    y = node.outputs[0]
+    sizes = [size for size in y.shape or () if isinstance(size, int)]
+    if (
+        len(node.outputs) > 1
+        or node.subgraphs
+        or 0 not in sizes
+        or len(sizes) < len(y.shape or ())
+        or flow.is_constant(y)
+    ):
+        return None
+    return replacement(lambda op, *_: _nothing(op, sizes, y.elem_type))
+
+
+def _nothing(op: Operators, shape: Sequence[int], elem_type: int) -> Operand:
+    axes = [axis for axis, size in enumerate(shape) if size == 0]
+    zeros = op.literal(np.zeros([size or 1 for size in shape], DTYPES[elem_type]))
+    return op.Slice(zeros, [0] * len(axes), [0] * len(axes), axes)
+
+
+@works_around("IsInf", fault="IsInf fused without its attributes")
+def fused_test_for_infinity(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """Fused into the arithmetic before it, it is false everywhere."""
+    return expansion

@@ -18,11 +18,13 @@ from graph_builder.emit.workarounds.edits import (
     replacement,
     same_call,
 )
+from graph_builder.emit.workarounds.index_checks import checked
 from graph_builder.emit.workarounds.special_floats import Exposure
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops import Call
 from graph_builder.ops.operands import Operand, Operators
+from graph_builder.ops.opset_changes import size_along
 from graph_builder.ops.standard.signals import with_length
 from graph_builder.ops.tensor_ops import move_axis
 from graph_builder.types import TensorType, is_float
@@ -85,8 +87,9 @@ def short_time_transform(node: Node, flow: Dataflow, x: Value) -> Edit | None:
 
 @_fails_always("Conv", "ConvInteger", "ConvTranspose", inputs=2)
 def free_kernel_sizes(node: Node, flow: Dataflow, x: Value, w: Value) -> Edit | None:
-    is_padded_alike = node.op_type == "ConvTranspose" and node.attrs.get("auto_pad", "").startswith("SAME")
-    if not _is_fixed(w) or (is_padded_alike and not _is_fixed(x, slice(2, None))):
+    """Nor does ConvTranspose derive its padding as the standard does."""
+    derives_pads = node.attrs.get("auto_pad", "").startswith("SAME") or "output_shape" in node.attrs
+    if not _is_fixed(w) or (node.op_type == "ConvTranspose" and derives_pads):
         return decomposition
     if x.shape is None or w.shape is None or _is_fixed(x, slice(1, 2)):
         return None
@@ -125,13 +128,18 @@ def stack_of_weights(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | N
     return replacement(write)
 
 
-@_works_around("MatMul", inputs=2, stage=Stage.FLOATS)
+@_works_around("MatMul", inputs=2, stage=Stage.CHECKS)
 def sum_of_no_products(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
-    """It fails if the next node was fused into it. Attention needs its fusions, and has at least one key."""
+    """It leaves the result unset, or fails. Attention needs its fusions, and has at least one key."""
     depth = a.shape[-1] if a.shape else None
     if depth is None or at_least(depth, 1) or node.outputs[0] in flow.analysis(Exposure).past_a_layer:
         return None
-    return replacement(lambda op, a, b: op.Expand(product := a @ b, op.Shape(product)))
+
+    def write(op: Operators, a: Operand, b: Operand) -> Operand:
+        length = op.Max(size_along(a, -1), 1)
+        return with_length(a, a.ndim - 1, length) @ with_length(b, max(b.ndim - 2, 0), length)
+
+    return replacement(write) if b.shape else None
 
 
 @_works_around("Pad", stage=Stage.FORMS)
@@ -209,44 +217,24 @@ def slopes_of_the_last_axis(node: Node, flow: Dataflow, x: Value, slope: Value) 
     return replacement(lambda op, x, slope: op.Where(x < 0, x * slope, x))
 
 
-@_works_around("MaxPool")
-def window_past_the_input(node: Node, flow: Dataflow, x: Value) -> Edit | None:
-    """With `ceil_mode`, the kernel keeps a last window that starts in the padding."""
-    y, strides = node.outputs[0], node.attrs.get("strides", ())
-    if not node.attrs.get("ceil_mode") or y.shape is None or not strides or max(strides) == 1:
-        return None
-    is_cut = not y.is_public() and all(reader.op_type == "Slice" for reader, _ in y.uses)
-    ends, axes = list(y.shape[2:]), list(range(2, len(y.shape)))
-    return (
-        None
-        if is_cut
-        else adaptation(lambda call: [call.op.Slice(each, [0] * len(axes), ends, axes) for each in same_call(call)])
-    )
+@_fails_always("GlobalLpPool")
+def free_batch(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    def write(call: Call) -> Operand:
+        op, p = call.op, float(call.attr("p"))
+        return op.Pow(op.ReduceSum(op.Pow(op.Abs(call.input()), p), axes=list(range(2, len(call.shape())))), 1 / p)
+
+    return None if _is_fixed(x, slice(2)) else adaptation(write)
 
 
-@_works_around("AveragePool")
-def window_past_the_padding(node: Node, flow: Dataflow, x: Value) -> Edit | None:
-    """With `ceil_mode` and `count_include_pad`, the kernel also counts what lies beyond the padding."""
+@_works_around("RoiAlign", inputs=2, stage=Stage.FORMS)
+def region_without_samples(node: Node, flow: Dataflow, x: Value, rois: Value) -> Edit | None:
+    """The kernel gives NaN for it, not 0. It also needs the size 4 to be fixed."""
 
     def write(call: Call) -> Operand:
-        op, spatial = call.op, len(call.shape()) - 2
-        pads = call.attr("pads", (0,) * 2 * spatial)
-        padded = op.Pad(call.input(), [0, 0, *pads[:spatial], 0, 0, *pads[spatial:]]) if any(pads) else call.input()
-        (means,) = same_call(call, padded, count_include_pad=0, pads=None)
-        return op.Slice(means, [0] * spatial, list(call.output_shape()[2:]), list(range(2, spatial + 2)))
+        (y,) = same_call(call, call.input(), call.op.Reshape(call.input(1), [0, 4]))
+        return y if call.attr("sampling_ratio") else call.op.Where(call.op.IsNaN(y), 0, y)
 
-    is_affected = node.attrs.get("ceil_mode") and node.attrs.get("count_include_pad")
-    return adaptation(write) if is_affected and not node.attrs.get("auto_pad", "").startswith("SAME") else None
-
-
-@_fails_always("GlobalLpPool", "RoiAlign")
-def free_sizes(node: Node, flow: Dataflow, x: Value) -> Edit | None:
-    sized = x if node.op_type == "GlobalLpPool" else node.inputs[1]
-    return (
-        None
-        if _is_fixed(sized, slice(1, 2))
-        else refusal(f"OpenVINO needs a fixed size in the second axis of {sized and sized.name!r}.")
-    )
+    return adaptation(write)
 
 
 @_works_around("NonMaxSuppression", stage=Stage.FORMS)
@@ -262,9 +250,26 @@ def overlap_at_the_threshold(node: Node, flow: Dataflow, boxes: Value) -> Edit |
     return adaptation(write)
 
 
+@_works_around("LSTM", "GRU", "RNN", stage=Stage.FORMS)
+def sequences_of_several_lengths(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """The kernels ignore `sequence_lens`. Exporters often compute it although every sequence is whole."""
+    lengths, reason = (*node.inputs[4:5], None)[0], "OpenVINO ignores sequence_lens"
+    if lengths is None:
+        return None
+    if lengths.content and len(set(lengths.content)) > 1:
+        return refusal(f"{reason}.")
+
+    def edit(op: Operators, node: Node) -> None:
+        is_cut = ~op.Equal(op.wrap(lengths).cast(TensorProto.INT64), size_along(op.wrap(x), 0))
+        zero = checked(op.literal(0, TensorProto.INT64), is_cut, reason)
+        node.replace_input(0, (op.wrap(x) + zero.cast(x.elem_type)).value)
+
+    return edit
+
+
 @_fails_always("LSTM")
 def peepholes(node: Node, flow: Dataflow, x: Value) -> Edit | None:
-    return expansion if any(node.inputs[7:]) else None
+    return refusal("OpenVINO's LSTM ignores peepholes.") if any(node.inputs[7:]) else None
 
 
 @_fails_always("Dropout")

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from graph_builder.emit.workarounds.dataflow import Dataflow
 from graph_builder.emit.workarounds.detection import works_around
 from graph_builder.emit.workarounds.edits import Edit
+from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.splice import remove_if_unused
 from graph_builder.ir.value import Value
@@ -28,6 +29,9 @@ class _Reading(NamedTuple):
     shape: Hashable  # as the kernel sees it, or None if OpenVINO chooses
     layout: Hashable
 
+    def may_collide(self, other: "_Reading") -> bool:
+        return self.shape is None or other.shape is None or self.shape == other.shape
+
 
 @works_around("FusedMatMul", inputs=2, domain=MICROSOFT, fault=FAULT, is_certain=True)
 @works_around(*_PRODUCTS, inputs=2, fault=FAULT, is_certain=True)
@@ -36,15 +40,8 @@ def weight_in_two_layouts(node: Node, flow: Dataflow, x: Value, w: Value) -> Edi
     if w.producer is None and len(w.uses) == 1:
         return None
     stored = _stored(w, flow)
-    own = None if stored is None else _reading(node, stored, flow)
-    if stored is None or own is None:
-        return None
-    readers = {each: reading for each in _readers(stored, flow) if (reading := _reading(each, stored, flow))}
-    rivals = [each for each, its in readers.items() if None in (its.shape, own.shape) or its.shape == own.shape]
-    if not rivals or readers[rivals[0]].layout == own.layout:
-        return None
-    alike = [each for each in rivals if readers[each] == own and each.graph is node.graph]
-    if any(each.is_before(node) for each in alike if each is not node):
+    alike = flow.analysis(_Conflicts).of(stored).get(node) if stored else None
+    if not alike:
         return None
 
     def edit(op: Operators, node: Node) -> None:
@@ -56,6 +53,27 @@ def weight_in_two_layouts(node: Node, flow: Dataflow, x: Value, w: Value) -> Edi
             remove_if_unused([weight])
 
     return edit
+
+
+class _Conflicts:
+    """For each weight, the groups of readers that need a copy of their own, each under its first reader."""
+
+    def __init__(self, flow: Dataflow) -> None:
+        self._flow = flow
+        self._found: dict[Value, dict[Node, list[Node]]] = {}
+
+    def of(self, stored: Value) -> dict[Node, list[Node]]:
+        if stored not in self._found:
+            groups: dict[tuple[_Reading, Graph | None], list[Node]] = {}
+            for node in _readers(stored, self._flow):
+                if reading := _reading(node, stored, self._flow):
+                    groups.setdefault((reading, node.graph), []).append(node)
+            self._found[stored] = {}
+            for (own, graph), nodes in groups.items():
+                keeper = next(its for its, _ in groups if its.may_collide(own))
+                if graph is not None and own.layout != keeper.layout:
+                    self._found[stored][graph.in_order(nodes)[0]] = nodes
+        return self._found[stored]
 
 
 def _source(node: Node | None, flow: Dataflow) -> Value | None:
