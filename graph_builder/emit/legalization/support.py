@@ -8,6 +8,7 @@ from onnx import TensorProto
 
 from graph_builder.emit.legalization.float64 import promotion_behind
 from graph_builder.ops.call import Call
+from graph_builder.ops.registry import Trait, operator_of
 from graph_builder.schemas import Schema, find_schema, history
 from graph_builder.targets.target import Target, type_variables
 from graph_builder.types import elem_name
@@ -49,7 +50,10 @@ def older_opset_with_kernel(target: Target, call: Call) -> int:
 def why_no_kernel(target: Target, call: Call, opset: int) -> str:
     schema = call.schema
     what = _described(schema.name, _chosen_types(call), target.refused_attributes(schema, call.attrs))
-    message = f"{target.name} has no kernel for {what} at opset {opset}."
+    if operator_of(schema).traits & Trait.CASTS and call.elem_types[0]:
+        what += f" to {elem_name(call.elem_types[0])}"
+    domain = f" of the domain {schema.domain!r}" if schema.domain else ""
+    message = f"{target.name} has no kernel for {what} at opset {opset}{domain}."
     if not target.takes_arguments(schema, len(call.inputs), call.attrs):
         return f"{target.name} has an older {schema.name}, which lacks some of these inputs or attributes."
     if older := older_opset_with_kernel(target, call):
