@@ -127,6 +127,10 @@ else:
 t[2] = 5
 return t
 
+a = np.zeros(2); raw = memoryview(a)
+if i[0] > 0: raw[0] = 1.0
+return a
+
 if len(x) > 2: x[2] = x[1]
 elif len(x) == 2: x[1] = -1
 """
@@ -694,6 +698,10 @@ def test_many_branches_in_a_row_stay_small():
     assert counts.total() < 300
 
 
+def test_an_array_that_many_branches_rebind_and_write_to_still_aliases_the_first():
+    assert_like_numpy("y = x[0]\n" + "if y.sum() > 60: y = y * 0.5\ny[0] += 1\n" * 40 + "return x, y", sizes=(2,))
+
+
 def test_what_nothing_reads_is_no_result():
     model = builder(function_of("y = x.copy()\nfor row in x:\n  y += row\n  i += 1\nreturn i")).to_onnx()
     assert [len(node.output) for node in model.graph.node if node.op_type == "Loop"] == [1]
@@ -762,6 +770,11 @@ return x * len(set(table.tolist())) * len("a" * lengths[-1])
 d = {}
 for k in range(40): d[k] = x[k] * 2
 return d[7] + d[39]
+
+for k in range(40): x[k] = x[k] * 2 + ((200 if k < 30 else i[k].astype(np.uint8)) + 100)
+
+rows = [x[k] * 2 + k * k for k in range(40)]
+return np.block([rows]), np.block(rows)
 
 rng = np.random.default_rng(0)
 for k in range(40): x[k] += np.float32(rng.normal())

@@ -40,14 +40,14 @@ class ReadOnlyError(GraphBuilderError, ValueError):
 class Array(Traced, Var):  # type: ignore[misc]
     """A mutable array: a view of a buffer, which other arrays may share. As a Var, it is its current content."""
 
-    __slots__ = ("__weakref__", "base", "dtype", "is_writeable", "origin", "place")
+    __slots__ = ("__weakref__", "_handle", "base", "dtype", "is_writeable", "origin", "place")
     dtype: DType
 
     def __init__(
         self, place: View, dtype: DType, base: Array | NDArray[np.generic] | None = None, is_writeable: bool = True
     ) -> None:
         self.place, self.dtype, self.base, self.is_writeable = place, dtype, base, is_writeable
-        self.origin = active_origin()
+        self.origin, self._handle = active_origin(), place.memory.handle()
 
     @property
     def _emitter(self) -> Emitter:  # type: ignore[override]

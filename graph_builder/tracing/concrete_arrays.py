@@ -108,6 +108,9 @@ class PlainBuffer(Buffer):
     def owners(self) -> list[object]:
         return [self.owner]
 
+    def is_seen_beside(self, other: Memory) -> bool:
+        return True
+
     def _is_at_home(self) -> bool:
         """Where the array was made is not known here. A body that cannot change it checks that when it ends."""
         return True

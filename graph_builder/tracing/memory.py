@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from itertools import count
 from typing import NamedTuple, TypeAlias
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 from graph_builder.dims import Truth, same
 from graph_builder.dsl.control import cond
@@ -66,6 +66,14 @@ class Memory(ABC):
     def load(self) -> State:
         """The state. It is the same object until the next write."""
 
+    def handle(self) -> object:
+        """What each array that is a view of it must hold, so that it can tell when there is none left."""
+        return None
+
+    def is_seen_beside(self, other: Memory) -> bool:
+        """Whether an array can read it, or one that may alias it and is not of the other memory."""
+        return True
+
     def version(self) -> object:
         """An object that changes with each write to this very memory."""
         return self.load()
@@ -94,9 +102,11 @@ class MayAlias(NamedTuple):
     condition: Truth | Var | None  # None if nothing is known
 
     def closure(self) -> Iterator[MayAlias]:
-        """This link, and one to each array that its source may alias in turn."""
+        """This link, and one to each array that its source may alias in turn, unless nothing else can read that."""
         yield self
         for source, condition in self.source.memory.links:
+            if not source.memory.is_seen_beside(self.source.memory):
+                continue
             if self.condition is None or condition is None:
                 yield MayAlias(source, None)
             else:
@@ -162,11 +172,21 @@ def _home(emitter: Emitter) -> Graph | None:
     return graph
 
 
+class _Handle:
+    pass
+
+
 class Buffer(Memory):
     def __init__(self, state: State | None, emitter: Emitter, links: Sequence[MayAlias] = ()) -> None:
         self.birth = next(clock)
         self.links = sorted(links, key=lambda link: (not link.source.memory.links, -link.source.memory.buffer.birth))
         self.saved = Saved(state, self._sources(), ())
+        self._handle: ref[_Handle] | None = None
+        self._dependents: WeakSet[Buffer] | None = None  # those that have a link to it
+        for source in (link.source.memory for link in self.links):
+            if isinstance(source, Buffer):
+                source._dependents = WeakSet() if source._dependents is None else source._dependents
+                source._dependents.add(self)
         self.last_key: Key | None = None  # of the latest write through an index
         self._emitter, self._home = emitter, _home(emitter)
 
@@ -225,6 +245,15 @@ class Buffer(Memory):
         for window in self.saved.windows if isinstance(state, Poison) else ():
             window.has_escaped = True
         self.install(state)
+
+    def handle(self) -> object:
+        if (handle := self._handle and self._handle()) is None:
+            self._handle = ref(handle := _Handle())
+        return handle
+
+    def is_seen_beside(self, other: Memory) -> bool:
+        buffers = (self, *(self._dependents or ()))
+        return any(each is not other and each._handle is not None and each._handle() is not None for each in buffers)
 
     def version(self) -> object:
         return self.saved.state if self.links else self.load()

@@ -126,6 +126,7 @@ def before_write(item: object) -> None:
     trace = ACTIVE.get()
     if type(item) in _IMMUTABLE or trace is None or not trace.regions or item is sys.modules:  # an import stays
         return
+    item = item.obj if isinstance(item, memoryview) else item
     item = owner_of(item) if isinstance(item, np.ndarray) else item
     for part in heap.parts_of(item):
         before_write(part)

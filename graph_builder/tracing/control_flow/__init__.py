@@ -7,7 +7,7 @@ meet, a `Join` gives each variable, array and container that differs between the
 |---|---|
 | `conditions` | the truth of a traced value, and checks |
 | `sites`, `aliases` | where two paths meet; the memory that a merged array may share |
-| `phis`, `joins` | the phis of numbers and arrays; where they are needed among nested values and changed objects |
+| `phis`, `joins`, `plans` | the phis of numbers and arrays; where they are needed; the nested values around them |
 | `choices` | Python objects that differ between paths |
 | `lists`, `runs` | lists whose length only the run decides, and their items |
 | `branches`, `loops` | the two constructs, which the interpreter drives |

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from graph_builder.dims import Condition
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.ops.standard.control_flow import COUNTER
@@ -15,6 +16,7 @@ from graph_builder.tracing.control_flow.joins import Join
 from graph_builder.tracing.control_flow.sites import Site, Where
 from graph_builder.tracing.regions import Region
 from graph_builder.tracing.state import active
+from graph_builder.tracing.unsupported import refuse
 
 Describe = Callable[[int], tuple[str, str, str]]  # the name of a value, and the lines that gave it on the two sides
 
@@ -61,6 +63,9 @@ class Branch:
         pairs = enumerate(zip(first, second, strict=True))
         plans = [join.value(a, b, Where((index,), partial(describe, index))) for index, (a, b) in pairs]
         join.settle(regions)
+        could_unroll = isinstance(self._condition, Condition) and any(x.is_optional for x in self._trace.regions)
+        if could_unroll and any(phi.is_promoted for phi in join.phis):
+            refuse("a number has another type in some steps of this loop.")
         has_checks = any(region.token is not None for region in regions)
         sides = []
         for side, region in enumerate(regions):

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from functools import cached_property, partial
 from itertools import islice
 from types import CellType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -37,13 +36,13 @@ from graph_builder.tracing.control_flow.phis import (
     VarPhi,
     common_text,
 )
+from graph_builder.tracing.control_flow.plans import Alternatives, Container, Plan, PlanBuilder, Same
 from graph_builder.tracing.control_flow.runs import Records, Run, RunPhi, has_runs, is_numeric
 from graph_builder.tracing.control_flow.sites import Site, Where
-from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.memory import MAY_SHARE, Buffer, View
 from graph_builder.tracing.proxies import resolve
 from graph_builder.tracing.python_numbers import kind_of
-from graph_builder.tracing.regions import Region, before_write, created
+from graph_builder.tracing.regions import Region
 from graph_builder.tracing.state import active
 from graph_builder.tracing.text import Message
 from graph_builder.tracing.tracers import Number, Range
@@ -56,32 +55,6 @@ _MOST_COLUMNS = 8  # a longer sequence in a list of symbolic length is held as o
 _KEEP_APART = "Only numbers and arrays can be chosen when the model runs."
 
 
-@dataclass
-class _Same:
-    value: object
-
-
-@dataclass(eq=False)
-class _Container:
-    """One whose items are merged one by one. It is `template` itself if the paths changed that, and else a new one."""
-
-    template: Any
-    items: list[Plan] | dict[Any, Plan] = field(default_factory=list)
-    is_in_place: bool = False
-    is_run: bool = False  # it stands for any number of containers, and its items are runs
-    sources: list[tuple[object, bool]] = field(default_factory=list)  # what it may be, and whether that lives on
-    conflict: Conflict | None = None
-
-
-@dataclass(eq=False)
-class _Choice:
-    message: str
-    alternatives: list[tuple[Plan, Plan]]  # a guard and a value
-
-
-Plan: TypeAlias = _Same | _Container | _Choice | Phi
-
-
 class Join:
     """`value` is called for each variable, then `settle`, `operands` for each path, and `build`."""
 
@@ -90,29 +63,29 @@ class Join:
         self.phis: list[Phi] = []
         self.mistyped: list[Conflict] = []  # the conflicts that arise here
         self._inherited: list[Conflict] = []  # those that arose on the second path
-        self._changed: list[_Container] = []
+        self._changed: list[Container] = []
         self._memo: dict[tuple[int, int], Plan] = {}
         self._sharing = Sharing({})
 
     def value(self, a: Any, b: Any, where: Where) -> Plan:
         a, b = _canonical(a), _canonical(b)
         if a is b or _is_equal(a, b):
-            return _Same(a)
+            return Same(a)
         if self.site.step is not None and where.path in self.site.lost:
             self._inherited.append(lost := Conflict(MAY_SHARE))
-            return _Same(lost)
+            return Same(lost)
         for each in (a, b):
             if type(each) is Conflict or (type(each) is Choice and self.site.step is not None):
                 self.site.lost.update([where.path] * (each.message == MAY_SHARE))
                 self._inherited += [] if each is a else [each]
-                return _Same(each if type(each) is Conflict else Conflict(each.message))
+                return Same(each if type(each) is Conflict else Conflict(each.message))
         present = [each for each in (a, b) if each is not ABSENT]
         if len(present) == 1 and self._outlives(present[0], int(a is ABSENT)):
-            return _Same(present[0])
+            return Same(present[0])
         if all(isinstance(each, Number) or type(each) in NUMBER_DTYPES for each in present):
             return self._phi(NumberPhi(self.site, where, (a, b)))
         if (key := (id(a), id(b))) not in self._memo:
-            self._memo[key] = _Same(Conflict(f"{where.describe()[0]} holds itself, and differs between two paths."))
+            self._memo[key] = Same(Conflict(f"{where.describe()[0]} holds itself, and differs between two paths."))
             self._memo[key] = self._new_value(a, b, present, where)
         return self._memo[key]
 
@@ -135,7 +108,7 @@ class Join:
         if is_split and self.site.step is None:
             return self._choice(a, b, where)
         if any(map(_holds_objects, present)):
-            return self._conflict(where, a, b) if present[1:] else _Same(present[0])
+            return self._conflict(where, a, b) if present[1:] else Same(present[0])
         if all(isinstance(each, _NUMERIC) for each in present):
             return self._phi(ArrayPhi(self.site, where, (a, b)))
         if all(isinstance(each, Var) for each in (a, b)):
@@ -145,16 +118,16 @@ class Join:
         template = present[0]
         if len({_family(each) for each in present}) > 1 or any(each is None for each in sides):
             return self._conflict(where, a, b)
-        plan = _Container(template)
+        plan = Container(template)
         if not isinstance(template, (tuple, slice, Range, range)):
             edges = zip((a, b), self.site.edges, strict=True)
             plan.sources = [(item, not edge.is_new(item)) for item, edge in edges if item is not ABSENT]
         self._fill(plan, sides[0], sides[1], where)
         if plan.conflict:
-            return _Same(plan.conflict)
+            return Same(plan.conflict)
         is_unchanged = not plan.sources and isinstance(plan.items, list) and isinstance(sides[a is ABSENT], list)
         pairs = zip(plan.items, sides[a is ABSENT], strict=False)  # type: ignore[arg-type]
-        return _Same(template) if is_unchanged and all(type(x) is _Same and x.value is y for x, y in pairs) else plan
+        return Same(template) if is_unchanged and all(type(x) is Same and x.value is y for x, y in pairs) else plan
 
     def _are_alike(self, a: Any, b: Any) -> bool:
         """Whether one value can stand for both, with phis for what differs."""
@@ -187,9 +160,9 @@ class Join:
         message = next(earlier, None) or where.conflict(_shown(a), _shown(b), advice).message
         if len(pairs) > MOST_ALTERNATIVES:
             texts = [each.value for pair in pairs for each in pair if each.value is not ABSENT]
-            return _Same(Message(texts[0]) if all(isinstance(x, str) for x in texts) else Conflict(message))
+            return Same(Message(texts[0]) if all(isinstance(x, str) for x in texts) else Conflict(message))
         plans = [(self.value(x.guard, y.guard, where), self.value(x.value, y.value, where)) for x, y in pairs]
-        return _Choice(message, plans)
+        return Alternatives(message, plans)
 
     def _contents(self, item: Any, side: int) -> list[Any] | dict[Any, Any] | None:
         if isinstance(item, tuple):  # a subclass may have attributes, as SciPy's results do
@@ -199,7 +172,7 @@ class Join:
         found = self.site.edges[side].contents(item)
         return None if isinstance(found, heap.Opaque) or found is None or heap.empty_like(item) is None else found
 
-    def _fill(self, plan: _Container, a: Any, b: Any, where: Where) -> None:
+    def _fill(self, plan: Container, a: Any, b: Any, where: Where) -> None:
         """Merges the contents that a container has on the two paths."""
         if isinstance(a, heap.Opaque) or isinstance(b, heap.Opaque):
             plan.conflict = self._mistyped(where.conflict("changed", "not, or in another way,", _KEEP_APART))
@@ -209,7 +182,7 @@ class Join:
         else:
             self._fill_by_position(plan, a, b, where)
 
-    def _fill_by_position(self, plan: _Container, a: Any, b: Any, where: Where) -> None:
+    def _fill_by_position(self, plan: Container, a: Any, b: Any, where: Where) -> None:
         if a is ABSENT or b is ABSENT:
             present = b if a is ABSENT else a
             count = next((at for at, item in enumerate(present) if isinstance(item, Run)), len(present))
@@ -218,7 +191,7 @@ class Join:
             count = next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x is not y), min(len(a), len(b)))
             count = len(a) if len(a) == len(b) and not has_runs([*a[count:], *b[count:]]) else count
         plan.items = [
-            _Same(a[at]) if a[at] is b[at] else self.value(a[at], b[at], where.below(at, f"[{at}]"))
+            Same(a[at]) if a[at] is b[at] else self.value(a[at], b[at], where.below(at, f"[{at}]"))
             for at in range(count)
         ]
         if len(a) == len(b) == count:
@@ -245,10 +218,10 @@ class Join:
             is_constant = not is_numeric(cells[0]) and all(x is cells[0] or _is_equal(x, cells[0]) for x in cells)
             is_constant &= not isinstance(cells[0], (Run, Conflict)) and heap.contents(cells[0]) is None
             parts = cells[: len(tails[0])], cells[len(tails[0]) :]
-            columns[key] = _Same(cells[0]) if is_constant else self._run(parts, where.below(key, f"[{key!r}]"))
-        if all(isinstance(column, _Same) for column in columns.values()):
+            columns[key] = Same(cells[0]) if is_constant else self._run(parts, where.below(key, f"[{key!r}]"))
+        if all(isinstance(column, Same) for column in columns.values()):
             return self._phi(RunPhi(self.site, where, tails))
-        plan = _Container(template, columns if isinstance(first, dict) else list(columns.values()), is_run=True)
+        plan = Container(template, columns if isinstance(first, dict) else list(columns.values()), is_run=True)
         for side, item in items:
             if isinstance(item, Records):
                 item.check_unchanged()
@@ -262,7 +235,7 @@ class Join:
         is_long = isinstance(found, list) and (len(found) > _MOST_COLUMNS or has_runs(found))
         return None if not found or is_long else found
 
-    def _fill_by_key(self, plan: _Container, a: dict[Any, Any], b: dict[Any, Any], where: Where) -> None:
+    def _fill_by_key(self, plan: Container, a: dict[Any, Any], b: dict[Any, Any], where: Where) -> None:
         is_mapping = isinstance(plan.template, dict) and "__builtins__" not in plan.template
         if is_mapping and a.keys() != b.keys():
             key = next(key for key in (*a, *b) if (key in a) != (key in b))
@@ -273,7 +246,7 @@ class Join:
         plan.items = items
         for key in a | b:
             if key in a and key in b and a[key] is b[key]:
-                items[key] = _Same(a[key])
+                items[key] = Same(a[key])
                 continue
             below = where.below(key, f"[{key!r}]" if is_mapping else "" if key is heap.CELL else f".{key}")
             if key in a and key in b and MaybeSet not in (type(a[key]), type(b[key])):
@@ -282,7 +255,7 @@ class Join:
                 pairs = zip(*(MaybeSet.parts_of(each, key) for each in (a, b)), strict=True)
                 name = f"{below.describe()[0]}{below.suffix}"
                 parts = [self.value(x, y, below.below(at, "")) for at, (x, y) in enumerate(pairs)]
-                items[key] = _Container(MaybeSet(name, ABSENT, ABSENT), parts)
+                items[key] = Container(MaybeSet(name, ABSENT, ABSENT), parts)
 
     def _phi(self, phi: Phi) -> Phi:
         self.phis.append(phi)
@@ -290,7 +263,7 @@ class Join:
 
     def _conflict(self, where: Where, a: object, b: object) -> Plan:
         texts = ("not set" if each is ABSENT else f"{each!r:.40}" for each in (a, b))
-        return _Same(self._mistyped(where.conflict(*texts, advice=_KEEP_APART)))  # type: ignore[misc]
+        return Same(self._mistyped(where.conflict(*texts, advice=_KEEP_APART)))  # type: ignore[misc]
 
     def _mistyped(self, conflict: Conflict) -> Conflict:
         self.mistyped.append(conflict)
@@ -303,7 +276,7 @@ class Join:
             if isinstance(item, np.ndarray):
                 buffers[active().concrete.buffer(item)] = None
             else:
-                self._changed.append(plan := _Container(item, is_in_place=True))
+                self._changed.append(plan := Container(item, is_in_place=True))
                 where = Where((id(item),), partial(_described, item))
                 self._fill(plan, self.site.edges[0].contents(item), self.site.edges[1].contents(item), where)
         # An array that may alias another is set after that one.
@@ -335,7 +308,7 @@ class Join:
         for phi in self.phis:
             if isinstance(phi, BufferPhi):
                 phi.build(own[phi], is_parameter)
-        builder = _Builder(lambda phi: phi.conflict or phi.build(own[phi], is_parameter))
+        builder = PlanBuilder(lambda phi: phi.conflict or phi.build(own[phi], is_parameter))
         self._sharing.connect(lambda at: _view_of(builder.build(self.phis[at])), self.site.emitter)
         values = [builder.build(plan) for plan in (*self._changed, *plans)]
         builder.guard_copies()
@@ -346,12 +319,12 @@ class Join:
         numbers: dict[int, int] = {id(phi): index for index, phi in enumerate(self.phis)}
 
         def of(plan: Plan) -> object:
-            if isinstance(plan, _Same):
+            if isinstance(plan, Same):
                 value = plan.value
                 return Conflict if isinstance(value, Conflict) else _key(value)
             if id(plan) in numbers:
                 return numbers[id(plan)]
-            assert isinstance(plan, _Container)
+            assert isinstance(plan, Container)
             numbers[id(plan)] = len(numbers)
             items = plan.items.items() if isinstance(plan.items, dict) else enumerate(plan.items)
             kind = id(plan.template) if plan.is_in_place else _family(plan.template)
@@ -367,92 +340,12 @@ class Join:
         return [*self.mistyped, *self._inherited, *(phi.conflict for phi in self.phis if phi.conflict), *aliased]
 
 
-class _Builder:
-    def __init__(self, build_phi: Callable[[Phi], object]) -> None:
-        self._build_phi = build_phi
-        self._built: dict[Plan, object] = {}
-        self._copies: dict[int, list[object]] = {}  # by the id of a source, the objects that may be that one
-
-    def build(self, plan: Plan) -> object:
-        if isinstance(plan, _Same):
-            return plan.value
-        if isinstance(plan, _Choice) and plan not in self._built:
-            alternatives = [Alternative(*map(self.build, pair)) for pair in plan.alternatives]
-            self._built[plan] = Choice(plan.message, alternatives)
-        elif not isinstance(plan, _Choice) and plan not in self._built:
-            self._built[plan] = self._container(plan) if isinstance(plan, _Container) else self._build_phi(plan)
-        return self._built[plan]
-
-    def _container(self, plan: _Container) -> object:
-        template, trace = plan.template, active()
-        if plan.conflict:
-            trace.watch(template, plan.conflict.fail)
-            return template
-        items: Any = plan.items
-        items = (
-            {key: self.build(x) for key, x in items.items()} if isinstance(items, dict) else [*map(self.build, items)]
-        )
-        if isinstance(template, MaybeSet):
-            return template.with_parts(*items)
-        if isinstance(template, (slice, Range, range)):
-            return slice(*items) if isinstance(template, slice) else perform("python.range", items)
-        listed = list(items.values()) if isinstance(items, dict) else items
-        conflict = next((item for item in listed if isinstance(item, Conflict)), None)
-        if plan.is_run:
-            target: Any = Records(template, items, _rebuilt) if conflict is None else conflict
-        elif plan.is_in_place:
-            before_write(target := template)
-            trace.repairs += [partial(_repair, target, heap.contents(target))] * (conflict is not None)
-            heap.restore(target, items)
-        else:
-            target = _rebuilt(template, items)
-        if isinstance(target, list) and listed and isinstance(listed[-1], Conflict) and _is_run(plan.items[-1]):
-            trace.watch(target, listed[-1].fail)
-        elif isinstance(target, list) and has_runs(target):
-            lists.watch(target)
-        for source, lives_on in plan.sources:
-            self._copies.setdefault(id(source), [source] if lives_on else []).append(target)
-        return target
-
-    def guard_copies(self) -> None:
-        """A merged container is a copy of what it may be. Once one of these is changed, the others cannot be read."""
-        for group in self._copies.values():
-            snapshots = [(item, heap.contents(item)) for item in group if not isinstance(item, (Records, Conflict))]
-            for item, _ in snapshots if len(snapshots) > 1 else ():
-                active().watch(item, partial(_unless_others_changed, item, snapshots))
-            for run in group:
-                if isinstance(run, Records):
-                    run.snapshots += snapshots
-
-
 def _view_of(item: object) -> View | None:
     return item.place if type(item) is Array else None
 
 
-def _is_run(plan: Plan) -> bool:
-    return isinstance(plan, RunPhi) or (isinstance(plan, _Container) and plan.is_run)
-
-
 def _keys(contents: list[Any] | dict[Any, Any]) -> list[Any]:
     return list(contents if isinstance(contents, dict) else range(len(contents)))
-
-
-def _rebuilt(template: Any, items: Any) -> object:
-    """A new container like another, with these contents."""
-    if isinstance(template, tuple):
-        return _tuple_like(template, items)
-    created(new := heap.empty_like(template))
-    heap.restore(new, items)
-    return new
-
-
-def _tuple_like(template: tuple[object, ...], items: list[Any]) -> object:
-    if not hasattr(template, "__dict__"):
-        return getattr(type(template), "_make", type(template))(items)
-    made = tuple.__new__(type(template), items[:-1])
-    attributes: Any = items[-1].chosen() if isinstance(items[-1], Conflict) else items[-1]
-    vars(made).update(attributes)
-    return made
 
 
 def _holds_objects(item: object) -> bool:
@@ -471,25 +364,6 @@ def _shown(item: object) -> str:
     if isinstance(item, (Array, np.ndarray, np.generic)):
         return f"{item.dtype}{list(item.shape)}"
     return f"a Python {kind_of(item).__name__}" if isinstance(item, _NUMERIC) else f"{item!r:.40}"
-
-
-def _unless_others_changed(item: object, snapshots: list[tuple[object, Any]]) -> object:
-    if any(other is not item and not heap.is_same(heap.contents(other), old) for other, old in snapshots):  # type: ignore[arg-type]
-        Conflict(
-            f"this {type(item).__name__} may or may not be the same object as another one that was changed, depending "
-            "on a branch or a loop. Make a copy of it there."
-        ).fail()
-    return item
-
-
-def _repair(target: object, before: Any) -> None:
-    """When the trace ends, an object of the user's gets back the items that conflicts have replaced."""
-    present: Any = heap.contents(target)
-    if isinstance(present, dict):
-        kept = {key: before.get(key, x) if isinstance(x, Conflict) else x for key, x in present.items()}
-        heap.restore(target, {key: item for key, item in kept.items() if not isinstance(item, Conflict)})
-    elif any(isinstance(item, Conflict) for item in present):
-        heap.restore(target, before)
 
 
 def _canonical(item: object) -> object:

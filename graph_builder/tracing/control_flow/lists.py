@@ -19,11 +19,12 @@ from graph_builder.tracing.control_flow.phis import NUMBER_DTYPES
 from graph_builder.tracing.control_flow.runs import Arrays, Records, Run, as_kind, has_runs, unsupported
 from graph_builder.tracing.handlers import HANDLERS, OTHERS, perform
 from graph_builder.tracing.memory import MayAlias
-from graph_builder.tracing.proxies import as_array, is_traced, new_array, resolve
+from graph_builder.tracing.proxies import as_array, is_traced, new_array, resolve, with_proxies
 from graph_builder.tracing.python_numbers import kind_of
 from graph_builder.tracing.regions import before_write, created
 from graph_builder.tracing.state import active
 from graph_builder.tracing.tracers import Number, TracedSequence
+from graph_builder.tree import map_leaves
 
 _numpy: Any = np  # its stubs know nothing of traced arrays
 
@@ -294,3 +295,16 @@ def _join(name: str, /, *args: object, **kwargs: object) -> object:
 
 
 HANDLERS.update({name: partial(_join, name) for name in _JOINS})
+
+
+def _with_real_lists(name: str, /, *args: object, **kwargs: object) -> object:
+    """These functions take a list of arrays for something else than the array that it would become."""
+
+    def expanded(item: object) -> object:
+        return map_leaves(expanded, list(item)) if isinstance(item, ListProxy) else item
+
+    args, kwargs = map_leaves(expanded, with_proxies((args, kwargs)))
+    return HANDLERS[OTHERS](getattr(np, name), args, kwargs)
+
+
+HANDLERS.update({name: partial(_with_real_lists, name) for name in ("block", "histogramdd", "histogram2d")})

@@ -33,9 +33,10 @@ from graph_builder.tracing.checks import add_token
 from graph_builder.tracing.control_flow.branch_nodes import Outside
 from graph_builder.tracing.control_flow.choices import ABSENT
 from graph_builder.tracing.control_flow.conditions import flag_of, flag_var
-from graph_builder.tracing.control_flow.joins import Join, Plan
+from graph_builder.tracing.control_flow.joins import Join
 from graph_builder.tracing.control_flow.loop_nodes import Carry, LoopBody, Stacked, emit_loop
 from graph_builder.tracing.control_flow.phis import BufferPhi, from_parts, parts_of, placeholder, slots_for
+from graph_builder.tracing.control_flow.plans import Plan
 from graph_builder.tracing.control_flow.runs import RunPhi
 from graph_builder.tracing.control_flow.sites import Entry, Site, Where, plain
 from graph_builder.tracing.memory import Buffer, Journal, Poison, State

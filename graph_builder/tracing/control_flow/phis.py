@@ -74,6 +74,7 @@ class Phi(ABC):
         self.slots: list[Type] = []  # the types of the results that it takes
         self.conflict: Conflict | None = None
         self.is_mistyped = False  # the conflict is between the two paths, and was not met on one of them
+        self.is_promoted = False  # a Python number has taken the type of the other path's value
         self.is_plain = False  # Python may need its value, if that does not depend on the inputs
 
     @abstractmethod
@@ -169,6 +170,7 @@ class NumberPhi(Phi):
         kinds = {each.python_type if isinstance(each, Number) else type(each) for each in values}
         self._kind = [kind for kind in NUMBER_DTYPES if kind in kinds][-1]
         active().widened += self._kind in (float, complex) and not kinds.isdisjoint([bool, int])
+        self.is_promoted = len(kinds & NUMBER_DTYPES.keys()) > 1
         self._result: Any = None  # if it needs no node
         self._stride: Size | None = None
 
@@ -305,7 +307,7 @@ class ArrayPhi(AliasedPhi):
         rank, dtype = max(len(each.shape) for each in samples), self._common_dtype(typed)
         if dtype is None or (not self.site.broadcasts and any(len(each.shape) != rank for each in samples)):
             return self.mistyped(*map(str, samples))
-        self._dtype = dtype
+        self._dtype, self.is_promoted = dtype, any(each.kind in NUMBER_DTYPES for each in samples)
         self._shape = self.site.shape([each.shape for each in samples if len(each.shape) == rank])
         self._kind = Array if rank or all(each.kind is Array for each in samples) else Scalar
         if self._kind is Scalar:
