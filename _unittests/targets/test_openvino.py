@@ -336,6 +336,7 @@ COLLINEAR = np.float64([[1, 2, 3], [2, 4, 6], [1, 0, 1], [3, 1, 4], [0, 5, 5]])
         (lambda a: (np.linalg.pinv(a), np.linalg.matrix_rank(a), np.linalg.lstsq(a, a[:, 0])[0]), COLLINEAR),
         (lambda a: (np.linalg.eigvalsh(a.T @ a) / 100, np.linalg.svd(a, compute_uv=False)), COLLINEAR),
         (lambda a: np.linalg.eigvalsh(a.T @ a), np.float64([[1, 1], [1, 1], [1, 0], [0, 1]])),  # equal on the diagonal
+        (lambda a: a[:2] * 1e10 / (len(a) * (len(a) ** 2 - 1)), TIES[0]),
         (lambda a: (np.argsort(a, kind="stable"), np.sort(a)), np.tile(ODD, 5)),
         (lambda a: (a.sum(1).argmax(), a.sum(1).max(), np.sort(a.sum(1))), RNG.integers(0, 256, (4, 9), np.uint8)),
         (lambda a: (np.where(a > 0, a, np.iinfo(np.int64).max).min(), a[a < 0].max(), 1 << a % 20), SMALL.astype(int)),

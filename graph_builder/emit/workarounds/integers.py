@@ -301,8 +301,31 @@ def _in_32_bits(call: Call) -> Operand:
     return _wrapped(same_call(call, *operands)[0], call.input_type(0))
 
 
+def _terms(x: Value) -> list[Value]:
+    """The operands of arithmetic on sizes."""
+    node = x.producer
+    is_arithmetic = node is not None and node.op_type in ("Add", "Sub", "Mul") and x.content is not None
+    return [each for each in node.inputs if each] if node and is_arithmetic else []
+
+
+def _degree(x: Value) -> int:
+    """Of a polynomial in sizes."""
+    if x.producer is None or not (terms := _terms(x)):
+        return int(not (x.content and all(type(item) is int for item in x.content)))
+    return sum(map(_degree, terms)) if x.producer.op_type == "Mul" else max(map(_degree, terms))
+
+
+def _in_floats(x: Operand, elem_type: int) -> Operand:
+    terms = [_in_floats(x.op.wrap(each), elem_type) for each in _terms(x.value)]
+    return x.op.one(x.value.producer.op_type, *terms) if terms and x.value.producer else x.cast(elem_type)
+
+
 def _cast(x: Value, y: Value, ranges: IntegerRanges) -> Write | None:
     found, (low, high) = ranges[x], limits_of(y.elem_type)
+    if (
+        y.elem_type in (_FLOAT, TensorProto.DOUBLE) and _degree(x) > 1
+    ):  # as n * (n * n - 1), which passes 32 bits at n = 1,291
+        return lambda call: _in_floats(call.input(), y.elem_type)
     if not is_integer(x.elem_type) or y.elem_type == TensorProto.BOOL:
         return None
     if is_integer(y.elem_type) and high < 2**16 and not (low <= found.low and found.high <= high):
