@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from like_numpy import sample
 from oracle import op_types, parse, reference
@@ -231,7 +232,8 @@ def assert_same(found, expected):
 
 
 def expected_of(model, feeds):
-    return reference(gb.load(model).to_onnx(optimize=False, target="onnxruntime")).run(None, feeds)
+    installed = f"onnxruntime-{onnxruntime.__version__.rpartition('.')[0]}"
+    return reference(gb.load(model).to_onnx(optimize=False, target=installed)).run(None, feeds)
 
 
 @pytest.mark.parametrize(
