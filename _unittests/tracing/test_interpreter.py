@@ -109,6 +109,15 @@ a, b = outer(), outer()
 log(next(a), a.send("sent"), next(b), b.throw(KeyError()), next(b)); b.close()
 return list(a), sum(k for k in range(4)), any(k > 1 for k in range(4)), tuple(k for k in "ab")
 
+def inner():
+    yield 1
+    return "result"
+def outer():
+    log((yield from inner()))
+    started = inner(); next(started)
+    log((yield from started), (yield from [2]))
+return list(outer())
+
 def g(): yield next(iter(()))
 list(g())
 
@@ -154,6 +163,7 @@ try:
     try: raise ExceptionGroup("all", [KeyError(1), ValueError(2), OSError(3)])
     except* KeyError as group: log(group.exceptions[0].args)
     except* ValueError: raise TypeError
+    except* OSError: raise
 except ExceptionGroup as group: return repr(group)""",
     (3, 12): "def first[T](items: list[T]) -> T: return items[0]\nreturn first([1]), first.__type_params__[0].__name__",
     (3, 14): "v = 1; made = t'a{v!s:>3}b{v}'; return made.strings, repr(made.interpolations)",

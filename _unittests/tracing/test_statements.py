@@ -287,6 +287,8 @@ shared = functools.cache(lambda: np.zeros(2))
 if i[0] > 0: shared()[0] = 1
 return shared().copy()
 
+return any(x[k, 0] > -2 for k in range(3)), all(x[k + 1, 0] < -2 for k in range(-1, len(x)))
+
 def windows(a):
     for k in range(len(a)): yield a[k] * k
 return np.stack(list(windows(x)))
@@ -495,6 +497,12 @@ def test_values_that_cannot_be_merged_quote_both_lines(first, second):
         ("it = iter([1, 2, 3])\nfor v in it:\n    if v > i[0]: break\nreturn next(it, 0)", 5, "iterator"),
         ("it = iter([1, 2, 3])\nif i[0] > 0:\n    x += next(it)", 4, "iterator"),
         ("todo = [x[0, 0]]\nfor v in todo:\n    if v > 0: todo.append(v - 9)", 3, "list"),
+        (
+            "class Rows:\n    k = 0\n    def __iter__(self): return self\n    def __next__(self):\n"
+            "        if self.k >= len(x): raise StopIteration\n        self.k += 1\nfor _ in Rows(): x += 1",
+            6,
+            "iterator ends",
+        ),
         ("z = zip(x, i)\nfor a, b in z: a += b\nfor a, b in z: a += b", 4, "only one"),
         ("try:\n    with np.errstate(all='raise'): x = 1 / x\nexcept FloatingPointError: pass", 3, "isfinite"),
     ],

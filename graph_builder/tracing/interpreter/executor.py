@@ -19,7 +19,7 @@ from graph_builder.tracing.interpreter.calls import (
 )
 from graph_builder.tracing.interpreter.case_splits import choice_for, unpacked
 from graph_builder.tracing.interpreter.exceptions import Exit
-from graph_builder.tracing.interpreter.frames import RUNNING, Frame, Path, add_to_traceback
+from graph_builder.tracing.interpreter.frames import RUNNING, Frame, Path, add_to_traceback, without_interpreter
 from graph_builder.tracing.interpreter.ir import (
     APPLY,
     BRANCH,
@@ -143,8 +143,8 @@ def execute(path: Path, region: int = EVERYWHERE, only_one: bool = False) -> lis
                     elif frame.collector is None:
                         return _paused(frame, this)
                     else:
-                        collect(frame.collector, registers[this.source], this.operand)
-                        registers[this.output], block = None, block.targets[0]
+                        registers[this.output] = collect(frame.collector, registers[this.source], this.operand)
+                        block = block.targets[0]
                     if is_nested and this.outputs and sys.getrefcount(registers[this.output]) == 2:
                         created(registers[this.output])  # nothing refers to it but the register, and the argument
                 if stops_within:
@@ -205,7 +205,7 @@ def unwind(path: Path, error: BaseException) -> Path:
     if handled is not None and kind not in (RERAISE, CALL):
         with suppress(BaseException):
             while_handling(handled, throw, error)  # for Python to set its context
-    error.__traceback__ = traceback
+    error.__traceback__ = without_interpreter(traceback)
     if kind is not RERAISE:
         add_to_traceback(error, frame)
     path.registers[RAISED] = error

@@ -36,7 +36,7 @@ class Frame:
     instruction: Instruction
 
     def __init__(self, program: Program, registers: list[Any]) -> None:
-        self.program, self.registers = program, registers
+        self.program, self.registers, self.block = program, registers, program.entry
         self.callee: object = None  # the body that it is about to call, or the collector for a generator
         self.collector: Collector | None = None
         self.is_direct = False  # whether there is no other code between it and its caller

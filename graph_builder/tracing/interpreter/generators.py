@@ -10,10 +10,10 @@ import numpy as np
 
 from graph_builder.tracing import cursors, polyfills
 from graph_builder.tracing.arrays import Array
-from graph_builder.tracing.control_flow import Conflict, before_write, created, depth, poison
+from graph_builder.tracing.control_flow import Conflict, before_write, created, poison
 from graph_builder.tracing.cursors import Cursor
 from graph_builder.tracing.interpreter.frames import RUNNING, Collector
-from graph_builder.tracing.interpreter.ir import CALL
+from graph_builder.tracing.interpreter.ir import CALL, OPERATE
 from graph_builder.tracing.proxies import resolve
 from graph_builder.tracing.python_numbers import kind_of
 from graph_builder.tracing.stubs import followed, is_stub
@@ -37,27 +37,31 @@ def is_over_symbolic(item: Any) -> bool:
     return cursors.is_symbolic(source) or is_over_symbolic(source)
 
 
-def _run(generator: Any, collector: Collector) -> None:
+def run_into(generator: Any, collector: Collector) -> object:
+    """Runs a new generator to its end, and gives what it returns."""
     frame = RUNNING.get()
     assert frame is not None
-    if depth():
-        before_write(generator)
-        created(collector.items)
+    before_write(generator)
     frame.callee = collector
-    next(generator, None)
+    try:
+        next(generator)
+    except StopIteration as end:
+        return end.value
+    raise AssertionError("a generator that has a collector does not pause")
 
 
 def as_list(generator: object, convert: Callable[[Any], object] = lambda item: item) -> object:
-    """Runs a new generator to its end. Each `yield` appends."""
-    _run(generator, collector := Collector([], convert))
-    return resolve(collector.items)
+    """Each `yield` appends, which it can do in a branch or a Loop as well."""
+    created(items := list[object]())
+    run_into(generator, Collector(items, convert))
+    return resolve(items)
 
 
 def _in_parts(generator: Any) -> Cursor:
     """For each item that a generator expression goes over, the list of those that it gives."""
     source, code = generator.gi_frame.f_locals[".0"], generator.gi_code
     cursor: Any = lazily(source) if is_over_symbolic(source) else cursors.iterator(source)
-    _run(generator, probe := Collector([], lambda item: item, arguments=[iter(())]))
+    run_into(generator, probe := Collector([], lambda item: item, arguments=[iter(())]))
     poison(generator, Conflict("how far a loop has advanced this generator is known only when the model runs."))
     function = FunctionType(code, probe.scope.__globals__, None, None, probe.scope.__closure__)
 
@@ -112,9 +116,11 @@ def first_of(generator: Any, *default: object) -> object:
 
 
 def may_have_effects(item: Any) -> bool:
-    """Whether it is a generator that does more than compute its items with operators."""
+    """Whether it is a generator that does more than arithmetic, and so may change something or fail."""
     if not is_new(item):
         return False
     body = item.gi_code.co_consts[-1]
     instructions = (each for block in body.interpreter.program_of(body).blocks for each in block.instructions)
-    return item.gi_code.co_name != "<genexpr>" or any(each.kind is CALL for each in instructions)
+    return item.gi_code.co_name != "<genexpr>" or any(
+        each.kind is CALL or (each.kind is OPERATE and each.operand == "getitem") for each in instructions
+    )

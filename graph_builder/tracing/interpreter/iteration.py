@@ -6,9 +6,10 @@ from types import GeneratorType
 from typing import Any
 
 from graph_builder.tracing import cursors
+from graph_builder.tracing.call_hooks import callee
 from graph_builder.tracing.control_flow import before_write, check, depth, lists
 from graph_builder.tracing.interpreter.frames import Collector
-from graph_builder.tracing.interpreter.generators import as_list, is_new, is_over_symbolic, lazily
+from graph_builder.tracing.interpreter.generators import as_list, is_new, is_over_symbolic, lazily, run_into
 from graph_builder.tracing.interpreter.operations import add
 from graph_builder.tracing.proxies import resolve
 from graph_builder.tracing.skip_list import own_method
@@ -56,14 +57,22 @@ def extend(container: list[object], items: object) -> None:
     container.extend(iterator(items))
 
 
-def collect(collector: Collector, item: object, is_delegated: bool) -> None:
-    """`yield`, or `yield from`, in a generator that is run as a list."""
+def collect(collector: Collector, item: Any, is_delegated: bool) -> object:
+    """`yield`, or `yield from`, in a generator that is run as a list. It gives the value of that expression."""
     if not is_delegated:
         append(collector.items, collector.convert(item))
-    elif is_new(item):
-        extend(collector.items, as_list(item, collector.convert))
-    else:
+        return None
+    if is_new(item):
+        return run_into(item, Collector(collector.items, collector.convert))
+    if not hasattr(type(item), "__next__") or cursors.is_symbolic(item):
         extend(collector.items, item)
+        return None
+    before_write(item)
+    try:
+        while True:
+            append(collector.items, collector.convert(callee(next)(item)))
+    except StopIteration as end:
+        return end.value
 
 
 def spread(args: list[Any]) -> dict[str, object]:

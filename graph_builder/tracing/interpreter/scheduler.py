@@ -172,10 +172,18 @@ class _Scheduler:
             is_caught(error, self.frame, path.registers, handler) or is_caught_above(error, self.frame)
         ):
             return False
+        if isinstance(error, StopIteration) and self._is_within("__next__"):
+            refuse("where this iterator ends is known only when the model runs. Loop over a range, or use `while`.")
         if not exceptions.is_deliberate(error):  # a mistake, or something that a trace cannot do
             self._traced_error = error
             raise error
         return True
+
+    def _is_within(self, name: str) -> bool:
+        frame: Frame | None = self.frame
+        while frame is not None and frame.program.code.co_name != name:
+            frame = frame.caller
+        return frame is not None
 
     # Branches
 
