@@ -158,7 +158,9 @@ class OperatorSurvey:
         calls = [each for call in self.calls if (each := call.at_version(schema))]
         if self._right:
             calls = [call for call in calls if call.name in self._right]
-            calls = [*_spread(calls, 6), *{tuple(call.types().values()): call for call in calls}.values()]
+            by_types = {tuple(call.types().values()): call for call in calls}
+            calls = _spread(calls, 6)
+            calls += [call for call in by_types.values() if all(call.types() != each.types() for each in calls)]
             are_right = self.prober.failure(*calls) == ""
             verdicts = [(call, "" if are_right else self.prober.failure(call)) for call in calls]
         else:
