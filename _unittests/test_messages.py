@@ -86,5 +86,5 @@ def test_every_flag_and_command_exists(pattern):
     parser = _parser()
     commands = parser._subparsers._group_actions[0].choices
     known = {*commands, *(flag for each in (parser, *commands.values()) for flag in each._option_string_actions)}
-    found = {word for _, text in texts(True) for word in re.findall(pattern, text)}
+    found = {word for _, text in texts(True) for word in re.findall(pattern, re.sub(r"pip install \S+", "", text))}
     assert found and found - known == set()

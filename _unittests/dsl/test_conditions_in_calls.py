@@ -88,10 +88,12 @@ def test_python_cannot_test_what_the_run_decides(test):
 
 
 @pytest.mark.parametrize("test", [lambda n: n == 1, lambda n: n != 1, lambda n: any([n == 1]), lambda n: n in (1, 2)])
-def test_nor_can_it_in_a_trace(test):
-    _, x = start()
-    with pytest.raises(gb.ShapeError, match=r"gb\.known"):
-        gb.trace(lambda x: x * 2 if test(x.shape[0]) else x)(x)
+def test_in_a_trace_it_is_a_branch(test):
+    g, x = start()
+    g.output(gb.trace(lambda x: x * 2 if test(x.shape[0]) else x)(x), "y")
+    for rows in range(4):
+        given = np.ones((rows, 3), np.float32)
+        assert g.run({x: given})["y"].tolist() == (given * 2 if test(rows) else given).tolist()
 
 
 def test_known_is_true_only_for_what_is_proved():

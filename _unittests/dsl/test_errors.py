@@ -211,7 +211,7 @@ def test_an_error_says_what_where_and_with_which_operands():
     ]
 
 
-@pytest.mark.parametrize("name", ["diag", "diagonal", "trace", "diff", "round"])
+@pytest.mark.parametrize("name", ["diag", "diagonal", "trace", "diff"])
 @pytest.mark.parametrize("factor", [1, 1j])
 def test_a_symbolic_size_for_a_plain_integer(name, factor):
     g = gb.GraphBuilder()

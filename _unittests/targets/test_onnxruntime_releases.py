@@ -47,5 +47,5 @@ def test_the_bare_name_is_the_newest_release():
 
 
 def test_an_unknown_release_is_an_error():
-    with pytest.raises(SignatureError, match=r"no target 'onnxruntime-1\.17'\. Did you mean"):
+    with pytest.raises(SignatureError, match=r"no target 'onnxruntime-1\.17'\. There are"):
         find_target("onnxruntime-1.17")
