@@ -77,6 +77,7 @@ def assert_on_all_paths(function):
         "r = Result(x.sum(), unit=x.max()) if x[0, 0] > 0 else Result(x.min(), unit=-x.max()); return r[0], r.unit",
         "for k, f in enumerate((np.abs if x[0, 0] > 0 else np.negative, np.sin)): x[k] = f(x[k])",
         "return [f(x) for f in (np.abs if x[0, 0] > 0 else np.negative, np.sin)]",
+        "f = {'a': np.abs}.get('a' if x[0, 0] > 0 else 'b')\nif f: return f(x)\nreturn -x",
         "with np.errstate(all='ignore'): x = (np.abs if x[0, 0] > 0 else np.negative)(x)",
         "return np.apply_along_axis(lambda r: np.zeros(2, 'f') if r[0] > 0 else (r[1], r[2]), 1, x)",
     ],

@@ -106,3 +106,12 @@ def test_a_seeded_generator_gives_its_own_numbers(source):
 def test_a_draw_that_would_be_frozen_is_refused(source):
     with pytest.raises(gb.UnsupportedError, match=r"[Ss]eed"):
         build(function_of(source))
+
+
+def test_draws_in_two_branches_are_independent():
+    body = """
+        def noise():
+            return np.random.randn(len(x)) if x[0, 0] == 0 else np.zeros(len(x))
+        return np.stack([noise(), noise()])
+    """
+    assert abs(np.corrcoef(runs(body, N)[0])[0, 1]) < 0.1

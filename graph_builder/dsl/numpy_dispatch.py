@@ -77,7 +77,8 @@ def replaces(*names: str, writes: str = "", traced: bool = False) -> Callable[[_
     """
 
     def register(function: _F) -> _F:
-        FUNCTIONS.update(dict.fromkeys(names, Replacement(function, tuple(writes.split()), traced)))
+        replacement: Any = Replacement(function, tuple(writes.split()), traced)
+        FUNCTIONS.update(dict.fromkeys(names, replacement))
         return function
 
     return register

@@ -271,8 +271,9 @@ def contains(container: Any, item: Any) -> object:
         return container.has(item)
     if kind_of(container) is np.ndarray and is_traced((container, item)):
         return python_number(perform(np.any, (perform(np.equal, (container, item)),)), bool)
-    if isinstance(container, (tuple, list, *_VIEWS)) and is_traced((item, list(container))):
-        return _any(equal(each, item) for each in container)
+    items: Any = container
+    if isinstance(container, (tuple, list, *_VIEWS)) and is_traced((item, list(items))):
+        return _any(equal(each, item) for each in items)
     if isinstance(container, (set, frozenset, dict)) and is_traced(item):
         _check_hashable(item)
         return _any(equal(each, item) for each in container)

@@ -114,7 +114,9 @@ def _loop(function: Any, kernel: Any, signature: str, given: Sequence[Any], kwar
         dtypes = [np.dtype(each) for each in (*kinds, *(as_array(out).dtype for out in outs))]
     else:
         dtypes = function.ufunc.resolve_dtypes((*kinds, *[None] * len(after)))
-    arrays = [as_array(each).astype(dtype, copy=False) for each, dtype in zip(operands, dtypes, strict=False)]
+    arrays: list[Any] = [
+        as_array(each).astype(dtype, copy=False) for each, dtype in zip(operands, dtypes, strict=False)
+    ]
     _check_wide(kernel, [x for x, core in zip(arrays, before, strict=True) if core])
     shape, count, spread, sizes = as_rows(arrays, before)
     rows = [

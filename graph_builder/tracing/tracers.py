@@ -253,7 +253,7 @@ class Repeated(TracedSequence):
     def __repr__(self) -> str:
         return f"[{self._item!r}] * {self._count}"
 
-    __iter__ = __len__ = __setitem__ = __delitem__ = __hash__ = _operate = _operate_in_place = refuse
+    __iter__ = __len__ = __setitem__ = __delitem__ = __hash__ = _operate = _operate_in_place = refuse  # type: ignore[assignment]
 
 
 def number(content: int | Dim | Condition | Var, origin: Origin = None) -> int | Number:

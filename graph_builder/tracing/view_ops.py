@@ -128,13 +128,15 @@ class Regroup(ViewOp):
         self._dtype = dtype
 
     def forward(self, x: Content) -> Content:
-        return _regrouped(x, self._dtype)
+        view: Content = _regrouped(x, self._dtype)
+        return view
 
     def backward(self, x: Content, view: Content) -> Content:
-        return _regrouped(view, x.dtype)
+        whole: Content = _regrouped(view, x.dtype)
+        return whole
 
 
-def _regrouped(x: Content, dtype: DType) -> Content:
+def _regrouped(x: Content, dtype: DType) -> Any:
     *rows, length = x.shape
     old, new = x.dtype.itemsize, dtype.itemsize
     if isinstance(x, ComplexVar):
@@ -143,7 +145,7 @@ def _regrouped(x: Content, dtype: DType) -> Content:
     if dtype.kind == "c":
         return ComplexVar(groups[..., 0], groups[..., 1])
     narrow, wide = (np.dtype(f"u{size}") for size in sorted((old, new)))
-    shifts = np.arange(0, 8 * wide.itemsize, 8 * narrow.itemsize, wide)
+    shifts = np.arange(0, 8 * wide.itemsize, 8 * narrow.itemsize).astype(wide)
     if new > old:
         return (groups.astype(narrow).astype(wide) << shifts).sum(-1, wide).astype(dtype)
     pieces = (groups.astype(wide) >> shifts) & np.iinfo(narrow).max

@@ -94,7 +94,7 @@ class _Evaluator:
         if node.op_type == "Expand":
             return np.broadcast_to(inputs[0], shape)
         try:
-            return _OF_TENSORS[node.op_type](node, *inputs)
+            return np.asarray(_OF_TENSORS[node.op_type](node, *inputs), object)
         except IndexError:  # the run fails here
             raise _UnknownError from None
 

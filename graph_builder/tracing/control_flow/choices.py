@@ -76,7 +76,7 @@ def alternatives_of(item: object) -> Sequence[Alternative]:
     return item.alternatives if type(item) is Choice else [Alternative(True, item)]
 
 
-def narrowest_float(array: object) -> object:
+def narrowest_float(array: object) -> Any:
     """The dtype, if the array is a choice among floats. Otherwise None."""
     dtypes = [getattr(value, "dtype", None) for _, value in alternatives_of(array)]
     are_floats = len(dtypes) > 1 and all(dtype is not None and dtype.kind == "f" for dtype in dtypes)

@@ -92,6 +92,8 @@ class Join:
     def _outlives(self, item: object, side: int) -> bool:
         """Whether a value of one path can be used after the join as it is."""
         edge = self.site.edges[side]
+        if isinstance(item, Number) and type(item.content) is Var and self.site.step is None:
+            return self.site.emitter.can_read(item.content.value)  # a flag stays the one that paths have decided
         if type(item) is Choice:
             return item.birth < edge.birth
         if isinstance(item, Array):
