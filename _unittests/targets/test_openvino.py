@@ -11,6 +11,7 @@ from oracle import op_types, parse, reference
 from real_runtimes import RealRuntimeError, run, run_each
 
 import graph_builder as gb
+from graph_builder.cli.main import main
 from graph_builder.targets import find_target
 
 pytestmark = pytest.mark.filterwarnings("ignore:openvino computes float64 in float32")
@@ -100,6 +101,14 @@ FAULTS = {
             a=WORDS[0],
             b=WORDS[1],
         ),
+        *(
+            case(
+                "c = Less(z, x)  w = Where(c, s, x)  y = Equal(w, s)  y1 = Less(w, s)  y2 = LessOrEqual(s, w)",
+                constants={"s": sentinel, "z": 0},
+                x=LARGE.astype(np.int64),
+            )
+            for sentinel in (2**63 - 1, -(2**63), 2**40)
+        ),
         case("y = BitwiseXor(a, c)  y1 = Mul(a, c)", constants={"c": np.uint32(0xEDB88320)}, a=WORDS[0]),
     ],
     "float64 converted carelessly": [
@@ -107,6 +116,20 @@ FAULTS = {
         case("s = Add(x, c)  y = Cast <to = 1> (s)", constants={"c": -np.inf}, x=[1.0, 2.0]),
         case("s = Sub(x, z)  y = Cast <to = 1> (s)  y1 = IsInf(x)", x=[np.inf, 1.0, -np.inf], z=[np.inf, 2.0, 1.0]),
         case("s = Max(x, c)  y = Less(x, s)", constants={"c": 1e-300}, x=[0.0, 2.0]),
+    ],
+    "floored constant quotients": [
+        case("d = Div(p, q)  y = Add(d, x)", constants={"p": p, "q": SMALL}, x=SMALL) for p in (SMALL[::-1], LARGE)
+    ]
+    + [
+        case(
+            "s = Shape(x)  u = Sub(s, k)  d = Div(u, q)  g = Gather(d, i)  n = Neg(g)  y = Expand(q, n)",
+            constants={"k": 10, "q": 2, "i": [1]},
+            x=sample((3, 5)),
+        )
+    ],
+    "rounded remainders": [
+        case("y = Mod <fmod = 1> (a, b)", a=np.array([1, 4e4, -0.7], dtype), b=np.array([0.1, 3, 0.1], dtype))
+        for dtype in ("float32", "float16")
     ],
     "NaN compares as greater": [case("y = Greater(a, b)  y1 = GreaterOrEqual(b, a)", a=ODD, b=ODD[::-1])],
     "lost NaNs": [
@@ -249,6 +272,106 @@ def test_export_mends_a_fault(fault, index):
             assert_same(run("openvino", model, feeds), expected)
 
 
+def calling_a_function():
+    model, feeds = case("t = local.leaky <slope = 0.5> (x)  y = local.leaky(t)", x=sample((6,)))
+    model.opset_import.add(domain="local", version=1)
+    model.functions.append(
+        onnx.parser.parse_function("""<domain: "local", opset_import: ["": 21]>
+        leaky <slope: float = 0.25> (x) => (y) { y = LeakyRelu <alpha: float = @slope> (x) }""")
+    )
+    return model, feeds
+
+
+def quantizing(attributes, shape):
+    constants = {"s": np.abs(sample(shape)) / 9 + 0.01, "z": sample(shape, "int8")}
+    return case(f"y = QuantizeLinear <{attributes}> (x, s, z)", constants=constants, x=sample((4, 6)))
+
+
+BIASED = {"constants": {"c": sample((4,))}, "a": sample((3, 5)), "b": sample((4, 5))}
+BROKEN_ON_ANY_FEEDS = {
+    "a local function": calling_a_function(),
+    "a constant quotient": FAULTS["floored constant quotients"][0],
+    "the default sampling ratio": case(
+        "y = RoiAlign <output_height = 2, output_width = 2> (x, r, b)",
+        constants={"r": np.float32([[0, 0, 4, 5], [1, 1, 3, 3]]), "b": [0, 1]},
+        x=sample((2, 3, 7, 6)),
+    ),
+    "a bias of free columns": case("y = Gemm <transB = 1> (a, b, c)", **BIASED),
+    "a scale of free columns": case("t = Transpose(b)  p = MatMul(a, t)  r = Relu(p)  y = Mul(r, c)", **BIASED),
+    "no columns": case("y = Gemm(a, b, c)", constants={"c": sample((0,))}, a=sample((3, 5)), b=sample((5, 0))),
+    "no rows": case(
+        "p = MatMul(a, b)  y = Add(p, c)",
+        fixed=True,
+        constants={"b": sample((5, 4), "int64"), "c": sample((4,), "int64")},
+        a=sample((0, 5), "int64"),
+    ),
+    "no terms": case('y = Einsum <equation = "ij,jk->ik"> (a, b)', constants={"b": sample((0, 4))}, a=sample((3, 0))),
+    "scales of free rows": quantizing("axis = 0", (4,)),
+    "blocks of free rows": quantizing("axis = 0, block_size = 2", (2, 6)),
+    "uneven blocks": quantizing("axis = 1, block_size = 4", (4, 2)),
+    "no nodes": (parse("(float[8] x) => (float[0, 3] y) <float[0, 3] y = {}> {}", 21), {"x": ODD}),
+    "an empty Constant": case("y = Constant <value = float[0, 3] {}> ()", x=ODD),
+    "a Dropout of an input": case("d = Dropout(x)  y = Neg(d)", x=ODD),
+    "a mask of a free size": case("n = Neg(x)  y, y1 = Dropout(n)", x=ODD),
+    "antialiasing on a free size": case(
+        'y = Resize <mode = "linear", antialias = 1, axes = [0, 1]> (x, , s)',
+        constants={"s": np.float32([0.6, 1.7])},
+        x=sample((7, 6)),
+    ),
+    "a kept aspect ratio": case(
+        """y = Resize <mode = "cubic", coordinate_transformation_mode = "half_pixel_symmetric",
+        keep_aspect_ratio_policy = "not_larger"> (x, , , s)""",
+        constants={"s": [4, 9]},
+        x=sample((7, 6)),
+    ),
+}
+
+
+def passes_the_check(model, folder):
+    onnx.save(model, folder / "model.onnx")
+    return not main(["check", str(folder / "model.onnx"), "--target", "openvino"])
+
+
+@pytest.mark.parametrize("name", BROKEN_ON_ANY_FEEDS)
+def test_the_check_fails_until_export_has_mended_a_model(name, tmp_path):
+    model, feeds = BROKEN_ON_ANY_FEEDS[name]
+    model = gb.load(model).to_onnx(optimize=False, target="onnxruntime")
+    fitted = gb.load(model).to_onnx(target="openvino")
+    assert_same(run("openvino", fitted, feeds), expected_of(model, feeds))
+    assert not passes_the_check(model, tmp_path) and passes_the_check(fitted, tmp_path)
+
+
+def test_an_input_that_dropout_reads_keeps_its_name():
+    model, _ = BROKEN_ON_ANY_FEEDS["a Dropout of an input"]
+    assert "Dropout" not in op_types(gb.load(model).to_onnx(target="openvino"))
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (case("y = Squeeze(x)", x=sample((2, 1, 3)))[0], "the rank of every value"),
+        (case("y = Unsqueeze(x, a)", fixed=True, x=ODD, a=[1])[0], "the rank of every value"),
+        (case("y = ReduceSum <keepdims = 0> (x, a)", x=ODD, a=[0])[0], "the rank of every value"),
+        (case("w = Where(c, s, x)  y = Equal(w, t)", constants={"s": 2**40, "t": 2**41}, c=True, x=1)[0], "32 bits"),
+    ],
+)
+def test_what_has_no_right_form_is_refused(model, message):
+    with pytest.raises(gb.UnsupportedError, match=message):
+        gb.load(model).to_onnx(target="openvino")
+
+
+def test_a_remainder_of_floats_is_exact_or_fails_the_run():
+    rng, count = np.random.default_rng(1), 20_000
+    b = np.float32(rng.normal(size=count) * 10.0 ** rng.integers(-15, 15, count))
+    multiples = b * np.float32(rng.integers(0, 9000, count))
+    dividends = np.float32(b * rng.normal(size=count) * 2.0 ** rng.integers(-3, 45, count)), multiples
+    model = exported(np.fmod, b, b)
+    for a in (*dividends, np.nextafter(multiples, np.float32(0))):
+        np.testing.assert_array_equal(run("openvino", model, feeds_of(a, b))[0], np.fmod(a, b))
+    with pytest.raises(RealRuntimeError, match="more_than_48_bits"):
+        run("openvino", model, feeds_of(np.float32([1e30]), np.float32([3])))
+
+
 def test_a_gradient_through_a_square_weight_needs_no_target():
     g, w, given = gb.GraphBuilder(), sample((8, 8)) / 4, sample((5, 8), seed=1)
     x = g.input("x", np.float32, ("n", 8))
@@ -350,7 +473,21 @@ def test_our_own_forms_need_no_more_than_32_bits(function, x):
     assert_same(found, list(map(np.asarray, expected if isinstance(expected, tuple) else [expected])))
 
 
-def test_sequences_of_several_lengths_fail_the_run():
+@pytest.mark.parametrize(("op_type", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+def test_sequences_of_several_lengths_run_at_fixed_sizes(op_type, gates, direction):
+    shape = (1 + (direction == "bidirectional"), 3 * gates)
+    model, feeds = case(
+        f'y, y1 = {op_type} <hidden_size = 3, direction = "{direction}"> (x, w, r, , n)',
+        fixed=True,
+        constants={"w": sample((*shape, 6)) / 4, "r": sample((*shape, 3)) / 4},
+        x=sample((3, 4, 6)),
+        n=np.int32([1, 2, 3, 2]),
+    )
+    assert_same(run("openvino", gb.load(model).to_onnx(target="openvino"), feeds), expected_of(model, feeds))
+
+
+def test_sequences_of_several_lengths_fail_the_run_on_free_sizes():
     weights = {"w": sample((1, 3, 6)) / 4, "r": sample((1, 3, 3)) / 4}
     model, feeds = case(
         "y = RNN <hidden_size = 3> (x, w, r, , n)", constants=weights, x=sample((4, 2, 6)), n=np.int32([4, 4])

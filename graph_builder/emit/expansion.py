@@ -171,6 +171,8 @@ def replace_node(emitter: Emitter, node: Node, write: Callable[[Emitter, Node], 
         olds, news = [old for old, _ in named], [new for _, new in named]
         emitter.prune(mark, news)
         made = emitter.made_since(mark)
+        if not {reader for old in olds for reader, _ in old.uses}.isdisjoint(made):
+            raise UnsupportedError("its other form needs the sizes of its result. Give its inputs fixed sizes.")
     for each in made:
         each.annotate_like(node)
     substitute(olds, news, set(made))

@@ -6,8 +6,9 @@ from onnx import TensorProto
 
 from graph_builder.emit.expansion import without_composites, without_users_operators
 from graph_builder.emit.legalization.float64 import has_float32_data
-from graph_builder.emit.legalization.nodes import NodeLegalization, Severity
+from graph_builder.emit.legalization.nodes import NodeLegalization, Severity, inlined
 from graph_builder.emit.opsets.conversion import ir_version_for, standard_opset
+from graph_builder.emit.workarounds.misread_graphs import copy_empty_outputs
 from graph_builder.errors import OpsetError, UnsupportedError, warn
 from graph_builder.infer import Inference
 from graph_builder.ir.model import Model
@@ -90,6 +91,10 @@ def _at_opset(model: Model, opset: int, target: Target) -> Model:
             convert(model, opset)
         except OpsetError as error:
             raise UnsupportedError(f"the model needs opset {opset} to run in {target.name}, and {error}") from None
+    if model.functions and not target.local_functions:
+        model = inlined(model) or model
+        model.functions = model.functions_used_by(model.graph)
+    copy_empty_outputs(model, target.faults)
     Inference(model, conservative=True).run()
     return model
 

@@ -29,6 +29,7 @@ FAULTS = frozenset(
         "empty constants read as scalars",
         "finite extremes",
         "float64 converted carelessly",
+        "floored constant quotients",
         "irregular blocks",
         "IsInf fused without its attributes",
         "loops of no steps",
@@ -38,6 +39,7 @@ FAULTS = frozenset(
         "partial kernels",
         "propagated strides",
         "quantized biases",
+        "rounded remainders",
         "scales along a free size",
         "unchecked indices",
         "unstable sorts",
@@ -62,6 +64,7 @@ def target(name: str) -> Target:
         FAULTS,
         open=Session,
         expands_functions=False,
+        local_functions=False,
         float64_as_float32=True,
         int8="qdq",
     )

@@ -29,6 +29,7 @@ class Target:
     # onnxruntime, which `run.Runtime` opens.
     open: Callable[[str | bytes], Session] | None = None
     expands_functions: bool = True  # whether it runs an operator that it has no kernel for as onnx's function body
+    local_functions: bool = True  # whether it runs calls of the functions that a model defines
     float64_as_float32: bool = False  # whether it takes float64, and computes it in float32
     interface_types: frozenset[int] | None = None  # if it takes and gives tensors alone, their element types
     preferred_opset: int = 23  # the one to optimize at, unless it is too new for the runtime

@@ -9,8 +9,10 @@ from graph_builder.emit.legalization.selection import doubtful_nodes
 from graph_builder.emit.legalization.support import has_kernel, why_no_kernel
 from graph_builder.emit.opsets.op_writer import writer_for
 from graph_builder.emit.workarounds.detection import find_edits
+from graph_builder.emit.workarounds.misread_graphs import copy_empty_outputs
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
+from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ops.call import Call
 from graph_builder.schemas import canonical_domain
 from graph_builder.targets import default_target
@@ -26,6 +28,7 @@ class Obstacle(NamedTuple):
 def obstacles(model: Model, target: Target) -> Iterator[Obstacle]:
     yield from map(Obstacle, unloadable(model, target))
     flat = inlined(model) or model.clone()
+    copy_empty_outputs(flat, target.faults)
     emitter = Legalizer(flat, target)
     emitter.inference.run()
     for node in list(doubtful_nodes(flat, target, every_node=True)):
@@ -49,6 +52,9 @@ def unloadable(model: Model, target: Target) -> Iterator[str]:
             yield f"the model has opset {version}, and {target.name} loads them from {OLDEST_OPSET} on."
     if (model.ir_version or 0) > target.ir_version:
         yield f"the model has IR version {model.ir_version}, and {target.name} loads them up to {target.ir_version}."
+    if not target.local_functions:
+        for node in filter(model.callee, RecursiveGraphIterator(model.graph)):
+            yield f"{node.label} calls a local function, which {target.name} runs only if it is inlined."
     for value in (*model.graph.inputs, *model.graph.initializers.values()):
         if value.elem_type in target.unknown_types:
             yield f"{value.name!r} is {elem_name(value.elem_type)}, a type that {target.name} does not have."

@@ -56,6 +56,26 @@ def shift_in_floats(node: Node, flow: Dataflow, x: Value, count: Value) -> Edit 
     return replacement(write)
 
 
+@works_around("Div", inputs=2, fault="floored constant quotients", is_certain=True, stage=Stage.FORMS)
+def folded_quotient(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
+    """Constant folding floors a quotient, where the kernel truncates it. They agree if it is whole."""
+    if not is_integer(a.elem_type) or _is_a_multiple(a, b, flow):
+        return None
+    is_affected = any(type(item) is int and item < 0 for x in (a, b) for item in x.content or ())
+    if flow.is_constant(a) and flow.is_constant(b):
+        is_affected = any(flow.analysis(IntegerRanges)[x].low < 0 for x in (a, b))
+    elif a.content is None or b.content is None:  # it folds the fixed entries of a shape too
+        return None
+    return replacement(lambda op, a, b: (a - op.Mod(a, b, fmod=1)) / b) if is_affected else None
+
+
+def _is_a_multiple(a: Value, b: Value, flow: Dataflow) -> bool:
+    """Whether `a` is `x - x % b`."""
+    difference = flow.producer(a, "Sub")
+    remainder = difference and flow.producer(difference.inputs[1], "Mod")
+    return bool(difference and remainder and remainder.inputs == (difference.inputs[0], b))
+
+
 @works_around(EVERY_OPERATOR, fault="32-bit integers", stage=Stage.INTEGERS)
 def inexact_integers(node: Node, flow: Dataflow) -> Edit | None:
     first, y = next(filter(None, node.inputs), None), node.outputs[0]
@@ -103,6 +123,9 @@ def saturated_constant(node: Node, flow: Dataflow) -> Edit | None:
 def _needs_64_bits(node: Node, first: Value, ranges: IntegerRanges) -> bool:
     """On everyday data. A huge constant is fine as a sentinel or as a slice's end: OpenVINO saturates it."""
     y = node.outputs[0]
+    if node.op_type in _COMPARISONS and first.elem_type in _LONG:  # two sentinels saturate to the same number
+        smaller, larger = sorted(ranges[x].typical for x in node.inputs if x)
+        return smaller > _IN_INT32 and larger - smaller > 1
     is_converted = has(node, Trait.CASTS) and y.elem_type not in (*_LONG, TensorProto.BOOL)
     is_computed = node.op_type in _ARITHMETIC
     values = data_inputs(node, first.elem_type) if is_computed or is_converted else []
@@ -170,7 +193,14 @@ def _operands(call: Call) -> list[Operand]:
 
 
 def _comparison(call: Call) -> Operand:
-    return _compared(call.schema.name, *_operands(call))
+    """In int32, where a difference wraps around. OpenVINO would negate an int64 constant before it saturates it."""
+    a, b = (_saturated(x) if x.elem_type in _LONG else x for x in _operands(call))
+    return _compared(call.schema.name, a, b)
+
+
+def _saturated(x: Operand) -> Operand:
+    """As OpenVINO holds it. The zero keeps constant folding from the Cast, which would drop the high bits."""
+    return (x + opaque_zero(x.op).cast(x.elem_type)).cast(_INT32)
 
 
 def _compared(op_type: str, a: Operand, b: Operand) -> Operand:

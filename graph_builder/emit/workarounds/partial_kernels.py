@@ -1,6 +1,5 @@
 """Calls that OpenVINO has a kernel for by type and attribute, and that it fails on for their shapes or their inputs."""
 
-import math
 from functools import partial
 from typing import Any
 
@@ -19,23 +18,27 @@ from graph_builder.emit.workarounds.edits import (
     same_call,
 )
 from graph_builder.emit.workarounds.index_checks import checked
-from graph_builder.emit.workarounds.special_floats import Exposure
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
-from graph_builder.ops import Call
+from graph_builder.ops import Call, Trait, has
 from graph_builder.ops.operands import Operand, Operators
-from graph_builder.ops.opset_changes import size_along
+from graph_builder.ops.opset_changes import filled, size_along
 from graph_builder.ops.standard.signals import with_length
 from graph_builder.ops.tensor_ops import move_axis
 from graph_builder.types import TensorType, is_float
 
 FAULT = "partial kernels"
+_ALIASES = ("Identity", "Dropout", "Cast", "Sum", "Mean", "Max", "Min")  # with one input, OpenVINO may add no node
 _works_around = partial(works_around, fault=FAULT)
 _fails_always = partial(works_around, fault=FAULT, is_certain=True)
 
 
 def _is_fixed(value: Value | None, axes: slice = slice(None)) -> bool:
     return value is None or (value.shape is not None and all(type(size) is int for size in value.shape[axes]))
+
+
+def _has_axes(node: Node) -> bool:
+    return bool(node.attrs.get("axes")) or any(x and element_count(x.type) != 0 for x in node.inputs[1:])
 
 
 @_fails_always(EVERY_OPERATOR, stage=Stage.CHECKS)
@@ -48,15 +51,18 @@ def unknown_rank(node: Node, flow: Dataflow) -> Edit | None:
     elif node.op_type == "If":
         results = zip(*(body.outputs for body in node.subgraphs), strict=True)
         is_open = any(len({rank(each) for each in pair} - {None}) > 1 for pair in results)
+    elif node.op_type == "Squeeze" and not _has_axes(node):
+        is_open = not _is_fixed(node.inputs[0])
+    elif node.op_type == "Unsqueeze":
+        is_open = not all(axes is None or flow.is_constant(axes) for axes in node.inputs[1:])
+    elif node.op_type == "Squeeze" or (has(node, Trait.REDUCES) and node.attrs.get("keepdims") == 0):
+        is_open = not all(map(_is_fixed, node.inputs[1:]))
     else:
-        is_open = any(
-            v
-            and v.is_graph_input()
-            and v.graph is flow.model.graph
-            and isinstance(v.type, TensorType)
-            and v.shape is None
-            for v in node.inputs
-        )
+        is_open = False
+    is_open |= any(
+        v and v.is_graph_input() and v.graph is flow.model.graph and isinstance(v.type, TensorType) and v.shape is None
+        for v in node.inputs
+    )
     return refusal("OpenVINO needs to know the rank of every value.") if is_open else None
 
 
@@ -108,38 +114,6 @@ def windows_or_free_heads(node: Node, flow: Dataflow, query: Value) -> Edit | No
 @_fails_always("RotaryEmbedding", inputs=2)
 def free_head_size(node: Node, flow: Dataflow, x: Value, cosines: Value) -> Edit | None:
     return None if _is_fixed(cosines, slice(-1, None)) else expansion
-
-
-@_fails_always("MatMul", inputs=2, stage=Stage.FORMS)
-def stack_of_weights(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
-    """A constant with batch axes must not have more axes than the other operand."""
-    if a.shape is None or b.shape is None or not 2 <= len(a.shape) < len(b.shape) or not flow.is_constant(b):
-        return None
-
-    def write(op: Operators, a: Operand, b: Operand) -> Operand:
-        """The extra axes join the columns, and come out in front again."""
-        extra = b.ndim - a.ndim
-        stacks, (*batch, depth, width) = b.shape[:extra], b.shape[extra:]
-        columns = move_axis(b.reshape(math.prod(stacks), *b.shape[extra:]), 0, -2)
-        product = a @ columns.reshape(*batch, depth, math.prod(stacks) * width)
-        rows = product.shape[:-1]
-        return move_axis(product.reshape(*rows, math.prod(stacks), width), -2, 0).reshape(*stacks, *rows, width)
-
-    return replacement(write)
-
-
-@_works_around("MatMul", inputs=2, stage=Stage.CHECKS)
-def sum_of_no_products(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
-    """It leaves the result unset, or fails. Attention needs its fusions, and has at least one key."""
-    depth = a.shape[-1] if a.shape else None
-    if depth is None or at_least(depth, 1) or node.outputs[0] in flow.analysis(Exposure).past_a_layer:
-        return None
-
-    def write(op: Operators, a: Operand, b: Operand) -> Operand:
-        length = op.Max(size_along(a, -1), 1)
-        return with_length(a, a.ndim - 1, length) @ with_length(b, max(b.ndim - 2, 0), length)
-
-    return replacement(write) if b.shape else None
 
 
 @_works_around("Pad", stage=Stage.FORMS)
@@ -226,6 +200,12 @@ def free_batch(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     return None if _is_fixed(x, slice(2)) else adaptation(write)
 
 
+@_fails_always("RoiAlign")
+def default_sampling_ratio(node: Node, flow: Dataflow, x: Value) -> Edit | None:
+    """OpenVINO's default is 1, and the standard's is 0."""
+    return None if "sampling_ratio" in node.attrs else lambda op, node: node.attributes.update({"sampling_ratio": 0})
+
+
 @_works_around("RoiAlign", inputs=2, stage=Stage.FORMS)
 def region_without_samples(node: Node, flow: Dataflow, x: Value, rois: Value) -> Edit | None:
     """The kernel gives NaN for it, not 0. It also needs the size 4 to be fixed."""
@@ -252,9 +232,9 @@ def overlap_at_the_threshold(node: Node, flow: Dataflow, boxes: Value) -> Edit |
 
 @_works_around("LSTM", "GRU", "RNN", stage=Stage.FORMS)
 def sequences_of_several_lengths(node: Node, flow: Dataflow, x: Value) -> Edit | None:
-    """The kernels ignore `sequence_lens`. Exporters often compute it although every sequence is whole."""
-    lengths, reason = (*node.inputs[4:5], None)[0], "OpenVINO ignores sequence_lens"
-    if lengths is None:
+    """On free sizes, the kernels ignore `sequence_lens`. Exporters often give it although every sequence is whole."""
+    lengths, reason = (*node.inputs[4:5], None)[0], "OpenVINO ignores sequence_lens on free sizes"
+    if lengths is None or all(map(_is_fixed, node.inputs)):
         return None
     if lengths.content and len(set(lengths.content)) > 1:
         return refusal(f"{reason}.")
@@ -274,11 +254,18 @@ def peepholes(node: Node, flow: Dataflow, x: Value) -> Edit | None:
 
 @_fails_always("Dropout")
 def dropout(node: Node, flow: Dataflow, x: Value) -> Edit | None:
-    """OpenVINO gives the node's input the name of its output, so that a model's input can no longer be fed."""
+    """OpenVINO renames the node's input, so that a model's input cannot be fed. The mask fails on free sizes."""
     if any(node.inputs[2:]) and flow.number(node.inputs[2]) is not False:
         return refusal("OpenVINO has no Dropout in training mode.")
-    is_renamed = x.is_public() and not any(value.is_needed() for value in node.outputs[1:])
-    return adaptation(lambda call: call.op.Identity(call.input())) if is_renamed else None
+    has_mask = any(value.is_needed() for value in node.outputs[1:])
+    while not x.is_public() and (source := x.producer) and source.op_type in _ALIASES and len(source.inputs) == 1:
+        x = source.inputs[0] or x
+
+    def write(call: Call) -> list[Operand]:
+        y, mask = call.op.Identity(call.input()), call.schema.since >= 12
+        return [y, filled(call.op.Shape(y), mask, call.elem_types[1])] if has_mask else [y]
+
+    return adaptation(write) if has_mask or x.is_public() or x.is_graph_input() else None
 
 
 @_works_around("Range", stage=Stage.FORMS)

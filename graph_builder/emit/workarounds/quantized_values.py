@@ -26,6 +26,17 @@ def irregular_blocks(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     return None if isinstance(rows, int) and rows % block == 0 else expansion
 
 
+@works_around("QuantizeLinear", inputs=2, fault="scales along a free size", is_certain=True)
+def quantized_along_a_free_size(node: Node, flow: Dataflow, x: Value, scale: Value) -> Edit | None:
+    """OpenVINO lays the scales out by the data's shape at compile time. Blocks must be whole, and every size fixed."""
+    block = node.attrs.get("block_size")
+    if not x.shape or not (block or (rank(scale) == 1 and element_count(scale.type) not in (1, None))):
+        return None
+    size = x.shape[node.attrs.get("axis", 1)]
+    is_regular = isinstance(size, int) and (not block or (size % block == 0 and element_count(x.type) is not None))
+    return None if is_regular else expansion
+
+
 @works_around("QuantizeLinear", "DequantizeLinear", inputs=2, fault="scales along a free size", is_certain=True)
 def scales_along_a_free_size(node: Node, flow: Dataflow, x: Value, scale: Value) -> Edit | None:
     """OpenVINO gives an empty result if the number of scales is not fixed."""

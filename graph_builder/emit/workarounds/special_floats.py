@@ -101,17 +101,6 @@ def nan_as_false(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     return replacement(lambda op, x: ~op.Equal(x, 0)) if is_affected else None
 
 
-@works_around("Mod", inputs=2, fault="lost NaNs", stage=Stage.FLOATS)
-def remainder_by_infinity(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
-    """The kernel multiplies the divisor by a quotient of 0, which makes a NaN."""
-
-    def write(call: Call) -> Operand:
-        op, x = call.op, call.input()
-        return op.Where(op.Abs(x) < op.Abs(call.input(1)), x, same_call(call)[0])
-
-    return adaptation(write) if b in flow.analysis(Exposure) else None
-
-
 @works_around("ReduceMax", "ReduceMin", fault="finite extremes", stage=Stage.FLOATS)
 def extreme_of_infinities(node: Node, flow: Dataflow, x: Value) -> Edit | None:
     """The reduction starts from the last finite number, not from infinity."""

@@ -284,7 +284,7 @@ def one_axis_after_the_other(call: Call) -> Results:
     x = call.input()
     if call.attr("mode") == "nearest" or not is_float(x.elem_type):
         return None
-    axes = list(axis_taps(call))
+    axes = list(axis_taps(call, has_result=False))
     for axis, indices, weights, _ in axes:
         x = weighted_sum(x, axis, indices, weights)
     for outside in filter(None, (taps.outside for taps in axes)):

@@ -53,11 +53,24 @@ def _factors(call: Call) -> list[Operand]:
     return ratios if policy == "stretch" else [op.one("Min" if policy == "not_larger" else "Max", *ratios)] * len(axes)
 
 
-def _coordinates(call: Call, axis: int, scale: Operand) -> Operand:
+def _computed_size(call: Call, axis: int, scale: Operand) -> Operand:
+    """The result's size along an axis, from the inputs alone."""
+    op, is_by_sizes = call.op, bool(call.sizes("sizes"))
+    if is_by_sizes and call.attr("keep_aspect_ratio_policy", "stretch") == "stretch":
+        return op.Gather(call.input("sizes"), resized_axes(call).index(axis))
+    size = op.literal(call.shape()[axis], TensorProto.FLOAT) * scale
+    return (size + 0.5 if is_by_sizes else size).cast(TensorProto.INT64)
+
+
+def _coordinates(call: Call, axis: int, scale: Operand, has_result: bool) -> Operand:
     """Where each element of the result lies in the input."""
     op, mode, axes = call.op, call.attr(COORDINATES, "asymmetric"), resized_axes(call)
-    old, new = (op.literal(shape[axis], TensorProto.FLOAT) for shape in (call.shape(), call.output_shape()))
-    steps = iota(op, call.output_shape()[axis]).cast(TensorProto.FLOAT)
+    old, size = op.literal(call.shape()[axis], TensorProto.FLOAT), call.output_shape()[axis]
+    if has_result or isinstance(size, int):
+        new, steps = op.literal(size, TensorProto.FLOAT), iota(op, size).cast(TensorProto.FLOAT)
+    else:
+        count = _computed_size(call, axis, scale)
+        new, steps = count.cast(TensorProto.FLOAT), op.Range(0, count, 1).cast(TensorProto.FLOAT)
     shares, centered = steps / op.Max(new - 1, 1), (steps + 0.5) / scale - 0.5
     if crops(call):
         start, end = (
@@ -85,12 +98,14 @@ class Taps(NamedTuple):
     outside: Operand | None  # the results that are extrapolated
 
 
-def axis_taps(call: Call) -> Iterator[Taps]:
+def axis_taps(call: Call, has_result: bool = True) -> Iterator[Taps]:
+    """What replaces the node has no result to read a size from."""
     op, x, mode = call.op, call.input(), call.attr("mode").removeprefix("bi")
     for axis, scale in zip(resized_axes(call), _factors(call), strict=True):
         if is_unchanged(call, axis):
             continue
-        size, places, reach = x.shape[axis], _coordinates(call, axis, scale), 1 if mode == "linear" else 2
+        places = _coordinates(call, axis, scale, has_result)
+        size, reach = x.shape[axis], 1 if mode == "linear" else 2
         if call.attr("antialias"):  # shrinking widens the filter
             narrowing = op.Min(scale, 1)
             indices, distances = taps_around(places, op.Ceil(reach / narrowing).cast(TensorProto.INT64))
