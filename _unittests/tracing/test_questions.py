@@ -107,7 +107,7 @@ def test_an_object_gives_numpy_its_traced_array():
             self.array = array
 
         def __array__(self, dtype=None, copy=None):
-            return self.array.__array__(dtype)
+            return self.array.__array__()
 
     assert_traces(lambda x, i: (np.asarray(Wrapper(x)) * 2, np.sum(Wrapper(x))))
 

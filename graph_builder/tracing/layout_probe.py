@@ -83,7 +83,11 @@ class LayoutProbe:
         if not isinstance(first, np.ndarray) and result.shape == ():
             return wrapped(result)
         for small, operand in self._operands:
-            if small is first and same(operand.place.layout.shape, result.shape):
+            # Where another argument is traced, it may be that only its sample leaves the operand as it is.
+            is_sure = (len(self._operands) == 1 and not self._has_numbers) or (
+                small is first and result is operand.read()
+            )
+            if small is first and is_sure and same(operand.place.layout.shape, result.shape):
                 return operand
         shared = [operand for small, operand in self._operands if _shares_memory(first, small)]
         layouts = {_layout(result.shape, outcome) for outcome in outcomes}

@@ -133,7 +133,7 @@ def _uniform_like(x: Var) -> Var:
     """
     seed = zlib.crc32(emitter_of(x).fresh_name("draw").encode()) % 2**24
     total: Var = op.RandomUniformLike(x) + op.RandomUniformLike(x, seed=float(seed))
-    return total - op.Floor(total)  # type: ignore[no-any-return]
+    return total - op.Floor(total)
 
 
 def _normal_like(x: Var) -> Var:
