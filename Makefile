@@ -17,7 +17,7 @@ test: .venv/dev.stamp
 test-large: .venv/dev.stamp .venv-models/stamp
 	.venv-models/bin/python _doc/models/make.py --only small
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m ""
-	.venv-models/bin/pytest -q -m "" $$(grep -rlE --include="*.py" 'importorskip\("(librosa|torch|transformers)"' _unittests)
+	.venv-models/bin/pytest -q -m "" $$(grep -rlE --include="*.py" 'importorskip\("(librosa|numba|torch|transformers)"' _unittests)
 
 # The tests, with each dependency at its lower bound. Those that need what a newer onnx or NumPy brought are skipped.
 # Then those that are about the faults of onnxruntime 1.23, which Python 3.10 gets, run in that.
