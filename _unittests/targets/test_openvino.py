@@ -298,6 +298,10 @@ BROKEN_ON_ANY_FEEDS = {
     ),
     "a bias of free columns": case("y = Gemm <transB = 1> (a, b, c)", **BIASED),
     "a scale of free columns": case("t = Transpose(b)  p = MatMul(a, t)  r = Relu(p)  y = Mul(r, c)", **BIASED),
+    "a bias after Einsum": case('p = Einsum <equation = "ij,kj->ik"> (a, b)  y = Add(p, c)', **BIASED),
+    "no columns of bytes": case(
+        "y = MatMulInteger(a, b)", constants={"b": sample((5, 0), "uint8")}, a=sample((3, 5), "uint8")
+    ),
     "no columns": case("y = Gemm(a, b, c)", constants={"c": sample((0,))}, a=sample((3, 5)), b=sample((5, 0))),
     "no rows": case(
         "p = MatMul(a, b)  y = Add(p, c)",
@@ -305,7 +309,6 @@ BROKEN_ON_ANY_FEEDS = {
         constants={"b": sample((5, 4), "int64"), "c": sample((4,), "int64")},
         a=sample((0, 5), "int64"),
     ),
-    "no terms": case('y = Einsum <equation = "ij,jk->ik"> (a, b)', constants={"b": sample((0, 4))}, a=sample((3, 0))),
     "scales of free rows": quantizing("axis = 0", (4,)),
     "blocks of free rows": quantizing("axis = 0, block_size = 2", (2, 6)),
     "uneven blocks": quantizing("axis = 1, block_size = 4", (4, 2)),
@@ -339,6 +342,11 @@ def test_the_check_fails_until_export_has_mended_a_model(name, tmp_path):
     fitted = gb.load(model).to_onnx(target="openvino")
     assert_same(run("openvino", fitted, feeds), expected_of(model, feeds))
     assert not passes_the_check(model, tmp_path) and passes_the_check(fitted, tmp_path)
+
+
+def test_an_einsum_of_no_terms_is_zero():
+    model, feeds = case('y = Einsum <equation = "ij,jk"> (a, b)', constants={"b": sample((0, 4))}, a=sample((3, 0)))
+    assert_same(run("openvino", gb.load(model).to_onnx(target="openvino"), feeds), [np.zeros((3, 4), np.float32)])
 
 
 def test_an_input_that_dropout_reads_keeps_its_name():

@@ -5,7 +5,7 @@ import math
 from graph_builder.dims import Size, at_least, same
 from graph_builder.emit.workarounds.dataflow import Dataflow, element_count
 from graph_builder.emit.workarounds.detection import Stage, works_around
-from graph_builder.emit.workarounds.edits import Edit, adaptation, replacement
+from graph_builder.emit.workarounds.edits import Edit, adaptation, decomposition, replacement, same_call
 from graph_builder.emit.workarounds.misread_graphs import has_shape_of_its_inputs, zeros
 from graph_builder.emit.workarounds.partial_kernels import FAULT
 from graph_builder.emit.workarounds.special_floats import Exposure
@@ -20,20 +20,23 @@ from graph_builder.ops.standard.signals import with_length
 from graph_builder.ops.tensor_ops import move_axis
 
 
-@works_around("MatMul", "Gemm", "Einsum", fault=FAULT, is_certain=True)
+@works_around("MatMul", "MatMulInteger", "Gemm", "Einsum", fault=FAULT, is_certain=True)
 def empty_operand(node: Node, flow: Dataflow, first: Value) -> Edit | None:
     """The kernels fail on an operand that is empty at compile time. Their result is all zeros."""
     factors = node.inputs[: None if node.op_type == "Einsum" else 2]
-    if not any(x and element_count(x.type) == 0 for x in factors) or not has_shape_of_its_inputs(node):
+    if not any(x and element_count(x.type) == 0 for x in factors):
         return None
-    return adaptation(gemm_as_matmul) if node.op_type == "Gemm" else zeros
+    as_matmul = {"Gemm": adaptation(gemm_as_matmul), "MatMulInteger": decomposition}.get(node.op_type)
+    return as_matmul or (zeros if has_shape_of_its_inputs(node) else None)
 
 
-@works_around("MatMul", "Gemm", inputs=2, fault=FAULT, is_certain=True)
+@works_around("MatMul", "Gemm", "Einsum", inputs=2, fault=FAULT, is_certain=True)
 def constant_for_each_free_column(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
     """With a transposed operand, the kernel absorbs a bias or a scale, and then needs the number of columns."""
     y = node.outputs[0]
-    if not y.shape or type(y.shape[-1]) is int or not (node.attrs.get("transB") or flow.may_be_transposed(b)):
+    if not y.shape or type(y.shape[-1]) is int:
+        return None
+    if not (node.op_type == "Einsum" or node.attrs.get("transB") or flow.may_be_transposed(b)):
         return None
 
     def is_elementwise(reader: Node, _: int) -> bool:
@@ -42,7 +45,8 @@ def constant_for_each_free_column(node: Node, flow: Dataflow, a: Value, b: Value
     def is_per_column(x: Value | None) -> bool:
         return x is not None and bool(x.shape) and not same((x.shape or ())[-1], 1) and flow.is_constant(x)
 
-    if not any(map(is_per_column, node.inputs[2:])) and not reaches(
+    has_bias = node.op_type == "Gemm" and any(map(is_per_column, node.inputs[2:]))
+    if not has_bias and not reaches(
         y,
         goal=lambda reader, index: is_elementwise(reader, index) and any(map(is_per_column, reader.inputs)),
         through=is_elementwise,
@@ -51,7 +55,7 @@ def constant_for_each_free_column(node: Node, flow: Dataflow, a: Value, b: Value
         return None
     if node.op_type == "Gemm":
         return adaptation(gemm_as_matmul)
-    return replacement(lambda op, a, b: op.Expand(product := a @ b, op.Shape(product)))
+    return adaptation(lambda call: call.op.Expand(product := same_call(call)[0], call.op.Shape(product)))
 
 
 @works_around("MatMul", inputs=2, fault=FAULT, is_certain=True, stage=Stage.FORMS)
