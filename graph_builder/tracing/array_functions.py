@@ -158,6 +158,11 @@ def destination(item: object) -> Array:
     if not isinstance(item, (np.ndarray, Array)):
         raise DTypeError(f"only an array can be written to, not {item!r:.60}.")
     target = item if isinstance(item, Array) else proxy_for(item)
+    if id(target.place.memory) in active().mixed:
+        refuse(
+            "this array was made of a number that is an integer on one path and a float on another, so what it keeps "
+            "of a value that is written to it is not known. Give it a dtype."
+        )
     if is_temporary(target):
         refuse("outside gb.trace, neither a Var nor one of NumPy's arrays can be written to. Use xp.asarray first.")
     return target

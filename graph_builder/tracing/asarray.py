@@ -10,7 +10,7 @@ from graph_builder.interop import native
 from graph_builder.numpy.common.static_types import AnyDType, Casting
 from graph_builder.tracing.array_functions import call, compute
 from graph_builder.tracing.arrays import Array
-from graph_builder.tracing.control_flow import check
+from graph_builder.tracing.control_flow import check, raise_unless
 from graph_builder.tracing.handlers import HANDLERS, handles
 from graph_builder.tracing.layout_probe import LayoutProbe
 from graph_builder.tracing.memory import MayAlias
@@ -77,7 +77,7 @@ def _asarray(
 def _asarray_chkfinite(a: object, dtype: AnyDType = None, order: str | None = None) -> Array:
     result = _asarray(a, dtype, order)
     if result.dtype.kind in "fc":
-        check(compute(np.isfinite, (result,), {}).all(), ValueError("array must not contain infs or NaNs"))
+        raise_unless(compute(np.isfinite, (result,), {}).all(), ValueError("array must not contain infs or NaNs"))
     return result
 
 

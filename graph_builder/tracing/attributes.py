@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from graph_builder.tracing.handlers import perform
+from graph_builder.tracing.heap import instance_dict, is_masked
 from graph_builder.tracing.proxies import resolve
-from graph_builder.tracing.regions import before_write
+from graph_builder.tracing.regions import before_write, part_of
 from graph_builder.tracing.skip_list import HEAP_TYPE, is_followed
 from graph_builder.tracing.stubs import followed
 from graph_builder.tracing.tracers import Traced
@@ -53,6 +54,8 @@ def load(name: str, item: Any) -> object:
     kind = type(item)
     if kind is ModuleType:
         return resolve(getattr(item, name))
+    if name == "__dict__":
+        part_of(item, instance_dict(item))
     if kind is super and not isinstance(item.__self__, type) and item.__self__ is not None:
         member = class_member(item.__self_class__, name, item.__thisclass__)
         if (found := _access(member, "__get__", item.__self__, item.__self_class__)) is not NotImplemented:
@@ -61,6 +64,8 @@ def load(name: str, item: Any) -> object:
         return resolve(getattr(item, name))
     if issubclass(kind, Traced):
         return _of_tracer(item, name)
+    if is_masked(item):  # its `mask` and `data` are views
+        before_write(item)
     try:
         return resolve(_look_up(item, kind, name))
     except AttributeError:

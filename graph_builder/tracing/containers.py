@@ -18,7 +18,7 @@ from graph_builder.tracing.memory import clock
 from graph_builder.tracing.proxies import as_array, is_traced, resolve
 from graph_builder.tracing.python_numbers import kind_of, python_number
 from graph_builder.tracing.state import active
-from graph_builder.tracing.tracers import Number, Proxy, Range, Traced
+from graph_builder.tracing.tracers import Number, Proxy, Range, Traced, TracedSequence
 from graph_builder.tracing.unsupported import refuse
 
 _Truth = bool | Number
@@ -277,6 +277,8 @@ def contains(container: Any, item: Any) -> object:
     if isinstance(container, (set, frozenset, dict)) and is_traced(item):
         _check_hashable(item)
         return _any(equal(each, item) for each in container)
+    if isinstance(container, TracedSequence) and not isinstance(container, Range):
+        return container.has(item)
     if isinstance(container, Range) or (isinstance(container, range) and isinstance(item, (Number, Array))):
         return _in_range(container, item)
     return item in container

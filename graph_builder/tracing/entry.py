@@ -20,10 +20,13 @@ from graph_builder.tracing import asarray, stride_tricks  # noqa: F401  # they r
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.call_hooks import ORIGINALS, callee
 from graph_builder.tracing.checks import after_checks, order_after_checks
+from graph_builder.tracing.control_flow.branches import branch
+from graph_builder.tracing.control_flow.choices import Choice
 from graph_builder.tracing.control_flow.dead_results import prune
 from graph_builder.tracing.interpreter import functions
 from graph_builder.tracing.interpreter.frames import without_interpreter
-from graph_builder.tracing.proxies import resolve, unwrapped, with_proxies, wrapped
+from graph_builder.tracing.proxies import as_array, resolve, unwrapped, with_proxies, wrapped
+from graph_builder.tracing.python_numbers import kind_of
 from graph_builder.tracing.state import ACTIVE, Trace, active, writing_to
 from graph_builder.tracing.stubs import Body
 from graph_builder.tracing.tracers import Traced
@@ -43,7 +46,7 @@ def trace(fn: Callable[..., Any], *, checks: bool = True) -> Callable[..., Any]:
     Inside, arrays can be changed in place, views write through, and `np.zeros`, `np.asarray`, `len`, `math.sqrt` and
     the like take symbolic sizes. The result has the structure that `fn` returns, with Vars for arrays and numbers.
     `if`, `for` and `while` may depend on the inputs. An `assert`, or an `if` that only raises, makes the run fail,
-    unless `checks` is false.
+    unless `checks` is false. The guards of what the trace itself has assumed stay in either case.
 
     >>> import graph_builder as gb
     >>> @gb.trace
@@ -103,7 +106,7 @@ def _run(state: Trace, fn: Callable[..., object], args: tuple[object, ...], kwar
             return map_leaves(result, list(item))
         if state.first is None:
             return unwrapped(item) if isinstance(item, Traced) else item
-        item = unwrapped(item)
+        item = unwrapped(_as_one_array(item) if type(item) is Choice else item)
         is_constant = isinstance(item, (np.ndarray, np.generic, int, float, complex, Dim, Condition))
         return as_operand(state.first, item) if is_constant else item
 
@@ -116,6 +119,17 @@ def _run(state: Trace, fn: Callable[..., object], args: tuple[object, ...], kwar
         attributes.update({name: after_checks(result(x)) for name, x in attributes.items() if isinstance(x, Traced)})
         state.escaped += [each.value for each in attributes.values() if isinstance(each, Var)]
     return results
+
+
+def _as_one_array(choice: Choice) -> object:
+    """A short cut for an empty input often returns `[]` where other paths return an array. It becomes an empty one."""
+    cases = choice.possible()
+    arrays: list[Any] = [case for case in cases if type(case.value) is not list or case.value]
+    if len(cases) != 2 or len(arrays) != 1 or kind_of(array := resolve(arrays[0].value)) is not np.ndarray:
+        return choice
+    whole = as_array(array)
+    shape = [0, *(size if isinstance(size, int) else 0 for size in whole.shape[1:])]
+    return branch(arrays[0].guard, lambda: whole, lambda: np.zeros(shape, whole.dtype)) if whole.ndim else choice
 
 
 def _attributes_of_tuples(node: object) -> Iterator[dict[str, object]]:

@@ -30,4 +30,4 @@ def check_result(ufunc: np.ufunc, operands: Sequence[object], result: Any) -> No
         }
     for kind in sorted(raised):
         found, text = errors[kind]
-        perform("python.check", (~found.any(), FloatingPointError(f"{text} encountered in {ufunc.__name__}")))
+        perform("python.raise_unless", (~found.any(), FloatingPointError(f"{text} encountered in {ufunc.__name__}")))

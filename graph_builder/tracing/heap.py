@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
 from queue import Queue
+from threading import Event
 from types import CellType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -25,13 +26,30 @@ class Opaque(NamedTuple):
 Contents: TypeAlias = list[Any] | dict[Any, Any] | Opaque  # items; items, attributes or a cell's value by key
 
 CELL = "cell_contents"
+_HASHES = "_blake2 _hashlib _md5 _sha1 _sha2 _sha256 _sha3 _sha512 hmac"
+_STATEFUL = frozenset(f"{_HASHES} _bz2 _lzma _queue configparser graphlib mmap sched shlex sqlite3 xml zlib".split())
 
 
 def parts_of(item: object) -> list[object]:
-    """The containers that the standard library's own Python code changes for an object."""
+    """The containers that hold a part of an object's state, beside its `contents`."""
+    if isinstance(item, (list, dict, set, deque)) and type(item).__dictoffset__:
+        return [instance_dict(item)]
     if isinstance(item, (UserDict, UserList)):
         return [getattr(item, "data", None)]
     return [*item.maps] if isinstance(item, ChainMap) else [item.queue] if isinstance(item, Queue) else []
+
+
+def is_masked(item: object) -> bool:
+    return isinstance(item, np.ndarray) and "_mask" in instance_dict(item)
+
+
+def has_hidden_state(item: object) -> bool:
+    """Whether it is an object of the standard library whose methods change it in ways that no snapshot holds."""
+    return isinstance(item, Event) or _package_of(type(item)) in _STATEFUL
+
+
+def _package_of(kind: type) -> str:
+    return str(kind.__module__).partition(".")[0]
 
 
 def contents(item: Any) -> Contents | None:
@@ -56,6 +74,11 @@ def contents(item: Any) -> Contents | None:
 
 
 def _opaque_state(item: Any) -> Opaque | None:
+    if is_masked(item):
+        data, mask, flags = np.array(item, subok=False), item._mask, np.array(item._mask)
+        return Opaque(
+            (data.tobytes(), np.broadcast_to(flags, data.shape).tobytes()), partial(_remask, item, data, mask, flags)
+        )
     if isinstance(item, np.ndarray):
         values = np.array(item, subok=False)
         return Opaque(values.tobytes(), lambda: _write(item, values))
@@ -66,6 +89,13 @@ def _opaque_state(item: Any) -> Opaque | None:
         old = copy.copy(item)
         return Opaque(bytes(old), partial(operator.setitem, item, slice(None), old))
     return None
+
+
+def _remask(target: Any, data: np.ndarray, mask: object, flags: np.ndarray) -> None:
+    _write(target, data)
+    target._mask = mask
+    if isinstance(mask, np.ndarray):
+        _write(mask, flags)
 
 
 def _write(target: np.ndarray, values: np.ndarray) -> None:
@@ -146,7 +176,7 @@ def instance_dict(item: object) -> dict[str, Any]:
 
 @lru_cache(maxsize=1024)
 def _has_users_attributes(kind: type) -> bool:
-    package = str(kind.__module__).partition(".")[0]
+    package = _package_of(kind)
     if package in sys.stdlib_module_names and package != "builtins":  # as for a class that `exec` has made
         return package in ("types", "argparse", "collections", "_thread", "abc") and bool(kind.__dictoffset__)
     return package not in ("graph_builder", "numpy") and bool(kind.__dictoffset__ or _slots(kind))

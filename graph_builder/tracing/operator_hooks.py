@@ -14,6 +14,7 @@ from graph_builder.tracing.array_functions import call
 from graph_builder.tracing.attributes import special_method
 from graph_builder.tracing.builtin_overrides import percent_format
 from graph_builder.tracing.containers import equal, item_at, keyed
+from graph_builder.tracing.control_flow.dict_order import check_order, inherit_order
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.proxies import as_array, is_traced, resolve, unwrapped, wrapped
 from graph_builder.tracing.python_numbers import kind_of
@@ -55,6 +56,8 @@ def operate(name: str, operands: Sequence[object]) -> object:
         if name != stem and isinstance(first, np.ndarray):
             return perform(getattr(np, BINARY[stem].ufunc), operands, {"out": operands[:1]})
         return getattr(operands[1], _reflected(stem))(operands[0])
+    if stem == "or" and type(first) is type(operands[1]) is dict:
+        return inherit_order(NATIVE[name](*operands), operands)
     if name in MIRRORED and _are_traced_sequences(*operands):
         if name not in ("eq", "ne"):
             return followed(polyfills.compared)(NATIVE[name], *operands)
@@ -126,6 +129,7 @@ def _subscript(name: str, owner: Any, *rest: object) -> object:
 
 def iterable(item: object) -> Any:
     """A plain array may be written to while a loop goes over it."""
+    check_order(item)
     if type(item) is np.ndarray and item.ndim == 1 and ACTIVE.get() is not None:
         return _elements(item)
     method = own_method(item, "__iter__") if not hasattr(type(item), "__next__") else None

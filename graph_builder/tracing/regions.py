@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import sys
+from collections import UserDict, deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from io import BytesIO, IOBase, StringIO
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -108,10 +110,13 @@ class Region:
         for buffer, before in list(journal.before.items()):
             if buffer.saved is not before and not self.is_new(buffer):
                 self.buffers[buffer], buffer.saved = (before, buffer.saved), before
-        for item, contents in self.snapshots.values():
-            after = heap.contents(item)
+        # Two snapshots may cover the same state. All are compared before any is restored, and the oldest comes last.
+        ends = [(item, contents, heap.contents(item)) for item, contents in self.snapshots.values()]
+        for item, contents, after in ends:
             if after is not None and not heap.is_same(contents, after):
                 self.objects[id(item)] = Change(item, contents, after)
+        for item, contents, _ in reversed(ends):
+            if id(item) in self.objects:
                 heap.restore(item, contents)
         self.snapshots = {}
 
@@ -127,11 +132,23 @@ def before_write(item: object) -> None:
     if type(item) in _IMMUTABLE or trace is None or not trace.regions or item is sys.modules:  # an import stays
         return
     item = item.obj if isinstance(item, memoryview) else item
-    item = owner_of(item) if isinstance(item, np.ndarray) else item
+    if isinstance(item, np.ndarray):
+        if heap.is_masked(item):
+            _snapshot(item, [region for region in trace.regions if not region.is_new(owner_of(item))])
+        item = owner_of(item)
+    elif isinstance(item, ModuleType) and "__builtins__" in vars(item):
+        item = vars(item)
+    elif (owner := whole_of(item)) is not None and not heap.parts_of(owner) and heap.contents(owner) is not None:
+        item = owner  # it is that one's `__dict__`
     for part in heap.parts_of(item):
+        part_of(item, part)
         before_write(part)
+    _snapshot(item, trace.regions)
+
+
+def _snapshot(item: object, regions: list[Region]) -> None:
     contents = None
-    for region in reversed(trace.regions):
+    for region in reversed(regions):
         if id(item) in region.snapshots or region.is_new(item):
             continue
         if (contents := heap.contents(item) if contents is None else contents) is None:
@@ -139,8 +156,24 @@ def before_write(item: object) -> None:
                 refuse("a branch or a loop body cannot use a stream in memory that was made outside it.")
             if isinstance(item, Iterator) and not isinstance(item, (IOBase, Conflict)):
                 refuse("a branch or a loop body cannot advance an iterator that was made outside it. Make it a list.")
+            if heap.has_hidden_state(item):
+                refuse(
+                    f"a branch or a loop body cannot use a {type(item).__name__} that was made outside it, since a "
+                    "change to that cannot be kept to one path."
+                )
             return
         region.snapshots[id(item)] = item, contents
+
+
+def part_of(whole: object, part: object) -> None:
+    """Declares that a container holds some of an object's state."""
+    if (trace := ACTIVE.get()) is not None and isinstance(part, (dict, list, deque, set, UserDict)):
+        trace.owners[id(part)] = part, whole
+
+
+def whole_of(part: object) -> object:
+    """The object that `part_of` has named for a container, or None."""
+    return active().owners.get(id(part), (None, None))[1]
 
 
 def created(item: object) -> None:

@@ -34,7 +34,7 @@ Origin: TypeAlias = "ref[Emitter] | None"
 class Trace:
     def __init__(self, outer: Trace | None = None, origin: Origin = None, checks: bool = True) -> None:
         self.outer = outer
-        self.checks: bool = checks and (outer is None or outer.checks)  # whether the code's checks are written
+        self.checks: bool = checks and (outer is None or outer.checks)  # whether the code's own `raise`s are checks
         self.origin = origin  # set if the trace is eager
         self.first: Var | None = None  # the first Var that it saw, which identifies the builder
         self.start: tuple[Mark, Graph] | None = None  # that builder's position at the time
@@ -50,6 +50,11 @@ class Trace:
         self.plain_arrays: dict[int, object] = outer.plain_arrays if outer else {}  # by the id of their proxy
         self.regions: list[Region] = outer.regions if outer else []  # those that are open, from the outermost
         self.births: dict[int, tuple[object, int]] = outer.births if outer else {}  # of objects made in regions, by id
+        # By id, the containers that are a part of another object, such as its `__dict__`, each with that object.
+        self.owners: dict[int, tuple[object, object]] = outer.owners if outer else {}
+        self.unordered: dict[int, object] = outer.unordered if outer else {}  # by id, dicts whose order the run decides
+        # By id, the numbers whose type the run decides, with their cases, and the memory of arrays made of them.
+        self.mixed: dict[int, tuple[object, Any]] = outer.mixed if outer else {}
         self.has_regions = False
         self.path = PathConditions()
         self.token: Var | None = None  # of the checks so far, in the graph that is being written
@@ -85,7 +90,7 @@ class Trace:
 
     def forget_arrays(self) -> None:
         """At the end, so that only the buffers that the code itself has kept stay alive."""
-        for table in (self.proxies, self.plain_arrays, self.births):
+        for table in (self.proxies, self.plain_arrays, self.births, self.owners, self.unordered, self.mixed):
             table.clear()
         self.watched = {}
         self.concrete = ConcreteArrays(self.any_var)

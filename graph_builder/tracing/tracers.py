@@ -178,6 +178,10 @@ class TracedSequence(Traced):
         length: int | Number = self.as_array().shape[0]  # type: ignore[attr-defined]
         return length
 
+    def has(self, item: object) -> object:
+        """`item in self`"""
+        refuse("`in` cannot search this list of symbolic length. It finds a number, or a tuple of numbers.")
+
 
 class Range(TracedSequence):
     """A `range` with symbolic bounds. NumPy can take it for an array, as in `p[range(n), labels]`."""

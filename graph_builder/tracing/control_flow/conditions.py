@@ -53,15 +53,21 @@ def flag_var(flag: Flag) -> Var:
     return var
 
 
+@handles("python.raise_unless")
+def raise_unless(holds: object, error: BaseException) -> None:
+    """The check for an exception that the code asks for and does not catch. `checks=False` leaves it out."""
+    check(holds, error, active().checks)
+
+
 @handles("python.check")
-def check(holds: object, error: BaseException | str) -> None:
+def check(holds: object, error: BaseException | str, is_written: bool = True) -> None:
     """The run fails unless `holds`, with the error's text in the runtime's message. What follows may rely on it."""
     trace, flag = active(), flag_of(holds)
     if flag is True:
         return
     if flag is False and not trace.regions:
         raise ShapeError(error) if isinstance(error, str) else error
-    if trace.checks:
+    if is_written:
         text = error if isinstance(error, str) else f"{type(error).__name__}: {error}".removesuffix(": ")
         add_check(_never() if flag is False else flag_var(flag), str.__str__(text))
     trace.path.assume(emitter_of(trace.any_var()), flag)

@@ -26,6 +26,7 @@ from graph_builder.tracing.control_flow.choices import (
     MaybeSet,
     alternatives_of,
 )
+from graph_builder.tracing.control_flow.dict_order import is_unordered
 from graph_builder.tracing.control_flow.phis import (
     NUMBER_DTYPES,
     AliasedPhi,
@@ -212,7 +213,10 @@ class Join:
             for side, item in items
         ]
         template, first = forms[0]
-        if any(own is None or type(x) is not type(template) or _keys(own) != _keys(first) for x, own in forms):
+        if any(
+            own is None or is_unordered(x) or type(x) is not type(template) or _keys(own) != _keys(first)
+            for x, own in forms
+        ):
             return self._phi(RunPhi(self.site, where, tails))
         columns: dict[Any, Plan] = {}
         for key in _keys(first):
@@ -244,6 +248,8 @@ class Join:
             texts = [f"a dict with{'' if key in each else 'out'} {key!r:.40}" for each in (a, b)]
             plan.conflict = self._mistyped(where.conflict(*texts, advice="Give it the same keys on both."))  # type: ignore[misc]
             return
+        sources = (plan.template, *(item for item, _ in plan.sources))
+        plan.is_unordered = is_mapping and (list(a) != list(b) or any(map(is_unordered, sources)))
         items: dict[Any, Plan] = {}
         plan.items = items
         for key in a | b:
@@ -275,7 +281,7 @@ class Join:
         """Adds what the regions changed, but for the buffers in `apart`, and finds the type of each phi."""
         buffers = {buffer: None for region in regions for buffer in region.buffers}
         for item in {key: change.item for region in regions for key, change in region.objects.items()}.values():
-            if isinstance(item, np.ndarray):
+            if isinstance(item, np.ndarray) and not heap.is_masked(item):
                 buffers[active().concrete.buffer(item)] = None
             else:
                 self._changed.append(plan := Container(item, is_in_place=True))
@@ -310,7 +316,7 @@ class Join:
         for phi in self.phis:
             if isinstance(phi, BufferPhi):
                 phi.build(own[phi], is_parameter)
-        builder = PlanBuilder(lambda phi: phi.conflict or phi.build(own[phi], is_parameter))
+        builder = PlanBuilder(lambda phi: phi.conflict or phi.merged(own[phi], is_parameter))
         self._sharing.connect(lambda at: _view_of(builder.build(self.phis[at])), self.site.emitter)
         values = [builder.build(plan) for plan in (*self._changed, *plans)]
         builder.guard_copies()
@@ -330,7 +336,7 @@ class Join:
             numbers[id(plan)] = len(numbers)
             items = plan.items.items() if isinstance(plan.items, dict) else enumerate(plan.items)
             kind = id(plan.template) if plan.is_in_place else _family(plan.template)
-            return kind, plan.is_run, plan.conflict is None, [(key, of(item)) for key, item in items]
+            return kind, plan.is_run, plan.is_unordered, plan.conflict is None, [(key, of(item)) for key, item in items]
 
         phis = [phi.signature() for phi in self.phis]
         return [*map(of, plans)], [*map(of, self._changed)], phis, self._sharing.groups

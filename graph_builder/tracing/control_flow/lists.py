@@ -14,13 +14,14 @@ import numpy as np
 
 from graph_builder.dsl.array_operators import PythonOperator
 from graph_builder.tracing.arrays import Array
+from graph_builder.tracing.containers import contains, equal
 from graph_builder.tracing.control_flow.conditions import check, truth
 from graph_builder.tracing.control_flow.phis import NUMBER_DTYPES
 from graph_builder.tracing.control_flow.runs import Arrays, Records, Run, as_kind, has_runs, unsupported
 from graph_builder.tracing.handlers import HANDLERS, OTHERS, perform
 from graph_builder.tracing.memory import MayAlias
 from graph_builder.tracing.proxies import as_array, is_traced, new_array, resolve, with_proxies
-from graph_builder.tracing.python_numbers import kind_of
+from graph_builder.tracing.python_numbers import kind_of, python_number
 from graph_builder.tracing.regions import before_write, created
 from graph_builder.tracing.state import active
 from graph_builder.tracing.tracers import Number, TracedSequence
@@ -57,6 +58,16 @@ def _new_list(items: list[Any]) -> object:
     return resolve(watch(items))
 
 
+def _matches(run: object, item: Any) -> Any:
+    """For each item of a run, whether it equals a number or a tuple of numbers. None for anything else."""
+    if isinstance(run, Arrays) and run.rank == 0 and issubclass(kind_of(item), (*NUMBER_DTYPES, np.generic)):
+        return run.data == item
+    if isinstance(run, Records) and type(item) is type(run.template) is tuple and len(item) == len(run.columns):
+        columns = list(map(_matches, run.columns, item))
+        return None if any(each is None for each in columns) else reduce(np.logical_and, columns)
+    return None
+
+
 class ListProxy(TracedSequence):
     origin = None
 
@@ -87,6 +98,17 @@ class ListProxy(TracedSequence):
     @property
     def has_containers(self) -> bool:
         return any(isinstance(item, (Records, list, tuple)) for item in self.items)
+
+    def has(self, item: object) -> object:
+        if isinstance(self.symbolic_length(), int):
+            return contains(self._expanded(), item)
+        found: Any = False
+        for each in self.items:
+            matches: Any = _matches(each, item) if isinstance(each, Run) else equal(each, item)
+            if matches is None:
+                return super().has(item)
+            found = found | python_number(matches.any() if isinstance(each, Run) else matches, bool)
+        return found
 
     def append(self, item: object) -> None:
         self.extend([item])

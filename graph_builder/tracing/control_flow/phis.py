@@ -21,6 +21,7 @@ from graph_builder.tracing.arrays import Array, Scalar
 from graph_builder.tracing.control_flow.aliases import Aliases, flipped
 from graph_builder.tracing.control_flow.choices import ABSENT, Alternative, Choice, Excluded
 from graph_builder.tracing.control_flow.conditions import flag_var
+from graph_builder.tracing.control_flow.mixed_types import Cases, cases_of, joined, with_cases
 from graph_builder.tracing.control_flow.sites import Shape, Site, Where, are_equal, plain
 from graph_builder.tracing.memory import MAY_SHARE, Buffer, Poison
 from graph_builder.tracing.path_conditions import Flag
@@ -76,6 +77,7 @@ class Phi(ABC):
         self.is_mistyped = False  # the conflict is between the two paths, and was not met on one of them
         self.is_promoted = False  # a Python number has taken the type of the other path's value
         self.is_plain = False  # Python may need its value, if that does not depend on the inputs
+        self.cases: tuple[Cases, Cases] = {}, {}  # the types that a number may have on each path
 
     @abstractmethod
     def read(self, side: int) -> None: ...
@@ -92,7 +94,17 @@ class Phi(ABC):
 
     def signature(self) -> object:
         """It is equal for two phis that build the same."""
-        return type(self), self.conflict is None, list(map(str, self.slots))
+        return type(self), self.conflict is None, list(map(str, self.slots)), {*self.cases[0], *self.cases[1]}
+
+    def merged(self, results: Sequence[Var], is_parameter: bool) -> object:
+        """As `build`. A number keeps the types that it may have."""
+        value, site = self.build(results, is_parameter), self.site
+        if len({*self.cases[0], *self.cases[1]}) < 2:
+            return value
+        is_first = None if site.condition is None else number(site.condition)
+        if site.count is not None and not is_parameter:
+            is_first = number(site.edges[0].assumptions.decide(site.count < 1))
+        return with_cases(value, joined(*self.cases, is_first))
 
     def is_lost(self, *states: object) -> bool:
         """Whether its values are not known. Once they are not in a loop, they stay so, or it might never settle."""
@@ -168,6 +180,7 @@ class NumberPhi(Phi):
         super().__init__(site, where)
         self._contents: list[Any] = [each.content if isinstance(each, Number) else each for each in values]
         kinds = {each.python_type if isinstance(each, Number) else type(each) for each in values}
+        self.cases = cases_of(values[0]), cases_of(values[1])
         self._kind = [kind for kind in NUMBER_DTYPES if kind in kinds][-1]
         active().widened += self._kind in (float, complex) and not kinds.isdisjoint([bool, int])
         self.is_promoted = len(kinds & NUMBER_DTYPES.keys()) > 1
@@ -278,6 +291,7 @@ class ArrayPhi(AliasedPhi):
     def __init__(self, site: Site, where: Where, values: Sequence[object]) -> None:
         super().__init__(site, where)
         self._values, self._samples = values, dict[int, _Sample]()
+        self.cases = cases_of(values[0]), cases_of(values[1])
         self._dtype: DType = np.dtype(bool)
         self._shape: Shape = ()
         self._kind: type[Array] = Array

@@ -14,15 +14,16 @@ from graph_builder.tracing.control_flow.choices import (
     Choice,
     MaybeSet,
 )
+from graph_builder.tracing.control_flow.dict_order import forget_order
 from graph_builder.tracing.control_flow.phis import (
     Phi,
 )
 from graph_builder.tracing.control_flow.runs import Records, RunPhi, has_runs
 from graph_builder.tracing.handlers import perform
-from graph_builder.tracing.regions import before_write, created
+from graph_builder.tracing.regions import before_write, created, poison, whole_of
 from graph_builder.tracing.state import active
 from graph_builder.tracing.tracers import Range
-from graph_builder.tracing.unsupported import Conflict
+from graph_builder.tracing.unsupported import Conflict, refuse
 
 
 @dataclass
@@ -38,6 +39,7 @@ class Container:
     items: list[Plan] | dict[Any, Plan] = field(default_factory=list)
     is_in_place: bool = False
     is_run: bool = False  # it stands for any number of containers, and its items are runs
+    is_unordered: bool = False  # it is a dict whose keys come in another order on each path
     sources: list[tuple[object, bool]] = field(default_factory=list)  # what it may be, and whether that lives on
     conflict: Conflict | None = None
 
@@ -70,7 +72,7 @@ class PlanBuilder:
     def _container(self, plan: Container) -> object:
         template, trace = plan.template, active()
         if plan.conflict:
-            trace.watch(template, plan.conflict.fail)
+            _poison_with_whole(template, plan.conflict)
             return template
         items: Any = plan.items
         items = (
@@ -91,9 +93,16 @@ class PlanBuilder:
         else:
             target = _rebuilt(template, items)
         if isinstance(target, list) and listed and isinstance(listed[-1], Conflict) and _is_run(plan.items[-1]):
-            trace.watch(target, listed[-1].fail)
+            _poison_with_whole(target, listed[-1])
         elif isinstance(target, list) and has_runs(target):
             lists.watch(target)
+            if (whole := whole_of(target)) is not None:  # its methods would take the run for one item
+                message = f"the length of this {type(whole).__name__} depends on a branch or a loop. Use a list."
+                _poison_with_whole(whole, Conflict(message))
+        elif not isinstance(target, dict) and any(isinstance(item, MaybeSet) for item in listed):
+            trace.watch(attributes := heap.instance_dict(target), partial(_unless_partly_set, attributes))
+        if plan.is_unordered:
+            forget_order(target)
         for source, lives_on in plan.sources:
             self._copies.setdefault(id(source), [source] if lives_on else []).append(target)
         return target
@@ -107,6 +116,20 @@ class PlanBuilder:
             for run in group:
                 if isinstance(run, Records):
                     run.snapshots += snapshots
+
+
+def _poison_with_whole(item: object, conflict: Conflict) -> None:
+    poison(item, conflict)
+    if (whole := whole_of(item)) is not None:
+        _poison_with_whole(whole, conflict)
+
+
+def _unless_partly_set(attributes: dict[str, object]) -> object:
+    """As a dict, it would count an attribute that only some paths have set."""
+    for name, item in attributes.items() if whole_of(attributes) is not None else ():
+        if isinstance(item, MaybeSet):
+            refuse(f"only some paths have set the attribute {name!r}, so use getattr or hasattr, not vars.")
+    return attributes
 
 
 def _is_run(plan: Plan) -> bool:

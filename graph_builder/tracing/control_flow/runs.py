@@ -221,11 +221,16 @@ class RunPhi(AliasedPhi):
             elif not is_numeric(item):
                 what = f"a list with {item!r:.40} in it"
                 self.conflict = self.where.conflict(what, "a shorter one", "Only arrays and numbers can be appended.")
-            elif (data := self.content_of(side, as_array(item), None)) is not None:
+            elif (data := self._content_of_item(side, item)) is not None:
                 kind = next(
                     (each for each in (np.ndarray, np.generic, *NUMBER_DTYPES) if issubclass(kind_of(item), each)), None
                 )
                 self._pieces[side].append(_Piece(by_parts(lambda part: part[None], data), kind))
+
+    def _content_of_item(self, side: int, item: object) -> Content | None:
+        """Only an array has memory that the list may share."""
+        array = as_array(item)
+        return self.content_of(side, array, None) if issubclass(kind_of(item), np.ndarray) else array.read()
 
     def settle(self) -> None:
         if self.conflict:

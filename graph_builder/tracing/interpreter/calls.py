@@ -13,6 +13,7 @@ from graph_builder.tracing import data_errors, polyfills
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.call_hooks import callee, is_constructor
 from graph_builder.tracing.control_flow import before_write, check, depth
+from graph_builder.tracing.control_flow.dict_order import check_call
 from graph_builder.tracing.cursors import Cursor
 from graph_builder.tracing.data_errors import DataError
 from graph_builder.tracing.interpreter.exceptions import instance
@@ -26,8 +27,10 @@ from graph_builder.tracing.interpreter.generators import (
 )
 from graph_builder.tracing.interpreter.handlers import is_recovered_from
 from graph_builder.tracing.interpreter.ir import FIRST_VARIABLE, HANDLED
+from graph_builder.tracing.interpreter.type_splits import call_by_type, has_mixed, is_given_mixed, operate_by_type
 from graph_builder.tracing.operator_hooks import SIMPLE, operate
 from graph_builder.tracing.proxies import is_traced, resolve
+from graph_builder.tracing.regions import part_of
 from graph_builder.tracing.state import ACTIVE
 from graph_builder.tracing.stubs import followed, is_stub
 from graph_builder.tracing.unfollowed import may_run_users_code, watched
@@ -57,10 +60,15 @@ def call(frame: Frame, function: object, target: Any, args: list[Any], kwargs: d
         return short_circuited(function, args[0])
     if function is next and args and is_over_symbolic(args[0]):
         return first_of(*args)
+    if (trace := ACTIVE.get()) is not None and trace.unordered:
+        check_call(function, args)
     if args and type(args[0]) not in SIMPLE:
         prepare_iterables(function, args)
-    operation = partial(call_site(frame), target, args, kwargs)
-    if (trace := ACTIVE.get()) is not None and (trace.concrete.any_replaced or depth()):
+    site = call_site(frame)
+    operation = partial(site, target, args, kwargs)
+    if trace is not None and trace.mixed and is_given_mixed(function, args):
+        operation = partial(call_by_type, function, lambda given: site(target, given, kwargs), args, kwargs)
+    if trace is not None and (trace.concrete.any_replaced or depth()):
         owner = getattr(function, "__self__", None)
         arguments = (None if type(owner) is ModuleType else owner, *args, *kwargs.values())
         for each in arguments if depth() else ():
@@ -74,8 +82,9 @@ def call(frame: Frame, function: object, target: Any, args: list[Any], kwargs: d
         prepare_direct_call(frame, inner)
         return resolve(inner(function, *args, **kwargs))
     if is_in_try or (id(function) in data_errors.CHECKED_CALLS and is_traced(args)):
-        once = cache(lambda: resolve(operation()))
-        return _with_errors(frame, data_errors.of_call(function, args, kwargs, once), lambda: once())
+        # A test that needs the result gets one of its own. Were that used, a failed one would put NaN into a gradient.
+        trial = cache(lambda: resolve(operation()))
+        return _with_errors(frame, data_errors.of_call(function, args, kwargs, trial), lambda: resolve(operation()))
     return resolve(operation())
 
 
@@ -89,10 +98,13 @@ def operate_from(frame: Frame, name: str, operands: Sequence[object]) -> object:
     """A node records the line that it was made from."""
     if name == "getitem" and type(operands[0]) in (list, tuple, dict) and type(operands[1]) in SIMPLE:
         return resolve(resolve(operands[0])[operands[1]])  # type: ignore[index]
+    site = call_site(frame)
+    operation = partial(site, operate, (name, operands), {})
+    if has_mixed(operands):
+        operation = partial(operate_by_type, name, lambda given: site(operate, (name, given), {}), operands)
     if (frame.is_in_try or frame.block.handler or name in data_errors.DIVISIONS) and is_traced(operands):
-        site = call_site(frame)
-        return _with_errors(frame, data_errors.of_operator(name, operands), lambda: site(operate, (name, operands), {}))
-    return call_site(frame)(operate, (name, operands), {})
+        return _with_errors(frame, data_errors.of_operator(name, operands), operation)
+    return operation()
 
 
 def _with_errors(frame: Frame, errors: list[DataError], operation: Callable[[], object]) -> object:
@@ -156,6 +168,13 @@ def _super(frame: Frame, _: object, *args: Any) -> object:
     return super(kind, first.cell_contents if type(first) is CellType else first)
 
 
+def _vars(frame: Frame, function: Any, *args: object) -> object:
+    found = call_in_scope(frame, function, *args)
+    if args and not isinstance(args[0], ModuleType):
+        part_of(args[0], found)
+    return found
+
+
 def _warn(
     frame: Frame, _: object, message: Any, category: Any = None, stacklevel: int = 1, source: Any = None, **more: Any
 ) -> None:
@@ -171,7 +190,8 @@ def _warn(
 
 
 _READS_FRAME: dict[int, Callable[..., object]] = {
-    **{id(each): call_in_scope for each in (locals, vars, dir, eval, exec, breakpoint, sys._getframe)},
+    **{id(each): call_in_scope for each in (locals, dir, eval, exec, breakpoint, sys._getframe)},
     id(super): _super,
+    id(vars): _vars,
     id(warnings.warn): _warn,
 }

@@ -8,6 +8,7 @@ from typing import Any
 from graph_builder.tracing import cursors
 from graph_builder.tracing.call_hooks import callee
 from graph_builder.tracing.control_flow import before_write, check, depth, lists
+from graph_builder.tracing.control_flow.dict_order import check_order
 from graph_builder.tracing.interpreter.frames import Collector
 from graph_builder.tracing.interpreter.generators import as_list, is_new, is_over_symbolic, lazily, run_into
 from graph_builder.tracing.interpreter.operations import add
@@ -21,6 +22,7 @@ _PLAIN = frozenset([tuple, dict, set, str])
 
 
 def iterator(item: Any) -> Iterator[object]:
+    check_order(item)
     if type(item) in _PLAIN:
         return iter(item)  # type: ignore[no-any-return]
     if type(item) is list and (trace := ACTIVE.get()) is not None:

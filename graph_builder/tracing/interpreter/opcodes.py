@@ -10,10 +10,10 @@ from typing import Any
 import bytecode
 
 from graph_builder.tracing import attributes, text
-from graph_builder.tracing.identity import identical
 from graph_builder.tracing.interpreter import exceptions, ir, iteration, operations, optional, patterns
 from graph_builder.tracing.interpreter.ir import HANDLED, SCOPE, UNBOUND, Program
 from graph_builder.tracing.interpreter.lowering import JUMPS, VERSION, Lowering, Rule, Try, name_in
+from graph_builder.tracing.interpreter.type_splits import is_identical
 from graph_builder.tracing.operator_hooks import iterable
 from graph_builder.tracing.stubs import Body
 
@@ -224,7 +224,7 @@ def _identical(to: Lowering, is_inverted: bool) -> None:
     if any(x.kind is ir.CONSTANT and x.operand is None and x.output == to.top() for x in to.block.instructions[-1:]):
         del to.block.instructions[-1], to.stack[-1]
         return _compare_with_none(to, is_inverted)
-    to.apply(identical, 2)
+    to.apply(is_identical, 2)
     return _negate_if(to, is_inverted)
 
 

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from graph_builder.tracing import containers
 from graph_builder.tracing.call_hooks import callee
 from graph_builder.tracing.control_flow import depth, truth
+from graph_builder.tracing.control_flow.dict_order import inherit_order
 from graph_builder.tracing.interpreter.ir import FREE, UNBOUND
 from graph_builder.tracing.operator_hooks import operate
 from graph_builder.tracing.proxies import is_traced, resolve
@@ -156,6 +157,7 @@ def update_dict(container: dict[object, object], other: Any) -> None:
         raise TypeError(f"{type(other).__name__!r} object is not a mapping")
     method = own_method(other, "__getitem__") if not isinstance(other, dict) else None
     container.update({key: method(key) for key in other.keys()} if method else other)  # noqa: SIM118
+    inherit_order(container, [other])
 
 
 def merge_keywords(container: dict[object, object], other: Mapping[object, object]) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 from graph_builder.errors import GraphBuilderError, UnsupportedError
 from graph_builder.tracing.call_hooks import callee
-from graph_builder.tracing.control_flow import ABSENT, Branch, check, depth, truth
+from graph_builder.tracing.control_flow import ABSENT, Branch, depth, raise_unless, truth
 from graph_builder.tracing.control_flow.choices import Alternative, Choice
 from graph_builder.tracing.interpreter import exceptions, ir
 from graph_builder.tracing.interpreter.calls import reraise
@@ -158,7 +158,7 @@ class _Scheduler:
             if len(paths) > 1 and (path.guard is False or self._fails(path)):
                 paths = [each for each in paths if each is not path]
                 if path.guard is not False:
-                    check(negation(path.guard), path.registers[RAISED])
+                    raise_unless(negation(path.guard), path.registers[RAISED])
         if len(paths) == 1:
             paths[0].guard = True
         return paths
@@ -229,12 +229,12 @@ class _Scheduler:
         branch = Branch(condition, broadcasts=is_first_step)
         taken = self._within(branch, True, then)
         if isinstance(taken, BaseException):
-            check(negation(condition), taken)
+            raise_unless(negation(condition), taken)
             return others
         unchanged = [replace(others[0], guard=True)] if len(others) == 1 else others
         not_taken = self._within(branch, False, otherwise or (lambda: unchanged))
         if isinstance(not_taken, BaseException):
-            check(condition, not_taken)
+            raise_unless(condition, not_taken)
             return self._merge(branch, taken, None, is_first_step)
         return self._merge(branch, taken, not_taken, is_first_step)
 
