@@ -1,6 +1,7 @@
 """What differs between two paths in more than its value gives NumPy's result, or an error on the user's line."""
 
 import collections
+import functools
 import hashlib
 import queue
 import types
@@ -19,6 +20,18 @@ class Plain:
     a = 0
 
 
+class Lazy:
+    k = 1
+
+    @functools.cached_property
+    def double(self):
+        return self.k * 2
+
+    @functools.cached_property
+    def triple(self):
+        return self.k * 3
+
+
 class Settings(dict):
     level = 0
 
@@ -26,7 +39,7 @@ class Settings(dict):
 def function_of(body):
     function = compiled(body.replace("COND", "x.sum() > 0"))
     function.__globals__.update(collections=collections, hashlib=hashlib, queue=queue, types=types)
-    function.__globals__.update(Plain=Plain, Settings=Settings)
+    function.__globals__.update(Plain=Plain, Lazy=Lazy, Settings=Settings)
     return lambda x: function(x, None)
 
 
@@ -36,6 +49,7 @@ def model_of(function, checks=True):
     return g.to_onnx()
 
 
+@pytest.mark.filterwarnings("ignore:overflow encountered")
 @pytest.mark.parametrize(
     "body",
     [
@@ -43,6 +57,11 @@ def model_of(function, checks=True):
         "s = Plain(); s.a = 0\nif COND: s.__dict__['b'] = 2; s.a = 1\nreturn s.a + 2 * hasattr(s, 'b')",
         "s = Plain(); d = vars(s)\nif COND: d['b'] = 2\nreturn hasattr(s, 'b')",
         "s = Plain(); s.a = 0\nfor v in x: s.a += 1; vars(s)['a'] *= 2\nreturn s.a",
+        "s = Lazy()\nif COND: s.double\ns.k = 5\nreturn s.triple + s.double + s.double",
+        "s = Lazy()\nfor v in x: s.k += s.double\nreturn s.k + s.double",
+        "a = np.zeros(3)\nif COND:\n    for e in np.nditer(a, op_flags=['readwrite']): e[...] = 1\nreturn a",
+        "s = 0.1 if COND else np.float32(0.5); return x * s",
+        "s = Plain()\nif COND: s.a = 3\nreturn s.a",
         "s = Settings(); s.level = 1\nif COND: s.level = 2\nreturn s.level",
         "d = {'a': 1, 'b': 2} if COND else {'b': 3, 'a': 4}; return d['a'] + d.get('b') * len(d)",
         "a = np.ma.array([1.0, 2.0], mask=[0, 1])\nreturn a.sum() if COND else a.count() * 5.0",
@@ -56,9 +75,9 @@ def model_of(function, checks=True):
         "s = 200 if COND else (x < 9).sum().astype(np.uint8); return int(s + 255)",
         "s = 300 if COND else (x < 9).sum().astype(np.uint8); return int(s + np.uint16(1)) + int(s * 100)",
         "s = 2**53 + 1 if COND else 0.5; return s % 2",
-        "return np.arange(3, dtype=np.uint8) * (0 if COND else 1.5)",
+        "s = 0 if COND else 1.5\nreturn np.arange(3, dtype=np.uint8) * s",
         "a = np.full(2, 0 if COND else 1.5, float); a[0] = 0.5; return a",
-        "return np.full(2, 0 if COND else 1.5)",
+        "s = 0 if COND else 1.5\nreturn np.full(2, s)",
         "o = []\nfor v in x:\n    if v not in o: o.append(v)\nreturn np.array(o)",
         "o = [(0, 1)]\nfor v in x:\n    if (v > 0, 1) not in o: o.append((int(v > 0), 1))\nreturn len(o)",
         "o = [0]\nfor v in x: o.insert(0, (x > v).argmax())\nreturn np.array(o)",

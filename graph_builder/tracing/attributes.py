@@ -2,12 +2,15 @@
 `__getattribute__`, `__getattr__`, `__setattr__` and `__delattr__`.
 """
 
-from functools import partial
+from collections.abc import Callable
+from functools import cached_property, partial
 from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from graph_builder.tracing.control_flow.branches import branch
+from graph_builder.tracing.control_flow.choices import MaybeSet
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.heap import instance_dict, is_masked
 from graph_builder.tracing.proxies import resolve
@@ -89,11 +92,27 @@ def _look_up(item: Any, kind: Any, name: str) -> object:
     if getter is not object.__getattribute__ and is_followed(getter):
         return followed(getter)(item, name)
     member = class_member(kind, name)
+    if type(member) is cached_property and is_followed(member.func) and kind.__dictoffset__:
+        return _cached(item, name, partial(followed(member.func), item))
     if member is not None and type(member) is not FunctionType and hasattr(type(member), "__get__"):
         wins = hasattr(type(member), "__set__") or name not in getattr(item, "__dict__", ())
         if wins and (found := _access(member, "__get__", item, kind)) is not NotImplemented:
             return found
+    elif member is not None and isinstance(own := instance_dict(item).get(name), MaybeSet):  # else the class's counts
+        default = member.__get__(item, kind) if type(member) is FunctionType else member
+        return branch(own.is_set, own.chosen, lambda: default, name=name)
     return getter(item, name)
+
+
+def _cached(item: object, name: str, compute: Callable[[], object]) -> object:
+    """A cached property is computed on the paths that have not read it yet."""
+    attributes = instance_dict(item)
+    if name not in attributes or isinstance(attributes[name], MaybeSet):
+        old = attributes.get(name)
+        value = compute() if old is None else branch(old.is_set, old.chosen, compute, name=name)
+        before_write(item)
+        attributes[name] = value
+    return attributes[name]
 
 
 def store(name: str, value: object, item: object) -> None:

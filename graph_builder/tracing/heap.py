@@ -99,9 +99,11 @@ def _remask(target: Any, data: np.ndarray, mask: object, flags: np.ndarray) -> N
 
 
 def _write(target: np.ndarray, values: np.ndarray) -> None:
-    was_writeable, target.flags.writeable = target.flags.writeable, True
+    if is_locked := not target.flags.writeable:
+        target.flags.writeable = True
     np.ndarray.view(target, np.ndarray)[...] = values
-    target.flags.writeable = was_writeable
+    if is_locked:
+        target.flags.writeable = False
 
 
 def is_same(a: Contents, b: Contents) -> bool:

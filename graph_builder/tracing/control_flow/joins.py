@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from types import CellType
 from typing import Any
@@ -259,7 +259,7 @@ class Join:
             below = where.below(key, f"[{key!r}]" if is_mapping else "" if key is heap.CELL else f".{key}")
             if key in a and key in b and MaybeSet not in (type(a[key]), type(b[key])):
                 items[key] = self.value(a[key], b[key], below)
-            elif not _is_cache(plan.template, key):
+            elif key != "__warningregistry__":  # that is made again if it is missing
                 pairs = zip(*(MaybeSet.parts_of(each, key) for each in (a, b)), strict=True)
                 name = f"{below.describe()[0]}{below.suffix}"
                 parts = [self.value(x, y, below.below(at, "")) for at, (x, y) in enumerate(pairs)]
@@ -400,11 +400,6 @@ def _is_equal(a: object, b: object) -> bool:
 def _family(item: object) -> type:
     kind = type(item)
     return range if kind is Range else tuple if kind.__name__ == "SymbolicShape" else kind
-
-
-def _is_cache(owner: object, name: Any) -> bool:
-    """Whether an attribute or a global is made again if it is missing."""
-    return name == "__warningregistry__" or isinstance(getattr(type(owner), str(name), None), cached_property)
 
 
 def _described(item: object) -> tuple[str, str, str]:

@@ -104,7 +104,9 @@ def operate_by_type(name: str, use: _Use, operands: Sequence[Any]) -> object:
     results = {kinds: _result_kind(name, kinds) for kinds in product(*options)}
     are_whole = all(issubclass(kind, _INTEGERS) for kinds in options for kind in kinds)
     widths = {_width(kind) for kind in (*results.values(), _result_kind(name, own)) if kind is not None}
-    if (are_whole and len(widths) > 1 and name != "invert") or any(map(_is_rounded, operands)):
+    if (are_whole and len(widths) > 1 and name != "invert") or any(
+        _is_rounded(x, {*results.values()}) for x in operands
+    ):
         return _split(use, operands)
     mixed = [at for at, each in enumerate(operands) if is_mixed(each)]
     cases: dict[type, Case] = {}
@@ -126,7 +128,11 @@ def _width(kind: type) -> object:
     return dtype if (dtype := np.dtype(kind)).kind in "biu" and dtype.itemsize < 4 else None
 
 
-def _is_rounded(item: object) -> bool:
-    """Whether it stands for an integer that its own type, a float, cannot hold."""
-    constants = (case.constant for case in cases_of(item).values() if is_mixed(item))
-    return issubclass(kind_of(item), float) and any(type(each) is int and float(each) != each for each in constants)
+def _is_rounded(item: object, results: set[type | None]) -> bool:
+    """Whether it stands for a constant that its own type has rounded, and that a result of these types would keep."""
+    kind = kind_of(item)
+    if not is_mixed(item) or not issubclass(kind, (float, np.floating)):
+        return False
+    constants: list[Any] = [case.constant for case in cases_of(item).values() if type(case.constant) in (int, float)]
+    is_kept = int in results or (results <= {float, np.float64} and not issubclass(kind, float))
+    return is_kept and any(float(kind(each)) != each for each in constants)
