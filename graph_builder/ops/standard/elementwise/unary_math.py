@@ -62,21 +62,21 @@ def round_half_to_even(call: Call) -> Results:
     return below + ((rest > 0.5) | (~(rest < 0.5) & is_odd)).cast(x.elem_type)
 
 
-@body_of("Expm1")
-def exp_minus_one(call: Call) -> Results:
+def _exp_minus_one(op: Operators, x: Operand) -> Operand:
     """Near 0, `Exp(x) - 1` loses precision by cancellation, and the form with Tanh does not."""
-    op, x = call.op, call.input()
     half = op.Tanh(x * 0.5)
     return op.Where(op.Abs(x) < 0.5, 2 * half / (1 - half), op.Exp(x) - 1)
 
 
-@body_of("Log1p")
-def log_of_one_plus(call: Call) -> Results:
+def _log_of_one_plus(op: Operators, x: Operand) -> Operand:
     """Near 0, `1 + x` is rounded. The factor makes up for that."""
-    op, x = call.op, call.input()
     rounded = x + 1
     logarithm, kept = op.Log(rounded), rounded - 1
     return op.Where(op.Abs(x) < 0.5, op.Where(op.Abs(kept) > 0, logarithm * (x / kept), x), logarithm)
+
+
+body_of("Expm1")(lambda call: _exp_minus_one(call.op, call.input()))
+body_of("Log1p")(lambda call: _log_of_one_plus(call.op, call.input()))
 
 
 def _cosine(op: Operators, x: Operand) -> Operand:
@@ -96,7 +96,7 @@ def _arctangent(op: Operators, x: Operand) -> Operand:
 def _area_sine(op: Operators, x: Operand) -> Operand:
     sign = 1 - 2 * (x < 0).cast(x.elem_type)  # with Abs and Sign, the gradient at 0 would be 0
     size = x * sign
-    near = op.Log1p(size + x * x / (1 + op.Sqrt(1 + x * x)))
+    near = _log_of_one_plus(op, size + x * x / (1 + op.Sqrt(1 + x * x)))
     return sign * op.Where(size > 1e150, op.Log(size) + math.log(2), near)
 
 
@@ -108,11 +108,11 @@ _IN_DOUBLE: dict[str, Callable[[Operators, Operand], Operand]] = {
     "Atan": _arctangent,
     "Asin": lambda op, x: op.Atan(x / op.Sqrt((1 - x) * (1 + x))),
     "Acos": lambda op, x: 2 * op.Atan(op.Sqrt((1 - x) / (1 + x))),
-    "Sinh": lambda op, x: (op.Expm1(x) - op.Expm1(-x)) / 2,
+    "Sinh": lambda op, x: (_exp_minus_one(op, x) - _exp_minus_one(op, -x)) / 2,
     "Cosh": lambda op, x: (op.Exp(x) + op.Exp(-x)) / 2,
     "Asinh": _area_sine,
     "Acosh": lambda op, x: op.Log(x + op.Sqrt(x - 1) * op.Sqrt(x + 1)),
-    "Atanh": lambda op, x: (op.Log1p(x) - op.Log1p(-x)) / 2,
+    "Atanh": lambda op, x: (_log_of_one_plus(op, x) - _log_of_one_plus(op, -x)) / 2,
 }
 
 
