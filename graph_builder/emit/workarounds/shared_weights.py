@@ -65,7 +65,8 @@ class _Conflicts:
     def of(self, stored: Value) -> dict[Node, list[Node]]:
         if stored not in self._found:
             groups: dict[tuple[_Reading, Graph | None], list[Node]] = {}
-            for node in _readers(stored, self._flow):
+            is_plain = all(node.op_type == "MatMul" for node, _ in stored.uses)  # the usual case, with one layout
+            for node in () if is_plain else _readers(stored, self._flow):
                 if reading := _reading(node, stored, self._flow):
                     groups.setdefault((reading, node.graph), []).append(node)
             self._found[stored] = {}
