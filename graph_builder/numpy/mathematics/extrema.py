@@ -66,9 +66,9 @@ def _extreme(
         check_not_empty(x, axis)
     x = masked(x, where, initial)
     keys = widened(op_type, x.astype(np.uint8) if x.dtype == bool else x)  # onnxruntime fails on empty booleans
-    # In onnxruntime 1.23, ReduceMax and ReduceMin of empty integers give 0.
+    # In onnxruntime 1.23, ReduceMax and ReduceMin of empty integers give 0, and misorder those past int32.
     may_be_empty = initial is not None and not (x.shape is not None and at_least(reduced_size(x, axis), 1))
-    if keys.dtype.kind in "iu" and (may_be_empty or (keys.dtype.itemsize == 8 and not fits_int32(keys))):
+    if keys.dtype.kind in "iu" and (may_be_empty or not (np.can_cast(keys.dtype, np.int32) or fits_int32(keys))):
         found = reduce_exactly(op_type, keys if keys.dtype == np.uint64 else keys.astype(np.int64), axis, keepdims)
     else:
         found = reduce_axes(op_type, keys, axis, keepdims)
