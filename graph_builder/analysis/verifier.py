@@ -101,7 +101,6 @@ class Baseline:
             results = Runtime(other, target=target).run_each([trial.feed for trial in tried])
         except LoadError as error:
             raise VerificationError(f"the second model fails where the original runs: {error}") from None
-        rounding = max(rounding, SINGLE) if target.float64_as_float32 else rounding
         try:
             return self._check_results(typed, tried, results, rounding, tolerance)
         except VerificationError as error:

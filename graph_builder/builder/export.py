@@ -218,7 +218,7 @@ def _restore(emitter: Emitter, backup: Model) -> None:
     model, examples = emitter.model, {value.name: array for value, array in emitter.examples.items()}
     model.graph.discard()
     model.graph, model.functions, model.ir_version = backup.graph, backup.functions, backup.ir_version
-    model.has_composites, model.target = backup.has_composites, backup.target
+    model.has_composites = backup.has_composites
     model.opsets.clear()
     model.opsets.update(backup.opsets)
     emitter.root = emitter.cursor.graph = model.graph
