@@ -93,10 +93,6 @@ def _log_rising(z: Var, m: Var) -> Var:
     return select(is_far, series, gamma.gammaln(z + m) - gamma.gammaln(z))
 
 
-def _is_pole(x: Var) -> Var:
-    return _is_whole(x) & (x <= 0)
-
-
 def _zero_at_poles(is_zero: Var, elsewhere: Var, above: Var, *below: Var) -> Var:
     """A quotient of gamma functions is 0 at a pole of its divisor, where `rgamma` has the slope."""
     factors = (gamma.rgamma(select(is_zero, x, 1)) for x in below)
@@ -105,20 +101,20 @@ def _zero_at_poles(is_zero: Var, elsewhere: Var, above: Var, *below: Var) -> Var
 
 
 def _binom(n: Var, k: Var) -> Var:
-    is_zero = _is_pole(k + 1) | _is_pole(n - k + 1)
+    is_zero = gamma.at_pole(k + 1) | gamma.at_pole(n - k + 1)
     whole, part = select(is_zero, 0, n), select(is_zero, 0, select(k < n - k, k, n - k))
     size = xp.exp(_log_rising(whole - part + 1, part) - gamma.gammaln(part + 1))
     size = Override(_is_whole(n) & _is_whole(k) & (size < 1e12), xp.rint(size), size)
     signed = math.prod((gamma.gammasgn(x + 1) for x in (whole, part, whole - part)), start=size)
-    return select(xp.isnan(n) | _is_pole(n + 1), np.nan, _zero_at_poles(is_zero, signed, n + 1, k + 1, n - k + 1))
+    return select(xp.isnan(n) | gamma.at_pole(n + 1), np.nan, _zero_at_poles(is_zero, signed, n + 1, k + 1, n - k + 1))
 
 
 def _poch(z: Var, m: Var) -> Var:
     """From one pole of the gamma function to another, the reflection formula gives the finite ratio."""
-    is_both, is_zero = _is_pole(z) & _is_pole(z + m), _is_pole(z) & ~_is_pole(z + m)
+    is_both, is_zero = gamma.at_pole(z) & gamma.at_pole(z + m), gamma.at_pole(z) & ~gamma.at_pole(z + m)
     start, step = select(is_both, 1 - z - m, select(is_zero, 1, z)), select(is_zero, 0, m)
     ratio = xp.exp(_log_rising(start, step)) * gamma.gammasgn(start) * gamma.gammasgn(start + step)
-    ratio = select(is_both, ratio * (1 - 2 * (xp.rint(m) % 2)), select(_is_pole(z + m), np.inf, ratio))
+    ratio = select(is_both, ratio * (1 - 2 * (xp.rint(m) % 2)), select(gamma.at_pole(z + m), np.inf, ratio))
     return select(xp.isnan(z) & (m == 0), 1.0, _zero_at_poles(is_zero, ratio, z + m, z))
 
 

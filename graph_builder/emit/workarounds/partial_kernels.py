@@ -23,6 +23,7 @@ from graph_builder.ir.value import Value
 from graph_builder.ops import Call, Trait, has
 from graph_builder.ops.operands import Operand, Operators
 from graph_builder.ops.opset_changes import filled, size_along
+from graph_builder.ops.standard.elementwise.arithmetic import floored_remainder_of_floats
 from graph_builder.ops.standard.signals import with_length
 from graph_builder.ops.tensor_ops import move_axis
 from graph_builder.types import TensorType, is_float
@@ -174,13 +175,8 @@ def compress_without_an_axis(node: Node, flow: Dataflow, x: Value, flags: Value)
 
 
 @_fails_always("Mod", inputs=2)
-def floored_remainder_of_floats(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
-    def write(call: Call) -> Operand:
-        op, divisor = call.op, call.input(1)
-        (rest,) = same_call(call, fmod=1)
-        return op.Where(op.Sign(rest) * op.Sign(divisor) < 0, rest + divisor, rest)
-
-    return adaptation(write) if is_float(a.elem_type) and not node.attrs.get("fmod") else None
+def floored_remainder(node: Node, flow: Dataflow, a: Value, b: Value) -> Edit | None:
+    return adaptation(floored_remainder_of_floats) if is_float(a.elem_type) and not node.attrs.get("fmod") else None
 
 
 @_works_around("PRelu", inputs=2)

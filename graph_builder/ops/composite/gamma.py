@@ -27,7 +27,7 @@ def _shifted(x: Var) -> tuple[Var, Var, list[Var]]:
     return is_small, xp.where(is_small, x + _FAR, x), [small + step for step in range(_FAR)]
 
 
-def _is_pole(x: Var) -> Var:
+def at_pole(x: Var) -> Var:
     return (x <= 0) & (x == xp.floor(x))
 
 
@@ -47,7 +47,7 @@ def gammaln(x: Var) -> Var:
 
 def gammasgn(x: Var) -> Var:
     sign = xp.where(x > 0, 1.0, 1 - 2 * (xp.floor(x) % 2))
-    return xp.where(x == 0, xp.sign(1 / x), xp.where(_is_pole(x), np.nan, sign))
+    return xp.where(x == 0, xp.sign(1 / x), xp.where(at_pole(x), np.nan, sign))
 
 
 def gamma(x: Var) -> Var:
@@ -57,7 +57,7 @@ def gamma(x: Var) -> Var:
 
 def rgamma(x: Var) -> Var:
     """At a pole it is 0, with the slope that the reflection formula gives."""
-    is_pole = _is_pole(x)
+    is_pole = at_pole(x)
     size = gamma(xp.where(is_pole, 1 - x, x))
     return Override(is_pole, constant(x, 0.0), xp.where(is_pole, size * xp.sin(math.pi * x) / math.pi, 1 / size))
 
@@ -67,7 +67,7 @@ def psi(x: Var) -> Var:
     series = horner([0, *(number / k for k, number in _BERNOULLI.items())], 1 / (far * far))
     positive = xp.log(far) - 0.5 / far - series - xp.where(is_small, sum(1 / each for each in passed), 0)
     reflected = positive - math.pi * xp.cos(_angle(x)) / xp.sin(_angle(x))
-    return xp.where(x < 0, xp.where(_is_pole(x), np.nan, reflected), positive)
+    return xp.where(x < 0, xp.where(at_pole(x), np.nan, reflected), positive)
 
 
 def betaln(a: Var, b: Var) -> Var:
