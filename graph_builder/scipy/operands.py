@@ -1,7 +1,5 @@
 """Operands that may be known or traced, real or complex, and checks on them."""
 
-import typing
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,10 +12,10 @@ from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.complex.complex_var import (
     AnyOperand,
     AnyVar,
-    ComplexVar,
     SameVar,
     as_complex,
     as_operand,
+    by_parts,
     real_part,
 )
 from graph_builder.tree import leaves
@@ -36,17 +34,13 @@ def known_or_traced(like: Var, item: AnyOperand) -> Any:
     return as_operand(like, item)
 
 
-def each_part(function: Callable[[Var], Var], x: SameVar) -> SameVar:
-    return typing.cast(SameVar, x.map(function) if isinstance(x, ComplexVar) else function(real_part(x)))
-
-
 def cast(x: AnyVar, dtype: DType) -> AnyVar:
     return as_complex(real_part(x), x, dtype) if dtype.kind == "c" else x.astype(dtype)
 
 
 def nan_where(condition: Var, x: SameVar) -> SameVar:
     """Both parts of a complex number become NaN."""
-    return each_part(lambda part: select(condition, np.nan, part), x)
+    return by_parts(lambda part: select(condition, np.nan, part), x)
 
 
 def holds(like: AnyVar, condition: bool | Condition) -> bool | Var:
@@ -59,7 +53,7 @@ def holds(like: AnyVar, condition: bool | Condition) -> bool | Var:
 def require(condition: Any, x: SameVar, reason: str) -> SameVar:
     """`x`, guarded by a check. One that is known to fail raises at once."""
     if isinstance(condition, Var):
-        return each_part(lambda part: failing_unless(condition, part, reason), x)
+        return by_parts(lambda part: failing_unless(condition, part, reason), x)
     if not condition:
         raise SignatureError(f"{reason}.")
     return x

@@ -14,7 +14,7 @@ from graph_builder.dsl.var import Var, apply, apply_directly
 from graph_builder.errors import DTypeError, ShapeError
 from graph_builder.numpy.common.assertions import require_at_least
 from graph_builder.numpy.common.static_types import Casting
-from graph_builder.numpy.complex.complex_var import ComplexVar, real_part
+from graph_builder.numpy.complex.complex_var import ComplexVar, by_parts, real_part
 from graph_builder.numpy.indexing.scatter import broadcast_to_target
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.constant_values import has_static_shape, with_static_shape
@@ -26,7 +26,7 @@ from graph_builder.tracing.state import active
 from graph_builder.tracing.strides import dense
 from graph_builder.tracing.tracers import Number, TracedSequence
 from graph_builder.tracing.unsupported import refuse
-from graph_builder.tracing.view_ops import Content, by_parts, content_like
+from graph_builder.tracing.view_ops import Content, content_like
 from graph_builder.tree import leaves, map_leaves
 from graph_builder.types import DType
 

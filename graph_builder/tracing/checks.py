@@ -16,10 +16,9 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import reads
 from graph_builder.ir.value import Value
 from graph_builder.numpy.common.promotion import as_var
-from graph_builder.numpy.complex.complex_var import ComplexVar
+from graph_builder.numpy.complex.complex_var import ComplexVar, by_parts
 from graph_builder.ops.registry import Trait, has
 from graph_builder.tracing.state import active
-from graph_builder.tracing.view_ops import by_parts
 from graph_builder.tree import map_leaves
 from graph_builder.types import TensorType, is_float
 
@@ -46,7 +45,7 @@ def after_checks(results: object) -> object:
 
     def guarded(item: object) -> object:
         is_tensor = isinstance(item, ComplexVar) or (isinstance(item, Var) and isinstance(item.type, TensorType))
-        return by_parts(lambda part: after(token, part), item) if is_tensor and token is not None else item  # type: ignore[arg-type]
+        return by_parts(lambda part: after(token, part), item) if is_tensor and token is not None else item  # type: ignore[type-var]
 
     return results if token is None else map_leaves(guarded, results)
 

@@ -16,11 +16,11 @@ import numpy as np
 
 from graph_builder.dsl.var import Var, apply, emitter_of
 from graph_builder.emit.emitter import Emitter
-from graph_builder.numpy.complex.complex_var import as_operand
+from graph_builder.numpy.complex.complex_var import as_operand, by_parts
 from graph_builder.tracing.memory import Buffer, Memory, State, View, is_readable
 from graph_builder.tracing.strides import Layout, dense
 from graph_builder.tracing.unsupported import refuse
-from graph_builder.tracing.view_ops import Content, Index, Part, Rearrange, Reshape, Transpose, ViewOp, by_parts
+from graph_builder.tracing.view_ops import Content, Index, Part, Rearrange, Reshape, Transpose, ViewOp
 from graph_builder.types import Array
 
 _MAX_STORED_IN_FULL = 8  # a larger array of equal elements is stored as one of them

@@ -17,11 +17,11 @@ from graph_builder.emit.emitter import Emitter
 from graph_builder.errors import GraphError, ShapeError
 from graph_builder.ir.graph import Graph
 from graph_builder.numpy.common.promotion import as_var, select
-from graph_builder.numpy.complex.complex_var import real_part
+from graph_builder.numpy.complex.complex_var import by_parts, real_part
 from graph_builder.tracing.row_windows import Key, Window
 from graph_builder.tracing.strides import Layout
 from graph_builder.tracing.unsupported import refuse
-from graph_builder.tracing.view_ops import Content, Index, ViewOp, by_parts
+from graph_builder.tracing.view_ops import Content, Index, ViewOp
 
 IN_A_BODY = (
     "this branch or loop body cannot change an array that was made outside it, since it is built once and may run any "

@@ -11,7 +11,7 @@ from graph_builder.errors import DTypeError, ShapeError
 from graph_builder.numpy.common.arguments import apply_index_mode, axis_of, shape_with
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import Casting, xp
-from graph_builder.numpy.complex.complex_var import ComplexVar, real_part
+from graph_builder.numpy.complex.complex_var import ComplexVar, by_parts, real_part
 from graph_builder.numpy.indexing.assignment import updated
 from graph_builder.numpy.indexing.scatter import assigned_along, broadcast_to_target
 from graph_builder.tracing.array_functions import call, compute, copy_into, destination
@@ -20,7 +20,7 @@ from graph_builder.tracing.handlers import handles
 from graph_builder.tracing.proxies import as_array, resolve, unwrapped
 from graph_builder.tracing.tracers import Traced
 from graph_builder.tracing.unsupported import refuse
-from graph_builder.tracing.view_ops import Content, Index, assigned, by_parts, content_like
+from graph_builder.tracing.view_ops import Content, Index, assigned, content_like
 from graph_builder.tracing.views import basic_key
 
 

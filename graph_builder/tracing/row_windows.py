@@ -12,7 +12,8 @@ from typing import TypeAlias
 from graph_builder.dims import Dim, Size, at_least, same
 from graph_builder.numpy.common.arguments import along
 from graph_builder.numpy.common.promotion import as_var, select
-from graph_builder.tracing.view_ops import Content, Index, ViewOp, by_parts
+from graph_builder.numpy.complex.complex_var import by_parts
+from graph_builder.tracing.view_ops import Content, Index, ViewOp
 
 Key: TypeAlias = tuple[object, ...]
 _MOST_LAGS = 16

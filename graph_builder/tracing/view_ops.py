@@ -10,7 +10,7 @@ from graph_builder.dims import Dim, Size, same
 from graph_builder.dsl.var import Var, apply
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import Count, xp
-from graph_builder.numpy.complex.complex_var import ComplexVar, as_complex, real_part
+from graph_builder.numpy.complex.complex_var import ComplexVar, as_complex, by_parts, real_part
 from graph_builder.numpy.indexing.assignment import updated
 from graph_builder.numpy.indexing.getitem import parse_index
 from graph_builder.numpy.indexing.segments import take_from_segments
@@ -18,11 +18,6 @@ from graph_builder.tracing.strides import Layout, unknown_stride
 from graph_builder.types import DType
 
 Content: TypeAlias = Var | ComplexVar
-
-
-def by_parts(function: Callable[..., Var], x: Content, *others: Content) -> Content:
-    """Applies a function that only moves elements to real arrays, or to each part of complex ones."""
-    return x.map(function, *others) if isinstance(x, ComplexVar) else function(x, *others)
 
 
 def content_like(x: Content, item: Any) -> Content:

@@ -239,6 +239,11 @@ def result_dtype(items: Sequence[object]) -> DType:
     return common_dtype([sample(item) for item in items])
 
 
+def by_parts(function: Callable[..., Var], x: SameVar, *others: AnyVar) -> SameVar:
+    """Applies a function that only moves or guards elements to real arrays, or to each part of complex ones."""
+    return cast(SameVar, x.map(function, *others) if isinstance(x, ComplexVar) else function(x, *others))
+
+
 def real_part(x: AnyVar) -> Var:
     """Unlike a Var's `.real`, this needs no known type, and is the very same Var."""
     return x.real if isinstance(x, ComplexVar) else x

@@ -13,8 +13,8 @@ from graph_builder.errors import ShapeError, SignatureError, UnsupportedError
 from graph_builder.numpy.common.lookup_tables import count_below, lookup
 from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.common.static_types import Operand, xp
-from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, as_operand
-from graph_builder.scipy.operands import each_part, known_or_traced
+from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, as_operand, by_parts
+from graph_builder.scipy.operands import known_or_traced
 
 
 def interval_of(breaks: Var, x: Var) -> Var:
@@ -47,7 +47,7 @@ def _pieces(
     ascending, at = as_var(like, given * sign), points * sign
     index = interval_of(ascending, at)
     offset, width = (points - lookup(breaks, index))[:, None], lookup(as_var(like, np.diff(given)), index)[:, None]
-    y = each_part(lambda part: polynomial([row.take(index, 0) for row in part], offset, width, nu), table)
+    y = by_parts(lambda part: polynomial([row.take(index, 0) for row in part], offset, width, nu), table)
     return nan_outside(y, ~xp.isnan(at) if extrapolate else (at >= ascending[0]) & (at <= ascending[-1]))
 
 

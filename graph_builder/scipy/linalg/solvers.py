@@ -13,7 +13,7 @@ from graph_builder.errors import UnsupportedError
 from graph_builder.numpy.common.arguments import one_of
 from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.common.static_types import xp
-from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, ComplexVar, real_part
+from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, ComplexVar, by_parts, real_part
 from graph_builder.numpy.linalg import solvers
 from graph_builder.numpy.linalg.decompositions import cholesky
 from graph_builder.numpy.linalg.matrix_operands import from_real, matrices, mirrored, to_real
@@ -28,7 +28,7 @@ from graph_builder.scipy.linalg.operands import (
     solution_dtype,
     square,
 )
-from graph_builder.scipy.operands import each_part, require, wide
+from graph_builder.scipy.operands import require, wide
 
 _BANDS = {"diagonal": (0, 0), "tridiagonal": (1, 1)}
 _GENERAL = (None, "gen", "general", "banded")
@@ -72,7 +72,7 @@ def _structured_solution(a: AnyVar, b: AnyVar, structure: str | None, lower: boo
     if structure in _BANDS:
         a = xp.triu(xp.tril(a, _BANDS[structure][1]), -_BANDS[structure][0])
     elif structure in _SYMMETRIC:
-        a = each_part(lambda part: real_part(mirrored(part, lower)), a)
+        a = by_parts(lambda part: real_part(mirrored(part, lower)), a)
     elif structure in _HERMITIAN:
         a = mirrored(a, lower)
     return solvers.solve(like, a.mT if transposed else a, b)

@@ -18,10 +18,10 @@ from graph_builder.errors import ShapeError
 from graph_builder.numpy.common.arguments import integers, one_of
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import Axes, xp
-from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, as_operand, real_part
+from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, as_operand, by_parts, real_part
 from graph_builder.ops.axes import normalize_axes
 from graph_builder.scipy.fft import smooth_length
-from graph_builder.scipy.operands import cast, each_part, holds, nan_where, require
+from graph_builder.scipy.operands import cast, holds, nan_where, require
 from graph_builder.scipy.signal.banded import convolved, if_finite, window
 from graph_builder.types import DType
 
@@ -88,7 +88,7 @@ def _by_transforms(x: AnyVar, h: AnyVar, axes: Sequence[int], starts: Sequence[S
     forward, backward = (xp.fft.rfftn, xp.fft.irfftn) if is_real else (xp.fft.fftn, xp.fft.ifftn)  # type: ignore[attr-defined]
     y: AnyVar = backward(forward(x, lengths, axes) * forward(h, lengths, axes), lengths, axes)
     for axis, start, count in zip(axes, starts, counts, strict=True):
-        y = each_part(partial(window, axis=axis, start=start, count=count), y)
+        y = by_parts(partial(window, axis=axis, start=start, count=count), y)
     return y
 
 
@@ -160,7 +160,7 @@ def _along_axes(like: Var, in1: AnyOperand, in2: AnyOperand, mode: str, axes: Ax
     else:
         y = x * h
     for axis in others if mode == "same" else ():
-        y = each_part(partial(window, axis=axis, start=(y.shape[axis] - shape[axis]) // 2, count=shape[axis]), y)
+        y = by_parts(partial(window, axis=axis, start=(y.shape[axis] - shape[axis]) // 2, count=shape[axis]), y)
     return y
 
 

@@ -16,9 +16,9 @@ from graph_builder.numpy.common.arguments import integers, one_of
 from graph_builder.numpy.common.assertions import require_at_least, require_equal
 from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.common.static_types import xp
-from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, as_operand, part_dtype, real_part
+from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, as_operand, by_parts, part_dtype, real_part
 from graph_builder.ops.axes import normalize_axis
-from graph_builder.scipy.operands import cast, each_part, known_or_traced, require, wide
+from graph_builder.scipy.operands import cast, known_or_traced, require, wide
 from graph_builder.scipy.signal.banded import convolved
 from graph_builder.scipy.signal.recurrence import HIGHEST_ORDER, Section, filtered
 from graph_builder.types import DType
@@ -72,7 +72,7 @@ def lfilter(
         if differ(state.shape[-1], order):
             raise ShapeError(f"zi has the size {state.shape[-1]} along the axis, and the filter has the order {order}.")
         reason = "zi needs the order of the filter"
-        state = each_part(lambda part: require_equal(part, part.shape[-1:], [order], reason), state)
+        state = by_parts(lambda part: require_equal(part, part.shape[-1:], [order], reason), state)
         state = xp.broadcast_to(state, (*signal.shape[:-1], order))
     top, bottom = (each.astype(dtype if each.dtype.kind == "c" else part_dtype(dtype)) for each in (top, bottom))
     if is_recursive:
@@ -107,7 +107,7 @@ def sosfilt(
         shape = (count, *batch[:axis], 2, *batch[axis:])
         if state.ndim != len(shape) or any(map(differ, state.shape, shape)):
             raise ShapeError(f"zi needs the shape {list(shape)}, not {list(state.shape)}.")
-        state = each_part(lambda part: require_equal(part, part.shape, shape, "zi has the wrong shape"), state)
+        state = by_parts(lambda part: require_equal(part, part.shape, shape, "zi has the wrong shape"), state)
         state = xp.moveaxis(state, (0, axis + 1), (-2, -1)).reshape(*batch, 2 * count)
     y, last = _run([Section(row[:3], row[3:]) for row in wide(table)], signal, state)
     y = xp.moveaxis(cast(y, dtype), -1, axis)
@@ -129,13 +129,13 @@ def _extended(x: AnyVar, width: Any, mode: str, cval: Any) -> AnyVar:
     at = apply(like, "arange", (n + 2 * width,)) - width
     if mode == "antisymmetric":
         return xp.multiply(xp.pad(x, widths, "symmetric"), (1 - at // n % 2 * 2).astype(like.dtype))
-    x = each_part(lambda part: require_at_least(part, n, 2, f"the mode {mode} needs two samples"), x)
+    x = by_parts(lambda part: require_at_least(part, n, 2, f"the mode {mode} needs two samples"), x)
     if mode == "line":
         left = right = (x.take([-1], -1) - x.take([0], -1)) / as_var(like, n - 1, like.dtype)
     else:
         left, right = (x.take([first + 1], -1) - x.take([first], -1) for first in (0, -2))
     beyond = (at - at.clip(0, n - 1)).astype(like.dtype)
-    rise = each_part(lambda part: select(beyond == 0, 0, part), xp.where(beyond < 0, left, right) * beyond)
+    rise = by_parts(lambda part: select(beyond == 0, 0, part), xp.where(beyond < 0, left, right) * beyond)
     return xp.add(xp.pad(x, widths, "edge"), rise)
 
 
@@ -159,14 +159,14 @@ def upfirdn(
     one_of("the mode", mode, "constant", *_PAD_MODES, "antisymmetric", "smooth", "line")
     dtype = np.result_type(taps.dtype, signal.dtype, np.float32)
     taps, signal = as_operand(like, taps, dtype), as_operand(like, signal, dtype)
-    taps = each_part(lambda part: require_at_least(part, part.size, 1, "upfirdn needs a tap"), taps)
+    taps = by_parts(lambda part: require_at_least(part, part.size, 1, "upfirdn needs a tap"), taps)
     count = output_length(like, taps.size, signal.shape[-1], up, down)
     start: Size = 0
     taps = xp.pad(taps, (0, -taps.size % up))  # as in SciPy, where these zeros carry a NaN further
     if mode != "constant" or isinstance(cval, AnyVar) or cval != 0:
         signal = cast(signal, dtype) if np.iscomplexobj(cval) else signal
         signal, start = _extended(signal, taps.size // up, mode, cval), taps.size
-    taps = each_part(lambda part: require_at_least(part, count, 0, "the signal of upfirdn is too short"), taps)
+    taps = by_parts(lambda part: require_at_least(part, count, 0, "the signal of upfirdn is too short"), taps)
     return xp.moveaxis(convolved(signal, taps, [start], [count], up, down), -1, axis)
 
 
@@ -182,7 +182,7 @@ def detrend(
     if not isinstance(cuts, np.ndarray) or cuts.dtype.kind not in "iu" or (cuts < 0).any():
         return NotImplemented
     edges = [*np.union1d(cuts, [0]).tolist(), n]
-    x = each_part(lambda part: require_at_least(part, n, edges[-2], "a breakpoint is beyond the signal"), wide(x))
+    x = by_parts(lambda part: require_at_least(part, n, edges[-2], "a breakpoint is beyond the signal"), wide(x))
 
     def without_line(piece: AnyVar) -> AnyVar:
         count = as_var(like, piece.shape[-1], np.float64)

@@ -6,8 +6,7 @@ from graph_builder.dims import Size, same
 from graph_builder.dsl.var import Var, apply
 from graph_builder.numpy.common.arguments import as_size, one_of, size_list
 from graph_builder.numpy.common.static_types import xp
-from graph_builder.numpy.complex.complex_var import AnyVar, real_part
-from graph_builder.scipy.operands import each_part
+from graph_builder.numpy.complex.complex_var import AnyVar, by_parts, real_part
 from graph_builder.scipy.signal.filters import detrend as without_lines
 
 _PADDINGS: dict[str, dict[str, str]] = {
@@ -27,7 +26,7 @@ def frames(x: AnyVar, length: Size, hop: Size, count: Size) -> AnyVar:
         windows: Var = apply(part, "lib.stride_tricks.sliding_window_view", (part, length, -1))
         return windows[..., : (count - 1) * hop + 1 : hop, :]
 
-    return each_part(of_part, x).with_shape((*x.shape[:-1], count, length))
+    return by_parts(of_part, x).with_shape((*x.shape[:-1], count, length))
 
 
 def detrended(segments: AnyVar, kind: str | bool | None) -> AnyVar:

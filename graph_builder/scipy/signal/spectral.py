@@ -18,9 +18,9 @@ from graph_builder.errors import ShapeError
 from graph_builder.numpy.common.arguments import one_of
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import xp
-from graph_builder.numpy.complex.complex_var import AnyVar, as_operand, is_complex, part_dtype, real_part
+from graph_builder.numpy.complex.complex_var import AnyVar, as_operand, by_parts, is_complex, part_dtype, real_part
 from graph_builder.numpy.fft.routines import fft, fftfreq, resized, rfft, rfftfreq
-from graph_builder.scipy.operands import any_var, each_part, holds, known_or_traced, require
+from graph_builder.scipy.operands import any_var, holds, known_or_traced, require
 from graph_builder.scipy.signal.filters import time_last
 from graph_builder.scipy.signal.segments import detrended, extended, frames, size_of
 
@@ -220,7 +220,7 @@ def cross_spectrum(
     def estimate(transform: _Transform) -> tuple[Var, AnyVar]:
         first, *second = (transform(each, np.complex128) for each in signals)
         power = first.conj() * second[0] if second else first.real * first.real + first.imag * first.imag
-        power = transform.folded(power.mean(-2) if average == "mean" else each_part(median, power))
+        power = transform.folded(power.mean(-2) if average == "mean" else by_parts(median, power))
         return transform.frequencies(), xp.moveaxis(as_operand(like, power, dtype), -1, axis)
 
     found: tuple[Var, AnyVar] = _fitted(signals[0], given, get_window, 2, estimate)

@@ -27,7 +27,7 @@ from graph_builder.numpy.common.arguments import along
 from graph_builder.numpy.common.assertions import require_at_least
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import op, xp
-from graph_builder.numpy.complex.complex_var import real_part
+from graph_builder.numpy.complex.complex_var import by_parts, real_part
 from graph_builder.ops.standard.control_flow import COUNTER, FLAG
 from graph_builder.tracing.checks import add_token
 from graph_builder.tracing.control_flow.branch_nodes import Outside
@@ -46,7 +46,7 @@ from graph_builder.tracing.row_windows import Window, positions
 from graph_builder.tracing.state import active
 from graph_builder.tracing.tracers import Number, number
 from graph_builder.tracing.unsupported import refuse
-from graph_builder.tracing.view_ops import Content, assigned, by_parts
+from graph_builder.tracing.view_ops import Content, assigned
 from graph_builder.types import TensorType, Type
 
 _MOST_PASSES = 24

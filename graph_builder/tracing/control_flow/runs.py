@@ -13,7 +13,7 @@ from graph_builder.dsl.var import Var, sizes
 from graph_builder.errors import SignatureError
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import xp
-from graph_builder.numpy.complex.complex_var import real_part
+from graph_builder.numpy.complex.complex_var import by_parts, real_part
 from graph_builder.tracing import heap
 from graph_builder.tracing.arrays import Array, Scalar
 from graph_builder.tracing.control_flow.conditions import check
@@ -31,7 +31,7 @@ from graph_builder.tracing.proxies import as_array, new_array, resolve
 from graph_builder.tracing.python_numbers import kind_of, python_number
 from graph_builder.tracing.tracers import Number, Traced
 from graph_builder.tracing.unsupported import Conflict, refuse
-from graph_builder.tracing.view_ops import Content, by_parts
+from graph_builder.tracing.view_ops import Content
 from graph_builder.types import DType
 
 _numpy: Any = np  # its stubs know nothing of traced arrays
