@@ -35,6 +35,7 @@ from graph_builder.passes.options import OptimizationOptions
 if TYPE_CHECKING:
     from graph_builder.dsl.custom import operator
     from graph_builder.dsl.operators import MlVarOperators, StandardVarOperators
+    from graph_builder.frontends.registry import converts
     from graph_builder.rewrite.rule import Rule
     from graph_builder.tracing.entry import trace
     from graph_builder.transforms.autodiff.grad import grad, jacobian
@@ -58,6 +59,7 @@ else:
 # A public name, and its module. Editors and mypy get it from the imports above.
 _LOADED_ON_USE: dict[str, str] = {
     "Rule": "rewrite.rule",
+    "converts": "frontends.registry",
     "grad": "transforms.autodiff.grad",
     "jacobian": "transforms.autodiff.grad",
     "operator": "dsl.custom",
@@ -94,6 +96,7 @@ __all__ = [
     "VerificationError",
     "compare",
     "cond",
+    "converts",
     "fori_loop",
     "function",
     "grad",

@@ -1,0 +1,1 @@
+"""Converters from other frameworks. Each loads on first use, and none needs its framework before that."""
