@@ -1,0 +1,48 @@
+"""Finds the converter of an operator, and the functional twin of one that writes to its arguments."""
+
+import pkgutil
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeAlias
+
+import torch
+
+from graph_builder.frontends.registry import Converter, Converters
+
+Operator: TypeAlias = Any  # an OpOverload, such as aten.add.Tensor
+
+aten = torch.ops.aten
+_CONVERTERS = Converters()
+converts = _CONVERTERS.converts
+
+
+@cache
+def _load_converters() -> None:
+    package = import_module(f"{__package__}.aten")
+    for module in pkgutil.iter_modules(package.__path__):
+        import_module(f"{package.__name__}.{module.name}")
+
+
+def find_converter(op: Operator) -> Converter | None:
+    """One that is registered for this overload, for all of them, or for a name such as "torchvision::nms"."""
+    _load_converters()
+    return _CONVERTERS.find(op, op.overloadpacket, op._schema.name)
+
+
+@cache
+def functional_twin(op: Operator) -> Operator | None:
+    """`add.Tensor` for `add_.Tensor` and for `add.out`, and `view.default` for `view_copy.default`."""
+    namespace, name = op._schema.name.split("::")
+    if name.startswith("__i"):
+        name = f"__{name[3:]}"
+    elif not name.endswith("__"):
+        name = name.removesuffix("_copy" if torch.Tag.view_copy in op.tags else "_")
+    packets = (getattr(getattr(torch.ops, namespace), each, None) for each in (name, f"{name}_functional"))
+    overloads = [getattr(packet, each) for packet in packets if packet for each in packet.overloads()]
+    twins = (each for each in overloads if each is not op and not each._schema.is_mutable)
+    return next((each for each in twins if _input_types(each) == _input_types(op)), None)
+
+
+def _input_types(op: Operator) -> list[str]:
+    """An `out=` takes the place of the keywords that say what tensor to create."""
+    return [str(each.type) for each in op._schema.arguments if not each.kwarg_only]
