@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from graph_builder.dsl.custom import operator
     from graph_builder.dsl.operators import MlVarOperators, StandardVarOperators
     from graph_builder.frontends.registry import converts
+    from graph_builder.frontends.sklearn.entry import from_sklearn
     from graph_builder.frontends.torch.entry import from_torch
     from graph_builder.rewrite.rule import Rule
     from graph_builder.tracing.entry import trace
@@ -61,6 +62,7 @@ else:
 _LOADED_ON_USE: dict[str, str] = {
     "Rule": "rewrite.rule",
     "converts": "frontends.registry",
+    "from_sklearn": "frontends.sklearn.entry",
     "from_torch": "frontends.torch.entry",
     "grad": "transforms.autodiff.grad",
     "jacobian": "transforms.autodiff.grad",
@@ -100,6 +102,7 @@ __all__ = [
     "cond",
     "converts",
     "fori_loop",
+    "from_sklearn",
     "from_torch",
     "function",
     "grad",

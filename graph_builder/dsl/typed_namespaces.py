@@ -1,4 +1,4 @@
-"""`op` and `xp`: `gb.op` and NumPy, with type annotations that say that they return `Var`s."""
+"""`op`, `ml` and `xp`: `gb.op`, `gb.ml` and NumPy, with type annotations that say that they return `Var`s."""
 
 from collections.abc import Callable
 from typing import Protocol, TypeVar, cast
@@ -18,4 +18,5 @@ class Gives(Protocol[_Result]):
 
 
 op = cast(Gives[Var], namespaces.op)
+ml = cast(Gives[Var], namespaces.ml)
 xp = cast(Gives[Var], np)

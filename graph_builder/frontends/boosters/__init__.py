@@ -1,0 +1,1 @@
+"""Ensembles of trees, from scikit-learn, XGBoost and LightGBM."""

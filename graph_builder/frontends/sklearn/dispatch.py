@@ -1,0 +1,155 @@
+"""Converts one call of an estimator: with its converter if it has one, and else by tracing the method."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar, cast
+
+from graph_builder.builder.facade import GraphBuilder
+from graph_builder.dsl.var import Var
+from graph_builder.errors import GraphBuilderError, UnsupportedError
+from graph_builder.frontends.sklearn.frames import Frame
+from graph_builder.frontends.sklearn.operands import Data, dense, require_finite
+from graph_builder.frontends.sklearn.registry import Registered, candidates
+from graph_builder.frontends.sklearn.sparse import Sparse
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+class Call(NamedTuple):
+    step: str
+    estimator: Any
+    method: str
+    x: Data
+    result: Any
+
+
+@dataclass
+class Conversion:
+    builder: GraphBuilder
+    path: list[str] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)  # in the order in which they ended
+    results: dict[object, tuple[object, Any]] = field(default_factory=dict)  # of `shared` functions, with the arguments
+    running: list[tuple[int, str, object]] = field(default_factory=list)  # the converters, by estimator and method
+
+
+CONVERSION: ContextVar[Conversion] = ContextVar("conversion")
+
+
+def shared(function: _F) -> _F:
+    """Writes a function's nodes once for the same arguments, so that `predict` and `predict_proba` share their work."""
+
+    @wraps(function)
+    def cached(*args: object) -> Any:
+        results = CONVERSION.get().results
+        key = function, *(each if isinstance(each, (str, int)) else (id(each),) for each in args)
+        if key not in results:
+            results[key] = args, function(*args)
+        return results[key][1]
+
+    return cast(_F, cached)
+
+
+def convert(estimator: Any, method: str, x: Data, name: str = "") -> Any:
+    """`estimator.method(x)`. `name` is the estimator's in its parent, for scopes and errors."""
+    return _convert(estimator, method, x, name)
+
+
+@shared
+def _convert(estimator: Any, method: str, x: Data, name: str) -> Any:
+    conversion = CONVERSION.get()
+    with step(estimator, name) as description:
+        result = with_converter(estimator, method, x)
+        if result is NotImplemented:
+            from graph_builder.frontends.sklearn.traced_calls import traced
+
+            result = traced(getattr(estimator, method), x)
+    conversion.calls.append(Call(description, estimator, method, x, result))
+    return result
+
+
+def describe(estimator: object, path: list[str]) -> str:
+    kind = type(estimator).__name__
+    return f"the step {'/'.join(path)!r} ({kind})" if path else kind
+
+
+@contextmanager
+def step(estimator: object, name: str) -> Iterator[str]:
+    """Names the nodes, and any error, after the step."""
+    conversion = CONVERSION.get()
+    outer = conversion.path
+    conversion.path = [*outer, name] if name else outer
+    description = describe(estimator, conversion.path)
+    try:
+        with conversion.builder.scope(name) if name else nullcontext():
+            yield description
+    except GraphBuilderError as error:
+        if not vars(error).get("step"):
+            error.args, vars(error)["step"] = (f"{description}: {error}",), description
+        raise
+    except Exception as error:
+        wrapper = UnsupportedError(f"{description} cannot be converted: {type(error).__name__}: {error}")
+        vars(wrapper)["step"] = description
+        raise wrapper from error
+    finally:
+        conversion.path = outer
+
+
+def with_converter(estimator: Any, method: str, x: Data, function: object = None) -> Any:
+    """NotImplemented if there is none. A converter that calls its own estimator gets the next one."""
+    running = CONVERSION.get().running
+    for converter in candidates(estimator, method, function):
+        if (key := (id(estimator), method, converter.function)) not in running:
+            running.append(key)
+            try:
+                result = _run(converter, estimator, method, x)
+            finally:
+                running.pop()
+            if result is not NotImplemented:
+                return result
+    return NotImplemented
+
+
+_dense = shared(dense)
+
+
+def _run(converter: Registered, estimator: Any, method: str, x: Data) -> Any:
+    if not isinstance(x, converter.takes) and not (converter.is_users and isinstance(x, Frame) and x.is_mixed):
+        x = _dense(x)
+    result = converter(estimator, method, x)
+    if result is NotImplemented:
+        return result
+    if not converter.handles_nan and not _allows_nan(estimator):
+        result = _guarded(x, result)
+    return in_container(estimator, result) if method == "transform" else result
+
+
+def _allows_nan(estimator: Any) -> bool:
+    return not hasattr(estimator, "__sklearn_tags__") or bool(estimator.__sklearn_tags__().input_tags.allow_nan)
+
+
+def _guarded(x: Data, result: Any) -> Any:
+    if isinstance(result, (list, tuple)):
+        return [_guarded(x, each) for each in result]
+    checked = _dense(x) if isinstance(x, Frame) else x
+    if isinstance(result, Sparse):
+        return result.map(lambda values: require_finite(checked, values))
+    return require_finite(checked, result)
+
+
+def in_container(estimator: Any, result: Any) -> Any:
+    """A transformer's result as a frame, if `set_output` or scikit-learn's configuration asks for one."""
+    if not wants_frame(estimator) or not isinstance(result, (Var, Frame)):
+        return result
+    return Frame.of(result, estimator.get_feature_names_out())
+
+
+def wants_frame(estimator: Any) -> bool:
+    if not hasattr(estimator, "set_output"):
+        return False
+    from sklearn import get_config
+
+    chosen = getattr(estimator, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
+    return bool(chosen != "default")

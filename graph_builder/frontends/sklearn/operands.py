@@ -1,0 +1,88 @@
+"""What most converters do with their input and their result: casts, checks, and lookups of categories and labels."""
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from graph_builder.dsl.assertions import assertion
+from graph_builder.dsl.typed_namespaces import ml, op
+from graph_builder.dsl.var import Var
+from graph_builder.errors import DTypeError, UnsupportedError
+from graph_builder.frontends.sklearn.frames import Frame, is_text
+from graph_builder.frontends.sklearn.sparse import Sparse
+from graph_builder.types import Array
+
+Data: TypeAlias = Var | Frame | Sparse
+_Matrix = TypeVar("_Matrix", Var, Sparse)
+
+
+def dense(x: Data) -> Var:
+    return x if isinstance(x, Var) else x.toarray()
+
+
+def floats(x: _Matrix) -> _Matrix:
+    """As scikit-learn validates most inputs: float32 stays, and other numbers become float64."""
+    if is_text(x):
+        raise DTypeError("numbers are needed, and it is given strings. Encode them first.")
+    return x if x.dtype == np.float32 else x.astype(np.float64)
+
+
+def require_finite(x: Var | Sparse, result: Var) -> Var:
+    """A copy of `result` that fails the run if `x` holds NaN or an infinity."""
+    if x.dtype.kind != "f":
+        return result
+    values = x.stored() if isinstance(x, Sparse) else x
+    fails = op.IsNaN(op.ReduceSum(op.Sub(values, values), keepdims=0))
+    return assertion(fails, result, "the input contains NaN or infinity, which the estimator does not accept")
+
+
+def is_gap(value: object) -> bool:
+    """None, NaN, or pandas' NA."""
+    return value is None or type(value).__name__ in ("NAType", "NaTType") or value != value
+
+
+def as_tensor(values: Iterable[Any]) -> Array:
+    """Labels or categories in a dtype that ONNX has. Among strings, a gap becomes ""."""
+    array = np.asarray(values)
+    if array.dtype.kind == "O":
+        present = [value for value in array.flat if not is_gap(value)]
+        gap = "" if all(isinstance(value, str) for value in present) else np.nan
+        if gap != "" and any(isinstance(value, str) for value in present):
+            raise UnsupportedError(f"a tensor cannot hold both strings and numbers, as in {present!r:.60}.")
+        items = [gap if is_gap(value) else value for value in array.flat]
+        array = np.array(items, object if gap == "" else None).reshape(array.shape)
+    return array
+
+
+def labels(classes: Iterable[Any], indices: Var) -> Var:
+    """`classes[indices]`."""
+    table = as_tensor(classes)
+    indices = indices.astype(np.int64)
+    is_identity = table.dtype.kind in "iu" and np.array_equal(table, np.arange(len(table)))
+    return indices.astype(table.dtype) if is_identity else op.Gather(table, indices)
+
+
+def lookup(x: Var, keys: Iterable[Any], values: Iterable[int] | None = None, default: int = -1) -> Var:
+    """For each element the value of the key that it equals, by default that key's position. A gap equals a gap."""
+    listed = list(keys)
+    pairs = list(zip(listed, range(len(listed)) if values is None else map(int, values), strict=True))
+    gaps = {value for key, value in pairs if is_gap(key) or key == ""}
+    if len(gaps) > 1:
+        raise UnsupportedError(
+            'the categories have more than one of "", None and NaN, which are the same to a model. '
+            "Use one of them for all gaps, and fit again."
+        )
+    table = {key: value for key, value in pairs if not is_gap(key) and isinstance(key, str) == is_text(x)}
+    attributes: dict[str, Any]
+    if x.dtype.kind == "f":
+        x, table = x.astype(np.float64), table | {np.nan: min(gaps, default=default)}
+        attributes = {"keys_tensor": np.array([*table], np.float64), "values_tensor": np.array([*table.values()])}
+        return ml.LabelEncoder(x, default_tensor=np.array([default]), **attributes)
+    if is_text(x):
+        table[""] = min(gaps, default=default)
+        attributes = {"keys_strings": [*map(str, table)]}
+    else:
+        x, table = x.astype(np.int64), {key: value for key, value in table.items() if key % 1 == 0} or {0: default}
+        attributes = {"keys_int64s": [*map(int, table)]}
+    return ml.LabelEncoder(x, values_int64s=[*table.values()], default_int64=default, **attributes)
