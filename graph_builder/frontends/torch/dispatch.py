@@ -23,7 +23,7 @@ from graph_builder.frontends.torch.aliases import (
 )
 from graph_builder.frontends.torch.arguments import bind, call_converter, parameters_of, split
 from graph_builder.frontends.torch.context import Call, Conversion, converting
-from graph_builder.frontends.torch.promotion import is_half, promoted, widened
+from graph_builder.frontends.torch.promotion import is_half, widened
 from graph_builder.frontends.torch.registry import Operator, aten, find_converter, functional_twin
 from graph_builder.interop import native
 from graph_builder.numpy.common.promotion import as_var
@@ -99,8 +99,6 @@ def _as_argument(item: Any) -> Any:
 
 
 def _call(converter: Converter, op: Operator, values: list[Any]) -> Any:
-    if torch.Tag.pointwise in op.tags:
-        values = promoted(op, values)
     try:
         return call_converter(converter, op, values)
     except DTypeError:

@@ -57,7 +57,18 @@ def floor_divide(a: Var, b: Var) -> Var:
         known, product = safe.constant, quotient * safe
         is_too_high = product > a if known is not None and (known > 0).all() else _rounds_down(safe, a - product)
         quotient = quotient - is_too_high.astype(a.dtype)
-    return quotient if safe is b else quotient * select(safe == b, 1, b)  # in NumPy, an integer // 0 is 0
+    return _for_divisor(quotient, safe, b)
+
+
+def truncated_divide(a: Var, b: Var) -> Var:
+    """Of integers. It rounds towards zero."""
+    safe = _safe_divisor(b)
+    return _for_divisor(compute("Div", a, safe), safe, b)
+
+
+def _for_divisor(quotient: Var, safe: Var, b: Var) -> Var:
+    """The quotient by `b`, from that by its safe form. In NumPy, an integer // 0 is 0."""
+    return quotient if safe is b else quotient * select(safe == b, 1, b)
 
 
 def repeated_squaring(base: _Base, exponent: int, multiply: Callable[[Any, Any], Any] = operator.mul) -> _Base:

@@ -37,7 +37,7 @@ def top_k(x: Var, count: Count, axis: int, largest: bool, ordered: bool = True) 
     return values.astype(x.dtype), positions
 
 
-def _top_indices(x: Var, count: Count, axis: int, largest: bool) -> Var:
+def top_indices(x: Var, count: Count, axis: int, largest: bool) -> Var:
     """Where the smallest or largest elements are, with NaN above infinity. TopK's order of NaN is unspecified."""
     if x.dtype.kind != "f":
         return top_k(x, count, axis, largest)[1]
@@ -51,8 +51,8 @@ def _top_indices(x: Var, count: Count, axis: int, largest: bool) -> Var:
 
 
 def _one_end(x: Var, count: Count, largest: bool) -> Var:
-    """`_top_indices` of the last axis. Moving NaN is slow, so it is done only if an infinity could tie with one."""
-    exactly = partial(_top_indices, x, count, x.ndim - 1, largest)
+    """`top_indices` of the last axis. Moving NaN is slow, so it is done only if an infinity could tie with one."""
+    exactly = partial(top_indices, x, count, x.ndim - 1, largest)
     if x.dtype != np.float64:
         return exactly()
     positions: Var = cond(
@@ -79,7 +79,7 @@ def _order(x: Var, axis: int, descending: bool | None) -> Var:
     keys = ranks(x)[0] if dtype_of(x).kind == "O" else x
     if descending:
         keys = -keys if keys.dtype.kind == "f" else ~keys  # NaN stays last
-    return _top_indices(keys, op.Shape(x)[axis] if x.shape is None else x.shape[axis], axis, largest=False)
+    return top_indices(keys, op.Shape(x)[axis] if x.shape is None else x.shape[axis], axis, largest=False)
 
 
 @on_arrays("sort")
