@@ -1,0 +1,56 @@
+"""Attention, as plain operators. onnxruntime's `Attention` refuses empty tensors, so only the optimizer writes it."""
+
+import numpy as np
+from ml_dtypes import finfo
+
+from graph_builder.dims import same
+from graph_builder.dsl.typed_namespaces import op, xp
+from graph_builder.dsl.var import Var
+from graph_builder.frontends.torch.aten.dropout import dropout
+from graph_builder.frontends.torch.registry import aten, converts
+
+
+def _for_each_query_head(x: Var, q: Var) -> Var:
+    heads, wanted = x.shape[-3], q.shape[-3]
+    return x if same(heads, wanted) or same(heads, 1) else xp.repeat(x, wanted // heads, axis=-3)
+
+
+def _bias(mask: Var, dtype: np.dtype[np.floating]) -> tuple[Var, Var]:
+    """A finite term for the scores, and for each query whether it has a key. One without gets zeros."""
+    mask, lowest = xp.atleast_1d(mask), finfo(dtype).min
+    if mask.dtype == np.bool_:
+        return op.Where(mask, np.zeros((), dtype), lowest), xp.any(mask, -1, keepdims=True)
+    has_keys = op.ReduceMax(mask, [mask.ndim - 1]) != -np.inf
+    return op.Max(mask, op.Where(has_keys, np.array(-np.inf, mask.dtype), 0)), has_keys
+
+
+@converts(aten.scaled_dot_product_attention)
+def scaled_dot_product_attention(
+    q: Var,
+    k: Var,
+    v: Var,
+    mask: Var | None = None,
+    rate: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Var:
+    if enable_gqa:
+        k, v = _for_each_query_head(k, q), _for_each_query_head(v, q)
+    wide = np.promote_types(q.dtype, np.float32)
+    if scale is None and isinstance(q.shape[-1], int):
+        scale = max(q.shape[-1], 1) ** -0.5
+    factor = 1 / op.Sqrt(xp.asarray(q.shape[-1], wide, like=q)) if scale is None else scale
+    scores, has_keys = op.Mul(op.MatMul(q.astype(wide), k.astype(wide).mT), factor), None
+    if is_causal:
+        is_visible = xp.arange(q.shape[-2], like=q)[:, None] >= xp.arange(k.shape[-2], like=q)
+        if mask is None:
+            scores = op.Add(scores, _bias(is_visible, q.dtype)[0].astype(wide))
+        else:
+            mask = mask & is_visible if mask.dtype == np.bool_ else op.Where(is_visible, mask, -np.inf)
+    if mask is not None:
+        bias, has_keys = _bias(mask, q.dtype)
+        scores = op.Add(scores, bias.astype(wide))
+    y = op.MatMul(dropout(op.Softmax(scores, axis=-1), rate, True).astype(v.dtype), v)
+    return y if has_keys is None else op.Mul(y, has_keys.astype(y.dtype))

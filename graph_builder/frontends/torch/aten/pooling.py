@@ -1,0 +1,213 @@
+"""Pooling. What ONNX's operators cannot do is done one axis after the other, by gathering each window's elements."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from graph_builder.dims import Size, minimum, same
+from graph_builder.dsl.typed_namespaces import op, xp
+from graph_builder.dsl.var import Var
+from graph_builder.frontends.torch.aten.convolution import Ints, batched, per_axis
+from graph_builder.frontends.torch.context import is_read
+from graph_builder.frontends.torch.promotion import in_float32
+from graph_builder.frontends.torch.registry import aten, converts
+
+
+class _Window(NamedTuple):
+    """How a window slides along one axis."""
+
+    size: Size
+    kernel: int
+    stride: int
+    padding: int
+    dilation: int
+    ceil_mode: bool
+
+    @property
+    def reach(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def after(self) -> int:
+        """The padding at the end. Rounding up is rounding down with more of it, though less than a whole window."""
+        more = min(self.padding + self.stride, self.reach) - 1
+        return more if self.ceil_mode and not same(self.count(more), self.count(self.padding)) else self.padding
+
+    def count(self, after: int) -> Size:
+        return (self.size + self.padding + after - self.reach) // self.stride + 1
+
+    def taps(self, like: Var) -> Var:
+        """The positions in each window. One in the padding is replaced by its nearest neighbour in the input."""
+        starts = xp.arange(self.count(self.after), like=like)[:, None] * self.stride - self.padding
+        first, last = -(starts // self.dilation), (self.size - 1 - starts) // self.dilation
+        return starts + op.Min(op.Max(np.arange(self.kernel), first), last) * self.dilation
+
+
+def _windows(x: Var, rank: int, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil: bool) -> list[_Window]:
+    columns = (per_axis(each, rank) for each in (kernel, stride or kernel, padding, dilation))
+    return [_Window(*each, ceil) for each in zip(x.shape[-rank:], *columns, strict=True)]
+
+
+def _attributes(windows: Sequence[_Window]) -> dict[str, list[int]]:
+    return {
+        "kernel_shape": [each.kernel for each in windows],
+        "strides": [each.stride for each in windows],
+        "pads": [each.padding for each in windows] + [each.after for each in windows],
+    }
+
+
+def _largest(x: Var, taps: Sequence[Var]) -> tuple[Var, Var]:
+    """Each window's maximum, and its flat position in the channel. Of equals the first wins, and of NaNs the last.
+
+    `taps` has the positions along each spatial axis, as [windows, window size], or that for each image and channel.
+    """
+    sizes = x.shape[-len(taps) :]
+    places = xp.broadcast_to(xp.arange(math.prod(sizes), like=x).reshape(sizes), x.shape)
+    for axis, positions in reversed(list(enumerate(taps, x.ndim - len(taps)))):
+        x, places = (_gathered(each, positions, axis) for each in (x, places))
+        best = xp.argmax(x, axis + 1, keepdims=True)
+        if x.dtype.kind not in "iu":
+            is_nan = op.IsNaN(x)
+            last = op.ArgMax(is_nan.astype(np.int32), axis=axis + 1, select_last_index=1)
+            best = op.Where(xp.any(is_nan, axis + 1, keepdims=True), last, best)
+        x, places = (op.Squeeze(op.GatherElements(each, best, axis=axis + 1), [axis + 1]) for each in (x, places))
+    return x, places
+
+
+def _gathered(x: Var, positions: Var, axis: int) -> Var:
+    if positions.ndim == 2:
+        return op.Gather(x, positions, axis=axis)
+    between, behind = range(positions.ndim - 2, axis), range(axis + 2, x.ndim + 1)
+    return xp.take_along_axis(op.Unsqueeze(x, [axis]), xp.expand_dims(positions, (*between, *behind)), axis + 1)
+
+
+def _max_pool(x: Var, windows: Sequence[_Window]) -> Var:
+    if x.dtype.kind in "iu" or x.dtype == np.float64 or any(each.dilation > 1 for each in windows):
+        return _largest(x, [each.taps(x) for each in windows])[0]
+
+    @in_float32
+    def pool(x: Var) -> Var:
+        # MaxPool may skip a NaN, and give the lowest float for -inf. These are NaN and 0 there, and else 1.
+        flags = op.HardSigmoid(x, alpha=2.0**-64, beta=2.0**65)
+        return op.MaxPool(x, **_attributes(windows)) / op.Ceil(op.AveragePool(flags, **_attributes(windows)))
+
+    return batched(pool, x, len(windows))
+
+
+def max_pool(rank: int, x: Var, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool) -> Var:
+    return _max_pool(x, _windows(x, rank, kernel, stride, padding, dilation, ceil_mode))
+
+
+def max_pool_with_indices(
+    rank: int, x: Var, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool
+) -> tuple[Var, Var | None]:
+    windows = _windows(x, rank, kernel, stride, padding, dilation, ceil_mode)
+    return _largest(x, [each.taps(x) for each in windows]) if is_read(1) else (_max_pool(x, windows), None)
+
+
+def avg_pool(
+    rank: int,
+    x: Var,
+    kernel: Ints,
+    stride: Ints,
+    padding: Ints,
+    ceil_mode: bool,
+    counts_padding: bool,
+    divisor: int | None = None,
+) -> Var:
+    windows = _windows(x, rank, kernel, stride, padding, [1], ceil_mode)
+    attributes, pads = _attributes(windows), [each.padding for each in windows]
+
+    def pool(x: Var) -> Var:
+        if divisor:
+            area = math.prod(attributes["kernel_shape"])
+            return op.AveragePool(x, count_include_pad=1, **attributes) * (area / divisor)
+        if not counts_padding or not any(pads):
+            return op.AveragePool(x, **attributes)
+        if attributes["pads"] == pads * 2:
+            return op.AveragePool(x, count_include_pad=1, **attributes)
+        # The padding that was asked for counts, and that of `ceil_mode` does not.
+        rest = [0] * rank + [each.after - each.padding for each in windows]
+        return op.AveragePool(op.Pad(x, [0, 0, *pads] * 2), **attributes | {"pads": rest})
+
+    return batched(pool, x, rank)
+
+
+def _adaptive_windows(x: Var, counts: Sequence[Size]) -> Iterator[tuple[Var, Var]]:
+    """For each axis the positions of windows as long as the longest, and where each really ends."""
+    for size, count in zip(x.shape[-len(counts) :], counts, strict=True):
+        steps = xp.arange(count, like=x)[:, None]
+        longest = size // count if same(size % count, 0) else minimum(size // count + 2, size)
+        yield steps * size // count + xp.arange(longest, like=x), ((steps + 1) * size + count - 1) // count
+
+
+def _tiles(x: Var, counts: Sequence[Size]) -> list[int] | None:
+    """The size of adaptive windows, if it is fixed and they do not overlap."""
+    pairs = list(zip(x.shape[-len(counts) :], counts, strict=True))
+    if not all(not same(count, 0) and same(size % count, 0) for size, count in pairs):
+        return None
+    kernel = [size // count for size, count in pairs]
+    return kernel if all(isinstance(size, int) for size in kernel) else None
+
+
+@in_float32
+def adaptive_avg_pool(rank: int, x: Var, counts: Sequence[Size]) -> Var:
+    counts = per_axis(counts, rank)
+    if same(counts, [1] * rank):
+        return batched(op.GlobalAveragePool, x, rank)
+    if kernel := _tiles(x, counts):
+        return avg_pool(rank, x, kernel, kernel, [0], False, False)
+    for axis, (positions, ends) in enumerate(_adaptive_windows(x, counts), x.ndim - rank):
+        size, behind = x.shape[axis], (..., *[None] * (x.ndim - axis - 1))
+        # What lies past a window's end is read from a row of zeros.
+        values = op.Gather(op.Pad(x, [0, 1], None, [axis]), op.Where(positions < ends, positions, size), axis=axis)
+        lengths = (ends - positions[:, :1])[:, 0].astype(x.dtype)
+        x = op.ReduceSum(values, [axis + 1], keepdims=0) / lengths[behind]
+    return x
+
+
+def adaptive_max_pool(rank: int, x: Var, counts: Sequence[Size]) -> tuple[Var, Var | None]:
+    counts = per_axis(counts, rank)
+    if not is_read(1) and same(counts, [1] * rank):
+        return xp.max(x, tuple(range(-rank, 0)), keepdims=True), None
+    if not is_read(1) and (kernel := _tiles(x, counts)):
+        return max_pool(rank, x, kernel, kernel, [0], [1], False), None
+    return _largest(x, [op.Min(positions, ends - 1) for positions, ends in _adaptive_windows(x, counts)])
+
+
+for _rank in (1, 2, 3):
+    for _name, _function in {
+        f"max_pool{_rank}d": max_pool,
+        f"max_pool{_rank}d_with_indices": max_pool_with_indices,
+        f"avg_pool{_rank}d": avg_pool,
+        f"adaptive_avg_pool{_rank}d": adaptive_avg_pool,
+        f"_adaptive_avg_pool{_rank}d": adaptive_avg_pool,
+        f"adaptive_max_pool{_rank}d": adaptive_max_pool,
+    }.items():
+        converts(f"aten::{_name}")(partial(_function, _rank))
+
+
+@converts(aten.fractional_max_pool2d, aten.fractional_max_pool3d)
+def fractional_max_pool(x: Var, kernel: Ints, counts: Ints, samples: Var) -> tuple[Var, Var]:
+    """Each channel has a random sample for each axis, which shifts its windows."""
+    rank, taps = len(kernel), []
+    samples = samples[: x.shape[0]] if x.ndim == rank + 2 else samples[0]
+    for axis, (size, width, count) in enumerate(zip(x.shape[-rank:], kernel, counts, strict=True)):
+        sample = samples[..., 1 - axis if rank == 2 else axis, None]  # in two dimensions the width's comes first
+        step = xp.asarray(size - width, x.dtype, like=x) / max(count - 1, 1)
+        starts = ((np.arange(count).astype(x.dtype) + sample) * step).astype(np.int64) - (sample * step).astype(
+            np.int64
+        )
+        taps.append(op.Where(np.arange(count) < count - 1, starts, size - width)[..., None] + np.arange(width))
+    return _largest(x, taps)
+
+
+@converts(aten.max_unpool2d, aten.max_unpool3d)
+def max_unpool(x: Var, indices: Var, sizes: Sequence[Size], *_window: Ints) -> Var:
+    channels, count = x.shape[: -len(sizes)], math.prod(x.shape[-len(sizes) :])
+    zeros = xp.zeros((*channels, math.prod(sizes)), x.dtype, like=x)
+    filled = op.ScatterElements(zeros, indices.reshape(*channels, count), x.reshape(*channels, count), axis=-1)
+    return filled.reshape(*channels, *sizes)
