@@ -61,6 +61,10 @@ def result_dtype(index: int = 0) -> Any:
     return _current.get().dtypes[index]
 
 
+def result_count() -> int:
+    return len(_current.get().dtypes)
+
+
 def is_read(index: int) -> bool:
     """False if the result with this index is surely not needed."""
     reads = _current.get().reads

@@ -1,0 +1,84 @@
+"""Tensors that are made from sizes and numbers. Those that torch leaves uninitialized are filled with zeros."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from graph_builder.dims import Size
+from graph_builder.dsl.typed_namespaces import xp
+from graph_builder.dsl.var import Var
+from graph_builder.frontends.torch.aten.casts import to
+from graph_builder.frontends.torch.aten.views import expand
+from graph_builder.frontends.torch.context import like, result_dtype
+from graph_builder.frontends.torch.promotion import Operand, Scalar, cast, op_math
+from graph_builder.frontends.torch.registry import aten, converts
+from graph_builder.numpy.complex.complex_var import AnyVar, by_parts
+
+
+@converts(aten.full)
+def full(shape: Sequence[Size], value: Operand) -> AnyVar:
+    return by_parts(lambda part: expand(part, shape), to(value))
+
+
+converts(aten.zeros, aten.empty, aten.empty_strided, aten.empty_permuted)(lambda shape, _layout=(): full(shape, 0))
+converts(aten.ones)(lambda shape: full(shape, 1))
+converts(aten.scalar_tensor)(lambda value: full((), value))
+converts(aten.zeros_like, aten.empty_like, aten.zero)(lambda x: full(x.shape, 0))
+converts(aten.ones_like)(lambda x: full(x.shape, 1))
+converts(aten.full_like, aten.fill)(lambda x, value: full(x.shape, value))
+converts(aten.new_zeros, aten.new_empty, aten.new_empty_strided)(lambda _x, shape, _strides=(): full(shape, 0))
+converts(aten.new_ones)(lambda _x, shape: full(shape, 1))
+converts(aten.new_full)(lambda _x, shape, value: full(shape, value))
+
+
+@converts(aten.eye)
+def eye(rows: Size, columns: Size | None = None) -> AnyVar:
+    return to(xp.eye(rows, columns, dtype=bool, like=like()))
+
+
+@converts(aten.arange.start, aten.arange.start_step)
+def arange(start: Scalar, end: Scalar, step: Scalar = 1) -> Var:
+    """The length comes from the bounds as they are. Integers start and step by the whole parts of those."""
+    if result_dtype().kind in "iu" and not all(map(_is_integer, (start, end, step))):
+        steps = xp.arange(xp.arange(start, end, step, like=like()).size, like=like())
+        return steps * cast(step, np.int64) + cast(start, np.int64)
+    return xp.arange(start, end, step, like=like())
+
+
+converts(aten.arange.default)(lambda end: arange(0, end))
+
+
+def _is_integer(number: Scalar) -> bool:
+    return number.dtype.kind in "biu" if isinstance(number, Var) else not isinstance(number, float)
+
+
+def _evenly_spaced(start: AnyVar, end: AnyVar, count: int) -> AnyVar:
+    """As in torch, each half is counted from its own end."""
+    step, index = (end - start) / max(count - 1, 1), np.arange(count, dtype=start.real.dtype)
+    return np.where(index < max(count // 2, 1), start + step * index, end - step * index[::-1])
+
+
+@converts(aten.linspace)
+def linspace(start: Operand, end: Operand, count: int) -> AnyVar:
+    dtype = np.float64 if result_dtype().kind in "iu" else op_math(result_dtype())
+    return _evenly_spaced(to(start).astype(dtype), to(end).astype(dtype), count)
+
+
+@converts(aten.logspace)
+def logspace(start: Operand, end: Operand, count: int, base: float) -> AnyVar:
+    bounds = (to(bound).astype(np.complex128 if result_dtype().kind == "c" else np.float64) for bound in (start, end))
+    return to(base ** _evenly_spaced(*bounds, count))
+
+
+def _evaluated(operator: Any, *args: object) -> Any:
+    """The schema takes plain numbers only, so the result is a constant."""
+    return operator(*args, dtype=torch.int64 if result_dtype().kind == "i" else torch.float64).numpy()
+
+
+for (
+    _name
+) in "bartlett_window blackman_window hamming_window hann_window kaiser_window tril_indices triu_indices".split():
+    converts(getattr(aten, _name))(partial(_evaluated, getattr(aten, _name)))
