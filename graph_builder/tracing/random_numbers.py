@@ -7,7 +7,6 @@ draw from any other becomes a random operator, and leaves the generator as it is
 import inspect
 import os
 import random
-import zlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -16,7 +15,8 @@ import numpy as np
 
 from graph_builder.dsl.var import Var, apply, emitter_of
 from graph_builder.errors import SignatureError
-from graph_builder.numpy.common.static_types import AnyDType, op
+from graph_builder.numpy.common.static_types import AnyDType
+from graph_builder.numpy.random_draws import normal_like, uniform_like
 from graph_builder.tracing.arrays import Array
 from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.proxies import as_array, is_traced, unwrapped, wrapped
@@ -126,22 +126,6 @@ def _fresh_draw(source: object, name: str, args: tuple[object, ...], kwargs: dic
 # The distributions, with NumPy's parameters.
 
 
-def _uniform_like(x: Var) -> Var:
-    """onnxruntime seeds a node by its place in its own graph, so nodes of two subgraphs may draw the same numbers.
-
-    Those change with each session. A second draw, with a seed of its own, makes them independent.
-    """
-    seed = zlib.crc32(emitter_of(x).fresh_name("draw").encode()) % 2**24
-    total: Var = op.RandomUniformLike(x) + op.RandomUniformLike(x, seed=float(seed))
-    return total - op.Floor(total)
-
-
-def _normal_like(x: Var) -> Var:
-    """By the method of Box and Muller."""
-    radius: Var = _numpy.sqrt(-2 * _numpy.log(1 - _uniform_like(x)))
-    return radius * _numpy.cos(2 * np.pi * _uniform_like(x))  # type: ignore[no-any-return]
-
-
 def _sample(operator: Callable[..., Var], size: object, *parameters: object, dtype: AnyDType = np.float64) -> Any:
     """Standard variates. Without a size there is one for each of the broadcast parameters, or a Python float."""
     like = active().any_var()
@@ -160,21 +144,21 @@ def _scalar_or_array(item: object) -> object:
 
 
 def _random(size: object = None, dtype: AnyDType = np.float64) -> Any:
-    return _sample(_uniform_like, size, dtype=dtype)
+    return _sample(uniform_like, size, dtype=dtype)
 
 
 def _standard_normal(size: object = None, dtype: AnyDType = np.float64) -> Any:
-    return _sample(_normal_like, size, dtype=dtype)
+    return _sample(normal_like, size, dtype=dtype)
 
 
 def _uniform(low: Any = 0.0, high: Any = 1.0, size: object = None) -> Any:
     low, high = _arrays(low, high)
-    return low + (high - low) * _sample(_uniform_like, size, low, high)
+    return low + (high - low) * _sample(uniform_like, size, low, high)
 
 
 def _normal(loc: Any = 0.0, scale: Any = 1.0, size: object = None) -> Any:
     loc, scale = _arrays(loc, scale)
-    return loc + scale * _sample(_normal_like, size, loc, scale)
+    return loc + scale * _sample(normal_like, size, loc, scale)
 
 
 def _applied(ufunc: np.ufunc, x: Any, kind: type = float) -> Any:
@@ -183,7 +167,7 @@ def _applied(ufunc: np.ufunc, x: Any, kind: type = float) -> Any:
 
 
 def _exponential(scale: Any = 1.0, size: object = None) -> Any:
-    return _arrays(scale)[0] * -_applied(np.log1p, -_sample(_uniform_like, size, scale))
+    return _arrays(scale)[0] * -_applied(np.log1p, -_sample(uniform_like, size, scale))
 
 
 def _laplace(loc: Any = 0.0, scale: Any = 1.0, size: object = None) -> Any:
@@ -196,7 +180,7 @@ def _integers(low: Any, high: Any = None, size: object = None, dtype: Any = np.i
     low, high = _arrays(*((0, low) if high is None else (low, high)))
     if isinstance(low, int) and isinstance(high, int) and not 0 < high + endpoint - low <= 2**53:
         raise SignatureError(f"a model draws among 1 to 2**53 integers, not from {low} to {high}.")
-    drawn = low + _applied(np.floor, (high + endpoint - low) * _sample(_uniform_like, size, low, high), int)
+    drawn = low + _applied(np.floor, (high + endpoint - low) * _sample(uniform_like, size, low, high), int)
     return perform(np.asarray, (drawn, dtype))[()]
 
 

@@ -12,7 +12,7 @@ from graph_builder.numpy.complex.complex_var import AnyVar
 
 class View(NamedTuple):
     parent: Alias
-    read: Callable[[AnyVar], AnyVar]  # from the parent's value to the view's
+    read: Callable[..., Any]  # from the parent's value, and its dtype in torch if that is another, to the view's
     write: Callable[[AnyVar, AnyVar], AnyVar]  # from the parent's value and the view's new one, to the parent's new one
 
 

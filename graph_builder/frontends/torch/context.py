@@ -76,6 +76,12 @@ def example_arguments() -> list[Any]:
     return list(examples_of(_current.get().arguments))
 
 
+def aliased_argument(position: int) -> Alias:
+    """A tensor among the arguments, with the tensor that it is a view of."""
+    found: Alias = _current.get().arguments[position]
+    return found
+
+
 def check(holds: Truth | Var, message: str) -> None:
     """Raises if a condition on sizes never holds. If it may not, or is a boolean Var, the model checks it."""
     _current.get().conversion.checks.add(holds, message)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from graph_builder.dims import Size
-from graph_builder.dsl.typed_namespaces import xp
+from graph_builder.dims import Size, same
+from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.torch.aten.casts import to
 from graph_builder.frontends.torch.aten.views import expand
-from graph_builder.frontends.torch.context import like, result_dtype
+from graph_builder.frontends.torch.context import check, like, result_dtype
 from graph_builder.frontends.torch.promotion import Operand, Scalar, cast, op_math
 from graph_builder.frontends.torch.registry import aten, converts
 from graph_builder.numpy.complex.complex_var import AnyVar, by_parts
@@ -78,7 +78,13 @@ def _evaluated(operator: Any, *args: object) -> Any:
     return operator(*args, dtype=torch.int64 if result_dtype().kind == "i" else torch.float64).numpy()
 
 
-for (
-    _name
-) in "bartlett_window blackman_window hamming_window hann_window kaiser_window tril_indices triu_indices".split():
-    converts(getattr(aten, _name))(partial(_evaluated, getattr(aten, _name)))
+_WINDOWS = aten.bartlett_window, aten.blackman_window, aten.hamming_window, aten.hann_window, aten.kaiser_window
+for _operator in (*_WINDOWS, aten.tril_indices, aten.triu_indices):
+    converts(_operator)(partial(_evaluated, _operator))
+
+
+@converts(aten.one_hot)
+def one_hot(x: Var, classes: Size) -> Var:
+    count = x.max() + 1 if same(classes, -1) else classes
+    check(((x >= 0) & (x < count)).all(), "one_hot needs values from 0 up to the number of classes")
+    return op.Equal(x[..., None], xp.arange(count, like=x))
