@@ -17,14 +17,19 @@ def lookup(table: Var, index: Var) -> Var:
 
 
 def count_below(table: Var, values: Var, or_equal: bool) -> Var:
-    """For each value, how many entries of a sorted vector are smaller, found by bisection. NaN is the largest."""
-    length: Size = table.shape[0]
-    flat = values.ravel()
+    """For each value, how many entries of a sorted vector are smaller, found by bisection. NaN is the largest.
+
+    A stack of vectors takes a stack of values, and each row is searched in its own vector.
+    """
+    *batch, length = table.shape
+    flat, axis = (values, -1) if batch else (values.ravel(), None)
     # The extra entry gives the search of an empty table something to read.
-    padded = table if at_least(length, 1) else op.Concat(table, np.zeros(1, table.dtype), axis=0)
+    padded = (
+        table if at_least(length, 1) else op.Concat(table, xp.zeros_like(table, shape=(*batch, 1)), axis=len(batch))
+    )
 
     def is_below(index: Var) -> Var:
-        entry = op.GatherElements(padded, index)
+        entry = op.GatherElements(padded, index, axis=axis)
         return (entry <= flat if or_equal else entry < flat).astype(np.int64)
 
     def halve(start: Var, span: Var | int) -> tuple[Var, Var | int]:
@@ -32,7 +37,7 @@ def count_below(table: Var, values: Var, or_equal: bool) -> Var:
         return start + is_below(start + (half - 1)) * half, span - half
 
     if isinstance(length, int) and length <= _LONGEST_UNROLLED:
-        start, span = as_var(table, [0]), length
+        start, span = xp.zeros_like(table, np.int64, shape=(*batch, 1)), length
         while span > 1:
             start, span = halve(start, span)  # type: ignore[assignment]
     else:
@@ -41,7 +46,9 @@ def count_below(table: Var, values: Var, or_equal: bool) -> Var:
     count = start + is_below(start)
     count = count if padded is table else xp.minimum(count, length)
     if table.dtype.kind == "f":  # no comparison with NaN holds, so its count is 0 so far
-        count = count + xp.isnan(flat).astype(np.int64) * (length if or_equal else (table == table).sum())
+        count = count + xp.isnan(flat).astype(np.int64) * (
+            length if or_equal else (table == table).sum(-1, keepdims=True)
+        )
     return count.with_shape(flat.shape).reshape(sizes(values))
 
 

@@ -28,7 +28,7 @@ from graph_builder.numpy.complex.complex_var import (
 from graph_builder.numpy.fft.algorithms import NEEDS_POINTS, backward, backward_to_real, forward
 from graph_builder.ops.axes import normalize_axis
 
-_OPPOSITE = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
+OPPOSITE_NORM = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
 def _signal(like: Var, a: AnyOperand, axis: int) -> AnyVar:
@@ -55,7 +55,7 @@ def resized(x: AnyVar, n: Size) -> AnyVar:
 
 
 def normalized(like: Var, y: SameVar, n: Size, axis: int, norm: str | None, is_inverse: bool) -> SameVar:
-    if norm not in _OPPOSITE:
+    if norm not in OPPOSITE_NORM:
         raise SignatureError(f"norm is 'backward', 'ortho' or 'forward', not {norm!r}.")
     if norm == "ortho" or (norm == "forward") != is_inverse:
         count = n if isinstance(n, int) else as_var(like, n, part_dtype(y.dtype))
@@ -100,12 +100,12 @@ def irfft(like: Var, a: AnyOperand, n: Count | None = None, axis: int = -1, norm
 
 @implements("fft.hfft")
 def hfft(like: Var, a: AnyOperand, n: Count | None = None, axis: int = -1, norm: str | None = None) -> Var:
-    return irfft(like, as_operand(like, a).conj(), n, axis, _OPPOSITE.get(norm, norm))
+    return irfft(like, as_operand(like, a).conj(), n, axis, OPPOSITE_NORM.get(norm, norm))
 
 
 @implements("fft.ihfft")
 def ihfft(like: Var, a: AnyOperand, n: Count | None = None, axis: int = -1, norm: str | None = None) -> ComplexVar:
-    return rfft(like, a, n, axis, _OPPOSITE.get(norm, norm)).conj()
+    return rfft(like, a, n, axis, OPPOSITE_NORM.get(norm, norm)).conj()
 
 
 def _over_axes(

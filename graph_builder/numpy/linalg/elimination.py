@@ -19,6 +19,12 @@ def sign_and_log_determinant(a: Var) -> tuple[Var, Var]:
 
 def cholesky(a: Var) -> Var:
     """The lower factor of a symmetric matrix. If that is not positive definite, the run fails."""
+    lower, pivots = cholesky_and_pivots(a)
+    return failing_unless(~(pivots <= 0).any(), lower, "LinAlgError matrix is not positive definite")
+
+
+def cholesky_and_pivots(a: Var) -> tuple[Var, Var]:
+    """The pivots lie along the first axis. All are positive if the matrix is positive definite."""
     steps = indices(a, a.shape[-1])
     rows = for_batch(steps, a.ndim - 2)
 
@@ -29,5 +35,4 @@ def cholesky(a: Var) -> Var:
         return a - column[:, None] * column, (column, pivot)
 
     _, (columns, pivots) = scan(eliminate, batch_last(a), steps)
-    columns = failing_unless(~(pivots <= 0).any(), columns, "LinAlgError matrix is not positive definite")
-    return batch_first(columns.swapaxes(0, 1))
+    return batch_first(columns.swapaxes(0, 1)), pivots

@@ -14,7 +14,7 @@ from graph_builder.ops.composite.error_functions import Erfc
 from graph_builder.ops.special_functions import horner
 from graph_builder.ops.tolerances import CONVERGED
 
-_BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6}
+BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6}
 _FAR = 10  # from here on, the asymptotic series are exact to rounding
 _MOST_STEPS = 100_000  # the continued fractions take about the square root of their largest parameter
 _TINY = 1e-300
@@ -38,7 +38,7 @@ def _angle(x: Var) -> Var:
 
 def gammaln(x: Var) -> Var:
     is_small, far, passed = _shifted(xp.where(x < 0, 1 - x, x))
-    series = horner([number / (k * (k - 1)) for k, number in _BERNOULLI.items()], 1 / (far * far)) / far
+    series = horner([number / (k * (k - 1)) for k, number in BERNOULLI.items()], 1 / (far * far)) / far
     stirling = (far - 0.5) * xp.log(far) - far + math.log(2 * math.pi) / 2 + series
     positive = stirling - xp.where(is_small, xp.log(math.prod(passed)), 0)
     result = xp.where(x < 0, xp.log(math.pi / abs(xp.sin(_angle(x)))) - positive, positive)
@@ -64,7 +64,7 @@ def rgamma(x: Var) -> Var:
 
 def psi(x: Var) -> Var:
     is_small, far, passed = _shifted(xp.where(x < 0, 1 - x, x))
-    series = horner([0, *(number / k for k, number in _BERNOULLI.items())], 1 / (far * far))
+    series = horner([0, *(number / k for k, number in BERNOULLI.items())], 1 / (far * far))
     positive = xp.log(far) - 0.5 / far - series - xp.where(is_small, sum(1 / each for each in passed), 0)
     reflected = positive - math.pi * xp.cos(_angle(x)) / xp.sin(_angle(x))
     return xp.where(x < 0, xp.where(at_pole(x), np.nan, reflected), positive)

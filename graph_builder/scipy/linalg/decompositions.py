@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import minimum
+from graph_builder.dims import minimum, same
 from graph_builder.dsl.control import fori_loop, scan
 from graph_builder.dsl.numpy_dispatch import replaces
 from graph_builder.dsl.var import Var
@@ -47,6 +47,8 @@ def cho_factor(
 def lu_factor(like: Var, a: AnyOperand, overwrite_a: bool = False, check_finite: bool = True) -> tuple[AnyVar, Var]:
     a = matrices(like, checked(like, a, check_finite))
     m, n = a.shape[-2:]
+    if same(minimum(m, n), 0):
+        return a.astype(lapack_dtype(a)), xp.zeros((*a.shape[:-2], 0), np.int32, like=like)
     rows, columns = indices(like, m), indices(like, n)
 
     def eliminate(a: AnyVar, k: Var) -> tuple[AnyVar, Var]:
@@ -73,14 +75,18 @@ def lu(
     check_finite: bool = True,
     p_indices: bool = False,
 ) -> tuple[AnyVar, ...]:
-    packed, pivots = lu_factor(like, a, check_finite=check_finite)
-    m, k, real = packed.shape[-2], pivots.shape[-1], real_dtype(packed.dtype)
-    rows, order = indices(like, m), xp.argsort(row_order(pivots, m))
-    lower = xp.tril(packed[..., :k], -1) + (rows[:, None] == indices(like, k)).astype(real)
-    upper = xp.triu(packed[..., :k, :])
+    order, lower, upper = lu_parts(*lu_factor(like, a, check_finite=check_finite))
     if permute_l:
         return xp.take_along_axis(lower, order[..., None], -2), upper
-    return order.astype(np.int32) if p_indices else (order[..., None] == rows).astype(real), lower, upper
+    permutation = (order[..., None] == indices(like, lower.shape[-2])).astype(real_dtype(lower.dtype))
+    return order.astype(np.int32) if p_indices else permutation, lower, upper
+
+
+def lu_parts(packed: AnyVar, pivots: Var) -> tuple[Var, AnyVar, AnyVar]:
+    """For each row of the matrix its place in the product of the two triangles, and those."""
+    m, k = packed.shape[-2], pivots.shape[-1]
+    ones = (indices(pivots, m)[:, None] == indices(pivots, k)).astype(real_dtype(packed.dtype))
+    return xp.argsort(row_order(pivots, m)), xp.tril(packed[..., :k], -1) + ones, xp.triu(packed[..., :k, :])
 
 
 @replaces("scipy.linalg:det")

@@ -55,7 +55,7 @@ def _regular(triangle: AnyVar, b: AnyVar) -> AnyVar:
     return require((triangle.diagonal(0, -2, -1) != 0).all(), b, "LinAlgError singular matrix")
 
 
-def _by_cholesky(factor: AnyVar, b: AnyVar, lower: bool) -> AnyVar:
+def by_cholesky(factor: AnyVar, b: AnyVar, lower: bool) -> AnyVar:
     left = factor if lower else adjoint(factor)
     return triangular_solution(adjoint(left), triangular_solution(left, b, lower=True), lower=False)
 
@@ -65,7 +65,7 @@ def _structured_solution(a: AnyVar, b: AnyVar, structure: str | None, lower: boo
     one_of("assume_a", structure, *_GENERAL, *_BANDS, *_TRIANGLES, *_SYMMETRIC, *_HERMITIAN, *_POSITIVE)
     like = real_part(a)
     if structure in _POSITIVE:
-        return _by_cholesky(cholesky(like, a, upper=not lower), b, lower)
+        return by_cholesky(cholesky(like, a, upper=not lower), b, lower)
     if structure in _TRIANGLES:
         is_lower = (structure == "lower triangular") != transposed
         return triangular_solution(a.mT if transposed else a, _regular(a, b), is_lower)
@@ -145,7 +145,7 @@ def cho_solve(
     flags = np.unique(c_and_lower[1])  # for a stack, SciPy has one for each matrix
     if len(flags) != 1:
         raise UnsupportedError("the factors of scipy.linalg.cho_solve must be all lower or all upper triangles.")
-    x = _by_cholesky(wide(factor), right_sides(b, factor.shape[-1]), bool(flags[0]))
+    x = by_cholesky(wide(factor), right_sides(b, factor.shape[-1]), bool(flags[0]))
     return like_right_side(x, b, lapack_dtype(factor, b))
 
 
