@@ -25,7 +25,7 @@ test-oldest:
 	$(PYTHON) -m venv --clear .venv-oldest
 	$(PYTHON) .ci/oldest.py > .venv-oldest/constraints.txt
 	.venv-oldest/bin/python -m pip install --quiet --constraint .venv-oldest/constraints.txt --editable ".[run,plot]" \
-		einops huggingface_hub hypothesis pillow pytest pytest-xdist safetensors scikit-learn "tokenizers>=1.0"
+		einops huggingface_hub hypothesis pillow pytest pytest-xdist safetensors scikit-learn
 	.venv-oldest/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal
 	.venv-oldest/bin/python -m pip install --quiet onnxruntime==1.23.2
 	.venv-oldest/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal -m "old_runtime and not large"

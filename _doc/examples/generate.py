@@ -16,7 +16,6 @@ import onnx
 import onnxruntime
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
-from tokenizers import Tokenizer
 
 MODELS = {
     "distilgpt2": ("distilbert/distilgpt2", gpt2.build),
@@ -41,12 +40,14 @@ def greedy(model: onnx.ModelProto, prompt: Sequence[int], count: int) -> Iterato
 
 
 def generate(name: str, opset: int, prompt: str, count: int) -> str:
+    from transformers import AutoTokenizer
+
     repository, build = MODELS[name]
     config = json.loads(Path(hf_hub_download(repository, "config.json")).read_text())
     stored = load_file(hf_hub_download(repository, "model.safetensors"))
     weights = {key: array.astype(np.float32, copy=False) for key, array in stored.items()}
-    tokenizer = Tokenizer.from_pretrained(repository).compile()
-    tokens = greedy(build(config, weights, opset).to_onnx(), tokenizer.encode(prompt).ids, count)
+    tokenizer = AutoTokenizer.from_pretrained(repository)
+    tokens = greedy(build(config, weights, opset).to_onnx(), tokenizer.encode(prompt), count)
     return f"{prompt}{tokenizer.decode(list(tokens))}"
 
 

@@ -7,7 +7,6 @@ import onnx
 import onnxruntime
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
-from tokenizers import Padding, Tokenizer
 
 from graph_builder import GraphBuilder
 
@@ -29,12 +28,9 @@ def with_pooling(encoder: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def embed(model: onnx.ModelProto, sentences: list[str]) -> NDArray[np.float32]:
-    encodings = Tokenizer.from_pretrained(REPOSITORY).compile().encode_batch(sentences, padding=Padding())
-    feeds = {
-        "input_ids": np.array([each.ids for each in encodings], np.int64),
-        "attention_mask": np.array([each.attention_mask for each in encodings], np.int64),
-        "token_type_ids": np.array([each.type_ids for each in encodings], np.int64),
-    }
+    from transformers import AutoTokenizer
+
+    feeds = dict(AutoTokenizer.from_pretrained(REPOSITORY)(sentences, padding=True, return_tensors="np"))
     return np.asarray(onnxruntime.InferenceSession(model.SerializeToString()).run(["embedding"], feeds)[0])
 
 

@@ -124,7 +124,7 @@ def test_the_converter_keeps_sizes_symbolic(follow):
 
 @pytest.mark.large
 def test_the_decoder_completes_a_sentence(follow):
-    pytest.importorskip("tokenizers", "1.0")  # transformers holds it at an older version
+    pytest.importorskip("transformers")
     assert follow("generating")["text"].startswith(" Paris.")
 
 
@@ -142,7 +142,7 @@ def say(phonemes, path):
 
 @pytest.mark.large
 def test_a_synthetic_voice_is_transcribed(follow):
-    pytest.importorskip("tokenizers", "1.0")  # transformers holds it at an older version
+    pytest.importorskip("transformers")
     say("ðə wˈɛðɚ ɪz vˈɛɹi nˈaɪs tədˈeɪ.", "speech.wav")
     assert follow("audio")["text"] == " The weather is very nice today."
 
@@ -163,7 +163,7 @@ def test_librosas_features_stand_in_front_of_a_model():
 
 @pytest.mark.large
 def test_the_smaller_model_finds_the_same_sentences(follow):
-    pytest.importorskip("tokenizers", "1.0")  # transformers holds it at an older version
+    pytest.importorskip("transformers")
     prose = " ".join(line for line in "\n".join(topics.topics.values()).splitlines() if line[:1].isalpha())
     sentences = [each for each in dict.fromkeys(prose.split(". ")) if 40 < len(each) < 120]
     Path("sentences.txt").write_text("\n".join(sentences), encoding="utf-8")
