@@ -13,7 +13,7 @@ from graph_builder.dims import same
 from graph_builder.emit.literals import as_tensor, is_symbolic
 from graph_builder.errors import OpsetError, SignatureError, suggestion
 from graph_builder.interop import native
-from graph_builder.ir.attributes import ITEM_KINDS, AttributeRef, EmptyList, as_attribute, kind_of
+from graph_builder.ir.attributes import ITEM_KINDS, AttributeRef, EmptyList, as_attribute, is_plain_list, kind_of
 from graph_builder.ir.constants import constant_of
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.value import INPUT, Value
@@ -126,6 +126,8 @@ def attribute_value(name: str, kind: int, value: Any) -> Any:
     if kind in ITEM_KINDS:
         items = value.ravel().tolist() if isinstance(value, np.ndarray) else value
         items = items if isinstance(items, (list, tuple, range)) else [items]
+        if is_plain_list(items, ITEM_KINDS[kind]):
+            return tuple(items)
         return tuple(attribute_value(name, ITEM_KINDS[kind], item) for item in items) or EmptyList(kind)
     if kind == AttributeProto.TENSOR and not isinstance(value, (str, Graph)):
         return as_tensor(value)

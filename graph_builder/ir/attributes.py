@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from numbers import Real
@@ -71,6 +71,13 @@ def kind_of(value: Any) -> int:
     if isinstance(value, (AttributeRef, EmptyList)):
         return value.kind
     return LIST_KINDS[KINDS[type(value[0])]] if isinstance(value, tuple) else KINDS[type(value)]
+
+
+def is_plain_list(items: Sequence[Any], kind: int) -> bool:
+    """Whether nodes hold these items as they are. It saves checking each of a tree ensemble's millions."""
+    if {KINDS.get(each) for each in set(map(type, items))} != {kind}:
+        return False
+    return kind != AttributeProto.INT or (min(items) >= -(2**63) and max(items) < 2**63)
 
 
 def as_attribute(name: str, value: Any) -> Any:
