@@ -1,1 +1,1 @@
-"""Ensembles of trees, from scikit-learn, XGBoost and LightGBM."""
+"""The converters of XGBoost and LightGBM."""

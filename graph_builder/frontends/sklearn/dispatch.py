@@ -29,6 +29,8 @@ class Call(NamedTuple):
 @dataclass
 class Conversion:
     builder: GraphBuilder
+    estimator: Any
+    methods: list[str]
     path: list[str] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)  # in the order in which they ended
     results: dict[object, tuple[object, Any]] = field(default_factory=dict)  # of `shared` functions, with the arguments
@@ -68,6 +70,15 @@ def _convert(estimator: Any, method: str, x: Data, name: str) -> Any:
             result = traced(getattr(estimator, method), x)
     conversion.calls.append(Call(description, estimator, method, x, result))
     return result
+
+
+def threshold_follows(estimator: Any, has_labels: bool) -> bool:
+    """Whether an estimator's scores may be compared or ranked, by its own `predict` or by another step."""
+    conversion = CONVERSION.get()
+    last = conversion.estimator
+    while last is not estimator and (type(last).__module__, type(last).__name__) == ("sklearn.pipeline", "Pipeline"):
+        last = last.steps[-1][1]
+    return last is not estimator or (has_labels and "predict" in conversion.methods)
 
 
 def describe(estimator: object, path: list[str]) -> str:

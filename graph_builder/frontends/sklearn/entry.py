@@ -31,7 +31,7 @@ def from_sklearn(
     g = GraphBuilder(opset)
     x, feeds = declare(g, X)
     expected = {name: each for m in chosen for name, each in by_output(m, reference(estimator, m, X)).items()}
-    token = CONVERSION.set(conversion := Conversion(g))
+    token = CONVERSION.set(conversion := Conversion(g, estimator, chosen))
     try:
         for method in chosen:
             for name, result in by_output(method, convert(estimator, method, x)).items():

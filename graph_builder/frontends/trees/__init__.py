@@ -1,0 +1,1 @@
+"""Decision trees in a form that no library owns, and the one writer of their ensembles."""
