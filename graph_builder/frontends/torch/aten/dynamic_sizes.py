@@ -55,11 +55,11 @@ def unique_dim_consecutive(x: Var, dim: int, _inverse: bool = True, _counts: boo
 
 
 @converts(aten.unique_consecutive)
-def unique_consecutive(x: Var, return_inverse: bool, _counts: bool, dim: int | None) -> list[Var]:
-    if dim is not None and x.ndim:
-        return unique_dim_consecutive(x, dim)
-    values, inverse, counts = unique_dim_consecutive(x.ravel(), 0)
-    return [values, inverse.reshape(x.shape) if return_inverse else inverse, counts]
+def unique_consecutive(x: Var, has_inverse: bool, has_counts: bool, dim: int | None) -> list[Var | None]:
+    is_flat = dim is None or x.ndim == 0
+    values, inverse, counts = unique_dim_consecutive(x.ravel(), 0) if is_flat else unique_dim_consecutive(x, dim)
+    inverse = inverse.reshape(x.shape) if is_flat else inverse
+    return [values, inverse if has_inverse else None, counts if has_counts else None]
 
 
 @moves(aten.repeat_interleave.self_int, aten.repeat_interleave.self_Tensor)
