@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from graph_builder.dims import Size, same
+from graph_builder.dims import Dim, Size, same
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.torch.aten.casts import to
@@ -41,18 +41,17 @@ def eye(rows: Size, columns: Size | None = None) -> AnyVar:
 
 @converts(aten.arange.start, aten.arange.start_step)
 def arange(start: Scalar, end: Scalar, step: Scalar = 1) -> Var:
-    """The length comes from the bounds as they are. Integers start and step by the whole parts of those."""
-    if result_dtype().kind in "iu" and not all(map(_is_integer, (start, end, step))):
-        steps = xp.arange(xp.arange(start, end, step, like=like()).size, like=like())
-        return steps * cast(step, np.int64) + cast(start, np.int64)
-    return xp.arange(start, end, step, like=like())
+    """For integers, torch drops the fractions of the bounds: in int64 at once, and else when it knows the length."""
+    bounds, dtype = [start, end, step], result_dtype()
+    if dtype.kind not in "iu" or all(isinstance(each, (int, Dim)) for each in bounds):
+        return xp.arange(*bounds, like=like())
+    first, last, stride = (cast(each, np.int64) for each in bounds)
+    if dtype == np.int64:
+        return op.Range(first, last, stride)
+    return first + stride * xp.arange(xp.arange(*bounds, like=like()).size, like=like())
 
 
 converts(aten.arange.default)(lambda end: arange(0, end))
-
-
-def _is_integer(number: Scalar) -> bool:
-    return number.dtype.kind in "biu" if isinstance(number, Var) else not isinstance(number, float)
 
 
 def _evenly_spaced(start: AnyVar, end: AnyVar, count: int) -> AnyVar:

@@ -5,7 +5,7 @@ import numpy as np
 from graph_builder.dims import Size
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
-from graph_builder.frontends.torch.context import check
+from graph_builder.frontends.torch.context import check, result_count
 from graph_builder.frontends.torch.data_movement import moves
 from graph_builder.frontends.torch.promotion import cast, in_float32
 from graph_builder.frontends.torch.registry import aten, converts
@@ -32,9 +32,9 @@ def nonzero_static(x: AnyVar, *, size: Size, fill_value: int) -> Var:
 
 @converts(aten._unique, aten._unique2)
 @in_float32
-def unique(x: Var, _sorted: bool, _inverse: bool, _counts: bool | None = None) -> list[Var]:
+def unique(x: Var, _sorted: bool, has_inverse: bool, has_counts: bool = False) -> list[Var | None]:
     values, _, inverse, counts = xp.unique_all(x)
-    return [values, inverse] if _counts is None else [values, inverse, counts]
+    return [values, inverse if has_inverse else None, counts if has_counts else None][: result_count()]
 
 
 @converts(aten.unique_dim)

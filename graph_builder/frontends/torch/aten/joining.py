@@ -37,8 +37,7 @@ def split_with_sizes(x: Var, sizes: Sequence[Size], dim: int) -> list[Var]:
 def split(x: Var, size: Size, dim: int) -> list[Var]:
     count = result_count()
     last = x.shape[dim] - size * (count - 1)
-    if not same(x.shape[dim], 0):
-        check((last <= size) & (last >= int(count > 1)), f"the split was exported to give {count} parts")
+    check((size == 0) | ((last <= size) & (last >= int(count > 1))), f"the split was exported to give {count} parts")
     return split_with_sizes(x, [*[size] * (count - 1), last], dim)
 
 

@@ -21,7 +21,7 @@ _MOST_INTEGERS = 2**53  # a float64 tells so many apart
 
 def uniform(shape: Sequence[Size], dtype: Any = np.float32) -> Var:
     """From 0 up to, and without, 1."""
-    return uniform_like(xp.zeros(shape, dtype, like=like()))
+    return uniform_like(xp.full(shape, 0, dtype, like=like()))
 
 
 def _exponential(shape: Sequence[Size], dtype: Any) -> Var:
@@ -49,7 +49,7 @@ def rand(shape: Sequence[Size], low: float = 0, high: float = 1) -> AnyVar:
 
 @converts(aten.randn)
 def randn(shape: Sequence[Size]) -> AnyVar:
-    drawn = _for_each_part(lambda: normal_like(xp.zeros(shape, _precision(), like=like())))
+    drawn = _for_each_part(lambda: normal_like(xp.full(shape, 0, _precision(), like=like())))
     return drawn * math.sqrt(0.5) if isinstance(drawn, ComplexVar) else drawn
 
 

@@ -16,6 +16,7 @@ from graph_builder.frontends.torch.data_movement import moves
 from graph_builder.frontends.torch.registry import aten, converts
 from graph_builder.frontends.torch.scalars import as_size
 from graph_builder.numpy.common.lookup_tables import lookup
+from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.complex.complex_var import AnyVar, by_parts
 
 
@@ -42,7 +43,7 @@ def _dense(shape: Sequence[Size], order: Sequence[int]) -> list[Any]:
 
 
 def _addresses(shape: Sequence[Size], strides: Sequence[Size], offset: Size) -> Var:
-    found = xp.asarray(offset, "int64", like=like())
+    found = as_var(like(), offset)
     for size, stride in zip(shape, strides, strict=True):
         found = found[..., None] + xp.arange(size, like=like()) * stride
     return found
