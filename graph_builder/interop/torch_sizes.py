@@ -102,13 +102,13 @@ _BY_NAME: dict[str, Callable[..., Any]] = {
 }
 
 
-def _size(symbolic: object) -> Size:
+def read_size(symbolic: object) -> Size:
     """One that is no polynomial becomes a single symbol."""
     found = _parse(str(symbolic))
     return _floor(found) if isinstance(found, (int, Dim, _Ratio)) else Dim(str(symbolic))
 
 
-def _condition(symbolic: object) -> Truth:
+def read_condition(symbolic: object) -> Truth:
     found: Truth | None = _parse(text := str(symbolic))
     if found is None:
         raise UnsupportedError(f"torch's condition {text:.80} is not a comparison of sizes that a model can compute.")
@@ -137,5 +137,5 @@ def _read(tree: ast.expr) -> Any:
     raise ValueError("not a size")
 
 
-register("SymInt", _size, "torch")
-register("SymBool", _condition, "torch")
+register("SymInt", read_size, "torch")
+register("SymBool", read_condition, "torch")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep)
+LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep)
 _NEAREST_CALLER = 5  # no public call adds a node in fewer frames, and each frame that is looked at takes time
 
 
@@ -19,21 +19,33 @@ class Author(Enum):
     PASS = auto()  # a pass wrote it in the place of verbatim nodes
 
 
+class Line(NamedTuple):
+    path: str
+    number: int
+    function: str
+
+
 class Origin(NamedTuple):
     author: Author
     code: CodeType | None = None
     offset: int = 0  # in the bytecode; a line number costs a search through the function, so it is found on demand
     converted_from: int = 0  # the opset that the node was written for, if it has another now
+    recorded: Line | None = None  # stands for `code` where another program recorded the line
+
+    @property
+    def line(self) -> Line | None:
+        if self.code is None:
+            return self.recorded
+        number = next((line for start, end, line in self.code.co_lines() if start <= self.offset < end), 0)
+        return Line(self.code.co_filename, number or 0, self.code.co_name)
 
     @property
     def place(self) -> str:
         """A line for the end of a message that quotes the user's code, or nothing for a node that was loaded."""
-        if self.code is None:
+        if (line := self.line) is None:
             return ""
-        path = self.code.co_filename
-        line = next((line for start, end, line in self.code.co_lines() if start <= self.offset < end), 0) or 0
-        source = linecache.getline(path, line).strip()
-        return f"\n  at {path}:{line}, in {self.code.co_name}{source and ': '}{source}"
+        source = linecache.getline(line.path, line.number).strip()
+        return f"\n  at {line.path}:{line.number}, in {line.function}{source and ': '}{source}"
 
     def derived(self) -> "Origin":
         """The origin of the nodes that replace this one."""
@@ -53,7 +65,7 @@ def users_origin(author: Author, seen: dict[int, Origin]) -> Origin:
         known = seen.get(frame.f_lasti)
         if known and known[1] is frame.f_code and known[0] is author:
             return known
-        if not frame.f_code.co_filename.startswith(_LIBRARIES) or not frame.f_back:
+        if not frame.f_code.co_filename.startswith(LIBRARIES) or not frame.f_back:
             known = seen[frame.f_lasti] = Origin(author, frame.f_code, frame.f_lasti)
             return known
         frame = frame.f_back

@@ -1,13 +1,16 @@
-"""Tensors that share memory. A write to a view goes to its base, and the other views are then computed again."""
+"""The values of a torch program: each is a value of the model, beside what the example's inputs make of it.
+
+Tensors may share memory. A write to a view goes to its base, and the other views are then computed again.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from graph_builder.numpy.complex.complex_var import AnyVar
+from graph_builder.numpy.complex.complex_var import AnyVar, by_parts
 
 
 class View(NamedTuple):
@@ -20,7 +23,7 @@ class Alias:
     """A torch tensor: its value at this point of the program, and the tensor that it is a view of."""
 
     def __init__(self, value: AnyVar, example: Any, view: View | None = None) -> None:
-        self.example = example  # on the meta device, with the sizes that the example's inputs give it
+        self.example = example  # it may be on the meta device
         self.view = view
         self.base: Alias = view.parent.base if view else self
         self.writes = 0  # counted on the base
@@ -31,12 +34,28 @@ class Alias:
             self._value, self._read_at = self.view.read(self.view.parent.read()), self.base.writes
         return self._value
 
+    def state_shape(self, shape: Sequence[int | None]) -> None:
+        self._value = by_parts(lambda part: part.with_shape(shape), self.read())
+
     def write(self, value: AnyVar) -> None:
         if self.view:
             self.view.parent.write(self.view.write(self.view.parent.read(), value))
         else:
             self.writes += 1
         self._value, self._read_at = value, self.base.writes
+
+
+class Number:
+    """A Python number that is known only when the model runs: a size, a condition, or a Var without axes."""
+
+    def __init__(self, value: Any, example: bool | int | float) -> None:
+        self._value, self.example = value, example
+
+    def read(self) -> Any:
+        return self._value
+
+
+_TRACKED = (Alias, Number)
 
 
 def map_nested(function: Callable[[Any], Any], item: Any) -> Any:
@@ -51,11 +70,11 @@ def flattened(item: Any) -> list[Any]:
 
 
 def values_of(item: Any) -> Any:
-    return map_nested(lambda each: each.read() if type(each) is Alias else each, item)
+    return map_nested(lambda each: each.read() if type(each) in _TRACKED else each, item)
 
 
 def examples_of(item: Any) -> Any:
-    return map_nested(lambda each: each.example if type(each) is Alias else each, item)
+    return map_nested(lambda each: each.example if type(each) in _TRACKED else each, item)
 
 
 def shares_memory(a: Any, b: Any) -> bool:

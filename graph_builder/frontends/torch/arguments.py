@@ -11,6 +11,7 @@ import torch
 from graph_builder.dims import same
 from graph_builder.errors import UnsupportedError
 from graph_builder.frontends.registry import Converter
+from graph_builder.frontends.torch.aliases import examples_of
 from graph_builder.frontends.torch.registry import Operator
 
 # These say how a tensor is stored. The dtype of a result is set after the call.
@@ -23,14 +24,13 @@ class Parameter(NamedTuple):
     is_keyword: bool
     is_written: bool
     is_out: bool
-    kind: str  # the type, as the schema prints it
     length: int | None  # of a list for which one number may stand
 
 
 @cache
 def parameters_of(op: Operator) -> list[Parameter]:
     return [
-        Parameter(each.name, _default(each), each.kwarg_only, each.is_write, each.is_out, str(each.real_type), each.N)
+        Parameter(each.name, _default(each), each.kwarg_only, each.is_write, each.is_out, each.N)
         for each in op._schema.arguments
     ]
 
@@ -58,6 +58,11 @@ def split(op: Operator, arguments: Sequence[Any]) -> tuple[list[Any], dict[str, 
     pairs = list(zip(parameters_of(op), arguments, strict=True))
     positional = [item for each, item in pairs if not each.is_keyword]
     return positional, {each.name: item for each, item in pairs if each.is_keyword}
+
+
+def run_on_examples(op: Operator, arguments: Sequence[Any]) -> Any:
+    args, kwargs = split(op, examples_of(arguments))
+    return op(*args, **kwargs)
 
 
 @cache

@@ -6,32 +6,19 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from graph_builder.builder.facade import GraphBuilder
 from graph_builder.dims import Truth
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.torch.aliases import Alias, examples_of
-from graph_builder.frontends.torch.checks import Checks
+from graph_builder.frontends.torch.conversion import Conversion
 from graph_builder.numpy.complex.complex_var import AnyVar
 from graph_builder.types import DType
 
 
 @dataclass
-class Conversion:
-    """The state that all the calls of one model share."""
-
-    g: GraphBuilder
-    checks: Checks
-
-    def __post_init__(self) -> None:
-        self.like = self.g.constant(np.zeros((), np.int64))
-
-
-@dataclass
 class Call:
     conversion: Conversion
-    arguments: Sequence[Any]  # one for each of the schema's, with an `Alias` for a tensor
+    arguments: Sequence[Any]  # one for each of the schema's, as `Alias` and `Number`
     dtypes: Sequence[DType | None]  # of the results
     reads: Container[int] | None  # the results that are read, if that is known
 
@@ -72,7 +59,7 @@ def is_read(index: int) -> bool:
 
 
 def example_arguments() -> list[Any]:
-    """The schema's arguments, with tensors that have the example's dtypes and strides, and no data."""
+    """The schema's arguments, with tensors that have the example's dtypes and strides, and maybe no data."""
     return list(examples_of(_current.get().arguments))
 
 

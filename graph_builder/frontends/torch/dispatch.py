@@ -1,17 +1,16 @@
 """Converts one call: finds its converter, gives it torch's dtypes, and tracks what it writes and what it aliases."""
 
 from collections.abc import Container, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from graph_builder.dims import Dim, same
+from graph_builder.dims import differ, same
 from graph_builder.dsl.var import Var
-from graph_builder.errors import DTypeError, UnsupportedError
+from graph_builder.emit.error_context import reason_of
+from graph_builder.errors import DTypeError, GraphBuilderError, UnsupportedError
 from graph_builder.frontends.registry import Converter
-from graph_builder.frontends.torch import scalars
 from graph_builder.frontends.torch.aliases import (
     Alias,
     View,
@@ -21,84 +20,96 @@ from graph_builder.frontends.torch.aliases import (
     shares_memory,
     values_of,
 )
-from graph_builder.frontends.torch.arguments import bind, call_converter, parameters_of, split
-from graph_builder.frontends.torch.context import Call, Conversion, converting
-from graph_builder.frontends.torch.promotion import is_half, widened
+from graph_builder.frontends.torch.arguments import bind, call_converter, parameters_of, run_on_examples, split
+from graph_builder.frontends.torch.context import Call, converting
+from graph_builder.frontends.torch.conversion import Conversion
+from graph_builder.frontends.torch.decompositions import decomposed
+from graph_builder.frontends.torch.promotion import cast, is_half, widened
 from graph_builder.frontends.torch.registry import Operator, aten, find_converter, functional_twin
+from graph_builder.frontends.torch.scalars import as_number
 from graph_builder.interop import native
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.complex.complex_var import AnyVar, as_complex
 
 _SCATTERS = {aten.select.int: aten.select_scatter.default, aten.slice.Tensor: aten.slice_scatter.default}
+_RESHAPES = frozenset(
+    getattr(aten, name)
+    for name in "alias contiguous detach flatten reshape reshape_as squeeze to unflatten unsqueeze view view_as".split()
+)
 
 
 def convert_call(
     conversion: Conversion, op: Operator, arguments: Sequence[Any], example: Any, reads: Container[int] | None = None
 ) -> Any:
-    """The results of a call, with an `Alias` for each tensor. `example` is what torch gives, on the meta device."""
-    parameters = parameters_of(op)
-    written = [item for each, item in zip(parameters, arguments, strict=True) if each.is_written and item is not None]
-    if written and all(each.alias_info for each in op._schema.returns):
-        return _convert_write(conversion, op, arguments, flattened(written), example)
-    values = _results(conversion, op, arguments, example, reads)
-    source = arguments[0] if arguments and type(arguments[0]) is Alias else None
-    results = []
-    for index, (value, each) in enumerate(zip(values, flattened(example), strict=True)):
-        if isinstance(each, torch.Tensor) and value is not None:
-            is_view = source is not None and shares_memory(source.example, each)
-            value = Alias(value, each, _view(conversion, op, arguments, example, index) if is_view else None)
-        results.append(value)
-    remaining = iter(results)
-    return map_nested(lambda _: next(remaining), example)
+    """The results of a call, as `Alias` and `Number`. `example` is what torch gives, and `reads` what is needed."""
+    try:
+        written = [item for each, item in zip(parameters_of(op), arguments, strict=True) if each.is_written]
+        if written and all(each.alias_info for each in op._schema.returns):
+            return _write(conversion, op, arguments, [each for each in flattened(written) if each], example)
+        return _read(conversion, op, arguments, example, reads)
+    except GraphBuilderError as error:
+        if conversion.decomposing:
+            raise UnsupportedError(f"{op}: {reason_of(error)}") from error
+        return conversion.failed(op, error, example)
 
 
-def _convert_write(
-    conversion: Conversion, op: Operator, arguments: Sequence[Any], targets: list[Alias], example: Any
+def _read(
+    conversion: Conversion, op: Operator, arguments: Sequence[Any], example: Any, reads: Container[int] | None = None
 ) -> Any:
-    """A call that works in place, or has `out=`."""
-    twin = None if find_converter(op) else functional_twin(op)
-    if twin:
-        args, kwargs = split(op, arguments)
-        op, arguments = twin, bind(twin, args, kwargs)
-        if torch.Tag.inplace_view in op.tags or op.is_view:
-            return convert_call(conversion, op, arguments, _example_result(op, arguments))
-    expected = _example_result(op, arguments) if twin else examples_of(targets)
-    for target, value in zip(targets, _results(conversion, op, arguments, expected), strict=True):
-        target.write(value.astype(native(target.example.dtype)))
+    source = arguments[0].example if arguments and type(arguments[0]) is Alias else None
+    values = enumerate(_values(conversion, op, arguments, example, reads))
+
+    def result(each: Any) -> Any:
+        index, value = next(values)
+        if value is None or not isinstance(each, torch.Tensor):
+            return value
+        is_view = source is not None and shares_memory(source, each)
+        return Alias(value, each, _view(conversion, op, arguments, example, index) if is_view else None)
+
+    return map_nested(result, example)
+
+
+def _write(conversion: Conversion, op: Operator, arguments: Sequence[Any], targets: list[Alias], example: Any) -> Any:
+    """A call that works in place, or has `out=`. It is converted as its functional twin, if it has one."""
+    expected = examples_of(targets)
+    if not find_converter(op) and (twin := functional_twin(op)):
+        arguments = bind(twin, *split(op, arguments))
+        if torch.Tag.inplace_view in op.tags:
+            return _read(conversion, twin, arguments, example)
+        op, expected = twin, run_on_examples(twin, arguments)
+    for target, value in zip(targets, _values(conversion, op, arguments, expected), strict=True):
+        with converting(Call(conversion, arguments, [], None)):
+            target.write(cast(value, native(target.example.dtype)))
     return example if example is None else targets if isinstance(example, (list, tuple)) else targets[0]
 
 
-def _example_result(op: Operator, arguments: Sequence[Any]) -> Any:
-    args, kwargs = split(
-        op, map_nested(lambda each: 2 if isinstance(each, (Dim, Var)) else each, examples_of(arguments))
-    )
-    return op(*args, **kwargs)
-
-
-def _results(
+def _values(
     conversion: Conversion, op: Operator, arguments: Sequence[Any], example: Any, reads: Container[int] | None = None
 ) -> list[Any]:
-    """The values that a call gives, in the dtypes of the example."""
+    """The results of the converter, or else of the decomposition, as one list."""
     converter = find_converter(op)
     if converter is None and torch.Tag.view_copy in op.tags and (twin := functional_twin(op)):
         converter = find_converter(twin)
-    if converter is None:
-        raise UnsupportedError("it has no converter.")
-    examples = flattened(example)
-    dtypes = [native(each.dtype) if isinstance(each, torch.Tensor) else None for each in examples]
-    with converting(Call(conversion, arguments, dtypes, reads)):
-        found = _call(converter, op, [_as_argument(each) for each in values_of(arguments)])
-    values = flattened(found) if example is not None else [None]
-    if len(values) != len(examples):
-        raise UnsupportedError(f"its converter gives {len(values)} results, and torch {len(examples)}.")
-    return [_conformed(conversion.like, value, each) for value, each in zip(values, examples, strict=True)]
+    examples, failure = flattened(example), None
+    if converter:
+        dtypes = [native(each.dtype) if isinstance(each, torch.Tensor) else None for each in examples]
+        try:
+            with converting(Call(conversion, arguments, dtypes, reads)):
+                return _conformed(conversion.like, _call(converter, op, arguments), example, reads)
+        except GraphBuilderError as error:
+            failure = error
+    try:
+        found = decomposed(conversion, op, arguments, example, convert_call)
+    except UnsupportedError as error:
+        raise failure or UnsupportedError(f"it has no converter, and {error}") from error
+    if found is NotImplemented:
+        raise failure or UnsupportedError("it has no converter.")
+    return _conformed(conversion.like, found, example, reads)
 
 
-def _as_argument(item: Any) -> Any:
-    return native(item) if isinstance(item, torch.dtype) else item
-
-
-def _call(converter: Converter, op: Operator, values: list[Any]) -> Any:
+def _call(converter: Converter, op: Operator, arguments: Sequence[Any]) -> Any:
+    """Where an operator does not take float16 or bfloat16, the call is computed in float32."""
+    values = [native(each) if isinstance(each, torch.dtype) else each for each in values_of(arguments)]
     try:
         return call_converter(converter, op, values)
     except DTypeError:
@@ -107,45 +118,46 @@ def _call(converter: Converter, op: Operator, values: list[Any]) -> Any:
     return call_converter(converter, op, widened(values))
 
 
-def _conformed(like: Var, value: Any, example: Any) -> Any:
-    if value is None or example is None:
-        return None
-    if isinstance(example, torch.Tensor):
-        value = (as_complex if example.is_complex() else as_var)(like, value, native(example.dtype))
-        if value.ndim is None:
-            return value.with_shape([None] * example.ndim)
-        if value.ndim != example.ndim:
-            raise UnsupportedError(f"its converter gives {value.ndim} axes, and torch {example.ndim}.")
-        return value
-    if not isinstance(value, Var):
-        return value
-    if isinstance(example, (int, torch.SymInt)) and not isinstance(example, bool):
-        return scalars.as_size(value)
-    return value.astype(np.float64 if isinstance(example, (float, torch.SymFloat)) else bool)
+def _conformed(like: Var, found: Any, example: Any, reads: Container[int] | None) -> list[Any]:
+    values, examples = flattened(found) if example is not None else [None], flattened(example)
+    if len(values) != len(examples):
+        raise UnsupportedError(f"its converter gives {len(values)} results, and torch {len(examples)}.")
+    for index, (value, each) in enumerate(zip(values, examples, strict=True)):
+        if value is None and each is not None and (len(values) == 1 or index in (reads or ())):
+            raise UnsupportedError(f"its converter does not give result {index}.")
+        if value is not None and each is not None:
+            values[index] = _as_tensor(like, value, each) if isinstance(each, torch.Tensor) else as_number(value, each)
+    return values
+
+
+def _as_tensor(like: Var, value: Any, example: Any) -> AnyVar:
+    tensor: Any = (as_complex if example.is_complex() else as_var)(like, value, native(example.dtype))
+    if tensor.ndim is None:
+        tensor = tensor.with_shape([None] * example.ndim)
+    if tensor.ndim != example.ndim or (
+        not example.is_meta and any(type(a) is int and differ(a, b) for a, b in zip(tensor.shape, example.shape))  # noqa: B905
+    ):
+        raise UnsupportedError(f"its converter gives the shape {tensor.shape}, and torch {tuple(example.shape)}.")
+    return tensor  # type: ignore[no-any-return]
 
 
 def _view(conversion: Conversion, op: Operator, arguments: Sequence[Any], example: Any, index: int) -> View:
     parent, result = arguments[0], flattened(example)[index]
 
-    def read(value: AnyVar, dtype: Any = None) -> Any:
-        retyped = partial(map_nested, lambda each: each.to(dtype) if dtype else each)
-        return _results(conversion, op, [Alias(value, parent.example), *arguments[1:]], retyped(example))[index]
+    def read(value: AnyVar, example: Any = example) -> Any:
+        return _values(conversion, op, [Alias(value, parent.example), *arguments[1:]], example)[index]
 
     def write(old: Any, new: Any) -> Any:
         if op in _SCATTERS:
-            scatter = [Alias(old, parent.example), Alias(new, result), *arguments[1:]]
-            return _results(conversion, _SCATTERS[op], scatter, parent.example)[0]
-        if result.dtype != parent.example.dtype:
-            raise UnsupportedError(f"it writes through {op}, which changes the dtype.")
-        if op.overloadpacket in _RESHAPES:
+            scattered = [Alias(old, parent.example), Alias(new, result), *arguments[1:]]
+            return _values(conversion, _SCATTERS[op], scattered, parent.example)[0]
+        if result.dtype != parent.example.dtype or result.is_conj() != parent.example.is_conj():
+            raise UnsupportedError(f"it writes through {op}, which changes the elements.")
+        if op.overloadpacket in _RESHAPES or result is parent.example:
             return new if same(new.shape, old.shape) else new.reshape(old.shape)
-        places = read(np.arange(old.size, like=conversion.like).reshape(old.shape), torch.int64)
+        # The same view of the elements' positions says where each goes.
+        positions = np.arange(old.size, like=conversion.like).reshape(old.shape)
+        places = read(positions, map_nested(lambda each: each.to("meta", torch.int64), example))
         return old.ravel().at[places.ravel()].set(new.ravel()).reshape(old.shape)
 
     return View(parent, read, write)
-
-
-_RESHAPES = frozenset(
-    getattr(aten, name)
-    for name in "alias contiguous detach flatten reshape reshape_as squeeze to unflatten unsqueeze view view_as".split()
-)

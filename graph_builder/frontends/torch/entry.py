@@ -1,63 +1,62 @@
 """`gb.from_torch`."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from graph_builder.builder.facade import GraphBuilder
-from graph_builder.frontends.torch.aliases import Alias, values_of
-from graph_builder.frontends.torch.checks import Checks
-from graph_builder.frontends.torch.context import Conversion
-from graph_builder.frontends.torch.walk import walk
-from graph_builder.interop import native
-from graph_builder.numpy.complex.complex_var import ComplexVar, part_dtype
+from graph_builder.errors import UnsupportedError, at_users_line, some_of, warn
+from graph_builder.frontends.torch.capture import capture
+from graph_builder.frontends.torch.example import Example
 
 
+@at_users_line
 def from_torch(
     model: Any,
     args: Any = (),
-    kwargs: Any = None,
+    kwargs: Mapping[str, Any] | None = None,
     *,
     dynamic_shapes: Any = None,
-    input_names: Any = None,
-    output_names: Any = None,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
     opset: int = 21,
 ) -> GraphBuilder:
-    program = model
+    """A builder for a `torch.nn.Module`, a function or an `ExportedProgram`.
+
+    `args` and `kwargs` are example inputs. Each tensor among them is an input of the model, and the rest is fixed.
+    `dynamic_shapes` has the same structure, and gives each free axis a name or a `torch.export.Dim`.
+
+    >>> import graph_builder as gb
+    >>> layer = torch.nn.Linear(4, 2)
+    >>> g = gb.from_torch(layer, (torch.ones(3, 4),), dynamic_shapes=({0: "batch"},))
+    >>> g.var("output").shape, g.var("weight").shape
+    ((batch, 2), (2, 4))
+    """
+    example = traced = None
     if not isinstance(model, torch.export.ExportedProgram):
-        if not isinstance(model, torch.nn.Module):
-            module = torch.nn.Module()
-            module.forward, model = model, module
-        with torch.fx.experimental._config.patch(backed_size_oblivious=True), torch.no_grad():
-            program = torch.export.export(model, tuple(args), kwargs, dynamic_shapes=dynamic_shapes)
-    g = GraphBuilder(opset)
-    conversion, stored = Conversion(g, Checks(g)), program.state_dict | program.constants
-    inputs, names = [], iter(input_names or ())
-    for node, spec in zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True):
-        example = node.meta.get("val")
-        if not isinstance(example, torch.Tensor):
-            inputs.append(example)
-            continue
-        if spec.target:
-            data = native(stored[spec.target])
-            value: Any = (
-                ComplexVar(g.constant(data.real), g.constant(data.imag))
-                if example.is_complex()
-                else g.constant(data, spec.target)
-            )
-        elif example.is_complex():
-            pair = g.input(next(names, node.name), part_dtype(native(example.dtype)), (*example.shape, 2))
-            value = ComplexVar(pair[..., 0], pair[..., 1])
-        else:
-            value = g.input(next(names, node.name), example.dtype, example.shape)
-        inputs.append(Alias(value, example))
-    results = zip(
-        values_of(walk(conversion, program.graph_module, inputs)), program.graph_signature.output_specs, strict=True
-    )
-    kept = [each for each, spec in results if spec.kind.name == "USER_OUTPUT" and each is not None]
-    kept = [np.stack([each.real, each.imag], -1) if isinstance(each, ComplexVar) else g.constant(each) for each in kept]
-    names = iter(output_names or ())
-    for index, each in enumerate(conversion.checks.guarded(kept)):
-        g.output(each, next(names, f"output_{index}"))
-    return g
+        example = Example(model, args, kwargs, dynamic_shapes, input_names)
+        _warn_of_training(example.module)
+        traced = capture(example, output_names, opset)
+        if traced and not traced.failures:
+            return traced.g
+    from graph_builder.frontends.torch.program import convert_program, export  # torch.export takes seconds to load
+
+    try:
+        program = export(example) if example else model
+    except UnsupportedError:
+        if traced:
+            traced.raise_failures()
+        raise
+    conversion = convert_program(program, example, input_names, output_names, opset)
+    conversion.raise_failures()
+    return conversion.g
+
+
+def _warn_of_training(module: Any) -> None:
+    def differs(each: Any) -> bool:
+        is_dropout = isinstance(each, torch.nn.modules.dropout._DropoutNd) and each.p > 0
+        return each.training and (is_dropout or isinstance(each, torch.nn.modules.batchnorm._BatchNorm))
+
+    if names := [name or type(each).__name__ for name, each in module.named_modules() if differs(each)]:
+        warn(f"{some_of(names, 3)} will be converted in training mode. For inference, call model.eval() first.")

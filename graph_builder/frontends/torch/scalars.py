@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -12,6 +12,7 @@ import torch
 from graph_builder.dims import Condition, Dim, Size, maximum, minimum, negated
 from graph_builder.dsl.typed_namespaces import op
 from graph_builder.dsl.var import Var
+from graph_builder.frontends.torch.aliases import Number, values_of
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.symbolic_values import symbolic_values
 
@@ -38,6 +39,7 @@ def _rounding(function: Callable[[Var], Any]) -> Callable[[Any], Any]:
     return lambda x: as_size(function(x)) if isinstance(x, Var) else x + 0
 
 
+_BEYOND_SIZES = operator.and_, operator.or_, operator.xor, operator.pow, operator.lshift, operator.rshift, torch.sym_ite
 _ARITHMETIC = "add sub mul floordiv mod neg pos abs pow truediv lshift rshift eq ne lt le gt ge and_ or_ xor"
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     **{getattr(operator, name): getattr(operator, name) for name in _ARITHMETIC.split()},
@@ -56,21 +58,25 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
 }
 
 
-def apply(function: Callable[..., Any], args: list[Any], like: Var, result: type) -> Any:
-    """Calls one of `FUNCTIONS`, whose result is a bool, an int or a float."""
-    has_floats = result is float or any(isinstance(each, (float, Var)) for each in args)
-    is_beyond_sizes = function in (operator.lshift, operator.rshift, torch.sym_ite) or (
-        result is int and function in (operator.and_, operator.or_, operator.xor, operator.pow)
-    )
-    if has_floats or is_beyond_sizes:
-        dtype = np.float64 if result is float else np.int64
-        args = [
-            as_var(like, each, dtype if isinstance(each, Dim) else bool) if _is_symbolic(each) else each
-            for each in args
+def apply(function: Callable[..., Any], args: Sequence[Any], like: Var, example: bool | int | float) -> Any:
+    """Calls one of `FUNCTIONS` on numbers and `Number`s. `example` is the result for the example's inputs."""
+    values, kind = values_of(args), type(example)
+    if (
+        kind is float
+        or any(isinstance(each, (float, Var)) for each in values)
+        or (kind is int and function in _BEYOND_SIZES)
+    ):
+        dtypes = {True: bool, False: np.float64 if kind is float else np.int64}
+        values = [
+            as_var(like, each, dtypes[isinstance(each, Condition)]) if isinstance(each, (Dim, Condition)) else each
+            for each in values
         ]
-    found = FUNCTIONS[function](*args)
-    return as_size(found) if result is int and isinstance(found, Var) else found
+    return as_number(FUNCTIONS[function](*values), example)
 
 
-def _is_symbolic(item: object) -> bool:
-    return isinstance(item, (Dim, Condition))
+def as_number(value: Any, example: bool | int | float) -> Any:
+    """A `Number` of the example's type, or a plain one if the value is known."""
+    if isinstance(value, Var):
+        is_size = type(example) is int
+        value = as_size(value) if is_size else value.astype(type(example))
+    return Number(value, example) if isinstance(value, (Var, Dim, Condition)) else type(example)(value)

@@ -1,56 +1,116 @@
 """Walks the graph of an exported program."""
 
 import operator
-from collections.abc import Sequence
+import re
+from contextlib import suppress
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import optimization_hint
 
-from graph_builder.dims import differ
+from graph_builder.dims import Dim, differ
 from graph_builder.errors import GraphBuilderError, UnsupportedError
 from graph_builder.frontends.torch import scalars
-from graph_builder.frontends.torch.aliases import flattened, map_nested
-from graph_builder.frontends.torch.arguments import bind
-from graph_builder.frontends.torch.context import Conversion
+from graph_builder.frontends.torch.aliases import Alias, Number, flattened, map_nested, shares_memory
+from graph_builder.frontends.torch.arguments import bind, run_on_examples
+from graph_builder.frontends.torch.control_flow import HIGHER_ORDER
+from graph_builder.frontends.torch.conversion import NOT_USERS, Conversion
 from graph_builder.frontends.torch.dispatch import convert_call
+from graph_builder.frontends.torch.registry import Operator, aten
+from graph_builder.ir.origin import Author, Line, Origin
 
-_KINDS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+_SIZE_FROM_DATA = 4  # the example for a size that has none
+_FRAME = re.compile(r'File "(.*)", line (\d+), in (\S+)')
 
 
-def walk(conversion: Conversion, module: Any, inputs: Sequence[Any]) -> Any:
+def walk(conversion: Conversion, module: Any, *inputs: Any) -> Any:
+    """The results of a GraphModule. Tensors are `Alias`es, and symbolic numbers are `Number`s."""
     values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
     for node in module.graph.nodes:
         if node.op == "get_attr":
-            values[node] = operator.attrgetter(node.target)(module)
+            values[node] = partial(walk, conversion, operator.attrgetter(node.target)(module))
         elif node.op == "call_function":
             args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
             path = next(reversed(node.meta.get("nn_module_stack", {}).values()), ("",))[0]
-            with conversion.g._emitter.namer.using(path and f"{path}/", ""):
+            with conversion.at(path or conversion.emitter.scope[:-1], _origin(node.stack_trace or "")):
                 try:
                     values[node] = _convert(conversion, node, args, kwargs)
                 except GraphBuilderError as error:
-                    raise UnsupportedError(f"{node.target}: {error}") from error
+                    values[node] = conversion.failed(node.target, error, example_for(node.meta.get("val")))
     return torch.fx.node.map_arg(module.graph.output_node().args[0], values.__getitem__)
 
 
+@lru_cache(maxsize=1024)
+def _origin(stack_trace: str) -> Origin:
+    lines = [Line(path, int(number), function) for path, number, function in _FRAME.findall(stack_trace)]
+    users = [line for line in lines if not line.path.startswith(NOT_USERS)]
+    return Origin(Author.VARS, recorded=(users or lines or [None])[-1])
+
+
+def example_for(fake: Any) -> Any:
+    """Tensors on the meta device and plain numbers, for the fake tensors and symbolic numbers of a node."""
+
+    def convert(each: Any) -> Any:
+        if isinstance(each, torch.Tensor):
+            sizes, strides = (map_nested(convert, tuple(part)) for part in (each.shape, each.stride()))
+            return torch.empty_strided(sizes, strides, dtype=each.dtype, device="meta")
+        if isinstance(each, torch.SymInt):
+            return optimization_hint(each, _SIZE_FROM_DATA)
+        if isinstance(each, (torch.SymFloat, torch.SymBool)):
+            return each.node.pytype(each.node.hint if each.node.has_hint() else 1)
+        return each
+
+    return map_nested(convert, fake)
+
+
 def _convert(conversion: Conversion, node: Any, args: Any, kwargs: Any) -> Any:
-    op, example = node.target, node.meta.get("val")
+    op, fake = node.target, node.meta.get("val")
     if op is operator.getitem:
-        if args[0][args[1]] is None and node.users:
-            raise UnsupportedError(f"result {args[1]} is not converted.")
         return args[0][args[1]]
+    example = example_for(fake)
     if op in scalars.FUNCTIONS:
-        return scalars.apply(op, list(args), conversion.like, _KINDS.get(type(example), type(example)))
-    if op.__name__ in ("wrap_with_set_grad_enabled", "wrap_with_autocast"):
-        at = 1 if op.__name__ == "wrap_with_set_grad_enabled" else 4
-        return walk(conversion, args[at], args[at + 1 :])
+        return scalars.apply(op, args, conversion.like, example)
     if not isinstance(op, torch._ops.OpOverload):
-        raise UnsupportedError("it has no converter.")
-    reads = {user.args[1] for user in node.users if user.users} if isinstance(example, (list, tuple)) else None
-    results = convert_call(conversion, op, bind(op, args, kwargs), map_nested(lambda each: each, example), reads)
-    for found, each in zip(flattened(results), flattened(example), strict=True):
-        if isinstance(each, torch.Tensor) and found is not None:
-            shape = found.read().shape
-            if any(type(b) is int and differ(a, b) for a, b in zip(shape, each.shape, strict=True)):
-                raise UnsupportedError(f"its converter gives the shape {shape}, and torch {tuple(each.shape)}.")
+        if op.__name__ not in HIGHER_ORDER:
+            raise UnsupportedError("it has no converter.")
+        return HIGHER_ORDER[op.__name__](conversion, example, *args, **kwargs)
+    if op.overloadpacket in (aten.item, aten._local_scalar_dense) and _is_size(fake):
+        return Number(scalars.as_size(args[0].read(), may_be_negative=False), example)
+    arguments = bind(op, args, kwargs)
+    reads = {user.args[1] for user in node.users if user.users} if isinstance(fake, (list, tuple)) else None
+    results = convert_call(conversion, op, arguments, _with_sharing(node, op, arguments, example), reads)
+    for found, each in zip(flattened(results), flattened(fake), strict=True):
+        if type(found) is Alias:
+            _state_fixed_sizes(found, each)
     return results
+
+
+def _is_size(number: Any) -> bool:
+    """Whether the program asserts that an integer is not negative."""
+    return isinstance(number, torch.SymInt) and bool(number.node.shape_env.bound_sympy(number.node.expr).lower >= 0)
+
+
+def _with_sharing(node: Any, op: Operator, arguments: list[Any], example: Any) -> Any:
+    """The example of a view shares the memory of its source. A program from a file does not record which do."""
+    if not arguments or type(arguments[0]) is not Alias or op._schema.is_mutable:
+        return example
+    source = node.all_input_nodes[0].meta["val"]
+    if any(isinstance(each, torch.Tensor) and shares_memory(source, each) for each in flattened(node.meta["val"])):
+        memory = arguments[0].example.untyped_storage()
+        return map_nested(lambda each: each.set_(memory, 0, each.shape, each.stride()), example)
+    if op.is_view:
+        with suppress(RuntimeError, IndexError):  # the examples of sizes from the data need not fit together
+            return run_on_examples(op, arguments)
+    return example
+
+
+def _state_fixed_sizes(found: Alias, fake: Any) -> None:
+    """torch may know a size that inference does not."""
+    shape = found.read().shape
+    fixed = [size if type(size) is int else None for size in fake.shape]
+    pairs = [(ours, theirs) for ours, theirs in zip(shape, fixed, strict=True) if theirs is not None]
+    if any(differ(*pair) for pair in pairs):
+        raise UnsupportedError(f"its converter gives the shape {shape}, and torch {tuple(fake.shape)}.")
+    if any(isinstance(ours, Dim) for ours, _ in pairs):
+        found.state_shape(fixed)

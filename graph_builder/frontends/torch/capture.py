@@ -1,0 +1,192 @@
+"""Captures a plain module by running it once on proxies, which takes a fraction of the time of `torch.export`."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+from graph_builder.dims import Condition, Dim, Truth
+from graph_builder.dsl.var import Var
+from graph_builder.frontends.torch.aliases import Alias, flattened
+from graph_builder.frontends.torch.arguments import parameters_of, run_on_examples
+from graph_builder.frontends.torch.conversion import NOT_USERS, Conversion
+from graph_builder.frontends.torch.dispatch import convert_call
+from graph_builder.frontends.torch.example import Example
+from graph_builder.frontends.torch.guards import Guard, add_guards
+from graph_builder.frontends.torch.interface import declare_inputs, declare_outputs
+from graph_builder.frontends.torch.registry import Operator, aten
+from graph_builder.frontends.torch.tape import Tape
+from graph_builder.frontends.torch.tracer import Tracer
+from graph_builder.ir.origin import Author, Origin
+
+_PLAIN_LEAVES = (torch.Tensor, int, float, str, type(None), torch.dtype, torch.device)
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def capture(example: Example, output_names: Sequence[str] | None, opset: int) -> Conversion | None:
+    """None if the module is not plain: it has `torch.cond`, writes to a buffer, fixes a free size, and so on."""
+    if example.has_free_numbers or not all(isinstance(each, _PLAIN_LEAVES) for each in example.leaves):
+        return None
+    names = {name: name for name in example.sizes}
+    while True:
+        tracer = _ModuleTracer(Conversion(opset), example, names)
+        try:
+            results, spec = tracer.trace()
+            break
+        except Exception:  # torch.export raises it again, if it is the module's own
+            if tracer.equal_sizes is None:
+                return None
+            kept, dropped = sorted(tracer.equal_sizes, key=list(names).index)
+            names = {name: kept if new == dropped else new for name, new in names.items()}
+    if not tracer.conversion.failures:
+        add_guards(tracer.conversion, tracer.assumed.values(), example, tracer.tape.replay)
+        declare_outputs(tracer.conversion, results, spec, output_names)
+    return tracer.conversion
+
+
+class _ModuleTracer(Tracer):
+    def __init__(self, conversion: Conversion, example: Example, names: dict[str, str]) -> None:
+        super().__init__(conversion, convert_call)
+        self.assumed: dict[object, Guard] = {}
+        self.equal_sizes: tuple[str, str] | None = None  # two that must be one, from the start
+        self._example, self._names = example, names
+        self._modules = [""]  # the paths of the modules that are running
+        self._outside: dict[int, Alias] = {}  # the tensors that are no proxies
+
+    def trace(self) -> tuple[list[Any], Any]:
+        example, conversion = self._example, self.conversion
+        declarations = [
+            (
+                each.name,
+                each.tensor.dtype,
+                [
+                    self._names[each.size_name(axis)] if axis in each.free else size
+                    for axis, size in enumerate(each.tensor.shape)
+                ],
+            )
+            for each in example.inputs
+        ]
+        values = declare_inputs(conversion.g, declarations)
+        if not all(name.isidentifier() for name in conversion.input_symbols if any(map(name.__contains__, "*+-"))):
+            self.guards.refuse("a size is derived from one that no input has.")
+        conversion.weights.name(example.named_tensors())
+        for bound in example.bounds([value.shape for value in values]):
+            conversion.checks.add(bound, f"dynamic_shapes says that {bound}")
+        inputs = [Alias(value, each.tensor.clone()) for value, each in zip(values, example.inputs, strict=True)]
+        self.tape = Tape(inputs)
+        with example.restoring(), self._following_modules(), _as_if_exporting(), _SymbolicLiterals():
+            returned = self.run(example.call, self.proxies(inputs))
+        leaves, spec = pytree.tree_flatten(returned)
+        if not all(isinstance(each, (*_PLAIN_LEAVES, *_SYMBOLIC)) for each in leaves):
+            self.guards.refuse("it returns an object that torch cannot flatten.")
+        results = self.tracked(leaves)
+        self.tape.finish(results)
+        return results, spec
+
+    def call(self, op: Operator, arguments: list[Any]) -> Any:
+        if op is aten.lift_fresh.default:  # the result of torch.tensor, which is the module's to write to
+            op = aten.clone.default
+            arguments = [*arguments, None]
+        if op.overloadpacket in (aten.item, aten._local_scalar_dense) and id(arguments[0].example) in self._outside:
+            return run_on_examples(op, arguments)
+        if op._schema.is_mutable or op.overloadpacket in _UPDATE_STATISTICS:
+            self._refuse_outside_writes(op, arguments)
+        with self.conversion.at(self._modules[-1], _users_origin()):
+            results = super().call(op, arguments)
+        self.tape.record(op, arguments, results)
+        for each in flattened(results):
+            if each is None and isinstance(results, (list, tuple)):
+                continue
+            for size in each.read().shape if type(each) is Alias else ():
+                if isinstance(size, Dim) and size.atom and size.atom.kind == "broadcast":
+                    self._unify(*size.atom.args[:2])
+        return results
+
+    def constant(self, tensor: Any) -> Alias:
+        if id(tensor) not in self._outside:
+            self._outside[id(tensor)] = super().constant(tensor)
+        return self._outside[id(tensor)]
+
+    def on_guard(self, condition: Condition) -> None:
+        if condition.relation == "==":
+            self._unify(condition.left, condition.right)
+            if len(condition.symbols) == 1 and condition.left.atom and condition.left.atom.name:
+                self.guards.refuse(f"it fixes the free size {condition.left}.")
+        if condition.key() not in self.assumed:
+            self.assumed[condition.key()] = condition, _users_origin().line
+
+    def on_assertion(self, holds: Truth | Var, path: str) -> None:
+        """Those of torch's C++ are about the arguments of a call, which its converter is given too."""
+        if not path.endswith((".h", ".cpp")):
+            if isinstance(holds, Condition) and holds.relation == "==":
+                self._unify(holds.left, holds.right)
+            reason = holds if isinstance(holds, Condition) else "a condition on the data"
+            self.conversion.checks.add(holds, f"the model asserts {reason}")
+
+    def _unify(self, a: object, b: object) -> None:
+        """Two free sizes that meet are taken to be one, as torch.export takes them, unless the user named both."""
+        first, second = str(a), str(b)
+        sizes = self._example.sizes
+        if first in sizes and sizes[first] == sizes.get(second) and not self._example.named_sizes >= {first, second}:
+            self.equal_sizes = self.equal_sizes or (first, second)
+            self.guards.refuse(f"{first} and {second} are one size.")
+
+    def _refuse_outside_writes(self, op: Operator, arguments: list[Any]) -> None:
+        named = {each.name: item for each, item in zip(parameters_of(op), arguments, strict=True)}
+        written = [named[each.name] for each in parameters_of(op) if each.is_written]
+        if named.get("training") or named.get("use_input_stats"):
+            written.append(named.get("running_mean"))
+        if any(each and id(each.base.example) in self._outside for each in flattened(written)):
+            self.guards.refuse("it writes to a tensor of the module.")
+
+    @contextmanager
+    def _following_modules(self) -> Iterator[None]:
+        def leave(*_: object) -> None:
+            self._modules.pop()
+
+        with ExitStack() as hooks:
+            for path, module in self._example.module.named_modules():
+                enter = module.register_forward_pre_hook(lambda *_, path=path: self._modules.append(path), prepend=True)
+                hooks.enter_context(enter)
+                hooks.enter_context(module.register_forward_hook(leave, always_call=True))
+            yield
+
+
+_UPDATE_STATISTICS = frozenset(
+    [aten.batch_norm, aten.native_batch_norm, aten.instance_norm, aten._batch_norm_impl_index]
+)
+
+
+def _users_origin() -> Origin:
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(NOT_USERS):
+        frame = frame.f_back
+    return Origin(Author.VARS, frame.f_code, frame.f_lasti)
+
+
+@contextmanager
+def _as_if_exporting() -> Iterator[None]:
+    """Libraries ask this, and then leave out the short cuts that depend on the data."""
+    flags = torch.compiler._is_compiling_flag, torch.compiler._is_exporting_flag
+    torch.compiler._is_compiling_flag = torch.compiler._is_exporting_flag = True
+    try:
+        yield
+    finally:
+        torch.compiler._is_compiling_flag, torch.compiler._is_exporting_flag = flags
+
+
+class _SymbolicLiterals(TorchFunctionMode):  # type: ignore[misc]
+    """`torch.tensor` would ask a symbolic number for its value. torch's version in Python does not."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if (
+            function in (torch.tensor, torch.as_tensor)
+            and args
+            and any(isinstance(each, _SYMBOLIC) for each in flattened(args[0]))
+        ):
+            function = torch._refs.tensor
+        return function(*args, **(kwargs or {}))
