@@ -2,7 +2,7 @@
 
 import math
 
-from graph_builder.dims.algebra import MOST_COMPARED, Dim, Size, at_least, differ, flattened, listed, opaque
+from graph_builder.dims.algebra import MOST_COMPARED, Dim, Size, at_least, differ, flattened, listed, maximum, opaque
 from graph_builder.dims.proofs import known_in, same
 from graph_builder.dims.substitution import rebuild
 
@@ -10,6 +10,8 @@ from graph_builder.dims.substitution import rebuild
 def broadcast(*sizes: Size) -> Size:
     """The size that these broadcast to, given that they do."""
     parts = [size for size in flattened("broadcast", sizes) if not same(size, 1)]
+    if len(parts) == 2:  # no tensor's size is negative
+        parts = next(([a] for a, b in (parts, parts[::-1]) if same(maximum(a, 0), b)), parts)
     for size in reversed(parts):
         if differ(size, 1):
             return size

@@ -75,6 +75,11 @@ _BY_SYNTAX: dict[type, Callable[..., Any]] = {
     ast.Invert: negated,
     ast.BitAnd: operator.and_,
     ast.BitOr: operator.or_,
+    ast.And: operator.and_,
+    ast.Or: operator.or_,
+    ast.Not: negated,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
@@ -85,15 +90,15 @@ _BY_NAME: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("Mod", "PythonMod"), operator.mod),
     **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), _quotient),
     **dict.fromkeys(("floor", "FloorToInt"), _floor),
-    **dict.fromkeys(("ceiling", "CeilToInt"), _ceiling),
+    **dict.fromkeys(("ceil", "ceiling", "CeilToInt"), _ceiling),
     **dict.fromkeys(("ToFloat", "Identity"), lambda number: number),
     "TruncToInt": lambda number: maximum(_floor(number), 0) + minimum(_ceiling(number), 0),
     "CeilDiv": lambda a, b: _ceiling(_quotient(a, b)),
     "ModularIndexing": lambda a, b, c: a // b % c,
     "PowByNatural": _power,
-    "Max": maximum,
-    "Min": minimum,
-    "Abs": abs,
+    **dict.fromkeys(("Max", "max"), maximum),
+    **dict.fromkeys(("Min", "min"), minimum),
+    **dict.fromkeys(("Abs", "abs"), abs),
     "Eq": operator.eq,
     "Ne": operator.ne,
     "Not": negated,
@@ -132,7 +137,9 @@ def _read(tree: ast.expr) -> Any:
             return _BY_SYNTAX[type(op)](_read(operand))
         case ast.BinOp(left=left, op=op, right=right) | ast.Compare(left=left, ops=[op], comparators=[right]):
             return _BY_SYNTAX[type(op)](_read(left), _read(right))
-        case ast.Call(func=ast.Name(id=name), args=args, keywords=[]):
+        case ast.BoolOp(op=op, values=parts):
+            return reduce(_BY_SYNTAX[type(op)], map(_read, parts))
+        case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name), args=args, keywords=[]):
             return _BY_NAME[name](*map(_read, args))
     raise ValueError("not a size")
 

@@ -36,11 +36,10 @@ def parameters_of(op: Operator) -> list[Parameter]:
 
 
 def _default(argument: Any) -> Any:
-    """A schema holds a default dtype or layout as its number."""
-    default, kind = argument.default_value, str(argument.real_type)
-    if default is not None and "ScalarType" in kind:
-        return {3: torch.int32, 4: torch.int64}[default]
-    return None if "Layout" in kind or "MemoryFormat" in kind else default
+    """A schema holds a default dtype as its number."""
+    default = argument.default_value
+    is_dtype = default is not None and "ScalarType" in str(argument.real_type)
+    return {3: torch.int32, 4: torch.int64}[default] if is_dtype else default
 
 
 def bind(op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:

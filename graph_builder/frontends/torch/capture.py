@@ -10,13 +10,14 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from graph_builder.dims import Condition, Dim, Truth
+from graph_builder.dims.assumptions import linear
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.torch.aliases import Alias, flattened
 from graph_builder.frontends.torch.arguments import parameters_of, run_on_examples
 from graph_builder.frontends.torch.conversion import NOT_USERS, Conversion
 from graph_builder.frontends.torch.dispatch import convert_call
 from graph_builder.frontends.torch.example import Example
-from graph_builder.frontends.torch.guards import Guard, add_guards
+from graph_builder.frontends.torch.guards import Guard, Probe, add_guards, excluded_size
 from graph_builder.frontends.torch.interface import declare_inputs, declare_outputs
 from graph_builder.frontends.torch.registry import Operator, aten
 from graph_builder.frontends.torch.tape import Tape
@@ -29,7 +30,9 @@ _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 def capture(example: Example, output_names: Sequence[str] | None, opset: int) -> Conversion | None:
     """None if the module is not plain: it has `torch.cond`, writes to a buffer, fixes a free size, and so on."""
-    if example.has_free_numbers or not all(isinstance(each, _PLAIN_LEAVES) for each in example.leaves):
+    roots = {size.root.__name__ for each in example.inputs for size in each.free.values() if hasattr(size, "root")}
+    are_plain = all(isinstance(each, _PLAIN_LEAVES) for each in example.leaves)
+    if example.has_free_numbers or not are_plain or not roots <= example.sizes.keys():
         return None
     names = {name: name for name in example.sizes}
     while True:
@@ -43,7 +46,7 @@ def capture(example: Example, output_names: Sequence[str] | None, opset: int) ->
             kept, dropped = sorted(tracer.equal_sizes, key=list(names).index)
             names = {name: kept if new == dropped else new for name, new in names.items()}
     if not tracer.conversion.failures:
-        add_guards(tracer.conversion, tracer.assumed.values(), example, tracer.tape.replay)
+        add_guards(tracer.conversion, tracer.assumed.values(), Probe(tracer.conversion, example, tracer.tape.replay))
         declare_outputs(tracer.conversion, results, spec, output_names)
     return tracer.conversion
 
@@ -71,8 +74,6 @@ class _ModuleTracer(Tracer):
             for each in example.inputs
         ]
         values = declare_inputs(conversion.g, declarations)
-        if not all(name.isidentifier() for name in conversion.input_symbols if any(map(name.__contains__, "*+-"))):
-            self.guards.refuse("a size is derived from one that no input has.")
         conversion.weights.name(example.named_tensors())
         for bound in example.bounds([value.shape for value in values]):
             conversion.checks.add(bound, f"dynamic_shapes says that {bound}")
@@ -99,8 +100,6 @@ class _ModuleTracer(Tracer):
             results = super().call(op, arguments)
         self.tape.record(op, arguments, results)
         for each in flattened(results):
-            if each is None and isinstance(results, (list, tuple)):
-                continue
             for size in each.read().shape if type(each) is Alias else ():
                 if isinstance(size, Dim) and size.atom and size.atom.kind == "broadcast":
                     self._unify(*size.atom.args[:2])
@@ -114,8 +113,9 @@ class _ModuleTracer(Tracer):
     def on_guard(self, condition: Condition) -> None:
         if condition.relation == "==":
             self._unify(condition.left, condition.right)
-            if len(condition.symbols) == 1 and condition.left.atom and condition.left.atom.name:
-                self.guards.refuse(f"it fixes the free size {condition.left}.")
+        is_fixing = condition.relation == "==" or excluded_size(~condition) is not None
+        if is_fixing and type(condition.right) is int and linear(condition.left):
+            self.guards.refuse(f"it fixes the free size {condition.left}.")
         if condition.key() not in self.assumed:
             self.assumed[condition.key()] = condition, _users_origin().line
 

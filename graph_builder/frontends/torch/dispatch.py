@@ -123,7 +123,7 @@ def _conformed(like: Var, found: Any, example: Any, reads: Container[int] | None
     if len(values) != len(examples):
         raise UnsupportedError(f"its converter gives {len(values)} results, and torch {len(examples)}.")
     for index, (value, each) in enumerate(zip(values, examples, strict=True)):
-        if value is None and each is not None and (len(values) == 1 or index in (reads or ())):
+        if value is None and each is not None and (reads is None or index in reads):
             raise UnsupportedError(f"its converter does not give result {index}.")
         if value is not None and each is not None:
             values[index] = _as_tensor(like, value, each) if isinstance(each, torch.Tensor) else as_number(value, each)

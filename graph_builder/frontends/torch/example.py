@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils import _pytree as pytree
 
-from graph_builder.dims import Dim, Truth
+from graph_builder.dims import Dim, Truth, parse_size, same, substitute
 from graph_builder.errors import ShapeError, SignatureError
 from graph_builder.frontends.torch.interface import chosen_names, leaf_paths
 
@@ -59,6 +59,9 @@ class Example:
                 self.named_sizes |= {name} if isinstance(given, str) or hasattr(given, "__name__") else set()
                 if self.sizes.setdefault(name, size) != size:
                     raise ShapeError(f"the size {name!r} is {self.sizes[name]}, and {size} in the input {each.name!r}.")
+        for name, size in self.sizes.items():
+            if not same(derived := substitute(parse_size(name, self.sizes), self.sizes), size):
+                raise ShapeError(f"the size {name!r} is {derived} by the other inputs, and {size} in the example.")
 
     def arguments(self, leaves: Sequence[Any]) -> Any:
         return pytree.tree_unflatten(leaves, self._spec)

@@ -1,62 +1,106 @@
 """What a capture assumed about sizes. The model checks it, so that no other size gets a wrong result."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
-from graph_builder.dims import Condition, Dim, substitute
+from graph_builder.dims import Condition, Size, substitute
 from graph_builder.frontends.torch.conversion import Conversion
 from graph_builder.frontends.torch.example import Example
 from graph_builder.ir.origin import Line
 
 Guard = tuple[Condition, Line | None]
 Captured = Callable[[Sequence[Any]], Sequence[Any]]  # runs the calls that were captured on other input tensors
+_Sizes = dict[str, Any]
 
 
-def add_guards(
-    conversion: Conversion, guards: Iterable[Guard], example: Example | None = None, captured: Captured | None = None
-) -> None:
-    """Code such as `is_causal = length > 1` only takes a short cut, which a run at the size 1 shows."""
-    agrees: dict[str, bool] = {}
+def add_guards(conversion: Conversion, guards: Iterable[Guard], probe: "Probe | None") -> None:
     for condition, line in guards:
-        if example and captured and (name := _excluded_one(condition)):
-            if name not in agrees:
-                agrees[name] = _agrees_at_one(conversion, name, example, captured)
-            if agrees[name]:
-                continue
-        place = f", as line {line.number} of {os.path.basename(line.path)} had it" if line else ""
-        conversion.checks.add(condition, f"the model was captured for {condition}{place}")
+        if not (probe and probe.is_short_cut(condition)):
+            place = f", by line {line.number} of {os.path.basename(line.path)}" if line else ""
+            conversion.checks.add(condition, f"the model was captured for {condition}{place}")
 
 
-def _excluded_one(condition: Condition) -> str | None:
-    """The symbol of a condition that holds wherever that is 2 or more."""
-    if len(condition.symbols) != 1:
+def excluded_size(condition: Condition) -> int | None:
+    """0 or 1, for a condition such as `n != 0` or `n > 1`."""
+    if condition.relation not in ("!=", ">", ">=") or type(condition.right) is not int:
         return None
-    (name,) = condition.symbols
-    return name if condition.map_sizes(lambda size: substitute(size, {name: Dim(name) + 2})) is True else None
+    highest = condition.right - (condition.relation == ">=")
+    return highest if highest in (0, 1) else None
 
 
-def _agrees_at_one(conversion: Conversion, name: str, example: Example, captured: Captured) -> bool:
-    """Whether the module and the captured calls agree on the example, cut to the size 1. Its floats are drawn anew."""
-    shapes = [conversion.g.var(each.name).shape for each in example.inputs]
-    sizes = {
-        str(a): b
-        for shape, each in zip(shapes, example.inputs, strict=True)
-        for a, b in zip(shape, each.tensor.shape, strict=False)
-    } | {name: 1}
-    generator, tensors = torch.Generator().manual_seed(0), []
-    try:
-        for shape, each in zip(shapes, example.inputs, strict=True):
-            cut = each.tensor[tuple(slice(substitute(size, sizes)) for size in shape[: each.tensor.ndim])]
-            noise = torch.rand(cut.shape, generator=generator).to(cut) if cut.is_floating_point() else None
-            tensors.append(cut if noise is None else cut + noise)
-        with torch.no_grad(), example.restoring():
-            expected = pytree.tree_leaves(example.call([each.clone() for each in tensors]))
-            found = captured([each.clone() for each in tensors])
-        torch.testing.assert_close(list(found), expected, equal_nan=True)
-    except Exception:  # whatever the module raises at this size, the model must fail too
-        return False
-    return True
+class Probe:
+    """Finds guards that need no check. Code such as `is_causal = length > 1` only takes a short cut at the size 1.
+
+    There the module and the captured calls agree, on the example cut to that size.
+    """
+
+    def __init__(self, conversion: Conversion, example: Example, captured: Captured) -> None:
+        self._example, self._captured = example, captured
+        self._shapes = [conversion.g.var(each.name).shape[: each.tensor.ndim] for each in example.inputs]
+        self._sizes = input_sizes(self._shapes, [each.tensor for each in example.inputs])
+        self._agrees = cache(self._compare)
+
+    def is_short_cut(self, condition: Condition) -> bool:
+        excluded = excluded_size(condition)
+        if excluded is None:
+            return False
+        outcomes = {self._outcome(cut) for cut in self._cuts(condition.left, excluded)}
+        return True in outcomes and False not in outcomes
+
+    def _cuts(self, size: Size, wanted: int) -> Iterator[_Sizes]:
+        """Smaller sizes at which `size` is `wanted`: for each symbol alone, and for all of them together."""
+        symbols = sorted(getattr(size, "symbols", ()))
+        for names in {*zip(symbols), tuple(symbols)}:
+
+            def size_at(length: int, names: tuple[str, ...] = names) -> Any:
+                return substitute(size, self._sizes | dict.fromkeys(names, length))
+
+            length = bisect_left(range(min(self._sizes[name] for name in names)), wanted, key=size_at)
+            if size_at(length) == wanted:
+                yield dict.fromkeys(names, length)
+
+    def _outcome(self, cut: _Sizes) -> bool | None:
+        """If the module refuses the cut, the sizes that are equal in the example are cut along."""
+        along = {name: cut[one] for one in cut for name, size in self._sizes.items() if size == self._sizes[one]}
+        alone = self._agrees(frozenset(cut.items()))
+        return self._agrees(frozenset((along | cut).items())) if alone is None else alone
+
+    def _compare(self, cut: frozenset[tuple[str, int]]) -> bool | None:
+        """None if the module raises. Noise is added, since zeros would hide a difference."""
+        sizes, generator, tensors = self._sizes | dict(cut), torch.Generator().manual_seed(0), []
+        for shape, each in zip(self._shapes, self._example.inputs, strict=True):
+            part = each.tensor[tuple(slice(substitute(size, sizes)) for size in shape)]
+            tensors.append(
+                part + torch.rand(part.shape, generator=generator).to(part) if part.is_floating_point() else part
+            )
+        expected = None
+        try:
+            with torch.no_grad(), self._example.restoring():
+                expected = pytree.tree_leaves(self._example.call([each.clone() for each in tensors]))
+                found = list(self._captured([each.clone() for each in tensors]))
+            _assert_agree(found, expected)
+        except Exception:
+            return None if expected is None else False
+        return True
+
+
+def _assert_agree(found: list[Any], expected: list[Any]) -> None:
+    """Another kernel rounds otherwise, by a share of the largest element."""
+    for a, b in zip(found, expected, strict=True):
+        if isinstance(b, torch.Tensor) and b.is_floating_point() and b.numel():
+            scale = float(b.nan_to_num(0, 0, 0).abs().max()) * max(1e-5, 2 * torch.finfo(b.dtype).eps)
+            torch.testing.assert_close(a, b, rtol=0, atol=scale, equal_nan=True)
+        else:
+            torch.testing.assert_close(a, b, equal_nan=True)
+
+
+def input_sizes(shapes: Sequence[Sequence[Size]], tensors: Sequence[Any]) -> _Sizes:
+    """The value that these tensors give each symbol of the inputs' shapes."""
+    pairs = (pair for shape, each in zip(shapes, tensors, strict=True) for pair in zip(shape, each.shape, strict=True))
+    return {size.atom.name: length for size, length in pairs if getattr(size, "atom", None)}

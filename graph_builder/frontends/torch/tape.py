@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 from graph_builder.dims import substitute
 from graph_builder.frontends.torch.aliases import Alias, Number, flattened, map_nested
 from graph_builder.frontends.torch.arguments import run_on_examples
+from graph_builder.frontends.torch.guards import input_sizes
 from graph_builder.frontends.torch.registry import Operator
 
 
@@ -37,11 +38,7 @@ class Tape:
     def replay(self, tensors: Sequence[Any]) -> list[Any]:
         """Raises for a number that does not follow from the inputs' sizes."""
         values = dict(zip(self._inputs, tensors, strict=True))
-        sizes = {
-            str(size): length
-            for shape, tensor in zip(self._shapes, tensors, strict=True)
-            for size, length in zip(shape, tensor.shape, strict=True)
-        }
+        sizes = input_sizes(self._shapes, tensors)
 
         def load(item: Any) -> Any:
             if type(item) is Number:
