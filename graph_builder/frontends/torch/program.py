@@ -10,7 +10,7 @@ from graph_builder.errors import UnsupportedError, some_of, warn
 from graph_builder.frontends.torch.aliases import Alias
 from graph_builder.frontends.torch.conversion import Conversion
 from graph_builder.frontends.torch.example import Example
-from graph_builder.frontends.torch.guards import add_guards
+from graph_builder.frontends.torch.guards import Probe, add_guards
 from graph_builder.frontends.torch.interface import chosen_names, declare_inputs, declare_outputs
 from graph_builder.frontends.torch.scalars import as_number
 from graph_builder.frontends.torch.symbols import Symbols
