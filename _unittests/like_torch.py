@@ -1,11 +1,13 @@
 """Compares what `gb.from_torch` gives with PyTorch."""
 
 import numpy as np
+import pytest
 import torch
 from oracle import run
 from torch.utils import _pytree
 
 import graph_builder as gb
+from graph_builder.frontends.torch import entry
 from graph_builder.interop import native
 
 
@@ -38,3 +40,15 @@ def assert_like_torch(fn, *args, free=None, others=(), opset=21, **tolerances):
     for each in (args, *others):
         assert_runs_like_torch(model, fn, each, **tolerances)
     return model
+
+
+@pytest.fixture(params=["traced", "exported"])
+def both_captures(request, monkeypatch):
+    """Runs a test as it is, and with every module sent through torch.export."""
+    if request.param == "exported":
+        monkeypatch.setattr(entry, "capture", lambda *_: None)
+
+
+@pytest.fixture
+def never_exported(monkeypatch):
+    monkeypatch.setattr(torch.export, "export", None)

@@ -1,0 +1,85 @@
+"""What a capture assumes about sizes is checked when the model runs."""
+
+import io
+
+import numpy as np
+import pytest
+
+import graph_builder as gb
+
+torch = pytest.importorskip("torch")
+from like_torch import assert_like_torch, assert_runs_like_torch, both_captures, never_exported  # noqa: E402, F401
+from oracle import run  # noqa: E402
+
+FREE = ({0: "n"},)
+
+
+def assert_right_only_at(model, f, right, wrong):
+    for n in right:
+        assert_runs_like_torch(model, f, (torch.randn(n, 2),))
+    for each in (model, gb.optimize(model)):
+        for n in wrong:
+            with pytest.raises(Exception, match="captured for|asserts|dynamic_shapes"):
+                run(each, x=np.ones((n, 2), np.float32))
+
+
+def checked(x):
+    torch._check(x.shape[0] <= 9)
+    return x + 1
+
+
+BRANCHES = [
+    (lambda x: x + 1 if x.shape[0] > 4 else x, [5, 20], [1, 4]),
+    (lambda x: x + 1 if x.shape[0] < 9 else x, [1, 8], [9]),
+    (lambda x: x + 1 if x.shape[0] % 2 == 0 else x, [2, 10], [7]),
+    (lambda x: x if x.shape[0] == 3 else x + 1, [2, 4], [3]),
+    (checked, [9], [10]),
+]
+
+
+@pytest.mark.usefixtures("both_captures")
+@pytest.mark.parametrize(("f", "right", "wrong"), [*BRANCHES, (lambda x: x * 2 if x.shape[0] > 1 else x, [2], [1])])
+def test_a_branch_on_a_size_is_checked(f, right, wrong):
+    assert_right_only_at(gb.from_torch(f, torch.zeros(6, 2), dynamic_shapes=FREE).to_onnx(), f, right, wrong)
+
+
+@pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.parametrize(("f", "right", "wrong"), [*BRANCHES, (lambda x: x[:8] / x[:8].shape[0], [2, 8], [9])])
+def test_the_guards_of_a_program_are_checked(f, right, wrong, saved):
+    module, file = torch.nn.Module(), io.BytesIO()
+    module.forward = f
+    program = torch.export.export(module, (torch.zeros(6, 2),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+    if saved:
+        torch.export.save(program, file)
+        program = torch.export.load(io.BytesIO(file.getvalue()))
+    assert_right_only_at(gb.from_torch(program).to_onnx(), f, right, wrong)
+
+
+@pytest.mark.usefixtures("both_captures")
+def test_the_bounds_of_a_dim_are_checked():
+    free = ({0: torch.export.Dim("n", min=3, max=8)},)
+    model = gb.from_torch(lambda x: -x, torch.zeros(6, 2), dynamic_shapes=free).to_onnx()
+    assert_right_only_at(model, torch.neg, [3, 8], [2, 9])
+
+
+@pytest.mark.usefixtures("both_captures")
+@pytest.mark.parametrize(
+    ("f", "sizes"),
+    [
+        (lambda x: x.cumsum(0) if x.shape[0] > 1 else x + 0, [1, 4]),
+        (lambda x: x.flip(0) if x.shape[0] // 2 != 1 else x.flip(0) * 1, [2, 3]),
+        (lambda x: x.sum(0) if x.numel() else x.new_zeros(2), [0, 1]),
+    ],
+)
+def test_a_short_cut_needs_no_check(f, sizes):
+    assert_right_only_at(gb.from_torch(f, torch.zeros(6, 2), dynamic_shapes=FREE).to_onnx(), f, sizes, [])
+
+
+@pytest.mark.parametrize(
+    "f", [lambda x: x * len(x), lambda x: sum(row for row in x), lambda x: x.reshape(12)[:6] if x.shape[0] == 6 else x]
+)
+def test_a_free_size_is_never_fixed_in_silence(f):
+    with pytest.raises(gb.UnsupportedError, match="cannot capture"):
+        gb.from_torch(f, torch.zeros(6, 2), dynamic_shapes=FREE)
+    model = gb.from_torch(f, torch.zeros(6, 2), dynamic_shapes=({0: torch.export.Dim.AUTO},)).to_onnx()
+    assert model.graph.input[0].type.tensor_type.shape.dim[0].dim_value == 6
