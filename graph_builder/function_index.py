@@ -247,5 +247,8 @@ MODULES = {
         logit ndtr ndtri pdtr pdtrc poch pseudo_huber psi rel_entr rgamma sindg stdtr wrightomega xlog1py xlogy
     """,
     "tracing.array_api": "__array_namespace__",
-    "tracing.sklearn_replacements": "sklearn.metrics.pairwise:_euclidean_distances_upcast",
+    "tracing.sklearn_replacements": """
+        sklearn.decomposition._cdnmf_fast:_update_cdnmf_fast sklearn.metrics.pairwise:_euclidean_distances_upcast
+        sklearn.metrics.pairwise:pairwise_distances_argmin
+    """,
 }

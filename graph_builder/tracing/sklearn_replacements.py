@@ -1,4 +1,4 @@
-"""What a trace runs in place of scikit-learn's loop over chunks of rows, which serves only to save memory."""
+"""What a trace runs in place of scikit-learn's compiled loops, and of those over chunks of rows."""
 
 from typing import Any
 
@@ -14,3 +14,27 @@ def squared_distances(X: Any, XX: Any = None, Y: Any = None, YY: Any = None, bat
     column = (x * x).sum(1)[:, None] if XX is None else XX
     row = (y * y).sum(1) if YY is None else YY
     return (-2 * (x @ y.T) + column + row).astype(np.float32)
+
+
+@replaces("sklearn.metrics.pairwise:pairwise_distances_argmin", traced=True)
+def nearest(X: Any, Y: Any, *, axis: int = 1, metric: Any = "euclidean", metric_kwargs: Any = None) -> Any:  # noqa: N803
+    """Like the compiled search, it computes in float64, and takes the first of equally near rows."""
+    from sklearn.metrics import pairwise_distances
+
+    options = {
+        name: np.asarray(value, np.float64) if name.endswith("_norm_squared") else value
+        for name, value in (metric_kwargs or {}).items()
+    }
+    return pairwise_distances(np.asarray(X, np.float64), np.asarray(Y, np.float64), metric, **options).argmin(axis)
+
+
+@replaces("sklearn.decomposition._cdnmf_fast:_update_cdnmf_fast", traced=True)
+def coordinate_descent(W: Any, HHt: Any, XHt: Any, permutation: Any) -> Any:  # noqa: N803
+    """One sweep of NMF's solver over the columns of `W`. Returns the sum of the projected gradients' sizes."""
+    violation = 0.0
+    for t in permutation:
+        gradient = W @ HHt[t] - XHt[:, t]
+        violation += abs(np.where(W[:, t] == 0, np.minimum(gradient, 0), gradient)).sum()
+        if HHt[t, t] != 0:
+            W[:, t] = np.maximum(W[:, t] - gradient / HHt[t, t], 0)
+    return violation
