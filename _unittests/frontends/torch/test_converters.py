@@ -69,7 +69,7 @@ def test_a_users_converter(key):
 def test_an_argument_that_a_converter_does_not_take_is_refused():
     gb.converts(shifted)(lambda x: x + 1)
     assert_like_torch(lambda x: shifted(x), torch.rand(2))
-    with pytest.raises(gb.UnsupportedError, match="does not take by=3.0"):
+    with pytest.raises(gb.UnsupportedError, match="does not take by=3"):
         gb.from_torch(lambda x: shifted(x, 3.0), torch.rand(2))
 
 

@@ -19,7 +19,7 @@ def assert_right_only_at(model, f, right, wrong):
         assert_runs_like_torch(model, f, (torch.randn(n, 2),))
     for each in (model, gb.optimize(model)):
         for n in wrong:
-            with pytest.raises(Exception, match="captured for|asserts|dynamic_shapes"):
+            with pytest.raises(Exception, match=r"captured for|asserts|dynamic_shapes"):
                 run(each, x=np.ones((n, 2), np.float32))
 
 
