@@ -56,13 +56,18 @@ def with_modes(x):
         return y.relu() @ WEIGHT
 
 
+@torch.compile
+def compiled(x):
+    return x.sin() + 1
+
+
 def arithmetic_on_sizes(x):
     n = x.shape[0]
     return x * n**-0.5, x[: -(-n // 2)], x + torch.sym_max(n, 4) % 3, x / (n / 4), torch.tensor([n, 2 * n]), x * (n > 3)
 
 
 @pytest.mark.usefixtures("both_captures")
-@pytest.mark.parametrize("f", [from_the_data, with_modes, arithmetic_on_sizes])
+@pytest.mark.parametrize("f", [from_the_data, with_modes, compiled, arithmetic_on_sizes])
 def test_numbers(f):
     assert_like_torch(f, X, free=({0: "n"},), others=OTHERS)
 

@@ -88,7 +88,7 @@ def refuses(*args):
     raise gb.UnsupportedError("not this one.")
 
 
-@pytest.mark.parametrize("name", ["softplus", "selu", "outer", "var", "hstack"])
+@pytest.mark.parametrize("name", ["softplus", "selu", "outer", "std", "hstack"])
 def test_what_a_converter_refuses_is_decomposed(name):
     gb.converts(getattr(torch.ops.aten, name))(refuses)
 

@@ -44,7 +44,7 @@ def test_a_branch_on_a_size_is_checked(f, right, wrong):
 
 
 @pytest.mark.parametrize("saved", [False, True])
-@pytest.mark.parametrize(("f", "right", "wrong"), [*BRANCHES, (lambda x: x[:8] / x[:8].shape[0], [2, 8], [9])])
+@pytest.mark.parametrize(("f", "right", "wrong"), [*BRANCHES, (lambda x: x[:8] / x[:8].shape[0], [2, 7], [9])])
 def test_the_guards_of_a_program_are_checked(f, right, wrong, saved):
     module, file = torch.nn.Module(), io.BytesIO()
     module.forward = f

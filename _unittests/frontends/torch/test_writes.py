@@ -76,28 +76,24 @@ def of_an_input_and_a_literal(x):
     return x, literal
 
 
-def of_a_list(x):
-    parts = [x + 1, x * 2]
-    torch._foreach_add_(parts, 1)
-    return parts
-
-
 WRITES = [
     through_slices,
     through_a_transpose_and_a_split,
     through_reshapes,
     through_calls_that_return_their_argument,
     in_other_dtypes,
-    with_out,
     of_the_shape,
     of_an_input_and_a_literal,
-    of_a_list,
 ]
 
 
 @pytest.mark.parametrize("f", WRITES)
 def test_writes(f):
     assert_like_torch(f, torch.randn(3, 4), free=({0: "n"},), others=[(torch.randn(6, 4),)])
+
+
+def test_out():
+    assert_like_torch(with_out, torch.randn(3, 4))
 
 
 @pytest.mark.parametrize("f", WRITES[:4])

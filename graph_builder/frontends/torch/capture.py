@@ -19,6 +19,7 @@ from graph_builder.frontends.torch.dispatch import convert_call
 from graph_builder.frontends.torch.example import Example
 from graph_builder.frontends.torch.guards import Guard, Probe, add_guards, excluded_size
 from graph_builder.frontends.torch.interface import declare_inputs, declare_outputs
+from graph_builder.frontends.torch.proxies import Guards
 from graph_builder.frontends.torch.registry import Operator, aten
 from graph_builder.frontends.torch.tape import Tape
 from graph_builder.frontends.torch.tracer import Tracer
@@ -34,7 +35,7 @@ def capture(example: Example, output_names: Sequence[str] | None, opset: int) ->
     are_plain = all(isinstance(each, _PLAIN_LEAVES) for each in example.leaves)
     if example.has_free_numbers or not are_plain or not roots <= example.sizes.keys():
         return None
-    names = {name: name for name in example.sizes}
+    names = {name: name for name in sorted(example.sizes, key=lambda name: name not in example.named_sizes)}
     while True:
         tracer = _ModuleTracer(Conversion(opset), example, names)
         try:
@@ -79,11 +80,15 @@ class _ModuleTracer(Tracer):
             conversion.checks.add(bound, f"dynamic_shapes says that {bound}")
         inputs = [Alias(value, each.tensor.clone()) for value, each in zip(values, example.inputs, strict=True)]
         self.tape = Tape(inputs)
-        with example.restoring(), self._following_modules(), _as_if_exporting(), _SymbolicLiterals():
+        with example.restoring(), self._following_modules(), _as_if_exporting(self.guards), _SymbolicLiterals():
             returned = self.run(example.call, self.proxies(inputs))
         leaves, spec = pytree.tree_flatten(returned)
         if not all(isinstance(each, (*_PLAIN_LEAVES, *_SYMBOLIC)) for each in leaves):
             self.guards.refuse("it returns an object that torch cannot flatten.")
+        if any(
+            _fixes_a_size(condition) for condition, _ in [*self.assumed.values(), *conversion.checks.pending.values()]
+        ):
+            self.guards.refuse("it fixes a free size.")
         results = self.tracked(leaves)
         self.tape.finish(results)
         return results, spec
@@ -113,9 +118,6 @@ class _ModuleTracer(Tracer):
     def on_guard(self, condition: Condition) -> None:
         if condition.relation == "==":
             self._unify(condition.left, condition.right)
-        is_fixing = condition.relation == "==" or excluded_size(~condition) is not None
-        if is_fixing and type(condition.right) is int and linear(condition.left):
-            self.guards.refuse(f"it fixes the free size {condition.left}.")
         if condition.key() not in self.assumed:
             self.assumed[condition.key()] = condition, _users_origin().line
 
@@ -161,6 +163,13 @@ _UPDATE_STATISTICS = frozenset(
 )
 
 
+def _fixes_a_size(condition: Condition | Var) -> bool:
+    """As `n == 3` does, and `n <= 1`."""
+    if isinstance(condition, Var) or type(condition.right) is not int or not linear(condition.left):
+        return False
+    return condition.relation == "==" or excluded_size(~condition) is not None
+
+
 def _users_origin() -> Origin:
     frame = sys._getframe(1)
     while frame.f_back and frame.f_code.co_filename.startswith(NOT_USERS):
@@ -169,14 +178,19 @@ def _users_origin() -> Origin:
 
 
 @contextmanager
-def _as_if_exporting() -> Iterator[None]:
-    """Libraries ask this, and then leave out the short cuts that depend on the data."""
-    flags = torch.compiler._is_compiling_flag, torch.compiler._is_exporting_flag
-    torch.compiler._is_compiling_flag = torch.compiler._is_exporting_flag = True
+def _as_if_exporting(guards: Guards) -> Iterator[None]:
+    """Libraries ask for these flags, and then leave out the short cuts that depend on the data.
+
+    `torch.cond` and its like compile their bodies. Dynamo would fail on proxies, and remember that for the export.
+    """
+    compiler = torch.compiler
+    saved = torch.compile, compiler._is_compiling_flag, compiler._is_exporting_flag
+    torch.compile = lambda *_, **__: guards.refuse("it compiles a function.")
+    compiler._is_compiling_flag = compiler._is_exporting_flag = True
     try:
         yield
     finally:
-        torch.compiler._is_compiling_flag, torch.compiler._is_exporting_flag = flags
+        torch.compile, compiler._is_compiling_flag, compiler._is_exporting_flag = saved
 
 
 class _SymbolicLiterals(TorchFunctionMode):  # type: ignore[misc]

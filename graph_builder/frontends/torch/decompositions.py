@@ -12,7 +12,7 @@ from graph_builder.errors import GraphBuilderError, UnsupportedError
 from graph_builder.frontends.torch.aliases import Alias, flattened, values_of
 from graph_builder.frontends.torch.arguments import parameters_of, run_on_examples, split
 from graph_builder.frontends.torch.conversion import Conversion
-from graph_builder.frontends.torch.registry import Operator
+from graph_builder.frontends.torch.registry import COMPOSITE, Operator, is_composite
 from graph_builder.frontends.torch.tracer import ConvertCall, Tracer
 
 
@@ -38,10 +38,9 @@ class _Decomposition(Tracer):
 
 def _decompositions(op: Operator) -> Iterator[Callable[..., Any]]:
     """The kernel that torch itself runs comes first, if it is made of other calls. It may not take free sizes."""
-    composite = torch._C.DispatchKey.CompositeImplicitAutograd
-    if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), composite):
-        yield lambda *args, **kwargs: op._op_dk(composite, *args, **kwargs)
-    in_python = op.py_kernels.get(composite), torch._decomp.decomposition_table.get(op), getattr(op, "impl_aten", None)
+    if is_composite(op):
+        yield lambda *args, **kwargs: op._op_dk(COMPOSITE, *args, **kwargs)
+    in_python = op.py_kernels.get(COMPOSITE), torch._decomp.decomposition_table.get(op), getattr(op, "impl_aten", None)
     yield from dict.fromkeys(filter(None, in_python))
 
 

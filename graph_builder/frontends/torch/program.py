@@ -67,6 +67,8 @@ def convert_program(
         given = {node: stored.get(targets[node], fakes[node]) for node in placeholders}
         return _user_outputs(program, program.graph_module(*(given | dict(zip(fed, tensors, strict=True))).values()))
 
+    calls = (node.target for module in program.graph_module.modules() for node in module.graph.nodes)
+    conversion.has_writes = any(isinstance(op, torch._ops.OpOverload) and op._schema.is_mutable for op in calls)
     inputs = {node: tracked(node) for node in placeholders}
     results = walk(conversion, program.graph_module, *inputs.values())
     if conversion.failures:

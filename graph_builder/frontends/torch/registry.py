@@ -12,6 +12,7 @@ from graph_builder.frontends.registry import Converter, Converters
 Operator: TypeAlias = Any  # an OpOverload, such as aten.add.Tensor
 
 aten = torch.ops.aten
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _CONVERTERS = Converters()
 converts = _CONVERTERS.converts
 
@@ -27,6 +28,11 @@ def find_converter(op: Operator) -> Converter | None:
     """One that is registered for this overload, for all of them, or for a name such as "torchvision::nms"."""
     _load_converters()
     return _CONVERTERS.find(op, op.overloadpacket, op._schema.name)
+
+
+def is_composite(op: Operator) -> bool:
+    """Whether torch's own kernel only calls other operators."""
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), COMPOSITE))
 
 
 @cache

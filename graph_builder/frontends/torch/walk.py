@@ -12,12 +12,12 @@ from torch.fx.experimental.symbolic_shapes import optimization_hint
 from graph_builder.dims import Dim, differ
 from graph_builder.errors import GraphBuilderError, UnsupportedError
 from graph_builder.frontends.torch import scalars
-from graph_builder.frontends.torch.aliases import Alias, Number, flattened, map_nested, shares_memory
+from graph_builder.frontends.torch.aliases import Alias, Number, flattened, map_nested
 from graph_builder.frontends.torch.arguments import bind, run_on_examples
 from graph_builder.frontends.torch.control_flow import HIGHER_ORDER
 from graph_builder.frontends.torch.conversion import NOT_USERS, Conversion
 from graph_builder.frontends.torch.dispatch import convert_call
-from graph_builder.frontends.torch.registry import Operator, aten
+from graph_builder.frontends.torch.registry import Operator, aten, is_composite
 from graph_builder.ir.origin import Author, Line, Origin
 
 _SIZE_FROM_DATA = 4  # the example for a size that has none
@@ -79,7 +79,9 @@ def _convert(conversion: Conversion, node: Any, args: Any, kwargs: Any) -> Any:
         return Number(scalars.as_size(args[0].read(), may_be_negative=False), example)
     arguments = bind(op, args, kwargs)
     reads = {user.args[1] for user in node.users if user.users} if isinstance(fake, (list, tuple)) else None
-    results = convert_call(conversion, op, arguments, _with_sharing(node, op, arguments, example), reads)
+    if conversion.has_writes and arguments and type(arguments[0]) is Alias:
+        example = _with_sharing(op, arguments, example)
+    results = convert_call(conversion, op, arguments, example, reads)
     for found, each in zip(flattened(results), flattened(fake), strict=True):
         if type(found) is Alias:
             _state_fixed_sizes(found, each)
@@ -91,16 +93,10 @@ def _is_size(number: Any) -> bool:
     return isinstance(number, torch.SymInt) and bool(number.node.shape_env.bound_sympy(number.node.expr).lower >= 0)
 
 
-def _with_sharing(node: Any, op: Operator, arguments: list[Any], example: Any) -> Any:
-    """The example of a view shares the memory of its source. A program from a file does not record which do."""
-    if not arguments or type(arguments[0]) is not Alias or op._schema.is_mutable:
-        return example
-    source = node.all_input_nodes[0].meta["val"]
-    if any(isinstance(each, torch.Tensor) and shares_memory(source, each) for each in flattened(node.meta["val"])):
-        memory = arguments[0].example.untyped_storage()
-        return map_nested(lambda each: each.set_(memory, 0, each.shape, each.stride()), example)
-    if op.is_view:
-        with suppress(RuntimeError, IndexError):  # the examples of sizes from the data need not fit together
+def _with_sharing(op: Operator, arguments: list[Any], example: Any) -> Any:
+    """The example of a view must share the memory of its source. Fake tensors do not always, so torch is asked."""
+    if op.is_view or (not op._schema.is_mutable and is_composite(op)):
+        with suppress(RuntimeError, IndexError):  # it needs data, or the examples of sizes from the data do not fit
             return run_on_examples(op, arguments)
     return example
 
