@@ -18,6 +18,7 @@ each view operation in turn and gives the buffer a new Var. Views read the buffe
 | `random_numbers` | draws from generators, as constants or as random operators |
 | `cursors`, `data_errors` | iterators that a Loop can index; errors that depend on values, for their handlers |
 | `identity`, `polyfills` | `is`; builtins that branch or loop, in Python that the trace follows |
+| `interception` | lets a frontend take over calls |
 | `unfollowed` | keeps Python code that is not interpreted from reading old values |
 | `foreign_calls`, `numba_calls` | other libraries' compiled code: our implementation, its Python, or an error |
 | `sklearn_replacements` | Python code of scikit-learn's that has a better form in a model |

@@ -30,6 +30,7 @@ from graph_builder.tracing.cursors import CURSORS, is_symbolic
 from graph_builder.tracing.foreign_calls import call_replacement, guarded, refuse_compiled, replaced_name
 from graph_builder.tracing.gufuncs import call_vectorized
 from graph_builder.tracing.handlers import OTHERS, handles, name_of
+from graph_builder.tracing.interception import INTERCEPTOR
 from graph_builder.tracing.mutation import ufunc_at
 from graph_builder.tracing.numba_calls import numba_function
 from graph_builder.tracing.operator_hooks import MIRRORED, iterable, operate
@@ -66,13 +67,15 @@ def callee(function: Any) -> Any:
     if type(function) is FunctionType and is_stub(function.__code__):
         return function
     if (known := trace.callees.get(id(function))) is None:
-        known = function, _target(function)
+        intercept = INTERCEPTOR.get()
+        known = function, (intercept and intercept(function)) or target_for(function)
         is_lasting = type(function) in _LASTING and isinstance(getattr(function, "__self__", sys), ModuleType)
         trace.callees |= {id(function): known} if is_lasting else {}
     return known[1]
 
 
-def _target(function: Any) -> Any:
+def target_for(function: Any) -> Any:
+    """What `callee` gives for a function that is not intercepted."""
     if replaced := replaced_name(function):
         return partial(call_replacement, function, *replaced, _traced)
     return _traced(function)

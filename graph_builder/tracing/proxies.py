@@ -20,7 +20,7 @@ from graph_builder.tracing.memory import IN_A_BODY, Buffer, MayAlias, View
 from graph_builder.tracing.regions import Region, before_write
 from graph_builder.tracing.state import ACTIVE, active
 from graph_builder.tracing.strides import Layout, dense, is_computable
-from graph_builder.tracing.tracers import Number, Traced, TracedSequence, number
+from graph_builder.tracing.tracers import ArrayLike, Number, Traced, TracedSequence, number
 from graph_builder.tracing.unsupported import Conflict, refuse
 from graph_builder.tracing.view_ops import Content
 from graph_builder.tree import children, map_leaves, with_children
@@ -126,7 +126,7 @@ def unwrapped(item: object) -> Any:
             return np.array(item) if type(item) in _CONVERTED else active().concrete.constant(item)
         if isinstance(item, Flat):
             item = item.copy()
-        elif isinstance(item, TracedSequence):
+        elif isinstance(item, (TracedSequence, ArrayLike)):
             item = item.as_array()
         return item.read() if isinstance(item, Array) else item.content if isinstance(item, Number) else item
 
@@ -147,7 +147,7 @@ def is_traced(item: object) -> bool:
         return any(map(is_traced, item))
     if isinstance(item, slice):
         return is_traced((item.start, item.stop, item.step))
-    return isinstance(resolve(item), (Traced, Flat, Var))
+    return isinstance(resolve(item), (Traced, Flat, Var, ArrayLike))
 
 
 def on_vars(function: Callable[..., object], hooked: Callable[..., object] | None = None) -> Callable[..., Any]:

@@ -27,6 +27,13 @@ class Proxy:
     python_type: type
 
 
+class ArrayLike(Proxy):
+    """Stands for an object that NumPy takes for an array, such as a DataFrame."""
+
+    def as_array(self) -> Var:
+        raise NotImplementedError
+
+
 class Traced(ArrayOperators[Any]):
     """A number or an array whose value is known only when the model runs."""
 

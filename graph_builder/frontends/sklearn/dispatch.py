@@ -3,17 +3,22 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import wraps
+from importlib import import_module
 from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
 
 from graph_builder.builder.facade import GraphBuilder
 from graph_builder.dsl.var import Var
-from graph_builder.errors import GraphBuilderError, UnsupportedError
+from graph_builder.errors import GraphBuilderError, SignatureError, UnsupportedError
 from graph_builder.frontends.sklearn.frames import Frame
 from graph_builder.frontends.sklearn.operands import Data, dense, require_finite
-from graph_builder.frontends.sklearn.registry import Registered, candidates
+from graph_builder.frontends.sklearn.registry import Registered, candidates, reference
 from graph_builder.frontends.sklearn.sparse import Sparse
+from graph_builder.tracing.interception import INTERCEPTOR
+from graph_builder.tree import leaves
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -32,12 +37,34 @@ class Conversion:
     estimator: Any
     methods: list[str]
     path: list[str] = field(default_factory=list)
+    current: object = None  # the one at the end of the path
     calls: list[Call] = field(default_factory=list)  # in the order in which they ended
     results: dict[object, tuple[object, Any]] = field(default_factory=dict)  # of `shared` functions, with the arguments
     running: list[tuple[int, str, object]] = field(default_factory=list)  # the converters, by estimator and method
 
 
 CONVERSION: ContextVar[Conversion] = ContextVar("conversion")
+
+
+@contextmanager
+def converting(conversion: Conversion) -> Iterator[Conversion]:
+    """Within it every trace reaches the converters, also one that a user's converter starts."""
+    tokens = CONVERSION.set(conversion), INTERCEPTOR.set(lambda function: _tracer().intercept(function))
+    try:
+        yield conversion
+    finally:
+        CONVERSION.reset(tokens[0])
+        INTERCEPTOR.reset(tokens[1])
+
+
+def _tracer() -> Any:
+    """The interpreter takes long to import, and most conversions do not need it."""
+    return import_module(f"{__package__}.traced_calls")
+
+
+def traced(function: Callable[..., Any], x: Data, **kwargs: Any) -> Any:
+    """`function(x, **kwargs)`, where frames and sparse matrices pass for pandas' and SciPy's."""
+    return _tracer().traced(function, x, **kwargs)
 
 
 def shared(function: _F) -> _F:
@@ -65,9 +92,7 @@ def _convert(estimator: Any, method: str, x: Data, name: str) -> Any:
     with step(estimator, name) as description:
         result = with_converter(estimator, method, x)
         if result is NotImplemented:
-            from graph_builder.frontends.sklearn.traced_calls import traced
-
-            result = traced(getattr(estimator, method), x)
+            result = _stored_as(estimator, method, x, traced(getattr(estimator, method), x))
     conversion.calls.append(Call(description, estimator, method, x, result))
     return result
 
@@ -90,8 +115,8 @@ def describe(estimator: object, path: list[str]) -> str:
 def step(estimator: object, name: str) -> Iterator[str]:
     """Names the nodes, and any error, after the step."""
     conversion = CONVERSION.get()
-    outer = conversion.path
-    conversion.path = [*outer, name] if name else outer
+    outer = conversion.path, conversion.current
+    conversion.path, conversion.current = [*conversion.path, name] if name else conversion.path, estimator
     description = describe(estimator, conversion.path)
     try:
         with conversion.builder.scope(name) if name else nullcontext():
@@ -105,7 +130,7 @@ def step(estimator: object, name: str) -> Iterator[str]:
         vars(wrapper)["step"] = description
         raise wrapper from error
     finally:
-        conversion.path = outer
+        conversion.path, conversion.current = outer
 
 
 def with_converter(estimator: Any, method: str, x: Data, function: object = None) -> Any:
@@ -127,14 +152,30 @@ _dense = shared(dense)
 
 
 def _run(converter: Registered, estimator: Any, method: str, x: Data) -> Any:
+    given = x
     if not isinstance(x, converter.takes) and not (converter.is_users and isinstance(x, Frame) and x.is_mixed):
         x = _dense(x)
     result = converter(estimator, method, x)
     if result is NotImplemented:
         return result
-    if not converter.handles_nan and not _allows_nan(estimator):
+    if converter.is_users and not all(isinstance(each, Data) for each in leaves(result) or [None]):
+        raise SignatureError(f"its converter must return a Var, or a list of them, not {result!r:.60}.")
+    # NaN that a step passes on might be taken for a gap by the next. A wrapper leaves the check to its parts.
+    is_step = method == "transform" and bool(CONVERSION.get().path) and Frame not in converter.takes
+    if (not converter.handles_nan or (is_step and not converter.is_users)) and not _allows_nan(estimator):
         result = _guarded(x, result)
+    result = result if x is given else _stored_as(estimator, method, given, result)
     return in_container(estimator, result) if method == "transform" else result
+
+
+def _stored_as(estimator: Any, method: str, x: Data, result: Any) -> Any:
+    """A result that was computed densely is sparse if the transformer's own is, since a booster can tell them apart."""
+    if not (isinstance(x, Sparse) and isinstance(result, Var) and method.endswith("transform")):
+        return result
+    from scipy import sparse
+
+    probe = sparse.csr_matrix(np.ones((1, x.shape[1]), x.dtype))
+    return Sparse.of(result) if sparse.issparse(reference(estimator, method, probe)) else result
 
 
 def _allows_nan(estimator: Any) -> bool:
@@ -145,6 +186,9 @@ def _guarded(x: Data, result: Any) -> Any:
     if isinstance(result, (list, tuple)):
         return [_guarded(x, each) for each in result]
     checked = _dense(x) if isinstance(x, Frame) else x
+    result = dense(result) if isinstance(result, Frame) else result
+    if checked.dtype.kind != "f":
+        return result
     if isinstance(result, Sparse):
         return result.map(lambda values: require_finite(checked, values))
     return require_finite(checked, result)
@@ -154,11 +198,15 @@ def in_container(estimator: Any, result: Any) -> Any:
     """A transformer's result as a frame, if `set_output` or scikit-learn's configuration asks for one."""
     if not wants_frame(estimator) or not isinstance(result, (Var, Frame)):
         return result
-    return Frame.of(result, estimator.get_feature_names_out())
+    try:
+        return Frame.of(result, estimator.get_feature_names_out())
+    except (AttributeError, ValueError):  # a step has no names for its results, and they keep what they have
+        return replace(Frame.of(result), is_array=False)
 
 
 def wants_frame(estimator: Any) -> bool:
-    if not hasattr(estimator, "set_output"):
+    wraps_results = getattr(estimator, "_sklearn_auto_wrap_output_keys", ())
+    if "transform" not in wraps_results or not hasattr(estimator, "get_feature_names_out"):
         return False
     from sklearn import get_config
 

@@ -1,14 +1,16 @@
 """`gb.from_sklearn`."""
 
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
 from graph_builder.builder.facade import GraphBuilder
 from graph_builder.errors import SignatureError, at_users_line, suggestion
-from graph_builder.frontends.sklearn.dispatch import CONVERSION, Conversion, convert
+from graph_builder.frontends.sklearn.dispatch import Conversion, convert, converting, describe, step
 from graph_builder.frontends.sklearn.inputs import declare
 from graph_builder.frontends.sklearn.operands import dense
-from graph_builder.frontends.sklearn.verification import by_output, reference, verify
+from graph_builder.frontends.sklearn.registry import reference
+from graph_builder.frontends.sklearn.verification import blame, by_output, mismatch
 
 _DEFAULT_METHODS = "predict", "predict_proba", "transform"
 
@@ -27,25 +29,55 @@ def from_sklearn(
     strings and categories come as strings, and a missing one is "". The outputs are named after `methods`, by default
     those of `predict`, `predict_proba` and `transform` that the estimator has.
     """
+    if not (len(X) if isinstance(X, (list, tuple)) else any(getattr(X, "shape", ())[:1])):
+        raise SignatureError(f"X must be an array, a DataFrame or a list with at least one row, not {X!r:.60}.")
     chosen = _methods(estimator, methods)
+    expected = {name: each for m in chosen for name, each in by_output(m, _own_result(estimator, m, X)).items()}
     g = GraphBuilder(opset)
     x, feeds = declare(g, X)
-    expected = {name: each for m in chosen for name, each in by_output(m, reference(estimator, m, X)).items()}
-    token = CONVERSION.set(conversion := Conversion(g, estimator, chosen))
-    try:
+    if taken := feeds.keys() & expected.keys():
+        raise SignatureError(f"the column {min(taken)!r} has the name of an output. Rename it, or leave it out.")
+    outputs = []
+    with converting(Conversion(g, estimator, chosen)) as conversion:
         for method in chosen:
-            for name, result in by_output(method, convert(estimator, method, x)).items():
-                g.output(dense(result), name)
-    finally:
-        CONVERSION.reset(token)
-    verify(conversion, feeds, expected)
-    g.remove_unused()
-    for value in [value for value in g.graph.inputs if not value.uses]:
-        g.graph.inputs.remove(value)
+            result = convert(estimator, method, x)
+            with step(estimator, ""):
+                outputs += [g.output(dense(each), name) for name, each in by_output(method, result).items()]
+    if problem := mismatch(outputs, feeds, expected):
+        raise blame(g, conversion.calls, feeds, problem)
+    _drop_unread_inputs(g)
     return g
 
 
+def _own_result(estimator: Any, method: str, rows: Any) -> Any:
+    """The estimator itself knows best whether it is fitted, and whether the rows have its columns."""
+    try:
+        return reference(estimator, method, rows)
+    except Exception as error:
+        inner = estimator.get_params() if hasattr(estimator, "get_params") else {}
+        paths = {id(each): name.split("__") for name, each in inner.items() if hasattr(each, "fit")}
+        callers = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
+        failed = next((each for each in reversed(callers) if id(each) in paths), estimator)
+        subject = describe(failed, paths.get(id(failed), []))
+        if type(error).__name__ == "NotFittedError":
+            raise SignatureError(f"{subject} is not fitted. Call its fit method first.") from None
+        raise SignatureError(f"{subject} does not take X: {type(error).__name__}: {error}") from error
+
+
+def _drop_unread_inputs(g: GraphBuilder) -> None:
+    """An input that gives only the number of rows is not read, if another is."""
+    g.remove_unused()
+    inputs = g.graph.inputs
+    read = [value for value in inputs if any(node.op_type != "Shape" for node, _ in value.uses)] or [inputs[0]]
+    for value in [value for value in inputs if value not in read]:
+        for node, position in list(value.uses):
+            node.replace_input(position, read[0])
+        inputs.remove(value)
+
+
 def _methods(estimator: Any, methods: str | Sequence[str] | None) -> list[str]:
+    if isinstance(estimator, type):
+        raise SignatureError(f"gb.from_sklearn takes a fitted {estimator.__name__}, not the class.")
     kind = type(estimator).__name__
     if methods is None:
         methods = [method for method in _DEFAULT_METHODS if hasattr(estimator, method)]

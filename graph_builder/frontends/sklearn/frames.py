@@ -1,7 +1,7 @@
 """A DataFrame whose columns are Vars."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -28,6 +28,8 @@ class Column:
     source: Var | None
     position: int | None = None
     pandas_dtype: Any = None
+    is_filled: bool = False  # its gaps were filled, so "" is a text
+    joined: Var | None = None  # for a sum of strings, which is a gap if one is "": the sum where each "" is a text
 
     @property
     def tensor(self) -> Var:
@@ -49,11 +51,15 @@ class Column:
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """If it `is_array`, it stands for NumPy's array of objects, with strings in some columns and numbers in others."""
+    """If it `is_array`, it stands for NumPy's array of objects, with strings in some columns and numbers in others.
+
+    If it `is_series`, it has one column, and one axis as an array.
+    """
 
     columns: tuple[Column, ...]
     rows: Var  # any tensor with as many rows
     is_array: bool = False
+    is_series: bool = False
 
     @classmethod
     def of(cls, x: "Var | Frame", names: Iterable[Hashable] | None = None) -> "Frame":
@@ -62,7 +68,7 @@ class Frame:
             if names is None:
                 return x
             pairs = zip(names, x.columns, strict=True)
-            return cls(tuple(Column(name, c.source, c.position, c.pandas_dtype) for name, c in pairs), x.rows)
+            return cls(tuple(replace(column, name=name) for name, column in pairs), x.rows)
         if x.ndim == 1:
             return cls((Column(0 if names is None else next(iter(names)), x),), x, names is None)
         labels = zip(range(x.shape[1]) if names is None else names, range(x.shape[1]), strict=True)
@@ -86,6 +92,9 @@ class Frame:
     def take(self, positions: Iterable[int]) -> "Frame":
         return Frame(tuple(self.columns[position] for position in positions), self.rows, self.is_array)
 
+    def series(self, position: int) -> "Frame":
+        return Frame((self.columns[position],), self.rows, self.is_array, is_series=True)
+
     def toarray(self, dtype: Any = None) -> Var:
         """The matrix, by default in the columns' common dtype."""
         if not self.columns:
@@ -93,6 +102,8 @@ class Frame:
         texts = [str(column.name) for column in self.columns if is_text(column)]
         if texts and (dtype is not None or self.is_mixed):
             raise DTypeError(f"numbers are needed, and there are strings in {some_of(texts)}. Encode them first.")
+        if self.is_series:
+            return self.columns[0].values.astype(dtype) if dtype else self.columns[0].values
         dtype = self.columns[0].dtype if texts else dtype or np.result_type(*{column.dtype for column in self.columns})
         parts = []
         for _, run in groupby(self.columns, lambda column: id(column.source)):

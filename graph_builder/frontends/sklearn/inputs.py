@@ -1,6 +1,7 @@
 """The model's inputs for some rows, and the feeds that stand for those rows."""
 
 from collections import Counter
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -43,10 +44,11 @@ def declare(g: GraphBuilder, rows: Any) -> tuple[Data, dict[str, Array]]:
             raise DTypeError("X has no column of numbers or strings.")
         return Frame(columns, g.var(next(iter(feeds)))), feeds
     if is_pandas(rows, "Series"):
-        return column("X", rows).values, feeds
+        only = column("X", rows)
+        return Frame((replace(only, name=rows.name),), only.tensor, is_series=True), feeds
     if hasattr(rows, "toarray"):
         return Sparse.of(declared("X", rows.toarray())), feeds
-    array = np.asarray(rows)
+    array = np.asarray(rows, object if isinstance(rows[0], str) else None)
     if array.dtype.kind in "biuf":
         return declared("X", array), feeds
     array = np.asarray(rows, object)

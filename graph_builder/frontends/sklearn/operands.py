@@ -1,15 +1,15 @@
 """What most converters do with their input and their result: casts, checks, and lookups of categories and labels."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from graph_builder.dsl.assertions import assertion
-from graph_builder.dsl.typed_namespaces import ml, op
+from graph_builder.dsl.typed_namespaces import ml, op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.errors import DTypeError, UnsupportedError
-from graph_builder.frontends.sklearn.frames import Frame, is_text
+from graph_builder.frontends.sklearn.frames import Column, Frame, is_text
 from graph_builder.frontends.sklearn.sparse import Sparse
 from graph_builder.types import Array
 
@@ -28,18 +28,28 @@ def floats(x: _Matrix) -> _Matrix:
     return x if x.dtype == np.float32 else x.astype(np.float64)
 
 
+def has_nan(x: Var | Sparse) -> Var:
+    """Whether any of the floats is NaN or an infinity. The sum is much faster than a reduction of booleans."""
+    values = x.stored() if isinstance(x, Sparse) else x
+    return op.IsNaN(op.ReduceSum(op.Sub(values, values), keepdims=0))
+
+
 def require_finite(x: Var | Sparse, result: Var) -> Var:
     """A copy of `result` that fails the run if `x` holds NaN or an infinity."""
     if x.dtype.kind != "f":
         return result
-    values = x.stored() if isinstance(x, Sparse) else x
-    fails = op.IsNaN(op.ReduceSum(op.Sub(values, values), keepdims=0))
-    return assertion(fails, result, "the input contains NaN or infinity, which the estimator does not accept")
+    return assertion(has_nan(x), result, "the input contains NaN or infinity, which the estimator does not accept")
 
 
 def is_gap(value: object) -> bool:
     """None, NaN, or pandas' NA."""
     return value is None or type(value).__name__ in ("NAType", "NaTType") or value != value
+
+
+def gaps_in(x: Var) -> Var:
+    if is_text(x):
+        return lookup(x, [""]) == 0
+    return op.IsNaN(x) if x.dtype.kind == "f" else xp.zeros_like(x, bool)
 
 
 def as_tensor(values: Iterable[Any]) -> Array:
@@ -86,3 +96,45 @@ def lookup(x: Var, keys: Iterable[Any], values: Iterable[int] | None = None, def
         x, table = x.astype(np.int64), {key: value for key, value in table.items() if key % 1 == 0} or {0: default}
         attributes = {"keys_int64s": [*map(int, table)]}
     return ml.LabelEncoder(x, values_int64s=[*table.values()], default_int64=default, **attributes)
+
+
+def encode(column: Column, categories: Iterable[Any], table: Array, unknown: Any = None) -> Var:
+    """`table`'s entry for each value's category. For any other value it is `unknown`, or else the run fails."""
+    listed = list(categories)
+    if column.is_filled and any(each is None for each in listed):
+        raise UnsupportedError(
+            f"None is a category of {column.name!r}, since the imputer before it took only NaN for a gap. A model has "
+            "one kind of gap: write them as NaN, or give the imputer missing_values=None, and fit again."
+        )
+    positions = lookup(column.values, listed, default=len(listed))
+    if unknown is None:  # the position is out of range, and the runtime's error quotes the node's name
+        return op.Gather(table, positions, name=f"found an unknown category in the column {column.name!r}")
+    return op.Gather(np.concatenate([table, np.full((1, *table.shape[1:]), unknown, table.dtype)]), positions)
+
+
+def hstack(parts: Sequence[Data]) -> Data:
+    """As SciPy joins them if one is sparse, and else as NumPy does. A vector counts as a column."""
+    if any(isinstance(part, Sparse) for part in parts):
+        return Sparse.hstack(part if isinstance(part, Sparse) else dense(hstack([part])) for part in parts)
+    if all(isinstance(part, Var) and not is_text(part) for part in parts):
+        matrices: list[Any] = [op.Unsqueeze(part, axes=[1]) if part.ndim == 1 else part for part in parts]
+        dtype = np.result_type(*(each.dtype for each in matrices))
+        return op.Concat(*(each.astype(dtype) for each in matrices), axis=1) if parts[1:] else matrices[0]
+    frames = [Frame.of(part) for part in parts]
+    joined = Frame(tuple(column for frame in frames for column in frame.columns), frames[0].rows, is_array=True)
+    if any(is_text(column) for column in joined.columns):
+        return joined
+    # Booleans beside numbers make an array of objects, which the next step reads as float64.
+    has_objects = any(len({column.dtype == bool for column in frame.columns}) > 1 for frame in frames)
+    return joined.toarray(np.float64 if has_objects else None)
+
+
+def take_columns(x: Data, positions: Iterable[int]) -> Data:
+    chosen = np.fromiter(positions, np.int64)
+    if isinstance(x, Frame):
+        return x.take(chosen)
+    if np.array_equal(chosen, np.arange(x.shape[1])):
+        return x
+    if isinstance(x, Var):
+        return op.Gather(x, chosen, axis=1)
+    return x.select(chosen) if (np.diff(chosen) > 0).all() else Sparse.of(x.take(chosen))

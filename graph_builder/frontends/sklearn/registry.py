@@ -1,6 +1,7 @@
 """Which converter, if any, stands for a method of an estimator."""
 
 import pkgutil
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -10,9 +11,12 @@ from typing import Any, TypeVar
 from graph_builder.frontends.registry import Converter, Converters
 from graph_builder.frontends.sklearn.overrides import implementation, reaches_override
 
+PREDICTIONS = "predict predict_proba predict_log_proba decision_function score_samples"
+
 _F = TypeVar("_F", bound=Converter)
 _PACKAGES = "graph_builder.frontends.sklearn.converters", "graph_builder.frontends.boosters"
 _TABLE = Converters()
+_METHODS: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ def converts(
     names = [name if "." in name else f"sklearn.{name}" for name in classes.split()]
 
     def register(function: _F) -> _F:
+        _METHODS.update(methods.split())
         keys = [(name, method) for name in names for method in methods.split()]
         _TABLE.converts(*keys)(Registered(function, takes, handles_nan, reference))
         return function
@@ -60,6 +65,12 @@ def _load_converters() -> None:
     for package in _PACKAGES:
         for module in pkgutil.iter_modules(import_module(package).__path__):
             import_module(f"{package}.{module.name}")
+
+
+def is_method(name: str) -> bool:
+    """Whether a converter may stand for a method of this name."""
+    _load_converters()
+    return name in _METHODS
 
 
 def candidates(estimator: object, method: str, function: object = None) -> Iterator[Registered]:
@@ -78,3 +89,12 @@ def candidates(estimator: object, method: str, function: object = None) -> Itera
         ):
             yield from [Registered(users, handles_nan=True, is_users=True)] if users else []
             yield from [ours] if isinstance(ours, Registered) else []
+
+
+def reference(estimator: Any, method: str, rows: Any) -> Any:
+    """The library's own result. It gets a copy, since a step may write to its input."""
+    rows = rows.copy() if hasattr(rows, "copy") else rows
+    compute = next((each.reference for each in candidates(estimator, method) if each.reference), None)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return compute(estimator, method, rows) if compute else getattr(estimator, method)(rows)

@@ -6,7 +6,7 @@ import numpy as np
 
 from graph_builder.dsl.typed_namespaces import op
 from graph_builder.dsl.var import Var
-from graph_builder.frontends.sklearn.operands import labels
+from graph_builder.frontends.sklearn.operands import labels, require_finite
 from graph_builder.frontends.sklearn.sparse import Sparse
 from graph_builder.types import Array
 
@@ -49,6 +49,11 @@ def shares(x: Var) -> Var:
 def best_class(classes: Any, scores: Var) -> Var:
     """The first with the highest score."""
     return labels(classes, op.ArgMax(scores, axis=1, keepdims=0))
+
+
+def most_likely(classes: Any, scores: Var, last: bool = False) -> Var:
+    """For scores that may be NaN, which fails the run. Of equal ones it takes the first, or the `last`."""
+    return labels(classes, require_finite(scores, op.ArgMax(scores, axis=1, keepdims=0, select_last_index=int(last))))
 
 
 def from_log_likelihoods(classes: Any, method: str, scores: Var) -> Var:

@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from graph_builder.dsl.control import scan
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.types import Array
+
+_MOST_AT_ONCE = 16  # columns of a product
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +42,16 @@ class Block:
     def times(self, matrix: Array) -> Var:
         if self.indices is None:
             return op.MatMul(self.values, matrix)
-        rows = op.Gather(np.pad(matrix, [(0, 1), (0, 0)]), self.indices)
-        return op.Squeeze(op.MatMul(op.Unsqueeze(self.values, axes=[1]), rows), axes=[1])
+        padded = np.pad(matrix, [(0, 1), (0, 0)])
+
+        def product(values: Var, indices: Var) -> Var:
+            return op.Squeeze(op.MatMul(op.Unsqueeze(values, axes=[-2]), op.Gather(padded, indices)), axes=[-2])
+
+        if isinstance(self.values.shape[1], int) or matrix.shape[1] <= _MOST_AT_ONCE:
+            return product(self.values, self.indices)
+        # Row by row, since the longest text would else decide the memory for each.
+        rows: Var = scan(lambda carry, row: (carry, product(*row)), (), (self.values, self.indices))[1]
+        return rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +64,18 @@ class Sparse:
     @classmethod
     def of(cls, x: "Var | Sparse") -> "Sparse":
         return x if isinstance(x, Sparse) else cls((Block(x, None, x.shape[1]),))
+
+    @classmethod
+    def from_entries(cls, values: Var, rows: Var, columns: Var, shape: tuple[Any, int]) -> "Sparse":
+        """For entries that are distinct, and sorted by row."""
+        ones = xp.ones_like(rows)
+        counts = op.ScatterElements(xp.zeros_like(rows, shape=shape[:1]), rows, ones, reduction="add")
+        slots = op.CumSum(ones, 0, exclusive=1) - op.Gather(op.CumSum(counts, 0, exclusive=1), rows)
+        size = xp.stack([op.Size(counts), counts.max(initial=1)])
+        places = xp.stack([rows, slots], 1)
+        indices = op.ScatterND(op.Expand(np.int64(shape[1]), size), places, columns)
+        stored = op.ScatterND(op.Expand(values.dtype.type(0), size), places, values)
+        return cls((Block(stored, indices, shape[1]),))
 
     @classmethod
     def hstack(cls, parts: Iterable["Var | Sparse"]) -> "Sparse":

@@ -1,0 +1,108 @@
+"""The functions of pandas, NumPy and SciPy, where traced code gives them a proxy or builds a frame of traced arrays."""
+
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from graph_builder.frontends.sklearn.frames import Frame
+from graph_builder.frontends.sklearn.operands import gaps_in
+from graph_builder.frontends.sklearn.proxies import INDEX, DataProxy, FrameProxy, PandasProxy, SeriesProxy, proxy_for
+from graph_builder.tracing.call_hooks import target_for
+from graph_builder.tracing.proxies import as_array, is_traced, wrapped
+from graph_builder.tracing.skip_list import package_of
+from graph_builder.tracing.unsupported import refuse
+from graph_builder.tree import leaves, map_leaves
+
+_Function = Callable[..., Any]
+
+
+def intercept(function: Any) -> _Function | None:
+    if function is len:
+        return lambda x: x.shape[0] if isinstance(x, DataProxy) else target_for(len)(x)
+    if (
+        package_of(function) == "pandas"
+        and getattr(sys.modules["pandas"], getattr(function, "__name__", ""), None) is function
+    ):
+        return partial(_call_pandas, function)
+    is_numeric = isinstance(function, np.ufunc) or package_of(function) in ("numpy", "scipy")
+    return partial(_call_numpy, function) if is_numeric and function.__class__ is not type else None
+
+
+def _call_numpy(function: _Function, /, *args: Any, **kwargs: Any) -> Any:
+    if not (proxies := [each for each in leaves((args, kwargs)) if isinstance(each, PandasProxy)]):
+        return target_for(function)(*args, **kwargs)
+    if isinstance(function, np.ufunc) and function.signature is None and not kwargs:
+        return proxies[0].elementwise(function, *args)
+    if function in (np.clip, np.round, np.around) and args and args[0] is proxies[0]:  # these call its method
+        bounds = {
+            {"a_min": "lower", "a_max": "upper", "min": "lower", "max": "upper"}.get(k, k): v for k, v in kwargs.items()
+        }
+        return (args[0].clip if function is np.clip else args[0].round)(*args[1:], **bounds)
+    if (name := getattr(function, "__name__", "")) in "sum prod mean min max std var".split() and args[0] is proxies[0]:
+        function = getattr(np, f"nan{name}")  # so do these, and pandas skips gaps
+    args, kwargs = map_leaves(lambda x: x.to_numpy() if isinstance(x, PandasProxy) else x, (args, kwargs))
+    return (
+        args[0]
+        if function in (np.array, np.asarray) and isinstance(args[0], DataProxy)
+        else target_for(function)(*args, **kwargs)
+    )
+
+
+def _call_pandas(function: _Function, /, *args: Any, **kwargs: Any) -> Any:
+    if not is_traced(leaves((args, kwargs))):
+        return function(*args, **kwargs)
+    if function.__name__ not in _FUNCTIONS:
+        refuse(
+            f"pandas.{function.__name__} cannot be converted. Write the step with arithmetic on columns or with NumPy."
+        )
+    return _FUNCTIONS[function.__name__](*args, **kwargs)
+
+
+def _frame(data: Any, index: Any = None, columns: Any = None, dtype: Any = None, copy: object = None) -> Any:
+    if index is not None and index is not INDEX:
+        refuse("a DataFrame of traced values cannot have an index of its own.")
+    if isinstance(data, Mapping):
+        first = next(each for each in data.values() if is_traced(each))
+        data = _frame(first).assigned(data)
+    if isinstance(data, PandasProxy):
+        result = data.to_frame() if isinstance(data, SeriesProxy) else data.copy()
+        result = result if columns is None else result.reindex(columns=columns)
+    else:
+        x = data.data if isinstance(data, DataProxy) else as_array(data).read()
+        result = proxy_for(replace(Frame.of(x, columns), is_array=False))
+    return result if dtype is None else result.astype(dtype)
+
+
+def _series(data: Any, index: Any = None, dtype: Any = None, name: Any = None) -> Any:
+    return (
+        _frame(data, index, dtype=dtype)
+        .iloc[:, 0]
+        .rename(getattr(data, "name", None) if name is None and isinstance(data, SeriesProxy) else name)
+    )
+
+
+def _concat(objs: Any, *, axis: Any = 0, sort: bool = False) -> Any:
+    if (
+        axis not in (1, "columns")
+        or not isinstance(objs, (list, tuple))
+        or not all(isinstance(x, PandasProxy) for x in objs)
+    ):
+        refuse("pandas.concat can be converted for a list of frames with the same rows, along axis=1.")
+    return FrameProxy(Frame(tuple(column for each in objs for column in each.data.columns), objs[0].data.rows))
+
+
+def _isna(obj: Any) -> Any:
+    return obj.isna() if isinstance(obj, PandasProxy) else wrapped(gaps_in(as_array(obj).read()))
+
+
+_FUNCTIONS: dict[str, _Function] = {
+    "DataFrame": _frame,
+    "Series": _series,
+    "concat": _concat,
+    "isna": _isna,
+    "notna": lambda obj: ~_isna(obj),
+}
