@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 
 import torch
 
+from graph_builder.dsl.var import Var
 from graph_builder.numpy.complex.complex_var import AnyVar, by_parts
 
 
 class View(NamedTuple):
     parent: Alias
-    read: Callable[..., Any]  # from the parent's value, and its dtype in torch if that is another, to the view's
+    read: Callable[[AnyVar], AnyVar]  # from the parent's value to the view's
+    select: Callable[[Var], Var]  # the same for an int64 tensor of the parent's shape, such as its elements' positions
     write: Callable[[AnyVar, AnyVar], AnyVar]  # from the parent's value and the view's new one, to the parent's new one
 
 

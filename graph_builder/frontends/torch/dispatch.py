@@ -147,6 +147,9 @@ def _view(conversion: Conversion, op: Operator, arguments: Sequence[Any], exampl
     def read(value: AnyVar, example: Any = example) -> Any:
         return _values(conversion, op, [Alias(value, parent.example), *arguments[1:]], example)[index]
 
+    def select(positions: Var) -> Any:
+        return read(positions, map_nested(lambda each: each.to("meta", torch.int64), example))
+
     def write(old: Any, new: Any) -> Any:
         if op in _SCATTERS:
             scattered = [Alias(old, parent.example), Alias(new, result), *arguments[1:]]
@@ -156,8 +159,7 @@ def _view(conversion: Conversion, op: Operator, arguments: Sequence[Any], exampl
         if op.overloadpacket in _RESHAPES or result is parent.example:
             return new if same(new.shape, old.shape) else new.reshape(old.shape)
         # The same view of the elements' positions says where each goes.
-        positions = np.arange(old.size, like=conversion.like).reshape(old.shape)
-        places = read(positions, map_nested(lambda each: each.to("meta", torch.int64), example))
+        places = select(np.arange(old.size, like=conversion.like).reshape(old.shape))
         return old.ravel().at[places.ravel()].set(new.ravel()).reshape(old.shape)
 
-    return View(parent, read, write)
+    return View(parent, read, select, write)

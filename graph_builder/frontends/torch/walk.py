@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 import torch
+from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from graph_builder.dims import Dim, differ
@@ -77,6 +78,8 @@ def _convert(conversion: Conversion, node: Any, args: Any, kwargs: Any) -> Any:
         return HIGHER_ORDER[op.__name__](conversion, example, *args, **kwargs)
     if op.overloadpacket in (aten.item, aten._local_scalar_dense) and _is_size(fake):
         return Number(scalars.as_size(args[0].read(), may_be_negative=False), example)
+    if op is aten._assert_scalar.default and _is_false_bound(node.args[0]):
+        return None
     arguments = bind(op, args, kwargs)
     reads = {user.args[1] for user in node.users if user.users} if isinstance(fake, (list, tuple)) else None
     if conversion.has_writes and arguments and type(arguments[0]) is Alias:
@@ -91,6 +94,16 @@ def _convert(conversion: Conversion, node: Any, args: Any, kwargs: Any) -> Any:
 def _is_size(number: Any) -> bool:
     """Whether the program asserts that an integer is not negative."""
     return isinstance(number, torch.SymInt) and bool(number.node.shape_env.bound_sympy(number.node.expr).lower >= 0)
+
+
+def _is_false_bound(condition: Any) -> bool:
+    """torch asserts that masked_select finds at most as many elements as its tensor has, before that is broadcast."""
+    match condition:
+        case Node(
+            target=operator.le, args=(Node(args=(Node(target=aten.masked_select.default) as call, 0)), int(most))
+        ):
+            return type(count := call.args[0].meta["val"].numel()) is int and count == most
+    return False
 
 
 def _with_sharing(op: Operator, arguments: list[Any], example: Any) -> Any:

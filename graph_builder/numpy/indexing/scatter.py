@@ -167,6 +167,7 @@ def scattered_elements(x: Var, axis: int, positions: Var, values: Var, ufunc: st
         return scattered_elements(x.astype(wide), axis, positions, values.astype(wide), ufunc).astype(x.dtype)
     result = op.ScatterElements(x, positions, values, axis=axis, reduction=_REDUCTIONS[ufunc][0])
     if ufunc in ("maximum", "minimum") and x.dtype.kind == "f":  # the runtime skips a NaN, and NumPy keeps it
+        result = select(xp.isnan(x), x, result)
         return scattered_elements(result, axis, positions, select(xp.isnan(values), values, 0), "add")
     return result
 

@@ -1,5 +1,7 @@
 """Calls whose results have a size that the data decides."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from graph_builder.dims import Size
@@ -12,6 +14,9 @@ from graph_builder.frontends.torch.registry import aten, converts
 from graph_builder.numpy.common.arguments import shape_with
 from graph_builder.numpy.complex.complex_var import AnyVar
 from graph_builder.numpy.manipulation.shapes import with_rank
+from graph_builder.types import Array
+
+_OMITTED = np.zeros(0, np.int64)  # what torch gives for a result that was not asked for
 
 
 @converts(aten.nonzero, aten.argwhere)
@@ -32,9 +37,9 @@ def nonzero_static(x: AnyVar, *, size: Size, fill_value: int) -> Var:
 
 @converts(aten._unique, aten._unique2)
 @in_float32
-def unique(x: Var, _sorted: bool, has_inverse: bool, has_counts: bool = False) -> list[Var | None]:
+def unique(x: Var, _sorted: bool, has_inverse: bool, has_counts: bool = False) -> Sequence[Var | Array]:
     values, _, inverse, counts = xp.unique_all(x)
-    return [values, inverse if has_inverse else None, counts if has_counts else None][: result_count()]
+    return [values, inverse if has_inverse else _OMITTED, counts if has_counts else _OMITTED][: result_count()]
 
 
 @converts(aten.unique_dim)
@@ -55,11 +60,11 @@ def unique_dim_consecutive(x: Var, dim: int, _inverse: bool = True, _counts: boo
 
 
 @converts(aten.unique_consecutive)
-def unique_consecutive(x: Var, has_inverse: bool, has_counts: bool, dim: int | None) -> list[Var | None]:
-    is_flat = dim is None or x.ndim == 0
-    values, inverse, counts = unique_dim_consecutive(x.ravel(), 0) if is_flat else unique_dim_consecutive(x, dim)
-    inverse = inverse.reshape(x.shape) if is_flat else inverse
-    return [values, inverse if has_inverse else None, counts if has_counts else None]
+def unique_consecutive(x: Var, has_inverse: bool, has_counts: bool, dim: int | None) -> Sequence[Var | Array]:
+    if dim is not None and x.ndim:
+        return unique_dim_consecutive(x, dim)
+    values, inverse, counts = unique_dim_consecutive(x.ravel(), 0)
+    return [values, inverse.reshape(x.shape) if has_inverse else _OMITTED, counts if has_counts else _OMITTED]
 
 
 @moves(aten.repeat_interleave.self_int, aten.repeat_interleave.self_Tensor)

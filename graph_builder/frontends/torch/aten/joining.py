@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from graph_builder.dims import Size, same
+from graph_builder.dims import Dim, Size, same
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
+from graph_builder.errors import UnsupportedError
 from graph_builder.frontends.torch.aten.slicing import select
 from graph_builder.frontends.torch.aten.views import unsqueeze
 from graph_builder.frontends.torch.context import check, result_count
@@ -30,14 +31,17 @@ def stack(tensors: Sequence[Var], dim: int) -> Var:
 
 @moves(aten.split_with_sizes, aten.unsafe_split_with_sizes, aten.split.sizes, aten.split.default)
 def split_with_sizes(x: Var, sizes: Sequence[Size], dim: int) -> list[Var]:
-    return list(op.Split(x, split=list(sizes), axis=wrap_dim(x, dim))) if len(sizes) > 1 else [x] * len(sizes)
+    if len(sizes) > 1:
+        return list(op.Split(x, split=list(sizes), axis=wrap_dim(x, dim)))
+    check(sum(sizes) == x.shape[dim], "the sizes of a split must add up to that of its axis")
+    return [x] * len(sizes)
 
 
 @moves(aten.split.Tensor, aten.unsafe_split)
 def split(x: Var, size: Size, dim: int) -> list[Var]:
     count = result_count()
     last = x.shape[dim] - size * (count - 1)
-    check((size == 0) | ((last <= size) & (last >= int(count > 1))), f"the split was exported to give {count} parts")
+    check((size == 0) | ((last <= size) & (last >= int(count > 1))), f"the split was captured for {count} parts")
     return split_with_sizes(x, [*[size] * (count - 1), last], dim)
 
 
@@ -47,15 +51,18 @@ def chunk(x: Var, chunks: int, dim: int) -> list[Var]:
 
 
 @moves(aten.tensor_split)
-def tensor_split(x: Var, sections_or_indices: Counts, dim: int) -> list[Var]:
-    if isinstance(sections_or_indices, Var) and sections_or_indices.ndim == 0:
-        sections_or_indices = result_count()
-    return list(xp.array_split(x, sections_or_indices, dim))
+def tensor_split(x: Var, cuts: Counts, dim: int) -> list[Var]:
+    if isinstance(cuts, Dim) or (isinstance(cuts, Var) and cuts.ndim == 0):
+        check(cuts == result_count(), f"the split was captured for {result_count()} parts")
+        cuts = result_count()
+    return list(xp.array_split(x, cuts, dim))
 
 
 @moves(aten.unbind.int)
 def unbind(x: Var, dim: int) -> list[Var]:
-    return [select(x, dim, index) for index in range(result_count())]
+    if isinstance(x.shape[dim], Dim):
+        raise UnsupportedError("the number of its results would depend on a free size.")
+    return [select(x, dim, index) for index in range(x.shape[dim])]
 
 
 @moves(aten.flip)

@@ -5,6 +5,7 @@ import numpy as np
 from graph_builder.dims import Size, at_least, same
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
+from graph_builder.frontends.torch.context import check
 from graph_builder.frontends.torch.data_movement import moves, wrap_dim
 from graph_builder.frontends.torch.promotion import cast
 from graph_builder.frontends.torch.registry import aten
@@ -34,6 +35,7 @@ def slice_scatter(x: Var, source: Var, dim: int, start: Count | None, end: Count
 @moves(aten.narrow.default)
 def narrow(x: Var, dim: int, start: Size, length: Size) -> Var:
     start = start + x.shape[dim] * (start < 0)
+    check((start >= 0) & (length >= 0) & (start + length <= x.shape[dim]), "narrow must stay within its axis")
     return slice_along(x, dim, start, start + length)
 
 

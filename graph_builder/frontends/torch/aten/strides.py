@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 from graph_builder.dims import Size, maximum, minimum, same
 from graph_builder.dsl.typed_namespaces import xp
 from graph_builder.dsl.var import Var
@@ -20,17 +18,9 @@ from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.complex.complex_var import AnyVar, by_parts
 
 
-def _in_example(number: Any) -> int:
-    """`int` would add a guard to a symbolic size. One that the data decides has no example."""
-    hint = number.node.hint if isinstance(number, torch.SymInt) else number
-    if hint is None:
-        raise UnsupportedError("the data decides how its tensor lies in memory.")
-    return int(hint)
-
-
 def _memory_order(tensor: Alias) -> list[int]:
     """The axes, from the outermost in memory to the innermost."""
-    sizes, strides = (list(map(_in_example, each)) for each in (tensor.example.shape, tensor.example.stride()))
+    sizes, strides = tensor.example.shape, tensor.example.stride()
     order = sorted(range(len(sizes)), key=lambda axis: (-strides[axis], sizes[axis] == 1))
     if 0 not in sizes and any(a != b and n > 1 for a, b, n in zip(strides, _dense(sizes, order), sizes, strict=True)):
         raise UnsupportedError("its tensor has gaps or repeats in memory. Call .contiguous() on it first.")
@@ -55,8 +45,7 @@ def _addresses_in_base(tensor: Alias) -> Var:
         return _addresses(shape, _dense(shape, _memory_order(tensor)), 0)
     if tensor.example.dtype != tensor.view.parent.example.dtype:
         raise UnsupportedError("its tensor is a view in another dtype.")
-    found: Var = tensor.view.read(_addresses_in_base(tensor.view.parent), torch.int64)
-    return found
+    return tensor.view.select(_addresses_in_base(tensor.view.parent))
 
 
 def _offset_in_base(tensor: Alias) -> Size:
@@ -65,7 +54,7 @@ def _offset_in_base(tensor: Alias) -> Size:
 
 def _start(tensor: Alias) -> int:
     """Where a tensor starts in its storage. With free sizes, only 0 is the same for all of them."""
-    offset = _in_example(tensor.example.storage_offset())
+    offset: int = tensor.example.storage_offset()
     if offset and not isinstance(tensor.read().size, int):
         raise UnsupportedError("its tensor has free sizes, and starts within its storage.")
     return offset
@@ -107,7 +96,7 @@ def as_strided_scatter(x: Var, source: Var, shape: Sequence[Size], strides: Sequ
     tensor = aliased_argument(0)
     order = _memory_order(tensor)
     storage = x.transpose(order)
-    addresses = _checked_addresses(x, shape, strides, 0 if offset is None else offset - _start(tensor))
+    addresses = _checked_addresses(x, shape, strides, 0 if offset is None else offset - storage_offset(x))
     written = storage.ravel().at[addresses].set(source).reshape(storage.shape)
     return xp.moveaxis(written, range(x.ndim), order)
 

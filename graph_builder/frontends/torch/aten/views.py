@@ -45,12 +45,12 @@ def unsqueeze(x: Var, dim: int) -> Var:
 
 @moves(aten.squeeze)
 def squeeze(x: Var, dims: int | Sequence[int] | None = None) -> Var:
-    """torch.export keeps an axis of a free size. Where that size is 1, torch itself would give another rank."""
+    """An axis of a free size stays. Where that size is 1, torch would give another rank, and the run fails."""
     named = range(x.ndim) if dims is None else [dims] if isinstance(dims, int) else dims
     sizes = {wrap_dim(x, dim): x.shape[dim] for dim in named if x.ndim}
     axes = [axis for axis, size in sizes.items() if same(size, 1)]
     for axis in sizes.keys() - axes:
-        check(sizes[axis] != 1, f"squeeze was exported to keep axis {axis}, so its size must not be 1")
+        check(sizes[axis] != 1, f"squeeze was captured to keep axis {axis}, so its size must not be 1")
     return op.Squeeze(x, axes=axes) if axes else x
 
 
@@ -95,6 +95,8 @@ def expand(x: Var, shape: Sequence[Size], *, implicit: bool = False) -> Var:
     shape = [own if same(size, -1) else size for own, size in zip(old, shape, strict=True)]
     if same(old, shape):
         return with_rank(x, len(shape))
+    for own, size in zip(old, shape, strict=True):
+        check((own == size) | (own == 1), "expand can only grow an axis of size 1")
     result = expanded(x, [1 if same(own, size) else size for own, size in zip(old, shape, strict=True)])
     return result if same(result.shape, shape) else result.with_shape(shape)
 
