@@ -95,3 +95,12 @@ def test_the_rank_need_not_be_known(source):
     g, array = gb.GraphBuilder(18), sample((2, 3, 4))
     g.output(eval(source, {"np": np, "x": g.input("x", np.float32, None)}), "y")
     assert_same(runtime(g.to_onnx()).run(None, {"x": array})[0], eval(source, {"np": np, "x": array}))
+
+
+@pytest.mark.parametrize("name", ["max", "min"])
+def test_an_extreme_that_is_scattered_keeps_the_nan_of_either_side(name):
+    g = gb.GraphBuilder()
+    x, new = (g.input(each, np.float32, (3,)) for each in ("x", "new"))
+    g.output(getattr(x.at[g.input("at", np.int64, (3,))], name)(new), "y")
+    (found,) = run(g, x=np.float32([np.nan, 1, 2]), at=np.arange(3), new=np.float32([5, np.nan, 2]))
+    assert_same(found, np.float32([np.nan, np.nan, 2]))

@@ -30,7 +30,7 @@ class Conversion:
         self.like = self.g.constant(np.zeros((), np.int64))
         self.emitter = emitter_of(self.like)
         self.checks, self.weights = Checks(self.g), Weights(self.g)
-        self.has_writes = True  # if not, which tensors share memory does not matter
+        self.tracks_views = True  # which tensors share memory matters only to writes, and to calls that address it
         self.decomposing: list[object] = []  # the operators whose decompositions are running, outermost first
         self.failures: dict[str, dict[str, str]] = {}  # for each reason, the lines that meet it, and their modules
 

@@ -68,7 +68,7 @@ def convert_program(
         return _user_outputs(program, program.graph_module(*(given | dict(zip(fed, tensors, strict=True))).values()))
 
     calls = (node.target for module in program.graph_module.modules() for node in module.graph.nodes)
-    conversion.has_writes = any(isinstance(op, torch._ops.OpOverload) and op._schema.is_mutable for op in calls)
+    conversion.tracks_views = any(isinstance(op, torch._ops.OpOverload) and _sees_memory(op) for op in calls)
     inputs = {node: tracked(node) for node in placeholders}
     results = walk(conversion, program.graph_module, *inputs.values())
     if conversion.failures:
@@ -87,3 +87,7 @@ def convert_program(
 def _user_outputs(program: Any, results: Sequence[Any]) -> list[Any]:
     specs = program.graph_signature.output_specs
     return [each for each, spec in zip(results, specs, strict=True) if spec.kind.name == "USER_OUTPUT"]
+
+
+def _sees_memory(op: Any) -> bool:
+    return bool(op._schema.is_mutable or op.__name__.startswith(("as_strided", "resize", "sym_storage_offset")))

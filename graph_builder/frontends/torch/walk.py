@@ -82,7 +82,7 @@ def _convert(conversion: Conversion, node: Any, args: Any, kwargs: Any) -> Any:
         return None
     arguments = bind(op, args, kwargs)
     reads = {user.args[1] for user in node.users if user.users} if isinstance(fake, (list, tuple)) else None
-    if conversion.has_writes and arguments and type(arguments[0]) is Alias:
+    if conversion.tracks_views and arguments and type(arguments[0]) is Alias:
         example = _with_sharing(op, arguments, example)
     results = convert_call(conversion, op, arguments, example, reads)
     for found, each in zip(flattened(results), flattened(fake), strict=True):
