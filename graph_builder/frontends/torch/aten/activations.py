@@ -7,6 +7,7 @@ import numpy as np
 
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
+from graph_builder.frontends.torch.aten.random_sampling import uniform
 from graph_builder.frontends.torch.context import result_dtype
 from graph_builder.frontends.torch.promotion import in_float32
 from graph_builder.frontends.torch.registry import aten, converts
@@ -145,3 +146,11 @@ def log_softmax(x: Var, axis: int, _dtype: object = None) -> Var:
 def safe_softmax(x: Var, axis: int, _dtype: object = None) -> Var:
     is_masked = xp.all(x == -np.inf, axis if x.ndim else None, keepdims=True)
     return op.Where(is_masked, 0, softmax(x, axis))
+
+
+@converts(aten.rrelu)
+@in_float32
+def rrelu(x: Var, low: float, high: float, training: bool) -> Var:
+    if not training:
+        return leaky_relu(x, (low + high) / 2)
+    return op.Where(x > 0, x, x * (uniform(x.shape, x.dtype) * (high - low) + low))

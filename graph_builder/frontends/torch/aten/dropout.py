@@ -1,12 +1,43 @@
 """Dropout, which in training mode draws new random numbers in each run."""
 
+from functools import partial
+
+from graph_builder.dsl.typed_namespaces import op
 from graph_builder.dsl.var import Var
-from graph_builder.errors import UnsupportedError
+from graph_builder.frontends.torch.aten.random_sampling import uniform
+from graph_builder.frontends.torch.promotion import widened
 from graph_builder.frontends.torch.registry import aten, converts
 
+_SATURATED = -1.7580993408473766  # SELU's lower bound, which alpha dropout puts in the place of 0
 
-@converts(aten.dropout, aten.feature_dropout, aten.alpha_dropout, aten.feature_alpha_dropout)
-def dropout(x: Var, rate: float, training: bool) -> Var:
-    if training and rate:
-        raise UnsupportedError("it is in training mode.")
-    return x
+
+def _kept(x: Var, rate: float, by_channel: bool) -> Var:
+    return uniform((*x.shape[:2], *[1] * (x.ndim - 2)) if by_channel else x.shape) >= rate
+
+
+def _scaled(x: Var, kept: Var, rate: float) -> Var:
+    return (widened(x) * kept * (1 / (1 - rate) if rate < 1 else 0)).astype(x.dtype)
+
+
+@converts(aten.dropout)
+def dropout(x: Var, rate: float, training: bool, *, by_channel: bool = False) -> Var:
+    return _scaled(x, _kept(x, rate, by_channel), rate) if training and rate else x
+
+
+@converts(aten.native_dropout)
+def native_dropout(x: Var, rate: float, training: bool | None) -> tuple[Var, Var]:
+    rate = 0 if training is False else rate
+    kept = _kept(x, rate, False)
+    return _scaled(x, kept, rate), kept
+
+
+@converts(aten.alpha_dropout)
+def alpha_dropout(x: Var, rate: float, training: bool, *, by_channel: bool = False) -> Var:
+    if not training or rate in (0, 1):
+        return dropout(x, rate, training)
+    factor = ((_SATURATED**2 * rate + 1) * (1 - rate)) ** -0.5
+    return (op.Where(_kept(x, rate, by_channel), widened(x), _SATURATED) - _SATURATED * rate) * factor
+
+
+converts(aten.feature_dropout)(partial(dropout, by_channel=True))
+converts(aten.feature_alpha_dropout)(partial(alpha_dropout, by_channel=True))
