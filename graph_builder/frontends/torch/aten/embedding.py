@@ -1,5 +1,7 @@
 """Embeddings, and bags of them."""
 
+from typing import Any
+
 import numpy as np
 
 from graph_builder.dsl.typed_namespaces import op, xp
@@ -24,7 +26,7 @@ def embedding_renorm(weight: Var, indices: Var, limit: float, order: float) -> V
     return renormed
 
 
-@converts(aten.embedding_bag, aten._embedding_bag, aten._embedding_bag_forward_only)
+@converts(aten.embedding_bag)
 def embedding_bag(
     weight: Var,
     indices: Var,
@@ -40,8 +42,8 @@ def embedding_bag(
     count, wide = offsets.shape[0] - has_last_offset, np.promote_types(weight.dtype, np.float32)
     starts = xp.zeros(indices.size + 1, np.int64, like=weight).at[offsets].add(1)
     bags = op.CumSum(starts[:-1], 0) - 1
-    if padding_index is not None and padding_index >= 0:
-        bags = op.Where(indices == padding_index, count, bags)
+    if padding_index is not None:
+        bags = op.Where(indices == padding_index % weight.shape[0], count, bags)
     rows = op.Gather(weight, indices).astype(wide)
     rows = rows if factors is None else rows * factors[:, None].astype(wide)
     empty = xp.full((count + 1, weight.shape[1]), -np.inf if mode == _MAX else 0, wide, like=weight)
@@ -50,3 +52,9 @@ def embedding_bag(
         sizes = xp.zeros((count + 1, 1), wide, like=weight).at[bags].add(1)
         y = y / op.Max(sizes, 1) if mode == _MEAN else op.Where(sizes > 0, y, 0)
     return y[:count], None, None, None
+
+
+@converts(aten._embedding_bag, aten._embedding_bag_forward_only)
+def native_embedding_bag(*args: Any) -> tuple[Var | None, ...]:
+    """Here a padding index of -1 stands for none."""
+    return embedding_bag(*(args[:-1] if args[-1] < 0 else args))

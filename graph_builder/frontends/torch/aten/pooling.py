@@ -11,7 +11,6 @@ from graph_builder.dims import Size, minimum, same
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.torch.aten.convolution import Ints, batched, per_axis
-from graph_builder.frontends.torch.context import is_read
 from graph_builder.frontends.torch.promotion import in_float32
 from graph_builder.frontends.torch.registry import aten, converts
 
@@ -103,9 +102,9 @@ def max_pool(rank: int, x: Var, kernel: Ints, stride: Ints, padding: Ints, dilat
 
 def max_pool_with_indices(
     rank: int, x: Var, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool
-) -> tuple[Var, Var | None]:
+) -> tuple[Var, Var]:
     windows = _windows(x, rank, kernel, stride, padding, dilation, ceil_mode)
-    return _largest(x, [each.taps(x) for each in windows]) if is_read(1) else (_max_pool(x, windows), None)
+    return _max_pool(x, windows), _largest(x, [each.taps(x) for each in windows])[1]
 
 
 def avg_pool(
@@ -169,13 +168,15 @@ def adaptive_avg_pool(rank: int, x: Var, counts: Sequence[Size]) -> Var:
     return x
 
 
-def adaptive_max_pool(rank: int, x: Var, counts: Sequence[Size]) -> tuple[Var, Var | None]:
+def adaptive_max_pool(rank: int, x: Var, counts: Sequence[Size]) -> tuple[Var, Var]:
+    """The indices are seldom read, so the values are found without them where that is faster."""
     counts = per_axis(counts, rank)
-    if not is_read(1) and same(counts, [1] * rank):
-        return xp.max(x, tuple(range(-rank, 0)), keepdims=True), None
-    if not is_read(1) and (kernel := _tiles(x, counts)):
-        return max_pool(rank, x, kernel, kernel, [0], [1], False), None
-    return _largest(x, [op.Min(positions, ends - 1) for positions, ends in _adaptive_windows(x, counts)])
+    y, indices = _largest(x, [op.Min(positions, ends - 1) for positions, ends in _adaptive_windows(x, counts)])
+    if same(counts, [1] * rank):
+        y = xp.max(x, tuple(range(-rank, 0)), keepdims=True)
+    elif kernel := _tiles(x, counts):
+        y = max_pool(rank, x, kernel, kernel, [0], [1], False)
+    return y, indices
 
 
 for _rank in (1, 2, 3):

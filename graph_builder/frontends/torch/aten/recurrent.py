@@ -61,7 +61,6 @@ def _advanced(kind: _Kind, projected: Var, states: States, weights: _Weights) ->
     return [hidden if weights.projection is None else linear(hidden, weights.projection), *cell]
 
 
-@in_float32
 def _cell(kind: _Kind, x: Var, states: Var | States, *parameters: Var) -> States:
     weights = _Weights(*parameters)
     states = [states] if isinstance(states, Var) else states
@@ -110,7 +109,6 @@ def _by_scan(kind: _Kind, x: Var, states: States, directions: Sequence[_Weights]
     return xp.concatenate(outputs, -1), *map(xp.stack, zip(*lasts, strict=True))
 
 
-@in_float32
 def _layers(
     kind: _Kind,
     x: Var,
@@ -171,6 +169,6 @@ def _packed_layers(kind: _Kind, data: Var, batch_sizes: Var, states: Var | State
 
 
 for _name, _kind in _KINDS.items():
-    converts(getattr(aten, _name).input)(partial(_layers, _kind))
-    converts(getattr(aten, _name).data)(partial(_packed_layers, _kind))
-    converts(getattr(aten, f"{_name}_cell"))(partial(_cell, _kind))
+    converts(getattr(aten, _name).input)(in_float32(partial(_layers, _kind)))
+    converts(getattr(aten, _name).data)(in_float32(partial(_packed_layers, _kind)))
+    converts(getattr(aten, f"{_name}_cell"))(in_float32(partial(_cell, _kind)))

@@ -10,7 +10,7 @@ from graph_builder.dims import Size, divide_exactly, same
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.torch.context import like
-from graph_builder.frontends.torch.promotion import cast, in_float32
+from graph_builder.frontends.torch.promotion import cast, widened
 from graph_builder.frontends.torch.registry import converts
 from graph_builder.frontends.torch.scalars import as_size
 from graph_builder.types import DType
@@ -155,9 +155,8 @@ def _as_resize(kind: _Filter, x: Var, axes: list[_Axis], aligned: bool) -> Var |
     return None
 
 
-@in_float32
 def _interpolate(kind: _Filter, x: Var, sizes: Sequence[Size] | None, aligned: bool, *factors: object) -> Var:
-    axes = _axes(x, sizes, _listed(factors))
+    x, axes = widened(x), _axes(x, sizes, _listed(factors))
     if (resized := _as_resize(kind, x, axes, aligned)) is not None:
         return resized
     is_fixed_point = x.dtype == np.uint8
