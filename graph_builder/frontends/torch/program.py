@@ -12,6 +12,7 @@ from graph_builder.frontends.torch.conversion import Conversion
 from graph_builder.frontends.torch.example import Example
 from graph_builder.frontends.torch.guards import Probe, add_guards
 from graph_builder.frontends.torch.interface import chosen_names, declare_inputs, declare_outputs
+from graph_builder.frontends.torch.recurrent_capture import free_sequence_lengths
 from graph_builder.frontends.torch.scalars import as_number
 from graph_builder.frontends.torch.symbols import Symbols
 from graph_builder.frontends.torch.walk import example_for, walk
@@ -28,7 +29,8 @@ def export(example: Example) -> Any:
             hints = {axis: torch.export.Dim.DYNAMIC for axis, size in each.free.items() if isinstance(size, str)}
             free[each.tensor] = each.free | hints
     try:
-        with torch.fx.experimental._config.patch(backed_size_oblivious=True), torch.no_grad(), example.restoring():
+        oblivious = torch.fx.experimental._config.patch(backed_size_oblivious=True)
+        with oblivious, torch.no_grad(), example.restoring(), free_sequence_lengths():
             return torch.export.export(example.module, example.args, example.kwargs, dynamic_shapes=free)
     except Exception as error:
         reason = "\n".join(str(error).strip().splitlines()[:8])

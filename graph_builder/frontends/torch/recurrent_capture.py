@@ -3,6 +3,7 @@
 Torch finds the shapes of such a layer's results by running it step by step on fake tensors, which fixes the length.
 """
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -41,7 +42,8 @@ def _shapes_by(op: Operator, fake: Callable[..., Any]) -> Iterator[None]:
 
 @contextmanager
 def free_sequence_lengths() -> Iterator[None]:
-    with ExitStack() as stack:
+    with ExitStack() as stack, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"The tensor attributes? \S*_flat_weights")  # each layer's own doing
         for layer in (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu):
             stack.enter_context(_shapes_by(layer.input, _results))
         yield

@@ -40,7 +40,7 @@ def embedding_bag(
 ) -> tuple[Var | None, ...]:
     """The indices that belong to no bag go to one more, which is dropped."""
     count, wide = offsets.shape[0] - has_last_offset, np.promote_types(weight.dtype, np.float32)
-    starts = xp.zeros(indices.size + 1, np.int64, like=weight).at[offsets].add(1)
+    starts = xp.full((indices.size + 1,), 0, np.int64, like=weight).at[offsets].add(1)
     bags = op.CumSum(starts[:-1], 0) - 1
     if padding_index is not None:
         bags = op.Where(indices == padding_index % weight.shape[0], count, bags)
@@ -49,7 +49,7 @@ def embedding_bag(
     empty = xp.full((count + 1, weight.shape[1]), -np.inf if mode == _MAX else 0, wide, like=weight)
     y = empty.at[bags].max(rows) if mode == _MAX else empty.at[bags].add(rows)
     if mode != _SUM:
-        sizes = xp.zeros((count + 1, 1), wide, like=weight).at[bags].add(1)
+        sizes = xp.full((count + 1, 1), 0, wide, like=weight).at[bags].add(1)
         y = y / op.Max(sizes, 1) if mode == _MEAN else op.Where(sizes > 0, y, 0)
     return y[:count], None, None, None
 

@@ -29,5 +29,5 @@ def grouped_mm(x: Var, weights: Var, ends: Var | None) -> Var:
     counts = op.Concat(ends, [x.shape[0]], axis=0) - op.Concat([0], ends, axis=0)
     *groups, rest = op.Split(x, counts, axis=0, outputs=weights.shape[0] + 1)
     products = [op.MatMul(rows, matrix) for rows, matrix in zip(groups, _matrices(weights), strict=True)]
-    zeros = xp.zeros((rest.shape[0], weights.shape[2]), x.dtype, like=x)
+    zeros = xp.full((rest.shape[0], weights.shape[2]), 0, x.dtype, like=x)
     return op.Concat(*products, zeros, axis=0).with_shape((x.shape[0], weights.shape[2]))

@@ -8,6 +8,7 @@ from graph_builder.dims import Size
 from graph_builder.dsl.control import scan
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
+from graph_builder.frontends.torch.aten.linear import linear
 from graph_builder.frontends.torch.context import check, result_dtype
 from graph_builder.frontends.torch.promotion import cast, in_float32, op_math, promoted
 from graph_builder.frontends.torch.registry import aten, converts
@@ -60,7 +61,6 @@ def kl_div(x: Var, target: Var, reduction: int, *, log_target: bool) -> Var:
 @converts(aten.binary_cross_entropy)
 @in_float32
 def binary_cross_entropy(x: Var, target: Var, weight: Var | None, reduction: int) -> Var:
-    x, target = x.reshape(x.shape), target.reshape(x.shape)
     losses = (target - 1) * xp.maximum(xp.log1p(-x), -100) - target * xp.maximum(op.Log(x), -100)
     return _reduced(losses, reduction, weight)
 
@@ -117,6 +117,31 @@ def cross_entropy(x: Var, target: Var, weight: Var | None, reduction: int, ignor
         target = target * (1 - smoothing) + smoothing / cast(x.shape[axis], x.dtype)
     gains = logs * target if weight is None else logs * target * _of_classes(weight, x)
     return _reduced(-gains.sum(axis), reduction)
+
+
+@converts("torch_nn::_linear_cross_entropy_batch_chunked")
+@in_float32
+def linear_cross_entropy(
+    x: Var,
+    matrix: Var,
+    target: Var,
+    bias: Var | None,
+    weight: Var | None,
+    reduction: str,
+    ignored: Size,
+    smoothing: float,
+    *_chunking: object,
+) -> tuple[Var | None, ...]:
+    """The other results are gradients."""
+    how = ("none", "mean", "sum").index(reduction)
+    return cross_entropy(linear(x, matrix, bias), target, weight, how, ignored, smoothing), None, None, None
+
+
+@converts("torch_nn::_linear_cross_entropy_batch_chunked_no_reduction")
+def linear_cross_entropies(
+    x: Var, matrix: Var, target: Var, bias: Var | None, weight: Var | None, ignored: Size, *_chunking: object
+) -> Var | None:
+    return linear_cross_entropy(x, matrix, target, bias, weight, "none", ignored, 0)[0]
 
 
 def _lengths(lengths: Var | Sequence[Size], like: Var) -> Var:

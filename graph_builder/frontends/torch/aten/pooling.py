@@ -209,6 +209,6 @@ def fractional_max_pool(x: Var, kernel: Ints, counts: Ints, samples: Var) -> tup
 @converts(aten.max_unpool2d, aten.max_unpool3d)
 def max_unpool(x: Var, indices: Var, sizes: Sequence[Size], *_window: Ints) -> Var:
     channels, count = x.shape[: -len(sizes)], math.prod(x.shape[-len(sizes) :])
-    zeros = xp.zeros((*channels, math.prod(sizes)), x.dtype, like=x)
+    zeros = xp.full((*channels, math.prod(sizes)), 0, x.dtype, like=x)
     filled = op.ScatterElements(zeros, indices.reshape(*channels, count), x.reshape(*channels, count), axis=-1)
     return filled.reshape(*channels, *sizes)

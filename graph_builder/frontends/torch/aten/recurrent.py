@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graph_builder.dims import Size, maximum
+from graph_builder.dims import Size, at_least, maximum
 from graph_builder.dsl.control import scan
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
@@ -128,12 +128,17 @@ def _layers(
     weights = [_Weights(*own) if has_biases else _Weights(*own[:2], None, None, *own[2:]) for own in groups]
     run = _by_operator if weights[0].projection is None and x.dtype == np.float32 else _by_scan
     x, lasts = x.swapaxes(0, 1) if batch_first else x, []
+    batch = x.shape[1]
+    if not at_least(batch, 1):  # onnxruntime's kernels abort the process on an empty batch
+        x, *states = (op.Pad(each, [0, maximum(1 - batch, 0)], None, [1]) for each in (x, *states))
+        lengths = None if lengths is None else op.Pad(lengths, [0, maximum(1 - batch, 0)])
     for layer in range(count):
         own = slice(layer * ways, (layer + 1) * ways)
         x = dropout(x, rate, training and layer > 0)
         x, *last = run(kind, x, [state[own] for state in states], weights[own], lengths)
         lasts.append(last)
-    return x.swapaxes(0, 1) if batch_first else x, *map(xp.concatenate, zip(*lasts, strict=True))
+    x, *states = (each[:, :batch] for each in (x, *map(xp.concatenate, zip(*lasts, strict=True))))
+    return x.swapaxes(0, 1) if batch_first else x, *states
 
 
 def _is_running(batch_sizes: Var, batch: Size | Var) -> Var:

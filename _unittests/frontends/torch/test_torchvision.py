@@ -1,0 +1,50 @@
+"""torchvision's operators."""
+
+from functools import partial
+
+import pytest
+
+ops = pytest.importorskip("torchvision.ops")
+import torch  # noqa: E402
+from like_torch import assert_like_torch, both_captures  # noqa: E402, F401
+
+pytestmark = pytest.mark.usefixtures("both_captures")
+
+
+def boxes(count):
+    """Some are flat, some have swapped corners, and some reach beyond an image of 20 by 20."""
+    generator = torch.Generator().manual_seed(count)
+    corners, sizes = torch.rand(2, count, 2, generator=generator) * 24 - 4
+    return torch.cat([corners, corners + sizes.round()], 1)
+
+
+@pytest.mark.parametrize("threshold", [0.0, 0.3, 1.0])
+def test_non_maximum_suppression(threshold):
+    def suppress(boxes, scores, classes):
+        return ops.nms(boxes, scores, threshold), ops.batched_nms(boxes, scores, classes, threshold)
+
+    first, *others = ((boxes(count), torch.randn(count), torch.arange(count) % 3) for count in (30, 90, 1, 0))
+    assert_like_torch(suppress, *first, free=[{0: "n"}] * 3, others=others)
+
+
+POOLS = [partial(ops.roi_align, aligned=True, sampling_ratio=2), ops.roi_align, ops.roi_pool]
+
+
+@pytest.mark.parametrize("opset", [21, 23])
+@pytest.mark.parametrize("pool", POOLS)
+def test_regions(pool, opset):
+    def pooled(x, regions):
+        return pool(x, regions, (3, 2), 0.5)
+
+    first, *others = (
+        (torch.randn(2, 3, size, 10), torch.cat([torch.arange(count)[:, None] % 2, boxes(count)], 1))
+        for count, size in [(20, 10), (40, 7), (0, 4)]
+    )
+    assert_like_torch(pooled, *first, free=[{2: "h"}, {0: "n"}], others=others, opset=opset)
+
+
+@pytest.mark.parametrize("has_mask", [False, True])
+def test_deformable_convolution(has_mask):
+    layer = ops.DeformConv2d(4, 6, (2, 3), stride=(2, 1), padding=(1, 2), dilation=(1, 2), groups=2, bias=has_mask)
+    args = torch.randn(2, 4, 6, 5), torch.randn(2, 24, 4, 5) * 2, torch.rand(2, 12, 4, 5)
+    assert_like_torch(layer, *args[: 2 + has_mask])
