@@ -26,7 +26,9 @@ def seeded():
 
 def on_images(fn, rank, sizes=(9, 12, 7), make=torch.randn, channels=2, **options):
     """Converts with a free batch and free spatial sizes, and compares at several."""
-    first, *others = (make(batch, channels, *range(size, size + rank)) for batch, size in zip(itertools.cycle([2, 1, 3]), sizes))
+    first, *others = (
+        make(batch, channels, *range(size, size + rank)) for batch, size in zip(itertools.cycle([2, 1, 3]), sizes)
+    )
     free = {axis: f"size{axis}" for axis in (0, *range(2, 2 + rank))}
     return assert_like_torch(lambda x: fn(x), first, free=[free], others=[(x,) for x in others], **options)
 
@@ -62,7 +64,11 @@ def test_average_pooling(seed):
 
 
 def test_a_window_may_be_larger_than_the_image_when_rounding_up():
-    on_images(lambda x: (functional.max_pool2d(x, 3, ceil_mode=True), functional.avg_pool2d(x, 3, ceil_mode=True)), 2, (7, 1, 2))
+    on_images(
+        lambda x: (functional.max_pool2d(x, 3, ceil_mode=True), functional.avg_pool2d(x, 3, ceil_mode=True)),
+        2,
+        (7, 1, 2),
+    )
 
 
 @pytest.mark.parametrize("counts", [(1,), (5,), (1, 1), (3, 14), (4, 1), (2, 3, 4)])
@@ -83,21 +89,40 @@ def test_fractional_pooling(rank):
 
 
 def test_unpooling():
-    on_images(lambda x: functional.max_unpool2d(*functional.max_pool2d(x, 3, 2, return_indices=True), 3, 2, 0, x.shape), 2)
+    on_images(
+        lambda x: functional.max_unpool2d(*functional.max_pool2d(x, 3, 2, return_indices=True), 3, 2, 0, x.shape), 2
+    )
 
 
-MODES = [("nearest", 1), ("nearest", 2), ("nearest", 3), ("nearest-exact", 2), ("linear", 1), ("bilinear", 2), ("bicubic", 2), ("trilinear", 3), ("area", 2)]
+MODES = [
+    ("nearest", 1),
+    ("nearest", 2),
+    ("nearest", 3),
+    ("nearest-exact", 2),
+    ("linear", 1),
+    ("bilinear", 2),
+    ("bicubic", 2),
+    ("trilinear", 3),
+    ("area", 2),
+]
 
 
 @pytest.mark.parametrize(("mode", "rank"), MODES)
-@pytest.mark.parametrize("how", [{"size": 1}, {"size": 14}, *({"scale_factor": each} for each in (0.5, 0.7, 1.1, 2.1, 3))], ids=str)
+@pytest.mark.parametrize(
+    "how", [{"size": 1}, {"size": 14}, *({"scale_factor": each} for each in (0.5, 0.7, 1.1, 2.1, 3))], ids=str
+)
 def test_interpolation_has_torchs_coordinates(mode, rank, how):
     flags = [{}] if mode in ("nearest", "nearest-exact", "area") else [{}, {"align_corners": True}]
     flags += [each | {"antialias": True} for each in flags if mode.startswith("bi")]
-    on_images(lambda x: [functional.interpolate(x, mode=mode, **how, **each) for each in flags], rank, (10, 2, 21), atol=1e-4)
+    on_images(
+        lambda x: [functional.interpolate(x, mode=mode, **how, **each) for each in flags], rank, (10, 2, 21), atol=1e-4
+    )
 
 
-@pytest.mark.parametrize(("mode", "antialias"), [*itertools.product(["bilinear", "bicubic"], [False, True]), ("lanczos", True), ("nearest", False)])
+@pytest.mark.parametrize(
+    ("mode", "antialias"),
+    [*itertools.product(["bilinear", "bicubic"], [False, True]), ("lanczos", True), ("nearest", False)],
+)
 def test_interpolation_of_bytes_rounds_as_torch_does(mode, antialias):
     resize = partial(functional.interpolate, size=(11, 6), mode=mode, antialias=antialias)
     on_images(resize, 2, (9, 30, 5), lambda *shape: torch.randint(256, shape, dtype=torch.uint8), channels=3)
@@ -119,11 +144,12 @@ def test_sampling_far_outside_the_image(mode, aligned):
     assert_like_torch(sample, torch.randn(2, 2, 5, 4), torch.randn(2, 9, 9, 2) * 2, free=free, others=others, atol=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:Since version 1.3.0")
 @pytest.mark.parametrize(("rank", "aligned"), list(itertools.product([2, 3], [False, True])))
 def test_affine_grid(rank, aligned):
     theta = torch.randn(1, rank, rank + 1)
-    on_images(lambda x: functional.affine_grid(theta * x.flatten(1)[:, :1, None], x.shape, aligned), rank, (4, 1, 6))
+    on_images(
+        lambda x: torch.affine_grid_generator(theta * x.flatten(1)[:, :1, None], x.shape, aligned), rank, (4, 1, 6)
+    )
 
 
 @pytest.mark.parametrize("mode", ["constant", "reflect", "replicate", "circular"])
@@ -160,9 +186,15 @@ def test_layers_keep_sizes_free(name):
     on_images(LAYERS[name]().eval(), 2, channels=4)
 
 
-@pytest.mark.parametrize("name", "ReLU ReLU6 LeakyReLU PReLU ELU SELU CELU SiLU Mish Softplus Hardswish Hardsigmoid Hardtanh Hardshrink Softshrink LogSigmoid".split())
+ACTIVATIONS = """ReLU ReLU6 LeakyReLU PReLU ELU SELU CELU SiLU Mish Softplus Hardswish Hardsigmoid Hardtanh Hardshrink
+Softshrink LogSigmoid"""
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS.split())
 def test_activations_of_special_values(name):
-    assert_like_torch(getattr(nn, name)(), torch.cat([SPECIAL[:3], torch.tensor([-100, -20, -0.5, 0, 1e-4, 0.5, 21, 100])]))
+    assert_like_torch(
+        getattr(nn, name)(), torch.cat([SPECIAL[:3], torch.tensor([-100, -20, -0.5, 0, 1e-4, 0.5, 21, 100])])
+    )
 
 
 @pytest.mark.parametrize("norm", [partial(functional.batch_norm, training=True), functional.instance_norm])

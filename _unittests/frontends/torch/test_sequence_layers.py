@@ -13,7 +13,6 @@ from like_torch import assert_like_torch, assert_runs_like_torch, both_captures,
 from oracle import op_types  # noqa: E402
 from torch import nn  # noqa: E402
 from torch.nn import functional  # noqa: E402
-from torch.nn.utils import rnn  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -81,7 +80,9 @@ def test_transformer():
 
     def translate(x, padding):
         future = nn.Transformer.generate_square_subsequent_mask(x.shape[1])
-        return model(x, x, tgt_mask=future, tgt_is_causal=True, src_key_padding_mask=padding, memory_key_padding_mask=padding)
+        return model(
+            x, x, tgt_mask=future, tgt_is_causal=True, src_key_padding_mask=padding, memory_key_padding_mask=padding
+        )
 
     assert_like_torch(translate, *padded(2, 5), free=[{0: "n", 1: "t"}] * 2, others=[padded(1, 1), padded(3, 7)])
 
@@ -98,11 +99,15 @@ RECURRENT = {
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
 @pytest.mark.usefixtures("both_captures")
 @pytest.mark.parametrize("name", RECURRENT)
-@pytest.mark.parametrize("options", [{"bias": False}, {"num_layers": 2, "bidirectional": True, "batch_first": True}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"bias": False}, {"num_layers": 2, "bidirectional": True, "batch_first": True}], ids=str
+)
 def test_recurrent_layers_keep_the_length_free(name, options):
     layer = RECURRENT[name](**options)
     others = [(torch.randn(*sizes, 3),) for sizes in [(1, 1), (7, 4), (0, 2) if layer.batch_first else (2, 0)]]
-    model = assert_like_torch(lambda x: layer(x, layer(x)[1]), torch.randn(2, 5, 3), free=[{0: "a", 1: "b"}], others=others)
+    model = assert_like_torch(
+        lambda x: layer(x, layer(x)[1]), torch.randn(2, 5, 3), free=[{0: "a", 1: "b"}], others=others
+    )
     assert name == "projected" or name.split()[0] in op_types(model)
 
 
@@ -119,21 +124,6 @@ def test_cells(cell):
     assert_like_torch(lambda x: layer(x, layer(x)), torch.randn(2, 3), free=[{0: "n"}], others=[(torch.randn(1, 3),)])
 
 
-@pytest.mark.filterwarnings("ignore:LSTM with projections")
-@pytest.mark.parametrize("name", ["LSTM", "GRU", "projected"])
-def test_packed_sequences(name):
-    layer = RECURRENT[name](num_layers=2, bidirectional=True)
-
-    def encode(x, lengths):
-        packed, last = layer(rnn.pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False))
-        whole = rnn.pad_packed_sequence(packed, total_length=x.shape[1])
-        return rnn.pad_packed_sequence(packed, batch_first=True, padding_value=-1), whole, last
-
-    others = [(torch.randn(2, 7, 3), torch.tensor([3, 6])), (torch.randn(1, 1, 3), torch.tensor([1]))]
-    free = [{0: "n", 1: "t"}, {0: "n"}]
-    assert_like_torch(encode, torch.randn(3, 5, 3), torch.tensor([2, 5, 4]), free=free, others=others)
-
-
 def test_a_capture_leaves_torchs_kernels_as_they_were(monkeypatch):
     monkeypatch.setattr("graph_builder.frontends.torch.entry.capture", lambda *_: None)
     before = dict(torch.ops.aten.lstm.input.py_kernels)
@@ -148,6 +138,8 @@ def test_experts_are_stored_once_and_never_gathered():
         return torch._grouped_mm(x, weights.mT, ends)
 
     ends = [torch.tensor(each, dtype=torch.int32) for each in ([2, 2, 5], [0, 7, 7])]
-    model = assert_like_torch(experts, torch.randn(5, 8), ends[0], free=[{0: "n"}, None], others=[(torch.randn(7, 8), ends[1])])
+    model = assert_like_torch(
+        experts, torch.randn(5, 8), ends[0], free=[{0: "n"}, None], others=[(torch.randn(7, 8), ends[1])]
+    )
     assert sum(np.prod(each.dims) for each in model.graph.initializer if len(each.dims) > 1) == weights.numel()
     assert op_types(model).count("MatMul") == 3

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from graph_builder.dims import Condition, Size, substitute
+from graph_builder.dims import Condition, Dim, Size, divide_exactly, substitute
 from graph_builder.frontends.torch.conversion import Conversion
 from graph_builder.frontends.torch.example import Example
 from graph_builder.ir.origin import Line
@@ -47,6 +47,9 @@ class Probe:
         self._agrees = cache(self._compare)
 
     def is_short_cut(self, condition: Condition) -> bool:
+        if condition.relation == "!=" and type(condition.right) is int and condition.right > 1:
+            count = divide_exactly(condition.left, condition.right)  # as in `8*n != 8`, which compares strides
+            condition = count != 1 if isinstance(count, Dim) else condition
         excluded = excluded_size(condition)
         if excluded is None:
             return False

@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 from unittest.mock import patch
 
-import torch
 from torch._C import DispatchKey
 from torch._subclasses import FakeTensor
 
@@ -31,7 +30,9 @@ def _if_fake(fake: Callable[..., Any], real: Callable[..., Any], x: Any, *args: 
 @contextmanager
 def _shapes_by(op: Operator, fake: Callable[..., Any]) -> Iterator[None]:
     real = op.py_kernels[DispatchKey.CompositeImplicitAutograd]
-    kernels = dict.fromkeys([DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd], partial(_if_fake, fake, real))
+    kernels = dict.fromkeys(
+        [DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd], partial(_if_fake, fake, real)
+    )
     op._dispatch_cache.clear()
     try:
         with patch.dict(op.py_kernels, kernels):

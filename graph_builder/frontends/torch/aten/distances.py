@@ -4,10 +4,9 @@ import numpy as np
 
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
-from graph_builder.frontends.torch.promotion import in_float32, op_math, promoted
 from graph_builder.frontends.torch.context import result_dtype
+from graph_builder.frontends.torch.promotion import in_float32, op_math, promoted
 from graph_builder.frontends.torch.registry import aten, converts
-
 
 
 def _norm(x: Var, order: float, keepdims: bool = False) -> Var:
@@ -32,5 +31,7 @@ def cosine_similarity(a: Var, b: Var, axis: int, eps: float) -> Var:
 @in_float32
 def pdist(x: Var, order: float) -> Var:
     count = x.shape[0]
-    first, second = (each.with_shape([count * (count - 1) // 2]) for each in xp.nonzero(~xp.tri(count, dtype=bool, like=x)))
+    first, second = (
+        each.with_shape([count * (count - 1) // 2]) for each in xp.nonzero(~xp.tri(count, dtype=bool, like=x))
+    )
     return _norm(x[first] - x[second], order)

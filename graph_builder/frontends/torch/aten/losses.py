@@ -166,7 +166,9 @@ def ctc_loss(
     rows = xp.arange(batch.shape[1], like=logs)[:, None]
     starts = op.CumSum(lengths, 0, exclusive=1) if targets.ndim == 1 else rows * targets.shape[1]
     is_label = (states % 2 == 1) & (states < 2 * lengths)
-    labels = xp.pad(targets.astype(np.int64).ravel(), (0, 1), constant_values=blank)[op.Where(is_label, starts + states // 2, -1)]
+    labels = xp.pad(targets.astype(np.int64).ravel(), (0, 1), constant_values=blank)[
+        op.Where(is_label, starts + states // 2, -1)
+    ]
 
     def shifted(x: Var, count: int, fill: float) -> Var:
         return op.Pad(x, [0, count, 0, 0], fill)[:, : x.shape[1]]

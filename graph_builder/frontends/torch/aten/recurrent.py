@@ -70,7 +70,9 @@ def _cell(kind: _Kind, x: Var, states: Var | States, *parameters: Var) -> States
 def _by_operator(kind: _Kind, x: Var, states: States, directions: Sequence[_Weights], lengths: Var | None) -> States:
     size = directions[0].hidden.shape[1]
     order = np.arange(len(kind.gates) * size).reshape(-1, size)[list(kind.gates)].ravel()
-    w, r, *biases = (op.Gather(xp.stack(each), order, axis=1) for each in zip(*directions, strict=True) if each[0] is not None)
+    w, r, *biases = (
+        op.Gather(xp.stack(each), order, axis=1) for each in zip(*directions, strict=True) if each[0] is not None
+    )
     y, *last = getattr(op, kind.operator)(
         x,
         w,

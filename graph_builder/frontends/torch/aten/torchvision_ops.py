@@ -44,4 +44,6 @@ def roi_pool(x: Var, regions: Var, scale: float, height: Size, width: Size) -> t
 def deform_conv2d(x: Var, weight: Var, offsets: Var, mask: Var, bias: Var, *settings: int) -> Var:
     *window, groups, offset_groups, has_mask = settings
     how = {"strides": window[:2], "pads": window[2:4] * 2, "dilations": window[4:]}
-    return op.DeformConv(x, weight, offsets, bias, mask if has_mask else None, group=groups, offset_group=offset_groups, **how)
+    return op.DeformConv(
+        x, weight, offsets, bias, mask if has_mask else None, group=groups, offset_group=offset_groups, **how
+    )

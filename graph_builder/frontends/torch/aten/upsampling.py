@@ -55,7 +55,7 @@ def _is_ratio(axis: _Axis) -> bool:
 
 
 def _repeats(axis: _Axis, offset: float) -> int | None:
-    """How often each element is repeated, if that is all. For some factors, torch's float32 falls short of a whole step."""
+    """How often each element is repeated, if that is all. For some factors, torch's float32 falls just short."""
     count = divide_exactly(axis.new, axis.old)
     if not isinstance(count, int) or not count or not _is_ratio(axis):
         return None
@@ -119,7 +119,9 @@ def _taps(kind: _Filter, axis: _Axis, aligned: bool, dtype: DType) -> tuple[Var,
         return taps.astype(np.int64), kind.weight(op.Abs(taps - places))
     widening, centers = op.Max(step, 1), (positions + 0.5) * step
     support = widening * kind.reach
-    first, end = (axis._replace(old=axis.old + 1).clipped((centers + side + 0.5).astype(int)) for side in (-support, support))
+    first, end = (
+        axis._replace(old=axis.old + 1).clipped((centers + side + 0.5).astype(int)) for side in (-support, support)
+    )
     taps = first + op.Range(0, op.Ceil(support).astype(np.int64) * 2 + 1, 1)
     weights = op.Where(taps < end, kind.weight(op.Abs((taps.astype(dtype) - centers + 0.5) / widening)), 0)
     return op.Min(taps, end - 1), weights / op.ReduceSum(weights, [1])
@@ -142,14 +144,20 @@ def _in_fixed_point(kind: _Filter, x: Var, axis: _Axis, aligned: bool) -> Var:
     return op.Clip(op.Floor(_weighted_sum(x, axis, taps, whole) / unit + 0.5), 0, 255)
 
 
+def _is_plain_factor(axis: _Axis, kind: _Filter) -> bool:
+    """Whether Resize, given the factor, finds torch's size and coordinates."""
+    if axis.factor is None or not same(axis.new, _scaled(axis.old, axis.factor)):
+        return False
+    return axis.factor % 1 == 0 or (axis.factor == 0.5 and not kind.antialias)
+
+
 def _as_resize(kind: _Filter, x: Var, axes: list[_Axis], aligned: bool) -> Var | None:
     if kind.mode is None or x.dtype != np.float32 or (kind.antialias and aligned):
         return None
     how = {"mode": kind.mode, "coordinate_transformation_mode": "align_corners" if aligned else None}
     how |= {"antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5} if kind.antialias else {}
-    if all(axis.factor and (axis.factor % 1 == 0 or (axis.factor == 0.5 and not kind.antialias)) for axis in axes):
-        if all(same(axis.new, _scaled(axis.old, axis.factor or 1)) for axis in axes):
-            return op.Resize(x, None, np.array([1, 1, *(axis.factor for axis in axes)], np.float32), **how)
+    if all(_is_plain_factor(axis, kind) for axis in axes):
+        return op.Resize(x, None, np.array([1, 1, *(axis.factor for axis in axes)], np.float32), **how)
     if aligned or all(map(_is_ratio, axes)):
         return op.Resize(x, None, None, [*x.shape[:2], *(axis.new for axis in axes)], **how)
     return None

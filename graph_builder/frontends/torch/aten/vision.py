@@ -34,7 +34,9 @@ def affine_grid(theta: Var, shape: Sequence[Size], aligned: bool) -> Var:
         count = cast(size, theta.dtype)
         steps = xp.arange(size, like=theta).astype(theta.dtype) * 2 + (1 - count)
         line = steps / (op.Max(count - 1, 1) if aligned else count)
-        grid = grid + line[(..., *[None] * (column + 1))] * theta[..., column].reshape(-1, *[1] * len(shape[2:]), len(shape[2:]))
+        grid = grid + line[(..., *[None] * (column + 1))] * theta[..., column].reshape(
+            -1, *[1] * len(shape[2:]), len(shape[2:])
+        )
     return grid
 
 
@@ -43,7 +45,9 @@ def unfold(x: Var, kernel: Ints, dilation: Ints, padding: Ints, stride: Ints) ->
     *batch, channels = x.shape[:-2]
     pads = per_axis(padding, 2)
     x = op.Pad(x, pads * 2, None, [-2, -1]) if any(pads) else x
-    for axis, width, gap, step in zip((-2, -1), *(per_axis(each, 2) for each in (kernel, dilation, stride)), strict=True):
+    for axis, width, gap, step in zip(
+        (-2, -1), *(per_axis(each, 2) for each in (kernel, dilation, stride)), strict=True
+    ):
         starts = xp.arange((x.shape[axis] - (width - 1) * gap - 1) // step + 1, like=x) * step
         x = op.Gather(x, np.arange(width)[:, None] * gap + starts, axis=axis)
     height, rows, width, columns = x.shape[-4:]
