@@ -165,9 +165,9 @@ _UPDATE_STATISTICS = frozenset(
 
 def _fixes_a_size(condition: Condition | Var) -> bool:
     """As `n == 3` does, and `n <= 1`."""
-    if isinstance(condition, Var) or type(condition.right) is not int or not linear(condition.left):
+    if isinstance(condition, Var) or type(condition.right) is not int or not (line := linear(condition.left)):
         return False
-    return condition.relation == "==" or excluded_size(~condition) is not None
+    return condition.relation == "==" or (line[1] > 0 and excluded_size(~condition) is not None)
 
 
 def _users_origin() -> Origin:

@@ -33,6 +33,7 @@ class Conversion:
         self.tracks_views = True  # which tensors share memory matters only to writes, and to calls that address it
         self.decomposing: list[object] = []  # the operators whose decompositions are running, outermost first
         self.failures: dict[str, dict[str, str]] = {}  # for each reason, the lines that meet it, and their modules
+        self._cause: BaseException | None = None  # the first error of a converter that is not one of ours
 
     @property
     def input_symbols(self) -> set[str]:
@@ -55,6 +56,7 @@ class Conversion:
 
     def failed(self, op: object, error: GraphBuilderError, example: Any) -> Any:
         """Notes a failure, and gives results of the right types, so that the calls after it are tried too."""
+        self._cause = self._cause or error.__cause__
         origin, module = self.emitter.origin, self.emitter.scope[:-1]
         places = self.failures.setdefault(f"{op}: {reason_of(error)}", {})
         places.setdefault(origin.place if origin else "", module)
@@ -77,4 +79,4 @@ class Conversion:
             quoted = [f"{place}{module and f'  (module {module!r})'}" for place, module in places.items()]
             more = f"\n  and at {len(quoted) - _MOST_PLACES} more lines" if len(quoted) > _MOST_PLACES else ""
             paragraphs.append(f"{reason}{''.join(quoted[:_MOST_PLACES])}{more}")
-        raise UnsupportedError("\n".join(paragraphs))
+        raise UnsupportedError("\n".join(paragraphs)) from self._cause

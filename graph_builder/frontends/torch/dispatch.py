@@ -98,10 +98,14 @@ def _values(
                 return _conformed(conversion.like, _call(converter, op, arguments), example, reads)
         except GraphBuilderError as error:
             failure = error
+        except Exception as error:
+            failure = UnsupportedError(f"its converter raises {error!r:.200}.")
+            failure.__cause__ = error
     try:
         found = decomposed(conversion, op, arguments, example, convert_call)
     except UnsupportedError as error:
-        raise failure or UnsupportedError(f"it has no converter, and {error}") from error
+        failure = failure or UnsupportedError(f"it has no converter, and {error}")
+        found = NotImplemented
     if found is NotImplemented:
         raise failure or UnsupportedError("it has no converter.")
     return _conformed(conversion.like, found, example, reads)

@@ -105,4 +105,4 @@ def _is_about_strides(truth: Truth) -> bool:
         return True
     if truth.is_compound:
         return (all if truth.relation == "&" else any)(map(_is_about_strides, (truth.left, truth.right)))
-    return excluded_size(truth) is not None or (truth.relation in ("!=", ">=") and known_in(truth.right, (-1, 0)))
+    return excluded_size(truth) is not None or (truth.relation in ("!=", ">", ">=") and known_in(truth.right, (-1, 0)))

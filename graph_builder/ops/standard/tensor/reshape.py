@@ -65,7 +65,12 @@ def reshape(call: Call) -> Fact:
     sizes = [_reshaped_size(size, axis, target, old, allowzero) for axis, size in enumerate(target)]
     if old is None:
         return call.result(sizes)
-    total, unknown = math.prod(old), [axis for axis, size in enumerate(sizes) if size is None]
+    total = math.prod(old)
+    if allowzero and all(size is not None for size in target):
+        # A size such as n - 2 is not -1 if another is, or if the product is the number of elements.
+        if dims.known_in(-1, target) or dims.same(math.prod(target), total):  # type: ignore[arg-type]
+            sizes = [None if dims.same(size, -1) else size for size in target]
+    unknown = [axis for axis, size in enumerate(sizes) if size is None]
     rest = math.prod(size for size in sizes if size is not None)
     if not unknown and differ(total, rest):
         raise ShapeError(f"{total} elements cannot take the shape {target}, which has {rest}.")
