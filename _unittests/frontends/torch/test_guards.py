@@ -33,6 +33,7 @@ BRANCHES = [
     (lambda x: x + 1 if x.shape[0] < 9 else x, [1, 8], [9]),
     (lambda x: x + 1 if x.shape[0] % 2 == 0 else x, [2, 10], [7]),
     (lambda x: x if x.shape[0] == 3 else x + 1, [2, 4], [3]),
+    (lambda x: x.reshape(-1, 3) if x.shape[0] % 6 == 0 else x, [6], [5]),
     (checked, [9], [10]),
 ]
 
@@ -83,3 +84,12 @@ def test_a_free_size_is_never_fixed_in_silence(f):
         gb.from_torch(f, torch.zeros(6, 2), dynamic_shapes=FREE)
     model = gb.from_torch(f, torch.zeros(6, 2), dynamic_shapes=({0: torch.export.Dim.AUTO},)).to_onnx()
     assert model.graph.input[0].type.tensor_type.shape.dim[0].dim_value == 6
+
+
+@pytest.mark.usefixtures("both_captures")
+def test_min_and_max_assume_nothing():
+    def f(x):
+        return x[: min(x.shape[0], 8)] * max([x.shape[0], 4]) * max("a", "bb", key=len).count("b")
+
+    assert_right_only_at(gb.from_torch(f, torch.zeros(6, 2), dynamic_shapes=FREE).to_onnx(), f, [1, 20], [])
+    assert "min" not in globals()

@@ -6,7 +6,6 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from graph_builder.dims import Condition, Dim, Truth
@@ -17,16 +16,16 @@ from graph_builder.frontends.torch.arguments import parameters_of, run_on_exampl
 from graph_builder.frontends.torch.conversion import NOT_USERS, Conversion
 from graph_builder.frontends.torch.dispatch import convert_call
 from graph_builder.frontends.torch.example import Example
+from graph_builder.frontends.torch.export_mode import as_if_exporting
 from graph_builder.frontends.torch.guards import Guard, Probe, add_guards, excluded_size
 from graph_builder.frontends.torch.interface import declare_inputs, declare_outputs
-from graph_builder.frontends.torch.proxies import Guards
+from graph_builder.frontends.torch.proxies import SYMBOLIC
 from graph_builder.frontends.torch.registry import Operator, aten
 from graph_builder.frontends.torch.tape import Tape
 from graph_builder.frontends.torch.tracer import Tracer
 from graph_builder.ir.origin import Author, Origin
 
 _PLAIN_LEAVES = (torch.Tensor, int, float, str, type(None), torch.dtype, torch.device)
-_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 def capture(example: Example, output_names: Sequence[str] | None, opset: int) -> Conversion | None:
@@ -80,10 +79,10 @@ class _ModuleTracer(Tracer):
             conversion.checks.add(bound, f"dynamic_shapes says that {bound}")
         inputs = [Alias(value, each.tensor.clone()) for value, each in zip(values, example.inputs, strict=True)]
         self.tape = Tape(inputs)
-        with example.restoring(), self._following_modules(), _as_if_exporting(self.guards), _SymbolicLiterals():
+        with example.restoring(), self._following_modules(), as_if_exporting(example.module, self.guards):
             returned = self.run(example.call, self.proxies(inputs))
         leaves, spec = pytree.tree_flatten(returned)
-        if not all(isinstance(each, (*_PLAIN_LEAVES, *_SYMBOLIC)) for each in leaves):
+        if not all(isinstance(each, (*_PLAIN_LEAVES, *SYMBOLIC)) for each in leaves):
             self.guards.refuse("it returns an object that torch cannot flatten.")
         if any(
             _fixes_a_size(condition) for condition, _ in [*self.assumed.values(), *conversion.checks.pending.values()]
@@ -116,8 +115,6 @@ class _ModuleTracer(Tracer):
         return self._outside[id(tensor)]
 
     def on_guard(self, condition: Condition) -> None:
-        if condition.relation == "==":
-            self._unify(condition.left, condition.right)
         if condition.key() not in self.assumed:
             self.assumed[condition.key()] = condition, _users_origin().line
 
@@ -175,32 +172,3 @@ def _users_origin() -> Origin:
     while frame.f_back and frame.f_code.co_filename.startswith(NOT_USERS):
         frame = frame.f_back
     return Origin(Author.VARS, frame.f_code, frame.f_lasti)
-
-
-@contextmanager
-def _as_if_exporting(guards: Guards) -> Iterator[None]:
-    """Libraries ask for these flags, and then leave out the short cuts that depend on the data.
-
-    `torch.cond` and its like compile their bodies. Dynamo would fail on proxies, and remember that for the export.
-    """
-    compiler = torch.compiler
-    saved = torch.compile, compiler._is_compiling_flag, compiler._is_exporting_flag
-    torch.compile = lambda *_, **__: guards.refuse("it compiles a function.")
-    compiler._is_compiling_flag = compiler._is_exporting_flag = True
-    try:
-        yield
-    finally:
-        torch.compile, compiler._is_compiling_flag, compiler._is_exporting_flag = saved
-
-
-class _SymbolicLiterals(TorchFunctionMode):  # type: ignore[misc]
-    """`torch.tensor` would ask a symbolic number for its value. torch's version in Python does not."""
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if (
-            function in (torch.tensor, torch.as_tensor)
-            and args
-            and any(isinstance(each, _SYMBOLIC) for each in flattened(args[0]))
-        ):
-            function = torch._refs.tensor
-        return function(*args, **(kwargs or {}))

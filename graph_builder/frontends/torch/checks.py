@@ -8,7 +8,8 @@ import numpy as np
 
 from graph_builder.builder.facade import GraphBuilder
 from graph_builder.dims import Condition, Truth
-from graph_builder.dsl.assertions import after, assertion
+from graph_builder.dsl.assertions import assertion
+from graph_builder.dsl.typed_namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.errors import ShapeError
 
@@ -33,13 +34,14 @@ class Checks:
     def guarded(self, results: Sequence[Var]) -> list[Var]:
         """The results, of which the smallest is a copy that exists only if all the checks pass."""
         guarded = list(results)
-        if self.pending and results:
-            token = self._g.constant(np.zeros((), np.int64))
-            for holds, message in self.pending.values():
-                token = assertion(self._g.constant(~holds).reshape(()), token, message)
+        if self.pending:
             sizes = [math.prod(size if type(size) is int else _LONG for size in each.shape) for each in results]
             smallest = sizes.index(min(sizes))
-            guarded[smallest] = after(token, results[smallest])
+            # onnxruntime starts with the later of a node's inputs, so a run fails with the check's message.
+            waiting, token = op.Unsqueeze(results[smallest], axes=[0]), self._g.constant(np.zeros((), np.int64))
+            for holds, message in self.pending.values():
+                token = assertion(self._g.constant(~holds).reshape(()), token, message)
+            guarded[smallest] = op.Gather(waiting, token)
         return guarded
 
     @contextmanager

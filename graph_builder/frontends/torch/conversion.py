@@ -20,7 +20,8 @@ from graph_builder.interop import native
 from graph_builder.ir.origin import LIBRARIES, Origin
 from graph_builder.numpy.complex.complex_var import AnyVar, as_complex
 
-NOT_USERS = (*LIBRARIES, os.path.dirname(torch.__file__) + os.sep)
+TORCH = os.path.dirname(torch.__file__) + os.sep
+NOT_USERS = (*LIBRARIES, TORCH)
 _MOST_PLACES = 3  # that are quoted for one failure
 
 

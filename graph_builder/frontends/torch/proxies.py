@@ -15,7 +15,7 @@ from graph_builder.errors import UnsupportedError
 from graph_builder.frontends.torch import scalars
 from graph_builder.frontends.torch.aliases import Alias, Number, examples_of
 
-SYMBOLIC = {int: torch.SymInt, float: torch.SymFloat, bool: torch.SymBool}
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 class Guards:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from graph_builder.dims import Condition, Dim, Size, Truth, known_in, substitute
 from graph_builder.dims.assumptions import linear
 from graph_builder.dsl.var import Var
 from graph_builder.errors import UnsupportedError, warn
-from graph_builder.frontends.torch.conversion import NOT_USERS
+from graph_builder.frontends.torch.conversion import TORCH
 from graph_builder.frontends.torch.example import Example
 from graph_builder.frontends.torch.guards import Guard, excluded_size
 from graph_builder.frontends.torch.scalars import as_size
@@ -71,38 +72,44 @@ def _ranges(program: Any) -> Iterator[tuple[Truth, None]]:
 
 
 def _answers(program: Any, fakes: Mapping[str, Any]) -> Iterator[tuple[Truth, Line | None]]:
-    """What code asked about sizes. A program from a file has only the text, and not who asked."""
+    """What the model's code asked about sizes, and what torch's kernels asked that may change a result."""
     sizes = [size for fake in fakes.values() for size in getattr(fake, "shape", [fake]) if type(size) is torch.SymInt]
     if not sizes:
         return
     environment = sizes[0].node.shape_env
-    asked = [(str(environment.replace(each.expr)), _users_line(each.sloc.framework_loc)) for each in environment.guards]
-
-    def symbol(found: re.Match[str]) -> str:
-        fake = fakes.get("_".join(re.findall(r"\w+", found[1])).lower())
-        return found[0] if fake is None else f"({fake.shape[int(found[2])]})"
-
-    for text, line in asked or [(_SIZE_IN_CODE.sub(symbol, code), None) for code in program._guards_code]:
-        try:
-            truth = read_condition(text)
-        except UnsupportedError:
-            if line:
-                raise
-            warn(f"the program is for inputs with {text:.200}, which the model cannot check.")
-            continue
-        if line or not _is_about_strides(truth):
-            yield truth, line
+    if not environment.var_to_sources:  # it is from a file, which has the guards as code, and not who asked
+        truths = (_read(_SIZE_IN_CODE.sub(partial(_size_text, fakes), code)) for code in program._guards_code)
+        yield from ((truth, None) for truth in truths if not _is_about_strides(truth, may_be_users=True))
+        return
+    for guard in environment.guards:
+        frame, text = guard.sloc.framework_loc, str(environment.replace(guard.expr))
+        path = getattr(frame, "filename", TORCH)
+        if not path.startswith(TORCH):
+            yield read_condition(text), Line(path, frame.lineno, frame.name)
+        elif not _is_about_strides(truth := _read(text), path.removeprefix(TORCH).startswith(("nn", "_dynamo"))):
+            yield truth, None
 
 
-def _users_line(frame: Any) -> Line | None:
-    is_users = hasattr(frame, "filename") and not frame.filename.startswith(NOT_USERS)
-    return Line(frame.filename, frame.lineno, frame.name) if is_users else None
+def _size_text(fakes: Mapping[str, Any], found: re.Match[str]) -> str:
+    fake = fakes.get("_".join(re.findall(r"\w+", found[1])).lower())
+    return found[0] if fake is None else f"({fake.shape[int(found[2])]})"
 
 
-def _is_about_strides(truth: Truth) -> bool:
-    """torch's kernels ask whether a size is 0 or 1 to choose strides, which change no result."""
+def _read(text: str) -> Truth:
+    try:
+        return read_condition(text)
+    except UnsupportedError:
+        warn(f"the program is for inputs with {text:.200}, which the model cannot check.")
+        return True
+
+
+def _is_about_strides(truth: Truth, may_be_users: bool) -> bool:
+    """To choose strides, which change no result, a kernel asks whether sizes differ, or are above 0 or 1."""
     if not isinstance(truth, Condition):
         return True
     if truth.is_compound:
-        return (all if truth.relation == "&" else any)(map(_is_about_strides, (truth.left, truth.right)))
+        parts = (_is_about_strides(each, may_be_users) for each in (truth.left, truth.right))
+        return all(parts) if truth.relation == "&" else any(parts)
+    if truth.relation == "!=" and not may_be_users:
+        return True
     return excluded_size(truth) is not None or (truth.relation in ("!=", ">", ">=") and known_in(truth.right, (-1, 0)))

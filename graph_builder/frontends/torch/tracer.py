@@ -92,7 +92,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             if isinstance(each, torch.Tensor):
                 is_own = type(each) is Proxy and each.guards is self.guards
                 return each.alias if is_own else self.constant(each.alias.example if type(each) is Proxy else each)
-            if not isinstance(each, (torch.SymInt, torch.SymFloat, torch.SymBool)):
+            if not isinstance(each, SYMBOLIC):
                 return each
             if each.node.guards.like is not self.guards.like:
                 self.guards.refuse("it reads a size that another trace has left behind.")
@@ -104,7 +104,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
     def proxies(self, item: Any) -> Any:
         def convert(each: Any) -> Any:
             if type(each) is Number:
-                return SYMBOLIC[type(each.example)](SymbolicNode(each, self.guards))
+                return SYMBOLIC[(int, float, bool).index(type(each.example))](SymbolicNode(each, self.guards))
             return Proxy(each, self.guards) if type(each) is Alias else each
 
         return map_nested(convert, item)

@@ -1,0 +1,74 @@
+"""Makes a trace look like `torch.export` to the code that it runs."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import reduce
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from graph_builder.frontends.torch.aliases import flattened
+from graph_builder.frontends.torch.proxies import SYMBOLIC, Guards
+
+
+@contextmanager
+def as_if_exporting(module: Any, guards: Guards) -> Iterator[None]:
+    with ExitStack() as stack, _SymbolicLiterals():
+        # Libraries ask for these flags, and then leave out the short cuts that depend on the data.
+        stack.enter_context(_updated(vars(torch.compiler), _is_compiling_flag=True, _is_exporting_flag=True))
+        # torch.cond and its like compile their bodies. Dynamo would fail on proxies, and remember that for the export.
+        stack.enter_context(_updated(vars(torch), compile=lambda *_, **__: guards.refuse("it compiles a function.")))
+        for names in _namespaces(module):
+            if names.keys().isdisjoint(_EXTREMES):
+                stack.enter_context(_updated(names, **_EXTREMES))
+        yield
+
+
+@contextmanager
+def _updated(names: dict[str, Any], **values: object) -> Iterator[None]:
+    saved = {name: names[name] for name in values if name in names}
+    names.update(values)
+    try:
+        yield
+    finally:
+        for name in values.keys() - saved.keys():
+            del names[name]
+        names.update(saved)
+
+
+def _namespaces(module: Any) -> list[dict[str, Any]]:
+    """The globals of the files that define the submodules."""
+    forwards = {inspect.unwrap(getattr(each.forward, "__func__", each.forward)) for each in module.modules()}
+    found = [getattr(each, "__globals__", {}) for each in forwards]
+    return list({id(names): names for names in found}.values())
+
+
+def _has_symbols(item: Any) -> bool:
+    return any(isinstance(each, SYMBOLIC) for each in flattened(item))
+
+
+def _extreme(plain: Callable[..., Any], symbolic: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """Python's own would compare the sizes, and so assume the example's order."""
+
+    def extreme(*args: Any, **kwargs: Any) -> Any:
+        items = args[0] if len(args) == 1 else args
+        are_numbers = isinstance(items, (list, tuple)) and all(
+            isinstance(each, (int, float, *SYMBOLIC)) for each in items
+        )
+        return reduce(symbolic, items) if are_numbers and not kwargs and _has_symbols(items) else plain(*args, **kwargs)
+
+    return extreme
+
+
+_EXTREMES = {"min": _extreme(min, torch.sym_min), "max": _extreme(max, torch.sym_max)}
+
+
+class _SymbolicLiterals(TorchFunctionMode):  # type: ignore[misc]
+    """`torch.tensor` would ask a symbolic number for its value. torch's version in Python does not."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in (torch.tensor, torch.as_tensor) and _has_symbols(args[:1]):
+            function = torch._refs.tensor
+        return function(*args, **(kwargs or {}))
