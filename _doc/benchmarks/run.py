@@ -17,6 +17,7 @@ PACKAGES = (
 # Each module's docstring is its method, and its `report()` gives the figures.
 SECTIONS = {
     "running": "Time in onnxruntime",
+    "torch_conversion": "Converting from PyTorch",
     "tracing": "Traced NumPy code",
     "last_token": "Logits for the last token",
     "linear_algebra": "Linear algebra and FFT",

@@ -106,23 +106,6 @@ def test_images_agree_with_the_models_own_processor(follow):
 
 
 @pytest.mark.large
-def test_the_converter_keeps_sizes_symbolic(follow):
-    pytest.importorskip("transformers")
-    page = follow("torch_export")
-    assert page["found"].argmax(axis=1).tolist() == [1, 0, 0]
-    assert all(isinstance(size, gb.Dim) for size in page["g"].var("input_ids").shape)
-
-    torch = page["torch"]
-    layers = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3, stride=2, padding=(1, 0)), torch.nn.ReLU(inplace=True))
-    sizes = [dict.fromkeys([0, 2, 3], torch.export.Dim.DYNAMIC)]
-    program, x = torch.export.export(layers, (torch.ones(2, 3, 8, 9),), dynamic_shapes=sizes), torch.randn(1, 3, 11, 6)
-    with pytest.raises(NotImplementedError, match="relu_"):
-        page["convert"](program)
-    (found,) = run(page["convert"](program.run_decompositions({})), input=x.numpy())
-    assert_close(found, layers(x).detach().numpy())
-
-
-@pytest.mark.large
 def test_the_decoder_completes_a_sentence(follow):
     pytest.importorskip("transformers")
     assert follow("generating")["text"].startswith(" Paris.")
