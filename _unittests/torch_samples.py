@@ -113,7 +113,7 @@ def _converted(module, inputs, options):
             if is_direct:
                 exported()
             if isinstance(error, gb.GraphBuilderError):
-                raise _VerdictError("refused", " ".join(str(error).split())) from error
+                raise _VerdictError("refused", " ".join(str(error).rpartition("of your own.")[2].split())) from error
             raise
 
 

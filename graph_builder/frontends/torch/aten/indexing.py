@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -116,3 +117,13 @@ def masked_scatter(x: Var, mask: Var, source: Var) -> Var:
     width = math.prod(shape[depth:])
     values = source.ravel()[: rows.size * width].reshape(rows.size, width)
     return put_slices(expand(x, shape).reshape(math.prod(shape[:depth]), width), 0, rows, values).reshape(shape)
+
+
+@moves(aten.combinations)
+def combinations(x: Var, length: int, with_replacement: bool) -> Var:
+    if length == 0:
+        return x[:0]
+    grids = list(xp.meshgrid(*[xp.arange(x.size, like=x)] * length, sparse=True, indexing="ij"))
+    ascends = (a <= b if with_replacement else a < b for a, b in pairwise(grids))
+    count = math.prod(x.size + (i if with_replacement else -i) for i in range(length)) // math.factorial(length)
+    return x[xp.argwhere(reduce(op.And, ascends, xp.ones_like(grids[0], bool))).with_shape((count, length))]
