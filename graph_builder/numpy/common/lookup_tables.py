@@ -17,19 +17,14 @@ def lookup(table: Var, index: Var) -> Var:
 
 
 def count_below(table: Var, values: Var, or_equal: bool) -> Var:
-    """For each value, how many entries of a sorted vector are smaller, found by bisection. NaN is the largest.
-
-    A stack of vectors takes a stack of values, and each row is searched in its own vector.
-    """
-    *batch, length = table.shape
-    flat, axis = (values, -1) if batch else (values.ravel(), None)
+    """For each value, how many entries of a sorted vector are smaller, found by bisection. NaN is the largest."""
+    length: Size = table.shape[0]
+    flat = values.ravel()
     # The extra entry gives the search of an empty table something to read.
-    padded = (
-        table if at_least(length, 1) else op.Concat(table, xp.zeros_like(table, shape=(*batch, 1)), axis=len(batch))
-    )
+    padded = table if at_least(length, 1) else op.Concat(table, np.zeros(1, table.dtype), axis=0)
 
     def is_below(index: Var) -> Var:
-        entry = op.GatherElements(padded, index, axis=axis)
+        entry = op.GatherElements(padded, index)
         return (entry <= flat if or_equal else entry < flat).astype(np.int64)
 
     def halve(start: Var, span: Var | int) -> tuple[Var, Var | int]:
@@ -37,7 +32,7 @@ def count_below(table: Var, values: Var, or_equal: bool) -> Var:
         return start + is_below(start + (half - 1)) * half, span - half
 
     if isinstance(length, int) and length <= _LONGEST_UNROLLED:
-        start, span = xp.zeros_like(table, np.int64, shape=(*batch, 1)), length
+        start, span = as_var(table, [0]), length
         while span > 1:
             start, span = halve(start, span)  # type: ignore[assignment]
     else:
@@ -46,9 +41,7 @@ def count_below(table: Var, values: Var, or_equal: bool) -> Var:
     count = start + is_below(start)
     count = count if padded is table else xp.minimum(count, length)
     if table.dtype.kind == "f":  # no comparison with NaN holds, so its count is 0 so far
-        count = count + xp.isnan(flat).astype(np.int64) * (
-            length if or_equal else (table == table).sum(-1, keepdims=True)
-        )
+        count = count + xp.isnan(flat).astype(np.int64) * (length if or_equal else (table == table).sum())
     return count.with_shape(flat.shape).reshape(sizes(values))
 
 
