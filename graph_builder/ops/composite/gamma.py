@@ -121,7 +121,7 @@ def IncompleteGamma(a: Var, x: Var, *, upper: int) -> Var:
 
     def terms(k: Var) -> list[tuple[Var, Var | int]]:
         return [
-            (xp.where(is_low, -(a + k - 1) * x, k - a), xp.where(is_low, a + 2 * k - 1, 1)),
+            (xp.where(is_low, -(a + (k - 1)) * x, k - a), xp.where(is_low, a + 2 * k - 1, 1)),
             (xp.where(is_low, k * x, k), xp.where(is_low, a + 2 * k, x)),
         ]
 

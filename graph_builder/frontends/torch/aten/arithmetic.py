@@ -146,7 +146,7 @@ def nan_to_num(x: AnyVar, nan: float | None, posinf: float | None, neginf: float
 
 @converts(aten.ldexp)
 def ldexp(x: AnyVar, exponent: AnyVar) -> AnyVar:
-    if exponent.dtype.kind in "biu":  # the power alone may overflow where the product does not
+    if exponent.dtype.kind in "biu" and x.dtype.kind not in "biu":  # the power alone may overflow where the product does not
         return by_parts(lambda part: xp.ldexp(part, cast(exponent, np.int64)), cast(x, op_math(result_dtype())))
     return mul(x, power(2.0, exponent))
 
@@ -175,7 +175,7 @@ _FORMULAS: dict[object, Callable[..., AnyVar]] = {
     aten.fmax: xp.fmax,
     aten.fmin: xp.fmin,
     aten.gcd: xp.gcd,
-    aten.lcm: lambda a, b: abs(xp.lcm(a, b)),
+    aten.lcm: lambda a, b: abs(xp.lcm(a, b, dtype=np.promote_types(a.dtype, np.int32))),
     aten.copysign: xp.copysign,
     aten.trunc: xp.trunc,
     aten.frac: lambda x: x - xp.trunc(x),

@@ -34,8 +34,6 @@ for _name, _operators in {
     "ndtri": (aten.special_ndtri,),
     "log_ndtr": (aten.special_log_ndtr,),
     "entr": (aten.special_entr,),
-    "gammaln": (aten.lgamma, aten.special_gammaln),
-    "psi": (aten.digamma, aten.special_digamma, aten.special_psi),
     "gammainc": (aten.igamma, aten.special_gammainc),
     "gammaincc": (aten.igammac, aten.special_gammaincc),
     "i0": (aten.i0, aten.special_i0, aten.special_modified_bessel_i0),
@@ -72,18 +70,29 @@ def logit(x: Var, eps: float | None) -> Var:
     return op.Log(x / (1 - x))
 
 
+@converts(aten.lgamma, aten.special_gammaln)
+@in_float64
+def lgamma(x: Var) -> Var:
+    return gamma.gammaln(xp.where(xp.isinf(x), np.inf, x))
+
+
+@converts(aten.digamma, aten.special_digamma, aten.special_psi)
+@in_float64
+def digamma(x: Var) -> Var:
+    return xp.where(x == 0, -1 / x, gamma.psi(x))
+
+
 @converts(aten.polygamma, aten.special_polygamma)
 def polygamma(n: int, x: Operand) -> Var:
-    wide = cast(x, np.float64)
     if n == 0:
-        return gamma.psi(wide)
-    return hurwitz_zeta(cast(n + 1, np.float64), wide) * -((-1.0) ** n * math.factorial(n))
+        return digamma(x)
+    return hurwitz_zeta(*promoted(n + 1, x, dtype=np.float64)) * -((-1.0) ** n * math.factorial(n))
 
 
 @converts(aten.mvlgamma, aten.special_multigammaln)
 def mvlgamma(x: Var, p: int) -> Var:
-    shifted = cast(x, np.float64)[..., None] - np.arange(p) / 2
-    return gamma.gammaln(shifted).sum(-1) + p * (p - 1) / 4 * math.log(math.pi)
+    shifted = cast(x, result_dtype())[..., None] - np.arange(p) / 2
+    return lgamma(shifted).sum(-1) + p * (p - 1) / 4 * math.log(math.pi)
 
 
 for _order in (0, 1):
