@@ -1,5 +1,7 @@
 """torch's higher-order operators, and numbers that the data decides."""
 
+import math
+
 import pytest
 
 import graph_builder as gb
@@ -61,13 +63,17 @@ def compiled(x):
     return x.sin() + 1
 
 
+def with_builtins(x):
+    return x[: len(x) // 2] / math.sqrt(int(x.shape[0]))
+
+
 def arithmetic_on_sizes(x):
     n = x.shape[0]
     return x * n**-0.5, x[: -(-n // 2)], x + torch.sym_max(n, 4) % 3, x / (n / 4), torch.tensor([n, 2 * n]), x * (n > 3)
 
 
 @pytest.mark.usefixtures("both_captures")
-@pytest.mark.parametrize("f", [from_the_data, with_modes, compiled, arithmetic_on_sizes])
+@pytest.mark.parametrize("f", [from_the_data, with_modes, compiled, with_builtins, arithmetic_on_sizes])
 def test_numbers(f):
     assert_like_torch(f, X, free=({0: "n"},), others=OTHERS)
 
@@ -93,3 +99,31 @@ def test_autocast():
 def test_the_examples_data_never_decides(f):
     with pytest.raises(gb.UnsupportedError, match="cannot capture"):
         gb.from_torch(f, X)
+
+
+@pytest.mark.usefixtures("never_exported")
+def test_constants_may_decide():
+    def f(x):
+        steps = torch.zeros(2)
+        steps[1] = 3
+        return x.view(len(x), *(steps[:1].long() + 2).tolist()) * steps[1].item() if WEIGHT.sum() > 0 else x
+
+    assert_like_torch(f, X, free=({0: "n"},), others=OTHERS)
+
+
+def test_a_constant_that_the_data_is_written_to_does_not_decide():
+    def f(x):
+        steps = torch.zeros(2)
+        first = steps[0]
+        steps += x[0]
+        return x if first > 0 else -x
+
+    with pytest.raises(gb.UnsupportedError, match="cannot capture"):
+        gb.from_torch(f, X)
+
+
+def test_assigning_to_a_parameters_data_is_refused():
+    layer = torch.nn.Linear(2, 2)
+    layer.register_forward_pre_hook(lambda module, _: setattr(module.weight, "data", module.weight.clamp(0, 1)))
+    with pytest.raises(gb.UnsupportedError, match="copy_"):
+        gb.from_torch(layer, torch.ones(2))

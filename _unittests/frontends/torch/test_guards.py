@@ -76,11 +76,9 @@ def test_a_short_cut_needs_no_check(f, sizes):
     assert_right_only_at(gb.from_torch(f, torch.zeros(6, 2), dynamic_shapes=FREE).to_onnx(), f, sizes, [])
 
 
-@pytest.mark.parametrize(
-    "f", [lambda x: x * len(x), lambda x: sum(row for row in x), lambda x: x.reshape(12)[:6] if x.shape[0] == 6 else x]
-)
+@pytest.mark.parametrize("f", [lambda x: sum(row for row in x), lambda x: x.reshape(12)[:6] if x.shape[0] == 6 else x])
 def test_a_free_size_is_never_fixed_in_silence(f):
-    with pytest.raises(gb.UnsupportedError, match="cannot capture"):
+    with pytest.raises(gb.UnsupportedError, match=r"cannot capture|depend on a free size"):
         gb.from_torch(f, torch.zeros(6, 2), dynamic_shapes=FREE)
     model = gb.from_torch(f, torch.zeros(6, 2), dynamic_shapes=({0: torch.export.Dim.AUTO},)).to_onnx()
     assert model.graph.input[0].type.tensor_type.shape.dim[0].dim_value == 6

@@ -29,6 +29,7 @@ class Alias:
         self.view = view
         self.base: Alias = view.parent.base if view else self
         self.writes = 0  # counted on the base
+        self.is_constant = False  # of a base: whether every run gives it the example's values
         self._value, self._read_at = value, self.base.writes
 
     def read(self) -> AnyVar:

@@ -11,12 +11,12 @@ from torch.utils import _pytree as pytree
 from graph_builder.dims import Condition, Dim, Truth
 from graph_builder.dims.assumptions import linear
 from graph_builder.dsl.var import Var
-from graph_builder.frontends.torch.aliases import Alias, flattened
+from graph_builder.frontends.torch.aliases import Alias, Number, flattened
 from graph_builder.frontends.torch.arguments import parameters_of, run_on_examples
 from graph_builder.frontends.torch.conversion import NOT_USERS, Conversion
 from graph_builder.frontends.torch.dispatch import convert_call
 from graph_builder.frontends.torch.example import Example
-from graph_builder.frontends.torch.export_mode import as_if_exporting
+from graph_builder.frontends.torch.export_mode import UncapturableError, as_if_exporting
 from graph_builder.frontends.torch.guards import Guard, Probe, add_guards, excluded_size
 from graph_builder.frontends.torch.interface import declare_inputs, declare_outputs
 from graph_builder.frontends.torch.proxies import SYMBOLIC
@@ -26,6 +26,7 @@ from graph_builder.frontends.torch.tracer import Tracer
 from graph_builder.ir.origin import Author, Origin
 
 _PLAIN_LEAVES = (torch.Tensor, int, float, str, type(None), torch.dtype, torch.device)
+_READ_DATA = frozenset([aten.item, aten._local_scalar_dense, aten.is_nonzero, aten.equal, aten.allclose])
 
 
 def capture(example: Example, output_names: Sequence[str] | None, opset: int) -> Conversion | None:
@@ -40,6 +41,8 @@ def capture(example: Example, output_names: Sequence[str] | None, opset: int) ->
         try:
             results, spec = tracer.trace()
             break
+        except UncapturableError:
+            raise
         except Exception:  # torch.export raises it again, if it is the module's own
             if tracer.equal_sizes is None:
                 return None
@@ -96,22 +99,28 @@ class _ModuleTracer(Tracer):
         if op is aten.lift_fresh.default:  # the result of torch.tensor, which is the module's to write to
             op = aten.clone.default
             arguments = [*arguments, None]
-        if op.overloadpacket in (aten.item, aten._local_scalar_dense) and id(arguments[0].example) in self._outside:
+        is_constant = torch.Tag.nondeterministic_seeded not in op.tags and all(map(_is_constant, flattened(arguments)))
+        if is_constant and op.overloadpacket in _READ_DATA:
             return run_on_examples(op, arguments)
         if op._schema.is_mutable or op.overloadpacket in _UPDATE_STATISTICS:
             self._refuse_outside_writes(op, arguments)
         with self.conversion.at(self._modules[-1], _users_origin()):
             results = super().call(op, arguments)
         self.tape.record(op, arguments, results)
-        for each in flattened(results):
-            for size in each.read().shape if type(each) is Alias else ():
-                if isinstance(size, Dim) and size.atom and size.atom.kind == "broadcast":
-                    self._unify(*size.atom.args[:2])
+        written = [item for each, item in zip(parameters_of(op), arguments, strict=True) if each.is_written]
+        for each in flattened([results, written]):
+            if type(each) is Alias:
+                # A constant's view at a free position varies. Its base is then taken to vary too.
+                each.base.is_constant = is_constant
+                for size in each.read().shape:
+                    if isinstance(size, Dim) and size.atom and size.atom.kind == "broadcast":
+                        self._unify(*size.atom.args[:2])
         return results
 
     def constant(self, tensor: Any) -> Alias:
         if id(tensor) not in self._outside:
             self._outside[id(tensor)] = super().constant(tensor)
+            self._outside[id(tensor)].is_constant = True
         return self._outside[id(tensor)]
 
     def on_guard(self, condition: Condition) -> None:
@@ -149,6 +158,8 @@ class _ModuleTracer(Tracer):
 
         with ExitStack() as hooks:
             for path, module in self._example.module.named_modules():
+                if isinstance(module, torch.jit.ScriptModule):  # it takes no hooks
+                    continue
                 enter = module.register_forward_pre_hook(lambda *_, path=path: self._modules.append(path), prepend=True)
                 hooks.enter_context(enter)
                 hooks.enter_context(module.register_forward_hook(leave, always_call=True))
@@ -158,6 +169,10 @@ class _ModuleTracer(Tracer):
 _UPDATE_STATISTICS = frozenset(
     [aten.batch_norm, aten.native_batch_norm, aten.instance_norm, aten._batch_norm_impl_index]
 )
+
+
+def _is_constant(item: object) -> bool:
+    return item.base.is_constant if type(item) is Alias else type(item) is not Number
 
 
 def _fixes_a_size(condition: Condition | Var) -> bool:

@@ -68,7 +68,7 @@ class Conversion:
             return self.g.domain("unconverted").Unconverted(self.like, output_types=(dtype, shape))
 
         if not isinstance(example, torch.Tensor):
-            return example if example is None else as_number(unknown(type(example), ()), example)
+            return as_number(unknown(type(example), ()), example) if isinstance(example, (int, float)) else example
         value = unknown(example.dtype.to_real(), [None] * example.ndim if self.input_symbols else example.shape)
         return Alias(as_complex(value, value, native(example.dtype)) if example.is_complex() else value, example)
 

@@ -9,20 +9,25 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from graph_builder.errors import UnsupportedError
 from graph_builder.frontends.torch.aliases import flattened
-from graph_builder.frontends.torch.proxies import SYMBOLIC, Guards
+from graph_builder.frontends.torch.conversion import TORCH
+from graph_builder.frontends.torch.proxies import SYMBOLIC, Guards, Proxy
+
+
+class UncapturableError(UnsupportedError):
+    """What `torch.export` would miss, so that it must not be tried."""
 
 
 @contextmanager
 def as_if_exporting(module: Any, guards: Guards) -> Iterator[None]:
-    with ExitStack() as stack, _SymbolicLiterals():
+    with ExitStack() as stack, _Undispatched():
         # Libraries ask for these flags, and then leave out the short cuts that depend on the data.
         stack.enter_context(_updated(vars(torch.compiler), _is_compiling_flag=True, _is_exporting_flag=True))
         # torch.cond and its like compile their bodies. Dynamo would fail on proxies, and remember that for the export.
         stack.enter_context(_updated(vars(torch), compile=lambda *_, **__: guards.refuse("it compiles a function.")))
         for names in _namespaces(module):
-            if names.keys().isdisjoint(_EXTREMES):
-                stack.enter_context(_updated(names, **_EXTREMES))
+            stack.enter_context(_updated(names, **{key: each for key, each in _BUILTINS.items() if key not in names}))
         yield
 
 
@@ -39,10 +44,10 @@ def _updated(names: dict[str, Any], **values: object) -> Iterator[None]:
 
 
 def _namespaces(module: Any) -> list[dict[str, Any]]:
-    """The globals of the files that define the submodules."""
+    """The globals of the files that define the submodules, but for torch's own."""
     forwards = {inspect.unwrap(getattr(each.forward, "__func__", each.forward)) for each in module.modules()}
     found = [getattr(each, "__globals__", {}) for each in forwards]
-    return list({id(names): names for names in found}.values())
+    return list({id(names): names for names in found if not names.get("__file__", "").startswith(TORCH)}.values())
 
 
 def _has_symbols(item: Any) -> bool:
@@ -62,13 +67,24 @@ def _extreme(plain: Callable[..., Any], symbolic: Callable[[Any, Any], Any]) -> 
     return extreme
 
 
-_EXTREMES = {"min": _extreme(min, torch.sym_min), "max": _extreme(max, torch.sym_max)}
+def _length(item: Any, /) -> Any:
+    return item.shape[0] if type(item) is Proxy and item.ndim else len(item)
 
 
-class _SymbolicLiterals(TorchFunctionMode):  # type: ignore[misc]
-    """`torch.tensor` would ask a symbolic number for its value. torch's version in Python does not."""
+_BUILTINS = {"min": _extreme(min, torch.sym_min), "max": _extreme(max, torch.sym_max), "len": _length}
+
+
+class _Undispatched(TorchFunctionMode):  # type: ignore[misc]
+    """The functions that reach a tensor's memory, or a size's value, without calling an operator."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function in (torch.tensor, torch.as_tensor) and _has_symbols(args[:1]):
             function = torch._refs.tensor
+        elif function is torch.Tensor.tolist and (type(args[0]) is not Proxy or args[0].alias.base.is_constant):
+            with torch._C._DisableTorchDispatch():
+                return (args[0].alias.example if type(args[0]) is Proxy else args[0]).tolist()
+        elif function == torch.Tensor.data.__set__:
+            if type(args[0]) is not Proxy:
+                raise UncapturableError("the module assigns to the data of one of its tensors. Use copy_ instead.")
+            return args[0].become(args[1].detach().alias)
         return function(*args, **(kwargs or {}))

@@ -1,6 +1,8 @@
 """Captures a module with `torch.export`, and converts an ExportedProgram."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,20 +23,24 @@ _FED = (torch.Tensor, torch.SymInt)
 
 
 def export(example: Example) -> Any:
-    """`torch.export`, with no size taken to be above 1."""
+    """`torch.export`, with no size taken to be above 1. The strict mode is slower, and follows `int(size)`."""
     free = pytree.tree_map_only(str, lambda _: torch.export.Dim.DYNAMIC, example.dynamic_shapes)
     if not example.has_free_numbers:
         free = torch.export.ShapesCollection()
         for each in example.inputs:
             hints = {axis: torch.export.Dim.DYNAMIC for axis, size in each.free.items() if isinstance(size, str)}
             free[each.tensor] = each.free | hints
-    try:
-        oblivious = torch.fx.experimental._config.patch(backed_size_oblivious=True)
-        with oblivious, torch.no_grad(), example.restoring(), free_sequence_lengths():
-            return torch.export.export(example.module, example.args, example.kwargs, dynamic_shapes=free)
-    except Exception as error:
-        reason = "\n".join(str(error).strip().splitlines()[:8])
-        raise UnsupportedError(f"torch.export cannot capture the model: {type(error).__name__}: {reason}") from error
+    export_ = partial(torch.export.export, example.module, example.args, example.kwargs, dynamic_shapes=free)
+    oblivious = torch.fx.experimental._config.patch(backed_size_oblivious=True)
+    with oblivious, torch.no_grad(), example.restoring(), free_sequence_lengths():
+        try:
+            return export_()
+        except Exception as error:
+            if "Constraints violated" in str(error):
+                with suppress(Exception):
+                    return export_(strict=True)
+            reason = "\n".join(f"{type(error).__name__}: {error}".splitlines()[:8])
+            raise UnsupportedError(f"torch.export cannot capture the model: {reason}") from error
 
 
 def convert_program(

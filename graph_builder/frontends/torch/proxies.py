@@ -68,14 +68,6 @@ class Proxy(torch.Tensor):  # type: ignore[misc]
         self.alias = alias
         torch.Tensor.data.__set__(self, Proxy(alias, self.guards))
 
-    @property
-    def data(self) -> Any:
-        return self.detach()
-
-    @data.setter
-    def data(self, new: object) -> None:
-        self.guards.refuse("it assigns to a tensor's data.")
-
     def __repr__(self) -> str:
         return f"a traced {self.dtype}{list(self.shape)}"
 
@@ -170,6 +162,7 @@ class SymbolicNode:
     pow = pow_by_natural = float_pow = _method(operator.pow)
     sym_and = and_ = bitwise_and = _method(operator.and_)
     sym_or = or_ = bitwise_or = _method(operator.or_)
+    lshift, rshift = map(_method, [operator.lshift, operator.rshift])
     sym_not, sym_max, sym_min = map(_method, [operator.not_, max, min])
     floor, ceil, trunc, round = map(_method, [math.floor, math.ceil, math.trunc, round])
     sym_float, sym_int, sym_sqrt = map(_method, [torch.sym_float, torch.sym_int, torch._sym_sqrt])

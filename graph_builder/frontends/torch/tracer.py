@@ -54,6 +54,8 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             yield
 
     def __torch_dispatch__(self, op: Operator, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op.namespace == "profiler":
+            return op(*args, **(kwargs or {}))
         given = bind(op, args, kwargs or {})
         arguments = self.tracked(given)
         if op.overloadpacket in _LAYOUT_QUERIES:
