@@ -56,7 +56,7 @@ def _own_result(estimator: Any, method: str, rows: Any) -> Any:
     except Exception as error:
         inner = estimator.get_params() if hasattr(estimator, "get_params") else {}
         paths = {id(each): name.split("__") for name, each in inner.items() if hasattr(each, "fit")}
-        callers = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
+        callers = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb((error.__cause__ or error).__traceback__)]
         failed = next((each for each in reversed(callers) if id(each) in paths), estimator)
         subject = describe(failed, paths.get(id(failed), []))
         if type(error).__name__ == "NotFittedError":

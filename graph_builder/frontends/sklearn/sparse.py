@@ -44,6 +44,9 @@ class Block:
             return op.MatMul(self.values, matrix)
         padded = np.pad(matrix, [(0, 1), (0, 0)])
 
+        if matrix.shape[1] == 1:
+            return op.ReduceSum(self.values * op.Gather(padded[:, 0], self.indices), axes=[1])
+
         def product(values: Var, indices: Var) -> Var:
             return op.Squeeze(op.MatMul(op.Unsqueeze(values, axes=[-2]), op.Gather(padded, indices)), axes=[-2])
 

@@ -28,6 +28,8 @@ def _infrequent_mapping(estimator: Any, position: int) -> Array | None:
 def one_hot(estimator: Any, method: str, x: Var | Frame) -> Data:
     starts = np.cumsum([0, *estimator._n_features_outs])
     width, dropped, parts = int(starts[-1]), estimator._drop_idx_after_grouping, []
+    is_infrequent = np.zeros((1, x.shape[1]), bool)  # for an unknown category, on which releases differ
+    estimator._map_infrequent_categories(np.zeros(is_infrequent.shape, int), is_infrequent, None)
     for position, column, categories in _features(estimator, x):
         mapping = _infrequent_mapping(estimator, position)
         codes = np.arange(len(categories)) if mapping is None else mapping
@@ -36,7 +38,7 @@ def one_hot(estimator: Any, method: str, x: Var | Frame) -> Data:
         if estimator.handle_unknown == "error":
             unknown = None
         else:
-            unknown = width if mapping is None or estimator.handle_unknown == "ignore" else table[mapping.argmax()]
+            unknown = table[mapping.argmax()] if mapping is not None and is_infrequent[0, position] else width
         parts.append(encode(column, categories, table[:, None], unknown))
     indices = dense(hstack(parts))
     result = Sparse((Block((indices < width).astype(estimator.dtype), indices, width),))

@@ -82,11 +82,12 @@ def _together(parts: list[Tokens]) -> Tokens:
 
 def _counted(estimator: Any, texts: Var, rows: Var, columns: Var, width: int, signs: Var | None = None) -> Sparse:
     """How often each pair of a row and a column occurs, or the sum of its signs."""
-    cells, _, places, counts = op.Unique(rows * width + columns, sorted=1, outputs=4)
-    if estimator.binary:
-        counts = xp.ones_like(counts)
-    elif signs is not None:
-        counts = op.ScatterElements(xp.zeros_like(counts), places, signs, reduction="add")
+    cells = rows * width + columns  # sorted with TopK, which is several times as fast as Unique
+    cells, order = op.TopK(cells, op.Shape(cells), largest=0)
+    ends = op.NonZero(cells != op.Concat(cells, [-1], axis=0)[1:])[0]
+    totals = ends + 1 if signs is None else op.Gather(op.CumSum(op.Gather(signs, order), 0), ends)
+    counts = xp.ones_like(totals) if estimator.binary else totals - op.Concat([0], totals, axis=0)[:-1]
+    cells = op.Gather(cells, ends)
     rows = op.Div(cells, width)
     return Sparse.from_entries(counts.astype(estimator.dtype), rows, cells - rows * width, (texts.shape[0], width))
 
