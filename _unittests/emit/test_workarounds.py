@@ -411,3 +411,12 @@ def test_a_slice_without_axes_keeps_its_steps():
     g.output(gb.grad(x[::3].sum(), x))
     taken, gradient = run(g, x=np.arange(7, dtype=np.float32))
     assert (taken.tolist(), gradient.tolist()) == ([0, 3, 6], [1, 0, 0, 1, 0, 0, 1])
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2, -3])
+@pytest.mark.parametrize("indices", [1, [1, 0, -1], [[0], [1]]])
+def test_gathered_slices_keep_all_their_strings(axis, indices):
+    g = gb.GraphBuilder(21)
+    g.output(gb.op.Gather(g.input("x", object, ("n", 2, "m")), np.array(indices), axis=axis), "y")
+    x = np.array([*"abcdefghijkl"], object).reshape(2, 2, 3)
+    assert run(g, x=x)[0].tolist() == np.take(x, indices, axis).tolist()

@@ -15,6 +15,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from graph_builder.tracing.tracers import ArrayLike
+
 
 class Opaque(NamedTuple):
     """The state of an object whose parts cannot be merged one by one."""
@@ -179,6 +181,8 @@ def instance_dict(item: object) -> dict[str, Any]:
 @lru_cache(maxsize=1024)
 def _has_users_attributes(kind: type) -> bool:
     package = _package_of(kind)
+    if issubclass(kind, ArrayLike):
+        return True
     if package in sys.stdlib_module_names and package != "builtins":  # as for a class that `exec` has made
         return package in ("types", "argparse", "collections", "_thread", "abc") and bool(kind.__dictoffset__)
     return package not in ("graph_builder", "numpy") and bool(kind.__dictoffset__ or _slots(kind))

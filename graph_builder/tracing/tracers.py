@@ -28,7 +28,7 @@ class Proxy:
 
 
 class ArrayLike(Proxy):
-    """Stands for an object that NumPy takes for an array, such as a DataFrame."""
+    """Stands for an object that NumPy takes for an array, such as a DataFrame. Paths merge its attributes."""
 
     def as_array(self) -> Var:
         raise NotImplementedError

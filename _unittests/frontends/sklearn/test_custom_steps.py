@@ -1,5 +1,7 @@
 """Users' classes and converters, the check on the given rows, and errors."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -13,6 +15,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import graph_builder as gb
@@ -74,6 +77,11 @@ class Shifted(LogisticRegression):
         return super().decision_function(x) + np.array([0, 2, 0])
 
 
+class Checked(DecisionTreeClassifier):
+    def predict(self, x, check_input=True):
+        return super().predict(-x, check_input=check_input)
+
+
 class Doubled(StandardScaler):
     def transform(self, x):
         return super().transform(x) * 2
@@ -93,6 +101,7 @@ class OtherSteps(Pipeline):
         Skewed(3),
         Mirrored(3),
         Shifted(),
+        Checked(),
         Doubled(),
     ],
     ids=lambda each: type(each).__name__,
@@ -161,7 +170,7 @@ FITTED = LogisticRegression().fit(X, Y)
         (FITTED, X[:0], None, "at least one row"),
         (FITTED, None, None, "X must be an array"),
         (FITTED, X, ["predict_probas"], "Did you mean 'predict_proba'"),
-        (FITTED, X, ["fit"], "does not take X"),
+        (StandardScaler().fit(X), X, ["fit_transform"], "what a fitted estimator computes"),
         (LogisticRegression, X, None, "not the class"),
         ("model.pkl", X, None, "no method of str"),
     ],
@@ -175,3 +184,9 @@ def test_the_given_rows_stay_as_they_are():
     rows = X.copy()
     gb.from_sklearn(StandardScaler(copy=False).fit(X), rows)
     assert np.array_equal(rows, X)
+
+
+def test_without_onnxruntime_the_model_is_unchecked(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.warns(UserWarning, match="not checked"):
+        assert gb.from_sklearn(FITTED, X).input_names == ["X"]

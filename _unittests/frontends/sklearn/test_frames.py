@@ -159,9 +159,24 @@ def edited(x):
 
 
 def by_type(x):
-    if not isinstance(x, pd.DataFrame) or "age" not in x.columns or len(x) == 0:
+    if not isinstance(x, pd.DataFrame) or "age" not in x.columns or len(x) == 0 or (x.price < 0).any():
         raise TypeError("a frame with rows is needed")
     return pd.DataFrame({name: x[name].abs() for name in x if name in NUMBERS}, index=x.index)
+
+
+def filled_if_needed(x):
+    x = alias = x[NUMBERS].copy()
+    if x.empty:
+        return x
+    if x["age"].isna().any():
+        x["age"] = x["age"].fillna(3)
+    while x.price.max() > 4:
+        x = x / 2
+    return x + alias
+
+
+def one_of_two(x):
+    return x[["age"]] if x["age"].isna().any() else x[["visits"]]
 
 
 def renamed(x):
@@ -176,6 +191,7 @@ def renamed(x):
         edited,
         by_type,
         renamed,
+        filled_if_needed,
         lambda x: np.log1p(x[NUMBERS]),
         lambda x: x.assign(a=x.price / x.visits, b=lambda d: d.a.clip(upper=2.2) ** 2)[["a", "b"]].replace(
             np.inf, np.nan
@@ -191,7 +207,10 @@ def renamed(x):
         lambda x: x[["city", "plan"]].isin(["Oslo", "pro"]) | (x[["city", "plan"]] == "Paris"),
         lambda x: x.city.replace({"Oslo": "North", "Rare": np.nan}).fillna("?").to_frame(),
         lambda x: (x.city + "_" + x.visits.astype(str)).str.lower().to_frame(),
-        lambda x: x.city.str.len().to_frame(),
+        lambda x: x.review.fillna("").str.len().to_frame(),
+        lambda x: np.sum(x[NUMBERS], axis=1).to_frame(),
+        lambda x: x.values[:, [0, 1]].astype(float),
+        lambda x: x[["age"]].squeeze(axis=1).apply(lambda age: 1 if age > 40 else age / 40).to_frame(),
         lambda x: x.age.apply(lambda age: 1.0 if age > 40 else age / 40).to_frame(),
         lambda x: x[NUMBERS].apply(lambda column: column.where(column > 2, 0)).astype(np.float32),
         lambda x: np.asarray(x[NUMBERS], dtype=float) @ np.ones((3, 2)),
@@ -228,6 +247,7 @@ def test_a_users_step_hands_a_frame_on():
     ("function", "message"),
     [
         (lambda x: x[NUMBERS] - x[NUMBERS].mean(), "DataFrame.mean over the rows"),
+        (one_of_two, "depend on a condition"),
         (lambda x: x[["age"]].cumsum(), "DataFrame.cumsum cannot"),
         (lambda x: x[x.age > 0][["age"]], "index of rows"),
         (lambda x: x.seen.dt.year.to_frame(), "Series.dt cannot"),
@@ -235,6 +255,7 @@ def test_a_users_step_hands_a_frame_on():
         (lambda x: pd.get_dummies(x.plan), "pandas.get_dummies cannot"),
         (lambda x: x.review.str.split().to_frame(), "str.split cannot"),
         (lambda x: (x[["rooms"]] > 2).astype(float), "Use fillna first"),
+        (lambda x: x.review.str.len().to_frame(), "Use fillna"),
         (lambda x: x[["age"]].fillna(0, limit=1), "limit"),
     ],
 )

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from graph_builder.builder.facade import GraphBuilder
-from graph_builder.errors import SignatureError, at_users_line, suggestion
+from graph_builder.errors import SignatureError, at_users_line, suggestion, warn
 from graph_builder.frontends.sklearn.dispatch import Conversion, convert, converting, describe, step
 from graph_builder.frontends.sklearn.inputs import declare
 from graph_builder.frontends.sklearn.operands import dense
 from graph_builder.frontends.sklearn.registry import reference
 from graph_builder.frontends.sklearn.verification import blame, by_output, mismatch
+from graph_builder.run.runtime import has_onnxruntime
 
 _DEFAULT_METHODS = "predict", "predict_proba", "transform"
 
@@ -43,7 +44,9 @@ def from_sklearn(
             result = convert(estimator, method, x)
             with step(estimator, ""):
                 outputs += [g.output(dense(each), name) for name, each in by_output(method, result).items()]
-    if problem := mismatch(outputs, feeds, expected):
+    if not has_onnxruntime():
+        warn("the model is not checked against the estimator, since that needs onnxruntime: pip install onnxruntime.")
+    elif problem := mismatch(outputs, feeds, expected):
         raise blame(g, conversion.calls, feeds, problem)
     _drop_unread_inputs(g)
     return g
@@ -56,7 +59,9 @@ def _own_result(estimator: Any, method: str, rows: Any) -> Any:
     except Exception as error:
         inner = estimator.get_params() if hasattr(estimator, "get_params") else {}
         paths = {id(each): name.split("__") for name, each in inner.items() if hasattr(each, "fit")}
-        callers = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb((error.__cause__ or error).__traceback__)]
+        callers = [
+            frame.f_locals.get("self") for frame, _ in traceback.walk_tb((error.__cause__ or error).__traceback__)
+        ]
         failed = next((each for each in reversed(callers) if id(each) in paths), estimator)
         subject = describe(failed, paths.get(id(failed), []))
         if type(error).__name__ == "NotFittedError":
@@ -85,6 +90,10 @@ def _methods(estimator: Any, methods: str | Sequence[str] | None) -> list[str]:
     if not chosen:
         raise SignatureError(f"there is no method of {kind} to convert. Pass a fitted estimator, or name its methods.")
     for method in chosen:
+        if not isinstance(method, str) or "fit" in method.split("_"):
+            raise SignatureError(
+                f"methods names what a fitted estimator computes, such as 'predict', not {method!r:.60}."
+            )
         if not callable(getattr(estimator, method, None)):
             raise SignatureError(
                 f"{kind} has no method {method!r}.{suggestion(method, set(dir(estimator)) - {method})}"

@@ -84,7 +84,8 @@ class Frame:
 
     @property
     def is_mixed(self) -> bool:
-        return len({is_text(column) for column in self.columns}) > 1
+        """Whether no one tensor can hold its columns."""
+        return any(column.source is None for column in self.columns) or len({*map(is_text, self.columns)}) > 1
 
     def __getitem__(self, name: Hashable) -> Var:
         return {column.name: column for column in self.columns}[name].values

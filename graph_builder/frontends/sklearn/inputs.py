@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from graph_builder.builder.facade import GraphBuilder
-from graph_builder.dsl.typed_namespaces import op, xp
+from graph_builder.dsl.typed_namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.errors import DTypeError, SignatureError, some_of
 from graph_builder.frontends.sklearn.frames import Column, Frame
-from graph_builder.frontends.sklearn.operands import Data, is_gap
+from graph_builder.frontends.sklearn.operands import Data, is_gap, lookup
 from graph_builder.frontends.sklearn.sparse import Sparse
 from graph_builder.types import Array
 
@@ -98,6 +98,6 @@ def _strings(array: Array) -> Array:
 
 
 def _parsed(x: Var) -> Var:
-    for word, number in {"": "NaN", "True": "1", "False": "0"}.items():
-        x = xp.where(x == word, number, x)
+    places = lookup(x, ["", "True", "False"])
+    x = op.Where(places < 0, x, op.Gather(np.array(["NaN", "1", "0"], object), places))
     return op.Cast(x, to=np.float64)

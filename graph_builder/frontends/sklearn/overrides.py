@@ -1,5 +1,6 @@
 """Whether a subclass, or a patch of one instance, changes what a method of its parent computes."""
 
+import dis
 import inspect
 from collections.abc import Iterator
 from functools import lru_cache
@@ -47,9 +48,12 @@ def _functions(kind: type, name: str) -> Iterator[FunctionType]:
 
 
 def _mentioned(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _mentioned(constant)
-        elif isinstance(constant, str):  # for getattr
-            yield constant
+    """Without the attributes of an attribute, such as `predict` in `self.tree_.predict`."""
+    instructions = list(dis.get_instructions(code))
+    for before, instruction in zip([None, *instructions], instructions, strict=False):
+        argument = instruction.argval
+        if isinstance(argument, CodeType):
+            yield from _mentioned(argument)
+        elif isinstance(argument, str) and (instruction.opname == "LOAD_CONST" or instruction.opcode in dis.hasname):
+            is_nested = before and before.opname == "LOAD_ATTR" and instruction.opname in ("LOAD_ATTR", "LOAD_METHOD")
+            yield from [] if is_nested else [argument]

@@ -74,11 +74,11 @@ class Sparse:
         ones = xp.ones_like(rows)
         counts = op.ScatterElements(xp.zeros_like(rows, shape=shape[:1]), rows, ones, reduction="add")
         slots = op.CumSum(ones, 0, exclusive=1) - op.Gather(op.CumSum(counts, 0, exclusive=1), rows)
-        size = xp.stack([op.Size(counts), counts.max(initial=1)])
+        size = xp.stack([op.Size(counts), op.ReduceMax(op.Concat(counts, [1], axis=0).astype(np.int32), keepdims=0)])
         places = xp.stack([rows, slots], 1)
         indices = op.ScatterND(op.Expand(np.int64(shape[1]), size), places, columns)
         stored = op.ScatterND(op.Expand(values.dtype.type(0), size), places, values)
-        return cls((Block(stored, indices, shape[1]),))
+        return cls((Block(stored.with_shape((shape[0], None)), indices.with_shape((shape[0], None)), shape[1]),))
 
     @classmethod
     def hstack(cls, parts: Iterable["Var | Sparse"]) -> "Sparse":

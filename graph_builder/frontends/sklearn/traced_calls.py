@@ -1,5 +1,6 @@
 """Traces a method that has no converter. Where it calls an estimator that has one, that converter takes over."""
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -11,11 +12,12 @@ import numpy as np
 
 from graph_builder.dsl.var import Var
 from graph_builder.errors import GraphBuilderError
-from graph_builder.frontends.sklearn import pandas_functions, proxies
 from graph_builder.frontends.sklearn.dispatch import CONVERSION, in_container, step, with_converter
 from graph_builder.frontends.sklearn.frames import Frame, is_text
 from graph_builder.frontends.sklearn.operands import Data, dense, has_nan
-from graph_builder.frontends.sklearn.proxies import DataProxy, FrameProxy, data_of, proxy_for
+from graph_builder.frontends.sklearn.proxies import base, functions, pandas
+from graph_builder.frontends.sklearn.proxies.base import DataProxy
+from graph_builder.frontends.sklearn.proxies.pandas import FrameProxy, data_of, proxy_for
 from graph_builder.frontends.sklearn.registry import candidates, is_method
 from graph_builder.frontends.sklearn.sparse import Sparse
 from graph_builder.tracing.call_hooks import target_for
@@ -25,7 +27,7 @@ from graph_builder.tracing.handlers import perform
 from graph_builder.tracing.proxies import is_traced, wrapped
 from graph_builder.tracing.state import active
 from graph_builder.tracing.stubs import followed
-from graph_builder.tracing.unsupported import record
+from graph_builder.tracing.unsupported import record, refuse
 from graph_builder.tree import map_leaves
 
 _Function = Callable[..., Any]
@@ -35,6 +37,8 @@ def traced(function: _Function, x: Data, **kwargs: Any) -> Any:
     results: list[Any] = []
 
     def keep(result: object) -> list[Any]:
+        if results:
+            refuse("the kind of its result depends on a condition.")
         results.append(data_of(result))
         return _tensors(results[0])
 
@@ -71,20 +75,22 @@ def _with_tensors(x: Any, new: Iterator[Any]) -> Any:
 
 
 def intercept(function: Any) -> _Function | None:
-    if getattr(function, "__module__", None) in (__name__, proxies.__name__):  # they take traced arrays
+    if getattr(function, "__module__", None) in (__name__, base.__name__, pandas.__name__):  # they take traced arrays
         return function  # type: ignore[no-any-return]
     if isinstance(function, FunctionType):
         if str(function.__module__).startswith("sklearn.") and function.__name__ in _REPLACEMENTS:
             return partial(_REPLACEMENTS[function.__name__], function)
         if is_method(function.__name__):
             return partial(_call_method, function)
-    return pandas_functions.intercept(function) if "pandas" in sys.modules else None
+    return functions.intercept(function) if "pandas" in sys.modules else None
 
 
 def _call_method(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
-    estimator, *rest = *args, *kwargs.values(), None
-    name = function.__name__
-    if len(rest) == 2 and is_traced(rest) and any(candidates(estimator, name, function)):
+    call, name = inspect.signature(function).bind(*args, **kwargs), function.__name__
+    defaults = {key: each.default for key, each in call.signature.parameters.items()}
+    estimator, *rest = [each for key, each in call.arguments.items() if each is not defaults[key]] or [None]
+    is_data = len(rest) == 1 and (is_traced(rest) or isinstance(rest[0], Frame))
+    if is_data and any(candidates(estimator, name, function)):
         outer = CONVERSION.get()
         # Nothing is shared with what is outside, since the trace may be in a branch, and removes unused nodes.
         token = CONVERSION.set(replace(outer, calls=[], results={}))

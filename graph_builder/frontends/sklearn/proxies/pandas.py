@@ -1,4 +1,4 @@
-"""What traced code gets in place of a DataFrame, a Series or a sparse matrix. They do what works row by row."""
+"""The proxies for a DataFrame and a Series. They do what works row by row, and refuse the rest."""
 
 from __future__ import annotations
 
@@ -13,17 +13,15 @@ import numpy as np
 from graph_builder.dsl.array_operators import BINARY, COMPARISONS, ArrayOperators, PythonOperator
 from graph_builder.dsl.typed_namespaces import xp
 from graph_builder.dsl.var import Var
-from graph_builder.frontends.sklearn import columns
 from graph_builder.frontends.sklearn.frames import Column, Frame
 from graph_builder.frontends.sklearn.inputs import is_pandas
-from graph_builder.frontends.sklearn.operands import dense
+from graph_builder.frontends.sklearn.proxies import columns
+from graph_builder.frontends.sklearn.proxies.base import DataProxy, SparseProxy, Unsupported
 from graph_builder.frontends.sklearn.sparse import Sparse
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.tracing.call_hooks import callee
 from graph_builder.tracing.proxies import as_array, is_traced, unwrapped, wrapped
-from graph_builder.tracing.regions import depth
-from graph_builder.tracing.tracers import ArrayLike, number
-from graph_builder.tracing.unsupported import refuse
+from graph_builder.tracing.stubs import followed
 
 INDEX = type("Index", (), {"__repr__": lambda _: "the index of the rows"})()  # all frames have the same rows
 
@@ -34,8 +32,6 @@ def proxy_for(x: Any) -> Any:
     if isinstance(x, Frame) and x.is_array:
         return wrapped(x.toarray()) if not x.is_mixed else ObjectArrayProxy(x)
     if isinstance(x, Frame):
-        for column in x.columns:  # read now, and not first in a branch
-            _ = column.source is None or column.values
         return (SeriesProxy if x.is_series else FrameProxy)(x)
     return wrapped(x)
 
@@ -46,90 +42,13 @@ def data_of(x: Any) -> Any:
     return x.data if isinstance(x, DataProxy) else unwrapped(x)
 
 
-class DataProxy(ArrayLike):
-    __array_priority__ = __pandas_priority__ = 10_000
-    data: Any
-
-    def __init__(self, data: Frame | Sparse) -> None:
-        vars(self)["data"] = data
-
-    def as_array(self) -> Var:
-        return dense(self.data)
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def shape(self) -> tuple[Any, ...]:
-        return number(self.data.shape[0]), self.data.shape[1]
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(self.python_type, name):
-            raise AttributeError(f"{self.python_type.__name__!r} object has no attribute {name!r}")
-        return _Unsupported(self, f".{name}")
-
-    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
-        self.unsupported(" in compiled code")
-
-    def __bool__(self) -> NoReturn:
-        self.unsupported("'s truth")
-
-    def unsupported(self, what: str) -> NoReturn:
-        refuse(
-            f"{self.python_type.__name__}{what} cannot be converted. Write the step with arithmetic on columns or with "
-            "NumPy, or give it a converter with @gb.converts."
-        )
-
-
-class _Unsupported:
-    """An attribute that `hasattr` finds, and that is refused when it is used."""
-
-    def __init__(self, owner: DataProxy, what: str) -> None:
-        self._owner, self._what = owner, what
-
-    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
-        self._owner.unsupported(self._what)
-
-    def __getattr__(self, name: str) -> Any:
-        return object.__getattribute__(self, name) if name.startswith("_") else self._refuse()
-
-    __call__ = __getitem__ = __bool__ = __eq__ = _refuse
-
-
-class SparseProxy(DataProxy):
-    @property
-    def python_type(self) -> type:  # type: ignore[override]
-        return sys.modules["scipy.sparse"].csr_matrix  # type: ignore[no-any-return]
-
-    @property
-    def dtype(self) -> Any:
-        return self.data.dtype
-
-    def as_array(self) -> NoReturn:
-        self.unsupported(" in a function of NumPy")
-
-    def toarray(self) -> Any:
-        return wrapped(self.data.toarray())
-
-    def copy(self) -> SparseProxy:
-        return self
-
-    def astype(self, dtype: Any) -> SparseProxy:
-        return SparseProxy(self.data.astype(dtype))
-
-    def dot(self, weights: Any) -> Any:
-        return (
-            wrapped(self.data @ weights) if isinstance(weights, np.ndarray) else self.unsupported(" with this operand")
-        )
-
-    todense, tocsr, tocsc, __matmul__ = toarray, copy, copy, dot
-
-
 class ObjectArrayProxy(DataProxy):
     """An array with columns of strings and of numbers."""
 
     python_type = np.ndarray
+
+    def astype(self, dtype: Any) -> Any:
+        return wrapped(self.data.toarray(dtype))
 
     def __getitem__(self, key: Any) -> Any:
         if not isinstance(key, tuple) or len(key) != 2 or not _is_all(key[0]):
@@ -143,6 +62,10 @@ def _is_unreadable(operand: object) -> bool:
     return isinstance(operand, Column) and operand.source is None
 
 
+def _each(function: Callable[[Any], Any], values: Any) -> Any:
+    return np.array([function(value) for value in values])
+
+
 def _is_all(rows: object) -> bool:
     return isinstance(rows, slice) and rows == slice(None)
 
@@ -150,26 +73,25 @@ def _is_all(rows: object) -> bool:
 class PandasProxy(DataProxy, ArrayOperators[Any]):
     """What a DataFrame and a Series share."""
 
-    data: Frame
     index = INDEX
 
     def _with(self, new: list[Column], inplace: bool = False) -> Any:
         data = replace(self.data, columns=tuple(new))
         if not inplace:
             return type(self)(data)
-        if depth() or self.data.is_series:  # whether a Series writes to its frame depends on pandas' version
+        if self.is_series:  # whether a Series writes to its frame depends on pandas' version
             self.unsupported(", changed in place here,")
-        vars(self)["data"] = data
+        self.store(data)
         return None
 
     def _aligned(self, operand: Any, axis: Any = 1) -> list[Any]:
         """What meets each column: a Column, a Var or a scalar."""
         names = self.data.names
         if isinstance(operand, FrameProxy):
-            if self.data.is_series or operand.data.names != names:
+            if self.is_series or operand.data.names != names:
                 self.unsupported(" with a frame of other columns")
             return list(operand.data.columns)
-        is_by_column = not self.data.is_series and axis not in (0, "index", "rows")
+        is_by_column = not self.is_series and axis not in (0, "index", "rows")
         if isinstance(operand, SeriesProxy) and not is_by_column:
             return [operand.data.columns[0]] * len(names)
         if is_pandas(operand, "Series") and is_by_column and set(operand.index) == set(names):
@@ -200,7 +122,7 @@ class PandasProxy(DataProxy, ArrayOperators[Any]):
 
     def _operate_in_place(self, op: PythonOperator, other: object) -> Any:
         result = self._operate(op, (self, other))
-        return result if self.data.is_series else self._with(result.data.columns, inplace=True) or self
+        return result if self.is_series else self._with(result.data.columns, inplace=True) or self
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__" or kwargs:
@@ -236,7 +158,7 @@ class PandasProxy(DataProxy, ArrayOperators[Any]):
 
     def _by_name(self, function: Callable[[Column, Any], Column], setting: Any, inplace: bool = False) -> Any:
         """For a setting that a frame may have for each column, by name."""
-        if not self.data.is_series and (isinstance(setting, Mapping) or is_pandas(setting, "Series")):
+        if not self.is_series and (isinstance(setting, Mapping) or is_pandas(setting, "Series")):
             return self._with(
                 [function(c, setting[c.name]) if c.name in setting else c for c in self.data.columns], inplace
             )
@@ -257,7 +179,7 @@ class PandasProxy(DataProxy, ArrayOperators[Any]):
     isnull, notnull = isna, notna
 
     def isin(self, values: Any) -> Any:
-        if isinstance(values, (Mapping, DataProxy)) or (is_pandas(values, "NDFrame") and not self.data.is_series):
+        if isinstance(values, (Mapping, DataProxy)) or (is_pandas(values, "NDFrame") and not self.is_series):
             self.unsupported(".isin with these values")
         return self._with([columns.isin(column, list(values)) for column in self.data.columns])
 
@@ -295,7 +217,15 @@ class PandasProxy(DataProxy, ArrayOperators[Any]):
     def dot(self, other: Any) -> Any:
         return self @ other
 
+    def _reduced(self, name: str, axis: Any = 0) -> Any:
+        if not self.is_series and axis not in (1, "columns"):
+            self.unsupported(f".{name} over the rows of a batch")
+        result = columns.reduced(name, self.data.toarray())
+        return wrapped(result) if self.is_series else SeriesProxy(Frame.of(result, [None]).series(0))
 
+
+for _name in "sum prod mean min max std var any all".split():
+    setattr(PandasProxy, _name, partialmethod(PandasProxy._reduced, _name))
 _ALIASES = {"div": "truediv", "divide": "truediv", "multiply": "mul", "subtract": "sub"}
 for _name in (*"add sub mul truediv floordiv mod pow".split(), *COMPARISONS, *_ALIASES):
     _ufunc = (BINARY | COMPARISONS)[_ALIASES.get(_name, _name)].ufunc
@@ -303,6 +233,8 @@ for _name in (*"add sub mul truediv floordiv mod pow".split(), *COMPARISONS, *_A
 
 
 class SeriesProxy(PandasProxy):
+    is_series = True
+
     @property
     def python_type(self) -> type:  # type: ignore[override]
         return sys.modules["pandas"].Series  # type: ignore[no-any-return]
@@ -347,7 +279,9 @@ class SeriesProxy(PandasProxy):
             return self.elementwise(func, self)
         if not callable(func) or self.column.dtype.kind not in "biuf":
             self.unsupported(", with a function of each string,")
-        each = callee(np.vectorize(func))(wrapped(self.column.values))
+        values = self.column.values  # the function gets Python's numbers
+        values = values.astype({"f": np.float64, "b": bool}.get(values.dtype.kind, np.int64))
+        each = followed(_each)(func, wrapped(values))
         return self._with([Column(self.name, unwrapped(each))])
 
     def __getitem__(self, key: object) -> NoReturn:
@@ -435,8 +369,8 @@ class FrameProxy(PandasProxy):
         if isinstance(value, FrameProxy):
             parts = list(value.data.columns)
         else:
-            target = Frame(tuple(Column(name, None) for name in names), self.data.rows, is_series=is_one)
-            parts = PandasProxy(target)._aligned(value)
+            target = Frame(tuple(Column(name, None) for name in names), self.data.rows)
+            parts = (SeriesProxy if is_one else FrameProxy)(target)._aligned(value)
         by_name = {column.name: column for column in self.data.columns}
         for name, part in zip(names, parts, strict=True):
             by_name[name] = columns.renamed(part, name) if isinstance(part, Column) else self._filled(name, part)
@@ -472,16 +406,12 @@ class FrameProxy(PandasProxy):
             result[name] = value
         return result
 
-    def _reduced(self, name: str, axis: Any = 0) -> Any:
-        if axis not in (1, "columns"):
-            self.unsupported(f".{name} over the rows of a batch")
-        return SeriesProxy(Frame((columns.reduced(name, self.data.toarray()),), self.data.rows, is_series=True))
+    def squeeze(self, axis: Any = None) -> Any:
+        return SeriesProxy(self.data.series(0)) if len(self.data.columns) == 1 else self
 
 
 for _name in "drop rename filter reindex set_axis add_prefix add_suffix".split():
     setattr(FrameProxy, _name, partialmethod(FrameProxy._structural, _name))
-for _name in "sum prod mean min max std any all".split():
-    setattr(FrameProxy, _name, partialmethod(FrameProxy._reduced, _name))
 
 
 class _Strings:
@@ -491,7 +421,7 @@ class _Strings:
         self._series = series
 
     def __getattr__(self, name: str) -> Any:
-        return _Unsupported(self._series, f".str.{name}")
+        return Unsupported(self._series, f".str.{name}")
 
     def lower(self) -> Any:
         return self._series._with([columns.lowered(self._series.column)])

@@ -174,11 +174,11 @@ def astype(column: Column, dtype: Any) -> Column:
     return fillna(column, "nan") if isinstance(target, np.dtype) else replace(column, pandas_dtype=target)
 
 
-def reduced(name: str, x: Var) -> Column:
-    """Along each row, without the gaps."""
+def reduced(name: str, x: Var) -> Var:
+    """Along the last axis, without the gaps."""
     if name in ("any", "all"):
-        return Column(None, getattr(np, name)(xp.where(gaps_in(x), name == "all", x != 0), axis=1))
-    return Column(None, getattr(np, f"nan{name}")(x, axis=1, **({"ddof": 1} if name == "std" else {})))
+        return getattr(xp, name)(xp.where(gaps_in(x), name == "all", x != 0), axis=-1)
+    return getattr(xp, f"nan{name}")(x, axis=-1, **({"ddof": 1} if name in ("std", "var") else {}))
 
 
 def lowered(column: Column) -> Column:
@@ -187,5 +187,6 @@ def lowered(column: Column) -> Column:
 
 
 def length(column: Column) -> Column:
-    counts = Column(column.name, lengths(column.values))
-    return counts if column.is_filled else where(isna(column), None, counts)
+    if not column.is_filled:
+        refuse(f'the length of a gap in {column.name!r} is NaN, and a model takes "" for one. Use fillna("") first.')
+    return Column(column.name, lengths(column.values))

@@ -1,6 +1,5 @@
 """The functions of pandas, NumPy and SciPy, where traced code gives them a proxy or builds a frame of traced arrays."""
 
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -10,7 +9,8 @@ import numpy as np
 
 from graph_builder.frontends.sklearn.frames import Frame
 from graph_builder.frontends.sklearn.operands import gaps_in
-from graph_builder.frontends.sklearn.proxies import INDEX, DataProxy, FrameProxy, PandasProxy, SeriesProxy, proxy_for
+from graph_builder.frontends.sklearn.proxies.base import DataProxy
+from graph_builder.frontends.sklearn.proxies.pandas import INDEX, FrameProxy, PandasProxy, SeriesProxy, proxy_for
 from graph_builder.tracing.call_hooks import target_for
 from graph_builder.tracing.proxies import as_array, is_traced, wrapped
 from graph_builder.tracing.skip_list import package_of
@@ -18,15 +18,13 @@ from graph_builder.tracing.unsupported import refuse
 from graph_builder.tree import leaves, map_leaves
 
 _Function = Callable[..., Any]
+_REDUCTIONS = np.sum, np.prod, np.mean, np.min, np.max, np.std, np.var
 
 
 def intercept(function: Any) -> _Function | None:
     if function is len:
         return lambda x: x.shape[0] if isinstance(x, DataProxy) else target_for(len)(x)
-    if (
-        package_of(function) == "pandas"
-        and getattr(sys.modules["pandas"], getattr(function, "__name__", ""), None) is function
-    ):
+    if package_of(function) == "pandas":
         return partial(_call_pandas, function)
     is_numeric = isinstance(function, np.ufunc) or package_of(function) in ("numpy", "scipy")
     return partial(_call_numpy, function) if is_numeric and function.__class__ is not type else None
@@ -42,8 +40,10 @@ def _call_numpy(function: _Function, /, *args: Any, **kwargs: Any) -> Any:
             {"a_min": "lower", "a_max": "upper", "min": "lower", "max": "upper"}.get(k, k): v for k, v in kwargs.items()
         }
         return (args[0].clip if function is np.clip else args[0].round)(*args[1:], **bounds)
-    if (name := getattr(function, "__name__", "")) in "sum prod mean min max std var".split() and args[0] is proxies[0]:
-        function = getattr(np, f"nan{name}")  # so do these, and pandas skips gaps
+    if function in _REDUCTIONS and args and args[0] is proxies[0]:  # so do these, and pandas skips gaps
+        if args[0].ndim == 2 and function not in (np.std, np.var) and 1 in (*args[1:2], kwargs.get("axis")):
+            return getattr(args[0], function.__name__)(*args[1:], **kwargs)
+        function = getattr(np, f"nan{function.__name__}")
     args, kwargs = map_leaves(lambda x: x.to_numpy() if isinstance(x, PandasProxy) else x, (args, kwargs))
     return (
         args[0]
@@ -55,11 +55,10 @@ def _call_numpy(function: _Function, /, *args: Any, **kwargs: Any) -> Any:
 def _call_pandas(function: _Function, /, *args: Any, **kwargs: Any) -> Any:
     if not is_traced(leaves((args, kwargs))):
         return function(*args, **kwargs)
-    if function.__name__ not in _FUNCTIONS:
-        refuse(
-            f"pandas.{function.__name__} cannot be converted. Write the step with arithmetic on columns or with NumPy."
-        )
-    return _FUNCTIONS[function.__name__](*args, **kwargs)
+    name = getattr(function, "__qualname__", type(function).__name__)
+    if name not in _FUNCTIONS:
+        refuse(f"pandas.{name} cannot be converted. Write the step with arithmetic on columns or with NumPy.")
+    return _FUNCTIONS[name](*args, **kwargs)
 
 
 def _frame(data: Any, index: Any = None, columns: Any = None, dtype: Any = None, copy: object = None) -> Any:
