@@ -29,28 +29,32 @@ def quartiles(estimator: Quartiles, method: str, x: gb.Var) -> Any:
     return (~(x[:, :, None] < estimator.edges_)).sum(axis=2)  # so NaN comes last, as for `bisect`
 
 
-class ForestScore(TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """Adds a forest's prediction as a feature, in steps of a tenth. It rounds through text."""
+class ForestRank(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Adds a feature: the share of the training rows for which a forest predicts no more."""
 
-    def fit(self, x: Any, y: Any) -> "ForestScore":
-        self.forest_ = RandomForestRegressor(5, random_state=0).fit(x, y)
+    def fit(self, x: Any, y: Any) -> "ForestRank":
+        self.forest_ = RandomForestRegressor(5, max_depth=3, random_state=0).fit(x, y)
+        self.scores_ = np.sort(self.forest_.predict(x))
         return self
 
     def transform(self, x: Any) -> Any:
-        return np.column_stack([x, [float(f"{score:.1f}") for score in self.forest_.predict(x)]])
+        ranks = np.array([bisect(self.scores_, score) for score in self.forest_.predict(x)])
+        return np.column_stack([x, ranks / len(self.scores_)])
 
 
-@gb.converts(ForestScore)
-def forest_score(estimator: ForestScore, method: str, x: gb.Var) -> Any:
+@gb.converts(ForestRank)
+def forest_rank(estimator: ForestRank, method: str, x: gb.Var) -> Any:
     scores = gb.trace(estimator.forest_.predict)(x)  # this reaches the forest's own converter
-    return np.column_stack([x, np.round(scores, 1)])
+    ranks = np.searchsorted(estimator.scores_, scores, side="right")
+    return np.column_stack([x, ranks / len(estimator.scores_)])
 
 
 def main() -> None:
     x, y = load_breast_cancer(return_X_y=True)
-    pipeline = make_pipeline(Quartiles(), ForestScore(), LogisticRegression()).fit(x[:400], y[:400])
+    pipeline = make_pipeline(Quartiles(), ForestRank(), LogisticRegression()).fit(x[:400], y[:400])
     found = gb.from_sklearn(pipeline, x[:5]).run({"X": x[400:]})["predict_proba"]
-    print(f"within {np.abs(found - pipeline.predict_proba(x[400:])).max():.0e} of predict_proba on {len(found)} new rows")
+    difference = np.abs(found - pipeline.predict_proba(x[400:])).max()
+    print(f"within {difference:.0e} of predict_proba on {len(found)} new rows")
 
 
 if __name__ == "__main__":

@@ -29,5 +29,5 @@ def test_sentences_of_one_meaning_are_the_closest_and_padding_does_not_count():
 
 def test_users_converters_give_the_pipelines_results():
     x, y = make_classification(400, random_state=0)
-    steps = sklearn_converter.Quartiles(), sklearn_converter.ForestScore(), LogisticRegression()
+    steps = sklearn_converter.Quartiles(), sklearn_converter.ForestRank(), LogisticRegression()
     assert_like_sklearn(make_pipeline(*steps).fit(x[:200], y[:200]), x)

@@ -135,7 +135,9 @@ class Sparse:
                 table = np.full(block.width + 1, len(own))
                 table[own] = np.arange(len(own))
                 indices = op.Gather(table, block.indices)
-                blocks.append(Block(block.values * (indices < len(own)), indices, len(own)))
+                blocks.append(
+                    Block(xp.where(indices < len(own), block.values, block.values.dtype.type(0)), indices, len(own))
+                )
         return Sparse(tuple(blocks))
 
     def toarray(self) -> Var:

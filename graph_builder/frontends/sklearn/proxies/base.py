@@ -48,7 +48,9 @@ class DataProxy(ArrayLike):
 
     def _parts(self) -> list[Any]:
         parts = vars(self)["parts"]
-        if type(parts) is not tuple or any(isinstance(x, (Conflict, Traced)) for part in parts for x in leaves(part[0])):
+        if type(parts) is not tuple or any(
+            isinstance(x, (Conflict, Traced)) for part in parts for x in leaves(part[0])
+        ):
             self.unsupported(" whose columns depend on a condition")
         return [(static, *(x if type(x) is Var else unwrapped(x) for x in tensors)) for static, *tensors in parts]
 
