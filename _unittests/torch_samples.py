@@ -40,6 +40,8 @@ class Options(NamedTuple):
     free: bool = False  # every size above 1 is free where torch allows, and other sizes are tried
     opset: int = 23
     direct: bool = False  # `gb.from_torch` gets the module and not its exported program, as it does with `free`
+    inplace: bool = False  # the operator's form that writes to its first argument
+    out: bool = False  # its form with `out=`
     reference: bool = False  # torch's longer lists, with special values
     most: int | None = None  # so many samples of each operator, drawn with `seed`
     seed: int = 0
@@ -70,9 +72,9 @@ def _failing_as(kind):
 class Sample(torch.nn.Module):
     """One call, as a module whose inputs are the call's tensors."""
 
-    def __init__(self, info, sample):
+    def __init__(self, info, sample, options):
         super().__init__()
-        self.info = info
+        self.info, self.options = info, options
         self.leaves, self.structure = _pytree.tree_flatten(((sample.input, *sample.args), sample.kwargs))
         self.places = [index for index, leaf in enumerate(self.leaves) if isinstance(leaf, torch.Tensor)]
 
@@ -86,7 +88,17 @@ class Sample(torch.nn.Module):
         args, kwargs = _pytree.tree_unflatten(leaves, self.structure)
         # The table's wrapper restores the generator after a random operator, which would hide that it draws.
         with patch.object(table, "wrapper_set_seed", lambda function, *args, **kwargs: function(*args, **kwargs)):
-            return tuple(leaf for leaf in _pytree.tree_leaves(self.info.op(*args, **kwargs)) if leaf is not None)
+            return tuple(leaf for leaf in _pytree.tree_leaves(self._call(*args, **kwargs)) if leaf is not None)
+
+    def _call(self, x, /, *args, **kwargs):
+        if self.options.inplace:
+            self.info.inplace_variant(x := x.clone(), *args, **kwargs)
+            return x
+        results = self.info.op(x, *args, **kwargs)
+        if self.options.out:
+            results = torch.zeros_like(results) if torch.is_tensor(results) else tuple(map(torch.zeros_like, results))
+            self.info.op(x, *args, **kwargs, out=results)
+        return results
 
     def expected(self, inputs):
         """torch's results, and whether they are the only right ones."""
@@ -224,7 +236,7 @@ def samples(name, dtype, options):
         chosen = [options.index % len(listed)]
     elif options.most is not None:
         chosen = sorted(random.Random(f"{options.seed} {name}").sample(chosen, min(options.most, len(listed))))
-    return {index: Sample(info, listed[index]) for index in chosen}
+    return {index: Sample(info, listed[index], options) for index in chosen}
 
 
 def _work(names, first_index, dtype, options, pipe):

@@ -166,3 +166,9 @@ def test_windows():
     assert_like_torch(
         lambda: (torch.hann_window(7), torch.hamming_window(6, False, 0.3), torch.kaiser_window(5, True, 3.0))
     )
+
+
+@pytest.mark.parametrize("wrap", [False, True])
+def test_fill_diagonal(wrap):
+    for shape in (9, 3), (3, 5), (3, 3, 3):
+        assert_like_torch(lambda x: x.clone().fill_diagonal_(-1, wrap), numbers(*shape))

@@ -126,3 +126,10 @@ def test_one_hot():
     for bad in (-1, 4):
         with pytest.raises(Exception, match="one_hot"):
             assert_runs_like_torch(model, lambda x: x, (torch.tensor([[0, 3], [bad, 2]]),))
+
+
+def test_a_call_in_place_keeps_its_keywords():
+    def in_place(x, at):
+        return x.clone().scatter_(1, at, 2, reduce="multiply"), x.clone().div_(4, rounding_mode="floor")
+
+    assert_like_torch(in_place, numbers(2, 3), torch.tensor([[1], [0]]))

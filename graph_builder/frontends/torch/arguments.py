@@ -85,7 +85,7 @@ def call_converter(converter: Converter, op: Operator, arguments: Sequence[Any])
     for index, (parameter, item) in enumerate(zip(parameters_of(op), arguments, strict=True)):
         if not parameter.is_keyword and (count is None or index < count):
             args.append(item)
-        elif parameter.is_keyword and (names is None or parameter.name in names):
+        elif parameter.is_keyword and not parameter.is_out and (names is None or parameter.name in names):
             kwargs[parameter.name] = item
         elif parameter.name not in _STORAGE and not parameter.is_out and not _is_default(item, parameter.default):
             raise UnsupportedError(f"its converter does not take {parameter.name}={item!r:.40}.")

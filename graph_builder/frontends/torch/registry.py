@@ -45,10 +45,16 @@ def functional_twin(op: Operator) -> Operator | None:
         name = name.removesuffix("_copy" if torch.Tag.view_copy in op.tags else "_")
     packets = (getattr(getattr(torch.ops, namespace), each, None) for each in (name, f"{name}_functional"))
     overloads = [getattr(packet, each) for packet in packets if packet for each in packet.overloads()]
-    twins = (each for each in overloads if each is not op and not each._schema.is_mutable)
-    return next((each for each in twins if _input_types(each) == _input_types(op)), None)
+    functional = (each for each in overloads if each is not op and not each._schema.is_mutable)
+    twins = (each for each in functional if _input_types(each) == _input_types(op) and _options(each) >= _options(op))
+    return min(twins, key=lambda each: len(_options(each)), default=None)
 
 
 def _input_types(op: Operator) -> list[str]:
     """An `out=` takes the place of the keywords that say what tensor to create."""
     return [str(each.type) for each in op._schema.arguments if not each.kwarg_only]
+
+
+def _options(op: Operator) -> set[str]:
+    """The keywords, such as `rounding_mode`, in which overloads of the same inputs differ."""
+    return {f"{each.type} {each.name}" for each in op._schema.arguments if each.kwarg_only and not each.is_out}

@@ -1,5 +1,7 @@
 """Slices, windows and diagonals, and the tensors that result from writing into them."""
 
+from functools import reduce
+
 import numpy as np
 
 from graph_builder.dims import Size, at_least, same
@@ -68,6 +70,14 @@ def diagonal_scatter(x: Var, source: Var, offset: int, first: int, second: int) 
     matrices, steps = xp.moveaxis(x, (first, second), (-2, -1)), xp.arange(source.shape[-1], like=x)
     written = matrices.at[..., steps + max(-offset, 0), steps + max(offset, 0)].set(source)
     return xp.moveaxis(written, (-2, -1), (first, second))
+
+
+@moves(aten.fill_diagonal_, source=1)
+def fill_diagonal(x: Var, value: Var, wrap: bool) -> Var:
+    """With `wrap`, the diagonal of a tall matrix starts again after each row that it skips."""
+    first, *others = xp.meshgrid(*(xp.arange(size, like=x) for size in x.shape), sparse=True, indexing="ij")
+    first = first % (x.shape[1] + 1) if wrap else first
+    return op.Where(reduce(op.And, (first == each for each in others)), value, x)
 
 
 @moves(aten.diag_embed)
