@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -19,11 +20,11 @@ _lock = threading.Lock()
 
 
 class DataFile:
-    """A file as it was when a model was loaded. It is opened for each read, since a model may have thousands."""
+    """A file as it was when it was loaded. It is opened for each read, since a model may have thousands."""
 
-    def __init__(self, path: Path, model: Path) -> None:
+    def __init__(self, path: Path, model: Path | None = None) -> None:
         status = path.stat()
-        self.model = model  # the model file that refers to this one
+        self.model = model  # the model file that refers to this one; a checkpoint has none
         self.path, self.size, self._modified = path, status.st_size, status.st_mtime_ns
         self.checks: list[Callable[[DataFile], None]] = []  # pending checks of the content
         self._held: BufferedReader | None = None
@@ -60,6 +61,14 @@ class DataFile:
                     count = file.readinto(buffer[: end - start])
                 yield buffer[:count]
 
+    def mapped(self, offset: int, length: int) -> memoryview:
+        """A byte range, of which only the pages that are touched are read. It is mapped until its last view is gone."""
+        self.verify()
+        skipped = offset % mmap.ALLOCATIONGRANULARITY
+        with nullcontext(self._held) if self._held else self._open() as file:
+            pages = mmap.mmap(file.fileno(), skipped + length, access=mmap.ACCESS_READ, offset=offset - skipped)
+        return memoryview(pages)[skipped:]
+
     def is_at(self, path: Path) -> bool:
         try:
             status = path.stat()
@@ -82,7 +91,8 @@ class DataFile:
         status = os.fstat(file.fileno())
         if (status.st_size, status.st_mtime_ns) != (self.size, self._modified):
             file.close()
-            raise ModelFileError(f"the data file '{self.path}' has changed since the model was loaded. Load it again.")
+            what = "the model was loaded. Load it again" if self.model else "g.weights read it. Build the model again"
+            raise ModelFileError(f"the data file '{self.path}' has changed since {what}.")
         return file
 
     def __deepcopy__(self, memo: object) -> DataFile:

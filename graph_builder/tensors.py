@@ -6,19 +6,24 @@ import math
 import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from operator import itemgetter, methodcaller
 from typing import Any
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
-from graph_builder.data_files import FileRange
+from graph_builder.data_files import DataFile, FileRange
 from graph_builder.errors import DTypeError, GraphError, ModelFileError
 from graph_builder.interop import native
-from graph_builder.types import DTYPES, ELEM_TYPES, Array, TensorType, elem_type_of
+from graph_builder.types import DTYPES, ELEM_TYPES, Array, DType, TensorType, elem_type_of
 
 BORROWED_BYTES = 10**6  # arrays of this size or more are not copied
 _CHUNK_BYTES = 1 << 22
+_TILE = 64  # columns of a transposed matrix that are copied at once, so that what is read stays in the CPU's cache
+_SAMPLED = 16
 _BITS = {
     code: int(narrow[1]) if (narrow := re.search(r"(?:int|float)([246])(?!\d)", dtype.name)) else 8 * dtype.itemsize
     for code, dtype in DTYPES.items()
@@ -27,6 +32,18 @@ _BITS = {
 _PLAIN = {
     code for code, bits in _BITS.items() if bits >= 8 and code != TensorProto.STRING and sys.byteorder == "little"
 }
+_HEADER_FIELDS = ("name", "doc_string", "data_location")
+_operation: ContextVar[object] = ContextVar("operation", default=None)
+
+
+@contextmanager
+def verifying_once() -> Iterator[None]:
+    """For one operation of ours, during which the user changes no array: each borrowed one is verified once at most."""
+    token = _operation.set(_operation.get() or object())
+    try:
+        yield
+    finally:
+        _operation.reset(token)
 
 
 def _checksum_of(array: Array) -> int:
@@ -39,6 +56,21 @@ def _checksum_of(array: Array) -> int:
     return checksum
 
 
+def _slabs(array: Array) -> Iterator[Array]:
+    """The elements in row-major order, as contiguous arrays of a few MB."""
+    if array.nbytes > _CHUNK_BYTES:
+        step = _CHUNK_BYTES * len(array) // array.nbytes
+        for part in (array[start : start + step] for start in range(0, len(array), step)) if step else array:
+            yield from _slabs(part)
+    elif array.ndim < 2 or abs(array.strides[-1]) <= 2 * array.itemsize:
+        yield np.ascontiguousarray(array)
+    else:
+        slab = np.empty(array.shape, array.dtype)
+        for start in range(0, array.shape[-1], _TILE):
+            slab[..., start : start + _TILE] = array[..., start : start + _TILE]
+        yield slab
+
+
 class Tensor:
     """A constant tensor. `Tensor(array)` copies a small array, and borrows one of 1 MB or more.
 
@@ -49,7 +81,7 @@ class Tensor:
     (Tensor(float16[2, 2]), 8)
     """
 
-    __slots__ = ("_checksum", "array", "elem_type", "file", "proto", "shape")
+    __slots__ = ("_checksum", "_verified_in", "array", "elem_type", "file", "proto", "shape")
     elem_type: int
     shape: tuple[int, ...]
     array: Array | None
@@ -59,6 +91,7 @@ class Tensor:
     def __init__(self, data: Any, file: FileRange | None = None) -> None:
         self.file = file
         self._checksum: int | None = None
+        self._verified_in = _operation.get()
         if isinstance(data, TensorProto):
             self.elem_type, self.shape, self.array, self.proto = data.data_type, tuple(data.dims), None, data
             return
@@ -86,7 +119,26 @@ class Tensor:
     @property
     def is_intact(self) -> bool:
         """False if it borrows an array that has changed."""
-        return self.array is None or self._checksum is None or self._checksum == _checksum_of(self.array)
+        operation = _operation.get()
+        if self.array is None or self._checksum is None or (operation and self._verified_in is operation):
+            return True
+        if is_intact := self._checksum == _checksum_of(self.array):
+            self._verified_in = operation
+        return is_intact
+
+    @property
+    def is_borrowed(self) -> bool:
+        return self._checksum is not None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its bytes in memory are its bytes in a file."""
+        return self.elem_type in _PLAIN
+
+    @property
+    def stored_in(self) -> DataFile | None:
+        """The file that its values must be read from, if they are not in memory."""
+        return self.file.file if self.file else None
 
     @property
     def type(self) -> TensorType:
@@ -116,7 +168,7 @@ class Tensor:
             return False
         if self.elem_type not in DTYPES or min(self.shape, default=0) < 0:
             return True
-        if proto.data_location == TensorProto.EXTERNAL:  # its length is checked on loading
+        if self.file or proto.data_location == TensorProto.EXTERNAL:  # its length is checked on loading
             return False
         if proto.HasField("raw_data") and self.elem_type != TensorProto.STRING:
             return len(proto.raw_data) != self.nbytes
@@ -159,6 +211,20 @@ class Tensor:
                 f"the data of the tensor {self.proto.name!r} does not fit its type: {error}."
             ) from None
 
+    def strided(self, verified: bool = True) -> Array:
+        """The values, for a short look at some of them: a file is mapped, not read."""
+        if self.file and self.is_plain and self.size:
+            data = self.file.file.mapped(self.file.offset, self.nbytes)
+            return np.frombuffer(data, DTYPES[self.elem_type]).reshape(self.shape)
+        return self.numpy() if verified or self.array is None else self.array
+
+    def sample(self) -> Array:
+        """A few elements, which tell most tensors apart. They are the same for a matrix and its transpose."""
+        array = self.strided(verified=False)
+        array = array.diagonal() if array.ndim == 2 else array
+        sample: Array = array.flat[:: max(array.size // _SAMPLED, 1)]
+        return sample
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)
 
@@ -175,14 +241,22 @@ class Tensor:
         elif self.proto is not None and self.proto.HasField("raw_data"):
             yield self.proto.raw_data
         elif self.elem_type in _PLAIN:
-            array = self.numpy()
-            step = min(array.size, _CHUNK_BYTES // array.itemsize)
-            parts: Any = np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=step)
-            yield from (part.tobytes() for part in parts)
+            yield from (slab.tobytes() for slab in _slabs(self.numpy()))
         elif self.elem_type == TensorProto.STRING:
             yield numpy_helper.from_array(self.numpy()).SerializeToString()
         else:
             yield numpy_helper.from_array(self.numpy()).raw_data
+
+    def write_header(self, proto: TensorProto) -> None:
+        """Fills an empty proto with all but the data and its place in a file."""
+        proto.dims.extend(self.shape)
+        proto.data_type = self.elem_type
+        if self.proto is not None:
+            proto.metadata_props.extend(self.proto.metadata_props)
+            for field in filter(self.proto.HasField, _HEADER_FIELDS):
+                setattr(proto, field, getattr(self.proto, field))
+            if self.file:
+                proto.ClearField("data_location")
 
     def write(self, proto: TensorProto) -> None:
         """Fills an empty proto, with the data inside it."""
@@ -195,12 +269,90 @@ class Tensor:
         elif self.elem_type in _PLAIN:
             proto.dims.extend(self.shape)
             proto.data_type = self.elem_type
-            proto.raw_data = self.numpy().tobytes()
+            is_small = self.array is not None and self._checksum is None
+            proto.raw_data = self.numpy().tobytes() if is_small else b"".join(self.chunks())
         else:
             proto.CopyFrom(numpy_helper.from_array(self.numpy()))
 
     def __repr__(self) -> str:
         return f"Tensor({self.type})"
+
+
+class TensorView(Tensor):
+    """A plain tensor that is transposed, reshaped, indexed or cast only when its values are needed.
+
+    It has the methods of an array that the kernels of those operators call.
+
+    >>> view = TensorView.of(Tensor(np.arange(6.0).reshape(2, 3))).transpose(None)[1:].astype(np.float32)
+    >>> view, view.numpy().tolist()
+    (Tensor(float32[2, 2]), [[1.0, 4.0], [2.0, 5.0]])
+    """
+
+    __slots__ = ("_base", "_casts", "_moves")
+
+    def __init__(self, base: Tensor, moves: Sequence[Callable[[Array], Array]], casts: Sequence[DType]) -> None:
+        self._base, self._moves, self._casts = base, moves, casts  # casts commute with moves, and come last
+        self.array = self.proto = self.file = self._checksum = None
+        self.elem_type = ELEM_TYPES[casts[-1]] if casts else base.elem_type
+        self.shape = self._moved(np.empty(base.shape, [])).shape  # its elements take no bytes
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> TensorView:
+        return tensor if isinstance(tensor, cls) else cls(tensor, (), ())
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return DTYPES[self.elem_type]
+
+    @property
+    def stored_in(self) -> DataFile | None:
+        return self._base.stored_in
+
+    def transpose(self, axes: Sequence[int] | None) -> TensorView:
+        return self._then(methodcaller("transpose", axes))
+
+    def swapaxes(self, first: int, second: int) -> TensorView:
+        return self._then(methodcaller("swapaxes", first, second))
+
+    def reshape(self, shape: Sequence[int]) -> TensorView:
+        return self._then(methodcaller("reshape", shape))
+
+    def take(self, indices: Array, axis: int) -> TensorView:
+        return self[(slice(None),) * (axis % self.ndim) + (indices if indices.ndim else int(indices), ...)]
+
+    def __getitem__(self, key: object) -> TensorView:
+        return self._then(itemgetter(key))
+
+    def astype(self, dtype: Any) -> TensorView:
+        return self if dtype == self.dtype else TensorView(self._base, self._moves, [*self._casts, np.dtype(dtype)])
+
+    def _then(self, move: Callable[[Array], Array]) -> TensorView:
+        return TensorView(self._base, [*self._moves, move], self._casts)
+
+    def _moved(self, array: Array) -> Array:
+        for move in self._moves:
+            array = move(array)
+        return array
+
+    def _cast(self, array: Array) -> Array:
+        with np.errstate(all="ignore"):
+            for dtype in self._casts:
+                array = array.astype(dtype)
+        return array
+
+    def numpy(self) -> Array:
+        array = self._cast(self._moved(self._base.strided()))
+        return array.copy("K") if self.stored_in and not self._casts else array  # a mapping would follow its file
+
+    def sample(self) -> Array:
+        return self._cast(Tensor.sharing(self._moved(self._base.strided(verified=False))).sample())
+
+    def chunks(self) -> Iterator[bytes]:
+        return (self._cast(slab).tobytes() for slab in _slabs(self._moved(self._base.strided())))
 
 
 class SparseTensor(Tensor):

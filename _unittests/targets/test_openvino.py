@@ -380,9 +380,10 @@ def test_a_remainder_of_floats_is_exact_or_fails_the_run():
         run("openvino", model, feeds_of(np.float32([1e30]), np.float32([3])))
 
 
-def test_a_gradient_through_a_square_weight_needs_no_target():
-    g, w, given = gb.GraphBuilder(), sample((8, 8)) / 4, sample((5, 8), seed=1)
-    x = g.input("x", np.float32, ("n", 8))
+@pytest.mark.parametrize("size", [8, 32])
+def test_a_gradient_through_a_square_weight_needs_no_target(size):
+    g, w, given = gb.GraphBuilder(), sample((size, size)) / 4, sample((5, size), seed=1)
+    x = g.input("x", np.float32, ("n", size))
     g.output(gb.grad(np.sin(x @ w).sum(), x), "y")
     for model in (g.to_onnx(), gb.optimize(g)):
         assert_same(run("openvino", model, {"x": given}), [np.cos(given @ w) @ w.T])

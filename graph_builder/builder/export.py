@@ -25,6 +25,8 @@ from graph_builder.passes.budget import Budget
 from graph_builder.passes.cleanup import has_leftovers
 from graph_builder.passes.legalization import chosen_target, legalized
 from graph_builder.passes.options import OptimizationOptions
+from graph_builder.passes.tied_weights import has_tied_weights
+from graph_builder.passes.weight_names import WeightNames
 from graph_builder.serde.in_memory import weight_bytes
 from graph_builder.serde.writer import Writer
 from graph_builder.types import TensorType
@@ -53,7 +55,7 @@ def exportable(
     rewrites = bool(options and (options.constant_folding or options.simplify))
     is_only_loaded = model.is_as_loaded() and not rewrites
     model = without_composites(model)
-    if options and (rewrites or any(map(has_leftovers, model.roots))):
+    if options and (rewrites or any(map(has_leftovers, model.roots)) or has_tied_weights(model)):
         from graph_builder.passes.pipeline import optimize
         from graph_builder.passes.request import Request
 
@@ -129,7 +131,7 @@ def fold(emitter: BuilderEmitter, constant_size: int) -> None:
     with _keeping_names(emitter):
         for root in model.roots:
             constant_folding.constants_to_initializers(root)
-            constant_folding.fold_constants(Inference(model, root, conservative=True), budget, inline_branches=False)
+            constant_folding.fold_constants(Inference(model, root, conservative=True), budget, WeightNames(), False)
 
 
 @contextmanager
@@ -177,7 +179,11 @@ def optimize_in_place(emitter: BuilderEmitter, request: Request, verify: bool = 
         with emitter.preserving_types():
             return optimize(emitter.model, request)
     with _all_or_nothing(emitter):
-        return optimize(emitter.model, request, verify, feeds)
+        report = optimize(emitter.model, request, verify, feeds)
+    # The Var of a weight must not come to stand for its transpose, which has taken over the name.
+    rebound, namer = set(report.rebound), emitter.namer
+    namer.successors = {value: name for value, name in namer.successors.items() if name not in rebound}
+    return report
 
 
 def expand(emitter: BuilderEmitter, domains: Sequence[str]) -> None:

@@ -29,6 +29,7 @@ class Trait(IntFlag):
     COMMUTATIVE = auto()
     RANDOM = auto()  # it may give other results on each run
     MOVES = auto()  # it only copies, drops or repeats elements
+    VIEWS = auto()  # its kernel only transposes, reshapes or indexes its first input, which may be a `TensorView`
     RESHAPES = auto()  # it keeps the elements in their order
     REDUCES = auto()  # along `axes`, with `keepdims`
     DISCONTINUOUS = auto()  # a rounding error in an input can change the result by a whole unit

@@ -15,21 +15,26 @@ _NODE_BYTES = 40  # saved by removing the node
 class Budget:
     def __init__(self, weight_bytes: int, step_bytes: int) -> None:
         self._growth = _FREE_GROWTH + weight_bytes // 20
-        self._step = step_bytes
+        self.step = step_bytes
         self._external = EXTERNAL_BYTES
         self.spent_in_vain: set[Node] = set()  # their results could not be used, so no later round computes them again
 
-    def grant(self, sources: Iterable[Value], new_bytes: int, readers: Iterable[Node | None]) -> bool:
-        """Whether constants of `new_bytes` may be computed from `sources`, in place of the nodes `readers`."""
+    def grant(
+        self, sources: Iterable[Value], new_bytes: int, readers: Iterable[Node | None], is_lazy: bool = False
+    ) -> bool:
+        """Whether constants of `new_bytes` may be computed from `sources`, in place of the nodes `readers`.
+
+        Lazy ones read nothing yet.
+        """
         leaving, read, freed, external = set(readers), 0, 0, 0
         for value in dict.fromkeys(sources):
             size = value.tensor.nbytes if value.tensor else 0
             read += size
-            external += size if value.tensor and value.tensor.file else 0
+            external += size if value.tensor and value.tensor.stored_in else 0
             if len(value.uses) <= 4 and not value.is_public():
                 freed += size if all(node in leaving for node, _ in value.uses) else 0
-        growth = new_bytes - freed - _NODE_BYTES
-        if external > self._external or (growth > 0 and (growth > self._growth or new_bytes > read + self._step)):
+        growth, external = new_bytes - freed - _NODE_BYTES, 0 if is_lazy else external
+        if external > self._external or (growth > 0 and (growth > self._growth or new_bytes > read + self.step)):
             return False
         self._growth -= max(growth, 0)
         self._external -= external

@@ -20,6 +20,8 @@ from graph_builder.ops.call import EXACT_TYPES
 from graph_builder.passes.budget import Budget
 from graph_builder.passes.evaluator import CannotRunError, by_kernel, by_runtime, most_bytes
 from graph_builder.passes.reviewed_versions import is_reviewed
+from graph_builder.passes.weight_names import WeightNames
+from graph_builder.passes.weight_views import ViewFolder, casts_floats, is_view
 from graph_builder.tensors import SparseTensor, Tensor
 from graph_builder.types import DTYPES, NUMPY_TYPES, Array
 
@@ -47,15 +49,16 @@ def constants_to_initializers(root: Graph) -> None:
             make_initializers(node, [tensor])
 
 
-def fold_constants(inference: Inference, budget: Budget, inline_branches: bool) -> None:
+def fold_constants(inference: Inference, budget: Budget, names: WeightNames, inline_branches: bool) -> None:
     inference.declare_inputs(inference.root.inputs)
     with np.errstate(all="ignore"):
-        _Folder(inference, budget, inline_branches).graph(inference.root)
+        _Folder(inference, budget, names, inline_branches).graph(inference.root)
 
 
 class _Folder:
-    def __init__(self, inference: Inference, budget: Budget, inline_branches: bool) -> None:
-        self._inference, self._budget, self._inline_branches = inference, budget, inline_branches
+    def __init__(self, inference: Inference, budget: Budget, names: WeightNames, inline_branches: bool) -> None:
+        self._inference, self._budget, self._names, self._inline_branches = inference, budget, names, inline_branches
+        self._views = ViewFolder(inference, budget)
         # onnxruntime keeps float32 from one float16 node to the next, so a chain is rounded only at its end.
         self._unrounded: dict[Value, Array] = {}
 
@@ -79,9 +82,10 @@ class _Folder:
                 self.graph(subgraph)
         if not node.outputs or node in self._inference.problems or node.op_type == "Constant":
             return
-        arrays = (None if node.subgraphs else _from_contents(node)) or self._computed(node)
-        if arrays is not None:
-            make_initializers(node, map(Tensor, arrays))
+        arrays = None if node.subgraphs else _from_contents(node)
+        tensors = list(map(Tensor, arrays)) if arrays else self._computed(node)
+        if tensors is not None:
+            make_initializers(node, tensors)
             for value in node.outputs:
                 if value.content is None and value.tensor:
                     self._inference.initializer(value)
@@ -102,7 +106,7 @@ class _Folder:
                 self._node(each)
         return True
 
-    def _computed(self, node: Node) -> list[Array] | None:
+    def _computed(self, node: Node) -> list[Tensor] | None:
         model = self._inference.model
         if not node.subgraphs and not model.constant(node.inputs[0] if node.inputs else None):
             return None
@@ -110,13 +114,22 @@ class _Folder:
         if not all(map(model.constant, sources)) or not _is_foldable(self._inference, node, sources):
             return None
         size = most_bytes(node)
-        if size is None or node in self._budget.spent_in_vain or not self._budget.grant(sources, size, [node]):
+        if size is None or node in self._budget.spent_in_vain or self._views.would_bloat(node, size):
             return None
+        if is_view(node) and is_reviewed(node.op_type, self._inference.opset()):
+            tensors = self._views.views(node, size)
+        else:
+            tensors = self._evaluated(node, sources) if self._budget.grant(sources, size, [node]) else None
+        for value in node.outputs if tensors else ():
+            self._names.derive(value, sources)
+        return tensors
+
+    def _evaluated(self, node: Node, sources: list[Value]) -> list[Tensor] | None:
         arrays = self._results(node, sources)
         if arrays is None or _overflows_half(node, arrays[0]) or self._reaches_discontinuity(node, arrays):
             self._budget.spent_in_vain.add(node)
             return None
-        return arrays
+        return list(map(Tensor, arrays))
 
     def _results(self, node: Node, sources: list[Value]) -> list[Array] | None:
         entry = operator(node.domain, node.op_type)
@@ -189,7 +202,7 @@ def _is_foldable(inference: Inference, node: Node, sources: list[Value]) -> bool
         return False
     if 0 in elem_types or "broadcast" in node.attrs or has(node, Trait.RANDOM):
         return False
-    if has(node, Trait.MOVES):
+    if has(node, Trait.MOVES) or casts_floats(node):
         return TensorProto.STRING not in elem_types
     return elem_types <= NUMPY_TYPES and not _dequantizes(node, sources)
 

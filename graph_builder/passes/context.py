@@ -14,6 +14,7 @@ from graph_builder.ir.value import Value
 from graph_builder.passes.budget import Budget
 from graph_builder.passes.cse import Duplicates
 from graph_builder.passes.report import Obstacle
+from graph_builder.passes.weight_names import WeightNames
 from graph_builder.rewrite.replacement import Change
 from graph_builder.types import Array, is_float
 
@@ -25,6 +26,7 @@ class Context:
     assume_finite: bool = False
     inlines_branches: bool = False  # whether folding replaces an `If` whose condition is known
     obstacles: dict[Node, dict[str, Obstacle]] = field(default_factory=dict)  # for each node, one of each kind
+    weight_names: WeightNames = field(default_factory=WeightNames)
     # The `Attention` nodes that are ours, each with whether it must give zeros for a query whose mask is all -inf.
     fused_attention: dict[Node, bool] = field(default_factory=dict)
 

@@ -2,28 +2,31 @@
 
 import hashlib
 from collections import ChainMap
+from collections.abc import Iterator
 from typing import Any
 
 from graph_builder.infer import Inference
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
-from graph_builder.ir.value import Value
+from graph_builder.ir.value import GENERATED, Value
 from graph_builder.ops import Trait, operator_of
-from graph_builder.tensors import SparseTensor, Tensor
+from graph_builder.passes.tied_weights import preference
+from graph_builder.tensors import SparseTensor, Tensor, TensorView
+from graph_builder.types import is_float
 
 _RANDOM, _COMMUTATIVE = Trait.RANDOM.value, Trait.COMMUTATIVE.value  # plain ints are much faster
-_SAMPLE = 256  # bytes; a larger tensor is read in full only if its samples equal another's
+_SAMPLE = 256  # elements; a larger tensor is read in full only if its samples equal another's
 
 
 def _fingerprint(tensor: Tensor) -> tuple[Any, ...]:
-    if tensor.file:
-        sample = b"".join(tensor.read(start, _SAMPLE) for start in (0, tensor.nbytes // 2))
-    elif tensor.size <= _SAMPLE or tensor.nbytes == 0:
+    if tensor.size <= _SAMPLE:
         sample = b"".join(tensor.chunks())
+    elif tensor.is_plain:
+        sample = tensor.sample().tobytes()
     else:
-        sample = b""
-    return tensor.elem_type, tensor.shape, tensor.file is not None, sample
+        sample = tensor.read(tensor.nbytes // 2, _SAMPLE) if tensor.file else b""
+    return tensor.elem_type, tensor.shape, sample
 
 
 def _digest(tensor: Tensor) -> bytes:
@@ -44,13 +47,13 @@ class Duplicates:
     def merge(self, graph: Graph, outer: ChainMap[Any, Value] | None = None) -> None:
         seen: ChainMap[Any, Value] = ChainMap() if outer is None else outer.new_child()
         own = seen.maps[0] if outer is None else seen
-        for value in list(graph.initializers.by_name.values()):
+        for value in sorted(graph.initializers.by_name.values(), key=lambda value: value.flags & GENERATED):
             tensor = self._model.constant(value)
             if tensor is None or value.is_graph_input():
                 continue
-            key = self._fingerprints.get(tensor) or self._fingerprints.setdefault(tensor, _fingerprint(tensor))
+            key = self._fingerprint(tensor)
             first = own.setdefault(key, value)
-            if first is not value and (tensor.size > _SAMPLE or tensor.file) and first.tensor:
+            if first is not value and tensor.size > _SAMPLE and first.tensor:
                 own.setdefault((key, self._digest(first.tensor)), first)
                 first = own.setdefault((key, self._digest(tensor)), value)
             if first is not value and not value.is_public():
@@ -59,6 +62,26 @@ class Duplicates:
         for node in graph:
             for subgraph in node.subgraphs:
                 self.merge(subgraph, seen)
+
+    def transposes(self, graph: Graph, smallest: int) -> Iterator[tuple[Value, Value]]:
+        """Each float matrix of over `smallest` bytes that is the transpose of another, with that one."""
+        matrices = {
+            value: tensor
+            for value in graph.initializers.by_name.values()
+            if (tensor := self._model.constant(value)) and len(tensor.shape) == 2 and tensor.nbytes > smallest
+            if tensor.is_plain and is_float(tensor.elem_type) and value.uses and not value.is_graph_input()
+        }
+        seen: dict[tuple[Any, ...], tuple[Value, Tensor]] = {}
+        for value in sorted(matrices, key=preference):
+            elem_type, shape, sample = self._fingerprint(tensor := matrices[value])
+            first, transposed = seen.get((elem_type, shape[::-1], sample), (None, tensor))
+            if first and not value.is_public() and self._digest(transposed) == self._digest(tensor):
+                yield value, first
+            else:
+                seen.setdefault((elem_type, shape, sample), (value, TensorView.of(tensor).transpose(None)))
+
+    def _fingerprint(self, tensor: Tensor) -> tuple[Any, ...]:
+        return self._fingerprints.get(tensor) or self._fingerprints.setdefault(tensor, _fingerprint(tensor))
 
     def _digest(self, tensor: Tensor) -> bytes:
         return self._digests.get(tensor) or self._digests.setdefault(tensor, _digest(tensor))

@@ -30,6 +30,7 @@ from graph_builder.passes import (
     peepholes,
     shape_computations,
     slices_to_split,
+    tied_weights,
     transpose_propagation,
     value_info,
 )
@@ -44,6 +45,7 @@ from graph_builder.serde.annotations import has_gradient
 from graph_builder.serde.in_memory import weight_bytes
 from graph_builder.serde.scopes import name_nodes
 from graph_builder.show.text import counted
+from graph_builder.tensors import verifying_once
 
 _MOST_ROUNDS = 16
 
@@ -54,6 +56,11 @@ class Pass(NamedTuple):
     run: Callable[[Context], object]
 
 
+def _merge_transposes(context: Context) -> None:
+    for view, stored in list(context.duplicates.transposes(context.emitter.root, context.budget.step)):
+        tied_weights.as_transpose(context.emitter, view, stored)
+
+
 # A model's calls are inlined and its opset is converted first. Then each graph is cleaned, and goes through rounds:
 # BEFORE_RULES, the rules, AFTER_RULES. LAST_RESORTS could take apart what a fusion looks for, so they wait for a round
 # in which the rules and AFTER_RULES find nothing. Once they find nothing either, FINISHING follows.
@@ -61,6 +68,7 @@ CLEANING = (
     Pass("remove_identity_nodes", "", lambda c: cleanup.remove_identities(c.emitter.root)),
     Pass("remove_unused", "remove_unused", lambda c: cleanup.remove_unused(c.emitter.root)),
 )
+TYING = (Pass("tied_weights", "remove_unused", lambda c: tied_weights.store_once(c.emitter)),)
 FOLDING = (
     Pass(
         "constants_to_initializers",
@@ -70,7 +78,7 @@ FOLDING = (
     Pass(
         "constant_folding",
         "constant_folding",
-        lambda c: constant_folding.fold_constants(c.emitter.inference, c.budget, c.may_inline_branches),
+        lambda c: constant_folding.fold_constants(c.emitter.inference, c.budget, c.weight_names, c.may_inline_branches),
     ),
 )
 BEFORE_RULES = (
@@ -89,7 +97,10 @@ LAST_RESORTS = (
     Pass("drop_zero_states", "simplify", lambda c: peepholes.drop_zero_states(c.emitter)),
     Pass("push_transposes", "simplify", transpose_propagation.push_transposes),
 )
-FINISHING = (Pass("slices_to_splits", "simplify", lambda c: slices_to_split.slices_to_splits(c.emitter)),)
+FINISHING = (
+    Pass("slices_to_splits", "simplify", lambda c: slices_to_split.slices_to_splits(c.emitter)),
+    Pass("transposed_initializers", "simplify", _merge_transposes),
+)
 _OTHER_NAMES = ("inline_functions", "remove_unused_functions", "convert_opset", "expand", "legalize", "matching")
 
 
@@ -98,7 +109,15 @@ def _check_skipped(request: Request) -> None:
         return
     from graph_builder.passes.rules import BUILT_IN
 
-    named: list[Pass | Rule] = [*BEFORE_RULES, *AFTER_RULES, *LAST_RESORTS, *FINISHING, *BUILT_IN, *request.rules]
+    named: list[Pass | Rule] = [
+        *TYING,
+        *BEFORE_RULES,
+        *AFTER_RULES,
+        *LAST_RESORTS,
+        *FINISHING,
+        *BUILT_IN,
+        *request.rules,
+    ]
     known = [*_OTHER_NAMES, *(each.name for each in named)]
     for name in request.skip:
         if name not in known:
@@ -106,6 +125,7 @@ def _check_skipped(request: Request) -> None:
             raise SignatureError(f"there is no pass or rule named {name!r} to skip.{hint}")
 
 
+@verifying_once()
 def optimize(model: Model, request: Request, verify: bool = False, feeds: Feeds = None) -> Report:
     """Changes the model in place."""
     _check_skipped(request)
@@ -174,6 +194,8 @@ class _Run:
         for root in model.roots:
             context = self._context(root)
             self._passes(CLEANING, context)
+            if tied_weights.has_tied_weights(model) and root is model.graph:
+                self._passes(TYING, context)
             if not request.only_cleans and not has_gradient(model, root):
                 with implied_bounds.for_this_run(model), context.emitter.inference.assumptions.in_force():
                     self._simplify(context)
@@ -247,6 +269,7 @@ class _Run:
 
             with inference.assumptions.in_force():
                 self._record("guard_attention", guard_attention, context)
+        self._report.rebound += context.weight_names.restore(context.emitter.root)
         value_info.declare_what_is_known(inference)
         if options.simplify or options.constant_folding:
             value_info.declare_fixed_output_sizes(inference)

@@ -60,7 +60,7 @@ def small_constant(var: Var | None) -> Array | None:
 def constant_in_memory(var: Var) -> Array | None:
     """A constant of any size, unless it is a large one that would have to be read from a file."""
     tensor = constant_tensor(emitter_of(var).model, var.value)
-    return tensor.numpy() if tensor and (not tensor.file or tensor.size <= _LARGEST_READ) else None
+    return tensor.numpy() if tensor and (not tensor.stored_in or tensor.size <= _LARGEST_READ) else None
 
 
 def sizes_of(var: Var) -> tuple[Size, ...]:
@@ -91,8 +91,10 @@ def _only_number(tensor: Tensor | None) -> Any:
     if (
         tensor is None
         or not tensor.is_readable
-        or not 0 < tensor.size <= (_LARGEST_SCAN if tensor.file else _LARGEST_READ)
+        or not 0 < tensor.size <= (_LARGEST_SCAN if tensor.stored_in else _LARGEST_READ)
     ):
+        return None
+    if tensor.size > _LARGEST_SCAN and (sample := tensor.sample()).tobytes() != sample[::-1].tobytes():
         return None
     array = tensor.numpy().ravel()
     first = array[0]

@@ -43,6 +43,7 @@ class Report:
     nodes_after: int = 0
     bytes_before: int = 0
     bytes_after: int = 0
+    rebound: list[str] = field(default_factory=list)  # the names of weights that hold other values than before
     _entries: dict[str, Entry] = field(default_factory=dict)
     _obstacles: dict[tuple[str, str], list[Obstacle]] = field(default_factory=dict)
 

@@ -152,7 +152,7 @@ class _Pusher:
     def _is_free(self, value: Value, region: Region) -> bool:
         """Whether it can be had in another order without a node."""
         tensor = self._emitter.model.constant(value)
-        if tensor is None or tensor.file:
+        if tensor is None or tensor.stored_in:
             return _is_one_number(value)
         return tensor.size <= _SMALL_COPY or (not value.is_public() and all(node in region for node, _ in value.uses))
 
@@ -250,7 +250,7 @@ class _Pusher:
         if _is_one_number(value) and _perm_of(value.producer) is None:
             return value
         missing, tensor = len(perm) - _rank(value), self._emitter.model.constant(value)
-        if tensor and not tensor.file:
+        if tensor and not tensor.stored_in:
             return self._emitter.literal(tensor.numpy().reshape((1,) * missing + tensor.shape).transpose(inverse(perm)))
         whole = self._emitter.op("Unsqueeze", value, axes=list(range(missing))) if missing else value
         return self._transposed(whole, inverse(perm))

@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
+from graph_builder.infer import Inference
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
+from graph_builder.ir.origin import Author
+from graph_builder.ir.traversal import all_graphs
 from graph_builder.ir.value import Value
 from graph_builder.types import DTYPES, DType, TensorType, elem_name
 
@@ -20,6 +23,25 @@ def extended_type(value: Value) -> TensorType | None:
     """A value's type if NumPy lacks its element type, and else None. The model need not have been inferred."""
     type_ = value.type if value.elem_type else value.declared_type
     return type_ if type(type_) is TensorType and type_.elem_type >= TensorProto.BFLOAT16 else None
+
+
+def has_bfloat16(model: Model) -> bool:
+    values = (value for graph in all_graphs(model.graph) for value in graph.names.values())
+    types = (extended_type(value) for value in values if value.elem_type or not value.producer)
+    return any(type_ and type_.elem_type == TensorProto.BFLOAT16 for type_ in types)
+
+
+def with_bfloat16_for_a_cpu(model: Model) -> Model:
+    """The model, or a copy whose verbatim nodes in bfloat16, which export leaves to accelerators, are legalized too."""
+    if not has_bfloat16(model):
+        return model
+    model = model.clone()
+    model.graph.touch()
+    Inference(model, conservative=True).run()
+    for node in model.nodes():
+        if any(value and value.elem_type == TensorProto.BFLOAT16 for value in (*node.inputs, *node.outputs)):
+            node.origin = node.origin._replace(author=Author.VARS)
+    return model
 
 
 class ExtendedDtypeAdapter:

@@ -15,6 +15,7 @@ from graph_builder.ir.extraction import extract
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import ancestry
 from graph_builder.ir.value import LOADED, Value
+from graph_builder.run.extended_dtypes import has_bfloat16
 from graph_builder.run.runtime import Runtime, runnable
 from graph_builder.run.size_checks import check_assumptions, check_symbols, promised_about
 from graph_builder.targets.target import Target
@@ -138,7 +139,8 @@ def compute(
         if export:
             part = export.legalize(part)
         else:
-            part = part if model.is_as_loaded() else runnable(part, workarounds=optimized)  # while it has its shapes
+            if not model.is_as_loaded() or has_bfloat16(part):
+                part = runnable(part, workarounds=optimized)  # while it has its shapes
             _leave_shapes_open(part)
             for value, copy in zip(fed, part.graph.inputs, strict=True):
                 copy.set_inferred(_as_fed(value, fed[value]))

@@ -1,6 +1,7 @@
 """A model in a runtime: onnxruntime, with its graph optimizations or without, or else a reference evaluator."""
 
 import importlib
+import io
 import re
 import tempfile
 import weakref
@@ -17,9 +18,9 @@ from graph_builder.emit.legalization.nodes import NodeLegalization
 from graph_builder.errors import RunError, UnsupportedError
 from graph_builder.ir.model import Model
 from graph_builder.run import isolation
-from graph_builder.run.extended_dtypes import ExtendedDtypeAdapter
+from graph_builder.run.extended_dtypes import ExtendedDtypeAdapter, with_bfloat16_for_a_cpu
 from graph_builder.run.worker import open_session
-from graph_builder.serde import in_memory, saver
+from graph_builder.serde import in_memory, saver, streaming
 from graph_builder.targets import target_of_release
 from graph_builder.targets.onnxruntime import check_version
 from graph_builder.targets.target import Target
@@ -91,9 +92,11 @@ class Runtime:
             elif (onnxruntime or opens) and in_memory.weight_bytes(model) > _IN_MEMORY:
                 folder = files.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
                 saver.save_model(model, source := str(Path(folder, "model.onnx")), external_data=True)
+            elif onnxruntime or opens:
+                streaming.write_model(model, serialized := io.BytesIO())
+                source = serialized.getvalue()
             else:
                 source = in_memory.to_proto(model)
-                source = source.SerializeToString() if onnxruntime or opens else source
             self._isolated = partial(isolation.run, source, optimized) if isolated and onnxruntime else None
             if self._isolated:
                 weakref.finalize(self, files.pop_all().close)
@@ -139,7 +142,7 @@ def runnable(model: Model, workarounds: bool) -> Model:
     if not (onnxruntime := _onnxruntime()):
         return model
     legalization = NodeLegalization(None, workarounds, default=target_of_release(onnxruntime.__version__))
-    model = legalization(model)
+    model = legalization(with_bfloat16_for_a_cpu(model))
     legalization.raise_errors()
     return model
 

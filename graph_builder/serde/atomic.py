@@ -47,7 +47,8 @@ def check_target(path: Path) -> None:
     if not models and os.path.exists(path) and not references.is_model(path):
         models = list(references.referrers([path], links=False).values())
     for model in models:
-        raise ModelFileError(f"cannot write '{path}': it holds the weights of '{model}'. Choose another name.")
+        whose = f"of '{model}'" if model else "that g.weights reads"
+        raise ModelFileError(f"cannot write '{path}': it holds the weights {whose}. Choose another name.")
 
 
 @contextmanager

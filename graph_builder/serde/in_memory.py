@@ -18,7 +18,7 @@ def weight_bytes(model: Model) -> int:
 
 
 def external_bytes(model: Model) -> int:
-    return sum(tensor.nbytes for tensor in model.tensors() if tensor.file)
+    return sum(tensor.nbytes for tensor in model.tensors() if tensor.stored_in)
 
 
 def to_proto(model: Model, write: Store = Tensor.write) -> ModelProto:

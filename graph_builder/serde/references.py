@@ -13,6 +13,7 @@ from typing import Any
 from onnx import ModelProto, TensorProto
 
 from graph_builder.serde import file_formats
+from graph_builder.serde.wire_fields import Bytes, delimited_fields
 
 _MOST_ENTRIES = 2000  # the most entries examined outside the data's folder
 _LARGEST_TEXT = 2**24  # in bytes, the largest text file read outside that folder
@@ -27,8 +28,6 @@ _TEXT_STARTS = {  # how a model begins
 _SUFFIXES = (".onnx", ".onnxtxt", ".textproto")
 _TEMP_FILE = re.compile(r"\.[0-9a-f]{8}\.[0-9a-f]{12}\.\d+\.tmp")  # a temporary file of an unfinished save
 _EXTERNAL_DATA = TensorProto.DESCRIPTOR.fields_by_name["external_data"]
-
-_Bytes = bytes | mmap.mmap
 
 
 def locations_in(path: Path, largest_text: int = file_formats.PROTO_LIMIT) -> set[str]:
@@ -54,7 +53,7 @@ def is_model(path: Path) -> bool:
         if fmt != "protobuf":
             return fmt is not None
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
-            numbers = {number for number, _, _ in _delimited_fields(mapped, 0, len(mapped))}
+            numbers = {number for number, _, _ in delimited_fields(mapped, 0, len(mapped))}
         return numbers >= {ModelProto.GRAPH_FIELD_NUMBER, ModelProto.OPSET_IMPORT_FIELD_NUMBER}
     return False
 
@@ -67,38 +66,16 @@ def _sniffed_format(path: Path, head: bytes) -> str | None:
     return next((fmt for fmt, start in _TEXT_STARTS.items() if start.match(text)), by_name)
 
 
-def _locations(data: _Bytes, start: int, end: int, message: Any) -> Iterator[str]:
+def _locations(data: Bytes, start: int, end: int, message: Any) -> Iterator[str]:
     """Walks a message in the wire format. Weights are skipped, so a large model costs no more than its nodes."""
-    for number, first, last in _delimited_fields(data, start, end):
+    for number, first, last in delimited_fields(data, start, end):
         field = message.fields_by_number.get(number)
         if field is _EXTERNAL_DATA:
-            entry = {key: data[a:b] for key, a, b in _delimited_fields(data, first, last)}
+            entry = {key: data[a:b] for key, a, b in delimited_fields(data, first, last)}
             if entry.get(1) == b"location":
                 yield entry.get(2, b"").decode(errors="replace")
         elif field and field.message_type and (last - first > _SEARCHED or data.find(b"location", first, last) >= 0):
             yield from _locations(data, first, last, field.message_type)
-
-
-def _delimited_fields(data: _Bytes, position: int, end: int) -> Iterator[tuple[int, int, int]]:
-    """The number, the start and the end of each field that has a length. It stops at a tag that no model has."""
-    while position < end:
-        tag, position = _varint(data, position)
-        if tag < 8 or tag & 7 not in (0, 1, 2, 5):
-            return
-        value, position = _varint(data, position) if tag & 7 in (0, 2) else (0, position + (8 if tag & 7 == 1 else 4))
-        if tag & 7 == 2:
-            yield tag >> 3, position, min(position + value, end)
-            position += value
-
-
-def _varint(data: _Bytes, position: int) -> tuple[int, int]:
-    value = 0
-    for index in range(10):
-        byte = data[position + index]
-        value |= (byte & 127) << 7 * index
-        if byte < 128:
-            break
-    return value, position + index + 1
 
 
 def referrers(files: Collection[Path], links: bool = True) -> dict[Path, Path]:

@@ -20,13 +20,13 @@ from graph_builder.errors import ModelFileError
 from graph_builder.ir.constants import constant_of
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import all_graphs
-from graph_builder.serde import atomic, checksums, data_names, file_formats, loader
-from graph_builder.serde.in_memory import Store, external_bytes, to_proto, weight_bytes
+from graph_builder.serde import atomic, checksums, data_names, file_formats, loader, streaming
+from graph_builder.serde.in_memory import Store, to_proto, weight_bytes
 from graph_builder.serde.writer import Writer
-from graph_builder.tensors import Tensor
+from graph_builder.tensors import Tensor, verifying_once
 
 EXTERNAL_THRESHOLD = file_formats.PROTO_LIMIT - 2**27  # leaves room for what the estimate of the size misses
-# External weights above this size are not moved into the model file, which would go through memory.
+# A model with more external weights than this keeps a data file, which runtimes map and need not parse.
 STAYS_EXTERNAL = 2**26
 _NODE_BYTES = 200
 _SMALLEST_EXTERNAL = 1024  # runtimes infer shapes from small tensors, and want them inside the model
@@ -34,30 +34,33 @@ _SMALLEST_EXTERNAL = 1024  # runtimes infer shapes from small tensors, and want 
 Progress = Callable[[str], object]
 
 
+@verifying_once()
 def save_model(
     model: Model, path: str | os.PathLike[str], external_data: bool | None = None, progress: Progress | None = None
 ) -> None:
     path = Path(path)
     with atomic.writing(path) as write:
-        store = _with_bare_references(model, path)
+        store, temp_file = _with_bare_references(model, path), write.temp_file()
         if _needs_data_file(model) if external_data is None else external_data:
             weights = _DataWriter(model, write.temp_file(), store, progress)
             proto = Writer(weights.store).model(model)
             weights.finish(write, path)
+            temp_file.write(file_formats.serialize(proto, path))
+        elif file_formats.format_of(path) == "protobuf":
+            streaming.write_model(model, temp_file, store)
         else:
-            proto = to_proto(model, store)
-        temp_file = write.temp_file()
-        temp_file.write(file_formats.serialize(proto, path))
+            temp_file.write(file_formats.serialize(to_proto(model, store), path))
         if os.path.lexists(path):  # else the files of this name are those of a model that was moved
             write.retire(data_names.written_for(path))
         write.publish(temp_file)
 
 
 def _needs_data_file(model: Model) -> bool:
+    were_external = (tensor.nbytes for tensor in model.tensors() if tensor.stored_in and tensor.stored_in.model)
     return (
         model.prefers_external
         or weight_bytes(model) + _NODE_BYTES * len(model.graph) > EXTERNAL_THRESHOLD
-        or external_bytes(model) > STAYS_EXTERNAL
+        or sum(were_external) > STAYS_EXTERNAL
     )
 
 
@@ -110,13 +113,8 @@ class _DataWriter:
             return
         if tensor not in self._offsets:
             self._offsets[tensor] = self._append(tensor)
-        if tensor.proto is not None:
-            proto.metadata_props.extend(tensor.proto.metadata_props)
-            for field in ("name", "doc_string"):
-                if tensor.proto.HasField(field):
-                    setattr(proto, field, getattr(tensor.proto, field))
-        proto.dims.extend(tensor.shape)
-        proto.data_type, proto.data_location = tensor.elem_type, TensorProto.EXTERNAL
+        tensor.write_header(proto)
+        proto.data_location = TensorProto.EXTERNAL
         self._waiting.append((proto.external_data.add(key="location"), proto))
         proto.external_data.add(key="offset", value=str(self._offsets[tensor]))
         proto.external_data.add(key="length", value=str(tensor.nbytes))
@@ -141,13 +139,10 @@ class _DataWriter:
         file = self._file
         offset = checksums.aligned(file.tell(), tensor.nbytes)
         self._write(bytes(offset - file.tell()))
-        for chunk in tensor.file.file.chunks(tensor.file.offset, tensor.nbytes) if tensor.file else tensor.chunks():
+        for chunk in streaming.checked_chunks(tensor):
             self._write(chunk)
             if self._progress:
                 self._progress(f"writing weights, {file.tell() // 10**7 * 10:,} MB")
-        if file.tell() - offset != tensor.nbytes:
-            name = tensor.proto.name if tensor.proto else ""
-            raise ModelFileError(f"the data of the tensor {name!r} does not fit its type, {tensor.type}.")
         return offset
 
 

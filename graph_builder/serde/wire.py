@@ -14,7 +14,7 @@ from graph_builder.types import Type
 _STRETCH = 4096  # messages that are parsed at once
 
 
-class _Varints(dict[int, str]):
+class Varints(dict[int, str]):
     def __missing__(self, number: int) -> str:
         return self.setdefault(number, chr(number) if number < 128 else chr(number & 127 | 128) + self[number >> 7])
 
@@ -23,7 +23,7 @@ class Wire:
     """Appends to a graph's proto. Call `flush` before anything else appends to it, and at the end."""
 
     def __init__(self, proto: GraphProto) -> None:
-        self._proto, self._varints = proto, _Varints()
+        self._proto, self._varints = proto, Varints()
         self._parts: list[str] = []
         self._types: dict[Type, str] = {}
 

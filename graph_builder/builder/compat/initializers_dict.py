@@ -123,7 +123,7 @@ def _mutable_copy(tensor: Tensor, name: str) -> Array | TensorProto | SparseTens
         if tensor.indices:
             tensor.indices.write(sparse.indices)
         return sparse
-    if tensor.array is None:
+    if tensor.proto is not None:
         tensor.write(dense := TensorProto())
         dense.name = name
         return dense

@@ -62,7 +62,7 @@ def _types_decide(target: Target, call: Call) -> bool:
 
 def _is_ours_to_mend(node: Node, call: Call, target: Target) -> bool:
     """A verbatim node is rewritten only if the newest onnxruntime runs it, or ran it at an earlier opset."""
-    if call.schema.domain or not _CPU_TYPES.issuperset([*input_types(call), *call.elem_types]):
+    if call.schema.domain or not _is_for_a_cpu(node, call):
         return False
     if node.origin.author is not Author.VERBATIM or _kernel_came_or_went(node, call):
         return True
@@ -72,8 +72,12 @@ def _is_ours_to_mend(node: Node, call: Call, target: Target) -> bool:
 
 
 def _follows_rules(node: Node, call: Call) -> bool:
-    is_on_cpu = _CPU_TYPES.issuperset([*input_types(call), *call.elem_types])
-    return is_on_cpu and (node.origin.author is Author.VARS or _kernel_came_or_went(node, call))
+    return _is_for_a_cpu(node, call) and (node.origin.author is Author.VARS or _kernel_came_or_went(node, call))
+
+
+def _is_for_a_cpu(node: Node, call: Call) -> bool:
+    others = {*input_types(call), *call.elem_types} - _CPU_TYPES
+    return not others or (others == {TensorProto.BFLOAT16} and node.origin.author is Author.VARS)
 
 
 def _kernel_came_or_went(node: Node, call: Call) -> bool:

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
+from onnx import TensorProto
+
 from graph_builder.emit.ir_builder import IRBuilder
 from graph_builder.emit.opsets.bodies import state_types, write_body
 from graph_builder.emit.opsets.op_writer import typed_call
+from graph_builder.emit.opsets.upcast import widening_for, write_in_type
 from graph_builder.emit.opsets.version_adapters import apply_changes, changes_between
 from graph_builder.emit.opsets.versions import FIRST_LOWERED, version_taking
 from graph_builder.emit.signature import Arguments, check_choices, check_complete, fit
@@ -19,7 +22,7 @@ def lower(emitter: IRBuilder, schema: Schema, arguments: Arguments, count: int) 
     may_lower = not schema.domain and (opset >= FIRST_LOWERED or emitter.lowers_at_any_opset)
     check_choices(schema, arguments.attrs, opset)
     if schema.since <= opset and not arguments.newer:
-        return None
+        return _in_float32(emitter, schema, arguments, count) if may_lower else None
     keywords = arguments.attrs | arguments.newer
     found = version_taking(history(schema.domain, schema.name), opset + 1, arguments.operands, keywords)
     if found is None:
@@ -33,6 +36,14 @@ def lower(emitter: IRBuilder, schema: Schema, arguments: Arguments, count: int) 
             return results
     what = f"{', '.join(map(repr, arguments.newer))}, as given," if schema.since <= opset else "it"
     raise OpsetError(f"{what} needs opset {version.since}, and the target is {opset}.")
+
+
+def _in_float32(emitter: IRBuilder, schema: Schema, arguments: Arguments, count: int) -> Sequence[Value] | None:
+    """Most operators take bfloat16 only from some late opset on."""
+    if not any(isinstance(each, Value) and each.elem_type == TensorProto.BFLOAT16 for each in arguments.operands):
+        return None
+    widening = widening_for(schema, arguments.operands)
+    return widening and write_in_type(emitter, schema, widening, arguments.operands, arguments.attrs, count)
 
 
 def _downgraded(emitter: IRBuilder, version: Schema, arguments: Arguments, count: int) -> Sequence[Value] | None:

@@ -28,19 +28,28 @@ def widening_for(
 ) -> tuple[str, int, int] | None:
     """The type variable to widen, its type and the wider one. None if that is needless, or could change the results.
 
-    It is needed where the version refuses a type, or where only a wider type has a kernel.
+    It is needed where the version refuses a type, or where only a wider type has a kernel. To compute in
+    bfloat16 is to round the result of float32, so there it is right for any operator.
     """
     traits = operator_of(schema).traits
-    if not traits & (Trait.WIDENS | Trait.MOVES):
-        return None
+    is_exact = traits & (Trait.WIDENS | Trait.MOVES)
     for index, operand in enumerate(operands[: schema.max_inputs]):
         formal, narrow = schema.input(index), operand.elem_type if isinstance(operand, Value) else 0
+        if not is_exact and (narrow != TensorProto.BFLOAT16 or _chooses_its_result_type(schema)):
+            continue
         if not formal.variable or (narrow in formal.elem_types and has_kernel({formal.variable: narrow})):
             continue
         for wide in _wider(narrow, traits):
             if wide in formal.elem_types and has_kernel({formal.variable: wide}):
                 return formal.variable, narrow, wide
     return None
+
+
+def _chooses_its_result_type(schema: Schema) -> bool:
+    """Whether it gives floats of a type that is no input's type variable, as Cast and EyeLike do."""
+    result = schema.output(0)
+    is_free = all(formal.variable != result.variable for formal in schema.inputs)
+    return is_free and (not result.elem_types or any(map(is_float, result.elem_types)))
 
 
 def _wider(narrow: int, traits: int) -> Sequence[int]:

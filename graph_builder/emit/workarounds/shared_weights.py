@@ -2,11 +2,14 @@
 
 OpenVINO repacks each weight, and caches the result by the data's address and by the shape that the kernel sees. So a
 square matrix that is read both plain and transposed is packed once, and one of its readers gets the wrong layout.
-Equal constants at two addresses are safe.
+Equal constants at two addresses are safe. A large one need not be in the file twice: runtimes fold `Max(w, w)` into a
+copy when they load the model.
 """
 
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
+
+from onnx import TensorProto
 
 from graph_builder.emit.workarounds.dataflow import Dataflow
 from graph_builder.emit.workarounds.detection import works_around
@@ -20,6 +23,8 @@ from graph_builder.ops.operands import Operators
 from graph_builder.schemas import MICROSOFT
 
 FAULT = "weights cached by address"
+_LARGEST_STORED_TWICE = 1024  # bytes
+_FLOATS = (TensorProto.BFLOAT16, TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 _PRODUCTS = ("MatMul", "Gemm", "FusedMatMul", "Einsum", "Conv", "ConvTranspose")
 # Besides reshapes, what is fused into a product, which then reads the stored data.
 _FUSED = frozenset(["Identity", "Transpose", "Cast", "DequantizeLinear", "Mul", "Sub", "Add", "Div"])
@@ -40,12 +45,15 @@ def weight_in_two_layouts(node: Node, flow: Dataflow, x: Value, w: Value) -> Edi
     if w.producer is None and len(w.uses) == 1:
         return None
     stored = _stored(w, flow)
-    alike = flow.analysis(_Conflicts).of(stored).get(node) if stored else None
-    if not alike:
+    conflicts = flow.analysis(_Conflicts).of(stored) if stored else {}
+    if stored is None or not (alike := conflicts.get(node)):
         return None
 
     def edit(op: Operators, node: Node) -> None:
         copies: dict[Value, Value] = {}
+        is_large = stored.tensor and stored.tensor.nbytes > _LARGEST_STORED_TWICE
+        if is_large and stored.elem_type in _FLOATS and len(conflicts) == 1:  # two such nodes would be merged
+            copies[stored] = op.Max(stored, stored).value
         for reader in alike:
             weight = reader.inputs[1]
             assert weight is not None

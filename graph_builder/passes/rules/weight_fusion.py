@@ -95,7 +95,11 @@ def _fold_affine(context: Context, y: Var, scale: Array | None, shift: Array | N
     bias = None if offset is None else _cast(offset, y.dtype if bias is None else bias.dtype)
     if weight is None or (offset is not None and bias is None):
         return None
-    return same_op(y)(x, weight, *([] if bias is None else [bias]), *rest, **attrs)
+    result = same_op(y)(x, weight, *([] if bias is None else [bias]), *rest, **attrs)
+    for before, after in zip(node.inputs[1:3], result.value.producer.inputs[1:3], strict=False):  # type: ignore[union-attr]
+        if before and after and after is not before and len(after.uses) == 1:
+            context.weight_names.derive(after, [before])
+    return result
 
 
 def _has_room(old: Array, new: Array, channels: int, alpha: float) -> bool:

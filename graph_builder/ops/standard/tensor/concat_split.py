@@ -1,7 +1,7 @@
 """Concat, Split, Expand and Tile."""
 
 from collections.abc import Iterator, Mapping
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,7 @@ from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.types import Array
 
 declare(Trait.MOVES, "Expand", "Concat", "Split", "Tile")
+declare(Trait.VIEWS, "Split")
 declare(Trait.ALONG_AXIS, "Concat", "Split")
 new_at(11, "Concat", "Split")(axis_from_the_front)
 
@@ -116,7 +117,8 @@ def split(call: Call) -> list[Fact]:
 @computes("Split")
 def split_kernel(call: Call, x: Array, *rest: Array) -> list[Array]:
     axis = call.attr("axis")
-    return np.split(x, list(accumulate(output_sizes(call, index)[axis] for index in range(call.count - 1))), axis)
+    bounds = accumulate((output_sizes(call, index)[axis] for index in range(call.count)), initial=0)
+    return [x[(slice(None),) * (axis % x.ndim) + (slice(*part),)] for part in pairwise(bounds)]
 
 
 @counts_outputs("Split")

@@ -34,6 +34,7 @@ from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.types import Array
 
 declare(Trait.MOVES, "Gather", "GatherElements", "GatherND")
+declare(Trait.VIEWS, "Gather")
 new_at(11, "Gather")(axis_from_the_front)
 
 
@@ -61,7 +62,7 @@ def gather(call: Call) -> Fact:
 
 @computes("Gather")
 def gather_kernel(call: Call, x: Array, indices: Array) -> Array:
-    return np.take(x, indices, call.attr("axis"))
+    return x.take(indices, call.attr("axis"))
 
 
 @new_at(11, "Gather")

@@ -41,7 +41,7 @@ from graph_builder.types import Array, OptionalType, SequenceType
 
 _RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 declare(Trait.RESHAPES, *_RESHAPING)
-declare(Trait.MOVES, *_RESHAPING, "Transpose")
+declare(Trait.MOVES | Trait.VIEWS, *_RESHAPING, "Transpose")
 declare(Trait.INSERTS_AXES, "Unsqueeze")
 new_at(11, "Flatten")(axis_from_the_front)
 new_at(11, "Squeeze")(axes_from_the_front)

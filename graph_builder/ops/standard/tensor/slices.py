@@ -33,7 +33,7 @@ from graph_builder.types import Array
 
 FAR = 2**31 - 1  # as an end, onnxruntime reads it as "to the end", however long the axis is
 _LONGEST = 2**48  # no memory holds an axis of this size
-declare(Trait.MOVES, "Slice")
+declare(Trait.MOVES | Trait.VIEWS, "Slice")
 
 
 @infers("Slice")
