@@ -15,7 +15,6 @@ import numpy as np
 import onnx
 import onnxruntime
 from huggingface_hub import hf_hub_download
-from safetensors.numpy import load_file
 
 MODELS = {
     "distilgpt2": ("distilbert/distilgpt2", gpt2.build),
@@ -44,10 +43,9 @@ def generate(name: str, opset: int, prompt: str, count: int) -> str:
 
     repository, build = MODELS[name]
     config = json.loads(Path(hf_hub_download(repository, "config.json")).read_text())
-    stored = load_file(hf_hub_download(repository, "model.safetensors"))
-    weights = {key: array.astype(np.float32, copy=False) for key, array in stored.items()}
+    checkpoint = hf_hub_download(repository, "model.safetensors")
     tokenizer = AutoTokenizer.from_pretrained(repository)
-    tokens = greedy(build(config, weights, opset).to_onnx(), tokenizer.encode(prompt), count)
+    tokens = greedy(build(config, checkpoint, opset).to_onnx(), tokenizer.encode(prompt), count)
     return f"{prompt}{tokenizer.decode(list(tokens))}"
 
 

@@ -1,21 +1,22 @@
 """GPT-2 with a key-value cache, with attention written out as it would be in NumPy. `generate.py` runs it."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import graph_builder as gb
 
 
-def build(config: Mapping[str, Any], weights: Mapping[str, NDArray[Any]], opset: int = 23) -> gb.GraphBuilder:
+def build(config: Mapping[str, Any], checkpoint: str | Path | Mapping[str, Any], opset: int = 23) -> gb.GraphBuilder:
     width, heads = config["n_embd"], config["n_head"]
     head_size = width // heads
     g = gb.GraphBuilder(opset)
+    weights = g.weights(checkpoint)
 
     def weight(name: str) -> gb.Var:
-        return g.constant(weights[f"transformer.{name}"], name.replace(".", "_"))
+        return weights[f"transformer.{name}"].astype(np.float32)
 
     def linear(x: gb.Var, name: str) -> gb.Var:
         return x @ weight(f"{name}.weight") + weight(f"{name}.bias")

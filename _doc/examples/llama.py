@@ -4,24 +4,28 @@
 """
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import graph_builder as gb
 
 
-def build(config: Mapping[str, Any], weights: Mapping[str, NDArray[Any]], opset: int = 23) -> gb.GraphBuilder:
+def build(config: Mapping[str, Any], checkpoint: str | Path | Mapping[str, Any], opset: int = 23) -> gb.GraphBuilder:
     width, heads, kv_heads = config["hidden_size"], config["num_attention_heads"], config["num_key_value_heads"]
     head_size = width // heads
     g = gb.GraphBuilder(opset)
+    weights = g.weights(checkpoint)
+
+    def weight(name: str) -> gb.Var:
+        return weights[f"model.{name}.weight"].astype(np.float32)  # the file keeps the checkpoint's type
 
     def linear(x: gb.Var, name: str) -> gb.Var:
-        return x @ weights[f"model.{name}.weight"].T
+        return x @ weight(name).T
 
     def norm(x: gb.Var, name: str) -> gb.Var:
-        return gb.op.RMSNormalization(x, weights[f"model.{name}.weight"], epsilon=config["rms_norm_eps"])
+        return gb.op.RMSNormalization(x, weight(name), epsilon=config["rms_norm_eps"])
 
     def by_head(x: gb.Var) -> gb.Var:
         return x.reshape(batch, seq, -1, head_size).swapaxes(1, 2)
@@ -41,7 +45,7 @@ def build(config: Mapping[str, Any], weights: Mapping[str, NDArray[Any]], opset:
     angles = gb.op.Expand(positions[past:, None].astype(np.float32) * frequencies, [batch, 1, 1])
     cos, sin = gb.op.Cos(angles), gb.op.Sin(angles)
 
-    tokens = g.constant(weights["model.embed_tokens.weight"], "tokens")
+    tokens = weight("embed_tokens")
     x = tokens[ids]
     present = {}
     for layer, (past_key, past_value) in enumerate(caches):

@@ -243,6 +243,21 @@ class GraphBuilder(Builder):
         """
         return self._vars.constant(value, name, replace)
 
+    def weights(self, source: str | os.PathLike[str] | Mapping[str, Any]) -> Mapping[str, Var]:
+        """The tensors of a safetensors file, of a folder of shards, or of a dict of arrays, as Vars by name.
+
+        Each becomes an initializer of that name on first use. A file's bytes stay on the disk until export.
+
+        >>> import numpy as np
+        >>> g = GraphBuilder()
+        >>> weights = g.weights({"fc.weight": np.ones((2, 3), np.float32)})
+        >>> (g.input("x", np.float32, ("n", 3)) @ weights["fc.weight"].T).shape
+        (n, 2)
+        """
+        from graph_builder.builder.weights import Weights
+
+        return Weights(self._emitter, source)
+
     def var(self, name: str) -> Var:
         """The Var for a name."""
         return self._vars.named(name)

@@ -31,6 +31,7 @@ def function(body: Any = None, /, *, domain: str = "local", name: str | None = N
     """Makes a local function. Positional arguments are its inputs, and keyword-only ones are Python values.
 
     Arguments and results may be nested. Equal bodies are stored once.
+    Named weights that the body reads become further inputs.
 
     >>> import numpy as np, graph_builder as gb
     >>> @gb.function
@@ -80,6 +81,8 @@ def _call(emitter: Emitter, local: Function, body: Callable[..., Any], bound: in
         if not results.count:
             raise SignatureError(f"the function {local.name!r} returns nothing.")
         set_outputs(emitter, local, results.operands())
+        weights = list(emitter.captures)
+    actuals += [as_value(emitter, Var(emitter, weight)) for weight in weights]
     expand_composites(emitter.model, local)  # a stored body serves calls of other shapes, and has no types
     stored = _stored(emitter, local)
     values = emitter.call(stored.domain, stored.name, actuals, {})

@@ -39,7 +39,8 @@ from graph_builder.errors import (
 from graph_builder.interop import any_imported, is_convertible, native
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.graph import Function
-from graph_builder.ir.value import Value
+from graph_builder.ir.value import GENERATED, Value
+from graph_builder.ops.call import MAX_CONTENT
 from graph_builder.types import DTYPES, Array, DType, TensorType, Type, elem_type_of
 
 _OPERANDS = (int, float, complex, str, list, tuple, range, Dim, Condition, np.ndarray, np.generic)
@@ -438,7 +439,9 @@ def readable(emitter: Emitter, var: Var) -> Value:
         )
     if isinstance(emitter.root, Function) and not graph.is_within(emitter.root):
         if tensor := emitter.model.constant(value):
-            return emitter.literal(tensor)
+            is_weight = value.content is None if tensor.file else tensor.size > MAX_CONTENT
+            is_weight &= not value.flags & GENERATED
+            return emitter.captured(value) if is_weight else emitter.literal(tensor)
         raise GraphError(
             f"the function {emitter.root.name!r} uses {value.name!r} from outside. Pass it as an argument."
         )

@@ -60,6 +60,7 @@ class IRBuilder(ABC):
         self.lowers_at_any_opset = False  # if false, calls are lowered only to recent opsets
         self.origin = FROM_FILE.derived() if conservative else None  # of new nodes; None asks for the user's line
         self._origins: dict[int, Origin] = {}
+        self.captures: dict[Value, Value] = {}  # see `captured`
         self.expansions = 0  # counts the calls that were expanded into their operators' bodies
         self._inferred_at = -1 if self.needs_types else self.root.edits
 
@@ -321,6 +322,14 @@ class IRBuilder(ABC):
         self.inference.assign(value, type_, source=True)
         return value
 
+    def captured(self, outer: Value) -> Value:
+        """The further input through which the function that is being written reads a weight from outside."""
+        if outer not in self.captures:
+            value = self.captures[outer] = Value(self.root.fresh_name("weight"))
+            self.root.inputs.add(value)
+            self.inference.assign(value, outer.type, source=True)
+        return self.captures[outer]
+
     def new_subgraph(self, name: str) -> Graph:
         check_nesting(self.cursor.depth + 1)
         graph = Graph(name=name)
@@ -348,6 +357,7 @@ class IRBuilder(ABC):
             )
         outer = self.root, self.cursor, self.inference, self.value_cache, self.checked, self._inferred_at
         undo_log, self.undo_log = self.undo_log, UndoLog()
+        captures, self.captures = self.captures, {}
         self.root, self.cursor = function, Cursor(function, self.cursor.depth + 1)
         self.inference, self.value_cache, self.checked = Inference(self.model, function), ValueCache(), CheckedCalls()
         try:
@@ -355,7 +365,7 @@ class IRBuilder(ABC):
                 yield
         finally:
             undo_log += filter(callable, self.undo_log)  # keeps the undo steps for added opsets and functions
-            self.undo_log = undo_log
+            self.undo_log, self.captures = undo_log, captures
             self.root, self.cursor, self.inference, self.value_cache, self.checked, self._inferred_at = outer
 
 
