@@ -10,6 +10,7 @@ pytest.importorskip("sklearn")
 import pandas as pd
 from like_sklearn import assert_like_sklearn
 from onnx import TensorProto
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import ColumnTransformer, make_column_selector, make_column_transformer
 from sklearn.decomposition import TruncatedSVD
@@ -165,7 +166,7 @@ def by_type(x):
 
 
 def filled_if_needed(x):
-    x = alias = x[NUMBERS].copy()
+    x = alias = x[["age", "price"]].copy()
     if x.empty:
         return x
     if x["age"].isna().any():
@@ -224,6 +225,17 @@ def test_functions_of_a_frame(function):
 def test_a_text_that_is_joined_from_columns():
     join = FunctionTransformer(lambda x: x["city"].fillna("") + " " + x["review"])
     assert_like_sklearn(fitted(join, TfidfVectorizer(), LogisticRegression()), FRAME)
+
+
+def test_inner_estimators_give_traced_code_frames_and_sparse_matrices():
+    imputer = SimpleImputer().set_output(transform="pandas").fit(FRAME[NUMBERS])
+    words = TfidfVectorizer().fit(FRAME.review)
+
+    def features(x):
+        counts = words.transform(x.review)
+        return np.column_stack([imputer.transform(x[NUMBERS])["age"], counts.toarray() if issparse(counts) else 0])
+
+    assert_like_sklearn(FunctionTransformer(features), FRAME)
 
 
 class Ratios(TransformerMixin, BaseEstimator):

@@ -8,6 +8,7 @@ import pytest
 pytest.importorskip("sklearn")
 from like_sklearn import assert_like_sklearn
 from oracle import op_types, run
+from random_estimators import KINDS, sample
 from scipy import sparse
 from sklearn import calibration, compose, ensemble, feature_selection, model_selection, multiclass, multioutput
 from sklearn.base import clone
@@ -120,6 +121,18 @@ def test_wrappers(estimator, target):
 def test_sparse_rows(estimator, target):
     rows = sparse.csr_matrix(np.where(X > 0, X, 0))
     assert_like_sklearn(fitted(estimator, rows, target), rows)
+
+
+@pytest.mark.parametrize(
+    "name",
+    """CalibratedClassifierCV ClassifierChain GenericUnivariateSelect MissingIndicator OneVsOneClassifier
+    OutputCodeClassifier RFECV SimpleImputer StackingClassifier TargetEncoder TfidfTransformer VotingClassifier""".split(),
+)
+def test_settings_drawn_from_the_constraints(name):
+    drawn = [each for seed in range(3) if (each := sample(KINDS[name], seed))]
+    assert drawn
+    for estimator, rows, methods in drawn:
+        assert_like_sklearn(estimator, rows, methods)
 
 
 def test_a_frozen_estimator():

@@ -18,7 +18,6 @@ from graph_builder.frontends.sklearn.operands import Data, dense, require_finite
 from graph_builder.frontends.sklearn.registry import Registered, candidates, reference
 from graph_builder.frontends.sklearn.sparse import Sparse
 from graph_builder.tracing.interception import INTERCEPTOR
-from graph_builder.tree import leaves
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -158,7 +157,7 @@ def _run(converter: Registered, estimator: Any, method: str, x: Data) -> Any:
     result = converter(estimator, method, x)
     if result is NotImplemented:
         return result
-    if converter.is_users and not all(isinstance(each, Data) for each in leaves(result) or [None]):
+    if not all(isinstance(each, Data) for each in (result if isinstance(result, (list, tuple)) else [result])):
         raise SignatureError(f"its converter must return a Var, or a list of them, not {result!r:.60}.")
     # NaN that a step passes on might be taken for a gap by the next. A wrapper leaves the check to its parts.
     is_step = method == "transform" and bool(CONVERSION.get().path) and Frame not in converter.takes

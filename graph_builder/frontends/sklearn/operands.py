@@ -1,7 +1,7 @@
 """What most converters do with their input and their result: casts, checks, and lookups of categories and labels."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from graph_builder.frontends.sklearn.sparse import Sparse
 from graph_builder.types import Array
 
 Data: TypeAlias = Var | Frame | Sparse
-_Matrix = TypeVar("_Matrix", Var, Sparse)
+_Matrix = TypeVar("_Matrix", bound=Var | Sparse)
 
 
 def dense(x: Data) -> Var:
@@ -25,7 +25,7 @@ def floats(x: _Matrix) -> _Matrix:
     """As scikit-learn validates most inputs: float32 stays, and other numbers become float64."""
     if is_text(x):
         raise DTypeError("numbers are needed, and it is given strings. Encode them first.")
-    return x if x.dtype == np.float32 else x.astype(np.float64)
+    return x if x.dtype == np.float32 else cast(_Matrix, x.astype(np.float64))
 
 
 def has_nan(x: Var | Sparse) -> Var:
@@ -116,11 +116,12 @@ def hstack(parts: Sequence[Data]) -> Data:
     """As SciPy joins them if one is sparse, and else as NumPy does. A vector counts as a column."""
     if any(isinstance(part, Sparse) for part in parts):
         return Sparse.hstack(part if isinstance(part, Sparse) else dense(hstack([part])) for part in parts)
-    if all(isinstance(part, Var) and not is_text(part) for part in parts):
-        matrices: list[Any] = [op.Unsqueeze(part, axes=[1]) if part.ndim == 1 else part for part in parts]
+    numbers = [part for part in parts if isinstance(part, Var) and not is_text(part)]
+    if len(numbers) == len(parts):
+        matrices = [op.Unsqueeze(part, axes=[1]) if part.ndim == 1 else part for part in numbers]
         dtype = np.result_type(*(each.dtype for each in matrices))
         return op.Concat(*(each.astype(dtype) for each in matrices), axis=1) if parts[1:] else matrices[0]
-    frames = [Frame.of(part) for part in parts]
+    frames = [Frame.of(part) for part in parts if not isinstance(part, Sparse)]
     joined = Frame(tuple(column for frame in frames for column in frame.columns), frames[0].rows, is_array=True)
     if any(is_text(column) for column in joined.columns):
         return joined

@@ -28,7 +28,6 @@ from graph_builder.tracing.proxies import is_traced, wrapped
 from graph_builder.tracing.state import active
 from graph_builder.tracing.stubs import followed
 from graph_builder.tracing.unsupported import record, refuse
-from graph_builder.tree import map_leaves
 
 _Function = Callable[..., Any]
 
@@ -86,24 +85,28 @@ def intercept(function: Any) -> _Function | None:
 
 
 def _call_method(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
-    call, name = inspect.signature(function).bind(*args, **kwargs), function.__name__
-    defaults = {key: each.default for key, each in call.signature.parameters.items()}
-    estimator, *rest = [each for key, each in call.arguments.items() if each is not defaults[key]] or [None]
-    is_data = len(rest) == 1 and (is_traced(rest) or isinstance(rest[0], Frame))
-    if is_data and any(candidates(estimator, name, function)):
-        outer = CONVERSION.get()
-        # Nothing is shared with what is outside, since the trace may be in a branch, and removes unused nodes.
-        token = CONVERSION.set(replace(outer, calls=[], results={}))
-        try:
-            with step(estimator, "" if estimator is outer.current else type(estimator).__name__):
-                result = with_converter(estimator, name, data_of(rest[0]), function)
-        except GraphBuilderError as error:
-            raise record(error) from error.__cause__
-        finally:
-            CONVERSION.reset(token)
-        if result is not NotImplemented:
-            return map_leaves(proxy_for, result)
+    name = function.__name__
+    if args and any(candidates(args[0], name, function)):
+        call = inspect.signature(function).bind(*args, **kwargs)
+        estimator, *given = (x for key, x in call.arguments.items() if x is not call.signature.parameters[key].default)
+        if len(given) == 1 and (is_traced(given) or isinstance(given[0], Frame)):
+            result = _converted(estimator, name, data_of(given[0]), function)
+            if result is not NotImplemented:
+                return [*map(proxy_for, result)] if isinstance(result, (list, tuple)) else proxy_for(result)
     return target_for(function)(*args, **kwargs)
+
+
+def _converted(estimator: Any, method: str, x: Data, function: FunctionType) -> Any:
+    outer = CONVERSION.get()
+    # Nothing is shared with what is outside, since the trace may be in a branch, and removes unused nodes.
+    token = CONVERSION.set(replace(outer, calls=[], results={}))
+    try:
+        with step(estimator, "" if estimator is outer.current else type(estimator).__name__):
+            return with_converter(estimator, method, x, function)
+    except GraphBuilderError as error:
+        raise record(error) from error.__cause__
+    finally:
+        CONVERSION.reset(token)
 
 
 def _check_array(
@@ -121,14 +124,14 @@ def _check_array(
     if not is_traced(array):
         options |= {"ensure_all_finite": ensure_all_finite, "ensure_non_negative": ensure_non_negative}
         return function(array, accept_sparse, dtype=dtype, copy=copy, **options)
-    x = wrapped(dense(data_of(array))) if isinstance(array, DataProxy) else perform(np.asarray, (array,))
+    x: Any = wrapped(dense(data_of(array))) if isinstance(array, DataProxy) else perform(np.asarray, (array,))
     if isinstance(dtype, (list, tuple)):
         dtype = None if x.dtype in dtype else dtype[0]
     elif isinstance(dtype, str) and dtype == "numeric":
         dtype = np.float64 if is_text(x) else None
     x = perform(np.array, (x, dtype), {"copy": copy or None})
     if ensure_all_finite is True and x.dtype.kind == "f":
-        check(~wrapped(has_nan(x.read())), ValueError("Input contains NaN or infinity."), active().checks)
+        check(wrapped(~has_nan(x.read())), ValueError("Input contains NaN or infinity."), active().checks)
     if ensure_non_negative:
         check(~(x < 0).any(), ValueError("Negative values in data."), active().checks)
     return x

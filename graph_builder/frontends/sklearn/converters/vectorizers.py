@@ -46,14 +46,14 @@ def _terms(estimator: Any, texts: Var) -> Tokens:
         words = _words(texts, r"\S+" if estimator.tokenizer else estimator.token_pattern)
         if stop_words := estimator.get_stop_words():
             words = words.kept(lookup(words.strings, sorted(stop_words), [0] * len(stop_words)) < 0)
-        return _ngrams(words, *estimator.ngram_range, " ")
+        return _ngrams(words, estimator.ngram_range, " ")
     if estimator.analyzer == "char":
         characters = _words(texts, r"\s+|\S")
         is_run = op.RegexFullMatch(characters.strings, pattern="(?s)..+")
-        return _ngrams(Tokens(xp.where(is_run, " ", characters.strings), characters.owners), *estimator.ngram_range, "")
+        return _ngrams(Tokens(xp.where(is_run, " ", characters.strings), characters.owners), estimator.ngram_range, "")
     words = _words(texts, r"\S+")
     padded = " " + words.strings + " "
-    inner = _ngrams(split(padded, CHARACTER), *estimator.ngram_range, "")
+    inner = _ngrams(split(padded, CHARACTER), estimator.ngram_range, "")
     terms = Tokens(inner.strings, op.Gather(words.owners, inner.owners))
     shortest = estimator.ngram_range[0]  # a word that is shorter counts as it is
     return _together([terms, Tokens(padded, words.owners).kept(lengths(padded) < shortest)]) if shortest > 3 else terms
@@ -65,7 +65,8 @@ def _words(texts: Var, pattern: str) -> Tokens:
     return words.kept(op.RegexFullMatch(words.strings, pattern=translated.filter)) if translated.filter else words
 
 
-def _ngrams(tokens: Tokens, shortest: int, longest: int, separator: str) -> Tokens:
+def _ngrams(tokens: Tokens, sizes: tuple[int, int], separator: str) -> Tokens:
+    shortest, longest = sizes
     grams, found = tokens.strings, [tokens] * (shortest == 1)
     suffixes = separator + grams if separator else grams
     for n in range(2, longest + 1):

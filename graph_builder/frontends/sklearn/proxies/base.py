@@ -19,8 +19,10 @@ from graph_builder.tree import leaves
 
 
 def _flattened(column: Column) -> tuple[Any, ...]:
+    if column.source is None:
+        return (column.name, column.pandas_dtype), None, False, None
     dtype = None if isinstance(column.pandas_dtype, np.dtype) else column.pandas_dtype
-    return (column.name, dtype), None if column.source is None else column.values, column.is_filled, column.joined
+    return (column.name, dtype), column.values, column.is_filled, column.joined
 
 
 def _held(x: object) -> object:

@@ -174,7 +174,7 @@ def astype(column: Column, dtype: Any) -> Column:
     return fillna(column, "nan") if isinstance(target, np.dtype) else replace(column, pandas_dtype=target)
 
 
-def reduced(name: str, x: Var) -> Var:
+def reduced(name: str, x: Var) -> Any:
     """Along the last axis, without the gaps."""
     if name in ("any", "all"):
         return getattr(xp, name)(xp.where(gaps_in(x), name == "all", x != 0), axis=-1)

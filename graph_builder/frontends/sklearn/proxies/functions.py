@@ -12,7 +12,7 @@ from graph_builder.frontends.sklearn.operands import gaps_in
 from graph_builder.frontends.sklearn.proxies.base import DataProxy
 from graph_builder.frontends.sklearn.proxies.pandas import INDEX, FrameProxy, PandasProxy, SeriesProxy, proxy_for
 from graph_builder.tracing.call_hooks import target_for
-from graph_builder.tracing.proxies import as_array, is_traced, wrapped
+from graph_builder.tracing.proxies import as_array, is_traced, unwrapped, wrapped
 from graph_builder.tracing.skip_list import package_of
 from graph_builder.tracing.unsupported import refuse
 from graph_builder.tree import leaves, map_leaves
@@ -71,7 +71,7 @@ def _frame(data: Any, index: Any = None, columns: Any = None, dtype: Any = None,
         result = data.to_frame() if isinstance(data, SeriesProxy) else data.copy()
         result = result if columns is None else result.reindex(columns=columns)
     else:
-        x = data.data if isinstance(data, DataProxy) else as_array(data).read()
+        x = data.data if isinstance(data, DataProxy) else unwrapped(as_array(data))
         result = proxy_for(replace(Frame.of(x, columns), is_array=False))
     return result if dtype is None else result.astype(dtype)
 
@@ -95,7 +95,7 @@ def _concat(objs: Any, *, axis: Any = 0, sort: bool = False) -> Any:
 
 
 def _isna(obj: Any) -> Any:
-    return obj.isna() if isinstance(obj, PandasProxy) else wrapped(gaps_in(as_array(obj).read()))
+    return obj.isna() if isinstance(obj, PandasProxy) else wrapped(gaps_in(unwrapped(as_array(obj))))
 
 
 _FUNCTIONS: dict[str, _Function] = {

@@ -171,7 +171,9 @@ class PandasProxy(DataProxy, ArrayOperators[Any]):
         return self._by_name(columns.fillna, value, inplace)
 
     def isna(self) -> Any:
-        return self._with(self.apply_to_columns(columns.isna, self))
+        return self._with(
+            [c if _is_unreadable(c) else replace(columns.isna(c), name=c.name) for c in self.data.columns]
+        )
 
     def notna(self) -> Any:
         return ~self.isna()
@@ -241,7 +243,8 @@ class SeriesProxy(PandasProxy):
 
     @property
     def column(self) -> Column:
-        return self.data.columns[0]
+        column: Column = self.data.columns[0]
+        return column
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -328,7 +331,7 @@ class FrameProxy(PandasProxy):
             self.unsupported(f", with an assignment to .{name},")
 
     def __iter__(self) -> Iterator[Hashable]:
-        return iter(self.data.names)
+        yield from self.data.names
 
     def __contains__(self, name: object) -> bool:
         return name in self.data.names
