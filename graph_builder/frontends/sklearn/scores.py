@@ -59,6 +59,8 @@ def most_likely(classes: Any, scores: Var, last: bool = False) -> Var:
 def from_log_likelihoods(classes: Any, method: str, scores: Var) -> Var:
     if method == "predict":
         return best_class(classes, scores)
+    if method == "decision_function":
+        return scores[:, 1] - scores[:, 0] if len(classes) == 2 else scores
     return op.Softmax(scores, axis=1) if method == "predict_proba" else op.LogSoftmax(scores, axis=1)
 
 

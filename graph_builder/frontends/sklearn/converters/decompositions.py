@@ -7,13 +7,15 @@ import numpy as np
 from graph_builder.dsl.assertions import assertion
 from graph_builder.dsl.control import while_loop
 from graph_builder.dsl.typed_namespaces import op, xp
-from graph_builder.dsl.var import Var, apply
+from graph_builder.dsl.var import Var
 from graph_builder.errors import UnsupportedError
 from graph_builder.frontends.sklearn.operands import floats
 from graph_builder.frontends.sklearn.registry import converts
 from graph_builder.frontends.sklearn.scores import affine, shares, toarray
 from graph_builder.frontends.sklearn.sparse import Sparse
 from graph_builder.types import Array
+
+_NOISE = 2e-5  # of the first component's size
 
 
 @converts("PCA IncrementalPCA", "transform", takes=(Sparse,), handles_nan=True)
@@ -54,6 +56,27 @@ def sparse_pca(estimator: Any, method: str, x: Var) -> Var:
     return affine(centered, components.T @ inverse).astype(estimator.components_.dtype)
 
 
+@converts("KernelPCA", "transform")
+def kernel_pca(estimator: Any, method: str, x: Var) -> Any:
+    """It is traced, unless a component is so small that it only magnifies the kernel's rounding errors."""
+    variances = estimator.eigenvalues_[estimator.eigenvalues_ > 0]
+    if len(variances):
+        largest = variances.max() / len(estimator.eigenvectors_)
+        rounding = np.finfo(variances.dtype).eps * max(abs(estimator._centerer.K_fit_rows_).max(), largest)
+        if rounding / np.sqrt(variances.min()) > _NOISE * np.sqrt(largest):
+            raise UnsupportedError("its last components are rounding errors. Lower n_components, or fit in float64.")
+    return NotImplemented
+
+
+def _digamma(x: Var) -> Var:
+    """Of a positive matrix, as roughly as in scikit-learn: it steps up to 6, and takes five terms of the series."""
+    steps = x + np.arange(6.0)[:, None, None]
+    is_taken = (steps < 6).astype(np.float64)
+    x = x + is_taken.sum(0)
+    r = 1 / (x * x)
+    return op.Log(x) - 0.5 / x - r * (1 / 12 - r * (1 / 120 - r / 252)) - (is_taken / steps).sum(0)
+
+
 @converts("LatentDirichletAllocation", "transform")
 def topics(estimator: Any, method: str, x: Var) -> Var:
     """Variational inference, in which each row stops once its topics change little."""
@@ -62,7 +85,8 @@ def topics(estimator: Any, method: str, x: Var) -> Var:
 
     def update(state: tuple[Var, Var, Var]) -> tuple[Var, Var, Var]:
         steps, old, goes_on = state
-        expected = op.Exp(apply(x, "psi", (old,)) - apply(x, "psi", (old.sum(1, keepdims=True),)))
+        logarithms = _digamma(op.Concat(old, old.sum(1, keepdims=True), axis=1))
+        expected = op.Exp(logarithms[:, :-1] - logarithms[:, -1:])
         ratios = counts / affine(expected, words, float(np.finfo(x.dtype).eps))
         new = expected * affine(ratios, words.T) + estimator.doc_topic_prior_
         change = abs(new - old).mean(1, keepdims=True)

@@ -31,10 +31,7 @@ def _class_scores(estimator: Any, x: Var) -> Var:
 
 @converts("QuadraticDiscriminantAnalysis", "predict predict_proba predict_log_proba decision_function")
 def quadratic_discriminant(estimator: Any, method: str, x: Var) -> Var:
-    scores = _class_scores(estimator, x)
-    if method == "decision_function":
-        return scores[:, 1] - scores[:, 0] if len(estimator.classes_) == 2 else scores
-    return from_log_likelihoods(estimator.classes_, method, scores)
+    return from_log_likelihoods(estimator.classes_, method, _class_scores(estimator, x))
 
 
 @shared

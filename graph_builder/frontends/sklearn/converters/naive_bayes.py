@@ -20,9 +20,11 @@ _Likelihoods = Callable[[Any, Var | Sparse], Var]
 
 def _likelihoods_of(kind: str) -> Callable[[_Likelihoods], _Likelihoods]:
     def register(likelihoods: _Likelihoods) -> _Likelihoods:
+        once = shared(likelihoods)
+
         @converts(kind, "predict predict_proba predict_log_proba predict_joint_log_proba", takes=(Sparse,))
         def classifier(estimator: Any, method: str, x: Var | Sparse) -> Var:
-            scores = shared(likelihoods)(estimator, x)
+            scores = once(estimator, x)
             return scores if "joint" in method else from_log_likelihoods(estimator.classes_, method, scores)
 
         return likelihoods

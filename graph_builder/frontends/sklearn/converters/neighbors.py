@@ -81,6 +81,11 @@ def k_regressor(estimator: Any, method: str, x: Var) -> Var:
     return op.ReduceSum(op.Mul(amounts, weights if y.ndim == 1 else weights[:, :, None]), axes=[1], keepdims=0)
 
 
+@converts("KNeighborsMixin", "kneighbors")
+def k_neighbors(estimator: Any, method: str, x: Var) -> list[Var]:
+    return list(_k_nearest(estimator, x, estimator.n_neighbors))
+
+
 @converts("KNeighborsTransformer", "transform")
 def k_graph(estimator: Any, method: str, x: Var) -> Sparse:
     has_distances = estimator.mode == "distance"
