@@ -8,13 +8,14 @@ import numpy as np
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.errors import UnsupportedError
+from graph_builder.frontends.sklearn.operands import floats
 from graph_builder.frontends.sklearn.scores import affine, toarray
 from graph_builder.frontends.sklearn.sparse import Sparse
 from graph_builder.types import Array
 
 _WIDEST_AT_ONCE = 2**13  # with more intermediate values for each row, a loop takes the rows in chunks
 _CHUNK_FACTOR = 16  # a chunk is this much larger than what fits the cache, so that it has rows for a matrix product
-_SCIPY_NAMES = {"manhattan": "cityblock", "l1": "cityblock", "infinity": "chebyshev", "p": "minkowski"}
+_EXPONENTS = {"euclidean": 2, "l2": 2, "manhattan": 1, "cityblock": 1, "l1": 1, "chebyshev": np.inf, "infinity": np.inf}
 
 
 def in_chunks(function: Callable[[Var], Var], x: Var, width: int) -> Var:
@@ -63,42 +64,72 @@ def _haversine(x: Var, points: Array) -> Var:
 _METRICS = {"cosine": _cosine, "haversine": _haversine, "nan_euclidean": nan_euclidean}
 
 
-def _is_euclidean(index: Any) -> bool:
-    return index.effective_metric_ in ("euclidean", "l2")
+def _exponent(index: Any) -> float | None:
+    """The p of a Minkowski distance."""
+    metric = index.effective_metric_
+    return float(index.effective_metric_params_["p"]) if metric in ("minkowski", "p") else _EXPONENTS.get(metric)
+
+
+def _is_by_product(index: Any) -> bool:
+    return index._fit_method == "brute" and index.effective_metric_ in ("euclidean", "l2")
+
+
+def _minkowski(index: Any, x: Var, points: Array, p: float) -> Var:
+    """The powers' sum, in the order of the features. Only a search without a tree subtracts in float32."""
+    dtype = np.result_type(floats(x).dtype, points) if index._fit_method == "brute" and p >= 1 else np.float64
+    gaps = op.Sub(op.Unsqueeze(x.astype(dtype), axes=[2]), points.T.astype(dtype)).astype(np.float64)
+    weights = index.effective_metric_params_.get("w")
+    if p == np.inf:
+        gaps = gaps if weights is None else gaps * (np.asarray(weights)[:, None] > 0)
+        return op.ReduceMax(op.Abs(gaps), axes=[1], keepdims=0)
+    if p == 2 and weights is None:
+        return op.ReduceSumSquare(gaps, axes=[1], keepdims=0)
+    terms = gaps if p == 1 else op.Pow(op.Abs(gaps), p)
+    return op.ReduceL1(terms if weights is None else terms * np.asarray(weights)[:, None], axes=[1], keepdims=0)
 
 
 def reduced_distances(index: Any, x: Var) -> Var:
-    """To the points of a fitted neighbour search, and squared if they are Euclidean. `full` takes the root."""
-    metric, x = index.effective_metric_, x.astype(np.float64)
+    """To the points of a fitted neighbour search, before the root is taken. `reduction` is that root's degree."""
+    metric, wide = index.effective_metric_, x.astype(np.float64)
     if metric == "precomputed":
-        return x
-    points = toarray(index._fit_X).astype(np.float64)
-    if _is_euclidean(index):
-        return (squared_distances if index._fit_method == "brute" else squared_differences)(x, points)
-    options = {name: value for name, value in index.effective_metric_params_.items() if value is not None}
-    if metric in _METRICS and not options:
-        return _METRICS[metric](x, points)
+        return wide
+    points = toarray(index._fit_X)
+    if _is_by_product(index):
+        return squared_distances(wide, points)
+    if p := _exponent(index):
+        return _minkowski(index, x, points, p)
+    if metric in _METRICS and not index.effective_metric_params_:
+        return _METRICS[metric](wide, points.astype(np.float64))
+    return _like_scipy(metric, wide, points.astype(np.float64), index.effective_metric_params_)
+
+
+def _like_scipy(metric: Any, x: Var, points: Array, options: dict[str, Any]) -> Var:
     from graph_builder.numpy.common.promotion import as_var
     from graph_builder.scipy.spatial.metrics import METRICS
 
-    function = METRICS.get(_SCIPY_NAMES.get(metric, metric))
-    if function is None:
-        raise UnsupportedError(f"the metric {metric!r} is not supported.")
+    if metric not in METRICS or "w" in options:
+        raise UnsupportedError(f"the metric {metric!r} is not supported{' with weights' * (metric in METRICS)}.")
     if metric == "dice":  # SciPy's does not take the values for flags
         x, points = (x != 0).astype(np.float64), (points != 0).astype(np.float64)
-    if "V" in options and metric == "mahalanobis":
+    if metric == "mahalanobis" and "V" in options:
         options = {"VI": np.linalg.inv(options["V"])}
-    options |= {"w": as_var(x, options["w"], np.float64)} if "w" in options else {}
-    return function(x, as_var(x, points), **options)
+    return METRICS[metric](x, as_var(x, points), **options)
 
 
-def full(index: Any, reduced: Var) -> Var:
-    return op.Sqrt(reduced) if _is_euclidean(index) else reduced
+def reduction(index: Any) -> float:
+    p = _exponent(index)
+    return 1.0 if p is None or p == np.inf else p
+
+
+def full_distances(index: Any, reduced: Var) -> Var:
+    p = reduction(index)
+    return reduced if p == 1 else op.Sqrt(reduced) if p == 2 else op.Pow(reduced, 1 / p)
 
 
 def search_width(index: Any) -> int:
     """How many intermediate values `reduced_distances` needs for a row."""
-    return int(index.n_samples_fit_ * (1 if index._fit_method == "brute" else index.n_features_in_))
+    has_all_gaps = _exponent(index) and not _is_by_product(index)
+    return int(index.n_samples_fit_ * (index.n_features_in_ if has_all_gaps else 1))
 
 
 def k_nearest(index: Any, x: Var, count: int) -> tuple[Var, Var]:
@@ -119,4 +150,4 @@ def k_nearest(index: Any, x: Var, count: int) -> tuple[Var, Var]:
     else:
         both = in_chunks(packed, x, search_width(index))
         distances, places = both[:, :count], both[:, count:].astype(np.int64)
-    return full(index, distances), places
+    return full_distances(index, distances), places

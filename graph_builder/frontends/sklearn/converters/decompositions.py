@@ -80,8 +80,10 @@ def _digamma(x: Var) -> Var:
 @converts("LatentDirichletAllocation", "transform")
 def topics(estimator: Any, method: str, x: Var) -> Var:
     """Variational inference, in which each row stops once its topics change little."""
+    if x.dtype == np.float32:
+        raise UnsupportedError("in float32, rounding errors decide when a row stops. Give it float64 or integers.")
     x, words = floats(x), estimator.exp_dirichlet_component_.astype(np.float64)
-    counts = assertion((x < 0).any(), x.astype(np.float64), "the counts must not be negative")
+    counts = assertion((x < 0).any(), x, "the counts must not be negative")
 
     def update(state: tuple[Var, Var, Var]) -> tuple[Var, Var, Var]:
         steps, old, goes_on = state
@@ -94,7 +96,7 @@ def topics(estimator: Any, method: str, x: Var) -> Var:
 
     start = np.int64(0), xp.ones_like(counts, shape=(x.shape[0], len(words))), xp.ones_like(x[:, :1], bool)
     found = while_loop(lambda state: (state[0] < estimator.max_doc_update_iter) & state[2].any(), update, start)[1]
-    return shares(found).astype(x.dtype)
+    return shares(found)
 
 
 def _matching_pursuit(products: Var, gram: Array, steps: int, tiny: float) -> Var:

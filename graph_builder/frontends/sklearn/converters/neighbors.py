@@ -10,7 +10,14 @@ from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.errors import UnsupportedError
 from graph_builder.frontends.sklearn.dispatch import convert, shared
-from graph_builder.frontends.sklearn.distances import full, in_chunks, k_nearest, reduced_distances, search_width
+from graph_builder.frontends.sklearn.distances import (
+    full_distances,
+    in_chunks,
+    k_nearest,
+    reduced_distances,
+    reduction,
+    search_width,
+)
 from graph_builder.frontends.sklearn.operands import dense, floats, labels
 from graph_builder.frontends.sklearn.registry import converts
 from graph_builder.frontends.sklearn.scores import affine, best_class, flat, shares, toarray
@@ -94,10 +101,9 @@ def k_graph(estimator: Any, method: str, x: Var) -> Sparse:
 
 
 def _within_radius(index: Any, x: Var) -> tuple[Var, Var]:
-    """The distances to all points, and which of them are neighbours. The radius is squared if they are."""
+    """The distances to all points, and which of them are neighbours."""
     reduced = reduced_distances(index, x)
-    distances = full(index, reduced)
-    return distances, reduced <= (index.radius if distances is reduced else index.radius * index.radius)
+    return full_distances(index, reduced), reduced <= index.radius ** reduction(index)
 
 
 def _radius_totals(estimator: Any, x: Var, values: Array) -> Var:
