@@ -11,14 +11,10 @@ def _dense(matrix: Any) -> Any:
     return matrix.toarray() if hasattr(matrix, "toarray") else matrix
 
 
-def _in_float64(matrix: Any) -> Any:
-    return np.asarray(_dense(matrix), np.float64)
-
-
 @replaces("sklearn.metrics.pairwise:_euclidean_distances_upcast", traced=True)
 def squared_distances(X: Any, XX: Any = None, Y: Any = None, YY: Any = None, batch_size: object = None) -> Any:  # noqa: N803
     """Of float32 rows, computed in float64. `XX` and `YY` are their squared norms, as a column and as a row."""
-    x, y = _in_float64(X), _in_float64(Y)
+    x, y = _dense(X).astype(np.float64), _dense(Y).astype(np.float64)
     column = (x * x).sum(1)[:, None] if XX is None else XX
     row = (y * y).sum(1) if YY is None else YY
     return (-2 * (x @ y.T) + column + row).astype(np.float32)
@@ -39,7 +35,8 @@ def nearest(X: Any, Y: Any, *, axis: int = 1, metric: Any = "euclidean", metric_
         name: np.asarray(value, np.float64) if name.endswith("_norm_squared") else value
         for name, value in (metric_kwargs or {}).items()
     }
-    return pairwise_distances(_in_float64(X), _in_float64(Y), metric, **options).argmin(axis)
+    x, y = np.asarray(_dense(X), np.float64), np.asarray(_dense(Y), np.float64)
+    return pairwise_distances(x, y, metric, **options).argmin(axis)
 
 
 @replaces("sklearn.decomposition._cdnmf_fast:_update_cdnmf_fast", traced=True)

@@ -67,7 +67,7 @@ _METRICS = {"cosine": _cosine, "haversine": _haversine, "nan_euclidean": nan_euc
 def _exponent(index: Any) -> float | None:
     """The p of a Minkowski distance."""
     metric = index.effective_metric_
-    return float(index.effective_metric_params_["p"]) if metric in ("minkowski", "p") else _EXPONENTS.get(metric)
+    return float(index.effective_metric_params_.get("p", 2)) if metric in ("minkowski", "p") else _EXPONENTS.get(metric)
 
 
 def _is_by_product(index: Any) -> bool:
@@ -76,7 +76,7 @@ def _is_by_product(index: Any) -> bool:
 
 def _minkowski(index: Any, x: Var, points: Array, p: float) -> Var:
     """The powers' sum, in the order of the features. Only a search without a tree subtracts in float32."""
-    dtype = np.result_type(floats(x).dtype, points) if index._fit_method == "brute" and p >= 1 else np.float64
+    dtype = np.result_type(floats(x).dtype, points) if index._fit_method == "brute" else np.float64
     gaps = op.Sub(op.Unsqueeze(x.astype(dtype), axes=[2]), points.T.astype(dtype)).astype(np.float64)
     weights = index.effective_metric_params_.get("w")
     if p == np.inf:
