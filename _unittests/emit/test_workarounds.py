@@ -420,3 +420,11 @@ def test_gathered_slices_keep_all_their_strings(axis, indices):
     g.output(gb.op.Gather(g.input("x", object, ("n", 2, "m")), np.array(indices), axis=axis), "y")
     x = np.array([*"abcdefghijkl"], object).reshape(2, 2, 3)
     assert run(g, x=x)[0].tolist() == np.take(x, indices, axis).tolist()
+
+
+@pytest.mark.parametrize("count", [0, 3])
+def test_slices_of_strings_are_gathered_whole(count):
+    g = gb.GraphBuilder(21)
+    g.output(gb.op.Gather(g.input("words", str, (2, "n")), 1), "row")
+    words = np.array([["a", "b", "c"], ["d", "e", "f"]], object)[:, :count]
+    assert run(g, words=words)[0].tolist() == words[1].tolist()

@@ -21,7 +21,7 @@ def gathered_slices(node: Node, flow: Dataflow, x: Value) -> Edit | None:
         return None
 
     def write(op: Operators, x: Operand, indices: Operand) -> Operand:
-        positions = op.Reshape(op.Range(0, op.Size(x), 1), op.Shape(x))
+        positions = op.Reshape(op.Range(0, op.Size(x), 1), op.Shape(x), allowzero=1)
         taken = op.Gather(positions, indices, axis=axis)
         assert taken.value.producer is not None
         taken.value.producer.name = node.name and f"{node.name}_positions"  # an assertion's name is its message
