@@ -80,7 +80,7 @@ class Sample(NamedTuple):
     methods: list[str]  # those that work on the rows
 
 
-def _works(estimator, method, rows):
+def works(estimator, method, rows):
     try:
         getattr(estimator, method)(rows.copy())
     except Exception:
@@ -108,6 +108,6 @@ def sample(kind, seed, *, rounded=True, dtypes=(np.float32, np.float64, np.int64
             except Exception:
                 continue
             rows = x[_FITTED_ROWS - 5 :]
-            if methods := [method for method in METHODS if _works(estimator, method, rows)]:
+            if methods := [method for method in METHODS if works(estimator, method, rows)]:
                 return Sample(estimator, rows, methods)
     return None

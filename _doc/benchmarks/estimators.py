@@ -3,7 +3,8 @@ on 300 rows of 6 float32 features, rounded to one decimal. The method is the fir
 `predict` and `transform`. A model is right if each result for 1,000 new rows is within 1e-4 of the largest.
 
 The times are ours over skl2onnx's, for the estimators that both get right. Converting ends with a `ModelProto`, and ours
-includes its check in onnxruntime. The models run with one thread. The tools take turns in one process.
+includes its check in onnxruntime. The models run with one thread. The tools take turns in one process,
+and the least wall time counts.
 """
 
 import inspect
@@ -96,13 +97,13 @@ def _attempt(convert: Callable[[Case], onnx.ModelProto], case: Case) -> tuple[st
 
 
 def _ratio(calls: Sequence[Callable[[], object]]) -> float:
-    """Of the least CPU times of two calls, in as many turns as fit into 40 ms, and at least two."""
+    """Of the least times of two calls, in as many turns as fit into 40 ms, and at least two."""
     times: list[float] = []
     while len(times) < 4 or sum(times) < 0.04:
         for call in calls:
-            start = time.process_time()
+            start = time.perf_counter()
             call()
-            times.append(time.process_time() - start)
+            times.append(time.perf_counter() - start)
     return min(times[::2]) / min(times[1::2])
 
 

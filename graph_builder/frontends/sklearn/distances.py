@@ -27,6 +27,14 @@ def in_chunks(function: Callable[[Var], Var], x: Var, width: int) -> Var:
     return map_chunks(function, x, elements_per_row=width // _CHUNK_FACTOR)
 
 
+def traced_function(function: Callable[..., Any], x: Var, *constants: Any) -> Var:
+    """Calls a kernel, or a function that gives weights. The tracer is slow to import, and most need none."""
+    from graph_builder.tracing.entry import trace
+
+    result: Var = trace(function)(x, *constants)
+    return result
+
+
 def squared_distances(x: Var | Sparse, points: Array) -> Var:
     """By a matrix product, which is fast, but loses the digits of a distance that is small beside the lengths."""
     x, points = x.astype(np.float64), points.astype(np.float64)
@@ -75,7 +83,7 @@ def _is_by_product(index: Any) -> bool:
 
 
 def _minkowski(index: Any, x: Var, points: Array, p: float) -> Var:
-    """The powers' sum, in the order of the features. Only a search without a tree subtracts in float32."""
+    """The powers' sum, in the order of the features. Only a search without a tree works in float32."""
     dtype = np.result_type(floats(x).dtype, points) if index._fit_method == "brute" else np.float64
     gaps = op.Sub(op.Unsqueeze(x.astype(dtype), axes=[2]), points.T.astype(dtype)).astype(np.float64)
     weights = index.effective_metric_params_.get("w")
@@ -83,9 +91,11 @@ def _minkowski(index: Any, x: Var, points: Array, p: float) -> Var:
         gaps = gaps if weights is None else gaps * (np.asarray(weights)[:, None] > 0)
         return op.ReduceMax(op.Abs(gaps), axes=[1], keepdims=0)
     if p == 2 and weights is None:
-        return op.ReduceSumSquare(gaps, axes=[1], keepdims=0)
-    terms = gaps if p == 1 else op.Pow(op.Abs(gaps), p)
-    return op.ReduceL1(terms if weights is None else terms * np.asarray(weights)[:, None], axes=[1], keepdims=0)
+        sums = op.ReduceSumSquare(gaps, axes=[1], keepdims=0)
+    else:
+        terms = gaps if p == 1 else op.Pow(op.Abs(gaps), p)
+        sums = op.ReduceL1(terms if weights is None else terms * np.asarray(weights)[:, None], axes=[1], keepdims=0)
+    return sums.astype(dtype).astype(np.float64)
 
 
 def reduced_distances(index: Any, x: Var) -> Var:

@@ -7,7 +7,7 @@ import numpy as np
 
 from graph_builder.dsl.assertions import assertion
 from graph_builder.dsl.typed_namespaces import ml, op, xp
-from graph_builder.dsl.var import Var
+from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.errors import DTypeError, UnsupportedError
 from graph_builder.frontends.sklearn.frames import Column, Frame, is_text
 from graph_builder.frontends.sklearn.sparse import Sparse
@@ -38,6 +38,9 @@ def require_finite(x: Var | Sparse, result: Var) -> Var:
     """A copy of `result` that fails the run if `x` holds NaN or an infinity."""
     if x.dtype.kind != "f":
         return result
+    if is_text(result) and (node := result.value.producer) and node.op_type == "Gather" and not node.attrs:
+        table, indices = (Var(emitter_of(result), each) for each in node.inputs)
+        return op.Gather(table, require_finite(x, indices))  # which is much cheaper to copy than strings
     return assertion(has_nan(x), result, "the input contains NaN or infinity, which the estimator does not accept")
 
 

@@ -46,7 +46,12 @@ def partial_least_squares(estimator: Any, method: str, x: Var) -> Var:
     return affine(centered, estimator.coef_[0] if estimator._predict_1d else estimator.coef_.T, estimator.intercept_)
 
 
-@converts("_BaseSparsePCA", "transform", handles_nan=True)
+def _as_matrix(estimator: Any, method: str, rows: Any) -> Any:
+    """For a single row, scikit-learn gives a vector."""
+    return np.atleast_2d(estimator.transform(rows))
+
+
+@converts("_BaseSparsePCA", "transform", handles_nan=True, reference=_as_matrix)
 def sparse_pca(estimator: Any, method: str, x: Var) -> Var:
     """A ridge regression on the components, which is linear in the row."""
     components, centered = estimator.components_.astype(np.float64), x - estimator.mean_

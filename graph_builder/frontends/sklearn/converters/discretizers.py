@@ -74,7 +74,7 @@ def quantile_transformer(estimator: Any, method: str, x: Var | Sparse) -> Var | 
     is_low = values - _MARGIN < quantiles[0] if is_normal else values <= quantiles[0]
     is_high = values + _MARGIN > quantiles[-1] if is_normal else values >= quantiles[-1]
     ranks = _ranks(values.astype(np.float64), quantiles, estimator.references_).astype(values.dtype)
-    found = op.Where(is_low, 0.0, op.Where(is_high, 1.0, ranks))
+    found = op.Where(is_low, 0.0, op.Where(is_high, 1.0 if is_normal else float(estimator.references_[-1]), ranks))
     if is_normal:
         found = apply(found, "ndtri", (found,)).clip(-_LARGEST_SCORE, _LARGEST_SCORE)
     return Sparse.of(op.Where(values == 0, 0.0, found)) if isinstance(x, Sparse) else found

@@ -7,11 +7,10 @@ import numpy as np
 from graph_builder.dsl.typed_namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.sklearn.dispatch import convert, shared
-from graph_builder.frontends.sklearn.distances import in_chunks, squared_differences
+from graph_builder.frontends.sklearn.distances import in_chunks, squared_differences, traced_function
 from graph_builder.frontends.sklearn.operands import labels
 from graph_builder.frontends.sklearn.registry import converts
 from graph_builder.frontends.sklearn.scores import affine, flat, two_columns
-from graph_builder.frontends.sklearn.traced_calls import traced
 from graph_builder.types import Array
 
 
@@ -29,7 +28,7 @@ def _covariances(kernel: Any, x: Var, points: Array) -> Any:
     if kind is kernels.RBF:
         scale = np.squeeze(kernel.length_scale).astype(np.float64)
         return op.Exp(in_chunks(lambda rows: squared_differences(rows, points / scale), x / scale, points.size) * -0.5)
-    return traced(lambda rows: kernel(rows, points), x)
+    return traced_function(kernel, x, points)
 
 
 @converts("GaussianProcessRegressor", "predict", handles_nan=True)
@@ -60,6 +59,6 @@ def binary_classifier(estimator: Any, method: str, x: Var) -> Any:
     if method == "predict":
         return labels(estimator.classes_, op.Greater(flat(mean), 0.0))
     explained = op.ReduceSumSquare(affine(covariances, np.linalg.inv(estimator.L_).T * estimator.W_sr_[:, None]), [1])
-    variance = traced(estimator.kernel_.diag, x)[:, None] - explained
+    variance = traced_function(estimator.kernel_.diag, x)[:, None] - explained
     terms = op.Erf(mean * LAMBDAS.T / op.Sqrt(1 + variance * (2 * LAMBDAS.T**2)))
     return two_columns(affine(terms, COEFS / 2, COEFS.sum() / 2))

@@ -29,7 +29,8 @@ def _class_scores(estimator: Any, x: Var) -> Var:
     return _log_densities(x, estimator.means_, whiteners, peaks).astype(np.result_type(x.dtype, peaks))
 
 
-@converts("QuadraticDiscriminantAnalysis", "predict predict_proba predict_log_proba decision_function")
+@converts("QuadraticDiscriminantAnalysis", "predict")
+@converts("QuadraticDiscriminantAnalysis", "predict_proba predict_log_proba decision_function", handles_nan=True)
 def quadratic_discriminant(estimator: Any, method: str, x: Var) -> Var:
     return from_log_likelihoods(estimator.classes_, method, _class_scores(estimator, x))
 
@@ -45,7 +46,8 @@ def _component_scores(estimator: Any, x: Var) -> Var:
     return affine(op.Concat(x, op.Mul(x, x), axis=1), weights, peaks - (means * precisions * means).sum(1) / 2)
 
 
-@converts("GaussianMixture BayesianGaussianMixture", "predict predict_proba score_samples")
+@converts("GaussianMixture BayesianGaussianMixture", "predict")
+@converts("GaussianMixture BayesianGaussianMixture", "predict_proba score_samples", handles_nan=True)
 def mixture(estimator: Any, method: str, x: Var) -> Any:
     if x.dtype.kind != "f":  # scikit-learn then truncates the distances
         return NotImplemented

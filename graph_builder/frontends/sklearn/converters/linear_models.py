@@ -28,7 +28,7 @@ def sgd_regressor(estimator: Any, method: str, x: Var | Sparse) -> Var:
 @converts("PoissonRegressor GammaRegressor TweedieRegressor", "predict", takes=(Sparse,), handles_nan=True)
 def generalized_regressor(estimator: Any, method: str, x: Var | Sparse) -> Var:
     scores = affine(floats(x), estimator.coef_, estimator.intercept_)
-    return {"IdentityLink": op.Identity, "LogLink": op.Exp}[type(estimator._base_loss.link).__name__](scores)
+    return scores if type(estimator._base_loss.link).__name__ == "IdentityLink" else op.Exp(scores)
 
 
 @converts("RANSACRegressor", "predict", takes=(Sparse,), handles_nan=True)

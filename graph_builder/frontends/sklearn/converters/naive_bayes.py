@@ -16,13 +16,15 @@ from graph_builder.frontends.sklearn.scores import affine, from_log_likelihoods
 from graph_builder.frontends.sklearn.sparse import Sparse
 
 _Likelihoods = Callable[[Any, Var | Sparse], Var]
+_SCORES = "predict_proba predict_log_proba predict_joint_log_proba"
 
 
-def _likelihoods_of(kind: str) -> Callable[[_Likelihoods], _Likelihoods]:
+def _likelihoods_of(kind: str, keeps_nan: bool = True) -> Callable[[_Likelihoods], _Likelihoods]:
     def register(likelihoods: _Likelihoods) -> _Likelihoods:
         once = shared(likelihoods)
 
-        @converts(kind, "predict predict_proba predict_log_proba predict_joint_log_proba", takes=(Sparse,))
+        @converts(kind, "predict", takes=(Sparse,))
+        @converts(kind, _SCORES, takes=(Sparse,), handles_nan=keeps_nan)
         def classifier(estimator: Any, method: str, x: Var | Sparse) -> Var:
             scores = once(estimator, x)
             return scores if "joint" in method else from_log_likelihoods(estimator.classes_, method, scores)
@@ -53,14 +55,14 @@ def complement(estimator: Any, x: Var | Sparse) -> Var:
     return affine(x, estimator.feature_log_prob_.T)
 
 
-@_likelihoods_of("BernoulliNB")
+@_likelihoods_of("BernoulliNB", keeps_nan=False)
 def bernoulli(estimator: Any, x: Var | Sparse) -> Var:
     flags = x if estimator.binarize is None else binarized(x, estimator.binarize)
     absent = np.log(1 - np.exp(estimator.feature_log_prob_))
     return affine(flags, (estimator.feature_log_prob_ - absent).T, estimator.class_log_prior_ + absent.sum(1))
 
 
-@_likelihoods_of("CategoricalNB")
+@_likelihoods_of("CategoricalNB", keeps_nan=False)
 def categorical(estimator: Any, x: Var | Sparse) -> Var:
     counts = np.array([each.shape[1] for each in estimator.feature_log_prob_])[:, None]
     codes = dense(x).astype(np.int64).T

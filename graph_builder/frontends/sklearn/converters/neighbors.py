@@ -17,6 +17,7 @@ from graph_builder.frontends.sklearn.distances import (
     reduced_distances,
     reduction,
     search_width,
+    traced_function,
 )
 from graph_builder.frontends.sklearn.operands import dense, floats, labels
 from graph_builder.frontends.sklearn.registry import converts
@@ -30,10 +31,7 @@ _k_nearest = shared(k_nearest)
 def weights_for(distances: Var, kind: str | Callable[..., Any]) -> Var:
     """Of neighbours that are not weighted uniformly. If some are at a distance of 0, those alone count."""
     if callable(kind):
-        from graph_builder.tracing.entry import trace
-
-        weights: Var = trace(kind)(distances).astype(np.float64)
-        return weights
+        return traced_function(kind, distances).astype(np.float64)
     hits = op.Equal(distances, 0.0).astype(np.float64)
     return op.Where(op.ReduceSum(hits, axes=[1]).astype(bool), hits, op.Reciprocal(distances))
 

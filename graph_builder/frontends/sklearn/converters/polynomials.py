@@ -49,6 +49,8 @@ def spline_transformer(estimator: Any, method: str, x: Var) -> Any:
     knots, wide = np.stack(starts, 1), x.astype(np.float64)
     if (np.diff(knots[1:], axis=0) == 0).any() or estimator.degree == 0:  # the basis then jumps at knots
         return NotImplemented
+    if estimator.degree == 1 and estimator.extrapolation == "linear":  # scikit-learn's later columns lose two knots
+        return NotImplemented
     if estimator.extrapolation == "periodic":
         wide = knots[0] + (wide - knots[0]) % (knots[-1] - knots[0])
     elif estimator.extrapolation == "error":

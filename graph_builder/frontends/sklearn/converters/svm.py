@@ -8,7 +8,7 @@ from graph_builder.dsl.control import fori_loop, while_loop
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.sklearn.dispatch import shared
-from graph_builder.frontends.sklearn.distances import in_chunks, squared_differences
+from graph_builder.frontends.sklearn.distances import in_chunks, squared_differences, traced_function
 from graph_builder.frontends.sklearn.operands import dense, labels
 from graph_builder.frontends.sklearn.registry import converts
 from graph_builder.frontends.sklearn.scores import affine, best_class, flat, one_vs_rest, sigmoid, toarray, votes
@@ -34,9 +34,7 @@ def gaussian_kernel(x: Var, points: Array, gamma: float) -> Var:
 
 def _kernel(estimator: Any, x: Var) -> Var:
     if callable(estimator.kernel):
-        from graph_builder.tracing.entry import trace
-
-        x = trace(lambda rows: estimator.kernel(rows, estimator._BaseLibSVM__Xfit))(x)
+        x = traced_function(estimator.kernel, x, estimator._BaseLibSVM__Xfit)
     if callable(estimator.kernel) or estimator.kernel == "precomputed":
         return op.Gather(x, estimator.support_, axis=1).astype(np.float64)
     vectors, gamma = toarray(estimator.support_vectors_), float(estimator._gamma)
@@ -83,7 +81,7 @@ def _pair_coefficients(estimator: Any) -> Array:
     return coefficients
 
 
-@converts("SVR NuSVR", "predict", takes=(Sparse,))
+@converts("SVR NuSVR", "predict", takes=(Sparse,), handles_nan=True)
 def regressor(estimator: Any, method: str, x: Var | Sparse) -> Var:
     return flat(_margins(estimator, x))
 

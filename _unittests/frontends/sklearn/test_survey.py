@@ -1,0 +1,112 @@
+"""Each of scikit-learn's estimators, with drawn settings and tables: it is right, or refused for a known reason."""
+
+import re
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+pytest.importorskip("sklearn")
+import scipy.sparse
+from like_sklearn import assert_same, feeds_for
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
+from oracle import sessions
+from random_estimators import KINDS, sample, works
+from sklearn.linear_model import LogisticRegression
+from sklearn.utils import get_tags
+
+import graph_builder as gb
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+FIXED = {
+    "LocalOutlierFactor": {"novelty": True},
+    "OrthogonalMatchingPursuitCV": {"max_iter": None},
+    "PLSSVD": {"n_components": 1},
+    "SequentialFeatureSelector": {"n_features_to_select": 1},
+    "SelfTrainingClassifier": {"estimator": LogisticRegression()},
+}
+# Rounded values would give ties between neighbours, and so would metrics that count.
+HAS_NEIGHBOURS = re.compile("Neighbors|KNN|Isomap|Local|LabelProp|LabelSpread")
+COUNTING = {"hamming", "jaccard", "dice", "yule", "rogerstanimoto", "russellrao", "sokalmichener", "sokalsneath"}
+# In float32 these often magnify rounding errors, so that scikit-learn's own results depend on the batch.
+ILL_CONDITIONED = {"KernelRidge", "Nystroem"}
+REFUSED = {
+    "AffinityPropagation": "setting an array element",  # it has not converged, and has no clusters
+    "BernoulliRBM": "seeded generator",
+    "DictionaryLearning": "transform_algorithm",
+    "DummyClassifier": "seeded generator",
+    "IterativeImputer": "sample_posterior",
+    "KernelDensity": "compiled code",
+    "KernelPCA": "rounding errors",
+    "LatentDirichletAllocation": "rounding errors",
+    "MiniBatchDictionaryLearning": "transform_algorithm",
+    "NMF": "seeded outside",
+}
+
+
+def drawn(name, seed):
+    options = dict(FIXED.get(name, {}))
+    if HAS_NEIGHBOURS.search(name):
+        options |= {"rounded": False, "dtypes": (np.float32, np.float64)}
+    elif name in ILL_CONDITIONED:
+        options["dtypes"] = np.float64, np.int64
+    found = sample(KINDS[name], seed, **options)
+    settings = found.estimator.get_params() if found else {}
+    is_tied = str(settings.get("metric")) in COUNTING or settings.get("metric") in ("cosine", "correlation")
+    return None if is_tied or ("Radius" in name and settings.get("radius") is None) else found
+
+
+def assert_right(estimator, method, rows):
+    model = gb.from_sklearn(estimator, rows[:1], methods=method).to_onnx()
+    for session in sessions(model):
+        for part in (rows, rows[-1:]):
+            expected = getattr(estimator, method)(part.copy())
+            expected = np.atleast_2d(expected) if "SparsePCA" in type(estimator).__name__ else expected
+            expected = expected if isinstance(expected, list) else [expected]
+            for found, wanted in zip(session.run(None, feeds_for(model, part)), expected, strict=True):
+                assert_same(found, wanted, 1e-4 if np.float32 in (rows.dtype, found.dtype) else 1e-6, method)
+        session.run(None, feeds_for(model, rows[:0]))
+        if rows.dtype.kind == "f" and isinstance(rows, np.ndarray):
+            assert_shows_nan(estimator, method, session, rows[:2].copy())
+
+
+def assert_shows_nan(estimator, method, session, rows):
+    """A row that the estimator rejects gives no plausible result."""
+    rows[0] = np.nan
+    if not works(estimator, method, rows):
+        with suppress(InvalidArgument):
+            found = session.run(None, {"X": rows})[0][0]
+            assert not found.size or np.isnan(found).any(), method
+
+
+def survey(name, seed):
+    if not (found := drawn(name, seed)):
+        return
+    estimator, rows, methods = found
+    if seed % 4 == 3 and get_tags(estimator).input_tags.sparse:
+        rows = scipy.sparse.csr_matrix(rows)
+    for method in methods:
+        try:
+            if works(estimator, method, rows):
+                assert_right(estimator, method, rows)
+        except gb.UnsupportedError as error:
+            if name not in REFUSED or REFUSED[name] not in str(error):
+                raise
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_one_draw(name):
+    survey(name, seed=len(name))
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("seed", range(100, 124))
+@pytest.mark.parametrize("name", KINDS)
+def test_many_draws(name, seed):
+    survey(name, seed)
+
+
+@pytest.mark.parametrize("name", ["SVC", "PCA", "KNeighborsRegressor", "CategoricalNB", "IsotonicRegression"])
+def test_there_is_something_to_survey(name):
+    assert any(drawn(name, seed) for seed in range(3))
