@@ -11,7 +11,16 @@ from graph_builder.frontends.registry import Converter, Converters
 
 Operator: TypeAlias = Any  # an OpOverload, such as aten.add.Tensor
 
-aten = torch.ops.aten
+
+class _Aten:
+    """`torch.ops.aten`. An operator that the installed release lacks is only its name, which no call has."""
+
+    def __getattr__(self, name: str) -> Any:
+        found = vars(self)[name] = getattr(torch.ops.aten, name, f"aten::{name}")
+        return found
+
+
+aten = _Aten()
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _CONVERTERS = Converters()
 converts = _CONVERTERS.converts
