@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from graph_builder.frontends.registry import converts
     from graph_builder.frontends.sklearn.entry import from_sklearn
     from graph_builder.frontends.torch.entry import from_torch
+    from graph_builder.frontends.transformers.entry import from_transformers
     from graph_builder.rewrite.rule import Rule
     from graph_builder.tracing.entry import trace
     from graph_builder.transforms.autodiff.grad import grad, jacobian
@@ -64,6 +65,7 @@ _LOADED_ON_USE: dict[str, str] = {
     "converts": "frontends.registry",
     "from_sklearn": "frontends.sklearn.entry",
     "from_torch": "frontends.torch.entry",
+    "from_transformers": "frontends.transformers.entry",
     "grad": "transforms.autodiff.grad",
     "jacobian": "transforms.autodiff.grad",
     "operator": "dsl.custom",
@@ -104,6 +106,7 @@ __all__ = [
     "fori_loop",
     "from_sklearn",
     "from_torch",
+    "from_transformers",
     "function",
     "grad",
     "ir",

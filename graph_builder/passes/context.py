@@ -16,6 +16,8 @@ from graph_builder.passes.cse import Duplicates
 from graph_builder.passes.report import Obstacle
 from graph_builder.passes.weight_names import WeightNames
 from graph_builder.rewrite.replacement import Change
+from graph_builder.schemas import MICROSOFT, find_schema
+from graph_builder.targets.target import Target
 from graph_builder.types import Array, is_float
 
 
@@ -25,6 +27,7 @@ class Context:
     budget: Budget
     assume_finite: bool = False
     inlines_branches: bool = False  # whether folding replaces an `If` whose condition is known
+    target: Target | None = None
     obstacles: dict[Node, dict[str, Obstacle]] = field(default_factory=dict)  # for each node, one of each kind
     weight_names: WeightNames = field(default_factory=WeightNames)
     # The `Attention` nodes that are ours, each with whether it must give zeros for a query whose mask is all -inf.
@@ -48,6 +51,19 @@ class Context:
             if tensor and not (tensor.is_readable and _is_finite_or_mask(tensor.numpy())):
                 return value
         return None
+
+    @cached_property
+    def groups_attention(self) -> bool:
+        """Whether the target has `GroupQueryAttention` with its input `query_seqlens`, and this is the main graph.
+
+        Without that input, a batch takes only one token at a time after its prompt.
+        """
+        target, schema = self.target, find_schema(MICROSOFT, "GroupQueryAttention", 1)
+        if target is None or schema is None or self.emitter.root is not self.emitter.model.graph:
+            return False
+        return target.has_kernel(schema, {}) and target.takes_arguments(
+            schema, schema.positions["query_seqlens"] + 1, ()
+        )
 
     @property
     def may_inline_branches(self) -> bool:

@@ -61,6 +61,13 @@ def _merge_transposes(context: Context) -> None:
         tied_weights.as_transpose(context.emitter, view, stored)
 
 
+def _update_caches_in_place(context: Context) -> None:
+    if context.groups_attention:  # its module loads the rules, which an export that only cleans can do without
+        from graph_builder.passes.grouped_attention import update_caches_in_place
+
+        update_caches_in_place(context)
+
+
 # A model's calls are inlined and its opset is converted first. Then each graph is cleaned, and goes through rounds:
 # BEFORE_RULES, the rules, AFTER_RULES. LAST_RESORTS could take apart what a fusion looks for, so they wait for a round
 # in which the rules and AFTER_RULES find nothing. Once they find nothing either, FINISHING follows.
@@ -96,6 +103,7 @@ LAST_RESORTS = (
     Pass("shorten_sorts", "simplify", lambda c: peepholes.shorten_sorts(c.emitter)),
     Pass("drop_zero_states", "simplify", lambda c: peepholes.drop_zero_states(c.emitter)),
     Pass("push_transposes", "simplify", transpose_propagation.push_transposes),
+    Pass("group_query_attention", "simplify", _update_caches_in_place),
 )
 FINISHING = (
     Pass("slices_to_splits", "simplify", lambda c: slices_to_split.slices_to_splits(c.emitter)),
@@ -232,7 +240,7 @@ class _Run:
 
     def _context(self, root: Graph) -> Context:
         emitter, request = Emitter(self._model, root, conservative=True), self._request
-        return Context(emitter, self._budget, request.assume_finite, request.options.simplify)
+        return Context(emitter, self._budget, request.assume_finite, request.options.simplify, request.target)
 
     def _rewrite_calls(self) -> None:
         """Applies the user's rules that look for calls of local functions, while those are still there."""

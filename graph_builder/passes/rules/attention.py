@@ -14,7 +14,7 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops.standard.attention import varies_by_head
 from graph_builder.passes.context import Context
-from graph_builder.passes.queries import fill_of, inputs_of, is_constant, made_by, sizes_of
+from graph_builder.passes.queries import fill_of, inputs_of, ints_of, is_constant, is_exclusive, made_by, sizes_of
 from graph_builder.passes.report import Obstacle
 from graph_builder.passes.rules.attention_heads import ungrouped, unsplit
 from graph_builder.passes.rules.attention_scores import (
@@ -200,7 +200,52 @@ _PLAIN = (
 
 @rule(*_PLAIN, since=23, fuses=_BLOCK)
 def attention(scores: Var, v: Var, axis: int, to: int | None, *, matched: Var, context: Context) -> Var | None:
-    return _fused(_without_cap(scores), scores, v, axis, matched, context, zeros="none")
+    found = _without_cap(scores)
+    factors = [inputs_of(v, node)[1] for node, index in matched.value.uses if node.op_type == "Mul" and not index]
+    if is_exclusive(matched) and any(_open_keys(found, each) is not None for each in factors):
+        return None  # the next rule takes the factor in too
+    return _fused(found, scores, v, axis, matched, context, zeros="none")
+
+
+@rule(
+    lambda scores, v, axis, has_keys, to=None: (op.Softmax(scores, axis=axis) @ v) * has_keys,
+    lambda scores, v, axis, has_keys, to: (op.Cast(op.Softmax(scores, axis=axis), to=to) @ v) * has_keys,
+    since=23,
+    fuses=_BLOCK,
+)
+def attention_with_boolean_mask(
+    scores: Var, v: Var, axis: int, has_keys: Var, to: int | None, *, matched: Var, context: Context
+) -> Var | None:
+    """As `gb.from_torch` writes it: the result is multiplied by 0 for a query with no open key."""
+    found = _without_cap(scores)
+    is_open = _open_keys(found, has_keys)
+    if found is None or is_open is None:
+        return None
+    bias = op.Where(is_open, np.zeros((), v.dtype), np.array(-np.inf, v.dtype))
+    return _fused(found._replace(terms=(bias,)), scores, v, axis, matched, context, zeros="masked rows")
+
+
+def _open_keys(found: Scores | None, has_keys: Var) -> Var | None:
+    """The booleans that the only term masks by, if `has_keys` says for each query whether any of them is true."""
+    term = found.terms[0] if found and len(found.terms) == 1 else None
+    where = made_by(narrowed(term), "Where") if isinstance(term, Var) else None
+    reduced = _uncast(has_keys)
+    reduction = made_by(reduced, "ReduceMax")
+    if where is None or reduction is None or not reduction.attrs.get("keepdims", 1):
+        return None
+    is_open, kept, fill = inputs_of(has_keys, where)
+    is_mask = (
+        fill_of(kept) == 0 and fill.dtype in (np.float32, np.float16) and fill_of(fill) == np.finfo(fill.dtype).min
+    )
+    is_by_query = is_open.ndim and known_in(ints_of(reduced, reduction, "axes"), ((-1,), (is_open.ndim - 1,)))
+    is_same = _uncast(inputs_of(reduced, reduction)[0], is_open).value is is_open.value
+    return is_open if is_mask and is_by_query and is_same else None
+
+
+def _uncast(x: Var, until: Var | None = None) -> Var:
+    while (node := made_by(x, "Cast")) and (until is None or x.value is not until.value):
+        x = inputs_of(x, node)[0]
+    return x
 
 
 def _without_cap(scores: Var) -> Scores | None:
@@ -212,15 +257,15 @@ def _without_cap(scores: Var) -> Scores | None:
 def attention_with_soft_cap(
     scores: Var, v: Var, axis: int, to: int | None, *, matched: Var, context: Context
 ) -> Var | None:
-    """onnxruntime caps one score at a time, which pays only for one query in float32. 1.23 caps the mask too."""
+    """onnxruntime caps one score at a time, which pays only for one query in float32. 1.23 caps the mask too.
+
+    It pays too where a cache can then be updated in place.
+    """
     found = read_scores(scores)
-    if (
-        found is None
-        or not found.softcap
-        or found.terms
-        or not same(sizes_of(scores)[-2:-1], (1,))
-        or v.dtype != np.float32
-    ):
+    if found is None or not found.softcap or v.dtype != np.float32:
+        return None
+    is_single = not found.terms and same(sizes_of(scores)[-2:-1], (1,))
+    if not is_single and not (context.groups_attention and ungrouped(v).value.is_graph_output()):
         return None
     return _fused(found, scores, v, axis, matched, context, zeros="none")
 

@@ -35,6 +35,10 @@ def ungrouped(x: Var) -> Var:
     """Keys or values as they were before each head was repeated for its group."""
     if (found := repetition(x, sizes_of)) and found[1] == 1:
         return found[0]
+    if spread := made_by(viewed(x) if made_by(x, "Squeeze") else None, "Expand"):  # the only head, for all
+        single = viewed(inputs_of(x, spread)[0])
+        if single is not None and same(sizes_of(single), (*sizes_of(x)[:1], 1, *sizes_of(x)[2:])):
+            return single if same(spread.outputs[0].shape, (*sizes_of(single)[:2], *sizes_of(x)[1:])) else x
     node = made_by(x, "Gather", "Expand", "Tile")
     source, index = inputs_of(x, node) if node else (x, x)
     if node is None or source.ndim != 4:

@@ -8,6 +8,7 @@ from graph_builder.dims import Size, known_in, same, symbols_of
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.passes.queries import (
     constant_in_memory,
+    fill_of,
     inputs_of,
     is_exclusive,
     made_by,
@@ -165,6 +166,9 @@ def mask_for(terms: tuple[Var | Overwriting, ...], q: Var, k: Var, zeros_for_no_
 
 def _guarded(mask: Var, zeros_for_no_key: bool) -> Var:
     """`Attention` gives zeros for a row that is the lowest float or -inf throughout, and Softmax a mean or NaN."""
+    where = made_by(mask, "Where")
+    if zeros_for_no_key and where and [fill_of(each) for each in inputs_of(mask, where)[1:]] == [0, -np.inf]:
+        return mask
     least, lowest = _least_of(mask), float(np.finfo(mask.dtype).min)
     axes = [mask.ndim - 1] if mask.ndim else None  # onnxruntime 1.23 skips a negative axis of an empty tensor
     if mask.dtype == np.float16:

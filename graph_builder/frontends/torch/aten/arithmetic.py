@@ -146,7 +146,9 @@ def nan_to_num(x: AnyVar, nan: float | None, posinf: float | None, neginf: float
 
 @converts(aten.ldexp)
 def ldexp(x: AnyVar, exponent: AnyVar) -> AnyVar:
-    if exponent.dtype.kind in "biu" and x.dtype.kind not in "biu":  # the power alone may overflow where the product does not
+    if (
+        exponent.dtype.kind in "biu" and x.dtype.kind not in "biu"
+    ):  # the power alone may overflow where the product does not
         return by_parts(lambda part: xp.ldexp(part, cast(exponent, np.int64)), cast(x, op_math(result_dtype())))
     return mul(x, power(2.0, exponent))
 
