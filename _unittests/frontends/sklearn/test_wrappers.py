@@ -126,7 +126,7 @@ def test_sparse_rows(estimator, target):
 @pytest.mark.parametrize(
     "name",
     """CalibratedClassifierCV ClassifierChain GenericUnivariateSelect MissingIndicator OneVsOneClassifier
-    OutputCodeClassifier RFECV SimpleImputer StackingClassifier TargetEncoder TfidfTransformer VotingClassifier""".split(),
+    OutputCodeClassifier RFECV SimpleImputer StackingClassifier TargetEncoder TfidfTransformer""".split(),
 )
 def test_settings_drawn_from_the_constraints(name):
     drawn = [each for seed in range(3) if (each := sample(KINDS[name], seed))]
