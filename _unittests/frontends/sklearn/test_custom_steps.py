@@ -110,6 +110,15 @@ def test_users_classes(estimator):
     assert_like_sklearn(clone(estimator).fit(X[:80], Y[:80]), X)
 
 
+@pytest.mark.parametrize(("library", "name"), [("xgboost", "XGBClassifier"), ("lightgbm", "LGBMClassifier")])
+def test_a_booster_with_a_threshold_of_its_own(library, name):
+    class Eager(getattr(pytest.importorskip(library), name)):
+        def predict(self, x):
+            return self.predict_proba(x)[:, 1] > 0.3
+
+    assert_like_sklearn(Eager(n_estimators=5, n_jobs=1).fit(X, Y == "low"), X)
+
+
 def test_a_private_override_counts():
     pipeline = OtherSteps([("skipped", FunctionTransformer(np.abs)), ("scaler", StandardScaler().fit(X))])
     assert "Abs" not in op_types(assert_like_sklearn(pipeline, np.vstack([abs(X), X])))

@@ -82,7 +82,7 @@ def test_a_pipeline_with_numbers_categories_gaps_and_text(name, sparse_threshold
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         pipeline = make_pipeline(columns, final(name)).fit(FRAME[:300], Y[:300] == "stays")
-    assert_like_sklearn(pipeline, FRAME)
+    assert {each.name for each in assert_like_sklearn(pipeline, FRAME).graph.input} == {*FRAME.columns} - {"seen"}
 
 
 def test_inputs_are_the_columns_that_are_read():

@@ -10,6 +10,7 @@ from graph_builder.frontends.sklearn.dispatch import Conversion, convert, conver
 from graph_builder.frontends.sklearn.inputs import declare
 from graph_builder.frontends.sklearn.operands import dense
 from graph_builder.frontends.sklearn.registry import reference
+from graph_builder.frontends.sklearn.sparse import Sparse
 from graph_builder.frontends.sklearn.verification import blame, by_output, mismatch
 from graph_builder.run.runtime import has_onnxruntime
 
@@ -48,7 +49,7 @@ def from_sklearn(
         warn("the model is not checked against the estimator, since that needs onnxruntime: pip install onnxruntime.")
     elif problem := mismatch(outputs, feeds, expected):
         raise blame(g, conversion.calls, feeds, problem)
-    _drop_unread_inputs(g)
+    _drop_unread_inputs(g, conversion)
     return g
 
 
@@ -69,11 +70,19 @@ def _own_result(estimator: Any, method: str, rows: Any) -> Any:
         raise SignatureError(f"{subject} does not take X: {type(error).__name__}: {error}") from error
 
 
-def _drop_unread_inputs(g: GraphBuilder) -> None:
-    """An input that gives only the number of rows is not read, if another is."""
+def _drop_unread_inputs(g: GraphBuilder, conversion: Conversion) -> None:
+    """An input that gives only the number of rows is not read, if another is.
+
+    A sparse matrix is read whole, so that the inputs do not depend on which of its columns a tree splits on.
+    """
+    blocks = [block for call in conversion.calls if isinstance(call.x, Sparse) for block in call.x.blocks]
+    inputs, outputs, count = g.graph.inputs, g.graph.outputs, len(g.graph.outputs)
+    outputs += [x.value for block in blocks for x in (block.values, block.indices) if x is not None]
     g.remove_unused()
-    inputs = g.graph.inputs
-    read = [value for value in inputs if any(node.op_type != "Shape" for node, _ in value.uses)] or [inputs[0]]
+    read = [x for x in inputs if any(node.op_type != "Shape" for node, _ in x.uses)] or [inputs[0]]
+    if blocks:
+        del outputs[count:]
+        g.remove_unused()
     for value in [value for value in inputs if value not in read]:
         for node, position in list(value.uses):
             node.replace_input(position, read[0])

@@ -25,16 +25,18 @@ def reaches_override(estimator: object, parent: type, method: str) -> bool:
 @lru_cache(maxsize=256)
 def _reachable(kind: type, method: str) -> frozenset[str]:
     """The names that a method mentions, and those in the methods, and its module's functions, of these names."""
-    names, seen, pending = {method}, set(), list(_functions(kind, method))
+    names: set[str] = set()
+    seen, pending = set(), list(_functions(kind, method))
     while pending:
         if (function := pending.pop()) not in seen:
             seen.add(function)
-            for name in _mentioned(function.__code__):
+            for name, may_be_overridden in _mentioned(function.__code__):
                 helper = function.__globals__.get(name)
-                is_local = isinstance(helper, FunctionType) and helper.__module__ == function.__module__
-                pending += [inspect.unwrap(helper)] if is_local else []  # type: ignore[arg-type]
-                pending += [] if name in names else _functions(kind, name)
-                names.add(name)
+                if isinstance(helper, FunctionType) and helper.__module__ == function.__module__:
+                    pending.append(inspect.unwrap(helper))
+                pending += _functions(kind, name)
+                if may_be_overridden and name != function.__name__:  # its own name is in messages
+                    names.add(name)
     return frozenset(names)
 
 
@@ -47,13 +49,16 @@ def _functions(kind: type, name: str) -> Iterator[FunctionType]:
                 yield inspect.unwrap(each)
 
 
-def _mentioned(code: CodeType) -> Iterator[str]:
-    """Without the attributes of an attribute, such as `predict` in `self.tree_.predict`."""
-    instructions = list(dis.get_instructions(code))
-    for before, instruction in zip([None, *instructions], instructions, strict=False):
-        argument = instruction.argval
+def _mentioned(code: CodeType) -> Iterator[tuple[str, bool]]:
+    """Names, and strings for `getattr`. `super().predict` reaches no override, and `self.tree_.predict` no method."""
+    before = ""
+    for instruction in dis.get_instructions(code):
+        kind, argument = instruction.opname, instruction.argval
+        is_attribute = kind in ("LOAD_ATTR", "LOAD_METHOD")
         if isinstance(argument, CodeType):
             yield from _mentioned(argument)
-        elif isinstance(argument, str) and (instruction.opname == "LOAD_CONST" or instruction.opcode in dis.hasname):
-            is_nested = before and before.opname == "LOAD_ATTR" and instruction.opname in ("LOAD_ATTR", "LOAD_METHOD")
-            yield from [] if is_nested else [argument]
+        elif kind == "LOAD_SUPER_ATTR" or (is_attribute and before.startswith("CALL")):
+            yield argument, False
+        elif isinstance(argument, str) and (kind == "LOAD_CONST" or instruction.opcode in dis.hasname):
+            yield from [] if is_attribute and before == "LOAD_ATTR" else [(argument, True)]
+        before = kind

@@ -98,8 +98,5 @@ def function_transformer(estimator: Any, method: str, x: Data) -> Any:
     handles_nan=True,
 )
 def selector(estimator: Any, method: str, x: Data) -> Data:
-    chosen = take_columns(x, np.flatnonzero(estimator.get_support()))
-    if not isinstance(chosen, Frame) or wants_frame(estimator):
-        return chosen
-    dtypes = [column.dtype for column in x.columns]  # type: ignore[union-attr]
-    return replace(chosen, is_array=True) if np.dtype(object) in dtypes else chosen.toarray(np.result_type(*dtypes))
+    is_framed = isinstance(x, Frame) and wants_frame(estimator)
+    return take_columns(x if is_framed else hstack([x]), np.flatnonzero(estimator.get_support()))
