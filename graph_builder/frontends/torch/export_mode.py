@@ -11,7 +11,6 @@ from torch.overrides import TorchFunctionMode
 
 from graph_builder.errors import UnsupportedError
 from graph_builder.frontends.torch.aliases import flattened
-from graph_builder.frontends.torch.conversion import TORCH
 from graph_builder.frontends.torch.proxies import SYMBOLIC, Guards, Proxy
 
 
@@ -47,7 +46,7 @@ def _namespaces(module: Any) -> list[dict[str, Any]]:
     """The globals of the files that define the submodules, but for torch's own."""
     forwards = {inspect.unwrap(getattr(each.forward, "__func__", each.forward)) for each in module.modules()}
     found = [getattr(each, "__globals__", {}) for each in forwards]
-    return list({id(names): names for names in found if not names.get("__file__", "").startswith(TORCH)}.values())
+    return list({id(names): names for names in found if not names.get("__name__", "").startswith("torch.")}.values())
 
 
 def _has_symbols(item: Any) -> bool:
