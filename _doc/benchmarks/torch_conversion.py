@@ -27,6 +27,7 @@ _PUBLISHED = {"DistilBERT": "distilbert/distilbert-base-uncased", "DINOv2-small"
 
 def _ours(module: Any, inputs: dict[str, Any], free: Any, path: Path) -> None:
     g = gb.from_torch(module, (), inputs, dynamic_shapes=free, opset=23)
+    g.optimization_options = gb.OptimizationOptions.full()
     g.optimize()
     g.save(path)
 

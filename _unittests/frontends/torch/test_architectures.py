@@ -45,6 +45,7 @@ def test_a_model_past_two_gigabytes(tmp_path):
     module = torch.nn.Sequential(*(torch.nn.Linear(8192, 8192) for _ in range(9)))
     x = torch.randn(2, 8192)
     g = gb.from_torch(module, x)
+    g.optimization_options = gb.OptimizationOptions.full()
     g.optimize()
     g.save(tmp_path / "large.onnx")
     np.testing.assert_allclose(run(str(tmp_path / "large.onnx"), input=x.numpy())[0], module(x).detach(), atol=1e-5)

@@ -116,6 +116,11 @@ def test_weights_keep_their_names_and_their_memory():
     assert "blocks.0.0" in {node.name.partition("/")[0] for node in g.to_onnx().graph.node}
 
 
+def test_a_large_example():
+    layers = torch.nn.Sequential(torch.nn.Conv2d(64, 64, 3), torch.nn.Flatten(2), torch.nn.Linear(62 * 62, 8))
+    assert_like_torch(layers, torch.rand(2, 64, 64, 64), free=({0: "n"},))
+
+
 def test_a_method_keeps_the_names_of_its_module():
     assert gb.from_torch(Tied().forward, (torch.tensor([1]),)).has_name("words.weight")
 

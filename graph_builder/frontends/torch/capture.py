@@ -27,6 +27,11 @@ from graph_builder.ir.origin import Author, Origin
 
 _PLAIN_LEAVES = (torch.Tensor, int, float, str, type(None), torch.dtype, torch.device)
 _READ_DATA = frozenset([aten.item, aten._local_scalar_dense, aten.is_nonzero, aten.equal, aten.allclose])
+_PRODUCTS = frozenset(
+    getattr(aten, name)
+    for name in "addmm bmm conv1d conv2d conv3d conv_transpose2d linear matmul mm scaled_dot_product_attention".split()
+)
+_MOST_MULTIPLICATIONS = 2**26  # about, in a product that is computed
 
 
 def capture(example: Example, output_names: Sequence[str] | None, opset: int) -> Conversion | None:
@@ -116,6 +121,16 @@ class _ModuleTracer(Tracer):
                     if isinstance(size, Dim) and size.atom and size.atom.kind == "broadcast":
                         self._unify(*size.atom.args[:2])
         return results
+
+    def example(self, op: Operator, arguments: list[Any]) -> Any:
+        """A large product gives zeros, since the values that depend on the inputs decide nothing."""
+        if op.overloadpacket not in _PRODUCTS or all(map(_is_constant, flattened(arguments))):
+            return run_on_examples(op, arguments)
+        a, b = sorted((each.example for each in arguments if type(each) is Alias), key=torch.numel)[:-3:-1]
+        if a.numel() * b.numel() < _MOST_MULTIPLICATIONS * max(b.shape):
+            return run_on_examples(op, arguments)
+        on_meta = [torch.empty_like(each.example, device="meta") if type(each) is Alias else each for each in arguments]
+        return torch.zeros_like(run_on_examples(op, on_meta), device=a.device)
 
     def constant(self, tensor: Any) -> Alias:
         if id(tensor) not in self._outside:
