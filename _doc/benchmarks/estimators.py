@@ -2,9 +2,9 @@
 on 300 rows of 6 float32 features, rounded to one decimal. The method is the first that it has of `predict_proba`,
 `predict` and `transform`. A model is right if each result for 1,000 new rows is within 1e-4 of the largest.
 
-The times are ours over skl2onnx's, for the estimators that both get right. Converting ends with a `ModelProto`, and ours
-includes its check in onnxruntime. The models run with one thread. The tools take turns in one process,
-and the least wall time counts.
+The times are ours over skl2onnx's, for the estimators that both get right. Converting ends with a `ModelProto`, and
+ours includes its check in onnxruntime. The models run with one thread. The tools take turns in one process, and the
+least wall time counts.
 """
 
 import inspect

@@ -23,6 +23,7 @@ SECTIONS = {
     "linear_algebra": "Linear algebra and FFT",
     "scipy_calls": "SciPy in a trace",
     "signal_processing": "Signal processing",
+    "estimators": "scikit-learn's estimators",
     "transforming": "Gradients and batching",
     "building": "Building",
     "loading": "Loading and exporting",

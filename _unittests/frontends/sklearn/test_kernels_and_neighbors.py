@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 pytest.importorskip("sklearn")
+import scipy.sparse
 from like_sklearn import assert_like_sklearn
 from sklearn import neighbors, svm
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
@@ -11,6 +12,7 @@ from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessR
 from sklearn.impute import IterativeImputer, KNNImputer
 from sklearn.manifold import Isomap
 from sklearn.naive_bayes import CategoricalNB
+from sklearn.preprocessing import PolynomialFeatures
 from sklearn.tree import DecisionTreeRegressor
 
 import graph_builder as gb
@@ -165,3 +167,10 @@ def test_an_unknown_category_fails_the_run(code):
     g = gb.from_sklearn(CategoricalNB().fit(codes, classes(2)), codes[:2])
     with pytest.raises(gb.RunError, match="category"):
         g.run({"X": np.array([[code, 0]])})
+
+
+@pytest.mark.parametrize("estimator", [neighbors.KNeighborsRegressor(), PolynomialFeatures()], ids=repr)
+def test_what_is_too_large_as_a_dense_matrix(estimator):
+    rows = scipy.sparse.eye(3000, 100_000, format="csr")
+    with pytest.raises(gb.LimitError):
+        gb.from_sklearn(estimator.fit(rows, np.arange(3000)), rows[:1])

@@ -36,12 +36,14 @@ REFUSED = {
     "BernoulliRBM": "seeded generator",
     "DictionaryLearning": "transform_algorithm",
     "DummyClassifier": "seeded generator",
+    "Isomap": "rounding errors",
     "IterativeImputer": "sample_posterior",
     "KernelDensity": "compiled code",
     "KernelPCA": "rounding errors",
     "LatentDirichletAllocation": "rounding errors",
     "MiniBatchDictionaryLearning": "transform_algorithm",
     "NMF": "seeded outside",
+    "SplineTransformer": "compiled code",  # a sparse result, from knots that are repeated
 }
 
 

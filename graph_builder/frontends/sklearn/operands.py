@@ -39,7 +39,7 @@ def require_finite(x: Var | Sparse, result: Var) -> Var:
     if x.dtype.kind != "f":
         return result
     if is_text(result) and (node := result.value.producer) and node.op_type == "Gather" and not node.attrs:
-        table, indices = (Var(emitter_of(result), each) for each in node.inputs)
+        table, indices = (Var(emitter_of(result), each) for each in node.inputs if each)
         return op.Gather(table, require_finite(x, indices))  # which is much cheaper to copy than strings
     return assertion(has_nan(x), result, "the input contains NaN or infinity, which the estimator does not accept")
 

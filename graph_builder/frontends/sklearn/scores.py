@@ -1,19 +1,27 @@
 """Linear scores, and the ways from scores to probabilities and labels."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from graph_builder.dsl.typed_namespaces import op
 from graph_builder.dsl.var import Var
+from graph_builder.errors import LimitError
 from graph_builder.frontends.sklearn.operands import labels, require_finite
 from graph_builder.frontends.sklearn.sparse import Sparse
 from graph_builder.types import Array
 
+_MOST_ELEMENTS = 2**28
+
 
 def toarray(matrix: Any) -> Array:
     """A fitted attribute, which may be one of SciPy's sparse matrices."""
-    return np.asarray(matrix.toarray() if hasattr(matrix, "toarray") else matrix)
+    if not hasattr(matrix, "toarray"):
+        return np.asarray(matrix)
+    if math.prod(matrix.shape) > _MOST_ELEMENTS:
+        raise LimitError(f"its sparse matrix of shape {matrix.shape} would take more than 2 GB as a dense one.")
+    return np.asarray(matrix.toarray())
 
 
 def affine(x: Var | Sparse, weights: Array, bias: Any = 0.0) -> Var:

@@ -1,7 +1,7 @@
 """Transformers that compare each value with its column's thresholds: flags, bins and quantiles."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -12,19 +12,18 @@ from graph_builder.frontends.sklearn.registry import converts
 from graph_builder.frontends.sklearn.sparse import Block, Sparse
 from graph_builder.types import Array
 
-_Matrix = TypeVar("_Matrix", Var, Sparse)
 _MARGIN = 1e-7  # the QuantileTransformer's, for a normal distribution
 _LARGEST_SCORE = 5.19933758270342  # that distribution's quantile at 1 less the margin
 
 
-def binarized(x: _Matrix, threshold: float) -> _Matrix:
+def binarized(x: Var | Sparse, threshold: float) -> Var | Sparse:
     if isinstance(x, Sparse):
-        return x.map(lambda values: binarized(values, threshold))
+        return x.map(lambda values: dense(binarized(values, threshold)))
     return (x > threshold).astype(x.dtype)
 
 
 @converts("Binarizer", "transform", takes=(Sparse,))
-def binarizer(estimator: Any, method: str, x: _Matrix) -> _Matrix:
+def binarizer(estimator: Any, method: str, x: Var | Sparse) -> Var | Sparse:
     return binarized(x, estimator.threshold)
 
 

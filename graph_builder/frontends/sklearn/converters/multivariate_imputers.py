@@ -11,7 +11,7 @@ from graph_builder.errors import UnsupportedError
 from graph_builder.frontends.sklearn.converters.neighbors import weights_for
 from graph_builder.frontends.sklearn.dispatch import convert
 from graph_builder.frontends.sklearn.distances import in_chunks, nan_euclidean
-from graph_builder.frontends.sklearn.operands import dense, floats, is_gap
+from graph_builder.frontends.sklearn.operands import dense, floats, is_gap, take_columns
 from graph_builder.frontends.sklearn.registry import converts
 from graph_builder.types import Array
 
@@ -20,8 +20,8 @@ def _gaps(estimator: Any, x: Var) -> Var:
     return op.IsNaN(x) if is_gap(estimator.missing_values) else x == estimator.missing_values
 
 
-def _columns(x: Var, kept: Array) -> Var:
-    return x if kept.all() else op.Gather(x, np.flatnonzero(kept), axis=1)
+def _columns(x: Var, is_kept: Array) -> Var:
+    return dense(take_columns(x, np.flatnonzero(is_kept)))
 
 
 def _with_indicator(estimator: Any, filled: Var, gaps: Var) -> Var:

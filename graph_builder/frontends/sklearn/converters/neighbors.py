@@ -63,7 +63,7 @@ def _votes(estimator: Any, x: Var) -> list[Var]:
     places = _k_nearest(estimator, x, estimator.n_neighbors)[1]
     votes = []
     for classes, codes in _targets(estimator):
-        ballots = op.Gather(np.eye(len(classes)), op.Gather(codes, places))
+        ballots = op.Equal(op.Gather(codes[:, None], places), np.arange(len(classes))).astype(np.float64)
         ballots = ballots if _is_uniform(estimator) else op.Mul(ballots, _weights(estimator, x)[:, :, None])
         votes.append(op.ReduceSum(ballots, axes=[1], keepdims=0))
     return votes
@@ -129,7 +129,8 @@ def radius_regressor(estimator: Any, method: str, x: Var) -> Var:
 
 @shared
 def _radius_votes(estimator: Any, x: Var) -> list[Var]:
-    return [_radius_totals(estimator, x, np.eye(len(classes))[codes]) for classes, codes in _targets(estimator)]
+    ballots = [codes[:, None] == np.arange(len(classes)) for classes, codes in _targets(estimator)]
+    return [_radius_totals(estimator, x, each.astype(np.float64)) for each in ballots]
 
 
 @converts("RadiusNeighborsClassifier", "predict predict_proba")
@@ -139,9 +140,9 @@ def radius_classifier(estimator: Any, method: str, x: Var) -> Var | list[Var]:
         is_alone = op.Equal(op.ReduceSum(votes, axes=[1]), 0.0)
         if estimator.outlier_label_ is None:
             votes = assertion(is_alone.any(), votes, "a row has no neighbours within the radius")
-        outlier = (estimator.outlier_label_ or classes[:1].tolist() * (output + 1))[output]
+        outlier = classes[0] if estimator.outlier_label_ is None else estimator.outlier_label_[output]
         if method == "predict":
-            choices = np.append(classes, np.array(outlier, classes.dtype))
+            choices = np.append(classes, np.array(outlier, classes.dtype))  # which cuts a long string, as there
             results.append(best_class(choices, op.Concat(votes, is_alone.astype(np.float64), axis=1)))
         else:
             results.append(op.Where(is_alone, (classes == outlier).astype(np.float64), shares(votes)))

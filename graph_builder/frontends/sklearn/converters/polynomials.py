@@ -9,19 +9,25 @@ import numpy as np
 from graph_builder.dsl.assertions import assertion
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
+from graph_builder.errors import LimitError
 from graph_builder.frontends.sklearn.converters.discretizers import bins
-from graph_builder.frontends.sklearn.operands import dense, floats
+from graph_builder.frontends.sklearn.operands import floats
 from graph_builder.frontends.sklearn.registry import converts
 from graph_builder.frontends.sklearn.sparse import Sparse
 from graph_builder.types import Array
 
+_MOST_MONOMIALS = 2**22
 
-@converts("PolynomialFeatures", "transform", takes=(Sparse,), handles_nan=True)
-def polynomial_features(estimator: Any, method: str, x: Var | Sparse) -> Var | Sparse:
+
+@converts("PolynomialFeatures", "transform", handles_nan=True)
+def polynomial_features(estimator: Any, method: str, x: Var) -> Var:
     """A monomial is its first factor times one of the degree before. Each is a row, which is quick to gather."""
-    features, width = floats(dense(x)).T, estimator.n_features_in_
+    if estimator.n_output_features_ > _MOST_MONOMIALS:
+        raise LimitError(f"it gives {estimator.n_output_features_:,} features, and the limit is {_MOST_MONOMIALS:,}.")
+    features, width = floats(x).T, estimator.n_features_in_
     choose = combinations if estimator.interaction_only else combinations_with_replacement
-    degrees, places = [features], {(column,): column for column in range(width)}
+    degrees = [features]
+    places: dict[tuple[int, ...], int] = {(column,): column for column in range(width)}
     for degree in range(2, estimator._max_degree + 1):
         if monomials := list(choose(range(width), degree)):
             firsts, rests = [each[0] for each in monomials], [places[each[1:]] for each in monomials]
@@ -29,8 +35,7 @@ def polynomial_features(estimator: Any, method: str, x: Var | Sparse) -> Var | S
             places = {each: place for place, each in enumerate(monomials)}
     kept = degrees[max(estimator._min_degree - 1, 0) : estimator._max_degree] or [features[:0]]
     found = op.Concat(*kept, axis=0)
-    found = op.Pad(found, [1, 0, 0, 0], 1.0) if estimator.include_bias else found
-    return Sparse.of(found.T) if isinstance(x, Sparse) else found.T
+    return (op.Pad(found, [1, 0, 0, 0], 1.0) if estimator.include_bias else found).T
 
 
 def _pieces(spline: Any, extrapolation: str) -> tuple[Array, Array]:
