@@ -13,7 +13,7 @@ from graph_builder.frontends.torch.aliases import Alias, flattened, values_of
 from graph_builder.frontends.torch.arguments import parameters_of, run_on_examples, split
 from graph_builder.frontends.torch.conversion import Conversion
 from graph_builder.frontends.torch.registry import COMPOSITE, Operator, is_composite
-from graph_builder.frontends.torch.tracer import ConvertCall, Tracer
+from graph_builder.frontends.torch.tracing.tracer import ConvertCall, Tracer
 
 
 class _Decomposition(Tracer):

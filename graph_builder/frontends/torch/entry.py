@@ -7,8 +7,8 @@ import torch
 
 from graph_builder.builder.facade import GraphBuilder
 from graph_builder.errors import UnsupportedError, at_users_line, some_of, warn
-from graph_builder.frontends.torch.capture import capture
 from graph_builder.frontends.torch.example import Example
+from graph_builder.frontends.torch.tracing.capture import capture
 
 
 @at_users_line
@@ -40,7 +40,10 @@ def from_torch(
         traced = capture(example, output_names, opset)
         if traced and not traced.failures:
             return traced.g
-    from graph_builder.frontends.torch.program import convert_program, export  # torch.export takes seconds to load
+    from graph_builder.frontends.torch.export.program import (  # torch.export takes seconds to load
+        convert_program,
+        export,
+    )
 
     try:
         program = export(example) if example else model

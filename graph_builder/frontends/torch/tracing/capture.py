@@ -16,13 +16,13 @@ from graph_builder.frontends.torch.arguments import parameters_of, run_on_exampl
 from graph_builder.frontends.torch.conversion import NOT_USERS, Conversion
 from graph_builder.frontends.torch.dispatch import convert_call
 from graph_builder.frontends.torch.example import Example
-from graph_builder.frontends.torch.export_mode import UncapturableError, as_if_exporting
 from graph_builder.frontends.torch.guards import Guard, Probe, add_guards, excluded_size
 from graph_builder.frontends.torch.interface import declare_inputs, declare_outputs
-from graph_builder.frontends.torch.proxies import SYMBOLIC
 from graph_builder.frontends.torch.registry import Operator, aten
-from graph_builder.frontends.torch.tape import Tape
-from graph_builder.frontends.torch.tracer import Tracer
+from graph_builder.frontends.torch.tracing.export_mode import UncapturableError, as_if_exporting
+from graph_builder.frontends.torch.tracing.proxies import SYMBOLIC
+from graph_builder.frontends.torch.tracing.tape import Tape
+from graph_builder.frontends.torch.tracing.tracer import Tracer
 from graph_builder.ir.origin import Author, Origin
 
 _PLAIN_LEAVES = (torch.Tensor, int, float, str, type(None), torch.dtype, torch.device)

@@ -15,9 +15,9 @@ from graph_builder.errors import GraphBuilderError, UnsupportedError
 from graph_builder.frontends.torch import scalars
 from graph_builder.frontends.torch.aliases import Alias, Number, flattened, map_nested
 from graph_builder.frontends.torch.arguments import bind, run_on_examples
-from graph_builder.frontends.torch.control_flow import HIGHER_ORDER
 from graph_builder.frontends.torch.conversion import NOT_USERS, Conversion
 from graph_builder.frontends.torch.dispatch import convert_call
+from graph_builder.frontends.torch.export.control_flow import HIGHER_ORDER
 from graph_builder.frontends.torch.registry import Operator, aten, is_composite
 from graph_builder.ir.origin import Author, Line, Origin
 

@@ -12,12 +12,12 @@ from graph_builder.errors import UnsupportedError, some_of, warn
 from graph_builder.frontends.torch.aliases import Alias
 from graph_builder.frontends.torch.conversion import Conversion
 from graph_builder.frontends.torch.example import Example
+from graph_builder.frontends.torch.export.recurrent_capture import free_sequence_lengths
+from graph_builder.frontends.torch.export.symbols import Symbols
+from graph_builder.frontends.torch.export.walk import example_for, walk
 from graph_builder.frontends.torch.guards import Probe, add_guards
 from graph_builder.frontends.torch.interface import chosen_names, declare_inputs, declare_outputs
-from graph_builder.frontends.torch.recurrent_capture import free_sequence_lengths
 from graph_builder.frontends.torch.scalars import as_number
-from graph_builder.frontends.torch.symbols import Symbols
-from graph_builder.frontends.torch.walk import example_for, walk
 
 _FED = (torch.Tensor, torch.SymInt)
 

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from graph_builder.errors import UnsupportedError
 from graph_builder.frontends.torch.aliases import flattened
-from graph_builder.frontends.torch.proxies import SYMBOLIC, Guards, Proxy
+from graph_builder.frontends.torch.tracing.proxies import SYMBOLIC, Guards, Proxy
 
 
 class UncapturableError(UnsupportedError):

@@ -14,8 +14,8 @@ from graph_builder.dsl.var import Var
 from graph_builder.frontends.torch.aliases import Alias, Number, flattened, map_nested
 from graph_builder.frontends.torch.arguments import bind, parameters_of, run_on_examples
 from graph_builder.frontends.torch.conversion import Conversion
-from graph_builder.frontends.torch.proxies import SYMBOLIC, Guards, Proxy, SymbolicNode
 from graph_builder.frontends.torch.registry import Operator, aten
+from graph_builder.frontends.torch.tracing.proxies import SYMBOLIC, Guards, Proxy, SymbolicNode
 
 ConvertCall = Callable[[Conversion, Operator, Sequence[Any], Any], Any]
 

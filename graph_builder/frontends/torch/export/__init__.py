@@ -1,0 +1,1 @@
+"""The capture by `torch.export`, and the conversion of an ExportedProgram."""

@@ -1,0 +1,1 @@
+"""The direct capture: torch code runs on proxies, and each call is converted as it is made."""
