@@ -9,7 +9,7 @@ import transformers
 
 _SIZES = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 4, "num_hidden_layers": 2}
 _TEXT = _SIZES | {"vocab_size": 300, "pad_token_id": 0}
-_DECODER = _TEXT | {"num_key_value_heads": 2, "head_dim": 16, "use_cache": False}
+_DECODER: dict[str, Any] = _TEXT | {"num_key_value_heads": 2, "head_dim": 16, "use_cache": False}
 _BART = {"encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 128, "decoder_ffn_dim": 128}
 _STAGES = {"hidden_sizes": [16, 32, 32, 64], "depths": [1, 1, 1, 1]}
 
@@ -41,7 +41,7 @@ def _sound(batch: int, length: int) -> dict[str, Any]:
     return {"input_values": torch.randn(batch, 50 * length)}
 
 
-def _configured(kind: str, inputs: Any, task: str = "", **settings: Any) -> Case:
+def _configured(kind: str, inputs: Any, task: Any = "", **settings: Any) -> Case:
     config = transformers.AutoConfig.for_model(kind, **settings)
     return Case(getattr(transformers, f"AutoModel{task}").from_config(config), inputs)
 

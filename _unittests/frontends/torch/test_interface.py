@@ -38,6 +38,7 @@ def test_a_tensor_alone_and_a_last_dict_of_keywords():
         return x if y is None else x - y
 
     x = torch.rand(3)
+    assert list(shapes(gb.from_torch(lambda **named: named["a"], ({"a": x},)).to_onnx().graph.input)) == ["a"]
     assert list(shapes(gb.from_torch(f, x).to_onnx().graph.input)) == ["x"]
     assert list(shapes(gb.from_torch(f, (x, {"y": x})).to_onnx().graph.input)) == ["x", "y"]
 
@@ -71,6 +72,12 @@ def test_free_sizes_have_the_users_names(free, expected):
         return x.sum(1) + y[:, : y.shape[1] // 2].sum(1)
 
     assert shapes(assert_like_torch(f, torch.rand(3, 4), torch.rand(3, 8), free=free).graph.input) == expected
+
+
+def test_a_collection_of_shapes():
+    x, free = torch.rand(3, 4), torch.export.ShapesCollection()
+    free[x] = {1: torch.export.Dim("n")}
+    assert shapes(gb.from_torch(lambda x: -x, x, dynamic_shapes=free).to_onnx().graph.input) == {"x": [3, "n"]}
 
 
 def test_sizes_that_meet_become_one():

@@ -11,7 +11,7 @@ import torch
 from graph_builder.dims import same
 from graph_builder.errors import UnsupportedError
 from graph_builder.frontends.registry import Converter
-from graph_builder.frontends.torch.aliases import examples_of
+from graph_builder.frontends.torch.aliases import examples_of, flattened
 from graph_builder.frontends.torch.registry import Operator
 
 # These say how a tensor is stored. The dtype of a result is set after the call.
@@ -57,6 +57,17 @@ def split(op: Operator, arguments: Sequence[Any]) -> tuple[list[Any], dict[str, 
     pairs = list(zip(parameters_of(op), arguments, strict=True))
     positional = [item for each, item in pairs if not each.is_keyword]
     return positional, {each.name: item for each, item in pairs if each.is_keyword}
+
+
+def written_by(op: Operator, arguments: Sequence[Any]) -> list[Any]:
+    """The tensors that a call writes to."""
+    written = [item for each, item in zip(parameters_of(op), arguments, strict=True) if each.is_written]
+    return [each for each in flattened(written) if each is not None]
+
+
+def is_in_place(op: Operator) -> bool:
+    """Whether a call gives nothing but the arguments that it writes to."""
+    return bool(op._schema.is_mutable) and all(each.alias_info for each in op._schema.returns)
 
 
 def run_on_examples(op: Operator, arguments: Sequence[Any]) -> Any:

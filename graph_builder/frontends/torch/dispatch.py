@@ -3,10 +3,10 @@
 from collections.abc import Container, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from graph_builder.dims import differ, same
+from graph_builder.dsl.typed_namespaces import xp
 from graph_builder.dsl.var import Var
 from graph_builder.emit.error_context import reason_of
 from graph_builder.errors import DTypeError, GraphBuilderError, UnsupportedError
@@ -20,7 +20,14 @@ from graph_builder.frontends.torch.aliases import (
     shares_memory,
     values_of,
 )
-from graph_builder.frontends.torch.arguments import bind, call_converter, parameters_of, run_on_examples, split
+from graph_builder.frontends.torch.arguments import (
+    bind,
+    call_converter,
+    is_in_place,
+    run_on_examples,
+    split,
+    written_by,
+)
 from graph_builder.frontends.torch.context import Call, converting
 from graph_builder.frontends.torch.conversion import Conversion
 from graph_builder.frontends.torch.decompositions import decomposed
@@ -43,9 +50,8 @@ def convert_call(
 ) -> Any:
     """The results of a call, as `Alias` and `Number`. `example` is what torch gives, and `reads` what is needed."""
     try:
-        written = [item for each, item in zip(parameters_of(op), arguments, strict=True) if each.is_written]
-        if written and all(each.alias_info for each in op._schema.returns):
-            return _write(conversion, op, arguments, [each for each in flattened(written) if each], example)
+        if is_in_place(op):
+            return _write(conversion, op, arguments, written_by(op, arguments), example)
         return _read(conversion, op, arguments, example, reads)
     except GraphBuilderError as error:
         if conversion.decomposing:
@@ -138,9 +144,8 @@ def _as_tensor(like: Var, value: Any, example: Any) -> AnyVar:
     tensor: Any = (as_complex if example.is_complex() else as_var)(like, value, native(example.dtype))
     if tensor.ndim is None:
         tensor = tensor.with_shape([None] * example.ndim)
-    if tensor.ndim != example.ndim or (
-        not example.is_meta and any(type(a) is int and differ(a, b) for a, b in zip(tensor.shape, example.shape))  # noqa: B905
-    ):
+    sizes = () if example.is_meta else zip(tensor.shape, example.shape, strict=False)  # meta ones may be made up
+    if tensor.ndim != example.ndim or any(type(ours) is int and differ(ours, theirs) for ours, theirs in sizes):
         raise UnsupportedError(f"its converter gives the shape {tensor.shape}, and torch {tuple(example.shape)}.")
     return tensor  # type: ignore[no-any-return]
 
@@ -163,7 +168,7 @@ def _view(conversion: Conversion, op: Operator, arguments: Sequence[Any], exampl
         if op.overloadpacket in _RESHAPES or result is parent.example:
             return new if same(new.shape, old.shape) else new.reshape(old.shape)
         # The same view of the elements' positions says where each goes.
-        places = select(np.arange(old.size, like=conversion.like).reshape(old.shape))
+        places = select(xp.arange(old.size, like=conversion.like).reshape(old.shape))
         return old.ravel().at[places.ravel()].set(new.ravel()).reshape(old.shape)
 
     return View(parent, read, select, write)

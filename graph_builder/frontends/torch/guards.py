@@ -49,7 +49,7 @@ class Probe:
     def is_short_cut(self, condition: Condition) -> bool:
         if condition.relation == "!=" and type(condition.right) is int and condition.right > 1:
             count = divide_exactly(condition.left, condition.right)  # as in `8*n != 8`, which compares strides
-            condition = count != 1 if isinstance(count, Dim) else condition
+            condition = Condition("!=", count, 1) if isinstance(count, Dim) else condition
         excluded = excluded_size(condition)
         if excluded is None:
             return False
@@ -103,7 +103,7 @@ def _assert_agree(found: list[Any], expected: list[Any]) -> None:
             torch.testing.assert_close(a, b, equal_nan=True)
 
 
-def input_sizes(shapes: Sequence[Sequence[Size]], tensors: Sequence[Any]) -> _Sizes:
+def input_sizes(shapes: Sequence[Sequence[Any]], tensors: Sequence[Any]) -> _Sizes:
     """The value that these tensors give each symbol of the inputs' shapes."""
     pairs = (pair for shape, each in zip(shapes, tensors, strict=True) for pair in zip(shape, each.shape, strict=True))
     return {size.atom.name: length for size, length in pairs if getattr(size, "atom", None)}

@@ -69,7 +69,7 @@ def declare_outputs(conversion: Conversion, results: Sequence[Any], spec: Any, n
 
 def _as_output(g: GraphBuilder, value: Any) -> Any:
     if isinstance(value, ComplexVar):
-        return np.stack([value.real, value.imag], axis=-1)  # type: ignore[list-item]
+        return np.stack([value.real, value.imag], axis=-1)
     if isinstance(value, (str, bytes, torch.dtype, torch.device)):
         raise SignatureError(f"the model returns {value!r:.40}, and an output is a tensor or a number.")
     return g.constant(np.float64(value) if type(value) is float else value)

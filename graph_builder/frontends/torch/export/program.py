@@ -25,11 +25,11 @@ _FED = (torch.Tensor, torch.SymInt)
 def export(example: Example) -> Any:
     """`torch.export`, with no size taken to be above 1. The strict mode is slower, and follows `int(size)`."""
     free = pytree.tree_map_only(str, lambda _: torch.export.Dim.DYNAMIC, example.dynamic_shapes)
-    if not example.has_free_numbers:
+    if example.sizes and not example.has_free_numbers:
         free = torch.export.ShapesCollection()
         for each in example.inputs:
-            hints = {axis: torch.export.Dim.DYNAMIC for axis, size in each.free.items() if isinstance(size, str)}
-            free[each.tensor] = each.free | hints
+            given = {axis: size.given for axis, size in each.free.items()}
+            free[each.tensor] = pytree.tree_map_only(str, lambda _: torch.export.Dim.DYNAMIC, given)
     export_ = partial(torch.export.export, example.module, example.args, example.kwargs, dynamic_shapes=free)
     oblivious = torch.fx.experimental._config.patch(backed_size_oblivious=True)
     with oblivious, torch.no_grad(), example.restoring(), free_sequence_lengths():
@@ -60,7 +60,7 @@ def convert_program(
     names = chosen_names(input_names, [node.name for node in fed], "input", ())
     symbols = Symbols([fake for fake in fed.values() if isinstance(fake, torch.Tensor)], example)
     declarations = [(name, *symbols.type_of(fake)) for name, fake in zip(names, fed.values(), strict=True)]
-    values = dict(zip(fed, declare_inputs(conversion.g, declarations), strict=True))
+    values: dict[Any, Any] = dict(zip(fed, declare_inputs(conversion.g, declarations), strict=True))
     conversion.weights.name((name, each) for name, each in stored.items() if isinstance(each, torch.Tensor))
 
     def tracked(node: Any) -> Any:

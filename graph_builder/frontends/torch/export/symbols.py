@@ -30,7 +30,7 @@ class Symbols:
         self._remainders: list[Truth] = []
         axes = [(read_size(size), "") for fake in fakes for size in fake.shape]
         for fake, each in zip(fakes, example.inputs, strict=True) if example else ():
-            axes += [(read_size(fake.shape[axis]), each.size_name(axis)) for axis in each.free]
+            axes += [(read_size(fake.shape[axis]), free.name) for axis, free in each.free.items()]
         chosen = example.named_sizes if example else set()
         axes.sort(key=lambda axis: (not getattr(axis[0], "atom", None), axis[1] not in chosen, not axis[1]))
         for size, name in axes:

@@ -46,7 +46,7 @@ def walk(conversion: Conversion, module: Any, *inputs: Any) -> Any:
 def _origin(stack_trace: str) -> Origin:
     lines = [Line(path, int(number), function) for path, number, function in _FRAME.findall(stack_trace)]
     users = [line for line in lines if not line.path.startswith(NOT_USERS)]
-    return Origin(Author.VARS, recorded=(users or lines or [None])[-1])
+    return Origin(Author.VARS, recorded=(users or lines)[-1] if lines else None)
 
 
 def example_for(fake: Any) -> Any:

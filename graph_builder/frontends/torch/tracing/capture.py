@@ -12,7 +12,7 @@ from graph_builder.dims import Condition, Dim, Truth
 from graph_builder.dims.assumptions import linear
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.torch.aliases import Alias, Number, flattened
-from graph_builder.frontends.torch.arguments import parameters_of, run_on_examples
+from graph_builder.frontends.torch.arguments import run_on_examples, written_by
 from graph_builder.frontends.torch.conversion import NOT_USERS, Conversion
 from graph_builder.frontends.torch.dispatch import convert_call
 from graph_builder.frontends.torch.example import Example
@@ -31,16 +31,18 @@ _PRODUCTS = frozenset(
     getattr(aten, name)
     for name in "addmm bmm conv1d conv2d conv3d conv_transpose2d linear matmul mm scaled_dot_product_attention".split()
 )
+_UPDATE_STATISTICS = frozenset([aten.batch_norm, aten.native_batch_norm, aten.instance_norm])
 _MOST_MULTIPLICATIONS = 2**26  # about, in a product that is computed
 
 
 def capture(example: Example, output_names: Sequence[str] | None, opset: int) -> Conversion | None:
     """None if the module is not plain: it has `torch.cond`, writes to a buffer, fixes a free size, and so on."""
-    roots = {size.root.__name__ for each in example.inputs for size in each.free.values() if hasattr(size, "root")}
+    dims = [axis.given for each in example.inputs for axis in each.free.values()]
+    roots = {each.root.__name__ for each in dims if hasattr(each, "root")}  # of derived ones, such as 2 * batch
     are_plain = all(isinstance(each, _PLAIN_LEAVES) for each in example.leaves)
     if example.has_free_numbers or not are_plain or not roots <= example.sizes.keys():
         return None
-    names = {name: name for name in sorted(example.sizes, key=lambda name: name not in example.named_sizes)}
+    names = {name: name for name in example.sizes}
     while True:
         tracer = _ModuleTracer(Conversion(opset), example, names)
         try:
@@ -70,21 +72,12 @@ class _ModuleTracer(Tracer):
 
     def trace(self) -> tuple[list[Any], Any]:
         example, conversion = self._example, self.conversion
-        declarations = [
-            (
-                each.name,
-                each.tensor.dtype,
-                [
-                    self._names[each.size_name(axis)] if axis in each.free else size
-                    for axis, size in enumerate(each.tensor.shape)
-                ],
-            )
-            for each in example.inputs
-        ]
+        declarations = [(each.name, each.tensor.dtype, each.shape(self._names)) for each in example.inputs]
         values = declare_inputs(conversion.g, declarations)
         conversion.weights.name(example.named_tensors())
-        for bound in example.bounds([value.shape for value in values]):
-            conversion.checks.add(bound, f"dynamic_shapes says that {bound}")
+        for value, each in zip(values, example.inputs, strict=True):
+            for bound in each.bounds(value.shape):
+                conversion.checks.add(bound, f"dynamic_shapes says that {bound}")
         inputs = [Alias(value, each.tensor.clone()) for value, each in zip(values, example.inputs, strict=True)]
         self.tape = Tape(inputs)
         with example.restoring(), self._following_modules(), as_if_exporting(example.module, self.guards):
@@ -92,9 +85,8 @@ class _ModuleTracer(Tracer):
         leaves, spec = pytree.tree_flatten(returned)
         if not all(isinstance(each, (*_PLAIN_LEAVES, *SYMBOLIC)) for each in leaves):
             self.guards.refuse("it returns an object that torch cannot flatten.")
-        if any(
-            _fixes_a_size(condition) for condition, _ in [*self.assumed.values(), *conversion.checks.pending.values()]
-        ):
+        conditions = [condition for condition, _ in (*self.assumed.values(), *conversion.checks.pending.values())]
+        if any(map(_fixes_a_size, conditions)):
             self.guards.refuse("it fixes a free size.")
         results = self.tracked(leaves)
         self.tape.finish(results)
@@ -107,13 +99,11 @@ class _ModuleTracer(Tracer):
         is_constant = torch.Tag.nondeterministic_seeded not in op.tags and all(map(_is_constant, flattened(arguments)))
         if is_constant and op.overloadpacket in _READ_DATA:
             return run_on_examples(op, arguments)
-        if op._schema.is_mutable or op.overloadpacket in _UPDATE_STATISTICS:
-            self._refuse_outside_writes(op, arguments)
+        self._refuse_outside_writes(op, arguments)
         with self.conversion.at(self._modules[-1], _users_origin()):
             results = super().call(op, arguments)
         self.tape.record(op, arguments, results)
-        written = [item for each, item in zip(parameters_of(op), arguments, strict=True) if each.is_written]
-        for each in flattened([results, written]):
+        for each in flattened([results, written_by(op, arguments)]):
             if type(each) is Alias:
                 # A constant's view at a free position varies. Its base is then taken to vary too.
                 each.base.is_constant = is_constant
@@ -159,11 +149,10 @@ class _ModuleTracer(Tracer):
             self.guards.refuse(f"{first} and {second} are one size.")
 
     def _refuse_outside_writes(self, op: Operator, arguments: list[Any]) -> None:
-        named = {each.name: item for each, item in zip(parameters_of(op), arguments, strict=True)}
-        written = [named[each.name] for each in parameters_of(op) if each.is_written]
-        if named.get("training") or named.get("use_input_stats"):
-            written.append(named.get("running_mean"))
-        if any(each and id(each.base.example) in self._outside for each in flattened(written)):
+        written = written_by(op, arguments)
+        if op.overloadpacket in _UPDATE_STATISTICS and arguments[5]:  # in training, though their schemas do not say so
+            written = flattened(arguments[3:5])
+        if any(each and id(each.base.example) in self._outside for each in written):
             self.guards.refuse("it writes to a tensor of the module.")
 
     @contextmanager
@@ -179,11 +168,6 @@ class _ModuleTracer(Tracer):
                 hooks.enter_context(enter)
                 hooks.enter_context(module.register_forward_hook(leave, always_call=True))
             yield
-
-
-_UPDATE_STATISTICS = frozenset(
-    [aten.batch_norm, aten.native_batch_norm, aten.instance_norm, aten._batch_norm_impl_index]
-)
 
 
 def _is_constant(item: object) -> bool:

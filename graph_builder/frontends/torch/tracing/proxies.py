@@ -72,11 +72,11 @@ class Proxy(torch.Tensor):  # type: ignore[misc]
         return f"a traced {self.dtype}{list(self.shape)}"
 
 
-def _method(function: Callable[..., Any], of_examples: Callable[..., Any] | None = None) -> Callable[..., SymbolicNode]:
+def _method(function: Any) -> Callable[..., SymbolicNode]:
     def method(self: SymbolicNode, *others: Any) -> SymbolicNode:
         args = [self.number, *(each.number if isinstance(each, SymbolicNode) else each for each in others)]
         args = [each for each in args if each is not None]
-        example = (of_examples or function)(*examples_of(args))
+        example = function(*examples_of(args))
         is_constant = not any(type(each) is Number for each in args)
         return self.wrap(example if is_constant else scalars.apply(function, args, self.guards.like, example))
 

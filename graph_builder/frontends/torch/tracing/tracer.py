@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from graph_builder.dims import Condition, Dim, Truth, same
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.torch.aliases import Alias, Number, flattened, map_nested
-from graph_builder.frontends.torch.arguments import bind, parameters_of, run_on_examples
+from graph_builder.frontends.torch.arguments import bind, is_in_place, run_on_examples, written_by
 from graph_builder.frontends.torch.conversion import Conversion
 from graph_builder.frontends.torch.registry import Operator, aten
 from graph_builder.frontends.torch.tracing.proxies import SYMBOLIC, Guards, Proxy, SymbolicNode
@@ -63,10 +63,10 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         if op.overloadpacket in _STRIDE_QUERIES:
             return self._strides(op, arguments)
         results = self.call(op, arguments)
-        targets = [item for each, item in zip(parameters_of(op), given, strict=True) if each.is_written]
-        if not targets or not op._schema.returns or not all(each.alias_info for each in op._schema.returns):
+        if not is_in_place(op) or not op._schema.returns:
             return self.proxies(results)
-        for proxy, alias in zip(flattened(targets), flattened(results), strict=True):
+        targets = written_by(op, given)
+        for proxy, alias in zip(targets, flattened(results), strict=True):
             if proxy.alias is not alias or not same(self.tracked(tuple(proxy.shape), True), alias.read().shape):
                 proxy.become(alias)
         return targets[0] if len(targets) == 1 else tuple(targets)
