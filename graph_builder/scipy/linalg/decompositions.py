@@ -48,7 +48,7 @@ def lu_factor(like: Var, a: AnyOperand, overwrite_a: bool = False, check_finite:
     a = matrices(like, checked(like, a, check_finite))
     m, n = a.shape[-2:]
     if same(minimum(m, n), 0):
-        return a.astype(lapack_dtype(a)), xp.zeros((*a.shape[:-2], 0), np.int32, like=like)
+        return a.astype(lapack_dtype(a)), xp.zeros_like(like, np.int32, shape=(*a.shape[:-2], 0))
     rows, columns = indices(like, m), indices(like, n)
 
     def eliminate(a: AnyVar, k: Var) -> tuple[AnyVar, Var]:

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dims import at_least, same
-from graph_builder.dsl.typed_namespaces import op, xp
+from graph_builder.dsl.typed_namespaces import xp
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.torch.aten.arithmetic import add, scaled
 from graph_builder.frontends.torch.aten.reductions import vector_norm
 from graph_builder.frontends.torch.context import like
 from graph_builder.frontends.torch.promotion import Scalar, in_float32, is_number, promoted
 from graph_builder.frontends.torch.registry import aten, converts
+from graph_builder.numpy.common.promotion import compute
 from graph_builder.numpy.complex.complex_var import AnyVar
 from graph_builder.numpy.linalg import products
 
@@ -24,7 +25,7 @@ _BY_MATMUL, _BY_DIFFERENCES = 1, 2
 def matmul(a: AnyVar, b: AnyVar, _out_dtype: object = None) -> AnyVar:
     a, b = promoted(a, b)
     is_plain = all(isinstance(x, Var) and x.ndim > 1 and not any(same(n, 0) for n in x.shape) for x in (a, b))
-    return op.MatMul(a, b) if is_plain else a @ b
+    return compute("MatMul", a, b) if is_plain else a @ b
 
 
 def _added(x: AnyVar, product: AnyVar, beta: Scalar, alpha: Scalar) -> Any:
