@@ -79,7 +79,8 @@ def power(base: Operand, exponent: Operand) -> AnyVar:
         return root if is_number(exponent, 0.5) else xp.reciprocal(root)
     if dtype.kind in "biu":
         return _integer_power(*promoted(base, exponent, dtype=np.int64 if dtype.kind == "b" else dtype))
-    x, y = promoted(base, exponent, dtype=dtype if isinstance(exponent, int) else op_math(dtype))
+    is_whole = isinstance(exponent, (int, float)) and exponent % 1 == 0  # a half would round another exponent
+    x, y = promoted(base, exponent, dtype=dtype if is_whole else op_math(dtype))
     return xp.power(x, y) if dtype.kind == "c" else op.Pow(x, y)
 
 
@@ -145,10 +146,9 @@ def nan_to_num(x: AnyVar, nan: float | None, posinf: float | None, neginf: float
 
 
 @converts(aten.ldexp)
-def ldexp(x: AnyVar, exponent: AnyVar) -> AnyVar:
-    if (
-        exponent.dtype.kind in "biu" and x.dtype.kind not in "biu"
-    ):  # the power alone may overflow where the product does not
+def ldexp(x: Any, exponent: Any) -> AnyVar:
+    """A whole exponent scales a float exactly, even where the power alone would overflow."""
+    if is_integral(exponent) and not is_integral(x):
         return by_parts(lambda part: xp.ldexp(part, cast(exponent, np.int64)), cast(x, op_math(result_dtype())))
     return mul(x, power(2.0, exponent))
 

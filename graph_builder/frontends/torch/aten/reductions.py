@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graph_builder.dsl.typed_namespaces import op, xp
+from graph_builder.dsl.typed_namespaces import xp
 from graph_builder.dsl.var import Var
-from graph_builder.frontends.torch.context import is_read, like, result_dtype
+from graph_builder.frontends.torch.context import like, result_dtype
 from graph_builder.frontends.torch.promotion import BFLOAT16, cast, in_float32, op_math, widened
 from graph_builder.frontends.torch.registry import aten, converts
 from graph_builder.numpy.common.reductions import reduce_axes, replace_nan
@@ -116,12 +116,8 @@ def _arg_extreme(name: str, x: Var, dim: int | None, keepdim: bool) -> Var:
     return found
 
 
-def _extreme_and_index(name: str, x: Var, dim: int, keepdim: bool) -> tuple[Var, Var | None]:
-    def with_index(x: Var, axis: int) -> tuple[Var, Var]:
-        index = _arg_extreme(name, x, axis, keepdim=True)
-        return op.GatherElements(x, index, axis=axis), index
-
-    return along_axis(with_index, x, dim, keepdim) if is_read(1) else (_extreme(name, x, dim, keepdim), None)
+def _extreme_and_index(name: str, x: Var, dim: int, keepdim: bool) -> tuple[Var, Var]:
+    return _extreme(name, x, dim, keepdim), _arg_extreme(name, x, dim, keepdim)
 
 
 for _name in ("max", "min"):

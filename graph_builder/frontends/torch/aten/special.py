@@ -89,6 +89,9 @@ def polygamma(n: int, x: Operand) -> Var:
     return hurwitz_zeta(*promoted(n + 1, x, dtype=np.float64)) * -((-1.0) ** n * math.factorial(n))
 
 
+converts(aten.polygamma_)(lambda x, n: polygamma(n, x))
+
+
 @converts(aten.mvlgamma, aten.special_multigammaln)
 def mvlgamma(x: Var, p: int) -> Var:
     shifted = cast(x, result_dtype())[..., None] - np.arange(p) / 2
