@@ -79,8 +79,7 @@ def power(base: Operand, exponent: Operand) -> AnyVar:
         return root if is_number(exponent, 0.5) else xp.reciprocal(root)
     if dtype.kind in "biu":
         return _integer_power(*promoted(base, exponent, dtype=np.int64 if dtype.kind == "b" else dtype))
-    is_whole = isinstance(exponent, (int, float)) and exponent % 1 == 0  # a half would round another exponent
-    x, y = promoted(base, exponent, dtype=dtype if is_whole else op_math(dtype))
+    x, y = promoted(base, exponent)
     return xp.power(x, y) if dtype.kind == "c" else op.Pow(x, y)
 
 
