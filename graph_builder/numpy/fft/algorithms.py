@@ -18,7 +18,7 @@ from graph_builder.numpy.complex.complex_var import AnyVar, ComplexVar, real_par
 
 NEEDS_POINTS = "a Fourier transform needs at least one point"
 _FIRST_DFT = 17
-_LONGEST_MATMUL = 512  # up to this length, a MatMul with the DFT matrix is faster than two shorter transforms
+LONGEST_MATMUL = 512  # up to this length, a MatMul with the DFT matrix is faster than two shorter transforms
 
 
 def forward(x: AnyVar, half: bool = False) -> ComplexVar:
@@ -26,7 +26,7 @@ def forward(x: AnyVar, half: bool = False) -> ComplexVar:
     n = x.shape[-1]
     count = n // 2 + 1 if half else n
     if isinstance(n, int) and _is_short(x, n):
-        return zp.matmul(x, _dft_matrix(real_part(x), n, n, int(count)))
+        return zp.matmul(x, dft_matrix(real_part(x), n, n, int(count)))
     if isinstance(n, int) and not _suits_operator(x, n) and (factor := _middle_factor(n)) > 1:
         y = _cooley_tukey(x, factor, n // factor)[..., : count if half else None]
     else:
@@ -50,7 +50,7 @@ def backward(z: ComplexVar) -> ComplexVar:
 def backward_to_real(z: ComplexVar, n: Size) -> Var:
     """The unscaled inverse of the first `n // 2 + 1` frequencies of a real signal."""
     if isinstance(n, int) and _is_short(z, n):
-        roots = _dft_matrix(z.real, n, n // 2 + 1, n)
+        roots = dft_matrix(z.real, n, n // 2 + 1, n)
         z = z * np.where(2 * np.arange(n // 2 + 1) % n, 2, 1).astype(z.real.dtype)  # most count for their conjugate too
         return z.real @ roots.real + z.imag @ roots.imag
     mirrored = z[..., 1 : (n + 1) // 2][..., ::-1].conj()
@@ -63,14 +63,14 @@ def _suits_operator(x: AnyVar, n: int) -> bool:
 
 
 def _is_short(x: AnyVar, n: int) -> bool:
-    return n <= _LONGEST_MATMUL and not _suits_operator(x, n)
+    return n <= LONGEST_MATMUL and not _suits_operator(x, n)
 
 
 def _middle_factor(n: int) -> int:
     return next(factor for factor in range(math.isqrt(n), 0, -1) if n % factor == 0)
 
 
-def _dft_matrix(like: Var, n: int, rows: int, columns: int) -> ComplexVar:
+def dft_matrix(like: Var, n: int, rows: int, columns: int) -> ComplexVar:
     """The matrix exp(-2πi j k / n), gathered from its n distinct entries. Runtimes constant-fold that on loading."""
     turns = np.arange(n)
     cos, sin = np.cos(2 * np.pi * turns / n), -np.sin(2 * np.pi * turns / n)
@@ -84,7 +84,7 @@ def _dft_matrix(like: Var, n: int, rows: int, columns: int) -> ComplexVar:
 def _cooley_tukey(x: AnyVar, p: int, q: int) -> ComplexVar:
     """One Cooley–Tukey step: q transforms of length p, the twiddle factors, and p transforms of length q."""
     batch, n = x.shape[:-1], p * q
-    columns = forward(x.reshape(*batch, p, q).mT) * _dft_matrix(real_part(x), n, q, p)
+    columns = forward(x.reshape(*batch, p, q).mT) * dft_matrix(real_part(x), n, q, p)
     return forward(columns.mT).mT.reshape(*batch, n)
 
 
