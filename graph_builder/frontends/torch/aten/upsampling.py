@@ -22,6 +22,17 @@ class _Axis(NamedTuple):
     new: Size
     factor: float | None  # as the user gave it. It need not be `new / old`
 
+    @property
+    def is_by_sizes(self) -> bool:
+        """Whether the factor is the ratio of the sizes."""
+        numerator, denominator = (self.factor or 1).as_integer_ratio()
+        return self.factor is None or same(self.old * numerator, self.new * denominator)
+
+    @property
+    def whole_factor(self) -> int | None:
+        count = divide_exactly(self.new, self.old)
+        return count if isinstance(count, int) and count and self.is_by_sizes else None
+
     def step(self, dtype: DType, aligned: bool = False) -> Var:
         """How far apart in the input two neighbours of the result are."""
         old, new = cast(self.old, dtype), cast(self.new, dtype)
@@ -48,16 +59,9 @@ def _axes(x: Var, sizes: Sequence[Size] | None, factors: Sequence[float | None] 
     return [_Axis(*each) for each in zip(range(2, x.ndim), olds, sizes, factors, strict=True)]
 
 
-def _is_ratio(axis: _Axis) -> bool:
-    """Whether the factor is that of the sizes."""
-    numerator, denominator = (axis.factor or 1).as_integer_ratio()
-    return axis.factor is None or same(axis.old * numerator, axis.new * denominator)
-
-
 def _repeats(axis: _Axis, offset: float) -> int | None:
     """How often each element is repeated, if that is all. For some factors, torch's float32 falls just short."""
-    count = divide_exactly(axis.new, axis.old)
-    if not isinstance(count, int) or not count or not _is_ratio(axis):
+    if (count := axis.whole_factor) is None:
         return None
     steps = np.arange(axis.new if isinstance(axis.new, int) else 2**16)
     found = ((steps + offset).astype(np.float32) * np.float32(1 / count)).astype(np.int64)
@@ -72,7 +76,7 @@ def _nearest(offset: float, x: Var, axes: list[_Axis]) -> Var:
     dtype = np.dtype(np.float64 if x.dtype == np.float64 else np.float32)
     for axis in reversed(axes):
         step = axis.step(dtype)
-        if len(axes) == 2 and not offset and not _is_ratio(axis):
+        if len(axes) == 2 and not offset and not axis.is_by_sizes:
             # Torch's kernel for small images ignores the factor where the size stays or doubles.
             is_whole = cast(axis.new == axis.old, bool) | cast(axis.new == 2 * axis.old, bool)
             is_small = cast(axes[0].new + axes[1].new <= 128, bool)
@@ -110,7 +114,7 @@ _FILTERS = {
 def _taps(kind: _Filter, axis: _Axis, aligned: bool, dtype: DType) -> tuple[Var, Var]:
     """The positions that each element of the result reads, which may lie outside the input, and their weights."""
     step, positions = axis.step(dtype, aligned), axis.positions(dtype)[:, None]
-    if (kind is _LINEAR or kind.antialias) and not _is_ratio(axis):  # a size that stays is copied
+    if (kind is _LINEAR or kind.antialias) and not axis.is_by_sizes:  # a size that stays is copied
         step = op.Where(cast(axis.new == axis.old, bool), 1, step)
     if not kind.antialias:
         places = positions * step if aligned else (positions + 0.5) * step - 0.5
@@ -144,21 +148,16 @@ def _in_fixed_point(kind: _Filter, x: Var, axis: _Axis, aligned: bool) -> Var:
     return op.Clip(op.Floor(_weighted_sum(x, axis, taps, whole) / unit + 0.5), 0, 255)
 
 
-def _is_plain_factor(axis: _Axis, kind: _Filter) -> bool:
-    """Whether Resize, given the factor, finds torch's size and coordinates."""
-    if axis.factor is None or not same(axis.new, _scaled(axis.old, axis.factor)):
-        return False
-    return axis.factor % 1 == 0 or (axis.factor == 0.5 and not kind.antialias)
-
-
 def _as_resize(kind: _Filter, x: Var, axes: list[_Axis], aligned: bool) -> Var | None:
     if kind.mode is None or x.dtype != np.float32 or (kind.antialias and aligned):
         return None
     how = {"mode": kind.mode, "coordinate_transformation_mode": "align_corners" if aligned else None}
     how |= {"antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5} if kind.antialias else {}
-    if all(_is_plain_factor(axis, kind) for axis in axes):
-        return op.Resize(x, None, np.array([1, 1, *(axis.factor for axis in axes)], np.float32), **how)
-    if aligned or all(map(_is_ratio, axes)):
+    halves = not kind.antialias and all(axis.factor == 0.5 and same(axis.new, axis.old // 2) for axis in axes)
+    factors = [0.5 if halves else axis.whole_factor for axis in axes]
+    if None not in factors:  # onnxruntime's fastest kernel needs constant factors
+        return op.Resize(x, None, np.array([1, 1, *factors], np.float32), **how)
+    if aligned or all(axis.is_by_sizes for axis in axes):
         return op.Resize(x, None, None, [*x.shape[:2], *(axis.new for axis in axes)], **how)
     return None
 
