@@ -74,3 +74,19 @@ def test_numpys_sorts_find_only_what_is_read(top, shape, dtype):
         x[0, 1:], x[1, :2] = np.nan, (np.nan, np.inf)
     for part in [x, x[:0]][: 1 + (shape[0] == "n")] + [x[:, :3], x[:, :0]] * (shape[1] == "m"):
         np.testing.assert_array_equal(run(model, x=part)[0], top(part), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("other", "readers", "target", "leaving"),
+    [
+        ("[N, 3, 4]", "", None, "Sum"),
+        ("[N, 3, 4]", "", "openvino", "Add"),
+        ("[N, 3, 4]", "z = Neg(s)", None, "Add"),
+        ("[4]", "", None, "Add"),
+    ],
+)
+def test_a_residual_that_onnxruntime_would_fuse_becomes_a_sum(other, readers, target, leaving):
+    nodes = f"s = Add(x, skip)  y = LayerNormalization(s, scale)  {readers}"
+    model = model_of(f"float[N, 3, 4] x, float{other} skip, float[4] scale", nodes)
+    result = gb.optimize(model, target=target) if target else assert_optimizes_safely(model)
+    assert op_types(result)[0] == leaving

@@ -1,4 +1,4 @@
-"""Peephole passes: shrinks the `k` of a `TopK` to what is read, and drops inputs that equal their default."""
+"""Peephole passes: a `TopK` finds only what is read, default inputs go, and a slow fusion is kept from happening."""
 
 import numpy as np
 
@@ -6,12 +6,13 @@ from graph_builder.dims import known_in, same
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.ir.node import Node
-from graph_builder.ir.splice import remove_if_unused
+from graph_builder.ir.splice import remove_if_unused, substitute
 from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import Value
 from graph_builder.ops import Trait, has, operator_of
-from graph_builder.passes.queries import fill_of, is_materializable, small_constant
+from graph_builder.passes.queries import fill_of, inputs_of, is_exclusive, is_materializable, made_by, small_constant
 from graph_builder.passes.slice_ranges import bounds_of
+from graph_builder.targets.target import Target
 
 _K_IS_AN_INPUT = 10
 _MOST_BETWEEN = 8  # nodes that are written again for a shorter sort
@@ -150,3 +151,25 @@ def _is_zeros(emitter: Emitter, value: Value | None, depth: int = 6) -> bool:
     # Inputs of another type than the result's say what to move where.
     data = [each for each in node.inputs if each and (node.op_type == "Cast" or each.elem_type == value.elem_type)]
     return 0 < len(data) <= 4 and all(_is_zeros(emitter, each, depth - 1) for each in data)
+
+
+def residual_sums(emitter: Emitter, target: Target | None) -> None:
+    """onnxruntime fuses an `Add` into the `LayerNormalization` that alone reads it, and leaves a `Sum` as it is.
+
+    In version 1.32 the fused kernel takes seven times as long as the two.
+    """
+    if target and "slow SkipLayerNormalization" not in target.faults:
+        return
+    for node in [node for node in RecursiveGraphIterator(emitter.root) if node.op_type == "LayerNormalization"]:
+        total = inputs_of(Var(emitter, node.outputs[0]), node)[0]
+        add = made_by(total, "Add")
+        if add is None or total.dtype != np.float32 or total.ndim not in (2, 3) or not is_exclusive(total):
+            continue
+        if all(each.ndim == total.ndim for each in inputs_of(total, add)):
+            with emitter.inserting_before(add):
+                new = emitter.op("Sum", *add.inputs)
+            assert new.producer
+            new.producer.annotate_like(add)
+            substitute(add.outputs, [new], {new.producer})
+            add.destroy()
+    emitter.undo_log.clear()

@@ -108,6 +108,7 @@ LAST_RESORTS = (
 FINISHING = (
     Pass("slices_to_splits", "simplify", lambda c: slices_to_split.slices_to_splits(c.emitter)),
     Pass("transposed_initializers", "simplify", _merge_transposes),
+    Pass("residual_sums", "simplify", lambda c: peepholes.residual_sums(c.emitter, c.target)),
 )
 _OTHER_NAMES = ("inline_functions", "remove_unused_functions", "convert_opset", "expand", "legalize", "matching")
 

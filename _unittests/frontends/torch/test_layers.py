@@ -60,7 +60,7 @@ def test_average_pooling(seed):
     rng, rank, window = random_window(seed)
     window |= {"divisor_override": 5} if rank > 1 and rng.random() < 0.3 else {}
     pool = partial(getattr(functional, f"avg_pool{rank}d"), count_include_pad=rng.random() < 0.7, **window)
-    on_images(pool, rank, channels=16, opset=18 + seed % 6)
+    on_images(lambda x: (pool(x), pool(x.double()), pool((x * 9).long())), rank, channels=16, opset=18 + seed % 6)
 
 
 def test_a_window_may_be_larger_than_the_image_when_rounding_up():
@@ -210,16 +210,16 @@ def test_training_updates_the_running_statistics(norm):
 def test_dropout_in_training_keeps_the_mean_and_draws_anew(name):
     x = torch.randn(100, 100, 2)
     drop = partial(getattr(functional, name), p=0.25, training=True)
-    model = gb.from_torch(lambda x: (drop(x), drop(x)), (x,)).to_onnx()
-    session = sessions(model)[0]
-    first, second = session.run(None, {"x": x.numpy()})
+    model = gb.from_torch(lambda x: (drop(x), drop(x)), (x,), opset=23).to_onnx()
+    session = sessions(gb.optimize(model))[0]
+    (first, second), (again, _) = (session.run(None, {"x": x.numpy()}) for _ in range(2))
     expected = drop(x).numpy()
     values, counts = np.unique(first, return_counts=True)
     is_dropped = first == values[counts.argmax()]
     assert abs(is_dropped.mean() - 0.25) < 0.03
     assert (is_dropped[..., 0] == is_dropped[..., 1]).all() == (name in ("dropout1d", "feature_alpha_dropout"))
     assert abs(np.isclose(first, expected, atol=1e-6).mean() - (0.75**2 + 0.25**2)) < 0.03
-    assert not np.array_equal(first, second)
+    assert not np.array_equal(first, second) and not np.array_equal(first, again)
 
 
 @pytest.mark.parametrize("mode", ["sum", "mean", "max"])

@@ -1,4 +1,4 @@
-"""Patterns that onnxruntime fuses although the fused kernel gives other results, is missing, crashes or is slow."""
+"""Patterns that onnxruntime fuses although the fused kernel gives other results, is missing, or crashes."""
 
 import math
 
@@ -328,18 +328,6 @@ def normalized_sum(node: Node, flow: Dataflow, x: Value, scale: Value) -> Edit |
     weights = [value for value in node.inputs[1:] if value]
     is_whole = all(rank(value) == 1 and (element_count(value.type) != 1 or same(x.shape[-1], 1)) for value in weights)
     return None if is_last and is_whole else barrier(0)
-
-
-@works_around("LayerNormalization", after=("Add",), fault="slow SkipLayerNormalization")
-def residual_sum(node: Node, flow: Dataflow, x: Value) -> Edit | None:
-    """In 1.32 the fused kernel takes seven times as long as the two that it replaces. A `Sum` is not fused."""
-    add = x.producer
-    if add is None or (add.domain, add.op_type) != ("", "Add") or add.graph is not node.graph:
-        return None
-    is_fused = rank(x) in (2, 3) and all(each and rank(each) == rank(x) for each in add.inputs)
-    if not is_fused or x.elem_type != TensorProto.FLOAT or len(x.uses) > 1 or x.is_public():
-        return None
-    return lambda op, _: replacement(lambda op, a, b: op.Sum(a, b))(op, add)
 
 
 @works_around("LayerNormalization", inputs=2, fault="normalization without a bias")

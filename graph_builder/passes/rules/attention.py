@@ -14,7 +14,16 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops.standard.attention import varies_by_head
 from graph_builder.passes.context import Context
-from graph_builder.passes.queries import fill_of, inputs_of, ints_of, is_constant, is_exclusive, made_by, sizes_of
+from graph_builder.passes.queries import (
+    fill_of,
+    inputs_of,
+    ints_of,
+    is_constant,
+    is_exclusive,
+    made_by,
+    number,
+    sizes_of,
+)
 from graph_builder.passes.report import Obstacle
 from graph_builder.passes.rules.attention_heads import ungrouped, unsplit
 from graph_builder.passes.rules.attention_scores import (
@@ -202,7 +211,7 @@ _PLAIN = (
 def attention(scores: Var, v: Var, axis: int, to: int | None, *, matched: Var, context: Context) -> Var | None:
     found = _without_cap(scores)
     factors = [inputs_of(v, node)[1] for node, index in matched.value.uses if node.op_type == "Mul" and not index]
-    if is_exclusive(matched) and any(_open_keys(found, each) is not None for each in factors):
+    if is_exclusive(matched) and any(_mask_behind(found, each) is not None for each in factors):
         return None  # the next rule takes the factor in too
     return _fused(found, scores, v, axis, matched, context, zeros="none")
 
@@ -213,33 +222,46 @@ def attention(scores: Var, v: Var, axis: int, to: int | None, *, matched: Var, c
     since=23,
     fuses=_BLOCK,
 )
-def attention_with_boolean_mask(
+def attention_with_zeroed_queries(
     scores: Var, v: Var, axis: int, has_keys: Var, to: int | None, *, matched: Var, context: Context
 ) -> Var | None:
     """As `gb.from_torch` writes it: the result is multiplied by 0 for a query with no open key."""
     found = _without_cap(scores)
-    is_open = _open_keys(found, has_keys)
-    if found is None or is_open is None:
+    mask = _mask_behind(found, has_keys)
+    if found is None or mask is None:
         return None
-    bias = op.Where(is_open, np.zeros((), v.dtype), np.array(-np.inf, v.dtype))
-    return _fused(found._replace(terms=(bias,)), scores, v, axis, matched, context, zeros="masked rows")
+    if mask.dtype == np.bool_:
+        mask = op.Where(mask, np.zeros((), v.dtype), np.array(-np.inf, v.dtype))
+    return _fused(found._replace(terms=(mask,)), scores, v, axis, matched, context, zeros="masked rows")
 
 
-def _open_keys(found: Scores | None, has_keys: Var) -> Var | None:
-    """The booleans that the only term masks by, if `has_keys` says for each query whether any of them is true."""
+def _mask_behind(found: Scores | None, has_keys: Var) -> Var | None:
+    """The mask that the only term was made from, if `has_keys` says for each query whether it leaves a key open."""
     term = found.terms[0] if found and len(found.terms) == 1 else None
-    where = made_by(narrowed(term), "Where") if isinstance(term, Var) else None
-    reduced = _uncast(has_keys)
-    reduction = made_by(reduced, "ReduceMax")
-    if where is None or reduction is None or not reduction.attrs.get("keepdims", 1):
+    node = made_by(narrowed(term), "Where", "Max") if isinstance(term, Var) else None
+    if node is None:
         return None
-    is_open, kept, fill = inputs_of(has_keys, where)
-    is_mask = (
-        fill_of(kept) == 0 and fill.dtype in (np.float32, np.float16) and fill_of(fill) == np.finfo(fill.dtype).min
-    )
-    is_by_query = is_open.ndim and known_in(ints_of(reduced, reduction, "axes"), ((-1,), (is_open.ndim - 1,)))
-    is_same = _uncast(inputs_of(reduced, reduction)[0], is_open).value is is_open.value
-    return is_open if is_mask and is_by_query and is_same else None
+    flags, (mask, *others) = _uncast(has_keys), inputs_of(has_keys, node)
+    if node.op_type == "Where":
+        kept, fill = others
+        is_lowest = fill.dtype in (np.float32, np.float16) and fill_of(fill) == np.finfo(fill.dtype).min
+        return mask if is_lowest and fill_of(kept) == 0 and _is_row_maximum(flags, mask) else None
+    # Max(mask, Where(flags, -inf, 0)), with the flags ReduceMax(mask) > -inf
+    where, greater = made_by(others[0], "Where") if len(others) == 1 else None, made_by(flags, "Greater")
+    if where is None or greater is None or where.inputs[0] is not flags.value:
+        return None
+    (largest, bound), (_, *floors) = inputs_of(mask, greater), inputs_of(mask, where)
+    has_constants = [number(each, 0) for each in (bound, *floors)] == [-np.inf, -np.inf, 0]
+    return mask if has_constants and _is_row_maximum(largest, mask) else None
+
+
+def _is_row_maximum(x: Var, mask: Var) -> bool:
+    node = made_by(x, "ReduceMax")
+    if node is None or not node.attrs.get("keepdims", 1) or not mask.ndim:
+        return False
+    source = inputs_of(x, node)[0]
+    source = _uncast(source, mask) if mask.dtype == np.bool_ else source
+    return source.value is mask.value and known_in(ints_of(x, node, "axes"), ((-1,), (mask.ndim - 1,)))
 
 
 def _uncast(x: Var, until: Var | None = None) -> Var:

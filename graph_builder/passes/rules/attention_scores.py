@@ -122,9 +122,13 @@ def _least_of(mask: Var, depth: int = 8) -> float:
     array = constant_in_memory(mask)
     if array is not None:
         return float(array.min(initial=0)) if np.isfinite(array).all() else -np.inf
-    node = made_by(mask, "Where", "Expand", "Unsqueeze", "Reshape", "Slice", "Transpose") if depth else None
+    moves = "Expand", "Gather", "Reshape", "Slice", "Transpose", "Unsqueeze"
+    node = made_by(mask, "Add", "Where", *moves) if depth else None
     if node is None:
         return -np.inf
+    if node.op_type == "Add":
+        total = sum(_least_of(each, depth - 1) for each in inputs_of(mask, node))
+        return total if total >= float(np.finfo(mask.dtype).min) else -np.inf
     sources = inputs_of(mask, node)[1:] if node.op_type == "Where" else inputs_of(mask, node)[:1]
     return min(_least_of(each, depth - 1) for each in sources)
 

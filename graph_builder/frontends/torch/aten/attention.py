@@ -20,7 +20,7 @@ def _bias(mask: Var, dtype: np.dtype[np.floating]) -> tuple[Var, Var]:
     mask, lowest = xp.atleast_1d(mask), finfo(dtype).min
     if mask.dtype == np.bool_:
         return op.Where(mask, np.zeros((), dtype), lowest), xp.any(mask, -1, keepdims=True)
-    has_keys = op.ReduceMax(mask, [mask.ndim - 1]) != -np.inf
+    has_keys = op.Greater(op.ReduceMax(mask, [mask.ndim - 1]), -np.inf)
     return op.Max(mask, op.Where(has_keys, np.array(-np.inf, mask.dtype), 0)), has_keys
 
 

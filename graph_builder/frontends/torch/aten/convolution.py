@@ -3,9 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from graph_builder.dims import Size
-from graph_builder.dsl.typed_namespaces import op
+from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
+from graph_builder.frontends.torch.context import check
+from graph_builder.frontends.torch.promotion import promoted
 from graph_builder.frontends.torch.registry import aten, converts
 
 _T = TypeVar("_T")
@@ -22,6 +26,14 @@ def batched(function: Callable[[Var], Var], x: Var, rank: int) -> Var:
     return function(x) if x.ndim == rank + 2 else op.Squeeze(function(op.Unsqueeze(x, [0])), [0])
 
 
+def _in_float64(convolve: Callable[..., Var], x: Var, weight: Var, bias: Var | None, *settings: object) -> Var:
+    """ONNX convolves no integers. float64 holds their sums exactly, up to a limit."""
+    x, weight, bias = promoted(x, weight, bias, dtype=np.float64)
+    bound = xp.max(abs(x), initial=0) * abs(weight).sum() + (0 if bias is None else xp.max(abs(bias), initial=0))
+    check(bound < 2**53, "the sums in a convolution of integers may pass 2**53")
+    return convolve(x, weight, bias, *settings).astype(np.int64)
+
+
 def _same_padding(kernel: Sequence[Size], dilation: Ints) -> list[Size]:
     totals = [(size - 1) * step for size, step in zip(kernel, dilation, strict=True)]
     return [total // 2 for total in totals] + [total - total // 2 for total in totals]
@@ -29,6 +41,8 @@ def _same_padding(kernel: Sequence[Size], dilation: Ints) -> list[Size]:
 
 @converts(aten.conv1d, aten.conv2d, aten.conv3d, aten._convolution_mode)
 def conv(x: Var, weight: Var, bias: Var | None, stride: Ints, padding: Ints | str, dilation: Ints, groups: int) -> Var:
+    if x.dtype.kind in "iu":
+        return _in_float64(conv, x, weight, bias, stride, padding, dilation, groups)
     rank = weight.ndim - 2
     strides, dilations = per_axis(stride, rank), per_axis(dilation, rank)
     if isinstance(padding, str):
@@ -49,6 +63,8 @@ def conv(x: Var, weight: Var, bias: Var | None, stride: Ints, padding: Ints | st
 def conv_transpose(
     x: Var, weight: Var, bias: Var | None, stride: Ints, padding: Ints, extra: Ints, groups: int, dilation: Ints
 ) -> Var:
+    if x.dtype.kind in "iu":
+        return _in_float64(conv_transpose, x, weight, bias, stride, padding, extra, groups, dilation)
     rank = weight.ndim - 2
     strides, pads, extras, dilations = (per_axis(each, rank) for each in (stride, padding, extra, dilation))
     window = {"strides": strides, "dilations": dilations, "group": groups}

@@ -5,7 +5,7 @@ import numpy as np
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.torch.context import result_dtype
-from graph_builder.frontends.torch.promotion import in_float32, op_math, promoted
+from graph_builder.frontends.torch.promotion import cast, common_dtype, in_float32, op_math, promoted
 from graph_builder.frontends.torch.registry import aten, converts
 
 
@@ -16,8 +16,8 @@ def _norm(x: Var, order: float, keepdims: bool = False) -> Var:
 
 @converts(aten.pairwise_distance)
 def pairwise_distance(a: Var, b: Var, order: float, eps: float, keepdims: bool) -> Var:
-    a, b = promoted(a, b, dtype=op_math(result_dtype()))
-    return _norm(a - b + eps, order, keepdims)
+    a, b = promoted(a, b, dtype=op_math(common_dtype(a, b)))  # integers are subtracted as they are
+    return _norm(cast(a - b, op_math(result_dtype())) + eps, order, keepdims)
 
 
 @converts(aten.cosine_similarity)

@@ -2,9 +2,10 @@
 
 from functools import partial
 
-from graph_builder.dsl.typed_namespaces import op
+import numpy as np
+
+from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
-from graph_builder.frontends.torch.aten.random_sampling import uniform
 from graph_builder.frontends.torch.promotion import widened
 from graph_builder.frontends.torch.registry import aten, converts
 
@@ -12,7 +13,11 @@ _SATURATED = -1.7580993408473766  # SELU's lower bound, which alpha dropout puts
 
 
 def _kept(x: Var, rate: float, by_channel: bool) -> Var:
-    return uniform((*x.shape[:2], *[1] * (x.ndim - 2)) if by_channel else x.shape) >= rate
+    """From Dropout, since onnxruntime has no other random operator at opset 22 and later."""
+    shape = (*x.shape[:2], *[1] * (x.ndim - 2)) if by_channel else x.shape
+    if rate == 1:
+        return xp.full(shape, False, like=x)
+    return op.Dropout(xp.full(shape, 1, np.float32, like=x), np.float32(rate), True, outputs=2)[1]
 
 
 def _scaled(x: Var, kept: Var, rate: float) -> Var:

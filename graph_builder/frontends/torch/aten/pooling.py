@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from graph_builder.dims import Size, minimum, same
+from graph_builder.dims import Size, at_least, minimum, same
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.torch.aten.convolution import Ints, batched, per_axis
+from graph_builder.frontends.torch.context import check
 from graph_builder.frontends.torch.promotion import in_float32
 from graph_builder.frontends.torch.registry import aten, converts
 
@@ -38,10 +39,15 @@ class _Window(NamedTuple):
     def count(self, after: int) -> Size:
         return (self.size + self.padding + after - self.reach) // self.stride + 1
 
+    def starts(self, like: Var) -> Var:
+        return xp.arange(self.count(self.after), like=like)[:, None] * self.stride - self.padding
+
     def taps(self, like: Var) -> Var:
         """The positions in each window. One in the padding is replaced by its nearest neighbour in the input."""
-        starts = xp.arange(self.count(self.after), like=like)[:, None] * self.stride - self.padding
+        starts = self.starts(like)
         first, last = -(starts // self.dilation), (self.size - 1 - starts) // self.dilation
+        if self.padding and self.dilation > 1 and not at_least(self.size, self.dilation):
+            check(xp.all(first <= last), "a dilated window holds nothing but padding")
         return starts + op.Min(op.Max(np.arange(self.kernel), first), last) * self.dilation
 
 
@@ -83,8 +89,12 @@ def _gathered(x: Var, positions: Var, axis: int) -> Var:
     return xp.take_along_axis(op.Unsqueeze(x, [axis]), xp.expand_dims(positions, (*between, *behind)), axis + 1)
 
 
+def _has_no_kernel(x: Var) -> bool:
+    return x.dtype.kind in "iu" or x.dtype == np.float64
+
+
 def _max_pool(x: Var, windows: Sequence[_Window]) -> Var:
-    if x.dtype.kind in "iu" or x.dtype == np.float64 or any(each.dilation > 1 for each in windows):
+    if _has_no_kernel(x) or any(each.dilation > 1 for each in windows):
         return _largest(x, [each.taps(x) for each in windows])[0]
 
     @in_float32
@@ -107,6 +117,23 @@ def max_pool_with_indices(
     return _max_pool(x, windows), _largest(x, [each.taps(x) for each in windows])[1]
 
 
+def _averages(x: Var, taps: Sequence[Var], lengths: Sequence[Var], divisor: int | None = None) -> Var:
+    """`taps` has the positions in each window along each spatial axis, with -1 for a zero."""
+    for axis, positions in enumerate(taps, x.ndim - len(taps)):
+        x = op.Gather(op.Pad(x, [0, 1], None, [axis]), positions, axis=axis).sum(axis + 1)
+    return op.Div(x, divisor or reduce(np.multiply.outer, lengths).astype(x.dtype))
+
+
+def _averages_of_windows(x: Var, windows: Sequence[_Window], counts_padding: bool, divisor: int | None) -> Var:
+    taps, lengths = [], []
+    for window in windows:
+        positions = window.starts(x) + np.arange(window.kernel)
+        is_inside = (positions >= 0) & (positions < window.size)
+        taps.append(op.Where(is_inside, positions, -1))
+        lengths.append((positions < window.size + window.padding if counts_padding else is_inside).sum(1))
+    return _averages(x, taps, lengths, divisor)
+
+
 def avg_pool(
     rank: int,
     x: Var,
@@ -118,6 +145,8 @@ def avg_pool(
     divisor: int | None = None,
 ) -> Var:
     windows = _windows(x, rank, kernel, stride, padding, [1], ceil_mode)
+    if _has_no_kernel(x):
+        return _averages_of_windows(x, windows, counts_padding, divisor)
     attributes, pads = _attributes(windows), [each.padding for each in windows]
 
     def pool(x: Var) -> Var:
@@ -159,13 +188,9 @@ def adaptive_avg_pool(rank: int, x: Var, counts: Sequence[Size]) -> Var:
         return batched(op.GlobalAveragePool, x, rank)
     if kernel := _tiles(x, counts):
         return avg_pool(rank, x, kernel, kernel, [0], False, False)
-    for axis, (positions, ends) in enumerate(_adaptive_windows(x, counts), x.ndim - rank):
-        size, behind = x.shape[axis], (..., *[None] * (x.ndim - axis - 1))
-        # What lies past a window's end is read from a row of zeros.
-        values = op.Gather(op.Pad(x, [0, 1], None, [axis]), op.Where(positions < ends, positions, size), axis=axis)
-        lengths = (ends - positions[:, :1])[:, 0].astype(x.dtype)
-        x = op.ReduceSum(values, [axis + 1], keepdims=0) / lengths[behind]
-    return x
+    windows = list(_adaptive_windows(x, counts))
+    taps = [op.Where(positions < ends, positions, -1) for positions, ends in windows]
+    return _averages(x, taps, [ends[:, 0] - positions[:, 0] for positions, ends in windows])
 
 
 def adaptive_max_pool(rank: int, x: Var, counts: Sequence[Size]) -> tuple[Var, Var]:

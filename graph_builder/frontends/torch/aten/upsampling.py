@@ -128,7 +128,8 @@ def _taps(kind: _Filter, axis: _Axis, aligned: bool, dtype: DType) -> tuple[Var,
     )
     taps = first + op.Range(0, op.Ceil(support).astype(np.int64) * 2 + 1, 1)
     weights = op.Where(taps < end, kind.weight(op.Abs((taps.astype(dtype) - centers + 0.5) / widening)), 0)
-    return op.Min(taps, end - 1), weights / op.ReduceSum(weights, [1])
+    total = op.ReduceSum(weights, [1])
+    return op.Min(taps, end - 1), weights / op.Where(total == 0, 1, total)
 
 
 def _weighted_sum(x: Var, axis: _Axis, taps: Var, weights: Var) -> Var:
