@@ -181,11 +181,10 @@ def instance_dict(item: object) -> dict[str, Any]:
 @lru_cache(maxsize=1024)
 def _has_users_attributes(kind: type) -> bool:
     package = _package_of(kind)
-    if issubclass(kind, ArrayLike):
-        return True
     if package in sys.stdlib_module_names and package != "builtins":  # as for a class that `exec` has made
         return package in ("types", "argparse", "collections", "_thread", "abc") and bool(kind.__dictoffset__)
-    return package not in ("graph_builder", "numpy") and bool(kind.__dictoffset__ or _slots(kind))
+    is_users = package not in ("graph_builder", "numpy") or ArrayLike in kind.__mro__
+    return is_users and bool(kind.__dictoffset__ or _slots(kind))
 
 
 @lru_cache(maxsize=1024)

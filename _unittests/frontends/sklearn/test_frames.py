@@ -209,6 +209,8 @@ def renamed(x):
         lambda x: x.city.replace({"Oslo": "North", "Rare": np.nan}).fillna("?").to_frame(),
         lambda x: (x.city + "_" + x.visits.astype(str)).str.lower().to_frame(),
         lambda x: x.review.fillna("").str.len().to_frame(),
+        lambda x: x[["plan"]].astype(str),
+        lambda x: (x.review == "").to_frame(),
         lambda x: np.sum(x[NUMBERS], axis=1).to_frame(),
         lambda x: x.values[:, [0, 1]].astype(float),
         lambda x: x[["age"]].squeeze(axis=1).apply(lambda age: 1 if age > 40 else age / 40).to_frame(),

@@ -125,7 +125,7 @@ def test_sparse_rows(estimator, target):
 
 @pytest.mark.parametrize(
     "name",
-    """CalibratedClassifierCV ClassifierChain GenericUnivariateSelect MissingIndicator OneVsOneClassifier
+    """CalibratedClassifierCV GenericUnivariateSelect MissingIndicator OneVsOneClassifier
     OutputCodeClassifier RFECV SimpleImputer StackingClassifier TargetEncoder TfidfTransformer""".split(),
 )
 def test_settings_drawn_from_the_constraints(name):

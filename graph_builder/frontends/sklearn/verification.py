@@ -55,9 +55,8 @@ def _difference(found: Array, expected: Array) -> str | None:
     if found.shape != expected.shape:
         return f"has the shape {found.shape} in the model, and {expected.shape} in the estimator"
     with suppress(ValueError):
-        found, expected = (
-            x.astype(float) if x.dtype == object != y.dtype else x for x, y in ((found, expected), (expected, found))
-        )
+        if found.dtype.kind in "biuf" and expected.dtype == object:
+            expected = expected.astype(float)
     if expected.dtype.kind == "f" and found.dtype.kind in "biuf":
         scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
         agree = np.isclose(found, expected, 0, _RELATIVE * scale + _ABSOLUTE, equal_nan=True)
@@ -96,14 +95,12 @@ def _computed(g: GraphBuilder, x: Data, feeds: Mapping[str, Array]) -> Any:
         from scipy import sparse
 
         return sparse.csr_matrix(fetched(x.toarray()))
-    if not isinstance(x, Frame) or x.is_array:
-        return (
-            np.array([*map(column, x.columns)], object).T if isinstance(x, Frame) and x.is_mixed else fetched(dense(x))
-        )
+    if not isinstance(x, Frame) or (x.is_array and not x.is_mixed):
+        return fetched(dense(x))
+    if x.is_array:
+        return np.array([*map(column, x.columns)], object).T
     import pandas
 
-    frame = pandas.DataFrame({c.name: column(c) for c in x.columns})
-    frame = frame.astype(
-        {c.name: c.pandas_dtype for c in x.columns if getattr(c.pandas_dtype, "name", "") == "category"}
-    )
+    categories = {c.name: c.pandas_dtype for c in x.columns if getattr(c.pandas_dtype, "name", "") == "category"}
+    frame = pandas.DataFrame({c.name: column(c) for c in x.columns}).astype(categories)
     return frame.iloc[:, 0] if x.is_series else frame

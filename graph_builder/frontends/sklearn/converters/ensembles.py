@@ -84,21 +84,12 @@ def stacking(estimator: Any, method: str, x: Data) -> Any:
     return labels(encoder.classes_, result) if method == "predict" and encoder is not None else result
 
 
-def _score_method(member: Any) -> str:
+def _binary_score(member: Any, x: Data, name: str) -> Var:
     from sklearn.base import is_regressor
 
-    return (
-        "predict"
-        if is_regressor(member)
-        else "decision_function"
-        if hasattr(member, "decision_function")
-        else "predict_proba"
-    )
-
-
-def _binary_score(member: Any, x: Data, name: str) -> Var:
-    scores: Var = convert(member, method := _score_method(member), x, name)
-    return scores[:, -1] if scores.ndim == 2 or method == "predict_proba" else scores
+    method = "decision_function" if hasattr(member, "decision_function") else "predict_proba"
+    scores: Var = convert(member, "predict" if is_regressor(member) else method, x, name)
+    return scores[:, -1] if scores.ndim == 2 else scores
 
 
 def _binary_scores(estimator: Any, x: Data) -> Var:
@@ -128,11 +119,8 @@ def one_vs_rest_classifier(estimator: Any, method: str, x: Data) -> Any:
     if method == "predict_proba":
         shares = _side_by_side(each[:, 1] for each in _each(estimator, method, x))
         shares = shares if estimator.estimators_[1:] else two_columns(shares)
-        return (
-            shares
-            if estimator.multilabel_
-            else shares / xp.where((total := shares.sum(1, keepdims=True)) == 0, 1, total)
-        )
+        total = shares.sum(1, keepdims=True)
+        return shares if estimator.multilabel_ else shares / xp.where(total == 0, 1, total)
     scores, kind = _binary_scores(estimator, x), estimator.label_binarizer_.y_type_
     if kind == "multiclass":  # of equal scores, older releases take the last
         takes_first = "reversed" in OneVsRestClassifier.predict.__code__.co_names

@@ -61,7 +61,7 @@ def simple_imputer(estimator: Any, method: str, x: Data) -> Data:
     else:
         x = x.toarray() if isinstance(x, Frame) else x
         if estimator._fit_dtype.kind == "O" or estimator.strategy not in ("most_frequent", "constant"):
-            x = x.astype(np.float64) if estimator._fit_dtype.kind == "O" else floats(x)  # type: ignore[type-var]
+            x = x.astype(np.float64) if estimator._fit_dtype.kind == "O" else floats(x)
 
         def fill(values: Var, fills: Any) -> Var:
             return xp.where(_is_missing(values, marker), fills, values)

@@ -38,11 +38,7 @@ def dtype_of(column: Column) -> Any:
 
 
 def renamed(column: Column, name: Hashable) -> Column:
-    return (
-        column
-        if column.name == name
-        else replace(column, name=name, source=None if column.source is None else column.values, position=None)
-    )
+    return replace(column, name=name, source=None if column.source is None else column.values, position=None)
 
 
 def elementwise(function: Callable[..., Any], *operands: Any) -> Column:
@@ -60,7 +56,8 @@ def elementwise(function: Callable[..., Any], *operands: Any) -> Column:
 def _of_strings(function: Callable[..., Any], *operands: Any) -> Column:
     columns = [x for x in operands if isinstance(x, Column)]
     if function in (np.equal, np.not_equal):
-        equal = xp.equal(*map(_values, operands)) & ~isna(columns[0]).values
+        equal = xp.equal(*map(_values, operands))
+        equal = equal & ~isna(columns[0]).values if columns[1:] else equal  # two gaps are not equal
         return Column(None, equal if function is np.equal else ~equal)
     if function is not np.add:
         refuse(f"np.{function.__name__} cannot be converted for a column of strings.")
@@ -86,13 +83,10 @@ def where(condition: Any, a: Any, b: Any) -> Column:
             return "" if is_text(like) else np.nan
         if is_text(like) != _holds_text(x):
             refuse(f"the column {like.name!r} would hold both strings and numbers, such as {x!r}.")
-        return (
-            x
-            if is_text(like)
-            else narrow
-            if (narrow := np.asarray(x).astype(like.dtype)) == np.asarray(x)
-            else np.asarray(x)
-        )
+        if is_text(like):
+            return x
+        narrow = np.asarray(x).astype(like.dtype)
+        return narrow if narrow == np.asarray(x) else np.asarray(x)
 
     with np.errstate(all="ignore"):
         return Column(like.name, xp.where(_values(condition), branch(a), branch(b)), pandas_dtype=_nullable(a, b))
@@ -149,12 +143,7 @@ def replaced(column: Column, pairs: _Pairs) -> Column:
 
 def astype(column: Column, dtype: Any) -> Column:
     pandas = sys.modules["pandas"]
-    target, x = (
-        pandas.Series([np.nan], dtype=object).astype(str).dtype
-        if dtype is str
-        else pandas.api.types.pandas_dtype(dtype),
-        column.values,
-    )
+    target, x = pandas.api.types.pandas_dtype(dtype), column.values
     if target.name == "category":
         known = column if target.categories is None else where(isin(column, list(target.categories)), column, None)
         return replace(known, pandas_dtype=target)
@@ -164,7 +153,7 @@ def astype(column: Column, dtype: Any) -> Column:
         if not isinstance(target, np.dtype):
             return Column(column.name, x.astype(np.float64), pandas_dtype=target)
         return Column(column.name, (require_finite(x, x) if target.kind in "iu" else x).astype(target))
-    if pandas.api.types.pandas_dtype(dtype) == np.dtype(object):
+    if target == np.dtype(object):
         return replace(column, pandas_dtype=target)
     if target.kind not in "OU" or x.dtype.kind not in "iuO":
         refuse(f"the column {column.name!r} cannot be converted from {dtype_of(column)} to {target}.")
@@ -183,7 +172,9 @@ def reduced(name: str, x: Var) -> Any:
 
 def lowered(column: Column) -> Column:
     joined = None if column.joined is None else normalized(column.joined, lowers=True)
-    return replace(column, source=normalized(column.values, lowers=True), position=None, joined=joined)
+    return replace(
+        column, source=normalized(column.values, lowers=True), position=None, pandas_dtype=None, joined=joined
+    )
 
 
 def length(column: Column) -> Column:

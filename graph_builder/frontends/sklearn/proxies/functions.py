@@ -18,6 +18,7 @@ from graph_builder.tracing.unsupported import refuse
 from graph_builder.tree import leaves, map_leaves
 
 _Function = Callable[..., Any]
+_BOUNDS = {"a_min": "lower", "a_max": "upper", "min": "lower", "max": "upper"}
 _REDUCTIONS = np.sum, np.prod, np.mean, np.min, np.max, np.std, np.var
 
 
@@ -36,20 +37,17 @@ def _call_numpy(function: _Function, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(function, np.ufunc) and function.signature is None and not kwargs:
         return proxies[0].elementwise(function, *args)
     if function in (np.clip, np.round, np.around) and args and args[0] is proxies[0]:  # these call its method
-        bounds = {
-            {"a_min": "lower", "a_max": "upper", "min": "lower", "max": "upper"}.get(k, k): v for k, v in kwargs.items()
-        }
+        bounds = {_BOUNDS.get(key, key): value for key, value in kwargs.items()}
         return (args[0].clip if function is np.clip else args[0].round)(*args[1:], **bounds)
     if function in _REDUCTIONS and args and args[0] is proxies[0]:  # so do these, and pandas skips gaps
         if args[0].ndim == 2 and function not in (np.std, np.var) and 1 in (*args[1:2], kwargs.get("axis")):
             return getattr(args[0], function.__name__)(*args[1:], **kwargs)
         function = getattr(np, f"nan{function.__name__}")
     args, kwargs = map_leaves(lambda x: x.to_numpy() if isinstance(x, PandasProxy) else x, (args, kwargs))
-    return (
-        args[0]
-        if function in (np.array, np.asarray) and isinstance(args[0], DataProxy)
-        else target_for(function)(*args, **kwargs)
-    )
+    if function in (np.array, np.asarray) and isinstance(args[0], DataProxy):  # an array of objects
+        dtype = kwargs.get("dtype", args[1] if args[1:] else None)
+        return args[0] if dtype in (None, object) else args[0].astype(dtype)
+    return target_for(function)(*args, **kwargs)
 
 
 def _call_pandas(function: _Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -77,19 +75,13 @@ def _frame(data: Any, index: Any = None, columns: Any = None, dtype: Any = None,
 
 
 def _series(data: Any, index: Any = None, dtype: Any = None, name: Any = None) -> Any:
-    return (
-        _frame(data, index, dtype=dtype)
-        .iloc[:, 0]
-        .rename(getattr(data, "name", None) if name is None and isinstance(data, SeriesProxy) else name)
-    )
+    name = data.name if name is None and isinstance(data, SeriesProxy) else name
+    return _frame(data, index, dtype=dtype).iloc[:, 0].rename(name)
 
 
 def _concat(objs: Any, *, axis: Any = 0, sort: bool = False) -> Any:
-    if (
-        axis not in (1, "columns")
-        or not isinstance(objs, (list, tuple))
-        or not all(isinstance(x, PandasProxy) for x in objs)
-    ):
+    are_frames = isinstance(objs, (list, tuple)) and all(isinstance(each, PandasProxy) for each in objs)
+    if axis not in (1, "columns") or not are_frames:
         refuse("pandas.concat can be converted for a list of frames with the same rows, along axis=1.")
     return FrameProxy(Frame(tuple(column for each in objs for column in each.data.columns), objs[0].data.rows))
 

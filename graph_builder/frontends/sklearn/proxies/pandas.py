@@ -140,11 +140,9 @@ class PandasProxy(DataProxy, ArrayOperators[Any]):
         return self.shape[0] * len(self.data.columns) == 0
 
     def to_numpy(self, dtype: Any = None, copy: bool = False) -> Any:
-        return (
-            proxy_for(replace(self.data, is_array=True))
-            if dtype in (None, object)
-            else wrapped(self.data.toarray(dtype))
-        )
+        if dtype in (None, object):
+            return proxy_for(replace(self.data, is_array=True))
+        return wrapped(self.data.toarray(dtype))
 
     values = property(to_numpy)
 
