@@ -168,6 +168,10 @@ class Reader:
             return self._item(kind, held, graph)
         if kind in (AttributeProto.INTS, AttributeProto.FLOATS):
             return tuple(held[:]) or EmptyList(kind)
+        if kind == AttributeProto.STRINGS:
+            texts = held[:]
+            decoded = {data: self._item(AttributeProto.STRING, data, graph) for data in set(texts)}
+            return tuple(map(decoded.__getitem__, texts)) or EmptyList(kind)
         return tuple(self._item(ITEM_KINDS[kind], item, graph) for item in held) or EmptyList(kind)
 
     def _item(self, kind: int, item: Any, graph: Graph) -> Any:

@@ -247,7 +247,8 @@ class Writer:
         elif kind == AttributeProto.STRING:
             proto.s = _encoded(value)
         elif kind == AttributeProto.STRINGS:
-            proto.strings.extend(map(_encoded, value))
+            encoded = {text: _encoded(text) for text in set(value)}  # a tree ensemble repeats a few, millions of times
+            proto.strings.extend(map(encoded.__getitem__, value))
         elif isinstance(value, tuple):
             for item in value:
                 self._item(getattr(proto, ATTRIBUTE_FIELDS[kind]).add(), item)

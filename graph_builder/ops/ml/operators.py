@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
@@ -207,7 +208,15 @@ def support_vector_classes(call: Call) -> Iterator[Length]:
     yield Length("support_vectors", vectors * _features(call), "one for each vector and feature", Runs.IF_LONGER)
 
 
-@_with_lengths("TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor")
+def from_first_entries(call: Call) -> list[Fact]:
+    """onnx reads nothing from these lists, which are slow to hand over whole."""
+    columns = ("nodes_", "class_", "target_")
+    lists = {name: each for name, each in call.attrs.items() if name.startswith(columns) and type(each) is tuple}
+    return infer_with_onnx(replace(call, attrs=call.attrs | {name: each[:1] for name, each in lists.items()}))
+
+
+@_with_lengths("TreeEnsemble")
+@_with_lengths("TreeEnsembleClassifier", "TreeEnsembleRegressor", shapes=from_first_entries)
 def trees(call: Call) -> Iterator[Length]:
     """The attributes are the columns of two tables, one of the nodes and one of the leaves' weights."""
     nodes = _count(call, "nodes_featureids")
@@ -220,6 +229,8 @@ def trees(call: Call) -> Iterator[Length]:
             yield Length(name, weights, "one for each weight of a leaf")
     for name in ("base_values", "base_values_as_tensor") if call.attr("n_targets") else ():
         yield Length(name, call.attr("n_targets"), "one for each target")
+    if max(set(call.attr("nodes_featureids", ())), default=-1) < _features(call):
+        return
     modes = call.attrs.get("nodes_modes")
     tests = zip(call.attr("nodes_featureids", ()), modes if isinstance(modes, tuple) else [""] * nodes, strict=False)
     if (last := max((feature for feature, mode in tests if mode != "LEAF"), default=-1)) >= _features(call):
