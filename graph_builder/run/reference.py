@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, inliner
 from onnx.reference.op_run import OpRun
+from onnx.reference.ops.aionnxml import op_tree_ensemble_regressor
 from onnx.reference.ops.op_quantize_linear import QuantizeLinear_25
 from onnx_array_api.reference import ExtendedReferenceEvaluator
 
@@ -51,7 +52,7 @@ def reference_evaluator(proto: ModelProto) -> Any:
         convert_opset(model, lowest)
     for node in model.nodes():
         _refuse_if_miscomputed(node)
-    return ExtendedReferenceEvaluator(to_proto(model), new_ops=[QuantizeLinear, Slice, Squeeze])
+    return ExtendedReferenceEvaluator(to_proto(model), new_ops=[QuantizeLinear, Slice, Squeeze, TreeEnsembleRegressor])
 
 
 def _refuse_if_miscomputed(node: Node) -> None:
@@ -90,6 +91,18 @@ class Slice(OpRun):
 class Squeeze(OpRun):
     def _run(self, data: Array, axes: Any = None) -> tuple[Array]:
         return (np.squeeze(data, None if axes is None else tuple(np.ravel(axes)) or None),)
+
+
+class TreeEnsembleRegressor(op_tree_ensemble_regressor.TreeEnsembleRegressor):
+    def _run(self, *inputs: Any, **attributes: Any) -> tuple[Array]:
+        """The evaluator's kernel reads no tensor attribute, needs a way for NaN, and gives its input's dtype."""
+        for name in ("base_values", "nodes_values", "target_weights"):
+            if (tensor := attributes.pop(f"{name}_as_tensor", None)) is not None:
+                attributes[name] = tensor
+        if attributes.get(name := "nodes_missing_value_tracks_true") is None:
+            attributes[name] = [0] * len(attributes["nodes_modes"])
+        (result,) = super()._run(*inputs, **attributes)  # type: ignore[no-untyped-call]
+        return (result.astype(np.float32),)
 
 
 def _make_defaults_explicit(model: Model, node: Node) -> None:
