@@ -24,6 +24,7 @@ SECTIONS = {
     "scipy_calls": "SciPy in a trace",
     "signal_processing": "Signal processing",
     "estimators": "scikit-learn's estimators",
+    "tree_ensembles": "Trees and boosters",
     "transforming": "Gradients and batching",
     "building": "Building",
     "loading": "Loading and exporting",
