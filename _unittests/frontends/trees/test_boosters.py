@@ -1,11 +1,17 @@
 """XGBoost and LightGBM, with drawn settings, and the DataFrames that boosters take."""
 
+import json
+
 import numpy as np
 import pytest
 import scipy.sparse
 from like_sklearn import assert_like_sklearn, assert_same, feeds_for
 from oracle import run
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from tree_tables import classes_of, drawn, new_rows, pick, training_rows
 
 import graph_builder as gb
@@ -52,7 +58,7 @@ def test_xgboost(seed):
     x, amounts = training_rows(rng, 300, pick(rng, False, True), pick(rng, np.float32, np.float64))
     settings, family = xgboost_settings(rng) | {"objective": objective}, objective.partition(":")[0]
     if family in ("binary", "multi"):
-        estimator = xgb.XGBClassifier(**settings).fit(x, classes_of(amounts, 2 if family == "binary" else 3))
+        estimator = xgb.XGBClassifier(**settings).fit(x, classes_of(amounts, 5).clip(0, 1 + (family == "multi")))
     elif family == "rank":
         estimator = xgb.XGBRanker(**settings).fit(x, classes_of(amounts, 2), qid=np.arange(300) // 30)
     else:
@@ -119,6 +125,8 @@ def test_xgboost_with_several_outputs(strategy):
     assert_like_sklearn(xgb.XGBRegressor(**settings).fit(x, np.column_stack([amounts, amounts**2])), rows)
     assert_like_sklearn(xgb.XGBClassifier(**settings).fit(x, np.column_stack([amounts > 0, amounts > 2])), rows)
     assert_like_sklearn(xgb.XGBClassifier(**settings).fit(x, classes_of(amounts, 3)), rows)
+    quantiles = xgb.XGBRegressor(objective="reg:quantileerror", quantile_alpha=[0.2, 0.8], **settings)
+    assert_like_sklearn(quantiles.fit(x, amounts), rows)
 
 
 def test_xgboost_with_accelerated_failure_times():
@@ -126,6 +134,26 @@ def test_xgboost_with_accelerated_failure_times():
     data = xgb.DMatrix(x, label_lower_bound=np.exp(amounts / 4), label_upper_bound=np.exp(amounts / 4) + 1)
     booster = xgb.train({"objective": "survival:aft", "nthread": 1}, data, 4)
     assert_same(run(gb.from_sklearn(booster, x[:2]), X=x)[0], booster.predict(data))
+
+
+@pytest.mark.parametrize("gamma", [60, 1e9])
+def test_xgboost_after_pruning(gamma):
+    frame, amounts, _ = frames(np.random.default_rng(0))
+    data = xgb.DMatrix(frame, amounts, enable_categorical=True)
+    settings = {"process_type": "update", "updater": "prune", "gamma": gamma, "nthread": 1}
+    booster = xgb.train(settings, data, 4, xgb_model=xgb.train({"nthread": 1}, data, 4))
+    model = gb.from_sklearn(booster, frame[:2]).to_onnx()
+    assert_same(run(model, **feeds_for(model, frame))[0], booster.predict(data))
+
+
+def test_xgboost_labels_where_the_probability_rounds_to_a_half():
+    estimator = xgb.XGBClassifier(n_estimators=1, booster="gblinear", base_score=0.5).fit([[-1], [1]], [0, 1])
+    document = json.loads(estimator.get_booster().save_raw("json"))
+    document["learner"]["gradient_booster"]["model"]["weights"] = [1.0, 0.0]
+    estimator.get_booster().load_model(bytearray(json.dumps(document), "utf-8"))
+    margins = np.float32(1.5 * 2**-24) + np.arange(-9, 9, dtype=np.float32) * np.float32(2**-47)
+    assert set(estimator.predict(margins[:, None])) == {0, 1}
+    assert_like_sklearn(estimator, margins[:, None])
 
 
 def test_early_stopping():
@@ -187,6 +215,30 @@ def test_categories_that_xgboost_garbles():
     assert_like_sklearn(estimator, frame)
     with pytest.raises(gb.UnsupportedError, match="not ASCII"):
         gb.from_sklearn(estimator, frame.assign(word=frame.word.cat.reorder_categories(["z", "日本", "bb", "é"])))
+
+
+def test_xgboost_refusals():
+    x, amounts = training_rows(np.random.default_rng(0))
+    data = xgb.DMatrix(x, np.column_stack([amounts, -amounts]))
+    booster = xgb.train({"nthread": 1}, data, 2)
+    with pytest.raises(gb.ShapeError, match="fitted on 5 features"):
+        gb.from_sklearn(booster, x[:, :4])
+    with pytest.raises(gb.UnsupportedError, match="multi_strategy"):
+        gb.from_sklearn(xgb.train({"multi_strategy": "multi_output_tree"}, data, 2, xgb_model=booster), x)
+    frame = pd.DataFrame({"word": pd.Categorical(["", "a"] * 75)})
+    with pytest.raises(gb.UnsupportedError, match='"" is a category'):
+        gb.from_sklearn(xgb.XGBRegressor(n_estimators=1, enable_categorical=True).fit(frame, amounts), frame)
+
+
+@pytest.mark.parametrize("sparse_threshold", [0, 1])
+@pytest.mark.parametrize("last", [xgb.XGBClassifier(n_jobs=1), lgb.LGBMClassifier(n_jobs=1, verbose=-1)])
+def test_a_booster_ends_a_pipeline(last, sparse_threshold):
+    rng = np.random.default_rng(0)
+    frame, amounts, _ = frames(rng)
+    frame["text"] = [" ".join(rng.choice(["red", "green", "blue"], rng.integers(4))) for _ in amounts]
+    steps = (StandardScaler(), ["a", "b c"]), (OneHotEncoder(), ["word", "code"]), (TfidfVectorizer(), "text")
+    pipeline = make_pipeline(make_column_transformer(*steps, sparse_threshold=sparse_threshold), last)
+    assert_like_sklearn(pipeline.fit(frame, amounts + frame.text.str.count("red") > 1), frame)
 
 
 def test_lightgbm_refusals():

@@ -1,11 +1,15 @@
 """scikit-learn's trees and their ensembles, with drawn settings."""
 
+import re
+import sys
+
 import numpy as np
 import pytest
 import scipy.sparse
 from like_sklearn import assert_like_sklearn
 from oracle import run
-from sklearn import ensemble, tree
+from random_estimators import KINDS, sample
+from sklearn import config_context, ensemble, tree
 from sklearn.linear_model import LogisticRegression, Perceptron, Ridge
 from sklearn.pipeline import make_pipeline
 from tree_tables import classes_of, drawn, new_rows, pick, training_rows
@@ -115,6 +119,12 @@ def test_forests_without_a_target(seed):
     check(rng, estimator.fit(x), new_rows(rng, x, np.nan))
 
 
+@pytest.mark.parametrize("name", [name for name in KINDS if re.search("Tree|Forest|Boost|Bagging", name)])
+def test_settings_drawn_from_the_constraints(name):
+    for seed in range(2):
+        assert_like_sklearn(*sample(KINDS[name], seed))
+
+
 @pytest.mark.parametrize("trees", [6, 300])
 def test_votes_are_added_to_the_last_bit(trees):
     """Ties that rounding breaks are then broken alike. With many trees, the rows go through in blocks."""
@@ -139,7 +149,15 @@ def test_bagged_votes_are_added_job_by_job():
         assert_like_sklearn(bag.fit(x, rng.integers(0, 3, 90)), x, tolerance=0)
 
 
-def test_a_forest_before_another_step_is_exact():
+def test_bagged_trees_that_saw_only_some_classes():
+    x, amounts = training_rows(np.random.default_rng(0))
+    with config_context(enable_metadata_routing=True):
+        member = tree.DecisionTreeClassifier().set_fit_request(sample_weight=False)
+        bag = ensemble.BaggingClassifier(member, 5, max_samples=3, random_state=0).fit(x, classes_of(amounts, 4))
+    assert_like_sklearn(bag, x)
+
+
+def test_a_forest_after_an_embedding():
     rng = np.random.default_rng(0)
     x, amounts = training_rows(rng)
     steps = ensemble.RandomTreesEmbedding(5, random_state=0), ensemble.RandomForestRegressor(5, random_state=0)
@@ -161,8 +179,34 @@ def test_a_tree_as_deep_as_its_data():
     assert_like_sklearn(estimator, x)
 
 
+@pytest.mark.parametrize("estimator", [ensemble.RandomForestClassifier(3), ensemble.HistGradientBoostingRegressor()])
+def test_without_onnxruntime(monkeypatch, estimator):
+    x, amounts = training_rows(np.random.default_rng(0), gaps=True)
+    estimator.fit(x, classes_of(amounts, 3))
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    np.testing.assert_allclose(
+        gb.from_sklearn(estimator, x[:2]).run({"X": x})["predict"], estimator.predict(x), 0, 1e-9
+    )
+
+
+def test_gradient_boosting_fails_for_nan():
+    x, amounts = training_rows(np.random.default_rng(0))
+    g = gb.from_sklearn(ensemble.GradientBoostingRegressor(n_estimators=2).fit(x, amounts), x)
+    with pytest.raises(gb.RunError, match="NaN"):
+        g.run({"X": x * np.nan})
+
+
 def test_targets_beyond_float32():
     rng = np.random.default_rng(0)
     x, amounts = training_rows(rng)
     for scale in (1e60, 0):
         assert_like_sklearn(ensemble.RandomForestRegressor(3).fit(x, amounts * scale), x, tolerance=1e-12)
+
+
+def test_a_member_that_overrides_predict_is_not_read_as_a_tree():
+    class Rounded(tree.DecisionTreeRegressor):
+        def predict(self, x, check_input=True):
+            return np.round(super().predict(x))
+
+    x, amounts = training_rows(np.random.default_rng(0))
+    assert_like_sklearn(ensemble.BaggingRegressor(Rounded(max_depth=3), 3, random_state=0).fit(x, amounts), x)

@@ -13,18 +13,11 @@ from graph_builder.errors import SignatureError, UnsupportedError, some_of
 from graph_builder.frontends.boosters.columns import with_codes
 from graph_builder.frontends.sklearn.dispatch import shared, threshold_follows
 from graph_builder.frontends.sklearn.frames import Frame
-from graph_builder.frontends.sklearn.operands import Data, labels
+from graph_builder.frontends.sklearn.operands import Data
 from graph_builder.frontends.sklearn.registry import converts
+from graph_builder.frontends.sklearn.scores import best_class, sigmoid, two_columns
 from graph_builder.frontends.sklearn.sparse import Sparse
-from graph_builder.frontends.sklearn.tree_operands import (
-    both_classes,
-    first_largest,
-    logistic,
-    matrix,
-    precision_of,
-    squeezed,
-    with_features,
-)
+from graph_builder.frontends.sklearn.tree_operands import matrix, precision_of, squeezed, with_features
 from graph_builder.frontends.trees.tables import Trees, below, set_bits, tree_of_each_node, with_category_splits
 from graph_builder.frontends.trees.writer import leaf_values, total
 from graph_builder.types import Array
@@ -33,13 +26,11 @@ _TINY = float(np.float32(1e-35))  # up to this magnitude a value is read as 0
 _CATEGORICAL, _DEFAULT_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8  # the bits of decision_type
 _LINKS = {
     **dict.fromkeys("custom regression regression_l1 huber fair quantile mape lambdarank rank_xendcg".split()),
-    **dict.fromkeys(["binary", "multiclassova", "cross_entropy"], logistic),
+    **dict.fromkeys(["binary", "multiclassova", "cross_entropy"], sigmoid),
     **dict.fromkeys(["poisson", "gamma", "tweedie"], op.Exp),
     "multiclass": op.Softmax,
     "cross_entropy_lambda": lambda raw: xp.logaddexp(raw, 0),
 }
-
-
 _converts = partial(converts, takes=(Frame, Sparse), handles_nan=True)
 
 
@@ -47,8 +38,7 @@ class Dump:
     """The trees up to the best iteration, as lines of `key=numbers`."""
 
     def __init__(self, booster: Any) -> None:
-        head, _, self._trees = booster.model_to_string().partition("\nend of trees")[0].partition("\nTree=0\n")
-        self._trees = "\n" + self._trees
+        head, _, self._trees = booster.model_to_string().partition("\nend of trees")[0].partition("\nTree=0")
         self.header = dict(line.partition("=")[::2] for line in head.split("\n"))
         self.groups = int(self.header["num_tree_per_iteration"])
 
@@ -68,13 +58,13 @@ def classifier(estimator: Any, method: str, x: Data) -> Var:
     if method == "decision_function" or callable(estimator.objective_):
         return squeezed(_scores(estimator, x))
     probabilities = _probabilities(estimator, x)
-    return probabilities if method == "predict_proba" else labels(estimator.classes_, first_largest(probabilities))
+    return probabilities if method == "predict_proba" else best_class(estimator.classes_, probabilities)
 
 
 @shared
 def _probabilities(estimator: Any, x: Data) -> Var:
     output = _output(estimator, x)
-    return both_classes(output) if output.shape[1] == 1 else output
+    return two_columns(output) if output.shape[1] == 1 else output
 
 
 def _booster(estimator: Any) -> Any:
@@ -98,20 +88,22 @@ def _output(estimator: Any, x: Data) -> Var:
         raw = raw / (len(dump.header["tree_sizes"].split()) // dump.groups)
     if (slope := float(options.get("sigmoid", 1))) != 1:
         raw = raw * slope
-    link = _LINKS[objective]
-    return link(raw) if link else raw * abs(raw) if "sqrt" in options else raw
+    if link := _LINKS[objective]:
+        return link(raw)
+    return raw * abs(raw) if "sqrt" in options else raw
 
 
 @shared
 def _scores(estimator: Any, x: Data) -> Var:
     dump = _dump(estimator)
-    is_frame = isinstance(x, Frame) and not x.is_array
-    if isinstance(x, Frame) and is_frame:
+    if isinstance(x, Frame) and not x.is_array:
         _check_names(x, dump.header["feature_names"].split(" "))
         x = with_codes(x, _booster(estimator).pandas_categorical)
     # An array of anything but floats is cast to float32.
     dtype = precision_of(x) if isinstance(x, Frame) or x.dtype.kind == "f" else np.float32
-    if dump.numbers("is_linear").any():
+    if (is_linear := dump.numbers("is_linear")).any():
+        if not is_linear.all():
+            raise UnsupportedError("only some of its trees are linear.")
         return _linear_scores(dump, matrix(x, dtype))
     trees, features = _trees(dump, x, dtype)
     ordered = threshold_follows(estimator, hasattr(estimator, "classes_"))
@@ -142,6 +134,7 @@ def _trees(dump: Dump, x: Data, dtype: Any) -> tuple[Trees, Var]:
     is_categorical = kind & _CATEGORICAL != 0
     has_default = kind & (_ZERO_IS_MISSING | _NAN_IS_MISSING) != 0
     nan_goes_left = np.where(has_default, kind & _DEFAULT_LEFT != 0, threshold >= 0) & ~is_categorical
+    # A tiny value takes the side of 0.
     is_tiny = abs(threshold) <= _TINY
     threshold[is_tiny] = np.where(threshold[is_tiny] < 0, below(np.array(-_TINY)), _TINY)
     feature = column(dump.numbers("split_feature"))

@@ -1,6 +1,7 @@
 """XGBoost, read from its JSON format. It compares with `<` and adds in float32."""
 
 import json
+from collections.abc import Callable
 from functools import partial
 from itertools import chain, pairwise
 from typing import Any
@@ -9,30 +10,24 @@ import numpy as np
 
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
-from graph_builder.errors import UnsupportedError
+from graph_builder.errors import ShapeError, UnsupportedError
 from graph_builder.frontends.boosters.columns import is_category, with_codes
 from graph_builder.frontends.sklearn.dispatch import shared, threshold_follows
 from graph_builder.frontends.sklearn.frames import Column, Frame
 from graph_builder.frontends.sklearn.operands import Data
 from graph_builder.frontends.sklearn.registry import converts
+from graph_builder.frontends.sklearn.scores import affine, best_class, sigmoid, two_columns
 from graph_builder.frontends.sklearn.sparse import Sparse
-from graph_builder.frontends.sklearn.tree_operands import (
-    both_classes,
-    first_largest,
-    logistic,
-    matrix,
-    squeezed,
-    with_features,
-)
+from graph_builder.frontends.sklearn.tree_operands import matrix, squeezed, with_features
 from graph_builder.frontends.trees.tables import Trees, below, tree_of_each_node, with_category_splits
 from graph_builder.frontends.trees.writer import leaf_values, total
 from graph_builder.types import Array
 
 _AS_IT_IS = """reg:squarederror reg:squaredlogerror reg:pseudohubererror reg:absoluteerror reg:quantileerror
     binary:logitraw rank:pairwise rank:ndcg rank:map"""
-_LINKS = {
+_LINKS: dict[str, Callable[[Var], Var]] = {
     **dict.fromkeys(_AS_IT_IS.split(), lambda margin: margin),
-    **dict.fromkeys(["binary:logistic", "reg:logistic"], logistic),
+    **dict.fromkeys(["binary:logistic", "reg:logistic"], sigmoid),
     **dict.fromkeys(["count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft"], op.Exp),
     "binary:hinge": lambda margin: (margin > 0).astype(np.float32),
     "multi:softmax": lambda margin: op.ArgMax(margin, axis=1).astype(np.float32),
@@ -52,7 +47,8 @@ class Dump:
         self._document = json.loads(self._booster.save_raw("json"))
         learner = self._document["learner"]
         self.objective, self.kind = learner["objective"]["name"], learner["gradient_booster"]["name"]
-        self.missing = np.nan if self.is_plain or estimator.missing is None else estimator.missing
+        self.missing = np.float32(np.nan if self.is_plain or estimator.missing is None else estimator.missing)
+        self.features = self._booster.num_features()
         self.weights = learner["gradient_booster"].get("weight_drop")
         self.model = learner["gradient_booster"].get("gbtree", learner["gradient_booster"])["model"]
         self.trees = self.model.get("trees", [])
@@ -65,18 +61,19 @@ class Dump:
         return np.fromiter(chain.from_iterable(tree[key] for tree in self.trees), dtype)
 
     def base_margin(self) -> Array:
-        """What a booster without trees gives. How `base_score` leads to it depends on the objective and the release."""
-        from xgboost import Booster
+        """The margin of an empty row without any trees. How `base_score` leads to it depends on the release."""
+        from xgboost import Booster, DMatrix
 
-        counts = {"num_trees": "0", "num_parallel_tree": "1"}
-        model = {"gbtree_model_param": counts, "trees": [], "tree_info": [], "iteration_indptr": [0]}
-        learner = self._document["learner"] | {"gradient_booster": {"name": "gbtree", "model": model}}
-        learner["learner_model_param"] = learner["learner_model_param"] | {"boost_from_average": "0"}
-        booster = Booster(
-            {"nthread": 1}, model_file=bytearray(json.dumps(self._document | {"learner": learner}), "utf-8")
-        )
-        row = np.zeros((1, self._booster.num_features()), np.float32)
-        return np.ravel(booster.inplace_predict(row, predict_type="margin", validate_features=False))
+        booster = self._booster
+        if self.kind != "gblinear":
+            counts = {"num_trees": "0", "num_parallel_tree": "1"}
+            model = {"gbtree_model_param": counts, "trees": [], "tree_info": [], "iteration_indptr": [0]}
+            learner = self._document["learner"] | {"gradient_booster": {"name": "gbtree", "model": model}}
+            learner["learner_model_param"] = learner["learner_model_param"] | {"boost_from_average": "0"}
+            text = json.dumps(self._document | {"learner": learner})
+            booster = Booster({"nthread": 1}, model_file=bytearray(text, "utf-8"))
+        row = DMatrix(np.full((1, self.features), np.nan), nthread=1)
+        return np.ravel(booster.predict(row, output_margin=True, validate_features=False))
 
 
 _dump = shared(Dump)
@@ -99,17 +96,17 @@ def predict_proba(estimator: Any, method: str, x: Data) -> Var:
     if _dump(estimator).objective == "multi:softmax":
         return op.Softmax(_margin(estimator, x))
     output = _output(estimator, x)
-    return both_classes(output) if output.shape[1] == 1 else output
+    return two_columns(output) if output.shape[1] == 1 else output
 
 
 @_converts("xgboost.XGBClassifier", "predict")
 def predict_labels(estimator: Any, method: str, x: Data) -> Var:
     objective, margin = _dump(estimator).objective, _margin(estimator, x)
     if objective == "multi:softmax":
-        return first_largest(margin).astype(np.int32)
+        return best_class(np.arange(margin.shape[1], dtype=np.int32), margin)
     if margin.shape[1] > 1 and estimator.n_classes_ != 2:
-        return first_largest(_output(estimator, x))
-    is_positive = margin > _UNDECIDED if _LINKS.get(objective) is logistic else _output(estimator, x) > 0.5
+        return best_class(np.arange(margin.shape[1]), _output(estimator, x))
+    is_positive = margin > _UNDECIDED if _LINKS.get(objective) is sigmoid else _output(estimator, x) > 0.5
     return is_positive.astype(np.float64) if margin.shape[1] > 1 else squeezed(is_positive).astype(np.int64)
 
 
@@ -132,50 +129,60 @@ def _output(estimator: Any, x: Data) -> Var:
         # Rounded as XGBoost rounds it, so that the same margins tie.
         powers = op.Exp((margin - op.ReduceMax(margin, axes=[1])).astype(np.float64)).astype(np.float32)
         return powers / op.ReduceSum(powers.astype(np.float64), axes=[1]).astype(np.float32)
-    result: Var = _LINKS[objective](margin)
-    return result
+    return _LINKS[objective](margin)
 
 
 @shared
 def _margin(estimator: Any, x: Data) -> Var:
     dump, x = _dump(estimator), _with_codes(estimator, x)
+    if x.shape[1] != dump.features:
+        raise ShapeError(f"it was fitted on {dump.features} features, and is given {x.shape[1]}.")
     start = dump.base_margin()
     if dump.kind == "gblinear":
-        weights = np.reshape(np.float32(dump.model["weights"]), (-1, len(start)))
+        weights = np.array(dump.model["weights"], np.float32).reshape(-1, len(start))[:-1]
         present = partial(_without_gaps, missing=dump.missing)
         x = x.astype(np.float32).map(present) if isinstance(x, Sparse) else present(matrix(x, np.float32))
-        return x @ weights[:-1] + (weights[-1] + start)
+        return affine(x, weights, start)
     groups = np.array(dump.model["tree_info"][: len(dump.trees)])
     trees, features = _trees(dump, x, _values(dump, start, groups))
     return total(trees, features, _is_ordered(estimator), start, groups)
 
 
-def _without_gaps(x: Var, missing: float) -> Var:
+def _without_gaps(x: Var, missing: np.float32) -> Var:
     return xp.where(xp.isnan(x) | (x == missing), 0, x)
 
 
 def _values(dump: Dump, start: Array, groups: Array) -> Array:
     """What each node adds if it is a leaf."""
-    width = int(dump.trees[0]["tree_param"]["size_leaf_vector"])
-    if width > 1:
-        return dump.column("base_weights", np.float32).reshape(-1, width)
+    widths = {max(int(each["tree_param"]["size_leaf_vector"]), 1) for each in dump.trees}
+    if len(widths) != 1:
+        raise UnsupportedError("its trees were grown with different multi_strategy." if widths else "it has no trees.")
+    if (width := widths.pop()) > 1:
+        return _vectors(dump, width)
     values = dump.column("split_conditions", np.float32)
     if dump.kind != "dart":
         return values
     tree = tree_of_each_node([len(each["left_children"]) for each in dump.trees])
     # The estimators add the base margin to each tree's value, and take it off again.
     values = values if dump.is_plain else (values + start[groups[tree]]) - start[groups[tree]]
-    return values * np.float32(dump.weights)[tree]
+    return np.array(dump.weights, np.float32)[tree] * values
+
+
+def _vectors(dump: Dump, width: int) -> Array:
+    """From release 3.2 on the leaves' vectors are a table of their own, whose row a leaf has for its right child."""
+    if "leaf_weights" not in dump.trees[0]:
+        return dump.column("base_weights", np.float32).reshape(-1, width)
+    tables = [np.array(each["leaf_weights"], np.float32).reshape(-1, width) for each in dump.trees]
+    pairs = zip(tables, dump.trees, strict=True)
+    return np.concatenate([table.take(each["right_children"], axis=0, mode="clip") for table, each in pairs])
 
 
 def _trees(dump: Dump, x: Data, values: Array | None) -> tuple[Trees, Var]:
     """The trees and the matrix that they read. Without `values`, a leaf gives its number."""
     tree = tree_of_each_node([len(each["left_children"]) for each in dump.trees])
-    is_set = dump.column("split_type") == 1
-    # A set names the categories that go right.
     children = dump.column("left_children"), dump.column("right_children")
-    is_set &= children[0] >= 0
-    left, right = np.where(is_set, children[::-1], children)
+    is_set = (dump.column("split_type") == 1) & (children[0] >= 0)
+    left, right = np.where(is_set, children[::-1], children)  # a set names the categories that go right
     threshold = below(dump.column("split_conditions", np.float32))
     nan_goes_left = dump.column("default_left", bool) ^ is_set
     feature, cover = dump.column("split_indices"), dump.column("sum_hessian", np.float32)
@@ -184,7 +191,8 @@ def _trees(dump: Dump, x: Data, values: Array | None) -> tuple[Trees, Var]:
 
     owners = tree_of_each_node(dump.column("categories_sizes"))
     sets = dump.column("categories_nodes") + np.repeat(trees.roots, [len(t["categories_nodes"]) for t in dump.trees])
-    trees = with_category_splits(trees, sets, owners, dump.column("categories"))
+    is_live = is_set[sets[owners]]  # pruning makes a leaf of a split, and keeps its set
+    trees = with_category_splits(trees, sets, owners[is_live], dump.column("categories")[is_live])
     trees, features = with_features(trees.reachable(), x, np.float32, absent=np.nan)
     return trees, features if np.isnan(dump.missing) else xp.where(features == dump.missing, np.nan, features)
 

@@ -9,10 +9,11 @@ from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.sklearn.converters.trees import is_plain_tree, read
 from graph_builder.frontends.sklearn.dispatch import convert, shared, threshold_follows
-from graph_builder.frontends.sklearn.operands import labels, lookup
+from graph_builder.frontends.sklearn.operands import lookup
 from graph_builder.frontends.sklearn.registry import converts
+from graph_builder.frontends.sklearn.scores import best_class
 from graph_builder.frontends.sklearn.sparse import Sparse
-from graph_builder.frontends.sklearn.tree_operands import first_largest, squeezed, with_features
+from graph_builder.frontends.sklearn.tree_operands import squeezed, with_features
 from graph_builder.frontends.trees.writer import leaf_values, total
 from graph_builder.types import Array
 
@@ -30,7 +31,7 @@ def bagging_classifier(estimator: Any, method: str, x: Var | Sparse) -> Var:
         return _mean(estimator, method, x)
     probabilities = _mean(estimator, "predict_proba", x)
     if method == "predict":
-        return labels(estimator.classes_, first_largest(probabilities))
+        return best_class(estimator.classes_, probabilities)
     return probabilities if method == "predict_proba" else op.Log(probabilities)
 
 
@@ -42,9 +43,12 @@ def _mean(bag: Any, method: str, x: Var | Sparse) -> Var:
     count, has_labels = len(bag.estimators_), method == "predict_proba"
     ordered = threshold_follows(bag, has_labels)
     jobs = np.array_split(np.arange(count), min(effective_n_jobs(bag.n_jobs), count) if ordered else 1)
+    are_trees = is_plain_tree(bag.estimators_[0], method)
+    if are_trees and has_labels:  # a member that was fitted without sample weights may have seen fewer classes
+        are_trees = all(len(each.classes_) == bag.n_classes_ for each in bag.estimators_)
 
     def add(members: Array) -> Var:
-        if not is_plain_tree(bag.estimators_[0], method):
+        if not are_trees:
             return reduce(op.Add, (_member(bag, index, method, x) for index in members))
         trees = read([bag.estimators_[each] for each in members], [bag.estimators_features_[each] for each in members])
         sums = total(*with_features(trees, x, np.float32), ordered)
@@ -75,7 +79,7 @@ def _columns(x: Var | Sparse, columns: Array) -> Var | Sparse:
 def ada_boost_classifier(estimator: Any, method: str, x: Var | Sparse) -> Var:
     votes, count = _votes(estimator, x), estimator.n_classes_
     if method == "predict":
-        return labels(estimator.classes_, first_largest(votes))
+        return best_class(estimator.classes_, votes)
     if method == "decision_function":
         return votes[:, 1] * 2 if count == 2 else votes
     probabilities = op.Softmax(op.Div(votes, count - 1) if count > 2 else votes)

@@ -1,5 +1,6 @@
 """Gradient boosting, with exact splits and with histograms."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,19 +10,11 @@ from graph_builder.dsl.var import Var
 from graph_builder.frontends.sklearn.converters.trees import leaf_numbers, read
 from graph_builder.frontends.sklearn.dispatch import convert, shared, threshold_follows
 from graph_builder.frontends.sklearn.frames import Frame
-from graph_builder.frontends.sklearn.operands import Data, labels
+from graph_builder.frontends.sklearn.operands import Data, hstack, labels, require_finite, take_columns
 from graph_builder.frontends.sklearn.registry import converts
+from graph_builder.frontends.sklearn.scores import best_class, sigmoid, two_columns
 from graph_builder.frontends.sklearn.sparse import Sparse
-from graph_builder.frontends.sklearn.tree_operands import (
-    both_classes,
-    category_codes,
-    first_largest,
-    logistic,
-    matrix,
-    precision_of,
-    squeezed,
-    with_features,
-)
+from graph_builder.frontends.sklearn.tree_operands import matrix, precision_of, squeezed, with_features
 from graph_builder.frontends.trees.tables import Trees, set_bits, tree_of_each_node, with_category_splits
 from graph_builder.frontends.trees.writer import total
 from graph_builder.types import Array
@@ -31,16 +24,16 @@ _HISTOGRAM_FIELDS = (
     "left right feature_idx num_threshold missing_go_to_left count value is_leaf is_categorical bitset_idx"
 )
 # From predictions to scores, and back.
-_LINKS = {
+_LINKS: dict[str, tuple[Callable[[Var], Var], Callable[[Var], Var]]] = {
     "IdentityLink": (lambda y: y, lambda raw: raw),
     "LogLink": (op.Log, op.Exp),
-    "LogitLink": (lambda p: op.Log(p / (1 - p)), logistic),
-    "HalfLogitLink": (lambda p: op.Log(p / (1 - p)) / 2, lambda raw: logistic(raw * 2)),
+    "LogitLink": (lambda p: op.Log(p / (1 - p)), sigmoid),
+    "HalfLogitLink": (lambda p: op.Log(p / (1 - p)) / 2, lambda raw: sigmoid(raw * 2)),
     "MultinomialLogit": (lambda p: op.Log(p) - op.Log(p).mean(axis=1, keepdims=True), op.Softmax),
 }
 
 
-@converts("GradientBoostingClassifier GradientBoostingRegressor", _METHODS, takes=(Frame, Sparse))
+@converts("GradientBoostingClassifier GradientBoostingRegressor", _METHODS, takes=(Frame, Sparse), handles_nan=True)
 def gradient_boosting(estimator: Any, method: str, x: Data) -> Var:
     return _result(estimator, method, _scores(estimator, x), op.GreaterOrEqual)
 
@@ -56,15 +49,16 @@ def apply(estimator: Any, method: str, x: Data) -> Var:
     return leaves.reshape(-1, *estimator.estimators_.shape) if hasattr(estimator, "classes_") else leaves
 
 
-def _result(estimator: Any, method: str, raw: Var, is_positive: Any) -> Var:
+def _result(estimator: Any, method: str, raw: Var, is_positive: Callable[..., Var]) -> Var:
     inverse, is_binary = _LINKS[type(estimator._loss.link).__name__][1], raw.shape[1] == 1
     if not hasattr(estimator, "classes_"):
         return squeezed(inverse(raw))
     if method == "decision_function":
         return squeezed(raw)
     if method == "predict":
-        return labels(estimator.classes_, is_positive(squeezed(raw), 0) if is_binary else first_largest(raw))
-    probabilities = both_classes(inverse(raw)) if is_binary else inverse(raw)
+        classes = estimator.classes_
+        return labels(classes, is_positive(squeezed(raw), 0)) if is_binary else best_class(classes, raw)
+    probabilities = two_columns(inverse(raw)) if is_binary else inverse(raw)
     return probabilities if method == "predict_proba" else op.Log(probabilities)
 
 
@@ -79,9 +73,11 @@ def _scores(estimator: Any, x: Data) -> Var:
     trees, features = with_features(trees.with_values(trees.values * estimator.learning_rate), x, np.float32)
     if estimator.init is None or estimator.init == "zero":
         start = estimator._raw_predict_init(np.zeros((1, estimator.n_features_in_), np.float32))
-        return _boosted(estimator, trees, features, start)
-    x = x.astype(np.float32) if isinstance(x, Sparse) else features
-    return _initial_scores(estimator, x) + _boosted(estimator, trees, features, None)
+        scores = _boosted(estimator, trees, features, start)
+    else:
+        x = x.astype(np.float32) if isinstance(x, Sparse) else features
+        scores = _initial_scores(estimator, x) + _boosted(estimator, trees, features, None)
+    return require_finite(features, scores)
 
 
 def _initial_scores(estimator: Any, x: Data) -> Var:
@@ -94,19 +90,13 @@ def _initial_scores(estimator: Any, x: Data) -> Var:
 
 
 @shared
-def _histogram_scores(estimator: Any, x: Var | Frame) -> Var:
-    if estimator._preprocessor is not None:
-        x = _categories_first(estimator, Frame.of(x))
+def _histogram_scores(estimator: Any, x: Data) -> Var:
+    if estimator._preprocessor is not None:  # the trees number the columns with the categories first
+        encoder, is_categorical = estimator._preprocessor.named_transformers_["encoder"], estimator.is_categorical_
+        codes = convert(encoder, "transform", take_columns(x, np.flatnonzero(is_categorical)), "encoder")
+        x = codes if is_categorical.all() else hstack([codes, take_columns(x, np.flatnonzero(~is_categorical))])
     trees = _histogram_trees([predictor for stage in estimator._predictors for predictor in stage])
     return _boosted(estimator, trees, matrix(x, precision_of(x)), estimator._baseline_prediction)
-
-
-def _categories_first(estimator: Any, x: Frame) -> Frame:
-    """The columns as the trees number them."""
-    categorical = x.take(np.flatnonzero(estimator.is_categorical_)).columns
-    known = estimator._preprocessor.named_transformers_["encoder"].categories_
-    coded = map(category_codes, categorical, known)
-    return Frame((*coded, *x.take(np.flatnonzero(~estimator.is_categorical_)).columns), x.rows)
 
 
 def _histogram_trees(predictors: list[Any]) -> Trees:

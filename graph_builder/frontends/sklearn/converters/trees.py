@@ -10,10 +10,11 @@ from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.sklearn.dispatch import shared, threshold_follows
 from graph_builder.frontends.sklearn.frames import Frame
-from graph_builder.frontends.sklearn.operands import Data, labels
+from graph_builder.frontends.sklearn.operands import Data
 from graph_builder.frontends.sklearn.registry import candidates, converts
+from graph_builder.frontends.sklearn.scores import best_class
 from graph_builder.frontends.sklearn.sparse import Block, Sparse
-from graph_builder.frontends.sklearn.tree_operands import first_largest, squeezed, with_features
+from graph_builder.frontends.sklearn.tree_operands import squeezed, with_features
 from graph_builder.frontends.trees.tables import Trees, tree_of_each_node
 from graph_builder.frontends.trees.writer import leaf_values, total
 from graph_builder.types import Array
@@ -62,12 +63,12 @@ def tree_or_forest(estimator: Any, method: str, x: Data) -> Var | list[Var]:
         return squeezed(mean)
     mean = op.Log(mean) if method == "predict_log_proba" else mean
     if estimator.n_outputs_ == 1:
-        return labels(estimator.classes_, first_largest(mean)) if method == "predict" else mean
+        return best_class(estimator.classes_, mean) if method == "predict" else mean
     stride = max(estimator.n_classes_)
     outputs = [mean[:, k * stride : k * stride + count] for k, count in enumerate(estimator.n_classes_)]
     if method != "predict":
         return outputs
-    return xp.stack(list(map(labels, estimator.classes_, map(first_largest, outputs))), axis=1)
+    return xp.stack(list(map(best_class, estimator.classes_, outputs)), axis=1)
 
 
 @converts(f"{_TREES_AND_FORESTS} RandomTreesEmbedding", "apply", takes=(Frame, Sparse))
