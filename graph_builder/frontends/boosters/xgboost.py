@@ -185,7 +185,8 @@ def _trees(dump: Dump, x: Data, values: Array | None) -> tuple[Trees, Var]:
     left, right = np.where(is_set, children[::-1], children)  # a set names the categories that go right
     threshold = below(dump.column("split_conditions", np.float32))
     nan_goes_left = dump.column("default_left", bool) ^ is_set
-    feature, cover = dump.column("split_indices"), dump.column("sum_hessian", np.float32)
+    feature = dump.column("split_indices")
+    cover = dump.column("sum_hessian", np.float32) if "sum_hessian" in dump.trees[0] else np.zeros(len(tree))
     trees = Trees(tree, left, right, feature, threshold, nan_goes_left, cover, tree).linked()
     trees = trees.with_values(trees.positions.astype(np.float32) if values is None else values)
 
