@@ -24,12 +24,13 @@ _FED = (torch.Tensor, torch.SymInt)
 
 def export(example: Example) -> Any:
     """`torch.export`, with no size taken to be above 1. The strict mode is slower, and follows `int(size)`."""
-    free = pytree.tree_map_only(str, lambda _: torch.export.Dim.DYNAMIC, example.dynamic_shapes)
-    if example.sizes and not example.has_free_numbers:
-        free = torch.export.ShapesCollection()
+    free = example.dynamic_shapes
+    if not example.has_free_numbers:
+        shapes = torch.export.ShapesCollection()
         for each in example.inputs:
-            given = {axis: size.given for axis, size in each.free.items()}
-            free[each.tensor] = pytree.tree_map_only(str, lambda _: torch.export.Dim.DYNAMIC, given)
+            shapes[each.tensor] = {axis: size.given for axis, size in each.free.items()}
+        free = shapes.dynamic_shapes(example.module, example.args, example.kwargs) if example.sizes else None
+    free = pytree.tree_map_only(str, lambda _: torch.export.Dim.DYNAMIC, free)
     export_ = partial(torch.export.export, example.module, example.args, example.kwargs, dynamic_shapes=free)
     oblivious = torch.fx.experimental._config.patch(backed_size_oblivious=True)
     with oblivious, torch.no_grad(), example.restoring(), free_sequence_lengths():
