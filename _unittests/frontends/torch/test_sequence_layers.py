@@ -13,6 +13,7 @@ from like_torch import assert_like_torch, assert_runs_like_torch, both_captures,
 from oracle import op_types  # noqa: E402
 from torch import nn  # noqa: E402
 from torch.nn import functional  # noqa: E402
+from torch.nn.utils import rnn  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -122,6 +123,27 @@ def test_recurrent_layers_in_float64_and_unbatched(name):
 def test_cells(cell):
     layer = cell(3, 4)
     assert_like_torch(lambda x: layer(x, layer(x)), torch.randn(2, 3), free=[{0: "n"}], others=[(torch.randn(1, 3),)])
+
+
+class Packing(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x, lengths):
+        packed = rnn.pack_padded_sequence(x, lengths.cpu(), batch_first=True, enforce_sorted=False)
+        packed, last = self.layer(packed, self.layer(packed)[1])
+        whole, _ = rnn.pad_packed_sequence(packed, batch_first=True, total_length=x.shape[1])
+        return rnn.pad_packed_sequence(packed, padding_value=-1), torch.cat([x, whole], -1), last
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize("name", ["LSTM", "GRU", "projected"])
+def test_packed_sequences(name):
+    encode = Packing(RECURRENT[name](num_layers=2, bidirectional=True))
+    others = [(torch.randn(2, 7, 3), torch.tensor([3, 6])), (torch.randn(1, 1, 3), torch.tensor([1]))]
+    free = [{0: "n", 1: "t"}, {0: "n"}]
+    assert_like_torch(encode, torch.randn(3, 5, 3), torch.tensor([2, 5, 4]), free=free, others=others)
 
 
 def test_a_capture_leaves_torchs_kernels_as_they_were(monkeypatch):

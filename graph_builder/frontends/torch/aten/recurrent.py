@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graph_builder.dims import Size, at_least, maximum
+from graph_builder.dims import Size, at_least, maximum, minimum
 from graph_builder.dsl.control import scan
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
@@ -15,6 +15,7 @@ from graph_builder.frontends.torch.aten.linear import linear
 from graph_builder.frontends.torch.context import check
 from graph_builder.frontends.torch.promotion import in_float32
 from graph_builder.frontends.torch.registry import aten, converts
+from graph_builder.frontends.torch.scalars import as_size
 
 States = Sequence[Var]  # the hidden state, and for an LSTM that of the cell
 
@@ -157,13 +158,16 @@ def _unpacked(data: Var, is_running: Var, fill: float = 0) -> Var:
 @converts(aten._pack_padded_sequence)
 def pack_padded_sequence(x: Var, lengths: Var, batch_first: bool) -> tuple[Var, Var]:
     check(xp.all(lengths[1:] <= lengths[:-1]) & xp.all(lengths > 0), "the lengths must be positive and descending")
-    is_running = xp.arange(lengths[0], like=x)[:, None] < lengths
+    room = x.shape[int(batch_first)]
+    check(lengths[0] <= room, "a length is beyond the padded sequences")
+    longest = minimum(as_size(lengths[0], may_be_negative=False), room)
+    is_running = xp.arange(longest, like=x)[:, None] < lengths
     steps, sequences = xp.nonzero(is_running)
     return x[sequences, steps] if batch_first else x[steps, sequences], is_running.sum(1)
 
 
 @converts(aten._pad_packed_sequence)
-def pad_packed_sequence(data: Var, batch_sizes: Var, batch_first: bool, fill: float, length: Size) -> tuple[Var, Var]:
+def pad_packed_sequence(data: Var, batch_sizes: Var, batch_first: bool, fill: float, length: int) -> tuple[Var, Var]:
     is_running = _is_running(xp.pad(batch_sizes, (0, maximum(length - batch_sizes.size, 0))), batch_sizes[0])
     y = _unpacked(data, is_running, fill)
     return y.swapaxes(0, 1) if batch_first else y, is_running.sum(0)

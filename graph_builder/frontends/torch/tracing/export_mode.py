@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from graph_builder.errors import UnsupportedError
 from graph_builder.frontends.torch.aliases import flattened
+from graph_builder.frontends.torch.tracing.packed_sequences import following_packed_sequences
 from graph_builder.frontends.torch.tracing.proxies import SYMBOLIC, Guards, Proxy
 
 
@@ -20,7 +21,7 @@ class UncapturableError(UnsupportedError):
 
 @contextmanager
 def as_if_exporting(module: Any, guards: Guards) -> Iterator[None]:
-    with ExitStack() as stack, _Undispatched():
+    with ExitStack() as stack, _Undispatched(), following_packed_sequences(module):
         # Libraries ask for these flags, and then leave out the short cuts that depend on the data.
         stack.enter_context(_updated(vars(torch.compiler), _is_compiling_flag=True, _is_exporting_flag=True))
         # torch.cond and its like compile their bodies. Dynamo would fail on proxies, and remember that for the export.
