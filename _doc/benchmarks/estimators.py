@@ -4,7 +4,7 @@ on 300 rows of 6 float32 features, rounded to one decimal. The method is the fir
 
 The times are ours over skl2onnx's, for the estimators that both get right. Converting ends with a `ModelProto`, and
 ours includes its check in onnxruntime. The models run with one thread. The tools take turns in one process, and the
-least wall time counts.
+median CPU time counts.
 """
 
 import inspect
@@ -97,14 +97,14 @@ def _attempt(convert: Callable[[Case], onnx.ModelProto], case: Case) -> tuple[st
 
 
 def _ratio(calls: Sequence[Callable[[], object]]) -> float:
-    """Of the least times of two calls, in as many turns as fit into 40 ms, and at least two."""
+    """Of the median CPU times of two calls, in as many turns as fit into 40 ms, and at least three."""
     times: list[float] = []
-    while len(times) < 4 or sum(times) < 0.04:
+    while len(times) < 6 or sum(times) < 0.04:
         for call in calls:
-            start = time.perf_counter()
+            start = time.process_time()
             call()
-            times.append(time.perf_counter() - start)
-    return min(times[::2]) / min(times[1::2])
+            times.append(time.process_time() - start)
+    return float(np.median(times[::2]) / np.median(times[1::2]))
 
 
 def measure() -> tuple[list[Counter[str]], dict[str, list[float]]]:
