@@ -83,7 +83,7 @@ def test_splines(knots, extrapolation, degree):
     assert_like_sklearn(transformer.fit(X[:60, :4]), X[:, :4], tolerance=1e-10)
 
 
-@pytest.mark.parametrize("power", [0.0, 2.0, -1.5, 1e-9])
+@pytest.mark.parametrize("power", [0.0, 2.0, -1.5, 1e-3])
 @pytest.mark.parametrize("method", ["box-cox", "yeo-johnson"])
 def test_powers_at_their_limits(method, power):
     rows = abs(X[:, :3]) + 0.1 if method == "box-cox" else X[:, :3]

@@ -11,6 +11,7 @@ from graph_builder.errors import UnsupportedError
 from graph_builder.frontends.sklearn.operands import floats
 from graph_builder.frontends.sklearn.scores import affine, toarray
 from graph_builder.frontends.sklearn.sparse import Sparse
+from graph_builder.ops.composite.sort import guarded_top_k
 from graph_builder.types import Array
 
 _WIDEST_AT_ONCE = 2**13  # with more intermediate values for each row, a loop takes the rows in chunks
@@ -145,11 +146,11 @@ def search_width(index: Any) -> int:
 def k_nearest(index: Any, x: Var, count: int) -> tuple[Var, Var]:
     """`index.kneighbors(x, count)`. Of points at the same distance, the first that was fitted comes first."""
 
-    def search(rows: Var) -> Any:
+    def search(rows: Var) -> tuple[Var, Var]:
         distances = reduced_distances(index, rows)
         if index.effective_metric_ == "nan_euclidean":
             distances = op.Where(op.IsNaN(distances), np.inf, distances)
-        return op.TopK(distances, [count], largest=0)
+        return guarded_top_k(distances, count, 1, largest=False)
 
     def packed(rows: Var) -> Var:
         distances, places = search(rows)

@@ -15,6 +15,7 @@ from graph_builder.frontends.sklearn.scores import best_class
 from graph_builder.frontends.sklearn.sparse import Sparse
 from graph_builder.frontends.sklearn.tree_operands import squeezed, with_features
 from graph_builder.frontends.trees.writer import leaf_values, total
+from graph_builder.ops.composite.sort import guarded_top_k
 from graph_builder.types import Array
 
 _METHODS = "predict predict_proba predict_log_proba decision_function"
@@ -111,7 +112,7 @@ def ada_boost_regressor(estimator: Any, method: str, x: Var | Sparse) -> Var:
         predictions = leaf_values(*with_features(read(estimator.estimators_), x, np.float32))
     else:
         predictions = xp.stack(_predictions(estimator, x), axis=1)
-    ascending, order = op.TopK(predictions, [len(estimator.estimators_)], largest=0)
+    ascending, order = guarded_top_k(predictions, len(estimator.estimators_), 1, largest=False)
     cumulative = op.CumSum(op.Gather(estimator.estimator_weights_, order), 1)
     median = op.ArgMax((cumulative >= cumulative[:, -1:] * 0.5).astype(np.uint8), axis=1)
     return squeezed(op.GatherElements(ascending, median, axis=1))
