@@ -180,3 +180,14 @@ def test_random_calls_load_or_are_refused():
     with np.errstate(all="ignore"):
         assert failures(cases, check) == {}
     assert len(loaded) > len(cases) / 2
+
+
+@pytest.mark.parametrize("ratio", [0, 3])
+@pytest.mark.parametrize("mode", ["half_pixel", "output_half_pixel"])
+def test_regions_are_aligned_where_the_runtime_has_no_kernel(ratio, mode):
+    def aligned(x, regions):
+        how = {"output_height": 2, "output_width": 3, "sampling_ratio": ratio, "spatial_scale": 0.5}
+        return op.RoiAlign(x, regions, [1, 0, 1], coordinate_transformation_mode=mode, **how)
+
+    arrays = sample((2, 3, 6, 5)), np.float32([[1, 2, 9, 11], [-5, -4, 3, 30], [4, 4, 4.5, 4]])
+    assert_close(results(23, aligned, *arrays, symbolic=True)[0], results(21, aligned, *arrays)[0])

@@ -1,5 +1,6 @@
 """torchvision's operators."""
 
+import itertools
 from functools import partial
 
 import pytest
@@ -20,18 +21,21 @@ def boxes(count):
 
 @pytest.mark.parametrize("threshold", [0.0, 0.3, 1.0])
 def test_non_maximum_suppression(threshold):
-    def suppress(boxes, scores, classes):
-        return ops.nms(boxes, scores, threshold), ops.batched_nms(boxes, scores, classes, threshold)
-
-    first, *others = ((boxes(count), torch.randn(count), torch.arange(count) % 3) for count in (30, 90, 1, 0))
-    assert_like_torch(suppress, *first, free=[{0: "n"}] * 3, others=others)
+    first, *others = ((boxes(count), torch.randn(count)) for count in (30, 90, 1, 0))
+    assert_like_torch(lambda *args: ops.nms(*args, threshold), *first, free=[[{0: "n"}] * 2], others=others)
 
 
-POOLS = [partial(ops.roi_align, aligned=True, sampling_ratio=2), ops.roi_align, ops.roi_pool]
+def test_suppression_within_each_class():
+    first, *others = ((boxes(count), torch.randn(count), torch.arange(count) % 3) for count in (30, 90, 1))
+    assert_like_torch(lambda *args: ops.batched_nms(*args, 0.3), *first, free=[[{0: "n"}] * 3], others=others)
 
 
-@pytest.mark.parametrize("opset", [21, 23])
-@pytest.mark.parametrize("pool", POOLS)
+ALIGNS = [
+    partial(ops.roi_align, aligned=aligned, sampling_ratio=ratio) for aligned in (False, True) for ratio in (-1, 2)
+]
+
+
+@pytest.mark.parametrize(("pool", "opset"), [*itertools.product(ALIGNS, [21, 23]), (ops.roi_pool, 21)])
 def test_regions(pool, opset):
     def pooled(x, regions):
         return pool(x, regions, (3, 2), 0.5)

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from graph_builder.errors import OpsetError, ShapeError
 from graph_builder.ops.argument_rules import canonicalizes, choices, implied_before
 from graph_builder.ops.axes import same_size
 from graph_builder.ops.call import Call, Fact
 from graph_builder.ops.interpolation import sampled
+from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import (
     BatchAxis,
     Results,
@@ -20,6 +23,7 @@ from graph_builder.ops.registry import (
     infers,
 )
 from graph_builder.ops.size_arguments import target_sizes
+from graph_builder.ops.tensor_ops import along, flat, iota, spread, summed
 
 _COORDINATES = "coordinate_transformation_mode"
 declare(Trait.SELECTS_BY_ORDER | Trait.SELECTS_BY_VALUE, "NonMaxSuppression")
@@ -112,3 +116,39 @@ def transformations(call: Call) -> Iterator[BatchAxis]:
 @batch_axes_of("RoiAlign")
 def channels_and_regions(call: Call) -> Iterator[BatchAxis]:
     yield from (BatchAxis([1], [1]), BatchAxis([None, 0, 0], [0]))
+
+
+def _region_samples(call: Call, axis: int, bins: int) -> tuple[Operand, Operand]:
+    """Where the bins are sampled along an axis of the image, and the weights. Both are [regions, bins, samples].
+
+    Without a `sampling_ratio`, each region gets as many samples as the largest needs, and the spare ones weigh 0.
+    """
+    op, size, is_aligned = call.op, call.shape()[axis], call.attr(_COORDINATES, "output_half_pixel") == "half_pixel"
+    corners = call.input("rois") * call.attr("spatial_scale") - 0.5 * is_aligned
+    start, end = (op.Gather(corners, np.array([[side - axis]]), axis=1) for side in (3, 5))
+    step = (end - start if is_aligned else op.Max(end - start, 1)) / bins
+    if ratio := call.attr("sampling_ratio"):
+        count, samples = op.literal(ratio, step.elem_type), iota(op, ratio).cast(step.elem_type)
+    else:
+        count = op.Ceil(step)
+        samples = op.Range(0, op.ReduceMax(op.Pad(flat(count), [0, 1], 1), keepdims=0), 1)
+    places = start + iota(op, bins, 1, 3).cast(step.elem_type) * step + (samples + 0.5) * step / op.Max(count, 1)
+    counts = (samples < count) & (places >= -1) & (places <= size)
+    return op.Min(op.Max(places, 0), size - 1), counts.cast(step.elem_type) / op.Max(count, 1)
+
+
+@decomposes("RoiAlign")
+def regions_by_grid_sample(call: Call) -> Results:
+    """The images are stacked into one, so that none is copied for each of its regions."""
+    if call.attr("mode") != "avg":
+        return None
+    op, x, (batch, channels, height, width) = call.op, call.input(), call.shape()
+    regions, _, rows, columns = call.output_shape()
+    (ys, by_row), (xs, by_column) = _region_samples(call, 2, rows), _region_samples(call, 3, columns)
+    ys = ys + along(call.input("batch_indices").cast(ys.elem_type), 0, 3) * height
+    ys, xs = op.Unsqueeze((2 * ys + 1) / (batch * height) - 1, [3, 4]), op.Unsqueeze((2 * xs + 1) / width - 1, [1, 2])
+    weights = op.Unsqueeze(by_row, [3, 4]) * op.Unsqueeze(by_column, [1, 2])
+    points = op.Concat(*(op.Unsqueeze(spread(each, weights.shape), [5]) for each in (xs, ys)), axis=5)
+    image = x.transpose(1, 0, 2, 3).reshape(1, channels, batch * height, width)
+    values = op.GridSample(image, points.reshape(1, regions, math.prod(weights.shape[1:]), 2), padding_mode="border")
+    return summed(values.reshape(channels, *weights.shape) * weights, [3, 5], keep=False).transpose(1, 0, 2, 3)

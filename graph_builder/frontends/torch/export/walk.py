@@ -97,8 +97,13 @@ def _is_size(number: Any) -> bool:
 
 
 def _is_false_bound(condition: Any) -> bool:
-    """torch asserts that masked_select finds at most as many elements as its tensor has, before that is broadcast."""
+    """torch asserts that masked_select finds at most as many elements as its tensor has, before that is broadcast.
+
+    It also asserts that torchvision's nms keeps two boxes or more.
+    """
     match condition:
+        case Node(target=operator.ge, args=(Node(args=(Node(target=torch._ops.OpOverload() as op), 0)), 2)):
+            return bool(op.name() == "torchvision::nms")
         case Node(
             target=operator.le, args=(Node(args=(Node(target=aten.masked_select.default) as call, 0)), int(most))
         ):
