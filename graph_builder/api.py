@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from onnx import FunctionProto, ModelProto
@@ -105,10 +106,11 @@ def verify(
 
 
 @at_users_line
-def compare(a: Source, b: Source, feeds: Feeds = None) -> Comparison:
+def compare(a: Source | Callable[..., Any], b: Source, feeds: Feeds = None) -> Comparison:
     """How far two models are apart at each output, and the first value of both that differs by more than rounding.
 
-    Values are matched by name. `feeds` are as for `verify`.
+    Values are matched by name. `feeds` are as for `verify`. If `a` is a `torch.nn.Module`, they are matched by their
+    numbers, and `first_difference` is the path of the first submodule whose result no value of `b` matches.
 
     >>> import onnx.parser
     >>> text = '<ir_version: 8, opset_import: ["": 18]> g (float[N] x) => (float[N] y) { t = Relu(x)  y = Neg(t) }'
@@ -116,6 +118,10 @@ def compare(a: Source, b: Source, feeds: Feeds = None) -> Comparison:
     >>> report.first_difference, report.outputs["y"].relative > 0.1
     ('t', True)
     """
+    if (torch := sys.modules.get("torch")) and isinstance(a, torch.nn.Module):
+        from graph_builder.frontends.torch.module_comparison import compare_module
+
+        return compare_module(a, own_model(b), feeds)
     from graph_builder.analysis.comparing import compare
 
     return compare(own_model(a), own_model(b), feeds)

@@ -27,12 +27,14 @@ class Comparison(Printable):
 
     def _parts(self) -> Sequence[str | Table]:
         rows = [[shortened(name), f"{gap.absolute:.3g}", f"{gap.relative:.3g}"] for name, gap in self.outputs.items()]
-        table = Table([["output", "absolute", "relative"], *rows])
+        return [Table([["output", "absolute", "relative"], *rows]), self._verdict()]
+
+    def _verdict(self) -> str:
         if self.first_difference is None:
-            return [table, f"No value differs by more than rounding, of {len(self.values):,} that both models have."]
+            return f"No value differs by more than rounding, of {len(self.values):,} that both models have."
         gap = (self.outputs | self.values)[self.first_difference]
         amount = f"by up to {gap.absolute:.3g}, relative {gap.relative:.3g}"
-        return [table, f"The first value that differs is {self.first_difference!r}{self._source}: {amount}."]
+        return f"The first value that differs is {self.first_difference!r}{self._source}: {amount}."
 
 
 def compare(a: Model, b: Model, feeds: Feeds = None) -> Comparison:
