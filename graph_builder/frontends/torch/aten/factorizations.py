@@ -18,7 +18,7 @@ from graph_builder.scipy.linalg.decompositions import lu_factor, lu_parts
 from graph_builder.scipy.linalg.operands import adjoint
 from graph_builder.scipy.operands import wide
 
-_NOTHING = np.zeros(0)  # what torch gives for a result that was not asked for
+NOTHING = np.zeros(0)  # what torch gives for a result that was not asked for
 
 
 def _first_failure(fails: Var, check_errors: bool, message: str) -> Var:
@@ -60,7 +60,7 @@ def lu_with_info(a: AnyVar, _pivot: bool, _check_errors: bool) -> tuple[AnyVar, 
 def lu_unpack(packed: AnyVar, pivots: Var, unpack_data: bool = True, unpack_pivots: bool = True) -> list[Any]:
     order, *triangles = lu_parts(packed, pivots - 1)
     permutation = order[..., None] == indices(order, packed.shape[-2])
-    return [permutation if unpack_pivots else _NOTHING, *(triangles if unpack_data else [_NOTHING] * 2)]
+    return [permutation if unpack_pivots else NOTHING, *(triangles if unpack_data else [NOTHING] * 2)]
 
 
 converts(aten.linalg_lu)(lambda a: lu_unpack(*lu_factor_ex(a)[:2]))
@@ -69,7 +69,7 @@ converts(aten.linalg_lu)(lambda a: lu_unpack(*lu_factor_ex(a)[:2]))
 @converts(aten.linalg_qr)
 def qr(a: AnyVar, mode: str) -> Any:
     found = decompositions.qr(like(), a, mode)
-    return (_NOTHING, found) if mode == "r" else tuple(found)
+    return (NOTHING, found) if mode == "r" else tuple(found)
 
 
 @converts(aten.geqrf)
@@ -121,14 +121,14 @@ def ormqr(packed: AnyVar, taus: AnyVar, x: AnyVar, left: bool, transpose: bool) 
 @converts(aten.linalg_svd, aten._linalg_svd)
 def svd(a: AnyVar, full_matrices: bool, compute_uv: bool = True) -> tuple[Any, ...]:
     found = decompositions.svd(like(), a, full_matrices, compute_uv)
-    return tuple(found) if compute_uv else (_NOTHING, found, _NOTHING)
+    return tuple(found) if compute_uv else (NOTHING, found, NOTHING)
 
 
 @converts(aten.linalg_eigh, aten._linalg_eigh)
 def eigh(a: AnyVar, triangle: str, compute_vectors: bool = True) -> tuple[Any, ...]:
     if compute_vectors:
         return tuple(decompositions.eigh(like(), a, triangle))
-    return decompositions.eigvalsh(like(), a, triangle), _NOTHING
+    return decompositions.eigvalsh(like(), a, triangle), NOTHING
 
 
 converts(aten.linalg_svdvals)(lambda a: decompositions.svdvals(like(), a))

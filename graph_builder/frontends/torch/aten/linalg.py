@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from graph_builder.dims import at_least
 from graph_builder.dsl.typed_namespaces import xp
 from graph_builder.dsl.var import Var
-from graph_builder.frontends.torch.aten.factorizations import lu_factor_ex
+from graph_builder.frontends.torch.aten.factorizations import NOTHING, lu_factor_ex
 from graph_builder.frontends.torch.context import check, example_arguments, is_read, like
 from graph_builder.frontends.torch.promotion import cast, in_float32
 from graph_builder.frontends.torch.registry import aten, converts
@@ -158,6 +159,22 @@ def pinv(a: AnyVar, *, atol: Tolerance, rtol: Tolerance, hermitian: bool) -> Any
 @converts(aten.linalg_pinv.default, aten.linalg_pinv.rcond_tensor, aten.pinverse)
 def pinv_by_condition(a: AnyVar, rcond: Tolerance, hermitian: bool = False) -> AnyVar:
     return pinv(a, atol=None, rtol=rcond, hermitian=hermitian)
+
+
+@converts(aten.linalg_lstsq)
+def lstsq(a: AnyVar, b: AnyVar, rcond: float | None, *, driver: str | None) -> tuple[Any, ...]:
+    """The driver decides which results are given. Whether those by SVD give residuals depends on the data."""
+    driver, has_vectors = (driver or "gelsy").lower(), _has_vectors()
+    sides = wide(b[..., None] if has_vectors else b)
+    cutoff = 0.0 if driver == "gels" else _tolerances(a, None, rcond)[1]
+    x = least_squares.pinv(like(), wide(a), cutoff) @ sides
+    residuals: Any = NOTHING
+    if driver != "gelsy" and not at_least(a.shape[-1], a.shape[-2]):
+        is_known = driver == "gels" and at_least(a.shape[-2] - 1, a.shape[-1])
+        residuals = xp.square(abs(a @ x - sides)).sum(-2) if is_known else None
+    rank = NOTHING if driver == "gels" else matrix_rank(a, atol=None, rtol=rcond, hermitian=False)
+    values = singular_values(like(), a, hermitian=False) if driver in ("gelsd", "gelss") else NOTHING
+    return x.squeeze(-1) if has_vectors else x, residuals, rank, values
 
 
 @converts(aten.linalg_tensorsolve)

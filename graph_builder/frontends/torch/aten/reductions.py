@@ -165,3 +165,12 @@ def renorm(x: AnyVar, order: float, dim: int, limit: float) -> AnyVar:
     others = [axis for axis in range(x.ndim) if axis != dim % x.ndim]
     lengths = vector_norm(x, order, others, keepdim=True)
     return x * xp.where(lengths > limit, limit / (lengths + 1e-7), 1)
+
+
+@converts(aten.cov)
+def cov(x: Var, *, correction: int, fweights: Var | None, aweights: Var | None) -> Var:
+    frequencies, importances = (None if each is None else widened(each).ravel() for each in (fweights, aweights))
+    return xp.cov(widened(x), ddof=correction, fweights=frequencies, aweights=importances)
+
+
+converts(aten.corrcoef)(in_float32(lambda x: xp.corrcoef(x)))

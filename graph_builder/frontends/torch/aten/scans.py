@@ -9,8 +9,9 @@ import numpy as np
 from graph_builder.dims import at_least
 from graph_builder.dsl.typed_namespaces import xp
 from graph_builder.dsl.var import Var
-from graph_builder.frontends.torch.aten.reductions import along_axis, terms
-from graph_builder.frontends.torch.promotion import cast, in_float32, widened
+from graph_builder.frontends.torch.aten.reductions import Dims, along_axis, terms
+from graph_builder.frontends.torch.context import result_dtype
+from graph_builder.frontends.torch.promotion import cast, in_float32, op_math, widened
 from graph_builder.frontends.torch.registry import aten, converts
 from graph_builder.numpy.complex.complex_var import AnyVar
 from graph_builder.numpy.mathematics.sums import prefix_scan
@@ -56,3 +57,9 @@ converts(aten.cummin)(partial(_running_extreme, xp.minimum))
 def diff(x: AnyVar, n: int, dim: int, prepend: AnyVar | None, append: AnyVar | None) -> AnyVar:
     parts = [part for part in (prepend, x, append) if part is not None]
     return xp.diff(xp.concatenate(parts, dim), n, dim) if n else x
+
+
+@converts(aten.gradient)
+def gradient(x: AnyVar, *, spacing: Any = None, dim: Dims, edge_order: int) -> Any:
+    steps = [] if spacing is None else spacing if isinstance(spacing, list) else [spacing]
+    return xp.gradient(cast(x, op_math(result_dtype())), *widened(steps), axis=dim, edge_order=edge_order)

@@ -8,9 +8,11 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import _pop_mode_temporarily
 
 from graph_builder.errors import UnsupportedError
 from graph_builder.frontends.torch.aliases import flattened
+from graph_builder.frontends.torch.registry import aten
 from graph_builder.frontends.torch.tracing.packed_sequences import following_packed_sequences
 from graph_builder.frontends.torch.tracing.proxies import SYMBOLIC, Guards, Proxy
 
@@ -74,12 +76,25 @@ def _length(item: Any, /) -> Any:
 _BUILTINS = {"min": _extreme(min, torch.sym_min), "max": _extreme(max, torch.sym_max), "len": _length}
 
 
+# Their schemas have `int` for a size, so torch would fix it before the tracer sees the call.
+_OF_PLAIN_INTS = {
+    torch.istft: aten.istft.default,
+    torch.linspace: aten.linspace.default,
+    torch.logspace: aten.logspace.default,
+    torch.fft.fftfreq: aten.fft_fftfreq.default,
+    torch.fft.rfftfreq: aten.fft_rfftfreq.default,
+}
+
+
 class _Undispatched(TorchFunctionMode):  # type: ignore[misc]
     """The functions that reach a tensor's memory, or a size's value, without calling an operator."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function in (torch.tensor, torch.as_tensor) and _has_symbols(args[:1]):
             function = torch._refs.tensor
+        elif function in _OF_PLAIN_INTS and _has_symbols([*args, *(kwargs or {}).values()]):
+            with _pop_mode_temporarily() as tracer:
+                return tracer.__torch_dispatch__(_OF_PLAIN_INTS[function], types, args, kwargs)
         elif function is torch.Tensor.tolist and (type(args[0]) is not Proxy or args[0].alias.base.is_constant):
             with torch._C._DisableTorchDispatch():
                 return (args[0].alias.example if type(args[0]) is Proxy else args[0]).tolist()
