@@ -6,10 +6,10 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from like_torch import assert_like_torch
-from oracle import run
+from like_torch import assert_like_torch  # noqa: E402
+from oracle import run  # noqa: E402
 
-import graph_builder as gb
+import graph_builder as gb  # noqa: E402
 
 
 def random(*shape, dtype=torch.float64):
@@ -49,6 +49,7 @@ FUNCTIONS = {
         torch.linalg.eigvalsh(a + a.mH),
         torch.linalg.matrix_rank(a, atol=1),
     ),
+    "least squares": lambda a: torch.linalg.lstsq(torch.cat([a, a * a], 1), a.repeat(1, 2, 1), driver="gels")[0],
     "functions": lambda a: (torch.linalg.pinv(a, atol=1), torch.matrix_exp(a), torch.linalg.matrix_power(a, -2)),
 }
 
@@ -108,3 +109,11 @@ def test_transforms_after_torch_has_decomposed_them():
     program = torch.export.export(Spectra(), (x,)).run_decompositions()
     for found, expected in zip(run(gb.from_torch(program).to_onnx(), x=x.numpy()), Spectra()(x), strict=True):
         assert found == pytest.approx(expected.numpy())
+
+
+def test_grids_of_a_free_length():
+    def grids(x):
+        n = x.shape[0]
+        return torch.linspace(-1, 1, n), torch.logspace(0, 2, steps=n), torch.fft.fftfreq(n), torch.fft.rfftfreq(n, 0.5)
+
+    assert_like_torch(grids, torch.ones(4), free=({0: "n"},), others=[(torch.ones(7),), (torch.ones(1),)])

@@ -8,10 +8,10 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from like_torch import assert_like_torch, both_captures  # noqa: F401
-from oracle import op_types, run
+from like_torch import assert_like_torch, both_captures  # noqa: E402, F401
+from oracle import op_types, run  # noqa: E402
 
-import graph_builder as gb
+import graph_builder as gb  # noqa: E402
 
 INF, NAN = math.inf, math.nan
 SPECIAL = torch.tensor(
@@ -34,10 +34,10 @@ def pairs(values):
 
 
 @named(
-    """abs acos acosh angle asin asinh atan atanh ceil cos cosh deg2rad digamma entr erf erfc erfcx erfinv exp exp2 expm1
-    floor frac frexp i0e i1e isfinite isinf isnan isneginf isposinf lgamma log log10 log1p log2 log_ndtr logical_not
-    logit nan_to_num ndtr ndtri neg reciprocal round rsqrt sigmoid sign signbit sin sinc sinh spherical_bessel_j0 sqrt
-    square tan tanh trunc"""
+    """abs acos acosh angle asin asinh atan atanh ceil cos cosh deg2rad digamma entr erf erfc erfcx erfinv exp exp2
+    expm1 floor frac frexp i0e i1e isfinite isinf isnan isneginf isposinf lgamma log log10 log1p log2 log_ndtr
+    logical_not logit nan_to_num ndtr ndtri neg reciprocal round rsqrt sigmoid sign signbit sin sinc sinh
+    spherical_bessel_j0 sqrt square tan tanh trunc"""
 )
 def test_special_values_of_one_operand(name):
     assert_like_torch(function_of(name), SPECIAL)
@@ -172,7 +172,7 @@ def test_common_calls_are_one_node():
         "Div": lambda x: x / 3,
         "Pow": lambda x: x**3.0,
         "Clip": lambda x: x.clamp(min=0),
-        "Erf": lambda x: x.erf(),
+        "Exp": lambda x: x.exp(),
         "Less": lambda x: x < 0,
         "MatMul": lambda x: x @ x,
         "ReduceMean": lambda x: x.mean(-1, keepdim=True),

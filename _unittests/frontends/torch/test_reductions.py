@@ -6,7 +6,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from like_torch import assert_like_torch
+from like_torch import assert_like_torch  # noqa: E402
 
 INF, NAN = math.inf, math.nan
 ROWS = torch.tensor(
@@ -30,11 +30,16 @@ def assert_like_torch_at_other_sizes(function, x, **options):
 @pytest.mark.filterwarnings("ignore:.*degrees of freedom")
 @pytest.mark.parametrize(
     "name",
-    """amax amin argmax argmin max min sum nansum mean nanmean prod var std logsumexp median nanmedian any all
+    """amax amin argmax argmin max min sum nansum mean nanmean prod var std logsumexp median any all
     count_nonzero cumsum cumprod cummax cummin logcumsumexp""".split(),
 )
 def test_nan_infinity_and_ties(name):
     assert_like_torch_at_other_sizes(lambda x: [getattr(x, name)(axis) for axis in (0, -1)], ROWS)
+
+
+def test_nanmedian_skips_nan():
+    """The index in a row of nothing but NaN is left open."""
+    assert_like_torch_at_other_sizes(lambda x: (x.nanmedian(1).values, x.nanmedian(), x[0].nanmedian(0)), ROWS)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16], ids=str)

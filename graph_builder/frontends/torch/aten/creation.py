@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from graph_builder.dims import Dim, Size, same
+from graph_builder.dims import Dim, Size, maximum, same
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.torch.aten.casts import to
@@ -54,20 +54,20 @@ def arange(start: Scalar, end: Scalar, step: Scalar = 1) -> Var:
 converts(aten.arange.default)(lambda end: arange(0, end))
 
 
-def _evenly_spaced(start: AnyVar, end: AnyVar, count: int) -> AnyVar:
+def _evenly_spaced(start: AnyVar, end: AnyVar, count: Size) -> AnyVar:
     """As in torch, each half is counted from its own end."""
-    step, index = (end - start) / max(count - 1, 1), np.arange(count, dtype=start.real.dtype)
-    return np.where(index < max(count // 2, 1), start + step * index, end - step * index[::-1])
+    step, index = (end - start) / maximum(count - 1, 1), xp.arange(count, dtype=start.real.dtype, like=like())
+    return xp.where(index < maximum(count // 2, 1), start + step * index, end - step * index[::-1])
 
 
 @converts(aten.linspace)
-def linspace(start: Operand, end: Operand, count: int) -> AnyVar:
+def linspace(start: Operand, end: Operand, count: Size) -> AnyVar:
     dtype = np.float64 if result_dtype().kind in "iu" else op_math(result_dtype())
     return _evenly_spaced(to(start).astype(dtype), to(end).astype(dtype), count)
 
 
 @converts(aten.logspace)
-def logspace(start: Operand, end: Operand, count: int, base: float) -> AnyVar:
+def logspace(start: Operand, end: Operand, count: Size, base: float) -> AnyVar:
     bounds = (to(bound).astype(np.complex128 if result_dtype().kind == "c" else np.float64) for bound in (start, end))
     return to(base ** _evenly_spaced(*bounds, count))
 

@@ -66,7 +66,7 @@ def _lower_middle(skips_nan: bool, ordered: Var, axis: int) -> Var:
     """Unless it is skipped, the first NaN is the median."""
     length, numbers = ordered.shape[axis], (ordered == ordered).sum(axis, keepdims=True)
     if skips_nan:
-        return xp.where(numbers == 0, length // 2, (numbers - 1) // 2)
+        return xp.maximum(numbers - 1, 0) // 2
     return xp.where(numbers < length, numbers, (length - 1) // 2)
 
 
