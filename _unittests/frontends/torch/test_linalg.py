@@ -49,7 +49,7 @@ FUNCTIONS = {
         torch.linalg.eigvalsh(a + a.mH),
         torch.linalg.matrix_rank(a, atol=1),
     ),
-    "least squares": lambda a: torch.linalg.lstsq(torch.cat([a, a * a], 1), a.repeat(1, 2, 1), driver="gels")[0],
+    "least squares": lambda a: torch.linalg.lstsq(torch.cat([a, a * a], 1), a.repeat(1, 2, 1), driver="gels"),
     "functions": lambda a: (torch.linalg.pinv(a, atol=1), torch.matrix_exp(a), torch.linalg.matrix_power(a, -2)),
 }
 

@@ -13,7 +13,7 @@ from graph_builder.dims import Condition, Dim
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.torch.context import like, result_dtype
 from graph_builder.numpy.common.promotion import as_var
-from graph_builder.numpy.complex.complex_var import ComplexVar, as_complex, is_complex
+from graph_builder.numpy.complex.complex_var import ComplexVar, as_complex, is_complex, part_dtype
 from graph_builder.types import DTYPES, DType
 
 Scalar: TypeAlias = complex | Dim | Condition | Var  # a Var here has no axes, and comes from `.item()`
@@ -76,7 +76,7 @@ def cast(x: Operand, dtype: DTypeLike) -> Any:
     if is_complex(x):
         return x != 0 if dtype.kind == "b" and isinstance(x, ComplexVar) else as_complex(like(), x, op_math(dtype))
     if dtype.kind == "c":
-        dtype = np.finfo(dtype).dtype
+        dtype = part_dtype(dtype)
     if isinstance(x, (int, float)):
         with np.errstate(all="ignore"):
             return as_var(like(), np.array(x).astype(dtype))

@@ -6,6 +6,7 @@ import numpy as np
 
 from graph_builder.dsl.typed_namespaces import xp
 from graph_builder.dsl.var import Var
+from graph_builder.ops.composite.definition import constant
 from graph_builder.ops.composite.gamma import BERNOULLI, at_pole
 
 _TERMS = 12  # that are added up, before the Euler–Maclaurin formula gives the rest
@@ -13,7 +14,7 @@ _TERMS = 12  # that are added up, before the Euler–Maclaurin formula gives the
 
 def _from_positive(x: Var, q: Var) -> Var:
     first, far = ((q[..., None] + np.arange(_TERMS)) ** -x[..., None]).sum(-1), q + _TERMS
-    rest, factor = 0.5, x / far
+    rest, factor = constant(x, 0.5), x / far
     for k, number in BERNOULLI.items():
         rest = rest + factor * (number / math.factorial(k))
         factor = factor * (x + (k - 1)) * (x + k) / (far * far)

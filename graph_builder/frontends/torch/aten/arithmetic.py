@@ -145,7 +145,7 @@ def nan_to_num(x: AnyVar, nan: float | None, posinf: float | None, neginf: float
 
 
 @converts(aten.ldexp)
-def ldexp(x: Any, exponent: Any) -> AnyVar:
+def ldexp(x: Any, exponent: Any) -> Any:
     """A whole exponent scales a float exactly, even where the power alone would overflow."""
     if is_integral(exponent) and not is_integral(x):
         return by_parts(lambda part: xp.ldexp(part, cast(exponent, np.int64)), cast(x, op_math(result_dtype())))

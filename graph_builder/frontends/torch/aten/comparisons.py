@@ -1,7 +1,6 @@
 """Comparisons, logic, bitwise operators, and choosing elements by a condition."""
 
 import math
-import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -48,12 +47,12 @@ for _name in ("and", "or", "xor", "not"):
     converts(getattr(aten, f"logical_{_name}"))(partial(_on_booleans, _name.title()))
 
 for _function, _operators in {
-    operator.and_: (aten.bitwise_and, aten.__and__),
-    operator.or_: (aten.bitwise_or, aten.__or__),
-    operator.xor: (aten.bitwise_xor, aten.__xor__),
-    operator.invert: (aten.bitwise_not,),
-    operator.lshift: (aten.bitwise_left_shift, aten.__lshift__),
-    operator.rshift: (aten.bitwise_right_shift, aten.__rshift__),
+    xp.bitwise_and: (aten.bitwise_and, aten.__and__),
+    xp.bitwise_or: (aten.bitwise_or, aten.__or__),
+    xp.bitwise_xor: (aten.bitwise_xor, aten.__xor__),
+    xp.invert: (aten.bitwise_not,),
+    xp.left_shift: (aten.bitwise_left_shift, aten.__lshift__),
+    xp.right_shift: (aten.bitwise_right_shift, aten.__rshift__),
 }.items():
     converts(*_operators)(in_result_dtype(_function))
 

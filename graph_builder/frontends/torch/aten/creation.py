@@ -68,8 +68,10 @@ def linspace(start: Operand, end: Operand, count: Size) -> AnyVar:
 
 @converts(aten.logspace)
 def logspace(start: Operand, end: Operand, count: Size, base: float) -> AnyVar:
-    bounds = (to(bound).astype(np.complex128 if result_dtype().kind == "c" else np.float64) for bound in (start, end))
-    return to(base ** _evenly_spaced(*bounds, count))
+    low, high = (
+        to(bound).astype(np.complex128 if result_dtype().kind == "c" else np.float64) for bound in (start, end)
+    )
+    return to(base ** _evenly_spaced(low, high, count))
 
 
 def _evaluated(operator: Any, *args: object) -> Any:

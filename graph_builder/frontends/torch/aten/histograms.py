@@ -89,7 +89,7 @@ def histogramdd(x: Var, bins: Any, ends: Sequence[float] | None, weight: Var | N
         index = index * count + xp.minimum(_bisect(edges, column, right=True), count) - 1
         is_inside = is_inside & (column >= edges[0]) & (column <= edges[-1])
         all_edges.append(edges)
-    widths = reduce(np.multiply.outer, map(xp.diff, all_edges))
+    widths = reduce(lambda a, b: a[..., None] * b, map(xp.diff, all_edges))
     totals = _totals(index, is_inside, widths.size, weight).reshape(widths.shape).astype(x.dtype)
     return [totals / totals.sum() / widths if density else totals, *all_edges]
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import at_least
 from graph_builder.dsl.typed_namespaces import xp
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.torch.aten.factorizations import NOTHING, lu_factor_ex
@@ -20,7 +19,6 @@ from graph_builder.ops.composite.matrices import identity
 from graph_builder.ops.composite.solve import Solve
 from graph_builder.scipy.linalg import decompositions
 from graph_builder.scipy.linalg import solvers as scipy_solvers
-from graph_builder.scipy.linalg.operands import adjoint
 from graph_builder.scipy.linalg.solvers import by_cholesky, triangular_solution
 from graph_builder.scipy.operands import wide
 
@@ -117,10 +115,10 @@ def cholesky_inverse(factor: AnyVar, upper: bool) -> AnyVar:
 
 
 @converts(aten.linalg_lu_solve)
-def lu_solve(packed: AnyVar, pivots: Var, b: AnyVar, *, left: bool = True, **options: bool) -> AnyVar:
-    trans = "C" if options.get("adjoint", False) == left else "N"
-    x = scipy_solvers.lu_solve(like(), (packed, pivots - 1), b if left else adjoint(b), trans, check_finite=False)
-    return x if left else adjoint(x)
+def lu_solve(packed: AnyVar, pivots: Var, b: AnyVar, *, left: bool = True, adjoint: bool = False) -> AnyVar:
+    trans = 2 if adjoint == left else 0  # LAPACK's code for the adjoint, and for the matrix itself
+    x = scipy_solvers.lu_solve(like(), (packed, pivots - 1), b if left else b.mT.conj(), trans, check_finite=False)
+    return x if left else x.mT.conj()
 
 
 converts(aten.lu_solve)(lambda b, packed, pivots: lu_solve(packed, pivots, b))
@@ -169,9 +167,11 @@ def lstsq(a: AnyVar, b: AnyVar, rcond: float | None, *, driver: str | None) -> t
     cutoff = 0.0 if driver == "gels" else _tolerances(a, None, rcond)[1]
     x = least_squares.pinv(like(), wide(a), cutoff) @ sides
     residuals: Any = NOTHING
-    if driver != "gelsy" and not at_least(a.shape[-1], a.shape[-2]):
-        is_known = driver == "gels" and at_least(a.shape[-2] - 1, a.shape[-1])
-        residuals = xp.square(abs(a @ x - sides)).sum(-2) if is_known else None
+    if driver != "gelsy":
+        (m, n), (rows, columns) = a.shape[-2:], example_arguments()[0].shape[-2:]
+        check(m > n if rows > columns else m <= n, "lstsq needs a matrix that is tall if the example's is")
+        if rows > columns:
+            residuals = xp.square(abs(a @ x - sides)).sum(-2) if driver == "gels" else None
     rank = NOTHING if driver == "gels" else matrix_rank(a, atol=None, rtol=rcond, hermitian=False)
     values = singular_values(like(), a, hermitian=False) if driver in ("gelsd", "gelss") else NOTHING
     return x.squeeze(-1) if has_vectors else x, residuals, rank, values

@@ -9,7 +9,7 @@ import numpy as np
 from graph_builder.dsl.typed_namespaces import xp
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.torch.context import like, result_dtype
-from graph_builder.frontends.torch.promotion import BFLOAT16, cast, in_float32, op_math, widened
+from graph_builder.frontends.torch.promotion import BFLOAT16, cast, in_float32, op_math, promoted, widened
 from graph_builder.frontends.torch.registry import aten, converts
 from graph_builder.numpy.common.reductions import reduce_axes, replace_nan
 from graph_builder.numpy.complex.complex_var import AnyVar, ComplexVar
@@ -67,7 +67,7 @@ def mean(x: AnyVar, dim: Dims = None, keepdim: bool = False) -> AnyVar:
 def nanmean(x: AnyVar, dim: Dims, keepdim: bool) -> AnyVar:
     x = widened(x)
     count = (~xp.isnan(x)).sum(reduced_axes(x, dim), keepdims=keepdim)
-    return nansum(cast(x, op_math(result_dtype())), dim, keepdim) / cast(count, op_math(result_dtype()))
+    return xp.divide(*promoted(nansum(x, dim, keepdim), count, dtype=op_math(result_dtype())))
 
 
 @converts(aten.count_nonzero)

@@ -73,8 +73,7 @@ def _lower_middle(skips_nan: bool, ordered: Var, axis: int) -> Var:
 def _median_of_all(skips_nan: bool, x: Var) -> Any:
     flat = widened(x).ravel()
     if not at_least(flat.size, 1):  # the median of nothing is NaN
-        nothing = np.iinfo(x.dtype).min * (x.dtype == np.int64) if x.dtype.kind in "iu" else np.nan
-        flat = xp.pad(flat, (0, maximum(1 - flat.size, 0)), constant_values=nothing)
+        flat = xp.pad(flat, (0, maximum(1 - flat.size, 0)), constant_values=cast(np.nan, flat.dtype))
     return _order_statistic(partial(_lower_middle, skips_nan), flat, 0, keepdim=False)[0]
 
 

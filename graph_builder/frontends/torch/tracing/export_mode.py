@@ -90,9 +90,10 @@ class _Undispatched(TorchFunctionMode):  # type: ignore[misc]
     """The functions that reach a tensor's memory, or a size's value, without calling an operator."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
         if function in (torch.tensor, torch.as_tensor) and _has_symbols(args[:1]):
             function = torch._refs.tensor
-        elif function in _OF_PLAIN_INTS and _has_symbols([*args, *(kwargs or {}).values()]):
+        elif function in _OF_PLAIN_INTS and "out" not in kwargs and _has_symbols([*args, *kwargs.values()]):
             with _pop_mode_temporarily() as tracer:
                 return tracer.__torch_dispatch__(_OF_PLAIN_INTS[function], types, args, kwargs)
         elif function is torch.Tensor.tolist and (type(args[0]) is not Proxy or args[0].alias.base.is_constant):
@@ -102,4 +103,4 @@ class _Undispatched(TorchFunctionMode):  # type: ignore[misc]
             if type(args[0]) is not Proxy:
                 raise UncapturableError("the module assigns to the data of one of its tensors. Use copy_ instead.")
             return args[0].become(args[1].detach().alias)
-        return function(*args, **(kwargs or {}))
+        return function(*args, **kwargs)
