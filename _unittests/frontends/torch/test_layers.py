@@ -144,12 +144,11 @@ def test_sampling_far_outside_the_image(mode, aligned):
     assert_like_torch(sample, torch.randn(2, 2, 5, 4), torch.randn(2, 9, 9, 2) * 2, free=free, others=others, atol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:Since version 1.3.0")
 @pytest.mark.parametrize(("rank", "aligned"), list(itertools.product([2, 3], [False, True])))
 def test_affine_grid(rank, aligned):
     theta = torch.randn(1, rank, rank + 1)
-    on_images(
-        lambda x: torch.affine_grid_generator(theta * x.flatten(1)[:, :1, None], x.shape, aligned), rank, (4, 1, 6)
-    )
+    on_images(lambda x: functional.affine_grid(theta * x.flatten(1)[:, :1, None], x.shape, aligned), rank, (4, 1, 6))
 
 
 @pytest.mark.parametrize("mode", ["constant", "reflect", "replicate", "circular"])
@@ -228,6 +227,12 @@ def test_bags_that_are_empty_or_only_padding(mode):
     args = torch.tensor([1, 2, 2, 5, 0]), torch.tensor([0, 1, 1, 3, 5, 5])
     others = [(torch.tensor([3, 3]), torch.tensor([0, 2]))]
     assert_like_torch(bag, *args, free=[{0: "n"}, {0: "m"}], others=others)
+
+
+@pytest.mark.parametrize("target", [[2, 2, -1, 0], [[3, 0, 1, 2], [-1, 1, 0, 0]]], ids=str)
+def test_margins_of_several_labels(target):
+    target = torch.tensor(target)
+    assert_like_torch(nn.MultiLabelMarginLoss(reduction="none"), torch.randn(target.shape), target)
 
 
 def test_a_negative_class_fails_the_run():

@@ -88,6 +88,13 @@ def test_transformer():
     assert_like_torch(translate, *padded(2, 5), free=[{0: "n", 1: "t"}] * 2, others=[padded(1, 1), padded(3, 7)])
 
 
+def test_a_mask_that_is_causal_in_the_example_stays_an_input():
+    layer = nn.TransformerEncoderLayer(8, 2, 16)
+    encoder = nn.TransformerEncoder(layer, 1, enable_nested_tensor=False).eval()
+    x, future = torch.randn(4, 2, 8), nn.Transformer.generate_square_subsequent_mask(4)
+    assert_like_torch(encoder, x, future, others=[(x, future.T)])
+
+
 RECURRENT = {
     "LSTM": lambda **options: nn.LSTM(3, 4, **options),
     "GRU": lambda **options: nn.GRU(3, 4, **options),

@@ -106,6 +106,18 @@ def nll_loss(logs: Var, target: Var, weight: Var | None, reduction: int, ignored
     return _labelled(logs, target, weight, reduction, ignored)[0]
 
 
+@converts(aten.multilabel_margin_loss)
+@in_float32
+def multilabel_margin_loss(x: Var, target: Var, reduction: int) -> Var:
+    """Each row of `target` lists classes, up to its first -1."""
+    x, target = xp.atleast_1d(x), xp.atleast_1d(target)
+    is_listed = (target < 0).cumsum(-1) == 0
+    is_target = ((target[..., None] == xp.arange(x.shape[-1], like=x)) & is_listed[..., None]).any(-2)
+    margins = op.Relu(1 - xp.take_along_axis(x, op.Where(is_listed, target, 0), -1)[..., None] + x[..., None, :])
+    losses = op.Where(is_listed[..., None] & ~is_target[..., None, :], margins, 0).sum(-1).mean(-1)
+    return _reduced(losses, reduction)
+
+
 @converts(aten.cross_entropy_loss)
 @in_float32
 def cross_entropy(x: Var, target: Var, weight: Var | None, reduction: int, ignored: Size, smoothing: float) -> Var:

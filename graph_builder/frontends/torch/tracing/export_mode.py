@@ -28,6 +28,9 @@ def as_if_exporting(module: Any, guards: Guards) -> Iterator[None]:
         stack.enter_context(_updated(vars(torch.compiler), _is_compiling_flag=True, _is_exporting_flag=True))
         # torch.cond and its like compile their bodies. Dynamo would fail on proxies, and remember that for the export.
         stack.enter_context(_updated(vars(torch), compile=lambda *_, **__: guards.refuse("it compiles a function.")))
+        # nn.Transformer looks at a mask's data, for a short cut if it is causal. The mask alone gives the same result.
+        stack.enter_context(_updated(vars(torch.nn.modules.transformer), _detect_is_causal_mask=_is_said_causal))
+        stack.enter_context(_updated(vars(torch.nn.functional), min=_BUILTINS["min"]))  # for affine_grid
         for names in _namespaces(module):
             stack.enter_context(_updated(names, **{key: each for key, each in _BUILTINS.items() if key not in names}))
         yield
@@ -50,6 +53,10 @@ def _namespaces(module: Any) -> list[dict[str, Any]]:
     forwards = {inspect.unwrap(getattr(each.forward, "__func__", each.forward)) for each in module.modules()}
     found = [getattr(each, "__globals__", {}) for each in forwards]
     return list({id(names): names for names in found if not names.get("__name__", "").startswith("torch.")}.values())
+
+
+def _is_said_causal(mask: Any, is_causal: bool | None = None, size: Any = None) -> bool:
+    return is_causal is True
 
 
 def _has_symbols(item: Any) -> bool:
