@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
 from graph_builder.dims import Size, at_least, maximum
 from graph_builder.dsl.typed_namespaces import op, xp
@@ -94,13 +95,13 @@ _ROUNDINGS = {"lower": xp.floor, "higher": xp.ceil, "nearest": xp.rint}
 
 
 def _quantile(skips_nan: bool, x: Var, q: Var | float, dim: int | None, keepdim: bool, *, interpolation: str) -> Var:
-    """Unlike NumPy's, the ranks are computed in the dtype of the data."""
-    shares = cast(q, x.dtype)
+    # Where a rank is nearly whole, its precision decides which element is taken.
+    shares = cast(q, x.dtype).astype(np.float64 if torch.__version__ >= "2.14" else x.dtype)
     if isinstance(q, Var):
         check(((q >= 0) & (q <= 1)).all(), "quantile needs a q between 0 and 1")
     ordered = xp.sort(x.ravel() if dim is None or not x.ndim else xp.moveaxis(x, dim, -1))
     length, numbers = ordered.shape[-1], (ordered == ordered).sum(-1, keepdims=True)
-    ranks = shares.ravel() * xp.maximum(numbers - 1, 0).astype(x.dtype)
+    ranks = shares.ravel() * xp.maximum(numbers - 1, 0).astype(shares.dtype)
     ranks = ranks if skips_nan else xp.where(numbers < length, length - 1, ranks)
 
     def ranked(rounding: Callable[[Var], Var]) -> Var:
@@ -109,7 +110,7 @@ def _quantile(skips_nan: bool, x: Var, q: Var | float, dim: int | None, keepdim:
     if interpolation in _ROUNDINGS:
         found = ranked(_ROUNDINGS[interpolation])
     else:
-        weight = cast(0.5, x.dtype) if interpolation == "midpoint" else ranks - xp.floor(ranks)
+        weight = 0.5 if interpolation == "midpoint" else ranks - xp.floor(ranks)
         found = lerp(ranked(xp.floor), ranked(xp.ceil), weight)
     kept = [1 if dim is None or axis == dim % x.ndim else size for axis, size in enumerate(x.shape)]
     return xp.moveaxis(found, -1, 0).reshape([*shares.shape, *(kept if keepdim else ordered.shape[:-1])])
