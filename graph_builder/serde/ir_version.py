@@ -1,6 +1,7 @@
 """The lowest IR version that a model fits into. Runtimes refuse versions newer than they know."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from onnx import TensorProto, helper
 
@@ -23,13 +24,13 @@ _COLUMNS = {"": 2, "ai.onnx": 2, ML_DOMAIN: 3}
 
 
 def for_opsets(opsets: Mapping[str, int]) -> int:
+    return max((_for_opset(_COLUMNS[domain], opsets[domain]) for domain in opsets if domain in _COLUMNS), default=3)
+
+
+@lru_cache
+def _for_opset(column: int, version: int) -> int:
     rows = helper.VERSION_TABLE
-    needs = [
-        min((row[1] for row in rows if int(row[_COLUMNS[domain]]) >= version), default=rows[-1][1])
-        for domain, version in opsets.items()
-        if domain in _COLUMNS
-    ]
-    return max(needs, default=3)
+    return min((row[1] for row in rows if int(row[column]) >= version), default=rows[-1][1])
 
 
 def for_elem_type(elem_type: int) -> int:
