@@ -77,7 +77,8 @@ def _drop_unread_inputs(g: GraphBuilder, conversion: Conversion) -> None:
     """
     blocks = [block for call in conversion.calls if isinstance(call.x, Sparse) for block in call.x.blocks]
     inputs, outputs, count = g.graph.inputs, g.graph.outputs, len(g.graph.outputs)
-    outputs.extend(x.value for block in blocks for x in (block.values, block.indices) if x is not None)
+    if blocks:  # any edit has export infer all types again
+        outputs.extend(x.value for block in blocks for x in (block.values, block.indices) if x is not None)
     g.remove_unused()
     read = [x for x in inputs if any(node.op_type != "Shape" for node, _ in x.uses)] or [inputs[0]]
     if blocks:

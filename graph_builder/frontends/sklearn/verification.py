@@ -54,6 +54,8 @@ def _as_array(result: Any) -> Array:
 def _difference(found: Array, expected: Array) -> str | None:
     if found.shape != expected.shape:
         return f"has the shape {found.shape} in the model, and {expected.shape} in the estimator"
+    if np.array_equal(found, expected):
+        return None
     with suppress(ValueError):
         if found.dtype.kind in "biuf" and expected.dtype == object:
             expected = expected.astype(float)
