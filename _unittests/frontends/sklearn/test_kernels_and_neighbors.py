@@ -12,6 +12,7 @@ from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessR
 from sklearn.impute import IterativeImputer, KNNImputer
 from sklearn.manifold import Isomap
 from sklearn.naive_bayes import CategoricalNB
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.tree import DecisionTreeRegressor
 
@@ -174,3 +175,18 @@ def test_what_is_too_large_as_a_dense_matrix(estimator):
     rows = scipy.sparse.eye(3000, 100_000, format="csr")
     with pytest.raises(gb.LimitError):
         gb.from_sklearn(estimator.fit(rows, np.arange(3000)), rows[:1])
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        (neighbors.KNeighborsTransformer(n_neighbors=8), neighbors.KNeighborsRegressor(weights="distance")),
+        (neighbors.KNeighborsTransformer(n_neighbors=8), neighbors.LocalOutlierFactor(5, novelty=True)),
+        (neighbors.KNeighborsTransformer(n_neighbors=8), Isomap()),
+        (neighbors.RadiusNeighborsTransformer(radius=2), neighbors.RadiusNeighborsRegressor(1.5)),
+    ],
+    ids=lambda steps: type(steps[1]).__name__,
+)
+def test_a_graph_of_neighbours_in_a_pipeline(steps):
+    pipeline = make_pipeline(steps[0], steps[1].set_params(metric="precomputed"))
+    assert_like_sklearn(pipeline.fit(X[:120], AMOUNTS[:120]), X)

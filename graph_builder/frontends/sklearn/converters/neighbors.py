@@ -9,6 +9,7 @@ from graph_builder.dsl.assertions import assertion
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.errors import UnsupportedError
+from graph_builder.frontends.registry import Converter
 from graph_builder.frontends.sklearn.dispatch import convert, shared
 from graph_builder.frontends.sklearn.distances import (
     full_distances,
@@ -26,6 +27,20 @@ from graph_builder.frontends.sklearn.sparse import Block, Sparse
 from graph_builder.types import Array
 
 _k_nearest = shared(k_nearest)
+
+
+@shared
+def _queries(estimator: Any, x: Var | Sparse) -> Var:
+    """In a sparse matrix of distances, such as a transformer's graph, what is not stored is far away."""
+    is_graph = isinstance(x, Sparse) and estimator.metric == "precomputed"
+    return floats(Sparse.of(x)).take(range(x.shape[1]), absent=np.inf) if is_graph else dense(x)
+
+
+def _searches(classes: str, methods: str) -> Callable[[Converter], Converter]:
+    """`converts`, for an estimator that has a metric."""
+    return lambda function: converts(classes, methods, takes=(Sparse,))(
+        lambda estimator, method, x: function(estimator, method, _queries(estimator, x))
+    )
 
 
 def weights_for(distances: Var, kind: str | Callable[..., Any]) -> Var:
@@ -69,14 +84,14 @@ def _votes(estimator: Any, x: Var) -> list[Var]:
     return votes
 
 
-@converts("KNeighborsClassifier", "predict predict_proba")
+@_searches("KNeighborsClassifier", "predict predict_proba")
 def k_classifier(estimator: Any, method: str, x: Var) -> Var | list[Var]:
     pairs = zip(_targets(estimator), _votes(estimator, x), strict=True)
     results = [best_class(classes, votes) if method == "predict" else shares(votes) for (classes, _), votes in pairs]
     return _per_output(estimator, method, results)
 
 
-@converts("KNeighborsRegressor", "predict")
+@_searches("KNeighborsRegressor", "predict")
 def k_regressor(estimator: Any, method: str, x: Var) -> Var:
     y = np.asarray(estimator._y)
     amounts = op.Gather(y.astype(np.float64), _k_nearest(estimator, x, estimator.n_neighbors)[1])
@@ -86,12 +101,12 @@ def k_regressor(estimator: Any, method: str, x: Var) -> Var:
     return op.ReduceSum(op.Mul(amounts, weights if y.ndim == 1 else weights[:, :, None]), axes=[1], keepdims=0)
 
 
-@converts("KNeighborsMixin", "kneighbors")
+@_searches("KNeighborsMixin", "kneighbors")
 def k_neighbors(estimator: Any, method: str, x: Var) -> list[Var]:
     return list(_k_nearest(estimator, x, estimator.n_neighbors))
 
 
-@converts("KNeighborsTransformer", "transform")
+@_searches("KNeighborsTransformer", "transform")
 def k_graph(estimator: Any, method: str, x: Var) -> Sparse:
     has_distances = estimator.mode == "distance"
     distances, places = k_nearest(estimator, x, estimator.n_neighbors + has_distances)
@@ -117,7 +132,7 @@ def _radius_totals(estimator: Any, x: Var, values: Array) -> Var:
     return in_chunks(totals, x, search_width(estimator))
 
 
-@converts("RadiusNeighborsRegressor", "predict")
+@_searches("RadiusNeighborsRegressor", "predict")
 def radius_regressor(estimator: Any, method: str, x: Var) -> Var:
     y = np.asarray(estimator._y)
     totals = _radius_totals(estimator, x, np.column_stack([y, np.ones(len(y))]))
@@ -133,7 +148,7 @@ def _radius_votes(estimator: Any, x: Var) -> list[Var]:
     return [_radius_totals(estimator, x, each.astype(np.float64)) for each in ballots]
 
 
-@converts("RadiusNeighborsClassifier", "predict predict_proba")
+@_searches("RadiusNeighborsClassifier", "predict predict_proba")
 def radius_classifier(estimator: Any, method: str, x: Var) -> Var | list[Var]:
     results = []
     for output, ((classes, _), votes) in enumerate(zip(_targets(estimator), _radius_votes(estimator, x), strict=True)):
@@ -149,16 +164,18 @@ def radius_classifier(estimator: Any, method: str, x: Var) -> Var | list[Var]:
     return _per_output(estimator, method, results)
 
 
-@converts("RadiusNeighborsTransformer", "transform")
+@_searches("RadiusNeighborsTransformer", "transform")
 def radius_graph(estimator: Any, method: str, x: Var) -> Sparse:
     def graph(rows: Var) -> Var:
         distances, is_near = _within_radius(estimator, rows)
-        return op.Where(is_near, distances, 0.0) if estimator.mode == "distance" else is_near.astype(np.float64)
+        return op.Where(is_near, distances if estimator.mode == "distance" else np.float64(1), np.inf)
 
-    return Sparse.of(in_chunks(graph, x, search_width(estimator)))
+    values, count = in_chunks(graph, x, search_width(estimator)), estimator.n_samples_fit_
+    is_stored = values < np.inf  # also a distance of 0
+    return Sparse((Block(op.Where(is_stored, values, 0.0), op.Where(is_stored, np.arange(count), count), count),))
 
 
-@converts("LocalOutlierFactor", "predict decision_function score_samples")
+@_searches("LocalOutlierFactor", "predict decision_function score_samples")
 def local_outlier_factor(estimator: Any, method: str, x: Var) -> Var:
     distances, places = _k_nearest(estimator, x, estimator.n_neighbors_)
     own_reach = op.Gather(estimator._distances_fit_X_[:, estimator.n_neighbors_ - 1], places)
@@ -173,12 +190,12 @@ def local_outlier_factor(estimator: Any, method: str, x: Var) -> Var:
 def label_propagation(estimator: Any, method: str, x: Var) -> Any:
     if estimator.kernel != "knn":
         return NotImplemented
-    places = _k_nearest(estimator.nn_fit, x, estimator.n_neighbors)[1]
+    places = _k_nearest(estimator.nn_fit, x, estimator.nn_fit.n_neighbors)[1]
     probabilities = shares(op.Gather(estimator.label_distributions_, places).sum(1))
     return labels(estimator.classes_, probabilities.argmax(1)) if method == "predict" else probabilities
 
 
-@converts("Isomap", "transform")
+@_searches("Isomap", "transform")
 def isomap(estimator: Any, method: str, x: Var) -> Var:
     """The shortest path to a fitted point leads through one of the neighbours."""
     index, paths, count = estimator.nbrs_, estimator.dist_matrix_.astype(np.float64), estimator.n_neighbors
