@@ -248,7 +248,8 @@ MODULES = {
     """,
     "tracing.array_api": "__array_namespace__",
     "tracing.sklearn_replacements": """
-        sklearn.decomposition._cdnmf_fast:_update_cdnmf_fast sklearn.metrics.pairwise:_euclidean_distances_upcast
-        sklearn.metrics.pairwise:pairwise_distances_argmin sklearn.utils.extmath:safe_sparse_dot
+        sklearn.decomposition._cdnmf_fast:_update_cdnmf_fast sklearn.metrics._pairwise_fast:_chi2_kernel_fast
+        sklearn.metrics.pairwise:_euclidean_distances_upcast sklearn.metrics.pairwise:pairwise_distances_argmin
+        sklearn.utils.extmath:safe_sparse_dot
     """,
 }

@@ -39,6 +39,12 @@ def nearest(X: Any, Y: Any, *, axis: int = 1, metric: Any = "euclidean", metric_
     return pairwise_distances(x, y, metric, **options).argmin(axis)
 
 
+@replaces("sklearn.metrics._pairwise_fast:_chi2_kernel_fast", traced=True)
+def additive_chi2(X: Any, Y: Any, result: Any) -> None:  # noqa: N803
+    gaps, sums = X[:, None] - Y, X[:, None] + Y
+    result[...] = -(gaps * gaps / np.where(sums == 0, 1, sums)).sum(2)
+
+
 @replaces("sklearn.decomposition._cdnmf_fast:_update_cdnmf_fast", traced=True)
 def coordinate_descent(W: Any, HHt: Any, XHt: Any, permutation: Any) -> Any:  # noqa: N803
     """One sweep of NMF's solver over the columns of `W`. Returns the sum of the projected gradients' sizes."""

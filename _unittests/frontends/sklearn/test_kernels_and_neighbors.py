@@ -7,9 +7,11 @@ pytest.importorskip("sklearn")
 import scipy.sparse
 from like_sklearn import assert_like_sklearn
 from sklearn import neighbors, svm
+from sklearn.decomposition import KernelPCA
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessRegressor, kernels
 from sklearn.impute import IterativeImputer, KNNImputer
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.manifold import Isomap
 from sklearn.naive_bayes import CategoricalNB
 from sklearn.pipeline import make_pipeline
@@ -190,3 +192,18 @@ def test_what_is_too_large_as_a_dense_matrix(estimator):
 def test_a_graph_of_neighbours_in_a_pipeline(steps):
     pipeline = make_pipeline(steps[0], steps[1].set_params(metric="precomputed"))
     assert_like_sklearn(pipeline.fit(X[:120], AMOUNTS[:120]), X)
+
+
+@pytest.mark.parametrize("kernel", ["chi2", "additive_chi2", "laplacian", "cosine", "poly"])
+def test_traced_kernels(kernel):
+    rows = np.maximum(X, 0)
+    assert_like_sklearn(KernelRidge(kernel=kernel, gamma=0.5).fit(rows[:50], AMOUNTS[:50]), rows, tolerance=1e-9)
+
+
+@pytest.mark.parametrize(
+    "estimator", [KernelRidge(1e-3, kernel="poly"), KernelPCA(), GaussianProcessRegressor(alpha=1e-13)]
+)
+def test_results_that_are_rounding_errors_are_refused(estimator):
+    rows = X[:, :1].round(1).astype(np.float32)
+    with pytest.raises(gb.UnsupportedError, match="rounding errors"):
+        gb.from_sklearn(estimator.fit(rows[:200] + 5, AMOUNTS[:200]), rows[:2])

@@ -29,18 +29,15 @@ FIXED = {
 # Rounded values would give ties between neighbours, and so would metrics that count.
 HAS_NEIGHBOURS = re.compile("Neighbors|KNN|Isomap|Local|LabelProp|LabelSpread")
 COUNTING = {"hamming", "jaccard", "dice", "yule", "rogerstanimoto", "russellrao", "sokalmichener", "sokalsneath"}
-# In float32 these often magnify rounding errors, so that scikit-learn's own results depend on the batch.
-ILL_CONDITIONED = {"KernelRidge", "Nystroem"}
+UNSTABLE = "GaussianProcessRegressor Isomap KernelPCA KernelRidge LatentDirichletAllocation Nystroem".split()
 REFUSED = {
+    **dict.fromkeys(UNSTABLE, "rounding errors"),
     "AffinityPropagation": "setting an array element",  # it has not converged, and has no clusters
     "BernoulliRBM": "seeded generator",
     "DictionaryLearning": "transform_algorithm",
     "DummyClassifier": "seeded generator",
-    "Isomap": "rounding errors",
     "IterativeImputer": "sample_posterior",
     "KernelDensity": "compiled code",
-    "KernelPCA": "rounding errors",
-    "LatentDirichletAllocation": "rounding errors",
     "MiniBatchDictionaryLearning": "transform_algorithm",
     "NMF": "seeded outside",
     "SplineTransformer": "compiled code",  # a sparse result, from knots that are repeated
@@ -51,8 +48,6 @@ def drawn(name, seed):
     options = dict(FIXED.get(name, {}))
     if HAS_NEIGHBOURS.search(name):
         options |= {"rounded": False, "dtypes": (np.float32, np.float64)}
-    elif name in ILL_CONDITIONED:
-        options["dtypes"] = np.float64, np.int64
     found = sample(KINDS[name], seed, **options)
     settings = found.estimator.get_params() if found else {}
     is_tied = str(settings.get("metric")) in COUNTING or settings.get("metric") in ("cosine", "correlation")

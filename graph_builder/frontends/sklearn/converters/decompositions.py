@@ -15,8 +15,6 @@ from graph_builder.frontends.sklearn.scores import affine, shares, toarray
 from graph_builder.frontends.sklearn.sparse import Sparse
 from graph_builder.types import Array
 
-_NOISE = 2e-5  # of the first component's size
-
 
 @converts("PCA IncrementalPCA", "transform", takes=(Sparse,), handles_nan=True)
 def pca(estimator: Any, method: str, x: Var | Sparse) -> Var:
@@ -59,18 +57,6 @@ def sparse_pca(estimator: Any, method: str, x: Var) -> Var:
         components @ components.T + estimator.ridge_alpha * np.eye(len(components)), hermitian=True
     )
     return affine(centered, components.T @ inverse).astype(estimator.components_.dtype)
-
-
-@converts("KernelPCA", "transform")
-def kernel_pca(estimator: Any, method: str, x: Var) -> Any:
-    """It is traced, unless a component is so small that it only magnifies the kernel's rounding errors."""
-    variances = estimator.eigenvalues_[estimator.eigenvalues_ > 0]
-    if len(variances):
-        largest = variances.max() / len(estimator.eigenvectors_)
-        rounding = np.finfo(variances.dtype).eps * max(abs(estimator._centerer.K_fit_rows_).max(), largest)
-        if rounding / np.sqrt(variances.min()) > _NOISE * np.sqrt(largest):
-            raise UnsupportedError("its last components are rounding errors. Lower n_components, or fit in float64.")
-    return NotImplemented
 
 
 def _digamma(x: Var) -> Var:

@@ -6,6 +6,7 @@ import numpy as np
 
 from graph_builder.dsl.typed_namespaces import op
 from graph_builder.dsl.var import Var
+from graph_builder.frontends.sklearn.converters.kernel_methods import SAMPLE, require_stable
 from graph_builder.frontends.sklearn.dispatch import convert, shared
 from graph_builder.frontends.sklearn.distances import in_chunks, squared_differences, traced_function
 from graph_builder.frontends.sklearn.operands import labels
@@ -35,7 +36,9 @@ def _covariances(kernel: Any, x: Var, points: Array) -> Any:
 def regressor(estimator: Any, method: str, x: Var) -> Any:
     if not hasattr(estimator, "X_train_"):
         return NotImplemented
-    covariances = _covariances(estimator.kernel_, x, estimator.X_train_)
+    points = estimator.X_train_
+    require_stable(estimator.kernel_(points[:SAMPLE], points), estimator.alpha_, "Raise alpha")
+    covariances = _covariances(estimator.kernel_, x, points)
     if not isinstance(covariances, Var):
         return NotImplemented
     means = affine(covariances, estimator.alpha_ * estimator._y_train_std, estimator._y_train_mean)
