@@ -1,5 +1,9 @@
 """The two language models against NumPy forward passes, with small random weights, and with their published ones."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import generate
 import gpt2
 import llama
@@ -133,3 +137,18 @@ def test_published_weights_write_the_same_text_at_both_opsets(name, word):
     texts = {generate.generate(name, opset, "One, two, three, four,", 4) for opset in (17, 23)}
     assert len(texts) == 1
     assert word in texts.pop()
+
+
+@pytest.mark.large
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_saving_smollm2_takes_less_memory_than_its_checkpoint(tmp_path):
+    program = f"""
+import json, llama
+from huggingface_hub import hf_hub_download
+repository = {generate.MODELS["smollm2"][0]!r}
+config, checkpoint = (hf_hub_download(repository, name) for name in ("config.json", "model.safetensors"))
+llama.build(json.load(open(config)), checkpoint).save({str(tmp_path / "m.onnx")!r})
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
+    peak = 1024 * int(subprocess.check_output([sys.executable, "-c", program], cwd=Path(llama.__file__).parent))
+    assert peak < (tmp_path / "m.onnx").stat().st_size < 275e6

@@ -68,9 +68,10 @@ def _update_caches_in_place(context: Context) -> None:
         update_caches_in_place(context)
 
 
-# A model's calls are inlined and its opset is converted first. Then each graph is cleaned, and goes through rounds:
-# BEFORE_RULES, the rules, AFTER_RULES. LAST_RESORTS could take apart what a fusion looks for, so they wait for a round
-# in which the rules and AFTER_RULES find nothing. Once they find nothing either, FINISHING follows.
+# A model's calls are inlined and its opset is converted first. Then each graph is cleaned, its weights that share
+# memory are tied, and it goes through rounds: BEFORE_RULES, the rules, AFTER_RULES. LAST_RESORTS could take apart what
+# a fusion looks for, so they wait for a round in which the rules and AFTER_RULES find nothing. Once they find nothing
+# either, FINISHING follows.
 CLEANING = (
     Pass("remove_identity_nodes", "", lambda c: cleanup.remove_identities(c.emitter.root)),
     Pass("remove_unused", "remove_unused", lambda c: cleanup.remove_unused(c.emitter.root)),
@@ -203,7 +204,7 @@ class _Run:
         for root in model.roots:
             context = self._context(root)
             self._passes(CLEANING, context)
-            if tied_weights.has_tied_weights(model) and root is model.graph:
+            if root is model.graph and tied_weights.has_tied_weights(model):
                 self._passes(TYING, context)
             if not request.only_cleans and not has_gradient(model, root):
                 with implied_bounds.for_this_run(model), context.emitter.inference.assumptions.in_force():

@@ -96,7 +96,8 @@ def _fold_affine(context: Context, y: Var, scale: Array | None, shift: Array | N
     if weight is None or (offset is not None and bias is None):
         return None
     result = same_op(y)(x, weight, *([] if bias is None else [bias]), *rest, **attrs)
-    for before, after in zip(node.inputs[1:3], result.value.producer.inputs[1:3], strict=False):  # type: ignore[union-attr]
+    assert result.value.producer is not None
+    for before, after in zip(node.inputs[1:3], result.value.producer.inputs[1:3], strict=False):
         if before and after and after is not before and len(after.uses) == 1:
             context.weight_names.derive(after, [before])
     return result
