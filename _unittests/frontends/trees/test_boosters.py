@@ -94,8 +94,8 @@ def test_lightgbm(seed):
     else:
         estimator = lgb.LGBMRegressor(**settings).fit(x, 1 / (1 + np.exp(-amounts / 3)), **fitting)
     rows = new_rows(rng, x, *(SPECIAL[:1] if settings.get("linear_tree") else SPECIAL))
-    assert_like_sklearn(estimator, rows, tolerance=1e-10)
-    assert_like_sklearn(estimator.booster_, rows, tolerance=1e-10)
+    assert_like_sklearn(estimator, rows, tolerance=1e-6 if x.dtype == np.float32 else 1e-10)
+    assert_like_sklearn(estimator.booster_, rows, tolerance=1e-6 if x.dtype == np.float32 else 1e-10)
 
 
 @pytest.mark.parametrize("booster", ["gbtree", "dart"])

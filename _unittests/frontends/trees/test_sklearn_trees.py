@@ -24,8 +24,9 @@ METHODS = "predict", "predict_proba", "predict_log_proba", "decision_function", 
 def check(rng, estimator, rows, tolerance=1e-10):
     """All the methods together, which adds in order, and one alone, which may not."""
     methods = [method for method in METHODS if hasattr(estimator, method)]
-    assert_like_sklearn(estimator, rows, methods, tolerance)
-    assert_like_sklearn(estimator, rows, [pick(rng, *methods)], tolerance)
+    loose = 1e-6 if rows.dtype == np.float32 else tolerance
+    assert_like_sklearn(estimator, rows, methods, tolerance if hasattr(estimator, "classes_") else loose)
+    assert_like_sklearn(estimator, rows, [pick(rng, *methods)], loose)
 
 
 def target(rng, amounts, is_classifier, outputs=1):

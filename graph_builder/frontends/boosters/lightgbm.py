@@ -11,13 +11,13 @@ from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.errors import SignatureError, UnsupportedError, some_of
 from graph_builder.frontends.boosters.columns import with_codes
-from graph_builder.frontends.sklearn.dispatch import shared, threshold_follows
+from graph_builder.frontends.sklearn.dispatch import shared
 from graph_builder.frontends.sklearn.frames import Frame
 from graph_builder.frontends.sklearn.operands import Data
 from graph_builder.frontends.sklearn.registry import converts
 from graph_builder.frontends.sklearn.scores import best_class, sigmoid, two_columns
 from graph_builder.frontends.sklearn.sparse import Sparse
-from graph_builder.frontends.sklearn.tree_operands import matrix, precision_of, squeezed, with_features
+from graph_builder.frontends.sklearn.tree_operands import accuracy_for, matrix, precision_of, squeezed, with_features
 from graph_builder.frontends.trees.tables import Trees, below, set_bits, tree_of_each_node, with_category_splits
 from graph_builder.frontends.trees.writer import leaf_values, total
 from graph_builder.types import Array
@@ -106,8 +106,8 @@ def _scores(estimator: Any, x: Data) -> Var:
             raise UnsupportedError("only some of its trees are linear.")
         return _linear_scores(dump, matrix(x, dtype))
     trees, features = _trees(dump, x, dtype)
-    ordered = threshold_follows(estimator, hasattr(estimator, "classes_"))
-    return total(trees, features, ordered, groups=np.arange(trees.count) % dump.groups)
+    accuracy = accuracy_for(estimator, hasattr(estimator, "classes_"))
+    return total(trees, features, accuracy, groups=np.arange(trees.count) % dump.groups)
 
 
 def _check_names(x: Frame, fitted: list[str]) -> None:

@@ -12,15 +12,15 @@ from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.errors import ShapeError, UnsupportedError
 from graph_builder.frontends.boosters.columns import is_category, with_codes
-from graph_builder.frontends.sklearn.dispatch import shared, threshold_follows
+from graph_builder.frontends.sklearn.dispatch import shared
 from graph_builder.frontends.sklearn.frames import Column, Frame
 from graph_builder.frontends.sklearn.operands import Data
 from graph_builder.frontends.sklearn.registry import converts
 from graph_builder.frontends.sklearn.scores import affine, best_class, sigmoid, two_columns
 from graph_builder.frontends.sklearn.sparse import Sparse
-from graph_builder.frontends.sklearn.tree_operands import matrix, squeezed, with_features
+from graph_builder.frontends.sklearn.tree_operands import accuracy_for, matrix, squeezed, with_features
 from graph_builder.frontends.trees.tables import Trees, below, tree_of_each_node, with_category_splits
-from graph_builder.frontends.trees.writer import leaf_values, total
+from graph_builder.frontends.trees.writer import Accuracy, leaf_values, total
 from graph_builder.types import Array
 
 _AS_IT_IS = """reg:squarederror reg:squaredlogerror reg:pseudohubererror reg:absoluteerror reg:quantileerror
@@ -115,9 +115,9 @@ def apply(estimator: Any, method: str, x: Data) -> Var:
     return squeezed(leaf_values(*_trees(_dump(estimator), _with_codes(estimator, x), None)))
 
 
-def _is_ordered(estimator: Any) -> bool:
+def _accuracy(estimator: Any) -> Accuracy:
     has_labels = hasattr(estimator, "classes_") or _dump(estimator).objective in ("binary:hinge", "multi:softmax")
-    return threshold_follows(estimator, has_labels)
+    return accuracy_for(estimator, has_labels)
 
 
 @shared
@@ -125,7 +125,7 @@ def _output(estimator: Any, x: Data) -> Var:
     objective, margin = _dump(estimator).objective, _margin(estimator, x)
     if objective not in _LINKS:
         raise UnsupportedError(f"the objective {objective!r} is not known.")
-    if objective == "multi:softprob" and _is_ordered(estimator):
+    if objective == "multi:softprob" and _accuracy(estimator) is Accuracy.BITWISE:
         # Rounded as XGBoost rounds it, so that the same margins tie.
         powers = op.Exp((margin - op.ReduceMax(margin, axes=[1])).astype(np.float64)).astype(np.float32)
         return powers / op.ReduceSum(powers.astype(np.float64), axes=[1]).astype(np.float32)
@@ -145,7 +145,7 @@ def _margin(estimator: Any, x: Data) -> Var:
         return affine(x, weights, start)
     groups = np.array(dump.model["tree_info"][: len(dump.trees)])
     trees, features = _trees(dump, x, _values(dump, start, groups))
-    return total(trees, features, _is_ordered(estimator), start, groups)
+    return total(trees, features, _accuracy(estimator), start, groups)
 
 
 def _without_gaps(x: Var, missing: np.float32) -> Var:

@@ -1,16 +1,19 @@
-"""What the converters of trees and boosters share: the matrix that they read, and the shape of their results."""
+"""What the converters of trees and boosters share: the matrix that they read, and the form of their results."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from graph_builder.dsl.var import Var
+from graph_builder.frontends.sklearn.dispatch import CONVERSION, threshold_follows
 from graph_builder.frontends.sklearn.frames import Frame
 from graph_builder.frontends.sklearn.operands import Data, dense
 from graph_builder.frontends.sklearn.scores import flat
 from graph_builder.frontends.sklearn.sparse import Sparse
 from graph_builder.frontends.trees.tables import Trees
+from graph_builder.frontends.trees.writer import Accuracy
 
 
 def matrix(x: Data, dtype: Any) -> Var:
@@ -30,6 +33,14 @@ def precision_of(x: Data) -> Any:
     """For trees that compare in float64: float32 if that holds every value, which gives the same sooner."""
     dtypes = {column.dtype for column in x.columns} if isinstance(x, Frame) else {x.dtype}
     return np.float32 if all(np.can_cast(dtype, np.float32) for dtype in dtypes) else np.float64
+
+
+def accuracy_for(estimator: Any, has_labels: bool) -> Accuracy:
+    """A result that is not compared with anything needs only the precision of the model's inputs."""
+    if threshold_follows(estimator, has_labels):
+        return Accuracy.BITWISE
+    is_narrow = all(value.elem_type == TensorProto.FLOAT for value in CONVERSION.get().builder.graph.inputs)
+    return Accuracy.FLOAT32 if is_narrow else Accuracy.FLOAT64
 
 
 def squeezed(scores: Var) -> Var:

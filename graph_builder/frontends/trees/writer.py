@@ -6,6 +6,7 @@ split into parts that any order adds well, or the operator only finds the leaves
 
 from collections.abc import Callable
 from dataclasses import replace
+from enum import Enum, auto
 
 import numpy as np
 
@@ -22,6 +23,14 @@ _MOST_VALUES_PER_ROW = 512  # with more of them to add, a large batch goes throu
 _LEAST_BLOCK, _MOST_BLOCKS = 256, 256
 
 
+class Accuracy(Enum):
+    """That of a sum of trees. Each is slower than the one before."""
+
+    FLOAT32 = auto()
+    FLOAT64 = auto()  # about 13 digits
+    BITWISE = auto()  # as if tree were added after tree
+
+
 def leaf_values(trees: Trees, x: Var, slots: Array | None = None) -> Var:
     """The values of the leaf that each row reaches in each tree, side by side. Tree t's take the place `slots[t]`."""
     slots = np.arange(trees.count) if slots is None else slots
@@ -35,11 +44,10 @@ def leaf_values(trees: Trees, x: Var, slots: Array | None = None) -> Var:
     return op.Gather(values[:, 0], leaves) if width == 1 else op.Flatten(op.Gather(values, leaves))
 
 
-def total(trees: Trees, x: Var, ordered: bool, start: Array | None = None, groups: Array | None = None) -> Var:
+def total(trees: Trees, x: Var, accuracy: Accuracy, start: Array | None = None, groups: Array | None = None) -> Var:
     """`start` plus the values of the leaves that each row reaches, as a matrix in the values' dtype.
 
-    Tree t adds to the columns of the group `groups[t]`, and each group has as many trees. If `ordered`, the result is
-    that of adding tree after tree, to the last bit.
+    Tree t adds to the columns of the group `groups[t]`, and each group has as many trees.
     """
     groups = np.zeros(trees.count, np.int64) if groups is None else groups
     count, width = int(groups.max()) + 1, trees.values.shape[1]
@@ -54,10 +62,11 @@ def total(trees: Trees, x: Var, ordered: bool, start: Array | None = None, group
 
     values, columns = trees.values[trees.is_leaf], count * width
     high = _on_grid(trees, values)
-    is_exact = np.array_equal(high, values)
-    if is_exact or (not ordered and values.dtype == np.float32):
+    if np.array_equal(high, values):
         return _ensemble(trees, x, values, groups * width, columns).astype(values.dtype)
-    if not ordered and _fits_float32(high):
+    if accuracy is not Accuracy.BITWISE and _fits_float32(high):
+        if accuracy is Accuracy.FLOAT32 or values.dtype == np.float32:  # the operator adds in its input's dtype
+            return _ensemble(trees, x.astype(values.dtype), values, groups * width, columns).astype(values.dtype)
         limbs = np.stack([high, values - high], axis=2).reshape(len(values), -1)
         sums = _ensemble(trees, x, limbs, groups * width * 2, columns * 2).astype(values.dtype)
         if columns == 1:

@@ -8,13 +8,13 @@ import numpy as np
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.sklearn.converters.trees import is_plain_tree, read
-from graph_builder.frontends.sklearn.dispatch import convert, shared, threshold_follows
+from graph_builder.frontends.sklearn.dispatch import convert, shared
 from graph_builder.frontends.sklearn.operands import lookup
 from graph_builder.frontends.sklearn.registry import converts
 from graph_builder.frontends.sklearn.scores import best_class
 from graph_builder.frontends.sklearn.sparse import Sparse
-from graph_builder.frontends.sklearn.tree_operands import squeezed, with_features
-from graph_builder.frontends.trees.writer import leaf_values, total
+from graph_builder.frontends.sklearn.tree_operands import accuracy_for, squeezed, with_features
+from graph_builder.frontends.trees.writer import Accuracy, leaf_values, total
 from graph_builder.ops.composite.sort import guarded_top_k
 from graph_builder.types import Array
 
@@ -42,8 +42,10 @@ def _mean(bag: Any, method: str, x: Var | Sparse) -> Var:
     from joblib import effective_n_jobs
 
     count, has_labels = len(bag.estimators_), method == "predict_proba"
-    ordered = threshold_follows(bag, has_labels)
-    jobs = np.array_split(np.arange(count), min(effective_n_jobs(bag.n_jobs), count) if ordered else 1)
+    accuracy = accuracy_for(bag, has_labels)
+    jobs = np.array_split(
+        np.arange(count), min(effective_n_jobs(bag.n_jobs), count) if accuracy is Accuracy.BITWISE else 1
+    )
     are_trees = is_plain_tree(bag.estimators_[0], method)
     if are_trees and has_labels:  # a member that was fitted without sample weights may have seen fewer classes
         are_trees = all(len(each.classes_) == bag.n_classes_ for each in bag.estimators_)
@@ -52,7 +54,7 @@ def _mean(bag: Any, method: str, x: Var | Sparse) -> Var:
         if not are_trees:
             return reduce(op.Add, (_member(bag, index, method, x) for index in members))
         trees = read([bag.estimators_[each] for each in members], [bag.estimators_features_[each] for each in members])
-        sums = total(*with_features(trees, x, np.float32), ordered)
+        sums = total(*with_features(trees, x, np.float32), accuracy)
         return sums if has_labels else squeezed(sums)
 
     return op.Div(reduce(op.Add, map(add, jobs)), count)
@@ -94,7 +96,7 @@ def _votes(boost: Any, x: Var | Sparse) -> Var:
     if is_plain_tree(boost.estimators_[0], "predict"):
         trees = read(boost.estimators_)
         trees = trees.with_values(ballots[trees.values.argmax(axis=1)] * weights[trees.tree, None])
-        sums = total(*with_features(trees, x, np.float32), threshold_follows(boost, True))
+        sums = total(*with_features(trees, x, np.float32), accuracy_for(boost, True))
     else:
         choices = (lookup(each, boost.classes_) for each in _predictions(boost, x))
         sums = reduce(op.Add, (op.Gather(ballots * w, choice) for choice, w in zip(choices, weights, strict=False)))

@@ -8,13 +8,13 @@ import numpy as np
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.sklearn.converters.trees import leaf_numbers, read
-from graph_builder.frontends.sklearn.dispatch import convert, shared, threshold_follows
+from graph_builder.frontends.sklearn.dispatch import convert, shared
 from graph_builder.frontends.sklearn.frames import Frame
 from graph_builder.frontends.sklearn.operands import Data, hstack, labels, require_finite, take_columns
 from graph_builder.frontends.sklearn.registry import converts
 from graph_builder.frontends.sklearn.scores import best_class, sigmoid, two_columns
 from graph_builder.frontends.sklearn.sparse import Sparse
-from graph_builder.frontends.sklearn.tree_operands import matrix, precision_of, squeezed, with_features
+from graph_builder.frontends.sklearn.tree_operands import accuracy_for, matrix, precision_of, squeezed, with_features
 from graph_builder.frontends.trees.tables import Trees, set_bits, tree_of_each_node, with_category_splits
 from graph_builder.frontends.trees.writer import total
 from graph_builder.types import Array
@@ -64,7 +64,7 @@ def _result(estimator: Any, method: str, raw: Var, is_positive: Callable[..., Va
 
 def _boosted(estimator: Any, trees: Trees, x: Var, start: Array | None) -> Var:
     groups = np.arange(trees.count) % estimator.n_trees_per_iteration_
-    return total(trees, x, threshold_follows(estimator, hasattr(estimator, "classes_")), start, groups)
+    return total(trees, x, accuracy_for(estimator, hasattr(estimator, "classes_")), start, groups)
 
 
 @shared

@@ -8,13 +8,13 @@ import numpy as np
 
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
-from graph_builder.frontends.sklearn.dispatch import shared, threshold_follows
+from graph_builder.frontends.sklearn.dispatch import shared
 from graph_builder.frontends.sklearn.frames import Frame
 from graph_builder.frontends.sklearn.operands import Data
 from graph_builder.frontends.sklearn.registry import candidates, converts
 from graph_builder.frontends.sklearn.scores import best_class
 from graph_builder.frontends.sklearn.sparse import Block, Sparse
-from graph_builder.frontends.sklearn.tree_operands import squeezed, with_features
+from graph_builder.frontends.sklearn.tree_operands import accuracy_for, squeezed, with_features
 from graph_builder.frontends.trees.tables import Trees, tree_of_each_node
 from graph_builder.frontends.trees.writer import leaf_values, total
 from graph_builder.types import Array
@@ -52,7 +52,7 @@ def _members(estimator: Any) -> Sequence[Any]:
 @shared
 def _mean(estimator: Any, x: Data) -> Var:
     trees, features = with_features(read(_members(estimator)), x, np.float32)
-    sums = total(trees, features, threshold_follows(estimator, hasattr(estimator, "classes_")))
+    sums = total(trees, features, accuracy_for(estimator, hasattr(estimator, "classes_")))
     return sums if trees.count == 1 else op.Div(sums, trees.count)
 
 
@@ -107,7 +107,7 @@ def _total_depths(estimator: Any, x: Data) -> Var:
     trees = read(estimator.estimators_, estimator.estimators_features_ if has_subsets else None)
     depths = np.concatenate(estimator._decision_path_lengths) + np.concatenate(estimator._average_path_length_per_tree)
     trees, features = with_features(trees.with_values(depths - 1), x, np.float32)
-    return squeezed(total(trees, features, threshold_follows(estimator, True)))
+    return squeezed(total(trees, features, accuracy_for(estimator, True)))
 
 
 def _least_usual_depth(offset: float, usual: float) -> float:
