@@ -201,7 +201,7 @@ def test_traced_kernels(kernel):
 
 
 @pytest.mark.parametrize(
-    "estimator", [KernelRidge(1e-3, kernel="poly"), KernelPCA(), GaussianProcessRegressor(alpha=1e-13)]
+    "estimator", [KernelRidge(1e-3, kernel="poly"), KernelPCA(), GaussianProcessRegressor(alpha=1e-12, optimizer=None)]
 )
 def test_results_that_are_rounding_errors_are_refused(estimator):
     rows = X[:, :1].round(1).astype(np.float32)
