@@ -1,6 +1,7 @@
 """Makes a trace look like `torch.export` to the code that it runs."""
 
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import reduce
@@ -31,6 +32,11 @@ def as_if_exporting(module: Any, guards: Guards) -> Iterator[None]:
         # nn.Transformer looks at a mask's data, for a short cut if it is causal. The mask alone gives the same result.
         stack.enter_context(_updated(vars(torch.nn.modules.transformer), _detect_is_causal_mask=_is_said_causal))
         stack.enter_context(_updated(vars(torch.nn.functional), min=_BUILTINS["min"]))  # for affine_grid
+        if boxes := sys.modules.get("torchvision.ops.boxes"):
+            original = boxes.batched_nms
+            for names in (vars(boxes), vars(sys.modules["torchvision.ops"]), *_namespaces(module)):
+                found = [key for key, each in names.items() if each is original]
+                stack.enter_context(_updated(names, **dict.fromkeys(found, _batched_nms)))
         for names in _namespaces(module):
             stack.enter_context(_updated(names, **{key: each for key, each in _BUILTINS.items() if key not in names}))
         yield
@@ -57,6 +63,13 @@ def _namespaces(module: Any) -> list[dict[str, Any]]:
 
 def _is_said_causal(mask: Any, is_causal: bool | None = None, size: Any = None) -> bool:
     return is_causal is True
+
+
+def _batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: float) -> Any:
+    """torchvision's own picks an algorithm by the number of boxes. Here each class is moved clear of the others."""
+    coordinates = torch.cat([boxes.flatten(), boxes.new_zeros(1)])
+    offsets = idxs.to(boxes) * (coordinates.max() - coordinates.min() + 1)
+    return torch.ops.torchvision.nms(boxes + offsets[:, None], scores, iou_threshold)
 
 
 def _has_symbols(item: Any) -> bool:
