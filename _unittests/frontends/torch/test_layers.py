@@ -63,6 +63,12 @@ def test_average_pooling(seed):
     on_images(lambda x: (pool(x), pool(x.double()), pool((x * 9).long())), rank, channels=16, opset=18 + seed % 6)
 
 
+def test_a_promise_of_finite_values_leaves_a_plain_max_pool():
+    g = gb.from_torch(nn.Sequential(nn.ReLU(), nn.MaxPool2d(2)), (torch.randn(1, 2, 4, 4),))
+    assert "If" in op_types(gb.optimize(g))
+    assert op_types(gb.optimize(g, assume_finite=True)) == ["Relu", "MaxPool"]
+
+
 def test_a_window_may_be_larger_than_the_image_when_rounding_up():
     on_images(
         lambda x: (functional.max_pool2d(x, 3, ceil_mode=True), functional.avg_pool2d(x, 3, ceil_mode=True)),

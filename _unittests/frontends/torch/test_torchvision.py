@@ -9,8 +9,6 @@ ops = pytest.importorskip("torchvision.ops")
 import torch  # noqa: E402
 from like_torch import assert_like_torch, both_captures  # noqa: E402, F401
 
-pytestmark = pytest.mark.usefixtures("both_captures")
-
 
 def boxes(count):
     """Some are flat, some have swapped corners, and some reach beyond an image of 20 by 20."""
@@ -19,15 +17,19 @@ def boxes(count):
     return torch.cat([corners, corners + sizes.round()], 1)
 
 
+@pytest.mark.usefixtures("both_captures")
 @pytest.mark.parametrize("threshold", [0.0, 0.3, 1.0])
 def test_non_maximum_suppression(threshold):
     first, *others = ((boxes(count), torch.randn(count)) for count in (30, 90, 1, 0))
     assert_like_torch(lambda *args: ops.nms(*args, threshold), *first, free=[[{0: "n"}] * 2], others=others)
 
 
-def test_suppression_within_each_class():
-    first, *others = ((boxes(count), torch.randn(count), torch.arange(count) % 3) for count in (30, 90, 1))
-    assert_like_torch(lambda *args: ops.batched_nms(*args, 0.3), *first, free=[[{0: "n"}] * 3], others=others)
+def test_suppression_within_each_class_of_the_boxes_that_the_data_picks():
+    def suppress(boxes, scores, classes):
+        return ops.batched_nms(boxes[scores > 0], scores[scores > 0], classes[scores > 0], 0.3)
+
+    first, *others = ((boxes(count) + 9, torch.randn(count), torch.arange(count) % 3) for count in (30, 2500, 1, 0))
+    assert_like_torch(suppress, *first, free=[{0: "n"}] * 3, others=others)
 
 
 ALIGNS = [
@@ -35,6 +37,7 @@ ALIGNS = [
 ]
 
 
+@pytest.mark.usefixtures("both_captures")
 @pytest.mark.parametrize(("pool", "opset"), [*itertools.product(ALIGNS, [21, 23]), (ops.roi_pool, 21)])
 def test_regions(pool, opset):
     def pooled(x, regions):

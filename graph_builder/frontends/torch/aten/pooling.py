@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from graph_builder.dims import Size, at_least, minimum, same
+from graph_builder.dsl.control import cond
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.torch.aten.convolution import Ints, batched, per_axis
 from graph_builder.frontends.torch.context import check
-from graph_builder.frontends.torch.promotion import in_float32
+from graph_builder.frontends.torch.promotion import in_float32, widened
 from graph_builder.frontends.torch.registry import aten, converts
 
 
@@ -97,13 +98,20 @@ def _max_pool(x: Var, windows: Sequence[_Window]) -> Var:
     if _has_no_kernel(x) or any(each.dilation > 1 for each in windows):
         return _largest(x, [each.taps(x) for each in windows])[0]
 
-    @in_float32
-    def pool(x: Var) -> Var:
-        # MaxPool may skip a NaN, and give the lowest float for -inf. These are NaN and 0 there, and else 1.
-        flags = op.HardSigmoid(x, alpha=2.0**-64, beta=2.0**65)
-        return op.MaxPool(x, **_attributes(windows)) / op.Ceil(op.AveragePool(flags, **_attributes(windows)))
+    return batched(partial(_checked_max_pool, **_attributes(windows)), x, len(windows))
 
-    return batched(pool, x, len(windows))
+
+def _checked_max_pool(x: Var, **window: list[int]) -> Var:
+    """MaxPool may skip a NaN, and give the lowest float for -inf. Mending that is slow, so an If asks first."""
+    y, wide = op.MaxPool(x, **window), widened(x)
+
+    def mended() -> Var:
+        flags = op.HardSigmoid(wide, alpha=2.0**-64, beta=2.0**65)  # NaN for NaN, 0 for -inf, and else 1
+        return y / op.Ceil(op.AveragePool(flags, **window)).astype(y.dtype)
+
+    total = op.ReduceSum(wide, keepdims=0)
+    checked: Var = cond(op.IsNaN(total - total), mended, lambda: y)
+    return checked
 
 
 def max_pool(rank: int, x: Var, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool) -> Var:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import reduce
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -55,10 +56,18 @@ def _updated(names: dict[str, Any], **values: object) -> Iterator[None]:
 
 
 def _namespaces(module: Any) -> list[dict[str, Any]]:
-    """The globals of the files that define the submodules, but for torch's own."""
+    """The globals of the files that define the submodules, and of the modules that they import from their packages.
+
+    torch's own are left out.
+    """
     forwards = {inspect.unwrap(getattr(each.forward, "__func__", each.forward)) for each in module.modules()}
     found = [getattr(each, "__globals__", {}) for each in forwards]
+    found += [vars(each) for names in found for each in names.values() if _is_sibling(each, names)]
     return list({id(names): names for names in found if not names.get("__name__", "").startswith("torch.")}.values())
+
+
+def _is_sibling(item: object, names: dict[str, Any]) -> bool:
+    return type(item) is ModuleType and bool(item.__package__) and item.__package__ == names.get("__package__")
 
 
 def _is_said_causal(mask: Any, is_causal: bool | None = None, size: Any = None) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import torch
 
 from graph_builder.dims import Condition, Dim, Truth, negated
-from graph_builder.dsl.var import Var
+from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.errors import UnsupportedError
 from graph_builder.frontends.torch import scalars
 from graph_builder.frontends.torch.aliases import Alias, Number, examples_of
@@ -113,7 +113,9 @@ class SymbolicNode:
         return False
 
     def has_hint(self) -> bool:
-        return True
+        """False for a size that the data decides. `x[mask] = y` then does not ask whether it is 1."""
+        symbols = getattr(self.is_constant() or self.number.read(), "symbols", set())
+        return bool(symbols <= emitter_of(self.guards.like).inference.symbols.declared)
 
     def maybe_as_int(self) -> int | None:
         return self.hint if self.is_constant() else None
