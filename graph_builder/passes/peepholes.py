@@ -1,10 +1,11 @@
-"""Peephole passes: a `TopK` finds only what is read, default inputs go, and a slow fusion is kept from happening."""
+"""Peephole passes: small rewrites that a rule cannot express."""
 
 import numpy as np
 
 from graph_builder.dims import known_in, same
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
+from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.splice import remove_if_unused, substitute
 from graph_builder.ir.traversal import RecursiveGraphIterator
@@ -173,3 +174,22 @@ def residual_sums(emitter: Emitter, target: Target | None) -> None:
             substitute(add.outputs, [new], {new.producer})
             add.destroy()
     emitter.undo_log.clear()
+
+
+def drop_max_pool_checks(root: Graph) -> None:
+    """`gb.from_torch` follows each MaxPool with an If, which mends its result if the input's sum is not finite."""
+    for node in [node for node in RecursiveGraphIterator(root) if node.op_type == "If" and len(node.outputs) == 1]:
+        pool = _first_source(node.attrs["else_branch"].outputs[0], "Identity")
+        summed = _first_source(node.inputs[0], "IsNaN", "Sub", "ReduceSum")
+        x = _first_source(pool, "MaxPool")
+        if pool and x and x in (summed, _first_source(summed, "Cast")):
+            substitute(node.outputs, [pool], set())
+            remove_if_unused(node.outputs)
+
+
+def _first_source(value: Value | None, *op_types: str) -> Value | None:
+    """What these operators, listed from the last back, were applied to."""
+    for op_type in op_types:
+        node = value and value.producer
+        value = node.inputs[0] if node and (node.domain, node.op_type) == ("", op_type) else None
+    return value

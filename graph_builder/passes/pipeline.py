@@ -102,6 +102,7 @@ AFTER_RULES = (
 )
 LAST_RESORTS = (
     Pass("shorten_sorts", "simplify", lambda c: peepholes.shorten_sorts(c.emitter)),
+    Pass("max_pool_checks", "simplify", lambda c: c.assume_finite and peepholes.drop_max_pool_checks(c.emitter.root)),
     Pass("drop_zero_states", "simplify", lambda c: peepholes.drop_zero_states(c.emitter)),
     Pass("push_transposes", "simplify", transpose_propagation.push_transposes),
     Pass("group_query_attention", "simplify", _update_caches_in_place),

@@ -17,7 +17,7 @@ from graph_builder.ir.graph import Function
 from graph_builder.ir.malformed import check_well_formed
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
-from graph_builder.passes import cleanup, inliner, overridable
+from graph_builder.passes import cleanup, inliner, overridable, peepholes
 from graph_builder.quantization import samples, skipped_nodes
 from graph_builder.quantization.cancellation import cancelling_nodes
 from graph_builder.quantization.constant_weights import fold_weights
@@ -114,6 +114,8 @@ def _prepared(model: Model, request: Request) -> Model:
         inliner.inline_functions(model)
         cleanup.remove_unused_functions(model)
         Inference(model).run()
+    if request.to != "int4":  # they would keep the convolutions before them in float32
+        peepholes.drop_max_pool_checks(model.graph)
     fold_weights(model, skipped_nodes.marked(model))
     layers = [layer for layer in find_layers(model, sensitive_nodes(model)) if not layer.obstacle]
     roles = {layer.role for layer in layers}

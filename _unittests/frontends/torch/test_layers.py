@@ -69,6 +69,12 @@ def test_a_promise_of_finite_values_leaves_a_plain_max_pool():
     assert op_types(gb.optimize(g, assume_finite=True)) == ["Relu", "MaxPool"]
 
 
+def test_a_convolution_before_a_max_pool_is_quantized():
+    g = gb.from_torch(nn.Sequential(nn.Conv2d(8, 32, 3), nn.MaxPool2d(2)), (torch.randn(1, 8, 6, 6),))
+    types = op_types(gb.quantize(gb.optimize(g), "float16"))
+    assert "If" not in types and types[:2] == ["Cast", "Conv"]
+
+
 def test_a_window_may_be_larger_than_the_image_when_rounding_up():
     on_images(
         lambda x: (functional.max_pool2d(x, 3, ceil_mode=True), functional.avg_pool2d(x, 3, ceil_mode=True)),

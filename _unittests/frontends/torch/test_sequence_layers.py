@@ -46,6 +46,8 @@ def test_attention_with_queries_that_have_no_key(kind, groups, opset):
 
 @pytest.mark.parametrize("mask_shape", [None, (3, 5), (2, 1, 1, 5), (3, 1)])
 def test_causal_attention_with_more_keys_and_a_mask(mask_shape):
+    if mask_shape and torch.__version__ >= "2.14":
+        pytest.skip("torch refuses a mask beside is_causal")
     mask = mask_shape and torch.rand(mask_shape) < 0.6
 
     def attend(q, k):
@@ -161,14 +163,13 @@ def test_a_capture_leaves_torchs_kernels_as_they_were(monkeypatch):
 
 
 def test_experts_are_stored_once_and_never_gathered():
-    weights = torch.randn(3, 4, 8)
-
-    def experts(x, ends):
-        return torch._grouped_mm(x, weights.mT, ends)
-
+    experts, weights = nn.Module(), nn.Parameter(torch.randn(3, 8, 8))
+    experts.weights = weights
+    experts.forward = lambda x, ends: torch._grouped_mm(torch._grouped_mm(x, weights.mT, ends), weights, ends)
     ends = [torch.tensor(each, dtype=torch.int32) for each in ([2, 2, 5], [0, 7, 7])]
     model = assert_like_torch(
         experts, torch.randn(5, 8), ends[0], free=[{0: "n"}, None], others=[(torch.randn(7, 8), ends[1])]
     )
     assert sum(np.prod(each.dims) for each in model.graph.initializer if len(each.dims) > 1) == weights.numel()
-    assert op_types(model).count("MatMul") == 3
+    assert op_types(model).count("MatMul") == 6
+    assert {"weights.0", "weights.1", "weights.2"} <= {each.name for each in model.graph.initializer}

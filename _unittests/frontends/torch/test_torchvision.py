@@ -26,7 +26,7 @@ def test_non_maximum_suppression(threshold):
 
 def test_suppression_within_each_class_of_the_boxes_that_the_data_picks():
     def suppress(boxes, scores, classes):
-        return ops.batched_nms(boxes[scores > 0], scores[scores > 0], classes[scores > 0], 0.3)
+        return ops.batched_nms(boxes[scores > 0], scores[scores > 0], classes[scores > 0], 0.3137)
 
     first, *others = ((boxes(count) + 9, torch.randn(count), torch.arange(count) % 3) for count in (30, 2500, 1, 0))
     assert_like_torch(suppress, *first, free=[{0: "n"}] * 3, others=others)

@@ -5,11 +5,9 @@ import numpy as np
 from graph_builder.dims import same
 from graph_builder.dsl.var import Var
 from graph_builder.infer.discontinuities import Rounding
-from graph_builder.passes.context import Context
 from graph_builder.passes.queries import CONSTANT, inputs_of, made_by, number, small_constant
 from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.typed_op import op
-from graph_builder.types import Array
 
 
 @rule(lambda x, y: op.Sum(x, y), since=7)
@@ -86,15 +84,3 @@ def multiply_once(x: Var, a: Var, b: Var) -> Var | None:
     # Where one factor is large and the other small, the first product may overflow or vanish though the whole does not.
     alike = min(abs(first), abs(second)) >= 1 or max(abs(first), abs(second)) <= 1
     return op.Mul(x, np.asarray(first * second, x.dtype)) if alike and 1e-30 < abs(first * second) < 1e30 else None
-
-
-def _has_no_finite_sum(x: Var) -> Var:
-    total = op.ReduceSum(x, keepdims=0)
-    return op.IsNaN(total - total)
-
-
-@rule(_has_no_finite_sum)
-def activations_are_finite(x: Var, *, context: Context) -> Array | None:
-    """`gb.from_torch` asks this at each MaxPool. What a layer has just computed is no mask, so it holds no -inf."""
-    is_activation = made_by(x, "BatchNormalization", "Clip", "Conv", "LeakyRelu", "Relu")
-    return np.array(False) if context.assume_finite and is_activation else None

@@ -167,7 +167,7 @@ def pack_padded_sequence(x: Var, lengths: Var, batch_first: bool) -> tuple[Var, 
 
 
 @converts(aten._pad_packed_sequence)
-def pad_packed_sequence(data: Var, batch_sizes: Var, batch_first: bool, fill: float, length: int) -> tuple[Var, Var]:
+def pad_packed_sequence(data: Var, batch_sizes: Var, batch_first: bool, fill: float, length: Size) -> tuple[Var, Var]:
     is_running = _is_running(xp.pad(batch_sizes, (0, maximum(length - batch_sizes.size, 0))), batch_sizes[0])
     y = _unpacked(data, is_running, fill)
     return y.swapaxes(0, 1) if batch_first else y, is_running.sum(0)

@@ -1,7 +1,6 @@
 """Makes a trace look like `torch.export` to the code that it runs."""
 
 import inspect
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import reduce
@@ -15,7 +14,7 @@ from torch.utils._python_dispatch import _pop_mode_temporarily
 from graph_builder.errors import UnsupportedError
 from graph_builder.frontends.torch.aliases import flattened
 from graph_builder.frontends.torch.registry import aten
-from graph_builder.frontends.torch.tracing.packed_sequences import following_packed_sequences
+from graph_builder.frontends.torch.tracing.polyfills import polyfills
 from graph_builder.frontends.torch.tracing.proxies import SYMBOLIC, Guards, Proxy
 
 
@@ -25,20 +24,16 @@ class UncapturableError(UnsupportedError):
 
 @contextmanager
 def as_if_exporting(module: Any, guards: Guards) -> Iterator[None]:
-    with ExitStack() as stack, _Undispatched(), following_packed_sequences(module):
+    with ExitStack() as stack, _Undispatched():
         # Libraries ask for these flags, and then leave out the short cuts that depend on the data.
         stack.enter_context(_updated(vars(torch.compiler), _is_compiling_flag=True, _is_exporting_flag=True))
         # torch.cond and its like compile their bodies. Dynamo would fail on proxies, and remember that for the export.
         stack.enter_context(_updated(vars(torch), compile=lambda *_, **__: guards.refuse("it compiles a function.")))
-        # nn.Transformer looks at a mask's data, for a short cut if it is causal. The mask alone gives the same result.
-        stack.enter_context(_updated(vars(torch.nn.modules.transformer), _detect_is_causal_mask=_is_said_causal))
+        namespaces = _namespaces(module)
+        for names, replacements in polyfills(module, namespaces):
+            stack.enter_context(_updated(names, **replacements))
         stack.enter_context(_updated(vars(torch.nn.functional), min=_BUILTINS["min"]))  # for affine_grid
-        if boxes := sys.modules.get("torchvision.ops.boxes"):
-            original = boxes.batched_nms
-            for names in (vars(boxes), vars(sys.modules["torchvision.ops"]), *_namespaces(module)):
-                found = [key for key, each in names.items() if each is original]
-                stack.enter_context(_updated(names, **dict.fromkeys(found, _batched_nms)))
-        for names in _namespaces(module):
+        for names in namespaces:
             stack.enter_context(_updated(names, **{key: each for key, each in _BUILTINS.items() if key not in names}))
         yield
 
@@ -70,17 +65,6 @@ def _is_sibling(item: object, names: dict[str, Any]) -> bool:
     return type(item) is ModuleType and bool(item.__package__) and item.__package__ == names.get("__package__")
 
 
-def _is_said_causal(mask: Any, is_causal: bool | None = None, size: Any = None) -> bool:
-    return is_causal is True
-
-
-def _batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: float) -> Any:
-    """torchvision's own picks an algorithm by the number of boxes. Here each class is moved clear of the others."""
-    coordinates = torch.cat([boxes.flatten(), boxes.new_zeros(1)])
-    offsets = idxs.to(boxes) * (coordinates.max() - coordinates.min() + 1)
-    return torch.ops.torchvision.nms(boxes + offsets[:, None], scores, iou_threshold)
-
-
 def _has_symbols(item: Any) -> bool:
     return any(isinstance(each, SYMBOLIC) for each in flattened(item))
 
@@ -107,6 +91,7 @@ _BUILTINS = {"min": _extreme(min, torch.sym_min), "max": _extreme(max, torch.sym
 
 # Their schemas have `int` for a size, so torch would fix it before the tracer sees the call.
 _OF_PLAIN_INTS = {
+    torch._pad_packed_sequence: aten._pad_packed_sequence.default,
     torch.istft: aten.istft.default,
     torch.linspace: aten.linspace.default,
     torch.logspace: aten.logspace.default,
@@ -122,6 +107,8 @@ class _Undispatched(TorchFunctionMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if function in (torch.tensor, torch.as_tensor) and _has_symbols(args[:1]):
             function = torch._refs.tensor
+        elif function is torch.zeros and len(args) > 1:  # a size may be a tensor, as for a packed sequence's state
+            args = [each.item() if type(each) is Proxy else each for each in args]
         elif function in _OF_PLAIN_INTS and "out" not in kwargs and _has_symbols([*args, *kwargs.values()]):
             with _pop_mode_temporarily() as tracer:
                 return tracer.__torch_dispatch__(_OF_PLAIN_INTS[function], types, args, kwargs)
