@@ -182,7 +182,7 @@ def drop_max_pool_checks(root: Graph) -> None:
         pool = _first_source(node.attrs["else_branch"].outputs[0], "Identity")
         summed = _first_source(node.inputs[0], "IsNaN", "Sub", "ReduceSum")
         x = _first_source(pool, "MaxPool")
-        if pool and x and x in (summed, _first_source(summed, "Cast")):
+        if pool and x and pool.graph is node.graph and x in (summed, _first_source(summed, "Cast")):
             substitute(node.outputs, [pool], set())
             remove_if_unused(node.outputs)
 

@@ -56,6 +56,11 @@ class Pass(NamedTuple):
     run: Callable[[Context], object]
 
 
+def _drop_max_pool_checks(context: Context) -> None:
+    if context.assume_finite:
+        peepholes.drop_max_pool_checks(context.emitter.root)
+
+
 def _merge_transposes(context: Context) -> None:
     for view, stored in list(context.duplicates.transposes(context.emitter.root, context.budget.step)):
         tied_weights.as_transpose(context.emitter, view, stored)
@@ -102,7 +107,7 @@ AFTER_RULES = (
 )
 LAST_RESORTS = (
     Pass("shorten_sorts", "simplify", lambda c: peepholes.shorten_sorts(c.emitter)),
-    Pass("max_pool_checks", "simplify", lambda c: c.assume_finite and peepholes.drop_max_pool_checks(c.emitter.root)),
+    Pass("max_pool_checks", "simplify", _drop_max_pool_checks),
     Pass("drop_zero_states", "simplify", lambda c: peepholes.drop_zero_states(c.emitter)),
     Pass("push_transposes", "simplify", transpose_propagation.push_transposes),
     Pass("group_query_attention", "simplify", _update_caches_in_place),

@@ -163,7 +163,7 @@ def test_a_capture_leaves_torchs_kernels_as_they_were(monkeypatch):
 
 
 def test_experts_are_stored_once_and_never_gathered():
-    experts, weights = nn.Module(), nn.Parameter(torch.randn(3, 8, 8))
+    experts, weights = nn.Module(), nn.Parameter(torch.randn(3, 4, 8))
     experts.weights = weights
     experts.forward = lambda x, ends: torch._grouped_mm(torch._grouped_mm(x, weights.mT, ends), weights, ends)
     ends = [torch.tensor(each, dtype=torch.int32) for each in ([2, 2, 5], [0, 7, 7])]

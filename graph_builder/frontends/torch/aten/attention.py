@@ -1,13 +1,14 @@
 """Attention, as plain operators. onnxruntime's `Attention` refuses empty tensors, so only the optimizer writes it."""
 
 import numpy as np
-from ml_dtypes import finfo
 
 from graph_builder.dims import same
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.torch.aten.dropout import dropout
+from graph_builder.frontends.torch.promotion import finfo, op_math
 from graph_builder.frontends.torch.registry import aten, converts
+from graph_builder.types import DType
 
 
 def _for_each_query_head(x: Var, q: Var) -> Var:
@@ -15,7 +16,7 @@ def _for_each_query_head(x: Var, q: Var) -> Var:
     return x if same(heads, wanted) or same(heads, 1) else xp.repeat(x, wanted // heads, axis=-3)
 
 
-def _bias(mask: Var, dtype: np.dtype[np.floating]) -> tuple[Var, Var]:
+def _bias(mask: Var, dtype: DType) -> tuple[Var, Var]:
     """A finite term for the scores, and for each query whether it has a key. One without gets zeros."""
     mask, lowest = xp.atleast_1d(mask), finfo(dtype).min
     if mask.dtype == np.bool_:
@@ -38,7 +39,7 @@ def scaled_dot_product_attention(
 ) -> Var:
     if enable_gqa:
         k, v = _for_each_query_head(k, q), _for_each_query_head(v, q)
-    wide = np.promote_types(q.dtype, np.float32)
+    wide = op_math(q.dtype)
     if scale is None and isinstance(q.shape[-1], int):
         scale = max(q.shape[-1], 1) ** -0.5
     factor = 1 / op.Sqrt(xp.asarray(q.shape[-1], wide, like=q)) if scale is None else scale

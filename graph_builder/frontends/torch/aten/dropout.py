@@ -17,11 +17,13 @@ def _kept(x: Var, rate: float, by_channel: bool) -> Var:
     shape = (*x.shape[:2], *[1] * (x.ndim - 2)) if by_channel else x.shape
     if rate == 1:
         return xp.full(shape, False, like=x)
-    return op.Dropout(xp.full(shape, 1, np.float32, like=x), np.float32(rate), True, outputs=2)[1]
+    _, kept = op.Dropout(xp.full(shape, 1, np.float32, like=x), np.float32(rate), True, outputs=2)
+    return kept
 
 
 def _scaled(x: Var, kept: Var, rate: float) -> Var:
-    return (widened(x) * kept * (1 / (1 - rate) if rate < 1 else 0)).astype(x.dtype)
+    y: Var = widened(x) * kept * (1 / (1 - rate) if rate < 1 else 0)
+    return y.astype(x.dtype)
 
 
 @converts(aten.dropout)
@@ -40,7 +42,7 @@ def native_dropout(x: Var, rate: float, training: bool | None) -> tuple[Var, Var
 def alpha_dropout(x: Var, rate: float, training: bool, *, by_channel: bool = False) -> Var:
     if not training or rate in (0, 1):
         return dropout(x, rate, training)
-    factor = ((_SATURATED**2 * rate + 1) * (1 - rate)) ** -0.5
+    factor: float = ((_SATURATED**2 * rate + 1) * (1 - rate)) ** -0.5
     return (op.Where(_kept(x, rate, by_channel), widened(x), _SATURATED) - _SATURATED * rate) * factor
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
-from graph_builder.frontends.torch.promotion import in_float32
+from graph_builder.frontends.torch.promotion import in_float32, op_math
 from graph_builder.frontends.torch.registry import aten, converts
 
 _SUM, _MEAN, _MAX = range(3)
@@ -39,7 +39,7 @@ def embedding_bag(
     padding_index: int | None = None,
 ) -> tuple[Var | None, ...]:
     """The indices that belong to no bag go to one more, which is dropped."""
-    count, wide = offsets.shape[0] - has_last_offset, np.promote_types(weight.dtype, np.float32)
+    count, wide = offsets.shape[0] - has_last_offset, op_math(weight.dtype)
     starts = xp.full((indices.size + 1,), 0, np.int64, like=weight).at[offsets].add(1)
     bags = op.CumSum(starts[:-1], 0) - 1
     if padding_index is not None:

@@ -16,10 +16,10 @@ def _matrices(stack: Var) -> list[Var]:
         return [each.T for each in _matrices(Var(emitter_of(stack), node.inputs[0]))]
     if (array := stack.constant) is None:
         return [stack[index] for index in range(stack.shape[0])]
-    g, names = builder(), [f"{stack.name}.{index}" for index in range(len(array))]
-    return [
-        g.var(name) if g.has_name(name) else g.constant(each, name) for name, each in zip(names, array, strict=True)
-    ]
+    g, emitter = builder(), emitter_of(stack)
+    named = {f"{stack.name}.{index}": matrix for index, matrix in enumerate(array)}
+    with emitter.cursor.at(emitter.root), emitter.namer.using("", ""):
+        return [g.var(name) if g.has_name(name) else g.constant(matrix, name) for name, matrix in named.items()]
 
 
 @converts(aten._grouped_mm, "transformers::grouped_mm_fallback")

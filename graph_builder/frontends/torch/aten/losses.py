@@ -23,8 +23,7 @@ def _reduced(losses: Var, reduction: int, weight: Var | None = None) -> Var:
 
 
 def _difference(x: Var, target: Var) -> Var:
-    x, target = promoted(x, target, dtype=op_math(result_dtype()))
-    return x - target
+    return op.Sub(*promoted(x, target, dtype=op_math(result_dtype())))
 
 
 def _times_log(factor: Var, x: Var) -> Var:

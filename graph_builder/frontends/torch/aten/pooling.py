@@ -35,13 +35,13 @@ class _Window(NamedTuple):
     def after(self) -> int:
         """The padding at the end. Rounding up is rounding down with more of it, though less than a whole window."""
         more = min(self.padding + self.stride, self.reach) - 1
-        return more if self.ceil_mode and not same(self.count(more), self.count(self.padding)) else self.padding
+        return more if self.ceil_mode and not same(self.length(more), self.length(self.padding)) else self.padding
 
-    def count(self, after: int) -> Size:
+    def length(self, after: int) -> Size:
         return (self.size + self.padding + after - self.reach) // self.stride + 1
 
     def starts(self, like: Var) -> Var:
-        return xp.arange(self.count(self.after), like=like)[:, None] * self.stride - self.padding
+        return xp.arange(self.length(self.after), like=like)[:, None] * self.stride - self.padding
 
     def taps(self, like: Var) -> Var:
         """The positions in each window. One in the padding is replaced by its nearest neighbour in the input."""
@@ -53,8 +53,8 @@ class _Window(NamedTuple):
 
 
 def _windows(x: Var, rank: int, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil: bool) -> list[_Window]:
-    columns = (per_axis(each, rank) for each in (kernel, stride or kernel, padding, dilation))
-    return [_Window(*each, ceil) for each in zip(x.shape[-rank:], *columns, strict=True)]
+    columns = (per_axis(each, rank) for each in (kernel, stride or kernel, padding, dilation, [ceil]))
+    return list(map(_Window, x.shape[-rank:], *columns))
 
 
 def _attributes(windows: Sequence[_Window]) -> dict[str, list[int]]:
@@ -98,10 +98,10 @@ def _max_pool(x: Var, windows: Sequence[_Window]) -> Var:
     if _has_no_kernel(x) or any(each.dilation > 1 for each in windows):
         return _largest(x, [each.taps(x) for each in windows])[0]
 
-    return batched(partial(_checked_max_pool, **_attributes(windows)), x, len(windows))
+    return batched(partial(_checked_max_pool, window=_attributes(windows)), x, len(windows))
 
 
-def _checked_max_pool(x: Var, **window: list[int]) -> Var:
+def _checked_max_pool(x: Var, window: dict[str, list[int]]) -> Var:
     """MaxPool may skip a NaN, and give the lowest float for -inf. Mending that is slow, so an If asks first."""
     y, wide = op.MaxPool(x, **window), widened(x)
 
@@ -129,7 +129,7 @@ def _averages(x: Var, taps: Sequence[Var], lengths: Sequence[Var], divisor: int 
     """`taps` has the positions in each window along each spatial axis, with -1 for a zero."""
     for axis, positions in enumerate(taps, x.ndim - len(taps)):
         x = op.Gather(op.Pad(x, [0, 1], None, [axis]), positions, axis=axis).sum(axis + 1)
-    return op.Div(x, divisor or reduce(np.multiply.outer, lengths).astype(x.dtype))
+    return op.Div(x, divisor or reduce(lambda area, side: area[..., None] * side, lengths).astype(x.dtype))
 
 
 def _averages_of_windows(x: Var, windows: Sequence[_Window], counts_padding: bool, divisor: int | None) -> Var:
@@ -213,15 +213,11 @@ def adaptive_max_pool(rank: int, x: Var, counts: Sequence[Size]) -> tuple[Var, V
 
 
 for _rank in (1, 2, 3):
-    for _name, _function in {
-        f"max_pool{_rank}d": max_pool,
-        f"max_pool{_rank}d_with_indices": max_pool_with_indices,
-        f"avg_pool{_rank}d": avg_pool,
-        f"adaptive_avg_pool{_rank}d": adaptive_avg_pool,
-        f"_adaptive_avg_pool{_rank}d": adaptive_avg_pool,
-        f"adaptive_max_pool{_rank}d": adaptive_max_pool,
-    }.items():
-        converts(f"aten::{_name}")(partial(_function, _rank))
+    converts(f"aten::max_pool{_rank}d")(partial(max_pool, _rank))
+    converts(f"aten::max_pool{_rank}d_with_indices")(partial(max_pool_with_indices, _rank))
+    converts(f"aten::avg_pool{_rank}d")(partial(avg_pool, _rank))
+    converts(f"aten::adaptive_avg_pool{_rank}d", f"aten::_adaptive_avg_pool{_rank}d")(partial(adaptive_avg_pool, _rank))
+    converts(f"aten::adaptive_max_pool{_rank}d")(partial(adaptive_max_pool, _rank))
 
 
 @converts(aten.fractional_max_pool2d, aten.fractional_max_pool3d)

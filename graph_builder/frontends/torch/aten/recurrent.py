@@ -123,12 +123,13 @@ def _layers(
     training: bool,
     bidirectional: bool,
     batch_first: bool = False,
+    *,
     lengths: Var | None = None,
 ) -> States:
     states, ways = [states] if isinstance(states, Var) else states, 1 + bidirectional
     each = len(parameters) // (count * ways)
     groups = [parameters[start : start + each] for start in range(0, len(parameters), each)]
-    weights = [_Weights(*own) if has_biases else _Weights(*own[:2], None, None, *own[2:]) for own in groups]
+    weights = [_Weights(*own) if has_biases else _Weights(own[0], own[1], None, None, *own[2:]) for own in groups]
     run = _by_operator if weights[0].projection is None and x.dtype == np.float32 else _by_scan
     x, lasts = x.swapaxes(0, 1) if batch_first else x, []
     batch = x.shape[1]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -152,7 +152,7 @@ def _in_fixed_point(kind: _Filter, x: Var, axis: _Axis, aligned: bool) -> Var:
 def _as_resize(kind: _Filter, x: Var, axes: list[_Axis], aligned: bool) -> Var | None:
     if kind.mode is None or x.dtype != np.float32 or (kind.antialias and aligned):
         return None
-    how = {"mode": kind.mode, "coordinate_transformation_mode": "align_corners" if aligned else None}
+    how: dict[str, object] = {"mode": kind.mode, "coordinate_transformation_mode": "align_corners" if aligned else None}
     how |= {"antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5} if kind.antialias else {}
     halves = not kind.antialias and all(axis.factor == 0.5 and same(axis.new, axis.old // 2) for axis in axes)
     factors = [0.5 if halves else axis.whole_factor for axis in axes]
@@ -163,7 +163,7 @@ def _as_resize(kind: _Filter, x: Var, axes: list[_Axis], aligned: bool) -> Var |
     return None
 
 
-def _interpolate(kind: _Filter, x: Var, sizes: Sequence[Size] | None, aligned: bool, *factors: object) -> Var:
+def _interpolate(kind: _Filter, x: Var, sizes: Sequence[Size] | None, aligned: bool, *factors: Any) -> Var:
     x, axes = widened(x), _axes(x, sizes, _listed(factors))
     if (resized := _as_resize(kind, x, axes, aligned)) is not None:
         return resized
@@ -177,12 +177,12 @@ def _interpolate(kind: _Filter, x: Var, sizes: Sequence[Size] | None, aligned: b
     return x
 
 
-def _listed(factors: Sequence[object]) -> list[float | None] | None:
+def _listed(factors: Sequence[Any]) -> Sequence[float | None] | None:
     """The overload `vec` takes the factors as one list."""
-    return factors[0] if isinstance(factors[0], (list, tuple)) else list(factors) if any(factors) else None
+    return factors[0] if isinstance(factors[0], (list, tuple)) else factors if any(factors) else None
 
 
-def _upsample_nearest(offset: float, x: Var, sizes: Sequence[Size] | None, *factors: object) -> Var:
+def _upsample_nearest(offset: float, x: Var, sizes: Sequence[Size] | None, *factors: Any) -> Var:
     return _nearest(offset, x, _axes(x, sizes, _listed(factors)))
 
 

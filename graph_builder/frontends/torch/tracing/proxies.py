@@ -114,8 +114,8 @@ class SymbolicNode:
 
     def has_hint(self) -> bool:
         """False for a size that the data decides. `x[mask] = y` then does not ask whether it is 1."""
-        symbols = getattr(self.is_constant() or self.number.read(), "symbols", set())
-        return bool(symbols <= emitter_of(self.guards.like).inference.symbols.declared)
+        symbols: set[str] = getattr(self.is_constant() or self.number.read(), "symbols", set())
+        return symbols <= emitter_of(self.guards.like).inference.symbols.declared
 
     def maybe_as_int(self) -> int | None:
         return self.hint if self.is_constant() else None
