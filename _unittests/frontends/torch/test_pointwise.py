@@ -102,6 +102,13 @@ def test_promotion_with_numbers_and_sizes(dtype):
     assert_like_torch(combined, x, free=(FREE,), others=[(x.repeat(60),)], rtol=2e-3)
 
 
+def test_a_float_meets_integers_in_the_default_dtype(request):
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    for dtype in (torch.float32, torch.float64):
+        torch.set_default_dtype(dtype)
+        assert_like_torch(lambda x: (x > 2.0**24, x / 3), torch.tensor([2**24 + 1]))
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_a_factor_is_not_rounded_to_a_half(dtype):
     def scaled(x, factor):

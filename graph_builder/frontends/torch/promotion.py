@@ -12,6 +12,7 @@ from onnx import TensorProto
 from graph_builder.dims import Condition, Dim
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.torch.context import like, result_dtype
+from graph_builder.interop import native
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.complex.complex_var import ComplexVar, as_complex, is_complex, part_dtype
 from graph_builder.types import DTYPES, DType
@@ -23,7 +24,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 BFLOAT16 = DTYPES[TensorProto.BFLOAT16]
 HALVES = (np.dtype(np.float16), BFLOAT16)
 _BOOL, _INTEGER, _FLOAT, _COMPLEX = range(4)
-_OF_NUMBERS = {bool: np.bool_, Condition: np.bool_, float: np.float32, complex: np.complex64}
+_OF_NUMBERS = {bool: np.bool_, Condition: np.bool_, complex: np.complex64}
 
 
 def _category(dtype: DType) -> int:
@@ -41,7 +42,9 @@ def _priority(x: Operand) -> tuple[int, DType]:
     """Tensors with axes come first, then those without, then numbers."""
     if isinstance(x, (Var, ComplexVar)):
         return int(x.ndim == 0), x.dtype
-    return 2, np.dtype(_OF_NUMBERS.get(type(x), np.int64))
+    return 2, native(torch.get_default_dtype()) if isinstance(x, float) else np.dtype(
+        _OF_NUMBERS.get(type(x), np.int64)
+    )
 
 
 def common_dtype(*operands: Operand) -> DType:
