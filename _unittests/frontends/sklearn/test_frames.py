@@ -136,6 +136,24 @@ def test_columns_chosen_by_dtype_and_named_like_other_values():
         gb.from_sklearn(fitted(columns, LogisticRegression(), frame=frame), frame[:2])
 
 
+@pytest.mark.parametrize("encoder", [OneHotEncoder(handle_unknown="ignore"), TargetEncoder()])
+def test_a_column_with_only_gaps_does_not_pass_for_another_dtype(encoder):
+    frame = pd.DataFrame({"flag": FRAME.member.astype(object).where(FRAME.visits > 0)})
+    with pytest.raises(gb.DTypeError, match=r"(?s)'flag' is given as strings.*only gaps in 'flag'"):
+        gb.from_sklearn(fitted(encoder, frame=frame), frame[FRAME.visits == 0][:3])
+
+
+def test_an_error_points_to_empty_strings():
+    with pytest.raises(gb.VerificationError, match="empty strings in 'review'"):
+        gb.from_sklearn(FunctionTransformer(lambda x: x[["review"]].isna()), FRAME)
+
+
+@pytest.mark.parametrize("step", [OneHotEncoder(), TargetEncoder(), HistGradientBoostingClassifier(max_iter=3)])
+def test_categories_that_are_intervals(step):
+    frame = pd.DataFrame({"age": pd.cut(FRAME.age, [0, 30, 50, 99]), "price": pd.qcut(FRAME.price, 4)})
+    assert_like_sklearn(fitted(step, frame=frame), frame)
+
+
 def test_other_columns_are_an_error():
     with pytest.raises(gb.SignatureError, match="price"):
         gb.from_sklearn(fitted(make_column_transformer((StandardScaler(), NUMBERS))), FRAME.drop(columns="price"))

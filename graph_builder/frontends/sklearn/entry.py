@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from graph_builder.builder.facade import GraphBuilder
-from graph_builder.errors import SignatureError, at_users_line, suggestion, warn
+from graph_builder.errors import GraphBuilderError, SignatureError, at_users_line, suggestion, warn
 from graph_builder.frontends.sklearn.dispatch import Conversion, convert, converting, describe, step
-from graph_builder.frontends.sklearn.inputs import declare
+from graph_builder.frontends.sklearn.inputs import declare, hint
 from graph_builder.frontends.sklearn.operands import dense
 from graph_builder.frontends.sklearn.registry import reference
 from graph_builder.frontends.sklearn.sparse import Sparse
@@ -32,11 +32,20 @@ def from_sklearn(
     those of `predict`, `predict_proba` and `transform` that the estimator has.
     """
     if not (len(X) if isinstance(X, (list, tuple)) else any(getattr(X, "shape", ())[:1])):
-        raise SignatureError(f"X must be an array, a DataFrame or a list with at least one row, not {X!r:.60}.")
+        given = f"one of shape {X.shape}" if hasattr(X, "shape") else f"{X!r:.60}"
+        raise SignatureError(f"X must be an array, a DataFrame or a list with at least one row, not {given}.")
     chosen = _methods(estimator, methods)
-    expected = {name: each for m in chosen for name, each in by_output(m, _own_result(estimator, m, X)).items()}
+    try:
+        return _converted(estimator, X, chosen, opset)
+    except GraphBuilderError as error:
+        error.args = (f"{error}{hint(X, error)}",)
+        raise
+
+
+def _converted(estimator: Any, rows: Any, chosen: list[str], opset: int) -> GraphBuilder:
+    expected = {name: each for m in chosen for name, each in by_output(m, _own_result(estimator, m, rows)).items()}
     g = GraphBuilder(opset)
-    x, feeds = declare(g, X)
+    x, feeds = declare(g, rows)
     if taken := feeds.keys() & expected.keys():
         raise SignatureError(f"the column {min(taken)!r} has the name of an output. Rename it, or leave it out.")
     outputs = []

@@ -10,9 +10,9 @@ import numpy as np
 from graph_builder.builder.facade import GraphBuilder
 from graph_builder.dsl.typed_namespaces import op
 from graph_builder.dsl.var import Var
-from graph_builder.errors import DTypeError, SignatureError, some_of
+from graph_builder.errors import DTypeError, SignatureError, VerificationError, some_of
 from graph_builder.frontends.sklearn.frames import Column, Frame
-from graph_builder.frontends.sklearn.operands import Data, is_gap, lookup
+from graph_builder.frontends.sklearn.operands import Data, is_fed_as_text, is_gap, lookup
 from graph_builder.frontends.sklearn.sparse import Sparse
 from graph_builder.types import Array
 
@@ -64,6 +64,19 @@ def declare(g: GraphBuilder, rows: Any) -> tuple[Data, dict[str, Array]]:
     return Frame(columns, x, is_array=True), feeds
 
 
+def hint(rows: Any, error: Exception) -> str:
+    """What in a frame may have led to an error, for a line after its message."""
+    if not is_pandas(rows):
+        return ""
+    unknown = [str(name) for name, series in rows.items() if series.isna().all()]
+    if unknown:
+        return f"\nX has only gaps in {some_of(unknown)}, which hides the dtype. Add a row with a value there."
+    empty = [str(name) for name, series in rows.items() if series.dtype.kind == "O" and series.isin([""]).any()]
+    if empty and isinstance(error, VerificationError):
+        return f"\nX has empty strings in {some_of(empty)}, which a model takes for gaps."
+    return ""
+
+
 def _series_feed(series: Any) -> tuple[Array, bool] | None:
     """The feed, and whether it holds numbers as strings. None if ONNX has no such dtype."""
     dtype = series.dtype
@@ -74,6 +87,8 @@ def _series_feed(series: Any) -> tuple[Array, bool] | None:
     is_category = dtype.name == "category"
     values = series.astype(object).to_numpy()
     kinds = _kinds(np.asarray(dtype.categories, object) if is_category else values)
+    if is_category and all(map(is_fed_as_text, dtype.categories)):
+        return _strings(values), False
     if dtype.kind != "O" or not (kinds <= {"string"} or kinds == {"number"}):
         return None
     if kinds == {"number"} and not is_category:

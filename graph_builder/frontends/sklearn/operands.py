@@ -49,6 +49,11 @@ def is_gap(value: object) -> bool:
     return value is None or type(value).__name__ in ("NAType", "NaTType") or value != value
 
 
+def is_fed_as_text(value: object) -> bool:
+    """A string, or one of the intervals that `pandas.cut` gives."""
+    return isinstance(value, str) or type(value).__name__ == "Interval"
+
+
 def gaps_in(x: Var) -> Var:
     if is_text(x):
         return lookup(x, [""]) == 0
@@ -86,7 +91,7 @@ def lookup(x: Var, keys: Iterable[Any], values: Iterable[int] | None = None, def
             'the categories have more than one of "", None and NaN, which are the same to a model. '
             "Use one of them for all gaps, and fit again."
         )
-    table = {key: value for key, value in pairs if not is_gap(key) and isinstance(key, str) == is_text(x)}
+    table = {key: value for key, value in pairs if not is_gap(key) and is_fed_as_text(key) == is_text(x)}
     attributes: dict[str, Any]
     if x.dtype.kind == "f":
         x, table = x.astype(np.float64), table | {np.nan: min(gaps, default=default)}
@@ -109,6 +114,9 @@ def encode(column: Column, categories: Iterable[Any], table: Array, unknown: Any
             f"None is a category of {column.name!r}, since the imputer before it took only NaN for a gap. A model has "
             "one kind of gap: write them as NaN, or give the imputer missing_values=None, and fit again."
         )
+    if {is_fed_as_text(each) for each in listed if not is_gap(each)} == {not is_text(column)}:
+        given, known = ("strings", "numbers") if is_text(column) else ("numbers", "strings")
+        raise DTypeError(f"the column {column.name!r} is given as {given}, and its categories are {known}.")
     positions = lookup(column.values, listed, default=len(listed))
     if unknown is None:  # the position is out of range, and the runtime's error quotes the node's name
         return op.Gather(table, positions, name=f"found an unknown category in the column {column.name!r}")
