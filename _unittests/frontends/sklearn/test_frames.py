@@ -198,6 +198,12 @@ def one_of_two(x):
     return x[["age"]] if x["age"].isna().any() else x[["visits"]]
 
 
+def through_an_alias(x):
+    age = alias = x["age"].copy()
+    alias += 1
+    return age.to_frame()
+
+
 def renamed(x):
     result = pd.DataFrame(np.sqrt(x[NUMBERS].values), columns=list("abc"), index=x.index)
     result.columns = [f"root_{name}" for name in result.columns]
@@ -210,6 +216,18 @@ def renamed(x):
         edited,
         by_type,
         renamed,
+        through_an_alias,
+        lambda x: x.price.replace(0.3, 50).to_frame(),
+        lambda x: x[NUMBERS] - MEANS[::-1],
+        lambda x: x[["age"]].join(x[NUMBERS].median(axis=1).rename("middle")).to_numpy(na_value=0),
+        lambda x: pd.concat([x.rooms // x.visits, x.rooms % x.visits, x.visits // (x.rooms / 2 - 1)], axis=1).fillna(9),
+        lambda x: (x.rooms.fillna(0) // x.visits + 1 > 1).to_frame(),
+        lambda x: pd.concat([x.rooms.isin([1, np.nan]), x.rooms.isin([1, pd.NA])], axis=1),
+        lambda x: x[["member"]].astype("boolean").pipe(lambda flags: (flags + flags) & ~(x[["member"]] > 2)),
+        lambda x: x[NUMBERS].astype({"age": object}).select_dtypes("number"),
+        lambda x: x[[name for name in NUMBERS if pd.api.types.is_float_dtype(x[name])]].apply(pd.to_numeric),
+        lambda x: pd.cut(x.age, [18, 30, 50], labels=False, include_lowest=True).to_frame(),
+        lambda x: pd.cut(x.price, [0.3, 0.7, 2.1], right=False, labels=["low", "high"]).to_frame(),
         filled_if_needed,
         lambda x: np.log1p(x[NUMBERS]),
         lambda x: x.assign(a=x.price / x.visits, b=lambda d: d.a.clip(upper=2.2) ** 2)[["a", "b"]].replace(
@@ -240,6 +258,11 @@ def renamed(x):
 )
 def test_functions_of_a_frame(function):
     assert_like_sklearn(FunctionTransformer(function), FRAME)
+
+
+def test_bins_that_are_encoded():
+    bins = FunctionTransformer(lambda x: pd.cut(x["age"], [20, 30, 50, np.inf]).to_frame())
+    assert_like_sklearn(fitted(bins, OneHotEncoder(), LogisticRegression()), FRAME)
 
 
 def test_a_text_that_is_joined_from_columns():
@@ -287,6 +310,8 @@ def test_a_users_step_hands_a_frame_on():
         (lambda x: pd.get_dummies(x.plan), "pandas.get_dummies cannot"),
         (lambda x: x.review.str.split().to_frame(), "str.split cannot"),
         (lambda x: (x[["rooms"]] > 2).astype(float), "Use fillna first"),
+        (lambda x: (x[["city"]].astype("string") != "Oslo").fillna(False), "Use fillna first"),
+        (lambda x: pd.cut(x.age, 3).to_frame(), "list of edges"),
         (lambda x: x.review.str.len().to_frame(), "Use fillna"),
         (lambda x: x[["age"]].fillna(0, limit=1), "limit"),
     ],

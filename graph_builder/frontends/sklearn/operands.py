@@ -1,6 +1,7 @@
 """What most converters do with their input and their result: casts, checks, and lookups of categories and labels."""
 
 from collections.abc import Iterable, Sequence
+from numbers import Real
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -54,6 +55,14 @@ def is_fed_as_text(value: object) -> bool:
     return isinstance(value, str) or type(value).__name__ == "Interval"
 
 
+def _spellings(key: Any) -> list[str]:
+    """pandas writes an interval between integers with floats where its column has gaps."""
+    if isinstance(key, str) or not all(isinstance(end, Real) for end in (key.left, key.right)):
+        return [str(key)]
+    ends = [(float(end), int(end) if float(end).is_integer() else end) for end in (key.left, key.right)]
+    return [str(type(key)(*pair, key.closed)) for pair in zip(*ends, strict=True)]
+
+
 def gaps_in(x: Var) -> Var:
     if is_text(x):
         return lookup(x, [""]) == 0
@@ -98,8 +107,9 @@ def lookup(x: Var, keys: Iterable[Any], values: Iterable[int] | None = None, def
         attributes = {"keys_tensor": np.array([*table], np.float64), "values_tensor": np.array([*table.values()])}
         return ml.LabelEncoder(x, default_tensor=np.array([default]), **attributes)
     if is_text(x):
+        table = {text: value for key, value in table.items() for text in _spellings(key)}
         table[""] = min(gaps, default=default)
-        attributes = {"keys_strings": [*map(str, table)]}
+        attributes = {"keys_strings": [*table]}
     else:
         x, table = x.astype(np.int64), {key: value for key, value in table.items() if key % 1 == 0} or {0: default}
         attributes = {"keys_int64s": [*map(int, table)]}

@@ -21,7 +21,8 @@ from graph_builder.tree import leaves
 def _flattened(column: Column) -> tuple[Any, ...]:
     if column.source is None:
         return (column.name, column.pandas_dtype), None, False, None
-    dtype = None if isinstance(column.pandas_dtype, np.dtype) else column.pandas_dtype
+    is_implied = isinstance(column.pandas_dtype, np.dtype) and column.pandas_dtype.kind != "O"
+    dtype = None if is_implied else column.pandas_dtype
     return (column.name, dtype), column.values, column.is_filled, column.joined
 
 

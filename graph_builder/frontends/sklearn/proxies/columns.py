@@ -10,7 +10,15 @@ import numpy as np
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.sklearn.frames import Column, is_text
-from graph_builder.frontends.sklearn.operands import as_tensor, encode, gaps_in, is_gap, lookup, require_finite
+from graph_builder.frontends.sklearn.operands import (
+    as_tensor,
+    encode,
+    gaps_in,
+    is_fed_as_text,
+    is_gap,
+    lookup,
+    require_finite,
+)
 from graph_builder.frontends.sklearn.text.strings import lengths, normalized
 from graph_builder.tracing.unsupported import refuse
 
@@ -26,9 +34,38 @@ def _holds_text(x: Any) -> bool:
 
 
 def _nullable(*operands: Any) -> Any:
-    """The dtype of the first column of numbers whose gaps are pandas' NA, or None."""
-    dtypes = (x.pandas_dtype for x in operands if isinstance(x, Column) and not x.is_filled)
-    return next((each for each in dtypes if hasattr(each, "numpy_dtype") and each.kind in "biuf"), None)
+    """The dtype of the first column whose gaps are pandas' NA, or None."""
+    dtypes = (x.pandas_dtype for x in operands if isinstance(x, Column))
+    return next((each for each in dtypes if type(getattr(each, "na_value", None)).__name__ == "NAType"), None)
+
+
+def _refuse_na_in_booleans(*operands: Any) -> None:
+    if (nullable := _nullable(*(x for x in operands if isinstance(x, Column) and not x.is_filled))) is not None:
+        refuse(f"comparing a column of {nullable} gives NA for its gaps, which a model lacks. Use fillna first.")
+
+
+def _result_dtype(function: Callable[..., Any], *operands: Any) -> Any:
+    """pandas' own, for columns without rows."""
+    series = sys.modules["pandas"].Series
+    dtypes = (dtype_of(x) if isinstance(x, Column) else x.dtype if isinstance(x, Var) else None for x in operands)
+    pairs = zip(operands, dtypes, strict=True)
+    return function(*(x if dtype is None else series(dtype=dtype) for x, dtype in pairs)).dtype
+
+
+def _of_nullables(function: Callable[..., Any], *operands: Any) -> Column:
+    """Integers and booleans are held as floats too, for their gaps."""
+    values, dtype = list(map(_values, operands)), _result_dtype(function, *operands)
+    if dtype.kind == "b":
+        _refuse_na_in_booleans(*operands)
+        are_booleans = (isinstance(x, Column) and dtype_of(x).kind == "b" for x in operands)
+        return Column(None, function(*(x != 0 if is_so else x for x, is_so in zip(values, are_booleans, strict=True))))
+    result = function(*values)
+    if function in (np.floor_divide, np.remainder) and dtype.kind in "iu":
+        result = xp.where((values[1] == 0) & (values[0] == values[0]), 0, result)
+    is_filled = dtype.kind != "f" and all(
+        x.is_filled or _nullable(x) is None for x in operands if isinstance(x, Column)
+    )
+    return Column(None, result, pandas_dtype=dtype, is_filled=is_filled)
 
 
 def dtype_of(column: Column) -> Any:
@@ -44,18 +81,18 @@ def renamed(column: Column, name: Hashable) -> Column:
 def elementwise(function: Callable[..., Any], *operands: Any) -> Column:
     if any(map(_holds_text, operands)):
         return _of_strings(function, *operands)
+    if _nullable(*operands) is not None:
+        return _of_nullables(function, *operands)
     values = list(map(_values, operands))
     if function in (np.floor_divide, np.remainder) and isinstance(values[1], Var) and values[1].dtype.kind in "iu":
         values[1] = values[1].astype(np.float64)  # pandas gives NaN or an infinity for a division by 0
-    result, nullable = function(*values), _nullable(*operands)
-    if nullable is not None and result.dtype == bool:
-        refuse(f"comparing a column of {nullable} gives NA for its gaps, which a model lacks. Use fillna first.")
-    return Column(None, result, pandas_dtype=nullable)
+    return Column(None, function(*values))
 
 
 def _of_strings(function: Callable[..., Any], *operands: Any) -> Column:
     columns = [x for x in operands if isinstance(x, Column)]
     if function in (np.equal, np.not_equal):
+        _refuse_na_in_booleans(*operands)
         equal = xp.equal(*map(_values, operands))
         equal = equal & ~isna(columns[0]).values if columns[1:] else equal  # two gaps are not equal
         return Column(None, equal if function is np.equal else ~equal)
@@ -65,7 +102,7 @@ def _of_strings(function: Callable[..., Any], *operands: Any) -> Column:
     result = joined
     for column in columns:
         result = result if column.is_filled else xp.where(gaps_in(column.values), "", result)
-    return Column(None, result, is_filled=result is joined, joined=joined)
+    return Column(None, result, None, _nullable(*operands), result is joined, joined)
 
 
 def isna(column: Column) -> Column:
@@ -89,7 +126,9 @@ def where(condition: Any, a: Any, b: Any) -> Column:
         return narrow if narrow == np.asarray(x) else np.asarray(x)
 
     with np.errstate(all="ignore"):
-        return Column(like.name, xp.where(_values(condition), branch(a), branch(b)), pandas_dtype=_nullable(a, b))
+        chosen = xp.where(_values(condition), branch(a), branch(b))
+    is_filled = all(x.is_filled if isinstance(x, Column) else not isinstance(x, Var) and not is_gap(x) for x in (a, b))
+    return Column(like.name, chosen, None, _nullable(a, b), is_filled)
 
 
 def fillna(column: Column, value: Any) -> Column:
@@ -115,6 +154,8 @@ def rounded(column: Column, decimals: int) -> Column:
 
 
 def isin(column: Column, values: list[Any]) -> Column:
+    if (nullable := _nullable(column)) is not None and not is_text(column):  # whose gaps are not NaN, nor None
+        values = [each for each in values if each is nullable.na_value or not is_gap(each)]
     return Column(column.name, lookup(column.values, values, [0] * len(values)) == 0)
 
 
@@ -135,6 +176,8 @@ def replaced(column: Column, pairs: _Pairs) -> Column:
         gap = [] if any(is_gap(old) for old, _ in pairs) else [(None, None)]
         table = as_tensor(np.array([new for _, new in pairs + gap], object))
         return Column(column.name, encode(column, [old for old, _ in pairs + gap], table))
+    if column.dtype.kind == "f":  # Python's numbers are compared in the column's precision
+        pairs = [(column.dtype.type(old) if type(old) is float else old, new) for old, new in pairs]
     result, found = column, lookup(column.values, [old for old, _ in pairs])
     for position, (_, new) in enumerate(pairs):
         result = where(found == position, new, result)
@@ -151,7 +194,8 @@ def astype(column: Column, dtype: Any) -> Column:
         if is_text(x):
             x = op.Cast(xp.where(gaps_in(x), "NaN", x), to=np.float64)
         if not isinstance(target, np.dtype):
-            return Column(column.name, x.astype(np.float64), pandas_dtype=target)
+            held = x.astype(np.float32 if target.name == "Float32" else np.float64)
+            return Column(column.name, held, None, target, column.is_filled or x.dtype.kind != "f")
         return Column(column.name, (require_finite(x, x) if target.kind in "iu" else x).astype(target))
     if target == np.dtype(object):
         return replace(column, pandas_dtype=target)
@@ -163,6 +207,23 @@ def astype(column: Column, dtype: Any) -> Column:
     return fillna(column, "nan") if isinstance(target, np.dtype) else replace(column, pandas_dtype=target)
 
 
+def binned(
+    column: Column, bins: Any, right: bool = True, labels: Any = None, *, include_lowest: bool = False
+) -> Column:
+    """`pandas.cut`, with the edges given."""
+    pandas = sys.modules["pandas"]
+    if np.ndim(bins) != 1 or isinstance(bins, pandas.IntervalIndex):
+        refuse("pandas.cut can be converted where bins is a list of edges.")
+    edges, x = np.asarray(bins), column.values
+    places = (x[:, None] > edges if right else x[:, None] >= edges).sum(1)
+    places = xp.where(x == edges[:1], 1, places) if include_lowest else places
+    if labels is False:
+        return Column(column.name, op.Gather(np.array([np.nan, *range(len(edges) - 1), np.nan]), places))
+    dtype = pandas.cut(edges[:1], bins, right, labels, include_lowest=include_lowest).dtype
+    names = [str(each) if is_fed_as_text(each) else each for each in dtype.categories]
+    return Column(column.name, op.Gather(as_tensor(np.array([None, *names, None], object)), places), None, dtype)
+
+
 def reduced(name: str, x: Var) -> Any:
     """Along the last axis, without the gaps."""
     if name in ("any", "all"):
@@ -172,9 +233,8 @@ def reduced(name: str, x: Var) -> Any:
 
 def lowered(column: Column) -> Column:
     joined = None if column.joined is None else normalized(column.joined, lowers=True)
-    return replace(
-        column, source=normalized(column.values, lowers=True), position=None, pandas_dtype=None, joined=joined
-    )
+    source = normalized(column.values, lowers=True)
+    return Column(column.name, source, None, _nullable(column), column.is_filled, joined)
 
 
 def length(column: Column) -> Column:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.frontends.sklearn.frames import Frame
+from graph_builder.frontends.sklearn.frames import Frame, is_text
 from graph_builder.frontends.sklearn.operands import gaps_in
 from graph_builder.frontends.sklearn.proxies.base import DataProxy
+from graph_builder.frontends.sklearn.proxies.columns import binned
 from graph_builder.frontends.sklearn.proxies.pandas import INDEX, FrameProxy, PandasProxy, SeriesProxy, proxy_for
 from graph_builder.tracing.call_hooks import target_for
 from graph_builder.tracing.proxies import as_array, is_traced, unwrapped, wrapped
@@ -54,6 +55,8 @@ def _call_pandas(function: _Function, /, *args: Any, **kwargs: Any) -> Any:
     if not is_traced(leaves((args, kwargs))):
         return function(*args, **kwargs)
     name = getattr(function, "__qualname__", type(function).__name__)
+    if name.startswith("is_") and name.endswith("_dtype"):
+        return function(*(each.dtype if is_traced(each) else each for each in args), **kwargs)
     if name not in _FUNCTIONS:
         refuse(f"pandas.{name} cannot be converted. Write the step with arithmetic on columns or with NumPy.")
     return _FUNCTIONS[name](*args, **kwargs)
@@ -90,10 +93,24 @@ def _isna(obj: Any) -> Any:
     return obj.isna() if isinstance(obj, PandasProxy) else wrapped(gaps_in(unwrapped(as_array(obj))))
 
 
+def _cut(x: Any, *args: Any, **kwargs: Any) -> Any:
+    if not isinstance(x, SeriesProxy) or is_traced(leaves((args, kwargs))):
+        refuse("pandas.cut can be converted for a Series, with fixed edges.")
+    return SeriesProxy(replace(x.data, columns=(binned(x.column, *args, **kwargs),)))
+
+
+def _to_numeric(arg: Any, errors: str = "raise") -> Any:
+    if not isinstance(arg, SeriesProxy) or is_text(arg.column):
+        refuse("pandas.to_numeric can be converted for a Series of numbers. astype(float) reads strings.")
+    return arg.copy() if arg.dtype.kind != "O" else arg.astype(np.float64)
+
+
 _FUNCTIONS: dict[str, _Function] = {
     "DataFrame": _frame,
     "Series": _series,
     "concat": _concat,
+    "cut": _cut,
+    "to_numeric": _to_numeric,
     "isna": _isna,
     "notna": lambda obj: ~_isna(obj),
 }

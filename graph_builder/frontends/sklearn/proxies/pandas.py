@@ -118,11 +118,18 @@ class PandasProxy(DataProxy, ArrayOperators[Any]):
     def _operate(self, op: PythonOperator, operands: tuple[Any, ...]) -> Any:
         if op.name == "matmul":
             return wrapped(xp.matmul(*(np.asarray(x) if is_pandas(x, "NDFrame") else unwrapped(x) for x in operands)))
-        return self.elementwise(getattr(np, op.ufunc), *operands)
+        return self._arithmetic(op.ufunc, *operands)
+
+    def _arithmetic(self, ufunc: str, *operands: Any, axis: Any = 1) -> Any:
+        """pandas sorts a frame's columns if the other operand has its labels in another order."""
+        result = self.elementwise(getattr(np, ufunc), *operands, axis=axis)
+        labels = [each.index for each in operands if is_pandas(each, "Series")]
+        is_reordered = labels and list(labels[0]) != self.data.names
+        return result[result.columns.join(labels[0], how="outer")] if is_reordered else result
 
     def _operate_in_place(self, op: PythonOperator, other: object) -> Any:
-        result = self._operate(op, (self, other))
-        return result if self.is_series else self._with(result.data.columns, inplace=True) or self
+        self.store(self.elementwise(getattr(np, op.ufunc), self, other).data)
+        return self
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__" or kwargs:
@@ -130,7 +137,7 @@ class PandasProxy(DataProxy, ArrayOperators[Any]):
         return self._operate(BINARY["matmul"], inputs) if ufunc is np.matmul else self.elementwise(ufunc, *inputs)
 
     def _named_operator(self, ufunc: str, other: Any, axis: Any = 1) -> Any:
-        return self.elementwise(getattr(np, ufunc), self, other, axis=axis)
+        return self._arithmetic(ufunc, self, other, axis=axis)
 
     def __len__(self) -> int:
         return self.shape[0]  # type: ignore[no-any-return]
@@ -139,7 +146,9 @@ class PandasProxy(DataProxy, ArrayOperators[Any]):
     def empty(self) -> Any:
         return self.shape[0] * len(self.data.columns) == 0
 
-    def to_numpy(self, dtype: Any = None, copy: bool = False) -> Any:
+    def to_numpy(self, dtype: Any = None, copy: bool = False, na_value: Any = None) -> Any:
+        if na_value is not None:
+            return self.fillna(na_value).to_numpy(dtype)
         if dtype in (None, object):
             return proxy_for(replace(self.data, is_array=True))
         return wrapped(self.data.toarray(dtype))
@@ -224,7 +233,7 @@ class PandasProxy(DataProxy, ArrayOperators[Any]):
         return wrapped(result) if self.is_series else SeriesProxy(Frame.of(result, [None]).series(0))
 
 
-for _name in "sum prod mean min max std var any all".split():
+for _name in "sum prod mean median min max std var any all".split():
     setattr(PandasProxy, _name, partialmethod(PandasProxy._reduced, _name))
 _ALIASES = {"div": "truediv", "divide": "truediv", "multiply": "mul", "subtract": "sub"}
 for _name in (*"add sub mul truediv floordiv mod pow".split(), *COMPARISONS, *_ALIASES):
@@ -394,6 +403,11 @@ class FrameProxy(PandasProxy):
         for name, value in new.items():
             result[name] = callee(value)(result) if callable(value) else value
         return result
+
+    def join(self, other: Any) -> FrameProxy:
+        if not isinstance(other, PandasProxy):
+            self.unsupported(".join with a frame of other rows")
+        return FrameProxy(replace(self.data, columns=self.data.columns + other.data.columns))
 
     def apply(self, func: Any, axis: Any = 0) -> Any:
         if axis not in (0, "index") or not callable(func):
