@@ -9,7 +9,7 @@ from graph_builder.errors import GraphBuilderError, SignatureError, at_users_lin
 from graph_builder.frontends.sklearn.dispatch import Conversion, convert, converting, describe, step
 from graph_builder.frontends.sklearn.inputs import declare, hint
 from graph_builder.frontends.sklearn.operands import dense
-from graph_builder.frontends.sklearn.registry import reference
+from graph_builder.frontends.sklearn.registry import references
 from graph_builder.frontends.sklearn.sparse import Sparse
 from graph_builder.frontends.sklearn.verification import blame, by_output, mismatch
 from graph_builder.run.runtime import has_onnxruntime
@@ -43,7 +43,8 @@ def from_sklearn(
 
 
 def _converted(estimator: Any, rows: Any, chosen: list[str], opset: int) -> GraphBuilder:
-    expected = {name: each for m in chosen for name, each in by_output(m, _own_result(estimator, m, rows)).items()}
+    own = zip(chosen, _own_results(estimator, chosen, rows), strict=True)
+    expected = {name: each for pair in own for name, each in by_output(*pair).items()}
     g = GraphBuilder(opset)
     x, feeds = declare(g, rows)
     if taken := feeds.keys() & expected.keys():
@@ -62,10 +63,10 @@ def _converted(estimator: Any, rows: Any, chosen: list[str], opset: int) -> Grap
     return g
 
 
-def _own_result(estimator: Any, method: str, rows: Any) -> Any:
+def _own_results(estimator: Any, methods: list[str], rows: Any) -> list[Any]:
     """The estimator itself knows best whether it is fitted, and whether the rows have its columns."""
     try:
-        return reference(estimator, method, rows)
+        return references(estimator, methods, rows)
     except Exception as error:
         inner = estimator.get_params() if hasattr(estimator, "get_params") else {}
         paths = {id(each): name.split("__") for name, each in inner.items() if hasattr(each, "fit")}

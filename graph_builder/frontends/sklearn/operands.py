@@ -16,6 +16,7 @@ from graph_builder.types import Array
 
 Data: TypeAlias = Var | Frame | Sparse
 _Matrix = TypeVar("_Matrix", bound=Var | Sparse)
+NOT_FINITE = "the input contains NaN or infinity, which the estimator does not accept"
 
 
 def dense(x: Data) -> Var:
@@ -42,7 +43,7 @@ def require_finite(x: Var | Sparse, result: Var) -> Var:
     if is_text(result) and (node := result.value.producer) and node.op_type == "Gather" and not node.attrs:
         table, indices = (Var(emitter_of(result), each) for each in node.inputs if each)
         return op.Gather(table, require_finite(x, indices))  # which is much cheaper to copy than strings
-    return assertion(has_nan(x), result, "the input contains NaN or infinity, which the estimator does not accept")
+    return assertion(has_nan(x), result, NOT_FINITE)
 
 
 def is_gap(value: object) -> bool:
@@ -85,9 +86,8 @@ def as_tensor(values: Iterable[Any]) -> Array:
 def labels(classes: Iterable[Any], indices: Var) -> Var:
     """`classes[indices]`."""
     table = as_tensor(classes)
-    indices = indices.astype(np.int64)
-    is_identity = table.dtype.kind in "iu" and np.array_equal(table, np.arange(len(table)))
-    return indices.astype(table.dtype) if is_identity else op.Gather(table, indices)
+    is_identity = table.dtype.kind in "biu" and np.array_equal(table, np.arange(len(table)))
+    return indices.astype(table.dtype) if is_identity else op.Gather(table, indices.astype(np.int64))
 
 
 def lookup(x: Var, keys: Iterable[Any], values: Iterable[int] | None = None, default: int = -1) -> Var:
@@ -141,7 +141,9 @@ def hstack(parts: Sequence[Data]) -> Data:
     if len(numbers) == len(parts):
         matrices = [op.Unsqueeze(part, axes=[1]) if part.ndim == 1 else part for part in numbers]
         dtype = np.result_type(*(each.dtype for each in matrices))
-        return op.Concat(*(each.astype(dtype) for each in matrices), axis=1) if parts[1:] else matrices[0]
+        if not parts[1:]:
+            return matrices[0]
+        return op.Concat(*(piece for each in matrices for piece in _pieces(each.astype(dtype))), axis=1)
     frames = [Frame.of(part) for part in parts if not isinstance(part, Sparse)]
     joined = Frame(tuple(column for frame in frames for column in frame.columns), frames[0].rows, is_array=True)
     if any(is_text(column) for column in joined.columns):
@@ -149,6 +151,14 @@ def hstack(parts: Sequence[Data]) -> Data:
     # Booleans beside numbers make an array of objects, which the next step reads as float64.
     has_objects = any(len({column.dtype == bool for column in frame.columns}) > 1 for frame in frames)
     return joined.toarray(np.float64 if has_objects else None)
+
+
+def _pieces(x: Var) -> list[Var]:
+    """The matrices that were joined side by side to make this one, so that they are copied only once."""
+    node = x.value.producer
+    if node is None or node.op_type != "Concat" or node.attrs["axis"] != 1:
+        return [x]
+    return [Var(emitter_of(x), each) for each in node.inputs if each]
 
 
 def take_columns(x: Data, positions: Iterable[int]) -> Data:

@@ -91,6 +91,16 @@ def candidates(estimator: object, method: str, function: object = None) -> Itera
             yield from [ours] if isinstance(ours, Registered) else []
 
 
+def references(estimator: Any, methods: list[str], rows: Any) -> list[Any]:
+    """The result of each method. A pipeline's transformers run once for all its predictions."""
+    is_pipeline = (type(estimator).__module__, type(estimator).__name__) == ("sklearn.pipeline", "Pipeline")
+    if is_pipeline and methods[1:] and {*methods} <= {*PREDICTIONS.split()} - {*vars(estimator)}:
+        *transformers, estimator = (step for _, step in estimator.steps if step not in (None, "passthrough"))
+        for transformer in transformers:
+            rows = reference(transformer, "transform", rows)
+    return [reference(estimator, method, rows) for method in methods]
+
+
 def reference(estimator: Any, method: str, rows: Any) -> Any:
     """The library's own result. It gets a copy, since a step may write to its input."""
     rows = rows.copy() if hasattr(rows, "copy") else rows

@@ -8,7 +8,7 @@ import numpy as np
 from graph_builder.dsl.typed_namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.errors import LimitError
-from graph_builder.frontends.sklearn.operands import labels, require_finite
+from graph_builder.frontends.sklearn.operands import NOT_FINITE, as_tensor, labels, require_finite
 from graph_builder.frontends.sklearn.sparse import Sparse
 from graph_builder.types import Array
 
@@ -62,6 +62,12 @@ def best_class(classes: Any, scores: Var) -> Var:
 def most_likely(classes: Any, scores: Var, last: bool = False) -> Var:
     """For scores that may be NaN, which fails the run. Of equal ones it takes the first, or the `last`."""
     return labels(classes, require_finite(scores, op.ArgMax(scores, axis=1, keepdims=0, select_last_index=int(last))))
+
+
+def by_sign(classes: Any, margins: Var) -> Var:
+    """The second of two classes where a margin is positive. One that is not finite fails the run."""
+    places = op.Where(op.IsNaN(op.Sub(margins, margins)), 2, op.Greater(margins, 0.0).astype(np.int64))
+    return op.Gather(as_tensor(classes), places, name=NOT_FINITE)
 
 
 def from_log_likelihoods(classes: Any, method: str, scores: Var) -> Var:

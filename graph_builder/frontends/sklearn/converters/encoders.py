@@ -13,6 +13,8 @@ from graph_builder.frontends.sklearn.registry import converts
 from graph_builder.frontends.sklearn.sparse import Block, Sparse
 from graph_builder.types import Array
 
+_MOST_DENSE = 16  # categories of a column, up to which looking up its whole row of flags is faster
+
 
 def _features(estimator: Any, x: Var | Frame) -> Iterator[tuple[int, Column, Array]]:
     pairs = zip(Frame.of(x, getattr(estimator, "feature_names_in_", None)).columns, estimator.categories_, strict=True)
@@ -30,6 +32,7 @@ def one_hot(estimator: Any, method: str, x: Var | Frame) -> Data:
     width, dropped, parts = int(starts[-1]), estimator._drop_idx_after_grouping, []
     is_infrequent = np.zeros((1, x.shape[1]), bool)  # for an unknown category, on which releases differ
     estimator._map_infrequent_categories(np.zeros(is_infrequent.shape, int), is_infrequent, None)
+    is_narrow = min(estimator._n_features_outs) > 0 and max(map(len, estimator.categories_)) <= _MOST_DENSE
     for position, column, categories in _features(estimator, x):
         mapping = _infrequent_mapping(estimator, position)
         codes = np.arange(len(categories)) if mapping is None else mapping
@@ -39,9 +42,16 @@ def one_hot(estimator: Any, method: str, x: Var | Frame) -> Data:
             unknown = None
         else:
             unknown = table[mapping.argmax()] if mapping is not None and is_infrequent[0, position] else width
-        parts.append(encode(column, categories, table[:, None], unknown))
-    indices = dense(hstack(parts))
-    result = Sparse((Block((indices < width).astype(estimator.dtype), indices, width),))
+        if is_narrow:
+            own = np.arange(starts[position], starts[position + 1])
+            flags = None if unknown is None else own == unknown
+            parts.append(encode(column, categories, (table[:, None] == own).astype(estimator.dtype), flags))
+        else:
+            parts.append(encode(column, categories, table[:, None], unknown))
+    joined = dense(hstack(parts))
+    result = (
+        Sparse.of(joined) if is_narrow else Sparse((Block((joined < width).astype(estimator.dtype), joined, width),))
+    )
     return result if estimator.sparse_output else result.toarray()
 
 

@@ -7,9 +7,18 @@ import numpy as np
 from graph_builder.dsl.typed_namespaces import op
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.sklearn.dispatch import convert, shared
-from graph_builder.frontends.sklearn.operands import floats, labels
+from graph_builder.frontends.sklearn.operands import floats, labels, require_finite
 from graph_builder.frontends.sklearn.registry import converts
-from graph_builder.frontends.sklearn.scores import affine, best_class, flat, shares, sigmoid, toarray, two_columns
+from graph_builder.frontends.sklearn.scores import (
+    affine,
+    best_class,
+    by_sign,
+    flat,
+    shares,
+    sigmoid,
+    toarray,
+    two_columns,
+)
 from graph_builder.frontends.sklearn.sparse import Sparse
 
 _REGRESSORS = "LinearModel MultiOutputLinearModel ElasticNet Ridge RidgeCV BayesianRidge ARDRegression"
@@ -52,18 +61,18 @@ def _is_binary(estimator: Any) -> bool:
     return bool(estimator.coef_.ndim == 1 or estimator.coef_.shape[0] == 1)
 
 
-@converts("LinearClassifierMixin LinearDiscriminantAnalysis", "predict", takes=(Sparse,))
+@converts("LinearClassifierMixin LinearDiscriminantAnalysis", "predict", takes=(Sparse,), handles_nan=True)
 def classifier(estimator: Any, method: str, x: Var | Sparse) -> Var:
     scores = _scores(estimator, x)
     if _is_binary(estimator):
-        return labels(estimator.classes_, op.Greater(flat(scores), 0.0))
-    return best_class(estimator.classes_, scores)
+        return by_sign(estimator.classes_, flat(scores))
+    return require_finite(x, best_class(estimator.classes_, scores))
 
 
-@converts("_RidgeClassifierMixin", "predict", takes=(Sparse,))
+@converts("_RidgeClassifierMixin", "predict", takes=(Sparse,), handles_nan=True)
 def ridge_classifier(estimator: Any, method: str, x: Var | Sparse) -> Var:
     if estimator._label_binarizer.y_type_.startswith("multilabel"):
-        return op.Greater(_scores(estimator, x), 0.0).astype(np.int64)
+        return by_sign([0, 1], _scores(estimator, x))
     return classifier(estimator, method, x)
 
 
