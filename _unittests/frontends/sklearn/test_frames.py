@@ -19,7 +19,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler, TargetEncoder
 
 import graph_builder as gb
@@ -260,6 +260,41 @@ def test_functions_of_a_frame(function):
     assert_like_sklearn(FunctionTransformer(function), FRAME)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.fillna("").str.strip(),
+        lambda x: x.str.contains("é|b c", na=False),
+        lambda x: x.fillna("").str.lower().str.contains("a.", regex=False),
+        lambda x: x.str.startswith(("a", " "), na=False),
+        lambda x: x.fillna("").str.endswith("\n"),
+    ],
+)
+def test_methods_of_strings(function):
+    rng = np.random.default_rng(0)
+    texts = ["".join(rng.choice([*"aAbcé. \n\u2003好"], rng.integers(0, 6))) for _ in range(500)]
+    assert_like_sklearn(FunctionTransformer(function), pd.Series([*texts, None]))
+
+
+def test_an_imputer_leaves_the_empty_strings_that_a_step_has_filled_in():
+    steps = FunctionTransformer(lambda x: x[["city"]].fillna("")), SimpleImputer(strategy="constant", fill_value="?")
+    assert_like_sklearn(fitted(*steps), FRAME)
+
+
+def capped(x):
+    x[x > 60] = 60
+    return x
+
+
+@pytest.mark.parametrize("rows", [FRAME[["age"]], FRAME[["age"]].to_numpy(copy=True)])
+def test_a_step_that_writes_to_the_input_of_a_union_is_refused(rows):
+    union = make_union(FunctionTransformer(capped), FunctionTransformer(np.sqrt)).fit(rows.copy())
+    with pytest.raises(gb.UnsupportedError, match=r"X\.copy"):
+        gb.from_sklearn(union, rows[:3] * 0)
+    union.set_params(**{"functiontransformer-1__func": lambda x: capped(x.copy())})
+    assert_like_sklearn(union, rows)
+
+
 def test_bins_that_are_encoded():
     bins = FunctionTransformer(lambda x: pd.cut(x["age"], [20, 30, 50, np.inf]).to_frame())
     assert_like_sklearn(fitted(bins, OneHotEncoder(), LogisticRegression()), FRAME)
@@ -311,6 +346,9 @@ def test_a_users_step_hands_a_frame_on():
         (lambda x: x.review.str.split().to_frame(), "str.split cannot"),
         (lambda x: (x[["rooms"]] > 2).astype(float), "Use fillna first"),
         (lambda x: (x[["city"]].astype("string") != "Oslo").fillna(False), "Use fillna first"),
+        (lambda x: x.review.str.contains("a+", na=False), "plain words"),
+        (lambda x: x.review.str.strip(), "Use fillna"),
+        (lambda x: x[NUMBERS].sum(axis=1, skipna=False), "sum with skipna="),
         (lambda x: pd.cut(x.age, 3).to_frame(), "list of edges"),
         (lambda x: x.review.str.len().to_frame(), "Use fillna"),
         (lambda x: x[["age"]].fillna(0, limit=1), "limit"),

@@ -40,6 +40,7 @@ class Conversion:
     calls: list[Call] = field(default_factory=list)  # in the order in which they ended
     results: dict[object, tuple[object, Any]] = field(default_factory=dict)  # of `shared` functions, with the arguments
     running: list[tuple[int, str, object]] = field(default_factory=list)  # the converters, by estimator and method
+    overwritten: list[Data] = field(default_factory=list)  # the inputs that traced code has written to
 
 
 CONVERSION: ContextVar[Conversion] = ContextVar("conversion")

@@ -41,12 +41,28 @@ def traced(function: _Function, x: Data, **kwargs: Any) -> Any:
         results.append(data_of(result))
         return _tensors(results[0])
 
+    def note_writes(before: dict[object, object], given: object) -> None:
+        if not before.items() <= _contents(given).items():
+            CONVERSION.get().overwritten.append(x)
+
     def call(first: Any, *_: Any) -> list[Any]:
-        return keep(function(first if isinstance(x, Var) else proxy_for(x), **kwargs))
+        given = first if isinstance(x, Var) else proxy_for(x)
+        before = _contents(given)
+        result = function(given, **kwargs)
+        note_writes(before, given)
+        return keep(result)
 
     # A frame's columns are read before the trace, which removes what it has made and does not use.
     outputs = trace(followed(call))(*_tensors(x))
     return _with_tensors(results[0], iter(outputs))
+
+
+def _contents(proxy: Any) -> dict[object, object]:
+    """The value of an array, or of each column of a frame. A write gives it another."""
+    data = data_of(proxy)
+    if isinstance(data, Frame):
+        return {column.name: column.values.value for column in data.columns if column.source is not None}
+    return {None: data.value} if isinstance(data, Var) else {}
 
 
 def _tensors(x: Any) -> list[Any]:

@@ -72,6 +72,8 @@ def simple_imputer(estimator: Any, method: str, x: Data) -> Data:
 
 
 def _filled(column: Column, marker: Any, fill: Any) -> Column:
+    if column.is_filled and is_text(column) and is_gap(marker):
+        return column
     x = column.values if is_text(column) else column.values.astype(np.float64)
     if is_text(x) != isinstance(fill, str):
         if column.dtype.kind in "biu" and is_gap(marker):

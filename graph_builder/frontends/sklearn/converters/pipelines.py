@@ -8,7 +8,8 @@ import numpy as np
 
 from graph_builder.dsl.typed_namespaces import xp
 from graph_builder.dsl.var import Var
-from graph_builder.frontends.sklearn.dispatch import convert, traced, wants_frame
+from graph_builder.errors import UnsupportedError
+from graph_builder.frontends.sklearn.dispatch import CONVERSION, convert, traced, wants_frame
 from graph_builder.frontends.sklearn.frames import Column, Frame
 from graph_builder.frontends.sklearn.operands import Data, dense, hstack, require_finite, take_columns
 from graph_builder.frontends.sklearn.registry import PREDICTIONS, converts
@@ -51,7 +52,12 @@ def _as_vector(x: Data) -> Data:
 @converts("FeatureUnion", "transform", takes=ANY, handles_nan=True)
 def feature_union(estimator: Any, method: str, x: Data) -> Data:
     steps = [(name, transformer, x) for name, transformer in estimator.transformer_list if transformer != "drop"]
-    return _joined(estimator, x, _transformed(estimator, steps))
+    overwritten = CONVERSION.get().overwritten
+    count = len(overwritten)
+    parts = _transformed(estimator, steps)
+    if steps[1:] and any(each is x for each in overwritten[count:]):
+        raise UnsupportedError("one of its steps writes to the input that they share. Let that step work on X.copy().")
+    return _joined(estimator, x, parts)
 
 
 def _transformed(estimator: Any, steps: Iterable[tuple[str, Any, Data]]) -> list[Data]:

@@ -1,7 +1,7 @@
 """pandas' operations on one column, with its rules for gaps and dtypes. Other operands are Columns, Vars or scalars."""
 
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from graph_builder.frontends.sklearn.operands import (
     lookup,
     require_finite,
 )
-from graph_builder.frontends.sklearn.text.strings import lengths, normalized
+from graph_builder.frontends.sklearn.text.strings import has_any, lengths, normalized, stripped
 from graph_builder.tracing.unsupported import refuse
 
 _Pairs = list[tuple[Any, Any]]
@@ -237,7 +237,22 @@ def lowered(column: Column) -> Column:
     return Column(column.name, source, None, _nullable(column), column.is_filled, joined)
 
 
-def length(column: Column) -> Column:
+def _texts(column: Column, method: str) -> Var:
     if not column.is_filled:
-        refuse(f'the length of a gap in {column.name!r} is NaN, and a model takes "" for one. Use fillna("") first.')
-    return Column(column.name, lengths(column.values))
+        refuse(f'str.{method} tells the gaps in {column.name!r} from "", which a model cannot. Use fillna("") first.')
+    return column.values
+
+
+def length(column: Column) -> Column:
+    return Column(column.name, lengths(_texts(column, "len")))
+
+
+def strip(column: Column) -> Column:
+    return Column(column.name, stripped(_texts(column, "strip")), is_filled=True)
+
+
+def search(column: Column, method: str, parts: Sequence[str], na: object) -> Column:
+    """`contains`, `startswith` or `endswith`, for any of the parts."""
+    pattern = {"contains": ".*{}.*", "startswith": "{}.*", "endswith": ".*{}"}[method]
+    texts = column.values if na is False and all(parts) else _texts(column, method)
+    return Column(column.name, has_any(texts, parts, pattern))

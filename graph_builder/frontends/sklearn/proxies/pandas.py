@@ -136,7 +136,9 @@ class PandasProxy(DataProxy, ArrayOperators[Any]):
             self.unsupported(f" in np.{ufunc.__name__} with these arguments")
         return self._operate(BINARY["matmul"], inputs) if ufunc is np.matmul else self.elementwise(ufunc, *inputs)
 
-    def _named_operator(self, ufunc: str, other: Any, axis: Any = 1) -> Any:
+    def _named_operator(self, ufunc: str, other: Any, axis: Any = 1, **options: Any) -> Any:
+        if options:
+            self.unsupported(f"'s arithmetic with {min(options)}=")
         return self._arithmetic(ufunc, self, other, axis=axis)
 
     def __len__(self) -> int:
@@ -226,7 +228,9 @@ class PandasProxy(DataProxy, ArrayOperators[Any]):
     def dot(self, other: Any) -> Any:
         return self @ other
 
-    def _reduced(self, name: str, axis: Any = 0) -> Any:
+    def _reduced(self, name: str, axis: Any = 0, **options: Any) -> Any:
+        if options and options != {"skipna": True}:
+            self.unsupported(f".{name} with {min(options)}=")
         if not self.is_series and axis not in (1, "columns"):
             self.unsupported(f".{name} over the rows of a batch")
         result = columns.reduced(name, self.data.toarray())
@@ -443,6 +447,25 @@ class _Strings:
 
     def len(self) -> Any:
         return self._series._with([columns.length(self._series.column)])
+
+    def strip(self, to_strip: object = None) -> Any:
+        if to_strip is not None:
+            self._series.unsupported(".str.strip of given characters")
+        return self._series._with([columns.strip(self._series.column)])
+
+    def _search(self, method: str, pat: Any, na: object = None) -> Any:
+        parts = [pat] if isinstance(pat, str) else pat
+        return self._series._with([columns.search(self._series.column, method, parts, na)])
+
+    startswith, endswith = partialmethod(_search, "startswith"), partialmethod(_search, "endswith")
+
+    def contains(self, pat: Any, case: bool = True, flags: int = 0, na: object = None, regex: bool = True) -> Any:
+        if not case or flags or not isinstance(pat, str) or (regex and set(pat) & set(r".^$*+?{}[]\()")):
+            self._series.unsupported(".str.contains, but for plain words in their case,")
+        return self._search("contains", pat.split("|") if regex else pat, na)
+
+    def __getitem__(self, key: object) -> NoReturn:
+        self._series.unsupported(".str, with an index,")
 
 
 class _Indexer:

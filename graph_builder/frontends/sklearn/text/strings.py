@@ -1,5 +1,6 @@
 """Splits, lowers and joins vectors of strings."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,17 @@ def split(texts: Var, pattern: str) -> Tokens:
 
 def lengths(texts: Var) -> Var:
     return is_present(matches(texts, CHARACTER)).astype(np.int64).sum(1)
+
+
+def stripped(texts: Var) -> Var:
+    visible = as_class(~named(r"\s"))
+    return _joined(matches(texts, f"(?s){visible}(?:.*{visible})?"))
+
+
+def has_any(texts: Var, parts: Iterable[str], pattern: str) -> Var:
+    """Whether a text matches the pattern, with one of the parts for its {}."""
+    choices = "|".join("".join(f"\\x{{{ord(character):x}}}" for character in part) for part in parts)
+    return op.RegexFullMatch(texts, pattern="(?s)" + pattern.format(f"(?:{choices})"))
 
 
 def _joined(rows: Var) -> Var:
