@@ -295,6 +295,22 @@ def test_a_step_that_writes_to_the_input_of_a_union_is_refused(rows):
     assert_like_sklearn(union, rows)
 
 
+@pytest.mark.parametrize("count", [3, 40])
+@pytest.mark.parametrize("options", [{"drop": "first"}, {"min_frequency": 7, "handle_unknown": "infrequent_if_exist"}])
+def test_narrow_and_wide_one_hot_encoders(count, options):
+    frame = pd.DataFrame(np.random.default_rng(0).integers(0, count, (400, 2)), columns=["a", "b"])
+    frame.loc[399, "a"] = -1
+    assert_like_sklearn(fitted(OneHotEncoder(**{"handle_unknown": "ignore"} | options), frame=frame), frame)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_a_linear_classifier_gives_no_label_for_what_is_not_finite(value):
+    frame = FRAME[["price"]]
+    g = gb.from_sklearn(fitted(LogisticRegression(), frame=frame), frame[:2])
+    with pytest.raises(gb.RunError, match="NaN or infinity"):
+        g.run({"price": [1, value]})
+
+
 def test_bins_that_are_encoded():
     bins = FunctionTransformer(lambda x: pd.cut(x["age"], [20, 30, 50, np.inf]).to_frame())
     assert_like_sklearn(fitted(bins, OneHotEncoder(), LogisticRegression()), FRAME)
@@ -349,6 +365,9 @@ def test_a_users_step_hands_a_frame_on():
         (lambda x: x.review.str.contains("a+", na=False), "plain words"),
         (lambda x: x.review.str.strip(), "Use fillna"),
         (lambda x: x[NUMBERS].sum(axis=1, skipna=False), "sum with skipna="),
+        (lambda x: x.rooms.apply(lambda rooms: rooms is pd.NA).to_frame(), "Use fillna first"),
+        (lambda x: (pd.cut(x.age, [0, 40, 99], labels=[2, 1]) > 2).to_frame(), "order of their own"),
+        (lambda x: x[["age"]] * pd.api.types.is_string_dtype(x.city.astype(object)), "depends on its rows"),
         (lambda x: pd.cut(x.age, 3).to_frame(), "list of edges"),
         (lambda x: x.review.str.len().to_frame(), "Use fillna"),
         (lambda x: x[["age"]].fillna(0, limit=1), "limit"),

@@ -39,9 +39,9 @@ def _nullable(*operands: Any) -> Any:
     return next((each for each in dtypes if type(getattr(each, "na_value", None)).__name__ == "NAType"), None)
 
 
-def _refuse_na_in_booleans(*operands: Any) -> None:
+def refuse_na(action: str, *operands: Any) -> None:
     if (nullable := _nullable(*(x for x in operands if isinstance(x, Column) and not x.is_filled))) is not None:
-        refuse(f"comparing a column of {nullable} gives NA for its gaps, which a model lacks. Use fillna first.")
+        refuse(f"{action} a column of {nullable} has NA for its gaps, which a model lacks. Use fillna first.")
 
 
 def _result_dtype(function: Callable[..., Any], *operands: Any) -> Any:
@@ -56,7 +56,7 @@ def _of_nullables(function: Callable[..., Any], *operands: Any) -> Column:
     """Integers and booleans are held as floats too, for their gaps."""
     values, dtype = list(map(_values, operands)), _result_dtype(function, *operands)
     if dtype.kind == "b":
-        _refuse_na_in_booleans(*operands)
+        refuse_na("a comparison of", *operands)
         are_booleans = (isinstance(x, Column) and dtype_of(x).kind == "b" for x in operands)
         return Column(None, function(*(x != 0 if is_so else x for x, is_so in zip(values, are_booleans, strict=True))))
     result = function(*values)
@@ -81,6 +81,11 @@ def renamed(column: Column, name: Hashable) -> Column:
 def elementwise(function: Callable[..., Any], *operands: Any) -> Column:
     if any(map(_holds_text, operands)):
         return _of_strings(function, *operands)
+    levels = (getattr(x.pandas_dtype, "categories", None) for x in operands if isinstance(x, Column))
+    if function not in (np.equal, np.not_equal) and any(
+        x is not None and not x.is_monotonic_increasing for x in levels
+    ):
+        refuse(f"np.{function.__name__} cannot be converted for categories that have an order of their own.")
     if _nullable(*operands) is not None:
         return _of_nullables(function, *operands)
     values = list(map(_values, operands))
@@ -92,7 +97,7 @@ def elementwise(function: Callable[..., Any], *operands: Any) -> Column:
 def _of_strings(function: Callable[..., Any], *operands: Any) -> Column:
     columns = [x for x in operands if isinstance(x, Column)]
     if function in (np.equal, np.not_equal):
-        _refuse_na_in_booleans(*operands)
+        refuse_na("a comparison of", *operands)
         equal = xp.equal(*map(_values, operands))
         equal = equal & ~isna(columns[0]).values if columns[1:] else equal  # two gaps are not equal
         return Column(None, equal if function is np.equal else ~equal)

@@ -55,8 +55,10 @@ def _call_pandas(function: _Function, /, *args: Any, **kwargs: Any) -> Any:
     if not is_traced(leaves((args, kwargs))):
         return function(*args, **kwargs)
     name = getattr(function, "__qualname__", type(function).__name__)
-    if name.startswith("is_") and name.endswith("_dtype"):
-        return function(*(each.dtype if is_traced(each) else each for each in args), **kwargs)
+    if name.startswith("is_") and name.endswith("_dtype") and len(args) == 1:
+        if name in ("is_string_dtype", "is_bool_dtype") and args[0].dtype == object:
+            refuse(f"pandas.{name} of a column of objects depends on its rows. Ask it of the column's dtype.")
+        return function(args[0].dtype)
     if name not in _FUNCTIONS:
         refuse(f"pandas.{name} cannot be converted. Write the step with arithmetic on columns or with NumPy.")
     return _FUNCTIONS[name](*args, **kwargs)

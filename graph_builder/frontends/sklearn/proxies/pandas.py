@@ -293,6 +293,7 @@ class SeriesProxy(PandasProxy):
             return self.elementwise(func, self)
         if not callable(func) or self.column.dtype.kind not in "biuf":
             self.unsupported(", with a function of each string,")
+        columns.refuse_na("a function that is applied to", self.column)
         values = self.column.values  # the function gets Python's numbers
         values = values.astype({"f": np.float64, "b": bool}.get(values.dtype.kind, np.int64))
         each = followed(_each)(func, wrapped(values))
