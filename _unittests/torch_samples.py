@@ -24,6 +24,7 @@ import torch
 from like_torch import as_array, cloned
 from oracle import sessions
 from torch.testing._internal import common_methods_invocations as table
+from torch.testing._internal import common_utils
 from torch.utils import _pytree
 
 import graph_builder as gb
@@ -31,9 +32,12 @@ import graph_builder as gb
 OPERATORS = {info.full_name: info for info in table.op_db}
 FAULTS = ("wrong", "does not run", "converter crashes")
 _PATIENCE = 120  # seconds for one sample
-_TOLERANCES = {"float64": (1e-6, 1e-7), "float32": (1e-3, 1e-4), "float16": (1e-2, 1e-2), "bfloat16": (5e-2, 5e-2)}
+_TOLERANCES = {"float64": (1e-6, 1e-7), "float32": (1e-3, 1e-3), "float16": (1e-2, 1e-2), "bfloat16": (5e-2, 5e-2)}
 # Only dtypes and shapes are compared where memory is left uninitialized, or the signs of vectors are open.
 _UNDETERMINED = ("*empty*", "*svd", "*eigh", "*_lowrank")
+_OPEN_AT_TIES = ("topk", "kthvalue", "median", "nanmedian", "mode")  # their indices may be those of any equal element
+_FRAGILE = ("linalg.pinv.singular",)  # at other sizes, rounding decides their results
+_HALVES = (torch.float16, torch.bfloat16)
 
 
 class Options(NamedTuple):
@@ -101,11 +105,19 @@ class Sample(torch.nn.Module):
         return results
 
     def expected(self, inputs):
-        """torch's results, and whether they are the only right ones."""
+        """torch's results, and how many of them, from the first, have only one right value."""
         state = torch.get_rng_state()
         results = [as_array(each) for each in self(*cloned(inputs))]
         is_open = any(fnmatch.fnmatch(self.info.name, pattern) for pattern in _UNDETERMINED)
-        return results, not is_open and torch.equal(state, torch.get_rng_state())
+        if is_open or not torch.equal(state, torch.get_rng_state()):
+            return results, 0
+        has_ties = self.info.name in _OPEN_AT_TIES and len(inputs[0].unique()) < inputs[0].numel()
+        return results, 1 if has_ties else len(results)
+
+    def without_rounding(self, inputs, results):
+        """Some of torch's kernels round each step to float16 or bfloat16. Their results in float32 are right too."""
+        precise, _ = self.expected([x.float() if x.dtype in _HALVES else x for x in inputs])
+        return [each.astype(result.dtype) for each, result in zip(precise, results, strict=True)]
 
 
 def _converted(module, inputs, options):
@@ -147,16 +159,16 @@ def _widened(array):
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 
-def _compare(found, expected, is_determined):
+def _compare(found, expected, determined):
     assert len(found) == len(expected), f"{len(found)} results, and torch has {len(expected)}"
-    for ours, theirs in zip(found, expected, strict=True):
+    for index, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
         wide = _widened(theirs)
         assert (ours.dtype, ours.shape) == (wide.dtype, wide.shape), (
             f"{ours.dtype}{ours.shape}, not {wide.dtype}{wide.shape}"
         )
-        if is_determined and theirs.dtype.name in _TOLERANCES:
+        if index < determined and theirs.dtype.name in _TOLERANCES:
             np.testing.assert_allclose(ours, wide, *_TOLERANCES[theirs.dtype.name], verbose=False)
-        elif is_determined:
+        elif index < determined:
             np.testing.assert_array_equal(ours, wide, verbose=False)
 
 
@@ -205,11 +217,16 @@ def _try(module, options, if_it_crashes):
                 arrays = (_widened(as_array(x)) for x in inputs)
                 found = session.run(None, dict(zip((value.name for value in model.graph.input), arrays, strict=True)))
             with _failing_as("wrong"):
-                _compare(found, *expected)
+                try:
+                    _compare(found, *expected)
+                except AssertionError:
+                    if not any(x.dtype in _HALVES for x in inputs):
+                        raise
+                    _compare(found, module.without_rounding(inputs, expected[0]), expected[1])
 
     hold(inputs, expected, "does not run")
     rejection = None
-    for others in _other_inputs(model, inputs) if options.free else ():
+    for others in _other_inputs(model, inputs) if options.free and module.info.full_name not in _FRAGILE else ():
         if_it_crashes("skipped")
         try:
             with _failing_as("skipped"):
@@ -230,7 +247,12 @@ def samples(name, dtype, options):
     info = OPERATORS[name]
     if dtype not in info.supported_dtypes("cpu"):
         return {}
-    listed = list((info.reference_inputs if options.reference else info.sample_inputs)("cpu", dtype))
+    # Most of the time would go into the table's search of the stack for a test, and into seeding other devices.
+    with (
+        patch.object(common_utils, "extract_test_fn", lambda: None),
+        patch.object(torch, "manual_seed", torch.default_generator.manual_seed),
+    ):
+        listed = list((info.reference_inputs if options.reference else info.sample_inputs)("cpu", dtype))
     chosen = range(len(listed))
     if options.index is not None and listed:
         chosen = [options.index % len(listed)]

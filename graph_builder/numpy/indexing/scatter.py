@@ -162,7 +162,7 @@ def scattered_elements(x: Var, axis: int, positions: Var, values: Var, ufunc: st
     """Without a ufunc, the positions must be distinct."""
     if not ufunc:
         return op.ScatterElements(x, positions, values, axis=axis)
-    if x.dtype in (bool, np.float16):  # onnxruntime lacks reductions of these
+    if x.dtype.name in ("bool", "float16", "bfloat16"):  # onnxruntime lacks reductions of these
         wide = np.int32 if x.dtype == bool else np.float32
         return scattered_elements(x.astype(wide), axis, positions, values.astype(wide), ufunc).astype(x.dtype)
     result = op.ScatterElements(x, positions, values, axis=axis, reduction=_REDUCTIONS[ufunc][0])

@@ -48,7 +48,7 @@ def arange(start: Scalar, end: Scalar, step: Scalar = 1) -> Var:
     first, last, stride = (cast(each, np.int64) for each in bounds)
     if dtype == np.int64:
         return op.Range(first, last, stride)
-    return first + stride * xp.arange(xp.arange(*bounds, like=like()).size, like=like())
+    return op.Add(first, stride * xp.arange(xp.arange(*bounds, like=like()).size, like=like()))
 
 
 converts(aten.arange.default)(lambda end: arange(0, end))

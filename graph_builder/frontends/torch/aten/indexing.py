@@ -103,7 +103,7 @@ def take_along_dim(x: Var, index: Var, dim: int | None) -> Var:
 
 @moves(aten.masked_select)
 def masked_select(x: Var, mask: Var) -> Var:
-    x, mask = np.broadcast_arrays(with_rank(x, 1), mask)
+    x, mask = xp.broadcast_arrays(with_rank(x, 1), mask)
     return x[mask]
 
 

@@ -109,4 +109,5 @@ def multinomial(weights: Var, count: Size, replacement: bool) -> Var:
     sums = weights.astype(np.float64).cumsum(-1)
     rows = xp.arange(total.size, like=total).reshape(*total.shape, 1)
     points = uniform((*total.shape, count), np.float64) + rows
-    return xp.searchsorted((sums / sums[..., -1:] + rows).ravel(), points, "right") - rows * weights.shape[-1]
+    found = xp.searchsorted((sums / sums[..., -1:] + rows).ravel(), points, "right")
+    return op.Sub(found, rows * weights.shape[-1])

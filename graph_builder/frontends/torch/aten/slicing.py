@@ -2,8 +2,6 @@
 
 from functools import reduce
 
-import numpy as np
-
 from graph_builder.dims import Size, at_least, same
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
@@ -14,6 +12,7 @@ from graph_builder.frontends.torch.registry import aten
 from graph_builder.numpy.common.arguments import along
 from graph_builder.numpy.common.static_types import Count
 from graph_builder.numpy.indexing.segments import take_from_segments
+from graph_builder.numpy.indexing.stride_tricks import sliding_window_view
 from graph_builder.numpy.manipulation.shapes import END
 
 
@@ -57,7 +56,7 @@ def select_scatter(x: Var, source: Var, dim: int, index: Count) -> Var:
 def unfold(x: Var, dim: int, size: int, step: int) -> Var:
     if x.ndim == 0:
         return x[None][:size]
-    return np.lib.stride_tricks.sliding_window_view(x, size, dim)[along(wrap_dim(x, dim), slice(None, None, step))]
+    return sliding_window_view(x, size, dim)[along(wrap_dim(x, dim), slice(None, None, step))]
 
 
 @moves(aten.diagonal.default)

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from graph_builder.dims import Size, same
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
@@ -108,7 +106,7 @@ def expand_as(x: Var, other: AnyVar) -> Var:
 
 @converts(aten.broadcast_tensors)
 def broadcast_tensors(tensors: Sequence[AnyVar]) -> list[AnyVar]:
-    return list(np.broadcast_arrays(*tensors))
+    return list(xp.broadcast_arrays(*tensors))
 
 
 @moves(aten.meshgrid)
