@@ -67,10 +67,14 @@ def test_gradient_boosting(seed):
     settings = tree_settings(rng) | drawn(rng, n_estimators=(1, 2, 9), learning_rate=(0.1, 0.7), subsample=(1.0, 0.6))
     if is_classifier:
         losses = ("log_loss", "exponential") if len(set(y)) == 2 else ("log_loss",)
-        settings |= drawn(rng, loss=losses, init=(None, "zero", ensemble.RandomForestClassifier(9, max_depth=2)))
+        settings |= drawn(
+            rng, loss=losses, init=(None, "zero", ensemble.RandomForestClassifier(9, max_depth=2, random_state=0))
+        )
     else:
         losses = "squared_error", "absolute_error", "huber", "quantile"
-        settings |= drawn(rng, loss=losses, init=(None, "zero", tree.DecisionTreeRegressor(max_depth=2)))
+        settings |= drawn(
+            rng, loss=losses, init=(None, "zero", tree.DecisionTreeRegressor(max_depth=2, random_state=0))
+        )
     kind = ensemble.GradientBoostingClassifier if is_classifier else ensemble.GradientBoostingRegressor
     check(rng, kind(random_state=seed, **settings).fit(x, y), new_rows(rng, x), 1e-7)
 
@@ -180,7 +184,9 @@ def test_a_tree_as_deep_as_its_data():
     assert_like_sklearn(estimator, x)
 
 
-@pytest.mark.parametrize("estimator", [ensemble.RandomForestClassifier(3), ensemble.HistGradientBoostingRegressor()])
+@pytest.mark.parametrize(
+    "estimator", [ensemble.RandomForestClassifier(3, random_state=0), ensemble.HistGradientBoostingRegressor()]
+)
 def test_without_onnxruntime(monkeypatch, estimator):
     x, amounts = training_rows(np.random.default_rng(0), gaps=True)
     estimator.fit(x, classes_of(amounts, 3))
@@ -188,6 +194,13 @@ def test_without_onnxruntime(monkeypatch, estimator):
     np.testing.assert_allclose(
         gb.from_sklearn(estimator, x[:2]).run({"X": x})["predict"], estimator.predict(x), 0, 1e-9
     )
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_gradient_boosting_from_an_estimator_that_is_certain(classes):
+    x, amounts = training_rows(np.random.default_rng(0))
+    estimator = ensemble.GradientBoostingClassifier(n_estimators=2, init=tree.DecisionTreeClassifier(random_state=0))
+    assert_like_sklearn(estimator.fit(x, classes_of(amounts, classes)), x, "decision_function", 1e-10)
 
 
 def test_gradient_boosting_fails_for_nan():
@@ -201,7 +214,9 @@ def test_targets_beyond_float32():
     rng = np.random.default_rng(0)
     x, amounts = training_rows(rng)
     for scale in (1e60, 0):
-        assert_like_sklearn(ensemble.RandomForestRegressor(3).fit(x, amounts * scale), x, tolerance=1e-12)
+        assert_like_sklearn(
+            ensemble.RandomForestRegressor(3, random_state=0).fit(x, amounts * scale), x, tolerance=1e-12
+        )
 
 
 def test_a_member_that_overrides_predict_is_not_read_as_a_tree():

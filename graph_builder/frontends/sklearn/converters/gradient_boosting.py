@@ -1,6 +1,7 @@
 """Gradient boosting, with exact splits and with histograms."""
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,17 @@ def _initial_scores(estimator: Any, x: Data) -> Var:
         return link(convert(estimator.init_, "predict", x, "init").astype(np.float64).reshape(-1, 1))
     probabilities = convert(estimator.init_, "predict_proba", x, "init").astype(np.float64)
     probabilities = probabilities if estimator._loss.is_multiclass else probabilities[:, 1:]
-    return link(xp.clip(probabilities, np.finfo(float).eps, 1 - np.finfo(float).eps))
+    least = _least_probability()
+    return link(xp.clip(probabilities, least, 1 - least))
+
+
+def _least_probability() -> float:
+    """What scikit-learn makes of an initial probability of 0, which depends on its release."""
+    from sklearn.ensemble._gb import _init_raw_predictions
+
+    certain = SimpleNamespace(predict_proba=lambda x: np.zeros((1, 1)))
+    loss = SimpleNamespace(is_multiclass=True, link=SimpleNamespace(link=lambda p: p))
+    return float(_init_raw_predictions(None, certain, loss, True).item())
 
 
 @shared
