@@ -208,6 +208,10 @@ def test_activations_of_special_values(name):
     )
 
 
+def test_fractional_bounds_in_bfloat16():
+    assert_like_torch(lambda x: functional.hardtanh(x.bfloat16(), -0.5, 1.25).float(), torch.arange(-2, 2, 0.25))
+
+
 @pytest.mark.parametrize("norm", [partial(functional.batch_norm, training=True), functional.instance_norm])
 @pytest.mark.usefixtures("both_captures")
 def test_training_updates_the_running_statistics(norm):

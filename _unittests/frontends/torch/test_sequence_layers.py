@@ -90,6 +90,32 @@ def test_transformer():
     assert_like_torch(translate, *padded(2, 5), free=[{0: "n", 1: "t"}] * 2, others=[padded(1, 1), padded(3, 7)])
 
 
+class FastPaths(nn.Module):
+    """The operators that a strict export keeps."""
+
+    def __init__(self, norm_first):
+        super().__init__()
+        self.layer, self.norm_first = nn.TransformerEncoderLayer(8, 2, 16), norm_first
+
+    def forward(self, x, padding):
+        layer = self.layer
+        attention = list(layer.self_attn.parameters())
+        rest = [each for part in (layer.norm1, layer.norm2, layer.linear1, layer.linear2) for each in part.parameters()]
+        y = torch._transformer_encoder_layer_fwd(
+            x, 8, 2, *attention, self.norm_first, self.norm_first, 0.1, *rest, padding, 1
+        )
+        return torch._native_multi_head_attention(y, y, y, 8, 2, *attention, None, True, self.norm_first)
+
+
+@pytest.mark.usefixtures("both_captures")
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_fast_paths_of_transformers(norm_first):
+    model = FastPaths(norm_first).eval()
+    for each in model.parameters():
+        nn.init.normal_(each, std=0.5)
+    assert_like_torch(model, *padded(2, 5), free=[{0: "n", 1: "t"}] * 2, others=[padded(3, 7)])
+
+
 def test_a_mask_that_is_causal_in_the_example_stays_an_input():
     layer = nn.TransformerEncoderLayer(8, 2, 16)
     encoder = nn.TransformerEncoder(layer, 1, enable_nested_tensor=False).eval()

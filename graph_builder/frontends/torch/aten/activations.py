@@ -31,7 +31,7 @@ def relu6(x: Var) -> Var:
 
 @converts(aten.hardtanh)
 def hardtanh(x: Var, low: Any, high: Any) -> Var:
-    if x.dtype.kind != "f":
+    if x.dtype.kind in "iu":
         return xp.clip(x, int(low), int(high))
     return op.Clip(x, low, high)
 
@@ -154,3 +154,8 @@ def rrelu(x: Var, low: float, high: float, training: bool) -> Var:
     if not training:
         return leaky_relu(x, (low + high) / 2)
     return op.Where(x > 0, x, x * (uniform(x.shape, x.dtype) * (high - low) + low))
+
+
+@converts(aten.rrelu_with_noise_functional)
+def rrelu_with_noise(x: Var, noise: Var, low: float, high: float, training: bool) -> tuple[Var, Var | None]:
+    return rrelu(x, low, high, training), None if training else noise

@@ -1,14 +1,20 @@
 """Attention, as plain operators. onnxruntime's `Attention` refuses empty tensors, so only the optimizer writes it."""
 
+from typing import Any
+
 import numpy as np
 
 from graph_builder.dims import same
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.torch.aten.dropout import dropout
+from graph_builder.frontends.torch.aten.linear import linear
+from graph_builder.frontends.torch.aten.normalization import layer_norm
 from graph_builder.frontends.torch.promotion import finfo, op_math
 from graph_builder.frontends.torch.registry import aten, converts
 from graph_builder.types import DType
+
+_KEY_PADDING = 1  # the `mask_type` of a mask that is [batch, keys]
 
 
 def _for_each_query_head(x: Var, q: Var) -> Var:
@@ -55,3 +61,54 @@ def scaled_dot_product_attention(
         scores = op.Add(scores, bias.astype(wide))
     y = op.MatMul(dropout(op.Softmax(scores, axis=-1), rate, True).astype(v.dtype), v)
     return y if has_keys is None else op.Mul(y, has_keys.astype(y.dtype))
+
+
+@converts(aten._native_multi_head_attention)
+def multi_head_attention(
+    q: Var,
+    k: Var,
+    v: Var,
+    width: int,
+    heads: int,
+    weight: Var,
+    bias: Var,
+    out_weight: Var,
+    out_bias: Var,
+    mask: Var | None,
+    needs_weights: bool,
+    averages: bool,
+    mask_type: int | None,
+) -> tuple[Var, Var | None]:
+    """The fast path of nn.MultiheadAttention. Any mask hides where it is not 0, and a query without keys gets NaN."""
+    projections = map(linear, (q, k, v), xp.split(weight, 3), xp.split(bias, 3))
+    queries, keys, values = (x.reshape(*x.shape[:2], heads, width // heads).swapaxes(1, 2) for x in projections)
+    scores = (queries * (width // heads) ** -0.5) @ keys.mT
+    if mask is not None:
+        scores = op.Where((mask[:, None, None] if mask_type == _KEY_PADDING else mask) != 0, -np.inf, scores)
+    weights = op.Softmax(scores, axis=-1)
+    y = linear((weights @ values).swapaxes(1, 2).reshape(q.shape), out_weight, out_bias)
+    return y, (weights.mean(1) if averages else weights) if needs_weights else None
+
+
+@converts(aten._transformer_encoder_layer_fwd)
+def encoder_layer(x: Var, width: int, heads: int, *others: Any) -> Var:
+    """The fast path of nn.TransformerEncoderLayer."""
+    projections, (is_gelu, norm_first, eps) = others[:4], others[4:7]
+    first_norm, second_norm, up, down, (mask, mask_type) = zip(others[7::2], others[8::2], strict=True)
+
+    def attend(x: Var) -> Var:
+        weight, bias, out_weight, out_bias = projections
+        return multi_head_attention(
+            x, x, x, width, heads, weight, bias, out_weight, out_bias, mask, False, False, mask_type
+        )[0]
+
+    def feed_forward(x: Var) -> Var:
+        return linear((op.Gelu if is_gelu else op.Relu)(linear(x, *up)), *down)
+
+    for block, (scale, shift) in ((attend, first_norm), (feed_forward, second_norm)):
+        x = (
+            x + block(layer_norm(x, [width], scale, shift, eps))
+            if norm_first
+            else layer_norm(x + block(x), [width], scale, shift, eps)
+        )
+    return x
