@@ -36,7 +36,8 @@ _TOLERANCES = {"float64": (1e-6, 1e-7), "float32": (1e-3, 1e-3), "float16": (1e-
 # Only dtypes and shapes are compared where memory is left uninitialized, or the signs of vectors are open.
 _UNDETERMINED = ("*empty*", "*svd", "*eigh", "*_lowrank")
 _OPEN_AT_TIES = ("topk", "kthvalue", "median", "nanmedian", "mode")  # their indices may be those of any equal element
-_FRAGILE = ("linalg.pinv.singular",)  # at other sizes, rounding decides their results
+# Resized, their inputs lose a structure that torch relies on and does not check, such as a rank or an order.
+_FRAGILE = ("linalg.pinv.singular", "linalg.cholesky_ex", "lu_unpack", "nn.functional.embedding_bag")
 _HALVES = (torch.float16, torch.bfloat16)
 
 
@@ -159,7 +160,9 @@ def _widened(array):
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 
-def _compare(found, expected, determined):
+def _compare(inputs, found, expected, determined):
+    """A result is no more precise than its inputs."""
+    loosest = max((_TOLERANCES.get(as_array(x).dtype.name, ()) for x in inputs), default=())
     assert len(found) == len(expected), f"{len(found)} results, and torch has {len(expected)}"
     for index, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
         wide = _widened(theirs)
@@ -167,7 +170,7 @@ def _compare(found, expected, determined):
             f"{ours.dtype}{ours.shape}, not {wide.dtype}{wide.shape}"
         )
         if index < determined and theirs.dtype.name in _TOLERANCES:
-            np.testing.assert_allclose(ours, wide, *_TOLERANCES[theirs.dtype.name], verbose=False)
+            np.testing.assert_allclose(ours, wide, *max(loosest, _TOLERANCES[theirs.dtype.name]), verbose=False)
         elif index < determined:
             np.testing.assert_array_equal(ours, wide, verbose=False)
 
@@ -218,11 +221,11 @@ def _try(module, options, if_it_crashes):
                 found = session.run(None, dict(zip((value.name for value in model.graph.input), arrays, strict=True)))
             with _failing_as("wrong"):
                 try:
-                    _compare(found, *expected)
+                    _compare(inputs, found, *expected)
                 except AssertionError:
                     if not any(x.dtype in _HALVES for x in inputs):
                         raise
-                    _compare(found, module.without_rounding(inputs, expected[0]), expected[1])
+                    _compare(inputs, found, module.without_rounding(inputs, expected[0]), expected[1])
 
     hold(inputs, expected, "does not run")
     rejection = None

@@ -35,4 +35,4 @@ def test_the_whole_table(dtype):
 @pytest.mark.large
 @pytest.mark.parametrize("form", ["free", "inplace", "direct"])
 def test_the_whole_table_in_other_forms(form):
-    assert_right_or_refused(OPERATORS, "float32", 0.8, most=10, opset=21, **{form: True})
+    assert_right_or_refused(OPERATORS, "float32", 0.8, most=2, opset=21, **{form: True})
