@@ -86,7 +86,7 @@ def _labelled(
 ) -> tuple[Var, Var]:
     """The loss for targets that are classes, and the total weight of those that count."""
     axis, target = _class_axis(logs), target.astype(np.int64).reshape(logs.shape[: logs.ndim > 1] + logs.shape[2:])
-    counts = target != ignored
+    counts = ~op.Equal(target, ignored)
     classes = op.Where(counts, target, 0)
     check(xp.all(classes >= 0), "a target is negative")
     picked = op.Squeeze(op.GatherElements(logs, op.Unsqueeze(classes, [axis]), axis=axis), [axis])
