@@ -41,12 +41,12 @@ def eye(rows: Size, columns: Size | None = None) -> AnyVar:
 
 @converts(aten.arange.start, aten.arange.start_step)
 def arange(start: Scalar, end: Scalar, step: Scalar = 1) -> Var:
-    """For integers, torch drops the fractions of the bounds: in int64 at once, and else when it knows the length."""
+    """For integers, torch drops the fractions of the bounds: before or after it counts, by dtype and by release."""
     bounds, dtype = [start, end, step], result_dtype()
     if dtype.kind not in "iu" or all(isinstance(each, (int, Dim)) for each in bounds):
         return xp.arange(*bounds, like=like())
     first, last, stride = (cast(each, np.int64) for each in bounds)
-    if dtype == np.int64:
+    if len(torch.arange(1.5, dtype=getattr(torch, dtype.name), device="cpu")) == 1:
         return op.Range(first, last, stride)
     return op.Add(first, stride * xp.arange(xp.arange(*bounds, like=like()).size, like=like()))
 
