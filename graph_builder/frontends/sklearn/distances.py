@@ -118,10 +118,9 @@ def _like_scipy(metric: Any, x: Var, points: Array, options: dict[str, Any]) -> 
     from graph_builder.numpy.common.promotion import as_var
     from graph_builder.scipy.spatial.metrics import METRICS
 
-    if metric not in METRICS or "w" in options:
-        raise UnsupportedError(f"the metric {metric!r} is not supported{' with weights' * (metric in METRICS)}.")
-    if metric == "dice":  # SciPy's does not take the values for flags
-        x, points = (x != 0).astype(np.float64), (points != 0).astype(np.float64)
+    # These two break the triangle inequality, so that a ball tree misses neighbours, and SciPy has other formulas.
+    if metric not in METRICS.keys() - {"braycurtis", "dice"} or "w" in options:
+        raise UnsupportedError(f"the metric {metric!r} is not supported{' with weights' * ('w' in options)}.")
     if metric == "mahalanobis" and "V" in options:
         options = {"VI": np.linalg.inv(options["V"])}
     return METRICS[metric](x, as_var(x, points), **options)

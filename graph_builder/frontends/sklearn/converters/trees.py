@@ -106,6 +106,8 @@ def _total_depths(estimator: Any, x: Data) -> Var:
     has_subsets = estimator._max_features != estimator.n_features_in_
     trees = read(estimator.estimators_, estimator.estimators_features_ if has_subsets else None)
     depths = np.concatenate(estimator._decision_path_lengths) + np.concatenate(estimator._average_path_length_per_tree)
+    if isinstance(x, Sparse):  # scikit-learn's walk over sparse rows knows nothing of missing values
+        trees = replace(trees, nan_goes_left=np.zeros_like(trees.nan_goes_left))
     trees, features = with_features(trees.with_values(depths - 1), x, np.float32)
     return squeezed(total(trees, features, accuracy_for(estimator, True)))
 
