@@ -38,6 +38,7 @@ _UNDETERMINED = ("*empty*", "*svd", "*eigh", "*_lowrank")
 _OPEN_AT_TIES = ("topk", "kthvalue", "median", "nanmedian", "mode")  # their indices may be those of any equal element
 # Resized, their inputs lose a structure that torch relies on and does not check, such as a rank or an order.
 _FRAGILE = ("linalg.pinv.singular", "linalg.cholesky_ex", "lu_unpack", "nn.functional.embedding_bag")
+_FRAGILE += ("addmv", "nn.functional.pixel_unshuffle")  # given no elements, torch returns its argument's shape
 _HALVES = (torch.float16, torch.bfloat16)
 
 

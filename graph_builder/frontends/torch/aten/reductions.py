@@ -88,6 +88,8 @@ converts(aten.all)(partial(_truth, xp.all))
 def _spread(name: str, x: AnyVar, dim: Dims = None, *, correction: float | None = None, keepdim: bool = False) -> Any:
     x, axes = widened(x), reduced_axes(x, dim)
     spread = getattr(x, name[:3])(axes, ddof=1 if correction is None else correction, keepdims=keepdim)
+    if isinstance(correction, (int, float)) and correction < 0:  # of no elements it is NaN, as their mean is
+        spread = spread + 0 * x.mean(axes, keepdims=keepdim).real
     return (spread, x.mean(axes, keepdims=keepdim)) if name.endswith("mean") else spread
 
 
