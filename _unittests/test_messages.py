@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from onnx import defs
+from sklearn.impute._iterative import IterativeImputer
 
 import graph_builder as gb
 from graph_builder.cli.main import _parser
@@ -74,6 +75,7 @@ def test_every_keyword_exists():
     known = {node.arg for node in nodes if isinstance(node, ast.arg)}
     known |= {node.target.id for node in nodes if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name)}
     known |= {node.name for node in nodes if isinstance(node, ast.FunctionDef) and node.decorator_list}  # in a repr
+    known |= {*inspect.signature(IterativeImputer).parameters}  # messages advise on the settings of imputers
     for schema in defs.get_all_schemas_with_history():
         known |= {*schema.attributes, *(each.name for each in schema.inputs)}
     sentences = [(path, text) for path, text in texts(False) if " " in text and path.name not in FOREIGN_TEXT]

@@ -76,3 +76,11 @@ def test_built_values_are_exported_with_their_shapes():
     g.output(-np.concatenate([x, x], 1))
     (info,) = g.to_onnx().graph.value_info
     assert [dim.dim_param for dim in info.type.tensor_type.shape.dim] == ["batch size", "2*n"]
+
+
+def test_sizes_that_could_be_negative_are_followed():
+    x = gb.GraphBuilder().input("x", np.float32, ("b", 2, "h", "w"))
+    y = gb.op.Conv(x, np.ones((4, 2, 3, 3), np.float32))
+    batch, _, height, width = y.shape
+    assert y.reshape(4 * batch, height, width).shape == (4 * batch, height, width)
+    assert (y + np.arange(width, like=x)).shape == y.shape

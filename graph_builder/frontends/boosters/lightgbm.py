@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from graph_builder.dims import same
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.errors import SignatureError, UnsupportedError, some_of
@@ -64,7 +65,7 @@ def classifier(estimator: Any, method: str, x: Data) -> Var:
 @shared
 def _probabilities(estimator: Any, x: Data) -> Var:
     output = _output(estimator, x)
-    return two_columns(output) if output.shape[1] == 1 else output
+    return two_columns(output) if same(output.shape[1], 1) else output
 
 
 def _booster(estimator: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from graph_builder.dims import at_least, differ, same
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.errors import ShapeError, UnsupportedError
@@ -96,7 +97,7 @@ def predict_proba(estimator: Any, method: str, x: Data) -> Var:
     if _dump(estimator).objective == "multi:softmax":
         return op.Softmax(_margin(estimator, x))
     output = _output(estimator, x)
-    return two_columns(output) if output.shape[1] == 1 else output
+    return two_columns(output) if same(output.shape[1], 1) else output
 
 
 @_converts("xgboost.XGBClassifier", "predict")
@@ -104,10 +105,10 @@ def predict_labels(estimator: Any, method: str, x: Data) -> Var:
     objective, margin = _dump(estimator).objective, _margin(estimator, x)
     if objective == "multi:softmax":
         return best_class(np.arange(margin.shape[1], dtype=np.int32), margin)
-    if margin.shape[1] > 1 and estimator.n_classes_ != 2:
+    if at_least(margin.shape[1], 2) and estimator.n_classes_ != 2:
         return best_class(np.arange(margin.shape[1]), _output(estimator, x))
     is_positive = margin > _UNDECIDED if _LINKS.get(objective) is sigmoid else _output(estimator, x) > 0.5
-    return is_positive.astype(np.float64) if margin.shape[1] > 1 else squeezed(is_positive).astype(np.int64)
+    return is_positive.astype(np.float64) if at_least(margin.shape[1], 2) else squeezed(is_positive).astype(np.int64)
 
 
 @_converts("xgboost.XGBModel xgboost.XGBRegressor xgboost.XGBClassifier xgboost.XGBRanker", "apply")
@@ -135,7 +136,7 @@ def _output(estimator: Any, x: Data) -> Var:
 @shared
 def _margin(estimator: Any, x: Data) -> Var:
     dump, x = _dump(estimator), _with_codes(estimator, x)
-    if x.shape[1] != dump.features:
+    if differ(x.shape[1], dump.features):
         raise ShapeError(f"it was fitted on {dump.features} features, and is given {x.shape[1]}.")
     start = dump.base_margin()
     if dump.kind == "gblinear":

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
+from graph_builder.dims import same
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.sklearn.dispatch import CONVERSION, threshold_follows
 from graph_builder.frontends.sklearn.frames import Frame
@@ -45,4 +46,4 @@ def accuracy_for(estimator: Any, has_labels: bool) -> Accuracy:
 
 def squeezed(scores: Var) -> Var:
     """A matrix of one column as a vector."""
-    return flat(scores) if scores.shape[1] == 1 else scores
+    return flat(scores) if same(scores.shape[1], 1) else scores

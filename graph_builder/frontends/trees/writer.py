@@ -10,6 +10,7 @@ from enum import Enum, auto
 
 import numpy as np
 
+from graph_builder.dims import at_least
 from graph_builder.dsl.control import fori_loop
 from graph_builder.dsl.typed_namespaces import ml, op
 from graph_builder.dsl.var import Var
@@ -151,7 +152,7 @@ def _likely_side_right(trees: Trees, x: Var) -> tuple[Trees, Var]:
 
     onnxruntime stores a right child after its parent, and the processor learns that one branch is mostly not taken.
     """
-    if x.shape[1] > trees.count:  # copying x would cost more than it saves
+    if at_least(x.shape[1], trees.count + 1):  # copying x would cost more than it saves
         return trees, x
     # It refuses a right child that another path has reached before.
     swaps = (trees.cover[trees.left] > trees.cover[trees.right]) & (trees.parent_counts[trees.left] == 1)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from graph_builder.dims import differ, same
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.sklearn.dispatch import convert
@@ -41,7 +42,7 @@ def after_selection(estimator: Any, method: str, x: Data) -> Any:
 def transformed_target(estimator: Any, method: str, x: Data) -> Var:
     predicted = hstack([convert(estimator.regressor_, method, x, "regressor")])
     y = dense(convert(estimator.transformer_, "inverse_transform", predicted, "transformer"))
-    return y[:, 0] if estimator._training_dim == 1 and y.shape[1:] == (1,) else y
+    return y[:, 0] if estimator._training_dim == 1 and same(y.shape[1:], (1,)) else y
 
 
 def response(estimator: Any, methods: str | list[str], x: Data, name: str, positive: Any = None) -> tuple[Var, str]:
@@ -95,7 +96,7 @@ def _calibrated_fold(fold: Any, x: Data, name: str) -> Var:
     count = len(fold.classes)
     if count == 2:
         return two_columns(shares)
-    if shares.shape[1] < count:  # this fold has not seen every class
+    if differ(shares.shape[1], count):  # this fold has not seen every class
         shares = shares @ np.eye(count)[np.searchsorted(fold.classes, fold.estimator.classes_)[: shares.shape[1]]]
     total = shares.sum(1, keepdims=True)
     return xp.where(total == 0, 1 / count, shares / total)

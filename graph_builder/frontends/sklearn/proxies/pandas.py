@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from graph_builder.dims import same
 from graph_builder.dsl.array_operators import BINARY, COMPARISONS, ArrayOperators, PythonOperator
 from graph_builder.dsl.typed_namespaces import xp
 from graph_builder.dsl.var import Var
@@ -103,7 +104,7 @@ class PandasProxy(DataProxy, ArrayOperators[Any]):
         array = as_array(operand).read() if is_traced(operand) else np.asarray(operand)
         if array.ndim == 0 or (array.ndim == 1 and not is_by_column):
             return [array] * len(names)
-        return [array[..., position if array.shape[-1] > 1 else 0] for position in range(len(names))]
+        return [array[..., 0 if same(array.shape[-1], 1) else position] for position in range(len(names))]
 
     def apply_to_columns(self, function: Callable[..., Column], *operands: Any, axis: Any = 1) -> list[Column]:
         """Calls the function for each column, with what meets that one in each operand."""

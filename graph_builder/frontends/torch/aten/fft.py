@@ -73,7 +73,7 @@ converts(aten.fft_rfftfreq)(lambda n, spacing: apply(like(), "fft.rfftfreq", (n,
 
 def _centered(window: AnyVar | None, length: Size | None, n_fft: int, dtype: Any) -> AnyVar:
     """The window in the middle of a frame."""
-    window = xp.ones(length or n_fft, dtype, like=like()) if window is None else window
+    window = xp.ones(n_fft if length is None else length, dtype, like=like()) if window is None else window
     before = (n_fft - window.shape[0]) // 2
     return window if same(window.size, n_fft) else xp.pad(window, (before, n_fft - window.size - before))
 

@@ -66,10 +66,10 @@ def reshape(call: Call) -> Fact:
     if old is None:
         return call.result(sizes)
     total = math.prod(old)
-    if allowzero and all(size is not None for size in target):
-        # A size such as n - 2 is not -1 if another is, or if the product is the number of elements.
-        if dims.known_in(-1, target) or dims.same(math.prod(target), total):  # type: ignore[arg-type]
-            sizes = [None if dims.same(size, -1) else size for size in target]
+    given = [size for size in target if size is not None]
+    # A size such as n - 2 is not -1 if another is, or if the product is the number of elements.
+    if allowzero and len(given) == len(target) and (dims.known_in(-1, given) or dims.same(math.prod(given), total)):
+        sizes = [None if dims.same(size, -1) else size for size in given]
     unknown = [axis for axis, size in enumerate(sizes) if size is None]
     rest = math.prod(size for size in sizes if size is not None)
     if not unknown and differ(total, rest):
