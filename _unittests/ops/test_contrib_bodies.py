@@ -4,6 +4,7 @@ from itertools import product
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from oracle import assert_close, reference, runtime
 
@@ -152,6 +153,10 @@ def group_query_attention():
         yield case(name, *inputs, None, None, None, normal(batch, 1, length, total), normal(HEADS), **heads)
         yield case(name, np.concatenate(inputs[:3], axis=2), None, None, *inputs[3:], **heads)
     yield case(name, *step, *tables, ints([[7], [2]], np.int64), do_rotary=1, **heads)
+    if onnxruntime.__version__.startswith("1.32."):  # a batch takes several tokens after its prompt
+        yield case(
+            name, q, k, v, cache, cache[::-1], ints([P + S - 1] * B), ints(P + S), *[None] * 9, ints([S] * B), **heads
+        )
 
 
 def rotary_embedding():

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from graph_builder.dims import Assumptions
 from graph_builder.emit.emitter import Emitter
 from graph_builder.infer.discontinuities import Discontinuities
 from graph_builder.ir.constants import constant_tensor
@@ -28,6 +29,7 @@ class Context:
     assume_finite: bool = False
     inlines_branches: bool = False  # whether folding replaces an `If` whose condition is known
     target: Target | None = None
+    promised: Assumptions = field(default_factory=Assumptions)  # the model's own, without the implied bounds
     obstacles: dict[Node, dict[str, Obstacle]] = field(default_factory=dict)  # for each node, one of each kind
     weight_names: WeightNames = field(default_factory=WeightNames)
     # The `Attention` nodes that are ours, each with whether it must give zeros for a query whose mask is all -inf.

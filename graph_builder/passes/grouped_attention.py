@@ -1,13 +1,9 @@
 """A decoder's `Attention` nodes become onnxruntime's `GroupQueryAttention`, which can update the cache in place.
 
-The caller may then bind each past and its present to one buffer that is longer than the tokens so far. So the past's
-length is read from another input, the attention mask, and the cache's axis is declared as `capacity`.
-
 The operator's own way to mask is a length for each row, which cannot express padding on the left or in the middle.
 So every row gets the full length, and the mask goes in as a bias, which costs no time.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,12 +13,11 @@ from onnx import TensorProto
 from graph_builder.dims import Dim, Size, at_least, same
 from graph_builder.dsl.namespaces import Operators
 from graph_builder.dsl.var import Var, emitter_of
-from graph_builder.emit.emitter import Emitter
 from graph_builder.infer.discontinuities import Rounding
 from graph_builder.ir.node import Node
-from graph_builder.ir.splice import remove_if_unused, substitute
 from graph_builder.ir.value import Value
 from graph_builder.ops.standard.attention import varies_by_head
+from graph_builder.passes.cache_capacity import InputAxis, allow_longer_caches, replace_node
 from graph_builder.passes.causal_masks import Mask, is_causal, read_mask, window_of
 from graph_builder.passes.context import Context
 from graph_builder.passes.queries import inputs_of, is_constant, is_exclusive, made_by, sizes_of
@@ -31,11 +26,10 @@ from graph_builder.passes.rules.attention_heads import unsplit
 from graph_builder.passes.rules.typed_op import op
 from graph_builder.passes.slice_ranges import range_of
 from graph_builder.schemas import MICROSOFT
-from graph_builder.types import TensorType, is_float
+from graph_builder.types import is_float
 
 _ATTRIBUTES = {"scale", "softcap", "is_causal", "q_num_heads", "kv_num_heads"}
 _SWAP = (0, 2, 1, 3)
-_UNBOUNDED = 2**62
 
 
 class _Layer(NamedTuple):
@@ -78,35 +72,16 @@ def update_caches_in_place(context: Context) -> None:
     emitter.model.opsets.setdefault(MICROSOFT, 1)
     for layer in layers:
         names = [value.name for value in layer.node.outputs[1:]]
-        _replace(emitter, layer.node, partial(_grouped, layer, context))
+        replace_node(emitter, layer.node, partial(_grouped, layer, context))
         outputs += map(emitter.root.value, names)
-    for cache in (*inputs, *outputs):
-        for reader in [reader for reader, _ in cache.uses if reader.op_type == "Shape"]:
-            _clamp_length(Var(emitter, reader.outputs[0]), total_axis, None if cache in outputs else length_axis)
-    _declare_capacity(context, inputs, outputs)
-
-
-def _replace(emitter: Emitter, node: Node, write: Callable[[], list[Var]]) -> None:
-    with emitter.inserting_before(node):
-        mark = emitter.mark()
-        results = [each.value for each in write()]
-        made = emitter.made_since(mark)
-    for each in made:
-        each.annotate_like(node)
-    substitute(node.outputs, results, set(made))
-    remove_if_unused(node.outputs)
-    emitter.undo_log.clear()
+    allow_longer_caches(context, inputs, outputs, total_axis, length_axis)
 
 
 def _cached_layers(context: Context) -> list[_Layer]:
     layers = []
-    for node in context.emitter.root:
-        y = Var(context.emitter, node.outputs[0]) if len(node.inputs) == 6 and len(node.outputs) == 3 else None
-        if (
-            y is not None
-            and made_by(y, "Attention")
-            and all(each and each.is_graph_input() for each in node.inputs[4:])
-        ):
+    for node in (node for node in context.emitter.root if (len(node.inputs), len(node.outputs)) == (6, 3)):
+        y = Var(context.emitter, node.outputs[0])
+        if made_by(y, "Attention") and all(each and each.is_graph_input() for each in node.inputs[4:]):
             layers.append(_Layer(node, *inputs_of(y, node)))
     return layers
 
@@ -127,14 +102,14 @@ def _obstacle(context: Context, layer: _Layer, layers: list[_Layer]) -> tuple[st
         return "its mask adds a bias to the scores, or differs by head", ""
     if mask and node.attrs.get("is_causal"):
         return "it has both a mask and `is_causal`", ""
-    if not (node.attrs.get("is_causal") or same(length, 1) or (mask and is_causal(mask, past, length))):
-        return "its mask is not provably causal", ""
     if not same(layer.sizes, layers[0].sizes) or not _is_private(layer, layers):
         return "other nodes read it", ""
     if not at_least(batch, 1) or not at_least(length, 1):
         return "the batch may be empty", f"`g.assume(({batch} >= 1) & ({length} >= 1))`"
     if not _input_axis(layers, past + length) or not _input_axis(layers, length):
         return "no input tells how much of it is filled", f"`g.assume` that the mask's length is `{past + length}`"
+    if not (node.attrs.get("is_causal") or same(length, 1) or (mask and is_causal(mask, past, length))):
+        return "its mask is not provably causal", ""
     if step := context.steps.near(node.outputs[0], Rounding.FUSED):
         return f"{step.label} could turn a change of the last digit into a whole step", ""
     # `Attention` hands the NaN of a later token on to the earlier ones, and this operator does not look at it.
@@ -158,28 +133,28 @@ def _is_private(layer: _Layer, layers: list[_Layer]) -> bool:
     return is_interface and readers == [layer.node] * 2
 
 
-def _input_axis(layers: list[_Layer], size: Size) -> tuple[Var, int] | None:
+def _input_axis(layers: list[_Layer], size: Size) -> InputAxis | None:
     """An input that is no cache, and its axis of this size."""
     for value in _other_inputs(layers):
         for axis, each in enumerate(value.shape or ()):
             if same(each, size) and not value.is_initializer():
-                return Var(emitter_of(layers[0].q), value), axis
+                return InputAxis(Var(emitter_of(layers[0].q), value), axis)
     return None
 
 
 def _grouped(layer: _Layer, context: Context) -> list[Var]:
     node, emitter, mask = layer.node, context.emitter, layer.mask
     q, k, v = inputs_of(layer.q, node)[:3]
-    (batch, past, length), (_, groups, _, size) = layer.sizes, sizes_of(layer.past_key)
+    (batch, past, length), (_, groups, _, size) = layer.sizes, layer.past_key.shape
     heads, total = node.attrs.get("q_num_heads") or q.shape[1], past + length
     attributes = {name: node.attrs.get(name) for name in ("scale", "softcap")}
     if mask and context.assume_finite:  # it does not look at the keys before the window, which may hold a NaN
         attributes["local_window_size"] = window_of(mask, past, length)
     tables: list[Var | None] = [None] * 3
-    if rotation := _common_rotation(q, k, size):
-        tables = _rotary_tables(q, rotation, batch, length, total)
-        attributes |= {"do_rotary": 1, "rotary_interleaved": rotation.attrs.get("interleaved")}
-        q, k = (inputs_of(x, made_by(x, "RotaryEmbedding"))[0] for x in (q, k))
+    if rotations := _rotations(q, k, size):
+        tables = _rotary_tables(q, rotations[0], batch, length, total)
+        attributes |= {"do_rotary": 1, "rotary_interleaved": rotations[0].attrs.get("interleaved")}
+        q, k = (inputs_of(v, rotation)[0] for rotation in rotations)
     flat = [_by_token(x) for x in (q, k, v)]
     packed = _packed(flat)
     totals, lengths = (
@@ -230,18 +205,18 @@ def _mean_where(is_closed: Var, values: Var, total: Size, heads: int) -> Var:
     return op.Mul(op.Reshape(by_head, [0, 1, heads * values.shape[3]]), shares)
 
 
-def _common_rotation(q: Var, k: Var, size: int) -> Node | None:
-    """The rotation of the queries, if the keys get the same, and the operator can do it."""
+def _rotations(q: Var, k: Var, size: int) -> tuple[Node, Node] | None:
+    """The nodes that rotate the queries and the keys, if they do the same, and the operator can do it."""
     first, second = made_by(q, "RotaryEmbedding"), made_by(k, "RotaryEmbedding")
     if first is None or second is None or first.inputs[1:] != second.inputs[1:]:
         return None
     if bool(first.attrs.get("interleaved")) != bool(second.attrs.get("interleaved")):
         return None
     half = sizes_of(inputs_of(q, first)[1])[-1:]
-    splits = [each.attrs.get("num_heads") for each in (first, second)]
+    splits = [each.attrs.get("num_heads", 0) for each in (first, second)]
     if q.ndim == 3 and not same([q.shape[2], k.shape[2]], [count * size for count in splits]):
         return None
-    return first if half and isinstance(half[0], int) and not half[0] % 8 and not size % 16 else None
+    return (first, second) if half and isinstance(half[0], int) and not half[0] % 8 and not size % 16 else None
 
 
 def _rotary_tables(like: Var, rotation: Node, batch: Size, length: Size, total: Size) -> list[Var | None]:
@@ -280,35 +255,3 @@ def _packed(parts: list[Var]) -> Var | None:
         x = sources[0] if is_shared else _packed(list(sources)) if is_whole else None
         return None if x is None else getattr(op, op_type)(x, op.Concat(*weights, axis=-1))
     return None
-
-
-def _clamp_length(shape: Var, total_axis: tuple[Var, int], length_axis: tuple[Var, int] | None) -> None:
-    """Makes a `Shape` of a cache give the number of its tokens in place of the buffer's length."""
-    node = shape.value.producer
-    assert node is not None
-    axes = range(4)[node.attrs.get("start") : node.attrs.get("end")]
-
-    def write() -> list[Var]:
-        count, *new = (op.Shape(x, start=axis, end=axis + 1) for x, axis in filter(None, (total_axis, length_axis)))
-        count = op.Sub(count, new[0]) if new else count
-        limits = op.Concat(*(count if axis == 2 else [_UNBOUNDED] for axis in axes), axis=0)
-        return [op.Min(op.Shape(inputs_of(shape, node)[0], **node.attrs), limits)]
-
-    if 2 in axes:
-        _replace(emitter_of(shape), node, write)
-
-
-def _declare_capacity(context: Context, inputs: list[Value], outputs: list[Value]) -> None:
-    inference, name = context.emitter.inference, "capacity"
-    while name in inference.symbols.declared:
-        name += "_"
-    for value in (*inputs, *outputs):
-        batch, groups, _, size = (value.declared_type or value.type).sizes()
-        value.type = TensorType(value.elem_type, (batch, groups, Dim(name if value in inputs else f"new_{name}"), size))
-        value.declare(value.type)
-        value.stated = None
-    for value in inference.root.inputs:  # a size such as `past + sequence` becomes a symbol, as it does in a file
-        value.declare(value.declared_type or value.type)
-    inference.symbols.declared.clear()
-    inference.forget()
-    inference.run()

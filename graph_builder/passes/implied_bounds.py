@@ -11,18 +11,19 @@ from contextlib import contextmanager, suppress
 from graph_builder.dims import Dim, at_least, known_in, same, substitute, symbols_of
 from graph_builder.errors import ShapeError
 from graph_builder.infer import Inference
-from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
+from graph_builder.passes.context import Context
 
 
 @contextmanager
-def for_this_run(model: Model) -> Iterator[None]:
+def for_this_run(context: Context) -> Iterator[None]:
     """Restores the model's own assumptions on exit."""
-    promised = model.assumptions
+    model = context.emitter.model
+    context.promised = model.assumptions
     try:
         yield
     finally:
-        model.assumptions = promised
+        model.assumptions = context.promised
 
 
 def assume_implied_bounds(inference: Inference) -> None:

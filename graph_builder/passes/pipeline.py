@@ -213,7 +213,7 @@ class _Run:
             if root is model.graph and tied_weights.has_tied_weights(model):
                 self._passes(TYING, context)
             if not request.only_cleans and not has_gradient(model, root):
-                with implied_bounds.for_this_run(model), context.emitter.inference.assumptions.in_force():
+                with implied_bounds.for_this_run(context), context.emitter.inference.assumptions.in_force():
                     self._simplify(context)
         if request.options.simplify and model.functions:
             self._record("remove_unused_functions", cleanup.remove_unused_functions, model)

@@ -64,7 +64,7 @@ def _weights(call: Call, scores: Operand) -> Operand:
 @body_of("GroupQueryAttention", domain=MICROSOFT)
 def group_query_attention_body(call: Call) -> list[Operand] | None:
     is_quantized = {call.attr("k_quant_type"), call.attr("v_quant_type")} != {"NONE"}
-    if is_quantized or call.attr("sliding_window_cache") or call.operand("query_seqlens"):
+    if is_quantized or call.attr("sliding_window_cache"):
         return None
     op, query, heads, shared = call.op, call.input("query"), call.attr("num_heads"), call.attr("kv_num_heads")
     batch, length = query.shape[:2]
@@ -76,7 +76,10 @@ def group_query_attention_body(call: Call) -> list[Operand] | None:
 
     total = op.Reshape(call.input("total_sequence_length").cast(TensorProto.INT64), [])
     ends = op.Reshape(call.input("seqlens_k").cast(TensorProto.INT64), [-1, 1]) + 1
-    start = op.Where(op.Equal(total, length), 0, ends - length)  # a first prompt starts at 0, and is padded behind
+    if counts := call.optional("query_seqlens"):
+        start = ends - op.Reshape(counts.cast(TensorProto.INT64), [-1, 1])
+    else:
+        start = op.Where(op.Equal(total, length), 0, ends - length)  # a first prompt starts at 0, and is padded behind
     positions = positions_from(start, length)
     if call.attr("do_rotary"):
         ids = call.optional("position_ids") or positions
