@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 from graph_builder.quantization.calibration import Activations
 from graph_builder.quantization.layers import Weight
-from graph_builder.quantization.quantizers import Feedback, column_scales, packed, to_blocks, to_bytes
+from graph_builder.quantization.quantizers import Feedback, column_scales, packed, to_blocks, to_bytes, with_unit_gain
 from graph_builder.quantization.storage import TensorStore, flat_pieces
 from graph_builder.tensors import Tensor
 from graph_builder.types import Array
@@ -31,6 +31,7 @@ class Encoded:
     bits: int = 8
     block: int = 0
     is_standard: bool = False
+    noise: Array | None = None  # for blocks, each column's squared error on a usual row of activations of the norm 1
 
     @property
     def nbytes(self) -> int:
@@ -46,6 +47,7 @@ class Guidance(NamedTuple):
     activations: Activations | None = None
     feedback: Feedback | None = None
     factors: Array | None = None
+    keeps_gain: bool = False  # whether blocks are rescaled, so that rounding does not shrink a column
 
     def smoothed(self, piece: Array, span: slice) -> Array:
         if self.factors is None:
@@ -59,10 +61,12 @@ class _Error:
         if self._rows is not None and guidance.factors is not None:
             self._rows = self._rows / guidance.factors.reshape(len(guidance.factors), -1)[:, 0]
         self._noise = self._signal = 0.0
+        self.by_column: list[Array] = []
 
     def add(self, exact: Array, rounded: Array) -> None:
         rounded -= exact
         noise, signal = (rounded, exact) if self._rows is None else (self._rows @ rounded, self._rows @ exact)
+        self.by_column.append(np.square(noise).mean(0))
         self._noise += float(np.einsum("ij,ij", noise, noise, dtype=np.float64))
         self._signal += float(np.einsum("ij,ij", signal, signal, dtype=np.float64))
 
@@ -105,6 +109,8 @@ def quantize_blockwise(
     for span, piece in weight.pieces():
         matrix = guidance.smoothed(piece, span)
         blocks = to_blocks(matrix, bits, block, half_scales, importance, guidance.feedback)
+        if guidance.keeps_gain and importance is not None:
+            blocks = with_unit_gain(blocks, block, matrix, importance)
         error.add(matrix, blocks.floats(block))
         scales[:, span], zeros[:, span] = blocks.scales, blocks.zeros
         if is_standard:
@@ -119,5 +125,12 @@ def quantize_blockwise(
         stored, scales = store.tensor(codes.reshape(channels, count, -1)), scales.T
         offsets = store.tensor(np.ascontiguousarray(packed(zeros.T) if bits == 4 else zeros.T))
     return Encoded(
-        stored, store.tensor(np.ascontiguousarray(scales)), error.relative, offsets, bits, block, is_standard
+        stored,
+        store.tensor(np.ascontiguousarray(scales)),
+        error.relative,
+        offsets,
+        bits,
+        block,
+        is_standard,
+        np.concatenate(error.by_column),
     )

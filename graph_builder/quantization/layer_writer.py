@@ -40,7 +40,7 @@ class _Rows(NamedTuple):
     """
 
     data: Operand
-    by_row: Operand
+    by_row: Operand | None  # None for floats that are finite
     zero_point: Operand | None = None
 
 
@@ -52,8 +52,17 @@ class UnitWriter:
     """
 
     def __init__(
-        self, editor: Editor, format: Format, factors: Array | None, zero_point: int, has_few_rows: bool, target: Target
+        self,
+        editor: Editor,
+        format: Format,
+        factors: Array | None,
+        zero_point: int,
+        has_few_rows: bool,
+        target: Target,
+        is_finite: bool,
     ) -> None:
+        """`is_finite` says that no activation is NaN, as in a model that is fed tokens and its own cache."""
+        self._is_finite = is_finite
         self._editor, self._op, self._format = editor, editor.op, format
         self._zero_point, self._has_few_rows, self._is_qdq = zero_point, has_few_rows, target.int8 == "qdq"
         self._casts = lacks_quantize_linear(editor.model, target)
@@ -125,7 +134,8 @@ class UnitWriter:
             )[0]
         alpha, beta = node.attrs.get("alpha", 1), node.attrs.get("beta", 1)
         # Subtracts rather than adds, since onnxruntime would fuse a MatMul and an Add into a float Gemm.
-        y = y - by_row if zero_point is None else y * by_row
+        if by_row is not None:
+            y = y - by_row if zero_point is None else y * by_row
         y = op.Squeeze(y, axes=[0]) if self._is_lifted(node) else y
         y = y if alpha == 1 else y * alpha
         self._editor.nan_by_row.add(y.value)
@@ -142,16 +152,18 @@ class UnitWriter:
         op, source, is_transposed = self._op, node.inputs[0], bool(node.attrs.get("transA"))
         assert source is not None
         rows = self._prepared.get(key := (source, node.graph, is_transposed))
-        if rows is None or not (last := rows.by_row.value.producer) or not last.is_before(node):
+        last = rows and (rows.by_row or rows.data).value.producer
+        if rows is None or not last or not last.is_before(node):
             x = op.wrap(source).cast(_FLOAT)
             x = x.transpose(1, 0) if is_transposed else op.Unsqueeze(x, axes=[0]) if self._is_lifted(node) else x
             x = x if self._is_absorbed else self._unsmoothed(x, weight)
             # OpenVINO's ReduceMax skips NaN even in a row of nothing else.
             is_uniform = not is_transposed and not self._is_qdq and _nan_fills_rows(self._editor, source)
+            is_uniform |= self._is_finite
             if self._format is Format.ROWS:
                 rows = self._in_bytes(x, 0 if is_op(source.producer, "Relu") else self._zero_point, is_uniform)
             else:
-                rows = _Rows(x, op.ReduceSum(x, axes=_last(x)) * 0)
+                rows = _Rows(x, None if self._is_finite else op.ReduceSum(x, axes=_last(x)) * 0)
             self._prepared[key] = rows
         return rows
 

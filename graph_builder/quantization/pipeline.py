@@ -18,7 +18,7 @@ from graph_builder.ir.malformed import check_well_formed
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.passes import cleanup, inliner, overridable, peepholes
-from graph_builder.quantization import samples, skipped_nodes
+from graph_builder.quantization import decoders, samples, skipped_nodes
 from graph_builder.quantization.cancellation import cancelling_nodes
 from graph_builder.quantization.constant_weights import fold_weights
 from graph_builder.quantization.error_meter import ErrorMeter
@@ -30,7 +30,7 @@ from graph_builder.quantization.report import QuantizationReport, Row
 from graph_builder.quantization.request import Request
 from graph_builder.quantization.schemes import Float16, Integers, Outcome, Scheme
 from graph_builder.quantization.sensitivity import sensitive_nodes
-from graph_builder.quantization.support import BLOCKED_OPSET, at_opset, fuses_in_four_bits
+from graph_builder.quantization.support import BLOCKED_OPSET, at_opset, fuses_in_four_bits, runs_packed
 from graph_builder.serde import ir_version
 from graph_builder.serde.in_memory import weight_bytes
 from graph_builder.show.progress import Bar
@@ -155,7 +155,11 @@ def _scheme(
     unseen = 0 if request.tolerance is None or len(feeds) < 2 else max(1, len(feeds) // 4)
     if request.to == "float16":
         return Float16(model, layers, skipped, feeds, request.target, bar)
-    planner = Planner(model, gather_weights(layers), skipped, request.target, bar)
+    # Without feeds, nothing says which layers should make up for the larger blocks.
+    is_mixed = request.to == "int4" and request.feeds is not None and request.tolerance is None
+    is_mixed = is_mixed and decoders.generates_in_place(model) and runs_packed(request.target, 8)
+    weights = decoders.untied_weights(layers) if is_mixed else gather_weights(layers)
+    planner = Planner(model, weights, skipped, request.target, bar, is_mixed)
     if request.feeds is not None and planner.units:
         planner.calibrate(feeds[: len(feeds) - unseen], request.to)
     elif feeds and request.to == "int8":
@@ -167,6 +171,8 @@ def _scheme(
         progress(done / total)
         planner.encoded(unit, unit.formats[0])
         done += unit.size
+    if is_mixed:
+        planner.refine(feeds)
     return Integers(planner)
 
 
@@ -187,13 +193,15 @@ def _unchanged(original: Model, layers: Sequence[Layer], reason: str) -> tuple[M
 
 
 def _rows(layers: Sequence[Layer], outcomes: Mapping[Layer, Outcome]) -> list[Row]:
-    rows, counted = [], set[tuple[Tensor, bool]]()
+    rows, counted, stored = [], set[tuple[Tensor, bool]](), set[tuple[Tensor, int]]()
     for layer in layers:
         format, error, size, remark = outcomes.get(layer, Outcome(Format.FLOAT))
         is_kept, before = format is Format.FLOAT, layer.tensor.nbytes
         reason = layer.obstacle or "; ".join(filter(None, [format.description, remark]))
-        if (layer.tensor, is_kept) in counted:
-            size, before, reason = 0, 0, f"{reason}; shares {layer.name!r}"
+        before, form = 0 if (layer.tensor, is_kept) in counted else before, (layer.tensor, size)
+        if form in stored:
+            size, reason = 0, f"{reason}; shares {layer.name!r}"
+        stored.add(form)
         counted.add((layer.tensor, is_kept))
         dtype = format.dtype or elem_name(layer.tensor.elem_type)
         rows.append(

@@ -15,7 +15,7 @@ from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import reads
 from graph_builder.ir.value import Value
-from graph_builder.quantization import regions
+from graph_builder.quantization import decoders, regions
 from graph_builder.quantization.calibration import Activations, ChannelStats, normalized, observe, rows_of, usual_images
 from graph_builder.quantization.encoded_weights import Encoded, Guidance, quantize_blockwise, quantize_per_channel
 from graph_builder.quantization.equalization import FEWEST_CHANNELS, equalizing_factors
@@ -41,11 +41,19 @@ _MISMATCHED = 50  # the most that uneven input channels may multiply a convoluti
 
 class Planner:
     def __init__(
-        self, model: Model, weights: Sequence[Weight], skipped: Collection[Node], target: Target, bar: Bar
+        self,
+        model: Model,
+        weights: Sequence[Weight],
+        skipped: Collection[Node],
+        target: Target,
+        bar: Bar,
+        is_mixed: bool,
     ) -> None:
+        """`is_mixed` asks for int4 as the module `decoders` has it."""
         self.model, self.skipped, self.units, self.target = model, skipped, into_units(weights), target
         self.ranges: dict[Value, regions.Range] = {}
         self.is_decoder = any(map(_extends_an_input, model.graph.outputs))
+        self._is_mixed, self._blocks = is_mixed, decoders.BLOCK if is_mixed else BLOCK
         self._bar, self._store = bar, TensorStore(model)
         self._calibrated: set[Unit] = set()
         self._results: dict[Node, Value] = {}  # the result of each calibrated node
@@ -94,7 +102,7 @@ class Planner:
         for arrays in observe(self.model, [layer.source for layer in watched.values()], [feed], lambda _: None):
             for unit, layer in watched.items():
                 if layer.source in arrays and len(rows := normalized(rows_of(layer, arrays[layer.source]))):
-                    zero_point = activation_steps(Format.ROWS, rows)[1]
+                    zero_point = activation_steps(rows)[1]
                     unit.smoothings[Format.ROWS] = Smoothing(None, unit.expected_error(Format.ROWS), 0, zero_point)
 
     def _can_be_calibrated(self, unit: Unit) -> bool:
@@ -153,11 +161,26 @@ class Planner:
                 unit.remark = "the rows of its weight differ much in scale"
                 unit.smoothings = {each: Smoothing(uneven[unit], unit.expected_error(each), 0) for each in formats}
             elif unit.activations and (matmuls := unit.having(Role.MATMUL)):
-                estimator = Estimator(unit.weights, unit.activations, is_free=bool(absorbers(self.model, matmuls)))
+                is_free = bool(absorbers(self.model, matmuls))
+                estimator = Estimator(unit.weights, unit.activations, is_free, self._blocks)
                 unit.smoothings = {format: estimator.best(format) for format in formats[: None if has_tolerance else 1]}
             elif formats[0] is Format.STORED and unit.having(Role.LOOKUP) and unit.size < _SMALL_TABLE * total:
                 formats = formats[1:]  # such as position embeddings, whose rows have outliers
             unit.formats = [*formats, Format.FLOAT]
+
+    def refine(self, feeds: Sequence[Feed]) -> None:
+        """Gives 8 bits to a decoder's most sensitive weights, once all are encoded in 4. Their factors stay."""
+        coarse = Format.BLOCKS4
+        units = [
+            each for each in self.units if each.formats[0] is coarse and each.activations and each.having(Role.MATMUL)
+        ]
+        forms = {weight: form for unit in units for weight, form in unit.encodings[coarse].items()}
+        chosen = decoders.most_sensitive(self.model, forms, feeds) if forms else set()
+        for unit in units:
+            guidance = Guidance(unit.activations, None, unit.factors(coarse))
+            for weight in filter(chosen.__contains__, unit.weights):
+                block = self._block(weight, Format.BLOCKS8)
+                unit.encodings[coarse][weight] = quantize_blockwise(weight, self._store, guidance, 8, block, False)
 
     def _set_apart_uneven_weights(self) -> dict[Unit, Array]:
         """Splits off each weight that needs equalization into its own unit, unless activations guide its factors."""
@@ -189,11 +212,15 @@ class Planner:
         Lookup tables are the first to stay at 8: error feedback cannot correct their rows.
         """
         coarse = {unit for unit in self.units if unit.weights[0].depth >= _SMALLEST_BLOCK}
+        if self._is_mixed:
+            return {unit for unit in coarse if not unit.having(Role.LOOKUP)}
 
         def size(unit: Unit) -> float:
             """A unit's bytes at 4 bits, with a zero point and a scale for each block."""
             scales = ((each, 2 if self._is_standard(each) else 4) for each in unit.weights)
-            return sum(each.tensor.size * (0.5 + (0.5 + scale) / BLOCK[Format.BLOCKS4]) for each, scale in scales)
+            return sum(
+                each.tensor.size * (0.5 + (0.5 + scale) / self._blocks[Format.BLOCKS4]) for each, scale in scales
+            )
 
         spare = sum(4 * _INT4_SIZE * unit.size - (size(unit) if unit in coarse else unit.size) for unit in self.units)
         for unit in sorted((unit for unit in self.units if unit.having(Role.LOOKUP)), key=lambda unit: unit.size):
@@ -217,9 +244,11 @@ class Planner:
         encoded = {}
         for weight in unit.weights:
             # Error feedback helps MatMuls, but makes the individual rows of a lookup table worse.
-            guidance = Guidance(unit.activations, None if weight.having(Role.LOOKUP) else feedback, factors)
+            guidance = Guidance(
+                unit.activations, None if weight.having(Role.LOOKUP) else feedback, factors, self._is_mixed
+            )
             if format in BLOCK:
-                block = min(BLOCK[format], max(_SMALLEST_BLOCK, 2 ** math.ceil(math.log2(weight.depth))))
+                block = self._block(weight, format)
                 bits = 4 if format is Format.BLOCKS4 else 8
                 encoded[weight] = quantize_blockwise(
                     weight, self._store, guidance, bits, block, bits == 4 and self._is_standard(weight)
@@ -229,6 +258,10 @@ class Planner:
                     weight, self._store, guidance, format is not Format.STORED, least
                 )
         return encoded
+
+    def _block(self, weight: Weight, format: Format) -> int:
+        block = decoders.block_size(weight, format) if self._is_mixed else BLOCK[format]
+        return min(block, max(_SMALLEST_BLOCK, 1 << math.ceil(math.log2(weight.depth))))
 
     def _is_standard(self, weight: Weight) -> bool:
         is_new = (standard_opset(self.model.opsets) or 0) >= BLOCKED_OPSET

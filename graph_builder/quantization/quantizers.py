@@ -119,6 +119,13 @@ def to_blocks(
     return Blocks(codes, scales[:, 0], zeros[:, 0].astype(np.uint8))
 
 
+def with_unit_gain(blocks: Blocks, block: int, matrix: Array, importance: Array) -> Blocks:
+    """Clipping shrinks each column by about a hundredth. Unlike noise that adds up over layers, so it is undone."""
+    weighted = matrix * (importance / (importance.max() + _TINY)).astype(np.float32)[:, None]
+    exact, rounded = (np.einsum("ij,ij->j", weighted, each) + _TINY for each in (matrix, blocks.floats(block)))
+    return blocks._replace(scales=blocks.scales * np.clip(exact / rounded, 0.9, 1.1))
+
+
 def _ranges(blocks: Array, top: int, half_scales: bool, counts: Array) -> tuple[Array, Array]:
     """The scale and zero point of each block. With few bits, clipping the extremes pays off in finer steps."""
     low, high = blocks.min(1, keepdims=True, initial=0), blocks.max(1, keepdims=True, initial=0)

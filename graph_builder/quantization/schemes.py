@@ -17,7 +17,7 @@ from graph_builder.errors import OpsetError
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import RecursiveGraphIterator
-from graph_builder.quantization import regions
+from graph_builder.quantization import decoders, regions
 from graph_builder.quantization.calibration import observe
 from graph_builder.quantization.editor import Editor
 from graph_builder.quantization.fallback import FallbackWriter
@@ -70,6 +70,7 @@ class Integers:
     def build(self, mix: Mix) -> Model:
         planner, model = self._planner, self._planner.model
         editor, convolutions, writers = Editor(model), {}, []
+        is_finite = decoders.generates_in_place(model)
         for unit, level in zip(planner.units, mix, strict=True):
             format = unit.formats[level]
             if format is Format.STATIC:
@@ -83,6 +84,7 @@ class Integers:
                     unit.zero_point(format),
                     planner.is_decoder,
                     planner.target,
+                    is_finite,
                 )
                 writers.append((writer, planner.encoded(unit, format)))
                 if unit.factors(format) is not None and format is not Format.STORED and unit.having(Role.MATMUL):
@@ -108,7 +110,9 @@ class Integers:
                     yield layer, Outcome(format)
                     continue
                 form = unit.encodings[format][weight]
-                if (layer.role is Role.MATMUL and format is not Format.STORED) or format is Format.STATIC:
+                if format is Format.BLOCKS4 and form.bits == 8:
+                    yield layer, Outcome(Format.BLOCKS8, unit.error(weight, format), form.nbytes, "it is sensitive")
+                elif (layer.role is Role.MATMUL and format is not Format.STORED) or format is Format.STATIC:
                     yield layer, Outcome(format, unit.error(weight, format), form.nbytes, remark)
                 else:
                     stored = Format.STORED4 if format is Format.BLOCKS4 else Format.STORED

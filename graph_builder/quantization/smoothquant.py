@@ -3,7 +3,7 @@
 `x @ w` is `(x / factors) @ (w * factors)`. The factors are chosen by the error that they are expected to leave.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -42,11 +42,13 @@ class Smoothing(NamedTuple):
 class Estimator:
     """Estimates the error of formats and factors, on samples of the activations and of the weights' columns."""
 
-    def __init__(self, weights: Sequence[Weight], activations: Activations, is_free: bool) -> None:
+    def __init__(
+        self, weights: Sequence[Weight], activations: Activations, is_free: bool, blocks: Mapping[Format, int]
+    ) -> None:
         """`is_free` means that dividing the activations needs no extra node."""
         step = max(1, sum(weight.channels for weight in weights) // _COLUMNS)
         self._matrix = np.hstack([_some_columns(piece, step) for weight in weights for _, piece in weight.pieces()])
-        self._activations, self._is_free = activations, is_free
+        self._activations, self._is_free, self._blocks = activations, is_free, blocks
         self._strengths = np.square(self._matrix).sum(1)
         self._signal = float(np.square(activations.sample @ self._matrix).sum(1).mean()) or 1.0
 
@@ -71,25 +73,25 @@ class Estimator:
     def _tried(self, format: Format, factors: Array) -> Smoothing:
         matrix, power = self._matrix * factors[:, None], self._activations.power / np.square(factors)
         if format in BLOCK:
-            starts = np.arange(0, len(matrix), BLOCK[format])
+            starts = np.arange(0, len(matrix), self._blocks[format])
             spans = np.maximum.reduceat(matrix, starts) - np.minimum.reduceat(matrix, starts)
             steps = np.square(spans / (15 if format is Format.BLOCKS4 else 255)).sum(1)
             of_weights = steps @ np.add.reduceat(power, starts) / 12
         else:
             of_weights = np.square(column_scales(matrix, paired=True)).sum() * power.sum() / 12
         rows = self._activations.sample / factors
-        steps, zero_point = activation_steps(format, rows)
+        steps, zero_point = activation_steps(rows, self._blocks.get(format))
         steps += np.float32(1e-30)
         noise = np.square(rows - np.rint(rows / steps) * steps).mean(0)
         of_activations = float(noise @ (self._strengths * np.square(factors))) / self._signal
         return Smoothing(factors, _LEFT_BY_FEEDBACK * float(of_weights) / self._signal, of_activations, zero_point)
 
 
-def activation_steps(format: Format, rows: Array) -> tuple[Array, int]:
+def activation_steps(rows: Array, block: int | None = None) -> tuple[Array, int]:
     """The activations' quantization steps, and the zero point that minimizes them."""
-    if format in BLOCK:
-        peaks = np.maximum.reduceat(np.abs(rows), np.arange(0, rows.shape[1], BLOCK[format]), axis=1)
-        return np.asarray(np.repeat(peaks, BLOCK[format], 1)[:, : rows.shape[1]] / 127), CENTRE
+    if block:
+        peaks = np.maximum.reduceat(np.abs(rows), np.arange(0, rows.shape[1], block), axis=1)
+        return np.asarray(np.repeat(peaks, block, 1)[:, : rows.shape[1]] / 127), CENTRE
     low, high = rows.min(1, keepdims=True), rows.max(1, keepdims=True)
     tried = ((np.maximum(high / (255 - zero), -low / zero), zero) for zero in _ZERO_POINTS)
     return min(tried, key=lambda each: float(np.square(each[0]).sum()))
