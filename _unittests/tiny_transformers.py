@@ -33,10 +33,14 @@ def tiny(kind, auto="AutoModelForCausalLM", **settings):
     sizes = {
         usual.attribute_map.get(name, name): size
         for name, size in SIZES.items()
-        if hasattr(usual, name) and not isinstance(getattr(type(usual), name, None), property)
+        if usual.attribute_map.get(name, name) in vars(usual)
     }
     torch.manual_seed(0)
     return getattr(transformers, auto).from_config(transformers.AutoConfig.for_model(kind, **sizes | settings)).eval()
+
+
+def output_names(g):
+    return [value.name for value in g.graph.outputs]
 
 
 def steps(model, mask, lengths):

@@ -36,14 +36,16 @@ def in_new_process(function: Callable[..., _T], *args: Any) -> _T:
         return process.submit(function, *args).result()
 
 
-def in_turns(function: Callable[..., _T], tools: Iterable[str], *args: Any) -> dict[str, list[_T]]:
+def in_turns(
+    function: Callable[..., _T], tools: Iterable[str], *args: Any, patience: float = _PATIENCE_SECONDS
+) -> dict[str, list[_T]]:
     """Calls `function(tool, *args)` in a process for each tool. They take turns, so a slow spell hits all alike."""
     with ExitStack() as stack:
         processes = {tool: stack.enter_context(_new_process()) for tool in tools}
         results: dict[str, list[_T]] = {tool: [] for tool in processes}
         spent = dict.fromkeys(processes, 0.0)
         for tool in [*processes] * _ROUNDS:
-            if spent[tool] < _PATIENCE_SECONDS:
+            if spent[tool] < patience:
                 start = time.perf_counter()
                 results[tool].append(processes[tool].submit(function, tool, *args).result())
                 spent[tool] += time.perf_counter() - start

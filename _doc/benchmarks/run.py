@@ -18,6 +18,7 @@ PACKAGES = (
 SECTIONS = {
     "running": "Time in onnxruntime",
     "torch_conversion": "Converting from PyTorch",
+    "generation": "Generating text",
     "tracing": "Traced NumPy code",
     "last_token": "Logits for the last token",
     "linear_algebra": "Linear algebra and FFT",

@@ -11,7 +11,7 @@ from graph_builder.builder.sources import model_of
 from graph_builder.cli.console import Console
 from graph_builder.cli.feed_files import read_feeds
 from graph_builder.emit.legalization.report import obstacles
-from graph_builder.errors import ModelFileError, OrderError, VerificationError
+from graph_builder.errors import ModelFileError, OrderError, SignatureError, VerificationError
 from graph_builder.infer.diagnosis import problems
 from graph_builder.ir.model import Model
 from graph_builder.ir.traversal import ancestry
@@ -169,6 +169,30 @@ def quantize(arguments: Namespace, console: Console) -> int:
     quantized, report = pipeline.quantize(model, request)
     _save(quantized, arguments.output, in_memory.external_bytes(model) > 0, console, arguments.target)
     console.result(str(report))
+    return 0
+
+
+def export(arguments: Namespace, console: Console) -> int:
+    """Convert a model of transformers, check it against PyTorch, and write it with its tokenizer and configuration."""
+    from graph_builder.frontends.transformers.entry import require
+
+    require("torch", "transformers", "onnxruntime")
+    if arguments.feeds and not arguments.quantize:
+        raise SignatureError("feeds= guide a quantization, so they need --quantize.")
+    feeds, target = read_feeds(arguments.feeds), arguments.target or find_target("onnxruntime")
+    console.progress("loading transformers")
+    from graph_builder.frontends.transformers.export import export
+
+    done = export(arguments.name, arguments.output, arguments.task, target, arguments.quantize, feeds, console.progress)
+    console.result(text.headline(done.model))
+    console.result(f"checked against PyTorch: the relative error is {done.error:.1g}")
+    if done.quantized_error is not None:
+        console.result(
+            f"in {arguments.quantize}, that of {done.model.graph.outputs[0].name} is {done.quantized_error:.2g}"
+        )
+    for note in done.notes:
+        console.result(text.printable(note))
+    console.result(text.printable(f"wrote {', '.join(done.files)} to {arguments.output}"))
     return 0
 
 

@@ -17,6 +17,7 @@ from graph_builder.errors import GraphBuilderError
 from graph_builder.targets import find_target
 from graph_builder.targets.target import Target
 
+_FORMATS = ("int8", "int4", "float16")
 _INTERRUPTED = 130  # what a shell reports for Ctrl-C
 
 
@@ -53,16 +54,16 @@ def _with_flags(message: str) -> str:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="graph-builder",
-        description="Inspect, check, optimize, quantize, cut and compare ONNX models.",
+        description="Export, inspect, check, optimize, quantize, cut and compare ONNX models.",
         epilog="The exit status is 0 for success, 1 for a bad model or a difference, and 2 for bad usage.",
     )
     parser.add_argument("--version", action="version", version=f"graph-builder {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def command(run: Callable[..., int], *models: str) -> argparse.ArgumentParser:
+    def command(run: Callable[..., int], models: Sequence[str] = ("model",)) -> argparse.ArgumentParser:
         sub = subparsers.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
         sub.set_defaults(run=run)
-        for name in models or ("model",):
+        for name in models:
             sub.add_argument(name, type=Path, metavar=name.upper(), help="a .onnx, .onnxtxt, .json or .textproto file")
         return sub
 
@@ -116,7 +117,7 @@ def _parser() -> argparse.ArgumentParser:
 
     sub = command(commands.quantize)
     _add_output(sub)
-    sub.add_argument("--to", required=True, choices=("int8", "int4", "float16"), help="the format")
+    sub.add_argument("--to", required=True, choices=_FORMATS, help="the format")
     _add_feeds(sub, "which guide the choices")
     _add_target(sub)
     sub.add_argument("--tolerance", type=_tolerance, metavar="T", help="the relative error that each output may have")
@@ -129,16 +130,24 @@ def _parser() -> argparse.ArgumentParser:
         help="nodes, scopes or op types to leave alone",
     )
 
+    sub = command(commands.export, models=())
+    sub.add_argument("name", metavar="NAME_OR_FOLDER", help="a model on the Hugging Face Hub, or its folder")
+    sub.add_argument("-o", "--output", type=Path, required=True, metavar="FOLDER", help="the folder to write into")
+    sub.add_argument("--task", help="the head, such as text-classification; by default, the one that it was saved with")
+    sub.add_argument("--quantize", choices=_FORMATS, help="quantize it; a decoder is calibrated on its own text")
+    _add_feeds(sub, "which guide the quantization")
+    _add_target(sub, "the runtime that the model is for, by default onnxruntime")
+
     sub = command(commands.extract)
     _add_output(sub)
     for option, nargs, default in (("--inputs", "*", "the needed inputs"), ("--outputs", "+", "the outputs")):
         sub.add_argument(option, nargs=nargs, action="extend", metavar="NAME", help=f"values; by default, {default}")
 
-    sub = command(commands.verify, "a", "b")
+    sub = command(commands.verify, ("a", "b"))
     _add_target(sub, "run B in this runtime")
     _add_feeds(sub)
     sub.add_argument("--tolerance", type=_tolerance, metavar="T", help="the relative error that each output may have")
-    _add_feeds(command(commands.compare, "a", "b"))
+    _add_feeds(command(commands.compare, ("a", "b")))
 
     sub = command(commands.profile)
     _add_feeds(sub, "to time the model on")

@@ -61,6 +61,9 @@ def _class_for(config: Any, task: str | None) -> Any:
 
 
 def _loaded(name: str, task: str | None) -> Any:
+    is_path = os.path.exists(name) or os.path.isabs(name) or name.startswith(".")
+    if is_path and not os.path.isfile(os.path.join(name, "config.json")):
+        raise ModelFileError(f"{name!r} is no folder with a config.json.")
     with reading(name):
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     if getattr(config, "quantization_config", None):

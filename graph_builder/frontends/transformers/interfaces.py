@@ -1,15 +1,18 @@
 """For each kind of model: its inputs and outputs by name, their free sizes, and sample inputs."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import transformers
 from transformers.cache_utils import DummyLayer, DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
 from graph_builder.builder.facade import GraphBuilder
-from graph_builder.errors import GraphBuilderError, UnsupportedError
+from graph_builder.dsl.assertions import failure_flag
+from graph_builder.errors import GraphBuilderError, UnsupportedError, some_of
 from graph_builder.frontends.torch.entry import from_torch
 
 Tensors = dict[str, Any]
@@ -40,11 +43,16 @@ class Interface:
         raise NotImplementedError
 
     def run(self, inputs: Tensors) -> Tensors:
+        with self._running(inputs):
+            return self(inputs)
+
+    @contextmanager
+    def _running(self, names: Iterable[str]) -> Iterator[None]:
         try:
             with torch.no_grad():
-                return self(inputs)
+                yield
         except Exception as error:
-            raise self.refusal(f"it does not run on {', '.join(list(inputs)[:3])}: {error}") from error
+            raise self.refusal(f"it does not run on {some_of(names, 3)}: {error}") from error
 
     def refusal(self, reason: str) -> UnsupportedError:
         return UnsupportedError(f"cannot convert a {type(self.model).__name__}, since {reason}")
@@ -72,7 +80,7 @@ class _Flattened(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         self._interface, self._names = interface, names
         for table in "_modules", "_parameters", "_buffers", "_non_persistent_buffers_set":
-            vars(self)[table] = vars(interface.model)[table]
+            object.__setattr__(self, table, getattr(interface.model, table))
 
     def forward(self, inputs: list[Any]) -> list[Any]:
         for module in self._interface.rotations:  # LongRoPE writes to these before each use, so they are no state
@@ -85,6 +93,8 @@ class TextEncoder(Interface):
         for batch, length in (2, 7), (1, 1), (3, 12):
             mask = (torch.arange(length) < length - 2 * torch.arange(batch)[:, None]).long()
             inputs = {"input_ids": _tokens(self.config, batch, length), "attention_mask": mask}
+            if isinstance(end := getattr(self.config, "eos_token_id", None), int):  # some heads read this token
+                inputs["input_ids"][range(batch), mask.sum(1) - 1] = end % self.config.vocab_size
             if (getattr(self.config, "type_vocab_size", None) or 0) > 1:
                 inputs["token_type_ids"] = (torch.arange(length) > 3) * mask
             yield {name: each for name, each in inputs.items() if name in self._parameters}
@@ -101,7 +111,7 @@ class ImageModel(Interface):
 
     def samples(self) -> Iterator[Tensors]:
         (height, width), channels = self._size, getattr(self.model.config, "num_channels", 3)
-        other = (height + 64, width + 32) if self._is_resizable else self._size
+        other = (min(height, 224) + 64, min(width, 224) + 32) if self._is_resizable else self._size
         for batch, size in (2, other), (1, self._size):
             pixels = torch.randn(batch, channels, *size, generator=torch.Generator().manual_seed(batch))
             yield {"pixel_values": pixels.to(self.model.dtype)}
@@ -110,9 +120,15 @@ class ImageModel(Interface):
         return {0: "batch", 2: "height", 3: "width"} if self._is_resizable else {0: "batch"}
 
     def convert(self, opset: int) -> GraphBuilder:
-        """The height and the width are free if the model takes other sizes, and one graph serves them."""
+        """The height and the width are free if the model takes another size, and that graph serves its usual one."""
+        *_, usual = self.samples()
         try:
-            return super().convert(opset)
+            # Told that they are traced, models interpolate their position embeddings even at the usual size.
+            with patch.object(torch.jit, "is_tracing", lambda: True):
+                g = super().convert(opset)
+            if any(map(failure_flag, g.graph)):
+                g.run(usual)
+            return g
         except GraphBuilderError:
             self._is_resizable = False
         return super().convert(opset)
@@ -132,10 +148,10 @@ class _Past(DynamicLayer):  # type: ignore[misc]
 class Decoder(Interface):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        if "cache" not in self._parameters:
-            raise self.refusal("it keeps no cache of keys and values.")
-        with torch.no_grad():
+        with self._running(["input_ids"]):
             cache = getattr(model(_tokens(self.config, 1, 3), use_cache=True, return_dict=True), "cache", None)
+        if cache is None or "cache" not in self._parameters:
+            raise self.refusal("it keeps no cache of keys and values.")
         layers = cache.layers if type(cache) is DynamicCache else [cache]
         for layer in layers:
             if type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer, DummyLayer):
@@ -146,6 +162,28 @@ class Decoder(Interface):
         self._indices = [index for index, layer in enumerate(layers) if layer.keys is not None]
         for number, index in enumerate(self._indices):
             self.cache |= {f"{number}.key": layers[index].keys, f"{number}.value": layers[index].values}
+        windows = [layer.sliding_window for layer in layers if type(layer) is DynamicSlidingWindowLayer]
+        if windows and max(windows) < getattr(self.config, "max_position_embeddings", 0):
+            self._check_window(max(windows))
+
+    def _check_window(self, window: int) -> None:
+        """transformers' own cache drops the keys before a sliding window. Ours leaves that to the mask."""
+        theirs, generator = DynamicCache(config=self.model.config), torch.Generator().manual_seed(0)
+        earlier = {
+            f"{PRESENT}.{name}": torch.randn(1, each.shape[1], window, each.shape[3], generator=generator).to(each)
+            for name, each in self.cache.items()
+        }
+        for number, index in enumerate(self._indices):
+            keys, values = (earlier[f"{PRESENT}.{number}.{kind}"] for kind in ("key", "value"))
+            values[:, :, 0] *= window  # so that one key too many shows
+            theirs.update(keys, values, index)
+        inputs = self.inputs(_tokens(self.config, 1, 1), torch.ones(1, window + 1, dtype=torch.long), earlier)
+        given = {name: each for name, each in inputs.items() if not name.startswith(PAST)}
+        with self._running(given):
+            expected = self.model(**given, cache=theirs, use_cache=True, return_dict=True).logits
+        share = max(1e-3, 10 * torch.finfo(self.model.dtype).eps)
+        if (self.run(inputs)["logits"] - expected).norm() > share * expected.norm():
+            raise self.refusal("its sliding window is in its cache alone, and not in its mask.")
 
     def __call__(self, inputs: Tensors) -> Tensors:
         cache, pasts = DynamicCache(), iter(inputs[f"{PAST}.{name}"] for name in self.cache)
