@@ -91,3 +91,20 @@ def test_the_users_model_stays_as_it_was():
 def test_what_cannot_be_served_is_refused(kind, settings, reason):
     with pytest.raises(gb.UnsupportedError, match=reason):
         gb.from_transformers(tiny(kind, **settings))
+
+
+def test_a_decoder_runs_inside_a_loop():
+    model, g = tiny("gpt2"), gb.GraphBuilder(23)
+    decoder, prompt = gb.from_transformers(model), g.input("prompt", np.int64, (1, "length"))
+
+    def step(_, state):
+        tokens, ids, *cache = state
+        mask = np.ones_like(tokens)
+        logits, *cache = g.embed(decoder, ids, mask, mask.cumsum(axis=1)[:, -ids.shape[1] :] - 1, *cache)
+        ids = gb.op.ArgMax(logits[:, -1], axis=1)
+        return np.hstack([tokens, ids]), ids, *cache
+
+    empty = [g.constant(np.zeros((1, 4, 0, 16), np.float32))] * 4
+    g.output(gb.fori_loop(0, 5, step, (prompt, prompt, *empty))[0], "tokens")
+    expected = model.generate(torch.tensor([[5, 6, 7]]), max_new_tokens=5)
+    np.testing.assert_array_equal(runtime(g.to_onnx()).run(None, {"prompt": np.array([[5, 6, 7]])})[0], expected)

@@ -94,7 +94,7 @@ def reading(name: str) -> Iterator[None]:
     except Exception as error:
         said = " ".join(str(error).split())
         reason = "it needs code of its own, which is never run here." if "trust_remote_code" in said else said
-        raise ModelFileError(f"cannot load {name!r} from a folder or from the Hugging Face Hub: {reason}") from None
+        raise ModelFileError(f"cannot load {name!r} from a folder or from the Hugging Face Hub: {reason}") from error
     finally:
         logging.set_verbosity(level)
         if has_bars:

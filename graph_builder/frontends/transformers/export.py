@@ -84,7 +84,11 @@ def export(
         final = legalized(quantize(model, Quantization(format, feeds, target=target))[0], target)
         quantized_error = next(iter(_errors(final, cases).values()))
     progress(f"writing {folder}")
-    return Exported(final, _write(folder, final, interface, processor), errors[worst], quantized_error, notes)
+    genai = genai_config(interface, final) if isinstance(interface, Decoder) else None
+    if isinstance(interface, Decoder) and genai is None:
+        notes.append(f"No {_GENAI} was written, since onnxruntime-genai needs keys and values of one size.")
+    files = _write(folder, final, interface.model, processor, genai)
+    return Exported(final, files, errors[worst], quantized_error, notes)
 
 
 def _check_folder(name: str, folder: Path) -> None:
@@ -104,7 +108,7 @@ def _processor(name: str, interface: Interface) -> tuple[Any, list[str]]:
         with reading(name):
             processor = kind.from_pretrained(name, trust_remote_code=False)
     except ValueError as error:
-        return None, [f"{missing}: {error}"]
+        return None, [f"{missing}, since transformers cannot load one: {error.__cause__!s:.200}"]
     # Without its files, transformers makes a tokenizer of the special tokens alone.
     if not is_image and set(processor.get_vocab()) <= {*processor.all_special_tokens, "▁"}:
         return None, [f"{missing}, since the checkpoint has none."]
@@ -121,14 +125,13 @@ def _errors(model: Model, cases: Sequence[Case]) -> Mapping[str, float]:
     return {name: gap.relative for name, gap in gaps.items()}
 
 
-def _write(folder: Path, model: Model, interface: Interface, processor: Any) -> list[str]:
+def _write(folder: Path, model: Model, source: Any, processor: Any, genai: dict[str, Any] | None) -> list[str]:
     """The small files wait in a hidden folder, and take their places once the model has taken its own."""
     with _created(folder), TemporaryDirectory(prefix=".", dir=folder) as hidden:
-        source = interface.model
         for part in filter(None, (source.config, getattr(source, "generation_config", None), processor)):
             part.save_pretrained(hidden)
-        if isinstance(interface, Decoder):
-            Path(hidden, _GENAI).write_text(json.dumps(genai_config(interface, model), indent=2), encoding="utf-8")
+        if genai:
+            Path(hidden, _GENAI).write_text(json.dumps(genai, indent=2), encoding="utf-8")
         names = sorted(str(each.relative_to(hidden)) for each in Path(hidden).rglob("*") if each.is_file())
         for name in names:
             if (folder / name).parent.exists():

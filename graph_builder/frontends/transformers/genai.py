@@ -12,7 +12,11 @@ _SEARCH = (
 )
 
 
-def genai_config(decoder: Decoder, model: Model) -> dict[str, Any]:
+def genai_config(decoder: Decoder, model: Model) -> dict[str, Any] | None:
+    """None for a cache that it cannot hold."""
+    shapes = [each.shape for each in decoder.cache.values()]
+    if shapes[::2] != shapes[1::2]:
+        return None
     config, generation = decoder.config, decoder.model.generation_config
     _, groups, _, head_size = decoder.cache["0.key"].shape
     inputs = {value.name: value.name for value in model.graph.inputs if not value.name.startswith(PAST)}
