@@ -16,8 +16,9 @@ from sklearn.utils._param_validation import Interval, Options
 KINDS = dict(all_estimators())
 METHODS = "predict predict_proba predict_log_proba decision_function score_samples transform".split()
 # These change how a fit runs, and not what kind of model it gives.
-_LEFT_ALONE = set("verbose verbose_interval n_jobs memory random_state warm_start cache_size max_iter tol".split())
-_SMALL = {"n_estimators": 5, "max_iter": 30, "n_init": 1, "cv": 2, "random_state": 0}
+_LEFT_ALONE = set("verbose verbose_interval n_jobs memory random_state warm_start cache_size tol".split())
+_LEFT_ALONE |= {"max_iter", "max_trials"}  # which may be infinite
+_SMALL = {"max_trials": 20, "n_estimators": 5, "max_iter": 30, "n_init": 1, "cv": 2, "random_state": 0}
 _FITTED_ROWS, _NEW_ROWS = 70, 50
 
 

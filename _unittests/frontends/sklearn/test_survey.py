@@ -29,11 +29,12 @@ FIXED = {
     "SelfTrainingClassifier": {"estimator": LogisticRegression()},
 }
 # Rounded values would give ties between neighbours, and so would metrics that count.
-HAS_NEIGHBOURS = re.compile("Neighbors|KNN|Isomap|Local|LabelProp|LabelSpread")
+HAS_NEIGHBOURS = re.compile("Neighbors|KNN|Isomap|Local|LabelProp|LabelSpread|GaussianProcessClassifier")
 COUNTING = {"hamming", "jaccard", "dice", "yule", "rogerstanimoto", "russellrao", "sokalmichener", "sokalsneath"}
 UNSTABLE = "GaussianProcessRegressor Isomap KernelPCA KernelRidge LatentDirichletAllocation Nystroem".split()
 REFUSED = {
     **dict.fromkeys(UNSTABLE, "rounding errors"),
+    **{name: "at its bound" for name in KINDS if name.endswith("NB")},
     "AffinityPropagation": "setting an array element",  # it has not converged, and has no clusters
     "BernoulliRBM": "seeded generator",
     "DictionaryLearning": "transform_algorithm",
@@ -62,6 +63,8 @@ def without_ties(estimator, rows):
         return rows[abs(estimator.decision_function(rows)) > 1e-12]
     if isinstance(estimator, (KMeans, MiniBatchKMeans)) and estimator.n_clusters > 1:
         return rows[np.diff(np.sort(estimator.transform(rows))[:, :2])[:, 0] > 1e-6]
+    if getattr(estimator, "multi_class", "") == "one_vs_one" and estimator.n_classes_ > 2:
+        return rows[np.diff(np.sort(estimator.base_estimator_.decision_function(rows))[:, -2:])[:, 0] > 1e-9]
     return rows
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from graph_builder.dsl.assertions import assertion
 from graph_builder.dsl.typed_namespaces import op
 from graph_builder.dsl.var import Var
+from graph_builder.errors import UnsupportedError
 from graph_builder.frontends.sklearn.converters.discretizers import binarized
 from graph_builder.frontends.sklearn.dispatch import shared
 from graph_builder.frontends.sklearn.operands import dense
@@ -19,6 +20,14 @@ _Likelihoods = Callable[[Any, Var | Sparse], Var]
 _SCORES = "predict_proba predict_log_proba predict_joint_log_proba"
 
 
+def _may_give_nan(estimator: Any) -> bool:
+    """Without smoothing, a variance may be 0, and a probability 0 or 1."""
+    if hasattr(estimator, "var_"):
+        return not estimator.var_.all()
+    logarithms = np.hstack(estimator.feature_log_prob_)
+    return not (np.isfinite(logarithms).all() and ((logarithms < 0).all() or not hasattr(estimator, "binarize")))
+
+
 def _likelihoods_of(kind: str, keeps_nan: bool = True) -> Callable[[_Likelihoods], _Likelihoods]:
     def register(likelihoods: _Likelihoods) -> _Likelihoods:
         once = shared(likelihoods)
@@ -26,6 +35,8 @@ def _likelihoods_of(kind: str, keeps_nan: bool = True) -> Callable[[_Likelihoods
         @converts(kind, "predict", takes=(Sparse,))
         @converts(kind, _SCORES, takes=(Sparse,), handles_nan=keeps_nan)
         def classifier(estimator: Any, method: str, x: Var | Sparse) -> Var:
+            if _may_give_nan(estimator):
+                raise UnsupportedError("a fitted probability or variance is at its bound, so its scores may be NaN.")
             scores = once(estimator, x)
             return scores if "joint" in method else from_log_likelihoods(estimator.classes_, method, scores)
 
