@@ -1,13 +1,27 @@
+import random
+
 import numpy as np
 import pytest
+from onnx import TensorProto
 from oracle import snapshot
 
 import graph_builder as gb
 
 
 class Forgetful(dict):
+    """Stands for each cache of checked calls, and keeps nothing."""
+
     def __setitem__(self, key, value):
         pass
+
+    @property
+    def bindings(self):
+        return self
+
+
+def without_caches(g):
+    g._emitter.checked = g._emitter.inference._checked = g._emitter.inference._memo = Forgetful()
+    return g
 
 
 def build(g):
@@ -29,10 +43,50 @@ def build(g):
 
 @pytest.mark.parametrize("opset", [13, 18, 21])
 def test_a_call_that_was_checked_before_writes_what_the_plain_way_does(opset):
-    planned, plain = gb.GraphBuilder(opset), gb.GraphBuilder(opset)
-    plain._emitter.checked = Forgetful()
+    planned, plain = gb.GraphBuilder(opset), without_caches(gb.GraphBuilder(opset))
     assert snapshot(build(planned)) == snapshot(build(plain))
     assert planned._emitter.checked
+
+
+def calls_of_many_shapes(g, seed):
+    """Makes each call with several shapes, dtypes and literals, of which many are wrong. Returns the messages."""
+    rng, op, messages = random.Random(seed), gb.op, []
+    calls = [
+        lambda x, n: op.Add(x, np.ones(n, rng.choice([np.float32, np.float64, np.int64]))),
+        lambda x, n: op.Mul(rng.choice([n, n / 2, 2**63, True, x.shape[0], [n], np.float32(n)]), x),
+        lambda x, n: op.Reshape(x, rng.choice([[-1, n], [x.shape[0], -1], np.array([n, -1]), np.array([n], np.int32)])),
+        lambda x, n: op.Reshape(x, shape=[-1, 2]),
+        lambda x, n: op.ReduceSum(x, rng.choice([None, n, [n - 1], np.array([n - 2])]), keepdims=0),
+        lambda x, n: op.ReduceMax(x, rng.choice([[n - 1], np.array([n - 2])])),
+        lambda x, n: op.ReduceMax(x, axes=[1]),
+        lambda x, n: op.Clip(x, rng.choice([None, n]), max=3),
+        lambda x, n: op.Clip(x, n, None),
+        lambda x, n: op.Transpose(x, perm=[1, 0]),
+        lambda x, n: op.Split(x, [1] * n, axis=-1),
+        lambda x, n: op.TopK(x, n),
+        lambda x, n: op.Concat(x, x, axis=1),
+        lambda x, n: op.Dropout(x, outputs=n),
+        lambda x, n: op.NonZero(x),
+        lambda x, n: op.Gelu(x),
+    ]
+    for index in range(600):
+        dtype = rng.choice([np.float32, np.float32, np.int64, np.bool_, TensorProto.BFLOAT16])
+        x = g.input(f"x{index}", dtype, [rng.choice([1, 2, 3, "n"]) for _ in range(rng.randint(1, 3))])
+        try:
+            rng.choice(calls)(x, rng.randint(1, 3))
+        except gb.GraphBuilderError as error:
+            messages.append(repr(error))
+    return messages
+
+
+@pytest.mark.parametrize("opset", [11, 13, 18, 21])
+def test_a_signature_that_was_checked_before_gives_what_the_plain_way_does(opset):
+    planned, plain = gb.GraphBuilder(opset), without_caches(gb.GraphBuilder(opset))
+    messages = calls_of_many_shapes(planned, opset)
+    assert messages == calls_of_many_shapes(plain, opset)
+    assert 50 < len(messages) < 450
+    assert snapshot(planned) == snapshot(plain)
+    assert any(planned._emitter.checked.bindings.values())
 
 
 def test_equal_calls_never_share_a_fresh_symbol():

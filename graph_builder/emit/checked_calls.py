@@ -1,6 +1,12 @@
-"""The cache of checked calls: a call with the same types and literals as an earlier one is not checked again."""
+"""The caches of checked calls.
+
+A call with the same types and literals as an earlier one is only written. One that differs in shapes, or in the values
+of its literal operands, is inferred too, but is not bound to its schema again.
+"""
 
 from collections.abc import Sequence
+from copy import deepcopy
+from operator import is_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +14,11 @@ import numpy as np
 from graph_builder.dims import same
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import Fact
+from graph_builder.schemas import Schema
 from graph_builder.types import Array
 
 _INT = frozenset([int])
+Key = tuple[Any, ...]
 Source = int | Array | None  # where an input comes from: an operand's index, a constant, or nothing
 
 
@@ -20,8 +28,26 @@ class CheckedCall(NamedTuple):
     sources: Sequence[Source] | None  # None if the inputs are the operands, as they are given
 
 
-class CheckedCalls(dict[tuple[Any, ...], CheckedCall | None]):
-    """Keyed by signature: the operator, the types and contents of its values, and the tokens of its literals."""
+class Binding(NamedTuple):
+    """How the calls of one signature fit their schema."""
+
+    schema: Schema
+    attrs: dict[str, Any]
+    output_count: int
+    positional: int  # the number of operands that are inputs; any others are None
+    by_keyword: Sequence[Any]  # the further inputs
+    is_direct: bool  # whether the inputs are the operands, as they are given
+
+
+class CheckedCalls(dict[Key, CheckedCall | None]):
+    """Keyed by the operator, the types and contents of its values, and the tokens of its literals."""
+
+    def __init__(self) -> None:
+        self.bindings: dict[Key | None, Binding | None] = {}  # by signature
+
+    def clear(self) -> None:
+        super().clear()
+        self.bindings.clear()
 
 
 def token(literal: Any) -> tuple[Any, ...] | None:
@@ -35,6 +61,40 @@ def token(literal: Any) -> tuple[Any, ...] | None:
     if kind is float:
         return kind, literal.hex()
     return (kind, literal) if kind is int or kind is str or kind is bool or literal is None else None
+
+
+def signature_of(
+    domain: str, op_type: str, operands: Sequence[Any], keywords: dict[str, Any], count: int | None
+) -> Key | None:
+    """All that binding a call depends on: no shape, and no value of an operand. None unless the keywords are plain."""
+    signature: list[Any] = [op_type, domain, count]
+    for operand in operands:
+        kind = type(operand)
+        if kind is Value:
+            signature.append(operand._type.signature if operand._type else "")
+        else:
+            signature.append((operand.dtype,) if kind is np.ndarray else kind)  # a dtype alone may equal a type
+    for name in keywords:
+        if not (mark := token(keywords[name])):
+            return None
+        signature.append((name, mark))
+    return tuple(signature)
+
+
+def binding_of(
+    schema: Schema,
+    operands: Sequence[Any],
+    fitted: Sequence[Any],
+    inputs: Sequence[Value | None],
+    attrs: dict[str, Any],
+    count: int,
+) -> Binding | None:
+    """The cache entry for a signature. None unless each operand kept its position."""
+    if len(operands) > schema.max_inputs or not all(map(is_, operands, fitted)):
+        return None
+    positional = min(len(operands), len(fitted))
+    is_direct = len(operands) == len(inputs) and all(map(_is_as_given, inputs, operands))
+    return Binding(schema, attrs, count, positional, deepcopy(fitted[positional:]), is_direct)
 
 
 def checked_call_of(
@@ -58,7 +118,7 @@ def checked_call_of(
 
 
 def _is_as_given(value: Value | None, operand: Any) -> bool:
-    if value is None or value.tensor is None or type(operand) is Value:
-        return value is operand
-    array = value.tensor.numpy()
+    if value is None or value._tensor is None or type(operand) is not np.ndarray:
+        return value is operand and value is not None
+    array = value._tensor.numpy()
     return bool(array.dtype == operand.dtype and same(array.shape, operand.shape))

@@ -9,7 +9,16 @@ import numpy as np
 from onnx import AttributeProto, GraphProto
 
 from graph_builder.emit import literals
-from graph_builder.emit.checked_calls import Source, checked_call_of, token
+from graph_builder.emit.checked_calls import (
+    Binding,
+    CheckedCall,
+    Key,
+    Source,
+    binding_of,
+    checked_call_of,
+    signature_of,
+    token,
+)
 from graph_builder.emit.error_context import located
 from graph_builder.emit.ir_builder import IRBuilder, Mark, Names, Outputs
 from graph_builder.emit.opsets.bodies import state_types
@@ -68,9 +77,9 @@ class Emitter(IRBuilder):
             if not (mark := token(keywords[name])):
                 return self.checked_call(domain, op_type, operands, keywords, outputs)
             key += name, mark
-        known = self.checked.get(signature := tuple(key))
+        known = self.checked.get(exact := tuple(key))
         if known is None:
-            return self.checked_call(domain, op_type, operands, keywords, outputs, signature)
+            return self.checked_call(domain, op_type, operands, keywords, outputs, exact, inputs)
         attrs, facts, sources = known
         if sources is None:
             for value in inputs:
@@ -93,13 +102,23 @@ class Emitter(IRBuilder):
         operands: Sequence[Any],
         keywords: dict[str, Any],
         outputs: Outputs,
-        signature: tuple[Any, ...] | None = None,
+        key: Key | None = None,
+        values: Sequence[Value] = (),
         overload: str = "",
     ) -> Sequence[Value]:
-        """The slow path of `call`. It caches the outcome under `signature`, if that determines it."""
+        """The slow path of `call`. It caches the outcome under `key`, if that determines it.
+
+        `values` are the operands with a constant for each array, if `call` has made those.
+        """
         mark = self.mark()
+        names = None if outputs is None or isinstance(outputs, int) else outputs
+        count = outputs if isinstance(outputs, int) else None if names is None else len(names)
+        signature = None if overload else signature_of(domain, op_type, operands, keywords, count)
         try:
-            return self._call(domain, op_type, operands, self._with_graphs(keywords), outputs, signature, overload)
+            if binding := self.checked.bindings.get(signature):
+                return self._bound_call(binding, domain, operands, names, key, values)
+            keywords_read = self._with_graphs(keywords)
+            return self._call(domain, op_type, operands, keywords_read, count, names, key, signature, overload)
         except BaseException as error:
             self.rollback(mark)
             if not isinstance(error, GraphBuilderError):
@@ -107,8 +126,32 @@ class Emitter(IRBuilder):
             # The call may have been rejected for types that an edit has made stale.
             if self.is_stale and not any(isinstance(value, Graph) for value in keywords.values()):
                 self.refresh()
-                return self.checked_call(domain, op_type, operands, keywords, outputs, None, overload)
+                return self.checked_call(domain, op_type, operands, keywords, outputs, overload=overload)
             raise self._located(error, domain, op_type, operands) from None
+
+    def _bound_call(
+        self,
+        binding: Binding,
+        domain: str,
+        operands: Sequence[Any],
+        names: Names,
+        key: Key | None,
+        values: Sequence[Value],
+    ) -> Sequence[Value]:
+        schema, attrs, count, positional, by_keyword, is_direct = binding
+        inputs: tuple[Value | None, ...]
+        if is_direct := is_direct and bool(values):
+            for value in values:
+                if value._tensor and not value.flags:
+                    self.add_initializer(value)
+            inputs = tuple(values)
+        else:
+            inputs = literals.input_values(self, schema, [*operands[:positional], *by_keyword])
+        facts = self.inference.facts(domain, schema.name, inputs, attrs, count)
+        if key and self.inference.memoized:
+            known = CheckedCall(attrs, facts, None) if is_direct else checked_call_of(operands, inputs, attrs, facts)
+            self.checked[key] = known
+        return self.add_node(domain, schema.name, inputs, attrs, facts, names).outputs
 
     def _with_graphs(self, keywords: dict[str, Any]) -> dict[str, Any]:
         def read(value: Any) -> Any:
@@ -131,14 +174,13 @@ class Emitter(IRBuilder):
         op_type: str,
         operands: Sequence[Any],
         keywords: dict[str, Any],
-        outputs: Outputs,
-        signature: tuple[Any, ...] | None,
+        asked: int | None,
+        names: Names,
+        key: Key | None,
+        signature: Key | None,
         overload: str,
     ) -> Sequence[Value]:
         mark = self.mark()
-        names = None if outputs is None or isinstance(outputs, int) else outputs
-        asked = len(names) if names is not None else outputs
-        assert asked is None or isinstance(asked, int)
         function = self.model.functions.get((domain, op_type, overload))
         schema = None if function else schema_for(self, domain, op_type, keywords)
         if schema is None:
@@ -178,8 +220,11 @@ class Emitter(IRBuilder):
                 return self._named(written, names, mark)
             is_memoized = is_memoized and legal.inputs is inputs
             inputs, call.attrs = tuple(legal.inputs), legal.attrs
-        if signature and schema and is_memoized:
-            self.checked[signature] = checked_call_of(operands, inputs, call.attrs or NO_ATTRS, facts)
+        elif signature and schema and _binds_by_signature(schema):
+            binding = binding_of(schema, operands, call.operands, inputs, call.attrs or NO_ATTRS, count)
+            self.checked.bindings[signature] = binding
+        if key and schema and is_memoized:
+            self.checked[key] = checked_call_of(operands, inputs, call.attrs or NO_ATTRS, facts)
         node = self.add_node(domain, op_type, inputs, call.attrs or NO_ATTRS, facts, names)
         node.overload = overload
         if any(kind_of(value) in (AttributeProto.GRAPH, AttributeProto.GRAPHS) for value in call.attrs.values()):
@@ -209,6 +254,12 @@ class Emitter(IRBuilder):
         schema: Schema | None = self.inference.schema(domain, op_type) or (versions[-1] if versions else None)
         formals = [schema.input(i).name if schema and schema.inputs else str(i) for i in range(len(operands))]
         return located(error, op_type, self.scope, list(zip(formals, operands, strict=True)))
+
+
+def _binds_by_signature(schema: Schema) -> bool:
+    """Whether no shape and no value decides the form of a call. Nor can a user define such an operator anew."""
+    rules = operator_of(schema).arguments
+    return schema.is_standard and not (rules.canonicalize or rules.count or rules.count_is_inferred)
 
 
 def _function_count(function: Function, call: Arguments, asked: int | None) -> int:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from onnx import TypeProto
 
@@ -21,7 +21,7 @@ from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops.call import MAX_CONTENT, Call, Fact, UnknownError, content_of
 from graph_builder.ops.onnx_inference import infer_with_onnx
-from graph_builder.ops.registry import inference_of
+from graph_builder.ops.registry import Infer, inference_of
 from graph_builder.schemas import (
     ANY_KIND,
     MICROSOFT,
@@ -38,6 +38,14 @@ from graph_builder.types import TensorType, Type, contradicts, refined, type_fro
 _NOTHING = Fact(None)
 _DEEPEST_CALL = 70  # calls and subgraphs nested deeper get unknown types, to avoid a stack overflow
 _MOST_NODES_PER_CALL = 20_000  # nested calls multiply; past this many nodes, results get unknown types
+
+
+class _Checked(NamedTuple):
+    """What the calls of one operator with the same attributes and element types have in common."""
+
+    schema: Schema
+    rule: Infer | None
+    elem_types: list[int]  # of the outputs
 
 
 class Inference:
@@ -59,6 +67,7 @@ class Inference:
         self.carried: dict[Graph, Sequence[Type | None]] = {}
         self.memoized = False  # whether the last result depends only on the inputs' types and contents
         self._memo: dict[tuple[Any, ...], Sequence[Fact]] = {}
+        self._checked: dict[tuple[Any, ...], _Checked] = {}
         self._depth = 0  # the current nesting depth of calls and subgraphs
         # Inside a call, the number of nodes inferred for the outermost call so far.
         self._spent: list[int] | None = None
@@ -88,7 +97,7 @@ class Inference:
 
     def forget(self) -> None:
         """Drops the memo, after the opsets or the functions changed."""
-        self._memo = {}
+        self._memo, self._checked = {}, {}
 
     def declare_inputs(self, inputs: Sequence[Value]) -> None:
         """Types graph inputs from their declarations, which may mention each other's symbols."""
@@ -186,40 +195,28 @@ class Inference:
         overload: str = "",
     ) -> Sequence[Fact]:
         """The inferred type and content of each output of a call. Raises if the call is provably invalid."""
-        key: tuple[Any, ...] | None = (
-            op_type,
-            domain,
-            overload,
-            count,
-            tuple(attrs.items()),
-            *[value and (value._type, value.content) for value in inputs],
-        )
+        key: Any = [op_type, domain, overload, count, tuple(attrs.items())]
+        signature: Any = key.copy()
+        for value in inputs:
+            type_ = value._type if value else None
+            key.append(value and (type_, value.content))
+            signature.append(type_ and type_.signature)
         try:
-            self.memoized = True
-            return self._memo[key]  # type: ignore[index]
-        except KeyError:
-            pass
+            facts = self._memo.get(key := tuple(key))
         except TypeError:  # an unhashable proto among the attributes
-            key = None
-        function = self.model.functions.get((domain, op_type, overload))
-        graphs = [item for value in attrs.values() for item in _items(value) if isinstance(item, Graph)]
-        schema = self.schema(domain, op_type)
-        memoizable = not graphs and schema is not None and op_type != "Constant"
-        facts: Sequence[Fact]
-        if function is not None and schema is None:
-            facts, memoizable = self._call_function(function, inputs, attrs), not graphs
-        elif schema is None or (graphs and inference_of(schema) is None):
-            facts = []
-            for graph in graphs:
-                self.subgraph(graph, ())
-            with suppress(GraphBuilderError):  # onnx is not told the types of what the subgraphs capture
-                facts = self.rule_facts(schema, inputs, attrs, count) if schema else []
+            facts = key = None
+        if facts is not None:
+            self.memoized = True
+            return facts
+        if key and (checked := self._checked.get(signature := tuple(signature))):
+            call = Call(checked.schema, inputs, attrs, count, checked.elem_types.copy(), self)
+            facts, memoizable = self._under_assumptions(call, checked.rule), call.memoizable
         else:
-            call = Call(schema, inputs, attrs, count, output_elem_types(schema, inputs, count), self)
-            with self.assumptions.in_force() if self.model.assumptions else nullcontext():
-                facts = _apply_rule(call)
-            memoizable &= call.memoizable
-        facts = (*facts[:count], *[_NOTHING] * (count - len(facts)))
+            facts, memoizable = self._check_and_infer(
+                domain, op_type, inputs, attrs, count, overload, key and signature
+            )
+        if len(facts) != count:
+            facts = (*facts[:count], *[_NOTHING] * (count - len(facts)))
         if self.model.assumptions:
             facts = tuple(Fact(self._simplified(type_), self._simplified_content(content)) for type_, content in facts)
         self.memoized = bool(key and memoizable)
@@ -227,11 +224,46 @@ class Inference:
             self._memo[key] = facts
         return facts
 
+    def _check_and_infer(
+        self,
+        domain: str,
+        op_type: str,
+        inputs: Sequence[Value | None],
+        attrs: dict[str, Any],
+        count: int,
+        overload: str,
+        signature: tuple[Any, ...] | None,
+    ) -> tuple[Sequence[Fact], bool]:
+        """The facts, and whether they may be memoised."""
+        function = self.model.functions.get((domain, op_type, overload))
+        graphs = [item for value in attrs.values() for item in _items(value) if isinstance(item, Graph)]
+        schema = self.schema(domain, op_type)
+        if function is not None and schema is None:
+            return self._call_function(function, inputs, attrs), not graphs
+        if schema is None or (graphs and inference_of(schema) is None):
+            for graph in graphs:
+                self.subgraph(graph, ())
+            with suppress(GraphBuilderError):  # onnx is not told the types of what the subgraphs capture
+                return self.rule_facts(schema, inputs, attrs, count) if schema else [], False
+            return [], False
+        call = Call(schema, inputs, attrs, count, output_elem_types(schema, inputs, count), self)
+        rule, is_plain = _checked_rule(call), not graphs and op_type != "Constant"
+        if signature and is_plain and schema.is_standard:
+            self._checked[signature] = _Checked(schema, rule, call.elem_types.copy())
+        return self._under_assumptions(call, rule), is_plain and call.memoizable
+
+    def _under_assumptions(self, call: Call, rule: Infer | None) -> list[Fact]:
+        if not self.model.assumptions:
+            return _apply(rule, call)
+        with self.assumptions.in_force():
+            return _apply(rule, call)
+
     def rule_facts(
         self, schema: Schema, inputs: Sequence[Value | None], attrs: dict[str, Any], count: int
     ) -> list[Fact]:
         """The inferred outputs of a call to a given version of an op, whichever opset the model has."""
-        return _apply_rule(Call(schema, inputs, attrs, count, output_elem_types(schema, inputs, count), self))
+        call = Call(schema, inputs, attrs, count, output_elem_types(schema, inputs, count), self)
+        return _apply(_checked_rule(call), call)
 
     def _call_function(self, function: Function, inputs: Sequence[Value | None], attrs: dict[str, Any]) -> list[Fact]:
         """Infers a copy of the body for these arguments, so that each call gets types of its own."""
@@ -284,10 +316,11 @@ def _items(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) and value and isinstance(value[0], Graph) else (value,)
 
 
-def _apply_rule(call: Call) -> list[Fact]:
+def _checked_rule(call: Call) -> Infer | None:
+    """Checks the kinds of a call's attributes and the number of its inputs, and returns the rule that infers it."""
     schema = call.schema
     if any(isinstance(value, AttributeRef) for value in call.attrs.values()):
-        return _only_elem_types(call)
+        return _only_elem_types
     for name, value in call.attrs.items():
         # A rule serves all versions, so it may read an attribute that only a later one has.
         spec = schema.attributes.get(name) or _newest_attribute(schema, name)
@@ -295,14 +328,17 @@ def _apply_rule(call: Call) -> list[Fact]:
             raise SignatureError(f"the attribute {name!r} has the wrong type.")
     if not schema.min_inputs <= len(call.inputs) <= schema.max_inputs:
         raise SignatureError(f"it cannot take {len(call.inputs)} inputs: {schema}.")
-    rule = inference_of(schema)
-    if rule is not None and call.count:
+    return inference_of(schema) if call.count else None
+
+
+def _apply(rule: Infer | None, call: Call) -> list[Fact]:
+    if rule is not None:
         try:
             found = rule(call)
             return found if isinstance(found, list) else [found]
         except UnknownError:
             pass
-    return infer_with_onnx(call) if schema.is_standard else _only_elem_types(call)
+    return infer_with_onnx(call) if call.schema.is_standard else _only_elem_types(call)
 
 
 def _newest_attribute(schema: Schema, name: str) -> AttributeSpec | None:

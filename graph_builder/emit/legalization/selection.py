@@ -34,7 +34,8 @@ def doubtful_nodes(model: Model, target: Target, every_node: bool) -> Iterator[N
         for node in graph:
             inputs, outputs, key = node.inputs, node.outputs, None
             if inputs and outputs and (first := inputs[0]) and (last := inputs[-1]):
-                key = node._op_type, node._domain, first._type, last._type, outputs[0]._type
+                a, b, y = first._type, last._type, outputs[0]._type
+                key = node._op_type, node._domain, a and a.signature, b and b.signature, y and y.signature
                 if key in settled:
                     continue
             graphs += node.subgraphs
@@ -53,7 +54,7 @@ def doubtful_nodes(model: Model, target: Target, every_node: bool) -> Iterator[N
 
 
 def _types_decide(target: Target, call: Call) -> bool:
-    """Whether the types of the first and the last input and of the first output alone say that there is a kernel."""
+    """Whether the element types of the first and last input and of the first output say that there is a kernel."""
     schema = call.schema
     seen = {formal.variable for formal in (schema.input(0), schema.input(len(call.inputs) - 1), schema.output(0))}
     others = [formal for formal in (*schema.inputs, *schema.outputs) if formal.variable not in seen]
