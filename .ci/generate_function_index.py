@@ -1,12 +1,11 @@
 """Writes the index of which module registers each of a Var's functions. With --check, fails if it is out of date."""
 
 import sys
-import textwrap
 from collections import defaultdict
 from importlib import import_module
 from pathlib import Path
 
-from freshness import write_or_check
+from freshness import names_by_module, write_or_check
 
 from graph_builder.dsl.numpy_dispatch import FUNCTIONS
 
@@ -43,14 +42,5 @@ def index() -> dict[str, list[str]]:
     return by_module
 
 
-def source() -> str:
-    rows = []
-    for module, names in sorted(index().items()):
-        row = f'    "{module}": "{" ".join(names)}",'
-        wrapped = textwrap.indent(textwrap.fill(" ".join(names), 112, break_long_words=False), " " * 8)
-        rows.append(row if len(row) <= 120 else f'    "{module}": """\n{wrapped}\n    """,')
-    return HEADER + "\n".join(["MODULES = {", *rows, "}\n"])
-
-
 if __name__ == "__main__":
-    write_or_check(TARGET, source())
+    write_or_check(TARGET, HEADER + names_by_module(index()))

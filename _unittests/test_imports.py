@@ -19,3 +19,16 @@ def test_what_building_does_not_need_loads_on_use():
     assert "graph_builder.emit" in loaded
     assert [name for name in later if f"graph_builder.{name}" in loaded] == []
     assert not {"onnxruntime", "torch", "scipy"} & set(loaded)
+
+
+def test_a_call_loads_the_module_of_its_operator_and_not_all():
+    program = """
+import sys, graph_builder as gb
+g = gb.GraphBuilder()
+g.output(gb.op.Softmax(g.input("x", "float32", ("n", 4))))
+g.to_onnx()
+print(*sys.modules)
+"""
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "graph_builder.ops.standard.softmax" in loaded
+    assert "graph_builder.ops.standard.recurrent" not in loaded

@@ -1,4 +1,4 @@
-"""The operator registry, and what operator definitions share. The definitions load when it is first queried."""
+"""The operator registry, and what operator definitions share. A definition loads when it is first asked for."""
 
 from graph_builder.ops.call import Call
 from graph_builder.ops.registry import Trait, flops, has, having, operator, operator_of

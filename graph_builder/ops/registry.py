@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike
 
+from graph_builder import operator_index
 from graph_builder.dims import Size
 from graph_builder.ops.call import Call, Fact, UnknownError
 from graph_builder.ops.operands import Operand
@@ -170,6 +171,7 @@ class NodeLike(Protocol):
 
 
 _OPERATORS: dict[tuple[str, str], Operator] = {}
+_LOADED: set[tuple[str, str]] = set()  # an entry is there before its module has filled it
 _UNKNOWN = Operator()
 _Part = TypeVar("_Part")
 
@@ -183,13 +185,26 @@ def all_operators() -> dict[tuple[str, str], Operator]:
     return _OPERATORS
 
 
+def _load(domain: str, op_type: str) -> None:
+    """Imports an operator's module. One that the index lacks may be in any."""
+    name = f"{domain}:{op_type}" if domain else op_type
+    if home := next((module for module, names in operator_index.MODULES.items() if name in names.split()), None):
+        import_module(f"{__package__}.{home}")
+    if (domain, op_type) not in _OPERATORS:
+        all_operators()
+    _LOADED.add((domain, op_type))
+
+
 def operator(domain: str, op_type: str) -> Operator:
     """An operator's entry, to be read. One that nobody has described has no parts."""
-    return all_operators().get((domain and canonical_domain(domain), op_type), _UNKNOWN)
+    key = domain and canonical_domain(domain), op_type
+    if key not in _LOADED:
+        _load(*key)
+    return _OPERATORS.get(key, _UNKNOWN)
 
 
 def operator_of(schema: Schema) -> Operator:
-    return all_operators().get((schema.domain, schema.name), _UNKNOWN)
+    return operator(schema.domain, schema.name)
 
 
 def has(node: NodeLike, traits: Trait) -> bool:
@@ -206,7 +221,7 @@ def having(traits: Trait) -> tuple[str, ...]:
 
 def entries(op_types: Sequence[str], domain: str = "") -> list[Operator]:
     """The entries of operators, to be filled."""
-    return [_OPERATORS.setdefault((domain, op_type), Operator()) for op_type in op_types]
+    return [_OPERATORS.get((domain, name)) or _OPERATORS.setdefault((domain, name), Operator()) for name in op_types]
 
 
 def declare(traits: Trait, *op_types: str, domain: str = "") -> None:
