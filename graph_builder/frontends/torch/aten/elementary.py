@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from graph_builder.dsl.typed_namespaces import op, xp
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.torch.promotion import elementwise, promoted
@@ -31,6 +33,17 @@ def rsqrt(x: AnyVar) -> AnyVar:
     return xp.reciprocal(_one_node("Sqrt", xp.sqrt, x))
 
 
-for _name in "exp2 expm1 log2 log10 log1p deg2rad rad2deg hypot logaddexp logaddexp2".split():
+def _exact_at_powers(log: Callable[..., AnyVar], base: float, x: AnyVar) -> AnyVar:
+    """`log(8192) / log(2)` is not 13, and models take the floor. In float32, powers of 10 come out right."""
+    y = log(x)
+    if not isinstance(y, Var) or (base == 10 and y.dtype == np.float32):
+        return y
+    whole = op.Round(y)
+    return op.Where((y != whole) & (base**whole == x), whole, y)
+
+
+converts(aten.log2)(elementwise(lambda x: _exact_at_powers(xp.log2, 2.0, x)))
+converts(aten.log10)(elementwise(lambda x: _exact_at_powers(xp.log10, 10.0, x)))
+for _name in "exp2 expm1 log1p deg2rad rad2deg hypot logaddexp logaddexp2".split():
     converts(getattr(aten, _name))(elementwise(getattr(xp, _name)))
 converts(aten.atan2, aten.arctan2)(elementwise(xp.arctan2))
