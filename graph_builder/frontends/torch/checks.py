@@ -1,13 +1,13 @@
 """Run-time checks: what torch asserts, and what a capture assumed about sizes."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
 from graph_builder.builder.facade import GraphBuilder
-from graph_builder.dims import Condition, Truth
+from graph_builder.dims import Condition, Truth, substitute
 from graph_builder.dsl.assertions import assertion
 from graph_builder.dsl.typed_namespaces import op
 from graph_builder.dsl.var import Var
@@ -30,6 +30,14 @@ class Checks:
             self.pending.setdefault(holds.key(), (holds, message))
         elif not holds:
             raise ShapeError(message)
+
+    def failing_at(self, sizes: Mapping[str, int]) -> list[str]:
+        """The messages of the checks that inputs of these sizes are sure to fail."""
+        return [
+            message
+            for holds, message in self.pending.values()
+            if isinstance(holds, Condition) and holds.map_sizes(lambda size: substitute(size, sizes)) is False
+        ]
 
     def guarded(self, results: Sequence[Var]) -> list[Var]:
         """The results, of which the smallest is a copy that exists only if all the checks pass."""

@@ -33,6 +33,7 @@ class Conversion:
         self.checks, self.weights = Checks(self.g), Weights(self.g)
         self.tracks_views = True  # which tensors share memory matters only to writes, and to calls that address it
         self.decomposing: list[object] = []  # the operators whose decompositions are running, outermost first
+        self.state: list[str] = []  # the names of the module's tensors that it changes
         self.failures: dict[str, dict[str, str]] = {}  # for each reason, the lines that meet it, and their modules
         self._cause: BaseException | None = None  # the first error of a converter that is not one of ours
 

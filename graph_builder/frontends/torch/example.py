@@ -1,13 +1,14 @@
 """A module with the example that it is captured on."""
 
+import copy
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
+from graph_builder.dims import parse_size, substitute
 from graph_builder.errors import SignatureError
 from graph_builder.frontends.torch.free_sizes import Input, example_sizes, free_axes
 from graph_builder.frontends.torch.interface import chosen_names, leaf_paths
@@ -43,6 +44,15 @@ class Example:
         args, kwargs = pytree.tree_unflatten(leaves, self._spec)
         return self.module(*args, **kwargs)
 
+    def enlarged(self) -> "Example":
+        """One for `call`, whose tensors are repeated along their free axes of size 1, to a size that no other has."""
+        larger = min(set(range(2, len(self.sizes) + 3)) - set(self.sizes.values()))
+        chosen = {name: larger if size == 1 else size for name, size in self.sizes.items()}
+        other = copy.copy(self)
+        other.sizes = {name: int(substitute(parse_size(name, chosen), chosen)) for name in chosen}
+        other.inputs = [each.resized(other.sizes) for each in self.inputs]
+        return other
+
     def named_tensors(self) -> Iterator[tuple[str, Any]]:
         """Parameters, buffers, and tensors that are plain attributes."""
         yield from self.module.named_parameters()
@@ -51,25 +61,6 @@ class Example:
             for key, each in vars(module).items():
                 if isinstance(each, torch.Tensor):
                     yield f"{path}.{key}".lstrip("."), each
-
-    @contextmanager
-    def restoring(self) -> Iterator[None]:
-        """Undoes what calls of the module assign to its attributes, and what they draw from the generator."""
-        attributes = [vars(each) for each in self.module.modules()]
-        containers = [item for each in attributes for item in (each, *each.values()) if isinstance(item, (dict, list))]
-        saved = [(each, each.copy()) for each in containers]
-        try:
-            with torch.random.fork_rng(devices=[]):
-                yield
-        finally:
-            for container, content in saved:
-                if _identities(container) != _identities(content):
-                    container.clear()
-                    (container.update if isinstance(container, dict) else container.extend)(content)
-
-
-def _identities(container: dict[Any, Any] | list[Any]) -> list[int]:
-    return list(map(id, container.values() if isinstance(container, dict) else container))
 
 
 class _Function(torch.nn.Module):  # type: ignore[misc]

@@ -33,6 +33,13 @@ class Input:
         """With these names in the place of its sizes' own."""
         return [names[self.free[axis].name] if axis in self.free else n for axis, n in enumerate(self.tensor.shape)]
 
+    def resized(self, sizes: Mapping[str, int]) -> "Input":
+        """Its elements are repeated to fill these sizes."""
+        tensor = self.tensor
+        for axis, (name, _) in self.free.items():
+            tensor = tensor.index_select(axis, torch.arange(sizes[name]) % max(tensor.shape[axis], 1))
+        return Input(self.name, tensor, {axis: each.given for axis, each in self.free.items()})
+
     def bounds(self, shape: Sequence[Any]) -> Iterator[Truth]:
         """What the `min` and `max` of the user's Dims say of this shape. As in torch, a minimum of 2 says nothing."""
         for axis, (_, given) in self.free.items():
@@ -64,6 +71,8 @@ def free_axes(item: Any, given: Any, path: str = "dynamic_shapes") -> Iterator[t
         axes = dict(enumerate(given)) if isinstance(given, (tuple, list)) else given
         if not isinstance(axes, dict) or not all(type(axis) is int and -item.ndim <= axis < item.ndim for axis in axes):
             raise SignatureError(f"{path} is {given!r:.80}, for a tensor of {item.ndim} axes. Give {{0: 'batch'}}.")
+        if any(type(size) is int and size != item.shape[axis] for axis, size in axes.items()):
+            raise SignatureError(f"{path} is {given!r:.80}, for the shape {tuple(item.shape)}. Give {{0: 'batch'}}.")
         yield id(item), {axis % item.ndim: size for axis, size in axes.items() if _is_free(size)}
         return
     children, spec = pytree.tree_flatten(item, is_leaf=lambda each: each is not item)

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from graph_builder.dims import Condition, Dim, Size, divide_exactly, substitute
+from graph_builder.dims import Condition, Dim, Size, Truth, divide_exactly, known_in, substitute
 from graph_builder.frontends.torch.conversion import Conversion
 from graph_builder.frontends.torch.example import Example
+from graph_builder.frontends.torch.module_state import restoring
 from graph_builder.ir.origin import Line
 
 Guard = tuple[Condition, Line | None]
@@ -21,9 +22,9 @@ _Sizes = dict[str, Any]
 
 def add_guards(conversion: Conversion, guards: Iterable[Guard], probe: "Probe | None") -> None:
     for condition, line in guards:
-        if not (probe and probe.is_short_cut(condition)):
-            place = f", by line {line.number} of {os.path.basename(line.path)}" if line else ""
-            conversion.checks.add(condition, f"the model was captured for {condition}{place}")
+        place = f", by line {line.number} of {os.path.basename(line.path)}" if line else ""
+        for needed in probe.needed_checks(condition) if probe else [condition]:
+            conversion.checks.add(needed, f"the model was captured for {needed}{place}")
 
 
 def excluded_size(condition: Condition) -> int | None:
@@ -32,6 +33,16 @@ def excluded_size(condition: Condition) -> int | None:
         return None
     highest = condition.right - (condition.relation == ">=")
     return highest if highest in (0, 1) else None
+
+
+def without_common_factor(condition: Condition) -> Condition:
+    """`n != 1` for `8*n != 8`, and `n > 1` for `m < m*n`, which are how strides compare."""
+    sides = condition.left, condition.right
+    if condition.relation in ("!=", "<", ">") and not known_in(condition.right, (0, 1)):
+        for multiple, factor in {"!=": (sides, sides[::-1]), ">": (sides,), "<": (sides[::-1],)}[condition.relation]:
+            if isinstance(count := divide_exactly(multiple, factor), Dim):
+                return Condition("!=" if condition.relation == "!=" else ">", count, 1)
+    return condition
 
 
 class Probe:
@@ -44,17 +55,23 @@ class Probe:
         self._example, self._captured = example, captured
         self._shapes = [conversion.g.var(each.name).shape[: each.tensor.ndim] for each in example.inputs]
         self._sizes = input_sizes(self._shapes, [each.tensor for each in example.inputs])
+        self._symbols = {str(size): size for shape in self._shapes for size in shape if str(size) in self._sizes}
         self._agrees = cache(self._compare)
 
-    def is_short_cut(self, condition: Condition) -> bool:
-        if condition.relation == "!=" and type(condition.right) is int and condition.right > 1:
-            count = divide_exactly(condition.left, condition.right)  # as in `8*n != 8`, which compares strides
-            condition = Condition("!=", count, 1) if isinstance(count, Dim) else condition
-        excluded = excluded_size(condition)
-        if excluded is None:
-            return False
-        outcomes = {self._outcome(cut) for cut in self._cuts(condition.left, excluded)}
-        return True in outcomes and False not in outcomes
+    def needed_checks(self, condition: Condition) -> list[Truth]:
+        """A short cut may ask about a second size, as in `n == 1 and m == 1`, so each is tried at 1 along with it."""
+        plain = without_common_factor(condition)
+        excluded = excluded_size(plain)
+        cuts = [] if excluded is None else list(self._cuts(plain.left, excluded))
+        outcomes = set(map(self._outcome, cuts))
+        if False in outcomes or True not in outcomes:
+            return [condition]
+        others = {name: size for name, size in self._symbols.items() if name not in plain.symbols}
+        return [
+            condition | (size != 1)
+            for name, size in others.items()
+            if any(self._agrees(frozenset((cut | {name: 1}).items())) is False for cut in cuts)
+        ]
 
     def _cuts(self, size: Size, wanted: int) -> Iterator[_Sizes]:
         """Smaller sizes at which `size` is `wanted`: for each symbol alone, and for all of them together."""
@@ -84,7 +101,7 @@ class Probe:
             )
         expected = None
         try:
-            with torch.no_grad(), self._example.restoring():
+            with torch.no_grad(), restoring(self._example.module):
                 expected = pytree.tree_leaves(self._example.call([each.clone() for each in tensors]))
                 found = list(self._captured([each.clone() for each in tensors]))
             _assert_agree(found, expected)

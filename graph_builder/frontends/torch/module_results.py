@@ -13,6 +13,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from graph_builder.analysis.value_matching import comparable, error_of
 from graph_builder.frontends.torch.example import Example
+from graph_builder.frontends.torch.module_state import restoring
 from graph_builder.interop import native
 from graph_builder.tree import leaves_with_paths
 from graph_builder.types import Array
@@ -120,7 +121,7 @@ def _borrowed(example: Example) -> Iterator[None]:
     modes = {module: module.training for module in example.module.modules()}
     buffers = [(buffer, buffer.clone()) for buffer in example.module.buffers()]
     try:
-        with example.restoring():
+        with restoring(example.module):
             yield
     finally:
         for module, training in modes.items():

@@ -50,7 +50,7 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     **{getattr(torch, f"_sym_{name}"): getattr(np, name) for name in "sqrt cos cosh sin sinh tan tanh log2".split()},
     math.floor: _rounding(np.floor),
     math.ceil: _rounding(np.ceil),
-    round: lambda x, *digits: np.round(x, *digits) if digits else _rounding(np.round)(x),
+    round: lambda x, digits=None: _rounding(np.round)(x) if digits is None else np.round(x, digits),
     math.pow: operator.pow,
     torch.sym_float: lambda x: x,
     torch.sym_sum: lambda items: reduce(operator.add, items),

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from graph_builder.errors import UnsupportedError, some_of, warn
+from graph_builder.errors import UnsupportedError
 from graph_builder.frontends.torch.aliases import Alias
 from graph_builder.frontends.torch.conversion import Conversion
 from graph_builder.frontends.torch.example import Example
@@ -17,7 +17,9 @@ from graph_builder.frontends.torch.export.symbols import Symbols
 from graph_builder.frontends.torch.export.walk import example_for, walk
 from graph_builder.frontends.torch.guards import Probe, add_guards
 from graph_builder.frontends.torch.interface import chosen_names, declare_inputs, declare_outputs
+from graph_builder.frontends.torch.module_state import restoring
 from graph_builder.frontends.torch.scalars import as_number
+from graph_builder.frontends.torch.tracing.polyfills import unvalidated_distributions
 
 _FED = (torch.Tensor, torch.SymInt)
 
@@ -33,12 +35,13 @@ def export(example: Example) -> Any:
     free = pytree.tree_map_only(str, lambda _: torch.export.Dim.DYNAMIC, free)
     export_ = partial(torch.export.export, example.module, example.args, example.kwargs, dynamic_shapes=free)
     oblivious = torch.fx.experimental._config.patch(backed_size_oblivious=True)
-    with oblivious, torch.no_grad(), example.restoring(), free_sequence_lengths():
+    with oblivious, torch.no_grad(), unvalidated_distributions(), free_sequence_lengths():
         try:
-            return export_()
+            with restoring(example.module, tensors=True):
+                return export_()
         except Exception as error:
             if "Constraints violated" in str(error):
-                with suppress(Exception):
+                with suppress(Exception), restoring(example.module, tensors=True):
                     return export_(strict=True)
             reason = "\n".join(f"{type(error).__name__}: {error}".splitlines()[:8])
             raise UnsupportedError(f"torch.export cannot capture the model: {reason}") from error
@@ -88,8 +91,7 @@ def convert_program(
     probe = Probe(conversion, example, captured) if example and can_probe else None
     add_guards(conversion, symbols.guards(program, {node.name: fake for node, fake in fed.items()}), probe)
     declare_outputs(conversion, _user_outputs(program, results), program.call_spec.out_spec, output_names)
-    if read := [name for name in state if conversion.g.has_name(name)]:
-        warn(f"the module changes {some_of(read)}. A model keeps no state: each run starts from the present values.")
+    conversion.state = state
     return conversion
 
 

@@ -13,7 +13,7 @@ from graph_builder.dsl.var import Var
 from graph_builder.errors import UnsupportedError, warn
 from graph_builder.frontends.torch.conversion import TORCH
 from graph_builder.frontends.torch.example import Example
-from graph_builder.frontends.torch.guards import Guard, excluded_size
+from graph_builder.frontends.torch.guards import Guard, excluded_size, without_common_factor
 from graph_builder.frontends.torch.scalars import as_size
 from graph_builder.interop.torch_sizes import read_condition, read_size
 from graph_builder.ir.origin import Line
@@ -110,6 +110,6 @@ def _is_about_strides(truth: Truth, may_be_users: bool) -> bool:
     if truth.is_compound:
         parts = (_is_about_strides(each, may_be_users) for each in (truth.left, truth.right))
         return all(parts) if truth.relation == "&" else any(parts)
-    if truth.relation == "!=" and not may_be_users:
+    if not may_be_users and (truth.relation == "!=" or without_common_factor(truth) is not truth):
         return True
     return excluded_size(truth) is not None or (truth.relation in ("!=", ">", ">=") and known_in(truth.right, (-1, 0)))

@@ -1,9 +1,8 @@
 """Captures a plain module by running it once on proxies, which takes a fraction of the time of `torch.export`."""
 
-import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, TypeGuard
 
 import torch
 from torch.utils import _pytree as pytree
@@ -13,17 +12,20 @@ from graph_builder.dims.assumptions import linear
 from graph_builder.dsl.var import Var
 from graph_builder.frontends.torch.aliases import Alias, Number, flattened
 from graph_builder.frontends.torch.arguments import run_on_examples, written_by
-from graph_builder.frontends.torch.conversion import NOT_USERS, Conversion
+from graph_builder.frontends.torch.conversion import Conversion
 from graph_builder.frontends.torch.dispatch import convert_call
 from graph_builder.frontends.torch.example import Example
 from graph_builder.frontends.torch.guards import Guard, Probe, add_guards, excluded_size
 from graph_builder.frontends.torch.interface import declare_inputs, declare_outputs
+from graph_builder.frontends.torch.module_state import restoring
 from graph_builder.frontends.torch.registry import Operator, aten
-from graph_builder.frontends.torch.tracing.export_mode import UncapturableError, as_if_exporting
-from graph_builder.frontends.torch.tracing.proxies import SYMBOLIC
+from graph_builder.frontends.torch.tracing.export_mode import as_if_exporting
+from graph_builder.frontends.torch.tracing.numpy_memory import NumpyMemory
+from graph_builder.frontends.torch.tracing.proxies import SYMBOLIC, SymbolicNumberError, TraceError, users_origin
+from graph_builder.frontends.torch.tracing.python_builtins import Namespace
 from graph_builder.frontends.torch.tracing.tape import Tape
+from graph_builder.frontends.torch.tracing.torch_functions import UncapturableError
 from graph_builder.frontends.torch.tracing.tracer import Tracer
-from graph_builder.ir.origin import Author, Origin
 
 _PLAIN_LEAVES = (torch.Tensor, int, float, str, type(None), torch.dtype, torch.device)
 _READ_DATA = frozenset([aten.item, aten._local_scalar_dense, aten.is_nonzero, aten.equal, aten.allclose])
@@ -36,25 +38,45 @@ _MOST_MULTIPLICATIONS = 2**26  # about, in a product that is computed
 
 
 def capture(example: Example, output_names: Sequence[str] | None, opset: int) -> Conversion | None:
-    """None if the module is not plain: it has `torch.cond`, writes to a buffer, fixes a free size, and so on."""
+    """Gives None or raises a `TraceError` if the module is not plain, as with `torch.cond` or a write to a buffer."""
     dims = [axis.given for each in example.inputs for axis in each.free.values()]
     roots = {each.root.__name__ for each in dims if hasattr(each, "root")}  # of derived ones, such as 2 * batch
     are_plain = all(isinstance(each, _PLAIN_LEAVES) for each in example.leaves)
     if example.has_free_numbers or not are_plain or not roots <= example.sizes.keys():
         return None
+    try:
+        return _capture(example, output_names, opset)
+    except TraceError:
+        # The example may have taken a short cut for the size 1. The general case then serves for that too.
+        with suppress(TraceError):
+            conversion = _capture(example.enlarged(), output_names, opset) if 1 in example.sizes.values() else None
+            if conversion and not conversion.checks.failing_at(example.sizes):
+                return conversion
+        raise
+
+
+def _capture(example: Example, output_names: Sequence[str] | None, opset: int) -> Conversion | None:
+    """A trace starts again if it finds that two sizes are one, or that a file casts a symbolic number."""
     names = {name: name for name in example.sizes}
+    with_casts: list[Namespace] = []
     while True:
         tracer = _ModuleTracer(Conversion(opset), example, names)
         try:
-            results, spec = tracer.trace()
+            results, spec = tracer.trace(with_casts)
             break
         except UncapturableError:
             raise
-        except Exception:  # torch.export raises it again, if it is the module's own
-            if tracer.equal_sizes is None:
-                return None
+        except Exception:
+            refusal = tracer.guards.refusal
+        if refusal is None:  # torch.export raises it again, if it is the module's own
+            return None
+        if tracer.equal_sizes:
             kept, dropped = sorted(tracer.equal_sizes, key=list(names).index)
             names = {name: kept if new == dropped else new for name, new in names.items()}
+        elif isinstance(refusal, SymbolicNumberError) and not any(each is refusal.namespace for each in with_casts):
+            with_casts.append(refusal.namespace)
+        else:
+            raise refusal
     if not tracer.conversion.failures:
         add_guards(tracer.conversion, tracer.assumed.values(), Probe(tracer.conversion, example, tracer.tape.replay))
         declare_outputs(tracer.conversion, results, spec, output_names)
@@ -69,39 +91,55 @@ class _ModuleTracer(Tracer):
         self._example, self._names = example, names
         self._modules = [""]  # the paths of the modules that are running
         self._outside: dict[int, Alias] = {}  # the tensors that are no proxies
+        self._numpy = NumpyMemory(conversion)
 
-    def trace(self) -> tuple[list[Any], Any]:
+    def trace(self, with_casts: Sequence[Namespace]) -> tuple[list[Any], Any]:
         example, conversion = self._example, self.conversion
         declarations = [(each.name, each.tensor.dtype, each.shape(self._names)) for each in example.inputs]
         values = declare_inputs(conversion.g, declarations)
-        conversion.weights.name(example.named_tensors())
+        conversion.weights.name(state := list(example.named_tensors()))
         for value, each in zip(values, example.inputs, strict=True):
             for bound in each.bounds(value.shape):
                 conversion.checks.add(bound, f"dynamic_shapes says that {bound}")
         inputs = [Alias(value, each.tensor.clone()) for value, each in zip(values, example.inputs, strict=True)]
         self.tape = Tape(inputs)
-        with example.restoring(), self._following_modules(), as_if_exporting(example.module, self.guards):
-            returned = self.run(example.call, self.proxies(inputs))
+        with restoring(example.module), self._numpy.restoring(), self._following_modules():
+            with as_if_exporting(example.module, self.guards, with_casts):
+                returned = self.run(example.call, self.proxies(inputs))
+            self._numpy.before_reads(self.tracked(pytree.tree_leaves(returned)))
+            assigned = dict(example.named_tensors())
+            conversion.state = [name for name, each in state if assigned.get(name) is not each]
         leaves, spec = pytree.tree_flatten(returned)
         if not all(isinstance(each, (*_PLAIN_LEAVES, *SYMBOLIC)) for each in leaves):
             self.guards.refuse("it returns an object that torch cannot flatten.")
-        conditions = [condition for condition, _ in (*self.assumed.values(), *conversion.checks.pending.values())]
-        if any(map(_fixes_a_size, conditions)):
-            self.guards.refuse("it fixes a free size.")
+        for condition, _ in (*self.assumed.values(), *conversion.checks.pending.values()):
+            if _fixes_a_size(condition) and condition.symbols <= conversion.input_symbols:
+                self.guards.refuse(f"it needs {condition}, which fixes a free size.")
         results = self.tracked(leaves)
         self.tape.finish(results)
         return results, spec
+
+    def __torch_dispatch__(self, op: Operator, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if (
+            op is aten.lift_fresh.default
+            and type(args[0]) is torch.Tensor
+            and not args[0].untyped_storage().resizable()
+        ):
+            return self.proxies(self._numpy.add(args[0]))
+        return super().__torch_dispatch__(op, types, args, kwargs)
 
     def call(self, op: Operator, arguments: list[Any]) -> Any:
         if op is aten.lift_fresh.default:  # the result of torch.tensor, which is the module's to write to
             op = aten.clone.default
             arguments = [*arguments, None]
+        self._numpy.before_reads(arguments)
         is_constant = torch.Tag.nondeterministic_seeded not in op.tags and all(map(_is_constant, flattened(arguments)))
         if is_constant and op.overloadpacket in _READ_DATA:
             return run_on_examples(op, arguments)
         self._refuse_outside_writes(op, arguments)
-        with self.conversion.at(self._modules[-1], _users_origin()):
+        with self.conversion.at(self._modules[-1], users_origin()):
             results = super().call(op, arguments)
+        self._numpy.after_writes(written_by(op, arguments))
         self.tape.record(op, arguments, results)
         for each in flattened([results, written_by(op, arguments)]):
             if type(each) is Alias:
@@ -130,7 +168,7 @@ class _ModuleTracer(Tracer):
 
     def on_guard(self, condition: Condition) -> None:
         if condition.key() not in self.assumed:
-            self.assumed[condition.key()] = condition, _users_origin().line
+            self.assumed[condition.key()] = condition, users_origin().line
 
     def on_assertion(self, holds: Truth | Var, path: str) -> None:
         """Those of torch's C++ are about the arguments of a call, which its converter is given too."""
@@ -174,15 +212,8 @@ def _is_constant(item: object) -> bool:
     return item.base.is_constant if type(item) is Alias else type(item) is not Number
 
 
-def _fixes_a_size(condition: Condition | Var) -> bool:
+def _fixes_a_size(condition: Condition | Var) -> TypeGuard[Condition]:
     """As `n == 3` does, and `n <= 1`."""
     if isinstance(condition, Var) or type(condition.right) is not int or not (line := linear(condition.left)):
         return False
     return condition.relation == "==" or (line[1] > 0 and excluded_size(~condition) is not None)
-
-
-def _users_origin() -> Origin:
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(NOT_USERS):
-        frame = frame.f_back
-    return Origin(Author.VARS, frame.f_code, frame.f_lasti)

@@ -2,24 +2,53 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import torch
 
-Namespace = dict[str, Any]
+from graph_builder.frontends.torch.tracing.python_builtins import Namespace
 
 
 def polyfills(module: Any, namespaces: Sequence[Namespace]) -> Iterator[tuple[Namespace, Namespace]]:
     """Each namespace that needs them, with its replacements. `namespaces` are those of the model's own code."""
     yield vars(torch.nn.modules.transformer), {"_detect_is_causal_mask": _is_said_to_be_causal}
+    attention = torch.nn.functional.scaled_dot_product_attention
+    yield from _replaced(attention, partial(_attention, attention), [vars(torch.nn.functional), *namespaces])
     for layer in module.modules():
         if isinstance(layer, torch.nn.RNNBase):
             yield vars(layer), {"check_forward_args": partial(_unless_packed, layer.check_forward_args)}
     if operators := sys.modules.get("torchvision.ops"):
-        original = operators.batched_nms
-        for names in (vars(operators), vars(operators.boxes), *namespaces):
-            yield names, {key: _batched_nms for key, each in names.items() if each is original}
+        yield from _replaced(operators.batched_nms, _batched_nms, [vars(operators), vars(operators.boxes), *namespaces])
+
+
+def _replaced(old: object, new: object, namespaces: Sequence[Namespace]) -> Iterator[tuple[Namespace, Namespace]]:
+    return ((names, {key: new for key, each in names.items() if each is old}) for names in namespaces)
+
+
+@contextmanager
+def unvalidated_distributions() -> Iterator[None]:
+    """torch.distributions looks at the data of its arguments, to raise for those out of range."""
+    base = torch.distributions.Distribution
+    validates = base._validate_args
+    base.set_default_validate_args(False)
+    try:
+        yield
+    finally:
+        base.set_default_validate_args(validates)
+
+
+def _attention(original: Callable[..., Any], query: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
+    """`is_causal` takes no symbolic truth, such as `length > 1`, so that becomes a mask."""
+    if isinstance(is_causal := kwargs.get("is_causal"), torch.SymBool):
+        if len(args) > 1 or kwargs.get("attn_mask") is not None:
+            kwargs["is_causal"] = bool(is_causal)
+        else:
+            rows, columns = (torch.arange(each.shape[-2], device=query.device) for each in (query, key))
+            is_visible = (rows[:, None] >= columns) | ~torch.scalar_tensor(is_causal, dtype=torch.bool)
+            kwargs |= {"attn_mask": is_visible, "is_causal": False}
+    return original(query, key, *args, **kwargs)
 
 
 def _is_said_to_be_causal(mask: Any, is_causal: bool | None = None, size: Any = None) -> bool:

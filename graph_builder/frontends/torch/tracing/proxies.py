@@ -2,20 +2,59 @@
 
 from __future__ import annotations
 
+import linecache
 import math
 import operator
+import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, NoReturn
 
 import torch
 
-from graph_builder.dims import Condition, Dim, Truth, negated
+from graph_builder.dims import Condition, Dim
 from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.errors import UnsupportedError
 from graph_builder.frontends.torch import scalars
-from graph_builder.frontends.torch.aliases import Alias, Number, examples_of
+from graph_builder.frontends.torch.aliases import Alias, Number, examples_of, flattened
+from graph_builder.frontends.torch.conversion import NOT_USERS
+from graph_builder.ir.origin import Author, Origin
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def has_symbols(item: Any) -> bool:
+    return any(isinstance(each, SYMBOLIC) for each in flattened(item))
+
+
+class TraceError(UnsupportedError):
+    """Why a trace stops, and the globals of the user's file in which it does."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.origin, self.namespace = users_origin(), users_frame().f_globals
+
+
+class SymbolicNumberError(TraceError):
+    """Python needs the value of a number that is known only when the model runs."""
+
+
+def users_frame() -> FrameType:
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(NOT_USERS):
+        frame = frame.f_back
+    return frame
+
+
+def users_origin() -> Origin:
+    frame = users_frame()
+    return Origin(Author.VARS, frame.f_code, frame.f_lasti)
+
+
+def _is_assertion(frame: FrameType) -> bool:
+    """Whether it is at an `assert`, or at an `if` that only raises."""
+    line, following = (linecache.getline(frame.f_code.co_filename, frame.f_lineno + n).strip() for n in (0, 1))
+    return line.startswith("assert ") or (line.startswith("if ") and following.startswith("raise "))
 
 
 class Guards:
@@ -23,12 +62,18 @@ class Guards:
 
     def __init__(self, like: Var, on_guard: Callable[[Condition], None], on_assertion: Callable[[Any], None]) -> None:
         self.like, self.on_guard, self.on_assertion = like, on_guard, on_assertion
-        self.refusal: UnsupportedError | None = None
+        self.refusal: TraceError | None = None
 
-    def refuse(self, reason: str) -> NoReturn:
+    def refuse(self, reason: str, kind: type[TraceError] = TraceError) -> NoReturn:
         """The error is kept, since the code that it passes through may catch it."""
-        self.refusal = self.refusal or UnsupportedError(reason)
+        self.refusal = self.refusal or kind(reason)
         raise self.refusal
+
+    def on_branch_by_data(self, taken: Condition | Var) -> None:
+        """Only an assertion can be followed, which the model then makes too."""
+        if not _is_assertion(users_frame()):
+            self.refuse("a branch of Python depends on the data. Use torch.cond or torch.where.")
+        self.on_assertion((taken, ""))
 
 
 class Proxy(torch.Tensor):  # type: ignore[misc]
@@ -126,15 +171,15 @@ class SymbolicNode:
     def guard_bool(self, *_place: object) -> bool:
         """The example's answer. The model must then check that its inputs give the same."""
         if not self.is_constant():
-            condition: Truth | Var = self.number.read()
-            if not isinstance(condition, Condition):
-                self.guards.refuse("a branch of Python depends on the data.")
-            self.guards.on_guard(condition if self.hint else negated(condition))  # type: ignore[arg-type]
+            condition = self.number.read()
+            ask = self.guards.on_guard if isinstance(condition, Condition) else self.guards.on_branch_by_data
+            ask(condition if self.hint else ~condition)
         return bool(self.hint)
 
     def guard_int(self, *_place: object) -> Any:
         if not self.is_constant():
-            self.guards.refuse(f"it needs a Python number, and {self} is known only when the model runs.")
+            reason = f"it needs a Python number, and {self} is known only when the model runs."
+            self.guards.refuse(reason, SymbolicNumberError)
         return self.hint
 
     bool_ = guard_size_oblivious = guard_bool

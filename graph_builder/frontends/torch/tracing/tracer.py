@@ -121,6 +121,5 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
     def _on_guard(self, condition: Condition) -> None:
         if any(name.startswith(_STRIDE) for name in condition.symbols):
             return
-        if not condition.symbols <= self.conversion.input_symbols:
-            self.guards.refuse(f"a branch of Python depends on {condition}, which the data decides.")
-        self.on_guard(condition)
+        is_of_inputs = condition.symbols <= self.conversion.input_symbols
+        (self.on_guard if is_of_inputs else self.guards.on_branch_by_data)(condition)
