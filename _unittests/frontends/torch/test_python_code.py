@@ -63,7 +63,8 @@ CODE = {
 
 @pytest.mark.usefixtures("never_exported")
 @pytest.mark.parametrize("name", CODE)
-def test_python_code_takes_symbolic_numbers(name):
+def test_python_code_takes_symbolic_numbers(name, monkeypatch):
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
     assert_right_at_all_sizes(CODE[name])
     assert not {"int", "type", "isinstance"} & globals().keys()
     assert (globals()["math"].__class__, sqrt) == (type(copy), math.sqrt)

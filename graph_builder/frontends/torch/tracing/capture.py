@@ -21,7 +21,7 @@ from graph_builder.frontends.torch.module_state import restoring
 from graph_builder.frontends.torch.registry import Operator, aten
 from graph_builder.frontends.torch.tracing.export_mode import as_if_exporting
 from graph_builder.frontends.torch.tracing.numpy_memory import NumpyMemory
-from graph_builder.frontends.torch.tracing.proxies import SYMBOLIC, SymbolicNumberError, TraceError, users_origin
+from graph_builder.frontends.torch.tracing.proxies import SYMBOLIC, Proxy, SymbolicNumberError, TraceError, users_origin
 from graph_builder.frontends.torch.tracing.python_builtins import Namespace
 from graph_builder.frontends.torch.tracing.tape import Tape
 from graph_builder.frontends.torch.tracing.torch_functions import UncapturableError
@@ -108,7 +108,7 @@ class _ModuleTracer(Tracer):
                 returned = self.run(example.call, self.proxies(inputs))
             self._numpy.before_reads(self.tracked(pytree.tree_leaves(returned)))
             assigned = dict(example.named_tensors())
-            conversion.state = [name for name, each in state if assigned.get(name) is not each]
+            conversion.state = [name for name, each in state if not _is_unchanged(assigned.get(name), each)]
         leaves, spec = pytree.tree_flatten(returned)
         if not all(isinstance(each, (*_PLAIN_LEAVES, *SYMBOLIC)) for each in leaves):
             self.guards.refuse("it returns an object that torch cannot flatten.")
@@ -210,6 +210,11 @@ class _ModuleTracer(Tracer):
 
 def _is_constant(item: object) -> bool:
     return item.base.is_constant if type(item) is Alias else type(item) is not Number
+
+
+def _is_unchanged(now: Any, before: Any) -> bool:
+    """`self.table = self.table.to(device)` assigns a proxy with the same elements."""
+    return now is before or (type(now) is Proxy and now.alias.base.is_constant and now.alias.example.equal(before))
 
 
 def _fixes_a_size(condition: Condition | Var) -> TypeGuard[Condition]:
