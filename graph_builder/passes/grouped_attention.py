@@ -94,7 +94,7 @@ def _obstacle(context: Context, layer: _Layer, layers: list[_Layer]) -> tuple[st
     (batch, past, length), mask = layer.sizes, layer.mask
     if not same(cache, sizes_of(layer.past_value)) or not all(isinstance(size, int) for size in cache[1::2]):
         return "its keys and values do not have one fixed size", ""
-    if cache[3] % 8 or not isinstance(node.attrs.get("q_num_heads") or layer.q.shape[1], int):
+    if not same(cache[3] % 8, 0) or not isinstance(node.attrs.get("q_num_heads") or layer.q.shape[1], int):
         return "the size of a head is no multiple of 8", ""
     if any(node.attrs[name] for name in node.attrs.keys() - _ATTRIBUTES) or not same(layer.k.shape[-2], length):
         return "its attention is not that of a plain decoder", ""

@@ -1,6 +1,6 @@
 """int4 for a decoder that updates its cache in place: larger blocks, and 8 bits for the layers that matter most.
 
-Larger blocks take less time for a token than those of 32, and that time pays for 8 bits in a third of the weights.
+A third of the weights get 8 bits. The larger blocks of the others win back a part of the time that this costs.
 """
 
 from collections.abc import Mapping, Sequence
