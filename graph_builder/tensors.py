@@ -93,7 +93,7 @@ class Tensor:
         self._checksum: int | None = None
         self._verified_in = _operation.get()
         if isinstance(data, TensorProto):
-            self.elem_type, self.shape, self.array, self.proto = data.data_type, tuple(data.dims), None, data
+            self.elem_type, self.shape, self.array, self.proto = data.data_type, tuple(data.dims[:]), None, data
             return
         array = np.asarray(data if type(data) is np.ndarray else native(data))
         elem_type = ELEM_TYPES.get(array.dtype)
@@ -205,6 +205,8 @@ class Tensor:
         try:
             if min(self.shape, default=0) < 0:  # NumPy would infer a negative size
                 raise ValueError("a size is negative")
+            if self.elem_type in _PLAIN and (data := proto.raw_data) and not proto.HasField("segment"):
+                return np.frombuffer(data, DTYPES[self.elem_type]).reshape(self.shape)
             return numpy_helper.to_array(proto)
         except (ValueError, TypeError, KeyError, OverflowError, IndexError) as error:
             raise ModelFileError(

@@ -184,7 +184,7 @@ class Graph:
         graph: Graph | None = self
         while graph is not None:
             graph.edits += 1
-            graph = graph.outer
+            graph = (graph.parent and graph.parent.graph) or graph.around
 
     def is_as_loaded(self) -> bool:
         return self.edits == 0 and self.loaded_length == len(self)

@@ -25,13 +25,10 @@ def check_well_formed(model: Model, unused_too: bool = False) -> None:
 
 def _check_graph(graph: Graph, opsets: dict[str, int], unused_too: bool) -> None:
     nodes: dict[Node, str] = {}
-    sound = set[object]()  # signatures of attribute-free nodes that passed already
+    sound = set[object]()  # forms that passed already. Nodes with equal attributes mostly share one dict of them
     for node in graph:
-        form = (
-            not node.attrs
-            and None not in node.inputs
-            and (node.op_type, node.domain, len(node.inputs), len(node.outputs))
-        )
+        inputs = node.inputs
+        form = None not in inputs and (node._op_type, node._domain, len(inputs), len(node.outputs), id(node.attrs))
         if form in sound:
             continue
         if fault := next(_faults(node, opsets), None):

@@ -54,9 +54,7 @@ def substitute(olds: Sequence[Value], news: Sequence[Value], made: set[Node]) ->
     heirs: set[Value] = set()
     for old, new in zip(olds, news, strict=False):
         name, graph, was_public = old.name, old.graph, old.is_public()
-        for reader, index in list(old.uses):
-            if reader not in made:
-                reader.replace_input(index, new)
+        old.move_uses(new, made)
         if graph is None or not name or new is old:
             continue
         if was_public:
@@ -73,14 +71,15 @@ def remove_if_unused(values: Iterable[Value]) -> list[Node]:
     removed, pending = [], list(values)
     while pending:
         value = pending.pop()
-        node, graph = value.producer, value.graph
-        if graph is None or value.is_needed():
+        if value._uses or value.is_public():
             continue
+        node = value.producer
         if node is None:
-            if value.flags & (INITIALIZER | INPUT) == INITIALIZER:
-                graph.initializers.remove(value)
-        elif node.graph is not None and not any(output.is_needed() for output in node.outputs):
+            if value.owner and value.flags & (INITIALIZER | INPUT) == INITIALIZER:
+                value.owner.initializers.remove(value)
+        elif node.graph is not None and (len(node.outputs) == 1 or not any(map(Value.is_needed, node.outputs))):
             pending += reads(node)
-            node.destroy()
+            node.graph.touch()
+            node.discard()
             removed.append(node)
     return removed

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from onnx import ValueInfoProto
@@ -177,8 +177,8 @@ class Value:
         return bool(self._uses) or self.output_count > 0 or bool(self.flags & PINNED)
 
     def add_use(self, use: Use) -> None:
-        uses = self.uses
-        if isinstance(uses, dict):
+        uses = self._uses if self._use_index < 0 else ((self._uses, self._use_index),)
+        if type(uses) is dict:
             uses[use] = None
         elif not uses:
             self._uses, self._use_index = use
@@ -187,11 +187,15 @@ class Value:
             self._use_index = -1
 
     def drop_use(self, use: Use) -> None:
-        uses = self.uses
-        if isinstance(uses, dict):
+        uses = self._uses
+        if self._use_index >= 0:
+            if use == (uses, self._use_index):
+                self._uses, self._use_index = (), -1
+        elif type(uses) is dict:
             uses.pop(use, None)
-        else:
-            self._uses, self._use_index = tuple([each for each in uses if each != use]), -1
+        elif use in uses:
+            place = uses.index(use)
+            self._uses = uses[:place] + uses[place + 1 :]
 
     def can_take_name_in(self, graph: Graph | None) -> bool:
         """Whether this value could become an output of `graph` under another name."""
@@ -206,11 +210,19 @@ class Value:
             raise GraphError(f"{self.name!r} can be replaced by a Value, not by {other!r}.")
         if other is self:
             return
-        for node, index in list(self.uses):
-            if node is not other.producer:
-                node.replace_input(index, other)
+        self.move_uses(other, (other.producer,))
         if self.is_public() and self.graph is not None:
             self.graph.transfer_name(self, other)
+
+    def move_uses(self, other: Value, spared: Container[Node | None]) -> None:
+        """Makes each reader read `other`, unless it is spared."""
+        for use in tuple(self.uses):
+            node, index = use
+            if node not in spared:
+                self.drop_use(use)
+                other.add_use(use)
+                node.inputs = (*node.inputs[:index], other, *node.inputs[index + 1 :])
+                node._touch()
 
     def __repr__(self) -> str:
         return f"Value({self._name!r}, {self.type or '?'})"

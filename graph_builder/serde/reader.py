@@ -1,6 +1,7 @@
 """Protos to the IR. Nothing is checked or decoded here, and the protos are never changed."""
 
-from collections.abc import Callable, Container, Iterable, MutableSequence
+import math
+from collections.abc import Callable, Container, Iterable, MutableSequence, Sequence
 from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
@@ -10,7 +11,7 @@ from graph_builder.ir import name_resolution
 from graph_builder.ir.attributes import ITEM_KINDS, AttributeRef, EmptyList
 from graph_builder.ir.graph import Function, Graph
 from graph_builder.ir.model import Model, check_nesting
-from graph_builder.ir.node import NO_ATTRS, Node, blank
+from graph_builder.ir.node import NO_ATTRS, Node, blank, graphs_in
 from graph_builder.ir.value import LOADED, Value
 from graph_builder.serde.annotations import pin_annotated
 from graph_builder.serde.assumptions import restore_assumptions
@@ -35,6 +36,12 @@ ATTRIBUTE_FIELDS: dict[int, str] = {
 _GRAPH_FIELDS = {"node", "name", "doc_string", "metadata_props", "input", "output", "initializer", "sparse_initializer"}
 _FUNCTION_FIELDS = _GRAPH_FIELDS | {"attribute", "attribute_proto", "domain", "overload"}
 _MODEL_FIELDS = {"graph", "ir_version", "functions", "metadata_props"}
+_INPUT, _OUTPUT, _NAME, _OP_TYPE, _ATTRIBUTE, _METADATA = (
+    NodeProto.DESCRIPTOR.fields_by_name[name]
+    for name in ("input", "output", "name", "op_type", "attribute", "metadata_props")
+)
+_NUMBERS_AND_TEXT = (AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.STRING)
+_MOST_SHARED = 64  # elements of a tensor that is read once for all nodes that hold it
 
 
 def _other_fields(proto: Any, handled: Container[str]) -> dict[str, Any]:
@@ -63,6 +70,7 @@ class Reader:
     def __init__(self, locate: Callable[[TensorProto], FileRange | None] | None = None) -> None:
         self._locate = locate
         self._depth = 0
+        self._shared: dict[tuple[bytes, ...], dict[str, Any]] = {}  # attributes by their encoding
 
     def model(self, proto: ModelProto) -> Model:
         functions = list(map(self.function, proto.functions))
@@ -129,31 +137,39 @@ class Reader:
 
     def node(self, proto: NodeProto, graph: Graph) -> Node:
         """A node for `graph`, wired to the values that its names mean there, and not attached yet."""
-        fields: dict[str, Any] = {field.name: value for field, value in proto.ListFields()}
-        names = graph.names
-        inputs = [
-            names.get(name) or (name_resolution.refer(graph, name) if name else None)
-            for name in fields.pop("input", ())[:]
-        ]
-        attrs, nested = NO_ATTRS, False
-        if attributes := fields.pop("attribute", None):
-            attrs = {}
-            for attribute in attributes[:]:
-                attrs[attribute.name] = value = self.attribute(attribute, graph)
-                nested = nested or type(value) is Graph or attribute.type == AttributeProto.GRAPHS
-                if attribute.doc_string:
-                    fields.setdefault("attribute_docs", {})[attribute.name] = attribute.doc_string
-        outputs = tuple([_loaded(graph, name) for name in fields.pop("output", ())[:]])
-        node = blank().wire(fields.pop("op_type", ""), "", tuple(inputs), attrs, outputs)
-        if nested:
-            node.set_attrs(attrs)
-        for text in ("name", "domain", "overload", "doc_string"):
-            if fields.get(text):
-                setattr(node, text, fields.pop(text))
-        if "metadata_props" in fields:
-            node.metadata.update(_pairs(fields.pop("metadata_props")))
-        node.extra = fields or None
+        fields, names = dict(proto.ListFields()), graph.names
+        inputs: list[Value | None] = []
+        for name in fields.pop(_INPUT, ())[:]:
+            inputs.append(names.get(name) or (name_resolution.refer(graph, name) if name else None))
+        attributes = fields.pop(_ATTRIBUTE, ())[:]
+        shared = self._shared_attributes(attributes, graph) if attributes else NO_ATTRS
+        attrs = {each.name: self.attribute(each, graph) for each in attributes} if shared is None else shared
+        outputs = tuple([_loaded(graph, name) for name in fields.pop(_OUTPUT, ())[:]])
+        node = blank().wire(fields.pop(_OP_TYPE, ""), "", tuple(inputs), attrs, outputs)
+        if fields.get(_NAME):
+            node.name = fields.pop(_NAME)
+        if _METADATA in fields:
+            node._metadata = _pairs(fields.pop(_METADATA))
+        if fields or shared is None:
+            _set_rare_fields(node, {field.name: value for field, value in fields.items()}, attributes)
         return node
+
+    def _shared_attributes(self, attributes: Sequence[AttributeProto], graph: Graph) -> dict[str, Any] | None:
+        """One dict for all nodes that have these attributes. None unless they are small and have no doc string."""
+        encodings = []
+        for each in attributes:
+            kind = each.type
+            if kind not in _NUMBERS_AND_TEXT and (
+                kind != AttributeProto.TENSOR or math.prod(each.t.dims[:]) > _MOST_SHARED
+            ):
+                return None
+            encodings.append(each.SerializeToString())
+        attrs = self._shared.get(key := tuple(encodings))
+        if attrs is None and not any(each.doc_string for each in attributes):
+            # A tensor is read from a copy, so that an edit of one node's proto cannot reach the other nodes.
+            copies = map(AttributeProto.FromString, key)
+            attrs = self._shared[key] = {each.name: self.attribute(each, graph) for each in copies}
+        return attrs
 
     def attribute(self, proto: AttributeProto, graph: Graph) -> Any:
         if proto.ref_attr_name:
@@ -190,6 +206,17 @@ class Reader:
         return Tensor(
             proto, self._locate(proto) if self._locate and proto.data_location == TensorProto.EXTERNAL else None
         )
+
+
+def _set_rare_fields(node: Node, fields: dict[str, Any], attributes: Sequence[AttributeProto]) -> None:
+    if any(map(graphs_in, node.attrs.values())):
+        node.set_attrs(node.attrs)
+    if docs := {each.name: each.doc_string for each in attributes if each.doc_string}:
+        fields["attribute_docs"] = docs
+    for text in ("domain", "overload", "doc_string"):
+        if fields.get(text):
+            setattr(node, text, fields.pop(text))
+    node.extra = fields or None
 
 
 def _loaded(graph: Graph, name: str) -> Value:
