@@ -73,8 +73,7 @@ def optimize(
     request = Request(OptimizationOptions.full(), opset, rules, skip=skip, assume_finite=assume_finite, reports=False)
     own = own_model(model)
     request.target, request.picks_opset, request.exports = chosen_target(own, target), target is not None, True
-    pipeline.optimize(own, request, verify, feeds)
-    return to_proto(legalized(own, request.target))
+    return to_proto(pipeline.optimize_and_legalize(own, request, verify, feeds))
 
 
 @at_users_line

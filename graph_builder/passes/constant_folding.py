@@ -19,6 +19,7 @@ from graph_builder.ops import Trait, has, operator
 from graph_builder.ops.call import EXACT_TYPES
 from graph_builder.passes.budget import Budget
 from graph_builder.passes.evaluator import CannotRunError, by_kernel, by_runtime, most_bytes
+from graph_builder.passes.implied_bounds import BOUNDING, ImpliedBounds
 from graph_builder.passes.reviewed_versions import is_reviewed
 from graph_builder.passes.weight_names import WeightNames
 from graph_builder.passes.weight_views import ViewFolder, casts_floats, is_view
@@ -26,6 +27,7 @@ from graph_builder.tensors import SparseTensor, Tensor
 from graph_builder.types import DTYPES, NUMPY_TYPES, Array
 
 _QUANTIZED = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16)
+_INTEGERS = frozenset([int, bool])
 
 
 def make_initializers(node: Node, tensors: Iterable[Tensor]) -> None:
@@ -34,30 +36,41 @@ def make_initializers(node: Node, tensors: Iterable[Tensor]) -> None:
     assert graph is not None
     node.discard()
     for value, tensor in zip(node.outputs, tensors, strict=True):
-        value.producer, value.tensor = None, tensor
-        if value.name:
+        value.producer, value._tensor = None, tensor
+        if value._name:
             graph.initializers.add(value)
     graph.touch()
     if sources:
-        remove_if_unused(value for value in sources if not value.uses)
+        remove_if_unused(sources)
 
 
 def constants_to_initializers(root: Graph) -> None:
     for node in RecursiveGraphIterator(root):
-        tensor = constant_of(node) if node.op_type == "Constant" and len(node.outputs) == 1 else None
+        tensor = constant_of(node) if node._op_type == "Constant" and len(node.outputs) == 1 else None
         if tensor and not isinstance(tensor, SparseTensor):
             make_initializers(node, [tensor])
 
 
-def fold_constants(inference: Inference, budget: Budget, names: WeightNames, inline_branches: bool) -> None:
+def fold_constants(
+    inference: Inference, budget: Budget, names: WeightNames, inline_branches: bool, bounds: ImpliedBounds | None = None
+) -> None:
     inference.declare_inputs(inference.root.inputs)
     with np.errstate(all="ignore"):
-        _Folder(inference, budget, names, inline_branches).graph(inference.root)
+        _Folder(inference, budget, names, inline_branches, bounds).graph(inference.root)
 
 
 class _Folder:
-    def __init__(self, inference: Inference, budget: Budget, names: WeightNames, inline_branches: bool) -> None:
+    def __init__(
+        self,
+        inference: Inference,
+        budget: Budget,
+        names: WeightNames,
+        inline_branches: bool,
+        bounds: ImpliedBounds | None,
+    ) -> None:
         self._inference, self._budget, self._names, self._inline_branches = inference, budget, names, inline_branches
+        self._bounds = bounds
+        self._tensors: dict[tuple[object, ...], Tensor] = {}  # by type and content
         self._views = ViewFolder(inference, budget)
         # onnxruntime keeps float32 from one float16 node to the next, so a chain is rounded only at its end.
         self._unrounded: dict[Value, Array] = {}
@@ -80,15 +93,28 @@ class _Folder:
         if node.subgraphs:
             for subgraph in node.subgraphs:
                 self.graph(subgraph)
-        if not node.outputs or node in self._inference.problems or node.op_type == "Constant":
+        elif self._bounds and node._op_type in BOUNDING:
+            self._bounds.visit(node)
+        if not node.outputs or node in self._inference.problems or node._op_type == "Constant":
             return
-        arrays = None if node.subgraphs else _from_contents(node)
-        tensors = list(map(Tensor, arrays)) if arrays else self._computed(node)
-        if tensors is not None:
+        tensors = None if node.subgraphs or node.outputs[0].content is None else self._from_contents(node)
+        if tensors := tensors or self._computed(node):
             make_initializers(node, tensors)
             for value in node.outputs:
                 if value.content is None and value.tensor:
                     self._inference.initializer(value)
+
+    def _from_contents(self, node: Node) -> list[Tensor] | None:
+        """The results of a node that inference knows in full, such as the `Shape` of a tensor of fixed size."""
+        tensors = []
+        for value in node.outputs:
+            content = value.content
+            if content is None or not _INTEGERS.issuperset(map(type, content)) or value.elem_type not in EXACT_TYPES:
+                return None
+            if (key := (value._type, content)) not in self._tensors:
+                self._tensors[key] = Tensor(np.array(content, DTYPES[value.elem_type]).reshape(value.shape))  # type: ignore[arg-type]
+            tensors.append(self._tensors[key])
+        return tensors
 
     def _inline_branch(self, node: Node) -> bool:
         condition = node.inputs[0] if node.op_type == "If" and not node.domain and node.inputs else None
@@ -108,7 +134,7 @@ class _Folder:
 
     def _computed(self, node: Node) -> list[Tensor] | None:
         model = self._inference.model
-        if not node.subgraphs and not model.constant(node.inputs[0] if node.inputs else None):
+        if not node.subgraphs and not (node.inputs and (first := node.inputs[0]) and first._tensor):
             return None
         sources = reads(node)[:1] if node.op_type == "CastLike" else reads(node)
         if not all(map(model.constant, sources)) or not _is_foldable(self._inference, node, sources):
@@ -183,17 +209,6 @@ def _overflows_half(node: Node, result: Array) -> bool:
     """onnxruntime keeps single precision from one float16 op to the next, so a later op may bring it back in range."""
     computes = not has(node, Trait.MOVES | Trait.CASTS)
     return bool(computes and result.dtype == np.float16 and np.isinf(result).any())
-
-
-def _from_contents(node: Node) -> list[Array] | None:
-    """The results of a node that inference knows in full, such as the `Shape` of a tensor of fixed size."""
-    arrays = []
-    for value in node.outputs:
-        content = value.content
-        if content is None or value.elem_type not in EXACT_TYPES or not all(isinstance(item, int) for item in content):
-            return None
-        arrays.append(np.array(content, DTYPES[value.elem_type]).reshape(value.shape))  # type: ignore[arg-type]
-    return arrays
 
 
 def _is_foldable(inference: Inference, node: Node, sources: list[Value]) -> bool:

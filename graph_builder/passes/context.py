@@ -1,5 +1,7 @@
 """What passes and built-in rules share while one graph or function is optimized."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -14,6 +16,7 @@ from graph_builder.ir.traversal import RecursiveGraphIterator
 from graph_builder.ir.value import Value
 from graph_builder.passes.budget import Budget
 from graph_builder.passes.cse import Duplicates
+from graph_builder.passes.implied_bounds import ImpliedBounds
 from graph_builder.passes.report import Obstacle
 from graph_builder.passes.weight_names import WeightNames
 from graph_builder.rewrite.replacement import Change
@@ -29,6 +32,7 @@ class Context:
     assume_finite: bool = False
     inlines_branches: bool = False  # whether folding replaces an `If` whose condition is known
     target: Target | None = None
+    bounds: ImpliedBounds | None = None  # which folding collects, unless they are skipped
     promised: Assumptions = field(default_factory=Assumptions)  # the model's own, without the implied bounds
     obstacles: dict[Node, dict[str, Obstacle]] = field(default_factory=dict)  # for each node, one of each kind
     weight_names: WeightNames = field(default_factory=WeightNames)
@@ -71,6 +75,16 @@ class Context:
     def may_inline_branches(self) -> bool:
         """Not once one holds a fused `Attention`, since `fused_attention` would not have its copy."""
         return self.inlines_branches and all(node.graph in (None, self.emitter.root) for node in self.fused_attention)
+
+    @contextmanager
+    def restoring_assumptions(self) -> Iterator[None]:
+        """The implied bounds hold for this run only."""
+        model = self.emitter.model
+        self.promised = model.assumptions
+        try:
+            yield
+        finally:
+            model.assumptions = self.promised
 
     def forget_steps(self) -> None:
         """Invalidates the analysis after a pass, which unlike a rule does not report what it changed."""

@@ -96,34 +96,57 @@ def _attribute_key(value: Any) -> Any:
     return value.hex() if isinstance(value, float) else value if value.__hash__ else id(value)
 
 
-def _node_key(inference: Inference, node: Node) -> Any:
-    """Equal for nodes that must give equal results. None for what may be random, such as a custom op or a loop."""
+def _operation(inference: Inference, node: Node) -> tuple[object, bool] | None:
+    """A key for a node's operator and attributes, and whether it commutes. None if it may be random, as a custom op."""
     schema = inference.schema(node.domain, node.op_type)
-    if schema is None or node.subgraphs or (traits := operator_of(schema).traits) & _RANDOM:
+    if schema is None or (traits := operator_of(schema).traits) & _RANDOM:
         return None
-    inputs = frozenset(node.inputs) if traits & _COMMUTATIVE and len(node.inputs) == 2 else node.inputs
-    attrs = [
+    attrs = frozenset(
         (name, _attribute_key(value))
         for name, value in node.attrs.items()
         if isinstance(value, float) or value != schema.default(name)
-    ]
-    asked = len(node.outputs) == 1 or tuple(bool(value.name) for value in node.outputs)
-    return schema, inputs, frozenset(attrs), asked
+    )
+    return (schema, attrs), bool(traits & _COMMUTATIVE)
 
 
 def merge_common_nodes(inference: Inference, graph: Graph, outer: list[dict[Any, Node]] | None = None) -> None:
     seen: dict[Any, Node] = {}
-    for node in graph:
-        key = _node_key(inference, node)
-        for subgraph in node.subgraphs:
-            merge_common_nodes(inference, subgraph, [*(outer or ()), seen])
-        if key is None:
+    operations: dict[tuple[str, str, int], Any] = {}  # nodes with equal attributes mostly share one dict of them
+    for node in list(graph):  # the list keeps each dict alive, and so its id
+        if node.subgraphs:
+            for subgraph in node.subgraphs:
+                merge_common_nodes(inference, subgraph, [*(outer or ()), seen])
             continue
+        form, inputs = (node._op_type, node._domain, id(node.attrs)), node.inputs
+        if (operation := operations.get(form) or operations.setdefault(form, _operation(inference, node))) is None:
+            continue
+        asked = len(node.outputs) == 1 or tuple(bool(value.name) for value in node.outputs)
+        key = operation[0], frozenset(inputs) if operation[1] and len(inputs) == 2 else inputs, asked
         first = next((table[key] for table in outer if key in table), None) if outer else None
         first = first or seen.setdefault(key, node)
-        pairs = list(zip(node.outputs, first.outputs, strict=True)) if first is not node else []
-        # An output of the graph keeps a node of its own, unless the first node's result can take its name.
-        if pairs and all(not old.is_public() or new.can_take_name_in(graph) for old, new in pairs):
-            for old, new in pairs:
-                old.replace_all_uses_with(new)
-            node.destroy()
+        if first is not node:
+            _merge(node, first)
+
+
+def merge_constant_nodes(graph: Graph) -> None:
+    """Merges the `Constant` nodes that share their attributes, as equal ones of a loaded model do. No data is read."""
+    seen: dict[int, Node] = {}
+    for node in graph:
+        if node._op_type == "Constant" and not node._domain and len(node.outputs) == 1:
+            first = seen.setdefault(id(node.attrs), node)
+            if first is not node:
+                _merge(node, first)
+        for subgraph in node.subgraphs:
+            merge_constant_nodes(subgraph)
+
+
+def _merge(node: Node, first: Node) -> None:
+    """An output of the graph keeps a node of its own, unless the first node's result can take its name."""
+    pairs = list(zip(node.outputs, first.outputs, strict=True))
+    for old, new in pairs:
+        if old.is_public() and not new.can_take_name_in(node.graph):
+            return
+    for old, new in pairs:
+        old.replace_all_uses_with(new)
+    if pairs:
+        node.destroy()

@@ -5,41 +5,62 @@ arithmetic on that length, which it cannot while a difference may be negative. L
 needs its other sizes not to be 0.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from graph_builder.dims import Dim, at_least, known_in, same, substitute, symbols_of
 from graph_builder.errors import ShapeError
 from graph_builder.infer import Inference
 from graph_builder.ir.node import Node
-from graph_builder.passes.context import Context
+
+BOUNDING = ("Conv", "Reshape")  # the operators that imply bounds
 
 
-@contextmanager
-def for_this_run(context: Context) -> Iterator[None]:
-    """Restores the model's own assumptions on exit."""
-    model = context.emitter.model
-    context.promised = model.assumptions
-    try:
-        yield
-    finally:
-        model.assumptions = context.promised
+class ImpliedBounds:
+    """Collects the bounds during a sweep that infers the main graph, so that the nodes after each are inferred once."""
 
+    def __init__(self, inference: Inference) -> None:
+        self._inference = inference
+        self._outdated: Node | None = None  # the last node that was inferred without one of the bounds
+        self._seen: set[tuple[object, ...]] = set()
 
-def assume_implied_bounds(inference: Inference) -> None:
-    """Each bound that it finds may let inference see another, so it infers again until there are no more."""
-    model = inference.model
-    while inference.root is model.graph:
-        before = model.assumptions
-        for node in inference.root:
-            for size in () if node.domain or node in inference.problems else _positive_sizes(node, inference):
-                if model.assumptions.decide(size >= 1) is not True:
-                    with suppress(ShapeError):  # the model cannot run, which `check` reports
-                        model.assumptions = model.assumptions.also(size >= 1)
-        if model.assumptions is before:
+    def visit(self, node: Node) -> None:
+        """Assumes what a node of a `BOUNDING` operator needs, once it is inferred."""
+        inference, model = self._inference, self._inference.model
+        if node.graph is not model.graph or node.domain or node in inference.problems:
             return
-        inference.forget()
-        inference.run()
+        form = node._op_type, node.attrs.get("allowzero"), node.outputs[0].type, *(v.content for v in node.inputs if v)
+        if form in self._seen:
+            return
+        self._seen.add(form)
+        before = model.assumptions
+        for size in _positive_sizes(node, inference):
+            if model.assumptions.decide(size >= 1) is not True:
+                with suppress(ShapeError):  # the model cannot run, which `check` reports
+                    model.assumptions = model.assumptions.also(size >= 1)
+        if model.assumptions is not before:
+            inference.forget()
+            inference.node(node)
+            self._outdated = node
+
+    def visit_all(self) -> None:
+        for node in self._inference.root:
+            if node._op_type in BOUNDING:
+                self.visit(node)
+
+    def settle(self) -> None:
+        """Infers again what came before a bound was known. What that shows may imply further bounds."""
+        inference = self._inference
+        while self._outdated is not None:
+            last, self._outdated, changed = self._outdated, None, False
+            for node in inference.root:
+                before = [(value.type, value.content) for value in node.outputs]
+                inference.node(node)
+                if node._op_type in BOUNDING:
+                    self.visit(node)
+                changed = changed or not same(before, [(value.type, value.content) for value in node.outputs])
+                changed = changed or self._outdated is not None
+                if node is last and not changed:
+                    break
 
 
 def _positive_sizes(node: Node, inference: Inference) -> list[Dim]:

@@ -23,12 +23,15 @@ def chosen_target(model: Model, name: str | None) -> Target | None:
     return None if name is None else find_target(name)
 
 
-def legalized(model: Model, target: Target | None = None) -> Model:
-    """The model as it is exported, which is a copy unless nothing has to change. Raises if it cannot run."""
+def legalized(model: Model, target: Target | None = None, inference: Inference | None = None) -> Model:
+    """The model as it is exported, which is a copy unless nothing has to change. Raises if it cannot run.
+
+    With the `inference` that has typed its main graph, the model itself may be changed.
+    """
     model = without_composites(model)
     if target is None:
         legalization = NodeLegalization(None)
-        model = legalization(model)
+        model = legalization(model, inference)
         legalization.raise_errors()
         for message in legalization.messages(Severity.RECENT_ONLY)[:1]:
             warn(message)
@@ -37,14 +40,17 @@ def legalized(model: Model, target: Target | None = None) -> Model:
     opset = loadable_opset(model, target)
     while True:
         legalization = NodeLegalization(target)
-        result = legalization(converted := _at_opset(model, opset, target))
+        typed = _at_opset(model, opset, target)
+        double = _first_narrowed(typed.model, target)
+        result = legalization(typed.model, typed)
         older = [failure.older_opset for failure in legalization.failures]
         if not older or not all(older):
             break
         opset = min(older)
     legalization.raise_errors()
     _fit_versions(result, target)
-    _warn_of_lost_digits(converted, target)
+    if double is not None:
+        warn(f"{target.name} computes float64 in float32, so {double!r} and what follows keep about 7 digits.")
     return result
 
 
@@ -80,8 +86,8 @@ def convert_with_warnings(model: Model, opset: int) -> None:
         warn(message)
 
 
-def _at_opset(model: Model, opset: int, target: Target) -> Model:
-    """A typed copy."""
+def _at_opset(model: Model, opset: int, target: Target) -> Inference:
+    """The inference that has typed a copy."""
     from graph_builder.passes.opset_conversion import convert
 
     model = model.clone()
@@ -95,8 +101,9 @@ def _at_opset(model: Model, opset: int, target: Target) -> Model:
         model = inlined(model) or model
         model.functions = model.functions_used_by(model.graph)
     copy_empty_outputs(model, target.faults)
-    Inference(model, conservative=True).run()
-    return model
+    inference = Inference(model, conservative=True)
+    inference.run()
+    return inference
 
 
 def _fit_versions(model: Model, target: Target) -> None:
@@ -116,8 +123,9 @@ def _fit_versions(model: Model, target: Target) -> None:
         raise UnsupportedError(message)
 
 
-def _warn_of_lost_digits(model: Model, target: Target) -> None:
-    if target.float64_as_float32 and not has_float32_data(model):
-        values = (*model.graph.inputs, *(value for node in model.nodes() for value in node.outputs))
-        if double := next((value for value in values if value.elem_type == TensorProto.DOUBLE), None):
-            warn(f"{target.name} computes float64 in float32, so {double.name!r} and what follows keep about 7 digits.")
+def _first_narrowed(model: Model, target: Target) -> str | None:
+    """The name of the first float64 value, if the target loses digits of it that the user would miss."""
+    if not target.float64_as_float32 or has_float32_data(model):
+        return None
+    values = (*model.graph.inputs, *(value for node in model.nodes() for value in node.outputs))
+    return next((value.name for value in values if value.elem_type == TensorProto.DOUBLE), None)

@@ -5,10 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from graph_builder.analysis.sample_inputs import Feeds
-from graph_builder.analysis.verifier import Baseline
 from graph_builder.emit.emitter import Emitter
 from graph_builder.emit.expansion import expand_composites, lower_composites
 from graph_builder.emit.legalization.nodes import NodeLegalization
@@ -46,6 +44,10 @@ from graph_builder.serde.in_memory import weight_bytes
 from graph_builder.serde.scopes import name_nodes
 from graph_builder.show.text import counted
 from graph_builder.tensors import verifying_once
+
+if TYPE_CHECKING:
+    from graph_builder.analysis.sample_inputs import Feeds
+    from graph_builder.analysis.verifier import Baseline
 
 _MOST_ROUNDS = 16
 
@@ -91,12 +93,16 @@ FOLDING = (
     Pass(
         "constant_folding",
         "constant_folding",
-        lambda c: constant_folding.fold_constants(c.emitter.inference, c.budget, c.weight_names, c.may_inline_branches),
+        lambda c: constant_folding.fold_constants(
+            c.emitter.inference, c.budget, c.weight_names, c.may_inline_branches, c.bounds
+        ),
     ),
 )
+SHARING = (Pass("common_subexpressions", "simplify", lambda c: cse.merge_constant_nodes(c.emitter.root)),)
+BOUNDS = Pass("implied_sizes", "simplify", lambda c: c.bounds and c.bounds.settle())
 BEFORE_RULES = (
     *FOLDING,
-    Pass("implied_sizes", "simplify", lambda c: implied_bounds.assume_implied_bounds(c.emitter.inference)),
+    BOUNDS,
     Pass("duplicate_initializers", "simplify", lambda c: c.duplicates.merge(c.emitter.root)),
     Pass("common_subexpressions", "simplify", lambda c: cse.merge_common_nodes(c.emitter.inference, c.emitter.root)),
     Pass("trim_outputs", "simplify", lambda c: cleanup.trim_outputs(c.emitter.root)),
@@ -141,9 +147,18 @@ def _check_skipped(request: Request) -> None:
             raise SignatureError(f"there is no pass or rule named {name!r} to skip.{hint}")
 
 
-@verifying_once()
 def optimize(model: Model, request: Request, verify: bool = False, feeds: Feeds = None) -> Report:
     """Changes the model in place."""
+    return _optimize(model, request, verify, feeds).report
+
+
+def optimize_and_legalize(model: Model, request: Request, verify: bool = False, feeds: Feeds = None) -> Model:
+    """The model as it is exported. The one that is given is used up, which spares a copy and its inference."""
+    return legalization.legalized(model, request.target, _optimize(model, request, verify, feeds).inference)
+
+
+@verifying_once()
+def _optimize(model: Model, request: Request, verify: bool, feeds: Feeds) -> _Run:
     _check_skipped(request)
     model.check_order()
     expand_composites(model)
@@ -151,14 +166,16 @@ def optimize(model: Model, request: Request, verify: bool = False, feeds: Feeds 
         check_well_formed(model)
     if not verify and feeds is None:
         return _Run(model, request).all()
+    from graph_builder.analysis.verifier import Baseline
+
     original = model.clone()
     baseline, run = Baseline(original, feeds, finite=request.assume_finite), _Run(model, request)
-    report = run.all()
+    run.all()
     try:
         baseline.compare(model)
     except VerificationError as error:
         raise _blame(original, request, baseline, run.steps, error) from None
-    return report
+    return run
 
 
 def _blame(
@@ -185,12 +202,13 @@ class _StoppedError(Exception):
 class _Run:
     def __init__(self, model: Model, request: Request, stop_after: int | None = None) -> None:
         self._model, self._request, self._stop_after = model, request, stop_after
-        self._report = Report()
+        self.report = Report()
         self._nodes = set(model.nodes())
         self.steps: list[str] = []
+        self.inference: Inference | None = None  # of the main graph, if the passes have kept its types up to date
 
-    def all(self) -> Report:
-        model, request, report = self._model, self._request, self._report
+    def all(self) -> _Run:
+        model, request, report = self._model, self._request, self.report
         report.nodes_before, report.bytes_before = len(self._nodes), weight_bytes(model)
         self._budget = Budget(report.bytes_before, request.options.constant_size)
         read_weights = [] if request.only_cleans else overridable.fixed_inputs_in_use(model)
@@ -213,8 +231,10 @@ class _Run:
             if root is model.graph and tied_weights.has_tied_weights(model):
                 self._passes(TYING, context)
             if not request.only_cleans and not has_gradient(model, root):
-                with implied_bounds.for_this_run(context), context.emitter.inference.assumptions.in_force():
+                with context.restoring_assumptions(), context.emitter.inference.assumptions.in_force():
                     self._simplify(context)
+                if root is model.graph:
+                    self.inference = context.emitter.inference
         if request.options.simplify and model.functions:
             self._record("remove_unused_functions", cleanup.remove_unused_functions, model)
         if request.options.remove_unused:
@@ -226,7 +246,7 @@ class _Run:
             if self.steps:
                 name_nodes(model.graph)
         report.nodes_after, report.bytes_after = len(self._nodes), weight_bytes(model) if request.reports else 0
-        return report
+        return self
 
     def _opset(self) -> int | None:
         """The opset to convert to, if there is one."""
@@ -248,7 +268,8 @@ class _Run:
 
     def _context(self, root: Graph) -> Context:
         emitter, request = Emitter(self._model, root, conservative=True), self._request
-        return Context(emitter, self._budget, request.assume_finite, request.options.simplify, request.target)
+        bounds = implied_bounds.ImpliedBounds(emitter.inference) if self._is_on(BOUNDS) else None
+        return Context(emitter, self._budget, request.assume_finite, request.options.simplify, request.target, bounds)
 
     def _rewrite_calls(self) -> None:
         """Applies the user's rules that look for calls of local functions, while those are still there."""
@@ -273,6 +294,7 @@ class _Run:
             from graph_builder.passes.rules import rules_for
 
             rules += rules_for(context)
+        self._passes(SHARING, context)
         for _ in range(_MOST_ROUNDS):
             with inference.assumptions.in_force():  # which a round may add to
                 if not self._round(context, rewriter, rules):
@@ -285,7 +307,7 @@ class _Run:
 
             with inference.assumptions.in_force():
                 self._record("guard_attention", guard_attention, context)
-        self._report.rebound += context.weight_names.restore(context.emitter.root)
+        self.report.rebound += context.weight_names.restore(context.emitter.root)
         value_info.declare_what_is_known(inference)
         if options.simplify or options.constant_folding:
             value_info.declare_fixed_output_sizes(inference)
@@ -293,12 +315,14 @@ class _Run:
             from graph_builder.passes.rules import note_fusions_held_back
 
             note_fusions_held_back(context, self._request.skip)
-        self._report.add_obstacles(context.remaining_obstacles())
+        self.report.add_obstacles(context.remaining_obstacles())
 
     def _round(self, context: Context, rewriter: Rewriter, rules: list[Rule]) -> bool:
         """Says whether another could find more."""
         if not self._is_on(FOLDING[-1]):  # which infers as it goes
             context.emitter.inference.run()
+            if context.bounds:
+                context.bounds.visit_all()
         self._passes(BEFORE_RULES, context)
         context.forget_steps()
         return self._rewrite(rewriter, rules) | self._passes(AFTER_RULES, context) or self._passes(
@@ -323,7 +347,7 @@ class _Run:
         before, changed = self._nodes, self._edits() != edits
         self._recount(changed)
         removed = 0 if self._nodes is before else len(before - self._nodes)
-        self._report.add(name, removed, len(self._nodes) - len(before) + removed, time.perf_counter() - started)
+        self.report.add(name, removed, len(self._nodes) - len(before) + removed, time.perf_counter() - started)
         self._check(f"the pass {name!r}")
         if changed:
             self._step(f"the pass {name!r}")
@@ -338,20 +362,20 @@ class _Run:
         if not rules or "matching" in self._request.skip:
             return False
         self._announce("rules")
-        started, spent = time.perf_counter(), sum(entry.seconds for entry in self._report)
+        started, spent = time.perf_counter(), sum(entry.seconds for entry in self.report)
         changed = rewriter.run(rules) > 0
         lower_composites(rewriter.emitter)  # that a replacement in NumPy has written
         self._model.has_composites = False
         self._recount(changed)
-        applying = sum(entry.seconds for entry in self._report) - spent
-        self._report.add("matching", 0, 0, time.perf_counter() - started - applying)
+        applying = sum(entry.seconds for entry in self.report) - spent
+        self.report.add("matching", 0, 0, time.perf_counter() - started - applying)
         self._check("a rule")
         return changed
 
     def _rewriter(self, context: Context) -> Rewriter:
         def rewritten(rule: Rule, change: Change, seconds: float) -> None:
             context.follow(change)
-            self._report.add(rule.name, len(change.removed), len(change.made), seconds)
+            self.report.add(rule.name, len(change.removed), len(change.made), seconds)
             self._step(f"the rule {rule.name!r}")
 
         return Rewriter(context.emitter, rewritten)

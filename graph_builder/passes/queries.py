@@ -1,6 +1,7 @@
 """Queries on a value and its producer, which passes and rules share."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ def made_by(var: Var | None, *op_types: str) -> Node | None:
     """The node that computes a Var, if it is one of these standard ops and is in the graph that is being rewritten."""
     if var is None or (node := var.value.producer) is None:
         return None
-    return node if node.op_type in op_types and is_materializable(var, node) else None
+    return node if node._op_type in op_types and is_materializable(var, node) else None
 
 
 def is_materializable(like: Var, node: Node) -> bool:
@@ -125,5 +126,4 @@ def same_op(matched: Var) -> Callable[..., Var]:
     """The operator that computes a matched Var, to be called with other operands."""
     node = matched.value.producer
     assert node is not None
-    operator: Callable[..., Var] = getattr(op(matched), node.op_type)
-    return operator
+    return partial(op(matched).make_node, node.op_type)

@@ -28,26 +28,24 @@ class _Index:
     def __init__(self, rules: Iterable[Rule], opset: int) -> None:
         self.by_root: dict[str, list[tuple[Rule, Pattern]]] = {}
         for rule in rules:
-            for pattern in rule.patterns if max(opset, 1) >= rule.since else ():
-                if all(step.domain or rule.knows(step.op_type, opset) for step in pattern.steps):
-                    for op_type in pattern.endings:
-                        self.by_root.setdefault(op_type, []).append((rule, pattern))
-        self._found: dict[tuple[str, frozenset[str]], list[tuple[Rule, Pattern]]] = {}
+            for op_type, pattern in rule.patterns_at(opset):
+                self.by_root.setdefault(op_type, []).append((rule, pattern))
+        self._found: dict[tuple[str, ...], list[tuple[Rule, Pattern]]] = {}
 
     def at(self, node: Node) -> list[tuple[Rule, Pattern]]:
-        feeding = frozenset(
-            value.producer.op_type if value.producer else "Constant"
-            for value in node.inputs
-            if value and (value.producer or value.tensor)
-        )
-        key = node.op_type, feeding
-        if key not in self._found:
-            self._found[key] = [
+        ops = [node._op_type]
+        for value in node.inputs:
+            if value is not None and (value.producer or value._tensor):
+                ops.append(value.producer._op_type if value.producer else "Constant")
+        found = self._found.get(key := tuple(ops))
+        if found is None:
+            feeding = set(ops[1:])
+            found = self._found[key] = [
                 (rule, pattern)
-                for rule, pattern in self.by_root[key[0]]
+                for rule, pattern in self.by_root[ops[0]]
                 if pattern.feeding <= feeding and (not rule.after or not feeding.isdisjoint(rule.after))
             ]
-        return self._found[key]
+        return found
 
 
 class Rewriter:
@@ -57,11 +55,13 @@ class Rewriter:
         self._lineage: dict[Node, tuple[Rule, ...]] = {}  # the rules that led to a node
         self._spent: set[tuple[Rule, Node]] = set()  # pairs at which the rule would match forever
         self._users_rule_applied = False
+        self._indexes: dict[tuple[Rule, ...], _Index] = {}
 
     def run(self, rules: Iterable[Rule]) -> int:
         """Applies the rules to a fixed point, and returns the number of rewrites."""
-        index, count = _Index(rules, self.emitter.opset), 0
-        nodes = [node for node in RecursiveGraphIterator(self.emitter.root) if node.op_type in index.by_root]
+        rules, count = tuple(rules), 0
+        index = self._indexes.get(rules) or self._indexes.setdefault(rules, _Index(rules, self.emitter.opset))
+        nodes = [node for node in RecursiveGraphIterator(self.emitter.root) if node._op_type in index.by_root]
         pending = dict.fromkeys(reversed(nodes))
         while pending:
             node, _ = pending.popitem()

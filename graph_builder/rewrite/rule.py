@@ -62,6 +62,7 @@ class Rule:
     ) -> None:
         written: Sequence[Any] = pattern if isinstance(pattern, (list, tuple)) and pattern else [pattern]
         self._recorded = cache(lambda: [Pattern(function, plain=self.is_built_in) for function in written])
+        self._usable: dict[int, list[tuple[str, Pattern]]] = {}  # by opset
         self._replacement, self._when, self.since, self.shared = replacement, when, since, shared
         if not self.is_built_in:
             self._check(replacement, "replacement")
@@ -75,6 +76,19 @@ class Rule:
     @property
     def patterns(self) -> list[Pattern]:
         return self._recorded()
+
+    def patterns_at(self, opset: int) -> list[tuple[str, Pattern]]:
+        """The patterns that may match at an opset, each with every op that it may end in."""
+        if max(opset, 1) < self.since:
+            return []
+        if opset not in self._usable:
+            self._usable[opset] = [
+                (op_type, pattern)
+                for pattern in self.patterns
+                if all(step.domain or self.knows(step.op_type, opset) for step in pattern.steps)
+                for op_type in pattern.endings
+            ]
+        return self._usable[opset]
 
     def knows(self, op_type: str, opset: int) -> bool:
         """Whether the rule may match and write the version that a standard operator has at an opset."""

@@ -52,11 +52,18 @@ class NodeLegalization:
         self._chosen, self._workarounds, self._default = target, workarounds, default
         self.failures: list[Failure] = []
 
-    def __call__(self, model: Model) -> Model:
-        """The model itself if nothing needs to change. Otherwise, an edited copy."""
+    def __call__(self, model: Model, inference: Inference | None = None) -> Model:
+        """The model itself if nothing needs to change. Otherwise, an edited copy.
+
+        With the `inference` that has typed its main graph, the model is edited in place.
+        """
         if self._chosen is None and model.is_as_loaded():
             return model
-        edited = self._on_a_copy(model)
+        edited = model
+        if inference is None or inference.root is not model.graph:
+            edited = self._on_a_copy(model)
+        elif not self._is_too_old(model):
+            self.in_place(model, inference)
         # A function's body has types only once it is inlined, which runtimes do first too.
         flat = inlined(edited) if edited.functions else None
         if flat is None or not self._needs_work(flat):
@@ -78,15 +85,18 @@ class NodeLegalization:
         is_loadable = self._chosen or Inference(model).opset() <= target.opsets[""]
         return list(doubtful_nodes(model, target, every_node=bool(self._chosen))) if is_loadable else []
 
+    def _is_too_old(self, model: Model) -> bool:
+        return Inference(model).opset() < OLDEST_OPSET and not self._chosen
+
     def _needs_work(self, model: Model) -> bool:
-        if Inference(model).opset() < OLDEST_OPSET and not self._chosen:
+        if self._is_too_old(model):
             return False
         faults = self._target_for(model).faults
         return bool(
             self._doubtful(model) or (self._workarounds and (find_edits(model, faults) or stale_declarations(model)))
         )
 
-    def in_place(self, model: Model) -> bool:
+    def in_place(self, model: Model, inference: Inference | None = None) -> bool:
         """Legalizes the main graph and its subgraphs, and says whether they changed."""
         if not self._workarounds and not self._doubtful(model):
             return False
@@ -94,7 +104,10 @@ class NodeLegalization:
         for value in stale:
             value.declare(value.type)
         emitter, changed = Legalizer(model, self._target_for(model)), bool(stale)
-        emitter.inference.run()  # finds the source of each symbolic size
+        if inference is None or stale:
+            emitter.inference.run()  # finds the source of each symbolic size
+        else:
+            emitter.inference = inference
         with keeping_records(model, model.graph):
             for node in self._doubtful(model):
                 changed |= self._legalize(emitter, node)

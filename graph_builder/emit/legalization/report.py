@@ -27,7 +27,7 @@ class Obstacle(NamedTuple):
 
 def obstacles(model: Model, target: Target) -> Iterator[Obstacle]:
     yield from map(Obstacle, unloadable(model, target))
-    flat = inlined(model) or model.clone()
+    flat = (model.functions and inlined(model)) or model.clone()
     copy_empty_outputs(flat, target.faults)
     emitter = Legalizer(flat, target)
     emitter.inference.run()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from copy import copy
 from typing import Any
 
 from graph_builder.dsl.var import Var
@@ -28,7 +27,8 @@ class BuiltIn(Rule):
 
     def within(self, context: Context, held_back: Obstacle | None = None) -> BuiltIn:
         """The rule for one run. One that is `held_back` changes nothing, and notes that obstacle where it would."""
-        bound = copy(self)
+        bound = object.__new__(BuiltIn)
+        vars(bound).update(vars(self))
         bound.context, bound.held_back = context, held_back
         bound.since = 1 if held_back else self.since
         return bound
