@@ -91,3 +91,12 @@ def test_min_and_max_assume_nothing():
 
     assert_right_only_at(gb.from_torch(f, torch.zeros(6, 2), dynamic_shapes=FREE).to_onnx(), f, [1, 20], [])
     assert "min" not in globals()
+
+
+def test_a_check_leaves_a_cache_alone():
+    def f(past, x):
+        torch._check(x.shape[0] <= 9)
+        return torch.cat([past, x]), x[:, None] * x
+
+    g = gb.from_torch(f, (torch.ones(3), torch.ones(2)), dynamic_shapes=({0: "past"}, {0: "n"}))
+    assert [value.producer.op_type for value in g.graph.outputs] == ["Concat", "Gather"]

@@ -43,8 +43,7 @@ class Checks:
         """The results, of which the smallest is a copy that exists only if all the checks pass."""
         guarded = list(results)
         if self.pending:
-            sizes = [math.prod(size if type(size) is int else _LONG for size in each.shape) for each in results]
-            smallest = sizes.index(min(sizes))
+            smallest = min(range(len(results)), key=lambda index: _cost_of_a_copy(results[index]))
             # onnxruntime starts with the later of a node's inputs, so a run fails with the check's message.
             waiting, token = op.Unsqueeze(results[smallest], axes=[0]), self._g.constant(np.zeros((), np.int64))
             for holds, message in self.pending.values():
@@ -59,3 +58,10 @@ class Checks:
             yield
         finally:
             self.pending = outer
+
+
+def _cost_of_a_copy(result: Var) -> tuple[bool, int]:
+    """An input that has grown, as a decoder's cache does, could no longer be updated in place."""
+    node = result.value.producer
+    has_grown = bool(node and node.op_type == "Concat" and node.inputs[0] and node.inputs[0].is_graph_input())
+    return has_grown, math.prod(size if type(size) is int else _LONG for size in result.shape)

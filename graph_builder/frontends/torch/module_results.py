@@ -93,13 +93,15 @@ def _run(
         with torch.DisableTorchFunction():
             for key, tensor in _tensors_in(args):
                 if tensor.numel() and tensor not in seen:
-                    seen[tensor] = see(path, module, _ARGUMENT + key, tensor)
+                    seen[tensor] = True
+                    see(path, module, _ARGUMENT + key, tensor)
 
     def after(path: str, module: Any, args: Any, returned: Any) -> None:
         with torch.DisableTorchFunction():
             for key, tensor in _tensors_in(returned):
                 if tensor.numel():
-                    seen[tensor] = see(path, module, key, tensor)
+                    seen[tensor] = True
+                    see(path, module, key, tensor)
 
     root, tensors = example.module, [each.tensor.clone() for each in example.inputs]
     for tensor in tensors:
