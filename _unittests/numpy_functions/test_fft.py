@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from like_numpy import sample
-from oracle import run
+from oracle import op_types, run, sessions
 
 import graph_builder as gb
 from graph_builder.dsl.var import apply
@@ -28,7 +28,7 @@ ONE_AXIS = "fft(x), ifft(x), rfft(x), fft(x * (1 + 2j)), ifft(x + 1j), irfft(rff
 
 @pytest.mark.parametrize(
     ("dtype", "n"),
-    [("float32", n) for n in (1, 2, 16, 400, 521, 1200)] + [("float64", n) for n in (7, 16, 521, 1200)],
+    [("float32", n) for n in (1, 2, 16, 400, 521, 1200, 20_000)] + [("float64", n) for n in (7, 256, 509, 1042)],
 )
 def test_lengths(n, dtype):
     assert_transforms(ONE_AXIS, sample((2, n), dtype), ("batch", n))
@@ -39,9 +39,9 @@ def test_opsets(opset):
     assert_transforms("rfft(x), ifft(x[:16] * 1j)", sample(1024), opset=opset)
 
 
-@pytest.mark.parametrize("shape", [(2, 1), (2, 8), (1, 75), (0, 6)])
-def test_symbolic_lengths(shape):
-    assert_transforms(f"{ONE_AXIS}, rfft(x, 5), fft(x, 2 * x.shape[1], norm='ortho')", sample(shape), ("batch", "n"))
+def test_symbolic_lengths():
+    source = "fft(x), ifft(x + 1j), rfft(x, 5), fft(x, 2 * x.shape[1], norm='ortho')"
+    assert_transforms(source, sample((2, 75)), ("batch", "n"))
 
 
 @pytest.mark.parametrize(
@@ -74,9 +74,51 @@ def test_frequencies_of_a_symbolic_length(n):
     np.testing.assert_array_max_ulp(half, np.fft.rfftfreq(n, 0.1))
 
 
-def test_a_power_of_two_is_one_dft_and_other_lengths_keep_the_file_small():
-    assert [node.op_type for node in assert_transforms("rfft(x)", sample((2, 512))).nodes].count("DFT") == 1
-    assert assert_transforms("rfft(x)", sample((2, 400))).to_onnx().ByteSize() < 12_000
+@pytest.mark.parametrize("n", [400, 512, 16000, 2**20, 100_003])
+def test_a_fixed_length_needs_no_dft_and_no_large_table(n):
+    g = gb.GraphBuilder()
+    g.output(abs(np.fft.rfft(g.input("x", np.float32, ("batch", n)))))
+    model = gb.optimize(g.to_onnx())
+    assert "DFT" not in op_types(model) and model.ByteSize() < 40_000
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_one_model_serves_each_kind_of_free_length(dtype):
+    """The operator DFT, three stages, factors of 1, a large first factor, and primes."""
+    g = gb.GraphBuilder()
+    x = g.input("x", dtype, ("batch", "n"))
+    spectrum = np.fft.rfft(x)
+    g.output(np.stack([spectrum.real, spectrum.imag]), "spectrum")
+    g.output(np.fft.irfft(spectrum, x.shape[1]), "again")
+    small = [(2, 1), (2, 8), (1, 75), (0, 6), (0, 4096), (300, 7)]
+    large = [(1, 2048), (2, 44100), (200, 17), (40, 67), (3, 4 * 331), (1, 4099), (2, 2 * 1031), (1, 3**7)]
+    tolerance = 10 * np.finfo(dtype).eps
+    for session in sessions(g.to_onnx()):
+        for data in (sample(shape, dtype) for shape in small + large):
+            (real, imag), again = session.run(None, {"x": data})
+            wanted = np.fft.rfft(data.astype(np.float64))
+            slack = 1000 if data.shape in small and dtype == "float64" else 1
+            np.testing.assert_allclose(real + 1j * imag, wanted, 0, slack * tolerance * abs(wanted).max(initial=0))
+            np.testing.assert_allclose(again, data, 0, slack * tolerance * abs(data).max(initial=0))
+
+
+def test_the_gradient_of_a_free_length():
+    g = gb.GraphBuilder()
+    x = g.input("x", np.float64, ("n",))
+    z = np.fft.fft(x)
+    g.output(gb.grad((z.real**2 + z.imag**2).sum(), x), "y")
+    for session in sessions(g.to_onnx()):
+        for data in (sample(n, "float64") for n in (12, 2100, 2053)):
+            np.testing.assert_allclose(session.run(None, {"x": data})[0], 2 * data.size * data, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("source", "products"),
+    [("x * np.hanning(16)", 0), ("np.hanning(16) * x", 0), ("x * x[0]", 1), ("x[:, :1] * np.hanning(16)", 1)],
+)
+def test_a_constant_window_is_folded_into_the_matrix(source, products):
+    g = assert_transforms(f"rfft({source})", sample((3, 16), "float64"), ("batch", 16))
+    assert op_types(gb.optimize(g.to_onnx())).count("Mul") == products
 
 
 def test_errors():

@@ -13,7 +13,6 @@ from graph_builder.frontends.torch.context import check, like, result_dtype
 from graph_builder.frontends.torch.promotion import cast, op_math
 from graph_builder.frontends.torch.registry import aten, converts
 from graph_builder.numpy.complex.complex_var import AnyVar, ComplexVar, by_parts
-from graph_builder.numpy.fft.algorithms import LONGEST_MATMUL, dft_matrix
 from graph_builder.numpy.fft.routines import OPPOSITE_NORM, resized
 from graph_builder.scipy.signal.segments import frames
 
@@ -82,14 +81,6 @@ def _padded(x: AnyVar, count: Size, mode: str = "constant") -> AnyVar:
     return xp.pad(x, [*[(0, 0)] * (x.ndim - 1), (count, count)], _PADDINGS.get(mode, mode))
 
 
-def _by_convolution(x: Any, window: Any, n_fft: int, hop: int) -> ComplexVar:
-    """Each frequency is a filter. For short frames that is several times faster than onnxruntime's DFT."""
-    waves = dft_matrix(x, n_fft, n_fft // 2 + 1, n_fft)
-    filters = (op.Concat(waves.real, waves.imag, axis=0) * window)[:, None]
-    y = op.Conv(x[:, None] if x.ndim == 2 else x[None, None], filters, strides=[hop])
-    return ComplexVar(*xp.split(y if x.ndim == 2 else y[0], 2, -2))
-
-
 @converts(aten.stft.default)
 def stft(
     x: AnyVar,
@@ -107,11 +98,8 @@ def stft(
         x = _padded(x, (n_fft - (length or n_fft)) // 2)
     window = _centered(window, length, n_fft, x.real.dtype)
     is_onesided = isinstance(x, Var) and isinstance(window, Var) if onesided is None else onesided
-    if is_onesided and x.dtype == window.dtype == np.float32 and n_fft <= LONGEST_MATMUL:
-        z = _by_convolution(x, window / n_fft**0.5 if normalized else window, n_fft, hop)
-    else:
-        segments = frames(x, n_fft, hop, (x.shape[-1] - n_fft) // hop + 1) * window
-        z = _transform("rfft" if is_onesided else "fft", segments, None, -1, _NORMS[normalized]).mT
+    segments = frames(x, n_fft, hop, (x.shape[-1] - n_fft) // hop + 1) * window
+    z = _transform("rfft" if is_onesided else "fft", segments, None, -1, _NORMS[normalized]).mT
     spectrum: AnyVar = z if result_dtype().kind == "c" else xp.stack([z.real, z.imag], -1)
     return spectrum
 
