@@ -31,15 +31,22 @@ def test_a_sort_finds_only_what_is_read(readers, leaving):
 @pytest.mark.parametrize(
     "readers",
     [
-        "y = Slice(v, at_m3, at_end, at_1)",
+        "y = Slice(v, at_m3, at_end, at_1)  z = Slice(v, at_0, at_3, at_1)",
         "y = Slice(v, at_0, at_m1, at_1)",
         "y = Slice(v, at_0, at_1, at_0)",
         "y = Slice(v, at_0, at_3, at_1)  z = Neg(i)",
         "y = Gather <axis = 1> (v, at_0_m1)",
     ],
 )
-def test_a_sort_whose_end_is_read_stays(readers):
+def test_a_sort_of_which_more_than_one_end_is_read_stays(readers):
     assert "shorten_sorts" not in optimized(model_of("float[N, 9] x", SORT + readers))[1]
+
+
+@pytest.mark.parametrize(("k", "is_shortened"), [("at_9", True), ("at_5", False)])
+def test_the_back_of_a_sort_is_found_alone_if_it_is_that_of_the_whole_axis(k, is_shortened):
+    ties = [{"x": np.float32([[1, 2, 2, 0, 2, 1, 1, 2, 0]])}, {"x": np.zeros((2, 9), np.float32)}]
+    body = f"v, i = TopK(x, {k})  y = Slice(v, at_m3, at_end, at_1)  z = Slice(i, at_m3, at_m1, at_1)"
+    assert ("shorten_sorts" in optimized(model_of("float[N, 9] x", body), ties)[1]) == is_shortened
 
 
 def test_a_sort_of_any_length_is_shortened():
@@ -62,14 +69,22 @@ def test_a_state_that_is_not_zero_stays():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
-@pytest.mark.parametrize("shape", [("n", 9), (3, 9), ("n", "m")])
-@pytest.mark.parametrize("top", [lambda x: np.sort(x)[:, :2], lambda x: np.argsort(-x, stable=True)[:, 1:4]])
+@pytest.mark.parametrize("shape", [("n", 19), (3, 19), ("n", "m")])
+@pytest.mark.parametrize(
+    "top",
+    [
+        lambda x: np.sort(x)[:, :2],
+        lambda x: np.argsort(-x, stable=True)[:, 1:4],
+        lambda x: np.sort(x)[:, -4:-1],
+        lambda x: np.argsort(x, stable=True)[:, ::-1][:, :4],
+    ],
+)
 def test_numpys_sorts_find_only_what_is_read(top, shape, dtype):
     g = gb.GraphBuilder()
     g.output(top(g.input("x", dtype, shape)), "y")
     model, fired = optimized(g.to_onnx())
     assert "shorten_sorts" in fired
-    x = np.random.default_rng(0).integers(0, 5, (3, 9)).astype(dtype)
+    x = np.random.default_rng(0).integers(0, 5, (3, 19)).astype(dtype)
     if dtype != np.int64:
         x[0, 1:], x[1, :2] = np.nan, (np.nan, np.inf)
     for part in [x, x[:0]][: 1 + (shape[0] == "n")] + [x[:, :3], x[:, :0]] * (shape[1] == "m"):

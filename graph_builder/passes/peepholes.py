@@ -1,8 +1,12 @@
 """Peephole passes: small rewrites that a rule cannot express."""
 
+import math
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
-from graph_builder.dims import known_in, same
+from graph_builder.dims import Size, known_in, minimum, same
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
 from graph_builder.ir.graph import Graph
@@ -15,13 +19,13 @@ from graph_builder.passes.queries import fill_of, inputs_of, is_exclusive, is_ma
 from graph_builder.passes.slice_ranges import bounds_of
 from graph_builder.targets.target import Target
 
-_K_IS_AN_INPUT = 10
+_K_IS_AN_INPUT, _FINDS_THE_SMALLEST = 10, 11
 _MOST_BETWEEN = 8  # nodes that are written again for a shorter sort
 _LONGEST_SORT = 2**31 - 1  # exporters write "to the end" as this, or as more
 
 
 def shorten_sorts(emitter: Emitter) -> None:
-    """A `TopK` of which only the first few are read need not find the others."""
+    """A `TopK` of which only the first or the last few are read need not find the others."""
     for node in [node for node in RecursiveGraphIterator(emitter.root) if node.op_type == "TopK"]:
         with emitter.inserting_before(node):
             _shorten(emitter, node)
@@ -33,28 +37,60 @@ def _shorten(emitter: Emitter, node: Node) -> None:
     if not is_materializable(first, node) or not first.shape or not node.attrs.get("sorted", 1):
         return
     axis = node.attrs.get("axis", -1) % first.ndim
-    between, wanted = _needed_prefix(emitter, node, axis)
+    between, wanted = _needed_end(emitter, node, axis)
     k = first.shape[axis]
-    if not wanted or (wanted >= k if isinstance(k, int) else _is_bounded(emitter, node.inputs[-1], wanted)):
+    length = abs(wanted)
+    if not length or (length >= k if isinstance(k, int) else _is_bounded(emitter, node.inputs[-1], length)):
         return
-    count = [wanted] if isinstance(k, int) else emitter.op("Min", node.inputs[1], np.array([wanted], np.int64))
-    keywords = node.attrs | {"k": count if emitter.opset >= _K_IS_AN_INPUT else wanted}
-    news = emitter.call("", "TopK", node.inputs[:1], keywords, 2)
-    assert news[0].producer
-    news[0].producer.name = node.name
-    news[0].producer.annotate_like(node)
+    if wanted < 0 and not _sorts_all(emitter, node, k, axis):
+        return
+    count = [length] if isinstance(k, int) else emitter.op("Min", node.inputs[1], np.array([length], np.int64))
+    keywords = node.attrs | {"k": count if emitter.opset >= _K_IS_AN_INPUT else length}
+    if wanted < 0:
+        news = _last_few(emitter, node, keywords, axis)
+    else:
+        news = _top_k_like(emitter, node, node.inputs[0], keywords)
     shortened = dict(zip(node.outputs, news, strict=False))
     for each in between:
         with emitter.inserting_before(each):
-            shortened[each.outputs[0]] = _on_prefix(emitter, each, shortened, axis - first.ndim, wanted)
+            shortened[each.outputs[0]] = _on_end(emitter, each, shortened, axis - first.ndim, wanted)
     for old, new in shortened.items():
         for reader, index in [use for use in old.uses if use[0] not in between]:
             reader.replace_input(index, new)
     remove_if_unused(shortened)
 
 
-def _needed_prefix(emitter: Emitter, sort: Node, axis: int) -> tuple[list[Node], int]:
-    """The nodes between a sort and those that read only its front, and the length of that front, or else 0."""
+def _top_k_like(emitter: Emitter, node: Node, x: Value | None, keywords: dict[str, Any]) -> Sequence[Value]:
+    news = emitter.call("", "TopK", [x], keywords, 2)
+    assert news[0].producer
+    news[0].producer.name = node.name
+    news[0].producer.annotate_like(node)
+    return news
+
+
+def _sorts_all(emitter: Emitter, node: Node, k: Size, axis: int) -> bool:
+    """The second form of `k` is the guard of an empty tensor."""
+    shape = inputs_of(Var(emitter, node.outputs[0]), node)[0].shape
+    if shape is None or emitter.opset < _FINDS_THE_SMALLEST:
+        return False
+    return known_in(k, (shape[axis], minimum(math.prod(shape), shape[axis])))
+
+
+def _last_few(emitter: Emitter, node: Node, keywords: dict[str, Any], axis: int) -> list[Value]:
+    """They are the first few of the opposite order. Of equal elements those are the last, so `x` is reversed too."""
+
+    def flipped(value: Value | None) -> Value:
+        return emitter.op("Slice", value, [-1], [np.iinfo(np.int64).min], [axis], [-1])
+
+    x, has_indices = node.inputs[0], len(node.outputs) > 1 and node.outputs[1].uses
+    opposite = keywords | {"largest": int(not node.attrs.get("largest", 1))}
+    values, indices = map(flipped, _top_k_like(emitter, node, flipped(x) if has_indices else x, opposite))
+    last = emitter.op("Sub", emitter.op("Gather", emitter.op("Shape", x), axis), 1)
+    return [values, emitter.op("Sub", last, indices)]
+
+
+def _needed_end(emitter: Emitter, sort: Node, axis: int) -> tuple[list[Node], int]:
+    """The nodes between a sort and those that read only one end of it, and the `_reach` of them all, or else 0."""
     between: dict[Node, None] = {}
     values, wanted = list(sort.outputs), 0
     for value in values:
@@ -65,8 +101,8 @@ def _needed_prefix(emitter: Emitter, sort: Node, axis: int) -> tuple[list[Node],
             if is_near and _keeps_positions(reader, index, axis):
                 values += [] if reader in between else reader.outputs
                 between[reader] = None
-            elif index == 0 and (reach := _reach(emitter, reader, axis)):
-                wanted = max(wanted, reach)
+            elif index == 0 and (reach := _reach(emitter, reader, axis)) and reach * wanted >= 0:
+                wanted = max(wanted, reach, key=abs)
             else:
                 return [], 0
     assert sort.graph is not None
@@ -74,7 +110,7 @@ def _needed_prefix(emitter: Emitter, sort: Node, axis: int) -> tuple[list[Node],
 
 
 def _keeps_positions(node: Node, index: int, axis: int) -> bool:
-    """Whether the front of its result along an axis needs only the front of this input."""
+    """Whether an end of its result along an axis needs only that end of this input."""
     x, y = node.inputs[index], node.outputs[0]
     if node.domain or x is None or x.shape is None or y.shape is None or len(x.shape) != len(y.shape):
         return False
@@ -86,12 +122,12 @@ def _keeps_positions(node: Node, index: int, axis: int) -> bool:
     return has(node, Trait.UNARY | Trait.BROADCASTS) and has_ranks and same(x.shape[axis], y.shape[axis])
 
 
-def _on_prefix(emitter: Emitter, node: Node, shortened: dict[Value, Value], axis: int, length: int) -> Value:
-    """A node that keeps positions, written again for the first few of them. The axis counts from the end."""
+def _on_end(emitter: Emitter, node: Node, shortened: dict[Value, Value], axis: int, reach: int) -> Value:
+    """A node that keeps positions, written again for those within reach. The axis counts from the end."""
     first, *others = inputs = [value for value in node.inputs if value]
     if node.op_type == "Reshape":
         limits = np.full(len(first.shape or ()), np.iinfo(np.int64).max)
-        limits[axis] = length
+        limits[axis] = abs(reach)
         inputs = [shortened[first], emitter.op("Min", others[0], limits)]
     elif node.op_type == "GatherElements":
         inputs = [first, shortened[others[0]]]
@@ -100,19 +136,26 @@ def _on_prefix(emitter: Emitter, node: Node, shortened: dict[Value, Value], axis
             if value in shortened:
                 inputs[index] = shortened[value]
             elif len(value.shape or ()) >= -axis:
-                inputs[index] = emitter.op("Slice", value, [0], [length], [axis])
+                start, end = (0, reach) if reach > 0 else (reach, np.iinfo(np.int64).max)
+                inputs[index] = emitter.op("Slice", value, [start], [end], [axis])
     return emitter.op(node.op_type, *inputs, **node.attrs)
 
 
 def _reach(emitter: Emitter, reader: Node, axis: int) -> int | None:
-    """How many elements from the front of an axis a node needs, if it needs no others."""
+    """How many elements from the front of an axis a node needs, if it needs no others. Negative, from the back."""
     result = Var(emitter, reader.outputs[0])
     if reader.op_type == "Gather" and is_materializable(result, reader) and all(reader.inputs):
         data, index = (Var(emitter, value) for value in reader.inputs if value)
         array = small_constant(index) if reader.attrs.get("axis", 0) % data.ndim == axis else None
-        return int(array.max()) + 1 if array is not None and array.size and array.min() >= 0 else None
+        if array is None or not array.size:
+            return None
+        return int(array.max()) + 1 if array.min() >= 0 else int(array.min()) if array.max() < 0 else None
     start, end, step = (bounds_of(result) or {}).get(axis, (0, 0, 0))
-    return end if step > 0 and 0 <= start < end < _LONGEST_SORT else None
+    if step < 0:
+        return end + 1 if -_LONGEST_SORT < end < start < 0 else None
+    if -_LONGEST_SORT < start < 0:
+        return start if end < 0 or end >= _LONGEST_SORT else None
+    return end if 0 <= start < end < _LONGEST_SORT else None
 
 
 def _is_bounded(emitter: Emitter, k: Value | None, most: int) -> bool:

@@ -23,6 +23,10 @@ def drop_whole_slice(*operands: Var, **attributes: Any) -> Var | None:
     return x if forward else None
 
 
+def _is_reversal(bounds: tuple[int, int, int] | None) -> bool:
+    return bounds is not None and bounds[::2] == (-1, -1) and bounds[1] <= -_END
+
+
 @rule(any_call("Slice"), after=("Slice",))
 def merge_slices(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
     x = operands[0]
@@ -35,7 +39,9 @@ def merge_slices(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
         return None
     whole = inputs_of(x, node)[0]
     for axis, (start, end, step) in outer.items():
-        if axis in inner:
+        if _is_reversal(inner.get(axis)) and start == 0 < min(end, step):
+            start, end, step = -1, -1 - end, -step
+        elif axis in inner:
             first, last, stride = inner[axis]
             size = whole.shape[axis] if whole.shape else None
             if stride == 1 and step >= 1 and isinstance(size, int):  # so bounds can be counted from the front
