@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from graph_builder.dims import at_least
-from graph_builder.dsl.var import Var, dtype_of, sizes
+from graph_builder.dsl.control import cond
+from graph_builder.dsl.var import Var, dtype_of, emitter_of, sizes
 from graph_builder.numpy.common.arguments import axis_of, one_of
 from graph_builder.numpy.common.lookup_tables import count_below, lookup, totals_by_index
 from graph_builder.numpy.common.promotion import as_var, promoted
@@ -17,6 +18,8 @@ from graph_builder.numpy.sorting.sort import argsort, ranks, sort
 
 _MOST_COMPARED = 12  # with more candidates than these, a search is faster than comparing with each
 _WIDEST_TABLE = 2**16
+_FEWEST_COUNTED = 256
+_SCATTERS_MINIMA = 18  # the first opset that does
 
 
 class UniqueAllResult(NamedTuple):
@@ -60,12 +63,46 @@ def _by_sorting(x: Var, equal_nan: bool) -> UniqueAllResult:
     return UniqueAllResult(lookup(ordered, starts), lookup(order, starts), inverse, counts)
 
 
+def _by_counting(x: Var, low: Var, span: Var) -> UniqueAllResult:
+    """For a vector of int64, with a table of all the numbers in its range."""
+    offsets = x - low
+    totals = totals_by_index(offsets, span + 1)
+    is_present = totals > 0
+    present = xp.flatnonzero(is_present)
+    places = op.Range(as_var(x, 0), x.size, 1)
+    first = op.ScatterElements(xp.full_like(totals, x.size), offsets, places, reduction="min")
+    inverse = lookup(is_present.cumsum() - 1, offsets)
+    return UniqueAllResult(present + low, lookup(first, present), inverse, lookup(totals, present))
+
+
+def _of_integers(x: Var) -> UniqueAllResult:
+    """Counting is ten to a hundred times as fast as the operator, where the range is narrow enough for it."""
+    keys = x.astype(np.int64)
+    if emitter_of(x).opset < _SCATTERS_MINIMA or at_least(_FEWEST_COUNTED, x.size):
+        return _by_operator(x, keys)
+    wide = keys.astype(np.float64)  # whose reductions are right in every runtime, and whose span cannot overflow
+    low, high = op.ReduceMin(wide, keepdims=0), op.ReduceMax(wide, keepdims=0)
+    size = as_var(x, x.size)
+    is_narrow = (size > _FEWEST_COUNTED) & (high - low < 8 * size) & (abs(low) < 2.0**52)
+    values, first, inverse, counts = cond(
+        is_narrow,
+        lambda: _by_counting(keys, low.astype(np.int64), (high - low).astype(np.int64)),
+        lambda: _by_operator(keys, keys),
+    )
+    return UniqueAllResult(
+        values.astype(x.dtype),
+        first.with_shape(values.shape),
+        inverse.with_shape(x.shape),
+        counts.with_shape(values.shape),
+    )
+
+
 def _distinct(x: Var, equal_nan: bool) -> UniqueAllResult:
     flat, dtype = x.ravel(), dtype_of(x)
     if dtype.kind == "f" or dtype == np.uint64:
         found = _by_sorting(flat, equal_nan)
     else:
-        found = _by_operator(flat, flat if dtype.kind == "O" else flat.astype(np.int64))
+        found = _by_operator(flat, flat) if dtype.kind == "O" else _of_integers(flat)
     return found._replace(inverse_indices=found.inverse_indices.reshape(sizes(x)))
 
 

@@ -16,9 +16,9 @@ from graph_builder.numpy.common.promotion import as_var, widened
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import Count, Counts, op, xp
 from graph_builder.numpy.creation.ranges import arange
-from graph_builder.ops.composite.sort import Sort, guarded_top_k, nan_as_infinity
+from graph_builder.ops.composite.sort import Sort, guarded_top_k, may_hold_nan, nan_as_infinity
 
-_ALWAYS_SORTED = 256  # a partition sorts at least so many elements, which costs next to nothing
+_LONGEST_SORTED = 256  # a partition of an axis up to this size sorts it, as NumPy's does on most processors
 
 
 def ranks(*arrays: Var) -> list[Var]:
@@ -51,13 +51,11 @@ def top_indices(x: Var, count: Count, axis: int, largest: bool) -> Var:
 
 
 def _one_end(x: Var, count: Count, largest: bool) -> Var:
-    """`top_indices` of the last axis. Moving NaN is slow, so it is done only if an infinity could tie with one."""
+    """`top_indices` of the last axis. Ranking NaN takes longer than finding a few, so it is done only if need be."""
     exactly = partial(top_indices, x, count, x.ndim - 1, largest)
-    if x.dtype != np.float64:
+    if x.dtype.kind != "f":
         return exactly()
-    positions: Var = cond(
-        (x == np.inf).any(), exactly, lambda: top_k(nan_as_infinity(x), count, x.ndim - 1, largest)[1]
-    )
+    positions: Var = cond(may_hold_nan(x), exactly, lambda: top_k(x, count, x.ndim - 1, largest)[1])
     return positions
 
 
@@ -132,6 +130,15 @@ def lexsort(keys: Sequence[Var], axis: int = -1) -> Var:
 def argpartition(
     a: Var, kth: Counts, axis: int | None = -1, kind: str = "introselect", order: str | None = None
 ) -> Var:
+    return _partition(a, kth, axis, kind, order, gives_indices=True)
+
+
+@on_arrays("partition")
+def partition(a: Var, kth: Counts, axis: int | None = -1, kind: str = "introselect", order: str | None = None) -> Var:
+    return _partition(a, kth, axis, kind, order, gives_indices=False)
+
+
+def _partition(a: Var, kth: Counts, axis: int | None, kind: str, order: str | None, gives_indices: bool) -> Var:
     """One end of each row is found and sorted, and the other elements keep their order."""
     one_of("the kind of a partition", kind, "introselect")
     x, axis = flat_or_along(a, axis)
@@ -149,22 +156,17 @@ def argpartition(
     one_end = (
         known and len(known) == len(positions) and (from_end or all(dims.at_least(position, 0) for position in known))
     )
-    if not one_end or dims.at_least(_ALWAYS_SORTED, length) or dtype_of(x).kind == "O":
-        return argsort(x, axis, None, order)
-    count = dims.maximum(
-        *(-position if from_end else position + 1 for position in known), dims.minimum(length, _ALWAYS_SORTED)
-    )
+    if not one_end or dims.at_least(_LONGEST_SORTED, length) or dtype_of(x).kind == "O":
+        return (argsort if gives_indices else sort)(x, axis, None, order)
+    if_short = length * (1 - dims.minimum(length // (_LONGEST_SORTED + 1), 1))
+    count = dims.maximum(*(-position if from_end else position + 1 for position in known), if_short)
     count = count * dims.minimum(length, 1)  # NumPy takes any kth for an empty axis
     x = xp.moveaxis(x, axis, -1)
     end = _one_end(x, count, largest=from_end)
     is_left = op.ScatterElements(xp.ones_like(x, bool), end, xp.zeros_like(end, bool), axis=-1)
     rest = op.Compress(xp.broadcast_to(arange(x, length), x.shape), is_left.ravel())
     rest = rest.reshape(*x.shape[:-1], dims.maximum(length - count, 0))
-    joined = op.Concat(rest, end[..., ::-1], axis=-1) if from_end else op.Concat(end, rest, axis=-1)
-    return xp.moveaxis(joined.with_shape(x.shape), -1, axis)
-
-
-@on_arrays("partition")
-def partition(a: Var, kth: Counts, axis: int | None = -1, kind: str = "introselect", order: str | None = None) -> Var:
-    x, axis = flat_or_along(a, axis)
-    return op.GatherElements(x, argpartition(x, kth, axis, kind, order), axis=axis)
+    pieces = [rest, end[..., ::-1]] if from_end else [end, rest]
+    # The pieces are joined last, so that the optimizer drops one that is not read.
+    pieces = pieces if gives_indices else [op.GatherElements(x, piece, axis=-1) for piece in pieces]
+    return xp.moveaxis(op.Concat(*pieces, axis=-1).with_shape(x.shape), -1, axis)

@@ -1,7 +1,7 @@
 """Order statistics: ranges, medians, quantiles and percentiles, and their forms that skip NaN."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from graph_builder.numpy.common.registration import dtype_from_numpy, on_arrays
 from graph_builder.numpy.common.static_types import Axes, Operand, xp
 from graph_builder.numpy.sorting.sort import top_k
 from graph_builder.numpy.statistics.averages import aligned_weights
+from graph_builder.ops.composite.sort import OrderStatistic, suits_network
 from graph_builder.types import Array
 
 _MOST_SELECTED = 4  # for more quantiles than these, one sort is faster than a selection for each
@@ -55,13 +56,14 @@ def _as_rows(x: Var, axis: Axes) -> tuple[Var, list[Any]]:
     return rows, [1 if index in axes else size for index, size in enumerate(x.shape)]
 
 
-def _selected(rows: Var, low: Any, high: Any) -> tuple[Var, Var]:
-    """The order statistics `low` and `high`, by selection: an unsorted TopK takes linear time."""
+def _selected(rows: Var, low: Any, high: Any, from_top: Sequence[bool]) -> tuple[Var, Var]:
+    """The order statistics `low` and `high`, by selection from the nearer end: an unsorted TopK takes linear time."""
     pairs = []
-    for at in range(low.shape[0]):
-        last, gap = size_list(rows, [high[at], (high - low)[at]])
-        smallest = top_k(rows, last + 1, rows.ndim - 1, largest=False, ordered=False)[0]
-        pairs.append(top_k(smallest, gap + 1, rows.ndim - 1, largest=True)[0])
+    for at, largest in enumerate(from_top):
+        count, gap = size_list(rows, [rows.shape[-1] - low[at] if largest else high[at] + 1, (high - low)[at]])
+        end = top_k(rows, count, rows.ndim - 1, largest, ordered=False)[0]
+        pair = top_k(end, gap + 1, rows.ndim - 1, not largest)[0]
+        pairs.append(pair[..., ::-1] if largest else pair)
     below, above = (xp.stack([pair[..., end] for pair in pairs], -1) for end in (-1, 0))
     return below, above
 
@@ -79,9 +81,13 @@ def _neighbours(rows: Var, q: Var | Array, method: str, skip_nan: bool) -> tuple
         ordered = xp.sort(rows)
         below, above = (xp.take_along_axis(ordered, index, -1) for index in (low, high))
         return below, above, position - low
+    if isinstance(low, np.ndarray) and 0 < low.size <= _MOST_SELECTED and suits_network(rows, -1):
+        found = {rank: OrderStatistic(rows, axis=rows.ndim - 1, rank=rank) for rank in map(int, np.union1d(low, high))}
+        below, above = (xp.concatenate([found[rank] for rank in ranks], -1) for ranks in (low, high))
+        return below, above, position - low
     keys = select(xp.isnan(rows), 0, rows) if has_nan else rows  # TopK cannot order NaN; such rows are set below
     if isinstance(q.size, int) and 0 < q.size <= _MOST_SELECTED and not at_least(_LONGEST_SORTED, length):
-        below, above = _selected(keys, low, high)
+        below, above = _selected(keys, low, high, [False] * q.size if isinstance(q, Var) else q > 0.5)
     else:
         ordered = top_k(keys, length, rows.ndim - 1, largest=False)[0]
         below, above = ordered[..., low], ordered[..., high]
@@ -157,7 +163,10 @@ def _median(
     below, above, part = _neighbours(_never_empty(rows), np.array([0.5]), "linear", skip_nan)
     dtype = rows.dtype if rows.dtype.kind == "f" else np.float64
     below, above = (end.astype(np.promote_types(dtype, np.float32)) for end in (below, above))
-    middle = select(as_var(rows, part == 0), below, (below + above) / 2)
+    if isinstance(part, Var):
+        middle = select(part == 0, below, (below + above) / 2)
+    else:
+        middle = (below + above) / 2 if part.any() else below
     return middle.astype(dtype).reshape(kept if flag(keepdims) else rows.shape[:-1])
 
 

@@ -1,7 +1,7 @@
 """The minimum, the maximum and other ranks of each window. As in SciPy, it is unspecified how NaN ranks."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
@@ -12,13 +12,13 @@ from graph_builder.dsl.var import Var
 from graph_builder.numpy.common.arguments import shape_with
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import Operand, op, xp
+from graph_builder.ops.composite.sort import LARGEST_NETWORK, sorting_network
 from graph_builder.scipy.chunks import map_range
 from graph_builder.scipy.ndimage.operands import Output, fixed, image, truncated, unless_empty
 from graph_builder.scipy.ndimage.windows import accumulate, extended, is_constant, margins, on_axis, shifted
 from graph_builder.scipy.operands import known_or_traced
 from graph_builder.types import Array
 
-_LARGEST_NETWORK = 27  # elements, and 270 nodes. It is ten times as fast as TopK
 _Pairwise = Callable[[Var, Var], Var]
 
 
@@ -132,27 +132,8 @@ def min_or_max_filter(
     return unless_empty(like, output, compute)
 
 
-def _merge_exchanges(count: int) -> Iterator[tuple[int, int]]:
-    """The pairs that Batcher's sorting network compares."""
-    strides = [1 << bit for bit in reversed(range((count - 1).bit_length()))]
-    for stride in strides:
-        for distance, bit in [(stride, 0), *((larger - stride, stride) for larger in strides if larger > stride)]:
-            yield from ((low, low + distance) for low in range(count - distance) if low & stride == bit)
-
-
 def _select_by_network(padded: Var, offsets: Array, rank: int, shape: Sequence[Size]) -> Var:
-    pairs = list(_merge_exchanges(len(offsets)))
-
-    @cache
-    def wire(index: int, steps: int) -> Var:
-        """What a place holds after some of the comparisons. Those that the rank does not depend on are not written."""
-        last = next((step for step in reversed(range(steps)) if index in pairs[step]), None)
-        if last is None:
-            return shifted(padded, offsets[index], shape)
-        low, high = pairs[last]
-        return (xp.minimum if index == low else xp.maximum)(wire(low, last), wire(high, last))
-
-    return wire(rank, len(pairs))
+    return sorting_network(lambda index: shifted(padded, offsets[index], shape), len(offsets))(rank)
 
 
 def _select_by_top_k(padded: Var, offsets: Array, rank: int, shape: Sequence[Size]) -> Var:
@@ -185,7 +166,7 @@ def rank_filter(
 ) -> Var:
     x, window = image(like, input), fixed(footprint, "the footprint")
     offsets, rank = np.argwhere(window), int(fixed(rank, "the rank"))
-    select = _select_by_network if len(offsets) <= _LARGEST_NETWORK else _select_by_top_k
+    select = _select_by_network if len(offsets) <= LARGEST_NETWORK else _select_by_top_k
 
     def compute() -> Var:
         padded = _comparable(_extended_in_own_type(x, window, origins, mode, cval))
