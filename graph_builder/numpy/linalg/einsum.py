@@ -7,6 +7,7 @@ import math
 import string
 from collections import Counter
 from collections.abc import Sequence
+from itertools import combinations
 from typing import Any, NamedTuple
 
 from graph_builder import dims
@@ -17,6 +18,7 @@ from graph_builder.numpy.common.promotion import as_var, compute, promoted
 from graph_builder.numpy.common.static_types import AnyDType, xp
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in the order that NumPy numbers them
+_TYPICAL_SIZE = 1000  # what a free size counts as, when the order of the products is chosen
 _Label = str | int  # a letter, or the negative index of an axis within the ellipsis
 
 
@@ -32,6 +34,9 @@ class _Term(NamedTuple):
         """The axes in this order, with one of size 1 for each label that the term lacks."""
         x = self.array.transpose([self.labels.index(label) for label in labels if label in self.labels])
         return xp.expand_dims(x, [axis for axis, label in enumerate(labels) if label not in self.labels])
+
+    def ends_in_own_label(self, other: "_Term") -> bool:
+        return bool(self.labels) and self.labels[-1] not in other.labels
 
     def summed_to(self, kept: Sequence[_Label]) -> "_Term":
         axes = [axis for axis, label in enumerate(self.labels) if label not in kept]
@@ -73,11 +78,26 @@ def _as_matmuls(equation: str, arrays: Sequence[Var]) -> Var:
         right = "..." + "".join(sorted(key for key, count in Counter(left).items() if count == 1 and key.isalpha()))
     dotted = {label for term in terms for label in term.labels if isinstance(label, int)}
     result = _labels(right, len(right.replace("...", "")) + len(dotted))
-    found = terms.pop(0)
-    while terms:
-        other = terms.pop(0)
-        found = _contracted(found, other, [*result, *(label for term in terms for label in term.labels)])
-    return found.summed_to(result).aligned(result)
+    while len(terms) > 1:
+        i, j = min(combinations(range(len(terms)), 2), key=lambda pair: _product_size(terms, pair, result))
+        terms[i] = _contracted(terms[i], terms[j], _still_needed(terms, (i, j), result))
+        del terms[j]
+    return terms[0].summed_to(result).aligned(result)
+
+
+def _still_needed(terms: Sequence[_Term], pair: tuple[int, int], result: Sequence[_Label]) -> list[_Label]:
+    return [*result, *(label for index, term in enumerate(terms) if index not in pair for label in term.labels)]
+
+
+def _product_size(terms: Sequence[_Term], pair: tuple[int, int], result: Sequence[_Label]) -> int:
+    """The size of a pair's product. The pair with the smallest goes first."""
+    a, b = (terms[index] for index in pair)
+    kept = {*a.labels, *b.labels} & {*_still_needed(terms, pair, result)}
+    return math.prod(max(_estimate(a.size(label)), _estimate(b.size(label))) for label in kept)
+
+
+def _estimate(size: dims.Size) -> int:
+    return size if isinstance(size, int) else _TYPICAL_SIZE
 
 
 def _diagonals(x: Var, labels: list[_Label]) -> _Term:
@@ -93,6 +113,8 @@ def _diagonals(x: Var, labels: list[_Label]) -> _Term:
 def _contracted(a: _Term, b: _Term, kept: Sequence[_Label]) -> _Term:
     """The product of two terms, summed over the labels that are not kept."""
     a, b = a.summed_to([*kept, *b.labels]), b.summed_to([*kept, *a.labels])
+    if a.ends_in_own_label(b) and not b.ends_in_own_label(a):  # so neither needs a Transpose
+        a, b = b, a
     batch = [label for label in a.labels if label in b.labels and label in kept]
     inner = [label for label in a.labels if label not in kept]
     rows, columns = ([label for label in x.labels if label not in y.labels] for x, y in ((a, b), (b, a)))

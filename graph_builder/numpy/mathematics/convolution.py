@@ -13,8 +13,11 @@ from graph_builder.numpy.common.assertions import require_at_least
 from graph_builder.numpy.common.promotion import as_var, promoted, widened
 from graph_builder.numpy.common.registration import on_arrays
 from graph_builder.numpy.common.static_types import op, xp
+from graph_builder.numpy.complex.complex_var import real_part
+from graph_builder.numpy.mathematics.banded import convolved
 
 _MOST_UNROLLED = 16
+_MOST_DIRECT = {np.dtype(np.float32): 32, np.dtype(np.float64): 4}  # more taps are faster as a banded matrix
 
 
 def _slide(signal: Var, taps: Var, flips: bool, mode: str, is_mirrored: bool = False) -> Var:
@@ -23,9 +26,12 @@ def _slide(signal: Var, taps: Var, flips: bool, mode: str, is_mirrored: bool = F
     half = count // 2 if not is_mirrored else (count - 1) // 2
     before, after = {"valid": (0, 0), "same": (half, count - 1 - half), "full": (count - 1, count - 1)}[mode]
     length = signal.shape[0] + before + after - count + 1
-    known, taps = taps.constant, taps[::-1] if flips else taps
+    known = taps.constant
     reason = "convolve and correlate need operands that are not empty"  # onnxruntime's Conv hangs on an empty kernel
     taps, signal = require_at_least(taps, count, 1, reason), require_at_least(signal, signal.size, 1, reason)
+    if signal.dtype in _MOST_DIRECT and not dims.at_least(_MOST_DIRECT[signal.dtype], count):
+        return real_part(convolved(signal, taps if flips else taps[::-1], [count - 1 - before], [length]))
+    taps = taps[::-1] if flips else taps
     # A padded 0 times a NaN or infinite tap is NaN. If there may be such a tap, the padding follows the multiplication.
     can_pad = mode == "valid" or (known is not None and np.isfinite(known).all())
     padded = xp.pad(signal, (before, after)) if can_pad else None

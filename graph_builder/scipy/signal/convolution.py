@@ -1,7 +1,7 @@
 """`convolve`, `correlate` and their relatives.
 
 SciPy chooses a method by the sizes, which may be free here. A kernel of a known, moderate size is applied directly, and
-any other by Fourier transforms of a power of two, which are the fastest in a runtime.
+any other by Fourier transforms of a length that has only small factors.
 """
 
 import operator
@@ -19,10 +19,10 @@ from graph_builder.numpy.common.arguments import integers, one_of
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import Axes, xp
 from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, as_operand, by_parts, real_part
+from graph_builder.numpy.mathematics.banded import convolved, if_finite, window
 from graph_builder.ops.axes import normalize_axes
 from graph_builder.scipy.fft import smooth_length
 from graph_builder.scipy.operands import cast, holds, nan_where, require
-from graph_builder.scipy.signal.banded import convolved, if_finite, window
 from graph_builder.types import DType
 
 _MOST_TAPS = 4096  # of a kernel that is applied directly
@@ -84,7 +84,7 @@ def _summable(x: AnyVar, dtype: DType) -> AnyVar:
 
 def _by_transforms(x: AnyVar, h: AnyVar, axes: Sequence[int], starts: Sequence[Size], counts: Sequence[Size]) -> AnyVar:
     like, is_real = real_part(x), isinstance(x, Var) and isinstance(h, Var)
-    lengths = [smooth_length(like, x.shape[axis] + h.shape[axis] - 1, ()) for axis in axes]
+    lengths = [smooth_length(like, x.shape[axis] + h.shape[axis] - 1, (3, 5)) for axis in axes]
     forward, backward = (xp.fft.rfftn, xp.fft.irfftn) if is_real else (xp.fft.fftn, xp.fft.ifftn)  # type: ignore[attr-defined]
     y: AnyVar = backward(forward(x, lengths, axes) * forward(h, lengths, axes), lengths, axes)
     for axis, start, count in zip(axes, starts, counts, strict=True):

@@ -17,9 +17,9 @@ from graph_builder.numpy.common.assertions import require_at_least, require_equa
 from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.common.static_types import xp
 from graph_builder.numpy.complex.complex_var import AnyOperand, AnyVar, as_operand, by_parts, part_dtype, real_part
+from graph_builder.numpy.mathematics.banded import convolved
 from graph_builder.ops.axes import normalize_axis
 from graph_builder.scipy.operands import cast, known_or_traced, require, wide
-from graph_builder.scipy.signal.banded import convolved
 from graph_builder.scipy.signal.recurrence import HIGHEST_ORDER, Section, filtered
 from graph_builder.types import DType
 

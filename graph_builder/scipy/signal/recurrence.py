@@ -18,8 +18,8 @@ from graph_builder.dsl.var import apply
 from graph_builder.numpy.common.promotion import as_var
 from graph_builder.numpy.common.static_types import xp
 from graph_builder.numpy.complex.complex_var import AnyVar, as_operand, real_part
+from graph_builder.numpy.mathematics.banded import if_finite
 from graph_builder.scipy.operands import nan_where
-from graph_builder.scipy.signal.banded import if_finite
 from graph_builder.types import Array
 
 Coefficients = Any  # an array, a Var or a ComplexVar
