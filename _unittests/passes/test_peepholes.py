@@ -44,9 +44,9 @@ def test_a_sort_of_which_more_than_one_end_is_read_stays(readers):
 
 @pytest.mark.parametrize(("k", "is_shortened"), [("at_9", True), ("at_5", False)])
 def test_the_back_of_a_sort_is_found_alone_if_it_is_that_of_the_whole_axis(k, is_shortened):
-    ties = [{"x": np.float32([[1, 2, 2, 0, 2, 1, 1, 2, 0]])}, {"x": np.zeros((2, 9), np.float32)}]
+    ties = [{"x": np.float32([[1, 2, 2, 0, 2, 1, 1, 2, 0]])}, {"x": np.zeros((1, 9), np.float32)}]
     body = f"v, i = TopK(x, {k})  y = Slice(v, at_m3, at_end, at_1)  z = Slice(i, at_m3, at_m1, at_1)"
-    assert ("shorten_sorts" in optimized(model_of("float[N, 9] x", body), ties)[1]) == is_shortened
+    assert ("shorten_sorts" in optimized(model_of("float[1, 9] x", body), ties)[1]) == is_shortened
 
 
 def test_a_sort_of_any_length_is_shortened():

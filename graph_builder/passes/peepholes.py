@@ -76,7 +76,7 @@ def _sorts_all(emitter: Emitter, node: Node, k: Size, axis: int) -> bool:
     return known_in(k, (shape[axis], minimum(math.prod(shape), shape[axis])))
 
 
-def _last_few(emitter: Emitter, node: Node, keywords: dict[str, Any], axis: int) -> list[Value]:
+def _last_few(emitter: Emitter, node: Node, keywords: dict[str, Any], axis: int) -> Sequence[Value]:
     """They are the first few of the opposite order. Of equal elements those are the last, so `x` is reversed too."""
 
     def flipped(value: Value | None) -> Value:

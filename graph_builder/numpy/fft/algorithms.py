@@ -21,7 +21,7 @@ from graph_builder.numpy.common.lookup_tables import lookup
 from graph_builder.numpy.common.producers import operands, producer
 from graph_builder.numpy.common.promotion import as_var, select
 from graph_builder.numpy.common.static_types import op, xp
-from graph_builder.numpy.complex.complex_var import AnyVar, ComplexVar, by_parts, real_part, zp
+from graph_builder.numpy.complex.complex_var import AnyVar, ComplexVar, SameVar, by_parts, real_part, zp
 
 NEEDS_POINTS = "a Fourier transform needs at least one point"
 _FIRST_DFT = 17
@@ -81,7 +81,7 @@ def _swapped(z: ComplexVar) -> ComplexVar:
     return ComplexVar(z.imag, z.real)
 
 
-def _padded(x: AnyVar, n: Size) -> AnyVar:
+def _padded(x: SameVar, n: Size) -> SameVar:
     widths = [*[0] * (2 * x.ndim - 1), n - x.shape[-1]]
     return by_parts(lambda part: op.Pad(part, widths), x).with_shape((*x.shape[:-1], n))
 

@@ -1,7 +1,7 @@
 """Order statistics: ranges, medians, quantiles and percentiles, and their forms that skip NaN."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -56,7 +56,7 @@ def _as_rows(x: Var, axis: Axes) -> tuple[Var, list[Any]]:
     return rows, [1 if index in axes else size for index, size in enumerate(x.shape)]
 
 
-def _selected(rows: Var, low: Any, high: Any, from_top: Sequence[bool]) -> tuple[Var, Var]:
+def _selected(rows: Var, low: Any, high: Any, from_top: Iterable[bool]) -> tuple[Var, Var]:
     """The order statistics `low` and `high`, by selection from the nearer end: an unsorted TopK takes linear time."""
     pairs = []
     for at, largest in enumerate(from_top):

@@ -90,8 +90,7 @@ def Sort(x: Var, *, axis: int) -> Var:
     def by_top_k() -> Var:
         values = guarded_top_k(nan_as_infinity(x), x.shape[axis], axis, largest=False)[0]
         places = op.Range(constant(x, 0), x.shape[axis], 1)[(..., *[None] * (x.ndim - axis - 1))]
-        numbers = op.ReduceSum((x == x).astype(np.float64), [axis]).astype(np.int64)  # a sum of integers is slower
-        return op.Where(places >= numbers, np.nan, values)
+        return op.Where(places >= (x == x).sum(axis, keepdims=True), np.nan, values)
 
     def by_network() -> Var:
         return xp.moveaxis(xp.stack([*map(_ranks_along(x, axis), range(x.shape[axis]))]), 0, axis)
