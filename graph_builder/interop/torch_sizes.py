@@ -63,6 +63,15 @@ def _power(base: Size, exponent: int) -> Size:
     return math.prod([base] * exponent)
 
 
+def _comparison(relation: Callable[[Size, Size], Truth]) -> Callable[[_Number, _Number], Truth]:
+    def compare(a: _Number, b: _Number) -> Truth:
+        if isinstance(a, (float, _Ratio)) or isinstance(b, (float, _Ratio)):
+            raise ValueError("a comparison of floats, which depends on their rounding")
+        return relation(a, b)
+
+    return compare
+
+
 _BY_SYNTAX: dict[type, Callable[..., Any]] = {
     ast.Add: _sum,
     ast.Sub: lambda a, b: _sum(a, b, -1),
@@ -78,12 +87,12 @@ _BY_SYNTAX: dict[type, Callable[..., Any]] = {
     ast.And: operator.and_,
     ast.Or: operator.or_,
     ast.Not: negated,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
+    ast.Eq: _comparison(operator.eq),
+    ast.NotEq: _comparison(operator.ne),
+    ast.Lt: _comparison(operator.lt),
+    ast.LtE: _comparison(operator.le),
+    ast.Gt: _comparison(operator.gt),
+    ast.GtE: _comparison(operator.ge),
 }
 _BY_NAME: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("FloorDiv", "CleanDiv"), operator.floordiv),
@@ -99,8 +108,8 @@ _BY_NAME: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("Max", "max"), maximum),
     **dict.fromkeys(("Min", "min"), minimum),
     **dict.fromkeys(("Abs", "abs"), abs),
-    "Eq": operator.eq,
-    "Ne": operator.ne,
+    "Eq": _comparison(operator.eq),
+    "Ne": _comparison(operator.ne),
     "Not": negated,
     "And": lambda *parts: reduce(operator.and_, parts),
     "Or": lambda *parts: reduce(operator.or_, parts),

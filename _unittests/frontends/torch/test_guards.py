@@ -23,6 +23,16 @@ def assert_right_only_at(model, f, right, wrong):
                 run(each, x=np.ones((n, 2), np.float32))
 
 
+def exported(f, saved):
+    module, file = torch.nn.Module(), io.BytesIO()
+    module.forward = f
+    program = torch.export.export(module, (torch.zeros(6, 2),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+    if not saved:
+        return program
+    torch.export.save(program, file)
+    return torch.export.load(io.BytesIO(file.getvalue()))
+
+
 def checked(x):
     torch._check(x.shape[0] <= 9)
     return x + 1
@@ -47,13 +57,27 @@ def test_a_branch_on_a_size_is_checked(f, right, wrong):
 @pytest.mark.parametrize("saved", [False, True])
 @pytest.mark.parametrize(("f", "right", "wrong"), [*BRANCHES, (lambda x: x[:8] / x[:8].shape[0], [2, 7], [9])])
 def test_the_guards_of_a_program_are_checked(f, right, wrong, saved):
-    module, file = torch.nn.Module(), io.BytesIO()
-    module.forward = f
-    program = torch.export.export(module, (torch.zeros(6, 2),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
-    if saved:
-        torch.export.save(program, file)
-        program = torch.export.load(io.BytesIO(file.getvalue()))
-    assert_right_only_at(gb.from_torch(program).to_onnx(), f, right, wrong)
+    assert_right_only_at(gb.from_torch(exported(f, saved)).to_onnx(), f, right, wrong)
+
+
+@pytest.mark.usefixtures("never_exported")
+@pytest.mark.parametrize("f", [lambda x: -x if len(x) / 4 > 1.2 else x, lambda x: -x if len(x) ** 0.5 > 2.2 else x])
+def test_a_branch_on_a_float_of_sizes_is_checked(f):
+    assert_right_only_at(gb.from_torch(f, torch.zeros(6, 2), dynamic_shapes=FREE).to_onnx(), f, [5, 20], [1, 4])
+
+
+@pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: torch.nn.functional.interpolate(x.T[None], scale_factor=8 / x.shape[0]),
+        lambda x: torch.nn.functional.scaled_dot_product_attention(x, x, x, scale=x.shape[0] ** -0.5),
+    ],
+)
+def test_a_float_that_a_program_has_fixed_is_checked(f, saved):
+    with pytest.warns(UserWarning, match="only the example's sizes"):
+        model = gb.from_torch(exported(f, saved)).to_onnx()
+    assert_right_only_at(model, f, [6], [4, 7])
 
 
 @pytest.mark.usefixtures("both_captures")

@@ -57,6 +57,9 @@ CODE = {
     "global pools": lambda x: (F.avg_pool2d(x[None], x.shape), F.max_pool1d(x, kernel_size=x.size(1))),
     "partly global pools": lambda x: F.max_pool2d(x.repeat(1, 2)[None], (len(x), 2), 1),
     "is_causal": attention,
+    "scale": lambda x: F.scaled_dot_product_attention(*[x[None]] * 3, scale=x.size(1) ** -0.3),
+    "powers": lambda x: (x * 2 ** math.ceil(math.log2(x.size(1))), x[:, : math.isqrt(x.size(1))]),
+    "one_hot": lambda x: F.one_hot(x.argmax(1), x.size(1)),
     "distributions": lambda x: torch.distributions.Normal(x, x.exp()).log_prob(x * 2),
 }
 

@@ -7,7 +7,7 @@ import pytest
 
 ops = pytest.importorskip("torchvision.ops")
 import torch  # noqa: E402
-from like_torch import assert_like_torch, both_captures  # noqa: E402, F401
+from like_torch import assert_like_torch, both_captures, never_exported  # noqa: E402, F401
 
 
 def boxes(count):
@@ -55,3 +55,22 @@ def test_deformable_convolution(has_mask):
     layer = ops.DeformConv2d(4, 6, (2, 3), stride=(2, 1), padding=(1, 2), dilation=(1, 2), groups=2, bias=has_mask)
     args = torch.randn(2, 4, 6, 5), torch.randn(2, 24, 4, 5) * 2, torch.rand(2, 12, 4, 5)
     assert_like_torch(layer, *args[: 2 + has_mask])
+
+
+@pytest.mark.usefixtures("never_exported")
+def test_a_two_stage_detector_with_a_free_image_size():
+    detection = pytest.importorskip("torchvision.models.detection")
+    torch.manual_seed(0)
+    backbone = torch.nn.Conv2d(3, 8, 8, 8)
+    backbone.out_channels = 8
+    detector = detection.FasterRCNN(
+        backbone,
+        num_classes=3,
+        min_size=48,
+        max_size=96,
+        rpn_anchor_generator=detection.anchor_utils.AnchorGenerator(((8, 16),), ((1.0, 2.0),)),
+        box_roi_pool=ops.MultiScaleRoIAlign(["0"], 2, 2),
+        rpn_post_nms_top_n_test=10,
+    ).eval()
+    first, other = [torch.rand(3, 64, 96)], [torch.rand(3, 80, 70)]
+    assert_like_torch(detector, first, free=([{1: "h", 2: "w"}],), others=[(other,)], atol=1e-3)

@@ -40,7 +40,7 @@ def from_torch(
         # Its sizes are settled, so `dynamic_shapes` only names them.
         args, kwargs = model.example_inputs or (args, kwargs)
         named = Example(model.module(), args, kwargs, dynamic_shapes, input_names) if dynamic_shapes else None
-        conversion = _exporter().convert_program(model, named, input_names, output_names, opset)
+        conversion: Conversion = _exporter().convert_program(model, named, input_names, output_names, opset)
     else:
         example = Example(model, args, kwargs, dynamic_shapes, input_names)
         _warn_of_training(example.module)

@@ -22,9 +22,12 @@ _Sizes = dict[str, Any]
 
 def add_guards(conversion: Conversion, guards: Iterable[Guard], probe: "Probe | None") -> None:
     for condition, line in guards:
-        place = f", by line {line.number} of {os.path.basename(line.path)}" if line else ""
         for needed in probe.needed_checks(condition) if probe else [condition]:
-            conversion.checks.add(needed, f"the model was captured for {needed}{place}")
+            conversion.checks.add(needed, f"the model was captured for {needed}{by_line(line)}")
+
+
+def by_line(line: Line | None) -> str:
+    return f", by line {line.number} of {os.path.basename(line.path)}" if line else ""
 
 
 def excluded_size(condition: Condition) -> int | None:

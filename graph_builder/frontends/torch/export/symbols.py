@@ -19,6 +19,8 @@ from graph_builder.interop.torch_sizes import read_condition, read_size
 from graph_builder.ir.origin import Line
 
 _SIZE_IN_CODE = re.compile(r"L((?:\[[^\]]+\]|\.\w+)+?)\.size\(\)\[(\d+)\]")
+_SYMBOL = re.compile(r"\bs\d+\b")
+_ABOVE_ONE = re.compile(r"Ne\(.*, [01]\)|.* (!= [01]|> [01]|>= [012])")
 
 
 class Symbols:
@@ -78,16 +80,18 @@ def _answers(program: Any, fakes: Mapping[str, Any]) -> Iterator[tuple[Truth, Li
         return
     environment = sizes[0].node.shape_env
     if not environment.var_to_sources:  # it is from a file, which has the guards as code, and not who asked
-        truths = (_read(_SIZE_IN_CODE.sub(partial(_size_text, fakes), code)) for code in program._guards_code)
-        yield from ((truth, None) for truth in truths if not _is_about_strides(truth, may_be_users=True))
+        for code in program._guards_code:
+            text = _SIZE_IN_CODE.sub(partial(_size_text, fakes), code)
+            yield from ((truth, None) for truth in _needed(text, sizes, may_be_users=True))
         return
     for guard in environment.guards:
         frame, text = guard.sloc.framework_loc, str(environment.replace(guard.expr))
         path = getattr(frame, "filename", TORCH)
         if not path.startswith(TORCH):
             yield read_condition(text), Line(path, frame.lineno, frame.name)
-        elif not _is_about_strides(truth := _read(text), path.removeprefix(TORCH).startswith(("nn", "_dynamo"))):
-            yield truth, None
+        else:
+            may_be_users = path.removeprefix(TORCH).startswith(("nn", "_dynamo"))
+            yield from ((truth, None) for truth in _needed(text, sizes, may_be_users))
 
 
 def _size_text(fakes: Mapping[str, Any], found: re.Match[str]) -> str:
@@ -95,12 +99,17 @@ def _size_text(fakes: Mapping[str, Any], found: re.Match[str]) -> str:
     return found[0] if fake is None else f"({fake.shape[int(found[2])]})"
 
 
-def _read(text: str) -> Truth:
+def _needed(text: str, sizes: Sequence[Any], may_be_users: bool) -> list[Truth]:
+    """A guard that a model cannot compute is sure to hold only at the example's sizes."""
     try:
-        return read_condition(text)
+        truth = read_condition(text)
     except UnsupportedError:
-        warn(f"the program is for inputs with {text:.200}, which the model cannot check.")
-        return True
+        if _ABOVE_ONE.fullmatch(text):
+            return []
+        warn(f"the program is for inputs with {text:.200}, so the model takes only the example's sizes there.")
+        symbols = set(_SYMBOL.findall(text))
+        return [read_size(size) == size.node.hint for size in sizes if symbols & set(_SYMBOL.findall(str(size)))]
+    return [] if _is_about_strides(truth, may_be_users) else [truth]
 
 
 def _is_about_strides(truth: Truth, may_be_users: bool) -> bool:

@@ -15,7 +15,7 @@ from graph_builder.frontends.torch.arguments import run_on_examples, written_by
 from graph_builder.frontends.torch.conversion import Conversion
 from graph_builder.frontends.torch.dispatch import convert_call
 from graph_builder.frontends.torch.example import Example
-from graph_builder.frontends.torch.guards import Guard, Probe, add_guards, excluded_size
+from graph_builder.frontends.torch.guards import Guard, Probe, add_guards, by_line, excluded_size
 from graph_builder.frontends.torch.interface import declare_inputs, declare_outputs
 from graph_builder.frontends.torch.module_state import restoring
 from graph_builder.frontends.torch.registry import Operator, aten
@@ -175,8 +175,9 @@ class _ModuleTracer(Tracer):
         if not path.endswith((".h", ".cpp")):
             if isinstance(holds, Condition) and holds.relation == "==":
                 self._unify(holds.left, holds.right)
-            reason = holds if isinstance(holds, Condition) else "a condition on the data"
-            self.conversion.checks.add(holds, f"the model asserts {reason}")
+            is_readable = isinstance(holds, Condition) and holds.symbols <= self.conversion.input_symbols
+            reason = holds if is_readable else "what was true of the example"
+            self.conversion.checks.add(holds, f"the model asserts {reason}{by_line(users_origin().line)}")
 
     def _unify(self, a: object, b: object) -> None:
         """Two free sizes that meet are taken to be one, as torch.export takes them, unless the user named both."""

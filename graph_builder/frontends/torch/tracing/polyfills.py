@@ -19,8 +19,11 @@ def polyfills(module: Any, namespaces: Sequence[Namespace]) -> Iterator[tuple[Na
     for layer in module.modules():
         if isinstance(layer, torch.nn.RNNBase):
             yield vars(layer), {"check_forward_args": partial(_unless_packed, layer.check_forward_args)}
+        if type(coder := vars(layer).get("box_coder")) is _box_coder():
+            yield vars(coder), {"decode": partial(_decoded_boxes, coder)}
     if operators := sys.modules.get("torchvision.ops"):
         yield from _replaced(operators.batched_nms, _batched_nms, [vars(operators), vars(operators.boxes), *namespaces])
+        yield vars(operators.poolers), {"_infer_scale": partial(_example_scale, operators.poolers._infer_scale)}
 
 
 def _replaced(old: object, new: object, namespaces: Sequence[Namespace]) -> Iterator[tuple[Namespace, Namespace]]:
@@ -40,7 +43,9 @@ def unvalidated_distributions() -> Iterator[None]:
 
 
 def _attention(original: Callable[..., Any], query: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
-    """`is_causal` takes no symbolic truth, such as `length > 1`, so that becomes a mask."""
+    """`is_causal` takes no symbolic truth, such as `length > 1`, so that becomes a mask. Nor does `scale`."""
+    if isinstance(kwargs.get("scale"), torch.SymFloat):
+        query, kwargs["scale"] = query * kwargs["scale"], 1.0
     if isinstance(is_causal := kwargs.get("is_causal"), torch.SymBool):
         if len(args) > 1 or kwargs.get("attn_mask") is not None:
             kwargs["is_causal"] = bool(is_causal)
@@ -60,6 +65,21 @@ def _unless_packed(check: Callable[..., None], x: Any, states: Any, batch_sizes:
     """The check would read a packed sequence's batch size from its data."""
     if batch_sizes is None:
         check(x, states, None)
+
+
+def _box_coder() -> type | None:
+    return getattr(sys.modules.get("torchvision.models.detection._utils"), "BoxCoder", None)
+
+
+def _decoded_boxes(coder: Any, codes: Any, boxes: Sequence[Any]) -> Any:
+    """torchvision asks whether there is a box, only to avoid an ambiguous reshape."""
+    return coder.decode_single(codes, torch.cat(list(boxes))).reshape(codes.shape[0], codes.shape[1] // 4, 4)
+
+
+def _example_scale(infer: Callable[..., float], feature: Any, image_size: Sequence[Any]) -> float:
+    """MultiScaleRoIAlign keeps the scales of its first call, whatever sizes come later."""
+    sizes = [each.node.hint if isinstance(each, torch.SymInt) else each for each in image_size]
+    return infer(feature.alias.example, sizes)
 
 
 def _batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: float) -> Any:

@@ -123,7 +123,9 @@ def _method(function: Any) -> Callable[..., SymbolicNode]:
         args = [each for each in args if each is not None]
         example = function(*examples_of(args))
         is_constant = not any(type(each) is Number for each in args)
-        return self.wrap(example if is_constant else scalars.apply(function, args, self.guards.like, example))
+        result = self.wrap(example if is_constant else scalars.apply(function, args, self.guards.like, example))
+        result.is_of_sizes = all(getattr(each, "is_of_sizes", True) for each in (self, *others))
+        return result
 
     return method
 
@@ -136,6 +138,8 @@ class SymbolicNode:
     def __init__(self, number: Any, guards: Guards) -> None:
         self.number, self.guards = number, guards
         self.hint = examples_of(number)
+        # Whether the inputs' sizes decide it, though it may be computed in floats.
+        self.is_of_sizes = self.is_constant() or (not isinstance(number.read(), Var) and self.has_hint())
 
     def wrap(self, number: Any) -> SymbolicNode:
         return SymbolicNode(number, self.guards)
@@ -172,8 +176,11 @@ class SymbolicNode:
         """The example's answer. The model must then check that its inputs give the same."""
         if not self.is_constant():
             condition = self.number.read()
-            ask = self.guards.on_guard if isinstance(condition, Condition) else self.guards.on_branch_by_data
-            ask(condition if self.hint else ~condition)
+            taken = condition if self.hint else ~condition
+            if self.is_of_sizes and (isinstance(taken, Var) or not self.has_hint()):
+                self.guards.on_assertion((taken, ""))
+            else:
+                (self.guards.on_guard if isinstance(taken, Condition) else self.guards.on_branch_by_data)(taken)
         return bool(self.hint)
 
     def guard_int(self, *_place: object) -> Any:

@@ -94,7 +94,10 @@ def _math_function(plain: Callable[..., float], of_tensors: Callable[..., Any]) 
     def function(*args: Any) -> Any:
         if not any(isinstance(each, (Proxy, *SYMBOLIC)) for each in args):
             return plain(*args)
-        return of_tensors(*(torch.as_tensor(each, dtype=torch.float64) for each in args)).item()
+        result = of_tensors(*(torch.as_tensor(each, dtype=torch.float64) for each in args)).item()
+        if isinstance(result, SYMBOLIC) and not any(isinstance(each, Proxy) for each in args):
+            result.node.is_of_sizes = all(each.node.is_of_sizes for each in args if isinstance(each, SYMBOLIC))
+        return result
 
     return function
 
@@ -115,9 +118,10 @@ _WITH_CASTS = BUILTINS | {"int": _CASTS[int], "float": _CASTS[float], "type": _t
 _MATH = {
     **{name: _math_function(getattr(math, name), getattr(torch, name)) for name in "sqrt exp log2 log10".split()},
     "log": _math_function(math.log, lambda *args: reduce(operator.truediv, map(torch.log, args))),
+    "isqrt": _math_function(math.isqrt, lambda x: x.sqrt().long()),
     "pow": _math_function(math.pow, torch.pow),
 }
-_IMPORTED = {id(getattr(math, name)): each for name, each in _MATH.items()}
+_IMPORTED: dict[int, object] = {id(getattr(math, name)): each for name, each in _MATH.items()}
 _IMPORTED[id(math)] = SimpleNamespace(**vars(math) | _MATH)
 
 

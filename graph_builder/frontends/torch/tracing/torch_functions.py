@@ -114,6 +114,7 @@ _REWRITES: dict[Any, Callable[..., Any]] = {
     torch.Tensor.data.__set__: _set_data,
     torch.Tensor.__deepcopy__: lambda function, x, memo: x.clone() if type(x) is Proxy else function(x, memo),
     torch._pad_packed_sequence: partial(_of_plain_ints, aten._pad_packed_sequence.default),
+    functional.one_hot: partial(_of_plain_ints, aten.one_hot.default),
     torch.istft: partial(_of_plain_ints, aten.istft.default),
     torch.linspace: partial(_of_plain_ints, aten.linspace.default),
     torch.logspace: partial(_of_plain_ints, aten.logspace.default),
