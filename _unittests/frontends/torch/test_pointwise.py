@@ -199,3 +199,16 @@ def test_common_calls_are_one_node():
 def test_formulas_are_fused(op_type, formula):
     g = gb.from_torch(formula, (torch.ones(2, 8),), dynamic_shapes=(FREE,), opset=23)
     assert op_types(gb.optimize(g.to_onnx())) == [op_type]
+
+
+def test_fake_quantization():
+    scales, zeros = torch.tensor([0.1, 0.03, 0.25]), torch.tensor([0, 3, -5], dtype=torch.int32)
+
+    def f(x):
+        return (
+            torch.fake_quantize_per_tensor_affine(x, 0.1, 3, 0, 255),
+            torch.fake_quantize_per_tensor_affine(x, scales[:1], zeros[1:2], -8, 7),
+            torch.fake_quantize_per_channel_affine(x, scales, zeros, 1, -128, 127),
+        )
+
+    assert_like_torch(f, torch.arange(-300, 300).reshape(-1, 3, 2) * 0.025)
