@@ -195,3 +195,16 @@ def test_dynamic_shapes_names_the_sizes_of_a_program():
 def test_a_list_of_axes_is_not_taken_for_fixed_sizes():
     with pytest.raises(gb.SignatureError, match="for the shape"):
         gb.from_torch(torch.neg, torch.ones(3, 4), dynamic_shapes=(([0, 1],),))
+
+
+def test_a_size_is_an_int_around_and_inside_a_cond():
+    def f(x):
+        y = torch.cond(x.sum() > 0, lambda a: a * (2 if isinstance(a.size(0), int) else 3), lambda a: a - 1, (x,))
+        return y * (2 if isinstance(x.size(0), int) else 3)
+
+    assert_right_at_all_sizes(f)
+
+
+def test_a_kernel_that_fixes_a_size_says_so():
+    with pytest.raises(gb.UnsupportedError, match="known only when the model runs"):
+        gb.from_torch(lambda x: torch.norm_except_dim(x), torch.ones(3, 4), dynamic_shapes=FREE)

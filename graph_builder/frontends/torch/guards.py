@@ -62,7 +62,7 @@ class Probe:
         self._agrees = cache(self._compare)
 
     def needed_checks(self, condition: Condition) -> list[Truth]:
-        """A short cut may ask about a second size, as in `n == 1 and m == 1`, so each is tried at 1 along with it."""
+        """A short cut may ask about a second size, as in `n == 1 and m == 1`, so the others are tried at 1 too."""
         plain = without_common_factor(condition)
         excluded = excluded_size(plain)
         cuts = [] if excluded is None else list(self._cuts(plain.left, excluded))
@@ -70,6 +70,8 @@ class Probe:
         if False in outcomes or True not in outcomes:
             return [condition]
         others = {name: size for name, size in self._symbols.items() if name not in plain.symbols}
+        if all(self._agrees(frozenset((cut | dict.fromkeys(others, 1)).items())) for cut in cuts):
+            return []
         return [
             condition | (size != 1)
             for name, size in others.items()

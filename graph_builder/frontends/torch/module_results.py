@@ -85,7 +85,7 @@ def _tensors_in(tree: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _run(
-    example: Example, trains: bool, mode: Any, prepare: Callable[[Any], None], see: Callable[[str, Any, str, Any], None]
+    example: Example, trains: bool, mode: Any, prepare: Callable[[Any], None], see: Callable[[str, Any, str, Any], Any]
 ) -> None:
     seen = WeakIdKeyDictionary()
 

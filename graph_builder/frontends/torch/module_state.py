@@ -21,7 +21,7 @@ def restoring(module: Any, *, tensors: bool = False) -> Iterator[None]:
     With `tensors`, also the elements of those that are neither parameters nor buffers, which torch.export writes to.
     """
     held = _held_by(module)
-    saved = [(each, _items(each)) for each in held if isinstance(each, _MUTABLE)]
+    saved = [(each, _items(each) if each else []) for each in held if isinstance(each, _MUTABLE)]
     registered = {id(each) for each in (*module.parameters(), *module.buffers())} if tensors else set()
     plain = [each for each in held if tensors and type(each) is torch.Tensor and id(each) not in registered]
     copies = [(each, each._version, each.detach().clone()) for each in plain if not each.is_inference()]
@@ -30,7 +30,7 @@ def restoring(module: Any, *, tensors: bool = False) -> Iterator[None]:
             yield
     finally:
         for container, items in saved:
-            if list(map(id, _items(container))) != list(map(id, items)):
+            if (items or container) and list(map(id, _items(container))) != list(map(id, items)):
                 _refill(container, items)
         for tensor, version, content in copies:
             if tensor._version != version:

@@ -19,6 +19,7 @@ from graph_builder.frontends.torch.guards import Probe, add_guards
 from graph_builder.frontends.torch.interface import chosen_names, declare_inputs, declare_outputs
 from graph_builder.frontends.torch.module_state import restoring
 from graph_builder.frontends.torch.scalars import as_number
+from graph_builder.frontends.torch.tracing.export_mode import sizes_passing_for_ints
 from graph_builder.frontends.torch.tracing.polyfills import unvalidated_distributions
 
 _FED = (torch.Tensor, torch.SymInt)
@@ -37,7 +38,7 @@ def export(example: Example) -> Any:
     oblivious = torch.fx.experimental._config.patch(backed_size_oblivious=True)
     with oblivious, torch.no_grad(), unvalidated_distributions(), free_sequence_lengths():
         try:
-            with restoring(example.module, tensors=True):
+            with restoring(example.module, tensors=True), sizes_passing_for_ints(example.module):
                 return export_()
         except Exception as error:
             if "Constraints violated" in str(error):

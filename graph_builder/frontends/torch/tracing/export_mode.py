@@ -36,6 +36,15 @@ def as_if_exporting(module: Any, guards: Guards, with_casts: Sequence[Namespace]
 
 
 @contextmanager
+def sizes_passing_for_ints(module: Any) -> Iterator[None]:
+    """Under torch.export alone, `isinstance(size, int)` is false, and the model takes another branch than it should."""
+    with ExitStack() as stack:
+        for names in _namespaces(module):
+            stack.enter_context(_updated(names, isinstance=names.get("isinstance", BUILTINS["isinstance"])))
+        yield
+
+
+@contextmanager
 def _updated(names: Namespace, /, **values: object) -> Iterator[None]:
     saved = {name: names[name] for name in values if name in names}
     names.update(values)

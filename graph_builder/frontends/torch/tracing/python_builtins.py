@@ -54,7 +54,7 @@ def _type(shadowed: dict[type, type]) -> type:
 
 
 def _isinstance(item: object, kinds: Any, /) -> bool:
-    return isinstance(item, kinds) or (isinstance(item, SYMBOLIC) and isinstance(item.node.hint, kinds))
+    return isinstance(item, kinds) or (isinstance(item, SYMBOLIC) and issubclass(_PLAIN_TYPES[type(item)], kinds))
 
 
 def _extreme(plain: Callable[..., Any], symbolic: Callable[[Any, Any], Any]) -> Callable[..., Any]:

@@ -56,6 +56,8 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(self, op: Operator, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if op.namespace == "profiler":
             return op(*args, **(kwargs or {}))
+        if op is aten.size.default:  # from C++ that takes no free size, and is then told so
+            return list(map(int, args[0].shape))
         given = bind(op, args, kwargs or {})
         arguments = self.tracked(given)
         if op.overloadpacket in _LAYOUT_QUERIES:
