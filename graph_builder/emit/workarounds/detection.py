@@ -2,10 +2,10 @@
 
 import importlib
 import pkgutil
+from bisect import insort
 from collections.abc import Callable
 from enum import IntEnum
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from graph_builder.emit.workarounds.dataflow import MAY_BE_NO_OPS, Dataflow, is_small
@@ -46,6 +46,11 @@ class Workaround(NamedTuple):
 _WORKAROUNDS: dict[str, list[Workaround]] = {}
 
 
+def _module_name(workaround: Workaround) -> str:
+    """An operator's workarounds are tried in this order, whichever module was imported first."""
+    return workaround.find.__module__.rpartition(".")[2]
+
+
 def works_around(
     *op_types: str,
     inputs: int = 1,
@@ -66,25 +71,26 @@ def works_around(
 
     def register(find: Find) -> Find:
         for op_type in op_types:
-            _WORKAROUNDS.setdefault(op_type, []).append(
-                Workaround(find, inputs, after, small, domain, fault, is_certain, stage)
-            )
+            workaround = Workaround(find, inputs, after, small, domain, fault, is_certain, stage)
+            insort(_WORKAROUNDS.setdefault(op_type, []), workaround, key=_module_name)
         return find
 
     return register
 
 
 @cache
-def _load_workarounds() -> None:
-    """Each module of this package registers its own."""
-    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
-        importlib.import_module(f"{__package__}.{module.name}")
+def _load_workarounds(package: str) -> set[str]:
+    """Each module of a package registers its own. Returns the faults that have one so far."""
+    for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
+        importlib.import_module(f"{package}.{module.name}")
+    return {each.fault for workarounds in _WORKAROUNDS.values() for each in workarounds}
 
 
 @cache
 def _registered(faults: frozenset[str], stage: Stage | None) -> dict[str, list[Workaround]]:
     """The workarounds for these faults, by operator. None stands for all stages."""
-    _load_workarounds()
+    if not faults <= _load_workarounds(str(__package__)):
+        _load_workarounds(f"{__package__}.openvino")
     chosen = {
         op_type: [each for each in workarounds if each.fault in faults and stage in (None, each.stage)]
         for op_type, workarounds in _WORKAROUNDS.items()

@@ -14,8 +14,8 @@ from graph_builder.dims import at_least, same
 from graph_builder.emit.workarounds.dataflow import Dataflow
 from graph_builder.emit.workarounds.detection import EVERY_OPERATOR, Stage, works_around
 from graph_builder.emit.workarounds.edits import Edit, adaptation, opaque_zero, refusal, replacement, same_call
-from graph_builder.emit.workarounds.index_checks import checked
-from graph_builder.emit.workarounds.integer_ranges import IntegerRanges, Source, data_inputs, limits_of
+from graph_builder.emit.workarounds.openvino.index_checks import checked
+from graph_builder.emit.workarounds.openvino.integer_ranges import IntegerRanges, Source, data_inputs, limits_of
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.node import Node
 from graph_builder.ir.splice import remove_if_unused

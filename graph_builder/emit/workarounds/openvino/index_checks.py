@@ -10,7 +10,7 @@ from graph_builder.dims import at_least, same
 from graph_builder.emit.workarounds.dataflow import Dataflow, element_count
 from graph_builder.emit.workarounds.detection import Stage, works_around
 from graph_builder.emit.workarounds.edits import Edit
-from graph_builder.emit.workarounds.integer_ranges import IntegerRanges, Source
+from graph_builder.emit.workarounds.openvino.integer_ranges import IntegerRanges, Source
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops.operands import Operand, Operators

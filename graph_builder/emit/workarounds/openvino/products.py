@@ -7,8 +7,8 @@ from graph_builder.emit.workarounds.dataflow import Dataflow, element_count
 from graph_builder.emit.workarounds.detection import Stage, works_around
 from graph_builder.emit.workarounds.edits import Edit, adaptation, decomposition, replacement, same_call
 from graph_builder.emit.workarounds.misread_graphs import has_shape_of_its_inputs, zeros
-from graph_builder.emit.workarounds.partial_kernels import FAULT
-from graph_builder.emit.workarounds.special_floats import Exposure
+from graph_builder.emit.workarounds.openvino.partial_kernels import FAULT
+from graph_builder.emit.workarounds.openvino.special_floats import Exposure
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import reaches
 from graph_builder.ir.value import Value

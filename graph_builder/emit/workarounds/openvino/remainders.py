@@ -7,7 +7,7 @@ from onnx import TensorProto
 from graph_builder.emit.workarounds.dataflow import Dataflow
 from graph_builder.emit.workarounds.detection import Stage, works_around
 from graph_builder.emit.workarounds.edits import Edit, replacement
-from graph_builder.emit.workarounds.index_checks import checked
+from graph_builder.emit.workarounds.openvino.index_checks import checked
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops.operands import Operand, Operators

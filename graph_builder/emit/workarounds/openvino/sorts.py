@@ -6,7 +6,7 @@ from graph_builder.dims import at_least
 from graph_builder.emit.workarounds.dataflow import Dataflow, element_count, rank
 from graph_builder.emit.workarounds.detection import Stage, works_around
 from graph_builder.emit.workarounds.edits import Edit, adaptation, refusal, same_call
-from graph_builder.emit.workarounds.index_checks import checked
+from graph_builder.emit.workarounds.openvino.index_checks import checked
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops import Call

@@ -17,7 +17,7 @@ from graph_builder.emit.workarounds.edits import (
     replacement,
     same_call,
 )
-from graph_builder.emit.workarounds.index_checks import checked
+from graph_builder.emit.workarounds.openvino.index_checks import checked
 from graph_builder.ir.node import Node
 from graph_builder.ir.value import Value
 from graph_builder.ops import Call, Trait, has
