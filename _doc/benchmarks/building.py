@@ -1,28 +1,46 @@
 """A block of ten ops with four weights is repeated, and exported as a `ModelProto`. With varied shapes, each block has
-one of 32 widths, so that caches help little. "Reading g.nodes" builds by name, and asks for `g.nodes[-1]` and
-`len(g.nodes)` after each call. onnx.helper and onnx-ir check and infer nothing. The figures are microseconds per node,
-and in brackets the ratio to onnx.helper with `infer_shapes`. A dash marks a tool that would take over 25 seconds.
+one of 32 widths, so that caches help little. The figures are microseconds per node, and in brackets the ratio to
+onnx.helper with `infer_shapes`.
+
+A real model is built once. So in the first table the shapes vary, and each build is the first of its process: the
+packages are imported, and whatever they load on first use is on the clock.
+
+The second table has the best of several builds in one process. "Reading g.nodes" builds by name, and asks for
+`g.nodes[-1]` and `len(g.nodes)` after each call. onnx.helper and onnx-ir check and infer nothing. A dash marks a tool
+that would take over 25 seconds.
 """
 
+import itertools
 from pathlib import Path
 
 from builders import BASELINE, BUILDERS, by_var, make_blocks
 from harness import cpu_seconds, in_new_process, in_turns, peak_megabytes, table
 
+FIRST_BUILDS = (1_000, 10_000, 50_000)
 WORKLOADS = {
     "1,000": (1_000, False),
     "10,000": (10_000, False),
     "100,000": (100_000, False),
     "10,000, varied": (10_000, True),
 }
-_LONGEST_SECONDS = 25
+_LONGEST_SECONDS, _PROCESSES = 25, 5
 Costs = dict[str, dict[str, float]]  # microseconds per node, by tool and workload
 
 
-def microseconds_per_node(tool: str, nodes: int, varied: bool) -> float:
+def microseconds_per_node(tool: str, nodes: int, varied: bool, is_first: bool = False) -> float:
     build, blocks = BUILDERS[tool], make_blocks(nodes, varied)
-    assert len(build(blocks[:2]).graph.node) >= 20  # which also keeps imports off the clock
+    assert is_first or len(build(blocks[:2]).graph.node) >= 20  # which also keeps imports off the clock
     return cpu_seconds(lambda: build(blocks)) / nodes * 1e6
+
+
+def measure_first_builds() -> Costs:
+    """The best of several processes, in which the tools take turns."""
+    tools = [tool for tool in BUILDERS if tool.startswith("graph_builder") and "reading" not in tool] + [BASELINE]
+    costs: Costs = {tool: {} for tool in tools}
+    for nodes, tool in itertools.product(FIRST_BUILDS, tools * _PROCESSES):
+        cost, label = in_new_process(microseconds_per_node, tool, nodes, True, True), f"{nodes:,}"
+        costs[tool][label] = min(cost, costs[tool].get(label, cost))
+    return costs
 
 
 def measure() -> Costs:
@@ -53,14 +71,17 @@ def plot(costs: Costs, path: Path) -> None:
         figure.savefig(path, metadata={"Date": None})
 
 
-def report(pictures: Path | None = None) -> str:
-    costs = measure()
-
+def ratios(costs: Costs, heading: str) -> str:
     def cell(tool: str, label: str) -> str:
         cost = costs[tool].get(label)
         return "–" if cost is None else f"{cost:,.1f} ({cost / costs[BASELINE][label]:.2f})"
 
-    parts = [table(["nodes", *WORKLOADS], [[tool, *(cell(tool, label) for label in WORKLOADS)] for tool in costs])]
+    labels = list(costs[BASELINE])
+    return table([heading, *labels], [[tool, *(cell(tool, label) for label in labels)] for tool in costs])
+
+
+def report(pictures: Path | None = None) -> str:
+    parts = [ratios(measure_first_builds(), "nodes, built once"), ratios(costs := measure(), "nodes, built again")]
     if pictures:
         plot(costs, picture := pictures / "building.svg")
         parts.append(f"![Time per node, for each tool]({picture.parent.name}/{picture.name})")
