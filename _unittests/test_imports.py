@@ -21,7 +21,7 @@ def test_what_building_does_not_need_loads_on_use():
     assert not {"onnxruntime", "torch", "scipy"} & set(loaded)
 
 
-def test_a_call_loads_the_module_of_its_operator_and_not_all():
+def test_an_export_loads_only_the_operators_and_workarounds_that_it_needs():
     program = """
 import sys, graph_builder as gb
 g = gb.GraphBuilder()
@@ -32,3 +32,4 @@ print(*sys.modules)
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "graph_builder.ops.standard.softmax" in loaded
     assert "graph_builder.ops.standard.recurrent" not in loaded
+    assert not [name for name in loaded if name.startswith("graph_builder.emit.workarounds.openvino.")]

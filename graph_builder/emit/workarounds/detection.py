@@ -12,6 +12,7 @@ from graph_builder.emit.workarounds.dataflow import MAY_BE_NO_OPS, Dataflow, is_
 from graph_builder.emit.workarounds.edits import Edit
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
+from graph_builder.targets import openvino
 
 Find: TypeAlias = Callable[..., Edit | None]
 EVERY_OPERATOR = ""  # in place of an op type. `find` then gets no inputs
@@ -79,17 +80,17 @@ def works_around(
 
 
 @cache
-def _load_workarounds(package: str) -> set[str]:
-    """Each module of a package registers its own. Returns the faults that have one so far."""
+def _load_workarounds(package: str) -> None:
+    """Each module of a package registers its own."""
     for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
         importlib.import_module(f"{package}.{module.name}")
-    return {each.fault for workarounds in _WORKAROUNDS.values() for each in workarounds}
 
 
 @cache
 def _registered(faults: frozenset[str], stage: Stage | None) -> dict[str, list[Workaround]]:
     """The workarounds for these faults, by operator. None stands for all stages."""
-    if not faults <= _load_workarounds(str(__package__)):
+    _load_workarounds(__package__)
+    if faults >= openvino.FAULTS:
         _load_workarounds(f"{__package__}.openvino")
     chosen = {
         op_type: [each for each in workarounds if each.fault in faults and stage in (None, each.stage)]
