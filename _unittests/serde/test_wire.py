@@ -9,7 +9,7 @@ from graph_builder.serde import writer
 def assert_same_both_ways(g, monkeypatch):
     fast = g.to_onnx(optimize=False).SerializeToString()
     with monkeypatch.context() as patch:
-        patch.setattr(writer, "Wire", lambda proto: None)
+        patch.setattr(writer, "Wire", lambda *arguments: None)
         assert fast == g.to_onnx(optimize=False).SerializeToString()
 
 
@@ -25,6 +25,25 @@ def test_the_fast_path_writes_the_bytes_of_the_plain_one(stem, monkeypatch):
             g.set_shape(x.name, x.shape)
     g.output(x, "y")
     assert_same_both_ways(g, monkeypatch)
+
+
+def test_scopes_metadata_and_other_domains(monkeypatch):
+    g = gb.GraphBuilder(18)
+    x = gb.op.Neg(gb.op.Neg(g.input("x", np.float32, (2, 2))))
+    for index in range(12):
+        with g.scope(f"layer{index // 2}" * (index % 3 + 1) ** 3):
+            x = gb.ml.Binarizer(gb.op.Neg(gb.op.Neg(x)), threshold=0.5)
+            x.value.producer.metadata.update({"größe": "é" * 20 * index} if index % 2 else {})
+    g.output(x, "y")
+    assert_same_both_ways(g, monkeypatch)
+
+
+def test_metadata_that_is_no_string_is_refused():
+    g = gb.GraphBuilder()
+    y = g.output(gb.op.Neg(gb.op.Neg(g.input("x", np.float32, (2,)))))
+    y.value.producer.metadata["depth"] = 3
+    with pytest.raises(gb.GraphError, match="strings only"):
+        g.to_onnx()
 
 
 def test_more_nodes_than_one_stretch(monkeypatch):

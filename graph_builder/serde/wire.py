@@ -6,7 +6,7 @@ its tag, its length and its bytes, which are held here as Latin-1 text. Anything
 
 from collections.abc import Callable, Iterable
 
-from onnx import GraphProto, NodeProto
+from onnx import GraphProto, NodeProto, TypeProto
 
 from graph_builder.ir.node import Node
 from graph_builder.types import Type
@@ -19,13 +19,18 @@ class Varints(dict[int, str]):
         return self.setdefault(number, chr(number) if number < 128 else chr(number & 127 | 128) + self[number >> 7])
 
 
+def _text(proto: NodeProto | TypeProto) -> str:
+    return proto.SerializeToString().decode("latin-1")
+
+
 class Wire:
     """Appends to a graph's proto. Call `flush` before anything else appends to it, and at the end."""
 
-    def __init__(self, proto: GraphProto) -> None:
-        self._proto, self._varints = proto, Varints()
+    def __init__(self, proto: GraphProto, add_metadata: Callable[[NodeProto, dict[str, str]], None]) -> None:
+        self._proto, self._add_metadata, self._varints = proto, add_metadata, Varints()
         self._parts: list[str] = []
         self._types: dict[Type, str] = {}
+        self._last_metadata: tuple[list[tuple[str, str]], str] = [], ""
 
     def flush(self) -> None:
         if self._parts:
@@ -35,14 +40,10 @@ class Wire:
     def add_nodes(self, nodes: Iterable[tuple[Node, str]], write: Callable[[Node, str], NodeProto]) -> None:
         """`write` adds a node by the slow path. Later nodes with the same operator and attributes reuse its bytes."""
         parts, varints = self._parts, self._varints
-        firsts: dict[tuple[str, int], NodeProto] = {}
-        tails: dict[tuple[str, int], str] = {}
+        firsts: dict[tuple[str, str, int], NodeProto] = {}
+        tails: dict[tuple[str, str, int], str] = {}
         for node, name in nodes:
-            if node._domain or node._metadata or node.extra or node.doc_string or node.overload:
-                self.flush()
-                write(node, name)
-                continue
-            key, names = (node._op_type, id(node.attrs) if node.attrs else 0), ""
+            key, names = (node._op_type, node._domain, id(node.attrs) if node.attrs else 0), ""
             for value in node.inputs:
                 names += f"\x0a{chr(len(value._name))}{value._name}" if value else "\x0a\x00"
             for value in node.outputs:
@@ -51,21 +52,34 @@ class Wire:
                 names += f"\x1a{chr(len(name))}{name}"
             tail = tails.get(key)
             if tail is None and key in firsts:
-                rest = NodeProto(op_type=node._op_type, attribute=firsts[key].attribute)
-                tail = tails[key] = rest.SerializeToString().decode("latin-1")
-            if tail is None or not names.isascii():  # a length of 128 or more is not ASCII either
+                rest = NodeProto(op_type=node._op_type, domain=node._domain or None, attribute=firsts[key].attribute)
+                tail = tails[key] = _text(rest)
+            # A length of 128 or more is not ASCII either.
+            if node.extra or node.doc_string or node.overload or not names.isascii():
+                self.flush()
+                write(node, name)
+            elif tail is None:
                 self.flush()
                 firsts[key] = write(node, name)
-                continue
-            parts.append(f"\x0a{varints[len(names) + len(tail)]}{names}{tail}")
-            if len(parts) == _STRETCH:
-                self.flush()
+            else:
+                if node._metadata:
+                    tail += self._metadata(node._metadata)
+                parts.append(f"\x0a{varints[len(names) + len(tail)]}{names}{tail}")
+                if len(parts) == _STRETCH:
+                    self.flush()
         self.flush()
+
+    def _metadata(self, metadata: dict[str, str]) -> str:
+        """The nodes of one scope follow each other, so the last one's bytes are kept."""
+        if (pairs := list(metadata.items())) != self._last_metadata[0]:
+            self._add_metadata(proto := NodeProto(), metadata)
+            self._last_metadata = pairs, _text(proto)
+        return self._last_metadata[1]
 
     def add_value_info(self, name: str, type_: Type) -> None:
         varints, typed = self._varints, self._types.get(type_)
         if typed is None:
-            data = type_.proto.SerializeToString().decode("latin-1")
+            data = _text(type_.proto)
             typed = self._types[type_] = f"\x12{varints[len(data)]}{data}"
         if not name.isascii():
             name = name.encode().decode("latin-1")

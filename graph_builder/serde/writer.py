@@ -146,8 +146,7 @@ class Writer:
 
     def _body(self, proto: GraphProto | FunctionProto, graph: Graph) -> None:
         if graph.metadata:
-            _add_pairs(proto, graph.metadata)
-            self._needs.add(ir_version.METADATA)
+            self._add_metadata(proto, graph.metadata)
 
         def write(node: Node, name: str) -> NodeProto:
             written = self.node(proto.node.add(), node)
@@ -157,7 +156,7 @@ class Writer:
 
         nodes = list(graph)
         named = zip(nodes, [node.name for node in nodes] if self._verbatim else node_names(nodes), strict=True)
-        wire = Wire(proto) if isinstance(proto, GraphProto) and not self._renamed else None
+        wire = Wire(proto, self._add_metadata) if isinstance(proto, GraphProto) and not self._renamed else None
         if wire:
             wire.add_nodes(named, write)
         else:
@@ -221,9 +220,12 @@ class Writer:
         if node._domain or node.overload or node.doc_string:
             _set_texts(proto, node, "domain", "overload", "doc_string")
         if node._metadata:
-            _add_pairs(proto, node._metadata)
-            self._needs.add(ir_version.METADATA)
+            self._add_metadata(proto, node._metadata)
         return proto
+
+    def _add_metadata(self, proto: GraphProto | FunctionProto | NodeProto, metadata: Mapping[str, str]) -> None:
+        _add_pairs(proto, metadata)
+        self._needs.add(ir_version.METADATA)
 
     def _node_extra(self, proto: NodeProto, extra: dict[str, Any]) -> None:
         for field, value in extra.items():
