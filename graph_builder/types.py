@@ -7,6 +7,7 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from types import NoneType
 from typing import Any, ClassVar, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
@@ -114,7 +115,12 @@ class Type:
         return self
 
 
-_AS_HELD = frozenset((int, Dim, type(None)))
+_AS_HELD = frozenset((int, Dim, NoneType))
+
+
+@cache
+def _tensor_signature(field: str, elem_type: int) -> str:
+    return f"{field}({_ONNX_NAMES[elem_type]})" if elem_type in DTYPES else ""
 
 
 def _size(size: Any) -> Size | None:
@@ -142,15 +148,17 @@ class TensorType(Type):
     symbolic_shape: SymbolicShape | None  # the shape as a Var gives it, if it has a symbol
 
     def __new__(cls, elem_type: Any, shape: Iterable[Size | None] | None = None) -> TensorType:
-        sizes = None if shape is None else tuple([size if type(size) in _AS_HELD else _size(size) for size in shape])
+        sizes = None if shape is None else tuple(shape)
+        if sizes and not _AS_HELD.issuperset(map(type, sizes)):
+            sizes = tuple([size if type(size) in _AS_HELD else _size(size) for size in sizes])
         return cls._intern(elem_type if type(elem_type) is int else elem_type_of(elem_type), sizes)
 
     def _setup(self, *parts: Any) -> None:
         self.elem_type, self.shape = parts
-        self.has_gaps = any(size is None for size in self.shape or ())
-        self.symbolic_shape = SymbolicShape(self.shape) if self.shape and Dim in map(type, self.shape) else None
-        known = self.elem_type in DTYPES
-        self.signature = f"{self._field}({_ONNX_NAMES[self.elem_type]})" if known else ""
+        kinds = set(map(type, self.shape or ()))
+        self.has_gaps = NoneType in kinds
+        self.symbolic_shape = SymbolicShape(self.shape) if self.shape and Dim in kinds else None
+        self.signature = _tensor_signature(self._field, self.elem_type)
 
     @property
     def dtype(self) -> DType | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import TypeAlias
 from weakref import ref
 
 import numpy as np
@@ -20,10 +20,8 @@ _SHARED_SIZE = 8  # equal lists of axes and sizes up to this length are shared; 
 _SMALL_BYTES, _MOST_SMALL = 1024, 512  # caching every small array would cost more than storing some twice
 
 
-class _Weight(NamedTuple):
-    owner: ref[object]  # the owner of the array's memory, whose id may be reused once it is freed
-    value: Value
-    tensor: Tensor
+# First comes the owner of the array's memory, whose id may be reused once it is freed.
+_Weight: TypeAlias = "tuple[ref[object], Value, Tensor]"
 
 
 class ValueCache:
@@ -44,7 +42,7 @@ class ValueCache:
         if array.dtype.kind == "O" or (array.size != 1 and (array.size > _SHARED_SIZE or array.dtype.kind != "i")):
             return self._weight(array, root, array if source is None else source)
         key = array.dtype, array.shape, array.tobytes()
-        if (known := self._constants.get(key)) and _is_as_stored(*known, root):
+        if (known := self._constants.get(key)) and _is_as_stored(known[0], known[1], root):
             return known[0]
         value = self.value_of(tensor := Tensor(array))
         self._constants[key] = value, tensor
@@ -56,14 +54,14 @@ class ValueCache:
         if owner is not source or array is not source:
             key = key, source.__array_interface__["data"], source.shape, source.strides, source.dtype, array.dtype
         weights = self._weights if array.nbytes > _SMALL_BYTES else self._small_weights
-        known = weights.get(key)
-        is_known = known and known.owner() is owner and _is_as_stored(known.value, known.tensor, root)
-        if known and is_known and _holds(known.tensor, array):
-            return known.value
+        if known := weights.get(key):
+            known_owner, value, tensor = known
+            if known_owner() is owner and _is_as_stored(value, tensor, root) and _holds(tensor, array):
+                return value
         value = self.value_of(tensor := Tensor(array))
         if len(self._small_weights) == _MOST_SMALL:
             self._small_weights.clear()
-        weights[key] = _Weight(ref(owner), value, tensor)
+        weights[key] = ref(owner), value, tensor
         return value
 
     def value_of(self, tensor: Tensor, name: str = "") -> Value:

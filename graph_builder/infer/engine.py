@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -66,8 +66,8 @@ class Inference:
         # The loop-carried types of each body in the current loop nest.
         self.carried: dict[Graph, Sequence[Type | None]] = {}
         self.memoized = False  # whether the last result depends only on the inputs' types and contents
-        self._memo: dict[tuple[Any, ...], Sequence[Fact]] = {}
-        self._checked: dict[tuple[Any, ...], _Checked] = {}
+        self._memo: dict[Hashable, Sequence[Fact]] = {}
+        self._checked: dict[Hashable, _Checked] = {}  # by signature, which is the key of the memo without shapes
         self._depth = 0  # the current nesting depth of calls and subgraphs
         # Inside a call, the number of nodes inferred for the outermost call so far.
         self._spent: list[int] | None = None
@@ -195,26 +195,21 @@ class Inference:
         overload: str = "",
     ) -> Sequence[Fact]:
         """The inferred type and content of each output of a call. Raises if the call is provably invalid."""
-        key: Any = [op_type, domain, overload, count, tuple(attrs.items())]
-        signature: Any = key.copy()
-        for value in inputs:
-            type_ = value._type if value else None
-            key.append(value and (type_, value.content))
-            signature.append(type_ and type_.signature)
+        head = op_type, domain, overload, count, tuple(attrs.items())
+        key: tuple[Any, ...] | None = (*head, *[value and (value._type, value.content) for value in inputs])
         try:
-            facts = self._memo.get(key := tuple(key))
+            facts = self._memo.get(key)
         except TypeError:  # an unhashable proto among the attributes
             facts = key = None
         if facts is not None:
             self.memoized = True
             return facts
-        if key and (checked := self._checked.get(signature := tuple(signature))):
+        signature = key and (*head, *[value and value._type and value._type.signature for value in inputs])
+        if checked := self._checked.get(signature):
             call = Call(checked.schema, inputs, attrs, count, checked.elem_types.copy(), self)
             facts, memoizable = self._under_assumptions(call, checked.rule), call.memoizable
         else:
-            facts, memoizable = self._check_and_infer(
-                domain, op_type, inputs, attrs, count, overload, key and signature
-            )
+            facts, memoizable = self._check_and_infer(domain, op_type, inputs, attrs, count, overload, signature)
         if len(facts) != count:
             facts = (*facts[:count], *[_NOTHING] * (count - len(facts)))
         if self.model.assumptions:
@@ -232,7 +227,7 @@ class Inference:
         attrs: dict[str, Any],
         count: int,
         overload: str,
-        signature: tuple[Any, ...] | None,
+        signature: Hashable,
     ) -> tuple[Sequence[Fact], bool]:
         """The facts, and whether they may be memoised."""
         function = self.model.functions.get((domain, op_type, overload))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from onnx import AttributeProto
@@ -337,9 +338,7 @@ class Node:
         return f"<Node {', '.join(value.name for value in self.outputs)} = {self.op_type}({inputs})>"
 
 
-def blank() -> Node:
-    """An uninitialized node, for `wire`. This skips the constructor's checks."""
-    return object.__new__(Node)
+blank = partial(object.__new__, Node)  # an uninitialized node, for `wire`, without the constructor's checks
 
 
 def graphs_in(attribute: Any) -> tuple[Graph, ...]:

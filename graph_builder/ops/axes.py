@@ -1,6 +1,7 @@
 """Axes and shapes, as every family checks and combines them."""
 
 from collections.abc import Iterable, Sequence
+from operator import is_
 from typing import TypeAlias
 
 from graph_builder import dims
@@ -26,6 +27,8 @@ def normalize_axes(axes: Iterable[int], rank: int) -> list[int]:
 def same_size(sizes: Iterable[Size], what: str) -> Size:
     """The simplest of these expressions for one size. It raises if two of them provably differ."""
     distinct = list(dict.fromkeys(sizes))
+    if len(distinct) == 1:
+        return distinct[0]
     best = min(distinct, key=lambda size: (not isinstance(size, int), len(str(size))))
     for size in distinct:
         if dims.differ(best, size):
@@ -35,7 +38,10 @@ def same_size(sizes: Iterable[Size], what: str) -> Size:
 
 
 def broadcast_shapes(*shapes: Sequence[Size | None]) -> list[Size | None]:
-    rank = max(map(len, shapes))
+    longest = max(shapes, key=len)
+    rank = len(longest)
+    if all(all(map(is_, reversed(shape), reversed(longest))) for shape in shapes):
+        return list(longest)
     result: list[Size | None] = []
     for axis in range(-rank, 0):
         column = list(

@@ -145,7 +145,7 @@ class Call:
         return value.elem_type if value else default
 
     def shapes(self) -> list[Sizes]:
-        return [self.shape(index) for index in range(len(self.inputs))]
+        return list(map(_known_shape, self.inputs))
 
     def ranked(self, key: int | str, least: int, most: float | None = None) -> Sizes:
         """An input's shape, which must have `least` axes, or between `least` and `most`."""
@@ -234,7 +234,7 @@ class Call:
 
 
 def _known_shape(value: Value | None) -> Sizes:
-    type_ = value and value.type
+    type_ = value and value._type
     if not isinstance(type_, TensorType) or type_.shape is None or type_.has_gaps:
         raise UnknownError
     return type_.shape  # type: ignore[return-value]

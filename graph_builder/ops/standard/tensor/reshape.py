@@ -1,14 +1,14 @@
 """Reshape, Flatten, Squeeze, Unsqueeze, Transpose and Identity."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
 from graph_builder import dims
-from graph_builder.dims import Size, at_least, differ
+from graph_builder.dims import Dim, Size, at_least, differ
 from graph_builder.errors import OutOfRangeError, ShapeError
 from graph_builder.ops.axes import Sizes
 from graph_builder.ops.call import Call, Fact
@@ -65,13 +65,13 @@ def reshape(call: Call) -> Fact:
     sizes = [_reshaped_size(size, axis, target, old, allowzero) for axis, size in enumerate(target)]
     if old is None:
         return call.result(sizes)
-    total = math.prod(old)
+    total = _product(old)
     given = [size for size in target if size is not None]
     # A size such as n - 2 is not -1 if another is, or if the product is the number of elements.
-    if allowzero and len(given) == len(target) and (dims.known_in(-1, given) or dims.same(math.prod(given), total)):
+    if allowzero and len(given) == len(target) and (dims.known_in(-1, given) or dims.same(_product(given), total)):
         sizes = [None if dims.same(size, -1) else size for size in given]
     unknown = [axis for axis, size in enumerate(sizes) if size is None]
-    rest = math.prod(size for size in sizes if size is not None)
+    rest = _product(sizes)
     if not unknown and differ(total, rest):
         raise ShapeError(f"{total} elements cannot take the shape {target}, which has {rest}.")
     if len(unknown) == 1 and dims.same(target[unknown[0]], -1) and not dims.same(rest, 0):
@@ -88,6 +88,17 @@ def reshape(call: Call) -> Fact:
     elif len(unknown) == 1 and at_least(rest, 1):
         sizes[unknown[0]] = dims.divide_exactly(total, rest)
     return call.result(sizes, call.content())
+
+
+def _product(sizes: Iterable[Size | None]) -> Size:
+    """Of the known sizes. The numbers come first, since each product with a symbol makes a new expression."""
+    number, symbolic = 1, []
+    for size in sizes:
+        if isinstance(size, Dim):
+            symbolic.append(size)
+        elif size is not None:
+            number *= size
+    return math.prod(symbolic, start=number)
 
 
 def _reshaped_size(size: Size | None, axis: int, target: list[Any], old: Sizes | None, allowzero: int) -> Size | None:
