@@ -18,6 +18,7 @@ from graph_builder.schemas import ML_DOMAIN
 from graph_builder.types import is_float
 
 _NO_LAYER = Trait.UNARY | Trait.BROADCASTS | Trait.MOVES | Trait.REDUCES | Trait.KEEPS_ROUNDING
+_STARTS = Trait.SELECTS_BY_ORDER | Trait.DISCONTINUOUS | Trait.CASTS  # which most nodes have none of
 _TIE = 2  # the distance for inputs that are only ranked, as by TopK
 
 
@@ -41,7 +42,8 @@ class Discontinuities:
         if self._in_calls and root is not model.graph:  # any caller may pass the results on to it
             self._propagate(root.outputs, 0, self._in_calls)
         for node in RecursiveGraphIterator(root):
-            self._start_at(node)
+            if self._in_calls or node._domain or has(node, _STARTS):
+                self._start_at(node)
 
     def near(self, value: Value, rounding: Rounding) -> Node | None:
         """The discontinuous node, if any, that is too near the value for this change in rounding."""

@@ -14,7 +14,7 @@ from graph_builder.infer.discontinuities import Discontinuities, Rounding
 from graph_builder.ir.constants import constant_tensor
 from graph_builder.ir.model import Model
 from graph_builder.ir.node import Node
-from graph_builder.ir.traversal import RecursiveGraphIterator, reads
+from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs, reads
 from graph_builder.ir.value import Value
 from graph_builder.ops import Call, Trait, has
 from graph_builder.ops.call import UnknownError
@@ -105,13 +105,16 @@ class Dataflow:
         return Discontinuities(self.model, self.model.graph)
 
     @cached_property
-    def _folded(self) -> set[Value]:
-        folded: set[Value] = set()
+    def _folded(self) -> set[Value | None]:
+        weights = (value for graph in all_graphs(self.model.graph) for value in graph.initializers.values())
+        folded: set[Value | None] = {None, *filter(self.model.is_fixed, weights)}
         for node in RecursiveGraphIterator(self.model.graph):
-            if all(value in folded or self.model.is_fixed(value) for value in reads(node)):
+            if folded.issuperset(reads(node) if node.subgraphs else node.inputs):
                 folded.update(() if has(node, Trait.RANDOM) else node.outputs)
-            else:
-                folded.update(value for value in node.outputs if _has_fixed_content(value))
+                continue
+            for value in node.outputs:
+                if _has_fixed_content(value):
+                    folded.add(value)
         return folded
 
     @cached_property
