@@ -2,7 +2,7 @@ import random
 
 import numpy as np
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, numpy_helper
 from oracle import snapshot
 
 import graph_builder as gb
@@ -51,6 +51,8 @@ def test_a_call_that_was_checked_before_writes_what_the_plain_way_does(opset):
 def calls_of_many_shapes(g, seed):
     """Makes each call with several shapes, dtypes and literals, of which many are wrong. Returns the messages."""
     rng, op, messages = random.Random(seed), gb.op, []
+    arrays = [np.array(each, dtype) for each in (0.0, -0.0, [0], [1]) for dtype in (np.float32, np.int32, np.int64)]
+    tensors = [*arrays, *map(numpy_helper.from_array, arrays), numpy_helper.from_array(arrays[0], "named")]
     calls = [
         lambda x, n: op.Add(x, np.ones(n, rng.choice([np.float32, np.float64, np.int64]))),
         lambda x, n: op.Mul(rng.choice([n, n / 2, 2**63, True, x.shape[0], [n], np.float32(n)]), x),
@@ -68,8 +70,13 @@ def calls_of_many_shapes(g, seed):
         lambda x, n: op.Dropout(x, outputs=n),
         lambda x, n: op.NonZero(x),
         lambda x, n: op.Gelu(x),
+        lambda x, n: op.Div(x, op(g).Constant(value=rng.choice(tensors))),
+        lambda x, n: op.Reshape(x, op(g).Constant(value_ints=[n, -1])),
+        lambda x, n: op.Div(x, op(g).Constant(value_float=rng.choice([0.0, -0.0]))),
+        lambda x, n: op.ConstantOfShape(op.Shape(x), value=rng.choice(tensors)),
+        lambda x, n: op.Pad(x, [0, n] * x.ndim, value=rng.choice(tensors)),
     ]
-    for index in range(600):
+    for index in range(900):
         dtype = rng.choice([np.float32, np.float32, np.int64, np.bool_, TensorProto.BFLOAT16])
         x = g.input(f"x{index}", dtype, [rng.choice([1, 2, 3, "n"]) for _ in range(rng.randint(1, 3))])
         try:
@@ -84,7 +91,7 @@ def test_a_signature_that_was_checked_before_gives_what_the_plain_way_does(opset
     planned, plain = gb.GraphBuilder(opset), without_caches(gb.GraphBuilder(opset))
     messages = calls_of_many_shapes(planned, opset)
     assert messages == calls_of_many_shapes(plain, opset)
-    assert 50 < len(messages) < 450
+    assert 50 < len(messages) < 700
     assert snapshot(planned) == snapshot(plain)
     assert any(planned._emitter.checked.bindings.values())
 

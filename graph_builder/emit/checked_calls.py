@@ -4,12 +4,14 @@ A call with the same types and literals as an earlier one is only written. One t
 of its literal operands, is inferred too, but is not bound to its schema again.
 """
 
+import math
 from collections.abc import Sequence
 from copy import deepcopy
 from operator import is_
 from typing import Any, NamedTuple
 
 import numpy as np
+from onnx import TensorProto
 
 from graph_builder.dims import same
 from graph_builder.ir.value import Value
@@ -18,6 +20,7 @@ from graph_builder.schemas import Schema
 from graph_builder.types import Array
 
 _INT = frozenset([int])
+_SMALL = 8  # elements
 Key = tuple[Any, ...]
 Source = int | Array | None  # where an input comes from: an operand's index, a constant, or nothing
 
@@ -63,6 +66,16 @@ def token(literal: Any) -> tuple[Any, ...] | None:
     return (kind, literal) if kind is int or kind is str or kind is bool or literal is None else None
 
 
+def keyword_token(name: str, literal: Any) -> tuple[Any, ...] | None:
+    """As `token`, but also for the small tensor that a `Constant` or a `ConstantOfShape` takes."""
+    if name == "value":
+        if type(literal) is np.ndarray and literal.size <= _SMALL and literal.dtype.kind in "biuf":
+            return np.ndarray, literal.dtype, literal.shape, literal.tobytes()
+        if type(literal) is TensorProto and math.prod(literal.dims) <= _SMALL:
+            return TensorProto, literal.SerializeToString()
+    return token(literal)
+
+
 def signature_of(
     domain: str, op_type: str, operands: Sequence[Any], keywords: dict[str, Any], count: int | None
 ) -> Key | None:
@@ -75,7 +88,7 @@ def signature_of(
         else:
             signature.append((operand.dtype,) if kind is np.ndarray else kind)  # a dtype alone may equal a type
     for name in keywords:
-        if not (mark := token(keywords[name])):
+        if not (mark := keyword_token(name, keywords[name])):
             return None
         signature.append((name, mark))
     return tuple(signature)

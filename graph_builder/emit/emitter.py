@@ -16,6 +16,7 @@ from graph_builder.emit.checked_calls import (
     Source,
     binding_of,
     checked_call_of,
+    keyword_token,
     signature_of,
     token,
 )
@@ -74,7 +75,7 @@ class Emitter(IRBuilder):
                 return self.checked_call(domain, op_type, operands, keywords, outputs)
             inputs.append(operand)
         for name in keywords:
-            if not (mark := token(keywords[name])):
+            if not (mark := keyword_token(name, keywords[name])):
                 return self.checked_call(domain, op_type, operands, keywords, outputs)
             key += name, mark
         known = self.checked.get(exact := tuple(key))

@@ -242,10 +242,10 @@ class Inference:
                 return self.rule_facts(schema, inputs, attrs, count) if schema else [], False
             return [], False
         call = Call(schema, inputs, attrs, count, output_elem_types(schema, inputs, count), self)
-        rule, is_plain = _checked_rule(call), not graphs and op_type != "Constant"
-        if signature and is_plain and schema.is_standard:
+        rule = _checked_rule(call)
+        if signature and inputs and not graphs and schema.is_standard:
             self._checked[signature] = _Checked(schema, rule, call.elem_types.copy())
-        return self._under_assumptions(call, rule), is_plain and call.memoizable
+        return self._under_assumptions(call, rule), not graphs and call.memoizable
 
     def _under_assumptions(self, call: Call, rule: Infer | None) -> list[Fact]:
         if not self.model.assumptions:

@@ -30,14 +30,17 @@ def doubtful_nodes(model: Model, target: Target, every_node: bool) -> Iterator[N
     """
     inference, graphs = Inference(model), [model.graph]
     settled: set[tuple[object, ...]] = set()
+    key: tuple[object, ...] | None
     for graph in graphs:
         for node in graph:
             inputs, outputs, key = node.inputs, node.outputs, None
             if inputs and outputs and (first := inputs[0]) and (last := inputs[-1]):
                 a, b, y = first._type, last._type, outputs[0]._type
                 key = node._op_type, node._domain, a and a.signature, b and b.signature, y and y.signature
-                if key in settled:
-                    continue
+            elif outputs and not inputs:
+                key = node._op_type, node._domain, outputs[0].elem_type
+            if key in settled:
+                continue
             graphs += node.subgraphs
             call = None if model.callee(node) else Call.of(node, inference)
             if call is None:
@@ -56,7 +59,8 @@ def doubtful_nodes(model: Model, target: Target, every_node: bool) -> Iterator[N
 def _types_decide(target: Target, call: Call) -> bool:
     """Whether the element types of the first and last input and of the first output say that there is a kernel."""
     schema = call.schema
-    seen = {formal.variable for formal in (schema.input(0), schema.input(len(call.inputs) - 1), schema.output(0))}
+    ends = (schema.input(0), schema.input(len(call.inputs) - 1)) if call.inputs else ()
+    seen = {formal.variable for formal in (*ends, schema.output(0))}
     others = [formal for formal in (*schema.inputs, *schema.outputs) if formal.variable not in seen]
     return not target.refuses_some_attributes(schema) and all(len(formal.elem_types) == 1 for formal in others)
 

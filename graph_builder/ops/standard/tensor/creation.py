@@ -44,7 +44,10 @@ def constant(call: Call) -> Fact:
     tensor = constant_attribute(call.attrs)
     if tensor is None:
         raise SignatureError("it takes exactly one attribute, such as value=.")
-    return Fact(tensor.type, None if isinstance(tensor, SparseTensor) else content_of(tensor))
+    content = None if isinstance(tensor, SparseTensor) else content_of(tensor)
+    # The memo would keep a weight alive, and would take -0.0 for 0.0.
+    call.memoizable = content is not None and call.attrs.keys().isdisjoint(("value_float", "value_floats"))
+    return Fact(tensor.type, content)
 
 
 @new_at(12, "Constant")
