@@ -75,6 +75,12 @@ def _update_caches_in_place(context: Context) -> None:
         update_caches_in_place(context)
 
 
+def _select_instructions(context: Context) -> None:
+    from graph_builder.passes.rules.selection import select_instructions
+
+    select_instructions(context)
+
+
 # A model's calls are inlined and its opset is converted first. Then each graph is cleaned, its weights that share
 # memory are tied, and it goes through rounds: BEFORE_RULES, the rules, AFTER_RULES. LAST_RESORTS could take apart what
 # a fusion looks for, so they wait for a round in which the rules and AFTER_RULES find nothing. Once they find nothing
@@ -122,6 +128,7 @@ FINISHING = (
     Pass("slices_to_splits", "simplify", lambda c: slices_to_split.slices_to_splits(c.emitter)),
     Pass("transposed_initializers", "simplify", _merge_transposes),
     Pass("residual_sums", "simplify", lambda c: peepholes.residual_sums(c.emitter, c.target)),
+    Pass("select_instructions", "simplify", _select_instructions),
 )
 _OTHER_NAMES = ("inline_functions", "remove_unused_functions", "convert_opset", "expand", "legalize", "matching")
 

@@ -31,6 +31,7 @@ _FAULTS = {
     "negative axes of empty tensors": 31,
     "negative axes of Resize": _NEWEST,
     "onnxruntime's rewrites": _NEWEST,
+    "slow kernels for single elements": _NEWEST,
     "slow SkipLayerNormalization": _NEWEST,
 }
 

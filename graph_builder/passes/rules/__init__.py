@@ -28,17 +28,17 @@ from graph_builder.rewrite.driver import Rewriter
 from graph_builder.rewrite.rule import Rule
 
 
-def _rules_of(*families: object) -> list[BuiltIn]:
+def rules_of(*families: object) -> list[BuiltIn]:
     return [each for family in families for each in vars(family).values() if isinstance(each, BuiltIn)]
 
 
-_SIMPLIFYING = _rules_of(no_ops, arithmetic, casts, reshapes, slices, gathers, sequences)
-_FUSING = _rules_of(activations, normalization, rotary, attention, attention_heads)
-_WEIGHT_FUSING = _rules_of(weight_fusion, matmul)
+_SIMPLIFYING = rules_of(no_ops, arithmetic, casts, reshapes, slices, gathers, sequences)
+_FUSING = rules_of(activations, normalization, rotary, attention, attention_heads)
+_WEIGHT_FUSING = rules_of(weight_fusion, matmul)
 BUILT_IN = (*_SIMPLIFYING, *_FUSING, *_WEIGHT_FUSING)
 
 
-def _quantizes(root: Graph) -> bool:
+def quantizes(root: Graph) -> bool:
     """Whether activations are quantized. Every layer then ends in a rounding to integers, so nothing is fused."""
     return any(
         has(node, Trait.QUANTIZES) and node.inputs and node.inputs[0] and node.inputs[0].producer
@@ -47,20 +47,20 @@ def _quantizes(root: Graph) -> bool:
 
 
 def rules_for(context: Context) -> list[Rule]:
-    chosen = (*_SIMPLIFYING, *_WEIGHT_FUSING) if _quantizes(context.emitter.root) else BUILT_IN
+    chosen = (*_SIMPLIFYING, *_WEIGHT_FUSING) if quantizes(context.emitter.root) else BUILT_IN
     return [each.within(context) for each in chosen]
 
 
 def note_fusions_held_back(context: Context, skip: Collection[str]) -> None:
     """Tries the fusions that were off for the whole graph, and notes where each would have applied."""
-    opset, quantizes = context.emitter.opset, _quantizes(context.emitter.root)
+    opset, is_quantized = context.emitter.opset, quantizes(context.emitter.root)
     trials = []
     for each in _FUSING:
-        if quantizes:
+        if is_quantized:
             why = ("the model quantizes computed values, where a change of the last digit can be a whole step", "")
         else:
             why = (f"opset {opset} has no such operator", f"`opset={each.since}` (`--opset {each.since}`)")
-        if each.fuses and each.name not in skip and (quantizes or opset < each.since):
+        if each.fuses and each.name not in skip and (is_quantized or opset < each.since):
             trials.append(each.within(context, held_back=Obstacle(each.fuses, "fused", *why)))
     if trials:
         Rewriter(context.emitter, lambda rule, change, seconds: None).run(trials)

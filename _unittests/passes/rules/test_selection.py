@@ -1,0 +1,141 @@
+"""Each selection rule fires where it should and nowhere else, and leaves every bit of the results as NumPy has them."""
+
+import itertools
+
+import numpy as np
+import pytest
+from oracle import op_types, run
+
+import graph_builder as gb
+from graph_builder.passes.rules.built_in import BuiltIn
+from graph_builder.passes.rules.selection import RULES
+
+SIZES = [(5, 3), (1, 1), (0, 2), (3, 0)]  # of n and m
+DTYPES = itertools.cycle(["float32", "int64", "float64", "uint8", "int32"])
+
+
+@pytest.fixture
+def fired(monkeypatch):
+    """The names of the selection rules that gave a replacement."""
+    names, plain = set(), BuiltIn.replacement_for
+
+    def recording(self, *args):
+        result = plain(self, *args)
+        if result is not None:
+            names.update({self.name} & {each.name for each in RULES})
+        return result
+
+    monkeypatch.setattr(BuiltIn, "replacement_for", recording)
+    return names
+
+
+def sample(shape, dtype, rng):
+    values = rng.integers(-3 if dtype != "uint8" else 0, 3, shape).astype(dtype)
+    if values.dtype.kind == "f" and rng.random() < 0.7:
+        return np.where(rng.random(shape) < 0.2, rng.choice([np.nan, np.inf, -np.inf], shape), values).astype(dtype)
+    return values
+
+
+def check(function, shapes, dtype, **options):
+    """A shape that starts with "i" is one of indices."""
+    kinds = [(shape[1:], "int64") if shape[:1] == ("i",) else (shape, dtype) for shape in shapes]
+    g = gb.GraphBuilder(18)
+    g.output(function(*(g.input(f"x{at}", np.dtype(kind), shape) for at, (shape, kind) in enumerate(kinds))), "y")
+    model, rng = gb.optimize(g.to_onnx(), **options), np.random.default_rng(0)
+    for index, (n, m) in enumerate(SIZES):
+        arrays = [sample([{"n": n, "m": m}.get(size, size) for size in shape], kind, rng) for shape, kind in kinds]
+        try:
+            with np.errstate(all="ignore"):
+                expected = function(*arrays)
+        except (IndexError, ValueError):
+            assert index > 0
+            continue
+        (found,) = run(model, **{f"x{at}": array for at, array in enumerate(arrays)})
+        np.testing.assert_array_equal(found, expected, strict=True)
+    return model
+
+
+FIRING = [
+    ("raise_scalars_to_rank", lambda x: x * 2, [("n", 1)]),
+    ("raise_scalars_to_rank", lambda x, y: x > y, [("n", "m", 1), (1,)]),
+    ("lengthen_span", lambda x, y: x - y, [("n", 3), (3,)]),
+    ("lengthen_span", lambda x, y: y * x, [("n", "m", 4), ("n", "m", 1)]),
+    ("lengthen_span", lambda x, y: x + y, [("n", 1, 2), ("m", 2)]),
+    ("lengthen_span", lambda x, y: x < y, [("n", 1), (4,)]),
+    ("lengthen_span", lambda x, y: np.maximum(x, y), [("n", 1, 2), (3, 2)]),
+    ("lengthen_span", lambda x: x * np.arange(3, dtype=x.dtype), [("n", 2, 2, 3)]),
+    ("lengthen_span", lambda x, y: np.where(y > 0, x, x * x), [("n", 3), ("n", 1)]),
+    ("repeat_by_concat", lambda x: np.tile(x, (1, 3)), [("n", 1)]),
+    ("repeat_by_concat", lambda x: np.broadcast_to(x, (x.shape[0], 2, 3)), [("n", 1, 3)]),
+    ("slice_columns", lambda x: x[:, 1:2], [("n", 4)]),
+    ("slice_columns", lambda x: x[..., 1::2], [("n", "m", 4)]),
+    ("slice_columns", lambda x: x[..., ::-1], [("n", "m", 3)]),
+    ("slice_columns", lambda x: x[..., ::2], [("n", 3)]),
+    ("gather_columns", lambda x: x[..., -1], [("n", "m", 20)]),
+    ("gather_columns", lambda x: x[:, [2, 0, -1]], [("n", 3)]),
+    ("gather_elements", lambda x, i: x[i], [(3,), ("i", "n", "m")]),
+    ("gather_elements", lambda x, i: x[i], [("n",), ("i", "m")]),
+    ("gather_elements", lambda x, i: x[..., i], [("n", 2, 3), ("i", "m", 2)]),
+    ("gather_by_offsets", lambda x, i, j: x[i, j], [("n", 3), ("i", "m"), ("i", "m")]),
+    ("gather_by_offsets", lambda x, i, j: x[i, j, i], [(3, 4, 5, 2), ("i", "n", 1), ("i", 1, "m")]),
+    ("transpose_by_gather", lambda x: x.transpose(0, 3, 2, 1), [("n", 2, 3, 4)]),
+    ("transpose_by_gather", lambda x: x.transpose(0, 1, 4, 2, 5, 3), [("n", "m", 2, 3, 2, 2)]),
+    ("select_without_branches", lambda x, y: np.where(x > 0, x, y), [("n", "m"), ("n", "m")]),
+    ("select_without_branches", lambda x, y: np.where((x > 0) & (x < 2), y, x), [("n",), ()]),
+    ("select_without_branches", lambda x: np.where(x > 0, x, 7), [("n", 3)]),
+    ("gather_by_mask", lambda x: x[x > 0], [("n", "m")]),
+    ("gather_by_mask", lambda x, y: x[(y > 0).nonzero()], [("n", "m", 2), ("n", "m")]),
+    ("compress_positions", lambda x: np.flatnonzero(x > 0), [("n",)]),
+]
+DECLINING = [
+    ("raise_scalars_to_rank", lambda x: x * 2, [("n", 2)]),
+    ("raise_scalars_to_rank", lambda x: x.mean(1, keepdims=True) + 1, [("n", 2)]),
+    ("lengthen_span", lambda x, y: x - y, [(100, 3), (3,)]),
+    ("lengthen_span", lambda x, y: x - y, [("n", 32), (32,)]),
+    ("lengthen_span", lambda x, y: x - y, [("n", 3), (1, 1)]),
+    ("repeat_by_concat", lambda x: np.tile(x, (1, 3)), [("n", 2)]),
+    ("slice_columns", lambda x: x[:, 1:3], [("n", 4)]),
+    ("gather_columns", lambda x: x[:, 1], [("n", 3, 4)]),
+    ("gather_elements", lambda x, i: x[i], [(3, 2), ("i", "n")]),
+    ("gather_by_offsets", lambda x, i, j: x[i, j], [(3, 3, "m"), ("i", "n"), ("i", "n")]),
+    ("transpose_by_gather", lambda x: x.transpose(0, 3, 1, 2), [("n", 2, 3, 4)]),
+    ("select_without_branches", lambda x: np.where(np.isnan(x), 0, x), [("n",)]),
+    ("select_without_branches", lambda x, y: np.where(x > 0, x, y), [("n", "m"), ("m",)]),
+    ("gather_by_mask", lambda x: x[(x > 0).nonzero()[::-1]], [("n", "n")]),
+    ("gather_by_mask", lambda x, y: x[(y > 0).nonzero()], [("n", 4), ("n", 3)]),
+    ("compress_positions", lambda x: np.argwhere(x > 0), [("n", 2)]),
+    ("skip_nan_handling", lambda x: x.argmax(1), [(10, 3)]),
+]
+
+
+@pytest.mark.parametrize(("name", "function", "shapes"), FIRING)
+def test_a_rule_fires(fired, name, function, shapes):
+    for dtype in ("float32", next(DTYPES)):
+        check(function, shapes, dtype)
+    assert name in fired
+
+
+@pytest.mark.parametrize(("name", "function", "shapes"), DECLINING)
+def test_a_rule_declines(fired, name, function, shapes):
+    check(function, shapes, "float32")
+    assert name not in fired
+
+
+@pytest.mark.parametrize("function", [lambda x: x.argmin(1), lambda x: x.max(-1), lambda x: x.argmax(0, keepdims=True)])
+def test_nan_is_handled_only_where_there_is_one(fired, function):
+    check(function, [("n", "m", 3)], "float32")
+    assert "skip_nan_handling" in fired
+
+
+def test_an_index_out_of_range_still_fails():
+    model = check(lambda x, i, j: x[i, j], [(3, 3), ("i", "n"), ("i", "n")], "float32")
+    with pytest.raises(Exception, match="(?i)out of"):
+        run(model, x0=np.zeros((3, 3), np.float32), x1=np.array([0]), x2=np.array([3]))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options"), [("float16", {}), ("float32", {"target": "openvino"}), ("float32", {"skip": ["select_instructions"]})]
+)
+def test_nothing_is_selected(fired, dtype, options):
+    assert op_types(check(lambda x, y: x - y, [("n", 3), (3,)], dtype, **options)) == ["Sub"]
+    assert not fired

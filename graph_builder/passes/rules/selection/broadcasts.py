@@ -1,0 +1,114 @@
+"""Broadcasts over short axes.
+
+onnxruntime calls an elementwise kernel once for each span: the last axes, as far as every operand either has them all or
+lacks them all. A call takes as long as 30 elements do, so a short span is lengthened by copying an operand.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dims import known_in, same
+from graph_builder.dsl.var import Var
+from graph_builder.ir.node import Node
+from graph_builder.ops import Trait, having
+from graph_builder.passes.queries import any_call, inputs_of, is_constant, made_by, same_op, small_constant
+from graph_builder.passes.rules.selection.operands import SHORT, are_many, is_short, selects, shape_from
+from graph_builder.passes.rules.typed_op import op
+
+_ELEMENTWISE = having(Trait.BROADCASTS)
+_CALLS = tuple(map(any_call, _ELEMENTWISE))
+_LONGEST_SPAN = 64  # bytes, past which the copy costs as much as it saves
+
+
+def _ends_in_one(node: Node) -> bool:
+    return same((node.outputs[0].shape or ())[-1:], (1,))
+
+
+def _ends_short(node: Node) -> bool:
+    last = (node.outputs[0].shape or (None,))[-1]
+    return isinstance(last, int) and last <= _LONGEST_SPAN
+
+
+def _follows_mean(x: Var, depth: int = 3) -> bool:
+    """Whether this may be part of a normalization, which runtimes fuse only with scalar constants."""
+    node = made_by(x, "ReduceMean", "Sqrt", *_ELEMENTWISE)
+    if node is None or node.op_type == "ReduceMean":
+        return node is not None
+    return depth > 0 and any(_follows_mean(each, depth - 1) for each in inputs_of(x, node))
+
+
+@selects(*_CALLS, screen=_ends_in_one)
+def raise_scalars_to_rank(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
+    """Beside a column, a scalar of a lower rank makes a span of each element."""
+    rank = matched.ndim
+    lower = [each.ndim < rank and same(each.size, 1) for each in operands]
+    if not any(lower) or _follows_mean(matched):
+        return None
+    raised = (_with_rank(each, rank) if is_lower else each for each, is_lower in zip(operands, lower, strict=True))
+    return same_op(matched)(*raised, **attributes)
+
+
+def _with_rank(x: Var, rank: int) -> Any:
+    array, added = small_constant(x), list(range(rank - x.ndim))
+    return op.Unsqueeze(x, axes=added) if array is None else np.expand_dims(array, added)
+
+
+def _has_axis(x: Var, axis: int) -> bool:
+    """The axis counts from the back."""
+    return x.ndim >= -axis and not same(x.shape[axis], 1)
+
+
+def _is_bias(operands: tuple[Var, ...]) -> bool:
+    """Runtimes fuse it into its layer, and quantizers look for it."""
+    return any(map(is_constant, operands)) and any(made_by(each, "MatMul", "Gemm", "Conv") for each in operands)
+
+
+@selects(*_CALLS, screen=_ends_short)
+def lengthen_span(*operands: Var, matched: Var, **attributes: Any) -> Var | None:
+    shape = matched.shape
+    axes = [axis for axis in range(-1, -len(shape) - 1, -1) if _has_axis(matched, axis)]
+    owners = {axis: [_has_axis(each, axis) for each in operands] for axis in axes}
+    outer = next((axis for axis in axes if owners[axis] != owners[axes[0]]), None)
+    if outer is None or not all(isinstance(size, int) for size in shape[outer + 1 :]):
+        return None
+    span, width = math.prod(shape[outer + 1 :]), max(each.dtype.itemsize for each in operands)
+    if not 0 < span * width <= _LONGEST_SPAN or not are_many(shape[: outer + 1]) or _is_bias(operands):
+        return None
+    # A free size may be 1 where the other operand's is not.
+    if not all(known_in(a, (1, b)) for each in operands for a, b in zip(each.shape[::-1], shape[::-1], strict=False)):
+        return None
+    if _follows_mean(matched, 2) and any(each.op_type in ("Pow", "Div") for each, _ in matched.value.uses):
+        return None
+    owner, new = operands[owners[outer].index(True)], []
+    for each, has_span, has_outer in zip(operands, owners[axes[0]], owners[outer], strict=True):
+        if has_outer and not has_span:
+            if span > SHORT:
+                return None
+            each = _expanded(each, list(shape[outer + 1 :]))
+        elif has_span and not has_outer:
+            size, ones, at = shape[outer], [1] * (-outer - 1), owner.ndim + outer
+            each = _expanded(each, [size, *ones] if isinstance(size, int) else shape_from((owner, at, at + 1), ones))
+        new.append(each)
+    return same_op(matched)(*new, **attributes)
+
+
+def _expanded(x: Var, target: Any) -> Any:
+    array = small_constant(x)
+    if array is not None and isinstance(target, list):
+        shape = np.broadcast_shapes(array.shape, tuple(target))
+        if not are_many(shape):
+            return np.broadcast_to(array, shape).copy()
+    return op.Expand(x, target)
+
+
+@selects(any_call("Expand"), any_call("Tile"), screen=_ends_short)
+def repeat_by_concat(x: Var, target: Var, *, matched: Var) -> Var | None:
+    """Expand and Tile take 10 ns for each short row that they repeat, and Concat a tenth of that for each copy."""
+    if x.ndim != matched.ndim:
+        return None
+    grown = [axis for axis in range(x.ndim) if not same(x.shape[axis], matched.shape[axis])]
+    if len(grown) != 1 or not same(x.shape[axis := grown[0]], 1) or not is_short(count := matched.shape[axis]):
+        return None
+    return op.Concat(*[x] * count, axis=axis) if are_many(x.shape[:axis]) else None
