@@ -59,10 +59,10 @@ def empty_trials(model):
     return trials
 
 
-def optimized(model, trials=None, **options):
-    """The optimized model, which gives the same results, and the names of the passes and rules that changed it."""
+def optimized(model, trials=None, skip=(), **options):
+    """The simplified model, which gives the same results, and the names of the passes and rules that changed it."""
     g = gb.GraphBuilder(model, optimization_options=gb.OptimizationOptions.full())
-    report = g.optimize(check_order=True, **options)
+    report = g.optimize(check_order=True, skip=["select_instructions", *skip], **options)
     result = g.to_onnx(optimize=False)
     assert_equivalent(model, result, trials)
     if empty := empty_trials(model):

@@ -53,3 +53,18 @@ def test_nan_is_the_extreme_and_sorts_last(dtype, opset):
 
     values = np.array(list(itertools.product([np.nan, np.inf, -np.inf, 1], repeat=3)), dtype)[::-1].copy()
     assert_like_numpy(function, values, opset=opset, shapes=[("n", "m")])
+
+
+@pytest.mark.parametrize("ufunc", [np.maximum, np.fmin, np.logaddexp, np.multiply])
+@pytest.mark.parametrize("axis", [0, -2, 2])
+def test_a_scan_in_blocks_is_right_at_every_remainder(ufunc, axis):
+    g = gb.GraphBuilder(18)
+    g.output(ufunc.accumulate(g.input("x", np.float64, ("a", "b", "c")), axis), "y")
+    model, rng = g.to_onnx(), np.random.default_rng(0)
+    for length, other in [*((length, 2) for length in (*range(10), 16, 71)), (9, 0)]:
+        x = np.moveaxis(rng.normal(size=(length, other, 3)), 0, axis).copy()
+        x[rng.random(x.shape) < 0.01] = np.nan
+        with np.errstate(invalid="ignore"):
+            np.testing.assert_allclose(
+                run(model, x=x)[0], ufunc.accumulate(x, axis), rtol=1e-9, atol=1e-12, strict=True
+            )

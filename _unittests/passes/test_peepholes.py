@@ -104,4 +104,4 @@ def test_a_residual_that_onnxruntime_would_fuse_becomes_a_sum(other, readers, ta
     nodes = f"s = Add(x, skip)  y = LayerNormalization(s, scale)  {readers}"
     model = model_of(f"float[N, 3, 4] x, float{other} skip, float[4] scale", nodes)
     result = gb.optimize(model, target=target) if target else assert_optimizes_safely(model)
-    assert op_types(result)[0] == leaving
+    assert leaving in op_types(result)

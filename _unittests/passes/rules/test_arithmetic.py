@@ -120,3 +120,19 @@ def test_factors_stay_apart_where_the_first_overflows():
 def test_factors_stay_apart_before_a_floor():
     model = model_of("float[N] x", "a = Mul(x, three)  b = Mul(a, six)  y = Floor(b)")
     assert_declines(arithmetic.multiply_once, model)
+
+
+@pytest.mark.parametrize(
+    ("rule", "body", "leaving"),
+    [
+        (arithmetic.min_instead, "t = Less(a, b)  y = Where(t, a, b)", "Min"),
+        (arithmetic.min_instead, "t = Greater(a, b)  y = Where(t, b, a)", "Min"),
+        (arithmetic.max_instead, "t = Greater(a, b)  y = Where(t, a, b)", "Max"),
+        (arithmetic.max_instead, "t = Less(a, b)  y = Where(t, b, a)", "Max"),
+    ],
+)
+def test_a_choice_by_order_is_an_extreme_only_for_plain_integers(rule, body, leaving):
+    assert_fires(rule, model_of("int32[N, 3] a, int32[3] b", body), leaving)
+    assert_fires(rule, model_of("int64 a, int64 b", body), leaving)
+    assert_declines(rule, model_of("int64[N] a, int64[N] b", body))
+    assert_declines(rule, model_of("float[N] a, float[N] b", body))

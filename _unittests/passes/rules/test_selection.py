@@ -63,7 +63,7 @@ FIRING = [
     ("lengthen_span", lambda x, y: x + y, [("n", 1, 2), ("m", 2)]),
     ("lengthen_span", lambda x, y: x < y, [("n", 1), (4,)]),
     ("lengthen_span", lambda x, y: np.maximum(x, y), [("n", 1, 2), (3, 2)]),
-    ("lengthen_span", lambda x: x * np.arange(3, dtype=x.dtype), [("n", 2, 2, 3)]),
+    ("lengthen_span", lambda x: x * np.arange(3, dtype=x.dtype), [("n", 6, 6, 3)]),
     ("lengthen_span", lambda x, y: np.where(y > 0, x, x * x), [("n", 3), ("n", 1)]),
     ("repeat_by_concat", lambda x: np.tile(x, (1, 3)), [("n", 1)]),
     ("repeat_by_concat", lambda x: np.broadcast_to(x, (x.shape[0], 2, 3)), [("n", 1, 3)]),
@@ -78,19 +78,26 @@ FIRING = [
     ("gather_elements", lambda x, i: x[..., i], [("n", 2, 3), ("i", "m", 2)]),
     ("gather_by_offsets", lambda x, i, j: x[i, j], [("n", 3), ("i", "m"), ("i", "m")]),
     ("gather_by_offsets", lambda x, i, j: x[i, j, i], [(3, 4, 5, 2), ("i", "n", 1), ("i", 1, "m")]),
-    ("transpose_by_gather", lambda x: x.transpose(0, 3, 2, 1), [("n", 2, 3, 4)]),
+    ("transpose_by_gather", lambda x: x.transpose(0, 3, 2, 1), [("n", 5, 3, 4)]),
     ("transpose_by_gather", lambda x: x.transpose(0, 1, 4, 2, 5, 3), [("n", "m", 2, 3, 2, 2)]),
     ("select_without_branches", lambda x, y: np.where(x > 0, x, y), [("n", "m"), ("n", "m")]),
     ("select_without_branches", lambda x, y: np.where((x > 0) & (x < 2), y, x), [("n",), ()]),
     ("select_without_branches", lambda x: np.where(x > 0, x, 7), [("n", 3)]),
     ("gather_by_mask", lambda x: x[x > 0], [("n", "m")]),
     ("gather_by_mask", lambda x, y: x[(y > 0).nonzero()], [("n", "m", 2), ("n", "m")]),
-    ("compress_positions", lambda x: np.flatnonzero(x > 0), [("n",)]),
+    ("find_positions", lambda x: np.flatnonzero(x > 0), [("n",)]),
+    ("find_positions", lambda x: np.flatnonzero(x != 1)[1], [("n",)]),
+    ("search_for_end", lambda x: (at := np.flatnonzero(x != 1))[-1] - 2 * at[0], [("n",)]),
+    ("concat_planes", lambda x, y: np.stack([x, y, x], -1).transpose(2, 0, 1), [("n", "m"), ("n", "m")]),
+    ("square_by_mul", lambda x: x**2, [("n",)]),
+    ("count_in_floats", lambda x: (x > 0).sum(), [("n", "m")]),
+    ("count_in_floats", lambda x: (x > 0).sum(0, keepdims=True), [(3000, 2)]),
 ]
 DECLINING = [
     ("raise_scalars_to_rank", lambda x: x * 2, [("n", 2)]),
     ("raise_scalars_to_rank", lambda x: x.mean(1, keepdims=True) + 1, [("n", 2)]),
     ("lengthen_span", lambda x, y: x - y, [(100, 3), (3,)]),
+    ("lengthen_span", lambda x, y: x - y, [("n", 1, 2, 2), (2, 2)]),
     ("lengthen_span", lambda x, y: x - y, [("n", 32), (32,)]),
     ("lengthen_span", lambda x, y: x - y, [("n", 3), (1, 1)]),
     ("repeat_by_concat", lambda x: np.tile(x, (1, 3)), [("n", 2)]),
@@ -98,12 +105,16 @@ DECLINING = [
     ("gather_columns", lambda x: x[:, 1], [("n", 3, 4)]),
     ("gather_elements", lambda x, i: x[i], [(3, 2), ("i", "n")]),
     ("gather_by_offsets", lambda x, i, j: x[i, j], [(3, 3, "m"), ("i", "n"), ("i", "n")]),
-    ("transpose_by_gather", lambda x: x.transpose(0, 3, 1, 2), [("n", 2, 3, 4)]),
+    ("transpose_by_gather", lambda x: x.transpose(0, 3, 1, 2), [("n", 5, 3, 4)]),
     ("select_without_branches", lambda x: np.where(np.isnan(x), 0, x), [("n",)]),
     ("select_without_branches", lambda x, y: np.where(x > 0, x, y), [("n", "m"), ("m",)]),
     ("gather_by_mask", lambda x: x[(x > 0).nonzero()[::-1]], [("n", "n")]),
     ("gather_by_mask", lambda x, y: x[(y > 0).nonzero()], [("n", 4), ("n", 3)]),
-    ("compress_positions", lambda x: np.argwhere(x > 0), [("n", 2)]),
+    ("find_positions", lambda x: np.argwhere(x > 0), [("n", 2)]),
+    ("search_for_end", lambda x: (at := np.flatnonzero(x != 1))[0] + at, [("n",)]),
+    ("concat_planes", lambda x: np.stack([x, x], -1).transpose(2, 1, 0), [("n", "m")]),
+    ("square_by_mul", lambda x: x**3, [("n",)]),
+    ("count_in_floats", lambda x: (x > 0).sum(), [(9,)]),
     ("skip_nan_handling", lambda x: x.argmax(1), [(10, 3)]),
 ]
 
@@ -133,8 +144,20 @@ def test_an_index_out_of_range_still_fails():
         run(model, x0=np.zeros((3, 3), np.float32), x1=np.array([0]), x2=np.array([3]))
 
 
+def test_the_first_of_no_positions_still_fails():
+    model = check(lambda x: np.flatnonzero(x != 1)[0], [("n",)], "float32")
+    with pytest.raises(Exception, match="(?i)out.of"):
+        run(model, x0=np.ones(3, np.float32))
+
+
+def test_a_count_is_exact_past_the_digits_of_float32():
+    model = check(lambda x: (x > 0).sum(), [("n",)], "uint8")
+    assert run(model, x0=np.ones(2**24 + 1, np.uint8)) == [2**24 + 1]
+
+
 @pytest.mark.parametrize(
-    ("dtype", "options"), [("float16", {}), ("float32", {"target": "openvino"}), ("float32", {"skip": ["select_instructions"]})]
+    ("dtype", "options"),
+    [("float16", {}), ("float32", {"target": "openvino"}), ("float32", {"skip": ["select_instructions"]})],
 )
 def test_nothing_is_selected(fired, dtype, options):
     assert op_types(check(lambda x, y: x - y, [("n", 3), (3,)], dtype, **options)) == ["Sub"]

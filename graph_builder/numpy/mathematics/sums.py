@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from graph_builder.numpy.common.static_types import AnyDType, Axes, Operand, op,
 
 Combine = Callable[[Var, Var], Var]
 _LONGEST_UNROLLED = 256
+_BLOCK = 8
 
 
 def _sum_or_product(
@@ -43,7 +45,25 @@ def _sum_or_product(
 
 
 def prefix_scan(combine: Combine, x: Var, axis: int) -> Var:
-    """A Hillis–Steele scan, in log2(n) steps: each element is combined with the one 1, 2, 4... before it."""
+    """The running results of an associative operation. A long axis is cut into blocks, whose totals are scanned."""
+    shape, axis = sizes(x), axis_of(x, axis)
+    before, length, after = shape[:axis], shape[axis], shape[axis + 1 :]
+    if isinstance(length, int) and length <= _LONGEST_UNROLLED:
+        return _hillis_steele(combine, x, axis)
+    count = length // _BLOCK + 1
+    filling = xp.ones_like(x, shape=(*before, count * _BLOCK - length, *after))
+    blocks = op.Concat(x, filling, axis=axis).reshape(*before, count, _BLOCK, *after)
+    rows = xp.moveaxis(blocks, axis + 1, 0)
+    within = list(accumulate((rows[index] for index in range(_BLOCK)), combine))
+    totals, partial_results = _hillis_steele(combine, within[-1], axis), xp.stack(within)
+    later = combine(totals[along(axis, slice(-1))], partial_results[along(axis + 1, slice(1, None))])
+    results = op.Concat(partial_results[along(axis + 1, slice(1))], later, axis=axis + 1)
+    line = xp.moveaxis(results, 0, axis + 1).reshape(*before, count * _BLOCK, *after)
+    return line[along(axis, slice(length))].with_shape(shape)
+
+
+def _hillis_steele(combine: Combine, x: Var, axis: int) -> Var:
+    """A scan in log2(n) steps: each element is combined with the one 1, 2, 4... before it."""
 
     def step(total: Var, offset: Any) -> tuple[Var, Any]:
         later = combine(total[along(axis, slice(-offset))], total[along(axis, slice(offset, None))])

@@ -31,9 +31,8 @@ def _nonzero(x: Var) -> Var:
 @elementwise()
 def Atan2(y: Var, x: Var) -> Var:
     rise = abs(y)
-    slope = xp.where(y == 0, rise, xp.where(rise == abs(x), 1, abs(y / x)))
-    angle = xp.where(xp.isnan(x), x, xp.arctan(slope))
-    return xp.copysign(xp.where(xp.signbit(x), math.pi - angle, angle), y)
+    slope = xp.where(rise == abs(x), (rise > 0).astype(y.dtype), abs(y / x))  # for two zeros, and two infinities
+    return xp.copysign(xp.signbit(x).astype(y.dtype) * math.pi - xp.arctan(slope), y)
 
 
 @Atan2.gradient
@@ -66,7 +65,7 @@ def _entropy_gradient(dy: Var, y: Var, x: Var) -> Var:
 def Hypot(a: Var, b: Var) -> Var:
     first, second = abs(a), abs(b)
     large, small = op.Max(first, second), op.Min(first, second)
-    length = xp.where(large == 0, large, large * op.Sqrt(1 + xp.square(small / large)))
+    length = large * op.Sqrt(1 + xp.square(small / (large + (large == 0))))
     return xp.where((first == np.inf) | (second == np.inf), np.inf, length)
 
 

@@ -21,6 +21,21 @@ def swap_negated_where(test: Var, a: Var, b: Var) -> Var | None:
     return op.Where(test, b, a)
 
 
+@rule(lambda a, b: op.Where(a < b, a, b), lambda a, b: op.Where(a > b, b, a), since=12)
+def min_instead(a: Var, b: Var) -> Var | None:
+    return op.Min(a, b) if _has_plain_order(a, b) else None
+
+
+@rule(lambda a, b: op.Where(a > b, a, b), lambda a, b: op.Where(a < b, b, a), since=12)
+def max_instead(a: Var, b: Var) -> Var | None:
+    return op.Max(a, b) if _has_plain_order(a, b) else None
+
+
+def _has_plain_order(a: Var, b: Var) -> bool:
+    """Floats have NaN, and onnxruntime 1.23 misorders int64 values that differ in bit 31, unless they are scalars."""
+    return bool(a.dtype == np.int32 or (a.dtype == np.int64 and a.ndim == b.ndim == 0))
+
+
 @rule(lambda test, a, b, c: op.Where(test, a, b) * c)
 def scale_both_choices(test: Var, a: Var, b: Var, c: Var) -> Var | None:
     x, y, factor = number(a), number(b), number(c)

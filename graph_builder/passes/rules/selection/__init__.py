@@ -7,19 +7,25 @@ from graph_builder.emit.recognition import keeping_records
 from graph_builder.passes import cleanup, cse
 from graph_builder.passes.context import Context
 from graph_builder.passes.rules import quantizes, rules_of
-from graph_builder.passes.rules.selection import broadcasts, gathers, masks
+from graph_builder.passes.rules.selection import arithmetic, broadcasts, gathers, masks
 from graph_builder.rewrite.driver import Rewriter
+from graph_builder.rewrite.replacement import Change
+from graph_builder.rewrite.rule import Rule
 
-RULES = rules_of(masks, gathers, broadcasts)
+RULES = rules_of(arithmetic, masks, gathers, broadcasts)
 
 
 def select_instructions(context: Context) -> None:
     emitter, target = context.emitter, context.target
     if (target and "slow kernels for single elements" not in target.faults) or quantizes(emitter.root):
         return
-    rewriter = Rewriter(emitter, lambda rule, change, seconds: context.follow(change))
+
+    def keep_notes(rule: Rule, change: Change, seconds: float) -> None:
+        for old in filter(context.obstacles.__contains__, change.removed if change.made else ()):
+            context.obstacles[change.made[-1]] = context.obstacles.pop(old)
+
     with keeping_records(emitter.model, emitter.root):
-        changes = rewriter.run(each.within(context) for each in RULES)
+        changes = Rewriter(emitter, keep_notes).run(each.within(context) for each in RULES)
     if changes:
         cse.merge_common_nodes(emitter.inference, emitter.root)
         cleanup.remove_unused(emitter.root)

@@ -19,6 +19,7 @@ from graph_builder.passes.rules.typed_op import op
 
 _ELEMENTWISE = having(Trait.BROADCASTS)
 _CALLS = tuple(map(any_call, _ELEMENTWISE))
+_NORMALIZING = ("Pow", "Mul", "Div", "LayerNormalization")
 _LONGEST_SPAN = 64  # bytes, past which the copy costs as much as it saves
 
 
@@ -79,7 +80,7 @@ def lengthen_span(*operands: Var, matched: Var, **attributes: Any) -> Var | None
     # A free size may be 1 where the other operand's is not.
     if not all(known_in(a, (1, b)) for each in operands for a, b in zip(each.shape[::-1], shape[::-1], strict=False)):
         return None
-    if _follows_mean(matched, 2) and any(each.op_type in ("Pow", "Div") for each, _ in matched.value.uses):
+    if _follows_mean(matched) and any(each.op_type in _NORMALIZING for each, _ in matched.value.uses):
         return None
     owner, new = operands[owners[outer].index(True)], []
     for each, has_span, has_outer in zip(operands, owners[axes[0]], owners[outer], strict=True):

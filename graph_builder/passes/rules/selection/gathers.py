@@ -108,6 +108,19 @@ def _moves_one_axis(perm: Sequence[int]) -> bool:
     return any(sorted(rest := starts[:at] + starts[at + 1 :]) == rest for at in range(len(starts)))
 
 
+@selects(lambda *parts, axis, perm: op.Transpose(op.Concat(*parts, axis=axis), perm=perm))
+def concat_planes(*parts: Var, axis: int, perm: Sequence[int] | None, matched: Var) -> Var | None:
+    """Channels that are interleaved only to be taken apart again."""
+    rank = matched.ndim
+    if any(part.shape is None for part in parts):
+        return None
+    perm, axis = perm or range(rank)[::-1], axis % rank
+    place, others = perm.index(axis), [each for each in perm if each != axis]
+    if place >= axis or others != sorted(others) or not all(same(part.shape[axis], 1) for part in parts):
+        return None
+    return op.Concat(*(op.Unsqueeze(op.Squeeze(part, axes=[axis]), axes=[place]) for part in parts), axis=place)
+
+
 def _has_many_axes(node: Node) -> bool:
     return len(node.outputs[0].shape or ()) > 3
 

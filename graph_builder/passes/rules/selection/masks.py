@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from graph_builder.dims import same
+from graph_builder.dsl.assertions import failing_unless
 from graph_builder.dsl.control import cond
-from graph_builder.dsl.var import Var
+from graph_builder.dsl.var import Var, emitter_of
 from graph_builder.ops import Trait, having
-from graph_builder.passes.queries import inputs_of, is_exclusive, made_by, number, same_op
+from graph_builder.passes.queries import inputs_of, made_by, number, same_op
 from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.reshapes import viewed
 from graph_builder.passes.rules.selection.gathers import index_arrays, merged_rows
@@ -85,26 +86,60 @@ def gather_by_mask(x: Var, index: Var) -> Var | None:
     return _gathered(x, mask) if [(found.value, number(axis)) for found, axis in rows] == in_order else None
 
 
+def _only_ends_are_read(positions: Var) -> bool:
+    """Whether each reader takes the first or the last of the positions that NonZero found in a vector."""
+    for reader, _ in positions.value.uses:
+        result = Var(emitter_of(positions), reader.outputs[0])
+        if not made_by(result, "Gather", "Squeeze") or reader.inputs[0] is not positions.value:
+            return False
+        if positions.ndim == 2:
+            if not same(result.shape, positions.shape[1:]) or not _only_ends_are_read(result):
+                return False
+        elif reader.op_type != "Gather" or number(inputs_of(result, reader)[1]) not in (0, -1):
+            return False
+    return not positions.value.is_public()
+
+
 @rule(lambda mask: op.NonZero(mask), since=15)
-def compress_positions(mask: Var, *, matched: Var) -> Var | None:
-    return op.Unsqueeze(_true_positions(mask), axes=[0]) if mask.ndim == 1 and _found_by(matched) is not None else None
+def find_positions(mask: Var, *, matched: Var) -> Var | None:
+    if mask.ndim != 1 or _found_by(matched) is None:
+        return None
+    return None if _only_ends_are_read(matched) else op.Unsqueeze(_true_positions(mask), axes=[0])
 
 
-def _reapplied(result: Var, operand: Var) -> Var:
-    """`result`, computed again where nodes are being written, if it is a reduction of `operand` for one reader."""
-    node = made_by(result, "ReduceMax", "ArgMax")
-    if node is None or node.inputs[0] is not operand.value or not is_exclusive(result):
+@rule(lambda positions, end: op.Gather(positions, end), since=15, after=("Gather", "Squeeze"))
+def search_for_end(positions: Var, end: Var) -> Var | None:
+    """`np.flatnonzero(mask)[0]` and `[-1]`."""
+    row = made_by(positions, "Gather", "Squeeze")
+    found = inputs_of(positions, row)[0] if row else None
+    mask = None if found is None else _found_by(found)
+    if found is None or mask is None or mask.ndim != 1 or not _only_ends_are_read(found):
+        return None
+    flags = mask.astype(np.uint8)
+    # With `select_last_index`, ArgMax takes ten times as long.
+    index = flags.argmax() if number(end) == 0 else op.Size(mask) - 1 - flags[::-1].argmax()
+    return failing_unless(op.Gather(mask, index), index, "the index is out of range, since no element is true")
+
+
+def _computed_again(result: Var) -> Var:
+    """A reduction, where nodes are being written. Any other value stays as it is."""
+    node = result.value.producer
+    if node is None or node.domain or node.op_type not in ("ReduceMax", "ArgMax"):
         return result
     return same_op(result)(*inputs_of(result, node), **node.attrs)
 
 
-@rule(lambda any_nan, special, usual: op.Where(op.Cast(any_nan, to=9), special, usual), since=15)
-def skip_nan_handling(any_nan: Var, special: Var, usual: Var, *, matched: Var) -> Any:
+def _operand(x: Var | None, op_type: str) -> Var | None:
+    node = made_by(x, op_type)
+    return inputs_of(x, node)[0] if x is not None and node else None
+
+
+@rule(lambda mask, special, usual: op.Where(mask, special, usual), since=15, after=("Cast",))
+def skip_nan_handling(mask: Var, special: Var, usual: Var, *, matched: Var) -> Any:
     """An extreme along an axis looks for NaN in each row. One test of the whole tensor shows that there is none."""
-    node = made_by(any_nan, "ReduceMax")
-    flags = inputs_of(any_nan, node)[0] if node else None
-    cast = made_by(flags, "Cast")
-    if flags is None or cast is None or not made_by(inputs_of(flags, cast)[0], "IsNaN") or flags.dtype != np.uint8:
+    any_nan = _operand(mask, "Cast")
+    flags = _operand(any_nan, "ReduceMax")
+    if any_nan is None or flags is None or not made_by(_operand(flags, "Cast"), "IsNaN") or flags.dtype != np.uint8:
         return None
     if flags.shape is None or not are_many(flags.shape) or usual.shape is None or not same(usual.shape, matched.shape):
         return None
@@ -112,6 +147,6 @@ def skip_nan_handling(any_nan: Var, special: Var, usual: Var, *, matched: Var) -
         return None
     return cond(
         op.ReduceMax(flags, keepdims=0).astype(bool),
-        lambda: op.Where(_reapplied(any_nan, flags).astype(bool), _reapplied(special, flags), usual),
+        lambda: op.Where(_computed_again(any_nan).astype(bool), _computed_again(special), usual),
         lambda: usual,
     )

@@ -16,12 +16,15 @@ from graph_builder.rewrite.rule import Function
 
 SHORT = 8  # up to this size, an axis costs more for each row than for its elements
 _MANY = 2048  # steps of some nanoseconds each, which outweigh a few more nodes
+_BATCH = 64
 # Types that every kernel here takes. A node between two of float16 would add a rounding.
 _TYPES = frozenset(getattr(TensorProto, name) for name in ("BOOL", "UINT8", "INT32", "INT64", "FLOAT", "DOUBLE"))
 
 
 def are_many(shape: Sequence[Size]) -> bool:
-    """A free size is taken to be large: where it is not, a few nodes cost microseconds."""
+    """A free size is taken to be large, but for a batch of images. Where it is not, a few nodes cost microseconds."""
+    if len(shape) >= 4 and not isinstance(shape[0], int):
+        shape = (_BATCH, *shape[1:])
     return not all(isinstance(size, int) for size in shape) or math.prod(shape) >= _MANY
 
 

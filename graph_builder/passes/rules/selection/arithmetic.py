@@ -1,0 +1,31 @@
+"""Arithmetic for which another kernel gives the same numbers sooner."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from graph_builder.dims import at_least
+from graph_builder.dsl.var import Var
+from graph_builder.passes.queries import any_call, inputs_of, made_by, number
+from graph_builder.passes.rules.built_in import rule
+from graph_builder.passes.rules.selection.operands import are_many, selects
+from graph_builder.passes.rules.typed_op import op
+
+
+@selects(lambda x, exponent: op.Pow(x, exponent))
+def square_by_mul(x: Var, exponent: Var, *, matched: Var) -> Var | None:
+    # Runtimes recognize a normalization by its Pow.
+    normalizes = any(reader.op_type == "ReduceMean" for reader, _ in matched.value.uses)
+    return op.Mul(x, x) if x.dtype.kind == "f" and number(exponent, x.ndim) == 2 and not normalizes else None
+
+
+@rule(any_call("ReduceSum"), since=15, after=("Cast",))
+def count_in_floats(terms: Var, *axes: Var, **attributes: Any) -> Var | None:
+    """A sum of integers takes 2 ns for each. One of floats is vectorized, and exact while it fits their digits."""
+    cast = made_by(terms, "Cast")
+    x = inputs_of(terms, cast)[0] if cast else None
+    if x is None or x.dtype not in (bool, np.uint8) or terms.dtype != np.int64 or not x.shape or not are_many(x.shape):
+        return None
+    fits_float32 = None not in x.shape and at_least(2**24 if x.dtype == bool else 2**16, math.prod(x.shape))
+    return op.ReduceSum(x.astype(np.float32 if fits_float32 else np.float64), *axes, **attributes).astype(np.int64)
