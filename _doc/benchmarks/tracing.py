@@ -1,10 +1,10 @@
-"""NumPy routines, traced once with a symbolic `n` and optimized, in onnxruntime beside NumPy itself. Both use one
-thread, and the best of three runs counts. A routine with no `n` is so small that it times the calls alone. The second
-table is the time that `gb.trace` takes for a program, and for one of ten times as many statements.
+"""NumPy routines, traced once with a symbolic `n` and passed through `gb.optimize`, in onnxruntime beside NumPy itself.
+Both use one thread, and the best of three runs counts. The first table has the slowest routines; one with no `n` is so
+small that it times the calls alone. The second is the time that `gb.trace` takes for a program, and for one of ten
+times as many statements.
 
-Where a routine takes more than three times NumPy's time, the usual cause is one kernel of onnxruntime's: `DFT`, `TopK`
-for a sort, `NonZero`, a copy of single columns, or the `Loop` that stands for a running extreme or a matrix
-factorization."""
+Where a routine takes more than three times NumPy's time, the usual cause is one kernel of onnxruntime's, such as `TopK`
+for a sort or `Compress` for the positions in a mask, or a loop with little work in each step."""
 
 import statistics
 import sys
@@ -23,6 +23,7 @@ from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 import graph_builder as gb
 
 _STEPS = 200
+_WORST = 8
 
 
 def best_seconds(work: Callable[[], object]) -> float:
@@ -37,7 +38,7 @@ def best_seconds(work: Callable[[], object]) -> float:
 def session(routine: Routine) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
-    return onnxruntime.InferenceSession(routine.traced().to_onnx(optimize=True).SerializeToString(), options)
+    return onnxruntime.InferenceSession(gb.optimize(routine.traced()).SerializeToString(), options)
 
 
 def times(routine: Routine) -> tuple[float, float]:
@@ -79,22 +80,23 @@ def tracing_seconds(program: Callable[[Any, int], Any], steps: int) -> float:
 
 
 def report(names: list[str] | None = None) -> str:
-    rows, ratios = [], []
+    rows, ratios = {}, {}
     for name in names or ROUTINES:
         routine = ROUTINES[name]
         in_numpy, in_runtime = times(routine)
         size = f"{routine.size:,}" if any("n" in shape for _, shape in routine.arguments) else ""
-        ratios.append(in_runtime / in_numpy)
-        rows.append([name, size, f"{in_numpy * 1e3:.2f}", f"{in_runtime * 1e3:.2f}", f"{ratios[-1]:.2f}"])
+        ratios[name] = in_runtime / in_numpy
+        rows[name] = [name, size, f"{in_numpy * 1e3:.2f}", f"{in_runtime * 1e3:.2f}", f"{ratios[name]:.2f}"]
+    shown = names or sorted(ratios, key=ratios.__getitem__, reverse=True)[:_WORST]
     growth = []
     for program in () if names else (filled_by_columns, recurrence, through_views):
         small, large = (tracing_seconds(program, steps) for steps in (_STEPS, 10 * _STEPS))
         growth.append([program.__name__, f"{small:.2f}", f"{large:.2f}", f"{large / small:.1f}"])
     return "\n\n".join(
         [
-            f"Of {len(rows)} routines, the median takes {statistics.median(ratios):.2f} times NumPy's time, and "
-            f"{sum(ratio > 3 for ratio in ratios)} take more than 3 times.",
-            table(["routine", "n", "NumPy, ms", "onnxruntime, ms", "ratio"], rows),
+            f"In the geometric mean, {len(rows)} routines take {statistics.geometric_mean(ratios.values()):.2f} times "
+            f"NumPy's time, and {sum(ratio > 3 for ratio in ratios.values())} take more than 3 times.",
+            table(["routine", "n", "NumPy, ms", "onnxruntime, ms", "ratio"], [rows[name] for name in shown]),
             table(["program", f"{_STEPS} steps, s", f"{10 * _STEPS} steps, s", "ratio"], growth),
         ]
     )

@@ -3,7 +3,9 @@ import itertools
 import numpy as np
 import pytest
 from like_numpy import DTYPES, FLOATS, OPSETS, assert_expression, assert_like_numpy, sample
-from oracle import op_types
+from oracle import op_types, run
+
+import graph_builder as gb
 
 
 @pytest.mark.parametrize(

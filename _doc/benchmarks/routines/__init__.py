@@ -1,6 +1,6 @@
 """NumPy code that is written with no thought of ONNX. The tests trace it, and the benchmark times it."""
 
-from routines import basics, geometry, learning, signals, simulation, statistics, text, vision
+from routines import basics, geometry, learning, preparation, signals, simulation, statistics, text, vision
 from routines.registry import ROUTINES, Routine
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "basics",
     "geometry",
     "learning",
+    "preparation",
     "signals",
     "simulation",
     "statistics",

@@ -1,3 +1,4 @@
+import pytest
 from rewriting import assert_declines, assert_fires, model_of
 
 from graph_builder.passes.rules import arithmetic

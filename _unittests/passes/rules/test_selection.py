@@ -140,13 +140,13 @@ def test_nan_is_handled_only_where_there_is_one(fired, function):
 
 def test_an_index_out_of_range_still_fails():
     model = check(lambda x, i, j: x[i, j], [(3, 3), ("i", "n"), ("i", "n")], "float32")
-    with pytest.raises(Exception, match="(?i)out of"):
+    with pytest.raises(Exception, match=r"(?i)out of"):
         run(model, x0=np.zeros((3, 3), np.float32), x1=np.array([0]), x2=np.array([3]))
 
 
 def test_the_first_of_no_positions_still_fails():
     model = check(lambda x: np.flatnonzero(x != 1)[0], [("n",)], "float32")
-    with pytest.raises(Exception, match="(?i)out.of"):
+    with pytest.raises(Exception, match=r"(?i)out.of"):
         run(model, x0=np.ones(3, np.float32))
 
 

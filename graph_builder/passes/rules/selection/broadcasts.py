@@ -1,6 +1,6 @@
 """Broadcasts over short axes.
 
-onnxruntime calls an elementwise kernel once for each span: the last axes, as far as every operand either has them all or
+onnxruntime calls an elementwise kernel once for each span: the last axes, as far as each operand has them all or
 lacks them all. A call takes as long as 30 elements do, so a short span is lengthened by copying an operand.
 """
 

@@ -1,6 +1,6 @@
 """Copies of single elements.
 
-Gather, GatherND, Transpose and a Slice of the last axis make a call for each block that they copy, which takes 2 to 6 ns.
+Gather, GatherND, Transpose and a Slice of the last axis take 2 to 6 ns for each block that they copy.
 GatherElements, a strided Slice of a vector, and a Transpose that moves one axis take about 0.5 ns for an element.
 """
 

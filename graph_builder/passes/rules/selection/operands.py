@@ -13,6 +13,7 @@ from graph_builder.passes.rules.built_in import BuiltIn, rule
 from graph_builder.passes.rules.reshapes import view_as
 from graph_builder.passes.rules.typed_op import op
 from graph_builder.rewrite.rule import Function
+from graph_builder.types import Array
 
 SHORT = 8  # up to this size, an axis costs more for each row than for its elements
 _MANY = 2048  # steps of some nanoseconds each, which outweigh a few more nodes
@@ -21,11 +22,12 @@ _BATCH = 64
 _TYPES = frozenset(getattr(TensorProto, name) for name in ("BOOL", "UINT8", "INT32", "INT64", "FLOAT", "DOUBLE"))
 
 
-def are_many(shape: Sequence[Size]) -> bool:
+def are_many(shape: Sequence[Size | None]) -> bool:
     """A free size is taken to be large, but for a batch of images. Where it is not, a few nodes cost microseconds."""
     if len(shape) >= 4 and not isinstance(shape[0], int):
         shape = (_BATCH, *shape[1:])
-    return not all(isinstance(size, int) for size in shape) or math.prod(shape) >= _MANY
+    fixed = [size for size in shape if isinstance(size, int)]
+    return len(fixed) < len(shape) or math.prod(fixed) >= _MANY
 
 
 def is_short(size: Size) -> bool:
@@ -57,8 +59,8 @@ def shaped(x: Var, like: Var, *parts: tuple[Var, int, int] | list[int]) -> Var:
     return op.Reshape(x, shape_from(*parts), allowzero=1)
 
 
-def shape_from(*parts: tuple[Var, int, int] | list[int]) -> Var:
-    sizes = [
+def shape_from(*parts: tuple[Var, int, int] | list[int]) -> Var | Array:
+    sizes: list[Var | Array] = [
         np.array(part, np.int64) if isinstance(part, list) else op.Shape(part[0], start=part[1], end=part[2])
         for part in parts
         if (part if isinstance(part, list) else part[1] < part[2])
