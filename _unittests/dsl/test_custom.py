@@ -106,7 +106,7 @@ def test_a_loaded_model_is_inferred_verified_and_folded():
     model = g.to_onnx(optimize=False)
     del model.graph.value_info[:]
     assert gb.load(model).get_shape(model.graph.node[0].output[0]) == ("n", 4)
-    optimized = gb.optimize(model, verify=True)
+    optimized = gb.optimize(model, verify=True, skip=["select_instructions"])
     assert op_types(optimized) == ["SoftCap", "Add"]
     assert_close(computed(gb.load(optimized), X), [np.tanh(X / 30) * 30 + np.tanh(X[0] / 2) * 2])
 
