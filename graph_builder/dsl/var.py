@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from traceback import walk_tb
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graph_builder.dims import Condition, Dim, Size
+from graph_builder.dims import Assumptions, Condition, Dim, Size
 from graph_builder.dims.conditions import Context
 from graph_builder.dims.dim_in_context import SymbolicShape, in_context
 from graph_builder.dsl.array_operators import ArrayOperators, PythonOperator
@@ -52,6 +53,11 @@ class ComplexOperandError(DTypeError):
 
     def __init__(self, message: str = "ONNX has no operator that computes with complex numbers.") -> None:
         super().__init__(message)
+
+
+@lru_cache(maxsize=256)
+def _shape_under(assumptions: Assumptions, type_: TensorType) -> SymbolicShape:
+    return SymbolicShape(in_context(size, Context(assumptions)) for size in type_.sizes())
 
 
 def _label(name: str) -> str:
@@ -184,7 +190,7 @@ class Var(ArrayOperators["Var"]):
             return None
         if type_.symbolic_shape is None or not (assumptions := self._emitter.model.assumptions).promises:
             return type_.symbolic_shape or type_.shape
-        return SymbolicShape(in_context(size, Context(assumptions)) for size in type_.symbolic_shape)
+        return _shape_under(assumptions, type_)
 
     @property
     def ndim(self) -> Any:

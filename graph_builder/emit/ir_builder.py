@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from graph_builder.dims import Size
@@ -99,16 +99,9 @@ class IRBuilder(ABC):
     def scope(self) -> str:
         return self.namer.scope
 
-    @contextmanager
-    def inserting_before(self, node: Node) -> Iterator[None]:
+    def inserting_before(self, node: Node) -> AbstractContextManager[None]:
         """For nodes that replace `node` or prepare its inputs. They inherit its origin."""
-        assert node.graph is not None
-        outer, self.origin = self.origin, node.origin.derived()
-        try:
-            with self.cursor.at(node.graph, node):
-                yield
-        finally:
-            self.origin = outer
+        return _InsertionBefore(self, node)
 
     @property
     def opset(self) -> int:
@@ -367,6 +360,25 @@ class IRBuilder(ABC):
             undo_log += filter(callable, self.undo_log)  # keeps the undo steps for added opsets and functions
             self.undo_log, self.captures = undo_log, captures
             self.root, self.cursor, self.inference, self.value_cache, self.checked, self._inferred_at = outer
+
+
+class _InsertionBefore:
+    """A class, since rules enter one for each match, and a generator costs five times as much."""
+
+    __slots__ = ("_builder", "_node", "_saved")
+
+    def __init__(self, builder: IRBuilder, node: Node) -> None:
+        self._builder, self._node = builder, node
+
+    def __enter__(self) -> None:
+        builder, cursor, node = self._builder, self._builder.cursor, self._node
+        assert node.graph is not None
+        self._saved = builder.origin, cursor.graph, cursor.anchor
+        builder.origin, cursor.graph, cursor.anchor = node.origin.derived(), node.graph, node
+
+    def __exit__(self, *error: object) -> None:
+        cursor = self._builder.cursor
+        self._builder.origin, cursor.graph, cursor.anchor = self._saved
 
 
 def removed_error(name: str) -> GraphError:

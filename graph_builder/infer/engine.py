@@ -145,7 +145,7 @@ class Inference:
 
     def node(self, node: Node) -> None:
         try:
-            facts = self.facts(node.domain, node.op_type, node.inputs, node.attrs, len(node.outputs), node.overload)
+            facts = self.facts(node._domain, node._op_type, node.inputs, node.attrs, len(node.outputs), node.overload)
             if self.problems:
                 self.problems.pop(node, None)
         except GraphBuilderError as error:

@@ -49,10 +49,12 @@ class Origin(NamedTuple):
 
     def derived(self) -> "Origin":
         """The origin of the nodes that replace this one."""
+        if self is FROM_FILE:
+            return _FOR_FILE
         return self._replace(author=Author.PASS) if self.author is Author.VERBATIM else self
 
 
-FROM_FILE = Origin(Author.VERBATIM)
+FROM_FILE, _FOR_FILE = Origin(Author.VERBATIM), Origin(Author.PASS)
 
 
 def users_origin(author: Author, seen: dict[int, Origin]) -> Origin:

@@ -68,7 +68,7 @@ class Rewriter:
             change = self._visit(node, index.at(node)) if node.graph is not None else None
             if change is not None:
                 count += 1
-                pending.update((each, None) for each in reversed(_affected(change)) if each.op_type in index.by_root)
+                pending.update((each, None) for each in reversed(_affected(change)) if each._op_type in index.by_root)
         return count
 
     def _visit(self, node: Node, candidates: list[tuple[Rule, Pattern]]) -> Change | None:

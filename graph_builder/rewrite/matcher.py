@@ -143,7 +143,7 @@ class Matcher:
             return self._fail(bindings, "{} {}", node, paired)
         terms, operands = paired
         yield from self._all(terms, operands, 0, node, bindings)
-        if has(node, Trait.COMMUTATIVE) and len(terms) <= 3 and tuple(operands) == node.inputs:
+        if step.commutes and len(terms) <= 3 and tuple(operands) == node.inputs:
             for ordered in list(dict.fromkeys(permutations(operands)))[1:]:
                 yield from self._all(terms, ordered, 0, node, bindings)
         return None
@@ -155,7 +155,7 @@ class Matcher:
         """
         terms, attrs, count = step.args, node.attrs, len(step.args)
         inputs = (*node.inputs[: count - 1], node.inputs[count - 1 :]) if step.is_variadic else node.inputs
-        if attrs and any(type(value) is AttributeRef for value in attrs.values()):
+        if attrs and AttributeRef in map(type, attrs.values()):
             return "has an attribute that depends on the function's caller"
         if not step.keywords and len(inputs) == count and (step.rest is not None or not attrs):
             return (terms, inputs) if step.rest is None else ((*terms, step.rest), (*inputs, _Attribute(attrs)))

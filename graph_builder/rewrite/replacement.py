@@ -12,6 +12,7 @@ import numpy as np
 from graph_builder.dsl.subgraphs import as_value
 from graph_builder.dsl.var import Var
 from graph_builder.emit.emitter import Emitter
+from graph_builder.emit.ir_builder import Mark
 from graph_builder.errors import GraphBuilderError, ModelFileError, OpsetError, RewriteError, warn
 from graph_builder.ir.node import Node
 from graph_builder.ir.splice import remove_if_unused, substitute
@@ -52,22 +53,32 @@ def replace(emitter: Emitter, rule: Replacer, pattern: Pattern, bindings: Bindin
     for old in olds[1:]:
         if last.is_before(old.producer):
             last = old.producer
-    with emitter.inserting_before(last), emitter.atomic() as mark:
-        news = _build(emitter, rule, _arguments(emitter, pattern, bindings), olds)
-        if isinstance(news, str):
+    mark = emitter.mark()
+    with emitter.inserting_before(last):
+        try:
+            news = _build(emitter, rule, _arguments(emitter, pattern, bindings), olds)
+            if isinstance(news, str):
+                return _declined(emitter, mark, news)
+            made, matched = [], matched_nodes(bindings)
             if emitter.mark() != mark:
-                emitter.rollback(mark)
-            return news
-        emitter.prune(mark, news)
-        made, matched = emitter.made_since(mark), matched_nodes(bindings)
-        reason = (
-            _mismatch(rule, olds, news) or _too_early(rule, last, made, news) or _unknown(rule, made, emitter.opset)
-        )
-        if reason := reason or _unprofitable(rule, matched, olds, news, made) or _hoist(made, olds, news):
+                emitter.prune(mark, news)
+                made = emitter.made_since(mark)
+            reason = (
+                _mismatch(rule, olds, news) or _too_early(rule, last, made, news) or _unknown(rule, made, emitter.opset)
+            )
+            if reason := reason or _unprofitable(rule, matched, olds, news, made) or _hoist(made, olds, news):
+                return _declined(emitter, mark, reason)
+        except BaseException:
             emitter.rollback(mark)
-            return reason
+            raise
     emitter.undo_log.clear()
     return _commit(emitter, matched, made, olds, news)
+
+
+def _declined(emitter: Emitter, mark: Mark, reason: str) -> str:
+    if emitter.mark() != mark:
+        emitter.rollback(mark)
+    return reason
 
 
 def _arguments(emitter: Emitter, pattern: Pattern, bindings: Bindings) -> tuple[list[Any], dict[str, Any]]:
@@ -132,7 +143,7 @@ def _mismatch(rule: Replacer, olds: list[Value], news: list[Value]) -> str | Non
     if news == olds:
         return "its replacement is what it matched"
     for old, new in zip(olds, news, strict=True):
-        if contradicts(old.type, new.type):
+        if old._type is not new._type and contradicts(old.type, new.type):
             return _invalid(rule, f"it would replace {old.name!r}, which is {old.type}, with {new.type}")
     return None
 
@@ -163,7 +174,8 @@ def _unprofitable(
     """Why the rewrite does not pay: it recomputes what other nodes still use, or trades one Identity for another."""
     dead = {old.producer for old in olds}
     kept: Value | None = None
-    for node in sorted(set(matched), key=cmp_to_key(_later_first)):
+    inner = [node for node in matched if list(node.outputs) != olds or not set(news).isdisjoint(node.outputs)]
+    for node in sorted(inner, key=cmp_to_key(_later_first)):
         needed = [
             value
             for value in node.outputs
@@ -186,7 +198,9 @@ def _unprofitable(
 
 def _hoist(made: list[Node], olds: list[Value], news: Sequence[Value]) -> str | None:
     """Hoists a multi-output replacement, which is emitted at the last matched node, above any earlier consumer."""
-    readers = [reader for old in olds for reader, _ in old.uses if reader not in made] if len(olds) > 1 else []
+    if len(olds) == 1:
+        return None
+    readers = [reader for old in olds for reader, _ in old.uses if reader not in made]
     late = [new.producer for new in news if new.producer is not None]
     if all(node.is_before(reader) for reader in readers for node in late):
         return None

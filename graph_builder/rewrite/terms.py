@@ -6,6 +6,7 @@ import inspect
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from graph_builder.dsl.array_operators import ArrayOperators, PythonOperator
 from graph_builder.dsl.var import Var
 from graph_builder.errors import RewriteError, suggestion
+from graph_builder.ops import Trait, registry
 from graph_builder.schemas import canonical_domain, find_schema, history, newest_opset
 from graph_builder.tree import leaves
 from graph_builder.types import Type, elem_type_of
@@ -139,6 +141,10 @@ class Step:
     def __post_init__(self) -> None:
         last = self.args[-1] if self.args else None
         self.is_variadic = type(last) is Variable and last.kind == inspect.Parameter.VAR_POSITIONAL
+
+    @cached_property
+    def commutes(self) -> bool:
+        return bool(registry.operator(self.domain, self.op_type).traits & Trait.COMMUTATIVE.value)
 
     def steps(self) -> list[Step]:
         """The steps that compute its arguments."""

@@ -36,9 +36,8 @@ ATTRIBUTE_FIELDS: dict[int, str] = {
 _GRAPH_FIELDS = {"node", "name", "doc_string", "metadata_props", "input", "output", "initializer", "sparse_initializer"}
 _FUNCTION_FIELDS = _GRAPH_FIELDS | {"attribute", "attribute_proto", "domain", "overload"}
 _MODEL_FIELDS = {"graph", "ir_version", "functions", "metadata_props"}
-_INPUT, _OUTPUT, _NAME, _OP_TYPE, _ATTRIBUTE, _METADATA = (
-    NodeProto.DESCRIPTOR.fields_by_name[name]
-    for name in ("input", "output", "name", "op_type", "attribute", "metadata_props")
+_INPUT, _OUTPUT, _NAME, _OP_TYPE, _ATTRIBUTE, _METADATA = map(
+    NodeProto.DESCRIPTOR.fields_by_name.get, ("input", "output", "name", "op_type", "attribute", "metadata_props")
 )
 _NUMBERS_AND_TEXT = (AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.STRING)
 _MOST_SHARED = 64  # elements of a tensor that is read once for all nodes that hold it
@@ -137,21 +136,34 @@ class Reader:
 
     def node(self, proto: NodeProto, graph: Graph) -> Node:
         """A node for `graph`, wired to the values that its names mean there, and not attached yet."""
-        fields, names = dict(proto.ListFields()), graph.names
         inputs: list[Value | None] = []
-        for name in fields.pop(_INPUT, ())[:]:
-            inputs.append(names.get(name) or (name_resolution.refer(graph, name) if name else None))
-        attributes = fields.pop(_ATTRIBUTE, ())[:]
-        shared = self._shared_attributes(attributes, graph) if attributes else NO_ATTRS
-        attrs = {each.name: self.attribute(each, graph) for each in attributes} if shared is None else shared
-        outputs = tuple([_loaded(graph, name) for name in fields.pop(_OUTPUT, ())[:]])
-        node = blank().wire(fields.pop(_OP_TYPE, ""), "", tuple(inputs), attrs, outputs)
-        if fields.get(_NAME):
-            node.name = fields.pop(_NAME)
-        if _METADATA in fields:
-            node._metadata = _pairs(fields.pop(_METADATA))
-        if fields or shared is None:
-            _set_rare_fields(node, {field.name: value for field, value in fields.items()}, attributes)
+        outputs: list[str] = []
+        op_type, node_name, attrs, attributes, metadata, names = "", "", NO_ATTRS, [], None, graph.names
+        others: dict[str, Any] = {}
+        for field, held in proto.ListFields():  # in the order of their numbers, so the inputs come first
+            if field is _INPUT:
+                for name in held[:]:
+                    inputs.append(names.get(name) or (name_resolution.refer(graph, name) if name else None))
+            elif field is _OUTPUT:
+                outputs = held[:]
+            elif field is _NAME and held:
+                node_name = held
+            elif field is _OP_TYPE:
+                op_type = held
+            elif field is _ATTRIBUTE:
+                attrs = self._shared_attributes(held[:], graph) or NO_ATTRS
+                attributes = held[:] if attrs is NO_ATTRS else []
+            elif field is _METADATA:
+                metadata = _pairs(held[:])
+            else:
+                others[field.name] = held
+        if attributes:
+            attrs = {each.name: self.attribute(each, graph) for each in attributes}
+        node = blank().wire(op_type, "", tuple(inputs), attrs, tuple([_loaded(graph, name) for name in outputs]))
+        node.name, node._metadata = node_name, metadata
+        if attributes or (others and any(others.values())):
+            _set_rare_fields(node, others, attributes)
+        node.extra = others or None
         return node
 
     def _shared_attributes(self, attributes: Sequence[AttributeProto], graph: Graph) -> dict[str, Any] | None:
@@ -209,6 +221,7 @@ class Reader:
 
 
 def _set_rare_fields(node: Node, fields: dict[str, Any], attributes: Sequence[AttributeProto]) -> None:
+    """Leaves in `fields` what the IR only passes through."""
     if any(map(graphs_in, node.attrs.values())):
         node.set_attrs(node.attrs)
     if docs := {each.name: each.doc_string for each in attributes if each.doc_string}:
@@ -216,7 +229,6 @@ def _set_rare_fields(node: Node, fields: dict[str, Any], attributes: Sequence[At
     for text in ("domain", "overload", "doc_string"):
         if fields.get(text):
             setattr(node, text, fields.pop(text))
-    node.extra = fields or None
 
 
 def _loaded(graph: Graph, name: str) -> Value:

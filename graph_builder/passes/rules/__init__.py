@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.traversal import RecursiveGraphIterator
-from graph_builder.ops import Trait, has
+from graph_builder.ops import Trait, has, having
 from graph_builder.passes.context import Context
 from graph_builder.passes.report import Obstacle
 from graph_builder.passes.rules import (
@@ -36,6 +36,7 @@ _SIMPLIFYING = rules_of(no_ops, arithmetic, casts, reshapes, slices, gathers, se
 _FUSING = rules_of(activations, normalization, rotary, attention, attention_heads)
 _WEIGHT_FUSING = rules_of(weight_fusion, matmul)
 BUILT_IN = (*_SIMPLIFYING, *_FUSING, *_WEIGHT_FUSING)
+_QUANTIZERS = having(Trait.QUANTIZES)
 
 
 def quantizes(root: Graph) -> bool:
@@ -43,6 +44,7 @@ def quantizes(root: Graph) -> bool:
     return any(
         has(node, Trait.QUANTIZES) and node.inputs and node.inputs[0] and node.inputs[0].producer
         for node in RecursiveGraphIterator(root)
+        if node._domain or node._op_type in _QUANTIZERS
     )
 
 

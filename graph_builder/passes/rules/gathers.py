@@ -8,6 +8,7 @@ import numpy as np
 
 from graph_builder.dims import Size, at_least, known_in, same
 from graph_builder.dsl.var import Var
+from graph_builder.ir.node import Node
 from graph_builder.passes.queries import CONSTANT, any_call, inputs_of, made_by, small_constant
 from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.reshapes import view_as, viewed
@@ -60,7 +61,13 @@ def _strides(shape: Sequence[Size]) -> list[Size]:
     return [0 if same(size, 1) else math.prod(shape[axis + 1 :]) for axis, size in enumerate(shape)]
 
 
-@rule(lambda x, index, axis: op.Gather(x, index, axis=axis))
+def _may_take_all(node: Node) -> bool:
+    """One index takes a whole axis only if its size is 1."""
+    x, index, *_ = *node.inputs, None, None
+    return bool(x and index and x.shape and (index.shape or known_in(1, x.shape)))
+
+
+@rule(lambda x, index, axis: op.Gather(x, index, axis=axis), screen=_may_take_all)
 def drop_whole_gather(x: Var, index: Var, axis: int, *, matched: Var) -> Var | None:
     if (
         x.shape is None

@@ -4,7 +4,10 @@ from collections.abc import Callable
 
 from graph_builder.dims import same
 from graph_builder.ir.node import Node
+from graph_builder.ir.value import Value
 from graph_builder.passes.queries import FILLED
+
+_LARGEST_PEEK = 4096  # elements of a constant that is decoded to see the first
 
 
 def keeps_shape(node: Node) -> bool:
@@ -27,14 +30,17 @@ def reads_a_constant(node: Node) -> bool:
     )
 
 
+def may_be_filled(value: Value | None, number: int) -> bool:
+    if value is None or not (value.producer._op_type in FILLED if value.producer else value._tensor):
+        return False
+    if value.content:
+        return same(value.content[0], number)
+    tensor = value._tensor
+    if tensor is None or not tensor.is_readable or tensor.stored_in or not 0 < tensor.size <= _LARGEST_PEEK:
+        return True
+    return bool(tensor.numpy().item(0) == number)
+
+
 def may_read(number: int) -> Callable[[Node], bool]:
     """For an input that may be filled with this number."""
-
-    def screen(node: Node) -> bool:
-        for value in node.inputs:
-            is_made = value and (value.producer.op_type in FILLED if value.producer else value.tensor)
-            if value and is_made and (not value.content or same(value.content[0], number)):
-                return True
-        return False
-
-    return screen
+    return lambda node: any(may_be_filled(value, number) for value in node.inputs)

@@ -40,18 +40,29 @@ _WINDOWED = having(Trait.SLIDING_WINDOW)
 _SPREADING = ("Expand", "ConstantOfShape")
 
 
+def _only_reshapes(node: Node | None) -> bool:
+    """Whether a node's result is only another shape of its first input."""
+    if node is None or node._op_type not in _VIEWS or node._domain or not node.inputs or node.inputs[0] is None:
+        return False
+    if node._op_type in _RESHAPES:
+        return True
+    old, new = node.inputs[0].shape, node.outputs[0].shape
+    if old is None or new is None:
+        return False
+    if node._op_type == "Expand":
+        return dims.same(new, (1,) * (len(new) - len(old)) + old)
+    perm = node.attrs.get("perm", tuple(range(len(old)))[::-1])
+    if not isinstance(perm, tuple):
+        return False
+    ones = [axis for axis, size in enumerate(old) if dims.same(size, 1)]
+    moved = [axis for axis in perm if axis not in ones]
+    return moved == sorted(moved)
+
+
 def viewed(var: Var) -> Var | None:
     """The Var of which this one is only another shape."""
     node = made_by(var, *_VIEWS)
-    source = inputs_of(var, node)[0] if node else None
-    if node is None or source is None or node.op_type not in ("Transpose", "Expand"):
-        return source
-    if source.shape is None or var.shape is None:
-        return None
-    if node.op_type == "Expand":
-        return source if dims.same(var.shape, (1,) * (var.ndim - source.ndim) + source.shape) else None
-    moved = [axis for axis in node.attrs.get("perm", range(var.ndim)[::-1]) if not dims.same(source.shape[axis], 1)]
-    return source if moved == sorted(moved) else None
+    return Var(emitter_of(var), node.inputs[0]) if node and node.inputs[0] and _only_reshapes(node) else None
 
 
 def _added_axes(short: Sequence[Size], long: Sequence[Size]) -> list[int] | None:
@@ -81,8 +92,10 @@ def view_as(x: Var, shape: Sequence[Size]) -> Var | None:
 
 
 def _may_merge(node: Node) -> bool:
-    source, *others = [value.producer for value in node.inputs if value] or [None]
-    return keeps_shape(node) or any(others) or (source is not None and source.op_type in _VIEWS)
+    if not _only_reshapes(node):
+        return False
+    source, *others = [value.producer for value in node.inputs if value]
+    return any(others) or keeps_shape(node) or _only_reshapes(source)
 
 
 @rule(*map(any_call, _VIEWS), screen=_may_merge)

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from graph_builder.dims import Size, same
+from graph_builder.dims import Size, known_in, same
 from graph_builder.dsl.var import Var
+from graph_builder.ir.node import Node
 from graph_builder.passes.queries import any_call, fill_of, inputs_of, is_exclusive, made_by
 from graph_builder.passes.rules.built_in import rule
 from graph_builder.passes.rules.prefilters import keeps_shape
@@ -76,7 +77,15 @@ def drop_whole_split(*operands: Var, matched: Var, **attributes: Any) -> Var | N
     return x if node and (len(node.outputs) == 1 or (x.shape is not None and same(x.shape, matched.shape))) else None
 
 
-@rule(lambda *parts, axis: op.Concat(*parts, axis=axis))
+def _may_simplify(concat: Node) -> bool:
+    """Whether there is one part, an empty one, one that was joined, or a first one that was cut."""
+    makers = [value and value.producer and value.producer._op_type for value in concat.inputs]
+    if len(makers) < 2 or "Concat" in makers or makers[0] in ("Split", "Slice"):
+        return True
+    return any(value and known_in(0, value.shape or ()) for value in concat.inputs)
+
+
+@rule(lambda *parts, axis: op.Concat(*parts, axis=axis), screen=_may_simplify)
 def simplify_concat(*parts: Var, axis: int, matched: Var) -> Var | None:
     if len(parts) == 1:
         return parts[0]

@@ -18,16 +18,17 @@ from graph_builder.passes.queries import (
     inputs_of,
     ints_of,
     is_exclusive,
+    like_node,
     made_by,
-    same_op,
     small_constant,
 )
 from graph_builder.passes.rules.built_in import rule
-from graph_builder.passes.rules.prefilters import reads_a_constant
+from graph_builder.passes.rules.prefilters import may_be_filled, reads_a_constant
 from graph_builder.passes.rules.typed_op import op
 from graph_builder.types import Array, DType
 
-_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization")
+_BIASED = ("Conv", "ConvTranspose", "Gemm", "BatchNormalization")
+_LAYERS = (*_BIASED, "MatMul")
 _MOST_CANCELLED = 1e3
 _MOST_GAIN = 1e8  # of a layer's sums over its inputs, so that inputs up to 1e30 overflow neither before nor after
 _LARGEST_BIAS = 1e4  # that a factor may bring about; where the sum cancels it, only its rounding error is left
@@ -95,7 +96,7 @@ def _fold_affine(context: Context, y: Var, scale: Array | None, shift: Array | N
     bias = None if offset is None else _cast(offset, y.dtype if bias is None else bias.dtype)
     if weight is None or (offset is not None and bias is None):
         return None
-    result = same_op(y)(x, weight, *([] if bias is None else [bias]), *rest, **attrs)
+    result = like_node(y, node, [x, weight, *([] if bias is None else [bias]), *rest], attrs)
     assert result.value.producer is not None
     for before, after in zip(node.inputs[1:3], result.value.producer.inputs[1:3], strict=False):
         if before and after and after is not before and len(after.uses) == 1:
@@ -182,13 +183,13 @@ def fold_mul_into_biased_product(biased: Var, factor: Var, *, context: Context) 
     return None
 
 
-@rule(lambda y, term: y + term, since=7, screen=reads_a_constant, after=_LAYERS, rounding=Rounding.REGROUPED)
+@rule(lambda y, term: y + term, since=7, screen=reads_a_constant, after=_BIASED, rounding=Rounding.REGROUPED)
 def fold_add_into_bias(y: Var, term: Var, *, context: Context) -> Var | None:
     shift = _per_channel(y, term) if made_by(y, *_LAYERS) else None
     return None if shift is None else _fold_affine(context, y, None, shift)
 
 
-@rule(lambda y, term: y - term, since=7, screen=reads_a_constant, after=_LAYERS, rounding=Rounding.REGROUPED)
+@rule(lambda y, term: y - term, since=7, screen=reads_a_constant, after=_BIASED, rounding=Rounding.REGROUPED)
 def fold_sub_into_bias(y: Var, term: Var, *, context: Context) -> Var | None:
     shift = _per_channel(y, term) if made_by(y, *_LAYERS) else None
     return None if shift is None else _fold_affine(context, y, None, -shift)
@@ -197,9 +198,11 @@ def fold_sub_into_bias(y: Var, term: Var, *, context: Context) -> Var | None:
 @rule(
     lambda x, w, b, **attributes: op.Conv(x, w, b, **attributes),
     lambda x, w, b, **attributes: op.ConvTranspose(x, w, b, **attributes),
+    screen=lambda node: len(node.inputs) > 2 and may_be_filled(node.inputs[2], 0),
 )
 def drop_zero_bias(x: Var, w: Var, b: Var, *, matched: Var, **attributes: Any) -> Var | None:
-    return same_op(matched)(x, w, **attributes) if fill_of(b) == 0 else None
+    node = matched.value.producer
+    return like_node(x, node, [x, w], node.attrs) if node and fill_of(b) == 0 else None
 
 
 def _widths(x: Var, pad: Node, rank: int) -> Array | None:
