@@ -5,14 +5,14 @@ import textwrap
 from pathlib import Path
 
 
-def names_by_module(index: dict[str, list[str]]) -> str:
-    """The source of a dict `MODULES`, with each module's names in one string."""
+def names_by_module(index: dict[str, list[str]], variable: str = "MODULES") -> str:
+    """The source of a dict, with the names for each key in one string."""
     rows = []
     for module, names in sorted(index.items()):
         row = f'    "{module}": "{" ".join(names)}",'
         wrapped = textwrap.indent(textwrap.fill(" ".join(names), 112, break_long_words=False), " " * 8)
         rows.append(row if len(row) <= 120 else f'    "{module}": """\n{wrapped}\n    """,')
-    return "\n".join(["MODULES = {", *rows, "}\n"])
+    return "\n".join([f"{variable} = {{", *rows, "}\n"])
 
 
 def write_or_check(target: Path, text: str) -> None:

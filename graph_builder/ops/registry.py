@@ -214,9 +214,8 @@ def has(node: NodeLike, traits: Trait) -> bool:
 
 def having(traits: Trait) -> tuple[str, ...]:
     """The names of the standard operators that have any of these traits."""
-    return tuple(
-        sorted(name for (domain, name), entry in all_operators().items() if not domain and entry.traits & traits)
-    )
+    index = operator_index.TRAITS  # so that no module has to load
+    return tuple(sorted({name for trait in Trait if trait & traits for name in index[trait.name or ""].split()}))
 
 
 def entries(op_types: Sequence[str], domain: str = "") -> list[Operator]:
