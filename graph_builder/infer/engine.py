@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from onnx import TypeProto
@@ -168,7 +169,7 @@ class Inference:
         value._type, value.content = type_, content
 
     def _simplified(self, type_: Type | None) -> Type | None:
-        return type_ and type_.map_sizes(lambda size: size if size is None else self.assumptions.simplify(size))
+        return type_ and _simplified(type_, self.assumptions)
 
     def _simplified_content(self, content: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
         return content and tuple(self.assumptions.simplify(item) if isinstance(item, Dim) else item for item in content)
@@ -299,6 +300,11 @@ class Inference:
             Fact(value.type and value.type.map_sizes(seen), value.content and tuple(map(seen, value.content)))
             for value in body.outputs
         ]
+
+
+@lru_cache(maxsize=256)
+def _simplified(type_: Type, assumptions: Assumptions) -> Type:
+    return type_.map_sizes(lambda size: size if size is None else assumptions.simplify(size))
 
 
 def _declared_type(value: Value) -> Type | None:

@@ -16,11 +16,13 @@ BOUNDING = ("Conv", "Reshape")  # the operators that imply bounds
 
 
 class ImpliedBounds:
-    """Collects the bounds during a sweep that infers the main graph, so that the nodes after each are inferred once."""
+    """Collects the bounds during a sweep that infers the main graph. Each holds for the nodes that follow at once.
+
+    Those before it keep sound types, which the next round sharpens.
+    """
 
     def __init__(self, inference: Inference) -> None:
         self._inference = inference
-        self._outdated: Node | None = None  # the last node that was inferred without one of the bounds
         self._seen: set[tuple[object, ...]] = set()
 
     def visit(self, node: Node) -> None:
@@ -28,7 +30,8 @@ class ImpliedBounds:
         inference, model = self._inference, self._inference.model
         if node.graph is not model.graph or node.domain or node in inference.problems:
             return
-        form = node._op_type, node.attrs.get("allowzero"), node.outputs[0].type, *(v.content for v in node.inputs if v)
+        last = node.inputs[-1] if node.inputs else None
+        form = node._op_type, node.attrs.get("allowzero"), node.outputs[0]._type, last and last.content
         if form in self._seen:
             return
         self._seen.add(form)
@@ -40,27 +43,11 @@ class ImpliedBounds:
         if model.assumptions is not before:
             inference.forget()
             inference.node(node)
-            self._outdated = node
 
     def visit_all(self) -> None:
         for node in self._inference.root:
             if node._op_type in BOUNDING:
                 self.visit(node)
-
-    def settle(self) -> None:
-        """Infers again what came before a bound was known. What that shows may imply further bounds."""
-        inference = self._inference
-        while self._outdated is not None:
-            last, self._outdated, changed = self._outdated, None, False
-            for node in inference.root:
-                before = [(value.type, value.content) for value in node.outputs]
-                inference.node(node)
-                if node._op_type in BOUNDING:
-                    self.visit(node)
-                changed = changed or not same(before, [(value.type, value.content) for value in node.outputs])
-                changed = changed or self._outdated is not None
-                if node is last and not changed:
-                    break
 
 
 def _positive_sizes(node: Node, inference: Inference) -> list[Dim]:

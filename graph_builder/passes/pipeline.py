@@ -105,10 +105,9 @@ FOLDING = (
     ),
 )
 SHARING = (Pass("common_subexpressions", "simplify", lambda c: cse.merge_constant_nodes(c.emitter.root)),)
-BOUNDS = Pass("implied_sizes", "simplify", lambda c: c.bounds and c.bounds.settle())
+BOUNDS = Pass("implied_sizes", "simplify", lambda c: c.bounds and c.bounds.visit_all())
 BEFORE_RULES = (
     *FOLDING,
-    BOUNDS,
     Pass("duplicate_initializers", "simplify", lambda c: c.duplicates.merge(c.emitter.root)),
     Pass("common_subexpressions", "simplify", lambda c: cse.merge_common_nodes(c.emitter.inference, c.emitter.root)),
     Pass("trim_outputs", "simplify", lambda c: cleanup.trim_outputs(c.emitter.root)),
@@ -140,6 +139,7 @@ def _check_skipped(request: Request) -> None:
 
     named: list[Pass | Rule] = [
         *TYING,
+        BOUNDS,
         *BEFORE_RULES,
         *AFTER_RULES,
         *LAST_RESORTS,
@@ -326,15 +326,14 @@ class _Run:
 
     def _round(self, context: Context, rewriter: Rewriter, rules: list[Rule]) -> bool:
         """Says whether another could find more."""
-        if not self._is_on(FOLDING[-1]):  # which infers as it goes
+        model, assumed = self._model, self._model.assumptions
+        if not self._is_on(FOLDING[-1]):  # which infers, and collects the bounds, as it goes
             context.emitter.inference.run()
-            if context.bounds:
-                context.bounds.visit_all()
+            self._passes([BOUNDS], context)
         self._passes(BEFORE_RULES, context)
         context.forget_steps()
-        return self._rewrite(rewriter, rules) | self._passes(AFTER_RULES, context) or self._passes(
-            LAST_RESORTS, context
-        )
+        changed = self._rewrite(rewriter, rules) | self._passes(AFTER_RULES, context)
+        return changed or model.assumptions is not assumed or self._passes(LAST_RESORTS, context)
 
     def _is_on(self, each: Pass) -> bool:
         return each.name not in self._request.skip and (not each.option or getattr(self._request.options, each.option))

@@ -125,7 +125,7 @@ def any_call(op_type: str) -> Callable[..., object]:
 def like_node(like: Var, node: Node, operands: Sequence[Var | Array], attrs: dict[str, Any]) -> Var:
     """A node's operator on other operands. Unlike `same_op`, it needs attributes and dtypes that are valid as given."""
     emitter = emitter_of(like)
-    inputs = tuple(each.value if isinstance(each, Var) else emitter.literal(each) for each in operands)
+    inputs = tuple(each.value if isinstance(each, Var) else emitter.constant(Tensor(each)) for each in operands)
     facts = emitter.inference.facts(node.domain, node.op_type, inputs, attrs, 1)
     return Var(emitter, emitter.add_node(node.domain, node.op_type, inputs, attrs, facts, None).outputs[0])
 

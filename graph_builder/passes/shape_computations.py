@@ -30,8 +30,15 @@ def share_shape_computations(emitter: Emitter) -> None:
 
 
 def _is_symbolic(value: Value | None) -> bool:
-    content = value and value.content
-    return bool(content) and value is not None and value.producer is not None and None not in content  # type: ignore[operator]
+    return bool(value and value.content and value.producer and None not in value.content)
+
+
+def _is_intermediate(value: Value) -> bool:
+    return _is_symbolic(value) and not value.is_public()
+
+
+def _piece_key(content: tuple[Any, ...], scalar: bool) -> tuple[TensorType, tuple[Any, ...]]:
+    return TensorType(TensorProto.INT64, () if scalar else (len(content),)), content
 
 
 class _Sharer:
@@ -44,9 +51,9 @@ class _Sharer:
         for value in graph.inputs:
             self._offer(value)
         for node in graph:
-            if node.op_type == "Shape" and node.inputs and node.inputs[0]:
+            if node._op_type == "Shape" and node.inputs and node.inputs[0]:
                 self._offer(node.inputs[0])
-            if not all(map(_is_symbolic, node.outputs)) or any(value.is_public() for value in node.outputs):
+            if any(map(_is_symbolic, node.inputs)) and not all(map(_is_intermediate, node.outputs)):
                 self._settle_inputs(node)
             for subgraph in node.subgraphs:
                 self.graph(subgraph)
@@ -92,6 +99,9 @@ class _Sharer:
         runs = self._runs(content)
         if runs is None:
             return None
+        missing = {run for run, source, _ in runs if source and not self._kept(_piece_key(run, old.shape == ()))}
+        if (least := len(missing) + (len(runs) > 1)) and self._is_as_short(old, least):
+            return None
         mark = emitter.mark()
         pieces = [self._piece(*run, scalar=old.shape == ()) for run in runs]
         new = pieces[0] if len(pieces) == 1 else emitter.op("Concat", *pieces, axis=0)
@@ -129,7 +139,7 @@ class _Sharer:
 
     def _piece(self, content: tuple[Any, ...], source: Value | None, axes: list[int], scalar: bool) -> Value:
         emitter = self._emitter
-        key = TensorType(TensorProto.INT64, () if scalar else (len(content),)), content
+        key = _piece_key(content, scalar)
         piece = self._kept(key)
         if piece is not None:
             return piece

@@ -73,8 +73,8 @@ def _elem_type_at(call: Call, position: int) -> int:
 
 
 def permutable(node: Node, emitter: Emitter) -> Permutable | None:
-    call = None if node.domain or node in emitter.inference.problems else Call.of(node, emitter.inference)
-    rule = layout_rule(operator(node.domain, node.op_type))
+    rule = None if node.domain or node in emitter.inference.problems else layout_rule(operator("", node.op_type))
+    call = Call.of(node, emitter.inference) if rule else None
     if call is None or rule is None or _keeps_its_layout(node, call, emitter.opset):
         return None
     try:

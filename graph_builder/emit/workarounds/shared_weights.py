@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from onnx import TensorProto
 
-from graph_builder.emit.workarounds.dataflow import Dataflow
+from graph_builder.emit.workarounds.dataflow import Dataflow, element_count
 from graph_builder.emit.workarounds.detection import works_around
 from graph_builder.emit.workarounds.edits import Edit
 from graph_builder.ir.graph import Graph
@@ -42,7 +42,7 @@ class _Reading(NamedTuple):
 @works_around(*_PRODUCTS, inputs=2, fault=FAULT, is_certain=True)
 def weight_in_two_layouts(node: Node, flow: Dataflow, x: Value, w: Value) -> Edit | None:
     """The readers in the layout that comes first keep the weight. Those in each other layout share a copy."""
-    if w.producer is None and len(w.uses) == 1:
+    if (w.producer is None and len(w.uses) == 1) or element_count(w.type) is None:
         return None
     stored = _stored(w, flow)
     conflicts = flow.analysis(_Conflicts).of(stored) if stored else {}

@@ -84,9 +84,9 @@ def view_as(x: Var, shape: Sequence[Size]) -> Var | None:
         if dims.same(x.shape, tuple(shape)):
             return x
         if axes := _added_axes(x.shape, shape):
-            return op.Unsqueeze(x, axes=axes)
+            return op.Unsqueeze(x, np.array(axes, np.int64))
         if axes := _added_axes(shape, x.shape):
-            return op.Squeeze(x, axes=axes)
+            return op.Squeeze(x, np.array(axes, np.int64))
     target = shortest_target(x.shape, shape) if emitter_of(x).opset >= 5 else None
     return None if target is None else op.Reshape(x, np.array(target, np.int64))
 
