@@ -51,6 +51,12 @@ def opaque(
     return _dim({(atom,): 1})
 
 
+@lru_cache(maxsize=4096)
+def _symbol(name: str) -> Dim:
+    # Brackets keep the symbol 'a//b' apart from the quotient of a and b.
+    return opaque(name if name.isidentifier() else f"[{name}]", "symbol", Dim, (), 0, math.inf, name)
+
+
 # Hooks that convert another library's symbolic integer to a size, and return anything else unchanged.
 SIZE_READERS: list[Callable[[object], object]] = []
 
@@ -176,8 +182,7 @@ class Dim:
     def __new__(cls, name: str) -> Dim:
         if not isinstance(name, str) or not name:
             raise ShapeError(f"a symbol is named by a non-empty string, not by {name!r}.")
-        # Brackets keep the symbol 'a//b' apart from the quotient of a and b.
-        return opaque(name if name.isidentifier() else f"[{name}]", "symbol", Dim, (), 0, math.inf, name)
+        return _symbol(name)
 
     @property
     def plain(self) -> Dim:

@@ -256,6 +256,12 @@ class Assumptions:
             counters[name] = opaque(text, "symbol", Dim, (), 0, last, text) if last else 0
         return counters
 
+    @cached_property
+    def _fixes_no_symbol(self) -> bool:
+        return not (self._equal or self._remainders) and all(
+            span.step == 1 and span.low < span.high for span in self._ranges.values()
+        )
+
     def _inner(self, size: Size) -> Size:
         size = substitute(size, self._equal)
         if self._remainders:
@@ -299,6 +305,8 @@ class Assumptions:
     def _simplify(self, size: Size) -> Size:
         if isinstance(size, int) or self.symbols.isdisjoint(size.symbols):
             return size
+        if self._fixes_no_symbol and all(atom.kind == "symbol" for atoms in size.terms for atom in atoms):
+            return size  # bounds alone change no polynomial
         size = self._outer(self._inner(size))
         return self._outer(self._inner(rebuild(size, self._chosen))) if self._nonnegative or self._nonzero else size
 
