@@ -59,17 +59,18 @@ def loadable_opset(model: Model, target: Target) -> int:
     return max(OLDEST_OPSET, min(standard_opset(model.opsets) or OLDEST_OPSET, target.opsets[""]))
 
 
-def best_opset(model: Model, target: Target, may_go_up: bool) -> int:
-    """The opset to optimize at: of those that the model converts to, the one that the target runs fastest."""
+def at_best_opset(model: Model, target: Target, may_go_up: bool) -> Model | None:
+    """A copy at the target's fastest opset, of those that the model converts to. None if that is its own."""
     from graph_builder.passes.opset_conversion import convert
 
     own, preferred = standard_opset(model.opsets) or 0, min(target.preferred_opset, target.opsets[""])
     for opset in dict.fromkeys([preferred] * may_go_up + [loadable_opset(model, target)]):
+        if opset == own:
+            break
         with suppress(OpsetError):
-            if opset != own:
-                convert(model.clone(), opset)
-            return opset
-    return own
+            convert(copy := model.clone(), opset)
+            return copy
+    return None
 
 
 def convert_with_warnings(model: Model, opset: int) -> None:

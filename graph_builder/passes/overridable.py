@@ -1,6 +1,6 @@
 """Initializers that are also inputs. From IR version 4 on a feed can override them, so they are not constants."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from graph_builder.errors import GraphError, suggestion
 from graph_builder.ir.model import Model
@@ -36,13 +36,13 @@ def freeze(model: Model, names: Sequence[str]) -> None:
         model.ir_version = max(model.ir_version, _FREE_INITIALIZERS)
 
 
-def fixed_inputs_in_use(model: Model) -> list[Value]:
+def fixed_inputs_in_use(model: Model) -> set[str]:
     """The weights that are listed as inputs only because an old IR version demands it, and that something reads."""
-    return [value for value in _with_defaults(model) if value.uses and model.constant(value)]
+    return {value.name for value in _with_defaults(model) if value.uses and model.constant(value)}
 
 
-def drop_unread(model: Model, weights: Iterable[Value]) -> None:
-    dead = [value for value in weights if not value.is_needed()]
+def drop_unread(model: Model, names: Collection[str]) -> None:
+    dead = [value for value in _with_defaults(model) if value.name in names and not value.is_needed()]
     _remove_inputs(model, dead)
     for value in dead:
         model.graph.initializers.remove(value)

@@ -218,14 +218,12 @@ class _Run:
         model, request, report = self._model, self._request, self.report
         report.nodes_before, report.bytes_before = len(self._nodes), weight_bytes(model)
         self._budget = Budget(report.bytes_before, request.options.constant_size)
-        read_weights = [] if request.only_cleans else overridable.fixed_inputs_in_use(model)
+        read_weights = () if request.only_cleans else overridable.fixed_inputs_in_use(model)
         if request.options.simplify and model.functions:
             self._rewrite_calls()
             self._record("inline_functions", inliner.inline_functions, model)
             self._record("remove_unused_functions", cleanup.remove_unused_functions, model)
-        if (opset := self._opset()) is not None:
-            convert = opset_conversion.convert if request.target else legalization.convert_with_warnings
-            self._record("convert_opset", convert, model, opset)
+        converts = self._convert()
         if request.expand is not None:
             from graph_builder.passes.expansion import expand
 
@@ -248,30 +246,37 @@ class _Run:
             overridable.drop_unread(model, read_weights)
         if request.options.constant_folding:
             report.add_obstacles(overridable.obstacles(model))
-        if request.options.simplify or opset is not None:
+        if request.options.simplify or converts:
             model.graph.touch()  # even if no pass changed it, it leaves as a model that we wrote, with the workarounds
             if self.steps:
                 name_nodes(model.graph)
         report.nodes_after, report.bytes_after = len(self._nodes), weight_bytes(model) if request.reports else 0
         return self
 
-    def _opset(self) -> int | None:
-        """The opset to convert to, if there is one."""
-        model, target, own = self._model, self._request.target, standard_opset(self._model.opsets)
-        if self._request.opset is not None:
-            return self._request.opset
-        if target is None or own is None or self._request.only_cleans:
-            return None
-        opset = legalization.best_opset(model, target, self._request.picks_opset)
-        return None if opset == own else opset
+    def _convert(self) -> bool:
+        """Goes to the opset that was asked for, or else to the target's. Says whether there is one."""
+        model, request, target = self._model, self._request, self._request.target
+        if request.opset is not None:
+            convert = opset_conversion.convert if target else legalization.convert_with_warnings
+            self._record("convert_opset", convert, model, request.opset)
+            return True
+        if target is None or standard_opset(model.opsets) is None or request.only_cleans:
+            return False
+        trial = legalization.at_best_opset(model, target, request.picks_opset)
+        if trial and request.exports and not request.reports:  # nobody holds the old nodes
+            self._record("convert_opset", vars(model).update, vars(trial))
+        elif trial:
+            self._record("convert_opset", opset_conversion.convert, model, standard_opset(trial.opsets))
+        return trial is not None
 
     def _legalize(self) -> None:
         """What fails here may yet be folded or dropped. If not, export reports it."""
         model, target = self._model, self._request.target
         if target is None or standard_opset(model.opsets) == legalization.loadable_opset(model, target):
-            if target:
-                Inference(model, conservative=True).run()
-            NodeLegalization(target, workarounds=False).in_place(model)
+            inference = Inference(model, conservative=True) if target else None
+            if inference:
+                inference.run()
+            NodeLegalization(target, workarounds=False).in_place(model, inference)
 
     def _context(self, root: Graph) -> Context:
         emitter, request = Emitter(self._model, root, conservative=True), self._request

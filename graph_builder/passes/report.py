@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -87,6 +86,8 @@ class Report:
         return "\n".join([self.headline, table(self._rows()), *self.not_done])
 
     def _repr_html_(self) -> str:
+        import html
+
         head, *rows = ([html.escape(cell) for cell in row] for row in self._rows())
         body = "".join("<tr><td style='text-align:left'>" + "</td><td>".join(row) + "</td></tr>" for row in rows)
         first, *notes = (f"<p>{html.escape(line)}</p>" for line in (self.headline, *self.not_done))
