@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 from oracle import assert_close, reference, runtime
 
 import graph_builder as gb
+from graph_builder.passes.rules import gathers, no_ops, reshapes, slices, weight_fusion
 
 # N, M and K in each trial. A node is kept only if onnxruntime runs it on all of them.
 SIZES = [(3, 2, 3), (1, 4, 1), (2, 1, 1), (0, 2, 0)]
@@ -265,3 +266,13 @@ def test_a_random_graph_keeps_its_results(kind, seed):
     for feeds in graph.feeds:
         assert_close(after.run(None, feeds), before.run(None, feeds))
     assert len(optimized.graph.node) <= len(model.graph.node) or not seed % 3
+
+
+@pytest.mark.parametrize("seed", range(100, 130))
+def test_the_screens_hide_no_match_from_a_rule(seed, monkeypatch):
+    model = RandomGraph(seed).finished()
+    screened = gb.optimize(model)
+    rules = [gathers.drop_whole_gather, reshapes.merge_views, slices.simplify_concat, weight_fusion.drop_zero_bias]
+    for rule in (*rules, no_ops.drop_times_one, no_ops.drop_plus_zero):
+        monkeypatch.setattr(rule, "screen", None)
+    assert gb.optimize(model) == screened
