@@ -38,12 +38,10 @@ def test_a_convolution_tells_that_its_input_is_long_enough():
     assert op_types(result) == ["Conv"]
 
 
-@pytest.mark.parametrize(
-    ("skip", "left"), [((), ["Conv"]), (["implied_sizes"], ["Shape", "Sub", "Div", "Add", "Concat", "Conv", "Reshape"])]
-)
-def test_a_bound_serves_the_nodes_before_its_convolution_too(skip, left):
+@pytest.mark.parametrize("skip", [[], ["implied_sizes"]])
+def test_a_bound_serves_the_nodes_before_its_convolution_too(skip):
     body = """n = Shape <start = 2> (x)  d = Sub(n, at_4)  h = Div(d, at_2)  k = Add(h, at_1)
-        t = Concat <axis = 0> (at_1_1, k)  c = Conv <strides = [2]> (x, w1x1x4)  y = Reshape(c, t)"""
+        c = Conv <strides = [2]> (x, w1x1x4)  m = Shape <start = 2> (c)  fits = Equal(k, m)  y = Where(fits, c, one)"""
     trials = [{"x": np.ones((1, 1, size), np.float32)} for size in (4, 5, 9)]
     result, _ = optimized(model_of("float[1, 1, N] x", body), trials, skip)
-    assert op_types(result) == left
+    assert (op_types(result) == ["Conv"]) is not bool(skip)

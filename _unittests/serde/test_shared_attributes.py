@@ -31,7 +31,7 @@ def test_constants_keep_their_bits_and_their_names(spelled, numbers):
     assert gb.load(model).to_onnx() == model
     result = gb.optimize(model)
     assert [each.name for each in result.graph.output] == ["a", "b"]
-    assert np.array(run(result, {})).tobytes() == np.array(numbers, np.float32).tobytes()
+    assert np.array(run(result)).tobytes() == np.array(numbers, np.float32).tobytes()
 
 
 def test_a_doc_string_stays_with_its_own_attribute():

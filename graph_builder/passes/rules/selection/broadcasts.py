@@ -11,6 +11,7 @@ import numpy as np
 
 from graph_builder.dims import known_in, same
 from graph_builder.dsl.var import Var
+from graph_builder.emit.workarounds.dataflow import element_count
 from graph_builder.ir.node import Node
 from graph_builder.ops import Trait, having
 from graph_builder.passes.queries import any_call, inputs_of, is_constant, made_by, same_op, small_constant
@@ -28,8 +29,11 @@ def _ends_in_one(node: Node) -> bool:
 
 
 def _ends_short(node: Node) -> bool:
+    """And broadcasts more than a scalar."""
     last = (node.outputs[0].shape or (None,))[-1]
-    return isinstance(last, int) and last <= _LONGEST_SPAN
+    if not isinstance(last, int) or last > _LONGEST_SPAN:
+        return False
+    return len({value.shape for value in node.inputs if value and element_count(value.type) != 1}) > 1
 
 
 def _follows_mean(x: Var, depth: int = 3) -> bool:
