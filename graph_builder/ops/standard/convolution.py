@@ -8,6 +8,7 @@ from graph_builder.errors import ShapeError
 from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.axes import same_size
 from graph_builder.ops.call import Call, Fact
+from graph_builder.ops.filter_gradients import filter_gradient
 from graph_builder.ops.interpolation import sampled
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.registry import (
@@ -131,33 +132,6 @@ def _mirrored(geometry: Geometry) -> Geometry:
     return geometry._replace(strides=[1] * len(befores), befores=befores)
 
 
-def _filter_gradient(x: Operand, dy: Operand, geometry: Geometry, group: int) -> Operand:
-    """With groups it is a convolution: the batch takes the place of the channels, and dy that of the filters."""
-    if group == 1:
-        return _filter_gradient_by_matmul(x, dy, geometry)
-    batch, channels, *sizes = x.shape
-    grouped = x.reshape(batch, group, channels // group, *sizes).transpose(2, 1, 0, *range(3, x.ndim + 1))
-    images = grouped.reshape(channels // group, group * batch, *sizes)
-    swapped = Geometry(dy.shape[2:], geometry.dilations, geometry.strides, geometry.befores)
-    return move_axis(convolved(images, move_axis(dy, 0, 1), swapped, geometry.kernel, group), 0, 1)
-
-
-def _filter_gradient_by_matmul(x: Operand, dy: Operand, geometry: Geometry) -> Operand:
-    """im2col and one MatMul are several times as fast as a Conv. With the channels last, Gather copies runs."""
-    op, (batch, channels, *_), (_, filters, *counts) = x.op, x.shape, dy.shape
-    spans, rank, points = geometry.spans(counts), len(counts), batch * math.prod(counts)
-    pixels = move_axis(framed(x, geometry.befores, spans), 1, -1).reshape(batch, math.prod(spans), channels)
-    if any(not same(each, 1) for each in (*geometry.kernel, *geometry.strides)):
-        places = op.literal(0)
-        for axis, (size, stride, dilation) in enumerate(zip(*geometry[:3], strict=True)):
-            own = iota(op, counts[axis], axis, 2 * rank) * stride + iota(op, size, rank + axis, 2 * rank) * dilation
-            places = places * spans[axis] + own
-        pixels = op.Gather(pixels, places, axis=1)
-    windows = pixels.reshape(points, math.prod(geometry.kernel) * channels)
-    product = move_axis(dy, 1, 0).reshape(filters, points) @ windows
-    return move_axis(product.reshape(filters, *geometry.kernel, channels), -1, 1)
-
-
 def _bias_gradient(call: Backward, dy: Operand) -> Operand | None:
     return summed(summed(dy, range(2, dy.ndim), keep=False), [0], keep=False) if call.wants("B") else None
 
@@ -166,11 +140,13 @@ def _bias_gradient(call: Backward, dy: Operand) -> Operand | None:
 def conv_gradient(call: Backward, dy: Operand) -> Gradients:
     x, w, group = call.input(), call.input(1), call.attr("group")
     geometry, dx = geometry_of(call, w.shape[2:], x.shape[2:], dy.shape[2:]), None
-    if call.wants(0) and set(geometry.strides) == {1}:  # runtimes take more care over Conv than over ConvTranspose
+    # Runtimes take more care over Conv than over ConvTranspose. But turning large filters in each run is slow.
+    is_worth_turning = w.value.tensor is not None or not at_least(math.prod(w.shape), math.prod(dy.shape))
+    if call.wants(0) and set(geometry.strides) == {1} and is_worth_turning:
         dx = convolved(dy, _turned(w, group), _mirrored(geometry), x.shape[2:], group)
     elif call.wants(0):
         dx = spread_windows(dy, w, geometry, x.shape[2:], group)
-    return [dx, _filter_gradient(x, dy, geometry, group) if call.wants(1) else None, _bias_gradient(call, dy)]
+    return [dx, filter_gradient(call, x, dy, geometry, group) if call.wants(1) else None, _bias_gradient(call, dy)]
 
 
 @gradient_of("ConvTranspose")
@@ -178,7 +154,7 @@ def conv_transpose_gradient(call: Backward, dy: Operand) -> Gradients:
     x, w, group = call.input(), call.input(1), call.attr("group")
     geometry = geometry_of(call, w.shape[2:], dy.shape[2:], x.shape[2:])
     dx = convolved(dy, w, geometry, x.shape[2:], group) if call.wants(0) else None
-    return [dx, _filter_gradient(dy, x, geometry, group) if call.wants(1) else None, _bias_gradient(call, dy)]
+    return [dx, filter_gradient(call, dy, x, geometry, group) if call.wants(1) else None, _bias_gradient(call, dy)]
 
 
 def _with_bias(call: Call, y: Operand) -> Operand:
