@@ -9,12 +9,13 @@ from collections.abc import Sequence
 
 from onnx import TensorProto
 
-from graph_builder.dims import Size, same
+from graph_builder.dims import Size, at_least, same, substitute, symbols_of
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.tensor_ops import along, flat, framed, full, iota, sliced, spread, typed, wide
-from graph_builder.ops.transform_calls import TransformCall
+from graph_builder.ops.transform_calls import Backward, Gradients, IndexedSlices, TransformCall
 
-_SORTS, _SCATTERS_ADD, _SCATTERS_MAX = 11, 16, 18  # the opsets from which they do
+SORTS, _SCATTERS_ADD, _SCATTERS_MAX = 11, 16, 18  # the opsets from which they do
+_SHORT = 1024
 
 
 def from_zero(indices: Operand, size: Size) -> Operand:
@@ -25,6 +26,13 @@ def from_zero(indices: Operand, size: Size) -> Operand:
     op = indices.op
     if op.opset < 11 or indices.value.shape is None:
         return op.Gather(iota(op, size), indices)
+    if at_least(_SHORT, math.prod(indices.shape)) and not at_least(_SHORT, size):
+        # Few indices do not pay for a table of that size. One of two entries refuses those that are out of range.
+        indices = indices.cast(TensorProto.INT64)
+        is_outside = ((indices < -size) | (indices > size - 1)).cast(TensorProto.INT64)
+        return indices + op.GatherElements(
+            [0, size], flat((indices < 0).cast(TensorProto.INT64) + is_outside * 2)
+        ).reshape(*indices.shape)
     return op.GatherElements(iota(op, size), flat(indices)).reshape(*indices.shape)  # which is faster
 
 
@@ -46,6 +54,25 @@ def add_at(call: TransformCall, count: Size, positions: Operand, updates: Operan
     led = framed(wide(updates), [1, 0], [length + 1, after])
     totals, _ = call.transform.loop(None, goes_on(previous), [led, previous], jump)
     return op.Gather(totals, last, axis=1).cast(updates.elem_type)
+
+
+def is_few(count: Size, whole: Size) -> bool:
+    """Whether a number of elements is under half of the whole, or does not grow with it."""
+    large = symbols_of([whole])
+    sizes = {name: 2**40 if name in large else 1 for name in symbols_of([count, whole])}
+    return at_least(substitute(whole, sizes), substitute(count, sizes) * (2**20 if large else 2) + 1)
+
+
+def is_sparse(call: Backward, count: Size, length: Size) -> bool:
+    """Whether the gradient for so many slices of the first input is given as `IndexedSlices`."""
+    return call.takes_slices and is_few(count, length)
+
+
+def added_slices(call: Backward, length: Size, positions: Operand, updates: Operand) -> Gradients:
+    """The gradient of the first input, if slices of it were read. The arguments are those of `add_at`."""
+    if is_sparse(call, positions.shape[0], length):
+        return [IndexedSlices(length, positions.cast(TensorProto.INT64), updates)]
+    return add_at(call, length, positions, updates).reshape(*call.shape())
 
 
 def add_flat(call: TransformCall, shape: Sequence[Size], offsets: Operand, updates: Operand) -> Operand:
@@ -88,7 +115,7 @@ def _linked_lists(count: Size, positions: Operand) -> tuple[Operand, Operand]:
     """For each update, and for the 0 before them, the previous one at the same position. Then `last_updates`."""
     op, (length,) = positions.op, positions.shape
     keys, numbers = op.Concat([-1], from_zero(positions, count), axis=0), iota(op, length + 1)
-    if op.opset < _SORTS:
+    if op.opset < SORTS:
         floats = numbers.cast(TensorProto.FLOAT)
         earlier = op.Equal(along(keys, 0, 2), keys) & (floats < along(floats, 0, 2))
         previous, last = (

@@ -26,7 +26,16 @@ class Selected:
     taken: bool
 
 
-Gradients: TypeAlias = Operand | Sequence[Operand | Selected | None] | None
+@dataclass(frozen=True)
+class IndexedSlices:
+    """A sparse gradient: seen as `[a, length, b]`, it is zeros, to which `updates[:, i]` is added at `positions[i]`."""
+
+    length: Size
+    positions: Operand
+    updates: Operand
+
+
+Gradients: TypeAlias = Operand | Sequence[Operand | Selected | IndexedSlices | None] | None
 
 
 class TransformWriter(Protocol):
@@ -70,6 +79,7 @@ class Backward(TransformCall):
 
     wanted: Sequence[bool]
     is_selected: bool  # whether a Where has kept the gradient from parts of the first output, which may then be NaN
+    takes_slices: bool  # whether the gradient of the first input may be `IndexedSlices`, as in the body of a loop
     ask_for: Callable[[int], Operand]  # an output, which the node gets if it lacks it
     peers: Callable[[], list[Any]]  # a list that the calls of one pass share if their first inputs are computed alike
 

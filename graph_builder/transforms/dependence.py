@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.model import Model
@@ -20,6 +21,23 @@ def control_kind(node: Node) -> str:
 
 def state_count(scan: Node) -> int:
     return len(scan.attrs["body"].inputs) - int(scan.attrs["num_scan_inputs"])
+
+
+class LoopState(NamedTuple):
+    """A loop-carried value: before the loop, at the start and at the end of the body, and after the loop."""
+
+    initial: Value
+    formal: Value
+    result: Value
+    final: Value
+
+
+def loop_states(node: Node) -> list[LoopState]:
+    """Those of a Loop or a Scan."""
+    body, is_loop = node.attrs["body"], node.op_type == "Loop"
+    initial = node.inputs[2:] if is_loop else node.inputs[: state_count(node)]
+    parts = zip(initial, body.inputs[2 * is_loop :], body.outputs[is_loop:], node.outputs, strict=False)
+    return [LoopState(value, *rest) for value, *rest in parts if value is not None]
 
 
 def in_order(nodes: Iterable[Node]) -> list[Node]:

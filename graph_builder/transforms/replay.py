@@ -17,6 +17,7 @@ from graph_builder.ir.traversal import RecursiveGraphIterator, all_graphs
 from graph_builder.ir.value import GENERATED, INITIALIZER, INPUT, OMITTED, Value
 from graph_builder.ops.call import UnknownError
 from graph_builder.ops.composite.definition import find_composite
+from graph_builder.ops.operands import Operand
 from graph_builder.ops.transform_calls import TransformCall
 from graph_builder.schemas import find_schema
 from graph_builder.transforms.transform_builder import TransformBuilder
@@ -80,6 +81,13 @@ class Replay:
         value.declared = None
         if declared is not None:
             value.declare(declared.map_sizes(lambda size: size if same(size, 1) and value.is_graph_input() else None))
+
+
+def replayed(builder: TransformBuilder, graph: Graph, inputs: Sequence[Operand]) -> Replay:
+    """Copies a subgraph for these inputs."""
+    replay = Replay(builder, {formal: actual.value for formal, actual in zip(graph.inputs, inputs, strict=True)})
+    replay.graph(graph)
+    return replay
 
 
 def decompose_node(builder: TransformBuilder, node: Node, inputs: Sequence[Value | None]) -> list[Value | None] | None:

@@ -101,13 +101,17 @@ class TransformBuilder:
         set_outputs(self.emitter, graph, [result.value for result in results])
         return graph
 
-    def branch(self, condition: Operand, then: Step, otherwise: Step) -> list[Operand]:
+    def branches(self, condition: Operand, then: Step, otherwise: Step) -> tuple[Graph, Graph]:
         self._writer.positive.append(guarded_size(condition.value))
         try:
             first = self.subgraph("then", (), then)
         finally:
             self._writer.positive.pop()
-        return self.op.many("If", None, condition, then_branch=first, else_branch=self.subgraph("else", (), otherwise))
+        return first, self.subgraph("else", (), otherwise)
+
+    def branch(self, condition: Operand, then: Step, otherwise: Step) -> list[Operand]:
+        first, second = self.branches(condition, then, otherwise)
+        return self.op.many("If", None, condition, then_branch=first, else_branch=second)
 
     def loop(
         self, trips: object, condition: object, carried: Sequence[Operand], step: Step, before: Types = (COUNTER, FLAG)
@@ -138,6 +142,11 @@ class TransformBuilder:
             if reverse:
                 attrs["scan_input_directions"] = [1] * len(xs)
                 attrs["scan_output_directions"] = [1] * (len(body.outputs) - len(states))
+            elif directions := attrs.get("scan_output_directions"):  # the outputs that it lacks go forward
+                attrs["scan_output_directions"] = [
+                    *directions,
+                    *[0] * (len(body.outputs) - len(states) - len(directions)),
+                ]
             given = {name: value for name, value in attrs.items() if any(value or ())}
             return self.op.writer.call(
                 "", "Scan", [*initial, *scanned], {"body": body, "num_scan_inputs": len(xs), **given}

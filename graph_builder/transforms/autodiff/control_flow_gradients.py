@@ -1,35 +1,37 @@
 """The gradients of If, Loop and Scan.
 
 A subgraph's values cannot be read from outside, so the backward pass recomputes them. For that, a loop first runs
-once more, and records the loop-carried values of each iteration on a tape.
+once more, and records each iteration on a tape.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
-from itertools import chain, islice
 from typing import TYPE_CHECKING, TypeAlias
 
+from graph_builder.dsl.subgraphs import set_outputs
 from graph_builder.errors import UnsupportedError
 from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.traversal import captures
 from graph_builder.ir.value import Value
 from graph_builder.ops.operands import Operand
-from graph_builder.ops.opset_changes import reshape_exactly
-from graph_builder.ops.standard.control_flow import types_of
-from graph_builder.ops.tensor_ops import full, full_like
-from graph_builder.transforms.dependence import find_random_node, state_count
-from graph_builder.transforms.replay import Replay
+from graph_builder.ops.registry import Trait, has
+from graph_builder.ops.scatter_add import SORTS
+from graph_builder.ops.tensor_ops import full_like
+from graph_builder.ops.transform_calls import IndexedSlices
+from graph_builder.transforms.autodiff.sparse_gradients import from_tensors, tensors_of, zeros_like
+from graph_builder.transforms.autodiff.tapes import RestoredStep, Tape, check_tensor, record_loop
+from graph_builder.transforms.dependence import find_random_node, loop_states, state_count
+from graph_builder.transforms.replay import Replay, replayed
 from graph_builder.transforms.transform_builder import TransformBuilder
-from graph_builder.types import TensorType
 
 if TYPE_CHECKING:
     from graph_builder.transforms.autodiff.reverse_mode import ReversePass
 
 Seeds: TypeAlias = Sequence[Operand | None]
-InputGradients: TypeAlias = Iterable[tuple[Value, Operand]]
+InputGradients: TypeAlias = Iterable[tuple[Value, Operand | IndexedSlices]]
 
 
 def check_deterministic(builder: TransformBuilder, node: Node) -> None:
@@ -42,35 +44,21 @@ def check_deterministic(builder: TransformBuilder, node: Node) -> None:
 def _captured(reverse: ReversePass, node: Node) -> list[Value]:
     found = list({value: None for graph in node.subgraphs for value in captures(graph) if reverse.is_active(value)})
     for value in found:
-        _check_tensor(value)
+        check_tensor(value)
     return found
-
-
-def _check_tensor(value: Value) -> None:
-    if not isinstance(value.type, TensorType):
-        raise UnsupportedError(f"{value.name!r} is {value.type or 'of no known type'}, and not a tensor.")
-
-
-def _forward(builder: TransformBuilder, graph: Graph, inputs: Sequence[Operand]) -> list[Operand]:
-    replay = Replay(builder, {formal: actual.value for formal, actual in zip(graph.inputs, inputs, strict=True)})
-    return [builder.op.wrap(value) for value in replay.graph(graph)]
 
 
 def _backward(
     reverse: ReversePass,
-    graph: Graph,
-    inputs: Sequence[Operand],
-    seeds: Iterable[tuple[int, Operand]],
-    wanted: Sequence[Value],
-) -> list[Operand]:
-    """Computes a subgraph, and the gradients for some of its inputs and of the values that it captures."""
-    replay = Replay(
-        reverse.builder, {formal: actual.value for formal, actual in zip(graph.inputs, inputs, strict=True)}
-    )
-    outputs = replay.graph(graph)
-    inner = reverse.within(replay[value] for value in wanted)
-    inner.run(replay.nodes, [(outputs[index], seed) for index, seed in seeds])
-    return [inner.gradient(replay[value]) for value in wanted]
+    replay: Replay,
+    seeds: Iterable[tuple[Value, Operand]],
+    wanted: Iterable[Value],
+    sparse: Collection[Value],
+) -> ReversePass:
+    """The pass over the copy of a subgraph, for some of its inputs and of the values that it captures."""
+    inner = reverse.within((replay[value] for value in wanted), sparse)
+    inner.run(replay.nodes, [(replay[value], seed) for value, seed in seeds])
+    return inner
 
 
 def _given(dys: Seeds, start: int = 0) -> dict[int, Operand]:
@@ -78,188 +66,169 @@ def _given(dys: Seeds, start: int = 0) -> dict[int, Operand]:
 
 
 def _branch(reverse: ReversePass, node: Node, dys: Seeds) -> InputGradients:
-    captured = _captured(reverse, node)
+    """Each branch gives its own sparse terms, and zeros for those of the other."""
+    builder, emitter, captured = reverse.builder, reverse.builder.emitter, _captured(reverse, node)
     if not captured:
         return ()
-    then, otherwise = (
-        partial(_backward, reverse, node.attrs[name], (), _given(dys).items(), captured)
-        for name in ("then_branch", "else_branch")
-    )
-    return zip(captured, reverse.builder.branch(_operands(reverse, node)[0], then, otherwise), strict=True)
+    sparse, outside = list(filter(reverse.takes_slices, captured)), emitter.graph
+    passes: list[ReversePass] = []
+    terms: list[tuple[ReversePass, Value, IndexedSlices]] = []
+
+    def side(graph: Graph) -> list[Operand]:
+        seeds = [(graph.outputs[index], dy) for index, dy in _given(dys).items()]
+        passes.append(inner := _backward(reverse, replayed(builder, graph, ()), seeds, captured, sparse))
+        terms.extend((inner, value, term) for value in sparse for term in inner.slices(node, value, outside))
+        return []
+
+    condition = _operands(reverse, node)[0]
+    graphs = builder.branches(condition, *(partial(side, node.attrs[name]) for name in ("then_branch", "else_branch")))
+    dense = [x for x in captured if x not in sparse or not terms or any(each.has_dense_gradient(x) for each in passes)]
+    for graph, inner in zip(graphs, passes, strict=True):
+        with emitter.inside(graph):
+            own = (term if source is inner else zeros_like(term) for source, _, term in terms)
+            outputs = [*map(inner.gradient, dense), *tensors_of(own)]
+        set_outputs(emitter, graph, [x.value for x in outputs])
+    results = builder.op.many("If", None, condition, then_branch=graphs[0], else_branch=graphs[1])
+    slices = from_tensors([term for *_, term in terms], results[len(dense) :])
+    found = zip(dense, results, strict=False)
+    return [
+        *((value, x) for value, x in found if any(each.has_dense_gradient(value) for each in passes)),
+        *zip((value for _, value, _ in terms), slices, strict=True),
+    ]
 
 
 def _operands(reverse: ReversePass, node: Node, start: int = 0) -> list[Operand]:
     return [reverse.builder.op.wrap(value) for value in node.inputs[start:] if value is not None]
 
 
-def _initial(
-    reverse: ReversePass, node: Node, dys: Seeds, active_states: Sequence[int], captured: Sequence[Value]
-) -> list[Operand]:
-    """The backward loop's initial state: the active states' gradients, and an accumulator for each capture."""
-    wrap = reverse.builder.op.wrap
-    last = [dys[index] or full_like(wrap(node.outputs[index]), 0) for index in active_states]
-    return [*last, *(full_like(wrap(value), 0) for value in captured)]
+class _RetraceError(Exception):
+    """A capture that the body only indexes has a dense gradient after all, so the backward loop needs a sum for it."""
 
 
-def _added(carried: Sequence[Operand], found: Sequence[Operand], active_states: int) -> list[Operand]:
-    sums = [total + part for total, part in zip(carried[active_states:], found[active_states:], strict=False)]
-    return [*found[:active_states], *sums, *found[len(carried) :]]
+class _BackwardLoop:
+    """What the gradients of Loop and Scan share.
 
+    The backward loop carries the gradient of each active state, and a sum for each capture that has a dense gradient.
+    It stacks the gradients of the scanned inputs, and then the sparse terms of the captures.
+    """
 
-class _StackedTape:
-    """The tape of a loop-carried value of fixed shape. `append` gives the tape's next state, and its scan outputs."""
+    def __init__(self, reverse: ReversePass, node: Node, dys: Seeds, scanned: Sequence[Value] = ()) -> None:
+        self._reverse, self._node, self._dys, self._scanned = reverse, node, dys, scanned
+        self._outside = reverse.builder.emitter.graph
+        self._states = [state for state in loop_states(node) if reverse.is_active(state.formal)]
+        self._captured = _captured(reverse, node)
+        self._sparse = [value for value in self._captured if self._may_be_sparse(value)]
+        self._dense = [value for value in self._captured if value not in self._sparse]
+        self._terms: list[tuple[Value, IndexedSlices]] = []
 
-    def start(self, x: Operand) -> list[Operand]:
-        return []
+    def __bool__(self) -> bool:
+        return bool(self._states or self._captured or self._scanned)
 
-    def append(self, x: Operand, *carried: Operand) -> tuple[list[Operand], list[Operand]]:
-        return [], [x]
+    def _may_be_sparse(self, value: Value) -> bool:
+        """Whether the body only moves parts of a value, looks at its shape, or passes it on."""
+        model = self._reverse.builder.emitter.model
+        readers = [reader for reader, _ in value.uses if reader.holder_in(self._node.attrs["body"])]
+        is_indexed = all(has(x, Trait.MOVES | Trait.SHAPE_ONLY) or x.subgraphs or model.callee(x) for x in readers)
+        return is_indexed and value.shape is not None and self._reverse.builder.op.opset >= SORTS
 
-    def read(self, trip: Operand, *parts: Operand) -> Operand:
-        return trip.op.Gather(parts[0], trip)
-
-
-class _SequenceTape(_StackedTape):
-    """The tape of a value whose shape may change."""
-
-    def start(self, x: Operand) -> list[Operand]:
-        return [x.op.SequenceEmpty(dtype=x.elem_type)]
-
-    def append(self, x: Operand, *carried: Operand) -> tuple[list[Operand], list[Operand]]:
-        return [x.op.SequenceInsert(carried[0], x)], []
-
-    def read(self, trip: Operand, *parts: Operand) -> Operand:
-        return trip.op.SequenceAt(parts[0], trip)
-
-
-class _FlatTape(_StackedTape):
-    """The same before opset 13, whose loops carry no sequences: one flat buffer, and each iteration's offsets."""
-
-    def start(self, x: Operand) -> list[Operand]:
-        return [full(x.op, [0], 0, x.elem_type)]
-
-    def append(self, x: Operand, *carried: Operand) -> tuple[list[Operand], list[Operand]]:
-        op, longer = x.op, x.op.Concat(carried[0], x.op.Reshape(x, [-1]), axis=0)
-        return [longer], [op.Shape(carried[0]), op.Shape(longer), op.Shape(x)]
-
-    def read(self, trip: Operand, *parts: Operand) -> Operand:
-        start, end, shape = (trip.op.Gather(part, trip) for part in parts[1:])
-        return reshape_exactly(trip.op.Slice(parts[0], start, end), shape)
-
-
-def _record(reverse: ReversePass, node: Node) -> tuple[Operand, Callable[[Operand], list[Operand]]]:
-    """Reruns a Loop. Returns its trip count, and a function that reads an iteration's state from the tapes."""
-    builder, op, body, initial = reverse.builder, reverse.builder.op, node.attrs["body"], _operands(reverse, node, 2)
-    formals, count = body.inputs[2:], len(initial)
-    for value in formals:
-        _check_tensor(value)
-    changing = _SequenceTape() if op.opset >= 13 else _FlatTape()
-    records = [
-        _StackedTape() if own.type is x.value.type else changing for own, x in zip(formals, initial, strict=True)
-    ]
-    starts = [record.start(x) for record, x in zip(records, initial, strict=True)]
-    notes: list[tuple[list[Operand], list[Operand]]] = []
-
-    def step(trip: Operand, condition: Operand, trips: Operand, *carried: Operand) -> list[Operand]:
-        results, kept = _forward(builder, body, [trip, condition, *carried[:count]]), _grouped(carried[count:], starts)
-        notes[:] = [record.append(x, *own) for record, x, own in zip(records, carried, kept, strict=False)]
-        return [
-            results[0],
-            trips + 1,
-            *results[1 : 1 + count],
-            *(x for side in zip(*notes, strict=True) for x in chain(*side)),
+    def step(
+        self, replay: RestoredStep, carried: Sequence[Operand], seeds: Iterable[tuple[Value, Operand]]
+    ) -> list[Operand]:
+        formals = [state.formal for state in self._states]
+        seeds = [*zip((state.result for state in self._states), carried, strict=False), *seeds]
+        inner = _backward(self._reverse, replay, seeds, [*formals, *self._captured, *self._scanned], self._sparse)
+        self._terms = [(x, term) for x in self._sparse for term in inner.slices(self._node, x, self._outside)]
+        more = [x for x in self._sparse if x not in self._dense and inner.has_dense_gradient(x)]
+        results = [
+            *(inner.gradient(replay[value]) for value in formals),
+            *(total + inner.gradient(value) for total, value in zip(carried[len(formals) :], self._dense, strict=True)),
+            *(inner.gradient(replay[value]) for value in self._scanned),
+            *tensors_of(term for _, term in self._terms),
         ]
+        if more or not results:  # a loop needs a result
+            self._dense += more or self._sparse[:1]
+            raise _RetraceError
+        replay.finish()
+        return results
 
-    limit, condition, *_ = *node.inputs, None, None
-    trips, *results = builder.loop(
-        limit, condition, [op.literal(0), *initial, *chain(*starts)], step, types_of(body.inputs[:2])
-    )
-    parts = _grouped(results[count:], [*starts, *(stacked for _, stacked in notes)])
-
-    def read(trip: Operand) -> list[Operand]:
-        found = [record.read(trip, *parts[index], *parts[count + index]) for index, record in enumerate(records)]
-        return [
-            builder.with_type(x, builder.computable_type(formal.type)) for x, formal in zip(found, formals, strict=True)
-        ]
-
-    return trips, read
-
-
-def _grouped(items: Sequence[Operand], like: Sequence[Sequence[Operand]]) -> list[list[Operand]]:
-    rest = iter(items)
-    return [list(islice(rest, len(group))) for group in like]
+    def write(self, loop: Callable[[list[Operand]], list[Operand]]) -> InputGradients:
+        """`loop(initial)` writes the backward loop, whose body calls `step`."""
+        builder, node = self._reverse.builder, self._node
+        wrap, mark = builder.op.wrap, builder.emitter.mark()
+        last = [self._dys[node.outputs.index(each.final)] or full_like(wrap(each.final), 0) for each in self._states]
+        try:
+            results = loop([*last, *(full_like(wrap(value), 0) for value in self._dense)])
+        except _RetraceError:
+            builder.emitter.rollback(mark)
+            return self.write(loop)
+        scanned = (node.inputs[node.attrs["body"].inputs.index(value)] for value in self._scanned)
+        values = [*(state.initial for state in self._states), *self._dense, *filter(None, scanned)]
+        slices = from_tensors([term for _, term in self._terms], results[len(values) :])
+        return [*zip(values, results, strict=False), *zip((value for value, _ in self._terms), slices, strict=True)]
 
 
 def _loop(reverse: ReversePass, node: Node, dys: Seeds) -> InputGradients:
     builder, op, body = reverse.builder, reverse.builder.op, node.attrs["body"]
-    formals, captured = body.inputs[2:], _captured(reverse, node)
-    active_states = [index for index, value in enumerate(formals) if reverse.is_active(value)]
-    if not active_states and not captured:
+    if not (backward := _BackwardLoop(reverse, node, dys)):
         return ()
-    trips, read = _record(reverse, node)
+    tape = Tape(builder, node)
+    trips, read = record_loop(builder, node, tape)
 
     def step(count: Operand, condition: Operand, *carried: Operand) -> list[Operand]:
         trip = trips - 1 - count
         before = [
             each.reshape(*op.wrap(formal).shape) for each, formal in zip((trip, condition), body.inputs, strict=False)
         ]
-        seeds = [(1 + index, dy) for index, dy in zip(active_states, carried, strict=False)]
-        seeds += [(1 + index, op.Gather(dy, trip)) for index, dy in _given(dys, len(formals)).items()]
-        found = _backward(
-            reverse, body, [*before, *read(trip)], seeds, [*(formals[i] for i in active_states), *captured]
-        )
-        return [condition, *_added(carried, found, len(active_states))]
+        seeds = [(body.outputs[1 + index], op.Gather(dy, trip)) for index, dy in _given(dys, len(tape.states)).items()]
+        return [condition, *backward.step(tape.again(before, read(trip)), carried, seeds)]
 
-    results = builder.loop(trips, True, _initial(reverse, node, dys, active_states, captured), step)
-    initial = _operands(reverse, node, 2)
-    return zip([*(initial[index].value for index in active_states), *captured], results, strict=True)
+    def loop(initial: list[Operand]) -> list[Operand]:
+        return builder.loop(trips, True, initial, step)
+
+    return backward.write(loop)
 
 
 def _scan(reverse: ReversePass, node: Node, dys: Seeds) -> InputGradients:
-    builder, body, count, inputs = reverse.builder, node.attrs["body"], state_count(node), _operands(reverse, node)
+    builder, body, count, wrap = reverse.builder, node.attrs["body"], state_count(node), reverse.builder.op.wrap
     if len(node.inputs) != len(body.inputs):
         raise UnsupportedError("a Scan of opset 8 has no gradient. g.optimize(opset=9) converts it.")
-    active = [index for index, value in enumerate(body.inputs) if reverse.is_active(value)]
-    active_states, scanned = [index for index in active if index < count], [index for index in active if index >= count]
-    captured, stacked = _captured(reverse, node), _given(dys, count)
-    if not active and not captured:
+    scanned = [index for index, value in enumerate(body.inputs) if index >= count and reverse.is_active(value)]
+    if not (backward := _BackwardLoop(reverse, node, dys, [body.inputs[index] for index in scanned])):
         return ()
+    tape, xs, stacked = Tape(builder, node), _operands(reverse, node, count), _given(dys, count)
 
     def listing(name: str, indices: Iterable[int]) -> list[int]:
         given = node.attrs.get(f"scan_{name}")
         return [given[index - count] if given else 0 for index in indices]
 
     def record(*arguments: Operand) -> list[Operand]:
-        return [*_forward(builder, body, arguments)[:count], *arguments[:count]]
+        replay, recorded = tape.forward((), arguments[: -len(xs)], arguments[-len(xs) :])
+        return [*(wrap(replay[state.result]) for state in tape.carried), *recorded]
 
-    axes, directions = (listing(name, range(count, len(inputs))) for name in ("input_axes", "input_directions"))
-    states, xs, initial = inputs[:count], inputs[count:], _initial(reverse, node, dys, active_states, captured)
-    records = (
-        states and builder.scan(record, states, xs, scan_input_axes=axes, scan_input_directions=directions)[count:]
-    )
+    axes, directions = (listing(name, range(count, len(body.inputs))) for name in ("input_axes", "input_directions"))
+    states = [wrap(state.initial) for state in tape.carried]
+    records = states and builder.scan(record, states, xs, scan_input_axes=axes, scan_input_directions=directions)
+    records = records[len(states) :]
+    inputs = [*records, *xs, *stacked.values()]
 
     def step(*arguments: Operand) -> list[Operand]:
-        carried, slices = arguments[: len(initial)], arguments[len(initial) :]
-        seeds = [*zip(active_states, carried, strict=False), *zip(stacked, slices[len(inputs) :], strict=True)]
-        wanted = [
-            *(body.inputs[index] for index in active_states),
-            *captured,
-            *(body.inputs[index] for index in scanned),
-        ]
-        return _added(carried, _backward(reverse, body, slices[: len(inputs)], seeds, wanted), len(active_states))
+        carried, slices, end = arguments[: -len(inputs)], arguments[-len(inputs) :], len(records) + len(xs)
+        seeds = zip((body.outputs[index] for index in stacked), slices[end:], strict=True)
+        return backward.step(tape.again((), slices[: len(records)], slices[len(records) : end]), carried, seeds)
 
-    forward = [*[0] * count, *directions, *listing("output_directions", stacked)]
-    results = builder.scan(
-        step,
-        initial,
-        [*records, *xs, *stacked.values()],
-        scan_input_axes=[*[0] * count, *axes, *listing("output_axes", stacked)],
-        scan_input_directions=[1 - direction for direction in forward],
-        scan_output_axes=listing("input_axes", scanned),
-        scan_output_directions=[1 - direction for direction in listing("input_directions", scanned)],
-    )
-    values = [*(inputs[index].value for index in active_states), *captured, *(inputs[index].value for index in scanned)]
-    return zip(values, results, strict=True)
+    def loop(initial: list[Operand]) -> list[Operand]:
+        forward = [*[0] * len(records), *directions, *listing("output_directions", stacked)]
+        return builder.scan(
+            step,
+            initial,
+            inputs,
+            scan_input_axes=[*[0] * len(records), *axes, *listing("output_axes", stacked)],
+            scan_input_directions=[1 - direction for direction in forward],
+            scan_output_axes=listing("input_axes", scanned),
+            scan_output_directions=[1 - direction for direction in listing("input_directions", scanned)],
+        )
+
+    return backward.write(loop)
 
 
 CONTROL_GRADIENTS: dict[str, Callable[[ReversePass, Node, Seeds], InputGradients]] = {

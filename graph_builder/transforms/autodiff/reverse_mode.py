@@ -1,11 +1,13 @@
 """Reverse-mode differentiation: visits nodes from the last to the first, and applies each one's gradient rule."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
+from typing import TypeAlias
 
 from graph_builder.dims import known_in, same
 from graph_builder.emit.recognition import recognize
 from graph_builder.errors import ShapeError, UnsupportedError
+from graph_builder.ir.graph import Graph
 from graph_builder.ir.node import Node
 from graph_builder.ir.provenance import MARK, parse_mark
 from graph_builder.ir.traversal import reads
@@ -15,19 +17,22 @@ from graph_builder.ops.composite.definition import find_composite
 from graph_builder.ops.operands import Operand
 from graph_builder.ops.opset_changes import reshape_exactly
 from graph_builder.ops.registry import Trait, has, operator
-from graph_builder.ops.scatter_add import add_flat
+from graph_builder.ops.scatter_add import add_flat, is_few
 from graph_builder.ops.tensor_ops import full_like, iota, sum_to
 from graph_builder.ops.trait_rules import gradient_rules
-from graph_builder.ops.transform_calls import Backward, Selected
+from graph_builder.ops.transform_calls import Backward, IndexedSlices, Selected
 from graph_builder.transforms.autodiff.activity import ActiveValues, is_quantized
 from graph_builder.transforms.autodiff.control_flow_gradients import CONTROL_GRADIENTS, check_deterministic
 from graph_builder.transforms.autodiff.cotangents import Cotangent, Cotangents, Mask
+from graph_builder.transforms.autodiff.sparse_gradients import densified, is_known_in, through_view, viewed
 from graph_builder.transforms.autodiff.value_numbering import ValueNumbering
 from graph_builder.transforms.dependence import control_kind
+from graph_builder.transforms.loop_writes import sink_writes
 from graph_builder.transforms.replay import decompose_node
 from graph_builder.transforms.transform_builder import TransformBuilder, as_list, attribute_errors_to
 from graph_builder.types import TensorType, contradicts, elem_name
 
+Decomposition: TypeAlias = Callable[[TransformBuilder, Node, Sequence[Value | None]], Sequence[Value | None] | None]
 _COMPUTED_AXES = 13  # the opset from which ReduceSum takes its axes as an input
 
 
@@ -38,17 +43,25 @@ def _may_be_broadcast(node: Node, value: Value) -> bool:
 
 
 class ReversePass:
-    """Propagates cotangents back through one list of nodes, to the `sources`."""
+    """Propagates cotangents back through one list of nodes, to the `sources`. The `sparse` ones also take slices."""
 
-    def __init__(self, builder: TransformBuilder, sources: Iterable[Value], stop: Collection[Value] = ()) -> None:
+    def __init__(
+        self,
+        builder: TransformBuilder,
+        sources: Iterable[Value],
+        stop: Collection[Value] = (),
+        sparse: Collection[Value] = (),
+    ) -> None:
+        self._sparse = sparse
+        self._slices: dict[Value, list[IndexedSlices]] = {}
         self.builder, self._sources, self._stop = builder, set(sources), stop
         self._active, self._cotangents = ActiveValues(builder.emitter.model, self._sources, stop), Cotangents()
         self._numbering = ValueNumbering()
         self._peers: dict[int, list[object]] = {}
 
-    def within(self, sources: Iterable[Value]) -> "ReversePass":
+    def within(self, sources: Iterable[Value], sparse: Collection[Value]) -> "ReversePass":
         """A separate pass, for the copy of a subgraph."""
-        return ReversePass(self.builder, sources)
+        return ReversePass(self.builder, sources, sparse=sparse)
 
     def is_active(self, value: Value | None) -> bool:
         return value in self._active
@@ -59,6 +72,8 @@ class ReversePass:
             if value is not None and seed is not None:
                 self._add(value, seed if isinstance(seed, Cotangent) else Cotangent(seed))
         for node in reversed(nodes):
+            if self._slices:
+                self._pass_slices_on(node)
             if any(map(self._has_cotangent, node.outputs)):
                 with attribute_errors_to(node, "differentiated"):
                     self._node(node)
@@ -68,6 +83,43 @@ class ReversePass:
         if value not in self._cotangents:
             return full_like(self.builder.op.wrap(value), 0)
         return self.builder.with_type(self._cotangents.materialize(self._cotangents.total(value)), value.type)
+
+    def has_dense_gradient(self, value: Value) -> bool:
+        return value in self._cotangents
+
+    def takes_slices(self, value: Value | None) -> bool:
+        """Whether a value is a sparse source, or a view of one."""
+        while self._sparse and value is not None and value not in self._sources:
+            value = viewed(value)
+        return value in self._sparse
+
+    def slices(self, node: Node, value: Value, outside: Graph) -> list[IndexedSlices]:
+        """The terms of a sparse source that can leave the node's subgraph. The others join its dense gradient."""
+        terms = []
+        for term in self._slices.pop(value, ()):
+            if is_known_in(self.builder, outside, term):
+                terms.append(term)
+            else:
+                self._add_densified(node, value, term)
+        return terms
+
+    def _add_slices(self, node: Node, value: Value, term: IndexedSlices) -> None:
+        if self.takes_slices(value) and is_few(term.positions.shape[0], term.length):
+            self._slices.setdefault(value, []).append(term)
+        else:
+            self._add_densified(node, value, term)
+
+    def _add_densified(self, node: Node, value: Value, term: IndexedSlices) -> None:
+        self._add(value, Cotangent(densified(self.builder, node, value, term)))
+
+    def _pass_slices_on(self, node: Node) -> None:
+        """From a view to what it views."""
+        for value in node.outputs:
+            for term in self._slices.pop(value, ()) if value not in self._sources else ():
+                if (source := viewed(value)) and (moved := through_view(node, term)):
+                    self._add_slices(node, source, moved)
+                else:
+                    self._add_densified(node, value, term)
 
     def _wants(self, value: Value | None) -> bool:
         """Whether a value needs a gradient. An empty tensor does not."""
@@ -92,13 +144,20 @@ class ReversePass:
             self._as_composite(node)
         elif kind := control_kind(node):
             check_deterministic(self.builder, node)
-            dys = [self.gradient(value) if self._has_cotangent(value) else None for value in node.outputs]
-            for value, gradient in CONTROL_GRADIENTS[kind](self, node, dys):
-                self._add(value, Cotangent(gradient))
+            if kind == "If" or not self._decompose(node, sink_writes):
+                self._control_flow(node, kind)
         elif not any(map(self._wants, node.inputs)) and not node.subgraphs:
             return  # it computes a source, and nothing before it is asked for
         elif not self._apply_rule(node) and not self._decompose(node):
             raise UnsupportedError(self._refusal(node))
+
+    def _control_flow(self, node: Node, kind: str) -> None:
+        dys = [self.gradient(value) if self._has_cotangent(value) else None for value in node.outputs]
+        for value, gradient in CONTROL_GRADIENTS[kind](self, node, dys):
+            if isinstance(gradient, IndexedSlices):
+                self._add_slices(node, value, gradient)
+            else:
+                self._add(value, Cotangent(gradient))
 
     def _as_composite(self, node: Node) -> None:
         """The derivative of a marked body is not that of its operator."""
@@ -124,6 +183,7 @@ class ReversePass:
             **arguments,
             wanted=wanted,
             is_selected=is_selected,
+            takes_slices=self.takes_slices(node.inputs[0]),
             ask_for=partial(self._require_output, node),
             peers=lambda: self._peers.setdefault(self._numbering.number(node.inputs[0]), []),
         )
@@ -141,7 +201,9 @@ class ReversePass:
             # A rule that stops short of a wanted input has no gradient for it, which is not a gradient of 0.
             if results and not any(wanted[len(results) :]):
                 for value, is_wanted, result in zip(node.inputs, wanted, results, strict=False):
-                    if value is not None and is_wanted and result is not None:
+                    if value is not None and is_wanted and isinstance(result, IndexedSlices):
+                        self._add_slices(node, value, result)
+                    elif value is not None and is_wanted and result is not None:
                         self._add(value, self._match_input(node, call, value, result, masks))
                 return True
         return False
@@ -179,11 +241,11 @@ class ReversePass:
         axes = op.Reshape(op.NonZero(~op.Equal(aligned, whole)), [-1])
         return op.Reshape(op.ReduceSum(x, axes, noop_with_empty_axes=1), own, allowzero=1)
 
-    def _decompose(self, node: Node) -> bool:
+    def _decompose(self, node: Node, write: Decomposition = decompose_node) -> bool:
         emitter = self.builder.emitter
         mark = emitter.mark()
         inputs = [self._as_non_constant(value) if value and self.is_active(value) else value for value in node.inputs]
-        results = decompose_node(self.builder, node, inputs)
+        results = write(self.builder, node, inputs)
         if results is None:
             return False
         parts = [part for part in emitter.made_since(mark) if part.graph is emitter.graph]

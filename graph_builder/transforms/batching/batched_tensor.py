@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from typing import TypeAlias
 
-from graph_builder.dims import Size, divide_exactly, known_in, same
+from graph_builder.dims import Size, divide_exactly, known_in, maximum, same
 from graph_builder.emit.sizes import shortest_target
 from graph_builder.ir.value import Value
 from graph_builder.ops.axes import Sizes
@@ -86,7 +86,8 @@ class BatchedTensor:
         if source is not None and target is not None:
             return move_axis(self.tensor(self.layout_with_axis(source)), source, target)
         split = outer if same(old, 1) else old
-        inner = math.prod(self.shape) // split
+        if (inner := quotient(math.prod(self.shape), split)) is None:
+            inner = math.prod(self.shape) // maximum(split, 1)
         if same(old, 1):
             return self.tensor((1, (self._size, split, inner))).transpose(1, 0, 2)
         self.keep((1, (self._size, split, inner)), self.tensor((old, (split, self._size, inner))).transpose(1, 0, 2))

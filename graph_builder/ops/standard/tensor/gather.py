@@ -27,7 +27,7 @@ from graph_builder.ops.registry import (
     layout_of,
     weights_of,
 )
-from graph_builder.ops.scatter_add import add_along, add_at, from_zero
+from graph_builder.ops.scatter_add import add_along, added_slices, from_zero, is_sparse, offsets_along
 from graph_builder.ops.tensor_ops import flat, framed, iota, move_axis, only_where, replaced, spread
 from graph_builder.ops.trait_rules import batch_axes_at
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
@@ -80,7 +80,7 @@ def indices_from_the_front(call: Call) -> None:
 def gather_gradient(call: Backward, dy: Operand) -> Gradients:
     op, shape, indices = call.op, call.shape(), call.input(1)
     axis, (index, *_) = call.axis(len(shape)), call.content(1) or (None,)
-    if same(math.prod(indices.shape), 1):
+    if same(math.prod(indices.shape), 1) and not is_sparse(call, 1, shape[axis]):
         slab = dy.reshape(*replaced(shape, axis, 1))
         if isinstance(index, int):
             return framed(slab, [index + shape[axis] * (index < 0), *[0] * (len(shape) - axis - 1)], shape[axis:])
@@ -88,7 +88,7 @@ def gather_gradient(call: Backward, dy: Operand) -> Gradients:
             op.Equal(iota(op, shape[axis], axis, len(shape)), from_zero(indices.reshape(), shape[axis])), slab
         )
     updates = dy.reshape(math.prod(shape[:axis]), math.prod(indices.shape), math.prod(shape[axis + 1 :]))
-    return add_at(call, shape[axis], flat(indices), updates).reshape(*shape)
+    return added_slices(call, shape[axis], flat(indices), updates)
 
 
 @batching_of("Gather")
@@ -141,19 +141,42 @@ def gather_elements_kernel(call: Call, x: Array, indices: Array) -> Array:
 
 @gradient_of("GatherElements")
 def gather_elements_gradient(call: Backward, dy: Operand) -> Gradients:
-    return add_along(call, call.shape(), call.input(1), dy, call.axis(dy.ndim))
+    shape, axis, count = call.shape(), call.axis(dy.ndim), math.prod(dy.shape)
+    if is_sparse(call, count, math.prod(shape)):
+        offsets = flat(offsets_along(shape, call.input(1), axis))
+        return added_slices(call, math.prod(shape), offsets, dy.reshape(1, count, 1))
+    return add_along(call, shape, call.input(1), dy, axis)
 
 
-@batching_of("GatherElements")
 def batched_elements(call: Batch) -> Results:
     return call.again(*map(call.rows, range(len(call.inputs))), axis=call.moved())
 
 
-@batch_axes_of("GatherElements")
+@batching_of("GatherElements")
+def batched_gather_elements(call: Batch) -> Results:
+    if call.is_batched(0):
+        return batched_elements(call)
+    return gather_stacked(call.input(), call.rows(1), call.axis(len(call.shape(1))))
+
+
+def gather_stacked(x: Operand, indices: Operand, axis: int) -> Operand:
+    """GatherElements for each entry along the first axis of the indices, without a copy of x for each."""
+    count, *shape = indices.shape
+    merged = move_axis(indices, 0, axis).reshape(*replaced(shape, axis, count * shape[axis]))
+    picked = x.op.GatherElements(x, merged, axis=axis)
+    return move_axis(picked.reshape(*replaced(shape, axis, count, shape[axis])), axis, 0)
+
+
 def whole_axes(call: Call) -> Iterator[BatchAxis]:
     shape, indices = call.shape(), call.shape(1)
     axes = (axis for axis in range(len(shape)) if axis != call.axis(len(shape)) and same(shape[axis], indices[axis]))
     return batch_axes_at(call, axes, len(call.inputs))
+
+
+@batch_axes_of("GatherElements")
+def gathered_element_axes(call: Call) -> Iterator[BatchAxis]:
+    axis = call.axis(len(call.shape()))
+    yield from (*whole_axes(call), BatchAxis([None, axis], [axis]))
 
 
 @infers("GatherND")
@@ -189,14 +212,14 @@ def gather_nd_gradient(call: Backward, dy: Operand) -> Gradients:
     for axis in range(batch, end):
         rows = rows * shape[axis] + from_zero(op.Gather(indices, axis - batch, axis=-1), shape[axis])
     updates = dy.reshape(1, math.prod(indices.shape[:-1]), math.prod(shape[end:]))
-    return add_at(call, math.prod(shape[:end]), flat(spread(rows, indices.shape[:-1])), updates).reshape(*shape)
+    return added_slices(call, math.prod(shape[:end]), flat(spread(rows, indices.shape[:-1])), updates)
 
 
 @batching_of("GatherND")
 def batched_gather_nd(call: Batch) -> Results:
     batch = call.attr("batch_dims", 0)
-    if not batch and not call.is_batched(0):
-        return call.again(call.input(), call.rows(1))
+    if not call.is_batched(0):
+        return move_axis(call.again(call.input(), move_axis(call.rows(1), 0, batch))[0], batch, 0)
     if call.op.opset < 12:
         return call.again(call.rows(), with_row_numbers(call))
     return call.again(call.rows(), call.rows(1), batch_dims=batch + 1)

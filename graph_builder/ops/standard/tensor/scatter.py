@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 from onnx import TensorProto
 
+from graph_builder.dims import same
 from graph_builder.errors import OutOfRangeError
 from graph_builder.ops.argument_rules import choices
 from graph_builder.ops.axes import same_size
@@ -99,17 +100,20 @@ def batched_scatter_nd(call: Batch) -> Results:
 @gradient_of("ScatterElements", "ScatterND", "Scatter")
 def scatter_gradient(call: Backward, dy: Operand) -> Gradients:
     op, x, indices, updates, how = call.op, call.input(), call.input(1), call.input(2), call.attr("reduction", "none")
+    is_nd = call.schema.name == "ScatterND"
 
     def scatter(target: Operand, items: Operand, reduction: str | None = None) -> Operand:
         return call.again(target, indices, items, reduction=reduction)[0]
 
     def gather(source: Operand) -> Operand:
-        if call.schema.name == "ScatterND":
+        if is_nd:
             return typed(op.GatherND(source, indices), updates.shape)
         if op.opset < 11:
             return op.Gather(flat(source), offsets_along(x.shape, indices, call.axis(x.ndim)))
         return op.GatherElements(source, indices, axis=call.attr("axis"))
 
+    if how == "none" and same(math.prod(indices.shape[:-1]) if is_nd else indices.shape[call.axis(x.ndim)], 1):
+        return [scatter(dy, full_like(updates, 0)), None, gather(dy)]
     if how == "none":
         # Of the updates to one place, only the one that stays has a gradient.
         numbers = iota(op, math.prod(updates.shape)).reshape(*updates.shape)

@@ -1,5 +1,6 @@
 """Slice, whose lengths are worked out for symbolic sizes and bounds too."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from onnx import TensorProto
 from graph_builder import dims
 from graph_builder.dims import Size, at_least, maximum, minimum
 from graph_builder.errors import OpsetError, ShapeError
+from graph_builder.ops.affine_indices import differences
 from graph_builder.ops.axes import same_size
 from graph_builder.ops.call import Call, Fact, UnknownError
 from graph_builder.ops.operands import Operand
@@ -26,7 +28,8 @@ from graph_builder.ops.registry import (
     infers,
     layout_of,
 )
-from graph_builder.ops.tensor_ops import framed, full, iota, move_axis, typed
+from graph_builder.ops.scatter_add import added_slices, is_sparse
+from graph_builder.ops.tensor_ops import along, flat, framed, full, iota, move_axis, typed
 from graph_builder.ops.trait_rules import batch_axes_at
 from graph_builder.ops.transform_calls import Backward, Batch, Gradients
 from graph_builder.types import Array
@@ -129,8 +132,57 @@ def _sliced_axes(call: Call) -> list[int]:
     return call.axes(len(call.shape()), call.get("axes") or range(len(call.sizes("starts") or ())))
 
 
+def largest_shape(call: Call) -> list[Size]:
+    """A shape that holds the result wherever the slice starts. It needs constant steps that go forward."""
+    shape, axes, result = list(call.shape()), _sliced_axes(call), call.output_shape()
+    steps, starts, ends = call.get("steps") or [1] * len(axes), call.operand("starts"), call.operand("ends")
+    if min(steps, default=0) < 1 or starts is None or ends is None:
+        raise UnknownError
+    bounds = zip(call.sizes("starts") or (), call.sizes("ends") or (), strict=True)
+    for axis, step, pair, span in zip(axes, steps, bounds, differences(ends, starts), strict=False):
+        if None not in pair:
+            shape[axis] = result[axis]
+        elif span is not None and at_least(span, 0):
+            shape[axis] = minimum((span + step - 1) // step, shape[axis])
+    return shape
+
+
+def _first(start: Operand, size: Size) -> Operand:
+    """The index at which a slice that goes forward starts."""
+    return start.op.Max(start.op.Where(start < 0, start + size, start), 0)
+
+
+def _window_gradient(call: Backward, dy: Operand) -> Gradients:
+    """The gradient as slices, of which there are as many wherever the window stands. Those past its end are zeros."""
+    try:
+        op, shape, axes, window = call.op, call.shape(), _sliced_axes(call), largest_shape(call)
+    except UnknownError:
+        return None
+    low, high = min(axes), max(axes) + 1
+    count, length = math.prod(window[low:high]), math.prod(shape[low:high])
+    if not is_sparse(call, count, length):
+        return None
+    starts, steps = call.input("starts").cast(TensorProto.INT64), call.get("steps") or [1] * len(axes)
+
+    def places(axis: int) -> Operand:
+        own, size = iota(op, window[axis]), shape[axis]
+        if axis not in axes:
+            return own
+        entry = axes.index(axis)
+        first = op.Min(_first(op.Gather(starts, entry), size), size)  # so that no sum overflows
+        return op.Min(first + (own if steps[entry] == 1 else own * min(steps[entry], FAR)), size - 1)
+
+    positions = along(places(low), 0, high - low)
+    for axis in range(low + 1, high):
+        positions = positions * shape[axis] + along(places(axis), axis - low, high - low)
+    updates = framed(dy, [0] * len(window), window).reshape(math.prod(shape[:low]), count, math.prod(shape[high:]))
+    return added_slices(call, length, flat(positions), updates)
+
+
 @gradient_of("Slice")
 def slice_gradient(call: Backward, dy: Operand) -> Gradients:
+    if call.takes_slices and (slices := _window_gradient(call, dy)):
+        return slices
     op, shape, axes = call.op, call.shape(), _sliced_axes(call)
     firsts, steps = call.sizes("starts") or (), call.sizes("steps") or (1,) * len(axes)
     starts: list[Size] = [0] * len(shape)
@@ -170,8 +222,7 @@ def _moving_window(call: Batch) -> Operand:
         raise UnknownError
     starts, x = call.rows("starts").cast(TensorProto.INT64), None
     for entry, (axis, step) in enumerate(zip(axes, steps, strict=True)):
-        first = op.Slice(starts, [entry], [entry + 1], [1])
-        first = op.Max(op.Where(first < 0, first + shape[axis], first), 0)
+        first = _first(op.Slice(starts, [entry], [entry + 1], [1]), shape[axis])
         places = first + iota(op, op.wrap(call.outputs[0]).shape[axis]) * step
         if x is None and not call.is_batched(0):
             x = move_axis(op.Gather(call.input(), places, axis=axis), axis, 0)
